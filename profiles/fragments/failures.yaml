@@ -1,0 +1,137 @@
+name: failures
+description: >
+  Why training processes die. The first rule that takes a line names it, so the specific ones
+  come first. A failure that steps follow was harmless, and is forgotten.
+fragment: true
+priority: 0
+
+rules:
+  # Python prints these from destructors and exit handlers, and carries on.
+  - event: ignore
+    contains: [Exception ignored in, Exception ignored while, Exception ignored on]
+    continues: '^(?:Traceback|\s|[\w.]+(?:Error|Exception)\b)'
+    examples:
+      - line: |
+          Exception ignored in: <function Pool.__del__ at 0x7f00>
+          Traceback (most recent call last):
+            File "pool.py", line 271, in __del__
+          AttributeError: 'NoneType' object has no attribute 'dumps'
+
+  - event: failure
+    contains:
+      - CUDA out of memory
+      - HIP out of memory
+      - "CUDA error: out of memory"
+      - "Cuda failure 2 'out of memory'"
+      - CUBLAS_STATUS_ALLOC_FAILED
+      - "RESOURCE_EXHAUSTED: "
+      - "DefaultCPUAllocator: can't allocate memory"
+      - "is killed by signal: Killed"
+      - MemoryError
+    reason: oom
+    examples:
+      - line: "[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+      - line: "RuntimeError: DataLoader worker (pid 42) is killed by signal: Killed."
+
+  - event: failure
+    contains:
+      - uncorrectable ECC error
+      - uncorrectable NVLink error
+      - unspecified launch failure
+      - has fallen off the bus
+      - "NVRM: Xid ("
+    reason: hardware
+    examples:
+      - line: "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+
+  - event: failure
+    contains:
+      - found NaN in local
+      - Aborting training due to NaN loss
+      - nan loss encountered at step
+      - Loss or gradient norm is not finite
+    reason: nan
+    examples:
+      - line: "AssertionError: Rank 5: found NaN in local forward loss calculation. Device: 5"
+
+  - event: failure
+    contains:
+      - No space left on device
+      - Disk quota exceeded
+      - PytorchStreamWriter failed writing file
+    reason: storage
+    examples:
+      - line: "OSError: [Errno 28] No space left on device"
+
+  - event: failure
+    contains: ["Preemption detected, saving checkpoint", due to preemption]
+    reason: preempted
+    role: signal
+    examples:
+      - line: Preemption detected, saving checkpoint and exiting
+
+  - event: failure
+    contains:
+      - Watchdog caught collective operation timeout
+      - "watchdog got stuck for"
+      - Timed out waiting
+    match: 'Watchdog caught|watchdog got stuck|Timed out waiting \d+ms for'
+    reason: hang
+    role: echo
+    examples:
+      - line: "[E301 10:10:05.100000 ProcessGroupNCCL.cpp:694] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8, OpType=ALLREDUCE) ran for 600030 milliseconds before timing out."
+
+  # InfiniBand's error is the cause only if the peer was alive, which another root cause denies.
+  - event: failure
+    contains:
+      - ncclRemoteError
+      - remote process exited or there was a network error
+      - "NET/IB : Got completion from peer"
+      - "NET/IB: Got completion from peer"
+    reason: network
+    role: echo
+    examples:
+      - line: "n1:10:20 [0] transport/net_ib.cc:1698 NCCL WARN NET/IB : Got completion from peer 10.0.0.2<4000> with status=12 opcode=0 len=0 vendor err 129"
+
+  - event: failure
+    contains:
+      - 'Failed to check the "should dump" flag on TCPStore'
+      - Connection closed by peer
+      - DistNetworkError
+      - DistBackendError
+      - NCCL communicator was aborted
+    match: 'should dump|^[\w.]*Error: '
+    reason: unknown
+    role: echo
+    examples:
+      - line: '[W301 10:00:06.100000 ProcessGroupNCCL.cpp:1783] Failed to check the "should dump" flag on TCPStore'
+      - line: "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.2]:4000"
+
+  - event: failure
+    contains: KeyboardInterrupt
+    match: '^KeyboardInterrupt'
+    reason: killed
+    role: signal
+    examples:
+      - line: KeyboardInterrupt
+
+  - event: failure
+    contains: "CUDA error: device-side assert triggered"
+    reason: exception
+    examples:
+      - line: "  what():  CUDA error: device-side assert triggered"
+
+  - event: failure
+    contains: [Error, Exception, StopIteration, "Fatal Python error"]
+    match: '^(?:(?:[\w.]+Error|[\w.]*Exception)(?::|\s*$)|StopIteration|Fatal Python error)'
+    reason: exception
+    examples:
+      - line: "[rank2]: RuntimeError: DataLoader worker (pid(s) 42) exited unexpectedly"
+      - line: " 2: [rank2]: StopIteration"
+
+  - event: failure
+    contains: Traceback (most recent call last)
+    reason: exception
+    role: hint
+    examples:
+      - line: "Traceback (most recent call last):"

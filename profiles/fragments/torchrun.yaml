@@ -1,0 +1,46 @@
+name: torchrun
+description: >
+  torchrun and the launchers of its kind. Each node's agent knows only its own workers, so most
+  of what it prints shows that they died and not why.
+fragment: true
+priority: 10
+
+rules:
+  - event: failure
+    contains: "failed (exitcode: -9)"
+    reason: killed
+    examples:
+      - line: "E0301 10:00:05.123000 4242 api.py:869] failed (exitcode: -9) local_rank: 1 (pid: 31) of binary: python"
+
+  - event: failure
+    contains:
+      - Received 15 death signal
+      - Received Signals.SIGTERM death signal
+      - "got signal: 15"
+      - "failed (exitcode: -15)"
+      - Main process received SIGTERM
+    reason: preempted
+    role: signal
+    examples:
+      - line: "W0301 10:00:05.123000 4242 api.py:719] Received 15 death signal, shutting down workers"
+      - line: "torch.distributed.elastic.multiprocessing.api.SignalException: Process 7 got signal: 15"
+
+  - event: failure
+    contains:
+      - "failed (exitcode: "
+      - will restart worker group
+      - closing signal SIGTERM
+      - ChildFailedError
+      - "Killing subprocess "
+      - "subprocess.CalledProcessError: Command "
+    reason: unknown
+    role: hint
+    examples:
+      - line: "E0301 10:00:05.123000 4242 api.py:869] failed (exitcode: 1) local_rank: 2 (pid: 31) of binary: python"
+      - line: "I0301 10:00:05.123000 4242 api.py:890] [default] Worker group FAILED. 2/3 attempts left; will restart worker group"
+      - line: "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: "
+
+  - event: start
+    contains: Setting OMP_NUM_THREADS environment variable for each process
+    examples:
+      - line: "W0301 10:00:00.100000 4242 run.py:982] Setting OMP_NUM_THREADS environment variable for each process to be 1 in default"

@@ -1,0 +1,121 @@
+name: hf-trainer
+description: >
+  Hugging Face Trainer, and what is built on it. Step numbers come from its progress bar and
+  values from the dictionaries that it prints. Saves and restores are spelt out at log_level=info.
+priority: 50
+include: [failures, torchrun, slurm, deepspeed-saves]
+silent_saves: true
+advice:
+  steps: Leave disable_tqdm off, set PYTHONUNBUFFERED=1, and include stderr.
+  step_numbers: Leave disable_tqdm off and include stderr, where the progress bar is drawn.
+  saves: Set log_level="info" to have each save logged.
+  restores: Set log_level="info" to have the restore logged.
+
+rules:
+  # Any script can draw a bare bar. The one that the loss lines accompany is the training bar.
+  - event: step
+    bar: {nested: false}
+    weak: true
+    examples:
+      - line: " 20%|██        | 44/220 [01:05<04:20,  1.48s/it]"
+        gives: {step: 44, total_steps: 220}
+
+  - event: eval_start
+    bar: {nested: true}
+    weak: true
+    examples:
+      - line: " 40%|████      | 6/15 [00:01<00:01,  5.28it/s]"
+
+  - event: step
+    contains: "'loss': "
+    match: "\\{.*'epoch': "
+    fields:
+      loss: loss
+      epoch: epoch
+      gradient_norm: grad_norm
+      learning_rate: learning_rate
+    other_fields: true
+    derive: {current_epoch: epoch}
+    examples:
+      - line: "{'loss': '2.5', 'grad_norm': '0.85', 'learning_rate': '1.5e-05', 'epoch': '0.6'}"
+        gives: {loss: 2.5, gradient_norm: 0.85, learning_rate: 1.5e-05, epoch: 0.6}
+      - line: "{'loss': 0.69, 'learning_rate': 5e-07, 'rewards/margins': 0.125, 'epoch': 0.01}"
+        gives: {loss: 0.69, rewards/margins: 0.125}
+
+  - event: end
+    contains: "'train_runtime': "
+    fields:
+      train_loss: train_loss
+      samples_per_second: train_samples_per_second
+    examples:
+      - line: "{'train_runtime': '58.5', 'train_samples_per_second': '16.4', 'train_loss': '1.5', 'epoch': '3'}"
+        gives: {train_loss: 1.5}
+
+  - event: end
+    contains: Training completed. Do not forget to share your model
+    examples:
+      - line: Training completed. Do not forget to share your model on huggingface.co/models =)
+
+  # With several evaluation sets, the keys are eval_<set>_runtime and so on.
+  - event: eval_done
+    contains: "_samples_per_second': "
+    match: "'eval_(?:\\w+_)?runtime': '?(?<duration>[\\d.e+]+)"
+    fields:
+      validation_loss: eval_loss
+    other_fields: true
+    examples:
+      - line: "{'eval_loss': '1.6', 'eval_accuracy': '0.75', 'eval_runtime': '3.5', 'eval_samples_per_second': '38.9', 'epoch': '1'}"
+        gives: {validation_loss: 1.6, duration: 3.5, eval_accuracy: 0.75}
+
+  - event: eval_start
+    contains: "***** Running Evaluation *****"
+    weak: true
+    examples:
+      - line: "***** Running Evaluation *****"
+
+  - event: start
+    contains: ["Loading weights:", "Loading checkpoint shards:"]
+    weak: true
+    examples:
+      - line: "Loading weights:   0%|          | 0/12 [00:00<?, ?it/s]"
+
+  - event: train_start
+    contains: "***** Running training *****"
+    examples:
+      - line: "[INFO|trainer.py:2519] 2026-03-01 10:00:00,500 >> ***** Running training *****"
+
+  - event: values
+    contains: Total optimization steps
+    fields: {total_steps: Total optimization steps}
+    examples:
+      - line: "[transformers]   Total optimization steps = 12,500"
+        gives: {total_steps: 12500}
+
+  - event: restore
+    match: 'Loading model from (?<path>\S*checkpoint-(?<step>\d+))/?\.$'
+    examples:
+      - line: "[transformers] Loading model from /out/checkpoint-50."
+        gives: {step: 50, path: /out/checkpoint-50}
+
+  - event: restore
+    contains: [Continuing training from global step, Resuming training from checkpoint with]
+    fields: {step: global step}
+    examples:
+      - line: "  Continuing training from global step 465"
+        gives: {step: 465}
+      - line: "[transformers]   Resuming training from checkpoint with epoch 0 and global step 50"
+        gives: {step: 50}
+
+  - event: save_start
+    match: 'Saving model checkpoint to (?<path>\S*checkpoint-(?<step>\d+)|\S+)'
+    weak: true
+    examples:
+      - line: "[transformers] Saving model checkpoint to /out/checkpoint-100"
+        gives: {step: 100, path: /out/checkpoint-100}
+
+  # The optimizer and the trainer's state are written after these, with no line to say so.
+  - event: save_progress
+    contains: ["Writing model shards:", Model weights saved in]
+    weak: true
+    examples:
+      - line: "Writing model shards: 100%|██████████| 1/1 [00:01<00:00,  1.25s/it]"

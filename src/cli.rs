@@ -1,0 +1,84 @@
+//! The command line.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use crate::{demo, profile, report};
+
+/// Tells how much of a training job's time became progress, where the rest went, and why.
+#[derive(Parser)]
+#[command(version, after_help = "New here? Try `goodput demo`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Account for the jobs in some logs
+    #[command(after_long_help = REPORT_EXAMPLES)]
+    Report(ReportArgs),
+    /// Report on a built-in recording of a job that is killed and resumed
+    Demo {
+        /// Print JSON instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+const REPORT_EXAMPLES: &str = "Examples:
+  goodput report slurm-1234.out slurm-1234.err
+  goodput report /var/log/pods --json
+  kubectl logs --timestamps my-pod | goodput report -
+  goodput report --job pretrain 'logs/slurm-*.out'";
+
+#[derive(Args)]
+struct ReportArgs {
+    /// Files, folders or globs, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Use this profile instead of detecting one
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<String>,
+    /// A folder of more profiles to detect among
+    #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES")]
+    profiles: Option<PathBuf>,
+    /// Treat all the logs as one job, of this name
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+/// Runs the `goodput` command with this process's arguments.
+pub fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("goodput: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Report(args) => {
+            let library = profile::load(args.profiles.as_deref(), args.profile.as_deref())?;
+            report::print(&report::snapshot(&args.paths, library, args.job.as_deref())?, args.json)
+        }
+        Command::Demo { json } => demo::run(json),
+    }
+}

@@ -1,0 +1,45 @@
+//! `goodput demo`: the real pipeline over a recording that is built in.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::ledger::{self, Source, View};
+use crate::reader::{Reader, Scratch};
+use crate::snapshot::Snapshot;
+use crate::{logs, profile, report};
+
+macro_rules! recording {
+    ($file:literal) => {
+        ($file, include_bytes!(concat!("../tests/recorded/", $file)))
+    };
+}
+
+const RECORDING: [(&str, &[u8]); 2] = [
+    recording!(
+        "hf-info-preempt/pods/nlp_llama-instruct-c5xxp_f052dca0-a668-48bb-9170-0c79d2f86072/trainer/0.log"
+    ),
+    recording!(
+        "hf-info-preempt/pods/nlp_llama-instruct-xtbfd_779c43ae-4400-4290-8730-877b7bbd2191/trainer/0.log"
+    ),
+];
+
+pub fn run(as_json: bool) -> Result<()> {
+    eprintln!(
+        "These are the pod logs of a real Hugging Face Trainer job on a tiny model. It was\n\
+         killed in step 97, and a new pod resumed from step 80. For a job of your own:\n\
+         goodput report LOG\n"
+    );
+    let library = Arc::new(profile::load(None, None)?);
+    let source = |(path, bytes): (&str, &[u8])| {
+        let mut reader = Reader::new(library.clone(), 0.0);
+        reader.push(bytes, &mut Scratch::default());
+        Source {
+            origin: Arc::new(logs::identify(Path::new(path)).1),
+            digest: Arc::new(reader.into_digest()),
+        }
+    };
+    let workload = logs::identify(Path::new(RECORDING[0].0)).0.with(RECORDING.map(source).to_vec());
+    report::print(&Snapshot { jobs: ledger::jobs(&workload, View::AsOfLastLine) }, as_json)
+}

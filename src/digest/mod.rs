@@ -1,0 +1,150 @@
+//! One source's events, compacted. A digest judges nothing: attempts, stalls and causes are the
+//! ledger's, which sees all of a job's digests.
+
+mod phases;
+mod run;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::profile::{Reason, Role, Traits};
+use crate::time::Time;
+pub use phases::{PhaseSpan, Phases};
+pub use run::{Bar, Knot, Run};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Digest {
+    /// Bytes read. Of two digests of one source, the one that got further holds the other.
+    pub position: u64,
+    pub basis: Basis,
+    /// The times of the first and the last line, matched or not.
+    pub span: Option<(Time, Time)>,
+    /// The profiles that gave events. Marks and runs point into this list.
+    pub voices: Vec<Voice>,
+    pub runs: Vec<Run>,
+    pub marks: Vec<Mark>,
+    /// Gaps between lines shortly before something started anew.
+    pub silences: Vec<(Time, Time)>,
+    /// Where a line other than a step report gave it.
+    pub total_steps: Option<u64>,
+    pub values: BTreeMap<String, Reading>,
+    /// Evenly thinned, for curves.
+    pub samples: Vec<Sample>,
+    pub phases: Phases,
+    pub lines_cut: u64,
+}
+
+/// What a source's times rest on, weakest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// Nothing: times only keep events in order.
+    #[default]
+    None,
+    /// Printed step times or a bar's elapsed time.
+    Elapsed,
+    /// When the agent read each line.
+    Reading,
+    /// Stamps that the job printed.
+    Framework,
+    /// The container runtime's stamps.
+    Runtime,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Voice {
+    pub traits: Arc<Traits>,
+    /// It matched a line that only its framework prints.
+    pub identified: bool,
+}
+
+/// A rare event, kept whole.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub what: What,
+    pub voice: usize,
+    pub at: Time,
+    /// The last of the lines that repeated it.
+    pub until: Time,
+    /// Otherwise its line had no time, and `at` is that of an earlier one.
+    pub timed: bool,
+    pub step: Option<u64>,
+    /// The last step on the same stream before it.
+    pub after_step: Option<u64>,
+    pub duration: Option<f64>,
+    pub path: Option<String>,
+    /// An evaluation's results, or at an end marker the latest of all values.
+    pub values: Vec<(String, f64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum What {
+    Start,
+    TrainStart,
+    SaveStart,
+    SaveProgress,
+    SaveReturned,
+    SaveDone,
+    Restore,
+    EvalStart,
+    EvalDone,
+    End,
+    Failure(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: Reason,
+    pub role: Role,
+    pub rank: Option<u32>,
+    pub node: Option<String>,
+    pub evidence: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub value: f64,
+    pub at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub at: Time,
+    pub step: Option<u64>,
+    pub values: Vec<(String, f64)>,
+}
+
+impl Mark {
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.what {
+            What::Failure(failure) => Some(failure),
+            _ => None,
+        }
+    }
+}
+
+impl Digest {
+    /// Whether some framework is known to have written this source.
+    pub fn is_training(&self) -> bool {
+        self.voices.iter().any(|voice| voice.identified)
+    }
+
+    pub fn cover(&mut self, at: Time) {
+        self.span = Some(self.span.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
+    }
+
+    /// Moves everything in time, when a better clock turns up.
+    pub fn shift(&mut self, by: f64) {
+        let pairs =
+            (self.span.iter_mut().chain(&mut self.silences)).flat_map(|(from, to)| [from, to]);
+        let marks = self.marks.iter_mut().flat_map(|mark| [&mut mark.at, &mut mark.until]);
+        let values = self.values.values_mut().map(|reading| &mut reading.at);
+        let samples = self.samples.iter_mut().map(|sample| &mut sample.at);
+        pairs.chain(marks).chain(values).chain(samples).for_each(|time| *time += by);
+        self.runs.iter_mut().for_each(|run| run.shift(by));
+        self.phases.shift(by);
+    }
+}

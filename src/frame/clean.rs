@@ -1,0 +1,113 @@
+//! Removes what terminals and launchers add to a line.
+
+pub const ESCAPE: u8 = 0x1b;
+
+/// Copies `text` to `plain` without escape sequences and NULs. Returns whether it ended by moving
+/// the cursor up, as a progress bar drawn beneath another one does.
+pub fn strip_escapes(mut text: &[u8], plain: &mut Vec<u8>) -> bool {
+    plain.clear();
+    let mut moved_up = false;
+    while let Some(at) = memchr::memchr2(ESCAPE, 0, text) {
+        plain.extend_from_slice(&text[..at]);
+        let sequence = &text[at..];
+        let through = |is_last: fn(&u8) -> bool| {
+            sequence[2..].iter().position(is_last).map_or(sequence.len(), |end| end + 3)
+        };
+        let length = match sequence {
+            [0, ..] => sequence.iter().take_while(|&&byte| byte == 0).count(),
+            [_, b'[', ..] => through(|byte| (0x40..=0x7e).contains(byte)),
+            [_, b']', ..] => through(|byte| matches!(byte, 0x07 | b'\\')),
+            [_, b'(' | b')', _, ..] => 3,
+            _ => 1,
+        };
+        moved_up |= sequence.starts_with(b"\x1b[A") && !plain.trim_ascii().is_empty();
+        text = &sequence[length..];
+    }
+    plain.extend_from_slice(text);
+    moved_up
+}
+
+/// Where a progress bar ends, if another writer's text follows it. A bar prints no newline, so
+/// whatever comes next is glued to it.
+pub fn end_of_bar(text: &[u8]) -> Option<usize> {
+    let bar = memchr::memchr(b'|', text).filter(|&at| text[..at].ends_with(b"%"))?;
+    let end = bar + memchr::memchr(b']', &text[bar..])? + 1;
+    let mut rest = text[end..].trim_ascii_start();
+    while let Some(after) = rest.strip_prefix(b"\x1b[A") {
+        rest = after;
+    }
+    (!rest.is_empty()).then(|| {
+        if rest.len() == text[end..].trim_ascii_start().len() {
+            end
+        } else {
+            text.len() - rest.len()
+        }
+    })
+}
+
+/// The line without its launchers' prefixes, and the rank that the innermost one names.
+pub fn strip_prefixes(mut text: &[u8]) -> (&[u8], Option<u32>) {
+    let mut rank = None;
+    let mut outermost = true;
+    while let Some((rest, named)) = bracketed(text)
+        .or_else(|| slurm_task(text))
+        .or_else(|| ray_actor(text))
+        .or_else(|| host(text).filter(|_| outermost))
+    {
+        (text, rank, outermost) = (rest.strip_prefix(b" ").unwrap_or(rest), named.or(rank), false);
+    }
+    (text, rank)
+}
+
+type Stripped<'a> = Option<(&'a [u8], Option<u32>)>;
+
+fn number(text: &[u8]) -> Option<(u32, &[u8])> {
+    let (digits, rest) =
+        text.split_at(text.iter().take(7).take_while(|byte| byte.is_ascii_digit()).count());
+    (!digits.is_empty())
+        .then(|| (digits.iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0')), rest))
+}
+
+/// torchrun's `[rank3]:` and `[default3]:`, Open MPI's `[1,3]<stdout>:` and Determined's `[rank=3]`.
+fn bracketed(text: &[u8]) -> Stripped<'_> {
+    let inside = text.strip_prefix(b"[")?;
+    if let Some((rank, rest)) = inside.strip_prefix(b"rank=").and_then(number) {
+        return Some((rest.strip_prefix(b"]")?, Some(rank)));
+    }
+    let role = inside.iter().take_while(|byte| byte.is_ascii_lowercase()).count();
+    let (first, rest) = number(&inside[role..])?;
+    if let Some(rest) = rest.strip_prefix(b"]:") {
+        return Some((rest, Some(first)));
+    }
+    let (rank, rest) = number(rest.strip_prefix(b",")?)?;
+    Some((
+        rest.strip_prefix(b"]<stdout>:").or_else(|| rest.strip_prefix(b"]<stderr>:"))?,
+        Some(rank),
+    ))
+}
+
+/// `srun -l` gives ` 7: `, and `P1  7: ` in a heterogeneous job.
+fn slurm_task(text: &[u8]) -> Stripped<'_> {
+    let task = text.strip_prefix(b"P").and_then(number).map_or(text, |(_, rest)| rest);
+    let (rank, rest) = number(task.trim_ascii_start())?;
+    matches!(rest, [b':'] | [b':', b' ', ..]).then(|| (&rest[1..], Some(rank)))
+}
+
+/// Ray's `(Name pid=12, ip=10.0.0.1)`.
+fn ray_actor(text: &[u8]) -> Stripped<'_> {
+    let inside = text.strip_prefix(b"(")?;
+    let end = memchr::memchr(b')', &inside[..inside.len().min(120)])?;
+    memchr::memmem::find(&inside[..end], b"pid=").map(|_| (&inside[end + 1..], None))
+}
+
+/// pdsh's `node-3: `. The digit is what tells a host from `loss: ` or `srun: `.
+fn host(text: &[u8]) -> Stripped<'_> {
+    let in_name = |byte: &&u8| {
+        byte.is_ascii_lowercase() || byte.is_ascii_digit() || matches!(byte, b'-' | b'.')
+    };
+    let (name, rest) = text.split_at(text.iter().take(64).take_while(in_name).count());
+    let message = rest.strip_prefix(b": ")?;
+    let is_field =
+        message.first().is_some_and(u8::is_ascii_digit) && crate::time::parse(message).is_none();
+    (name.iter().any(u8::is_ascii_digit) && !is_field).then_some((&rest[1..], None))
+}

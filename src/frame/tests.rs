@@ -1,0 +1,117 @@
+use super::*;
+
+#[derive(Default, Debug, PartialEq)]
+struct Seen {
+    lines: Vec<(String, Option<u32>, bool)>,
+    silences: Vec<(Time, Time)>,
+    last: Option<Time>,
+}
+
+impl Sink for Seen {
+    fn line(&mut self, line: &Line<'_>) {
+        if line.hits.iter().any(|hit| hit.literal == 0) {
+            self.lines.push((
+                String::from_utf8_lossy(line.text).into_owned(),
+                line.rank,
+                line.nested,
+            ));
+        }
+    }
+
+    fn tick(&mut self, at: Time, silent_since: Option<Time>) {
+        self.silences.extend(silent_since.map(|since| (since, at)));
+        self.last = Some(at);
+    }
+
+    fn wants_every_line(&self) -> bool {
+        false
+    }
+}
+
+/// Frames `log` for the literal "step", and checks that no size of read changes the outcome.
+fn frame(log: &[u8]) -> Seen {
+    let search =
+        Search::new([&b"step"[..]].into_iter().chain(PARTIAL_MARKS).map(<[u8]>::to_vec).collect());
+    let read = |size: usize| {
+        let (mut framer, mut scratch, mut seen) =
+            (Framer::default(), Scratch::default(), Seen::default());
+        log.chunks(size).for_each(|chunk| framer.push(chunk, &search, &mut scratch, &mut seen));
+        framer.end_file(&search, &mut scratch, &mut seen);
+        framer.flush(&search, &mut scratch, &mut seen);
+        seen
+    };
+    let whole = read(log.len());
+    for size in [1, 2, 7, 64, 1000] {
+        assert_eq!(read(size), whole, "reads of {size}");
+    }
+    whole
+}
+
+fn texts(log: &[u8]) -> Vec<String> {
+    frame(log).lines.into_iter().map(|(text, ..)| text).collect()
+}
+
+#[test]
+fn partial_records_join_per_stream_even_inside_a_literal_or_a_character() {
+    let log = b"1970-01-01T00:00:01Z stdout P st\n1970-01-01T00:00:01Z stderr F step err\n\
+        1970-01-01T00:00:01Z stdout P ep \xc3\n1970-01-01T00:00:01Z stdout F \xa9\n\
+        1970-01-01T00:00:01Z stderr P step at exit\n";
+    assert_eq!(texts(log), ["step err", "step é", "step at exit"]);
+}
+
+#[test]
+fn redraws_are_lines_and_text_glued_to_a_bar_is_another() {
+    let log = b"\r 1%| | step 1 [00:01]\r 2%| | step 2 [00:02][rank1]: step glued\r\n\r 5%| | step 3 [00:00]\x1b[A\n";
+    let want = [
+        (" 1%| | step 1 [00:01]", None, false),
+        (" 2%| | step 2 [00:02]", None, false),
+        ("step glued", Some(1), false),
+        (" 5%| | step 3 [00:00]", None, true),
+    ];
+    assert_eq!(frame(log).lines, want.map(|(text, rank, nested)| (text.to_owned(), rank, nested)));
+}
+
+#[test]
+fn colour_inside_a_literal_does_not_hide_it() {
+    assert_eq!(texts(b"1970-01-01T00:00:01+02:00 \x1b[31mst\x1b[0mep 1\n"), ["step 1"]);
+}
+
+#[test]
+fn stacked_launcher_prefixes_come_off() {
+    for (line, text, rank) in [
+        (" 7: [rank12]: step", "step", Some(12)),
+        ("P1  3: [default0]:step", "step", Some(0)),
+        ("gpu-node3: [1,5]<stderr>:  step", " step", Some(5)),
+        ("(RayTrainWorker pid=12, ip=10.0.0.1) step", "step", None),
+        ("step: 20", "step: 20", None),
+        ("top1: 0.5 step", "top1: 0.5 step", None),
+        ("10:00:05 step", "10:00:05 step", None),
+    ] {
+        assert_eq!(frame(line.as_bytes()).lines, [(text.to_owned(), rank, false)], "{line}");
+    }
+}
+
+#[test]
+fn lines_that_match_nothing_move_the_clock_and_show_silences() {
+    let log: String = (0..20)
+        .chain(50..60)
+        .map(|s| format!("1970-01-01T00:00:{s:02}Z stdout F noise\n"))
+        .collect();
+    assert_eq!(
+        frame(log.as_bytes()),
+        Seen { lines: vec![], silences: vec![(19.0, 50.0)], last: Some(59.0) }
+    );
+}
+
+#[test]
+fn an_endless_line_keeps_its_head_and_spares_its_neighbours() {
+    let log = [
+        b"step 1\nstep ",
+        &[b'x'; 3 * LONGEST_LINE][..],
+        b"\n",
+        &[0; 2 * LONGEST_LINE],
+        b"step 2\n",
+    ]
+    .concat();
+    assert_eq!(texts(&log).iter().map(String::len).collect::<Vec<_>>(), [6, LONGEST_LINE, 6]);
+}

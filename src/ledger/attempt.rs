@@ -1,0 +1,218 @@
+//! Joins the lives of all sources into attempts: lives side by side are replicas (rule 2).
+
+use super::cause::{self, Cause};
+use super::evidence::Evidence;
+use super::life::{self, Life};
+use super::track::{Piece, Track};
+use crate::digest::{Mark, What};
+use crate::profile::{Role, Traits};
+use crate::time::Time;
+
+/// The clocks of two nodes are taken to be closer than this.
+const SKEW: f64 = 30.0;
+
+pub struct Attempt<'a> {
+    pub start: Time,
+    /// Its last line.
+    pub end: Time,
+    pub sources: Vec<&'a Evidence<'a>>,
+    /// Whether it starts in the middle of its first source.
+    pub is_inner: bool,
+    /// In order of time.
+    pub marks: Vec<Sourced<'a>>,
+    pub track: Option<Track>,
+    /// The latest report with no step number, which may be later than the track's last.
+    pub last_unnumbered: Option<Time>,
+    pub cause: Option<Cause>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sourced<'a> {
+    pub mark: &'a Mark,
+    pub from: &'a Evidence<'a>,
+}
+
+impl<'a> Sourced<'a> {
+    pub fn traits(&self) -> &'a Traits {
+        self.from.traits(self.mark.voice)
+    }
+}
+
+impl<'a> Attempt<'a> {
+    pub fn marks_of(&self, what: What) -> impl DoubleEndedIterator<Item = &'a Mark> {
+        self.marks.iter().map(|each| each.mark).filter(move |mark| mark.what == what)
+    }
+
+    pub fn shows_training(&self) -> bool {
+        self.track.is_some() || self.marks.iter().any(|each| !each.traits().fragment)
+    }
+
+    /// The end marker, unless training went on after it.
+    pub fn ended_at(&self) -> Option<Time> {
+        let last_report = self
+            .track
+            .as_ref()
+            .filter(|track| track.numbered)
+            .map_or(f64::MIN, |track| track.last().at);
+        self.marks_of(What::End).map(|mark| mark.at).find(|at| *at > last_report - SKEW)
+    }
+
+    pub fn reached_total(&self) -> bool {
+        self.track.as_ref().is_some_and(|track| {
+            track
+                .total_steps
+                .is_some_and(|total| track.numbered && track.last().step >= total as f64)
+        })
+    }
+
+    /// Whether the last save that must print a done line has not.
+    pub fn save_is_unfinished(&self) -> bool {
+        let started = self
+            .marks
+            .iter()
+            .rfind(|each| each.mark.what == What::SaveStart && each.traits().confirms_saves);
+        started.is_some_and(|start| {
+            !self.marks_of(What::SaveDone).any(|done| {
+                done.at >= start.mark.at && (done.step.is_none() || done.step >= start.mark.step)
+            })
+        })
+    }
+
+    /// Whether this attempt is part of the same job as the one before it (rule 10).
+    pub fn goes_on_from(&self, before: &Self, timeout: f64) -> bool {
+        let same_unit = self.sources.iter().any(|own| {
+            before.sources.iter().any(|other| own.source.origin.unit == other.source.origin.unit)
+        });
+        let restored =
+            self.marks_of(What::Restore).next_back().is_some_and(|mark| mark.step != Some(0));
+        let from_scratch = !restored && self.track.as_ref().is_none_or(Track::starts_from_scratch);
+        let unharmed = before.cause.is_none() && !before.save_is_unfinished();
+        if unharmed && before.ended_at().is_some() {
+            same_unit && !from_scratch
+        } else if unharmed && before.reached_total() && self.track.is_some() {
+            !from_scratch
+        } else {
+            same_unit || self.start - before.end < timeout
+        }
+    }
+}
+
+pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
+    let mut lives: Vec<Life<'a>> = evidence.iter().flat_map(life::lives).collect();
+    lives.sort_by(|a, b| a.start.total_cmp(&b.start));
+    let mut groups: Vec<Vec<Life<'a>>> = Vec::new();
+    for life in lives {
+        match groups.last_mut() {
+            Some(group) if !opens_attempt(&life, group) => group.push(life),
+            _ => groups.push(vec![life]),
+        }
+    }
+
+    // A quiet replica's life may span several attempts, so events go by their time.
+    let starts: Vec<Time> = groups.iter().map(|group| group[0].start).collect();
+    let index_at = |at: Time| starts.partition_point(|start| *start <= at).saturating_sub(1);
+    let mut marks: Vec<Vec<Sourced<'a>>> = groups.iter().map(|_| Vec::new()).collect();
+    let mut pieces: Vec<Vec<Piece<'a>>> = groups.iter().map(|_| Vec::new()).collect();
+    for (source, from) in evidence.iter().enumerate() {
+        for &mark in &from.marks {
+            marks[index_at(mark.at)].push(Sourced { mark, from });
+        }
+        for run in &from.runs {
+            // A stretch is not cut: if it crosses a boundary, the clocks differ.
+            for knots in
+                run.knots.chunk_by(|a, b| b.intervals > 1 || index_at(a.at) == index_at(b.at))
+            {
+                pieces[index_at(knots[0].at)].push(Piece { source, run, knots });
+            }
+        }
+    }
+    let next_starts = starts.iter().skip(1).copied().chain([f64::MAX]);
+    (groups.iter().zip(marks).zip(pieces).zip(next_starts))
+        .map(|(((group, marks), pieces), next_start)| assemble(group, marks, &pieces, next_start))
+        .collect()
+}
+
+fn assemble<'a>(
+    group: &[Life<'a>],
+    mut marks: Vec<Sourced<'a>>,
+    pieces: &[Piece<'a>],
+    next_start: Time,
+) -> Attempt<'a> {
+    marks.sort_by(|a, b| a.mark.at.total_cmp(&b.mark.at));
+    let track = Track::merge(pieces);
+    let start = group[0].start;
+    let last_lines = group.iter().map(|life| life.end).filter(|end| *end <= next_start);
+    let last_events =
+        marks.iter().map(|each| each.mark.until).chain(track.iter().map(|track| track.last().at));
+    let mut sources: Vec<&Evidence<'a>> = group.iter().map(|life| life.evidence).collect();
+    sources.dedup_by(|a, b| std::ptr::eq(*a, *b));
+    let unnumbered = pieces.iter().filter(|piece| !piece.run.numbered && piece.run.timed);
+    let mut attempt = Attempt {
+        start,
+        end: last_lines.chain(last_events).fold(start, f64::max).min(next_start),
+        is_inner: start > group[0].evidence.span.0,
+        sources,
+        marks,
+        track,
+        last_unnumbered: unnumbered
+            .filter_map(|piece| piece.knots.last())
+            .map(|knot| knot.at)
+            .reduce(f64::max),
+        cause: None,
+    };
+    attempt.cause = cause::of(&attempt, next_start < f64::MAX);
+    attempt
+}
+
+fn opens_attempt(life: &Life<'_>, group: &[Life<'_>]) -> bool {
+    let origin = &life.evidence.source.origin;
+    let is_over = |other: &&Life<'_>| other.end <= life.start;
+    let steps_go_on = |other: &Life<'_>| {
+        let mut stretches = other.evidence.runs.iter().flat_map(|run| run.knots.array_windows());
+        stretches
+            .any(|[from, to]| to.intervals > 1 && from.at < life.start && to.at > life.start + SKEW)
+    };
+    let stepping =
+        || group.iter().filter(|other| other.first_report.is_some_and(|at| at < life.start));
+    if stepping().any(|other| !is_over(&other) && steps_go_on(other)) {
+        return false;
+    }
+    let replaces = |other: &Life<'_>| {
+        let theirs = &other.evidence.source.origin;
+        let same_container = origin.container.is_some() && origin.container == theirs.container;
+        origin.id == theirs.id
+            || (same_container
+                && (origin.unit == theirs.unit
+                    || (origin.replica.is_some() && origin.replica == theirs.replica)))
+    };
+    if group.iter().filter(is_over).any(replaces) {
+        return true;
+    }
+    // A `.err` and its `.out` are one process, and a pod's containers run side by side.
+    if group.iter().any(|other| other.evidence.source.origin.unit == origin.unit) {
+        return false;
+    }
+    let all_over = group.iter().all(|other| is_over(&other));
+    let died = |other: &Life<'_>| {
+        other.marks.iter().any(|mark| {
+            life::is_fatal(mark) || (mark.failure().is_some() && mark.until > other.end - 1.0)
+        })
+    };
+    if stepping().next().is_none() {
+        let both_lead = |other: &Life<'_>| {
+            [life, other]
+                .iter()
+                .all(|each| each.marks.iter().any(|mark| mark.what == What::TrainStart))
+        };
+        return all_over
+            && group
+                .iter()
+                .any(|other| died(other) || (both_lead(other) && life.start > other.end + SKEW));
+    }
+    // A replica that prints only saves, or only how it lost its peers, may start its log late.
+    let is_bystander = life.first_report.is_none()
+        && life.marks.first().is_some_and(|mark| {
+            mark.failure().map_or(!life::begins(mark), |failure| failure.role == Role::Echo)
+        });
+    life.begins() || (stepping().all(|other| is_over(&other)) && !is_bystander)
+}

@@ -1,0 +1,148 @@
+//! Why an attempt died: the earliest root cause, not the echoes that it set off (rule 8).
+
+use super::attempt::{Attempt, Sourced};
+use super::life::{DISORDER, is_fatal};
+use crate::digest::{Failure, What};
+use crate::profile::{Reason, Role};
+use crate::time::Time;
+
+/// A process that logs for longer than this after a traceback has survived it.
+const DYING: f64 = 60.0;
+/// How long a cause takes to be named by whoever noticed it: Python, or the scheduler.
+const CHAINED: f64 = 2.0;
+const EXPLAINED: f64 = 60.0;
+
+#[derive(Clone, Debug)]
+pub struct Cause {
+    pub reason: Reason,
+    pub at: Time,
+    pub node: Option<String>,
+    pub rank: Option<u32>,
+    pub evidence: String,
+}
+
+#[derive(Clone, Copy)]
+struct Told<'a> {
+    failure: &'a Failure,
+    line: Sourced<'a>,
+}
+
+impl Told<'_> {
+    fn at(&self) -> Time {
+        self.line.mark.at
+    }
+
+    fn node(&self) -> Option<&String> {
+        self.failure.node.as_ref().or(self.line.from.source.origin.node.as_ref())
+    }
+}
+
+/// `None` if nothing shows that it died. `replaced` says that another attempt followed.
+pub fn of(attempt: &Attempt<'_>, replaced: bool) -> Option<Cause> {
+    let survived_until = survived_until(attempt);
+    let all = attempt
+        .marks
+        .iter()
+        .filter_map(|line| Some(Told { failure: line.mark.failure()?, line: *line }));
+    let mut told: Vec<Told<'_>> =
+        all.filter(|told| told.line.mark.until > survived_until).collect();
+    if let Some(ended) = attempt.ended_at().filter(|_| !attempt.save_is_unfinished()) {
+        // Tearing down is noisy. After the end, only a root cause is a failure.
+        if !told.iter().any(|told| told.at() >= ended && told.failure.role == Role::Root) {
+            return None;
+        }
+        told.retain(|told| told.at() >= ended);
+    }
+    if !replaced
+        && !told
+            .iter()
+            .any(|told| is_fatal(told.line.mark) || told.line.mark.until > attempt.end - DYING)
+    {
+        return None;
+    }
+    // Wrapper scripts raise exceptions of their own, and have no rank.
+    if told.iter().any(|told| told.failure.role == Role::Root && told.failure.rank.is_some()) {
+        told.retain(|told| told.failure.rank.is_some() || told.failure.reason != Reason::Exception);
+    }
+    let chosen = choose(&told)?;
+    let is_shared = told.iter().any(|other| {
+        let is_alike =
+            (other.failure.reason, other.failure.role) == (chosen.failure.reason, Role::Root);
+        is_alike && other.node() != chosen.node() && other.at() - chosen.at() < EXPLAINED
+    });
+    let is_to_blame = chosen.failure.role == Role::Root;
+    Some(Cause {
+        reason: chosen.failure.reason,
+        at: told[0].at(),
+        node: chosen.node().filter(|_| is_to_blame && !is_shared).cloned(),
+        rank: chosen.failure.rank.filter(|_| is_to_blame),
+        evidence: chosen.failure.evidence.clone(),
+    })
+}
+
+/// A failure before this time was harmless, since training got further.
+fn survived_until(attempt: &Attempt<'_>) -> Time {
+    let stepped = attempt.track.as_ref().map(|track| {
+        match (track.timed, track.lag > DISORDER && !track.numbered) {
+            (false, _) => track.last().at,
+            // Buffered reports come out when the process exits, after its traceback.
+            (true, true) => track.last().at - DYING / 2.0,
+            (true, false) => track.last().at - DISORDER,
+        }
+    });
+    let began = attempt.marks_of(What::TrainStart).next().map(|mark| mark.at);
+    let loaded = attempt.marks_of(What::Restore).next().map(|mark| mark.at);
+    // A signal is handled at the end of the step under way, so one more step may follow it.
+    let signalled = attempt.marks.iter().rfind(|line| {
+        line.mark
+            .failure()
+            .is_some_and(|failure| matches!(failure.role, Role::Signal | Role::Scheduler))
+    });
+    let interval = attempt
+        .track
+        .as_ref()
+        .and_then(|track| track.stretches.last())
+        .map_or(0.0, |last| last.length() / last.intervals);
+    let stepped = stepped.map(|at| {
+        signalled
+            .map(|line| line.mark.at - 1e-3)
+            .filter(|signal| *signal > at - interval - DYING)
+            .map_or(at, |signal| signal.min(at))
+    });
+    [stepped, began, loaded].into_iter().flatten().fold(f64::MIN, f64::max)
+}
+
+fn choose<'a>(told: &[Told<'a>]) -> Option<Told<'a>> {
+    let with_role = |role: Role| told.iter().filter(move |told| told.failure.role == role);
+    let first_echo = with_role(Role::Echo).next().map_or(f64::MAX, Told::at);
+    let is_cause = |told: &&Told<'_>| match told.failure.role {
+        Role::Root | Role::Scheduler => true,
+        Role::Signal => told.at() <= first_echo + DISORDER,
+        Role::Echo | Role::Hint => false,
+    };
+    let Some(first) = told.iter().find(is_cause) else {
+        let named_first =
+            |role: Role| with_role(role).min_by_key(|told| told.failure.reason == Reason::Unknown);
+        return named_first(Role::Echo)
+            .or_else(|| with_role(Role::Signal).next())
+            .or_else(|| named_first(Role::Hint))
+            .copied();
+    };
+    // A bare exception, kill or signal gives way to a line soon after that explains it.
+    let window = match (first.failure.reason, first.failure.role) {
+        (_, Role::Signal) | (Reason::Killed, Role::Root) => EXPLAINED,
+        (Reason::Exception, _) => CHAINED,
+        _ => return Some(*first),
+    };
+    let explains = |told: &&Told<'_>| {
+        let is_specific = match told.failure.role {
+            Role::Root => !matches!(told.failure.reason, Reason::Exception | Reason::Killed),
+            Role::Scheduler => {
+                told.failure.reason != Reason::Killed || first.failure.role == Role::Signal
+            }
+            _ => false,
+        };
+        is_specific && told.at() - first.at() <= window
+    };
+    Some(*told.iter().find(explains).unwrap_or(first))
+}

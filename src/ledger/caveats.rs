@@ -1,0 +1,114 @@
+//! What a job's log hides, and how to make it show (rule 11).
+
+use super::account::Account;
+use super::restore::Proof;
+use crate::digest::Basis;
+use crate::frame::LONGEST_LINE;
+use crate::snapshot::Status;
+
+pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
+    let Some(profile) = account.profile else {
+        return vec![
+            "No profile recognises this log, so only its failures are known. Name one with --profile, \
+             or write one for it (docs/profiles.md)."
+                .to_owned(),
+        ];
+    };
+    let (chapters, advice) = (&account.chapters, &profile.advice);
+    let tracks = || chapters.iter().filter_map(|chapter| chapter.track.as_ref());
+    let saves =
+        || chapters.iter().flat_map(|chapter| &chapter.pauses).filter(|pause| pause.is_save);
+    let restores = || chapters.iter().skip(1).filter_map(|chapter| chapter.restored.as_ref());
+    let (has_steps, has_saves) = (tracks().next().is_some(), saves().next().is_some());
+    let lost_all = chapters
+        .iter()
+        .filter_map(|chapter| chapter.rollback.as_ref())
+        .any(|rollback| rollback.to.proof == Proof::Assumed);
+    let died_silently = chapters
+        .iter()
+        .any(|chapter| chapter.rollback.is_some() && chapter.attempt.cause.is_none());
+    let last = chapters[chapters.len() - 1].attempt;
+    let lines_cut = chapters
+        .iter()
+        .flat_map(|chapter| &chapter.attempt.sources)
+        .any(|each| each.source.digest.lines_cut > 0);
+    let too_long = format!("Lines over {} KiB were read only that far.", LONGEST_LINE / 1024);
+
+    let caveats = [
+        (
+            !has_steps && (has_saves || account.status != Status::Initializing),
+            "No step was reported, so time spent on steps cannot be told from start-up.",
+            &advice.steps,
+        ),
+        (
+            !is_timed,
+            "The steps have no times, so durations are unknown. Read the container runtime's log, use kubectl logs --timestamps, or let the agent follow the file.",
+            &None,
+        ),
+        (
+            is_timed && basis == Basis::Elapsed,
+            "The log has no dates, so time is added up from printed durations. Start-up, waits and restarts may be missing from it.",
+            &None,
+        ),
+        (
+            basis == Basis::Framework,
+            "Times are the job's own stamps, so they cover only its first stamped line to its last, and those with no zone are read as UTC.",
+            &None,
+        ),
+        (
+            tracks().any(|track| !track.numbered),
+            "Step reports have no numbers, so steps are unknown and rollbacks are placed by saves and epochs.",
+            &advice.step_numbers,
+        ),
+        (
+            tracks().any(|track| !track.numbered && track.lag > 1.0),
+            "Reports arrived in lumps, which blurs saves and stalls.",
+            &advice.steps,
+        ),
+        (
+            has_steps && !has_saves && (profile.silent_saves || lost_all),
+            "No save is visible. If the job saves, that time reads as steps or stalls, and a failure seems to lose all work.",
+            &advice.saves,
+        ),
+        (
+            saves().any(|save| save.inferred && !save.closed),
+            "Saves are inferred from pauses that recur at a fixed number of steps.",
+            &advice.saves,
+        ),
+        (
+            saves().any(|save| save.inferred && save.closed),
+            "Saves are known only by their timers, and are assumed to have completed.",
+            &advice.saves,
+        ),
+        (
+            is_timed && saves().any(|save| !save.closed && !save.inferred && save.complete),
+            "The log does not say when saves stop blocking, so their cost is the delay to the next step.",
+            &None,
+        ),
+        (
+            restores().any(|restored| restored.proof == Proof::Inferred),
+            "A restored step was not logged, and is inferred from the first report after it.",
+            &advice.restores,
+        ),
+        (
+            restores().any(|restored| restored.proof == Proof::Assumed),
+            "A restored step was not logged, and is assumed to be the last checkpoint.",
+            &advice.restores,
+        ),
+        (
+            died_silently,
+            "An attempt ended with no word of why. It is taken to end at its last line, so a silent hang before a kill reads as rescheduling.",
+            &None,
+        ),
+        (
+            last.ended_at().is_some() && last.save_is_unfinished() && last.cause.is_none(),
+            "Training has ended, but its last save has not.",
+            &None,
+        ),
+        (lines_cut, too_long.as_str(), &None),
+    ];
+    let sentence = |(_, fact, remedy): (bool, &str, &Option<String>)| {
+        remedy.as_ref().map_or(fact.to_owned(), |remedy| format!("{fact} {}", remedy.trim()))
+    };
+    caveats.into_iter().filter(|(applies, ..)| *applies).map(sentence).collect()
+}

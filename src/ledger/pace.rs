@@ -1,0 +1,133 @@
+//! What steps should take, going by the undisturbed intervals around them (rules 3 and 6).
+
+use super::track::Stretch;
+
+/// Intervals looked at on each side.
+const WINDOW: f64 = 24.0;
+/// Stretches looked through to find them.
+const REACH: usize = 200;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usual {
+    pub step_time: f64,
+    /// The median seconds by which an interval misses it.
+    pub deviation: f64,
+    /// How many intervals it rests on.
+    pub intervals: f64,
+}
+
+impl Usual {
+    /// How far an interval of `steps` can be off by chance.
+    pub fn noise(&self, steps: f64, resolution: f64) -> f64 {
+        // A few intervals show little of the spread.
+        let floor = if self.intervals < 4.0 { 0.25 * steps * self.step_time } else { 0.0 };
+        (6.0 * self.deviation).max(floor) + resolution
+    }
+
+    /// The excess beyond which an interval holds a stall.
+    pub fn stall_threshold(&self, steps: f64, resolution: f64) -> f64 {
+        self.noise(steps, 0.0).max(self.step_time).max(1.0) + resolution
+    }
+}
+
+/// A stretch, and the time in it that pauses are known to have taken.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    pub stretch: Stretch,
+    pub paused: f64,
+    pub disturbed: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Sample {
+    step_time: f64,
+    steps: f64,
+    spread: f64,
+    weight: f64,
+}
+
+pub struct Pace(pub Vec<Timing>);
+
+impl Pace {
+    /// Around the stretch at `index`, which itself has no say unless there is no other.
+    pub fn around(&self, index: usize) -> Option<Usual> {
+        let (before, after) =
+            (&self.0[..index.min(self.0.len())], self.0.get(index + 1..).unwrap_or_default());
+        let with = |disturbed_too: bool| {
+            let (before, after) =
+                (samples(before.iter().rev(), disturbed_too), samples(after.iter(), disturbed_too));
+            // Where the pace changes for good, the slower side sets the standard.
+            match usual(&before)
+                .zip(usual(&after))
+                .filter(|(a, b)| a.intervals.min(b.intervals) >= 3.0)
+            {
+                Some((a, b)) if a.step_time > 1.2 * b.step_time => Some(a),
+                Some((a, b)) if b.step_time > 1.2 * a.step_time => Some(b),
+                _ => usual(&[before, after].concat()),
+            }
+        };
+        with(false)
+            .or_else(|| with(true))
+            .or_else(|| usual(&samples(self.0.get(index).into_iter(), true)))
+    }
+
+    pub fn at_start(&self) -> Option<Usual> {
+        usual(&samples(self.0.iter(), false)).or_else(|| usual(&samples(self.0.iter(), true)))
+    }
+
+    pub fn at_end(&self) -> Option<Usual> {
+        self.around(self.0.len())
+    }
+}
+
+fn samples<'a>(timings: impl Iterator<Item = &'a Timing>, disturbed_too: bool) -> Vec<Sample> {
+    let (mut samples, mut room) = (Vec::new(), WINDOW);
+    for Timing { stretch, paused, .. } in
+        timings.take(REACH).filter(|timing| disturbed_too || !timing.disturbed)
+    {
+        let (step_time, weight) =
+            ((stretch.length() - paused).max(0.0) / stretch.steps(), stretch.intervals.min(room));
+        samples.push(Sample {
+            step_time,
+            steps: stretch.steps() / stretch.intervals,
+            spread: stretch.spread,
+            weight,
+        });
+        room -= weight;
+        if room <= 0.0 {
+            break;
+        }
+    }
+    samples
+}
+
+/// Time over steps, across the samples that lie near their median.
+fn usual(samples: &[Sample]) -> Option<Usual> {
+    let middle = median(samples.iter().map(|sample| (sample.step_time, sample.weight)))?;
+    let miss = |sample: &Sample| (sample.step_time - middle).abs() * sample.steps;
+    let deviation =
+        median(samples.iter().map(|sample| (miss(sample).max(sample.spread), sample.weight)))?;
+    let near = samples.iter().filter(|sample| miss(sample) <= 4.0 * deviation + 0.02 * middle);
+    let (time, steps) = near.fold((0.0, 0.0), |(time, steps), sample| {
+        (
+            time + sample.step_time * sample.steps * sample.weight,
+            steps + sample.steps * sample.weight,
+        )
+    });
+    Some(Usual {
+        step_time: time / steps,
+        deviation,
+        intervals: samples.iter().map(|sample| sample.weight).sum(),
+    })
+}
+
+/// The lower median of weighted values.
+pub fn median(weighted: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
+    let mut weighted: Vec<(f64, f64)> = weighted.collect();
+    weighted.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut to_go = weighted.iter().map(|(_, weight)| weight).sum::<f64>() / 2.0;
+    weighted.into_iter().find_map(|(value, weight)| {
+        to_go -= weight;
+        (to_go <= 0.0).then_some(value)
+    })
+}

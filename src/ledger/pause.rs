@@ -1,0 +1,219 @@
+//! Saves and evaluations, pieced together from whichever of their lines the log has (rule 5).
+
+use super::attempt::{Attempt, Sourced};
+use super::track::Track;
+use crate::digest::{Mark, What};
+use crate::snapshot::Category;
+use crate::time::Time;
+
+#[derive(Clone, Debug, Default)]
+pub struct Pause {
+    pub is_save: bool,
+    /// Where on the track it lies. `None` is before the first report.
+    pub step: Option<f64>,
+    /// The step's number, if the log gives it or the track is numbered.
+    pub label: Option<u64>,
+    /// Its own line gave the number.
+    pub named: bool,
+    /// When its first line came.
+    pub seen: Time,
+    pub start: Option<Time>,
+    /// The latest that training is known to have been blocked.
+    pub through: Option<Time>,
+    pub duration: Option<f64>,
+    /// Training is known to have gone on at `through`, or after `duration`.
+    pub closed: bool,
+    pub done: Option<Time>,
+    /// Its framework prints a done line for a save that worked.
+    pub needs_done: bool,
+    /// Steps went on while it was being written.
+    pub background: bool,
+    pub path: Option<String>,
+    pub inferred: bool,
+    /// It is a checkpoint.
+    pub complete: bool,
+    announced: bool,
+    returned: bool,
+}
+
+impl Pause {
+    pub fn inferred_save(step: f64, numbered: bool, seen: Time) -> Self {
+        let label = numbered.then_some(step as u64);
+        Self {
+            is_save: true,
+            step: Some(step),
+            label,
+            seen,
+            inferred: true,
+            complete: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn category(&self) -> Category {
+        if self.is_save { Category::Checkpoint } else { Category::Evaluation }
+    }
+
+    /// For how long it certainly blocked, if it began no earlier than `earliest`.
+    pub fn known_cost(&self, earliest: Time) -> f64 {
+        let seen_for = self.through.map(|through| through - self.start.unwrap_or(earliest));
+        match self.duration {
+            // An evaluation of several sets prints a duration for each.
+            Some(duration) if !self.is_save && self.start.is_some() => {
+                duration.max(seen_for.unwrap_or(0.0))
+            }
+            duration => duration.or(seen_for).unwrap_or(0.0).max(0.0),
+        }
+    }
+
+    /// When it began, as far as its own lines tell.
+    pub fn began(&self) -> Option<Time> {
+        self.start.or(self.through.zip(self.duration).map(|(through, duration)| through - duration))
+    }
+
+    fn take(&mut self, line: &Sourced<'_>, track: Option<&Track>) {
+        let mark = line.mark;
+        let (at, until) = (mark.timed.then_some(mark.at), mark.timed.then_some(mark.until));
+        self.path = self.path.take().or_else(|| mark.path.clone());
+        if mark.step.is_some() {
+            (self.label, self.named) = (mark.step, true);
+        }
+        match mark.what {
+            What::SaveStart | What::EvalStart | What::SaveProgress => {
+                if mark.what != What::SaveProgress {
+                    self.start = self.start.or(at);
+                    self.needs_done |= self.is_save && line.traits().confirms_saves;
+                }
+                self.announced = true;
+                if !self.returned
+                    && !self.closed
+                    && (mark.what == What::SaveProgress || mark.until > mark.at)
+                {
+                    self.through = until.or(self.through);
+                }
+            }
+            What::SaveReturned => {
+                self.duration = mark.duration.or(self.duration);
+                if !self.returned {
+                    self.through = at.or(self.through);
+                }
+                (self.returned, self.closed) =
+                    (true, self.closed || at.is_some() || mark.duration.is_some());
+                self.background |= mark.duration.is_none() && self.done.is_none();
+            }
+            _ => {
+                self.done = Some(mark.at);
+                let step_then =
+                    track.and_then(|track| track.step_at(mark.at - 0.1 - track.resolution));
+                self.background |= self.is_save && step_then > self.step;
+                if self.returned || self.background {
+                    return;
+                }
+                self.duration = mark.duration.or(self.duration);
+                // An evaluation's result may be buffered long after its bar has ended.
+                if self.is_save || self.start.is_none() || self.duration.is_none() {
+                    self.through = at.or(self.through);
+                }
+                let ends_it = !self.is_save || self.needs_done || !self.announced;
+                let is_measured = self.duration.is_some()
+                    || (at.is_some() && (self.start.is_some() || !self.announced));
+                self.closed = ends_it && is_measured;
+            }
+        }
+    }
+}
+
+/// The attempt's pauses, in the order of training.
+pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
+    let numbered = track.is_none_or(|track| track.numbered);
+    let ended_at = attempt.ended_at().unwrap_or(f64::MAX);
+    let mut pauses: Vec<Pause> = Vec::new();
+    let mut oldest_open_eval = 0;
+    for line in &attempt.marks {
+        let mark = line.mark;
+        let is_save = match mark.what {
+            What::SaveStart | What::SaveProgress | What::SaveReturned | What::SaveDone => true,
+            What::EvalStart | What::EvalDone => false,
+            _ => continue,
+        };
+        let by_time = track.and_then(|track| track.step_at(mark.at));
+        let after = mark.after_step.filter(|_| by_time.is_some());
+        let step = mark.step.or(after).filter(|_| numbered).map(|step| step as f64).or(by_time);
+        let known = if mark.what == What::EvalDone {
+            let is_open = |pause: &Pause| {
+                !pause.is_save
+                    && pause.done.is_none()
+                    && (mark.step.is_none() || pause.step <= step)
+            };
+            let open = pauses[oldest_open_eval..]
+                .iter()
+                .position(is_open)
+                .map(|index| oldest_open_eval + index);
+            oldest_open_eval = open.unwrap_or(pauses.len());
+            open.or_else(|| {
+                pauses.iter().rposition(|pause| !pause.is_save).filter(|&last| {
+                    pauses[last].done > Some(mark.at - 1.0)
+                        && mark.duration == pauses[last].duration
+                })
+            })
+        } else {
+            // Asynchronous saves overlap, but never by many.
+            let mut recent = pauses
+                .iter()
+                .enumerate()
+                .rev()
+                .filter(|(_, pause)| pause.is_save == is_save)
+                .take(16);
+            let same_side = |pause: &Pause| {
+                mark.what == What::SaveDone || (pause.seen < ended_at) == (mark.at < ended_at)
+            };
+            recent
+                .find(|(_, pause)| same_side(pause) && belongs_to(mark, step, pause))
+                .map(|(index, _)| index)
+        };
+        let index = known.unwrap_or_else(|| {
+            let label = step.filter(|_| numbered).map(|step| step as u64);
+            pauses.push(Pause { is_save, step, label, seen: mark.at, ..Pause::default() });
+            pauses.len() - 1
+        });
+        if numbered && mark.step.is_some() {
+            pauses[index].step = step;
+        }
+        pauses[index].take(line, track);
+    }
+
+    let last_step = track.map(|track| track.last().step);
+    for pause in pauses.iter_mut().filter(|pause| pause.is_save) {
+        let is_followed = (pause.step.is_some() && last_step > pause.step)
+            || (pause.seen <= ended_at && ended_at < f64::MAX);
+        pause.background |= pause.needs_done && pause.done.is_none() && last_step > pause.step;
+        pause.complete = pause.done.is_some() || (!pause.needs_done && is_followed);
+        // The line that would confirm it is in a log that was not read.
+        pause.inferred = pause.done.is_none() && !pause.announced;
+    }
+    sort(&mut pauses);
+    pauses
+}
+
+pub fn sort(pauses: &mut [Pause]) {
+    pauses.sort_by(|a, b| {
+        a.step
+            .unwrap_or(f64::MIN)
+            .total_cmp(&b.step.unwrap_or(f64::MIN))
+            .then(a.seen.total_cmp(&b.seen))
+    });
+}
+
+fn belongs_to(mark: &Mark, step: Option<f64>, pause: &Pause) -> bool {
+    match (&mark.what, mark.step) {
+        // A bar is drawn once more after its result is printed.
+        (What::EvalStart, _) => {
+            pause.step == step && pause.done.is_none_or(|done| mark.at - done < 1.0)
+        }
+        (_, Some(_)) if pause.named => pause.label == mark.step,
+        (What::SaveDone, None) => pause.done.is_none() || pause.step == step,
+        // With sparse reports, the save's own number is ahead of the last one.
+        (What::SaveProgress | What::SaveReturned, None) => pause.step >= step,
+        _ => pause.step == step,
+    }
+}

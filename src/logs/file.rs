@@ -1,0 +1,37 @@
+//! Opening a log: whether it is compressed, and whether it is text at all.
+
+use std::io::{self, Cursor, Read};
+
+use flate2::read::MultiGzDecoder;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    Text,
+    Utf16,
+    Binary,
+}
+
+/// Goes by the bytes and not the name, so that a pipe works too.
+pub fn decompress<'a>(mut input: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+    let mut magic = Vec::new();
+    input.by_ref().take(2).read_to_end(&mut magic)?;
+    let is_gzip = magic == [0x1f, 0x8b];
+    let whole = Cursor::new(magic).chain(input);
+    Ok(if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) })
+}
+
+/// Judges a file by its first bytes.
+pub fn sniff(head: &[u8]) -> Content {
+    if matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Content::Utf16;
+    }
+    // Truncating a file under its writer leaves NULs at its start.
+    let text = &head[head.iter().take_while(|&&byte| byte == 0).count()..];
+    let text = &text[..text.len().min(8192)];
+    let is_foreign = |byte: &&u8| **byte < 0x20 && !matches!(byte, 0x07..=0x0d | 0x1b);
+    if text.iter().filter(is_foreign).count() * 20 > text.len() {
+        Content::Binary
+    } else {
+        Content::Text
+    }
+}

@@ -1,0 +1,155 @@
+//! Finds logs on disk, and works out which job each belongs to.
+
+mod file;
+mod pod;
+mod rotation;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use crate::ledger::{Origin, Source, Workload};
+use crate::text::printable;
+pub use file::{Content, decompress, sniff};
+pub use rotation::{rotations_of, split_rotation};
+
+/// What a file in a folder must be called to be taken for a log.
+const EXTENSIONS: [&str; 5] = ["log", "out", "err", "txt", "jsonl"];
+const DEEPEST: usize = 12;
+
+/// One source: a file, and the rotations that hold its past.
+#[derive(Clone, Debug)]
+pub struct Log {
+    /// Where the writer writes. Only rotations may be left.
+    pub path: PathBuf,
+    /// Those of its files that were found, oldest first.
+    pub files: Vec<PathBuf>,
+    /// The user gave it by name or by pattern, rather than by folder.
+    pub named: bool,
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub logs: Vec<Log>,
+    pub folders: BTreeSet<PathBuf>,
+    /// Paths that could not be searched.
+    pub faults: Vec<(PathBuf, io::Error)>,
+    files: BTreeMap<PathBuf, bool>,
+}
+
+/// The sources that share one are accounted together.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct JobKey {
+    pub namespace: Option<String>,
+    pub name: String,
+    /// Keeps apart files of one name in different folders.
+    folder: PathBuf,
+    tied: bool,
+}
+
+impl JobKey {
+    pub fn new(name: &str) -> Self {
+        Self {
+            namespace: None,
+            name: printable(name.as_bytes()),
+            folder: PathBuf::new(),
+            tied: false,
+        }
+    }
+
+    /// For logs that the user says are one run.
+    pub fn tied(name: &str, namespace: Option<String>) -> Self {
+        Self { namespace, tied: true, ..Self::new(name) }
+    }
+
+    pub fn with(&self, sources: Vec<Source>) -> Workload {
+        Workload {
+            name: self.name.clone(),
+            namespace: self.namespace.clone(),
+            tied: self.tied,
+            sources,
+        }
+    }
+}
+
+/// Each path is a file, a folder or a glob.
+pub fn find(paths: &[PathBuf]) -> Found {
+    let mut found = Found::default();
+    for path in paths {
+        let pattern = path.to_str().filter(|text| !path.exists() && text.contains(['*', '?', '[']));
+        let matches = pattern
+            .and_then(|pattern| glob::glob(pattern).ok())
+            .map(|matches| matches.flatten().collect::<Vec<_>>());
+        for path in
+            matches.filter(|matches| !matches.is_empty()).unwrap_or_else(|| vec![path.clone()])
+        {
+            match fs::metadata(&path).and_then(|metadata| Ok((metadata.is_dir(), resolve(&path)?)))
+            {
+                Ok((true, folder)) => found.search(&folder, 0),
+                Ok((false, file)) => _ = found.files.insert(file, true),
+                Err(error) => found.faults.push((path, error)),
+            }
+        }
+    }
+    let mut logs: BTreeMap<PathBuf, Log> = BTreeMap::new();
+    for (file, named) in std::mem::take(&mut found.files) {
+        let path = split_rotation(&file).0;
+        let log = logs.entry(path.clone()).or_insert(Log { path, files: Vec::new(), named });
+        log.files.push(file);
+        log.named |= named;
+    }
+    for mut log in logs.into_values() {
+        rotation::put_in_order(&mut log.files);
+        found.logs.push(log);
+    }
+    found
+}
+
+/// One spelling for each file, so that none is read twice. A pipe has no path to resolve.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|_| std::path::absolute(path))
+}
+
+impl Found {
+    /// Follows no link and takes only regular files, so a folder cannot lead outside itself or hang a read.
+    fn search(&mut self, folder: &Path, depth: usize) {
+        let entries = match fs::read_dir(folder) {
+            Ok(entries) => entries,
+            Err(error) if depth > 0 && error.kind() == io::ErrorKind::NotFound => return,
+            Err(error) => return self.faults.push((folder.to_owned(), error)),
+        };
+        self.folders.insert(folder.to_owned());
+        for entry in entries
+            .flatten()
+            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        {
+            let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+            if kind.is_dir() && depth < DEEPEST {
+                self.search(&path, depth + 1);
+            } else if kind.is_file() && has_log_extension(&split_rotation(&path).0) {
+                self.files.entry(path).or_insert(false);
+            }
+        }
+    }
+}
+
+fn has_log_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
+}
+
+/// The job that the log at `path` belongs to, and its place in it.
+pub fn identify(path: &Path) -> (JobKey, Origin) {
+    if let Some(identity) = pod::identify(path) {
+        return identity;
+    }
+    let is_paired =
+        path.extension().is_some_and(|extension| extension == "out" || extension == "err");
+    let unit = if is_paired { path.with_extension("") } else { path.to_owned() };
+    let name = if has_log_extension(path) { path.file_stem() } else { path.file_name() };
+    let origin = Origin {
+        id: path.display().to_string(),
+        unit: unit.display().to_string(),
+        ..Origin::default()
+    };
+    (JobKey { folder: unit, ..JobKey::new(&name.unwrap_or_default().to_string_lossy()) }, origin)
+}

@@ -1,0 +1,373 @@
+//! Gives each event a time (rule 1 of the accounting) and hands it to the digest's writer.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
+
+use super::clock::Clock;
+use super::lump::Lump;
+use super::sighting::{BarReport, Body, Report, Sighting, Timing};
+use super::values::{self, Values};
+use super::writer::Writer;
+use crate::digest::{Basis, Digest, Failure, Mark, PhaseSpan, Voice, What};
+use crate::frame::{Arrival, Line, SILENCE, Stream};
+use crate::profile::{EPOCH, Event, Kind, Library, Reason, Role, Rule, Slot, TFLOPS};
+use crate::text;
+use crate::time::{self, Stamp, Time};
+
+/// How long after a write the agent may take to read it.
+const READING_RESOLUTION: f64 = 0.25;
+/// Failures of one sort this close together are one failure, as many ranks tell it.
+const BURST: f64 = 60.0;
+
+/// What is known of a line apart from its text.
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub stream: Stream,
+    pub rank: Option<u32>,
+    arrival: Arrival,
+    stamp: Option<Stamp>,
+}
+
+#[derive(Clone)]
+pub struct Recorder {
+    library: Arc<Library>,
+    clock: Clock,
+    lump: Lump,
+    writer: Writer,
+    values: Values,
+    /// Where a log with no stamps has got to: a step, and the time that training went on from it.
+    reckoned: Option<(Option<u64>, Time)>,
+    /// The sorts of failure seen since the last other event, and when each was last kept.
+    bursts: Vec<((Reason, Role, bool), Time)>,
+}
+
+impl Recorder {
+    pub fn new(library: Arc<Library>, written: Time) -> Self {
+        let (lump, writer, values) = Default::default();
+        Self {
+            library,
+            clock: Clock::new(written),
+            lump,
+            writer,
+            values,
+            reckoned: None,
+            bursts: Vec::new(),
+        }
+    }
+
+    pub fn is_training(&self) -> bool {
+        self.writer.digest.is_training()
+    }
+
+    pub fn into_digest(mut self) -> Digest {
+        self.end_lump();
+        let mut digest = Digest { basis: self.clock.basis, ..self.writer.digest };
+        digest.samples = std::mem::take(&mut self.values.samples);
+        Digest { values: self.values.into_latest(&self.library.value_names), ..digest }
+    }
+
+    pub fn caught_up(&mut self, written: Time) {
+        self.end_lump();
+        let shift = self.clock.caught_up(written);
+        self.shift(shift);
+    }
+
+    pub fn reading_live(&mut self, now: Time) {
+        self.clock.reading_live(now);
+    }
+
+    pub fn tick(&mut self, at: Time, silent_since: Option<Time>) {
+        if self.clock.basis != Basis::Runtime {
+            self.end_lump();
+        }
+        let shift = self.clock.runtime(at);
+        self.shift(shift);
+        self.alive(at, silent_since);
+    }
+
+    /// Moves the clock by a line that no runtime stamped.
+    pub fn see(&mut self, line: &Line<'_>) -> Context {
+        let mut context =
+            Context { stream: line.stream, rank: line.rank, arrival: line.arrival, stamp: None };
+        context.stamp = match line.arrival {
+            Arrival::At(_) | Arrival::After(_) => return context,
+            Arrival::Printed(stamp) => Some(stamp),
+            Arrival::Unknown => time::in_line_head(line.text, self.clock.near()),
+        };
+        let before = self.clock.now;
+        if let Some(stamp) = context.stamp {
+            self.take_printed(stamp);
+        } else if let Some(at) = self.clock.read_at() {
+            context.arrival = Arrival::At(at);
+            self.alive(at, Some(before).filter(|before| at - before >= SILENCE));
+        } else if self.writer.digest.span.is_none() {
+            self.writer.digest.cover(before);
+        }
+        context
+    }
+
+    fn take_printed(&mut self, stamp: Stamp) {
+        self.end_lump();
+        let before = self.clock.now;
+        let shift = self.clock.printed(stamp, self.is_training());
+        self.shift(shift);
+        let (before, now) = (before + shift, self.clock.now);
+        // A framework may say later when its start-up began.
+        if let Some(at) = self
+            .clock
+            .of(stamp)
+            .filter(|at| now - at < 3600.0 && self.writer.digest.runs.is_empty())
+        {
+            self.writer.digest.cover(at);
+        }
+        self.alive(now, Some(before).filter(|before| now - before >= SILENCE));
+    }
+
+    fn alive(&mut self, at: Time, silent_since: Option<Time>) {
+        self.writer.digest.cover(at);
+        if let Some(since) = silent_since {
+            self.end_lump();
+            self.writer.silence(since, at);
+        }
+    }
+
+    fn shift(&mut self, by: f64) {
+        if by != 0.0 {
+            self.writer.shift(by);
+            self.values.shift(by);
+            self.reckoned.iter_mut().for_each(|(_, at)| *at += by);
+        }
+    }
+
+    fn end_lump(&mut self) {
+        for sighting in self.lump.settle() {
+            self.writer.write(sighting);
+        }
+    }
+
+    pub fn record(&mut self, rule: &Rule, event: &mut Event, line: &[u8], context: Context) {
+        rule.derive(event, |slot| self.values.latest(slot));
+        event.rank = event.rank.or(context.rank);
+        if rule.kind == Kind::Ignore || (rule.per_epoch && event.step.is_none()) {
+            return;
+        }
+        let arrived = match context.arrival {
+            Arrival::At(at) | Arrival::After(at) => Some(at),
+            Arrival::Printed(_) | Arrival::Unknown => None,
+        };
+        if let (None, Some(stamp)) = (arrived, event.stamp) {
+            self.take_printed(stamp);
+        }
+        let voice = self.voice(rule);
+        if let Some(body) = self.body(rule, voice, event, line) {
+            let stamp = event.stamp.or(context.stamp);
+            let (at, timing, lag, resolution) = (self.clock.now, Timing::Known, 0.0, 0.0);
+            let sighting =
+                Sighting { body, at, timing, lag, resolution, stamp, stream: context.stream };
+            match arrived {
+                Some(at) => self.hold(Sighting { at, ..sighting }, line, context),
+                None => self.place(sighting, event),
+            }
+        }
+        self.keep_values(rule, event);
+    }
+
+    fn keep_values(&mut self, rule: &Rule, event: &Event) {
+        self.values.update(event, self.clock.now);
+        if rule.kind != Kind::Step {
+            self.writer.digest.total_steps = event.total_steps.or(self.writer.digest.total_steps);
+        } else if !event.values.is_empty() {
+            self.values.sample(event, self.clock.now, &self.library.value_names);
+        }
+    }
+
+    fn voice(&mut self, rule: &Rule) -> usize {
+        let (traits, voices) =
+            (&self.library.profiles[rule.profile], &mut self.writer.digest.voices);
+        let index = voices
+            .iter()
+            .position(|voice| Arc::ptr_eq(&voice.traits, traits))
+            .unwrap_or_else(|| {
+                voices.push(Voice { traits: traits.clone(), identified: false });
+                voices.len() - 1
+            });
+        voices[index].identified |= !traits.fragment && (!rule.weak || self.library.chosen);
+        index
+    }
+
+    fn body(&mut self, rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Option<Body> {
+        let text = |slot| event.text(slot).map(text::printable);
+        let phase = || PhaseSpan {
+            name: rule.phase.clone(),
+            key: text(Slot::Key),
+            outcome: rule.outcome.clone(),
+            productive: rule.productive,
+            start: 0.0,
+            end: 0.0,
+        };
+        if !matches!(rule.kind, Kind::Failure | Kind::Values) {
+            self.bursts.clear();
+        }
+        let what = match rule.kind {
+            Kind::Values | Kind::Ignore => return None,
+            Kind::Step => return Some(Body::Step(report(rule, voice, event, line))),
+            Kind::PhaseStart => return Some(Body::PhaseStart(phase())),
+            Kind::Phase | Kind::PhaseEnd => return Some(Body::PhaseEnd(phase(), event.duration)),
+            Kind::Failure if self.repeats_failure(rule, event) => return None,
+            Kind::Failure => {
+                let (node, evidence) = (text(Slot::Node), text::evidence(line));
+                What::Failure(Failure {
+                    reason: rule.reason,
+                    role: rule.role,
+                    rank: event.rank,
+                    node,
+                    evidence,
+                })
+            }
+            Kind::Start => What::Start,
+            Kind::TrainStart => What::TrainStart,
+            Kind::SaveStart => What::SaveStart,
+            Kind::SaveProgress => What::SaveProgress,
+            Kind::SaveReturned => What::SaveReturned,
+            Kind::SaveDone => What::SaveDone,
+            Kind::Restore => What::Restore,
+            Kind::EvalStart => What::EvalStart,
+            Kind::EvalDone => What::EvalDone,
+            Kind::End => What::End,
+        };
+        let names = &self.library.value_names;
+        let values = match what {
+            What::EvalDone => values::all_of(event, names),
+            // The next job in this log will overwrite them.
+            What::End => self
+                .values
+                .clone()
+                .into_latest(names)
+                .into_iter()
+                .map(|(name, read)| (name, read.value))
+                .collect(),
+            _ => Vec::new(),
+        };
+        let (step, duration, path) = (event.step, event.duration, text(Slot::Path));
+        Some(Body::Mark(Mark {
+            what,
+            voice,
+            at: 0.0,
+            until: 0.0,
+            timed: true,
+            step,
+            after_step: None,
+            duration,
+            path,
+            values,
+        }))
+    }
+
+    fn repeats_failure(&mut self, rule: &Rule, event: &Event) -> bool {
+        let (sort, now) = ((rule.reason, rule.role, event.rank.is_some()), self.clock.now);
+        self.bursts.retain(|(_, kept)| (now - kept).abs() < BURST);
+        let repeats = self.bursts.iter().any(|(known, _)| *known == sort);
+        if repeats {
+            self.end_lump();
+            self.writer.failure_goes_on(now);
+        } else {
+            self.bursts.push((sort, now));
+        }
+        repeats
+    }
+
+    /// Keeps an event that has a time of arrival until it is known what arrived with it.
+    fn hold(&mut self, mut sighting: Sighting, line: &[u8], context: Context) {
+        let at = sighting.at;
+        if self.lump.is_over(at) {
+            self.end_lump();
+        }
+        sighting.stamp = sighting.stamp.or_else(|| time::in_line_head(line, at));
+        if self.clock.basis == Basis::Reading {
+            sighting.resolution = READING_RESOLUTION;
+        }
+        if let Some(bar) = sighting.report().and_then(|report| report.bar.as_mut()) {
+            (bar.appeared_by, bar.bounded) =
+                (at - bar.frame.elapsed, matches!(context.arrival, Arrival::At(_)));
+        }
+        self.lump.push(sighting);
+    }
+
+    /// Places an event by what the job printed: its stamp, or else its durations.
+    fn place(&mut self, mut sighting: Sighting, event: &Event) {
+        self.end_lump();
+        let resumed = self.reckoned.map_or(self.clock.now, |(_, at)| at);
+        let printed = match (&mut sighting.body, sighting.stamp) {
+            (Body::Step(_), Some(stamp)) => {
+                self.clock.keep_up_with(stamp);
+                Some(self.clock.now)
+            }
+            (_, Some(_)) => Some(self.clock.now),
+            (Body::Step(Report { bar: Some(bar), .. }), None) => {
+                bar.appeared_by = self.clock.now - bar.frame.elapsed;
+                let is_redrawn = self.reckoned.is_some_and(|(step, _)| step == event.step);
+                if let Some(at) = self
+                    .writer
+                    .write(sighting)
+                    .map(|at| self.clock.reckon(at))
+                    .filter(|_| !is_redrawn)
+                {
+                    self.reckoned = Some((event.step, at));
+                }
+                return;
+            }
+            (Body::Step(report), None) => report.step_time.map(|step_time| {
+                let before = self.reckoned.and_then(|(step, _)| step);
+                let steps = report.step.map_or(Some(1), |step| step.checked_sub(before?));
+                self.clock.reckon(resumed + step_time * steps.unwrap_or(1) as f64)
+            }),
+            (_, None) => {
+                let took = event.duration.or(event.bar.map(|frame| frame.elapsed));
+                took.filter(|_| self.reckoned.is_some())
+                    .map(|took| self.clock.reckon(resumed + took))
+            }
+        };
+        let (at, known) = printed.map_or_else(|| self.clock.unstamped(), |at| (at, true));
+        self.reckoned = match &sighting.body {
+            Body::Step(report) if known => Some((report.step, at)),
+            Body::Mark(mark) => match (&mark.what, self.reckoned) {
+                (What::Start, _) if self.writer.has_failed() => None,
+                (What::Restore, _) => Some((mark.step, at)),
+                (What::TrainStart, None) => Some((Some(0), at)),
+                (What::TrainStart, Some((step, _))) => Some((step, at)),
+                (What::SaveReturned | What::EvalDone, Some((step, _))) if known => Some((step, at)),
+                (_, reckoned) => reckoned,
+            },
+            _ => self.reckoned,
+        };
+        let resolution =
+            if sighting.stamp.is_some_and(|stamp| stamp.whole_seconds) { 1.0 } else { 0.0 };
+        let timing = if known { Timing::Known } else { Timing::Unknown };
+        self.writer.write(Sighting { at, timing, resolution, ..sighting });
+    }
+}
+
+fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
+    let mut hasher = DefaultHasher::new();
+    if event.step.is_none() {
+        hasher.write(line);
+    }
+    let bar = |frame| BarReport {
+        frame,
+        per_epoch: rule.per_epoch,
+        appeared_by: 0.0,
+        bounded: false,
+        is_latest: true,
+    };
+    Report {
+        voice,
+        step: event.step,
+        step_time: event.step_time,
+        epoch: event.number(Slot::Value(EPOCH)).filter(|epoch| epoch.is_finite()),
+        tflops: event.number(Slot::Value(TFLOPS)).filter(|tflops| tflops.is_finite()),
+        total_steps: event.total_steps,
+        rank: event.rank,
+        fingerprint: if event.step.is_none() { hasher.finish() } else { 0 },
+        bar: event.bar.map(bar),
+    }
+}

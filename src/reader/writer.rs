@@ -1,0 +1,325 @@
+//! Writes events, in order and with their times settled, into a digest.
+
+use super::sighting::{BarReport, Body, Report, Sighting, Timing};
+use crate::digest::{Bar, Digest, Mark, PhaseSpan, Run, What};
+use crate::frame::Stream;
+use crate::time::Time;
+
+const MOST_FAILURES: usize = 1024;
+const MOST_SILENCES: usize = 8;
+/// For sources that are not known to train, and may draw bars and raise exceptions for ever.
+const MOST_IDLE_FAILURES: usize = 32;
+const MOST_IDLE_RUNS: usize = 64;
+const MOST_OPEN_RUNS: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Writer {
+    pub digest: Digest,
+    open: Vec<OpenRun>,
+    /// Since the last step.
+    silences: Vec<(Time, Time)>,
+    failed: bool,
+    /// The mark that a repeat would extend.
+    repeatable: Option<usize>,
+    failures: usize,
+    last_step: Option<(u64, Stream)>,
+    /// The first and the last report with no number since a bar was last drawn.
+    unnumbered_since_bar: Option<(Time, Time)>,
+}
+
+/// A run that further reports may extend.
+#[derive(Clone, Copy)]
+struct OpenRun {
+    index: usize,
+    last: Report,
+    last_at: Time,
+    /// A start, a restore or a failure has come since its last report.
+    disturbed: bool,
+    /// Where the bar's own clock started. It starts again each epoch, if the bar does.
+    bar_zero: Time,
+}
+
+impl Writer {
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    pub fn shift(&mut self, by: f64) {
+        self.digest.shift(by);
+        self.silences.iter_mut().for_each(|(from, to)| (*from, *to) = (*from + by, *to + by));
+        self.open.iter_mut().for_each(|open| {
+            (open.last_at, open.bar_zero) = (open.last_at + by, open.bar_zero + by)
+        });
+        self.unnumbered_since_bar = None;
+    }
+
+    /// Keeps the first silence, the latest and the longest.
+    pub fn silence(&mut self, from: Time, to: Time) {
+        if self.silences.len() == MOST_SILENCES {
+            let length = |index: &usize| self.silences[*index].1 - self.silences[*index].0;
+            let shortest = (1..MOST_SILENCES).min_by(|a, b| length(a).total_cmp(&length(b)));
+            self.silences.remove(shortest.unwrap_or(1));
+        }
+        self.silences.push((from, to));
+    }
+
+    pub fn failure_goes_on(&mut self, at: Time) {
+        if let Some(mark) = self.digest.marks.last_mut().filter(|mark| mark.failure().is_some()) {
+            mark.until = mark.until.max(at);
+        }
+    }
+
+    /// Returns the time that it was given, unless it only repeated a step.
+    pub fn write(&mut self, sighting: Sighting) -> Option<Time> {
+        let at = sighting.at;
+        match sighting.body {
+            Body::Step(report) => return self.step(report, &sighting),
+            Body::Mark(mark) => {
+                let after_step = self
+                    .last_step
+                    .filter(|(_, stream)| *stream == sighting.stream)
+                    .map(|(step, _)| step);
+                self.mark(Mark {
+                    at,
+                    until: at,
+                    timed: sighting.timing == Timing::Known,
+                    after_step,
+                    ..mark
+                });
+            }
+            Body::PhaseStart(span) => {
+                self.digest.phases.start(PhaseSpan { start: at, end: at, ..span })
+            }
+            Body::PhaseEnd(span, duration) => {
+                self.digest.phases.end(PhaseSpan { start: at, end: at, ..span }, duration)
+            }
+        }
+        self.digest.cover(at);
+        Some(at)
+    }
+
+    fn mark(&mut self, mark: Mark) {
+        let is_failure = mark.failure().is_some();
+        let begins = matches!(mark.what, What::Start | What::TrainStart | What::Restore);
+        if begins {
+            self.digest.silences.append(&mut self.silences);
+        }
+        if begins || is_failure {
+            self.open.iter_mut().for_each(|open| open.disturbed = true);
+        }
+        if begins || mark.what == What::End {
+            self.unnumbered_since_bar = None;
+        }
+        if matches!(mark.what, What::TrainStart | What::Restore) {
+            self.last_step = None;
+            let runs = &self.digest.runs;
+            self.open.retain(|open| runs[open.index].knots.is_empty());
+        }
+        self.failed = is_failure || (self.failed && !begins);
+        if is_failure {
+            self.make_room_for_failure();
+        }
+        let repeated =
+            self.repeatable.and_then(|index| self.digest.marks.get_mut(index)).filter(|last| {
+                let is_ongoing =
+                    matches!(mark.what, What::Start | What::SaveProgress | What::EvalStart);
+                let is_same = (&last.what, last.voice, last.step, &last.values)
+                    == (&mark.what, mark.voice, mark.step, &mark.values);
+                is_same && (is_ongoing || mark.at - last.until < 1.0)
+            });
+        match repeated {
+            Some(last) => {
+                (last.until, last.timed) = (
+                    last.until.max(mark.at),
+                    last.timed || (mark.timed && mark.at - last.at < 1e-3),
+                );
+                last.path = last.path.take().or(mark.path);
+            }
+            None => {
+                self.repeatable = (!is_failure).then_some(self.digest.marks.len());
+                self.digest.marks.push(mark);
+            }
+        }
+    }
+
+    fn make_room_for_failure(&mut self) {
+        let most = if self.digest.is_training() { MOST_FAILURES } else { MOST_IDLE_FAILURES };
+        if self.failures < most {
+            self.failures += 1;
+        } else if let Some(oldest) =
+            self.digest.marks.iter().position(|mark| mark.failure().is_some())
+        {
+            self.digest.marks.remove(oldest);
+        }
+    }
+
+    fn step(&mut self, report: Report, sighting: &Sighting) -> Option<Time> {
+        let track = |report: &Report| {
+            (
+                report.voice,
+                report.step.is_some(),
+                report.bar.map(|bar| bar.frame.total.filter(|_| !bar.per_epoch)),
+            )
+        };
+        let known = self.open.iter().position(|open| track(&open.last) == track(&report));
+        let slot = match known {
+            Some(slot) if !self.starts_anew(&self.open[slot], &report, sighting) => slot,
+            _ => self.open_run(known, report, sighting.at),
+        };
+        let (mut at, mut lag, mut resolution) = (sighting.at, sighting.lag, sighting.resolution);
+        if let Some(bar) = report.bar {
+            at = self.time_by_bar(slot, &bar, sighting.at);
+            (lag, resolution, self.unnumbered_since_bar) = (sighting.at - at, 1.0, None);
+        } else if report.step.is_none() {
+            self.unnumbered_since_bar.get_or_insert((at, at)).1 = at;
+        }
+        self.digest.cover(at);
+
+        let open = &mut self.open[slot];
+        let run = &mut self.digest.runs[open.index];
+        let step = report.step.unwrap_or(run.last_step().unwrap_or(0) + 1);
+        let is_echo = report.step.is_none()
+            && run.last_step().is_some()
+            && report.fingerprint == open.last.fingerprint;
+        if sighting.timing == Timing::Lumped {
+            lag = run.knots.last().map_or(0.0, |last| at - last.at);
+        }
+        if is_echo
+            || run.last_step() >= Some(step)
+            || report.bar.is_some_and(|bar| bar.frame.count == 0)
+        {
+            (open.last.bar, open.last_at) = (report.bar, at);
+            return report.bar.map(|_| at);
+        }
+        (open.last, open.last_at, open.disturbed) = (report, at, false);
+        (run.lag, run.resolution) = (run.lag.max(lag), run.resolution.max(resolution));
+        (run.timed, run.step_time) =
+            (run.timed && sighting.timing != Timing::Unknown, report.step_time.or(run.step_time));
+        run.total_steps = report.total_steps.or(run.total_steps);
+        if let Some(tflops) = report.tflops.filter(|_| run.last_step().is_some()) {
+            run.tflops = (run.tflops.0 + tflops, run.tflops.1 + 1);
+        }
+        if let Some(epoch) = report.epoch {
+            run.epochs = Some((run.epochs.map_or(epoch, |(first, _)| first), epoch));
+        }
+        if sighting.timing == Timing::Lumped {
+            run.count(step);
+        } else {
+            run.push(step, at);
+        }
+        if report.step.is_some() {
+            self.last_step = Some((step, sighting.stream));
+        }
+        (self.failed, self.repeatable) = (false, None);
+        self.silences.retain(|&(_, to)| to > at);
+        Some(at)
+    }
+
+    /// Whether the report shows that training began again, rather than a rank being late with it.
+    fn starts_anew(&self, open: &OpenRun, report: &Report, sighting: &Sighting) -> bool {
+        let run = &self.digest.runs[open.index];
+        let Some((step, last_step)) = report.step.zip(run.last_step()) else {
+            let epoch_fell =
+                report.epoch.zip(open.last.epoch).is_some_and(|(epoch, last)| epoch < last);
+            let bar_reappeared =
+                report.bar.is_some_and(|bar| bar.frame.count == 0) && open.disturbed;
+            return if report.step.is_some() {
+                bar_reappeared
+            } else {
+                epoch_fell && report.rank == open.last.rank
+            };
+        };
+        if let Some((bar, last)) = report.bar.zip(open.last.bar) {
+            let clock_fell = bar.frame.elapsed + 1.0 < last.frame.elapsed && !bar.per_epoch;
+            return report.rank == open.last.rank && (step < last_step || clock_fell);
+        }
+        let waited = sighting.at - open.last_at;
+        let long_enough = sighting.timing == Timing::Unknown
+            || waited > 0.5 * run.pace().or(run.step_time).unwrap_or(0.0).min(10.0);
+        let is_redone = step < last_step && report.rank == open.last.rank && long_enough;
+        is_redone || (step <= last_step && open.disturbed && long_enough)
+    }
+
+    fn open_run(&mut self, replaces: Option<usize>, report: Report, at: Time) -> usize {
+        if let Some(slot) = replaces.or((self.open.len() == MOST_OPEN_RUNS).then_some(0)) {
+            self.open.remove(slot);
+        }
+        if !self.digest.is_training() && self.digest.runs.len() >= MOST_IDLE_RUNS {
+            self.forget_shortest_run();
+        }
+        self.digest.silences.append(&mut self.silences);
+        let bar_zero = report.bar.map_or(at, |bar| self.first_zero(&bar, at));
+        let bar = report.bar.map(|bar| Bar {
+            total: bar.frame.total.filter(|_| !bar.per_epoch),
+            appeared: bar_zero,
+        });
+        self.open.push(OpenRun {
+            index: self.digest.runs.len(),
+            last: report,
+            last_at: at,
+            disturbed: false,
+            bar_zero,
+        });
+        self.digest.runs.push(Run::new(report.voice, report.step.is_some(), bar));
+        self.open.len() - 1
+    }
+
+    fn forget_shortest_run(&mut self) {
+        let runs = &self.digest.runs;
+        let closed =
+            (0..runs.len()).filter(|index| self.open.iter().all(|open| open.index != *index));
+        if let Some(shortest) = closed.min_by_key(|&index| runs[index].reports()) {
+            self.digest.runs.remove(shortest);
+            self.open
+                .iter_mut()
+                .filter(|open| open.index > shortest)
+                .for_each(|open| open.index -= 1);
+        }
+        let excess = self.digest.silences.len().saturating_sub(MOST_IDLE_RUNS * MOST_SILENCES);
+        self.digest.silences.drain(..excess);
+    }
+
+    /// A bar that hung and was flushed long after seems to have appeared late. Reports that came
+    /// promptly meanwhile show that it was already there.
+    fn first_zero(&self, bar: &BarReport, arrival: Time) -> Time {
+        let drawn_for = arrival - bar.appeared_by;
+        let reported = self
+            .unnumbered_since_bar
+            .filter(|(first, last)| bar.bounded && last > first && drawn_for >= last - first);
+        self.earliest_start(bar).min(reported.map_or(f64::MAX, |(first, _)| first))
+    }
+
+    /// A bar cannot have appeared before the source's first line, unless it is that line.
+    fn earliest_start(&self, bar: &BarReport) -> Time {
+        let arrival = bar.appeared_by + bar.frame.elapsed;
+        let first = self
+            .digest
+            .span
+            .map(|(first, _)| first)
+            .filter(|first| !self.digest.marks.is_empty() && *first < arrival);
+        first.map_or(bar.appeared_by, |first| bar.appeared_by.max(first))
+    }
+
+    fn time_by_bar(&mut self, slot: usize, bar: &BarReport, arrival: Time) -> Time {
+        let zero = if bar.bounded { self.earliest_start(bar) } else { f64::MAX };
+        let open = &mut self.open[slot];
+        let run = &mut self.digest.runs[open.index];
+        let last = open.last.bar.map_or(bar.frame, |last| last.frame);
+        if bar.per_epoch && bar.frame.count < last.count {
+            open.bar_zero = bar.appeared_by.max(open.last_at - 1.0);
+        }
+        if zero < open.bar_zero {
+            if zero < open.bar_zero - 1.0 && !bar.per_epoch {
+                run.shift(zero - open.bar_zero);
+            }
+            open.bar_zero = zero;
+        }
+        // The bar rounds its seconds down.
+        let at = open.bar_zero + bar.frame.elapsed;
+        match bar.bounded {
+            true if bar.is_latest && arrival - at < 1.0 => arrival,
+            true => (at + 0.5).min(arrival),
+            false => at + 0.5,
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The report as people read it.
+
+use std::io::{self, Write};
+
+use console::{Color, Style, Term, measure_text_width, style};
+
+use crate::snapshot::{Category, Interruption, Job, Seconds, Snapshot, Status};
+use crate::time;
+
+/// Beyond these, only the costliest are listed.
+const MOST_INTERRUPTIONS: usize = 10;
+
+pub fn write(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
+    let width = Term::stdout()
+        .size_checked()
+        .map_or(80, |(_, columns)| usize::from(columns).clamp(40, 100));
+    for (index, job) in snapshot.jobs.iter().enumerate() {
+        if index > 0 {
+            writeln!(out, "\n{}\n", style("─".repeat(width)).dim())?;
+        }
+        let mut page = Page { out, width };
+        page.heading(job)?;
+        page.categories(job)?;
+        page.interruptions(job)?;
+        page.caveats(job)?;
+    }
+    Ok(())
+}
+
+struct Page<'a, W> {
+    out: &'a mut W,
+    width: usize,
+}
+
+impl<W: Write> Page<'_, W> {
+    fn heading(&mut self, job: &Job) -> io::Result<()> {
+        let name = job
+            .namespace
+            .as_ref()
+            .map_or(job.name.clone(), |namespace| format!("{namespace}/{}", job.name));
+        let colour = match job.status {
+            Status::Succeeded | Status::Training => Color::Green,
+            Status::Failed | Status::Stalled => Color::Red,
+            _ => Color::Yellow,
+        };
+        writeln!(
+            self.out,
+            "{}  {}",
+            style(name).bold(),
+            style(format!("{:?}", job.status)).fg(colour)
+        )?;
+        let of_total = job.total_steps.map(|total| format!(" of {total}")).unwrap_or_default();
+        let plural = if job.checkpoint_count == 1 { "" } else { "s" };
+        let facts = [
+            job.profile.clone(),
+            job.current_step.map(|step| format!("step {step}{of_total}")),
+            job.avg_step_time.map(|time| format!("{} a step", duration(time.0))),
+            job.loss.map(|loss| format!("loss {loss:.4}")),
+            (job.checkpoint_count > 0)
+                .then(|| format!("{} checkpoint{plural}", job.checkpoint_count)),
+        ];
+        self.wrapped(
+            "",
+            "",
+            &facts.into_iter().flatten().collect::<Vec<_>>().join(" · "),
+            &Style::new().dim(),
+        )?;
+
+        let goodput =
+            job.goodput.map_or("unknown".to_owned(), |goodput| format!("{:.1}%", 100.0 * goodput));
+        let of =
+            job.training_time.map(|time| format!(" of {}", duration(time.0))).unwrap_or_default();
+        let since = job
+            .training_start_time
+            .map(|start| format!(", from {}", clock(start.0)))
+            .unwrap_or_default();
+        writeln!(self.out, "\n{}{of}{since}", style(format!("Goodput {goodput}")).bold())
+    }
+
+    fn categories(&mut self, job: &Job) -> io::Result<()> {
+        const TEXT: usize = 32;
+        if job.goodput.is_some() {
+            writeln!(self.out)?;
+        }
+        for category in Category::ALL {
+            let Some((seconds, share)) = job.times.get(category).zip(job.times.share(category))
+            else {
+                continue;
+            };
+            let row = format!(
+                "  {:<11}{:>10}{:>6.1}%",
+                category.name().replace('_', " "),
+                duration(seconds),
+                100.0 * share
+            );
+            let colour = match category {
+                Category::Productive => Color::Green,
+                Category::LostWork | Category::Stall => Color::Red,
+                Category::Checkpoint | Category::Evaluation => Color::Cyan,
+                _ => Color::Yellow,
+            };
+            match bar(share, self.width - TEXT) {
+                bar if bar.is_empty() => writeln!(self.out, "{}", style(row).dim())?,
+                bar => writeln!(self.out, "{row}  {}", style(bar).fg(colour))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn interruptions(&mut self, job: &Job) -> io::Result<()> {
+        let mut listed: Vec<(usize, &Interruption)> = (1..).zip(&job.interruptions).collect();
+        let cost = |each: &Interruption| each.cost.map_or(0.0, |cost| cost.0);
+        listed.sort_by(|a, b| cost(b.1).total_cmp(&cost(a.1)));
+        listed.truncate(MOST_INTERRUPTIONS);
+        listed.sort_by_key(|(number, _)| *number);
+        match job.interruptions.len() {
+            0 => return Ok(()),
+            all if all > listed.len() => writeln!(
+                self.out,
+                "\n{} (the {} costliest of {all}; --json has all)",
+                style("Interruptions").bold(),
+                listed.len()
+            )?,
+            _ => writeln!(self.out, "\n{}", style("Interruptions").bold())?,
+        }
+        for (number, each) in listed {
+            let label = format!("  {number}. ");
+            let indent = " ".repeat(label.len());
+            let what = [
+                Some(if each.evidence.is_some() {
+                    each.reason.name().replace('_', " ")
+                } else {
+                    "died with no message".to_owned()
+                }),
+                each.node.as_ref().map(|node| format!("on {node}")),
+                each.rank.map(|rank| format!("(rank {rank})")),
+                each.last_step.map(|step| format!("after step {step},")),
+                each.t_interrupt.map(|at| format!("at {}", clock(at.0))),
+            ];
+            let what = what.into_iter().flatten().collect::<Vec<_>>().join(" ");
+            self.wrapped(&label, &indent, what.trim_end_matches(','), &Style::new())?;
+            for line in consequences(each).iter().filter(|_| job.profile.is_some()) {
+                self.wrapped(&indent, &indent, line, &Style::new())?;
+            }
+            if let Some(evidence) = &each.evidence {
+                let shown =
+                    console::truncate_str(evidence, 2 * (self.width - indent.len()) - 20, "…");
+                self.wrapped(&indent, &indent, &shown, &Style::new().dim())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn caveats(&mut self, job: &Job) -> io::Result<()> {
+        if !job.caveats.is_empty() {
+            writeln!(self.out, "\n{}", style("Caveats").bold())?;
+        }
+        job.caveats
+            .iter()
+            .try_for_each(|caveat| self.wrapped("  - ", "    ", caveat, &Style::new()))
+    }
+
+    fn wrapped(&mut self, first: &str, later: &str, text: &str, look: &Style) -> io::Result<()> {
+        let mut lines: Vec<String> = Vec::new();
+        for word in text.split(' ').filter(|word| !word.is_empty()) {
+            match lines.last_mut().filter(|line| {
+                later.len() + measure_text_width(line) + measure_text_width(word) < self.width
+            }) {
+                Some(line) => line.extend([" ", word]),
+                None => lines.push(word.to_owned()),
+            }
+        }
+        let indents = std::iter::once(first).chain(std::iter::repeat(later));
+        indents
+            .zip(lines)
+            .try_for_each(|(indent, line)| writeln!(self.out, "{indent}{}", look.apply_to(line)))
+    }
+}
+
+fn consequences(interruption: &Interruption) -> Vec<String> {
+    let back_to = match interruption.checkpoint_step {
+        Some(0) => "back to the start".to_owned(),
+        Some(step) => format!("back to step {step}"),
+        None => "back to the last save".to_owned(),
+    };
+    let Some(cost) = interruption.cost else { return vec![back_to] };
+    let part = |seconds: Option<Seconds>, name: &str| {
+        seconds.map(|seconds| format!("{} {name}", duration(seconds.0)))
+    };
+    let parts = [
+        part(interruption.t_ch, "lost work"),
+        part(interruption.t_re, "reschedule"),
+        part(interruption.t_rm, "resume"),
+    ];
+    vec![
+        back_to,
+        format!(
+            "cost {} = {}",
+            duration(cost.0),
+            parts.into_iter().flatten().collect::<Vec<_>>().join(" + ")
+        ),
+    ]
+}
+
+fn bar(share: f64, width: usize) -> String {
+    const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths = (share * (8 * width) as f64).round() as usize;
+    "█".repeat(eighths / 8) + EIGHTHS[eighths % 8]
+}
+
+fn duration(seconds: f64) -> String {
+    let whole = seconds.round() as u64;
+    match whole {
+        _ if seconds < 0.005 => "0s".to_owned(),
+        _ if seconds < 0.995 => format!("{seconds:.2}s"),
+        _ if seconds < 59.95 => format!("{seconds:.1}s"),
+        ..3600 => format!("{}m {:02}s", whole / 60, whole % 60),
+        3600..86_400 => format!("{}h {:02}m", whole / 3600, whole / 60 % 60),
+        _ => format!("{}d {:02}h", whole / 86_400, whole / 3600 % 24),
+    }
+}
+
+fn clock(at: time::Time) -> String {
+    time::to_timestamp(at).strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+}

@@ -1,0 +1,162 @@
+//! Finds every occurrence of many literals in a buffer, far faster than lines can be split.
+//!
+//! Short literals go to Teddy, the SIMD search of `aho-corasick`. It slows down as literals are
+//! added and stops at 64, so long ones are found by sampling: a literal of eleven bytes or more
+//! covers one of the eight-byte words that start at every fourth offset, and a hash of that word
+//! rules out nearly all of them, however many literals there are.
+
+use aho_corasick::{AhoCorasick, Input, MatchKind};
+
+const WORD: usize = 8;
+const STRIDE: usize = 4;
+const LONG: usize = WORD + STRIDE - 1;
+const FILTER_BITS: u32 = 15;
+
+/// A literal's index in the list that the search was built from.
+pub type LiteralId = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hit {
+    pub at: usize,
+    pub literal: LiteralId,
+}
+
+/// A word that a long literal holds, `offset` bytes from its start.
+struct Probe {
+    word: u64,
+    offset: usize,
+    literal: LiteralId,
+}
+
+pub struct Search {
+    literals: Vec<Vec<u8>>,
+    filter: Box<[bool; 1 << FILTER_BITS]>,
+    /// Sorted by word.
+    probes: Vec<Probe>,
+    short: AhoCorasick,
+    short_ids: Vec<LiteralId>,
+}
+
+impl Search {
+    pub fn new(literals: Vec<Vec<u8>>) -> Self {
+        let (mut probes, mut short_ids) = (Vec::new(), Vec::new());
+        for (literal, text) in (0..).zip(&literals) {
+            if text.len() < LONG {
+                short_ids.push(literal);
+                continue;
+            }
+            // The middle of a phrase spans two words, and so is rarer than either end.
+            let window = (text.len() - LONG) / 2;
+            probes.extend((window..window + STRIDE).map(|offset| Probe {
+                word: word(&text[offset..]),
+                offset,
+                literal,
+            }));
+        }
+        probes.sort_by_key(|probe| probe.word);
+        let mut filter = Box::new([false; 1 << FILTER_BITS]);
+        for probe in &probes {
+            filter[slot(probe.word)] = true;
+        }
+        let short = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostFirst)
+            .build(short_ids.iter().map(|&id| &literals[id as usize]))
+            .expect("a few short literals always fit an automaton");
+        Self { literals, filter, probes, short, short_ids }
+    }
+
+    /// Replaces `hits` with all occurrences in `text`, in order, overlapping ones included.
+    pub fn find_all(&self, text: &[u8], hits: &mut Vec<Hit>) {
+        hits.clear();
+        self.find_long(text, hits);
+        self.find_short(text, hits);
+        hits.sort_unstable();
+    }
+
+    fn find_long(&self, text: &[u8], hits: &mut Vec<Hit>) {
+        const BLOCK: usize = 8 * STRIDE;
+        let passes = |text: &[u8]| self.filter[slot(word(text))];
+        let mut at = 0;
+        // One branch for eight samples.
+        while let Some(block) = text[at..].first_chunk::<{ BLOCK + WORD - STRIDE }>() {
+            if (0..BLOCK / STRIDE)
+                .fold(false, |any, sample| any | passes(&block[sample * STRIDE..]))
+            {
+                for sample in (0..BLOCK).step_by(STRIDE).filter(|&sample| passes(&block[sample..]))
+                {
+                    self.confirm(text, at + sample, hits);
+                }
+            }
+            at += BLOCK;
+        }
+        for sample in (at..text.len().saturating_sub(WORD - 1)).step_by(STRIDE) {
+            if passes(&text[sample..]) {
+                self.confirm(text, sample, hits);
+            }
+        }
+    }
+
+    fn confirm(&self, text: &[u8], sample: usize, hits: &mut Vec<Hit>) {
+        let word = word(&text[sample..]);
+        let first = self.probes.partition_point(|probe| probe.word < word);
+        for probe in self.probes[first..].iter().take_while(|probe| probe.word == word) {
+            if let Some(at) = sample.checked_sub(probe.offset) {
+                self.push_if_present(text, at, probe.literal, hits);
+            }
+        }
+    }
+
+    fn find_short(&self, text: &[u8], hits: &mut Vec<Hit>) {
+        let mut from = 0;
+        while let Some(found) = self.short.find(Input::new(text).range(from..)) {
+            // The automaton names one literal at a place, and another may start there too.
+            for &literal in &self.short_ids {
+                self.push_if_present(text, found.start(), literal, hits);
+            }
+            from = found.start() + 1;
+        }
+    }
+
+    fn push_if_present(&self, text: &[u8], at: usize, literal: LiteralId, hits: &mut Vec<Hit>) {
+        let wanted = &self.literals[literal as usize];
+        if text[at] == wanted[0] && text[at..].starts_with(wanted) {
+            hits.push(Hit { at, literal });
+        }
+    }
+}
+
+fn word(text: &[u8]) -> u64 {
+    text.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
+}
+
+fn slot(word: u64) -> usize {
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_finds_what_a_naive_search_finds() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..300 {
+            let text: Vec<u8> = (0..rng.usize(30..300)).map(|_| rng.u8(b'a'..=b'c')).collect();
+            let literals: Vec<Vec<u8>> = (0..rng.usize(1..90))
+                .map(|_| {
+                    let length = rng.usize(2..25);
+                    text[rng.usize(..=text.len() - length)..][..length].to_vec()
+                })
+                .collect();
+            let want: Vec<Hit> = (0..text.len())
+                .flat_map(|at| {
+                    (0..literals.len() as LiteralId).map(move |literal| Hit { at, literal })
+                })
+                .filter(|hit| text[hit.at..].starts_with(&literals[hit.literal as usize]))
+                .collect();
+            let mut got = Vec::new();
+            Search::new(literals).find_all(&text, &mut got);
+            assert_eq!(got, want);
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! What goodput knows of each job. Every output reads this, and none does arithmetic of its own.
+//! The JSON names are a promise to users: add to them, and never change one.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+use crate::digest::{Basis, PhaseSpan};
+use crate::profile::Reason;
+use crate::time::{self, Time};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Snapshot {
+    pub jobs: Vec<Job>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    pub id: String,
+    pub name: String,
+    pub namespace: Option<String>,
+    pub profile: Option<String>,
+    pub nodes: Vec<String>,
+    pub time_basis: Basis,
+    pub status: Status,
+
+    pub first_step: Option<u64>,
+    pub current_step: Option<u64>,
+    pub highest_step: Option<u64>,
+    pub total_steps: Option<u64>,
+    pub step_reports: u64,
+    pub avg_step_time: Option<Seconds>,
+    pub usual_step_time: Option<Seconds>,
+    pub avg_tflops_per_gpu: Option<f64>,
+    pub loss: Option<f64>,
+    pub metrics: BTreeMap<String, f64>,
+
+    pub training_time: Option<Seconds>,
+    #[serde(flatten)]
+    pub times: Times,
+    pub goodput: Option<f64>,
+    pub runtime_goodput: Option<f64>,
+    pub scheduling_goodput: Option<f64>,
+
+    pub checkpoint_count: usize,
+    pub last_checkpoint_step: Option<u64>,
+    pub last_checkpoint_time: Option<Instant>,
+    pub last_checkpoint_duration: Option<Seconds>,
+    pub avg_checkpoint_duration: Option<Seconds>,
+    pub checkpoints: Vec<Checkpoint>,
+    pub restores: Vec<Restore>,
+    pub attempt_count: usize,
+    pub interruption_count: usize,
+    pub interruptions: Vec<Interruption>,
+    pub pending_interruption: Option<Interruption>,
+    pub phases: BTreeMap<String, Phase>,
+    pub alerts: Vec<Alert>,
+    pub caveats: Vec<String>,
+    pub training_start_time: Option<Instant>,
+    pub last_updated: Option<Instant>,
+    /// Since the last step, for a job that has not ended.
+    pub progress_age: Option<Seconds>,
+
+    /// Every second of the job, in order. Empty where the categories are unknown.
+    #[serde(skip)]
+    pub timeline: Vec<Segment>,
+    #[serde(skip)]
+    pub phase_spans: Vec<PhaseSpan>,
+    /// The ids of the sources that it rests on.
+    #[serde(skip)]
+    pub sources: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Status {
+    Queued,
+    Initializing,
+    Training,
+    Stalled,
+    PendingRestart,
+    Succeeded,
+    Failed,
+    #[default]
+    Unrecognized,
+}
+
+impl Status {
+    pub const ALL: [Self; 8] = [
+        Self::Queued,
+        Self::Initializing,
+        Self::Training,
+        Self::Stalled,
+        Self::PendingRestart,
+        Self::Succeeded,
+        Self::Failed,
+        Self::Unrecognized,
+    ];
+
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Alert {
+    Stalled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Category {
+    Productive,
+    LostWork,
+    Startup,
+    Reschedule,
+    Resume,
+    Checkpoint,
+    Evaluation,
+    Stall,
+    Shutdown,
+}
+
+impl Category {
+    pub const ALL: [Self; 9] = [
+        Self::Productive,
+        Self::LostWork,
+        Self::Startup,
+        Self::Reschedule,
+        Self::Resume,
+        Self::Checkpoint,
+        Self::Evaluation,
+        Self::Stall,
+        Self::Shutdown,
+    ];
+
+    pub fn name(self) -> &'static str {
+        self.names().0
+    }
+
+    /// In metrics, and in JSON.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Productive => ("productive", "productiveTime"),
+            Self::LostWork => ("lost_work", "lostWorkTime"),
+            Self::Startup => ("startup", "startupTime"),
+            Self::Reschedule => ("reschedule", "rescheduleTime"),
+            Self::Resume => ("resume", "resumeTime"),
+            Self::Checkpoint => ("checkpoint", "checkpointSaveTime"),
+            Self::Evaluation => ("evaluation", "evaluationTime"),
+            Self::Stall => ("stall", "stallTime"),
+            Self::Shutdown => ("shutdown", "shutdownTime"),
+        }
+    }
+}
+
+/// Seconds in each category, if the log can tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Times(pub Option<[f64; 9]>);
+
+impl Times {
+    pub fn of<'a>(segments: impl IntoIterator<Item = &'a Segment>) -> Self {
+        let mut seconds = [0.0; 9];
+        segments
+            .into_iter()
+            .for_each(|segment| seconds[segment.category as usize] += segment.length());
+        Self(Some(seconds))
+    }
+
+    pub fn get(&self, category: Category) -> Option<f64> {
+        self.0.map(|seconds| seconds[category as usize])
+    }
+
+    pub fn total(&self) -> Option<f64> {
+        self.0.map(|seconds| seconds.iter().sum())
+    }
+
+    pub fn share(&self, category: Category) -> Option<f64> {
+        Some(self.get(category)? / self.total().filter(|total| *total > 0.0)?)
+    }
+}
+
+impl Serialize for Times {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(
+            Category::ALL.map(|category| (category.names().1, self.get(category).map(Seconds))),
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Segment {
+    pub category: Category,
+    pub start: Time,
+    pub end: Time,
+    /// Counted from 0. The wait for an attempt belongs to it.
+    pub attempt: usize,
+    /// The steps done at its start and its end.
+    pub steps: (f64, f64),
+}
+
+impl Segment {
+    pub fn length(&self) -> f64 {
+        self.end - self.start
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    pub step: Option<u64>,
+    pub timestamp: Option<Instant>,
+    pub path: Option<String>,
+    pub save_duration: Option<Seconds>,
+    pub inferred: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Restore {
+    pub step: Option<u64>,
+    pub timestamp: Option<Instant>,
+    pub path: Option<String>,
+    pub inferred: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Interruption {
+    pub t_checkpoint: Option<Instant>,
+    pub t_interrupt: Option<Instant>,
+    pub t_scheduled: Option<Instant>,
+    pub t_resumed: Option<Instant>,
+    pub t_ch: Option<Seconds>,
+    pub t_re: Option<Seconds>,
+    pub t_rm: Option<Seconds>,
+    /// The sum of those three.
+    pub cost: Option<Seconds>,
+    pub reason: Reason,
+    pub checkpoint_step: Option<u64>,
+    pub last_step: Option<u64>,
+    pub node: Option<String>,
+    pub rank: Option<u32>,
+    pub evidence: Option<String>,
+    /// The attempt that it ended.
+    #[serde(skip)]
+    pub attempt: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Phase {
+    pub count: u64,
+    pub total_time: Option<Seconds>,
+    pub last_time: Option<Seconds>,
+}
+
+/// Shown to the microsecond, which is as fine as the times behind it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Seconds(pub f64);
+
+impl Seconds {
+    pub fn rounded(self) -> f64 {
+        (self.0 * 1e6).round() / 1e6 + 0.0
+    }
+}
+
+impl Serialize for Seconds {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(self.rounded())
+    }
+}
+
+/// Shown as RFC 3339.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Instant(pub Time);
+
+impl Serialize for Instant {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&time::to_timestamp(self.0))
+    }
+}

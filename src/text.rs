@@ -1,0 +1,75 @@
+//! Text from logs and file names, made fit to show and to key things by.
+
+use std::sync::LazyLock;
+
+use regex_automata::meta::Regex;
+
+/// The most characters kept of an evidence line, a path or a name.
+const LONGEST: usize = 300;
+
+/// Bounded, and free of anything that a terminal would act on.
+pub fn printable(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(4 * (LONGEST + 1))]);
+    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut chars =
+        text.trim().chars().map(|c| if c.is_control() || reorders(c) { ' ' } else { c });
+    let mut kept: String = chars.by_ref().take(LONGEST).collect();
+    if chars.next().is_some() {
+        kept.push('…');
+    }
+    kept
+}
+
+/// A log line as it may leave the node: printable, with what looks like a credential masked.
+pub fn evidence(line: &[u8]) -> String {
+    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::builder()
+            .syntax(regex_automata::util::syntax::Config::new().unicode(false).utf8(false))
+            .build_many(&[
+                r#"(?i)(?:token|secret|password|api[_-]?key|access[_-]?key|signature)["']?\s*[=:]\s*["']?([^\s"'&,]+)"#,
+                r"(?i)\bbearer\s+(\S+)",
+                r"://[^/\s:@]+:([^/\s@]+)@",
+                r"\b((?:hf_|ghp_|sk-|AKIA)[\w-]{16,})",
+            ])
+            .expect("the patterns are fixed")
+    });
+    let line = &line[..line.len().min(8 * LONGEST)];
+    let (mut masked, mut copied) = (Vec::new(), 0);
+    for secret in SECRET.captures_iter(line).filter_map(|found| found.get_group(1)) {
+        masked.extend_from_slice(&line[copied..secret.start]);
+        masked.extend_from_slice(b"***");
+        copied = secret.end;
+    }
+    masked.extend_from_slice(&line[copied..]);
+    printable(&masked)
+}
+
+/// FNV-1a with a final mix. Job and span ids rest on it, so it must never change.
+pub fn stable_hash(parts: &[&[u8]]) -> u128 {
+    const PRIME: u128 = (1 << 88) + 0x13b;
+    let bytes = parts.iter().flat_map(|part| part.iter().chain(&[0xff]));
+    let hash = bytes.fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, |hash: u128, &byte| {
+        (hash ^ u128::from(byte)).wrapping_mul(PRIME)
+    });
+    // Samplers read a trace id's low bits, which plain FNV leaves poorly mixed.
+    (0..3).fold(hash, |hash, _| {
+        (hash ^ (hash >> 67)).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn evidence_holds_no_secret_and_no_escape() {
+        let line =
+            b"OSError: \x1b]0;x\x07 https://me:hunter2@host/?token=abc&x=1 hf_0123456789abcdefgh";
+        assert_eq!(evidence(line), "OSError:  ]0;x  https://me:***@host/?token=***&x=1 ***");
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(printable("é".repeat(999).as_bytes()), "é".repeat(LONGEST) + "…");
+    }
+}

@@ -1,0 +1,190 @@
+//! Instants, and the ways logs spell them.
+
+/// Seconds since the Unix epoch. An `f64` resolves a quarter of a microsecond there.
+pub type Time = f64;
+
+pub const DAY: f64 = 86_400.0;
+
+/// A date and time as a log printed it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stamp {
+    /// Read as UTC where no zone was printed.
+    pub time: Time,
+    pub spelling: Spelling,
+    pub whole_seconds: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spelling {
+    WithZone,
+    NoZone,
+    /// glog's `W0301 10:00:05`, whose year is a guess.
+    NoYear,
+}
+
+/// Reads `2026-03-01T10:00:05.123+01:00` and its looser relatives from the start of `text`, and
+/// says how long it was. Every candidate line pays for this, so it is not left to a date library.
+pub fn parse(text: &[u8]) -> Option<(Stamp, usize)> {
+    let head: &[u8; 11] = text.first_chunk()?;
+    if !matches!(head[4], b'-' | b'/')
+        || head[7] != head[4]
+        || !matches!(head[10], b'T' | b' ' | b'_')
+    {
+        return None;
+    }
+    let year = pair(head, 0)? * 100 + pair(head, 2)?;
+    let midnight = midnight(year, pair(head, 5)?, pair(head, 8)?)?;
+    let (seconds, length) = time_of_day(&text[11..])?;
+    let (spelling, offset, zone_length) = match zone(&text[11 + length..]) {
+        Some((offset, zone_length)) => (Spelling::WithZone, offset, zone_length),
+        None => (Spelling::NoZone, 0.0, 0),
+    };
+    let stamp = Stamp { time: midnight - offset + seconds, spelling, whole_seconds: length == 8 };
+    Some((stamp, 11 + length + zone_length))
+}
+
+/// The stamp that a logger put at the head of a line. A date in the middle of a sentence is
+/// more often a build date or a sample of data, so it does not count.
+/// `near` is about when the line was written, for stamps with no year.
+pub fn in_line_head(line: &[u8], near: Time) -> Option<Stamp> {
+    const HEAD: usize = 96;
+    const LEVELS: [&[u8]; 5] = [b"INFO", b"WARN", b"ERROR", b"DEBUG", b"CRITICAL"];
+    let line = line.trim_ascii_start();
+    match *line.first()? {
+        b'0'..=b'9' => return parse(line).map(|(stamp, _)| stamp),
+        b'[' => {}
+        _ if LEVELS.iter().any(|level| line.starts_with(level)) => {}
+        _ => return glog(line, near),
+    }
+    memchr::memchr_iter(b':', &line[..line.len().min(HEAD)])
+        .find_map(|colon| parse(&line[colon.checked_sub("2026-03-01 10".len())?..]))
+        .map(|(stamp, _)| stamp)
+        .or_else(|| glog(&line[1..], near))
+}
+
+fn glog(text: &[u8], near: Time) -> Option<Stamp> {
+    let (month, rest) = match text {
+        [b'I' | b'W' | b'E' | b'F', _, _, _, _, b' ', ..] => (pair(text, 1)?, &text[3..]),
+        // PyTorch's C++ logger drops the month's leading zero.
+        [b'I' | b'W' | b'E' | b'F', month @ b'1'..=b'9', _, _, b' ', ..] => {
+            (i64::from(month - b'0'), &text[2..])
+        }
+        _ => return None,
+    };
+    let (day, (seconds, length)) = (pair(rest, 0)?, time_of_day(&rest[3..])?);
+    let year = 1970 + (near / (365.2425 * DAY)) as i64;
+    let time = (year - 1..=year + 1)
+        .rev()
+        .filter_map(|year| midnight(year, month, day))
+        .find(|&midnight| midnight <= near + 30.0 * DAY)?
+        + seconds;
+    Some(Stamp { time, spelling: Spelling::NoYear, whole_seconds: length == 8 })
+}
+
+fn pair(text: &[u8], at: usize) -> Option<i64> {
+    let (tens, ones) = (text.get(at)?.wrapping_sub(b'0'), text.get(at + 1)?.wrapping_sub(b'0'));
+    (tens < 10 && ones < 10).then(|| i64::from(tens * 10 + ones))
+}
+
+fn midnight(year: i64, month: i64, day: i64) -> Option<Time> {
+    const DAYS_BEFORE: [i64; 12] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334];
+    const LEAP_DAYS_BEFORE_1970: i64 = 477;
+    if !(1970..2200).contains(&year) || !(1..=12).contains(&month) || !(1..=31).contains(&day) {
+        return None;
+    }
+    let last_february = year - i64::from(month <= 2);
+    let leap_days =
+        last_february / 4 - last_february / 100 + last_february / 400 - LEAP_DAYS_BEFORE_1970;
+    Some(((year - 1970) * 365 + leap_days + DAYS_BEFORE[month as usize - 1] + day - 1) as f64 * DAY)
+}
+
+fn time_of_day(text: &[u8]) -> Option<(f64, usize)> {
+    let head: &[u8; 8] = text.first_chunk()?;
+    let (hour, minute, second) = (pair(head, 0)?, pair(head, 3)?, pair(head, 6)?);
+    if head[2] != b':' || head[5] != b':' || hour > 23 || minute > 59 || second > 60 {
+        return None;
+    }
+    let whole = (hour * 3600 + minute * 60 + second) as f64;
+    let [b'.' | b',', fraction @ ..] = &text[8..] else { return Some((whole, 8)) };
+    let (mut value, mut scale, mut digits) = (0_u64, 1_u64, 0);
+    for digit in fraction.iter().take(12).take_while(|byte| byte.is_ascii_digit()) {
+        (value, scale, digits) = (value * 10 + u64::from(digit - b'0'), scale * 10, digits + 1);
+    }
+    Some((whole + value as f64 / scale as f64, if digits == 0 { 8 } else { 9 + digits }))
+}
+
+fn zone(text: &[u8]) -> Option<(f64, usize)> {
+    let sign = match text.first()? {
+        b'Z' => return Some((0.0, 1)),
+        b'+' => 1,
+        b'-' => -1,
+        _ => return None,
+    };
+    let minutes_at = if text.get(3) == Some(&b':') { 4 } else { 3 };
+    let (hours, minutes) = (pair(text, 1)?, pair(text, minutes_at)?);
+    (hours <= 14).then_some(((sign * (hours * 3600 + minutes * 60)) as f64, minutes_at + 2))
+}
+
+/// Every zone in use is a whole number of these from UTC.
+pub const ZONE_UNIT: f64 = 900.0;
+
+/// The zone offset nearest to `difference`, if a zone can explain it at all.
+pub fn nearest_zone(difference: f64) -> Option<f64> {
+    (difference.abs() < 15.0 * 3600.0).then(|| (difference / ZONE_UNIT).round() * ZONE_UNIT)
+}
+
+pub fn to_timestamp(time: Time) -> jiff::Timestamp {
+    jiff::Timestamp::from_microsecond((time * 1e6).round() as i64).unwrap_or(jiff::Timestamp::MAX)
+}
+
+pub fn from_system(time: std::time::SystemTime) -> Time {
+    time.duration_since(std::time::UNIX_EPOCH).map_or(0.0, |since| since.as_secs_f64())
+}
+
+pub fn now() -> Time {
+    from_system(std::time::SystemTime::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn instant(text: &str) -> Time {
+        text.parse::<jiff::Timestamp>().unwrap().as_microsecond() as f64 / 1e6
+    }
+
+    #[test]
+    fn dates_agree_with_a_calendar_library() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let stamp =
+                jiff::Timestamp::from_millisecond(rng.i64(100_000_000..7_000_000_000_000)).unwrap();
+            let text = stamp.display_with_offset(
+                jiff::tz::Offset::from_seconds(rng.i32(-48..56) * 900).unwrap(),
+            );
+            let (parsed, length) = parse(text.to_string().as_bytes()).unwrap();
+            assert_eq!(length, text.to_string().len());
+            assert!((parsed.time - stamp.as_millisecond() as f64 / 1e3).abs() < 1e-5, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_loggers_stamp_counts_and_a_date_in_a_sentence_does_not() {
+        let near = instant("2026-01-02T00:00:00Z");
+        for (line, want) in [
+            (" [2026-03-01 10:00:05.5] iteration 1", Some("2026-03-01T10:00:05.5Z")),
+            ("2026-03-01 10:00:05,250 - root - INFO", Some("2026-03-01T10:00:05.25Z")),
+            ("[INFO|trainer.py:25] 2026-03-01 10:00:05,500 >> x", Some("2026-03-01T10:00:05.5Z")),
+            ("W1231 23:00:00.000000 42 api.py:1] x", Some("2025-12-31T23:00:00Z")),
+            ("[E101 02:55:56.5 ProcessGroupNCCL.cpp:694]", Some("2026-01-01T02:55:56.5Z")),
+            ("Built on 2021-03-01 10:00:05", None),
+            ("2026-13-01 10:00:05", None),
+        ] {
+            assert_eq!(
+                in_line_head(line.as_bytes(), near).map(|s| s.time),
+                want.map(instant),
+                "{line}"
+            );
+        }
+    }
+}

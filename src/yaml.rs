@@ -1,0 +1,33 @@
+//! Reading the YAML that users write: profiles and the agent's configuration.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+pub fn read(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+        .with_context(|| {
+            format!("cannot read {}; check the path and its permissions", path.display())
+        })?;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_FILE,
+        "{} is over 1 MiB; check that it is the YAML file you meant",
+        path.display()
+    );
+    String::from_utf8(bytes)
+        .map_err(|_| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))
+}
+
+/// An error names `origin`, shows the line at fault, and ends with `help`.
+pub fn parse<T: DeserializeOwned>(origin: &str, text: &str, help: &str) -> Result<T> {
+    serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        let cause = error.to_string().replace("<input>", origin);
+        anyhow!("{origin}: {}\n{help}", cause.trim_start_matches("error: ").trim_end())
+    })
+}
