@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
-use crate::{demo, profile, report};
+use crate::{agent, demo, profile, report};
 
 /// Tells how much of a training job's time became progress, where the rest went, and why.
 #[derive(Parser)]
@@ -22,6 +22,9 @@ enum Command {
     /// Account for the jobs in some logs
     #[command(after_long_help = REPORT_EXAMPLES)]
     Report(ReportArgs),
+    /// Follow this node's logs, and serve and export each job's ledger
+    #[command(after_long_help = AGENT_EXAMPLES)]
+    Agent(agent::Options),
     /// Report on a built-in recording of a job that is killed and resumed
     Demo {
         /// Print JSON instead of a table
@@ -35,6 +38,13 @@ const REPORT_EXAMPLES: &str = "Examples:
   goodput report /var/log/pods --json
   kubectl logs --timestamps my-pod | goodput report -
   goodput report --job pretrain 'logs/slurm-*.out'";
+
+const AGENT_EXAMPLES: &str = "Examples:
+  goodput agent --logs '/scratch/runs/*/train.log'
+  OTEL_EXPORTER_OTLP_ENDPOINT=http://collector:4318 goodput agent --tag cluster=east
+
+A flag beats its variable, which beats the file. OTLP follows the standard OTEL_* variables, and
+is off until an endpoint is set.";
 
 #[derive(Args)]
 struct ReportArgs {
@@ -79,6 +89,7 @@ fn run(command: Command) -> Result<()> {
             let library = profile::load(args.profiles.as_deref(), args.profile.as_deref())?;
             report::print(&report::snapshot(&args.paths, library, args.job.as_deref())?, args.json)
         }
+        Command::Agent(options) => agent::run(options),
         Command::Demo { json } => demo::run(json),
     }
 }

@@ -2,9 +2,11 @@
 //! already writes. Its interfaces are the command line, JSON and OTLP; `docs/architecture.md` is
 //! the map of this crate.
 
+mod agent;
 mod cli;
 mod demo;
 mod digest;
+mod export;
 mod frame;
 mod ledger;
 mod logs;
@@ -17,4 +19,11 @@ mod text;
 mod time;
 mod yaml;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use cli::main;
+
+/// A panic while one job was being accounted for must not take all the others with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

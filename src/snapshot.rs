@@ -67,9 +67,6 @@ pub struct Job {
     pub timeline: Vec<Segment>,
     #[serde(skip)]
     pub phase_spans: Vec<PhaseSpan>,
-    /// The ids of the sources that it rests on.
-    #[serde(skip)]
-    pub sources: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -1,10 +1,12 @@
 //! Reading the YAML that users write: profiles and the agent's configuration.
 
+use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
+use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor, value};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -30,4 +32,36 @@ pub fn parse<T: DeserializeOwned>(origin: &str, text: &str, help: &str) -> Resul
         let cause = error.to_string().replace("<input>", origin);
         anyhow!("{origin}: {}\n{help}", cause.trim_start_matches("error: ").trim_end())
     })
+}
+
+/// One text, or a list of them.
+#[derive(Debug, Default)]
+pub struct Texts(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Texts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany;
+        impl<'de> Visitor<'de> for OneOrMany {
+            type Value = Texts;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("a text or a list of texts")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Texts, E> {
+                Ok(Texts(vec![text.to_owned()]))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Texts, A::Error> {
+                Vec::deserialize(value::SeqAccessDeserializer::new(list)).map(Texts)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, _: A) -> Result<Texts, A::Error> {
+                Err(de::Error::custom(
+                    "expected a text; put it in quotes if it holds a colon or a brace",
+                ))
+            }
+        }
+        deserializer.deserialize_any(OneOrMany)
+    }
 }

@@ -150,7 +150,6 @@ pub fn of(workload: &Workload, account: &Account<'_>, is_last: bool) -> Job {
             .filter(|span| known.durations && (start..=account.now).contains(&span.end))
             .cloned()
             .collect(),
-        sources: sources.iter().map(|each| each.source.origin.id.clone()).collect(),
     }
 }
 

@@ -4,6 +4,9 @@ use std::io::{self, Cursor, Read};
 
 use flate2::read::MultiGzDecoder;
 
+/// The size of a read: small enough to stay in the processor's cache while it is searched.
+pub const CHUNK: usize = 128 * 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Text,

@@ -1,10 +1,10 @@
 //! A profile as its author writes it. `docs/profiles.md` describes each key.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor, value};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de};
+
+use crate::yaml::Texts;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -191,36 +191,4 @@ pub struct Example {
     pub line: String,
     #[serde(default)]
     pub gives: BTreeMap<String, String>,
-}
-
-/// One string, or a list of alternatives.
-#[derive(Debug, Default)]
-pub struct Texts(pub Vec<String>);
-
-impl<'de> Deserialize<'de> for Texts {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct OneOrMany;
-        impl<'de> Visitor<'de> for OneOrMany {
-            type Value = Texts;
-
-            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                formatter.write_str("a text or a list of texts")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Texts, E> {
-                Ok(Texts(vec![text.to_owned()]))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Texts, A::Error> {
-                Vec::deserialize(value::SeqAccessDeserializer::new(list)).map(Texts)
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, _: A) -> Result<Texts, A::Error> {
-                Err(de::Error::custom(
-                    "expected a text; put it in quotes if it holds a colon or a brace",
-                ))
-            }
-        }
-        deserializer.deserialize_any(OneOrMany)
-    }
 }

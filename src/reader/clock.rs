@@ -89,13 +89,17 @@ impl Clock {
 
     /// The time for an event whose line has none, and whether it means anything.
     pub fn unstamped(&mut self) -> (Time, bool) {
-        if let Some((present, at_stamp)) = self.live {
-            self.now += present - at_stamp;
-            self.live = Some((present, present));
-            return (self.now + TICK, present > at_stamp);
-        }
+        let before = self.now;
+        let has_moved = self.live().is_some_and(|now| now > before);
         self.now += TICK;
-        (self.now, false)
+        (self.now, has_moved)
+    }
+
+    /// The latest stamp and the time that has passed since, if the file is being read live.
+    pub fn live(&mut self) -> Option<Time> {
+        let (present, at_stamp) = self.live?;
+        (self.now, self.live) = (self.now + present - at_stamp, Some((present, present)));
+        Some(self.now)
     }
 
     /// The last line so far was `written` then, which dates a log that has no dates.

@@ -1,7 +1,7 @@
 //! Events that arrived together. Buffered output and progress bars are held back, so the time of
 //! arrival is right only for the last of them, and the framework's own clock places the rest.
 
-use super::sighting::{BarReport, Body, Sighting, Timing};
+use super::sighting::{BarReport, Body, Report, Sighting, Timing};
 use crate::time::{Time, ZONE_UNIT};
 
 /// Records this close to a lump's first were flushed with it.
@@ -32,7 +32,8 @@ impl Lump {
     /// Empties it, with each event's time settled as far as the lump shows it.
     pub fn settle(&mut self) -> std::vec::Drain<'_, Sighting> {
         self.place_by_stamps();
-        self.look_back();
+        self.date_bars();
+        self.place_by_step_times();
         self.held.drain(..)
     }
 
@@ -69,35 +70,57 @@ impl Lump {
         }
     }
 
-    /// Tells each report what the ones after it show.
-    fn look_back(&mut self) {
-        let mut later_frame: Option<BarReport> = None;
-        let mut last_report = None;
+    /// Tells each frame of a bar what the later ones show of when the bar appeared.
+    fn date_bars(&mut self) {
+        let mut later: Option<BarReport> = None;
+        for bar in self.held.iter_mut().rev().filter_map(|held| held.report()?.bar.as_mut()) {
+            if let Some(later) =
+                later.filter(|later| later.bounded && later.frame.total == bar.frame.total)
+                && later.frame.count >= bar.frame.count
+                && later.frame.elapsed >= bar.frame.elapsed
+            {
+                (bar.appeared_by, bar.is_latest) = (bar.appeared_by.min(later.appeared_by), false);
+            }
+            later = Some(*bar);
+        }
+    }
+
+    /// Counts back from the last report by printed step times. Where there are none, the earlier
+    /// reports are known to have happened, but not when.
+    fn place_by_step_times(&mut self) {
+        // The next report, when it was printed, and whether that is known.
+        let mut later: Option<(Report, Time, bool)> = None;
+        let mut before = f64::MAX;
         for held in self.held.iter_mut().rev() {
-            let placed = held.lag > 0.0;
-            let Some(report) = held.report() else { continue };
-            if let Some(bar) = &mut report.bar {
-                if let Some(later) =
-                    later_frame.filter(|later| later.frame.total == bar.frame.total)
-                    && later.frame.count >= bar.frame.count
-                    && later.frame.elapsed >= bar.frame.elapsed
-                    && later.bounded
-                {
-                    (bar.appeared_by, bar.is_latest) =
-                        (bar.appeared_by.min(later.appeared_by), false);
+            let Some(report) = held.report().copied().filter(|report| report.bar.is_none()) else {
+                if held.at > before && matches!(held.body, Body::Mark(_)) {
+                    (held.at, held.timing) = (before, Timing::Unknown);
                 }
-                later_frame = Some(*bar);
                 continue;
-            }
-            let last = *last_report.get_or_insert(*report);
-            let superseded = match (report.step, last.step) {
-                (Some(step), Some(last_step)) => step < last_step,
-                (None, None) => report.fingerprint != last.fingerprint,
-                _ => false,
             };
-            if superseded && report.voice == last.voice && !placed {
-                held.timing = Timing::Lumped;
+            let comparable =
+                |(next, ..): &(Report, Time, bool)| next.voice == report.voice && held.lag == 0.0;
+            if let Some((next, next_at, is_known)) = later.filter(comparable) {
+                let steps = match (report.step, next.step) {
+                    (Some(step), Some(next_step)) => next_step.checked_sub(step),
+                    (None, None) => Some(u64::from(report.fingerprint != next.fingerprint)),
+                    _ => None,
+                };
+                let took = steps.and_then(|steps| {
+                    if steps == 0 { Some(0.0) } else { Some(next.step_time? * steps as f64) }
+                });
+                match took.filter(|_| is_known && held.stamp.is_none()) {
+                    Some(took) if took > 0.0 || before < f64::MAX => {
+                        before = next_at - took;
+                        (held.lag, held.at) = (held.at - before, before);
+                    }
+                    _ if steps.is_some_and(|steps| steps > 0 || !is_known) => {
+                        held.timing = Timing::Lumped
+                    }
+                    _ => {}
+                }
             }
+            later = Some((report, held.at, held.timing == Timing::Known));
         }
     }
 }

@@ -62,6 +62,11 @@ impl Reader {
         self.matcher.recorder.reading_live(now);
     }
 
+    /// The latest time, if it is by the job's own stamps and so may be in any zone.
+    pub fn own_clock(&self) -> Option<Time> {
+        self.matcher.recorder.own_clock()
+    }
+
     pub fn position(&self) -> u64 {
         self.position
     }

@@ -59,6 +59,10 @@ impl Recorder {
         self.writer.digest.is_training()
     }
 
+    pub fn own_clock(&self) -> Option<Time> {
+        (self.clock.basis == Basis::Framework).then_some(self.clock.now)
+    }
+
     pub fn into_digest(mut self) -> Digest {
         self.end_lump();
         let mut digest = Digest { basis: self.clock.basis, ..self.writer.digest };
@@ -155,6 +159,12 @@ impl Recorder {
             Arrival::At(at) | Arrival::After(at) => Some(at),
             Arrival::Printed(_) | Arrival::Unknown => None,
         };
+        let tells_no_time = event.stamp.or(context.stamp).is_none()
+            && event.bar.is_none()
+            && event.step_time.is_none();
+        let arrived = arrived.or_else(|| {
+            (rule.kind == Kind::Step && tells_no_time).then(|| self.clock.live()).flatten()
+        });
         if let (None, Some(stamp)) = (arrived, event.stamp) {
             self.take_printed(stamp);
         }
@@ -283,7 +293,7 @@ impl Recorder {
             self.end_lump();
         }
         sighting.stamp = sighting.stamp.or_else(|| time::in_line_head(line, at));
-        if self.clock.basis == Basis::Reading {
+        if self.clock.basis != Basis::Runtime {
             sighting.resolution = READING_RESOLUTION;
         }
         if let Some(bar) = sighting.report().and_then(|report| report.bar.as_mut()) {
@@ -335,7 +345,12 @@ impl Recorder {
                 (What::Restore, _) => Some((mark.step, at)),
                 (What::TrainStart, None) => Some((Some(0), at)),
                 (What::TrainStart, Some((step, _))) => Some((step, at)),
-                (What::SaveReturned | What::EvalDone, Some((step, _))) if known => Some((step, at)),
+                // Printed step times leave pauses out. A bar's clock runs through them.
+                (What::SaveReturned | What::EvalDone, Some((step, _)))
+                    if known && !self.writer.follows_a_bar() =>
+                {
+                    Some((step, at))
+                }
                 (_, reckoned) => reckoned,
             },
             _ => self.reckoned,

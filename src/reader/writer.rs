@@ -44,6 +44,10 @@ impl Writer {
         self.failed
     }
 
+    pub fn follows_a_bar(&self) -> bool {
+        self.open.iter().any(|open| open.last.bar.is_some())
+    }
+
     pub fn shift(&mut self, by: f64) {
         self.digest.shift(by);
         self.silences.iter_mut().for_each(|(from, to)| (*from, *to) = (*from + by, *to + by));

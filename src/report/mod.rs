@@ -13,15 +13,13 @@ use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::ledger::{self, Source, View};
-use crate::logs::{self, Content, JobKey, Log};
+use crate::logs::{self, CHUNK, Content, JobKey, Log};
 use crate::profile::Library;
 use crate::reader::{Reader, Scratch};
 use crate::snapshot::{Snapshot, Status};
 use crate::text::printable;
 use crate::time;
 
-/// Small enough to stay in the processor's cache while it is searched.
-const CHUNK: usize = 128 * 1024;
 /// Shorter reads show no progress bar, which would only flicker.
 const PATIENCE: Duration = Duration::from_millis(300);
 const STDIN: &str = "-";

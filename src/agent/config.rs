@@ -1,0 +1,161 @@
+//! The agent's settings. A flag beats its variable, which beats the file.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Args;
+use serde::Deserialize;
+
+use crate::ledger::DEFAULT_TIMEOUT;
+use crate::time::DAY;
+use crate::yaml::{self, Texts};
+
+#[derive(Args)]
+pub struct Options {
+    /// A YAML file whose keys are these flags
+    #[arg(long, value_name = "FILE", env = "GOODPUT_CONFIG")]
+    config: Option<PathBuf>,
+    /// A file, folder or glob to follow [default: /var/log/pods]
+    #[arg(long, value_name = "PATH", env = "GOODPUT_LOGS", value_delimiter = ',', num_args = 1..)]
+    logs: Vec<PathBuf>,
+    /// A folder of more profiles to detect among
+    #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES")]
+    profiles: Option<PathBuf>,
+    /// Where to serve the API, metrics and health [default: 127.0.0.1:9477]
+    #[arg(long, value_name = "ADDR", env = "GOODPUT_LISTEN", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// This node's name [default: the host name]
+    #[arg(long, value_name = "NAME", env = "GOODPUT_NODE_NAME")]
+    node_name: Option<String>,
+    /// An attribute for every job's metrics and spans
+    #[arg(long, value_name = "KEY=VALUE", env = "GOODPUT_TAG", value_delimiter = ',', value_parser = tag)]
+    tag: Vec<(String, String)>,
+    /// How long a job may be silent before it counts as failed [default: 24h]
+    #[arg(long, value_name = "DURATION", env = "GOODPUT_JOB_TIMEOUT", value_parser = duration)]
+    job_timeout: Option<f64>,
+    /// How long a finished job stays listed [default: 14d]
+    #[arg(long, value_name = "DURATION", env = "GOODPUT_KEEP_FINISHED", value_parser = duration)]
+    keep_finished: Option<f64>,
+    /// Reserved: the agent stores nothing, and reads the logs again when it starts
+    #[arg(long, value_name = "DIR", env = "GOODPUT_STATE_DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct File {
+    logs: Texts,
+    profiles: Option<PathBuf>,
+    listen: Option<String>,
+    #[serde(alias = "node_name")]
+    node_name: Option<String>,
+    #[serde(alias = "tags")]
+    tag: Option<Tags>,
+    #[serde(alias = "job_timeout")]
+    job_timeout: Option<String>,
+    #[serde(alias = "keep_finished")]
+    keep_finished: Option<String>,
+    #[serde(alias = "state_dir")]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "tags as a map, or as a list of KEY=VALUE")]
+enum Tags {
+    Map(BTreeMap<String, serde_json::Value>),
+    Pairs(Texts),
+}
+
+pub struct Config {
+    pub logs: Vec<PathBuf>,
+    pub profiles: Option<PathBuf>,
+    pub listen: SocketAddr,
+    pub node_name: Option<String>,
+    pub tags: BTreeMap<String, String>,
+    pub job_timeout: f64,
+    pub keep_finished: f64,
+    pub state_dir: Option<PathBuf>,
+}
+
+impl Options {
+    pub fn resolve(self) -> Result<Config> {
+        let origin =
+            self.config.as_ref().map(|path| path.display().to_string()).unwrap_or_default();
+        let text = self.config.as_deref().map(yaml::read).transpose()?.unwrap_or_default();
+        let help = "The keys are the flags of `goodput agent --help`, without their dashes.";
+        let file = yaml::parse::<Option<File>>(&origin, &text, help)?.unwrap_or_default();
+        let at = |key: &'static str| format!("{origin}: `{key}`");
+
+        let pairs = match file.tag {
+            Some(Tags::Map(map)) => map
+                .iter()
+                .map(|(key, value)| {
+                    format!("{key}={}", value.as_str().map_or(value.to_string(), str::to_owned))
+                })
+                .collect(),
+            Some(Tags::Pairs(pairs)) => pairs.0,
+            None => Vec::new(),
+        };
+        let file_tags =
+            pairs.iter().map(|pair| tag(pair)).collect::<Result<Vec<_>>>().context(at("tag"))?;
+        let listen = file.listen.as_deref().map(address).transpose().context(at("listen"))?;
+        let job_timeout =
+            file.job_timeout.as_deref().map(duration).transpose().context(at("job-timeout"))?;
+        let keep_finished =
+            file.keep_finished.as_deref().map(duration).transpose().context(at("keep-finished"))?;
+        let logs = [self.logs, file.logs.0.into_iter().map(PathBuf::from).collect()]
+            .into_iter()
+            .find(|logs| !logs.is_empty());
+        let host_name =
+            || Some(std::fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim().to_owned());
+        Ok(Config {
+            logs: logs.unwrap_or_else(|| vec!["/var/log/pods".into()]),
+            profiles: self.profiles.or(file.profiles),
+            listen: self.listen.or(listen).unwrap_or(SocketAddr::from(([127, 0, 0, 1], 9477))),
+            node_name: self.node_name.or(file.node_name).or_else(host_name),
+            tags: file_tags.into_iter().chain(self.tag).collect(),
+            job_timeout: self.job_timeout.or(job_timeout).unwrap_or(DEFAULT_TIMEOUT),
+            keep_finished: self.keep_finished.or(keep_finished).unwrap_or(14.0 * DAY),
+            state_dir: self.state_dir.or(file.state_dir),
+        })
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    let found = text.to_socket_addrs().ok().and_then(|mut all| all.next());
+    found.ok_or_else(|| {
+        anyhow!("`{text}` is no address; write a host and a port, as in 127.0.0.1:9477")
+    })
+}
+
+fn tag(text: &str) -> Result<(String, String)> {
+    let is_key = |key: &str| {
+        key.starts_with(|c: char| c.is_ascii_alphabetic())
+            && key.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c))
+    };
+    let Some((key, value)) = text.split_once('=').filter(|(key, _)| is_key(key)) else {
+        bail!("`{text}` is no tag; write KEY=VALUE, as in cluster=east");
+    };
+    // Prometheus would merge it with a label of ours or of its own.
+    let label = crate::export::prometheus_name(key);
+    if label.starts_with("goodput_")
+        || ["k8s_namespace_name", "job", "instance"].contains(&label.as_str())
+    {
+        bail!("the key `{key}` is taken; choose another");
+    }
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn duration(text: &str) -> Result<f64> {
+    let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
+    let seconds = text
+        .parse::<jiff::Span>()
+        .and_then(|span| span.to_duration(days_are_24_hours))
+        .map(|time| time.as_secs_f64());
+    seconds
+        .ok()
+        .filter(|seconds| *seconds > 0.0)
+        .ok_or_else(|| anyhow!("`{text}` is no duration; write it as in 90s, 30m, 24h or 14d"))
+}

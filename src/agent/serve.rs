@@ -1,0 +1,45 @@
+//! What the agent serves over HTTP.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+
+use crate::export::{self, Feed};
+
+type Shared = State<Arc<Feed>>;
+
+pub fn routes(feed: Arc<Feed>) -> Router {
+    Router::new()
+        .route("/api/v1/jobs", get(jobs))
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(async |State(feed): Shared| verdict(feed.health.alive())))
+        .route("/readyz", get(async |State(feed): Shared| verdict(feed.health.ready())))
+        .fallback((
+            StatusCode::NOT_FOUND,
+            "goodput serves /api/v1/jobs, /metrics, /healthz and /readyz\n",
+        ))
+        .with_state(feed)
+}
+
+async fn jobs(State(feed): Shared) -> impl IntoResponse {
+    let json = serde_json::to_string(&feed.snapshot())
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+    json.map(|json| ([(CONTENT_TYPE, "application/json")], json))
+}
+
+async fn metrics(State(feed): Shared) -> impl IntoResponse {
+    let points = [feed.job_points(), feed.health.points()].concat();
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], export::prometheus_text(points))
+}
+
+fn verdict(state: Result<(), String>) -> (StatusCode, String) {
+    match state {
+        Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
+    }
+}

@@ -1,0 +1,351 @@
+//! The thread that finds logs and reads them. File notifications are a hint; timed scans are the truth.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use notify::event::{EventKind, ModifyKind};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use tokio::sync::oneshot;
+use tracing::{debug, info, warn};
+
+use super::fleet::{Fleet, Followed};
+use super::follower::{Follower, Next};
+use crate::logs::{self, CHUNK, Content};
+use crate::profile::Library;
+use crate::reader::{Reader, Scratch};
+use crate::{lock, time};
+
+/// How often every file is checked, and every folder searched, without a notification.
+const POLL: Duration = Duration::from_secs(1);
+const SEARCH: Duration = Duration::from_secs(5);
+/// Writes this close together are read in one pass.
+const GATHER: Duration = Duration::from_millis(50);
+/// One log's share of a pass, so that a flood delays no other.
+const CHUNKS_PER_PASS: usize = 32;
+/// How long the last read may take when the agent is told to stop.
+const DRAIN: Duration = Duration::from_secs(5);
+/// A file that appears with more than this was not written just now.
+const FRESH_BYTES: u64 = 16 * 1024;
+
+pub struct Tail {
+    news: Arc<Mutex<News>>,
+    thread: Thread,
+    /// Its sender is dropped when the thread ends, for whatever reason.
+    alive: Option<oneshot::Receiver<()>>,
+}
+
+#[derive(Default)]
+struct News {
+    written: BTreeSet<PathBuf>,
+    moved: bool,
+    stop: bool,
+}
+
+impl Tail {
+    pub fn start(paths: Vec<PathBuf>, library: Arc<Library>, fleet: Arc<Fleet>) -> Result<Self> {
+        let (news, (sender, alive)) = (Arc::<Mutex<News>>::default(), oneshot::channel());
+        let shared = news.clone();
+        let work = move || {
+            let _alive: oneshot::Sender<()> = sender;
+            Tailer::new(paths, library, fleet, &shared).run(&shared);
+        };
+        let thread = thread::Builder::new().name("tail".to_owned()).spawn(work)?.thread().clone();
+        Ok(Self { news, thread, alive: Some(alive) })
+    }
+
+    pub async fn stopped(&mut self) {
+        if let Some(alive) = &mut self.alive {
+            _ = alive.await;
+            self.alive = None;
+        }
+    }
+
+    /// Reads what has been written so far, and ends.
+    pub async fn stop(mut self) {
+        lock(&self.news).stop = true;
+        self.thread.unpark();
+        _ = tokio::time::timeout(DRAIN, self.stopped()).await;
+    }
+}
+
+struct Tailer {
+    paths: Vec<PathBuf>,
+    library: Arc<Library>,
+    fleet: Arc<Fleet>,
+    logs: BTreeMap<PathBuf, Log>,
+    watcher: Option<RecommendedWatcher>,
+    watched: BTreeSet<PathBuf>,
+    /// Those already told, so that each is told once.
+    faults: BTreeSet<PathBuf>,
+    has_searched: bool,
+    buffer: Vec<u8>,
+    scratch: Scratch,
+}
+
+struct Log {
+    follower: Follower,
+    source: Arc<Mutex<Followed>>,
+    /// What is read now was written just now.
+    is_live: bool,
+    is_due: bool,
+    is_text: bool,
+    fault: Option<String>,
+}
+
+impl Tailer {
+    fn new(
+        paths: Vec<PathBuf>,
+        library: Arc<Library>,
+        fleet: Arc<Fleet>,
+        news: &Arc<Mutex<News>>,
+    ) -> Self {
+        let (news, thread) = (news.clone(), thread::current());
+        let note = move |event: notify::Result<notify::Event>| {
+            let mut news = lock(&news);
+            match event {
+                Ok(event)
+                    if matches!(
+                        event.kind,
+                        EventKind::Modify(ModifyKind::Data(_) | ModifyKind::Metadata(_))
+                    ) =>
+                {
+                    news.written.extend(event.paths)
+                }
+                _ => news.moved = true,
+            }
+            thread.unpark();
+        };
+        let watcher = RecommendedWatcher::new(
+            note,
+            notify::Config::default().with_event_kinds(EventKindMask::CORE),
+        )
+        .inspect_err(|error| {
+            warn!("no file notifications ({error}); checking the logs each second instead")
+        })
+        .ok();
+        let (logs, watched, faults, scratch) = Default::default();
+        Self {
+            paths,
+            library,
+            fleet,
+            logs,
+            watcher,
+            watched,
+            faults,
+            has_searched: false,
+            buffer: vec![0; CHUNK],
+            scratch,
+        }
+    }
+
+    fn run(&mut self, news: &Mutex<News>) {
+        let (mut search_at, mut poll_at, mut searched) =
+            (Instant::now(), Instant::now(), Instant::now());
+        let mut is_stopping = false;
+        loop {
+            let (news, now) = (std::mem::take(&mut *lock(news)), Instant::now());
+            is_stopping |= news.stop;
+            if news.moved {
+                // A folder in which files come and go all the time is not searched all the time.
+                search_at = search_at.min(searched + 5 * GATHER);
+            }
+            if now >= search_at || news.stop {
+                self.search();
+                (search_at, poll_at, searched) = (now + SEARCH, now, now);
+            }
+            if now >= poll_at {
+                self.logs.values_mut().for_each(|log| log.is_due = true);
+                poll_at = now + POLL;
+            }
+            for path in news.written {
+                self.logs.entry(logs::split_rotation(&path).0).and_modify(|log| log.is_due = true);
+            }
+            if self.read_due_logs() {
+                continue;
+            }
+            if is_stopping {
+                return;
+            }
+            thread::sleep(GATHER);
+            thread::park_timeout(poll_at.min(search_at).saturating_duration_since(Instant::now()));
+        }
+    }
+
+    fn search(&mut self) {
+        let (found, now) = (logs::find(&self.paths), time::now());
+        for (path, error) in found.faults.iter().filter(|(path, _)| !self.faults.contains(path)) {
+            match error.kind() {
+                io::ErrorKind::NotFound => warn!(
+                    "{path:?} does not exist; waiting for it to appear. If it never will, correct --logs"
+                ),
+                _ => warn!("{}", unreadable(path, error)),
+            }
+        }
+        self.faults = found.faults.iter().map(|(path, _)| path.clone()).collect();
+
+        for log in &found.logs {
+            if !self.logs.contains_key(&log.path) {
+                debug!(path = ?log.path, "following");
+                let is_fresh = self.has_searched
+                    && log.files.len() == 1
+                    && log.path.metadata().is_ok_and(|file| file.len() <= FRESH_BYTES);
+                let mut reader = Reader::new(self.library.clone(), now);
+                if is_fresh {
+                    reader.caught_up(now);
+                }
+                let (key, origin) = logs::identify(&log.path);
+                let (follower, source) =
+                    (Follower::new(log.path.clone()), self.fleet.add(key, origin, reader, now));
+                self.logs.insert(
+                    log.path.clone(),
+                    Log {
+                        follower,
+                        source,
+                        is_live: is_fresh,
+                        is_due: true,
+                        is_text: true,
+                        fault: None,
+                    },
+                );
+            }
+        }
+        for (path, log) in &self.logs {
+            let exists = found.logs.binary_search_by(|found| found.path.cmp(path)).is_ok();
+            let mut source = lock(&log.source);
+            source.gone_at = (!exists).then(|| source.gone_at.unwrap_or(now));
+        }
+        self.fleet.forget_old(now);
+        self.logs.retain(|_, log| Arc::strong_count(&log.source) > 1);
+
+        let denied = found
+            .faults
+            .iter()
+            .filter(|(_, error)| error.kind() != io::ErrorKind::NotFound)
+            .map(|(path, error)| unreadable(path, error));
+        *lock(&self.fleet.health.faults) =
+            denied.chain(self.logs.values().filter_map(|log| log.fault.clone())).collect();
+        let parents = found.logs.iter().filter_map(|log| log.path.parent()).map(Path::to_owned);
+        self.watch(parents.chain(found.folders).collect());
+        self.has_searched = true;
+    }
+
+    fn watch(&mut self, folders: BTreeSet<PathBuf>) {
+        let Some(watcher) = &mut self.watcher else { return };
+        for folder in self.watched.difference(&folders) {
+            _ = watcher.unwatch(folder);
+        }
+        for folder in folders.difference(&self.watched) {
+            if let Err(error) = watcher.watch(folder, RecursiveMode::NonRecursive) {
+                debug!(?folder, %error, "no notifications; checking it each second instead");
+            }
+        }
+        self.watched = folders;
+    }
+
+    /// Returns whether any has more to read.
+    fn read_due_logs(&mut self) -> bool {
+        let health = &self.fleet.health;
+        for (path, log) in self.logs.iter_mut().filter(|(_, log)| log.is_due && log.is_text) {
+            let counts = |log: &Log| {
+                let source = lock(&log.source);
+                (
+                    source.reader().position(),
+                    source.reader().lines(),
+                    source.reader().lines_cut(),
+                    source.reader().is_training(),
+                )
+            };
+            let before = counts(log);
+            let outcome = log.read(&mut self.buffer, &mut self.scratch);
+            let after = counts(log);
+            health.bytes.fetch_add(after.0 - before.0, Relaxed);
+            health.lines.fetch_add(after.1 - before.1, Relaxed);
+            health.long_lines.fetch_add(after.2 - before.2, Relaxed);
+            if after.3 && !before.3 {
+                info!(?path, "found a training log");
+            }
+            if !log.is_text {
+                health.binary_files.fetch_add(1, Relaxed);
+                warn!(
+                    "{path:?} is not UTF-8 text, and is not read; if it is a log, have the job write UTF-8"
+                );
+            }
+            log.is_due = log.is_text && matches!(outcome, Ok(true));
+            let fault = outcome.err().map(|error| unreadable(path, &error));
+            if let Some(new) = fault.as_ref().filter(|_| fault != log.fault) {
+                health.read_errors.fetch_add(1, Relaxed);
+                warn!("{new}");
+            }
+            log.fault = fault;
+        }
+        let has_more = self.logs.values().any(|log| log.is_due && log.is_text);
+        health.files.store(
+            self.logs.values().filter(|log| log.follower.metadata().is_some()).count() as u64,
+            Relaxed,
+        );
+        health.lag.store(
+            self.logs.values().filter(|log| log.is_text).map(|log| log.follower.lag()).sum(),
+            Relaxed,
+        );
+        health.has_caught_up.fetch_or(!has_more, Relaxed);
+        health.last_pass.store(time::now() as u64, Relaxed);
+        has_more
+    }
+}
+
+impl Log {
+    /// Returns whether there may be more.
+    fn read(&mut self, buffer: &mut [u8], scratch: &mut Scratch) -> io::Result<bool> {
+        let (now, mut has_read) = (time::now(), false);
+        for _ in 0..CHUNKS_PER_PASS {
+            let next = self.follower.next(buffer)?;
+            let mut source = lock(&self.source);
+            match next {
+                Next::Bytes(length)
+                    if source.reader().position() == 0
+                        && logs::sniff(&buffer[..length]) != Content::Text =>
+                {
+                    self.is_text = false;
+                    return Ok(false);
+                }
+                Next::Bytes(length) => {
+                    let reader = source.update(now);
+                    if self.is_live {
+                        reader.reading_live(now);
+                    }
+                    reader.push(&buffer[..length], scratch);
+                    has_read = true;
+                }
+                Next::EndOfFile => source.update(now).end_file(scratch),
+                Next::Idle => {
+                    let written = self
+                        .follower
+                        .metadata()
+                        .and_then(|file| file.modified().ok())
+                        .map_or(now, time::from_system);
+                    if !self.is_live {
+                        source.update(now).caught_up(written);
+                    }
+                    if has_read || !self.is_live {
+                        source.learn_zone(written);
+                    }
+                    self.is_live = true;
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> String {
+    format!(
+        "cannot read {path:?}: {error}; run the agent as a user who may read it (root, for pod logs)"
+    )
+}

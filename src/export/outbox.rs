@@ -1,0 +1,153 @@
+//! Decides which spans are due. It holds no spans for sending: they are derived again from the
+//! snapshot, so a failed export is simply tried again.
+
+use std::collections::BTreeMap;
+
+use super::spans::{self, Lane, Span};
+use crate::snapshot::{Job, Snapshot};
+use crate::time::Time;
+
+/// A span is sent once it has ended and stayed the same for this long.
+pub const SETTLING: f64 = 10.0;
+
+#[derive(Default)]
+pub struct Outbox(BTreeMap<String, Progress>);
+
+#[derive(Default)]
+struct Progress {
+    /// For each lane, the end of the last span sent.
+    sent_until: [Time; 3],
+    /// The spans after those marks, and since when each has looked as it does.
+    waiting: Vec<(Span, Time)>,
+    /// Nothing is waiting, and nothing will be unless the job changes from this.
+    finished_at: Option<Time>,
+}
+
+impl Outbox {
+    /// The spans that have not changed for `settling` seconds, each lane in order.
+    pub fn due<'a>(
+        &mut self,
+        snapshot: &'a Snapshot,
+        now: Time,
+        settling: f64,
+    ) -> Vec<(&'a Job, Span)> {
+        let (mut before, mut due) = (std::mem::take(&mut self.0), Vec::new());
+        for job in &snapshot.jobs {
+            let progress =
+                self.0.entry(job.id.clone()).or_insert(before.remove(&job.id).unwrap_or_default());
+            let finished_at =
+                job.timeline.last().map(|last| last.end).filter(|_| job.status.is_final());
+            if finished_at.is_none() || finished_at != progress.finished_at {
+                progress.update(job, now);
+                progress.finished_at = finished_at.filter(|_| progress.waiting.is_empty());
+            }
+            let mut blocked = [false; 3];
+            for (span, since) in &progress.waiting {
+                blocked[span.lane as usize] |= now - since < settling;
+                if !blocked[span.lane as usize] {
+                    due.push((job, span.clone()));
+                }
+            }
+        }
+        due
+    }
+
+    pub fn mark_sent(&mut self, job: &Job, span: &Span) {
+        if let Some(progress) = self.0.get_mut(&job.id) {
+            progress.sent_until[span.lane as usize] = span.end;
+        }
+    }
+}
+
+impl Progress {
+    fn update(&mut self, job: &Job, now: Time) {
+        // A span whose edge a correction has nudged past the mark is still the one that was sent.
+        let is_unsent = |span: &Span| {
+            let at =
+                if span.lane == Lane::Phase { span.end } else { span.start.midpoint(span.end) };
+            at > self.sent_until[span.lane as usize]
+        };
+        let since = |span: &Span| {
+            let from = self.waiting.partition_point(|(known, _)| known.end < span.end - NUDGE);
+            let mut near =
+                self.waiting[from..].iter().take_while(|(known, _)| known.end < span.end + NUDGE);
+            near.find(|(known, _)| {
+                known.name == span.name && (known.start - span.start).abs() < NUDGE
+            })
+            .map_or(now, |(_, since)| *since)
+        };
+        self.waiting = spans::ended(job)
+            .into_iter()
+            .filter(is_unsent)
+            .map(|span| (since(&span), span))
+            .map(|(since, span)| (span, since))
+            .collect();
+    }
+}
+
+/// Estimates such as the usual step time move a little with each new step. That is no change.
+const NUDGE: f64 = 0.5;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::snapshot::{Category, Instant, Segment, Status};
+
+    fn snapshot(status: Status, parts: &[(Category, f64)]) -> Snapshot {
+        let mut start = 1000.0;
+        let segment = |&(category, length): &(Category, f64)| {
+            start += length;
+            Segment { category, start: start - length, end: start, attempt: 0, steps: (0.0, 0.0) }
+        };
+        let timeline = parts.iter().map(segment).collect();
+        Snapshot {
+            jobs: vec![Job {
+                status,
+                timeline,
+                training_start_time: Some(Instant(1000.0)),
+                ..Job::default()
+            }],
+        }
+    }
+
+    fn send(outbox: &mut Outbox, snapshot: &Snapshot, now: Time) -> Vec<String> {
+        let due = outbox.due(snapshot, now, SETTLING);
+        due.iter().for_each(|(job, span)| outbox.mark_sent(job, span));
+        due.iter().map(|(_, span)| format!("{} {}", span.name, span.end - span.start)).collect()
+    }
+
+    #[test]
+    fn a_span_goes_once_after_it_has_ended_and_settled() {
+        let mut outbox = Outbox::default();
+        let training = |startup| {
+            snapshot(
+                Status::Training,
+                &[(Category::Startup, startup), (Category::Productive, 100.0)],
+            )
+        };
+        assert!(send(&mut outbox, &training(50.0), 0.0).is_empty());
+        assert!(send(&mut outbox, &training(60.0), 10.0).is_empty(), "it changed");
+        assert_eq!(outbox.due(&training(60.0), 20.0, SETTLING).len(), 1, "this export fails");
+        assert_eq!(send(&mut outbox, &training(60.0), 21.0), ["startup 60"]);
+        for now in [22.0, 40.0] {
+            assert!(
+                send(&mut outbox, &training(62.0), now).is_empty(),
+                "a later correction is not sent"
+            );
+        }
+    }
+
+    #[test]
+    fn a_long_attempt_goes_on_in_a_new_trace_each_hour() {
+        let mut outbox = Outbox::default();
+        let job = snapshot(
+            Status::Training,
+            &[(Category::Startup, 600.0), (Category::Productive, 7000.0)],
+        );
+        send(&mut outbox, &job, 0.0);
+        assert_eq!(
+            send(&mut outbox, &job, 10.0),
+            ["startup 600", "attempt 3600", "train 3000", "attempt 3600", "train 3600"]
+        );
+    }
+}
