@@ -16,7 +16,7 @@ macro_rules! recording {
     };
 }
 
-const RECORDING: [(&str, &[u8]); 2] = [
+pub const RECORDING: [(&str, &[u8]); 2] = [
     recording!(
         "hf-info-preempt/pods/nlp_llama-instruct-c5xxp_f052dca0-a668-48bb-9170-0c79d2f86072/trainer/0.log"
     ),

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, warn};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::export::{Feed, Otlp};
@@ -42,9 +42,12 @@ fn start_logging() -> Result<()> {
             .map_err(|error| anyhow!("GOODPUT_LOG: {error}; try `debug` or `goodput=debug`"))?,
         None => Targets::new().with_default(Level::WARN).with_target("goodput", Level::INFO),
     };
+    // The exporter calls each failed try a loss. We try again, and say so once.
+    let is_ours_to_tell = filter_fn(|event| !event.name().starts_with("Export."));
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false))
         .with(filter)
+        .with(is_ours_to_tell)
         .init();
     Ok(())
 }

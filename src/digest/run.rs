@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::time::Time;
 
 /// An interval is odd when it misses its stretch's pace by this many times the job's jitter.
-/// The jitter is the lower third of misses, so this is about five standard deviations.
-const ODD: f64 = 11.0;
+/// The jitter is the lower third of misses, so this is about four standard deviations.
+const ODD: f64 = 9.0;
 
 /// Step reports whose numbers rise.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub struct Knot {
     pub intervals: u64,
     /// More than `intervals` where reports arrived in lumps.
     pub reports: u64,
-    /// The mean seconds by which an interval missed the stretch's pace.
+    /// The mean seconds by which an interval missed the stretch's pace, beyond the clock's resolution.
     pub spread: f64,
 }
 
@@ -61,6 +61,8 @@ struct Fit {
     last_stride: u64,
     unplaced: u64,
     jitter: f64,
+    /// How many intervals the jitter rests on.
+    tried: u32,
     /// The paces that keep every report inside the stretch within a step of its true time.
     paces: (f64, f64),
 }
@@ -163,13 +165,16 @@ impl Fit {
         let least = (0.05 * shorter / steps).max(0.002 * shorter).max(1e-4) / ODD;
         self.jitter = self.jitter.max(least);
         let tolerance = ODD * self.jitter + resolution * (1.0 + steps / steps_so_far);
-        self.jitter *= if miss > self.jitter + resolution { 1.15 } else { 1.0 / (1.15 * 1.15) };
+        self.tried = self.tried.saturating_add(1);
+        let nudge = 1.0 + (2.0 / f64::from(self.tried)).clamp(0.04, 0.4);
+        self.jitter *= if miss > self.jitter + resolution { nudge } else { 1.0 / (nudge * nudge) };
 
         let slack = pace + resolution;
         self.paces.0 = self.paces.0.max((time_so_far - slack) / steps_so_far);
         self.paces.1 = self.paces.1.min((time_so_far + slack) / steps_so_far);
         let new_pace = (time_so_far + time) / (steps_so_far + steps);
-        (miss <= tolerance && (self.paces.0..=self.paces.1).contains(&new_pace)).then_some(miss)
+        (miss <= tolerance && (self.paces.0..=self.paces.1).contains(&new_pace))
+            .then_some((miss - resolution).max(0.0))
     }
 }
 

@@ -1,14 +1,15 @@
 //! Settles one job: follows its attempts in order, lays each out, and applies the rollbacks.
 
+use super::View;
 use super::attempt::Attempt;
 use super::layout::{Layout, Plan};
 use super::pace::median;
 use super::pause::{self, Pause};
 use super::restore::{self, Past, Proof, Restored};
 use super::rollback::History;
+use super::silent_saves::SilentSaves;
 use super::tail::{self, Ending};
 use super::track::{Point, Track};
-use super::{View, silent_saves};
 use crate::digest::What;
 use crate::profile::Traits;
 use crate::snapshot::{Category, Segment, Status};
@@ -66,8 +67,8 @@ pub fn settle<'a>(attempts: &'a [Attempt<'a>], view: View) -> Account<'a> {
         .chapters
         .iter()
         .filter_map(|chapter| Some((chapter.track.as_ref()?, chapter.layout.oddities.as_slice())));
-    match silent_saves::period(&tracks.collect::<Vec<_>>()) {
-        Some(period) => settle_with(attempts, view, profile, Some(period)),
+    match SilentSaves::find(&tracks.collect::<Vec<_>>()) {
+        Some(silent) => settle_with(attempts, view, profile, Some(silent)),
         None => account,
     }
 }
@@ -76,14 +77,15 @@ fn settle_with<'a>(
     attempts: &'a [Attempt<'a>],
     view: View,
     profile: Option<&'a Traits>,
-    save_period: Option<f64>,
+    silent: Option<SilentSaves>,
 ) -> Account<'a> {
-    let mut chapters = follow(attempts, save_period);
+    let mut chapters = follow(attempts, silent);
     let (ending, status, now) = last_ending(&attempts[attempts.len() - 1], view);
     let warmup_steps = profile.map_or(0.0, |traits| traits.warmup_steps.into());
 
     // What saves and evaluations usually cost is known only once all have been laid out.
     lay_out(&mut chapters, (ending, now), warmup_steps, [None; 2]);
+    learn_from_other_saves(&mut chapters);
     let typical = [false, true].map(|is_save| typical_cost(&chapters, is_save));
     let is_stalled = lay_out(&mut chapters, (ending, now), warmup_steps, typical);
 
@@ -135,7 +137,7 @@ fn last_ending(attempt: &Attempt<'_>, view: View) -> (Ending, Status, Time) {
 }
 
 /// Works out each attempt's pauses and restored step, which depend on the attempts before it.
-fn follow<'a>(attempts: &'a [Attempt<'a>], save_period: Option<f64>) -> Vec<Chapter<'a>> {
+fn follow<'a>(attempts: &'a [Attempt<'a>], silent: Option<SilentSaves>) -> Vec<Chapter<'a>> {
     let tracks = || attempts.iter().filter_map(|attempt| attempt.track.as_ref());
     let numbered = tracks().any(|track| track.numbered) || tracks().next().is_none();
     let epochs_per_report = tracks()
@@ -147,6 +149,10 @@ fn follow<'a>(attempts: &'a [Attempt<'a>], save_period: Option<f64>) -> Vec<Chap
     };
     let numbered_step_time =
         tracks().filter(|track| track.numbered).filter_map(step_time).next_back();
+    let stride = tracks()
+        .filter(|track| track.numbered && track.reports > 1)
+        .max_by_key(|track| track.reports)
+        .map(|track| track.stride);
 
     let mut chapters: Vec<Chapter<'a>> = Vec::new();
     let mut saves: Vec<Pause> = Vec::new();
@@ -156,6 +162,18 @@ fn follow<'a>(attempts: &'a [Attempt<'a>], save_period: Option<f64>) -> Vec<Chap
             .map_or_else(|| Restored::scratch(Proof::Assumed), |last| last.safe.clone());
         let past = Past { saves: &saves, assumed: &assumed, numbered, epochs_per_report };
         let mut track = attempt.track.clone();
+        if let Some(track) = track.as_mut().filter(|track| track.numbered && track.reports == 1) {
+            // One report does not show how many steps it stands for.
+            let looped_for = attempt
+                .marks_of(What::TrainStart)
+                .find(|mark| mark.timed)
+                .map(|mark| track.first.at - mark.at);
+            let printed =
+                looped_for.zip(track.step_time).map(|(time, step_time)| (time / step_time).round());
+            track.stride = stride
+                .or(printed.filter(|steps| (1.0..=track.first_step).contains(steps)))
+                .unwrap_or(1.0);
+        }
         let placed = track.as_mut().filter(|track| !track.numbered).map(|track| {
             let restored = restore::of_unnumbered(attempt, track, &past);
             let stride = step_time(track)
@@ -166,12 +184,10 @@ fn follow<'a>(attempts: &'a [Attempt<'a>], save_period: Option<f64>) -> Vec<Chap
             restored
         });
         let mut pauses = pause::collect(attempt, track.as_ref());
-        let restored = placed.or_else(|| restore::of_numbered(attempt, &pauses, &past));
-        if let Some((track, period)) = track.as_ref().zip(save_period) {
-            pauses.extend(
-                silent_saves::multiples(track, period)
-                    .map(|step| Pause::inferred_save(step, track.numbered, f64::MAX)),
-            );
+        let restored =
+            placed.or_else(|| restore::of_numbered(attempt, track.as_ref(), &pauses, &past));
+        if let Some((track, silent)) = track.as_ref().zip(silent) {
+            pauses.extend(silent.of(track, &pauses, attempt.ended_at()));
             pause::sort(&mut pauses);
         }
         let newest = pauses.iter().rfind(|pause| pause.complete && pause.step.is_some());
@@ -267,15 +283,50 @@ fn productive_phases(attempt: &Attempt<'_>, end: Time) -> Vec<(Time, Time)> {
     ended.chain(open).filter(|(start, _)| (attempt.start..end).contains(start)).collect()
 }
 
-/// Among those that steps followed, since the others may have been cut short.
-fn typical_cost(chapters: &[Chapter<'_>], is_save: bool) -> Option<f64> {
-    let costs = chapters.iter().flat_map(|chapter| {
-        chapter.pauses.iter().zip(&chapter.layout.costs).take(chapter.layout.next_pause)
+/// Fills in what one save's lines leave open with what the job's other saves show.
+fn learn_from_other_saves(chapters: &mut [Chapter<'_>]) {
+    // Between two sparse reports, a save looks blocking whether it is or not.
+    let in_background = followed_pauses(chapters).any(|(pause, cost)| pause.let_go_silently(cost));
+    // With a save in every interval, none shows an excess. The one before the end marker is timed.
+    let before_end = chapters.iter().find_map(|chapter| {
+        let ended_at = chapter.attempt.ended_at()?;
+        let mut last_pauses =
+            chapter.pauses.iter().zip(&chapter.layout.costs).skip(chapter.layout.next_pause);
+        last_pauses.find(|(pause, _)| pause.is_save && pause.seen < ended_at).map(|(_, cost)| *cost)
     });
+    for chapter in chapters {
+        let estimate = before_end.filter(|_| chapter.layout.undisturbed.1 == 0.0);
+        let followed = chapter.layout.next_pause;
+        // After the last step of a job that ends, there is nothing for a save to run beside.
+        let beside_steps = if chapter.attempt.ended_at().is_some() { followed } else { usize::MAX };
+        for (index, pause) in
+            chapter.pauses.iter_mut().enumerate().filter(|(_, pause)| pause.is_save)
+        {
+            if in_background && index < beside_steps {
+                pause.move_to_background();
+            } else if index < followed && !pause.closed && !pause.background {
+                pause.duration = pause.duration.or(estimate);
+            }
+        }
+    }
+}
+
+/// The pauses that steps followed, with their costs. The others may have been cut short.
+fn followed_pauses<'a>(chapters: &'a [Chapter<'_>]) -> impl Iterator<Item = (&'a Pause, f64)> {
+    chapters.iter().flat_map(|chapter| {
+        chapter
+            .pauses
+            .iter()
+            .zip(chapter.layout.costs.iter().copied())
+            .take(chapter.layout.next_pause)
+    })
+}
+
+fn typical_cost(chapters: &[Chapter<'_>], is_save: bool) -> Option<f64> {
     median(
-        costs
-            .filter(|(pause, cost)| pause.is_save == is_save && **cost > 0.0)
-            .map(|(_, cost)| (*cost, 1.0)),
+        followed_pauses(chapters)
+            .filter(|(pause, cost)| pause.is_save == is_save && *cost > 0.0)
+            .map(|(_, cost)| (cost, 1.0)),
     )
 }
 

@@ -141,9 +141,10 @@ impl Plan<'_> {
 
         let head_usual = reported.at_start().or(layout.usual);
         self.lay_out_head(&mut layout, first, head_usual);
-        for (index, timing) in pace.0.iter().enumerate() {
+        for (index, timing) in pace.timings.iter().enumerate() {
             // One interval is no standard for itself where anything else is known.
-            let usual = self.fallback.filter(|_| pace.0.len() == 1).or_else(|| pace.around(index));
+            let usual =
+                self.fallback.filter(|_| pace.timings.len() == 1).or_else(|| pace.around(index));
             self.lay_out_stretch(&mut layout, timing, usual);
         }
         layout
@@ -194,7 +195,7 @@ impl Plan<'_> {
                 disturbed,
             }
         };
-        Pace(stretches.iter().map(timing).collect())
+        Pace { timings: stretches.iter().map(timing).collect(), resolution: self.resolution() }
     }
 
     fn is_warmup(&self, stretch: &Stretch) -> bool {
@@ -238,7 +239,7 @@ impl Plan<'_> {
             .max(earliest)
             .min(first.at);
 
-        (layout.cursor, layout.step) = (self.start.min(began), base);
+        (layout.cursor, layout.step) = (self.start.min(began).max(earliest), base);
         for (index, pause) in self.pauses[..pauses.start].iter().enumerate() {
             self.lay_out_opening_pause(layout, index, pause, began);
         }
@@ -282,7 +283,11 @@ impl Plan<'_> {
             let hidden = 6.0 * stretch.spread
                 + 2.0 * resolution
                 + 0.05 * own_pace.max(0.04 * stride * own_pace);
-            costs.iter_mut().for_each(|cost| *cost = cost.min(hidden));
+            for (cost, pause) in costs.iter_mut().zip(&self.pauses[pauses.clone()]) {
+                *cost = cost
+                    .max(self.typical_cost(pause).filter(|_| !pause.closed).unwrap_or(0.0))
+                    .min(hidden);
+            }
             layout.undisturbed = (
                 layout.undisturbed.0 + stretch.length() - costs.iter().sum::<f64>(),
                 layout.undisturbed.1 + stretch.steps(),
@@ -297,7 +302,16 @@ impl Plan<'_> {
         if claimed > excess.max(0.0) + noise + 0.05 * usual.step_time
             && excess > -noise - 0.1 * stretch.length()
         {
-            costs.iter_mut().for_each(|cost| *cost *= excess.max(0.0) / claimed);
+            let mut surplus = claimed - excess.max(0.0);
+            for saves in [true, false] {
+                for (cost, _) in costs
+                    .iter_mut()
+                    .zip(&self.pauses[pauses.clone()])
+                    .filter(|(_, pause)| pause.is_save == saves)
+                {
+                    (*cost, surplus) = ((*cost - surplus).max(0.0), (surplus - *cost).max(0.0));
+                }
+            }
         }
         let mut unexplained = (excess - costs.iter().sum::<f64>()).max(0.0);
 

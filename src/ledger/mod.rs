@@ -18,7 +18,7 @@ mod silent_saves;
 mod summary;
 mod tail;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod track;
 
 use std::sync::Arc;

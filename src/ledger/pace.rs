@@ -46,37 +46,67 @@ struct Sample {
     weight: f64,
 }
 
-pub struct Pace(pub Vec<Timing>);
+pub struct Pace {
+    pub timings: Vec<Timing>,
+    pub resolution: f64,
+}
 
 impl Pace {
     /// Around the stretch at `index`, which itself has no say unless there is no other.
     pub fn around(&self, index: usize) -> Option<Usual> {
-        let (before, after) =
-            (&self.0[..index.min(self.0.len())], self.0.get(index + 1..).unwrap_or_default());
+        let (before, after) = (
+            &self.timings[..index.min(self.timings.len())],
+            self.timings.get(index + 1..).unwrap_or_default(),
+        );
         let with = |disturbed_too: bool| {
             let (before, after) =
                 (samples(before.iter().rev(), disturbed_too), samples(after.iter(), disturbed_too));
             // Where the pace changes for good, the slower side sets the standard.
-            match usual(&before)
-                .zip(usual(&after))
+            match self
+                .usual(&before)
+                .zip(self.usual(&after))
                 .filter(|(a, b)| a.intervals.min(b.intervals) >= 3.0)
             {
                 Some((a, b)) if a.step_time > 1.2 * b.step_time => Some(a),
                 Some((a, b)) if b.step_time > 1.2 * a.step_time => Some(b),
-                _ => usual(&[before, after].concat()),
+                _ => self.usual(&[before, after].concat()),
             }
         };
         with(false)
             .or_else(|| with(true))
-            .or_else(|| usual(&samples(self.0.get(index).into_iter(), true)))
+            .or_else(|| self.usual(&samples(self.timings.get(index).into_iter(), true)))
     }
 
     pub fn at_start(&self) -> Option<Usual> {
-        usual(&samples(self.0.iter(), false)).or_else(|| usual(&samples(self.0.iter(), true)))
+        self.usual(&samples(self.timings.iter(), false))
+            .or_else(|| self.usual(&samples(self.timings.iter(), true)))
+    }
+
+    /// Time over steps, across the samples that lie near their median.
+    fn usual(&self, samples: &[Sample]) -> Option<Usual> {
+        let middle =
+            median(samples.iter().map(|sample| (sample.step_time, sample.weight * sample.steps)))?;
+        let miss = |sample: &Sample| {
+            ((sample.step_time - middle).abs() * sample.steps - self.resolution).max(0.0)
+        };
+        let deviation =
+            median(samples.iter().map(|sample| (miss(sample).max(sample.spread), sample.weight)))?;
+        let near = samples.iter().filter(|sample| miss(sample) <= 4.0 * deviation + 0.02 * middle);
+        let (time, steps) = near.fold((0.0, 0.0), |(time, steps), sample| {
+            (
+                time + sample.step_time * sample.steps * sample.weight,
+                steps + sample.steps * sample.weight,
+            )
+        });
+        Some(Usual {
+            step_time: time / steps,
+            deviation,
+            intervals: samples.iter().map(|sample| sample.weight).sum(),
+        })
     }
 
     pub fn at_end(&self) -> Option<Usual> {
-        self.around(self.0.len())
+        self.around(self.timings.len())
     }
 }
 
@@ -99,26 +129,6 @@ fn samples<'a>(timings: impl Iterator<Item = &'a Timing>, disturbed_too: bool) -
         }
     }
     samples
-}
-
-/// Time over steps, across the samples that lie near their median.
-fn usual(samples: &[Sample]) -> Option<Usual> {
-    let middle = median(samples.iter().map(|sample| (sample.step_time, sample.weight)))?;
-    let miss = |sample: &Sample| (sample.step_time - middle).abs() * sample.steps;
-    let deviation =
-        median(samples.iter().map(|sample| (miss(sample).max(sample.spread), sample.weight)))?;
-    let near = samples.iter().filter(|sample| miss(sample) <= 4.0 * deviation + 0.02 * middle);
-    let (time, steps) = near.fold((0.0, 0.0), |(time, steps), sample| {
-        (
-            time + sample.step_time * sample.steps * sample.weight,
-            steps + sample.steps * sample.weight,
-        )
-    });
-    Some(Usual {
-        step_time: time / steps,
-        deviation,
-        intervals: samples.iter().map(|sample| sample.weight).sum(),
-    })
 }
 
 /// The lower median of weighted values.

@@ -71,6 +71,27 @@ impl Pause {
         self.start.or(self.through.zip(self.duration).map(|(through, duration)| through - duration))
     }
 
+    /// Whether it is a save that ran beside the steps and never said when it let them go on.
+    /// `cost` is the delay that it turned out to cause.
+    pub fn let_go_silently(&self, cost: f64) -> bool {
+        self.is_bracketed() && (self.background || cost < 0.8 * self.known_cost(self.seen) - 1.0)
+    }
+
+    /// Takes the time from its start to its done line as an upper bound, and no longer as its cost.
+    pub fn move_to_background(&mut self) {
+        if self.is_bracketed() {
+            (self.background, self.closed, self.through) = (true, false, None);
+        }
+    }
+
+    fn is_bracketed(&self) -> bool {
+        self.needs_done
+            && self.done.is_some()
+            && self.start.is_some()
+            && !self.returned
+            && self.duration.is_none()
+    }
+
     fn take(&mut self, line: &Sourced<'_>, track: Option<&Track>) {
         let mark = line.mark;
         let (at, until) = (mark.timed.then_some(mark.at), mark.timed.then_some(mark.until));
@@ -196,20 +217,23 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
 }
 
 pub fn sort(pauses: &mut [Pause]) {
-    pauses.sort_by(|a, b| {
-        a.step
-            .unwrap_or(f64::MIN)
-            .total_cmp(&b.step.unwrap_or(f64::MIN))
-            .then(a.seen.total_cmp(&b.seen))
-    });
+    // A line that ends one pause and a line that starts the next are written together.
+    let order = |pause: &Pause| {
+        let into_it = pause.start.map_or(0.0, |start| (pause.known_cost(start) / 2.0).max(1e-3));
+        (pause.step.unwrap_or(f64::MIN), pause.seen + into_it)
+    };
+    pauses
+        .sort_by(|a, b| order(a).0.total_cmp(&order(b).0).then(order(a).1.total_cmp(&order(b).1)));
 }
 
 fn belongs_to(mark: &Mark, step: Option<f64>, pause: &Pause) -> bool {
     match (&mark.what, mark.step) {
         // A bar is drawn once more after its result is printed.
-        (What::EvalStart, _) => {
-            pause.step == step && pause.done.is_none_or(|done| mark.at - done < 1.0)
+        (What::EvalStart, _) if pause.done.is_some() => {
+            pause.step == step && pause.done > Some(mark.at - 1.0)
         }
+        // Redrawing the training bar may reveal one more step in the middle of an evaluation.
+        (What::EvalStart, _) => pause.step == step || pause.through > Some(mark.at - 0.1),
         (_, Some(_)) if pause.named => pause.label == mark.step,
         (What::SaveDone, None) => pause.done.is_none() || pause.step == step,
         // With sparse reports, the save's own number is ahead of the last one.

@@ -69,9 +69,14 @@ fn logged(attempt: &Attempt<'_>) -> Option<Restored> {
 }
 
 /// For an attempt whose reports have numbers, or that has none yet.
-pub fn of_numbered(attempt: &Attempt<'_>, pauses: &[Pause], past: &Past<'_>) -> Option<Restored> {
+pub fn of_numbered(
+    attempt: &Attempt<'_>,
+    track: Option<&Track>,
+    pauses: &[Pause],
+    past: &Past<'_>,
+) -> Option<Restored> {
     let logged = logged(attempt);
-    let first = attempt.track.as_ref().map(|track| track.first_step);
+    let first = track.map(|track| track.first_step);
     // Weights from some other run's step 5000, and then step 1, are no restore.
     if let Some(logged) = logged
         .clone()
@@ -79,11 +84,11 @@ pub fn of_numbered(attempt: &Attempt<'_>, pauses: &[Pause], past: &Past<'_>) -> 
     {
         return Some(if past.numbered { logged } else { by_label(logged, past) });
     }
-    let named = pauses.iter().find(|pause| {
-        pause.named && attempt.track.as_ref().is_none_or(|track| pause.seen < track.first.at)
-    });
+    let named = pauses
+        .iter()
+        .find(|pause| pause.named && track.is_none_or(|track| pause.seen < track.first.at));
     let named = named.and_then(|pause| pause.step);
-    let Some(track) = &attempt.track else {
+    let Some(track) = track else {
         let save = past.saves.iter().rfind(|save| named.is_some() && save.step == named)?;
         return Some(Restored::at_save(save, Proof::Inferred));
     };

@@ -142,6 +142,10 @@ fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
     )
 }
 
+fn binary(path: &Path) -> anyhow::Error {
+    anyhow!("{} is binary, not a log; give the job's text output, plain or gzipped", shown(path))
+}
+
 struct Input {
     library: Arc<Library>,
     buffer: Vec<u8>,
@@ -200,22 +204,19 @@ impl Input {
         let mut head = Vec::new();
         let mut outcome = input.by_ref().take(HEAD).read_to_end(&mut head);
         match logs::sniff(&head) {
-            Content::Text
-                if head.len() as u64 == HEAD
-                    || head.is_empty()
-                    || head.iter().any(|&byte| byte != 0) => {}
+            Content::Text => {}
             Content::Utf16 => {
                 bail!("{} is UTF-16; convert it with: iconv -f UTF-16 -t UTF-8", shown(file))
             }
-            _ => bail!(
-                "{} is binary, not a log; give the job's text output, plain or gzipped",
-                shown(file)
-            ),
+            Content::Binary => return Err(binary(file)),
         }
+        let mut has_text = head.is_empty() || head.iter().any(|&byte| byte != 0);
         reader.push(&head, &mut self.scratch);
         while outcome.as_ref().is_ok_and(|length| *length > 0) {
             outcome = input.read(&mut self.buffer);
-            reader.push(&self.buffer[..*outcome.as_ref().unwrap_or(&0)], &mut self.scratch);
+            let bytes = &self.buffer[..*outcome.as_ref().unwrap_or(&0)];
+            has_text = has_text || bytes.iter().any(|&byte| byte != 0);
+            reader.push(bytes, &mut self.scratch);
             if self.show_progress_at.take_if(|at| *at < Instant::now()).is_some() {
                 self.progress.set_draw_target(ProgressDrawTarget::stderr());
             }
@@ -228,6 +229,7 @@ impl Input {
                 "{} is damaged ({error}); only what comes before the damage is counted",
                 shown(file)
             )),
+            Ok(_) if !has_text => return Err(binary(file)),
             Ok(_) => {}
         }
         Ok(())

@@ -1,0 +1,7 @@
+//! The accounting, tested from log text through the real framer, profiles and digests.
+
+mod other_tools;
+mod rules;
+pub mod script;
+mod simulated;
+mod worked_example;

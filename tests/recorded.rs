@@ -1,0 +1,87 @@
+//! Real Trainer jobs, against the record that each kept of itself.
+
+mod common;
+
+use std::fs;
+
+use common::*;
+use serde_json::Value;
+
+fn cases() -> Vec<String> {
+    let folders =
+        fs::read_dir(recorded("")).unwrap().flatten().filter(|entry| entry.path().is_dir());
+    let cases: Vec<String> =
+        folders.map(|entry| entry.file_name().into_string().unwrap()).collect();
+    assert!(cases.len() > 10);
+    cases
+}
+
+#[test]
+fn each_recording_is_within_two_points_of_its_truth() {
+    for case in cases() {
+        let truth: Value =
+            serde_json::from_slice(&fs::read(recorded(&case).join("truth.json")).unwrap()).unwrap();
+        let [job] = &report(&recorded(&case).join("pods"))[..] else { panic!("{case} is one job") };
+        let number = |value: &Value| value.as_f64().unwrap();
+        let wall = number(&truth["wall_seconds"]);
+        for (category, field) in CATEGORIES {
+            let points = 100.0 * (number(&job[field]) - number(&truth["seconds"][category])) / wall;
+            assert!(points.abs() < 2.0, "{case}: {category} is {points:.1} points off");
+        }
+        assert_eq!(job["status"].as_str().unwrap().to_lowercase(), truth["status"], "{case}");
+
+        let list = |of: &Value, field: &str| {
+            of.as_array().unwrap().iter().map(|each| each[field].clone()).collect::<Vec<_>>()
+        };
+        let reasons = list(&truth["interruptions"], "reason");
+        assert_eq!(job["interruptionCount"], reasons.len(), "{case}");
+        for (told, real) in list(&job["interruptions"], "reason").iter().zip(&reasons) {
+            assert!(
+                told == real || (told == "unknown" && real != "oom" && real != "exception"),
+                "{case}: {told} for {real}"
+            );
+        }
+        assert_eq!(
+            job["checkpointCount"],
+            truth["checkpoints"].as_array().unwrap().len(),
+            "{case}"
+        );
+        if !job["currentStep"].is_null() {
+            assert_eq!(
+                Value::from(list(&job["checkpoints"], "step")),
+                truth["checkpoints"],
+                "{case}"
+            );
+            assert_eq!(
+                list(&job["interruptions"], "checkpointStep"),
+                list(&truth["interruptions"], "restored_step"),
+                "{case}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_agent_agrees_with_report_on_each_recording_written_piece_by_piece() {
+    let folder = tempfile::tempdir().unwrap();
+    let agent = Agent::start(Agent::command(folder.path()).args(["--job-timeout", "1s"]));
+    let logs: Vec<_> = cases().iter().flat_map(|case| recorded_logs(case)).collect();
+    for piece in 0..8 {
+        for (path, bytes) in &logs {
+            append(
+                &folder.path().join(path),
+                &bytes[piece * bytes.len() / 8..(piece + 1) * bytes.len() / 8],
+            );
+        }
+        let written =
+            logs.iter().map(|(_, bytes)| (piece + 1) * bytes.len() / 8).sum::<usize>() as f64;
+        wait_for("the piece to be read", || {
+            (agent.metric("goodput_agent_bytes_total") == Some(written)).then_some(())
+        });
+        agent.jobs();
+    }
+    let is_over = |job: &Value| job["status"] == "Succeeded" || job["status"] == "Failed";
+    let live =
+        wait_for("every job to end", || Some(agent.jobs()).filter(|jobs| jobs.iter().all(is_over)));
+    assert_eq!(live.into_iter().map(without_nodes).collect::<Vec<_>>(), report(folder.path()));
+}
