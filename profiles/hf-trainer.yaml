@@ -31,9 +31,9 @@ rules:
     match: "\\{.*'epoch': "
     fields:
       loss: loss
-      epoch: epoch
       gradient_norm: grad_norm
       learning_rate: learning_rate
+      epoch: epoch
     other_fields: true
     derive: {current_epoch: epoch}
     examples:

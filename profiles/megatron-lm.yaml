@@ -13,8 +13,8 @@ rules:
     contains: elapsed time per iteration
     fields:
       step: iteration
-      step_time: elapsed time per iteration (ms)
       consumed_samples: consumed samples
+      step_time: elapsed time per iteration (ms)
       tflops: [throughput per GPU (TFLOP/s/GPU), TFLOPs]
       learning_rate: learning rate
       global_batch_size: global batch size

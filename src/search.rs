@@ -1,16 +1,17 @@
 //! Finds every occurrence of many literals in a buffer, far faster than lines can be split.
 //!
 //! Short literals go to Teddy, the SIMD search of `aho-corasick`. It slows down as literals are
-//! added and stops at 64, so long ones are found by sampling: a literal of eleven bytes or more
-//! covers one of the eight-byte words that start at every fourth offset, and a hash of that word
+//! added and stops at 64, so long ones are found by sampling: a literal of thirteen bytes or more
+//! covers one of the six-byte words that start at every eighth offset, and a hash of that word
 //! rules out nearly all of them, however many literals there are.
 
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 
-const WORD: usize = 8;
-const STRIDE: usize = 4;
+const WORD: usize = 6;
+const STRIDE: usize = 8;
 const LONG: usize = WORD + STRIDE - 1;
-const FILTER_BITS: u32 = 15;
+const FILTER_BITS: u32 = 16;
+const FILTER_WORDS: usize = (1 << FILTER_BITS) / 64;
 
 /// A literal's index in the list that the search was built from.
 pub type LiteralId = u32;
@@ -30,16 +31,18 @@ struct Probe {
 
 pub struct Search {
     literals: Vec<Vec<u8>>,
-    filter: Box<[bool; 1 << FILTER_BITS]>,
-    /// Sorted by word.
-    probes: Vec<Probe>,
+    /// A bit for each hash of a word, set if some probe has it. It fits the first-level cache.
+    filter: Box<[u64; FILTER_WORDS]>,
+    /// The probes behind each word of the filter.
+    probes: Vec<Vec<Probe>>,
     short: AhoCorasick,
     short_ids: Vec<LiteralId>,
 }
 
 impl Search {
     pub fn new(literals: Vec<Vec<u8>>) -> Self {
-        let (mut probes, mut short_ids) = (Vec::new(), Vec::new());
+        let (mut filter, mut short_ids) = (Box::new([0; FILTER_WORDS]), Vec::new());
+        let mut probes: Vec<Vec<Probe>> = filter.iter().map(|_| Vec::new()).collect();
         for (literal, text) in (0..).zip(&literals) {
             if text.len() < LONG {
                 short_ids.push(literal);
@@ -47,16 +50,11 @@ impl Search {
             }
             // The middle of a phrase spans two words, and so is rarer than either end.
             let window = (text.len() - LONG) / 2;
-            probes.extend((window..window + STRIDE).map(|offset| Probe {
-                word: word(&text[offset..]),
-                offset,
-                literal,
-            }));
-        }
-        probes.sort_by_key(|probe| probe.word);
-        let mut filter = Box::new([false; 1 << FILTER_BITS]);
-        for probe in &probes {
-            filter[slot(probe.word)] = true;
+            for offset in window..window + STRIDE {
+                let word = word(&text[offset..]);
+                filter[slot(word) / 64] |= 1 << (slot(word) % 64);
+                probes[slot(word) / 64].push(Probe { word, offset, literal });
+            }
         }
         let short = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostFirst)
@@ -75,14 +73,18 @@ impl Search {
 
     fn find_long(&self, text: &[u8], hits: &mut Vec<Hit>) {
         const BLOCK: usize = 8 * STRIDE;
-        let passes = |text: &[u8]| self.filter[slot(word(text))];
+        let passes = |text: &[u8]| {
+            let slot = slot(word(text));
+            self.filter[slot / 64] >> (slot % 64) & 1
+        };
         let mut at = 0;
         // One branch for eight samples.
-        while let Some(block) = text[at..].first_chunk::<{ BLOCK + WORD - STRIDE }>() {
-            if (0..BLOCK / STRIDE)
-                .fold(false, |any, sample| any | passes(&block[sample * STRIDE..]))
+        while let Some(block) = text[at..].first_chunk::<BLOCK>() {
+            if (0..BLOCK / STRIDE).fold(0, |any, sample| any | passes(&block[sample * STRIDE..]))
+                != 0
             {
-                for sample in (0..BLOCK).step_by(STRIDE).filter(|&sample| passes(&block[sample..]))
+                for sample in
+                    (0..BLOCK).step_by(STRIDE).filter(|&sample| passes(&block[sample..]) != 0)
                 {
                     self.confirm(text, at + sample, hits);
                 }
@@ -90,7 +92,7 @@ impl Search {
             at += BLOCK;
         }
         for sample in (at..text.len().saturating_sub(WORD - 1)).step_by(STRIDE) {
-            if passes(&text[sample..]) {
+            if passes(&text[sample..]) != 0 {
                 self.confirm(text, sample, hits);
             }
         }
@@ -98,8 +100,7 @@ impl Search {
 
     fn confirm(&self, text: &[u8], sample: usize, hits: &mut Vec<Hit>) {
         let word = word(&text[sample..]);
-        let first = self.probes.partition_point(|probe| probe.word < word);
-        for probe in self.probes[first..].iter().take_while(|probe| probe.word == word) {
+        for probe in self.probes[slot(word) / 64].iter().filter(|probe| probe.word == word) {
             if let Some(at) = sample.checked_sub(probe.offset) {
                 self.push_if_present(text, at, probe.literal, hits);
             }
@@ -125,8 +126,11 @@ impl Search {
     }
 }
 
+/// The first `WORD` bytes.
+#[inline(always)]
 fn word(text: &[u8]) -> u64 {
-    text.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
+    let padded = || std::array::from_fn(|index| text.get(index).copied().unwrap_or(0));
+    u64::from_le_bytes(text.first_chunk().copied().unwrap_or_else(padded)) << (8 * (8 - WORD))
 }
 
 fn slot(word: u64) -> usize {

@@ -81,6 +81,7 @@ fn glog(text: &[u8], near: Time) -> Option<Stamp> {
     Some(Stamp { time, spelling: Spelling::NoYear, whole_seconds: length == 8 })
 }
 
+#[inline(always)]
 fn pair(text: &[u8], at: usize) -> Option<i64> {
     let (tens, ones) = (text.get(at)?.wrapping_sub(b'0'), text.get(at + 1)?.wrapping_sub(b'0'));
     (tens < 10 && ones < 10).then(|| i64::from(tens * 10 + ones))
@@ -98,6 +99,7 @@ fn midnight(year: i64, month: i64, day: i64) -> Option<Time> {
     Some(((year - 1970) * 365 + leap_days + DAYS_BEFORE[month as usize - 1] + day - 1) as f64 * DAY)
 }
 
+#[inline(always)]
 fn time_of_day(text: &[u8]) -> Option<(f64, usize)> {
     let head: &[u8; 8] = text.first_chunk()?;
     let (hour, minute, second) = (pair(head, 0)?, pair(head, 3)?, pair(head, 6)?);
@@ -106,11 +108,14 @@ fn time_of_day(text: &[u8]) -> Option<(f64, usize)> {
     }
     let whole = (hour * 3600 + minute * 60 + second) as f64;
     let [b'.' | b',', fraction @ ..] = &text[8..] else { return Some((whole, 8)) };
-    let (mut value, mut scale, mut digits) = (0_u64, 1_u64, 0);
-    for digit in fraction.iter().take(12).take_while(|byte| byte.is_ascii_digit()) {
-        (value, scale, digits) = (value * 10 + u64::from(digit - b'0'), scale * 10, digits + 1);
+    const SCALES: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
+    let (mut value, mut digits) = (0_u32, 0);
+    while let Some(digit @ 0..=9) =
+        fraction.get(digits).map(|byte| byte.wrapping_sub(b'0')).filter(|_| digits < 9)
+    {
+        (value, digits) = (value * 10 + u32::from(digit), digits + 1);
     }
-    Some((whole + value as f64 / scale as f64, if digits == 0 { 8 } else { 9 + digits }))
+    Some((whole + f64::from(value) / SCALES[digits], if digits == 0 { 8 } else { 9 + digits }))
 }
 
 fn zone(text: &[u8]) -> Option<(f64, usize)> {

@@ -64,7 +64,7 @@ fn each_recording_is_within_two_points_of_its_truth() {
 #[test]
 fn the_agent_agrees_with_report_on_each_recording_written_piece_by_piece() {
     let folder = tempfile::tempdir().unwrap();
-    let agent = Agent::start(Agent::command(folder.path()).args(["--job-timeout", "1s"]));
+    let agent = Agent::start(&mut Agent::command(folder.path()));
     let logs: Vec<_> = cases().iter().flat_map(|case| recorded_logs(case)).collect();
     for piece in 0..8 {
         for (path, bytes) in &logs {
@@ -80,8 +80,19 @@ fn the_agent_agrees_with_report_on_each_recording_written_piece_by_piece() {
         });
         agent.jobs();
     }
-    let is_over = |job: &Value| job["status"] == "Succeeded" || job["status"] == "Failed";
-    let live =
-        wait_for("every job to end", || Some(agent.jobs()).filter(|jobs| jobs.iter().all(is_over)));
-    assert_eq!(live.into_iter().map(without_nodes).collect::<Vec<_>>(), report(folder.path()));
+    let (live, reported) = (agent.jobs(), report(folder.path()));
+    assert_eq!(live.len(), reported.len());
+    for (live, reported) in live.into_iter().map(without_nodes).zip(reported) {
+        // The agent is still waiting for a failed job to come back.
+        let is_waiting = reported["status"] == "Failed";
+        assert_eq!(live["status"], if is_waiting { "PendingRestart" } else { "Succeeded" });
+        let settled = |field: &str| {
+            CATEGORIES.iter().any(|(name, own)| *own == field && *name != "reschedule")
+        };
+        for (field, value) in
+            reported.as_object().unwrap().iter().filter(|(field, _)| !is_waiting || settled(field))
+        {
+            assert_eq!(&live[field], value, "{field} of {}", live["name"]);
+        }
+    }
 }

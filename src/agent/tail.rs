@@ -16,7 +16,7 @@ use tracing::{debug, info, warn};
 
 use super::fleet::{Fleet, Followed};
 use super::follower::{Follower, Next};
-use crate::logs::{self, CHUNK, Content};
+use crate::logs::{self, Buffer, Content};
 use crate::profile::Library;
 use crate::reader::{Reader, Scratch};
 use crate::{lock, time};
@@ -84,7 +84,7 @@ struct Tailer {
     /// Those already told, so that each is told once.
     faults: BTreeSet<PathBuf>,
     has_searched: bool,
-    buffer: Vec<u8>,
+    buffer: Box<Buffer>,
     scratch: Scratch,
 }
 
@@ -139,7 +139,7 @@ impl Tailer {
             watched,
             faults,
             has_searched: false,
-            buffer: vec![0; CHUNK],
+            buffer: Buffer::boxed(),
             scratch,
         }
     }
@@ -262,7 +262,7 @@ impl Tailer {
                 )
             };
             let before = counts(log);
-            let outcome = log.read(&mut self.buffer, &mut self.scratch);
+            let outcome = log.read(&mut self.buffer.0, &mut self.scratch);
             let after = counts(log);
             health.bytes.fetch_add(after.0 - before.0, Relaxed);
             health.lines.fetch_add(after.1 - before.1, Relaxed);

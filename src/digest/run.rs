@@ -173,7 +173,10 @@ impl Fit {
         self.paces.0 = self.paces.0.max((time_so_far - slack) / steps_so_far);
         self.paces.1 = self.paces.1.min((time_so_far + slack) / steps_so_far);
         let new_pace = (time_so_far + time) / (steps_so_far + steps);
-        (miss <= tolerance && (self.paces.0..=self.paces.1).contains(&new_pace))
+        // A bar may skip hundreds of steps and then one. So short an interval vouches for no long one.
+        let is_comparable =
+            steps <= 4.0 * steps_so_far && (last.intervals > 1 || 4.0 * steps >= steps_so_far);
+        (is_comparable && miss <= tolerance && (self.paces.0..=self.paces.1).contains(&new_pace))
             .then_some((miss - resolution).max(0.0))
     }
 }

@@ -5,7 +5,18 @@ use std::io::{self, Cursor, Read};
 use flate2::read::MultiGzDecoder;
 
 /// The size of a read: small enough to stay in the processor's cache while it is searched.
-pub const CHUNK: usize = 128 * 1024;
+const CHUNK: usize = 128 * 1024;
+
+/// Starts on a page. At the offset that `malloc` gives, the kernel copies into it four times as
+/// slowly on AMD processors.
+#[repr(align(4096))]
+pub struct Buffer(pub [u8; CHUNK]);
+
+impl Buffer {
+    pub fn boxed() -> Box<Self> {
+        Box::new(Self([0; CHUNK]))
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {

@@ -71,6 +71,7 @@ pub struct Event {
     pub rank: Option<u32>,
     pub stamp: Option<Stamp>,
     pub bar: Option<BarFrame>,
+    /// Of two with one id, the later counts.
     pub values: Vec<(ValueId, f64)>,
     texts: [Range<usize>; 3],
     others: Vec<(Range<usize>, f64)>,
@@ -87,19 +88,17 @@ impl Event {
     }
 
     /// A number that cannot be what its slot means, such as a negative duration, stays unknown.
+    #[inline]
     pub fn set_number(&mut self, slot: Slot, number: f64) {
-        let count = (0.0..1e15).contains(&number).then(|| number.round() as u64);
-        let seconds = (0.0..30.0 * time::DAY).contains(&number).then_some(number);
+        let count = || (0.0..1e15).contains(&number).then(|| (number + 0.5) as i64 as u64);
+        let seconds = || (0.0..30.0 * time::DAY).contains(&number).then_some(number);
         match slot {
-            Slot::Step => self.step = count,
-            Slot::TotalSteps => self.total_steps = count.filter(|&total| total > 0),
-            Slot::StepTime => self.step_time = seconds,
-            Slot::Duration => self.duration = seconds,
-            Slot::Rank => self.rank = count.and_then(|rank| rank.try_into().ok()),
-            Slot::Value(id) => match self.values.iter_mut().find(|(known, _)| *known == id) {
-                Some((_, value)) => *value = number,
-                None => self.values.push((id, number)),
-            },
+            Slot::Step => self.step = count(),
+            Slot::TotalSteps => self.total_steps = count().filter(|&total| total > 0),
+            Slot::StepTime => self.step_time = seconds(),
+            Slot::Duration => self.duration = seconds(),
+            Slot::Rank => self.rank = count().and_then(|rank| rank.try_into().ok()),
+            Slot::Value(id) => self.values.push((id, number)),
             Slot::Time | Slot::Path | Slot::Node | Slot::Key => {}
         }
     }
@@ -134,7 +133,7 @@ impl Event {
             Slot::Duration => self.duration,
             Slot::Rank => self.rank.map(f64::from),
             Slot::Value(id) => {
-                self.values.iter().find(|(known, _)| *known == id).map(|&(_, value)| value)
+                self.values.iter().rfind(|(known, _)| *known == id).map(|&(_, value)| value)
             }
             Slot::Time | Slot::Path | Slot::Node | Slot::Key => None,
         }

@@ -142,9 +142,7 @@ impl Rule {
     }
 
     pub fn read_fields(&self, line: &[u8], event: &mut Event) {
-        for field in &self.fields {
-            field.read(line, event);
-        }
+        fields::read(&self.fields, line, event);
         if self.other_fields {
             fields::read_others(line, &self.fields, event);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, de};
 
 use crate::yaml::Texts;
@@ -51,13 +52,13 @@ pub struct RuleSpec {
     pub bar: Option<BarSpec>,
     pub continues: Option<String>,
     #[serde(default)]
-    pub fields: BTreeMap<String, Texts>,
+    pub fields: IndexMap<String, Texts>,
     #[serde(default)]
     pub other_fields: bool,
     #[serde(default)]
     pub units: BTreeMap<String, Unit>,
     #[serde(default)]
-    pub derive: BTreeMap<String, String>,
+    pub derive: IndexMap<String, String>,
     pub count: Option<String>,
     #[serde(default)]
     pub per_epoch: bool,

@@ -79,7 +79,8 @@ impl Lump {
                 && later.frame.count >= bar.frame.count
                 && later.frame.elapsed >= bar.frame.elapsed
             {
-                (bar.appeared_by, bar.is_latest) = (bar.appeared_by.min(later.appeared_by), false);
+                bar.appeared_by = bar.appeared_by.min(later.appeared_by);
+                bar.is_latest = later.is_latest && later.frame == bar.frame;
             }
             later = Some(*bar);
         }

@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::ledger::{self, Source, View};
-use crate::logs::{self, CHUNK, Content, JobKey, Log};
+use crate::logs::{self, Buffer, Content, JobKey, Log};
 use crate::profile::Library;
 use crate::reader::{Reader, Scratch};
 use crate::snapshot::{Snapshot, Status};
@@ -148,7 +148,7 @@ fn binary(path: &Path) -> anyhow::Error {
 
 struct Input {
     library: Arc<Library>,
-    buffer: Vec<u8>,
+    buffer: Box<Buffer>,
     scratch: Scratch,
     progress: ProgressBar,
     show_progress_at: Option<Instant>,
@@ -168,7 +168,7 @@ impl Input {
         };
         let progress = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
         progress.set_style(ProgressStyle::with_template(template).expect("the template is fixed"));
-        let (buffer, show_progress_at) = (vec![0; CHUNK], Some(Instant::now() + PATIENCE));
+        let (buffer, show_progress_at) = (Buffer::boxed(), Some(Instant::now() + PATIENCE));
         Self {
             library: Arc::new(library),
             buffer,
@@ -213,8 +213,8 @@ impl Input {
         let mut has_text = head.is_empty() || head.iter().any(|&byte| byte != 0);
         reader.push(&head, &mut self.scratch);
         while outcome.as_ref().is_ok_and(|length| *length > 0) {
-            outcome = input.read(&mut self.buffer);
-            let bytes = &self.buffer[..*outcome.as_ref().unwrap_or(&0)];
+            outcome = input.read(&mut self.buffer.0);
+            let bytes = &self.buffer.0[..*outcome.as_ref().unwrap_or(&0)];
             has_text = has_text || bytes.iter().any(|&byte| byte != 0);
             reader.push(bytes, &mut self.scratch);
             if self.show_progress_at.take_if(|at| *at < Instant::now()).is_some() {
