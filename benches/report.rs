@@ -12,7 +12,7 @@ use nix::sys::time::TimeValLike;
 
 const MIB: u64 = 128;
 /// Each reader's best run counts.
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 
 struct Input {
     name: &'static str,
@@ -43,8 +43,15 @@ fn main() -> Result<ExitCode> {
     for input in INPUTS {
         let log = folder.path().join("0.log");
         let steps = write_log(&log, input.noise)?;
-        let ours = speed(steps, || goodput(&log))?;
-        let theirs = has_mtail.then(|| speed(steps, || mtail(&log, folder.path()))).transpose()?;
+        let (mut ours, mut theirs) = (0.0, None);
+        // In turns, so that both meet the same changes in the machine's load.
+        for _ in 0..RUNS {
+            ours = speed(steps, || goodput(&log))?.max(ours);
+            if has_mtail {
+                theirs =
+                    Some(speed(steps, || mtail(&log, folder.path()))?.max(theirs.unwrap_or(0.0)));
+            }
+        }
         let compared =
             theirs.map(|theirs| format!("{theirs:16.1}{:8.1}{:8}", ours / theirs, input.target));
         println!("{:8}{steps:10}{ours:16.0}{}", input.name, compared.unwrap_or_default());
@@ -59,14 +66,9 @@ fn speed(steps: u64, read: impl Fn() -> Result<u64>) -> Result<f64> {
         getrusage(UsageWho::RUSAGE_CHILDREN)
             .map(|used| (used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6)
     };
-    let mut best = f64::MAX;
-    for _ in 0..RUNS {
-        let before = cpu()?;
-        let found = read()?;
-        best = best.min(cpu()? - before);
-        ensure!(found == steps, "a reader found {found} of {steps} steps");
-    }
-    Ok(MIB as f64 / best)
+    let (before, found) = (cpu()?, read()?);
+    ensure!(found == steps, "a reader found {found} of {steps} steps");
+    Ok(MIB as f64 / (cpu()? - before))
 }
 
 fn goodput(log: &Path) -> Result<u64> {

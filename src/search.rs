@@ -72,27 +72,26 @@ impl Search {
     }
 
     fn find_long(&self, text: &[u8], hits: &mut Vec<Hit>) {
-        const BLOCK: usize = 8 * STRIDE;
-        let passes = |text: &[u8]| {
-            let slot = slot(word(text));
+        let passes = |word: u64| {
+            let slot = slot(word);
             self.filter[slot / 64] >> (slot % 64) & 1
         };
-        let mut at = 0;
-        // One branch for eight samples.
-        while let Some(block) = text[at..].first_chunk::<BLOCK>() {
-            if (0..BLOCK / STRIDE).fold(0, |any, sample| any | passes(&block[sample * STRIDE..]))
-                != 0
-            {
-                for sample in
-                    (0..BLOCK).step_by(STRIDE).filter(|&sample| passes(&block[sample..]) != 0)
-                {
-                    self.confirm(text, at + sample, hits);
-                }
+        let (blocks, _) = text.as_chunks::<STRIDE>().0.as_chunks::<16>();
+        for (index, block) in blocks.iter().enumerate() {
+            // One branch for sixteen samples.
+            let mut passed =
+                block.iter().rev().fold(0, |passed, sample| 2 * passed + passes(word(sample)));
+            while passed != 0 {
+                self.confirm(
+                    text,
+                    (index * block.len() + passed.trailing_zeros() as usize) * STRIDE,
+                    hits,
+                );
+                passed &= passed - 1;
             }
-            at += BLOCK;
         }
-        for sample in (at..text.len().saturating_sub(WORD - 1)).step_by(STRIDE) {
-            if passes(&text[sample..]) != 0 {
+        for sample in (size_of_val(blocks)..text.len().saturating_sub(WORD - 1)).step_by(STRIDE) {
+            if passes(word(&text[sample..])) != 0 {
                 self.confirm(text, sample, hits);
             }
         }
@@ -120,7 +119,10 @@ impl Search {
 
     fn push_if_present(&self, text: &[u8], at: usize, literal: LiteralId, hits: &mut Vec<Hit>) {
         let wanted = &self.literals[literal as usize];
-        if text[at] == wanted[0] && text[at..].starts_with(wanted) {
+        if text[at] == wanted[0]
+            && text.get(at + wanted.len() - 1) == wanted.last()
+            && text[at..].starts_with(wanted)
+        {
             hits.push(Hit { at, literal });
         }
     }

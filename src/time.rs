@@ -32,8 +32,9 @@ pub fn parse(text: &[u8]) -> Option<(Stamp, usize)> {
     {
         return None;
     }
-    let year = pair(head, 0)? * 100 + pair(head, 2)?;
-    let midnight = midnight(year, pair(head, 5)?, pair(head, 8)?)?;
+    let [century, year, month, day] =
+        pairs([head[0], head[1], head[2], head[3], head[5], head[6], head[8], head[9]])?;
+    let midnight = midnight(century * 100 + year, month, day)?;
     let (seconds, length) = time_of_day(&text[11..])?;
     let (spelling, offset, zone_length) = match zone(&text[11 + length..]) {
         Some((offset, zone_length)) => (Spelling::WithZone, offset, zone_length),
@@ -56,8 +57,12 @@ pub fn in_line_head(line: &[u8], near: Time) -> Option<Stamp> {
         _ if LEVELS.iter().any(|level| line.starts_with(level)) => {}
         _ => return glog(line, near),
     }
-    memchr::memchr_iter(b':', &line[..line.len().min(HEAD)])
-        .find_map(|colon| parse(&line[colon.checked_sub("2026-03-01 10".len())?..]))
+    let after_level = || {
+        memchr::memchr_iter(b':', &line[..line.len().min(HEAD)])
+            .find_map(|colon| parse(&line[colon.checked_sub("2026-03-01 10".len())?..]))
+    };
+    parse(&line[1..])
+        .or_else(after_level)
         .map(|(stamp, _)| stamp)
         .or_else(|| glog(&line[1..], near))
 }
@@ -87,29 +92,47 @@ fn pair(text: &[u8], at: usize) -> Option<i64> {
     (tens < 10 && ones < 10).then(|| i64::from(tens * 10 + ones))
 }
 
+/// Four numbers of two digits each, read at once.
+#[inline(always)]
+fn pairs(digits: [u8; 8]) -> Option<[i64; 4]> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let values = u64::from_le_bytes(digits) ^ (ONES * u64::from(b'0'));
+    // A byte above 9 has its top bit set already, or gets it from the addition.
+    let are_digits = (values | values.wrapping_add(ONES * (0x7f - 9))) & (ONES * 0x80) == 0;
+    let joined = values.wrapping_mul(10).wrapping_add(values >> 8);
+    are_digits.then(|| [0, 16, 32, 48].map(|shift| (joined >> shift & 0xff) as i64))
+}
+
+#[inline(always)]
 fn midnight(year: i64, month: i64, day: i64) -> Option<Time> {
     const DAYS_BEFORE: [i64; 12] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334];
     const LEAP_DAYS_BEFORE_1970: i64 = 477;
     if !(1970..2200).contains(&year) || !(1..=12).contains(&month) || !(1..=31).contains(&day) {
         return None;
     }
-    let last_february = year - i64::from(month <= 2);
-    let leap_days =
-        last_february / 4 - last_february / 100 + last_february / 400 - LEAP_DAYS_BEFORE_1970;
+    let last_february = year as u32 - u32::from(month <= 2);
+    let leap_days = i64::from(last_february / 4 - last_february / 100 + last_february / 400)
+        - LEAP_DAYS_BEFORE_1970;
     Some(((year - 1970) * 365 + leap_days + DAYS_BEFORE[month as usize - 1] + day - 1) as f64 * DAY)
 }
 
 #[inline(always)]
 fn time_of_day(text: &[u8]) -> Option<(f64, usize)> {
     let head: &[u8; 8] = text.first_chunk()?;
-    let (hour, minute, second) = (pair(head, 0)?, pair(head, 3)?, pair(head, 6)?);
+    let [hour, minute, second, _] =
+        pairs([head[0], head[1], head[3], head[4], head[6], head[7], b'0', b'0'])?;
     if head[2] != b':' || head[5] != b':' || hour > 23 || minute > 59 || second > 60 {
         return None;
     }
     let whole = (hour * 3600 + minute * 60 + second) as f64;
     let [b'.' | b',', fraction @ ..] = &text[8..] else { return Some((whole, 8)) };
     const SCALES: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
-    let (mut value, mut digits) = (0_u32, 0);
+    // Loggers print at least six digits more often than not.
+    let six = fraction
+        .first_chunk()
+        .and_then(|&[a, b, c, d, e, f]| pairs([a, b, c, d, e, f, b'0', b'0']));
+    let (mut value, mut digits) =
+        six.map_or((0, 0), |[a, b, c, _]| ((a * 10_000 + b * 100 + c) as u32, 6));
     while let Some(digit @ 0..=9) =
         fraction.get(digits).map(|byte| byte.wrapping_sub(b'0')).filter(|_| digits < 9)
     {

@@ -12,68 +12,72 @@ pub struct Field {
 
 /// A line that lists its fields in the rule's order is read in one pass, with no search.
 pub fn read(fields: &[Field], line: &[u8], event: &mut Event) {
-    let mut next = 0;
+    let mut rest = line;
     for field in fields {
-        next += line[next..]
-            .iter()
-            .take_while(|byte| matches!(byte, b' ' | b'|' | b',' | b'\'' | b'"'))
-            .count();
-        let adjacent =
-            field.labels.iter().map(Finder::needle).find(|label| line[next..].starts_with(label));
-        let end = adjacent.and_then(|label| field.read_at(line, next, label.len(), event));
-        next = end.or_else(|| field.search(line, event)).unwrap_or(next);
+        while let [b' ' | b'|' | b',' | b'\'' | b'"', after @ ..] = rest {
+            rest = after;
+        }
+        let adjacent = field.labels.first().and_then(|label| rest.strip_prefix(label.needle()));
+        rest = adjacent
+            .and_then(|after| field.read_value(after, event))
+            .or_else(|| field.search(line, event))
+            .unwrap_or(rest);
     }
 }
 
 impl Field {
-    /// Returns where the value ends.
-    fn search(&self, line: &[u8], event: &mut Event) -> Option<usize> {
-        self.labels.iter().find_map(|label| {
-            label.find_iter(line).find_map(|at| self.read_at(line, at, label.needle().len(), event))
-        })
+    fn search<'a>(&self, line: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
+        for label in &self.labels {
+            let mut from = 0;
+            while let Some(at) = label.find(&line[from..]).map(|at| from + at) {
+                from = at + label.needle().len();
+                let is_inside_a_name = at > 0 && in_name(line[at - 1]) && in_name(line[at]);
+                if !is_inside_a_name && let Some(rest) = self.read_value(&line[from..], event) {
+                    return Some(rest);
+                }
+            }
+        }
+        None
     }
 
-    /// Reads the value that follows a label `at`, unless the label is only part of a longer name.
+    /// Reads the value in `text`, which follows a label, and returns what follows that.
     #[inline(always)]
-    fn read_at(
-        &self,
-        line: &[u8],
-        at: usize,
-        label_length: usize,
-        event: &mut Event,
-    ) -> Option<usize> {
-        let label_end = at + label_length;
-        let value = skip_separator(&line[label_end..]);
-        let start = line.len() - value.len();
-        if (at > 0 && in_name(line[at - 1]) && in_name(line[at]))
-            || (start == label_end && in_name(line[start - 1]))
+    fn read_value<'a>(&self, text: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
+        let value = skip_separator(text);
+        if value.len() == text.len()
+            && self.labels[0].needle().last().is_some_and(|&last| in_name(last))
         {
             return None;
         }
         if self.slot.is_text() {
-            let opener = line[start - 1];
-            let ends = |byte: &u8| {
-                if is_quote(opener) { *byte == opener } else { b" \t,|".contains(byte) }
-            };
-            let length = value
-                .iter()
-                .position(ends)
-                .filter(|_| self.slot != Slot::Time)
-                .unwrap_or(value.len());
-            event.set(self.slot, &value[..length], 1.0);
-            return Some(start + length);
+            return Some(self.read_text(text, value, event));
         }
         let (found, length) = number(value)?;
         event.set_number(self.slot, found * self.scale);
-        if self.slot == Slot::Step
-            && let Some(rest) = value[length..].strip_prefix(b"/").map(<[u8]>::trim_ascii_start)
-            && let Some((total, length)) = number(rest)
-        {
-            event.set_number(Slot::TotalSteps, total);
-            return Some(line.len() - rest.len() + length);
+        match value.get(length..)? {
+            [b'/', rest @ ..] if self.slot == Slot::Step => {
+                Some(read_total(rest.trim_ascii_start(), event))
+            }
+            rest => Some(rest),
         }
-        Some(start + length)
     }
+
+    fn read_text<'a>(&self, text: &[u8], value: &'a [u8], event: &mut Event) -> &'a [u8] {
+        let quote = text[..text.len() - value.len()].last().filter(|byte| is_quote(**byte));
+        let ends = |byte: &u8| quote.map_or(b" \t,|".contains(byte), |quote| byte == quote);
+        let (own, rest) = value.split_at(
+            value.iter().position(ends).filter(|_| self.slot != Slot::Time).unwrap_or(value.len()),
+        );
+        event.set(self.slot, own, 1.0);
+        rest
+    }
+}
+
+/// The 5000 of `20/5000`.
+fn read_total<'a>(text: &'a [u8], event: &mut Event) -> &'a [u8] {
+    let Some((total, length)) = number(text) else { return text };
+    event.set_number(Slot::TotalSteps, total);
+    &text[length..]
 }
 
 /// Takes every `name: number` and `name=number` that none of `named` reads.
@@ -103,15 +107,18 @@ pub fn read_others(line: &[u8], named: &[Field], event: &mut Event) {
 /// The number at the start of `text`, and its length. Commas may group thousands.
 #[inline(always)]
 pub fn number(text: &[u8]) -> Option<(f64, usize)> {
-    let (mut value, mut length) =
-        short_decimal(text).or_else(|| fast_float2::parse_partial(text).ok())?;
+    match short_decimal(text) {
+        Some((value, length)) if text.get(length) != Some(&b',') => Some((value, length)),
+        _ => any_number(text),
+    }
+}
+
+fn any_number(text: &[u8]) -> Option<(f64, usize)> {
+    let (mut value, mut length) = fast_float2::parse_partial::<f64, _>(text).ok()?;
     if !value.is_finite() && text.get(length).is_some_and(u8::is_ascii_alphabetic) {
         return None; // "info" is not infinity.
     }
-    if text.get(length) == Some(&b',')
-        && length <= 3
-        && text[..length].iter().all(u8::is_ascii_digit)
-    {
+    if length <= 3 && text[..length].iter().all(u8::is_ascii_digit) {
         while let [b',', group @ ..] = &text[length..]
             && group.iter().take(4).take_while(|byte| byte.is_ascii_digit()).count() == 3
             && let Ok((part, part_length)) = fast_float2::parse_partial::<f64, _>(group)
@@ -140,6 +147,9 @@ fn short_decimal(text: &[u8]) -> Option<(f64, usize)> {
     if point == 0 || end > 15 {
         return None;
     }
+    if end == point && !matches!(text.get(end), Some(b'e' | b'E')) {
+        return Some((whole as f64, end));
+    }
     let (exponent, length) = match text[end..] {
         [b'e' | b'E', sign @ (b'+' | b'-'), ..] => match digits(0, end + 2) {
             (exponent, length) if (1..=3).contains(&(length - end - 2)) => {
@@ -160,10 +170,8 @@ fn skip_separator(text: &[u8]) -> &[u8] {
     fn skip(text: &[u8], wanted: impl Fn(u8) -> bool) -> &[u8] {
         text.split_first().filter(|(first, _)| wanted(**first)).map_or(text, |(_, rest)| rest)
     }
-    if let [b':', b' ', rest @ ..] = text
-        && rest.first().is_some_and(u8::is_ascii_digit)
-    {
-        return rest;
+    if let [b':', b' ', rest @ ..] = text {
+        return skip(rest.trim_ascii_start(), is_quote);
     }
     let text =
         skip(skip(text, is_quote).trim_ascii_start(), |byte| matches!(byte, b':' | b'=' | b'|'));

@@ -32,8 +32,10 @@ impl Lump {
     /// Empties it, with each event's time settled as far as the lump shows it.
     pub fn settle(&mut self) -> std::vec::Drain<'_, Sighting> {
         self.place_by_stamps();
-        self.date_bars();
-        self.place_by_step_times();
+        if self.held.len() > 1 {
+            self.date_bars();
+            self.place_by_step_times();
+        }
         self.held.drain(..)
     }
 

@@ -1,6 +1,6 @@
 //! Gives each event a time (rule 1 of the accounting) and hands it to the digest's writer.
 
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use super::clock::Clock;
@@ -363,10 +363,6 @@ impl Recorder {
 }
 
 fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
-    let mut hasher = DefaultHasher::new();
-    if event.step.is_none() {
-        hasher.write(line);
-    }
     let bar = |frame| BarReport {
         frame,
         per_epoch: rule.per_epoch,
@@ -382,7 +378,11 @@ fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
         tflops: event.number(Slot::Value(TFLOPS)).filter(|tflops| tflops.is_finite()),
         total_steps: event.total_steps,
         rank: event.rank,
-        fingerprint: if event.step.is_none() { hasher.finish() } else { 0 },
+        fingerprint: if event.step.is_none() {
+            BuildHasherDefault::<DefaultHasher>::new().hash_one(line)
+        } else {
+            0
+        },
         bar: event.bar.map(bar),
     }
 }
