@@ -127,10 +127,10 @@ fn children(job: &Job, stretch: &[Segment], roots: &[(usize, Time)]) -> Vec<Span
     let bounds: Vec<Time> = [first.start].into_iter().chain(cuts).chain([last.end]).collect();
 
     let mut attributes = Vec::new();
-    let interruption = job.interruptions.iter().find(|each| each.attempt + 1 == first.attempt);
+    let interruption = || job.interruptions.iter().find(|each| each.attempt + 1 == first.attempt);
     match first.category {
-        Category::Reschedule => attributes.extend(interruption.map(cause).unwrap_or_default()),
-        Category::Resume => attributes.extend(interruption.map(rollback).unwrap_or_default()),
+        Category::Reschedule => attributes.extend(interruption().map(cause).unwrap_or_default()),
+        Category::Resume => attributes.extend(interruption().map(rollback).unwrap_or_default()),
         Category::Checkpoint | Category::Evaluation | Category::Stall
             if job.current_step.is_some() =>
         {

@@ -57,6 +57,10 @@ impl<'a> Attempt<'a> {
         self.marks_of(What::End).map(|mark| mark.at).find(|at| *at > last_report - SKEW)
     }
 
+    pub fn succeeded(&self) -> bool {
+        self.cause.is_none() && self.ended_at().is_some() && !self.save_is_unfinished()
+    }
+
     pub fn reached_total(&self) -> bool {
         self.track.as_ref().is_some_and(|track| {
             track
@@ -87,7 +91,7 @@ impl<'a> Attempt<'a> {
             self.marks_of(What::Restore).next_back().is_some_and(|mark| mark.step != Some(0));
         let from_scratch = !restored && self.track.as_ref().is_none_or(Track::starts_from_scratch);
         let unharmed = before.cause.is_none() && !before.save_is_unfinished();
-        if unharmed && before.ended_at().is_some() {
+        if before.succeeded() {
             same_unit && !from_scratch
         } else if unharmed && before.reached_total() && self.track.is_some() {
             !from_scratch

@@ -142,10 +142,14 @@ impl Plan<'_> {
         let head_usual = reported.at_start().or(layout.usual);
         self.lay_out_head(&mut layout, first, head_usual);
         for (index, timing) in pace.timings.iter().enumerate() {
+            if timing.stretch.is_regular() && !timing.disturbed {
+                self.lay_out_steady(&mut layout, &timing.stretch);
+                continue;
+            }
             // One interval is no standard for itself where anything else is known.
             let usual =
                 self.fallback.filter(|_| pace.timings.len() == 1).or_else(|| pace.around(index));
-            self.lay_out_stretch(&mut layout, timing, usual);
+            self.lay_out_odd(&mut layout, timing, usual);
         }
         layout
     }
@@ -264,7 +268,27 @@ impl Plan<'_> {
         }
     }
 
-    fn lay_out_stretch(&self, layout: &mut Layout, timing: &Timing, usual: Option<Usual>) {
+    /// None of its intervals stood out, so none can hide a long pause.
+    fn lay_out_steady(&self, layout: &mut Layout, stretch: &Stretch) {
+        let pauses = self.pauses_in(stretch.from.step, stretch.to.step);
+        let (step_time, interval) =
+            (stretch.length() / stretch.steps(), stretch.length() / stretch.intervals);
+        let hidden = 6.0 * stretch.spread
+            + 2.0 * self.resolution()
+            + (0.05 * step_time).max(0.002 * interval);
+        let mut costs = self.known_costs(stretch, pauses.clone(), step_time);
+        for (cost, pause) in costs.iter_mut().zip(&self.pauses[pauses.clone()]) {
+            *cost = cost
+                .max(self.typical_cost(pause).filter(|_| !pause.closed).unwrap_or(0.0))
+                .min(hidden);
+        }
+        layout.undisturbed.0 += stretch.length() - costs.iter().sum::<f64>();
+        layout.undisturbed.1 += stretch.steps();
+        self.place(layout, stretch, pauses, &costs, (Category::Stall, 0.0));
+    }
+
+    /// Shares a stretch's excess among its pauses, and judges what is left (rules 5 and 6).
+    fn lay_out_odd(&self, layout: &mut Layout, timing: &Timing, usual: Option<Usual>) {
         let stretch = &timing.stretch;
         let pauses = self.pauses_in(stretch.from.step, stretch.to.step);
         let own_pace = stretch.length() / stretch.steps();
@@ -277,23 +301,6 @@ impl Plan<'_> {
             pauses.clone(),
             if stretch.is_regular() { own_pace } else { usual.step_time },
         );
-
-        if stretch.is_regular() && !timing.disturbed {
-            // None of its intervals stood out, so none can hide a long pause.
-            let hidden = 6.0 * stretch.spread
-                + 2.0 * resolution
-                + 0.05 * own_pace.max(0.04 * stride * own_pace);
-            for (cost, pause) in costs.iter_mut().zip(&self.pauses[pauses.clone()]) {
-                *cost = cost
-                    .max(self.typical_cost(pause).filter(|_| !pause.closed).unwrap_or(0.0))
-                    .min(hidden);
-            }
-            layout.undisturbed = (
-                layout.undisturbed.0 + stretch.length() - costs.iter().sum::<f64>(),
-                layout.undisturbed.1 + stretch.steps(),
-            );
-            return self.place(layout, stretch, pauses, &costs, (Category::Stall, 0.0));
-        }
 
         let excess = stretch.length() - stretch.steps() * usual.step_time;
         let claimed: f64 = costs.iter().sum();

@@ -7,6 +7,7 @@ mod attempt;
 mod bars;
 mod cause;
 mod caveats;
+mod chapter;
 mod evidence;
 mod layout;
 mod life;

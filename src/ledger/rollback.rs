@@ -1,10 +1,66 @@
 //! Takes back the work that a restore threw away, whichever attempt did it (rule 4).
 
+use super::chapter::{Chapter, find_save};
+use super::restore::Restored;
 use crate::snapshot::{Category, Segment};
+use crate::time::Time;
+
+/// What followed from the death of an attempt.
+pub struct Rollback {
+    pub to: Restored,
+    /// The chapter and the pause that saved that step.
+    pub save: Option<(usize, usize)>,
+    pub lost: f64,
+}
+
+/// Joins the attempts into one timeline, and notes on each that died what it lost.
+pub fn apply(chapters: &mut [Chapter<'_>], last_died: bool, now: Time) -> Vec<Segment> {
+    let mut history = History::default();
+    for index in 0..chapters.len() {
+        let chapter = &chapters[index];
+        chapter.layout.segments.iter().for_each(|segment| history.push(*segment));
+        let (end, step) = (chapter.layout.cursor, chapter.layout.step);
+        let next_start = chapters.get(index + 1).map_or(now, |next| next.start);
+        if next_start > end {
+            history.push(Segment {
+                category: Category::Reschedule,
+                start: end,
+                end: next_start,
+                attempt: index + 1,
+                steps: (step, step),
+            });
+        }
+        let to = chapters[index + 1..]
+            .iter()
+            .find_map(|later| later.restored.clone())
+            .unwrap_or_else(|| chapter.safe.clone());
+
+        let was_interrupted = if index + 1 == chapters.len() {
+            last_died
+        } else {
+            !chapter.attempt.succeeded() || to.step < step
+        };
+        if was_interrupted {
+            let save = find_save(&chapters[..=index], &to);
+            // Step 0 exists, and is lost too unless it was saved.
+            let kept = if to.step > 0.0 || save.is_some() { to.step } else { f64::MIN };
+            history.roll_back(index, kept, save.map(|(chapter, _)| chapter));
+            if let Some((chapter, pause)) = save {
+                chapters[chapter].pauses[pause].complete = true;
+            }
+            chapters[index].rollback = Some(Rollback { to, save, lost: 0.0 });
+        }
+    }
+    let (timeline, lost) = history.finish(chapters.len());
+    for (chapter, lost) in chapters.iter_mut().zip(lost) {
+        chapter.rollback.iter_mut().for_each(|rollback| rollback.lost = lost);
+    }
+    timeline
+}
 
 /// The job's timeline as it grows, attempt by attempt.
 #[derive(Default)]
-pub struct History {
+struct History {
     /// Each with the attempt whose end lost it. Not in order of time.
     segments: Vec<(Segment, Option<usize>)>,
     /// The work that stands, by rising step.
@@ -12,7 +68,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn push(&mut self, segment: Segment) {
+    fn push(&mut self, segment: Segment) {
         if segment.category == Category::Productive {
             self.standing.push(self.segments.len());
         }
@@ -21,7 +77,7 @@ impl History {
     }
 
     /// After attempt `ended`, training went back to step `kept`, as attempt `saved_by` had saved it.
-    pub fn roll_back(&mut self, ended: usize, kept: f64, saved_by: Option<usize>) {
+    fn roll_back(&mut self, ended: usize, kept: f64, saved_by: Option<usize>) {
         while let Some(&index) = self.standing.last() {
             let segment = self.segments[index].0;
             let is_other_line = saved_by.is_some_and(|saver| segment.attempt > saver);
@@ -76,7 +132,7 @@ impl History {
     }
 
     /// The timeline in order, and the work lost by the end of each attempt.
-    pub fn finish(mut self, attempts: usize) -> (Vec<Segment>, Vec<f64>) {
+    fn finish(mut self, attempts: usize) -> (Vec<Segment>, Vec<f64>) {
         self.segments.sort_by(|a, b| a.0.start.total_cmp(&b.0.start));
         let (mut timeline, mut lost): (Vec<Segment>, _) = (Vec::new(), vec![0.0; attempts]);
         for (segment, lost_by) in self.segments {

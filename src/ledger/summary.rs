@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::account::{Account, Chapter};
+use super::account::Account;
+use super::chapter::Chapter;
 use super::evidence::Evidence;
 use super::restore::Proof;
 use super::{Workload, caveats};

@@ -90,7 +90,7 @@ impl Event {
     /// A number that cannot be what its slot means, such as a negative duration, stays unknown.
     #[inline]
     pub fn set_number(&mut self, slot: Slot, number: f64) {
-        let count = || (0.0..1e15).contains(&number).then(|| (number + 0.5) as i64 as u64);
+        let count = || (0.0..1e15).contains(&number).then_some((number + 0.5) as i64 as u64);
         let seconds = || (0.0..30.0 * time::DAY).contains(&number).then_some(number);
         match slot {
             Slot::Step => self.step = count(),

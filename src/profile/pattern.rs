@@ -44,9 +44,11 @@ impl Pattern {
                 .nfa_size_limit(Some(1 << 20))
                 .hybrid_cache_capacity(256 << 10)
         };
-        let build = || Regex::builder().configure(config()).build_from_hir(&self.hir);
+        let too_large = |error| format!("{error}; make it simpler");
         self.compiled
-            .get_or_init(|| build().map_err(|error| format!("{error}; make it simpler")))
+            .get_or_init(|| {
+                Regex::builder().configure(config()).build_from_hir(&self.hir).map_err(too_large)
+            })
             .as_ref()
     }
 

@@ -1,17 +1,15 @@
 //! Gives each event a time (rule 1 of the accounting) and hands it to the digest's writer.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use super::clock::Clock;
 use super::lump::Lump;
-use super::sighting::{BarReport, Body, Report, Sighting, Timing};
+use super::sighting::{Body, Report, Sighting, Timing};
 use super::values::{self, Values};
 use super::writer::Writer;
-use crate::digest::{Basis, Digest, Failure, Mark, PhaseSpan, Voice, What};
+use crate::digest::{Basis, Digest, Mark, Voice, What};
 use crate::frame::{Arrival, Line, SILENCE, Stream};
-use crate::profile::{EPOCH, Event, Kind, Library, Reason, Role, Rule, Slot, TFLOPS};
-use crate::text;
+use crate::profile::{Event, Kind, Library, Reason, Role, Rule};
 use crate::time::{self, Stamp, Time};
 
 /// How long after a write the agent may take to read it.
@@ -206,71 +204,29 @@ impl Recorder {
     }
 
     fn body(&mut self, rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Option<Body> {
-        let text = |slot| event.text(slot).map(text::printable);
-        let phase = || PhaseSpan {
-            name: rule.phase.clone(),
-            key: text(Slot::Key),
-            outcome: rule.outcome.clone(),
-            productive: rule.productive,
-            start: 0.0,
-            end: 0.0,
-        };
-        if !matches!(rule.kind, Kind::Failure | Kind::Values) {
-            self.bursts.clear();
-        }
-        let what = match rule.kind {
-            Kind::Values | Kind::Ignore => return None,
-            Kind::Step => return Some(Body::Step(report(rule, voice, event, line))),
-            Kind::PhaseStart => return Some(Body::PhaseStart(phase())),
-            Kind::Phase | Kind::PhaseEnd => return Some(Body::PhaseEnd(phase(), event.duration)),
+        match rule.kind {
             Kind::Failure if self.repeats_failure(rule, event) => return None,
-            Kind::Failure => {
-                let (node, evidence) = (text(Slot::Node), text::evidence(line));
-                What::Failure(Failure {
-                    reason: rule.reason,
-                    role: rule.role,
-                    rank: event.rank,
-                    node,
-                    evidence,
-                })
+            Kind::Failure | Kind::Values => {}
+            _ => self.bursts.clear(),
+        }
+        let (mut body, names) = (Body::of(rule, voice, event, line)?, &self.library.value_names);
+        match &mut body {
+            Body::Mark(Mark { what: What::EvalDone, values, .. }) => {
+                *values = values::all_of(event, names)
             }
-            Kind::Start => What::Start,
-            Kind::TrainStart => What::TrainStart,
-            Kind::SaveStart => What::SaveStart,
-            Kind::SaveProgress => What::SaveProgress,
-            Kind::SaveReturned => What::SaveReturned,
-            Kind::SaveDone => What::SaveDone,
-            Kind::Restore => What::Restore,
-            Kind::EvalStart => What::EvalStart,
-            Kind::EvalDone => What::EvalDone,
-            Kind::End => What::End,
-        };
-        let names = &self.library.value_names;
-        let values = match what {
-            What::EvalDone => values::all_of(event, names),
             // The next job in this log will overwrite them.
-            What::End => self
-                .values
-                .clone()
-                .into_latest(names)
-                .into_iter()
-                .map(|(name, read)| (name, read.value))
-                .collect(),
-            _ => Vec::new(),
-        };
-        let (step, duration, path) = (event.step, event.duration, text(Slot::Path));
-        Some(Body::Mark(Mark {
-            what,
-            voice,
-            at: 0.0,
-            until: 0.0,
-            timed: true,
-            step,
-            after_step: None,
-            duration,
-            path,
-            values,
-        }))
+            Body::Mark(Mark { what: What::End, values, .. }) => {
+                values.extend(
+                    self.values
+                        .clone()
+                        .into_latest(names)
+                        .into_iter()
+                        .map(|(name, read)| (name, read.value)),
+                );
+            }
+            _ => {}
+        }
+        Some(body)
     }
 
     fn repeats_failure(&mut self, rule: &Rule, event: &Event) -> bool {
@@ -359,30 +315,5 @@ impl Recorder {
             if sighting.stamp.is_some_and(|stamp| stamp.whole_seconds) { 1.0 } else { 0.0 };
         let timing = if known { Timing::Known } else { Timing::Unknown };
         self.writer.write(Sighting { at, timing, resolution, ..sighting });
-    }
-}
-
-fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
-    let bar = |frame| BarReport {
-        frame,
-        per_epoch: rule.per_epoch,
-        appeared_by: 0.0,
-        bounded: false,
-        is_latest: true,
-    };
-    Report {
-        voice,
-        step: event.step,
-        step_time: event.step_time,
-        epoch: event.number(Slot::Value(EPOCH)).filter(|epoch| epoch.is_finite()),
-        tflops: event.number(Slot::Value(TFLOPS)).filter(|tflops| tflops.is_finite()),
-        total_steps: event.total_steps,
-        rank: event.rank,
-        fingerprint: if event.step.is_none() {
-            BuildHasherDefault::<DefaultHasher>::new().hash_one(line)
-        } else {
-            0
-        },
-        bar: event.bar.map(bar),
     }
 }

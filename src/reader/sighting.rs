@@ -1,8 +1,11 @@
 //! An event on its way into the digest, while its time is being settled.
 
-use crate::digest::{Mark, PhaseSpan};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use crate::digest::{Failure, Mark, PhaseSpan, What};
 use crate::frame::Stream;
-use crate::profile::BarFrame;
+use crate::profile::{BarFrame, EPOCH, Event, Kind, Rule, Slot, TFLOPS};
+use crate::text;
 use crate::time::{Stamp, Time};
 
 #[derive(Clone)]
@@ -67,5 +70,86 @@ impl Sighting {
             Body::Step(report) => Some(report),
             _ => None,
         }
+    }
+}
+
+impl Body {
+    /// With its times left at 0. An event that only changes values has none.
+    #[inline]
+    pub fn of(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Option<Self> {
+        let text = |slot| event.text(slot).map(text::printable);
+        let phase = || PhaseSpan {
+            name: rule.phase.clone(),
+            key: text(Slot::Key),
+            outcome: rule.outcome.clone(),
+            productive: rule.productive,
+            start: 0.0,
+            end: 0.0,
+        };
+        let what = match rule.kind {
+            Kind::Values | Kind::Ignore => return None,
+            Kind::Step => return Some(Self::Step(report(rule, voice, event, line))),
+            Kind::PhaseStart => return Some(Self::PhaseStart(phase())),
+            Kind::Phase | Kind::PhaseEnd => return Some(Self::PhaseEnd(phase(), event.duration)),
+            Kind::Failure => {
+                let (node, evidence) = (text(Slot::Node), text::evidence(line));
+                What::Failure(Failure {
+                    reason: rule.reason,
+                    role: rule.role,
+                    rank: event.rank,
+                    node,
+                    evidence,
+                })
+            }
+            Kind::Start => What::Start,
+            Kind::TrainStart => What::TrainStart,
+            Kind::SaveStart => What::SaveStart,
+            Kind::SaveProgress => What::SaveProgress,
+            Kind::SaveReturned => What::SaveReturned,
+            Kind::SaveDone => What::SaveDone,
+            Kind::Restore => What::Restore,
+            Kind::EvalStart => What::EvalStart,
+            Kind::EvalDone => What::EvalDone,
+            Kind::End => What::End,
+        };
+        let (step, duration, path, values) =
+            (event.step, event.duration, text(Slot::Path), Vec::new());
+        Some(Self::Mark(Mark {
+            what,
+            voice,
+            at: 0.0,
+            until: 0.0,
+            timed: true,
+            step,
+            after_step: None,
+            duration,
+            path,
+            values,
+        }))
+    }
+}
+
+fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
+    let bar = |frame| BarReport {
+        frame,
+        per_epoch: rule.per_epoch,
+        appeared_by: 0.0,
+        bounded: false,
+        is_latest: true,
+    };
+    Report {
+        voice,
+        step: event.step,
+        step_time: event.step_time,
+        epoch: event.number(Slot::Value(EPOCH)).filter(|epoch| epoch.is_finite()),
+        tflops: event.number(Slot::Value(TFLOPS)).filter(|tflops| tflops.is_finite()),
+        total_steps: event.total_steps,
+        rank: event.rank,
+        fingerprint: if event.step.is_none() {
+            BuildHasherDefault::<DefaultHasher>::new().hash_one(line)
+        } else {
+            0
+        },
+        bar: event.bar.map(bar),
     }
 }

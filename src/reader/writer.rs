@@ -9,6 +9,7 @@ const MOST_FAILURES: usize = 1024;
 const MOST_SILENCES: usize = 8;
 /// For sources that are not known to train, and may draw bars and raise exceptions for ever.
 const MOST_IDLE_FAILURES: usize = 32;
+const MOST_IDLE_MARKS: usize = 2048;
 const MOST_IDLE_RUNS: usize = 64;
 const MOST_OPEN_RUNS: usize = 8;
 
@@ -106,7 +107,7 @@ impl Writer {
         let is_failure = mark.failure().is_some();
         let begins = matches!(mark.what, What::Start | What::TrainStart | What::Restore);
         if begins {
-            self.digest.silences.append(&mut self.silences);
+            self.keep_silences();
         }
         if begins || is_failure {
             self.open.iter_mut().for_each(|open| open.disturbed = true);
@@ -122,6 +123,13 @@ impl Writer {
         self.failed = is_failure || (self.failed && !begins);
         if is_failure {
             self.make_room_for_failure();
+        }
+        if !self.digest.is_training() && self.digest.marks.len() >= MOST_IDLE_MARKS {
+            self.digest.marks.drain(..MOST_IDLE_MARKS / 4);
+            self.failures =
+                self.digest.marks.iter().filter(|mark| mark.failure().is_some()).count()
+                    + usize::from(is_failure);
+            self.repeatable = None;
         }
         let repeated =
             self.repeatable.and_then(|index| self.digest.marks.get_mut(index)).filter(|last| {
@@ -143,6 +151,16 @@ impl Writer {
                 self.repeatable = (!is_failure).then_some(self.digest.marks.len());
                 self.digest.marks.push(mark);
             }
+        }
+    }
+
+    /// Something has begun, perhaps after one of them.
+    fn keep_silences(&mut self) {
+        self.digest.silences.append(&mut self.silences);
+        if !self.digest.is_training() {
+            self.digest
+                .silences
+                .drain(..self.digest.silences.len().saturating_sub(MOST_IDLE_RUNS * MOST_SILENCES));
         }
     }
 
@@ -251,7 +269,7 @@ impl Writer {
         if !self.digest.is_training() && self.digest.runs.len() >= MOST_IDLE_RUNS {
             self.forget_shortest_run();
         }
-        self.digest.silences.append(&mut self.silences);
+        self.keep_silences();
         let bar_zero = report.bar.map_or(at, |bar| self.first_zero(&bar, at));
         let bar = report.bar.map(|bar| Bar {
             total: bar.frame.total.filter(|_| !bar.per_epoch),
@@ -279,8 +297,6 @@ impl Writer {
                 .filter(|open| open.index > shortest)
                 .for_each(|open| open.index -= 1);
         }
-        let excess = self.digest.silences.len().saturating_sub(MOST_IDLE_RUNS * MOST_SILENCES);
-        self.digest.silences.drain(..excess);
     }
 
     /// A bar that hung and was flushed long after seems to have appeared late. Reports that came

@@ -84,7 +84,7 @@ pub fn snapshot(paths: &[PathBuf], library: Library, job: Option<&str>) -> Resul
     if jobs.is_empty() {
         eprintln!(
             "goodput: no training job found in {searched} log(s). In a folder, only *.log, *.out, *.err, *.txt and *.jsonl are \
-             read. Name a file to see its failures, or write a profile for it (docs/profiles.md)."
+             read, and no links. Name a file to see its failures, or write a profile for it (docs/profiles.md)."
         );
     }
     Ok(Snapshot { jobs })

@@ -1,0 +1,163 @@
+//! Attempts in the light of each other: what each went on from, and what its saves are like.
+
+use super::attempt::Attempt;
+use super::layout::Layout;
+use super::pace::median;
+use super::pause::{self, Pause};
+use super::restore::{self, Past, Proof, Restored};
+use super::rollback::Rollback;
+use super::silent_saves::SilentSaves;
+use super::track::Track;
+use crate::digest::What;
+use crate::time::Time;
+
+/// An attempt, as the job's history explains it.
+pub struct Chapter<'a> {
+    pub attempt: &'a Attempt<'a>,
+    pub track: Option<Track>,
+    pub pauses: Vec<Pause>,
+    /// What it went on from, once its log shows that.
+    pub restored: Option<Restored>,
+    /// Where the next attempt would go on if nothing said otherwise.
+    pub safe: Restored,
+    pub layout: Layout,
+    pub start: Time,
+    pub rollback: Option<Rollback>,
+}
+
+/// Works out each attempt's pauses and restored step, which depend on the attempts before it.
+pub fn follow<'a>(attempts: &'a [Attempt<'a>], silent: Option<SilentSaves>) -> Vec<Chapter<'a>> {
+    let tracks = || attempts.iter().filter_map(|attempt| attempt.track.as_ref());
+    let numbered = tracks().any(|track| track.numbered) || tracks().next().is_none();
+    let epochs_per_report = tracks()
+        .filter(|track| !track.numbered)
+        .max_by_key(|track| track.reports)
+        .and_then(|track| track.epochs?.1);
+    let step_time = |track: &Track| {
+        median(track.stretches.iter().map(|part| (part.length() / part.steps(), part.intervals)))
+    };
+    let numbered_step_time =
+        tracks().filter(|track| track.numbered).filter_map(step_time).next_back();
+    let stride = tracks()
+        .filter(|track| track.numbered && track.reports > 1)
+        .max_by_key(|track| track.reports)
+        .map(|track| track.stride);
+
+    let mut chapters: Vec<Chapter<'a>> = Vec::new();
+    let mut saves: Vec<Pause> = Vec::new();
+    for attempt in attempts {
+        let assumed = chapters
+            .last()
+            .map_or_else(|| Restored::scratch(Proof::Assumed), |last| last.safe.clone());
+        let past = Past { saves: &saves, assumed: &assumed, numbered, epochs_per_report };
+        let mut track = attempt.track.clone();
+        if let Some(track) = track.as_mut().filter(|track| track.numbered && track.reports == 1) {
+            // One report does not show how many steps it stands for.
+            let looped_for = attempt
+                .marks_of(What::TrainStart)
+                .find(|mark| mark.timed)
+                .map(|mark| track.first.at - mark.at);
+            let printed =
+                looped_for.zip(track.step_time).map(|(time, step_time)| (time / step_time).round());
+            track.stride = stride
+                .or(printed.filter(|steps| (1.0..=track.first_step).contains(steps)))
+                .unwrap_or(1.0);
+        }
+        let placed = track.as_mut().filter(|track| !track.numbered).map(|track| {
+            let restored = restore::of_unnumbered(attempt, track, &past);
+            let stride = step_time(track)
+                .zip(numbered_step_time)
+                .map(|(report, step)| (report / step).round())
+                .filter(|stride| stride.is_normal());
+            track.place(restored.step, stride.unwrap_or(1.0));
+            restored
+        });
+        let mut pauses = pause::collect(attempt, track.as_ref());
+        let restored =
+            placed.or_else(|| restore::of_numbered(attempt, track.as_ref(), &pauses, &past));
+        if let Some((track, silent)) = track.as_ref().zip(silent) {
+            pauses.extend(silent.of(track, &pauses, attempt.ended_at()));
+            pause::sort(&mut pauses);
+        }
+        let newest = pauses.iter().rfind(|pause| pause.complete && pause.step.is_some());
+        let safe = newest
+            .map(|save| Restored::at_save(save, Proof::Assumed))
+            .or(restored.clone())
+            .unwrap_or(assumed);
+        saves.extend(pauses.iter().filter(|pause| pause.is_save).cloned());
+        let (safe, layout) = (Restored { proof: Proof::Assumed, ..safe }, Layout::default());
+        chapters.push(Chapter {
+            attempt,
+            track,
+            pauses,
+            restored,
+            safe,
+            layout,
+            start: attempt.start,
+            rollback: None,
+        });
+    }
+    chapters
+}
+
+/// Fills in what one save's lines leave open with what the job's other saves show.
+pub fn learn_from_other_saves(chapters: &mut [Chapter<'_>]) {
+    // Between two sparse reports, a save looks blocking whether it is or not.
+    let in_background = followed_pauses(chapters).any(|(pause, cost)| pause.let_go_silently(cost));
+    // With a save in every interval, none shows an excess. The one before the end marker is timed.
+    let before_end = chapters.iter().find_map(|chapter| {
+        let ended_at = chapter.attempt.ended_at()?;
+        let mut last_pauses =
+            chapter.pauses.iter().zip(&chapter.layout.costs).skip(chapter.layout.next_pause);
+        last_pauses.find(|(pause, _)| pause.is_save && pause.seen < ended_at).map(|(_, cost)| *cost)
+    });
+    for chapter in chapters {
+        let estimate = before_end.filter(|_| chapter.layout.undisturbed.1 == 0.0);
+        let followed = chapter.layout.next_pause;
+        // After the last step of a job that ends, there is nothing for a save to run beside.
+        let beside_steps = if chapter.attempt.ended_at().is_some() { followed } else { usize::MAX };
+        for (index, pause) in
+            chapter.pauses.iter_mut().enumerate().filter(|(_, pause)| pause.is_save)
+        {
+            if in_background && index < beside_steps {
+                pause.move_to_background();
+            } else if index < followed && !pause.closed && !pause.background {
+                pause.duration = pause.duration.or(estimate);
+            }
+        }
+    }
+}
+
+/// The pauses that steps followed, with their costs. The others may have been cut short.
+fn followed_pauses<'a>(chapters: &'a [Chapter<'_>]) -> impl Iterator<Item = (&'a Pause, f64)> {
+    chapters.iter().flat_map(|chapter| {
+        chapter
+            .pauses
+            .iter()
+            .zip(chapter.layout.costs.iter().copied())
+            .take(chapter.layout.next_pause)
+    })
+}
+
+pub fn typical_cost(chapters: &[Chapter<'_>], is_save: bool) -> Option<f64> {
+    median(
+        followed_pauses(chapters)
+            .filter(|(pause, cost)| pause.is_save == is_save && *cost > 0.0)
+            .map(|(_, cost)| (cost, 1.0)),
+    )
+}
+
+/// The latest save of the restored step, a completed one if there is any.
+pub fn find_save(chapters: &[Chapter<'_>], restored: &Restored) -> Option<(usize, usize)> {
+    let latest = |must_be_complete: bool| {
+        chapters.iter().enumerate().rev().find_map(|(index, chapter)| {
+            let fits = |pause: &Pause| {
+                pause.is_save
+                    && pause.step == Some(restored.step)
+                    && (pause.complete || !must_be_complete)
+            };
+            Some((index, chapter.pauses.iter().rposition(fits)?))
+        })
+    };
+    latest(true).or_else(|| latest(false).filter(|_| restored.proof != Proof::Assumed))
+}
