@@ -32,7 +32,12 @@ rules:
         gives: {step: 10, learning_rate: 0}
 
   - event: start
-    contains: ["[after megatron is initialized]", "using world size: "]
+    contains: "using world size: "
+    examples:
+      - line: "using world size: 16, data-parallel size: 8, tensor-model-parallel size: 2"
+
+  - event: start
+    contains: "[after megatron is initialized]"
     examples:
       - line: "[after megatron is initialized] datetime: 2026-03-01 10:00:00.120000"
 

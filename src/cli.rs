@@ -1,11 +1,11 @@
 //! The command line.
 
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::{env, io};
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{agent, demo, profile, report};
 
@@ -67,7 +67,7 @@ struct ReportArgs {
 
 /// Runs the `goodput` command with this process's arguments.
 pub fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    match run(parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error)
             if error
@@ -81,6 +81,20 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// An empty variable, as a chart's empty value gives, is one that is not set.
+fn parse() -> Cli {
+    let unless_empty = |arg: Arg| {
+        if arg.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty()) {
+            arg.env(None)
+        } else {
+            arg
+        }
+    };
+    let matches =
+        Cli::command().mut_subcommands(|command| command.mut_args(unless_empty)).get_matches();
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 fn run(command: Command) -> Result<()> {

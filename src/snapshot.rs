@@ -65,6 +65,9 @@ pub struct Job {
     /// Every second of the job, in order. Empty where the categories are unknown.
     #[serde(skip)]
     pub timeline: Vec<Segment>,
+    /// Beyond this, the timeline is a guess that the next report will replace.
+    #[serde(skip)]
+    pub certain_until: Time,
     #[serde(skip)]
     pub phase_spans: Vec<PhaseSpan>,
 }

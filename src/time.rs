@@ -44,6 +44,12 @@ pub fn parse(text: &[u8]) -> Option<(Stamp, usize)> {
     Some((stamp, 11 + length + zone_length))
 }
 
+/// Seconds or milliseconds since the epoch, told apart by which gives a date of this era.
+pub fn from_unix(number: f64) -> Option<Stamp> {
+    let time = [number, number / 1e3].into_iter().find(|time| (1e9..7e9).contains(time))?;
+    Some(Stamp { time, spelling: Spelling::WithZone, whole_seconds: time.fract() == 0.0 })
+}
+
 /// The stamp that a logger put at the head of a line. A date in the middle of a sentence is
 /// more often a build date or a sample of data, so it does not count.
 /// `near` is about when the line was written, for stamps with no year.

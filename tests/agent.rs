@@ -177,3 +177,21 @@ fn wrong_otlp_settings_stop_the_start_with_the_variable_and_the_remedy() {
         );
     }
 }
+
+#[test]
+fn a_renamed_log_is_still_one_job_and_a_binary_file_is_read_once_it_is_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let [old, new, other] = ["a.log", "a-old.log", "b.log"].map(|name| folder.path().join(name));
+    append(&old, step(1));
+    append(&other, [1; 500]);
+    let agent = Agent::start(Agent::command(folder.path()).env("GOODPUT_PROFILES", ""));
+    fs::rename(&old, &new).unwrap();
+    append(&new, step(2));
+    fs::write(&other, step(7)).unwrap();
+    append(&folder.path().join("c.log"), step(9));
+    agent.wait_for_job("currentStep", 9);
+    assert_eq!(
+        agent.jobs().iter().map(|job| job["currentStep"].clone()).collect::<Vec<_>>(),
+        [2, 7, 9]
+    );
+}

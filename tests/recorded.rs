@@ -96,3 +96,42 @@ fn the_agent_agrees_with_report_on_each_recording_written_piece_by_piece() {
         }
     }
 }
+
+#[test]
+fn a_recording_saved_as_plain_files_keeps_its_story() {
+    for case in cases() {
+        let story = |job: &Value| {
+            let restored = job["interruptions"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|each| each["checkpointStep"].clone());
+            (job["status"].clone(), job["currentStep"].clone(), restored.collect::<Vec<_>>())
+        };
+        let want = story(&report(&recorded(&case).join("pods"))[0]);
+        // With neither numbers nor times, two files cannot be lined up at all.
+        let layouts = if want.1.is_null() { &[false][..] } else { &[false, true] };
+        for &is_split in layouts {
+            let folder = tempfile::tempdir().unwrap();
+            for (_, log) in recorded_logs(&case) {
+                for record in log.split(|byte| *byte == b'\n').filter(|record| !record.is_empty()) {
+                    let [_, stream, tag, text] =
+                        record.splitn(4, |byte| *byte == b' ').collect::<Vec<_>>()[..]
+                    else {
+                        panic!()
+                    };
+                    let file = if is_split && stream == b"stderr" { "job.err" } else { "job.out" };
+                    append(
+                        &folder.path().join(file),
+                        [text, if tag == b"F" { b"\n" } else { b"" }].concat(),
+                    );
+                }
+            }
+            assert_eq!(
+                report(folder.path()).iter().map(story).collect::<Vec<_>>(),
+                std::slice::from_ref(&want),
+                "{case}, split: {is_split}"
+            );
+        }
+    }
+}

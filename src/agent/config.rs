@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use serde::Deserialize;
 
+use crate::export::prometheus_name;
 use crate::ledger::DEFAULT_TIMEOUT;
 use crate::time::DAY;
 use crate::yaml::{self, Texts};
@@ -108,6 +109,13 @@ impl Options {
         let logs = [self.logs, file.logs.0.into_iter().map(PathBuf::from).collect()]
             .into_iter()
             .find(|logs| !logs.is_empty());
+        let tags: BTreeMap<String, String> = file_tags.into_iter().chain(self.tag).collect();
+        let mut labels = BTreeMap::new();
+        if let Some((one, other)) =
+            tags.keys().find_map(|key| Some((labels.insert(prometheus_name(key), key)?, key)))
+        {
+            bail!("the tags `{one}` and `{other}` are the same label in Prometheus; rename one");
+        }
         let host_name =
             || Some(std::fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim().to_owned());
         Ok(Config {
@@ -115,7 +123,7 @@ impl Options {
             profiles: self.profiles.or(file.profiles),
             listen: self.listen.or(listen).unwrap_or(SocketAddr::from(([127, 0, 0, 1], 9477))),
             node_name: self.node_name.or(file.node_name).or_else(host_name),
-            tags: file_tags.into_iter().chain(self.tag).collect(),
+            tags,
             job_timeout: self.job_timeout.or(job_timeout).unwrap_or(DEFAULT_TIMEOUT),
             keep_finished: self.keep_finished.or(keep_finished).unwrap_or(14.0 * DAY),
             state_dir: self.state_dir.or(file.state_dir),
@@ -139,7 +147,7 @@ fn tag(text: &str) -> Result<(String, String)> {
         bail!("`{text}` is no tag; write KEY=VALUE, as in cluster=east");
     };
     // Prometheus would merge it with a label of ours or of its own.
-    let label = crate::export::prometheus_name(key);
+    let label = prometheus_name(key);
     if label.starts_with("goodput_")
         || ["k8s_namespace_name", "job", "instance"].contains(&label.as_str())
     {

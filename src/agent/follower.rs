@@ -55,6 +55,10 @@ impl Follower {
         self.current.as_ref().map(|current| &current.metadata)
     }
 
+    pub fn holds(&self, file: &Metadata) -> bool {
+        self.metadata().is_some_and(|own| is_same_file(own, file))
+    }
+
     /// The bytes of the current file that are yet to be read.
     pub fn lag(&self) -> u64 {
         self.current
@@ -130,11 +134,7 @@ impl Follower {
         for path in logs::rotations_of(&self.path) {
             let compressed = || File::open(format!("{}.gz", path.display()));
             let Ok(file) = File::open(&path).or_else(|_| compressed()) else { continue };
-            if self
-                .metadata()
-                .zip(file.metadata().ok())
-                .is_some_and(|(current, own)| is_same_file(current, &own))
-            {
+            if file.metadata().is_ok_and(|file| self.holds(&file)) {
                 break; // It was rotated just now, so later rotations come after it.
             }
             let (mut rotation, mut head) = (logs::decompress(file)?, Vec::new());

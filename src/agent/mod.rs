@@ -36,12 +36,16 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 fn start_logging() -> Result<()> {
-    let filter = match std::env::var("GOODPUT_LOG").ok().filter(|text| !text.is_empty()) {
-        Some(text) => text
-            .parse()
-            .map_err(|error| anyhow!("GOODPUT_LOG: {error}; try `debug` or `goodput=debug`"))?,
-        None => Targets::new().with_default(Level::WARN).with_target("goodput", Level::INFO),
-    };
+    let level = std::env::var("GOODPUT_LOG").ok().filter(|text| !text.is_empty()).map_or(
+        Ok(Level::INFO),
+        |text| {
+            text.parse().map_err(|_| {
+                anyhow!("GOODPUT_LOG is `{text}`; use error, warn, info, debug or trace")
+            })
+        },
+    )?;
+    let of_libraries = if level == Level::TRACE { Level::DEBUG } else { level.min(Level::WARN) };
+    let filter = Targets::new().with_default(of_libraries).with_target("goodput", level);
     // The exporter calls each failed try a loss. We try again, and say so once.
     let is_ours_to_tell = filter_fn(|event| !event.name().starts_with("Export."));
     tracing_subscriber::registry()

@@ -83,6 +83,8 @@ struct Tailer {
     watched: BTreeSet<PathBuf>,
     /// Those already told, so that each is told once.
     faults: BTreeSet<PathBuf>,
+    /// New names of files that were already being followed.
+    aliases: BTreeSet<PathBuf>,
     has_searched: bool,
     buffer: Box<Buffer>,
     scratch: Scratch,
@@ -94,6 +96,7 @@ struct Log {
     /// What is read now was written just now.
     is_live: bool,
     is_due: bool,
+    /// Otherwise the current file is passed over.
     is_text: bool,
     fault: Option<String>,
 }
@@ -129,7 +132,7 @@ impl Tailer {
             warn!("no file notifications ({error}); checking the logs each second instead")
         })
         .ok();
-        let (logs, watched, faults, scratch) = Default::default();
+        let (logs, watched, faults, aliases, scratch) = Default::default();
         Self {
             paths,
             library,
@@ -138,6 +141,7 @@ impl Tailer {
             watcher,
             watched,
             faults,
+            aliases,
             has_searched: false,
             buffer: Buffer::boxed(),
             scratch,
@@ -190,7 +194,7 @@ impl Tailer {
         self.faults = found.faults.iter().map(|(path, _)| path.clone()).collect();
 
         for log in &found.logs {
-            if !self.logs.contains_key(&log.path) {
+            if !self.logs.contains_key(&log.path) && !self.is_alias(&log.path) {
                 debug!(path = ?log.path, "following");
                 let is_fresh = self.has_searched
                     && log.files.len() == 1
@@ -215,8 +219,11 @@ impl Tailer {
                 );
             }
         }
+        let is_found =
+            |path: &PathBuf| found.logs.binary_search_by(|found| found.path.cmp(path)).is_ok();
+        self.aliases.retain(is_found);
         for (path, log) in &self.logs {
-            let exists = found.logs.binary_search_by(|found| found.path.cmp(path)).is_ok();
+            let exists = is_found(path) || log.follower.metadata().is_some();
             let mut source = lock(&log.source);
             source.gone_at = (!exists).then(|| source.gone_at.unwrap_or(now));
         }
@@ -235,6 +242,14 @@ impl Tailer {
         self.has_searched = true;
     }
 
+    fn is_alias(&mut self, path: &Path) -> bool {
+        let is_held = || {
+            path.metadata()
+                .is_ok_and(|file| self.logs.values().any(|log| log.follower.holds(&file)))
+        };
+        self.aliases.contains(path) || (is_held() && self.aliases.insert(path.to_owned()))
+    }
+
     fn watch(&mut self, folders: BTreeSet<PathBuf>) {
         let Some(watcher) = &mut self.watcher else { return };
         for folder in self.watched.difference(&folders) {
@@ -251,7 +266,7 @@ impl Tailer {
     /// Returns whether any has more to read.
     fn read_due_logs(&mut self) -> bool {
         let health = &self.fleet.health;
-        for (path, log) in self.logs.iter_mut().filter(|(_, log)| log.is_due && log.is_text) {
+        for (path, log) in self.logs.iter_mut().filter(|(_, log)| log.is_due) {
             let counts = |log: &Log| {
                 let source = lock(&log.source);
                 (
@@ -261,7 +276,7 @@ impl Tailer {
                     source.reader().is_training(),
                 )
             };
-            let before = counts(log);
+            let (before, was_text) = (counts(log), log.is_text);
             let outcome = log.read(&mut self.buffer.0, &mut self.scratch);
             let after = counts(log);
             health.bytes.fetch_add(after.0 - before.0, Relaxed);
@@ -270,13 +285,13 @@ impl Tailer {
             if after.3 && !before.3 {
                 info!(?path, "found a training log");
             }
-            if !log.is_text {
+            if was_text && !log.is_text {
                 health.binary_files.fetch_add(1, Relaxed);
                 warn!(
                     "{path:?} is not UTF-8 text, and is not read; if it is a log, have the job write UTF-8"
                 );
             }
-            log.is_due = log.is_text && matches!(outcome, Ok(true));
+            log.is_due = matches!(outcome, Ok(true));
             let fault = outcome.err().map(|error| unreadable(path, &error));
             if let Some(new) = fault.as_ref().filter(|_| fault != log.fault) {
                 health.read_errors.fetch_add(1, Relaxed);
@@ -284,15 +299,12 @@ impl Tailer {
             }
             log.fault = fault;
         }
-        let has_more = self.logs.values().any(|log| log.is_due && log.is_text);
+        let has_more = self.logs.values().any(|log| log.is_due);
         health.files.store(
             self.logs.values().filter(|log| log.follower.metadata().is_some()).count() as u64,
             Relaxed,
         );
-        health.lag.store(
-            self.logs.values().filter(|log| log.is_text).map(|log| log.follower.lag()).sum(),
-            Relaxed,
-        );
+        health.lag.store(self.logs.values().map(|log| log.follower.lag()).sum(), Relaxed);
         health.has_caught_up.fetch_or(!has_more, Relaxed);
         health.last_pass.store(time::now() as u64, Relaxed);
         has_more
@@ -312,8 +324,9 @@ impl Log {
                         && logs::sniff(&buffer[..length]) != Content::Text =>
                 {
                     self.is_text = false;
-                    return Ok(false);
                 }
+                Next::EndOfFile if !self.is_text => self.is_text = true,
+                Next::Bytes(_) if !self.is_text => {}
                 Next::Bytes(length) => {
                     let reader = source.update(now);
                     if self.is_live {
@@ -323,6 +336,7 @@ impl Log {
                     has_read = true;
                 }
                 Next::EndOfFile => source.update(now).end_file(scratch),
+                Next::Idle if !self.is_text => return Ok(false),
                 Next::Idle => {
                     let written = self
                         .follower

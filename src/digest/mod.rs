@@ -65,6 +65,8 @@ pub struct Voice {
 pub struct Mark {
     pub what: What,
     pub voice: usize,
+    /// Tells one wording of an event from another.
+    pub rule: usize,
     pub at: Time,
     /// The last of the lines that repeated it.
     pub until: Time,
@@ -118,6 +120,11 @@ pub struct Sample {
 }
 
 impl Mark {
+    /// Processes print many a traceback and go on. Other failures they do not survive.
+    pub fn is_fatal(&self) -> bool {
+        self.failure().is_some_and(|failure| failure.reason != Reason::Exception)
+    }
+
     pub fn failure(&self) -> Option<&Failure> {
         match &self.what {
             What::Failure(failure) => Some(failure),

@@ -15,8 +15,8 @@ pub struct Outbox(BTreeMap<String, Progress>);
 
 #[derive(Default)]
 struct Progress {
-    /// For each lane, the end of the last span sent.
-    sent_until: [Time; 3],
+    /// For each lane, the start and the end of the last span sent.
+    sent: [(Time, Time); 3],
     /// The spans after those marks, and since when each has looked as it does.
     waiting: Vec<(Span, Time)>,
     /// Nothing is waiting, and nothing will be unless the job changes from this.
@@ -54,18 +54,17 @@ impl Outbox {
 
     pub fn mark_sent(&mut self, job: &Job, span: &Span) {
         if let Some(progress) = self.0.get_mut(&job.id) {
-            progress.sent_until[span.lane as usize] = span.end;
+            progress.sent[span.lane as usize] = (span.start, span.end);
         }
     }
 }
 
 impl Progress {
     fn update(&mut self, job: &Job, now: Time) {
-        // A span whose edge a correction has nudged past the mark is still the one that was sent.
-        let is_unsent = |span: &Span| {
-            let at =
-                if span.lane == Lane::Phase { span.end } else { span.start.midpoint(span.end) };
-            at > self.sent_until[span.lane as usize]
+        // A span whose end a correction has moved past the mark is still the one that was sent.
+        let is_unsent = |span: &Span| match (span.lane, self.sent[span.lane as usize]) {
+            (Lane::Phase, (_, end)) => span.end > end,
+            (_, (start, end)) => span.start > start.midpoint(end) && span.end > end,
         };
         let since = |span: &Span| {
             let from = self.waiting.partition_point(|(known, _)| known.end < span.end - NUDGE);
@@ -105,6 +104,7 @@ mod tests {
                 status,
                 timeline,
                 training_start_time: Some(Instant(1000.0)),
+                certain_until: f64::MAX,
                 ..Job::default()
             }],
         }
@@ -131,7 +131,7 @@ mod tests {
         assert_eq!(send(&mut outbox, &training(60.0), 21.0), ["startup 60"]);
         for now in [22.0, 40.0] {
             assert!(
-                send(&mut outbox, &training(62.0), now).is_empty(),
+                send(&mut outbox, &training(160.0), now).is_empty(),
                 "a later correction is not sent"
             );
         }

@@ -72,7 +72,7 @@ pub fn ended(job: &Job) -> Vec<Span> {
             spans.extend(children(job, stretch, &roots[first_root..]));
         }
     }
-    spans.retain(|span| job.status.is_final() || span.end < now);
+    spans.retain(|span| job.status.is_final() || (span.end < now && span.end <= job.certain_until));
 
     for phase in &job.phase_spans {
         let Some(&(attempt, root)) =

@@ -89,7 +89,7 @@ fn last_ending(attempt: &Attempt<'_>, view: View) -> (Ending, Status, Time) {
         View::AsOfLastLine => (attempt.end, false),
     };
     let is_live = matches!(view, View::Live { timed_out: false, .. });
-    let (marker, unfinished) = (attempt.ended_at(), attempt.save_is_unfinished());
+    let (marker, unfinished) = (attempt.ended_by(), attempt.save_is_unfinished());
     let died = Ending::Died { told: attempt.cause.as_ref().map(|cause| cause.at) };
     let wound_up =
         attempt.reached_total() && !unfinished && (!is_live || now - attempt.end > WINDING_UP);
@@ -120,7 +120,12 @@ fn lay_out(
     warmup_steps: f64,
     typical: [Option<f64>; 2],
 ) -> bool {
-    let mut fallback = chapters.iter().find_map(|chapter| chapter.layout.usual);
+    let is_own = |chapter: &&Chapter<'_>| chapter.layout.undisturbed.1 > 0.0;
+    let mut fallback = chapters
+        .iter()
+        .filter(is_own)
+        .filter_map(|chapter| chapter.layout.usual)
+        .max_by(|a, b| a.intervals.total_cmp(&b.intervals));
     let (mut previous_end, mut is_stalled) = (None, false);
     for index in 0..chapters.len() {
         let (chapter, next) = (&chapters[index], chapters.get(index + 1));
@@ -129,7 +134,7 @@ fn lay_out(
             (None, (ending @ Ending::Died { .. }, _)) => (ending, attempt.end),
             (None, last) => last,
             (Some(_), _) if attempt.succeeded() => {
-                (Ending::Finished { marker: attempt.ended_at() }, attempt.end)
+                (Ending::Finished { marker: attempt.ended_by() }, attempt.end)
             }
             (Some(_), _) => {
                 (Ending::Died { told: attempt.cause.as_ref().map(|cause| cause.at) }, attempt.end)
@@ -162,7 +167,10 @@ fn lay_out(
         let mut layout = plan.lay_out(proven);
         is_stalled = tail::lay_out(&plan, &mut layout, ending, end);
 
-        (fallback, previous_end) = (layout.usual.or(fallback), Some(layout.cursor));
+        let own = layout.usual.filter(|usual| {
+            layout.undisturbed.1 > 0.0 && (usual.intervals >= 3.0 || fallback.is_none())
+        });
+        (fallback, previous_end) = (own.or(fallback), Some(layout.cursor));
         chapters[index].start = layout.segments.first().map_or(start, |first| first.start);
         chapters[index].layout = layout;
     }

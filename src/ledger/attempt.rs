@@ -5,7 +5,7 @@ use super::evidence::Evidence;
 use super::life::{self, Life};
 use super::track::{Piece, Track};
 use crate::digest::{Mark, What};
-use crate::profile::{Role, Traits};
+use crate::profile::{Reason, Role, Traits};
 use crate::time::Time;
 
 /// The clocks of two nodes are taken to be closer than this.
@@ -57,6 +57,16 @@ impl<'a> Attempt<'a> {
         self.marks_of(What::End).map(|mark| mark.at).find(|at| *at > last_report - SKEW)
     }
 
+    /// As `ended_at`, but its last line where the marker has no time of its own.
+    pub fn ended_by(&self) -> Option<Time> {
+        let at = self.ended_at()?;
+        Some(if self.marks_of(What::End).any(|mark| mark.at == at && mark.timed) {
+            at
+        } else {
+            self.end
+        })
+    }
+
     pub fn succeeded(&self) -> bool {
         self.cause.is_none() && self.ended_at().is_some() && !self.save_is_unfinished()
     }
@@ -92,7 +102,14 @@ impl<'a> Attempt<'a> {
         let from_scratch = !restored && self.track.as_ref().is_none_or(Track::starts_from_scratch);
         let unharmed = before.cause.is_none() && !before.save_is_unfinished();
         if before.succeeded() {
-            same_unit && !from_scratch
+            // A planned exit leaves steps to do, and whoever restores its checkpoint does them.
+            let has_more = before
+                .track
+                .as_ref()
+                .is_some_and(|track| track.numbered && track.total_steps.is_some())
+                && !before.reached_total();
+            !from_scratch
+                && (same_unit || (has_more && restored && self.start - before.end < timeout))
         } else if unharmed && before.reached_total() && self.track.is_some() {
             !from_scratch
         } else {
@@ -131,9 +148,35 @@ pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
         }
     }
     let next_starts = starts.iter().skip(1).copied().chain([f64::MAX]);
-    (groups.iter().zip(marks).zip(pieces).zip(next_starts))
+    let mut attempts: Vec<_> = (groups.iter().zip(marks).zip(pieces).zip(next_starts))
         .map(|(((group, marks), pieces), next_start)| assemble(group, marks, &pieces, next_start))
-        .collect()
+        .collect();
+    evidence.iter().for_each(|each| explain_with_undated(&mut attempts, each));
+    attempts
+}
+
+/// Failures with no time explain the last attempt of their files that was replaced for no known
+/// reason, or else the last one, unless that succeeded.
+fn explain_with_undated(attempts: &mut [Attempt<'_>], from: &Evidence<'_>) {
+    let unit = &from.source.origin.unit;
+    let is_unexplained = |attempt: &Attempt<'_>| {
+        let is_vague = attempt.cause.as_ref().is_none_or(|cause| cause.reason == Reason::Unknown);
+        is_vague
+            && !attempt.succeeded()
+            && attempt.sources.iter().any(|each| each.source.origin.unit == *unit)
+    };
+    let Some(last) = attempts.len().checked_sub(1).filter(|_| !from.undated_failures.is_empty())
+    else {
+        return;
+    };
+    let index = attempts[..last]
+        .iter()
+        .rposition(is_unexplained)
+        .or(is_unexplained(&attempts[last]).then_some(last));
+    if let Some(attempt) = index.map(|index| &mut attempts[index]) {
+        let lines = from.undated_failures.iter().map(|mark| Sourced { mark, from });
+        attempt.cause = cause::among(lines).map(|cause| Cause { at: attempt.end, ..cause });
+    }
 }
 
 fn assemble<'a>(
@@ -199,7 +242,7 @@ fn opens_attempt(life: &Life<'_>, group: &[Life<'_>]) -> bool {
     let all_over = group.iter().all(|other| is_over(&other));
     let died = |other: &Life<'_>| {
         other.marks.iter().any(|mark| {
-            life::is_fatal(mark) || (mark.failure().is_some() && mark.until > other.end - 1.0)
+            mark.is_fatal() || (mark.failure().is_some() && mark.until > other.end - 1.0)
         })
     };
     if stepping().next().is_none() {
@@ -213,10 +256,15 @@ fn opens_attempt(life: &Life<'_>, group: &[Life<'_>]) -> bool {
                 .iter()
                 .any(|other| died(other) || (both_lead(other) && life.start > other.end + SKEW));
     }
-    // A replica that prints only saves, or only how it lost its peers, may start its log late.
+    // A replica that prints only saves, or only its last words, may start its log late.
+    let is_last_words = |mark: &Mark, role: Role| {
+        role == Role::Echo
+            || (mark.at - life.start < 1.0
+                && group.iter().any(|other| life.start - other.end < life::DISORDER))
+    };
     let is_bystander = life.first_report.is_none()
         && life.marks.first().is_some_and(|mark| {
-            mark.failure().map_or(!life::begins(mark), |failure| failure.role == Role::Echo)
+            mark.failure().map_or(!life::begins(mark), |failure| is_last_words(mark, failure.role))
         });
     life.begins() || (stepping().all(|other| is_over(&other)) && !is_bystander)
 }

@@ -1,7 +1,7 @@
 //! Why an attempt died: the earliest root cause, not the echoes that it set off (rule 8).
 
 use super::attempt::{Attempt, Sourced};
-use super::life::{DISORDER, is_fatal};
+use super::life::DISORDER;
 use crate::digest::{Failure, What};
 use crate::profile::{Reason, Role};
 use crate::time::Time;
@@ -56,10 +56,17 @@ pub fn of(attempt: &Attempt<'_>, replaced: bool) -> Option<Cause> {
     if !replaced
         && !told
             .iter()
-            .any(|told| is_fatal(told.line.mark) || told.line.mark.until > attempt.end - DYING)
+            .any(|told| told.line.mark.is_fatal() || told.line.mark.until > attempt.end - DYING)
     {
         return None;
     }
+    among(told.into_iter().map(|told| told.line))
+}
+
+/// The cause that these failure lines, in order, point to.
+pub fn among<'a>(lines: impl Iterator<Item = Sourced<'a>>) -> Option<Cause> {
+    let mut told: Vec<Told<'_>> =
+        lines.filter_map(|line| Some(Told { failure: line.mark.failure()?, line })).collect();
     // Wrapper scripts raise exceptions of their own, and have no rank.
     if told.iter().any(|told| told.failure.role == Role::Root && told.failure.rank.is_some()) {
         told.retain(|told| told.failure.rank.is_some() || told.failure.reason != Reason::Exception);
@@ -83,7 +90,7 @@ pub fn of(attempt: &Attempt<'_>, replaced: bool) -> Option<Cause> {
 /// A failure before this time was harmless, since training got further.
 fn survived_until(attempt: &Attempt<'_>) -> Time {
     let stepped = attempt.track.as_ref().map(|track| {
-        match (track.timed, track.lag > DISORDER && !track.numbered) {
+        match (track.timed, track.lag > DISORDER && track.bar_appeared.is_none()) {
             (false, _) => track.last().at,
             // Buffered reports come out when the process exits, after its traceback.
             (true, true) => track.last().at - DYING / 2.0,

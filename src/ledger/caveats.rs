@@ -32,6 +32,10 @@ pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
         .iter()
         .flat_map(|chapter| &chapter.attempt.sources)
         .any(|each| each.source.digest.lines_cut > 0);
+    let is_guessed = chapters.iter().any(|chapter| {
+        chapter.attempt.cause.is_some()
+            && chapter.attempt.sources.iter().any(|each| !each.undated_failures.is_empty())
+    });
     let too_long = format!("Lines over {} KiB were read only that far.", LONGEST_LINE / 1024);
 
     let caveats = [
@@ -103,6 +107,11 @@ pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
         (
             last.ended_at().is_some() && last.save_is_unfinished() && last.cause.is_none(),
             "Training has ended, but its last save has not.",
+            &None,
+        ),
+        (
+            is_guessed,
+            "Failures in a separate file with no stamps are matched to an attempt by a guess. Send stderr and stdout to one file.",
             &None,
         ),
         (lines_cut, too_long.as_str(), &None),

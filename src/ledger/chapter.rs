@@ -49,7 +49,13 @@ pub fn follow<'a>(attempts: &'a [Attempt<'a>], silent: Option<SilentSaves>) -> V
         let assumed = chapters
             .last()
             .map_or_else(|| Restored::scratch(Proof::Assumed), |last| last.safe.clone());
-        let past = Past { saves: &saves, assumed: &assumed, numbered, epochs_per_report };
+        let reached = chapters
+            .iter()
+            .rev()
+            .find_map(|last| Some(last.track.as_ref()?.last().step))
+            .unwrap_or(0.0)
+            .max(assumed.step);
+        let past = Past { saves: &saves, assumed: &assumed, reached, numbered, epochs_per_report };
         let mut track = attempt.track.clone();
         if let Some(track) = track.as_mut().filter(|track| track.numbered && track.reports == 1) {
             // One report does not show how many steps it stands for.

@@ -1,10 +1,8 @@
-//! Chooses what to believe: which sources belong to the job, and whose word counts for each kind
-//! of event where several profiles read the same log.
+//! Chooses what to believe: whose word counts for each kind of event, where several profiles read
+//! the same log.
 
-use std::sync::Arc;
-
-use super::{Source, bars};
-use crate::digest::{Basis, Digest, Mark, Run, What};
+use super::{Source, alignment, bars};
+use crate::digest::{Mark, Run, What};
 use crate::profile::Traits;
 use crate::time::Time;
 
@@ -14,6 +12,8 @@ pub struct Evidence<'a> {
     pub span: (Time, Time),
     /// In order of time.
     pub marks: Vec<&'a Mark>,
+    /// Failures in a `.err` with no stamps, which may be any attempt's.
+    pub undated_failures: Vec<&'a Mark>,
     pub runs: Vec<&'a Run>,
 }
 
@@ -21,63 +21,6 @@ impl<'a> Evidence<'a> {
     pub fn traits(&self, voice: usize) -> &'a Traits {
         &self.source.digest.voices[voice].traits
     }
-}
-
-/// The sources that take part, in an order that depends only on what they hold. Those with no dates
-/// are moved to where they most likely belong.
-pub fn on_one_clock(all: &[Source]) -> Vec<Source> {
-    // A container that trains in no pod is a sidecar.
-    let trains: Vec<_> = all
-        .iter()
-        .filter(|source| source.digest.is_training())
-        .map(|source| &source.origin.container)
-        .collect();
-    let takes_part = |source: &&Source| {
-        source.digest.span.is_some()
-            && (trains.is_empty() || trains.contains(&&source.origin.container))
-    };
-    let (mut placed, mut undated): (Vec<Source>, Vec<Source>) = all
-        .iter()
-        .filter(takes_part)
-        .cloned()
-        .partition(|source| source.digest.basis >= Basis::Reading);
-
-    let first_step = |digest: &Digest| {
-        digest
-            .runs
-            .iter()
-            .find(|run| run.numbered && !run.knots.is_empty())
-            .map(|run| run.first_step)
-    };
-    undated.sort_by_cached_key(|source| {
-        (
-            std::cmp::Reverse(source.digest.basis),
-            first_step(&source.digest).unwrap_or(u64::MAX),
-            source.origin.id.clone(),
-        )
-    });
-    for mut source in undated {
-        let (first, last) = span(&source);
-        let end_of = |belongs: &dyn Fn(&&Source) -> bool| {
-            placed.iter().filter(belongs).map(|other| span(other).1).reduce(f64::max)
-        };
-        let companions_end = end_of(&|other| other.origin.unit == source.origin.unit);
-        let shift = companions_end
-            .map(|end| end - last)
-            .or_else(|| end_of(&|_| true).map(|end| end + 1e-3 - first));
-        if let Some(shift) = shift {
-            Arc::make_mut(&mut source.digest).shift(shift);
-        }
-        placed.push(source);
-    }
-    placed.sort_by(|a, b| {
-        span(a).0.total_cmp(&span(b).0).then_with(|| a.origin.id.cmp(&b.origin.id))
-    });
-    placed
-}
-
-fn span(source: &Source) -> (Time, Time) {
-    source.digest.span.unwrap_or_default()
 }
 
 #[derive(Clone, Copy)]
@@ -139,13 +82,22 @@ pub fn gather(sources: &[Source]) -> Vec<Evidence<'_>> {
             .filter(|mark| counts(mark.voice, family(&mark.what)))
             .collect();
         marks.sort_by(|a, b| a.at.total_cmp(&b.at));
-        let runs = source
-            .digest
-            .runs
-            .iter()
-            .filter(|run| counts(run.voice, Some(Family::Steps)))
-            .collect();
-        evidence.push(Evidence { source, span: span(source), marks, runs });
+        let (mut runs, mut undated_failures) =
+            (source.digest.runs.iter().collect::<Vec<_>>(), Vec::new());
+        runs.retain(|run| counts(run.voice, Some(Family::Steps)));
+        if alignment::is_companion(source, sources) {
+            let stamped = marks.iter().rposition(|mark| mark.timed).map_or(0, |last| last + 1);
+            undated_failures.extend(marks.extract_if(stamped.., |mark| mark.failure().is_some()));
+            marks.retain(|mark| mark.timed || mark.what != What::Start);
+            runs.clear();
+        }
+        evidence.push(Evidence {
+            source,
+            span: source.digest.span.unwrap_or_default(),
+            marks,
+            undated_failures,
+            runs,
+        });
     }
     bars::keep_training_bars(&mut evidence);
     evidence

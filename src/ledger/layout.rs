@@ -40,6 +40,7 @@ pub struct Layout {
     /// The time and the steps of undisturbed stretches.
     pub undisturbed: (f64, f64),
     pub usual: Option<Usual>,
+    pub last_step_at: Option<Time>,
     pub attempt: usize,
     pub cursor: Time,
     /// The steps done at the cursor.
@@ -120,13 +121,8 @@ impl Plan<'_> {
             ..Layout::default()
         };
         let mut stretches = self.track.map_or_else(Vec::new, |track| track.stretches.clone());
-        let printed = self.track.and_then(|track| track.step_time).map(|step_time| Usual {
-            step_time,
-            deviation: 0.0,
-            intervals: 1.0,
-        });
         let reported = self.pace(&stretches);
-        let known = reported.at_end().or(self.fallback).or(printed);
+        let known = reported.at_end();
 
         let mut first = self.track.map(|track| track.first);
         for point in self.proofs(known, proven) {
@@ -146,10 +142,7 @@ impl Plan<'_> {
                 self.lay_out_steady(&mut layout, &timing.stretch);
                 continue;
             }
-            // One interval is no standard for itself where anything else is known.
-            let usual =
-                self.fallback.filter(|_| pace.timings.len() == 1).or_else(|| pace.around(index));
-            self.lay_out_odd(&mut layout, timing, usual);
+            self.lay_out_odd(&mut layout, timing, pace.around(index));
         }
         layout
     }
@@ -199,7 +192,24 @@ impl Plan<'_> {
                 disturbed,
             }
         };
-        Pace { timings: stretches.iter().map(timing).collect(), resolution: self.resolution() }
+        Pace {
+            timings: stretches.iter().map(timing).collect(),
+            resolution: self.resolution(),
+            at_most: self.track.and_then(|track| self.slowest_pace(track)),
+            fallback: self.fallback,
+        }
+    }
+
+    /// Printed step times leave pauses out. The first report's steps took no longer than the loop had run.
+    fn slowest_pace(&self, track: &Track) -> Option<f64> {
+        let looped = self
+            .loop_began
+            .map(|at| (track.first.at - at + track.resolution) / (track.first.step - self.base));
+        track
+            .step_time
+            .into_iter()
+            .chain(looped.filter(|pace| *pace > 0.0 && track.numbered))
+            .reduce(f64::min)
     }
 
     fn is_warmup(&self, stretch: &Stretch) -> bool {
@@ -386,6 +396,6 @@ impl Plan<'_> {
         }
         layout.idle(rest.0, (layout.cursor + rest.1).min(stretch.to.at));
         layout.charge(Category::Productive, stretch.to.at, stretch.to.step);
-        layout.next_pause = pauses.end;
+        (layout.next_pause, layout.last_step_at) = (pauses.end, Some(layout.cursor));
     }
 }

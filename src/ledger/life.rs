@@ -2,7 +2,6 @@
 
 use super::evidence::Evidence;
 use crate::digest::{Knot, Mark, Run, What};
-use crate::profile::Reason;
 use crate::time::Time;
 
 /// Lines of two streams, or of a bar and a log, may seem this far out of order.
@@ -27,19 +26,35 @@ pub fn begins(mark: &Mark) -> bool {
     matches!(mark.what, What::Start | What::TrainStart | What::Restore)
 }
 
-/// Start-up is full of harmless tracebacks. Other failures are not survived.
-pub fn is_fatal(mark: &Mark) -> bool {
-    mark.failure().is_some_and(|failure| failure.reason != Reason::Exception)
+/// Something that a new life would show.
+#[derive(Clone, Copy)]
+enum Sign<'a> {
+    Line(&'a Mark),
+    Bar,
+    Reports,
 }
 
 pub fn lives<'a>(evidence: &'a Evidence<'a>) -> Vec<Life<'a>> {
     let runs = telling_runs(evidence);
     let mut knots: Vec<&Knot> = runs.iter().flat_map(|run| &run.knots).collect();
     knots.sort_by(|a, b| a.at.total_cmp(&b.at));
-    let marks =
-        evidence.marks.iter().filter(|mark| begins(mark)).map(|mark| (mark.at, Some(*mark)));
-    let mut signs: Vec<(Time, Option<&Mark>)> =
-        marks.chain(runs.iter().filter_map(|run| Some((run.start()?, None)))).collect();
+    let mut signs: Vec<(Time, Sign<'_>)> = evidence
+        .marks
+        .iter()
+        .filter(|mark| begins(mark))
+        .map(|mark| (mark.at, Sign::Line(mark)))
+        .collect();
+    let mut drawn_until = f64::MIN;
+    for run in runs.iter().filter(|run| run.bar.is_some()) {
+        // A bar's time is good to a second, but it did come after the one before.
+        signs.extend(run.start().map(|at| (at.max(drawn_until + 1e-6), Sign::Bar)));
+        drawn_until = run.knots.last().map_or(drawn_until, |knot| knot.at);
+    }
+    signs.extend(
+        runs.iter()
+            .filter(|run| run.bar.is_none())
+            .filter_map(|run| Some((run.start()?, Sign::Reports))),
+    );
     signs.sort_by(|a, b| a.0.total_cmp(&b.0));
 
     let marks_in = |from: Time, to: Time| {
@@ -58,7 +73,11 @@ pub fn lives<'a>(evidence: &'a Evidence<'a>) -> Vec<Life<'a>> {
         let (earlier, later) = knots.split_at(knots.partition_point(|knot| knot.at < at));
         let last_report = earlier.last().copied().filter(|knot| knot.at >= start);
         let since = marks_in(last_report.map_or(start, |knot| start.max(knot.at - DISORDER)), at);
-        if is_restart(sign, last_report, later.first().copied(), since) {
+        let is_restart = match last_report {
+            Some(last) => restarts_steps(sign, last, later.first().copied(), since),
+            None => restarts_without_steps(sign, since, evidence),
+        };
+        if is_restart {
             let (end, next) = gap(evidence, last_report.map_or(start, |knot| knot.at), since, at);
             lives.push(life(start, end, next));
             start = next;
@@ -90,30 +109,53 @@ fn telling_runs<'a>(evidence: &Evidence<'a>) -> Vec<&'a Run> {
         .collect()
 }
 
-/// `sign` is a line that a process prints as it starts, or else a new run of steps.
-/// `since` holds the marks between the last report and it.
-fn is_restart(
-    sign: Option<&Mark>,
-    last_report: Option<&Knot>,
-    next_report: Option<&Knot>,
-    since: &[&Mark],
-) -> bool {
+/// `since` holds the marks between the `last` report and the sign.
+fn restarts_steps(sign: Sign<'_>, last: &Knot, next: Option<&Knot>, since: &[&Mark]) -> bool {
     let failed = since.iter().any(|mark| mark.failure().is_some());
-    let Some(last) = last_report else {
-        let looped = since.iter().position(|mark| mark.what == What::TrainStart);
-        let failed_in_loop =
-            looped.is_some_and(|at| since[at..].iter().any(|mark| mark.failure().is_some()));
-        let is_failures_tail = sign.is_none() && since.last().is_some_and(|mark| !is_fatal(mark));
-        return !is_failures_tail && (failed_in_loop || since.iter().any(|mark| is_fatal(mark)));
-    };
-    let steps_go_on = next_report.is_some_and(|next| next.step > last.step);
-    let mid_stretch = steps_go_on && next_report.is_some_and(|next| next.intervals > 1);
+    let steps_go_on = next.is_some_and(|next| next.step > last.step);
+    let mid_stretch = steps_go_on && next.is_some_and(|next| next.intervals > 1);
     match sign {
-        Some(Mark { what: What::Start, .. }) => failed && !mid_stretch,
-        Some(Mark { what: What::Restore, step: Some(step), .. }) if *step >= last.step => true,
+        Sign::Line(Mark { what: What::Start, .. }) => failed && !mid_stretch,
+        Sign::Line(Mark { what: What::Restore, step: Some(step), .. }) if *step >= last.step => {
+            true
+        }
         // A rank's buffered output can bring these late.
-        Some(_) => failed || !steps_go_on,
-        None => failed || !steps_go_on || since.iter().any(|mark| mark.what == What::End),
+        Sign::Line(_) => failed || !steps_go_on,
+        Sign::Bar => true,
+        Sign::Reports => failed || !steps_go_on || since.iter().any(|mark| mark.what == What::End),
+    }
+}
+
+/// For a life that died in start-up, or a rank that prints no steps. `so_far` holds its marks.
+fn restarts_without_steps(sign: Sign<'_>, so_far: &[&Mark], evidence: &Evidence<'_>) -> bool {
+    /// Ranks that share a log say within this long of each other that they have begun.
+    const TOGETHER: f64 = 60.0;
+    let after = |is_first: &dyn Fn(&Mark) -> bool| {
+        so_far.iter().position(|mark| is_first(mark)).map_or(&[][..], |at| &so_far[at..])
+    };
+    let in_loop = after(&|mark| mark.what == What::TrainStart);
+    let died = so_far.iter().any(|mark| mark.is_fatal())
+        || in_loop.iter().any(|mark| mark.failure().is_some());
+    match sign {
+        Sign::Line(line @ Mark { what: What::Start, .. }) => {
+            let falls_silent = |mark: &&Mark| {
+                evidence
+                    .source
+                    .digest
+                    .silences
+                    .iter()
+                    .any(|(from, _)| (from - mark.until).abs() < DISORDER)
+            };
+            let since_same_line = after(&|mark| (mark.voice, mark.rule) == (line.voice, line.rule));
+            died || since_same_line.iter().filter(|mark| mark.failure().is_some()).any(falls_silent)
+        }
+        Sign::Line(line) => {
+            let trained = so_far.iter().any(|mark| matches!(mark.what, What::SaveDone | What::End));
+            let looped_before = in_loop.first().is_some_and(|mark| line.at - mark.at > TOGETHER);
+            died || looped_before
+                || (trained && (line.what == What::Restore || !in_loop.is_empty()))
+        }
+        Sign::Bar | Sign::Reports => died && so_far.last().is_some_and(|mark| mark.is_fatal()),
     }
 }
 
@@ -121,12 +163,14 @@ fn is_restart(
 fn gap(evidence: &Evidence<'_>, last_report: Time, since: &[&Mark], at: Time) -> (Time, Time) {
     let old_until = since
         .iter()
-        .filter(|mark| !begins(mark))
+        .filter(|mark| !matches!(mark.what, What::Start | What::Restore))
         .map(|mark| mark.until)
         .fold(last_report, f64::max)
         .min(at);
-    let new_by =
-        since.iter().find(|mark| begins(mark) && mark.at > old_until).map_or(at, |mark| mark.at);
+    let new_by = since
+        .iter()
+        .find(|mark| begins(mark) && mark.timed && mark.at > old_until)
+        .map_or(at, |mark| mark.at);
     let mut silences = (evidence.source.digest.silences.iter())
         .filter(|(from, to)| {
             *from >= old_until - DISORDER && *from < new_by && *to > old_until + DISORDER

@@ -3,6 +3,7 @@
 //! It is a function of the digests and a given "now": it does no I/O and reads no clock.
 
 mod account;
+mod alignment;
 mod attempt;
 mod bars;
 mod cause;
@@ -70,7 +71,7 @@ pub enum View {
 
 /// The workload's jobs, oldest first. The order of its sources does not matter.
 pub fn jobs(workload: &Workload, view: View) -> Vec<Job> {
-    let sources = evidence::on_one_clock(&workload.sources);
+    let sources = alignment::on_one_clock(&workload.sources);
     let evidence = evidence::gather(&sources);
     let attempts = attempt::split(&evidence);
     let timeout = if let View::Live { timeout, .. } = view { timeout } else { DEFAULT_TIMEOUT };

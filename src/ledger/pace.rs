@@ -49,6 +49,10 @@ struct Sample {
 pub struct Pace {
     pub timings: Vec<Timing>,
     pub resolution: f64,
+    /// A bound on the step time from other evidence than intervals.
+    pub at_most: Option<f64>,
+    /// That of other attempts, for one too short to have its own.
+    pub fallback: Option<Usual>,
 }
 
 impl Pace {
@@ -72,14 +76,35 @@ impl Pace {
                 _ => self.usual(&[before, after].concat()),
             }
         };
-        with(false)
-            .or_else(|| with(true))
-            .or_else(|| self.usual(&samples(self.timings.get(index).into_iter(), true)))
+        let alone = || self.usual(&samples(self.timings.get(index).into_iter(), true));
+        self.best(with(false), || with(true).or_else(alone))
     }
 
     pub fn at_start(&self) -> Option<Usual> {
-        self.usual(&samples(self.timings.iter(), false))
-            .or_else(|| self.usual(&samples(self.timings.iter(), true)))
+        let with = |disturbed_too: bool| self.usual(&samples(self.timings.iter(), disturbed_too));
+        self.best(with(false), || with(true))
+    }
+
+    fn best(
+        &self,
+        undisturbed: Option<Usual>,
+        any: impl FnOnce() -> Option<Usual>,
+    ) -> Option<Usual> {
+        let is_sound = |usual: &Usual| usual.intervals >= 3.0;
+        let bound =
+            self.at_most.map(|step_time| Usual { step_time, deviation: 0.0, intervals: 1.0 });
+        // Where every interval holds a pause, part of which may be unknown, it can only be too long.
+        let shortest = || match (any(), bound) {
+            (Some(any), Some(bound)) => {
+                Some(Usual { step_time: any.step_time.min(bound.step_time), ..any })
+            }
+            (any, bound) => any.or(self.fallback).or(bound),
+        };
+        undisturbed
+            .filter(is_sound)
+            .or(self.fallback.filter(is_sound))
+            .or(undisturbed)
+            .or_else(shortest)
     }
 
     /// Time over steps, across the samples that lie near their median.

@@ -33,6 +33,7 @@ pub struct Pause {
     /// It is a checkpoint.
     pub complete: bool,
     announced: bool,
+    progressed: bool,
     returned: bool,
 }
 
@@ -105,7 +106,8 @@ impl Pause {
                     self.start = self.start.or(at);
                     self.needs_done |= self.is_save && line.traits().confirms_saves;
                 }
-                self.announced = true;
+                (self.announced, self.progressed) =
+                    (true, self.progressed || mark.what == What::SaveProgress);
                 if !self.returned
                     && !self.closed
                     && (mark.what == What::SaveProgress || mark.until > mark.at)
@@ -236,6 +238,12 @@ fn belongs_to(mark: &Mark, step: Option<f64>, pause: &Pause) -> bool {
         (What::EvalStart, _) => pause.step == step || pause.through > Some(mark.at - 0.1),
         (_, Some(_)) if pause.named => pause.label == mark.step,
         (What::SaveDone, None) => pause.done.is_none() || pause.step == step,
+        // Buffered reports may come out between a save's first two lines.
+        (What::SaveProgress, None)
+            if pause.announced && !pause.progressed && mark.at - pause.seen < 1.0 =>
+        {
+            true
+        }
         // With sparse reports, the save's own number is ahead of the last one.
         (What::SaveProgress | What::SaveReturned, None) => pause.step >= step,
         _ => pause.step == step,

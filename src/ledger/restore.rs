@@ -2,6 +2,7 @@
 //! from its first report (rule 4).
 
 use super::attempt::Attempt;
+use super::life::begins;
 use super::pause::Pause;
 use super::track::Track;
 use crate::digest::What;
@@ -40,6 +41,8 @@ pub struct Past<'a> {
     pub saves: &'a [Pause],
     /// Where training would go on if nothing said otherwise.
     pub assumed: &'a Restored,
+    /// The furthest step that the last of them reported.
+    pub reached: f64,
     /// Whether any attempt's reports have numbers.
     pub numbered: bool,
     pub epochs_per_report: Option<f64>,
@@ -121,6 +124,13 @@ pub fn of_numbered(
         _ if track.bar_appeared.is_some() && first <= skipped_at_most(track) => 0.0,
         _ => first - stride,
     };
+    if step > past.reached + stride
+        && past.assumed.step > 0.0
+        && !attempt.marks.iter().any(|line| begins(line.mark))
+    {
+        // Nothing got that far before, so the head of this log is gone.
+        return Some(Restored { at: None, path: None, ..past.assumed.clone() });
+    }
     let step = step.max(0.0);
     let (at, path) = logged
         .filter(|logged| logged.label.is_none())

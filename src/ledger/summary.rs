@@ -147,6 +147,7 @@ pub fn of(workload: &Workload, account: &Account<'_>, is_last: bool) -> Job {
         last_updated: known.instant(chapters[chapters.len() - 1].attempt.end),
         progress_age: last_report.and_then(|at| known.seconds((account.now - at).max(0.0))),
         timeline: if known.durations { account.timeline.clone() } else { Vec::new() },
+        certain_until: certain_until(account),
         phase_spans: (sources.iter().flat_map(|each| &each.source.digest.phases.ended))
             .filter(|span| known.durations && (start..=account.now).contains(&span.end))
             .cloned()
@@ -171,6 +172,14 @@ fn id(workload: &Workload, account: &Account<'_>) -> String {
     let namespace = workload.namespace.as_deref().unwrap_or_default();
     let parts = [namespace, &workload.name, &first.sources[0].source.origin.id, &offset, &ordinal];
     format!("{:016x}", stable_hash(&parts.map(str::as_bytes)) as u64)
+}
+
+fn certain_until(account: &Account<'_>) -> Time {
+    let last = &account.chapters[account.chapters.len() - 1];
+    match account.status {
+        Status::Succeeded | Status::Failed | Status::PendingRestart => last.layout.cursor,
+        _ => last.layout.last_step_at.unwrap_or(last.start),
+    }
 }
 
 /// NVIDIA's formula, which excuses rescheduling and does not charge stalls or evaluation.

@@ -105,7 +105,9 @@ impl Event {
 
     pub fn set(&mut self, slot: Slot, text: &[u8], scale: f64) {
         if slot == Slot::Time {
-            self.stamp = time::parse(text).map(|(stamp, _)| stamp);
+            self.stamp = time::parse(text)
+                .map(|(stamp, _)| stamp)
+                .or_else(|| time::from_unix(fields::number(text)?.0));
         } else if let Some(index) = text_index(slot) {
             self.texts[index] = self.keep(text);
         } else if let Some((number, _)) = fields::number(text.trim_ascii_start()) {

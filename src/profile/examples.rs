@@ -45,6 +45,12 @@ pub fn check(
         rule.read_fields(line, &mut event);
     }
     rule.derive(&mut event, |_| None);
+    if rule.reads(Slot::Time) && event.stamp.is_none() {
+        return Err(
+            "its example gives no `time`; it must be like 2026-03-01 10:00:05, or Unix time"
+                .to_owned(),
+        );
+    }
     for (name, want) in &example.gives {
         let got = value(&event, name, names);
         let close = |(got, want): (f64, f64)| {

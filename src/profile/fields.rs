@@ -26,14 +26,26 @@ pub fn read(fields: &[Field], line: &[u8], event: &mut Event) {
 }
 
 impl Field {
+    /// `loss` is the one in `val loss 9 | loss 2`, but also the one in `lm loss 2`.
     fn search<'a>(&self, line: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
         for label in &self.labels {
-            let mut from = 0;
-            while let Some(at) = label.find(&line[from..]).map(|at| from + at) {
-                from = at + label.needle().len();
-                let is_inside_a_name = at > 0 && in_name(line[at - 1]) && in_name(line[at]);
-                if !is_inside_a_name && let Some(rest) = self.read_value(&line[from..], event) {
-                    return Some(rest);
+            for takes_qualified in [false, true] {
+                let (mut from, mut saw_qualified) = (0, false);
+                while let Some(at) = label.find(&line[from..]).map(|at| from + at) {
+                    from = at + label.needle().len();
+                    let is_inside_a_name = at > 0 && in_name(line[at - 1]) && in_name(line[at]);
+                    let is_qualified =
+                        matches!(line[..at], [.., last, b' '] if last.is_ascii_lowercase());
+                    saw_qualified |= is_qualified;
+                    if !is_inside_a_name
+                        && is_qualified == takes_qualified
+                        && let Some(rest) = self.read_value(&line[from..], event)
+                    {
+                        return Some(rest);
+                    }
+                }
+                if !saw_qualified {
+                    break;
                 }
             }
         }

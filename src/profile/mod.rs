@@ -103,7 +103,7 @@ impl Profile {
             let line = spec.referenced.line();
             let fault =
                 |cause: String| anyhow!("{}:{line}: rule {}: {cause}", self.origin, number + 1);
-            rules.push(Rule::compile(&mut spec.value, index, names).map_err(fault)?);
+            rules.push(Rule::compile(&mut spec.value, (index, number), names).map_err(fault)?);
             if self.check_examples {
                 for pattern in rules[number].patterns() {
                     pattern.compile().map_err(|error| fault(error.clone()))?;

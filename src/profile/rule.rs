@@ -14,8 +14,9 @@ const SHORTEST_LITERAL: usize = 3;
 
 pub struct Rule {
     pub kind: Kind,
-    /// Its index in the library.
+    /// The index of its profile in the library, and its own in that.
     pub profile: usize,
+    pub number: usize,
     /// Other programs print such lines too, so it does not identify the framework.
     pub weak: bool,
     pub per_epoch: bool,
@@ -40,7 +41,7 @@ impl Rule {
     /// `names` is the library's list of value names, and grows by those that are new.
     pub fn compile(
         spec: &mut RuleSpec,
-        profile: usize,
+        (profile, number): (usize, usize),
         names: &mut Vec<String>,
     ) -> Result<Self, String> {
         check_keys(spec)?;
@@ -87,6 +88,7 @@ impl Rule {
         Ok(Self {
             kind: spec.event,
             profile,
+            number,
             weak: spec.weak,
             per_epoch: spec.per_epoch,
             reason: spec.reason.unwrap_or(Reason::Unknown),
@@ -150,13 +152,12 @@ impl Rule {
 
     /// A step rule that reads the step's number takes no line without one.
     pub fn is_complete(&self, event: &Event) -> bool {
-        let slots = || {
-            self.fields
-                .iter()
-                .map(|field| field.slot)
-                .chain(self.captures.iter().map(|capture| capture.1))
-        };
-        self.kind != Kind::Step || event.step.is_some() || slots().all(|slot| slot != Slot::Step)
+        self.kind != Kind::Step || event.step.is_some() || !self.reads(Slot::Step)
+    }
+
+    pub fn reads(&self, slot: Slot) -> bool {
+        self.fields.iter().any(|field| field.slot == slot)
+            || self.captures.iter().any(|capture| capture.1 == slot)
     }
 
     /// Adds what follows from the event's lines. `latest` gives values from earlier events.

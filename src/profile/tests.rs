@@ -64,6 +64,7 @@ fn the_profiles_in_the_manual_load() {
 fn fields_are_read_in_any_order_and_any_common_spelling() {
     let rules = "- {event: step, contains: step, fields: {step: step, loss: loss, tps: tps, mfu: mfu}, units: {mfu: percent}}";
     for line in [
+        "val loss 9 | train step 20 | loss 6.5 | tps 3177 | mfu 25",
         "step: 20  loss:  6.5  tps: 3,177  mfu: 25.00%",
         "mfu=25,val_loss=1,tps=3177,loss=6.5,substep=3,step=20",
         r#"{"loss_info": "x", "loss": 6.5, "tps": 3.177e3, "step": 20, "mfu": "25"}"#,

@@ -93,10 +93,13 @@ impl Lump {
     fn place_by_step_times(&mut self) {
         // The next report, when it was printed, and whether that is known.
         let mut later: Option<(Report, Time, bool)> = None;
-        let mut before = f64::MAX;
+        let (mut before, mut stream) = (f64::MAX, None);
         for held in self.held.iter_mut().rev() {
             let Some(report) = held.report().copied().filter(|report| report.bar.is_none()) else {
-                if held.at > before && matches!(held.body, Body::Mark(_)) {
+                if held.at > before
+                    && stream == Some(held.stream)
+                    && matches!(&held.body, Body::Mark(mark) if mark.failure().is_none())
+                {
                     (held.at, held.timing) = (before, Timing::Unknown);
                 }
                 continue;
@@ -114,7 +117,7 @@ impl Lump {
                 });
                 match took.filter(|_| is_known && held.stamp.is_none()) {
                     Some(took) if took > 0.0 || before < f64::MAX => {
-                        before = next_at - took;
+                        (before, stream) = (next_at - took, Some(held.stream));
                         (held.lag, held.at) = (held.at - before, before);
                     }
                     _ if steps.is_some_and(|steps| steps > 0 || !is_known) => {

@@ -123,6 +123,7 @@ impl Recorder {
             self.writer.digest.cover(at);
         }
         self.alive(now, Some(before).filter(|before| now - before >= SILENCE));
+        self.writer.date_start(now);
     }
 
     fn alive(&mut self, at: Time, silent_since: Option<Time>) {

@@ -117,6 +117,7 @@ impl Body {
         Some(Self::Mark(Mark {
             what,
             voice,
+            rule: rule.number,
             at: 0.0,
             until: 0.0,
             timed: true,

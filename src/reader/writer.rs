@@ -36,6 +36,8 @@ struct OpenRun {
     last_at: Time,
     /// A start, a restore or a failure has come since its last report.
     disturbed: bool,
+    /// So has a failure of a kind that processes do not survive.
+    died: bool,
     /// Where the bar's own clock started. It starts again each epoch, if the bar does.
     bar_zero: Time,
 }
@@ -66,6 +68,19 @@ impl Writer {
             self.silences.remove(shortest.unwrap_or(1));
         }
         self.silences.push((from, to));
+    }
+
+    /// A process's first lines often have no stamp, and are nearer the next than the one before.
+    pub fn date_start(&mut self, at: Time) {
+        if let Some(mark) = self
+            .digest
+            .marks
+            .last_mut()
+            .filter(|mark| mark.what == What::Start && !mark.timed && self.repeatable.is_some())
+        {
+            (mark.at, mark.until, mark.timed) = (at, at, true);
+            self.keep_silences();
+        }
     }
 
     pub fn failure_goes_on(&mut self, at: Time) {
@@ -110,7 +125,10 @@ impl Writer {
             self.keep_silences();
         }
         if begins || is_failure {
-            self.open.iter_mut().for_each(|open| open.disturbed = true);
+            let is_fatal = mark.is_fatal();
+            self.open
+                .iter_mut()
+                .for_each(|open| (open.disturbed, open.died) = (true, open.died || is_fatal));
         }
         if begins || mark.what == What::End {
             self.unnumbered_since_bar = None;
@@ -213,7 +231,7 @@ impl Writer {
             (open.last.bar, open.last_at) = (report.bar, at);
             return report.bar.map(|_| at);
         }
-        (open.last, open.last_at, open.disturbed) = (report, at, false);
+        (open.last, open.last_at, open.disturbed, open.died) = (report, at, false, false);
         (run.lag, run.resolution) = (run.lag.max(lag), run.resolution.max(resolution));
         (run.timed, run.step_time) =
             (run.timed && sighting.timing != Timing::Unknown, report.step_time.or(run.step_time));
@@ -259,7 +277,12 @@ impl Writer {
         let long_enough = sighting.timing == Timing::Unknown
             || waited > 0.5 * run.pace().or(run.step_time).unwrap_or(0.0).min(10.0);
         let is_redone = step < last_step && report.rank == open.last.rank && long_enough;
-        is_redone || (step <= last_step && open.disturbed && long_enough)
+        // Sparse reports may go on from a checkpoint with no step repeated.
+        let is_long_after =
+            |pace: f64| waited > 10.0 + 2.0 * pace * step.saturating_sub(last_step) as f64;
+        is_redone
+            || (step <= last_step && open.disturbed && long_enough)
+            || (open.died && run.pace().is_some_and(is_long_after))
     }
 
     fn open_run(&mut self, replaces: Option<usize>, report: Report, at: Time) -> usize {
@@ -280,6 +303,7 @@ impl Writer {
             last: report,
             last_at: at,
             disturbed: false,
+            died: false,
             bar_zero,
         });
         self.digest.runs.push(Run::new(report.voice, report.step.is_some(), bar));

@@ -16,7 +16,7 @@ use crate::ledger::{self, Source, View};
 use crate::logs::{self, Buffer, Content, JobKey, Log};
 use crate::profile::Library;
 use crate::reader::{Reader, Scratch};
-use crate::snapshot::{Snapshot, Status};
+use crate::snapshot::Snapshot;
 use crate::text::printable;
 use crate::time;
 
@@ -26,6 +26,7 @@ const STDIN: &str = "-";
 
 pub fn snapshot(paths: &[PathBuf], library: Library, job: Option<&str>) -> Result<Snapshot> {
     let logs = find(paths)?;
+    let chosen = library.profiles.iter().find(|traits| library.chosen && !traits.fragment).cloned();
     let mut input = Input::new(library, &logs);
     let mut read = Vec::new();
     let mut empty = Vec::new();
@@ -79,8 +80,16 @@ pub fn snapshot(paths: &[PathBuf], library: Library, job: Option<&str>) -> Resul
         ],
         None => wanted.map(|(key, sources)| key.with(sources)).collect(),
     };
-    let jobs: Vec<_> =
+    let mut jobs: Vec<_> =
         workloads.iter().flat_map(|workload| ledger::jobs(workload, View::AsOfLastLine)).collect();
+    for (job, traits) in
+        jobs.iter_mut().filter(|job| job.profile.is_none()).zip(chosen.iter().cycle())
+    {
+        job.caveats = vec![format!(
+            "No rule of the profile {} took a line of this log. Paste a line into a rule's examples, with what it gives, to be told why; or leave out --profile.",
+            printable(traits.name.as_bytes())
+        )];
+    }
     if jobs.is_empty() {
         eprintln!(
             "goodput: no training job found in {searched} log(s). In a folder, only *.log, *.out, *.err, *.txt and *.jsonl are \
@@ -93,7 +102,7 @@ pub fn snapshot(paths: &[PathBuf], library: Library, job: Option<&str>) -> Resul
 pub fn print(snapshot: &Snapshot, as_json: bool) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     if as_json {
-        for job in snapshot.jobs.iter().filter(|job| job.status == Status::Unrecognized) {
+        for job in snapshot.jobs.iter().filter(|job| job.profile.is_none()) {
             eprintln!("goodput: {}: {}", job.name, job.caveats.join(" "));
         }
         serde_json::to_writer_pretty(&mut out, snapshot).map_err(io::Error::from)?;

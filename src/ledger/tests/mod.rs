@@ -1,6 +1,8 @@
 //! The accounting, tested from log text through the real framer, profiles and digests.
 
 mod other_tools;
+mod plain_files;
+mod restarts;
 mod rules;
 pub mod script;
 mod simulated;

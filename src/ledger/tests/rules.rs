@@ -7,12 +7,6 @@ use crate::profile::Reason;
 use crate::snapshot::Category::*;
 use crate::snapshot::{Job, Seconds, Status};
 
-fn two_pods() -> Script {
-    let mut script = Script::new();
-    script.two_pods = true;
-    script
-}
-
 /// The script's one log with each record's header and text passed through `edit`.
 fn rewritten(script: &Script, mut edit: impl FnMut(&str, &str) -> Option<String>) -> Job {
     let records = script
@@ -302,7 +296,7 @@ fn the_cause_is_the_earliest_root_and_names_a_node_only_if_one_is_to_blame() {
         (sigterm, cancelled, Reason::TimeLimit, None),
         ("KeyError: 'text'", "failed (exitcode: -9)", Reason::Exception, Some("node-0")),
     ] {
-        let job = two_pods()
+        let job = Script::two_pods()
             .start(60.0, 0)
             .train_to(20)
             .say(Rank::First, first_rank)
@@ -319,7 +313,7 @@ fn the_cause_is_the_earliest_root_and_names_a_node_only_if_one_is_to_blame() {
 
 #[test]
 fn tracebacks_that_the_job_survives_are_no_failures() {
-    let mut script = two_pods();
+    let mut script = Script::two_pods();
     script
         .say_all("ModuleNotFoundError: No module named 'apex'")
         .start(60.0, 0)
@@ -402,7 +396,7 @@ fn a_later_job_of_the_same_name_is_another_job() {
 #[test]
 fn clocks_that_differ_between_nodes_do_not_move_a_save() {
     for skew in [-4.0, 4.0] {
-        let mut script = two_pods();
+        let mut script = Script::two_pods();
         (script.skew, script.step_time) = (skew, 1.0);
         let job = script.start(60.0, 0).train_to(100).save(20.0).train_to(200).job();
         assert_eq!(
@@ -423,4 +417,20 @@ fn a_sidecar_changes_nothing() {
             .to_owned(),
     );
     assert_eq!(script.job(), alone);
+}
+
+#[test]
+fn reports_that_are_flushed_after_the_traceback_do_not_erase_it() {
+    for delay in ["00.001", "03"] {
+        let mut script = Script::new();
+        script.start(60.0, 0).train_to(30).say(Rank::Last, OOM);
+        let log = script.logs.values_mut().next().unwrap();
+        let mut records: Vec<String> = log.lines().map(str::to_owned).collect();
+        let held: Vec<String> = records.drain(27..32).collect();
+        records.extend(held.iter().map(|record| {
+            format!("2026-03-01T10:06:{delay}Z stdout F {}", without_own_stamp(record))
+        }));
+        *log = records.join("\n");
+        assert_eq!(script.job().interruptions[0].reason, Reason::Oom, "{delay}");
+    }
 }

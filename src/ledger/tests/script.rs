@@ -63,6 +63,10 @@ impl Script {
         }
     }
 
+    pub fn two_pods() -> Self {
+        Self { two_pods: true, ..Self::new() }
+    }
+
     /// `TS` in the text becomes the framework's own stamp.
     pub fn say(&mut self, rank: Rank, text: &str) -> &mut Self {
         let index = usize::from(self.two_pods && matches!(rank, Rank::Last));

@@ -1,0 +1,79 @@
+//! Files as Slurm leaves them: only some lines have stamps, and stderr may be apart.
+
+use super::script::{BUILT_IN, OOM, Rank, Script, account, assert_times, only};
+use crate::ledger::View;
+use crate::profile::Reason;
+use crate::snapshot::Category::*;
+use crate::snapshot::{Job, Status};
+
+fn with_err(script: &Script, err: &str) -> Job {
+    let out: String = script
+        .logs
+        .values()
+        .flat_map(|log| log.lines())
+        .map(|record| record.split_once(" F ").unwrap().1.to_owned() + "\n")
+        .collect();
+    only(account(&BUILT_IN, [("job.out", out.as_str()), ("job.err", err)], View::AsOfLastLine))
+}
+
+fn start(script: &mut Script, step: u64) -> &mut Script {
+    script
+        .say(Rank::First, "using world size: 8")
+        .say(Rank::First, "TS building the model")
+        .start(60.0, step)
+}
+
+#[test]
+fn an_unstamped_failure_explains_the_restart_and_does_not_fail_a_job_that_finished() {
+    let mut script = Script::new();
+    start(&mut script, 0).train_to(20).save(20.0).train_to(30).wait(120.0);
+    let job = with_err(start(&mut script, 20).train_to(40).done(), OOM);
+    assert_times(
+        &job,
+        &[
+            (Startup, 60.0),
+            (Checkpoint, 20.0),
+            (LostWork, 100.0),
+            (Reschedule, 120.0),
+            (Resume, 60.0),
+            (Productive, 400.0),
+        ],
+    );
+    assert_eq!(
+        (job.status, job.interruption_count, job.interruptions[0].reason),
+        (Status::Succeeded, 1, Reason::Oom)
+    );
+}
+
+#[test]
+fn an_unstamped_traceback_is_harmless_only_if_the_job_finished() {
+    let mut script = Script::new();
+    assert_eq!(
+        with_err(start(&mut script, 0).train_to(20), "ValueError: x").status,
+        Status::Failed
+    );
+    assert_eq!(with_err(script.done(), "ValueError: x").status, Status::Succeeded);
+}
+
+#[test]
+fn a_traceback_takes_the_time_of_the_launchers_line_after_it() {
+    let mut script = Script::new();
+    let err = format!(
+        "W0301 10:00:01.000000 1 x.py:1] hello\n{OOM}\nE0301 10:04:25.000000 1 api.py:1] failed (exitcode: 1)\n"
+    );
+    let job = with_err(start(&mut script, 0).train_to(20), &err);
+    assert_times(&job, &[(Startup, 60.0), (LostWork, 205.0)]);
+    assert_eq!(job.interruptions[0].reason, Reason::Oom);
+}
+
+#[test]
+fn an_evaluation_in_every_interval_is_told_by_the_printed_step_time() {
+    let mut script = Script::new();
+    script.log_interval = 10;
+    start(&mut script, 0);
+    (1..10).for_each(|round| _ = script.train_to(10 * round).evaluate(50.0));
+    assert_times(
+        &with_err(script.train_to(100), ""),
+        &[(Startup, 60.0), (Evaluation, 450.0), (Productive, 1000.0)],
+    );
+}

@@ -1,0 +1,152 @@
+//! Restarts that no new pod gives away, and new pods that are no restart (rules 2, 4 and 10).
+
+use super::script::{OOM, Rank, Script, assert_times};
+use crate::profile::Reason;
+use crate::snapshot::Category::*;
+use crate::snapshot::Status;
+
+#[test]
+fn a_restart_that_only_rank_0_shows_is_seen_though_no_step_is_repeated() {
+    let mut script = Script::two_pods();
+    let job = script
+        .start(60.0, 0)
+        .train_to(50)
+        .save(20.0)
+        .wait(120.0)
+        .start(90.0, 50)
+        .train_to(100)
+        .job();
+    assert_times(
+        &job,
+        &[
+            (Startup, 60.0),
+            (Checkpoint, 20.0),
+            (Reschedule, 120.0),
+            (Resume, 90.0),
+            (Productive, 1000.0),
+        ],
+    );
+}
+
+#[test]
+fn a_fatal_failure_and_a_long_wait_are_a_restart_though_the_next_report_is_higher() {
+    let mut script = Script::new();
+    script.log_interval = 10;
+    script
+        .start(60.0, 0)
+        .train_to(50)
+        .save(20.0)
+        .train_to(52)
+        .say(Rank::Last, OOM)
+        .wait(300.0)
+        .step = 50;
+    let job = script.train_to(100).job();
+    assert_times(
+        &job,
+        &[
+            (Startup, 60.0),
+            (Checkpoint, 20.0),
+            (LostWork, 20.0),
+            (Reschedule, 300.0),
+            (Productive, 1000.0),
+        ],
+    );
+}
+
+#[test]
+fn each_crash_of_a_loop_in_start_up_is_an_interruption() {
+    let mut script = Script::new();
+    for _ in 0..3 {
+        script
+            .say(Rank::First, "using world size: 8")
+            .wait(30.0)
+            .say(Rank::First, "FileNotFoundError: data")
+            .wait(20.0);
+    }
+    let job = script.job();
+    assert_times(&job, &[(Startup, 30.0), (Reschedule, 40.0), (Resume, 60.0)]);
+    assert_eq!(
+        job.interruptions.iter().map(|each| each.reason).collect::<Vec<_>>(),
+        [Reason::Exception; 3]
+    );
+}
+
+#[test]
+fn an_attempt_that_is_killed_before_its_first_report_counts_once() {
+    let mut script = Script::new();
+    script
+        .start(60.0, 0)
+        .train_to(50)
+        .save(20.0)
+        .say(Rank::Last, OOM)
+        .wait(100.0)
+        .start(40.0, 50)
+        .wait(300.0)
+        .start(40.0, 50);
+    let job = script.train_to(60).job();
+    assert_times(
+        &job,
+        &[
+            (Startup, 60.0),
+            (Checkpoint, 20.0),
+            (Reschedule, 400.0),
+            (Resume, 80.0),
+            (Productive, 600.0),
+        ],
+    );
+    assert_eq!(job.interruption_count, 2);
+}
+
+#[test]
+fn a_pod_that_restores_a_planned_exit_goes_on_with_the_job() {
+    let mut script = Script::new();
+    script
+        .start(60.0, 0)
+        .train_to(50)
+        .save(20.0)
+        .say(Rank::First, "[exiting program after 9.3 minutes]");
+    let job = script.new_pods(120.0).start(90.0, 50).train_to(100).done().job();
+    assert_times(
+        &job,
+        &[
+            (Startup, 60.0),
+            (Checkpoint, 20.0),
+            (Reschedule, 120.0),
+            (Resume, 90.0),
+            (Productive, 1000.0),
+        ],
+    );
+    assert_eq!((job.status, job.interruption_count), (Status::Succeeded, 0));
+}
+
+#[test]
+fn an_attempt_whose_head_was_rotated_away_is_not_taken_to_have_restored_a_step_nobody_reached() {
+    let mut script = Script::new();
+    script
+        .start(60.0, 0)
+        .train_to(10)
+        .save(20.0)
+        .train_to(30)
+        .say(Rank::Last, OOM)
+        .new_pods(100.0 + 470.0)
+        .step = 57;
+    let job = script.train_to(100).job();
+    assert_times(
+        &job,
+        &[
+            (Startup, 60.0),
+            (Checkpoint, 20.0),
+            (LostWork, 200.0),
+            (Reschedule, 100.0),
+            (Productive, 1000.0),
+        ],
+    );
+}
+
+#[test]
+fn a_hang_is_seen_in_an_attempt_of_only_two_reports() {
+    let mut script = Script::new();
+    script.log_interval = 10;
+    let job = script.start(60.0, 0).train_to(15).wait(900.0).train_to(20).job();
+    assert_times(&job, &[(Startup, 60.0), (Stall, 900.0), (Productive, 200.0)]);
+}
