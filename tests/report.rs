@@ -134,6 +134,10 @@ fn a_log_that_no_profile_knows_says_so_and_keeps_its_failures() {
         table.contains("Unrecognized") && table.contains("--profile") && !table.contains('\x1b'),
         "{table}"
     );
+    append(&log, " 50%|#####| 1/2 [00:01<00:01, 1.0it/s]\n");
+    assert!(report(&log)[0]["caveats"][0].as_str().unwrap().contains("pass --profile hf-trainer"));
+    let chosen = &jobs(goodput().arg("report").arg(&log).arg("--profile=megatron-lm"))[0];
+    assert!(chosen["caveats"][0].as_str().unwrap().contains("No rule of the profile megatron-lm"));
     append(&log, "torch.OutOfMemoryError: CUDA out of memory.\n");
     let job = &report(&log)[0];
     assert_eq!(

@@ -21,9 +21,9 @@ use crate::profile::Library;
 use crate::reader::{Reader, Scratch};
 use crate::{lock, time};
 
-/// How often every file is checked, and every folder searched, without a notification.
+/// How often files are checked, and folders searched, without a notification.
 const POLL: Duration = Duration::from_secs(1);
-const SEARCH: Duration = Duration::from_secs(5);
+const SEARCH: Duration = Duration::from_secs(10);
 /// Writes this close together are read in one pass.
 const GATHER: Duration = Duration::from_millis(50);
 /// One log's share of a pass, so that a flood delays no other.
@@ -86,6 +86,7 @@ struct Tailer {
     /// New names of files that were already being followed.
     aliases: BTreeSet<PathBuf>,
     has_searched: bool,
+    has_new_folders: bool,
     buffer: Box<Buffer>,
     scratch: Scratch,
 }
@@ -96,6 +97,9 @@ struct Log {
     /// What is read now was written just now.
     is_live: bool,
     is_due: bool,
+    /// A pod's log is on a local disk, so notifications for it can be relied on between searches.
+    is_notified: bool,
+    is_pod: bool,
     /// Otherwise the current file is passed over.
     is_text: bool,
     fault: Option<String>,
@@ -143,6 +147,7 @@ impl Tailer {
             faults,
             aliases,
             has_searched: false,
+            has_new_folders: false,
             buffer: Buffer::boxed(),
             scratch,
         }
@@ -155,16 +160,21 @@ impl Tailer {
         loop {
             let (news, now) = (std::mem::take(&mut *lock(news)), Instant::now());
             is_stopping |= news.stop;
-            if news.moved {
+            if news.moved || self.has_new_folders {
                 // A folder in which files come and go all the time is not searched all the time.
                 search_at = search_at.min(searched + 5 * GATHER);
             }
             if now >= search_at || news.stop {
                 self.search();
-                (search_at, poll_at, searched) = (now + SEARCH, now, now);
+                self.logs.values_mut().for_each(|log| log.is_due = true);
+                // A folder that does not exist yet, or that a glob may come to match, sends no notification.
+                let is_watching_all = self.paths.iter().all(|path| self.watched.contains(path))
+                    && self.logs.values().all(|log| log.is_notified);
+                (search_at, poll_at, searched) =
+                    (now + if is_watching_all { SEARCH } else { 2 * POLL }, now, now);
             }
             if now >= poll_at {
-                self.logs.values_mut().for_each(|log| log.is_due = true);
+                self.logs.values_mut().for_each(|log| log.is_due |= !log.is_notified);
                 poll_at = now + POLL;
             }
             for path in news.written {
@@ -204,6 +214,7 @@ impl Tailer {
                     reader.caught_up(now);
                 }
                 let (key, origin) = logs::identify(&log.path);
+                let is_pod = origin.container.is_some();
                 let (follower, source) =
                     (Follower::new(log.path.clone()), self.fleet.add(key, origin, reader, now));
                 self.logs.insert(
@@ -213,6 +224,8 @@ impl Tailer {
                         source,
                         is_live: is_fresh,
                         is_due: true,
+                        is_notified: false,
+                        is_pod,
                         is_text: true,
                         fault: None,
                     },
@@ -250,16 +263,21 @@ impl Tailer {
         self.aliases.contains(path) || (is_held() && self.aliases.insert(path.to_owned()))
     }
 
-    fn watch(&mut self, folders: BTreeSet<PathBuf>) {
+    fn watch(&mut self, mut folders: BTreeSet<PathBuf>) {
         let Some(watcher) = &mut self.watcher else { return };
         for folder in self.watched.difference(&folders) {
             _ = watcher.unwatch(folder);
         }
-        for folder in folders.difference(&self.watched) {
-            if let Err(error) = watcher.watch(folder, RecursiveMode::NonRecursive) {
-                debug!(?folder, %error, "no notifications; checking it each second instead");
-            }
+        folders.retain(|folder| {
+            self.watched.contains(folder)
+                || watcher.watch(folder, RecursiveMode::NonRecursive).is_ok()
+        });
+        for (path, log) in &mut self.logs {
+            let is_watched = path.parent().is_some_and(|folder| folders.contains(folder));
+            log.is_notified = log.is_pod && (is_watched || lock(&log.source).gone_at.is_some());
         }
+        // What appeared in a folder just before it was watched has sent no notification.
+        self.has_new_folders = !folders.is_subset(&self.watched);
         self.watched = folders;
     }
 

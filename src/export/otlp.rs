@@ -110,7 +110,7 @@ impl Exports {
     }
 }
 
-/// False once it is time to stop. An export under way is never dropped, or its spans could be sent twice.
+/// False once it is time to stop. An export under way is never dropped, or spans could go twice.
 async fn is_time_again(stop: &mut watch::Receiver<()>, interval: Duration) -> bool {
     tokio::time::timeout(interval, stop.changed()).await.is_err()
 }

@@ -7,13 +7,7 @@ use crate::frame::LONGEST_LINE;
 use crate::snapshot::Status;
 
 pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
-    let Some(profile) = account.profile else {
-        return vec![
-            "No profile recognises this log, so only its failures are known. Name one with --profile, \
-             or write one for it (docs/profiles.md)."
-                .to_owned(),
-        ];
-    };
+    let Some(profile) = account.profile else { return vec![unrecognised(account)] };
     let (chapters, advice) = (&account.chapters, &profile.advice);
     let tracks = || chapters.iter().filter_map(|chapter| chapter.track.as_ref());
     let saves =
@@ -120,4 +114,24 @@ pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
         remedy.as_ref().map_or(fact.to_owned(), |remedy| format!("{fact} {}", remedy.trim()))
     };
     caveats.into_iter().filter(|(applies, ..)| *applies).map(sentence).collect()
+}
+
+fn unrecognised(account: &Account<'_>) -> String {
+    let digests = account
+        .chapters
+        .iter()
+        .flat_map(|chapter| &chapter.attempt.sources)
+        .map(|each| &each.source.digest);
+    let mut steps =
+        digests.flat_map(|digest| digest.runs.iter().map(|run| &digest.voices[run.voice].traits));
+    let remedy = match steps.next() {
+        Some(traits) => format!(
+            "Its progress could be that of {0}: if so, pass --profile {0}. If not,",
+            traits.name
+        ),
+        None => "Name one with --profile, or".to_owned(),
+    };
+    format!(
+        "No profile recognises this log, so only its failures are known. {remedy} write one for it (docs/profiles.md)."
+    )
 }

@@ -1,4 +1,4 @@
-//! Gives each second of one attempt a category, up to its last step (rules 3, 5 and 6).
+//! Gives each second of one attempt a category, up to its last step (rule 3).
 //! All steps count as productive here; `rollback` takes back those that were lost.
 
 use std::ops::Range;
@@ -101,14 +101,14 @@ impl Plan<'_> {
     }
 
     /// The pauses that came after a step from `from` on and before step `to`.
-    fn pauses_in(&self, from: f64, to: f64) -> Range<usize> {
+    pub fn pauses_in(&self, from: f64, to: f64) -> Range<usize> {
         let before = |step: f64| {
             self.pauses.partition_point(|pause| pause.step.is_none_or(|own| own < step))
         };
         before(from)..before(to).max(before(from))
     }
 
-    /// `proven` is a step past the last report that a later restore shows was done, and the time by which it was.
+    /// `proven` is a step past the last report that a later restore shows was done, and by when.
     pub fn lay_out(&self, proven: Option<Point>) -> Layout {
         let (costs, pause_ends) =
             (vec![0.0; self.pauses.len()], self.pauses.iter().map(|pause| pause.seen).collect());
@@ -200,7 +200,7 @@ impl Plan<'_> {
         }
     }
 
-    /// Printed step times leave pauses out. The first report's steps took no longer than the loop had run.
+    /// Printed step times leave pauses out, and the first report's steps fit in the loop's time.
     fn slowest_pace(&self, track: &Track) -> Option<f64> {
         let looped = self
             .loop_began
@@ -212,12 +212,12 @@ impl Plan<'_> {
             .reduce(f64::min)
     }
 
-    fn is_warmup(&self, stretch: &Stretch) -> bool {
+    pub fn is_warmup(&self, stretch: &Stretch) -> bool {
         stretch.to.step <= self.base + self.warmup_steps
     }
 
     /// The save that was being written during most of the stretch, or at all during an odd one.
-    fn background_save(&self, stretch: &Stretch) -> Option<usize> {
+    pub fn background_save(&self, stretch: &Stretch) -> Option<usize> {
         let earlier = &self.pauses[..self.pauses_in(f64::MIN, stretch.to.step).end];
         let index = earlier.iter().rposition(|pause| pause.is_save)?;
         let done = earlier[index].done.filter(|_| earlier[index].background)?;
@@ -225,7 +225,7 @@ impl Plan<'_> {
         (overlap > if stretch.is_regular() { stretch.length() / 2.0 } else { 0.0 }).then_some(index)
     }
 
-    fn known_costs(&self, stretch: &Stretch, pauses: Range<usize>, step_time: f64) -> Vec<f64> {
+    pub fn known_costs(&self, stretch: &Stretch, pauses: Range<usize>, step_time: f64) -> Vec<f64> {
         let mut free_from = stretch.from.at;
         let cost = |pause: &Pause| {
             let steps_done =
@@ -278,101 +278,8 @@ impl Plan<'_> {
         }
     }
 
-    /// None of its intervals stood out, so none can hide a long pause.
-    fn lay_out_steady(&self, layout: &mut Layout, stretch: &Stretch) {
-        let pauses = self.pauses_in(stretch.from.step, stretch.to.step);
-        let (step_time, interval) =
-            (stretch.length() / stretch.steps(), stretch.length() / stretch.intervals);
-        let hidden = 6.0 * stretch.spread
-            + 2.0 * self.resolution()
-            + (0.05 * step_time).max(0.002 * interval);
-        let mut costs = self.known_costs(stretch, pauses.clone(), step_time);
-        for (cost, pause) in costs.iter_mut().zip(&self.pauses[pauses.clone()]) {
-            *cost = cost
-                .max(self.typical_cost(pause).filter(|_| !pause.closed).unwrap_or(0.0))
-                .min(hidden);
-        }
-        layout.undisturbed.0 += stretch.length() - costs.iter().sum::<f64>();
-        layout.undisturbed.1 += stretch.steps();
-        self.place(layout, stretch, pauses, &costs, (Category::Stall, 0.0));
-    }
-
-    /// Shares a stretch's excess among its pauses, and judges what is left (rules 5 and 6).
-    fn lay_out_odd(&self, layout: &mut Layout, timing: &Timing, usual: Option<Usual>) {
-        let stretch = &timing.stretch;
-        let pauses = self.pauses_in(stretch.from.step, stretch.to.step);
-        let own_pace = stretch.length() / stretch.steps();
-        let usual = usual.unwrap_or(Usual { step_time: own_pace, deviation: 0.0, intervals: 0.0 });
-        let (stride, resolution) = (stretch.steps() / stretch.intervals, self.resolution());
-        let noise = usual.noise(stride, resolution) * stretch.intervals.sqrt();
-        let threshold = usual.stall_threshold(stride, resolution) * stretch.intervals.sqrt();
-        let mut costs = self.known_costs(
-            stretch,
-            pauses.clone(),
-            if stretch.is_regular() { own_pace } else { usual.step_time },
-        );
-
-        let excess = stretch.length() - stretch.steps() * usual.step_time;
-        let claimed: f64 = costs.iter().sum();
-        // A pause that delayed the steps by less than it took ran beside them. A deficit, though,
-        // shows only that the usual time is not this stretch's.
-        if claimed > excess.max(0.0) + noise + 0.05 * usual.step_time
-            && excess > -noise - 0.1 * stretch.length()
-        {
-            let mut surplus = claimed - excess.max(0.0);
-            for saves in [true, false] {
-                for (cost, _) in costs
-                    .iter_mut()
-                    .zip(&self.pauses[pauses.clone()])
-                    .filter(|(_, pause)| pause.is_save == saves)
-                {
-                    (*cost, surplus) = ((*cost - surplus).max(0.0), (surplus - *cost).max(0.0));
-                }
-            }
-        }
-        let mut unexplained = (excess - costs.iter().sum::<f64>()).max(0.0);
-
-        let open: Vec<usize> = pauses.clone().filter(|&index| !self.pauses[index].closed).collect();
-        for (turn, &index) in open.iter().enumerate() {
-            let cost = &mut costs[index - pauses.start];
-            let share = unexplained / (open.len() - turn) as f64;
-            let extra = match self.typical_cost(&self.pauses[index]) {
-                Some(typical) if *cost + share > 1.5 * typical + threshold => {
-                    (typical - *cost).max(0.0)
-                }
-                _ => share,
-            };
-            (*cost, unexplained) = (*cost + extra, unexplained - extra);
-        }
-        unexplained = (unexplained - self.vouched_for(stretch.from.at, stretch.to.at)).max(0.0);
-
-        let background = self.background_save(stretch).filter(|&index| {
-            let allowance =
-                self.typical_cost(&self.pauses[index]).map_or(0.0, |typical| 0.5 * typical);
-            stretch.is_regular() || unexplained <= threshold + allowance
-        });
-        let rest = match background {
-            _ if self.is_warmup(stretch) => (self.opening(), unexplained),
-            Some(index) if unexplained > usual.deviation * stretch.intervals.sqrt() => {
-                layout.costs[index] += unexplained;
-                (Category::Checkpoint, unexplained)
-            }
-            None if unexplained > threshold && !stretch.is_regular() => {
-                (Category::Stall, unexplained)
-            }
-            _ => (Category::Stall, 0.0),
-        };
-        if !stretch.is_regular() && unexplained > noise.max(0.5).max(0.2 * usual.step_time) {
-            layout.oddities.push((*stretch, unexplained));
-        } else if !timing.disturbed {
-            layout.undisturbed =
-                (layout.undisturbed.0 + stretch.length(), layout.undisturbed.1 + stretch.steps());
-        }
-        self.place(layout, stretch, pauses, &costs, rest);
-    }
-
     /// Lays a stretch's steps, its pauses and the `rest` of its time end to end.
-    fn place(
+    pub fn place(
         &self,
         layout: &mut Layout,
         stretch: &Stretch,

@@ -10,6 +10,7 @@ mod cause;
 mod caveats;
 mod chapter;
 mod evidence;
+mod excess;
 mod layout;
 mod life;
 mod pace;
