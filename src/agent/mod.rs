@@ -30,7 +30,7 @@ pub fn run(options: Options) -> Result<()> {
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(work(config));
-    // A read that hangs on a network file system must not hold up the exit.
+    // A look-up of the collector's name that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
 }

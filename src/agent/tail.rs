@@ -285,22 +285,13 @@ impl Tailer {
     fn read_due_logs(&mut self) -> bool {
         let health = &self.fleet.health;
         for (path, log) in self.logs.iter_mut().filter(|(_, log)| log.is_due) {
-            let counts = |log: &Log| {
-                let source = lock(&log.source);
-                (
-                    source.reader().position(),
-                    source.reader().lines(),
-                    source.reader().lines_cut(),
-                    source.reader().is_training(),
-                )
-            };
-            let (before, was_text) = (counts(log), log.is_text);
+            let (before, was_text) = (log.progress(), log.is_text);
             let outcome = log.read(&mut self.buffer.0, &mut self.scratch);
-            let after = counts(log);
-            health.bytes.fetch_add(after.0 - before.0, Relaxed);
-            health.lines.fetch_add(after.1 - before.1, Relaxed);
-            health.long_lines.fetch_add(after.2 - before.2, Relaxed);
-            if after.3 && !before.3 {
+            let after = log.progress();
+            health.bytes.fetch_add(after.bytes - before.bytes, Relaxed);
+            health.lines.fetch_add(after.lines - before.lines, Relaxed);
+            health.long_lines.fetch_add(after.lines_cut - before.lines_cut, Relaxed);
+            if after.is_training && !before.is_training {
                 info!(?path, "found a training log");
             }
             if was_text && !log.is_text {
@@ -329,7 +320,25 @@ impl Tailer {
     }
 }
 
+struct Progress {
+    bytes: u64,
+    lines: u64,
+    lines_cut: u64,
+    is_training: bool,
+}
+
 impl Log {
+    fn progress(&self) -> Progress {
+        let source = lock(&self.source);
+        let reader = source.reader();
+        Progress {
+            bytes: reader.position(),
+            lines: reader.lines(),
+            lines_cut: reader.lines_cut(),
+            is_training: reader.is_training(),
+        }
+    }
+
     /// Returns whether there may be more.
     fn read(&mut self, buffer: &mut [u8], scratch: &mut Scratch) -> io::Result<bool> {
         let (now, mut has_read) = (time::now(), false);

@@ -120,6 +120,11 @@ pub struct Sample {
 }
 
 impl Mark {
+    /// Whether a process prints it as it starts.
+    pub fn begins(&self) -> bool {
+        matches!(self.what, What::Start | What::TrainStart | What::Restore)
+    }
+
     /// Processes print many a traceback and go on. Other failures they do not survive.
     pub fn is_fatal(&self) -> bool {
         self.failure().is_some_and(|failure| failure.reason != Reason::Exception)

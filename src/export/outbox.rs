@@ -9,6 +9,8 @@ use crate::time::Time;
 
 /// A span is sent once it has ended and stayed the same for this long.
 pub const SETTLING: f64 = 10.0;
+/// Estimates such as the usual step time move a little with each new step. That is no change.
+const NUDGE: f64 = 0.5;
 
 #[derive(Default)]
 pub struct Outbox(BTreeMap<String, Progress>);
@@ -78,14 +80,13 @@ impl Progress {
         self.waiting = spans::ended(job)
             .into_iter()
             .filter(is_unsent)
-            .map(|span| (since(&span), span))
-            .map(|(since, span)| (span, since))
+            .map(|span| {
+                let since = since(&span);
+                (span, since)
+            })
             .collect();
     }
 }
-
-/// Estimates such as the usual step time move a little with each new step. That is no change.
-const NUDGE: f64 = 0.5;
 
 #[cfg(test)]
 mod tests {

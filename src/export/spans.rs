@@ -85,10 +85,7 @@ pub fn ended(job: &Job) -> Vec<Span> {
             ("goodput.phase.key", phase.key.as_ref()),
             ("goodput.phase.outcome", phase.outcome.as_ref()),
         ];
-        let attributes = texts
-            .into_iter()
-            .filter_map(|(key, value)| Some(KeyValue::new(key, value?.clone())))
-            .collect();
+        let attributes = known(texts.map(|(key, text)| (key, text.cloned())));
         let (name, key) = (phase.name.clone(), phase.key.clone().unwrap_or_default());
         spans.push(Span {
             lane: Lane::Phase,
@@ -155,13 +152,20 @@ fn children(job: &Job, stretch: &[Segment], roots: &[(usize, Time)]) -> Vec<Span
     bounds.array_windows().zip(&roots[own..]).map(span).collect()
 }
 
+/// What is unknown gets no attribute.
+fn known<V: Into<Value>>(
+    pairs: impl IntoIterator<Item = (&'static str, Option<V>)>,
+) -> Vec<KeyValue> {
+    pairs.into_iter().filter_map(|(key, value)| Some(KeyValue::new(key, value?))).collect()
+}
+
 fn cause(interruption: &Interruption) -> Vec<KeyValue> {
     let texts = [
         ("goodput.reason", Some(interruption.reason.name().to_owned())),
         ("goodput.node", interruption.node.clone()),
         ("goodput.evidence", interruption.evidence.clone()),
     ];
-    texts.into_iter().filter_map(|(key, value)| Some(KeyValue::new(key, value?))).collect()
+    known(texts)
 }
 
 fn rollback(interruption: &Interruption) -> Vec<KeyValue> {
@@ -169,9 +173,9 @@ fn rollback(interruption: &Interruption) -> Vec<KeyValue> {
         ("goodput.checkpoint_step", interruption.checkpoint_step),
         ("goodput.last_step", interruption.last_step),
     ];
-    let steps = steps.into_iter().filter_map(|(key, step)| Some(KeyValue::new(key, step? as i64)));
-    let lost = interruption.t_ch.map(|lost| KeyValue::new("goodput.lost_work", lost.rounded()));
-    steps.chain(lost).chain(cause(interruption)).collect()
+    let steps = known(steps.map(|(key, step)| (key, step.map(|step| step as i64))));
+    let lost = known([("goodput.lost_work", interruption.t_ch.map(Seconds::rounded))]);
+    [steps, lost, cause(interruption)].concat()
 }
 
 /// The job's totals up to `end`, and its caveats.

@@ -9,7 +9,6 @@ use super::rollback;
 use super::silent_saves::SilentSaves;
 use super::tail::{self, Ending};
 use super::track::Point;
-use crate::digest::What;
 use crate::profile::Traits;
 use crate::snapshot::{Category, Segment, Status};
 use crate::time::Time;
@@ -140,14 +139,17 @@ fn lay_out(
                 (Ending::Died { told: attempt.cause.as_ref().map(|cause| cause.at) }, attempt.end)
             }
         };
-        let loop_began =
-            attempt.marks_of(What::TrainStart).find(|mark| mark.timed).map(|mark| mark.at);
+
         let start = attempt.start.max(previous_end.unwrap_or(f64::MIN));
         let plan = Plan {
             index,
             start,
             earliest: previous_end.unwrap_or(start),
-            loop_began: chapter.track.as_ref().and_then(|track| track.bar_appeared).or(loop_began),
+            loop_began: chapter
+                .track
+                .as_ref()
+                .and_then(|track| track.bar_appeared)
+                .or(attempt.loop_began()),
             base: chapter.restored.as_ref().map_or(0.0, |restored| restored.step),
             track: chapter.track.as_ref(),
             pauses: &chapter.pauses,
@@ -167,9 +169,9 @@ fn lay_out(
         let mut layout = plan.lay_out(proven);
         is_stalled = tail::lay_out(&plan, &mut layout, ending, end);
 
-        let own = layout.usual.filter(|usual| {
-            layout.undisturbed.1 > 0.0 && (usual.intervals >= 3.0 || fallback.is_none())
-        });
+        let own = layout
+            .usual
+            .filter(|usual| layout.undisturbed.1 > 0.0 && (usual.is_sound() || fallback.is_none()));
         (fallback, previous_end) = (own.or(fallback), Some(layout.cursor));
         chapters[index].start = layout.segments.first().map_or(start, |first| first.start);
         chapters[index].layout = layout;

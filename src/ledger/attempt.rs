@@ -47,6 +47,11 @@ impl<'a> Attempt<'a> {
         self.track.is_some() || self.marks.iter().any(|each| !each.traits().fragment)
     }
 
+    /// When a line with a time said that its training loop was starting.
+    pub fn loop_began(&self) -> Option<Time> {
+        self.marks_of(What::TrainStart).find(|mark| mark.timed).map(|mark| mark.at)
+    }
+
     /// The end marker, unless training went on after it.
     pub fn ended_at(&self) -> Option<Time> {
         let last_report = self
@@ -68,7 +73,11 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn succeeded(&self) -> bool {
-        self.cause.is_none() && self.ended_at().is_some() && !self.save_is_unfinished()
+        self.is_unharmed() && self.ended_at().is_some()
+    }
+
+    fn is_unharmed(&self) -> bool {
+        self.cause.is_none() && !self.save_is_unfinished()
     }
 
     pub fn reached_total(&self) -> bool {
@@ -100,7 +109,6 @@ impl<'a> Attempt<'a> {
         let restored =
             self.marks_of(What::Restore).next_back().is_some_and(|mark| mark.step != Some(0));
         let from_scratch = !restored && self.track.as_ref().is_none_or(Track::starts_from_scratch);
-        let unharmed = before.cause.is_none() && !before.save_is_unfinished();
         if before.succeeded() {
             // A planned exit leaves steps to do, and whoever restores its checkpoint does them.
             let has_more = before
@@ -110,7 +118,7 @@ impl<'a> Attempt<'a> {
                 && !before.reached_total();
             !from_scratch
                 && (same_unit || (has_more && restored && self.start - before.end < timeout))
-        } else if unharmed && before.reached_total() && self.track.is_some() {
+        } else if before.is_unharmed() && before.reached_total() && self.track.is_some() {
             !from_scratch
         } else {
             same_unit || self.start - before.end < timeout
@@ -264,7 +272,7 @@ fn opens_attempt(life: &Life<'_>, group: &[Life<'_>]) -> bool {
     };
     let is_bystander = life.first_report.is_none()
         && life.marks.first().is_some_and(|mark| {
-            mark.failure().map_or(!life::begins(mark), |failure| is_last_words(mark, failure.role))
+            mark.failure().map_or(!mark.begins(), |failure| is_last_words(mark, failure.role))
         });
     life.begins() || (stepping().all(|other| is_over(&other)) && !is_bystander)
 }

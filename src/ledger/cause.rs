@@ -27,7 +27,11 @@ struct Told<'a> {
     line: Sourced<'a>,
 }
 
-impl Told<'_> {
+impl<'a> Told<'a> {
+    fn of(line: Sourced<'a>) -> Option<Self> {
+        Some(Self { failure: line.mark.failure()?, line })
+    }
+
     fn at(&self) -> Time {
         self.line.mark.at
     }
@@ -40,10 +44,7 @@ impl Told<'_> {
 /// `None` if nothing shows that it died. `replaced` says that another attempt followed.
 pub fn of(attempt: &Attempt<'_>, replaced: bool) -> Option<Cause> {
     let survived_until = survived_until(attempt);
-    let all = attempt
-        .marks
-        .iter()
-        .filter_map(|line| Some(Told { failure: line.mark.failure()?, line: *line }));
+    let all = attempt.marks.iter().copied().filter_map(Told::of);
     let mut told: Vec<Told<'_>> =
         all.filter(|told| told.line.mark.until > survived_until).collect();
     if let Some(ended) = attempt.ended_at().filter(|_| !attempt.save_is_unfinished()) {
@@ -60,13 +61,15 @@ pub fn of(attempt: &Attempt<'_>, replaced: bool) -> Option<Cause> {
     {
         return None;
     }
-    among(told.into_iter().map(|told| told.line))
+    blame(told)
 }
 
 /// The cause that these failure lines, in order, point to.
 pub fn among<'a>(lines: impl Iterator<Item = Sourced<'a>>) -> Option<Cause> {
-    let mut told: Vec<Told<'_>> =
-        lines.filter_map(|line| Some(Told { failure: line.mark.failure()?, line })).collect();
+    blame(lines.filter_map(Told::of).collect())
+}
+
+fn blame(mut told: Vec<Told<'_>>) -> Option<Cause> {
     // Wrapper scripts raise exceptions of their own, and have no rank.
     if told.iter().any(|told| told.failure.role == Role::Root && told.failure.rank.is_some()) {
         told.retain(|told| told.failure.rank.is_some() || told.failure.reason != Reason::Exception);

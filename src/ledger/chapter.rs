@@ -8,7 +8,6 @@ use super::restore::{self, Past, Proof, Restored};
 use super::rollback::Rollback;
 use super::silent_saves::SilentSaves;
 use super::track::Track;
-use crate::digest::What;
 use crate::time::Time;
 
 /// An attempt, as the job's history explains it.
@@ -59,10 +58,7 @@ pub fn follow<'a>(attempts: &'a [Attempt<'a>], silent: Option<SilentSaves>) -> V
         let mut track = attempt.track.clone();
         if let Some(track) = track.as_mut().filter(|track| track.numbered && track.reports == 1) {
             // One report does not show how many steps it stands for.
-            let looped_for = attempt
-                .marks_of(What::TrainStart)
-                .find(|mark| mark.timed)
-                .map(|mark| track.first.at - mark.at);
+            let looped_for = attempt.loop_began().map(|at| track.first.at - at);
             let printed =
                 looped_for.zip(track.step_time).map(|(time, step_time)| (time / step_time).round());
             track.stride = stride

@@ -18,12 +18,8 @@ pub struct Life<'a> {
 impl Life<'_> {
     /// Whether it shows a process starting.
     pub fn begins(&self) -> bool {
-        self.marks.iter().any(|mark| begins(mark))
+        self.marks.iter().any(|mark| mark.begins())
     }
-}
-
-pub fn begins(mark: &Mark) -> bool {
-    matches!(mark.what, What::Start | What::TrainStart | What::Restore)
 }
 
 /// Something that a new life would show.
@@ -41,7 +37,7 @@ pub fn lives<'a>(evidence: &'a Evidence<'a>) -> Vec<Life<'a>> {
     let mut signs: Vec<(Time, Sign<'_>)> = evidence
         .marks
         .iter()
-        .filter(|mark| begins(mark))
+        .filter(|mark| mark.begins())
         .map(|mark| (mark.at, Sign::Line(mark)))
         .collect();
     let mut drawn_until = f64::MIN;
@@ -169,7 +165,7 @@ fn gap(evidence: &Evidence<'_>, last_report: Time, since: &[&Mark], at: Time) ->
         .min(at);
     let new_by = since
         .iter()
-        .find(|mark| begins(mark) && mark.timed && mark.at > old_until)
+        .find(|mark| mark.begins() && mark.timed && mark.at > old_until)
         .map_or(at, |mark| mark.at);
     let mut silences = (evidence.source.digest.silences.iter())
         .filter(|(from, to)| {

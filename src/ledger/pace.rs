@@ -17,6 +17,11 @@ pub struct Usual {
 }
 
 impl Usual {
+    /// Whether it rests on enough intervals for one odd one not to sway it.
+    pub fn is_sound(&self) -> bool {
+        self.intervals >= 3.0
+    }
+
     /// How far an interval of `steps` can be off by chance.
     pub fn noise(&self, steps: f64, resolution: f64) -> f64 {
         // A few intervals show little of the spread.
@@ -69,7 +74,7 @@ impl Pace {
             match self
                 .usual(&before)
                 .zip(self.usual(&after))
-                .filter(|(a, b)| a.intervals.min(b.intervals) >= 3.0)
+                .filter(|(a, b)| a.is_sound() && b.is_sound())
             {
                 Some((a, b)) if a.step_time > 1.2 * b.step_time => Some(a),
                 Some((a, b)) if b.step_time > 1.2 * a.step_time => Some(b),
@@ -90,7 +95,6 @@ impl Pace {
         undisturbed: Option<Usual>,
         any: impl FnOnce() -> Option<Usual>,
     ) -> Option<Usual> {
-        let is_sound = |usual: &Usual| usual.intervals >= 3.0;
         let bound =
             self.at_most.map(|step_time| Usual { step_time, deviation: 0.0, intervals: 1.0 });
         // Where every interval holds a pause, part of which may be unknown, it can only be too long.
@@ -101,8 +105,8 @@ impl Pace {
             (any, bound) => any.or(self.fallback).or(bound),
         };
         undisturbed
-            .filter(is_sound)
-            .or(self.fallback.filter(is_sound))
+            .filter(Usual::is_sound)
+            .or(self.fallback.filter(Usual::is_sound))
             .or(undisturbed)
             .or_else(shortest)
     }

@@ -2,7 +2,6 @@
 //! from its first report (rule 4).
 
 use super::attempt::Attempt;
-use super::life::begins;
 use super::pause::Pause;
 use super::track::Track;
 use crate::digest::What;
@@ -126,7 +125,7 @@ pub fn of_numbered(
     };
     if step > past.reached + stride
         && past.assumed.step > 0.0
-        && !attempt.marks.iter().any(|line| begins(line.mark))
+        && !attempt.marks.iter().any(|line| line.mark.begins())
     {
         // Nothing got that far before, so the head of this log is gone.
         return Some(Restored { at: None, path: None, ..past.assumed.clone() });

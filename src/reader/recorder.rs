@@ -65,7 +65,7 @@ impl Recorder {
         self.end_lump();
         let mut digest = Digest { basis: self.clock.basis, ..self.writer.digest };
         digest.samples = std::mem::take(&mut self.values.samples);
-        Digest { values: self.values.into_latest(&self.library.value_names), ..digest }
+        Digest { values: self.values.all_latest(&self.library.value_names), ..digest }
     }
 
     pub fn caught_up(&mut self, written: Time) {
@@ -219,8 +219,7 @@ impl Recorder {
             Body::Mark(Mark { what: What::End, values, .. }) => {
                 values.extend(
                     self.values
-                        .clone()
-                        .into_latest(names)
+                        .all_latest(names)
                         .into_iter()
                         .map(|(name, read)| (name, read.value)),
                 );

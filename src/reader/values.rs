@@ -67,13 +67,13 @@ impl Values {
         self.samples.iter_mut().for_each(|sample| sample.at += by);
     }
 
-    pub fn into_latest(self, names: &[String]) -> BTreeMap<String, Reading> {
+    pub fn all_latest(&self, names: &[String]) -> BTreeMap<String, Reading> {
         let mut values = BTreeMap::new();
         let named = names
             .iter()
-            .zip(self.named)
+            .zip(self.named.iter().copied())
             .filter_map(|(name, reading)| Some((name.clone(), reading?)));
-        for (name, reading) in self.others.into_iter().chain(named) {
+        for (name, reading) in self.others.iter().cloned().chain(named) {
             let latest = values.entry(name).or_insert(reading);
             if reading.at >= latest.at {
                 *latest = reading;

@@ -120,7 +120,7 @@ impl Writer {
 
     fn mark(&mut self, mark: Mark) {
         let is_failure = mark.failure().is_some();
-        let begins = matches!(mark.what, What::Start | What::TrainStart | What::Restore);
+        let begins = mark.begins();
         if begins {
             self.keep_silences();
         }

@@ -82,13 +82,15 @@ pub fn snapshot(paths: &[PathBuf], library: Library, job: Option<&str>) -> Resul
     };
     let mut jobs: Vec<_> =
         workloads.iter().flat_map(|workload| ledger::jobs(workload, View::AsOfLastLine)).collect();
-    for (job, traits) in
-        jobs.iter_mut().filter(|job| job.profile.is_none()).zip(chosen.iter().cycle())
-    {
-        job.caveats = vec![format!(
-            "No rule of the profile {} took a line of this log. Paste a line into a rule's examples, with what it gives, to be told why; or leave out --profile.",
+    if let Some(traits) = chosen {
+        let caveat = format!(
+            "No rule of the profile {} took a line of this log. Paste a line into a rule's examples, \
+             with what it gives, to be told why; or leave out --profile.",
             printable(traits.name.as_bytes())
-        )];
+        );
+        for job in jobs.iter_mut().filter(|job| job.profile.is_none()) {
+            job.caveats = vec![caveat.clone()];
+        }
     }
     if jobs.is_empty() {
         eprintln!(
