@@ -17,11 +17,12 @@ pub fn read(fields: &[Field], line: &[u8], event: &mut Event) {
         while let [b' ' | b'|' | b',' | b'\'' | b'"', after @ ..] = rest {
             rest = after;
         }
-        let adjacent = field.labels.first().and_then(|label| rest.strip_prefix(label.needle()));
-        rest = adjacent
-            .and_then(|after| field.read_value(after, event))
-            .or_else(|| field.search(line, event))
-            .unwrap_or(rest);
+        let adjacent = field
+            .labels
+            .first()
+            .map(Finder::needle)
+            .and_then(|label| field.read_value(label, rest.strip_prefix(label)?, event));
+        rest = adjacent.or_else(|| field.search(line, event)).unwrap_or(rest);
     }
 }
 
@@ -39,7 +40,7 @@ impl Field {
                     saw_qualified |= is_qualified;
                     if !is_inside_a_name
                         && is_qualified == takes_qualified
-                        && let Some(rest) = self.read_value(&line[from..], event)
+                        && let Some(rest) = self.read_value(label.needle(), &line[from..], event)
                     {
                         return Some(rest);
                     }
@@ -52,13 +53,11 @@ impl Field {
         None
     }
 
-    /// Reads the value in `text`, which follows a label, and returns what follows that.
+    /// Reads the value in `text`, which follows `label`, and returns what follows that.
     #[inline(always)]
-    fn read_value<'a>(&self, text: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
+    fn read_value<'a>(&self, label: &[u8], text: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
         let value = skip_separator(text);
-        if value.len() == text.len()
-            && self.labels[0].needle().last().is_some_and(|&last| in_name(last))
-        {
+        if value.len() == text.len() && label.last().is_some_and(|&last| in_name(last)) {
             return None;
         }
         if self.slot.is_text() {

@@ -208,3 +208,11 @@ fn a_wrong_profile_gets_its_file_its_line_the_cause_and_the_remedy() {
         assert!(error.starts_with("mine.yaml") && error.contains(want), "{rule}: {error}");
     }
 }
+
+#[test]
+fn each_of_a_fields_labels_has_its_own_word_boundary() {
+    let rules =
+        "- {event: step, contains: step, fields: {step: step, a: ['x=', top], b: [y, 'z=']}}";
+    let job = job(rules, "0 step 1 | top5 9 | top 2 | z=3");
+    assert_eq!((job.metrics.get("a"), job.metrics.get("b")), (Some(&2.0), Some(&3.0)));
+}
