@@ -1,9 +1,8 @@
 name: hf-trainer
 description: >
-  Hugging Face Trainer, and what is built on it. Step numbers come from its progress bar and
+  Hugging Face Trainer, and so TRL, LLaMA-Factory and Axolotl. Step numbers come from its progress bar and
   values from the dictionaries that it prints. Saves and restores are spelt out at log_level=info.
 priority: 50
-include: [failures, torchrun, slurm, deepspeed-saves]
 silent_saves: true
 advice:
   steps: Leave disable_tqdm off, set PYTHONUNBUFFERED=1, and include stderr.
@@ -27,20 +26,23 @@ rules:
       - line: " 40%|████      | 6/15 [00:01<00:01,  5.28it/s]"
 
   - event: step
-    contains: "'loss': "
-    match: "\\{.*'epoch': "
+    contains: ["'learning_rate': ", "'objective/kl': "]
+    match: "\\{.*'(?:loss|objective/kl)': .*'epoch': "
     fields:
       loss: loss
       gradient_norm: grad_norm
-      learning_rate: learning_rate
+      learning_rate: [learning_rate, lr]
+      policy_entropy: [entropy, policy/entropy_avg]
+      kl_divergence: [kl, objective/kl]
       epoch: epoch
     other_fields: true
-    derive: {current_epoch: epoch}
     examples:
       - line: "{'loss': '2.5', 'grad_norm': '0.85', 'learning_rate': '1.5e-05', 'epoch': '0.6'}"
         gives: {loss: 2.5, gradient_norm: 0.85, learning_rate: 1.5e-05, epoch: 0.6}
       - line: "{'loss': 0.69, 'learning_rate': 5e-07, 'rewards/margins': 0.125, 'epoch': 0.01}"
         gives: {loss: 0.69, rewards/margins: 0.125}
+      - line: "{'loss': 0.01, 'learning_rate': 1e-06, 'kl': 0.002, 'entropy': 0.9, 'epoch': 0.1}"
+        gives: {kl_divergence: 0.002, policy_entropy: 0.9}
 
   - event: end
     contains: "'train_runtime': "
@@ -79,17 +81,27 @@ rules:
     examples:
       - line: "Loading weights:   0%|          | 0/12 [00:00<?, ?it/s]"
 
+  # Many a script has copied this line and the next.
   - event: train_start
     contains: "***** Running training *****"
+    weak: true
     examples:
       - line: "[INFO|trainer.py:2519] 2026-03-01 10:00:00,500 >> ***** Running training *****"
 
   - event: values
     contains: Total optimization steps
     fields: {total_steps: Total optimization steps}
+    weak: true
     examples:
       - line: "[transformers]   Total optimization steps = 12,500"
         gives: {total_steps: 12500}
+
+  - event: values
+    contains: "Total train batch size (w. parallel"
+    match: 'accumulation\) = (?<global_batch_size>[\d,]+)'
+    examples:
+      - line: "  Total train batch size (w. parallel, distributed & accumulation) = 256"
+        gives: {global_batch_size: 256}
 
   - event: restore
     match: 'Loading model from (?<path>\S*checkpoint-(?<step>\d+))/?\.$'

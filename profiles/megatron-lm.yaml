@@ -21,13 +21,14 @@ rules:
       loss: lm loss
       loss_scale: loss scale
       gradient_norm: grad norm
+      skipped_steps: number of skipped iterations
+      _nans: number of nan iterations
+    count: nan_detected
+    count_by: _nans
     units: {step_time: ms}
-    derive:
-      iteration_seconds: step_time
-      batches_per_second: 1 / step_time
     examples:
       - line: " [2026-03-01 10:00:05.123456] iteration       20/    5000 | consumed samples:  5120 | elapsed time per iteration (ms): 800.0 | throughput per GPU (TFLOP/s/GPU): 410.2 | learning rate: 3.0E-04 | global batch size:   256 | lm loss: 6.512345E+00 | loss scale: 1.0 | grad norm: 1.250 | number of skipped iterations:   0 | number of nan iterations:   0 |"
-        gives: {step: 20, total_steps: 5000, step_time: 0.8, loss: 6.512345, tflops: 410.2, batches_per_second: 1.25}
+        gives: {step: 20, total_steps: 5000, step_time: 0.8, loss: 6.512345, tflops: 410.2}
       - line: " iteration       10/    1000 | consumed samples: 40 | elapsed time per iteration (ms): 2100.5 | learning rate: 0.000E+00 | loss scale: 65536.0 |"
         gives: {step: 10, learning_rate: 0}
 

@@ -7,7 +7,7 @@ use std::{env, io};
 use anyhow::Result;
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{agent, demo, profile, report};
+use crate::{agent, authoring, demo, profile, report};
 
 /// Tells how much of a training job's time became progress, where the rest went, and why.
 #[derive(Parser)]
@@ -25,6 +25,8 @@ enum Command {
     /// Follow this node's logs, and serve and export each job's ledger
     #[command(after_long_help = AGENT_EXAMPLES)]
     Agent(agent::Options),
+    /// List, check and try out profiles
+    Profile(authoring::Options),
     /// Report on a built-in recording of a job that is killed and resumed
     Demo {
         /// Print JSON instead of a table
@@ -104,6 +106,7 @@ fn run(command: Command) -> Result<()> {
             report::print(&report::snapshot(&args.paths, library, args.job.as_deref())?, args.json)
         }
         Command::Agent(options) => agent::run(options),
+        Command::Profile(options) => authoring::run(options),
         Command::Demo { json } => demo::run(json),
     }
 }

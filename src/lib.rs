@@ -3,6 +3,7 @@
 //! the map of this crate.
 
 mod agent;
+mod authoring;
 mod cli;
 mod demo;
 mod digest;

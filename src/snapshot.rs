@@ -21,6 +21,7 @@ pub struct Job {
     pub name: String,
     pub namespace: Option<String>,
     pub profile: Option<String>,
+    pub model: Option<String>,
     pub nodes: Vec<String>,
     pub time_basis: Basis,
     pub status: Status,
@@ -252,6 +253,14 @@ pub struct Phase {
     pub count: u64,
     pub total_time: Option<Seconds>,
     pub last_time: Option<Seconds>,
+    /// How many ended in each way.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub outcomes: BTreeMap<String, u64>,
+    /// Each site's share, where lines name one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sites: BTreeMap<String, Phase>,
+    #[serde(skip)]
+    pub at_no_site: Option<Box<Phase>>,
 }
 
 /// Shown to the microsecond, which is as fine as the times behind it.

@@ -35,7 +35,7 @@ pub fn parse<T: DeserializeOwned>(origin: &str, text: &str, help: &str) -> Resul
 }
 
 /// One text, or a list of them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Texts(pub Vec<String>);
 
 impl<'de> Deserialize<'de> for Texts {

@@ -28,6 +28,11 @@ rules:
       - "DefaultCPUAllocator: can't allocate memory"
       - "is killed by signal: Killed"
       - MemoryError
+      - ResourceExhaustedError
+      - OOM when allocating tensor
+      - due to the node running low on memory
+      - std::bad_alloc
+      - Cannot allocate memory
     reason: oom
     examples:
       - line: "[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
@@ -47,12 +52,31 @@ rules:
   - event: failure
     contains:
       - found NaN in local
+      - found Inf in local
       - Aborting training due to NaN loss
+      - Aborting training due to Inf loss
       - nan loss encountered at step
       - Loss or gradient norm is not finite
+    fields: {rank: Rank, node: node}
     reason: nan
     examples:
-      - line: "AssertionError: Rank 5: found NaN in local forward loss calculation. Device: 5"
+      - line: "AssertionError: Rank 5: found NaN in local forward loss calculation. Device: 5, node: n1"
+        gives: {rank: 5, node: n1}
+
+  - event: failure
+    contains: [Error, Exception]
+    match: '^[\w.]*(?:Error|Exception): (?i:.*\b(?:loss|gradients?|grad.norm)\b.*\b(?:nan|not finite|non-finite)\b|.*\b(?:nan|non-finite)\b.*\b(?:loss|gradients?)\b)'
+    reason: nan
+    examples:
+      - line: "FloatingPointError: loss is nan at step 190"
+
+  # PyTorch's zip writer says no more than this of a file that it could not write.
+  - event: failure
+    contains: [" cannot be opened", "] . unexpected pos "]
+    match: '^RuntimeError: (?:File .* cannot be opened|.*unexpected pos)'
+    reason: storage
+    examples:
+      - line: "RuntimeError: File out/ckpt.pt cannot be opened."
 
   - event: failure
     contains:
@@ -69,6 +93,14 @@ rules:
     role: signal
     examples:
       - line: Preemption detected, saving checkpoint and exiting
+
+  - event: failure
+    contains: SIGTERM
+    match: '(?i)(?:received|caught|got) (?:signal:? )?SIGTERM|SIGTERM (?:signal )?received|"signal": ?"SIGTERM"'
+    reason: preempted
+    role: signal
+    examples:
+      - line: "[rank: 0] Received SIGTERM: 15"
 
   - event: failure
     contains:
@@ -106,6 +138,21 @@ rules:
     examples:
       - line: '[W301 10:00:06.100000 ProcessGroupNCCL.cpp:1783] Failed to check the "should dump" flag on TCPStore'
       - line: "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.2]:4000"
+
+  # What a shell says of a process that a signal ended.
+  - event: failure
+    contains: Killed
+    match: '^(?:\S+: line \d+: +\d+ )?Killed(?:$|  )'
+    reason: killed
+    examples:
+      - line: "run.sh: line 12:  4242 Killed                  python train.py"
+
+  - event: failure
+    contains: [Segmentation fault, Bus error (core dumped), Aborted (core dumped)]
+    reason: exception
+    role: hint
+    examples:
+      - line: Segmentation fault (core dumped)
 
   - event: failure
     contains: KeyboardInterrupt

@@ -56,6 +56,13 @@ rules:
       - line: "slurmstepd: error: Detected 1 oom_kill event in StepId=12.0. Some of the step tasks have been OOM Killed."
 
   - event: failure
+    match: 'srun: error: (?<node>[^\s:]+): tasks? (?<rank>\d+)[\d,-]*: Out Of Memory'
+    reason: oom
+    examples:
+      - line: "srun: error: n1: task 3: Out Of Memory"
+        gives: {node: n1, rank: 3}
+
+  - event: failure
     match: 'srun: error: \S+ tasks? [\d,-]+: '
     reason: unknown
     role: hint

@@ -32,6 +32,7 @@ rules:
       - closing signal SIGTERM
       - ChildFailedError
       - "Killing subprocess "
+      - "exits with return code = "
       - "subprocess.CalledProcessError: Command "
     reason: unknown
     role: hint
@@ -39,6 +40,25 @@ rules:
       - line: "E0301 10:00:05.123000 4242 api.py:869] failed (exitcode: 1) local_rank: 2 (pid: 31) of binary: python"
       - line: "I0301 10:00:05.123000 4242 api.py:890] [default] Worker group FAILED. 2/3 attempts left; will restart worker group"
       - line: "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: "
+
+  - event: failure
+    contains: "Root Cause (first observed failure):"
+    continues: '^(?:\s+\w+\s*:|\s*$)'
+    fields: {node: host, rank: rank}
+    reason: unknown
+    role: hint
+    examples:
+      - line: |
+          Root Cause (first observed failure):
+            host      : n1
+            rank      : 11 (local_rank: 3)
+            exitcode  : 1 (pid: 31)
+        gives: {node: n1, rank: 11}
+
+  - event: end
+    contains: [worker group successfully finished, " exits successfully."]
+    examples:
+      - line: "[2026-03-01 12:00:00,000] [INFO] [launch.py:460:main] Process 4242 exits successfully."
 
   - event: start
     contains: Setting OMP_NUM_THREADS environment variable for each process

@@ -9,6 +9,7 @@ use crate::export::Health;
 use crate::ledger::{self, Origin, Source, View};
 use crate::lock;
 use crate::logs::JobKey;
+use crate::profile::Library;
 use crate::reader::Reader;
 use crate::snapshot::{Job, Snapshot};
 use crate::time::{self, Time};
@@ -27,7 +28,7 @@ pub struct Fleet {
 #[derive(Default)]
 struct Workload {
     sources: Mutex<Vec<Arc<Mutex<Followed>>>>,
-    /// Its jobs once all are over, and the bytes that they rest on. Passing time cannot change them.
+    /// Its jobs once all are over, and the version of the sources that they rest on. Passing time cannot change them.
     settled: Mutex<Option<(u64, Vec<Job>)>>,
 }
 
@@ -36,6 +37,10 @@ pub struct Followed {
     origin: Arc<Origin>,
     reader: Reader,
     digest: Option<Arc<Digest>>,
+    /// While the log is read again, what was known before. It is shown until the reader is as far.
+    earlier: Option<Arc<Digest>>,
+    /// Rises with each change to what is known.
+    version: u64,
     learnt_at: Time,
     /// What to add to the job's own stamps to get UTC.
     zone: f64,
@@ -49,8 +54,32 @@ impl Followed {
 
     /// For giving it news, heard at `now`.
     pub fn update(&mut self, now: Time) -> &mut Reader {
-        (self.digest, self.learnt_at) = (None, now);
+        (self.digest, self.version) = (None, self.version + 1);
+        if self.earlier.is_none() {
+            self.learnt_at = now;
+        }
         &mut self.reader
+    }
+
+    pub fn change_library(&mut self, library: Arc<Library>) {
+        self.update(self.learnt_at).change_library(library);
+    }
+
+    pub fn start_over(&mut self, reader: Reader) {
+        self.earlier = Some(self.source().digest);
+        *self.update(self.learnt_at) = reader;
+    }
+
+    /// The reader has got to the end of the log.
+    pub fn caught_up(&mut self, written: Time, now: Time) {
+        let has_news =
+            self.earlier.as_ref().is_some_and(|earlier| self.reader.position() > earlier.position);
+        self.update(now).caught_up(written);
+        (self.earlier, self.learnt_at) = (None, if has_news { now } else { self.learnt_at });
+    }
+
+    fn is_training(&self) -> bool {
+        self.earlier.as_ref().map_or(self.reader.is_training(), |earlier| earlier.is_training())
     }
 
     /// The file was last `written` then. If its last stamp is a whole zone from that, it is in that zone.
@@ -64,6 +93,9 @@ impl Followed {
     }
 
     fn source(&mut self) -> Source {
+        if let Some(digest) = self.earlier.clone() {
+            return Source { origin: self.origin.clone(), digest };
+        }
         let digest = self.digest.get_or_insert_with(|| {
             let mut digest = self.reader.clone().into_digest();
             digest.shift(self.zone);
@@ -80,8 +112,7 @@ impl Workload {
 
     /// When a source that trains last had news. Sidecars do not keep a job alive.
     fn learnt_at(&self) -> Option<Time> {
-        let if_training =
-            |source: &Followed| source.reader.is_training().then_some(source.learnt_at);
+        let if_training = |source: &Followed| source.is_training().then_some(source.learnt_at);
         self.sources().iter().filter_map(|source| if_training(&lock(source))).reduce(f64::max)
     }
 }
@@ -105,6 +136,8 @@ impl Fleet {
             origin,
             reader,
             digest: None,
+            earlier: None,
+            version: 0,
             learnt_at: now,
             zone: 0.0,
             gone_at: None,
@@ -134,11 +167,14 @@ impl Fleet {
         let mut jobs = Vec::new();
         for (key, workload) in workloads {
             let Some(learnt_at) = workload.learnt_at() else { continue };
-            let sources: Vec<Source> =
-                workload.sources().iter().map(|source| lock(source).source()).collect();
-            let position = sources.iter().map(|source| source.digest.position).sum();
+            let (mut sources, mut version) = (Vec::new(), 0);
+            for source in workload.sources() {
+                let mut source = lock(&source);
+                version += source.version;
+                sources.push(source.source());
+            }
             let mut settled = lock(&workload.settled);
-            let own = settled.take().filter(|(settled_at, _)| *settled_at == position).map_or_else(
+            let own = settled.take().filter(|(settled_at, _)| *settled_at == version).map_or_else(
                 || {
                     ledger::jobs(
                         &key.with(sources),
@@ -160,7 +196,7 @@ impl Fleet {
             jobs.extend(
                 own.iter().filter(|job| !job.status.is_final() || age(job) <= self.keep).cloned(),
             );
-            *settled = own.iter().all(|job| job.status.is_final()).then_some((position, own));
+            *settled = own.iter().all(|job| job.status.is_final()).then_some((version, own));
         }
         Snapshot { jobs }
     }

@@ -59,6 +59,12 @@ impl Follower {
         self.metadata().is_some_and(|own| is_same_file(own, file))
     }
 
+    /// Whether all that has been `read` of the log is still in the file at its path.
+    pub fn holds_all(&self, read: u64) -> bool {
+        self.current.as_ref().is_some_and(|current| current.offset == read)
+            && fs::metadata(&self.path).is_ok_and(|named| self.holds(&named) && named.len() >= read)
+    }
+
     /// The bytes of the current file that are yet to be read.
     pub fn lag(&self) -> u64 {
         self.current

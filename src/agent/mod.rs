@@ -3,6 +3,7 @@
 mod config;
 mod fleet;
 mod follower;
+mod log;
 mod serve;
 mod tail;
 
@@ -16,7 +17,7 @@ use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::export::{Feed, Otlp};
-use crate::profile;
+use crate::profile::{Folder, Library};
 use config::Config;
 pub use config::Options;
 use fleet::Fleet;
@@ -59,7 +60,8 @@ fn start_logging() -> Result<()> {
 async fn work(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let library = Arc::new(profile::load(config.profiles.as_deref(), None)?);
+    let profiles = Folder::open(config.profiles.as_deref())?;
+    let library = Arc::new(Library::new(profiles.profiles(), None)?);
     let fleet = Arc::new(Fleet::new(&config));
     let snapshots = fleet.clone();
     let feed = Arc::new(Feed::new(
@@ -84,7 +86,7 @@ async fn work(config: Config) -> Result<()> {
         );
     }
 
-    let mut tail = Tail::start(config.logs, library, fleet)?;
+    let mut tail = Tail::start(config.logs, profiles, library, fleet)?;
     let exports = otlp.start();
     let outcome = tokio::select! {
         served = axum::serve(listener, serve::routes(feed)).into_future() => served.context("the server stopped"),

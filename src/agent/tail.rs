@@ -14,20 +14,21 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
-use super::fleet::{Fleet, Followed};
-use super::follower::{Follower, Next};
-use crate::logs::{self, Buffer, Content};
-use crate::profile::Library;
+use super::fleet::Fleet;
+use super::follower::Follower;
+use super::log::Log;
+use crate::logs::{self, Buffer};
+use crate::profile::{Folder, Library};
 use crate::reader::{Reader, Scratch};
 use crate::{lock, time};
 
 /// How often files are checked, and folders searched, without a notification.
 const POLL: Duration = Duration::from_secs(1);
 const SEARCH: Duration = Duration::from_secs(10);
+/// How often the folder of profiles is compared with what was loaded.
+const RELOAD: Duration = Duration::from_secs(2);
 /// Writes this close together are read in one pass.
 const GATHER: Duration = Duration::from_millis(50);
-/// One log's share of a pass, so that a flood delays no other.
-const CHUNKS_PER_PASS: usize = 32;
 /// How long the last read may take when the agent is told to stop.
 const DRAIN: Duration = Duration::from_secs(5);
 /// A file that appears with more than this was not written just now.
@@ -48,12 +49,17 @@ struct News {
 }
 
 impl Tail {
-    pub fn start(paths: Vec<PathBuf>, library: Arc<Library>, fleet: Arc<Fleet>) -> Result<Self> {
+    pub fn start(
+        paths: Vec<PathBuf>,
+        profiles: Folder,
+        library: Arc<Library>,
+        fleet: Arc<Fleet>,
+    ) -> Result<Self> {
         let (news, (sender, alive)) = (Arc::<Mutex<News>>::default(), oneshot::channel());
         let shared = news.clone();
         let work = move || {
             let _alive: oneshot::Sender<()> = sender;
-            Tailer::new(paths, library, fleet, &shared).run(&shared);
+            Tailer::new(paths, profiles, library, fleet, &shared).run(&shared);
         };
         let thread = thread::Builder::new().name("tail".to_owned()).spawn(work)?.thread().clone();
         Ok(Self { news, thread, alive: Some(alive) })
@@ -76,6 +82,7 @@ impl Tail {
 
 struct Tailer {
     paths: Vec<PathBuf>,
+    profiles: Folder,
     library: Arc<Library>,
     fleet: Arc<Fleet>,
     logs: BTreeMap<PathBuf, Log>,
@@ -91,23 +98,10 @@ struct Tailer {
     scratch: Scratch,
 }
 
-struct Log {
-    follower: Follower,
-    source: Arc<Mutex<Followed>>,
-    /// What is read now was written just now.
-    is_live: bool,
-    is_due: bool,
-    /// A pod's log is on a local disk, so notifications for it can be relied on between searches.
-    is_notified: bool,
-    is_pod: bool,
-    /// Otherwise the current file is passed over.
-    is_text: bool,
-    fault: Option<String>,
-}
-
 impl Tailer {
     fn new(
         paths: Vec<PathBuf>,
+        profiles: Folder,
         library: Arc<Library>,
         fleet: Arc<Fleet>,
         news: &Arc<Mutex<News>>,
@@ -139,6 +133,7 @@ impl Tailer {
         let (logs, watched, faults, aliases, scratch) = Default::default();
         Self {
             paths,
+            profiles,
             library,
             fleet,
             logs,
@@ -156,7 +151,7 @@ impl Tailer {
     fn run(&mut self, news: &Mutex<News>) {
         let (mut search_at, mut poll_at, mut searched) =
             (Instant::now(), Instant::now(), Instant::now());
-        let mut is_stopping = false;
+        let (mut is_stopping, mut reload_at) = (false, Instant::now() + RELOAD);
         loop {
             let (news, now) = (std::mem::take(&mut *lock(news)), Instant::now());
             is_stopping |= news.stop;
@@ -173,6 +168,10 @@ impl Tailer {
                 (search_at, poll_at, searched) =
                     (now + if is_watching_all { SEARCH } else { 2 * POLL }, now, now);
             }
+            if now >= reload_at {
+                self.reload_profiles();
+                reload_at = now + RELOAD;
+            }
             if now >= poll_at {
                 self.logs.values_mut().for_each(|log| log.is_due |= !log.is_notified);
                 poll_at = now + POLL;
@@ -188,6 +187,21 @@ impl Tailer {
             }
             thread::sleep(GATHER);
             thread::park_timeout(poll_at.min(search_at).saturating_duration_since(Instant::now()));
+        }
+    }
+
+    fn reload_profiles(&mut self) {
+        let Some(reloaded) = self.profiles.reload() else { return };
+        for fault in &reloaded.faults {
+            warn!(
+                "{fault:#}\nThat edit is not used: the profile stays as it was until the file is corrected."
+            );
+        }
+        self.fleet.health.broken_profiles.store(reloaded.faults.len() as u64, Relaxed);
+        if let Some(library) = reloaded.library {
+            info!("reloaded the profiles");
+            self.library = Arc::new(library);
+            self.logs.iter_mut().for_each(|(path, log)| log.change_library(path, &self.library));
         }
     }
 
@@ -297,7 +311,7 @@ impl Tailer {
             if was_text && !log.is_text {
                 health.binary_files.fetch_add(1, Relaxed);
                 warn!(
-                    "{path:?} is not UTF-8 text, and is not read; if it is a log, have the job write UTF-8"
+                    "{path:?} is not text, and is not read; if it is a log, have the job write UTF-8"
                 );
             }
             log.is_due = matches!(outcome, Ok(true));
@@ -317,71 +331,6 @@ impl Tailer {
         health.has_caught_up.fetch_or(!has_more, Relaxed);
         health.last_pass.store(time::now() as u64, Relaxed);
         has_more
-    }
-}
-
-struct Progress {
-    bytes: u64,
-    lines: u64,
-    lines_cut: u64,
-    is_training: bool,
-}
-
-impl Log {
-    fn progress(&self) -> Progress {
-        let source = lock(&self.source);
-        let reader = source.reader();
-        Progress {
-            bytes: reader.position(),
-            lines: reader.lines(),
-            lines_cut: reader.lines_cut(),
-            is_training: reader.is_training(),
-        }
-    }
-
-    /// Returns whether there may be more.
-    fn read(&mut self, buffer: &mut [u8], scratch: &mut Scratch) -> io::Result<bool> {
-        let (now, mut has_read) = (time::now(), false);
-        for _ in 0..CHUNKS_PER_PASS {
-            let next = self.follower.next(buffer)?;
-            let mut source = lock(&self.source);
-            match next {
-                Next::Bytes(length)
-                    if source.reader().position() == 0
-                        && logs::sniff(&buffer[..length]) != Content::Text =>
-                {
-                    self.is_text = false;
-                }
-                Next::EndOfFile if !self.is_text => self.is_text = true,
-                Next::Bytes(_) if !self.is_text => {}
-                Next::Bytes(length) => {
-                    let reader = source.update(now);
-                    if self.is_live {
-                        reader.reading_live(now);
-                    }
-                    reader.push(&buffer[..length], scratch);
-                    has_read = true;
-                }
-                Next::EndOfFile => source.update(now).end_file(scratch),
-                Next::Idle if !self.is_text => return Ok(false),
-                Next::Idle => {
-                    let written = self
-                        .follower
-                        .metadata()
-                        .and_then(|file| file.modified().ok())
-                        .map_or(now, time::from_system);
-                    if !self.is_live {
-                        source.update(now).caught_up(written);
-                    }
-                    if has_read || !self.is_live {
-                        source.learn_zone(written);
-                    }
-                    self.is_live = true;
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
     }
 }
 

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{Reason, Role, Traits};
+use crate::profile::{Confirmed, Reason, Role, Traits};
 use crate::time::Time;
-pub use phases::{PhaseSpan, Phases};
-pub use run::{Bar, Knot, Run};
+pub use phases::{PhaseSpan, PhaseTotals, Phases};
+pub use run::{Bar, Cycle, Knot, Lane, Run};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Digest {
@@ -27,12 +27,7 @@ pub struct Digest {
     pub marks: Vec<Mark>,
     /// Gaps between lines shortly before something started anew.
     pub silences: Vec<(Time, Time)>,
-    /// Where a line other than a step report gave it.
-    pub total_steps: Option<u64>,
-    pub values: BTreeMap<String, Reading>,
-    /// Evenly thinned, for curves.
-    pub samples: Vec<Sample>,
-    pub phases: Phases,
+
     pub lines_cut: u64,
 }
 
@@ -53,11 +48,19 @@ pub enum Basis {
     Runtime,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// What one profile read, apart from its runs and marks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Voice {
     pub traits: Arc<Traits>,
     /// It matched a line that only its framework prints.
     pub identified: bool,
+    /// Where a line other than a step report gave it.
+    pub total_steps: Option<u64>,
+    pub model: Option<String>,
+    pub values: BTreeMap<String, Reading>,
+    /// Evenly thinned, for curves.
+    pub samples: Vec<Sample>,
+    pub phases: Phases,
 }
 
 /// A rare event, kept whole.
@@ -73,8 +76,11 @@ pub struct Mark {
     /// Otherwise its line had no time, and `at` is that of an earlier one.
     pub timed: bool,
     pub step: Option<u64>,
-    /// The last step on the same stream before it.
-    pub after_step: Option<u64>,
+    /// A number that may be its step, or may count something else.
+    pub step_hint: Option<u64>,
+    /// The last step of each lane before it, on the same stream.
+    pub after: Vec<(Lane, u64)>,
+    pub confirmed: Confirmed,
     pub duration: Option<f64>,
     pub path: Option<String>,
     /// An evaluation's results, or at an end marker the latest of all values.
@@ -110,6 +116,8 @@ pub struct Failure {
 pub struct Reading {
     pub value: f64,
     pub at: Time,
+    /// It is a tally of lines, which starts again in each source.
+    pub counted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -153,10 +161,12 @@ impl Digest {
         let pairs =
             (self.span.iter_mut().chain(&mut self.silences)).flat_map(|(from, to)| [from, to]);
         let marks = self.marks.iter_mut().flat_map(|mark| [&mut mark.at, &mut mark.until]);
-        let values = self.values.values_mut().map(|reading| &mut reading.at);
-        let samples = self.samples.iter_mut().map(|sample| &mut sample.at);
-        pairs.chain(marks).chain(values).chain(samples).for_each(|time| *time += by);
+        pairs.chain(marks).for_each(|time| *time += by);
         self.runs.iter_mut().for_each(|run| run.shift(by));
-        self.phases.shift(by);
+        for voice in &mut self.voices {
+            voice.values.values_mut().for_each(|reading| reading.at += by);
+            voice.samples.iter_mut().for_each(|sample| sample.at += by);
+            voice.phases.shift(by);
+        }
     }
 }

@@ -8,10 +8,14 @@ use crate::time::Time;
 
 const MOST_KEPT: usize = 1024;
 const MOST_OPEN: usize = 256;
+/// Names, sites and outcomes may come from the log.
+const MOST_TOTALS: usize = 512;
+const MOST_OUTCOMES: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Phases {
-    pub totals: BTreeMap<String, PhaseTotals>,
+    /// One for each name and site.
+    pub totals: Vec<PhaseTotals>,
     /// Oldest first.
     pub ended: VecDeque<PhaseSpan>,
     open: VecDeque<PhaseSpan>,
@@ -19,7 +23,12 @@ pub struct Phases {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PhaseTotals {
+    pub name: String,
+    pub site: Option<String>,
+    /// Its phases had keys, so another replica's are other ones.
+    pub keyed: bool,
     pub count: u64,
+    pub outcomes: BTreeMap<String, u64>,
     /// The sum over those that were timed.
     pub time: Option<f64>,
     /// When the latest timed one ended, and how long it took.
@@ -31,10 +40,36 @@ pub struct PhaseSpan {
     pub name: String,
     /// Tells apart phases of one name that overlap.
     pub key: Option<String>,
+    pub site: Option<String>,
     pub outcome: Option<String>,
     pub productive: bool,
     pub start: Time,
     pub end: Time,
+    /// Otherwise it was only counted.
+    pub timed: bool,
+}
+
+impl PhaseTotals {
+    /// Adds an ended phase to the totals of its name and site.
+    pub fn add(all: &mut Vec<Self>, span: &PhaseSpan) {
+        let known = all.iter().position(|each| each.name == span.name && each.site == span.site);
+        let index = known.unwrap_or(all.len());
+        if known.is_none() && index < MOST_TOTALS {
+            all.push(Self { name: span.name.clone(), site: span.site.clone(), ..Self::default() });
+        }
+        let Some(totals) = all.get_mut(index) else { return };
+        (totals.count, totals.keyed) = (totals.count + 1, totals.keyed || span.key.is_some());
+        if let Some(outcome) = &span.outcome
+            && (totals.outcomes.len() < MOST_OUTCOMES || totals.outcomes.contains_key(outcome))
+        {
+            *totals.outcomes.entry(outcome.clone()).or_default() += 1;
+        }
+        if span.timed {
+            let duration = span.end - span.start;
+            (totals.time, totals.last) =
+                (Some(totals.time.unwrap_or(0.0) + duration), Some((span.end, duration)));
+        }
+    }
 }
 
 impl Phases {
@@ -53,16 +88,17 @@ impl Phases {
 
     /// An end with neither a start nor a printed `duration` is counted, and not timed.
     pub fn end(&mut self, mut span: PhaseSpan, duration: Option<f64>) {
-        let opened = self.take_open(&span);
-        span.productive |= opened.as_ref().is_some_and(|opened| opened.productive);
-        let duration = duration.or(opened.map(|opened| (span.end - opened.start).max(0.0)));
-        let totals = self.totals.entry(span.name.clone()).or_default();
-        totals.count += 1;
-        if let Some(duration) = duration {
-            span.start = span.end - duration;
-            (totals.time, totals.last) =
-                (Some(totals.time.unwrap_or(0.0) + duration), Some((span.end, duration)));
+        if let Some(opened) = self.take_open(&span) {
+            (span.start, span.timed) = (opened.start.min(span.end), opened.timed && span.timed);
+            (span.key, span.site) = (span.key.or(opened.key), span.site.or(opened.site));
+            span.productive |= opened.productive;
+        } else {
+            span.timed = false;
         }
+        if let Some(duration) = duration {
+            (span.start, span.timed) = (span.end - duration, true);
+        }
+        PhaseTotals::add(&mut self.totals, &span);
         if self.ended.len() == MOST_KEPT {
             self.ended.pop_front();
         }
@@ -70,8 +106,10 @@ impl Phases {
     }
 
     fn take_open(&mut self, like: &PhaseSpan) -> Option<PhaseSpan> {
-        let index =
-            self.open.iter().position(|open| open.name == like.name && open.key == like.key)?;
+        let agree = |a: &Option<String>, b: &Option<String>| a.is_none() || b.is_none() || a == b;
+        let index = self.open.iter().position(|open| {
+            open.name == like.name && agree(&open.key, &like.key) && agree(&open.site, &like.site)
+        })?;
         self.open.remove(index)
     }
 
@@ -80,7 +118,7 @@ impl Phases {
             (span.start, span.end) = (span.start + by, span.end + by);
         }
         self.totals
-            .values_mut()
+            .iter_mut()
             .filter_map(|totals| totals.last.as_mut())
             .for_each(|(end, _)| *end += by);
     }

@@ -16,6 +16,12 @@ pub struct Run {
     pub numbered: bool,
     /// Set for a progress bar, which may turn out to count something other than training.
     pub bar: Option<Bar>,
+    /// Other programs print such reports too.
+    pub weak: bool,
+    /// Set where the printed count starts again each epoch. Steps then count from the first epoch seen.
+    pub cycle: Option<Cycle>,
+    /// The step from which on every loss was not finite.
+    pub diverged: Option<u64>,
     pub first_step: u64,
     /// Steps between reports.
     pub stride: u64,
@@ -40,6 +46,24 @@ pub struct Run {
 pub struct Bar {
     pub total: Option<u64>,
     pub appeared: Time,
+}
+
+/// Reports that share a numbering: a profile's lines, or its bars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lane {
+    pub voice: usize,
+    pub is_bar: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cycle {
+    /// The epoch that the steps count from, as the log numbers it.
+    pub base_epoch: Option<i64>,
+    /// Steps in an epoch.
+    pub length: Option<u64>,
+    pub total_epochs: Option<u64>,
+    /// Whether the count began again when an epoch ended, once one has.
+    pub restarts: Option<bool>,
 }
 
 /// A report, and the stretch of like intervals that it ends.
@@ -69,11 +93,25 @@ struct Fit {
 
 impl Run {
     pub fn new(voice: usize, numbered: bool, bar: Option<Bar>) -> Self {
-        Self { voice, numbered, bar, stride: 1, timed: true, ..Self::default() }
+        Self { voice, numbered, bar, stride: 1, timed: true, weak: true, ..Self::default() }
     }
 
     pub fn last_step(&self) -> Option<u64> {
         self.fit.last_step
+    }
+
+    pub fn lane(&self) -> Lane {
+        Lane { voice: self.voice, is_bar: self.bar.is_some() }
+    }
+
+    /// Raises every step's number.
+    pub fn renumber(&mut self, by: u64) {
+        let knots = self.knots.iter_mut().map(|knot| &mut knot.step);
+        knots
+            .chain([&mut self.first_step])
+            .chain(&mut self.fit.last_step)
+            .chain(&mut self.diverged)
+            .for_each(|step| *step += by);
     }
 
     pub fn reports(&self) -> u64 {

@@ -19,6 +19,7 @@ pub struct Health {
     pub long_lines: AtomicU64,
     pub binary_files: AtomicU64,
     pub read_errors: AtomicU64,
+    pub broken_profiles: AtomicU64,
     pub failed_metric_exports: AtomicU64,
     pub failed_span_exports: AtomicU64,
     /// In Unix seconds; 0 before the first.
@@ -58,6 +59,7 @@ impl Health {
             (metrics::BYTES, None, &self.bytes),
             (metrics::FILES, None, &self.files),
             (metrics::LAG, None, &self.lag),
+            (metrics::BROKEN_PROFILES, None, &self.broken_profiles),
             (metrics::DROPS, Some(("goodput.reason", "long_line")), &self.long_lines),
             (metrics::DROPS, Some(("goodput.reason", "binary_file")), &self.binary_files),
             (metrics::DROPS, Some(("goodput.reason", "read_error")), &self.read_errors),

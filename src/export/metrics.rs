@@ -53,6 +53,7 @@ declare! { OF_JOBS:
     INTERRUPTIONS = Sum("goodput.job.interruptions", "{interruption}", "Interruptions, by reason and by the node to blame.");
     VALUE = Gauge("goodput.job.metric", "", "The latest loss and other captured values.");
     PHASE_COUNT = Sum("goodput.phase.count", "{phase}", "How often the phase has happened.");
+    PHASE_OUTCOMES = Sum("goodput.phase.outcomes", "{phase}", "How often the phase has ended in each way.");
     PHASE_TIME = Sum("goodput.phase.time", "s", "Time in the phase, in all.");
     PHASE_DURATION = Gauge("goodput.phase.duration", "s", "How long the phase took last.");
 }
@@ -63,6 +64,7 @@ declare! { OF_AGENT:
     FILES = Gauge("goodput.agent.files", "{file}", "Logs being followed.");
     LAG = Gauge("goodput.agent.lag", "By", "Bytes written and not yet read.");
     DROPS = Counter("goodput.agent.drops", "{drop}", "Input that was not read in full, by reason.");
+    BROKEN_PROFILES = Gauge("goodput.agent.broken_profiles", "{file}", "Edits to profiles that are refused as they stand.");
     EXPORT_FAILURES = Counter("goodput.agent.export_failures", "{failure}", "OTLP exports that failed, by signal.");
 }
 
@@ -155,10 +157,22 @@ fn add_job(points: &mut Vec<Point>, job: &Job, said: &Said, identity: &Labels) {
         add(VALUE, &[("goodput.metric", name)], Some(*value));
     }
     for (name, phase) in &job.phases {
-        let labels = [("goodput.phase", name.as_str())];
-        add(PHASE_COUNT, &labels, Some(phase.count as f64));
-        add(PHASE_TIME, &labels, seconds(phase.total_time));
-        add(PHASE_DURATION, &labels, seconds(phase.last_time));
+        let sites =
+            phase.sites.iter().map(|(site, part)| (Some(("goodput.site", site.as_str())), part));
+        for (site, part) in sites.chain(phase.at_no_site.as_deref().map(|part| (None, part))) {
+            let labels: Vec<_> =
+                [("goodput.phase", name.as_str())].into_iter().chain(site).collect();
+            add(PHASE_COUNT, &labels, Some(part.count as f64));
+            add(PHASE_TIME, &labels, seconds(part.total_time));
+            add(PHASE_DURATION, &labels, seconds(part.last_time));
+            for (outcome, count) in &part.outcomes {
+                add(
+                    PHASE_OUTCOMES,
+                    &[&labels[..], &[("goodput.phase.outcome", outcome)]].concat(),
+                    Some(*count as f64),
+                );
+            }
+        }
     }
 }
 

@@ -84,9 +84,13 @@ pub fn ended(job: &Job) -> Vec<Span> {
             ("goodput.phase", Some(&phase.name)),
             ("goodput.phase.key", phase.key.as_ref()),
             ("goodput.phase.outcome", phase.outcome.as_ref()),
+            ("goodput.site", phase.site.as_ref()),
         ];
         let attributes = known(texts.map(|(key, text)| (key, text.cloned())));
-        let (name, key) = (phase.name.clone(), phase.key.clone().unwrap_or_default());
+        let (name, key) = (
+            phase.name.clone(),
+            [&phase.site, &phase.key].into_iter().flatten().cloned().collect::<Vec<_>>().join("/"),
+        );
         spans.push(Span {
             lane: Lane::Phase,
             name,

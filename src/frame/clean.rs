@@ -45,18 +45,27 @@ pub fn end_of_bar(text: &[u8]) -> Option<usize> {
     })
 }
 
-/// The line without its launchers' prefixes, and the rank that the innermost one names.
-pub fn strip_prefixes(mut text: &[u8]) -> (&[u8], Option<u32>) {
-    let mut rank = None;
-    let mut outermost = true;
-    while let Some((rest, named)) = bracketed(text)
-        .or_else(|| slurm_task(text))
-        .or_else(|| ray_actor(text))
-        .or_else(|| host(text).filter(|_| outermost))
-    {
-        (text, rank, outermost) = (rest.strip_prefix(b" ").unwrap_or(rest), named.or(rank), false);
+/// A line without its launchers' prefixes, and what they said.
+pub struct Bare<'a> {
+    pub text: &'a [u8],
+    /// As the innermost one names it.
+    pub rank: Option<u32>,
+    pub node: Option<&'a [u8]>,
+}
+
+pub fn strip_prefixes(line: &[u8]) -> Bare<'_> {
+    let (mut text, mut rank, mut node) = (line, None, None);
+    if let Some((name, rest)) = host(line) {
+        (text, node) = (rest, Some(name));
+    } else if let Some(rest) = task_name(line) {
+        text = rest;
     }
-    (text, rank)
+    while let Some((rest, named)) =
+        bracketed(text).or_else(|| slurm_task(text)).or_else(|| actor(text))
+    {
+        (text, rank) = (rest.strip_prefix(b" ").unwrap_or(rest), named.or(rank));
+    }
+    Bare { text, rank, node }
 }
 
 type Stripped<'a> = Option<(&'a [u8], Option<u32>)>;
@@ -68,11 +77,12 @@ fn number(text: &[u8]) -> Option<(u32, &[u8])> {
         .then(|| (digits.iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0')), rest))
 }
 
-/// torchrun's `[rank3]:` and `[default3]:`, Open MPI's `[1,3]<stdout>:` and Determined's `[rank=3]`.
+/// `[rank3]:`, `[default3]:`, `[1,3]<stdout>:` and `[rank=3] ||`.
 fn bracketed(text: &[u8]) -> Stripped<'_> {
     let inside = text.strip_prefix(b"[")?;
     if let Some((rank, rest)) = inside.strip_prefix(b"rank=").and_then(number) {
-        return Some((rest.strip_prefix(b"]")?, Some(rank)));
+        let rest = rest.strip_prefix(b"]")?;
+        return Some((rest.strip_prefix(b" ||").unwrap_or(rest), Some(rank)));
     }
     let role = inside.iter().take_while(|byte| byte.is_ascii_lowercase()).count();
     let (first, rest) = number(&inside[role..])?;
@@ -93,21 +103,34 @@ fn slurm_task(text: &[u8]) -> Stripped<'_> {
     matches!(rest, [b':'] | [b':', b' ', ..]).then(|| (&rest[1..], Some(rank)))
 }
 
-/// Ray's `(Name pid=12, ip=10.0.0.1)`.
-fn ray_actor(text: &[u8]) -> Stripped<'_> {
+/// `(Name pid=12, ip=10.0.0.1)`.
+fn actor(text: &[u8]) -> Stripped<'_> {
     let inside = text.strip_prefix(b"(")?;
     let end = memchr::memchr(b')', &inside[..inside.len().min(120)])?;
     memchr::memmem::find(&inside[..end], b"pid=").map(|_| (&inside[end + 1..], None))
 }
 
 /// pdsh's `node-3: `. The digit is what tells a host from `loss: ` or `srun: `.
-fn host(text: &[u8]) -> Stripped<'_> {
-    let in_name = |byte: &&u8| {
-        byte.is_ascii_lowercase() || byte.is_ascii_digit() || matches!(byte, b'-' | b'.')
-    };
-    let (name, rest) = text.split_at(text.iter().take(64).take_while(in_name).count());
+fn host(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (name, rest) = split_name(text);
     let message = rest.strip_prefix(b": ")?;
     let is_field =
         message.first().is_some_and(u8::is_ascii_digit) && crate::time::parse(message).is_none();
-    (name.iter().any(u8::is_ascii_digit) && !is_field).then_some((&rest[1..], None))
+    (name.iter().any(u8::is_ascii_digit) && name[0].is_ascii_lowercase() && !is_field
+        || name.iter().filter(|&&byte| byte == b'.').count() == 3)
+        .then_some((name, message))
+}
+
+/// A task's name and its replica: `pretrain/0 `.
+fn task_name(text: &[u8]) -> Option<&[u8]> {
+    let (name, rest) = split_name(text);
+    let (_, rest) = number(rest.strip_prefix(b"/")?)?;
+    rest.strip_prefix(b" ").filter(|_| name.iter().any(u8::is_ascii_lowercase))
+}
+
+fn split_name(text: &[u8]) -> (&[u8], &[u8]) {
+    let in_name = |byte: &&u8| {
+        byte.is_ascii_lowercase() || byte.is_ascii_digit() || matches!(byte, b'-' | b'.' | b'_')
+    };
+    text.split_at(text.iter().take(64).take_while(in_name).count())
 }

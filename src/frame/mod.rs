@@ -4,6 +4,7 @@
 //! taken, from as few of them as will do.
 
 mod clean;
+mod decode;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -12,10 +13,11 @@ use memchr::{memchr, memchr2, memrchr};
 
 use crate::search::{Hit, Search};
 use crate::time::{Stamp, Time};
-use clean::ESCAPE;
 pub use clean::strip_prefixes;
+use clean::{Bare, ESCAPE};
+pub use decode::Decoder;
 use record::Header;
-pub use record::{PARTIAL_MARKS, Stream};
+pub use record::{PARTIAL_MARKS, Stream, pod_prefix};
 
 /// A longer line keeps only its head. Each redraw of a progress bar is a line of its own.
 pub const LONGEST_LINE: usize = 64 * 1024;
@@ -26,11 +28,14 @@ const RECORD_LIMIT: usize = 16 * 1024;
 
 pub struct Line<'a> {
     pub text: &'a [u8],
+    /// With its launchers' prefixes.
+    pub prefixed: &'a [u8],
     /// The literals in the line.
     pub hits: &'a [Hit],
     pub arrival: Arrival,
     pub stream: Stream,
     pub rank: Option<u32>,
+    pub node: Option<&'a [u8]>,
     /// Drawn beneath another progress bar.
     pub nested: bool,
 }
@@ -210,10 +215,12 @@ impl Framer {
             if continues || control < end || text.len() > RECORD_LIMIT || text.first() == Some(&0) {
                 self.join(&header, text, !header.partial, out);
             } else {
-                let (text, rank) = strip_prefixes(text);
+                let (prefixed, Bare { text, rank, node }) = (text, strip_prefixes(text));
                 let arrival = self.arrival(&header, 0);
                 out.sink.line(&Line {
                     text,
+                    prefixed,
+                    node,
                     hits: own_hits,
                     arrival,
                     stream: header.stream,
@@ -322,9 +329,18 @@ impl Framer {
         for part in [first, second].into_iter().filter(|part| !part.is_empty()) {
             let LineScratch { hits, plain } = out.scratch;
             let nested = clean::strip_escapes(part, plain);
-            let (text, rank) = strip_prefixes(plain);
-            out.search.find_all(text, hits);
-            out.sink.line(&Line { text, hits, arrival: line.arrival, stream, rank, nested });
+            let Bare { text, rank, node } = strip_prefixes(plain);
+            out.search.find_all(plain, hits);
+            out.sink.line(&Line {
+                text,
+                prefixed: plain,
+                node,
+                hits,
+                arrival: line.arrival,
+                stream,
+                rank,
+                nested,
+            });
         }
         line.text.clear();
     }

@@ -17,7 +17,8 @@ use crate::time::Time;
 const WINDING_UP: f64 = 60.0;
 
 pub struct Account<'a> {
-    pub profile: Option<&'a Traits>,
+    /// Those that were identified, the most specific first.
+    pub profiles: Vec<&'a Traits>,
     pub chapters: Vec<Chapter<'a>>,
     pub timeline: Vec<Segment>,
     pub status: Status,
@@ -25,18 +26,26 @@ pub struct Account<'a> {
     pub now: Time,
 }
 
+impl Account<'_> {
+    /// Whether the log shows no step though the job may well be stepping.
+    pub fn hides_steps(&self) -> bool {
+        self.chapters.iter().all(|chapter| chapter.track.is_none())
+            && self.profiles.first().is_some_and(|traits| traits.silent_steps)
+    }
+}
+
 pub fn settle<'a>(attempts: &'a [Attempt<'a>], view: View) -> Account<'a> {
-    let voices = attempts
-        .iter()
-        .flat_map(|attempt| &attempt.sources)
-        .flat_map(|each| &each.source.digest.voices);
-    let identified = voices.filter(|voice| voice.identified).map(|voice| &*voice.traits);
-    let profile = identified.max_by_key(|traits| (traits.priority, &traits.name));
-    let account = settle_with(attempts, view, profile, None);
+    let voices =
+        attempts.iter().flat_map(|attempt| &attempt.sources).flat_map(|each| each.voices());
+    let mut profiles: Vec<&Traits> =
+        voices.filter(|voice| voice.identified).map(|voice| &*voice.traits).collect();
+    profiles.sort_by_key(|traits| std::cmp::Reverse((traits.priority, &traits.name)));
+    profiles.dedup_by_key(|traits| &traits.name);
+    let account = settle_with(attempts, view, &profiles, None);
 
     let shows_saves =
         account.chapters.iter().flat_map(|chapter| &chapter.pauses).any(|pause| pause.is_save);
-    if shows_saves || !profile.is_some_and(|traits| traits.silent_saves) {
+    if shows_saves || !profiles.iter().any(|traits| traits.silent_saves) {
         return account;
     }
     let tracks = account
@@ -44,7 +53,7 @@ pub fn settle<'a>(attempts: &'a [Attempt<'a>], view: View) -> Account<'a> {
         .iter()
         .filter_map(|chapter| Some((chapter.track.as_ref()?, chapter.layout.oddities.as_slice())));
     match SilentSaves::find(&tracks.collect::<Vec<_>>()) {
-        Some(silent) => settle_with(attempts, view, profile, Some(silent)),
+        Some(silent) => settle_with(attempts, view, &profiles, Some(silent)),
         None => account,
     }
 }
@@ -52,12 +61,17 @@ pub fn settle<'a>(attempts: &'a [Attempt<'a>], view: View) -> Account<'a> {
 fn settle_with<'a>(
     attempts: &'a [Attempt<'a>],
     view: View,
-    profile: Option<&'a Traits>,
+    profiles: &[&'a Traits],
     silent: Option<SilentSaves>,
 ) -> Account<'a> {
     let mut chapters = chapter::follow(attempts, silent);
-    let (ending, status, now) = last_ending(&attempts[attempts.len() - 1], view);
-    let warmup_steps = profile.map_or(0.0, |traits| traits.warmup_steps.into());
+    let (ending, status, now) = last_ending(
+        &attempts[attempts.len() - 1],
+        view,
+        profiles.first().is_some_and(|traits| traits.silent_end),
+    );
+    let warmup_steps =
+        attempts[0].sources[0].authority.stepper().map_or(0.0, |traits| traits.warmup_steps.into());
 
     // What saves and evaluations usually cost is known only once all have been laid out.
     lay_out(&mut chapters, (ending, now), warmup_steps, [None; 2]);
@@ -70,18 +84,18 @@ fn settle_with<'a>(
         .last()
         .is_some_and(|last| !matches!(last.category, Category::Startup | Category::Resume));
     let status = match status {
-        Status::Training if profile.is_none() => Status::Unrecognized,
+        Status::Training if profiles.is_empty() => Status::Unrecognized,
         Status::Training if is_stalled => Status::Stalled,
         Status::Training if !has_stepped && chapters[chapters.len() - 1].track.is_none() => {
             Status::Initializing
         }
         status => status,
     };
-    Account { profile, chapters, timeline, status, now }
+    Account { profiles: profiles.to_vec(), chapters, timeline, status, now }
 }
 
 /// How the last attempt ends, what that makes of the job, and where the ledger stops (rule 9).
-fn last_ending(attempt: &Attempt<'_>, view: View) -> (Ending, Status, Time) {
+fn last_ending(attempt: &Attempt<'_>, view: View, ends_silently: bool) -> (Ending, Status, Time) {
     let (now, is_over) = match view {
         View::Live { now, timed_out: false, .. } => (now.max(attempt.end), false),
         View::Live { timed_out: true, .. } => (attempt.end, true),
@@ -102,6 +116,14 @@ fn last_ending(attempt: &Attempt<'_>, view: View) -> (Ending, Status, Time) {
             (Ending::Finished { marker }, Status::Succeeded, attempt.end)
         }
         (None, None) if wound_up => (Ending::Finished { marker }, Status::Succeeded, attempt.end),
+        (None, None)
+            if is_over
+                && ends_silently
+                && attempt.track.is_some()
+                && attempt.steps_left().is_none() =>
+        {
+            (Ending::Finished { marker }, Status::Succeeded, attempt.end)
+        }
         (None, _) if is_over => (died, Status::Failed, now),
         (None, _) if attempt.reached_total() => {
             (Ending::Finished { marker }, Status::Training, now)
@@ -150,10 +172,20 @@ fn lay_out(
                 .as_ref()
                 .and_then(|track| track.bar_appeared)
                 .or(attempt.loop_began()),
-            base: chapter.restored.as_ref().map_or(0.0, |restored| restored.step),
+            base: (chapter
+                .restored
+                .as_ref()
+                .map(|restored| restored.step)
+                .filter(|step| *step > 0.0))
+            .unwrap_or(
+                0.0 - f64::from(
+                    chapter.track.is_some() && attempt.steps_are(|traits| traits.zero_based),
+                ),
+            ),
             track: chapter.track.as_ref(),
             pauses: &chapter.pauses,
             warmup_steps,
+            uneven: attempt.steps_are(|traits| traits.uneven_steps),
             productive_phases: &productive_phases(attempt, end),
             typical,
             fallback,
@@ -180,7 +212,8 @@ fn lay_out(
 }
 
 fn productive_phases(attempt: &Attempt<'_>, end: Time) -> Vec<(Time, Time)> {
-    let phases = || attempt.sources.iter().map(|each| &each.source.digest.phases);
+    let phases =
+        || attempt.sources.iter().flat_map(|each| each.voices()).map(|voice| &voice.phases);
     let ended = phases()
         .flat_map(|phases| &phases.ended)
         .filter(|span| span.productive)

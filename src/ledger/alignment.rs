@@ -12,7 +12,7 @@ pub fn on_one_clock(all: &[Source]) -> Vec<Source> {
     // A container that trains in no pod is a sidecar.
     let mut trains: Vec<_> = all
         .iter()
-        .filter(|source| source.digest.is_training())
+        .filter(|source| trains_there(source))
         .map(|source| &source.origin.container)
         .collect();
     trains.dedup();
@@ -62,6 +62,17 @@ pub fn on_one_clock(all: &[Source]) -> Vec<Source> {
         span(a).0.total_cmp(&span(b).0).then_with(|| a.origin.id.cmp(&b.origin.id))
     });
     placed
+}
+
+/// A profile may name the one container to look in.
+fn trains_there(source: &Source) -> bool {
+    let is_meant = |wanted: &Option<String>| {
+        wanted
+            .as_ref()
+            .zip(source.origin.container.as_ref())
+            .is_none_or(|(wanted, own)| wanted == own)
+    };
+    source.digest.voices.iter().any(|voice| voice.identified && is_meant(&voice.traits.container))
 }
 
 /// Whether it is the one of a `.out` and a `.err` that has no times for steps, while the other shows

@@ -5,7 +5,7 @@ use super::evidence::Evidence;
 use super::life::{self, Life};
 use super::track::{Piece, Track};
 use crate::digest::{Mark, What};
-use crate::profile::{Reason, Role, Traits};
+use crate::profile::{Confirmed, Reason, Role, Traits};
 use crate::time::Time;
 
 /// The clocks of two nodes are taken to be closer than this.
@@ -36,11 +36,31 @@ impl<'a> Sourced<'a> {
     pub fn traits(&self) -> &'a Traits {
         self.from.traits(self.mark.voice)
     }
+
+    /// Whether it starts a save that must print a done line.
+    pub fn needs_done(&self) -> bool {
+        match self.mark.confirmed {
+            Confirmed::Always => true,
+            Confirmed::Sometimes => self.from.authority.confirms_saves,
+            Confirmed::Never => false,
+        }
+    }
+
+    /// The last step before it on its own stream.
+    pub fn after_step(&self) -> Option<u64> {
+        let counts = |lane| self.from.authority.counts_steps(lane, &self.from.source.digest);
+        self.mark.after.iter().find(|(lane, _)| counts(*lane)).map(|(_, step)| *step)
+    }
 }
 
 impl<'a> Attempt<'a> {
     pub fn marks_of(&self, what: What) -> impl DoubleEndedIterator<Item = &'a Mark> {
         self.marks.iter().map(|each| each.mark).filter(move |mark| mark.what == what)
+    }
+
+    /// Whether the profile that counts the job's steps has this trait.
+    pub fn steps_are(&self, has: impl Fn(&Traits) -> bool) -> bool {
+        self.sources[0].authority.stepper().is_some_and(has)
     }
 
     pub fn shows_training(&self) -> bool {
@@ -81,20 +101,22 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn reached_total(&self) -> bool {
-        self.track.as_ref().is_some_and(|track| {
-            track
-                .total_steps
-                .is_some_and(|total| track.numbered && track.last().step >= total as f64)
-        })
+        self.steps_left().is_some_and(|left| left <= 0.0)
+    }
+
+    pub fn steps_left(&self) -> Option<f64> {
+        let track = self.track.as_ref().filter(|track| track.numbered)?;
+        Some(
+            track.total_steps? as f64
+                - track.last().step
+                - f64::from(self.steps_are(|traits| traits.zero_based)),
+        )
     }
 
     /// Whether the last save that must print a done line has not.
     pub fn save_is_unfinished(&self) -> bool {
-        let started = self
-            .marks
-            .iter()
-            .rfind(|each| each.mark.what == What::SaveStart && each.traits().confirms_saves);
-        started.is_some_and(|start| {
+        let started = self.marks.iter().rfind(|each| each.mark.what == What::SaveStart);
+        started.filter(|start| start.needs_done()).is_some_and(|start| {
             !self.marks_of(What::SaveDone).any(|done| {
                 done.at >= start.mark.at && (done.step.is_none() || done.step >= start.mark.step)
             })
@@ -111,11 +133,7 @@ impl<'a> Attempt<'a> {
         let from_scratch = !restored && self.track.as_ref().is_none_or(Track::starts_from_scratch);
         if before.succeeded() {
             // A planned exit leaves steps to do, and whoever restores its checkpoint does them.
-            let has_more = before
-                .track
-                .as_ref()
-                .is_some_and(|track| track.numbered && track.total_steps.is_some())
-                && !before.reached_total();
+            let has_more = before.steps_left() > Some(0.0);
             !from_scratch
                 && (same_unit || (has_more && restored && self.start - before.end < timeout))
         } else if before.is_unharmed() && before.reached_total() && self.track.is_some() {
@@ -194,7 +212,13 @@ fn assemble<'a>(
     next_start: Time,
 ) -> Attempt<'a> {
     marks.sort_by(|a, b| a.mark.at.total_cmp(&b.mark.at));
-    let track = Track::merge(pieces);
+    let mut track = Track::merge(pieces);
+    if let Some(track) = &mut track {
+        let declared = group.iter().find_map(|life| life.evidence.declared_total());
+        track.total_steps = track
+            .total_steps
+            .or(declared.filter(|total| track.numbered && track.last().step <= *total as f64));
+    }
     let start = group[0].start;
     let last_lines = group.iter().map(|life| life.end).filter(|end| *end <= next_start);
     let last_events =

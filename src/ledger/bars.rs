@@ -14,7 +14,7 @@ pub fn keep_training_bars(evidence: &mut [Evidence<'_>]) {
     };
     let mut totals: Vec<u64> = Vec::new();
     for (each, bar, total) in bars() {
-        let declared = each.source.digest.total_steps;
+        let declared = each.declared_total();
         let is_inner = || {
             each.runs.iter().any(|outer| {
                 outer.bar.is_some() && span(outer).0 < span(bar).0 && span(bar).1 < span(outer).1

@@ -43,6 +43,26 @@ impl<'a> Told<'a> {
 
 /// `None` if nothing shows that it died. `replaced` says that another attempt followed.
 pub fn of(attempt: &Attempt<'_>, replaced: bool) -> Option<Cause> {
+    let told = as_told(attempt, replaced);
+    // A script that gives up on a loss which is not finite says so in words of its own, or in none.
+    let is_vague = told
+        .as_ref()
+        .map_or(replaced && attempt.ended_at().is_none() && !attempt.reached_total(), |cause| {
+            matches!(cause.reason, Reason::Exception | Reason::Unknown)
+        });
+    let Some(track) = attempt.track.as_ref().filter(|track| is_vague && track.diverged.is_some())
+    else {
+        return told;
+    };
+    let evidence = match track.diverged.filter(|_| track.numbered) {
+        Some(step) => format!("The loss was not finite from step {step} on."),
+        None => "The last loss was not finite.".to_owned(),
+    };
+    let silent = Cause { reason: Reason::Nan, at: attempt.end, node: None, rank: None, evidence };
+    Some(told.map_or(silent, |cause| Cause { reason: Reason::Nan, node: None, ..cause }))
+}
+
+fn as_told(attempt: &Attempt<'_>, replaced: bool) -> Option<Cause> {
     let survived_until = survived_until(attempt);
     let all = attempt.marks.iter().copied().filter_map(Told::of);
     let mut told: Vec<Told<'_>> =
@@ -81,11 +101,29 @@ fn blame(mut told: Vec<Told<'_>>) -> Option<Cause> {
         is_alike && other.node() != chosen.node() && other.at() - chosen.at() < EXPLAINED
     });
     let is_to_blame = chosen.failure.role == Role::Root;
+    // A launcher's summary names the first of its workers to fail, who may only have heard an echo.
+    let has_echoes = told.iter().any(|told| told.failure.role == Role::Echo);
+    let summary = told.iter().find(|other| {
+        let is_same =
+            chosen.failure.rank.map_or(!has_echoes, |rank| other.failure.rank == Some(rank));
+        is_same
+            && other.failure.role == Role::Hint
+            && other.failure.node.is_some()
+            && other.line.from.source.origin.unit == chosen.line.from.source.origin.unit
+    });
     Some(Cause {
         reason: chosen.failure.reason,
         at: told[0].at(),
-        node: chosen.node().filter(|_| is_to_blame && !is_shared).cloned(),
-        rank: chosen.failure.rank.filter(|_| is_to_blame),
+        node: chosen
+            .node()
+            .or(summary.and_then(Told::node))
+            .filter(|_| is_to_blame && !is_shared)
+            .cloned(),
+        rank: chosen
+            .failure
+            .rank
+            .or(summary.and_then(|summary| summary.failure.rank))
+            .filter(|_| is_to_blame),
         evidence: chosen.failure.evidence.clone(),
     })
 }

@@ -7,7 +7,7 @@ use crate::frame::LONGEST_LINE;
 use crate::snapshot::Status;
 
 pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
-    let Some(profile) = account.profile else { return vec![unrecognised(account)] };
+    let Some(profile) = account.profiles.first() else { return vec![unrecognised(account)] };
     let (chapters, advice) = (&account.chapters, &profile.advice);
     let tracks = || chapters.iter().filter_map(|chapter| chapter.track.as_ref());
     let saves =
@@ -34,7 +34,8 @@ pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
 
     let caveats = [
         (
-            !has_steps && (has_saves || account.status != Status::Initializing),
+            !has_steps
+                && (has_saves || account.hides_steps() || account.status != Status::Initializing),
             "No step was reported, so time spent on steps cannot be told from start-up.",
             &advice.steps,
         ),
@@ -64,7 +65,9 @@ pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
             &advice.steps,
         ),
         (
-            has_steps && !has_saves && (profile.silent_saves || lost_all),
+            has_steps
+                && !has_saves
+                && (account.profiles.iter().any(|traits| traits.silent_saves) || lost_all),
             "No save is visible. If the job saves, that time reads as steps or stalls, and a failure seems to lose all work.",
             &advice.saves,
         ),
@@ -108,12 +111,35 @@ pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
             "Failures in a separate file with no stamps are matched to an attempt by a guess. Send stderr and stdout to one file.",
             &None,
         ),
+        (
+            account.status == Status::Succeeded
+                && last.ended_at().is_none()
+                && !last.reached_total(),
+            "The log has no end marker. It fell silent with no failure, so the job is taken to have finished.",
+            &None,
+        ),
+        (
+            chapters
+                .iter()
+                .flat_map(|chapter| &chapter.attempt.sources)
+                .any(|each| each.has_unplaced),
+            "Saves, evaluations or restores in a separate file with no stamps cannot be placed, and are left out. Send stderr and stdout to one file.",
+            &None,
+        ),
         (lines_cut, too_long.as_str(), &None),
     ];
     let sentence = |(_, fact, remedy): (bool, &str, &Option<String>)| {
         remedy.as_ref().map_or(fact.to_owned(), |remedy| format!("{fact} {}", remedy.trim()))
     };
-    caveats.into_iter().filter(|(applies, ..)| *applies).map(sentence).collect()
+    let mut own: Vec<String> = account
+        .profiles
+        .iter()
+        .filter_map(|traits| Some(traits.caveat.as_ref()?.trim().to_owned()))
+        .collect();
+    own.dedup();
+    own.into_iter()
+        .chain(caveats.into_iter().filter(|(applies, ..)| *applies).map(sentence))
+        .collect()
 }
 
 fn unrecognised(account: &Account<'_>) -> String {

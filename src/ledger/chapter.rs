@@ -155,7 +155,7 @@ pub fn find_save(chapters: &[Chapter<'_>], restored: &Restored) -> Option<(usize
         chapters.iter().enumerate().rev().find_map(|(index, chapter)| {
             let fits = |pause: &Pause| {
                 pause.is_save
-                    && pause.step == Some(restored.step)
+                    && pause.saved_step() == Some(restored.step)
                     && (pause.complete || !must_be_complete)
             };
             Some((index, chapter.pauses.iter().rposition(fits)?))

@@ -1,19 +1,22 @@
-//! Chooses what to believe: whose word counts for each kind of event, where several profiles read
-//! the same log.
+//! What is believed of each source.
 
+use super::authority::Authority;
 use super::{Source, alignment, bars};
-use crate::digest::{Mark, Run, What};
+use crate::digest::{Mark, Run, Voice, What};
 use crate::profile::Traits;
 use crate::time::Time;
 
 /// One source's share of the story.
 pub struct Evidence<'a> {
     pub source: &'a Source,
+    pub authority: &'a Authority,
     pub span: (Time, Time),
     /// In order of time.
     pub marks: Vec<&'a Mark>,
     /// Failures in a `.err` with no stamps, which may be any attempt's.
     pub undated_failures: Vec<&'a Mark>,
+    /// Such a file told of saves, evaluations or restores, which are left out.
+    pub has_unplaced: bool,
     pub runs: Vec<&'a Run>,
 }
 
@@ -21,81 +24,56 @@ impl<'a> Evidence<'a> {
     pub fn traits(&self, voice: usize) -> &'a Traits {
         &self.source.digest.voices[voice].traits
     }
-}
 
-#[derive(Clone, Copy)]
-enum Family {
-    Steps,
-    Saves,
-    Evaluations,
-    Restores,
-    Ends,
-}
+    /// Those that have a part in the job.
+    pub fn voices(&self) -> impl Iterator<Item = &'a Voice> + use<'a> {
+        let authority = self.authority;
+        self.source.digest.voices.iter().filter(|voice| authority.hears(&voice.traits))
+    }
 
-/// Anyone may tell of starts and failures.
-fn family(what: &What) -> Option<Family> {
-    match what {
-        What::SaveStart | What::SaveProgress | What::SaveReturned | What::SaveDone => {
-            Some(Family::Saves)
-        }
-        What::EvalStart | What::EvalDone => Some(Family::Evaluations),
-        What::Restore => Some(Family::Restores),
-        What::End => Some(Family::Ends),
-        What::Start | What::TrainStart | What::Failure(_) => None,
+    /// The total that a line other than a step report gave.
+    pub fn declared_total(&self) -> Option<u64> {
+        self.voices()
+            .filter_map(|voice| Some((voice.traits.priority, voice.total_steps?)))
+            .max()
+            .map(|(_, total)| total)
     }
 }
 
-pub fn gather(sources: &[Source]) -> Vec<Evidence<'_>> {
-    let voices = || sources.iter().flat_map(|source| &source.digest.voices);
-    let mut identified: Vec<&str> =
-        voices().filter(|voice| voice.identified).map(|voice| voice.traits.name.as_str()).collect();
-    identified.sort_unstable();
-    identified.dedup();
-
-    let mut best: [Option<(i32, &str)>; 5] = [None; 5];
-    for digest in sources.iter().map(|source| &source.digest) {
-        let steps = digest.runs.iter().map(|run| (Family::Steps, run.voice));
-        for (family, voice) in steps
-            .chain(digest.marks.iter().filter_map(|mark| Some((family(&mark.what)?, mark.voice))))
-        {
-            let traits = &digest.voices[voice].traits;
-            if identified.contains(&traits.name.as_str()) {
-                best[family as usize] =
-                    best[family as usize].max(Some((traits.priority, &traits.name)));
-            }
-        }
-    }
-
+pub fn gather<'a>(sources: &'a [Source], authority: &'a Authority) -> Vec<Evidence<'a>> {
     let mut evidence = Vec::new();
     for source in sources {
-        let counts = |voice: usize, family: Option<Family>| {
-            let traits = &source.digest.voices[voice].traits;
-            traits.fragment
-                || family.map_or(identified.contains(&traits.name.as_str()), |family| {
-                    best[family as usize].is_some_and(|(_, name)| name == traits.name)
-                })
-        };
-        let mut marks: Vec<&Mark> = source
-            .digest
+        let digest = &source.digest;
+        let mut marks: Vec<&Mark> = digest
             .marks
             .iter()
-            .filter(|mark| counts(mark.voice, family(&mark.what)))
+            .filter(|mark| authority.believes(&mark.what, &digest.voices[mark.voice].traits))
             .collect();
         marks.sort_by(|a, b| a.at.total_cmp(&b.at));
-        let (mut runs, mut undated_failures) =
-            (source.digest.runs.iter().collect::<Vec<_>>(), Vec::new());
-        runs.retain(|run| counts(run.voice, Some(Family::Steps)));
+        let mut runs: Vec<&Run> =
+            digest.runs.iter().filter(|run| authority.counts_steps(run.lane(), digest)).collect();
+        let (mut undated_failures, mut has_unplaced) = (Vec::new(), false);
         if alignment::is_companion(source, sources) {
             let stamped = marks.iter().rposition(|mark| mark.timed).map_or(0, |last| last + 1);
             undated_failures.extend(marks.extract_if(stamped.., |mark| mark.failure().is_some()));
-            marks.retain(|mark| mark.timed || mark.what != What::Start);
+            // With neither a time nor a step, a line has no place among the other file's steps.
+            let has_place = |mark: &&Mark| {
+                mark.timed
+                    || mark.step.is_some()
+                    || mark.what == What::End
+                    || mark.failure().is_some()
+            };
+            has_unplaced = marks.iter().any(|mark| !has_place(mark) && mark.what != What::Start);
+            marks.retain(has_place);
             runs.clear();
         }
         evidence.push(Evidence {
             source,
+            authority,
             span: source.digest.span.unwrap_or_default(),
             marks,
             undated_failures,
+            has_unplaced,
             runs,
         });
     }

@@ -53,7 +53,12 @@ impl Plan<'_> {
         let unclaimed = (excess - costs.iter().sum::<f64>()).max(0.0);
         let unexplained =
             self.share(unclaimed, &self.pauses[pauses.clone()], &mut costs, threshold);
-        let unexplained = (unexplained - self.vouched_for(stretch.from.at, stretch.to.at)).max(0.0);
+        let vouched = if self.uneven {
+            unexplained
+        } else {
+            self.vouched_for(stretch.from.at, stretch.to.at)
+        };
+        let unexplained = (unexplained - vouched).max(0.0);
 
         let background = self.background_save(stretch).filter(|&index| {
             let allowance =

@@ -22,6 +22,8 @@ pub struct Plan<'a> {
     pub track: Option<&'a Track>,
     pub pauses: &'a [Pause],
     pub warmup_steps: f64,
+    /// A step may take any time, so none is late.
+    pub uneven: bool,
     pub productive_phases: &'a [(Time, Time)],
     /// What the job's evaluations and saves usually cost.
     pub typical: [Option<f64>; 2],
@@ -243,7 +245,9 @@ impl Plan<'_> {
         let pauses = self.pauses_in(base + 0.5, first.step);
         let paused: f64 =
             self.pauses[pauses.clone()].iter().map(|pause| pause.known_cost(pause.seen)).sum();
-        let credited = usual.map(|usual| first.at - paused - (first.step - base) * usual.step_time);
+        let credited = usual
+            .filter(|_| !self.uneven || self.loop_began.is_none())
+            .map(|usual| first.at - paused - (first.step - base) * usual.step_time);
         let floor = self.loop_began.filter(|at| *at <= first.at).map(|at| at - self.resolution());
         let earliest = if first.at - self.start < 1.0 { self.earliest } else { self.start };
         let began = credited

@@ -5,16 +5,20 @@
 mod account;
 mod alignment;
 mod attempt;
+mod authority;
 mod bars;
 mod cause;
 mod caveats;
 mod chapter;
+mod epochs;
 mod evidence;
 mod excess;
+mod hints;
 mod layout;
 mod life;
 mod pace;
 mod pause;
+mod readings;
 mod restore;
 mod rollback;
 mod silent_saves;
@@ -72,8 +76,11 @@ pub enum View {
 
 /// The workload's jobs, oldest first. The order of its sources does not matter.
 pub fn jobs(workload: &Workload, view: View) -> Vec<Job> {
-    let sources = alignment::on_one_clock(&workload.sources);
-    let evidence = evidence::gather(&sources);
+    let mut sources = alignment::on_one_clock(&workload.sources);
+    let authority = authority::Authority::of(&sources);
+    epochs::renumber(&mut sources, &authority);
+    hints::resolve(&mut sources, &authority);
+    let evidence = evidence::gather(&sources, &authority);
     let attempts = attempt::split(&evidence);
     let timeout = if let View::Live { timeout, .. } = view { timeout } else { DEFAULT_TIMEOUT };
     let runs: Vec<&[Attempt<'_>]> = attempts

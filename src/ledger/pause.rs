@@ -3,6 +3,7 @@
 use super::attempt::{Attempt, Sourced};
 use super::track::Track;
 use crate::digest::{Mark, What};
+use crate::profile::Confirmed;
 use crate::snapshot::Category;
 use crate::time::Time;
 
@@ -11,6 +12,8 @@ pub struct Pause {
     pub is_save: bool,
     /// Where on the track it lies. `None` is before the first report.
     pub step: Option<f64>,
+    /// The step that it followed, where the report of that step came only after it.
+    pub late_step: Option<f64>,
     /// The step's number, if the log gives it or the track is numbered.
     pub label: Option<u64>,
     /// Its own line gave the number.
@@ -35,6 +38,8 @@ pub struct Pause {
     announced: bool,
     progressed: bool,
     returned: bool,
+    /// One of its lines says that no done line will come.
+    waived: bool,
 }
 
 impl Pause {
@@ -49,6 +54,11 @@ impl Pause {
             complete: true,
             ..Self::default()
         }
+    }
+
+    /// The step whose work it holds.
+    pub fn saved_step(&self) -> Option<f64> {
+        self.late_step.or(self.step)
     }
 
     pub fn category(&self) -> Category {
@@ -104,7 +114,9 @@ impl Pause {
             What::SaveStart | What::EvalStart | What::SaveProgress => {
                 if mark.what != What::SaveProgress {
                     self.start = self.start.or(at);
-                    self.needs_done |= self.is_save && line.traits().confirms_saves;
+                    self.waived |= mark.confirmed == Confirmed::Never;
+                    self.needs_done =
+                        self.is_save && !self.waived && (self.needs_done || line.needs_done());
                 }
                 (self.announced, self.progressed) =
                     (true, self.progressed || mark.what == What::SaveProgress);
@@ -116,6 +128,7 @@ impl Pause {
                 }
             }
             What::SaveReturned => {
+                self.needs_done |= line.needs_done();
                 self.duration = mark.duration.or(self.duration);
                 if !self.returned {
                     self.through = at.or(self.through);
@@ -160,7 +173,7 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
             _ => continue,
         };
         let by_time = track.and_then(|track| track.step_at(mark.at));
-        let after = mark.after_step.filter(|_| by_time.is_some());
+        let after = line.after_step().filter(|_| by_time.is_some());
         let step = mark.step.or(after).filter(|_| numbered).map(|step| step as f64).or(by_time);
         let known = if mark.what == What::EvalDone {
             let is_open = |pause: &Pause| {
@@ -175,8 +188,10 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
             oldest_open_eval = open.unwrap_or(pauses.len());
             open.or_else(|| {
                 pauses.iter().rposition(|pause| !pause.is_save).filter(|&last| {
-                    pauses[last].done > Some(mark.at - 1.0)
-                        && mark.duration == pauses[last].duration
+                    let is_same_step = mark.step.is_some() && mark.step == pauses[last].label;
+                    (is_same_step && pauses[last].start.is_some())
+                        || (pauses[last].done > Some(mark.at - 1.0)
+                            && (is_same_step || mark.duration == pauses[last].duration))
                 })
             })
         } else {
@@ -188,7 +203,10 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
                 .filter(|(_, pause)| pause.is_save == is_save)
                 .take(16);
             let same_side = |pause: &Pause| {
-                mark.what == What::SaveDone || (pause.seen < ended_at) == (mark.at < ended_at)
+                let ends_with_it = mark.what == What::SaveProgress && mark.at == ended_at;
+                mark.what == What::SaveDone
+                    || ends_with_it
+                    || (pause.seen < ended_at) == (mark.at < ended_at)
             };
             recent
                 .find(|(_, pause)| same_side(pause) && belongs_to(mark, step, pause))
@@ -199,8 +217,13 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
             pauses.push(Pause { is_save, step, label, seen: mark.at, ..Pause::default() });
             pauses.len() - 1
         });
-        if numbered && mark.step.is_some() {
-            pauses[index].step = step;
+        let pause = &mut pauses[index];
+        if let Some(position) = track.filter(|_| known.is_none()).and_then(|track| {
+            before_its_report(line, track, after.map(|step| step as f64).or(by_time))
+        }) {
+            (pause.step, pause.late_step) = (Some(position), step);
+        } else if numbered && mark.step.is_some() {
+            *if pause.late_step.is_some() { &mut pause.late_step } else { &mut pause.step } = step;
         }
         pauses[index].take(line, track);
     }
@@ -216,6 +239,32 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
     }
     sort(&mut pauses);
     pauses
+}
+
+/// Where on the track a pause lies whose first line came just before a report, and not after one.
+/// `reported` is the last step before that line.
+fn before_its_report(line: &Sourced<'_>, track: &Track, reported: Option<f64>) -> Option<f64> {
+    const JUST: f64 = 0.001;
+    let (mark, next) = (line.mark, reported.map_or(track.first.step, |step| step + track.stride));
+    let is_late = match mark.step {
+        Some(step) => {
+            reported.map_or(step as f64 >= next, |reported| step as f64 > reported)
+                && line.from.authority.stepper()?.late_reports
+        }
+        // Printing only its end, it would seem to leave the steps of that report no time at all.
+        None => {
+            let is_end_only =
+                matches!(mark.what, What::SaveDone | What::EvalDone) && mark.duration.is_none();
+            is_end_only
+                && mark.timed
+                && track.timed
+                && track.resolution == 0.0
+                && reported.is_some()
+                && track.time_of(next).is_some_and(|at| (at - mark.at).abs() < 0.05)
+        }
+    };
+    let next = mark.step.map_or(next, |step| next.min(step as f64));
+    (is_late && track.numbered && next <= track.last().step).then_some(next - JUST)
 }
 
 pub fn sort(pauses: &mut [Pause]) {
@@ -237,7 +286,7 @@ fn belongs_to(mark: &Mark, step: Option<f64>, pause: &Pause) -> bool {
         // Redrawing the training bar may reveal one more step in the middle of an evaluation.
         (What::EvalStart, _) => pause.step == step || pause.through > Some(mark.at - 0.1),
         (_, Some(_)) if pause.named => pause.label == mark.step,
-        (What::SaveDone, None) => pause.done.is_none() || pause.step == step,
+        (What::SaveDone, None) => pause.done.is_none() || pause.saved_step() == step,
         // Buffered reports may come out between a save's first two lines.
         (What::SaveProgress, None)
             if pause.announced && !pause.progressed && mark.at - pause.seen < 1.0 =>
@@ -246,6 +295,6 @@ fn belongs_to(mark: &Mark, step: Option<f64>, pause: &Pause) -> bool {
         }
         // With sparse reports, the save's own number is ahead of the last one.
         (What::SaveProgress | What::SaveReturned, None) => pause.step >= step,
-        _ => pause.step == step,
+        _ => pause.saved_step() == step,
     }
 }

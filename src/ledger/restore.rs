@@ -27,7 +27,7 @@ pub enum Proof {
 
 impl Restored {
     pub fn at_save(save: &Pause, proof: Proof) -> Self {
-        Self { step: save.step.unwrap_or(0.0), label: save.label, proof, ..Self::default() }
+        Self { step: save.saved_step().unwrap_or(0.0), label: save.label, proof, ..Self::default() }
     }
 
     pub fn scratch(proof: Proof) -> Self {
@@ -89,9 +89,9 @@ pub fn of_numbered(
     let named = pauses
         .iter()
         .find(|pause| pause.named && track.is_none_or(|track| pause.seen < track.first.at));
-    let named = named.and_then(|pause| pause.step);
+    let named = named.and_then(|pause| pause.saved_step());
     let Some(track) = track else {
-        let save = past.saves.iter().rfind(|save| named.is_some() && save.step == named)?;
+        let save = past.saves.iter().rfind(|save| named.is_some() && save.saved_step() == named)?;
         return Some(Restored::at_save(save, Proof::Inferred));
     };
     let (first, stride) = (track.first_step, track.stride);
@@ -103,21 +103,25 @@ pub fn of_numbered(
         first - stride
     };
     let fits = |save: &&Pause| {
-        save.step.is_some_and(|step| (oldest..=newest).contains(&step))
+        save.saved_step().is_some_and(|step| (oldest..=newest).contains(&step))
             && (save.complete || !save.needs_done)
     };
     let save = past
         .saves
         .iter()
         .filter(fits)
-        .max_by(|a, b| a.step.unwrap_or(0.0).total_cmp(&b.step.unwrap_or(0.0)));
-    let step = match (save.and_then(|save| save.step), named.filter(|named| *named < first)) {
+        .max_by(|a, b| a.saved_step().unwrap_or(0.0).total_cmp(&b.saved_step().unwrap_or(0.0)));
+    let step = match (save.and_then(|save| save.saved_step()), named.filter(|named| *named < first))
+    {
         (Some(saved), _)
             if track.bar_appeared.is_none() || first - saved <= skipped_at_most(track) =>
         {
             saved
         }
         (_, Some(named)) if first > stride => named,
+        _ if attempt.steps_are(|traits| traits.zero_based) && (first + 1.0) % stride == 0.0 => {
+            first - stride
+        }
         // A first report off the stride is the first step itself.
         _ if first % stride != 0.0 => first - 1.0,
         _ if track.bar_appeared.is_some() && first <= skipped_at_most(track) => 0.0,
@@ -158,7 +162,7 @@ pub fn of_unnumbered(attempt: &Attempt<'_>, track: &Track, past: &Past<'_>) -> R
         .zip(past.epochs_per_report)
         .map(|((first, _), each)| (first / each - 1.0).round().max(0.0));
     let by_epoch = reports_before.filter(|before| *before == 0.0 || !past.numbered).map(|before| {
-        let distance = |save: &&Pause| (save.step.unwrap_or(0.0) - before).abs();
+        let distance = |save: &&Pause| (save.saved_step().unwrap_or(0.0) - before).abs();
         match past
             .saves
             .iter()
@@ -186,8 +190,11 @@ pub fn of_unnumbered(attempt: &Attempt<'_>, track: &Track, past: &Past<'_>) -> R
 
 /// Finds a numbered restore on a track that counts reports.
 fn by_label(logged: Restored, past: &Past<'_>) -> Restored {
-    let saved =
-        past.saves.iter().rfind(|save| save.label == logged.label).and_then(|save| save.step);
+    let saved = past
+        .saves
+        .iter()
+        .rfind(|save| save.label == logged.label)
+        .and_then(|save| save.saved_step());
     Restored {
         step: if logged.label == Some(0) { 0.0 } else { saved.unwrap_or(past.assumed.step) },
         ..logged

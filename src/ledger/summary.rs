@@ -1,16 +1,14 @@
 //! Turns a settled account into the job that users see.
 
-use std::collections::BTreeMap;
-
 use super::account::Account;
 use super::chapter::Chapter;
 use super::evidence::Evidence;
 use super::restore::Proof;
-use super::{Workload, caveats};
-use crate::digest::{Basis, Reading, What};
+use super::{Workload, caveats, readings};
+use crate::digest::Basis;
 use crate::profile::Reason;
 use crate::snapshot::{
-    Alert, Category, Checkpoint, Instant, Interruption, Job, Phase, Restore, Seconds, Status, Times,
+    Alert, Category, Checkpoint, Instant, Interruption, Job, Restore, Seconds, Status, Times,
 };
 use crate::text::stable_hash;
 use crate::time::Time;
@@ -53,12 +51,12 @@ pub fn of(workload: &Workload, account: &Account<'_>, is_last: bool) -> Job {
     let known = Known {
         dates: best_basis >= Basis::Reading,
         exact: basis == Basis::Runtime,
-        durations: is_timed && account.profile.is_some(),
+        durations: is_timed && !account.profiles.is_empty() && !account.hides_steps(),
     };
     let times = if known.durations { Times::of(&account.timeline) } else { Times::default() };
     let start = chapters[0].start;
 
-    let mut metrics = values(account, &sources);
+    let mut metrics = readings::values(account);
     let checkpoints = checkpoints(account, known);
     let interruptions: Vec<_> =
         (0..chapters.len()).filter_map(|index| interruption(account, index, known)).collect();
@@ -90,11 +88,12 @@ pub fn of(workload: &Workload, account: &Account<'_>, is_last: bool) -> Job {
     nodes.sort();
     nodes.dedup();
 
-    Job {
+    let mut job = Job {
         id: id(workload, account),
         name: workload.name.clone(),
         namespace: workload.namespace.clone(),
-        profile: account.profile.map(|traits| traits.name.clone()),
+        profile: account.profiles.first().map(|traits| traits.name.clone()),
+        model: readings::model(account),
         nodes,
         time_basis: basis,
         status: account.status,
@@ -102,7 +101,7 @@ pub fn of(workload: &Workload, account: &Account<'_>, is_last: bool) -> Job {
         current_step: numbered().next_back().map(|track| track.last().step as u64),
         highest_step: numbered().map(|track| track.last().step as u64).max(),
         total_steps: (tracks().filter_map(|track| track.total_steps).next_back())
-            .or_else(|| sources.iter().find_map(|each| each.source.digest.total_steps)),
+            .or_else(|| sources.iter().find_map(|each| each.declared_total())),
         step_reports: tracks().map(|track| track.reports).sum(),
         avg_step_time: mean(
             paced().map(|chapter| chapter.layout.undisturbed).fold((0.0, 0.0), add),
@@ -140,7 +139,11 @@ pub fn of(workload: &Workload, account: &Account<'_>, is_last: bool) -> Job {
         interruption_count: interruptions.len(),
         pending_interruption: interruptions.last().filter(|_| is_pending).cloned(),
         interruptions,
-        phases: phases(sources.iter().filter(|each| is_last || each.span.1 <= account.now), known),
+        phases: readings::phases(
+            account,
+            !is_last || chapters[0].attempt.is_inner,
+            basis > Basis::None,
+        ),
         alerts: if account.status == Status::Stalled { vec![Alert::Stalled] } else { Vec::new() },
         caveats: caveats::of(account, basis, is_timed),
         training_start_time: known.instant(start),
@@ -148,11 +151,10 @@ pub fn of(workload: &Workload, account: &Account<'_>, is_last: bool) -> Job {
         progress_age: last_report.and_then(|at| known.seconds((account.now - at).max(0.0))),
         timeline: if known.durations { account.timeline.clone() } else { Vec::new() },
         certain_until: certain_until(account),
-        phase_spans: (sources.iter().flat_map(|each| &each.source.digest.phases.ended))
-            .filter(|span| known.durations && (start..=account.now).contains(&span.end))
-            .cloned()
-            .collect(),
-    }
+        phase_spans: if known.durations { readings::phase_spans(account) } else { Vec::new() },
+    };
+    readings::add_accounted(&mut job, account);
+    job
 }
 
 /// From the name and the first source. A later job in the same source adds where in it it starts.
@@ -192,24 +194,6 @@ fn runtime_goodput(times: &Times) -> Option<f64> {
             / running)
             .max(0.0),
     )
-}
-
-/// The latest reading of each value within the job.
-fn values(account: &Account<'_>, sources: &[&Evidence<'_>]) -> BTreeMap<String, f64> {
-    let last = account.chapters[account.chapters.len() - 1].attempt;
-    let at_end = last.marks_of(What::End).flat_map(|mark| {
-        mark.values.iter().map(|(name, value)| (name, Reading { value: *value, at: f64::MIN }))
-    });
-    let readings = sources
-        .iter()
-        .flat_map(|each| &each.source.digest.values)
-        .map(|(name, reading)| (name, *reading));
-    let own = readings.filter(|(_, reading)| {
-        (account.chapters[0].start - 1.0..=last.end + 1e-3).contains(&reading.at)
-    });
-    let mut latest: Vec<(&String, Reading)> = at_end.chain(own).collect();
-    latest.sort_by(|a, b| a.1.at.total_cmp(&b.1.at));
-    latest.into_iter().map(|(name, reading)| (name.clone(), reading.value)).collect()
 }
 
 fn saved_at(chapter: &Chapter<'_>, pause: usize) -> Time {
@@ -284,24 +268,4 @@ fn interruption(account: &Account<'_>, index: usize, known: Known) -> Option<Int
         evidence: cause.map(|cause| cause.evidence.clone()),
         attempt: index,
     })
-}
-
-fn phases<'a>(
-    sources: impl Iterator<Item = &'a &'a Evidence<'a>>,
-    known: Known,
-) -> BTreeMap<String, Phase> {
-    let mut all: Vec<_> = sources.flat_map(|each| &each.source.digest.phases.totals).collect();
-    all.sort_by(|a, b| a.1.last.unwrap_or_default().0.total_cmp(&b.1.last.unwrap_or_default().0));
-    let mut phases: BTreeMap<String, Phase> = BTreeMap::new();
-    for (name, totals) in all {
-        let phase = phases.entry(name.clone()).or_default();
-        phase.count += totals.count;
-        if let Some((time, (_, last))) = totals.time.zip(totals.last).filter(|_| known.dates) {
-            (phase.total_time, phase.last_time) = (
-                Some(Seconds(phase.total_time.map_or(0.0, |sum| sum.0) + time)),
-                Some(Seconds(last)),
-            );
-        }
-    }
-    phases
 }

@@ -32,7 +32,11 @@ pub fn lay_out(plan: &Plan<'_>, layout: &mut Layout, ending: Ending, end: Time) 
         || layout.segments.iter().map(|part| part.steps.1 - part.steps.0).fold(1.0, f64::max),
         |track| track.stride,
     );
-    let interval = if layout.usual.is_some() { stride * usual.step_time } else { f64::INFINITY };
+    let interval = if layout.usual.is_some() && !plan.uneven {
+        stride * usual.step_time
+    } else {
+        f64::INFINITY
+    };
     let threshold = usual.stall_threshold(stride, plan.resolution());
     let (marker, stop) = match ending {
         Ending::Finished { marker } => (marker, marker),

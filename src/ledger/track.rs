@@ -74,6 +74,8 @@ pub struct Track {
     pub step_time: Option<f64>,
     pub total_steps: Option<u64>,
     pub tflops: (f64, u64),
+    /// The step from which on every loss was not finite.
+    pub diverged: Option<u64>,
     /// When its progress bar appeared, which is when the loop began.
     pub bar_appeared: Option<Time>,
     /// The first report's epoch, and the epochs from one report to the next.
@@ -111,6 +113,7 @@ impl Track {
             lag: run.lag,
             step_time: run.step_time,
             total_steps: run.total_steps,
+            diverged: None,
             tflops: if lead.is_head() { run.tflops } else { (0.0, 0) },
             bar_appeared: run.bar.filter(|_| lead.is_head()).map(|bar| bar.appeared),
             epochs: run
@@ -118,6 +121,8 @@ impl Track {
                 .filter(|_| lead.is_head())
                 .map(|epochs| (epochs.0, per_report(epochs))),
         };
+        let is_tail = |piece: &&&Piece<'_>| piece.run.knots.last() == piece.knots.last();
+        track.diverged = pieces.iter().filter(is_tail).filter_map(|piece| piece.run.diverged).min();
         track.extend(lead, offset);
         for piece in &pieces[1..] {
             track.extend(
@@ -169,6 +174,13 @@ impl Track {
         ends.chain([&mut self.first.step, &mut self.first_step])
             .for_each(|step| *step = base + *step * stride);
         self.stride = stride;
+    }
+
+    /// About when the step was reported.
+    pub fn time_of(&self, step: f64) -> Option<Time> {
+        let stretch =
+            self.stretches.get(self.stretches.partition_point(|stretch| stretch.to.step < step))?;
+        Some(stretch.to.at - stretch.length() * (stretch.to.step - step) / stretch.steps())
     }
 
     /// The last step reported by `at`, if any was.

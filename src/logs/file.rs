@@ -21,7 +21,6 @@ impl Buffer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Text,
-    Utf16,
     Binary,
 }
 
@@ -37,7 +36,7 @@ pub fn decompress<'a>(mut input: impl Read + Send + 'a) -> io::Result<Box<dyn Re
 /// Judges a file by its first bytes.
 pub fn sniff(head: &[u8]) -> Content {
     if matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-        return Content::Utf16;
+        return Content::Text;
     }
     // Truncating a file under its writer leaves NULs at its start.
     let text = &head[head.iter().take_while(|&&byte| byte == 0).count()..];

@@ -14,7 +14,7 @@ pub use file::{Buffer, Content, decompress, sniff};
 pub use rotation::{rotations_of, split_rotation};
 
 /// What a file in a folder must be called to be taken for a log.
-const EXTENSIONS: [&str; 5] = ["log", "out", "err", "txt", "jsonl"];
+const EXTENSIONS: [&str; 7] = ["log", "out", "err", "txt", "jsonl", "stdout", "stderr"];
 const DEEPEST: usize = 12;
 
 /// One source: a file, and the rotations that hold its past.
@@ -142,14 +142,72 @@ pub fn identify(path: &Path) -> (JobKey, Origin) {
     if let Some(identity) = pod::identify(path) {
         return identity;
     }
-    let is_paired =
-        path.extension().is_some_and(|extension| extension == "out" || extension == "err");
-    let unit = if is_paired { path.with_extension("") } else { path.to_owned() };
     let name = if has_log_extension(path) { path.file_stem() } else { path.file_name() };
+    let name = name.unwrap_or_default().to_string_lossy();
+    let paired = without_stream(path);
+    let unit = paired.as_ref().map_or_else(|| path.to_owned(), |stem| path.with_file_name(stem));
+    let folder = || {
+        path.parent().and_then(Path::file_name).map(|folder| folder.to_string_lossy().into_owned())
+    };
+    let name = paired
+        .and_then(|stem| if stem.is_empty() { folder() } else { Some(stem) })
+        .unwrap_or(name.into_owned());
     let origin = Origin {
         id: path.display().to_string(),
         unit: unit.display().to_string(),
         ..Origin::default()
     };
-    (JobKey { folder: unit, ..JobKey::new(&name.unwrap_or_default().to_string_lossy()) }, origin)
+    (JobKey { folder: unit, ..JobKey::new(&name) }, origin)
+}
+
+/// The name that a file of stdout shares with its file of stderr, if it is one of such a pair.
+fn without_stream(path: &Path) -> Option<String> {
+    let name = path.file_name()?.to_str()?;
+    let stem = name.strip_suffix(".log").or(name.strip_suffix(".txt")).unwrap_or(name);
+    let (rest, last) = stem.rsplit_once(['.', '_', '-']).unwrap_or(("", stem));
+    // Grid schedulers write `train.o1234` and `train.e1234`.
+    let number = last.strip_prefix(['o', 'e']).filter(|number| {
+        stem == name && number.parse::<u64>().is_ok() && name[rest.len()..].starts_with('.')
+    });
+    let is_stream = ["out", "err", "stdout", "stderr"].contains(&last);
+    number.map(|number| format!("{rest}.{number}")).or(is_stream.then(|| rest.to_owned()))
+}
+
+/// The same for each `POD/CONTAINER` in one file. Pods of one job go by the file's name.
+pub fn identify_pods<'a>(
+    key: &JobKey,
+    file: &Origin,
+    prefixes: impl Iterator<Item = &'a Option<String>>,
+) -> Vec<(JobKey, Origin)> {
+    let identify = |prefix: &Option<String>| {
+        prefix.as_ref().map_or_else(
+            || (key.clone(), file.clone()),
+            |prefix| pod::identify_prefix(prefix, file),
+        )
+    };
+    let mut pods: Vec<_> = prefixes.map(identify).collect();
+    if pods.iter().all(|(own, _)| *own == pods[0].0) {
+        pods.iter_mut().for_each(|(own, _)| *own = key.clone());
+    }
+    pods
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_two_streams_of_a_job_share_its_name() {
+        for (out, err, name) in [
+            ("a.out", "a.err", "a"),
+            ("stdout.log", "stderr.log", "run"),
+            ("a_out.txt", "a_err.txt", "a"),
+            ("a.stdout", "a.stderr", "a"),
+            ("a.o12", "a.e12", "a.12"),
+        ] {
+            let [out, err] = [out, err].map(|file| identify(&Path::new("/run").join(file)));
+            assert_eq!((&out.0, &out.1.unit, out.0.name.as_str()), (&err.0, &err.1.unit, name));
+        }
+        assert_ne!(identify(Path::new("/run/a-e1.log")).0, identify(Path::new("/run/a-o1.log")).0);
+    }
 }

@@ -39,6 +39,20 @@ pub fn identify(path: &Path) -> Option<(JobKey, Origin)> {
     Some((JobKey { namespace: Some(printable(namespace.as_bytes())), ..JobKey::new(name) }, origin))
 }
 
+/// For the lines of `file` that start with this `POD/CONTAINER`.
+pub fn identify_prefix(prefix: &str, file: &Origin) -> (JobKey, Origin) {
+    let (pod, container) = prefix.split_once('/').unwrap_or((prefix, ""));
+    let (name, replica) = split_pod_name(pod);
+    let origin = Origin {
+        id: format!("{}/{prefix}", file.id),
+        unit: pod.to_owned(),
+        container: Some(container.to_owned()),
+        replica: replica.map(str::to_owned),
+        node: None,
+    };
+    (JobKey::new(name), origin)
+}
+
 /// The job's name, and the part that says which of its replicas this is.
 fn split_pod_name(pod: &str) -> (&str, Option<&str>) {
     fn strip(name: &str, fits: fn(&str) -> bool) -> Option<&str> {

@@ -2,17 +2,25 @@
 
 use super::event::BarFrame;
 use super::fields::number;
+use super::spec::BarSpec;
 
 /// One of these is in every frame of a bar that counts iterations.
 pub const LITERALS: [&str; 2] = ["it/s", "s/it"];
 
-/// The bar's label and its state.
-pub fn parse(line: &[u8]) -> Option<(&[u8], BarFrame)> {
-    let open = memchr::memchr(b'|', line)?;
+/// The bar's state, if its label is the wanted one.
+pub fn parse(line: &[u8], spec: &BarSpec) -> Option<BarFrame> {
+    let wanted = spec.label.as_str();
+    if wanted != "*" && !line.trim_ascii_start().starts_with(wanted.as_bytes()) {
+        return None;
+    }
+    // A label may hold bars of its own, as in `loss 0.5 | lr 0.1:  42%|`.
+    let mut bars = memchr::memchr_iter(b'|', line);
+    let open = bars.clone().find(|&at| line[..at].ends_with(b"%")).or_else(|| bars.next())?;
     let close = open + 1 + memchr::memchr(b'|', &line[open + 1..])?;
     let head = line[..open].strip_suffix(b"%").unwrap_or(&line[..open]);
-    let label = head[..head.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |at| at + 1)]
-        .trim_ascii();
+    if wanted.is_empty() && !head.trim_ascii_start().iter().all(u8::is_ascii_digit) {
+        return None;
+    }
 
     let counts = line[close + 1..].trim_ascii_start();
     let (count, length) = number(counts)?;
@@ -24,7 +32,19 @@ pub fn parse(line: &[u8]) -> Option<(&[u8], BarFrame)> {
     let elapsed = clock.split(|&byte| byte == b':').try_fold(0.0, |sum, part| {
         part.iter().all(u8::is_ascii_digit).then_some(sum * 60.0 + number(part)?.0)
     })?;
-    let frame = BarFrame { count: count as u64, total, elapsed };
-    ((0.0..1e15).contains(&count) && elapsed < 1e8)
-        .then_some((label.strip_suffix(b":").unwrap_or(label), frame))
+    let fine = spec
+        .mean_rate
+        .then(|| by_rate(rest, count))
+        .flatten()
+        .filter(|fine| (elapsed - 0.1..elapsed + 1.1).contains(fine));
+    let frame = BarFrame { count: count as u64, total, elapsed, fine };
+    ((0.0..1e15).contains(&count) && elapsed < 1e8).then_some(frame)
+}
+
+/// The seconds that `count` iterations took, if the rate's two decimals tell them finely enough.
+fn by_rate(text: &[u8], count: f64) -> Option<f64> {
+    let text = text[memchr::memchr(b',', text)? + 1..].trim_ascii_start();
+    let (rate, length) = number(text)?;
+    let seconds = if text[length..].starts_with(b"s/") { count * rate } else { count / rate };
+    (seconds * 0.01 / rate < BarFrame::FINE).then_some(seconds)
 }

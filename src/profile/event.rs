@@ -2,16 +2,37 @@
 
 use std::ops::Range;
 
+use indexmap::IndexMap;
+
 use super::fields;
+use crate::text::printable;
 use crate::time::{self, Stamp};
 
 /// An index into the library's list of value names.
 pub type ValueId = usize;
 
-/// Values that the accounting reads. They come first in every library.
-pub const KNOWN_VALUES: [&str; 3] = ["loss", "epoch", "tflops"];
+/// Values that the accounting reads or keeps. They come first in every library.
+pub const KNOWN_VALUES: [&str; 7] = [
+    "loss",
+    "epoch",
+    "tflops",
+    "total_epochs",
+    "gradient_norm",
+    "nan_detected",
+    "gradient_explosions",
+];
+pub const LOSS: ValueId = 0;
 pub const EPOCH: ValueId = 1;
 pub const TFLOPS: ValueId = 2;
+pub const TOTAL_EPOCHS: ValueId = 3;
+pub const GRADIENT_NORM: ValueId = 4;
+pub const NAN_DETECTED: ValueId = 5;
+pub const GRADIENT_EXPLOSIONS: ValueId = 6;
+
+/// Such a value is for its own profile's formulas, and is shown nowhere.
+pub fn is_hidden(name: &str) -> bool {
+    name.starts_with('_')
+}
 
 /// The most values that `other_fields` takes from one event.
 const MOST_OTHERS: usize = 128;
@@ -20,35 +41,51 @@ const MOST_OTHERS: usize = 128;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
     Step,
+    StepHint,
     TotalSteps,
     StepTime,
+    Elapsed,
     Duration,
     Rank,
     Time,
-    Path,
-    Node,
-    Key,
+    Text(Text),
     Value(ValueId),
 }
 
-impl Slot {
-    pub fn reserved(name: &str) -> Option<Self> {
-        Some(match name {
-            "step" => Self::Step,
-            "total_steps" => Self::TotalSteps,
-            "step_time" => Self::StepTime,
-            "duration" => Self::Duration,
-            "rank" => Self::Rank,
-            "time" => Self::Time,
-            "path" => Self::Path,
-            "node" => Self::Node,
-            "key" => Self::Key,
-            _ => return None,
-        })
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Text {
+    Path,
+    Node,
+    Model,
+    Reason,
+    Phase,
+    Key,
+    Site,
+    Outcome,
+}
 
+pub const RESERVED: [(&str, Slot); 16] = [
+    ("step", Slot::Step),
+    ("step_hint", Slot::StepHint),
+    ("total_steps", Slot::TotalSteps),
+    ("step_time", Slot::StepTime),
+    ("elapsed", Slot::Elapsed),
+    ("duration", Slot::Duration),
+    ("rank", Slot::Rank),
+    ("time", Slot::Time),
+    ("path", Slot::Text(Text::Path)),
+    ("node", Slot::Text(Text::Node)),
+    ("model", Slot::Text(Text::Model)),
+    ("reason", Slot::Text(Text::Reason)),
+    ("phase", Slot::Text(Text::Phase)),
+    ("key", Slot::Text(Text::Key)),
+    ("site", Slot::Text(Text::Site)),
+    ("outcome", Slot::Text(Text::Outcome)),
+];
+
+impl Slot {
     pub fn is_text(self) -> bool {
-        matches!(self, Self::Time | Self::Path | Self::Node | Self::Key)
+        matches!(self, Self::Time | Self::Text(_))
     }
 }
 
@@ -59,21 +96,40 @@ pub struct BarFrame {
     pub total: Option<u64>,
     /// Whole seconds since the bar appeared.
     pub elapsed: f64,
+    /// The same by its rate, where that is the mean since then and has the digits for it.
+    pub fine: Option<f64>,
+}
+
+impl BarFrame {
+    pub const FINE: f64 = 0.2;
+
+    pub fn resolution(&self) -> f64 {
+        if self.fine.is_some() { Self::FINE } else { 1.0 }
+    }
+
+    /// It was drawn between this long after the bar appeared and one resolution later.
+    pub fn at_least(&self) -> f64 {
+        self.fine.map_or(self.elapsed, |seconds| (seconds - Self::FINE / 2.0).max(self.elapsed))
+    }
 }
 
 /// Filled again for each line, so that reading allocates nothing once its buffers have grown.
 #[derive(Clone, Debug, Default)]
 pub struct Event {
     pub step: Option<u64>,
+    pub step_hint: Option<u64>,
     pub total_steps: Option<u64>,
     pub step_time: Option<f64>,
+    pub elapsed: Option<f64>,
     pub duration: Option<f64>,
     pub rank: Option<u32>,
     pub stamp: Option<Stamp>,
     pub bar: Option<BarFrame>,
+    /// A counter, and by how much the line raises it.
+    pub counted: Option<(ValueId, f64)>,
     /// Of two with one id, the later counts.
     pub values: Vec<(ValueId, f64)>,
-    texts: [Range<usize>; 3],
+    texts: Vec<(Text, Range<usize>)>,
     others: Vec<(Range<usize>, f64)>,
     bytes: Vec<u8>,
 }
@@ -81,7 +137,9 @@ pub struct Event {
 impl Event {
     pub fn clear(&mut self) {
         (self.step, self.total_steps, self.step_time, self.duration) = (None, None, None, None);
-        (self.rank, self.stamp, self.bar, self.texts) = (None, None, None, Default::default());
+        (self.step_hint, self.elapsed, self.rank, self.stamp, self.bar) = Default::default();
+        self.counted = None;
+        self.texts.clear();
         self.values.clear();
         self.others.clear();
         self.bytes.clear();
@@ -94,22 +152,25 @@ impl Event {
         let seconds = || (0.0..30.0 * time::DAY).contains(&number).then_some(number);
         match slot {
             Slot::Step => self.step = count(),
+            Slot::StepHint => self.step_hint = count(),
+            Slot::Elapsed => self.elapsed = (0.0..1e9).contains(&number).then_some(number),
             Slot::TotalSteps => self.total_steps = count().filter(|&total| total > 0),
             Slot::StepTime => self.step_time = seconds(),
             Slot::Duration => self.duration = seconds(),
             Slot::Rank => self.rank = count().and_then(|rank| rank.try_into().ok()),
             Slot::Value(id) => self.values.push((id, number)),
-            Slot::Time | Slot::Path | Slot::Node | Slot::Key => {}
+            Slot::Time | Slot::Text(_) => {}
         }
     }
 
     pub fn set(&mut self, slot: Slot, text: &[u8], scale: f64) {
         if slot == Slot::Time {
-            self.stamp = time::parse(text)
-                .map(|(stamp, _)| stamp)
-                .or_else(|| time::from_unix(fields::number(text)?.0));
-        } else if let Some(index) = text_index(slot) {
-            self.texts[index] = self.keep(text);
+            self.stamp = (time::parse(text).map(|(stamp, _)| stamp))
+                .or_else(|| time::from_unix(fields::number(text)?.0))
+                .or(self.stamp);
+        } else if let Slot::Text(name) = slot {
+            let text = self.keep(text);
+            self.texts.push((name, text));
         } else if let Some((number, _)) = fields::number(text.trim_ascii_start()) {
             self.set_number(slot, number * scale);
         }
@@ -130,6 +191,8 @@ impl Event {
     pub fn number(&self, slot: Slot) -> Option<f64> {
         match slot {
             Slot::Step => self.step.map(|step| step as f64),
+            Slot::StepHint => self.step_hint.map(|step| step as f64),
+            Slot::Elapsed => self.elapsed.or(self.bar.map(|frame| frame.elapsed)),
             Slot::TotalSteps => self.total_steps.map(|total| total as f64),
             Slot::StepTime => self.step_time,
             Slot::Duration => self.duration,
@@ -137,25 +200,38 @@ impl Event {
             Slot::Value(id) => {
                 self.values.iter().rfind(|(known, _)| *known == id).map(|&(_, value)| value)
             }
-            Slot::Time | Slot::Path | Slot::Node | Slot::Key => None,
+            Slot::Time | Slot::Text(_) => None,
         }
     }
 
-    pub fn text(&self, slot: Slot) -> Option<&[u8]> {
-        Some(&self.bytes[self.texts[text_index(slot)?].clone()]).filter(|text| !text.is_empty())
+    pub fn text(&self, name: Text) -> Option<&[u8]> {
+        let (_, range) = self.texts.iter().rfind(|(known, _)| *known == name)?;
+        Some(&self.bytes[range.clone()]).filter(|text| !text.is_empty())
+    }
+
+    /// All that was read, as `profile test` and the examples name it.
+    pub fn readings(&self, names: &[String]) -> IndexMap<String, String> {
+        let shown = |slot| match slot {
+            Slot::Time => self.stamp.map(|stamp| time::to_timestamp(stamp.time).to_string()),
+            Slot::Text(name) => self.text(name).map(printable),
+            _ => self.number(slot).map(|number| number.to_string()),
+        };
+        let reserved =
+            RESERVED.iter().filter_map(|&(name, slot)| Some((name.to_owned(), shown(slot)?)));
+        let named = self
+            .values
+            .iter()
+            .chain(&self.counted)
+            .map(|&(id, value)| (names[id].clone(), value.to_string()));
+        let mut readings: IndexMap<_, _> = reserved.chain(named).collect();
+        for (name, value) in self.others() {
+            readings.entry(printable(name)).or_insert(value.to_string());
+        }
+        readings
     }
 
     /// The fields that the rule did not name, as the line names them.
     pub fn others(&self) -> impl Iterator<Item = (&[u8], f64)> {
         self.others.iter().map(|(name, value)| (&self.bytes[name.clone()], *value))
-    }
-}
-
-fn text_index(slot: Slot) -> Option<usize> {
-    match slot {
-        Slot::Path => Some(0),
-        Slot::Node => Some(1),
-        Slot::Key => Some(2),
-        _ => None,
     }
 }

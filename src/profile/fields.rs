@@ -2,7 +2,7 @@
 
 use memchr::memmem::Finder;
 
-use super::event::{Event, Slot};
+use super::event::{EPOCH, Event, Slot, TOTAL_EPOCHS};
 
 pub struct Field {
     pub slot: Slot,
@@ -63,11 +63,18 @@ impl Field {
         if self.slot.is_text() {
             return Some(self.read_text(text, value, event));
         }
-        let (found, length) = number(value)?;
+        let (found, length) = number(value).or_else(|| wrapped_number(value))?;
         event.set_number(self.slot, found * self.scale);
         match value.get(length..)? {
-            [b'/', rest @ ..] if self.slot == Slot::Step => {
-                Some(read_total(rest.trim_ascii_start(), event))
+            [b'/', rest @ ..] | [b' ', b'/', b' ', rest @ ..]
+                if matches!(self.slot, Slot::Step | Slot::Value(EPOCH)) =>
+            {
+                let total = if self.slot == Slot::Step {
+                    Slot::TotalSteps
+                } else {
+                    Slot::Value(TOTAL_EPOCHS)
+                };
+                Some(read_total(total, rest.trim_ascii_start(), event))
             }
             rest => Some(rest),
         }
@@ -75,7 +82,7 @@ impl Field {
 
     fn read_text<'a>(&self, text: &[u8], value: &'a [u8], event: &mut Event) -> &'a [u8] {
         let quote = text[..text.len() - value.len()].last().filter(|byte| is_quote(**byte));
-        let ends = |byte: &u8| quote.map_or(b" \t,|".contains(byte), |quote| byte == quote);
+        let ends = |byte: &u8| quote.map_or(b" \t,|]}".contains(byte), |quote| byte == quote);
         let (own, rest) = value.split_at(
             value.iter().position(ends).filter(|_| self.slot != Slot::Time).unwrap_or(value.len()),
         );
@@ -84,15 +91,32 @@ impl Field {
     }
 }
 
+/// `[ 10/40]`, `#10`, and Python's `tensor(0.5, …)` and `np.float64(0.5)`.
+#[cold]
+fn wrapped_number(text: &[u8]) -> Option<(f64, usize)> {
+    let open = text.iter().take(16).position(|&byte| !in_name(byte))?;
+    let is_wrapped = if open == 0 { matches!(text[0], b'[' | b'#') } else { text[open] == b'(' };
+    let inside = text[open + 1..].trim_ascii_start();
+    number(inside)
+        .filter(|_| is_wrapped)
+        .map(|(value, length)| (value, text.len() - inside.len() + length))
+}
+
 /// The 5000 of `20/5000`.
-fn read_total<'a>(text: &'a [u8], event: &mut Event) -> &'a [u8] {
+fn read_total<'a>(slot: Slot, text: &'a [u8], event: &mut Event) -> &'a [u8] {
     let Some((total, length)) = number(text) else { return text };
-    event.set_number(Slot::TotalSteps, total);
+    event.set_number(slot, total);
     &text[length..]
 }
 
-/// Takes every `name: number` and `name=number` that none of `named` reads.
-pub fn read_others(line: &[u8], named: &[Field], event: &mut Event) {
+/// Takes every `name: number` and `name=number` that none of `named` reads, and that was not
+/// captured: `is_captured` is asked with where the number starts.
+pub fn read_others(
+    line: &[u8],
+    named: &[Field],
+    is_captured: impl Fn(usize) -> bool,
+    event: &mut Event,
+) {
     const LONGEST_NAME: usize = 64;
     for separator in memchr::memchr3_iter(b':', b'=', b'|', line) {
         let before = line[..separator].trim_ascii_end();
@@ -103,23 +127,34 @@ pub fn read_others(line: &[u8], named: &[Field], event: &mut Event) {
         let length =
             before.iter().rev().take(LONGEST_NAME + 1).take_while(|&&byte| in_name(byte)).count();
         let name = &before[before.len() - length..];
-        let is_named =
-            || named.iter().flat_map(|field| &field.labels).any(|label| label.needle() == name);
+        let is_named = || {
+            named
+                .iter()
+                .flat_map(|field| &field.labels)
+                .any(|label| label.needle().rsplit(|&byte| byte == b' ').next() == Some(name))
+        };
+        let text = skip_separator(&line[separator..]);
         if length <= LONGEST_NAME
             && name.first().is_some_and(u8::is_ascii_alphabetic)
-            && let Some((value, _)) = number(skip_separator(&line[separator..]))
-            && !is_named()
+            && let Some((value, digits)) = number(text).or_else(|| wrapped_number(text).filter(|_| text[0].is_ascii_alphabetic()))
+            // An address, a time of day or a bar's percentage is no value.
+            && !matches!(text[digits..], [b'.' | b':' | b'-', b'0'..=b'9', ..] | [b'%', b'|', ..]) // Nor is a logger's `module:214]`.
+&& !(line[separator] == b':' && line.len() - text.len() == separator + 1 && (name.ends_with(b".py") || text[digits..].starts_with(b"]")))
+&& !is_named()
+            && !is_captured(line.len() - text.len())
         {
             event.add_other(name, value);
         }
     }
 }
 
-/// The number at the start of `text`, and its length. Commas may group thousands.
+/// The number at the start of `text`, and its length. Commas or underscores may group thousands.
 #[inline(always)]
 pub fn number(text: &[u8]) -> Option<(f64, usize)> {
     match short_decimal(text) {
-        Some((value, length)) if text.get(length) != Some(&b',') => Some((value, length)),
+        Some((value, length)) if !matches!(text[length..], [b',' | b'_', b'0'..=b'9', ..]) => {
+            Some((value, length))
+        }
         _ => any_number(text),
     }
 }
@@ -130,7 +165,7 @@ fn any_number(text: &[u8]) -> Option<(f64, usize)> {
         return None; // "info" is not infinity.
     }
     if length <= 3 && text[..length].iter().all(u8::is_ascii_digit) {
-        while let [b',', group @ ..] = &text[length..]
+        while let [b',' | b'_', group @ ..] = &text[length..]
             && group.iter().take(4).take_while(|byte| byte.is_ascii_digit()).count() == 3
             && let Ok((part, part_length)) = fast_float2::parse_partial::<f64, _>(group)
         {

@@ -1,4 +1,4 @@
-//! Arithmetic over captured values, for `derive`: numbers, names, `+ - * /` and parentheses.
+//! Arithmetic over captured values: numbers, names, `+ - * / < >`, parentheses and four functions.
 
 use super::event::Slot;
 
@@ -9,6 +9,15 @@ pub enum Formula {
     Number(f64),
     Name(Slot),
     Operation(char, Box<[Formula; 2]>),
+    Call(Function, Box<[Formula; 2]>),
+}
+
+#[derive(Clone, Copy)]
+pub enum Function {
+    Min,
+    Max,
+    Or,
+    If,
 }
 
 impl Formula {
@@ -17,29 +26,43 @@ impl Formula {
             return Err(format!("it is longer than {LONGEST} characters"));
         }
         let mut parser = Parser { rest: text, resolve };
-        let formula = parser.sum()?;
+        let formula = parser.comparison()?;
         match parser.rest.trim() {
             "" => Ok(formula),
             rest => Err(format!("expected an operator before `{rest}`")),
         }
     }
 
-    /// Unknown if any part is, or on division by zero.
+    /// An operation is unknown if either side is, or on division by zero.
     pub fn evaluate(&self, lookup: &impl Fn(Slot) -> Option<f64>) -> Option<f64> {
         match self {
             Self::Number(number) => Some(*number),
             Self::Name(slot) => lookup(*slot),
+            Self::Call(function, sides) => {
+                match (function, sides[0].evaluate(lookup), sides[1].evaluate(lookup)) {
+                    (Function::If, condition, value) => value.filter(|_| holds(condition)),
+                    (Function::Min, Some(a), Some(b)) => Some(a.min(b)),
+                    (Function::Max, Some(a), Some(b)) => Some(a.max(b)),
+                    (_, a, b) => a.or(b),
+                }
+            }
             Self::Operation(operator, sides) => {
                 let (left, right) = (sides[0].evaluate(lookup)?, sides[1].evaluate(lookup)?);
                 match operator {
                     '+' => Some(left + right),
                     '-' => Some(left - right),
                     '*' => Some(left * right),
+                    '<' => Some(f64::from(left < right)),
+                    '>' => Some(f64::from(left > right)),
                     _ => (right != 0.0).then(|| left / right),
                 }
             }
         }
     }
+}
+
+pub fn holds(condition: Option<f64>) -> bool {
+    condition.is_some_and(|value| value != 0.0)
 }
 
 struct Parser<'a> {
@@ -64,6 +87,25 @@ impl Parser<'_> {
         Ok(left)
     }
 
+    fn comparison(&mut self) -> Parsed {
+        self.chain(&['<', '>'], Self::sum)
+    }
+
+    fn call(&mut self, name: &str) -> Parsed {
+        let function = match name {
+            "min" => Function::Min,
+            "max" => Function::Max,
+            "or" => Function::Or,
+            "if" => Function::If,
+            _ => return Err(format!("`{name}` is no function; use min, max, or, if")),
+        };
+        let mut argument = |end: char| {
+            let argument = self.comparison()?;
+            self.take(&[end]).map(|_| argument).ok_or(format!("`{name}` takes two values"))
+        };
+        Ok(Formula::Call(function, Box::new([argument(',')?, argument(')')?])))
+    }
+
     fn sum(&mut self) -> Parsed {
         self.chain(&['+', '-'], |parser| parser.chain(&['*', '/'], Self::operand))
     }
@@ -77,7 +119,7 @@ impl Parser<'_> {
                 ));
             }
             Some(_) => {
-                let inner = self.sum()?;
+                let inner = self.comparison()?;
                 return self
                     .take(&[')'])
                     .map(|_| inner)
@@ -99,6 +141,7 @@ impl Parser<'_> {
         self.rest = rest;
         match name {
             "" => Err("expected a number or a name".to_owned()),
+            _ if self.take(&['(']).is_some() => self.call(name),
             _ => (self.resolve)(name)
                 .map(Formula::Name)
                 .ok_or_else(|| format!("no rule so far reads `{name}`")),

@@ -19,6 +19,10 @@ pub struct Pattern {
 pub struct Groups([Option<NonMaxUsize>; 2 * (MOST_GROUPS + 1)]);
 
 impl Groups {
+    pub fn one_starts_at(&self, at: usize) -> bool {
+        self.0[2..].iter().step_by(2).flatten().any(|start| start.get() == at)
+    }
+
     pub fn get<'a>(&self, index: usize, line: &'a [u8]) -> Option<&'a [u8]> {
         Some(&line[self.0[2 * index]?.get()..self.0[2 * index + 1]?.get()])
     }

@@ -3,32 +3,52 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize, de};
+use serde::de::value::StrDeserializer;
+use serde::{Deserialize, Serialize};
 
 use crate::yaml::Texts;
 
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct ProfileSpec {
     pub name: String,
-    #[serde(default, rename = "description")]
-    _description: de::IgnoredAny,
-    #[serde(default)]
+    pub description: String,
     pub fragment: bool,
+    pub extends: Option<String>,
     pub include: Option<Vec<String>>,
-    #[serde(default = "default_priority")]
-    pub priority: i32,
+    pub priority: Option<i32>,
+    pub container: Option<String>,
+    pub time_format: Option<String>,
+    pub zero_based: Option<bool>,
+    pub first_epoch: Option<u32>,
+    pub warmup_steps: Option<u32>,
+    pub late_reports: Option<bool>,
+    pub uneven_steps: Option<bool>,
+    pub wraps: Option<bool>,
+    pub silent_steps: Option<bool>,
     pub silent_saves: Option<bool>,
-    #[serde(default)]
-    pub warmup_steps: u32,
-    #[serde(default)]
+    pub silent_end: Option<bool>,
+    pub caveat: Option<String>,
     pub advice: Advice,
-    pub rules: Vec<serde_saphyr::Spanned<RuleSpec>>,
+    pub rules: Vec<RuleSpec>,
 }
 
-/// Above the built-in profiles, so that a user's own wins without a word about it.
-fn default_priority() -> i32 {
-    100
+impl ProfileSpec {
+    /// Takes from the profile that it extends whatever it does not say itself, rules apart.
+    pub fn inherit(&mut self, base: &Self) {
+        macro_rules! unless_set {
+            ($($($key:ident).+),+) => {
+                $(if self.$($key).+.is_none() { self.$($key).+.clone_from(&base.$($key).+) })+
+            };
+        }
+        unless_set!(include, container, time_format, zero_based, first_epoch, warmup_steps);
+        unless_set!(late_reports, uneven_steps, wraps, silent_steps, silent_saves, silent_end);
+        unless_set!(caveat, advice.steps, advice.step_numbers, advice.saves, advice.restores);
+    }
+
+    pub fn has(&self, kinds: &[Kind]) -> bool {
+        self.rules.iter().any(|rule| kinds.contains(&rule.event))
+    }
 }
 
 /// The settings that would reveal what a log hides, for caveats to quote.
@@ -41,7 +61,7 @@ pub struct Advice {
     pub restores: Option<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RuleSpec {
     pub event: Kind,
@@ -50,7 +70,14 @@ pub struct RuleSpec {
     #[serde(rename = "match")]
     pub pattern: Option<String>,
     pub bar: Option<BarSpec>,
+    #[serde(default)]
+    pub needs: Texts,
+    pub when: Option<String>,
     pub continues: Option<String>,
+    #[serde(default)]
+    pub also: bool,
+    #[serde(default)]
+    pub weak: bool,
     #[serde(default)]
     pub fields: IndexMap<String, Texts>,
     #[serde(default)]
@@ -60,10 +87,12 @@ pub struct RuleSpec {
     #[serde(default)]
     pub derive: IndexMap<String, String>,
     pub count: Option<String>,
+    pub count_by: Option<String>,
     #[serde(default)]
     pub per_epoch: bool,
     #[serde(default)]
-    pub weak: bool,
+    pub stamped_above: bool,
+    pub confirmed: Option<Confirmed>,
     pub reason: Option<Reason>,
     pub role: Option<Role>,
     pub phase: Option<String>,
@@ -72,9 +101,35 @@ pub struct RuleSpec {
     pub productive: bool,
     #[serde(default)]
     pub examples: Vec<Example>,
+    /// Set for patterns that were written for another tool.
+    #[serde(skip)]
+    pub foreign: Option<Foreign>,
+    /// Where it was written, for messages.
+    #[serde(skip)]
+    pub place: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+/// Such a pattern sees the line as `kubectl logs --timestamps` prints it, and needs no fixed text.
+#[derive(Clone, Debug, Default)]
+pub struct Foreign {
+    /// What its groups are called here.
+    pub names: Vec<(&'static str, &'static str)>,
+    /// Steps that are no multiple of this are dropped.
+    pub every: u64,
+}
+
+/// Whether a done line follows a save that worked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confirmed {
+    Always,
+    /// In some versions or settings, so it is expected only of a job that has printed one.
+    Sometimes,
+    #[default]
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Start,
@@ -92,8 +147,18 @@ pub enum Kind {
     Phase,
     PhaseStart,
     PhaseEnd,
+    #[default]
     Values,
     Ignore,
+}
+
+impl Kind {
+    pub fn name(self) -> String {
+        serde_json::to_value(self)
+            .ok()
+            .and_then(|name| Some(name.as_str()?.to_owned()))
+            .unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -113,6 +178,10 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)).ok()
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Oom => "oom",
@@ -177,16 +246,18 @@ impl Unit {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BarSpec {
-    /// What the text before the bar starts with; empty for a bar that has none.
+    /// What the text before the bar starts with; empty for a bar that has none, `*` for any.
     #[serde(default)]
     pub label: String,
     pub nested: Option<bool>,
+    #[serde(default)]
+    pub mean_rate: bool,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Example {
     pub line: String,

@@ -1,5 +1,7 @@
 //! The profile format, against the shapes of log that frameworks print.
 
+use std::sync::Arc;
+
 use super::*;
 use crate::ledger::View;
 use crate::ledger::tests::script::{account, assert_times, only};
@@ -31,11 +33,11 @@ fn job(rules: &str, log: &str) -> Job {
 #[test]
 fn every_built_in_rule_has_examples_and_they_hold() {
     let profiles: Vec<_> =
-        BUILT_IN.iter().map(|(origin, text)| Profile::parse(origin, text).unwrap()).collect();
+        BUILT_IN.iter().map(|(origin, _)| Profile::read(origin.as_ref()).unwrap()).collect();
     for profile in &profiles {
         assert!(profile.origin.ends_with(&format!("/{}.yaml", profile.name())));
         assert!(
-            profile.spec.rules.iter().all(|rule| !rule.value.examples.is_empty()),
+            profile.spec.rules.iter().all(|rule| !rule.examples.is_empty()),
             "{}",
             profile.origin
         );
@@ -180,7 +182,7 @@ fn a_wrong_profile_gets_its_file_its_line_the_cause_and_the_remedy() {
     for (rule, want) in [
         ("{event: stepp, contains: abc}", "unknown variant `stepp`"),
         ("{event: step, contain: abc}", "unknown field `contain`"),
-        ("{event: step}", "mine.yaml:3: rule 1: it would take every line; give it `contains`"),
+        ("{event: step}", "mine.yaml:3:3: rule 1: it would take every line; give it `contains`"),
         ("{event: step, match: 'abc('}", "`match` is no valid pattern"),
         (r"{event: step, match: '\d+'}", "no fixed text to search for; set `contains`"),
         ("{event: step, match: 'abc(x{1000}){1000}'}", "make it simpler"),
@@ -197,7 +199,7 @@ fn a_wrong_profile_gets_its_file_its_line_the_cause_and_the_remedy() {
         ),
         (
             "{event: end, contains: abc}\n- {event: step, contains: abcd, examples: [{line: abcd}]}",
-            "mine.yaml:4: rule 2: rule 1 takes",
+            "mine.yaml:4:3: rule 2: rule 1 takes",
         ),
         (
             "{event: step, contains: abc}\ninclude: [nope]",
@@ -215,4 +217,138 @@ fn each_of_a_fields_labels_has_its_own_word_boundary() {
         "- {event: step, contains: step, fields: {step: step, a: ['x=', top], b: [y, 'z=']}}";
     let job = job(rules, "0 step 1 | top5 9 | top 2 | z=3");
     assert_eq!((job.metrics.get("a"), job.metrics.get("b")), (Some(&2.0), Some(&3.0)));
+}
+
+#[test]
+fn the_schema_and_the_manual_know_each_key_and_choice_that_the_parser_does() {
+    let schema: serde_json::Value = serde_json::from_str(SCHEMA).unwrap();
+    let manual = include_str!("../../docs/profiles.md");
+    for (wrong, place) in [
+        ("x: 1", "/properties"),
+        ("advice: {x: 1}", "/properties/advice/properties"),
+        ("rules: [{x: 1}]", "/definitions/rule/properties"),
+        ("rules: [{bar: {x: 1}}]", "/definitions/rule/properties/bar/properties"),
+        ("rules: [{event: x}]", "/definitions/rule/properties/event/enum"),
+        ("rules: [{role: x}]", "/definitions/rule/properties/role/enum"),
+        ("rules: [{confirmed: x}]", "/definitions/rule/properties/confirmed/enum"),
+        (
+            "rules: [{units: {a: x}}]",
+            "/definitions/rule/properties/units/additionalProperties/enum",
+        ),
+        ("rules: [{reason: x}]", "/definitions/rule/properties/reason/enum"),
+    ] {
+        let error = Profile::parse("mine.yaml", wrong).err().unwrap().to_string();
+        let listed = error.lines().next().unwrap().split_once("expected one of").unwrap().1;
+        let mut known: Vec<&str> =
+            listed.split([',', ' ', '`']).filter(|word| !word.is_empty()).collect();
+        let mut told: Vec<&str> = match schema.pointer(place).unwrap() {
+            serde_json::Value::Object(keys) => keys.keys().map(String::as_str).collect(),
+            choices => {
+                choices.as_array().unwrap().iter().map(|each| each.as_str().unwrap()).collect()
+            }
+        };
+        known.sort_unstable();
+        told.sort_unstable();
+        assert_eq!(told, known, "{place}");
+        for word in known.iter().filter(|_| !wrong.contains("reason")) {
+            assert!(manual.contains(&format!("`{word}")), "{word}");
+        }
+    }
+}
+
+#[test]
+fn a_number_in_a_checkpoints_name_is_believed_only_where_it_fits() {
+    let rules = r"
+- {event: step, contains: step, fields: {step: step}}
+- {event: save_done, match: 'wrote (?<path>\S+)'}";
+    let log = "10 step 10\n20 step 20\n25 wrote a/25.pt\n30 step 30\n31 wrote a/20260301.pt\n41 step 40\n42 wrote a/epoch-2.pt\n52 step 50";
+    let steps: Vec<_> = job(rules, log).checkpoints.iter().map(|save| save.step.unwrap()).collect();
+    assert_eq!(steps, [25, 30, 40]);
+}
+
+#[test]
+fn a_loss_that_is_not_finite_is_counted_once_a_step_and_explains_a_bare_exception() {
+    let rules = "- {event: step, contains: step, fields: {step: step, loss: loss}}";
+    let job = job(
+        rules,
+        "1 step 1 loss 2\n2 step 2 loss nan\n2 step 2 loss nan\n3 step 3 loss inf\n3 AssertionError: enough",
+    );
+    assert_eq!((job.metrics["nan_detected"], job.interruptions[0].reason), (2.0, Reason::Nan));
+}
+
+#[test]
+fn each_failure_signature_gives_its_reason_and_echoes_give_way_to_a_root() {
+    use Reason::*;
+    let cancelled = |why: &str| {
+        format!("slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT 2001-09-09T01:46:43{why} ***")
+    };
+    let cause = |lines: &[&str]| {
+        let log = format!("1 step 1\n2 step 2\n3 {}", lines.join("\n3 "));
+        job("- {event: step, contains: 'step ', match: '^step', fields: {step: step}}", &log)
+            .interruptions
+            .remove(0)
+    };
+    let echoes = [
+        (
+            "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8) ran for 600030 milliseconds",
+            Hang,
+        ),
+        ("ncclRemoteError: A call failed possibly due to a network error", Network),
+        (
+            "NCCL WARN NET/IB : Got completion from peer 10.0.0.2<4000> with error 12, vendor err 129",
+            Network,
+        ),
+        (r#"Failed to check the "should dump" flag on TCPStore"#, Unknown),
+        ("Sending process 42 closing signal SIGTERM", Unknown),
+        ("Killing subprocess 42", Unknown),
+        ("srun: error: n1: task 3: Killed", Unknown),
+        (&cancelled(" DUE TO TASK FAILURE"), Unknown),
+    ];
+    let roots = [
+        ("RuntimeError: CUDA error: out of memory", Oom),
+        ("XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory", Oom),
+        ("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=12.0", Oom),
+        ("RuntimeError: DataLoader worker (pid 42) is killed by signal: Killed.", Oom),
+        ("RuntimeError: CUDA error: uncorrectable NVLink error detected", Hardware),
+        ("RuntimeError: CUDA error: unspecified launch failure", Hardware),
+        ("RuntimeError: CUDA error: device-side assert triggered", Exception),
+        ("RuntimeError: DataLoader worker (pid(s) 42) exited unexpectedly", Exception),
+        ("StopIteration", Exception),
+        ("Aborting training due to NaN loss.", Nan),
+        ("RuntimeError: nan loss encountered at step 20", Nan),
+        ("Loss or gradient norm is not finite", Nan),
+        ("OSError: [Errno 28] No space left on device", Storage),
+        ("RuntimeError: PytorchStreamWriter failed writing file data/5", Storage),
+        ("Received 15 death signal, shutting down workers", Preempted),
+        ("Saving checkpoint at step 2 due to preemption.", Preempted),
+        ("failed (exitcode: -9) local_rank: 1", Killed),
+        (&cancelled(" DUE TO TIME LIMIT"), TimeLimit),
+        (&cancelled(" DUE TO PREEMPTION"), Preempted),
+        (&cancelled(" DUE TO NODE FAILURE"), Hardware),
+        (&cancelled(""), Killed),
+    ];
+    for (echo, alone) in echoes {
+        assert_eq!(cause(&[echo]).reason, alone, "{echo}");
+        for (root, reason) in roots {
+            let cause = cause(&[echo, root]);
+            assert_eq!((cause.reason, cause.evidence.as_deref()), (reason, Some(root)), "{echo}");
+        }
+    }
+
+    let blamed = |lines: &[&str]| Some(cause(lines)).map(|cause| (cause.rank, cause.node)).unwrap();
+    let summary = [
+        "Root Cause (first observed failure):",
+        "[0]:",
+        "  host      : n2",
+        "  rank      : 11 (local_rank: 3)",
+    ];
+    assert_eq!(blamed(&["n7: [rank3]: ValueError: bad batch"]), (Some(3), Some("n7".to_owned())));
+    assert_eq!(
+        blamed(&[&["ValueError: bad batch"], &summary[..]].concat()),
+        (Some(11), Some("n2".to_owned()))
+    );
+    assert_eq!(
+        blamed(&[&["[rank3]: ValueError: bad batch"], &summary[..]].concat()),
+        (Some(3), None)
+    );
 }

@@ -13,6 +13,8 @@ pub struct Clock {
     /// What to add to stamps with a zone and without, so that both run on this clock.
     offsets: [Option<f64>; 2],
     year_is_a_guess: bool,
+    /// Of the latest stamp.
+    spelling: Option<Spelling>,
     /// About when the log was written.
     written: Time,
     /// While a file is read live: the present, and the present at its latest stamp.
@@ -44,14 +46,22 @@ impl Clock {
     pub fn printed(&mut self, stamp: Stamp, has_events: bool) -> f64 {
         let kind = kind(stamp);
         let ahead = stamp.time - self.now;
-        let has_year = stamp.spelling != Spelling::NoYear;
+        let has_year = !matches!(stamp.spelling, Spelling::NoYear | Spelling::NoDate);
+        let spellings = (self.spelling.replace(stamp.spelling), stamp.spelling);
         let mut shift = 0.0;
         if self.basis < Basis::Framework || (!has_events && ahead > 30.0 * DAY) {
             // The first stamp, or the one before it was some old date in a banner.
             (shift, self.offsets, self.year_is_a_guess) = (ahead, [None; 2], true);
             self.offsets[kind] = Some(0.0);
-        } else if self.year_is_a_guess && has_year && ahead.abs() > 180.0 * DAY {
+        } else if (self.year_is_a_guess && has_year && ahead.abs() > 180.0 * DAY)
+            || (spellings.0 == Some(Spelling::NoDate) && spellings.1 != Spelling::NoDate)
+        {
             shift = (ahead / DAY).round() * DAY;
+        } else if spellings == (Some(Spelling::EitherOrder), Spelling::EitherOrder)
+            && ahead.abs() > 20.0 * DAY
+        {
+            // What was taken for the month was the day.
+            shift = (ahead / DAY).floor() * DAY;
         }
         (self.basis, self.now) = (Basis::Framework, self.now + shift);
         self.year_is_a_guess &= !has_year;
@@ -62,6 +72,13 @@ impl Clock {
         }
         self.live = self.live.map(|(present, _)| (present, present));
         shift
+    }
+
+    /// In a log that has dates, a bare time is more likely a duration.
+    pub fn believes(&self, stamp: &Stamp) -> bool {
+        stamp.spelling != Spelling::NoDate
+            || (self.basis < Basis::Runtime
+                && self.spelling.is_none_or(|latest| latest == Spelling::NoDate))
     }
 
     /// Where a stamp lies on this clock, once one of its kind has been taken.

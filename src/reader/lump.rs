@@ -74,17 +74,28 @@ impl Lump {
 
     /// Tells each frame of a bar what the later ones show of when the bar appeared.
     fn date_bars(&mut self) {
-        let mut later: Option<BarReport> = None;
-        for bar in self.held.iter_mut().rev().filter_map(|held| held.report()?.bar.as_mut()) {
-            if let Some(later) =
-                later.filter(|later| later.bounded && later.frame.total == bar.frame.total)
-                && later.frame.count >= bar.frame.count
-                && later.frame.elapsed >= bar.frame.elapsed
+        // Two profiles may read the same frames.
+        let mut laters: Vec<(usize, BarReport)> = Vec::new();
+        for report in self.held.iter_mut().rev().filter_map(Sighting::report) {
+            let Some(bar) = &mut report.bar else { continue };
+            let known = laters.iter().position(|(voice, _)| *voice == report.voice);
+            if let Some((_, later)) =
+                known.map(|index| laters.swap_remove(index)).filter(|(_, later)| later.bounded)
             {
-                bar.appeared_by = bar.appeared_by.min(later.appeared_by);
-                bar.is_latest = later.is_latest && later.frame == bar.frame;
+                let goes_on = later.frame.count >= bar.frame.count
+                    && later.frame.elapsed >= bar.frame.elapsed;
+                if goes_on && later.frame.total == bar.frame.total {
+                    bar.appeared_by = bar.appeared_by.min(later.appeared_by);
+                    bar.is_latest = later.is_latest && later.frame == bar.frame;
+                } else if bar.per_epoch && later.per_epoch && !goes_on {
+                    // The next epoch's bar followed this frame.
+                    bar.appeared_by = bar.appeared_by.min(
+                        later.appeared_by - bar.frame.at_least() - bar.frame.resolution() / 2.0,
+                    );
+                    bar.is_latest = false;
+                }
             }
-            later = Some(*bar);
+            laters.push((report.voice, *bar));
         }
     }
 

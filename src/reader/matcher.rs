@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
 use super::recorder::{Context, Recorder};
 use crate::digest::Digest;
-use crate::frame::{Line, Sink};
-use crate::profile::{Event, Kind, Library};
-use crate::time::Time;
+use crate::frame::{Arrival, Line, Sink};
+use crate::profile::{Candidates, Event, Kind, Library, Rule, Slot, Text};
+use crate::time::{self, Time};
 
 /// No event is longer, so that a loose `continues` cannot swallow a log.
 const LONGEST_BLOCK: usize = 500;
@@ -15,11 +17,22 @@ const LONGEST_BLOCK: usize = 500;
 pub struct Matcher {
     library: Arc<Library>,
     pub recorder: Recorder,
-    candidates: Vec<usize>,
+    candidates: Candidates,
+    /// Kept only for an author who asked.
+    pub trace: Option<Vec<Traced>>,
     event: Event,
     block: Option<Block>,
     block_event: Event,
     block_head: Vec<u8>,
+}
+
+/// A line, and what a rule read from it if one took it.
+#[derive(Clone)]
+pub struct Traced {
+    pub line: Vec<u8>,
+    /// An event of several lines is told when it ends, with its first.
+    pub lines_ago: u64,
+    pub taken: Option<(usize, IndexMap<String, String>)>,
 }
 
 /// An event of several lines, still open.
@@ -35,7 +48,8 @@ impl Matcher {
         Self {
             recorder: Recorder::new(library.clone(), written),
             library,
-            candidates: Vec::new(),
+            candidates: Candidates::default(),
+            trace: None,
             event: Event::default(),
             block: None,
             block_event: Event::default(),
@@ -46,6 +60,12 @@ impl Matcher {
     pub fn into_digest(mut self) -> Digest {
         self.close_block();
         self.recorder.into_digest()
+    }
+
+    pub fn change_library(&mut self, library: Arc<Library>) {
+        self.close_block();
+        self.recorder.change_library(library.clone());
+        self.library = library;
     }
 
     /// Whether the open block took the line. Only its own stream and rank can end it.
@@ -65,45 +85,110 @@ impl Matcher {
         continues
     }
 
-    fn close_block(&mut self) {
+    pub fn close_block(&mut self) {
         if let Some(block) = self.block.take() {
             let rule = &self.library.rules[block.rule];
-            if rule.is_complete(&self.block_event) {
+            if rule.is_complete(&self.block_event) && self.recorder.applies(rule, &self.block_event)
+            {
                 self.recorder.record(rule, &mut self.block_event, &self.block_head, block.context);
+                note(
+                    &mut self.trace,
+                    &self.library,
+                    block.rule,
+                    &self.block_event,
+                    (&self.block_head, block.lines),
+                );
             }
         }
+    }
+
+    /// Gives a line to the rules in order. Returns whether any took it.
+    fn offer(&mut self, line: &Line<'_>, context: Context) -> bool {
+        self.library.find_candidates(line.hits, &mut self.candidates);
+        // A line names one failure.
+        let (mut from, mut judged, mut was_taken) = (0, false, false);
+        while let Some(index) = self.candidates.next(from) {
+            let rule = &self.library.rules[index];
+            let judges = rule.kind == Kind::Failure || (rule.kind == Kind::Ignore && !rule.weak);
+            from = index + 1;
+            if (judges && judged)
+                || !read(rule, line, &mut self.event)
+                || (rule.continues.is_none() && !self.recorder.applies(rule, &self.event))
+            {
+                continue;
+            }
+            (judged, was_taken) = (judged || judges, true);
+            if !rule.also {
+                // What a framework is known to have printed is not read again by a vaguer profile.
+                let is_certain =
+                    !rule.weak || (rule.kind != Kind::Ignore && self.recorder.has_identified(rule));
+                from = self.library.ends[rule.profile].max(if is_certain {
+                    self.library.first_fragment_rule
+                } else {
+                    0
+                });
+            }
+            if let Some(node) =
+                line.node.filter(|_| self.event.text(Text::Node).is_none() && judges)
+            {
+                self.event.set(Slot::Text(Text::Node), node, 1.0);
+            }
+            if rule.continues.is_none() {
+                self.recorder.record(rule, &mut self.event, line.text, context);
+                note(&mut self.trace, &self.library, index, &self.event, (line.text, 0));
+            } else {
+                self.close_block();
+                self.block = Some(Block { rule: index, context, lines: 0 });
+                std::mem::swap(&mut self.event, &mut self.block_event);
+                line.text.clone_into(&mut self.block_head);
+            }
+        }
+        was_taken
+    }
+}
+
+fn read(rule: &Rule, line: &Line<'_>, event: &mut Event) -> bool {
+    if !rule.is_foreign {
+        return rule.read(line.text, line.nested, event);
+    }
+    let stamped = match line.arrival {
+        Arrival::At(at) | Arrival::After(at) => {
+            Some([format!("{:.9} ", time::to_timestamp(at)).as_bytes(), line.prefixed].concat())
+        }
+        Arrival::Printed(_) | Arrival::Unknown => None,
+    };
+    stamped
+        .as_deref()
+        .into_iter()
+        .chain([line.prefixed, line.text])
+        .any(|text| rule.read(text, line.nested, event))
+}
+
+#[inline]
+fn note(
+    trace: &mut Option<Vec<Traced>>,
+    library: &Library,
+    rule: usize,
+    event: &Event,
+    (line, lines_ago): (&[u8], usize),
+) {
+    if let Some(trace) = trace {
+        trace.push(Traced {
+            line: line.to_vec(),
+            lines_ago: lines_ago as u64,
+            taken: Some((rule, event.readings(&library.value_names))),
+        });
     }
 }
 
 impl Sink for Matcher {
     fn line(&mut self, line: &Line<'_>) {
-        let taken = self.continue_block(line);
+        let continued = self.continue_block(line);
         let context = self.recorder.see(line);
-        if taken || line.hits.is_empty() {
-            return;
-        }
-        self.library.candidates(line.hits, &mut self.candidates);
-        // The first rule to take a line ends its profile's turn, and a line names one failure.
-        let (mut served, mut judged) = (None, false);
-        for turn in 0..self.candidates.len() {
-            let index = self.candidates[turn];
-            let rule = &self.library.rules[index];
-            let judges = matches!(rule.kind, Kind::Failure | Kind::Ignore);
-            if served == Some(rule.profile)
-                || (judges && judged)
-                || !rule.read(line.text, line.nested, &mut self.event)
-            {
-                continue;
-            }
-            (served, judged) = (Some(rule.profile), judged || judges);
-            if rule.continues.is_none() {
-                self.recorder.record(rule, &mut self.event, line.text, context);
-                continue;
-            }
-            self.close_block();
-            self.block = Some(Block { rule: index, context, lines: 0 });
-            std::mem::swap(&mut self.event, &mut self.block_event);
-            line.text.clone_into(&mut self.block_head);
+        let is_candidate = !line.hits.is_empty() || self.library.wants_every_line;
+        let was_taken = continued || (is_candidate && self.offer(line, context));
+        if let Some(trace) = self.trace.as_mut().filter(|_| !was_taken) {
+            trace.push(Traced { line: line.text.to_vec(), lines_ago: 0, taken: None });
         }
     }
 
@@ -112,6 +197,6 @@ impl Sink for Matcher {
     }
 
     fn wants_every_line(&self) -> bool {
-        self.block.is_some()
+        self.block.is_some() || self.library.wants_every_line || self.trace.is_some()
     }
 }

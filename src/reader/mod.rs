@@ -2,25 +2,29 @@
 //! It does no I/O and reads no clock, so `report` and `agent` get the same digest.
 
 mod clock;
+mod epochs;
 mod lump;
 mod matcher;
 mod recorder;
 mod sighting;
 mod values;
+mod voices;
 mod writer;
 
 use std::sync::Arc;
 
 use crate::digest::Digest;
-use crate::frame::Framer;
 pub use crate::frame::Scratch;
+use crate::frame::{Decoder, Framer};
 use crate::profile::Library;
 use crate::time::Time;
 use matcher::Matcher;
+pub use matcher::Traced;
 
 #[derive(Clone)]
 pub struct Reader {
     library: Arc<Library>,
+    decoder: Decoder,
     framer: Framer,
     matcher: Matcher,
     position: u64,
@@ -32,17 +36,15 @@ impl Reader {
         Self {
             matcher: Matcher::new(library.clone(), written),
             library,
+            decoder: Decoder::default(),
             framer: Framer::default(),
             position: 0,
         }
     }
 
     pub fn push(&mut self, bytes: &[u8], scratch: &mut Scratch) {
-        let text = if self.position == 0 {
-            bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)
-        } else {
-            bytes
-        };
+        let mut decoded = Vec::new();
+        let text = self.decoder.decode(bytes, &mut decoded);
         self.position += bytes.len() as u64;
         self.framer.push(text, &self.library.search, scratch, &mut self.matcher);
     }
@@ -50,6 +52,28 @@ impl Reader {
     /// The source's next bytes, if any, are those of another file.
     pub fn end_file(&mut self, scratch: &mut Scratch) {
         self.framer.end_file(&self.library.search, scratch, &mut self.matcher);
+        self.decoder = Decoder::default();
+    }
+
+    /// Reads on with other profiles, and keeps what has been read.
+    pub fn change_library(&mut self, library: Arc<Library>) {
+        self.matcher.change_library(library.clone());
+        self.library = library;
+    }
+
+    /// What became of each line since the last call. The first call starts the trace, and one `at_end`
+    /// also gives what is unfinished.
+    pub fn trace(&mut self, at_end: bool) -> Vec<Traced> {
+        if at_end {
+            self.framer.flush(&self.library.search, &mut Scratch::default(), &mut self.matcher);
+            self.matcher.close_block();
+        }
+        self.matcher.trace.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// Whether its times come from when it was read, so that reading it again would lose them.
+    pub fn is_timed_by_reading(&self) -> bool {
+        self.matcher.recorder.is_timed_by_reading()
     }
 
     /// All that was there has been read, and its last line was `written` then.

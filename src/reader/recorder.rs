@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::clock::Clock;
 use super::lump::Lump;
 use super::sighting::{Body, Report, Sighting, Timing};
-use super::values::{self, Values};
+use super::values;
+use super::voices::Voices;
 use super::writer::Writer;
-use crate::digest::{Basis, Digest, Mark, Voice, What};
+use crate::digest::{Basis, Digest, Mark, What};
 use crate::frame::{Arrival, Line, SILENCE, Stream};
-use crate::profile::{Event, Kind, Library, Reason, Role, Rule};
+use crate::profile::{Event, Kind, Library, Reason, Role, Rule, Slot, Text};
 use crate::time::{self, Stamp, Time};
 
 /// How long after a write the agent may take to read it.
@@ -32,7 +33,7 @@ pub struct Recorder {
     clock: Clock,
     lump: Lump,
     writer: Writer,
-    values: Values,
+    voices: Voices,
     /// Where a log with no stamps has got to: a step, and the time that training went on from it.
     reckoned: Option<(Option<u64>, Time)>,
     /// The sorts of failure seen since the last other event, and when each was last kept.
@@ -41,13 +42,13 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(library: Arc<Library>, written: Time) -> Self {
-        let (lump, writer, values) = Default::default();
+        let (lump, writer, voices) = Default::default();
         Self {
             library,
             clock: Clock::new(written),
             lump,
             writer,
-            values,
+            voices,
             reckoned: None,
             bursts: Vec::new(),
         }
@@ -64,8 +65,38 @@ impl Recorder {
     pub fn into_digest(mut self) -> Digest {
         self.end_lump();
         let mut digest = Digest { basis: self.clock.basis, ..self.writer.digest };
-        digest.samples = std::mem::take(&mut self.values.samples);
-        Digest { values: self.values.all_latest(&self.library.value_names), ..digest }
+        for (voice, memory) in digest.voices.iter_mut().zip(self.voices.all) {
+            voice.values = memory.values.all_latest(&self.library.value_names);
+            voice.samples = memory.values.samples;
+        }
+        digest
+    }
+
+    pub fn is_timed_by_reading(&self) -> bool {
+        self.clock.basis == Basis::Reading
+    }
+
+    pub fn change_library(&mut self, library: Arc<Library>) {
+        self.voices.change_library(&self.library, &library, &mut self.writer.digest);
+        self.library = library;
+    }
+
+    pub fn has_identified(&self, rule: &Rule) -> bool {
+        self.voices.find(rule).is_some_and(|voice| self.writer.digest.voices[voice].identified)
+    }
+
+    /// Whether the rule's condition holds.
+    pub fn applies(&self, rule: &Rule, event: &Event) -> bool {
+        rule.applies(event, |slot| self.latest(self.voices.find(rule), slot, event))
+    }
+
+    /// What a name in a formula stands for, where the line itself does not give it.
+    fn latest(&self, voice: Option<usize>, slot: Slot, event: &Event) -> Option<f64> {
+        match slot {
+            Slot::Time => Some(event.stamp.map_or(self.clock.now, |stamp| stamp.time))
+                .filter(|_| event.stamp.is_some() || self.clock.basis >= Basis::Reading),
+            _ => self.voices.latest(voice, slot, &self.library.value_names),
+        }
     }
 
     pub fn caught_up(&mut self, written: Time) {
@@ -94,7 +125,8 @@ impl Recorder {
         context.stamp = match line.arrival {
             Arrival::At(_) | Arrival::After(_) => return context,
             Arrival::Printed(stamp) => Some(stamp),
-            Arrival::Unknown => time::in_line_head(line.text, self.clock.near()),
+            Arrival::Unknown => time::in_line_head(line.text, self.clock.near())
+                .filter(|stamp| self.clock.believes(stamp)),
         };
         let before = self.clock.now;
         if let Some(stamp) = context.stamp {
@@ -137,7 +169,7 @@ impl Recorder {
     fn shift(&mut self, by: f64) {
         if by != 0.0 {
             self.writer.shift(by);
-            self.values.shift(by);
+            self.voices.all.iter_mut().for_each(|memory| memory.values.shift(by));
             self.reckoned.iter_mut().for_each(|(_, at)| *at += by);
         }
     }
@@ -149,82 +181,91 @@ impl Recorder {
     }
 
     pub fn record(&mut self, rule: &Rule, event: &mut Event, line: &[u8], context: Context) {
-        rule.derive(event, |slot| self.values.latest(slot));
-        event.rank = event.rank.or(context.rank);
-        if rule.kind == Kind::Ignore || (rule.per_epoch && event.step.is_none()) {
+        if rule.kind == Kind::Ignore {
             return;
         }
+        let voice = self.voices.hear(rule, &self.library, &mut self.writer.digest);
+        rule.derive(event, |slot, event| self.latest(Some(voice), slot, event));
+        event.rank = event.rank.or(context.rank);
         let arrived = match context.arrival {
             Arrival::At(at) | Arrival::After(at) => Some(at),
             Arrival::Printed(_) | Arrival::Unknown => None,
         };
         let tells_no_time = event.stamp.or(context.stamp).is_none()
             && event.bar.is_none()
-            && event.step_time.is_none();
+            && event.step_time.or(event.elapsed).is_none();
         let arrived = arrived.or_else(|| {
             (rule.kind == Kind::Step && tells_no_time).then(|| self.clock.live()).flatten()
         });
         if let (None, Some(stamp)) = (arrived, event.stamp) {
             self.take_printed(stamp);
         }
-        let voice = self.voice(rule);
+
         if let Some(body) = self.body(rule, voice, event, line) {
             let stamp = event.stamp.or(context.stamp);
-            let (at, timing, lag, resolution) = (self.clock.now, Timing::Known, 0.0, 0.0);
+            let resolution =
+                f64::from(event.elapsed.is_some() && !self.voices.all[voice].prints_fractions);
+            let (at, timing, lag) = (self.clock.now, Timing::Known, 0.0);
             let sighting =
                 Sighting { body, at, timing, lag, resolution, stamp, stream: context.stream };
             match arrived {
                 Some(at) => self.hold(Sighting { at, ..sighting }, line, context),
-                None => self.place(sighting, event),
+                None => self.place(sighting, rule, event),
             }
         }
-        self.keep_values(rule, event);
+        self.keep_values(rule, voice, event);
     }
 
-    fn keep_values(&mut self, rule: &Rule, event: &Event) {
-        self.values.update(event, self.clock.now);
-        if rule.kind != Kind::Step {
-            self.writer.digest.total_steps = event.total_steps.or(self.writer.digest.total_steps);
-        } else if !event.values.is_empty() {
-            self.values.sample(event, self.clock.now, &self.library.value_names);
+    fn keep_values(&mut self, rule: &Rule, voice: usize, event: &Event) {
+        let (values, told) =
+            (&mut self.voices.all[voice].values, &mut self.writer.digest.voices[voice]);
+        values.update(event, self.clock.now);
+        if let Some(model) = event.text(Text::Model) {
+            told.model = Some(crate::text::printable(model));
         }
-    }
-
-    fn voice(&mut self, rule: &Rule) -> usize {
-        let (traits, voices) =
-            (&self.library.profiles[rule.profile], &mut self.writer.digest.voices);
-        let index = voices
-            .iter()
-            .position(|voice| Arc::ptr_eq(&voice.traits, traits))
-            .unwrap_or_else(|| {
-                voices.push(Voice { traits: traits.clone(), identified: false });
-                voices.len() - 1
-            });
-        voices[index].identified |= !traits.fragment && (!rule.weak || self.library.chosen);
-        index
+        if rule.kind != Kind::Step {
+            told.total_steps = event.total_steps.or(told.total_steps);
+        } else if !event.values.is_empty() {
+            values.report(event, self.clock.now, &self.library.value_names);
+        }
     }
 
     fn body(&mut self, rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Option<Body> {
+        if self.voices.is_wrapped(voice, &self.writer.digest) {
+            return None;
+        }
         match rule.kind {
             Kind::Failure if self.repeats_failure(rule, event) => return None,
             Kind::Failure | Kind::Values => {}
             _ => self.bursts.clear(),
         }
         let (mut body, names) = (Body::of(rule, voice, event, line)?, &self.library.value_names);
+        let memory = &mut self.voices.all[voice];
         match &mut body {
+            Body::Step(report) => {
+                report.weak &= !self.writer.digest.voices[voice].identified;
+                if rule.per_epoch && !memory.number(report, event) {
+                    return None;
+                }
+                if let (Some(step), Some(count), Some(elapsed)) =
+                    (report.step, event.step, event.elapsed)
+                {
+                    report.step_time = report.step_time.or(memory.step_time(step, count, elapsed));
+                }
+            }
             Body::Mark(Mark { what: What::EvalDone, values, .. }) => {
                 *values = values::all_of(event, names)
             }
             // The next job in this log will overwrite them.
             Body::Mark(Mark { what: What::End, values, .. }) => {
-                values.extend(
-                    self.values
-                        .all_latest(names)
-                        .into_iter()
-                        .map(|(name, read)| (name, read.value)),
-                );
+                *values = self.voices.all_latest(names, &self.writer.digest)
             }
-            _ => {}
+            Body::Mark(mark) if mark.begins() || mark.failure().is_some() => self.voices.disturb(),
+            Body::Mark(_) => {}
+            Body::PhaseStart(_, span) | Body::PhaseEnd(_, span, _) => {
+                memory.site = span.site.take().or(memory.site.take());
+                span.site.clone_from(&memory.site);
+            }
         }
         Some(body)
     }
@@ -250,42 +291,53 @@ impl Recorder {
         }
         sighting.stamp = sighting.stamp.or_else(|| time::in_line_head(line, at));
         if self.clock.basis != Basis::Runtime {
-            sighting.resolution = READING_RESOLUTION;
+            sighting.resolution = sighting.resolution.max(READING_RESOLUTION);
         }
         if let Some(bar) = sighting.report().and_then(|report| report.bar.as_mut()) {
             (bar.appeared_by, bar.bounded) =
-                (at - bar.frame.elapsed, matches!(context.arrival, Arrival::At(_)));
+                (at - bar.frame.at_least(), matches!(context.arrival, Arrival::At(_)));
         }
         self.lump.push(sighting);
     }
 
     /// Places an event by what the job printed: its stamp, or else its durations.
-    fn place(&mut self, mut sighting: Sighting, event: &Event) {
+    fn place(&mut self, mut sighting: Sighting, rule: &Rule, event: &Event) {
         self.end_lump();
         let resumed = self.reckoned.map_or(self.clock.now, |(_, at)| at);
+        let step = sighting.report().and_then(|report| report.step);
         let printed = match (&mut sighting.body, sighting.stamp) {
             (Body::Step(_), Some(stamp)) => {
                 self.clock.keep_up_with(stamp);
                 Some(self.clock.now)
             }
             (_, Some(_)) => Some(self.clock.now),
+            (_, None) if rule.stamped_above && self.clock.basis == Basis::Framework => {
+                Some(self.clock.now)
+            }
             (Body::Step(Report { bar: Some(bar), .. }), None) => {
-                bar.appeared_by = self.clock.now - bar.frame.elapsed;
-                let is_redrawn = self.reckoned.is_some_and(|(step, _)| step == event.step);
+                bar.appeared_by = self.clock.now - bar.frame.at_least();
+                let is_redrawn = self.reckoned.is_some_and(|(known, _)| known == step);
                 if let Some(at) = self
                     .writer
                     .write(sighting)
                     .map(|at| self.clock.reckon(at))
                     .filter(|_| !is_redrawn)
                 {
-                    self.reckoned = Some((event.step, at));
+                    self.reckoned = Some((step, at));
                 }
                 return;
             }
             (Body::Step(report), None) => report.step_time.map(|step_time| {
                 let before = self.reckoned.and_then(|(step, _)| step);
                 let steps = report.step.map_or(Some(1), |step| step.checked_sub(before?));
-                self.clock.reckon(resumed + step_time * steps.unwrap_or(1) as f64)
+                // A printed clock tells how long all the steps of a first report took.
+                let first = event.elapsed.unwrap_or(step_time);
+                self.clock.reckon(
+                    resumed
+                        + steps
+                            .filter(|_| !report.is_anew)
+                            .map_or(first, |steps| step_time * steps as f64),
+                )
             }),
             (_, None) => {
                 let took = event.duration.or(event.bar.map(|frame| frame.elapsed));
@@ -311,9 +363,20 @@ impl Recorder {
             },
             _ => self.reckoned,
         };
-        let resolution =
-            if sighting.stamp.is_some_and(|stamp| stamp.whole_seconds) { 1.0 } else { 0.0 };
-        let timing = if known { Timing::Known } else { Timing::Unknown };
+        let resolution = if sighting.stamp.is_some_and(|stamp| stamp.whole_seconds) {
+            1.0
+        } else {
+            sighting.resolution
+        };
+        let timing = match known {
+            true => Timing::Known,
+            false
+                if rule.kind == Kind::Step && self.library.profiles[rule.profile].tells_elapsed =>
+            {
+                Timing::Lumped
+            }
+            false => Timing::Unknown,
+        };
         self.writer.write(Sighting { at, timing, resolution, ..sighting });
     }
 }

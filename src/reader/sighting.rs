@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::digest::{Failure, Mark, PhaseSpan, What};
+use crate::digest::{Cycle, Failure, Lane, Mark, PhaseSpan, What};
 use crate::frame::Stream;
-use crate::profile::{BarFrame, EPOCH, Event, Kind, Rule, Slot, TFLOPS};
+use crate::profile::{BarFrame, EPOCH, Event, Kind, LOSS, Reason, Rule, Slot, TFLOPS, Text};
 use crate::text;
 use crate::time::{Stamp, Time};
 
@@ -34,8 +34,9 @@ pub enum Timing {
 pub enum Body {
     Step(Report),
     Mark(Mark),
-    PhaseStart(PhaseSpan),
-    PhaseEnd(PhaseSpan, Option<f64>),
+    /// With their voice, and a printed duration.
+    PhaseStart(usize, PhaseSpan),
+    PhaseEnd(usize, PhaseSpan, Option<f64>),
 }
 
 #[derive(Clone, Copy)]
@@ -49,12 +50,18 @@ pub struct Report {
     pub rank: Option<u32>,
     /// Of a line with no step number, to know it when another rank prints it too.
     pub fingerprint: u64,
+    pub weak: bool,
+    pub loss_is_finite: Option<bool>,
+    pub cycle: Option<Cycle>,
+    /// Its number cannot be compared with those before.
+    pub is_anew: bool,
     pub bar: Option<BarReport>,
 }
 
 #[derive(Clone, Copy)]
 pub struct BarReport {
     pub frame: BarFrame,
+    /// Its clock may start again while training goes on.
     pub per_epoch: bool,
     /// The bar cannot have appeared later, going by this frame and those that arrived with it.
     pub appeared_by: Time,
@@ -62,6 +69,12 @@ pub struct BarReport {
     pub bounded: bool,
     /// Nothing was drawn after it before it arrived.
     pub is_latest: bool,
+}
+
+impl Report {
+    pub fn lane(&self) -> Lane {
+        Lane { voice: self.voice, is_bar: self.bar.is_some() }
+    }
 }
 
 impl Sighting {
@@ -79,9 +92,11 @@ impl Body {
     pub fn of(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Option<Self> {
         let text = |slot| event.text(slot).map(text::printable);
         let phase = || PhaseSpan {
-            name: rule.phase.clone(),
-            key: text(Slot::Key),
-            outcome: rule.outcome.clone(),
+            name: text(Text::Phase).unwrap_or_else(|| rule.phase.clone()),
+            key: text(Text::Key),
+            site: text(Text::Site),
+            outcome: text(Text::Outcome).or_else(|| rule.outcome.clone()),
+            timed: true,
             productive: rule.productive,
             start: 0.0,
             end: 0.0,
@@ -89,12 +104,16 @@ impl Body {
         let what = match rule.kind {
             Kind::Values | Kind::Ignore => return None,
             Kind::Step => return Some(Self::Step(report(rule, voice, event, line))),
-            Kind::PhaseStart => return Some(Self::PhaseStart(phase())),
-            Kind::Phase | Kind::PhaseEnd => return Some(Self::PhaseEnd(phase(), event.duration)),
+            Kind::PhaseStart => return Some(Self::PhaseStart(voice, phase())),
+            Kind::Phase | Kind::PhaseEnd => {
+                return Some(Self::PhaseEnd(voice, phase(), event.duration));
+            }
             Kind::Failure => {
-                let (node, evidence) = (text(Slot::Node), text::evidence(line));
+                let (node, evidence) = (text(Text::Node), text::evidence(line));
                 What::Failure(Failure {
-                    reason: rule.reason,
+                    reason: text(Text::Reason)
+                        .and_then(|name| Reason::from_name(&name))
+                        .unwrap_or(rule.reason),
                     role: rule.role,
                     rank: event.rank,
                     node,
@@ -113,7 +132,7 @@ impl Body {
             Kind::End => What::End,
         };
         let (step, duration, path, values) =
-            (event.step, event.duration, text(Slot::Path), Vec::new());
+            (event.step, event.duration, text(Text::Path), Vec::new());
         Some(Self::Mark(Mark {
             what,
             voice,
@@ -122,7 +141,9 @@ impl Body {
             until: 0.0,
             timed: true,
             step,
-            after_step: None,
+            step_hint: event.step_hint,
+            after: Vec::new(),
+            confirmed: rule.confirmed,
             duration,
             path,
             values,
@@ -133,7 +154,7 @@ impl Body {
 fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
     let bar = |frame| BarReport {
         frame,
-        per_epoch: rule.per_epoch,
+        per_epoch: rule.per_epoch || !rule.counts_with_bar(),
         appeared_by: 0.0,
         bounded: false,
         is_latest: true,
@@ -151,6 +172,10 @@ fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
         } else {
             0
         },
+        weak: rule.weak,
+        loss_is_finite: event.number(Slot::Value(LOSS)).map(f64::is_finite),
+        cycle: None,
+        is_anew: false,
         bar: event.bar.map(bar),
     }
 }

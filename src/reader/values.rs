@@ -1,20 +1,28 @@
-//! The latest reading of each captured value, and a thinned history of them.
+//! The latest reading of each value that one profile captured, and a thinned history of them.
 
 use std::collections::BTreeMap;
 
 use crate::digest::{Reading, Sample};
-use crate::profile::{Event, Slot};
+use crate::profile::{
+    Event, GRADIENT_EXPLOSIONS, GRADIENT_NORM, LOSS, NAN_DETECTED, ValueId, is_hidden,
+};
+use crate::text::printable;
 use crate::time::Time;
 
 const MOST_SAMPLES: usize = 256;
 /// Names taken from the log itself, by `other_fields`.
 const MOST_OTHER_NAMES: usize = 128;
+/// A value, and the counter of the steps in which it was not finite.
+const WATCHED: [(ValueId, ValueId); 2] =
+    [(LOSS, NAN_DETECTED), (GRADIENT_NORM, GRADIENT_EXPLOSIONS)];
 
 #[derive(Clone, Default)]
 pub struct Values {
     /// By the library's value id.
     named: Vec<Option<Reading>>,
     others: Vec<(String, Reading)>,
+    /// The last step that each of the watched counters counted, since ranks and redraws repeat it.
+    counted_steps: [Option<u64>; 2],
     pub samples: Vec<Sample>,
     reports: u64,
     /// One report in two to the power of this is sampled.
@@ -22,31 +30,55 @@ pub struct Values {
 }
 
 impl Values {
-    pub fn latest(&self, slot: Slot) -> Option<f64> {
-        let Slot::Value(id) = slot else { return None };
+    pub fn latest(&self, id: ValueId) -> Option<f64> {
         self.named.get(id)?.map(|reading| reading.value)
+    }
+
+    fn slot(&mut self, id: ValueId) -> &mut Option<Reading> {
+        if self.named.len() <= id {
+            self.named.resize(id + 1, None);
+        }
+        &mut self.named[id]
+    }
+
+    fn count(&mut self, id: ValueId, by: f64, at: Time) {
+        let reading = self.slot(id).get_or_insert(Reading { value: 0.0, at, counted: true });
+        (reading.value, reading.at) = (reading.value + by, at);
     }
 
     pub fn update(&mut self, event: &Event, at: Time) {
         for &(id, value) in &event.values {
-            if self.named.len() <= id {
-                self.named.resize(id + 1, None);
-            }
-            self.named[id] = Some(Reading { value, at });
+            *self.slot(id) = Some(Reading { value, at, counted: false });
+        }
+        if let Some((id, by)) = event.counted {
+            self.count(id, by, at);
         }
         for (name, value) in event.others() {
-            let has_room = self.others.len() < MOST_OTHER_NAMES;
+            let (reading, has_room) =
+                (Reading { value, at, counted: false }, self.others.len() < MOST_OTHER_NAMES);
             match self.others.iter_mut().find(|(known, _)| known.as_bytes() == name) {
-                Some((_, reading)) => *reading = Reading { value, at },
-                None if has_room => {
-                    self.others.push((crate::text::printable(name), Reading { value, at }))
-                }
+                Some((_, known)) => *known = reading,
+                None if has_room => self.others.push((printable(name), reading)),
                 None => {}
             }
         }
     }
 
-    pub fn sample(&mut self, event: &Event, at: Time, names: &[String]) {
+    /// Takes a step's values, after `update`.
+    pub fn report(&mut self, event: &Event, at: Time, names: &[String]) {
+        for (index, (watched, counter)) in WATCHED.into_iter().enumerate() {
+            if let Some(value) = self.latest(watched) {
+                let is_new = !value.is_finite()
+                    && (event.step.is_none()
+                        || std::mem::replace(&mut self.counted_steps[index], event.step)
+                            != event.step);
+                self.count(
+                    counter,
+                    f64::from(is_new && event.values.iter().any(|(id, _)| *id == watched)),
+                    at,
+                );
+            }
+        }
         if self.reports.trailing_zeros() >= self.thinning {
             if self.samples.len() == MOST_SAMPLES {
                 self.samples = self.samples.drain(..).step_by(2).collect();
@@ -67,15 +99,27 @@ impl Values {
         self.samples.iter_mut().for_each(|sample| sample.at += by);
     }
 
+    /// Moves to another library's ids. What it does not name is kept as it stands.
+    pub fn rename(&mut self, old: &[String], new: &[String]) {
+        for (name, reading) in old.iter().zip(std::mem::take(&mut self.named)) {
+            match new.iter().position(|known| known == name) {
+                Some(id) => *self.slot(id) = reading,
+                None => self.others.extend(reading.map(|reading| (name.clone(), reading))),
+            }
+        }
+    }
+
     pub fn all_latest(&self, names: &[String]) -> BTreeMap<String, Reading> {
         let mut values = BTreeMap::new();
         let named = names
             .iter()
             .zip(self.named.iter().copied())
             .filter_map(|(name, reading)| Some((name.clone(), reading?)));
-        for (name, reading) in self.others.iter().cloned().chain(named) {
+        for (name, reading) in
+            self.others.iter().cloned().chain(named).filter(|(name, _)| !is_hidden(name))
+        {
             let latest = values.entry(name).or_insert(reading);
-            if reading.at >= latest.at {
+            if reading.at >= latest.at && !reading.counted {
                 *latest = reading;
             }
         }
@@ -84,6 +128,10 @@ impl Values {
 }
 
 pub fn all_of(event: &Event, names: &[String]) -> Vec<(String, f64)> {
-    let named = event.values.iter().map(|&(id, value)| (names[id].clone(), value));
-    named.chain(event.others().map(|(name, value)| (crate::text::printable(name), value))).collect()
+    let named = event
+        .values
+        .iter()
+        .filter(|(id, _)| !is_hidden(&names[*id]))
+        .map(|&(id, value)| (names[id].clone(), value));
+    named.chain(event.others().map(|(name, value)| (printable(name), value))).collect()
 }

@@ -1,8 +1,9 @@
 //! Writes events, in order and with their times settled, into a digest.
 
 use super::sighting::{BarReport, Body, Report, Sighting, Timing};
-use crate::digest::{Bar, Digest, Mark, PhaseSpan, Run, What};
+use crate::digest::{Bar, Digest, Lane, Mark, PhaseSpan, Run, What};
 use crate::frame::Stream;
+use crate::profile::Role;
 use crate::time::Time;
 
 const MOST_FAILURES: usize = 1024;
@@ -12,6 +13,8 @@ const MOST_IDLE_FAILURES: usize = 32;
 const MOST_IDLE_MARKS: usize = 2048;
 const MOST_IDLE_RUNS: usize = 64;
 const MOST_OPEN_RUNS: usize = 8;
+/// The longest that a process takes to exit.
+const EXITING: f64 = 30.0;
 
 #[derive(Clone, Default)]
 pub struct Writer {
@@ -20,10 +23,12 @@ pub struct Writer {
     /// Since the last step.
     silences: Vec<(Time, Time)>,
     failed: bool,
+    /// The last failure that a process does not work on after, as it may after a signal.
+    failed_at: Option<Time>,
     /// The mark that a repeat would extend.
     repeatable: Option<usize>,
     failures: usize,
-    last_step: Option<(u64, Stream)>,
+    last_steps: Vec<(Lane, u64, Stream)>,
     /// The first and the last report with no number since a bar was last drawn.
     unnumbered_since_bar: Option<(Time, Time)>,
 }
@@ -57,7 +62,7 @@ impl Writer {
         self.open.iter_mut().for_each(|open| {
             (open.last_at, open.bar_zero) = (open.last_at + by, open.bar_zero + by)
         });
-        self.unnumbered_since_bar = None;
+        (self.unnumbered_since_bar, self.failed_at) = (None, None);
     }
 
     /// Keeps the first silence, the latest and the longest.
@@ -91,28 +96,24 @@ impl Writer {
 
     /// Returns the time that it was given, unless it only repeated a step.
     pub fn write(&mut self, sighting: Sighting) -> Option<Time> {
-        let at = sighting.at;
+        let (at, timed) = (sighting.at, sighting.timing == Timing::Known);
         match sighting.body {
             Body::Step(report) => return self.step(report, &sighting),
             Body::Mark(mark) => {
-                let after_step = self
-                    .last_step
-                    .filter(|(_, stream)| *stream == sighting.stream)
-                    .map(|(step, _)| step);
-                self.mark(Mark {
-                    at,
-                    until: at,
-                    timed: sighting.timing == Timing::Known,
-                    after_step,
-                    ..mark
-                });
+                let on_stream =
+                    self.last_steps.iter().filter(|(.., stream)| *stream == sighting.stream);
+                let after = on_stream.map(|&(lane, step, _)| (lane, step)).collect();
+                self.mark(Mark { at, until: at, timed, after, ..mark });
             }
-            Body::PhaseStart(span) => {
-                self.digest.phases.start(PhaseSpan { start: at, end: at, ..span })
-            }
-            Body::PhaseEnd(span, duration) => {
-                self.digest.phases.end(PhaseSpan { start: at, end: at, ..span }, duration)
-            }
+            Body::PhaseStart(voice, span) => self.digest.voices[voice].phases.start(PhaseSpan {
+                start: at,
+                end: at,
+                timed,
+                ..span
+            }),
+            Body::PhaseEnd(voice, span, duration) => self.digest.voices[voice]
+                .phases
+                .end(PhaseSpan { start: at, end: at, timed, ..span }, duration),
         }
         self.digest.cover(at);
         Some(at)
@@ -134,11 +135,14 @@ impl Writer {
             self.unnumbered_since_bar = None;
         }
         if matches!(mark.what, What::TrainStart | What::Restore) {
-            self.last_step = None;
+            self.last_steps.clear();
             let runs = &self.digest.runs;
             self.open.retain(|open| runs[open.index].knots.is_empty());
         }
         self.failed = is_failure || (self.failed && !begins);
+        if mark.failure().is_some_and(|failure| failure.role == Role::Root) {
+            self.failed_at = Some(mark.at);
+        }
         if is_failure {
             self.make_room_for_failure();
         }
@@ -153,8 +157,9 @@ impl Writer {
             self.repeatable.and_then(|index| self.digest.marks.get_mut(index)).filter(|last| {
                 let is_ongoing =
                     matches!(mark.what, What::Start | What::SaveProgress | What::EvalStart);
-                let is_same = (&last.what, last.voice, last.step, &last.values)
-                    == (&mark.what, mark.voice, mark.step, &mark.values);
+                let is_same = (&last.what, last.voice, last.step, last.step_hint, &last.values)
+                    == (&mark.what, mark.voice, mark.step, mark.step_hint, &mark.values)
+                    && last.confirmed == mark.confirmed;
                 is_same && (is_ongoing || mark.at - last.until < 1.0)
             });
         match repeated {
@@ -203,13 +208,18 @@ impl Writer {
         };
         let known = self.open.iter().position(|open| track(&open.last) == track(&report));
         let slot = match known {
-            Some(slot) if !self.starts_anew(&self.open[slot], &report, sighting) => slot,
+            Some(slot)
+                if !report.is_anew && !self.starts_anew(&self.open[slot], &report, sighting) =>
+            {
+                slot
+            }
             _ => self.open_run(known, report, sighting.at),
         };
         let (mut at, mut lag, mut resolution) = (sighting.at, sighting.lag, sighting.resolution);
         if let Some(bar) = report.bar {
             at = self.time_by_bar(slot, &bar, sighting.at);
-            (lag, resolution, self.unnumbered_since_bar) = (sighting.at - at, 1.0, None);
+            (lag, resolution, self.unnumbered_since_bar) =
+                (sighting.at - at, bar.frame.resolution(), None);
         } else if report.step.is_none() {
             self.unnumbered_since_bar.get_or_insert((at, at)).1 = at;
         }
@@ -235,7 +245,12 @@ impl Writer {
         (run.lag, run.resolution) = (run.lag.max(lag), run.resolution.max(resolution));
         (run.timed, run.step_time) =
             (run.timed && sighting.timing != Timing::Unknown, report.step_time.or(run.step_time));
-        run.total_steps = report.total_steps.or(run.total_steps);
+        (run.total_steps, run.cycle) =
+            (report.total_steps.or(run.total_steps), report.cycle.or(run.cycle));
+        run.weak &= report.weak;
+        if let Some(is_finite) = report.loss_is_finite {
+            run.diverged = run.diverged.or(Some(step)).filter(|_| !is_finite);
+        }
         if let Some(tflops) = report.tflops.filter(|_| run.last_step().is_some()) {
             run.tflops = (run.tflops.0 + tflops, run.tflops.1 + 1);
         }
@@ -248,7 +263,11 @@ impl Writer {
             run.push(step, at);
         }
         if report.step.is_some() {
-            self.last_step = Some((step, sighting.stream));
+            let latest = (report.lane(), step, sighting.stream);
+            match self.last_steps.iter_mut().find(|(lane, ..)| *lane == latest.0) {
+                Some(known) => *known = latest,
+                None => self.last_steps.push(latest),
+            }
         }
         (self.failed, self.repeatable) = (false, None);
         self.silences.retain(|&(_, to)| to > at);
@@ -294,6 +313,9 @@ impl Writer {
         }
         self.keep_silences();
         let bar_zero = report.bar.map_or(at, |bar| self.first_zero(&bar, at));
+        if report.bar.is_some_and(|bar| bar.frame.count == 1) {
+            self.digest.cover(bar_zero);
+        }
         let bar = report.bar.map(|bar| Bar {
             total: bar.frame.total.filter(|_| !bar.per_epoch),
             appeared: bar_zero,
@@ -330,12 +352,26 @@ impl Writer {
         let reported = self
             .unnumbered_since_bar
             .filter(|(first, last)| bar.bounded && last > first && drawn_for >= last - first);
+        let bar = &BarReport {
+            appeared_by: bar.appeared_by - self.held_back_by_death(bar, arrival),
+            ..*bar
+        };
         self.earliest_start(bar).min(reported.map_or(f64::MAX, |(first, _)| first))
+    }
+
+    /// A bar on stdout comes out when its process exits, which takes seconds after a traceback.
+    fn held_back_by_death(&self, bar: &BarReport, arrival: Time) -> f64 {
+        let failed_at =
+            self.failed_at.filter(|at| bar.per_epoch && bar.bounded && bar.appeared_by < *at);
+        failed_at
+            .map(|at| arrival - at)
+            .filter(|delay| (0.0..EXITING).contains(delay))
+            .unwrap_or(0.0)
     }
 
     /// A bar cannot have appeared before the source's first line, unless it is that line.
     fn earliest_start(&self, bar: &BarReport) -> Time {
-        let arrival = bar.appeared_by + bar.frame.elapsed;
+        let arrival = bar.appeared_by + bar.frame.at_least();
         let first = self
             .digest
             .span
@@ -346,11 +382,12 @@ impl Writer {
 
     fn time_by_bar(&mut self, slot: usize, bar: &BarReport, arrival: Time) -> Time {
         let zero = if bar.bounded { self.earliest_start(bar) } else { f64::MAX };
+        let appeared = bar.appeared_by - self.held_back_by_death(bar, arrival);
         let open = &mut self.open[slot];
         let run = &mut self.digest.runs[open.index];
         let last = open.last.bar.map_or(bar.frame, |last| last.frame);
         if bar.per_epoch && bar.frame.count < last.count {
-            open.bar_zero = bar.appeared_by.max(open.last_at - 1.0);
+            open.bar_zero = appeared.max(open.last_at - last.resolution());
         }
         if zero < open.bar_zero {
             if zero < open.bar_zero - 1.0 && !bar.per_epoch {
@@ -359,11 +396,11 @@ impl Writer {
             open.bar_zero = zero;
         }
         // The bar rounds its seconds down.
-        let at = open.bar_zero + bar.frame.elapsed;
+        let (at, resolution) = (open.bar_zero + bar.frame.at_least(), bar.frame.resolution());
         match bar.bounded {
-            true if bar.is_latest && arrival - at < 1.0 => arrival,
-            true => (at + 0.5).min(arrival),
-            false => at + 0.5,
+            true if bar.is_latest && arrival - at < resolution => arrival,
+            true => (at + resolution / 2.0).min(arrival),
+            false => at + resolution / 2.0,
         }
     }
 }

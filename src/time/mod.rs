@@ -1,5 +1,11 @@
 //! Instants, and the ways logs spell them.
 
+mod format;
+mod loggers;
+
+pub use format::Format;
+pub use loggers::in_line_head;
+
 /// Seconds since the Unix epoch. An `f64` resolves a quarter of a microsecond there.
 pub type Time = f64;
 
@@ -20,6 +26,10 @@ pub enum Spelling {
     NoZone,
     /// glog's `W0301 10:00:05`, whose year is a guess.
     NoYear,
+    /// `03/01/2026`, which is in March or in January.
+    EitherOrder,
+    /// `10:00:05`, which may also be a duration.
+    NoDate,
 }
 
 /// Reads `2026-03-01T10:00:05.123+01:00` and its looser relatives from the start of `text`, and
@@ -48,48 +58,6 @@ pub fn parse(text: &[u8]) -> Option<(Stamp, usize)> {
 pub fn from_unix(number: f64) -> Option<Stamp> {
     let time = [number, number / 1e3].into_iter().find(|time| (1e9..7e9).contains(time))?;
     Some(Stamp { time, spelling: Spelling::WithZone, whole_seconds: time.fract() == 0.0 })
-}
-
-/// The stamp that a logger put at the head of a line. A date in the middle of a sentence is
-/// more often a build date or a sample of data, so it does not count.
-/// `near` is about when the line was written, for stamps with no year.
-pub fn in_line_head(line: &[u8], near: Time) -> Option<Stamp> {
-    const HEAD: usize = 96;
-    const LEVELS: [&[u8]; 5] = [b"INFO", b"WARN", b"ERROR", b"DEBUG", b"CRITICAL"];
-    let line = line.trim_ascii_start();
-    match *line.first()? {
-        b'0'..=b'9' => return parse(line).map(|(stamp, _)| stamp),
-        b'[' => {}
-        _ if LEVELS.iter().any(|level| line.starts_with(level)) => {}
-        _ => return glog(line, near),
-    }
-    let after_level = || {
-        memchr::memchr_iter(b':', &line[..line.len().min(HEAD)])
-            .find_map(|colon| parse(&line[colon.checked_sub("2026-03-01 10".len())?..]))
-    };
-    parse(&line[1..])
-        .or_else(after_level)
-        .map(|(stamp, _)| stamp)
-        .or_else(|| glog(&line[1..], near))
-}
-
-fn glog(text: &[u8], near: Time) -> Option<Stamp> {
-    let (month, rest) = match text {
-        [b'I' | b'W' | b'E' | b'F', _, _, _, _, b' ', ..] => (pair(text, 1)?, &text[3..]),
-        // PyTorch's C++ logger drops the month's leading zero.
-        [b'I' | b'W' | b'E' | b'F', month @ b'1'..=b'9', _, _, b' ', ..] => {
-            (i64::from(month - b'0'), &text[2..])
-        }
-        _ => return None,
-    };
-    let (day, (seconds, length)) = (pair(rest, 0)?, time_of_day(&rest[3..])?);
-    let year = 1970 + (near / (365.2425 * DAY)) as i64;
-    let time = (year - 1..=year + 1)
-        .rev()
-        .filter_map(|year| midnight(year, month, day))
-        .find(|&midnight| midnight <= near + 30.0 * DAY)?
-        + seconds;
-    Some(Stamp { time, spelling: Spelling::NoYear, whole_seconds: length == 8 })
 }
 
 #[inline(always)]
@@ -183,10 +151,6 @@ pub fn now() -> Time {
 mod tests {
     use super::*;
 
-    fn instant(text: &str) -> Time {
-        text.parse::<jiff::Timestamp>().unwrap().as_microsecond() as f64 / 1e6
-    }
-
     #[test]
     fn dates_agree_with_a_calendar_library() {
         let mut rng = fastrand::Rng::with_seed(1);
@@ -199,26 +163,6 @@ mod tests {
             let (parsed, length) = parse(text.to_string().as_bytes()).unwrap();
             assert_eq!(length, text.to_string().len());
             assert!((parsed.time - stamp.as_millisecond() as f64 / 1e3).abs() < 1e-5, "{text}");
-        }
-    }
-
-    #[test]
-    fn a_loggers_stamp_counts_and_a_date_in_a_sentence_does_not() {
-        let near = instant("2026-01-02T00:00:00Z");
-        for (line, want) in [
-            (" [2026-03-01 10:00:05.5] iteration 1", Some("2026-03-01T10:00:05.5Z")),
-            ("2026-03-01 10:00:05,250 - root - INFO", Some("2026-03-01T10:00:05.25Z")),
-            ("[INFO|trainer.py:25] 2026-03-01 10:00:05,500 >> x", Some("2026-03-01T10:00:05.5Z")),
-            ("W1231 23:00:00.000000 42 api.py:1] x", Some("2025-12-31T23:00:00Z")),
-            ("[E101 02:55:56.5 ProcessGroupNCCL.cpp:694]", Some("2026-01-01T02:55:56.5Z")),
-            ("Built on 2021-03-01 10:00:05", None),
-            ("2026-13-01 10:00:05", None),
-        ] {
-            assert_eq!(
-                in_line_head(line.as_bytes(), near).map(|s| s.time),
-                want.map(instant),
-                "{line}"
-            );
         }
     }
 }

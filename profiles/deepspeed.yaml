@@ -1,0 +1,44 @@
+name: deepspeed
+description: DeepSpeed's engine under a loop of your own. The loss, evaluation and the end are the application's to print.
+priority: 30
+silent_steps: true
+silent_saves: false
+silent_end: true
+advice:
+  steps: Set "steps_per_print" and "log_level":"info" in DeepSpeed's configuration, and include the log of rank 0.
+  saves: Set "log_level":"info" in DeepSpeed's configuration.
+
+rules:
+  # Printed as the engine is built, whatever step it will be restored to.
+  - event: start
+    contains: "[Rank 0] step=0, skipped="
+    examples:
+      - line: "[2026-03-01 10:00:00,100] [INFO] [logging.py:96:log_dist] [Rank 0] step=0, skipped=0, lr=[0.002], mom=[(0.9, 0.95)]"
+
+  - event: step
+    match: '\[Rank 0\] step=(?<step>\d+), skipped=(?<skipped_steps>\d+)'
+    fields: {learning_rate: lr}
+    examples:
+      - line: "[2026-03-01 10:00:05,123] [INFO] [logging.py:96:log_dist] [Rank 0] step=20, skipped=1, lr=[1e-05], mom=[(0.9, 0.95)]"
+        gives: {step: 20, skipped_steps: 1, learning_rate: 1e-05}
+
+  - event: step
+    contains: " iter time (s): "
+    fields: {step: steps, loss: loss, step_time: iter time (s), samples_per_second: samples/sec}
+    examples:
+      - line: "steps: 20 loss: 6.5123 iter time (s): 0.812 samples/sec: 19.7"
+        gives: {step: 20, loss: 6.5123, step_time: 0.812}
+
+  # This line's global_step starts again from 0 after a restore.
+  - event: values
+    contains: RunningAvgSamplesPerSec=
+    fields: {samples_per_second: CurrSamplesPerSec}
+    examples:
+      - line: "[2026-03-01 10:00:05,125] [INFO] [timer.py:288:stop] epoch=0/micro_step=20/global_step=20, RunningAvgSamplesPerSec=89.5, CurrSamplesPerSec=89.1"
+        gives: {samples_per_second: 89.1}
+
+  - event: start
+    contains: "DeepSpeed info: version="
+    weak: true
+    examples:
+      - line: "[2026-03-01 10:00:00,000] [INFO] [logging.py:96:log_dist] [Rank 0] DeepSpeed info: version=0.16.0, git-hash=unknown"

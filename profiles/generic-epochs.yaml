@@ -1,0 +1,29 @@
+name: generic-epochs
+description: Loops of your own that print one line for each epoch. An epoch is then the step.
+extends: generic
+priority: 15
+
+rules:
+  # A part of an epoch is no step's number.
+  - event: step
+    contains: [loss, Loss]
+    match: '\b[Ee]poch["'']?\s*[:=]?\s*["'']?(?<epoch>\d+\.\d+)'
+    fields: {loss: [loss, Loss, train_loss]}
+    needs: loss
+    other_fields: true
+    examples:
+      - line: "{'loss': 2.0, 'epoch': 0.25}"
+        gives: {step: nothing, loss: 2, epoch: 0.25}
+
+  - event: step
+    contains: [loss, Loss]
+    match: '(?i)(?:^|[^\w\s./?&-]\s*|[\d%.-]\s+|\s\s|\t|(?-i:[A-Z]{4} )|\b(?:train(?:ing)?|avg|average|mean|total|running|batch|epoch|step|cur(?:rent)?|lm|ce|nll|mse|with)[ _/.-]+)loss(?:[/_](?:train|avg|total))?["'']?\s*(?:[:=]|is)?\s*["'']?(?:tensor\()?(?<loss>-?(?:\d*\.\d+(?:e[-+]?\d+)?|\d+e[-+]?\d+|(?:nan|inf(?:inity)?)\b))'
+    fields:
+      step: [epoch, Epoch, EPOCH]
+      learning_rate: [lr, learning_rate, LR]
+      epoch_duration_seconds: [epoch_time, epoch_duration_seconds]
+    other_fields: true
+    derive: {epoch: step, epoch_loss: loss}
+    examples:
+      - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
+        gives: {step: 3, total_steps: 10, epoch_loss: 0.41, acc: 0.88}

@@ -1,0 +1,95 @@
+name: keras
+description: Keras 2 and 3. Steps are the batches of fit, counted through the epochs.
+priority: 45
+first_epoch: 1
+late_reports: true
+silent_end: true
+caveat: >
+  Keras folds validation and saves into each epoch's time, so they read as productive. For exact
+  figures, print goodput_event lines from a callback (docs/profiles.md).
+advice:
+  steps: Call fit with verbose=1 or verbose=2.
+  saves: Give ModelCheckpoint verbose=1. BackupAndRestore prints nothing.
+
+rules:
+  # evaluate draws the same bar as fit, but under no such heading.
+  - event: values
+    contains: Epoch
+    match: '^Epoch (?<epoch>\d+)/(?<total_epochs>\d+)\s*$'
+    derive: {_in_epoch: "1"}
+    weak: true
+    examples:
+      - line: Epoch 4/7
+        gives: {epoch: 4, total_epochs: 7}
+
+  # An epoch's last frame gives the time that it took. The others give the time that is left.
+  - event: step
+    contains: loss
+    match: '^\s*(?<step>\d+)/(?<total_steps>\d+) (?:━+|\[=+\] -|-) (?<elapsed>\d+)s (?:\d+[mu]?s/\w+ )?- '
+    when: _in_epoch * (step + 1 > total_steps) * (elapsed > 0)
+    per_epoch: true
+    fields: &fields
+      loss: loss
+      validation_loss: val_loss
+      eval_accuracy: [val_accuracy, val_acc, val_sparse_categorical_accuracy, val_categorical_accuracy, val_binary_accuracy]
+      eval_precision: val_precision
+      eval_recall: val_recall
+      eval_f1: val_f1_score
+      learning_rate: [learning_rate, lr]
+    other_fields: true
+    derive: {epoch: epoch, epoch_loss: loss, epoch_duration_seconds: elapsed, _length: total_steps, _in_epoch: "0"}
+    examples:
+      - line: "40/40 ━━━━━━━━━━━━━━━━━━━━ 18s 445ms/step - accuracy: 0.5800 - loss: 1.1000"
+        gives: {step: 40, elapsed: 18, epoch_loss: 1.1, accuracy: 0.58}
+      - line: "30/30 - 16s - 519ms/step - loss: 1.2800 - val_accuracy: 0.4700 - val_loss: 1.2100"
+        gives: {elapsed: 16, validation_loss: 1.21, eval_accuracy: 0.47}
+      - line: "40/40 [==============================] - 18s 445ms/step - loss: 1.1000"
+        gives: {elapsed: 18}
+
+  # No time is left at the last batch, which the epoch's own frame follows unless the epoch took none.
+  - event: ignore
+    contains: loss
+    match: '^\s*(?<_batch>\d+)/(?<_batches>\d+) (?:━+ 0s (?:\d+s|(?<_each>\d+)ms)/step|\[=+\] - ETA)'
+    when: _in_epoch * (_batch + 1 > _batches) * (_batches * or(_each, 1000) > 1000)
+    examples:
+      - line: "40/40 ━━━━━━━━━━━━━━━━━━━━ 0s 362ms/step - loss: 0.7660"
+
+  - event: step
+    contains: loss
+    match: '^\s*(?<step>\d+)/(?:(?<total_steps>\d+)|Unknown) (?:━+ \d|\[[=>.]+\] - |(?:- )?\d+s )'
+    when: _in_epoch
+    per_epoch: true
+    fields: *fields
+    other_fields: true
+    derive: {epoch: epoch, _length: total_steps}
+    examples:
+      - line: " 2/40 ━━━━━━━━━━━━━━━━━━━━ 12s 341ms/step - accuracy: 0.2500 - loss: 1.6300"
+        gives: {step: 2, total_steps: 40, loss: 1.63}
+      - line: " 2/40 [>.............................] - ETA: 12s - loss: 1.6300"
+
+  - event: start
+    contains: " Total params: "
+    weak: true
+    examples:
+      - line: " Total params: 1,348 (5.27 KB)"
+
+  - event: save_start
+    contains: "saving model to "
+    match: '^Epoch \d+: (?:.*, )?saving model to (?<path>\S+)'
+    derive: {step_hint: "epoch * or(_length, 1)"}
+    weak: true
+    examples:
+      - line: "Epoch 3: val_loss improved from 0.92 to 0.81, saving model to /ckpt/best.keras"
+        gives: {path: /ckpt/best.keras}
+
+  - event: end
+    match: '^Epoch \d+: early stopping'
+    weak: true
+    examples:
+      - line: "Epoch 12: early stopping"
+
+  - event: failure
+    contains: Invalid loss, terminating training
+    reason: nan
+    examples:
+      - line: "Batch 17: Invalid loss, terminating training"

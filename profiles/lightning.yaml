@@ -1,0 +1,109 @@
+name: lightning
+description: >
+  PyTorch Lightning. Steps are the batches of its tqdm bar, counted through the epochs; with
+  gradient accumulation that is a multiple of its global step.
+priority: 45
+first_epoch: 0
+silent_steps: true
+silent_saves: true
+advice:
+  steps: Pass callbacks=[TQDMProgressBar()] to the Trainer. The bar that it picks when rich is installed prints nothing to a log.
+  saves: Give ModelCheckpoint verbose=True and a monitor, to have each save logged.
+
+rules:
+  # After a restore in the middle of an epoch, the bar is called Training and has no total.
+  - event: step
+    bar: {label: "*", mean_rate: true}
+    match: '^\s*(?:Epoch (?<epoch>\d+)|Training): .*v_num='
+    per_epoch: true
+    fields: &fields
+      loss: [train_loss, train_loss_step, train/loss, train/loss_step, loss, loss_step]
+      epoch_loss: [train_loss_epoch, train/loss_epoch, loss_epoch]
+      validation_loss: [val_loss, val/loss, val_loss_epoch, valid_loss]
+      eval_accuracy: [val_acc, val_accuracy, val/acc, val/accuracy]
+      eval_precision: [val_precision, val/precision]
+      eval_recall: [val_recall, val/recall]
+      eval_f1: [val_f1, val/f1]
+      learning_rate: [lr, learning_rate]
+      gradient_norm: grad_norm
+      _version: v_num
+    other_fields: true
+    derive: &duration {epoch_duration_seconds: "if(step + 1 > total_steps, elapsed)"}
+    examples:
+      - line: "Epoch 2: 100%|██████████| 40/40 [00:19<00:00,  2.03it/s, v_num=0, train_loss=0.581, val_acc=0.750]"
+        gives: {step: 40, epoch: 2, loss: 0.581, eval_accuracy: 0.75, epoch_duration_seconds: 19}
+      - line: "Training: |          | 11/? [00:00<00:00, 22.07it/s, v_num=1, train_loss=0.606]"
+        gives: {step: 11}
+
+  # With no logger there is no v_num, and any script might have drawn it.
+  - event: step
+    bar: {label: "*", mean_rate: true}
+    match: '^\s*(?:Epoch (?<epoch>\d+)|Training): '
+    per_epoch: true
+    fields: *fields
+    other_fields: true
+    derive: *duration
+    weak: true
+    examples:
+      - line: "Epoch 0:   2%|▎         | 1/40 [00:00<00:17,  2.18it/s]"
+
+  - event: eval_done
+    bar: {label: Validat}
+    match: '100%\|'
+    weak: true
+    examples:
+      - line: "Validation DataLoader 0: 100%|██████████| 10/10 [00:02<00:00,  3.95it/s]"
+
+  - event: eval_start
+    bar: {label: Validat}
+    weak: true
+    examples:
+      - line: "Validation: |          | 0/? [00:00<?, ?it/s]"
+
+  - event: start
+    contains: "GPU available: "
+    weak: true
+    examples:
+      - line: "GPU available: True (cuda), used: True"
+
+  # Only fit prints the model's summary.
+  - event: values
+    contains: Total estimated model params size
+    examples:
+      - line: "0.005     Total estimated model params size (MB)"
+
+  # test and validate load with other words.
+  - event: restore
+    match: 'Restored all states from the checkpoint (?:file )?at (?<path>\S*step=(?<step_hint>\d+)\S*|\S+)'
+    examples:
+      - line: Restored all states from the checkpoint at /ckpt/epoch=2-step=90.ckpt
+        gives: {step_hint: 90, path: /ckpt/epoch=2-step=90.ckpt}
+
+  - event: save_start
+    contains: ", global step "
+    match: "global step (?<step_hint>\\d+): .* saving model to ['\"]?(?<path>[^'\" ]+)"
+    examples:
+      - line: "Epoch 1, global step 80: 'val_loss' reached 0.74300 (best 0.74300), saving model to '/ckpt/epoch=1-step=80.ckpt' as top 1"
+        gives: {step_hint: 80}
+
+  - event: end
+    contains: ["`Trainer.fit` stopped: ", Signaling Trainer to stop]
+    examples:
+      - line: "`Trainer.fit` stopped: `max_epochs=5` reached."
+      - line: "Monitored metric val_loss did not improve in the last 3 records. Best score: 0.4. Signaling Trainer to stop."
+
+  - event: failure
+    contains: Handling auto-requeue signal
+    reason: time_limit
+    role: scheduler
+    examples:
+      - line: "Handling auto-requeue signal: 10"
+
+  # The rich bar, drawn once as the process exits.
+  - event: values
+    contains: Epoch
+    match: '^Epoch (?<epoch>\d+)/\S+ +━'
+    weak: true
+    examples:
+      - line: "Epoch 3/3  ━━━━━━━━━━━━━━━━━ 40/40 0:00:14 • 0:00:00 2.84it/s v_num: 1.000"
+        gives: {epoch: 3}

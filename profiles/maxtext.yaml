@@ -1,0 +1,83 @@
+name: maxtext
+description: MaxText. Its saves are Orbax's lines, and come before the line of the step that they hold.
+priority: 50
+zero_based: true
+late_reports: true
+silent_end: true
+advice:
+  saves: Leave absl logging at INFO, where Orbax tells of its saves.
+
+rules:
+  - event: step
+    contains: "completed step: "
+    fields:
+      step: completed step
+      step_time: seconds
+      tflops: TFLOP/s/device
+      tokens_per_second_per_gpu: Tokens/s/device
+      loss: loss
+      gradient_norm: grad_norm
+      learning_rate: lr
+    needs: step_time
+    other_fields: true
+    examples:
+      - line: "I0301 10:00:05.123456 1401 metric_logger.py:214] completed step: 19, seconds: 0.812, TFLOP/s/device: 240.475, Tokens/s/device: 5040.0, total_weights: 8192, loss: 6.512"
+        gives: {step: 19, step_time: 0.812, tflops: 240.475, loss: 6.512, total_weights: 8192}
+
+  - event: start
+    match: 'Config param steps: (?<total_steps>-?\d+)'
+    weak: true
+    examples:
+      - line: "Config param steps: 5000"
+        gives: {total_steps: 5000}
+
+  - event: values
+    match: 'Config param model_name: (?<model>\S+)'
+    weak: true
+    examples:
+      - line: "Config param model_name: llama3-8b"
+        gives: {model: llama3-8b}
+
+  - event: restore
+    match: "restoring (?:state )?from this run's directory (?:latest )?step +(?<step>\\d+)"
+    examples:
+      - line: restoring from this run's directory step 100
+        gives: {step: 100}
+
+  - event: save_returned
+    match: 'Started an asynchronous checkpoint save for step (?<step>\d+)'
+    confirmed: sometimes
+    examples:
+      - line: Started an asynchronous checkpoint save for step 100
+
+  - event: save_done
+    match: '[Ss]aved a checkpoint at step (?<step>\d+)'
+    weak: true
+    examples:
+      - line: Saved a checkpoint at step 100.
+
+  - event: eval_start
+    match: '(?:Starting eval after train step|Running evaluation on train step) (?<step>\d+)'
+    examples:
+      - line: Starting eval after train step 100
+
+  - event: eval_done
+    match: 'Completed eval after train step (?<step>\d+)'
+    fields: {validation_loss: loss, validation_perplexity: perplexity}
+    examples:
+      - line: Completed eval after train step 100, loss=6.400, perplexity=601.845
+        gives: {step: 100, validation_loss: 6.4}
+
+  - event: failure
+    match: 'Training stopped: .*preempted'
+    reason: preempted
+    role: signal
+    weak: true
+    examples:
+      - line: "Training stopped: Job is preempted."
+
+  - event: end
+    match: 'Training stopped: Target loss'
+    weak: true
+    examples:
+      - line: "Training stopped: Target loss config.target_eval_loss=2.69 is achieved."

@@ -1,0 +1,22 @@
+name: megatron-bridge
+description: Megatron-Bridge. It prints Megatron-LM's lines, on the same ranks, and a few of its own.
+extends: megatron-lm
+priority: 55
+
+rules:
+  - event: start
+    contains: "_target_: megatron.bridge.training"
+    examples:
+      - line: "_target_: megatron.bridge.training.config.ConfigContainer"
+
+  - event: train_start
+    match: 'Starting training loop at iteration (?<step>\d+)'
+    examples:
+      - line: Starting training loop at iteration 100
+        gives: {step: 100}
+
+  - event: values
+    match: 'GPU utilization: (?<tflops>[\d.]+) ?MODEL_TFLOP/s/GPU'
+    examples:
+      - line: "Step Time : 0.81s GPU utilization: 410.2MODEL_TFLOP/s/GPU"
+        gives: {tflops: 410.2}

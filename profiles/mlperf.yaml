@@ -1,0 +1,116 @@
+name: mlperf
+description: MLPerf's logging. Where a submission tracks no loss, its blocks or epochs are the steps.
+priority: 40
+zero_based: true
+silent_saves: false
+advice:
+  step_numbers: Log tracked_stats with the loss and the step.
+
+rules:
+  - event: step
+    contains: '"key": "tracked_stats"'
+    fields:
+      time: time_ms
+      step_time: train_step_time
+      loss: [reduced_train_loss, train_loss, step_loss, loss]
+      step: [step, step_num]
+    needs: loss
+    derive: {_tracks: "1"}
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "tracked_stats", "value": {"train_step_time": 0.08, "reduced_train_loss": 8.2}, "metadata": {"step": 31.0}}'
+        gives: {step: 31, loss: 8.2, step_time: 0.08, time: "2026-03-01T10:00:05.12Z"}
+
+  - event: step
+    contains: '"key": "train_loss"'
+    fields: {time: time_ms, loss: value, step: [step, step_num, samples_count]}
+    derive: {_tracks: "1"}
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "train_loss", "value": 1.5, "metadata": {"step_num": 48}}'
+        gives: {step: 48, loss: 1.5}
+
+  - event: values
+    contains: '"key": "block_start"'
+    fields: &time {time: time_ms}
+    derive: {_has_blocks: "1"}
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "block_start", "value": null, "metadata": {}}'
+
+  - event: step
+    contains: '"key": "block_stop"'
+    fields: *time
+    when: 1 - or(_tracks, 0)
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "block_stop", "value": null, "metadata": {}}'
+
+  - event: step
+    contains: '"key": "epoch_stop"'
+    fields: {time: time_ms, epoch: epoch_num}
+    when: 1 - or(_tracks, or(_has_blocks, 0))
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "epoch_stop", "value": null, "metadata": {"epoch_num": 2}}'
+        gives: {epoch: 2}
+
+  - event: start
+    contains: '"key": "init_start"'
+    fields: *time
+    weak: true
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "init_start", "value": null, "metadata": {}}'
+
+  - event: train_start
+    contains: '"key": "run_start"'
+    fields: *time
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "run_start", "value": null, "metadata": {}}'
+
+  - event: eval_start
+    contains: '"key": "eval_start"'
+    fields: *time
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "eval_start", "value": null, "metadata": {}}'
+
+  - event: eval_done
+    contains: '"key": "eval_stop"'
+    fields: *time
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "eval_stop", "value": null, "metadata": {}}'
+
+  - event: end
+    contains: '"key": "run_stop"'
+    fields: *time
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "run_stop", "value": null, "metadata": {"status": "success"}}'
+
+  - event: values
+    contains: '"key": "eval_accuracy"'
+    fields: {time: time_ms, eval_accuracy: value}
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "eval_accuracy", "value": 0.72, "metadata": {}}'
+
+  - event: values
+    contains: '"key": "submission_benchmark"'
+    fields: {time: time_ms, model: value}
+    weak: true
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "submission_benchmark", "value": "bert", "metadata": {}}'
+
+  - event: values
+    contains: '"key": "global_batch_size"'
+    fields: {time: time_ms, global_batch_size: value}
+    weak: true
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "global_batch_size", "value": 64, "metadata": {}}'
+
+  - event: values
+    contains: '"key": "opt_base_learning_rate"'
+    fields: {time: time_ms, base_learning_rate: value}
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "opt_base_learning_rate", "value": 0.0004, "metadata": {}}'
+
+  # Every record tells the time.
+  - event: values
+    contains: ':::MLLOG {"namespace"'
+    fields: *time
+    weak: true
+    examples:
+      - line: ':::MLLOG {"namespace": "", "time_ms": 1772359205120, "key": "cache_clear", "value": true}'

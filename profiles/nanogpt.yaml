@@ -1,0 +1,87 @@
+name: nanogpt
+description: nanoGPT and modded-nanogpt. Neither prints a date, so they are often read by their step times alone.
+priority: 48
+zero_based: true
+silent_end: true
+advice:
+  steps: Set PYTHONUNBUFFERED=1, and include the log of rank 0.
+
+rules:
+  # The first line after an evaluation has it, and any save, in its time. Stamps tell them better.
+  - event: eval_done
+    contains: loss
+    match: &iteration '^iter (?<_iteration>\d+): loss (?<loss>[^,]+), time (?<_took>[\d.]+)ms'
+    when: _evaluated * (_took > _usual) * (1 - (or(time, 0) > 0))
+    units: {_took: ms}
+    derive: {step: _iteration - 1, duration: _took - _usual}
+    also: true
+    examples:
+      - line: "iter 100: loss 6.1000, time 9500.00ms, mfu 22.96%"
+
+  - event: step
+    contains: loss
+    match: *iteration
+    fields: {_mfu: mfu}
+    units: {_took: ms, _mfu: percent}
+    derive:
+      step: _iteration
+      step_time: "or(if(_evaluated, min(_took, _usual)), _took)"
+      mfu: if(_mfu > 0, _mfu)
+      _usual: step_time
+      _evaluated: "0"
+    examples:
+      - line: "iter 10: loss 9.4000, time 2500.00ms, mfu 22.00%"
+        gives: {step: 10, loss: 9.4, step_time: 2.5, mfu: 0.22}
+
+  # It evaluates and saves before it runs the iteration that it names.
+  - event: eval_done
+    contains: loss
+    match: &evaluation '^step (?<_next>\d+): train loss (?<train_loss>[^,]+), val loss (?<validation_loss>\S+)'
+    when: time
+    derive: &evaluated {step: _next - 1, _evaluated: "1"}
+    weak: true
+    examples:
+      - line: "step 100: train loss 6.1700, val loss 6.1800"
+        gives: {step: 99, validation_loss: 6.18}
+
+  - event: values
+    contains: loss
+    match: *evaluation
+    derive: *evaluated
+    weak: true
+    examples:
+      - line: "step 100: train loss 6.1700, val loss 6.1800"
+
+  - event: save_start
+    match: '^saving checkpoint to (?<path>\S+)'
+    derive: {step: _next - 1}
+    weak: true
+    examples:
+      - line: saving checkpoint to out
+
+  - event: restore
+    match: '^Resuming training from (?<path>\S+)$'
+    weak: true
+    examples:
+      - line: Resuming training from out
+
+  - event: start
+    contains: "tokens per iteration will be: "
+    examples:
+      - line: "tokens per iteration will be: 491,520"
+
+  - event: eval_done
+    contains: "step_avg:"
+    match: '^step:(?<step>\d+)/\d+ val_loss:(?<validation_loss>\S+)'
+    examples:
+      - line: "step:125/5100 val_loss:4.9500 train_time:16000ms step_avg:140.00ms"
+        gives: {step: 125, validation_loss: 4.95}
+
+  - event: step
+    contains: "step_avg:"
+    fields: {step: step, loss: train_loss, elapsed: train_time}
+    units: {elapsed: ms}
+    needs: elapsed
+    examples:
+      - line: "step:14/5100 train_loss:6.6000 train_time:500ms step_avg:125.00ms"
+        gives: {step: 14, total_steps: 5100, loss: 6.6, elapsed: 0.5}

@@ -1,0 +1,85 @@
+name: optuna
+description: Optuna. A trial is a step, and in a stored study also a checkpoint. The training inside a trial gives only values.
+priority: 80
+wraps: true
+zero_based: true
+uneven_steps: true
+silent_saves: false
+silent_end: true
+advice:
+  steps: Leave Optuna's verbosity at INFO, and include stderr.
+  saves: Give the study a storage, which keeps each finished trial.
+
+rules:
+  - event: train_start
+    contains: A new study created in memory
+    derive: {is_hyperopt: "1", _began: time, _latest: "-1", _stored: "0"}
+    examples:
+      - line: "[I 2026-03-01 10:00:00,000] A new study created in memory with name: search"
+
+  - event: train_start
+    contains: [A new study created in, Using an existing study with]
+    derive: {is_hyperopt: "1", _began: time, _latest: "-1", _stored: "1"}
+    examples:
+      - line: "[I 2026-03-01 10:00:00,000] A new study created in RDB with name: search"
+
+  # Trials that run side by side end in any order.
+  - event: step
+    contains: [" finished with value", "Finished trial#"]
+    match: '[Tt]rial[ #](?<hyperopt_trial_current>\d+) (?:finished |resulted )?(?:with|in) values?: \[?(?<hyperopt_trial_best_loss>[^\s,\]]+)(?:.*[Bb]est (?:is trial.\d+ with value:|value is) (?<hyperopt_best_objective>\S+))?'
+    derive: &trial
+      step: max(hyperopt_trial_current, _latest)
+      _latest: step
+      is_hyperopt: "1"
+      hyperopt_elapsed_seconds: time - _began
+      hyperopt_trial_epoch: epoch
+    count: hyperopt_trials_failed
+    count_by: "0"
+    also: true
+    examples:
+      - line: &finished "[I 2026-03-01 10:00:08,000] Trial 3 finished with value: 0.43 and parameters: {'lr': 0.02}. Best is trial 1 with value: 0.25."
+        gives: {step: 3, hyperopt_trial_best_loss: 0.43, hyperopt_best_objective: 0.25}
+
+  - event: step
+    contains: " pruned."
+    match: '\] Trial (?<hyperopt_trial_current>\d+) pruned\.'
+    derive: *trial
+    count: hyperopt_trials_pruned
+    also: true
+    examples:
+      - line: "[I 2026-03-01 10:00:20,000] Trial 8 pruned. "
+
+  - event: save_done
+    contains: [" finished with value", " pruned."]
+    match: '\] Trial \d+ '
+    when: _stored
+    examples:
+      - line: *finished
+
+  # A trial's error is not the job's. If it ends the job too, Python prints it again.
+  - event: ignore
+    contains: &failed [" failed with parameters", " failed because of"]
+    match: '\] Trial \d+ failed'
+    also: true
+    examples:
+      - line: "[W 2026-03-01 10:00:12,000] Trial 4 failed because of the following error: RuntimeError('CUDA out of memory')"
+
+  - event: step
+    contains: *failed
+    match: '\] Trial (?<hyperopt_trial_current>\d+) failed'
+    continues: '^(?:[^\[]|$)'
+    derive: *trial
+    count: hyperopt_trials_failed
+    examples:
+      - line: |
+          [W 2026-03-01 10:00:12,000] Trial 4 failed with parameters: {'lr': 0.5} because of the following error: RuntimeError('diverged').
+          Traceback (most recent call last):
+          RuntimeError: diverged
+        gives: {step: 4, hyperopt_trials_failed: 1}
+
+  - event: values
+    contains: ". Best value: "
+    match: '^Best trial: .*\| \d+/(?<hyperopt_trial_total>\d+) \['
+    examples:
+      - line: "Best trial: 1. Best value: 0.25:  40%|████      | 4/10 [00:32<00:48,  8.00s/it]"
+        gives: {hyperopt_trial_total: 10}

@@ -1,0 +1,63 @@
+name: ray-train
+description: Ray Train 1 and 2. Its reports count calls, so steps that the application prints take their place.
+priority: 28
+silent_steps: true
+silent_end: true
+advice:
+  steps: Print the step and the loss from rank 0, and set RAY_DEDUP_LOGS=0.
+  step_numbers: Print the step and the loss from rank 0, and set RAY_DEDUP_LOGS=0.
+  saves: Pass a checkpoint to ray.train.report.
+
+rules:
+  # Ray holds such lines back for many seconds, and has printed the first of them already.
+  - event: ignore
+    contains: x across cluster]
+    examples:
+      - line: "(RayTrainWorker pid=12) step 20 loss 0.5 [repeated 7x across cluster]"
+
+  - event: step
+    contains: [Reporting training result, Training finished iteration]
+    match: 'Reporting training result .* from rank 0\b|^Training finished iteration \d+'
+    fields: {loss: [loss, train_loss], validation_loss: val_loss, epoch: epoch}
+    examples:
+      - line: "(RayTrainWorker pid=12) Reporting training result 3: TrainingReport(checkpoint=None, metrics={'loss': 0.5}) from rank 0"
+        gives: {loss: 0.5}
+
+  - event: ignore
+    contains: Reporting training result
+    examples:
+      - line: "(RayTrainWorker pid=13) Reporting training result 3: TrainingReport(checkpoint=None, metrics={'step': 3, 'loss': 0.5}) from rank 1"
+
+  - event: start
+    contains: Attempting to start training worker group
+    examples:
+      - line: "(TrainController pid=11) Attempting to start training worker group of size 8 with the following resources: [{'GPU': 1}] * 8"
+
+  - event: train_start
+    contains: [Started training worker group of size, Started distributed worker processes]
+    examples:
+      - line: "(TrainController pid=11) Started training worker group of size 8: "
+
+  - event: save_done
+    match: 'Checkpoint successfully created at: Checkpoint\(.*path=(?<path>[^\s)]+)'
+    examples:
+      - line: "(RayTrainWorker pid=12) Checkpoint successfully created at: Checkpoint(filesystem=local, path=/ckpt/run/checkpoint_000001)"
+        gives: {path: /ckpt/run/checkpoint_000001}
+
+  - event: restore
+    contains: [" from checkpoint: Checkpoint(", A run snapshot was found]
+    match: 'Restored on .*path=(?<path>[^\s)]+)|A run snapshot'
+    examples:
+      - line: "(TrainController pid=11) A run snapshot was found in storage folder at: '/ckpt/run'"
+
+  - event: failure
+    contains: ["[FailurePolicy] RETRY", "[FailurePolicy] RAISE"]
+    reason: unknown
+    role: hint
+    examples:
+      - line: "(TrainController pid=11) [FailurePolicy] RETRY"
+
+  - event: end
+    match: '^Training completed after \d+ iterations'
+    examples:
+      - line: "Training completed after 60 iterations at 2026-03-01 12:00:00. Total running time: 2min 3s"

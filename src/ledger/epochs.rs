@@ -1,0 +1,106 @@
+//! Moves steps that were counted from the first epoch that a log shows to their place in the job.
+
+use std::sync::Arc;
+
+use super::Source;
+use super::authority::Authority;
+use crate::digest::{Cycle, Digest, Run, What};
+use crate::time::Time;
+
+/// What all of a job's runs show of its epochs.
+struct Calendar {
+    restarts: bool,
+    first_epoch: i64,
+    length: Option<u64>,
+    total_epochs: Option<u64>,
+}
+
+pub fn renumber(sources: &mut [Source], authority: &Authority) {
+    let mut runs: Vec<(Time, usize, usize, Cycle)> = Vec::new();
+    for (source, Source { digest, .. }) in sources.iter().enumerate() {
+        let own = digest
+            .runs
+            .iter()
+            .enumerate()
+            .filter(|(_, run)| authority.counts_steps(run.lane(), digest));
+        runs.extend(own.filter_map(|(index, run)| Some((run.start()?, source, index, run.cycle?))));
+    }
+    runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let cycles = || runs.iter().map(|run| run.3);
+    let declared = authority.stepper().and_then(|traits| traits.first_epoch);
+    let has_bars =
+        runs.iter().any(|&(_, source, index, _)| sources[source].digest.runs[index].bar.is_some());
+    let calendar = Calendar {
+        restarts: cycles()
+            .filter_map(|cycle| cycle.restarts)
+            .max()
+            .unwrap_or(declared.is_some() || has_bars),
+        first_epoch: declared.map_or_else(
+            || cycles().filter_map(|cycle| cycle.base_epoch).fold(1, i64::min),
+            i64::from,
+        ),
+        length: cycles().find_map(|cycle| cycle.length),
+        total_epochs: cycles().filter_map(|cycle| cycle.total_epochs).next_back(),
+    };
+    let has_epochs = cycles().any(|cycle| cycle.base_epoch.is_some() || cycle.restarts.is_some());
+    let runs_through = cycles().any(|cycle| cycle.restarts == Some(false));
+
+    // When each run so far ended, and its last step.
+    let mut ends: Vec<(Time, u64)> = Vec::new();
+    for &(start, source, index, cycle) in &runs {
+        let digest = Arc::make_mut(&mut sources[source].digest);
+        let reached = ends.iter().rfind(|(at, _)| *at <= start).map(|(_, step)| *step);
+        let by = calendar.steps_before(digest, &digest.runs[index], reached).min(1 << 50);
+        shift(digest, index, by);
+        let run = &mut digest.runs[index];
+        run.total_steps = match calendar.total_epochs.zip(cycle.length.or(calendar.length)) {
+            Some((epochs, length)) if calendar.restarts => epochs.checked_mul(length),
+            _ if !has_epochs || (runs_through && !calendar.restarts) => {
+                cycle.length.map(|length| length + by)
+            }
+            _ => None,
+        };
+        ends.extend(run.knots.last().map(|knot| (knot.at, knot.step)));
+    }
+}
+
+impl Calendar {
+    /// `reached` is the last step of the run that ended before it.
+    fn steps_before(&self, digest: &Digest, run: &Run, reached: Option<u64>) -> u64 {
+        let cycle = run.cycle.unwrap_or_default();
+        let Some(length) =
+            cycle.length.or(self.length).filter(|length| self.restarts && *length > 0)
+        else {
+            return 0;
+        };
+        if let Some(epoch) = cycle.base_epoch {
+            return u64::try_from(epoch - self.first_epoch).unwrap_or(0).saturating_mul(length);
+        }
+        // With no epoch named, a restored run is in the epoch that its restore fits, or else the latest one.
+        let first_at = run.knots.first().map_or(f64::MAX, |knot| knot.at);
+        let Some(restore) =
+            digest.marks.iter().rfind(|mark| mark.what == What::Restore && mark.at <= first_at)
+        else {
+            return 0;
+        };
+        let done = run.first_step.saturating_sub(run.stride);
+        let told = restore.step.or(restore.step_hint).and_then(|told| told.checked_sub(done));
+        // A bar may also be given only the steps that are left.
+        let fits =
+            |before: &u64| before.is_multiple_of(length) || Some(before + length) == self.length;
+        told.filter(fits).unwrap_or(reached.unwrap_or(0).saturating_sub(done) / length * length)
+    }
+}
+
+fn shift(digest: &mut Digest, index: usize, by: u64) {
+    let (lane, from) = (digest.runs[index].lane(), digest.runs[index].start().unwrap_or_default());
+    let until = digest.runs[index + 1..]
+        .iter()
+        .filter(|later| later.lane() == lane)
+        .find_map(Run::start)
+        .unwrap_or(f64::MAX);
+    digest.runs[index].renumber(by);
+    for mark in digest.marks.iter_mut().filter(|mark| (from..until).contains(&mark.at)) {
+        mark.after.iter_mut().filter(|(own, _)| *own == lane).for_each(|(_, step)| *step += by);
+    }
+}
