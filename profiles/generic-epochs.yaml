@@ -17,13 +17,23 @@ rules:
 
   - event: step
     contains: [loss, Loss]
-    match: '(?i)(?:^|[^\w\s./?&-]\s*|[\d%.-]\s+|\s\s|\t|(?-i:[A-Z]{4} )|\b(?:train(?:ing)?|avg|average|mean|total|running|batch|epoch|step|cur(?:rent)?|lm|ce|nll|mse|with)[ _/.-]+)loss(?:[/_](?:train|avg|total))?["'']?\s*(?:[:=]|is)?\s*["'']?(?:tensor\()?(?<loss>-?(?:\d*\.\d+(?:e[-+]?\d+)?|\d+e[-+]?\d+|(?:nan|inf(?:inity)?)\b))'
+    match: '(?i)(?:^|[^\w\s./?&-]\s*|[\d%.-]\s+|\s\s|\t|(?-i:[A-Z]{4} )|\b(?:train(?:ing)?|avg|average|mean|total|running|batch|epoch|step|cur(?:rent)?|lm|ce|nll|mse|with|g)[ _/.-]+)loss(?:[/_](?:train|avg|total))?["'']?\s*(?:[:=]|is)?\s*["'']?(?:tensor\()?(?<loss>-?(?:\d*\.\d+(?:e[-+]?\d+)?|\d+e[-+]?\d+|(?:nan|inf(?:inity)?)\b))'
     fields:
       step: [epoch, Epoch, EPOCH]
       learning_rate: [lr, learning_rate, LR]
       epoch_duration_seconds: [epoch_time, epoch_duration_seconds]
     other_fields: true
-    derive: {epoch: step, epoch_loss: loss}
+    derive: {current_epoch: step, epoch_loss: loss}
     examples:
       - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
         gives: {step: 3, total_steps: 10, epoch_loss: 0.41, acc: 0.88}
+
+  # The epoch is in a heading above.
+  - event: step
+    contains: [loss, Loss]
+    match: '(?i)^(?:.*[^\w\s] *|.*[A-Z]{4} +|\W*)train(?:ing)?[ _]loss[:= ]+(?<loss>\d*\.\d+|nan)'
+    when: epoch + 1
+    derive: {step: epoch, total_steps: total_epochs, epoch_loss: loss}
+    examples:
+      - line: "train Loss: 0.5100 Acc: 0.7500"
+        gives: {loss: 0.51}

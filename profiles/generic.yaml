@@ -3,6 +3,7 @@ description: >
   Loops of your own, in text, key=value, JSON or a tqdm bar. A line is a step if it has both a
   count and a loss that is not some other kind of loss.
 priority: 20
+lines_to_identify: 2
 late_reports: true
 silent_saves: true
 silent_end: true
@@ -12,13 +13,14 @@ advice:
   restores: Print "resuming from step N", or goodput_event lines (docs/profiles.md).
 
 rules:
-  - event: eval_start
+  # All frames of such a bar may come at once, when it closes.
+  - event: eval_done
     bar: {label: "*"}
-    match: '(?i)^[^|]*\b(?:val|valid\w*|eval\w*|test(?:ing)?)\b[^|=]*%\|'
+    match: '(?i)^[^|]*\b(?:val|valid\w*|eval\w*|test(?:ing)?)\b[^|=]*100%\|'
     when: _has_stepped
     weak: true
     examples:
-      - line: "Validating:  38%|███▊      | 3/8 [00:01<00:01,  3.95it/s, loss=0.41]"
+      - line: "Validating: 100%|██████████| 8/8 [00:02<00:00,  3.95it/s, loss=0.41]"
 
   - event: ignore
     bar: {label: "*"}
@@ -28,16 +30,16 @@ rules:
       - line: "Testing:  38%|███▊      | 3/8 [00:01<00:01,  3.95it/s, loss=0.41]"
 
   - event: step
-    bar: {label: "*"}
-    match: '(?i)^\W*(?:train(?:ing)?\W*)?epoch\W*\d|^\W*train(?:ing)?:? *\d+%|(?:\b|train_)loss[:= ] *(?:-?\d*\.\d|\d+[,\]e]|nan|tensor)'
+    bar: {label: "*", mean_rate: true}
+    match: '(?i)^\W*(?:train(?:ing)?\W*)?epoch\W*\d|^\W*training:? *\d+%|(?:\b|train_|step_)loss[:= ] *(?:-?\d*\.\d|\d+[,\]e]|nan|tensor)'
     per_epoch: true
     fields:
       epoch: &epoch [epoch, Epoch, EPOCH]
-      loss: &loss [loss, Loss, train_loss, train/loss]
+      loss: &loss [loss, Loss, train_loss, train/loss, step_loss, Loss_G, loss_G, g_loss]
       learning_rate: &rate [lr, learning_rate, LR, learning rate, Lr]
       gradient_norm: &norm [grad_norm, gradient_norm, grad norm, gnorm, norm]
     other_fields: true
-    derive: &stepped {epoch: epoch, _has_stepped: "1"}
+    derive: &stepped {epoch: epoch, step_time: _took, _has_stepped: "1"}
     examples:
       - line: "Epoch 2/5:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s, loss=1.25, lr=0.001]"
         gives: {step: 10, epoch: 2, total_epochs: 5, loss: 1.25, learning_rate: 0.001}
@@ -52,7 +54,7 @@ rules:
   # Where a line speaks of another kind of loss, its "loss" is that kind too.
   - event: ignore
     contains: &any_loss [loss, Loss]
-    match: '(?i)\b(?:stop|packet|signal|insertion|head|pressure)[ _-]loss|\bprofit'
+    match: '(?i)\b(?:stop|packet|signal|insertion|head|pressure)[ _-]loss|\bprofit|\brtt|loss\W+[\d.]+ ?(?:%|dB|[km]w\b)'
     weak: true
     examples:
       - line: "step 4: link b, packet loss high, loss: 0.25"
@@ -89,10 +91,29 @@ rules:
       - line: "step 100 | val_loss 0.6250 | val_acc 0.75"
         gives: {step_hint: 100, validation_loss: 0.625, eval_accuracy: 0.75}
 
+  # A bare "time" may be that of a step, an interval or the whole run, so only these count.
+  - event: values
+    contains: *any_loss
+    match: '(?:\bdt[:= ]+(?<_dt>[\d.]+) ?ms|\bms/(?:batch|step|iter)[:= ]+(?<_after>[\d.]+)|(?<_before>[\d.]+) ?ms/(?:batch|step|it(?:er)?)\b)'
+    derive: {_took: "or(_dt, or(_after, _before)) / 1000"}
+    also: true
+    weak: true
+    examples:
+      - line: "step 4/21400 | loss: 8.9 | dt: 487.50ms"
+        gives: {_took: 0.4875}
+
+  - event: values
+    contains: *any_loss
+    match: '(?<_took>\d[\d.]*) ?s(?:ec)?/(?:batch|step|it(?:er)?)\b'
+    also: true
+    weak: true
+    examples:
+      - line: "global step 10: loss = 2.5 (1.250 sec/step)"
+
   # The count stands in brackets after the epoch, as in PyTorch's examples and what grew from them.
   - event: step
     contains: *any_loss
-    match: '(?:(?:Epoch|epoch|Train)(?:\(train\))?:? *\[?|^\[)(?<epoch>\d+)(?:/(?<total_epochs>\d+))?(?:\]?,? *\[|\]? +|, +) *(?<step>\d+)(?:/ *(?<total_steps>\d+)|\])'
+    match: '(?:(?:Epoch|epoch|Train)(?:\(train\))?:? *\[?|(?:^|\s)\[)(?<epoch>\d+)(?:/(?<total_epochs>\d+))?[\]\[ ,|:(-]+(?<step>\d+)(?:/ *(?<total_steps>\d+)|\])'
     per_epoch: true
     fields: {loss: *loss, learning_rate: *rate, gradient_norm: *norm}
     needs: loss
@@ -104,11 +125,24 @@ rules:
         gives: {epoch: 1, step: 640}
       - line: "[2,  4000] loss: 1.300"
         gives: {epoch: 2, step: 4000}
+      - line: "| epoch   1 |   200/  726 batches | lr 0.10 | ms/batch 134.03 | loss  6.07"
+        gives: {epoch: 1, step: 200, total_steps: 726, loss: 6.07}
+      - line: "[0/5][50/200] Loss_D: 0.9000 Loss_G: 2.5000"
+        gives: {total_epochs: 5, step: 50, loss: 2.5}
+
+  - event: step
+    contains: *any_loss
+    match: '\bloss: *(?<loss>\S+) +\[ *(?<step>\d+)/ *(?<total_steps>\d+)\]'
+    per_epoch: true
+    derive: *stepped
+    examples:
+      - line: "loss: 2.300000  [   64/60000]"
+        gives: {step: 64, loss: 2.3}
 
   # With an epoch or a total beside it, the count may start again each epoch.
   - event: step
     contains: *any_loss
-    match: &training_loss '(?i)(?:^|[^\w\s./?&-]\s*|[\d%.-]\s+|\s\s|\t|(?-i:[A-Z]{4} )|\b(?:train(?:ing)?|avg|average|mean|total|running|batch|epoch|step|cur(?:rent)?|lm|ce|nll|mse|with)[ _/.-]+)loss(?:[/_](?:train|avg|total))?["'']?\s*(?:[:=]|is)?\s*["'']?(?:tensor\()?(?<loss>-?(?:\d*\.\d+(?:e[-+]?\d+)?|\d+e[-+]?\d+|(?:nan|inf(?:inity)?)\b))'
+    match: &training_loss '(?i)(?:^|[^\w\s./?&-]\s*|[\d%.-]\s+|\s\s|\t|(?-i:[A-Z]{4} )|\b(?:train(?:ing)?|avg|average|mean|total|running|batch|epoch|step|cur(?:rent)?|lm|ce|nll|mse|with|g)[ _/.-]+)loss(?:[/_](?:train|avg|total))?["'']?\s*(?:[:=]|is)?\s*["'']?(?:tensor\()?(?<loss>-?(?:\d*\.\d+(?:e[-+]?\d+)?|\d+e[-+]?\d+|(?:nan|inf(?:inity)?)\b))'
     when: or(epoch + 1, total_steps)
     per_epoch: true
     fields:
@@ -137,8 +171,8 @@ rules:
         gives: {step: 120, loss: 2.3, gradient_norm: 0.7}
 
   - event: values
-    contains: Epoch
-    match: '(?:^|\W)Epoch:? *\[?(?<epoch>\d+)(?: ?(?:/|of) ?(?<total_epochs>\d+))?\W*$'
+    contains: [Epoch, "epoch ", "EPOCH "]
+    match: '(?:^|[^\w\s(] *|[A-Z]{4} +|(?i:start(?:ing)?|begin(?:ning)?|training|of|at) )(?i:epoch):? *\[?(?<epoch>\d+)(?: ?(?:/|of) ?(?<total_epochs>\d+))?\W*$'
     weak: true
     examples:
       - line: "=== Epoch 3/10 ==="

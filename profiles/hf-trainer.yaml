@@ -25,10 +25,19 @@ rules:
     examples:
       - line: " 40%|████      | 6/15 [00:01<00:01,  5.28it/s]"
 
+  # LLaMA-Factory logs each report with a stamp, before Trainer prints it.
   - event: step
-    contains: ["'learning_rate': ", "'objective/kl': "]
-    match: "\\{.*'(?:loss|objective/kl)': .*'epoch': "
-    fields:
+    contains: ["callbacks - {'loss': ", " >> {'loss': "]
+    fields: {loss: loss, epoch: epoch}
+    derive: {_is_logged: "1"}
+    examples:
+      - line: "[INFO|logging.py:157] 2026-03-01 10:00:05,500 >> {'loss': 0.95, 'learning_rate': 1.8e-04, 'epoch': 0.03}"
+
+  - event: step
+    contains: &report ["'learning_rate': ", "'objective/kl': "]
+    match: &dictionary "\\{.*'(?:loss|objective/kl)': .*'epoch': "
+    when: 1 - or(_is_logged, 0)
+    fields: &fields
       loss: loss
       gradient_norm: grad_norm
       learning_rate: [learning_rate, lr]
@@ -43,6 +52,14 @@ rules:
         gives: {loss: 0.69, rewards/margins: 0.125}
       - line: "{'loss': 0.01, 'learning_rate': 1e-06, 'kl': 0.002, 'entropy': 0.9, 'epoch': 0.1}"
         gives: {kl_divergence: 0.002, policy_entropy: 0.9}
+
+  - event: values
+    contains: *report
+    match: *dictionary
+    fields: *fields
+    other_fields: true
+    examples:
+      - line: "{'loss': 0.95, 'learning_rate': 0.00018, 'epoch': 0.03}"
 
   - event: end
     contains: "'train_runtime': "
@@ -65,6 +82,7 @@ rules:
     fields:
       validation_loss: eval_loss
     other_fields: true
+    weak: true
     examples:
       - line: "{'eval_loss': '1.6', 'eval_accuracy': '0.75', 'eval_runtime': '3.5', 'eval_samples_per_second': '38.9', 'epoch': '1'}"
         gives: {validation_loss: 1.6, duration: 3.5, eval_accuracy: 0.75}

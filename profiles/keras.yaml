@@ -12,6 +12,35 @@ advice:
   saves: Give ModelCheckpoint verbose=1. BackupAndRestore prints nothing.
 
 rules:
+  # Older versions print it straight after a frame.
+  - event: save_start
+    contains: "saving model to "
+    match: 'Epoch \d+: (?:.*, )?saving model to (?<path>\S+)'
+    derive: {step_hint: "epoch * or(_length, 1)"}
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 3: val_loss improved from 0.92 to 0.81, saving model to /ckpt/best.keras"
+        gives: {path: /ckpt/best.keras}
+
+  # A first epoch after a whole one is another call of fit, as in a next fold.
+  - event: end
+    contains: Epoch
+    match: &first '^Epoch 1/\d+\s*$'
+    when: (_in_epoch < 1) + (_in_epoch > 1)
+    also: true
+    weak: true
+    examples:
+      - line: Epoch 1/7
+
+  - event: train_start
+    contains: Epoch
+    match: *first
+    also: true
+    weak: true
+    examples:
+      - line: Epoch 1/7
+
   # evaluate draws the same bar as fit, but under no such heading.
   - event: values
     contains: Epoch
@@ -36,6 +65,7 @@ rules:
       eval_recall: val_recall
       eval_f1: val_f1_score
       learning_rate: [learning_rate, lr]
+      _left: ETA
     other_fields: true
     derive: {epoch: epoch, epoch_loss: loss, epoch_duration_seconds: elapsed, _length: total_steps, _in_epoch: "0"}
     examples:
@@ -54,14 +84,21 @@ rules:
     examples:
       - line: "40/40 ━━━━━━━━━━━━━━━━━━━━ 0s 362ms/step - loss: 0.7660"
 
+  # After an epoch of under a second, _in_epoch is 2: only its last batch may be drawn again.
   - event: step
     contains: loss
-    match: '^\s*(?<step>\d+)/(?:(?<total_steps>\d+)|Unknown) (?:━+ \d|\[[=>.]+\] - |(?:- )?\d+s )'
-    when: _in_epoch
+    match: '^\s*(?<step>\d+)/(?:(?<total_steps>\d+)|Unknown) (?:━+ \d+s? ?|\[[=>.]+\] - (?:0s )?|(?:- )?\d+s (?:- )?)(?:(?<_each>\d+)ms/step)?'
+    when: _in_epoch * ((_in_epoch < 2) + or(step + 1 > _length, 0))
     per_epoch: true
     fields: *fields
     other_fields: true
-    derive: {epoch: epoch, _length: total_steps}
+    derive:
+      epoch: epoch
+      _length: total_steps
+      _is_last: step + 1 > total_steps
+      elapsed: if(_is_last, total_steps * or(_each, 1) / 1000)
+      epoch_loss: if(_is_last, loss)
+      _in_epoch: 1 + or(_is_last, 0)
     examples:
       - line: " 2/40 ━━━━━━━━━━━━━━━━━━━━ 12s 341ms/step - accuracy: 0.2500 - loss: 1.6300"
         gives: {step: 2, total_steps: 40, loss: 1.63}
@@ -72,15 +109,6 @@ rules:
     weak: true
     examples:
       - line: " Total params: 1,348 (5.27 KB)"
-
-  - event: save_start
-    contains: "saving model to "
-    match: '^Epoch \d+: (?:.*, )?saving model to (?<path>\S+)'
-    derive: {step_hint: "epoch * or(_length, 1)"}
-    weak: true
-    examples:
-      - line: "Epoch 3: val_loss improved from 0.92 to 0.81, saving model to /ckpt/best.keras"
-        gives: {path: /ckpt/best.keras}
 
   - event: end
     match: '^Epoch \d+: early stopping'

@@ -11,6 +11,15 @@ advice:
   saves: Give ModelCheckpoint verbose=True and a monitor, to have each save logged.
 
 rules:
+  # It may be glued to a frame of the bar.
+  - event: save_start
+    contains: ", global step "
+    match: "global step (?<step_hint>\\d+): .* saving model to ['\"]?(?<path>[^'\" ]+)"
+    also: true
+    examples:
+      - line: "Epoch 1, global step 80: 'val_loss' reached 0.74300 (best 0.74300), saving model to '/ckpt/epoch=1-step=80.ckpt' as top 1"
+        gives: {step_hint: 80}
+
   # After a restore in the middle of an epoch, the bar is called Training and has no total.
   - event: step
     bar: {label: "*", mean_rate: true}
@@ -48,20 +57,22 @@ rules:
       - line: "Epoch 0:   2%|▎         | 1/40 [00:00<00:17,  2.18it/s]"
 
   - event: eval_done
-    bar: {label: Validat}
-    match: '100%\|'
+    bar: {label: "*"}
+    match: '^(?:Validat|Testing).*100%\|'
     weak: true
     examples:
       - line: "Validation DataLoader 0: 100%|██████████| 10/10 [00:02<00:00,  3.95it/s]"
 
   - event: eval_start
-    bar: {label: Validat}
+    bar: {label: "*"}
+    match: '^(?:Validat|Testing)'
     weak: true
     examples:
       - line: "Validation: |          | 0/? [00:00<?, ?it/s]"
 
   - event: start
     contains: "GPU available: "
+    derive: {_was_drawn: "0"}
     weak: true
     examples:
       - line: "GPU available: True (cuda), used: True"
@@ -79,13 +90,6 @@ rules:
       - line: Restored all states from the checkpoint at /ckpt/epoch=2-step=90.ckpt
         gives: {step_hint: 90, path: /ckpt/epoch=2-step=90.ckpt}
 
-  - event: save_start
-    contains: ", global step "
-    match: "global step (?<step_hint>\\d+): .* saving model to ['\"]?(?<path>[^'\" ]+)"
-    examples:
-      - line: "Epoch 1, global step 80: 'val_loss' reached 0.74300 (best 0.74300), saving model to '/ckpt/epoch=1-step=80.ckpt' as top 1"
-        gives: {step_hint: 80}
-
   - event: end
     contains: ["`Trainer.fit` stopped: ", Signaling Trainer to stop]
     examples:
@@ -99,11 +103,24 @@ rules:
     examples:
       - line: "Handling auto-requeue signal: 10"
 
-  # The rich bar, drawn once as the process exits.
+  # The rich bar is often drawn only once, as the process exits, and then shows nothing of the time.
+  - event: step
+    contains: Epoch
+    match: '^Epoch (?<epoch>\d+)/\S+ +[^\d]+(?<step>\d+)/(?<total_steps>\d+) +(?<_hours>\d+):(?<_minutes>\d+):(?<_seconds>\d+)'
+    when: _was_drawn
+    per_epoch: true
+    fields: *fields
+    derive: {elapsed: 3600 * _hours + 60 * _minutes + _seconds}
+    examples:
+      - line: &rich "Epoch 3/4  ━━━━━━━━━━━━━━━━━ 40/40 0:01:14 • 0:00:00 0.54it/s v_num: 1.000 train_loss: 0.386"
+        gives: {epoch: 3, step: 40, elapsed: 74}
+
   - event: values
     contains: Epoch
-    match: '^Epoch (?<epoch>\d+)/\S+ +━'
+    match: '^Epoch (?<epoch>\d+)/\S+ +━.* • '
+    fields: *fields
+    derive: {_was_drawn: "1"}
     weak: true
     examples:
-      - line: "Epoch 3/3  ━━━━━━━━━━━━━━━━━ 40/40 0:00:14 • 0:00:00 2.84it/s v_num: 1.000"
-        gives: {epoch: 3}
+      - line: *rich
+        gives: {loss: 0.386}

@@ -1,7 +1,8 @@
 name: mlperf
-description: MLPerf's logging. Where a submission tracks no loss, its blocks or epochs are the steps.
+description: MLPerf's logging. Where a submission tracks no loss, its blocks, epochs or evaluations are the steps.
 priority: 40
 zero_based: true
+silent_steps: true
 silent_saves: false
 advice:
   step_numbers: Log tracked_stats with the loss and the step.
@@ -38,17 +39,48 @@ rules:
   - event: step
     contains: '"key": "block_stop"'
     fields: *time
-    when: 1 - or(_tracks, 0)
+    when: 1 - or(_tracks, or(_by_evaluations, 0))
+    derive: {_by_blocks: "1"}
     examples:
       - line: ':::MLLOG {"time_ms": 1772359205120, "key": "block_stop", "value": null, "metadata": {}}'
 
   - event: step
     contains: '"key": "epoch_stop"'
     fields: {time: time_ms, epoch: epoch_num}
-    when: 1 - or(_tracks, or(_has_blocks, 0))
+    when: 1 - or(_tracks, or(_has_blocks, or(_by_evaluations, 0)))
+    derive: {_by_blocks: "1"}
     examples:
       - line: ':::MLLOG {"time_ms": 1772359205120, "key": "epoch_stop", "value": null, "metadata": {"epoch_num": 2}}'
         gives: {epoch: 2}
+
+  # Some benchmarks are one block from start to end.
+  - event: step
+    contains: '"key": "eval_accuracy"'
+    fields: *time
+    when: 1 - or(_tracks, or(_by_blocks, 0))
+    derive: {_by_evaluations: "1"}
+    also: true
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "eval_accuracy", "value": 0.72, "metadata": {}}'
+
+  # A run that is "aborted" has ended without reaching its target.
+  - event: values
+    contains: '"key": "run_stop"'
+    match: '"status": "success"'
+    fields: *time
+    derive: {reached_target: "1"}
+    also: true
+    examples:
+      - line: ':::MLLOG {"key": "run_stop", "value": null, "metadata": {"status": "success"}}'
+
+  - event: values
+    contains: '"key": "run_stop"'
+    match: '"status": "abort'
+    fields: *time
+    derive: {reached_target: "0"}
+    also: true
+    examples:
+      - line: ':::MLLOG {"key": "run_stop", "value": null, "metadata": {"status": "aborted"}}'
 
   - event: start
     contains: '"key": "init_start"'

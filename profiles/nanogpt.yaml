@@ -10,7 +10,7 @@ rules:
   # The first line after an evaluation has it, and any save, in its time. Stamps tell them better.
   - event: eval_done
     contains: loss
-    match: &iteration '^iter (?<_iteration>\d+): loss (?<loss>[^,]+), time (?<_took>[\d.]+)ms'
+    match: &iteration '^(?:iter )?(?<_iteration>\d+)(?::| \|) loss (?<loss>[^\s,]+)(?:, time| \| lr \S+ \|) (?<_took>[\d.]+)ms'
     when: _evaluated * (_took > _usual) * (1 - (or(time, 0) > 0))
     units: {_took: ms}
     derive: {step: _iteration - 1, duration: _took - _usual}

@@ -26,6 +26,18 @@ rules:
       - line: "Training epoch 0, iteration 19/4999 | lr: 1e-05 | global_step: 19 | reduced_train_loss: 6.51 | train_step_timing in s: 0.81"
         gives: {step: 19, total_steps: 5000, loss: 6.51, step_time: 0.81}
 
+  # It may be glued to a frame of the bar.
+  - event: save_start
+    contains: ", global step "
+    match: "global step (?<_done>\\d+): .* saving model to ['\"]?(?<path>[^'\" ]+)"
+    derive: {step: _done - 1}
+    confirmed: never
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 0, global step 100: 'val_loss' reached 6.4 (best 6.4), saving model to '/ckpt/m.ckpt' as top 10"
+        gives: {step: 99, path: /ckpt/m.ckpt}
+
   # The bar rounds to three digits where that is shorter. From 100,000 on it always is.
   - event: ignore
     contains: reduced_train_loss=
@@ -73,16 +85,6 @@ rules:
     examples:
       - line: "[NeMo I 2026-03-01 10:00:15 model_checkpoint:522] Async checkpoint save for step 100 (/ckpt/m-last.ckpt) finalized successfully."
         gives: {step: 99}
-
-  - event: save_start
-    contains: ", global step "
-    match: "global step (?<_done>\\d+): .* saving model to ['\"]?(?<path>[^'\" ]+)"
-    derive: {step: _done - 1}
-    confirmed: never
-    weak: true
-    examples:
-      - line: "Epoch 0, global step 100: 'val_loss' reached 6.4 (best 6.4), saving model to '/ckpt/m.ckpt' as top 10"
-        gives: {step: 99, path: /ckpt/m.ckpt}
 
   - event: eval_done
     match: '^Validation: iteration (?<_batch>\d+)/(?<_batches>\d+)'

@@ -127,6 +127,31 @@ rules:
     examples:
       - line: "[identity=server, run=j1] - new best validation metric at round 1: 0.75"
 
+  # A client has no other start of its training, and no other end.
+  - event: train_start
+    contains: client runner started
+    when: 1 - or(_training, 0)
+    derive: {_aborted: "0"}
+    also: true
+    examples:
+      - line: "[identity=site-1, run=j1] - client runner started"
+
+  - event: end
+    contains: "- END_RUN fired"
+    when: _running * (1 - or(_aborted, 0)) * (1 - or(_training, 0))
+    also: true
+    examples:
+      - line: "[identity=site-1, run=j1] - END_RUN fired"
+
+  - event: failure
+    contains: Received command to abort job
+    reason: killed
+    role: signal
+    when: _running
+    also: true
+    examples:
+      - line: "[identity=site-1, run=j1] - Received command to abort job"
+
   - event: start
     contains: [Server runner starting, client runner started]
     also: true
@@ -145,7 +170,7 @@ rules:
   - event: phase_end
     phase: run
     outcome: aborted
-    contains: [Aborting current RUN due to FATAL_SYSTEM_ERROR, Stopped ClientRunner due to FATAL_SYSTEM_ERROR, asked to abort - triggered abort_signal]
+    contains: [Aborting current RUN due to FATAL_SYSTEM_ERROR, Stopped ClientRunner due to FATAL_SYSTEM_ERROR, Received command to abort job, asked to abort - triggered abort_signal]
     fields: {site: identity}
     when: _running
     derive: {_running: "0"}
@@ -169,11 +194,6 @@ rules:
     examples:
       - line: "[identity=server, run=j1] - END_RUN fired"
 
-  - event: end
-    contains: server asked to end the run
-    examples:
-      - line: "[identity=site-1, run=j1] - server asked to end the run"
-
   - event: phase_start
     phase: workflow
     match: 'starting workflow (?<key>\S+) \(<class'
@@ -191,6 +211,17 @@ rules:
     weak: true
     examples:
       - line: "[identity=server, run=j1] - Exception in workflow controller: ValueError"
+
+  - event: phase_end
+    phase: workflow
+    outcome: aborted
+    contains: " finalizing ..."
+    match: 'Workflow: (?<key>\S+) finalizing'
+    fields: {site: identity}
+    when: _aborted
+    weak: true
+    examples:
+      - line: "[identity=server, run=j1] - Workflow: controller finalizing ..."
 
   - event: phase_end
     phase: workflow
@@ -286,6 +317,7 @@ rules:
     phase: task_execution
     match: 'got task assignment: name=[^,]+, id=(?<key>\S+)'
     fields: {site: identity}
+    derive: {_in_task: "1"}
     examples:
       - line: "[identity=site-1, run=j1] - got task assignment: name=train, id=t7"
 
@@ -311,6 +343,7 @@ rules:
     outcome: done
     contains: finished processing task
     fields: {site: identity, key: task_id}
+    derive: {_in_task: "0"}
     weak: true
     examples:
       - line: "[identity=site-1, run=j1, task_name=train, task_id=t7] - finished processing task"
@@ -320,7 +353,7 @@ rules:
     outcome: aborted
     contains: fired ABORT_TASK event
     fields: {site: identity}
-    when: _running
+    when: _in_task
     examples:
       - line: "[identity=site-1, run=j1] - fired ABORT_TASK event"
 

@@ -17,6 +17,13 @@ rules:
     examples:
       - line: "[I 2026-03-01 10:00:00,000] A new study created in memory with name: search"
 
+  - event: restore
+    contains: Using an existing study with
+    derive: {step: _latest}
+    also: true
+    examples:
+      - line: "[I 2026-03-01 10:00:00,000] Using an existing study with name 'search' instead of creating a new one."
+
   - event: train_start
     contains: [A new study created in, Using an existing study with]
     derive: {is_hyperopt: "1", _began: time, _latest: "-1", _stored: "1"}

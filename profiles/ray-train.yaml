@@ -3,9 +3,10 @@ description: Ray Train 1 and 2. Its reports count calls, so steps that the appli
 priority: 28
 silent_steps: true
 silent_end: true
+caveat: Ray folds similar lines from several workers into one, which can hide steps. Set RAY_DEDUP_LOGS=0.
 advice:
-  steps: Print the step and the loss from rank 0, and set RAY_DEDUP_LOGS=0.
-  step_numbers: Print the step and the loss from rank 0, and set RAY_DEDUP_LOGS=0.
+  steps: Report a "step" metric, or print the step and the loss from rank 0.
+  step_numbers: Report a "step" metric, or print the step and the loss from rank 0.
   saves: Pass a checkpoint to ray.train.report.
 
 rules:
@@ -14,6 +15,14 @@ rules:
     contains: x across cluster]
     examples:
       - line: "(RayTrainWorker pid=12) step 20 loss 0.5 [repeated 7x across cluster]"
+
+  - event: step
+    contains: Reporting training result
+    match: ' from rank 0\b'
+    fields: {step: [global_step, step], loss: [loss, train_loss], validation_loss: val_loss, epoch: epoch}
+    examples:
+      - line: "(RayTrainWorker pid=12) Reporting training result 3: TrainingReport(checkpoint=None, metrics={'loss': 0.5, 'step': 30}) from rank 0"
+        gives: {step: 30}
 
   - event: step
     contains: [Reporting training result, Training finished iteration]

@@ -58,6 +58,8 @@ pub struct Voice {
     pub total_steps: Option<u64>,
     pub model: Option<String>,
     pub values: BTreeMap<String, Reading>,
+    /// The values as they stood each time that training began again from its start.
+    pub earlier_values: Vec<(String, Reading)>,
     /// Evenly thinned, for curves.
     pub samples: Vec<Sample>,
     pub phases: Phases,
@@ -80,6 +82,8 @@ pub struct Mark {
     pub step_hint: Option<u64>,
     /// The last step of each lane before it, on the same stream.
     pub after: Vec<(Lane, u64)>,
+    /// The lanes that reported a step in the same instant after it.
+    pub just_before: Vec<Lane>,
     pub confirmed: Confirmed,
     pub duration: Option<f64>,
     pub path: Option<String>,
@@ -165,6 +169,7 @@ impl Digest {
         self.runs.iter_mut().for_each(|run| run.shift(by));
         for voice in &mut self.voices {
             voice.values.values_mut().for_each(|reading| reading.at += by);
+            voice.earlier_values.iter_mut().for_each(|(_, reading)| reading.at += by);
             voice.samples.iter_mut().for_each(|sample| sample.at += by);
             voice.phases.shift(by);
         }

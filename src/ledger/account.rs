@@ -166,7 +166,7 @@ fn lay_out(
         let plan = Plan {
             index,
             start,
-            earliest: previous_end.unwrap_or(start),
+            earliest: previous_end.unwrap_or(attempt.earliest),
             loop_began: chapter
                 .track
                 .as_ref()

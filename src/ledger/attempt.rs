@@ -13,6 +13,8 @@ const SKEW: f64 = 30.0;
 
 pub struct Attempt<'a> {
     pub start: Time,
+    /// The end of the attempt before it, if that was in the same source; else its start.
+    pub earliest: Time,
     /// Its last line.
     pub end: Time,
     pub sources: Vec<&'a Evidence<'a>>,
@@ -44,6 +46,13 @@ impl<'a> Sourced<'a> {
             Confirmed::Sometimes => self.from.authority.confirms_saves,
             Confirmed::Never => false,
         }
+    }
+
+    pub fn precedes_report(&self) -> bool {
+        self.mark
+            .just_before
+            .iter()
+            .any(|lane| self.from.authority.counts_steps(*lane, &self.from.source.digest))
     }
 
     /// The last step before it on its own stream.
@@ -162,7 +171,10 @@ pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
     let mut pieces: Vec<Vec<Piece<'a>>> = groups.iter().map(|_| Vec::new()).collect();
     for (source, from) in evidence.iter().enumerate() {
         for &mark in &from.marks {
-            marks[index_at(mark.at)].push(Sourced { mark, from });
+            // One line may end a training and begin the next.
+            let is_shared = mark.what == What::End && starts.contains(&mark.at);
+            marks[index_at(mark.at).saturating_sub(usize::from(is_shared))]
+                .push(Sourced { mark, from });
         }
         for run in &from.runs {
             // A stretch is not cut: if it crosses a boundary, the clocks differ.
@@ -177,6 +189,11 @@ pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
     let mut attempts: Vec<_> = (groups.iter().zip(marks).zip(pieces).zip(next_starts))
         .map(|(((group, marks), pieces), next_start)| assemble(group, marks, &pieces, next_start))
         .collect();
+    for index in 1..attempts.len() {
+        if attempts[index].is_inner {
+            attempts[index].earliest = attempts[index - 1].end;
+        }
+    }
     evidence.iter().for_each(|each| explain_with_undated(&mut attempts, each));
     attempts
 }
@@ -228,6 +245,7 @@ fn assemble<'a>(
     let unnumbered = pieces.iter().filter(|piece| !piece.run.numbered && piece.run.timed);
     let mut attempt = Attempt {
         start,
+        earliest: start,
         end: last_lines.chain(last_events).fold(start, f64::max).min(next_start),
         is_inner: start > group[0].evidence.span.0,
         sources,

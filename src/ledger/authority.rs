@@ -84,7 +84,11 @@ impl Authority {
         };
         let best = steppers.into_iter().max_by_key(|traits| {
             let runs = own(traits);
-            (runs.iter().any(|run| !run.weak), runs.iter().any(|run| run.numbered), traits.priority)
+            (
+                runs.iter().any(|run| !run.weak),
+                runs.iter().any(|run| run.numbered && run.reports() > 1),
+                traits.priority,
+            )
         });
         authority.stepper = best.map(|traits| {
             let lines: u64 = own(traits)

@@ -126,6 +126,14 @@ pub fn of(account: &Account<'_>, basis: Basis, is_timed: bool) -> Vec<String> {
             "Saves, evaluations or restores in a separate file with no stamps cannot be placed, and are left out. Send stderr and stdout to one file.",
             &None,
         ),
+        (
+            profile.silent_end
+                && has_steps
+                && last.steps_left().is_none()
+                && matches!(account.status, Status::Training | Status::Stalled),
+            "Such a job may finish without a word. It then reads as training, and later as stalled, until it times out.",
+            &None,
+        ),
         (lines_cut, too_long.as_str(), &None),
     ];
     let sentence = |(_, fact, remedy): (bool, &str, &Option<String>)| {

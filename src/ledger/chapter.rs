@@ -63,6 +63,10 @@ pub fn follow<'a>(attempts: &'a [Attempt<'a>], silent: Option<SilentSaves>) -> V
                 looped_for.zip(track.step_time).map(|(time, step_time)| (time / step_time).round());
             track.stride = stride
                 .or(printed.filter(|steps| (1.0..=track.first_step).contains(steps)))
+                .or(track
+                    .epoch_length
+                    .map(|length| length as f64)
+                    .filter(|length| track.first_step % length == 0.0))
                 .unwrap_or(1.0);
         }
         let placed = track.as_mut().filter(|track| !track.numbered).map(|track| {

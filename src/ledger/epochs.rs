@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use super::Source;
 use super::authority::Authority;
+use super::life::DISORDER;
 use crate::digest::{Cycle, Digest, Run, What};
 use crate::time::Time;
 
 /// What all of a job's runs show of its epochs.
 struct Calendar {
     restarts: bool,
+    /// The framework names the epoch, unless it has just been restored.
+    names_epochs: bool,
     first_epoch: i64,
     length: Option<u64>,
     total_epochs: Option<u64>,
@@ -35,6 +38,7 @@ pub fn renumber(sources: &mut [Source], authority: &Authority) {
             .filter_map(|cycle| cycle.restarts)
             .max()
             .unwrap_or(declared.is_some() || has_bars),
+        names_epochs: declared.is_some(),
         first_epoch: declared.map_or_else(
             || cycles().filter_map(|cycle| cycle.base_epoch).fold(1, i64::min),
             i64::from,
@@ -49,11 +53,17 @@ pub fn renumber(sources: &mut [Source], authority: &Authority) {
     let mut ends: Vec<(Time, u64)> = Vec::new();
     for &(start, source, index, cycle) in &runs {
         let digest = Arc::make_mut(&mut sources[source].digest);
-        let reached = ends.iter().rfind(|(at, _)| *at <= start).map(|(_, step)| *step);
+        let first_at = digest.runs[index].knots.first().map_or(start, |knot| knot.at);
+        let reached =
+            ends.iter().rfind(|(at, _)| *at <= first_at + DISORDER).map(|(_, step)| *step);
         let by = calendar.steps_before(digest, &digest.runs[index], reached).min(1 << 50);
         shift(digest, index, by);
         let run = &mut digest.runs[index];
-        run.total_steps = match calendar.total_epochs.zip(cycle.length.or(calendar.length)) {
+        run.total_steps = match cycle
+            .total_epochs
+            .or(calendar.total_epochs)
+            .zip(cycle.length.or(calendar.length))
+        {
             Some((epochs, length)) if calendar.restarts => epochs.checked_mul(length),
             _ if !has_epochs || (runs_through && !calendar.restarts) => {
                 cycle.length.map(|length| length + by)
@@ -78,13 +88,15 @@ impl Calendar {
         }
         // With no epoch named, a restored run is in the epoch that its restore fits, or else the latest one.
         let first_at = run.knots.first().map_or(f64::MAX, |knot| knot.at);
-        let Some(restore) =
-            digest.marks.iter().rfind(|mark| mark.what == What::Restore && mark.at <= first_at)
-        else {
+        let restore =
+            digest.marks.iter().rfind(|mark| mark.what == What::Restore && mark.at <= first_at);
+        if restore.is_none() && !self.names_epochs {
             return 0;
-        };
+        }
         let done = run.first_step.saturating_sub(run.stride);
-        let told = restore.step.or(restore.step_hint).and_then(|told| told.checked_sub(done));
+        let told = restore
+            .and_then(|mark| mark.step.or(mark.step_hint))
+            .and_then(|told| told.checked_sub(done));
         // A bar may also be given only the steps that are left.
         let fits =
             |before: &u64| before.is_multiple_of(length) || Some(before + length) == self.length;

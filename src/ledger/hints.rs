@@ -22,7 +22,10 @@ pub fn resolve(sources: &mut [Source], authority: &Authority) {
     for (source, Source { digest, .. }) in sources.iter().enumerate() {
         for (index, mark) in digest.marks.iter().enumerate().filter(|(_, mark)| mark.step.is_none())
         {
-            let in_path = || last_number(mark.path.as_ref()?).filter(|_| !runs.is_empty());
+            let can_be_checked = !runs.is_empty()
+                && (mark.what == What::Restore
+                    || (!mark.after.is_empty() && mark.just_before.is_empty()));
+            let in_path = || only_number(mark.path.as_ref()?).filter(|_| can_be_checked);
             let Some(hint) = mark.step_hint.or_else(in_path) else { continue };
             let next = runs.partition_point(|run| {
                 run.knots[0].at
@@ -51,14 +54,11 @@ pub fn resolve(sources: &mut [Source], authority: &Authority) {
     }
 }
 
-/// In the last part of a path, less its extension.
-fn last_number(path: &str) -> Option<u64> {
+/// In the last part of a path, less its extension. Several numbers are more likely a date.
+fn only_number(path: &str) -> Option<u64> {
     let name = path.trim_end_matches('/').rsplit('/').next()?.split('.').next()?;
-    name.rsplit(|c: char| !c.is_ascii_digit())
-        .find(|digits| !digits.is_empty())?
-        .parse()
-        .ok()
-        .filter(|number| *number < 1 << 50)
+    let mut numbers = name.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+    numbers.next()?.parse().ok().filter(|number| *number < 1 << 50 && numbers.next().is_none())
 }
 
 /// The step that the run went on from.

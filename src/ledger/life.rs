@@ -27,7 +27,10 @@ impl Life<'_> {
 enum Sign<'a> {
     Line(&'a Mark),
     Bar,
-    Reports,
+    /// `redone` says that they begin at a step that was reported before.
+    Reports {
+        redone: bool,
+    },
 }
 
 pub fn lives<'a>(evidence: &'a Evidence<'a>) -> Vec<Life<'a>> {
@@ -46,11 +49,12 @@ pub fn lives<'a>(evidence: &'a Evidence<'a>) -> Vec<Life<'a>> {
         signs.extend(run.start().map(|at| (at.max(drawn_until + 1e-6), Sign::Bar)));
         drawn_until = run.knots.last().map_or(drawn_until, |knot| knot.at);
     }
-    signs.extend(
-        runs.iter()
-            .filter(|run| run.bar.is_none())
-            .filter_map(|run| Some((run.start()?, Sign::Reports))),
-    );
+    let mut reached = None;
+    for run in runs.iter().filter(|run| run.bar.is_none()) {
+        let redone = run.numbered
+            && Some(run.first_step) <= std::mem::replace(&mut reached, run.last_step());
+        signs.extend(run.start().map(|at| (at, Sign::Reports { redone })));
+    }
     signs.sort_by(|a, b| a.0.total_cmp(&b.0));
 
     let marks_in = |from: Time, to: Time| {
@@ -118,7 +122,9 @@ fn restarts_steps(sign: Sign<'_>, last: &Knot, next: Option<&Knot>, since: &[&Ma
         // A rank's buffered output can bring these late.
         Sign::Line(_) => failed || !steps_go_on,
         Sign::Bar => true,
-        Sign::Reports => failed || !steps_go_on || since.iter().any(|mark| mark.what == What::End),
+        Sign::Reports { redone } => {
+            redone || failed || !steps_go_on || since.iter().any(|mark| mark.what == What::End)
+        }
     }
 }
 
@@ -146,12 +152,16 @@ fn restarts_without_steps(sign: Sign<'_>, so_far: &[&Mark], evidence: &Evidence<
             died || since_same_line.iter().filter(|mark| mark.failure().is_some()).any(falls_silent)
         }
         Sign::Line(line) => {
-            let trained = so_far.iter().any(|mark| matches!(mark.what, What::SaveDone | What::End));
+            let trained = so_far
+                .iter()
+                .any(|mark| matches!(mark.what, What::SaveStart | What::SaveDone | What::End));
             let looped_before = in_loop.first().is_some_and(|mark| line.at - mark.at > TOGETHER);
             died || looped_before
                 || (trained && (line.what == What::Restore || !in_loop.is_empty()))
         }
-        Sign::Bar | Sign::Reports => died && so_far.last().is_some_and(|mark| mark.is_fatal()),
+        Sign::Bar | Sign::Reports { .. } => {
+            died && so_far.last().is_some_and(|mark| mark.is_fatal())
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::attempt::{Attempt, Sourced};
 use super::track::Track;
 use crate::digest::{Mark, What};
-use crate::profile::Confirmed;
+use crate::profile::{Confirmed, Reason};
 use crate::snapshot::Category;
 use crate::time::Time;
 
@@ -172,9 +172,20 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
             What::EvalStart | What::EvalDone => false,
             _ => continue,
         };
-        let by_time = track.and_then(|track| track.step_at(mark.at));
+        let is_done =
+            matches!(mark.what, What::SaveDone | What::EvalDone) && !line.precedes_report();
+        let by_time = track.and_then(|track| {
+            if is_done && track.bar_appeared.is_some() {
+                track.step_before_pause(mark.at)
+            } else {
+                track.step_at(mark.at)
+            }
+        });
         let after = line.after_step().filter(|_| by_time.is_some());
         let step = mark.step.or(after).filter(|_| numbered).map(|step| step as f64).or(by_time);
+        let reported = after.filter(|_| numbered).map(|step| step as f64).or(by_time);
+        let late = track.and_then(|track| before_its_report(line, track, reported));
+        let step = late.filter(|_| mark.step.is_none()).map(f64::ceil).or(step);
         let known = if mark.what == What::EvalDone {
             let is_open = |pause: &Pause| {
                 !pause.is_save
@@ -213,24 +224,33 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
                 .map(|(index, _)| index)
         };
         let index = known.unwrap_or_else(|| {
-            let label = step.filter(|_| numbered).map(|step| step as u64);
-            pauses.push(Pause { is_save, step, label, seen: mark.at, ..Pause::default() });
+            let (label, late_step) =
+                (step.filter(|_| numbered).map(|step| step as u64), late.and(step));
+            pauses.push(Pause {
+                is_save,
+                step: late.or(step),
+                late_step,
+                label,
+                seen: mark.at,
+                ..Pause::default()
+            });
             pauses.len() - 1
         });
         let pause = &mut pauses[index];
-        if let Some(position) = track.filter(|_| known.is_none()).and_then(|track| {
-            before_its_report(line, track, after.map(|step| step as f64).or(by_time))
-        }) {
-            (pause.step, pause.late_step) = (Some(position), step);
-        } else if numbered && mark.step.is_some() {
+        if numbered && mark.step.is_some() {
             *if pause.late_step.is_some() { &mut pause.late_step } else { &mut pause.step } = step;
         }
-        pauses[index].take(line, track);
+        pause.take(line, track);
     }
 
     let last_step = track.map(|track| track.last().step);
+    // Where no step is ever shown, none can be waited for.
+    let is_unseen = track.is_none()
+        && attempt.marks.iter().any(|line| line.traits().silent_steps)
+        && attempt.cause.as_ref().is_none_or(|cause| cause.reason != Reason::Storage);
     for pause in pauses.iter_mut().filter(|pause| pause.is_save) {
-        let is_followed = (pause.step.is_some() && last_step > pause.step)
+        let is_followed = is_unseen
+            || (pause.step.is_some() && last_step > pause.step)
             || (pause.seen <= ended_at && ended_at < f64::MAX);
         pause.background |= pause.needs_done && pause.done.is_none() && last_step > pause.step;
         pause.complete = pause.done.is_some() || (!pause.needs_done && is_followed);
@@ -245,26 +265,28 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
 /// `reported` is the last step before that line.
 fn before_its_report(line: &Sourced<'_>, track: &Track, reported: Option<f64>) -> Option<f64> {
     const JUST: f64 = 0.001;
-    let (mark, next) = (line.mark, reported.map_or(track.first.step, |step| step + track.stride));
+    let mark = line.mark;
+    // By its time alone, such a line would seem to follow that report.
+    let is_by_time = line.precedes_report() && (!track.numbered || line.after_step().is_none());
+    let reported = reported
+        .map(|step| if is_by_time { step - track.stride } else { step })
+        .filter(|step| *step >= track.first.step);
+    let next = reported.map_or(track.first.step, |step| step + track.stride);
     let is_late = match mark.step {
+        Some(_) if !track.numbered => false,
         Some(step) => {
             reported.map_or(step as f64 >= next, |reported| step as f64 > reported)
                 && line.from.authority.stepper()?.late_reports
         }
         // Printing only its end, it would seem to leave the steps of that report no time at all.
         None => {
-            let is_end_only =
-                matches!(mark.what, What::SaveDone | What::EvalDone) && mark.duration.is_none();
-            is_end_only
-                && mark.timed
-                && track.timed
-                && track.resolution == 0.0
-                && reported.is_some()
-                && track.time_of(next).is_some_and(|at| (at - mark.at).abs() < 0.05)
+            line.precedes_report()
+                && matches!(mark.what, What::SaveDone | What::EvalDone)
+                && mark.duration.is_none()
         }
     };
     let next = mark.step.map_or(next, |step| next.min(step as f64));
-    (is_late && track.numbered && next <= track.last().step).then_some(next - JUST)
+    (is_late && next <= track.last().step).then_some(next - JUST)
 }
 
 pub fn sort(pauses: &mut [Pause]) {

@@ -49,9 +49,9 @@ pub fn values(account: &Account<'_>) -> BTreeMap<String, f64> {
                 .iter()
                 .filter(|voice| voice.identified || each.authority.hears(&voice.traits))
             {
-                for (name, reading) in voice
-                    .values
-                    .iter()
+                let earlier = voice.earlier_values.iter().map(|(name, reading)| (name, reading));
+                for (name, reading) in earlier
+                    .chain(&voice.values)
                     .filter(|(_, reading)| (life.start() - 1.0..=*life.end()).contains(&reading.at))
                 {
                     if reading.counted {

@@ -4,6 +4,7 @@ use super::account::Account;
 use super::chapter::Chapter;
 use super::evidence::Evidence;
 use super::restore::Proof;
+use super::track::Track;
 use super::{Workload, caveats, readings};
 use crate::digest::Basis;
 use crate::profile::Reason;
@@ -71,7 +72,10 @@ pub fn of(workload: &Workload, account: &Account<'_>, is_last: bool) -> Job {
     let add = |a: (f64, f64), b: (f64, f64)| (a.0 + b.0, a.1 + b.1);
     let paced = || {
         chapters.iter().filter(|chapter| {
-            known.durations && chapter.track.as_ref().is_some_and(|track| track.numbered)
+            // One report shows no pace, unless it prints one.
+            let shows_pace =
+                |track: &Track| track.numbered && (track.reports > 1 || track.step_time.is_some());
+            known.durations && chapter.track.as_ref().is_some_and(shows_pace)
         })
     };
     let usual_step_time = paced()

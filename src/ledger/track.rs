@@ -73,6 +73,7 @@ pub struct Track {
     pub lag: f64,
     pub step_time: Option<f64>,
     pub total_steps: Option<u64>,
+    pub epoch_length: Option<u64>,
     pub tflops: (f64, u64),
     /// The step from which on every loss was not finite.
     pub diverged: Option<u64>,
@@ -114,6 +115,7 @@ impl Track {
             step_time: run.step_time,
             total_steps: run.total_steps,
             diverged: None,
+            epoch_length: run.cycle.and_then(|cycle| cycle.length),
             tflops: if lead.is_head() { run.tflops } else { (0.0, 0) },
             bar_appeared: run.bar.filter(|_| lead.is_head()).map(|bar| bar.appeared),
             epochs: run
@@ -176,11 +178,17 @@ impl Track {
         self.stride = stride;
     }
 
-    /// About when the step was reported.
-    pub fn time_of(&self, step: f64) -> Option<Time> {
-        let stretch =
-            self.stretches.get(self.stretches.partition_point(|stretch| stretch.to.step < step))?;
-        Some(stretch.to.at - stretch.length() * (stretch.to.step - step) / stretch.steps())
+    /// As `step_at`, for a line that ends a pause. A coarse clock may put the next report before it.
+    pub fn step_before_pause(&self, ended: Time) -> Option<f64> {
+        let earlier = self.stretches.get(
+            self.stretches.partition_point(|stretch| stretch.to.at <= ended - self.resolution),
+        );
+        let gap = earlier.filter(|gap| {
+            gap.intervals == 1.0
+                && gap.from.at < ended - 2.0 * self.resolution
+                && self.resolution > 0.0
+        });
+        gap.map(|gap| gap.from.step).or_else(|| self.step_at(ended))
     }
 
     /// The last step reported by `at`, if any was.

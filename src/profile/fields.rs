@@ -118,6 +118,8 @@ pub fn read_others(
     event: &mut Event,
 ) {
     const LONGEST_NAME: usize = 64;
+    /// The `acc` of `val acc` must not pass for that of training.
+    const HELD_OUT: [&[u8]; 5] = [b"val", b"valid", b"validation", b"eval", b"test"];
     for separator in memchr::memchr3_iter(b':', b'=', b'|', line) {
         let before = line[..separator].trim_ascii_end();
         let before = before
@@ -134,8 +136,14 @@ pub fn read_others(
                 .any(|label| label.needle().rsplit(|&byte| byte == b' ').next() == Some(name))
         };
         let text = skip_separator(&line[separator..]);
+        let qualifier = before[..before.len() - length]
+            .strip_suffix(b" ")
+            .and_then(|words| words.rsplit(|&byte| byte == b' ' || byte == b'\t').next());
         if length <= LONGEST_NAME
-            && name.first().is_some_and(u8::is_ascii_alphabetic)
+// Outside a table, a bar parts one field from the next.
+&& (line[separator] != b'|' || line[0] == b'|')
+&& qualifier.is_none_or(|word| !HELD_OUT.iter().any(|known| word.eq_ignore_ascii_case(known)))
+&& name.first().is_some_and(u8::is_ascii_alphabetic)
             && let Some((value, digits)) = number(text).or_else(|| wrapped_number(text).filter(|_| text[0].is_ascii_alphabetic()))
             // An address, a time of day or a bar's percentage is no value.
             && !matches!(text[digits..], [b'.' | b':' | b'-', b'0'..=b'9', ..] | [b'%', b'|', ..]) // Nor is a logger's `module:214]`.

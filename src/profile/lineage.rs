@@ -124,6 +124,7 @@ fn traits(lineage: &[&Profile]) -> Traits {
         family: lineage[lineage.len() - 1].name().to_owned(),
         priority: own.priority.unwrap_or(DEFAULT_PRIORITY),
         fragment: own.fragment,
+        lines_to_identify: spec.lines_to_identify.unwrap_or(1),
         container: spec.container,
         zero_based: spec.zero_based.unwrap_or_default(),
         first_epoch: spec.first_epoch,

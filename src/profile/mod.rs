@@ -46,6 +46,7 @@ pub struct Traits {
     pub family: String,
     pub priority: i32,
     pub fragment: bool,
+    pub lines_to_identify: u32,
     pub container: Option<String>,
     pub zero_based: bool,
     pub first_epoch: Option<u32>,

@@ -17,6 +17,7 @@ pub struct ProfileSpec {
     pub extends: Option<String>,
     pub include: Option<Vec<String>>,
     pub priority: Option<i32>,
+    pub lines_to_identify: Option<u32>,
     pub container: Option<String>,
     pub time_format: Option<String>,
     pub zero_based: Option<bool>,
@@ -41,7 +42,15 @@ impl ProfileSpec {
                 $(if self.$($key).+.is_none() { self.$($key).+.clone_from(&base.$($key).+) })+
             };
         }
-        unless_set!(include, container, time_format, zero_based, first_epoch, warmup_steps);
+        unless_set!(
+            include,
+            lines_to_identify,
+            container,
+            time_format,
+            zero_based,
+            first_epoch,
+            warmup_steps
+        );
         unless_set!(late_reports, uneven_steps, wraps, silent_steps, silent_saves, silent_end);
         unless_set!(caveat, advice.steps, advice.step_numbers, advice.saves, advice.restores);
     }

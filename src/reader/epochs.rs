@@ -83,6 +83,14 @@ impl Epochs {
             Some(epochs) if epochs != 0 || !is_other_loop => Turn::Epochs(epochs),
             _ if self.disturbed && (fell || is_other_loop || now.epoch != last.epoch) => Turn::Anew,
             _ if now.rank != last.rank => Turn::Foreign,
+            // Only a restored bar forgets its epoch.
+            _ if last.epoch.is_some()
+                && now.epoch.is_none()
+                && now.length.is_none()
+                && now.drawn_for.is_some() =>
+            {
+                Turn::Anew
+            }
             _ if is_other_loop && epochs.is_none() && now.drawn_for.is_none() => {
                 if wraps {
                     Turn::Epochs(1)
@@ -119,8 +127,10 @@ impl Epochs {
         }
         self.passed += epochs;
         if self.cycle.restarts.unwrap_or(!runs_on) {
-            let length =
-                last.length.or(now.length).or(self.cycle.length).unwrap_or(0).max(last.count);
+            // A count from 0 ends one short of the length.
+            let reached =
+                last.count + if now.count == 0 && last.length.is_none() { self.stride } else { 0 };
+            let length = last.length.or(now.length).or(self.cycle.length).unwrap_or(0).max(reached);
             self.cycle.length = Some(length);
             let offset = i128::from(self.offset) + i128::from(epochs) * i128::from(length);
             self.offset = u64::try_from(offset).ok().filter(|offset| *offset < 1 << 50)?;
@@ -150,6 +160,10 @@ mod tests {
         assert_eq!(
             steps(&[(1, 20, 47), (1, 40, 47), (2, 20, 47), (1, 40, 47), (3, 20, 47)]),
             [20, 40, 67, 40, 114]
+        );
+        assert_eq!(
+            steps(&[(0, 0, 0), (0, 1, 0), (1, 0, 0), (1, 1, 0), (2, 0, 0)]),
+            [0, 1, 2, 3, 4]
         );
         assert_eq!(steps(&[(1, 30, 30), (2, 30, 30), (3, 30, 30)]), [30, 60, 90]);
         assert_eq!(steps(&[(-1, 39, 0), (-1, 40, 0), (3, 1, 40)]), [39, 40, 41]);

@@ -67,7 +67,7 @@ impl Recorder {
         let mut digest = Digest { basis: self.clock.basis, ..self.writer.digest };
         for (voice, memory) in digest.voices.iter_mut().zip(self.voices.all) {
             voice.values = memory.values.all_latest(&self.library.value_names);
-            voice.samples = memory.values.samples;
+            (voice.samples, voice.earlier_values) = (memory.values.samples, memory.values.earlier);
         }
         digest
     }
@@ -247,6 +247,7 @@ impl Recorder {
                 if rule.per_epoch && !memory.number(report, event) {
                     return None;
                 }
+                report.step.inspect(|step| memory.values.reach(*step, names));
                 if let (Some(step), Some(count), Some(elapsed)) =
                     (report.step, event.step, event.elapsed)
                 {

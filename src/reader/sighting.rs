@@ -143,6 +143,7 @@ impl Body {
             step,
             step_hint: event.step_hint,
             after: Vec::new(),
+            just_before: Vec::new(),
             confirmed: rule.confirmed,
             duration,
             path,

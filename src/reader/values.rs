@@ -10,6 +10,7 @@ use crate::text::printable;
 use crate::time::Time;
 
 const MOST_SAMPLES: usize = 256;
+const MOST_EARLIER: usize = 1024;
 /// Names taken from the log itself, by `other_fields`.
 const MOST_OTHER_NAMES: usize = 128;
 /// A value, and the counter of the steps in which it was not finite.
@@ -24,6 +25,8 @@ pub struct Values {
     /// The last step that each of the watched counters counted, since ranks and redraws repeat it.
     counted_steps: [Option<u64>; 2],
     pub samples: Vec<Sample>,
+    pub earlier: Vec<(String, Reading)>,
+    last_step: u64,
     reports: u64,
     /// One report in two to the power of this is sampled.
     thinning: u32,
@@ -64,6 +67,15 @@ impl Values {
         }
     }
 
+    /// Before `update`: a step far below the last may be another job's, whose values must not replace this one's.
+    pub fn reach(&mut self, step: u64, names: &[String]) {
+        if step < std::mem::replace(&mut self.last_step, step).div_ceil(2) {
+            self.earlier
+                .extend(self.all_latest(names).into_iter().filter(|(_, reading)| !reading.counted));
+            self.earlier.drain(..self.earlier.len().saturating_sub(MOST_EARLIER));
+        }
+    }
+
     /// Takes a step's values, after `update`.
     pub fn report(&mut self, event: &Event, at: Time, names: &[String]) {
         for (index, (watched, counter)) in WATCHED.into_iter().enumerate() {
@@ -94,7 +106,7 @@ impl Values {
             .named
             .iter_mut()
             .flatten()
-            .chain(self.others.iter_mut().map(|(_, reading)| reading));
+            .chain(self.others.iter_mut().chain(&mut self.earlier).map(|(_, reading)| reading));
         readings.for_each(|reading| reading.at += by);
         self.samples.iter_mut().for_each(|sample| sample.at += by);
     }

@@ -20,6 +20,8 @@ pub struct Voices {
 pub struct Memory {
     /// Its index in the library, unless a reload has removed it.
     profile: Option<usize>,
+    /// How many lines its rules took that are not weak.
+    telling_lines: u32,
     pub values: Values,
     /// The site that a line last named.
     pub site: Option<String>,
@@ -44,7 +46,11 @@ impl Voices {
             digest.voices.push(Voice { traits: traits.clone(), ..Voice::default() });
             self.all.len() - 1
         });
-        if !traits.fragment && (!rule.weak || library.chosen.is_some()) {
+        let telling = &mut self.all[index].telling_lines;
+        *telling = telling.saturating_add(u32::from(!rule.weak));
+        if !traits.fragment
+            && (*telling >= traits.lines_to_identify.max(1) || library.chosen.is_some())
+        {
             digest.voices[index].identified = true;
             self.wrapper = self.wrapper.or(traits.wraps.then_some(index));
         }

@@ -15,6 +15,8 @@ const MOST_IDLE_RUNS: usize = 64;
 const MOST_OPEN_RUNS: usize = 8;
 /// The longest that a process takes to exit.
 const EXITING: f64 = 30.0;
+/// Too short for a step.
+const INSTANT: f64 = 0.005;
 
 #[derive(Clone, Default)]
 pub struct Writer {
@@ -217,7 +219,7 @@ impl Writer {
         };
         let (mut at, mut lag, mut resolution) = (sighting.at, sighting.lag, sighting.resolution);
         if let Some(bar) = report.bar {
-            at = self.time_by_bar(slot, &bar, sighting.at);
+            at = self.time_by_bar(slot, &report, &bar, sighting.at);
             (lag, resolution, self.unnumbered_since_bar) =
                 (sighting.at - at, bar.frame.resolution(), None);
         } else if report.step.is_none() {
@@ -257,6 +259,17 @@ impl Writer {
         if let Some(epoch) = report.epoch {
             run.epochs = Some((run.epochs.map_or(epoch, |(first, _)| first), epoch));
         }
+        if sighting.timing == Timing::Known && resolution == 0.0 {
+            let just_before = self
+                .digest
+                .marks
+                .iter_mut()
+                .rev()
+                .take_while(|mark| mark.timed && (0.0..INSTANT).contains(&(at - mark.at)));
+            for mark in just_before.filter(|mark| !mark.just_before.contains(&report.lane())) {
+                mark.just_before.push(report.lane());
+            }
+        }
         if sighting.timing == Timing::Lumped {
             run.count(step);
         } else {
@@ -294,6 +307,7 @@ impl Writer {
         }
         let waited = sighting.at - open.last_at;
         let long_enough = sighting.timing == Timing::Unknown
+            || (sighting.timing == Timing::Lumped && (open.disturbed || report.cycle.is_some()))
             || waited > 0.5 * run.pace().or(run.step_time).unwrap_or(0.0).min(10.0);
         let is_redone = step < last_step && report.rank == open.last.rank && long_enough;
         // Sparse reports may go on from a checkpoint with no step repeated.
@@ -313,7 +327,10 @@ impl Writer {
         }
         self.keep_silences();
         let bar_zero = report.bar.map_or(at, |bar| self.first_zero(&bar, at));
-        if report.bar.is_some_and(|bar| bar.frame.count == 1) {
+        if report.bar.is_some_and(|bar| {
+            bar.frame.count == 1
+                || (report.cycle.is_some() && Some(bar.frame.count) == bar.frame.total)
+        }) {
             self.digest.cover(bar_zero);
         }
         let bar = report.bar.map(|bar| Bar {
@@ -380,13 +397,21 @@ impl Writer {
         first.map_or(bar.appeared_by, |first| bar.appeared_by.max(first))
     }
 
-    fn time_by_bar(&mut self, slot: usize, bar: &BarReport, arrival: Time) -> Time {
+    fn time_by_bar(
+        &mut self,
+        slot: usize,
+        report: &Report,
+        bar: &BarReport,
+        arrival: Time,
+    ) -> Time {
         let zero = if bar.bounded { self.earliest_start(bar) } else { f64::MAX };
         let appeared = bar.appeared_by - self.held_back_by_death(bar, arrival);
         let open = &mut self.open[slot];
         let run = &mut self.digest.runs[open.index];
         let last = open.last.bar.map_or(bar.frame, |last| last.frame);
-        if bar.per_epoch && bar.frame.count < last.count {
+        let is_next_epoch =
+            report.cycle.is_some() && bar.frame.count == last.count && report.step > open.last.step;
+        if bar.per_epoch && (bar.frame.count < last.count || is_next_epoch) {
             open.bar_zero = appeared.max(open.last_at - last.resolution());
         }
         if zero < open.bar_zero {

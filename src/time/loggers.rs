@@ -19,8 +19,19 @@ pub fn in_line_head(line: &[u8], near: Time) -> Option<Stamp> {
         b'[' => at_start(&line[1..], near).or_else(after_level),
         b'{' => after_level(),
         _ if LEVELS.iter().any(|level| line.starts_with(level)) => after_level(),
-        _ => at_start(line, near),
+        _ => at_start(line, near)
+            .or_else(|| names_level_in_brackets(line).then(after_level).flatten()),
     }
+}
+
+/// `name [INFO] `.
+fn names_level_in_brackets(line: &[u8]) -> bool {
+    let after_name = line
+        .iter()
+        .take(32)
+        .position(|&byte| byte == b' ')
+        .and_then(|end| line[end..].strip_prefix(b" ["));
+    after_name.is_some_and(|rest| LEVELS.iter().any(|level| rest.starts_with(level)))
 }
 
 fn at_start(text: &[u8], near: Time) -> Option<Stamp> {
@@ -146,6 +157,7 @@ mod tests {
             ("2026-03-01 10:00:05,250 - root - INFO", Some("2026-03-01T10:00:05.25Z")),
             ("[INFO|trainer.py:25] 2026-03-01 10:00:05,500 >> x", Some("2026-03-01T10:00:05.5Z")),
             (r#"{"ts": "2026-03-01T11:00:05+01:00", "step": 1}"#, Some("2026-03-01T10:00:05Z")),
+            ("train [INFO] 2026-03-01 10:00:05,500 x", Some("2026-03-01T10:00:05.5Z")),
             ("W1231 23:00:00.000000 42 api.py:1] x", Some("2025-12-31T23:00:00Z")),
             ("[E101 02:55:56.5 ProcessGroupNCCL.cpp:694]", Some("2026-01-01T02:55:56.5Z")),
             ("03/01/2026 10:00:05 - INFO", Some("2026-03-01T10:00:05Z")),
