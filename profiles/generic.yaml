@@ -171,7 +171,7 @@ rules:
         gives: {step: 120, loss: 2.3, gradient_norm: 0.7}
 
   - event: values
-    contains: [Epoch, "epoch ", "EPOCH "]
+    contains: [poch, "EPOCH "]
     match: '(?:^|[^\w\s(] *|[A-Z]{4} +|(?i:start(?:ing)?|begin(?:ning)?|training|of|at) )(?i:epoch):? *\[?(?<epoch>\d+)(?: ?(?:/|of) ?(?<total_epochs>\d+))?\W*$'
     weak: true
     examples:

@@ -115,7 +115,7 @@ rules:
         gives: {total_steps: 12500}
 
   - event: values
-    contains: "Total train batch size (w. parallel"
+    contains: "(w. parallel, distributed"
     match: 'accumulation\) = (?<global_batch_size>[\d,]+)'
     examples:
       - line: "  Total train batch size (w. parallel, distributed & accumulation) = 256"

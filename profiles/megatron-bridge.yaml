@@ -16,6 +16,7 @@ rules:
         gives: {step: 100}
 
   - event: values
+    contains: "s GPU utilization: "
     match: 'GPU utilization: (?<tflops>[\d.]+) ?MODEL_TFLOP/s/GPU'
     examples:
       - line: "Step Time : 0.81s GPU utilization: 410.2MODEL_TFLOP/s/GPU"

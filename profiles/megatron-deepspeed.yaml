@@ -30,7 +30,8 @@ rules:
 
   # BigScience's fork prints seconds.
   - event: step
-    contains: elapsed time per iteration (s)
+    contains: "| consumed tokens: "
+    match: 'elapsed time per iteration \(s\)'
     fields: *fields
     count: nan_detected
     count_by: _nans

@@ -21,8 +21,8 @@ rules:
       loss: lm loss
       loss_scale: loss scale
       gradient_norm: grad norm
-      skipped_steps: number of skipped iterations
-      _nans: number of nan iterations
+      # The first label is the quick one, since it follows the field before.
+      _nans: ["number of skipped iterations:   0 | number of nan iterations", number of nan iterations]
     count: nan_detected
     count_by: _nans
     units: {step_time: ms}

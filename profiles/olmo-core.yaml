@@ -58,21 +58,21 @@ rules:
         gives: {step: 100}
 
   - event: eval_start
-    contains: " evals"
+    contains: "INFO\tRunning "
     match: 'Running .* evals\.\.\.'
     weak: true
     examples:
-      - line: Running lm evals...
+      - line: "INFO\tRunning lm evals..."
 
   - event: eval_done
-    contains: " evals"
+    contains: "INFO\tFinished "
     match: 'Finished .* evals in (?<duration>[\d.]+) seconds'
     continues: *metric
     fields: {validation_loss: loss}
     weak: true
     examples:
       - line: |
-          Finished lm evals in 12.3 seconds. Metrics:
+          INFO	Finished lm evals in 12.3 seconds. Metrics:
               c4_en-validation/CE loss=3.210
         gives: {duration: 12.3, validation_loss: 3.21}
 

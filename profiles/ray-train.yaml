@@ -25,7 +25,7 @@ rules:
         gives: {step: 30}
 
   - event: step
-    contains: [Reporting training result, Training finished iteration]
+    contains: [Reporting training result, "Training finished "]
     match: 'Reporting training result .* from rank 0\b|^Training finished iteration \d+'
     fields: {loss: [loss, train_loss], validation_loss: val_loss, epoch: epoch}
     examples:

@@ -8,8 +8,9 @@ advice:
   saves: Give CheckpointCallback verbose=2.
 
 rules:
+  # The table is read from the first of these rows that it has.
   - event: step
-    contains: ["| rollout/      ", "| time/         ", "| eval/         "]
+    contains: ["|    ep_len_mean", "|    ep_rew_mean", "|    fps     ", "|    mean_ep_length", "|    time_elapsed", "|    total_timesteps"]
     continues: '^\|'
     fields:
       step: [total_timesteps, total timesteps]
@@ -24,6 +25,7 @@ rules:
     derive: {policy_entropy: -_entropy_loss}
     examples:
       - line: |
+          |    ep_len_mean          | 20.5   |
           | time/                   |        |
           |    fps                  | 150    |
           |    time_elapsed         | 27     |

@@ -5,12 +5,12 @@
 //! covers one of the six-byte words that start at every eighth offset, and a hash of that word
 //! rules out nearly all of them, however many literals there are.
 
-use aho_corasick::{AhoCorasick, Input, MatchKind};
+use aho_corasick::{AhoCorasick, Input, Match, Span, packed};
 
 const WORD: usize = 6;
 const STRIDE: usize = 8;
 const LONG: usize = WORD + STRIDE - 1;
-const FILTER_BITS: u32 = 16;
+const FILTER_BITS: u32 = 18;
 const FILTER_WORDS: usize = (1 << FILTER_BITS) / 64;
 
 /// A literal's index in the list that the search was built from.
@@ -22,45 +22,116 @@ pub struct Hit {
     pub literal: LiteralId,
 }
 
-/// A word that a long literal holds, `offset` bytes from its start.
-struct Probe {
-    word: u64,
-    offset: usize,
+/// A literal that may start `offset` bytes before something was found.
+#[derive(Clone, Copy)]
+struct Lead {
+    offset: u32,
     literal: LiteralId,
+    /// Enough of the literal to rule out most places without fetching it.
+    length: u32,
+    ends: [u8; 2],
+}
+
+impl Lead {
+    fn new(literal: LiteralId, text: &[u8], offset: usize) -> Self {
+        Self {
+            offset: offset as u32,
+            literal,
+            length: text.len() as u32,
+            ends: [text[0], text[text.len() - 1]],
+        }
+    }
 }
 
 pub struct Search {
     literals: Vec<Vec<u8>>,
-    /// A bit for each hash of a word, set if some probe has it. It fits the first-level cache.
+    /// A bit for each hash of a word, set if a long literal is probed by it.
     filter: Box<[u64; FILTER_WORDS]>,
-    /// The probes behind each word of the filter.
-    probes: Vec<Vec<Probe>>,
-    short: AhoCorasick,
-    short_ids: Vec<LiteralId>,
+    /// Those words, by their hash, and where those of each word of the filter start.
+    probes: Vec<(u64, Lead)>,
+    starts: Vec<u32>,
+    /// Finds the short literals that hold no other. Each leads to all that hold it.
+    short: Short,
+    short_leads: Vec<Vec<Lead>>,
+}
+
+enum Short {
+    None,
+    Teddy(packed::Searcher),
+    /// For more literals than Teddy takes, or a processor that it does not run on.
+    Automaton(AhoCorasick),
+}
+
+impl Short {
+    fn new(literals: &[&[u8]]) -> Self {
+        let automaton = || {
+            let built = AhoCorasick::builder()
+                .match_kind(aho_corasick::MatchKind::LeftmostFirst)
+                .build(literals);
+            Self::Automaton(built.expect("short literals always fit an automaton"))
+        };
+        if literals.is_empty() {
+            Self::None
+        } else {
+            packed::Searcher::new(literals).map_or_else(automaton, Self::Teddy)
+        }
+    }
+
+    #[inline(always)]
+    fn find(&self, text: &[u8], from: usize) -> Option<Match> {
+        match self {
+            Self::None => None,
+            Self::Teddy(teddy) => teddy.find_in(text, Span::from(from..text.len())),
+            Self::Automaton(automaton) => automaton.find(Input::new(text).range(from..)),
+        }
+    }
 }
 
 impl Search {
     pub fn new(literals: Vec<Vec<u8>>) -> Self {
-        let (mut filter, mut short_ids) = (Box::new([0; FILTER_WORDS]), Vec::new());
-        let mut probes: Vec<Vec<Probe>> = filter.iter().map(|_| Vec::new()).collect();
-        for (literal, text) in (0..).zip(&literals) {
-            if text.len() < LONG {
-                short_ids.push(literal);
-                continue;
-            }
-            // The middle of a phrase spans two words, and so is rarer than either end.
-            let window = (text.len() - LONG) / 2;
+        let (mut short, long): (Vec<_>, Vec<_>) =
+            (0..).zip(&literals).partition(|(_, text)| text.len() < LONG);
+        let (mut filter, mut probes) = (Box::new([0; FILTER_WORDS]), Vec::new());
+        // What many literals hold, such as "ration", many other lines hold too.
+        let mut holders = vec![0_u8; 1 << FILTER_BITS];
+        for piece in long.iter().flat_map(|(_, text)| text.windows(WORD)) {
+            holders[slot(word(piece))] = holders[slot(word(piece))].saturating_add(1);
+        }
+        for (literal, text) in long {
+            let commonness: Vec<u32> =
+                text.windows(WORD).map(|piece| holders[slot(word(piece))].into()).collect();
+            let middle = (text.len() - LONG) / 2;
+            let cost = |window: &usize| {
+                (commonness[*window..][..STRIDE].iter().sum::<u32>(), window.abs_diff(middle))
+            };
+            let window = (0..=text.len() - LONG).min_by_key(cost).unwrap_or(0);
             for offset in window..window + STRIDE {
                 let word = word(&text[offset..]);
                 filter[slot(word) / 64] |= 1 << (slot(word) % 64);
-                probes[slot(word) / 64].push(Probe { word, offset, literal });
+                probes.push((word, Lead::new(literal, text, offset)));
             }
         }
-        let short = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostFirst)
-            .build(short_ids.iter().map(|&id| &literals[id as usize]))
-            .expect("a few short literals always fit an automaton");
-        Self { literals, filter, probes, short, short_ids }
+        probes.sort_unstable_by_key(|(word, _)| slot(*word));
+        let mut starts = vec![0; FILTER_WORDS + 1];
+        probes.iter().for_each(|(word, _)| starts[slot(*word) / 64 + 1] += 1);
+        (0..FILTER_WORDS).for_each(|index| starts[index + 1] += starts[index]);
+
+        short.sort_by_key(|(_, text)| text.len());
+        let (mut anchors, mut short_leads): (Vec<&[u8]>, Vec<Vec<Lead>>) = Default::default();
+        for (literal, text) in short {
+            let held = anchors
+                .iter()
+                .enumerate()
+                .find_map(|(index, anchor)| Some((index, memchr::memmem::find(text, anchor)?)));
+            let (index, offset) = held.unwrap_or_else(|| {
+                anchors.push(text);
+                short_leads.push(Vec::new());
+                (anchors.len() - 1, 0)
+            });
+            short_leads[index].push(Lead::new(literal, text, offset));
+        }
+        let short = Short::new(&anchors);
+        Self { literals, filter, probes, starts, short, short_leads }
     }
 
     /// Replaces `hits` with all occurrences in `text`, in order, overlapping ones included.
@@ -68,7 +139,8 @@ impl Search {
         hits.clear();
         self.find_long(text, hits);
         self.find_short(text, hits);
-        hits.sort_unstable();
+        // Each search gives nearly sorted hits, which this sort merges in one pass.
+        hits.sort();
     }
 
     fn find_long(&self, text: &[u8], hits: &mut Vec<Hit>) {
@@ -97,33 +169,33 @@ impl Search {
         }
     }
 
+    #[inline(always)]
     fn confirm(&self, text: &[u8], sample: usize, hits: &mut Vec<Hit>) {
         let word = word(&text[sample..]);
-        for probe in self.probes[slot(word) / 64].iter().filter(|probe| probe.word == word) {
-            if let Some(at) = sample.checked_sub(probe.offset) {
-                self.push_if_present(text, at, probe.literal, hits);
-            }
+        let [from, to] = [0, 1].map(|next| self.starts[slot(word) / 64 + next] as usize);
+        for (_, lead) in self.probes[from..to].iter().filter(|(known, _)| *known == word) {
+            self.push_if_present(text, sample, *lead, hits);
         }
     }
 
     fn find_short(&self, text: &[u8], hits: &mut Vec<Hit>) {
         let mut from = 0;
-        while let Some(found) = self.short.find(Input::new(text).range(from..)) {
-            // The automaton names one literal at a place, and another may start there too.
-            for &literal in &self.short_ids {
-                self.push_if_present(text, found.start(), literal, hits);
+        while let Some(found) = self.short.find(text, from) {
+            for lead in &self.short_leads[found.pattern()] {
+                self.push_if_present(text, found.start(), *lead, hits);
             }
             from = found.start() + 1;
         }
     }
 
-    fn push_if_present(&self, text: &[u8], at: usize, literal: LiteralId, hits: &mut Vec<Hit>) {
-        let wanted = &self.literals[literal as usize];
-        if text[at] == wanted[0]
-            && text.get(at + wanted.len() - 1) == wanted.last()
-            && text[at..].starts_with(wanted)
+    #[inline]
+    fn push_if_present(&self, text: &[u8], found_at: usize, lead: Lead, hits: &mut Vec<Hit>) {
+        if let Some(at) = found_at.checked_sub(lead.offset as usize)
+            && let Some(found @ [first, .., last]) = text.get(at..at + lead.length as usize)
+            && [*first, *last] == lead.ends
+            && *found == self.literals[lead.literal as usize]
         {
-            hits.push(Hit { at, literal });
+            hits.push(Hit { at, literal: lead.literal });
         }
     }
 }

@@ -32,7 +32,7 @@ rules:
       - OOM when allocating tensor
       - due to the node running low on memory
       - std::bad_alloc
-      - Cannot allocate memory
+      - "[Errno 12] Cannot"
     reason: oom
     examples:
       - line: "[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
@@ -44,7 +44,7 @@ rules:
       - uncorrectable NVLink error
       - unspecified launch failure
       - has fallen off the bus
-      - "NVRM: Xid ("
+      - "NVRM: Xid (PCI"
     reason: hardware
     examples:
       - line: "RuntimeError: CUDA error: uncorrectable ECC error encountered"
@@ -169,7 +169,7 @@ rules:
       - line: "  what():  CUDA error: device-side assert triggered"
 
   - event: failure
-    contains: [Error, Exception, StopIteration, "Fatal Python error"]
+    contains: [Error, Exception, StopIter, "Fatal Python error"]
     match: '^(?:(?:[\w.]+Error|[\w.]*Exception)(?::|\s*$)|StopIteration|Fatal Python error)'
     reason: exception
     examples:

@@ -11,7 +11,9 @@ rules:
       - gradient_explosions
       - hyperopt_trial
       - hyperopt_best_objective
-      - q_value_m
+      - q_value_mean=
+      - "q_value_mean:"
+      - q_value_mean"
       - policy_entropy
       - kl_divergence
       - advantage_mean

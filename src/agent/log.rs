@@ -20,6 +20,7 @@ pub struct Log {
     /// What is read now was written just now.
     pub is_live: bool,
     pub is_due: bool,
+    pub lines: u64,
     /// A pod's log is on a local disk, so notifications for it can be relied on between searches.
     pub is_notified: bool,
     pub is_pod: bool,
@@ -41,7 +42,7 @@ impl Log {
         let reader = source.reader();
         Progress {
             bytes: reader.position(),
-            lines: reader.lines(),
+            lines: self.lines,
             lines_cut: reader.lines_cut(),
             is_training: reader.is_training(),
         }
@@ -83,6 +84,7 @@ impl Log {
                         reader.reading_live(now);
                     }
                     reader.push(&buffer[..length], scratch);
+                    self.lines += memchr::memchr_iter(b'\n', &buffer[..length]).count() as u64;
                     has_read = true;
                 }
                 Next::EndOfFile => source.update(now).end_file(scratch),

@@ -238,6 +238,7 @@ impl Tailer {
                         source,
                         is_live: is_fresh,
                         is_due: true,
+                        lines: 0,
                         is_notified: false,
                         is_pod,
                         is_text: true,

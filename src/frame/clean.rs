@@ -2,6 +2,16 @@
 
 pub const ESCAPE: u8 = 0x1b;
 
+/// Those that the name of a host or a task may hold.
+const NAME_BYTES: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < 128 {
+        table[byte as usize] = matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.' | b'_');
+        byte += 1;
+    }
+    table
+};
+
 /// Copies `text` to `plain` without escape sequences and NULs. Returns whether it ended by moving
 /// the cursor up, as a progress bar drawn beneath another one does.
 pub fn strip_escapes(mut text: &[u8], plain: &mut Vec<u8>) -> bool {
@@ -55,10 +65,12 @@ pub struct Bare<'a> {
 
 pub fn strip_prefixes(line: &[u8]) -> Bare<'_> {
     let (mut text, mut rank, mut node) = (line, None, None);
-    if let Some((name, rest)) = host(line) {
-        (text, node) = (rest, Some(name));
-    } else if let Some(rest) = task_name(line) {
-        text = rest;
+    let in_name = |byte: &&u8| NAME_BYTES[usize::from(**byte)];
+    let (name, rest) = line.split_at(line.iter().take(64).take_while(in_name).count());
+    if let Some(message) = after_host(name, rest) {
+        (text, node) = (message, Some(name));
+    } else if let Some(message) = after_task(name, rest) {
+        text = message;
     }
     while let Some((rest, named)) =
         bracketed(text).or_else(|| slurm_task(text)).or_else(|| actor(text))
@@ -111,26 +123,17 @@ fn actor(text: &[u8]) -> Stripped<'_> {
 }
 
 /// pdsh's `node-3: `. The digit is what tells a host from `loss: ` or `srun: `.
-fn host(text: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (name, rest) = split_name(text);
+fn after_host<'a>(name: &[u8], rest: &'a [u8]) -> Option<&'a [u8]> {
     let message = rest.strip_prefix(b": ")?;
     let is_field =
         message.first().is_some_and(u8::is_ascii_digit) && crate::time::parse(message).is_none();
     (name.iter().any(u8::is_ascii_digit) && name[0].is_ascii_lowercase() && !is_field
         || name.iter().filter(|&&byte| byte == b'.').count() == 3)
-        .then_some((name, message))
+        .then_some(message)
 }
 
 /// A task's name and its replica: `pretrain/0 `.
-fn task_name(text: &[u8]) -> Option<&[u8]> {
-    let (name, rest) = split_name(text);
+fn after_task<'a>(name: &[u8], rest: &'a [u8]) -> Option<&'a [u8]> {
     let (_, rest) = number(rest.strip_prefix(b"/")?)?;
     rest.strip_prefix(b" ").filter(|_| name.iter().any(u8::is_ascii_lowercase))
-}
-
-fn split_name(text: &[u8]) -> (&[u8], &[u8]) {
-    let in_name = |byte: &&u8| {
-        byte.is_ascii_lowercase() || byte.is_ascii_digit() || matches!(byte, b'-' | b'.' | b'_')
-    };
-    text.split_at(text.iter().take(64).take_while(in_name).count())
 }

@@ -103,7 +103,7 @@ pub struct Framer {
     /// Set once the start of such a record has been passed on.
     open_record: Option<Header>,
     streams: [Unfinished; 2],
-    pub lines: u64,
+
     pub lines_cut: u64,
 }
 
@@ -122,7 +122,7 @@ impl Framer {
         sink: &mut impl Sink,
     ) {
         let out = &mut Output { search, scratch: &mut scratch.line, sink };
-        self.lines += memchr::memchr_iter(b'\n', bytes).count() as u64;
+
         if !self.carry.is_empty() || self.open_record.is_some() {
             let Some(end) = memchr(b'\n', bytes) else { return self.hold(bytes, out) };
             self.carry.extend_from_slice(&bytes[..end]);

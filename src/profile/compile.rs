@@ -1,7 +1,5 @@
 //! Turns a rule as it was written into one that can read lines, or says what is wrong with it.
 
-use memchr::memmem::Finder;
-
 use super::bar;
 use super::event::{RESERVED, Slot};
 use super::fields::Field;
@@ -50,11 +48,7 @@ pub fn rule(
         .map(|&(index, name, written)| (index, slot(name, names), scale(written)))
         .collect();
     let fields = (spec.fields.iter())
-        .map(|(name, labels)| Field {
-            slot: slot(name, names),
-            scale: scale(name),
-            labels: labels.0.iter().map(|label| Finder::new(label).into_owned()).collect(),
-        })
+        .map(|(name, labels)| Field::new(slot(name, names), scale(name), &labels.0))
         .collect();
     let step = (spec.event == Kind::Step && is_read("step")).then_some(Slot::Step);
     let needs = spec.needs.0.iter().map(|name| slot(name, names)).chain(step).collect();

@@ -145,9 +145,16 @@ impl Event {
         self.bytes.clear();
     }
 
-    /// A number that cannot be what its slot means, such as a negative duration, stays unknown.
-    #[inline]
+    #[inline(always)]
     pub fn set_number(&mut self, slot: Slot, number: f64) {
+        match slot {
+            Slot::Value(id) => self.values.push((id, number)),
+            _ => self.set_reserved(slot, number),
+        }
+    }
+
+    /// A number that cannot be what its slot means, such as a negative duration, stays unknown.
+    fn set_reserved(&mut self, slot: Slot, number: f64) {
         let count = || (0.0..1e15).contains(&number).then_some((number + 0.5) as i64 as u64);
         let seconds = || (0.0..30.0 * time::DAY).contains(&number).then_some(number);
         match slot {
@@ -158,8 +165,7 @@ impl Event {
             Slot::StepTime => self.step_time = seconds(),
             Slot::Duration => self.duration = seconds(),
             Slot::Rank => self.rank = count().and_then(|rank| rank.try_into().ok()),
-            Slot::Value(id) => self.values.push((id, number)),
-            Slot::Time | Slot::Text(_) => {}
+            Slot::Value(_) | Slot::Time | Slot::Text(_) => {}
         }
     }
 

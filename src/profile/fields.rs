@@ -8,12 +8,21 @@ pub struct Field {
     pub slot: Slot,
     pub scale: f64,
     pub labels: Vec<Finder<'static>>,
+    /// The first label and a colon, eight bytes at a time, each with the mask of those that count.
+    words: Vec<(u64, u64)>,
 }
 
 /// A line that lists its fields in the rule's order is read in one pass, with no search.
 pub fn read(fields: &[Field], line: &[u8], event: &mut Event) {
     let mut rest = line;
     for field in fields {
+        if let [b' ', b'|', b' ', after @ ..] = rest {
+            rest = after;
+        }
+        if let Some(after) = field.read_plain(rest, event) {
+            rest = after;
+            continue;
+        }
         while let [b' ' | b'|' | b',' | b'\'' | b'"', after @ ..] = rest {
             rest = after;
         }
@@ -27,6 +36,43 @@ pub fn read(fields: &[Field], line: &[u8], event: &mut Event) {
 }
 
 impl Field {
+    pub fn new(slot: Slot, scale: f64, labels: &[String]) -> Self {
+        let is_plain = !slot.is_text() && !matches!(slot, Slot::Step | Slot::Value(EPOCH));
+        let head = labels
+            .first()
+            .filter(|_| is_plain)
+            .map(|label| format!("{label}: "))
+            .unwrap_or_default();
+        let word = |part: &[u8]| {
+            (
+                part.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+                u64::MAX >> (64 - 8 * part.len()),
+            )
+        };
+        let labels = labels.iter().map(|label| Finder::new(label).into_owned()).collect();
+        Self { slot, scale, labels, words: head.as_bytes().chunks(8).map(word).collect() }
+    }
+
+    /// The commonest case, `label: 1.5`, at a third of the cost.
+    #[inline(always)]
+    fn read_plain<'a>(&self, text: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
+        let chunks =
+            text.as_chunks().0.get(..self.words.len()).filter(|chunks| !chunks.is_empty())?;
+        if !self
+            .words
+            .iter()
+            .zip(chunks)
+            .all(|((word, mask), chunk)| u64::from_le_bytes(*chunk) & mask == *word)
+        {
+            return None;
+        }
+        let value = skip_spaces(&text[self.labels[0].needle().len() + 2..]);
+        let (found, length) =
+            short_decimal(value).filter(|(_, length)| value.get(*length) == Some(&b' '))?;
+        event.set_number(self.slot, found * self.scale);
+        Some(&value[length..])
+    }
+
     /// `loss` is the one in `val loss 9 | loss 2`, but also the one in `lm loss 2`.
     fn search<'a>(&self, line: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
         for label in &self.labels {
@@ -230,6 +276,21 @@ fn skip_separator(text: &[u8]) -> &[u8] {
     let text =
         skip(skip(text, is_quote).trim_ascii_start(), |byte| matches!(byte, b':' | b'=' | b'|'));
     skip(text.trim_ascii_start(), is_quote)
+}
+
+/// Columns are padded with many.
+#[inline(always)]
+fn skip_spaces(mut text: &[u8]) -> &[u8] {
+    while let Some(chunk) = text.first_chunk() {
+        let spaces = (u64::from_le_bytes(*chunk) ^ u64::from_le_bytes([b' '; 8])).trailing_zeros()
+            as usize
+            / 8;
+        text = &text[spaces..];
+        if spaces < 8 {
+            return text;
+        }
+    }
+    text.trim_ascii_start()
 }
 
 fn is_quote(byte: u8) -> bool {

@@ -1,10 +1,11 @@
 //! The profiles in use, compiled, and one search for the lines that any of them may want.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
+use indexmap::IndexMap;
 
 use super::compile::{self, Setting};
 use super::event::KNOWN_VALUES;
@@ -28,9 +29,13 @@ pub struct Library {
     pub chosen: Option<usize>,
     /// Some rule has no fixed text, and is tried on every line.
     pub wants_every_line: bool,
-    /// A set of rules for each literal, and a last one of those that have none.
-    sets: Vec<u64>,
+    /// The rules behind each literal, and those that have none.
+    behind: Vec<RuleSet>,
+    always: RuleSet,
 }
+
+/// The words of a bit set that are not 0, each with its index.
+type RuleSet = Vec<(usize, u64)>;
 
 /// The rules worth trying on a line, as a bit each.
 #[derive(Clone, Default)]
@@ -69,7 +74,7 @@ impl Library {
             ends.push(rules.len());
         }
 
-        let (literals, sets) = index_literals(&rules);
+        let (literals, behind, always) = index_literals(&rules);
         Ok(Self {
             first_fragment_rule: rules.partition_point(|rule| !profiles[rule.profile].fragment),
             chosen: profiles.iter().position(|traits| Some(traits.name.as_str()) == only),
@@ -79,18 +84,18 @@ impl Library {
             rules,
             ends,
             value_names,
-            sets,
+            behind,
+            always,
         })
     }
 
     pub fn find_candidates(&self, hits: &[Hit], candidates: &mut Candidates) {
-        let width = self.rules.len().div_ceil(64);
         candidates.0.clear();
-        candidates.0.extend_from_slice(&self.sets[self.sets.len() - width..]);
-        for hit in hits {
-            let set = &self.sets[hit.literal as usize * width..][..width];
-            candidates.0.iter_mut().zip(set).for_each(|(word, more)| *word |= more);
-        }
+        candidates.0.resize(self.rules.len().div_ceil(64), 0);
+        let mut add =
+            |set: &RuleSet| set.iter().for_each(|&(index, word)| candidates.0[index] |= word);
+        add(&self.always);
+        hits.iter().for_each(|hit| add(&self.behind[hit.literal as usize]));
     }
 }
 
@@ -122,23 +127,22 @@ fn compile_all(resolved: &Resolved, index: usize, names: &mut Vec<String>) -> Re
     Ok(rules)
 }
 
-/// Each literal once, and the sets of rules behind them.
-fn index_literals(rules: &[Rule]) -> (Vec<Vec<u8>>, Vec<u64>) {
-    let width = rules.len().div_ceil(64);
-    let mut literals = PARTIAL_MARKS.map(<[u8]>::to_vec).to_vec();
-    let (mut sets, mut always) = (vec![0; literals.len() * width], vec![0; width]);
-    let mut ids: HashMap<&[u8], usize> = HashMap::new();
+/// Each literal once, the rules behind each, and the rules that have none.
+fn index_literals(rules: &[Rule]) -> (Vec<Vec<u8>>, Vec<RuleSet>, RuleSet) {
+    let add = |set: &mut RuleSet, rule: usize| match set.last_mut() {
+        Some((index, word)) if *index == rule / 64 => *word |= 1 << (rule % 64),
+        _ => set.push((rule / 64, 1 << (rule % 64))),
+    };
+    let mut behind: IndexMap<&[u8], RuleSet> =
+        PARTIAL_MARKS.into_iter().map(|mark| (mark, Vec::new())).collect();
+    let mut always = Vec::new();
     for (index, rule) in rules.iter().enumerate() {
-        always[index / 64] |= u64::from(rule.literals.is_empty()) << (index % 64);
-        for literal in &rule.literals {
-            let id = *ids.entry(literal).or_insert_with(|| {
-                literals.push(literal.clone());
-                sets.resize(sets.len() + width, 0);
-                literals.len() - 1
-            });
-            sets[id * width + index / 64] |= 1 << (index % 64);
+        rule.literals.iter().for_each(|literal| add(behind.entry(literal).or_default(), index));
+        if rule.literals.is_empty() {
+            add(&mut always, index);
         }
     }
-    sets.extend(always);
-    (literals, sets)
+    let (literals, behind) =
+        behind.into_iter().map(|(literal, set)| (literal.to_vec(), set)).unzip();
+    (literals, behind, always)
 }

@@ -95,10 +95,6 @@ impl Reader {
         self.position
     }
 
-    pub fn lines(&self) -> u64 {
-        self.framer.lines
-    }
-
     pub fn lines_cut(&self) -> u64 {
         self.framer.lines_cut
     }

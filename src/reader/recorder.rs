@@ -8,7 +8,7 @@ use super::sighting::{Body, Report, Sighting, Timing};
 use super::values;
 use super::voices::Voices;
 use super::writer::Writer;
-use crate::digest::{Basis, Digest, Mark, What};
+use crate::digest::{Basis, Digest, What};
 use crate::frame::{Arrival, Line, SILENCE, Stream};
 use crate::profile::{Event, Kind, Library, Reason, Role, Rule, Slot, Text};
 use crate::time::{self, Stamp, Time};
@@ -254,15 +254,13 @@ impl Recorder {
                     report.step_time = report.step_time.or(memory.step_time(step, count, elapsed));
                 }
             }
-            Body::Mark(Mark { what: What::EvalDone, values, .. }) => {
-                *values = values::all_of(event, names)
-            }
-            // The next job in this log will overwrite them.
-            Body::Mark(Mark { what: What::End, values, .. }) => {
-                *values = self.voices.all_latest(names, &self.writer.digest)
-            }
-            Body::Mark(mark) if mark.begins() || mark.failure().is_some() => self.voices.disturb(),
-            Body::Mark(_) => {}
+            Body::Mark(mark) => match mark.what {
+                What::EvalDone => mark.values = values::all_of(event, names),
+                // The next job in this log will overwrite them.
+                What::End => mark.values = self.voices.all_latest(names, &self.writer.digest),
+                _ if mark.begins() || mark.failure().is_some() => self.voices.disturb(),
+                _ => {}
+            },
             Body::PhaseStart(_, span) | Body::PhaseEnd(_, span, _) => {
                 memory.site = span.site.take().or(memory.site.take());
                 span.site.clone_from(&memory.site);

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::digest::{Cycle, Failure, Lane, Mark, PhaseSpan, What};
 use crate::frame::Stream;
-use crate::profile::{BarFrame, EPOCH, Event, Kind, LOSS, Reason, Rule, Slot, TFLOPS, Text};
+use crate::profile::{BarFrame, EPOCH, Event, Kind, LOSS, Reason, Rule, TFLOPS, Text};
 use crate::text;
 use crate::time::{Stamp, Time};
 
@@ -33,10 +33,11 @@ pub enum Timing {
 #[derive(Clone)]
 pub enum Body {
     Step(Report),
-    Mark(Mark),
+    /// Rare events are boxed, so that steps are cheap to move.
+    Mark(Box<Mark>),
     /// With their voice, and a printed duration.
-    PhaseStart(usize, PhaseSpan),
-    PhaseEnd(usize, PhaseSpan, Option<f64>),
+    PhaseStart(usize, Box<PhaseSpan>),
+    PhaseEnd(usize, Box<PhaseSpan>, Option<f64>),
 }
 
 #[derive(Clone, Copy)]
@@ -104,9 +105,9 @@ impl Body {
         let what = match rule.kind {
             Kind::Values | Kind::Ignore => return None,
             Kind::Step => return Some(Self::Step(report(rule, voice, event, line))),
-            Kind::PhaseStart => return Some(Self::PhaseStart(voice, phase())),
+            Kind::PhaseStart => return Some(Self::PhaseStart(voice, phase().into())),
             Kind::Phase | Kind::PhaseEnd => {
-                return Some(Self::PhaseEnd(voice, phase(), event.duration));
+                return Some(Self::PhaseEnd(voice, phase().into(), event.duration));
             }
             Kind::Failure => {
                 let (node, evidence) = (text(Text::Node), text::evidence(line));
@@ -133,7 +134,7 @@ impl Body {
         };
         let (step, duration, path, values) =
             (event.step, event.duration, text(Text::Path), Vec::new());
-        Some(Self::Mark(Mark {
+        Some(Self::Mark(Box::new(Mark {
             what,
             voice,
             rule: rule.number,
@@ -148,11 +149,15 @@ impl Body {
             duration,
             path,
             values,
-        }))
+        })))
     }
 }
 
 fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
+    let mut known = [None; TFLOPS + 1];
+    for &(id, value) in event.values.iter().filter(|(id, _)| *id <= TFLOPS) {
+        known[id] = Some(value);
+    }
     let bar = |frame| BarReport {
         frame,
         per_epoch: rule.per_epoch || !rule.counts_with_bar(),
@@ -164,8 +169,8 @@ fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
         voice,
         step: event.step,
         step_time: event.step_time,
-        epoch: event.number(Slot::Value(EPOCH)).filter(|epoch| epoch.is_finite()),
-        tflops: event.number(Slot::Value(TFLOPS)).filter(|tflops| tflops.is_finite()),
+        epoch: known[EPOCH].filter(|epoch| epoch.is_finite()),
+        tflops: known[TFLOPS].filter(|tflops| tflops.is_finite()),
         total_steps: event.total_steps,
         rank: event.rank,
         fingerprint: if event.step.is_none() {
@@ -174,7 +179,7 @@ fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
             0
         },
         weak: rule.weak,
-        loss_is_finite: event.number(Slot::Value(LOSS)).map(f64::is_finite),
+        loss_is_finite: known[LOSS].map(f64::is_finite),
         cycle: None,
         is_anew: false,
         bar: event.bar.map(bar),

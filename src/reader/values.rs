@@ -79,16 +79,15 @@ impl Values {
     /// Takes a step's values, after `update`.
     pub fn report(&mut self, event: &Event, at: Time, names: &[String]) {
         for (index, (watched, counter)) in WATCHED.into_iter().enumerate() {
-            if let Some(value) = self.latest(watched) {
-                let is_new = !value.is_finite()
-                    && (event.step.is_none()
-                        || std::mem::replace(&mut self.counted_steps[index], event.step)
-                            != event.step);
-                self.count(
-                    counter,
-                    f64::from(is_new && event.values.iter().any(|(id, _)| *id == watched)),
-                    at,
-                );
+            match self.latest(watched) {
+                Some(value)
+                    if !value.is_finite() && event.values.iter().any(|(id, _)| *id == watched) =>
+                {
+                    let last = std::mem::replace(&mut self.counted_steps[index], event.step);
+                    self.count(counter, f64::from(event.step.is_none() || last != event.step), at);
+                }
+                Some(_) => self.count(counter, 0.0, at),
+                None => {}
             }
         }
         if self.reports.trailing_zeros() >= self.thinning {

@@ -18,7 +18,7 @@ pub fn in_line_head(line: &[u8], near: Time) -> Option<Stamp> {
     match *line.first()? {
         b'[' => at_start(&line[1..], near).or_else(after_level),
         b'{' => after_level(),
-        _ if LEVELS.iter().any(|level| line.starts_with(level)) => after_level(),
+        b'A'..=b'Z' if LEVELS.iter().any(|level| line.starts_with(level)) => after_level(),
         _ => at_start(line, near)
             .or_else(|| names_level_in_brackets(line).then(after_level).flatten()),
     }
@@ -26,20 +26,20 @@ pub fn in_line_head(line: &[u8], near: Time) -> Option<Stamp> {
 
 /// `name [INFO] `.
 fn names_level_in_brackets(line: &[u8]) -> bool {
-    let after_name = line
-        .iter()
-        .take(32)
-        .position(|&byte| byte == b' ')
-        .and_then(|end| line[end..].strip_prefix(b" ["));
-    after_name.is_some_and(|rest| LEVELS.iter().any(|level| rest.starts_with(level)))
+    let Some(head) = line.first_chunk::<32>() else { return false };
+    memchr::memchr(b'[', head).is_some_and(|open| {
+        open > 0 && LEVELS.iter().any(|level| line[open + 1..].starts_with(level))
+    })
 }
 
 fn at_start(text: &[u8], near: Time) -> Option<Stamp> {
     if text.first()?.is_ascii_digit() {
         let by_day = || day_first(text, near).or_else(|| clock_only(text, near));
         parse(text).map(|(stamp, _)| stamp).or_else(|| numeric(text, near)).or_else(by_day)
-    } else {
+    } else if text[0].is_ascii_uppercase() {
         glog(text, near).or_else(|| month_first(text, near))
+    } else {
+        None
     }
 }
 
