@@ -75,7 +75,7 @@ rules:
       - line: "Validation: epoch 3, loss: 0.4100, accuracy: 0.8800, f1: 0.8500"
         gives: {validation_loss: 0.41, eval_accuracy: 0.88, eval_f1: 0.85}
 
-  # One that may be about a step too.
+  # One that may be about a step too. Some print the latest result again on every line.
   - event: eval_done
     contains: *any_loss
     match: '(?i)\b(?:(?:val|valid|validation|eval|test|dev)[ _/.-]loss|loss[/_](?:val|valid|validation|eval|test))["'']?\s*[:=]?\s*(?<validation_loss>\d*\.\d+(?:e[-+]?\d+)?|nan)'
@@ -85,6 +85,8 @@ rules:
       eval_precision: [val_precision, eval_precision, precision]
       eval_recall: [val_recall, eval_recall, recall]
       eval_f1: [val_f1, eval_f1, f1]
+    when: or((validation_loss > _result) + (validation_loss < _result), 1)
+    derive: {_result: validation_loss}
     also: true
     weak: true
     examples:

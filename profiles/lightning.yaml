@@ -64,8 +64,7 @@ rules:
       - line: "Validation DataLoader 0: 100%|██████████| 10/10 [00:02<00:00,  3.95it/s]"
 
   - event: eval_start
-    bar: {label: "*"}
-    match: '^(?:Validat|Testing)'
+    bar: {label: Validat}
     weak: true
     examples:
       - line: "Validation: |          | 0/? [00:00<?, ?it/s]"

@@ -199,6 +199,9 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
             oldest_open_eval = open.unwrap_or(pauses.len());
             open.or_else(|| {
                 pauses.iter().rposition(|pause| !pause.is_save).filter(|&last| {
+                    if late.is_some() && pauses[last].late_step != step {
+                        return false;
+                    }
                     let is_same_step = mark.step.is_some() && mark.step == pauses[last].label;
                     (is_same_step && pauses[last].start.is_some())
                         || (pauses[last].done > Some(mark.at - 1.0)

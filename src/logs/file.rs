@@ -48,3 +48,20 @@ pub fn sniff(head: &[u8]) -> Content {
         Content::Text
     }
 }
+
+/// What an editor or a chat may have done to a log, going by its first bytes.
+pub fn flaw(head: &[u8]) -> Option<&'static str> {
+    let stamped =
+        head.split(|&byte| byte == b'\r').filter(|line| crate::time::parse(line).is_some());
+    if !head.contains(&b'\n') && stamped.count() > 2 {
+        Some(
+            r"ends its lines with CR alone, so their times are misread; convert it with: tr '\r' '\n'",
+        )
+    } else if memchr::memmem::find(head, "\u{a0}".as_bytes()).is_some() {
+        Some(
+            r"has no-break spaces, as pasted text does, and such lines may be missed; convert it with: sed 's/\xc2\xa0/ /g'",
+        )
+    } else {
+        None
+    }
+}

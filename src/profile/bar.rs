@@ -26,7 +26,7 @@ pub fn parse(line: &[u8], spec: &BarSpec) -> Option<BarFrame> {
     let (count, length) = number(counts)?;
     let rest = counts[length..].strip_prefix(b"/")?;
     let (total, length) =
-        number(rest).map_or((None, 1), |(total, length)| (Some(total as u64), length));
+        number(rest).map_or((None, 1), |(total, length)| (Some(total.min(1e15) as u64), length));
     let clock = rest.get(length..)?.strip_prefix(b" [")?;
     let clock = &clock[..clock.iter().take(12).position(|byte| matches!(byte, b'<' | b','))?];
     let elapsed = clock.split(|&byte| byte == b':').try_fold(0.0, |sum, part| {

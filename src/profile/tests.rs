@@ -352,3 +352,11 @@ fn each_failure_signature_gives_its_reason_and_echoes_give_way_to_a_root() {
         (Some(3), None)
     );
 }
+
+#[test]
+fn a_result_printed_with_each_step_takes_none_of_the_steps_time() {
+    let line = |n: u32| format!("{} step {n} loss 2.5 val_loss 0.{n}", 0.5 * f64::from(n));
+    let job =
+        job("- {event: end, contains: never}", &(1..=9).map(line).collect::<Vec<_>>().join("\n"));
+    assert!(job.goodput > Some(0.99), "{:?}", job.times);
+}

@@ -126,6 +126,9 @@ impl Input {
         if logs::sniff(&head) == Content::Binary {
             return Err(binary(file));
         }
+        if let Some(flaw) = logs::flaw(&head) {
+            self.warn(&format!("{} {flaw}", shown(file)));
+        }
         if head.split(|&byte| byte == b'\n').any(|line| pod_prefix(line).is_some()) {
             return self
                 .read_pods(BufReader::new(Cursor::new(head).chain(input)), written, readers)
