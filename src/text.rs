@@ -44,6 +44,15 @@ pub fn evidence(line: &[u8]) -> String {
     printable(&masked)
 }
 
+/// The whole number of at `most` digits, no more than nine, that starts `text`, and what follows it.
+#[inline]
+pub fn digits(text: &[u8], most: usize) -> Option<(u32, &[u8])> {
+    let (digits, rest) =
+        text.split_at(text.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count());
+    (!digits.is_empty())
+        .then(|| (digits.iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0')), rest))
+}
+
 /// FNV-1a with a final mix. Job and span ids rest on it, so it must never change.
 pub fn stable_hash(parts: &[&[u8]]) -> u128 {
     const PRIME: u128 = (1 << 88) + 0x13b;

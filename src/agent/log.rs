@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 
 use super::fleet::Followed;
 use super::follower::{Follower, Next};
-use crate::logs::{self, Content};
+
 use crate::profile::Library;
 use crate::reader::{Reader, Scratch};
-use crate::{lock, time};
+use crate::{lock, logs, time};
 
 /// One log's share of a pass, so that a flood delays no other.
 const CHUNKS_PER_PASS: usize = 32;
@@ -71,8 +71,7 @@ impl Log {
             let mut source = lock(&self.source);
             match next {
                 Next::Bytes(length)
-                    if source.reader().position() == 0
-                        && logs::sniff(&buffer[..length]) != Content::Text =>
+                    if source.reader().position() == 0 && !logs::is_text(&buffer[..length]) =>
                 {
                     self.is_text = false;
                 }

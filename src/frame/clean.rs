@@ -83,10 +83,7 @@ pub fn strip_prefixes(line: &[u8]) -> Bare<'_> {
 type Stripped<'a> = Option<(&'a [u8], Option<u32>)>;
 
 fn number(text: &[u8]) -> Option<(u32, &[u8])> {
-    let (digits, rest) =
-        text.split_at(text.iter().take(7).take_while(|byte| byte.is_ascii_digit()).count());
-    (!digits.is_empty())
-        .then(|| (digits.iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0')), rest))
+    crate::text::digits(text, 7)
 }
 
 /// `[rank3]:`, `[default3]:`, `[1,3]<stdout>:` and `[rank=3] ||`.

@@ -172,16 +172,7 @@ fn lay_out(
                 .as_ref()
                 .and_then(|track| track.bar_appeared)
                 .or(attempt.loop_began()),
-            base: (chapter
-                .restored
-                .as_ref()
-                .map(|restored| restored.step)
-                .filter(|step| *step > 0.0))
-            .unwrap_or(
-                0.0 - f64::from(
-                    chapter.track.is_some() && attempt.steps_are(|traits| traits.zero_based),
-                ),
-            ),
+            base: chapter.base(),
             track: chapter.track.as_ref(),
             pauses: &chapter.pauses,
             warmup_steps,

@@ -55,10 +55,8 @@ impl<'a> Sourced<'a> {
             .any(|lane| self.from.authority.counts_steps(*lane, &self.from.source.digest))
     }
 
-    /// The last step before it on its own stream.
     pub fn after_step(&self) -> Option<u64> {
-        let counts = |lane| self.from.authority.counts_steps(lane, &self.from.source.digest);
-        self.mark.after.iter().find(|(lane, _)| counts(*lane)).map(|(_, step)| *step)
+        self.from.authority.step_before(self.mark, &self.from.source.digest)
     }
 }
 
@@ -172,9 +170,9 @@ pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
     for (source, from) in evidence.iter().enumerate() {
         for &mark in &from.marks {
             // One line may end a training and begin the next.
-            let is_shared = mark.what == What::End && starts.contains(&mark.at);
-            marks[index_at(mark.at).saturating_sub(usize::from(is_shared))]
-                .push(Sourced { mark, from });
+            let index = index_at(mark.at);
+            let is_shared = mark.what == What::End && starts[index] == mark.at;
+            marks[index.saturating_sub(usize::from(is_shared))].push(Sourced { mark, from });
         }
         for run in &from.runs {
             // A stretch is not cut: if it crosses a boundary, the clocks differ.

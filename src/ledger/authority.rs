@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Source;
-use crate::digest::{Digest, Lane, Run, What};
+use crate::digest::{Digest, Lane, Mark, Run, What};
 use crate::profile::Traits;
 
 /// With fewer reports than this, a profile's lines do not displace its bar.
@@ -121,6 +121,11 @@ impl Authority {
 
     pub fn stepper(&self) -> Option<&Traits> {
         self.stepper.as_ref().map(|(traits, _)| &**traits)
+    }
+
+    /// The last step before the mark on its own stream.
+    pub fn step_before(&self, mark: &Mark, digest: &Digest) -> Option<u64> {
+        mark.after.iter().find(|(lane, _)| self.counts_steps(*lane, digest)).map(|(_, step)| *step)
     }
 
     pub fn counts_steps(&self, lane: Lane, digest: &Digest) -> bool {

@@ -24,6 +24,17 @@ pub struct Chapter<'a> {
     pub rollback: Option<Rollback>,
 }
 
+impl Chapter<'_> {
+    /// The last step done before it. From scratch that is 0, or -1 where step 0 is yet to come.
+    pub fn base(&self) -> f64 {
+        match &self.restored {
+            Some(restored) if restored.step > 0.0 => restored.step,
+            _ if self.track.is_some() && self.attempt.steps_are(|traits| traits.zero_based) => -1.0,
+            _ => 0.0,
+        }
+    }
+}
+
 /// Works out each attempt's pauses and restored step, which depend on the attempts before it.
 pub fn follow<'a>(attempts: &'a [Attempt<'a>], silent: Option<SilentSaves>) -> Vec<Chapter<'a>> {
     let tracks = || attempts.iter().filter_map(|attempt| attempt.track.as_ref());

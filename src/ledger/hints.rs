@@ -39,11 +39,12 @@ pub fn resolve(sources: &mut [Source], authority: &Authority) {
                 What::Restore => {
                     runs.get(next).map_or(saved.get(&hint).copied(), |run| before(run, hint))
                 }
-                _ => {
-                    let after =
-                        mark.after.iter().find(|(lane, _)| authority.counts_steps(*lane, digest));
-                    during(runs[next.saturating_sub(1)], mark, after.map(|(_, step)| *step), hint)
-                }
+                _ => during(
+                    runs[next.saturating_sub(1)],
+                    mark,
+                    authority.step_before(mark, digest),
+                    hint,
+                ),
             };
             saved.extend(step.map(|step| (hint, step)));
             resolved.extend(step.map(|step| (source, index, step)));

@@ -182,10 +182,10 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
             }
         });
         let after = line.after_step().filter(|_| by_time.is_some());
-        let step = mark.step.or(after).filter(|_| numbered).map(|step| step as f64).or(by_time);
-        let reported = after.filter(|_| numbered).map(|step| step as f64).or(by_time);
+        let on_track = |step: Option<u64>| step.filter(|_| numbered).map(|step| step as f64);
+        let reported = on_track(after).or(by_time);
         let late = track.and_then(|track| before_its_report(line, track, reported));
-        let step = late.filter(|_| mark.step.is_none()).map(f64::ceil).or(step);
+        let step = on_track(mark.step).or(late.map(f64::ceil)).or(reported);
         let known = if mark.what == What::EvalDone {
             let is_open = |pause: &Pause| {
                 !pause.is_save

@@ -28,8 +28,9 @@ fn lifetime(account: &Account<'_>) -> RangeInclusive<Time> {
 /// Each value as the most specific profile last read it. Tallies add up over attempts, and not over replicas.
 pub fn values(account: &Account<'_>) -> BTreeMap<String, f64> {
     let (life, last) = (lifetime(account), account.chapters[account.chapters.len() - 1].attempt);
-    let at_end = last.marks_of(What::End).flat_map(|mark| mark.values.iter().cloned());
-    let mut values: BTreeMap<String, f64> = at_end.collect();
+    let at_end: BTreeMap<String, f64> =
+        last.marks_of(What::End).flat_map(|mark| mark.values.iter().cloned()).collect();
+    let mut values = at_end.clone();
     let mut latest: Vec<(i32, &String, Reading)> = Vec::new();
     let mut tallies: BTreeMap<&String, f64> = BTreeMap::new();
     for replicas in by_attempt(account) {
@@ -69,10 +70,9 @@ pub fn values(account: &Account<'_>) -> BTreeMap<String, f64> {
     values.extend(tallies.into_iter().map(|(name, count)| (name.clone(), count)));
     // Where a later job has overwritten a specific profile's reading, the one at the end marker stands.
     let top = account.profiles.first().map_or(i32::MIN, |traits| traits.priority);
-    let at_end: Vec<&String> =
-        last.marks_of(What::End).flat_map(|mark| &mark.values).map(|(name, _)| name).collect();
+    let ended_at = last.ended_at();
     latest.retain(|(priority, name, reading)| {
-        *priority >= top || !at_end.contains(name) || Some(reading.at) > last.ended_at()
+        *priority >= top || !at_end.contains_key(*name) || Some(reading.at) > ended_at
     });
     values.extend(latest.into_iter().map(|(_, name, reading)| (name.clone(), reading.value)));
     values

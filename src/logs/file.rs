@@ -18,12 +18,6 @@ impl Buffer {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Content {
-    Text,
-    Binary,
-}
-
 /// Goes by the bytes and not the name, so that a pipe works too.
 pub fn decompress<'a>(mut input: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
     let mut magic = Vec::new();
@@ -34,19 +28,16 @@ pub fn decompress<'a>(mut input: impl Read + Send + 'a) -> io::Result<Box<dyn Re
 }
 
 /// Judges a file by its first bytes.
-pub fn sniff(head: &[u8]) -> Content {
+pub fn is_text(head: &[u8]) -> bool {
+    // UTF-16.
     if matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-        return Content::Text;
+        return true;
     }
     // Truncating a file under its writer leaves NULs at its start.
     let text = &head[head.iter().take_while(|&&byte| byte == 0).count()..];
     let text = &text[..text.len().min(8192)];
     let is_foreign = |byte: &&u8| **byte < 0x20 && !matches!(byte, 0x07..=0x0d | 0x1b);
-    if text.iter().filter(is_foreign).count() * 20 > text.len() {
-        Content::Binary
-    } else {
-        Content::Text
-    }
+    text.iter().filter(is_foreign).count() * 20 <= text.len()
 }
 
 /// What an editor or a chat may have done to a log, going by its first bytes.

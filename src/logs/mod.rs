@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use crate::ledger::{Origin, Source, Workload};
 use crate::text::printable;
-pub use file::{Buffer, Content, decompress, flaw, sniff};
+pub use file::{Buffer, decompress, flaw, is_text};
 pub use rotation::{rotations_of, split_rotation};
 
 /// What a file in a folder must be called to be taken for a log.

@@ -28,24 +28,22 @@ pub fn identify(path: &Path) -> Option<(JobKey, Origin)> {
     if !is_number(file.strip_suffix(".log")?) || [namespace, pod, uid].contains(&"") {
         return None;
     }
-    let (name, replica) = split_pod_name(pod);
-    let origin = Origin {
-        id: format!("{folder}/{container}/{file}"),
-        unit: folder.to_owned(),
-        container: Some(container.to_owned()),
-        replica: replica.map(str::to_owned),
-        node: None,
-    };
-    Some((JobKey { namespace: Some(printable(namespace.as_bytes())), ..JobKey::new(name) }, origin))
+    let (key, origin) =
+        of_container(pod, container, format!("{folder}/{container}/{file}"), folder);
+    Some((JobKey { namespace: Some(printable(namespace.as_bytes())), ..key }, origin))
 }
 
 /// For the lines of `file` that start with this `POD/CONTAINER`.
 pub fn identify_prefix(prefix: &str, file: &Origin) -> (JobKey, Origin) {
     let (pod, container) = prefix.split_once('/').unwrap_or((prefix, ""));
+    of_container(pod, container, format!("{}/{prefix}", file.id), pod)
+}
+
+fn of_container(pod: &str, container: &str, id: String, unit: &str) -> (JobKey, Origin) {
     let (name, replica) = split_pod_name(pod);
     let origin = Origin {
-        id: format!("{}/{prefix}", file.id),
-        unit: pod.to_owned(),
+        id,
+        unit: unit.to_owned(),
         container: Some(container.to_owned()),
         replica: replica.map(str::to_owned),
         node: None,

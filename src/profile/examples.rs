@@ -46,7 +46,7 @@ pub fn check(
                 String::from_utf8_lossy(line)
             ));
         }
-        rule.read_fields(line, &mut event);
+        rule.read_fields(line, None, &mut event);
     }
     rule.derive(&mut event, |_, _| None);
     if rule.captures.iter().any(|capture| capture.1 == Slot::Time)

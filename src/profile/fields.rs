@@ -53,7 +53,7 @@ impl Field {
         Self { slot, scale, labels, words: head.as_bytes().chunks(8).map(word).collect() }
     }
 
-    /// The commonest case, `label: 1.5`, at a third of the cost.
+    /// The commonest case, `label: 1.5`, with no call to compare the label.
     #[inline(always)]
     fn read_plain<'a>(&self, text: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
         let chunks =
@@ -163,43 +163,52 @@ pub fn read_others(
     is_captured: impl Fn(usize) -> bool,
     event: &mut Event,
 ) {
-    const LONGEST_NAME: usize = 64;
-    /// The `acc` of `val acc` must not pass for that of training.
-    const HELD_OUT: [&[u8]; 5] = [b"val", b"valid", b"validation", b"eval", b"test"];
+    let is_named = |name: &[u8]| {
+        let mut labels = named.iter().flat_map(|field| &field.labels);
+        labels.any(|label| label.needle().rsplit(|&byte| byte == b' ').next() == Some(name))
+    };
     for separator in memchr::memchr3_iter(b':', b'=', b'|', line) {
-        let before = line[..separator].trim_ascii_end();
-        let before = before
-            .split_last()
-            .filter(|(last, _)| is_quote(**last))
-            .map_or(before, |(_, rest)| rest);
-        let length =
-            before.iter().rev().take(LONGEST_NAME + 1).take_while(|&&byte| in_name(byte)).count();
-        let name = &before[before.len() - length..];
-        let is_named = || {
-            named
-                .iter()
-                .flat_map(|field| &field.labels)
-                .any(|label| label.needle().rsplit(|&byte| byte == b' ').next() == Some(name))
-        };
+        // Outside a table, a bar parts one field from the next.
+        if line[separator] == b'|' && line[0] != b'|' {
+            continue;
+        }
+        let Some(name) = name_at_end(&line[..separator]) else { continue };
         let text = skip_separator(&line[separator..]);
-        let qualifier = before[..before.len() - length]
-            .strip_suffix(b" ")
-            .and_then(|words| words.rsplit(|&byte| byte == b' ' || byte == b'\t').next());
-        if length <= LONGEST_NAME
-// Outside a table, a bar parts one field from the next.
-&& (line[separator] != b'|' || line[0] == b'|')
-&& qualifier.is_none_or(|word| !HELD_OUT.iter().any(|known| word.eq_ignore_ascii_case(known)))
-&& name.first().is_some_and(u8::is_ascii_alphabetic)
-            && let Some((value, digits)) = number(text).or_else(|| wrapped_number(text).filter(|_| text[0].is_ascii_alphabetic()))
-            // An address, a time of day or a bar's percentage is no value.
-            && !matches!(text[digits..], [b'.' | b':' | b'-', b'0'..=b'9', ..] | [b'%', b'|', ..]) // Nor is a logger's `module:214]`.
-&& !(line[separator] == b':' && line.len() - text.len() == separator + 1 && (name.ends_with(b".py") || text[digits..].starts_with(b"]")))
-&& !is_named()
-            && !is_captured(line.len() - text.len())
-        {
+        let Some((value, after)) = other_value(text) else { continue };
+        let start = line.len() - text.len();
+        // A logger's `module:214]`.
+        let is_line_number =
+            line[separator..start] == *b":" && (name.ends_with(b".py") || after.starts_with(b"]"));
+        if !is_line_number && !is_named(name) && !is_captured(start) {
             event.add_other(name, value);
         }
     }
+}
+
+fn name_at_end(text: &[u8]) -> Option<&[u8]> {
+    const LONGEST: usize = 64;
+    /// The `acc` of `val acc` must not pass for that of training.
+    const HELD_OUT: [&[u8]; 5] = [b"val", b"valid", b"validation", b"eval", b"test"];
+    let text = text.trim_ascii_end();
+    let text =
+        text.split_last().filter(|(last, _)| is_quote(**last)).map_or(text, |(_, rest)| rest);
+    let length = text.iter().rev().take(LONGEST + 1).take_while(|&&byte| in_name(byte)).count();
+    let (before, name) = text.split_at(text.len() - length);
+    let qualifier = before
+        .strip_suffix(b" ")
+        .and_then(|words| words.rsplit(|byte| b" \t".contains(byte)).next());
+    let is_held_out =
+        qualifier.is_some_and(|word| HELD_OUT.iter().any(|known| word.eq_ignore_ascii_case(known)));
+    (length <= LONGEST && name.first()?.is_ascii_alphabetic() && !is_held_out).then_some(name)
+}
+
+/// The number that starts `text`, and what follows. An address, a time of day or a bar's percentage is none.
+fn other_value(text: &[u8]) -> Option<(f64, &[u8])> {
+    let (value, length) =
+        number(text).or_else(|| wrapped_number(text).filter(|_| text[0].is_ascii_alphabetic()))?;
+    let after = &text[length..];
+    (!matches!(after, [b'.' | b':' | b'-', b'0'..=b'9', ..] | [b'%', b'|', ..]))
+        .then_some((value, after))
 }
 
 /// The number at the start of `text`, and its length. Commas or underscores may group thousands.

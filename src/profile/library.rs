@@ -1,7 +1,6 @@
 //! The profiles in use, compiled, and one search for the lines that any of them may want.
 
 use std::cmp::Reverse;
-
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
@@ -27,8 +26,7 @@ pub struct Library {
     pub search: Search,
     /// The profile that the user chose, so that nothing needs to identify it.
     pub chosen: Option<usize>,
-    /// Some rule has no fixed text, and is tried on every line.
-    pub wants_every_line: bool,
+
     /// The rules behind each literal, and those that have none.
     behind: Vec<RuleSet>,
     always: RuleSet,
@@ -78,7 +76,7 @@ impl Library {
         Ok(Self {
             first_fragment_rule: rules.partition_point(|rule| !profiles[rule.profile].fragment),
             chosen: profiles.iter().position(|traits| Some(traits.name.as_str()) == only),
-            wants_every_line: rules.iter().any(|rule| rule.literals.is_empty()),
+
             search: Search::new(literals),
             profiles,
             rules,
@@ -87,6 +85,11 @@ impl Library {
             behind,
             always,
         })
+    }
+
+    /// Some rule has no fixed text, and is tried on every line.
+    pub fn wants_every_line(&self) -> bool {
+        !self.always.is_empty()
     }
 
     pub fn find_candidates(&self, hits: &[Hit], candidates: &mut Candidates) {

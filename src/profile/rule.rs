@@ -60,7 +60,7 @@ impl Rule {
                 self.read_groups(&groups, line, event);
             }
             Some(pattern) if !pattern.is_match(line) => return false,
-            _ => self.read_fields(line, event),
+            _ => self.read_fields(line, None, event),
         }
         self.continues.is_some() || self.is_complete(event)
     }
@@ -87,16 +87,15 @@ impl Rule {
                 (None, _) => {}
             }
         }
-        fields::read(&self.fields, line, event);
-        if self.other_fields {
-            fields::read_others(line, &self.fields, |at| groups.one_starts_at(at), event);
-        }
+        self.read_fields(line, Some(groups), event);
     }
 
-    pub fn read_fields(&self, line: &[u8], event: &mut Event) {
+    /// `groups` are what `match` has read of the line already.
+    pub fn read_fields(&self, line: &[u8], groups: Option<&Groups>, event: &mut Event) {
         fields::read(&self.fields, line, event);
         if self.other_fields {
-            fields::read_others(line, &self.fields, |_| false, event);
+            let is_captured = |at| groups.is_some_and(|groups| groups.one_starts_at(at));
+            fields::read_others(line, &self.fields, is_captured, event);
         }
     }
 

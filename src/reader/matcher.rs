@@ -76,7 +76,7 @@ impl Matcher {
         let continues =
             is_own && rule.continues.as_ref().is_some_and(|pattern| pattern.is_match(line.text));
         if continues {
-            rule.read_fields(line.text, &mut self.block_event);
+            rule.read_fields(line.text, None, &mut self.block_event);
         }
         block.lines += 1;
         if (is_own && !continues) || block.lines == LONGEST_BLOCK {
@@ -185,7 +185,7 @@ impl Sink for Matcher {
     fn line(&mut self, line: &Line<'_>) {
         let continued = self.continue_block(line);
         let context = self.recorder.see(line);
-        let is_candidate = !line.hits.is_empty() || self.library.wants_every_line;
+        let is_candidate = !line.hits.is_empty() || self.library.wants_every_line();
         let was_taken = continued || (is_candidate && self.offer(line, context));
         if let Some(trace) = self.trace.as_mut().filter(|_| !was_taken) {
             trace.push(Traced { line: line.text.to_vec(), lines_ago: 0, taken: None });
@@ -197,6 +197,6 @@ impl Sink for Matcher {
     }
 
     fn wants_every_line(&self) -> bool {
-        self.block.is_some() || self.library.wants_every_line || self.trace.is_some()
+        self.block.is_some() || self.library.wants_every_line() || self.trace.is_some()
     }
 }

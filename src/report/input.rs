@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::{STDIN, shown, unreadable};
 use crate::frame::{LONGEST_LINE, pod_prefix};
-use crate::logs::{self, Buffer, Content, Log};
+use crate::logs::{self, Buffer, Log};
 use crate::profile::Library;
 use crate::reader::{Reader, Scratch};
 use crate::text::printable;
@@ -123,7 +123,7 @@ impl Input {
         const HEAD: u64 = 8192;
         let mut head = Vec::new();
         let mut outcome = input.by_ref().take(HEAD).read_to_end(&mut head);
-        if logs::sniff(&head) == Content::Binary {
+        if !logs::is_text(&head) {
             return Err(binary(file));
         }
         if let Some(flaw) = logs::flaw(&head) {

@@ -127,10 +127,7 @@ pub(super) fn latest_midnight(month: i64, day: i64, near: Time) -> Option<Time> 
 }
 
 fn digits(text: &[u8], most: usize) -> Option<(i64, &[u8])> {
-    let (digits, rest) =
-        text.split_at(text.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count());
-    let value = digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
-    (!digits.is_empty()).then_some((value, rest))
+    crate::text::digits(text, most).map(|(value, rest)| (value.into(), rest))
 }
 
 /// Which of the three-letter names starts the text, from 1, and what follows the mark after it.
