@@ -6,6 +6,7 @@ job-timeout: 24h
 keep-finished: 14d
 
 # state-dir: /var/lib/goodput
+# no-state: true
 # token-file: /etc/goodput/token
 # tls-cert: /etc/goodput/tls.crt
 # tls-key: /etc/goodput/tls.key

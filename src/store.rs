@@ -168,6 +168,12 @@ impl Store {
     }
 }
 
+/// Whether an agent holds the directory now.
+pub fn is_locked(directory: &Path) -> bool {
+    File::open(directory)
+        .is_ok_and(|directory| matches!(directory.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
 /// What can be told of a folder's file while an agent may be using it.
 pub fn inspect(folder: &Path) -> Result<()> {
     let path = folder.join(FILE);

@@ -12,6 +12,7 @@ fn the_demo_stays_up_with_jobs_that_go_on_and_leaves_nothing_behind() {
     let temporary = tempfile::tempdir().unwrap();
     let mut command = goodput();
     command.args(["demo", "--serve", "--listen", "127.0.0.1:0"]).env("TMPDIR", temporary.path());
+    command.env("HOME", temporary.path());
     // A real agent's settings are not the demo's.
     let process = Process::start(command.env("GOODPUT_STATE_DIR", temporary.path().join("state")));
     let address = wait_for("the address", || {

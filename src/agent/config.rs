@@ -13,6 +13,7 @@ use super::cluster::{self, Exchange};
 use super::holders;
 use super::journal::Selection;
 use super::serve;
+use super::state_dir::{self, StateDir};
 use crate::export::{attribute_name, prometheus_name};
 use crate::ledger::{DEFAULT_TIMEOUT, Deadlines, Price, Prices, Setting};
 use crate::time::DAY;
@@ -36,9 +37,8 @@ pub struct Options {
     /// Follow the Slurm jobs whose batch host this node is
     #[arg(long, env = "GOODPUT_SLURM", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     slurm: Option<bool>,
-    /// Where to keep what has been read and sent, so that a restart loses and repeats nothing
-    #[arg(long, value_name = "DIR", env = "GOODPUT_STATE_DIR")]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    state: state_dir::Options,
     /// A folder of more profiles to detect among
     #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES")]
     profiles: Option<PathBuf>,
@@ -134,6 +134,8 @@ struct File {
     keep_finished: Option<String>,
     #[serde(alias = "state_dir")]
     state_dir: Option<PathBuf>,
+    #[serde(alias = "no_state")]
+    no_state: Option<bool>,
     #[serde(alias = "nvml_lib")]
     nvml_lib: Option<PathBuf>,
     #[serde(alias = "gpu_interval")]
@@ -190,7 +192,7 @@ pub struct Config {
     pub tags: BTreeMap<String, String>,
     pub job_timeout: f64,
     pub keep_finished: f64,
-    pub state_dir: Option<PathBuf>,
+    pub state_dir: StateDir,
     pub gpu: gpu::Settings,
     pub holders: holders::Settings,
 }
@@ -286,7 +288,10 @@ impl Options {
             tags,
             job_timeout: self.job_timeout.or(job_timeout).unwrap_or(DEFAULT_TIMEOUT),
             keep_finished: self.keep_finished.or(keep_finished).unwrap_or(14.0 * DAY),
-            state_dir: self.state_dir.or(file.state_dir),
+            state_dir: self.state.resolve(
+                state_dir::Options { state_dir: file.state_dir, no_state: file.no_state },
+                &origin,
+            )?,
             gpu: self.gpu.resolve(gpu::Options {
                 nvml_lib: file.nvml_lib,
                 gpu_interval: file.gpu_interval,

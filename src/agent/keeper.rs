@@ -37,12 +37,7 @@ impl Keeper {
     /// Gives the fleet and the feed what the folder holds.
     pub fn open(folder: Option<&Path>, fleet: Arc<Fleet>, feed: Arc<Feed>) -> Result<Self> {
         let mut keeper = Self { fleet, feed, store: None, stored: Stored::default() };
-        let Some(folder) = folder else {
-            info!(
-                "nothing is stored, so a restart reads the logs again; set --state-dir to go on where it stopped"
-            );
-            return Ok(keeper);
-        };
+        let Some(folder) = folder else { return Ok(keeper) };
         let store = keeper.store.insert(Store::lock(folder)?);
         match store.load().and_then(|all| records::restore(all, &keeper.fleet, &keeper.feed)) {
             Ok(stored) => keeper.stored = stored,

@@ -18,6 +18,7 @@ mod records;
 mod serve;
 mod sharing;
 mod slurm;
+mod state_dir;
 mod systemd;
 mod witness;
 mod worker;
@@ -41,7 +42,6 @@ use config::Config;
 pub use config::Options;
 use files::Scope;
 use fleet::Fleet;
-use keeper::Keeper;
 use serve::{Access, Server};
 use sharing::Sharing;
 use systemd::Systemd;
@@ -121,7 +121,7 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     let feed =
         Arc::new(Feed::new(fleet.clone(), fleet.health.clone(), hardware, config.tags.clone()));
     let otlp = Otlp::from_env(feed.clone(), config.node_name.as_deref())?;
-    let keeper = Keeper::open(config.state_dir.as_deref(), fleet.clone(), feed.clone())?;
+    let keeper = state_dir::open(&config, &fleet, &feed)?;
     let server = Server::bind(config.listen, access, feed.clone())?;
     welcome(server.address()?);
     let systemd = Systemd::from_env();

@@ -55,6 +55,7 @@ fn settings(options: &Options, root: &Path) -> Result<agent::Options> {
     add("--gpu-interval", "2s".into());
     options.listen.iter().for_each(|address| add("--listen", address.into()));
     options.token_file.iter().for_each(|file| add("--token-file", file.into()));
+    flags.push("--no-state".into());
     flags.extend(options.insecure_no_token.then(|| "--insecure-no-token".into()));
     let command = agent::Options::augment_args(Command::new("goodput demo --serve"));
     let command = command.no_binary_name(true).mut_args(|arg| arg.env(None));

@@ -29,7 +29,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- define "goodput.config" -}}
 {{- $values := .Values -}}
 {{- $setBy := dict
-  "listen" "`listenAddress` and `port`" "node-name" "the node's own name" "state-dir" "`hostPaths.state`"
+  "listen" "`listenAddress` and `port`" "node-name" "the node's own name" "state-dir" "`hostPaths.state`" "no-state" "`hostPaths.state`"
   "profiles" "`profiles`" "kubernetes" "`logsOnly`" "no-exchange" "`exchange`" "pod-volumes" "`podVolumes`"
   "token-file" "`token`" "insecure-no-token" "`token.insecureDisable`" "tls-cert" "`tlsSecret`" "tls-key" "`tlsSecret`"
   "cgroup-root" "its mounts" "pod-resources-socket" "`hostPaths.kubelet`" "lease-namespace" "the release's namespace" -}}

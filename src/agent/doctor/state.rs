@@ -1,15 +1,16 @@
 //! Whether the state can be kept. The database is not opened, since an agent may be using it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
 use rustix::fs::{Access, AtFlags, CWD, accessat, statfs, statvfs};
 
-use super::check::Check;
+use super::check::{Check, Outcome};
 use super::port;
 use crate::agent::config::Config;
+use crate::agent::state_dir::{self, COST_OF_NO_STATE, StateDir};
 use crate::codec::Damage;
 use crate::store;
 
@@ -20,22 +21,39 @@ const TMPFS: u64 = 0x0102_1994;
 const OVERLAY: u64 = 0x794c_7630;
 
 pub async fn check(config: &Config) -> Vec<Check> {
-    let Some(folder) = &config.state_dir else {
-        return vec![Check::warning(
+    vec![match &config.state_dir {
+        StateDir::Given(directory) => check_directory(directory, config),
+        StateDir::Default => check_default(config),
+        StateDir::Off => Check::warning(
             NAME,
-            "nothing is stored, so a restart reads the logs again and forgets those that are gone",
-            "set --state-dir",
-        )];
+            format!("nothing is stored, so {COST_OF_NO_STATE}"),
+            "remove --no-state",
+        ),
+    }]
+}
+
+/// The agent starts even where it cannot use the default directory, so that is only a warning.
+fn check_default(config: &Config) -> Check {
+    let check = match state_dir::default_directory(config) {
+        Ok(directory) => check_directory(&directory, config),
+        Err(error) => Check::of_error(NAME, &error, "set --state-dir"),
     };
-    let folder = std::path::absolute(folder).unwrap_or(folder.clone());
-    let checked = examine(&folder, config).unwrap_or_else(|error| {
+    if check.outcome != Outcome::Failed {
+        return check;
+    }
+    let seen = format!("{}. Nothing is stored, so {COST_OF_NO_STATE}", check.seen);
+    Check { outcome: Outcome::Warning, seen, ..check }
+}
+
+fn check_directory(directory: &Path, config: &Config) -> Check {
+    let directory = std::path::absolute(directory).unwrap_or(directory.to_owned());
+    examine(&directory, config).unwrap_or_else(|error| {
         let fix = match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "make room on that disk",
             _ => "give --state-dir a folder that the agent may write",
         };
-        Check::failed(NAME, format!("cannot write in {folder:?}: {error}"), fix)
-    });
-    vec![checked]
+        Check::failed(NAME, format!("cannot write in {directory:?}: {error}"), fix)
+    })
 }
 
 fn examine(folder: &Path, config: &Config) -> io::Result<Check> {
@@ -56,8 +74,7 @@ fn examine(folder: &Path, config: &Config) -> io::Result<Check> {
         Err(error) => return Ok(Check::of_error(NAME, &error, "check its permissions")),
         Ok(()) => {}
     }
-    let is_held = File::open(folder)
-        .is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)));
+    let is_held = store::is_locked(folder);
     let room = statvfs(existing).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?;
     Ok(if is_held && port::ask_agent(config.listen).is_none() {
         Check::warning(
