@@ -8,8 +8,10 @@ use super::chapter::{self, Chapter};
 use super::cost::{self, Size};
 use super::evidence::Evidence;
 use super::layout::Plan;
+use super::lookup::Positions;
 use super::restore::Restored;
 use super::rollback;
+use super::save_index::SaveIndex;
 use super::silent_saves::SilentSaves;
 use super::tail::{self, Ending};
 use super::track::Point;
@@ -71,8 +73,8 @@ impl<'a> Account<'a> {
         let life = self.lifetime();
         let is_open = self.is_last && self.status != Status::Succeeded;
         let own = |source: &'a Evidence<'a>| {
-            let next =
-                self.chapters.iter().map(|each| each.attempt.start).find(|at| *at > source.span.1);
+            let begun = self.chapters.partition_point(|each| each.attempt.start <= source.span.1);
+            let next = self.chapters.get(begun).map(|chapter| chapter.attempt.start);
             let until = next.unwrap_or(if is_open { f64::MAX } else { life.end() - 2e-3 });
             let within = *life.start()..until;
             source
@@ -251,6 +253,7 @@ fn lay_out(
         .filter_map(|chapter| chapter.layout.usual)
         .max_by(|a, b| a.intervals.total_cmp(&b.intervals));
     let mut previous_end = None;
+    let mut saves = SaveIndex::default();
     for index in 0..chapters.len() {
         let (chapter, next) = (&chapters[index], chapters.get(index + 1));
         let attempt = chapter.attempt;
@@ -278,14 +281,17 @@ fn lay_out(
             base: chapter.base(),
             track: chapter.track.as_ref(),
             pauses: &chapter.pauses,
+            save_positions: Positions::of(&chapter.pauses, |pause| pause.is_save),
             warmup_steps,
             uneven: attempt.steps_are(|traits| traits.uneven_steps),
             vouched: &vouched_for(attempt, end),
             typical,
             fallback,
         };
-        let unsaved =
-            |restored: &&Restored| chapter::find_save(&chapters[..=index], restored).is_none();
+        if next.is_some() {
+            saves.add(index, &chapter.pauses);
+        }
+        let unsaved = |restored: &&Restored| chapter::find_save(&saves, restored).is_none();
         let proven = next.and_then(|next| {
             Some(Point {
                 step: next.restored.as_ref().filter(unsaved)?.step,

@@ -1,5 +1,7 @@
 //! Joins the lives of all sources into attempts: lives side by side are replicas (rule 2).
 
+use std::collections::HashMap;
+
 use super::cause::{self, Cause};
 use super::evidence::Evidence;
 use super::life::{self, Life};
@@ -174,11 +176,13 @@ pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
     let index_at = |at: Time| starts.partition_point(|start| *start <= at).saturating_sub(1);
     let mut marks: Vec<Vec<Sourced<'a>>> = groups.iter().map(|_| Vec::new()).collect();
     let mut pieces: Vec<Vec<Piece<'a>>> = groups.iter().map(|_| Vec::new()).collect();
+    let mut last_group_of: HashMap<*const Evidence<'a>, usize> = HashMap::new();
+    for (index, group) in groups.iter().enumerate() {
+        last_group_of.extend(group.iter().map(|life| (std::ptr::from_ref(life.evidence), index)));
+    }
     for (source, from) in evidence.iter().enumerate() {
         // Its last lines may come after its successor's first: it is slow to leave, or their clocks differ.
-        let own = groups
-            .iter()
-            .rposition(|group| group.iter().any(|life| std::ptr::eq(life.evidence, from)));
+        let own = last_group_of.get(&std::ptr::from_ref(from)).copied();
         let is_outlived = |own: &usize| {
             groups.get(own + 1).into_iter().flatten().any(|next| takes_place_of(next, from))
         };
@@ -293,9 +297,7 @@ fn opens_attempt(life: &Life<'_>, group: &[Life<'_>]) -> bool {
     }
     let is_over = |other: &&Life<'_>| other.end <= life.start;
     let steps_go_on = |other: &Life<'_>| {
-        let mut stretches = other.evidence.runs.iter().flat_map(|run| run.knots.array_windows());
-        stretches
-            .any(|[from, to]| to.intervals > 1 && from.at < life.start && to.at > life.start + SKEW)
+        other.evidence.index.steady_stretches.any_encloses(life.start, life.start + SKEW)
     };
     let stepping =
         || group.iter().filter(|other| other.first_report.is_some_and(|at| at < life.start));

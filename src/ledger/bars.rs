@@ -1,29 +1,29 @@
 //! Tells the bar that counts training steps from others that look the same.
 
+use std::collections::BTreeSet;
+
 use super::evidence::Evidence;
+use super::lookup::{Intervals, between};
 use crate::digest::Run;
 use crate::time::Time;
 
 /// A training bar is known by its total: one that the job declared, or that of a bar which step
 /// lines accompanied, or failing those, that of the longest bar.
 pub fn keep_training_bars(evidence: &mut [Evidence<'_>]) {
-    let bars = || {
-        evidence.iter().flat_map(|each| {
-            each.runs.iter().filter_map(move |run| Some((each, *run, total(run)?)))
-        })
-    };
-    let mut totals: Vec<u64> = Vec::new();
-    for (each, bar, total) in bars() {
-        let declared = each.declared_total();
-        let is_inner = || {
-            each.runs.iter().any(|outer| {
-                outer.bar.is_some() && span(outer).0 < span(bar).0 && span(bar).1 < span(outer).1
-            })
-        };
-        if !totals.contains(&total)
-            && (declared == Some(total) || (is_accompanied(bar, each) && !is_inner()))
-        {
-            totals.push(total);
+    let mut totals = BTreeSet::new();
+    for source in evidence.iter() {
+        let (bars, mut lines): (Vec<&Run>, Vec<&Run>) =
+            source.runs.iter().partition(|run| run.bar.is_some());
+        lines.sort_by(|a, b| span(a).0.total_cmp(&span(b).0));
+        let bar_spans = Intervals::new(bars.iter().map(|bar| span(bar)));
+        let declared = source.declared_total();
+        for (bar, total) in bars.iter().filter_map(|bar| Some((bar, total(bar)?))) {
+            let is_inner = || bar_spans.any_encloses(span(bar).0, span(bar).1);
+            if !totals.contains(&total)
+                && (declared == Some(total) || (is_accompanied(bar, &lines) && !is_inner()))
+            {
+                totals.insert(total);
+            }
         }
     }
     if totals.is_empty() {
@@ -32,9 +32,10 @@ pub fn keep_training_bars(evidence: &mut [Evidence<'_>]) {
             .flat_map(|each| &each.runs)
             .filter(|run| run.bar.is_none() && run.timed);
         let lines_last = lines.map(|run| length(run)).fold(0.0, f64::max);
-        let longest = bars().max_by(|a, b| length(a.1).total_cmp(&length(b.1)));
+        let bars = evidence.iter().flat_map(|each| &each.runs).filter(|run| total(run).is_some());
+        let longest = bars.max_by(|a, b| length(a).total_cmp(&length(b)));
         totals.extend(
-            longest.filter(|(_, bar, _)| 3.0 * length(bar) >= lines_last).map(|(.., total)| total),
+            longest.filter(|bar| 3.0 * length(bar) >= lines_last).and_then(|bar| total(bar)),
         );
     }
     for each in evidence {
@@ -42,13 +43,14 @@ pub fn keep_training_bars(evidence: &mut [Evidence<'_>]) {
     }
 }
 
-fn is_accompanied(bar: &Run, evidence: &Evidence<'_>) -> bool {
+/// `lines` are the source's runs of step lines, in order of their starts.
+fn is_accompanied(bar: &Run, lines: &[&Run]) -> bool {
     let (appeared, last_drawn) = span(bar);
+    let longest = 3.0 * length(bar);
+    let nearby =
+        between(lines, appeared - longest..(last_drawn + 2.0).next_up(), |run| span(run).0);
     // A new bar flushes stdout, so lines that arrive as it appears are not its own.
-    evidence.runs.iter().filter(|lines| lines.bar.is_none()).any(|lines| {
-        let (first, last) = span(lines);
-        last > appeared + 0.5 && first <= last_drawn + 2.0 && 3.0 * length(bar) >= length(lines)
-    })
+    nearby.iter().any(|run| span(run).1 > appeared + 0.5 && length(run) <= longest)
 }
 
 fn total(run: &Run) -> Option<u64> {

@@ -7,6 +7,7 @@ use super::pace::median;
 use super::pause::{self, Pause};
 use super::restore::{self, Past, Proof, Restored};
 use super::rollback::Rollback;
+use super::save_index::{Location, SaveIndex};
 use super::silent_saves::SilentSaves;
 use super::track::Track;
 use crate::time::Time;
@@ -67,19 +68,20 @@ pub fn follow<'a>(
         .map(|track| track.stride);
 
     let mut chapters: Vec<Chapter<'a>> = Vec::new();
-    let mut saves: Vec<Pause> = Vec::new();
+    let mut saves = SaveIndex::default();
+    let mut last_reported = 0.0;
     for attempt in attempts {
+        if let Some(previous) = chapters.last() {
+            saves.add(chapters.len() - 1, &previous.pauses);
+            last_reported =
+                previous.track.as_ref().map_or(last_reported, |track| track.last().step);
+        }
         let assumed = chapters
             .last()
             .map(|last| last.safe.clone())
             .or_else(|| settled.clone())
             .unwrap_or_else(|| Restored::scratch(Proof::Assumed));
-        let reached = chapters
-            .iter()
-            .rev()
-            .find_map(|last| Some(last.track.as_ref()?.last().step))
-            .unwrap_or(0.0)
-            .max(assumed.step);
+        let reached = last_reported.max(assumed.step);
         let past = Past { saves: &saves, assumed: &assumed, reached, numbered, epochs_per_report };
         let mut track = attempt.track.clone();
         if let Some(track) = track.as_mut().filter(|track| track.numbered && track.reports == 1) {
@@ -118,7 +120,6 @@ pub fn follow<'a>(
             .map(|save| Restored::at_save(save, Proof::Assumed))
             .or(restored.clone().filter(|own| !is_cut || own.proof == Proof::Logged))
             .unwrap_or(assumed);
-        saves.extend(pauses.iter().filter(|pause| pause.is_save).cloned());
         let (safe, layout) = (Restored { proof: Proof::Assumed, ..safe }, Layout::default());
         chapters.push(Chapter {
             attempt,
@@ -183,16 +184,8 @@ pub fn typical_cost(chapters: &[Chapter<'_>], is_save: bool) -> Option<f64> {
 }
 
 /// The latest save of the restored step, a completed one if there is any.
-pub fn find_save(chapters: &[Chapter<'_>], restored: &Restored) -> Option<(usize, usize)> {
-    let latest = |must_be_complete: bool| {
-        chapters.iter().enumerate().rev().find_map(|(index, chapter)| {
-            let fits = |pause: &Pause| {
-                pause.is_save
-                    && pause.saved_step() == Some(restored.step)
-                    && (pause.complete || !must_be_complete)
-            };
-            Some((index, chapter.pauses.iter().rposition(fits)?))
-        })
-    };
-    latest(true).or_else(|| latest(false).filter(|_| restored.proof != Proof::Assumed))
+pub fn find_save(saves: &SaveIndex, restored: &Restored) -> Option<Location> {
+    let at_step = saves.at(restored.step)?;
+    let was_loaded = restored.proof != Proof::Assumed;
+    at_step.latest_complete.or(was_loaded.then_some(at_step.latest.location))
 }

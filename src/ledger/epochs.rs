@@ -1,5 +1,6 @@
 //! Moves steps that were counted from the first epoch that a log shows to their place in the job.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Source;
 use super::authority::Authority;
 use super::life::DISORDER;
-use crate::digest::{Cycle, Digest, Run, What};
+use super::lookup::between;
+use crate::digest::{Cycle, Digest, Mark, Run, What};
 use crate::time::Time;
 
 /// What all of a job's runs show of its epochs.
@@ -88,17 +90,22 @@ pub fn renumber(
 
     // When each run so far ended, and its last step.
     let (mut ends, mut offsets) = (Vec::<(Time, u64)>::new(), Vec::new());
+    let mut marks_by_source: BTreeMap<usize, MarksByTime> = BTreeMap::new();
     for &(start, source, index, cycle) in &runs {
         let digest = Arc::make_mut(&mut sources[source].digest);
+        let marks = marks_by_source.entry(source).or_insert_with(|| MarksByTime::of(digest));
         let first_at = digest.runs[index].knots.first().map_or(start, |knot| knot.at);
         let reached =
             ends.iter().rfind(|(at, _)| *at <= first_at + DISORDER).map(|(_, step)| *step);
         let run = &digest.runs[index];
         let by = match carried.filter(|_| run.is_trimmed && cycle.base_epoch.is_none()) {
             Some(carried) => carried.offset,
-            None => calendar.steps_before(digest, run, reached).min(1 << 50),
+            None => {
+                let restore = marks.last_restore(run).map(|position| &digest.marks[position]);
+                calendar.steps_before(run, restore, reached).min(1 << 50)
+            }
         };
-        shift(digest, index, by);
+        shift(digest, marks, index, by);
         let run = &mut digest.runs[index];
         run.total_steps = match cycle
             .total_epochs
@@ -118,8 +125,8 @@ pub fn renumber(
 }
 
 impl Calendar {
-    /// `reached` is the last step of the run that ended before it.
-    fn steps_before(&self, digest: &Digest, run: &Run, reached: Option<u64>) -> u64 {
+    /// `restore` is the last one before the run, and `reached` the last step of the run before it.
+    fn steps_before(&self, run: &Run, restore: Option<&Mark>, reached: Option<u64>) -> u64 {
         let cycle = run.cycle.unwrap_or_default();
         let Some(length) =
             cycle.length.or(self.length).filter(|length| self.restarts && *length > 0)
@@ -130,9 +137,6 @@ impl Calendar {
             return u64::try_from(epoch - self.first_epoch).unwrap_or(0).saturating_mul(length);
         }
         // With no epoch named, a restored run is in the epoch that its restore fits, or else the latest one.
-        let first_at = run.knots.first().map_or(f64::MAX, |knot| knot.at);
-        let restore =
-            digest.marks.iter().rfind(|mark| mark.what == What::Restore && mark.at <= first_at);
         if restore.is_none() && !self.names_epochs {
             return 0;
         }
@@ -147,7 +151,31 @@ impl Calendar {
     }
 }
 
-fn shift(digest: &mut Digest, index: usize, by: u64) {
+/// The times of one digest's marks, in order, each with the mark's position in the digest.
+struct MarksByTime {
+    all: Vec<(Time, usize)>,
+    restores: Vec<(Time, usize)>,
+}
+
+impl MarksByTime {
+    fn of(digest: &Digest) -> Self {
+        let mut all: Vec<(Time, usize)> =
+            digest.marks.iter().map(|mark| mark.at).zip(0..).collect();
+        all.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let is_restore =
+            |(_, position): &(Time, usize)| digest.marks[*position].what == What::Restore;
+        Self { restores: all.iter().copied().filter(is_restore).collect(), all }
+    }
+
+    /// The position of the last restore up to the run's first report.
+    fn last_restore(&self, run: &Run) -> Option<usize> {
+        let first_at = run.knots.first().map_or(f64::MAX, |knot| knot.at);
+        let earlier = &self.restores[..self.restores.partition_point(|(at, _)| *at <= first_at)];
+        earlier.last().map(|(_, position)| *position)
+    }
+}
+
+fn shift(digest: &mut Digest, marks: &MarksByTime, index: usize, by: u64) {
     let (lane, from) = (digest.runs[index].lane(), digest.runs[index].start().unwrap_or_default());
     let until = digest.runs[index + 1..]
         .iter()
@@ -155,7 +183,8 @@ fn shift(digest: &mut Digest, index: usize, by: u64) {
         .find_map(Run::start)
         .unwrap_or(f64::MAX);
     digest.runs[index].renumber(by);
-    for mark in digest.marks.iter_mut().filter(|mark| (from..until).contains(&mark.at)) {
+    for (_, position) in between(&marks.all, from..until, |(at, _)| *at) {
+        let mark = &mut digest.marks[*position];
         mark.after.iter_mut().filter(|(own, _)| *own == lane).for_each(|(_, step)| *step += by);
     }
 }

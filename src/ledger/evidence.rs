@@ -1,6 +1,7 @@
 //! What is believed of each source.
 
 use super::authority::Authority;
+use super::lookup::{Intervals, Positions};
 use super::{Source, alignment, bars};
 use crate::digest::{Mark, Run, Voice, What};
 use crate::profile::Traits;
@@ -18,6 +19,39 @@ pub struct Evidence<'a> {
     /// Such a file told of saves, evaluations or restores, which are left out.
     pub has_unplaced: bool,
     pub runs: Vec<&'a Run>,
+    pub index: Index,
+}
+
+/// What the ledger looks up in a source for each attempt or job.
+#[derive(Default)]
+pub struct Index {
+    /// Of the end markers.
+    pub ends: Positions,
+    /// When each run of numbered steps began, in order.
+    pub numbered_starts: Vec<Time>,
+    /// The stretches that hold several reports.
+    pub steady_stretches: Intervals,
+    pub has_timed_numbered_steps: bool,
+    pub has_timed_unnumbered_steps: bool,
+    pub counts_within_epochs: bool,
+}
+
+impl Index {
+    fn of(marks: &[&Mark], runs: &[&Run]) -> Self {
+        let numbered = runs.iter().filter(|run| run.numbered);
+        let mut numbered_starts: Vec<Time> = numbered.filter_map(|run| run.start()).collect();
+        numbered_starts.sort_by(f64::total_cmp);
+        let stretches = runs.iter().flat_map(|run| run.knots.array_windows());
+        let steady = stretches.filter(|[_, to]| to.intervals > 1);
+        Self {
+            ends: Positions::of(marks, |mark| mark.what == What::End),
+            numbered_starts,
+            steady_stretches: Intervals::new(steady.map(|[from, to]| (from.at, to.at))),
+            has_timed_numbered_steps: runs.iter().any(|run| run.timed && run.numbered),
+            has_timed_unnumbered_steps: runs.iter().any(|run| run.timed && !run.numbered),
+            counts_within_epochs: runs.iter().any(|run| run.cycle.is_some()),
+        }
+    }
 }
 
 impl<'a> Evidence<'a> {
@@ -29,6 +63,11 @@ impl<'a> Evidence<'a> {
     pub fn voices(&self) -> impl Iterator<Item = &'a Voice> + use<'a> {
         let authority = self.authority;
         self.source.digest.voices.iter().filter(|voice| authority.hears(&voice.traits))
+    }
+
+    /// How many of its marks came before `at`.
+    pub fn marks_before(&self, at: Time) -> usize {
+        self.marks.partition_point(|mark| mark.at < at)
     }
 
     /// The total that a line other than a step report gave.
@@ -75,8 +114,12 @@ pub fn gather<'a>(sources: &'a [Source], authority: &'a Authority) -> Vec<Eviden
             undated_failures,
             has_unplaced,
             runs,
+            index: Index::default(),
         });
     }
     bars::keep_training_bars(&mut evidence);
+    for source in &mut evidence {
+        source.index = Index::of(&source.marks, &source.runs);
+    }
     evidence
 }

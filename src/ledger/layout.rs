@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::lookup::Positions;
 use super::pace::{Pace, Timing, Usual};
 use super::pause::Pause;
 use super::track::{Point, Stretch, Track};
@@ -21,6 +22,8 @@ pub struct Plan<'a> {
     pub base: f64,
     pub track: Option<&'a Track>,
     pub pauses: &'a [Pause],
+    /// Which of the pauses are checkpoints.
+    pub save_positions: Positions,
     pub warmup_steps: f64,
     /// A step may take any time, so none is late.
     pub uneven: bool,
@@ -220,10 +223,11 @@ impl Plan<'_> {
 
     /// The save that was being written during most of the stretch, or at all during an odd one.
     pub fn background_save(&self, stretch: &Stretch) -> Option<usize> {
-        let earlier = &self.pauses[..self.pauses_in(f64::MIN, stretch.to.step).end];
-        let index = earlier.iter().rposition(|pause| pause.is_save)?;
-        let done = earlier[index].done.filter(|_| earlier[index].background)?;
-        let overlap = done.min(stretch.to.at) - earlier[index].seen.max(stretch.from.at);
+        let index =
+            self.save_positions.last_before(self.pauses_in(f64::MIN, stretch.to.step).end)?;
+        let save = &self.pauses[index];
+        let done = save.done.filter(|_| save.background)?;
+        let overlap = done.min(stretch.to.at) - save.seen.max(stretch.from.at);
         (overlap > if stretch.is_regular() { stretch.length() / 2.0 } else { 0.0 }).then_some(index)
     }
 

@@ -41,8 +41,8 @@ pub fn tallies(account: &Account<'_>) -> BTreeMap<String, f64> {
     for replicas in by_attempt(account) {
         let mut most: BTreeMap<&String, f64> = BTreeMap::new();
         for each in replicas {
-            let earlier_job =
-                each.marks.iter().rfind(|mark| mark.what == What::End && mark.at < *life.start());
+            let earlier_end = each.index.ends.last_before(each.marks_before(*life.start()));
+            let earlier_job = earlier_end.map(|position| each.marks[position]);
             let before = |name: &String| {
                 earlier_job
                     .and_then(|end| end.values.iter().rfind(|(known, _)| known == name))

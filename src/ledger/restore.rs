@@ -3,6 +3,7 @@
 
 use super::attempt::Attempt;
 use super::pause::Pause;
+use super::save_index::{Entry, SaveIndex};
 use super::track::Track;
 use crate::digest::What;
 use crate::time::Time;
@@ -30,6 +31,10 @@ impl Restored {
         Self { step: save.saved_step().unwrap_or(0.0), label: save.label, proof, ..Self::default() }
     }
 
+    fn inferred_from(save: Entry) -> Self {
+        Self { step: save.step, label: save.label, proof: Proof::Inferred, ..Self::default() }
+    }
+
     pub fn scratch(proof: Proof) -> Self {
         Self { label: Some(0), proof, ..Self::default() }
     }
@@ -37,7 +42,7 @@ impl Restored {
 
 /// What earlier attempts left behind.
 pub struct Past<'a> {
-    pub saves: &'a [Pause],
+    pub saves: &'a SaveIndex,
     /// Where training would go on if nothing said otherwise.
     pub assumed: &'a Restored,
     /// The furthest step that the last of them reported.
@@ -91,8 +96,7 @@ pub fn of_numbered(
         .find(|pause| pause.named && track.is_none_or(|track| pause.seen < track.first.at));
     let named = named.and_then(|pause| pause.saved_step());
     let Some(track) = track else {
-        let save = past.saves.iter().rfind(|save| named.is_some() && save.saved_step() == named)?;
-        return Some(Restored::at_save(save, Proof::Inferred));
+        return Some(Restored::inferred_from(past.saves.at(named?)?.latest));
     };
     let (first, stride) = (track.first_step, track.stride);
     let newest = named.filter(|named| *named < first).unwrap_or(first - 1.0);
@@ -102,17 +106,8 @@ pub fn of_numbered(
     } else {
         first - stride
     };
-    let fits = |save: &&Pause| {
-        save.saved_step().is_some_and(|step| (oldest..=newest).contains(&step))
-            && (save.complete || !save.needs_done)
-    };
-    let save = past
-        .saves
-        .iter()
-        .filter(fits)
-        .max_by(|a, b| a.saved_step().unwrap_or(0.0).total_cmp(&b.saved_step().unwrap_or(0.0)));
-    let step = match (save.and_then(|save| save.saved_step()), named.filter(|named| *named < first))
-    {
+    let saved = past.saves.highest_restorable(oldest..=newest);
+    let step = match (saved, named.filter(|named| *named < first)) {
         (Some(saved), _)
             if track.bar_appeared.is_none() || first - saved <= skipped_at_most(track) =>
         {
@@ -162,14 +157,8 @@ pub fn of_unnumbered(attempt: &Attempt<'_>, track: &Track, past: &Past<'_>) -> R
         .zip(past.epochs_per_report)
         .map(|((first, _), each)| (first / each - 1.0).round().max(0.0));
     let by_epoch = reports_before.filter(|before| *before == 0.0 || !past.numbered).map(|before| {
-        let distance = |save: &&Pause| (save.saved_step().unwrap_or(0.0) - before).abs();
-        match past
-            .saves
-            .iter()
-            .min_by(|a, b| distance(a).total_cmp(&distance(b)))
-            .filter(|save| distance(save) < before)
-        {
-            Some(save) => Restored::at_save(save, Proof::Inferred),
+        match past.saves.nearest(before).filter(|save| (save.step - before).abs() < before) {
+            Some(save) => Restored::inferred_from(save),
             None if before == 0.0 => Restored::scratch(Proof::Inferred),
             None => Restored { step: before, proof: Proof::Inferred, ..Restored::default() },
         }
@@ -190,11 +179,7 @@ pub fn of_unnumbered(attempt: &Attempt<'_>, track: &Track, past: &Past<'_>) -> R
 
 /// Finds a numbered restore on a track that counts reports.
 fn by_label(logged: Restored, past: &Past<'_>) -> Restored {
-    let saved = past
-        .saves
-        .iter()
-        .rfind(|save| save.label == logged.label)
-        .and_then(|save| save.saved_step());
+    let saved = past.saves.step_of_label(logged.label);
     Restored {
         step: if logged.label == Some(0) { 0.0 } else { saved.unwrap_or(past.assumed.step) },
         ..logged

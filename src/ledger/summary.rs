@@ -2,6 +2,7 @@
 
 use super::account::Account;
 use super::chapter::Chapter;
+use super::lookup::between;
 use super::restore::Proof;
 use super::sums::Sums;
 use super::track::Track;
@@ -39,8 +40,10 @@ pub fn of(workload: &Workload, account: &Account<'_>) -> Job {
     let tracks = || chapters.iter().filter_map(|chapter| chapter.track.as_ref());
     let numbered = || tracks().filter(|track| track.numbered);
 
-    let stepping = sources.iter().filter(|each| {
-        each.runs.iter().any(|run| run.timed && run.numbered == numbered().next().is_some())
+    let is_numbered = numbered().next().is_some();
+    let stepping = sources.iter().filter(|each| match is_numbered {
+        true => each.index.has_timed_numbered_steps,
+        false => each.index.has_timed_unnumbered_steps,
     });
     let best_basis = sources.iter().map(|each| each.source.digest.basis).max().unwrap_or_default();
     let basis = stepping.map(|each| each.source.digest.basis).min().unwrap_or(best_basis);
@@ -56,8 +59,11 @@ pub fn of(workload: &Workload, account: &Account<'_>) -> Job {
     let mut metrics = readings::values(account, &sums);
     // The latest reading may be that of some group of ranks.
     metrics.remove("gpus");
-    let interruptions: Vec<_> =
-        (0..chapters.len()).filter_map(|index| interruption(account, index, known)).collect();
+    let (mut interruptions, mut latest_track) = (Vec::new(), None);
+    for (index, chapter) in chapters.iter().enumerate() {
+        latest_track = chapter.track.as_ref().or(latest_track);
+        interruptions.extend(interruption(account, index, latest_track, known));
+    }
     let is_pending =
         chapters.iter().rfind(|chapter| chapter.rollback.is_some()).is_some_and(|chapter| {
             !account.status.is_final()
@@ -194,9 +200,8 @@ fn id(workload: &Workload, account: &Account<'_>) -> String {
     let offset = (first.start - source.source.digest.began.unwrap_or(source.span.0)).round();
     let offset = if first.is_inner { offset.to_string() } else { String::new() };
     // With no times, all of a log lies within a second.
-    let is_just_before = |start: Time| (first.start - 1.0..first.start).contains(&start);
-    let runs = source.runs.iter().filter(|run| run.numbered);
-    let ordinal = runs.filter(|run| run.start().is_some_and(is_just_before)).count().to_string();
+    let just_before = first.start - 1.0..first.start;
+    let ordinal = between(&source.index.numbered_starts, just_before, |at| *at).len().to_string();
     let namespace = workload.namespace.as_deref().unwrap_or_default();
     let parts = [namespace, &workload.name, &source.source.origin.id, &offset, &ordinal];
     let hash = stable_hash(&parts.map(str::as_bytes));
@@ -272,7 +277,13 @@ fn restore(chapter: &Chapter<'_>, known: Known) -> Option<Restore> {
     })
 }
 
-fn interruption(account: &Account<'_>, index: usize, known: Known) -> Option<Interruption> {
+/// `reported` is the track of the attempt, or of the last one before it that has any.
+fn interruption(
+    account: &Account<'_>,
+    index: usize,
+    reported: Option<&Track>,
+    known: Known,
+) -> Option<Interruption> {
     let (chapter, next) = (&account.chapters[index], account.chapters.get(index + 1));
     let (rollback, cause) = (chapter.rollback.as_ref()?, chapter.cause.as_ref());
     let died = chapter.layout.cursor;
@@ -288,8 +299,6 @@ fn interruption(account: &Account<'_>, index: usize, known: Known) -> Option<Int
             .find(|part| part.category == Category::Productive)
             .map(|part| part.start)
     });
-    let reported =
-        account.chapters[..=index].iter().rev().find_map(|chapter| chapter.track.as_ref());
     Some(Interruption {
         t_checkpoint: rollback.save.and_then(|(chapter, pause)| {
             known.instant(saved_at(&account.chapters[chapter], pause))

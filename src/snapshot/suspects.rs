@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Instant, Interruption, Job, Seconds};
+use super::{Blame, Instant, Interruption, Job, Seconds};
 use crate::profile::Reason;
 
 /// How likely it may be that some node of a sound cluster looks this bad.
@@ -39,9 +39,14 @@ fn is_a_nodes_fault(reason: Reason) -> bool {
 pub fn suspect_nodes(jobs: &[Job]) -> Vec<SuspectNode> {
     let mut blamed: BTreeMap<&String, SuspectNode> = BTreeMap::new();
     for job in jobs {
+        let mut by_blame: BTreeMap<_, Vec<&Interruption>> = BTreeMap::new();
+        for each in &job.interruptions {
+            by_blame.entry((each.reason, each.node.as_ref())).or_default().push(each);
+        }
         for blame in job.causes.iter().filter(|blame| is_a_nodes_fault(blame.reason)) {
             if let Some(node) = &blame.node {
-                blamed.entry(node).or_default().add(job, node, blame.reason, blame.count);
+                let listed = by_blame.remove(&(blame.reason, Some(node))).unwrap_or_default();
+                blamed.entry(node).or_default().add(job, node, blame, listed);
             }
         }
     }
@@ -65,22 +70,20 @@ pub fn suspect_nodes(jobs: &[Job]) -> Vec<SuspectNode> {
 }
 
 impl SuspectNode {
-    fn add(&mut self, job: &Job, node: &String, reason: Reason, count: u64) {
+    /// `listed` are those of the job's interruptions that the blame is for.
+    fn add(&mut self, job: &Job, node: &String, blame: &Blame, listed: Vec<&Interruption>) {
+        let (reason, count) = (blame.reason, blame.count);
         self.node.clone_from(node);
         self.failures += count;
         *self.reasons.entry(reason).or_default() += count;
         if self.jobs.last() != Some(&job.id) {
             self.jobs.push(job.id.clone());
         }
-        let all = job.interruptions.iter();
-        let own: Vec<&Interruption> = (all.clone())
-            .filter(|each| each.reason == reason && each.node.as_ref() == Some(node))
-            .collect();
-        let times = own.iter().filter_map(|each| each.t_interrupt).chain(self.last_failure);
+        let times = listed.iter().filter_map(|each| each.t_interrupt).chain(self.last_failure);
         self.last_failure = times.max_by(|a, b| a.0.total_cmp(&b.0));
 
         // Those that are no longer listed are taken to have cost what the listed ones did.
-        let sample = if own.is_empty() { all.collect() } else { own };
+        let sample = if listed.is_empty() { job.interruptions.iter().collect() } else { listed };
         let total = |part: fn(&Interruption) -> Option<Seconds>| {
             let sum: Option<f64> = sample.iter().map(|each| Some(part(each)?.0)).sum();
             sum.filter(|_| !sample.is_empty()).map(|sum| sum * count as f64 / sample.len() as f64)

@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 
 use super::account::Account;
 use super::chapter::Chapter;
+use super::lookup::Intervals;
 use super::summary::{Known, saved_at};
 use crate::digest::What;
 use crate::snapshot::detail::{Attempt, Detail, Outcome, Sample, Save, Values};
-use crate::snapshot::{Category, Checkpoint, Job, Seconds, Segment, Status};
+use crate::snapshot::{Category, Checkpoint, Job, Seconds, Status};
 use crate::time::Time;
 
 /// Of each list, the newest are kept.
@@ -25,6 +26,8 @@ struct Teller<'a> {
     start: Time,
     /// The attempts that lie wholly in its past.
     settled: usize,
+    /// For each attempt, the steps that a rollback threw away.
+    lost_steps: &'a [Intervals],
 }
 
 impl Teller<'_> {
@@ -38,14 +41,16 @@ impl Teller<'_> {
 
     /// Whether a rollback threw away what an attempt did at a step.
     fn is_lost(&self, chapter: usize, step: f64) -> bool {
-        let timeline = &self.account.timeline;
-        let own = timeline[timeline.partition_point(|part| part.attempt < chapter)..].iter();
-        own.take_while(|part| part.attempt == chapter).any(
-            |&Segment { category, steps, .. }| {
-                category == Category::LostWork && steps.0 < step && step <= steps.1
-            },
-        )
+        self.lost_steps[chapter].any_encloses(step, step.next_down())
     }
+}
+
+fn lost_steps(account: &Account<'_>) -> Vec<Intervals> {
+    let mut steps = vec![Vec::new(); account.chapters.len()];
+    for part in account.timeline.iter().filter(|part| part.category == Category::LostWork) {
+        steps[part.attempt].push(part.steps);
+    }
+    steps.into_iter().map(|lost| Intervals::new(lost.into_iter())).collect()
 }
 
 /// `job` is the account's, and otherwise complete.
@@ -55,12 +60,14 @@ pub fn of(account: &Account<'_>, job: &Job, known: Known) -> Detail {
         known,
         start: account.past.map_or(account.chapters[0].start, |past| past.start),
         settled: account.past.map_or(0, |past| past.sums.attempts as usize),
+        lost_steps: &lost_steps(account),
     };
+    let attempts = account.chapters.len().saturating_sub(MOST_LISTED)..account.chapters.len();
     let evaluations: Vec<Sample> =
         (0..account.chapters.len()).flat_map(|chapter| evaluations(teller, chapter)).collect();
     Detail {
         timeline: timeline::of(teller, job),
-        attempts: newest((0..account.chapters.len()).map(|at| attempt(teller, at, job)).collect()),
+        attempts: attempts.map(|index| attempt(teller, index, job)).collect(),
         samples: samples::of(teller),
         checkpoints: saves(teller, job, &evaluations),
         evaluations: newest(evaluations),
@@ -153,8 +160,9 @@ fn saves(teller: Teller<'_>, job: &Job, evaluations: &[Sample]) -> Vec<Save> {
         save.lost = step.is_some_and(|step| teller.is_lost(index, step));
         // The attempt that restored it may be the one that evaluated it.
         let evaluation = save.checkpoint.step.and_then(|step| {
-            let mut later = by_step.range((step, number)..=(step, usize::MAX)).map(|(_, own)| own);
-            later.find(|own| own.attempt == save.attempt || !(save.lost || own.lost))
+            let last_attempt = if save.lost { number } else { usize::MAX };
+            let later = by_step.range((step, number)..=(step, last_attempt));
+            later.map(|(_, own)| own).find(|own| own.attempt == save.attempt || !own.lost)
         });
         save.values = evaluation.map(|own| own.values.clone()).unwrap_or_default();
     }

@@ -41,7 +41,7 @@ fn fullest<'a>(
         let has_loss =
             own.iter().any(|sample| sample.values.iter().any(|(name, _)| &**name == "loss"));
         // A count that starts again each epoch is not the job's step.
-        let is_numbered = steps && each.runs.iter().all(|run| run.cycle.is_none());
+        let is_numbered = steps && !each.index.counts_within_epochs;
         ((!own.is_empty(), has_loss, steps, own.len()), (own, is_numbered))
     };
     heard.map(candidate).max_by_key(|(rank, _)| *rank).map(|(_, best)| best)

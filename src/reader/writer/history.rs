@@ -45,7 +45,8 @@ impl Writer {
             open.index = kept[..open.index].iter().filter(|is_kept| **is_kept).count();
         }
         self.repeatable = repeatable.and(self.digest.marks.len().checked_sub(1));
-        self.failures = self.digest.marks.iter().filter(|mark| mark.failure().is_some()).count();
+        let kept_failures = self.digest.marks.iter().filter(|mark| mark.failure().is_some());
+        self.failures = self.failures.min(kept_failures.count());
         self.silences.retain(|(from, _)| *from >= cut);
     }
 

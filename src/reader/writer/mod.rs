@@ -11,6 +11,7 @@ use crate::frame::Stream;
 use crate::profile::Role;
 use crate::time::Time;
 
+/// Of one attempt. Only its last failures can explain its end, and a job may survive any number.
 const MOST_FAILURES: usize = 1024;
 const MOST_SILENCES: usize = 8;
 /// For sources that are not known to train, and may draw bars and raise exceptions for ever.
@@ -34,6 +35,7 @@ pub struct Writer {
     failed_at: Option<Time>,
     /// The mark that a repeat would extend.
     repeatable: Option<usize>,
+    /// How many of the latest failure marks count towards the limit.
     failures: usize,
     last_steps: Vec<(Lane, u64, Stream)>,
     /// The first and the last report with no number since a bar was last drawn.
@@ -132,7 +134,7 @@ impl Writer {
         let is_failure = mark.failure().is_some();
         let begins = mark.begins();
         if begins {
-            self.keep_silences();
+            self.note_beginning();
         }
         if begins || is_failure {
             let is_fatal = mark.is_fatal();
@@ -186,6 +188,14 @@ impl Writer {
         }
     }
 
+    /// Training may have begun again, so what came before may explain an interruption.
+    fn note_beginning(&mut self) {
+        self.keep_silences();
+        if self.digest.is_training() {
+            self.failures = 0;
+        }
+    }
+
     /// Something has begun, perhaps after one of them.
     fn keep_silences(&mut self) {
         self.digest.silences.append(&mut self.silences);
@@ -200,9 +210,11 @@ impl Writer {
         let most = if self.digest.is_training() { MOST_FAILURES } else { MOST_IDLE_FAILURES };
         if self.failures < most {
             self.failures += 1;
-        } else if let Some(oldest) =
-            self.digest.marks.iter().position(|mark| mark.failure().is_some())
-        {
+            return;
+        }
+        let newest_first = self.digest.marks.iter().enumerate().rev();
+        let mut failures = newest_first.filter(|(_, mark)| mark.failure().is_some());
+        if let Some((oldest, _)) = failures.nth(most - 1) {
             self.digest.marks.remove(oldest);
         }
     }
@@ -278,7 +290,7 @@ impl Writer {
                 .iter_mut()
                 .rev()
                 .take_while(|mark| mark.timed && (0.0..INSTANT).contains(&(at - mark.at)));
-            for mark in just_before.filter(|mark| !mark.just_before.contains(&report.lane())) {
+            for mark in just_before.take_while(|mark| !mark.just_before.contains(&report.lane())) {
                 mark.just_before.push(report.lane());
             }
         }
@@ -340,7 +352,7 @@ impl Writer {
         if !self.digest.is_training() && self.digest.runs.len() >= MOST_IDLE_RUNS {
             self.forget_shortest_run();
         }
-        self.keep_silences();
+        self.note_beginning();
         let bar_zero = report.bar.map_or(at, |bar| self.first_zero(&bar, at));
         if report.bar.is_some_and(|bar| {
             bar.frame.count == 1
