@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 
 use crate::frame::LONGEST_LINE;
@@ -108,7 +108,9 @@ fn test(out: &mut impl Write, library: Library, log: &Path) -> Result<()> {
     };
     let mut input = BufReader::new(logs::decompress(raw).with_context(unreadable)?);
     let library = Arc::new(library);
-    let (mut reader, mut scratch) = (Reader::new(library.clone(), time::now()), Scratch::default());
+    let modified = log.metadata().and_then(|file| file.modified());
+    let written = modified.map_or_else(|_| time::now(), time::from_system);
+    let (mut reader, mut scratch) = (Reader::new(library.clone(), written), Scratch::default());
     let mut tally =
         Tally { library: &library, taken: vec![0; library.rules.len()], shapes: HashMap::new() };
     let (mut piece, mut number) = (Vec::new(), 1);
@@ -121,6 +123,11 @@ fn test(out: &mut impl Write, library: Library, log: &Path) -> Result<()> {
         > 0
     {
         reader.push(&piece, &mut scratch);
+        if reader.has_panicked() {
+            bail!(
+                "the parser failed on line {number}; this is a bug in goodput, so please report it"
+            );
+        }
         tally.note(out, number, reader.trace(false))?;
         number += u64::from(piece.ends_with(b"\n"));
         piece.clear();

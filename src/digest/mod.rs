@@ -46,6 +46,32 @@ pub struct Digest {
     pub exit_code: Option<i32>,
     /// Whoever ran it will not start it again.
     pub is_over: bool,
+    /// Set if whatever the source holds after its last line here will not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub abandoned: Option<Abandoned>,
+}
+
+/// Why a source that may still be written is no longer read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Abandoned {
+    ParserPanic,
+    /// The agent was restarted without the option that made it follow the source.
+    InputOff,
+}
+
+impl Abandoned {
+    /// A sentence for a job's caveats and alerts.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::ParserPanic => {
+                "The parser failed on a line of this job's log, and the rest of that log is not read."
+            }
+            Self::InputOff => {
+                "The agent was restarted without the input that followed this job's log."
+            }
+        }
+    }
 }
 
 /// A time in which the job may have done anything.

@@ -18,7 +18,7 @@ impl Digest {
     pub fn followed_by(&self, mut later: Self) -> Self {
         let position = self.position.saturating_add(later.position);
         let Some((_, end)) = self.span else { return Self { position, ..later } };
-        let mut whole = Self { position, ..self.clone() };
+        let mut whole = Self { position, abandoned: later.abandoned, ..self.clone() };
         let Some((first, last)) = later.span.filter(|(_, last)| *last > end && later.is_dated())
         else {
             return whole;

@@ -43,6 +43,7 @@ pub struct Drops {
     pub bombs: AtomicU64,
     pub gaps: AtomicU64,
     pub value_names: AtomicU64,
+    pub parser_panics: AtomicU64,
 }
 
 /// How many are past each limit now.
@@ -70,7 +71,8 @@ pub struct Input {
     pub lag: u64,
     /// The logs that were there at the start have been read.
     pub has_caught_up: bool,
-    /// `None` for one that may rightly wait for ever.
+    /// When its thread last showed that it does not hang. `None` for one that may rightly wait
+    /// for ever.
     pub last_pass: Option<Time>,
     /// What cannot be read, with the remedy.
     pub fault: Option<String>,
@@ -96,6 +98,13 @@ impl Health {
         let mut inputs = lock(&self.inputs);
         input.has_caught_up |= inputs.get(name).is_some_and(|before| before.has_caught_up);
         inputs.insert(name, input);
+    }
+
+    /// The input's thread has finished a read, in a pass that may be long.
+    pub fn note_progress(&self, name: &'static str) {
+        if let Some(at) = lock(&self.inputs).get_mut(name).and_then(|own| own.last_pass.as_mut()) {
+            *at = time::now();
+        }
     }
 
     pub fn started(&self) -> Time {
@@ -144,6 +153,7 @@ impl Health {
             (metrics::DROPS, reason("decompression"), &drops.bombs),
             (metrics::DROPS, reason("gap"), &drops.gaps),
             (metrics::DROPS, reason("value_name"), &drops.value_names),
+            (metrics::DROPS, reason("parser_panic"), &drops.parser_panics),
             (metrics::REFUSED, limit("files"), &refused.files),
             (metrics::REFUSED, limit("links"), &refused.links),
             (metrics::REFUSED, limit("jobs"), &refused.jobs),

@@ -17,10 +17,25 @@ pub enum Decoder {
     Docker(Docker),
 }
 
+/// Enough of a file's start for a byte-order mark, the opening of a Docker record, or a timestamp
+/// in UTF-16.
+const DECISIVE_BYTES: usize = 64;
+
 impl Decoder {
+    pub fn is_at_start(&self) -> bool {
+        matches!(self, Self::AtStart)
+    }
+
+    /// Whether more bytes could not change what is decided from the `head` of a file: its encoding,
+    /// and whether it continues the last line of the rotation before it.
+    pub fn is_decisive(head: &[u8]) -> bool {
+        head.len() >= DECISIVE_BYTES || memchr::memchr2(b'\n', b'\r', head).is_some()
+    }
+
+    /// The first `bytes` of a file must be decisive or be all of it, and have no leading NULs.
     /// `room` holds the result, where that is not `bytes` itself.
     pub fn decode<'a>(&mut self, mut bytes: &'a [u8], room: &'a mut Vec<u8>) -> &'a [u8] {
-        if matches!(self, Self::AtStart) {
+        if self.is_at_start() {
             (*self, bytes) = match bytes {
                 [] => return bytes,
                 [0xef, 0xbb, 0xbf, rest @ ..] => (Self::Utf8, rest),
@@ -29,7 +44,7 @@ impl Decoder {
                 }
                 _ => (Self::Utf8, bytes),
             };
-            if Docker::wrote(super::after_nuls(bytes)) {
+            if Docker::wrote(bytes) {
                 *self = Self::Docker(Docker::default());
             }
         }

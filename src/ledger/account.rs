@@ -130,6 +130,13 @@ fn with<'a>(
     silent: Option<SilentSaves>,
 ) -> Account<'a> {
     let mut chapters = chapter::follow(attempts, silent, past.map(Past::last_checkpoint));
+    // A log that is no longer read is not silent, so the job's clock stops at its last line.
+    let view = match (view, attempts[attempts.len() - 1].abandoned()) {
+        (View::Live { timed_out, timeout, .. }, Some((_, now))) => {
+            View::Live { now, timed_out, timeout }
+        }
+        _ => view,
+    };
     let (ending, status, now) = last_ending(
         &attempts[attempts.len() - 1],
         view,
@@ -328,6 +335,7 @@ fn vouched_for(attempt: &Attempt<'_>, end: Time) -> Vec<(Time, Time)> {
     ended
         .chain(open)
         .chain(gaps)
+        .chain(attempt.abandoned().map(|(_, since)| (since, end)))
         .filter(|(start, _)| (attempt.start..end).contains(start))
         .collect()
 }

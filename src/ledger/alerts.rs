@@ -19,6 +19,7 @@ pub fn of(account: &Account<'_>) -> Vec<Firing> {
     let is_stepping = matches!(account.status, Status::Training | Status::Stalled);
     let all = [
         (Alert::Stalled, stalled.map(|vigil| (vigil.due, vigil.evidence.clone()))),
+        (Alert::Blind, blind(account)),
         (Alert::Slow, is_stepping.then(|| slow(account)).flatten()),
         (Alert::CrashLoop, crash_loop(&account.chapters)),
         (Alert::Nan, nan(&account.chapters[account.chapters.len() - 1])),
@@ -29,6 +30,11 @@ pub fn of(account: &Account<'_>) -> Vec<Firing> {
             found.map(|(since, evidence)| Firing { alert, since: Some(Instant(since)), evidence })
         })
         .collect()
+}
+
+fn blind(account: &Account<'_>) -> Option<(Time, String)> {
+    let (cause, since) = account.chapters.last()?.attempt.abandoned()?;
+    Some((since, cause.explanation().to_owned()))
 }
 
 /// Against the job's pace before, in the attempts of the same size.

@@ -7,7 +7,7 @@ use super::evidence::Evidence;
 use super::life::{self, Life};
 use super::track::{Piece, Track};
 use super::{Membership, Scheduled, Source};
-use crate::digest::{Mark, What};
+use crate::digest::{Abandoned, Mark, What};
 use crate::profile::{Confirmed, Reason, Role, Traits};
 use crate::time::Time;
 
@@ -117,6 +117,13 @@ impl<'a> Attempt<'a> {
     /// Whoever ran it says that it will not be started again.
     pub fn is_over(&self) -> bool {
         self.ending_here().any(|own| own.digest.is_over)
+    }
+
+    /// Why, and from when, a log that shows its training is no longer read, if steps remain.
+    pub fn abandoned(&self) -> Option<(Abandoned, Time)> {
+        let mut training = self.ending_here().filter(|source| source.digest.is_training());
+        let found = training.find_map(|it| Some((it.digest.abandoned?, it.digest.span?.1)));
+        found.filter(|_| !self.reached_total())
     }
 
     /// The sources whose last life this is.

@@ -3,12 +3,14 @@
 use super::account::Account;
 use super::restore::Proof;
 use super::sums::Sums;
-use crate::digest::{Basis, Loss};
+use crate::digest::{Abandoned, Basis, Loss};
 use crate::frame::LONGEST_LINE;
 use crate::snapshot::Status;
 
 pub fn of(account: &Account<'_>, sums: &Sums, basis: Basis, is_timed: bool) -> Vec<String> {
-    let Some(profile) = account.profiles.first() else { return vec![unrecognised(account)] };
+    let Some(profile) = account.profiles.first() else {
+        return abandoned(account).into_iter().chain([unrecognised(account)]).collect();
+    };
     let (chapters, advice) = (&account.chapters, &profile.advice);
     let tracks = || chapters.iter().filter_map(|chapter| chapter.track.as_ref());
     let saves =
@@ -154,9 +156,29 @@ pub fn of(account: &Account<'_>, sums: &Sums, basis: Basis, is_timed: bool) -> V
         .filter_map(|traits| Some(traits.caveat.as_ref()?.trim().to_owned()))
         .collect();
     own.dedup();
-    own.into_iter()
+    abandoned(account)
+        .into_iter()
+        .chain(own)
         .chain(caveats.into_iter().filter(|(applies, ..)| *applies).map(sentence))
         .collect()
+}
+
+fn abandoned(account: &Account<'_>) -> Option<String> {
+    let sources = account.chapters.iter().flat_map(|chapter| &chapter.attempt.sources);
+    let last = account.chapters.last()?.attempt;
+    let has_ended = last.ended_at().is_some() || last.reached_total();
+    // What is unread comes after every job of the log but the last.
+    let mut causes =
+        sources.filter(|_| account.is_last).filter_map(|it| it.source.digest.abandoned);
+    let cause = causes.find(|cause| *cause == Abandoned::ParserPanic || !has_ended)?;
+    let remedy = match cause {
+        Abandoned::ParserPanic => "This is a bug in goodput: please report it, with the log.",
+        Abandoned::InputOff => "Restart the agent with that input to read on.",
+    };
+    Some(format!(
+        "{} The job's figures and status may be wrong from there on. {remedy}",
+        cause.explanation()
+    ))
 }
 
 /// Its figures change, so a base does not keep its words.

@@ -4,6 +4,7 @@ use super::event::{Event, Slot};
 use super::rule::Rule;
 use super::spec::Example;
 use crate::frame::strip_prefixes;
+use crate::time;
 
 /// Checks that `rules[index]`, and no rule before it, takes the example and reads what it should.
 pub fn check(
@@ -23,7 +24,7 @@ pub fn check(
     let mut takes = |rule: &Rule| {
         let holds = |literal: &Vec<u8>| memchr::memmem::find(first, literal).is_some();
         (rule.literals.is_empty() || rule.literals.iter().any(holds))
-            && rule.read(first, nested, &mut event)
+            && rule.read(first, nested, time::now(), &mut event)
     };
     let is_final = |rule: &Rule| !rule.also && !rule.has_condition() && !rule.is_foreign;
     if let Some(taker) = rules[..index].iter().position(|rule| is_final(rule) && takes(rule)) {

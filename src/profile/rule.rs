@@ -6,7 +6,7 @@ use super::fields::{self, Field};
 use super::formula::{self, Formula};
 use super::pattern::{Groups, Pattern};
 use super::spec::{BarSpec, Confirmed, Kind, Reason, Role};
-use crate::time::Format;
+use crate::time::{Format, Time};
 
 pub struct Rule {
     pub kind: Kind,
@@ -49,7 +49,8 @@ impl Rule {
     }
 
     /// Fills `event` if the line, which holds one of the rule's literals, is the rule's.
-    pub fn read(&self, line: &[u8], nested: bool, event: &mut Event) -> bool {
+    /// `near` is about when the line was written, for a timestamp with no year.
+    pub fn read(&self, line: &[u8], nested: bool, near: Time, event: &mut Event) -> bool {
         event.clear();
         if self.bar.as_ref().is_some_and(|wanted| !self.read_bar(wanted, line, nested, event)) {
             return false;
@@ -57,7 +58,7 @@ impl Rule {
         match &self.pattern {
             Some(pattern) if !self.captures.is_empty() => {
                 let Some(groups) = pattern.groups(line) else { return false };
-                self.read_groups(&groups, line, event);
+                self.read_groups(&groups, line, near, event);
             }
             Some(pattern) if !pattern.is_match(line) => return false,
             _ => self.read_fields(line, None, event),
@@ -77,11 +78,11 @@ impl Rule {
         true
     }
 
-    fn read_groups(&self, groups: &Groups, line: &[u8], event: &mut Event) {
+    fn read_groups(&self, groups: &Groups, line: &[u8], near: Time, event: &mut Event) {
         for &(index, slot, scale) in &self.captures {
             match (groups.get(index, line), &self.time_format) {
                 (Some(text), Some(format)) if slot == Slot::Time => {
-                    event.stamp = format.parse(text).or(event.stamp);
+                    event.stamp = format.parse(text, near).or(event.stamp);
                 }
                 (Some(text), _) => event.set(slot, text, scale),
                 (None, _) => {}

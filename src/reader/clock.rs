@@ -29,6 +29,10 @@ impl Clock {
         Self { written, ..Self::default() }
     }
 
+    pub fn set_written(&mut self, written: Time) {
+        self.written = written;
+    }
+
     /// About the log's present, for stamps with no year.
     pub fn near(&self) -> Time {
         if self.basis >= Basis::Reading { self.now } else { self.written }

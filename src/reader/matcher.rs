@@ -136,7 +136,7 @@ impl Matcher {
             let judges = rule.kind == Kind::Failure || (rule.kind == Kind::Ignore && !rule.weak);
             from = index + 1;
             if (judges && judged)
-                || !read(rule, line, &mut self.event)
+                || !read(rule, line, self.recorder.near(), &mut self.event)
                 || (rule.continues.is_none() && !self.recorder.applies(rule, &self.event))
             {
                 continue;
@@ -171,9 +171,9 @@ impl Matcher {
     }
 }
 
-fn read(rule: &Rule, line: &Line<'_>, event: &mut Event) -> bool {
+fn read(rule: &Rule, line: &Line<'_>, near: Time, event: &mut Event) -> bool {
     if !rule.is_foreign {
-        return rule.read(line.text, line.nested, event);
+        return rule.read(line.text, line.nested, near, event);
     }
     let stamped = match line.arrival {
         Arrival::At(at) | Arrival::After(at) => {
@@ -185,7 +185,7 @@ fn read(rule: &Rule, line: &Line<'_>, event: &mut Event) -> bool {
         .as_deref()
         .into_iter()
         .chain([line.prefixed, line.text])
-        .any(|text| rule.read(text, line.nested, event))
+        .any(|text| rule.read(text, line.nested, near, event))
 }
 
 #[inline(always)]

@@ -1,13 +1,17 @@
 //! One source's way from bytes to its digest: frame, match, place in time, compact.
 //! It does no I/O and reads no clock, so `report` and `agent` get the same digest.
+//! Whatever the bytes, none of its methods panics: see `containment`.
 
 mod clock;
+mod containment;
 mod epochs;
 mod lump;
 mod matcher;
 mod recorder;
 mod saved;
 mod sighting;
+#[cfg(test)]
+mod tests;
 mod trial;
 mod values;
 mod voices;
@@ -17,9 +21,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::digest::{Basis, Digest, Loss};
+use crate::digest::{Abandoned, Basis, Digest, Loss};
 pub use crate::frame::Scratch;
-use crate::frame::{Decoder, Framer};
+use crate::frame::{Decoder, Framer, after_nuls};
 use crate::profile::Library;
 use crate::time::Time;
 use matcher::Matcher;
@@ -30,12 +34,18 @@ pub use saved::Saved;
 pub struct Reader {
     #[serde(skip)]
     library: Arc<Library>,
+    /// The first bytes of the current file, while they are too few to tell its encoding.
+    #[serde(default)]
+    file_head: Vec<u8>,
     decoder: Decoder,
     framer: Framer,
     matcher: Matcher,
     position: u64,
     /// Of the profiles that it has read with.
     fingerprint: u64,
+    /// Once set, further bytes move the position and are not parsed.
+    #[serde(default)]
+    has_panicked: bool,
 }
 
 impl Reader {
@@ -45,65 +55,108 @@ impl Reader {
             matcher: Matcher::new(library.clone(), written),
             fingerprint: library.fingerprint,
             library,
+            file_head: Vec::new(),
             decoder: Decoder::default(),
             framer: Framer::default(),
             position: 0,
+            has_panicked: false,
         }
     }
 
+    /// Replaces the `written` that it was made with. It has no effect once a line has given a date.
+    pub fn set_written(&mut self, written: Time) {
+        self.matcher.recorder.set_written(written);
+    }
+
     pub fn push(&mut self, bytes: &[u8], scratch: &mut Scratch) {
+        self.position += bytes.len() as u64;
+        if self.has_panicked {
+            return;
+        }
+        self.contain(|reader| {
+            if !reader.decoder.is_at_start() {
+                return reader.parse(bytes, scratch);
+            }
+            let head = &mut reader.file_head;
+            head.extend_from_slice(if head.is_empty() { after_nuls(bytes) } else { bytes });
+            if Decoder::is_decisive(head) {
+                reader.parse_file_head(scratch);
+            }
+        });
+    }
+
+    fn parse(&mut self, bytes: &[u8], scratch: &mut Scratch) {
         let mut decoded = Vec::new();
         let text = self.decoder.decode(bytes, &mut decoded);
-        self.position += bytes.len() as u64;
         self.framer.push(text, &self.library.search, scratch, &mut self.matcher);
+    }
+
+    fn parse_file_head(&mut self, scratch: &mut Scratch) {
+        let head = std::mem::take(&mut self.file_head);
+        self.parse(&head, scratch);
     }
 
     /// The next bytes are those of the next rotation, and may go on with the same line.
     pub fn next_file(&mut self) {
+        self.contain(|reader| reader.parse_file_head(&mut Scratch::default()));
         self.framer.next_file();
         self.decoder.next_file();
     }
 
     /// The log has ended, so its last line is whole even with no newline.
     pub fn end(&mut self, scratch: &mut Scratch) {
-        let rest = self.decoder.end();
-        self.framer.push(&rest, &self.library.search, scratch, &mut self.matcher);
-        self.framer.end(&self.library.search, scratch, &mut self.matcher);
+        self.contain(|reader| {
+            reader.parse_file_head(scratch);
+            let (rest, search) = (reader.decoder.end(), &reader.library.search);
+            reader.framer.push(&rest, search, scratch, &mut reader.matcher);
+            reader.framer.end(search, scratch, &mut reader.matcher);
+        });
     }
 
     /// The next bytes do not follow from the last, so half a line will never be whole.
     pub fn break_off(&mut self, scratch: &mut Scratch) {
-        self.framer.break_off(&self.library.search, scratch, &mut self.matcher);
-        self.matcher.close_block();
-        self.decoder = Decoder::default();
+        self.contain(|reader| {
+            reader.framer.break_off(&reader.library.search, scratch, &mut reader.matcher);
+            reader.matcher.close_block();
+        });
+        (self.file_head, self.decoder) = Default::default();
     }
 
     /// Something is missing between the last line and the next, as was `noticed` then. Nothing was
     /// written between that line and `watched_until`.
     pub fn gap(&mut self, loss: Loss, watched_until: Time, noticed: Time) {
-        self.matcher.recorder.gap(loss, watched_until, noticed);
+        self.contain(|reader| reader.matcher.recorder.gap(loss, watched_until, noticed));
     }
 
     /// As `Digest::drop_before`.
     pub fn drop_before(&mut self, cut: Time, is_alive: bool) {
-        self.matcher.recorder.drop_before(cut, is_alive);
+        self.contain(|reader| reader.matcher.recorder.drop_before(cut, is_alive));
     }
 
     /// Reads on with other profiles, and keeps what has been read.
     pub fn change_library(&mut self, library: Arc<Library>) {
-        self.matcher.close_block();
-        self.matcher.change_library(&self.library.value_names, library.clone());
-        (self.fingerprint, self.library) = (library.fingerprint, library);
+        self.contain(|reader| reader.matcher.close_block());
+        self.fingerprint = library.fingerprint;
+        let old = std::mem::replace(&mut self.library, library.clone());
+        self.contain(|reader| reader.matcher.change_library(&old.value_names, library));
     }
 
     /// What became of each line since the last call. The first call starts the trace, and one `at_end`
     /// also gives what is unfinished.
     pub fn trace(&mut self, at_end: bool) -> Vec<Traced> {
         if at_end {
-            self.framer.flush(&self.library.search, &mut Scratch::default(), &mut self.matcher);
-            self.matcher.close_block();
+            self.flush();
         }
         self.matcher.trace.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// Records what is only waiting for its next line.
+    fn flush(&mut self) {
+        self.contain(|reader| {
+            let search = &reader.library.search;
+            reader.framer.flush(search, &mut Scratch::default(), &mut reader.matcher);
+            reader.matcher.close_block();
+        });
     }
 
     pub fn basis(&self) -> Basis {
@@ -131,7 +184,7 @@ impl Reader {
 
     /// All that was there has been read, and its last line was `written` then.
     pub fn caught_up(&mut self, written: Time) {
-        self.matcher.recorder.caught_up(written);
+        self.contain(|reader| reader.matcher.recorder.caught_up(written));
     }
 
     /// The bytes that follow were written just `now`.
@@ -158,11 +211,13 @@ impl Reader {
 
     /// The digest so far. To go on reading, take it from a clone.
     pub fn into_digest(mut self) -> Digest {
-        self.framer.flush(&self.library.search, &mut Scratch::default(), &mut self.matcher);
+        self.flush();
+        let digest = containment::digest_of(self.matcher);
         Digest {
             position: self.position,
             lines_cut: self.framer.lines_cut,
-            ..self.matcher.into_digest()
+            abandoned: (self.has_panicked || digest.is_none()).then_some(Abandoned::ParserPanic),
+            ..digest.unwrap_or_default()
         }
     }
 }

@@ -61,6 +61,15 @@ impl Recorder {
         self.writer.digest.is_training()
     }
 
+    /// About when the line being read was written.
+    pub fn near(&self) -> Time {
+        self.clock.near()
+    }
+
+    pub fn set_written(&mut self, written: Time) {
+        self.clock.set_written(written);
+    }
+
     pub fn own_clock(&self) -> Option<Time> {
         (self.clock.basis == Basis::Framework).then_some(self.clock.now)
     }
@@ -222,6 +231,8 @@ impl Recorder {
             return;
         }
         let voice = self.voices.hear(rule, &self.library, &mut self.writer.digest);
+        // No input is known to make the parser panic, so tests install a profile of this name.
+        debug_assert_ne!(self.library.profiles[rule.profile].name, "panics-in-debug-builds");
         rule.derive(event, |slot, event| self.latest(Some(voice), slot, event));
         event.rank = event.rank.or(context.rank);
         let arrived = match context.arrival {

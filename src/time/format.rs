@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::fmt::strtime::BrokenDownTime;
 
 use super::loggers::latest_midnight;
-use super::{Spelling, Stamp, midnight};
+use super::{Spelling, Stamp, Time, midnight};
 
 /// What Go's layouts spell with the digits of one fixed instant. Of two that start alike, the longer is first.
 const GO_PARTS: [(&str, &str); 25] = [
@@ -46,7 +46,7 @@ impl Format {
         let spelt = jiff::fmt::strtime::format(text, super::to_timestamp(1e9));
         let format = Self(text.into());
         match spelt {
-            Ok(spelt) if format.parse(spelt.as_bytes()).is_some() => Ok(format),
+            Ok(spelt) if format.parse(spelt.as_bytes(), 1e9).is_some() => Ok(format),
             _ => {
                 Err("needs a month, a day and a time of day, as in `%d.%m.%Y %H:%M:%S`".to_owned())
             }
@@ -79,7 +79,8 @@ impl Format {
         Self::new(&ours).map(|_| ours).map_err(|_| remedy.to_owned())
     }
 
-    pub fn parse(&self, text: &[u8]) -> Option<Stamp> {
+    /// `near` is about when the line was written, and gives the year to a format that has none.
+    pub fn parse(&self, text: &[u8], near: Time) -> Option<Stamp> {
         let read = |text: &[u8]| Some(BrokenDownTime::parse_prefix(&*self.0, text).ok()?.0);
         // A comma may start the fraction.
         let dotted: Vec<u8> =
@@ -99,7 +100,7 @@ impl Format {
             (parts.month()?.into(), parts.day()?.into(), parts.to_time().ok()?);
         let seconds = clock.duration_since(jiff::civil::Time::midnight()).as_secs_f64();
         let (midnight, spelling) = match (parts.year(), parts.offset()) {
-            (None, _) => (latest_midnight(month, day, super::now())?, Spelling::NoYear),
+            (None, _) => (latest_midnight(month, day, near)?, Spelling::NoYear),
             (Some(year), None) => (midnight(year.into(), month, day)?, Spelling::NoZone),
             (Some(year), Some(zone)) => {
                 (midnight(year.into(), month, day)? - f64::from(zone.seconds()), Spelling::WithZone)
@@ -129,7 +130,7 @@ mod tests {
         ] {
             let format = Format::new(&Format::from_go_layout(layout).unwrap()).unwrap();
             assert_eq!(
-                format.parse(text.as_bytes()).map(|stamp| stamp.time),
+                format.parse(text.as_bytes(), 0.0).map(|stamp| stamp.time),
                 Some(1_772_402_405.25),
                 "{layout}"
             );

@@ -29,7 +29,7 @@ const POLL: Duration = Duration::from_millis(250);
 
 /// Asking Slurm may take long, and has a thread of its own so that no line is timed late.
 pub fn start(fleet: Arc<Fleet>) -> io::Result<[Worker; 2]> {
-    fleet.health.report(NAME, Input::default());
+    fleet.health.report(NAME, Input { last_pass: Some(time::now()), ..Input::default() });
     let ((sender, news), runs) = (mpsc::channel(), Runs::new(fleet.clone()));
     let scout = Scout::new(sender, runs.unended());
     Ok([
