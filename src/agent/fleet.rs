@@ -1,4 +1,7 @@
 //! The sources that the agent knows, shared between the threads that read and those that ask.
+//!
+//! Locks are taken in this order: a workload's, then a source's or the map's. The map's lock is
+//! never held while waiting for another, and no lock is held while a ledger is computed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,8 +17,9 @@ use super::cluster::Exchange;
 use super::config::Config;
 use super::followed::{Followed, Notes};
 use super::holding::{Current, Observation};
+use super::slow_ledgers::SlowLedgers;
 use super::workload::{Shared, Terms, Workload};
-use crate::export::{AFTERLIFE, Health, Jobs};
+use crate::export::{AFTERLIFE, Freshness, Health, Jobs};
 use crate::kubernetes::Pods;
 use crate::ledger::Origin;
 use crate::logs::JobKey;
@@ -52,6 +56,7 @@ pub struct Fleet {
     pub journal_cursor: Mutex<Option<super::journal::Resume>>,
     library: Mutex<Libraries>,
     workloads: Mutex<Workloads>,
+    slow_ledgers: SlowLedgers,
     sources: AtomicU64,
     last_number: AtomicU64,
 }
@@ -75,6 +80,7 @@ impl Fleet {
             askers: Mutex::default(),
             exchanging_since: Mutex::default(),
             groups: Mutex::default(),
+            slow_ledgers: SlowLedgers::default(),
             has_evidence: !config.no_evidence,
             health,
             to_store,
@@ -141,19 +147,18 @@ impl Fleet {
 
     /// To another job, or with `None` out of the fleet.
     pub fn move_source(&self, source: &Shared, to: Option<&JobKey>) {
-        let mut workloads = lock(&self.workloads);
-        let found = workloads.values().find_map(|workload| {
+        let found = self.workloads().values().find_map(|workload| {
             let mut workload = lock(workload);
             Some((workload.remove(source)?, workload.base.clone(), workload.hardware.clone()))
         });
         match found.map(|found| (found, to)) {
             Some(((number, base, hardware), Some(key))) => {
-                let workloads = Arc::make_mut(&mut workloads);
-                let mut workload = lock(workloads.entry(key.clone()).or_default());
-                if workload.sources.is_empty() && workload.base.is_none() {
-                    (workload.base, workload.hardware) = (base, hardware);
-                }
-                workload.add(number, source.clone());
+                self.restore_into(key.clone(), |workload| {
+                    if workload.sources.is_empty() && workload.base.is_none() {
+                        (workload.base, workload.hardware) = (base, hardware);
+                    }
+                    workload.add(number, source.clone());
+                });
             }
             Some(_) => _ = self.sources.fetch_sub(1, Relaxed),
             None => {}
@@ -161,7 +166,11 @@ impl Fleet {
     }
 
     pub fn workload(&self, key: &JobKey) -> Arc<Mutex<Workload>> {
-        Arc::make_mut(&mut lock(&self.workloads)).entry(key.clone()).or_default().clone()
+        let mut workloads = lock(&self.workloads);
+        let known = workloads.get(key).cloned();
+        known.unwrap_or_else(|| {
+            Arc::make_mut(&mut workloads).entry(key.clone()).or_default().clone()
+        })
     }
 
     /// No new source gets a number up to `last`.
@@ -169,8 +178,17 @@ impl Fleet {
         self.last_number.fetch_max(last, Relaxed);
     }
 
+    /// Edits the workload of that key, which is created if there is none.
     pub fn restore_into(&self, key: JobKey, restore: impl FnOnce(&mut Workload)) {
-        restore(&mut lock(Arc::make_mut(&mut lock(&self.workloads)).entry(key).or_default()));
+        loop {
+            let workload = self.workload(&key);
+            let mut workload = lock(&workload);
+            // `forget_old` may have removed it between the two locks.
+            if !workload.is_removed {
+                workload.invalidate_ledger();
+                return restore(&mut workload);
+            }
+        }
     }
 
     pub fn observe(&self, observation: &Observation) {
@@ -185,8 +203,9 @@ impl Fleet {
     /// `None` for a workload that shows no training. It is cheap, and may be some seconds old.
     pub fn current_job(&self, key: &JobKey) -> Option<Current> {
         let workload = lock(&self.workloads).get(key)?.clone();
-        let mut workload = lock(&workload);
-        contained(key, || workload.current_job(key, time::now(), &self.terms))
+        let now = time::now();
+        let known = lock(&workload).current_job(now);
+        known.or_else(|| self.recent_jobs(key, &workload, now).last().map(Current::of))
     }
 
     pub fn go_on_alone(&self, now: Time) {
@@ -206,31 +225,53 @@ impl Fleet {
     }
 
     pub fn forget_old(&self, now: Time) {
-        let is_empty = |workload: &Mutex<Workload>| {
-            // One that is being accounted for can wait.
-            let Ok(mut workload) = workload.try_lock() else { return false };
+        for (key, workload) in self.workloads().iter() {
+            let mut workload = lock(workload);
             let before = workload.sources.len();
             workload.forget_old(now, &self.terms);
             self.sources.fetch_sub((before - workload.sources.len()) as u64, Relaxed);
-            workload.sources.is_empty() && !workload.remote.is_held
-        };
-        let mut workloads = lock(&self.workloads);
-        let empty = workloads.iter().filter(|(_, own)| is_empty(own)).map(|(key, _)| key.clone());
-        for key in Vec::from_iter(empty) {
-            Arc::make_mut(&mut workloads).remove(&key);
+            if workload.sources.is_empty() && !workload.remote.is_held && !workload.is_removed {
+                workload.is_removed = true;
+                Arc::make_mut(&mut lock(&self.workloads)).remove(key);
+            }
         }
     }
 
-    pub fn snapshot_at(&self, now: Time, wanted: &dyn Fn(&Job) -> bool) -> Snapshot {
-        let mut jobs = Vec::new();
-        for (key, workload) in self.workloads().iter() {
-            let mut workload = lock(workload);
-            let mut own = contained(key, || workload.jobs(key, now, &self.terms));
-            if own.iter().any(wanted) {
-                own = contained(key, || workload.jobs(key, now, &self.terms.with_detail()));
-            }
-            jobs.extend(own);
+    pub fn snapshot_at(&self, now: Time, freshness: Freshness) -> Snapshot {
+        self.snapshot_with(now, |key, workload| match freshness {
+            Freshness::Recent => self.recent_jobs(key, workload, now),
+            Freshness::Exact => contained(key, || Workload::jobs(workload, key, now, &self.terms)),
+        })
+    }
+
+    fn recent_jobs(&self, key: &JobKey, workload: &Arc<Mutex<Workload>>, now: Time) -> Vec<Job> {
+        let recent = contained(key, || Workload::recent_jobs(workload, key, now, &self.terms));
+        if recent.needs_refresh {
+            self.slow_ledgers.refresh(key, workload, &self.terms);
         }
+        recent.jobs
+    }
+
+    fn detailed_jobs(&self, key: &JobKey, workload: &Mutex<Workload>, now: Time) -> Vec<Job> {
+        contained(key, || Workload::jobs(workload, key, now, &self.terms.with_detail()))
+    }
+
+    /// Applies `--no-evidence`.
+    fn redacted(&self, mut job: Job) -> Job {
+        if !self.has_evidence {
+            job.drop_evidence();
+        }
+        job
+    }
+
+    fn snapshot_with(
+        &self,
+        now: Time,
+        jobs_of: impl Fn(&JobKey, &Arc<Mutex<Workload>>) -> Vec<Job>,
+    ) -> Snapshot {
+        let workloads = self.workloads();
+        let jobs = workloads.iter().flat_map(|(key, workload)| jobs_of(key, workload));
+        let mut jobs: Vec<Job> = jobs.map(|job| self.redacted(job)).collect();
         let mut groups = self.groups(&jobs, now);
         groups.iter_mut().for_each(|group| group.is_sums_only = self.terms.is_sums_only);
         let excess = jobs.len().saturating_sub(MOST_JOBS);
@@ -246,7 +287,6 @@ impl Fleet {
                 "there are over {MOST_JOBS} jobs, so the oldest are not listed; shorten --keep-finished"
             );
         }
-        jobs.iter_mut().filter(|_| !self.has_evidence).for_each(Job::drop_evidence);
         Snapshot { jobs, groups }
     }
 
@@ -270,6 +310,12 @@ impl Fleet {
                 .map_or((trial.clone(), false), |(sums, was)| (sums.plus(&trial), was));
             groups.insert(key, (sums, is_recent || was_recent));
         }
+        // Without the rest of a half-read trial, its sweep's totals would fall and rise again.
+        for job in jobs.iter().filter(|job| job.is_half_read) {
+            if let Some(sweep) = &job.group {
+                groups.remove(&(job.namespace.clone(), sweep.clone()));
+            }
+        }
         groups.into_values().filter_map(|(sums, is_recent)| is_recent.then_some(sums)).collect()
     }
 }
@@ -283,8 +329,22 @@ pub fn contained<T: Default>(key: &JobKey, work: impl FnOnce() -> T) -> T {
 }
 
 impl Jobs for Fleet {
-    fn detailed(&self, wanted: &dyn Fn(&Job) -> bool) -> Snapshot {
-        self.snapshot_at(time::now(), wanted)
+    fn snapshot(&self, freshness: Freshness) -> Snapshot {
+        self.snapshot_at(time::now(), freshness)
+    }
+
+    fn detailed_snapshot(&self) -> Snapshot {
+        let now = time::now();
+        self.snapshot_with(now, |key, workload| self.detailed_jobs(key, workload, now))
+    }
+
+    fn detailed_job(&self, is_wanted: &dyn Fn(&Job) -> bool) -> Option<Job> {
+        let (workloads, now) = (self.workloads(), time::now());
+        let (key, workload) = workloads
+            .iter()
+            .find(|(key, workload)| self.recent_jobs(key, workload, now).iter().any(is_wanted))?;
+        let job = self.detailed_jobs(key, workload, time::now()).into_iter().find(is_wanted)?;
+        Some(self.redacted(job))
     }
 
     fn ask_others(&self) -> Option<oneshot::Receiver<()>> {

@@ -25,6 +25,8 @@ pub struct Followed {
     version: u64,
     /// What the input held when it was found has yet to be read.
     pub is_half_read: bool,
+    /// Its log has grown by much more than has been read. It stays set until all of that is read.
+    pub has_backlog: bool,
     /// What was written after this has not been read. `None` when all has.
     pub behind_since: Option<Time>,
     /// It, or another source of its workload, trains.
@@ -82,6 +84,7 @@ impl Followed {
             is_of_job: false,
             fault: None,
             is_half_read: is_open,
+            has_backlog: false,
             behind_since: is_open.then_some(behind_since),
         }
     }
@@ -110,6 +113,14 @@ impl Followed {
     /// All that there is has been read.
     pub fn is_up_to_date(&mut self) {
         (self.is_half_read, self.behind_since, self.fault) = (false, None, None);
+        self.has_backlog = false;
+    }
+
+    /// Call this after each read, under the same lock, with how much of the log is left.
+    pub fn note_unread_bytes(&mut self, unread: u64) {
+        /// Less than this is read within moments, such as the first lines after a rotation.
+        const MIN_BACKLOG_BYTES: u64 = 64 * 1024;
+        self.has_backlog = unread >= MIN_BACKLOG_BYTES || (self.has_backlog && unread > 0);
     }
 
     pub fn set_gone(&mut self, is_gone: bool, now: Time) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::gpu::{Fault, Readings};
 use crate::logs::JobKey;
+use crate::snapshot::Job;
 use crate::time::Time;
 
 /// Who held what at one sampling of the node's GPUs.
@@ -42,4 +43,10 @@ pub struct Current {
     pub id: String,
     pub name: String,
     pub namespace: Option<String>,
+}
+
+impl Current {
+    pub fn of(job: &Job) -> Self {
+        Self { id: job.id.clone(), name: job.name.clone(), namespace: job.namespace.clone() }
+    }
 }

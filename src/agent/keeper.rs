@@ -11,6 +11,7 @@ use tracing::{error, info, warn};
 use super::fleet::{Fleet, contained};
 use super::records::{self, Stored};
 use super::worker::{Stop, Worker};
+use super::workload::Workload;
 use crate::codec::Damage;
 use crate::export::Feed;
 use crate::store::Store;
@@ -86,8 +87,9 @@ impl Keeper {
     fn settle(&self, now: Time) {
         let needed_from = |job: &_| self.feed.exported.unsent_from(job);
         for (key, workload) in self.fleet.workloads().iter() {
-            let mut workload = lock(workload);
-            contained(key, || workload.settle(key, now, &self.fleet.terms, &needed_from));
+            contained(key, || {
+                Workload::settle(workload, key, now, &self.fleet.terms, &needed_from)
+            });
         }
     }
 

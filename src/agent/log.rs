@@ -152,6 +152,7 @@ impl Log {
                         self.cross(seam, source, desk, fleet, now);
                     }
                     self.take(length, seam.is_some(), source, desk, &fleet.health, now);
+                    source.note_unread_bytes(self.follower.lag());
                     if Instant::now() >= ends_at {
                         return Ok(More::Now);
                     }

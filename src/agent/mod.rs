@@ -1,5 +1,5 @@
-//! `goodput agent`: a thread reads each kind of input, one stores what they have read, and the main
-//! one serves and exports it.
+//! `goodput agent`: a thread reads each kind of input, one stores what they have read, and
+//! others serve and export it. The main one keeps the connections and answers probes.
 
 mod alarm;
 mod cluster;
@@ -17,6 +17,7 @@ mod naming;
 mod records;
 mod serve;
 mod sharing;
+mod slow_ledgers;
 mod slurm;
 mod state_dir;
 mod systemd;
@@ -119,7 +120,7 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     let (holders, holdings) = holders::start(&config, fleet.clone(), gpus.clone())?;
     let hardware = Hardware::new(gpus, holdings, config.gpu.exports_hardware);
     let feed =
-        Arc::new(Feed::new(fleet.clone(), fleet.health.clone(), hardware, config.tags.clone()));
+        Arc::new(Feed::new(fleet.clone(), fleet.health.clone(), hardware, config.tags.clone())?);
     let otlp = Otlp::from_env(feed.clone(), config.node_name.as_deref())?;
     let keeper = state_dir::open(&config, &fleet, &feed)?;
     let server = Server::bind(config.listen, access, feed.clone())?;
@@ -140,7 +141,7 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     if config.slurm {
         inputs.extend(slurm::start(fleet.clone())?);
     }
-    let (keeper, exports) = ([keeper.start()?], otlp.start());
+    let (keeper, exports) = ([keeper.start()?], otlp.start()?);
     let sharing = Vec::from_iter(sharing.map(Sharing::start).transpose()?);
     let mut ends: JoinSet<&str> =
         inputs.iter().chain(&keeper).chain(&sharing).map(Worker::ended).collect();

@@ -11,10 +11,13 @@ mod node;
 mod otlp;
 mod outbox;
 mod prometheus;
+pub mod runtime;
 mod series;
+mod snapshots;
 pub mod spans;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -33,16 +36,18 @@ pub use node::Node;
 pub use otlp::{Otlp, Trial, Verdict};
 pub use prometheus::{name as prometheus_name, text as prometheus_text};
 pub use series::AFTERLIFE;
+pub use snapshots::Freshness;
+use snapshots::Snapshots;
 
 type Labels = Vec<(String, String)>;
 
-/// Whoever keeps the jobs.
+/// Whoever keeps the jobs. The first three methods compute ledgers, so they can take long.
 pub trait Jobs: Send + Sync {
-    fn snapshot(&self) -> Snapshot {
-        self.detailed(&|_| false)
-    }
-    /// All jobs, and at least those that are `wanted` with their detail.
-    fn detailed(&self, wanted: &dyn Fn(&Job) -> bool) -> Snapshot;
+    fn snapshot(&self, freshness: Freshness) -> Snapshot;
+    /// All jobs, each with its detail.
+    fn detailed_snapshot(&self) -> Snapshot;
+    /// The first job that is wanted, with its detail.
+    fn detailed_job(&self, is_wanted: &dyn Fn(&Job) -> bool) -> Option<Job>;
     /// Has other nodes' news read. The answer comes once that is done.
     fn ask_others(&self) -> Option<oneshot::Receiver<()>> {
         None
@@ -60,6 +65,7 @@ pub struct Feed {
     pub health: Arc<Health>,
     pub hardware: Hardware,
     jobs: Arc<dyn Jobs>,
+    snapshots: Snapshots,
     tags: BTreeMap<String, String>,
     pub exported: Arc<Exported>,
 }
@@ -70,8 +76,10 @@ impl Feed {
         health: Arc<Health>,
         hardware: Hardware,
         tags: BTreeMap<String, String>,
-    ) -> Self {
-        Self { health, hardware, jobs, tags, exported: Arc::default() }
+    ) -> io::Result<Self> {
+        let source = jobs.clone();
+        let snapshots = Snapshots::start(move |freshness| source.snapshot(freshness))?;
+        Ok(Self { health, hardware, jobs, snapshots, tags, exported: Arc::default() })
     }
 
     /// Before a snapshot for somebody who asks. An exchange that is slow is not waited for.
@@ -81,16 +89,23 @@ impl Feed {
         }
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        self.jobs.snapshot()
+    /// It is made on another thread, and shared with all outputs that are waiting for one.
+    pub async fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshots.get(Freshness::Recent).await
     }
 
-    pub fn detailed(&self, wanted: &dyn Fn(&Job) -> bool) -> Snapshot {
-        self.jobs.detailed(wanted)
+    /// Blocks while it computes every ledger.
+    pub fn detailed_snapshot(&self) -> Snapshot {
+        self.jobs.detailed_snapshot()
     }
 
-    pub fn job_points(&self) -> Vec<Point> {
-        self.points_of(&self.snapshot())
+    /// Blocks while it computes that job's ledger.
+    pub fn detailed_job(&self, is_wanted: &dyn Fn(&Job) -> bool) -> Option<Job> {
+        self.jobs.detailed_job(is_wanted)
+    }
+
+    pub async fn job_points(&self) -> Vec<Point> {
+        self.points_of(&*self.snapshot().await)
     }
 
     /// Of the agent itself, and of the node's GPUs.

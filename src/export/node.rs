@@ -56,15 +56,18 @@ impl Node {
 }
 
 impl Feed {
-    pub fn node(&self) -> Node {
+    pub async fn node(&self) -> Node {
+        let snapshot = self.snapshot().await;
         let ((name, containers), gpus) = (self.jobs.host(), self.hardware.inventory().gpus);
         let count = |usage| gpus.iter().filter(|gpu| gpu.tenancy.usage == Some(usage)).count();
         let mut gpu_models: Vec<String> = gpus.iter().filter_map(|gpu| gpu.model.clone()).collect();
         gpu_models.sort();
         gpu_models.dedup();
-        let live = self.snapshot().jobs.into_iter().filter(|job| !job.status.is_final());
-        let jobs =
-            live.map(|job| Resident { id: job.id, name: job.name, namespace: job.namespace });
+        let jobs = snapshot.jobs.iter().filter(|job| !job.has_finished()).map(|job| Resident {
+            id: job.id.clone(),
+            name: job.name.clone(),
+            namespace: job.namespace.clone(),
+        });
         let mut node = Node {
             name,
             version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -14,6 +14,9 @@ use crate::digest::{Basis, PhaseSpan};
 use crate::ledger::Course;
 use crate::time::Time;
 
+const CATCHING_UP_CAVEAT: &str = "The agent is still catching up with this job's logs. Its status \
+    and figures are from an earlier moment, and its totals may be far too low.";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Job {
@@ -39,6 +42,10 @@ pub struct Job {
 
     pub time_basis: Basis,
     pub status: Status,
+    /// The agent has not accounted for all of the job's logs yet, so every other field is as of an
+    /// earlier moment. It is left out of the JSON when false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub catching_up: bool,
     /// Of a finished job, as its scheduler tells it. A signal is 128 and its number.
     pub exit_code: Option<i32>,
 
@@ -111,7 +118,7 @@ pub struct Job {
     /// When the attempt began that such a cut goes through.
     #[serde(skip)]
     pub cut_attempt_start: Option<Time>,
-    /// The agent has yet to read what its logs held when they were found.
+    /// The agent has yet to read what its logs held when they were found. Implies `catching_up`.
     #[serde(skip)]
     pub is_half_read: bool,
     /// Another agent exports it, or only its sweep's sums are exported.
@@ -145,6 +152,17 @@ impl Job {
     /// Half a log would pass for a job that has done less.
     pub fn is_exportable(&self) -> bool {
         !self.is_half_read && !self.is_withheld
+    }
+
+    /// Whether it is known to have finished. The unread part of a log may hold a restart.
+    pub fn has_finished(&self) -> bool {
+        self.status.is_final() && !self.catching_up
+    }
+
+    pub fn mark_catching_up(&mut self) {
+        if !std::mem::replace(&mut self.catching_up, true) {
+            self.caveats.insert(0, CATCHING_UP_CAVEAT.to_owned());
+        }
     }
 
     pub fn drop_evidence(&mut self) {

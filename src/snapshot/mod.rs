@@ -27,7 +27,7 @@ pub use sweep::SweepSums;
 pub use times::{Category, Segment, Times};
 pub use units::{Instant, Seconds};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub jobs: Vec<Job>,
     /// The sweeps whose sums this agent exports.

@@ -34,7 +34,7 @@ pub struct Gate {
 }
 
 #[derive(Clone, Copy)]
-enum Refusal {
+pub enum Refusal {
     Denied(Denial),
     TooLarge,
     Busy,
@@ -60,7 +60,7 @@ impl Gate {
             }
             Ok(response) => response,
             Err(refusal) => {
-                self.count(refusal);
+                refusal.count(&self.health);
                 let response = refusal.response(is_grpc);
                 let response = response.map(|body| if is_head { Body::empty() } else { body });
                 pack(response, guest.begin_as_anyone()).await
@@ -94,17 +94,6 @@ impl Gate {
         work.spawn_on(ask(self.routes.clone(), request, ticket), &self.answers);
         work.join_next().await.and_then(Result::ok).ok_or(Refusal::Panicked)
     }
-
-    fn count(&self, refusal: Refusal) {
-        let counts = &self.health.turned_away;
-        let count = match refusal {
-            Refusal::Denied(_) => &counts.denied,
-            Refusal::TooLarge => &counts.too_large,
-            Refusal::Busy | Refusal::TooSlow => &counts.busy,
-            Refusal::Panicked => return,
-        };
-        count.fetch_add(1, Relaxed);
-    }
 }
 
 fn limited(request: Request) -> Result<Request, Refusal> {
@@ -136,7 +125,18 @@ async fn pack(response: Response, ticket: Ticket) -> Response {
 }
 
 impl Refusal {
-    fn response(self, is_grpc: bool) -> Response {
+    pub fn count(self, health: &Health) {
+        let counts = &health.turned_away;
+        let count = match self {
+            Self::Denied(_) => &counts.denied,
+            Self::TooLarge => &counts.too_large,
+            Self::Busy | Self::TooSlow => &counts.busy,
+            Self::Panicked => return,
+        };
+        count.fetch_add(1, Relaxed);
+    }
+
+    pub fn response(self, is_grpc: bool) -> Response {
         let (status, code, message) = match self {
             Self::Denied(Denial::NoToken) => (
                 StatusCode::UNAUTHORIZED,

@@ -10,6 +10,10 @@ pub const LONGEST_BODY: usize = 64 * 1024;
 pub const MOST_STREAMS: u32 = 32;
 /// The same for whoever has no token. A watch of the health service stays open, and holds buffers.
 pub const MOST_PROBES: usize = 2;
+/// Requests under way for all jobs with their detail, and for one job. Together they leave a
+/// quarter of the clients' connections free for scrapes.
+pub const MAX_DETAILED_LIST_REQUESTS: usize = 64;
+pub const MAX_SINGLE_JOB_REQUESTS: usize = 32;
 
 /// A connection is a stranger's until one of its requests is let in, and a client's from then on.
 #[derive(Clone, Copy)]

@@ -1,17 +1,21 @@
 //! The agent's port: HTTP/1, HTTP/2 and gRPC, with or without TLS.
 //!
 //! The main thread keeps the connections and answers the health routes. Every other answer is made
-//! on the thread `answers`, so that no number of them delays a probe or an export.
+//! on the thread `answers`, so that no number of them delays a probe. Lists of jobs can take long,
+//! so `answers` passes them on to worker threads, and stays free for scrapes.
 
 mod access;
 mod connection;
+mod encoding;
 mod gate;
 mod grpc;
-mod json;
+#[cfg(test)]
+mod isolation_tests;
 mod limits;
 mod listing;
 mod lobby;
 mod probes;
+mod queue;
 mod rotating;
 mod routes;
 mod settings;
@@ -21,18 +25,17 @@ mod tls;
 mod token;
 
 use std::convert::Infallible;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{future, io, thread};
 
 use anyhow::{Context, Result};
 use axum::Router;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::runtime::{Builder, Handle};
 use tracing::{debug, info, warn};
 
-use crate::export::{Feed, Health};
+use crate::export::{Feed, Health, runtime};
 pub use access::Access;
 use gate::Gate;
 use limits::Limits;
@@ -71,7 +74,8 @@ impl Server {
                 "cannot listen on {address}; stop what is there, or choose another address with --listen"
             )
         })?;
-        let (access, answers) = (Arc::new(access), start_answering()?);
+        let access = Arc::new(access);
+        let answers = runtime::start_on_new_thread("answers", listing::QUEUE_COUNT)?;
         // Not on the main thread, since a read may hang.
         answers.spawn(keep_fresh(access.clone()));
         let lobby = Arc::new(Lobby::new(limits, health.clone()));
@@ -112,19 +116,6 @@ pub fn reserve(address: SocketAddr) -> io::Result<TcpSocket> {
     socket.set_nodelay(true)?;
     socket.bind(address)?;
     Ok(socket)
-}
-
-fn start_answering() -> io::Result<Handle> {
-    // One answer can take long, so timers are looked at after each.
-    let runtime = Builder::new_current_thread()
-        .event_interval(1)
-        .max_blocking_threads(1)
-        .enable_all()
-        .build()?;
-    let handle = runtime.handle().clone();
-    let thread = thread::Builder::new().name("answers".to_owned());
-    thread.spawn(move || runtime.block_on(future::pending::<()>()))?;
-    Ok(handle)
 }
 
 async fn keep_fresh(access: Arc<Access>) {

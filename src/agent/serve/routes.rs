@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
+use axum::response::Response;
 use axum::routing::{MethodRouter, get};
 use serde::Serialize;
 
-use super::json::json;
+use super::encoding::{encoded, json};
 use crate::export::{self, Feed};
 
 type Shared = State<Arc<Feed>>;
@@ -18,10 +17,10 @@ type Shared = State<Arc<Feed>>;
 pub fn routes(feed: Arc<Feed>) -> Router {
     Router::new()
         .route("/", get(crate::page::serve))
-        .merge(super::listing::routes())
+        .merge(super::listing::routes(feed.clone()))
         .route("/api/v1/gpus", in_json(|feed| feed.hardware.inventory()))
         .route("/api/v1/history", in_json(|feed| feed.hardware.history()))
-        .route("/api/v1/node", in_json(|feed| feed.node()))
+        .route("/api/v1/node", get(node))
         .route("/metrics", get(metrics))
         .fallback((
             StatusCode::NOT_FOUND,
@@ -34,7 +33,13 @@ fn in_json<T: Serialize + 'static>(read: fn(&Feed) -> T) -> MethodRouter<Arc<Fee
     get(move |State(feed): Shared, headers: HeaderMap| async move { json(&read(&feed), &headers) })
 }
 
-async fn metrics(State(feed): Shared) -> impl IntoResponse {
-    let points = [feed.job_points(), feed.node_points()].concat();
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], export::prometheus_text(points))
+async fn node(State(feed): Shared, headers: HeaderMap) -> Response {
+    json(&feed.node().await, &headers)
+}
+
+async fn metrics(State(feed): Shared, headers: HeaderMap) -> Response {
+    let mut points = feed.job_points().await;
+    points.extend(feed.node_points());
+    let text = export::prometheus_text(points);
+    encoded("text/plain; version=0.0.4; charset=utf-8", text.into_bytes(), &headers)
 }

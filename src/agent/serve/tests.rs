@@ -5,9 +5,11 @@ use std::net::TcpStream;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
+use std::{future, thread};
 
 use axum::body::Bytes;
 use axum::routing::{get, post};
+use tokio::runtime::Builder;
 
 use super::*;
 
@@ -63,7 +65,7 @@ impl Port {
     }
 }
 
-fn status(stream: &mut TcpStream) -> u16 {
+pub fn status(stream: &mut TcpStream) -> u16 {
     let mut head = [0; 12];
     stream.read_exact(&mut head).unwrap();
     str::from_utf8(&head[9..]).unwrap().parse().unwrap()
@@ -80,7 +82,7 @@ fn wait_for_close(mut stream: TcpStream) -> usize {
 }
 
 #[track_caller]
-fn wait_until(is_so: impl Fn() -> bool) {
+pub fn wait_until(is_so: impl Fn() -> bool) {
     let came_true = (0..6000).any(|_| {
         thread::sleep(Duration::from_millis(10));
         is_so()

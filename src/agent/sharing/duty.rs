@@ -125,19 +125,18 @@ impl Duty {
         if let Some((overseer, pod)) = post.overseer.as_mut().zip(pod.as_ref()) {
             overseer.update(&link.key, pod, Arc::make_mut(&mut self.steward.schedule), now);
         }
-        let (jobs, has_new_base) = {
+        let (local_version, remote_version, has_new_base) = {
             let mut workload = lock(workload);
             workload.set_steward(&self.steward);
             self.accounted.take_if(|known| is_forced || !known.holds_for(&workload, now));
-            let accounted = self.accounted.get_or_insert_with(|| {
-                let (local_version, remote_version) =
-                    (workload.local_version(), workload.remote.version);
-                let mut jobs = workload.jobs(&link.key, now, &post.fleet.terms);
-                jobs.iter_mut().filter(|_| !post.fleet.has_evidence).for_each(Job::drop_evidence);
-                Accounted { jobs: jobs.into(), at: now, local_version, remote_version }
-            });
-            (accounted.jobs.clone(), workload.unshared_base().is_some())
+            (workload.local_version(), workload.remote.version, workload.unshared_base().is_some())
         };
+        let accounted = self.accounted.get_or_insert_with(|| {
+            let mut jobs = Workload::jobs(workload, &link.key, now, &post.fleet.terms);
+            jobs.iter_mut().filter(|_| !post.fleet.has_evidence).for_each(Job::drop_evidence);
+            Accounted { jobs: jobs.into(), at: now, local_version, remote_version }
+        });
+        let jobs = accounted.jobs.clone();
         self.steward.rules = Some(post.fleet.terms.rules(post.fleet.has_evidence));
         self.keep_books(post, &jobs, pod.as_ref(), now);
         let is_reported = self.report_trials(&link.key, &jobs, sweeps, now);

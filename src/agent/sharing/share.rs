@@ -238,15 +238,15 @@ impl Share {
 
     /// Puts into the draft what this node should publish.
     fn look(&mut self, post: &Post, draft: &mut Dossier, pass: Pass, now: Time) -> Offer {
-        let (mut workload, fleet, key) = (lock(&self.workload), &post.fleet, &self.link.key);
-        self.status = workload.jobs(key, now, &fleet.terms).last().map(|job: &Job| job.status);
+        let (fleet, key) = (&post.fleet, &self.link.key);
+        let jobs = Workload::jobs(&self.workload, key, now, &fleet.terms);
+        self.status = jobs.last().map(|job: &Job| job.status);
+        let own: Vec<Part> = lock(&self.workload).parts(fleet, now);
         // Nothing trains, or the job is older than what is kept.
         if self.status.is_none() {
-            let is_young =
-                workload.parts(fleet, now).iter().any(|part| now - part.found_at < YOUNG);
+            let is_young = own.iter().any(|part| now - part.found_at < YOUNG);
             return Offer { is_unsettled: is_young, ..Offer::default() };
         }
-        let own: Vec<Part> = workload.parts(fleet, now);
         let occasion = Occasion {
             contents: &self.contents,
             pace: self.link.pace(post),
@@ -255,11 +255,12 @@ impl Share {
             is_teller: self.looks.is_teller(now),
             is_last: pass == Pass::Last,
             is_running: self.is_running(),
-            story: &|sources| workload.story(key, sources, now, &fleet.terms),
+            story: &|sources| Workload::story(&self.workload, key, sources, now, &fleet.terms),
         };
         let offer = self.offers.choose(&own, &occasion);
         offer.parts.iter().for_each(|part| draft.put_part(part));
 
+        let workload = lock(&self.workload);
         let (hardware, copy) = (&workload.hardware, self.contents.hardware.get(&post.node));
         let told = || self.contents.hardware.values().flat_map(|(_, each)| &each.faults);
         let has_fault = hardware.faults.last().is_some_and(|own| {

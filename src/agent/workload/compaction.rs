@@ -1,6 +1,6 @@
 //! Compaction: moves a workload's old history into its base.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::{Reading, Terms, Workload};
 use crate::ledger::{self, Base};
@@ -9,18 +9,45 @@ use crate::logs::JobKey;
 use crate::snapshot::Job;
 use crate::time::Time;
 
+const RETRY: f64 = 30.0;
+
 impl Workload {
-    /// Moves the base forward, if there is enough history for that.
+    /// Moves the base forward, if there is enough history for that. The workload is not locked
+    /// while its ledger is computed.
     pub fn settle(
-        &mut self,
+        workload: &Mutex<Self>,
         key: &JobKey,
         now: Time,
         terms: &Terms,
         needed_from: &dyn Fn(&Job) -> Option<Time>,
     ) {
-        const RETRY: f64 = 30.0;
+        let Some((reading, events)) = lock(workload).read_if_due(key, now, terms) else { return };
+        let needed_from = |job: &Job| {
+            let mut job = job.clone();
+            lock(workload).remote.pin(&mut job, now);
+            needed_from(&job).filter(|_| terms.exports(&job))
+        };
+        let base =
+            ledger::settle(&reading.workload, reading.view, reading.whole_until, &needed_from);
+        let mut workload = lock(workload);
+        match base {
+            Some(base) if workload.revision == reading.version.revision => {
+                workload.set_base(Arc::new(base));
+            }
+            // The base or the set of sources has changed meanwhile. The next pass tries again.
+            Some(_) => {}
+            None => {
+                // What held it back may be gone in a moment, once.
+                let is_unchanged = events == workload.tried.0;
+                workload.tried = (events, if is_unchanged { now } else { now - RETRY + 2.0 });
+            }
+        }
+    }
+
+    /// The ledger's inputs and their number of events, if compaction is worth a try.
+    fn read_if_due(&self, key: &JobKey, now: Time, terms: &Terms) -> Option<(Reading, usize)> {
         if terms.is_shared && !self.remote.is_held {
-            return;
+            return None;
         }
         let here: usize = self.sources.iter().map(|(_, own)| lock(own).events()).sum();
         let others = self
@@ -33,23 +60,12 @@ impl Workload {
         let (tried_with, tried_at) = self.tried;
         let is_worth_a_try = events > tried_with + tried_with / 8 || now - tried_at > RETRY;
         let learnt_at = (events >= ledger::SETTLE_AT && is_worth_a_try).then(|| self.learnt_at());
-        let Some(learnt_at) = learnt_at.flatten() else { return };
-        let Reading { workload, view, whole_until, .. } = self.read(key, learnt_at, now, terms);
-        let needed_from = |job: &Job| {
-            let mut job = job.clone();
-            self.remote.pin(&mut job, now);
-            needed_from(&job).filter(|_| terms.exports(&job))
-        };
-        let Some(base) = ledger::settle(&workload, view, whole_until, &needed_from) else {
-            // What held it back may be gone in a moment, once.
-            self.tried = (events, if events == tried_with { now } else { now - RETRY + 2.0 });
-            return;
-        };
-        self.set_base(Arc::new(base));
+        Some((self.read(key, learnt_at.flatten()?, now, terms), events))
     }
 
     pub(super) fn set_base(&mut self, base: Arc<Base>) {
         self.sources.iter().for_each(|(_, source)| lock(source).trim(&base));
-        (self.base, self.over, self.tried) = (Some(base), None, (0, 0.0));
+        (self.base, self.tried) = (Some(base), (0, 0.0));
+        self.invalidate_ledger();
     }
 }

@@ -2,6 +2,7 @@
 
 mod compaction;
 mod copies;
+mod jobs;
 mod outside;
 mod remote;
 mod shared;
@@ -15,15 +16,14 @@ use crate::digest::Basis;
 use crate::ledger::{self, Base, GpuFault, Hardware, Holding, Setting, Source, View};
 use crate::lock;
 use crate::logs::JobKey;
-use crate::snapshot::{Alert, Firing, Instant, Job, Status};
+use crate::snapshot::Job;
 use crate::time::Time;
+use jobs::Ledger;
 pub use outside::jobs_in;
 use remote::{Hearing, Remote};
 
 /// How long a vanished log that showed no training is kept, in case its job turns out to train.
 const LINGER: f64 = 600.0;
-/// A log that has been behind for this long is one that the agent cannot see.
-const BLINDING: f64 = 60.0;
 
 pub type Shared = Arc<Mutex<Followed>>;
 
@@ -35,10 +35,14 @@ pub struct Workload {
     pub hardware: Arc<Hardware>,
     pub remote: Remote,
     witness: Witness,
-    /// Its latest job, as of the last time that it was accounted for.
-    current: Option<(Time, Option<Current>)>,
-    /// Its jobs once all are over, and the version of the sources that they rest on. Passing time cannot change them.
-    over: Option<(u64, Vec<Job>)>,
+    /// It is no longer in the fleet's map, so nothing may be added to it.
+    pub is_removed: bool,
+    /// When its jobs were last listed, and the latest of them.
+    current: Option<(Time, Current)>,
+    /// The last one that was computed. It may be outdated.
+    ledger: Option<Arc<Ledger>>,
+    /// Rises with each change to the ledger's inputs that no source's version shows.
+    revision: u64,
     /// How many events it had when it last had nothing to settle, and when.
     tried: (usize, Time),
 }
@@ -70,15 +74,43 @@ impl Terms {
     }
 }
 
+/// Identifies a ledger's inputs, except for the time and the GPUs held. A later one is greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Version {
+    revision: u64,
+    /// The sum of the versions of the sources and of the exchange.
+    contents: u64,
+}
+
+/// How much of a workload's logs has been read. A later variant is further behind.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Progress {
+    UpToDate,
+    /// A log that had been read to its end has a backlog, or is being read again with new profiles.
+    Behind,
+    /// A log has not been read to its end since the agent found it, or since the agent started.
+    HalfRead,
+}
+
 /// What its sources hold at one moment.
 struct Reading {
     workload: ledger::Workload,
     view: View,
-    version: u64,
-    is_half_read: bool,
+    version: Version,
+    learnt_at: Time,
+    progress: Progress,
+    /// The time of the last line read from a log that has a backlog. `f64::MAX` if none has.
+    backlog_starts_at: Time,
     /// No source that is behind has anything to add before this.
     whole_until: Time,
     hearing: Hearing,
+}
+
+impl Reading {
+    /// A measure of how long its ledger takes.
+    fn events(&self) -> usize {
+        self.workload.sources.iter().map(|source| source.digest.events()).sum()
+    }
 }
 
 impl Workload {
@@ -104,14 +136,27 @@ impl Workload {
 
     fn read(&self, key: &JobKey, learnt_at: Time, mut now: Time, terms: &Terms) -> Reading {
         let (mut sources, mut version) = (Vec::new(), self.remote.version);
-        let (mut is_half_read, mut whole_until) = (false, f64::MAX);
+        let (mut whole_until, mut backlog_starts_at) = (f64::MAX, f64::MAX);
+        let mut progress = Progress::UpToDate;
         for (_, source) in &self.sources {
             let mut source = lock(source);
             source.is_of_job = true;
             self.remote.hand_down(&mut source);
             let own = source.source();
-            (version, is_half_read) =
-                (version + source.version(), is_half_read || source.is_half_read);
+            version += source.version();
+            let has_backlog = source.is_training() && (source.is_half_read || source.has_backlog);
+            if source.is_half_read {
+                progress = Progress::HalfRead;
+            } else if has_backlog || (source.is_training() && source.is_read_again()) {
+                progress = progress.max(Progress::Behind);
+            }
+            // While a log is read again, its digest is still the complete one from before.
+            if has_backlog
+                && !source.is_read_again()
+                && let Some((_, last_line)) = own.digest.span
+            {
+                backlog_starts_at = backlog_starts_at.min(last_line);
+            }
             // What has not been read is no silence.
             if let Some(since) =
                 source.behind_since.filter(|_| source.is_half_read || source.is_training())
@@ -133,8 +178,10 @@ impl Workload {
         Reading {
             workload: ledger::Workload { delay, ..self.with(key, sources, now, terms) },
             view: View::Live { now, timed_out, timeout },
-            version,
-            is_half_read,
+            version: Version { revision: self.revision, contents: version },
+            learnt_at,
+            progress,
+            backlog_starts_at,
             whole_until,
             hearing,
         }
@@ -161,70 +208,9 @@ impl Workload {
         }
     }
 
-    /// Those that are still listed.
-    pub fn jobs(&mut self, key: &JobKey, now: Time, terms: &Terms) -> Vec<Job> {
-        let Some(learnt_at) = self.learnt_at() else { return Vec::new() };
-        let Reading { workload, view, version, is_half_read, hearing, .. } =
-            self.read(key, learnt_at, now, terms);
-        let is_plain = !terms.setting.has_detail;
-        let known = self.over.take().filter(|(known, _)| *known == version && is_plain);
-        let jobs = known.map_or_else(|| ledger::jobs(&workload, view), |(_, jobs)| jobs);
-        // Ages count from the reading, so a log that was old when first read is listed too.
-        let newest = jobs.last().and_then(|job| job.last_updated);
-        let age = |job: &Job| {
-            now - learnt_at
-                + newest.zip(job.last_updated).map_or(0.0, |(newest, own)| newest.0 - own.0)
-        };
-        let listed = jobs.iter().filter(|job| !job.status.is_final() || age(job) <= terms.keep);
-        let mut listed: Vec<Job> = listed.map(|job| Job { is_half_read, ..job.clone() }).collect();
-        for job in &mut listed {
-            job.is_withheld =
-                (terms.is_shared && !self.remote.pin(job, now)) || !terms.exports(job);
-        }
-        if let Some(job) = listed.last_mut().filter(|job| job.status != Status::Queued) {
-            self.witness.judge(job, now);
-            self.note_blindness(job, now);
-            if let (Hearing::Lost(node, since), Status::Training | Status::Stalled) =
-                (hearing, job.status)
-            {
-                let evidence =
-                    format!("Its steps are read on {node}, whose agent has fallen silent.");
-                job.raise(Firing { alert: Alert::Blind, since: Some(Instant(since)), evidence });
-            }
-        }
-        let latest = listed.last().cloned().map(|Job { id, name, namespace, .. }| Current {
-            id,
-            name,
-            namespace,
-        });
-        self.current = Some((now, latest));
-        self.over =
-            jobs.iter().all(|job| job.status.is_final() && is_plain).then_some((version, jobs));
-        listed
-    }
-
-    fn note_blindness(&self, job: &mut Job, now: Time) {
-        let blindness = self.sources.iter().find_map(|(_, source)| {
-            let source = lock(source);
-            let since =
-                source.behind_since.filter(|_| source.is_training() && !source.is_half_read)?;
-            let behind =
-                || (now - since > BLINDING).then(|| "The agent is behind with its log.".to_owned());
-            Some((since, source.fault.clone().or_else(behind)?))
-        });
-        if let Some((since, evidence)) = blindness.filter(|_| !job.status.is_final()) {
-            job.clear(Alert::Stalled);
-            job.status = if job.status == Status::Stalled { Status::Training } else { job.status };
-            job.raise(Firing { alert: Alert::Blind, since: Some(Instant(since)), evidence });
-        }
-    }
-
-    pub fn current_job(&mut self, key: &JobKey, now: Time, terms: &Terms) -> Option<Current> {
-        const STALE: f64 = 30.0;
-        if self.current.as_ref().is_none_or(|(at, job)| job.is_none() || now - at > STALE) {
-            self.jobs(key, now, terms);
-        }
-        self.current.as_ref()?.1.clone()
+    /// Call this after changing the base, the GPU faults or the set of sources.
+    pub fn invalidate_ledger(&mut self) {
+        self.revision += 1;
     }
 
     /// Takes what it holds at one sampling of the GPUs. Returns whether a fault is news.
@@ -260,8 +246,10 @@ impl Workload {
                 is_news |= Arc::make_mut(&mut self.hardware).add_fault(fault);
             }
         }
-        // What it holds after its end changes no figure.
-        self.over = self.over.take().filter(|_| !is_news);
+        // What it holds after its end changes no figure, so only a fault outdates its ledger.
+        if is_news {
+            self.invalidate_ledger();
+        }
         is_news
     }
 
@@ -275,13 +263,13 @@ impl Workload {
 
     pub fn add(&mut self, number: u64, source: Shared) {
         self.sources.push((number, source));
-        self.over = None;
+        self.invalidate_ledger();
     }
 
     /// Returns the number that it is stored under.
     pub fn remove(&mut self, source: &Shared) -> Option<u64> {
         let index = self.sources.iter().position(|(_, own)| Arc::ptr_eq(own, source))?;
-        self.over = None;
+        self.invalidate_ledger();
         Some(self.sources.remove(index).0)
     }
 
@@ -296,7 +284,7 @@ impl Workload {
                 && (is_over || (source.notes.is_trimmed && source.source().digest.span.is_none())))
         });
         if self.sources.len() < before {
-            self.over = None;
+            self.invalidate_ledger();
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A workload as seen from no node at all: by a command that reads the exchange.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::{Terms, Workload};
 use crate::agent::fleet::contained;
@@ -28,7 +28,7 @@ pub fn jobs_in(dossier: &Dossier, now: Time, has_detail: bool) -> Vec<Job> {
     let mut jobs = contained(key, || {
         let mut workload = Workload::default();
         workload.take_in(Arc::new(contents), false);
-        workload.jobs(key, now, &terms)
+        Workload::jobs(&Mutex::new(workload), key, now, &terms)
     });
     jobs.iter_mut().filter(|_| !has_evidence).for_each(Job::drop_evidence);
     jobs

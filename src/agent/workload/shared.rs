@@ -1,7 +1,7 @@
 //! What a workload gives to the exchange, and takes from it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::remote::Hearing;
 use super::{Shared, Terms, Workload};
@@ -103,9 +103,16 @@ impl Workload {
     }
 
     /// The jobs that those sources alone would give.
-    pub fn story(&self, key: &JobKey, sources: Vec<Source>, now: Time, terms: &Terms) -> Vec<Job> {
+    pub fn story(
+        workload: &Mutex<Self>,
+        key: &JobKey,
+        sources: Vec<Source>,
+        now: Time,
+        terms: &Terms,
+    ) -> Vec<Job> {
         let view = View::Live { now, timed_out: false, timeout: terms.timeout };
-        ledger::jobs(&self.with(key, sources, now, terms), view)
+        let inputs = lock(workload).with(key, sources, now, terms);
+        ledger::jobs(&inputs, view)
     }
 
     /// With what this node held before it lost its state.

@@ -1,4 +1,4 @@
-//! Pushes metrics and spans to a collector, each on its own timer.
+//! Pushes metrics and spans to a collector, each on its own timer, on the thread `exports`.
 
 mod encode;
 mod grpc;
@@ -21,8 +21,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
-use super::Feed;
 use super::outbox::SETTLING;
+use super::{Feed, Freshness, runtime};
 use crate::{lock, time};
 pub use encode::scope;
 use encode::{Points, Spans};
@@ -76,15 +76,22 @@ impl Otlp {
         Ok(Self { metrics, spans })
     }
 
-    pub fn start(self) -> Exports {
+    pub fn start(self) -> Result<Exports> {
         let (stop, mut tasks) = (watch::Sender::new(()), JoinSet::new());
+        if self.metrics.is_none() && self.spans.is_none() {
+            return Ok(Exports { stop, tasks });
+        }
+        // Each signal may need a blocking thread, to look up its collector's name.
+        let runtime = runtime::start_on_new_thread("exports", 2)?;
         if let Some((push, interval)) = self.metrics {
-            tasks.spawn(push.run(Schedule::new(Signal::Metrics, interval, stop.subscribe())));
+            let schedule = Schedule::new(Signal::Metrics, interval, stop.subscribe());
+            tasks.spawn_on(push.run(schedule), &runtime);
         }
         if let Some((push, interval)) = self.spans {
-            tasks.spawn(push.run(Schedule::new(Signal::Traces, interval, stop.subscribe())));
+            let schedule = Schedule::new(Signal::Traces, interval, stop.subscribe());
+            tasks.spawn_on(push.run(schedule), &runtime);
         }
-        Exports { stop, tasks }
+        Ok(Exports { stop, tasks })
     }
 }
 
@@ -92,6 +99,11 @@ impl Otlp {
 fn intervals() -> Result<(Duration, Duration)> {
     let of_metrics = settings::milliseconds("OTEL_METRIC_EXPORT_INTERVAL", 60_000)?;
     Ok((of_metrics, settings::milliseconds("OTEL_BSP_SCHEDULE_DELAY", 5000)?))
+}
+
+/// No export follows the last one, so it waits for every ledger.
+fn freshness_for(turn: Turn) -> Freshness {
+    if turn == Turn::Last { Freshness::Exact } else { Freshness::Recent }
 }
 
 impl Exports {
@@ -114,12 +126,13 @@ impl SpanPush {
     async fn run(mut self, mut schedule: Schedule) {
         let mut next = Next::Regular;
         while let Some(turn) = schedule.wait(next).await {
-            next = self.export(if turn == Turn::Last { 0.0 } else { SETTLING }).await;
+            next = self.export(turn).await;
         }
     }
 
-    async fn export(&mut self, settling: f64) -> Next {
-        let snapshot = self.feed.snapshot();
+    async fn export(&mut self, turn: Turn) -> Next {
+        let snapshot = self.feed.snapshots.get(freshness_for(turn)).await;
+        let settling = if turn == Turn::Last { 0.0 } else { SETTLING };
         let due = lock(&self.feed.exported.outbox).due(&snapshot, time::now(), settling);
         let spans = Spans { due: &due, tags: &self.feed.tags, resource: &self.resources.of_jobs };
         // These spans were taken, or refused for good.
@@ -141,13 +154,13 @@ struct MetricPush {
 impl MetricPush {
     async fn run(mut self, mut schedule: Schedule) {
         let mut next = Next::Regular;
-        while schedule.wait(next).await.is_some() {
-            next = self.export().await;
+        while let Some(turn) = schedule.wait(next).await {
+            next = self.export(turn).await;
         }
     }
 
-    async fn export(&mut self) -> Next {
-        let snapshot = self.feed.snapshot();
+    async fn export(&mut self, turn: Turn) -> Next {
+        let snapshot = self.feed.snapshots.get(freshness_for(turn)).await;
         let points = Points {
             of_jobs: self.feed.points_of(&snapshot),
             of_agent: self.feed.node_points(),

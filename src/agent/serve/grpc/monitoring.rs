@@ -41,7 +41,7 @@ impl Monitoring {
 impl Source {
     async fn read(&self) -> Metrics {
         self.feed.refresh().await;
-        let (snapshot, gpus) = (self.feed.snapshot(), self.feed.hardware.inventory().gpus);
+        let (snapshot, gpus) = (self.feed.snapshot().await, self.feed.hardware.inventory().gpus);
         messages::of_node(&snapshot, &gpus, time::now())
     }
 

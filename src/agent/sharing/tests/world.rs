@@ -10,9 +10,9 @@ use super::board::{Board, Client, Kind, Traffic};
 use crate::agent::fleet::Fleet;
 use crate::agent::followed::Notes;
 use crate::agent::sharing::{Pass, Post, Sharing};
-use crate::agent::workload::Shared;
+use crate::agent::workload::{Shared, Workload};
 use crate::digest::Exit;
-use crate::export::Exported;
+use crate::export::{Exported, Freshness};
 use crate::ledger::Origin;
 use crate::ledger::tests::script::{BUILT_IN, T0};
 use crate::lock;
@@ -121,7 +121,7 @@ impl World {
         let agent = self.nodes[node].agent.as_mut()?;
         if now - agent.settled_at > 30.0 {
             for (key, workload) in agent.fleet.workloads().iter() {
-                lock(workload).settle(key, now, &agent.fleet.terms, &|_| None);
+                Workload::settle(workload, key, now, &agent.fleet.terms, &|_| None);
             }
             agent.fleet.forget_old(now);
             agent.settled_at = now;
@@ -178,7 +178,7 @@ impl World {
     fn snapshot(&self, node: usize) -> Snapshot {
         let agent = self.nodes[node].agent.as_ref();
         agent
-            .map(|agent| agent.fleet.snapshot_at(self.now_on(node), &|_| false))
+            .map(|agent| agent.fleet.snapshot_at(self.now_on(node), Freshness::Exact))
             .unwrap_or_default()
     }
 
