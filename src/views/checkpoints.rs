@@ -9,6 +9,7 @@ use console::Style;
 use serde::Serialize;
 
 use super::cell::Cell;
+use super::direction::{self, Better};
 use super::source::Source;
 use super::table::{Column, Table};
 use super::{Format, copy};
@@ -17,7 +18,7 @@ use crate::snapshot::detail::Save;
 pub const EXAMPLES: &str = "Examples:
   goodput checkpoints llama
   python train.py --resume \"$(goodput checkpoints llama --latest --quiet)\"
-  goodput checkpoints llama --best --sort-by validation_loss --smaller-is-better
+  goodput checkpoints llama --best --sort-by validation_loss
   goodput checkpoints llama --step 4000 --output-dir ~/models";
 
 #[derive(Args)]
@@ -38,12 +39,16 @@ pub struct Options {
     /// Pick the one whose id starts so
     #[arg(long, alias = "uuid")]
     id: Option<String>,
-    /// The validation value to order them by, the best first
+    /// The validation value to order them by, the best first. Losses, errors, perplexities and the
+    /// like are best when smallest, and other values when largest
     #[arg(long, value_name = "NAME", conflicts_with_all = ["latest", "step", "id"])]
     sort_by: Option<String>,
-    /// The best has the smallest value, and not the largest
+    /// The best has the smallest value, whatever the value's name
     #[arg(long, requires = "sort_by")]
     smaller_is_better: bool,
+    /// The best has the largest value, whatever the value's name
+    #[arg(long, requires = "sort_by", conflicts_with = "smaller_is_better")]
+    larger_is_better: bool,
     /// Print only the path
     #[arg(short, long, conflicts_with = "format")]
     quiet: bool,
@@ -116,16 +121,30 @@ impl Options {
             }
             _ => {}
         }
-        if name.ends_with("loss") && !self.smaller_is_better {
-            source.note(format!(
-                "the largest {name} counts as the best; you may want --smaller-is-better"
-            ));
-        }
-        let sign = if self.smaller_is_better { 1.0 } else { -1.0 };
+        let sign = match self.better(name, source) {
+            Better::Smaller => 1.0,
+            Better::Larger => -1.0,
+        };
         let rank = |save: &Save| value(save, name).map_or(f64::INFINITY, |value| sign * value);
         saves.reverse();
         saves.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
         Ok(())
+    }
+
+    fn better(&self, name: &str, source: &Source) -> Better {
+        if self.smaller_is_better {
+            Better::Smaller
+        } else if self.larger_is_better {
+            Better::Larger
+        } else {
+            direction::of_metric(name).unwrap_or_else(|| {
+                source.note(format!(
+                    "assuming that the largest {name} is the best; \
+                     pass --larger-is-better or --smaller-is-better to say which it is"
+                ));
+                Better::Larger
+            })
+        }
     }
 
     fn pick<'a>(&self, saves: &'a [Save]) -> Result<&'a Save> {

@@ -4,6 +4,7 @@ mod cell;
 mod checkpoints;
 mod copy;
 mod describe;
+mod direction;
 mod gpus;
 mod jobs;
 mod lookup;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::common::append;
+use crate::common::{Agent, append};
 use crate::{Said, agent_with_tuning, ask, command, rows_of};
 
 #[test]
@@ -15,10 +15,15 @@ fn each_way_of_picking_gives_one_path_and_a_copy_is_whole() {
         ("--latest", 40),
         ("--step 30", 30),
         ("--best --sort-by validation_loss --smaller-is-better", 20),
-        ("--best --sort-by validation_loss", 10),
+        ("--best --sort-by validation_loss", 20),
+        ("--best --sort-by validation_loss --larger-is-better", 10),
     ] {
         assert_eq!(pick(how).text(), format!("{}/step-{step}\n", saves.display()), "{how}");
     }
+    assert_eq!(
+        pick("--best --sort-by validation_loss --larger-is-better --smaller-is-better").code,
+        2
+    );
     let redone = ask(&agent.address, "checkpoints tuning --step 30 --json").json();
     assert_eq!(redone["checkpoints"][0]["values"]["validation_loss"], 2.25);
     pick("--step 31").fails_with("the nearest is of step 30");
@@ -38,6 +43,34 @@ fn each_way_of_picking_gives_one_path_and_a_copy_is_whole() {
     pick(&copy).fails_with("is there already");
     pick(&format!("--latest --output-dir {}/step-40/in", saves.display()))
         .fails_with("inside the checkpoint");
+}
+
+#[test]
+fn a_value_of_unknown_direction_is_ranked_largest_first_with_a_note() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("a.log");
+    for step in 1..=2 {
+        let values = format!(r#""eval_accuracy": {step}, "eval_wer": {step}, "eval_mine": {step}"#);
+        for (event, fields) in
+            [("step", r#""loss": 1"#), ("eval_done", &values), ("save_done", r#""path": "/c""#)]
+        {
+            append(
+                &log,
+                format!(
+                    "{{\"goodput_event\": \"{event}\", \"time\": {}, \"step\": {step}, {fields}}}\n",
+                    1_772_359_200 + step
+                ),
+            );
+        }
+    }
+    let agent = Agent::start(&mut Agent::command(&log));
+    for (name, step, is_assumed) in
+        [("eval_accuracy", 2, false), ("eval_wer", 1, false), ("eval_mine", 2, true)]
+    {
+        let said = ask(&agent.address, &format!("checkpoints a --json --best --sort-by {name}"));
+        assert_eq!(said.err.contains("assuming that the largest"), is_assumed, "{}", said.err);
+        assert_eq!(said.json()["checkpoints"][0]["step"], step, "{name}");
+    }
 }
 
 #[test]
