@@ -15,6 +15,7 @@ use crate::codec::Damage;
 const VERSION: u32 = 1;
 /// "gdpt", in the file's header.
 const APPLICATION: u32 = 0x6764_7074;
+const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 const FILE: &str = "state.sqlite";
 const SET_ASIDE: &str = "state.damaged.sqlite";
 
@@ -182,7 +183,7 @@ pub fn inspect(folder: &Path) -> Result<()> {
         .append(true)
         .open(&path)
         .with_context(|| format!("cannot write {}; give it to the agent's user", path.display()))?;
-    if !header.is_empty() && !header.starts_with(b"SQLite format 3\0") {
+    if !header.is_empty() && !header.starts_with(SQLITE_MAGIC) {
         bail!(Damage(format!("{} is no database", path.display())));
     }
     Ok(())
@@ -198,8 +199,19 @@ fn read_header(path: &Path) -> Result<Option<Vec<u8>>> {
             .with_context(|| unreadable(path))?,
     };
     let number = |at: usize| Some(u32::from_be_bytes(*header.get(at..)?.first_chunk()?));
-    if number(68) == Some(APPLICATION) {
-        refuse_if_newer(path, number(60).unwrap_or(0))?;
+    let (schema_changes, version, application) = (number(40), number(60), number(68));
+    if application == Some(APPLICATION) {
+        refuse_if_newer(path, version.unwrap_or(0))?;
+    } else if header.starts_with(SQLITE_MAGIC) && application.is_some() {
+        // We set the application id together with the first table, and before the write-ahead log.
+        let has_write_ahead_log = header[18] == 2;
+        if schema_changes != Some(0) || has_write_ahead_log {
+            bail!(
+                "{} is another program's database; give --state-dir a directory of its own. \
+                 The file is unchanged",
+                path.display()
+            );
+        }
     }
     Ok(Some(header))
 }

@@ -5,6 +5,9 @@
 //! leases/JOB/N     the lease is the file with the highest number, and only one can create it
 //! nodes/NODE       where to ask that node's agent
 //! ```
+//!
+//! The user may name a directory that already has a `jobs` of their own. What no agent wrote is
+//! never listed, replaced or removed.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
@@ -18,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::{Address, Carrier, Dossier, Introduction, LARGEST, Lease, Newer, TERM, Unreachable};
+use crate::logs;
 use crate::time::{self, Time};
 
 const UNFIT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -99,9 +103,31 @@ impl Folder {
         write().map_err(|error| self.fault(&path, error))
     }
 
+    /// Whether `jobs/NAME` is an agent's work. What cannot be read counts as such, so that reading
+    /// the job reports the error.
+    fn is_job(&self, name: &str) -> bool {
+        let folder = self.root.join("jobs").join(name);
+        let is_dossier = |file_name: &String| {
+            let (path, mut magic) = (folder.join(file_name), Vec::new());
+            let read = open(&path).and_then(|file| file.take(2).read_to_end(&mut magic));
+            let has_node_name = !file_name.contains('.');
+            has_node_name && !path.is_dir() && (read.is_err() || logs::is_gzip(&magic))
+        };
+        let files = || self.names(&folder).unwrap_or_default();
+        let has_dossiers = |files: Vec<String>| files.is_empty() || files.iter().any(is_dossier);
+        is_job_name(name) && !folder.is_file() && has_dossiers(files())
+    }
+
     fn numbers(&self, folder: &Path) -> Result<Vec<u64>> {
         Ok(self.names(folder)?.iter().filter_map(|name| name.parse().ok()).collect())
     }
+}
+
+/// `Address::of` ends each name with ten digits of a hash.
+fn is_job_name(name: &str) -> bool {
+    name.rsplit_once('-').is_some_and(|(_, hash)| {
+        hash.len() == 10 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
+    })
 }
 
 fn create(path: &Path) -> io::Result<File> {
@@ -197,7 +223,12 @@ impl Carrier for Folder {
         let with_time = |name: String| {
             Some((Address::parse(&name), written(&fs::metadata(folder.join(name)).ok()?)))
         };
-        Ok(self.names(&folder)?.into_iter().filter_map(with_time).collect())
+        Ok(self
+            .names(&folder)?
+            .into_iter()
+            .filter(|name| self.is_job(name))
+            .filter_map(with_time)
+            .collect())
     }
 
     fn remove(&mut self, job: &Address) -> Result<()> {
@@ -262,13 +293,29 @@ impl Carrier for Folder {
 
     fn leases(&mut self) -> Result<Vec<(Address, Lease)>> {
         let mut leases = Vec::new();
-        for job in self.names(&self.root.join("leases"))?.iter().map(|name| Address::parse(name)) {
+        for name in self.names(&self.root.join("leases"))? {
+            let job = Address::parse(&name);
+            if !is_job_name(&name) && job != Address::of_janitor() {
+                continue;
+            }
             leases.extend(self.lease(&job)?.map(|lease| (job, lease)));
         }
         Ok(leases)
     }
 
     fn introduce(&mut self, agent: &Introduction) -> Result<()> {
-        self.replace(&self.root.join("nodes"), &serde_json::to_vec(agent)?)
+        let folder = self.root.join("nodes");
+        let path = folder.join(&self.own);
+        let earlier = read(&path).unwrap_or_default();
+        let is_introduction = serde_json::from_slice::<Introduction>(&earlier)
+            .is_ok_and(|earlier| !earlier.url.is_empty());
+        if !earlier.is_empty() && !is_introduction {
+            warn!(
+                "will not overwrite {path:?}, which no agent wrote, so commands cannot find this agent; \
+                 remove the file, or give --exchange-dir a directory of its own"
+            );
+            return Ok(());
+        }
+        self.replace(&folder, &serde_json::to_vec(agent)?)
     }
 }
