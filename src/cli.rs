@@ -61,7 +61,7 @@ const RUN_EXAMPLES: &str = "Examples:
   goodput run --job pretrain --json report.json -- torchrun --nproc-per-node 8 train.py
 
 Output, signals and the exit code are the command's own. The report goes to stderr. If goodput
-fails, the command goes on.";
+fails, the command goes on. If its output cannot be written, the exit code is never 0.";
 
 const AGENT_EXAMPLES: &str = "Examples:
   goodput agent --logs '/scratch/runs/*/train.log'
@@ -168,7 +168,8 @@ fn run(command: Command) -> Result<()> {
             );
             let setting =
                 Setting { prices, gpus, has_detail: args.html.is_some(), ..Setting::default() };
-            let snapshot = report::snapshot(&args.paths, library, args.job.as_deref(), setting)?;
+            let logs = report::files::find(&args.paths)?;
+            let snapshot = report::snapshot(&logs, library, args.job.as_deref(), setting)?;
             match &args.html {
                 Some(file) => page::write(snapshot, args.scope.by, file),
                 None if args.csv => views::print_csv(&report::select(snapshot, &args.scope)),

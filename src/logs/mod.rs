@@ -1,11 +1,13 @@
 //! Finds logs on disk, and works out which job each belongs to.
 
+mod copies;
 mod docker;
 mod file;
 mod gzip;
 mod owner;
 mod pod;
 mod rotation;
+mod skipped;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -18,10 +20,12 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::{Origin, Sighted, Source, Workload};
 use crate::text::{printable, stable_hash};
 use crate::time;
+pub use copies::remove_copies;
 pub use file::{Desk, decompress, flaw, is_gzip, is_text, open_regular};
 pub use owner::is_trusted;
 pub use pod::without_generated_ending;
-pub use rotation::{rotations_of, split_rotation};
+pub use rotation::{put_in_order, rotations_of, split_rotation};
+pub use skipped::Skipped;
 
 /// What a file in a folder must be called to be taken for a log.
 const EXTENSIONS: [&str; 7] = ["log", "out", "err", "txt", "jsonl", "stdout", "stderr"];
@@ -34,7 +38,7 @@ const KUBERNETES: &str = "kubernetes/";
 pub struct Log {
     /// Where the writer writes. Only rotations may be left.
     pub path: PathBuf,
-    /// Those of its files that were found, oldest first.
+    /// Those of its files that were found, oldest first. One may be a copy of another.
     pub files: Vec<PathBuf>,
     /// The user gave it by name or by pattern, rather than by folder.
     pub named: bool,
@@ -48,6 +52,8 @@ pub struct Found {
     pub faults: Vec<(PathBuf, io::Error)>,
     /// Links that were not followed.
     pub refused: Vec<PathBuf>,
+    /// What may be a log or hold some, and was left out. No list is empty.
+    pub skipped: BTreeMap<Skipped, Vec<PathBuf>>,
     files: BTreeMap<PathBuf, bool>,
 }
 
@@ -158,12 +164,17 @@ pub fn find(paths: &[PathBuf], links: Links) -> Found {
     for given in paths {
         let pattern =
             given.to_str().filter(|text| !given.exists() && text.contains(['*', '?', '[']));
-        let matches = pattern
-            .and_then(|pattern| glob::glob(pattern).ok())
-            .map(|matches| matches.flatten().collect::<Vec<_>>());
-        for path in
-            matches.filter(|matches| !matches.is_empty()).unwrap_or_else(|| vec![given.clone()])
-        {
+        let mut matches = Vec::new();
+        for entry in pattern.and_then(|pattern| glob::glob(pattern).ok()).into_iter().flatten() {
+            match entry {
+                Ok(path) => matches.push(path),
+                Err(error) => found.skip(Skipped::Unlistable, error.path().to_owned()),
+            }
+        }
+        if matches.is_empty() {
+            matches.push(given.clone());
+        }
+        for path in matches {
             match fs::metadata(&path).and_then(|metadata| Ok((metadata.is_dir(), resolve(&path)?)))
             {
                 Ok((_, target))
@@ -186,6 +197,11 @@ pub fn find(paths: &[PathBuf], links: Links) -> Found {
         log.files.push(file);
         log.named |= named;
     }
+    // A path that the user also named is read after all.
+    for paths in found.skipped.values_mut() {
+        paths.retain(|path| !logs.contains_key(path) && !found.folders.contains(path));
+    }
+    found.skipped.retain(|_, paths| !paths.is_empty());
     for mut log in logs.into_values() {
         rotation::put_in_order(&mut log.files);
         found.logs.push(log);
@@ -217,18 +233,44 @@ impl Found {
             Err(error) => return self.faults.push((folder.to_owned(), error)),
         };
         self.folders.insert(folder.to_owned());
-        for entry in entries
-            .flatten()
-            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-        {
-            let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
-            if kind.is_dir() && depth < DEEPEST {
-                self.search(&path, depth + 1);
-            } else if kind.is_file() && has_log_extension(&split_rotation(&path).0) {
-                self.files.entry(path).or_insert(false);
+        for entry in entries {
+            match entry.and_then(|entry| Ok((entry.file_type()?, entry))) {
+                Ok((_, entry)) if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
+                Ok((kind, entry)) => self.take_entry(entry.path(), kind, depth),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return self.faults.push((folder.to_owned(), error)),
             }
         }
     }
+
+    fn take_entry(&mut self, path: PathBuf, kind: fs::FileType, depth: usize) {
+        if kind.is_dir() && depth < DEEPEST {
+            self.search(&path, depth + 1);
+        } else if kind.is_dir() {
+            self.skip(Skipped::TooDeep, path);
+        } else if kind.is_file() && has_log_name(&path) {
+            self.files.entry(path).or_insert(false);
+        } else if kind.is_file() && has_unknown_suffix(&path) {
+            self.skip(Skipped::UnknownSuffix, path);
+        } else if kind.is_symlink() && (has_log_name(&path) || path.extension().is_none()) {
+            self.skip(Skipped::Link, path);
+        }
+    }
+
+    fn skip(&mut self, reason: Skipped, path: PathBuf) {
+        self.skipped.entry(reason).or_default().push(path);
+    }
+}
+
+/// Whether a file in a directory would be taken for a log or for one of its rotations.
+pub fn has_log_name(path: &Path) -> bool {
+    has_log_extension(&split_rotation(path).0)
+}
+
+/// Whether it is a log's name with one more suffix. The kubelet compresses a rotation into a `.tmp`.
+fn has_unknown_suffix(path: &Path) -> bool {
+    path.extension().is_some_and(|suffix| suffix != "tmp" && suffix != "lock")
+        && has_log_name(&path.with_extension(""))
 }
 
 fn has_log_extension(path: &Path) -> bool {

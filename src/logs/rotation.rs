@@ -4,6 +4,12 @@
 use std::io;
 use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::copies;
+
+/// The agent compares files at every rotation, so it takes those that agree this far for copies.
+const BYTES_COMPARED: u64 = 256 * 1024;
 
 /// Sorts the files of one log from oldest to newest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,13 +44,46 @@ pub fn split_rotation(file: &Path) -> (PathBuf, Age) {
     (file.with_file_name(current), age)
 }
 
-/// While a rotation is being compressed it exists twice, and the plain one is the whole one.
+/// Sorts the files of one log from oldest to newest. Of two with the same age, the compressed one
+/// comes first.
 pub fn put_in_order(files: &mut Vec<PathBuf>) {
-    files.sort_by_cached_key(|file| (split_rotation(file).1, file.as_os_str().len()));
-    files.dedup_by_key(|file| split_rotation(file).1);
+    files.sort_by_cached_key(|file| (split_rotation(file).1, !has_gzip_name(file)));
+    let rotation_count = files.partition_point(|file| split_rotation(file).1 != Age::Current);
+    let mut unnumbered = files.split_off(rotation_count);
+    unnumbered.sort_by_cached_key(|file| (!has_gzip_name(file), modified(file)));
+    let live = unnumbered.pop_if(|file| !has_gzip_name(file));
+    // The name `train.log.gz` does not say where it belongs among the rotations, but gzip keeps the
+    // time of the last write.
+    for file in unnumbered {
+        let written = modified(&file);
+        let place = files.iter().position(|other| modified(other) > written);
+        files.insert(place.unwrap_or(files.len()), file);
+    }
+    files.extend(live);
 }
 
-/// The rotations that now exist of the log at `path`, oldest first.
+fn has_gzip_name(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "gz")
+}
+
+fn modified(file: &Path) -> Option<SystemTime> {
+    file.symlink_metadata().and_then(|metadata| metadata.modified()).ok()
+}
+
+/// A rotation exists twice while it is being compressed, and the plain file is the whole one.
+/// `gzip --keep` leaves a copy of the live file, which may have been rotated since.
+fn is_compressed_copy(file: &Path, all: &[PathBuf]) -> bool {
+    if !has_gzip_name(file) {
+        return false;
+    }
+    let is_copy_of = |original: &PathBuf| copies::is_prefix(file, original, BYTES_COMPARED);
+    match split_rotation(file).1 {
+        Age::Current => all.iter().filter(|other| *other != file).any(is_copy_of),
+        _ => is_copy_of(&file.with_extension("")),
+    }
+}
+
+/// The rotations that now exist of the log at `path`, oldest first and without compressed copies.
 pub fn rotations_of(path: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = match path.parent().unwrap_or(path).read_dir() {
         // A folder may let its files be opened, and not be listed.
@@ -59,8 +98,8 @@ pub fn rotations_of(path: &Path) -> io::Result<Vec<PathBuf>> {
         .map(|entry| entry.path());
     let mut files: Vec<PathBuf> = files.filter(|file| split_rotation(file).0 == path).collect();
     put_in_order(&mut files);
-    files.retain(|file| file != path);
-    Ok(files)
+    let is_rotation = |file: &&PathBuf| *file != path && !is_compressed_copy(file, &files);
+    Ok(files.iter().filter(is_rotation).cloned().collect())
 }
 
 #[cfg(test)]
@@ -68,15 +107,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rotations_sort_oldest_first_and_count_once() {
+    fn rotations_sort_oldest_first() {
         for want in [
             &["0.log.20260301-090000.gz", "0.log.20260301-100000", "0.log"][..],
             &["a.log.2026-03-01_09-00-00", "a.log.2026-03-01_10-00-00", "a.log"],
             &["a.log-1772355600.gz", "a.log-1772359200", "a.log"],
-            &["a.log.10.gz", "a.log.2.gz", "a.log.1", "a.log"],
+            &["a.log.10.gz", "a.log.2.gz", "a.log.1.gz", "a.log.1", "a.log.gz", "a.log"],
         ] {
             let mut files: Vec<PathBuf> = want.iter().rev().map(PathBuf::from).collect();
-            files.push(format!("{}.gz", want[want.len() - 2]).into());
             put_in_order(&mut files);
             assert_eq!(files, want.iter().map(PathBuf::from).collect::<Vec<_>>());
         }

@@ -1,19 +1,21 @@
 //! `goodput report`: reads logs to their end and accounts for them as of their last line.
 
+pub mod files;
 mod input;
 mod parallel;
+mod readers;
 pub mod rollup;
 pub mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 
 use crate::ledger::{self, Setting, Source, View, Workload};
-use crate::logs::{self, JobKey, Log};
+use crate::logs::{JobKey, Log};
 use crate::profile::Library;
 use crate::scope::{Scope, Selection};
 use crate::snapshot::Snapshot;
@@ -24,15 +26,14 @@ use input::Outcome;
 const STDIN: &str = "-";
 
 pub fn snapshot(
-    paths: &[PathBuf],
+    logs: &[Log],
     library: Library,
     job: Option<&str>,
     setting: Setting,
 ) -> Result<Snapshot> {
-    let logs = find(paths)?;
     let chosen = library.chosen.map(|index| library.profiles[index].clone());
     let (mut read, mut empty) = (Vec::new(), Vec::new());
-    for (log, Outcome { sources, warnings }) in logs.iter().zip(input::read_all(&logs, library)) {
+    for (log, Outcome { sources, warnings }) in logs.iter().zip(input::read_all(logs, library)) {
         warnings.iter().for_each(|warning| eprintln!("goodput: {warning}"));
         match sources {
             Ok(sources) if sources.is_empty() => empty.extend(log.named.then_some(log)),
@@ -135,29 +136,6 @@ pub fn print(selection: &Selection, as_json: bool) -> Result<()> {
         table::write(&mut out, snapshot, &screen)?;
     }
     Ok(out.flush()?)
-}
-
-fn find(paths: &[PathBuf]) -> Result<Vec<Log>> {
-    let (piped, on_disk): (Vec<PathBuf>, Vec<PathBuf>) =
-        paths.iter().cloned().partition(|path| path == Path::new(STDIN));
-    let mut found = logs::find(&on_disk, logs::Links::All);
-    for (path, error) in &found.faults {
-        if error.kind() == io::ErrorKind::NotFound {
-            bail!(
-                "{} does not exist; give a log file, a folder or a glob that matches, or - for standard input",
-                shown(path)
-            );
-        } else if paths.contains(path) || found.logs.is_empty() {
-            return Err(unreadable(path, error));
-        }
-        eprintln!("goodput: skipped: {}", unreadable(path, error));
-    }
-    found.logs.extend(piped.into_iter().take(1).map(|path| Log {
-        files: vec![path.clone()],
-        path,
-        named: true,
-    }));
-    Ok(found.logs)
 }
 
 fn shown(path: &Path) -> String {

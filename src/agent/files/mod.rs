@@ -21,7 +21,7 @@ use super::log::{Log, More, unreadable};
 use super::naming;
 use super::worker::{Stop, Worker};
 use crate::export::Input;
-use crate::logs::{self, Desk, Found, Links};
+use crate::logs::{self, Desk, Found, Links, Skipped};
 use crate::profile::Folder;
 use crate::tail::{Bookmark, FileId};
 use crate::time::Time;
@@ -76,6 +76,8 @@ struct Files {
     desk: Desk,
     /// Paths that could not be searched or were refused, so that each is told once.
     told: BTreeSet<PathBuf>,
+    /// Why searches have left files out. Each reason is logged once, with its first examples.
+    skips_told: BTreeSet<Skipped>,
     search_fault: Option<String>,
     has_searched: bool,
     /// How many files may stay open between turns.
@@ -101,6 +103,7 @@ impl Files {
             watch,
             desk: Desk::default(),
             told: BTreeSet::new(),
+            skips_told: BTreeSet::new(),
             search_fault: None,
             has_searched: false,
             // The rest are for sockets, the state, the other inputs, and a log's rotations.
@@ -249,6 +252,11 @@ impl Files {
             warn!(
                 "{path:?} is a link out of the paths given, or to another user's file, and is not read; give --logs its target"
             );
+        }
+        for (&reason, paths) in &found.skipped {
+            if self.skips_told.insert(reason) {
+                warn!("{}", reason.message(paths));
+            }
         }
         self.fleet.health.refused.links.store(found.refused.len() as u64, Relaxed);
         self.told =
