@@ -222,6 +222,39 @@ fn a_full_disk_is_told_of_and_does_not_end_the_command() {
 }
 
 #[test]
+fn a_command_whose_output_was_lost_does_not_exit_0() {
+    let folder = Folder::new();
+    let full = || File::create("/dev/full").unwrap();
+    let read_only = File::open("/dev/null").unwrap();
+    for (stdout, cause) in [(full(), "No space left"), (read_only, "Bad file descriptor")] {
+        let output = folder.run(&[], "echo result").stdout(stdout).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(text(&output.stderr).contains(&format!("output was lost: {cause}")));
+    }
+    let code = |script| folder.run(&[], script).stderr(full()).output().unwrap().status.code();
+    assert_eq!(code("echo warning >&2"), Some(1));
+    // Only goodput's own report is lost here.
+    assert_eq!(code("echo result"), Some(0));
+}
+
+#[test]
+fn a_single_write_to_a_closed_pipe_ends_in_sigpipe_as_it_does_alone() {
+    let folder = Folder::new();
+    let status = |script| {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        // A child of another test may hold a copy of the reader until its exec.
+        wait_for("the pipe to close", || (&writer).write(b"x").err());
+        folder.run(&[], script).stdout(writer).output().unwrap().status
+    };
+    // The write may come before or after the relay has noticed, so try often.
+    for _ in 0..20 {
+        assert_eq!(status("echo result").signal(), Some(SIGPIPE as i32));
+    }
+    assert_eq!(status("true").code(), Some(0));
+}
+
+#[test]
 fn the_report_is_timed_from_the_commands_start_to_its_exit() {
     let folder = Folder::new();
     let steps = "for n in 1 2 3 4 5; do sleep 0.05; step $n; printf noise >&2; done";

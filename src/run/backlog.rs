@@ -19,7 +19,8 @@ pub struct Chunk {
     pub read_at: Time,
     /// Bytes of this stream that were dropped just before these.
     pub skipped: u64,
-    /// The `errno` if it could not be passed on, else 0.
+    /// The `errno` of the stream's first failed write so far, else 0. Every later chunk repeats it,
+    /// because a full backlog drops the oldest chunks.
     pub write_error: i32,
     pub bytes: Vec<u8>,
 }

@@ -23,16 +23,17 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{self, Command, Stdio};
+use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fs, thread};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, Signal};
+use rustix::io::Errno;
 
 use crate::frame::Stream;
 use crate::report::table;
@@ -40,7 +41,7 @@ use crate::snapshot::Snapshot;
 use crate::time;
 use accountant::Accountant;
 use backlog::Backlog;
-use outlet::Outlet;
+use outlet::{Outlet, WriteError};
 use signals::Signals;
 
 #[derive(Args, Clone)]
@@ -103,6 +104,7 @@ struct Harness {
     /// What the command gets as its stdout and stderr.
     inlets: [OwnedFd; 2],
     accountant: Accountant,
+    write_error: Arc<WriteError>,
 }
 
 impl Harness {
@@ -110,7 +112,10 @@ impl Harness {
         // First, so that every thread and helper inherits the mask.
         let signals = Signals::intercept().context("cannot watch for signals")?;
         let backlog = Arc::new(Backlog::default());
-        let open = |stream| Outlet::open(stream, &backlog).context("cannot relay the output");
+        let write_error = Arc::new(WriteError::new());
+        let open = |stream| {
+            Outlet::open(stream, &backlog, &write_error).context("cannot relay the output")
+        };
         let (outlet, stdout) = open(Stream::Stdout)?;
         let mut outlets = vec![outlet];
         // Only one channel keeps the order of writes to both.
@@ -122,15 +127,15 @@ impl Harness {
             stderr
         };
         let accountant = Accountant::start(options.clone(), backlog, time::now())?;
-        Ok(Self { signals, outlets, inlets: [stdout, stderr], accountant })
+        Ok(Self { signals, outlets, inlets: [stdout, stderr], accountant, write_error })
     }
 }
 
 /// Ends this process as the command ended.
 pub fn run(options: Options) -> ! {
     let mask = SigSet::thread_get_mask().unwrap_or_else(|_| SigSet::empty());
-    let Harness { mut signals, outlets, inlets, accountant } = Harness::set_up(&options)
-        .unwrap_or_else(|error| {
+    let Harness { mut signals, outlets, inlets, accountant, write_error } =
+        Harness::set_up(&options).unwrap_or_else(|error| {
             say(format_args!("{error:#}; the command runs without a report"));
             command::replace_us(&options.command, &mask)
         });
@@ -161,7 +166,21 @@ pub fn run(options: Options) -> ! {
         say(format_args!("no report: {error}"));
     }
     drop(signals);
-    command::end_as(status)
+    match write_error.get() {
+        Some(&error) if status.success() => command::end_as(status_after_lost_output(error)),
+        _ => command::end_as(status),
+    }
+}
+
+/// The command's writes to the relay succeeded, so it never saw the error that would have failed
+/// it alone. Its exit code 0 must not tell the caller that the output is complete.
+fn status_after_lost_output(error: Errno) -> ExitStatus {
+    if relay::means_reader_left(error) {
+        return ExitStatus::from_raw(Signal::SIGPIPE as i32);
+    }
+    say(format_args!("exiting with 1, since some of the command's output was lost: {error}"));
+    // A wait status holds the exit code in its second byte.
+    ExitStatus::from_raw(1 << 8)
 }
 
 fn publish(snapshot: &Snapshot, json: Option<&Path>) {

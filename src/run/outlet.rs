@@ -4,21 +4,30 @@ use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use rustix::event::{PollFlags, Timespec};
+use rustix::io::{Errno, ioctl_fionread};
 use rustix::stdio::{stderr, stdout};
 
 use super::backlog::{Backlog, Chunk};
-use super::{Helper, say, terminal};
+use super::{Helper, relay, say, terminal};
 use crate::frame::Stream;
 use crate::lock;
 
 /// The pause before a relay is replaced, lest one that cannot start take a whole core.
 const RESPITE: Duration = Duration::from_millis(100);
 
+/// Set to the first error that kept some of the command's output from its destination.
+pub type WriteError = OnceLock<Errno>;
+
 pub struct Outlet {
+    stream: Stream,
+    /// The end that the command writes to, kept to see what it wrote and no relay read.
+    inlet: OwnedFd,
+    write_error: Arc<WriteError>,
     link: Arc<Mutex<Link>>,
     keeper: JoinHandle<()>,
 }
@@ -44,7 +53,11 @@ fn destination(stream: Stream) -> BorrowedFd<'static> {
 
 impl Outlet {
     /// Also gives the end that the command writes to.
-    pub fn open(stream: Stream, backlog: &Arc<Backlog>) -> io::Result<(Self, OwnedFd)> {
+    pub fn open(
+        stream: Stream,
+        backlog: &Arc<Backlog>,
+        write_error: &Arc<WriteError>,
+    ) -> io::Result<(Self, OwnedFd)> {
         let (source, inlet) = if rustix::termios::isatty(destination(stream)) {
             terminal::stand_in_for(destination(stream))?
         } else {
@@ -52,9 +65,16 @@ impl Outlet {
         };
         let socket = start_relay(&source, stream)?;
         let link = Arc::new(Mutex::new(Link { socket, draining: false }));
-        let keeper = Keeper { stream, source, link: link.clone(), backlog: backlog.clone() };
+        let keeper = Keeper {
+            stream,
+            source,
+            link: link.clone(),
+            backlog: backlog.clone(),
+            write_error: write_error.clone(),
+        };
         let keeper = thread::Builder::new().spawn(move || keeper.run())?;
-        Ok((Self { link, keeper }, inlet))
+        let write_error = write_error.clone();
+        Ok((Self { stream, inlet: inlet.try_clone()?, write_error, link, keeper }, inlet))
     }
 
     pub fn ask_to_drain(&self) {
@@ -63,9 +83,17 @@ impl Outlet {
         _ = link.socket.shutdown(Shutdown::Write);
     }
 
-    /// Then all that the command wrote has been passed on, and is in the backlog.
+    /// Then all that the command wrote has been passed on, and is in the backlog, or else the write
+    /// error is set.
     pub fn wait_until_drained(self) {
         _ = self.keeper.join();
+        // A relay stops when its reader leaves, and the command may write before the pipe closes.
+        let no_wait = Timespec::default();
+        let reader_left =
+            relay::is_ready(destination(self.stream), PollFlags::empty(), Some(&no_wait));
+        if reader_left && ioctl_fionread(&self.inlet).is_ok_and(|unread| unread > 0) {
+            _ = self.write_error.set(Errno::PIPE);
+        }
     }
 }
 
@@ -87,6 +115,7 @@ struct Keeper {
     source: OwnedFd,
     link: Arc<Mutex<Link>>,
     backlog: Arc<Backlog>,
+    write_error: Arc<WriteError>,
 }
 
 impl Keeper {
@@ -114,9 +143,12 @@ impl Keeper {
             if chunk.bytes.is_empty() {
                 return Ok(());
             }
-            if chunk.write_error != 0 && !std::mem::replace(&mut has_warned, true) {
-                let error = io::Error::from_raw_os_error(chunk.write_error);
-                say(format_args!("cannot write the command's output: {error}; it goes on"));
+            if chunk.write_error != 0 {
+                let error = Errno::from_raw_os_error(chunk.write_error);
+                _ = self.write_error.set(error);
+                if !relay::means_reader_left(error) && !std::mem::replace(&mut has_warned, true) {
+                    say(format_args!("cannot write the command's output: {error}; it goes on"));
+                }
             }
             self.backlog.push(chunk);
         }

@@ -33,7 +33,7 @@ pub fn run() -> Result<()> {
     if rustix::termios::isatty(stdout()) {
         thread::Builder::new().spawn(|| terminal::follow_size(stdout(), stdin()))?;
     }
-    Relay { copies: &copies, buffer: vec![0; LONGEST_CHUNK] }.run();
+    Relay { copies: &copies, buffer: vec![0; LONGEST_CHUNK], first_error: None }.run();
     copies.close();
     _ = sender.join();
     Ok(())
@@ -51,6 +51,7 @@ fn send(copies: &Backlog, mut goodput: UnixStream) {
 struct Relay<'a> {
     copies: &'a Backlog,
     buffer: Vec<u8>,
+    first_error: Option<Errno>,
 }
 
 impl Relay<'_> {
@@ -99,12 +100,18 @@ impl Relay<'_> {
             return None;
         }
         let error = write_all(stdout(), bytes).err();
-        let reader_left = matches!(error, Some(Errno::PIPE | Errno::CONNRESET));
-        // A full disk costs output. Closing the pipe for it would cost the job.
-        let write_error = error.filter(|_| !reader_left).map_or(0, Errno::raw_os_error);
+        // Closing the pipe for a full disk would kill even a job that survives a failed write, so
+        // the relay goes on, and goodput's exit code reports the loss.
+        let reader_left = error.is_some_and(means_reader_left);
+        self.first_error = self.first_error.or(error);
+        let write_error = self.first_error.map_or(0, Errno::raw_os_error);
         self.copies.push(Chunk { read_at, write_error, bytes: bytes.to_vec(), ..Chunk::default() });
         (!reader_left).then_some(length)
     }
+}
+
+pub fn means_reader_left(error: Errno) -> bool {
+    matches!(error, Errno::PIPE | Errno::CONNRESET)
 }
 
 /// Waits even where another user of the file has made it non-blocking.
