@@ -169,9 +169,11 @@ fn run(command: Command) -> Result<()> {
             let setting =
                 Setting { prices, gpus, has_detail: args.html.is_some(), ..Setting::default() };
             let logs = report::files::find(&args.paths)?;
+            let inputs = report::files::paths_of(&logs);
+            let html = args.html.map(|path| page::Destination::new(&path, inputs)).transpose()?;
             let snapshot = report::snapshot(&logs, library, args.job.as_deref(), setting)?;
-            match &args.html {
-                Some(file) => page::write(snapshot, args.scope.by, file),
+            match &html {
+                Some(destination) => page::write(snapshot, args.scope.by, destination),
                 None if args.csv => views::print_csv(&report::select(snapshot, &args.scope)),
                 None => report::print(&report::select(snapshot, &args.scope), args.json),
             }

@@ -17,6 +17,7 @@ mod gpu;
 mod kubernetes;
 mod ledger;
 mod logs;
+mod output_file;
 mod page;
 mod profile;
 mod reader;

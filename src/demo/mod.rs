@@ -66,6 +66,7 @@ pub fn run(options: &Options) -> Result<()> {
     if options.serve {
         return live::run(options);
     }
+    let html = options.html.as_ref().map(|path| page::Destination::new(path, [])).transpose()?;
     eprintln!(
         "These are the pod logs of a real Hugging Face Trainer job on a tiny model. It was\n\
          killed in step 97, and a new pod resumed from step 80. Its GPUs and their price\n\
@@ -91,8 +92,8 @@ pub fn run(options: &Options) -> Result<()> {
     });
     let workload = Workload { setting, ..workload };
     let snapshot = Snapshot::of(ledger::jobs(&workload, View::AsOfLastLine));
-    match &options.html {
-        Some(file) => page::write(snapshot, None, file),
+    match &html {
+        Some(destination) => page::write(snapshot, None, destination),
         None => report::print(&snapshot.into(), options.json),
     }
 }

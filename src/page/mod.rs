@@ -5,15 +5,15 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA256, digest};
 
+use crate::output_file::{Kind, OutputFile};
 use crate::scope::Selection;
 use crate::snapshot::{By, Rollup, Snapshot};
-use crate::text::printable;
 
 macro_rules! joined {
     ($($file:literal),*) => { concat!($(include_str!($file)),*) };
@@ -81,17 +81,36 @@ fn report(selection: &Selection) -> Result<String> {
     ))
 }
 
-/// To standard output, if `file` is `-`. The jobs must have their detail.
-pub fn write(snapshot: Snapshot, by: Option<By>, file: &Path) -> Result<()> {
+/// Where `--html` writes the page.
+pub enum Destination {
+    Stdout,
+    File(OutputFile),
+}
+
+impl Destination {
+    /// `-` is standard output. Fails if the page could not be written, or would destroy a file.
+    pub fn new<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+        if path == Path::new("-") {
+            return Ok(Self::Stdout);
+        }
+        let file = OutputFile::new(path, Kind::HtmlReport, inputs)?;
+        if path.parent().is_some_and(|parent| !Path::new(".").join(parent).is_dir()) {
+            bail!("cannot write {}; give --html a file in a directory that exists", file.shown());
+        }
+        Ok(Self::File(file))
+    }
+}
+
+/// The jobs must have their detail.
+pub fn write(snapshot: Snapshot, by: Option<By>, destination: &Destination) -> Result<()> {
     let rollup = Some(Rollup::of(&snapshot.jobs, by.unwrap_or(By::Namespace)));
     let report = report(&Selection { rollup, ..snapshot.into() })?;
-    if file == Path::new("-") {
-        return Ok(io::stdout().write_all(report.as_bytes())?);
+    match destination {
+        Destination::Stdout => io::stdout().write_all(report.as_bytes())?,
+        Destination::File(file) => {
+            file.write(report.as_bytes())?;
+            eprintln!("goodput: wrote {}; open it in a browser", file.shown());
+        }
     }
-    let shown = printable(file.as_os_str().as_encoded_bytes());
-    std::fs::write(file, report).with_context(|| {
-        format!("cannot write {shown}; give --html a file in a folder that you may write to")
-    })?;
-    eprintln!("goodput: wrote {shown}; open it in a browser");
     Ok(())
 }

@@ -27,7 +27,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::Arc;
-use std::{fs, thread};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -36,6 +36,7 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::io::Errno;
 
 use crate::frame::Stream;
+use crate::output_file::{Kind, OutputFile};
 use crate::report::table;
 use crate::snapshot::Snapshot;
 use crate::time;
@@ -133,6 +134,10 @@ impl Harness {
 
 /// Ends this process as the command ended.
 pub fn run(options: Options) -> ! {
+    let json = json_output(&options).unwrap_or_else(|error| {
+        say(format_args!("{error:#}. The command was not started"));
+        process::exit(1)
+    });
     let mask = SigSet::thread_get_mask().unwrap_or_else(|_| SigSet::empty());
     let Harness { mut signals, outlets, inlets, accountant, write_error } =
         Harness::set_up(&options).unwrap_or_else(|error| {
@@ -149,7 +154,7 @@ pub fn run(options: Options) -> ! {
         outlets.iter().for_each(Outlet::ask_to_drain);
         outlets.into_iter().for_each(Outlet::wait_until_drained);
         match accountant.finish() {
-            Ok(snapshot) => publish(&snapshot, options.json.as_deref()),
+            Ok(snapshot) => publish(&snapshot, json.as_ref()),
             Err(error) => say(format_args!("no report: {error}")),
         }
     };
@@ -172,6 +177,11 @@ pub fn run(options: Options) -> ! {
     }
 }
 
+fn json_output(options: &Options) -> Result<Option<OutputFile>> {
+    let inputs = options.command.iter().map(Path::new).chain([Path::new("/dev/stdin")]);
+    options.json.as_ref().map(|path| OutputFile::new(path, Kind::JsonReport, inputs)).transpose()
+}
+
 /// The command's writes to the relay succeeded, so it never saw the error that would have failed
 /// it alone. Its exit code 0 must not tell the caller that the output is complete.
 fn status_after_lost_output(error: Errno) -> ExitStatus {
@@ -183,11 +193,11 @@ fn status_after_lost_output(error: Errno) -> ExitStatus {
     ExitStatus::from_raw(1 << 8)
 }
 
-fn publish(snapshot: &Snapshot, json: Option<&Path>) {
-    if let Some(path) = json {
-        let text = serde_json::to_string_pretty(snapshot).map_err(io::Error::from);
-        if let Err(error) = text.and_then(|text| fs::write(path, text + "\n")) {
-            say(format_args!("cannot write {}: {error}", path.display()));
+fn publish(snapshot: &Snapshot, json: Option<&OutputFile>) {
+    if let Some(file) = json {
+        let text = serde_json::to_string_pretty(snapshot).map_err(anyhow::Error::from);
+        if let Err(error) = text.and_then(|text| file.write((text + "\n").as_bytes())) {
+            say(format_args!("{error:#}"));
         }
     }
     console::set_colors_enabled(console::colors_enabled_stderr());

@@ -1,12 +1,13 @@
 //! Shell completions and man pages, both made from the command line's own definition.
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Command, Subcommand};
 use clap_complete::Shell;
 use clap_mangen::Man;
+
+use crate::output_file::{self, Kind};
 
 const COMPLETIONS_EXAMPLES: &str = "Examples:
   source <(goodput completions bash)
@@ -53,18 +54,13 @@ impl Manual {
             }
             Self::Man { outdir: None } => super::print(&page(&root)?),
             Self::Man { outdir: Some(folder) } => {
-                let mut waiting = vec![&root];
+                let (mut waiting, mut pages) = (vec![&root], Vec::new());
                 while let Some(command) = waiting.pop() {
-                    let path = folder
-                        .join(format!("{}.1", command.get_display_name().unwrap_or("goodput")));
-                    let page = page(command)?;
-                    let written = fs::create_dir_all(&folder).and_then(|()| fs::write(&path, page));
-                    written.with_context(|| {
-                        format!("cannot write {path:?}; give --outdir a folder of yours")
-                    })?;
+                    let name = format!("{}.1", command.get_display_name().unwrap_or("goodput"));
+                    pages.push((name, Kind::ManPage, page(command)?));
                     waiting.extend(command.get_subcommands());
                 }
-                Ok(())
+                output_file::write_into(&folder, pages).map(drop)
             }
         }
     }

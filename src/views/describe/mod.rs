@@ -3,11 +3,10 @@
 mod steps;
 mod tables;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::slice;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 use console::{Term, style};
 
@@ -15,6 +14,7 @@ use super::cell::Cell;
 use super::source::Source;
 use super::table::{Table, wrap};
 use super::{Format, sheet};
+use crate::output_file::{self, Kind};
 use crate::report;
 use crate::snapshot::{Job, Snapshot};
 
@@ -28,6 +28,8 @@ A JOB is a name, NAMESPACE/NAME, an id or its start, or a Slurm job id.";
 
 /// A terminal gets about so many samples, beside every save and evaluation.
 const FEW_SAMPLES: usize = 12;
+/// A table starts with this many columns whatever the jobs and flags, so they identify an earlier file of it.
+const FIXED_COLUMNS: usize = 5;
 
 #[derive(Args)]
 #[group(id = "describe")]
@@ -95,18 +97,14 @@ impl Options {
 
     /// Returns their paths.
     fn write_files(&self, jobs: &[Job], folder: &Path) -> Result<String> {
-        let write = |part: Part| {
-            let (path, text) = (
-                folder.join(format!("{part:?}.csv").to_lowercase()),
-                self.whole(part, jobs)?.csv()?,
-            );
-            let written = fs::create_dir_all(folder).and_then(|()| fs::write(&path, text));
-            written.with_context(|| {
-                format!("cannot write {path:?}; give --outdir a folder of yours")
-            })?;
-            Ok(format!("{}\n", path.display()))
-        };
-        self.parts().map(write).collect()
+        let mut files = Vec::new();
+        for part in self.parts() {
+            let csv = self.whole(part, jobs)?.csv()?;
+            let header = csv.split_inclusive(',').take(FIXED_COLUMNS).collect();
+            files.push((format!("{part:?}.csv").to_lowercase(), Kind::Table(header), csv));
+        }
+        let paths = output_file::write_into(folder, files)?;
+        Ok(paths.iter().map(|path| format!("{}\n", path.display())).collect())
     }
 
     fn page(&self, job: &Job) -> Result<String> {
