@@ -273,6 +273,59 @@ fn energy_never_falls_when_the_counter_resets() {
 }
 
 #[test]
+fn impossible_readings_are_unknown_and_counted_until_the_gpu_reads_right_again() {
+    let mut nvml = Nvml::with_gpus(1);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/0", json!({"smActivity": 0.88, "xids": {}, "impossibleReadings": 0}));
+    let nonsense = [
+        ("utilization", "utilization"),
+        ("temperature", "temperatureCelsius"),
+        ("memory_temperature", "memoryTemperatureCelsius"),
+        ("milliwatts", "powerWatts"),
+        ("limit_milliwatts", "powerLimitWatts"),
+        ("sm_mhz", "smClockHertz"),
+        ("max_sm_mhz", "maxSmClockHertz"),
+        ("memory_mhz", "memoryClockHertz"),
+        ("rows_corrected", "remappedRows"),
+        ("mig", "migEnabled"),
+        ("sm_activity", "smActivity"),
+        ("pcie_rx_mib", "pcieBytesPerSecond"),
+        ("nvlink_tx_mib", "nvlinkBytesPerSecond"),
+    ];
+    nonsense.iter().for_each(|(key, _)| nvml.set(0, key, 808_334_905));
+    nvml.set_all(0, "memory_used 99000000000, throttle 0x1ff, ecc_uncorrected 808334905");
+    let fields = nonsense.iter().map(|(_, field)| *field);
+    let fields = fields.chain(["memoryUsedBytes", "throttleReasons"]);
+    node.shows("/gpus/0", fields.map(|field| (field, Value::Null)).collect());
+    node.shows(
+        "/gpus/0",
+        json!({"state": "ok", "tensorActivity": 0.45, "uncorrectedEccErrors": 0}),
+    );
+    assert_eq!(node.at("/faults"), json!([]));
+    assert!(node.at("/gpus/0/pcieBytes/receive").as_f64().unwrap() < 1e9);
+    assert_eq!(node.metric("hw_gpu_utilization_ratio", &[]), None);
+    assert!(node.metric("goodput_gpu_impossible_readings_total", &[]).unwrap() >= 16.0);
+    assert_eq!(node.times_said("impossible reading"), 1);
+    nvml.raise_xid(0, 808_334_905);
+    nvml.set(0, "utilization", 50);
+    node.shows("/gpus/0", json!({"utilization": 0.5, "xids": {"999": 1}}));
+}
+
+#[test]
+fn a_glitch_of_the_energy_counter_adds_no_energy() {
+    let mut nvml = Nvml::with_gpus(1);
+    nvml.set(0, "millijoules", 900_000_000_000_u64);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/0", json!({"energyJoules": 0.0}));
+    for (glitch, count) in [0_u64, 1_800_000_000_000].into_iter().zip(1..) {
+        nvml.set(0, "millijoules", glitch);
+        node.shows("/gpus/0", json!({"impossibleReadings": count}));
+        nvml.set(0, "millijoules", 900_000_000_000_u64 + 600_000 * count);
+        node.shows("/gpus/0", json!({"energyJoules": 600.0 * count as f64}));
+    }
+}
+
+#[test]
 fn xids_are_counted_by_code_and_an_applications_are_told_apart() {
     let mut nvml = Nvml::with_gpus(2);
     nvml.set(0, "xids", "unsupported");

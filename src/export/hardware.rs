@@ -32,6 +32,7 @@ declare! { OF_GPUS:
     XIDS = Counter("goodput.gpu.xids", "{event}", "Xid events, by code.");
     PROCESSES = Gauge("goodput.gpu.processes", "{process}", "Compute processes.");
     FAILED_READINGS = Counter("goodput.gpu.failed_readings", "{call}", "Supported NVML calls that failed.");
+    IMPOSSIBLE_READINGS = Counter("goodput.gpu.impossible_readings", "{reading}", "NVML readings that were left out as impossible.");
 }
 
 pub struct Hardware {
@@ -172,6 +173,7 @@ impl<'a> Component<'a> {
             self.add(XIDS, &[("goodput.gpu.xid", code)], Some(*count as f64));
         }
         self.add(FAILED_READINGS, &[], Some(totals.failed_readings as f64));
+        self.add(IMPOSSIBLE_READINGS, &[], Some(totals.impossible_readings as f64));
     }
 
     fn memory(&mut self, used: Option<u64>, total: Option<u64>) {

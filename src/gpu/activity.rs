@@ -55,9 +55,9 @@ impl<'nvml> Window<'nvml> {
         let results = probe.take(gpm_metrics_get(gpu.nvml(), &before, after, wanted))?;
         let value = |id: GpmMetricId| {
             let result = results.iter().flatten().find(|result| result.metric_id == id)?;
-            Some(result.value).filter(|value| value.is_finite() && *value >= 0.0)
+            Some(result.value)
         };
-        let share = |id| value(id).map(|percent| (percent / 100.0).min(1.0));
+        let share = |id| value(id).map(|percent| percent / 100.0);
         let traffic = |receive, transmit| {
             Some(Traffic { receive: value(receive)? * MIB, transmit: value(transmit)? * MIB })
         };

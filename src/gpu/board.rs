@@ -6,7 +6,9 @@ use tracing::{info, warn};
 
 use super::device::{Device, Driver, DriverState, Readings, State};
 use super::fault::Faults;
+use super::plausibility::MAX_XID;
 use super::totals::{Counts, Meters};
+use super::xid::UNKNOWN_XID;
 use crate::{snapshot, time};
 
 pub struct Board {
@@ -122,7 +124,16 @@ impl Board {
     pub fn post(&mut self, uuid: &str, counts: &Counts, readings: Result<Readings, Trouble>) {
         let (now, is_released) = (snapshot::Instant(time::now()), self.is_released);
         let Some(slot) = self.slot(uuid) else { return };
+        let impossible_before = slot.device.totals.impossible_readings;
         let has_ecc_error = slot.meters.add(counts, now, &mut slot.device.totals);
+        if impossible_before == 0 && slot.device.totals.impossible_readings > 0 {
+            warn!(
+                gpu = slot.device.index,
+                uuid,
+                "NVML gave an impossible reading, or a counter was reset; such readings are left out, \
+                 and counted in goodput.gpu.impossible_readings"
+            );
+        }
         slot.heard = Instant::now();
         match readings {
             Err(trouble) => slot.fail(trouble.state, &trouble.problem),
@@ -156,7 +167,12 @@ impl Board {
         }
     }
 
-    pub fn post_xid(&mut self, uuid: &str, code: u64) {
+    pub fn post_xid(&mut self, uuid: &str, mut code: u64) {
+        // The event is real, but its code cannot be.
+        if let Some(slot) = self.slot(uuid).filter(|_| code > MAX_XID) {
+            slot.device.totals.impossible_readings += 1;
+            code = UNKNOWN_XID;
+        }
         if let Some(xids) = self.slot(uuid).and_then(|slot| slot.device.totals.xids.as_mut()) {
             *xids.entry(code.to_string()).or_default() += 1;
         }

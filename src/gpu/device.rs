@@ -106,6 +106,9 @@ pub struct Totals {
     pub xids: Option<BTreeMap<String, u64>>,
     /// Calls that failed though they are supported.
     pub failed_readings: u64,
+    /// Values that NVML gave and that cannot be true. They are in no other field.
+    #[serde(default)]
+    pub impossible_readings: u64,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

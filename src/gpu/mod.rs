@@ -9,6 +9,7 @@ mod device;
 mod driver;
 mod fault;
 mod library;
+mod plausibility;
 mod probe;
 mod sampler;
 mod settings;

@@ -5,11 +5,13 @@ use tracing::debug;
 
 use super::board::Trouble;
 use super::device::State;
+use super::plausibility::RangeCheck;
 
 /// The outcomes of one pass over a GPU.
 #[derive(Default)]
 pub struct Probe {
     pub failures: u64,
+    pub check: RangeCheck,
     has_answer: bool,
     worst: Option<Trouble>,
 }

@@ -44,6 +44,7 @@ pub fn run(library: &Library, index: u32, interval: Duration) {
         }
         let readings = sampler.read(&mut probe, &mut counts);
         counts.failures = probe.failures;
+        counts.impossible = probe.check.impossible;
         let verdict = probe.verdict();
         let has_failed = verdict.is_err();
         lock(&library.board).post(&uuid, &counts, verdict.map(|()| readings));
@@ -86,8 +87,11 @@ impl Sampler<'_> {
                 field_id::NVML_FI_DEV_REMAPPED_FAILURE,
             ],
         );
+        let pending = probe.check.flag("remapping pending", pending);
+        let failed = probe.check.flag("remapping failed", failed);
+        let mig_mode = probe.take(gpu.mig_mode()).map(|mode| mode.current.into());
         let remapped_rows = || {
-            let (pending, failed) = (pending? != 0, failed? != 0);
+            let (pending, failed) = (pending?, failed?);
             Some(RemappedRows { corrected: corrected?, uncorrected: uncorrected?, pending, failed })
         };
         self.slow = Readings {
@@ -97,10 +101,11 @@ impl Sampler<'_> {
             power_limit_watts: probe.take(gpu.enforced_power_limit()).map(watts),
             max_sm_clock_hertz: probe.take(gpu.max_clock_info(Clock::SM)).map(hertz),
             memory_clock_hertz: probe.take(gpu.clock_info(Clock::Memory)).map(hertz),
-            mig_enabled: probe.take(gpu.mig_mode()).map(|mode| mode.current == 1),
+            mig_enabled: probe.check.flag("MIG mode", mig_mode),
             pcie_bytes_per_second: if self.gpm_has_pcie { None } else { self.glimpse_pcie(probe) },
             ..Readings::default()
         };
+        probe.check.readings(&mut self.slow);
     }
 
     fn read(&mut self, probe: &mut Probe, counts: &mut Counts) -> Readings {
@@ -113,13 +118,8 @@ impl Sampler<'_> {
         let means = self.has_gpm.then(|| self.window.advance(gpu, None, probe));
         let means = means.flatten().unwrap_or_default();
         self.gpm_has_pcie = means.pcie.is_some();
-        let bytes = |rate: Traffic| Traffic {
-            receive: (rate.receive * means.seconds).round(),
-            transmit: (rate.transmit * means.seconds).round(),
-        };
-        (counts.pcie_bytes, counts.nvlink_bytes) = (means.pcie.map(bytes), means.nvlink.map(bytes));
         let memory = probe.take(gpu.memory_info());
-        Readings {
+        let mut readings = Readings {
             utilization: probe
                 .take(gpu.utilization_rates())
                 .map(|rate| f64::from(rate.gpu) / 100.0),
@@ -137,7 +137,17 @@ impl Sampler<'_> {
             processes: probe.take(gpu.running_compute_processes()).as_deref().map(processes),
             mig_instances,
             ..self.slow.clone()
+        };
+        probe.check.readings(&mut readings);
+        let bytes = |rate: Traffic| Traffic {
+            receive: (rate.receive * means.seconds).round(),
+            transmit: (rate.transmit * means.seconds).round(),
+        };
+        if self.gpm_has_pcie {
+            counts.pcie_bytes = readings.pcie_bytes_per_second.map(bytes);
         }
+        counts.nvlink_bytes = readings.nvlink_bytes_per_second.map(bytes);
+        readings
     }
 
     fn instances(&mut self, probe: &mut Probe) -> Vec<Instance> {

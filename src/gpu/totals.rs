@@ -1,6 +1,9 @@
 //! Totals that never fall, from counters that start again with the driver.
 
 use super::device::{Totals, Traffic};
+use super::plausibility::{
+    CounterCheck, CounterLimits, CounterReading, ECC_ERRORS, ENERGY_MILLIJOULES,
+};
 use crate::snapshot::Instant;
 
 /// What one pass found.
@@ -9,10 +12,11 @@ pub struct Counts {
     pub millijoules: Option<u64>,
     pub corrected_ecc: Option<u64>,
     pub uncorrected_ecc: Option<u64>,
-    /// These three are since the pass before.
+    /// These four are since the pass before.
     pub pcie_bytes: Option<Traffic>,
     pub nvlink_bytes: Option<Traffic>,
     pub failures: u64,
+    pub impossible: u64,
 }
 
 #[derive(Default)]
@@ -25,12 +29,12 @@ pub struct Meters {
 impl Meters {
     /// Says whether there is a new uncorrected ECC error.
     pub fn add(&mut self, counts: &Counts, at: Instant, totals: &mut Totals) -> bool {
-        self.energy.read(counts.millijoules);
+        self.energy.read(counts.millijoules, &ENERGY_MILLIJOULES, totals);
         totals.energy_joules = self.energy.first.map(|_| self.energy.risen as f64 / 1000.0);
-        if self.corrected_ecc.read(counts.corrected_ecc) {
+        if self.corrected_ecc.read(counts.corrected_ecc, &ECC_ERRORS, totals) {
             totals.last_corrected_ecc_error = Some(at);
         }
-        let has_new_error = self.uncorrected_ecc.read(counts.uncorrected_ecc);
+        let has_new_error = self.uncorrected_ecc.read(counts.uncorrected_ecc, &ECC_ERRORS, totals);
         totals.corrected_ecc_errors = self.corrected_ecc.total();
         totals.uncorrected_ecc_errors = self.uncorrected_ecc.total();
         for (total, more) in [
@@ -44,6 +48,7 @@ impl Meters {
             }
         }
         totals.failed_readings += counts.failures;
+        totals.impossible_readings += counts.impossible;
         has_new_error
     }
 }
@@ -51,20 +56,24 @@ impl Meters {
 #[derive(Default)]
 struct Meter {
     first: Option<u64>,
-    last: Option<u64>,
+    check: CounterCheck,
     risen: u64,
 }
 
 impl Meter {
-    /// Says whether it rose. The first reading is no rise: nobody knows when that was counted.
-    fn read(&mut self, counter: Option<u64>) -> bool {
+    /// Returns whether the counter rose. An impossible reading is counted in `totals`.
+    fn read(&mut self, counter: Option<u64>, limits: &CounterLimits, totals: &mut Totals) -> bool {
         let Some(counter) = counter else { return false };
-        self.first.get_or_insert(counter);
-        let last = self.last.replace(counter).unwrap_or(counter);
-        // A counter that fell has started again from zero.
-        let rise = counter.checked_sub(last).unwrap_or(counter);
-        self.risen = self.risen.saturating_add(rise);
-        rise > 0
+        match self.check.read(counter, std::time::Instant::now(), limits) {
+            CounterReading::First(value) => self.first = Some(value),
+            CounterReading::Rise(rise) => {
+                self.risen = self.risen.saturating_add(rise);
+                return rise > 0;
+            }
+            CounterReading::Impossible => totals.impossible_readings += 1,
+            CounterReading::StillSuspect => {}
+        }
+        false
     }
 
     fn total(&self) -> Option<u64> {

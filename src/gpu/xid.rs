@@ -11,7 +11,7 @@ use super::library::Library;
 use crate::lock;
 
 /// NVML's own code for an Xid that it cannot name.
-const UNKNOWN_XID: u64 = 999;
+pub const UNKNOWN_XID: u64 = 999;
 
 pub fn run(library: &Library, index: u32, tick: Duration) {
     let Ok((gpu, uuid)) = library.open(index) else { return };
