@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
 
-use common::megatron::{Megatron, START};
+use common::megatron::{DONE, Megatron, START};
 use common::nvml::{self, Nvml};
 use common::*;
 use serde_json::{Value, json};
@@ -88,6 +88,35 @@ fn a_job_pays_for_the_gpus_that_it_holds_and_their_energy_outlasts_a_restart() {
     assert!(node.agent.metric_by("goodput_job_gpu_time_seconds", "productive") > 8000.0);
     assert!(node.agent.process.terminate().success());
     assert_eq!(Node::agent(&node.folder, &node.nvml).jobs()[0]["energyJoules"], 7000.0);
+}
+
+#[test]
+fn a_finished_jobs_energy_is_the_same_in_every_view_and_after_a_restart() {
+    let mut node = Node::new(&slow_steps().1);
+    wait_for("the energy", || node.agent.jobs()[0]["energyJoules"].as_f64());
+    node.nvml.set(1, "millijoules", 8_000_000);
+    node.agent.wait_for_job("energyJoules", 3000.0);
+    append(&node.log(), Megatron::starting(0).say(0, DONE));
+    assert_eq!(node.agent.wait_for_job("status", "Succeeded")["energyJoules"], 3000.0);
+
+    // The process keeps its GPUs, which go on using energy.
+    node.nvml.set(1, "millijoules", 8_500_000);
+    let used_by_holders = || {
+        let metrics = node.agent.get("/metrics").1;
+        let lines = metrics.lines().filter(|line| line.starts_with("goodput_node_energy_joules"));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
+    };
+    wait_for("the idle energy", || (used_by_holders() == 3500.0).then_some(()));
+    let in_every_view = |agent: &Agent| {
+        let detailed: Value =
+            serde_json::from_str(&agent.get("/api/v1/jobs?detail=true").1).unwrap();
+        let in_json =
+            [&detailed["jobs"][0], &agent.jobs()[0]].map(|job| job["energyJoules"].as_f64());
+        [in_json[0], in_json[1], agent.metric("goodput_job_energy_joules")]
+    };
+    assert_eq!(in_every_view(&node.agent), [Some(3000.0); 3]);
+    assert!(node.agent.process.terminate().success());
+    assert_eq!(in_every_view(&Node::agent(&node.folder, &node.nvml)), [Some(3000.0); 3]);
 }
 
 #[test]

@@ -60,7 +60,7 @@ pub struct Stored {
     /// The cut of each.
     bases: BTreeMap<String, Time>,
     /// When each last held a GPU, and last had a fault.
-    gpus: BTreeMap<String, (Time, Time)>,
+    gpus: BTreeMap<String, HardwareVersion>,
     marks: BTreeMap<String, Marks>,
     /// How many logs of live jobs train, or `None` if a runtime does not stamp them all.
     pub stamped_logs: Option<u32>,
@@ -192,10 +192,14 @@ impl Stored {
     }
 }
 
-fn version_of(hardware: &Hardware) -> (Time, Time) {
+/// When the GPUs were last sampled, and the times whose change is stored without delay: the last
+/// fault, and the last start or end of a job.
+type HardwareVersion = (Time, [Option<Time>; 2]);
+
+fn version_of(hardware: &Hardware) -> HardwareVersion {
     (
         hardware.holdings.last().map_or(0.0, |last| last.to),
-        hardware.faults.last().map_or(0.0, |last| last.at),
+        [hardware.faults.last().map(|last| last.at), hardware.latest_job_boundary()],
     )
 }
 

@@ -166,6 +166,12 @@ fn held_between(hardware: &Hardware, from: Time, to: Time) -> impl Iterator<Item
     all.filter(|(_, seconds)| *seconds > 0.0)
 }
 
+/// A finished job's energy lies between the same two times that `JobBoundaries` protects.
+fn energy_joules(job: &Job, hardware: &Hardware, now: Time) -> Option<f64> {
+    let end = if job.status.is_final() { job.last_updated?.0 } else { now };
+    hardware.joules_between(job.training_start_time?.0, end).map(f64::round)
+}
+
 /// Fills in the job and the interruptions of its account.
 pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
     let Some(Some(size)) = account.sizes.last() else { return };
@@ -174,11 +180,7 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
         (Some(size.gpus), Some(size.source), size.is_shared);
     job.gpu_model = Some(size.model.clone()).filter(|model| !model.is_empty());
     let start = *account.lifetime().start();
-    let energies = hardware.holdings.iter().filter_map(|own| {
-        let share = own.overlap(start, account.now) / (own.to - own.from);
-        own.joules.filter(|_| share > 0.0).map(|joules| joules * share)
-    });
-    job.energy_joules = energies.reduce(|a, b| a + b).map(f64::round);
+    job.energy_joules = energy_joules(job, hardware, account.now);
     if job.goodput.is_none() {
         return;
     }

@@ -1,12 +1,17 @@
 //! What the ledger is told by its user and by the node, and not by the logs.
 
+mod energy;
+
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::GpuSource;
+use crate::snapshot::{GpuSource, Job};
 use crate::time::Time;
+use energy::{EnergyCurve, JobBoundaries};
 
 const HOUR: f64 = 3600.0;
 const MOST_HOLDINGS: usize = 256;
@@ -94,6 +99,14 @@ pub struct Hardware {
     /// In order of time.
     pub holdings: Vec<Holding>,
     pub faults: Vec<GpuFault>,
+    /// Of this node. Read it through `energy_curve`, since a stored record may lack it.
+    pub(super) energy: EnergyCurve,
+    /// As of the last time that the workload's jobs were computed. Merging old samples never moves
+    /// energy across one of them.
+    pub(super) job_boundaries: JobBoundaries,
+    /// In a sum of several nodes, the curve of each.
+    #[serde(skip)]
+    pub(super) energy_by_node: Vec<EnergyCurve>,
     /// No other agent counts the GPUs that are missing here.
     #[serde(skip)]
     pub is_for_all: bool,
@@ -109,6 +122,8 @@ pub struct Holding {
     pub gpus: f64,
     pub model: String,
     pub is_shared: bool,
+    /// On this node, over the whole holding. It is not spread evenly over that time, so a job's
+    /// energy comes from `Hardware::joules_between`.
     pub joules: Option<f64>,
 }
 
@@ -139,7 +154,12 @@ impl Holding {
 }
 
 impl Hardware {
+    /// Adds one sample.
     pub fn add(&mut self, mut new: Holding) {
+        if let Some(joules) = new.joules {
+            self.ensure_energy_curve();
+            self.energy.add_sample(new.to, joules, &self.job_boundaries);
+        }
         // A sampling may be late, but after a longer gap nothing says what was held.
         let patience = 2.0 * (new.to - new.from);
         if let Some(last) = self.holdings.last_mut().filter(|last| new.from - last.to < patience) {
@@ -152,16 +172,73 @@ impl Hardware {
         }
         self.holdings.push(new);
         if self.holdings.len() > MOST_HOLDINGS {
-            let length = |at: &usize| self.holdings[at + 1].to - self.holdings[*at].from;
-            let at =
-                (0..MOST_HOLDINGS / 2).min_by(|a, b| length(a).total_cmp(&length(b))).unwrap_or(0);
+            // The shortest pair is merged, if possible one that no job starts or ends in.
+            let at = (0..MOST_HOLDINGS / 2).min_by_key(|at| {
+                let (from, to) = (self.holdings[*at].from, self.holdings[at + 1].to);
+                let has_boundary = self.job_boundaries.any_within(from, to);
+                (has_boundary, ((to - from) * 1e3) as u64)
+            });
+            let at = at.unwrap_or(0);
             let later = self.holdings.remove(at + 1);
             self.holdings[at].absorb(&later);
         }
     }
 
+    /// Takes all of the workload's jobs, before they are shown. From then on no sample changes the
+    /// energy of those that are finished. Returns whether a job has started or ended, and
+    /// only then is `this` replaced.
+    pub fn note_jobs(this: &mut Arc<Self>, jobs: &[Job]) -> bool {
+        let boundaries = JobBoundaries::of(jobs);
+        let has_changed = boundaries != this.job_boundaries;
+        if has_changed {
+            Arc::make_mut(this).job_boundaries = boundaries;
+        }
+        has_changed
+    }
+
+    /// When a job last started or ended. A record is worth storing and sharing when this changes,
+    /// so that a finished job has the same energy after a restart and on other nodes.
+    pub fn latest_job_boundary(&self) -> Option<Time> {
+        self.job_boundaries.latest()
+    }
+
+    /// For another node's record, which is written only now and then: assumes that the node went on
+    /// holding the same GPUs at the same power until `to`.
+    pub fn extend(&mut self, to: Time) {
+        self.ensure_energy_curve();
+        self.energy.extend(to);
+        if let Some(last) = self.holdings.last_mut() {
+            last.to = last.to.max(to);
+        }
+    }
+
+    fn ensure_energy_curve(&mut self) {
+        if self.energy.is_empty() {
+            self.energy = EnergyCurve::from_holdings(&self.holdings);
+        }
+    }
+
+    fn energy_curve(&self) -> Cow<'_, EnergyCurve> {
+        if self.energy.is_empty() {
+            Cow::Owned(EnergyCurve::from_holdings(&self.holdings))
+        } else {
+            Cow::Borrowed(&self.energy)
+        }
+    }
+
+    /// The energy sampled after `from` and up to `to`, or `None` if none was.
+    pub fn joules_between(&self, from: Time, to: Time) -> Option<f64> {
+        if self.energy_by_node.is_empty() {
+            return self.energy_curve().joules_between(from, to);
+        }
+        let by_node = self.energy_by_node.iter().filter_map(|node| node.joules_between(from, to));
+        by_node.reduce(|a, b| a + b)
+    }
+
     /// Takes over what an earlier agent on its node had seen before it.
     pub fn inherit(&mut self, earlier: &Self) {
+        self.ensure_energy_curve();
+        self.energy.inherit(&earlier.energy_curve(), &earlier.job_boundaries);
         let from = self.holdings.first().map_or(f64::MAX, |first| first.from);
         let before = earlier.holdings.iter().filter(|own| own.from < from);
         self.holdings
@@ -181,14 +258,12 @@ impl Hardware {
             let covering = nodes.iter().filter_map(|node| {
                 let later = &node.holdings[node.holdings.partition_point(|own| own.to <= from)..];
                 let own = later.first().filter(|own| own.from <= from)?;
-                let joules = own.joules.map(|joules| joules * (to - from) / (own.to - own.from));
-                Some(Holding { from, to, joules, ..own.clone() })
+                Some(Holding { from, to, joules: None, ..own.clone() })
             });
             covering.reduce(|sum, own| Holding {
                 gpus: sum.gpus + own.gpus,
                 model: if sum.model == own.model { own.model } else { "mixed".to_owned() },
                 is_shared: sum.is_shared || own.is_shared,
-                joules: sum.joules.into_iter().chain(own.joules).reduce(|a, b| a + b),
                 ..sum
             })
         };
@@ -197,7 +272,9 @@ impl Hardware {
         Self {
             holdings: edges.array_windows().filter_map(during).collect(),
             faults,
+            energy_by_node: nodes.iter().map(|node| node.energy_curve().into_owned()).collect(),
             is_for_all: true,
+            ..Self::default()
         }
     }
 

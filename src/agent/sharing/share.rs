@@ -269,7 +269,11 @@ impl Share {
         });
         let held_until = |own: &crate::ledger::Hardware| own.holdings.last().map(|last| last.to);
         let has_more = match copy {
-            Some((at, copy)) => held_until(hardware) > held_until(copy) && now - at >= SELDOM / 2.0,
+            Some((at, copy)) => {
+                // Other nodes estimate this one's energy until it writes, so a job's end is told at once.
+                let is_urgent = hardware.latest_job_boundary() > copy.latest_job_boundary();
+                held_until(hardware) > held_until(copy) && (is_urgent || now - at >= SELDOM / 2.0)
+            }
             None => held_until(hardware).is_some(),
         };
         if has_fault || (has_more && (offer.is_core || !offer.parts.is_empty())) {

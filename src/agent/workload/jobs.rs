@@ -11,7 +11,7 @@ use nix::time::{ClockId, clock_gettime};
 use super::remote::Hearing;
 use super::{Progress, Reading, Terms, Version, Workload};
 use crate::agent::holding::Current;
-use crate::ledger::{self, View};
+use crate::ledger::{self, Hardware, View};
 use crate::lock;
 use crate::logs::JobKey;
 use crate::snapshot::{Alert, Firing, Instant, Job, Status};
@@ -102,7 +102,7 @@ impl Workload {
             return locked.list(&last, &reading, now, terms);
         }
         drop(locked);
-        Self::compute_and_list(workload, &reading, now, terms)
+        Self::compute_and_list(workload, key, &reading, now, terms)
     }
 
     /// Like `jobs`, but quick: a slow ledger is not waited for if there is an earlier one to list.
@@ -131,7 +131,7 @@ impl Workload {
             }
             _ => {
                 drop(locked);
-                (Self::compute_and_list(workload, &reading, now, terms), false)
+                (Self::compute_and_list(workload, key, &reading, now, terms), false)
             }
         };
         RecentJobs { jobs, needs_refresh }
@@ -149,12 +149,22 @@ impl Workload {
 
     fn compute_and_list(
         workload: &Mutex<Self>,
+        key: &JobKey,
         reading: &Reading,
         now: Time,
         terms: &Terms,
     ) -> Vec<Job> {
-        let ledger = Arc::new(Ledger::compute(reading, now));
+        let mut ledger = Arc::new(Ledger::compute(reading, now));
         let mut locked = lock(workload);
+        // A GPU sample that came during the computation may belong to a job that has just ended. No
+        // later one can, so after a second computation that job's energy is final.
+        if locked.note_job_boundaries(&ledger) && locked.holds_gpus(now) {
+            let reading = locked.read(key, reading.learnt_at, now, terms);
+            drop(locked);
+            ledger = Arc::new(Ledger::compute(&reading, now));
+            locked = lock(workload);
+            locked.note_job_boundaries(&ledger);
+        }
         // Another thread may have computed a ledger from later inputs in the meantime.
         let is_newest = locked.ledger.as_ref().is_none_or(|last| last.version <= ledger.version);
         // Detail is large and seldom asked for, so it is not kept.
@@ -162,6 +172,14 @@ impl Workload {
             locked.ledger = Some(ledger.clone());
         }
         locked.list(&ledger, reading, now, terms)
+    }
+
+    /// Tells the record of GPU use where the ledger's jobs start and end. Returns whether that is news.
+    fn note_job_boundaries(&mut self, ledger: &Ledger) -> bool {
+        let is_newest = self.ledger.as_ref().is_none_or(|last| last.version <= ledger.version);
+        is_newest
+            && ledger.progress != Progress::HalfRead
+            && Hardware::note_jobs(&mut self.hardware, &ledger.jobs)
     }
 
     /// Those of the ledger's jobs that are still listed, with their exported ids and the agent's

@@ -1,5 +1,7 @@
 //! GPU time, money, energy and hardware causes.
 
+mod energy;
+
 use std::sync::Arc;
 
 use super::script::{OOM, Rank, Script, T0, WATCHDOG, only};

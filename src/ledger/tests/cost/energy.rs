@@ -1,0 +1,117 @@
+//! A job's energy is what its GPUs used while it ran, and is final once the job is.
+
+use std::sync::Arc;
+
+use crate::codec;
+use crate::ledger::tests::script::{Script, T0};
+use crate::ledger::{self, DEFAULT_TIMEOUT, Hardware, Holding, View, Workload};
+
+const SAMPLE_SECS: f64 = 5.0;
+
+/// One GPU that a workload holds throughout, sampled as the agent does it.
+#[derive(Default)]
+struct Node {
+    hardware: Hardware,
+    /// Seconds since the first line of the log.
+    clock: f64,
+}
+
+impl Node {
+    fn draw_until(&mut self, until: f64, mut watts: impl FnMut() -> f64) {
+        while self.clock < until {
+            let from = T0 + self.clock;
+            self.clock += SAMPLE_SECS;
+            let joules = Some(watts() * SAMPLE_SECS);
+            let to = T0 + self.clock;
+            self.hardware.add(Holding { from, to, gpus: 1.0, joules, ..Holding::default() });
+        }
+    }
+
+    /// The energy of each job, as somebody who looks now sees it.
+    fn view(&mut self, script: &Script) -> Vec<f64> {
+        let workload = Workload { hardware: Arc::new(self.hardware.clone()), ..script.workload() };
+        let view = View::Live { now: T0 + self.clock, timed_out: false, timeout: DEFAULT_TIMEOUT };
+        let jobs = ledger::jobs(&workload, view);
+        let mut hardware = workload.hardware;
+        Hardware::note_jobs(&mut hardware, &jobs);
+        self.hardware = Arc::unwrap_or_clone(hardware);
+        jobs.iter().map(|job| job.energy_joules.unwrap()).collect()
+    }
+
+    fn restart(&mut self) {
+        self.hardware = codec::decode(&codec::encode(&self.hardware)).unwrap();
+    }
+}
+
+/// It runs for 1,000 s.
+fn train(script: &mut Script) -> &mut Script {
+    script.start(100.0, 0).train_to(90).done()
+}
+
+#[test]
+fn a_finished_jobs_energy_stays_the_same_however_long_its_gpu_is_held_afterwards() {
+    let (mut script, mut node, mut rng) =
+        (Script::new(), Node::default(), fastrand::Rng::with_seed(1));
+    train(&mut script);
+    let mut used = 0.0;
+    node.draw_until(1000.0, || {
+        let watts = f64::from(rng.u32(600..700));
+        used += watts * SAMPLE_SECS;
+        watts
+    });
+    assert_eq!(node.view(&script), [used]);
+    for hour in 1..=6 {
+        // The power is like the job's, so only the job's boundaries keep its end on the curve.
+        node.draw_until(f64::from(hour) * 3600.0, || f64::from(rng.u32(300..1000)));
+        node.restart();
+        assert_eq!(node.view(&script), [used], "after {hour} h");
+    }
+    assert!(node.hardware.energy.point_count() < 100);
+}
+
+#[test]
+fn two_jobs_that_hold_a_gpu_in_turn_each_get_what_they_used() {
+    let (mut script, mut node) = (Script::new(), Node::default());
+    train(train(&mut script).new_pods(500.0));
+    // Nobody looks until all is over.
+    for (until, watts) in [(1000.0, 700.0), (1500.0, 70.0), (2500.0, 200.0), (9000.0, 70.0)] {
+        node.draw_until(until, || watts);
+    }
+    assert_eq!(node.view(&script), [700_000.0, 200_000.0]);
+}
+
+#[test]
+fn a_log_whose_clock_is_ahead_gains_no_energy_after_its_end_was_seen() {
+    let (mut script, mut node) = (Script::new(), Node::default());
+    train(&mut script);
+    node.draw_until(900.0, || 700.0);
+    assert_eq!(node.view(&script), [630_000.0]);
+    node.draw_until(2000.0, || 70.0);
+    assert_eq!(node.view(&script), [630_000.0]);
+}
+
+#[test]
+fn a_record_with_no_curve_keeps_its_energy_when_sampling_goes_on() {
+    let (mut script, mut node) = (Script::new(), Node { clock: 2000.0, ..Node::default() });
+    train(&mut script);
+    let (from, to, joules) = (T0, T0 + 2000.0, Some(800_000.0));
+    node.hardware.holdings = vec![Holding { from, to, gpus: 1.0, joules, ..Holding::default() }];
+    assert_eq!(node.view(&script), [400_000.0]);
+    node.draw_until(9000.0, || 70.0);
+    assert_eq!(node.view(&script), [400_000.0]);
+}
+
+#[test]
+fn nodes_add_up_with_what_an_earlier_agent_sampled_and_what_a_node_has_not_yet_written() {
+    let (mut earlier, mut other) = (Node::default(), Node::default());
+    let mut here = Node { clock: 400.0, ..Node::default() };
+    earlier.draw_until(400.0, || 700.0);
+    here.draw_until(1000.0, || 100.0);
+    here.hardware.inherit(&earlier.hardware);
+    other.draw_until(100.0, || 50.0);
+    other.draw_until(900.0, || 500.0);
+    other.hardware.extend(T0 + 1050.0);
+    let sum = Hardware::sum(&[here.hardware, other.hardware]);
+    let joules = sum.joules_between(T0, T0 + 1000.0).map(f64::round);
+    assert_eq!(joules, Some(280_000.0 + 60_000.0 + 5000.0 + 450_000.0));
+}
