@@ -43,6 +43,8 @@ pub enum Answer {
     /// With the text of `Retry-After`, and the seconds of `RetryInfo`.
     Throttle(String, u64),
     Redirect(u16, &'static str),
+    /// A plain HTTP response over either protocol: its status, content type and body.
+    Plain(u16, &'static str, &'static str),
     HangUp,
     Hang,
 }
@@ -50,6 +52,7 @@ pub enum Answer {
 pub const BUSY: Answer = Refuse(503, Code::Unavailable, "busy");
 pub const BROKEN: Answer = Refuse(500, Code::Internal, "broken");
 pub const INVALID: Answer = Refuse(400, Code::InvalidArgument, "bad data");
+pub const LOGIN_PAGE: Answer = Plain(200, "text/html", "<html>Please log in</html>");
 pub const TOO_LARGE: Answer =
     Refuse(413, Code::ResourceExhausted, "grpc: received message larger than max (9 vs. 8)");
 
@@ -137,13 +140,15 @@ impl Collector {
         let service = hyper::service::service_fn(move |request| {
             let collector = self.clone();
             async move {
-                let (head, body) = match collector.receive(request).await {
+                let answer = collector.receive(request).await;
+                let is_grpc = protocol == Grpc && !matches!(answer, Plain(..) | Redirect(..));
+                let (head, body) = match answer {
                     HangUp => return Err("hung up"),
                     Hang => std::future::pending().await,
-                    answer if protocol == Http => http_response(answer).into_parts(),
+                    answer if !is_grpc => http_response(answer).into_parts(),
                     answer => grpc_response(answer).into_parts(),
                 };
-                let is_streamed = protocol == Grpc && !body.is_empty();
+                let is_streamed = is_grpc && !body.is_empty();
                 let trailers = is_streamed
                     .then(|| Ok(tonic::Status::ok("").into_http::<()>().into_parts().0.headers));
                 let body = Full::new(Bytes::from(body));
@@ -259,6 +264,9 @@ fn http_response(answer: Answer) -> hyper::Response<Vec<u8>> {
         }
         Throttle(delay, _) => response.status(429).header("retry-after", delay).body(Vec::new()),
         Redirect(status, to) => response.status(status).header("location", to).body(Vec::new()),
+        Plain(status, content_type, body) => {
+            response.status(status).header("content-type", content_type).body(body.into())
+        }
         answer => response.body(success(answer)),
     };
     response.unwrap()

@@ -190,6 +190,45 @@ fn a_refusal_that_an_operator_can_fix_loses_no_span() {
 }
 
 #[test]
+fn an_answer_that_is_no_otlp_reply_is_a_counted_failure_and_loses_no_span() {
+    let all = all_spans();
+    let mut cases = over_both(&[
+        LOGIN_PAGE,
+        Plain(200, "application/json", r#"{"error": "log in"}"#),
+        Plain(400, "text/html", "<html>Bad request</html>"),
+        Redirect(302, "/login"),
+    ]);
+    cases.push((Http, Plain(400, "text/plain", "Client sent an HTTP request to an HTTPS server.")));
+    cases.push((Grpc, Plain(200, "text/html", "")));
+    each(cases, |(protocol, answer)| {
+        let collector = Collector::at_first(protocol, 8, answer);
+        let agent = Agent::start(&mut collector.agent("traces", "50"));
+        agent.process.wait_for_words("exporting traces again");
+        assert!(agent.metric_by("goodput_agent_export_failures_total", "traces") >= 3.0);
+        assert_eq!(rejected(&agent, "traces"), 0);
+        stop(agent);
+        assert_eq!(collector.taken_spans(), all);
+    });
+}
+
+#[test]
+fn a_receiver_may_answer_with_an_empty_body_or_with_json() {
+    let partly = r#"{"partialSuccess": {"rejectedSpans": "2", "errorMessage": "too old"}}"#;
+    let answers = [
+        Plain(204, "text/plain", ""),
+        Plain(202, "application/json", "{}"),
+        Plain(200, "application/json", partly),
+    ];
+    each(answers, |answer| {
+        let rejects_some = matches!(answer, Plain(200, ..));
+        let collector = Collector::new(Http, move |_| answer.clone());
+        let log = export_once(&mut collector.agent("traces", NEVER));
+        assert!(collector.requests().len() == 1 && !log.contains("cannot export"), "{log}");
+        assert_eq!(log.contains("rejected 2 of"), rejects_some, "{log}");
+    });
+}
+
+#[test]
 fn spans_that_always_break_the_server_do_not_block_the_others() {
     let (culprits, others): (Vec<_>, Vec<_>) = all_spans()
         .into_iter()

@@ -57,6 +57,13 @@ fn judge(name: &str, trial: Trial) -> Check {
             "correct the endpoint's path, or give the collector a pipeline for this signal. \
              OTEL_METRICS_EXPORTER=none or OTEL_TRACES_EXPORTER=none turns one off",
         ),
+        Verdict::NotOtlp => Check::failed(
+            name,
+            seen,
+            "a proxy or another service answers there, so nothing would be delivered: set \
+             OTEL_EXPORTER_OTLP_ENDPOINT to the collector itself, or put the proxy's credentials in \
+             OTEL_EXPORTER_OTLP_HEADERS",
+        ),
         Verdict::Refused => Check::failed(name, seen, "see the collector's log, and any proxy's"),
     };
     check.with_date("the collector", date)

@@ -119,6 +119,7 @@ fn tls(settings: &Settings) -> ClientTlsConfig {
 fn fault(status: &Status) -> Fault {
     let retry = status.get_details_retry_info().map(|info| info.retry_delay.unwrap_or_default());
     match status.code() {
+        Code::Internal | Code::Unknown if is_not_grpc(status) => Fault::NotOtlp,
         Code::ResourceExhausted | Code::OutOfRange if retry.is_none() && is_about_size(status) => {
             Fault::Size
         }
@@ -135,6 +136,14 @@ fn fault(status: &Status) -> Fault {
         }
         Code::Ok | Code::Unknown | Code::Internal | Code::FailedPrecondition => Fault::Unexplained,
     }
+}
+
+/// `tonic` has no code for an HTTP response that is not gRPC, such as a page or a redirect, so only
+/// its words tell that from an error of the server's.
+fn is_not_grpc(status: &Status) -> bool {
+    ["invalid compression flag", "missing grpc-status", "grpc-status header missing"]
+        .iter()
+        .any(|words| status.message().contains(words))
 }
 
 /// gRPC has no code for size alone, so only a library's words tell it from a quota.

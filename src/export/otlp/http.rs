@@ -1,5 +1,7 @@
 //! OTLP over HTTP, in protobuf.
 
+mod body;
+
 use std::io::Write;
 use std::time::{Duration, SystemTime};
 
@@ -11,8 +13,9 @@ use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, DATE, HeaderValue, RETRY_A
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Certificate, Client, Identity, StatusCode, Url};
 
-use super::reply::{Failure, Fault, LONGEST_RESPONSE, PartialSuccess, Reply, Response};
+use super::reply::{Failure, Fault, Reply};
 use super::settings::{Settings, USER_AGENT};
+use body::Body;
 
 const MOST_REDIRECTS: usize = 5;
 
@@ -74,29 +77,37 @@ impl Http {
         self.date = date.and_then(|text| httpdate::parse_http_date(text).ok());
         let delay = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         let delay = delay.and_then(|text| retry_after(text, SystemTime::now())).unwrap_or_default();
-        let body = read_head(response).await;
+        let body = Body::read(response).await;
         if status.is_success() {
-            return Ok(match Response::decode(&body[..]) {
-                Ok(response) => response.partial_success.unwrap_or_default(),
-                Err(_) => PartialSuccess::unreadable(),
+            return body.as_otlp_reply().ok_or_else(|| Failure {
+                fault: Fault::NotOtlp,
+                status: format!("HTTP {status}, but no OTLP reply"),
+                detail: body.text(),
             });
         }
         // Proxies and Prometheus answer in plain text.
-        let detail = tonic_types::Status::decode(&body[..])
-            .map_or_else(|_| String::from_utf8_lossy(&body).into_owned(), |status| status.message);
-        let fault = fault(status, &detail, delay);
+        let detail = tonic_types::Status::decode(&body.bytes[..])
+            .map_or_else(|_| body.text(), |status| status.message);
+        let fault = fault(status, &body, &detail, delay);
         Err(Failure { fault, status: format!("HTTP {status}"), detail })
     }
 }
 
-fn fault(status: StatusCode, detail: &str, delay: Duration) -> Fault {
+fn fault(status: StatusCode, body: &Body, detail: &str, delay: Duration) -> Fault {
     match status.as_u16() {
         429 | 502..=504 => Fault::Passing(delay),
         413 => Fault::Size,
         // The OpenTelemetry Collector's answer, where OTLP has 413.
         400 if detail.contains("body too large") => Fault::Size,
+        // Go's and nginx's answers to plain text on a TLS port.
+        400 if detail.contains("to an HTTPS server") || detail.contains("to HTTPS port") => {
+            Fault::Setup
+        }
+        // A proxy's page is no verdict of the receiver's on the items, so they must not be dropped for it.
+        400 | 422 if body.is_page() => Fault::Unexplained,
         400 | 422 => Fault::Content,
-        300..=399 | 401..=407 | 410 | 415 | 501 => Fault::Setup,
+        300..=399 => Fault::NotOtlp,
+        401..=407 | 410 | 415 | 501 => Fault::Setup,
         _ => Fault::Unexplained,
     }
 }
@@ -113,17 +124,6 @@ fn redirect(attempt: Attempt) -> reqwest::redirect::Action {
 fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
     let seconds = text.parse().ok().map(Duration::from_secs);
     seconds.or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(now).ok())
-}
-
-/// The status has decided the outcome, so a body that breaks off or is too long is no failure.
-async fn read_head(mut response: reqwest::Response) -> Vec<u8> {
-    let mut body = Vec::new();
-    while body.len() < LONGEST_RESPONSE
-        && let Ok(Some(chunk)) = response.chunk().await
-    {
-        body.extend_from_slice(&chunk[..chunk.len().min(LONGEST_RESPONSE - body.len())]);
-    }
-    body
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {

@@ -29,7 +29,7 @@ pub struct PartialSuccess {
 impl PartialSuccess {
     /// The server did report success, so sending again would make duplicates.
     pub fn unreadable() -> Self {
-        Self { rejected: 0, message: "its response is too long, or is not OTLP".into() }
+        Self { rejected: 0, message: "its response is too long, or broke off".into() }
     }
 }
 
@@ -49,6 +49,8 @@ pub enum Fault {
     Content,
     /// Credentials, address, TLS or quota: an operator can fix it.
     Setup,
+    /// The answer is no receiver's: a login page, a redirect or another service. Nothing was delivered.
+    NotOtlp,
     /// Such as 500, which may be the server's fault or the content's.
     Unexplained,
 }

@@ -34,6 +34,8 @@ pub enum Verdict {
     BadTls,
     Unauthorized,
     NoSuchSignal,
+    /// A proxy or another service answered.
+    NotOtlp,
     Refused,
 }
 
@@ -70,6 +72,7 @@ impl Trial {
 fn verdict(failure: &Failure) -> Verdict {
     let is = |statuses: &[&str]| statuses.iter().any(|status| failure.status.starts_with(status));
     match failure.fault {
+        Fault::NotOtlp => Verdict::NotOtlp,
         _ if is(&["TLS"]) => Verdict::BadTls,
         // Go's answer to plain text on a TLS port.
         _ if !is(&["HTTP", "gRPC"]) || failure.detail.contains("HTTPS") => Verdict::Unreachable,

@@ -68,6 +68,9 @@ impl Troubles {
             Fault::Setup => {
                 "trying again at each export. Check the collector and the endpoint, protocol, headers and certificates in OTEL_EXPORTER_OTLP_*"
             }
+            Fault::NotOtlp => {
+                "trying again at each export. Check the endpoint in OTEL_EXPORTER_OTLP_*, and whether a proxy in front of the collector wants a login"
+            }
             _ => "trying again at each export. Check the collector's log",
         };
         self.fail(failure, remedy);
