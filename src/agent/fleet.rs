@@ -3,6 +3,8 @@
 //! Locks are taken in this order: a workload's, then a source's or the map's. The map's lock is
 //! never held while waiting for another, and no lock is held while a ledger is computed.
 
+mod limits;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
@@ -28,9 +30,7 @@ use crate::reader::Reader;
 use crate::snapshot::{Job, Snapshot, SweepSums};
 use crate::time::Time;
 use crate::{lock, time};
-
-const MOST_SOURCES: u64 = 20_000;
-const MOST_JOBS: usize = 5000;
+use limits::{MAX_LISTED_JOBS, SourceCounts};
 
 /// That of all profiles, and those of one profile each that pods have asked for.
 type Libraries = (Arc<Library>, BTreeMap<String, Arc<Library>>);
@@ -57,13 +57,14 @@ pub struct Fleet {
     library: Mutex<Libraries>,
     workloads: Mutex<Workloads>,
     slow_ledgers: SlowLedgers,
-    sources: AtomicU64,
+    /// No other lock is taken while this one is held.
+    source_counts: Mutex<SourceCounts>,
     last_number: AtomicU64,
 }
 
 impl Fleet {
     pub fn new(config: &Config, library: Arc<Library>) -> Self {
-        let (health, to_store, journal_cursor, workloads, sources, last_number) =
+        let (health, to_store, journal_cursor, workloads, source_counts, last_number) =
             Default::default();
         Self {
             terms: Terms {
@@ -86,7 +87,7 @@ impl Fleet {
             to_store,
             journal_cursor,
             workloads,
-            sources,
+            source_counts,
             last_number,
         }
     }
@@ -127,7 +128,7 @@ impl Fleet {
 
     /// `None` if there are too many.
     pub fn add(&self, key: JobKey, origin: Origin, notes: Notes, now: Time) -> Option<Shared> {
-        if self.sources.load(Relaxed) >= MOST_SOURCES {
+        if !lock(&self.source_counts).has_room_for(&key.namespace) {
             return None;
         }
         let origin = Arc::new(Origin { node: self.terms.node.clone(), ..origin });
@@ -140,28 +141,27 @@ impl Fleet {
 
     pub fn restore(&self, key: JobKey, number: u64, source: Followed) -> Shared {
         let source = Arc::new(Mutex::new(source));
-        self.sources.fetch_add(1, Relaxed);
+        lock(&self.source_counts).add(&key.namespace);
         self.restore_into(key, |workload| workload.add(number, source.clone()));
         source
     }
 
     /// To another job, or with `None` out of the fleet.
     pub fn move_source(&self, source: &Shared, to: Option<&JobKey>) {
-        let found = self.workloads().values().find_map(|workload| {
+        let found = self.workloads().iter().find_map(|(key, workload)| {
             let mut workload = lock(workload);
-            Some((workload.remove(source)?, workload.base.clone(), workload.hardware.clone()))
+            let number = workload.remove(source)?;
+            lock(&self.source_counts).remove(&key.namespace, 1);
+            Some((number, workload.base.clone(), workload.hardware.clone()))
         });
-        match found.map(|found| (found, to)) {
-            Some(((number, base, hardware), Some(key))) => {
-                self.restore_into(key.clone(), |workload| {
-                    if workload.sources.is_empty() && workload.base.is_none() {
-                        (workload.base, workload.hardware) = (base, hardware);
-                    }
-                    workload.add(number, source.clone());
-                });
-            }
-            Some(_) => _ = self.sources.fetch_sub(1, Relaxed),
-            None => {}
+        if let Some(((number, base, hardware), key)) = found.zip(to) {
+            lock(&self.source_counts).add(&key.namespace);
+            self.restore_into(key.clone(), |workload| {
+                if workload.sources.is_empty() && workload.base.is_none() {
+                    (workload.base, workload.hardware) = (base, hardware);
+                }
+                workload.add(number, source.clone());
+            });
         }
     }
 
@@ -229,7 +229,7 @@ impl Fleet {
             let mut workload = lock(workload);
             let before = workload.sources.len();
             workload.forget_old(now, &self.terms);
-            self.sources.fetch_sub((before - workload.sources.len()) as u64, Relaxed);
+            lock(&self.source_counts).remove(&key.namespace, before - workload.sources.len());
             if workload.sources.is_empty() && !workload.remote.is_held && !workload.is_removed {
                 workload.is_removed = true;
                 Arc::make_mut(&mut lock(&self.workloads)).remove(key);
@@ -274,17 +274,10 @@ impl Fleet {
         let mut jobs: Vec<Job> = jobs.map(|job| self.redacted(job)).collect();
         let mut groups = self.groups(&jobs, now);
         groups.iter_mut().for_each(|group| group.is_sums_only = self.terms.is_sums_only);
-        let excess = jobs.len().saturating_sub(MOST_JOBS);
-        if excess > 0 {
-            let age = |job: &Job| job.last_updated.map_or(0.0, |at| at.0);
-            jobs.sort_by(|a, b| {
-                a.status.is_final().cmp(&b.status.is_final()).then(age(b).total_cmp(&age(a)))
-            });
-            jobs.truncate(MOST_JOBS);
-        }
+        let excess = limits::drop_excess_jobs(&mut jobs);
         if self.health.refused.jobs.swap(excess as u64, Relaxed) == 0 && excess > 0 {
             warn!(
-                "there are over {MOST_JOBS} jobs, so the oldest are not listed; shorten --keep-finished"
+                "there are over {MAX_LISTED_JOBS} jobs, so the oldest of the namespaces with the most are not listed; shorten --keep-finished"
             );
         }
         Snapshot { jobs, groups }

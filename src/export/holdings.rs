@@ -8,8 +8,14 @@ use super::{Labels, chosen};
 use crate::gpu::{Alert, Device, HolderKind, Tenancy, Usage};
 use crate::time::Time;
 
-/// Any more go without their name, so that the sum stays whole.
+/// Past this many series of GPU time, a holder's time goes without its labels. One namespace's many
+/// labels therefore cannot cost another namespace its name.
+const MAX_LABELLED_SERIES: usize = 400;
+/// Past this many, it goes without its namespace too, so that the sum stays whole.
 const MOST_NAMESPACES: usize = 500;
+/// So that one namespace leaves labelled series for the others.
+const MAX_LABELLED_SERIES_PER_NAMESPACE: usize = 100;
+const NAMESPACE: &str = "k8s.namespace.name";
 
 declare! { OF_HOLDINGS:
     GPU_TIME = Counter("goodput.node.gpu_time", "s", "The time of every installed GPU, by state and by its holder's namespace and labels.");
@@ -81,10 +87,7 @@ impl Holdings {
             self.spent.entry((usage, Labels::new())).or_default();
         }
         let mut add = |usage, whose: Labels, share: f64| {
-            let mut key = (usage, whose);
-            if self.spent.len() >= MOST_NAMESPACES && !self.spent.contains_key(&key) {
-                key.1.clear();
-            }
+            let key = self.series_for(usage, whose);
             let spent = self.spent.entry(key).or_default();
             spent.seconds += share * seconds;
             if let Some(joules) = joules {
@@ -96,8 +99,7 @@ impl Holdings {
         }
         let mut rest = 1.0;
         for holder in &tenancy.holders {
-            let namespace =
-                holder.namespace.clone().map(|name| ("k8s.namespace.name".to_owned(), name));
+            let namespace = holder.namespace.clone().map(|name| (NAMESPACE.to_owned(), name));
             add(
                 Usage::Held,
                 namespace.into_iter().chain(holder.labels.clone()).collect(),
@@ -109,6 +111,26 @@ impl Holdings {
         if rest > 1e-9 {
             add(Usage::Free, Labels::new(), rest);
         }
+    }
+
+    /// The key in `spent` for a holder, with as many of its labels as there is room for.
+    fn series_for(&self, usage: Usage, labels: Labels) -> (Usage, Labels) {
+        let mut key = (usage, labels);
+        if self.spent.contains_key(&key) {
+            return key;
+        }
+        let namespace_of = |labels: &Labels| labels.first().filter(|it| it.0 == NAMESPACE).cloned();
+        let namespace = namespace_of(&key.1);
+        let of_namespace = self.spent.keys().filter(|other| namespace_of(&other.1) == namespace);
+        if of_namespace.count() >= MAX_LABELLED_SERIES_PER_NAMESPACE
+            || self.spent.len() >= MAX_LABELLED_SERIES
+        {
+            key.1 = Vec::from_iter(namespace);
+        }
+        if self.spent.len() >= MOST_NAMESPACES && !self.spent.contains_key(&key) {
+            key.1.clear();
+        }
+        key
     }
 
     pub fn publish(&mut self, at: Time, devices: Vec<Device>, replicas: Vec<Replica>) {
@@ -227,6 +249,24 @@ mod tests {
         let points = tagged(holdings.points(), &team("all"));
         assert_eq!(points.iter().map(|it| it.value).collect::<Vec<_>>(), [0.0, 4.0, 0.0]);
         assert!(points.iter().all(|it| it.labels[1..] == Vec::from_iter(team("all"))));
+    }
+
+    #[test]
+    fn a_namespace_with_many_labels_costs_another_neither_its_name_nor_its_labels() {
+        let mut holdings = Holdings::default();
+        let runs = (0..1000).map(|run| ("a", run)).chain([("z", 0)]);
+        for (namespace, run) in runs {
+            let labels = BTreeMap::from([("run".to_owned(), run.to_string())]);
+            let namespace = Some(namespace.to_owned());
+            let holders = vec![Holder { namespace, labels, share: 1.0, ..Holder::default() }];
+            holdings.spend(&Tenancy { holders, ..Tenancy::default() }, 1.0, None);
+        }
+        let seconds = |labels: &[(&str, &str)]| {
+            let labels = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
+            holdings.spent[&(Usage::Held, labels.collect())].seconds
+        };
+        assert_eq!(seconds(&[(NAMESPACE, "z"), ("run", "0")]), 1.0);
+        assert_eq!((seconds(&[(NAMESPACE, "a")]), seconds(&[])), (900.0, 0.0));
     }
 
     #[test]

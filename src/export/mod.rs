@@ -2,6 +2,7 @@
 //! queue to lose.
 
 mod exported;
+pub mod fair_share;
 mod hardware;
 mod health;
 mod history;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::fair_share;
 use super::spans::{self, Lane, Span};
 use crate::snapshot::{Alert, Firing, Job, Snapshot};
 use crate::time::Time;
@@ -45,7 +46,8 @@ struct Progress {
 }
 
 impl Outbox {
-    /// The spans that have not changed for `settling` seconds, each lane in order.
+    /// The spans that have not changed for `settling` seconds, each lane in order. Namespaces take
+    /// turns, so that when a collector throttles, one's backlog does not hold up the others' spans.
     pub fn due<'a>(
         &mut self,
         snapshot: &'a Snapshot,
@@ -74,7 +76,7 @@ impl Outbox {
                 }
             }
         }
-        due
+        fair_share::interleave(due, |&(job, _)| job.namespace.as_deref())
     }
 
     pub fn mark_sent(&mut self, job: &Job, span: &Span) {
@@ -201,6 +203,20 @@ mod tests {
                 "a later correction is not sent"
             );
         }
+    }
+
+    #[test]
+    fn a_backlog_in_one_namespace_does_not_go_ahead_of_anothers_spans() {
+        let job = |namespace: &str, hours: f64| {
+            let parts = [(Category::Startup, 600.0), (Category::Productive, hours * 3600.0)];
+            let job = snapshot(Status::Training, &parts).jobs.remove(0);
+            Job { id: namespace.to_owned(), namespace: Some(namespace.to_owned()), ..job }
+        };
+        let snapshot =
+            Snapshot { jobs: vec![job("a", 50.0), job("z", 0.1)], ..Snapshot::default() };
+        let due = Outbox::default().due(&snapshot, 0.0, 0.0);
+        let namespaces: Vec<&str> = due.iter().map(|(job, _)| job.id.as_str()).collect();
+        assert!(namespaces.len() > 100 && namespaces.starts_with(&["a", "z", "a"]));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The points of jobs and sweeps, and how long a finished job's go on.
 
+mod limit;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -9,11 +11,10 @@ use super::{Labels, chosen, identity};
 use crate::profile::Reason;
 use crate::snapshot::{Alert, Category, Job, Seconds, Snapshot, Status, SweepSums};
 use crate::time::Time;
+use limit::Counts;
 
 /// How long a finished job's series go on.
 pub const AFTERLIFE: f64 = 300.0;
-const MOST_OF_A_JOB: usize = 4000;
-const MOST_SERIES: usize = 50_000;
 
 /// What has been said of each job so far.
 #[derive(Default)]
@@ -21,6 +22,8 @@ pub struct JobSeries {
     pub said: BTreeMap<String, Said>,
     /// A job's last totals have been said only once a collector has taken them.
     pub are_pushed: bool,
+    /// The keys of the jobs that the last points had no room for.
+    left_out: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,39 +43,70 @@ impl Said {
 }
 
 impl JobSeries {
-    /// Also returns how many are past a limit.
+    /// The totals of all jobs and sweeps, and then the detail. Also returns how many are past a limit.
     pub fn points(
         &mut self,
         snapshot: &Snapshot,
         tags: &BTreeMap<String, String>,
         now: Time,
     ) -> (Vec<Point>, u64) {
-        let (mut before, mut points, mut refused) = (std::mem::take(&mut self.said), Vec::new(), 0);
+        let mut jobs = self.jobs_to_export(snapshot, now);
+        // Past the limit, a finished job waits for those that finished before it to leave.
+        jobs.sort_by_cached_key(|job| {
+            (job.status.is_final(), self.said[&job.key()].finished_since.is_none())
+        });
+        let of_jobs = jobs.iter().map(|job| Subject::Job(job, &self.said[&job.key()]));
+        let subjects: Vec<Subject<'_>> =
+            snapshot.groups.iter().map(Subject::Sweep).chain(of_jobs).collect();
+        let wanted: Vec<_> =
+            subjects.iter().map(|subject| (subject.namespace(), subject.counts())).collect();
+        let allowed = limit::allow(&wanted);
+
+        let (mut points, mut detail) = (Vec::new(), Vec::new());
+        for (subject, allowed) in subjects.iter().zip(&allowed) {
+            subject.add_points(Part::Totals, allowed.totals, tags, &mut points);
+            subject.add_points(Part::Detail, allowed.detail, tags, &mut detail);
+        }
+        points.append(&mut detail);
+        let all: usize = wanted.iter().map(|(_, counts)| counts.totals + counts.detail).sum();
+        let refused = (all - points.len()) as u64;
+
+        let of_jobs = jobs.iter().zip(&allowed[snapshot.groups.len()..]);
+        self.left_out =
+            of_jobs.filter(|(_, allowed)| allowed.totals == 0).map(|(job, _)| job.key()).collect();
+        if !self.are_pushed {
+            self.taken(snapshot, now);
+        }
+        (points, refused)
+    }
+
+    /// The live jobs, and the finished ones whose series have not ended. Brings `said` up to date.
+    fn jobs_to_export<'a>(&mut self, snapshot: &'a Snapshot, now: Time) -> Vec<&'a Job> {
+        let (mut before, mut jobs) = (std::mem::take(&mut self.said), Vec::new());
         for job in &snapshot.jobs {
             let said = before.remove(&job.key()).unwrap_or_default();
             let said = self.said.entry(job.key()).or_insert(said);
             if !job.is_exportable() {
                 continue;
             }
-            let since = said.finished_since.or(Some(now).filter(|_| !self.are_pushed));
-            said.finished_since = since.filter(|_| job.status.is_final());
+            if !job.status.is_final() {
+                said.finished_since = None;
+            }
             said.blames.extend(job.causes.iter().map(|each| (each.reason, each.node.clone())));
             if said.finished_since.is_none_or(|since| now - since <= AFTERLIFE) {
-                let room = (points.len() + MOST_OF_A_JOB).min(MOST_SERIES);
-                add_job(&mut points, job, said, &identity(job, tags));
-                refused += points.drain(room.min(points.len())..).count() as u64;
+                jobs.push(job);
             }
         }
-        snapshot.groups.iter().for_each(|group| add_group(&mut points, group, tags));
-        (points, refused)
+        jobs
     }
 
-    /// Returns whether that is news.
+    /// Notes that the last points were delivered. Returns whether a finished job was new among them.
     pub fn taken(&mut self, snapshot: &Snapshot, now: Time) -> bool {
         let mut is_news = false;
         for job in snapshot.jobs.iter().filter(|job| job.status.is_final() && job.is_exportable()) {
             if let Some(said) =
                 self.said.get_mut(&job.key()).filter(|own| own.finished_since.is_none())
+                && !self.left_out.contains(&job.key())
             {
                 (said.finished_since, is_news) = (Some(now), true);
             }
@@ -81,44 +115,106 @@ impl JobSeries {
     }
 }
 
-fn add_group(points: &mut Vec<Point>, group: &SweepSums, tags: &BTreeMap<String, String>) {
-    let mut identity = chosen(&group.labels, tags);
-    identity.push(("goodput.group.name".to_owned(), group.name.clone()));
-    identity.extend(group.namespace.clone().map(|name| ("k8s.namespace.name".to_owned(), name)));
-    let mut add = |metric, label: Option<(&str, &str)>, value: Option<f64>| {
-        let own = label.map(|(key, value)| (key.to_owned(), value.to_owned()));
-        let labels = identity.iter().cloned().chain(own).collect();
-        points.extend(value.map(|value| Point { metric, labels, value, start: group.start }));
-    };
-    add(GROUP_RATIO, None, group.goodput());
-    add(GROUP_START, None, group.start);
-    add(GROUP_SUMS_ONLY, None, Some(group.is_sums_only.into()));
-    add(GROUP_INTERRUPTIONS, None, Some(group.interruptions as f64));
+/// Takes one series: its metric, its own labels and its value. An unknown value makes no series.
+type Add<'a> = dyn FnMut(&'static Metric, &[(&str, &str)], Option<f64>) + 'a;
+
+/// What a set of series is about.
+enum Subject<'a> {
+    Job(&'a Job, &'a Said),
+    Sweep(&'a SweepSums),
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Totals,
+    Detail,
+}
+
+impl<'a> Subject<'a> {
+    fn namespace(&self) -> Option<&'a str> {
+        match *self {
+            Self::Job(job, _) => job.namespace.as_deref(),
+            Self::Sweep(sweep) => sweep.namespace.as_deref(),
+        }
+    }
+
+    fn list(&self, part: Part, add: &mut Add<'_>) {
+        match (self, part) {
+            (Self::Job(job, said), Part::Totals) => list_job_totals(job, said, add),
+            (Self::Job(job, _), Part::Detail) => list_job_detail(job, add),
+            (Self::Sweep(sweep), Part::Totals) => list_sweep_totals(sweep, add),
+            (Self::Sweep(_), Part::Detail) => {}
+        }
+    }
+
+    /// It builds no point, so that series past the limit take no memory.
+    fn counts(&self) -> Counts {
+        let count = |part| {
+            let mut count = 0;
+            self.list(part, &mut |_, _, value| count += usize::from(value.is_some()));
+            count
+        };
+        Counts { totals: count(Part::Totals), detail: count(Part::Detail) }
+    }
+
+    /// Adds the first `count` series of that part.
+    fn add_points(
+        &self,
+        part: Part,
+        count: usize,
+        tags: &BTreeMap<String, String>,
+        points: &mut Vec<Point>,
+    ) {
+        if count == 0 {
+            return;
+        }
+        let (identity, start) = match self {
+            Self::Job(job, _) => (identity(job, tags), job.training_start_time.map(|at| at.0)),
+            Self::Sweep(sweep) => (sweep_identity(sweep, tags), sweep.start),
+        };
+        let end = points.len() + count;
+        self.list(part, &mut |metric, labels, value| {
+            if let Some(value) = value
+                && points.len() < end
+            {
+                let own = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
+                let labels = identity.iter().cloned().chain(own).collect();
+                points.push(Point { metric, labels, value, start });
+            }
+        });
+    }
+}
+
+fn sweep_identity(sweep: &SweepSums, tags: &BTreeMap<String, String>) -> Labels {
+    let mut identity = chosen(&sweep.labels, tags);
+    identity.push(("goodput.group.name".to_owned(), sweep.name.clone()));
+    identity.extend(sweep.namespace.clone().map(|name| ("k8s.namespace.name".to_owned(), name)));
+    identity
+}
+
+fn list_sweep_totals(group: &SweepSums, add: &mut Add<'_>) {
+    add(GROUP_RATIO, &[], group.goodput());
+    add(GROUP_START, &[], group.start);
+    add(GROUP_SUMS_ONLY, &[], Some(group.is_sums_only.into()));
+    add(GROUP_INTERRUPTIONS, &[], Some(group.interruptions as f64));
     for category in Category::ALL {
         let seconds =
             |all: Option<[f64; 9]>| all.map(|all| Seconds(all[category as usize]).rounded());
-        add(GROUP_TIME, Some(("goodput.category", category.name())), seconds(group.times));
-        add(GROUP_GPU_TIME, Some(("goodput.category", category.name())), seconds(group.gpu_times));
+        add(GROUP_TIME, &[("goodput.category", category.name())], seconds(group.times));
+        add(GROUP_GPU_TIME, &[("goodput.category", category.name())], seconds(group.gpu_times));
     }
     for (state, count) in
         [("live", group.live), ("succeeded", group.succeeded), ("failed", group.failed)]
     {
-        add(GROUP_JOBS, Some(("goodput.state", state)), Some(count as f64));
+        add(GROUP_JOBS, &[("goodput.state", state)], Some(count as f64));
     }
 }
 
-fn add_job(points: &mut Vec<Point>, job: &Job, said: &Said, identity: &Labels) {
-    // What is unknown has no point.
-    let mut add = |metric, labels: &[(&str, &str)], value: Option<f64>| {
-        let own = labels.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned()));
-        points.extend(value.map(|value| Point {
-            metric,
-            labels: identity.iter().cloned().chain(own).collect(),
-            value,
-            start: job.training_start_time.map(|start| start.0),
-        }));
-    };
-    let seconds = |seconds: Option<Seconds>| seconds.map(Seconds::rounded);
+fn seconds(seconds: Option<Seconds>) -> Option<f64> {
+    seconds.map(Seconds::rounded)
+}
+
+fn list_job_totals(job: &Job, said: &Said, add: &mut Add<'_>) {
     add(RATIO, &[], job.goodput);
     add(RUNTIME_RATIO, &[], job.runtime_goodput);
     for category in Category::ALL {
@@ -162,6 +258,9 @@ fn add_job(points: &mut Vec<Point>, job: &Job, said: &Said, identity: &Labels) {
             .collect();
         add(INTERRUPTIONS, &labels, Some(blame.map_or(0.0, |blame| blame.count as f64)));
     }
+}
+
+fn list_job_detail(job: &Job, add: &mut Add<'_>) {
     add(VALUE, &[("goodput.metric", "loss")], job.loss);
     for (name, value) in &job.metrics {
         add(VALUE, &[("goodput.metric", name)], Some(*value));
@@ -232,7 +331,61 @@ mod tests {
         let wordy = Job { id: "a".to_owned(), metrics, ..Job::default() };
         let snapshot = Snapshot { jobs: vec![wordy, Job::default()], ..Snapshot::default() };
         let (points, refused) = JobSeries::default().points(&snapshot, &BTreeMap::new(), 0.0);
-        assert_eq!((points.len(), refused), (MOST_OF_A_JOB + 16, 1016));
+        assert_eq!((points.len(), refused), (limit::MAX_SERIES_PER_JOB + 16, 1016));
         assert_eq!(points.iter().filter(|point| point.metric == CHECKPOINTS).count(), 2);
+    }
+
+    /// Each has 16 series of totals.
+    fn jobs_in(namespace: &str, count: usize, values: usize) -> Vec<Job> {
+        let job = |number| Job {
+            id: format!("{namespace}-{number}"),
+            namespace: Some(namespace.to_owned()),
+            metrics: (0..values).map(|number| (number.to_string(), 1.0)).collect(),
+            ..Job::default()
+        };
+        (0..count).map(job).collect()
+    }
+
+    /// For each namespace, how many jobs have their totals, and how many series of detail it has.
+    fn exported<const N: usize>(jobs: [Vec<Job>; N]) -> [(usize, usize); N] {
+        let snapshot = Snapshot { jobs: jobs.concat(), ..Snapshot::default() };
+        let (points, _) = JobSeries::default().points(&snapshot, &BTreeMap::new(), 0.0);
+        assert!(points.len() <= limit::MAX_SERIES);
+        jobs.map(|jobs| {
+            let label = ("k8s.namespace.name".to_owned(), jobs[0].namespace.clone().unwrap());
+            let count = |metric| {
+                let of_metric = points.iter().filter(|point| point.metric == metric);
+                of_metric.filter(|point| point.labels.contains(&label)).count()
+            };
+            (count(CHECKPOINTS), count(VALUE))
+        })
+    }
+
+    #[test]
+    fn all_totals_come_before_detail_and_namespaces_share_the_rest() {
+        let jobs = [jobs_in("a", 20, 3000), jobs_in("b", 2000, 0), jobs_in("c", 5, 3000)];
+        let half_of_the_rest = (limit::MAX_SERIES - 2025 * 16) / 2;
+        assert_eq!(exported(jobs), [(20, half_of_the_rest), (2000, 0), (5, half_of_the_rest)]);
+    }
+
+    #[test]
+    fn namespaces_with_too_many_jobs_share_equally_and_cost_a_small_one_nothing() {
+        let [a, b, small] =
+            exported([jobs_in("a", 3000, 1), jobs_in("b", 1900, 1), jobs_in("z", 2, 9)]);
+        assert_eq!((a.0, b.0, small), (1530, 1530, (2, 18)));
+    }
+
+    #[test]
+    fn a_finished_job_that_found_no_room_is_exported_once_there_is_some() {
+        let mut jobs = jobs_in("a", 4000, 0);
+        jobs.iter_mut().for_each(|job| job.status = Status::Succeeded);
+        let snapshot = Snapshot { jobs, ..Snapshot::default() };
+        let mut series = JobSeries { are_pushed: true, ..JobSeries::default() };
+        let jobs_exported = [0.0, 301.0, 602.0].map(|now| {
+            let (points, _) = series.points(&snapshot, &BTreeMap::new(), now);
+            series.taken(&snapshot, now);
+            points.len() / 16
+        });
+        assert_eq!(jobs_exported, [3125, 875, 0]);
     }
 }
