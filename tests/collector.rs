@@ -184,7 +184,7 @@ impl Collector {
             [&job["name"], &job["namespace"], &"east".into()]
         );
         assert!(
-            time["resource"]["k8s.cluster.name"] == "c1"
+            labels["k8s.cluster.name"] == "c1"
                 && time["resource"]["service.name"] == "goodput"
                 && !time.to_string().contains("node-a")
         );

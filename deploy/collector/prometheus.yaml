@@ -14,6 +14,9 @@ exporters:
     http: {endpoint: "${env:PROMETHEUS_URL:-http://127.0.0.1:9090/api/v1/write}"}
     # The scope's version would start new series at each upgrade of the agents.
     disable_scope_info: true
+    # If a processor added a resource attribute, all agents would write one target_info series, and
+    # Prometheus would refuse the job metrics of each agent whose clock is behind.
+    target_info: {enabled: false}
     # The agent then hears of a failure, and states all its totals again. A queue would only add stale samples.
     remote_write_queue: {enabled: false}
     retry_on_failure: {enabled: false}

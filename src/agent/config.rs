@@ -14,11 +14,13 @@ use super::holders;
 use super::journal::Selection;
 use super::serve;
 use super::state_dir::{self, StateDir};
-use crate::export::{attribute_name, prometheus_name};
+use crate::export::{AgentIdentity, attribute_name, prometheus_name};
 use crate::ledger::{DEFAULT_TIMEOUT, Deadlines, Price, Prices, Setting};
 use crate::time::DAY;
 use crate::yaml::{self, Texts};
 use crate::{gpu, kubernetes};
+
+const DEFAULT_PORT: u16 = 9477;
 
 #[derive(Args)]
 pub struct Options {
@@ -277,7 +279,10 @@ impl Options {
             is_sums_only,
             no_evidence: self.no_evidence.unwrap_or(file.no_evidence),
             profiles: self.profiles.or(file.profiles),
-            listen: self.listen.or(listen).unwrap_or(SocketAddr::from(([127, 0, 0, 1], 9477))),
+            listen: self
+                .listen
+                .or(listen)
+                .unwrap_or(SocketAddr::from(([127, 0, 0, 1], DEFAULT_PORT))),
             access: self.access.resolve(serve::Options {
                 token_file: file.token_file,
                 insecure_no_token: file.insecure_no_token,
@@ -305,6 +310,21 @@ impl Options {
                 cgroup_root: file.cgroup_root,
             }),
         })
+    }
+}
+
+impl Config {
+    /// What tells this agent's OTLP metrics from those of other agents.
+    pub fn identity(&self) -> AgentIdentity {
+        // Agents on one host have the same default name, and differ only in their ports. A port that
+        // the system picks would start new series at each restart.
+        let port = self.listen.port();
+        let instance = self.node_name.clone().map(|node| {
+            let needs_port = node == host_name() && ![DEFAULT_PORT, 0].contains(&port);
+            if needs_port { format!("{node}:{port}") } else { node }
+        });
+        let has_exchange = self.exchange != Exchange::None;
+        AgentIdentity { node: self.node_name.clone(), instance, has_exchange }
     }
 }
 

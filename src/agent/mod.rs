@@ -121,7 +121,7 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     let hardware = Hardware::new(gpus, holdings, config.gpu.exports_hardware);
     let feed =
         Arc::new(Feed::new(fleet.clone(), fleet.health.clone(), hardware, config.tags.clone())?);
-    let otlp = Otlp::from_env(feed.clone(), config.node_name.as_deref())?;
+    let otlp = Otlp::from_env(feed.clone(), &config.identity())?;
     let keeper = state_dir::open(&config, &fleet, &feed)?;
     let server = Server::bind(config.listen, access, feed.clone())?;
     welcome(server.address()?);

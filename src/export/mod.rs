@@ -34,7 +34,7 @@ pub use health::{Health, Input};
 pub use holdings::{Holdings, Load, Replica};
 use metrics::Point;
 pub use node::Node;
-pub use otlp::{Otlp, Trial, Verdict};
+pub use otlp::{AgentIdentity, Otlp, Trial, Verdict};
 pub use prometheus::{name as prometheus_name, text as prometheus_text};
 pub use series::AFTERLIFE;
 pub use snapshots::Freshness;

@@ -1,6 +1,7 @@
 //! The dashboards and rules against real agents, the real Collector and the real Prometheus:
 //!
 //!     OTELCOL=$(tests/collector/build) PROMETHEUS=$(tests/prometheus/build) \
+//!       GOODPUT_TEST_FAKETIME=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1) \
 //!       cargo test --test dashboards -- --ignored --nocapture
 //!
 //! One Prometheus gets OTLP through the Collector, and another scrapes the same agents.
@@ -9,6 +10,7 @@ mod boards;
 #[path = "../common/mod.rs"]
 mod common;
 mod servers;
+mod skew;
 mod trainer;
 
 use std::collections::{BTreeMap, BTreeSet};

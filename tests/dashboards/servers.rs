@@ -27,10 +27,29 @@ pub fn collector(folder: &Path, [grpc, http]: [&str; 2], to: &Prometheus) -> Pro
         "service": {"telemetry": {"metrics": {"level": "none"}}},
     });
     append(&folder.join("ports.yaml"), ports.to_string());
+    start_collector(&[shipped("collector/prometheus.yaml"), folder.join("ports.yaml")], to)
+}
+
+/// A Collector as a user might set it up, with nothing changed from its defaults.
+pub fn default_collector(folder: &Path, http: &str, to: &Prometheus) -> Process {
+    let config = json!({
+        "receivers": {"otlp": {"protocols": {"http": {"endpoint": http}}}},
+        "exporters": {"prometheus_remote_write": {"http": {"endpoint": "${env:PROMETHEUS_URL}"}}},
+        "service": {
+            "pipelines": {"metrics": {"receivers": ["otlp"], "exporters": ["prometheus_remote_write"]}},
+            "telemetry": {"metrics": {"level": "none"}},
+        },
+    });
+    append(&folder.join("default.yaml"), config.to_string());
+    start_collector(&[folder.join("default.yaml")], to)
+}
+
+fn start_collector(configs: &[PathBuf], to: &Prometheus) -> Process {
     let program = std::env::var_os("OTELCOL").expect("set OTELCOL=$(tests/collector/build)");
     let mut command = Command::new(program);
-    command.arg("--config").arg(shipped("collector/prometheus.yaml"));
-    command.arg("--config").arg(folder.join("ports.yaml"));
+    for config in configs {
+        command.arg("--config").arg(config);
+    }
     let process = Process::start(
         command.env("PROMETHEUS_URL", format!("http://{}/api/v1/write", to.address)),
     );
@@ -58,7 +77,9 @@ impl Prometheus {
             std::env::var_os("PROMETHEUS").expect("set PROMETHEUS=$(tests/prometheus/build)");
         let mut command = Command::new(Path::new(&tools).join("prometheus"));
         command.current_dir(folder).args(["--web.listen-address", address]);
-        let process = Process::start(command.arg("--web.enable-remote-write-receiver"));
+        let process = Process::start(
+            command.args(["--web.enable-remote-write-receiver", "--web.enable-otlp-receiver"]),
+        );
         process.wait_for_words("Server is ready to receive");
         let prometheus = Self { name, address: address.to_owned(), _process: process };
         prometheus.wait_for("goodput:watching_since:timestamp");

@@ -1,6 +1,8 @@
 //! The `OTEL_` variables, and what `doctor` says of them.
 
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
 use prost::Message;
 use tonic::Code;
@@ -50,6 +52,31 @@ fn headers_compression_and_resource_follow_their_variables() {
             [text("mine"), text("a,b"), None]
         );
     });
+}
+
+#[test]
+fn job_metrics_have_the_users_resource_attributes_on_their_points_and_not_on_their_resource() {
+    let collector = Collector::new(Http, |_| Take);
+    let attributes = "env=prod,team=beaten,job=x,cloud.availability_zone=b,host.name=h";
+    let mut agent = collector.agent("metrics", NEVER);
+    export_once(agent.arg("--tag=team=mine").env("OTEL_RESOURCE_ATTRIBUTES", attributes));
+    let requests = collector.requests();
+    let of_job = requests.iter().find(|each| each.point("goodput.job.step").is_some()).unwrap();
+    let listed = |attributes: Vec<KeyValue>| -> Vec<String> {
+        let others = attributes.into_iter().filter(|each| !each.key.starts_with("goodput."));
+        let text = |each: KeyValue| match each.value.unwrap().value.unwrap() {
+            StringValue(value) => format!("{}={value}", each.key),
+            other => panic!("{other:?}"),
+        };
+        others.filter(|each| each.key != "k8s.namespace.name").map(text).collect()
+    };
+    let mut request = ExportMetricsServiceRequest::decode(&of_job.body[..]).unwrap();
+    let resource = request.resource_metrics.remove(0).resource.unwrap();
+    assert_eq!(listed(resource.attributes), ["service.name=goodput"]);
+    assert_eq!(
+        listed(of_job.point("goodput.job.step").unwrap().attributes),
+        ["team=mine", "env=prod"]
+    );
 }
 
 #[test]
@@ -103,6 +130,8 @@ fn doctor_asks_with_an_empty_export_and_tells_the_refusals_apart() {
             (Refuse(404, Code::Unimplemented, ""), "failed", "a pipeline for this signal"),
             (BUSY, "failed", "busy"),
             (INVALID, "warning", "bad data"),
+            (LOGIN_PAGE, "failed", "a proxy or another service answers"),
+            (Redirect(302, "/login"), "failed", "a proxy or another service answers"),
             (HangUp, "failed", "start the collector"),
         ] {
             let collector = Collector::new(protocol, move |_| answer.clone());

@@ -81,7 +81,7 @@ pub struct Points<'a> {
 impl Points<'_> {
     fn get(&self, index: usize) -> (&Point, &Resource) {
         match index.checked_sub(self.of_jobs.len()) {
-            None => (&self.of_jobs[index], &self.resources.of_jobs),
+            None => (&self.of_jobs[index], &self.resources.of_job_metrics),
             Some(index) => (&self.of_agent[index], &self.resources.of_agent),
         }
     }
@@ -103,8 +103,10 @@ impl Items for Points<'_> {
         let (point, _) = self.get(index);
         let nanoseconds = |at: Time| ((at * 1e6).round() as u64).saturating_mul(1000);
         let start = point.start.filter(|_| point.metric.kind != Kind::Gauge);
+        let own = point.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let labels = own.chain(self.resources.added_labels(point));
         NumberDataPoint {
-            attributes: point.labels.iter().map(|(key, value)| attribute(key, value)).collect(),
+            attributes: labels.map(|(key, value)| attribute(key, value)).collect(),
             // 0 means unknown. A log's clock may be ahead of ours, and a start must not be.
             start_time_unix_nano: start.map_or(0, |start| nanoseconds(start.min(self.now))),
             time_unix_nano: nanoseconds(self.now),

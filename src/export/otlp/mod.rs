@@ -26,6 +26,7 @@ use super::{Feed, Freshness, runtime};
 use crate::{lock, time};
 pub use encode::scope;
 use encode::{Points, Spans};
+pub use resource::AgentIdentity;
 use resource::Resources;
 use schedule::{FLUSH_LIMIT, Next, Schedule, Turn};
 use sender::Sender;
@@ -57,7 +58,7 @@ pub struct Exports {
 }
 
 impl Otlp {
-    pub fn from_env(feed: Arc<Feed>, node: Option<&str>) -> Result<Self> {
+    pub fn from_env(feed: Arc<Feed>, agent: &AgentIdentity) -> Result<Self> {
         let (metric_interval, span_interval) = intervals()?;
         let metrics = Sender::from_env(Signal::Metrics, &feed.health.metric_exports)?;
         let spans = Sender::from_env(Signal::Traces, &feed.health.span_exports)?;
@@ -67,7 +68,7 @@ impl Otlp {
         }
         lock(&feed.exported.series).are_pushed = metrics.is_some();
         lock(&feed.exported.outbox).is_in_use = spans.is_some();
-        let resources = Resources::from_env(node)?;
+        let resources = Resources::from_env(agent)?;
         let metrics = metrics.map(|sender| {
             let (feed, resources) = (feed.clone(), resources.clone());
             (MetricPush { feed, resources, sender }, metric_interval)
@@ -134,7 +135,7 @@ impl SpanPush {
         let snapshot = self.feed.snapshots.get(freshness_for(turn)).await;
         let settling = if turn == Turn::Last { 0.0 } else { SETTLING };
         let due = lock(&self.feed.exported.outbox).due(&snapshot, time::now(), settling);
-        let spans = Spans { due: &due, tags: &self.feed.tags, resource: &self.resources.of_jobs };
+        let spans = Spans { due: &due, tags: &self.feed.tags, resource: &self.resources.of_spans };
         // These spans were taken, or refused for good.
         let mark_sent = |settled: Range<usize>| {
             let mut outbox = lock(&self.feed.exported.outbox);

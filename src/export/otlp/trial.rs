@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 
 use super::reply::{Failure, Fault};
-use super::resource::Resources;
+use super::resource::{AgentIdentity, Resources};
 use super::settings::{Protocol, Settings};
 use super::transport::Transport;
 use super::troubles::Troubles;
@@ -48,7 +48,7 @@ impl Trial {
     async fn of(signal: Signal) -> Result<Option<Self>> {
         intervals()?;
         let Some(mut settings) = Settings::from_env(signal)? else { return Ok(None) };
-        Resources::from_env(None)?;
+        Resources::from_env(&AgentIdentity::default())?;
         settings.timeout = settings.timeout.min(LONGEST_WAIT);
         let target = format!("{} ({})", settings.shown_endpoint(), settings.protocol_name());
         let (mut transport, asked) = (Transport::new(&settings)?, time::now());
