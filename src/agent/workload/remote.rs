@@ -82,11 +82,8 @@ impl Remote {
                 continue;
             }
             // What a node held when it last spoke, it holds until it should have spoken again.
-            if let Some(last) = other.holdings.last_mut().filter(|last| written - last.to < 30.0) {
-                let to = now.clamp(last.to, last.to + UNHEARD);
-                last.joules =
-                    last.joules.map(|joules| joules * (to - last.from) / (last.to - last.from));
-                last.to = to;
+            if let Some(last) = other.holdings.last().filter(|last| written - last.to < 30.0) {
+                other.extend(now.clamp(last.to, last.to + UNHEARD));
             }
             nodes.push(other);
         }
