@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use common::client::{TOKEN, certify, token_file};
-use common::megatron::{DONE, Megatron, POD};
+use common::megatron::{DONE, LongBacklog, Megatron, POD};
 use common::nvml::Nvml;
 use common::*;
 use prost::Message;
@@ -382,4 +382,24 @@ async fn health_follows_the_health_routes_and_strangers_get_few_watches() {
     assert_eq!(client.health(WATCH, "").await.unwrap_err().code(), Code::Unavailable);
     fs::remove_file(obstacle).unwrap();
     assert_eq!(next(&mut own).await.status(), ServingStatus::Serving);
+}
+
+#[tokio::test]
+async fn a_session_is_marked_while_its_job_is_catching_up() {
+    const CATCHING_UP: u32 = 36;
+    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(120));
+    let backlog = LongBacklog::before(&folder.path().join(POD), &job.steps(5));
+    append(&folder.path().join(POD), job.steps(5));
+    let agent = Agent::listening(&mut Agent::command(folder.path()));
+    let client = Client::new(endpoint(&agent));
+    agent.wait_for_job("currentStep", 5);
+    let mut stream = client.stream("", 1).await.unwrap();
+    for metrics in [client.get("").await.unwrap(), next(&mut stream).await] {
+        assert_eq!(metrics.column(CATCHING_UP), [1]);
+    }
+
+    backlog.end();
+    let is_current = |metrics: &Metrics| metrics.column(CATCHING_UP) == [Value::Null];
+    let metrics = eventually(async || Some(next(&mut stream).await).filter(is_current)).await;
+    assert_eq!(metrics.column(8), [10.0]);
 }

@@ -20,9 +20,13 @@ function topBar() {
   const isSimulated =
     jobs.some((job) => job.gpuSource === "simulated") ||
     state.inventory?.gpus.some((gpu) => gpu.model?.startsWith("Simulated"));
+  const jobsInView = { jobs: state.snapshot?.jobs, job: [state.job], gpus: [] }[view];
+  const freshness = jobsInView?.some((job) => job?.catchingUp)
+    ? badge("catching_up")
+    : badge("running", "Live");
   const connection = state.trouble
     ? badge("failed", "Offline")
-    : state.heardAt !== null && badge("running", "Live");
+    : state.heardAt !== null && freshness;
   const switchZone = () => {
     state.isUtc = remembered("zone", state.isUtc ? "local" : "utc") === "utc";
     render();

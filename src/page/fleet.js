@@ -20,7 +20,13 @@ function groupsTable({ by, groups, caveats }) {
   const title = by === "namespace" ? "Namespace" : by;
   /** @type {Column<Group>[]} */
   const columns = [
-    { title, cell: (own) => own.key ?? h("span.note", {}, "none") },
+    {
+      title,
+      cell: (own) => [
+        own.key ?? h("span.note", {}, "none"),
+        own.catchingUpJobCount > 0 && h("span.note", {}, " (catching up)"),
+      ],
+    },
     { title: "Jobs", class: "number spare", cell: (own) => count(own.jobCount) },
     {
       title: "Goodput",

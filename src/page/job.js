@@ -128,6 +128,13 @@ function jobView() {
   const alerts = job.alertDetails.map(({ alert, since, evidence }) =>
     notice(word(alert), evidence, since && h("span.note", {}, ` Since ${moment(since)}.`)),
   );
+  const catchingUp =
+    job.catchingUp &&
+    notice(
+      "Catching up",
+      "The agent is still reading this job's logs, so its totals may be far too low.",
+      job.lastUpdated && h("span.note", {}, ` Read up to ${moment(job.lastUpdated)}.`),
+    );
   // With no timeline, they are what the reader needs first.
   const hasTimeline = job.detail.timeline.length > 0;
   const caveats =
@@ -147,7 +154,7 @@ function jobView() {
       "div.heading",
       {},
       h("h1", { tabindex: -1 }, job.namespace && h("span.note", {}, `${job.namespace}/`), job.name),
-      badge(job.status),
+      statusBadge(job),
       h(
         "p.note",
         {},
@@ -160,7 +167,7 @@ function jobView() {
         ),
       ),
     ),
-    h("div.notices", { key: "alerts" }, alerts),
+    h("div.notices", { key: "alerts" }, catchingUp, alerts),
     figures(job),
     h("div.columns", { key: "top" }, timelineCard(job), hasTimeline ? breakdownCard(job) : caveats),
     h(

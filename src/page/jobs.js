@@ -2,12 +2,13 @@
 
 /** @param {Job} job */
 function isOver(job) {
-  return job.status === "Succeeded" || job.status === "Failed";
+  return !job.catchingUp && (job.status === "Succeeded" || job.status === "Failed");
 }
 
 /** @param {Job} job */
 function needsAttention(job) {
-  return !isOver(job) && (job.alertDetails.length > 0 || job.status === "PendingRestart");
+  const awaitsRestart = job.status === "PendingRestart" && !job.catchingUp;
+  return !isOver(job) && (job.alertDetails.length > 0 || awaitsRestart);
 }
 
 /** @type {Record<string, (job: Job) => boolean>} */
@@ -41,7 +42,7 @@ const JOB_COLUMNS = [
     cell: (job) => {
       const alerts = job.alertDetails.map((own) => word(own.alert));
       const others = alerts.filter((own) => own !== job.status);
-      return [badge(job.status), others.length > 0 && h("p.trouble", {}, others.join(", "))];
+      return [statusBadge(job), others.length > 0 && h("p.trouble", {}, others.join(", "))];
     },
   },
   {
@@ -106,7 +107,7 @@ function matches(job, search) {
   const names = [
     fullName(job),
     job.id,
-    word(job.status),
+    word(job.catchingUp ? "catching_up" : job.status),
     job.profile,
     job.model,
     job.group,
@@ -228,6 +229,14 @@ function jobsView() {
         ".",
       ),
     );
+  const { catchingUpJobCount } = state.snapshot.rollup.total;
+  const catchingUp =
+    catchingUpJobCount > 0 &&
+    notice(
+      "Catching up",
+      `The agent is still reading the logs of ${plural(catchingUpJobCount, "job")}. `,
+      "Those figures and the totals may be far too low.",
+    );
   const legend = ALL_CATEGORIES.map((own) =>
     h("span", { title: CATEGORIES[own].meaning }, swatch(own), CATEGORIES[own].label),
   );
@@ -237,7 +246,7 @@ function jobsView() {
   });
   return [
     h("div.heading", {}, title, !embedded && periodChoice()),
-    h("div.notices", { key: "suspects" }, suspects),
+    h("div.notices", { key: "suspects" }, catchingUp, suspects),
     fleetSummary(state.snapshot.rollup),
     h("div.filters", { key: "filters" }, h("div.group", {}, filters), field),
     listed.length === 0

@@ -9,6 +9,7 @@ const TONES = {
   complete: "good",
   Stalled: "warn",
   PendingRestart: "warn",
+  catching_up: "warn",
   Failed: "bad",
   failed: "bad",
   interrupted: "bad",
@@ -17,6 +18,11 @@ const TONES = {
 /** @type {(code: string, label?: string) => View} */
 function badge(code, label = word(code)) {
   return h("span.badge", { class: Object.hasOwn(TONES, code) ? TONES[code] : "idle" }, label);
+}
+
+/** @param {Job} job One that is catching up shows that, as its status may be long out of date. */
+function statusBadge(job) {
+  return badge(job.catchingUp ? "catching_up" : job.status);
 }
 
 /** @type {(name: string, title: string, tools: Children, ...content: Children[]) => View} */

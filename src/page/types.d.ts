@@ -45,6 +45,8 @@ interface Job extends Record<TimeField, Maybe<number>> {
   schedulerIds: string[];
   timeBasis: string;
   status: string;
+  /** Absent when false. */
+  catchingUp?: boolean;
   currentStep: Maybe<number>;
   totalSteps: Maybe<number>;
   usualStepTime: Maybe<number>;
@@ -179,6 +181,7 @@ interface Trial {
 interface Group {
   key: Maybe<string>;
   jobCount: number;
+  catchingUpJobCount: number;
   sizedJobCount: number;
   unsizedJobCount: number;
   interruptionCount: number;

@@ -11,6 +11,7 @@ use crate::text::printable;
 
 const UNKNOWN: &str = "-";
 const UNSIZED: &str = "  size unknown";
+const CATCHING_UP: &str = "  catching up";
 const GAP: usize = 2;
 /// The first column keeps this much, and the last ones are dropped to make room.
 const NARROWEST_KEY: usize = 14;
@@ -61,7 +62,7 @@ pub fn write(
     rollup.caveats.iter().try_for_each(|caveat| page.wrapped("  - ", "    ", caveat, &Style::new()))
 }
 
-/// Its jobs of unknown size get a row of their own.
+/// Its jobs of unknown size get a row of their own, and so do those that are catching up.
 fn rows_of(
     key: String,
     group: &Group,
@@ -100,7 +101,12 @@ fn rows_of(
         );
         row
     });
-    [own].into_iter().chain(apart)
+    let catching_up = (group.catching_up_job_count > 0).then(|| {
+        let mut row = Row::default();
+        (row[0], row[1]) = (CATCHING_UP.to_owned(), group.catching_up_job_count.to_string());
+        row
+    });
+    [own].into_iter().chain(catching_up).chain(apart)
 }
 
 /// A column with no heading is left out.

@@ -54,7 +54,7 @@ pub(super) struct Page<'a, W> {
 
 impl<W: Write> Page<'_, W> {
     fn heading(&mut self, job: &Job) -> io::Result<()> {
-        let status = Cell::status(job.status);
+        let status = Cell::status(job);
         writeln!(
             self.out,
             "{}  {}",

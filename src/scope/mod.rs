@@ -57,6 +57,15 @@ impl From<Snapshot> for Selection {
     }
 }
 
+/// A job that is catching up, with what identifies and groups it, and every figure unknown.
+fn without_figures(job: &Job) -> Job {
+    let Job { id, name, namespace, kind, group, account, labels, nodes, status, .. } = job.clone();
+    let mut job =
+        Job { id, name, namespace, kind, group, account, labels, nodes, status, ..Job::default() };
+    job.mark_catching_up();
+    job
+}
+
 fn by(text: &str) -> Result<By, String> {
     let Ok(by) = printable(text.as_bytes()).parse();
     if text.is_empty() { Err("give `namespace`, or the key of a label".to_owned()) } else { Ok(by) }
@@ -116,6 +125,11 @@ impl Scope {
         let period = self.since.or(self.until).map(|_| {
             let (period, mut undated_jobs) = (self.period(now), Vec::new());
             let narrow = |job: Job| match job.training_start_time {
+                // The part of its logs that is not read yet may reach into the period.
+                Some(start) if job.catching_up && start.0 < period.end => {
+                    let placeholder = without_figures(&job);
+                    ledger::within(job, &period).or(Some(placeholder))
+                }
                 Some(_) => ledger::within(job, &period),
                 None if job.status == Status::Queued => {
                     (period.start <= now && now <= period.end).then_some(job)
@@ -154,6 +168,21 @@ impl fmt::Display for Scope {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ledger::tests::script::{Script, T0};
+
+    #[test]
+    fn a_job_that_is_catching_up_is_not_left_out_of_a_period_that_it_may_yet_reach() {
+        let mut job = Script::new().start(60.0, 0).train_to(10).job();
+        let counts = |job: &Job, query| {
+            let (scope, snapshot) = (Scope::from_query(query), Snapshot::of(vec![job.clone()]));
+            let rollup = scope.unwrap().select(snapshot, T0 + 86_400.0).rollup.unwrap();
+            (rollup.total.job_count, rollup.total.catching_up_job_count)
+        };
+        assert_eq!(counts(&job, "since=1h&by=namespace"), (0, 0));
+        job.mark_catching_up();
+        assert_eq!(counts(&job, "since=1h&by=namespace"), (1, 1));
+        assert_eq!(counts(&job, "until=2d&by=namespace"), (0, 0), "it began after the period");
+    }
 
     #[test]
     fn a_query_is_read_whether_it_was_typed_or_encoded_and_is_written_back() {

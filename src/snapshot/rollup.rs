@@ -63,6 +63,8 @@ pub struct Group {
     /// `None` for the jobs that have none, and for the total.
     pub key: Option<String>,
     pub job_count: usize,
+    /// While this is not 0, all figures of the group are incomplete.
+    pub catching_up_job_count: usize,
     pub interruption_count: usize,
     pub checkpoint_count: usize,
 
@@ -122,6 +124,7 @@ impl Group {
         Self {
             key,
             job_count: jobs.len(),
+            catching_up_job_count: jobs.iter().filter(|job| job.catching_up).count(),
             interruption_count: jobs.iter().map(|job| job.interruption_count).sum(),
             checkpoint_count: jobs.iter().map(|job| job.checkpoint_count).sum(),
             sized_job_count: sized.len(),
@@ -158,12 +161,16 @@ fn caveats(jobs: &[Job], by: &By, total: &Group) -> Vec<String> {
     let is_partly_priced = total.gpu_cost.is_none() && count(|job| job.gpu_cost.is_some()) > 0;
     let counted = [
         (
+            total.catching_up_job_count,
+            "the agent is still catching up with the logs, so the totals may be far too low.",
+        ),
+        (
             total.unsized_job_count,
             "the number of GPUs is unknown. Such jobs are in no figure of GPU time or cost, and \
              their goodput is given apart, weighted by their own time.",
         ),
         (
-            count(|job| job.times.0.is_none() && job.status != Status::Queued),
+            count(|job| job.times.0.is_none() && job.status != Status::Queued && !job.catching_up),
             "the log does not show where the time went. Such jobs are only counted.",
         ),
         (

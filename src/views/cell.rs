@@ -78,8 +78,12 @@ impl Cell {
         Self::text(is_so.to_string()).shown_as(if is_so { word } else { "" })
     }
 
-    pub fn status(status: Status) -> Self {
-        Self::text(format!("{status:?}")).styled(match status {
+    /// A job that is catching up shows that in place of a status that may be long out of date.
+    pub fn status(job: &Job) -> Self {
+        if job.catching_up {
+            return Self::text("CatchingUp").styled(Style::new().yellow());
+        }
+        Self::text(format!("{:?}", job.status)).styled(match job.status {
             Status::Succeeded | Status::Training => Style::new().green(),
             Status::Failed | Status::Stalled => Style::new().red(),
             _ => Style::new().yellow(),

@@ -60,13 +60,24 @@ pub struct Options {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Listed<'a> {
+    /// Later checkpoints may be missing. As in a job, it is left out when false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    catching_up: bool,
     checkpoints: &'a [Save],
 }
 
 pub async fn draw(options: Options, source: &Source) -> Result<String> {
-    let found = source.find(std::slice::from_ref(&options.job)).await?;
-    let job = source.detail(&found[0]).await?;
+    let is_picking =
+        options.latest || options.best || options.step.is_some() || options.id.is_some();
+    // Picked from half a log, the latest checkpoint would resume training from long ago.
+    let job = if is_picking {
+        source.complete_detail(&options.job).await?
+    } else {
+        let found = source.find(std::slice::from_ref(&options.job)).await?;
+        source.detail(&found[0]).await?
+    };
     let all = job.detail.map(|detail| detail.checkpoints).unwrap_or_default();
     let mut saves = all.clone();
     if let Some(name) = &options.sort_by {
@@ -79,7 +90,7 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
             job.checkpoint_count
         ));
     }
-    if options.latest || options.best || options.step.is_some() || options.id.is_some() {
+    if is_picking {
         let mut picked = options.pick(&saves).with_context(|| job.name.clone())?.clone();
         let later = all.iter().skip_while(|save| **save != picked).skip(1);
         let reuse = later
@@ -102,9 +113,10 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
     }
     match options.quiet {
         true => saves.iter().map(|save| Ok(format!("{}\n", path_of(save)?))).collect(),
-        false => options
-            .format
-            .of(&table(&saves, options.sort_by.as_ref()), &Listed { checkpoints: &saves }),
+        false => options.format.of(
+            &table(&saves, options.sort_by.as_ref()),
+            &Listed { catching_up: job.catching_up, checkpoints: &saves },
+        ),
     }
 }
 

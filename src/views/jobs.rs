@@ -127,6 +127,7 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
     for name in selection.period.iter().flat_map(|period| &period.undated_jobs) {
         source.note(format!("{name} is left out, since its log has no dates"));
     }
+    listing.note_catching_up(&selection.snapshot.jobs, source);
     if let Some(reason) = listing.choose(&mut selection.snapshot.jobs) {
         source.note(reason);
     }
@@ -153,7 +154,7 @@ impl Listing {
         let known = jobs.len();
         jobs.retain(|job| self.admits(job));
         let fitting = jobs.len();
-        jobs.retain(|job| self.all || !self.state.is_empty() || !job.status.is_final());
+        jobs.retain(|job| self.all || !self.state.is_empty() || !job.has_finished());
         let reason = jobs.is_empty().then(|| match (known, fitting) {
             (0, _) => "there is no job".to_owned(),
             (_, 0) => "no job fits those filters".to_owned(),
@@ -164,6 +165,13 @@ impl Listing {
         });
         jobs.truncate(self.limit.unwrap_or(usize::MAX));
         reason
+    }
+
+    /// Call this before `choose`: a filter on the state, alerts or nodes, or a limit, may drop a job
+    /// for its outdated figures, and the note is then the only sign of it.
+    pub fn note_catching_up(&self, jobs: &[Job], source: &Source) {
+        let fits_name = |job: &&Job| self.name.as_ref().is_none_or(|name| name.matches(&job.name));
+        source.note_catching_up(jobs.iter().filter(fits_name));
     }
 
     fn owner<'a>(&self, job: &'a Job) -> Option<&'a str> {
@@ -230,7 +238,7 @@ impl Listing {
                 Cell::text(&job.name).styled(Style::new().bold())
             })
             .add(Column::left("OWNER", "").cut_to(10).spare(5), |job| Cell::maybe(self.owner(job)))
-            .add(Column::left("STATE", ""), |job| Cell::status(job.status))
+            .add(Column::left("STATE", ""), Cell::status)
             .add(Column::right("STEP", "").spare(4), |job| {
                 let of = job.total_steps.map(|total| format!("/{total}")).unwrap_or_default();
                 Cell::maybe(job.current_step.map(|step| format!("{step}{of}")))
@@ -289,7 +297,7 @@ pub fn owner_of<'a>(job: &'a Job, label: Option<&str>) -> Option<&'a str> {
 }
 
 pub fn end_of(job: &Job) -> Option<Instant> {
-    job.last_updated.filter(|_| job.status.is_final())
+    job.last_updated.filter(|_| job.has_finished())
 }
 
 fn progress_of(job: &Job) -> Option<f64> {

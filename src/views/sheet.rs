@@ -13,7 +13,7 @@ const OF_JOBS: &str = "id name namespace owner kind group status profile current
     goodput runtimeGoodput schedulingGoodput trainingStartTime endTime timeLeft queueTime trainingTime \
     productiveTime lostWorkTime startupTime rescheduleTime resumeTime checkpointSaveTime evaluationTime \
     stallTime shutdownTime avgStepTime loss checkpointCount interruptionCount gpus gpuHours lostGpuHours \
-    gpuCost lostGpuCost currency priority exitCode nodes labels alerts description caveats";
+    gpuCost lostGpuCost currency priority exitCode nodes labels alerts description caveats catchingUp";
 const OF_GROUPS: &str = "key jobCount interruptionCount checkpointCount goodput runtimeGoodput \
     schedulingGoodput gpuGoodput gpuHours lostGpuHours gpuCost lostGpuCost currency unsizedJobCount \
     unsizedTime unsizedGoodput";
@@ -30,6 +30,7 @@ pub fn of_jobs(jobs: &[Job], owner_label: Option<&str>) -> Result<Table> {
         let mut row = serde_json::to_value(job)?;
         row["owner"] = owner_of(job, owner_label).into();
         row["endTime"] = serde_json::to_value(end_of(job))?;
+        row["catchingUp"] = job.catching_up.into();
         row["caveats"] = job.caveats.join(" ").into();
         Ok(row)
     };
@@ -45,6 +46,7 @@ fn of_groups(rollup: &Rollup) -> Result<Table> {
             cell(&row["gpuSeconds"][name])
         });
     }
+    table.add(Column::of_csv("catchingUpJobCount"), |row| cell(&row["catchingUpJobCount"]));
     Ok(table.done())
 }
 

@@ -93,6 +93,7 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
 
 async fn parts(options: &Options, source: &Source) -> Result<Vec<String>> {
     let mut jobs = source.jobs(&Scope::default(), true).await?.snapshot.jobs;
+    options.listing.note_catching_up(&jobs, source);
     let why_none = options.listing.choose(&mut jobs);
     let mut gpus = Vec::new();
     if !options.no_gpus {

@@ -1,6 +1,10 @@
 //! The log of a Megatron-LM job, as a container runtime writes it.
 
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use super::{append, gzip};
 
 pub const POD: &str = "llm_gpt-x7k2p_u1/main/0.log";
 pub const OOM: &str = "[rank3]: torch.OutOfMemoryError: CUDA out of memory.";
@@ -51,5 +55,23 @@ impl Megatron {
         self.step = step;
         self.say(after, &format!("successfully loaded checkpoint from /c at iteration {step}"))
             + &self.say(30, START)
+    }
+}
+
+/// A log that the agent cannot finish reading within a test, until `end` cuts it short.
+pub struct LongBacklog(PathBuf);
+
+impl LongBacklog {
+    /// Writes a rotation of `log`: `head`, and then a gigabyte of repeats of its last line.
+    pub fn before(log: &Path, head: &str) -> Self {
+        let line = format!("{}\n", head.lines().last().unwrap());
+        let megabyte = gzip(line.repeat((1 << 20) / line.len()).as_bytes());
+        let path = log.with_added_extension("20260301-100000.gz");
+        append(&path, [gzip(head.as_bytes()), megabyte.repeat(1024)].concat());
+        Self(path)
+    }
+
+    pub fn end(self) {
+        File::create(self.0).unwrap();
     }
 }

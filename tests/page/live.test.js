@@ -1,8 +1,8 @@
 // The page as a real agent serves it.
 
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { renameSync, writeFileSync } from "node:fs";
+import { join, relative } from "node:path";
 import { after, test } from "node:test";
 import { folder, launch, open, openJob, serve, stopAll, textsOf, waitFor } from "./harness.js";
 import { Log, MARKUP, OOM, fiveHundredRestarts, twoHundredJobs, workedExample } from "./logs.js";
@@ -49,6 +49,34 @@ test("an agent that goes away is missed, and found again", async () => {
     faults.filter((text) => !text.startsWith("Failed to load resource")),
     [],
   );
+});
+
+test("a job whose log is partly read is marked in every view, and the page is not live", async () => {
+  const root = folder(workedExample);
+  const { page, faults } = await open(browser, (await serve(["agent", "--logs", root])).url);
+  await page.getByRole("status").getByText("Live").waitFor();
+
+  const staging = folder();
+  const log = new Log(staging, "ml_large", Date.now() / 1000 - 1000).start({ gpus: 8 }).train(10);
+  const backlog = log.writeLongBacklog();
+  log.train(80).write();
+  renameSync(join(staging, "ml_large_uid"), join(root, "ml_large_uid"));
+  await page.getByText("The agent is still reading the logs of 1 job.").waitFor();
+  assert.deepEqual(await textsOf(page, ".connection"), ["Catching up"]);
+  assert.deepEqual(await textsOf(page, "td.status"), ["Catching up", "Succeeded"]);
+  await page.getByText("By namespace").click();
+  await page.getByRole("cell", { name: "ml (catching up)" }).waitFor();
+
+  await openJob(page, "large");
+  await page.getByText("still reading this job's logs").waitFor();
+  const badges = ".connection .badge, .heading .badge";
+  assert.deepEqual(await textsOf(page, badges), ["Catching up", "Catching up"]);
+
+  writeFileSync(join(root, relative(staging, backlog)), "");
+  await page.getByRole("status").getByText("Live").waitFor();
+  assert.equal((await textsOf(page, ".figures .value"))[1], "90");
+  assert.equal(await page.getByText("catching up").count(), 0);
+  assert.deepEqual(faults, []);
 });
 
 test("a browser gets in with the token as its password", async () => {

@@ -2,6 +2,7 @@
 
 import { appendFileSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { gzipSync } from "node:zlib";
 
 export const MARKUP = `</script><img src=x onerror="window.broken=true"><!-- =1+1 &amp;`;
 
@@ -62,6 +63,19 @@ export class Log {
     this.say(5, words).write();
     [this.clock, this.restarts] = [this.clock + wait, this.restarts + 1];
     return this;
+  }
+
+  /**
+   * Writes what has been said into a rotated file, followed by a gigabyte of repeats of its last
+   * line. The agent cannot finish that within a test, until the returned file is emptied.
+   */
+  writeLongBacklog() {
+    const path = join(this.folder, `${this.restarts}.log.20260301-100000.gz`);
+    const line = `${this.text.trimEnd().split("\n").at(-1)}\n`;
+    const megabyte = gzipSync(line.repeat(2 ** 20 / line.length));
+    writeFileSync(path, Buffer.concat([gzipSync(this.text), ...Array(1024).fill(megabyte)]));
+    this.text = "";
+    return path;
   }
 
   write() {

@@ -4,6 +4,7 @@
 mod common;
 
 mod access;
+mod catching_up;
 mod checkpoints;
 mod cluster;
 mod golden;

@@ -64,7 +64,7 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
         Some(word) => (source.find(std::slice::from_ref(word)).await?, true),
         None => (source.jobs(&Scope::default(), true).await?.snapshot.jobs, false),
     };
-    jobs.retain(|job| is_named || !(job.status.is_final() || job.status == Status::Queued));
+    jobs.retain(|job| is_named || !(job.has_finished() || job.status == Status::Queued));
     jobs.sort_by_key(full_name);
     let nodes = jobs.first().filter(|_| is_named).map_or(&[][..], |job| &job.nodes);
     let ask = async |agent: &super::source::Agent| {
@@ -106,7 +106,7 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
     }
     let width = super::width().unwrap_or(100);
     let page = |run: &Run| {
-        let Cell { shown, look, .. } = Cell::status(run.job.status);
+        let Cell { shown, look, .. } = Cell::status(run.job);
         let title = format!("{}  {}", style(full_name(run.job)).bold(), look.apply_to(shown));
         format!("{}\n\n{}", cut(&title, width), chart::draw(&run.pods, width))
     };

@@ -7,7 +7,9 @@ mod roll;
 mod trust;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use axum::http::HeaderValue;
@@ -16,7 +18,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::cell::plain;
+use super::cell::{full_name, plain};
 use super::lookup;
 use crate::agent::jobs_in;
 use crate::exchange::{Carrier, Dossier, Folder};
@@ -110,6 +112,23 @@ impl Source {
         self.notes.borrow_mut().push(plain(&note));
     }
 
+    /// Warns of those among `jobs` that are catching up, in a way that shows beside any format.
+    pub fn note_catching_up<'a>(&self, jobs: impl IntoIterator<Item = &'a Job>) {
+        const MAX_NAMES: usize = 3;
+        let names: BTreeSet<String> =
+            jobs.into_iter().filter(|job| job.catching_up).map(full_name).collect();
+        let mut listed =
+            Vec::from_iter(names.iter().take(MAX_NAMES).map(String::as_str)).join(", ");
+        if names.len() > MAX_NAMES {
+            listed += &format!(" and {} more", names.len() - MAX_NAMES);
+        }
+        if !names.is_empty() {
+            self.note(format!(
+                "the agent is still catching up with the logs of {listed}, so the figures are incomplete"
+            ));
+        }
+    }
+
     pub fn take_notes(&self) -> Vec<String> {
         self.notes.take()
     }
@@ -143,6 +162,39 @@ impl Source {
 
     /// A job that has just been listed, with its history.
     pub async fn detail(&self, job: &Job) -> Result<Job> {
+        let job = self.fetch_detail(job).await?;
+        self.note_catching_up([&job]);
+        Ok(job)
+    }
+
+    /// The job that `word` means, with its whole history, for a command whose output a script acts
+    /// on. If the job is catching up, this waits a while, and then fails.
+    pub async fn complete_detail(&self, word: &str) -> Result<Job> {
+        const MAX_WAIT: Duration = Duration::from_secs(30);
+        const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+        let deadline = Instant::now() + MAX_WAIT;
+        loop {
+            // The rest of the logs may hold a later run of that name, so it is looked up again.
+            let listed = self.jobs(&Scope::default(), true).await?.snapshot.jobs;
+            let (job, note) = lookup::find(&listed, word)?;
+            if !job.catching_up {
+                let job = self.fetch_detail(job).await?;
+                if !job.catching_up {
+                    note.into_iter().for_each(|note| self.note(note));
+                    return Ok(job);
+                }
+            }
+            if Instant::now() >= deadline {
+                bail!(
+                    "the agent is still catching up with the logs of {} after {MAX_WAIT:?}, so its history is incomplete; try again later",
+                    full_name(job)
+                );
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+    }
+
+    async fn fetch_detail(&self, job: &Job) -> Result<Job> {
         let (key, mut found) = (job.key(), Vec::<Job>::new());
         let is_it = |other: &Job| other.key() == key && other.name == job.name;
         if let Place::Agent(agent) = &self.place {

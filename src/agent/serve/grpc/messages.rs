@@ -10,7 +10,7 @@ const MIB: f64 = 1024.0 * 1024.0;
 
 pub fn of_node(snapshot: &Snapshot, gpus: &[Device], now: Time) -> Metrics {
     let live =
-        snapshot.jobs.iter().filter(|job| !job.status.is_final() && job.status != Status::Queued);
+        snapshot.jobs.iter().filter(|job| !job.has_finished() && job.status != Status::Queued);
     Metrics {
         sessions: live.clone().map(session).collect(),
         gpu: gpu(gpus),
@@ -66,6 +66,7 @@ fn session(job: &Job) -> TrainingSession {
         hyperopt_trial_epoch: count("hyperopt_trial_epoch"),
         hyperopt_trial_best_loss: float("hyperopt_trial_best_loss"),
         hyperopt_elapsed_seconds: float("hyperopt_elapsed_seconds"),
+        catching_up: job.catching_up,
     }
 }
 
