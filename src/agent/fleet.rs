@@ -10,6 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use tracing::warn;
@@ -20,6 +21,7 @@ use super::config::Config;
 use super::followed::{Followed, Notes};
 use super::holding::{Current, Observation};
 use super::slow_ledgers::SlowLedgers;
+use super::snapshot_priority::SnapshotPriority;
 use super::workload::{Shared, Terms, Workload};
 use crate::export::{AFTERLIFE, Freshness, Health, Jobs};
 use crate::kubernetes::Pods;
@@ -57,6 +59,7 @@ pub struct Fleet {
     library: Mutex<Libraries>,
     workloads: Mutex<Workloads>,
     slow_ledgers: SlowLedgers,
+    snapshot_priority: SnapshotPriority,
     /// No other lock is taken while this one is held.
     source_counts: Mutex<SourceCounts>,
     last_number: AtomicU64,
@@ -82,6 +85,7 @@ impl Fleet {
             exchanging_since: Mutex::default(),
             groups: Mutex::default(),
             slow_ledgers: SlowLedgers::default(),
+            snapshot_priority: SnapshotPriority::default(),
             has_evidence: !config.no_evidence,
             health,
             to_store,
@@ -323,12 +327,18 @@ pub fn contained<T: Default>(key: &JobKey, work: impl FnOnce() -> T) -> T {
 
 impl Jobs for Fleet {
     fn snapshot(&self, freshness: Freshness) -> Snapshot {
+        let _pause = self.snapshot_priority.pause_others();
         self.snapshot_at(time::now(), freshness)
     }
 
     fn detailed_snapshot(&self) -> Snapshot {
-        let now = time::now();
-        self.snapshot_with(now, |key, workload| self.detailed_jobs(key, workload, now))
+        /// So that a stream of snapshots cannot make the request time out.
+        const MAX_PAUSE: Duration = Duration::from_secs(10);
+        let (now, deadline) = (time::now(), Instant::now() + MAX_PAUSE);
+        self.snapshot_with(now, |key, workload| {
+            self.snapshot_priority.wait_for_snapshot(deadline);
+            self.detailed_jobs(key, workload, now)
+        })
     }
 
     fn detailed_job(&self, is_wanted: &dyn Fn(&Job) -> bool) -> Option<Job> {

@@ -19,6 +19,7 @@ mod serve;
 mod sharing;
 mod slow_ledgers;
 mod slurm;
+mod snapshot_priority;
 mod state_dir;
 mod systemd;
 mod witness;

@@ -17,8 +17,11 @@ use crate::logs::JobKey;
 use crate::snapshot::{Alert, Firing, Instant, Job, Status};
 use crate::time::Time;
 
-/// A running job's figures also depend on the time, so its ledger is reused only this long.
-const MAX_REUSE_SECS: f64 = 0.5;
+/// A running job's figures also depend on the time. While its logs are unchanged, its ledger is
+/// reused for this many times the CPU time that it took, within the two limits.
+const REUSE_FACTOR: f64 = 100.0;
+const MIN_REUSE_SECS: f64 = 0.5;
+const MAX_REUSE_SECS: f64 = 5.0;
 /// A ledger that takes more CPU time than this is computed in the background.
 const MAX_INLINE_CPU_SECS: f64 = 0.2;
 /// A slow ledger is computed again once it is this many times as old as it took to compute.
@@ -77,6 +80,10 @@ impl Ledger {
             && (is_finished || (now - self.as_of).abs() <= tolerance_secs)
     }
 
+    fn reuse_secs(&self) -> f64 {
+        (REUSE_FACTOR * self.cpu_secs).clamp(MIN_REUSE_SECS, MAX_REUSE_SECS)
+    }
+
     /// Whether to list this outdated ledger, and not to make the caller wait for a new one.
     fn can_stand_in_for(&self, reading: &Reading) -> bool {
         let growth = (reading.events() as f64 / self.events.max(1) as f64).max(1.0);
@@ -118,7 +125,7 @@ impl Workload {
             return RecentJobs::default();
         };
         let (jobs, needs_refresh) = match locked.ledger.clone() {
-            Some(last) if last.is_current(&reading, now, MAX_REUSE_SECS) => {
+            Some(last) if last.is_current(&reading, now, last.reuse_secs()) => {
                 (locked.list(&last, &reading, now, terms), false)
             }
             Some(last) if last.can_stand_in_for(&reading) => {

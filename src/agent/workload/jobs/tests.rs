@@ -107,9 +107,13 @@ fn a_running_jobs_ledger_is_reused_until_its_log_grows_or_time_passes() {
     assert!(Arc::ptr_eq(&first, &pod.ledger()));
 
     assert_eq!(pod.job_in(&fleet, now + 5.0).progress_age.unwrap().rounded(), 5.0);
-    pod.set_cpu_secs(0.0);
+    pod.set_cpu_secs(0.1);
+    let age_at = |later| pod.job_in(&fleet, now + later).progress_age.unwrap().rounded();
+    assert_eq!([age_at(9.0), age_at(11.0)], [5.0, 11.0], "a costly one is reused for longer");
+
+    pod.set_cpu_secs(0.1);
     pod.train_to(11);
-    assert_eq!(pod.job_in(&fleet, now + 5.0).current_step, Some(11));
+    assert_eq!(pod.job_in(&fleet, now + 11.0).current_step, Some(11));
 }
 
 #[test]
