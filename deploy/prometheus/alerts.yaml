@@ -73,6 +73,13 @@ groups:
         annotations:
           summary: "Logs on {{ $labels.instance }} were removed before they were read"
           description: Its jobs' figures have gaps. Keep more rotated logs, or give the agent more CPU.
+      - alert: GoodputAgentCatchingUp
+        expr: goodput_agent_jobs_catching_up > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} is still catching up with {{ $value }} jobs"
+          description: Their series are missing or out of date, and their alerts cannot be relied on. Give the agent more CPU, or have the jobs log less.
       - alert: GoodputAgentAtLimit
         expr: goodput_agent_refused > 0
         for: 15m

@@ -21,6 +21,8 @@ pub struct Health {
     pub refused: Refused,
     pub turned_away: TurnedAway,
     pub broken_profiles: AtomicU64,
+    /// As of the last snapshot that was turned into metrics.
+    pub jobs_catching_up: AtomicU64,
     pub state_resets: AtomicU64,
     pub metric_exports: Arc<ExportCounts>,
     pub span_exports: Arc<ExportCounts>,
@@ -145,6 +147,7 @@ impl Health {
             (metrics::BYTES, None, &self.bytes),
             (metrics::LOST_BYTES, None, &self.lost_bytes),
             (metrics::BROKEN_PROFILES, None, &self.broken_profiles),
+            (metrics::JOBS_CATCHING_UP, None, &self.jobs_catching_up),
             (metrics::EXCHANGE_FAILURES, None, &self.exchange_failures),
             (metrics::STATE_RESETS, None, &self.state_resets),
             (metrics::DROPS, reason("long_line"), &drops.long_lines),

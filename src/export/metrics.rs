@@ -48,6 +48,7 @@ declare! { OF_JOBS:
     START = Gauge("goodput.job.start_time", "s", "The Unix time of its first line.");
     STEP = Gauge("goodput.job.step", "{step}", "The last step reported.");
     STATUS = Gauge("goodput.job.status", "", "1 for the job's status, 0 for the others.");
+    CATCHING_UP = Gauge("goodput.job.catching_up", "", "1 while the agent is behind with the job's logs, so that its other series are of an earlier moment. Absent otherwise.");
     ALERT = Gauge("goodput.job.alert", "", "1 while the alert fires.");
     PROGRESS_AGE = Gauge("goodput.job.progress_age", "s", "Time since the last step.");
     STEP_DURATION = Gauge("goodput.job.step.duration", "s", "The usual time of a step.");
@@ -73,6 +74,7 @@ declare! { OF_AGENT:
     BYTES = Counter("goodput.agent.bytes", "By", "Log bytes read.");
     FILES = Gauge("goodput.agent.files", "{file}", "Log files held open.");
     LAG = Gauge("goodput.agent.lag", "By", "Bytes written and not yet read.");
+    JOBS_CATCHING_UP = Gauge("goodput.agent.jobs_catching_up", "{job}", "Jobs whose logs the agent has not fully accounted for yet.");
     DROPS = Counter("goodput.agent.drops", "{drop}", "Input that was not read in full, by reason.");
     LOST_BYTES = Counter("goodput.agent.lost_bytes", "By", "Log bytes known to have been removed before they were read.");
     REFUSED = Gauge("goodput.agent.refused", "{item}", "Files, links, jobs and series that are past a limit.");

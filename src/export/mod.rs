@@ -119,6 +119,8 @@ impl Feed {
     }
 
     fn points_of(&self, snapshot: &Snapshot) -> Vec<Point> {
+        let catching_up = snapshot.jobs.iter().filter(|job| job.catching_up).count();
+        self.health.jobs_catching_up.store(catching_up as u64, Relaxed);
         let (points, refused) =
             lock(&self.exported.series).points(snapshot, &self.tags, time::now());
         if self.health.refused.series.swap(refused, Relaxed) == 0 && refused > 0 {

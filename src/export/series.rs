@@ -215,6 +215,7 @@ fn seconds(seconds: Option<Seconds>) -> Option<f64> {
 }
 
 fn list_job_totals(job: &Job, said: &Said, add: &mut Add<'_>) {
+    add(CATCHING_UP, &[], job.catching_up.then_some(1.0));
     add(RATIO, &[], job.goodput);
     add(RUNTIME_RATIO, &[], job.runtime_goodput);
     for category in Category::ALL {
@@ -308,6 +309,19 @@ mod tests {
         assert_eq!(names_at(1000.0), [ALERT.name, CHECKPOINTS.name, STATUS.name].into());
         assert_eq!(names_at(1300.0).len(), 3);
         assert_eq!(names_at(1301.0).len(), 0);
+    }
+
+    #[test]
+    fn a_job_that_is_catching_up_is_marked_and_a_half_read_one_has_no_series() {
+        let marks_and_all = |catching_up, is_half_read| {
+            let snapshot = Snapshot::of(vec![Job { catching_up, is_half_read, ..Job::default() }]);
+            let (points, _) = JobSeries::default().points(&snapshot, &BTreeMap::new(), 0.0);
+            (points.iter().filter(|point| point.metric == CATCHING_UP).count(), points.len())
+        };
+        let (marks, usual) = marks_and_all(false, false);
+        assert_eq!(marks, 0);
+        assert_eq!(marks_and_all(true, false), (1, usual + 1));
+        assert_eq!(marks_and_all(true, true), (0, 0));
     }
 
     #[test]

@@ -60,6 +60,7 @@ tests:
       - {series: 'hw_status{instance="a", hw_type="gpu", hw_state="ok"}', values: 1x20 0x19}
       - {series: 'hw_status{instance="a", hw_type="gpu", hw_state="failed"}', values: 0x20 1x19}
       - {series: 'goodput_agent_lost_bytes_total{instance="a"}', values: 0x20 9x19}
+      - {series: 'goodput_agent_jobs_catching_up{instance="a"}', values: 3x9 0x10 1x19}
       - {series: 'goodput_agent_refused{instance="a", goodput_limit="jobs"}', values: 0x20 9x19}
       - {series: 'goodput_agent_exchange_failures_total{instance="a"}', values: 0 0 1x18 2+1x19}
     promql_expr_test:
@@ -69,6 +70,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="GoodputGpuUnhealthy"}', value: 1}
           - {labels: '{alertname="GoodputAgentLosesInput"}', value: 1}
+          - {labels: '{alertname="GoodputAgentCatchingUp"}', value: 1}
           - {labels: '{alertname="GoodputAgentAtLimit"}', value: 1}
           - {labels: '{alertname="GoodputExchangeFails"}', value: 1}
       - {expr: *firing, eval_time: 60m, exp_samples: [{labels: '{alertname="GoodputNoData"}', value: 1}]}

@@ -40,6 +40,7 @@ fn after_a_restart_every_view_marks_the_job_until_its_backlog_is_read() {
     assert_eq!(rollup["total"]["catchingUpJobCount"], 1);
     assert!(has_caveat(rollup, "still catching up"));
     assert_eq!(agent.metric("goodput_job_"), None);
+    assert_eq!(agent.metric("goodput_agent_jobs_catching_up"), Some(1.0));
 
     let shown = |words: &str| {
         let said = ask(&agent.address, words);
@@ -68,6 +69,8 @@ fn after_a_restart_every_view_marks_the_job_until_its_backlog_is_read() {
     let job = agent.wait_for_job("status", "Succeeded");
     assert!(job.get("catchingUp").is_none() && !has_caveat(&job, "catching up"), "{job}");
     assert_eq!(agent.metric("goodput_job_step"), Some(100.0));
+    assert_eq!(agent.metric("goodput_job_catching_up"), None);
+    assert_eq!(agent.metric("goodput_agent_jobs_catching_up"), Some(0.0));
     assert_eq!(ask(&agent.address, "jobs --all").err, "");
 }
 
