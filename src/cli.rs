@@ -127,6 +127,7 @@ fn price(text: &str) -> Result<Price, String> {
 
 /// Runs the `goodput` command with this process's arguments.
 pub fn main() -> ExitCode {
+    crate::redact::mask_panic_messages();
     match run(parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error)

@@ -21,6 +21,7 @@ mod output_file;
 mod page;
 mod profile;
 mod reader;
+mod redact;
 mod report;
 mod run;
 mod scope;

@@ -1,11 +1,7 @@
-//! Text from logs and file names, made fit to show and to key things by.
-
-use std::sync::LazyLock;
-
-use regex_automata::meta::Regex;
+//! Text from logs and file names, made fit to show and to key things by. `redact` masks secrets.
 
 /// The most characters kept of an evidence line, a path or a name.
-const LONGEST: usize = 300;
+pub const MAX_TEXT_CHARS: usize = 300;
 
 /// Seconds as people say them, to two or three digits.
 pub fn duration(seconds: f64) -> String {
@@ -28,42 +24,18 @@ pub fn harmless(c: char) -> char {
 
 /// Bounded, and free of anything that a terminal would act on.
 pub fn printable(bytes: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(4 * (LONGEST + 1))]);
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(4 * (MAX_TEXT_CHARS + 1))]);
     let mut chars = text.trim().chars().map(harmless);
-    let mut kept: String = chars.by_ref().take(LONGEST).collect();
+    let mut kept: String = chars.by_ref().take(MAX_TEXT_CHARS).collect();
     if chars.next().is_some() {
         kept.push('…');
     }
     kept
 }
 
-/// Text from a log as it may leave the node: printable, with what looks like a credential masked.
-pub fn evidence(line: &[u8]) -> String {
-    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::builder()
-            .syntax(regex_automata::util::syntax::Config::new().unicode(false).utf8(false))
-            .build_many(&[
-                r#"(?i)\b(?:bearer|authorization["']?\s*[=:]\s*["']?(?:bearer|basic|token|apikey))\s+([^\s"']+)"#,
-                r#"(?i)(?:token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|account|private|secret|license)[_-]?key(?:[_-]?id)?|signature|\bsig)["']?\s*[=:]\s*(?:"([^"]+)|'([^']+)|((?:bearer\s+)?[^\s"'&,;]+))"#,
-                r"(?i)--[\w-]*(?:token|secret|password|key)\s+([^\s-]\S*)",
-                r"://(?:[^/\s:@]*:([^/\s]+)|([\w-]{20,}))@",
-                r"\b((?:hf_|gh[opusr]_|github_pat_|glpat-|sk-|xox[abps]-|nvapi-|wandb_v1_|AIza|A[KS]IA)[\w-]{16,})",
-                r"\b(eyJ[\w-]{8,}\.[\w.-]{8,})",
-                r"-----BEGIN [A-Z ]*PRIVATE KEY-----(.+)",
-            ])
-            .expect("the patterns are fixed")
-    });
-    let line = &line[..line.len().min(8 * LONGEST)];
-    let (mut masked, mut copied) = (Vec::new(), 0);
-    for secret in
-        SECRET.captures_iter(line).filter_map(|found| found.iter().skip(1).flatten().next())
-    {
-        masked.extend_from_slice(&line[copied..secret.start]);
-        masked.extend_from_slice(b"***");
-        copied = secret.end;
-    }
-    masked.extend_from_slice(&line[copied..]);
-    printable(&masked)
+/// A collector's message, masked.
+pub fn evidence(message: &[u8]) -> String {
+    crate::redact::mask_bytes(crate::redact::Form::Value, message)
 }
 
 /// `==` with no call, for the short texts that are compared many times in each line.
@@ -110,35 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn evidence_holds_no_secret_and_no_escape() {
-        let line =
-            b"OSError: \x1b]0;x\x07 https://me:hunter2@host/?token=abc&x=1 hf_0123456789abcdefgh";
-        assert_eq!(evidence(line), "OSError:  ]0;x  https://me:***@host/?token=***&x=1 ***");
-    }
-
-    #[test]
-    fn credentials_of_every_common_shape_are_masked_and_other_words_stay() {
-        let key = "0123456789abcdefghijABCD";
-        for (line, want) in [
-            ("AWS_SECRET_ACCESS_KEY=@ x", "AWS_SECRET_ACCESS_KEY=*** x"),
-            ("{'password': 'two words @'}", "{'password': '***'}"),
-            ("Authorization: Basic @", "Authorization: Basic ***"),
-            ("token: Bearer @", "token: ***"),
-            ("train.py --hf-token @ --lr 1", "train.py --hf-token *** --lr 1"),
-            ("a.blob/c?sv=1&sig=@&se=2", "a.blob/c?sv=1&sig=***&se=2"),
-            ("AccountKey=@;Endpoint=e", "AccountKey=***;Endpoint=e"),
-            ("got eyJ@.@.@ back", "got *** back"),
-            ("nvapi-@ github_pat_@", "*** ***"),
-            ("-----BEGIN RSA PRIVATE KEY----- @", "-----BEGIN RSA PRIVATE KEY-----***"),
-            ("max_tokens=512 in tokenizer: gpt2", "max_tokens=512 in tokenizer: gpt2"),
-        ] {
-            assert_eq!(evidence(line.replace('@', key).as_bytes()), want);
-        }
-        assert_eq!(evidence(format!("https://{key}@host").as_bytes()), "https://***@host");
-    }
-
-    #[test]
     fn long_text_is_cut_between_characters() {
-        assert_eq!(printable("é".repeat(999).as_bytes()), "é".repeat(LONGEST) + "…");
+        assert_eq!(printable("é".repeat(999).as_bytes()), "é".repeat(MAX_TEXT_CHARS) + "…");
     }
 }

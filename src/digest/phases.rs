@@ -123,6 +123,11 @@ impl Phases {
         self.open.iter()
     }
 
+    /// The ended phases and the open ones.
+    pub fn spans_mut(&mut self) -> impl Iterator<Item = &mut PhaseSpan> {
+        self.ended.iter_mut().chain(&mut self.open)
+    }
+
     /// A second start under the same key means that the first one never ended.
     pub fn start(&mut self, span: PhaseSpan) {
         self.take_open(&span);

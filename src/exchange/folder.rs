@@ -88,8 +88,18 @@ impl Folder {
 
     /// The root is never made: where it is missing, the file system is not mounted.
     fn make(&self, folder: &Path) -> io::Result<()> {
-        fs::metadata(&self.root)?;
-        DirBuilder::new().recursive(true).mode(0o750).create(folder)
+        DirBuilder::new().recursive(true).mode(0o750 & self.granted_rights()?).create(folder)
+    }
+
+    fn create(&self, path: &Path) -> io::Result<File> {
+        File::options().write(true).create_new(true).mode(0o640 & self.granted_rights()?).open(path)
+    }
+
+    /// Records quote every user's log. A group may read them only if the operator has chosen it, by
+    /// the root's setgid bit. Otherwise they would get the agent's own group, which may be everyone's.
+    fn granted_rights(&self) -> io::Result<u32> {
+        const SETGID: u32 = 0o2000;
+        Ok(if fs::metadata(&self.root)?.mode() & SETGID == 0 { 0o700 } else { 0o770 })
     }
 
     fn replace(&self, folder: &Path, bytes: &[u8]) -> Result<()> {
@@ -97,7 +107,7 @@ impl Folder {
         let write = || {
             self.make(folder)?;
             _ = fs::remove_file(&draft);
-            create(&draft)?.write_all(bytes)?;
+            self.create(&draft)?.write_all(bytes)?;
             fs::rename(&draft, &path)
         };
         write().map_err(|error| self.fault(&path, error))
@@ -128,10 +138,6 @@ fn is_job_name(name: &str) -> bool {
     name.rsplit_once('-').is_some_and(|(_, hash)| {
         hash.len() == 10 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
     })
-}
-
-fn create(path: &Path) -> io::Result<File> {
-    File::options().write(true).create_new(true).mode(0o640).open(path)
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -257,7 +263,7 @@ impl Carrier for Folder {
         let (folder, holder) = (self.of_job("leases", job), holder.to_owned());
         let claim = serde_json::to_vec(&Claim { holder: holder.clone(), seconds })?;
         let path = folder.join(number.to_string());
-        match self.make(&folder).and_then(|()| create(&path)) {
+        match self.make(&folder).and_then(|()| self.create(&path)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
             file => file
                 .and_then(|mut file| file.write_all(&claim))

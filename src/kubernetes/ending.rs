@@ -6,7 +6,7 @@ use super::pod::{Condition, ContainerStatus, Pod, Terminated};
 use super::time_of;
 use crate::digest::{Exit, Failure};
 use crate::profile::{Reason, Role};
-use crate::text::evidence;
+use crate::redact::{Form, mask_bytes};
 use crate::time::Time;
 
 /// By the container's name and the number of its run, which is that of its log.
@@ -46,7 +46,7 @@ fn exit(pod: &Pod, container: &str, ended: &Terminated) -> Exit {
             pod.name_any(),
             ended.reason
         );
-        Some(Failure::of_job(reason, role, evidence(words.as_bytes())))
+        Some(Failure::of_job(reason, role, mask_bytes(Form::Line, words.as_bytes())))
     };
     // The kubelet marks a pod that it evicts only once it has stopped it.
     let is_cause = |(since, _): &(Time, Failure)| at == 0.0 || *since <= at + 2.0;
@@ -67,7 +67,7 @@ pub fn dismissal(pod: &Pod) -> Option<(Time, Failure)> {
     let told = |reason, role, why: &str, message: &str| {
         let words = format!("Kubernetes ended pod {}: {why}. {message}", pod.name_any());
         let node = pod.spec.node_name.clone().filter(|_| role == Role::Root);
-        Failure { node, ..Failure::of_job(reason, role, evidence(words.as_bytes())) }
+        Failure { node, ..Failure::of_job(reason, role, mask_bytes(Form::Line, words.as_bytes())) }
     };
     let grace = pod.metadata.deletion_grace_period_seconds.unwrap_or(0) as f64;
     let deleted = time_of(pod.metadata.deletion_timestamp.as_ref()).map(|at| at - grace);

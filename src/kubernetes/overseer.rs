@@ -20,7 +20,7 @@ use crate::ledger::{Incident, Membership, Outcome, Owner, Schedule};
 use crate::lock;
 use crate::logs::JobKey;
 use crate::profile::{Reason, Role};
-use crate::text::evidence;
+use crate::redact::{Form, mask_bytes};
 use crate::time::Time;
 
 /// The API groups whose workloads say how they are doing.
@@ -157,8 +157,11 @@ impl Overseer {
             let (at, why) = self
                 .eviction(subject, &verdict)
                 .unwrap_or((at, format!("{kind} {name} was suspended")));
-            let failure =
-                Failure::of_job(Reason::Preempted, Role::Scheduler, evidence(why.as_bytes()));
+            let failure = Failure::of_job(
+                Reason::Preempted,
+                Role::Scheduler,
+                mask_bytes(Form::Line, why.as_bytes()),
+            );
             schedule.add_incident(incident(at, false, failure));
         } else if schedule.is_suspended && !verdict.is_suspended {
             schedule.resumed = Some(now);
@@ -232,7 +235,11 @@ impl Overseer {
         let words = format!("Node {name} is not ready: {}", ready.message);
         let failure = Failure {
             node: Some(name),
-            ..Failure::of_job(Reason::Hardware, Role::Root, evidence(words.as_bytes()))
+            ..Failure::of_job(
+                Reason::Hardware,
+                Role::Root,
+                mask_bytes(Form::Line, words.as_bytes()),
+            )
         };
         Some(Incident { at: ready.since()?, is_late: false, unit: Some(unit), failure })
     }

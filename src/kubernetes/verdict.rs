@@ -9,7 +9,8 @@ use super::time_of;
 use crate::digest::Failure;
 use crate::ledger::Outcome;
 use crate::profile::{Reason, Role};
-use crate::text::{evidence, printable};
+use crate::redact::{Form, mask_bytes};
+use crate::text::printable;
 use crate::time::Time;
 
 /// Any of the kinds that own pods. Each has only some of these fields.
@@ -67,7 +68,7 @@ pub fn of(workload: &Workload, kind: &str) -> Verdict {
             _ => (Reason::Unknown, Role::Hint),
         };
         let words = format!("{kind} {} failed: {why}. {message}", workload.name_any());
-        Failure::of_job(reason, role, evidence(words.as_bytes()))
+        Failure::of_job(reason, role, mask_bytes(Form::Line, words.as_bytes()))
     });
     let is_suspended = spec.suspend.or(spec.run_policy.as_ref().and_then(|own| own.suspend))
         == Some(true)

@@ -15,6 +15,7 @@ use super::epochs::Carried;
 use super::restore::{Proof, Restored};
 use super::sums::{Mean, Sums};
 use super::{Course, Source};
+use crate::redact::{Form, Gate, HoldsLogText, redact_optional};
 use crate::snapshot::{Instant, Job};
 use crate::time::Time;
 
@@ -104,6 +105,19 @@ impl Base {
             }
         }
         sources
+    }
+}
+
+impl HoldsLogText for Base {
+    fn redact(&mut self, gate: &dyn Gate) {
+        self.finished.iter_mut().chain([&mut self.past.job]).for_each(|job| job.redact(gate));
+        // Tallies are left as they are, since only profiles name them.
+        let sums = &mut self.past.sums;
+        sums.phases.iter_mut().for_each(|totals| totals.redact(gate));
+        for ((reason, mut node), count) in std::mem::take(&mut sums.blames) {
+            redact_optional(gate, Form::Name, &mut node);
+            *sums.blames.entry((reason, node)).or_default() += count;
+        }
     }
 }
 

@@ -47,6 +47,7 @@ mod window;
 use std::sync::Arc;
 
 use crate::digest::Digest;
+use crate::redact::{HoldsLogText, Policy};
 use crate::snapshot::Job;
 use crate::time::{DAY, Time};
 use account::Account;
@@ -93,15 +94,19 @@ pub enum View {
 }
 
 /// The workload's jobs, oldest first. The order of its sources does not matter.
+///
+/// Every output gets its jobs from here, so this is where their log text passes the gate.
 pub fn jobs(workload: &Workload, view: View) -> Vec<Job> {
     let finished = workload.base.iter().flat_map(|base| base.finished_jobs());
     let finished = finished.map(|job| Job {
         detail: workload.setting.has_detail.then(|| detail::of_settled(&job).into()),
         ..job
     });
-    with_accounts(workload, view, |accounts, _| {
+    let mut jobs: Vec<Job> = with_accounts(workload, view, |accounts, _| {
         finished.chain(accounts.iter().map(|account| summary::of(workload, account))).collect()
-    })
+    });
+    jobs.iter_mut().for_each(|job| job.redact(&Policy::Masked));
+    jobs
 }
 
 /// Gives `read` the account of each job that has not gone into the base whole.

@@ -23,6 +23,8 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_saphyr::Spanned;
 
+#[cfg(test)]
+pub use event::RESERVED;
 pub use event::{
     BarFrame, EPOCH, Event, GPUS, GRADIENT_EXPLOSIONS, GRADIENT_NORM, LOSS, NAN_DETECTED, Slot,
     TFLOPS, TOTAL_EPOCHS, Text, ValueId, is_hidden,

@@ -1,8 +1,9 @@
 //! An event on its way into the digest, while its time is being settled.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::Hasher;
 
 use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
 
 use crate::digest::{Cycle, Failure, Lane, Mark, PhaseSpan, What};
 use crate::frame::Stream;
@@ -10,7 +11,7 @@ use crate::profile::{
     BarFrame, EPOCH, Event, GRADIENT_NORM, Kind, LOSS, NAN_DETECTED, Reason, Rule, Slot, TFLOPS,
     Text,
 };
-use crate::text;
+use crate::redact::{Form, mask_bytes};
 use crate::time::{Stamp, Time};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -96,7 +97,7 @@ impl Body {
     /// With its times left at 0. An event that only changes values has none.
     #[inline]
     pub fn of(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Option<Self> {
-        let text = |slot| event.text(slot).map(text::printable);
+        let text = |slot| event.text(slot).map(|name| mask_bytes(Form::Name, name));
         let phase = || PhaseSpan {
             name: text(Text::Phase).unwrap_or_else(|| rule.phase.clone()),
             key: text(Text::Key),
@@ -116,7 +117,7 @@ impl Body {
                 return Some(Self::PhaseEnd(voice, phase().into(), event.duration));
             }
             Kind::Failure => {
-                let (node, evidence) = (text(Text::Node), text::evidence(line));
+                let (node, evidence) = (text(Text::Node), mask_bytes(Form::Line, line));
                 What::Failure(Failure {
                     reason: text(Text::Reason)
                         .and_then(|name| Reason::from_name(&name))
@@ -138,11 +139,7 @@ impl Body {
             Kind::EvalDone => What::EvalDone,
             Kind::End => What::End,
         };
-        // Only a URL holds credentials, and saves are too many to search each for them.
-        let path = |path: &[u8]| match path.iter().any(|byte| b"?@".contains(byte)) {
-            true => text::evidence(path),
-            false => text::printable(path),
-        };
+        let path = |path| mask_bytes(Form::Path, path);
         let (step, duration, path, values) =
             (event.step, event.duration, event.text(Text::Path).map(path), Vec::new());
         Some(Self::Mark(Box::new(Mark {
@@ -162,6 +159,15 @@ impl Body {
             values,
         })))
     }
+}
+
+/// The state stores the last report's fingerprint, to be compared with the next line's after a
+/// restart, so it must never change. It is what `DefaultHasher` gave when format 1 was written.
+fn fingerprint(line: &[u8]) -> u64 {
+    let mut hasher = SipHasher13::new();
+    hasher.write(&(line.len() as u64).to_le_bytes());
+    hasher.write(line);
+    hasher.finish()
 }
 
 fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
@@ -186,11 +192,7 @@ fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
         tflops: known[TFLOPS].filter(|tflops| tflops.is_finite()),
         total_steps: event.total_steps,
         rank: event.rank,
-        fingerprint: if event.step.is_none() {
-            BuildHasherDefault::<DefaultHasher>::new().hash_one(line)
-        } else {
-            0
-        },
+        fingerprint: if event.step.is_none() { fingerprint(line) } else { 0 },
         weak: rule.weak,
         // A framework may print 0 in place of such a loss, or leave it out and count it.
         loss_is_finite: match known[LOSS] {
@@ -201,5 +203,14 @@ fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
         cycle: None,
         is_anew: false,
         bar: event.bar.map(bar),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn fingerprints_are_those_that_format_1_stored() {
+        let line = b"{'loss': 2.5, 'grad_norm': 1.0, 'learning_rate': 0.001, 'epoch': 0.1}";
+        assert_eq!(super::fingerprint(line), 0x6ff2c12017bef2ce);
     }
 }

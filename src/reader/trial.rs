@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::TrialResult;
 use crate::profile::{Event, Slot, Text};
-use crate::text;
+use crate::redact::{Form, Policy, mask_bytes, redact_hyperparameter_value};
+use crate::text::printable;
 
 const MOST_PARAMETERS: usize = 32;
 const LONGEST_PAIR: usize = 128;
@@ -53,9 +54,12 @@ fn parameters(text: &[u8]) -> Vec<(String, String)> {
         byte == b',' && depth == 0 && quote.is_none()
     });
     let pair = |part: &[u8]| {
-        let masked = text::evidence(&part[..part.len().min(LONGEST_PAIR)]);
-        let bare = |text: &str| text.trim().trim_matches(['\'', '"']).to_owned();
-        masked.split_once([':', '=']).map(|(name, value)| (bare(name), bare(value)))
+        let pair = printable(&part[..part.len().min(LONGEST_PAIR)]);
+        let (name, value) = pair.split_once([':', '='])?;
+        let [name, value] = [name, value].map(|text| text.trim().trim_matches(['\'', '"']));
+        let mut value = value.to_owned();
+        redact_hyperparameter_value(&Policy::Masked, name, &mut value);
+        Some((mask_bytes(Form::Name, name.as_bytes()), value))
     };
     parts.filter_map(pair).take(MOST_PARAMETERS).collect()
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::digest::{Exit, Failure};
 use crate::profile::{Reason, Role};
-use crate::text::{evidence, printable};
+use crate::redact::{Form, mask_bytes};
+use crate::text::printable;
 use crate::time::Time;
 
 pub const FIELDS: [&str; 19] = [
@@ -105,7 +106,7 @@ impl Batch {
             gpus: count("gres/gpu=").or_else(|| asked?.checked_mul(count("node=")?)),
             name: printable(name),
             run,
-            comment: known(evidence(comment).as_bytes()),
+            comment: known(mask_bytes(Form::Value, comment).as_bytes()),
             host: printable(host),
             folder: OsString::from_vec(folder.to_vec()).into(),
             started: number(started),

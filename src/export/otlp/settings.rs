@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Signal;
-use crate::text;
+use crate::redact::{Form, mask_bytes};
 
 pub const USER_AGENT: &str = concat!("goodput/", env!("CARGO_PKG_VERSION"));
 
@@ -85,7 +85,7 @@ impl Settings {
         let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
         let rest = rest.split(['?', '#']).next().unwrap_or_default();
         let rest = rest.rsplit('@').next().unwrap_or_default();
-        text::evidence(format!("{scheme}{rest}").as_bytes())
+        mask_bytes(Form::Value, format!("{scheme}{rest}").as_bytes())
     }
 
     pub fn tls_advice(&self) -> String {

@@ -1,0 +1,88 @@
+//! Replaces the parts of a text that the rules hide.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use ring::digest::{SHA256, digest};
+
+use super::{Form, random, syntax};
+use crate::text::{MAX_TEXT_CHARS, harmless, printable};
+
+pub const MASK: &str = "***";
+/// The letters in the tag of a mask such as `***~kqzvbnwe`.
+const TAG_LETTERS: usize = 8;
+/// How much of a line is examined. Masking shortens a line, so this is more than is kept of it.
+const MAX_EXAMINED_BYTES: usize = 8 * MAX_TEXT_CHARS;
+/// A text that still changes after this many rounds of masking is hidden whole.
+const MAX_ROUNDS: usize = 4;
+
+/// Bytes from a log as printable, bounded and masked text.
+pub fn mask_bytes(form: Form, bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_EXAMINED_BYTES)]);
+    let text: String = text.chars().map(harmless).collect();
+    mask(form, text.trim()).into_owned()
+}
+
+/// Masking its own result changes nothing, so a text reads the same however many exits it passed.
+pub fn mask(form: Form, text: &str) -> Cow<'_, str> {
+    let mut text = Cow::Borrowed(text);
+    for _ in 0..MAX_ROUNDS {
+        match mask_once(form, &text) {
+            Some(masked) if masked != text => text = Cow::Owned(masked),
+            _ => return text,
+        }
+    }
+    Cow::Owned(MASK.to_owned())
+}
+
+/// `None` if there is nothing to hide or to cut.
+fn mask_once(form: Form, whole: &str) -> Option<String> {
+    let text = &whole[..whole.floor_char_boundary(MAX_EXAMINED_BYTES)];
+    let random_parts = random::find(form, text);
+    let mut hidden = syntax::find(form, text);
+    hidden.extend(random_parts.iter().cloned());
+    if hidden.is_empty() && whole.len() <= MAX_TEXT_CHARS {
+        return None;
+    }
+    let (mut masked, mut copied_to) = (String::new(), 0);
+    for part in merged(hidden).into_iter().filter(|part| !is_mask(&text[part.clone()])) {
+        masked.push_str(&text[copied_to..part.start]);
+        masked.push_str(MASK);
+        // A tag keeps two paths or names apart. It would also confirm a guess at a weak password,
+        // so only a part that holds something unguessable gets one.
+        if form != Form::Line && random_parts.iter().any(|random| part.contains(&random.start)) {
+            masked.push('~');
+            masked.extend(tag(&text[part.clone()]));
+        }
+        copied_to = part.end;
+    }
+    masked.push_str(&text[copied_to..]);
+    Some(printable(masked.as_bytes()))
+}
+
+/// In order, with those that touch or overlap joined, and without the empty ones.
+fn merged(mut parts: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    parts.retain(|part| !part.is_empty());
+    parts.sort_unstable_by_key(|part| part.start);
+    parts.dedup_by(|later, earlier| {
+        let touches = later.start <= earlier.end;
+        if touches {
+            earlier.end = earlier.end.max(later.end);
+        }
+        touches
+    });
+    parts
+}
+
+/// Letters only, because the ledger takes a number in a checkpoint's name for its step.
+fn tag(hidden: &str) -> Vec<char> {
+    let hash = digest(&SHA256, hidden.as_bytes());
+    hash.as_ref()[..TAG_LETTERS].iter().map(|byte| char::from(b'a' + byte % 26)).collect()
+}
+
+fn is_mask(text: &str) -> bool {
+    let is_tag =
+        |tag: &str| tag.len() == TAG_LETTERS && tag.bytes().all(|b| b.is_ascii_lowercase());
+    text.strip_prefix(MASK)
+        .is_some_and(|rest| rest.is_empty() || rest.strip_prefix('~').is_some_and(is_tag))
+}

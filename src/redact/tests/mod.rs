@@ -1,0 +1,2 @@
+mod fields;
+mod text;
