@@ -359,3 +359,45 @@ fn a_file_that_every_node_sees_is_one_source() {
         }
     }
 }
+
+#[test]
+fn a_job_keeps_its_id_when_the_exchange_directory_is_removed_and_its_agents_restart() {
+    let mut cluster = Cluster::start();
+    let mut job = Job { script: Megatron::starting(700), ranks: Default::default() };
+    job.place(&cluster, [0, 1], "x7k2p", 0, 0, 0);
+    job.train(&cluster, 10);
+    let (_, series) = cluster.exporter();
+    // The id is derived from the first node's log, which the second node cannot read.
+    wait_for("the second node to have the whole job", || {
+        let own = cluster.agent(1).jobs().pop()?;
+        (own["checkpointCount"] == 1 && series.contains(own["id"].as_str()?)).then_some(())
+    });
+    for agent in &mut cluster.agents {
+        assert!(agent.take().unwrap().process.terminate().success());
+    }
+    fs::remove_dir_all(cluster.path("exchange")).unwrap();
+
+    cluster.start_agent(1, &[]);
+    assert_eq!(cluster.exporter(), (1, series));
+    let own = cluster.agent(1).wait_for_job("currentStep", 60);
+    assert_eq!(own["checkpointCount"], 1);
+}
+
+#[test]
+fn with_no_exchange_a_job_keeps_its_id_when_an_earlier_log_turns_up_and_after_a_restart() {
+    let folder = tempfile::tempdir().unwrap();
+    let (logs, state) = (folder.path().join("logs"), folder.path().join("state"));
+    let mut script = Megatron::starting(700);
+    let first_pod = [script.say(0, START), script.steps(20), script.save(5), script.say(1, OOM)];
+    let second_pod = [script.restore(30, 20), script.steps(10)];
+    append(&logs.join("llm_gpt-0-b4c9d_u2/main/0.log"), second_pod.concat());
+    let mut agent = Agent::start(&mut Agent::with_state(&logs, &state));
+    let id = agent.wait_for_job("currentStep", 30)["id"].clone();
+
+    append(&logs.join("llm_gpt-0-x7k2p_u1/main/0.log"), first_pod.concat());
+    assert_ne!(report(&logs)[0]["id"], id, "the whole job derives another id");
+    assert_eq!(agent.wait_for_job("attemptCount", 2)["id"], id);
+    assert!(agent.process.terminate().success());
+    let agent = Agent::start(&mut Agent::with_state(&logs, &state));
+    assert_eq!(agent.wait_for_job("attemptCount", 2)["id"], id);
+}

@@ -156,17 +156,25 @@ impl Fleet {
             let mut workload = lock(workload);
             let number = workload.remove(source)?;
             lock(&self.source_counts).remove(&key.namespace, 1);
-            Some((number, workload.base.clone(), workload.hardware.clone()))
+            // A job's id goes with the last of its logs.
+            let pins = if workload.trains() { Vec::new() } else { workload.remote.pins.take() };
+            Some((number, workload.base.clone(), workload.hardware.clone(), pins))
         });
-        if let Some(((number, base, hardware), key)) = found.zip(to) {
+        if let Some(((number, base, hardware, pins), key)) = found.zip(to) {
             lock(&self.source_counts).add(&key.namespace);
             self.restore_into(key.clone(), |workload| {
                 if workload.sources.is_empty() && workload.base.is_none() {
                     (workload.base, workload.hardware) = (base, hardware);
                 }
+                workload.remote.add_pins(pins);
                 workload.add(number, source.clone());
             });
         }
+    }
+
+    /// Whether the exchange has had this source, under any name.
+    pub fn has_shared(&self, origin: &Origin) -> bool {
+        self.workloads().values().any(|workload| lock(workload).has_shared(origin))
     }
 
     pub fn workload(&self, key: &JobKey) -> Arc<Mutex<Workload>> {

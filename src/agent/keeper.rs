@@ -40,7 +40,10 @@ impl Keeper {
         let mut keeper = Self { fleet, feed, store: None, stored: Stored::default() };
         let Some(folder) = folder else { return Ok(keeper) };
         let store = keeper.store.insert(Store::lock(folder)?);
-        match store.load().and_then(|all| records::restore(all, &keeper.fleet, &keeper.feed)) {
+        match store
+            .load()
+            .and_then(|all| records::restore(all, &keeper.fleet, &keeper.feed.exported))
+        {
             Ok(stored) => keeper.stored = stored,
             Err(error) if error.is::<Damage>() => {
                 keeper.set_aside(&error, "the logs that remain")?
@@ -101,7 +104,7 @@ impl Keeper {
             self.fleet.health.state_resets.fetch_add(1, Relaxed);
             (self.stored, is_all) = (Stored::default(), true);
         }
-        let (changes, stored) = self.stored.changes(&self.fleet, &self.feed, is_all);
+        let (changes, stored) = self.stored.changes(&self.fleet, &self.feed.exported, is_all);
         let was = lock(&self.fleet.health.state).clone();
         if changes.is_empty() && was == Some(Ok(())) {
             return true;

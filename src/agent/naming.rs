@@ -34,10 +34,12 @@ pub fn update(fleet: &Fleet, shared: &Shared) {
         return fleet.move_source(shared, None);
     }
     let Some(pod) = pod else { return };
-    // Once it is known it stays, or the job would be in the exchange under two names.
+    // A log that is in the exchange under one name stays there, or it would count under two.
     if origin.pod.is_none() {
         lock(shared).edit().origin = Arc::new(with(fleet, (*origin).clone(), &pod));
-        fleet.move_source(shared, Some(&pod.identity.key));
+        if !fleet.has_shared(&origin) {
+            fleet.move_source(shared, Some(&pod.identity.key));
+        }
     }
     let mut source = lock(shared);
     let run = origin.id.rsplit('/').next().and_then(|name| name.strip_suffix(".log")?.parse().ok());

@@ -7,11 +7,12 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::fleet::Fleet;
+use super::fleet::{Fleet, contained};
 use super::followed::{Followed, Notes};
+use super::workload::{ExportState, ExportVersion, Workload};
 use crate::codec::{Damage, decode, encode};
 use crate::digest::Basis;
-use crate::export::{Feed, Marks};
+use crate::export::{Exported, Marks};
 use crate::ledger::{Base, Hardware};
 use crate::logs::JobKey;
 use crate::reader::Saved;
@@ -22,6 +23,7 @@ use crate::{lock, time};
 const SOURCE: &str = "source";
 const BASE: &str = "base";
 const GPUS: &str = "gpus";
+const EXPORT: &str = "export";
 const MARKS: &str = "marks";
 const AGENT: &str = "agent";
 
@@ -44,9 +46,17 @@ struct GpusRecord {
     hardware: Arc<Hardware>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct ExportRecord {
+    job: JobKey,
+    state: ExportState,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct AgentRecord {
+    /// False in a state that was written by a version with no `ExportRecord`.
+    has_export_records: bool,
     /// When the agent was last known to be reading.
     alive_at: Time,
     journal: Option<super::journal::Resume>,
@@ -61,15 +71,18 @@ pub struct Stored {
     bases: BTreeMap<String, Time>,
     /// When each last held a GPU, and last had a fault.
     gpus: BTreeMap<String, HardwareVersion>,
+    /// `None` for one that was not restored, and is to be replaced or removed.
+    exports: BTreeMap<String, Option<ExportVersion>>,
     marks: BTreeMap<String, Marks>,
     /// How many logs of live jobs train, or `None` if a runtime does not stamp them all.
     pub stamped_logs: Option<u32>,
 }
 
-/// Gives all of the records to the fleet and the feed, or none if any is damaged.
-pub fn restore(records: Vec<Record>, fleet: &Fleet, feed: &Feed) -> Result<Stored> {
+/// Gives all of the records to the fleet and the exporters, or none if any is damaged.
+pub fn restore(records: Vec<Record>, fleet: &Fleet, exported: &Exported) -> Result<Stored> {
     let (mut stored, mut agent) = (Stored::default(), AgentRecord::default());
     let (mut sources, mut bases, mut gpus) = (Vec::new(), Vec::new(), Vec::new());
+    let mut exports = Vec::new();
     let damaged = |error: anyhow::Error| anyhow!(Damage(error.to_string()));
     for Record { kind, key, value } in records {
         match kind.as_str() {
@@ -99,6 +112,7 @@ pub fn restore(records: Vec<Record>, fleet: &Fleet, feed: &Feed) -> Result<Store
                 stored.gpus.insert(key, version_of(&record.hardware));
                 gpus.push(record);
             }
+            EXPORT => exports.push((key, decode::<ExportRecord>(&value).map_err(damaged)?)),
             MARKS => _ = stored.marks.insert(key, decode(&value).map_err(damaged)?),
             AGENT => agent = decode(&value).map_err(damaged)?,
             _ => {}
@@ -115,7 +129,19 @@ pub fn restore(records: Vec<Record>, fleet: &Fleet, feed: &Feed) -> Result<Store
     for GpusRecord { job, hardware } in gpus {
         fleet.restore_into(job, |workload| workload.hardware = hardware);
     }
-    stored.marks.iter().for_each(|(id, marks)| feed.exported.restore(id, marks.clone()));
+    for (key, ExportRecord { job, state }) in exports {
+        fleet.restore_into(job, |workload| {
+            workload.restore_export_state(state, &fleet.terms);
+            stored.exports.insert(key, workload.export_version());
+        });
+    }
+    if fleet.terms.is_shared && !agent.has_export_records {
+        for (key, workload) in fleet.workloads().iter() {
+            let (marks, now) = (&stored.marks, agent.alive_at);
+            contained(key, || Workload::recover_pins(workload, key, marks, now, &fleet.terms));
+        }
+    }
+    stored.marks.iter().for_each(|(id, marks)| exported.restore(id, marks.clone()));
     *lock(&fleet.journal_cursor) = agent.journal;
     Ok(stored)
 }
@@ -123,9 +149,9 @@ pub fn restore(records: Vec<Record>, fleet: &Fleet, feed: &Feed) -> Result<Store
 impl Stored {
     /// What would bring the store up to date, and what it would then hold. Unless `is_all`, files
     /// that show no training are left as they are.
-    pub fn changes(&self, fleet: &Fleet, feed: &Feed, is_all: bool) -> (Vec<Change>, Self) {
+    pub fn changes(&self, fleet: &Fleet, exported: &Exported, is_all: bool) -> (Vec<Change>, Self) {
         // These are taken first, so that neither is ahead of the sources.
-        let (marks, journal) = (feed.exported.marks(), lock(&fleet.journal_cursor).clone());
+        let (marks, journal) = (exported.marks(), lock(&fleet.journal_cursor).clone());
         let (mut next, mut changes) =
             (Self { marks, stamped_logs: Some(0), ..Self::default() }, Vec::new());
         let mut alive_at = time::now();
@@ -170,6 +196,8 @@ impl Stored {
                     changes.push(put(GPUS, key, &GpusRecord { job: job.clone(), hardware }));
                 }
             }
+            let export = self.due_export_record(&mut next, job, &lock(workload), fleet, is_all);
+            changes.extend(export.map(|(key, record)| put(EXPORT, key, &record)));
             if let Some(base) = base {
                 let key = job.stable_name();
                 next.bases.insert(key.clone(), base.cut());
@@ -183,12 +211,34 @@ impl Stored {
         changes.extend(removed(SOURCE, &self.sources, &next.sources));
         changes.extend(removed(BASE, &self.bases, &next.bases));
         changes.extend(removed(GPUS, &self.gpus, &next.gpus));
+        changes.extend(removed(EXPORT, &self.exports, &next.exports));
         changes.extend(removed(MARKS, &self.marks, &next.marks));
         let has_live_job = next.stamped_logs != Some(0);
         if !changes.is_empty() || (is_all && has_live_job) {
-            changes.push(put(AGENT, "", &AgentRecord { alive_at, journal }));
+            let agent = AgentRecord { has_export_records: true, alive_at, journal };
+            changes.push(put(AGENT, "", &agent));
         }
         (changes, next)
+    }
+
+    /// The workload's `ExportRecord` with its key, if it is due. Notes in `next` what will be stored.
+    fn due_export_record(
+        &self,
+        next: &mut Self,
+        job: &JobKey,
+        workload: &Workload,
+        fleet: &Fleet,
+        is_all: bool,
+    ) -> Option<(String, ExportRecord)> {
+        let (version, key) = (workload.export_version()?, job.stable_name());
+        let kept =
+            self.exports.get(&key).copied().flatten().filter(|stored| {
+                *stored == version || !(is_all || version.is_urgent_after(*stored))
+            });
+        next.exports.insert(key.clone(), kept.or(Some(version)));
+        let record =
+            || ExportRecord { job: job.clone(), state: workload.export_state(&fleet.terms) };
+        kept.is_none().then(|| (key, record()))
     }
 }
 

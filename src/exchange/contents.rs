@@ -7,11 +7,11 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use super::Pin;
 use super::dossier::{Dossier, Record};
 use crate::digest::Digest;
 use crate::export::Marks;
 use crate::ledger::{Base, Hardware, Origin, Schedule, Source};
-use crate::snapshot::Job;
 use crate::time::Time;
 
 const PART: &str = "part/";
@@ -29,7 +29,7 @@ pub struct Contents {
     pub base: Option<Arc<Base>>,
     pub steward: Steward,
     /// What it was read from.
-    records: BTreeMap<String, Arc<Record>>,
+    pub dossier: Dossier,
 }
 
 /// One source, as its node last told of it. Times are by that node's clock.
@@ -49,35 +49,16 @@ pub struct Part {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Steward {
+    /// Those that `Pins::to_share` has chosen.
     pub pins: Vec<Pin>,
-    /// By `Job::key`.
+    /// By `Job::key`, for the newest jobs.
     pub marks: BTreeMap<String, Marks>,
+    /// Stands for the marks of older jobs: those that had ended by then have been exported in full.
+    pub exported_through: Option<Time>,
     pub schedule: Arc<Schedule>,
     /// The id of the latest job, and how many of its interruptions have been announced.
     pub announced: (String, usize),
     pub rules: Option<super::Rules>,
-}
-
-/// A job's id rests on its first source, and an earlier one may turn up. So once it has been
-/// exported, the job that lives at that time keeps it.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Pin {
-    pub id: String,
-    pub at: Option<Time>,
-}
-
-impl Pin {
-    pub fn of(job: &Job) -> Self {
-        Self { id: job.id.clone(), at: job.training_start_time.map(|start| start.0) }
-    }
-
-    pub fn fits(&self, job: &Job) -> bool {
-        let life = job.training_start_time.zip(job.last_updated).zip(self.at);
-        self.id == job.id
-            || life.is_some_and(|((start, end), at)| {
-                (start.0 - 1e-3..end.0.max(start.0 + 1e-3)).contains(&at)
-            })
-    }
 }
 
 impl Part {
@@ -133,7 +114,7 @@ impl Contents {
     pub fn update(&mut self, dossier: &Dossier, written: &[Part]) {
         self.parts.retain(|key, _| dossier.records.contains_key(key));
         self.hardware.retain(|node, _| dossier.records.contains_key(&format!("{GPUS}{node}")));
-        let known = std::mem::replace(&mut self.records, dossier.records.clone());
+        let known = std::mem::replace(&mut self.dossier, dossier.clone()).records;
         for (key, record) in
             dossier.records.iter().filter(|(key, own)| known.get(*key) != Some(own))
         {
@@ -208,7 +189,8 @@ impl Dossier {
                 return;
             }
             // The record may be newer than what was read of it.
-            let known = self.records.get(key).filter(|own| contents.records.get(key) == Some(own));
+            let read = contents.dossier.records.get(key);
+            let known = self.records.get(key).filter(|own| read == Some(own));
             if let Some((known, digest)) = known.zip(part.digest.thinned()) {
                 let thinned = Part { digest: digest.into(), ..part.clone() };
                 let version = [known.version.as_slice(), &[1]].concat();

@@ -5,6 +5,7 @@ mod contents;
 mod dossier;
 mod folder;
 mod news;
+mod pins;
 mod rules;
 mod sweep;
 mod tenure;
@@ -17,10 +18,11 @@ use serde::{Deserialize, Serialize};
 use crate::logs::JobKey;
 use crate::snapshot::{Instant, Status};
 use crate::time::Time;
-pub use contents::{Contents, Part, Pin, Steward};
+pub use contents::{Contents, Part, Steward};
 pub use dossier::{Dossier, LARGEST, Newer};
 pub use folder::Folder;
 pub use news::{Judge, Topic};
+pub use pins::{Pin, Pins};
 pub use rules::Rules;
 pub use sweep::Sweep;
 pub use tenure::{Standing, TERM, Tenure};
@@ -33,6 +35,7 @@ pub trait Carrier: Send {
     /// `None` if it is as it was last read or written. One that does not exist is empty.
     fn read(&mut self, job: &Address) -> Result<Option<Dossier>>;
     /// Returns `false`, and writes nothing, if that would undo what another has written since.
+    /// Fails with `NamespaceGone` if the job's namespace takes no new object.
     fn write(&mut self, job: &Address, dossier: &Dossier, face: Option<&Face>) -> Result<bool>;
     /// It will be read often from now on.
     fn follow(&mut self, _job: &Address) {}
@@ -72,6 +75,18 @@ impl fmt::Display for Unreachable {
 
 impl std::error::Error for Unreachable {}
 
+/// An object cannot be created, because its Kubernetes namespace is missing or terminating.
+#[derive(Debug)]
+pub struct NamespaceGone(pub String);
+
+impl fmt::Display for NamespaceGone {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NamespaceGone {}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
     /// That of its pods. Other jobs have none.
@@ -89,6 +104,15 @@ impl Address {
             namespace: job.pod_namespace().map(|name| name.chars().map(plain).take(63).collect()),
             name: format!("{slug}-{}", &job.stable_name()[..10]),
         }
+    }
+
+    /// Where the job's object goes once its namespace has been deleted: into the agents' own.
+    /// `None` for a job that has no namespace.
+    pub fn fallback(&self) -> Option<Self> {
+        let namespace = self.namespace.as_ref()?;
+        // The length tells the job `b-c` of the namespace `a` from the job `c` of `a-b`.
+        let name = format!("{namespace}-{}-{}", self.name, namespace.len());
+        Some(Self { namespace: None, name })
     }
 
     /// Of the lease for what is done once in a cluster.

@@ -23,16 +23,24 @@ pub struct Tenure {
     /// With when it was first seen to be so.
     seen: Option<(Lease, Time)>,
     due: Time,
+    /// There was no lease when this agent last took it.
+    was_absent: bool,
 }
 
 impl Tenure {
     /// For a lease that has been watched since then.
     pub fn after_watching(lease: Lease, since: Time) -> Self {
-        Self { standing: Standing::Others, seen: Some((lease, since)), due: 0.0 }
+        Self { standing: Standing::Others, seen: Some((lease, since)), ..Self::default() }
     }
 
     pub fn is_ours(&self) -> bool {
         self.standing == Standing::Ours
+    }
+
+    /// Whether this agent has created the lease, and not taken it over. Any earlier leader had then
+    /// finished with the job.
+    pub fn is_newly_created(&self) -> bool {
+        self.is_ours() && self.was_absent
     }
 
     /// Until when nobody else may take it.
@@ -75,7 +83,7 @@ impl Tenure {
                     self.standing = Standing::Others;
                     return Ok(());
                 }
-                _ => {}
+                seen => self.was_absent = seen.is_none(),
             }
         }
         let known = self.seen.as_ref().map(|(lease, _)| lease);
@@ -109,7 +117,7 @@ impl Tenure {
         if let Some((lease, _)) = self.seen.as_ref().filter(|_| self.is_ours()) {
             carrier.remove_lease(job, lease)?;
         }
-        *self = Self { standing: Standing::Absent, seen: None, due: f64::MAX };
+        *self = Self { standing: Standing::Absent, due: f64::MAX, ..Self::default() };
         Ok(())
     }
 }

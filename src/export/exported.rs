@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::outbox::{Outbox, Sent};
 use super::series::{AFTERLIFE, JobSeries, Said};
+use super::spans;
 use crate::lock;
 use crate::snapshot::Job;
 use crate::time::Time;
@@ -48,6 +49,24 @@ impl Exported {
         lock(&self.series).said.entry(key.to_owned()).or_default().merge(marks.series);
     }
 
+    /// For a finished job that another agent has exported in full, and kept no marks of.
+    pub fn restore_as_sent(&self, job: &Job) {
+        let mut marks = Marks::default();
+        marks.series.finished_since = Some(0.0);
+        self.restore(&job.key(), marks);
+        let mut outbox = lock(&self.outbox);
+        spans::ended(job).iter().for_each(|span| outbox.mark_sent(job, span));
+    }
+
+    /// Whether the job's final totals and all of its spans have been exported.
+    pub fn has_sent_all(&self, job: &Job) -> bool {
+        let has_sent_totals = lock(&self.series)
+            .said
+            .get(&job.key())
+            .is_some_and(|said| said.finished_since.is_some());
+        has_sent_totals && self.unsent_from(job).is_none()
+    }
+
     /// The start of the job's first span that is still to be sent.
     pub fn unsent_from(&self, job: &Job) -> Option<Time> {
         lock(&self.outbox).unsent_from(job)
@@ -59,6 +78,27 @@ impl Exported {
         let taken = series.said.get(&job.key()).and_then(|said| said.finished_since);
         let since = taken.or((!series.are_pushed).then_some(over_since));
         since.is_some_and(|since| now - since > AFTERLIFE) && self.unsent_from(job).is_none()
+    }
+
+    /// One export to a collector that takes everything. Returns the job id of each point,
+    /// and a description of each span.
+    #[cfg(test)]
+    pub fn push(
+        &self,
+        snapshot: &crate::snapshot::Snapshot,
+        now: Time,
+    ) -> (Vec<String>, Vec<String>) {
+        let (mut series, mut outbox) = (lock(&self.series), lock(&self.outbox));
+        (series.are_pushed, outbox.is_in_use) = (true, true);
+        let points = series.points(snapshot, &BTreeMap::new(), now).0;
+        series.taken(snapshot, now);
+        let labels = points.into_iter().flat_map(|point| point.labels);
+        let ids = labels.filter(|(name, _)| name == "goodput.job.id").map(|(_, id)| id);
+        let due = outbox.due(snapshot, now, super::outbox::SETTLING);
+        due.iter().for_each(|(job, span)| outbox.mark_sent(job, span));
+        let spans =
+            due.iter().map(|(job, span)| format!("{} {} {}", job.id, span.name, span.start));
+        (ids.collect(), spans.collect())
     }
 
     #[cfg(test)]

@@ -28,7 +28,7 @@ const WRITTEN: &str = "goodput.dev/written";
 
 pub struct Resources {
     cluster: Cluster,
-    /// For the leases, and for jobs that are no pods.
+    /// For the leases, for jobs that are no pods, and for jobs whose namespace has been deleted.
     namespace: String,
     /// Each as it was last read or written, less its digests.
     known: BTreeMap<Address, Option<DynamicObject>>,
@@ -94,13 +94,6 @@ fn digests(object: &mut DynamicObject) -> Result<Dossier> {
     object.metadata.managed_fields = None;
     let text = object.data.get_mut("digests").map(Value::take).unwrap_or_default();
     Dossier::decode(&BASE64_STANDARD.decode(text.as_str().unwrap_or_default())?)
-}
-
-fn is_namespace_gone(status: &kube::core::Status) -> bool {
-    status.details.as_ref().is_some_and(|details| {
-        details.kind == "namespaces"
-            || details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
-    })
 }
 
 fn lease_of(lease: coordination::Lease) -> Lease {
@@ -171,19 +164,7 @@ impl Carrier for Resources {
         }
         let written = match known {
             Some(_) => self.cluster.ask(&[404, 409], api.replace(&job.name, &how, &object))?,
-            None => {
-                let created = async {
-                    match api.create(&how, &object).await {
-                        Err(kube::Error::Api(status)) if is_namespace_gone(&status) => Ok(None),
-                        created => created.map(Some),
-                    }
-                };
-                match self.cluster.ask(&[409], created)? {
-                    // Nobody is left to tell, and the holder still has the job's end to export.
-                    Some(None) => return Ok(true),
-                    created => created.flatten(),
-                }
-            }
+            None => self.cluster.ask(&[409], api.create(&how, &object))?,
         };
         let Some(mut written) = written else { return Ok(false) };
         (written.metadata.managed_fields, written.data["digests"]) = (None, Value::Null);

@@ -6,7 +6,7 @@ use kube::api::{ObjectMeta, PostParams};
 use tracing::warn;
 
 use super::{Overseer, Stamp, Subject};
-use crate::exchange::Unreachable;
+use crate::exchange::{NamespaceGone, Unreachable};
 use crate::snapshot::{Firing, Interruption, Job};
 use crate::text::stable_hash;
 
@@ -78,9 +78,12 @@ impl Overseer {
             ..Event::default()
         };
         let api = Api::<Event>::namespaced(self.cluster.client.clone(), &subject.namespace);
-        let outcome = self.cluster.ask(&[409], api.create(&PostParams::default(), &event));
-        !outcome
-            .inspect_err(|error| warn!(job = job.name, "cannot create an Event: {error:#}"))
-            .is_err_and(|error| error.is::<Unreachable>())
+        match self.cluster.ask(&[409], api.create(&PostParams::default(), &event)) {
+            Err(error) if !error.is::<NamespaceGone>() => {
+                warn!(job = job.name, "cannot create an Event: {error:#}");
+                !error.is::<Unreachable>()
+            }
+            _ => true,
+        }
     }
 }

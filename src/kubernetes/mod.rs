@@ -27,7 +27,7 @@ use kube::core::{ApiResource, DynamicObject, GroupVersion};
 use kube::{Api, Client, Config, Resource};
 use tokio::runtime::Handle;
 
-use crate::exchange::Unreachable;
+use crate::exchange::{NamespaceGone, Unreachable};
 use crate::time::Time;
 pub use carrier::Resources;
 pub use overseer::{Overseer, Subject};
@@ -94,8 +94,18 @@ async fn answer<T>(
     }
 }
 
+fn is_namespace_gone(status: &kube::core::Status) -> bool {
+    status.details.as_ref().is_some_and(|details| {
+        (status.code == 404 && details.kind == "namespaces")
+            || details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
+    })
+}
+
 fn explain(error: &kube::Error) -> anyhow::Error {
     match error {
+        kube::Error::Api(status) if is_namespace_gone(status) => {
+            NamespaceGone(format!("the API server says: {}", status.message)).into()
+        }
         kube::Error::Api(status) if status.code == 403 => {
             anyhow!("{}; give the agent's service account the chart's roles", status.message)
         }

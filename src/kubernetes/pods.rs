@@ -22,6 +22,8 @@ use crate::time::{self, Time};
 
 /// A deleted pod's logs may be found for this long after.
 const LINGER: f64 = 600.0;
+/// How long the watch may take to resume once the API server answers again.
+const WATCH_RECOVERY_SECS: f64 = 90.0;
 const MOST_EXITS: usize = 64;
 
 #[derive(Default)]
@@ -32,6 +34,8 @@ pub struct Pods {
     version: AtomicU64,
     /// `None` until the API server has first been heard from. With success, since when.
     state: watch::Sender<Option<Result<Time, String>>>,
+    /// When the exchange last could not be used.
+    last_outage: Mutex<Option<Time>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -193,8 +197,17 @@ impl Pods {
         self.settings.is_on
             && match *self.state.borrow() {
                 Some(Ok(since)) => now - since.max(found_at) < 10.0,
-                _ => now - found_at < LINGER,
+                _ => {
+                    now - found_at < LINGER
+                        || lock(&self.last_outage).is_some_and(|at| now - at < WATCH_RECOVERY_SECS)
+                }
             }
+    }
+
+    /// No new job is exported while the exchange is away, so waiting for its pod costs nothing.
+    /// Otherwise the exchange could be back a moment before the watch, and fix a job's name for good.
+    pub fn note_exchange_outage(&self, now: Time) {
+        *lock(&self.last_outage) = Some(now);
     }
 
     /// The files that pods have named, each with its pod's unit and its container.

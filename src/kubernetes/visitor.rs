@@ -16,7 +16,7 @@ use kube::{Api, Client, Config, ResourceExt};
 use serde_json::Value;
 
 use super::{Cluster, PATIENCE, carrier, untyped};
-use crate::exchange::Dossier;
+use crate::exchange::{Address, Dossier};
 
 const AGENTS: &str = "app.kubernetes.io/name=goodput";
 /// A page of digests may be megabytes, and the line to a laptop slow.
@@ -117,7 +117,13 @@ impl Visitor {
 
 /// Whoever may write one namespace's objects must not speak for another's jobs.
 fn in_own_namespace(dossier: Dossier, object: &DynamicObject) -> Result<Dossier> {
+    let fallback = dossier.job.as_ref().and_then(|job| Address::of(job).fallback());
     match dossier.job.as_ref().and_then(|job| job.pod_namespace()) {
+        // Agents keep a deleted namespace's jobs in their own. A command cannot tell which that
+        // is, so it lists none of them, but such an object is no fault.
+        Some(_) if fallback.is_some_and(|address| address.name == object.name_any()) => {
+            Ok(Dossier::default())
+        }
         Some(claimed) if Some(claimed) != object.namespace().as_deref() => {
             bail!("it tells of another namespace's job")
         }

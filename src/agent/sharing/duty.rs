@@ -8,12 +8,11 @@ use super::Post;
 use super::link::Link;
 use super::sweep::SweepShare;
 use crate::agent::workload::Workload;
-use crate::exchange::{Contents, Dossier, Face, Pin, Steward, TERM};
+use crate::exchange::{Contents, Dossier, Face, Pin, Pins, Steward, TERM};
 use crate::kubernetes::Subject;
 use crate::lock;
 use crate::logs::JobKey;
 use crate::snapshot::{Alert, Instant, Job, Status, SweepSums};
-use crate::text::stable_hash;
 use crate::time::Time;
 
 /// Between two rounds of its duties.
@@ -30,10 +29,14 @@ const CONFIRMATION: f64 = 8.0;
 const AFTERMATH: f64 = 15.0;
 /// Trials are many, and little is lost if a finished one is taken over late.
 const TERM_OF_FINISHED_TRIAL: f64 = 12.0 * TERM;
-const MOST_PINS: usize = 300;
+/// The exchange has a pin and marks for each of a workload's newest jobs. Older jobs need them only
+/// if their id is not the derived one, or if they have not been exported in full.
+const NEWEST_JOBS: usize = 300;
 
 pub struct Duty {
     steward: Steward,
+    /// Pins for new jobs. They take effect once the exchange has taken a write.
+    proposed_pins: Vec<Pin>,
     since: Time,
     rounds: u32,
     due: Time,
@@ -73,6 +76,7 @@ impl Duty {
     pub fn new(contents: &Contents, now: Time) -> Self {
         Self {
             steward: contents.steward.clone(),
+            proposed_pins: Vec::new(),
             since: now,
             rounds: 0,
             due: now,
@@ -108,7 +112,12 @@ impl Duty {
         if self.is_finished_trial { TERM_OF_FINISHED_TRIAL } else { TERM }
     }
 
-    pub fn has_written(&mut self, face: Face, now: Time) {
+    pub fn is_before_first_write(&self) -> bool {
+        self.written.is_none()
+    }
+
+    pub fn has_written(&mut self, workload: &Mutex<Workload>, face: Face, now: Time) {
+        lock(workload).remote.add_pins(self.proposed_pins.drain(..));
         self.written = Some((now, self.steward.clone(), face));
     }
 
@@ -138,8 +147,13 @@ impl Duty {
         });
         let jobs = accounted.jobs.clone();
         self.steward.rules = Some(post.fleet.terms.rules(post.fleet.has_evidence));
-        self.keep_books(post, &jobs, pod.as_ref(), now);
-        let is_reported = self.report_trials(&link.key, &jobs, sweeps, now);
+        let pins = lock(workload).remote.pins.clone();
+        self.note_seen(&jobs, now);
+        self.propose_pins(&jobs, &pins, pod.as_ref(), now);
+        self.hand_over_marks(post, &jobs);
+        // The first write shows whether the job is still to be exported at all.
+        let is_reported =
+            self.written.is_some() && self.report_trials(&link.key, &jobs, &pins, sweeps, now);
         let Some(job) = jobs.last() else {
             self.is_over = now - self.since > AFTERMATH;
             (self.is_done, self.due) = (self.is_over, now + ROUND);
@@ -168,6 +182,7 @@ impl Duty {
             };
             let has_moved = Face { as_of: shown.as_of, ..face.clone() } != *shown;
             *steward != self.steward
+                || !self.proposed_pins.is_empty()
                 || gist(shown) != gist(&face)
                 || (has_moved && now - at >= SHOWN)
         });
@@ -181,30 +196,24 @@ impl Duty {
         })
     }
 
-    fn keep_books(&mut self, post: &Post, jobs: &[Job], subject: Option<&Subject>, now: Time) {
-        let (mut seen, mut marks) = (BTreeMap::new(), BTreeMap::new());
-        for job in jobs {
+    fn note_seen(&mut self, jobs: &[Job], now: Time) {
+        let entry = |job: &Job| {
             let (first, over) = self.seen.get(&job.id).copied().unwrap_or((now, None));
-            seen.insert(
-                job.id.clone(),
-                (first, over.or(Some(now)).filter(|_| job.status.is_final())),
-            );
-            if !self.steward.pins.iter().any(|pin| pin.fits(job)) && !job.is_half_read {
-                self.steward.pins.extend(self.pin(job, subject, now - first));
-            }
-            if let Some(known) = self.steward.marks.get(&job.key()).filter(|_| self.rounds < 2) {
-                post.exported.restore(&job.key(), known.clone());
-            }
-            marks.insert(job.key(), post.exported.marks_of(&job.key()));
-        }
-        marks.retain(|_, own| *own != Default::default());
-        self.steward.pins.drain(..self.steward.pins.len().saturating_sub(MOST_PINS));
-        (self.seen, self.steward.marks) = (seen, marks);
+            (job.id.clone(), (first, over.or(Some(now)).filter(|_| job.status.is_final())))
+        };
+        self.seen = jobs.iter().map(entry).collect();
+    }
+
+    fn propose_pins(&mut self, jobs: &[Job], pins: &Pins, subject: Option<&Subject>, now: Time) {
+        let unpinned = jobs.iter().filter(|job| !pins.contains(&job.id) && !job.is_half_read);
+        self.proposed_pins = unpinned.filter_map(|job| self.pin(job, subject, now)).collect();
+        self.steward.pins = pins.to_share(&self.proposed_pins, NEWEST_JOBS);
     }
 
     /// `None` while it is worth waiting for a better id.
-    fn pin(&self, job: &Job, subject: Option<&Subject>, waited: f64) -> Option<Pin> {
-        let (pin, schedule) = (Pin::of(job), &self.steward.schedule);
+    fn pin(&self, job: &Job, subject: Option<&Subject>, now: Time) -> Option<Pin> {
+        let (pin, schedule) = (Pin::of(job, now), &self.steward.schedule);
+        let waited = now - self.seen.get(&job.id)?.0;
         let Some(owner) = subject.map(|own| &own.pod.owner).filter(|owner| owner.kind != "Pod")
         else {
             return (subject.is_some() || !job.scheduler_ids.is_empty() || waited >= GATHERING)
@@ -215,12 +224,32 @@ impl Duty {
         match schedule.uid.is_some() && (!claims_uid || schedule.uid == owner.uid) {
             true => Some(pin),
             false if waited < CONFIRMATION => None,
-            false if claims_uid => Some(Pin {
-                id: format!("{:016x}", stable_hash(&[job.key().as_bytes()]) as u64),
-                ..pin
-            }),
+            false if claims_uid => Some(Pin::with_hashed_id(job, now)),
             false => Some(pin),
         }
+    }
+
+    /// Gives the exporters the last leader's marks, and puts their own into the steward.
+    fn hand_over_marks(&mut self, post: &Post, jobs: &[Job]) {
+        let (steward, exported) = (&mut self.steward, &post.exported);
+        let end_of = |job: &Job| job.last_updated.map(|end| end.0);
+        if self.rounds < 2 {
+            for job in jobs {
+                let was_sent =
+                    end_of(job).zip(steward.exported_through).is_some_and(|(end, to)| end <= to);
+                match steward.marks.get(&job.key()) {
+                    Some(marks) => exported.restore(&job.key(), marks.clone()),
+                    None if was_sent => exported.restore_as_sent(job),
+                    None => {}
+                }
+            }
+        }
+        let older = &jobs[..jobs.len().saturating_sub(NEWEST_JOBS)];
+        let is_sent = |job: &&Job| end_of(job).is_some() && exported.has_sent_all(job);
+        let (sent, rest) = jobs.split_at(older.iter().take_while(is_sent).count());
+        steward.exported_through = sent.last().and_then(end_of);
+        let marks = rest.iter().map(|job| (job.key(), exported.marks_of(&job.key())));
+        steward.marks = marks.filter(|(_, marks)| *marks != Default::default()).collect();
     }
 
     /// Returns whether the sweeps have all of it.
@@ -228,11 +257,12 @@ impl Duty {
         &mut self,
         key: &JobKey,
         jobs: &[Job],
+        pins: &Pins,
         sweeps: &mut BTreeMap<JobKey, SweepShare>,
         now: Time,
     ) -> bool {
         let mut is_reported = true;
-        let pinned = jobs.iter().filter(|job| self.steward.pins.iter().any(|pin| pin.id == job.id));
+        let pinned = jobs.iter().filter(|job| pins.contains(&job.id));
         for (job, trial) in pinned.filter_map(|job| Some((job, SweepSums::of(job)?))) {
             let key = key.sweep(&trial.name);
             let is_due = self.reported.get(&job.id).is_none_or(|(at, told)| {

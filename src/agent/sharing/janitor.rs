@@ -16,6 +16,8 @@ const CONTEST: f64 = 60.0;
 const ROUND: f64 = 15.0;
 /// A job's own nodes get this long to take it over first.
 const COURTESY: f64 = 10.0;
+/// How long a lease is kept whose job has no object.
+const LEADER_RETURN_SECS: f64 = 3600.0;
 const SWEEPING: f64 = 3600.0;
 /// In one round, so that no lease runs out meanwhile.
 const MOST_REMOVED: usize = 256;
@@ -66,20 +68,23 @@ impl Janitor {
             let term = if lease.holder.is_empty() { 0.0 } else { lease.seconds };
             *job != Address::of_janitor() && now - *since > term + COURTESY
         };
-        let mut orphans = Vec::new();
+        let (mut orphans, mut awaited) = (Vec::new(), Vec::new());
         for (job, (lease, since)) in self.leases.extract_if(.., is_orphan) {
-            post.carrier.forget(&job);
-            let read = post.carrier.read(&job).map(|dossier| dossier.and_then(|own| own.job));
-            post.carrier.forget(&job);
-            match read {
+            match key_of(post, &job) {
                 Ok(Some(key)) if Address::of(&key) == job => {
                     orphans.push((key, Tenure::after_watching(lease, since)))
+                }
+                // Its leader was away when its namespace was deleted. When that agent is back, the
+                // lease tells it that no other has exported the job's end.
+                Ok(None) if job.namespace.is_some() && now - since < LEADER_RETURN_SECS => {
+                    awaited.push((job, (lease, since)));
                 }
                 Ok(_) => post.carrier.remove_lease(&job, &lease)?,
                 Err(error) if error.is::<Unreachable>() => return Err(error),
                 Err(error) => warn!("cannot adopt {job}: {error:#}"),
             }
         }
+        self.leases.extend(awaited);
         Ok(orphans)
     }
 
@@ -97,4 +102,17 @@ impl Janitor {
         }
         Ok(())
     }
+}
+
+/// Which job the object at this address is of. `None` if there is no such object.
+fn key_of(post: &mut Post, job: &Address) -> Result<Option<JobKey>> {
+    for address in [job.clone()].into_iter().chain(job.fallback()) {
+        post.carrier.forget(&address);
+        let read = post.carrier.read(&address);
+        post.carrier.forget(&address);
+        if let Some(key) = read?.and_then(|dossier| dossier.job) {
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
 }

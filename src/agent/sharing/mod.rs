@@ -1,6 +1,7 @@
 //! The thread that takes part in the exchange. All that it does is a function of the fleet, the
 //! carrier and a given time, so a whole cluster of them can be simulated.
 
+mod backoff;
 mod duty;
 mod janitor;
 mod link;
@@ -123,7 +124,7 @@ impl Sharing {
     pub fn tick(&mut self, pass: Pass, now: Time) -> Time {
         if now < std::mem::replace(&mut self.last_tick, now) - TERM {
             warn!("the clock has been set back; reading the exchange again");
-            self.shares.values().for_each(|share| share.leave(&mut self.post));
+            self.shares.values_mut().for_each(|share| share.leave(&mut self.post));
             (self.shares, self.sweeps, self.janitor, self.faults) = Default::default();
             (self.workloads, self.dormant_at) = Default::default();
         }
@@ -141,6 +142,7 @@ impl Sharing {
         }
         if self.faults.contains_key(&None) {
             self.post.fleet.go_on_alone(now);
+            self.post.fleet.pods.note_exchange_outage(now);
         }
         *lock(&self.post.fleet.health.exchange_fault) =
             self.faults.values().next().map(|(fault, _)| fault.clone());
@@ -157,7 +159,7 @@ impl Sharing {
         let is_gone = |key: &JobKey, own: &mut Share| {
             !self.workloads.get(key).is_some_and(|it| own.is_of(it))
         };
-        self.shares.extract_if(.., is_gone).for_each(|(_, gone)| gone.leave(&mut self.post));
+        self.shares.extract_if(.., is_gone).for_each(|(_, mut gone)| gone.leave(&mut self.post));
         for (key, workload) in self.workloads.iter() {
             if !self.shares.contains_key(key) {
                 self.shares.insert(key.clone(), Share::new(Link::new(key), workload.clone()));
@@ -173,10 +175,13 @@ impl Sharing {
         self.shares = shares;
         outcome?;
         for key in Vec::from_iter(self.sweeps.keys().cloned()) {
+            if pass != Pass::Last && self.retry_at(&key).is_some_and(|at| now < at) {
+                continue;
+            }
             let Some(sweep) = self.sweeps.get_mut(&key) else { continue };
             let outcome = sweep.tick(&mut self.post, pass, now);
             if sweep.is_idle(now) {
-                self.post.carrier.forget(&sweep.link.address);
+                sweep.link.forget(&mut self.post);
                 self.sweeps.remove(&key);
             }
             self.note_of_job(key, outcome, now)?;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
+use super::backoff::Backoff;
 use super::duty::Duty;
 use super::link::Link;
 use super::looks::{BREATH, Looks, Role};
@@ -13,7 +14,7 @@ use super::signs::{self, Signs};
 use super::sweep::SweepShare;
 use super::{Pass, Post};
 use crate::agent::workload::Workload;
-use crate::exchange::{Contents, Dossier, Part, Standing, TERM, Tenure};
+use crate::exchange::{Contents, Dossier, Face, NamespaceGone, Part, Standing, TERM, Tenure};
 use crate::lock;
 use crate::logs::JobKey;
 use crate::snapshot::{Job, Status};
@@ -37,14 +38,18 @@ pub struct Share {
     looks: Looks,
     stands_by: bool,
     status: Option<Status>,
+    backoff: Backoff,
 }
 
 impl Share {
-    pub fn new(link: Link, workload: Arc<Mutex<Workload>>) -> Self {
+    /// It goes on from what the workload knows of the exchange, as after a restart.
+    pub fn new(mut link: Link, workload: Arc<Mutex<Workload>>) -> Self {
+        let contents = lock(&workload).remote.contents.clone();
+        link.dossier.merge(&contents.dossier);
         Self {
             link,
             workload,
-            contents: Arc::default(),
+            contents,
             duty: None,
             offers: Offers::default(),
             signs: Signs::default(),
@@ -53,6 +58,7 @@ impl Share {
             looks: Looks::new(),
             stands_by: false,
             status: None,
+            backoff: Backoff::default(),
         }
     }
 
@@ -82,8 +88,8 @@ impl Share {
             .then_some(self.looks.next_at)
     }
 
-    pub fn leave(&self, post: &mut Post) {
-        post.carrier.forget(&self.link.address);
+    pub fn leave(&mut self, post: &mut Post) {
+        self.link.forget(post);
         if let Some(overseer) = &mut post.overseer {
             overseer.forget(&self.link.key);
         }
@@ -100,6 +106,20 @@ impl Share {
     ) -> Result<()> {
         self.notice(post, now);
         self.keep_lease(post, false, now)?;
+        if pass != Pass::Last {
+            self.backoff.check(now)?;
+        }
+        let outcome = self.read_and_write(post, sweeps, pass, now);
+        self.backoff.note(outcome, now)
+    }
+
+    fn read_and_write(
+        &mut self,
+        post: &mut Post,
+        sweeps: &mut BTreeMap<JobKey, SweepShare>,
+        pass: Pass,
+        now: Time,
+    ) -> Result<()> {
         let is_due = now >= self.looks.next_at.min(self.routine_at(post, now))
             || (pass == Pass::Last && self.looks.is_dirty && self.is_active());
         let is_on_duty =
@@ -118,8 +138,8 @@ impl Share {
             // So that a job in the exchange has a lease for as long as it needs one.
             self.keep_lease(post, true, now)?;
         }
-        let is_writing =
-            has_more || (self.link.needs_repair(now) && self.is_active() && self.stands_by);
+        let may_repair = self.duty.is_some() || (self.is_live() && self.stands_by);
+        let is_writing = has_more || (may_repair && self.link.needs_repair(now));
         let face = self.duty.as_mut().and_then(|duty| {
             let is_forced = is_writing || pass == Pass::Last;
             duty.fulfil(post, (&self.link, &self.workload), sweeps, (&mut draft, is_forced), now)
@@ -136,20 +156,12 @@ impl Share {
             }
             drop(workload);
             draft.thin(&self.contents);
-            let written = self.link.write(post, draft, face.as_ref(), now);
-            if written.is_err() && self.duty.as_deref().is_some_and(Duty::is_over) {
-                // It may never go through, and there is nothing left to export.
-                self.link.tenure.end(&mut *post.carrier, &self.link.address)?;
-                self.follow_tenure(post, now)?;
-                (self.status, self.looks.is_dirty, self.looks.next_at) = (None, false, f64::MAX);
-            }
-            if !written? {
-                self.looks.next_at = now + post.rng.f64() * BREATH;
+            if !self.write(post, draft, face.as_ref(), now)? {
                 return Ok(());
             }
             self.take_in(offer.as_ref().map_or(&[], |offer| &offer.parts));
             if let Some((duty, face)) = self.duty.as_mut().zip(face) {
-                duty.has_written(face, now);
+                duty.has_written(&self.workload, face, now);
             }
         }
         if let Some(offer) = offer {
@@ -161,6 +173,53 @@ impl Share {
             self.link.tenure.end(&mut *post.carrier, &self.link.address)?;
         }
         self.follow_tenure(post, now)
+    }
+
+    /// Returns whether the draft has been written. If not, it plans any further try.
+    fn write(
+        &mut self,
+        post: &mut Post,
+        draft: Dossier,
+        face: Option<&Face>,
+        now: Time,
+    ) -> Result<bool> {
+        let written = if self.may_have_missed_the_end() {
+            self.link.write_in_namespace(post, draft, face, now)
+        } else {
+            self.link.write(post, draft, face, now)
+        };
+        match written {
+            Ok(true) => Ok(true),
+            Ok(false) => {
+                self.looks.next_at = now + post.rng.f64() * BREATH;
+                Ok(false)
+            }
+            Err(error) if error.is::<NamespaceGone>() && self.may_have_missed_the_end() => {
+                self.stop_leading(post, now).map(|()| false)
+            }
+            // It may never go through, and there is nothing left to export.
+            Err(error) if self.duty.as_deref().is_some_and(Duty::is_over) => {
+                self.stop_leading(post, now).and(Err(error))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The job has been in the exchange, and now has neither an object nor a lease. If its
+    /// namespace is gone too, a leader has exported all of it, and this node's copy is outdated.
+    fn may_have_missed_the_end(&self) -> bool {
+        self.link.tenure.is_newly_created()
+            && self.duty.as_deref().is_some_and(Duty::is_before_first_write)
+            && !self.link.has_any_object()
+            && !(self.link.dossier.is_empty() && lock(&self.workload).remote.pins.is_empty())
+    }
+
+    /// Removes the lease, and writes nothing more until a local source has news.
+    fn stop_leading(&mut self, post: &mut Post, now: Time) -> Result<()> {
+        self.link.tenure.end(&mut *post.carrier, &self.link.address)?;
+        self.follow_tenure(post, now)?;
+        (self.status, self.looks.is_dirty, self.looks.next_at) = (None, false, f64::MAX);
+        Ok(())
     }
 
     fn is_live(&self) -> bool {
@@ -222,7 +281,14 @@ impl Share {
     fn read(&mut self, post: &mut Post, now: Time) -> Result<()> {
         let was_empty = self.link.dossier.is_empty();
         if self.link.read(post, now)? {
+            let before = self.contents.clone();
             self.take_in(&[]);
+            // Another leader has written since, so its marks and its schedule must be taken over.
+            if let Some(duty) = &mut self.duty
+                && before.steward != self.contents.steward
+            {
+                **duty = Duty::new(&self.contents, now);
+            }
             if was_empty {
                 self.version = None;
                 self.looks.join_in(&mut post.rng, now);
@@ -238,7 +304,7 @@ impl Share {
 
     /// Puts into the draft what this node should publish.
     fn look(&mut self, post: &Post, draft: &mut Dossier, pass: Pass, now: Time) -> Offer {
-        let (fleet, key) = (&post.fleet, &self.link.key);
+        let (fleet, key) = (&post.fleet, &self.link.key.clone());
         let jobs = Workload::jobs(&self.workload, key, now, &fleet.terms);
         self.status = jobs.last().map(|job: &Job| job.status);
         let own: Vec<Part> = lock(&self.workload).parts(fleet, now);
@@ -246,6 +312,10 @@ impl Share {
         if self.status.is_none() {
             let is_young = own.iter().any(|part| now - part.found_at < YOUNG);
             return Offer { is_unsettled: is_young, ..Offer::default() };
+        }
+        if self.is_live() {
+            let running = own.iter().filter(|part| !part.digest.has_exited());
+            running.for_each(|part| self.link.note_pod_started(part.found_at));
         }
         let occasion = Occasion {
             contents: &self.contents,
@@ -317,7 +387,7 @@ impl Share {
                 if self.link.read_at < now {
                     self.read(post, now)?;
                 }
-                post.carrier.follow(&self.link.address);
+                self.link.follow(post);
                 self.duty = Some(Duty::new(&self.contents, now).into());
                 lock(&self.workload).remote.is_held = true;
             }

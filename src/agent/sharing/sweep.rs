@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::backoff::Backoff;
 use super::link::Link;
 use super::{Pass, Post, Reports};
 use crate::exchange::{Face, Sweep, TERM, Tenure};
@@ -26,12 +27,14 @@ pub struct SweepShare {
     /// The sums as last written by this agent, and since when they have been so.
     shown: Option<(SweepSums, Time)>,
     is_adopted: bool,
+    backoff: Backoff,
 }
 
 impl SweepShare {
     pub fn new(key: &JobKey) -> Self {
         let (link, pending) = (Link::new(key), Reports::new());
-        Self { link, pending, reported_at: 0.0, due: 0.0, shown: None, is_adopted: false }
+        let backoff = Backoff::default();
+        Self { link, pending, reported_at: 0.0, due: 0.0, shown: None, is_adopted: false, backoff }
     }
 
     pub fn adopt(&mut self, tenure: Tenure) {
@@ -61,7 +64,11 @@ impl SweepShare {
         self.is_adopted = false;
         let is_holder = self.link.tenure.is_ours();
         if (now >= self.due || pass == Pass::Last) && (is_holder || !self.pending.is_empty()) {
-            self.exchange(post, is_holder, now)?;
+            if pass != Pass::Last {
+                self.backoff.check(now)?;
+            }
+            let outcome = self.exchange(post, is_holder, now);
+            self.backoff.note(outcome, now)?;
         }
         let is_over = |(sums, since): &(SweepSums, Time)| sums.live == 0 && now - since > AFTERLIFE;
         if pass == Pass::Last {
@@ -101,7 +108,12 @@ impl SweepShare {
         };
         let is_news = sums.as_ref().map(gist) != self.shown.as_ref().map(|(own, _)| gist(own));
         let face = sums.as_ref().map(|sums| face(sums, &post.node, now));
-        if (has_folded || is_news || !self.pending.is_empty())
+        let running = self.pending.values().filter(|trial| trial.live > 0);
+        for start in running.filter_map(|trial| trial.start) {
+            self.link.note_pod_started(start);
+        }
+        let needs_repair = is_holder && self.link.needs_repair(now);
+        if (has_folded || is_news || needs_repair || !self.pending.is_empty())
             && !self.link.write(post, draft, face.as_ref(), now)?
         {
             return Ok(());

@@ -22,9 +22,9 @@ impl Workload {
         needed_from: &dyn Fn(&Job) -> Option<Time>,
     ) {
         let Some((reading, events)) = lock(workload).read_if_due(key, now, terms) else { return };
+        let pins = lock(workload).remote.pins.clone();
         let needed_from = |job: &Job| {
-            let mut job = job.clone();
-            lock(workload).remote.pin(&mut job, now);
+            let job = Job { id: pins.id_for(&job.id).to_owned(), ..job.clone() };
             needed_from(&job).filter(|_| terms.exports(&job))
         };
         let base =

@@ -203,12 +203,9 @@ impl Workload {
         let listed =
             ledger.jobs.iter().filter(|job| !job.status.is_final() || age(job) <= terms.keep);
         let mut listed: Vec<Job> = listed.map(|job| Job { is_half_read, ..job.clone() }).collect();
-        for job in &mut listed {
-            job.is_withheld =
-                (terms.is_shared && !self.remote.pin(job, now)) || !terms.exports(job);
-            if progress != Progress::UpToDate {
-                job.mark_catching_up();
-            }
+        self.remote.apply_pins(&mut listed, now, terms);
+        if progress != Progress::UpToDate {
+            listed.iter_mut().for_each(Job::mark_catching_up);
         }
         match listed.last_mut() {
             Some(job) if is_half_read => drop_claims_about_the_present(job),

@@ -2,6 +2,7 @@
 
 mod compaction;
 mod copies;
+mod export_state;
 mod jobs;
 mod outside;
 mod remote;
@@ -18,6 +19,7 @@ use crate::lock;
 use crate::logs::JobKey;
 use crate::snapshot::Job;
 use crate::time::Time;
+pub use export_state::{ExportState, ExportVersion};
 use jobs::Ledger;
 pub use outside::jobs_in;
 use remote::{Hearing, Remote};

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::Terms;
 use crate::agent::followed::Followed;
-use crate::exchange::{Contents, Part};
+use crate::exchange::{Contents, Part, Pin, Pins};
 use crate::ledger::{Hardware, Schedule, Source};
 use crate::snapshot::Job;
 use crate::time::Time;
@@ -16,6 +17,8 @@ pub struct Remote {
     pub contents: Arc<Contents>,
     /// Newer than that in the contents, while this agent holds the lease.
     pub schedule: Arc<Schedule>,
+    /// The ids that its jobs have been exported under, by this node or by another.
+    pub pins: Pins,
     pub is_held: bool,
     pub exported_until: Time,
     /// Rises with each change to what is known.
@@ -94,12 +97,23 @@ impl Remote {
         self.contents.parts.values().filter(|part| part.digest.is_training())
     }
 
-    /// Gives the job the id that it has been exported under. Returns whether this agent exports it.
-    pub fn pin(&self, job: &mut Job, now: Time) -> bool {
-        let Some(pin) = self.contents.steward.pins.iter().find(|pin| pin.fits(job)) else {
-            return false;
-        };
-        job.id.clone_from(&pin.id);
-        now < self.exported_until
+    pub fn add_pins(&mut self, pins: impl IntoIterator<Item = Pin>) {
+        let before = self.pins.version();
+        self.pins.merge(pins);
+        self.version += u64::from(self.pins.version() != before);
+    }
+
+    /// Gives the listed jobs the ids that they have been exported under, and marks those that this
+    /// agent does not export. With an exchange the leader pins new jobs; without one, this does.
+    pub fn apply_pins(&mut self, jobs: &mut [Job], now: Time, terms: &Terms) {
+        self.pins.apply(jobs);
+        for job in jobs {
+            let is_pinned = self.pins.contains(&job.id);
+            if !terms.is_shared && !is_pinned && !job.is_half_read {
+                self.pins.merge([Pin::of(job, now)]);
+            }
+            let is_ours = !terms.is_shared || (is_pinned && now < self.exported_until);
+            job.is_withheld = !is_ours || !terms.exports(job);
+        }
     }
 }

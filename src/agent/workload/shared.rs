@@ -8,7 +8,7 @@ use super::{Shared, Terms, Workload};
 use crate::agent::fleet::Fleet;
 use crate::exchange::{Contents, Part, Steward, TERM};
 use crate::kubernetes::Subject;
-use crate::ledger::{self, Hardware, Source, View};
+use crate::ledger::{self, Hardware, Origin, Source, View};
 use crate::lock;
 use crate::logs::JobKey;
 use crate::snapshot::Job;
@@ -83,6 +83,7 @@ impl Workload {
         if let Some(base) = contents.base.as_ref().filter(is_later) {
             self.set_base(base.clone());
         }
+        self.remote.add_pins(contents.steward.pins.iter().cloned());
         if !is_holder {
             self.set_steward(&contents.steward);
         }
@@ -94,6 +95,11 @@ impl Workload {
             (self.remote.schedule, self.remote.version) =
                 (steward.schedule.clone(), self.remote.version + 1);
         }
+    }
+
+    /// Whether the exchange has had this source under the workload's name.
+    pub fn has_shared(&self, origin: &Origin) -> bool {
+        self.remote.contents.parts.contains_key(&Part::key_of(origin))
     }
 
     pub fn unshared_base(&self) -> Option<&Arc<ledger::Base>> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
-use crate::exchange::{Address, Carrier, Dossier, Face, Lease, Unreachable};
+use crate::exchange::{Address, Carrier, Dossier, Face, Lease, NamespaceGone, Unreachable};
 use crate::lock;
 use crate::time::Time;
 
@@ -39,6 +39,11 @@ pub struct Board {
     pub kind: Kind,
     pub now: Time,
     pub is_down: bool,
+    /// As under an admission policy.
+    pub refuses_writes: bool,
+    pub deleted_namespaces: BTreeSet<String>,
+    /// How many writes have failed for one of those two reasons.
+    pub refused_writes: usize,
     pub traffic: Traffic,
     /// The latest few versions of each.
     pub jobs: BTreeMap<Address, Vec<Version>>,
@@ -73,6 +78,21 @@ impl Client {
 }
 
 impl Board {
+    pub fn delete_namespace(&mut self, name: &str) {
+        self.deleted_namespaces.insert(name.to_owned());
+        self.jobs.retain(|job, _| job.namespace.as_deref() != Some(name));
+    }
+
+    fn admit(&mut self, job: &Address) -> Result<()> {
+        let deleted = job.namespace.as_ref().filter(|name| self.deleted_namespaces.contains(*name));
+        self.refused_writes += usize::from(deleted.is_some() || self.refuses_writes);
+        if let Some(name) = deleted {
+            return Err(NamespaceGone(format!("namespaces {name:?} not found")).into());
+        }
+        anyhow::ensure!(!self.refuses_writes, "a policy denies the request");
+        Ok(())
+    }
+
     fn count_read(&mut self, bytes: usize) {
         (self.traffic.reads, self.traffic.bytes_read) =
             (self.traffic.reads + 1, self.traffic.bytes_read + bytes);
@@ -106,6 +126,7 @@ impl Carrier for Client {
 
     fn write(&mut self, job: &Address, dossier: &Dossier, face: Option<&Face>) -> Result<bool> {
         let (known, bytes) = (self.known.remove(job).unwrap_or(0), dossier.encode()?.len());
+        self.with(|board| board.admit(job))??;
         let written = self.with(|board| {
             let size = if board.kind == Kind::Folder { bytes } else { bytes * 4 / 3 + WRAPPING };
             let traffic = &mut board.traffic;

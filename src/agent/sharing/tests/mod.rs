@@ -1,4 +1,5 @@
 mod board;
+mod ids;
 mod merging;
 mod mishaps;
 mod scale;

@@ -9,6 +9,7 @@ use clap::Parser;
 use super::board::{Board, Client, Kind, Traffic};
 use crate::agent::fleet::Fleet;
 use crate::agent::followed::Notes;
+use crate::agent::records::{self, Stored};
 use crate::agent::sharing::{Pass, Post, Sharing};
 use crate::agent::workload::{Shared, Workload};
 use crate::digest::Exit;
@@ -19,6 +20,7 @@ use crate::lock;
 use crate::logs::{self, JobKey};
 use crate::reader::Scratch;
 use crate::snapshot::{Job, Snapshot};
+use crate::store::Record;
 use crate::time::{self, Time};
 
 pub struct World {
@@ -31,6 +33,16 @@ pub struct World {
     /// When each agent is next to tick, in microseconds.
     wakes: BTreeSet<(u64, usize)>,
     scratch: Scratch,
+    /// `None` while the agents have no collector to push to.
+    collector: Option<Received>,
+}
+
+/// All that the agents have pushed, in order.
+#[derive(Default)]
+pub struct Received {
+    /// Each job once for every export that had its series.
+    pub jobs: Vec<Job>,
+    pub spans: Vec<String>,
 }
 
 #[derive(Default)]
@@ -40,6 +52,9 @@ pub struct Node {
     /// What is on its disk, where that is kept.
     pub files: BTreeMap<String, String>,
     pub keeps_files: bool,
+    /// Its agent's stored records by kind and key, where those are kept.
+    pub state: BTreeMap<(&'static str, String), Vec<u8>>,
+    pub keeps_state: bool,
 }
 
 struct Agent {
@@ -48,6 +63,8 @@ struct Agent {
     sharing: Sharing,
     sources: BTreeMap<String, Shared>,
     settled_at: Time,
+    pushed_at: Time,
+    stored: Stored,
 }
 
 #[derive(Parser)]
@@ -66,6 +83,7 @@ impl World {
             flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
             wakes: BTreeSet::new(),
             scratch: Scratch::default(),
+            collector: None,
         };
         lock(&world.board).kind = kind;
         (0..nodes).for_each(|node| world.start(node));
@@ -76,7 +94,15 @@ impl World {
         T0 + self.clock + self.nodes[node].skew
     }
 
-    /// With no state.
+    pub fn start_collector(&mut self) {
+        self.collector = Some(Received::default());
+    }
+
+    pub fn received(&self) -> &Received {
+        self.collector.as_ref().unwrap()
+    }
+
+    /// With no state, unless the node keeps it.
     pub fn start(&mut self, node: usize) {
         let name = format!("node{node}");
         let flags =
@@ -97,8 +123,19 @@ impl World {
         };
         let sharing = Sharing::new(post, None);
         self.kill(node);
+        let records = self.nodes[node].state.clone().into_iter();
+        let records =
+            records.map(|((kind, key), value)| Record { kind: kind.to_owned(), key, value });
+        let stored = records::restore(records.collect(), &fleet, &exported).unwrap();
+        let mut sources = BTreeMap::new();
+        for (_, source) in fleet.sources() {
+            lock(&source).is_up_to_date();
+            let id = lock(&source).notes.origin.id.clone();
+            sources.insert(id, source);
+        }
+        let (settled_at, pushed_at) = (0.0, 0.0);
         self.nodes[node].agent =
-            Some(Agent { fleet, exported, sharing, sources: BTreeMap::new(), settled_at: 0.0 });
+            Some(Agent { fleet, exported, sharing, sources, settled_at, pushed_at, stored });
         self.wakes.insert((((self.clock + 2.0 * self.rng.f64()) * 1e6) as u64, node));
         for (path, text) in self.nodes[node].files.clone() {
             self.read(node, &path, &text);
@@ -118,15 +155,24 @@ impl World {
     fn tick(&mut self, node: usize, pass: Pass) -> Option<f64> {
         let now = self.now_on(node);
         lock(&self.board).now = T0 + self.clock;
-        let agent = self.nodes[node].agent.as_mut()?;
-        if now - agent.settled_at > 30.0 {
+        let Node { agent, state, keeps_state, .. } = &mut self.nodes[node];
+        let agent = agent.as_mut()?;
+        let is_due_to_settle = now - agent.settled_at > 30.0;
+        if is_due_to_settle {
             for (key, workload) in agent.fleet.workloads().iter() {
                 Workload::settle(workload, key, now, &agent.fleet.terms, &|_| None);
             }
             agent.fleet.forget_old(now);
             agent.settled_at = now;
         }
-        Some(agent.sharing.tick(pass, now) - now)
+        if let Some(received) = self.collector.as_mut().filter(|_| now - agent.pushed_at > 5.0) {
+            agent.push(received, now);
+        }
+        let next = agent.sharing.tick(pass, now);
+        if *keeps_state {
+            agent.store(state, is_due_to_settle || pass == Pass::Last);
+        }
+        Some(next - now)
     }
 
     pub fn run_until(&mut self, clock: f64) {
@@ -154,13 +200,13 @@ impl World {
         self.read(node, path, &record);
     }
 
-    fn read(&mut self, node: usize, path: &str, records: &str) {
+    pub fn read(&mut self, node: usize, path: &str, records: &str) {
         let now = self.now_on(node);
         let Some(Agent { fleet, sources, .. }) = &mut self.nodes[node].agent else { return };
-        let source = sources.entry(path.to_owned()).or_insert_with(|| {
-            let (key, origin) = identify(path);
-            fleet.add(key, origin, Notes::default(), now).unwrap()
-        });
+        let (key, origin) = identify(path);
+        let source = sources
+            .entry(origin.id.clone())
+            .or_insert_with(|| fleet.add(key, origin, Notes::default(), now).unwrap());
         let mut source = lock(source);
         source.update(now).push(records.as_bytes(), &mut self.scratch);
         source.is_up_to_date();
@@ -168,8 +214,10 @@ impl World {
 
     pub fn exit(&mut self, node: usize, path: &str, exit: Exit) {
         let at = self.now_on(node);
-        if let Some(source) =
-            self.nodes[node].agent.as_ref().and_then(|agent| agent.sources.get(path))
+        if let Some(source) = self.nodes[node]
+            .agent
+            .as_ref()
+            .and_then(|agent| agent.sources.get(&identify(path).1.id))
         {
             lock(source).edit().exit = Some(Exit { at, ..exit });
         }
@@ -216,6 +264,28 @@ impl World {
     /// Since the last call.
     pub fn traffic(&self) -> Traffic {
         std::mem::take(&mut lock(&self.board).traffic)
+    }
+}
+
+impl Agent {
+    fn push(&mut self, received: &mut Received, now: Time) {
+        let snapshot = self.fleet.snapshot_at(now, Freshness::Exact);
+        let (ids, spans) = self.exported.push(&snapshot, now);
+        let ids = BTreeSet::from_iter(ids);
+        received.jobs.extend(snapshot.jobs.into_iter().filter(|job| ids.contains(&job.id)));
+        received.spans.extend(spans);
+        self.pushed_at = now;
+    }
+
+    fn store(&mut self, state: &mut BTreeMap<(&'static str, String), Vec<u8>>, is_all: bool) {
+        let (changes, stored) = self.stored.changes(&self.fleet, &self.exported, is_all);
+        for change in changes {
+            match change.value {
+                Some(value) => state.insert((change.kind, change.key), value),
+                None => state.remove(&(change.kind, change.key)),
+            };
+        }
+        self.stored = stored;
     }
 }
 
