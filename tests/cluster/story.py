@@ -5,6 +5,7 @@ import os
 
 import cluster
 import collector
+import deleted_namespace
 import outcome
 import tenants
 import truth
@@ -145,10 +146,13 @@ def check_replicas_are_measured(job_id: str) -> None:
     wait_for("each replica's memory", lambda: all(map(is_measured, NODES.values())))
 
 
-def live(job: Json) -> None:
+def live(job: Json) -> deleted_namespace.Baseline:
     train_past_a_save(1)
     assert len(set(nodes_of_ranks())) == 2
     wait_for_status("Training")
+
+    say("the short Jobs' namespace is deleted")
+    deleted_namespace.delete_namespace()
 
     say("the container that saves is killed, and impostors start")
     train_past_a_save(1)
@@ -169,6 +173,7 @@ def live(job: Json) -> None:
     kubectl(f"uncordon {drained}")
 
     say("the agent that holds the lease is killed")
+    baseline = deleted_namespace.take_baseline()
     kill_the_lease_holder()
     cluster.wait_for_agents()
     train_past_a_save(3)
@@ -191,15 +196,17 @@ def live(job: Json) -> None:
     kubectl(f"-n {NAMESPACE} wait --for=condition=Complete --timeout=4m job/{NAME}")
     wait_for_status("Succeeded")
     cluster.wait_for_agents()
+    return baseline
 
 
 def story() -> None:
     collector.start()
     cluster.install(values())
-    say("the chart is installed; the job starts")
+    say("the chart is installed; the job starts, and some short Jobs")
     job = submit_job()
     job_id = job["metadata"]["uid"]
-    live(job)
+    short_jobs = deleted_namespace.start_jobs()
+    baseline = live(job)
 
     true = truth.add_up(truth.read(RECORD))
     assert true.attempts == 4 and true.lost_work > 9, true
@@ -209,6 +216,7 @@ def story() -> None:
     assert not wrong, f"these disagree: {wrong}"
     outcome.check_one_series(job_id, true)
     outcome.check_interruptions_are_told(job_id, true)
+    deleted_namespace.check_nothing_changed(short_jobs, baseline)
 
 
 if __name__ == "__main__":
