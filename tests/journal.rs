@@ -208,3 +208,20 @@ fn doctor_tells_an_empty_journal_from_a_unit_that_has_not_run() {
         .has("journal", "warning", "\"tarin\"")
         .has("journal", "warning", "\"x*\"");
 }
+
+#[test]
+#[cfg(debug_assertions)]
+#[ignore = "needs systemd-journal-remote"]
+fn a_unit_whose_line_makes_the_parser_panic_costs_no_other_unit_anything() {
+    let (mut journal, profiles) = (Journal::new(), panicking::profiles());
+    journal.print("faulty", |job| job.steps(3) + &job.say(0, panicking::LINE) + &job.steps(3));
+    journal.print("other", |job| job.steps(3));
+    journal.write_to("a");
+    let mut command = Agent::without_input();
+    command.args(["--journal", "faulty", "other", "--profiles"]).arg(profiles.path());
+    let agent =
+        Agent::start(command.arg("--journal-dir").arg(journal.folder.path().join("journal")));
+    assert!(has_caveat(&agent.wait_for_job("currentStep", 3), panicking::CAVEAT));
+    assert!(!has_caveat(&agent.wait_for_job("currentStep", 9), panicking::CAVEAT));
+    assert_eq!(agent.metric_by("goodput_agent_drops_total", "parser_panic"), 1.0);
+}

@@ -309,3 +309,40 @@ fn doctor_asks_the_controller_and_needs_to_become_other_users() {
         doctor::diagnose(&command).has("Slurm", outcome, words);
     }
 }
+
+#[test]
+#[cfg(debug_assertions)]
+#[ignore = "needs Slurm"]
+fn a_job_whose_line_makes_the_parser_panic_still_ends_and_the_next_is_read() {
+    let (cluster, profiles) = (Cluster::new(), panicking::profiles());
+    let mut command = Agent::without_input();
+    command.env("SLURM_CONF", std::env::var_os("SLURM_CONF").unwrap());
+    let agent = Agent::start(command.args(["--slurm", "--profiles"]).arg(profiles.path()));
+    let id = cluster.submit("panics", &[], "3", &format!("echo '{}'", panicking::LINE));
+    let job = wait_for_fields(&agent, &id, json!({"status": "Succeeded", "stepReports": 3}));
+    assert!(has_caveat(&job, panicking::CAVEAT), "{job}");
+    let id = cluster.submit("after-panic", &[], "2", "");
+    wait_for_fields(&agent, &id, json!({"status": "Succeeded", "stepReports": 2}));
+    assert_eq!(agent.metric_by("goodput_agent_drops_total", "parser_panic"), 1.0);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_running_job_is_blind_without_the_flag_and_read_on_with_it() {
+    let cluster = Cluster::new();
+    let mut agent = cluster.agent();
+    let then = "until [[ -e go-on ]]; do sleep 0.2; done; echo 'ValueError: no'; exit 1";
+    let id = cluster.submit("unfollowed", &[], "3", then);
+    wait_for_fields(&agent, &id, json!({"stepReports": 3}));
+    assert!(agent.process.terminate().success());
+
+    fs::create_dir(cluster.path("no-logs")).unwrap();
+    let mut agent =
+        Agent::start(&mut Agent::with_state(&cluster.path("no-logs"), &cluster.path("state")));
+    wait_for_fields(&agent, &id, json!({"status": "Training", "alerts": ["blind"]}));
+    assert!(agent.process.terminate().success());
+
+    append(&cluster.path("go-on"), "");
+    let job = wait_for_fields(&cluster.agent(), &id, json!({"status": "Failed", "stepReports": 3}));
+    assert_eq!(job["interruptions"][0]["evidence"], "ValueError: no");
+}

@@ -1,17 +1,22 @@
 //! One source, as far as it has been read. Its place in its input changes under the same lock as
 //! its reader, so whatever is stored of it has counted each line once.
+//! Make no file system call under that lock: a hung mount would hold up every output.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
+use tracing::error;
 
 use super::journal::Cursor;
 use super::slurm::Writer;
-use crate::digest::{Basis, Digest, Exit};
+use crate::digest::{Abandoned, Basis, Digest, Exit};
+use crate::export::Health;
 use crate::ledger::{Base, Origin, Source};
 use crate::profile::Library;
-use crate::reader::Reader;
+use crate::reader::{FileState, Reader};
 use crate::tail::Bookmark;
 use crate::time::{self, Time};
 
@@ -33,6 +38,8 @@ pub struct Followed {
     pub is_of_job: bool,
     /// Why its input cannot be read.
     pub fault: Option<String>,
+    /// The reader has panicked, and this agent or an earlier one has logged and counted that.
+    is_panic_reported: bool,
 }
 
 /// All that is stored of a source beside its reader.
@@ -59,6 +66,8 @@ pub struct Notes {
     pub profile: Option<String>,
     /// What its file holds from before this is an earlier pod's.
     pub not_before: Option<Time>,
+    /// The agent's options no longer cover it, so it is not read though it may still be written.
+    pub is_input_off: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -70,12 +79,17 @@ pub struct FileNotes {
     pub is_live: bool,
     /// The file being read is no text, and is passed over.
     pub is_binary: bool,
+    /// All bytes of such a file so far, while they are so few that it may yet turn out to be text.
+    pub binary_head: Vec<u8>,
+    /// For each rotated file that the bookmark watches for late writes, by its number.
+    pub earlier_files: BTreeMap<u64, FileState>,
 }
 
 impl Followed {
     pub fn new(notes: Notes, reader: Reader, behind_since: Time) -> Self {
         let is_open = notes.gone_at.is_none();
         Self {
+            is_panic_reported: reader.has_panicked(),
             notes,
             reader,
             digest: None,
@@ -110,6 +124,15 @@ impl Followed {
         &mut self.reader
     }
 
+    /// Runs `read` on the rotated file of this number, if that is one whose text has been read.
+    pub fn in_earlier_file(&mut self, number: u64, read: impl FnOnce(&mut Reader)) {
+        self.edit();
+        let file = self.notes.file.as_mut();
+        if let Some(state) = file.and_then(|file| file.earlier_files.get_mut(&number)) {
+            self.reader.in_earlier_file(state, read);
+        }
+    }
+
     /// All that there is has been read.
     pub fn is_up_to_date(&mut self) {
         (self.is_half_read, self.behind_since, self.fault) = (false, None, None);
@@ -121,6 +144,18 @@ impl Followed {
         /// Less than this is read within moments, such as the first lines after a rotation.
         const MIN_BACKLOG_BYTES: u64 = 64 * 1024;
         self.has_backlog = unread >= MIN_BACKLOG_BYTES || (self.has_backlog && unread > 0);
+    }
+
+    /// Call this after giving the reader anything. It logs and counts a panic once.
+    pub fn report_panic(&mut self, health: &Health) {
+        let has_panicked = self.reader.has_panicked();
+        if !std::mem::replace(&mut self.is_panic_reported, has_panicked) && has_panicked {
+            health.drops.parser_panics.fetch_add(1, Relaxed);
+            error!(
+                source = ?self.notes.origin.id,
+                "the parser failed on this log, and the rest of it is not read; this is a bug in goodput, so please report it with the log"
+            );
+        }
     }
 
     pub fn set_gone(&mut self, is_gone: bool, now: Time) {
@@ -192,6 +227,7 @@ impl Followed {
     fn make_digest(&self) -> Digest {
         let mut digest = self.reader.clone().into_digest();
         digest.shift(self.notes.zone.unwrap_or(0.0));
+        let abandoned = digest.abandoned.or(self.notes.is_input_off.then_some(Abandoned::InputOff));
         let is_on_wall_clock = match digest.basis {
             Basis::Framework => self.notes.zone.is_some(),
             basis => basis >= Basis::Reading,
@@ -208,6 +244,6 @@ impl Followed {
                 digest.add_exit(Exit { at: if is_on_wall_clock { exit.at } else { 0.0 }, ..exit });
             }
         }
-        digest
+        Digest { abandoned, ..digest }
     }
 }

@@ -1,5 +1,6 @@
 //! One followed log: its bytes go from the follower to the reader.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,6 +27,8 @@ const TURN: Duration = Duration::from_millis(5);
 const BLINK: f64 = 5.0;
 /// A log that had rested this long before the agent stopped lost nothing by being removed.
 const AT_REST: f64 = 600.0;
+/// More of a file's start than this does not change whether it is taken for text.
+const TEXT_SAMPLE_BYTES: usize = 8192;
 
 pub struct Log {
     pub follower: Follower,
@@ -49,6 +52,32 @@ impl FileNotes {
     pub fn new(path: &Path, bookmark: Bookmark) -> Self {
         Self { path: path.into(), bookmark, ..Self::default() }
     }
+
+    /// For the bytes of a log in which no text has been read yet. Returns what there is to parse.
+    fn first_text<'a>(&mut self, bytes: &'a [u8], health: &Health) -> Option<Cow<'a, [u8]>> {
+        if self.is_binary && self.binary_head.is_empty() {
+            return None;
+        }
+        let head = match std::mem::take(&mut self.binary_head) {
+            held if held.is_empty() => Cow::Borrowed(bytes),
+            held => Cow::Owned([&held, bytes].concat()),
+        };
+        let was_binary = std::mem::replace(&mut self.is_binary, !logs::is_text(&head));
+        if !self.is_binary {
+            return Some(head);
+        }
+        if head.len() < TEXT_SAMPLE_BYTES {
+            self.binary_head = head.into_owned();
+        }
+        if !was_binary {
+            health.drops.binary_files.fetch_add(1, Relaxed);
+            warn!(
+                "{:?} is not text, and is not read; if it is a log, have the job write UTF-8",
+                self.path
+            );
+        }
+        None
+    }
 }
 
 impl Log {
@@ -56,7 +85,10 @@ impl Log {
     pub fn of(source: Shared) -> Option<Self> {
         let own = lock(&source);
         let file = own.notes.file.as_ref()?;
-        let follower = Follower::new(PathBuf::from(&file.path), file.bookmark.clone());
+        let mut follower = Follower::new(PathBuf::from(&file.path), file.bookmark.clone());
+        if own.notes.origin.container.is_some() && !own.notes.origin.is_in_volume {
+            follower = follower.of_container_runtime();
+        }
         let stopped_at = file.is_live.then(|| own.behind_since.unwrap_or(0.0));
         drop(own);
         Some(Self {
@@ -84,21 +116,25 @@ impl Log {
     /// Reads the log again with new profiles, so that they apply to all of it. Where that would
     /// lose lines or times, they apply from here on. Returns whether there is something to read.
     pub fn use_library(&mut self, library: &Arc<Library>) -> bool {
-        let mut source = lock(&self.source);
-        let reader = source.reader();
-        if reader.fingerprint() == library.fingerprint {
+        // Only this thread moves the reader, so these still hold once the lock is taken again.
+        let (fingerprint, position) = {
+            let source = lock(&self.source);
+            (source.reader().fingerprint(), source.reader().position())
+        };
+        if fingerprint == library.fingerprint {
             return false;
         }
+        let holds_all = self.follower.holds_all(position);
+        let mut source = lock(&self.source);
+        let reader = source.reader();
         let would_lose_times = reader.basis() == Basis::Reading && reader.is_training();
-        if would_lose_times
-            || source.notes.is_trimmed
-            || !self.follower.holds_all(reader.position())
-        {
+        if would_lose_times || source.notes.is_trimmed || !holds_all {
             source.change_library(library.clone());
             return false;
         }
         source.start_over(Reader::new(library.clone(), time::now()));
         source.edit().file = Some(FileNotes::new(self.follower.path(), Bookmark::default()));
+        drop(source);
         self.follower.rewind();
         self.stopped_at = None;
         true
@@ -109,6 +145,7 @@ impl Log {
         let (now, was_training) = (time::now(), lock(&self.source).is_training());
         let outcome = self.read_turn(desk, fleet, now);
         let (path, mut source) = (self.follower.path(), lock(&self.source));
+        source.report_panic(&fleet.health);
         match outcome {
             Ok(More::No) => source.is_up_to_date(),
             Ok(_) | Err(_) => {
@@ -145,17 +182,28 @@ impl Log {
                 false => self.follower.next(&mut desk.buffer.0, now)?,
             };
             was_short = matches!(next, Next::Bytes(length, _) if length < desk.buffer.0.len());
+            let has_bytes = matches!(next, Next::Bytes(..) | Next::Late { .. });
+            let unread = self.follower.lag();
             let source = &mut *lock(&shared);
             match next {
                 Next::Bytes(length, seam) => {
                     if let Some(seam) = seam {
                         self.cross(seam, source, desk, fleet, now);
                     }
-                    self.take(length, seam.is_some(), source, desk, &fleet.health, now);
-                    source.note_unread_bytes(self.follower.lag());
-                    if Instant::now() >= ends_at {
-                        return Ok(More::Now);
+                    self.take(length, None, source, desk, &fleet.health, now);
+                }
+                Next::Late { file, length } => {
+                    self.take(length, Some(file), source, desk, &fleet.health, now);
+                }
+                Next::LateEnd { file, may_be_incomplete } => {
+                    source.in_earlier_file(file, |reader| match may_be_incomplete {
+                        true => reader.break_off(&mut desk.scratch),
+                        false => reader.end(&mut desk.scratch),
+                    });
+                    if may_be_incomplete {
+                        self.note_gap(0, source, &fleet.health, now);
                     }
+                    self.keep_bookmark(source);
                 }
                 Next::Damaged(kind, cause) => {
                     let (drops, path) = (&fleet.health.drops, self.follower.path());
@@ -180,15 +228,31 @@ impl Log {
                     return Ok(More::No);
                 }
             }
+            if has_bytes {
+                source.note_unread_bytes(unread);
+                if Instant::now() >= ends_at {
+                    return Ok(More::Now);
+                }
+            }
         }
     }
 
-    fn cross(&self, seam: Seam, source: &mut Followed, desk: &mut Desk, fleet: &Fleet, now: Time) {
+    fn cross(
+        &mut self,
+        seam: Seam,
+        source: &mut Followed,
+        desk: &mut Desk,
+        fleet: &Fleet,
+        now: Time,
+    ) {
         // The file that was left may soon be gone, and with it the means to read it again.
         if source.is_training() {
             fleet.to_store.ring();
         }
         let reader = source.update(source.notes.learnt_at);
+        // With no position, the file that was left is binary or another source's.
+        let left = self.follower.take_left_file().filter(|_| reader.position() > 0);
+        let left = left.map(|left| (left.number, reader.leave_file(left.keeps_last_line)));
         match seam {
             Seam::Rotated => reader.next_file(),
             // What came before was another source's.
@@ -197,6 +261,11 @@ impl Log {
                 reader.break_off(&mut desk.scratch);
                 self.note_gap(lost, source, &fleet.health, now);
             }
+        }
+        if let Some(file) = &mut source.notes.file {
+            file.earlier_files.extend(left);
+            file.earlier_files.retain(|number, _| self.follower.bookmark().watches(*number));
+            (file.is_binary, file.binary_head) = (false, Vec::new());
         }
     }
 
@@ -214,10 +283,11 @@ impl Log {
         }
     }
 
+    /// The bytes in the buffer are of the current file, unless they are of an `earlier_file`.
     fn take(
         &mut self,
         length: usize,
-        is_new_file: bool,
+        earlier_file: Option<u64>,
         source: &mut Followed,
         desk: &mut Desk,
         health: &Health,
@@ -226,23 +296,19 @@ impl Log {
         let (bytes, is_first) = (&desk.buffer.0[..length], source.reader().position() == 0);
         self.keep_bookmark(source);
         let Some(file) = &mut source.notes.file else { return };
-        if is_first && length > 0 && (is_new_file || !file.is_binary) {
-            file.is_binary = !logs::is_text(bytes);
-            if file.is_binary {
-                health.drops.binary_files.fetch_add(1, Relaxed);
-                warn!(
-                    "{:?} is not text, and is not read; if it is a log, have the job write UTF-8",
-                    file.path
-                );
-            }
-        }
-        if file.is_binary {
-            return;
-        }
+        let text = match earlier_file {
+            Some(number) => file.earlier_files.contains_key(&number).then_some(bytes.into()),
+            None if is_first => file.first_text(bytes, health),
+            None => Some(bytes.into()),
+        };
+        let Some(bytes) = text.as_deref() else { return };
         let (is_live, learnt_at, is_news) =
             (file.is_live, source.notes.learnt_at, !source.is_read_again());
         let reader = source.update(now);
         let before = (reader.lines_cut(), reader.names_refused());
+        if is_first && let Some(written) = self.follower.bookmark().written() {
+            reader.set_written(written);
+        }
         match self.stopped_at {
             Some(stopped_at) => {
                 let written = self.follower.bookmark().written().unwrap_or(now);
@@ -256,9 +322,12 @@ impl Log {
             None if is_live => reader.reading_live(now),
             None => {}
         }
-        reader.push(bytes, &mut desk.scratch);
+        match earlier_file {
+            Some(file) => source.in_earlier_file(file, |it| it.push(bytes, &mut desk.scratch)),
+            None => reader.push(bytes, &mut desk.scratch),
+        }
         if is_news {
-            count(health, reader, bytes, before);
+            count(health, source.reader(), bytes, before);
         }
     }
 
@@ -292,10 +361,11 @@ impl Log {
     }
 
     /// The writer has ended, so its last line is whole.
-    pub fn end(&mut self, desk: &mut Desk, now: Time) {
+    pub fn end(&mut self, desk: &mut Desk, health: &Health, now: Time) {
         let mut source = lock(&self.source);
         let learnt_at = source.notes.learnt_at;
         source.update(learnt_at).end(&mut desk.scratch);
+        source.report_panic(health);
         source.set_gone(true, now);
         source.is_up_to_date();
     }
@@ -305,8 +375,8 @@ impl Log {
 pub fn count(health: &Health, reader: &Reader, bytes: &[u8], before: (u64, u64)) {
     health.bytes.fetch_add(bytes.len() as u64, Relaxed);
     health.lines.fetch_add(bytecount::count(bytes, b'\n') as u64, Relaxed);
-    health.drops.long_lines.fetch_add(reader.lines_cut() - before.0, Relaxed);
-    health.drops.value_names.fetch_add(reader.names_refused() - before.1, Relaxed);
+    health.drops.long_lines.fetch_add(reader.lines_cut().saturating_sub(before.0), Relaxed);
+    health.drops.value_names.fetch_add(reader.names_refused().saturating_sub(before.1), Relaxed);
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> String {

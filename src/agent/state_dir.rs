@@ -3,6 +3,8 @@
 //! A directory that the user names must work, or the agent does not start. The default directory
 //! is a best effort: where it cannot be used, the agent warns and runs without state.
 
+mod disabled_inputs;
+
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::MetadataExt;
@@ -24,7 +26,7 @@ use super::serve;
 use crate::export::Feed;
 use crate::logs::{self, Links};
 use crate::text::stable_hash;
-use crate::{lock, store};
+use crate::{lock, store, time};
 
 /// A stopping agent frees its port first, and its state only after its last export.
 const MAX_WAIT_FOR_STOPPING_AGENT: Duration = Duration::from_secs(30);
@@ -80,6 +82,12 @@ impl Options {
 
 /// Opens the state that the settings ask for, and gives its contents to the fleet and the feed.
 pub fn open(config: &Config, fleet: &Arc<Fleet>, feed: &Arc<Feed>) -> Result<Keeper> {
+    let keeper = restore(config, fleet, feed)?;
+    disabled_inputs::reconcile(fleet, config, time::now());
+    Ok(keeper)
+}
+
+fn restore(config: &Config, fleet: &Arc<Fleet>, feed: &Arc<Feed>) -> Result<Keeper> {
     let open_in = |directory: Option<&Path>| Keeper::open(directory, fleet.clone(), feed.clone());
     match &config.state_dir {
         StateDir::Given(directory) => open_in(Some(directory)),

@@ -113,6 +113,16 @@ pub struct Framer {
     pub lines_cut: u64,
 }
 
+/// The lines that one file has begun and not ended, while the framer reads another file.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OpenLines {
+    carry: Vec<u8>,
+    open_record: Option<Header>,
+    streams: [Unfinished; 2],
+    is_at_seam: bool,
+}
+
 struct Output<'a, S> {
     search: &'a Search,
     scratch: &'a mut LineScratch,
@@ -164,6 +174,13 @@ impl Framer {
 
     pub fn next_file(&mut self) {
         self.is_at_seam = true;
+    }
+
+    pub fn swap_open_lines(&mut self, other: &mut OpenLines) {
+        std::mem::swap(&mut self.carry, &mut other.carry);
+        std::mem::swap(&mut self.open_record, &mut other.open_record);
+        std::mem::swap(&mut self.streams, &mut other.streams);
+        std::mem::swap(&mut self.is_at_seam, &mut other.is_at_seam);
     }
 
     /// Ends the last record, newline or not.

@@ -4,6 +4,7 @@
 
 mod clock;
 mod containment;
+mod earlier_file;
 mod epochs;
 mod lump;
 mod matcher;
@@ -26,6 +27,7 @@ pub use crate::frame::Scratch;
 use crate::frame::{Decoder, Framer, after_nuls};
 use crate::profile::Library;
 use crate::time::Time;
+pub use earlier_file::FileState;
 use matcher::Matcher;
 pub use matcher::Traced;
 pub use saved::Saved;

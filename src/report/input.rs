@@ -83,6 +83,13 @@ impl Input {
         let is_piped = log.path == Path::new(STDIN);
         let (key, origin) = logs::identify(if is_piped { Path::new("stdin") } else { &log.path });
         let readers = self.read(log)?;
+        // Its job says so too, but it may not have shown any training before that line.
+        if readers.values().any(Reader::has_panicked) {
+            self.warnings.push(format!(
+                "the parser failed on a line of {}, and the rest of it is not read; this is a bug in goodput, so please report it with the log",
+                shown(&log.path)
+            ));
+        }
         let pods = logs::identify_pods(&key, &origin, readers.keys());
         let source = |((key, origin), reader): (_, Reader)| {
             (key, Source { origin: Arc::new(origin), digest: Arc::new(reader.into_digest()) })

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,25 @@ pub struct Bookmark {
     pub(super) passed: Vec<Place>,
     /// Names, other than those of rotations, that its files have been given.
     pub(super) aliases: Vec<(OsString, FileId)>,
+    /// Files before `place` that their writer may still have open, oldest first.
+    pub(super) earlier: Vec<EarlierFile>,
+    /// How many have ever been added to `earlier`.
+    pub(super) files_left: u64,
+}
+
+/// A file that the follower has left for the next one, and watches for late writes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EarlierFile {
+    /// No other file of the log has it. It stays through renames and compression.
+    pub number: u64,
+    /// How far it has been read, late writes included. Once `is_gone`, it is no longer watched.
+    pub place: Place,
+    /// Tells it from a later file that has been given its inode.
+    pub born: Option<SystemTime>,
+    pub print_when_left: Print,
+    /// It was written after a later file had been.
+    pub has_late_writes: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +75,10 @@ pub struct Print {
 impl FileId {
     pub fn of(file: &Metadata) -> Self {
         Self(file.dev(), file.ino())
+    }
+
+    pub(super) fn inode(self) -> u64 {
+        self.1
     }
 }
 
@@ -91,18 +115,33 @@ impl Place {
 impl Bookmark {
     /// When the log was last written, as far as it has been read.
     pub fn written(&self) -> Option<Time> {
-        self.place.as_ref().map(|place| place.modified).filter(|at| *at > 0.0)
+        let places = self.place.iter().chain(self.earlier.iter().map(|file| &file.place));
+        places.map(|place| place.modified).reduce(f64::max).filter(|at| *at > 0.0)
+    }
+
+    /// Whether late writes to the file of this number may still be reported.
+    pub fn watches(&self, number: u64) -> bool {
+        self.watched_files().any(|file| file.number == number)
+    }
+
+    pub(super) fn watched_files(&self) -> impl Iterator<Item = &EarlierFile> {
+        self.earlier.iter().filter(|file| !file.place.is_gone)
+    }
+
+    /// How far it has read each file that it knows.
+    pub(super) fn places(&self) -> impl Iterator<Item = &Place> {
+        self.place.iter().chain(&self.passed).chain(self.watched_files().map(|file| &file.place))
     }
 
     /// Of each file that it knows.
     pub fn ids(&self) -> impl Iterator<Item = FileId> {
         let aliases = self.aliases.iter().map(|(_, id)| *id);
-        self.place.iter().chain(&self.passed).map(|place| place.id).chain(aliases)
+        self.places().map(|place| place.id).chain(aliases)
     }
 
     pub(super) fn move_to(&mut self, mut place: Place, is_next_file: bool) {
         if place.modified == 0.0 {
-            place.modified = self.written().unwrap_or(0.0);
+            place.modified = self.place.as_ref().map_or(0.0, |before| before.modified);
         }
         if let Some(left) = self.place.replace(place).filter(|left| is_next_file && !left.is_gone) {
             self.pass(left);

@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
-use super::bookmark::{Bookmark, FileId, Place, Print};
+use super::bookmark::{Bookmark, EarlierFile, FileId, Place, Print};
 use super::part::{Fit, Part};
 use crate::logs;
 
@@ -35,6 +36,15 @@ pub fn locate(
     bookmark: &mut Bookmark,
 ) -> io::Result<Located> {
     bookmark.aliases.retain(|(name, id)| id_of(name.as_ref()) == Some(*id));
+    in_steady_listing(path, has_rotations, |listing| among(listing, path, is_held, bookmark))
+}
+
+/// Runs `search` on the log's files, and again if a rotation has changed them meanwhile.
+fn in_steady_listing<T>(
+    path: &Path,
+    has_rotations: bool,
+    mut search: impl FnMut(&Listing) -> io::Result<T>,
+) -> io::Result<T> {
     let list = || -> io::Result<Listing> {
         let rotations = if has_rotations { logs::rotations_of(path)? } else { Vec::new() };
         let files = rotations.into_iter().chain([path.to_owned()]);
@@ -47,7 +57,7 @@ pub fn locate(
     }
     let mut listing = list()?;
     for _ in 0..TRIES {
-        let (located, again) = (among(&listing, path, is_held, bookmark), list()?);
+        let (located, again) = (search(&listing), list()?);
         if std::mem::replace(&mut listing, again) == listing {
             return located;
         }
@@ -72,7 +82,15 @@ fn among(
     let unread = &listing[first_unread..];
     let mut later = Vec::new();
     for (file, _) in unread {
-        later.extend(Some(Part::open(file)?).filter(|part| part.length() > 0));
+        let mut part = Part::open(file)?;
+        // A rename that is taken back gives an earlier file the log's name again.
+        let mut is_watched = false;
+        for earlier in bookmark.watched_files() {
+            is_watched |= is_same(&mut part, earlier)?;
+        }
+        if part.length() > 0 && !is_watched {
+            later.push(part);
+        }
         if later.len() == MOST_HELD {
             break;
         }
@@ -128,7 +146,7 @@ fn find(
     for (index, (file, _)) in listing.iter().enumerate().rev() {
         let mut part = Part::open(file)?;
         let fit = if renamed.is_some() { Fit::Differs } else { part.fit(&place.print)? };
-        let is_passed = file != path && is_passed(&mut part, bookmark)?;
+        let is_passed = file != path && is_passed(&mut part, place, bookmark)?;
         if file != path && part.modified() < place.modified {
             first_newer = first_newer.max(index + 1);
         }
@@ -139,7 +157,7 @@ fn find(
             }
             // The copy was made before the last lines that we read of the original.
             Fit::Shorter(end)
-                if was_truncated
+                if (was_truncated || part.is_compressed())
                     && part.modified() <= place.modified
                     && file != path
                     && copy.is_none() =>
@@ -167,13 +185,92 @@ fn is_live(listing: &Listing, path: &Path, place: &Place) -> bool {
     listing.last().is_some_and(|(file, id)| file == path && *id == place.id)
 }
 
-fn is_passed(part: &mut Part, bookmark: &Bookmark) -> io::Result<bool> {
-    for known in &bookmark.passed {
+fn is_passed(part: &mut Part, place: &Place, bookmark: &Bookmark) -> io::Result<bool> {
+    // A script may write the same line to each new file, and such a match tells nothing.
+    for known in bookmark.passed.iter().filter(|known| known.print != place.print) {
         if part.is_exactly(&known.print)? {
             return Ok(true);
         }
     }
+    is_earlier(part, bookmark)
+}
+
+/// Whether it is one of the files that are read for their late writes, or a compressed copy of one.
+fn is_earlier(part: &mut Part, bookmark: &Bookmark) -> io::Result<bool> {
+    for file in &bookmark.earlier {
+        let may_be_copy =
+            file.has_late_writes && part.is_compressed() && !file.print_when_left.is_faint();
+        if (may_be_copy && part.fit(&file.print_when_left)? == Fit::Holds) || is_same(part, file)? {
+            return Ok(true);
+        }
+    }
     Ok(false)
+}
+
+fn is_same(part: &mut Part, file: &EarlierFile) -> io::Result<bool> {
+    let print = &file.place.print;
+    Ok((part.id, part.born()) == (file.place.id, file.born)
+        && (print.head.is_empty() || part.fit(print)? == Fit::Holds))
+}
+
+/// An earlier file, or else its copy, ready to be read on.
+pub fn find_earlier(
+    path: &Path,
+    has_rotations: bool,
+    file: &EarlierFile,
+    bookmark: &Bookmark,
+) -> io::Result<Option<Part>> {
+    let mut found = in_steady_listing(path, has_rotations, |listing| {
+        // It may have a name that no rotation gives, such as `train.log.old`.
+        let directory = path.parent().filter(|_| has_rotations).and_then(|it| it.read_dir().ok());
+        let siblings = directory.into_iter().flatten().flatten();
+        let siblings = siblings.filter(|entry| entry.ino() == file.place.id.inode());
+        let known = listing.iter().map(|(name, _)| name.clone());
+        let aliases = bookmark.aliases.iter().map(|(name, _)| name.into());
+        for name in known.chain(aliases).chain(siblings.map(|entry| entry.path())) {
+            if id_of(&name) == Some(file.place.id) {
+                let mut part = Part::open(&name)?;
+                if is_same(&mut part, file)? {
+                    return Ok(Some(part));
+                }
+            }
+        }
+        find_copy(listing, &file.place.print, bookmark)
+    })?;
+    if let Some(part) = &mut found {
+        part.go_to(&file.place.print)?;
+    }
+    Ok(found)
+}
+
+/// The rotation from before the bookmark's own file that holds `print`.
+fn find_copy(listing: &Listing, print: &Print, bookmark: &Bookmark) -> io::Result<Option<Part>> {
+    let Some(place) = &bookmark.place else { return Ok(None) };
+    let mut own_index = 0;
+    for (index, (name, id)) in listing.iter().enumerate() {
+        if Part::open(name)?.fit(&place.print)? == Fit::Holds {
+            own_index = index;
+            if *id == place.id {
+                break;
+            }
+        }
+    }
+    let mut copy = None;
+    for (name, _) in &listing[..own_index] {
+        let mut part = Part::open(name)?;
+        if part.is_exactly(print)? {
+            return Ok(Some(part));
+        }
+        // Another file may start with all that was read of this one.
+        let mut is_copy = copy.is_none() && part.fit(print)? == Fit::Holds;
+        for other in bookmark.places().filter(|other| other.print.end > print.end) {
+            is_copy = is_copy && part.fit(&other.print)? != Fit::Holds;
+        }
+        if is_copy {
+            copy = Some(part);
+        }
+    }
+    Ok(copy)
 }
 
 /// The id of the file at `path`, if it is one of the bookmark's under another name.
@@ -185,8 +282,7 @@ pub fn is_alias(bookmark: &Bookmark, path: &Path) -> Option<FileId> {
     };
     let is_known =
         bookmark.aliases.iter().any(|(name, known)| (name.as_ref(), *known) == (path, id));
-    let mut places = bookmark.place.iter().chain(&bookmark.passed);
     // An inode that is known may since have gone to a new file of the same name.
-    let is_forgotten = places.clone().all(|place| place.id != id);
-    (places.any(holds) || (is_known && is_forgotten)).then_some(id)
+    let is_forgotten = bookmark.places().all(|place| place.id != id);
+    (bookmark.places().any(holds) || (is_known && is_forgotten)).then_some(id)
 }

@@ -1,6 +1,8 @@
 //! Follows one log through rotation, truncation and restarts, giving each byte once and in order.
+//! Late writes to a rotated file are given apart, before whatever the current file has gained.
 
 mod bookmark;
+mod late;
 mod locate;
 mod part;
 #[cfg(test)]
@@ -14,19 +16,28 @@ use std::path::{Path, PathBuf};
 
 use crate::time::Time;
 pub use bookmark::{Bookmark, FileId};
+pub use late::LeftFile;
+use late::{LateWrites, Rules};
 use locate::Located;
-use part::{Part, Piece};
+use part::{Closed, Part, Piece};
 
-/// How long a writer may go on with the old file once the new one has bytes.
+/// Once the new file has bytes, what the old one gains for this long still comes before them.
 const GRACE: f64 = 0.5;
 /// A deleted file is let go once it has been quiet for this long, or unread for `LONGEST_HOLD`.
 const LINGER: f64 = 30.0;
 const LONGEST_HOLD: f64 = 300.0;
+/// How long a deleted file may be quiet if rotation has deleted it under a writer that seems to
+/// have it open still. A job prints nothing during a long checkpoint or evaluation.
+const MAX_WRITER_PAUSE_SECS: f64 = 3600.0;
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
     /// That many bytes are in the buffer. If they do not simply follow the last, the seam says how.
     Bytes(usize, Option<Seam>),
+    /// That many bytes are in the buffer, and follow the last of the `LeftFile` with this number.
+    Late { file: u64, length: usize },
+    /// No more bytes will follow the last of that file.
+    LateEnd { file: u64, may_be_incomplete: bool },
     /// Nothing more for now.
     Idle,
     /// There is more, which is not safe to read yet.
@@ -48,14 +59,21 @@ pub enum Seam {
 pub struct Follower {
     path: PathBuf,
     has_rotations: bool,
+    may_write_deleted_files: bool,
     /// It moves only with the bytes that are given, so it can be stored with what was made of them.
     bookmark: Bookmark,
     /// The file being read, and those after it. They are held, in case they are deleted.
     parts: VecDeque<Part>,
+    /// The bookmark's file, once it has been left and until the next file gives bytes.
+    leaving: Option<Part>,
+    left_file: Option<LeftFile>,
+    late: LateWrites,
     /// For the next bytes.
     lost: Option<u64>,
     /// How things stood at the last look, so that nothing is listed again until they change.
     looked_at: Option<Sighting>,
+    /// The file being read, if it has been released and is no longer at the log's path.
+    closed_rotation: Option<Closed>,
     /// When the first part may be left for the next.
     leave_at: Option<Time>,
     /// The newest file at the first look and its length, until it has been read that far.
@@ -72,10 +90,15 @@ impl Follower {
         Self {
             path,
             has_rotations: true,
+            may_write_deleted_files: true,
             bookmark,
             parts: VecDeque::new(),
+            leaving: None,
+            left_file: None,
+            late: LateWrites::default(),
             lost: None,
             looked_at: None,
+            closed_rotation: None,
             leave_at: None,
             goal: None,
             has_looked: false,
@@ -87,6 +110,16 @@ impl Follower {
         Self { has_rotations: false, ..self }
     }
 
+    /// A runtime reopens a log that it rotates, so deleted rotations need not take up disk space.
+    pub fn of_container_runtime(self) -> Self {
+        Self { may_write_deleted_files: false, ..self }
+    }
+
+    /// After bytes with a seam: the file before them, if it is watched for late writes.
+    pub fn take_left_file(&mut self) -> Option<LeftFile> {
+        self.left_file.take()
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -96,12 +129,12 @@ impl Follower {
     }
 
     pub fn open_files(&self) -> usize {
-        self.parts.len()
+        self.parts.len() + usize::from(self.leaving.is_some()) + self.late.open_files()
     }
 
     /// The bytes on disk that are known and yet to be read.
     pub fn lag(&self) -> u64 {
-        self.parts.iter().map(Part::unread).sum()
+        self.parts.iter().map(Part::unread).sum::<u64>() + self.late.unread()
     }
 
     /// Whether it has read as much as the log held when it was found.
@@ -137,16 +170,23 @@ impl Follower {
     /// Starts again from the oldest file.
     pub fn rewind(&mut self) {
         let bookmark = Bookmark { aliases: self.bookmark.aliases.clone(), ..Bookmark::default() };
-        *self =
-            Self { has_rotations: self.has_rotations, ..Self::new(self.path.clone(), bookmark) };
+        let Self { has_rotations, may_write_deleted_files, .. } = *self;
+        let fresh = Self::new(self.path.clone(), bookmark);
+        *self = Self { has_rotations, may_write_deleted_files, ..fresh };
     }
 
     /// Closes its files, to spare descriptors. It finds its place again when the log changes.
     pub fn release(&mut self) {
-        if self.lag() > 0 || self.parts.len() > 1 {
+        if self.lag() > 0 || self.parts.len() > 1 || self.leaving.is_some() {
             self.looked_at = None;
         }
-        self.parts.clear();
+        let id_at_path = self.looked_at.flatten().map(|(id, ..)| id);
+        if let Some(part) = self.parts.drain(..).next() {
+            self.closed_rotation =
+                Some(part).filter(|it| Some(it.id) != id_at_path).and_then(Part::close);
+        }
+        self.leaving = None;
+        self.late.close_files();
     }
 
     pub fn next(&mut self, buffer: &mut [u8], now: Time) -> io::Result<Next> {
@@ -156,6 +196,7 @@ impl Follower {
             .is_err_and(|error| error.kind() == io::ErrorKind::StaleNetworkFileHandle)
         {
             self.start_again();
+            self.late = LateWrites::default();
             outcome = self.advance(buffer, now);
         }
         outcome.inspect_err(|_| self.looked_at = None)
@@ -178,6 +219,11 @@ impl Follower {
     }
 
     fn advance(&mut self, buffer: &mut [u8], now: Time) -> io::Result<Next> {
+        let Self { has_rotations, may_write_deleted_files, .. } = *self;
+        let rules = Rules { path: &self.path, has_rotations, may_write_deleted_files };
+        if let Some(news) = self.late.read(rules, &mut self.bookmark, buffer, now)? {
+            return Ok(news);
+        }
         // A log that is truncated as fast as we look has nothing to read.
         let mut truncations = 0..3;
         let mut has_just_looked = self.is_faint() && self.look()?;
@@ -194,7 +240,17 @@ impl Follower {
                 self.give_up_part(unread);
                 continue;
             }
+            let before = self.bookmark.watched_files().next().map(|_| part.print().clone());
             match part.read(buffer, now) {
+                // A writer may just have written its last line to an earlier file, reopened the
+                // log and written these bytes. That line comes first, so they are read again.
+                Ok(Piece::Text(_))
+                    if let Some(before) = before
+                        && self.late.has_changed() =>
+                {
+                    part.go_to(&before)?;
+                    return Ok(Next::Bytes(0, None));
+                }
                 Ok(Piece::Text(length)) => return Ok(Next::Bytes(length, self.move_bookmark())),
                 Ok(Piece::Nuls) => return Ok(Next::Bytes(0, None)),
                 Ok(Piece::Unripe) => return Ok(Next::Waiting),
@@ -225,13 +281,19 @@ impl Follower {
             if !std::mem::replace(has_just_looked, true) && self.look()? {
                 return Ok(None);
             }
-            if self.parts[0].is_bookmarked && self.parts[0].is_deleted() {
+            let (quiet, is_deleted) =
+                (self.parts[0].quiet_since_deleted(now), self.parts[0].is_deleted());
+            if is_deleted && self.awaits_reopening(now) {
+                return Ok(Some(Next::Idle));
+            }
+            if is_deleted && self.parts[0].is_bookmarked {
                 self.bookmark.place.iter_mut().for_each(|place| place.is_finished = true);
             }
-            if self.parts[0].quiet_since_deleted(now) < LINGER {
+            if quiet < LINGER {
                 return Ok(Some(Next::Idle));
             }
             self.finish_part();
+            self.leaving = None;
             return Ok(Some(Next::Gone { lost: self.lost.take() }));
         }
         if self.parts.len() == 2 {
@@ -247,8 +309,25 @@ impl Follower {
                 return Ok(None);
             }
         }
-        self.finish_part();
+        let place_id = self.bookmark.place.as_ref().map(|place| place.id);
+        let may_grow = |part: &Part| {
+            let is_out_of_reach = !self.may_write_deleted_files && part.is_deleted();
+            Some(part.id) == place_id && !part.is_compressed() && !is_out_of_reach
+        };
+        if may_grow(&self.parts[0]) {
+            self.leaving = self.finish_part();
+        } else {
+            self.finish_part();
+        }
         Ok(None)
+    }
+
+    /// Whether an empty file has taken the log's path, and the one open file was written so lately
+    /// that its writer may be in a pause.
+    fn awaits_reopening(&self, now: Time) -> bool {
+        self.may_write_deleted_files
+            && now - self.parts[0].modified() < MAX_WRITER_PAUSE_SECS
+            && fs::symlink_metadata(&self.path).is_ok_and(|file| file.len() == 0)
     }
 
     /// Whether the one open file is known too little to notice by itself that it was truncated.
@@ -256,11 +335,13 @@ impl Follower {
         self.parts.len() == 1 && self.parts[0].print().is_faint() && !self.parts[0].is_deleted()
     }
 
-    fn finish_part(&mut self) {
-        if self.parts.pop_front().is_some_and(|part| part.is_bookmarked) {
+    fn finish_part(&mut self) -> Option<Part> {
+        let finished = self.parts.pop_front();
+        if finished.as_ref().is_some_and(|part| part.is_bookmarked) {
             self.bookmark.place.iter_mut().for_each(|place| place.is_finished = true);
         }
         self.leave_at = None;
+        finished
     }
 
     fn give_up_part(&mut self, lost: u64) {
@@ -285,6 +366,8 @@ impl Follower {
         // A writer that does not append leaves a hole as long as all that it had written.
         let read_to = self.bookmark.place.as_ref().map_or(u64::MAX, |place| place.print.end);
         let beyond = part.print().head_at.checked_sub(read_to).filter(|_| is_next_file);
+        let left = self.leaving.take().filter(|left| is_next_file && left.id != part.id);
+        self.left_file = left.map(|left| self.late.watch(left, part, &mut self.bookmark));
         self.bookmark.move_to(part.place(), is_next_file);
         match (self.lost.take(), beyond) {
             (_, Some(0)) => Some(Seam::Rotated),
@@ -295,6 +378,9 @@ impl Follower {
 
     /// Finds its place among the log's files, if anything suggests that they have changed.
     fn look(&mut self) -> io::Result<bool> {
+        if self.closed_rotation.take_if(|file| !file.is_unchanged()).is_some() {
+            self.looked_at = None;
+        }
         let named = fs::symlink_metadata(&self.path).ok();
         let is_held = named
             .as_ref()
@@ -312,6 +398,7 @@ impl Follower {
         let is_held = self.parts.front().is_some_and(|part| part.is_bookmarked);
         let Located { ours, later, has_unread_rotations } =
             locate::locate(&self.path, self.has_rotations, is_held, &mut self.bookmark)?;
+        self.closed_rotation = None;
         let had_next = self.parts.len() > 1;
         let held = self.parts.pop_front().filter(|part| part.is_bookmarked);
         if let Some(place) = self.bookmark.place.as_ref().filter(|_| ours.is_none()) {
@@ -329,6 +416,15 @@ impl Follower {
         }
         let current = match (held, ours) {
             (Some(held), Some(ours)) if held.id == ours.id => Some(held),
+            // Compression deletes a rotation, but its writer may still have it open.
+            (Some(held), Some(ours))
+                if self.may_write_deleted_files
+                    && ours.is_compressed()
+                    && held.is_deleted()
+                    && held.unread() == 0 =>
+            {
+                Some(held)
+            }
             (held, ours) => ours.or(held),
         };
         self.parts = current.into_iter().chain(later).collect();

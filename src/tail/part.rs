@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use memchr::{memchr, memmem};
@@ -38,8 +38,24 @@ pub enum Fit {
     Differs,
 }
 
+/// A plain file that was read to its end and closed. It can be checked without being opened.
+pub struct Closed {
+    path: PathBuf,
+    id: FileId,
+    length: u64,
+}
+
+impl Closed {
+    pub fn is_unchanged(&self) -> bool {
+        let file = self.path.symlink_metadata();
+        file.is_ok_and(|file| (FileId::of(&file), file.len()) == (self.id, self.length))
+    }
+}
+
 pub struct Part {
     pub id: FileId,
+    /// The name that it was opened by. It may have been renamed since.
+    path: PathBuf,
     /// The bookmark is in this file.
     pub is_bookmarked: bool,
     file: File,
@@ -67,6 +83,7 @@ impl Part {
         let is_compressed = file.read_at(&mut magic, 0)? == 2 && logs::is_gzip(&magic);
         let mut part = Self {
             id: FileId::of(&metadata),
+            path: path.to_owned(),
             is_bookmarked: false,
             file,
             metadata,
@@ -95,6 +112,17 @@ impl Part {
 
     pub fn is_compressed(&self) -> bool {
         self.inflated.is_some()
+    }
+
+    /// `None` if it is compressed or has unread bytes.
+    pub fn close(self) -> Option<Closed> {
+        let is_read = !self.is_compressed() && self.unread() == 0;
+        is_read.then_some(Closed { length: self.length(), path: self.path, id: self.id })
+    }
+
+    /// Whether its length is still that of the last read.
+    pub fn is_unchanged(&self) -> bool {
+        self.file.metadata().is_ok_and(|file| file.len() == self.length())
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -185,7 +213,7 @@ impl Part {
     /// The next read is of what follows the print.
     pub fn go_to(&mut self, print: &Print) -> io::Result<()> {
         self.bytes_at(print.end, 0)?;
-        (self.offset, self.print) = (print.end, print.clone());
+        (self.offset, self.hole_end, self.print) = (print.end, 0, print.clone());
         Ok(())
     }
 

@@ -9,6 +9,7 @@ pub mod kubelet;
 pub mod megatron;
 pub mod nvml;
 pub mod otlp;
+pub mod panicking;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};

@@ -54,9 +54,10 @@ impl Scope {
 }
 
 pub fn start(scope: Scope, fleet: Arc<Fleet>) -> io::Result<Worker> {
-    fleet
-        .health
-        .report(scope.name(), Input { has_caught_up: scope.is_volumes(), ..Input::default() });
+    // A mount may be dead from the start, so the first pass is timed too.
+    let last_pass = (!scope.is_volumes()).then(time::now);
+    let input = Input { has_caught_up: scope.is_volumes(), last_pass, ..Input::default() };
+    fleet.health.report(scope.name(), input);
     let name = if scope.is_volumes() { "volumes" } else { "files" };
     let watch = Watch::new()?;
     let wake = watch.waker();
@@ -219,6 +220,9 @@ impl Files {
         let listed = self.take_up(&found.logs, &volumes, now);
         let parents = found.logs.iter().filter_map(|log| log.path.parent()).map(Path::to_owned);
         self.watch.set(parents.chain(found.folders).filter(|_| volumes.is_empty()).collect());
+        // A stored log that this search does not find has been taken out of `--logs`.
+        let is_first_whole_search =
+            !self.has_searched && !self.scope.is_volumes() && self.search_fault.is_none();
         for (path, entry) in &mut self.logs {
             let path = Path::new(path);
             let was_listed = std::mem::replace(&mut entry.is_listed, listed.contains(path));
@@ -228,9 +232,17 @@ impl Files {
                 let is_removed = fs::symlink_metadata(path).is_err();
                 entry.more = if is_removed { More::Now } else { More::No };
                 entry.log.fault = None;
-                lock(&entry.log.source).is_up_to_date();
+                let mut source = lock(&entry.log.source);
+                source.is_up_to_date();
+                if is_first_whole_search && !is_removed && source.notes.gone_at.is_none() {
+                    source.edit().is_input_off = true;
+                }
             }
             let mut source = lock(&entry.log.source);
+            if entry.is_listed && source.notes.is_input_off {
+                source.edit().is_input_off = false;
+                (source.is_half_read, source.behind_since) = (true, Some(source.notes.learnt_at));
+            }
             source.set_gone(!entry.is_listed && entry.log.follower.open_files() == 0, now);
             let is_watched = path.parent().is_some_and(|folder| self.watch.covers(folder));
             entry.is_notified =
@@ -341,15 +353,19 @@ impl Files {
             if entry.more != More::No {
                 held -= entry.log.follower.open_files();
                 entry.read(&mut self.desk, &self.fleet);
+                self.fleet.health.note_progress(self.scope.name());
                 let Entry { log, more: own, .. } = entry;
-                let source = lock(&log.source);
+                let (is_training, is_half_read) = {
+                    let source = lock(&log.source);
+                    (source.is_training(), source.is_half_read)
+                };
                 // Half of the room is kept for logs that train.
-                let room = if source.is_training() { self.most_held } else { self.most_held / 2 };
+                let room = if is_training { self.most_held } else { self.most_held / 2 };
                 if held + log.follower.open_files() > room + if *own == More::Now { 4 } else { 0 } {
                     log.follower.release();
                 }
                 held += log.follower.open_files();
-                input.has_caught_up &= !source.is_half_read;
+                input.has_caught_up &= !is_half_read;
                 more = more.min(*own);
             }
             input.lag += entry.log.follower.lag();

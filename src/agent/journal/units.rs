@@ -122,6 +122,7 @@ impl Units {
         frame::write_cri(&stamp, speaker != Speaker::Unit, &text, &mut records);
         reader.push(&records, &mut self.scratch);
         count(&self.fleet.health, reader, &text, before);
+        source.report_panic(&self.fleet.health);
         Some(())
     }
 

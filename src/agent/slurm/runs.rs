@@ -221,7 +221,7 @@ impl Runs {
     fn close(&mut self, is_meant: impl Fn(&Open) -> bool) {
         for mut open in self.open.extract_if(.., |open| is_meant(open)) {
             lock(&open.log.source).edit().exit = open.ended.flatten();
-            open.log.end(&mut self.desk, time::now());
+            open.log.end(&mut self.desk, &self.fleet.health, time::now());
             self.fleet.to_store.ring();
         }
     }
@@ -235,6 +235,7 @@ impl Runs {
                 log.read(&mut self.desk, &self.fleet)
             };
             more = more.min(owner.act(read).unwrap_or(More::No));
+            self.fleet.health.note_progress(super::NAME);
             input.has_caught_up &= !lock(&log.source).is_half_read;
             (input.files, input.lag) =
                 (input.files + log.follower.open_files() as u64, input.lag + log.follower.lag());

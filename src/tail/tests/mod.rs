@@ -1,8 +1,10 @@
 //! The follower against real files. Faults that involve more of the agent are in `tests/faults.rs`.
 
 mod faults;
+mod late_writes;
 mod model;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,13 +15,33 @@ use crate::{codec, time};
 struct Rig {
     folder: tempfile::TempDir,
     follower: Follower,
+    /// All bytes in the order given, late writes included.
     read: Vec<u8>,
+    lines: Lines,
     /// For each broken seam, the bytes known to be lost.
     gaps: Vec<u64>,
     /// How far the follower's clock is ahead.
     waited: f64,
     chunk: usize,
     was_short: bool,
+}
+
+/// The lines of a log in which no rotation cuts one in two, in the order in which they were ended.
+#[derive(Clone, Default)]
+struct Lines {
+    whole: Vec<String>,
+    /// For the current file, and for each earlier one by its number.
+    unfinished: BTreeMap<Option<u64>, String>,
+}
+
+impl Lines {
+    fn add(&mut self, file: Option<u64>, bytes: &[u8]) {
+        let text = self.unfinished.entry(file).or_default();
+        text.push_str(&String::from_utf8_lossy(bytes));
+        while let Some(end) = text.find('\n') {
+            self.whole.push(text.drain(..=end).collect());
+        }
+    }
 }
 
 impl Rig {
@@ -31,6 +53,7 @@ impl Rig {
             follower,
             folder,
             read: Vec::new(),
+            lines: Lines::default(),
             gaps: Vec::new(),
             waited: 0.0,
             chunk: 7,
@@ -66,6 +89,13 @@ impl Rig {
         self.remove(name);
     }
 
+    /// As gzip and logrotate do it.
+    fn compress_keeping_time(&self, name: &str) {
+        let modified = self.path(name).metadata().unwrap().modified().unwrap();
+        self.compress(name);
+        File::open(self.path(&format!("{name}.gz"))).unwrap().set_modified(modified).unwrap();
+    }
+
     fn stored(&self) -> Vec<u8> {
         codec::encode(self.follower.bookmark())
     }
@@ -86,8 +116,17 @@ impl Rig {
             false => self.follower.next(&mut buffer, time::now() + self.waited).unwrap(),
         };
         self.was_short = matches!(next, Next::Bytes(length, _) if length < self.chunk);
-        if let Next::Bytes(length, _) = next {
+        if let Some(left) = self.follower.take_left_file() {
+            let last_line = self.lines.unfinished.remove(&None).unwrap_or_default();
+            self.lines.unfinished.insert(Some(left.number), last_line);
+        }
+        if let Next::Bytes(length, _) | Next::Late { length, .. } = next {
             self.read.extend(buffer[..length].iter().filter(|byte| **byte != 0));
+            let file = if let Next::Late { file, .. } = next { Some(file) } else { None };
+            self.lines.add(file, &buffer[..length]);
+        }
+        if let Next::LateEnd { may_be_incomplete: true, .. } = next {
+            self.gaps.push(0);
         }
         if let Next::Bytes(_, Some(Seam::Broken { lost })) | Next::Gone { lost: Some(lost) } = next
         {

@@ -1,5 +1,8 @@
 //! Random schedules of all that writers, rotation and the agent do to a log. Nothing is removed
 //! before the follower could have had it, so every byte must arrive, once and in order.
+//! `create` does the same for a writer that stays on a rotated file.
+
+mod create;
 
 use std::fs::{self, File};
 use std::io::Write;
