@@ -11,7 +11,7 @@ use crate::profile::{
     BarFrame, EPOCH, Event, GRADIENT_NORM, Kind, LOSS, NAN_DETECTED, Reason, Rule, Slot, TFLOPS,
     Text,
 };
-use crate::redact::{Form, mask_bytes};
+use crate::redact::{Form, mask_bytes, mask_captured_path};
 use crate::time::{Stamp, Time};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -139,7 +139,7 @@ impl Body {
             Kind::EvalDone => What::EvalDone,
             Kind::End => What::End,
         };
-        let path = |path| mask_bytes(Form::Path, path);
+        let path = |path| mask_captured_path(line, path);
         let (step, duration, path, values) =
             (event.step, event.duration, event.text(Text::Path).map(path), Vec::new());
         Some(Self::Mark(Box::new(Mark {

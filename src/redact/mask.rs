@@ -23,6 +23,27 @@ pub fn mask_bytes(form: Form, bytes: &[u8]) -> String {
     mask(form, text.trim()).into_owned()
 }
 
+/// As `mask_bytes`, for a path that a pattern has cut out of `line`. A loose pattern can cut into a
+/// secret and leave behind the name that announces it: from `:s3,secret=hunter2:bucket/step-20`,
+/// the generic profile takes `hunter2:bucket/step-20`.
+pub fn mask_captured_path(line: &[u8], path: &[u8]) -> String {
+    let before = memchr::memmem::find(line, path).map_or(&[][..], |start| &line[..start]);
+    let prefix = before.rsplit(u8::is_ascii_whitespace).next().unwrap_or_default();
+    if !prefix.contains(&b'=') {
+        return mask_bytes(Form::Path, path);
+    }
+    // The pattern may also have stopped at a quote or a comma inside the secret.
+    let mut rest = line[before.len()..].split(u8::is_ascii_whitespace);
+    let [prefix, rest] = [prefix, rest.next().unwrap_or_default()].map(String::from_utf8_lossy);
+    match syntax::end_of_secret_at(&format!("{prefix}{rest}"), prefix.len()) {
+        Some(end) => {
+            let after_secret = path.get(end - prefix.len()..).unwrap_or_default();
+            mask_bytes(Form::Path, &[MASK.as_bytes(), after_secret].concat())
+        }
+        None => mask_bytes(Form::Path, path),
+    }
+}
+
 /// Masking its own result changes nothing, so a text reads the same however many exits it passed.
 pub fn mask(form: Form, text: &str) -> Cow<'_, str> {
     let mut text = Cow::Borrowed(text);
@@ -41,6 +62,11 @@ fn mask_once(form: Form, whole: &str) -> Option<String> {
     let random_parts = random::find(form, text);
     let mut hidden = syntax::find(form, text);
     hidden.extend(random_parts.iter().cloned());
+    if form == Form::Path {
+        // Earlier versions stored paths that start inside a secret, as `mask_captured_path` shows.
+        let remote = text.split('/').next().and_then(|first_part| first_part.split_once(':'));
+        hidden.extend(remote.map_or(Vec::new(), |(remote, _)| random::find(Form::Line, remote)));
+    }
     if hidden.is_empty() && whole.len() <= MAX_TEXT_CHARS {
         return None;
     }

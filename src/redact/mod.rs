@@ -25,7 +25,7 @@ use std::borrow::Cow;
 
 pub use fields::{HoldsLogText, redact_hyperparameter_value, redact_optional};
 pub use figures_only::{FiguresOnly, PublicNames};
-pub use mask::{MASK, mask_bytes};
+pub use mask::{MASK, mask_bytes, mask_captured_path};
 pub use panics::mask_panic_messages;
 
 /// What a text is used for, which decides how much of it must stay readable.

@@ -160,6 +160,17 @@ fn rclone_options(text: &str) -> Option<Range<usize>> {
     is_remote.then_some(start..start + rest.rfind(':')?)
 }
 
+/// Where the secret ends that `word` holds at `start`, if the part before `start` announces one.
+pub fn end_of_secret_at(word: &str, start: usize) -> Option<usize> {
+    if let Some(options) = rclone_options(word).filter(|options| options.contains(&start)) {
+        return Some(options.end);
+    }
+    let before_sign = word[..start].trim_end_matches(QUOTES).strip_suffix('=')?;
+    let name = Assignment::at(word, before_sign.len())?.name;
+    // In S3, `key=` announces an object's path.
+    secrecy(name).filter(|_| !is_common_word(name)).map(|_| word.len())
+}
+
 /// A `name=value` or `name: value`.
 struct Assignment<'a> {
     name: &'a str,

@@ -1,6 +1,6 @@
 //! What is masked in a text, and what stays readable. Every secret here is made up.
 
-use crate::redact::{Form, mask_bytes};
+use crate::redact::{Form, mask_bytes, mask_captured_path};
 
 const FORMS: [Form; 4] = [Form::Line, Form::Path, Form::Name, Form::Value];
 const BASE_62: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
@@ -125,10 +125,25 @@ fn a_path_loses_its_credentials_and_keeps_its_place() {
         ("zip::https://swordfish@host/step-20", "zip::https://***@host/step-20"),
         ("https://host/step-20?sv=1&sig=swordfish&step=20", "https://host/step-20?***&step=20"),
         (":s3,id=bob,anything=sword/fish:bucket/step-20", ":s3,***:bucket/step-20"),
+        ("Sw0rdf1sh:bucket/step-20", "***:bucket/step-20"),
+        ("remote:bucket/step-20", "remote:bucket/step-20"),
         ("/mnt/token=swordfish/step-20", "/mnt/token=***/step-20"),
         ("Endpoint=e;Anything=swordfish/step-20", "Endpoint=***/step-20"),
     ] {
         assert_eq!(mask(Form::Path, path), want);
+    }
+}
+
+#[test]
+fn a_path_that_was_captured_from_inside_a_secret_is_masked_by_what_stood_before_it() {
+    for (line, path, want) in [
+        ("saved :s3,id=bob,x=swordfish:bucket/20", "swordfish:bucket/20", "***:bucket/20"),
+        ("saved :s3,x='sword/fish':bucket/20", "sword/fish", "***"),
+        ("saved with --hf-token=sword.fish", "sword.fish", "***"),
+        ("saved with --output-dir=run/20", "run/20", "run/20"),
+        ("saved bucket=b,key=run/20", "run/20", "run/20"),
+    ] {
+        assert_eq!(mask_captured_path(line.as_bytes(), path.as_bytes()), want, "{line}");
     }
 }
 
