@@ -33,11 +33,6 @@ pub fn printable(bytes: &[u8]) -> String {
     kept
 }
 
-/// A collector's message, masked.
-pub fn evidence(message: &[u8]) -> String {
-    crate::redact::mask_bytes(crate::redact::Form::Value, message)
-}
-
 /// `==` with no call, for the short texts that are compared many times in each line.
 #[inline(always)]
 pub fn is_same(one: &[u8], other: &[u8]) -> bool {

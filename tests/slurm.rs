@@ -100,6 +100,12 @@ fn a_jobs_paths_name_user_account_gpus_and_end_come_from_slurm() {
     let want = json!({"name": "a b|UserId=root", "namespace": "nobody", "account": "physics", "gpus": 2, "gpuSource": "scheduler", "status": "Failed", "stepReports": 6, "timeBasis": "reading"});
     let job = wait_for_fields(&agent, &id, want);
     assert_eq!(job["interruptions"][0]["evidence"], "ValueError: no");
+    let evidence_for = |uid| {
+        let job = as_user(uid, || agent.jobs()).into_iter().find(|job| job["id"] == id);
+        job.unwrap()["interruptions"][0]["evidence"].clone()
+    };
+    let (owner, other_user) = (65534, 1234);
+    assert_eq!([owner, other_user].map(evidence_for), [json!("ValueError: no"), Value::Null]);
 
     let id = cluster.submit("quiet", &[], "6", "exit 0");
     wait_for_fields(

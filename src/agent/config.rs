@@ -16,6 +16,7 @@ use super::serve;
 use super::state_dir::{self, StateDir};
 use crate::export::{AgentIdentity, attribute_name, prometheus_name};
 use crate::ledger::{DEFAULT_TIMEOUT, Deadlines, Price, Prices, Setting};
+use crate::redact::Policy;
 use crate::time::DAY;
 use crate::yaml::{self, Texts};
 use crate::{gpu, kubernetes};
@@ -182,7 +183,6 @@ pub struct Config {
     pub logs: Vec<PathBuf>,
     pub journal: Option<Selection>,
     pub slurm: bool,
-    pub no_evidence: bool,
     pub setting: Setting,
     pub profiles: Option<PathBuf>,
     pub listen: SocketAddr,
@@ -273,11 +273,15 @@ impl Options {
             logs: logs.unwrap_or_else(|| pods.into_iter().collect()),
             journal: (!units.is_empty()).then_some(Selection { units, folder }),
             slurm,
-            setting: Setting { deadlines, prices, ..Setting::default() },
+            setting: Setting {
+                deadlines,
+                prices,
+                redaction: Policy::new(!self.no_evidence.unwrap_or(file.no_evidence)),
+                ..Setting::default()
+            },
             kubernetes,
             exchange,
             is_sums_only,
-            no_evidence: self.no_evidence.unwrap_or(file.no_evidence),
             profiles: self.profiles.or(file.profiles),
             listen: self
                 .listen

@@ -53,7 +53,6 @@ pub struct Fleet {
     /// The sweeps whose sums this agent exports, each with until when.
     pub groups: Mutex<BTreeMap<JobKey, (SweepSums, Time)>>,
     pub pods: Arc<Pods>,
-    pub has_evidence: bool,
     /// Lets the journal be read on from where all of its sources are.
     pub journal_cursor: Mutex<Option<super::journal::Resume>>,
     library: Mutex<Libraries>,
@@ -86,7 +85,6 @@ impl Fleet {
             groups: Mutex::default(),
             slow_ledgers: SlowLedgers::default(),
             snapshot_priority: SnapshotPriority::default(),
-            has_evidence: !config.no_evidence,
             health,
             to_store,
             journal_cursor,
@@ -268,14 +266,6 @@ impl Fleet {
         contained(key, || Workload::jobs(workload, key, now, &self.terms.with_detail()))
     }
 
-    /// Applies `--no-evidence`.
-    fn redacted(&self, mut job: Job) -> Job {
-        if !self.has_evidence {
-            job.drop_evidence();
-        }
-        job
-    }
-
     fn snapshot_with(
         &self,
         now: Time,
@@ -283,7 +273,7 @@ impl Fleet {
     ) -> Snapshot {
         let workloads = self.workloads();
         let jobs = workloads.iter().flat_map(|(key, workload)| jobs_of(key, workload));
-        let mut jobs: Vec<Job> = jobs.map(|job| self.redacted(job)).collect();
+        let mut jobs: Vec<Job> = jobs.collect();
         let mut groups = self.groups(&jobs, now);
         groups.iter_mut().for_each(|group| group.is_sums_only = self.terms.is_sums_only);
         let excess = limits::drop_excess_jobs(&mut jobs);
@@ -354,8 +344,7 @@ impl Jobs for Fleet {
         let (key, workload) = workloads
             .iter()
             .find(|(key, workload)| self.recent_jobs(key, workload, now).iter().any(is_wanted))?;
-        let job = self.detailed_jobs(key, workload, time::now()).into_iter().find(is_wanted)?;
-        Some(self.redacted(job))
+        self.detailed_jobs(key, workload, time::now()).into_iter().find(is_wanted)
     }
 
     fn ask_others(&self) -> Option<oneshot::Receiver<()>> {
@@ -376,6 +365,16 @@ impl Jobs for Fleet {
             Some((notes.origin.unit.clone(), container))
         });
         (self.terms.node.clone(), running.collect::<BTreeSet<_>>().len())
+    }
+
+    fn library(&self) -> Arc<Library> {
+        Fleet::library(self)
+    }
+
+    fn slurm_user(&self, uid: u32) -> Option<String> {
+        self.sources().into_iter().find_map(|(_, source)| {
+            lock(&source).notes.slurm.as_ref()?.user_if_uid_is(uid).map(str::to_owned)
+        })
     }
 
     fn marks_moved(&self) {

@@ -47,14 +47,6 @@ impl Digest {
         self.add_mark("scheduler", at, failure);
     }
 
-    pub fn drop_evidence(&mut self) {
-        for mark in &mut self.marks {
-            if let What::Failure(failure) = &mut mark.what {
-                failure.evidence.clear();
-            }
-        }
-    }
-
     pub fn has_exited(&self) -> bool {
         self.exited_cleanly || self.exit().is_some()
     }

@@ -12,6 +12,7 @@ use super::dossier::{Dossier, Record};
 use crate::digest::Digest;
 use crate::export::Marks;
 use crate::ledger::{Base, Hardware, Origin, Schedule, Source};
+use crate::redact::{Gate, HoldsLogText, Policy};
 use crate::time::Time;
 
 const PART: &str = "part/";
@@ -102,9 +103,23 @@ impl Part {
         [position, has_exited, (self.as_of * 1e3) as u64]
     }
 
-    fn record(&self) -> Record {
+    fn record(&self, policy: Policy) -> Record {
         // Dates are all that a cut can be compared with.
-        Record::new(&self.version(), self.digest.is_dated().then(|| self.span().1), self)
+        let until = self.digest.is_dated().then(|| self.span().1);
+        Record::redacted(&self.version(), until, self, policy)
+    }
+}
+
+impl HoldsLogText for Part {
+    fn redact(&mut self, gate: &dyn Gate) {
+        self.digest.redact(gate);
+    }
+}
+
+impl HoldsLogText for Steward {
+    fn redact(&mut self, gate: &dyn Gate) {
+        self.schedule.redact(gate);
+        self.marks.values_mut().for_each(|marks| marks.redact(gate));
     }
 }
 
@@ -162,26 +177,26 @@ impl Contents {
 }
 
 impl Dossier {
-    pub fn put_part(&mut self, part: &Part) {
-        self.put(&part.key(), part.record());
+    pub fn put_part(&mut self, part: &Part, policy: Policy) {
+        self.put(&part.key(), part.record(policy));
     }
 
     pub fn put_hardware(&mut self, node: &str, hardware: &Arc<Hardware>, now: Time) {
         let (key, until) = (format!("{GPUS}{node}"), hardware.holdings.last().map(|last| last.to));
-        self.put(&key, Record::new(&self.next_version(&key), until, &(now, hardware)));
+        self.put(&key, Record::without_log_text(&self.next_version(&key), until, &(now, hardware)));
     }
 
-    pub fn put_base(&mut self, base: &Base) {
-        self.put(BASE, Record::new(&[(base.cut() * 1e6) as u64], None, base));
+    pub fn put_base(&mut self, base: &Base, policy: Policy) {
+        self.put(BASE, Record::redacted(&[(base.cut() * 1e6) as u64], None, base, policy));
         self.cut_at(base.cut());
     }
 
-    pub fn put_steward(&mut self, steward: &Steward) {
-        self.put(STEWARD, Record::new(&self.next_version(STEWARD), None, steward));
+    pub fn put_steward(&mut self, steward: &Steward, policy: Policy) {
+        self.put(STEWARD, Record::redacted(&self.next_version(STEWARD), None, steward, policy));
     }
 
     /// Makes room, where a job has had many attempts. Only curves and old phases pay for it.
-    pub fn thin(&mut self, contents: &Contents) {
+    pub fn thin(&mut self, contents: &Contents, policy: Policy) {
         let mut parts: Vec<(&String, &Part)> = contents.parts.iter().collect();
         parts.sort_by(|a, b| a.1.as_of.total_cmp(&b.1.as_of));
         for (key, part) in parts {
@@ -194,7 +209,7 @@ impl Dossier {
             if let Some((known, digest)) = known.zip(part.digest.thinned()) {
                 let thinned = Part { digest: digest.into(), ..part.clone() };
                 let version = [known.version.as_slice(), &[1]].concat();
-                self.put(key, Record::new(&version, known.until, &thinned));
+                self.put(key, Record::redacted(&version, known.until, &thinned, policy));
             }
         }
     }

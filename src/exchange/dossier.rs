@@ -12,6 +12,7 @@ use serde_bytes::ByteBuf;
 
 use crate::codec;
 use crate::logs::JobKey;
+use crate::redact::{HoldsLogText, Policy};
 use crate::time::Time;
 
 /// New kinds of record and new fields keep it.
@@ -42,7 +43,18 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(version: &[u64], until: Option<Time>, value: &impl Serialize) -> Self {
+    /// Others can read the exchange, so this is where the log text in it passes the gate.
+    pub fn redacted<T>(version: &[u64], until: Option<Time>, value: &T, policy: Policy) -> Self
+    where
+        T: HoldsLogText + Serialize + Clone,
+    {
+        let mut value = value.clone();
+        value.redact(&policy);
+        Self::without_log_text(version, until, &value)
+    }
+
+    /// Only for a value that no text of a log can get into.
+    pub fn without_log_text(version: &[u64], until: Option<Time>, value: &impl Serialize) -> Self {
         Self { version: version.to_vec(), until, body: ByteBuf::from(codec::encode(value)) }
     }
 

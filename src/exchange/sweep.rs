@@ -54,7 +54,10 @@ impl Sweep {
     pub fn report(&mut self, dossier: &mut Dossier, id: &str, trial: &SweepSums, now: Time) {
         let (number, key) = (hash(id), format!("{TRIAL}{}", hash(id)));
         if !self.remembered.contains(&number) {
-            dossier.put(&key, Record::new(&dossier.next_version(&key), None, &(now, trial)));
+            dossier.put(
+                &key,
+                Record::without_log_text(&dossier.next_version(&key), None, &(now, trial)),
+            );
             self.trials.insert(number, (now, trial.clone()));
         }
     }
@@ -76,7 +79,7 @@ impl Sweep {
         if let Some(sums) = self.folded.sums.as_ref().filter(|_| !over.is_empty()) {
             let version = [sums.succeeded + sums.failed];
             self.folded.trials.drain(..self.folded.trials.len().saturating_sub(MOST_REMEMBERED));
-            dossier.put(FOLDED, Record::new(&version, None, &self.folded));
+            dossier.put(FOLDED, Record::without_log_text(&version, None, &self.folded));
         }
         !over.is_empty()
     }

@@ -9,6 +9,7 @@ use super::outbox::{Outbox, Sent};
 use super::series::{AFTERLIFE, JobSeries, Said};
 use super::spans;
 use crate::lock;
+use crate::redact::{Gate, HoldsLogText, Policy};
 use crate::snapshot::Job;
 use crate::time::Time;
 
@@ -23,6 +24,12 @@ pub struct Exported {
 pub struct Marks {
     spans: Sent,
     series: Said,
+}
+
+impl HoldsLogText for Marks {
+    fn redact(&mut self, gate: &dyn Gate) {
+        self.series.redact(gate);
+    }
 }
 
 impl Exported {
@@ -44,7 +51,9 @@ impl Exported {
     }
 
     /// Of those and its own, it keeps whichever are further.
-    pub fn restore(&self, key: &str, marks: Marks) {
+    pub fn restore(&self, key: &str, mut marks: Marks) {
+        // Marks name the nodes that were blamed, and those names are exported again as labels.
+        marks.redact(&Policy::Masked);
         lock(&self.outbox).restore(key, marks.spans);
         lock(&self.series).said.entry(key.to_owned()).or_default().merge(marks.series);
     }

@@ -26,13 +26,14 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tokio::sync::oneshot;
 
+use crate::profile::Library;
 use crate::snapshot::{Job, Snapshot};
 use crate::{lock, time};
 pub use exported::{Exported, Marks};
 pub use hardware::Hardware;
 pub use health::{Health, Input};
 pub use holdings::{Holdings, Load, Replica};
-use metrics::Point;
+pub use metrics::Point;
 pub use node::Node;
 pub use otlp::{AgentIdentity, Otlp, Trial, Verdict};
 pub use prometheus::{name as prometheus_name, text as prometheus_text};
@@ -56,6 +57,14 @@ pub trait Jobs: Send + Sync {
     /// This node's name, and how many running containers have their logs followed.
     fn host(&self) -> (Option<String>, usize) {
         (None, 0)
+    }
+    /// The profiles in use.
+    fn library(&self) -> Arc<Library> {
+        Arc::default()
+    }
+    /// The name of the user with this uid, if a Slurm job of theirs is known on this node.
+    fn slurm_user(&self, _uid: u32) -> Option<String> {
+        None
     }
     /// The feed's marks have moved, and are worth storing at once.
     fn marks_moved(&self);
@@ -105,8 +114,12 @@ impl Feed {
         self.jobs.detailed_job(is_wanted)
     }
 
-    pub async fn job_points(&self) -> Vec<Point> {
-        self.points_of(&*self.snapshot().await)
+    pub fn library(&self) -> Arc<Library> {
+        self.jobs.library()
+    }
+
+    pub fn slurm_user(&self, uid: u32) -> Option<String> {
+        self.jobs.slurm_user(uid)
     }
 
     /// Of the agent itself, and of the node's GPUs.
@@ -118,7 +131,7 @@ impl Feed {
             .collect()
     }
 
-    fn points_of(&self, snapshot: &Snapshot) -> Vec<Point> {
+    pub fn points_of(&self, snapshot: &Snapshot) -> Vec<Point> {
         let catching_up = snapshot.jobs.iter().filter(|job| job.catching_up).count();
         self.health.jobs_catching_up.store(catching_up as u64, Relaxed);
         let (points, refused) =

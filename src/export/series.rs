@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::metrics::*;
 use super::{Labels, chosen, identity};
 use crate::profile::Reason;
+use crate::redact::{Form, Gate, HoldsLogText, redact_optional};
 use crate::snapshot::{Alert, Category, Job, Seconds, Snapshot, Status, SweepSums};
 use crate::time::Time;
 use limit::Counts;
@@ -39,6 +40,15 @@ impl Said {
     pub fn merge(&mut self, other: Self) {
         self.finished_since = other.finished_since.or(self.finished_since);
         self.blames.extend(other.blames);
+    }
+}
+
+impl HoldsLogText for Said {
+    fn redact(&mut self, gate: &dyn Gate) {
+        for (reason, mut node) in std::mem::take(&mut self.blames) {
+            redact_optional(gate, Form::Name, &mut node);
+            self.blames.insert((reason, node));
+        }
     }
 }
 

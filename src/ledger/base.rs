@@ -86,12 +86,6 @@ impl Base {
         self.cut() < other.cut()
     }
 
-    pub fn without_evidence(&self) -> Self {
-        let mut base = self.clone();
-        base.finished.iter_mut().chain([&mut base.past.job]).for_each(Job::drop_evidence);
-        base
-    }
-
     pub fn is_alive(&self, source: &str) -> bool {
         self.alive.iter().any(|id| id == source)
     }

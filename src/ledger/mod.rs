@@ -47,7 +47,7 @@ mod window;
 use std::sync::Arc;
 
 use crate::digest::Digest;
-use crate::redact::{HoldsLogText, Policy};
+use crate::redact::HoldsLogText;
 use crate::snapshot::Job;
 use crate::time::{DAY, Time};
 use account::Account;
@@ -105,7 +105,7 @@ pub fn jobs(workload: &Workload, view: View) -> Vec<Job> {
     let mut jobs: Vec<Job> = with_accounts(workload, view, |accounts, _| {
         finished.chain(accounts.iter().map(|account| summary::of(workload, account))).collect()
     });
-    jobs.iter_mut().for_each(|job| job.redact(&Policy::Masked));
+    jobs.iter_mut().for_each(|job| job.redact(&workload.setting.redaction));
     jobs
 }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::redact::Policy;
 use crate::snapshot::{GpuSource, Job};
 use crate::time::Time;
 use energy::{EnergyCurve, JobBoundaries};
@@ -27,6 +28,8 @@ pub struct Setting {
     pub has_detail: bool,
     /// The jobs are the demo's, and as large as their logs say.
     pub is_simulated: bool,
+    /// How much of the logs' text the jobs may hold.
+    pub redaction: Policy,
 }
 
 /// How long each may take before the job counts as stalled, in seconds.

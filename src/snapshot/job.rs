@@ -165,11 +165,6 @@ impl Job {
         }
     }
 
-    pub fn drop_evidence(&mut self) {
-        let all = self.interruptions.iter_mut().chain(&mut self.pending_interruption);
-        all.for_each(|interruption| interruption.evidence = None);
-    }
-
     pub fn raise(&mut self, firing: Firing) {
         self.clear(firing.alert);
         self.alerts.push(firing.alert);

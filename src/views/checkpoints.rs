@@ -13,6 +13,7 @@ use super::direction::{self, Better};
 use super::source::Source;
 use super::table::{Column, Table};
 use super::{Format, copy};
+use crate::redact::MASK;
 use crate::snapshot::detail::Save;
 
 pub const EXAMPLES: &str = "Examples:
@@ -203,11 +204,18 @@ fn of_step(save: &Save) -> String {
     save.checkpoint.step.map(|step| format!(" of step {step}")).unwrap_or_default()
 }
 
+/// A path to resume from or to copy, so never one that is masked.
 fn path_of(save: &Save) -> Result<&str> {
-    save.checkpoint
-        .path
-        .as_deref()
-        .with_context(|| format!("the log does not say where the checkpoint{} is", of_step(save)))
+    let which = of_step(save);
+    match save.checkpoint.path.as_deref() {
+        None => bail!(
+            "the log does not say where the checkpoint{which} is, or the agent withholds that from this user"
+        ),
+        Some(path) if path.contains(MASK) => bail!(
+            "the path of the checkpoint{which} is masked as {path:?}, since it may hold a secret; take it from the job's log"
+        ),
+        Some(path) => Ok(path),
+    }
 }
 
 fn to_copy(save: &Save, reuse: Option<String>) -> Result<PathBuf> {

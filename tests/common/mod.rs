@@ -49,6 +49,17 @@ pub fn after_shell(unshare: &[&str], set_up: &str, command: &Command) -> Command
     shell
 }
 
+/// Needs root. Linux keeps a user for each thread, and a socket is that of the thread that made it.
+pub fn as_user<T: Send>(uid: u32, work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let thread = scope.spawn(|| {
+            rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(uid)).unwrap();
+            work()
+        });
+        thread.join().unwrap()
+    })
+}
+
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     packed.write_all(bytes).unwrap();

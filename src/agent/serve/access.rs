@@ -1,18 +1,23 @@
 //! Who may read what the agent knows.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use anyhow::{Result, bail};
 use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, HOST};
 use axum::http::uri::Authority;
+use nix::unistd::Uid;
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
+use tracing::warn;
 
+use super::peer;
 use super::rotating::Rotating;
 use super::settings::Settings;
 use super::tls::Identity;
 use super::token::{HOW_TO_MAKE, Token};
+use super::viewer::Viewer;
 use crate::agent::config::host_name;
 use crate::time::Time;
 
@@ -20,11 +25,12 @@ pub struct Access {
     rule: Rule,
     tls: Option<Rotating<Identity>>,
     is_loopback: bool,
+    own_uid: u32,
 }
 
 enum Rule {
     Token(Rotating<Token>),
-    /// Whoever is on this machine, which has this name.
+    /// Whoever is on this machine, which has this name. `viewer_of` limits what each user is shown.
     Local(String),
     Open,
 }
@@ -35,6 +41,7 @@ pub enum Denial {
     WrongToken,
     ForeignName,
     PlainText,
+    OtherUser,
 }
 
 /// What let a request in, for an answer that goes on for long.
@@ -73,7 +80,7 @@ impl Access {
             (None, None) => None,
             _ => bail!("only one of --tls-cert and --tls-key is set; set both"),
         };
-        Ok(Self { rule, tls, is_loopback })
+        Ok(Self { rule, tls, is_loopback, own_uid: Uid::effective().as_raw() })
     }
 
     /// What works, but is unwise. Each has its remedy.
@@ -118,6 +125,30 @@ impl Access {
 
     pub(super) fn acceptor(&self) -> Option<TlsAcceptor> {
         Some(self.tls.as_ref()?.get().acceptor.clone())
+    }
+
+    /// What the client of this connection is shown, in the requests that `judge` lets in.
+    pub(super) fn viewer_of(&self, connection: &TcpStream) -> Viewer {
+        static WARNING: Once = Once::new();
+        if !matches!(self.rule, Rule::Local(_)) {
+            return Viewer::Trusted;
+        }
+        let (Ok(client), Ok(server)) = (connection.peer_addr(), connection.local_addr()) else {
+            return Viewer::OtherUser(None);
+        };
+        match peer::uid_of(client, server) {
+            Ok(Some(uid)) if uid == 0 || uid == self.own_uid => Viewer::Trusted,
+            Ok(uid) => Viewer::OtherUser(uid),
+            Err(error) => {
+                WARNING.call_once(|| {
+                    warn!(
+                        "cannot ask the kernel which user has connected ({error}), so that client gets \
+                         no text of any log; allow the agent AF_NETLINK sockets, or use --token-file"
+                    );
+                });
+                Viewer::OtherUser(None)
+            }
+        }
     }
 
     pub(super) fn judge(

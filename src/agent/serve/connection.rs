@@ -40,12 +40,14 @@ pub async fn serve(stream: TcpStream, guest: Arc<Guest>, dismissal: Dismissal, g
 }
 
 async fn converse(stream: TcpStream, guest: &Arc<Guest>, gate: &Arc<Gate>) -> io::Result<()> {
+    let viewer = gate.access.viewer_of(&stream);
     let (stream, is_encrypted) = tokio::select! {
         opened = open(stream, gate) => opened?,
         () = guest.overstay() => return Ok(()),
     };
     let answer = service_fn(|request: hyper::Request<Incoming>| {
-        let answer = gate.clone().answer(request.map(Body::new), guest.clone(), is_encrypted);
+        let answer =
+            gate.clone().answer(request.map(Body::new), guest.clone(), is_encrypted, viewer);
         async { Ok::<_, Infallible>(answer.await) }
     });
     let builder = builder();

@@ -21,6 +21,7 @@ use super::access::{Access, Denial};
 use super::limits::{LONGEST_BODY, Limits, MOST_PROBES};
 use super::lobby::{Guest, Ticket};
 use super::probes::{self, MayRead};
+use super::viewer::Viewer;
 use crate::export::Health;
 
 pub struct Gate {
@@ -48,11 +49,12 @@ impl Gate {
         request: Request,
         guest: Arc<Guest>,
         is_encrypted: bool,
+        viewer: Viewer,
     ) -> Response {
         let kind = request.headers().get(CONTENT_TYPE);
         let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
         let is_head = request.method() == Method::HEAD;
-        let answer = self.route(request, &guest, is_encrypted);
+        let answer = self.route(request, &guest, is_encrypted, viewer);
         let answer = tokio::time::timeout(self.limits.answering, answer).await;
         let mut response = match answer.unwrap_or(Err(Refusal::TooSlow)) {
             Ok(response) if is_grpc && response.status() == StatusCode::NOT_FOUND => {
@@ -78,16 +80,21 @@ impl Gate {
         mut request: Request,
         guest: &Arc<Guest>,
         is_encrypted: bool,
+        viewer: Viewer,
     ) -> Result<Response, Refusal> {
         let verdict = self.access.judge(&request, is_encrypted);
         if probes::covers(request.uri().path()) {
             if verdict.is_err() && guest.requests() >= MOST_PROBES {
                 return Err(Refusal::Busy);
             }
-            request.extensions_mut().insert(MayRead(verdict.is_ok()));
+            request.extensions_mut().insert(MayRead(verdict.is_ok() && viewer == Viewer::Trusted));
             return Ok(ask(self.probes.clone(), limited(request)?, guest.begin_as_anyone()).await);
         }
         request.extensions_mut().insert(verdict.map_err(Refusal::Denied)?);
+        if !viewer.may_ask(request.uri().path()) {
+            return Err(Refusal::Denied(Denial::OtherUser));
+        }
+        request.extensions_mut().insert(viewer);
         let (request, ticket) = (limited(request)?, guest.begin_as_client().ok_or(Refusal::Busy)?);
         // Dropping the set cancels the work for a client that has left.
         let mut work = JoinSet::new();
@@ -152,6 +159,11 @@ impl Refusal {
                 StatusCode::FORBIDDEN,
                 Code::PermissionDenied,
                 "an agent with no token answers only as localhost or by its address; for another name, start it with --token-file",
+            ),
+            Self::Denied(Denial::OtherUser) => (
+                StatusCode::FORBIDDEN,
+                Code::PermissionDenied,
+                "an agent with no token serves other users only its page, /api/v1/jobs, /api/v1/gpus, /api/v1/history, /api/v1/node, /metrics and MonitoringService",
             ),
             Self::Denied(Denial::PlainText) => {
                 (StatusCode::BAD_REQUEST, Code::PermissionDenied, "this port needs TLS; use https")

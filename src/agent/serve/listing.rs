@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use tokio::sync::Semaphore;
@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use super::encoding::json;
 use super::limits::{MAX_DETAILED_LIST_REQUESTS, MAX_SINGLE_JOB_REQUESTS};
 use super::queue::Queue;
+use super::viewer::Viewer;
 use crate::export::Feed;
 use crate::scope::{Scope, Selection};
 use crate::snapshot::{Job, Snapshot, SuspectNode};
@@ -60,7 +61,12 @@ fn brief(Selection { snapshot, period, rollup }: Selection) -> Selection<Brief> 
     Selection { snapshot: Brief { jobs, suspect_nodes }, period, rollup }
 }
 
-async fn all(State(listings): State<Arc<Listings>>, uri: Uri, headers: HeaderMap) -> Response {
+async fn all(
+    State(listings): State<Arc<Listings>>,
+    Extension(viewer): Extension<Viewer>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
     let asks = |key: &str| parameter(&uri, key).is_some_and(|value| value == "true");
     let (is_brief, has_detail) = (asks("brief"), asks("detail"));
     let scope = Scope::from_query(uri.query().unwrap_or_default());
@@ -68,7 +74,11 @@ async fn all(State(listings): State<Arc<Listings>>, uri: Uri, headers: HeaderMap
         Ok(scope) => scope,
         Err(error) => return (StatusCode::BAD_REQUEST, error + "\n").into_response(),
     };
-    let render = move |snapshot: Snapshot| {
+    let filter = viewer.filter(&listings.feed);
+    let render = move |mut snapshot: Snapshot| {
+        if let Some(filter) = filter {
+            snapshot.jobs.iter_mut().for_each(|job| filter.apply_to_job(job));
+        }
         let selection = scope.select(snapshot, time::now());
         if is_brief { json(&brief(selection), &headers) } else { json(&selection, &headers) }
     };
@@ -84,6 +94,7 @@ async fn all(State(listings): State<Arc<Listings>>, uri: Uri, headers: HeaderMap
 
 async fn one(
     State(listings): State<Arc<Listings>>,
+    Extension(viewer): Extension<Viewer>,
     Path(id): Path<String>,
     uri: Uri,
     headers: HeaderMap,
@@ -95,7 +106,12 @@ async fn one(
     let feed = listings.feed.clone();
     feed.refresh().await;
     let render = move |()| match feed.detailed_job(&is_it) {
-        Some(job) => json(&job, &headers),
+        Some(mut job) => {
+            if let Some(filter) = viewer.filter(&feed) {
+                filter.apply_to_job(&mut job);
+            }
+            json(&job, &headers)
+        }
         None => (StatusCode::NOT_FOUND, "no job has that id; see /api/v1/jobs\n").into_response(),
     };
     listings.single_jobs.answer(async {}, render).await

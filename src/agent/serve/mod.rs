@@ -14,6 +14,7 @@ mod isolation_tests;
 mod limits;
 mod listing;
 mod lobby;
+mod peer;
 mod probes;
 mod queue;
 mod rotating;
@@ -23,6 +24,7 @@ mod settings;
 mod tests;
 mod tls;
 mod token;
+mod viewer;
 
 use std::convert::Infallible;
 use std::io;

@@ -10,7 +10,7 @@ use axum::{Extension, Router};
 use super::grpc;
 use crate::export::Health;
 
-/// Whether the request would be let in on any other route.
+/// Whether the request would be let in on any other route, and be shown everything there.
 #[derive(Clone, Copy)]
 pub struct MayRead(pub bool);
 
@@ -37,7 +37,11 @@ fn verdict(
     Extension(MayRead(may_read)): Extension<MayRead>,
 ) -> (StatusCode, String) {
     let told = |reason: String| {
-        if may_read { reason } else { "ask with the token for the reason".to_owned() }
+        if may_read {
+            reason
+        } else {
+            "ask with the token for the reason, or as the agent's user if it has none".to_owned()
+        }
     };
     match state {
         Ok(None) => (StatusCode::OK, "ok\n".to_owned()),

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get};
+use axum::{Extension, Router};
 use serde::Serialize;
 
 use super::encoding::{encoded, json};
+use super::viewer::Viewer;
 use crate::export::{self, Feed};
 
 type Shared = State<Arc<Feed>>;
@@ -37,8 +38,16 @@ async fn node(State(feed): Shared, headers: HeaderMap) -> Response {
     json(&feed.node().await, &headers)
 }
 
-async fn metrics(State(feed): Shared, headers: HeaderMap) -> Response {
-    let mut points = feed.job_points().await;
+async fn metrics(
+    State(feed): Shared,
+    Extension(viewer): Extension<Viewer>,
+    headers: HeaderMap,
+) -> Response {
+    let snapshot = feed.snapshot().await;
+    let mut points = feed.points_of(&snapshot);
+    if let Some(filter) = viewer.filter(&feed) {
+        filter.apply_to_points(&mut points, &snapshot.jobs);
+    }
     points.extend(feed.node_points());
     let text = export::prometheus_text(points);
     encoded("text/plain; version=0.0.4; charset=utf-8", text.into_bytes(), &headers)

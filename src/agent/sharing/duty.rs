@@ -141,12 +141,11 @@ impl Duty {
             (workload.local_version(), workload.remote.version, workload.unshared_base().is_some())
         };
         let accounted = self.accounted.get_or_insert_with(|| {
-            let mut jobs = Workload::jobs(workload, &link.key, now, &post.fleet.terms);
-            jobs.iter_mut().filter(|_| !post.fleet.has_evidence).for_each(Job::drop_evidence);
+            let jobs = Workload::jobs(workload, &link.key, now, &post.fleet.terms);
             Accounted { jobs: jobs.into(), at: now, local_version, remote_version }
         });
         let jobs = accounted.jobs.clone();
-        self.steward.rules = Some(post.fleet.terms.rules(post.fleet.has_evidence));
+        self.steward.rules = Some(post.fleet.terms.rules());
         let pins = lock(workload).remote.pins.clone();
         self.note_seen(&jobs, now);
         self.propose_pins(&jobs, &pins, pod.as_ref(), now);
@@ -190,7 +189,7 @@ impl Duty {
         self.is_done = self.is_over && !is_wanted;
         (is_wanted || is_forced || has_new_base).then(|| {
             if self.written.as_ref().is_none_or(|(_, steward, _)| *steward != self.steward) {
-                draft.put_steward(&self.steward);
+                draft.put_steward(&self.steward, post.fleet.terms.setting.redaction);
             }
             face
         })

@@ -148,14 +148,10 @@ impl Share {
             let workload = lock(&self.workload);
             // Parts that have been trimmed to a base mean nothing without it.
             if let Some(base) = workload.unshared_base() {
-                draft.put_base(&if post.fleet.has_evidence {
-                    (**base).clone()
-                } else {
-                    base.without_evidence()
-                });
+                draft.put_base(base, post.fleet.terms.setting.redaction);
             }
             drop(workload);
-            draft.thin(&self.contents);
+            draft.thin(&self.contents, post.fleet.terms.setting.redaction);
             if !self.write(post, draft, face.as_ref(), now)? {
                 return Ok(());
             }
@@ -328,7 +324,7 @@ impl Share {
             story: &|sources| Workload::story(&self.workload, key, sources, now, &fleet.terms),
         };
         let offer = self.offers.choose(&own, &occasion);
-        offer.parts.iter().for_each(|part| draft.put_part(part));
+        offer.parts.iter().for_each(|part| draft.put_part(part, fleet.terms.setting.redaction));
 
         let workload = lock(&self.workload);
         let (hardware, copy) = (&workload.hardware, self.contents.hardware.get(&post.node));

@@ -38,6 +38,12 @@ pub struct Writer {
     family: String,
 }
 
+impl Writer {
+    pub fn user_if_uid_is(&self, uid: u32) -> Option<&str> {
+        (self.uid == uid).then_some(&self.user)
+    }
+}
+
 pub struct Runs {
     fleet: Arc<Fleet>,
     open: Vec<Open>,

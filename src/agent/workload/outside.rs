@@ -6,11 +6,13 @@ use super::{Terms, Workload};
 use crate::agent::fleet::contained;
 use crate::exchange::{Contents, Dossier, Rules};
 use crate::ledger::Setting;
+use crate::redact::Policy;
 use crate::snapshot::Job;
 use crate::time::Time;
 
 impl Terms {
-    pub fn rules(&self, has_evidence: bool) -> Rules {
+    pub fn rules(&self) -> Rules {
+        let has_evidence = self.setting.redaction != Policy::NoEvidence;
         let (deadlines, prices) = (self.setting.deadlines, self.setting.prices.clone());
         Rules { deadlines, prices, timeout: self.timeout, keep: self.keep, has_evidence }
     }
@@ -23,13 +25,13 @@ pub fn jobs_in(dossier: &Dossier, now: Time, has_detail: bool) -> Vec<Job> {
     contents.update(dossier, &[]);
     let Rules { deadlines, prices, timeout, keep, has_evidence } =
         contents.steward.rules.clone().unwrap_or_default();
-    let setting = Arc::new(Setting { deadlines, prices, has_detail, ..Setting::default() });
+    let redaction = Policy::new(has_evidence);
+    let setting =
+        Arc::new(Setting { deadlines, prices, has_detail, redaction, ..Setting::default() });
     let terms = Terms { setting, timeout, keep, node: None, is_shared: true, is_sums_only: false };
-    let mut jobs = contained(key, || {
+    contained(key, || {
         let mut workload = Workload::default();
         workload.take_in(Arc::new(contents), false);
         Workload::jobs(&Mutex::new(workload), key, now, &terms)
-    });
-    jobs.iter_mut().filter(|_| !has_evidence).for_each(Job::drop_evidence);
-    jobs
+    })
 }

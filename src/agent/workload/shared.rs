@@ -66,10 +66,7 @@ impl Workload {
         let part = |source: &Shared| {
             let mut source = lock(source);
             self.remote.hand_down(&mut source);
-            let Source { origin, mut digest } = source.source();
-            if !fleet.has_evidence {
-                Arc::make_mut(&mut digest).drop_evidence();
-            }
+            let Source { origin, digest } = source.source();
             let (as_of, notes) = (source.behind_since.unwrap_or(now), &source.notes);
             Part { origin, digest, as_of, learnt_at: notes.learnt_at, found_at: notes.found_at }
         };

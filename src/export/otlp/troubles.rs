@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::reply::{Failure, Fault, PartialSuccess};
 use super::settings::Settings;
 use crate::export::health::ExportCounts;
-use crate::text;
+use crate::redact::{Form, mask_bytes};
 
 /// Shorter words in a header, such as `Bearer` or a tenant's number, are no secrets.
 const SHORTEST_SECRET: usize = 8;
@@ -106,6 +106,6 @@ impl Troubles {
 
     pub fn safe(&self, words: &str) -> String {
         let mask = |words: String, secret: &String| words.replace(secret, "***");
-        text::evidence(self.secrets.iter().fold(words.to_owned(), mask).as_bytes())
+        mask_bytes(Form::Value, self.secrets.iter().fold(words.to_owned(), mask).as_bytes())
     }
 }

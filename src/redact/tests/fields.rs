@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::digest::{Digest, What};
 use crate::ledger::tests::script::{BUILT_IN, Rank, Script};
 use crate::ledger::{self, Setting, View, Workload};
 use crate::profile::{RESERVED, Slot};
@@ -76,6 +77,28 @@ fn withholding_text_changes_no_figure() {
         (job.times, job.loss, job.metrics.get("checkpoint_saves").copied(), phases, lists)
     };
     assert_eq!(figures(&withheld), figures(&job));
+}
+
+/// As in a digest that an earlier version stored, or that another node sent.
+#[test]
+fn text_that_reaches_the_ledger_unmasked_leaves_it_masked() {
+    let mut workload = planted_log(2);
+    let digest: &mut Digest = Arc::make_mut(&mut workload.sources[0].digest);
+    for mark in &mut digest.marks {
+        mark.path = mark.path.as_ref().map(|_| "s3://bob:swordfish@bucket/run".to_owned());
+        if let What::Failure(failure) = &mut mark.what {
+            "RuntimeError: failed: curl -u bob:swordfish".clone_into(&mut failure.evidence);
+        }
+    }
+    for (policy, evidence) in
+        [(Policy::Masked, Some("RuntimeError: failed: curl ***")), (Policy::NoEvidence, None)]
+    {
+        Arc::make_mut(&mut workload.setting).redaction = policy;
+        let job = ledger::jobs(&workload, View::AsOfLastLine).remove(0);
+        assert_eq!(job.interruptions[0].evidence.as_deref(), evidence);
+        assert_eq!(job.checkpoints[0].path.as_deref(), Some("s3://***@bucket/run"));
+        assert!(!format!("{job:?}").contains("swordfish"));
+    }
 }
 
 #[test]

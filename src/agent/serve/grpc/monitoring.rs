@@ -1,5 +1,7 @@
 //! The two calls of `MonitoringService`.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +14,7 @@ use super::messages::{self, Metrics};
 use super::proto::monitoring_service_server::MonitoringService;
 use super::proto::{GetLiveTrainingMetricsRequest, StreamTrainingMetricsRequest};
 use crate::agent::serve::access::Pass;
+use crate::agent::serve::viewer::Viewer;
 use crate::export::Feed;
 use crate::time;
 
@@ -28,7 +31,8 @@ pub struct Monitoring {
 
 struct Source {
     feed: Arc<Feed>,
-    latest: Mutex<Option<(Instant, Metrics)>>,
+    /// Viewers are shown different texts, so they cannot share a reading.
+    latest: Mutex<HashMap<Viewer, (Instant, Metrics)>>,
 }
 
 impl Monitoring {
@@ -39,22 +43,24 @@ impl Monitoring {
 }
 
 impl Source {
-    async fn read(&self) -> Metrics {
+    async fn read(&self, viewer: Viewer) -> Metrics {
         self.feed.refresh().await;
-        let (snapshot, gpus) = (self.feed.snapshot().await, self.feed.hardware.inventory().gpus);
+        let (mut snapshot, gpus) =
+            (self.feed.snapshot().await, self.feed.hardware.inventory().gpus);
+        if let Some(filter) = viewer.filter(&self.feed) {
+            Arc::make_mut(&mut snapshot).jobs.iter_mut().for_each(|job| filter.apply_to_job(job));
+        }
         messages::of_node(&snapshot, &gpus, time::now())
     }
 
-    async fn recent(&self, filter: &str) -> Metrics {
+    async fn recent(&self, viewer: Viewer, filter: &str) -> Metrics {
         let mut latest = self.latest.lock().await;
-        let (_, metrics) = match latest.take().filter(|(at, _)| at.elapsed() < FRESH) {
-            Some(fresh) => latest.insert(fresh),
-            None => {
-                let metrics = self.read().await;
-                latest.insert((Instant::now(), metrics))
-            }
-        };
-        messages::filtered(metrics, filter)
+        latest.retain(|_, (at, _)| at.elapsed() < FRESH);
+        if let Entry::Vacant(stale) = latest.entry(viewer) {
+            let metrics = self.read(viewer).await;
+            stale.insert((Instant::now(), metrics));
+        }
+        messages::filtered(&latest[&viewer].1, filter)
     }
 
     /// A message is made only once there is room for it, so a slow reader skips some and queues none.
@@ -62,6 +68,7 @@ impl Source {
         &self,
         request: StreamTrainingMetricsRequest,
         pass: Pass,
+        viewer: Viewer,
         reader: &mpsc::Sender<Result<Metrics, Status>>,
     ) {
         let seconds = Some(request.interval_seconds).filter(|seconds| *seconds > 0);
@@ -72,9 +79,13 @@ impl Source {
             if !pass.holds() {
                 return room.send(Err(Status::unauthenticated("the token has been replaced")));
             }
-            room.send(Ok(self.recent(&request.model_filter).await));
+            room.send(Ok(self.recent(viewer, &request.model_filter).await));
         }
     }
+}
+
+fn viewer_of<T>(request: &Request<T>) -> Result<Viewer, Status> {
+    request.extensions().get().copied().ok_or(Status::internal("the gate named no viewer"))
 }
 
 #[tonic::async_trait]
@@ -85,7 +96,7 @@ impl MonitoringService for Monitoring {
         &self,
         request: Request<GetLiveTrainingMetricsRequest>,
     ) -> Result<Response<Metrics>, Status> {
-        let metrics = self.source.read().await;
+        let metrics = self.source.read(viewer_of(&request)?).await;
         Ok(Response::new(messages::filtered(&metrics, &request.get_ref().model_filter)))
     }
 
@@ -98,13 +109,14 @@ impl MonitoringService for Monitoring {
                 "{MOST_STREAMS} streams are open; close one, or call GetLiveTrainingMetrics"
             ))
         })?;
+        let viewer = viewer_of(&request)?;
         let (_, mut extensions, request) = request.into_parts();
         let pass = extensions.remove().ok_or(Status::internal("the gate gave no pass"))?;
         let (source, (reader, mut messages)) = (self.source.clone(), mpsc::channel(1));
         // The main thread polls the stream, so the work is left here, on a task.
         tokio::spawn(async move {
             tokio::select! {
-                () = source.feed_stream(request, pass, &reader) => {}
+                () = source.feed_stream(request, pass, viewer, &reader) => {}
                 () = reader.closed() => {}
             }
             drop(place);

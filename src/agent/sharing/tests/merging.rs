@@ -28,7 +28,7 @@ fn digests_merged_in_any_order_and_any_number_of_times_give_the_ledger_of_all_lo
                     ..Part::default()
                 };
                 let mut copy = Dossier::of(&key);
-                copy.put_part(&part);
+                copy.put_part(&part, crate::redact::Policy::Masked);
                 copies.extend(vec![copy; rng.usize(1..4)]);
             }
         }
