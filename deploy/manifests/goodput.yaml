@@ -48,6 +48,7 @@ spec:
                 id: {type: string, description: The goodput.job.id of its series.}
                 job: {type: string, description: The job's name.}
                 status: {type: string, description: "Queued, Initializing, Training, Stalled, PendingRestart, Succeeded or Failed."}
+                catchingUp: {type: boolean, description: "True while the agent has not read all of the job's logs, so that the other fields are of an earlier moment."}
                 goodput: {type: number, description: "Productive time over all time, from 0 to 1."}
                 percent: {type: string, description: The same for people.}
                 currentStep: {type: integer, description: The last step reported.}

@@ -152,6 +152,8 @@ pub struct Face {
     pub id: Option<String>,
     pub job: String,
     pub status: Status,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub catching_up: bool,
     pub goodput: Option<f64>,
     pub percent: Option<String>,
     pub current_step: Option<u64>,

@@ -158,7 +158,8 @@ impl Duty {
             (self.is_done, self.due) = (self.is_over, now + ROUND);
             return None;
         };
-        if let Some(pod) = &pod {
+        // The lines that are not read yet may end a stall, or give an interruption its cause.
+        if let Some(pod) = pod.as_ref().filter(|_| !job.is_half_read) {
             self.announce(post, pod, job, now);
         }
         let is_over = |job: &Job| {
@@ -198,7 +199,7 @@ impl Duty {
     fn note_seen(&mut self, jobs: &[Job], now: Time) {
         let entry = |job: &Job| {
             let (first, over) = self.seen.get(&job.id).copied().unwrap_or((now, None));
-            (job.id.clone(), (first, over.or(Some(now)).filter(|_| job.status.is_final())))
+            (job.id.clone(), (first, over.or(Some(now)).filter(|_| job.has_finished())))
         };
         self.seen = jobs.iter().map(entry).collect();
     }
@@ -263,6 +264,11 @@ impl Duty {
         let mut is_reported = true;
         let pinned = jobs.iter().filter(|job| pins.contains(&job.id));
         for (job, trial) in pinned.filter_map(|job| Some((job, SweepSums::of(job)?))) {
+            if job.is_half_read {
+                // Its sweep keeps the last complete figures.
+                is_reported = false;
+                continue;
+            }
             let key = key.sweep(&trial.name);
             let is_due = self.reported.get(&job.id).is_none_or(|(at, told)| {
                 *told != trial && (trial.live == 0 || told.live == 0 || now - at >= 2.0 * SHOWN)
@@ -311,14 +317,58 @@ impl Duty {
 fn face(job: &Job, node: &str, now: Time) -> Face {
     let alerts = Alert::ALL.iter().filter(|(alert, _)| job.alerts.contains(alert));
     let alerts: Vec<&str> = alerts.map(|(_, name)| *name).collect();
-    Face {
+    let mut face = Face {
         id: Some(job.id.clone()),
         status: job.status,
+        catching_up: job.catching_up,
         current_step: job.current_step,
         interruption_count: job.interruption_count,
         gpus: job.gpus,
         alerts: Some(alerts.join(",")).filter(|all| !all.is_empty()),
         as_of: Some(Instant(now)),
         ..Face::of(&job.name, job.goodput, job.lost_gpu_hours, node)
+    };
+    if job.catching_up {
+        // Helm does not upgrade a definition's columns, so the mark goes into one that exists.
+        face.percent = Some("catching up".to_owned());
+    }
+    face
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn trial(is_half_read: bool) -> Job {
+        let (id, group) = ("trial-1".to_owned(), Some("search".to_owned()));
+        Job {
+            id,
+            group,
+            goodput: Some(0.5),
+            is_half_read,
+            catching_up: is_half_read,
+            ..Job::default()
+        }
+    }
+
+    #[test]
+    fn the_object_of_a_job_that_is_catching_up_says_so() {
+        let shown = |job: Job| {
+            let status = serde_json::json!(face(&job, "node-a", 0.0));
+            (status["catchingUp"].as_bool(), status["percent"].as_str().unwrap().to_owned())
+        };
+        assert_eq!(shown(trial(true)), (Some(true), "catching up".to_owned()));
+        assert_eq!(shown(trial(false)), (None, "50.0%".to_owned()));
+    }
+
+    #[test]
+    fn a_half_read_trial_is_not_reported_to_its_sweep_until_it_is_read() {
+        let (mut duty, mut pins) = (Duty::new(&Contents::default(), 0.0), Pins::default());
+        let (key, mut sweeps) = (JobKey::new("trial-1"), BTreeMap::new());
+        pins.merge([Pin::of(&trial(false), 0.0)]);
+        assert!(!duty.report_trials(&key, &[trial(true)], &pins, &mut sweeps, 1.0));
+        assert!(sweeps.is_empty());
+        duty.report_trials(&key, &[trial(false)], &pins, &mut sweeps, 2.0);
+        assert!(sweeps[&key.sweep("search")].is_pending("trial-1"));
     }
 }
