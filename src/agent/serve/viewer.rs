@@ -153,6 +153,7 @@ mod tests {
         let fields = session.unwrap().lines().filter_map(|line| line.split_once(" = "));
         let names: Vec<&str> = fields.filter_map(|(field, _)| field.rsplit(' ').next()).collect();
         let withheld = names.iter().filter(|name| gate.pass(Form::Name, name) != **name);
-        assert_eq!((names.len(), Vec::from_iter(withheld)), (35, vec![&"model"]));
+        // These two are fields of the job, not names of its values.
+        assert_eq!((names.len(), Vec::from_iter(withheld)), (36, vec![&"model", &"catching_up"]));
     }
 }
