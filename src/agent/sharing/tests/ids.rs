@@ -170,6 +170,36 @@ fn a_job_that_is_running_when_its_namespace_is_deleted_is_exported_to_its_end_an
 }
 
 #[test]
+fn a_sweep_keeps_its_sums_when_its_namespace_is_deleted_and_the_agents_restart() {
+    let mut trial = Script::new();
+    trial.step_time = 2.0;
+    trial.start(20.0, 0).train_to(10).done();
+    let log = trial.logs.values().next().unwrap();
+    let mut world = world_with_state(Kind::Kubernetes, 2, 8);
+    world.wait(trial.clock);
+    for number in 0..4 {
+        world.read(number % 2, &format!("{NAMESPACE}_trial{number}_u/main/0.log"), log);
+    }
+    world.wait(SOON);
+    let sums = |world: &World| {
+        let sweeps = world.snapshots().flat_map(|snapshot| snapshot.groups);
+        let seconds = |times: [f64; 9]| times.iter().sum::<f64>().round();
+        Vec::from_iter(sweeps.map(|sweep| (sweep.succeeded, sweep.times.map(seconds))))
+    };
+    let (before, exported) = (sums(&world), totals(&world));
+    assert_eq!(before, [(4, Some(4.0 * trial.clock))]);
+
+    lock(&world.board).delete_namespace(NAMESPACE);
+    world.wait(30.0);
+    (0..2).for_each(|node| world.kill(node));
+    // The sweep's sums include the trials of the node that stays away.
+    world.start(0);
+    world.wait(SOON);
+    assert_eq!((sums(&world), totals(&world)), (before, exported));
+    assert_eq!(lock(&world.board).refused_writes, 5, "one for each trial, and one for the sweep");
+}
+
+#[test]
 fn a_namespace_that_is_created_again_gets_the_object_back() {
     let mut script = Script::two_pods();
     script.step_time = 2.0;
