@@ -176,7 +176,10 @@ def a_jobset_is_evicted_by_kueue_and_loses_a_node() -> None:
     start_jobset(uid, 1, 1)
     job("node2", "sft", status="Training", attemptCount=2)
 
-    kubectl(f"-n {NAMESPACE} wait --for=condition=Ready --timeout=4m pod/sft-0-1")
+    kubectl(f"-n {NAMESPACE} wait --for=condition=Ready --timeout=4m pod/sft-0-1 pod/sft-1-1")
+    # If the quiet pod's first line came after the last shared step, it would begin a new attempt.
+    step = job("node1", "sft")["currentStep"]
+    wait_for("node2 to hear of a later step", lambda: job("node2", "sft")["currentStep"] > step)
 
     say("node1, which prints the steps, dies")
     # Each node has processes of its own, so these are node1's alone.
