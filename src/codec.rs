@@ -37,7 +37,7 @@ pub fn encode_as_it_is(value: &impl Serialize) -> Vec<u8> {
     pack(&encode_plain(value), Compression::none())
 }
 
-fn encode_plain(value: &impl Serialize) -> Vec<u8> {
+pub fn encode_plain(value: &impl Serialize) -> Vec<u8> {
     rmp_serde::to_vec_named(value).expect("MessagePack can hold any of our types")
 }
 

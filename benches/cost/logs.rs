@@ -192,6 +192,24 @@ impl Pod {
         self.say("[before the start of training step]");
     }
 
+    pub fn evaluate(&mut self) {
+        self.say("Evaluating on 2560 samples");
+        self.clock += self.step_time / 2;
+        let (step, loss) = (self.step, 2.0 + self.rng.f64());
+        self.say(&format!(
+            " validation loss at iteration {step} | lm loss value: {loss:.6}E+00 | lm loss PPL: {:.6}E+00 |",
+            loss.exp()
+        ));
+    }
+
+    /// It finishes, and another training starts from scratch in the same log.
+    pub fn start_next_training(&mut self) {
+        self.say("[after training is done]");
+        (self.clock, self.step) = (self.clock + Duration::from_secs(10), 0);
+        self.say("using world size: 8, data-parallel size: 8");
+        self.say("[before the start of training step]");
+    }
+
     /// NCCL's debugging, timers and memory reports.
     pub fn chatter(&mut self) {
         let rng = &mut self.rng;

@@ -46,6 +46,8 @@ pub struct Fleet {
     /// Rung when there is something to store that should not wait.
     pub to_store: Alarm,
     pub to_share: Alarm,
+    /// Rung when a source has paused for compaction.
+    pub to_compact: Alarm,
     /// When the pass over the exchange began that is under way.
     pub exchanging_since: Mutex<Option<Time>>,
     /// Those who wait for news from the exchange. Each is dropped once that has been read.
@@ -80,6 +82,7 @@ impl Fleet {
             library: Mutex::new((library, BTreeMap::new())),
             pods: Arc::new(Pods::new(config.kubernetes.clone())),
             to_share: Alarm::default(),
+            to_compact: Alarm::default(),
             askers: Mutex::default(),
             exchanging_since: Mutex::default(),
             groups: Mutex::default(),

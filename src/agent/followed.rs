@@ -20,6 +20,10 @@ use crate::reader::{FileState, Reader};
 use crate::tail::Bookmark;
 use crate::time::{self, Time};
 
+/// How much a source's digest may grow between two compactions, at the least. It is about a
+/// thousand checkpoints.
+pub const MIN_ALLOWANCE: usize = 8192;
+
 pub struct Followed {
     pub notes: Notes,
     reader: Reader,
@@ -40,6 +44,11 @@ pub struct Followed {
     pub fault: Option<String>,
     /// The reader has panicked, and this agent or an earlier one has logged and counted that.
     is_panic_reported: bool,
+    /// Reading pauses once its digest weighs more than this, until compaction resumes it.
+    allowance: usize,
+    is_paused: bool,
+    /// A lookahead has dated its backlog, as far as that can be done.
+    has_looked_ahead: bool,
 }
 
 /// All that is stored of a source beside its reader.
@@ -99,6 +108,9 @@ impl Followed {
             fault: None,
             is_half_read: is_open,
             has_backlog: false,
+            allowance: MIN_ALLOWANCE,
+            is_paused: false,
+            has_looked_ahead: false,
             behind_since: is_open.then_some(behind_since),
         }
     }
@@ -170,6 +182,7 @@ impl Followed {
 
     pub fn start_over(&mut self, reader: Reader) {
         self.earlier = Some(self.source().digest);
+        (self.allowance, self.is_paused, self.has_looked_ahead) = (MIN_ALLOWANCE, false, false);
         *self.update(self.notes.learnt_at) = reader;
     }
 
@@ -190,14 +203,84 @@ impl Followed {
             || self.notes.inherited.as_ref().is_some_and(|digest| digest.is_training())
     }
 
-    /// A measure of its digest's size.
-    pub fn events(&self) -> usize {
-        self.reader.events() + self.notes.inherited.as_ref().map_or(0, |digest| digest.events())
+    /// As `Digest::weight`.
+    pub fn weight(&self) -> usize {
+        self.reader.weight() + self.notes.inherited.as_ref().map_or(0, |digest| digest.weight())
     }
 
-    /// The file was last `written` then. If its last stamp is a whole zone from that, it is in that zone.
+    /// Call this after reading. If it returns true, ring `Fleet::to_compact`, and read no more
+    /// while `is_paused`.
+    pub fn pause_if_over_allowance(&mut self) -> bool {
+        if self.weight() > self.allowance {
+            self.is_paused = true;
+            // Compaction needs the new digest, so the complete one from before cannot be shown on.
+            if self.earlier.take().is_some() {
+                self.is_half_read = true;
+                self.edit();
+            }
+        }
+        self.is_paused
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    pub fn awaits_compaction(&self) -> bool {
+        self.is_paused && !self.needs_dating()
+    }
+
+    /// Lets it read on, until its digest has grown by `growth`.
+    pub fn resume(&mut self, growth: usize) {
+        (self.allowance, self.is_paused) = (self.weight() + growth, false);
+    }
+
+    pub fn drop_oldest(&mut self, room: usize) {
+        self.update(self.notes.learnt_at).drop_oldest(room);
+    }
+
+    /// Whether more of it is on its way.
+    pub fn is_being_read(&self) -> bool {
+        self.is_read_again() || (self.behind_since.is_some() && self.fault.is_none())
+    }
+
+    /// It has nothing to add before this time, so history may be compacted up to there.
+    pub fn unread_from(&self) -> Time {
+        let is_undated = self.reader.last_line().is_some() && self.reader.basis() < Basis::Reading;
+        // The journal is one stream in order of time, so all that is unread is newer than the rest.
+        let can_lag = self.notes.cursor.is_none() && (self.is_half_read || self.is_training());
+        match self.behind_since.filter(|_| can_lag) {
+            _ if is_undated || self.is_read_again() => f64::MIN,
+            Some(_) if self.needs_dating() => f64::MIN,
+            Some(since) => {
+                self.reader.last_line().map_or(since, |last| last + self.notes.zone.unwrap_or(0.0))
+            }
+            None => f64::MAX,
+        }
+    }
+
+    /// Whether its times may still move, when the end of its file shows their date or their zone.
+    pub fn needs_dating(&self) -> bool {
+        self.notes.file.as_ref().is_some_and(|file| !file.is_live)
+            && !(self.has_looked_ahead || self.notes.is_trimmed)
+            && !matches!(self.reader.basis(), Basis::Reading | Basis::Runtime)
+    }
+
+    /// `finished` is a copy of its reader that has read to the end of the file, `written` then.
+    pub fn date_like(&mut self, finished: &Reader, written: Time) {
+        self.update(self.notes.learnt_at).date_like(finished);
+        self.set_zone(finished.own_clock(), written);
+        self.has_looked_ahead = true;
+    }
+
+    /// The file has been read to its end, and was last `written` then.
     pub fn learn_zone(&mut self, written: Time) {
-        let Some(ahead) = self.reader.own_clock().map(|stamp| written - stamp) else { return };
+        self.set_zone(self.reader.own_clock(), written);
+    }
+
+    /// If the log's last timestamp is a whole zone from when it was written, it is in that zone.
+    fn set_zone(&mut self, last_timestamp: Option<Time>, written: Time) {
+        let Some(ahead) = last_timestamp.map(|timestamp| written - timestamp) else { return };
         let zone = time::nearest_zone(ahead).filter(|zone| (-2.0..60.0).contains(&(ahead - zone)));
         // A change would move its events across the base's cut.
         if zone.is_some() && zone != self.notes.zone && !self.notes.is_trimmed {
@@ -206,6 +289,10 @@ impl Followed {
     }
 
     pub fn trim(&mut self, base: &Base) {
+        // Until it is dated, nothing says which of its events lie before the cut.
+        if self.needs_dating() {
+            return;
+        }
         let (cut, id) = (base.cut() - self.notes.zone.unwrap_or(0.0), &self.notes.origin.id);
         self.reader.drop_before(cut, base.is_alive(id));
         let is_alive = base.is_alive(id);

@@ -1,4 +1,4 @@
-//! The thread that settles old history and stores the state. Reading never waits for the disk.
+//! The thread that stores the state. Reading never waits for the disk.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,14 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracing::{error, info, warn};
 
-use super::fleet::{Fleet, contained};
+use super::fleet::Fleet;
 use super::records::{self, Stored};
 use super::worker::{Stop, Worker};
-use super::workload::Workload;
 use crate::codec::Damage;
 use crate::export::Feed;
 use crate::store::Store;
-use crate::time::Time;
 use crate::{lock, time};
 
 /// What is not stored is read again, so these bound only the repeat, and how much of a log that
@@ -68,7 +66,6 @@ impl Keeper {
             let is_urgent = self.fleet.to_store.wait(TRAINING);
             let (began, now, is_last) = (Instant::now(), time::now(), stop.is_asked());
             self.fleet.mind_the_exchange(now);
-            self.settle(now);
             let is_all = is_last || (now - all_at).abs() >= OTHERS.as_secs_f64();
             if is_all {
                 self.fleet.forget_old(now);
@@ -84,15 +81,6 @@ impl Keeper {
             if is_last {
                 return;
             }
-        }
-    }
-
-    fn settle(&self, now: Time) {
-        let needed_from = |job: &_| self.feed.exported.unsent_from(job);
-        for (key, workload) in self.fleet.workloads().iter() {
-            contained(key, || {
-                Workload::settle(workload, key, now, &self.fleet.terms, &needed_from)
-            });
         }
     }
 

@@ -11,6 +11,7 @@ use tracing::{info, warn};
 
 use super::fleet::Fleet;
 use super::followed::{FileNotes, Followed};
+use super::lookahead::Lookahead;
 use super::workload::Shared;
 use crate::digest::{Basis, Loss};
 use crate::export::Health;
@@ -23,6 +24,8 @@ use crate::{lock, logs, time};
 
 /// One log's share of a pass, so that a flood delays no other.
 const TURN: Duration = Duration::from_millis(5);
+/// How often a thread looks whether compaction has resumed a paused source.
+pub const PAUSE_POLL: Duration = Duration::from_millis(5);
 /// A shorter absence of the agent does not blur the times of reading.
 const BLINK: f64 = 5.0;
 /// A log that had rested this long before the agent stopped lost nothing by being removed.
@@ -38,12 +41,15 @@ pub struct Log {
     stopped_at: Option<Time>,
     /// When it was last known to have been read to its end.
     watched_until: Time,
+    lookahead: Option<Box<Lookahead>>,
 }
 
 /// When a log may have more to read.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum More {
     Now,
+    /// Once compaction has resumed it, which usually takes milliseconds.
+    AfterCompaction,
     Soon,
     No,
 }
@@ -97,6 +103,7 @@ impl Log {
             fault: None,
             stopped_at,
             watched_until: stopped_at.unwrap_or(0.0),
+            lookahead: None,
         })
     }
 
@@ -136,16 +143,24 @@ impl Log {
         source.edit().file = Some(FileNotes::new(self.follower.path(), Bookmark::default()));
         drop(source);
         self.follower.rewind();
-        self.stopped_at = None;
+        (self.stopped_at, self.lookahead) = (None, None);
         true
     }
 
     /// Reads for one turn.
     pub fn read(&mut self, desk: &mut Desk, fleet: &Fleet) -> More {
-        let (now, was_training) = (time::now(), lock(&self.source).is_training());
-        let outcome = self.read_turn(desk, fleet, now);
+        let (now, source) = (time::now(), lock(&self.source));
+        let (was_training, was_paused) = (source.is_training(), source.is_paused());
+        drop(source);
+        let outcome = match was_paused {
+            true => Ok(self.prepare_for_compaction(desk, fleet, now)),
+            false => self.read_turn(desk, fleet, now),
+        };
         let (path, mut source) = (self.follower.path(), lock(&self.source));
         source.report_panic(&fleet.health);
+        if !was_paused && source.pause_if_over_allowance() {
+            fleet.to_compact.ring();
+        }
         match outcome {
             Ok(More::No) => source.is_up_to_date(),
             Ok(_) | Err(_) => {
@@ -171,6 +186,24 @@ impl Log {
         }
         (source.fault, self.fault) = (Some(fault.clone()), Some(fault));
         More::No
+    }
+
+    /// One turn of a paused log. Compaction fixes its times, so they must be right before that.
+    fn prepare_for_compaction(&mut self, desk: &mut Desk, fleet: &Fleet, now: Time) -> More {
+        let source = lock(&self.source);
+        if !source.needs_dating() {
+            self.lookahead = None;
+            return More::AfterCompaction;
+        }
+        let new = || Box::new(Lookahead::new(&self.follower, source.reader()));
+        let lookahead = self.lookahead.get_or_insert_with(new);
+        drop(source);
+        if let Some(written) = lookahead.read_turn(desk, Instant::now() + TURN, now) {
+            lock(&self.source).date_like(&lookahead.reader, written);
+            fleet.to_compact.ring();
+            self.lookahead = None;
+        }
+        More::Now
     }
 
     fn read_turn(&mut self, desk: &mut Desk, fleet: &Fleet, now: Time) -> io::Result<More> {

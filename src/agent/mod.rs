@@ -3,6 +3,7 @@
 
 mod alarm;
 mod cluster;
+mod compactor;
 mod config;
 pub mod doctor;
 mod files;
@@ -13,6 +14,7 @@ mod holding;
 mod journal;
 mod keeper;
 mod log;
+mod lookahead;
 mod naming;
 mod records;
 mod serve;
@@ -142,10 +144,11 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     if config.slurm {
         inputs.extend(slurm::start(fleet.clone())?);
     }
+    let compactor = [compactor::start(fleet.clone(), feed.exported.clone())?];
     let (keeper, exports) = ([keeper.start()?], otlp.start()?);
     let sharing = Vec::from_iter(sharing.map(Sharing::start).transpose()?);
     let mut ends: JoinSet<&str> =
-        inputs.iter().chain(&keeper).chain(&sharing).map(Worker::ended).collect();
+        inputs.iter().chain(&compactor).chain(&keeper).chain(&sharing).map(Worker::ended).collect();
     let outcome = tokio::select! {
         never = server.run() => match never {},
         never = systemd.report(&fleet.health) => match never {},
@@ -156,6 +159,7 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     systemd.stopping();
     info!("stopping: reading what is left, and exporting once more");
     worker::stop(&inputs).await;
+    worker::stop(&compactor).await;
     fleet.to_store.ring();
     exports.flush().await;
     worker::stop(&sharing).await;

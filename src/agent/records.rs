@@ -156,12 +156,12 @@ impl Stored {
             (Self { marks, stamped_logs: Some(0), ..Self::default() }, Vec::new());
         let mut alive_at = time::now();
         for (job, workload) in fleet.workloads().iter() {
-            let (sources, base, hardware) = {
-                let workload = lock(workload);
-                (workload.sources.clone(), workload.base.clone(), workload.hardware.clone())
-            };
-            for (number, source) in sources {
-                let (source, known) = (lock(&source), self.sources.get(&number).copied());
+            // A compaction in between would leave trimmed sources beside the base from before it.
+            let locked = lock(workload);
+            let (base, hardware) = (locked.base.clone(), locked.hardware.clone());
+            let mut changed = Vec::new();
+            for &(number, ref source) in &locked.sources {
+                let (source, known) = (lock(source), self.sources.get(&number).copied());
                 let matters = source.is_training() || base.is_some() || source.notes.file.is_none();
                 if source.is_training() && source.notes.gone_at.is_none() {
                     if alive_at - source.notes.learnt_at < fleet.terms.timeout {
@@ -182,9 +182,11 @@ impl Stored {
                 next.sources.insert(number, source.version());
                 let (job, notes, reader) =
                     (job.clone(), source.notes.clone(), source.reader().save());
-                drop(source);
-                changes.push(put(SOURCE, number, &SourceRecord { job, notes, reader }));
+                changed.push((number, SourceRecord { job, notes, reader }));
             }
+            drop(locked);
+            changes
+                .extend(changed.into_iter().map(|(number, record)| put(SOURCE, number, &record)));
             if !hardware.holdings.is_empty() {
                 let (key, version) = (job.stable_name(), version_of(&hardware));
                 let known = self

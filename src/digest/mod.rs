@@ -8,6 +8,7 @@ mod run;
 mod sample;
 mod splice;
 mod trim;
+mod weight;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub use exit::Exit;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
 pub use run::{Bar, Cycle, Knot, Lane, Run};
 pub use sample::Sample;
+pub use weight::newest_beyond;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -49,6 +51,9 @@ pub struct Digest {
     /// Set if whatever the source holds after its last line here will not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub abandoned: Option<Abandoned>,
+    /// It reached the memory limit with events that could not be compacted, and lost the oldest.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_dropped_events: bool,
 }
 
 /// Why a source that may still be written is no longer read.
@@ -233,6 +238,11 @@ impl Digest {
         self.basis >= Basis::Reading
     }
 
+    /// The time of its first line, even if compaction has taken that line.
+    pub fn first_line(&self) -> Option<Time> {
+        self.began.or(self.span.map(|(first, _)| first))
+    }
+
     pub fn last_report(&self) -> Option<Time> {
         self.reported_by(f64::MAX)
     }
@@ -241,13 +251,6 @@ impl Digest {
     pub fn reported_by(&self, at: Time) -> Option<Time> {
         let runs = self.runs.iter().filter(|run| self.voices[run.voice].identified);
         runs.filter_map(|run| run.reported_by(at)).reduce(f64::max)
-    }
-
-    /// A measure of its size. A source with any line at all takes the room of several marks.
-    pub fn events(&self) -> usize {
-        8 * usize::from(self.span.is_some())
-            + self.marks.len()
-            + self.runs.iter().map(|run| 1 + run.knots.len()).sum::<usize>()
     }
 
     pub fn add_size(&mut self, at: Time, gpus: u32) {

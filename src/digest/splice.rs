@@ -9,8 +9,8 @@ const MOST_SAMPLES: usize = 256;
 impl Digest {
     /// Whether it has all that an earlier reading of its source had.
     pub fn holds(&self, earlier: &Self) -> bool {
-        let first = |own: &Self| own.began.or(own.span.map(|(first, _)| first));
-        let has_head = first(self).zip(first(earlier)).is_some_and(|(a, b)| (a - b).abs() < 1e-3);
+        let first_lines = self.first_line().zip(earlier.first_line());
+        let has_head = first_lines.is_some_and(|(a, b)| (a - b).abs() < 1e-3);
         has_head && self.position >= earlier.position
     }
 

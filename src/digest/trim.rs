@@ -1,6 +1,6 @@
 //! Drops the past that a job's base has taken over.
 
-use super::{Digest, Run, Voice};
+use super::{Digest, Knot, Run, Voice};
 use crate::time::Time;
 
 impl Digest {
@@ -48,6 +48,7 @@ impl Run {
             return true;
         }
         let (first_step, last_step) = (self.first_step, self.last_step().unwrap_or_default());
+        self.split_stretch_at(at);
         self.knots.drain(..self.knots.partition_point(|knot| knot.at < at));
         let Some(head) = self.knots.first_mut() else { return false };
         (head.intervals, head.reports, head.spread) = (0, 1, 0.0);
@@ -56,5 +57,30 @@ impl Run {
         self.bar.iter_mut().for_each(|bar| bar.appeared = head.at);
         (self.first_step, self.is_trimmed) = (head.step, true);
         true
+    }
+
+    /// Adds a knot for the first report from `at` on, if that lies inside a stretch. A job that
+    /// saves at every report has one stretch for all its life, so a cut must be able to divide it.
+    fn split_stretch_at(&mut self, at: Time) {
+        /// Cuts are made at reports. The stretch may have grown since, which moves them a little.
+        const SLACK_IN_INTERVALS: f64 = 0.25;
+        let index = self.knots.partition_point(|knot| knot.at < at);
+        let Some([from, to]) = self.knots.get_mut(index.saturating_sub(1)..=index) else { return };
+        let interval = (to.at - from.at) / to.intervals as f64;
+        let passed = (((at - from.at) / interval - SLACK_IN_INTERVALS).ceil() as u64).max(1);
+        if passed >= to.intervals {
+            return;
+        }
+        let share =
+            |whole: u64| (u128::from(whole) * u128::from(passed) / u128::from(to.intervals)) as u64;
+        let report = Knot {
+            step: from.step + share(to.step - from.step),
+            at: (from.at + interval * passed as f64).max(at).min(to.at),
+            intervals: passed,
+            reports: share(to.reports),
+            spread: to.spread,
+        };
+        (to.intervals, to.reports) = (to.intervals - passed, to.reports - report.reports);
+        self.knots.insert(index, report);
     }
 }

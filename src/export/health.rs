@@ -46,6 +46,12 @@ pub struct Drops {
     pub gaps: AtomicU64,
     pub value_names: AtomicU64,
     pub parser_panics: AtomicU64,
+    /// Times that a log at the memory limit lost events that could not be compacted.
+    pub old_events: AtomicU64,
+    /// Times that a job at the memory limit was compacted before its spans were sent.
+    pub unsent_spans: AtomicU64,
+    /// Jobs that were forgotten early, because their workload has too many.
+    pub finished_jobs: AtomicU64,
 }
 
 /// How many are past each limit now.
@@ -157,6 +163,9 @@ impl Health {
             (metrics::DROPS, reason("gap"), &drops.gaps),
             (metrics::DROPS, reason("value_name"), &drops.value_names),
             (metrics::DROPS, reason("parser_panic"), &drops.parser_panics),
+            (metrics::DROPS, reason("old_events"), &drops.old_events),
+            (metrics::DROPS, reason("unsent_spans"), &drops.unsent_spans),
+            (metrics::DROPS, reason("finished_job"), &drops.finished_jobs),
             (metrics::REFUSED, limit("files"), &refused.files),
             (metrics::REFUSED, limit("links"), &refused.links),
             (metrics::REFUSED, limit("jobs"), &refused.jobs),

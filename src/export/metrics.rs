@@ -75,7 +75,7 @@ declare! { OF_AGENT:
     FILES = Gauge("goodput.agent.files", "{file}", "Log files held open.");
     LAG = Gauge("goodput.agent.lag", "By", "Bytes written and not yet read.");
     JOBS_CATCHING_UP = Gauge("goodput.agent.jobs_catching_up", "{job}", "Jobs whose logs the agent has not fully accounted for yet.");
-    DROPS = Counter("goodput.agent.drops", "{drop}", "Input that was not read in full, by reason.");
+    DROPS = Counter("goodput.agent.drops", "{drop}", "Input or history that was not kept in full, by reason.");
     LOST_BYTES = Counter("goodput.agent.lost_bytes", "By", "Log bytes known to have been removed before they were read.");
     REFUSED = Gauge("goodput.agent.refused", "{item}", "Files, links, jobs and series that are past a limit.");
     TURNED_AWAY = Counter("goodput.agent.turned_away", "{request}", "Requests that the port refused, and connections that it closed for room, by reason.");

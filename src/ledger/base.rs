@@ -4,7 +4,7 @@
 //! Since that is a difference of two whole ledgers, whatever the cut does to the steps next to it
 //! cancels out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,11 @@ use super::{Course, Source};
 use crate::redact::{Form, Gate, HoldsLogText, redact_optional};
 use crate::snapshot::{Instant, Job};
 use crate::time::Time;
+
+/// A log may name any number of failed nodes, values and phases. A base keeps this many of each.
+const MOST_NAMES: usize = 1024;
+/// The nodes that a job has run on. The largest clusters have fewer.
+const MOST_NODES: usize = 32 * 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -82,6 +87,20 @@ impl Base {
         self.finished.iter().map(move |job| Job { course: course(job), ..job.clone() })
     }
 
+    /// Forgets the `count` oldest finished jobs. The newest one always stays, since a job's id
+    /// depends on whether any job came before it. Returns how many were forgotten.
+    pub fn forget_finished(&mut self, count: usize) -> usize {
+        let count = count.min(self.finished.len().saturating_sub(1));
+        self.finished.drain(..count).for_each(|job| _ = self.courses.remove(&job.id));
+        count
+    }
+
+    /// For the job that the cut goes through, for the rest of its life.
+    pub fn add_caveat(&mut self, caveat: &str) {
+        let caveats = &mut self.past.job.caveats;
+        *caveats = union(std::mem::take(caveats), &[caveat.to_owned()]);
+    }
+
     pub fn is_before(&self, other: &Self) -> bool {
         self.cut() < other.cut()
     }
@@ -116,6 +135,24 @@ impl HoldsLogText for Base {
 }
 
 impl Past {
+    /// Keeps the base small however many names the log holds. Counts of interruptions stay whole.
+    pub(super) fn limit_names(&mut self) {
+        let blames = &mut self.sums.blames;
+        let mut named: Vec<_> = blames.keys().filter(|(_, node)| node.is_some()).cloned().collect();
+        named.sort_by(|a, b| blames[b].total_cmp(&blames[a]));
+        for rare in named.into_iter().skip(MOST_NAMES) {
+            let count = blames.remove(&rare).unwrap_or(0.0);
+            *blames.entry((rare.0, None)).or_default() += count;
+        }
+        self.sums.phases.truncate(MOST_NAMES);
+        while self.job.metrics.len() > MOST_NAMES {
+            self.job.metrics.pop_last();
+        }
+        self.job.nodes.truncate(MOST_NODES);
+        // These are worked out again from the sums.
+        (self.job.causes, self.job.phases) = Default::default();
+    }
+
     pub fn last_checkpoint(&self) -> Restored {
         let (step, label) = self.checkpoint;
         Restored { step, label, ..Restored::scratch(Proof::Assumed) }
@@ -168,7 +205,8 @@ impl Past {
 }
 
 fn union(mut first: Vec<String>, second: &[String]) -> Vec<String> {
-    let more: Vec<String> = second.iter().filter(|each| !first.contains(each)).cloned().collect();
+    let known: BTreeSet<&String> = first.iter().collect();
+    let more: Vec<String> = second.iter().filter(|each| !known.contains(each)).cloned().collect();
     first.extend(more);
     first
 }

@@ -139,6 +139,11 @@ pub fn of(account: &Account<'_>, sums: &Sums, basis: Basis, is_timed: bool) -> V
             "Such a job may finish without a word. It then reads as training, and later as stalled, until it times out.",
             &None,
         ),
+        (
+            account.sources().iter().any(|each| each.source.digest.has_dropped_events),
+            "The log has more events than the agent can keep or compact, so the oldest were dropped, and totals and counts are too low. goodput report reads the whole log.",
+            &None,
+        ),
         (lines_cut, too_long.as_str(), &None),
         (
             account.gaps().iter().any(|gap| gap.loss == Loss::Times),

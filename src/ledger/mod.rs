@@ -14,6 +14,7 @@ mod cause;
 mod caveats;
 mod chapter;
 mod cost;
+mod cuts;
 mod detail;
 mod ending;
 mod epochs;
@@ -53,11 +54,12 @@ use crate::time::{DAY, Time};
 use account::Account;
 use attempt::Attempt;
 pub use base::Base;
+pub use cuts::{MIN_WEIGHT_TO_COMPACT, weight_limit};
 use epochs::Numbering;
 pub use origin::{Membership, Origin, Owner, Place, Scheduled, Sighted};
 pub use schedule::{Incident, Outcome, Schedule};
 pub use setting::{Deadlines, GpuFault, Hardware, Holding, Price, Prices, Setting};
-pub use settle::{SETTLE_AT, settle};
+pub use settle::{Compaction, NoCut, settle};
 pub use window::{Course, within};
 
 /// How long a job may be silent before it counts as over.

@@ -1,104 +1,113 @@
-//! Chooses a cut some hundreds of saves back, and folds all history before it into a base.
+//! Compaction: folds all of a workload's history before a cut into a base.
 
 use std::sync::Arc;
 
 use super::account::Account;
 use super::base::{Base, Past};
+use super::cuts::{self, JUST_BEFORE};
 use super::restore::{Proof, Restored};
 use super::sums::Sums;
 use super::{Course, View, Workload, advice, caveats, summary, with_accounts};
 use crate::snapshot::{Category, Instant, Job, Times};
 use crate::time::Time;
 
-/// With fewer events in its digests, a workload has nothing to settle.
-pub const SETTLE_AT: usize = 2048;
-/// How much history stays whole. A change of pace and a pause weigh 1 each, so a save weighs 3.
-const KEPT: usize = 768;
-const ATTEMPT_WEIGHT: usize = 16;
-/// History goes on being kept whole for those who wait for it, until there is this much.
-const MOST_HELD: usize = 64 * KEPT;
-/// Cuts to try for one that leaves the rest of the history reading as it did.
-const TRIES: usize = 4;
+/// How many entries from before the cut each of a job's lists keeps.
 const MOST_LISTED: usize = 128;
-const MOST_FINISHED: usize = 256;
 const MOST_SLICES: usize = 128;
-/// For all finished jobs together.
-const MOST_FINISHED_SLICES: usize = 4 * MOST_FINISHED;
-/// A cut lies this much before a report or a start.
-const JUST: f64 = 1e-4;
+/// For all finished jobs of a workload together. Each job keeps its totals, and at least one slice.
+const MOST_FINISHED_LISTED: usize = 32 * 1024;
+const MOST_FINISHED_SLICES: usize = 1024;
 
-/// A later base for the workload, if it has grown enough for one. No cut is made after `read_until`,
-/// and none as a rule after what `needed_from` gives for a job.
+const INEXACT_CUT: &str = "The job's history reached the agent's memory limit, and was compacted at \
+    a point that changes how its later events read. Its status and totals may be off. goodput report \
+    reads the whole log.";
+
+/// A later base for a workload.
+pub struct Compaction {
+    pub base: Base,
+    /// The workload was over its memory limit, so history that was still needed went into the base.
+    pub drops_needed_history: bool,
+}
+
+/// Why a workload's base stays where it is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoCut {
+    /// Nothing will change that until its logs grow.
+    TooLittleHistory,
+    /// It has old history, but no cut is possible now.
+    HeldBack,
+}
+
+/// No cut is made after `read_until`. None is made after what `needed_from` gives for a job either,
+/// unless the workload is over its memory limit.
 pub fn settle(
     workload: &Workload,
     view: View,
     read_until: Time,
     needed_from: &dyn Fn(&Job) -> Option<Time>,
-) -> Option<Base> {
+) -> Result<Compaction, NoCut> {
     with_accounts(workload, view, |accounts, numbering| {
+        let forced = cuts::forced(workload, accounts, read_until);
+        let is_forced = forced.is_some();
+        let old_places = if is_forced { Vec::new() } else { cuts::old_places(accounts) };
+        if accounts.is_empty() || (old_places.is_empty() && !is_forced) {
+            return Err(NoCut::TooLittleHistory);
+        }
         let jobs: Vec<Job> = accounts.iter().map(|each| summary::of(workload, each)).collect();
-        let mut places = places(accounts);
-        let is_urgent = places.len() > MOST_HELD;
-        places.truncate(places.len().checked_sub(KEPT).filter(|old| *old >= KEPT)?);
         let needed = jobs.iter().filter_map(needed_from).fold(f64::MAX, f64::min);
-        let held_from = places.get(places.len().saturating_sub(MOST_HELD / 2))?.0;
-        let limit = read_until.min(if is_urgent { needed.max(held_from) } else { needed });
-        places.truncate(places.partition_point(|(at, _)| *at <= limit));
+        let places = forced.unwrap_or_else(|| cuts::usual(&old_places, read_until.min(needed)));
+        let history_starts = workload.base.as_ref().map_or(f64::MIN, |base| base.cut());
+        let history_starts = history_starts.max(accounts[0].chapters[0].attempt.start);
 
-        let mut best = None;
-        for &(at, index) in places.get(KEPT / 2..)?.iter().rev().step_by(23).take(TRIES) {
-            let cut = at - JUST;
+        let mut chosen = None;
+        for place in places.into_iter().filter(|place| place.cut() > history_starts) {
+            let (cut, index) = (place.cut(), place.account);
             let mut base = fold(&accounts[index], &jobs[index], cut);
             base.epochs = numbering.at(cut);
-            let earlier = workload.base.iter().flat_map(|old| old.finished_jobs());
-            keep_finished(&mut base, earlier.chain(jobs[..index].iter().cloned()).collect());
+            // The ledger of the trimmed digests does not need the finished jobs, which may be many.
             match balance(base, workload, view, &accounts[index..], &jobs[index..]) {
-                Some((base, true)) => return Some(base),
-                Some((base, false)) => best = best.or(Some(base)),
-                None => {}
+                Some((base, true)) => {
+                    chosen = Some((base, place));
+                    break;
+                }
+                Some((mut base, false)) if is_forced && chosen.is_none() => {
+                    base.add_caveat(INEXACT_CUT);
+                    chosen = Some((base, place));
+                }
+                _ => {}
             }
         }
-        best.filter(|_| is_urgent)
+        let (mut base, place) = chosen.ok_or(NoCut::HeldBack)?;
+        let earlier = workload.base.iter().flat_map(|old| old.finished_jobs());
+        keep_finished(&mut base, earlier.chain(jobs.into_iter().take(place.account)).collect());
+        base.past.limit_names();
+        Ok(Compaction { base, drops_needed_history: place.at > needed })
     })
 }
 
-/// Where a cut may be, in order and each as often as it weighs, with the index of its account.
-fn places(accounts: &[Account<'_>]) -> Vec<(Time, usize)> {
-    let mut places = Vec::new();
-    for (index, account) in accounts.iter().enumerate() {
-        for chapter in &account.chapters {
-            let attempt = chapter.attempt;
-            places.extend([(attempt.start, index); ATTEMPT_WEIGHT]);
-            let stretches = chapter.track.as_ref().map_or(&[][..], |track| &track.stretches);
-            // The steps after a cut must show a pace, and a mark belongs to the report before it.
-            let inner = &stretches[..stretches.len().saturating_sub(3)];
-            let place_of = |at: Time| {
-                let before = inner[..inner.partition_point(|part| part.to.at <= at)].last();
-                before.map_or(if stretches.is_empty() { at } else { attempt.start }, |part| {
-                    part.to.at
-                })
-            };
-            let ends = stretches.iter().map(|part| part.to.at);
-            let pauses = chapter.pauses.iter().map(|pause| pause.seen.min(attempt.end));
-            places.extend(ends.chain(pauses).map(|at| (place_of(at), index)));
-        }
-    }
-    places.sort_by(|a, b| a.0.total_cmp(&b.0));
-    places
-}
-
-fn keep_finished(base: &mut Base, mut jobs: Vec<Job>) {
-    keep_newest(&mut jobs, MOST_FINISHED);
-    let most = (MOST_FINISHED_SLICES / jobs.len().max(1)).min(MOST_SLICES);
-    let course = |job: &Job| Some((job.id.clone(), Course::of_finished(job, most)?.into()));
+fn keep_finished(base: &mut Base, jobs: Vec<Job>) {
+    let slices_each = (MOST_FINISHED_SLICES / jobs.len().max(1)).clamp(1, MOST_SLICES);
+    let course = |job: &Job| Some((job.id.clone(), Course::of_finished(job, slices_each)?.into()));
     base.courses = jobs.iter().filter_map(course).collect();
-    base.finished = jobs.into_iter().map(|job| abridged(job, f64::MAX)).collect();
+
+    let listed_in_all = |listed_each: usize| -> usize {
+        let lengths = jobs
+            .iter()
+            .flat_map(|job| [job.checkpoints.len(), job.interruptions.len(), job.restores.len()]);
+        lengths.map(|length| length.min(listed_each)).sum()
+    };
+    let mut listed_each = MOST_LISTED;
+    while listed_in_all(listed_each) > MOST_FINISHED_LISTED {
+        listed_each /= 2;
+    }
+    base.finished = jobs.into_iter().map(|job| abridged(job, f64::MAX, listed_each)).collect();
 }
 
 /// All of a base that does not depend on what is left after the cut.
 fn fold(account: &Account<'_>, job: &Job, cut: Time) -> Base {
     let (chapters, old) = (&account.chapters, account.past.cloned().unwrap_or_default());
-    let index = chapters.partition_point(|each| each.attempt.start <= cut + 2.0 * JUST).max(1) - 1;
+    let index =
+        chapters.partition_point(|each| each.attempt.start <= cut + 2.0 * JUST_BEFORE).max(1) - 1;
     let chapter = &chapters[index];
     let saved = chapter
         .pauses
@@ -180,7 +189,7 @@ fn balance(
     past.job = jobs[0].clone();
     // An inferred restore has no time to go by.
     past.job.restores.truncate(past.job.restores.len().saturating_sub(rest.restores.len()));
-    past.job = abridged(std::mem::take(&mut past.job), past.cut);
+    past.job = abridged(std::mem::take(&mut past.job), past.cut, MOST_LISTED);
     past.job.metrics.retain(|name, _| !rest.metrics.contains_key(name));
     past.job.caveats.retain(|own| !rest.caveats.contains(own) && !own.starts_with(caveats::LOST));
     let is_as_timed = rest.goodput.is_some() == jobs[0].goodput.is_some();
@@ -188,13 +197,14 @@ fn balance(
 }
 
 /// With only the newest entries of its lists that came before `cut`.
-fn abridged(mut job: Job, cut: Time) -> Job {
+fn abridged(mut job: Job, cut: Time, most_listed: usize) -> Job {
     let is_before = |at: Option<Instant>| at.is_some_and(|at| at.0 < cut);
     job.checkpoints.retain(|each| is_before(each.timestamp));
-    job.interruptions.retain(|each| each.t_interrupt.is_some_and(|at| at.0 < cut + 2.0 * JUST));
-    keep_newest(&mut job.checkpoints, MOST_LISTED);
-    keep_newest(&mut job.interruptions, MOST_LISTED);
-    keep_newest(&mut job.restores, MOST_LISTED);
+    job.interruptions
+        .retain(|each| each.t_interrupt.is_some_and(|at| at.0 < cut + 2.0 * JUST_BEFORE));
+    keep_newest(&mut job.checkpoints, most_listed);
+    keep_newest(&mut job.interruptions, most_listed);
+    keep_newest(&mut job.restores, most_listed);
     keep_newest(&mut job.scheduler_ids, MOST_LISTED);
     let (timeline, phase_spans, alerts, alert_details) = Default::default();
     Job { timeline, phase_spans, alerts, alert_details, detail: None, course: None, ..job }
@@ -202,4 +212,5 @@ fn abridged(mut job: Job, cut: Time) -> Job {
 
 fn keep_newest<T>(list: &mut Vec<T>, most: usize) {
     list.drain(..list.len().saturating_sub(most));
+    list.shrink_to_fit();
 }

@@ -135,6 +135,11 @@ impl Reader {
         self.contain(|reader| reader.matcher.recorder.drop_before(cut, is_alive));
     }
 
+    /// Drops the oldest events for good, until the rest weigh at most `room`.
+    pub fn drop_oldest(&mut self, room: usize) {
+        self.contain(|reader| reader.matcher.recorder.drop_oldest(room));
+    }
+
     /// Reads on with other profiles, and keeps what has been read.
     pub fn change_library(&mut self, library: Arc<Library>) {
         self.contain(|reader| reader.matcher.close_block());
@@ -169,9 +174,14 @@ impl Reader {
         self.fingerprint
     }
 
-    /// A measure of its digest's size.
-    pub fn events(&self) -> usize {
-        self.matcher.recorder.events()
+    /// As `Digest::weight`.
+    pub fn weight(&self) -> usize {
+        self.matcher.recorder.weight()
+    }
+
+    /// The time of the latest line, on the log's own clock.
+    pub fn last_line(&self) -> Option<Time> {
+        self.matcher.recorder.last_line()
     }
 
     /// By any rule, since it was made or restored.
@@ -187,6 +197,12 @@ impl Reader {
     /// All that was there has been read, and its last line was `written` then.
     pub fn caught_up(&mut self, written: Time) {
         self.contain(|reader| reader.matcher.recorder.caught_up(written));
+    }
+
+    /// Dates a log that has no dates, before its end has been read. `finished` is a copy of this
+    /// reader that has read on to the end and has `caught_up`.
+    pub fn date_like(&mut self, finished: &Self) {
+        self.contain(|reader| reader.matcher.recorder.date_like(&finished.matcher.recorder));
     }
 
     /// The bytes that follow were written just `now`.

@@ -88,8 +88,12 @@ impl Recorder {
         self.clock.basis
     }
 
-    pub fn events(&self) -> usize {
-        self.writer.digest.events()
+    pub fn weight(&self) -> usize {
+        self.writer.digest.weight()
+    }
+
+    pub fn last_line(&self) -> Option<Time> {
+        self.writer.digest.span.map(|(_, last)| last)
     }
 
     pub fn has_voices(&self) -> bool {
@@ -120,6 +124,10 @@ impl Recorder {
         }
     }
 
+    pub fn drop_oldest(&mut self, room: usize) {
+        self.writer.drop_oldest(room);
+    }
+
     pub fn change_library(&mut self, old_names: &[String], library: Arc<Library>) {
         self.voices.change_library(old_names, &library, &mut self.writer.digest);
         self.library = library;
@@ -147,6 +155,13 @@ impl Recorder {
         self.end_lump();
         let shift = self.clock.caught_up(written);
         self.shift(shift);
+    }
+
+    pub fn date_like(&mut self, finished: &Self) {
+        let first_lines = self.writer.digest.first_line().zip(finished.writer.digest.first_line());
+        if let Some((undated, dated)) = first_lines {
+            self.caught_up(self.clock.now + dated - undated);
+        }
     }
 
     pub fn reading_live(&mut self, now: Time) {

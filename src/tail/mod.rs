@@ -175,6 +175,13 @@ impl Follower {
         *self = Self { has_rotations, may_write_deleted_files, ..fresh };
     }
 
+    /// Another follower of the same log, which reads on from where this one is.
+    pub fn fork(&self) -> Self {
+        let fork = Self::new(self.path.clone(), self.bookmark.clone());
+        let Self { has_rotations, may_write_deleted_files, .. } = *self;
+        Self { has_rotations, may_write_deleted_files, ..fork }
+    }
+
     /// Closes its files, to spare descriptors. It finds its place again when the log changes.
     pub fn release(&mut self) {
         if self.lag() > 0 || self.parts.len() > 1 || self.leaving.is_some() {

@@ -17,7 +17,7 @@ use tracing::{debug, info, warn};
 
 use super::fleet::Fleet;
 use super::followed::{FileNotes, Notes};
-use super::log::{Log, More, unreadable};
+use super::log::{Log, More, PAUSE_POLL, unreadable};
 use super::naming;
 use super::worker::{Stop, Worker};
 use crate::export::Input;
@@ -141,6 +141,7 @@ impl Files {
             });
             match self.read_turns() {
                 More::Now => pace.was_behind = true,
+                More::AfterCompaction => thread::sleep(PAUSE_POLL),
                 More::No if is_stopping => return,
                 More::No if is_quiet => self.watch.wait(pace.next_task(now) - now),
                 More::No | More::Soon => thread::sleep(pace.gather()),
@@ -361,7 +362,7 @@ impl Files {
                 };
                 // Half of the room is kept for logs that train.
                 let room = if is_training { self.most_held } else { self.most_held / 2 };
-                if held + log.follower.open_files() > room + if *own == More::Now { 4 } else { 0 } {
+                if held + log.follower.open_files() > room + if *own < More::Soon { 4 } else { 0 } {
                     log.follower.release();
                 }
                 held += log.follower.open_files();

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::fleet::Fleet;
+use super::log::PAUSE_POLL;
 use super::worker::{Stop, Worker};
 use crate::export::Input;
 use crate::lock;
@@ -143,6 +144,9 @@ impl Journal {
             self.units.take(&entry);
             *lock(&self.fleet.journal_cursor) =
                 Some(Resume { selection: self.selection.clone(), cursor });
+            while self.units.is_paused() && !stop.is_asked() {
+                thread::sleep(PAUSE_POLL);
+            }
         }
         drop(input);
         let mut child = lock(&self.child).take().context("it is gone")?;

@@ -27,12 +27,17 @@ const STARTING: &str = "7d4958e842da4a758f6c1cdc7b36dcc5";
 const STARTED: &str = "39f53479d3a045ac8e11786248231fbf";
 const FAILED: &str = "d9b373ed55a64feb8242e02dbe79a49c";
 
+/// Weighing a digest takes a pass over it, which is too slow for every entry.
+const EVENTS_BETWEEN_WEIGHINGS: u64 = 256;
+
 pub struct Units {
     selection: Selection,
     fleet: Arc<Fleet>,
     /// By the id of their origin.
     sources: BTreeMap<String, Shared>,
     has_caught_up: bool,
+    /// The source that last waited for compaction.
+    paused: Option<Shared>,
     scratch: Scratch,
 }
 
@@ -57,6 +62,7 @@ impl Units {
             selection,
             fleet,
             has_caught_up: false,
+            paused: None,
             scratch: Scratch::default(),
         }
     }
@@ -120,10 +126,22 @@ impl Units {
         let (mut records, before) = (Vec::new(), (reader.lines_cut(), reader.names_refused()));
         let stamp = format!("{:.6}", time::to_timestamp(at));
         frame::write_cri(&stamp, speaker != Speaker::Unit, &text, &mut records);
+        let batch = reader.lines_taken() / EVENTS_BETWEEN_WEIGHINGS;
         reader.push(&records, &mut self.scratch);
+        let ends_batch = reader.lines_taken() / EVENTS_BETWEEN_WEIGHINGS != batch;
         count(&self.fleet.health, reader, &text, before);
         source.report_panic(&self.fleet.health);
+        if ends_batch && source.pause_if_over_allowance() {
+            self.paused = Some(shared.clone());
+            self.fleet.to_compact.ring();
+        }
         Some(())
+    }
+
+    /// No entry may be taken while a source waits for compaction.
+    pub fn is_paused(&mut self) -> bool {
+        self.paused.take_if(|source| !lock(source).is_paused());
+        self.paused.is_some()
     }
 
     fn source_of(&mut self, entry: &Entry, prefix: &str, now: Time) -> Option<Shared> {

@@ -124,7 +124,8 @@ impl Share {
             || (pass == Pass::Last && self.looks.is_dirty && self.is_active());
         let is_on_duty =
             self.duty.as_ref().is_some_and(|duty| duty.is_due(now) || pass == Pass::Last);
-        if is_due || is_on_duty || (pass == Pass::Asked && self.is_stale(now)) {
+        let is_awaited = lock(&self.workload).remote.is_awaited();
+        if is_due || is_on_duty || is_awaited || (pass == Pass::Asked && self.is_stale(now)) {
             self.read(post, now)?;
         }
         if !is_due && !is_on_duty {
@@ -290,6 +291,7 @@ impl Share {
                 self.looks.join_in(&mut post.rng, now);
             }
         }
+        lock(&self.workload).remote.note_read(now);
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::fleet::Fleet;
-use super::log::More;
+use super::log::{More, PAUSE_POLL};
 use super::worker::{Stop, Worker};
 use crate::export::Input;
 use crate::time;
@@ -75,6 +75,7 @@ fn read(mut runs: Runs, news: &mpsc::Receiver<News>, fleet: &Fleet, stop: &Stop)
             .report(NAME, Input { has_caught_up, fault, last_pass: Some(time::now()), ..input });
         match more {
             More::Now => {}
+            More::AfterCompaction => thread::sleep(PAUSE_POLL),
             _ if is_last => return,
             _ => thread::park_timeout(if runs.is_empty() { 2 * POLL } else { POLL }),
         }

@@ -40,7 +40,7 @@ pub(super) struct Ledger {
     progress: Progress,
     as_of: Time,
     /// The size of the inputs, and the CPU time that they took.
-    events: usize,
+    weight: usize,
     cpu_secs: f64,
 }
 
@@ -67,7 +67,7 @@ impl Ledger {
             version: reading.version,
             progress: reading.progress,
             as_of: now,
-            events: reading.events(),
+            weight: reading.weight(),
             cpu_secs: (thread_cpu_time() - cpu_before).as_secs_f64(),
         }
     }
@@ -86,7 +86,7 @@ impl Ledger {
 
     /// Whether to list this outdated ledger, and not to make the caller wait for a new one.
     fn can_stand_in_for(&self, reading: &Reading) -> bool {
-        let growth = (reading.events() as f64 / self.events.max(1) as f64).max(1.0);
+        let growth = (reading.weight() as f64 / self.weight.max(1) as f64).max(1.0);
         // `/readyz` has just turned to 200, which promises complete figures.
         let has_just_caught_up =
             self.progress == Progress::HalfRead && reading.progress != Progress::HalfRead;
@@ -150,7 +150,12 @@ impl Workload {
         (now - listed_at <= MAX_CURRENT_JOB_AGE_SECS).then(|| job.clone())
     }
 
-    fn read_if_training(&self, key: &JobKey, now: Time, terms: &Terms) -> Option<Reading> {
+    pub(super) fn read_if_training(
+        &self,
+        key: &JobKey,
+        now: Time,
+        terms: &Terms,
+    ) -> Option<Reading> {
         Some(self.read(key, self.learnt_at()?, now, terms))
     }
 

@@ -6,6 +6,7 @@ mod export_state;
 mod jobs;
 mod outside;
 mod remote;
+mod retention;
 mod shared;
 
 use std::sync::{Arc, Mutex};
@@ -13,12 +14,12 @@ use std::sync::{Arc, Mutex};
 use super::followed::Followed;
 use super::holding::{Current, Held, Observation};
 use super::witness::{Sample, Witness};
-use crate::digest::Basis;
 use crate::ledger::{self, Base, GpuFault, Hardware, Holding, Setting, Source, View};
 use crate::lock;
 use crate::logs::JobKey;
 use crate::snapshot::Job;
 use crate::time::Time;
+use compaction::FailedTry;
 pub use export_state::{ExportState, ExportVersion};
 use jobs::Ledger;
 pub use outside::jobs_in;
@@ -45,8 +46,9 @@ pub struct Workload {
     ledger: Option<Arc<Ledger>>,
     /// Rises with each change to the ledger's inputs that no source's version shows.
     revision: u64,
-    /// How many events it had when it last had nothing to settle, and when.
-    tried: (usize, Time),
+    failed_try: FailedTry,
+    /// The agent has logged that it reached a limit on memory, which it does once.
+    has_warned_of_limit: bool,
 }
 
 /// What holds for all jobs.
@@ -103,15 +105,13 @@ struct Reading {
     progress: Progress,
     /// The time of the last line read from a log that has a backlog. `f64::MAX` if none has.
     backlog_starts_at: Time,
-    /// No source that is behind has anything to add before this.
-    whole_until: Time,
     hearing: Hearing,
 }
 
 impl Reading {
     /// A measure of how long its ledger takes.
-    fn events(&self) -> usize {
-        self.workload.sources.iter().map(|source| source.digest.events()).sum()
+    fn weight(&self) -> usize {
+        self.workload.sources.iter().map(|source| source.digest.weight()).sum()
     }
 }
 
@@ -138,7 +138,7 @@ impl Workload {
 
     fn read(&self, key: &JobKey, learnt_at: Time, mut now: Time, terms: &Terms) -> Reading {
         let (mut sources, mut version) = (Vec::new(), self.remote.version);
-        let (mut whole_until, mut backlog_starts_at) = (f64::MAX, f64::MAX);
+        let mut backlog_starts_at = f64::MAX;
         let mut progress = Progress::UpToDate;
         for (_, source) in &self.sources {
             let mut source = lock(source);
@@ -164,12 +164,6 @@ impl Workload {
                 source.behind_since.filter(|_| source.is_half_read || source.is_training())
             {
                 now = now.min(since);
-                whole_until = whole_until.min(own.digest.span.map_or(since, |(_, last)| last));
-            }
-            if source.is_read_again()
-                || (own.digest.span.is_some() && own.digest.basis < Basis::Reading)
-            {
-                whole_until = f64::MIN;
             }
             sources.push(own);
         }
@@ -184,7 +178,6 @@ impl Workload {
             learnt_at,
             progress,
             backlog_starts_at,
-            whole_until,
             hearing,
         }
     }

@@ -23,6 +23,9 @@ pub struct Remote {
     pub exported_until: Time,
     /// Rises with each change to what is known.
     pub version: u64,
+    /// When the job's object was last read, and since when compaction has waited for that.
+    read_at: Time,
+    awaited_since: Option<Time>,
 }
 
 /// How well the job's steps are heard.
@@ -37,6 +40,23 @@ pub enum Hearing {
 }
 
 impl Remote {
+    /// Whether a node that is not the leader must wait for a read of the exchange before it
+    /// compacts. If so, `is_awaited` holds until that read.
+    pub fn must_be_read_first(&mut self, now: Time) -> bool {
+        /// How old a read may be, and how long to wait for an exchange that does not answer.
+        const PATIENCE_SECS: f64 = 60.0;
+        now - self.read_at > PATIENCE_SECS
+            && now - *self.awaited_since.get_or_insert(now) < PATIENCE_SECS
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.awaited_since.is_some()
+    }
+
+    pub fn note_read(&mut self, now: Time) {
+        (self.read_at, self.awaited_since) = (now, None);
+    }
+
     /// Adds the other nodes' sources to this one's.
     pub fn join(&self, sources: &mut Vec<Source>, node: Option<&str>, now: Time) -> Hearing {
         let here = sources.iter().filter_map(|own| own.digest.last_report()).reduce(f64::max);

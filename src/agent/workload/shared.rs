@@ -54,7 +54,9 @@ impl Workload {
         for source in self.shareable(fleet, now) {
             let source = lock(source);
             *version.get_or_insert(self.hardware.faults.len() as u64) += source.version() + 1;
-            let has_begun = u64::from(source.events() > 0);
+            let has_begun = u64::from(
+                source.reader().last_line().is_some() || source.notes.inherited.is_some(),
+            );
             let has_ended =
                 source.notes.exit.as_ref().map_or(0, |exit| 1 + u64::from(exit.is_final));
             gist += has_begun + source.reader().lines_taken() + has_ended;

@@ -145,7 +145,7 @@ fn a_long_history_is_bounded_and_still_adds_up() {
     let setting = Arc::new(Setting { has_detail: true, ..Setting::default() });
     let settle = |script: &Script| {
         let workload = Workload { setting: setting.clone(), ..script.workload() };
-        ledger::settle(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap()
+        ledger::settle(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().base
     };
     let base = codec::encode(&settle(&script));
     let base: Option<Arc<ledger::Base>> = Some(codec::decode(&base).unwrap());

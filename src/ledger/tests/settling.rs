@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::script::{BUILT_IN, OOM, Rank, Script, T0, WATCHDOG, only};
-use crate::ledger::{self, Base, Source, View, Workload};
+use crate::ledger::{self, Base, Compaction, NoCut, Source, View, Workload};
 use crate::logs::{self, JobKey};
 use crate::reader::{Reader, Scratch};
 use crate::snapshot::{Category, Job};
@@ -24,6 +24,7 @@ pub struct Twins {
     settled: BTreeMap<String, Reader>,
     pub base: Option<Arc<Base>>,
     pub cuts: usize,
+    are_spans_unsent: bool,
 }
 
 impl Twins {
@@ -36,10 +37,14 @@ impl Twins {
                 reader.push(text.as_bytes(), &mut Scratch::default());
             }
         }
-        if self.settled.values().map(Reader::events).sum::<usize>() < ledger::SETTLE_AT {
+        if self.settled.values().map(Reader::weight).sum::<usize>() < ledger::MIN_WEIGHT_TO_COMPACT
+        {
             return;
         }
-        let Some(base) = ledger::settle(&self.workload(), VIEW, f64::MAX, &|_| None) else {
+        let needed_from = |_: &Job| self.are_spans_unsent.then_some(T0);
+        let Ok(Compaction { base, .. }) =
+            ledger::settle(&self.workload(), VIEW, f64::MAX, &needed_from)
+        else {
             return;
         };
         self.settled.retain(|path, reader| {
@@ -271,7 +276,66 @@ fn history_that_is_still_needed_is_not_cut() {
     let (_, twins) = settled_once();
     let (whole, cut) = (workload(&twins.whole), twins.base.unwrap().cut());
     let settle = |read_until, needed| ledger::settle(&whole, VIEW, read_until, &|_| needed);
-    assert!(settle(f64::MAX, Some(cut - DAY)).unwrap().cut() < cut - DAY);
-    assert!(settle(cut - DAY, None).unwrap().cut() < cut - DAY);
-    assert!(settle(f64::MAX, Some(T0)).is_none());
+    assert!(settle(f64::MAX, Some(cut - DAY)).unwrap().base.cut() < cut - DAY);
+    assert!(settle(cut - DAY, None).unwrap().base.cut() < cut - DAY);
+    assert_eq!(settle(f64::MAX, Some(T0)).err(), Some(NoCut::HeldBack));
+}
+
+#[test]
+fn history_is_compacted_however_few_reports_lie_between_checkpoints() {
+    for reports_between in 1..=3 {
+        let (mut script, mut twins) = (Script::new(), Twins::default());
+        for step in 1..=3000 * reports_between {
+            script.wait(10.0).say(Rank::First, &format!("step {step} loss 2.5"));
+            if step % reports_between == 0 {
+                script.wait(2.0).say(Rank::First, &format!("Saved checkpoint to /c/step-{step}"));
+            }
+            if step % (100 * reports_between) == 0 {
+                twins.read(&mut script.logs);
+            }
+        }
+        let job = only(twins.assert_alike(0.01));
+        assert_eq!(job.checkpoint_count, 3000);
+        assert!(job.checkpoints.len() < 750, "{} are held", job.checkpoints.len());
+    }
+}
+
+#[test]
+fn a_thousand_trainings_in_one_log_all_stay() {
+    let (mut script, mut twins) = (Script::new(), Twins::default());
+    for training in 1..=1000 {
+        script.wait(60.0).start(20.0, 0).train_to(4).save(3.0).train_to(8).done();
+        if training % 250 == 0 {
+            twins.read(&mut script.logs);
+        }
+    }
+    assert_eq!(twins.assert_alike(0.01).len(), 1000);
+    assert!(twins.base.unwrap().finished.len() > 900);
+}
+
+#[test]
+fn over_the_memory_limit_history_is_compacted_though_its_spans_are_unsent() {
+    let (mut script, mut twins) = (Script::new(), Twins::default());
+    twins.are_spans_unsent = true;
+    script.start(90.0, 0);
+    for round in 1..=2 {
+        (0..7000).for_each(|_| _ = script.train_to(script.step + 4).save(20.0));
+        twins.read(&mut script.logs);
+        assert_eq!(twins.cuts, round - 1);
+    }
+    assert!(twins.settled.values().all(|reader| reader.weight() < ledger::weight_limit(1) * 3 / 4));
+    assert_eq!(only(twins.assert_alike(0.01)).checkpoint_count, 14_000);
+}
+
+#[test]
+fn checkpoints_with_no_steps_between_them_are_counted_and_the_job_says_it_is_not_sure() {
+    let (mut script, mut twins) = (Script::new(), Twins::default());
+    script.start(90.0, 0).train_to(100);
+    (0..14_000).for_each(|_| _ = script.wait(5.0).save(20.0));
+    twins.read(&mut script.logs);
+    assert!(twins.settled.values().all(|reader| reader.weight() < ledger::weight_limit(1) * 3 / 4));
+    let [whole, compacted] =
+        [twins.unsettled(), twins.workload()].map(|workload| only(ledger::jobs(&workload, VIEW)));
+    assert_eq!((compacted.checkpoint_count, &compacted.id), (whole.checkpoint_count, &whole.id));
+    assert!(compacted.caveats.iter().any(|caveat| caveat.contains("memory limit")));
 }

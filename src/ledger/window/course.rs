@@ -79,19 +79,26 @@ impl Course {
         let end = job.timeline.last().map_or(self.cut(), |last| last.end).min(cut);
         let midnights = (0..most).rev().map(|back| ((end / DAY).floor() - back as f64) * DAY);
         let edges: Vec<Time> = midnights.chain([end]).collect();
-        let mut kept: Vec<Slice> = Vec::new();
+        // What is lost by merging the slice at an index with the next one.
+        let harm = |kept: &[Slice], at: usize| {
+            let (first, second) = (&kept[at], &kept[at + 1]);
+            let start = at.checked_sub(1).map_or(self.start, |before| kept[before].end);
+            let is_edge = first.end % DAY == 0.0 || first.is_of_other_gpus_than(second);
+            f64::from(is_edge) + (second.end - start) / (end - start + DAY)
+        };
+        let (mut kept, mut harms): (Vec<Slice>, Vec<f64>) = Default::default();
         for slice in self.slices(job, &edges).into_iter().take_while(|slice| slice.end <= end) {
             kept.push(slice);
+            harms.extend(kept.len().checked_sub(2).map(|at| harm(&kept, at)));
             if kept.len() > most {
-                let harm = |at: usize| {
-                    let (first, second) = (&kept[at], &kept[at + 1]);
-                    let start = at.checked_sub(1).map_or(self.start, |before| kept[before].end);
-                    let is_edge = first.end % DAY == 0.0 || first.is_of_other_gpus_than(second);
-                    f64::from(is_edge) + (second.end - start) / (end - start + DAY)
-                };
-                let at = (0..most).min_by(|a, b| harm(*a).total_cmp(&harm(*b))).unwrap_or(0);
+                let least = harms.iter().copied().fold(f64::MAX, f64::min);
+                let at = harms.iter().position(|harm| *harm == least).unwrap_or(0);
                 let earlier = kept.remove(at);
                 kept[at].absorb(&earlier);
+                harms.remove(at);
+                for neighbour in at.saturating_sub(1)..harms.len().min(at + 1) {
+                    harms[neighbour] = harm(&kept, neighbour);
+                }
             }
         }
         kept

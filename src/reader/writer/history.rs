@@ -1,7 +1,7 @@
 //! What is missing from a digest: gaps in its log, and the past that a base has taken over.
 
 use super::Writer;
-use crate::digest::{Gap, Loss};
+use crate::digest::{Gap, Loss, newest_beyond};
 use crate::time::Time;
 
 const MOST_GAPS: usize = 256;
@@ -48,6 +48,14 @@ impl Writer {
         let kept_failures = self.digest.marks.iter().filter(|mark| mark.failure().is_some());
         self.failures = self.failures.min(kept_failures.count());
         self.silences.retain(|(from, _)| *from >= cut);
+    }
+
+    /// Drops the oldest events, until the rest weigh at most `room`.
+    pub fn drop_oldest(&mut self, room: usize) {
+        if let Some(newest_dropped) = newest_beyond(self.digest.weighted_events(), room) {
+            self.drop_before(newest_dropped.next_up(), true);
+            self.digest.has_dropped_events = true;
+        }
     }
 
     pub fn is_sound(&self) -> bool {

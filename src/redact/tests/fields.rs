@@ -62,7 +62,7 @@ fn the_gate_reaches_every_text_of_a_job_a_digest_and_a_base() {
     ledger::jobs(&workload, View::AsOfLastLine).into_iter().for_each(assert_all_is_withheld);
     assert_all_is_withheld(workload.sources[0].digest.clone());
     let long = planted_log(200);
-    let base = ledger::settle(&long, View::AsOfLastLine, f64::MAX, &|_| None).unwrap();
+    let base = ledger::settle(&long, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().base;
     assert_all_is_withheld(base);
 }
 

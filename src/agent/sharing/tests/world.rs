@@ -160,7 +160,7 @@ impl World {
         let is_due_to_settle = now - agent.settled_at > 30.0;
         if is_due_to_settle {
             for (key, workload) in agent.fleet.workloads().iter() {
-                Workload::settle(workload, key, now, &agent.fleet.terms, &|_| None);
+                Workload::compact(workload, key, now, &agent.fleet, &|_| None);
             }
             agent.fleet.forget_old(now);
             agent.settled_at = now;

@@ -196,7 +196,7 @@ fn compaction_leaves_the_workload_unlocked_while_it_computes() {
     }
     pod.read();
     let was_unlocked = std::cell::Cell::new(None);
-    Workload::settle(&pod.workload, &pod.key, pod.now(), &fleet.terms, &|_| {
+    Workload::compact(&pod.workload, &pod.key, pod.now(), &fleet, &|_| {
         was_unlocked.set(Some(pod.workload.try_lock().is_ok()));
         None
     });
