@@ -315,3 +315,21 @@ fn the_agents_own_user_root_and_whoever_has_the_token_get_the_text() {
     let agent = Agent::start(Agent::command(&job.path("logs")).arg("--token-file").arg(token));
     assert!(sees_text(NOBODY, &Client::of(&agent).bearing(TOKEN)));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn in_a_directory_of_all_users_another_users_file_is_no_rotation() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::set_permissions(directory.path(), Permissions::from_mode(0o1777)).unwrap();
+    for (name, steps, owner) in [
+        ("train.log.2", 1..=5, NOBODY),
+        ("train.log.1", 6..=10, 1234),
+        ("train.log", 11..=15, 1234),
+    ] {
+        let file = directory.path().join(name);
+        append(&file, steps.map(|step| format!("step {step} loss 2.5\n")).collect::<String>());
+        std::os::unix::fs::chown(file, Some(owner), None).unwrap();
+    }
+    let agent = Agent::start(&mut Agent::command(directory.path()));
+    assert_eq!(agent.wait_for_job("currentStep", 15)["firstStep"], 6);
+}

@@ -172,9 +172,12 @@ fn the_manual_has_a_row_for_each_profile() {
 fn text_that_an_editor_has_changed_gets_a_warning_that_names_the_change() {
     let (text, file) =
         (fs::read_to_string(sample("generic")).unwrap(), tempfile::NamedTempFile::new().unwrap());
-    for (changed, cause) in
-        [(text.replace('\n', "\r"), "CR alone"), (text.replace(' ', "\u{a0}"), "no-break spaces")]
-    {
+    let prefixed = text.lines().map(|line| format!("[pod/gpt-0/main] {line}\r")).collect();
+    for (changed, cause) in [
+        (prefixed, "CR alone"),
+        (text.replace('\n', "\r"), "CR alone"),
+        (text.replace(' ', "\u{a0}"), "no-break spaces"),
+    ] {
         fs::write(&file, changed).unwrap();
         let stderr = goodput().arg("report").arg(file.path()).output().unwrap().stderr;
         assert!(String::from_utf8(stderr).unwrap().contains(cause), "{cause}");

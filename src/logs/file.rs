@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, openat, statat};
 
 use super::gzip::Inflated;
-use crate::frame::{Scratch, after_nuls};
+use crate::frame::{Scratch, after_nuls, pod_prefix};
 
 /// The size of a read: small enough to stay in the processor's cache while it is searched.
 const CHUNK: usize = 128 * 1024;
@@ -82,9 +82,10 @@ pub fn is_text(head: &[u8]) -> bool {
 
 /// What an editor or a chat may have done to a log, going by its first bytes.
 pub fn flaw(head: &[u8]) -> Option<&'static str> {
-    let stamped =
-        head.split(|&byte| byte == b'\r').filter(|line| crate::time::parse(line).is_some());
-    if !head.contains(&b'\n') && stamped.count() > 2 {
+    let starts_record =
+        |line: &&[u8]| crate::time::parse(line).is_some() || pod_prefix(line).is_some();
+    let records = head.split(|&byte| byte == b'\r').filter(starts_record);
+    if !head.contains(&b'\n') && records.count() > 2 {
         Some(
             r"ends its lines with CR alone, so their times are misread; convert it with: tr '\r' '\n'",
         )

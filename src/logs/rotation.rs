@@ -3,8 +3,11 @@
 
 use std::io;
 use std::io::ErrorKind::{NotFound, PermissionDenied};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+
+use rustix::fs::Mode;
 
 use super::copies;
 
@@ -83,6 +86,13 @@ fn is_compressed_copy(file: &Path, all: &[PathBuf]) -> bool {
     }
 }
 
+/// In a sticky directory such as `/tmp`, anyone can make a file that is named like a rotation of
+/// another user's log. There, a log's rotations must have its owner.
+fn required_owner(log: &Path) -> Option<u32> {
+    let is_sticky = Mode::from_raw_mode(log.parent()?.metadata().ok()?.mode()).contains(Mode::SVTX);
+    is_sticky.then(|| log.symlink_metadata().ok().map(|file| file.uid()))?
+}
+
 /// The rotations that now exist of the log at `path`, oldest first and without compressed copies.
 pub fn rotations_of(path: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = match path.parent().unwrap_or(path).read_dir() {
@@ -91,10 +101,12 @@ pub fn rotations_of(path: &Path) -> io::Result<Vec<PathBuf>> {
         entries => entries?,
     };
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    let owner = required_owner(path);
     let files = entries
         .flatten()
         .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(name))
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
+        .filter(|entry| owner.is_none_or(|uid| entry.metadata().is_ok_and(|it| it.uid() == uid)))
         .map(|entry| entry.path());
     let mut files: Vec<PathBuf> = files.filter(|file| split_rotation(file).0 == path).collect();
     put_in_order(&mut files);
