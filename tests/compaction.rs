@@ -147,7 +147,7 @@ fn a_backlog_is_compacted_before_its_agent_holds_the_jobs_lease() {
     append(&pods.path().join(POD), saving_loop(MANY, as_container));
     let agent = start(Agent::command(pods.path()).arg("--exchange-dir").arg(exchange.path()));
     assert_counts_all(&agent, MANY);
-    wait_for("the export", || agent.metric("goodput_job_checkpoints_total"));
+    wait_for("the export", || agent.metric("goodput_job_checkpoints{"));
     assert!(has_caveat(&agent.jobs()[0], "before its nodes had shared it"));
     wait_for("the leader's compaction", || is_compacted(&agent));
 }
