@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { folder, html, launch, open, openJob, textsOf } from "./harness.js";
-import { MARKUP, OOM, fiveHundredRestarts, oddJobs, workedExample } from "./logs.js";
+import { OOM, fiveHundredRestarts, oddJobs, workedExample } from "./logs.js";
 
 const browser = await launch();
 after(() => browser.close());
@@ -151,7 +151,9 @@ test("markup in a log stays text, and what is unknown is not drawn", async () =>
   const { page, faults } = await open(browser, html("report", folder(oddJobs)));
   await openJob(page, "<img src=x onerror=broken=true>");
   assert.deepEqual(await textsOf(page, "h1"), ["<i>/<img src=x onerror=broken=true>"]);
-  assert.ok((await textsOf(page, ".evidence"))[0].endsWith(MARKUP));
+  // Evidence has its assigned values masked, and keeps the markup around them.
+  const masked = `</script><img src=*** onerror="***"><!-- =*** &amp;`;
+  assert.ok((await textsOf(page, ".evidence"))[0].endsWith(masked));
   assert.match((await textsOf(page, ".records table"))[0], /<s>.*<u>.*<img src=x>/);
   assert.match((await textsOf(page, ".curve .legend"))[0], /Not finite/);
   await page.getByRole("tab", { name: "Checkpoints" }).click();
