@@ -112,7 +112,9 @@ fn places(accounts: &[Account<'_>]) -> Vec<Place> {
                 report.unwrap_or(attempt.start)
             };
             stretches.iter().for_each(|stretch| add(place_of(stretch.to.at), 1));
-            for at in chapter.pauses.iter().map(|pause| pause.seen.min(attempt.end)) {
+            // A checkpoint that is inferred from a pause has no line, so only its stretches count.
+            let logged = chapter.pauses.iter().filter(|pause| pause.seen < f64::MAX);
+            for at in logged.map(|pause| pause.seen.min(attempt.end)) {
                 // A pause that delays one report has made two stretches, which are counted above.
                 let around = stretches.get(stretches.partition_point(|part| part.to.at <= at));
                 let has_stretches = around.is_some_and(|stretch| stretch.intervals == 1.0);

@@ -301,6 +301,28 @@ fn history_is_compacted_however_few_reports_lie_between_checkpoints() {
 }
 
 #[test]
+fn checkpoints_that_are_inferred_from_pauses_count_once() {
+    let (mut script, mut twins) = (Script::new(), Twins::default());
+    script.say(Rank::First, "***** Running training *****");
+    let mut elapsed = 0;
+    for step in 1..=12_000 {
+        let took = if step > 1 && step % 4 == 1 { 4 } else { 1 };
+        elapsed += took;
+        let clock = format!("{}:{:02}:{:02}", elapsed / 3600, elapsed / 60 % 60, elapsed % 60);
+        let bar = format!(" 10%|#| {step}/90000 [{clock}<00:10,  1.00s/it]");
+        script.wait(f64::from(took)).say(Rank::First, &bar);
+        if step % 4 == 0 {
+            script.say(Rank::First, "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 0.1}");
+        }
+        if step % 2400 == 0 {
+            twins.read(&mut script.logs);
+        }
+    }
+    assert!(twins.cuts > 1);
+    assert_eq!(only(twins.assert_alike(0.01)).checkpoint_count, 2999);
+}
+
+#[test]
 fn a_thousand_trainings_in_one_log_all_stay() {
     let (mut script, mut twins) = (Script::new(), Twins::default());
     for training in 1..=1000 {
