@@ -18,6 +18,7 @@ mod kubernetes;
 mod ledger;
 mod logs;
 mod output_file;
+#[path = "output/page/mod.rs"]
 mod page;
 mod profile;
 mod reader;
