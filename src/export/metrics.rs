@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_metric() {
-        let manual = include_str!("../../docs/metrics.md");
+        let manual = include_str!("../../docs/reference/metrics.md");
         for metric in OF_JOBS.iter().chain(OF_AGENT) {
             assert!(manual.contains(&format!("`{}`", metric.name)), "{}", metric.name);
         }

@@ -48,7 +48,7 @@ fn every_built_in_rule_has_examples_and_they_hold() {
 
 #[test]
 fn the_profiles_in_the_manual_load() {
-    let manual = include_str!("../../docs/profiles.md");
+    let manual = include_str!("../../docs/reference/profiles.md");
     let blocks: Vec<_> =
         manual.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
     assert!(blocks.len() > 3);
@@ -222,7 +222,7 @@ fn each_of_a_fields_labels_has_its_own_word_boundary() {
 #[test]
 fn the_schema_and_the_manual_know_each_key_and_choice_that_the_parser_does() {
     let schema: serde_json::Value = serde_json::from_str(SCHEMA).unwrap();
-    let manual = include_str!("../../docs/profiles.md");
+    let manual = include_str!("../../docs/reference/profiles.md");
     for (wrong, place) in [
         ("x: 1", "/properties"),
         ("advice: {x: 1}", "/properties/advice/properties"),
