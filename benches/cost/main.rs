@@ -5,7 +5,8 @@
 //! `cargo bench -- logs` only writes the logs, for a profiler.
 
 mod agent;
-#[path = "../../tests/common/mod.rs"]
+#[allow(dead_code, reason = "the benchmarks use only some of the test helpers")]
+#[path = "../../tests/it/common/mod.rs"]
 mod common;
 mod growth;
 mod instructions;

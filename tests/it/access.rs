@@ -1,0 +1,304 @@
+//! Who gets an answer from the agent's port.
+
+use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::process::Command;
+use std::time::Duration;
+
+use base64::Engine;
+
+use crate::common::client::{Client, TOKEN, certify, token_file};
+use crate::common::*;
+
+const JOB: &str = "summarizer";
+const ROUTES: [&str; 4] = ["/api/v1/jobs", "/api/v1/gpus", "/api/v1/history", "/metrics"];
+
+fn with_a_job() -> Command {
+    Agent::command(&recorded("hf-default-clean"))
+}
+
+fn basic(pair: &str) -> String {
+    format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(pair))
+}
+
+#[test]
+fn a_request_without_the_token_gets_nothing_on_any_route() {
+    let folder = tempfile::tempdir().unwrap();
+    let agent = Agent::start(with_a_job().arg("--token-file").arg(token_file(folder.path())));
+    let others = [
+        "/",
+        "/nothing",
+        "/healthz/",
+        "//healthz",
+        "/healthz/../api/v1/jobs",
+        "/api/v1/jobs?/healthz",
+        &format!("/api/v1/jobs?access_token={TOKEN}"),
+        "/monitoring.MonitoringService/GetLiveTrainingMetrics",
+        "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+    ];
+    let wrong = [
+        "Bearer".to_owned(),
+        TOKEN.to_owned(),
+        format!("Bearer {TOKEN}0"),
+        format!("Bearer {}", &TOKEN[..TOKEN.len() - 1]),
+        format!("Bearer {}", TOKEN.to_uppercase()),
+        format!("Digest {TOKEN}"),
+        format!("Basic {TOKEN}"),
+        basic(&format!("{TOKEN}:")),
+        basic(TOKEN),
+    ];
+    let mut denials = 0.0;
+    for plain in Client::of(&agent).in_both_versions() {
+        let wrong = wrong.iter().map(|header| plain.with("authorization", header));
+        for client in wrong.chain([plain.clone()]) {
+            let usual = client.get(ROUTES[0]);
+            assert!(!usual.body.contains(JOB) && usual.body.contains("--token-file"));
+            assert_eq!(usual.headers["www-authenticate"], r#"Basic realm="goodput""#);
+            for route in ROUTES.into_iter().chain(others) {
+                let reply = client.get(route);
+                assert_eq!((reply.status, &reply.body), (401, &usual.body), "{route}");
+                let call = client.with("content-type", "application/grpc");
+                let call = call.send("POST", route).unwrap();
+                assert!(call.headers["grpc-status"] == "16" && call.body.is_empty(), "{route}");
+                denials += 2.0;
+            }
+            for method in ["HEAD", "POST", "OPTIONS"] {
+                assert_eq!(client.send(method, ROUTES[0]).unwrap().status, 401);
+            }
+            denials += 4.0;
+            for route in ["/healthz", "/readyz", "/readyz?verbose"] {
+                assert_eq!(client.get(route).body, "ok\n");
+            }
+        }
+        for header in [
+            format!("Bearer {TOKEN}"),
+            format!("bearer  {TOKEN}"),
+            basic(&format!("anyone:{TOKEN}")),
+            basic(&format!(":{TOKEN}")),
+        ] {
+            let client = plain.with("authorization", header).with("host", "gpu-17.example");
+            assert!(client.get(ROUTES[0]).body.contains(JOB));
+            assert_eq!(ROUTES.map(|route| client.get(route).status), [200; 4]);
+            assert_eq!(client.get("/nothing").status, 404);
+        }
+    }
+    let metrics = Client::of(&agent).bearing(TOKEN).get("/metrics").body;
+    assert!(metrics.contains(&format!("turned_away_total{{goodput_reason=\"denied\"}} {denials}")));
+    assert!(!agent.process.stderr().contains(TOKEN));
+}
+
+#[test]
+fn a_probe_is_told_the_reason_only_with_the_token() {
+    let folder = tempfile::tempdir().unwrap();
+    let token = token_file(folder.path());
+    let agent =
+        Agent::listening(Agent::command(&token.join("tenant")).env("GOODPUT_TOKEN_FILE", &token));
+    let client = Client::of(&agent);
+    wait_for("the fault", || {
+        client.bearing(TOKEN).get("/readyz").body.contains("tenant").then_some(())
+    });
+    let reply = client.get("/readyz");
+    assert!(reply.status == 503 && !reply.body.contains("tenant"), "{}", reply.body);
+}
+
+#[test]
+fn with_no_token_a_name_that_others_could_point_here_gets_nothing() {
+    let agent = Agent::start(&mut with_a_job());
+    let open = Agent::start(with_a_job().arg("--insecure-no-token"));
+    open.process.wait_for_words("anyone who can reach");
+    for (host, want) in [
+        ("localhost:9477", 200),
+        ("LOCALHOST.", 200),
+        ("goodput.localhost", 200),
+        ("127.0.0.1", 200),
+        ("[::1]:9477", 200),
+        ("rebound.example:9477", 403),
+        ("localhost.example", 403),
+        ("127.0.0.1.example", 403),
+        ("notlocalhost", 403),
+    ] {
+        for client in Client::of(&agent).with("host", host).in_both_versions() {
+            let reply = client.get(ROUTES[0]);
+            assert_eq!((reply.status, reply.body.contains(JOB)), (want, want == 200), "{host}");
+            assert_eq!(client.get("/healthz").status, 200);
+        }
+        assert_eq!(Client::of(&open).with("host", host).get(ROUTES[0]).status, 200);
+    }
+}
+
+#[test]
+fn the_token_can_be_replaced_and_a_broken_file_opens_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (token, config) = (token_file(folder.path()), folder.path().join("goodput.yaml"));
+    append(&config, format!("token-file: {}\n", token.display()));
+    let agent = Agent::start(with_a_job().arg("--config").arg(config));
+    let status = |token| Client::of(&agent).bearing(token).get(ROUTES[0]).status;
+    fs::write(&token, "").unwrap();
+    agent.process.wait_for_words("the last good token stays in use");
+    assert_eq!([status(TOKEN), status("")], [200, 401]);
+    fs::write(&token, "\u{feff}the:next/one=\r\n").unwrap();
+    wait_for("the new token", || (status("the:next/one=") == 200).then_some(()));
+    assert_eq!(status(TOKEN), 401);
+    let browser = Client::of(&agent).with("authorization", basic("me:the:next/one="));
+    assert_eq!(browser.get(ROUTES[0]).status, 200);
+}
+
+#[test]
+fn tls_serves_both_versions_and_its_certificate_can_be_replaced() {
+    let [folder, next] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let first = certify(folder.path());
+    let agent = Agent::start(
+        with_a_job()
+            .current_dir(&folder)
+            .args(["--tls-cert", "tls.crt", "--tls-key", "tls.key", "--token-file"])
+            .arg(token_file(folder.path())),
+    );
+    let trusting = |certificate| Client { trusted: Some(certificate), ..Client::of(&agent) };
+    let old = trusting(first);
+    for client in old.in_both_versions() {
+        assert!(client.bearing(TOKEN).get(ROUTES[0]).body.contains(JOB));
+        assert_eq!([client.get(ROUTES[0]).status, client.get("/healthz").status], [401, 200]);
+    }
+    for plain in Client::of(&agent).bearing(TOKEN).in_both_versions() {
+        assert_eq!([plain.get(ROUTES[0]).status, plain.get("/healthz").status], [400, 200]);
+    }
+
+    let new = trusting(certify(next.path()));
+    let take = |name| fs::rename(next.path().join(name), folder.path().join(name)).unwrap();
+    take("tls.crt");
+    agent.process.wait_for_words("the last good certificate stays in use");
+    assert_eq!(old.get("/healthz").status, 200);
+    take("tls.key");
+    wait_for("the new certificate", || new.send("GET", "/healthz").ok());
+    assert!(old.send("GET", "/healthz").is_err());
+}
+
+#[test]
+fn unsafe_or_broken_settings_stop_the_start_with_the_remedy() {
+    let [folder, other] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    token_file(folder.path());
+    certify(folder.path());
+    certify(other.path());
+    fs::copy(other.path().join("tls.key"), folder.path().join("other.key")).unwrap();
+    append(&folder.path().join("empty"), " \n");
+    for (flags, words) in [
+        ("--listen 0.0.0.0:0", "name its file with --token-file"),
+        ("--listen [::]:0 --insecure-no-token=false", "--insecure-no-token"),
+        ("--listen 0.0.0.0:0 --tls-cert tls.crt --tls-key tls.key", "no token is set"),
+        ("--token-file token --insecure-no-token", "remove one"),
+        ("--token-file nothing", "cannot read the token in \"nothing\""),
+        ("--token-file .", "not a regular file"),
+        ("--token-file empty", "holds no token; make one with"),
+        ("--token-file tls.key", "is not one line"),
+        ("--tls-cert tls.crt", "set both"),
+        ("--tls-cert tls.key --tls-key tls.key", "\"tls.key\" holds no whole certificate"),
+        ("--tls-cert tls.crt --tls-key tls.crt", "\"tls.crt\" holds no private key"),
+        ("--tls-cert tls.crt --tls-key other.key", "is not the key of"),
+    ] {
+        let mut command = goodput();
+        command.current_dir(&folder).env("GOODPUT_LISTEN", "127.0.0.1:0");
+        let output =
+            command.args(["agent", "--logs", "."]).args(flags.split(' ')).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && message.contains(words), "{flags}: {message}");
+    }
+}
+
+/// From another address than the probes', as a pod's are to the kubelet's.
+fn connect_from_elsewhere(address: &str) -> TcpStream {
+    use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, connect, socket_with};
+    // Without CLOEXEC, the children of other tests would inherit the socket and keep it open.
+    let stream =
+        socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+    bind(&stream, &std::net::SocketAddr::from(([127, 0, 0, 2], 0))).unwrap();
+    connect(&stream, &address.parse::<std::net::SocketAddr>().unwrap()).unwrap();
+    stream.into()
+}
+
+/// HTTP/2 that opens as many watches of the health service as it may, and takes none of their data.
+fn unread_watches() -> Vec<u8> {
+    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
+        let length = (payload.len() as u32).to_be_bytes();
+        [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+    };
+    let head = b"\x83\x86\x04\x1c/grpc.health.v1.Health/Watch\x0f\x10\x10application/grpc";
+    let call = |stream| [frame(1, 4, stream, head), frame(0, 1, stream, &[0; 5])].concat();
+    let calls: Vec<u8> = (1..64).step_by(2).flat_map(call).collect();
+    let no_window = frame(4, 0, 0, &[0, 4, 0, 0, 0, 0]);
+    [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &no_window, &frame(4, 1, 0, &[]), &calls].concat()
+}
+
+#[test]
+fn a_flood_neither_shuts_out_probes_and_clients_nor_grows_the_agent() {
+    let folder = tempfile::tempdir().unwrap();
+    let agent = Agent::start(with_a_job().arg("--token-file").arg(token_file(folder.path())));
+    let own = format!("/proc/{}", agent.process.id());
+    let peak_kib = || -> u64 {
+        let status = fs::read_to_string(format!("{own}/status")).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    };
+    let client = Client::of(&agent);
+    assert!(client.bearing(TOKEN).get(ROUTES[0]).body.contains(JOB));
+    let before = peak_kib();
+    let openings = [
+        format!("GET /healthz HTTP/1.1\r\nA: {}", "a".repeat(30_000)).into_bytes(),
+        "GET /healthz HTTP/1.1\r\n\r\nGET /metrics HTTP/1.1\r\n\r\n".repeat(10).into_bytes(),
+        unread_watches(),
+        Vec::new(),
+    ];
+    let mut held = std::collections::VecDeque::new();
+    for (number, opening) in openings.iter().flat_map(|each| [each; 600]).enumerate() {
+        let mut stream = connect_from_elsewhere(&agent.address);
+        _ = stream.write_all(opening);
+        held.push_front(stream);
+        held.truncate(600);
+        if number % 200 == 199 {
+            assert_eq!(client.get("/healthz").status, 200);
+            assert!(client.bearing(TOKEN).get(ROUTES[0]).body.contains(JOB));
+            assert!(fs::read_dir(format!("{own}/fd")).unwrap().count() < 300);
+        }
+    }
+    let metrics = client.bearing(TOKEN).get("/metrics").body;
+    for reason in ["denied", "busy", "displaced"] {
+        assert!(!metrics.contains(&format!("\"{reason}\"}} 0\n")), "none was {reason}");
+    }
+    let growth = peak_kib() - before;
+    println!("the flood added {growth} KiB");
+    assert!(growth < 40 * 1024);
+}
+
+#[test]
+fn systemd_hears_of_readiness_while_a_log_is_unreadable_and_of_the_stop() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, name) = (folder.path().join("notify"), format!("{}-goodput", std::process::id()));
+    for (variable, address, is_watched) in [
+        (path.display().to_string(), SocketAddr::from_pathname(&path), true),
+        (format!("@{name}"), SocketAddr::from_abstract_name(&name), false),
+    ] {
+        let manager = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
+        manager.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let mut heard = String::new();
+        let mut hear = |words: &str, times: usize| {
+            while heard.matches(words).count() < times {
+                let mut buffer = [0; 2048];
+                let length = manager.recv(&mut buffer).unwrap();
+                heard += &(String::from_utf8_lossy(&buffer[..length]) + "\n");
+            }
+        };
+        let mut command = Agent::command(&token_file(folder.path()).join("log"));
+        command.envs([("NOTIFY_SOCKET", variable.as_str()), ("WATCHDOG_USEC", "400000")]);
+        let mut agent =
+            Agent::listening(command.envs((!is_watched).then_some(("WATCHDOG_PID", "1"))));
+        hear("READY=1\n", 1);
+        hear("STATUS=cannot read", 1);
+        assert_eq!([agent.get("/readyz").0, agent.get("/healthz").0], [503, 200]);
+        hear("WATCHDOG=1\n", if is_watched { 3 } else { 0 });
+        agent.process.signal(nix::sys::signal::Signal::SIGTERM);
+        hear("STOPPING=1\n", 1);
+        assert!(agent.process.terminate().success());
+        assert_eq!((heard.matches("READY").count(), heard.contains("WATCHDOG")), (1, is_watched));
+    }
+}

@@ -1,0 +1,453 @@
+//! The agent against the real OpenTelemetry Collector:
+//!
+//!     OTELCOL=$(tests/collector/build) cargo test --test it -- --ignored collector::
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::common::*;
+
+const CASE: &str = "hf-info-preempt";
+const TOKEN: &str = "sesame";
+
+struct Collector {
+    folder: tempfile::TempDir,
+    port: u16,
+    protocol: &'static str,
+    is_secure: bool,
+}
+
+impl Collector {
+    /// A secure one wants TLS, a client certificate and a token.
+    fn new(protocol: &'static str, is_secure: bool) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let collector = Self { folder: tempfile::tempdir().unwrap(), port, protocol, is_secure };
+        let mut server = json!({"endpoint": format!("127.0.0.1:{port}")});
+        if is_secure {
+            collector.issue_certificates();
+            let [certificate, key, authority] =
+                ["leaf.pem", "leaf.key", "ca.pem"].map(|name| collector.path(name));
+            server["tls"] =
+                json!({"cert_file": certificate, "key_file": key, "client_ca_file": authority});
+            server["auth"] = json!({"authenticator": "bearertokenauth"});
+        }
+        let pipeline = json!({"receivers": ["otlp"], "exporters": ["file"]});
+        let config = json!({
+            "receivers": {"otlp": {"protocols": {protocol.split('/').next().unwrap(): server}}},
+            "exporters": {"file": {"path": collector.path("received.jsonl"), "flush_interval": "100ms", "append": true}},
+            "extensions": {"bearertokenauth": {"token": TOKEN}},
+            "service": {
+                "extensions": ["bearertokenauth"],
+                "pipelines": {"metrics": pipeline, "traces": pipeline},
+                "telemetry": {"metrics": {"level": "none"}},
+            },
+        });
+        append(&collector.path("config.yaml"), config.to_string());
+        collector
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn issue_certificates(&self) {
+        let mut authority = rcgen::CertificateParams::default();
+        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
+        let authority =
+            rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap())
+                .unwrap();
+        let key = rcgen::KeyPair::generate().unwrap();
+        let leaf = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])
+            .unwrap()
+            .signed_by(&key, &authority)
+            .unwrap();
+        for (name, pem) in [
+            ("ca.pem", authority.pem()),
+            ("leaf.pem", leaf.pem()),
+            ("leaf.key", key.serialize_pem()),
+        ] {
+            append(&self.path(name), pem);
+        }
+    }
+
+    fn start(&self) -> Process {
+        let process = Process::start(otelcol().arg("--config").arg(self.path("config.yaml")));
+        wait_for("the Collector", || {
+            process.stderr().contains("Everything is ready").then_some(())
+        });
+        process
+    }
+
+    fn agent(&self, logs: &Path, interval: &str) -> Command {
+        let mut agent = Agent::command(logs);
+        let scheme = if self.is_secure { "https" } else { "http" };
+        agent.args(["--tag", "cluster=east"]).envs([
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{scheme}://127.0.0.1:{}", self.port).as_str()),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", self.protocol),
+            ("OTEL_RESOURCE_ATTRIBUTES", "k8s.cluster.name=c1,k8s.node.name=node-a"),
+            ("OTEL_METRIC_EXPORT_INTERVAL", interval),
+            ("OTEL_BSP_SCHEDULE_DELAY", interval),
+        ]);
+        if self.is_secure {
+            agent.env(
+                "OTEL_EXPORTER_OTLP_HEADERS",
+                format!("authorization=Bearer {TOKEN}").replace(' ', "%20"),
+            );
+            agent.env("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip");
+            for (setting, file) in [
+                ("CERTIFICATE", "ca.pem"),
+                ("CLIENT_CERTIFICATE", "leaf.pem"),
+                ("CLIENT_KEY", "leaf.key"),
+            ] {
+                agent.env(format!("OTEL_EXPORTER_OTLP_{setting}"), self.path(file));
+            }
+        }
+        agent
+    }
+
+    /// Each metric or span received, oldest first, with its resource's attributes under `resource`.
+    fn received(&self, signal: &str) -> Vec<Value> {
+        let text = fs::read_to_string(self.path("received.jsonl")).unwrap_or_default();
+        let mut items = Vec::new();
+        for request in text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
+            for resource in list(&request[format!("resource{signal}")]) {
+                for mut item in list(&resource[format!("scope{signal}")])
+                    .iter()
+                    .flat_map(|scope| list(&scope[signal.to_lowercase()]))
+                {
+                    item["resource"] = attributes(&resource["resource"]);
+                    items.push(item);
+                }
+            }
+        }
+        items
+    }
+
+    /// The latest points of a metric, by the value of one attribute.
+    fn latest(&self, name: &str, by: &str) -> BTreeMap<String, f64> {
+        let metric = self
+            .received("Metrics")
+            .into_iter()
+            .rfind(|metric| metric["name"] == name)
+            .unwrap_or_default();
+        let key = |point: &Value| attributes(point)[by].as_str().unwrap_or_default().to_owned();
+        points(&metric)
+            .iter()
+            .map(|point| (key(point), point["asDouble"].as_f64().unwrap()))
+            .collect()
+    }
+
+    fn assert_holds(&self, job: &Value) {
+        self.assert_metrics(job);
+        self.assert_spans(job);
+    }
+
+    fn assert_metrics(&self, job: &Value) {
+        let number = |field: &str| job[field].as_f64().unwrap();
+        assert_eq!(
+            self.latest("goodput.job.time", "goodput.category"),
+            CATEGORIES.map(|(name, field)| (name.to_owned(), number(field))).into()
+        );
+        for (name, field) in [
+            ("goodput.job.ratio", "goodput"),
+            ("goodput.job.runtime_ratio", "runtimeGoodput"),
+            ("goodput.job.step", "currentStep"),
+            ("goodput.job.checkpoints", "checkpointCount"),
+            ("goodput.job.interruptions", "interruptionCount"),
+            ("goodput.job.step.duration", "usualStepTime"),
+            ("goodput.job.checkpoint.duration", "lastCheckpointDuration"),
+        ] {
+            assert_eq!(
+                self.latest(name, "goodput.job.id"),
+                [(job["id"].as_str().unwrap().to_owned(), number(field))].into(),
+                "{name}"
+            );
+        }
+        assert_eq!(self.latest("goodput.job.metric", "goodput.metric")["loss"], number("loss"));
+
+        let metrics = self.received("Metrics");
+        let time = metrics.iter().rfind(|metric| metric["name"] == "goodput.job.time").unwrap();
+        assert_eq!(
+            (&time["unit"], &time["sum"]["isMonotonic"], &time["sum"]["aggregationTemporality"]),
+            (&"s".into(), &Value::Null, &2.into())
+        );
+        let labels = attributes(&points(time)[0]);
+        assert_eq!(
+            [&labels["goodput.job.name"], &labels["k8s.namespace.name"], &labels["cluster"]],
+            [&job["name"], &job["namespace"], &"east".into()]
+        );
+        assert!(
+            labels["k8s.cluster.name"] == "c1"
+                && time["resource"]["service.name"] == "goodput"
+                && !time.to_string().contains("node-a")
+        );
+        assert_eq!(
+            metrics.iter().rfind(|metric| metric["name"] == "goodput.agent.lines").unwrap()["resource"]
+                ["host.name"],
+            "node-a"
+        );
+    }
+
+    fn assert_spans(&self, job: &Value) {
+        let spans = self.received("Spans");
+        let ids: BTreeSet<_> = spans.iter().map(|span| span["spanId"].as_str()).collect();
+        assert_eq!(ids.len(), spans.len(), "a span was sent twice");
+        let named = |name: &'static str| spans.iter().filter(move |span| span["name"] == name);
+        let [first, second] = named("attempt").collect::<Vec<_>>()[..] else {
+            panic!("two attempts")
+        };
+        assert_eq!(
+            (&second["links"][0]["traceId"], &second["links"][0]["spanId"]),
+            (&first["traceId"], &first["spanId"])
+        );
+        assert_eq!(attributes(second)["goodput.job.ratio"], job["goodput"]);
+        for span in spans.iter().filter(|span| span["name"] != "attempt") {
+            assert!([first, second].iter().any(|root| (&root["traceId"], &root["spanId"])
+                == (&span["traceId"], &span["parentSpanId"])));
+            assert_eq!(attributes(span)["goodput.job.id"], job["id"]);
+        }
+
+        let nanoseconds =
+            |span: &Value, edge: &str| span[edge].as_str().unwrap().parse::<i128>().unwrap();
+        let began: jiff::Timestamp = job["trainingStartTime"].as_str().unwrap().parse().unwrap();
+        assert_eq!(nanoseconds(first, "startTimeUnixNano"), began.as_nanosecond());
+        for (name, fields) in [
+            ("attempt", &["trainingTime"][..]),
+            ("train", &["productiveTime", "lostWorkTime"]),
+            ("startup", &["startupTime"]),
+            ("reschedule", &["rescheduleTime"]),
+            ("resume", &["resumeTime"]),
+            ("checkpoint", &["checkpointSaveTime"]),
+            ("evaluation", &["evaluationTime"]),
+        ] {
+            let seconds = named(name)
+                .map(|span| {
+                    nanoseconds(span, "endTimeUnixNano") - nanoseconds(span, "startTimeUnixNano")
+                })
+                .sum::<i128>() as f64
+                / 1e9;
+            assert!(
+                (seconds - fields.iter().map(|field| job[field].as_f64().unwrap()).sum::<f64>())
+                    .abs()
+                    < 1e-3,
+                "{name}: {seconds}"
+            );
+        }
+        assert_eq!(
+            attributes(named("resume").next().unwrap())["goodput.lost_work"],
+            job["interruptions"][0]["tCh"]
+        );
+    }
+}
+
+fn otelcol() -> Command {
+    Command::new(std::env::var_os("OTELCOL").expect("set OTELCOL=$(tests/collector/build)"))
+}
+
+fn list(value: &Value) -> Vec<Value> {
+    value.as_array().cloned().unwrap_or_default()
+}
+
+fn points(metric: &Value) -> Vec<Value> {
+    [list(&metric["gauge"]["dataPoints"]), list(&metric["sum"]["dataPoints"])].concat()
+}
+
+fn attributes(owner: &Value) -> Value {
+    let pair = |each: &Value| {
+        (
+            each["key"].as_str().unwrap().to_owned(),
+            each["value"].as_object().unwrap().values().next().unwrap().clone(),
+        )
+    };
+    list(&owner["attributes"]).iter().map(pair).collect()
+}
+
+fn wait_for_both_attempts(collector: &Collector) {
+    wait_for("the spans", || {
+        (collector.received("Spans").iter().filter(|span| span["name"] == "attempt").count() == 2)
+            .then_some(())
+    });
+}
+
+fn a_growing_log_arrives_as_report_gives_it(protocol: &'static str, is_secure: bool) {
+    let (collector, pods) = (Collector::new(protocol, is_secure), tempfile::tempdir().unwrap());
+    let _running = collector.start();
+    let mut agent = Agent::start(&mut collector.agent(pods.path(), "200"));
+    let mut written = 0.0;
+    for (path, log) in recorded_logs(CASE) {
+        for piece in log.chunks(4000) {
+            append(&pods.path().join(&path), piece);
+            written += piece.len() as f64;
+            wait_for("the piece", || {
+                (collector.latest("goodput.agent.bytes", "").get("") == Some(&written))
+                    .then_some(())
+            });
+        }
+        let step = report(pods.path())[0]["currentStep"].as_f64();
+        wait_for("the step", || {
+            (collector.latest("goodput.job.step", "").get("").copied() == step).then_some(())
+        });
+    }
+    wait_for_both_attempts(&collector);
+    assert!(agent.process.terminate().success());
+    collector.assert_holds(&report(pods.path())[0]);
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn over_grpc() {
+    a_growing_log_arrives_as_report_gives_it("grpc", false);
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn over_http() {
+    a_growing_log_arrives_as_report_gives_it("http/protobuf", false);
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn over_grpc_with_mutual_tls_a_token_and_gzip() {
+    a_growing_log_arrives_as_report_gives_it("grpc", true);
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn over_http_with_mutual_tls_a_token_and_gzip() {
+    a_growing_log_arrives_as_report_gives_it("http/protobuf", true);
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn sigterm_reads_what_is_left_and_flushes() {
+    let (collector, pods) = (Collector::new("grpc", false), tempfile::tempdir().unwrap());
+    let mut running = collector.start();
+    let mut agent = Agent::start(&mut collector.agent(pods.path(), "3600000"));
+    recorded_logs(CASE).iter().for_each(|(path, log)| append(&pods.path().join(path), log));
+    assert!(agent.process.terminate().success());
+    running.terminate();
+    collector.assert_holds(&report(pods.path())[0]);
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn a_collector_that_starts_late_gets_everything() {
+    let (collector, pods) = (Collector::new("http/protobuf", false), recorded(CASE).join("pods"));
+    let agent = Agent::start(&mut collector.agent(&pods, "200"));
+    wait_for("a failed export of spans", || {
+        agent.process.stderr().contains("cannot export traces").then_some(())
+    });
+    assert!(agent.metric("goodput_agent_export_failures_total") > Some(0.0));
+    let _running = collector.start();
+    wait_for_both_attempts(&collector);
+    wait_for("the metrics", || collector.latest("goodput.agent.lines", "").pop_first());
+    collector.assert_holds(&report(&pods)[0]);
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn an_outage_in_which_the_job_ends_and_the_agent_is_killed_loses_and_doubles_nothing() {
+    for protocol in ["grpc", "http/protobuf"] {
+        let (collector, pods) = (Collector::new(protocol, false), tempfile::tempdir().unwrap());
+        let start_agent = || {
+            let mut command = collector.agent(pods.path(), "200");
+            Agent::start(command.arg("--state-dir").arg(collector.path("state")))
+        };
+        let [(first, first_log), (second, second_log)] = &recorded_logs(CASE)[..] else { panic!() };
+        let (mut running, agent) = (collector.start(), start_agent());
+        append(&pods.path().join(first), first_log);
+        wait_for("the first spans", || collector.received("Spans").pop());
+        running.terminate();
+
+        append(&pods.path().join(second), second_log);
+        agent.wait_for_job("status", "Succeeded");
+        agent.process.wait_for_words("cannot export traces");
+        drop(agent);
+        // What has not been sent of these can now come only from the state.
+        fs::remove_file(pods.path().join(first)).unwrap();
+        let mut agent = start_agent();
+        agent.process.wait_for_words("cannot export metrics");
+
+        let mut running = collector.start();
+        wait_for_both_attempts(&collector);
+        assert!(agent.process.terminate().success() && start_agent().process.terminate().success());
+        running.terminate();
+        collector.assert_holds(&report(&recorded(CASE).join("pods"))[0]);
+    }
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn an_alert_is_an_event_of_its_attempt_even_after_it_has_cleared() {
+    let (collector, pods) = (Collector::new("grpc", false), tempfile::tempdir().unwrap());
+    let (_running, mut job) = (collector.start(), megatron::Megatron::starting(400));
+    let log = pods.path().join(megatron::POD);
+    append(&log, job.steps(10));
+    let mut agent = Agent::start(&mut collector.agent(pods.path(), "50"));
+    let mut exports = 0;
+    wait_for("the alert", || {
+        exports += usize::from(
+            collector.latest("goodput.job.alert", "goodput.alert").get("stalled") == Some(&1.0),
+        );
+        (exports > 10).then_some(())
+    });
+    job.now = jiff::Timestamp::now();
+    append(&log, job.steps(1) + &job.say(0, megatron::DONE));
+    assert!(agent.process.terminate().success());
+    let root = wait_for("the root", || {
+        collector.received("Spans").into_iter().find(|span| span["name"] == "attempt")
+    });
+    let [event] = &list(&root["events"])[..] else { panic!("{root}") };
+    assert_eq!(attributes(event)["goodput.alert"], "stalled");
+    assert!(attributes(event)["goodput.evidence"].as_str().unwrap().contains("step 10"));
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn the_shipped_configurations_are_valid_alone_and_together() {
+    for names in [&["file"][..], &["prometheus"], &["traces"], &["prometheus", "traces"]] {
+        let output = otelcol()
+            .arg("validate")
+            .args(names.iter().map(|name| format!("--config={name}.yaml")))
+            .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/collector"))
+            .env("TRACES_URL", "https://127.0.0.1:4317")
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{names:?}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn doctor_names_what_is_wrong_with_the_collectors_settings() {
+    for (protocol, other) in [("grpc", "http/protobuf"), ("http/protobuf", "grpc")] {
+        let collector = Collector::new(protocol, true);
+        let agent = || collector.agent(&recorded(CASE), "1000");
+        doctor::diagnose(&agent()).has("OTLP metrics", "failed", "start the collector");
+        let _running = collector.start();
+        let sound = doctor::diagnose(&agent());
+        sound.has("OTLP metrics", "ok", "took").has("OTLP traces", "ok", "took");
+        if protocol != "grpc" {
+            sound.has("clock", "ok", "agrees with that of the collector");
+        }
+        let authority = collector.path("leaf.pem").display().to_string();
+        for (setting, value, words) in [
+            ("PROTOCOL", other, format!("set OTEL_EXPORTER_OTLP_PROTOCOL={protocol}")),
+            ("HEADERS", "authorization=Bearer%20wrong", "put its credentials".to_owned()),
+            ("CERTIFICATE", &authority, "the authority behind".to_owned()),
+            ("ENDPOINT", &format!("http://127.0.0.1:{}", collector.port), "https://".to_owned()),
+        ] {
+            doctor::diagnose(agent().env(format!("OTEL_EXPORTER_OTLP_{setting}"), value)).has(
+                "OTLP traces",
+                "failed",
+                &words,
+            );
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Runs the real binary.
+
+pub mod cgroup;
+pub mod client;
+pub mod doctor;
+pub mod kubelet;
+pub mod megatron;
+pub mod nvml;
+pub mod otlp;
+pub mod panicking;
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+pub const CATEGORIES: [(&str, &str); 9] = [
+    ("productive", "productiveTime"),
+    ("lost_work", "lostWorkTime"),
+    ("startup", "startupTime"),
+    ("reschedule", "rescheduleTime"),
+    ("resume", "resumeTime"),
+    ("checkpoint", "checkpointSaveTime"),
+    ("evaluation", "evaluationTime"),
+    ("stall", "stallTime"),
+    ("shutdown", "shutdownTime"),
+];
+
+pub fn goodput() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_goodput"));
+    command.env_clear();
+    command
+}
+
+/// Copies the goodput binary to `destination`, for a test that runs it as another user.
+///
+/// `cp` does the writing. If this process had the file open for writing, a child that another test
+/// is spawning could inherit the descriptor, and running the copy would fail with ETXTBSY.
+pub fn copy_binary(destination: &Path) {
+    let status = Command::new("cp").arg(env!("CARGO_BIN_EXE_goodput")).arg(destination).status();
+    assert!(status.unwrap().success());
+}
+
+/// The same command, run by a shell after `set_up`, inside the namespaces that `unshare` is given.
+pub fn after_shell(unshare: &[&str], set_up: &str, command: &Command) -> Command {
+    let mut shell = Command::new("unshare");
+    shell.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    shell.args(unshare).args(["sh", "-ec", &format!("{set_up}; exec \"$@\""), "sh"]);
+    shell.arg(command.get_program()).args(command.get_args());
+    shell
+}
+
+/// Needs root. Linux keeps a user for each thread, and a socket is that of the thread that made it.
+pub fn as_user<T: Send>(uid: u32, work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let thread = scope.spawn(|| {
+            rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(uid)).unwrap();
+            work()
+        });
+        thread.join().unwrap()
+    })
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    packed.write_all(bytes).unwrap();
+    packed.finish().unwrap()
+}
+
+pub fn has_caveat(job: &Value, words: &str) -> bool {
+    job["caveats"].as_array().unwrap().iter().any(|each| each.as_str().unwrap().contains(words))
+}
+
+pub fn recorded(case: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recorded").join(case)
+}
+
+/// A recording's logs in the order written, each with its path below `pods`.
+pub fn recorded_logs(case: &str) -> Vec<(PathBuf, Vec<u8>)> {
+    let pods = recorded(case).join("pods");
+    let paths = glob::glob(&format!("{}/*/*/*.log", pods.display())).unwrap().flatten();
+    let mut logs: Vec<_> = paths
+        .map(|path| (path.strip_prefix(&pods).unwrap().to_owned(), fs::read(&path).unwrap()))
+        .collect();
+    logs.sort_by(|a, b| a.1.cmp(&b.1));
+    logs
+}
+
+pub fn jobs(command: &mut Command) -> Vec<Value> {
+    let output = command.arg("--json").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice::<Value>(&output.stdout).unwrap()["jobs"].as_array().unwrap().clone()
+}
+
+pub fn report(path: &Path) -> Vec<Value> {
+    jobs(goodput().arg("report").arg(path))
+}
+
+pub fn append(path: &Path, bytes: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    File::options()
+        .create(true)
+        .append(true)
+        .open(path)
+        .unwrap()
+        .write_all(bytes.as_ref())
+        .unwrap();
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A child that is killed if its test fails, and whose stderr is then shown.
+pub struct Process {
+    child: Child,
+    stderr: tempfile::NamedTempFile,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let stderr = tempfile::NamedTempFile::new().unwrap();
+        Self { child: command.stderr(stderr.reopen().unwrap()).spawn().unwrap(), stderr }
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.stderr.path()).unwrap()
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait_for_words(&self, words: &str) {
+        wait_for(words, || self.stderr().contains(words).then_some(()));
+    }
+
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.signal(Signal::SIGTERM);
+        wait_for("the exit", || self.child.try_wait().unwrap())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            self.stderr().lines().take(30).for_each(|line| eprintln!("{line}"));
+        }
+    }
+}
+
+pub struct Agent {
+    pub process: Process,
+    pub address: String,
+}
+
+impl Agent {
+    pub fn without_input() -> Command {
+        let mut command = goodput();
+        command.args(["agent", "--listen", "127.0.0.1:0", "--node-name", "node-a"]);
+        command
+    }
+
+    pub fn command(logs: &Path) -> Command {
+        let mut command = Self::without_input();
+        command.arg("--logs").arg(logs);
+        command
+    }
+
+    pub fn with_state(logs: &Path, state: &Path) -> Command {
+        let mut command = Self::command(logs);
+        command.arg("--state-dir").arg(state);
+        command
+    }
+
+    pub fn start(command: &mut Command) -> Self {
+        let agent = Self::listening(command);
+        wait_for("readiness", || (agent.get("/readyz").0 == 200).then_some(()));
+        agent
+    }
+
+    /// It may not be ready.
+    pub fn listening(command: &mut Command) -> Self {
+        let process = Process::start(command);
+        let address = wait_for("the address", || {
+            Some(process.stderr().split_once("address=")?.1.split_once('\n')?.0.to_owned())
+        });
+        Self { process, address }
+    }
+
+    pub fn get(&self, route: &str) -> (u16, String) {
+        let (mut stream, mut response) =
+            (TcpStream::connect(&self.address).unwrap(), String::new());
+        stream.write_all(format!("GET {route} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    pub fn jobs(&self) -> Vec<Value> {
+        serde_json::from_str::<Value>(&self.get("/api/v1/jobs").1).unwrap()["jobs"]
+            .as_array()
+            .unwrap()
+            .clone()
+    }
+
+    #[track_caller]
+    pub fn wait_for_job(&self, field: &str, value: impl Into<Value>) -> Value {
+        let value = value.into();
+        wait_for(&format!("{field} = {value}"), || {
+            self.jobs().into_iter().find(|job| job[field] == value)
+        })
+    }
+
+    /// The value of the series of `metric` that has a label with this value.
+    pub fn metric_by(&self, metric: &str, value: &str) -> f64 {
+        let all = self.get("/metrics").1;
+        let line = all
+            .lines()
+            .find(|line| line.starts_with(metric) && line.contains(&format!("\"{value}\"")));
+        line.unwrap().rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
+    /// The value of the first series on `/metrics` that starts with `prefix`.
+    pub fn metric(&self, prefix: &str) -> Option<f64> {
+        self.get("/metrics")
+            .1
+            .lines()
+            .find(|line| line.starts_with(prefix))?
+            .rsplit(' ')
+            .next()?
+            .parse()
+            .ok()
+    }
+}
+
+/// Only the agent knows nodes.
+pub fn without_nodes(mut job: Value) -> Value {
+    job["nodes"] = Value::Array(Vec::new());
+    for list in ["interruptions", "causes"] {
+        job[list].as_array_mut().unwrap().iter_mut().for_each(|each| each["node"] = Value::Null);
+    }
+    job
+}

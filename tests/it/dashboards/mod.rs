@@ -1,0 +1,321 @@
+//! The dashboards and rules against real agents, the real Collector and the real Prometheus:
+//!
+//!     OTELCOL=$(tests/collector/build) PROMETHEUS=$(tests/prometheus/build) \
+//!       GOODPUT_TEST_FAKETIME=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1) \
+//!       cargo test --test it -- --ignored dashboards:: --nocapture
+//!
+//! One Prometheus gets OTLP through the Collector, and another scrapes the same agents.
+
+mod boards;
+mod servers;
+mod skew;
+mod trainer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+
+use serde_json::Value;
+use servers::Prometheus;
+use trainer::{Trainer, now};
+
+use crate::common::kubelet::{Kubelet, pod};
+use crate::common::nvml::{Nvml, uuid};
+use crate::common::{Agent, append, goodput, wait_for};
+
+/// The seconds by which a figure that is still rising may trail at an edge of the window.
+const LAG: f64 = 5.0;
+
+struct Cluster {
+    folder: tempfile::TempDir,
+    collector: String,
+    nvml: Nvml,
+}
+
+fn uid(number: u32) -> String {
+    format!("{number:08}-aaaa-bbbb-cccc-ddddeeeeffff")
+}
+
+impl Cluster {
+    /// On `node-c`, `lab/vit` has two GPUs and a notebook has one. One is lost, and four are free.
+    fn new(collector: &str) -> (Self, Kubelet) {
+        let (folder, mut nvml) = (tempfile::tempdir().unwrap(), Nvml::with_gpus(8));
+        let holders = [("lab/vit", 0), ("lab/vit", 1), ("lab/notebook", 2)];
+        let pods = holders.map(|(name, index)| pod(name, "nvidia.com/gpu", &uuid(index)));
+        let kubelet = Kubelet::serve(&nvml.kubelet_socket(), &pods);
+        nvml.set_processes(0, &[(11, 1)]);
+        nvml.set(7, "all", "lost");
+        let cluster = Self { folder, collector: collector.to_owned(), nvml };
+        let cgroup = format!("kubepods/pod{}", uid(9));
+        for (file, text) in [
+            ("proc/11/cgroup".to_owned(), format!("0::/{cgroup}/{:064}\n", 11)),
+            ("proc/11/stat".to_owned(), format!("11 (python) S 1 {}11 0", "0 ".repeat(17))),
+            ("cgroup/cgroup.controllers".to_owned(), "cpu memory".to_owned()),
+            (format!("cgroup/{cgroup}/cpu.stat"), "usage_usec 1000".to_owned()),
+            (format!("cgroup/{cgroup}/cpu.max"), "200000 100000".to_owned()),
+            (format!("cgroup/{cgroup}/memory.current"), "900".to_owned()),
+            (format!("cgroup/{cgroup}/memory.stat"), "inactive_file 100".to_owned()),
+        ] {
+            append(&cluster.path(&file), text);
+        }
+        fs::create_dir(cluster.path("exchange")).unwrap();
+        (cluster, kubelet)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn pod(&self, node: &str, namespace_and_name: &str, number: u32) -> PathBuf {
+        self.path(&format!("{node}/{namespace_and_name}_{}/main", uid(number)))
+    }
+
+    fn command(&self, node: &str, address: &str, team: &str) -> Command {
+        fs::create_dir_all(self.path(node)).unwrap();
+        let mut command = goodput();
+        command.current_dir(self.folder.path()).args(["agent", "--listen", address]);
+        command.args(["--node-name", node, "--gpu-price", "2", "--tag", &format!("team={team}")]);
+        for (flag, name) in [
+            ("--logs", node),
+            ("--state-dir", &format!("state-of-{node}")),
+            ("--exchange-dir", "exchange"),
+            ("--proc-root", "proc"),
+            ("--cgroup-root", "cgroup"),
+        ] {
+            command.arg(flag).arg(self.path(name));
+        }
+        command.envs([
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", self.collector).as_str()),
+            ("OTEL_METRIC_EXPORT_INTERVAL", "500"),
+            ("OTEL_TRACES_EXPORTER", "none"),
+        ]);
+        command
+    }
+
+    fn exporter_of(&self, job: &str) -> String {
+        wait_for("the lease", || {
+            let pattern = format!("{}/{job}-*/[0-9]*", self.path("exchange/leases").display());
+            let newest = glob::glob(&pattern).unwrap().flatten().max_by_key(|path| {
+                path.file_name().and_then(|name| name.to_str()?.parse::<u64>().ok())
+            })?;
+            let lease: Value = serde_json::from_slice(&fs::read(newest).ok()?).ok()?;
+            Some(lease["holder"].as_str()?.to_owned())
+        })
+    }
+}
+
+/// A job that goes on until it is told to end.
+struct Running(Arc<AtomicBool>, JoinHandle<Trainer>);
+
+impl Running {
+    fn start(folders: Vec<PathBuf>, gpus: u32, opening: fn(&mut Trainer)) -> Self {
+        let is_over = Arc::new(AtomicBool::new(false));
+        let train = |is_over: Arc<AtomicBool>| {
+            move || {
+                let mut job = Trainer::start(folders, gpus, now());
+                opening(&mut job);
+                while !is_over.load(Relaxed) {
+                    job.steps(1);
+                }
+                job.end()
+            }
+        };
+        Self(is_over.clone(), thread::spawn(train(is_over)))
+    }
+
+    fn end(self) -> Trainer {
+        self.0.store(true, Relaxed);
+        self.1.join().unwrap()
+    }
+}
+
+struct Window {
+    start: f64,
+    end: f64,
+    /// For how long `node-c` had no agent, at the most.
+    downtime: f64,
+    /// By namespace.
+    jobs: BTreeMap<&'static str, Trainer>,
+}
+
+impl Window {
+    fn range(&self) -> String {
+        format!("{:.0}ms", (self.end - self.start) * 1e3)
+    }
+}
+
+#[test]
+#[ignore = "needs the Collector and Prometheus"]
+fn the_dashboards_are_true_across_a_rollback_a_short_job_a_restart_and_a_takeover() {
+    let [pushed, scraped, grpc, http, a, b, c] = servers::free_addresses();
+    let (cluster, _kubelet) = Cluster::new(&http);
+    let folder = cluster.folder.path();
+    let both = [
+        Prometheus::start("pushed", folder, &pushed, &[]),
+        Prometheus::start("scraped", folder, &scraped, &[&a, &b, &c]),
+    ];
+    let _collector = servers::collector(folder, [&grpc, &http], &both[0]);
+    let see = |query: &str| both.iter().for_each(|each| each.wait_for(query));
+    let see_step = |job: &str, step: u32| {
+        see(&format!(r#"goodput_job_step{{goodput_job_name="{job}"}} >= {step}"#));
+    };
+    let start_c = || Agent::start(cluster.nvml.attach(&mut cluster.command("node-c", &c, "labs")));
+    let mut agents = BTreeMap::from([
+        ("node-a", Agent::start(&mut cluster.command("node-a", &a, "models"))),
+        ("node-b", Agent::start(&mut cluster.command("node-b", &b, "models"))),
+    ]);
+    let mut agent_c = start_c();
+
+    // Three jobs are older than the window, and the hung one is older than the rules too.
+    let on_c = |name, number| vec![cluster.pod("node-c", name, number)];
+    Trainer::start(on_c("ops_hung", 1), 512, now() - 600.0).steps(20);
+    let early = Running::start(on_c("speech_early", 2), 32, |_| ());
+    let vit = Running::start(on_c("lab_vit", 9), 2, |_| ());
+    see_step("early", 12);
+    see(r#"goodput:job_total:delta{goodput_job_name="hung"}"#);
+
+    let start = now();
+    let workers = vec![
+        cluster.pod("node-a", "llm_gpt-worker-0", 3),
+        cluster.pod("node-b", "llm_gpt-worker-1", 4),
+    ];
+    let gpt = Running::start(workers, 512, |job| {
+        job.steps(4);
+        job.lose(6, "node-b");
+    });
+    let mut short = Trainer::start(on_c("vision_short", 5), 256, now());
+    short.steps(2);
+    let short = short.end();
+
+    see(r#"goodput_job_interruptions{goodput_job_name="gpt"} == 1"#);
+    see(r#"goodput_job_time_seconds{goodput_job_name="gpt", goodput_category="resume"} >= 2"#);
+    let exporter = cluster.exporter_of("llm.gpt");
+    drop(agents.remove(exporter.as_str()).unwrap());
+    let killed = now();
+
+    let stopped = now();
+    assert!(agent_c.process.terminate().success());
+    let _agent_c = start_c();
+    let downtime = now() - stopped;
+
+    wait_for("the takeover", || (cluster.exporter_of("llm.gpt") != exporter).then_some(()));
+    see(&format!(r#"timestamp(goodput_job_step{{goodput_job_name="gpt"}}) > {}"#, killed + LAG));
+    let jobs = [("llm", gpt.end()), ("speech", early.end()), ("vision", short)].into();
+    see(r#"count(goodput_job_status{goodput_status="Succeeded"} == 1) == 3"#);
+    see(&format!("timestamp(goodput:job_total:seen) > {}", now() + 2.0));
+    let window = Window { start, end: now(), downtime, jobs };
+    see(&format!("timestamp(goodput:node_gpu_seconds:seen) > {}", window.end + 1.0));
+
+    assert_eq!(both[0].names(), both[1].names());
+    for prometheus in &both {
+        gpu_hours_are_true(prometheus, &window);
+        every_query_has_data(prometheus, &window);
+        the_rules_ran_and_found_the_hang_and_the_node(prometheus, &window);
+    }
+    vit.end();
+}
+
+/// The fleet dashboard's table, in GPU-seconds by owner and category.
+fn gpu_seconds(prometheus: &Prometheus, window: &Window, by: &str) -> BTreeMap<[String; 2], f64> {
+    let mut all = boards::queries("fleet").into_iter();
+    let query = all.find(|query| query.title == "GPU-hours by $by and category").unwrap();
+    let query = query.with(&[("$by", by), ("$__range", &window.range())]);
+    prometheus.table(&format!("3600 * {query}"), window.end, ["owner", "goodput_category"])
+}
+
+fn gpu_hours_are_true(prometheus: &Prometheus, window: &Window) {
+    let (name, found) = (prometheus.name, gpu_seconds(prometheus, window, "k8s_namespace_name"));
+    println!("{name}, {} with {:.1} s of restart: {found:.1?}", window.range(), window.downtime);
+    let cell = |owner: &str, category: &str| {
+        found.get(&[owner, category].map(str::to_owned)).copied().unwrap_or(0.0)
+    };
+    let (mut total, mut error) = (0.0, 0.0);
+    for (namespace, job) in &window.jobs {
+        let truth = job.gpu_seconds_since(window.start);
+        let whole: f64 = truth.values().sum();
+        let miss = |(category, _): (&str, _)| {
+            (cell(namespace, category) - truth.get(category).unwrap_or(&0.0)).abs()
+        };
+        let own: f64 = crate::common::CATEGORIES.map(miss).iter().sum();
+        let allowed = if *namespace == "speech" { 32.0 * LAG } else { whole / 100.0 };
+        assert!(own <= allowed, "{name}: {namespace} is off by {own} from {truth:?}");
+        (total, error) = (total + whole, error + own);
+    }
+    println!(
+        "{name}: the errors add up to {:.2}% of {total:.0} GPU-seconds",
+        100.0 * error / total
+    );
+    assert!(error < total / 100.0);
+
+    // These go on through both edges. A node counts nothing while it has no agent.
+    let seconds = window.end - window.start;
+    let of_vit: f64 =
+        crate::common::CATEGORIES.map(|(category, _)| cell("lab", category)).iter().sum();
+    for (what, found, gpus) in [
+        ("stall", cell("ops", "stall"), 512.0),
+        ("held", of_vit + cell("lab", "outside_jobs"), 3.0),
+        ("in a job", of_vit, 2.0),
+        ("free", cell("(none)", "free"), 4.0),
+        ("unavailable", cell("(none)", "unavailable"), 1.0),
+    ] {
+        let truth = seconds - window.downtime - LAG..seconds + LAG;
+        assert!(truth.contains(&(found / gpus)), "{name}: {what} for {} s", found / gpus);
+    }
+    assert_eq!(cell("ops", "productive"), 0.0);
+
+    let by_team = gpu_seconds(prometheus, window, "team");
+    let teams: BTreeSet<_> = by_team.keys().map(|[team, _]| team.as_str()).collect();
+    assert_eq!(teams, ["labs", "models"].into());
+    let lost = by_team[&["models", "lost_work"].map(str::to_owned)];
+    assert!((lost - 6.0 * 512.0).abs() < 1.0, "{name}: {lost}");
+}
+
+fn every_query_has_data(prometheus: &Prometheus, window: &Window) {
+    let ids = prometheus.table("goodput_job_gpus", window.end, ["goodput_job_id", ""]);
+    let range = window.range();
+    let has_data = |query: &boards::Query, job: &str| {
+        let text = query.with(&[
+            ("$by", "team"),
+            ("$namespace", ".*"),
+            ("$job", job),
+            ("$value", "loss"),
+            ("$__range", &range),
+            ("$__interval", "5s"),
+        ]);
+        let found = match query.is_range {
+            true => prometheus.over(&text, window.start, window.end),
+            false => prometheus.at(&text, window.end),
+        };
+        !found.is_empty()
+    };
+    // No one job has GPUs here, an interruption and an alert.
+    let all: Vec<_> = [boards::queries("fleet"), boards::queries("job"), boards::in_the_manual()]
+        .into_iter()
+        .flatten()
+        .collect();
+    let empty = all.iter().filter(|query| !ids.keys().any(|[job, _]| has_data(query, job)));
+    let titles: Vec<_> = empty.map(|query| &query.title).collect();
+    assert!(titles.is_empty(), "{}: no data in {titles:?}", prometheus.name);
+    println!("{}: {} queries have data", prometheus.name, all.len());
+}
+
+fn the_rules_ran_and_found_the_hang_and_the_node(prometheus: &Prometheus, window: &Window) {
+    for group in prometheus.ask("rules", &[])["groups"].as_array().unwrap() {
+        for rule in group["rules"].as_array().unwrap() {
+            assert_eq!(rule["health"], "ok", "{rule}");
+        }
+    }
+    let alerts = prometheus.table("ALERTS", window.end, ["alertname", "goodput_job_name"]);
+    for alert in [["GoodputLargeJobHung", "hung"], ["GoodputGpuUnhealthy", ""]] {
+        assert!(alerts.contains_key(&alert.map(str::to_owned)), "{alerts:?}");
+    }
+    let mut all = boards::queries("fleet").into_iter();
+    let query = all.find(|query| query.title == "Nodes that keep failing").unwrap();
+    let query = query.with(&[("$__range", &window.range())]);
+    let nodes = prometheus.table(&query, window.end, ["goodput_node", ""]);
+    assert_eq!(nodes, [(["node-b", ""].map(str::to_owned), 1.0)].into());
+}

@@ -1,0 +1,402 @@
+//! Real agents on one exchange folder.
+
+use std::fs;
+use std::path::PathBuf;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::common::megatron::{DONE, Megatron, OOM, START};
+use crate::common::*;
+
+const NODES: [&str; 3] = ["node-a", "node-b", "node-c"];
+/// How far ahead each one's clock is.
+const SKEWS: [i64; 3] = [0, 4, -3];
+
+struct Cluster {
+    folder: tempfile::TempDir,
+    agents: [Option<Agent>; 3],
+}
+
+impl Cluster {
+    fn start() -> Self {
+        let mut cluster = Self { folder: tempfile::tempdir().unwrap(), agents: Default::default() };
+        for (node, name) in NODES.iter().enumerate() {
+            fs::create_dir(cluster.path(name)).unwrap();
+            cluster.start_agent(node, &[]);
+        }
+        cluster
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// With `GOODPUT_TEST_FAKETIME` naming libfaketime, the agent's clock is off as its logs' stamps are.
+    fn start_agent(&mut self, node: usize, flags: &[&str]) {
+        let mut command = goodput();
+        command.args(["agent", "--listen", "127.0.0.1:0", "--node-name", NODES[node]]).args(flags);
+        command
+            .arg("--logs")
+            .arg(self.path(NODES[node]))
+            .arg("--exchange-dir")
+            .arg(self.path("exchange"));
+        command.arg("--state-dir").arg(self.path(&format!("state-{node}")));
+        if let Some(library) = std::env::var_os("GOODPUT_TEST_FAKETIME") {
+            command.env("LD_PRELOAD", library).env("FAKETIME", format!("{:+}", SKEWS[node]));
+            command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        }
+        self.agents[node] = Some(Agent::start(&mut command));
+    }
+
+    fn agent(&self, node: usize) -> &Agent {
+        self.agents[node].as_ref().unwrap()
+    }
+
+    /// It goes into the node's log by that node's clock, and into the record of the truth as it is.
+    fn print(&self, node: usize, log: &str, records: &str) {
+        append(&self.path("truth").join(log), records);
+        let skewed = records.lines().map(|record| {
+            let (stamp, rest) = record.split_once(' ').unwrap();
+            let stamp = stamp.parse::<jiff::Timestamp>().unwrap()
+                + jiff::SignedDuration::from_secs(SKEWS[node]);
+            format!("{stamp:.6} {rest}\n")
+        });
+        append(&self.path(NODES[node]).join(log), skewed.collect::<String>());
+    }
+
+    /// Each node that exports the job, with the labels of its series.
+    fn exports(&self) -> Vec<(usize, String)> {
+        let running = (0..3).filter(|node| self.agents[*node].is_some());
+        let series = |node| {
+            let all = self.agent(node).get("/metrics").1;
+            Some((
+                node,
+                all.lines()
+                    .find_map(|line| line.strip_prefix("goodput_job_step{"))?
+                    .split_once('}')?
+                    .0
+                    .to_owned(),
+            ))
+        };
+        running.filter_map(series).collect()
+    }
+
+    #[track_caller]
+    fn exporter(&self) -> (usize, String) {
+        wait_for("one exporter", || <[_; 1]>::try_from(self.exports()).ok())
+            .into_iter()
+            .next()
+            .unwrap()
+    }
+
+    /// The file that this node writes of the job.
+    fn file_of(&self, node: usize) -> PathBuf {
+        let job = fs::read_dir(self.path("exchange/jobs")).unwrap().next().unwrap().unwrap();
+        job.path().join(NODES[node])
+    }
+}
+
+/// Rank 0 prints the saves, and rank 1 the steps.
+struct Job {
+    script: Megatron,
+    ranks: [(usize, String); 2],
+}
+
+impl Job {
+    fn place(
+        &mut self,
+        cluster: &Cluster,
+        nodes: [usize; 2],
+        ending: &str,
+        run: u32,
+        wait: u64,
+        step: u32,
+    ) {
+        self.ranks = [0, 1].map(|rank| {
+            (nodes[rank], format!("llm_gpt-{rank}-{ending}_u{rank}{ending}/main/{run}.log"))
+        });
+        let hello = self.script.say(wait, "NCCL INFO Bootstrap : Using eth0");
+        (0..2).for_each(|rank| self.print(cluster, rank, &hello));
+        let start =
+            if step > 0 { self.script.restore(20, step) } else { self.script.say(50, START) };
+        self.print(cluster, 0, &start);
+    }
+
+    fn print(&self, cluster: &Cluster, rank: usize, records: &str) {
+        cluster.print(self.ranks[rank].0, &self.ranks[rank].1, records);
+    }
+
+    /// Fifty steps and a save, and then some more steps.
+    fn train(&mut self, cluster: &Cluster, more: u32) {
+        let (steps, save, more) =
+            (self.script.steps(50), self.script.save(20), self.script.steps(more));
+        [(1, steps), (0, save), (1, more)]
+            .iter()
+            .for_each(|(rank, records)| self.print(cluster, *rank, records));
+    }
+
+    fn die(&mut self, cluster: &Cluster, rank: usize, words: &str) {
+        let record = self.script.say(6, words);
+        self.print(cluster, rank, &record);
+    }
+}
+
+#[test]
+fn a_job_that_moves_among_three_agents_that_die_and_forget_has_one_true_ledger() {
+    let mut cluster = Cluster::start();
+    let mut job = Job { script: Megatron::starting(4000), ranks: Default::default() };
+    job.place(&cluster, [0, 1], "x7k2p", 0, 0, 0);
+    job.train(&cluster, 10);
+    let (_, series) = cluster.exporter();
+    for node in [0, 1] {
+        cluster.agent(node).wait_for_job("currentStep", 60);
+        cluster.agent(node).wait_for_job("checkpointCount", 1);
+    }
+
+    // A container is killed, and both start again where they were.
+    job.die(&cluster, 1, OOM);
+    job.place(&cluster, [0, 1], "x7k2p", 1, 15, 50);
+    job.train(&cluster, 5);
+
+    // A node is drained, and its logs go with its pod.
+    job.die(&cluster, 1, "Received 15 death signal, shutting down workers");
+    job.place(&cluster, [0, 2], "b4c9d", 0, 120, 100);
+    job.train(&cluster, 8);
+    cluster.agent(2).wait_for_job("interruptionCount", 2);
+    fs::remove_dir_all(cluster.path("node-b/llm_gpt-1-x7k2p_u1x7k2p")).unwrap();
+
+    // The exporter is killed in the middle of a write, and its state is lost with it.
+    let (holder, _) = cluster.exporter();
+    cluster.agent(holder).process.signal(Signal::SIGKILL);
+    cluster.agents[holder] = None;
+    let (file, whole) = (cluster.file_of(holder), fs::read(cluster.file_of(holder)).unwrap());
+    fs::write(file.with_file_name(format!(".{}", NODES[holder])), &whole[..whole.len() / 2])
+        .unwrap();
+    fs::remove_dir_all(cluster.path(&format!("state-{holder}"))).unwrap();
+    let (heir, its_series) = cluster.exporter();
+    assert_eq!((heir != holder, &its_series), (true, &series));
+    cluster.start_agent(holder, &[]);
+
+    // The job waits in the queue, and comes back while each agent in turn is restarted.
+    job.die(&cluster, 0, "Received 15 death signal, shutting down workers");
+    job.place(&cluster, [2, 1], "f5g6h", 0, 600, 150);
+    for node in 0..3 {
+        assert!(cluster.agents[node].take().unwrap().process.terminate().success());
+        let steps = job.script.steps(10);
+        job.print(&cluster, 1, &steps);
+        cluster.start_agent(node, &[]);
+    }
+    job.train(&cluster, 10);
+    let end = job.script.say(1, DONE);
+    job.print(&cluster, 0, &end);
+
+    let truth = report(&cluster.path("truth")).remove(0);
+    let counts = |job: &Value| {
+        let reasons: Vec<_> =
+            job["interruptions"].as_array().unwrap().iter().map(|each| &each["reason"]).collect();
+        json!([
+            job["status"],
+            job["currentStep"],
+            job["stepReports"],
+            job["checkpointCount"],
+            reasons
+        ])
+    };
+    assert_eq!(
+        counts(&truth),
+        json!(["Succeeded", 240, 263, 4, ["oom", "preempted", "preempted"]])
+    );
+    for (node, name) in NODES.iter().enumerate() {
+        let mut last = Value::Null;
+        let own = wait_for("the whole job", || {
+            let [own] = <[_; 1]>::try_from(cluster.agent(node).jobs()).ok()?;
+            if std::mem::replace(&mut last, counts(&own)) != last {
+                eprintln!("{name} has {last}");
+            }
+            (last == counts(&truth)).then_some(own)
+        });
+        assert_eq!(own["nodes"], json!(NODES));
+        assert!(series.contains(own["id"].as_str().unwrap()));
+        assert!(
+            (own["goodput"].as_f64().unwrap() - truth["goodput"].as_f64().unwrap()).abs() < 0.01,
+            "{own:#}"
+        );
+    }
+    let (exporter, its_series) = cluster.exporter();
+    assert_eq!(its_series, series);
+    let agent = cluster.agent(exporter);
+    wait_for("the last export", || {
+        (agent.metric_by("goodput_job_status", "Succeeded") == 1.0).then_some(())
+    });
+    assert!(
+        (agent.metric("goodput_job_ratio").unwrap() - truth["goodput"].as_f64().unwrap()).abs()
+            < 0.01
+    );
+}
+
+#[test]
+fn a_damaged_file_is_written_again_and_a_lost_mount_is_said() {
+    let cluster = Cluster::start();
+    let mut job = Job { script: Megatron::starting(700), ranks: Default::default() };
+    job.place(&cluster, [0, 1], "x7k2p", 0, 0, 0);
+    job.train(&cluster, 10);
+    cluster.agent(0).wait_for_job("currentStep", 60);
+    fs::write(cluster.file_of(1), b"\x1f\x8b half").unwrap();
+    wait_for("the repair", || (fs::read(cluster.file_of(1)).unwrap().len() > 100).then_some(()));
+
+    fs::rename(cluster.path("exchange"), cluster.path("away")).unwrap();
+    let is_degraded = || cluster.agent(1).get("/readyz").1.contains("--exchange-dir");
+    wait_for("the complaint", || is_degraded().then_some(()));
+    let steps = job.script.steps(1);
+    job.print(&cluster, 1, &steps);
+    cluster.agent(1).wait_for_job("currentStep", 61);
+    fs::rename(cluster.path("away"), cluster.path("exchange")).unwrap();
+    cluster.agent(0).wait_for_job("currentStep", 61);
+    wait_for("the all-clear", || (!is_degraded()).then_some(()));
+}
+
+#[test]
+fn with_no_evidence_no_log_line_reaches_the_exchange() {
+    let mut cluster = Cluster::start();
+    cluster.agents[1] = None;
+    cluster.start_agent(1, &["--no-evidence"]);
+    let mut job = Job { script: Megatron::starting(700), ranks: Default::default() };
+    job.place(&cluster, [0, 1], "x7k2p", 0, 0, 0);
+    job.train(&cluster, 3);
+    job.die(&cluster, 1, OOM);
+    let pending = &cluster.agent(0).wait_for_job("status", "PendingRestart")["pendingInterruption"];
+    assert_eq!(
+        json!([pending["reason"], pending["node"], pending["evidence"]]),
+        json!(["oom", "node-b", null])
+    );
+}
+
+#[test]
+fn namespaces_are_included_and_excluded() {
+    let logs = tempfile::tempdir().unwrap();
+    for namespace in ["team-a", "team-b", "other"] {
+        append(
+            &logs.path().join(format!("{namespace}_gpt_u/main/0.log")),
+            Megatron::starting(100).steps(5),
+        );
+    }
+    let agent = Agent::start(Agent::command(logs.path()).args([
+        "--namespaces",
+        "team-*",
+        "--exclude-namespaces",
+        "*-b",
+    ]));
+    assert_eq!(Vec::from_iter(agent.jobs().iter().map(|job| job["namespace"].clone())), ["team-a"]);
+}
+
+#[test]
+fn the_doctor_tries_the_folder_and_the_api_server() {
+    let folder = tempfile::tempdir().unwrap();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let kubeconfig = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{closed}")}}],
+    });
+    append(&folder.path().join("kubeconfig"), kubeconfig.to_string());
+    let outcome = |flags: &[&str], name: &str| {
+        let output = goodput()
+            .current_dir(folder.path())
+            .args(["doctor", "--json", "--listen", "127.0.0.1:0", "--logs", "."])
+            .args(flags)
+            .output()
+            .unwrap();
+        let all: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let check = all["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|check| check["name"] == name)
+            .unwrap()
+            .clone();
+        (check["outcome"].as_str().unwrap().to_owned(), check["fix"].is_string())
+    };
+    assert_eq!(outcome(&["--exchange-dir", "."], "exchange"), ("ok".to_owned(), false));
+    assert_eq!(
+        outcome(&["--exchange-dir", "unmounted/exchange"], "exchange"),
+        ("failed".to_owned(), true)
+    );
+    assert_eq!(outcome(&["--kubeconfig", "kubeconfig"], "API server"), ("failed".to_owned(), true));
+
+    // The agent itself goes on from the logs.
+    append(&folder.path().join("pods").join(megatron::POD), Megatron::starting(100).steps(5));
+    let mut command = Agent::command(&folder.path().join("pods"));
+    let agent = Agent::start(command.arg("--kubeconfig").arg(folder.path().join("kubeconfig")));
+    assert_eq!(agent.wait_for_job("currentStep", 5)["name"], "gpt");
+    assert!(agent.get("/readyz").1.starts_with("degraded: cannot watch this node's pods"));
+}
+
+#[test]
+fn a_file_that_every_node_sees_is_one_source() {
+    let (mut cluster, mut script) = (Cluster::start(), Megatron::starting(2000));
+    let log = cluster.path("shared/train.log");
+    append(&log, script.say(0, START));
+    for node in 0..3 {
+        cluster.agents[node] = None;
+        cluster.start_agent(node, &["--logs", log.to_str().unwrap()]);
+    }
+    wait_for("three copies", || {
+        let jobs = fs::read_dir(cluster.path("exchange/jobs")).ok()?.next()?.ok()?;
+        NODES.iter().all(|node| jobs.path().join(node).exists()).then_some(())
+    });
+    cluster.agents[0] = None;
+    append(&log, [script.steps(20), script.save(5), script.steps(3), script.say(1, OOM)].concat());
+    append(&log, [script.restore(60, 20), script.steps(10), script.say(1, DONE)].concat());
+    let want = report(&log).remove(0);
+    for node in 1..3 {
+        let own = cluster.agent(node).wait_for_job("status", "Succeeded");
+        for field in
+            ["attemptCount", "interruptionCount", "checkpointCount", "stepReports", "goodput"]
+        {
+            assert_eq!(own[field], want[field], "{field}");
+        }
+    }
+}
+
+#[test]
+fn a_job_keeps_its_id_when_the_exchange_directory_is_removed_and_its_agents_restart() {
+    let mut cluster = Cluster::start();
+    let mut job = Job { script: Megatron::starting(700), ranks: Default::default() };
+    job.place(&cluster, [0, 1], "x7k2p", 0, 0, 0);
+    job.train(&cluster, 10);
+    let (_, series) = cluster.exporter();
+    // The id is derived from the first node's log, which the second node cannot read.
+    wait_for("the second node to have the whole job", || {
+        let own = cluster.agent(1).jobs().pop()?;
+        (own["checkpointCount"] == 1 && series.contains(own["id"].as_str()?)).then_some(())
+    });
+    for agent in &mut cluster.agents {
+        assert!(agent.take().unwrap().process.terminate().success());
+    }
+    fs::remove_dir_all(cluster.path("exchange")).unwrap();
+
+    cluster.start_agent(1, &[]);
+    assert_eq!(cluster.exporter(), (1, series));
+    let own = cluster.agent(1).wait_for_job("currentStep", 60);
+    assert_eq!(own["checkpointCount"], 1);
+}
+
+#[test]
+fn with_no_exchange_a_job_keeps_its_id_when_an_earlier_log_turns_up_and_after_a_restart() {
+    let folder = tempfile::tempdir().unwrap();
+    let (logs, state) = (folder.path().join("logs"), folder.path().join("state"));
+    let mut script = Megatron::starting(700);
+    let first_pod = [script.say(0, START), script.steps(20), script.save(5), script.say(1, OOM)];
+    let second_pod = [script.restore(30, 20), script.steps(10)];
+    append(&logs.join("llm_gpt-0-b4c9d_u2/main/0.log"), second_pod.concat());
+    let mut agent = Agent::start(&mut Agent::with_state(&logs, &state));
+    let id = agent.wait_for_job("currentStep", 30)["id"].clone();
+
+    append(&logs.join("llm_gpt-0-x7k2p_u1/main/0.log"), first_pod.concat());
+    assert_ne!(report(&logs)[0]["id"], id, "the whole job derives another id");
+    assert_eq!(agent.wait_for_job("attemptCount", 2)["id"], id);
+    assert!(agent.process.terminate().success());
+    let agent = Agent::start(&mut Agent::with_state(&logs, &state));
+    assert_eq!(agent.wait_for_job("attemptCount", 2)["id"], id);
+}

@@ -1,0 +1,185 @@
+//! Every version opens the state and the exchange that earlier ones wrote: see `frozen/README.md`.
+
+mod names;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
+use serde_json::{Value, json};
+
+use crate::common::otlp::{Answer, Collector, NEVER, Protocol};
+use crate::common::*;
+
+/// By name.
+type Jobs = BTreeMap<String, Value>;
+
+/// A copy of one format's folder.
+struct Frozen {
+    folder: tempfile::TempDir,
+    in_exchange: Jobs,
+    in_state: Jobs,
+}
+
+fn by_name(jobs: Vec<Value>) -> Jobs {
+    jobs.into_iter().map(|job| (job["name"].as_str().unwrap().to_owned(), job)).collect()
+}
+
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
+impl Frozen {
+    fn all() -> Vec<Self> {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen");
+        let formats = (1..).map(|format| root.join(format.to_string()));
+        let all = Vec::from_iter(formats.take_while(|it| it.exists()).map(|it| Self::copy(&it)));
+        assert!(!all.is_empty());
+        all
+    }
+
+    fn copy(original: &Path) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        for file in files_in(original) {
+            let copy = folder.path().join(file.strip_prefix(original).unwrap());
+            append(&copy, fs::read(&file).unwrap());
+        }
+        fs::create_dir(folder.path().join("logs")).unwrap();
+        let read = |name| {
+            by_name(serde_json::from_slice(&fs::read(original.join(name)).unwrap()).unwrap())
+        };
+        let in_exchange = read("exchange.json");
+        let in_state = in_exchange.clone().into_iter().chain(read("state.json")).collect();
+        Self { folder, in_exchange, in_state }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The agent that wrote the state, now that its logs are gone.
+    fn agent(&self) -> Command {
+        let mut command = Agent::with_state(&self.path("logs"), &self.path("state"));
+        command.args(["--keep-finished=36500d", "--gpu-price=2.5"]);
+        command
+    }
+
+    fn agent_on_exchange(&self) -> Agent {
+        Agent::start(self.agent().arg("--exchange-dir").arg(self.path("exchange")))
+    }
+
+    fn listed_from_exchange(&self) -> Vec<Value> {
+        jobs(goodput().args(["jobs", "--all", "--exchange-dir"]).arg(self.path("exchange")))
+    }
+
+    fn stop(&self, mut agent: Agent) {
+        assert!(agent.process.terminate().success());
+        assert!(!self.path("state/state.damaged.sqlite").exists());
+        let log = agent.process.stderr();
+        let is_complaint = |line: &str| {
+            line.contains("damaged") || (line.contains("cannot") && !line.contains("no GPUs"))
+        };
+        assert!(!log.lines().any(is_complaint), "{log}");
+    }
+
+    fn stored_names(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        let state = rusqlite::Connection::open(self.path("state/state.sqlite")).unwrap();
+        let mut query = state.prepare("SELECT kind, value FROM records").unwrap();
+        for row in query.query_map([], |row| Ok((row.get(0)?, row.get(1)?))).unwrap() {
+            let (kind, value): (String, Vec<u8>) = row.unwrap();
+            names.extend(names::of(&kind, &value));
+        }
+        for kind in ["jobs", "leases", "nodes"] {
+            for file in files_in(&self.path("exchange").join(kind)) {
+                names.extend(names::of(kind, &fs::read(file).unwrap()));
+            }
+        }
+        names
+    }
+}
+
+/// Later versions may add fields.
+fn differences(place: &str, found: &Value, want: &Value) -> Vec<String> {
+    let is_near = |(a, b): (f64, f64)| (a - b).abs() < 1e-5;
+    match (found, want) {
+        (Value::Object(_), Value::Object(fields)) => (fields.iter())
+            .flat_map(|(key, want)| differences(&format!("{place}.{key}"), &found[key], want))
+            .collect(),
+        (Value::Array(found), Value::Array(want)) if found.len() == want.len() => found
+            .iter()
+            .zip(want)
+            .flat_map(|(found, want)| differences(place, found, want))
+            .collect(),
+        _ if found == want || found.as_f64().zip(want.as_f64()).is_some_and(is_near) => Vec::new(),
+        _ => vec![format!("{place} is {found}, and was {want}")],
+    }
+}
+
+#[track_caller]
+fn assert_same(found: Vec<Value>, want: &Jobs) {
+    assert_eq!(found.len(), want.len());
+    let all = differences("jobs", &json!(by_name(found)), &json!(want));
+    assert!(all.is_empty(), "{}", all.join("\n"));
+}
+
+#[test]
+fn the_state_gives_the_recorded_figures_and_no_span_is_sent_again() {
+    for frozen in Frozen::all() {
+        let (collector, mut command) =
+            (Collector::new(Protocol::Http, |_| Answer::Take), frozen.agent());
+        collector.attach(&mut command, "traces", NEVER);
+        let agent = Agent::start(&mut command);
+        assert_same(agent.jobs(), &frozen.in_state);
+        frozen.stop(agent);
+
+        // Those that had not ended have timed out since, which ends their last attempts.
+        let spans = collector.requests().into_iter().flat_map(|request| request.spans());
+        let names = spans
+            .flat_map(|span| span.attributes)
+            .filter_map(|pair| pair.value?.value.filter(|_| pair.key == "goodput.job.name"));
+        let names = Vec::from_iter(names);
+        let has_spans = |job: &str| names.contains(&StringValue(job.to_owned()));
+        assert_eq!(["live", "finished", "long"].map(has_spans), [true, false, false]);
+    }
+}
+
+#[test]
+fn the_exchange_gives_the_recorded_figures_to_a_command_and_to_an_agent() {
+    for frozen in Frozen::all() {
+        assert_same(frozen.listed_from_exchange(), &frozen.in_exchange);
+
+        let (agent, mut want) = (frozen.agent_on_exchange(), frozen.in_state.clone());
+        agent.wait_for_job("nodes", json!(["node-a", "node-b"]));
+        want.insert("moved".to_owned(), frozen.in_exchange["moved"].clone());
+        assert_same(agent.jobs(), &want);
+        frozen.stop(agent);
+    }
+}
+
+/// A renamed field with a default loads without an error, and many show in no figure.
+#[test]
+fn what_is_written_again_has_every_field_that_was_frozen() {
+    for frozen in Frozen::all() {
+        let before = frozen.stored_names();
+        // The agent makes good both losses from its memory.
+        fs::remove_dir_all(frozen.path("exchange")).unwrap();
+        let agent = frozen.agent_on_exchange();
+        files_in(&frozen.path("state")).iter().for_each(|file| fs::remove_file(file).unwrap());
+        wait_for("every job's dossier", || {
+            (frozen.listed_from_exchange().len() == frozen.in_state.len()).then_some(())
+        });
+        frozen.stop(agent);
+        let after = frozen.stored_names();
+        // A list may have emptied, as that of open events does at a log's end.
+        let parent = |name: &str| name.rsplit_once('.').unwrap().0.to_owned();
+        let filled = BTreeSet::from_iter(after.iter().map(|name| parent(name)));
+        let lost = before.difference(&after).filter(|name| filled.contains(&parent(name)));
+        assert_eq!(Vec::from_iter(lost), [""; 0]);
+        let kinds = ["agent", "base", "gpus", "marks", "source", "jobs", "leases", "nodes"];
+        assert!(kinds.iter().all(|kind| filled.contains(*kind)));
+    }
+}

@@ -1,0 +1,464 @@
+//! The real binary and the real `nvml-wrapper`, against a double of NVIDIA's library.
+
+use std::fs;
+use std::io::Read;
+use std::net::TcpListener;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::common::nvml::{Nvml, uuid};
+use crate::common::{Agent, wait_for};
+
+const MIB: f64 = 1024.0 * 1024.0;
+
+struct Node {
+    agent: Agent,
+    _logs: tempfile::TempDir,
+}
+
+impl Node {
+    fn start(nvml: &Nvml) -> Self {
+        Self::with(|command| _ = nvml.attach(command))
+    }
+
+    fn with(configure: impl FnOnce(&mut Command)) -> Self {
+        let logs = tempfile::tempdir().unwrap();
+        let mut command = Agent::command(logs.path());
+        configure(&mut command);
+        Self { agent: Agent::start(&mut command), _logs: logs }
+    }
+
+    fn at(&self, pointer: &str) -> Value {
+        let all: Value = serde_json::from_str(&self.agent.get("/api/v1/gpus").1).unwrap();
+        all.pointer(pointer).cloned().unwrap_or(json!("missing"))
+    }
+
+    /// Waits until the object at the pointer has all these fields.
+    #[track_caller]
+    fn shows(&self, pointer: &str, fields: Value) {
+        let mut last = Value::Null;
+        wait_for(&format!("{pointer} to show {fields}"), || {
+            let found = self.at(pointer);
+            let agrees = fields
+                .as_object()
+                .unwrap()
+                .iter()
+                .all(|(key, value)| found.get(key) == Some(value));
+            if !agrees && found["state"] != last["state"] {
+                eprintln!("{pointer} is {found}");
+            }
+            last = found;
+            agrees.then_some(())
+        });
+    }
+
+    /// The value of the series that has all these parts in its line.
+    fn metric(&self, name: &str, parts: &[&str]) -> Option<f64> {
+        let (text, head) = (self.agent.get("/metrics").1, format!("{name}{{"));
+        let mut lines = text.lines().filter(|line| line.starts_with(&head));
+        let line = lines.find(|line| parts.iter().all(|part| line.contains(part)))?;
+        line.rsplit(' ').next()?.parse().ok()
+    }
+
+    fn times_said(&self, words: &str) -> usize {
+        self.agent.process.stderr().matches(words).count()
+    }
+
+    fn process_file(&self, name: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{name}", self.agent.process.id())).unwrap()
+    }
+
+    fn gpu_threads(&self) -> usize {
+        let threads = glob::glob(&format!("/proc/{}/task/*/comm", self.agent.process.id()));
+        let names = threads.unwrap().flatten().flat_map(fs::read_to_string);
+        names.filter(|name| name.starts_with("gpu")).count()
+    }
+
+    fn has_library(&self) -> bool {
+        self.process_file("maps").contains("libnvidia-ml")
+    }
+
+    fn stops_cleanly(mut self) {
+        assert!(self.agent.process.terminate().success());
+        assert_eq!(self.times_said("panicked"), 0);
+    }
+}
+
+/// Long enough for the agent to try again, in order to see what it does not do.
+fn let_retries_pass() {
+    std::thread::sleep(Duration::from_millis(1500));
+}
+
+#[test]
+fn eight_healthy_gpus_give_every_reading() {
+    let mut nvml = Nvml::with_gpus(8);
+    nvml.set_all(5, "utilization 12, throttle 0x44, rows_corrected 3, rows_uncorrected 2");
+    nvml.set_all(5, "rows_pending 1, ecc_corrected 9");
+    let node = Node::start(&nvml);
+    for index in 0..8 {
+        node.shows(&format!("/gpus/{index}"), json!({"uuid": uuid(index), "smActivity": 0.88}));
+    }
+    node.shows("/driver", json!({"state": "ok", "version": "580.65.06"}));
+    node.shows(
+        "/gpus/5",
+        json!({
+            "index": 5, "model": "NVIDIA H100 80GB HBM3", "minorNumber": 2, "state": "ok",
+            "pciAddress": "0000:1f:00.0", "utilization": 0.12, "jobs": [], "processes": [],
+            "memoryUsedBytes": 60u64 << 30, "memoryTotalBytes": 80u64 << 30,
+            "temperatureCelsius": 61.0, "memoryTemperatureCelsius": 68.0,
+            "powerWatts": 612.5, "powerLimitWatts": 700.0, "energyJoules": 0.0,
+            "smClockHertz": 1755e6, "maxSmClockHertz": 1980e6, "memoryClockHertz": 2619e6,
+            "throttleReasons": ["power_cap", "hardware_thermal"],
+            "correctedEccErrors": 9, "uncorrectedEccErrors": 0, "xids": {}, "failedReadings": 0,
+            "remappedRows": {"corrected": 3, "uncorrected": 2, "pending": true, "failed": false},
+            "tensorActivity": 0.45, "memoryActivity": 0.3, "migEnabled": false,
+            "pcieBytesPerSecond": {"receive": 4.0 * MIB, "transmit": 2.0 * MIB},
+            "nvlinkBytesPerSecond": {"receive": 9000.0 * MIB, "transmit": 8000.0 * MIB},
+        }),
+    );
+    let id = format!("hw_id=\"{}\"", uuid(5));
+    for (name, label, value) in [
+        ("hw_status", "hw_state=\"ok\"", 1.0),
+        ("hw_gpu_utilization_ratio", "hw_gpu_task=\"general\"", 0.12),
+        ("hw_gpu_memory_usage_bytes", "hw_name=\"gpu5\"", 61440.0 * MIB),
+        ("hw_gpu_memory_limit_bytes", "hw_vendor=\"NVIDIA\"", 81920.0 * MIB),
+        ("hw_gpu_memory_utilization_ratio", "hw_model=\"NVIDIA H100", 0.75),
+        ("hw_power_watts", "hw_type=\"gpu\"", 612.5),
+        ("hw_energy_joules_total", "", 0.0),
+        ("hw_temperature_celsius", "hw_sensor_location=\"memory\"", 68.0),
+        ("hw_errors_total", "error_type=\"corrected\"", 9.0),
+        ("goodput_gpu_activity_ratio", "part=\"tensor\"", 0.45),
+        ("goodput_gpu_clock_hertz", "part=\"sm\"", 1755e6),
+        ("goodput_gpu_throttled", "\"hardware_thermal\"", 1.0),
+        ("goodput_gpu_throttled", "\"idle\"", 0.0),
+        ("goodput_gpu_remapped_rows", "\"uncorrected\"", 2.0),
+        ("goodput_gpu_io_rate_bytes_per_second", "\"pcie\",network_io_direction=\"tr", 2.0 * MIB),
+    ] {
+        assert_eq!(node.metric(name, &[&id, label]), Some(value), "{name} {label}");
+    }
+    let received = || node.metric("hw_gpu_io_bytes_total", &[&id, "pcie", "receive"]).unwrap();
+    let before = received();
+    wait_for("traffic to add up", || (received() > before + MIB).then_some(()));
+    node.stops_cleanly();
+}
+
+#[test]
+fn an_unsupported_reading_is_null_and_a_failed_one_is_counted_too() {
+    let mut nvml = Nvml::with_gpus(2);
+    nvml.set_all(0, "milliwatts unsupported, millijoules unsupported, processes forbidden, gpm 0");
+    nvml.set_all(0, "rows_failed unsupported, memory_temperature 0, xids unsupported");
+    nvml.set(1, "temperature", "error");
+    let node = Node::start(&nvml);
+    node.shows("/gpus/1", json!({"state": "ok", "temperatureCelsius": null, "smActivity": 0.88}));
+    node.shows(
+        "/gpus/0",
+        json!({
+            "state": "ok", "utilization": 0.97, "powerWatts": null, "energyJoules": null,
+            "processes": null, "remappedRows": null, "memoryTemperatureCelsius": null, "xids": null,
+            "smActivity": null, "nvlinkBytesPerSecond": null, "pcieBytes": null, "failedReadings": 0,
+            "pcieBytesPerSecond": {"receive": 307200.0, "transmit": 102400.0},
+        }),
+    );
+    assert_eq!(node.metric("hw_power_watts", &[&uuid(0)]), None);
+    assert!(node.metric("goodput_gpu_failed_readings_total", &[&uuid(1)]).unwrap() >= 2.0);
+}
+
+#[test]
+fn missing_symbols_cost_only_their_readings() {
+    let nvml = Nvml::with_gpus(1);
+    nvml.build_without(&[
+        "nvmlDeviceGetPowerUsage",
+        "nvmlShutdown",
+        "nvmlEventSetFree",
+        "nvmlGpmSampleFree",
+    ]);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/0", json!({"utilization": 0.97, "powerWatts": null, "xids": null}));
+    fs::write(nvml.release_file(), "").unwrap();
+    node.shows("/driver", json!({"state": "releasing"}));
+    assert!(node.at("/driver/problem").as_str().unwrap().contains("nvmlShutdown"));
+    fs::remove_file(nvml.release_file()).unwrap();
+    node.shows("/gpus/0", json!({"state": "ok", "utilization": 0.97, "smActivity": null}));
+    node.stops_cleanly();
+}
+
+#[test]
+fn without_a_library_or_a_driver_the_agent_says_so_once_and_tries_again() {
+    let mut nvml = Nvml::with_gpus(1);
+    nvml.set("driver", "init", "unloaded");
+    fs::remove_file(nvml.library()).unwrap();
+    let node = Node::start(&nvml);
+    node.shows("/driver", json!({"state": "absent"}));
+    let_retries_pass();
+    assert_eq!((node.at("/gpus"), node.times_said("logs alone")), (json!([]), 1));
+    nvml.build_without(&[]);
+    wait_for("the new reason", || (node.times_said("logs alone") == 2).then_some(()));
+    nvml.set("driver", "init", "ok");
+    node.shows("/gpus/0", json!({"utilization": 0.97}));
+}
+
+#[test]
+fn a_driver_that_hangs_as_it_loads_holds_up_neither_readiness_nor_shutdown() {
+    let mut nvml = Nvml::with_gpus(1);
+    nvml.set("driver", "init", "hang");
+    let node = Node::start(&nvml);
+    node.shows("/driver", json!({"state": "unresponsive"}));
+    node.stops_cleanly();
+}
+
+#[test]
+fn a_hung_call_holds_up_neither_other_gpus_nor_its_xids_nor_shutdown() {
+    let mut nvml = Nvml::with_gpus(3);
+    nvml.set(2, "all", "hang");
+    let node = Node::start(&nvml);
+    node.shows("/gpus/0", json!({"utilization": 0.97, "xids": {}}));
+    nvml.set(0, "temperature", "hang");
+    node.shows("/gpus/0", json!({"state": "unresponsive", "utilization": null, "uuid": uuid(0)}));
+    node.shows("/gpus/2", json!({"state": "unresponsive", "uuid": null}));
+    assert_eq!(node.metric("hw_status", &[&uuid(0), "degraded"]), Some(1.0));
+    nvml.raise_xid(0, 119);
+    nvml.set(1, "utilization", 5);
+    node.shows("/gpus/0", json!({"xids": {"119": 1}}));
+    node.shows("/gpus/1", json!({"state": "ok", "utilization": 0.05}));
+    let_retries_pass();
+    assert_eq!(node.gpu_threads(), 2 + 2 * 3);
+    nvml.set(0, "temperature", 70);
+    node.shows("/gpus/0", json!({"state": "ok", "problem": null, "temperatureCelsius": 70.0}));
+    node.stops_cleanly();
+}
+
+#[test]
+fn a_lost_gpu_drops_its_readings_and_may_come_back() {
+    let mut nvml = Nvml::with_gpus(2);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/1", json!({"utilization": 0.97, "xids": {}}));
+    nvml.set(1, "all", "lost");
+    nvml.raise_xid(1, 79);
+    node.shows("/gpus/1", json!({"state": "lost", "powerWatts": null, "xids": {"79": 1}}));
+    assert_eq!(node.metric("hw_status", &[&uuid(1), "\"failed\""]), Some(1.0));
+    assert_eq!(node.metric("hw_power_watts", &[&uuid(1)]), None);
+    let_retries_pass();
+    node.shows("/gpus/0", json!({"state": "ok"}));
+    assert_eq!(node.times_said("state=Lost"), 1);
+    nvml.set(1, "all", "ok");
+    node.shows("/gpus/1", json!({"state": "ok", "powerWatts": 612.5}));
+}
+
+#[test]
+fn when_every_call_fails_the_library_is_loaded_afresh() {
+    let mut nvml = Nvml::with_gpus(1);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/0", json!({"state": "ok"}));
+    nvml.set("driver", "version", "590.1");
+    nvml.set(0, "all", "error");
+    node.shows("/gpus/0", json!({"state": "unresponsive", "utilization": null}));
+    node.shows("/driver", json!({"version": "590.1"}));
+    nvml.set(0, "all", "ok");
+    node.shows("/gpus/0", json!({"state": "ok"}));
+}
+
+#[test]
+fn energy_never_falls_when_the_counter_resets() {
+    let mut nvml = Nvml::with_gpus(1);
+    let node = Node::start(&nvml);
+    for (counter, joules) in
+        [(5_000_000, 0.0), (5_300_000, 300.0), (20_000, 320.0), (50_000, 350.0)]
+    {
+        nvml.set(0, "millijoules", counter);
+        node.shows("/gpus/0", json!({"energyJoules": joules}));
+    }
+}
+
+#[test]
+fn impossible_readings_are_unknown_and_counted_until_the_gpu_reads_right_again() {
+    let mut nvml = Nvml::with_gpus(1);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/0", json!({"smActivity": 0.88, "xids": {}, "impossibleReadings": 0}));
+    let nonsense = [
+        ("utilization", "utilization"),
+        ("temperature", "temperatureCelsius"),
+        ("memory_temperature", "memoryTemperatureCelsius"),
+        ("milliwatts", "powerWatts"),
+        ("limit_milliwatts", "powerLimitWatts"),
+        ("sm_mhz", "smClockHertz"),
+        ("max_sm_mhz", "maxSmClockHertz"),
+        ("memory_mhz", "memoryClockHertz"),
+        ("rows_corrected", "remappedRows"),
+        ("mig", "migEnabled"),
+        ("sm_activity", "smActivity"),
+        ("pcie_rx_mib", "pcieBytesPerSecond"),
+        ("nvlink_tx_mib", "nvlinkBytesPerSecond"),
+    ];
+    nonsense.iter().for_each(|(key, _)| nvml.set(0, key, 808_334_905));
+    nvml.set_all(0, "memory_used 99000000000, throttle 0x1ff, ecc_uncorrected 808334905");
+    let fields = nonsense.iter().map(|(_, field)| *field);
+    let fields = fields.chain(["memoryUsedBytes", "throttleReasons"]);
+    node.shows("/gpus/0", fields.map(|field| (field, Value::Null)).collect());
+    node.shows(
+        "/gpus/0",
+        json!({"state": "ok", "tensorActivity": 0.45, "uncorrectedEccErrors": 0}),
+    );
+    assert_eq!(node.at("/faults"), json!([]));
+    assert!(node.at("/gpus/0/pcieBytes/receive").as_f64().unwrap() < 1e9);
+    assert_eq!(node.metric("hw_gpu_utilization_ratio", &[]), None);
+    assert!(node.metric("goodput_gpu_impossible_readings_total", &[]).unwrap() >= 16.0);
+    assert_eq!(node.times_said("impossible reading"), 1);
+    nvml.raise_xid(0, 808_334_905);
+    nvml.set(0, "utilization", 50);
+    node.shows("/gpus/0", json!({"utilization": 0.5, "xids": {"999": 1}}));
+}
+
+#[test]
+fn a_glitch_of_the_energy_counter_adds_no_energy() {
+    let mut nvml = Nvml::with_gpus(1);
+    nvml.set(0, "millijoules", 900_000_000_000_u64);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/0", json!({"energyJoules": 0.0}));
+    for (glitch, count) in [0_u64, 1_800_000_000_000].into_iter().zip(1..) {
+        nvml.set(0, "millijoules", glitch);
+        node.shows("/gpus/0", json!({"impossibleReadings": count}));
+        nvml.set(0, "millijoules", 900_000_000_000_u64 + 600_000 * count);
+        node.shows("/gpus/0", json!({"energyJoules": 600.0 * count as f64}));
+    }
+}
+
+#[test]
+fn xids_are_counted_by_code_and_an_applications_are_told_apart() {
+    let mut nvml = Nvml::with_gpus(2);
+    nvml.set(0, "xids", "unsupported");
+    let node = Node::start(&nvml);
+    node.shows("/gpus/1", json!({"xids": {}}));
+    let before = jiff::Timestamp::now();
+    [48, 13, 13].into_iter().for_each(|code| nvml.raise_xid(1, code));
+    node.shows("/gpus/1", json!({"xids": {"13": 2, "48": 1}}));
+    node.shows("/faults/0", json!({"uuid": uuid(1), "xid": 48, "byApplication": false}));
+    node.shows("/faults/1", json!({"xid": 13, "byApplication": true}));
+    let time: jiff::Timestamp = node.at("/faults/0/time").as_str().unwrap().parse().unwrap();
+    assert!((before..=jiff::Timestamp::now()).contains(&time));
+    assert_eq!(node.metric("goodput_gpu_xids_total", &["xid=\"13\""]), Some(2.0));
+}
+
+#[test]
+fn only_a_new_uncorrected_ecc_error_is_a_fault() {
+    let mut nvml = Nvml::with_gpus(1);
+    nvml.set(0, "ecc_uncorrected", 4);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/0", json!({"uncorrectedEccErrors": 4, "lastCorrectedEccError": null}));
+    nvml.set(0, "ecc_corrected", 7);
+    node.shows("/gpus/0", json!({"correctedEccErrors": 7}));
+    assert!(node.at("/gpus/0/lastCorrectedEccError").is_string());
+    assert_eq!(node.at("/faults"), json!([]));
+    nvml.set_all(0, "ecc_uncorrected 5, rows_failed 1");
+    node.shows("/faults/0", json!({"uuid": uuid(0), "xid": null, "byApplication": false}));
+    wait_for("the status", || node.metric("hw_status", &["predicted"]).filter(|on| *on == 1.0));
+}
+
+#[test]
+fn mig_instances_have_their_own_memory_and_processes() {
+    let mut nvml = Nvml::with_gpus(1);
+    let (idle, busy) = (nvml.add_instance(0, 0, 7), nvml.add_instance(0, 3, 11));
+    nvml.set_processes("0/3", &[(4242, 512)]);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/0", json!({"migEnabled": true, "utilization": null, "failedReadings": 0}));
+    node.shows(
+        "/gpus/0/migInstances/0",
+        json!({"uuid": idle, "processes": [], "smActivity": null}),
+    );
+    node.shows(
+        "/gpus/0/migInstances/1",
+        json!({
+            "index": 3, "uuid": busy, "gpuInstanceId": 11, "memoryTotalBytes": 10u64 << 30,
+            "smActivity": 0.5, "processes": [{"pid": 4242, "memoryUsedBytes": 512}],
+        }),
+    );
+    let parent = format!("hw_parent=\"{}\"", uuid(0));
+    assert_eq!(node.metric("hw_gpu_memory_usage_bytes", &[&busy, &parent]), Some(1024.0 * MIB));
+    nvml.set("0/0", "uuid", "unsupported");
+    node.shows("/gpus/0/migInstances/0", json!({"uuid": busy}));
+}
+
+#[test]
+fn every_process_of_a_time_sliced_gpu_is_listed() {
+    let mut nvml = Nvml::with_gpus(1);
+    nvml.set_processes(0, &[(100, 1 << 33), (200, u64::MAX)]);
+    let node = Node::start(&nvml);
+    let both = json!([
+        {"pid": 100, "memoryUsedBytes": 1u64 << 33},
+        {"pid": 200, "memoryUsedBytes": null},
+    ]);
+    node.shows("/gpus/0", json!({"processes": both}));
+    nvml.set_processes(0, &[]);
+    node.shows("/gpus/0", json!({"processes": []}));
+}
+
+#[test]
+fn releasing_unloads_the_library_and_totals_follow_the_uuid_afterwards() {
+    let mut nvml = Nvml::with_gpus(2);
+    let node = Node::start(&nvml);
+    node.shows("/gpus/1", json!({"energyJoules": 0.0}));
+    nvml.set(1, "millijoules", 5_100_000);
+    node.shows("/gpus/1", json!({"energyJoules": 100.0}));
+    assert!(node.has_library());
+    fs::write(nvml.release_file(), "").unwrap();
+    node.shows("/driver", json!({"state": "released"}));
+    node.shows("/gpus/1", json!({"state": "released", "utilization": null}));
+    assert!(!node.has_library());
+
+    nvml.set_all("driver", "version 590.1, count 1");
+    nvml.set_all(0, &format!("uuid {}, millijoules 7000", uuid(1)));
+    fs::remove_file(nvml.release_file()).unwrap();
+    node.shows("/driver", json!({"state": "ok", "version": "590.1"}));
+    node.shows(
+        "/gpus/1",
+        json!({"uuid": uuid(1), "index": 0, "state": "ok", "energyJoules": 107.0}),
+    );
+    node.shows("/gpus/0", json!({"uuid": uuid(0), "state": "lost"}));
+}
+
+#[test]
+fn a_release_that_a_hung_call_prevents_is_not_claimed() {
+    let mut nvml = Nvml::with_gpus(2);
+    nvml.set(1, "utilization", "hang");
+    let node = Node::start(&nvml);
+    node.shows("/gpus/1", json!({"state": "unresponsive"}));
+    fs::write(nvml.release_file(), "").unwrap();
+    node.shows("/driver", json!({"state": "releasing"}));
+    fs::remove_file(nvml.release_file()).unwrap();
+    node.shows("/gpus/0", json!({"state": "ok", "utilization": 0.97}));
+}
+
+#[test]
+fn hardware_metrics_go_out_over_otlp_with_the_nodes_name() {
+    let (nvml, collector) = (Nvml::with_gpus(1), TcpListener::bind("127.0.0.1:0").unwrap());
+    collector.set_nonblocking(true).unwrap();
+    let endpoint = format!("http://{}", collector.local_addr().unwrap());
+    let _node = Node::with(|command| {
+        nvml.attach(command).env("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", endpoint);
+        command.env("OTEL_METRIC_EXPORT_INTERVAL", "200");
+    });
+    wait_for("a request with the GPU's power", || {
+        let (mut stream, mut request) = (collector.accept().ok()?.0, Vec::new());
+        stream.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+        _ = stream.read_to_end(&mut request);
+        let request = String::from_utf8_lossy(&request);
+        ["hw.power", "node-a", &uuid(0)].iter().all(|part| request.contains(part)).then_some(())
+    });
+}
+
+#[test]
+fn settings_come_from_the_file_unless_a_variable_beats_it() {
+    let (nvml, file) = (Nvml::with_gpus(1), tempfile::NamedTempFile::new().unwrap());
+    let text = format!("nvml-lib: {:?}\ngpu-interval: 100ms\nno-hw-metrics: true", nvml.library());
+    fs::write(&file, format!("{text}\npod-resources-socket: {:?}", nvml.kubelet_socket())).unwrap();
+    for (variable, power) in [(None, None), (Some(("GOODPUT_NO_HW_METRICS", "0")), Some(612.5))] {
+        let node =
+            Node::with(|command| _ = command.envs(variable).arg("--config").arg(file.path()));
+        node.shows("/gpus/0", json!({"smActivity": 0.88}));
+        assert_eq!(node.metric("hw_power_watts", &[]), power);
+    }
+    let refusal = crate::common::goodput().args(["agent", "--gpu-interval=0s"]).output().unwrap();
+    assert_eq!(refusal.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("from 100ms to 1h"));
+}

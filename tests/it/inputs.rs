@@ -1,0 +1,174 @@
+//! What the agent makes of logs that are written oddly, rotated under their writer, no longer among
+//! its inputs, or on a file system that hangs.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde_json::json;
+
+use crate::common::megatron::{DONE, Megatron, POD, START, step};
+use crate::common::*;
+
+#[track_caller]
+fn wait_until_read(agent: &Agent, bytes: usize) {
+    let is_read = || agent.metric("goodput_agent_bytes_total") == Some(bytes as f64);
+    wait_for("the bytes to be read", || is_read().then_some(()));
+}
+
+#[test]
+fn a_job_that_stays_on_its_renamed_log_is_read_through_rotations_a_restart_and_a_deletion() {
+    let [logs, state] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let (path, mut job) = (|name: &str| logs.path().join(name), Megatron::starting(9000));
+    let mut writer = File::create(path("a.log")).unwrap();
+    let start = || Agent::start(&mut Agent::with_state(logs.path(), state.path()));
+    let mut text = job.say(0, START) + &job.steps(30) + &job.save(20) + &job.steps(50);
+    text += &job.say(0, DONE);
+    // A buffered writer's writes end in the middle of lines.
+    let mut written = 0;
+    let mut write_until = |marker: &str| {
+        let end = text.find(marker).map_or(text.len(), |at| at + marker.len());
+        writer.write_all(&text.as_bytes()[std::mem::replace(&mut written, end)..end]).unwrap();
+        end
+    };
+    let rotate = |count: u32| {
+        for number in (1..=count).rev() {
+            let [from, to] = [number, number + 1].map(|it| path(&format!("a.log.{it}")));
+            fs::rename(from, to).unwrap();
+        }
+        fs::rename(path("a.log"), path("a.log.1")).unwrap();
+        append(&path("a.log"), "log rotated\n");
+    };
+
+    let length = write_until("iteration 21/ 900000 | elapsed");
+    let mut agent = start();
+    rotate(0);
+    wait_until_read(&agent, length + "log rotated\n".len());
+    write_until("iteration 41/");
+    agent.wait_for_job("currentStep", 40);
+
+    assert!(agent.process.terminate().success());
+    rotate(1);
+    write_until("iteration 61/");
+    let agent = start();
+    agent.wait_for_job("currentStep", 60);
+
+    fs::remove_file(path("a.log.2")).unwrap();
+    write_until("the end of the text");
+    let job = agent.wait_for_job("status", "Succeeded");
+    let fields = ["stepReports", "attemptCount", "checkpointCount", "productiveTime", "stallTime"];
+    assert_eq!(json!(fields.map(|field| &job[field])), json!([80, 1, 1, 800.0, 0.0]));
+    assert!(agent.jobs().len() == 1 && !has_caveat(&job, "gap"), "{job}");
+}
+
+#[test]
+fn a_log_whose_first_write_looks_binary_is_read_whole_once_it_shows_to_be_text() {
+    let logs = tempfile::tempdir().unwrap();
+    let log = logs.path().join("a.log");
+    append(&log, format!("{}{}", "\x01".repeat(3), &step(1)[..5]));
+    let agent = Agent::start(&mut Agent::command(logs.path()));
+    assert_eq!(agent.metric_by("goodput_agent_drops_total", "binary_file"), 1.0);
+    append(&log, format!("{}\n{}\n{}\n", &step(1)[5..], step(2), step(3)));
+    let job = agent.wait_for_job("currentStep", 3);
+    assert_eq!(job["stepReports"], report(&log)[0]["stepReports"]);
+    wait_until_read(&agent, log.metadata().unwrap().len() as usize);
+}
+
+#[test]
+fn the_agent_dates_an_old_log_with_no_year_as_report_does() {
+    let logs = tempfile::tempdir().unwrap();
+    let log = logs.path().join("a.log");
+    (1..=3).for_each(|n| append(&log, format!("I0301 10:00:{n}0.000000 1 a.py:1] {}\n", step(n))));
+    let written: jiff::Timestamp = "2021-03-05T00:07:00Z".parse().unwrap();
+    let written = SystemTime::UNIX_EPOCH + Duration::from_secs(written.as_second() as u64);
+    File::open(&log).unwrap().set_modified(written).unwrap();
+    for jobs in [report(&log), Agent::start(&mut Agent::command(logs.path())).jobs()] {
+        let start = jobs[0]["trainingStartTime"].as_str().unwrap();
+        assert!(start.starts_with("2021-03-01T"), "{start}");
+    }
+}
+
+#[test]
+fn a_job_whose_log_is_no_longer_among_the_paths_is_blind_until_it_is_again() {
+    let [logs, others, state] = [0; 3].map(|_| tempfile::tempdir().unwrap());
+    let (log, mut job) = (logs.path().join(POD), Megatron::starting(9000));
+    append(&log, job.say(0, START) + &job.steps(10));
+    let job_with = |logs: &Path| {
+        let mut agent = Agent::start(&mut Agent::with_state(logs, state.path()));
+        let job = agent.jobs().remove(0);
+        assert!(agent.process.terminate().success());
+        (json!([job["currentStep"], job["alerts"]]), has_caveat(&job, "without the input"))
+    };
+    assert_eq!(job_with(logs.path()), (json!([10, ["stalled"]]), false));
+    append(&log, job.steps(10));
+    assert_eq!(job_with(others.path()), (json!([10, ["blind"]]), true));
+    assert_eq!(job_with(logs.path()), (json!([20, ["stalled"]]), false));
+}
+
+/// Shell commands that cover `path` with a FUSE file system that no daemon serves. Every call on it
+/// hangs for as long as the shell's descriptor 3 is open.
+fn hang(path: &Path) -> String {
+    let mode = if path.is_dir() { 40000 } else { 100_000 };
+    format!(
+        "exec 3<>/dev/fuse; mount -nic -t fuse -o fd=3,rootmode={mode},user_id=0,group_id=0 hung {path:?}"
+    )
+}
+
+#[test]
+#[ignore = "needs root and /dev/fuse"]
+fn a_mount_that_hangs_while_profiles_are_reloaded_does_not_hold_up_the_api() {
+    let [pods, profiles] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let (log, mut job) = (pods.path().join(POD), Megatron::starting(100));
+    append(&log, job.steps(3));
+    let mut command = Agent::command(pods.path());
+    command.arg("--profiles").arg(profiles.path());
+    let agent = Agent::start(&mut after_shell(&["--mount"], "true", &command));
+    // A container's log is not polled, so once searches are over only a reload looks at it.
+    let write_profile = |name: &str| {
+        let profile = format!("{{name: a, rules: [{{event: end, contains: {name}}}]}}");
+        fs::write(profiles.path().join("a.yaml"), profile).unwrap();
+    };
+    write_profile("first");
+    agent.process.wait_for_words("reloaded the profiles");
+    append(&log, job.steps(1));
+    agent.wait_for_job("currentStep", 4);
+
+    let mut mount = Command::new("nsenter");
+    mount.args(["--mount", "--target", &agent.process.id().to_string(), "sh", "-ec"]);
+    let mount = Process::start(mount.arg(hang(&log) + "; echo mounted >&2; exec sleep 600"));
+    mount.wait_for_words("mounted");
+    write_profile("second");
+    wait_for("a thread that hangs", || {
+        let threads = fs::read_dir(format!("/proc/{}/task", agent.process.id())).unwrap().flatten();
+        let mut states = threads.filter_map(|it| fs::read_to_string(it.path().join("stat")).ok());
+        states.any(|state| state.contains("(files) D")).then_some(())
+    });
+    let since = Instant::now();
+    // Longer than an answer is reused for.
+    while since.elapsed() < Duration::from_secs(3) {
+        let address = agent.address.clone();
+        let (sender, answer) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let mut stream = std::net::TcpStream::connect(address).unwrap();
+            stream.write_all(b"GET /api/v1/jobs?detail=true HTTP/1.0\r\n\r\n").unwrap();
+            _ = sender.send(std::io::read_to_string(stream).unwrap());
+        });
+        let answer = answer.recv_timeout(Duration::from_secs(30)).expect("the API hangs");
+        assert!(answer.contains("\"gpt\""), "{answer}");
+        std::thread::sleep(Duration::from_millis(500));
+    }
+}
+
+#[test]
+#[ignore = "needs root and /dev/fuse, and waits for two minutes"]
+fn a_mount_that_hangs_from_the_start_makes_the_agent_unhealthy() {
+    let logs = tempfile::tempdir().unwrap();
+    let command = Agent::command(logs.path());
+    let agent = Agent::listening(&mut after_shell(&["--mount"], &hang(logs.path()), &command));
+    assert_eq!(agent.get("/healthz").0, 200);
+    std::thread::sleep(Duration::from_secs(115));
+    let reason = wait_for("503", || Some(agent.get("/healthz")).filter(|it| it.0 == 503)).1;
+    assert!(reason.contains("a read of the logs has hung"), "{reason}");
+}

@@ -1,0 +1,226 @@
+//! Real journal files, read by the real `journalctl`. They are written by `systemd-journal-remote`,
+//! from the Debian package of that name.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::json;
+
+use crate::common::megatron::{DONE, Megatron, OOM, START, step};
+use crate::common::*;
+
+struct Journal {
+    folder: tempfile::TempDir,
+    job: Megatron,
+    invocation: u32,
+    /// In the export format.
+    unwritten: Vec<u8>,
+}
+
+impl Journal {
+    fn new() -> Self {
+        let (folder, job) = (tempfile::tempdir().unwrap(), Megatron::starting(9000));
+        fs::create_dir(folder.path().join("journal")).unwrap();
+        Self { folder, job, invocation: 1, unwritten: Vec::new() }
+    }
+
+    fn entry(&mut self, at: jiff::Timestamp, fields: &str, message: &[u8]) {
+        let (micros, boot) = (at.as_microsecond(), "b".repeat(32));
+        let head = format!(
+            "__REALTIME_TIMESTAMP={micros}\n__MONOTONIC_TIMESTAMP={micros}\n_BOOT_ID={boot}\n{fields}\nMESSAGE\n"
+        );
+        self.unwritten.extend(
+            [head.as_bytes(), &(message.len() as u64).to_le_bytes(), message, b"\n\n"].concat(),
+        );
+    }
+
+    fn fields_of(&self, unit: &str) -> String {
+        format!(
+            "_PID=77\n_TRANSPORT=stdout\n_SYSTEMD_UNIT={unit}.service\n_SYSTEMD_INVOCATION_ID={:032x}",
+            self.invocation
+        )
+    }
+
+    fn print(&mut self, unit: &str, write: impl FnOnce(&mut Megatron) -> String) {
+        for record in write(&mut self.job).lines() {
+            let (at, text) = record.split_once(" stdout F ").unwrap();
+            self.entry(at.parse().unwrap(), &self.fields_of(unit), text.as_bytes());
+        }
+    }
+
+    fn write_to(&mut self, file: &str) {
+        let mut remote = Command::new("/lib/systemd/systemd-journal-remote");
+        remote
+            .arg("--output")
+            .arg(self.folder.path().join(format!("journal/{file}.journal")))
+            .arg("-");
+        let mut child = remote.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(&std::mem::take(&mut self.unwritten)).unwrap();
+        assert!(child.wait().unwrap().success());
+    }
+
+    fn agent(&self, units: &[&str]) -> Agent {
+        let mut command = Agent::without_input();
+        command
+            .arg("--journal")
+            .args(units)
+            .arg("--journal-dir")
+            .arg(self.folder.path().join("journal"));
+        Agent::start(command.arg("--state-dir").arg(self.folder.path().join("state")))
+    }
+}
+
+#[test]
+#[ignore = "needs systemd-journal-remote"]
+fn a_unit_is_followed_through_its_own_restart_and_the_agents() {
+    let mut journal = Journal::new();
+    journal
+        .print("train", |job| job.say(0, START) + &job.steps(10) + &job.save(20) + &job.steps(5));
+    journal.print("other", |job| job.say(0, &step(999)) + &job.say(0, OOM));
+    journal.write_to("a");
+    let agent = journal.agent(&["train"]);
+    assert_eq!(agent.jobs()[0]["currentStep"], 15);
+
+    let failed = format!(
+        "_PID=1\nUNIT=train.service\nINVOCATION_ID={:032x}\nMESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c\nUNIT_RESULT=oom-kill",
+        1
+    );
+    journal.entry(
+        journal.job.now + jiff::SignedDuration::from_secs(4),
+        &failed,
+        b"Failed with result 'oom-kill'.",
+    );
+    journal.write_to("a");
+    agent.wait_for_job("status", "PendingRestart");
+    drop(agent);
+
+    journal.invocation += 1;
+    journal.print("train", |job| job.restore(64, 10) + &job.steps(9));
+    journal.write_to("b");
+    assert!(journal.agent(&["train"]).process.terminate().success());
+    // A line in two entries, with colour and a byte that is no UTF-8.
+    let (at, fields) =
+        (journal.job.now + jiff::SignedDuration::from_secs(10), journal.fields_of("train"));
+    journal.entry(at, &format!("{fields}\n_LINE_BREAK=line-max"), b"\x1b[1m\xff iteration 2");
+    journal.entry(at, &fields, &step(20).as_bytes()[12..]);
+    journal.print("train", |job| job.say(10, DONE));
+    journal.write_to("b");
+
+    let mut agent = journal.agent(&["train"]);
+    let job = agent.wait_for_job("status", "Succeeded");
+    let want = json!({"name": "train", "stepReports": 25, "currentStep": 20, "lostWorkTime": 54.0, "rescheduleTime": 60.0, "productiveTime": 200.0, "caveats": []});
+    want.as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(field, value)| assert_eq!(&job[field], value, "{field}"));
+    assert_eq!(
+        (&job["interruptions"][0]["reason"], agent.metric("goodput_agent_lines_total")),
+        (&json!("oom"), Some(2.0))
+    );
+    assert!(agent.process.terminate().success());
+
+    // With more units, the journal is read from its start, and none gets a line twice.
+    let jobs = journal.agent(&["tr*", "other"]).jobs();
+    assert_eq!((jobs.len(), &jobs[1]), (2, &job));
+}
+
+#[test]
+#[ignore = "needs systemd-journal-remote"]
+fn entries_that_were_vacuumed_or_suppressed_are_a_gap_and_no_stall() {
+    for is_vacuumed in [true, false] {
+        let mut journal = Journal::new();
+        journal.print("train", |job| job.say(0, START) + &job.steps(30));
+        journal.write_to("a");
+        assert!(journal.agent(&["train"]).process.terminate().success());
+        _ = journal.job.steps(30) + &journal.job.save(600);
+        if is_vacuumed {
+            fs::remove_file(journal.folder.path().join("journal/a.journal")).unwrap();
+        } else {
+            let fields = format!(
+                "_UID=0\n_TRANSPORT=driver\nN_DROPPED=32\nOBJECT_SYSTEMD_UNIT=train.service\nOBJECT_SYSTEMD_INVOCATION_ID={:032x}",
+                1
+            );
+            journal.entry(journal.job.now, &fields, b"Suppressed 32 messages from train.service");
+        }
+        journal.print("train", |job| job.steps(30) + &job.say(0, DONE));
+        journal.write_to("b");
+        let job = journal.agent(&["train"]).wait_for_job("status", "Succeeded");
+        assert!(
+            job["stallTime"] == 0.0 && job["attemptCount"] == 1 && has_caveat(&job, "has a gap"),
+            "{job}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs systemd-journal-remote"]
+fn a_unit_that_has_not_logged_yet_is_waited_for() {
+    for unit in ["train", "tr*"] {
+        let mut journal = Journal::new();
+        journal.print("other", |job| job.say(0, "hello"));
+        journal.write_to("a");
+        let agent = journal.agent(&[unit]);
+        journal.print("train", |job| job.steps(3));
+        journal.write_to("a");
+        agent.wait_for_job("currentStep", 3);
+    }
+}
+
+#[test]
+#[ignore = "needs systemd-journal-remote"]
+fn a_second_unit_of_a_pattern_is_found_while_the_first_is_followed() {
+    let mut journal = Journal::new();
+    journal.print("train-a", |job| job.steps(3));
+    journal.write_to("a");
+    let agent = journal.agent(&["train-*"]);
+    journal.invocation += 1;
+    journal.print("train-b", |job| job.steps(3));
+    journal.print("train-a", |job| job.steps(3));
+    journal.write_to("a");
+    assert_eq!(agent.wait_for_job("name", "train-b")["firstStep"], 4);
+}
+
+#[test]
+fn without_journalctl_it_says_so_and_is_not_ready() {
+    let agent = Agent::listening(
+        Agent::without_input().args(["--journal", "train"]).env("PATH", "/nowhere"),
+    );
+    let (status, _) = wait_for("the fault", || {
+        Some(agent.get("/readyz")).filter(|(_, words)| words.contains("cannot run journalctl"))
+    });
+    assert_eq!(status, 503);
+}
+
+#[test]
+#[ignore = "needs systemd-journal-remote"]
+fn doctor_tells_an_empty_journal_from_a_unit_that_has_not_run() {
+    let (mut journal, mut agent) = (Journal::new(), Agent::without_input());
+    agent.args(["--journal", "train", "tra*", "tarin", "x*", "--journal-dir"]);
+    agent.arg(journal.folder.path().join("journal"));
+    doctor::diagnose(&agent).has("journal", "failed", "--journal-dir");
+    journal.print("train", |job| job.steps(2));
+    journal.write_to("a");
+    doctor::diagnose(&agent)
+        .has("journal", "ok", "\"train\"")
+        .has("journal", "ok", "\"tra*\"")
+        .has("journal", "warning", "\"tarin\"")
+        .has("journal", "warning", "\"x*\"");
+}
+
+#[test]
+#[cfg(debug_assertions)]
+#[ignore = "needs systemd-journal-remote"]
+fn a_unit_whose_line_makes_the_parser_panic_costs_no_other_unit_anything() {
+    let (mut journal, profiles) = (Journal::new(), panicking::profiles());
+    journal.print("faulty", |job| job.steps(3) + &job.say(0, panicking::LINE) + &job.steps(3));
+    journal.print("other", |job| job.steps(3));
+    journal.write_to("a");
+    let mut command = Agent::without_input();
+    command.args(["--journal", "faulty", "other", "--profiles"]).arg(profiles.path());
+    let agent =
+        Agent::start(command.arg("--journal-dir").arg(journal.folder.path().join("journal")));
+    assert!(has_caveat(&agent.wait_for_job("currentStep", 3), panicking::CAVEAT));
+    assert!(!has_caveat(&agent.wait_for_job("currentStep", 9), panicking::CAVEAT));
+    assert_eq!(agent.metric_by("goodput_agent_drops_total", "parser_panic"), 1.0);
+}

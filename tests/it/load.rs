@@ -1,0 +1,61 @@
+//! What the agent's outputs cost each other, with the real binary.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use flate2::read::GzDecoder;
+
+use crate::common::megatron::{Megatron, POD};
+use crate::common::otlp::{Answer, Collector, Protocol};
+use crate::common::*;
+
+fn send(agent: &Agent, route: &str, headers: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(&agent.address).unwrap();
+    write!(stream, "GET {route} HTTP/1.0\r\n{headers}\r\n").unwrap();
+    stream
+}
+
+fn has_answer(stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).unwrap();
+    stream.peek(&mut [0]).is_ok()
+}
+
+#[test]
+fn scrapes_exports_and_lists_overtake_a_queue_of_requests_for_detail() {
+    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(20_000));
+    let log: String = (0..250).map(|_| job.steps(3) + &job.save(20)).collect();
+    for number in 0..12 {
+        append(&folder.path().join(format!("llm_job{number}_u{number}/main/0.log")), &log);
+    }
+    let collector = Collector::new(Protocol::Http, |_| Answer::Take);
+    let mut command = Agent::command(folder.path());
+    collector.attach(&mut command, "metrics", "50");
+    let agent = Agent::start(&mut command);
+
+    let queue = [(); 60].map(|()| send(&agent, "/api/v1/jobs?detail=true", ""));
+    wait_for("the first answer", || queue.iter().any(has_answer).then_some(()));
+    assert_eq!(agent.metric("goodput_job_step"), Some(750.0));
+    assert_eq!(agent.get("/api/v1/jobs?brief=true").0, 200);
+    collector.wait_for_requests(collector.requests().len() + 2);
+    assert!(!queue.iter().all(has_answer), "they waited for all requests for detail");
+}
+
+#[test]
+fn metrics_are_gzipped_for_a_client_that_accepts_it() {
+    let folder = tempfile::tempdir().unwrap();
+    append(&folder.path().join(POD), Megatron::starting(60).steps(3));
+    let agent = Agent::start(&mut Agent::command(folder.path()));
+    for (accepted, is_gzipped) in [("zstd, gzip;q=1.0", true), ("gzip;q=0", false)] {
+        let (header, mut answer) = (format!("Accept-Encoding: {accepted}\r\n"), Vec::new());
+        send(&agent, "/metrics", &header).read_to_end(&mut answer).unwrap();
+        let body_at = answer.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
+        let (head, body) = (str::from_utf8(&answer[..body_at]).unwrap(), &answer[body_at..]);
+        assert!(head.contains("vary: accept-encoding") && head.contains("text/plain"), "{head}");
+        assert_eq!(head.contains("content-encoding: gzip"), is_gzipped, "{head}");
+        let text = match is_gzipped {
+            true => std::io::read_to_string(GzDecoder::new(body)),
+            false => std::io::read_to_string(body),
+        };
+        assert!(text.unwrap().contains("\ngoodput_job_step{"));
+    }
+}

@@ -1,0 +1,360 @@
+//! OTLP's rules for retry, throttling, partial success and size.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use opentelemetry_proto::tonic::trace::v1::Span;
+use tonic::Code;
+
+use super::{each, export_once, stop};
+use crate::common::otlp::{Answer::*, Protocol::*, *};
+use crate::common::{Agent, append, wait_for};
+
+fn over_both(answers: &[Answer]) -> Vec<(Protocol, Answer)> {
+    answers.iter().flat_map(|answer| [(Http, answer.clone()), (Grpc, answer.clone())]).collect()
+}
+
+fn all_spans() -> Vec<String> {
+    let collector = Collector::new(Http, |_| Take);
+    export_once(&mut collector.agent("traces", NEVER));
+    assert!(collector.taken_spans().len() > 10);
+    collector.taken_spans()
+}
+
+fn rejected(agent: &Agent, signal: &str) -> usize {
+    let series = format!("goodput_agent_export_rejected_total{{goodput_signal=\"{signal}\"}}");
+    agent.metric(&series).unwrap() as usize
+}
+
+#[test]
+fn what_otlp_calls_retryable_is_retried() {
+    let all = all_spans();
+    let answers = [
+        BUSY,
+        Refuse(429, Code::Cancelled, ""),
+        Refuse(502, Code::DeadlineExceeded, ""),
+        Refuse(504, Code::Aborted, ""),
+        Refuse(503, Code::OutOfRange, ""),
+        Refuse(503, Code::DataLoss, ""),
+        HangUp,
+    ];
+    each(over_both(&answers), |(protocol, answer)| {
+        let collector = Collector::at_first(protocol, 1, answer);
+        export_once(&mut collector.agent("traces", NEVER));
+        assert_eq!(collector.taken_spans(), all);
+    });
+}
+
+#[test]
+fn nothing_else_is_retried() {
+    let answers = [
+        INVALID,
+        BROKEN,
+        Refuse(401, Code::Unauthenticated, ""),
+        Refuse(403, Code::PermissionDenied, ""),
+        Refuse(404, Code::Unimplemented, ""),
+        Refuse(408, Code::Unknown, ""),
+        Refuse(501, Code::ResourceExhausted, "over quota"),
+    ];
+    each(over_both(&answers), |(protocol, answer)| {
+        let collector = Collector::at_first(protocol, 1, answer);
+        let log = export_once(&mut collector.agent("traces", NEVER));
+        assert!(collector.requests().len() == 1 && log.contains("cannot export traces"), "{log}");
+    });
+}
+
+#[test]
+fn a_tls_error_is_not_retried() {
+    each([Http, Grpc], |protocol| {
+        let mut collector = Collector::new(protocol, |_| Take);
+        collector.endpoint = collector.endpoint.replace("http:", "https:");
+        let authority = tempfile::NamedTempFile::new().unwrap();
+        append(authority.path(), rcgen::generate_simple_self_signed([]).unwrap().cert.pem());
+        let log = export_once(
+            collector
+                .agent("traces", NEVER)
+                .env("OTEL_EXPORTER_OTLP_CERTIFICATE", authority.path()),
+        );
+        assert!(log.contains("TLS failed") && !log.contains("giving up"), "{log}");
+    });
+}
+
+#[test]
+fn a_request_with_no_reply_times_out_and_is_retried() {
+    each([Http, Grpc], |protocol| {
+        let collector = Collector::at_first(protocol, 1, Hang);
+        let _agent = Agent::start(
+            collector.agent("metrics", "100").env("OTEL_EXPORTER_OTLP_TIMEOUT", "500"),
+        );
+        let requests = collector.wait_for_requests(2);
+        assert!(requests[1].at - requests[0].at < Duration::from_secs(9), "the default is 10 s");
+    });
+}
+
+#[test]
+fn retries_back_off_however_short_the_interval() {
+    each([Http, Grpc], |protocol| {
+        let collector = Collector::new(protocol, |_| BUSY);
+        let agent = Agent::start(&mut collector.agent("metrics", "10"));
+        for (pair, least) in collector.wait_for_requests(4).windows(2).zip([250, 500, 1000]) {
+            assert!(pair[1].at - pair[0].at >= Duration::from_millis(least));
+        }
+        assert_eq!(agent.process.stderr().matches("cannot export").count(), 1);
+    });
+}
+
+#[test]
+fn a_retry_comes_before_a_long_interval_ends_and_is_stamped_afresh() {
+    let collector = Collector::at_first(Http, 1, BUSY);
+    let _agent = Agent::start(&mut collector.agent("metrics", "4000"));
+    let requests = collector.wait_for_requests(2);
+    assert!(requests[1].at - requests[0].at < Duration::from_secs(4));
+    assert!(requests[1].points()[0].1.time_unix_nano > requests[0].points()[0].1.time_unix_nano);
+}
+
+#[test]
+fn the_servers_delay_is_waited_out() {
+    each([(Http, false), (Http, true), (Grpc, false)], |(protocol, is_date)| {
+        let collector = Collector::new(protocol, move |request| {
+            let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3));
+            let delay = if is_date { date } else { "2".to_owned() };
+            if request.number == 0 { Throttle(delay, 2) } else { Take }
+        });
+        export_once(&mut collector.agent("traces", NEVER));
+        let requests = collector.requests();
+        assert!(requests[1].at - requests[0].at >= Duration::from_secs(2));
+    });
+}
+
+#[test]
+fn stopping_neither_waits_for_a_long_delay_nor_breaks_it() {
+    each([Http, Grpc], |protocol| {
+        let collector = Collector::new(protocol, |_| Throttle("500".to_owned(), 500));
+        let agent = Agent::start(&mut collector.agent("metrics", "50"));
+        collector.wait_for_requests(1);
+        assert!(stop(agent).contains("giving up the last export of metrics"));
+        assert_eq!(collector.requests().len(), 1);
+    });
+}
+
+#[test]
+fn the_last_export_is_retried_twice() {
+    let collector = Collector::new(Http, |_| BUSY);
+    export_once(&mut collector.agent("traces", NEVER));
+    assert_eq!(collector.requests().len(), 3);
+}
+
+#[test]
+fn spans_that_are_rejected_in_whole_or_in_part_are_counted_and_never_sent_again() {
+    each(over_both(&[INVALID, Partly(2, "bad data".to_owned())]), |(protocol, answer)| {
+        let collector = Collector::at_first(protocol, 1, answer.clone());
+        let agent = Agent::start(&mut collector.agent("traces", "50"));
+        let sent = collector.wait_for_requests(1)[0].spans().len();
+        let count = if answer == INVALID { sent } else { 2 };
+        wait_for("the count", || (rejected(&agent, "traces") == count).then_some(()));
+        assert!(stop(agent).contains("bad data"));
+        assert_eq!(collector.requests().len(), 1);
+    });
+}
+
+#[test]
+fn refused_job_points_are_logged_once_and_do_not_hold_up_the_agents_own() {
+    each([Http, Grpc], |protocol| {
+        let collector = Collector::new(protocol, |request| {
+            request.point("goodput.job.time").map_or(Take, |_| INVALID)
+        });
+        let agent = Agent::start(collector.agent("metrics", "50").env("GOODPUT_LOG", "debug"));
+        let refused = || collector.requests().into_iter().filter(|each| each.answer == INVALID);
+        wait_for("three refusals", || refused().nth(2));
+        let points = refused().next().unwrap().points().len();
+        assert!(rejected(&agent, "metrics") >= 2 * points);
+        let log = stop(agent);
+        assert_eq!(log.matches("cannot export metrics").count(), 1);
+        assert!(log.contains(&format!("taken or refused for good points={points}")));
+        assert!(collector.requests().last().unwrap().point("goodput.agent.lines").is_some());
+    });
+}
+
+#[test]
+fn a_refusal_that_an_operator_can_fix_loses_no_span() {
+    let all = all_spans();
+    each(over_both(&[BROKEN, Refuse(401, Code::Unauthenticated, "")]), |(protocol, answer)| {
+        let collector = Collector::at_first(protocol, 12, answer);
+        let agent = Agent::start(&mut collector.agent("traces", "50"));
+        wait_for("the recovery", || {
+            agent.process.stderr().contains("exporting traces again").then_some(())
+        });
+        assert_eq!(stop(agent).matches("cannot export traces").count(), 1);
+        assert_eq!(collector.taken_spans(), all);
+    });
+}
+
+#[test]
+fn an_answer_that_is_no_otlp_reply_is_a_counted_failure_and_loses_no_span() {
+    let all = all_spans();
+    let mut cases = over_both(&[
+        LOGIN_PAGE,
+        Plain(200, "application/json", r#"{"error": "log in"}"#),
+        Plain(400, "text/html", "<html>Bad request</html>"),
+        Redirect(302, "/login"),
+    ]);
+    cases.push((Http, Plain(400, "text/plain", "Client sent an HTTP request to an HTTPS server.")));
+    cases.push((Grpc, Plain(200, "text/html", "")));
+    each(cases, |(protocol, answer)| {
+        let collector = Collector::at_first(protocol, 8, answer);
+        let agent = Agent::start(&mut collector.agent("traces", "50"));
+        agent.process.wait_for_words("exporting traces again");
+        assert!(agent.metric_by("goodput_agent_export_failures_total", "traces") >= 3.0);
+        assert_eq!(rejected(&agent, "traces"), 0);
+        stop(agent);
+        assert_eq!(collector.taken_spans(), all);
+    });
+}
+
+#[test]
+fn a_receiver_may_answer_with_an_empty_body_or_with_json() {
+    let partly = r#"{"partialSuccess": {"rejectedSpans": "2", "errorMessage": "too old"}}"#;
+    let answers = [
+        Plain(204, "text/plain", ""),
+        Plain(202, "application/json", "{}"),
+        Plain(200, "application/json", partly),
+    ];
+    each(answers, |answer| {
+        let rejects_some = matches!(answer, Plain(200, ..));
+        let collector = Collector::new(Http, move |_| answer.clone());
+        let log = export_once(&mut collector.agent("traces", NEVER));
+        assert!(collector.requests().len() == 1 && !log.contains("cannot export"), "{log}");
+        assert_eq!(log.contains("rejected 2 of"), rejects_some, "{log}");
+    });
+}
+
+#[test]
+fn spans_that_always_break_the_server_do_not_block_the_others() {
+    let (culprits, others): (Vec<_>, Vec<_>) = all_spans()
+        .into_iter()
+        .partition(|span| span.starts_with("startup") || span.starts_with("resume"));
+    each([Http, Grpc], |protocol| {
+        let collector = Collector::new(protocol, |request| {
+            let is_culprit = |span: &Span| ["startup", "resume"].contains(&span.name.as_str());
+            if request.spans().iter().any(is_culprit) { BROKEN } else { Take }
+        });
+        let agent = Agent::start(&mut collector.agent("traces", "50"));
+        wait_for("the count", || (rejected(&agent, "traces") == culprits.len()).then_some(()));
+        stop(agent);
+        assert_eq!(collector.taken_spans(), others);
+    });
+}
+
+#[test]
+fn the_servers_words_are_logged_as_safe_text() {
+    let words = "no\u{7}\nforged opensesame";
+    let answers = [
+        Partly(1, words.to_owned()),
+        Partly(0, words.to_owned()),
+        Refuse(400, Code::InvalidArgument, words),
+    ];
+    each(over_both(&answers), |(protocol, answer)| {
+        let collector = Collector::at_first(protocol, 1, answer);
+        let log = export_once(
+            collector.agent("traces", NEVER).env("OTEL_EXPORTER_OTLP_HEADERS", "x-key=opensesame"),
+        );
+        assert!(log.contains("no  forged ***"), "{log}");
+    });
+}
+
+#[test]
+fn a_huge_response_is_not_read_and_causes_no_resend() {
+    each([Http, Grpc], |protocol| {
+        let collector = Collector::new(protocol, |_| Partly(1, "x".repeat(1 << 20)));
+        let log = export_once(&mut collector.agent("traces", NEVER));
+        assert!(log.contains("response is too long") && collector.requests().len() == 1, "{log}");
+    });
+}
+
+#[test]
+fn requests_stay_below_a_mebibyte() {
+    each([(Http, "traces"), (Grpc, "metrics")], |(protocol, signal)| {
+        let [small, large] = [1, 100_000].map(|length| {
+            let collector = Collector::new(protocol, |_| Take);
+            export_once(
+                collector.agent(signal, NEVER).arg(format!("--tag=pad={}", "x".repeat(length))),
+            );
+            collector.requests()
+        });
+        let count = |request: &Request| {
+            if signal == "traces" { request.spans().len() } else { request.points().len() }
+        };
+        assert_eq!(small.iter().map(count).sum::<usize>(), large.iter().map(count).sum::<usize>());
+        let largest = large.iter().map(|request| request.body.len()).max().unwrap();
+        assert!(large.len() > small.len() && (1 << 19..1 << 20).contains(&largest), "{largest}");
+    });
+}
+
+#[test]
+fn a_request_that_is_too_large_is_halved_and_only_an_item_too_large_alone_is_dropped() {
+    let mut all = all_spans();
+    all.retain(|span| !span.starts_with("resume"));
+    let in_other_words = Refuse(400, Code::OutOfRange, "http: request body too large");
+    each(over_both(&[TOO_LARGE, in_other_words]), |(protocol, answer)| {
+        let collector = Collector::new(protocol, move |request| {
+            let has_giant = request.spans().iter().any(|span| span.name == "resume");
+            if has_giant || request.body.len() > 1500 { answer.clone() } else { Take }
+        });
+        let log = export_once(&mut collector.agent("traces", NEVER));
+        assert!(log.contains("dropping"), "{log}");
+        assert_eq!(collector.taken_spans(), all);
+    });
+}
+
+#[test]
+fn the_smaller_size_is_remembered() {
+    each([Http, Grpc], |protocol| {
+        let collector =
+            Collector::new(
+                protocol,
+                |request| if request.body.len() > 3000 { TOO_LARGE } else { Take },
+            );
+        let agent = Agent::start(&mut collector.agent("metrics", "20"));
+        let export_of = |request: &Request| request.points()[0].1.time_unix_nano;
+        wait_for("five exports of the job", || {
+            let of_job = collector
+                .taken()
+                .into_iter()
+                .filter(|each| each.point("goodput.job.time").is_some());
+            (of_job.map(|each| export_of(&each)).collect::<BTreeSet<_>>().len() >= 5).then_some(())
+        });
+        let refused = collector.requests().into_iter().filter(|each| each.answer == TOO_LARGE);
+        assert_eq!(refused.map(|each| export_of(&each)).collect::<BTreeSet<_>>().len(), 1);
+        assert_eq!(rejected(&agent, "metrics"), 0);
+    });
+}
+
+#[test]
+fn a_jobs_sums_start_with_the_job_and_the_agents_with_the_process() {
+    let collector = Collector::new(Http, |_| Take);
+    let before = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
+    let _agent = Agent::start(&mut collector.agent("metrics", "20"));
+    let starts = |name| {
+        wait_for("two exports", || {
+            let points: Vec<_> =
+                collector.requests().iter().filter_map(|each| each.point(name)).collect();
+            Some([points.first()?, points.get(1)?].map(|point| point.start_time_unix_nano))
+        })
+    };
+    assert_eq!(starts("goodput.job.time"), [LOG_START; 2]);
+    let [first, second] = starts("goodput.agent.lines");
+    assert!(before < first && first == second);
+}
+
+#[test]
+fn a_redirect_is_followed_only_with_its_body_and_within_the_origin() {
+    let elsewhere = Collector::new(Http, |_| Take);
+    let away = elsewhere.endpoint.clone().leak();
+    for (answer, requests) in
+        [(Redirect(308, "/new"), 2), (Redirect(302, "/new"), 1), (Redirect(307, away), 1)]
+    {
+        let collector = Collector::at_first(Http, 1, answer);
+        export_once(&mut collector.agent("traces", NEVER));
+        assert_eq!((collector.requests().len(), elsewhere.requests().len()), (requests, 0));
+    }
+}

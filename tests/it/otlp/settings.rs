@@ -1,0 +1,147 @@
+//! The `OTEL_` variables, and what `doctor` says of them.
+
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::KeyValue;
+use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
+use prost::Message;
+use tonic::Code;
+
+use super::{each, export_once};
+use crate::common::otlp::{Answer::*, Protocol::*, *};
+use crate::common::{Process, doctor, wait_for};
+
+#[test]
+fn only_the_endpoint_for_all_signals_gets_a_path_added() {
+    for (name, path, expected) in [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "", "/v1/traces"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "/base/", "/base/v1/traces"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "/base?k=hunter2", "/base/v1/traces?k=hunter2"),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "", "/"),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "/own/", "/own/"),
+    ] {
+        let collector = Collector::new(Http, |_| Take);
+        let log = export_once(
+            collector.agent("traces", NEVER).env(name, collector.endpoint.clone() + path),
+        );
+        assert_eq!(collector.requests()[0].path, expected);
+        assert!(!log.contains("hunter2"));
+    }
+}
+
+#[test]
+fn headers_compression_and_resource_follow_their_variables() {
+    each([Http, Grpc], |protocol| {
+        let collector = Collector::new(protocol, |_| Take);
+        export_once(collector.agent("traces", NEVER).envs([
+            ("OTEL_EXPORTER_OTLP_HEADERS", "x-all=1"),
+            ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "X-Key = a%20b%2Cc= , x-other=2"),
+            ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
+            ("OTEL_SERVICE_NAME", "mine"),
+            ("OTEL_RESOURCE_ATTRIBUTES", "service.name=beaten,team=a%2Cb,host.name=h"),
+        ]));
+        let Request { headers, is_gzipped, body, .. } = &collector.requests()[0];
+        assert!(headers["x-key"] == "a b,c=" && headers["x-other"] == "2");
+        assert!(*is_gzipped && !headers.contains_key("x-all"));
+        let mut request = ExportTraceServiceRequest::decode(&body[..]).unwrap();
+        let attributes = request.resource_spans.remove(0).resource.unwrap().attributes;
+        let value = |key| attributes.iter().find(|each| each.key == key)?.value.clone()?.value;
+        let text = |text: &str| Some(StringValue(text.to_owned()));
+        assert_eq!(
+            ["service.name", "team", "host.name"].map(value),
+            [text("mine"), text("a,b"), None]
+        );
+    });
+}
+
+#[test]
+fn job_metrics_have_the_users_resource_attributes_on_their_points_and_not_on_their_resource() {
+    let collector = Collector::new(Http, |_| Take);
+    let attributes = "env=prod,team=beaten,job=x,cloud.availability_zone=b,host.name=h";
+    let mut agent = collector.agent("metrics", NEVER);
+    export_once(agent.arg("--tag=team=mine").env("OTEL_RESOURCE_ATTRIBUTES", attributes));
+    let requests = collector.requests();
+    let of_job = requests.iter().find(|each| each.point("goodput.job.step").is_some()).unwrap();
+    let listed = |attributes: Vec<KeyValue>| -> Vec<String> {
+        let others = attributes.into_iter().filter(|each| !each.key.starts_with("goodput."));
+        let text = |each: KeyValue| match each.value.unwrap().value.unwrap() {
+            StringValue(value) => format!("{}={value}", each.key),
+            other => panic!("{other:?}"),
+        };
+        others.filter(|each| each.key != "k8s.namespace.name").map(text).collect()
+    };
+    let mut request = ExportMetricsServiceRequest::decode(&of_job.body[..]).unwrap();
+    let resource = request.resource_metrics.remove(0).resource.unwrap();
+    assert_eq!(listed(resource.attributes), ["service.name=goodput"]);
+    assert_eq!(
+        listed(of_job.point("goodput.job.step").unwrap().attributes),
+        ["team=mine", "env=prod"]
+    );
+}
+
+#[test]
+fn grpc_takes_a_unix_socket_or_an_insecure_address_with_no_scheme() {
+    let (collector, folder) = (Collector::new(Grpc, |_| Take), tempfile::tempdir().unwrap());
+    let (server, socket) = (collector.clone(), folder.path().join("otlp.sock"));
+    let listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    in_background(async move {
+        let listener = tokio::net::UnixListener::from_std(listener).unwrap();
+        server.serve(listener.accept().await.unwrap().0).await;
+    });
+    let bare = collector.endpoint.replace("http://", "");
+    for (endpoint, insecure) in [(format!("unix://{}", socket.display()), "false"), (bare, "true")]
+    {
+        let before = collector.requests().len();
+        export_once(collector.agent("traces", NEVER).envs([
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint.as_str()),
+            ("OTEL_EXPORTER_OTLP_INSECURE", insecure),
+        ]));
+        assert_eq!(collector.requests().len(), before + 1, "{endpoint}");
+    }
+}
+
+#[test]
+fn a_wrong_setting_is_named_and_its_secret_is_not() {
+    for protocol in [Http, Grpc] {
+        let collector = Collector::new(protocol, |_| Take);
+        for (name, value, words) in [
+            ("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Bearer hunter2", "entry 2 is not key=value"),
+            ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "a=hunter2%0Ab", "entry 1 is no HTTP header"),
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", "ftp://me:hunter2@127.0.0.1", "write it as in http://"),
+            ("OTEL_EXPORTER_OTLP_CERTIFICATE", "-----BEGIN hunter2", "give the path"),
+            ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd", "use `gzip` or `none`"),
+            ("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "5s", "give a number of milliseconds"),
+            ("OTEL_RESOURCE_ATTRIBUTES", "hunter2", "entry 1 is not key=value"),
+        ] {
+            let process = Process::start(collector.agent("traces", NEVER).env(name, value));
+            let log = wait_for(words, || Some(process.stderr()).filter(|log| log.contains(words)));
+            assert!(log.contains(name) && !log.contains("hunter2"), "{log}");
+        }
+    }
+}
+
+#[test]
+fn doctor_asks_with_an_empty_export_and_tells_the_refusals_apart() {
+    for protocol in [Http, Grpc] {
+        for (answer, outcome, words) in [
+            (Take, "ok", "took an empty export"),
+            (Refuse(401, Code::Unauthenticated, "not s3cr3t-t0ken"), "failed", "OTLP_HEADERS"),
+            (Refuse(404, Code::Unimplemented, ""), "failed", "a pipeline for this signal"),
+            (BUSY, "failed", "busy"),
+            (INVALID, "warning", "bad data"),
+            (LOGIN_PAGE, "failed", "a proxy or another service answers"),
+            (Redirect(302, "/login"), "failed", "a proxy or another service answers"),
+            (HangUp, "failed", "start the collector"),
+        ] {
+            let collector = Collector::new(protocol, move |_| answer.clone());
+            let mut agent = collector.agent("traces", NEVER);
+            let diagnosis =
+                doctor::diagnose(agent.env("OTEL_EXPORTER_OTLP_HEADERS", "key=s3cr3t-t0ken"));
+            diagnosis.has("OTLP traces", outcome, words).has("OTLP metrics", "skipped", "off");
+            assert!(!diagnosis.text().contains("s3cr3t"));
+            let [request] = &collector.requests()[..] else { panic!("not one request") };
+            assert!(request.body.is_empty() && request.headers["key"] == "s3cr3t-t0ken");
+        }
+    }
+}

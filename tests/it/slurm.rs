@@ -1,0 +1,353 @@
+//! The agent on the node of a real Slurm cluster:
+//!
+//!     tests/slurm/with-cluster cargo test --test it -- --ignored slurm::
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::common::*;
+
+/// Goes on from its last save, stops after step `$1`, and then runs `$2`.
+const TRAIN: &str = r#"#!/bin/bash
+saved=saved-$SLURM_JOB_NAME-${SWEEP:+$SLURM_JOB_ID}
+step=$(cat "$saved" 2>/dev/null || echo 0)
+sleep 1
+echo "using world size: 1"
+sleep 0.5
+if ((step)); then echo "successfully loaded checkpoint from /c at iteration $step"; fi
+echo "[before the start of training step]"
+last=$(($1))
+while ((step < last)); do
+  sleep 0.5
+  ((++step))
+  echo " iteration $step/ 100 | elapsed time per iteration (ms): 500.0 | lm loss: 2.0E+00 |"
+  if ((step % 4 == 0)); then
+    echo "$step" >"$saved"
+    echo "successfully saved checkpoint from iteration $step to /c"
+  fi
+done
+eval "$2"
+"#;
+
+struct Cluster(tempfile::TempDir);
+
+impl Cluster {
+    fn new() -> Self {
+        let cluster = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(cluster.0.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        append(&cluster.path("train.sh"), TRAIN);
+        cluster
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn agent(&self) -> Agent {
+        let mut command = Agent::without_input();
+        command
+            .env("SLURM_CONF", std::env::var_os("SLURM_CONF").expect("run it under with-cluster"));
+        Agent::start(command.args(["--slurm", "--state-dir"]).arg(self.path("state")))
+    }
+
+    fn run(&self, program: &str, arguments: &[&str]) -> String {
+        let output =
+            Command::new(program).args(arguments).current_dir(self.0.path()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    fn submit(&self, name: &str, options: &[&str], last_step: &str, then: &str) -> String {
+        let fixed = ["--parsable", "--uid=nobody", "--gid=nogroup", "--job-name", name];
+        self.run("sbatch", &[&fixed, options, &["train.sh", last_step, then]].concat())
+    }
+
+    fn wait_until_ended(&self, id: &str) {
+        wait_for("the end", || {
+            self.run("squeue", &["--noheader", "--jobs", id]).is_empty().then_some(())
+        });
+    }
+}
+
+/// Other tests' jobs are on the node too.
+#[track_caller]
+fn wait_for_fields(agent: &Agent, id: &str, want: Value) -> Value {
+    let fits =
+        |job: &Value| want.as_object().unwrap().iter().all(|(field, value)| job[field] == *value);
+    let mut last = None;
+    let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        wait_for(&want.to_string(), || {
+            last = agent.jobs().into_iter().find(|job| job["id"] == id);
+            last.clone().filter(fits)
+        })
+    }));
+    waited.unwrap_or_else(|_| panic!("job {id} is {}", json!(last)))
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_jobs_paths_name_user_account_gpus_and_end_come_from_slurm() {
+    let cluster = Cluster::new();
+    let agent = cluster.agent();
+    let options =
+        ["--account=physics", "--gres=gpu:2", "--output=%x-%5j-%u-%N.txt", "--error=%A.%a.e"];
+    let id = cluster.submit("a b|UserId=root", &options, "6", "echo 'ValueError: no' >&2; exit 1");
+    let want = json!({"name": "a b|UserId=root", "namespace": "nobody", "account": "physics", "gpus": 2, "gpuSource": "scheduler", "status": "Failed", "stepReports": 6, "timeBasis": "reading"});
+    let job = wait_for_fields(&agent, &id, want);
+    assert_eq!(job["interruptions"][0]["evidence"], "ValueError: no");
+    let evidence_for = |uid| {
+        let job = as_user(uid, || agent.jobs()).into_iter().find(|job| job["id"] == id);
+        job.unwrap()["interruptions"][0]["evidence"].clone()
+    };
+    let (owner, other_user) = (65534, 1234);
+    assert_eq!([owner, other_user].map(evidence_for), [json!("ValueError: no"), Value::Null]);
+
+    let id = cluster.submit("quiet", &[], "6", "exit 0");
+    wait_for_fields(
+        &agent,
+        &id,
+        json!({"status": "Succeeded", "interruptionCount": 0, "lostWorkTime": 0.0}),
+    );
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn each_task_of_an_array_is_a_job() {
+    let cluster = Cluster::new();
+    let agent = cluster.agent();
+    let array = cluster.submit(
+        "sweep",
+        &["--array=1-3%2", "--export=ALL,SWEEP=1"],
+        "2 + SLURM_ARRAY_TASK_ID",
+        "",
+    );
+    for task in 1..=3 {
+        wait_for_fields(
+            &agent,
+            &format!("{array}_{task}"),
+            json!({"status": "Succeeded", "stepReports": 2 + task}),
+        );
+    }
+}
+
+fn a_requeue_is_an_attempt(mode: &str, agent_is_away: bool) {
+    let cluster = Cluster::new();
+    let (name, mut agent) = (format!("{mode}-{agent_is_away}"), cluster.agent());
+    let then = "((SLURM_RESTART_COUNT)) || sleep 600";
+    let id = cluster.submit(
+        &name,
+        &[&format!("--open-mode={mode}")],
+        "SLURM_RESTART_COUNT ? 12 : 6",
+        then,
+    );
+    wait_for_fields(&agent, &id, json!({"currentStep": 6}));
+    if agent_is_away {
+        assert!(agent.process.terminate().success());
+    }
+    cluster.run("scontrol", &["requeue", &id]);
+    if agent_is_away {
+        cluster.wait_until_ended(&id);
+        agent = cluster.agent();
+    } else {
+        wait_for_fields(&agent, &id, json!({"status": "PendingRestart"}));
+    }
+    let job = wait_for_fields(
+        &agent,
+        &id,
+        json!({"status": "Succeeded", "attemptCount": 2, "stepReports": 14, "currentStep": 12}),
+    );
+    let interruption = &job["interruptions"][0];
+    assert_eq!([&interruption["lastStep"], &interruption["checkpointStep"]], [6, 4]);
+    if !agent_is_away {
+        assert!(
+            interruption["reason"] == "preempted" && interruption["tRe"].as_f64() > Some(2.0),
+            "{job}"
+        );
+    }
+    assert_eq!(has_caveat(&job, "has a gap"), agent_is_away && mode == "truncate", "{job}");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_requeue_that_truncates() {
+    a_requeue_is_an_attempt("truncate", false);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_requeue_that_appends() {
+    a_requeue_is_an_attempt("append", false);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_requeue_that_truncates_while_the_agent_is_away() {
+    a_requeue_is_an_attempt("truncate", true);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_requeue_that_appends_while_the_agent_is_away() {
+    a_requeue_is_an_attempt("append", true);
+}
+
+/// The cluster has one node, so two agents take turns at being its.
+#[test]
+#[ignore = "needs Slurm"]
+fn a_requeue_that_appends_on_another_batch_host_is_the_same_job() {
+    let cluster = Cluster::new();
+    let agent_on = |node: &str| {
+        let mut command = goodput();
+        command.env("SLURM_CONF", std::env::var_os("SLURM_CONF").unwrap());
+        command.args(["agent", "--slurm", "--listen", "127.0.0.1:0", "--node-name", node]);
+        Agent::start(command.arg("--exchange-dir").arg(cluster.path("exchange")))
+    };
+    let (mut first, then) = (agent_on("first"), "((SLURM_RESTART_COUNT)) || sleep 600");
+    let id = cluster.submit("moved", &["--open-mode=append"], "SLURM_RESTART_COUNT ? 12 : 6", then);
+    wait_for_fields(&first, &id, json!({"currentStep": 6}));
+    cluster.run("scontrol", &["requeuehold", &id]);
+    wait_for_fields(&first, &id, json!({"status": "PendingRestart"}));
+    wait_for("the requeue", || {
+        cluster.run("squeue", &["-hj", &id, "-o%T"]).starts_with("PENDING").then_some(())
+    });
+    assert!(first.process.terminate().success());
+    let second = agent_on("second");
+    cluster.run("scontrol", &["release", &id]);
+    let want = json!({"status": "Succeeded", "attemptCount": 2, "stepReports": 14, "nodes": ["first", "second"]});
+    assert_eq!(wait_for_fields(&second, &id, want)["interruptions"][0]["checkpointStep"], 4);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_requeued_job_that_is_cancelled_has_failed() {
+    let cluster = Cluster::new();
+    let mut agent = cluster.agent();
+    let id = cluster.submit("withdrawn", &[], "6", "sleep 600");
+    wait_for_fields(&agent, &id, json!({"currentStep": 6}));
+    cluster.run("scontrol", &["requeuehold", &id]);
+    wait_for("the requeue", || {
+        let job = agent.jobs().into_iter().find(|job| job["id"] == id)?;
+        (job["rescheduleTime"].as_f64() > Some(3.0)).then_some(())
+    });
+    assert!(agent.process.terminate().success());
+    cluster.run("scancel", &[&id]);
+    wait_for_fields(&cluster.agent(), &id, json!({"status": "Failed", "attemptCount": 1}));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_chain_of_jobs_is_one_run_and_a_rerun_from_scratch_is_another() {
+    let cluster = Cluster::new();
+    let agent = cluster.agent();
+    let options = ["--dependency=singleton", "--output=shared.log", "--open-mode=append"];
+    let links =
+        [("6", "scancel $SLURM_JOB_ID; sleep 60"), ("8", ""), ("12", "rm saved-*"), ("3", "")];
+    let ids = links.map(|(last_step, then)| cluster.submit("chain", &options, last_step, then));
+    wait_for_fields(&agent, &ids[3], json!({"status": "Succeeded", "stepReports": 3}));
+    let want = json!({"schedulerIds": ids[..3], "status": "Succeeded", "attemptCount": 3, "stepReports": 14, "interruptionCount": 1});
+    assert_eq!(wait_for_fields(&agent, &ids[0], want)["interruptions"][0]["reason"], "killed");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_comment_ties_jobs_of_any_name_into_one_run() {
+    let cluster = Cluster::new();
+    let agent = cluster.agent();
+    let first = cluster.submit("one", &["--comment=goodput.job=tied"], "4", "");
+    let after = format!("--dependency=afterany:{first}");
+    let second = cluster.submit("two", &["--comment=goodput.job=tied", &after], "4", "");
+    wait_for_fields(
+        &agent,
+        &first,
+        json!({"name": "tied", "schedulerIds": [first, second], "status": "Succeeded", "exitCode": 0, "description": "goodput.job=tied"}),
+    );
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_that_ran_while_the_agent_was_away_is_taken_up_once() {
+    let cluster = Cluster::new();
+    let id = cluster.submit("missed", &[], "4", "");
+    cluster.wait_until_ended(&id);
+    for _ in 0..2 {
+        let mut agent = cluster.agent();
+        wait_for_fields(
+            &agent,
+            &id,
+            json!({"status": "Succeeded", "stepReports": 4, "attemptCount": 1}),
+        );
+        assert!(agent.process.terminate().success());
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_file_that_the_owner_may_not_read_is_not_read() {
+    let cluster = Cluster::new();
+    let (secret, output) = (cluster.path("secret.log"), cluster.path("own.log"));
+    append(&secret, megatron::step(77) + "\n" + &megatron::step(78) + "\n");
+    fs::set_permissions(&secret, fs::Permissions::from_mode(0o640)).unwrap();
+    let id = cluster.submit("sly", &["--output=own.log"], "0", "sleep 600");
+    wait_for("the output", || fs::remove_file(&output).ok());
+    symlink(&secret, &output).unwrap();
+    let agent = cluster.agent();
+    agent.process.wait_for_words("secret.log\": Permission denied");
+    assert!(agent.jobs().iter().all(|job| job["id"] != id));
+    cluster.run("scancel", &[&id]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn doctor_asks_the_controller_and_needs_to_become_other_users() {
+    let mut agent = Agent::without_input();
+    agent.arg("--slurm");
+    let mut confined = Command::new("setpriv");
+    confined.arg("--bounding-set=-setuid").arg(agent.get_program()).args(agent.get_args());
+    for (mut command, outcome, words) in
+        [(agent, "ok", "the controller answers"), (confined, "failed", "CAP_SETUID")]
+    {
+        command.env("SLURM_CONF", std::env::var_os("SLURM_CONF").unwrap());
+        doctor::diagnose(&command).has("Slurm", outcome, words);
+    }
+}
+
+#[test]
+#[cfg(debug_assertions)]
+#[ignore = "needs Slurm"]
+fn a_job_whose_line_makes_the_parser_panic_still_ends_and_the_next_is_read() {
+    let (cluster, profiles) = (Cluster::new(), panicking::profiles());
+    let mut command = Agent::without_input();
+    command.env("SLURM_CONF", std::env::var_os("SLURM_CONF").unwrap());
+    let agent = Agent::start(command.args(["--slurm", "--profiles"]).arg(profiles.path()));
+    let id = cluster.submit("panics", &[], "3", &format!("echo '{}'", panicking::LINE));
+    let job = wait_for_fields(&agent, &id, json!({"status": "Succeeded", "stepReports": 3}));
+    assert!(has_caveat(&job, panicking::CAVEAT), "{job}");
+    let id = cluster.submit("after-panic", &[], "2", "");
+    wait_for_fields(&agent, &id, json!({"status": "Succeeded", "stepReports": 2}));
+    assert_eq!(agent.metric_by("goodput_agent_drops_total", "parser_panic"), 1.0);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_running_job_is_blind_without_the_flag_and_read_on_with_it() {
+    let cluster = Cluster::new();
+    let mut agent = cluster.agent();
+    let then = "until [[ -e go-on ]]; do sleep 0.2; done; echo 'ValueError: no'; exit 1";
+    let id = cluster.submit("unfollowed", &[], "3", then);
+    wait_for_fields(&agent, &id, json!({"stepReports": 3}));
+    assert!(agent.process.terminate().success());
+
+    fs::create_dir(cluster.path("no-logs")).unwrap();
+    let mut agent =
+        Agent::start(&mut Agent::with_state(&cluster.path("no-logs"), &cluster.path("state")));
+    wait_for_fields(&agent, &id, json!({"status": "Training", "alerts": ["blind"]}));
+    assert!(agent.process.terminate().success());
+
+    append(&cluster.path("go-on"), "");
+    let job = wait_for_fields(&cluster.agent(), &id, json!({"status": "Failed", "stepReports": 3}));
+    assert_eq!(job["interruptions"][0]["evidence"], "ValueError: no");
+}

@@ -1,0 +1,110 @@
+//! Picking and copying checkpoints, and the tables as files.
+
+use std::fs;
+
+use super::{Said, agent_with_tuning, ask, command, rows_of};
+use crate::common::{Agent, append};
+
+#[test]
+fn each_way_of_picking_gives_one_path_and_a_copy_is_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let (saves, copies) = (folder.path().join("saves"), folder.path().join("copies"));
+    let agent = agent_with_tuning(folder.path(), &saves);
+    let pick = |how: &str| ask(&agent.address, &format!("checkpoints tuning --quiet {how}"));
+    for (how, step) in [
+        ("--latest", 40),
+        ("--step 30", 30),
+        ("--best --sort-by validation_loss --smaller-is-better", 20),
+        ("--best --sort-by validation_loss", 20),
+        ("--best --sort-by validation_loss --larger-is-better", 10),
+    ] {
+        assert_eq!(pick(how).text(), format!("{}/step-{step}\n", saves.display()), "{how}");
+    }
+    assert_eq!(
+        pick("--best --sort-by validation_loss --larger-is-better --smaller-is-better").code,
+        2
+    );
+    let redone = ask(&agent.address, "checkpoints tuning --step 30 --json").json();
+    assert_eq!(redone["checkpoints"][0]["values"]["validation_loss"], 2.25);
+    pick("--step 31").fails_with("the nearest is of step 30");
+    pick("--id 12").fails_with("no checkpoint's id starts with `12`");
+    pick("--best --sort-by bleu").fails_with("they have validation_loss");
+    assert_eq!(["--best", "--latest --step 1", "--output-dir x"].map(|how| pick(how).code), [2; 3]);
+
+    let copy = format!("--latest --output-dir {}", copies.display());
+    pick(&copy).fails_with("where the job's storage is mounted");
+    append(&saves.join("step-40/shards/0.pt"), "weights");
+    std::os::unix::fs::symlink("shards/0.pt", saves.join("step-40/first")).unwrap();
+    assert_eq!(pick(&copy).text(), format!("{}/step-40\n", copies.display()));
+    assert_eq!(fs::read_to_string(copies.join("step-40/first")).unwrap(), "weights");
+    assert!(
+        copies.join("step-40/first").is_symlink() && fs::read_dir(&copies).unwrap().count() == 1
+    );
+    pick(&copy).fails_with("is there already");
+    pick(&format!("--latest --output-dir {}/step-40/in", saves.display()))
+        .fails_with("inside the checkpoint");
+}
+
+#[test]
+fn a_value_of_unknown_direction_is_ranked_largest_first_with_a_note() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("a.log");
+    for step in 1..=2 {
+        let values = format!(r#""eval_accuracy": {step}, "eval_wer": {step}, "eval_mine": {step}"#);
+        for (event, fields) in
+            [("step", r#""loss": 1"#), ("eval_done", &values), ("save_done", r#""path": "/c""#)]
+        {
+            append(
+                &log,
+                format!(
+                    "{{\"goodput_event\": \"{event}\", \"time\": {}, \"step\": {step}, {fields}}}\n",
+                    1_772_359_200 + step
+                ),
+            );
+        }
+    }
+    let agent = Agent::start(&mut Agent::command(&log));
+    for (name, step, is_assumed) in
+        [("eval_accuracy", 2, false), ("eval_wer", 1, false), ("eval_mine", 2, true)]
+    {
+        let said = ask(&agent.address, &format!("checkpoints a --json --best --sort-by {name}"));
+        assert_eq!(said.err.contains("assuming that the largest"), is_assumed, "{}", said.err);
+        assert_eq!(said.json()["checkpoints"][0]["step"], step, "{name}");
+    }
+}
+
+#[test]
+fn the_files_hold_every_row_and_report_gives_the_same_sheet_as_jobs() {
+    let folder = tempfile::tempdir().unwrap();
+    let (agent, tables) =
+        (agent_with_tuning(folder.path(), "/c".as_ref()), folder.path().join("tables"));
+    let paths =
+        ask(&agent.address, &format!("describe tuning --metrics --outdir {}", tables.display()))
+            .text();
+    let files: Vec<_> =
+        paths.lines().map(|path| rows_of(&fs::read_to_string(path).unwrap())).collect();
+    let [summary, attempts, interruptions, trials, steps] = &files[..] else { panic!("{paths}") };
+    assert_eq!([summary, attempts, interruptions, trials].map(Vec::len), [1, 2, 1, 0]);
+    assert_eq!([&interruptions[0]["reason"], &interruptions[0]["checkpointStep"]], ["oom", "20"]);
+    let saved = steps.iter().filter(|row| row["saved"] == "true");
+    let saved = saved.map(|row| {
+        ["step", "validation.validation_loss", "lost"]
+            .map(|key| row[key].as_str().unwrap())
+            .join(" ")
+    });
+    let want = ["10 3 false", "20 1.5 false", "30 2.5 true", "30 2.25 false", "40 2 false"];
+    assert_eq!(saved.collect::<Vec<_>>(), want);
+    assert_eq!(steps[0]["metrics.learning_rate"], "0.0003");
+
+    let report =
+        |words: &str| rows_of(&Said::by(command(words).arg(folder.path().join("logs"))).text());
+    let (mut listed, mut reported) =
+        (rows_of(&ask(&agent.address, "jobs --all --csv").text()), report("report --csv"));
+    assert_eq!([listed[0]["nodes"].take(), reported[0]["nodes"].take()], ["node-a", ""]);
+    assert_eq!(listed, reported);
+    assert_eq!([&listed[0]["productiveTime"], &listed[0]["timeLeft"]], ["400.0", ""]);
+    let period = "--csv --by namespace --until 2026-03-01T10:05Z";
+    let groups = rows_of(&ask(&agent.address, &format!("jobs {period}")).text());
+    assert_eq!(groups, report(&format!("report {period}")));
+    assert_eq!([&groups[0]["key"], &groups[0]["interruptionCount"]], ["nlp", "0"]);
+}

@@ -1,0 +1,155 @@
+//! Each view as a terminal shows it. `UPDATE_GOLDEN=1` writes them anew.
+
+use std::fs;
+use std::path::Path;
+
+use super::stage::Stage;
+use super::{Said, agent_with_tuning, command};
+use crate::common::{Agent, append};
+
+#[track_caller]
+fn is_golden(path: &str, text: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        fs::write(&path, text).unwrap();
+    }
+    let hint = "if this is right now, run: UPDATE_GOLDEN=1 cargo test --test it views::golden::";
+    assert!(fs::read_to_string(&path).unwrap() == text, "{path:?}: {hint}\n{text}");
+}
+
+/// Each command with the terminal's width.
+#[track_caller]
+fn shows(name: &str, address: &str, commands: &[(usize, &str)]) {
+    let one = |(width, words): &(usize, &str)| {
+        let mut command = command(words);
+        let Said { out, err, .. } =
+            Said::by(command.env("COLUMNS", width.to_string()).env("GOODPUT_AGENT", address));
+        let mut lines = out.lines().filter(|line| !line.ends_with("UTC, every 2s"));
+        let fits = |line: &str| line.chars().count() <= *width;
+        assert!(words.contains("--wide") || lines.clone().all(fits), "{words} at {width}:\n{out}");
+        let shown: String = lines.by_ref().map(|line| format!("{line}\n")).collect();
+        format!("$ COLUMNS={width} goodput {words}\n{err}{shown}")
+    };
+    let text = commands.iter().map(one).collect::<Vec<_>>().join("\n");
+    is_golden(&format!("tests/golden/{name}.txt"), &text);
+}
+
+#[test]
+fn jobs() {
+    let commands = [
+        (120, "jobs"),
+        (120, "jobs --all --sort goodput"),
+        (80, "jobs --all --sort goodput --reverse --limit 2 --owner-label team"),
+        (100, "jobs --namespace llm --show gpus,description"),
+        (80, "jobs --state failed,stalled --wide"),
+        (80, "jobs --all --label team=perception --quiet"),
+        (80, "jobs --name *-model --alerting --owner user7 --node gpu-17"),
+        (80, "jobs --name vit*"),
+        (80, "jobs --label colour"),
+        (40, "jobs"),
+    ];
+    shows("jobs", &Stage::busy(&[]).address, &commands);
+}
+
+#[test]
+fn gpus_nodes_and_watch() {
+    let stage = Stage::busy(&[]);
+    shows(
+        "gpus",
+        &stage.address,
+        &[(120, "gpus"), (80, "gpus"), (40, "gpus"), (80, "gpus --free")],
+    );
+    shows("nodes", &stage.address, &[(130, "nodes"), (80, "nodes"), (40, "nodes")]);
+    shows("watch", &stage.address, &[(100, "watch --count 1"), (50, "watch --count 2 --no-gpus")]);
+}
+
+#[test]
+fn metrics() {
+    let commands = [
+        (110, "metrics"),
+        (80, "metrics pretrain-70b --job 3"),
+        (80, "metrics reward-model --replica 1"),
+        (50, "metrics reward-model --group launcher"),
+        (80, "metrics pretrain-70b --replica 1"),
+    ];
+    shows("metrics", &Stage::busy(&[]).address, &commands);
+}
+
+#[test]
+fn describe_and_checkpoints() {
+    let folder = tempfile::tempdir().unwrap();
+    let agent = agent_with_tuning(folder.path(), Path::new("/scratch/runs/tuning/checkpoints"));
+    let commands = [
+        (100, "describe tuning"),
+        (100, "describe tuning --metrics --table steps"),
+        (50, "describe tuning"),
+    ];
+    shows("describe", &agent.address, &commands);
+    let commands = [
+        (100, "checkpoints tuning"),
+        (60, "checkpoints tuning --sort-by validation_loss --smaller-is-better"),
+        (100, "checkpoints tunign"),
+    ];
+    shows("checkpoints", &agent.address, &commands);
+}
+
+#[test]
+fn trials() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = include_str!("../../samples/optuna.log");
+    append(&folder.path().join("nlp_search_u1/main/0.log"), log);
+    let agent = Agent::start(&mut Agent::command(folder.path()));
+    agent.wait_for_job("currentStep", 5);
+    shows(
+        "trials",
+        &agent.address,
+        &[(100, "describe search --table trials"), (60, "describe search --table trials")],
+    );
+}
+
+/// Every run of letters is placed by itself, so that the picture holds in any monospaced font.
+#[test]
+fn the_readmes_picture_is_the_demos_report() {
+    const CELL: f64 = 8.4;
+    let text = Said::by(command("demo").env("CLICOLOR_FORCE", "1")).text();
+    let (width, height) = (80.0 * CELL + 40.0, 19 * text.lines().count() + 36);
+    let mut svg = format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {width} {height}\" width=\"{width}\" \
+         font-family=\"ui-monospace,Menlo,Consolas,monospace\" font-size=\"14\">\n\
+         <rect width=\"100%\" height=\"100%\" rx=\"8\" fill=\"#16181d\"/>\n"
+    );
+    for (row, line) in text.lines().enumerate() {
+        let (y, mut column, line) = (32 + 19 * row, 0, format!("0m{line}"));
+        for (code, run) in line.split("\x1b[").map(|part| part.split_once('m').unwrap()) {
+            let look = match code {
+                "1" => "#fff\" font-weight=\"bold",
+                "2" => "#8b929e",
+                "31" => "#f47067",
+                "32" => "#57c66b",
+                "33" => "#dcb442",
+                "36" => "#4cc2d0",
+                _ => "#d5d9e0",
+            };
+            let x = 20.0 + CELL * column as f64;
+            column += run.chars().count();
+            let eighths: Option<u32> = run
+                .chars()
+                .map(|c| ('█'..='▏').contains(&c).then(|| 8 - (c as u32 - '█' as u32)))
+                .sum();
+            svg += &match eighths {
+                _ if run.trim().is_empty() => continue,
+                Some(eighths) => format!(
+                    "<rect x=\"{x:.1}\" y=\"{}\" width=\"{:.1}\" height=\"14\" fill=\"{look}\"/>\n",
+                    y - 12,
+                    CELL * f64::from(eighths) / 8.0
+                ),
+                None => format!(
+                    "<text x=\"{x:.1}\" y=\"{y}\" textLength=\"{:.1}\" fill=\"{look}\">{}</text>\n",
+                    CELL * run.chars().count() as f64,
+                    run.replace('&', "&amp;").replace('<', "&lt;").replace(' ', "\u{a0}")
+                ),
+            };
+        }
+    }
+    is_golden("docs/report.svg", &(svg + "</svg>\n"));
+}

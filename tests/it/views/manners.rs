@@ -1,0 +1,167 @@
+//! Hostile text, colours, pipes, help, completions and man pages.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::process::{Command, Stdio};
+
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use super::stage::Stage;
+use super::{Said, ask, command, rows_of};
+use crate::common::append;
+use crate::common::megatron::Megatron;
+
+const VIEWS: [&str; 7] = ["jobs", "describe", "checkpoints", "gpus", "nodes", "metrics", "watch"];
+
+#[track_caller]
+fn is_only_text(text: &str) {
+    assert!(!text.contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}'), "{text:?}");
+}
+
+#[test]
+fn names_and_evidence_stay_text_whatever_an_agent_answers() {
+    const NAME: &str = r#"=cmd|\"<b>,\u001b]0;x\u0007\u009b2J\u202e\n"#;
+    let stage = Stage::busy(&[
+        ("pretrain-70b", NAME),
+        ("CUDA out of memory", NAME),
+        ("gpu-17", NAME),
+        ("foundation", NAME),
+    ]);
+    for view in [
+        "jobs --wide",
+        "jobs --by team",
+        "describe 7f3c",
+        "gpus",
+        "nodes",
+        "metrics",
+        "watch --count 1",
+    ] {
+        let Said { code, out, err } = ask(&stage.address, view);
+        assert!(code == 0 && out.contains("=cmd|\"<b>,"), "{view}: {out}{err}");
+        is_only_text(&(out + &err));
+    }
+    is_only_text(&ask(&stage.address, "describe cmd").err);
+    for (view, key) in [
+        ("jobs -n llm", "name"),
+        ("describe 7f3c --table interruptions", "evidence"),
+        ("gpus", "node"),
+        ("nodes", "name"),
+        ("metrics 7f3c", "name"),
+    ] {
+        let text = ask(&stage.address, &format!("{view} --csv")).text();
+        assert!(
+            rows_of(&text)[0][key].as_str().unwrap().starts_with("'=cmd|\"<b>, ]0;x"),
+            "{view}: {text}"
+        );
+        is_only_text(&text);
+    }
+}
+
+#[test]
+fn a_files_name_stays_text_in_a_reports_sheet() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("@SUM(1,\"2\")\x1b[2J.log");
+    append(&log, Megatron::starting(100).steps(3));
+    let text = Said::by(command("report --csv").arg(log)).text();
+    assert_eq!(rows_of(&text)[0]["name"], "'@SUM(1,\"2\") [2J");
+    is_only_text(&text);
+}
+
+fn on_terminal(mut command: Command, rows: u16, columns: u16) -> String {
+    let master =
+        pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    pty::unlockpt(&master).unwrap();
+    tcsetwinsize(&master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
+        .unwrap();
+    let slave = pty::ioctl_tiocgptpeer(
+        &master,
+        OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
+    );
+    let mut child = command.env("TERM", "xterm").stdout(slave.unwrap()).spawn().unwrap();
+    drop(command);
+    let mut bytes = Vec::new();
+    // A terminal's end is an error.
+    _ = File::from(master).read_to_end(&mut bytes);
+    assert!(child.wait().unwrap().success());
+    String::from_utf8(bytes).unwrap().replace("\r\n", "\n")
+}
+
+#[test]
+fn a_terminal_gets_colours_unless_it_declines_and_nothing_beyond_its_edges() {
+    let stage = Stage::busy(&[]);
+    let view = |words: &str| command(&format!("{words} --agent {}", stage.address));
+    for words in ["jobs", "gpus", "nodes", "metrics"] {
+        let (coloured, mut declining) = (on_terminal(view(words), 24, 60), view(words));
+        declining.env("NO_COLOR", "1");
+        let plain = on_terminal(declining, 24, 60);
+        assert!(
+            coloured != plain && console::strip_ansi_codes(&coloured) == plain,
+            "{coloured}{plain}"
+        );
+        assert!(plain.lines().all(|line| line.chars().count() <= 60), "{plain}");
+    }
+    let screen = on_terminal(view("watch --count 2 --interval 0.1"), 18, 60);
+    let frames: Vec<&str> = screen.split("\x1b[H").skip(1).collect();
+    assert_eq!(frames.len(), 2);
+    for frame in frames {
+        assert!(
+            frame.matches('\n').count() < 18
+                && ["stalled", "NAME", "UTIL", " more"].iter().all(|word| frame.contains(word)),
+            "{frame}"
+        );
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_each_command_quietly() {
+    let stage = Stage::busy(&[]);
+    for words in [
+        "jobs",
+        "jobs --csv",
+        "jobs --json",
+        "describe 7f3c",
+        "gpus",
+        "nodes",
+        "metrics",
+        "watch",
+        "completions bash",
+        "man",
+    ] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let said = Said::by(
+            command(words).env("GOODPUT_AGENT", &stage.address).stdout(Stdio::from(writer)),
+        );
+        assert_eq!((said.code, said.err.as_str()), (0, ""), "{words}");
+    }
+}
+
+#[test]
+fn each_view_has_examples_a_man_page_and_completions() {
+    let folder = tempfile::tempdir().unwrap();
+    Said::by(command("man --outdir").arg(folder.path())).text();
+    let front = Said::by(&mut command("man")).text();
+    assert_eq!(front, fs::read_to_string(folder.path().join("goodput.1")).unwrap());
+    assert!(!front.contains("relay"), "{front}");
+    for view in VIEWS {
+        let help = Said::by(&mut command(&format!("{view} --help"))).text();
+        assert!(help.contains(&format!("Examples:\n  goodput {view}")), "{help}");
+        let page = fs::read_to_string(folder.path().join(format!("goodput-{view}.1"))).unwrap();
+        assert!(page.contains(".SH EXAMPLES") && page.contains(r"exchange\-dir"), "{page}");
+        assert!(front.contains(&format!(r"goodput\-{view}(1)")), "{front}");
+    }
+    let script = Said::by(&mut command("completions bash")).text();
+    let tab = "COMP_WORDS=(goodput checkpoints --sm) COMP_CWORD=2; _goodput goodput --sm checkpoints; echo $COMPREPLY";
+    fs::write(folder.path().join("script"), script + tab).unwrap();
+    assert_eq!(
+        Said::by(Command::new("bash").arg(folder.path().join("script"))).text(),
+        "--smaller-is-better\n"
+    );
+    for shell in ["zsh", "fish"] {
+        assert!(
+            Said::by(&mut command(&format!("completions {shell}")))
+                .text()
+                .contains("smaller-is-better")
+        );
+    }
+}
