@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image, the chart and the packages. See docs/install.md.
+# Pushing a tag such as v0.1.0 publishes the image, the chart and the packages. See CONTRIBUTING.md.
 name: release
 
 on:
@@ -39,7 +39,7 @@ jobs:
           test "$(dist/binary/goodput --version)" = "goodput $version"
           grep -Fx "version: $version" deploy/chart/Chart.yaml
           grep -Fx "appVersion: $version" deploy/chart/Chart.yaml
-      - name: Pack it
+      - name: Build the packages and the image
         run: |
           name=goodput_${GITHUB_REF_NAME#v}_$ARCHITECTURE
           export MAINTAINER="$GITHUB_REPOSITORY_OWNER <$GITHUB_REPOSITORY_OWNER@users.noreply.github.com>"
@@ -51,7 +51,7 @@ jobs:
             --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
             --label "org.opencontainers.image.revision=$GITHUB_SHA" .
           docker save --output "dist/out/image-$ARCHITECTURE.tar" "goodput:$ARCHITECTURE"
-      - name: Try the image and the package
+      - name: Smoke-test the image and the package
         run: |
           docker run --rm --read-only "goodput:$ARCHITECTURE" demo
           sudo apt-get install ./dist/out/*.deb
@@ -62,14 +62,14 @@ jobs:
           path: dist/out
           if-no-files-found: error
 
-  # Apart from the build, so that no dependency's code runs beside the rights to publish and sign.
+  # A separate job, so that no dependency's code runs with the permissions to publish and sign.
   publish:
     needs: build
     runs-on: ubuntu-24.04
     permissions:
       contents: write # the release
       packages: write # the image and the chart
-      id-token: write # signatures without a key
+      id-token: write # keyless signing
     env:
       GH_TOKEN: ${{ github.token }}
     steps:
@@ -99,9 +99,9 @@ jobs:
             docker tag "goodput:$architecture" "$image:$version-$architecture"
             docker push "$image:$version-$architecture"
             part=$image@$(digest_of "$image:$version-$architecture")
-            bill=dist/goodput_${version}_$architecture.image.spdx.json
-            syft scan "registry:$part" --platform "linux/$architecture" --output "spdx-json=$bill"
-            cosign attest --yes --type spdxjson --predicate "$bill" "$part"
+            sbom=dist/goodput_${version}_$architecture.image.spdx.json
+            syft scan "registry:$part" --platform "linux/$architecture" --output "spdx-json=$sbom"
+            cosign attest --yes --type spdxjson --predicate "$sbom" "$part"
             parts+=("$part")
           done
           docker buildx imagetools create --tag "$image:$version" "${parts[@]}"
@@ -117,5 +117,5 @@ jobs:
           sha256sum -- * >../SHA256SUMS
           mv ../SHA256SUMS .
           cosign sign-blob --yes --bundle SHA256SUMS.sigstore.json SHA256SUMS
-          early=$([[ $GITHUB_REF_NAME == *-* ]] && echo true || echo false)
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes --prerelease="$early" ./*
+          is_prerelease=$([[ $GITHUB_REF_NAME == *-* ]] && echo true || echo false)
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes --prerelease="$is_prerelease" ./*
