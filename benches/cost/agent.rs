@@ -41,7 +41,7 @@ impl Backend {
         fs::write(&config, settings.to_string())?;
         let otelcol = crate::script("tests/collector/build", &[])?;
         let collector = Process::start(Command::new(otelcol).arg("--config").arg(config));
-        collector.wait_for_words("Everything is ready");
+        collector.wait_for_stderr("Everything is ready");
         Ok(Self { folder, port, _collector: collector })
     }
 

@@ -73,7 +73,7 @@ fn measure(targets: &mut Targets) -> Result<()> {
         tenants.push(Tenant { pod, log });
     }
 
-    let cgroups = Cgroups::of_version(1, "bench").context("there are no cgroups")?;
+    let cgroups = Cgroups::for_version(1, "bench").context("there are no cgroups")?;
     let mut nvml = Nvml::with_gpus(JOBS as u32);
     let processes: Vec<_> =
         (0..2 * PODS).map(|_| Process::start(Command::new("sleep").arg("1h"))).collect();
@@ -90,7 +90,7 @@ fn measure(targets: &mut Targets) -> Result<()> {
     let mut command = backend.agent(pods.path());
     command.arg("--kubeconfig").arg(env::var("KUBECONFIG")?).arg("--nvml-lib").arg(nvml.library());
     let agent = Agent::start(command.arg("--pod-resources-socket").arg(nvml.kubelet_socket()));
-    agent.process.wait_for_words(&format!("pods={PODS}"));
+    agent.process.wait_for_stderr(&format!("pods={PODS}"));
     let pid = agent.process.id();
 
     let share_of_a_core = |work: &mut dyn FnMut() -> Result<()>| {

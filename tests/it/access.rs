@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use base64::Engine;
 
-use crate::common::client::{Client, TOKEN, certify, token_file};
+use crate::common::client::{Client, TOKEN, write_certificate, write_token_file};
 use crate::common::*;
 
 const JOB: &str = "summarizer";
@@ -26,8 +26,9 @@ fn basic(pair: &str) -> String {
 
 #[test]
 fn a_request_without_the_token_gets_nothing_on_any_route() {
-    let folder = tempfile::tempdir().unwrap();
-    let agent = Agent::start(with_a_job().arg("--token-file").arg(token_file(folder.path())));
+    let directory = tempfile::tempdir().unwrap();
+    let agent =
+        Agent::start(with_a_job().arg("--token-file").arg(write_token_file(directory.path())));
     let others = [
         "/",
         "/nothing",
@@ -51,7 +52,7 @@ fn a_request_without_the_token_gets_nothing_on_any_route() {
         basic(TOKEN),
     ];
     let mut denials = 0.0;
-    for plain in Client::of(&agent).in_both_versions() {
+    for plain in Client::new(&agent).over_http1_and_http2() {
         let wrong = wrong.iter().map(|header| plain.with("authorization", header));
         for client in wrong.chain([plain.clone()]) {
             let usual = client.get(ROUTES[0]);
@@ -85,20 +86,20 @@ fn a_request_without_the_token_gets_nothing_on_any_route() {
             assert_eq!(client.get("/nothing").status, 404);
         }
     }
-    let metrics = Client::of(&agent).bearing(TOKEN).get("/metrics").body;
+    let metrics = Client::new(&agent).with_token(TOKEN).get("/metrics").body;
     assert!(metrics.contains(&format!("turned_away_total{{goodput_reason=\"denied\"}} {denials}")));
     assert!(!agent.process.stderr().contains(TOKEN));
 }
 
 #[test]
 fn a_probe_is_told_the_reason_only_with_the_token() {
-    let folder = tempfile::tempdir().unwrap();
-    let token = token_file(folder.path());
+    let directory = tempfile::tempdir().unwrap();
+    let token = write_token_file(directory.path());
     let agent =
         Agent::listening(Agent::command(&token.join("tenant")).env("GOODPUT_TOKEN_FILE", &token));
-    let client = Client::of(&agent);
+    let client = Client::new(&agent);
     wait_for("the fault", || {
-        client.bearing(TOKEN).get("/readyz").body.contains("tenant").then_some(())
+        client.with_token(TOKEN).get("/readyz").body.contains("tenant").then_some(())
     });
     let reply = client.get("/readyz");
     assert!(reply.status == 503 && !reply.body.contains("tenant"), "{}", reply.body);
@@ -108,7 +109,7 @@ fn a_probe_is_told_the_reason_only_with_the_token() {
 fn with_no_token_a_name_that_others_could_point_here_gets_nothing() {
     let agent = Agent::start(&mut with_a_job());
     let open = Agent::start(with_a_job().arg("--insecure-no-token"));
-    open.process.wait_for_words("anyone who can reach");
+    open.process.wait_for_stderr("anyone who can reach");
     for (host, want) in [
         ("localhost:9477", 200),
         ("LOCALHOST.", 200),
@@ -120,56 +121,57 @@ fn with_no_token_a_name_that_others_could_point_here_gets_nothing() {
         ("127.0.0.1.example", 403),
         ("notlocalhost", 403),
     ] {
-        for client in Client::of(&agent).with("host", host).in_both_versions() {
+        for client in Client::new(&agent).with("host", host).over_http1_and_http2() {
             let reply = client.get(ROUTES[0]);
             assert_eq!((reply.status, reply.body.contains(JOB)), (want, want == 200), "{host}");
             assert_eq!(client.get("/healthz").status, 200);
         }
-        assert_eq!(Client::of(&open).with("host", host).get(ROUTES[0]).status, 200);
+        assert_eq!(Client::new(&open).with("host", host).get(ROUTES[0]).status, 200);
     }
 }
 
 #[test]
 fn the_token_can_be_replaced_and_a_broken_file_opens_nothing() {
-    let folder = tempfile::tempdir().unwrap();
-    let (token, config) = (token_file(folder.path()), folder.path().join("goodput.yaml"));
+    let directory = tempfile::tempdir().unwrap();
+    let token = write_token_file(directory.path());
+    let config = directory.path().join("goodput.yaml");
     append(&config, format!("token-file: {}\n", token.display()));
     let agent = Agent::start(with_a_job().arg("--config").arg(config));
-    let status = |token| Client::of(&agent).bearing(token).get(ROUTES[0]).status;
+    let status = |token| Client::new(&agent).with_token(token).get(ROUTES[0]).status;
     fs::write(&token, "").unwrap();
-    agent.process.wait_for_words("the last good token stays in use");
+    agent.process.wait_for_stderr("the last good token stays in use");
     assert_eq!([status(TOKEN), status("")], [200, 401]);
     fs::write(&token, "\u{feff}the:next/one=\r\n").unwrap();
     wait_for("the new token", || (status("the:next/one=") == 200).then_some(()));
     assert_eq!(status(TOKEN), 401);
-    let browser = Client::of(&agent).with("authorization", basic("me:the:next/one="));
+    let browser = Client::new(&agent).with("authorization", basic("me:the:next/one="));
     assert_eq!(browser.get(ROUTES[0]).status, 200);
 }
 
 #[test]
 fn tls_serves_both_versions_and_its_certificate_can_be_replaced() {
-    let [folder, next] = [0; 2].map(|_| tempfile::tempdir().unwrap());
-    let first = certify(folder.path());
+    let [directory, next] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let first = write_certificate(directory.path());
     let agent = Agent::start(
         with_a_job()
-            .current_dir(&folder)
+            .current_dir(&directory)
             .args(["--tls-cert", "tls.crt", "--tls-key", "tls.key", "--token-file"])
-            .arg(token_file(folder.path())),
+            .arg(write_token_file(directory.path())),
     );
-    let trusting = |certificate| Client { trusted: Some(certificate), ..Client::of(&agent) };
+    let trusting = |certificate| Client { trusted: Some(certificate), ..Client::new(&agent) };
     let old = trusting(first);
-    for client in old.in_both_versions() {
-        assert!(client.bearing(TOKEN).get(ROUTES[0]).body.contains(JOB));
+    for client in old.over_http1_and_http2() {
+        assert!(client.with_token(TOKEN).get(ROUTES[0]).body.contains(JOB));
         assert_eq!([client.get(ROUTES[0]).status, client.get("/healthz").status], [401, 200]);
     }
-    for plain in Client::of(&agent).bearing(TOKEN).in_both_versions() {
+    for plain in Client::new(&agent).with_token(TOKEN).over_http1_and_http2() {
         assert_eq!([plain.get(ROUTES[0]).status, plain.get("/healthz").status], [400, 200]);
     }
 
-    let new = trusting(certify(next.path()));
-    let take = |name| fs::rename(next.path().join(name), folder.path().join(name)).unwrap();
+    let new = trusting(write_certificate(next.path()));
+    let take = |name| fs::rename(next.path().join(name), directory.path().join(name)).unwrap();
     take("tls.crt");
-    agent.process.wait_for_words("the last good certificate stays in use");
+    agent.process.wait_for_stderr("the last good certificate stays in use");
     assert_eq!(old.get("/healthz").status, 200);
     take("tls.key");
     wait_for("the new certificate", || new.send("GET", "/healthz").ok());
@@ -178,12 +180,12 @@ fn tls_serves_both_versions_and_its_certificate_can_be_replaced() {
 
 #[test]
 fn unsafe_or_broken_settings_stop_the_start_with_the_remedy() {
-    let [folder, other] = [0; 2].map(|_| tempfile::tempdir().unwrap());
-    token_file(folder.path());
-    certify(folder.path());
-    certify(other.path());
-    fs::copy(other.path().join("tls.key"), folder.path().join("other.key")).unwrap();
-    append(&folder.path().join("empty"), " \n");
+    let [directory, other] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    write_token_file(directory.path());
+    write_certificate(directory.path());
+    write_certificate(other.path());
+    fs::copy(other.path().join("tls.key"), directory.path().join("other.key")).unwrap();
+    append(&directory.path().join("empty"), " \n");
     for (flags, words) in [
         ("--listen 0.0.0.0:0", "name its file with --token-file"),
         ("--listen [::]:0 --insecure-no-token=false", "--insecure-no-token"),
@@ -199,7 +201,7 @@ fn unsafe_or_broken_settings_stop_the_start_with_the_remedy() {
         ("--tls-cert tls.crt --tls-key other.key", "is not the key of"),
     ] {
         let mut command = goodput();
-        command.current_dir(&folder).env("GOODPUT_LISTEN", "127.0.0.1:0");
+        command.current_dir(&directory).env("GOODPUT_LISTEN", "127.0.0.1:0");
         let output =
             command.args(["agent", "--logs", "."]).args(flags.split(' ')).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
@@ -233,15 +235,16 @@ fn unread_watches() -> Vec<u8> {
 
 #[test]
 fn a_flood_neither_shuts_out_probes_and_clients_nor_grows_the_agent() {
-    let folder = tempfile::tempdir().unwrap();
-    let agent = Agent::start(with_a_job().arg("--token-file").arg(token_file(folder.path())));
+    let directory = tempfile::tempdir().unwrap();
+    let agent =
+        Agent::start(with_a_job().arg("--token-file").arg(write_token_file(directory.path())));
     let own = format!("/proc/{}", agent.process.id());
     let peak_kib = || -> u64 {
         let status = fs::read_to_string(format!("{own}/status")).unwrap();
         status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
     };
-    let client = Client::of(&agent);
-    assert!(client.bearing(TOKEN).get(ROUTES[0]).body.contains(JOB));
+    let client = Client::new(&agent);
+    assert!(client.with_token(TOKEN).get(ROUTES[0]).body.contains(JOB));
     let before = peak_kib();
     let openings = [
         format!("GET /healthz HTTP/1.1\r\nA: {}", "a".repeat(30_000)).into_bytes(),
@@ -257,11 +260,11 @@ fn a_flood_neither_shuts_out_probes_and_clients_nor_grows_the_agent() {
         held.truncate(600);
         if number % 200 == 199 {
             assert_eq!(client.get("/healthz").status, 200);
-            assert!(client.bearing(TOKEN).get(ROUTES[0]).body.contains(JOB));
+            assert!(client.with_token(TOKEN).get(ROUTES[0]).body.contains(JOB));
             assert!(fs::read_dir(format!("{own}/fd")).unwrap().count() < 300);
         }
     }
-    let metrics = client.bearing(TOKEN).get("/metrics").body;
+    let metrics = client.with_token(TOKEN).get("/metrics").body;
     for reason in ["denied", "busy", "displaced"] {
         assert!(!metrics.contains(&format!("\"{reason}\"}} 0\n")), "none was {reason}");
     }
@@ -272,8 +275,9 @@ fn a_flood_neither_shuts_out_probes_and_clients_nor_grows_the_agent() {
 
 #[test]
 fn systemd_hears_of_readiness_while_a_log_is_unreadable_and_of_the_stop() {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, name) = (folder.path().join("notify"), format!("{}-goodput", std::process::id()));
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("notify");
+    let name = format!("{}-goodput", std::process::id());
     for (variable, address, is_watched) in [
         (path.display().to_string(), SocketAddr::from_pathname(&path), true),
         (format!("@{name}"), SocketAddr::from_abstract_name(&name), false),
@@ -288,7 +292,7 @@ fn systemd_hears_of_readiness_while_a_log_is_unreadable_and_of_the_stop() {
                 heard += &(String::from_utf8_lossy(&buffer[..length]) + "\n");
             }
         };
-        let mut command = Agent::command(&token_file(folder.path()).join("log"));
+        let mut command = Agent::command(&write_token_file(directory.path()).join("log"));
         command.envs([("NOTIFY_SOCKET", variable.as_str()), ("WATCHDOG_USEC", "400000")]);
         let mut agent =
             Agent::listening(command.envs((!is_watched).then_some(("WATCHDOG_PID", "1"))));

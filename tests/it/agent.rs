@@ -30,10 +30,8 @@ fn pods_of_one_job_are_followed_through_rotation_and_other_pods_are_no_jobs() {
         (0, 200, 404)
     );
 
-    let (saves, steps) = (
-        pods.path().join("llm_gpt-master-0_u2/main/0.log"),
-        pods.path().join("llm_gpt-worker-3_u3/main/0.log"),
-    );
+    let saves = pods.path().join("llm_gpt-master-0_u2/main/0.log");
+    let steps = pods.path().join("llm_gpt-worker-3_u3/main/0.log");
     let ago = |number: u32| Duration::from_secs(600 - 10 * u64::from(number));
     append(&saves, record(ago(0), "[before the start of training step]\n"));
     for number in 1..=60 {
@@ -72,8 +70,8 @@ fn pods_of_one_job_are_followed_through_rotation_and_other_pods_are_no_jobs() {
 
 #[test]
 fn a_live_file_with_no_stamps_gets_the_time_of_reading_and_half_a_line_waits() {
-    let folder = tempfile::tempdir().unwrap();
-    let log = folder.path().join("train.log");
+    let directory = tempfile::tempdir().unwrap();
+    let log = directory.path().join("train.log");
     let agent = Agent::start(&mut Agent::command(&log));
     wait_for("the warning", || {
         agent.process.stderr().contains("does not exist; waiting").then_some(())
@@ -101,8 +99,8 @@ fn a_live_file_with_no_stamps_gets_the_time_of_reading_and_half_a_line_waits() {
 
 #[test]
 fn a_file_stamped_in_another_zone_is_not_taken_for_stalled() {
-    let folder = tempfile::tempdir().unwrap();
-    let log = folder.path().join("train.log");
+    let directory = tempfile::tempdir().unwrap();
+    let log = directory.path().join("train.log");
     for number in 1..=5 {
         let at =
             jiff::Timestamp::now() - Duration::from_secs(8 * 3600 + 100 * u64::from(5 - number));
@@ -114,8 +112,8 @@ fn a_file_stamped_in_another_zone_is_not_taken_for_stalled() {
 
 #[test]
 fn a_silent_job_is_stalled() {
-    let folder = tempfile::tempdir().unwrap();
-    let log = folder.path().join("train.log");
+    let directory = tempfile::tempdir().unwrap();
+    let log = directory.path().join("train.log");
     (1..=5).for_each(|number| {
         append(&log, record(Duration::from_secs(600 - u64::from(number)), &step(number)))
     });
@@ -126,8 +124,8 @@ fn a_silent_job_is_stalled() {
 
 #[test]
 fn a_flag_beats_a_variable_which_beats_the_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let config = folder.path().join("goodput.yaml");
+    let directory = tempfile::tempdir().unwrap();
+    let config = directory.path().join("goodput.yaml");
     append(
         &config,
         format!(
@@ -153,9 +151,9 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 
 #[test]
 fn the_example_configuration_loads() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let agent = Agent::start(
-        Agent::command(folder.path())
+        Agent::command(directory.path())
             .args(["--config", concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/goodput.yaml")]),
     );
     assert_eq!(agent.get("/readyz"), (200, "ok\n".to_owned()));
@@ -163,14 +161,14 @@ fn the_example_configuration_loads() {
 
 #[test]
 fn wrong_otlp_settings_stop_the_start_with_the_variable_and_the_remedy() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     for (name, value, words) in [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json", "use `grpc` or `http/protobuf`"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "127.0.0.1:1", "write it as in http://"),
         ("OTEL_EXPORTER_OTLP_CERTIFICATE", "/nothing.pem", "give the path of a PEM file"),
         ("OTEL_METRIC_EXPORT_INTERVAL", "1m", "give a number of milliseconds"),
     ] {
-        let output = Agent::command(folder.path())
+        let output = Agent::command(directory.path())
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1")
             .env(name, value)
             .output()
@@ -185,15 +183,15 @@ fn wrong_otlp_settings_stop_the_start_with_the_variable_and_the_remedy() {
 
 #[test]
 fn a_renamed_log_is_still_one_job_and_a_binary_file_is_read_once_it_is_text() {
-    let folder = tempfile::tempdir().unwrap();
-    let [old, new, other] = ["a.log", "a-old.log", "b.log"].map(|name| folder.path().join(name));
+    let directory = tempfile::tempdir().unwrap();
+    let [old, new, other] = ["a.log", "a-old.log", "b.log"].map(|name| directory.path().join(name));
     append(&old, step(1));
     append(&other, [1; 500]);
-    let agent = Agent::start(Agent::command(folder.path()).env("GOODPUT_PROFILES", ""));
+    let agent = Agent::start(Agent::command(directory.path()).env("GOODPUT_PROFILES", ""));
     fs::rename(&old, &new).unwrap();
     append(&new, step(2));
     fs::write(&other, step(7)).unwrap();
-    append(&folder.path().join("c.log"), step(9));
+    append(&directory.path().join("c.log"), step(9));
     agent.wait_for_job("currentStep", 9);
     assert_eq!(
         agent.jobs().iter().map(|job| job["currentStep"].clone()).collect::<Vec<_>>(),

@@ -12,7 +12,7 @@ use crate::common::*;
 
 /// A process that has a log open, and holds four GPUs.
 struct Node {
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
     nvml: Nvml,
     _trainer: Process,
     agent: Agent,
@@ -20,26 +20,27 @@ struct Node {
 
 impl Node {
     fn new(log: &str) -> Self {
-        let (folder, mut nvml) = (tempfile::tempdir().unwrap(), Nvml::with_gpus(5));
-        let path = folder.path().join("train.log");
+        let directory = tempfile::tempdir().unwrap();
+        let mut nvml = Nvml::with_gpus(5);
+        let path = directory.path().join("train.log");
         append(&path, log);
         let output = File::options().append(true).open(&path).unwrap();
         let trainer = Process::start(Command::new("sleep").arg("600").stdout(output));
         (0..4).for_each(|gpu| nvml.set_processes(gpu, &[(trainer.id(), 1 << 30)]));
-        let agent = Self::agent(&folder, &nvml);
+        let agent = Self::agent(&directory, &nvml);
         agent.wait_for_job("gpus", 4);
-        Self { folder, nvml, _trainer: trainer, agent }
+        Self { directory, nvml, _trainer: trainer, agent }
     }
 
-    fn agent(folder: &tempfile::TempDir, nvml: &Nvml) -> Agent {
-        let mut command = Agent::with_state(folder.path(), &folder.path().join(".state"));
+    fn agent(directory: &tempfile::TempDir, nvml: &Nvml) -> Agent {
+        let mut command = Agent::with_state(directory.path(), &directory.path().join(".state"));
         Agent::start(
             nvml.attach(&mut command).args(["--gpu-price=H100=3.6", "--idle-gpu-after=1s"]),
         )
     }
 
     fn log(&self) -> PathBuf {
-        self.folder.path().join("train.log")
+        self.directory.path().join("train.log")
     }
 
     fn set_all(&mut self, pairs: &str) {
@@ -67,7 +68,7 @@ impl Node {
 fn slow_steps() -> (Megatron, String) {
     let mut job = Megatron::starting(2500);
     let steps =
-        (1..=5).map(|step| job.say(500, &megatron::step(step).replace("10000.0", "500000.0")));
+        (1..=5).map(|step| job.line(500, &megatron::step(step).replace("10000.0", "500000.0")));
     let log = steps.collect();
     (job, log)
 }
@@ -84,9 +85,9 @@ fn a_job_pays_for_the_gpus_that_it_holds_and_their_energy_outlasts_a_restart() {
     assert!(
         (number("gpuCost") - 3.6 * number("gpuHours")).abs() < 1e-4 && job["gpuSource"] == "node"
     );
-    assert!(node.agent.metric_by("goodput_job_gpu_time_seconds", "productive") > 8000.0);
+    assert!(node.agent.metric_with_label("goodput_job_gpu_time_seconds", "productive") > 8000.0);
     assert!(node.agent.process.terminate().success());
-    assert_eq!(Node::agent(&node.folder, &node.nvml).jobs()[0]["energyJoules"], 7000.0);
+    assert_eq!(Node::agent(&node.directory, &node.nvml).jobs()[0]["energyJoules"], 7000.0);
 }
 
 #[test]
@@ -95,7 +96,7 @@ fn a_finished_jobs_energy_is_the_same_in_every_view_and_after_a_restart() {
     wait_for("the energy", || node.agent.jobs()[0]["energyJoules"].as_f64());
     node.nvml.set(1, "millijoules", 8_000_000);
     node.agent.wait_for_job("energyJoules", 3000.0);
-    append(&node.log(), Megatron::starting(0).say(0, DONE));
+    append(&node.log(), Megatron::starting(0).line(0, DONE));
     assert_eq!(node.agent.wait_for_job("status", "Succeeded")["energyJoules"], 3000.0);
 
     // The process keeps its GPUs, which go on using energy.
@@ -115,7 +116,7 @@ fn a_finished_jobs_energy_is_the_same_in_every_view_and_after_a_restart() {
     };
     assert_eq!(in_every_view(&node.agent), [Some(3000.0); 3]);
     assert!(node.agent.process.terminate().success());
-    assert_eq!(in_every_view(&Node::agent(&node.folder, &node.nvml)), [Some(3000.0); 3]);
+    assert_eq!(in_every_view(&Node::agent(&node.directory, &node.nvml)), [Some(3000.0); 3]);
 }
 
 #[test]
@@ -126,9 +127,9 @@ fn behind_a_withheld_bar_the_gpus_tell_a_hang_from_work() {
     });
     let mut job = Megatron::starting(900);
     let identifying = "{'loss': 0.9, 'grad_norm': 1.0, 'learning_rate': 0.0001, 'epoch': 0.01}";
-    let log = job.say(0, "***** Running training *****")
-        + &job.say(0, "  Total optimization steps = 100")
-        + &job.say(1, identifying);
+    let log = job.line(0, "***** Running training *****")
+        + &job.line(0, "  Total optimization steps = 100")
+        + &job.line(1, identifying);
     let mut node = Node::new(&(log + &job.record(60, "stderr P", &frames.collect::<String>())));
     assert_eq!(node.agent.wait_for_job("status", "Training")["currentStep"], 60);
     node.set_all("utilization 100, milliwatts 130000");
@@ -157,7 +158,7 @@ fn a_gpu_that_is_throttled_or_out_of_line_is_a_straggler_until_it_is_not() {
         node.nvml.set_all(2, fault);
         let evidence = node.wait_for_alerts(json!(["straggler"]));
         assert!(evidence.contains(&nvml::uuid(2)) && evidence.contains(words), "{evidence}");
-        assert_eq!(node.agent.metric_by("goodput_job_alert", "straggler"), 1.0);
+        assert_eq!(node.agent.metric_with_label("goodput_job_alert", "straggler"), 1.0);
         node.nvml.set_all(2, "throttle 4, sm_mhz 1755, utilization 97");
         node.wait_for_alerts(json!([]));
     }
@@ -168,7 +169,7 @@ fn a_held_gpu_that_is_unused_is_the_jobs_alert_too() {
     let mut node = Node::new(&slow_steps().1);
     node.nvml.set_all(3, "utilization 0, sm_activity 0");
     wait_for("the alert", || {
-        (node.agent.metric_by("goodput_job_alert", "idle_gpu") == 1.0).then_some(())
+        (node.agent.metric_with_label("goodput_job_alert", "idle_gpu") == 1.0).then_some(())
     });
     node.nvml.set_all(3, "utilization 97, sm_activity 88");
     node.wait_for_alerts(json!([]));
@@ -190,7 +191,7 @@ fn an_xid_or_an_ecc_error_before_a_death_is_its_cause_unless_an_application_rais
         // By the time that this has been sampled, so has the fault.
         node.nvml.set(1, "millijoules", 6_000_000);
         node.agent.wait_for_job("energyJoules", 1000.0);
-        append(&node.log(), Megatron::starting(0).say(0, "RuntimeError: it broke"));
+        append(&node.log(), Megatron::starting(0).line(0, "RuntimeError: it broke"));
         let gpu = json!((reason == "hardware").then(|| nvml::uuid(1)));
         wait_for(reason, || {
             let interruption = node.agent.jobs()[0]["interruptions"][0].clone();
@@ -201,9 +202,10 @@ fn an_xid_or_an_ecc_error_before_a_death_is_its_cause_unless_an_application_rais
 
 #[test]
 fn a_job_whose_log_cannot_be_read_is_blind_and_not_stalled() {
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(900));
-    let [log, aside] = ["train.log", "aside"].map(|name| folder.path().join(name));
-    append(&log, job.say(0, START) + &job.steps(9));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(900);
+    let [log, aside] = ["train.log", "aside"].map(|name| directory.path().join(name));
+    append(&log, job.line(0, START) + &job.steps(9));
     let agent = Agent::start(&mut Agent::command(&log));
     agent.wait_for_job("alerts", json!(["stalled"]));
     fs::rename(&log, &aside).unwrap();
@@ -218,16 +220,20 @@ fn a_job_whose_log_cannot_be_read_is_blind_and_not_stalled() {
 
 #[test]
 fn deadlines_and_prices_come_from_the_file_and_bad_ones_are_refused_with_a_remedy() {
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(100));
-    let config = folder.path().join("goodput.yaml");
-    append(&folder.path().join("a.log"), job.say(0, "using world size: 8") + &job.say(0, START));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(100);
+    let config = directory.path().join("goodput.yaml");
+    append(
+        &directory.path().join("a.log"),
+        job.line(0, "using world size: 8") + &job.line(0, START),
+    );
     append(&config, "deadline: {startup: 90s}\ngpu-price: 2\ncurrency: EUR\n");
-    let agent = Agent::start(Agent::command(folder.path()).arg("--config").arg(&config));
+    let agent = Agent::start(Agent::command(directory.path()).arg("--config").arg(&config));
     assert_eq!(agent.wait_for_job("status", "Stalled")["currency"], "EUR");
     for (flag, words) in
         [("--deadline=boot=1h", "name startup, restore"), ("--gpu-price=$2", "write it as in 2.5")]
     {
-        let output = Agent::command(folder.path()).arg(flag).output().unwrap();
+        let output = Agent::command(directory.path()).arg(flag).output().unwrap();
         assert!(
             !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(words)
         );

@@ -16,7 +16,7 @@ const CASE: &str = "hf-info-preempt";
 const TOKEN: &str = "sesame";
 
 struct Collector {
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
     port: u16,
     protocol: &'static str,
     is_secure: bool,
@@ -26,7 +26,7 @@ impl Collector {
     /// A secure one wants TLS, a client certificate and a token.
     fn new(protocol: &'static str, is_secure: bool) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let collector = Self { folder: tempfile::tempdir().unwrap(), port, protocol, is_secure };
+        let collector = Self { directory: tempfile::tempdir().unwrap(), port, protocol, is_secure };
         let mut server = json!({"endpoint": format!("127.0.0.1:{port}")});
         if is_secure {
             collector.issue_certificates();
@@ -52,7 +52,7 @@ impl Collector {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     fn issue_certificates(&self) {
@@ -276,7 +276,8 @@ fn wait_for_both_attempts(collector: &Collector) {
 }
 
 fn a_growing_log_arrives_as_report_gives_it(protocol: &'static str, is_secure: bool) {
-    let (collector, pods) = (Collector::new(protocol, is_secure), tempfile::tempdir().unwrap());
+    let collector = Collector::new(protocol, is_secure);
+    let pods = tempfile::tempdir().unwrap();
     let _running = collector.start();
     let mut agent = Agent::start(&mut collector.agent(pods.path(), "200"));
     let mut written = 0.0;
@@ -326,7 +327,8 @@ fn over_http_with_mutual_tls_a_token_and_gzip() {
 #[test]
 #[ignore = "needs the Collector"]
 fn sigterm_reads_what_is_left_and_flushes() {
-    let (collector, pods) = (Collector::new("grpc", false), tempfile::tempdir().unwrap());
+    let collector = Collector::new("grpc", false);
+    let pods = tempfile::tempdir().unwrap();
     let mut running = collector.start();
     let mut agent = Agent::start(&mut collector.agent(pods.path(), "3600000"));
     recorded_logs(CASE).iter().for_each(|(path, log)| append(&pods.path().join(path), log));
@@ -338,7 +340,8 @@ fn sigterm_reads_what_is_left_and_flushes() {
 #[test]
 #[ignore = "needs the Collector"]
 fn a_collector_that_starts_late_gets_everything() {
-    let (collector, pods) = (Collector::new("http/protobuf", false), recorded(CASE).join("pods"));
+    let collector = Collector::new("http/protobuf", false);
+    let pods = recorded(CASE).join("pods");
     let agent = Agent::start(&mut collector.agent(&pods, "200"));
     wait_for("a failed export of spans", || {
         agent.process.stderr().contains("cannot export traces").then_some(())
@@ -354,25 +357,27 @@ fn a_collector_that_starts_late_gets_everything() {
 #[ignore = "needs the Collector"]
 fn an_outage_in_which_the_job_ends_and_the_agent_is_killed_loses_and_doubles_nothing() {
     for protocol in ["grpc", "http/protobuf"] {
-        let (collector, pods) = (Collector::new(protocol, false), tempfile::tempdir().unwrap());
+        let collector = Collector::new(protocol, false);
+        let pods = tempfile::tempdir().unwrap();
         let start_agent = || {
             let mut command = collector.agent(pods.path(), "200");
             Agent::start(command.arg("--state-dir").arg(collector.path("state")))
         };
         let [(first, first_log), (second, second_log)] = &recorded_logs(CASE)[..] else { panic!() };
-        let (mut running, agent) = (collector.start(), start_agent());
+        let mut running = collector.start();
+        let agent = start_agent();
         append(&pods.path().join(first), first_log);
         wait_for("the first spans", || collector.received("Spans").pop());
         running.terminate();
 
         append(&pods.path().join(second), second_log);
         agent.wait_for_job("status", "Succeeded");
-        agent.process.wait_for_words("cannot export traces");
+        agent.process.wait_for_stderr("cannot export traces");
         drop(agent);
         // What has not been sent of these can now come only from the state.
         fs::remove_file(pods.path().join(first)).unwrap();
         let mut agent = start_agent();
-        agent.process.wait_for_words("cannot export metrics");
+        agent.process.wait_for_stderr("cannot export metrics");
 
         let mut running = collector.start();
         wait_for_both_attempts(&collector);
@@ -385,8 +390,10 @@ fn an_outage_in_which_the_job_ends_and_the_agent_is_killed_loses_and_doubles_not
 #[test]
 #[ignore = "needs the Collector"]
 fn an_alert_is_an_event_of_its_attempt_even_after_it_has_cleared() {
-    let (collector, pods) = (Collector::new("grpc", false), tempfile::tempdir().unwrap());
-    let (_running, mut job) = (collector.start(), megatron::Megatron::starting(400));
+    let collector = Collector::new("grpc", false);
+    let pods = tempfile::tempdir().unwrap();
+    let _running = collector.start();
+    let mut job = megatron::Megatron::starting(400);
     let log = pods.path().join(megatron::POD);
     append(&log, job.steps(10));
     let mut agent = Agent::start(&mut collector.agent(pods.path(), "50"));
@@ -398,7 +405,7 @@ fn an_alert_is_an_event_of_its_attempt_even_after_it_has_cleared() {
         (exports > 10).then_some(())
     });
     job.now = jiff::Timestamp::now();
-    append(&log, job.steps(1) + &job.say(0, megatron::DONE));
+    append(&log, job.steps(1) + &job.line(0, megatron::DONE));
     assert!(agent.process.terminate().success());
     let root = wait_for("the root", || {
         collector.received("Spans").into_iter().find(|span| span["name"] == "attempt")

@@ -31,7 +31,8 @@ fn as_container(at: jiff::Timestamp, line: String) -> String {
 
 /// Waits until the agent is ready, for as long as it keeps reading.
 fn start(command: &mut Command) -> Agent {
-    let (agent, mut bytes_read) = (Agent::listening(command), None);
+    let agent = Agent::listening(command);
+    let mut bytes_read = None;
     let is_ready = || agent.get("/readyz").0 == 200;
     while !is_ready() {
         bytes_read = wait_for("more of the backlog", || {
@@ -75,7 +76,8 @@ fn is_compacted(agent: &Agent) -> Option<()> {
 
 #[test]
 fn a_backlog_of_checkpoints_is_compacted_while_it_is_read_and_stays_small_after_a_restart() {
-    let (pods, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let pods = tempfile::tempdir().unwrap();
+    let state = tempfile::tempdir().unwrap();
     append(&pods.path().join(POD), saving_loop(MANY, as_container));
     for _ in 0..2 {
         let mut agent = start(&mut Agent::with_state(pods.path(), state.path()));
@@ -103,14 +105,14 @@ fn a_later_attempts_log_waits_for_the_earlier_one_and_nothing_is_lost() {
     for field in ["id", "checkpointCount", "stepReports", "attemptCount", "trainingStartTime"] {
         assert_eq!(got[field], want[field], "{field}");
     }
-    assert_eq!(agent.metric_by("goodput_agent_drops_total", "old_events"), 0.0);
+    assert_eq!(agent.metric_with_label("goodput_agent_drops_total", "old_events"), 0.0);
 }
 
 #[test]
 fn a_backlog_with_no_dates_is_dated_by_its_end_although_it_is_compacted_before() {
     const STEPS: u32 = 5000;
-    let folder = tempfile::tempdir().unwrap();
-    let log = folder.path().join("train.log");
+    let directory = tempfile::tempdir().unwrap();
+    let log = directory.path().join("train.log");
     let lines = (1..=STEPS).map(|step| {
         let saved = format!("successfully saved checkpoint from iteration {step} to /c");
         format!("{}\n{saved}\n", crate::common::megatron::step(step))
@@ -119,7 +121,7 @@ fn a_backlog_with_no_dates_is_dated_by_its_end_although_it_is_compacted_before()
     let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
     File::options().append(true).open(&log).unwrap().set_modified(an_hour_ago).unwrap();
 
-    let agent = start(&mut Agent::command(folder.path()));
+    let agent = start(&mut Agent::command(directory.path()));
     wait_for("compaction", || is_compacted(&agent));
     let job = assert_counts_all(&agent, STEPS);
     let started = seconds_ago(&job["trainingStartTime"]);
@@ -129,12 +131,12 @@ fn a_backlog_with_no_dates_is_dated_by_its_end_although_it_is_compacted_before()
 #[test]
 fn a_backlog_in_local_time_gets_its_zone_although_it_is_compacted_before_its_end() {
     const STEPS: u32 = 5000;
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let two_hours_ahead = |at: jiff::Timestamp, line| {
         format!("{} {line}\n", (at + Duration::from_secs(7200)).strftime("%F %T"))
     };
-    append(&folder.path().join("train.log"), saving_loop(STEPS, two_hours_ahead));
-    let agent = start(&mut Agent::command(folder.path()));
+    append(&directory.path().join("train.log"), saving_loop(STEPS, two_hours_ahead));
+    let agent = start(&mut Agent::command(directory.path()));
     wait_for("compaction", || is_compacted(&agent));
     let started = seconds_ago(&assert_counts_all(&agent, STEPS)["trainingStartTime"]);
     assert!((started - 12.0 * f64::from(STEPS)).abs() < 300.0, "{started}");
@@ -142,7 +144,8 @@ fn a_backlog_in_local_time_gets_its_zone_although_it_is_compacted_before_its_end
 
 #[test]
 fn a_backlog_is_compacted_before_its_agent_holds_the_jobs_lease() {
-    let (pods, exchange) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let pods = tempfile::tempdir().unwrap();
+    let exchange = tempfile::tempdir().unwrap();
     append(&pods.path().join(POD), saving_loop(MANY, as_container));
     let agent = start(Agent::command(pods.path()).arg("--exchange-dir").arg(exchange.path()));
     assert_counts_all(&agent, MANY);
@@ -158,14 +161,14 @@ fn events_that_cannot_be_compacted_are_dropped_and_the_job_says_so() {
     append(&pods.path().join(POD), saving_loop(MANY, |_, line| as_container(now, line)));
     let agent = start(&mut Agent::command(pods.path()));
     assert!(has_caveat(&agent.wait_for_job("currentStep", MANY), "the oldest were dropped"));
-    assert!(agent.metric_by("goodput_agent_drops_total", "old_events") > 0.0);
+    assert!(agent.metric_with_label("goodput_agent_drops_total", "old_events") > 0.0);
 }
 
 fn write_trainings(pods: &Path, count: u32) {
     let mut job = Megatron::starting(100 * u64::from(count));
     let training = |_| {
         job.step = 0;
-        job.say(30, START) + &job.steps(5) + &job.say(1, DONE)
+        job.line(30, START) + &job.steps(5) + &job.line(1, DONE)
     };
     append(&pods.join(POD), (0..count).map(training).collect::<String>());
 }
@@ -181,7 +184,8 @@ fn a_thousand_trainings_in_one_log_are_all_listed_before_and_after_a_restart() {
         all
     };
     let reported = report(pods.path());
-    let (first_id, want) = (reported[0]["id"].clone(), figures(reported));
+    let first_id = reported[0]["id"].clone();
+    let want = figures(reported);
     assert_eq!(want.len(), 1000);
     for _ in 0..2 {
         let mut command = Agent::with_state(pods.path(), state.path());
@@ -193,7 +197,7 @@ fn a_thousand_trainings_in_one_log_are_all_listed_before_and_after_a_restart() {
             job["detail"]["samples"].as_array()?.is_empty().then_some(())
         });
         assert_eq!(figures(agent.jobs()), want);
-        assert_eq!(agent.metric_by("goodput_agent_drops_total", "finished_job"), 0.0);
+        assert_eq!(agent.metric_with_label("goodput_agent_drops_total", "finished_job"), 0.0);
         assert!(agent.process.terminate().success());
     }
 }

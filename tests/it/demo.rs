@@ -60,18 +60,19 @@ fn the_demo_stays_up_with_jobs_that_go_on_and_leaves_nothing_behind() {
 
 #[test]
 fn html_goes_to_a_file_or_to_standard_output_and_a_bad_place_gets_a_remedy() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let report = |file: &str, more: &[&str]| {
         let mut command = goodput();
         command
-            .current_dir(folder.path())
+            .current_dir(directory.path())
             .arg("report")
             .arg(fs::canonicalize(recorded("hf-default-kill")).unwrap());
         command.args(["--html", file]).args(more).output().unwrap()
     };
-    let (to_file, printed) = (report("page.html", &[]), report("-", &[]));
+    let to_file = report("page.html", &[]);
+    let printed = report("-", &[]);
     assert!(to_file.status.success() && to_file.stdout.is_empty());
-    assert_eq!(fs::read(folder.path().join("page.html")).unwrap(), printed.stdout);
+    assert_eq!(fs::read(directory.path().join("page.html")).unwrap(), printed.stdout);
     assert!(printed.stdout.starts_with(b"<!doctype html>"));
 
     let failed = report("missing/page.html", &[]);

@@ -8,51 +8,51 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use crate::common::client::{TOKEN, certify, token_file};
-use crate::common::doctor::{diagnose, instead_of};
+use crate::common::client::{TOKEN, write_certificate, write_token_file};
+use crate::common::doctor::{diagnose, doctor_command};
 use crate::common::kubelet::{self, Kubelet};
 use crate::common::nvml::Nvml;
 use crate::common::*;
 
 struct Node {
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
     nvml: Nvml,
 }
 
 impl Node {
     fn new() -> Self {
-        let node = Self { folder: tempfile::tempdir().unwrap(), nvml: Nvml::with_gpus(2) };
+        let node = Self { directory: tempfile::tempdir().unwrap(), nvml: Nvml::with_gpus(2) };
         append(&node.path("logs/train.log"), "step 1 loss 2.0\n");
         node
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
-    /// Each `@` is the node's folder.
+    /// Each `@` is the node's directory.
     fn agent(&self, flags: &str) -> Command {
         let mut command = goodput();
         command.env("GOODPUT_LISTEN", "127.0.0.1:0").env("GOODPUT_LOGS", self.path("logs"));
         self.nvml.attach(command.arg("agent"));
-        let flags = flags.replace('@', &format!("{}/", self.folder.path().display()));
+        let flags = flags.replace('@', &format!("{}/", self.directory.path().display()));
         command.args(flags.split_whitespace());
         command
     }
 }
 
-fn names_in(folder: &Path) -> Vec<PathBuf> {
-    glob::glob(&format!("{}/*", folder.display())).unwrap().flatten().collect()
+fn names_in(directory: &Path) -> Vec<PathBuf> {
+    glob::glob(&format!("{}/*", directory.display())).unwrap().flatten().collect()
 }
 
 #[test]
 fn it_passes_beside_a_running_agent_and_leaves_nothing_behind() {
     let node = Node::new();
-    token_file(node.folder.path());
-    certify(node.folder.path());
+    write_token_file(node.directory.path());
+    write_certificate(node.directory.path());
     let settings = "state-dir: @state\ntoken-file: @token\ntls-cert: @tls.crt\ntls-key: @tls.key\n";
     append(&node.path("a.yaml"), settings.replace('@', &node.path("").to_string_lossy()));
-    let before = names_in(node.folder.path());
+    let before = names_in(node.directory.path());
     diagnose(&node.agent("--config @a.yaml"))
         .passes()
         .has("configuration", "ok", "a.yaml")
@@ -63,7 +63,7 @@ fn it_passes_beside_a_running_agent_and_leaves_nothing_behind() {
         .has("port", "ok", "is free")
         .has("OTLP traces", "skipped", "ENDPOINT")
         .has("clock", "ok", "no date is in the future");
-    assert_eq!(names_in(node.folder.path()), before);
+    assert_eq!(names_in(node.directory.path()), before);
 
     let mut agent = Agent::start(&mut node.agent("--config @a.yaml"));
     let stored = names_in(&node.path("state"));
@@ -158,13 +158,13 @@ fn another_user_a_full_disk_and_a_public_address() {
         ("ro", "true".to_owned(), "failed", "Read-only"),
     ] {
         let set_up = format!("mount -t tmpfs -o {options} none {disk}; {then}");
-        diagnose(&after_shell(&["--mount", "--net"], &set_up, &agent))
+        diagnose(&with_shell_setup(&["--mount", "--net"], &set_up, &agent))
             .has("state", outcome, words)
             .has("access", "failed", "name its file with --token-file");
     }
-    token_file(node.folder.path());
+    write_token_file(node.directory.path());
     let agent = node.agent("--logs @logs --listen 0.0.0.0:9477 --token-file @token");
-    diagnose(&after_shell(&["--net"], "true", &agent))
+    diagnose(&with_shell_setup(&["--net"], "true", &agent))
         .passes()
         .has("access", "warning", "in the clear")
         .has("access", "warning", "chmod o-r");
@@ -195,8 +195,8 @@ fn a_certificate_is_judged_by_its_dates() {
         (-87, 3, "warning", "expires on"),
         (-1, 3, "ok", "valid until"),
     ] {
-        let (mut made, key) =
-            (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
+        let mut made = rcgen::CertificateParams::default();
+        let key = rcgen::KeyPair::generate().unwrap();
         (made.not_before, made.not_after) = (day(from), day(until));
         // As `openssl req -x509` makes them.
         made.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
@@ -256,7 +256,8 @@ fn serve(headers: &str) -> String {
 
 #[test]
 fn the_clock_is_held_against_a_peer_the_logs_and_the_kernel() {
-    let (node, hour) = (Node::new(), Duration::from_secs(3600));
+    let node = Node::new();
+    let hour = Duration::from_secs(3600);
     for (date, words) in
         [(SystemTime::now() + hour, "s behind"), (SystemTime::now() - hour, "s ahead of")]
     {
@@ -290,7 +291,7 @@ fn the_clock_is_held_against_a_peer_the_logs_and_the_kernel() {
 #[test]
 fn the_table_gives_each_fix_and_a_closed_pipe_keeps_the_exit_code() {
     let node = Node::new();
-    let mut doctor = instead_of(&node.agent("--logs @missing"));
+    let mut doctor = doctor_command(&node.agent("--logs @missing"));
     let output = doctor.output().unwrap();
     let table = String::from_utf8(output.stdout).unwrap();
     let mut rest = table.lines().skip_while(|line| !line.starts_with("failed   logs"));

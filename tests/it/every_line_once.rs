@@ -216,7 +216,7 @@ fn what_a_search_leaves_out_is_named() {
     let agent = Agent::start(&mut Agent::command(&logs));
     for words in ["links in a directory", "a.log.1.zst: its suffix", "d/d: a search goes only 12"] {
         assert!(stderr.contains(words), "{stderr}");
-        agent.process.wait_for_words(words);
+        agent.process.wait_for_stderr(words);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Real agents on one exchange folder.
+//! Real agents on one exchange directory.
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,13 +14,14 @@ const NODES: [&str; 3] = ["node-a", "node-b", "node-c"];
 const SKEWS: [i64; 3] = [0, 4, -3];
 
 struct Cluster {
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
     agents: [Option<Agent>; 3],
 }
 
 impl Cluster {
     fn start() -> Self {
-        let mut cluster = Self { folder: tempfile::tempdir().unwrap(), agents: Default::default() };
+        let mut cluster =
+            Self { directory: tempfile::tempdir().unwrap(), agents: Default::default() };
         for (node, name) in NODES.iter().enumerate() {
             fs::create_dir(cluster.path(name)).unwrap();
             cluster.start_agent(node, &[]);
@@ -29,7 +30,7 @@ impl Cluster {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     /// With `GOODPUT_TEST_FAKETIME` naming libfaketime, the agent's clock is off as its logs' stamps are.
@@ -116,10 +117,10 @@ impl Job {
         self.ranks = [0, 1].map(|rank| {
             (nodes[rank], format!("llm_gpt-{rank}-{ending}_u{rank}{ending}/main/{run}.log"))
         });
-        let hello = self.script.say(wait, "NCCL INFO Bootstrap : Using eth0");
+        let hello = self.script.line(wait, "NCCL INFO Bootstrap : Using eth0");
         (0..2).for_each(|rank| self.print(cluster, rank, &hello));
         let start =
-            if step > 0 { self.script.restore(20, step) } else { self.script.say(50, START) };
+            if step > 0 { self.script.restore(20, step) } else { self.script.line(50, START) };
         self.print(cluster, 0, &start);
     }
 
@@ -129,15 +130,16 @@ impl Job {
 
     /// Fifty steps and a save, and then some more steps.
     fn train(&mut self, cluster: &Cluster, more: u32) {
-        let (steps, save, more) =
-            (self.script.steps(50), self.script.save(20), self.script.steps(more));
+        let steps = self.script.steps(50);
+        let save = self.script.checkpoint(20);
+        let more = self.script.steps(more);
         [(1, steps), (0, save), (1, more)]
             .iter()
             .for_each(|(rank, records)| self.print(cluster, *rank, records));
     }
 
     fn die(&mut self, cluster: &Cluster, rank: usize, words: &str) {
-        let record = self.script.say(6, words);
+        let record = self.script.line(6, words);
         self.print(cluster, rank, &record);
     }
 }
@@ -170,7 +172,8 @@ fn a_job_that_moves_among_three_agents_that_die_and_forget_has_one_true_ledger()
     let (holder, _) = cluster.exporter();
     cluster.agent(holder).process.signal(Signal::SIGKILL);
     cluster.agents[holder] = None;
-    let (file, whole) = (cluster.file_of(holder), fs::read(cluster.file_of(holder)).unwrap());
+    let file = cluster.file_of(holder);
+    let whole = fs::read(cluster.file_of(holder)).unwrap();
     fs::write(file.with_file_name(format!(".{}", NODES[holder])), &whole[..whole.len() / 2])
         .unwrap();
     fs::remove_dir_all(cluster.path(&format!("state-{holder}"))).unwrap();
@@ -188,7 +191,7 @@ fn a_job_that_moves_among_three_agents_that_die_and_forget_has_one_true_ledger()
         cluster.start_agent(node, &[]);
     }
     job.train(&cluster, 10);
-    let end = job.script.say(1, DONE);
+    let end = job.script.line(1, DONE);
     job.print(&cluster, 0, &end);
 
     let truth = report(&cluster.path("truth")).remove(0);
@@ -227,7 +230,7 @@ fn a_job_that_moves_among_three_agents_that_die_and_forget_has_one_true_ledger()
     assert_eq!(its_series, series);
     let agent = cluster.agent(exporter);
     wait_for("the last export", || {
-        (agent.metric_by("goodput_job_status", "Succeeded") == 1.0).then_some(())
+        (agent.metric_with_label("goodput_job_status", "Succeeded") == 1.0).then_some(())
     });
     assert!(
         (agent.metric("goodput_job_ratio").unwrap() - truth["goodput"].as_f64().unwrap()).abs()
@@ -292,17 +295,17 @@ fn namespaces_are_included_and_excluded() {
 
 #[test]
 fn the_doctor_tries_the_folder_and_the_api_server() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let kubeconfig = json!({
         "current-context": "c",
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
         "clusters": [{"name": "c", "cluster": {"server": format!("http://{closed}")}}],
     });
-    append(&folder.path().join("kubeconfig"), kubeconfig.to_string());
+    append(&directory.path().join("kubeconfig"), kubeconfig.to_string());
     let outcome = |flags: &[&str], name: &str| {
         let output = goodput()
-            .current_dir(folder.path())
+            .current_dir(directory.path())
             .args(["doctor", "--json", "--listen", "127.0.0.1:0", "--logs", "."])
             .args(flags)
             .output()
@@ -325,18 +328,19 @@ fn the_doctor_tries_the_folder_and_the_api_server() {
     assert_eq!(outcome(&["--kubeconfig", "kubeconfig"], "API server"), ("failed".to_owned(), true));
 
     // The agent itself goes on from the logs.
-    append(&folder.path().join("pods").join(megatron::POD), Megatron::starting(100).steps(5));
-    let mut command = Agent::command(&folder.path().join("pods"));
-    let agent = Agent::start(command.arg("--kubeconfig").arg(folder.path().join("kubeconfig")));
+    append(&directory.path().join("pods").join(megatron::POD), Megatron::starting(100).steps(5));
+    let mut command = Agent::command(&directory.path().join("pods"));
+    let agent = Agent::start(command.arg("--kubeconfig").arg(directory.path().join("kubeconfig")));
     assert_eq!(agent.wait_for_job("currentStep", 5)["name"], "gpt");
     assert!(agent.get("/readyz").1.starts_with("degraded: cannot watch this node's pods"));
 }
 
 #[test]
 fn a_file_that_every_node_sees_is_one_source() {
-    let (mut cluster, mut script) = (Cluster::start(), Megatron::starting(2000));
+    let mut cluster = Cluster::start();
+    let mut script = Megatron::starting(2000);
     let log = cluster.path("shared/train.log");
-    append(&log, script.say(0, START));
+    append(&log, script.line(0, START));
     for node in 0..3 {
         cluster.agents[node] = None;
         cluster.start_agent(node, &["--logs", log.to_str().unwrap()]);
@@ -346,8 +350,11 @@ fn a_file_that_every_node_sees_is_one_source() {
         NODES.iter().all(|node| jobs.path().join(node).exists()).then_some(())
     });
     cluster.agents[0] = None;
-    append(&log, [script.steps(20), script.save(5), script.steps(3), script.say(1, OOM)].concat());
-    append(&log, [script.restore(60, 20), script.steps(10), script.say(1, DONE)].concat());
+    append(
+        &log,
+        [script.steps(20), script.checkpoint(5), script.steps(3), script.line(1, OOM)].concat(),
+    );
+    append(&log, [script.restore(60, 20), script.steps(10), script.line(1, DONE)].concat());
     let want = report(&log).remove(0);
     for node in 1..3 {
         let own = cluster.agent(node).wait_for_job("status", "Succeeded");
@@ -384,10 +391,12 @@ fn a_job_keeps_its_id_when_the_exchange_directory_is_removed_and_its_agents_rest
 
 #[test]
 fn with_no_exchange_a_job_keeps_its_id_when_an_earlier_log_turns_up_and_after_a_restart() {
-    let folder = tempfile::tempdir().unwrap();
-    let (logs, state) = (folder.path().join("logs"), folder.path().join("state"));
+    let directory = tempfile::tempdir().unwrap();
+    let logs = directory.path().join("logs");
+    let state = directory.path().join("state");
     let mut script = Megatron::starting(700);
-    let first_pod = [script.say(0, START), script.steps(20), script.save(5), script.say(1, OOM)];
+    let first_pod =
+        [script.line(0, START), script.steps(20), script.checkpoint(5), script.line(1, OOM)];
     let second_pod = [script.restore(30, 20), script.steps(10)];
     append(&logs.join("llm_gpt-0-b4c9d_u2/main/0.log"), second_pod.concat());
     let mut agent = Agent::start(&mut Agent::with_state(&logs, &state));

@@ -16,8 +16,10 @@ const NOBODY: u32 = 65534;
 
 #[test]
 fn a_partial_record_that_ends_one_file_is_joined_with_the_next_files_first() {
-    let (pods, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(100));
-    let (log, line) = (pods.path().join(POD), step(40));
+    let pods = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(100);
+    let log = pods.path().join(POD);
+    let line = step(40);
     append(&log, job.steps(3) + &job.record(10, "stdout P", &line[..12]));
     let agent = Agent::start(&mut Agent::command(pods.path()));
     fs::rename(&log, log.with_extension("log.20260301-100000")).unwrap();
@@ -27,8 +29,10 @@ fn a_partial_record_that_ends_one_file_is_joined_with_the_next_files_first() {
 
 #[test]
 fn a_stderr_record_between_two_pieces_of_stdout_is_a_line_of_its_own() {
-    let (pods, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(100));
-    let (log, line) = (pods.path().join(POD), step(40));
+    let pods = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(100);
+    let log = pods.path().join(POD);
+    let line = step(40);
     append(&log, job.steps(3) + &job.record(10, "stdout P", &line[..12]));
     append(&log, job.record(0, "stderr F", "7 warnings") + &job.record(0, "stdout F", &line[12..]));
     assert_eq!(Agent::start(&mut Agent::command(pods.path())).jobs()[0]["currentStep"], 40);
@@ -36,9 +40,10 @@ fn a_stderr_record_between_two_pieces_of_stdout_is_a_line_of_its_own() {
 
 #[test]
 fn a_restart_with_half_a_line_buffered_counts_the_line_once_and_whole() {
-    let ([pods, state], mut job) =
-        ([0; 2].map(|_| tempfile::tempdir().unwrap()), Megatron::starting(900));
-    let (log, text) = (pods.path().join(POD), job.steps(40));
+    let [pods, state] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let mut job = Megatron::starting(900);
+    let log = pods.path().join(POD);
+    let text = job.steps(40);
     let (first, second) = text.split_at(text.rfind("0/ 9").unwrap());
     append(&log, first);
     assert!(
@@ -54,28 +59,31 @@ fn a_restart_with_half_a_line_buffered_counts_the_line_once_and_whole() {
 
 #[test]
 fn a_line_that_rotation_cuts_in_two_is_one_line() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let text: String = (1..=40).map(|number| step(number) + "\n").collect();
     let (first, second) = text.split_at(text.rfind("0/ 9").unwrap());
-    append(&folder.path().join("a.log.1"), first);
-    append(&folder.path().join("a.log"), second);
-    for job in [report(folder.path()), Agent::start(&mut Agent::command(folder.path())).jobs()] {
+    append(&directory.path().join("a.log.1"), first);
+    append(&directory.path().join("a.log"), second);
+    for job in
+        [report(directory.path()), Agent::start(&mut Agent::command(directory.path())).jobs()]
+    {
         assert_eq!([&job[0]["currentStep"], &job[0]["attemptCount"]], [40, 1]);
     }
 }
 
 #[test]
 fn a_gap_is_counted_told_in_the_caveats_and_neither_a_stall_nor_a_restart() {
-    let (pods, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(9000));
+    let pods = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(9000);
     let log = pods.path().join(POD);
-    let read = job.say(0, START) + &job.steps(30);
+    let read = job.line(0, START) + &job.steps(30);
     append(&log, &read);
     let agent = Agent::start(&mut Agent::command(pods.path()));
     // It is truncated under a writer that does not append.
-    let lost = job.steps(30) + &job.save(600) + &job.steps(30);
+    let lost = job.steps(30) + &job.checkpoint(600) + &job.steps(30);
     agent.process.signal(Signal::SIGSTOP);
     fs::write(&log, vec![0; read.len() + lost.len()]).unwrap();
-    append(&log, job.steps(30) + &job.say(0, DONE));
+    append(&log, job.steps(30) + &job.line(0, DONE));
     agent.process.signal(Signal::SIGCONT);
     let job = agent.wait_for_job("status", "Succeeded");
     assert_eq!(
@@ -91,9 +99,9 @@ fn a_gap_is_counted_told_in_the_caveats_and_neither_a_stall_nor_a_restart() {
 
 #[test]
 fn a_stall_that_was_seen_stays_one_when_its_log_is_removed() {
-    let ([pods, state], mut job) =
-        ([0; 2].map(|_| tempfile::tempdir().unwrap()), Megatron::starting(800));
-    append(&pods.path().join(POD), job.say(0, START) + &job.steps(30));
+    let [pods, state] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let mut job = Megatron::starting(800);
+    append(&pods.path().join(POD), job.line(0, START) + &job.steps(30));
     let start = || Agent::start(&mut Agent::with_state(pods.path(), state.path()));
     assert!(start().process.terminate().success());
     fs::remove_file(pods.path().join(POD)).unwrap();
@@ -103,8 +111,10 @@ fn a_stall_that_was_seen_stays_one_when_its_log_is_removed() {
 
 #[test]
 fn a_dead_backend_neither_holds_up_reading_nor_pins_rotated_files() {
-    let (pods, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(9000));
-    let (log, mute) = (pods.path().join(POD), TcpListener::bind("127.0.0.1:0").unwrap());
+    let pods = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(9000);
+    let log = pods.path().join(POD);
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
     let agent = Agent::start(Agent::command(pods.path()).envs([
         ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", mute.local_addr().unwrap())),
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000".to_owned()),
@@ -122,12 +132,13 @@ fn a_dead_backend_neither_holds_up_reading_nor_pins_rotated_files() {
 }
 
 fn follows_all_of_300_logs(unshare: &[&str], set_up: &str) -> Agent {
-    let (pods, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(100));
+    let pods = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(100);
     let logs: Vec<_> =
         (0..300).map(|pod| pods.path().join(format!("a_job{pod}_u/main/0.log"))).collect();
     let first = job.steps(2);
     logs.iter().for_each(|log| append(log, &first));
-    let agent = Agent::start(&mut after_shell(unshare, set_up, &Agent::command(pods.path())));
+    let agent = Agent::start(&mut with_shell_setup(unshare, set_up, &Agent::command(pods.path())));
     let [before, after] = [job.steps(1), job.steps(1)];
     for log in &logs {
         append(log, &before);
@@ -137,7 +148,7 @@ fn follows_all_of_300_logs(unshare: &[&str], set_up: &str) -> Agent {
     wait_for("every step", || {
         (agent.jobs().iter().filter(|job| job["stepReports"] == 4).count() == 300).then_some(())
     });
-    assert_eq!(agent.metric_by("goodput_agent_drops_total", "read_error"), 0.0);
+    assert_eq!(agent.metric_with_label("goodput_agent_drops_total", "read_error"), 0.0);
     agent
 }
 
@@ -154,24 +165,26 @@ fn past_the_inotify_limits_it_falls_back_to_polling() {
         let set_up = format!("echo 0 >/proc/sys/user/max_inotify_{limit}");
         follows_all_of_300_logs(&["--user", "--map-root-user"], &set_up)
             .process
-            .wait_for_words("each second instead");
+            .wait_for_stderr("each second instead");
     }
 }
 
 #[test]
 fn logs_unreadable_as_non_root_are_named_with_the_fix_and_show_as_unhealthy() {
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(100));
-    let (log, binary) = (folder.path().join(POD), folder.path().join("goodput"));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(100);
+    let log = directory.path().join(POD);
+    let binary = directory.path().join("goodput");
     let allow = |path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
     append(&log, job.steps(3));
     allow(log.as_path(), 0o000);
-    let mut command = Agent::command(folder.path());
+    let mut command = Agent::command(directory.path());
     if nix::unistd::geteuid().is_root() {
-        // Nobody may be able to reach the build folder. A copy that we wrote could still be busy.
+        // Nobody may be able to reach the build directory. A copy that we wrote could still be busy.
         assert!(
             Command::new("cp").arg(command.get_program()).arg(&binary).status().unwrap().success()
         );
-        allow(folder.path(), 0o755);
+        allow(directory.path(), 0o755);
         let mut copy = Command::new(&binary);
         copy.args(command.get_args()).env_clear().uid(NOBODY).gid(NOBODY);
         command = copy;
@@ -188,9 +201,9 @@ fn logs_unreadable_as_non_root_are_named_with_the_fix_and_show_as_unhealthy() {
 
 #[test]
 fn links_pipes_and_devices_neither_hang_the_agent_nor_lead_it_outside() {
-    let ([logs, outside], mut job) =
-        ([0; 2].map(|_| tempfile::tempdir().unwrap()), Megatron::starting(100));
-    let [inside, secret] = [&logs, &outside].map(|folder| folder.path().join("real/a.log"));
+    let [logs, outside] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let mut job = Megatron::starting(100);
+    let [inside, secret] = [&logs, &outside].map(|directory| directory.path().join("real/a.log"));
     append(&inside, job.steps(3));
     append(&secret, job.steps(4));
     symlink(&secret, logs.path().join("link.log")).unwrap();
@@ -205,14 +218,14 @@ fn links_pipes_and_devices_neither_hang_the_agent_nor_lead_it_outside() {
     let globs = ["*.log", "*/a.log"].map(|pattern| logs.path().join(pattern));
     let agent = Agent::start(Agent::command(&globs[0]).arg(&globs[1]));
     assert_eq!(agent.jobs().iter().map(|job| &job["highestStep"]).collect::<Vec<_>>(), [3]);
-    assert_eq!(agent.metric_by("goodput_agent_refused", "links"), 3.0);
+    assert_eq!(agent.metric_with_label("goodput_agent_refused", "links"), 3.0);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_user_can_neither_link_to_anothers_log_nor_pose_as_a_pod() {
-    let ([logs, outside], mut job) =
-        ([0; 2].map(|_| tempfile::tempdir().unwrap()), Megatron::starting(100));
+    let [logs, outside] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let mut job = Megatron::starting(100);
     let [secret, link, fake] =
         [outside.path().join("a.log"), logs.path().join("link.log"), logs.path().join(POD)];
     append(&fake, job.steps(3));
@@ -229,10 +242,12 @@ fn a_user_can_neither_link_to_anothers_log_nor_pose_as_a_pod() {
 
 #[test]
 fn a_pod_that_floods_its_log_from_the_start_keeps_no_other_from_being_read_and_exported() {
-    let (pods, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(100));
-    let (flood, log) = (pods.path().join("a_flood_u/main/0.log"), pods.path().join(POD));
+    let pods = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(100);
+    let flood = pods.path().join("a_flood_u/main/0.log");
+    let log = pods.path().join(POD);
     // Minutes of reading, in little room.
-    let members = gzip(job.say(0, &step(1)).repeat(20_000).as_bytes()).repeat(400);
+    let members = gzip(job.line(0, &step(1)).repeat(20_000).as_bytes()).repeat(400);
     (1..9).for_each(|turn| append(&flood.with_extension(format!("log.{turn}.gz")), &members));
     let agent = Agent::listening(&mut Agent::command(pods.path()));
     for _ in 0..5 {
@@ -245,10 +260,11 @@ fn a_pod_that_floods_its_log_from_the_start_keeps_no_other_from_being_read_and_e
 
 #[test]
 fn evidence_is_masked_and_can_be_switched_off() {
-    let (pods, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(100));
+    let pods = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(100);
     append(
         &pods.path().join(POD),
-        job.steps(3) + &job.say(1, &format!("{OOM} WANDB_API_KEY=0123abcd \x1b]0;x\x07")),
+        job.steps(3) + &job.line(1, &format!("{OOM} WANDB_API_KEY=0123abcd \x1b]0;x\x07")),
     );
     let evidence = |command: &mut Command| {
         Agent::start(command).jobs()[0]["interruptions"][0]["evidence"].clone()
@@ -261,7 +277,8 @@ fn evidence_is_masked_and_can_be_switched_off() {
 
 #[test]
 fn docker_logs_are_named_after_their_container_through_rotation_and_replacement() {
-    let (containers, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(900));
+    let containers = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(900);
     let as_docker = |records: String| -> String {
         let convert = |record: &str| {
             let (time, text) = record.split_once(" stdout F ").unwrap();
@@ -280,11 +297,11 @@ fn docker_logs_are_named_after_their_container_through_rotation_and_replacement(
             &log.with_file_name("config.v2.json"),
             r#"{"Name":"/llama","Config":{"Labels":null}}"#,
         );
-        let opening = if digit == "a" { job.say(0, START) } else { job.restore(60, 10) };
-        append(&log, as_docker(opening + &job.steps(10) + &job.save(20)));
+        let opening = if digit == "a" { job.line(0, START) } else { job.restore(60, 10) };
+        append(&log, as_docker(opening + &job.steps(10) + &job.checkpoint(20)));
         agent.wait_for_job("lastCheckpointStep", job.step);
         fs::rename(&log, log.with_extension("log.1")).unwrap();
-        append(&log, as_docker(job.steps(5) + &job.say(1, if digit == "a" { OOM } else { DONE })));
+        append(&log, as_docker(job.steps(5) + &job.line(1, if digit == "a" { OOM } else { DONE })));
     }
     let job = agent.wait_for_job("status", "Succeeded");
     assert_eq!(

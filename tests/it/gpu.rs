@@ -1,4 +1,7 @@
-//! The real binary and the real `nvml-wrapper`, against a double of NVIDIA's library.
+//! GPU readings, faults and driver handling, as `/api/v1/gpus` and `/metrics` show them.
+//!
+//! The real agent, with the real `nvml-wrapper`, loads a C double of NVIDIA's library. Each test
+//! changes the double's scenario and waits for the agent to show the effect.
 
 use std::fs;
 use std::io::Read;
@@ -13,6 +16,7 @@ use crate::common::{Agent, wait_for};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
+/// An agent with no logs, which only reads GPUs.
 struct Node {
     agent: Agent,
     _logs: tempfile::TempDir,
@@ -20,75 +24,89 @@ struct Node {
 
 impl Node {
     fn start(nvml: &Nvml) -> Self {
-        Self::with(|command| _ = nvml.attach(command))
+        Self::start_with(|command| _ = nvml.attach(command))
     }
 
-    fn with(configure: impl FnOnce(&mut Command)) -> Self {
+    fn start_with(configure: impl FnOnce(&mut Command)) -> Self {
         let logs = tempfile::tempdir().unwrap();
         let mut command = Agent::command(logs.path());
         configure(&mut command);
         Self { agent: Agent::start(&mut command), _logs: logs }
     }
 
-    fn at(&self, pointer: &str) -> Value {
-        let all: Value = serde_json::from_str(&self.agent.get("/api/v1/gpus").1).unwrap();
-        all.pointer(pointer).cloned().unwrap_or(json!("missing"))
+    /// Returns the value at a JSON pointer into `/api/v1/gpus`, or the string `missing`.
+    fn field(&self, pointer: &str) -> Value {
+        let response: Value = serde_json::from_str(&self.agent.get("/api/v1/gpus").1).unwrap();
+        response.pointer(pointer).cloned().unwrap_or(json!("missing"))
     }
 
-    /// Waits until the object at the pointer has all these fields.
+    /// Waits until the object at a JSON pointer into `/api/v1/gpus` has all these fields.
     #[track_caller]
-    fn shows(&self, pointer: &str, fields: Value) {
+    fn wait_for_fields(&self, pointer: &str, fields: Value) {
         let mut last = Value::Null;
         wait_for(&format!("{pointer} to show {fields}"), || {
-            let found = self.at(pointer);
-            let agrees = fields
+            let found = self.field(pointer);
+            let has_all_fields = fields
                 .as_object()
                 .unwrap()
                 .iter()
                 .all(|(key, value)| found.get(key) == Some(value));
-            if !agrees && found["state"] != last["state"] {
+            if !has_all_fields && found["state"] != last["state"] {
                 eprintln!("{pointer} is {found}");
             }
             last = found;
-            agrees.then_some(())
+            has_all_fields.then_some(())
         });
     }
 
-    /// The value of the series that has all these parts in its line.
+    /// Returns the value of the first series of `name` whose line contains all `parts`.
     fn metric(&self, name: &str, parts: &[&str]) -> Option<f64> {
-        let (text, head) = (self.agent.get("/metrics").1, format!("{name}{{"));
+        let text = self.agent.get("/metrics").1;
+        let head = format!("{name}{{");
         let mut lines = text.lines().filter(|line| line.starts_with(&head));
         let line = lines.find(|line| parts.iter().all(|part| line.contains(part)))?;
         line.rsplit(' ').next()?.parse().ok()
     }
 
-    fn times_said(&self, words: &str) -> usize {
+    fn stderr_count(&self, words: &str) -> usize {
         self.agent.process.stderr().matches(words).count()
     }
 
-    fn process_file(&self, name: &str) -> String {
+    fn proc_file(&self, name: &str) -> String {
         fs::read_to_string(format!("/proc/{}/{name}", self.agent.process.id())).unwrap()
     }
 
-    fn gpu_threads(&self) -> usize {
+    fn gpu_thread_count(&self) -> usize {
         let threads = glob::glob(&format!("/proc/{}/task/*/comm", self.agent.process.id()));
         let names = threads.unwrap().flatten().flat_map(fs::read_to_string);
         names.filter(|name| name.starts_with("gpu")).count()
     }
 
-    fn has_library(&self) -> bool {
-        self.process_file("maps").contains("libnvidia-ml")
+    /// Waits until the agent has twice retried whatever is missing, hung or lost, so that a test
+    /// can check what a retry must not do.
+    ///
+    /// A retry leaves no trace in the API, so this counts the sleeps of the thread that retries.
+    /// That thread sleeps for one `--gpu-interval` at a time, and retries after every sixth sleep.
+    fn wait_for_two_retries(&self) {
+        let sleep_count = || -> Option<u64> {
+            let threads = glob::glob(&format!("/proc/{}/task/*/status", self.agent.process.id()));
+            let mut statuses = threads.unwrap().flatten().flat_map(fs::read_to_string);
+            let status = statuses.find(|status| status.starts_with("Name:\tgpu-driver\n"))?;
+            let count = status.split_once("\nvoluntary_ctxt_switches:")?.1;
+            count.split_whitespace().next()?.parse().ok()
+        };
+        let before = wait_for("the thread gpu-driver", sleep_count);
+        wait_for("two retries", || (sleep_count()? >= before + 15).then_some(()));
     }
 
-    fn stops_cleanly(mut self) {
+    fn has_loaded_library(&self) -> bool {
+        self.proc_file("maps").contains("libnvidia-ml")
+    }
+
+    fn assert_clean_stop(mut self) {
         assert!(self.agent.process.terminate().success());
-        assert_eq!(self.times_said("panicked"), 0);
+        assert_eq!(self.stderr_count("panicked"), 0);
     }
-}
-
-/// Long enough for the agent to try again, in order to see what it does not do.
-fn let_retries_pass() {
-    std::thread::sleep(Duration::from_millis(1500));
 }
 
 #[test]
@@ -98,10 +116,13 @@ fn eight_healthy_gpus_give_every_reading() {
     nvml.set_all(5, "rows_pending 1, ecc_corrected 9");
     let node = Node::start(&nvml);
     for index in 0..8 {
-        node.shows(&format!("/gpus/{index}"), json!({"uuid": uuid(index), "smActivity": 0.88}));
+        node.wait_for_fields(
+            &format!("/gpus/{index}"),
+            json!({"uuid": uuid(index), "smActivity": 0.88}),
+        );
     }
-    node.shows("/driver", json!({"state": "ok", "version": "580.65.06"}));
-    node.shows(
+    node.wait_for_fields("/driver", json!({"state": "ok", "version": "580.65.06"}));
+    node.wait_for_fields(
         "/gpus/5",
         json!({
             "index": 5, "model": "NVIDIA H100 80GB HBM3", "minorNumber": 2, "state": "ok",
@@ -141,18 +162,21 @@ fn eight_healthy_gpus_give_every_reading() {
     let received = || node.metric("hw_gpu_io_bytes_total", &[&id, "pcie", "receive"]).unwrap();
     let before = received();
     wait_for("traffic to add up", || (received() > before + MIB).then_some(()));
-    node.stops_cleanly();
+    node.assert_clean_stop();
 }
 
 #[test]
-fn an_unsupported_reading_is_null_and_a_failed_one_is_counted_too() {
+fn unsupported_and_failed_readings_are_null_and_only_failed_ones_are_counted() {
     let mut nvml = Nvml::with_gpus(2);
     nvml.set_all(0, "milliwatts unsupported, millijoules unsupported, processes forbidden, gpm 0");
     nvml.set_all(0, "rows_failed unsupported, memory_temperature 0, xids unsupported");
     nvml.set(1, "temperature", "error");
     let node = Node::start(&nvml);
-    node.shows("/gpus/1", json!({"state": "ok", "temperatureCelsius": null, "smActivity": 0.88}));
-    node.shows(
+    node.wait_for_fields(
+        "/gpus/1",
+        json!({"state": "ok", "temperatureCelsius": null, "smActivity": 0.88}),
+    );
+    node.wait_for_fields(
         "/gpus/0",
         json!({
             "state": "ok", "utilization": 0.97, "powerWatts": null, "energyJoules": null,
@@ -166,97 +190,110 @@ fn an_unsupported_reading_is_null_and_a_failed_one_is_counted_too() {
 }
 
 #[test]
-fn missing_symbols_cost_only_their_readings() {
+fn a_missing_symbol_loses_only_the_readings_that_need_it() {
     let nvml = Nvml::with_gpus(1);
-    nvml.build_without(&[
+    nvml.install_without(&[
         "nvmlDeviceGetPowerUsage",
         "nvmlShutdown",
         "nvmlEventSetFree",
         "nvmlGpmSampleFree",
     ]);
     let node = Node::start(&nvml);
-    node.shows("/gpus/0", json!({"utilization": 0.97, "powerWatts": null, "xids": null}));
+    node.wait_for_fields("/gpus/0", json!({"utilization": 0.97, "powerWatts": null, "xids": null}));
     fs::write(nvml.release_file(), "").unwrap();
-    node.shows("/driver", json!({"state": "releasing"}));
-    assert!(node.at("/driver/problem").as_str().unwrap().contains("nvmlShutdown"));
+    node.wait_for_fields("/driver", json!({"state": "releasing"}));
+    assert!(node.field("/driver/problem").as_str().unwrap().contains("nvmlShutdown"));
     fs::remove_file(nvml.release_file()).unwrap();
-    node.shows("/gpus/0", json!({"state": "ok", "utilization": 0.97, "smActivity": null}));
-    node.stops_cleanly();
+    node.wait_for_fields(
+        "/gpus/0",
+        json!({"state": "ok", "utilization": 0.97, "smActivity": null}),
+    );
+    node.assert_clean_stop();
 }
 
 #[test]
-fn without_a_library_or_a_driver_the_agent_says_so_once_and_tries_again() {
+fn a_missing_library_or_driver_is_logged_once_and_retried() {
     let mut nvml = Nvml::with_gpus(1);
     nvml.set("driver", "init", "unloaded");
     fs::remove_file(nvml.library()).unwrap();
     let node = Node::start(&nvml);
-    node.shows("/driver", json!({"state": "absent"}));
-    let_retries_pass();
-    assert_eq!((node.at("/gpus"), node.times_said("logs alone")), (json!([]), 1));
-    nvml.build_without(&[]);
-    wait_for("the new reason", || (node.times_said("logs alone") == 2).then_some(()));
+    node.wait_for_fields("/driver", json!({"state": "absent"}));
+    node.wait_for_two_retries();
+    assert_eq!((node.field("/gpus"), node.stderr_count("logs alone")), (json!([]), 1));
+    nvml.install();
+    wait_for("the new reason", || (node.stderr_count("logs alone") == 2).then_some(()));
     nvml.set("driver", "init", "ok");
-    node.shows("/gpus/0", json!({"utilization": 0.97}));
+    node.wait_for_fields("/gpus/0", json!({"utilization": 0.97}));
 }
 
 #[test]
-fn a_driver_that_hangs_as_it_loads_holds_up_neither_readiness_nor_shutdown() {
+fn a_driver_that_hangs_while_loading_blocks_neither_readiness_nor_shutdown() {
     let mut nvml = Nvml::with_gpus(1);
     nvml.set("driver", "init", "hang");
     let node = Node::start(&nvml);
-    node.shows("/driver", json!({"state": "unresponsive"}));
-    node.stops_cleanly();
+    node.wait_for_fields("/driver", json!({"state": "unresponsive"}));
+    node.assert_clean_stop();
 }
 
 #[test]
-fn a_hung_call_holds_up_neither_other_gpus_nor_its_xids_nor_shutdown() {
+fn a_hung_call_does_not_block_other_gpus_xids_or_shutdown() {
     let mut nvml = Nvml::with_gpus(3);
     nvml.set(2, "all", "hang");
     let node = Node::start(&nvml);
-    node.shows("/gpus/0", json!({"utilization": 0.97, "xids": {}}));
+    node.wait_for_fields("/gpus/0", json!({"utilization": 0.97, "xids": {}}));
     nvml.set(0, "temperature", "hang");
-    node.shows("/gpus/0", json!({"state": "unresponsive", "utilization": null, "uuid": uuid(0)}));
-    node.shows("/gpus/2", json!({"state": "unresponsive", "uuid": null}));
+    node.wait_for_fields(
+        "/gpus/0",
+        json!({"state": "unresponsive", "utilization": null, "uuid": uuid(0)}),
+    );
+    node.wait_for_fields("/gpus/2", json!({"state": "unresponsive", "uuid": null}));
     assert_eq!(node.metric("hw_status", &[&uuid(0), "degraded"]), Some(1.0));
     nvml.raise_xid(0, 119);
     nvml.set(1, "utilization", 5);
-    node.shows("/gpus/0", json!({"xids": {"119": 1}}));
-    node.shows("/gpus/1", json!({"state": "ok", "utilization": 0.05}));
-    let_retries_pass();
-    assert_eq!(node.gpu_threads(), 2 + 2 * 3);
+    node.wait_for_fields("/gpus/0", json!({"xids": {"119": 1}}));
+    node.wait_for_fields("/gpus/1", json!({"state": "ok", "utilization": 0.05}));
+    node.wait_for_two_retries();
+    // The watchdog and the driver's thread, and a sampler and an Xid listener for each GPU.
+    assert_eq!(node.gpu_thread_count(), 2 + 2 * 3);
     nvml.set(0, "temperature", 70);
-    node.shows("/gpus/0", json!({"state": "ok", "problem": null, "temperatureCelsius": 70.0}));
-    node.stops_cleanly();
+    node.wait_for_fields(
+        "/gpus/0",
+        json!({"state": "ok", "problem": null, "temperatureCelsius": 70.0}),
+    );
+    node.assert_clean_stop();
 }
 
 #[test]
 fn a_lost_gpu_drops_its_readings_and_may_come_back() {
     let mut nvml = Nvml::with_gpus(2);
     let node = Node::start(&nvml);
-    node.shows("/gpus/1", json!({"utilization": 0.97, "xids": {}}));
+    node.wait_for_fields("/gpus/1", json!({"utilization": 0.97, "xids": {}}));
     nvml.set(1, "all", "lost");
     nvml.raise_xid(1, 79);
-    node.shows("/gpus/1", json!({"state": "lost", "powerWatts": null, "xids": {"79": 1}}));
+    node.wait_for_fields(
+        "/gpus/1",
+        json!({"state": "lost", "powerWatts": null, "xids": {"79": 1}}),
+    );
     assert_eq!(node.metric("hw_status", &[&uuid(1), "\"failed\""]), Some(1.0));
     assert_eq!(node.metric("hw_power_watts", &[&uuid(1)]), None);
-    let_retries_pass();
-    node.shows("/gpus/0", json!({"state": "ok"}));
-    assert_eq!(node.times_said("state=Lost"), 1);
+    node.wait_for_two_retries();
+    node.wait_for_fields("/gpus/0", json!({"state": "ok"}));
+    assert_eq!(node.stderr_count("state=Lost"), 1);
     nvml.set(1, "all", "ok");
-    node.shows("/gpus/1", json!({"state": "ok", "powerWatts": 612.5}));
+    node.wait_for_fields("/gpus/1", json!({"state": "ok", "powerWatts": 612.5}));
 }
 
 #[test]
-fn when_every_call_fails_the_library_is_loaded_afresh() {
+fn the_library_is_reloaded_when_every_call_fails() {
     let mut nvml = Nvml::with_gpus(1);
     let node = Node::start(&nvml);
-    node.shows("/gpus/0", json!({"state": "ok"}));
+    node.wait_for_fields("/gpus/0", json!({"state": "ok"}));
     nvml.set("driver", "version", "590.1");
     nvml.set(0, "all", "error");
-    node.shows("/gpus/0", json!({"state": "unresponsive", "utilization": null}));
-    node.shows("/driver", json!({"version": "590.1"}));
+    node.wait_for_fields("/gpus/0", json!({"state": "unresponsive", "utilization": null}));
+    node.wait_for_fields("/driver", json!({"version": "590.1"}));
     nvml.set(0, "all", "ok");
-    node.shows("/gpus/0", json!({"state": "ok"}));
+    node.wait_for_fields("/gpus/0", json!({"state": "ok"}));
 }
 
 #[test]
@@ -267,15 +304,18 @@ fn energy_never_falls_when_the_counter_resets() {
         [(5_000_000, 0.0), (5_300_000, 300.0), (20_000, 320.0), (50_000, 350.0)]
     {
         nvml.set(0, "millijoules", counter);
-        node.shows("/gpus/0", json!({"energyJoules": joules}));
+        node.wait_for_fields("/gpus/0", json!({"energyJoules": joules}));
     }
 }
 
 #[test]
-fn impossible_readings_are_unknown_and_counted_until_the_gpu_reads_right_again() {
+fn impossible_readings_are_null_and_counted_until_they_are_plausible_again() {
     let mut nvml = Nvml::with_gpus(1);
     let node = Node::start(&nvml);
-    node.shows("/gpus/0", json!({"smActivity": 0.88, "xids": {}, "impossibleReadings": 0}));
+    node.wait_for_fields(
+        "/gpus/0",
+        json!({"smActivity": 0.88, "xids": {}, "impossibleReadings": 0}),
+    );
     let nonsense = [
         ("utilization", "utilization"),
         ("temperature", "temperatureCelsius"),
@@ -295,19 +335,19 @@ fn impossible_readings_are_unknown_and_counted_until_the_gpu_reads_right_again()
     nvml.set_all(0, "memory_used 99000000000, throttle 0x1ff, ecc_uncorrected 808334905");
     let fields = nonsense.iter().map(|(_, field)| *field);
     let fields = fields.chain(["memoryUsedBytes", "throttleReasons"]);
-    node.shows("/gpus/0", fields.map(|field| (field, Value::Null)).collect());
-    node.shows(
+    node.wait_for_fields("/gpus/0", fields.map(|field| (field, Value::Null)).collect());
+    node.wait_for_fields(
         "/gpus/0",
         json!({"state": "ok", "tensorActivity": 0.45, "uncorrectedEccErrors": 0}),
     );
-    assert_eq!(node.at("/faults"), json!([]));
-    assert!(node.at("/gpus/0/pcieBytes/receive").as_f64().unwrap() < 1e9);
+    assert_eq!(node.field("/faults"), json!([]));
+    assert!(node.field("/gpus/0/pcieBytes/receive").as_f64().unwrap() < 1e9);
     assert_eq!(node.metric("hw_gpu_utilization_ratio", &[]), None);
     assert!(node.metric("goodput_gpu_impossible_readings_total", &[]).unwrap() >= 16.0);
-    assert_eq!(node.times_said("impossible reading"), 1);
+    assert_eq!(node.stderr_count("impossible reading"), 1);
     nvml.raise_xid(0, 808_334_905);
     nvml.set(0, "utilization", 50);
-    node.shows("/gpus/0", json!({"utilization": 0.5, "xids": {"999": 1}}));
+    node.wait_for_fields("/gpus/0", json!({"utilization": 0.5, "xids": {"999": 1}}));
 }
 
 #[test]
@@ -315,27 +355,27 @@ fn a_glitch_of_the_energy_counter_adds_no_energy() {
     let mut nvml = Nvml::with_gpus(1);
     nvml.set(0, "millijoules", 900_000_000_000_u64);
     let node = Node::start(&nvml);
-    node.shows("/gpus/0", json!({"energyJoules": 0.0}));
+    node.wait_for_fields("/gpus/0", json!({"energyJoules": 0.0}));
     for (glitch, count) in [0_u64, 1_800_000_000_000].into_iter().zip(1..) {
         nvml.set(0, "millijoules", glitch);
-        node.shows("/gpus/0", json!({"impossibleReadings": count}));
+        node.wait_for_fields("/gpus/0", json!({"impossibleReadings": count}));
         nvml.set(0, "millijoules", 900_000_000_000_u64 + 600_000 * count);
-        node.shows("/gpus/0", json!({"energyJoules": 600.0 * count as f64}));
+        node.wait_for_fields("/gpus/0", json!({"energyJoules": 600.0 * count as f64}));
     }
 }
 
 #[test]
-fn xids_are_counted_by_code_and_an_applications_are_told_apart() {
+fn xids_are_counted_by_code_and_marked_if_an_application_caused_them() {
     let mut nvml = Nvml::with_gpus(2);
     nvml.set(0, "xids", "unsupported");
     let node = Node::start(&nvml);
-    node.shows("/gpus/1", json!({"xids": {}}));
+    node.wait_for_fields("/gpus/1", json!({"xids": {}}));
     let before = jiff::Timestamp::now();
     [48, 13, 13].into_iter().for_each(|code| nvml.raise_xid(1, code));
-    node.shows("/gpus/1", json!({"xids": {"13": 2, "48": 1}}));
-    node.shows("/faults/0", json!({"uuid": uuid(1), "xid": 48, "byApplication": false}));
-    node.shows("/faults/1", json!({"xid": 13, "byApplication": true}));
-    let time: jiff::Timestamp = node.at("/faults/0/time").as_str().unwrap().parse().unwrap();
+    node.wait_for_fields("/gpus/1", json!({"xids": {"13": 2, "48": 1}}));
+    node.wait_for_fields("/faults/0", json!({"uuid": uuid(1), "xid": 48, "byApplication": false}));
+    node.wait_for_fields("/faults/1", json!({"xid": 13, "byApplication": true}));
+    let time: jiff::Timestamp = node.field("/faults/0/time").as_str().unwrap().parse().unwrap();
     assert!((before..=jiff::Timestamp::now()).contains(&time));
     assert_eq!(node.metric("goodput_gpu_xids_total", &["xid=\"13\""]), Some(2.0));
 }
@@ -345,28 +385,38 @@ fn only_a_new_uncorrected_ecc_error_is_a_fault() {
     let mut nvml = Nvml::with_gpus(1);
     nvml.set(0, "ecc_uncorrected", 4);
     let node = Node::start(&nvml);
-    node.shows("/gpus/0", json!({"uncorrectedEccErrors": 4, "lastCorrectedEccError": null}));
+    node.wait_for_fields(
+        "/gpus/0",
+        json!({"uncorrectedEccErrors": 4, "lastCorrectedEccError": null}),
+    );
     nvml.set(0, "ecc_corrected", 7);
-    node.shows("/gpus/0", json!({"correctedEccErrors": 7}));
-    assert!(node.at("/gpus/0/lastCorrectedEccError").is_string());
-    assert_eq!(node.at("/faults"), json!([]));
+    node.wait_for_fields("/gpus/0", json!({"correctedEccErrors": 7}));
+    assert!(node.field("/gpus/0/lastCorrectedEccError").is_string());
+    assert_eq!(node.field("/faults"), json!([]));
     nvml.set_all(0, "ecc_uncorrected 5, rows_failed 1");
-    node.shows("/faults/0", json!({"uuid": uuid(0), "xid": null, "byApplication": false}));
+    node.wait_for_fields(
+        "/faults/0",
+        json!({"uuid": uuid(0), "xid": null, "byApplication": false}),
+    );
     wait_for("the status", || node.metric("hw_status", &["predicted"]).filter(|on| *on == 1.0));
 }
 
 #[test]
 fn mig_instances_have_their_own_memory_and_processes() {
     let mut nvml = Nvml::with_gpus(1);
-    let (idle, busy) = (nvml.add_instance(0, 0, 7), nvml.add_instance(0, 3, 11));
+    let idle = nvml.add_instance(0, 0, 7);
+    let busy = nvml.add_instance(0, 3, 11);
     nvml.set_processes("0/3", &[(4242, 512)]);
     let node = Node::start(&nvml);
-    node.shows("/gpus/0", json!({"migEnabled": true, "utilization": null, "failedReadings": 0}));
-    node.shows(
+    node.wait_for_fields(
+        "/gpus/0",
+        json!({"migEnabled": true, "utilization": null, "failedReadings": 0}),
+    );
+    node.wait_for_fields(
         "/gpus/0/migInstances/0",
         json!({"uuid": idle, "processes": [], "smActivity": null}),
     );
-    node.shows(
+    node.wait_for_fields(
         "/gpus/0/migInstances/1",
         json!({
             "index": 3, "uuid": busy, "gpuInstanceId": 11, "memoryTotalBytes": 10u64 << 30,
@@ -376,7 +426,7 @@ fn mig_instances_have_their_own_memory_and_processes() {
     let parent = format!("hw_parent=\"{}\"", uuid(0));
     assert_eq!(node.metric("hw_gpu_memory_usage_bytes", &[&busy, &parent]), Some(1024.0 * MIB));
     nvml.set("0/0", "uuid", "unsupported");
-    node.shows("/gpus/0/migInstances/0", json!({"uuid": busy}));
+    node.wait_for_fields("/gpus/0/migInstances/0", json!({"uuid": busy}));
 }
 
 #[test]
@@ -388,58 +438,60 @@ fn every_process_of_a_time_sliced_gpu_is_listed() {
         {"pid": 100, "memoryUsedBytes": 1u64 << 33},
         {"pid": 200, "memoryUsedBytes": null},
     ]);
-    node.shows("/gpus/0", json!({"processes": both}));
+    node.wait_for_fields("/gpus/0", json!({"processes": both}));
     nvml.set_processes(0, &[]);
-    node.shows("/gpus/0", json!({"processes": []}));
+    node.wait_for_fields("/gpus/0", json!({"processes": []}));
 }
 
 #[test]
 fn releasing_unloads_the_library_and_totals_follow_the_uuid_afterwards() {
     let mut nvml = Nvml::with_gpus(2);
     let node = Node::start(&nvml);
-    node.shows("/gpus/1", json!({"energyJoules": 0.0}));
+    node.wait_for_fields("/gpus/1", json!({"energyJoules": 0.0}));
     nvml.set(1, "millijoules", 5_100_000);
-    node.shows("/gpus/1", json!({"energyJoules": 100.0}));
-    assert!(node.has_library());
+    node.wait_for_fields("/gpus/1", json!({"energyJoules": 100.0}));
+    assert!(node.has_loaded_library());
     fs::write(nvml.release_file(), "").unwrap();
-    node.shows("/driver", json!({"state": "released"}));
-    node.shows("/gpus/1", json!({"state": "released", "utilization": null}));
-    assert!(!node.has_library());
+    node.wait_for_fields("/driver", json!({"state": "released"}));
+    node.wait_for_fields("/gpus/1", json!({"state": "released", "utilization": null}));
+    assert!(!node.has_loaded_library());
 
     nvml.set_all("driver", "version 590.1, count 1");
     nvml.set_all(0, &format!("uuid {}, millijoules 7000", uuid(1)));
     fs::remove_file(nvml.release_file()).unwrap();
-    node.shows("/driver", json!({"state": "ok", "version": "590.1"}));
-    node.shows(
+    node.wait_for_fields("/driver", json!({"state": "ok", "version": "590.1"}));
+    node.wait_for_fields(
         "/gpus/1",
         json!({"uuid": uuid(1), "index": 0, "state": "ok", "energyJoules": 107.0}),
     );
-    node.shows("/gpus/0", json!({"uuid": uuid(0), "state": "lost"}));
+    node.wait_for_fields("/gpus/0", json!({"uuid": uuid(0), "state": "lost"}));
 }
 
 #[test]
-fn a_release_that_a_hung_call_prevents_is_not_claimed() {
+fn the_driver_is_not_reported_as_released_while_a_call_hangs() {
     let mut nvml = Nvml::with_gpus(2);
     nvml.set(1, "utilization", "hang");
     let node = Node::start(&nvml);
-    node.shows("/gpus/1", json!({"state": "unresponsive"}));
+    node.wait_for_fields("/gpus/1", json!({"state": "unresponsive"}));
     fs::write(nvml.release_file(), "").unwrap();
-    node.shows("/driver", json!({"state": "releasing"}));
+    node.wait_for_fields("/driver", json!({"state": "releasing"}));
     fs::remove_file(nvml.release_file()).unwrap();
-    node.shows("/gpus/0", json!({"state": "ok", "utilization": 0.97}));
+    node.wait_for_fields("/gpus/0", json!({"state": "ok", "utilization": 0.97}));
 }
 
 #[test]
-fn hardware_metrics_go_out_over_otlp_with_the_nodes_name() {
-    let (nvml, collector) = (Nvml::with_gpus(1), TcpListener::bind("127.0.0.1:0").unwrap());
+fn hardware_metrics_are_exported_over_otlp_with_the_node_name() {
+    let nvml = Nvml::with_gpus(1);
+    let collector = TcpListener::bind("127.0.0.1:0").unwrap();
     collector.set_nonblocking(true).unwrap();
     let endpoint = format!("http://{}", collector.local_addr().unwrap());
-    let _node = Node::with(|command| {
+    let _node = Node::start_with(|command| {
         nvml.attach(command).env("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", endpoint);
         command.env("OTEL_METRIC_EXPORT_INTERVAL", "200");
     });
     wait_for("a request with the GPU's power", || {
-        let (mut stream, mut request) = (collector.accept().ok()?.0, Vec::new());
+        let mut stream = collector.accept().ok()?.0;
+        let mut request = Vec::new();
         stream.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
         _ = stream.read_to_end(&mut request);
         let request = String::from_utf8_lossy(&request);
@@ -448,14 +500,15 @@ fn hardware_metrics_go_out_over_otlp_with_the_nodes_name() {
 }
 
 #[test]
-fn settings_come_from_the_file_unless_a_variable_beats_it() {
-    let (nvml, file) = (Nvml::with_gpus(1), tempfile::NamedTempFile::new().unwrap());
+fn gpu_settings_come_from_the_file_unless_a_variable_overrides_them() {
+    let nvml = Nvml::with_gpus(1);
+    let file = tempfile::NamedTempFile::new().unwrap();
     let text = format!("nvml-lib: {:?}\ngpu-interval: 100ms\nno-hw-metrics: true", nvml.library());
     fs::write(&file, format!("{text}\npod-resources-socket: {:?}", nvml.kubelet_socket())).unwrap();
     for (variable, power) in [(None, None), (Some(("GOODPUT_NO_HW_METRICS", "0")), Some(612.5))] {
         let node =
-            Node::with(|command| _ = command.envs(variable).arg("--config").arg(file.path()));
-        node.shows("/gpus/0", json!({"smActivity": 0.88}));
+            Node::start_with(|command| _ = command.envs(variable).arg("--config").arg(file.path()));
+        node.wait_for_fields("/gpus/0", json!({"smActivity": 0.88}));
         assert_eq!(node.metric("hw_power_watts", &[]), power);
     }
     let refusal = crate::common::goodput().args(["agent", "--gpu-interval=0s"]).output().unwrap();

@@ -16,7 +16,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tonic_prost::ProstCodec;
 
-use crate::common::client::{TOKEN, certify, token_file};
+use crate::common::client::{TOKEN, write_certificate, write_token_file};
 use crate::common::megatron::{DONE, LongBacklog, Megatron, POD};
 use crate::common::nvml::Nvml;
 use crate::common::*;
@@ -103,8 +103,8 @@ impl Client {
         method: &str,
         message: impl Message + 'static,
     ) -> Result<Streaming<R>, Status> {
-        let (mut client, mut request) =
-            (tonic::client::Grpc::new(self.channel.clone()), Request::new(message));
+        let mut client = tonic::client::Grpc::new(self.channel.clone());
+        let mut request = Request::new(message);
         if let Some(token) = self.token {
             request
                 .metadata_mut()
@@ -191,58 +191,67 @@ async fn gives_every_distinct_value(agent: &Agent) {
 
 #[tokio::test]
 async fn exact_lines_give_each_of_the_35_fields_a_value_of_its_own() {
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(30));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(30);
     let mut values = json!({"goodput_event": "values"});
     for (_, name, value) in distinct_values().into_iter().filter(|field| field.0 != 8) {
         values[name] = value;
     }
     let step = |step| json!({"goodput_event": "step", "step": step, "loss": 2.5});
     for line in [step(106), step(107), values, step(108)] {
-        append(&folder.path().join(POD), job.say(5, &line.to_string()));
+        append(&directory.path().join(POD), job.line(5, &line.to_string()));
     }
-    gives_every_distinct_value(&Agent::start(&mut Agent::command(folder.path()))).await;
+    gives_every_distinct_value(&Agent::start(&mut Agent::command(directory.path()))).await;
 }
 
 #[tokio::test]
 async fn a_profile_fills_them_by_capturing_counting_and_deriving() {
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(30));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(30);
     let mut rules = vec![json!({"event": "step", "match": r"^tick (?<step>\d+)"})];
-    let mut log = job.say(0, "tick 106") + &job.say(5, "tick 107");
+    let mut log = job.line(0, "tick 106") + &job.line(5, "tick 107");
     for (number, name, value) in distinct_values().into_iter().filter(|field| field.0 != 8) {
-        let (mark, text) = (format!("gauge{number:02}"), value.to_string().replace('"', ""));
+        let mark = format!("gauge{number:02}");
+        let text = value.to_string().replace('"', "");
         let (rule, times) = match number {
             _ if WHOLE.contains(&number) && number % 2 == 1 => {
                 (json!({"event": "values", "contains": mark, "count": name}), 100 + number)
             }
             4.. if number % 3 == 0 => {
-                let (pattern, formula) = (format!(r"{mark} (?<_raw>\S+)"), "2 * _raw / 2");
+                let pattern = format!(r"{mark} (?<_raw>\S+)");
+                let formula = "2 * _raw / 2";
                 (json!({"event": "values", "match": pattern, "derive": {name: formula}}), 1)
             }
             _ => (json!({"event": "values", "match": format!(r"{mark} (?<{name}>\S+)")}), 1),
         };
         rules.push(rule);
-        log += &job.say(0, &format!("{mark} {text}")).repeat(times as usize);
+        log += &job.line(0, &format!("{mark} {text}")).repeat(times as usize);
     }
-    append(&folder.path().join(POD), log + &job.say(5, "tick 108"));
-    append(&folder.path().join("own.yaml"), json!({"name": "own", "rules": rules}).to_string());
-    let agent = Agent::start(Agent::command(folder.path()).arg("--profiles").arg(folder.path()));
+    append(&directory.path().join(POD), log + &job.line(5, "tick 108"));
+    append(&directory.path().join("own.yaml"), json!({"name": "own", "rules": rules}).to_string());
+    let agent =
+        Agent::start(Agent::command(directory.path()).arg("--profiles").arg(directory.path()));
     gives_every_distinct_value(&agent).await;
 }
 
 #[tokio::test]
 async fn sessions_are_the_live_jobs_and_the_filter_ignores_case() {
-    let folder = tempfile::tempdir().unwrap();
-    let (_, mut command) = training(folder.path());
+    let directory = tempfile::tempdir().unwrap();
+    let (_, mut command) = training(directory.path());
     let mut over = Megatron::starting(60);
-    append(&folder.path().join("llm_old-x7k2p_u2/main/0.log"), over.steps(2) + &over.say(0, DONE));
+    append(
+        &directory.path().join("llm_old-x7k2p_u2/main/0.log"),
+        over.steps(2) + &over.line(0, DONE),
+    );
     let lines = [
         json!({"goodput_event": "start", "model": "Émile-GPT", "fold": "first"}),
         json!({"goodput_event": "step", "step": 7, "fold": 2, "hyperopt_trial_current": 4}),
     ];
-    append(&folder.path().join("plain.log"), lines.map(|line| format!("{line}\n")).concat());
+    append(&directory.path().join("plain.log"), lines.map(|line| format!("{line}\n")).concat());
     let agent = Agent::start(&mut command);
     assert_eq!(agent.jobs().len(), 3);
-    let (client, began) = (Client::new(endpoint(&agent)), jiff::Timestamp::now().as_second());
+    let client = Client::new(endpoint(&agent));
+    let began = jiff::Timestamp::now().as_second();
     for (filter, steps) in [
         ("", json!([7.0, 3.0])),
         ("GPT", json!([3.0])),
@@ -264,10 +273,11 @@ async fn sessions_are_the_live_jobs_and_the_filter_ignores_case() {
 
 #[tokio::test]
 async fn the_gpu_snapshot_is_of_those_that_can_be_read() {
-    let (folder, mut nvml) = (tempfile::tempdir().unwrap(), Nvml::with_gpus(3));
+    let directory = tempfile::tempdir().unwrap();
+    let mut nvml = Nvml::with_gpus(3);
     nvml.set_all(1, "utilization 50, memory_used 1048576, temperature 83, milliwatts 100000");
     nvml.set(2, "all", "lost");
-    let agent = Agent::start(nvml.attach(&mut Agent::command(folder.path())));
+    let agent = Agent::start(nvml.attach(&mut Agent::command(directory.path())));
     let wait_for_readings = |count| {
         let read = || agent.get("/api/v1/gpus").1.matches("\"sampledAt\":\"").count();
         wait_for("the readings", || (read() == count).then_some(()));
@@ -283,12 +293,12 @@ async fn the_gpu_snapshot_is_of_those_that_can_be_read() {
 
 #[tokio::test]
 async fn streams_keep_their_interval() {
-    let folder = tempfile::tempdir().unwrap();
-    let agent = Agent::start(&mut training(folder.path()).1);
+    let directory = tempfile::tempdir().unwrap();
+    let agent = Agent::start(&mut training(directory.path()).1);
     let client = Client::new(endpoint(&agent));
     let began = Instant::now();
-    let (mut usual, mut never) =
-        (client.stream("", 0).await.unwrap(), client.stream("", u32::MAX).await.unwrap());
+    let mut usual = client.stream("", 0).await.unwrap();
+    let mut never = client.stream("", u32::MAX).await.unwrap();
     next(&mut never).await;
     next(&mut usual).await;
     tokio::select! {
@@ -300,8 +310,8 @@ async fn streams_keep_their_interval() {
 
 #[tokio::test]
 async fn clients_that_read_nothing_hold_up_nobody() {
-    let folder = tempfile::tempdir().unwrap();
-    let (mut job, mut command) = training(folder.path());
+    let directory = tempfile::tempdir().unwrap();
+    let (mut job, mut command) = training(directory.path());
     let agent = Agent::start(&mut command);
     // With a window of one byte that is never opened, no message gets through.
     let stuck = [0; 3].map(|_| Client::new(endpoint(&agent).initial_stream_window_size(1)));
@@ -309,12 +319,13 @@ async fn clients_that_read_nothing_hold_up_nobody() {
     for client in stuck.iter().cycle().take(63) {
         held.push(client.stream("", 1).await.unwrap());
     }
-    let (last, other) = (stuck[0].stream("", 1).await.unwrap(), Client::new(endpoint(&agent)));
+    let last = stuck[0].stream("", 1).await.unwrap();
+    let other = Client::new(endpoint(&agent));
     assert_eq!(other.stream("", 1).await.unwrap_err().code(), Code::ResourceExhausted);
     drop(last);
     let mut own = eventually(async || other.stream("", 1).await.ok()).await;
     for step in [4.0, 5.0, 6.0] {
-        append(&folder.path().join(POD), job.steps(1));
+        append(&directory.path().join(POD), job.steps(1));
         eventually(async || (next(&mut own).await.column(8) == [step]).then_some(())).await;
         assert_eq!(other.get("").await.unwrap().column(8), [step]);
         assert_eq!(agent.jobs()[0]["currentStep"], step);
@@ -323,13 +334,13 @@ async fn clients_that_read_nothing_hold_up_nobody() {
 
 #[tokio::test]
 async fn over_tls_all_but_health_needs_the_token_and_a_stream_ends_with_it() {
-    let folder = tempfile::tempdir().unwrap();
-    let token = token_file(folder.path());
-    certify(folder.path());
-    let mut command = training(folder.path()).1;
+    let directory = tempfile::tempdir().unwrap();
+    let token = write_token_file(directory.path());
+    write_certificate(directory.path());
+    let mut command = training(directory.path()).1;
     command.args(["--token-file", "token", "--tls-cert", "tls.crt", "--tls-key", "tls.key"]);
-    let agent = Agent::start(command.current_dir(&folder));
-    let trusted = Certificate::from_pem(fs::read(folder.path().join("tls.crt")).unwrap());
+    let agent = Agent::start(command.current_dir(&directory));
+    let trusted = Certificate::from_pem(fs::read(directory.path().join("tls.crt")).unwrap());
     let secure = Endpoint::try_from(format!("https://{}", agent.address)).unwrap();
     let client =
         Client::new(secure.tls_config(ClientTlsConfig::new().ca_certificate(trusted)).unwrap());
@@ -360,11 +371,12 @@ async fn over_tls_all_but_health_needs_the_token_and_a_stream_ends_with_it() {
 
 #[tokio::test]
 async fn health_follows_the_health_routes_and_strangers_get_few_watches() {
-    let folder = tempfile::tempdir().unwrap();
-    let obstacle = folder.path().join("logs");
+    let directory = tempfile::tempdir().unwrap();
+    let obstacle = directory.path().join("logs");
     append(&obstacle, "");
     let mut command = Agent::command(&obstacle.join("train.log"));
-    let agent = Agent::listening(command.arg("--token-file").arg(token_file(folder.path())));
+    let agent =
+        Agent::listening(command.arg("--token-file").arg(write_token_file(directory.path())));
     let client = Client { token: None, ..Client::new(endpoint(&agent)) };
     for (service, want) in
         [("", ServingStatus::NotServing), ("monitoring.MonitoringService", ServingStatus::Serving)]
@@ -374,8 +386,8 @@ async fn health_follows_the_health_routes_and_strangers_get_few_watches() {
         assert!(answer.message().await.unwrap().is_none());
     }
     assert_eq!(client.health(CHECK, "other").await.unwrap_err().code(), Code::NotFound);
-    let (mut own, mut other) =
-        (client.health(WATCH, "").await.unwrap(), client.health(WATCH, "other").await.unwrap());
+    let mut own = client.health(WATCH, "").await.unwrap();
+    let mut other = client.health(WATCH, "other").await.unwrap();
     assert_eq!(next(&mut own).await.status(), ServingStatus::NotServing);
     assert_eq!(next(&mut other).await.status(), ServingStatus::ServiceUnknown);
     assert_eq!(client.health(WATCH, "").await.unwrap_err().code(), Code::Unavailable);
@@ -386,10 +398,11 @@ async fn health_follows_the_health_routes_and_strangers_get_few_watches() {
 #[tokio::test]
 async fn a_session_is_marked_while_its_job_is_catching_up() {
     const CATCHING_UP: u32 = 36;
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(120));
-    let backlog = LongBacklog::before(&folder.path().join(POD), &job.steps(5));
-    append(&folder.path().join(POD), job.steps(5));
-    let agent = Agent::listening(&mut Agent::command(folder.path()));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(120);
+    let backlog = LongBacklog::before(&directory.path().join(POD), &job.steps(5));
+    append(&directory.path().join(POD), job.steps(5));
+    let agent = Agent::listening(&mut Agent::command(directory.path()));
     let client = Client::new(endpoint(&agent));
     agent.wait_for_job("currentStep", 5);
     let mut stream = client.stream("", 1).await.unwrap();

@@ -19,7 +19,7 @@ const GPU_TIME: &str = "goodput_node_gpu_time_seconds_total";
 
 struct Node {
     nvml: Nvml,
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
 }
 
 fn uid(number: u32) -> String {
@@ -28,13 +28,13 @@ fn uid(number: u32) -> String {
 
 impl Node {
     fn with_gpus(count: u32) -> Self {
-        let node = Self { nvml: Nvml::with_gpus(count), folder: tempfile::tempdir().unwrap() };
+        let node = Self { nvml: Nvml::with_gpus(count), directory: tempfile::tempdir().unwrap() };
         fs::create_dir(node.path("logs")).unwrap();
         node
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     fn pod_trains(&self, namespace_and_name: &str, number: u32) {
@@ -150,9 +150,10 @@ fn a_gpu_with_no_process_belongs_to_the_pod_that_was_given_it() {
     shows(&agent, 2, json!({"usage": "free", "holders": []}));
     shows(&agent, 3, json!({"holders": [{"name": "on-gke"}]}));
     shows(&agent, 4, json!({"holders": [{"name": "claimant"}]}));
-    let (id, job) = (uuid(0), format!("goodput_job_id={job}"));
+    let id = uuid(0);
+    let job = format!("goodput_job_id={job}");
     assert_eq!(metric(&agent, &["goodput_gpu_owner", &id, &job, "node-a", "gpt-worker-0"]), 1.0);
-    kubelet.list(&[]);
+    kubelet.set_pods(&[]);
     shows(&agent, 0, json!({"usage": "free", "jobs": []}));
     assert_eq!(metric(&agent, &["goodput_gpu_owner"]), 0.0);
 }
@@ -240,7 +241,8 @@ fn mig_instances_are_fractions_and_the_states_add_up_to_every_gpu_second() {
 
     // A tick's end lies between the two looks that show it passing.
     let tick = || {
-        let (before, was) = (Instant::now(), metric(&agent, &[GPU_TIME]));
+        let before = Instant::now();
+        let was = metric(&agent, &[GPU_TIME]);
         let mut moved = was;
         for _ in 0..2 {
             moved =
@@ -248,7 +250,10 @@ fn mig_instances_are_fractions_and_the_states_add_up_to_every_gpu_second() {
         }
         (before, agent.get("/metrics").1, Instant::now())
     };
-    let (first, _, _, last) = (tick(), tick(), tick(), tick());
+    let first = tick();
+    let _ = tick();
+    let _ = tick();
+    let last = tick();
     let rise = |part| sum(&last.1, &[GPU_TIME, part]) - sum(&first.1, &[GPU_TIME, part]);
     let seconds = rise("") / 3.0;
     assert!(
@@ -266,7 +271,8 @@ fn a_held_gpu_that_is_known_to_be_unused_is_idle_until_it_is_used() {
     node.nvml.set(1, "utilization", "unsupported");
     let pods = [0, 1, 3].map(|gpu| pod("lab/notebook", GPU, &uuid(gpu)));
     let _kubelet = Kubelet::serve(&node.nvml.kubelet_socket(), &pods);
-    let (agent, patient) = (node.start(&["--idle-gpu-after=0.5s"]), node.start(&[]));
+    let agent = node.start(&["--idle-gpu-after=0.5s"]);
+    let patient = node.start(&[]);
     let gpu = shows(&agent, 0, json!({"alerts": [{"name": "idle_gpu"}]}));
     let evidence = gpu["alerts"][0]["evidence"].as_str().unwrap();
     assert!(evidence.starts_with("pod lab/notebook has held it for"), "{evidence}");
@@ -287,7 +293,7 @@ fn a_kubelet_that_hangs_holds_up_nothing() {
     node.pretend(11, "/system.slice/serve.service", "");
     node.nvml.set_processes(0, &[(11, 1)]);
     shows(&agent, 0, json!({"holders": [{"kind": "unit", "name": "serve.service"}]}));
-    agent.process.wait_for_words("cannot ask the kubelet");
+    agent.process.wait_for_stderr("cannot ask the kubelet");
     assert!(agent.process.terminate().success());
 }
 
@@ -341,7 +347,8 @@ fn the_history_has_each_gpu_and_each_replica_with_or_without_one() {
     let history = wait_for("the replicas", || {
         Some(get(&agent, "/api/v1/history")).filter(|it| fits(&it["replicas"], &replicas))
     });
-    let (gpu, [server, worker]) = (&history["gpus"][0], [0, 1].map(|it| &history["replicas"][it]));
+    let gpu = &history["gpus"][0];
+    let [server, worker] = [0, 1].map(|it| &history["replicas"][it]);
     assert_eq!(server["unit"], format!("llm_gpt-ps-0_{}", uid(2)));
     assert_eq!(
         [&server["memoryBytes"][0], &worker["memoryBytes"][0]],
@@ -373,14 +380,16 @@ fn a_real_process_is_attributed_in_every_layout() {
         text.replace("{id}", &format!("{gpu:064}"))
     };
     let versions: Vec<_> =
-        [1, 2].iter().flat_map(|it| Cgroups::of_version(*it, "layouts")).collect();
+        [1, 2].iter().flat_map(|it| Cgroups::for_version(*it, "layouts")).collect();
     assert!(!versions.is_empty(), "no cgroups are mounted");
     for cgroups in &versions {
-        let (mut node, mut processes) = (Node::with_gpus(11), Vec::new());
+        let mut node = Node::with_gpus(11);
+        let mut processes = Vec::new();
         (0..6).for_each(|gpu| node.pod_trains(&format!("llm_p{gpu}"), gpu));
         let log = node.path(&fill("logs/{id}/{id}-json.log", 6));
         for step in 1..=5 {
-            let (line, time) = (megatron::step(step) + "\n", jiff::Timestamp::now().to_string());
+            let line = megatron::step(step) + "\n";
+            let time = jiff::Timestamp::now().to_string();
             append(&log, format!("{{\"log\":{line:?},\"stream\":\"stdout\",\"time\":{time:?}}}\n"));
         }
         for (gpu, (layout, _, _)) in (0..).zip(LAYOUTS) {
@@ -401,18 +410,19 @@ fn a_real_process_is_attributed_in_every_layout() {
 #[test]
 #[ignore = "needs root"]
 fn a_replicas_load_is_its_real_cgroups_unless_it_shares_that() {
-    let versions: Vec<_> = [1, 2].iter().flat_map(|it| Cgroups::of_version(*it, "load")).collect();
+    let versions: Vec<_> = [1, 2].iter().flat_map(|it| Cgroups::for_version(*it, "load")).collect();
     assert!(!versions.is_empty(), "no cgroups are mounted");
     for cgroups in &versions {
-        let (node, pod) = (Node::with_gpus(0), format!("kubepods/pod{}", uid(77)));
+        let node = Node::with_gpus(0);
+        let pod = format!("kubepods/pod{}", uid(77));
         node.pod_trains("llm_gpt", 77);
         let busy = Process::start(Command::new("sh").args(["-c", "while :; do :; done"]));
         cgroups.add(&format!("{pod}/{:064}", 1), busy.id());
         let has_quota = cgroups.set(&format!("{pod}/cpu.cfs_quota_us"), 50_000);
         let has_limit = cgroups.set(&format!("{pod}/memory.limit_in_bytes"), 64 << 20);
         let log = File::options().append(true).open(node.plain_log("by-hand")).unwrap();
-        let (daemon, by_hand) =
-            (Process::start(&mut sleeper()), Process::start(sleeper().stdout(log)));
+        let daemon = Process::start(&mut sleeper());
+        let by_hand = Process::start(sleeper().stdout(log));
         for process in [&daemon, &by_hand] {
             cgroups.add("system.slice/cron.service", process.id());
         }
@@ -427,7 +437,8 @@ fn a_replicas_load_is_its_real_cgroups_unless_it_shares_that() {
                 all.as_array()?.iter().find(|replica| replica["job"] == job).cloned()
             })
         };
-        let (of_pod, of_cron) = (replica("gpt"), replica("by-hand"));
+        let of_pod = replica("gpt");
+        let of_cron = replica("by-hand");
         assert_eq!(of_pod["cpuLimitCores"] == 0.5, has_quota);
         assert_eq!(of_pod["memoryLimitBytes"] == f64::from(64 << 20), has_limit);
         assert!(of_pod["memoryBytes"][0].is_number() || !has_limit);

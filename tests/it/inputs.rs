@@ -21,11 +21,12 @@ fn wait_until_read(agent: &Agent, bytes: usize) {
 #[test]
 fn a_job_that_stays_on_its_renamed_log_is_read_through_rotations_a_restart_and_a_deletion() {
     let [logs, state] = [0; 2].map(|_| tempfile::tempdir().unwrap());
-    let (path, mut job) = (|name: &str| logs.path().join(name), Megatron::starting(9000));
+    let path = |name: &str| logs.path().join(name);
+    let mut job = Megatron::starting(9000);
     let mut writer = File::create(path("a.log")).unwrap();
     let start = || Agent::start(&mut Agent::with_state(logs.path(), state.path()));
-    let mut text = job.say(0, START) + &job.steps(30) + &job.save(20) + &job.steps(50);
-    text += &job.say(0, DONE);
+    let mut text = job.line(0, START) + &job.steps(30) + &job.checkpoint(20) + &job.steps(50);
+    text += &job.line(0, DONE);
     // A buffered writer's writes end in the middle of lines.
     let mut written = 0;
     let mut write_until = |marker: &str| {
@@ -69,7 +70,7 @@ fn a_log_whose_first_write_looks_binary_is_read_whole_once_it_shows_to_be_text()
     let log = logs.path().join("a.log");
     append(&log, format!("{}{}", "\x01".repeat(3), &step(1)[..5]));
     let agent = Agent::start(&mut Agent::command(logs.path()));
-    assert_eq!(agent.metric_by("goodput_agent_drops_total", "binary_file"), 1.0);
+    assert_eq!(agent.metric_with_label("goodput_agent_drops_total", "binary_file"), 1.0);
     append(&log, format!("{}\n{}\n{}\n", &step(1)[5..], step(2), step(3)));
     let job = agent.wait_for_job("currentStep", 3);
     assert_eq!(job["stepReports"], report(&log)[0]["stepReports"]);
@@ -93,8 +94,9 @@ fn the_agent_dates_an_old_log_with_no_year_as_report_does() {
 #[test]
 fn a_job_whose_log_is_no_longer_among_the_paths_is_blind_until_it_is_again() {
     let [logs, others, state] = [0; 3].map(|_| tempfile::tempdir().unwrap());
-    let (log, mut job) = (logs.path().join(POD), Megatron::starting(9000));
-    append(&log, job.say(0, START) + &job.steps(10));
+    let log = logs.path().join(POD);
+    let mut job = Megatron::starting(9000);
+    append(&log, job.line(0, START) + &job.steps(10));
     let job_with = |logs: &Path| {
         let mut agent = Agent::start(&mut Agent::with_state(logs, state.path()));
         let job = agent.jobs().remove(0);
@@ -120,25 +122,26 @@ fn hang(path: &Path) -> String {
 #[ignore = "needs root and /dev/fuse"]
 fn a_mount_that_hangs_while_profiles_are_reloaded_does_not_hold_up_the_api() {
     let [pods, profiles] = [0; 2].map(|_| tempfile::tempdir().unwrap());
-    let (log, mut job) = (pods.path().join(POD), Megatron::starting(100));
+    let log = pods.path().join(POD);
+    let mut job = Megatron::starting(100);
     append(&log, job.steps(3));
     let mut command = Agent::command(pods.path());
     command.arg("--profiles").arg(profiles.path());
-    let agent = Agent::start(&mut after_shell(&["--mount"], "true", &command));
+    let agent = Agent::start(&mut with_shell_setup(&["--mount"], "true", &command));
     // A container's log is not polled, so once searches are over only a reload looks at it.
     let write_profile = |name: &str| {
         let profile = format!("{{name: a, rules: [{{event: end, contains: {name}}}]}}");
         fs::write(profiles.path().join("a.yaml"), profile).unwrap();
     };
     write_profile("first");
-    agent.process.wait_for_words("reloaded the profiles");
+    agent.process.wait_for_stderr("reloaded the profiles");
     append(&log, job.steps(1));
     agent.wait_for_job("currentStep", 4);
 
     let mut mount = Command::new("nsenter");
     mount.args(["--mount", "--target", &agent.process.id().to_string(), "sh", "-ec"]);
     let mount = Process::start(mount.arg(hang(&log) + "; echo mounted >&2; exec sleep 600"));
-    mount.wait_for_words("mounted");
+    mount.wait_for_stderr("mounted");
     write_profile("second");
     wait_for("a thread that hangs", || {
         let threads = fs::read_dir(format!("/proc/{}/task", agent.process.id())).unwrap().flatten();
@@ -166,7 +169,7 @@ fn a_mount_that_hangs_while_profiles_are_reloaded_does_not_hold_up_the_api() {
 fn a_mount_that_hangs_from_the_start_makes_the_agent_unhealthy() {
     let logs = tempfile::tempdir().unwrap();
     let command = Agent::command(logs.path());
-    let agent = Agent::listening(&mut after_shell(&["--mount"], &hang(logs.path()), &command));
+    let agent = Agent::listening(&mut with_shell_setup(&["--mount"], &hang(logs.path()), &command));
     assert_eq!(agent.get("/healthz").0, 200);
     std::thread::sleep(Duration::from_secs(115));
     let reason = wait_for("503", || Some(agent.get("/healthz")).filter(|it| it.0 == 503)).1;

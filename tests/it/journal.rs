@@ -11,7 +11,7 @@ use crate::common::megatron::{DONE, Megatron, OOM, START, step};
 use crate::common::*;
 
 struct Journal {
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
     job: Megatron,
     invocation: u32,
     /// In the export format.
@@ -20,13 +20,15 @@ struct Journal {
 
 impl Journal {
     fn new() -> Self {
-        let (folder, job) = (tempfile::tempdir().unwrap(), Megatron::starting(9000));
-        fs::create_dir(folder.path().join("journal")).unwrap();
-        Self { folder, job, invocation: 1, unwritten: Vec::new() }
+        let directory = tempfile::tempdir().unwrap();
+        let job = Megatron::starting(9000);
+        fs::create_dir(directory.path().join("journal")).unwrap();
+        Self { directory, job, invocation: 1, unwritten: Vec::new() }
     }
 
     fn entry(&mut self, at: jiff::Timestamp, fields: &str, message: &[u8]) {
-        let (micros, boot) = (at.as_microsecond(), "b".repeat(32));
+        let micros = at.as_microsecond();
+        let boot = "b".repeat(32);
         let head = format!(
             "__REALTIME_TIMESTAMP={micros}\n__MONOTONIC_TIMESTAMP={micros}\n_BOOT_ID={boot}\n{fields}\nMESSAGE\n"
         );
@@ -53,7 +55,7 @@ impl Journal {
         let mut remote = Command::new("/lib/systemd/systemd-journal-remote");
         remote
             .arg("--output")
-            .arg(self.folder.path().join(format!("journal/{file}.journal")))
+            .arg(self.directory.path().join(format!("journal/{file}.journal")))
             .arg("-");
         let mut child = remote.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(&std::mem::take(&mut self.unwritten)).unwrap();
@@ -66,8 +68,8 @@ impl Journal {
             .arg("--journal")
             .args(units)
             .arg("--journal-dir")
-            .arg(self.folder.path().join("journal"));
-        Agent::start(command.arg("--state-dir").arg(self.folder.path().join("state")))
+            .arg(self.directory.path().join("journal"));
+        Agent::start(command.arg("--state-dir").arg(self.directory.path().join("state")))
     }
 }
 
@@ -75,9 +77,10 @@ impl Journal {
 #[ignore = "needs systemd-journal-remote"]
 fn a_unit_is_followed_through_its_own_restart_and_the_agents() {
     let mut journal = Journal::new();
-    journal
-        .print("train", |job| job.say(0, START) + &job.steps(10) + &job.save(20) + &job.steps(5));
-    journal.print("other", |job| job.say(0, &step(999)) + &job.say(0, OOM));
+    journal.print("train", |job| {
+        job.line(0, START) + &job.steps(10) + &job.checkpoint(20) + &job.steps(5)
+    });
+    journal.print("other", |job| job.line(0, &step(999)) + &job.line(0, OOM));
     journal.write_to("a");
     let agent = journal.agent(&["train"]);
     assert_eq!(agent.jobs()[0]["currentStep"], 15);
@@ -100,11 +103,11 @@ fn a_unit_is_followed_through_its_own_restart_and_the_agents() {
     journal.write_to("b");
     assert!(journal.agent(&["train"]).process.terminate().success());
     // A line in two entries, with colour and a byte that is no UTF-8.
-    let (at, fields) =
-        (journal.job.now + jiff::SignedDuration::from_secs(10), journal.fields_of("train"));
+    let at = journal.job.now + jiff::SignedDuration::from_secs(10);
+    let fields = journal.fields_of("train");
     journal.entry(at, &format!("{fields}\n_LINE_BREAK=line-max"), b"\x1b[1m\xff iteration 2");
     journal.entry(at, &fields, &step(20).as_bytes()[12..]);
-    journal.print("train", |job| job.say(10, DONE));
+    journal.print("train", |job| job.line(10, DONE));
     journal.write_to("b");
 
     let mut agent = journal.agent(&["train"]);
@@ -130,12 +133,12 @@ fn a_unit_is_followed_through_its_own_restart_and_the_agents() {
 fn entries_that_were_vacuumed_or_suppressed_are_a_gap_and_no_stall() {
     for is_vacuumed in [true, false] {
         let mut journal = Journal::new();
-        journal.print("train", |job| job.say(0, START) + &job.steps(30));
+        journal.print("train", |job| job.line(0, START) + &job.steps(30));
         journal.write_to("a");
         assert!(journal.agent(&["train"]).process.terminate().success());
-        _ = journal.job.steps(30) + &journal.job.save(600);
+        _ = journal.job.steps(30) + &journal.job.checkpoint(600);
         if is_vacuumed {
-            fs::remove_file(journal.folder.path().join("journal/a.journal")).unwrap();
+            fs::remove_file(journal.directory.path().join("journal/a.journal")).unwrap();
         } else {
             let fields = format!(
                 "_UID=0\n_TRANSPORT=driver\nN_DROPPED=32\nOBJECT_SYSTEMD_UNIT=train.service\nOBJECT_SYSTEMD_INVOCATION_ID={:032x}",
@@ -143,7 +146,7 @@ fn entries_that_were_vacuumed_or_suppressed_are_a_gap_and_no_stall() {
             );
             journal.entry(journal.job.now, &fields, b"Suppressed 32 messages from train.service");
         }
-        journal.print("train", |job| job.steps(30) + &job.say(0, DONE));
+        journal.print("train", |job| job.steps(30) + &job.line(0, DONE));
         journal.write_to("b");
         let job = journal.agent(&["train"]).wait_for_job("status", "Succeeded");
         assert!(
@@ -158,7 +161,7 @@ fn entries_that_were_vacuumed_or_suppressed_are_a_gap_and_no_stall() {
 fn a_unit_that_has_not_logged_yet_is_waited_for() {
     for unit in ["train", "tr*"] {
         let mut journal = Journal::new();
-        journal.print("other", |job| job.say(0, "hello"));
+        journal.print("other", |job| job.line(0, "hello"));
         journal.write_to("a");
         let agent = journal.agent(&[unit]);
         journal.print("train", |job| job.steps(3));
@@ -195,9 +198,10 @@ fn without_journalctl_it_says_so_and_is_not_ready() {
 #[test]
 #[ignore = "needs systemd-journal-remote"]
 fn doctor_tells_an_empty_journal_from_a_unit_that_has_not_run() {
-    let (mut journal, mut agent) = (Journal::new(), Agent::without_input());
+    let mut journal = Journal::new();
+    let mut agent = Agent::without_input();
     agent.args(["--journal", "train", "tra*", "tarin", "x*", "--journal-dir"]);
-    agent.arg(journal.folder.path().join("journal"));
+    agent.arg(journal.directory.path().join("journal"));
     doctor::diagnose(&agent).has("journal", "failed", "--journal-dir");
     journal.print("train", |job| job.steps(2));
     journal.write_to("a");
@@ -212,15 +216,16 @@ fn doctor_tells_an_empty_journal_from_a_unit_that_has_not_run() {
 #[cfg(debug_assertions)]
 #[ignore = "needs systemd-journal-remote"]
 fn a_unit_whose_line_makes_the_parser_panic_costs_no_other_unit_anything() {
-    let (mut journal, profiles) = (Journal::new(), panicking::profiles());
-    journal.print("faulty", |job| job.steps(3) + &job.say(0, panicking::LINE) + &job.steps(3));
+    let mut journal = Journal::new();
+    let profiles = panicking::profiles();
+    journal.print("faulty", |job| job.steps(3) + &job.line(0, panicking::LINE) + &job.steps(3));
     journal.print("other", |job| job.steps(3));
     journal.write_to("a");
     let mut command = Agent::without_input();
     command.args(["--journal", "faulty", "other", "--profiles"]).arg(profiles.path());
     let agent =
-        Agent::start(command.arg("--journal-dir").arg(journal.folder.path().join("journal")));
+        Agent::start(command.arg("--journal-dir").arg(journal.directory.path().join("journal")));
     assert!(has_caveat(&agent.wait_for_job("currentStep", 3), panicking::CAVEAT));
     assert!(!has_caveat(&agent.wait_for_job("currentStep", 9), panicking::CAVEAT));
-    assert_eq!(agent.metric_by("goodput_agent_drops_total", "parser_panic"), 1.0);
+    assert_eq!(agent.metric_with_label("goodput_agent_drops_total", "parser_panic"), 1.0);
 }

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::common::client::{Client, TOKEN, token_file};
+use crate::common::client::{Client, TOKEN, write_token_file};
 use crate::common::otlp::{Answer, Collector, Protocol};
 use crate::common::*;
 
@@ -69,7 +69,8 @@ impl PlantedJob {
                 json!({"step": last_step, "path": url(&format!("{last_step}"))}),
             ));
             if first_step == 0 {
-                let (node, login) = (name("node"), format!("curl -u bob:{PASSWORD}"));
+                let node = name("node");
+                let login = format!("curl -u bob:{PASSWORD}");
                 say(format!("AssertionError: found NaN in local loss. node: {node} after {login}"));
             }
         }
@@ -184,11 +185,12 @@ fn no_secret_is_in_any_form_of_a_report() {
 
 #[test]
 fn no_secret_is_in_any_output_of_the_agent() {
-    let (job, exported) = (PlantedJob::new(), Arc::new(Mutex::new(String::new())));
+    let job = PlantedJob::new();
+    let exported = Arc::new(Mutex::new(String::new()));
     let received = exported.clone();
     let collector = Collector::new(Protocol::Http, move |request| {
         *received.lock().unwrap() += &String::from_utf8_lossy(&request.body);
-        Answer::Take
+        Answer::Accept
     });
     let mut command = job.agent_on_exchange();
     collector.attach(&mut command, "traces", "200");
@@ -238,7 +240,8 @@ fn only_the_agents_user_may_read_what_it_writes_unless_the_exchange_is_setgid() 
         let job = PlantedJob::new();
         fs::create_dir(job.path("exchange")).unwrap();
         fs::set_permissions(job.path("exchange"), Permissions::from_mode(exchange_mode)).unwrap();
-        let mut agent = Agent::start(&mut after_shell(&[], "umask 0", &job.agent_on_exchange()));
+        let mut agent =
+            Agent::start(&mut with_shell_setup(&[], "umask 0", &job.agent_on_exchange()));
         job.exchange_text();
         assert!(agent.process.terminate().success());
 
@@ -281,7 +284,8 @@ fn another_user_gets_the_figures_of_a_private_log_and_none_of_its_text() {
         let series = scrape.lines().filter(|line| line.starts_with("goodput_job_"));
         series.map(|line| line.rsplit_once(' ').unwrap().0.to_owned()).collect::<Vec<_>>()
     };
-    let (all, aliased) = (job_series(), as_user(NOBODY, job_series));
+    let all = job_series();
+    let aliased = as_user(NOBODY, job_series);
     assert_eq!(aliased.len(), all.len());
     assert!(all.iter().all(|series| series.contains(PRIVATE_WORD) || aliased.contains(series)));
     for route in ["/", "/api/v1/gpus", "/api/v1/history", "/api/v1/node", "/healthz", "/readyz"] {
@@ -306,13 +310,13 @@ fn the_agents_own_user_root_and_whoever_has_the_token_get_the_text() {
     };
 
     let agent = Agent::start(command.args(job.agent().get_args()));
-    let client = Client::of(&agent);
+    let client = Client::new(&agent);
     assert_eq!([AGENT_USER, 0, NOBODY].map(|uid| sees_text(uid, &client)), [true, true, false]);
     drop(agent);
 
-    let token = token_file(job.directory.path());
+    let token = write_token_file(job.directory.path());
     let agent = Agent::start(Agent::command(&job.path("logs")).arg("--token-file").arg(token));
-    assert!(sees_text(NOBODY, &Client::of(&agent).bearing(TOKEN)));
+    assert!(sees_text(NOBODY, &Client::new(&agent).with_token(TOKEN)));
 }
 
 #[test]

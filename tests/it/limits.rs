@@ -13,7 +13,7 @@ const MIB: usize = 1 << 20;
 /// On address space, which is stricter than a cgroup's cap on memory in use. glibc would reserve
 /// 64 MiB of it for each thread.
 fn capped(command: &Command) -> Command {
-    after_shell(&[], "ulimit -v 262144; export MALLOC_ARENA_MAX=1", command)
+    with_shell_setup(&[], "ulimit -v 262144; export MALLOC_ARENA_MAX=1", command)
 }
 
 /// Returns the agent.
@@ -28,22 +28,23 @@ fn keeps_all_ten_steps(pods: &Path) -> Agent {
 }
 
 fn around(fault: impl FnOnce(&mut File, &mut Megatron)) -> Agent {
-    let (pods, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(900));
+    let pods = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(900);
     let log = pods.path().join(POD);
     append(&log, job.steps(5));
     fault(&mut File::options().append(true).open(&log).unwrap(), &mut job);
-    append(&log, job.steps(5) + &job.say(0, DONE));
+    append(&log, job.steps(5) + &job.line(0, DONE));
     keeps_all_ten_steps(pods.path())
 }
 
 #[test]
 fn a_line_of_512_mib() {
     let agent = around(|log, job| {
-        log.write_all(job.say(0, "x").trim_end().as_bytes()).unwrap();
+        log.write_all(job.line(0, "x").trim_end().as_bytes()).unwrap();
         (0..512).for_each(|_| log.write_all(&[b'x'; MIB]).unwrap());
         log.write_all(b"\n").unwrap();
     });
-    assert_eq!(agent.metric_by("goodput_agent_drops_total", "long_line"), 1.0);
+    assert_eq!(agent.metric_with_label("goodput_agent_drops_total", "long_line"), 1.0);
     assert!(has_caveat(&agent.jobs()[0], "over 64 KiB"));
 }
 
@@ -63,17 +64,18 @@ fn sixteen_mib_of_random_bytes() {
 fn a_gzip_bomb() {
     // Of 1 GiB, which is read through, and of 40 GiB.
     for (byte, members) in [(0, 64), (b'\n', 2560), (b'x', 2560)] {
-        let (pods, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(900));
+        let pods = tempfile::tempdir().unwrap();
+        let mut job = Megatron::starting(900);
         let log = pods.path().join(POD);
         let rotation = log.with_extension("log.20260301-100000.gz");
         append(&rotation, gzip(job.steps(5).as_bytes()));
         append(&rotation, gzip(&vec![byte; 16 * MIB]).repeat(members));
         append(&rotation, gzip(job.steps(u32::from(byte == 0)).as_bytes()));
-        append(&log, job.steps(10 - job.step) + &job.say(0, DONE));
+        append(&log, job.steps(10 - job.step) + &job.line(0, DONE));
         let agent = keeps_all_ten_steps(pods.path());
         let is_cut = byte != 0;
         assert_eq!(
-            agent.metric_by("goodput_agent_drops_total", "decompression"),
+            agent.metric_with_label("goodput_agent_drops_total", "decompression"),
             f64::from(is_cut)
         );
         assert_eq!(has_caveat(&agent.jobs()[0], "has a gap"), is_cut);
@@ -82,17 +84,19 @@ fn a_gzip_bomb() {
 
 #[test]
 fn a_yaml_alias_bomb() {
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(900));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(900);
     let levels =
         (1..12).map(|level| format!("  - &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9)));
     let bomb = format!(
         "spec:\n  - &a0 [x]\n{}kind: LogProfile\napiVersion: cre.nvidia.com/v1\n",
         levels.collect::<String>()
     );
-    let [profiles, log] = ["profiles", POD].map(|name| folder.path().join(name));
+    let [profiles, log] = ["profiles", POD].map(|name| directory.path().join(name));
     append(&profiles.join("none"), "");
-    let agent =
-        Agent::start(&mut capped(Agent::command(folder.path()).arg("--profiles").arg(&profiles)));
+    let agent = Agent::start(&mut capped(
+        Agent::command(directory.path()).arg("--profiles").arg(&profiles),
+    ));
     let file = profiles.join("bomb.yaml");
     append(&file, bomb);
     for command in [goodput().args(["profile", "check"]), goodput().args(["agent", "--config"])] {
@@ -111,30 +115,31 @@ fn a_yaml_alias_bomb() {
 
 #[test]
 fn value_names_past_the_limit_are_counted_and_the_steps_kept() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let line =
         |step| format!("{{\"goodput_event\": \"step\", \"step\": {step}, \"name{step}\": 1}}\n");
-    append(&folder.path().join("a.log"), (1..=200).map(line).collect::<String>());
-    let agent = Agent::start(&mut Agent::command(folder.path()));
+    append(&directory.path().join("a.log"), (1..=200).map(line).collect::<String>());
+    let agent = Agent::start(&mut Agent::command(directory.path()));
     assert_eq!(agent.jobs()[0]["stepReports"], 200);
-    assert_eq!(agent.metric_by("goodput_agent_drops_total", "value_name"), 72.0);
+    assert_eq!(agent.metric_with_label("goodput_agent_drops_total", "value_name"), 72.0);
 }
 
 #[test]
 fn files_and_jobs_past_their_limits_are_counted() {
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(900));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(900);
     let steps = job.steps(2);
     for number in 0..20_007 {
         append(
-            &folder.path().join(format!("{:03}/{number:05}.log", number / 100)),
+            &directory.path().join(format!("{:03}/{number:05}.log", number / 100)),
             if number < 5003 { &steps } else { "" },
         );
     }
-    let agent = Agent::start(&mut Agent::command(folder.path()));
+    let agent = Agent::start(&mut Agent::command(directory.path()));
     assert_eq!(agent.jobs().len(), 5000);
     assert_eq!(
-        ["files", "jobs"].map(|limit| agent.metric_by("goodput_agent_refused", limit)),
+        ["files", "jobs"].map(|limit| agent.metric_with_label("goodput_agent_refused", limit)),
         [7.0, 3.0]
     );
-    assert!(agent.metric_by("goodput_agent_refused", "series") > 0.0);
+    assert!(agent.metric_with_label("goodput_agent_refused", "series") > 0.0);
 }

@@ -22,13 +22,14 @@ fn has_answer(stream: &TcpStream) -> bool {
 
 #[test]
 fn scrapes_exports_and_lists_overtake_a_queue_of_requests_for_detail() {
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(20_000));
-    let log: String = (0..250).map(|_| job.steps(3) + &job.save(20)).collect();
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(20_000);
+    let log: String = (0..250).map(|_| job.steps(3) + &job.checkpoint(20)).collect();
     for number in 0..12 {
-        append(&folder.path().join(format!("llm_job{number}_u{number}/main/0.log")), &log);
+        append(&directory.path().join(format!("llm_job{number}_u{number}/main/0.log")), &log);
     }
-    let collector = Collector::new(Protocol::Http, |_| Answer::Take);
-    let mut command = Agent::command(folder.path());
+    let collector = Collector::new(Protocol::Http, |_| Answer::Accept);
+    let mut command = Agent::command(directory.path());
     collector.attach(&mut command, "metrics", "50");
     let agent = Agent::start(&mut command);
 
@@ -42,14 +43,16 @@ fn scrapes_exports_and_lists_overtake_a_queue_of_requests_for_detail() {
 
 #[test]
 fn metrics_are_gzipped_for_a_client_that_accepts_it() {
-    let folder = tempfile::tempdir().unwrap();
-    append(&folder.path().join(POD), Megatron::starting(60).steps(3));
-    let agent = Agent::start(&mut Agent::command(folder.path()));
+    let directory = tempfile::tempdir().unwrap();
+    append(&directory.path().join(POD), Megatron::starting(60).steps(3));
+    let agent = Agent::start(&mut Agent::command(directory.path()));
     for (accepted, is_gzipped) in [("zstd, gzip;q=1.0", true), ("gzip;q=0", false)] {
-        let (header, mut answer) = (format!("Accept-Encoding: {accepted}\r\n"), Vec::new());
+        let header = format!("Accept-Encoding: {accepted}\r\n");
+        let mut answer = Vec::new();
         send(&agent, "/metrics", &header).read_to_end(&mut answer).unwrap();
         let body_at = answer.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
-        let (head, body) = (str::from_utf8(&answer[..body_at]).unwrap(), &answer[body_at..]);
+        let head = str::from_utf8(&answer[..body_at]).unwrap();
+        let body = &answer[body_at..];
         assert!(head.contains("vary: accept-encoding") && head.contains("text/plain"), "{head}");
         assert_eq!(head.contains("content-encoding: gzip"), is_gzipped, "{head}");
         let text = match is_gzipped {

@@ -182,8 +182,8 @@ fn an_exchange_directory_keeps_the_users_own_files() {
 
     let mut command = Agent::command(&directory.path("1.out"));
     let agent = Agent::start(command.arg("--exchange-dir").arg(directory.path("")));
-    agent.process.wait_for_words("removed z-0123456789 from the exchange");
-    agent.process.wait_for_words("will not overwrite");
+    agent.process.wait_for_stderr("removed z-0123456789 from the exchange");
+    agent.process.wait_for_stderr("will not overwrite");
     assert!(own_files.iter().all(|file| directory.path(file).exists()));
     assert_eq!(directory.read("nodes/node-a"), "mine");
 }

@@ -19,17 +19,18 @@ fn named<'a>(jobs: &'a [Value], name: &str) -> &'a Value {
 
 #[test]
 fn the_agent_stops_parsing_that_log_alone_and_does_not_panic_again_after_a_restart() {
-    let ([pods, state], profiles) = ([0; 2].map(|_| tempfile::tempdir().unwrap()), profiles());
+    let [pods, state] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let profiles = profiles();
     let [mut faulty, mut other] = [0; 2].map(|_| Megatron::starting(9000));
     let start = || {
         let mut command = Agent::with_state(pods.path(), state.path());
         Agent::start(command.arg("--profiles").arg(profiles.path()))
     };
-    let log = faulty.say(0, START) + &faulty.steps(10) + &faulty.say(0, LINE) + &faulty.steps(5);
+    let log = faulty.line(0, START) + &faulty.steps(10) + &faulty.line(0, LINE) + &faulty.steps(5);
     append(&pods.path().join(POD), log);
     for panics in [1, 0] {
         let mut agent = start();
-        append(&pods.path().join(POD), faulty.say(0, LINE) + &faulty.steps(5));
+        append(&pods.path().join(POD), faulty.line(0, LINE) + &faulty.steps(5));
         append(&pods.path().join(OTHER_POD), other.steps(20));
         let unharmed = agent.wait_for_job("currentStep", other.step);
         assert!(!has_caveat(&unharmed, CAVEAT), "{unharmed}");
@@ -41,7 +42,10 @@ fn the_agent_stops_parsing_that_log_alone_and_does_not_panic_again_after_a_resta
             json!([10, "Training", ["blind"], 0.0])
         );
         assert!(job["productiveTime"] == 100.0 && has_caveat(job, CAVEAT), "{job}");
-        assert_eq!(agent.metric_by("goodput_agent_drops_total", "parser_panic"), panics as f64);
+        assert_eq!(
+            agent.metric_with_label("goodput_agent_drops_total", "parser_panic"),
+            panics as f64
+        );
         assert_eq!(agent.get("/readyz").0, 200);
         assert!(agent.process.terminate().success());
         let log = agent.process.stderr();
@@ -52,9 +56,11 @@ fn the_agent_stops_parsing_that_log_alone_and_does_not_panic_again_after_a_resta
 
 #[test]
 fn report_accounts_for_the_other_files_and_for_what_came_before_the_line() {
-    let (logs, profiles) = (tempfile::tempdir().unwrap(), profiles());
+    let logs = tempfile::tempdir().unwrap();
+    let profiles = profiles();
     let mut job = Megatron::starting(9000);
-    let (first, rest) = (job.steps(10), job.steps(5) + &job.say(0, DONE));
+    let first = job.steps(10);
+    let rest = job.steps(5) + &job.line(0, DONE);
     append(&logs.path().join("faulty.log"), format!("{first}{LINE}\n{rest}"));
     append(&logs.path().join("other.log"), format!("{first}{rest}"));
     append(&logs.path().join("unknown.log"), format!("{LINE}\n{first}"));
@@ -72,9 +78,10 @@ fn report_accounts_for_the_other_files_and_for_what_came_before_the_line() {
 
 #[test]
 fn run_passes_on_all_output_and_the_exit_code_and_still_reports() {
-    let (folder, profiles) = (tempfile::tempdir().unwrap(), profiles());
-    let (json, text) =
-        (folder.path().join("a.json"), format!("{}\n{}\n{LINE}\n{}\n", step(1), step(2), step(3)));
+    let directory = tempfile::tempdir().unwrap();
+    let profiles = profiles();
+    let json = directory.path().join("a.json");
+    let text = format!("{}\n{}\n{LINE}\n{}\n", step(1), step(2), step(3));
     let mut command: Command = goodput();
     command.args(["run", "--profiles"]).arg(profiles.path()).arg("--json").arg(&json);
     let output =

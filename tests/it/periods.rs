@@ -13,8 +13,9 @@ const ECC: &str = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error en
 fn write_job(pods: &Path, pod: &str, gpus: Option<u32>, startup: u64, ending: &str) {
     let mut job = Megatron { now: "2026-03-01T23:00:00Z".parse().unwrap(), step: 0 };
     let size = gpus.map_or("hello".to_owned(), |gpus| format!("using world size: {gpus}"));
-    let log = job.say(0, &size) + &job.say(startup, START) + &job.steps(720 - startup as u32 / 10);
-    append(&pods.join(pod).join("main/0.log"), log + &job.say(0, ending));
+    let log =
+        job.line(0, &size) + &job.line(startup, START) + &job.steps(720 - startup as u32 / 10);
+    append(&pods.join(pod).join("main/0.log"), log + &job.line(0, ending));
 }
 
 fn cluster() -> tempfile::TempDir {
@@ -109,7 +110,7 @@ fn the_agent_answers_for_a_period_as_the_report_does_and_up_to_now() {
     let mut live = Megatron::starting(1010);
     append(
         &pods.path().join("new_live-x7k2p_u5/main/0.log"),
-        live.say(0, START) + &live.steps(100),
+        live.line(0, START) + &live.steps(100),
     );
     let agent = Agent::start(&mut Agent::command(pods.path()));
     wait_for("all jobs", || (agent.jobs().len() == 5).then_some(()));
@@ -136,7 +137,7 @@ fn a_node_that_fails_one_job_after_another_is_named() {
         let lines = [summary, "  host      : gpu-17", "  rank      : 3 (local_rank: 3)"];
         append(
             &pods.path().join(pod).join("main/0.log"),
-            lines.map(|line| job.say(0, line)).concat(),
+            lines.map(|line| job.line(0, line)).concat(),
         );
     }
     let suspects = &parsed(&run(pods.path(), "--json").1)["suspectNodes"];

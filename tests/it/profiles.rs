@@ -17,33 +17,33 @@ const LOG: &str = "\
 const MINE: &str =
     "name: mine\nrules:\n- {event: step, match: '^tick (?<step>\\d+)', fields: {loss: cost}}\n";
 
-fn stdout(folder: &Path, arguments: &str) -> String {
-    let output = goodput().args(arguments.split(' ')).current_dir(folder).output().unwrap();
+fn stdout(directory: &Path, arguments: &str) -> String {
+    let output = goodput().args(arguments.split(' ')).current_dir(directory).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn folder_with(files: &[(&str, &str)]) -> tempfile::TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, text)| append(&folder.path().join(name), text));
-    folder
+fn directory_with(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| append(&directory.path().join(name), text));
+    directory
 }
 
-fn job(folder: &Path, arguments: &str) -> Value {
-    jobs(goodput().args(arguments.split(' ')).current_dir(folder)).remove(0)
+fn job(directory: &Path, arguments: &str) -> Value {
+    jobs(goodput().args(arguments.split(' ')).current_dir(directory)).remove(0)
 }
 
 #[test]
 fn an_author_sees_what_each_rule_took_and_what_none_did() {
-    let folder = folder_with(&[("own/mine.yaml", MINE), ("train.log", LOG)]);
+    let directory = directory_with(&[("own/mine.yaml", MINE), ("train.log", LOG)]);
     assert!(
-        stdout(folder.path(), "profile check own/mine.yaml")
+        stdout(directory.path(), "profile check own/mine.yaml")
             .contains("mine is sound, with 1 rule(s)")
     );
     assert!(
-        stdout(folder.path(), "profile list --profiles own").contains("profile   own/mine.yaml")
+        stdout(directory.path(), "profile list --profiles own").contains("profile   own/mine.yaml")
     );
-    let told = stdout(folder.path(), "profile test own/mine.yaml train.log");
+    let told = stdout(directory.path(), "profile test own/mine.yaml train.log");
     for part in [
         "      3  tick 2 cost 2.5\n         mine rule 1 (step) step=2 loss=2.5\n",
         "Lines taken:\n      3  mine rule 1 (step)\n",
@@ -63,9 +63,9 @@ fn a_profile_extends_patches_or_replaces_a_built_in_one() {
         ("name: megatron-lm", json!(["megatron-lm", 0, 1])),
         ("name: ours\nfragment: true", json!(["megatron-lm", 1, 1])),
     ] {
-        let folder =
-            folder_with(&[("own/a.yaml", &format!("{head}\n{rules}")), ("train.log", log)]);
-        let job = job(folder.path(), "report train.log --profiles own");
+        let directory =
+            directory_with(&[("own/a.yaml", &format!("{head}\n{rules}")), ("train.log", log)]);
+        let job = job(directory.path(), "report train.log --profiles own");
         assert_eq!(
             json!([job["profile"], job["stepReports"], job["checkpointCount"]]),
             want,
@@ -93,9 +93,9 @@ spec:
       units: {saveDuration: ms}
     bandwidthResult: {regex: busbw}
 ";
-    let folder = folder_with(&[("own/theirs.yaml", manifest), ("train.log", LOG)]);
+    let directory = directory_with(&[("own/theirs.yaml", manifest), ("train.log", LOG)]);
     for choice in ["--profiles own", "--profile own/theirs.yaml"] {
-        let job = job(folder.path(), &format!("report train.log {choice}"));
+        let job = job(directory.path(), &format!("report train.log {choice}"));
         let save = &job["checkpoints"][0];
         assert_eq!(
             json!([
@@ -112,16 +112,17 @@ spec:
 }
 
 /// As the kubelet updates a ConfigMap: the files are links through one link, which is swapped.
-fn publish(folder: &Path, version: &str, text: &str) {
-    append(&folder.join(version).join("mine.yaml"), text);
-    std::os::unix::fs::symlink(version, folder.join("..next")).unwrap();
-    fs::rename(folder.join("..next"), folder.join("..data")).unwrap();
-    _ = std::os::unix::fs::symlink("..data/mine.yaml", folder.join("mine.yaml"));
+fn publish(directory: &Path, version: &str, text: &str) {
+    append(&directory.join(version).join("mine.yaml"), text);
+    std::os::unix::fs::symlink(version, directory.join("..next")).unwrap();
+    fs::rename(directory.join("..next"), directory.join("..data")).unwrap();
+    _ = std::os::unix::fs::symlink("..data/mine.yaml", directory.join("mine.yaml"));
 }
 
 #[test]
 fn the_agent_takes_a_new_profile_and_keeps_it_through_a_broken_edit() {
-    let (logs, profiles) = (folder_with(&[("train.log", LOG)]), folder_with(&[]));
+    let logs = directory_with(&[("train.log", LOG)]);
+    let profiles = directory_with(&[]);
     let log = logs.path().join("train.log");
     let agent = Agent::start(Agent::command(logs.path()).arg("--profiles").arg(profiles.path()));
     wait_for("the log to be read", || {

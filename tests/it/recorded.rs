@@ -97,13 +97,13 @@ fn each_recording_is_within_two_points_of_its_truth() {
 
 #[test]
 fn the_agent_agrees_with_report_on_each_recording_written_piece_by_piece() {
-    let folder = tempfile::tempdir().unwrap();
-    let agent = Agent::start(&mut Agent::command(folder.path()));
+    let directory = tempfile::tempdir().unwrap();
+    let agent = Agent::start(&mut Agent::command(directory.path()));
     let logs: Vec<_> = cases().iter().flat_map(|case| recorded_logs(case)).collect();
     for piece in 0..8 {
         for (path, bytes) in &logs {
             append(
-                &folder.path().join(path),
+                &directory.path().join(path),
                 &bytes[piece * bytes.len() / 8..(piece + 1) * bytes.len() / 8],
             );
         }
@@ -114,7 +114,8 @@ fn the_agent_agrees_with_report_on_each_recording_written_piece_by_piece() {
         });
         agent.jobs();
     }
-    let (live, reported) = (agent.jobs(), report(folder.path()));
+    let live = agent.jobs();
+    let reported = report(directory.path());
     assert_eq!(live.len(), reported.len());
     for (live, reported) in live.into_iter().map(without_nodes).zip(reported) {
         // The agent is still waiting for a failed job to come back.
@@ -154,7 +155,7 @@ fn a_recording_saved_as_plain_files_keeps_its_story() {
         // With neither numbers nor times, two files cannot be lined up at all.
         let layouts = if want.1.is_null() { &[false][..] } else { &[false, true] };
         for &is_split in layouts {
-            let folder = tempfile::tempdir().unwrap();
+            let directory = tempfile::tempdir().unwrap();
             for (_, log) in recorded_logs(&case) {
                 for record in log.split(|byte| *byte == b'\n').filter(|record| !record.is_empty()) {
                     let [_, stream, tag, text] =
@@ -164,13 +165,13 @@ fn a_recording_saved_as_plain_files_keeps_its_story() {
                     };
                     let file = if is_split && stream == b"stderr" { "job.err" } else { "job.out" };
                     append(
-                        &folder.path().join(file),
+                        &directory.path().join(file),
                         [text, if tag == b"F" { b"\n" } else { b"" }].concat(),
                     );
                 }
             }
             assert_eq!(
-                report(folder.path()).iter().map(story).collect::<Vec<_>>(),
+                report(directory.path()).iter().map(story).collect::<Vec<_>>(),
                 std::slice::from_ref(&want),
                 "{case}, split: {is_split}"
             );

@@ -88,28 +88,32 @@ fn rotated_gzipped_piped_and_kubectl_logs_give_the_same_figures() {
 
 #[test]
 fn a_folder_gives_its_training_jobs_with_out_and_err_together() {
-    let folder = tempfile::tempdir().unwrap();
-    append(&folder.path().join("a/slurm-1.out"), STEPS);
-    append(&folder.path().join("a/slurm-1.err"), "OSError: [Errno 28] No space left on device\n");
-    append(&folder.path().join("b/slurm-1.out"), STEPS);
-    append(&folder.path().join("b/slurm-1.err"), "");
+    let directory = tempfile::tempdir().unwrap();
+    append(&directory.path().join("a/slurm-1.out"), STEPS);
     append(
-        &folder.path().join("web.log"),
+        &directory.path().join("a/slurm-1.err"),
+        "OSError: [Errno 28] No space left on device\n",
+    );
+    append(&directory.path().join("b/slurm-1.out"), STEPS);
+    append(&directory.path().join("b/slurm-1.err"), "");
+    append(
+        &directory.path().join("web.log"),
         "GET / 200\n 50%|#####| 1/2 [00:01<00:01, 1.0it/s]\nValueError: x\n",
     );
-    append(&folder.path().join("weights.out"), [1, 2, 3, 0, 4]);
-    let found: Vec<_> = report(folder.path())
+    append(&directory.path().join("weights.out"), [1, 2, 3, 0, 4]);
+    let found: Vec<_> = report(directory.path())
         .iter()
         .map(|job| (job["name"].clone(), job["interruptions"][0]["reason"].clone()))
         .collect();
     assert_eq!(found, [("slurm-1".into(), "storage".into()), ("slurm-1".into(), Value::Null)]);
-    assert_eq!(report(&folder.path().join("*/slurm-1.*")).len(), 2);
+    assert_eq!(report(&directory.path().join("*/slurm-1.*")).len(), 2);
 }
 
 #[test]
 fn the_job_flag_ties_a_chain_of_files_into_one_run_in_any_order() {
-    let folder = tempfile::tempdir().unwrap();
-    let (first, second) = (folder.path().join("9.out"), folder.path().join("10.out"));
+    let directory = tempfile::tempdir().unwrap();
+    let first = directory.path().join("9.out");
+    let second = directory.path().join("10.out");
     append(&first, STEPS);
     append(&second, STEPS.replace("10:00", "11:00"));
     let tied = |paths: [&Path; 2]| jobs(goodput().args(["report", "--job", "run"]).args(paths));
@@ -123,14 +127,15 @@ fn the_job_flag_ties_a_chain_of_files_into_one_run_in_any_order() {
 
 #[test]
 fn a_profile_file_reads_a_home_made_loop() {
-    let folder = tempfile::tempdir().unwrap();
-    let (profile, log) = (folder.path().join("mine.yaml"), folder.path().join("train.log"));
+    let directory = tempfile::tempdir().unwrap();
+    let profile = directory.path().join("mine.yaml");
+    let log = directory.path().join("train.log");
     append(
         &profile,
         "name: mine\nrules:\n  - {event: step, contains: 'step=', fields: {step: step, loss: loss}}\n",
     );
     append(&log, "2026-03-01 10:00:00 step=1 loss=3\n2026-03-01 10:00:10 step=2 loss=2\n");
-    for (flag, value) in [("--profile", profile.as_path()), ("--profiles", folder.path())] {
+    for (flag, value) in [("--profile", profile.as_path()), ("--profiles", directory.path())] {
         let job = &jobs(goodput().arg("report").arg(&log).arg(flag).arg(value))[0];
         assert_eq!(
             (&job["profile"], &job["currentStep"], &job["loss"]),
@@ -141,8 +146,8 @@ fn a_profile_file_reads_a_home_made_loop() {
 
 #[test]
 fn a_log_that_no_profile_knows_says_so_and_keeps_its_failures() {
-    let folder = tempfile::tempdir().unwrap();
-    let log = folder.path().join("x\x1b[2J.log");
+    let directory = tempfile::tempdir().unwrap();
+    let log = directory.path().join("x\x1b[2J.log");
     append(&log, "hello\n");
     let table =
         String::from_utf8(goodput().arg("report").arg(&log).output().unwrap().stdout).unwrap();
@@ -164,7 +169,7 @@ fn a_log_that_no_profile_knows_says_so_and_keeps_its_failures() {
 
 #[test]
 fn bad_input_gets_the_cause_and_the_remedy() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let mut rng = fastrand::Rng::with_seed(1);
     for (name, bytes) in [
         ("good.log", STEPS.as_bytes().to_vec()),
@@ -176,7 +181,7 @@ fn bad_input_gets_the_cause_and_the_remedy() {
         ("agent.yaml", b"logs: [a]\nlistne: 127.0.0.1:0\n".to_vec()),
         ("timeout.yaml", b"job-timeout: soon\n".to_vec()),
     ] {
-        fs::write(folder.path().join(name), bytes).unwrap();
+        fs::write(directory.path().join(name), bytes).unwrap();
     }
     for (arguments, code, words) in [
         ("report missing.log", 1, ["missing.log does not exist", "give a log file"]),
@@ -203,8 +208,9 @@ fn bad_input_gets_the_cause_and_the_remedy() {
         ("agent --tag nothing", 2, ["`nothing` is no tag", "KEY=VALUE"]),
         ("report", 2, ["<PATH>", "--help"]),
     ] {
-        let (got, message) =
-            failure(goodput().args(arguments.split(' ')).current_dir(&folder).stdin(Stdio::null()));
+        let (got, message) = failure(
+            goodput().args(arguments.split(' ')).current_dir(&directory).stdin(Stdio::null()),
+        );
         assert!(
             got == code && words.iter().all(|words| message.contains(words)),
             "{arguments}: exit {got}: {message}"

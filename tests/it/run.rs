@@ -27,10 +27,10 @@ const STEP: &str = r#"step() { echo "{\"goodput_event\": \"step\", \"step\": $1}
 const IDLE: &str =
     "trap done=1 USR2; echo ready; until [ $done ]; do sleep 0.02; done; sleep 0.02; exit 7";
 
-/// The working folder of a test's commands.
-struct Folder(TempDir);
+/// The working directory of a test's commands.
+struct Directory(TempDir);
 
-impl Folder {
+impl Directory {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -81,13 +81,14 @@ struct Session {
 
 impl Session {
     fn on_pipes(mut command: Command) -> Self {
-        let ((stdin, keyboard), (screen, stdout)) = (io::pipe().unwrap(), io::pipe().unwrap());
+        let (stdin, keyboard) = io::pipe().unwrap();
+        let (screen, stdout) = io::pipe().unwrap();
         command.process_group(0).stdin(stdin).stderr(stdout.try_clone().unwrap()).stdout(stdout);
         Self::start(command, keyboard.into(), screen.into())
     }
 
     /// `line` is run by a shell with job control, on a terminal of 24 by 80.
-    fn on_terminal(folder: &Folder, line: &str) -> Self {
+    fn on_terminal(directory: &Directory, line: &str) -> Self {
         let master =
             pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
         pty::unlockpt(&master).unwrap();
@@ -95,14 +96,16 @@ impl Session {
         let name = pty::ptsname(&master, Vec::new()).unwrap();
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let slave = || rustix::fs::open(&name, flags, Mode::empty()).unwrap();
-        let mut command = folder.command("setsid", &["--ctty", "sh", "-mc", line]);
+        let mut command = directory.command("setsid", &["--ctty", "sh", "-mc", line]);
         command.stdin(slave()).stdout(slave()).stderr(slave());
         Self::start(command, master.try_clone().unwrap(), master)
     }
 
     fn start(mut command: Command, keyboard: OwnedFd, output: OwnedFd) -> Self {
         let screen = Arc::<Mutex<Vec<u8>>>::default();
-        let (shown, mut output, mut buffer) = (screen.clone(), File::from(output), [0; 4096]);
+        let shown = screen.clone();
+        let mut output = File::from(output);
+        let mut buffer = [0; 4096];
         let watcher = thread::spawn(move || {
             while let Ok(length @ 1..) = output.read(&mut buffer) {
                 shown.lock().unwrap().extend(&buffer[..length]);
@@ -165,20 +168,21 @@ fn size(rows: u16, columns: u16) -> Winsize {
 
 #[test]
 fn each_stream_is_passed_on_byte_for_byte_and_the_report_follows_on_stderr() {
-    let (folder, mut random) = (Folder::new(), fastrand::Rng::with_seed(1));
+    let directory = Directory::new();
+    let mut random = fastrand::Rng::with_seed(1);
     let binary: Vec<u8> = (0..300_000).map(|_| random.u8(..)).collect();
     let endless_line = vec![b'x'; 2 << 20];
-    folder.write("binary", &binary, 0o600);
-    folder.write("line", &endless_line, 0o600);
-    let output = folder.run(&[], "cat binary & cat line >&2; wait").output().unwrap();
+    directory.write("binary", &binary, 0o600);
+    directory.write("line", &endless_line, 0o600);
+    let output = directory.run(&[], "cat binary & cat line >&2; wait").output().unwrap();
     assert!(output.stdout == binary);
     assert!(text(output.stderr.strip_prefix(&endless_line[..]).unwrap()).contains(REPORT));
 }
 
 #[test]
 fn a_prompt_shows_at_once_and_stdin_answers_it() {
-    let folder = Folder::new();
-    let mut session = Session::on_pipes(folder.run(&[], "printf 'name? '; head -n 1"));
+    let directory = Directory::new();
+    let mut session = Session::on_pipes(directory.run(&[], "printf 'name? '; head -n 1"));
     session.see("name? ");
     session.press("Ada\n");
     assert!(session.finish().1.starts_with("name? Ada\n"));
@@ -186,25 +190,25 @@ fn a_prompt_shows_at_once_and_stdin_answers_it() {
 
 #[test]
 fn streams_that_share_a_file_keep_their_order() {
-    let folder = Folder::new();
+    let directory = Directory::new();
     let script = "for n in $(seq 500); do echo out $n; echo err $n >&2; done";
     let want: String = (1..=500).map(|n| format!("out {n}\nerr {n}\n")).collect();
-    assert!(Session::on_pipes(folder.run(&[], script)).finish().1.starts_with(&want));
+    assert!(Session::on_pipes(directory.run(&[], script)).finish().1.starts_with(&want));
 }
 
 #[test]
 fn a_reader_that_leaves_breaks_the_commands_pipe() {
     let line = r#"{ "$GOODPUT" run -- yes; echo "status $?" >&2; } | head -n 1"#;
-    let folder = Folder::new();
-    let (_, screen) = Session::on_pipes(folder.command("sh", &["-c", line])).finish();
+    let directory = Directory::new();
+    let (_, screen) = Session::on_pipes(directory.command("sh", &["-c", line])).finish();
     assert!(screen.contains(REPORT) && screen.ends_with("status 141\n"), "{screen}");
 }
 
 #[test]
 fn a_reader_that_never_reads_does_not_keep_a_terminated_job_alive() {
-    let folder = Folder::new();
+    let directory = Directory::new();
     // More than the reader's pipe holds, and less than that and the relay's.
-    let mut command = folder.run(&[], "head -c 70000 /dev/zero; kill $$");
+    let mut command = directory.run(&[], "head -c 70000 /dev/zero; kill $$");
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let status = wait_for("the exit", || child.try_wait().unwrap());
     assert_eq!(status.signal(), Some(SIGTERM as i32));
@@ -213,8 +217,8 @@ fn a_reader_that_never_reads_does_not_keep_a_terminated_job_alive() {
 
 #[test]
 fn a_full_disk_is_told_of_and_does_not_end_the_command() {
-    let folder = Folder::new();
-    let mut command = folder.run(&[], "seq 100000 && exit 7");
+    let directory = Directory::new();
+    let mut command = directory.run(&[], "seq 100000 && exit 7");
     let output = command.stdout(File::create("/dev/full").unwrap()).output().unwrap();
     assert_eq!(output.status.code(), Some(7));
     assert_eq!(text(&output.stderr).matches("No space left").count(), 1);
@@ -222,15 +226,15 @@ fn a_full_disk_is_told_of_and_does_not_end_the_command() {
 
 #[test]
 fn a_command_whose_output_was_lost_does_not_exit_0() {
-    let folder = Folder::new();
+    let directory = Directory::new();
     let full = || File::create("/dev/full").unwrap();
     let read_only = File::open("/dev/null").unwrap();
     for (stdout, cause) in [(full(), "No space left"), (read_only, "Bad file descriptor")] {
-        let output = folder.run(&[], "echo result").stdout(stdout).output().unwrap();
+        let output = directory.run(&[], "echo result").stdout(stdout).output().unwrap();
         assert_eq!(output.status.code(), Some(1));
         assert!(text(&output.stderr).contains(&format!("output was lost: {cause}")));
     }
-    let code = |script| folder.run(&[], script).stderr(full()).output().unwrap().status.code();
+    let code = |script| directory.run(&[], script).stderr(full()).output().unwrap().status.code();
     assert_eq!(code("echo warning >&2"), Some(1));
     // Only goodput's own report is lost here.
     assert_eq!(code("echo result"), Some(0));
@@ -238,13 +242,13 @@ fn a_command_whose_output_was_lost_does_not_exit_0() {
 
 #[test]
 fn a_single_write_to_a_closed_pipe_ends_in_sigpipe_as_it_does_alone() {
-    let folder = Folder::new();
+    let directory = Directory::new();
     let status = |script| {
         let (reader, writer) = io::pipe().unwrap();
         drop(reader);
         // A child of another test may hold a copy of the reader until its exec.
         wait_for("the pipe to close", || (&writer).write(b"x").err());
-        folder.run(&[], script).stdout(writer).output().unwrap().status
+        directory.run(&[], script).stdout(writer).output().unwrap().status
     };
     // The write may come before or after the relay has noticed, so try often.
     for _ in 0..20 {
@@ -255,12 +259,14 @@ fn a_single_write_to_a_closed_pipe_ends_in_sigpipe_as_it_does_alone() {
 
 #[test]
 fn the_report_is_timed_from_the_commands_start_to_its_exit() {
-    let folder = Folder::new();
+    let directory = Directory::new();
     let steps = "for n in 1 2 3 4 5; do sleep 0.05; step $n; printf noise >&2; done";
-    folder.write("train.sh", format!("{STEP}; sleep 0.5; {steps}; sleep 0.5"), 0o600);
+    directory.write("train.sh", format!("{STEP}; sleep 0.5; {steps}; sleep 0.5"), 0o600);
     let words = ["run", "--json", "report.json", "--", "sh", "./train.sh"];
-    let (began, output) = (std::time::Instant::now(), folder.command(GOODPUT, &words).output());
-    let (job, table) = (folder.job(), text(&output.unwrap().stderr));
+    let began = std::time::Instant::now();
+    let output = directory.command(GOODPUT, &words).output();
+    let job = directory.job();
+    let table = text(&output.unwrap().stderr);
     assert_eq!((&job["name"], &job["stepReports"]), (&"train.sh".into(), &5.into()));
     let time = job["trainingTime"].as_f64().unwrap();
     assert!((1.25..began.elapsed().as_secs_f64()).contains(&time), "{job}");
@@ -271,8 +277,9 @@ fn the_report_is_timed_from_the_commands_start_to_its_exit() {
 #[test]
 fn the_exit_code_is_the_commands_even_if_the_report_cannot_be_saved() {
     for code in [0, 3, 130] {
-        let folder = Folder::new();
-        let output = folder.run(&["--json", "no/such"], &format!("exit {code}")).output().unwrap();
+        let directory = Directory::new();
+        let output =
+            directory.run(&["--json", "no/such"], &format!("exit {code}")).output().unwrap();
         assert_eq!(output.status.code(), Some(code));
         assert!(text(&output.stderr).contains("cannot write no/such"));
     }
@@ -286,7 +293,7 @@ fn goodput_dies_of_the_commands_signal_after_the_report_and_dumps_no_core() {
         let line = format!(
             r#"ulimit -c $(ulimit -Hc); exec "$GOODPUT" run -- sh -c 'ulimit -c 0; kill -{number} $$'"#
         );
-        let output = Folder::new().command("sh", &["-c", &line]).output().unwrap();
+        let output = Directory::new().command("sh", &["-c", &line]).output().unwrap();
         assert_eq!((output.status.signal(), output.status.core_dumped()), (Some(number), false));
         assert!(text(&output.stderr).contains(REPORT));
     }
@@ -294,21 +301,21 @@ fn goodput_dies_of_the_commands_signal_after_the_report_and_dumps_no_core() {
 
 #[test]
 fn programs_start_or_fail_to_as_in_a_shell() {
-    let folder = Folder::new();
-    folder.write("data", "exit 0", 0o644);
+    let directory = Directory::new();
+    directory.write("data", "exit 0", 0o644);
     // Written by another process: one that we fork while it is open would make it "busy".
-    folder.command("sh", &["-c", "echo exit 9 >bare; chmod +x bare"]).status().unwrap();
+    directory.command("sh", &["-c", "echo exit 9 >bare; chmod +x bare"]).status().unwrap();
     for (program, code) in [("no-such-program", 127), ("./data", 126), ("./bare", 9)] {
-        let output = folder.command(GOODPUT, &["run", "--", program]).output().unwrap();
+        let output = directory.command(GOODPUT, &["run", "--", program]).output().unwrap();
         assert_eq!(output.status.code(), Some(code), "{program}");
         assert_eq!(text(&output.stderr).contains(REPORT), code == 9, "{program}");
     }
 }
 
 fn arrivals(signal: Signal, send: impl Fn(Pid, Signal) -> nix::Result<()>) -> usize {
-    let folder = Folder::new();
+    let directory = Directory::new();
     let script = format!("trap 'echo got' {}; {IDLE}", signal as i32);
-    let mut session = Session::on_pipes(folder.run(&[], &script));
+    let mut session = Session::on_pipes(directory.run(&[], &script));
     session.see("ready");
     send(session.id(), signal).unwrap();
     session.see("got");
@@ -334,14 +341,14 @@ fn a_signal_to_the_whole_group_is_not_doubled() {
 
 #[test]
 fn the_command_inherits_our_mask_ignored_signals_and_files_and_nothing_else() {
-    let folder = Folder::new();
+    let directory = Directory::new();
     // Without signals 32 and 33, which are the C library's own.
     let masks = r"s/^(Sig(Blk|Ign):\s).{9}/\1/p";
     let probes = [&["sed", "-En", masks, "/proc/self/status"][..], &["ls", "/proc/self/fd"]];
     for probe in probes {
         let [alone, wrapped] = [&[][..], &[GOODPUT, "run", "--"]].map(|wrapper| {
             let words = [&["--ignore-signal=HUP", "--block-signal=USR1"], wrapper, probe].concat();
-            text(&folder.command("env", &words).output().unwrap().stdout)
+            text(&directory.command("env", &words).output().unwrap().stdout)
         });
         assert!(!alone.is_empty());
         assert_eq!(wrapped, alone);
@@ -351,13 +358,13 @@ fn the_command_inherits_our_mask_ignored_signals_and_files_and_nothing_else() {
 #[test]
 fn an_ignored_sigchld_does_not_lose_the_exit_code() {
     let words = ["--ignore-signal=CHLD", GOODPUT, "run", "--", "sh", "-c", "exit 7"];
-    assert_eq!(Session::on_pipes(Folder::new().command("env", &words)).exit().code(), Some(7));
+    assert_eq!(Session::on_pipes(Directory::new().command("env", &words)).exit().code(), Some(7));
 }
 
 #[test]
 fn a_grandchild_neither_holds_up_the_exit_nor_loses_its_output() {
-    let folder = Folder::new();
-    let mut session = Session::on_pipes(folder.run(&[], "exec 3<&0; head -n 1 <&3 & exit 7"));
+    let directory = Directory::new();
+    let mut session = Session::on_pipes(directory.run(&[], "exec 3<&0; head -n 1 <&3 & exit 7"));
     assert_eq!(session.exit().code(), Some(7));
     session.see(REPORT);
     session.press("afterwards\n");
@@ -366,8 +373,8 @@ fn a_grandchild_neither_holds_up_the_exit_nor_loses_its_output() {
 
 #[test]
 fn a_grandchild_that_never_stops_writing_does_not_hold_up_the_exit() {
-    let folder = Folder::new();
-    let mut command = folder.run(&[], "yes $(printf %01000d 0) & exit 7");
+    let directory = Directory::new();
+    let mut command = directory.run(&[], "yes $(printf %01000d 0) & exit 7");
     let mut child =
         command.process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let status = wait_for("the exit", || child.try_wait().unwrap());
@@ -377,52 +384,59 @@ fn a_grandchild_that_never_stops_writing_does_not_hold_up_the_exit() {
 
 #[test]
 fn a_bad_profile_is_told_of_and_the_built_in_ones_take_over() {
-    let folder = Folder::new();
-    folder.write("bad.yaml", "rules: [", 0o600);
+    let directory = Directory::new();
+    directory.write("bad.yaml", "rules: [", 0o600);
     let flags = ["--profile", "bad.yaml", "--job", "mine", "--json", "report.json"];
-    let output = folder.run(&flags, &format!("{STEP}; step 1; step 2; exit 7")).output().unwrap();
+    let output =
+        directory.run(&flags, &format!("{STEP}; step 1; step 2; exit 7")).output().unwrap();
     assert_eq!(output.status.code(), Some(7));
     assert!(text(&output.stderr).contains("bad.yaml"));
-    assert_eq!((&folder.job()["name"], &folder.job()["currentStep"]), (&"mine".into(), &2.into()));
+    assert_eq!(
+        (&directory.job()["name"], &directory.job()["currentStep"]),
+        (&"mine".into(), &2.into())
+    );
 }
 
 #[test]
 fn the_command_runs_alone_if_goodput_cannot_set_up() {
     let line = r#"ulimit -n 6; exec "$GOODPUT" run -- sh -c 'echo ran; exit 7'"#;
-    let output = Folder::new().command("sh", &["-c", line]).output().unwrap();
+    let output = Directory::new().command("sh", &["-c", line]).output().unwrap();
     assert_eq!((output.status.code(), &*text(&output.stdout)), (Some(7), "ran\n"));
     assert!(text(&output.stderr).contains("without a report"));
 }
 
 #[test]
 fn an_accountant_that_hangs_costs_only_the_report() {
-    let folder = Folder::new();
-    folder.fifo("hangs.yaml");
+    let directory = Directory::new();
+    directory.fifo("hangs.yaml");
     let script = "head -c 80000000 /dev/zero; exit 7";
-    let output = folder.run(&["--profile", "hangs.yaml"], script).output().unwrap();
+    let output = directory.run(&["--profile", "hangs.yaml"], script).output().unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(7), 80_000_000));
     assert!(text(&output.stderr).contains("no report"));
 }
 
 #[test]
 fn an_accountant_that_falls_behind_skips_and_says_so() {
-    let folder = Folder::new();
-    folder.fifo("late.yaml");
+    let directory = Directory::new();
+    directory.fifo("late.yaml");
     let script = format!(
         "{STEP}; step 1; head -c 80000000 /dev/zero; echo; step 2; step 3; echo [ >late.yaml"
     );
-    let mut command = folder.run(&["--profile", "late.yaml", "--json", "report.json"], &script);
+    let mut command = directory.run(&["--profile", "late.yaml", "--json", "report.json"], &script);
     let output = command.stdout(Stdio::null()).output().unwrap();
     assert!(text(&output.stderr).contains("skipped"), "{}", text(&output.stderr));
-    assert_eq!((&folder.job()["firstStep"], &folder.job()["currentStep"]), (&2.into(), &3.into()));
+    assert_eq!(
+        (&directory.job()["firstStep"], &directory.job()["currentStep"]),
+        (&2.into(), &3.into())
+    );
 }
 
 #[test]
 fn output_flows_on_when_goodput_is_stopped_or_killed() {
     let want: String = (1..=200_000).map(|n| format!("{n}\n")).collect();
-    let folder = Folder::new();
+    let directory = Directory::new();
     let script = "echo ready; read _; seq 200000; read _; seq 200000 >&2";
-    let mut session = Session::on_pipes(folder.run(&[], script));
+    let mut session = Session::on_pipes(directory.run(&[], script));
     session.see("ready");
     kill(session.id(), SIGSTOP).unwrap();
     session.press("\n");
@@ -435,8 +449,9 @@ fn output_flows_on_when_goodput_is_stopped_or_killed() {
 
 #[test]
 fn the_command_outlives_goodputs_helpers() {
-    let folder = Folder::new();
-    let mut session = Session::on_pipes(folder.run(&[], &format!("trap 'echo got' TERM; {IDLE}")));
+    let directory = Directory::new();
+    let mut session =
+        Session::on_pipes(directory.run(&[], &format!("trap 'echo got' TERM; {IDLE}")));
     session.see("ready");
     kill(session.helper("output-relay"), SIGKILL).unwrap();
     kill(session.helper("signal-witness"), SIGKILL).unwrap();
@@ -449,20 +464,20 @@ fn the_command_outlives_goodputs_helpers() {
 
 #[test]
 fn the_command_sees_a_terminal_just_where_we_have_one() {
-    let folder = Folder::new();
+    let directory = Directory::new();
     let probe =
         r#"for n in 0 1 2; do test -t $n && echo "tty $n" >>seen; done; printf 'a\nb\n' >&2"#;
-    folder.write("probe.sh", probe, 0o600);
-    let (_, screen) = Session::on_terminal(&folder, "$GOODPUT run -- sh probe.sh >out").finish();
-    assert_eq!(folder.read("seen"), "tty 0\ntty 2\n");
+    directory.write("probe.sh", probe, 0o600);
+    let (_, screen) = Session::on_terminal(&directory, "$GOODPUT run -- sh probe.sh >out").finish();
+    assert_eq!(directory.read("seen"), "tty 0\ntty 2\n");
     assert!(screen.starts_with("a\r\nb\r\n") && screen.contains(REPORT), "{screen:?}");
 }
 
 #[test]
 fn the_terminal_has_our_size_and_follows_a_resize() {
-    let folder = Folder::new();
-    folder.write("size.sh", format!("trap 'stty size <&1' WINCH; stty size <&1; {IDLE}"), 0o600);
-    let mut session = Session::on_terminal(&folder, "$GOODPUT run -- sh size.sh");
+    let directory = Directory::new();
+    directory.write("size.sh", format!("trap 'stty size <&1' WINCH; stty size <&1; {IDLE}"), 0o600);
+    let mut session = Session::on_terminal(&directory, "$GOODPUT run -- sh size.sh");
     session.see("24 80\r\nready");
     tcsetwinsize(&session.keyboard, size(50, 132)).unwrap();
     session.see("50 132");
@@ -472,23 +487,23 @@ fn the_terminal_has_our_size_and_follows_a_resize() {
 
 #[test]
 fn ctrl_c_arrives_once() {
-    let folder = Folder::new();
-    folder.write("wait.sh", format!("echo $PPID >id; trap 'echo got' INT; {IDLE}"), 0o600);
-    let mut session = Session::on_terminal(&folder, "$GOODPUT run -- sh wait.sh");
+    let directory = Directory::new();
+    directory.write("wait.sh", format!("echo $PPID >id; trap 'echo got' INT; {IDLE}"), 0o600);
+    let mut session = Session::on_terminal(&directory, "$GOODPUT run -- sh wait.sh");
     session.see("ready");
     session.press("\x03");
     session.see("got");
-    kill(Pid::from_raw(folder.read("id").trim().parse().unwrap()), SIGUSR2).unwrap();
+    kill(Pid::from_raw(directory.read("id").trim().parse().unwrap()), SIGUSR2).unwrap();
     let (status, screen) = session.finish();
     assert_eq!((status.code(), screen.matches("got\r\n").count()), (Some(7), 1));
 }
 
 #[test]
 fn ctrl_z_stops_the_job_and_after_fg_it_reads_the_keyboard() {
-    let folder = Folder::new();
-    folder.write("ask.sh", r#"echo ready; read name; echo "hello $name"; exit 7"#, 0o600);
+    let directory = Directory::new();
+    directory.write("ask.sh", r#"echo ready; read name; echo "hello $name"; exit 7"#, 0o600);
     let line = r#"$GOODPUT run -- sh ask.sh; echo "stopped $?"; fg"#;
-    let mut session = Session::on_terminal(&folder, line);
+    let mut session = Session::on_terminal(&directory, line);
     session.see("ready");
     session.press("\x1a");
     session.see("stopped 148");
@@ -507,9 +522,9 @@ fn the_exit_status_ends_the_job() {
         ("kill -KILL $$", "Failed", "killed".into()),
         ("echo 'ValueError: no' >&2; exit 1", "Failed", "exception".into()),
     ] {
-        let folder = Folder::new();
-        folder.run(&["--json", "report.json"], &format!("{steps}; {end}")).output().unwrap();
-        let job = folder.job();
+        let directory = Directory::new();
+        directory.run(&["--json", "report.json"], &format!("{steps}; {end}")).output().unwrap();
+        let job = directory.job();
         assert_eq!((&job["status"], &job["interruptions"][0]["reason"]), (&status.into(), &reason));
     }
 }

@@ -30,9 +30,9 @@ fn only_job(path: &Path) -> Value {
 }
 
 fn job_in(profile: &str, bytes: impl AsRef<[u8]>) -> Value {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join(format!("{profile}.log")), bytes).unwrap();
-    let mut job = only_job(folder.path());
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join(format!("{profile}.log")), bytes).unwrap();
+    let mut job = only_job(directory.path());
     job["kind"].take();
     job
 }
@@ -40,7 +40,8 @@ fn job_in(profile: &str, bytes: impl AsRef<[u8]>) -> Value {
 #[test]
 fn each_profile_is_detected_and_gives_its_golden_result() {
     for profile in profiles() {
-        let (job, golden) = (only_job(&sample(&profile)), sample(&profile).with_extension("json"));
+        let job = only_job(&sample(&profile));
+        let golden = sample(&profile).with_extension("json");
         assert_eq!(job["profile"], profile);
         if std::env::var_os("UPDATE_GOLDEN").is_some() {
             fs::write(&golden, format!("{job:#}\n")).unwrap();
@@ -76,8 +77,8 @@ fn a_log_whose_head_is_gone_is_still_understood() {
     for profile in profiles() {
         let text = fs::read_to_string(sample(&profile)).unwrap();
         let lines: Vec<&str> = text.split_inclusive('\n').collect();
-        let (whole, rest) =
-            (job_in(&profile, &text), job_in(&profile, lines[lines.len() / 4..].concat()));
+        let whole = job_in(&profile, &text);
+        let rest = job_in(&profile, lines[lines.len() / 4..].concat());
         for field in ["profile", "status", "currentStep", "loss", "interruptionCount"] {
             assert_eq!(rest[field], whole[field], "{field} of {profile}");
         }
@@ -154,9 +155,9 @@ fn other_date_spellings_and_grouped_thousands_give_the_same_figures() {
 
 #[test]
 fn programs_that_do_not_train_are_no_jobs() {
-    let folder = Path::new("tests/not-training");
-    assert!(fs::read_dir(folder).unwrap().count() > 15);
-    assert_eq!(report(folder), [] as [Value; 0]);
+    let directory = Path::new("tests/not-training");
+    assert!(fs::read_dir(directory).unwrap().count() > 15);
+    assert_eq!(report(directory), [] as [Value; 0]);
 }
 
 #[test]
@@ -169,8 +170,8 @@ fn the_manual_has_a_row_for_each_profile() {
 
 #[test]
 fn text_that_an_editor_has_changed_gets_a_warning_that_names_the_change() {
-    let (text, file) =
-        (fs::read_to_string(sample("generic")).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let text = fs::read_to_string(sample("generic")).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let prefixed = text.lines().map(|line| format!("[pod/gpt-0/main] {line}\r")).collect();
     for (changed, cause) in [
         (prefixed, "CR alone"),

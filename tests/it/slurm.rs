@@ -103,7 +103,8 @@ fn a_jobs_paths_name_user_account_gpus_and_end_come_from_slurm() {
         let job = as_user(uid, || agent.jobs()).into_iter().find(|job| job["id"] == id);
         job.unwrap()["interruptions"][0]["evidence"].clone()
     };
-    let (owner, other_user) = (65534, 1234);
+    let owner = 65534;
+    let other_user = 1234;
     assert_eq!([owner, other_user].map(evidence_for), [json!("ValueError: no"), Value::Null]);
 
     let id = cluster.submit("quiet", &[], "6", "exit 0");
@@ -136,7 +137,8 @@ fn each_task_of_an_array_is_a_job() {
 
 fn a_requeue_is_an_attempt(mode: &str, agent_is_away: bool) {
     let cluster = Cluster::new();
-    let (name, mut agent) = (format!("{mode}-{agent_is_away}"), cluster.agent());
+    let name = format!("{mode}-{agent_is_away}");
+    let mut agent = cluster.agent();
     let then = "((SLURM_RESTART_COUNT)) || sleep 600";
     let id = cluster.submit(
         &name,
@@ -206,7 +208,8 @@ fn a_requeue_that_appends_on_another_batch_host_is_the_same_job() {
         command.args(["agent", "--slurm", "--listen", "127.0.0.1:0", "--node-name", node]);
         Agent::start(command.arg("--exchange-dir").arg(cluster.path("exchange")))
     };
-    let (mut first, then) = (agent_on("first"), "((SLURM_RESTART_COUNT)) || sleep 600");
+    let mut first = agent_on("first");
+    let then = "((SLURM_RESTART_COUNT)) || sleep 600";
     let id = cluster.submit("moved", &["--open-mode=append"], "SLURM_RESTART_COUNT ? 12 : 6", then);
     wait_for_fields(&first, &id, json!({"currentStep": 6}));
     cluster.run("scontrol", &["requeuehold", &id]);
@@ -288,14 +291,15 @@ fn a_job_that_ran_while_the_agent_was_away_is_taken_up_once() {
 #[ignore = "needs Slurm"]
 fn a_file_that_the_owner_may_not_read_is_not_read() {
     let cluster = Cluster::new();
-    let (secret, output) = (cluster.path("secret.log"), cluster.path("own.log"));
+    let secret = cluster.path("secret.log");
+    let output = cluster.path("own.log");
     append(&secret, megatron::step(77) + "\n" + &megatron::step(78) + "\n");
     fs::set_permissions(&secret, fs::Permissions::from_mode(0o640)).unwrap();
     let id = cluster.submit("sly", &["--output=own.log"], "0", "sleep 600");
     wait_for("the output", || fs::remove_file(&output).ok());
     symlink(&secret, &output).unwrap();
     let agent = cluster.agent();
-    agent.process.wait_for_words("secret.log\": Permission denied");
+    agent.process.wait_for_stderr("secret.log\": Permission denied");
     assert!(agent.jobs().iter().all(|job| job["id"] != id));
     cluster.run("scancel", &[&id]);
 }
@@ -319,7 +323,8 @@ fn doctor_asks_the_controller_and_needs_to_become_other_users() {
 #[cfg(debug_assertions)]
 #[ignore = "needs Slurm"]
 fn a_job_whose_line_makes_the_parser_panic_still_ends_and_the_next_is_read() {
-    let (cluster, profiles) = (Cluster::new(), panicking::profiles());
+    let cluster = Cluster::new();
+    let profiles = panicking::profiles();
     let mut command = Agent::without_input();
     command.env("SLURM_CONF", std::env::var_os("SLURM_CONF").unwrap());
     let agent = Agent::start(command.args(["--slurm", "--profiles"]).arg(profiles.path()));
@@ -328,7 +333,7 @@ fn a_job_whose_line_makes_the_parser_panic_still_ends_and_the_next_is_read() {
     assert!(has_caveat(&job, panicking::CAVEAT), "{job}");
     let id = cluster.submit("after-panic", &[], "2", "");
     wait_for_fields(&agent, &id, json!({"status": "Succeeded", "stepReports": 2}));
-    assert_eq!(agent.metric_by("goodput_agent_drops_total", "parser_panic"), 1.0);
+    assert_eq!(agent.metric_with_label("goodput_agent_drops_total", "parser_panic"), 1.0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What the agent stores under `--state-dir`, and what it makes of a folder in a bad way.
+//! What the agent stores under `--state-dir`, and what it makes of a directory in a bad way.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,21 +13,24 @@ use crate::common::megatron::{self, DONE, Megatron, OOM, POD, START};
 use crate::common::*;
 
 struct Node {
-    folder: TempDir,
+    directory: TempDir,
     job: Megatron,
 }
 
 impl Node {
     fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), job: Megatron::starting(9_000_000) }
+        Self { directory: tempfile::tempdir().unwrap(), job: Megatron::starting(9_000_000) }
     }
 
     /// With the state of an agent that has read a job to its end.
     fn after_a_job() -> (Self, Value) {
         let mut node = Self::new();
         let job = &mut node.job;
-        let log =
-            job.say(0, START) + &job.steps(20) + &job.save(30) + &job.steps(5) + &job.say(1, DONE);
+        let log = job.line(0, START)
+            + &job.steps(20)
+            + &job.checkpoint(30)
+            + &job.steps(5)
+            + &job.line(1, DONE);
         append(&node.log(), log);
         let mut agent = node.agent();
         let job = agent.wait_for_job("status", "Succeeded");
@@ -36,7 +39,7 @@ impl Node {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     fn log(&self) -> PathBuf {
@@ -84,11 +87,16 @@ fn rotate(log: &Path, turn: u32) -> Vec<PathBuf> {
 
 #[test]
 fn killed_a_hundred_times_while_logs_grow_and_rotate_its_ledger_is_that_of_report() {
-    let (mut node, mut rng) = (Node::new(), fastrand::Rng::with_seed(4));
-    let (log, whole) = (node.log(), node.path("whole").join(POD));
+    let mut node = Node::new();
+    let mut rng = fastrand::Rng::with_seed(4);
+    let log = node.log();
+    let whole = node.path("whole").join(POD);
     let write = |text: &[u8]| [&log, &whole].into_iter().for_each(|path| append(path, text));
-    let (mut saved, mut rotations, mut stored, mut expired) = (0, Vec::new(), Vec::new(), 0);
-    write(node.job.say(0, START).as_bytes());
+    let mut saved = 0;
+    let mut rotations = Vec::new();
+    let mut stored = Vec::new();
+    let mut expired = 0;
+    write(node.job.line(0, START).as_bytes());
     for kill in 0..100 {
         let process = match kill % 4 {
             0 => Process::start(&mut node.command()),
@@ -98,9 +106,9 @@ fn killed_a_hundred_times_while_logs_grow_and_rotate_its_ledger_is_that_of_repor
             let job = &mut node.job;
             let mut text = job.steps(rng.u32(1..30));
             match rng.u8(..12) {
-                0..4 => (text, saved) = (text + &job.save(20), job.step),
-                4 => text += &(job.say(3, OOM) + &job.restore(120, saved)),
-                5 => text += &job.say(400, "NCCL INFO retrying"),
+                0..4 => (text, saved) = (text + &job.checkpoint(20), job.step),
+                4 => text += &(job.line(3, OOM) + &job.restore(120, saved)),
+                5 => text += &job.line(400, "NCCL INFO retrying"),
                 _ => {}
             }
             job.step += 1;
@@ -128,9 +136,9 @@ fn killed_a_hundred_times_while_logs_grow_and_rotate_its_ledger_is_that_of_repor
             node.wait_for_commit();
         }
     }
-    write(node.job.say(1, DONE).as_bytes());
-    let (got, want) =
-        (node.agent().wait_for_job("status", "Succeeded"), &report(&node.path("whole"))[0]);
+    write(node.job.line(1, DONE).as_bytes());
+    let got = node.agent().wait_for_job("status", "Succeeded");
+    let want = &report(&node.path("whole"))[0];
     assert_eq!(&without_nodes(got), want);
     assert!(
         expired > 30 && want["interruptionCount"].as_u64() > Some(10) && want["stallTime"] != 0.0
@@ -154,11 +162,11 @@ fn a_job_outlives_its_logs_and_nothing_is_read_twice() {
 #[test]
 fn a_long_job_settles_into_a_small_file_and_goes_on_from_it() {
     let mut node = Node::new();
-    let mut log = node.job.say(0, START);
+    let mut log = node.job.line(0, START);
     for save in 1..=3000 {
-        log += &(node.job.steps(10) + &node.job.save(20));
+        log += &(node.job.steps(10) + &node.job.checkpoint(20));
         if save % 100 == 50 {
-            log += &(node.job.steps(3) + &node.job.say(1, OOM) + &node.job.restore(60, 10 * save));
+            log += &(node.job.steps(3) + &node.job.line(1, OOM) + &node.job.restore(60, 10 * save));
         }
     }
     append(&node.log(), log);
@@ -167,7 +175,7 @@ fn a_long_job_settles_into_a_small_file_and_goes_on_from_it() {
     assert!(agent.process.terminate().success());
     assert!(node.state().values().map(Vec::len).sum::<usize>() < 128 * 1024);
 
-    append(&node.log(), node.job.steps(10) + &node.job.say(1, DONE));
+    append(&node.log(), node.job.steps(10) + &node.job.line(1, DONE));
     let mut got = without_nodes(node.agent().wait_for_job("status", "Succeeded"));
     let mut want = report(&node.path("pods")).remove(0);
     let [newest, all] = [&mut got, &mut want].map(|job| job["checkpoints"].take());
@@ -195,7 +203,8 @@ fn a_second_agent_on_the_same_folder_is_refused() {
 fn a_newer_format_is_refused_untouched() {
     let (node, _) = Node::after_a_job();
     node.sql("PRAGMA user_version = 2");
-    let (before, refusal) = (node.state(), node.command().output().unwrap());
+    let before = node.state();
+    let refusal = node.command().output().unwrap();
     assert_eq!((refusal.status.code(), node.state() == before), (Some(1), true));
     assert!(String::from_utf8_lossy(&refusal.stderr).contains("has format 2"));
 }
@@ -326,7 +335,7 @@ fn a_full_disk_degrades_to_memory_visibly_until_there_is_room() {
         let set_up =
             format!("mkdir {0}; mount -t tmpfs -o size=512k none {0}; {fill}", state.display());
         append(&node.log(), node.job.steps(5));
-        let agent = Agent::start(&mut after_shell(&["--mount"], &set_up, &node.command()));
+        let agent = Agent::start(&mut with_shell_setup(&["--mount"], &set_up, &node.command()));
         let filler =
             PathBuf::from(format!("/proc/{}/root{}/full", agent.process.id(), state.display()));
         if !is_full_at_start {

@@ -96,7 +96,8 @@ fn agents_that_share_a_home_each_have_their_own_state() {
 
 #[test]
 fn systemds_directory_comes_before_xdgs_and_that_before_the_home() {
-    let (user, port) = (User::new(), free_port());
+    let user = User::new();
+    let port = free_port();
     let mut command = user.agent(port, "");
     run_once(command.env("XDG_STATE_HOME", "relative"));
     run_once(command.env("XDG_STATE_HOME", user.path("xdg")));
@@ -108,7 +109,8 @@ fn systemds_directory_comes_before_xdgs_and_that_before_the_home() {
 #[test]
 fn without_a_usable_home_the_agent_starts_and_says_that_it_keeps_no_state() {
     let user = User::new();
-    let (mut no_home, mut unwritable) = (user.agent(0, ""), user.agent(0, ""));
+    let mut no_home = user.agent(0, "");
+    let mut unwritable = user.agent(0, "");
     no_home.env_remove("HOME");
     // Unlike permissions, a file in the way also stops root.
     unwritable.env("HOME", user.path("b.log"));
@@ -133,7 +135,8 @@ fn root_writes_nothing_into_another_users_home() {
 
 #[test]
 fn a_restart_with_other_logs_does_not_list_the_jobs_that_it_no_longer_follows() {
-    let (user, port) = (User::new(), free_port());
+    let user = User::new();
+    let port = free_port();
     assert_eq!(run_once(&mut user.agent(port, "--logs a.log b.log")).0, ["a", "b"]);
     assert_eq!(run_once(&mut user.agent(port, "--logs b.log")).0, ["b"]);
     fs::remove_file(user.path("b.log")).unwrap();
@@ -142,15 +145,16 @@ fn a_restart_with_other_logs_does_not_list_the_jobs_that_it_no_longer_follows() 
 
 #[test]
 fn a_restart_waits_for_the_state_that_a_stopping_agent_still_holds() {
-    let (user, port) = (User::new(), free_port());
+    let user = User::new();
+    let port = free_port();
     run_once(&mut user.agent(port, ""));
     fs::remove_file(user.path("a.log")).unwrap();
     let held = File::open(user.path(&user.states()[0])).unwrap();
     held.lock().unwrap();
     let process = Process::start(&mut user.agent(port, ""));
-    process.wait_for_words("waiting for the previous agent");
+    process.wait_for_stderr("waiting for the previous agent");
     held.unlock().unwrap();
-    process.wait_for_words("listening");
+    process.wait_for_stderr("listening");
     Agent { process, address: format!("127.0.0.1:{port}") }.wait_for_job("name", "a");
 }
 

@@ -1,7 +1,12 @@
-/* A stand-in for libnvidia-ml.so.1 that plays a scenario file, in NVML's own units.
+/* A test double for libnvidia-ml.so.1. It answers from a scenario file, in NVML's units.
  *
- *     cc -shared -fPIC -DSCENARIO='"/tmp/scenario"' -o libnvidia-ml.so.1 double.c
+ *     cc -shared -fPIC -o libnvidia-ml.so.1 double.c
+ *
+ * The scenario is the file `scenario` in the library's directory, so one build serves any number
+ * of tests: each copies it into a directory of its own. -DSCENARIO='"PATH"' names another file.
  */
+
+#define _GNU_SOURCE /* for dladdr */
 
 #ifdef REAL_HEADER
 #include REAL_HEADER

@@ -1,4 +1,4 @@
-/* Answers from the file SCENARIO, which may be replaced at any time. Each line is
+/* Reads the scenario file, which may be replaced at any time. Each line is
  *
  *     TARGET KEY VALUE
  *
@@ -6,6 +6,7 @@
  * wins, and a key with no line is unsupported. In place of a value, `hang` blocks until the line
  * changes, and the words in `failures` fail the call. The key `all` does so for a whole target. */
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -31,8 +32,22 @@ static const struct {
     {"error", NVML_ERROR_UNKNOWN},
 };
 
-/* Its text after a newline. The benchmarks count this library's time too, so it is read only when
- * it has changed. */
+#ifndef SCENARIO
+#define SCENARIO scenario_beside_library()
+static const char *scenario_beside_library(void) {
+    static char path[TEXT];
+    Dl_info library;
+    if (!*path && dladdr(failures, &library)) {
+        const char *slash = strrchr(library.dli_fname, '/');
+        int directory_length = slash ? slash + 1 - library.dli_fname : 0;
+        snprintf(path, sizeof path, "%.*sscenario", directory_length, library.dli_fname);
+    }
+    return path;
+}
+#endif
+
+/* Returns the scenario's text, with a newline in front. The caller holds the lock in `find`. The
+ * benchmarks count this library's time too, so the file is read only when it has changed. */
 static const char *scenario(void) {
     static char *kept;
     static struct stat known;

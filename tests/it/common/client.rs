@@ -1,4 +1,5 @@
-//! Asks the agent's port by either version of HTTP, with or without TLS.
+//! An HTTP client for the agent's port that speaks HTTP/1.1 or HTTP/2, with or without TLS, and the
+//! token and certificate files that go with it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,25 +16,28 @@ use tokio::net::TcpStream;
 
 pub const TOKEN: &str = "0f3a9c1e5b7d2486aa41";
 
-pub fn token_file(folder: &Path) -> PathBuf {
-    let path = folder.join("token");
+/// Writes `TOKEN` to the file `token` in `directory`, and returns its path.
+pub fn write_token_file(directory: &Path) -> PathBuf {
+    let path = directory.join("token");
     fs::write(&path, format!("{TOKEN}\n")).unwrap();
     path
 }
 
-/// Writes `tls.crt` and `tls.key`, for 127.0.0.1.
-pub fn certify(folder: &Path) -> CertificateDer<'static> {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    fs::write(folder.join("tls.crt"), made.cert.pem()).unwrap();
-    fs::write(folder.join("tls.key"), made.signing_key.serialize_pem()).unwrap();
-    made.cert.der().clone()
+/// Writes a new self-signed certificate for 127.0.0.1 to `tls.crt` and its key to `tls.key`, and
+/// returns the certificate.
+pub fn write_certificate(directory: &Path) -> CertificateDer<'static> {
+    let generated = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    fs::write(directory.join("tls.crt"), generated.cert.pem()).unwrap();
+    fs::write(directory.join("tls.key"), generated.signing_key.serialize_pem()).unwrap();
+    generated.cert.der().clone()
 }
 
+/// How to send a request. Each request opens a new connection.
 #[derive(Clone, Default)]
 pub struct Client {
     pub address: String,
     pub is_http2: bool,
-    /// Turns on TLS.
+    /// The server certificate to trust. If it is set, requests use TLS.
     pub trusted: Option<CertificateDer<'static>>,
     pub headers: Vec<(&'static str, String)>,
 }
@@ -44,24 +48,25 @@ pub struct Reply {
     pub body: String,
 }
 
-type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+type SendResult<T> = Result<T, Box<dyn std::error::Error>>;
 
 impl Client {
-    pub fn of(agent: &super::Agent) -> Self {
+    pub fn new(agent: &super::Agent) -> Self {
         Self { address: agent.address.clone(), ..Self::default() }
     }
 
+    /// Returns a client that also sends this header.
     pub fn with(&self, name: &'static str, value: impl Into<String>) -> Self {
         let mut client = self.clone();
         client.headers.push((name, value.into()));
         client
     }
 
-    pub fn bearing(&self, token: &str) -> Self {
+    pub fn with_token(&self, token: &str) -> Self {
         self.with("authorization", format!("Bearer {token}"))
     }
 
-    pub fn in_both_versions(&self) -> [Self; 2] {
+    pub fn over_http1_and_http2(&self) -> [Self; 2] {
         [false, true].map(|is_http2| Self { is_http2, ..self.clone() })
     }
 
@@ -69,16 +74,17 @@ impl Client {
         self.send("GET", route).unwrap()
     }
 
-    pub fn send(&self, method: &str, route: &str) -> Outcome<Reply> {
+    /// Sends a request with no body. Fails if the connection or the TLS handshake does.
+    pub fn send(&self, method: &str, route: &str) -> SendResult<Reply> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
             let stream = TcpStream::connect(&self.address).await?;
             let Some(trusted) = &self.trusted else {
-                return self.talk(stream, method, route).await;
+                return self.send_over(stream, method, route).await;
             };
             let mut roots = rustls::RootCertStore::empty();
             roots.add(trusted.clone())?;
-            #[expect(deprecated, reason = "it takes ring, as the agent does")]
+            #[expect(deprecated, reason = "this builder uses ring, as the agent does")]
             let mut config =
                 rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
             let protocol = if self.is_http2 { "h2" } else { "http/1.1" }.as_bytes();
@@ -86,24 +92,25 @@ impl Client {
             let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
             let stream = connector.connect("127.0.0.1".try_into()?, stream).await?;
             assert_eq!(stream.get_ref().1.alpn_protocol(), Some(protocol));
-            self.talk(stream, method, route).await
+            self.send_over(stream, method, route).await
         })
     }
 
-    async fn talk(
+    async fn send_over(
         &self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         method: &str,
         route: &str,
-    ) -> Outcome<Reply> {
-        let (named, headers): (Vec<_>, Vec<_>) =
+    ) -> SendResult<Reply> {
+        let (host_headers, headers): (Vec<_>, Vec<_>) =
             self.headers.iter().partition(|(name, _)| *name == "host");
-        let host = named.first().map_or(&self.address, |(_, host)| host);
+        let host = host_headers.first().map_or(&self.address, |(_, host)| host);
         let mut request = Request::builder().method(method);
         for (name, value) in headers {
             request = request.header(*name, value);
         }
-        let (stream, body) = (TokioIo::new(stream), Full::<Bytes>::default());
+        let stream = TokioIo::new(stream);
+        let body = Full::<Bytes>::default();
         let response = if self.is_http2 {
             let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
             tokio::spawn(connection);

@@ -1,4 +1,8 @@
-//! Runs the real binary.
+//! Helpers that the integration tests and the benchmarks share.
+//!
+//! This file starts the real binary and queries it. The submodules hold clients (`client`,
+//! `doctor`), stand-ins for what the agent talks to (`kubelet`, `nvml`, `otlp`), and test input
+//! (`cgroup`, `megatron`, `panicking`).
 
 pub mod cgroup;
 pub mod client;
@@ -20,6 +24,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
+/// Each category of a job's time: its metric label, and its field in the job's JSON.
 pub const CATEGORIES: [(&str, &str); 9] = [
     ("productive", "productiveTime"),
     ("lost_work", "lostWorkTime"),
@@ -32,6 +37,7 @@ pub const CATEGORIES: [(&str, &str); 9] = [
     ("shutdown", "shutdownTime"),
 ];
 
+/// Returns a command for the binary under test, with an empty environment.
 pub fn goodput() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_goodput"));
     command.env_clear();
@@ -47,16 +53,19 @@ pub fn copy_binary(destination: &Path) {
     assert!(status.unwrap().success());
 }
 
-/// The same command, run by a shell after `set_up`, inside the namespaces that `unshare` is given.
-pub fn after_shell(unshare: &[&str], set_up: &str, command: &Command) -> Command {
+/// Returns a command that runs the shell code `setup` and then `command`, inside the namespaces
+/// that the flags in `unshare` create. Of the environment, only `PATH` is passed on.
+pub fn with_shell_setup(unshare: &[&str], setup: &str, command: &Command) -> Command {
     let mut shell = Command::new("unshare");
     shell.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    shell.args(unshare).args(["sh", "-ec", &format!("{set_up}; exec \"$@\""), "sh"]);
+    shell.args(unshare).args(["sh", "-ec", &format!("{setup}; exec \"$@\""), "sh"]);
     shell.arg(command.get_program()).args(command.get_args());
     shell
 }
 
-/// Needs root. Linux keeps a user for each thread, and a socket is that of the thread that made it.
+/// Runs `work` as the user `uid`, so that the sockets it opens belong to that user. Needs root.
+///
+/// Linux keeps a user for each thread, so other tests are not affected.
 pub fn as_user<T: Send>(uid: u32, work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| {
         let thread = scope.spawn(|| {
@@ -68,20 +77,23 @@ pub fn as_user<T: Send>(uid: u32, work: impl FnOnce() -> T + Send) -> T {
 }
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    packed.write_all(bytes).unwrap();
-    packed.finish().unwrap()
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
+/// Returns whether one of the job's caveats contains `words`.
 pub fn has_caveat(job: &Value, words: &str) -> bool {
-    job["caveats"].as_array().unwrap().iter().any(|each| each.as_str().unwrap().contains(words))
+    job["caveats"].as_array().unwrap().iter().any(|caveat| caveat.as_str().unwrap().contains(words))
 }
 
+/// Returns the directory of a recorded training job in `tests/recorded`.
 pub fn recorded(case: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recorded").join(case)
 }
 
-/// A recording's logs in the order written, each with its path below `pods`.
+/// Returns a recording's logs in the order in which they were written, each with its path below
+/// `pods`.
 pub fn recorded_logs(case: &str) -> Vec<(PathBuf, Vec<u8>)> {
     let pods = recorded(case).join("pods");
     let paths = glob::glob(&format!("{}/*/*/*.log", pods.display())).unwrap().flatten();
@@ -92,16 +104,19 @@ pub fn recorded_logs(case: &str) -> Vec<(PathBuf, Vec<u8>)> {
     logs
 }
 
+/// Runs `command` with `--json`, asserts that it succeeds, and returns the jobs that it prints.
 pub fn jobs(command: &mut Command) -> Vec<Value> {
     let output = command.arg("--json").output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice::<Value>(&output.stdout).unwrap()["jobs"].as_array().unwrap().clone()
 }
 
+/// Returns the jobs that `goodput report` finds in `path`.
 pub fn report(path: &Path) -> Vec<Value> {
     jobs(goodput().arg("report").arg(path))
 }
 
+/// Appends to a file, and creates the file and its directories if they are missing.
 pub fn append(path: &Path, bytes: impl AsRef<[u8]>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     File::options()
@@ -113,19 +128,22 @@ pub fn append(path: &Path, bytes: impl AsRef<[u8]>) {
         .unwrap();
 }
 
+/// Calls `poll` until it returns a value. Panics with `description` after a minute, which is long
+/// enough for a heavily loaded machine.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(description: &str, mut poll: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(60);
     loop {
-        if let Some(found) = probe() {
+        if let Some(found) = poll() {
             return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        assert!(Instant::now() < deadline, "gave up waiting for {description}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
-/// A child that is killed if its test fails, and whose stderr is then shown.
+/// A child process that is killed on drop. Its stderr goes to a file, and the first lines are
+/// printed if the test fails.
 pub struct Process {
     child: Child,
     stderr: tempfile::NamedTempFile,
@@ -137,6 +155,7 @@ impl Process {
         Self { child: command.stderr(stderr.reopen().unwrap()).spawn().unwrap(), stderr }
     }
 
+    /// Returns all that the process has written to stderr so far.
     pub fn stderr(&self) -> String {
         fs::read_to_string(self.stderr.path()).unwrap()
     }
@@ -150,10 +169,11 @@ impl Process {
     }
 
     #[track_caller]
-    pub fn wait_for_words(&self, words: &str) {
+    pub fn wait_for_stderr(&self, words: &str) {
         wait_for(words, || self.stderr().contains(words).then_some(()));
     }
 
+    /// Sends SIGTERM, and waits for the process to exit.
     pub fn terminate(&mut self) -> ExitStatus {
         self.signal(Signal::SIGTERM);
         wait_for("the exit", || self.child.try_wait().unwrap())
@@ -170,37 +190,47 @@ impl Drop for Process {
     }
 }
 
+/// A running `goodput agent`.
+///
+/// Build a command with `command`, `with_state` or `without_input`, add flags to it, and pass it to
+/// `start`.
 pub struct Agent {
     pub process: Process,
+    /// The `HOST:PORT` on which the agent listens.
     pub address: String,
 }
 
 impl Agent {
+    /// Returns the command for an agent on `node-a` that listens on a free loopback port. The
+    /// caller adds its input.
     pub fn without_input() -> Command {
         let mut command = goodput();
         command.args(["agent", "--listen", "127.0.0.1:0", "--node-name", "node-a"]);
         command
     }
 
+    /// Returns the command for an agent that follows `logs`.
     pub fn command(logs: &Path) -> Command {
         let mut command = Self::without_input();
         command.arg("--logs").arg(logs);
         command
     }
 
+    /// Returns the command for an agent that follows `logs` and keeps its state in `state`.
     pub fn with_state(logs: &Path, state: &Path) -> Command {
         let mut command = Self::command(logs);
         command.arg("--state-dir").arg(state);
         command
     }
 
+    /// Starts an agent, and waits until it is ready.
     pub fn start(command: &mut Command) -> Self {
         let agent = Self::listening(command);
         wait_for("readiness", || (agent.get("/readyz").0 == 200).then_some(()));
         agent
     }
 
-    /// It may not be ready.
+    /// Starts an agent, and waits only until it listens. It may not be ready yet.
     pub fn listening(command: &mut Command) -> Self {
         let process = Process::start(command);
         let address = wait_for("the address", || {
@@ -209,9 +239,10 @@ impl Agent {
         Self { process, address }
     }
 
+    /// Sends a plain HTTP GET, and returns the status and the body.
     pub fn get(&self, route: &str) -> (u16, String) {
-        let (mut stream, mut response) =
-            (TcpStream::connect(&self.address).unwrap(), String::new());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let mut response = String::new();
         stream.write_all(format!("GET {route} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
         stream.read_to_string(&mut response).unwrap();
         (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
@@ -224,6 +255,7 @@ impl Agent {
             .clone()
     }
 
+    /// Waits for a job whose JSON has `value` in `field`, and returns that job.
     #[track_caller]
     pub fn wait_for_job(&self, field: &str, value: impl Into<Value>) -> Value {
         let value = value.into();
@@ -232,16 +264,17 @@ impl Agent {
         })
     }
 
-    /// The value of the series of `metric` that has a label with this value.
-    pub fn metric_by(&self, metric: &str, value: &str) -> f64 {
-        let all = self.get("/metrics").1;
-        let line = all
+    /// Returns the value of the first series of `metric` that has any label with this `value`.
+    /// Panics if there is none.
+    pub fn metric_with_label(&self, metric: &str, value: &str) -> f64 {
+        let metrics = self.get("/metrics").1;
+        let line = metrics
             .lines()
             .find(|line| line.starts_with(metric) && line.contains(&format!("\"{value}\"")));
         line.unwrap().rsplit(' ').next().unwrap().parse().unwrap()
     }
 
-    /// The value of the first series on `/metrics` that starts with `prefix`.
+    /// Returns the value of the first series on `/metrics` whose line starts with `prefix`.
     pub fn metric(&self, prefix: &str) -> Option<f64> {
         self.get("/metrics")
             .1
@@ -254,11 +287,12 @@ impl Agent {
     }
 }
 
-/// Only the agent knows nodes.
+/// Clears a job's node names. `goodput report` does not know them, so this makes an agent's job
+/// comparable with a reported one.
 pub fn without_nodes(mut job: Value) -> Value {
     job["nodes"] = Value::Array(Vec::new());
     for list in ["interruptions", "causes"] {
-        job[list].as_array_mut().unwrap().iter_mut().for_each(|each| each["node"] = Value::Null);
+        job[list].as_array_mut().unwrap().iter_mut().for_each(|entry| entry["node"] = Value::Null);
     }
     job
 }

@@ -1,4 +1,4 @@
-//! An OTLP collector that answers as a script says, and keeps every request.
+//! A stand-in for an OTLP collector. It answers as the test scripts it, and records every request.
 
 use std::io::Read;
 use std::process::Command;
@@ -24,9 +24,10 @@ use Answer::*;
 use Protocol::*;
 
 const LOG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/goodput.log");
+/// The first timestamp of the sample log, in Unix nanoseconds.
 pub const LOG_START: u64 = 1_772_359_200_000_000_000;
-/// An interval that leaves only the last export.
-pub const NEVER: &str = "3600000";
+/// An export interval, in milliseconds, so long that the agent exports only when it exits.
+pub const ONLY_AT_EXIT: &str = "3600000";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
@@ -34,18 +35,23 @@ pub enum Protocol {
     Grpc,
 }
 
+/// The collector's response to one request.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    Take,
-    Partly(i64, String),
-    /// For HTTP, and for gRPC.
+    Accept,
+    /// A partial success, with the number of rejected items and a message.
+    AcceptPartly(i64, String),
+    /// An error, with its HTTP status, its gRPC code and a message.
     Refuse(u16, Code, &'static str),
-    /// With the text of `Retry-After`, and the seconds of `RetryInfo`.
+    /// A request to slow down, with the `Retry-After` header for HTTP and the seconds of
+    /// `RetryInfo` for gRPC.
     Throttle(String, u64),
     Redirect(u16, &'static str),
     /// A plain HTTP response over either protocol: its status, content type and body.
     Plain(u16, &'static str, &'static str),
+    /// Closes the connection or resets the stream without a response.
     HangUp,
+    /// Never responds.
     Hang,
 }
 
@@ -56,14 +62,16 @@ pub const LOGIN_PAGE: Answer = Plain(200, "text/html", "<html>Please log in</htm
 pub const TOO_LARGE: Answer =
     Refuse(413, Code::ResourceExhausted, "grpc: received message larger than max (9 vs. 8)");
 
+/// A request that the collector received, with the answer that it gave.
 #[derive(Clone)]
 pub struct Request {
-    /// Counted from 0.
+    /// The request's position in the order of arrival, counted from 0.
     pub number: usize,
     pub at: Instant,
     pub path: String,
     pub headers: HeaderMap,
     pub is_gzipped: bool,
+    /// The protobuf message, decompressed.
     pub body: Vec<u8>,
     pub answer: Answer,
 }
@@ -73,31 +81,35 @@ impl Request {
         let resources = ExportTraceServiceRequest::decode(&self.body[..]).unwrap().resource_spans;
         resources
             .into_iter()
-            .flat_map(|each| each.scope_spans)
-            .flat_map(|each| each.spans)
+            .flat_map(|resource| resource.scope_spans)
+            .flat_map(|scope| scope.spans)
             .collect()
     }
 
+    /// Returns every data point of a metrics request, each with its metric's name.
     pub fn points(&self) -> Vec<(String, NumberDataPoint)> {
         let request = ExportMetricsServiceRequest::decode(&self.body[..]).unwrap();
-        let scopes = request.resource_metrics.into_iter().flat_map(|each| each.scope_metrics);
-        let mut all = Vec::new();
+        let scopes =
+            request.resource_metrics.into_iter().flat_map(|resource| resource.scope_metrics);
+        let mut named_points = Vec::new();
         for metric in scopes.flat_map(|scope| scope.metrics) {
             let points = match metric.data.unwrap() {
                 Data::Gauge(gauge) => gauge.data_points,
                 Data::Sum(sum) => sum.data_points,
                 other => panic!("{other:?}"),
             };
-            all.extend(points.into_iter().map(|point| (metric.name.clone(), point)));
+            named_points.extend(points.into_iter().map(|point| (metric.name.clone(), point)));
         }
-        all
+        named_points
     }
 
+    /// Returns the first data point of the metric `name`.
     pub fn point(&self, name: &str) -> Option<NumberDataPoint> {
-        self.points().into_iter().find(|(each, _)| each == name).map(|(_, point)| point)
+        self.points().into_iter().find(|(metric, _)| metric == name).map(|(_, point)| point)
     }
 }
 
+/// A handle to the collector, which runs until the test process ends.
 #[derive(Clone)]
 pub struct Collector {
     protocol: Protocol,
@@ -107,6 +119,7 @@ pub struct Collector {
 }
 
 impl Collector {
+    /// Starts a collector on a free loopback port. `script` chooses the answer to each request.
     pub fn new(
         protocol: Protocol,
         script: impl Fn(&Request) -> Answer + Send + Sync + 'static,
@@ -127,16 +140,18 @@ impl Collector {
         collector
     }
 
-    /// Gives `answer` to the first `count` requests, and takes the rest.
-    pub fn at_first(protocol: Protocol, count: usize, answer: Answer) -> Self {
+    /// Starts a collector that gives `answer` to the first `count` requests, and accepts the rest.
+    pub fn answering_first(protocol: Protocol, count: usize, answer: Answer) -> Self {
         Self::new(
             protocol,
-            move |request| if request.number < count { answer.clone() } else { Take },
+            move |request| if request.number < count { answer.clone() } else { Accept },
         )
     }
 
+    /// Serves one connection.
     pub async fn serve(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
-        let (protocol, stream) = (self.protocol, TokioIo::new(stream));
+        let protocol = self.protocol;
+        let stream = TokioIo::new(stream);
         let service = hyper::service::service_fn(move |request| {
             let collector = self.clone();
             async move {
@@ -176,8 +191,8 @@ impl Collector {
             Grpc => body.drain(..5).next() == Some(1),
         };
         if is_gzipped {
-            let packed = std::mem::take(&mut body);
-            flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut body).unwrap();
+            let gzipped = std::mem::take(&mut body);
+            flate2::read::GzDecoder::new(&gzipped[..]).read_to_end(&mut body).unwrap();
         }
         let mut requests = self.requests.lock().unwrap();
         let mut request = Request {
@@ -187,21 +202,22 @@ impl Collector {
             headers: head.headers,
             is_gzipped,
             body,
-            answer: Take,
+            answer: Accept,
         };
         request.answer = (self.script)(&request);
         requests.push(request.clone());
         request.answer
     }
 
-    /// An agent on a sample log.
+    /// Returns the command for an agent that reads a sample log and exports to this collector.
     pub fn agent(&self, signal: &str, interval: &str) -> Command {
         let mut command = Agent::command(LOG.as_ref());
         self.attach(&mut command, signal, interval);
         command
     }
 
-    /// Has the agent export only `signal`, every `interval` milliseconds.
+    /// Makes the agent export only `signal` (`traces` or `metrics`) to this collector, every
+    /// `interval` milliseconds.
     pub fn attach(&self, agent: &mut Command, signal: &str, interval: &str) {
         agent.envs([
             ("OTEL_EXPORTER_OTLP_ENDPOINT", self.endpoint.as_str()),
@@ -224,15 +240,17 @@ impl Collector {
 
     #[track_caller]
     pub fn wait_for_requests(&self, count: usize) -> Vec<Request> {
-        wait_for("requests", || Some(self.requests()).filter(|all| all.len() >= count))
+        wait_for("requests", || Some(self.requests()).filter(|requests| requests.len() >= count))
     }
 
-    pub fn taken(&self) -> Vec<Request> {
-        self.requests().into_iter().filter(|request| request.answer == Take).collect()
+    /// Returns the requests that were accepted in full.
+    pub fn accepted(&self) -> Vec<Request> {
+        self.requests().into_iter().filter(|request| request.answer == Accept).collect()
     }
 
-    pub fn taken_spans(&self) -> Vec<String> {
-        let spans = self.taken().into_iter().flat_map(|request| request.spans());
+    /// Returns the name and ID of each accepted span, sorted.
+    pub fn accepted_spans(&self) -> Vec<String> {
+        let spans = self.accepted().into_iter().flat_map(|request| request.spans());
         let mut spans: Vec<_> =
             spans.map(|span| format!("{} {:x?}", span.name, span.span_id)).collect();
         spans.sort();
@@ -240,14 +258,15 @@ impl Collector {
     }
 }
 
+/// Runs `work` on a new thread with a runtime of its own.
 pub fn in_background(work: impl Future<Output = ()> + Send + 'static) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     std::thread::spawn(move || runtime.block_on(work));
 }
 
-fn success(answer: Answer) -> Vec<u8> {
+fn encode_success(answer: Answer) -> Vec<u8> {
     let partial_success = match answer {
-        Partly(rejected_spans, error_message) => {
+        AcceptPartly(rejected_spans, error_message) => {
             Some(ExportTracePartialSuccess { rejected_spans, error_message })
         }
         _ => None,
@@ -267,7 +286,7 @@ fn http_response(answer: Answer) -> hyper::Response<Vec<u8>> {
         Plain(status, content_type, body) => {
             response.status(status).header("content-type", content_type).body(body.into())
         }
-        answer => response.body(success(answer)),
+        answer => response.body(encode_success(answer)),
     };
     response.unwrap()
 }
@@ -281,7 +300,7 @@ fn grpc_response(answer: Answer) -> hyper::Response<Vec<u8>> {
                 .into_http()
         }
         answer => {
-            let message = success(answer);
+            let message = encode_success(answer);
             let body = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
             hyper::Response::builder()
                 .header("content-type", "application/grpc")

@@ -1,10 +1,12 @@
-//! Makes a debug build's parser panic.
+//! Makes the parser panic on purpose. In a debug build, any rule of a profile named
+//! `panics-in-debug-builds` panics when it matches a line.
 
-/// A line that no built-in profile takes.
+/// The line that causes the panic. No built-in profile matches it.
 pub const LINE: &str = "<<this line panics>>";
+/// Part of the caveat that a job gets after a panic.
 pub const CAVEAT: &str = "The parser failed";
 
-/// A directory for `--profiles`, with which the parser panics on `LINE`.
+/// Returns a directory for `--profiles` whose profile panics on `LINE`.
 pub fn profiles() -> tempfile::TempDir {
     let directory = tempfile::tempdir().unwrap();
     let profile = format!(

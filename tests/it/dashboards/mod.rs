@@ -31,7 +31,7 @@ use crate::common::{Agent, append, goodput, wait_for};
 const LAG: f64 = 5.0;
 
 struct Cluster {
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
     collector: String,
     nvml: Nvml,
 }
@@ -43,13 +43,14 @@ fn uid(number: u32) -> String {
 impl Cluster {
     /// On `node-c`, `lab/vit` has two GPUs and a notebook has one. One is lost, and four are free.
     fn new(collector: &str) -> (Self, Kubelet) {
-        let (folder, mut nvml) = (tempfile::tempdir().unwrap(), Nvml::with_gpus(8));
+        let directory = tempfile::tempdir().unwrap();
+        let mut nvml = Nvml::with_gpus(8);
         let holders = [("lab/vit", 0), ("lab/vit", 1), ("lab/notebook", 2)];
         let pods = holders.map(|(name, index)| pod(name, "nvidia.com/gpu", &uuid(index)));
         let kubelet = Kubelet::serve(&nvml.kubelet_socket(), &pods);
         nvml.set_processes(0, &[(11, 1)]);
         nvml.set(7, "all", "lost");
-        let cluster = Self { folder, collector: collector.to_owned(), nvml };
+        let cluster = Self { directory, collector: collector.to_owned(), nvml };
         let cgroup = format!("kubepods/pod{}", uid(9));
         for (file, text) in [
             ("proc/11/cgroup".to_owned(), format!("0::/{cgroup}/{:064}\n", 11)),
@@ -67,7 +68,7 @@ impl Cluster {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     fn pod(&self, node: &str, namespace_and_name: &str, number: u32) -> PathBuf {
@@ -77,7 +78,7 @@ impl Cluster {
     fn command(&self, node: &str, address: &str, team: &str) -> Command {
         fs::create_dir_all(self.path(node)).unwrap();
         let mut command = goodput();
-        command.current_dir(self.folder.path()).args(["agent", "--listen", address]);
+        command.current_dir(self.directory.path()).args(["agent", "--listen", address]);
         command.args(["--node-name", node, "--gpu-price", "2", "--tag", &format!("team={team}")]);
         for (flag, name) in [
             ("--logs", node),
@@ -153,12 +154,12 @@ impl Window {
 fn the_dashboards_are_true_across_a_rollback_a_short_job_a_restart_and_a_takeover() {
     let [pushed, scraped, grpc, http, a, b, c] = servers::free_addresses();
     let (cluster, _kubelet) = Cluster::new(&http);
-    let folder = cluster.folder.path();
+    let directory = cluster.directory.path();
     let both = [
-        Prometheus::start("pushed", folder, &pushed, &[]),
-        Prometheus::start("scraped", folder, &scraped, &[&a, &b, &c]),
+        Prometheus::start("pushed", directory, &pushed, &[]),
+        Prometheus::start("scraped", directory, &scraped, &[&a, &b, &c]),
     ];
-    let _collector = servers::collector(folder, [&grpc, &http], &both[0]);
+    let _collector = servers::collector(directory, [&grpc, &http], &both[0]);
     let see = |query: &str| both.iter().for_each(|each| each.wait_for(query));
     let see_step = |job: &str, step: u32| {
         see(&format!(r#"goodput_job_step{{goodput_job_name="{job}"}} >= {step}"#));
@@ -228,12 +229,14 @@ fn gpu_seconds(prometheus: &Prometheus, window: &Window, by: &str) -> BTreeMap<[
 }
 
 fn gpu_hours_are_true(prometheus: &Prometheus, window: &Window) {
-    let (name, found) = (prometheus.name, gpu_seconds(prometheus, window, "k8s_namespace_name"));
+    let name = prometheus.name;
+    let found = gpu_seconds(prometheus, window, "k8s_namespace_name");
     println!("{name}, {} with {:.1} s of restart: {found:.1?}", window.range(), window.downtime);
     let cell = |owner: &str, category: &str| {
         found.get(&[owner, category].map(str::to_owned)).copied().unwrap_or(0.0)
     };
-    let (mut total, mut error) = (0.0, 0.0);
+    let mut total = 0.0;
+    let mut error = 0.0;
     for (namespace, job) in &window.jobs {
         let truth = job.gpu_seconds_since(window.start);
         let whole: f64 = truth.values().sum();

@@ -21,17 +21,17 @@ pub fn free_addresses<const COUNT: usize>() -> [String; COUNT] {
     held.each_ref().map(|each| each.local_addr().unwrap().to_string())
 }
 
-pub fn collector(folder: &Path, [grpc, http]: [&str; 2], to: &Prometheus) -> Process {
+pub fn collector(directory: &Path, [grpc, http]: [&str; 2], to: &Prometheus) -> Process {
     let ports = json!({
         "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": grpc}, "http": {"endpoint": http}}}},
         "service": {"telemetry": {"metrics": {"level": "none"}}},
     });
-    append(&folder.join("ports.yaml"), ports.to_string());
-    start_collector(&[shipped("collector/prometheus.yaml"), folder.join("ports.yaml")], to)
+    append(&directory.join("ports.yaml"), ports.to_string());
+    start_collector(&[shipped("collector/prometheus.yaml"), directory.join("ports.yaml")], to)
 }
 
 /// A Collector as a user might set it up, with nothing changed from its defaults.
-pub fn default_collector(folder: &Path, http: &str, to: &Prometheus) -> Process {
+pub fn default_collector(directory: &Path, http: &str, to: &Prometheus) -> Process {
     let config = json!({
         "receivers": {"otlp": {"protocols": {"http": {"endpoint": http}}}},
         "exporters": {"prometheus_remote_write": {"http": {"endpoint": "${env:PROMETHEUS_URL}"}}},
@@ -40,8 +40,8 @@ pub fn default_collector(folder: &Path, http: &str, to: &Prometheus) -> Process 
             "telemetry": {"metrics": {"level": "none"}},
         },
     });
-    append(&folder.join("default.yaml"), config.to_string());
-    start_collector(&[folder.join("default.yaml")], to)
+    append(&directory.join("default.yaml"), config.to_string());
+    start_collector(&[directory.join("default.yaml")], to)
 }
 
 fn start_collector(configs: &[PathBuf], to: &Prometheus) -> Process {
@@ -53,7 +53,7 @@ fn start_collector(configs: &[PathBuf], to: &Prometheus) -> Process {
     let process = Process::start(
         command.env("PROMETHEUS_URL", format!("http://{}/api/v1/write", to.address)),
     );
-    process.wait_for_words("Everything is ready");
+    process.wait_for_stderr("Everything is ready");
     process
 }
 
@@ -65,22 +65,22 @@ pub struct Prometheus {
 
 impl Prometheus {
     /// Returns once its rules are being evaluated, which is every second.
-    pub fn start(name: &'static str, folder: &Path, address: &str, targets: &[&str]) -> Self {
+    pub fn start(name: &'static str, directory: &Path, address: &str, targets: &[&str]) -> Self {
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [shipped("prometheus/*.yaml")],
             "scrape_configs": [{"job_name": "goodput", "static_configs": [{"targets": targets}]}],
         });
-        let folder = folder.join(name);
-        append(&folder.join("prometheus.yml"), config.to_string());
+        let directory = directory.join(name);
+        append(&directory.join("prometheus.yml"), config.to_string());
         let tools =
             std::env::var_os("PROMETHEUS").expect("set PROMETHEUS=$(tests/prometheus/build)");
         let mut command = Command::new(Path::new(&tools).join("prometheus"));
-        command.current_dir(folder).args(["--web.listen-address", address]);
+        command.current_dir(directory).args(["--web.listen-address", address]);
         let process = Process::start(
             command.args(["--web.enable-remote-write-receiver", "--web.enable-otlp-receiver"]),
         );
-        process.wait_for_words("Server is ready to receive");
+        process.wait_for_stderr("Server is ready to receive");
         let prometheus = Self { name, address: address.to_owned(), _process: process };
         prometheus.wait_for("goodput:watching_since:timestamp");
         prometheus
@@ -91,7 +91,8 @@ impl Prometheus {
             format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
         };
         let query = parameters.iter().map(encoded).collect::<Vec<_>>().join("&");
-        let (mut stream, mut reply) = (TcpStream::connect(&self.address).unwrap(), String::new());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let mut reply = String::new();
         stream
             .write_all(format!("GET /api/v1/{route}?{query} HTTP/1.0\r\n\r\n").as_bytes())
             .unwrap();
@@ -111,7 +112,8 @@ impl Prometheus {
     }
 
     pub fn over(&self, query: &str, start: f64, end: f64) -> Vec<Value> {
-        let (start, end) = (start.to_string(), end.to_string());
+        let start = start.to_string();
+        let end = end.to_string();
         self.series(
             "query_range",
             &[("query", query), ("start", &start), ("end", &end), ("step", "5")],

@@ -14,15 +14,22 @@ const USER_ATTRIBUTES: &str = "deployment.environment.name=prod,service.namespac
 
 /// An agent with one running job of that name. Both agents have their host's name, and differ only in
 /// their ports, so their own metrics are tested too.
-fn start_agent(folder: &Path, job: &str, lag_secs: u64, endpoint: &str, attributes: &str) -> Agent {
+fn start_agent(
+    directory: &Path,
+    job: &str,
+    lag_secs: u64,
+    endpoint: &str,
+    attributes: &str,
+) -> Agent {
     let library = std::env::var_os("GOODPUT_TEST_FAKETIME")
         .expect("set GOODPUT_TEST_FAKETIME to the path of libfaketimeMT.so.1");
-    let (logs, [address]) = (folder.join(job), servers::free_addresses());
+    let logs = directory.join(job);
+    let [address] = servers::free_addresses();
     let steps = Megatron::starting(50 + lag_secs).steps(5);
     append(&logs.join(format!("llm_{job}_uid-{job}/main/0.log")), steps);
     let mut command = goodput();
     command.args(["agent", "--listen", &address, "--logs"]).arg(&logs);
-    command.arg("--state-dir").arg(folder.join(format!("state-of-{job}")));
+    command.arg("--state-dir").arg(directory.join(format!("state-of-{job}")));
     command.env("LD_PRELOAD", library).env("FAKETIME", format!("-{lag_secs}"));
     Agent::start(command.envs([
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
@@ -33,7 +40,7 @@ fn start_agent(folder: &Path, job: &str, lag_secs: u64, endpoint: &str, attribut
     ]))
 }
 
-fn both_agents_metrics_arrive(folder: &Path, prometheus: &Prometheus, endpoint: &str) {
+fn both_agents_metrics_arrive(directory: &Path, prometheus: &Prometheus, endpoint: &str) {
     for (round, attributes) in ["", USER_ATTRIBUTES].into_iter().enumerate() {
         let labels = match attributes {
             "" => r#"job="goodput""#,
@@ -44,14 +51,17 @@ fn both_agents_metrics_arrive(folder: &Path, prometheus: &Prometheus, endpoint: 
             prometheus.wait_for(&format!("count_over_time({series}[5m]) >= 5"));
         };
         let [punctual, late] = ["punctual", "late"].map(|name| format!("{name}{round}x"));
-        let first = start_agent(folder, &punctual, 0, endpoint, attributes);
+        let first = start_agent(directory, &punctual, 0, endpoint, attributes);
         wait_for_samples(&punctual);
-        let second = start_agent(folder, &late, SKEW_SECS, endpoint, attributes);
+        let second = start_agent(directory, &late, SKEW_SECS, endpoint, attributes);
         wait_for_samples(&late);
         let job_label = labels.split(',').next().unwrap();
         prometheus.wait_for(&format!("count(goodput_agent_files{{{job_label}}}) == 2"));
         for agent in [first, second] {
-            assert_eq!(agent.metric_by("goodput_agent_export_rejected_total", "metrics"), 0.0);
+            assert_eq!(
+                agent.metric_with_label("goodput_agent_export_rejected_total", "metrics"),
+                0.0
+            );
         }
     }
     // `target_info` is not simply turned off: each agent has one of its own.
@@ -63,19 +73,21 @@ fn both_agents_metrics_arrive(folder: &Path, prometheus: &Prometheus, endpoint: 
 #[test]
 #[ignore = "needs the Collector, Prometheus and libfaketime"]
 fn an_agent_whose_clock_is_behind_loses_nothing_through_a_collector_with_default_settings() {
-    let (folder, [address, http]) = (tempfile::tempdir().unwrap(), servers::free_addresses());
-    let prometheus = Prometheus::start("pushed", folder.path(), &address, &[]);
-    let _collector = servers::default_collector(folder.path(), &http, &prometheus);
-    both_agents_metrics_arrive(folder.path(), &prometheus, &format!("http://{http}"));
+    let directory = tempfile::tempdir().unwrap();
+    let [address, http] = servers::free_addresses();
+    let prometheus = Prometheus::start("pushed", directory.path(), &address, &[]);
+    let _collector = servers::default_collector(directory.path(), &http, &prometheus);
+    both_agents_metrics_arrive(directory.path(), &prometheus, &format!("http://{http}"));
 }
 
 #[test]
 #[ignore = "needs Prometheus and libfaketime"]
 fn an_agent_whose_clock_is_behind_loses_nothing_in_prometheus_own_otlp_receiver() {
-    let (folder, [address]) = (tempfile::tempdir().unwrap(), servers::free_addresses());
-    let prometheus = Prometheus::start("pushed", folder.path(), &address, &[]);
+    let directory = tempfile::tempdir().unwrap();
+    let [address] = servers::free_addresses();
+    let prometheus = Prometheus::start("pushed", directory.path(), &address, &[]);
     both_agents_metrics_arrive(
-        folder.path(),
+        directory.path(),
         &prometheus,
         &format!("http://{address}/api/v1/otlp"),
     );

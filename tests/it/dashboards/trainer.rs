@@ -14,7 +14,7 @@ pub fn now() -> f64 {
 }
 
 pub struct Trainer {
-    /// The container's folder in each of its pods.
+    /// The container's directory in each of its pods.
     folders: Vec<PathBuf>,
     gpus: u32,
     /// The lines' stamps follow this, however late a busy machine writes them.
@@ -87,8 +87,8 @@ impl Trainer {
         sleep(Duration::from_secs_f64((self.clock - now()).max(0.0)));
         fields["goodput_event"] = event.into();
         let stamp = jiff::Timestamp::from_millisecond((self.clock * 1e3).round() as i64).unwrap();
-        for folder in &self.folders {
-            let log = folder.join(format!("{}.log", self.attempt));
+        for directory in &self.folders {
+            let log = directory.join(format!("{}.log", self.attempt));
             append(&log, format!("{stamp:.6} stdout F {fields}\n"));
         }
     }

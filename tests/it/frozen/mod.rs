@@ -10,15 +10,15 @@ use std::process::Command;
 use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
 use serde_json::{Value, json};
 
-use crate::common::otlp::{Answer, Collector, NEVER, Protocol};
+use crate::common::otlp::{Answer, Collector, ONLY_AT_EXIT, Protocol};
 use crate::common::*;
 
 /// By name.
 type Jobs = BTreeMap<String, Value>;
 
-/// A copy of one format's folder.
+/// A copy of one format's directory.
 struct Frozen {
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
     in_exchange: Jobs,
     in_state: Jobs,
 }
@@ -27,8 +27,8 @@ fn by_name(jobs: Vec<Value>) -> Jobs {
     jobs.into_iter().map(|job| (job["name"].as_str().unwrap().to_owned(), job)).collect()
 }
 
-fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+fn files_in(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().map(|entry| entry.unwrap().path());
     entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
 
@@ -42,22 +42,22 @@ impl Frozen {
     }
 
     fn copy(original: &Path) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         for file in files_in(original) {
-            let copy = folder.path().join(file.strip_prefix(original).unwrap());
+            let copy = directory.path().join(file.strip_prefix(original).unwrap());
             append(&copy, fs::read(&file).unwrap());
         }
-        fs::create_dir(folder.path().join("logs")).unwrap();
+        fs::create_dir(directory.path().join("logs")).unwrap();
         let read = |name| {
             by_name(serde_json::from_slice(&fs::read(original.join(name)).unwrap()).unwrap())
         };
         let in_exchange = read("exchange.json");
         let in_state = in_exchange.clone().into_iter().chain(read("state.json")).collect();
-        Self { folder, in_exchange, in_state }
+        Self { directory, in_exchange, in_state }
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     /// The agent that wrote the state, now that its logs are gone.
@@ -129,9 +129,9 @@ fn assert_same(found: Vec<Value>, want: &Jobs) {
 #[test]
 fn the_state_gives_the_recorded_figures_and_no_span_is_sent_again() {
     for frozen in Frozen::all() {
-        let (collector, mut command) =
-            (Collector::new(Protocol::Http, |_| Answer::Take), frozen.agent());
-        collector.attach(&mut command, "traces", NEVER);
+        let collector = Collector::new(Protocol::Http, |_| Answer::Accept);
+        let mut command = frozen.agent();
+        collector.attach(&mut command, "traces", ONLY_AT_EXIT);
         let agent = Agent::start(&mut command);
         assert_same(agent.jobs(), &frozen.in_state);
         frozen.stop(agent);
@@ -152,7 +152,8 @@ fn the_exchange_gives_the_recorded_figures_to_a_command_and_to_an_agent() {
     for frozen in Frozen::all() {
         assert_same(frozen.listed_from_exchange(), &frozen.in_exchange);
 
-        let (agent, mut want) = (frozen.agent_on_exchange(), frozen.in_state.clone());
+        let agent = frozen.agent_on_exchange();
+        let mut want = frozen.in_state.clone();
         agent.wait_for_job("nodes", json!(["node-a", "node-b"]));
         want.insert("moved".to_owned(), frozen.in_exchange["moved"].clone());
         assert_same(agent.jobs(), &want);

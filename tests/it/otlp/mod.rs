@@ -13,7 +13,8 @@ use crate::common::Agent;
 fn each<T: Send + std::fmt::Debug>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
     std::thread::scope(|scope| {
         for case in cases {
-            let (thread, test) = (std::thread::Builder::new().name(format!("{case:?}")), &test);
+            let thread = std::thread::Builder::new().name(format!("{case:?}"));
+            let test = &test;
             thread.spawn_scoped(scope, move || test(case)).unwrap();
         }
     });

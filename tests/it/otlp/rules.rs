@@ -15,10 +15,10 @@ fn over_both(answers: &[Answer]) -> Vec<(Protocol, Answer)> {
 }
 
 fn all_spans() -> Vec<String> {
-    let collector = Collector::new(Http, |_| Take);
-    export_once(&mut collector.agent("traces", NEVER));
-    assert!(collector.taken_spans().len() > 10);
-    collector.taken_spans()
+    let collector = Collector::new(Http, |_| Accept);
+    export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
+    assert!(collector.accepted_spans().len() > 10);
+    collector.accepted_spans()
 }
 
 fn rejected(agent: &Agent, signal: &str) -> usize {
@@ -39,9 +39,9 @@ fn what_otlp_calls_retryable_is_retried() {
         HangUp,
     ];
     each(over_both(&answers), |(protocol, answer)| {
-        let collector = Collector::at_first(protocol, 1, answer);
-        export_once(&mut collector.agent("traces", NEVER));
-        assert_eq!(collector.taken_spans(), all);
+        let collector = Collector::answering_first(protocol, 1, answer);
+        export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
+        assert_eq!(collector.accepted_spans(), all);
     });
 }
 
@@ -57,8 +57,8 @@ fn nothing_else_is_retried() {
         Refuse(501, Code::ResourceExhausted, "over quota"),
     ];
     each(over_both(&answers), |(protocol, answer)| {
-        let collector = Collector::at_first(protocol, 1, answer);
-        let log = export_once(&mut collector.agent("traces", NEVER));
+        let collector = Collector::answering_first(protocol, 1, answer);
+        let log = export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
         assert!(collector.requests().len() == 1 && log.contains("cannot export traces"), "{log}");
     });
 }
@@ -66,13 +66,13 @@ fn nothing_else_is_retried() {
 #[test]
 fn a_tls_error_is_not_retried() {
     each([Http, Grpc], |protocol| {
-        let mut collector = Collector::new(protocol, |_| Take);
+        let mut collector = Collector::new(protocol, |_| Accept);
         collector.endpoint = collector.endpoint.replace("http:", "https:");
         let authority = tempfile::NamedTempFile::new().unwrap();
         append(authority.path(), rcgen::generate_simple_self_signed([]).unwrap().cert.pem());
         let log = export_once(
             collector
-                .agent("traces", NEVER)
+                .agent("traces", ONLY_AT_EXIT)
                 .env("OTEL_EXPORTER_OTLP_CERTIFICATE", authority.path()),
         );
         assert!(log.contains("TLS failed") && !log.contains("giving up"), "{log}");
@@ -82,7 +82,7 @@ fn a_tls_error_is_not_retried() {
 #[test]
 fn a_request_with_no_reply_times_out_and_is_retried() {
     each([Http, Grpc], |protocol| {
-        let collector = Collector::at_first(protocol, 1, Hang);
+        let collector = Collector::answering_first(protocol, 1, Hang);
         let _agent = Agent::start(
             collector.agent("metrics", "100").env("OTEL_EXPORTER_OTLP_TIMEOUT", "500"),
         );
@@ -105,7 +105,7 @@ fn retries_back_off_however_short_the_interval() {
 
 #[test]
 fn a_retry_comes_before_a_long_interval_ends_and_is_stamped_afresh() {
-    let collector = Collector::at_first(Http, 1, BUSY);
+    let collector = Collector::answering_first(Http, 1, BUSY);
     let _agent = Agent::start(&mut collector.agent("metrics", "4000"));
     let requests = collector.wait_for_requests(2);
     assert!(requests[1].at - requests[0].at < Duration::from_secs(4));
@@ -118,9 +118,9 @@ fn the_servers_delay_is_waited_out() {
         let collector = Collector::new(protocol, move |request| {
             let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3));
             let delay = if is_date { date } else { "2".to_owned() };
-            if request.number == 0 { Throttle(delay, 2) } else { Take }
+            if request.number == 0 { Throttle(delay, 2) } else { Accept }
         });
-        export_once(&mut collector.agent("traces", NEVER));
+        export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
         let requests = collector.requests();
         assert!(requests[1].at - requests[0].at >= Duration::from_secs(2));
     });
@@ -140,14 +140,14 @@ fn stopping_neither_waits_for_a_long_delay_nor_breaks_it() {
 #[test]
 fn the_last_export_is_retried_twice() {
     let collector = Collector::new(Http, |_| BUSY);
-    export_once(&mut collector.agent("traces", NEVER));
+    export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
     assert_eq!(collector.requests().len(), 3);
 }
 
 #[test]
 fn spans_that_are_rejected_in_whole_or_in_part_are_counted_and_never_sent_again() {
-    each(over_both(&[INVALID, Partly(2, "bad data".to_owned())]), |(protocol, answer)| {
-        let collector = Collector::at_first(protocol, 1, answer.clone());
+    each(over_both(&[INVALID, AcceptPartly(2, "bad data".to_owned())]), |(protocol, answer)| {
+        let collector = Collector::answering_first(protocol, 1, answer.clone());
         let agent = Agent::start(&mut collector.agent("traces", "50"));
         let sent = collector.wait_for_requests(1)[0].spans().len();
         let count = if answer == INVALID { sent } else { 2 };
@@ -161,7 +161,7 @@ fn spans_that_are_rejected_in_whole_or_in_part_are_counted_and_never_sent_again(
 fn refused_job_points_are_logged_once_and_do_not_hold_up_the_agents_own() {
     each([Http, Grpc], |protocol| {
         let collector = Collector::new(protocol, |request| {
-            request.point("goodput.job.time").map_or(Take, |_| INVALID)
+            request.point("goodput.job.time").map_or(Accept, |_| INVALID)
         });
         let agent = Agent::start(collector.agent("metrics", "50").env("GOODPUT_LOG", "debug"));
         let refused = || collector.requests().into_iter().filter(|each| each.answer == INVALID);
@@ -179,13 +179,13 @@ fn refused_job_points_are_logged_once_and_do_not_hold_up_the_agents_own() {
 fn a_refusal_that_an_operator_can_fix_loses_no_span() {
     let all = all_spans();
     each(over_both(&[BROKEN, Refuse(401, Code::Unauthenticated, "")]), |(protocol, answer)| {
-        let collector = Collector::at_first(protocol, 12, answer);
+        let collector = Collector::answering_first(protocol, 12, answer);
         let agent = Agent::start(&mut collector.agent("traces", "50"));
         wait_for("the recovery", || {
             agent.process.stderr().contains("exporting traces again").then_some(())
         });
         assert_eq!(stop(agent).matches("cannot export traces").count(), 1);
-        assert_eq!(collector.taken_spans(), all);
+        assert_eq!(collector.accepted_spans(), all);
     });
 }
 
@@ -201,13 +201,13 @@ fn an_answer_that_is_no_otlp_reply_is_a_counted_failure_and_loses_no_span() {
     cases.push((Http, Plain(400, "text/plain", "Client sent an HTTP request to an HTTPS server.")));
     cases.push((Grpc, Plain(200, "text/html", "")));
     each(cases, |(protocol, answer)| {
-        let collector = Collector::at_first(protocol, 8, answer);
+        let collector = Collector::answering_first(protocol, 8, answer);
         let agent = Agent::start(&mut collector.agent("traces", "50"));
-        agent.process.wait_for_words("exporting traces again");
-        assert!(agent.metric_by("goodput_agent_export_failures_total", "traces") >= 3.0);
+        agent.process.wait_for_stderr("exporting traces again");
+        assert!(agent.metric_with_label("goodput_agent_export_failures_total", "traces") >= 3.0);
         assert_eq!(rejected(&agent, "traces"), 0);
         stop(agent);
-        assert_eq!(collector.taken_spans(), all);
+        assert_eq!(collector.accepted_spans(), all);
     });
 }
 
@@ -222,7 +222,7 @@ fn a_receiver_may_answer_with_an_empty_body_or_with_json() {
     each(answers, |answer| {
         let rejects_some = matches!(answer, Plain(200, ..));
         let collector = Collector::new(Http, move |_| answer.clone());
-        let log = export_once(&mut collector.agent("traces", NEVER));
+        let log = export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
         assert!(collector.requests().len() == 1 && !log.contains("cannot export"), "{log}");
         assert_eq!(log.contains("rejected 2 of"), rejects_some, "{log}");
     });
@@ -236,12 +236,12 @@ fn spans_that_always_break_the_server_do_not_block_the_others() {
     each([Http, Grpc], |protocol| {
         let collector = Collector::new(protocol, |request| {
             let is_culprit = |span: &Span| ["startup", "resume"].contains(&span.name.as_str());
-            if request.spans().iter().any(is_culprit) { BROKEN } else { Take }
+            if request.spans().iter().any(is_culprit) { BROKEN } else { Accept }
         });
         let agent = Agent::start(&mut collector.agent("traces", "50"));
         wait_for("the count", || (rejected(&agent, "traces") == culprits.len()).then_some(()));
         stop(agent);
-        assert_eq!(collector.taken_spans(), others);
+        assert_eq!(collector.accepted_spans(), others);
     });
 }
 
@@ -249,14 +249,16 @@ fn spans_that_always_break_the_server_do_not_block_the_others() {
 fn the_servers_words_are_logged_as_safe_text() {
     let words = "no\u{7}\nforged opensesame";
     let answers = [
-        Partly(1, words.to_owned()),
-        Partly(0, words.to_owned()),
+        AcceptPartly(1, words.to_owned()),
+        AcceptPartly(0, words.to_owned()),
         Refuse(400, Code::InvalidArgument, words),
     ];
     each(over_both(&answers), |(protocol, answer)| {
-        let collector = Collector::at_first(protocol, 1, answer);
+        let collector = Collector::answering_first(protocol, 1, answer);
         let log = export_once(
-            collector.agent("traces", NEVER).env("OTEL_EXPORTER_OTLP_HEADERS", "x-key=opensesame"),
+            collector
+                .agent("traces", ONLY_AT_EXIT)
+                .env("OTEL_EXPORTER_OTLP_HEADERS", "x-key=opensesame"),
         );
         assert!(log.contains("no  forged ***"), "{log}");
     });
@@ -265,8 +267,8 @@ fn the_servers_words_are_logged_as_safe_text() {
 #[test]
 fn a_huge_response_is_not_read_and_causes_no_resend() {
     each([Http, Grpc], |protocol| {
-        let collector = Collector::new(protocol, |_| Partly(1, "x".repeat(1 << 20)));
-        let log = export_once(&mut collector.agent("traces", NEVER));
+        let collector = Collector::new(protocol, |_| AcceptPartly(1, "x".repeat(1 << 20)));
+        let log = export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
         assert!(log.contains("response is too long") && collector.requests().len() == 1, "{log}");
     });
 }
@@ -275,9 +277,11 @@ fn a_huge_response_is_not_read_and_causes_no_resend() {
 fn requests_stay_below_a_mebibyte() {
     each([(Http, "traces"), (Grpc, "metrics")], |(protocol, signal)| {
         let [small, large] = [1, 100_000].map(|length| {
-            let collector = Collector::new(protocol, |_| Take);
+            let collector = Collector::new(protocol, |_| Accept);
             export_once(
-                collector.agent(signal, NEVER).arg(format!("--tag=pad={}", "x".repeat(length))),
+                collector
+                    .agent(signal, ONLY_AT_EXIT)
+                    .arg(format!("--tag=pad={}", "x".repeat(length))),
             );
             collector.requests()
         });
@@ -298,11 +302,11 @@ fn a_request_that_is_too_large_is_halved_and_only_an_item_too_large_alone_is_dro
     each(over_both(&[TOO_LARGE, in_other_words]), |(protocol, answer)| {
         let collector = Collector::new(protocol, move |request| {
             let has_giant = request.spans().iter().any(|span| span.name == "resume");
-            if has_giant || request.body.len() > 1500 { answer.clone() } else { Take }
+            if has_giant || request.body.len() > 1500 { answer.clone() } else { Accept }
         });
-        let log = export_once(&mut collector.agent("traces", NEVER));
+        let log = export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
         assert!(log.contains("dropping"), "{log}");
-        assert_eq!(collector.taken_spans(), all);
+        assert_eq!(collector.accepted_spans(), all);
     });
 }
 
@@ -312,13 +316,13 @@ fn the_smaller_size_is_remembered() {
         let collector =
             Collector::new(
                 protocol,
-                |request| if request.body.len() > 3000 { TOO_LARGE } else { Take },
+                |request| if request.body.len() > 3000 { TOO_LARGE } else { Accept },
             );
         let agent = Agent::start(&mut collector.agent("metrics", "20"));
         let export_of = |request: &Request| request.points()[0].1.time_unix_nano;
         wait_for("five exports of the job", || {
             let of_job = collector
-                .taken()
+                .accepted()
                 .into_iter()
                 .filter(|each| each.point("goodput.job.time").is_some());
             (of_job.map(|each| export_of(&each)).collect::<BTreeSet<_>>().len() >= 5).then_some(())
@@ -331,7 +335,7 @@ fn the_smaller_size_is_remembered() {
 
 #[test]
 fn a_jobs_sums_start_with_the_job_and_the_agents_with_the_process() {
-    let collector = Collector::new(Http, |_| Take);
+    let collector = Collector::new(Http, |_| Accept);
     let before = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
     let _agent = Agent::start(&mut collector.agent("metrics", "20"));
     let starts = |name| {
@@ -348,13 +352,13 @@ fn a_jobs_sums_start_with_the_job_and_the_agents_with_the_process() {
 
 #[test]
 fn a_redirect_is_followed_only_with_its_body_and_within_the_origin() {
-    let elsewhere = Collector::new(Http, |_| Take);
+    let elsewhere = Collector::new(Http, |_| Accept);
     let away = elsewhere.endpoint.clone().leak();
     for (answer, requests) in
         [(Redirect(308, "/new"), 2), (Redirect(302, "/new"), 1), (Redirect(307, away), 1)]
     {
-        let collector = Collector::at_first(Http, 1, answer);
-        export_once(&mut collector.agent("traces", NEVER));
+        let collector = Collector::answering_first(Http, 1, answer);
+        export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
         assert_eq!((collector.requests().len(), elsewhere.requests().len()), (requests, 0));
     }
 }

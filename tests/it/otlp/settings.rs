@@ -20,9 +20,9 @@ fn only_the_endpoint_for_all_signals_gets_a_path_added() {
         ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "", "/"),
         ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "/own/", "/own/"),
     ] {
-        let collector = Collector::new(Http, |_| Take);
+        let collector = Collector::new(Http, |_| Accept);
         let log = export_once(
-            collector.agent("traces", NEVER).env(name, collector.endpoint.clone() + path),
+            collector.agent("traces", ONLY_AT_EXIT).env(name, collector.endpoint.clone() + path),
         );
         assert_eq!(collector.requests()[0].path, expected);
         assert!(!log.contains("hunter2"));
@@ -32,8 +32,8 @@ fn only_the_endpoint_for_all_signals_gets_a_path_added() {
 #[test]
 fn headers_compression_and_resource_follow_their_variables() {
     each([Http, Grpc], |protocol| {
-        let collector = Collector::new(protocol, |_| Take);
-        export_once(collector.agent("traces", NEVER).envs([
+        let collector = Collector::new(protocol, |_| Accept);
+        export_once(collector.agent("traces", ONLY_AT_EXIT).envs([
             ("OTEL_EXPORTER_OTLP_HEADERS", "x-all=1"),
             ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "X-Key = a%20b%2Cc= , x-other=2"),
             ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
@@ -56,9 +56,9 @@ fn headers_compression_and_resource_follow_their_variables() {
 
 #[test]
 fn job_metrics_have_the_users_resource_attributes_on_their_points_and_not_on_their_resource() {
-    let collector = Collector::new(Http, |_| Take);
+    let collector = Collector::new(Http, |_| Accept);
     let attributes = "env=prod,team=beaten,job=x,cloud.availability_zone=b,host.name=h";
-    let mut agent = collector.agent("metrics", NEVER);
+    let mut agent = collector.agent("metrics", ONLY_AT_EXIT);
     export_once(agent.arg("--tag=team=mine").env("OTEL_RESOURCE_ATTRIBUTES", attributes));
     let requests = collector.requests();
     let of_job = requests.iter().find(|each| each.point("goodput.job.step").is_some()).unwrap();
@@ -81,8 +81,10 @@ fn job_metrics_have_the_users_resource_attributes_on_their_points_and_not_on_the
 
 #[test]
 fn grpc_takes_a_unix_socket_or_an_insecure_address_with_no_scheme() {
-    let (collector, folder) = (Collector::new(Grpc, |_| Take), tempfile::tempdir().unwrap());
-    let (server, socket) = (collector.clone(), folder.path().join("otlp.sock"));
+    let collector = Collector::new(Grpc, |_| Accept);
+    let directory = tempfile::tempdir().unwrap();
+    let server = collector.clone();
+    let socket = directory.path().join("otlp.sock");
     let listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
     listener.set_nonblocking(true).unwrap();
     in_background(async move {
@@ -93,7 +95,7 @@ fn grpc_takes_a_unix_socket_or_an_insecure_address_with_no_scheme() {
     for (endpoint, insecure) in [(format!("unix://{}", socket.display()), "false"), (bare, "true")]
     {
         let before = collector.requests().len();
-        export_once(collector.agent("traces", NEVER).envs([
+        export_once(collector.agent("traces", ONLY_AT_EXIT).envs([
             ("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint.as_str()),
             ("OTEL_EXPORTER_OTLP_INSECURE", insecure),
         ]));
@@ -104,7 +106,7 @@ fn grpc_takes_a_unix_socket_or_an_insecure_address_with_no_scheme() {
 #[test]
 fn a_wrong_setting_is_named_and_its_secret_is_not() {
     for protocol in [Http, Grpc] {
-        let collector = Collector::new(protocol, |_| Take);
+        let collector = Collector::new(protocol, |_| Accept);
         for (name, value, words) in [
             ("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Bearer hunter2", "entry 2 is not key=value"),
             ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "a=hunter2%0Ab", "entry 1 is no HTTP header"),
@@ -114,7 +116,7 @@ fn a_wrong_setting_is_named_and_its_secret_is_not() {
             ("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "5s", "give a number of milliseconds"),
             ("OTEL_RESOURCE_ATTRIBUTES", "hunter2", "entry 1 is not key=value"),
         ] {
-            let process = Process::start(collector.agent("traces", NEVER).env(name, value));
+            let process = Process::start(collector.agent("traces", ONLY_AT_EXIT).env(name, value));
             let log = wait_for(words, || Some(process.stderr()).filter(|log| log.contains(words)));
             assert!(log.contains(name) && !log.contains("hunter2"), "{log}");
         }
@@ -125,7 +127,7 @@ fn a_wrong_setting_is_named_and_its_secret_is_not() {
 fn doctor_asks_with_an_empty_export_and_tells_the_refusals_apart() {
     for protocol in [Http, Grpc] {
         for (answer, outcome, words) in [
-            (Take, "ok", "took an empty export"),
+            (Accept, "ok", "took an empty export"),
             (Refuse(401, Code::Unauthenticated, "not s3cr3t-t0ken"), "failed", "OTLP_HEADERS"),
             (Refuse(404, Code::Unimplemented, ""), "failed", "a pipeline for this signal"),
             (BUSY, "failed", "busy"),
@@ -135,7 +137,7 @@ fn doctor_asks_with_an_empty_export_and_tells_the_refusals_apart() {
             (HangUp, "failed", "start the collector"),
         ] {
             let collector = Collector::new(protocol, move |_| answer.clone());
-            let mut agent = collector.agent("traces", NEVER);
+            let mut agent = collector.agent("traces", ONLY_AT_EXIT);
             let diagnosis =
                 doctor::diagnose(agent.env("OTEL_EXPORTER_OTLP_HEADERS", "key=s3cr3t-t0ken"));
             diagnosis.has("OTLP traces", outcome, words).has("OTLP metrics", "skipped", "off");

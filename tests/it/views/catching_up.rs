@@ -17,16 +17,18 @@ fn get(agent: &Agent, route: &str) -> Value {
 
 #[test]
 fn after_a_restart_every_view_marks_the_job_until_its_backlog_is_read() {
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(7200));
-    let (logs, state) = (folder.path().join("logs"), folder.path().join("state"));
-    append(&logs.join(POD), job.steps(10) + &job.save(20) + &job.say(5, OOM));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(7200);
+    let logs = directory.path().join("logs");
+    let state = directory.path().join("state");
+    append(&logs.join(POD), job.steps(10) + &job.checkpoint(20) + &job.line(5, OOM));
     let mut agent = Agent::start(&mut Agent::with_state(&logs, &state));
     let id = agent.wait_for_job("currentStep", 10)["id"].as_str().unwrap().to_owned();
     agent.process.terminate();
 
     let second_log = logs.join(POD).with_file_name("1.log");
     let backlog = LongBacklog::before(&second_log, &(job.restore(60, 10) + &job.steps(10)));
-    append(&second_log, job.steps(80) + &job.save(20) + &job.say(1, DONE));
+    append(&second_log, job.steps(80) + &job.checkpoint(20) + &job.line(1, DONE));
     let agent = Agent::listening(&mut Agent::with_state(&logs, &state));
     agent.wait_for_job("currentStep", 20);
 
@@ -77,9 +79,10 @@ fn after_a_restart_every_view_marks_the_job_until_its_backlog_is_read() {
 #[test]
 fn no_unmarked_answer_is_from_the_middle_of_a_backlog() {
     const STEPS: u32 = 20_000;
-    let (folder, mut job) = (tempfile::tempdir().unwrap(), Megatron::starting(500_000));
-    append(&folder.path().join(POD), job.steps(STEPS));
-    let agent = Agent::listening(&mut Agent::command(folder.path()));
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = Megatron::starting(500_000);
+    append(&directory.path().join(POD), job.steps(STEPS));
+    let agent = Agent::listening(&mut Agent::command(directory.path()));
     let follow = |before: Option<u32>, after: u32| {
         wait_for("the end of the backlog", || {
             let job = agent.jobs().pop().filter(|job| job["catchingUp"] != true)?;
@@ -91,7 +94,7 @@ fn no_unmarked_answer_is_from_the_middle_of_a_backlog() {
     follow(None, STEPS);
 
     agent.process.signal(Signal::SIGSTOP);
-    append(&folder.path().join(POD), job.steps(STEPS));
+    append(&directory.path().join(POD), job.steps(STEPS));
     agent.process.signal(Signal::SIGCONT);
     follow(Some(STEPS), 2 * STEPS);
 }

@@ -7,9 +7,10 @@ use crate::common::{Agent, append};
 
 #[test]
 fn each_way_of_picking_gives_one_path_and_a_copy_is_whole() {
-    let folder = tempfile::tempdir().unwrap();
-    let (saves, copies) = (folder.path().join("saves"), folder.path().join("copies"));
-    let agent = agent_with_tuning(folder.path(), &saves);
+    let directory = tempfile::tempdir().unwrap();
+    let saves = directory.path().join("saves");
+    let copies = directory.path().join("copies");
+    let agent = agent_with_tuning(directory.path(), &saves);
     let pick = |how: &str| ask(&agent.address, &format!("checkpoints tuning --quiet {how}"));
     for (how, step) in [
         ("--latest", 40),
@@ -47,8 +48,8 @@ fn each_way_of_picking_gives_one_path_and_a_copy_is_whole() {
 
 #[test]
 fn a_value_of_unknown_direction_is_ranked_largest_first_with_a_note() {
-    let folder = tempfile::tempdir().unwrap();
-    let log = folder.path().join("a.log");
+    let directory = tempfile::tempdir().unwrap();
+    let log = directory.path().join("a.log");
     for step in 1..=2 {
         let values = format!(r#""eval_accuracy": {step}, "eval_wer": {step}, "eval_mine": {step}"#);
         for (event, fields) in
@@ -75,9 +76,9 @@ fn a_value_of_unknown_direction_is_ranked_largest_first_with_a_note() {
 
 #[test]
 fn the_files_hold_every_row_and_report_gives_the_same_sheet_as_jobs() {
-    let folder = tempfile::tempdir().unwrap();
-    let (agent, tables) =
-        (agent_with_tuning(folder.path(), "/c".as_ref()), folder.path().join("tables"));
+    let directory = tempfile::tempdir().unwrap();
+    let agent = agent_with_tuning(directory.path(), "/c".as_ref());
+    let tables = directory.path().join("tables");
     let paths =
         ask(&agent.address, &format!("describe tuning --metrics --outdir {}", tables.display()))
             .text();
@@ -97,9 +98,9 @@ fn the_files_hold_every_row_and_report_gives_the_same_sheet_as_jobs() {
     assert_eq!(steps[0]["metrics.learning_rate"], "0.0003");
 
     let report =
-        |words: &str| rows_of(&Said::by(command(words).arg(folder.path().join("logs"))).text());
-    let (mut listed, mut reported) =
-        (rows_of(&ask(&agent.address, "jobs --all --csv").text()), report("report --csv"));
+        |words: &str| rows_of(&Said::by(command(words).arg(directory.path().join("logs"))).text());
+    let mut listed = rows_of(&ask(&agent.address, "jobs --all --csv").text());
+    let mut reported = report("report --csv");
     assert_eq!([listed[0]["nodes"].take(), reported[0]["nodes"].take()], ["node-a", ""]);
     assert_eq!(listed, reported);
     assert_eq!([&listed[0]["productiveTime"], &listed[0]["timeLeft"]], ["400.0", ""]);

@@ -1,4 +1,4 @@
-//! The whole cluster, through the folder of two real agents.
+//! The whole cluster, through the directory of two real agents.
 
 use serde_json::{Value, json};
 
@@ -9,13 +9,14 @@ use crate::common::{Agent, append, goodput, wait_for};
 
 #[test]
 fn the_exchange_gives_the_agents_own_figures_and_a_silent_agent_is_named() {
-    let (folder, mut nvml) = (tempfile::tempdir().unwrap(), Nvml::with_gpus(2));
-    let path = |name: &str| folder.path().join(name);
+    let directory = tempfile::tempdir().unwrap();
+    let mut nvml = Nvml::with_gpus(2);
+    let path = |name: &str| directory.path().join(name);
     write_tuning(&path("gpu-9"), "/c".as_ref());
     let mut log = Megatron::starting(104);
     append(
         &path("gpu-10/llm_gpt-worker-0_u7/main/0.log"),
-        log.steps(5) + &log.save(4) + &log.steps(5),
+        log.steps(5) + &log.checkpoint(4) + &log.steps(5),
     );
     append(&path("proc/77/cgroup"), "0::/elsewhere\n");
     nvml.set(1, "utilization", 12);

@@ -8,8 +8,8 @@ use crate::common::{Agent, wait_for};
 
 #[test]
 fn the_agents_own_settings_are_enough_and_others_are_told_what_to_give() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = |name: &str| folder.path().join(name).display().to_string();
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name).display().to_string();
     let made = rcgen::generate_simple_self_signed(["gpu-17.example".to_owned()]).unwrap();
     let other = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let config = format!(
@@ -29,7 +29,7 @@ fn the_agents_own_settings_are_enough_and_others_are_told_what_to_give() {
         fs::write(path(name), text).unwrap();
     }
     let agent = Agent::listening(
-        Agent::command(&folder.path().join("logs")).env("GOODPUT_CONFIG", path("config")),
+        Agent::command(&directory.path().join("logs")).env("GOODPUT_CONFIG", path("config")),
     );
     let inside = |words: &str| {
         Said::by(
@@ -62,7 +62,8 @@ fn the_agents_own_settings_are_enough_and_others_are_told_what_to_give() {
 
 #[test]
 fn a_token_follows_no_redirect_and_passes_no_proxy() {
-    let (token, elsewhere) = (tempfile::NamedTempFile::new().unwrap(), Stage::busy(&[]));
+    let token = tempfile::NamedTempFile::new().unwrap();
+    let elsewhere = Stage::busy(&[]);
     fs::write(&token, "0123456789abcdef").unwrap();
     let target = format!("http://{}", elsewhere.address);
     let head = format!("307 Temporary Redirect\r\nlocation: {target}/api/v1/jobs");

@@ -77,8 +77,8 @@ fn metrics() {
 
 #[test]
 fn describe_and_checkpoints() {
-    let folder = tempfile::tempdir().unwrap();
-    let agent = agent_with_tuning(folder.path(), Path::new("/scratch/runs/tuning/checkpoints"));
+    let directory = tempfile::tempdir().unwrap();
+    let agent = agent_with_tuning(directory.path(), Path::new("/scratch/runs/tuning/checkpoints"));
     let commands = [
         (100, "describe tuning"),
         (100, "describe tuning --metrics --table steps"),
@@ -95,10 +95,10 @@ fn describe_and_checkpoints() {
 
 #[test]
 fn trials() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let log = include_str!("../../samples/optuna.log");
-    append(&folder.path().join("nlp_search_u1/main/0.log"), log);
-    let agent = Agent::start(&mut Agent::command(folder.path()));
+    append(&directory.path().join("nlp_search_u1/main/0.log"), log);
+    let agent = Agent::start(&mut Agent::command(directory.path()));
     agent.wait_for_job("currentStep", 5);
     shows(
         "trials",
@@ -112,14 +112,17 @@ fn trials() {
 fn the_readmes_picture_is_the_demos_report() {
     const CELL: f64 = 8.4;
     let text = Said::by(command("demo").env("CLICOLOR_FORCE", "1")).text();
-    let (width, height) = (80.0 * CELL + 40.0, 19 * text.lines().count() + 36);
+    let width = 80.0 * CELL + 40.0;
+    let height = 19 * text.lines().count() + 36;
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {width} {height}\" width=\"{width}\" \
          font-family=\"ui-monospace,Menlo,Consolas,monospace\" font-size=\"14\">\n\
          <rect width=\"100%\" height=\"100%\" rx=\"8\" fill=\"#16181d\"/>\n"
     );
     for (row, line) in text.lines().enumerate() {
-        let (y, mut column, line) = (32 + 19 * row, 0, format!("0m{line}"));
+        let y = 32 + 19 * row;
+        let mut column = 0;
+        let line = format!("0m{line}");
         for (code, run) in line.split("\x1b[").map(|part| part.split_once('m').unwrap()) {
             let look = match code {
                 "1" => "#fff\" font-weight=\"bold",

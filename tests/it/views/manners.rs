@@ -60,8 +60,8 @@ fn names_and_evidence_stay_text_whatever_an_agent_answers() {
 
 #[test]
 fn a_files_name_stays_text_in_a_reports_sheet() {
-    let folder = tempfile::tempdir().unwrap();
-    let log = folder.path().join("@SUM(1,\"2\")\x1b[2J.log");
+    let directory = tempfile::tempdir().unwrap();
+    let log = directory.path().join("@SUM(1,\"2\")\x1b[2J.log");
     append(&log, Megatron::starting(100).steps(3));
     let text = Said::by(command("report --csv").arg(log)).text();
     assert_eq!(rows_of(&text)[0]["name"], "'@SUM(1,\"2\") [2J");
@@ -92,7 +92,8 @@ fn a_terminal_gets_colours_unless_it_declines_and_nothing_beyond_its_edges() {
     let stage = Stage::busy(&[]);
     let view = |words: &str| command(&format!("{words} --agent {}", stage.address));
     for words in ["jobs", "gpus", "nodes", "metrics"] {
-        let (coloured, mut declining) = (on_terminal(view(words), 24, 60), view(words));
+        let coloured = on_terminal(view(words), 24, 60);
+        let mut declining = view(words);
         declining.env("NO_COLOR", "1");
         let plain = on_terminal(declining, 24, 60);
         assert!(
@@ -138,23 +139,23 @@ fn a_closed_pipe_ends_each_command_quietly() {
 
 #[test]
 fn each_view_has_examples_a_man_page_and_completions() {
-    let folder = tempfile::tempdir().unwrap();
-    Said::by(command("man --outdir").arg(folder.path())).text();
+    let directory = tempfile::tempdir().unwrap();
+    Said::by(command("man --outdir").arg(directory.path())).text();
     let front = Said::by(&mut command("man")).text();
-    assert_eq!(front, fs::read_to_string(folder.path().join("goodput.1")).unwrap());
+    assert_eq!(front, fs::read_to_string(directory.path().join("goodput.1")).unwrap());
     assert!(!front.contains("relay"), "{front}");
     for view in VIEWS {
         let help = Said::by(&mut command(&format!("{view} --help"))).text();
         assert!(help.contains(&format!("Examples:\n  goodput {view}")), "{help}");
-        let page = fs::read_to_string(folder.path().join(format!("goodput-{view}.1"))).unwrap();
+        let page = fs::read_to_string(directory.path().join(format!("goodput-{view}.1"))).unwrap();
         assert!(page.contains(".SH EXAMPLES") && page.contains(r"exchange\-dir"), "{page}");
         assert!(front.contains(&format!(r"goodput\-{view}(1)")), "{front}");
     }
     let script = Said::by(&mut command("completions bash")).text();
     let tab = "COMP_WORDS=(goodput checkpoints --sm) COMP_CWORD=2; _goodput goodput --sm checkpoints; echo $COMPREPLY";
-    fs::write(folder.path().join("script"), script + tab).unwrap();
+    fs::write(directory.path().join("script"), script + tab).unwrap();
     assert_eq!(
-        Said::by(Command::new("bash").arg(folder.path().join("script"))).text(),
+        Said::by(Command::new("bash").arg(directory.path().join("script"))).text(),
         "--smaller-is-better\n"
     );
     for shell in ["zsh", "fish"] {

@@ -72,7 +72,8 @@ fn rows_of(text: &str) -> Vec<Value> {
 
 /// A job that saves and evaluates every ten steps, loses the save of step 30, and ends at step 40.
 fn write_tuning(log: &Path, saves: &Path) {
-    let (mut time, mut lines) = (1_772_359_200, String::new());
+    let mut time = 1_772_359_200;
+    let mut lines = String::new();
     let mut tell = |after: u64, event: &str, mut fields: Value| {
         time += after;
         (fields["goodput_event"], fields["time"]) = (json!(event), json!(time));
@@ -91,8 +92,8 @@ fn write_tuning(log: &Path, saves: &Path) {
                 json!({"step": step, "loss": 40.0 / (9.0 + step as f64), "learning_rate": 3e-4}),
             );
             if step % 10 == 0 {
-                let (loss, path) =
-                    (losses[(step - from) / 10 - 1], saves.join(format!("step-{step}")));
+                let loss = losses[(step - from) / 10 - 1];
+                let path = saves.join(format!("step-{step}"));
                 tell(0, "eval_start", json!({"step": step}));
                 tell(6, "eval_done", json!({"step": step, "validation_loss": loss}));
                 tell(0, "save_start", json!({"step": step, "path": path}));
@@ -108,9 +109,9 @@ fn write_tuning(log: &Path, saves: &Path) {
     append(&log.join("nlp_tuning_u1/main/0.log"), stamped.collect::<String>());
 }
 
-fn agent_with_tuning(folder: &Path, saves: &Path) -> Agent {
-    write_tuning(&folder.join("logs"), saves);
-    let agent = Agent::start(&mut Agent::command(&folder.join("logs")));
+fn agent_with_tuning(directory: &Path, saves: &Path) -> Agent {
+    write_tuning(&directory.join("logs"), saves);
+    let agent = Agent::start(&mut Agent::command(&directory.join("logs")));
     agent.wait_for_job("status", "Succeeded");
     agent
 }

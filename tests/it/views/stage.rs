@@ -18,8 +18,8 @@ pub struct Stage {
 impl Stage {
     /// The answer to a route is its status line and headers, and its body.
     pub fn answering(answer: impl Fn(&str) -> (String, String) + Send + 'static) -> Self {
-        let (listener, heard) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let heard = Arc::<Mutex<Vec<_>>>::default();
         let stage =
             Self { address: listener.local_addr().unwrap().to_string(), heard: heard.clone() };
         std::thread::spawn(move || {
