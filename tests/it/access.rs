@@ -1,4 +1,8 @@
-//! Who gets an answer from the agent's port.
+//! Access control on the agent's port: the token, the `Host` check, TLS, connection limits, and
+//! notifications to systemd.
+//!
+//! Each test starts a real agent on a loopback port. `leaks` tests which local users may see log
+//! text.
 
 use std::fs;
 use std::io::Write;
@@ -13,23 +17,25 @@ use base64::Engine;
 use crate::common::client::{Client, TOKEN, write_certificate, write_token_file};
 use crate::common::*;
 
+/// The name of the job in the recording that `agent_with_a_job` reads.
 const JOB: &str = "summarizer";
-const ROUTES: [&str; 4] = ["/api/v1/jobs", "/api/v1/gpus", "/api/v1/history", "/metrics"];
+const DATA_ROUTES: [&str; 4] = ["/api/v1/jobs", "/api/v1/gpus", "/api/v1/history", "/metrics"];
 
-fn with_a_job() -> Command {
+fn agent_with_a_job() -> Command {
     Agent::command(&recorded("hf-default-clean"))
 }
 
-fn basic(pair: &str) -> String {
+fn basic_auth(pair: &str) -> String {
     format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(pair))
 }
 
 #[test]
 fn a_request_without_the_token_gets_nothing_on_any_route() {
     let directory = tempfile::tempdir().unwrap();
-    let agent =
-        Agent::start(with_a_job().arg("--token-file").arg(write_token_file(directory.path())));
-    let others = [
+    let agent = Agent::start(
+        agent_with_a_job().arg("--token-file").arg(write_token_file(directory.path())),
+    );
+    let other_routes = [
         "/",
         "/nothing",
         "/healthz/",
@@ -40,7 +46,7 @@ fn a_request_without_the_token_gets_nothing_on_any_route() {
         "/monitoring.MonitoringService/GetLiveTrainingMetrics",
         "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
     ];
-    let wrong = [
+    let wrong_headers = [
         "Bearer".to_owned(),
         TOKEN.to_owned(),
         format!("Bearer {TOKEN}0"),
@@ -48,26 +54,26 @@ fn a_request_without_the_token_gets_nothing_on_any_route() {
         format!("Bearer {}", TOKEN.to_uppercase()),
         format!("Digest {TOKEN}"),
         format!("Basic {TOKEN}"),
-        basic(&format!("{TOKEN}:")),
-        basic(TOKEN),
+        basic_auth(&format!("{TOKEN}:")),
+        basic_auth(TOKEN),
     ];
     let mut denials = 0.0;
     for plain in Client::new(&agent).over_http1_and_http2() {
-        let wrong = wrong.iter().map(|header| plain.with("authorization", header));
-        for client in wrong.chain([plain.clone()]) {
-            let usual = client.get(ROUTES[0]);
-            assert!(!usual.body.contains(JOB) && usual.body.contains("--token-file"));
-            assert_eq!(usual.headers["www-authenticate"], r#"Basic realm="goodput""#);
-            for route in ROUTES.into_iter().chain(others) {
+        let wrong_clients = wrong_headers.iter().map(|header| plain.with("authorization", header));
+        for client in wrong_clients.chain([plain.clone()]) {
+            let denial = client.get(DATA_ROUTES[0]);
+            assert!(!denial.body.contains(JOB) && denial.body.contains("--token-file"));
+            assert_eq!(denial.headers["www-authenticate"], r#"Basic realm="goodput""#);
+            for route in DATA_ROUTES.into_iter().chain(other_routes) {
                 let reply = client.get(route);
-                assert_eq!((reply.status, &reply.body), (401, &usual.body), "{route}");
+                assert_eq!((reply.status, &reply.body), (401, &denial.body), "{route}");
                 let call = client.with("content-type", "application/grpc");
                 let call = call.send("POST", route).unwrap();
                 assert!(call.headers["grpc-status"] == "16" && call.body.is_empty(), "{route}");
                 denials += 2.0;
             }
             for method in ["HEAD", "POST", "OPTIONS"] {
-                assert_eq!(client.send(method, ROUTES[0]).unwrap().status, 401);
+                assert_eq!(client.send(method, DATA_ROUTES[0]).unwrap().status, 401);
             }
             denials += 4.0;
             for route in ["/healthz", "/readyz", "/readyz?verbose"] {
@@ -77,12 +83,12 @@ fn a_request_without_the_token_gets_nothing_on_any_route() {
         for header in [
             format!("Bearer {TOKEN}"),
             format!("bearer  {TOKEN}"),
-            basic(&format!("anyone:{TOKEN}")),
-            basic(&format!(":{TOKEN}")),
+            basic_auth(&format!("anyone:{TOKEN}")),
+            basic_auth(&format!(":{TOKEN}")),
         ] {
             let client = plain.with("authorization", header).with("host", "gpu-17.example");
-            assert!(client.get(ROUTES[0]).body.contains(JOB));
-            assert_eq!(ROUTES.map(|route| client.get(route).status), [200; 4]);
+            assert!(client.get(DATA_ROUTES[0]).body.contains(JOB));
+            assert_eq!(DATA_ROUTES.map(|route| client.get(route).status), [200; 4]);
             assert_eq!(client.get("/nothing").status, 404);
         }
     }
@@ -92,7 +98,7 @@ fn a_request_without_the_token_gets_nothing_on_any_route() {
 }
 
 #[test]
-fn a_probe_is_told_the_reason_only_with_the_token() {
+fn a_failed_probe_includes_the_reason_only_with_the_token() {
     let directory = tempfile::tempdir().unwrap();
     let token = write_token_file(directory.path());
     let agent =
@@ -106,9 +112,9 @@ fn a_probe_is_told_the_reason_only_with_the_token() {
 }
 
 #[test]
-fn with_no_token_a_name_that_others_could_point_here_gets_nothing() {
-    let agent = Agent::start(&mut with_a_job());
-    let open = Agent::start(with_a_job().arg("--insecure-no-token"));
+fn without_a_token_a_host_header_that_dns_rebinding_could_use_is_refused() {
+    let agent = Agent::start(&mut agent_with_a_job());
+    let open = Agent::start(agent_with_a_job().arg("--insecure-no-token"));
     open.process.wait_for_stderr("anyone who can reach");
     for (host, want) in [
         ("localhost:9477", 200),
@@ -122,64 +128,65 @@ fn with_no_token_a_name_that_others_could_point_here_gets_nothing() {
         ("notlocalhost", 403),
     ] {
         for client in Client::new(&agent).with("host", host).over_http1_and_http2() {
-            let reply = client.get(ROUTES[0]);
+            let reply = client.get(DATA_ROUTES[0]);
             assert_eq!((reply.status, reply.body.contains(JOB)), (want, want == 200), "{host}");
             assert_eq!(client.get("/healthz").status, 200);
         }
-        assert_eq!(Client::new(&open).with("host", host).get(ROUTES[0]).status, 200);
+        assert_eq!(Client::new(&open).with("host", host).get(DATA_ROUTES[0]).status, 200);
     }
 }
 
 #[test]
-fn the_token_can_be_replaced_and_a_broken_file_opens_nothing() {
+fn the_token_is_reloaded_and_an_empty_file_keeps_the_last_good_one() {
     let directory = tempfile::tempdir().unwrap();
     let token = write_token_file(directory.path());
     let config = directory.path().join("goodput.yaml");
     append(&config, format!("token-file: {}\n", token.display()));
-    let agent = Agent::start(with_a_job().arg("--config").arg(config));
-    let status = |token| Client::new(&agent).with_token(token).get(ROUTES[0]).status;
+    let agent = Agent::start(agent_with_a_job().arg("--config").arg(config));
+    let status = |token| Client::new(&agent).with_token(token).get(DATA_ROUTES[0]).status;
     fs::write(&token, "").unwrap();
     agent.process.wait_for_stderr("the last good token stays in use");
     assert_eq!([status(TOKEN), status("")], [200, 401]);
     fs::write(&token, "\u{feff}the:next/one=\r\n").unwrap();
     wait_for("the new token", || (status("the:next/one=") == 200).then_some(()));
     assert_eq!(status(TOKEN), 401);
-    let browser = Client::new(&agent).with("authorization", basic("me:the:next/one="));
-    assert_eq!(browser.get(ROUTES[0]).status, 200);
+    let browser = Client::new(&agent).with("authorization", basic_auth("me:the:next/one="));
+    assert_eq!(browser.get(DATA_ROUTES[0]).status, 200);
 }
 
 #[test]
-fn tls_serves_both_versions_and_its_certificate_can_be_replaced() {
+fn tls_serves_http1_and_http2_and_reloads_its_certificate() {
     let [directory, next] = [0; 2].map(|_| tempfile::tempdir().unwrap());
     let first = write_certificate(directory.path());
     let agent = Agent::start(
-        with_a_job()
+        agent_with_a_job()
             .current_dir(&directory)
             .args(["--tls-cert", "tls.crt", "--tls-key", "tls.key", "--token-file"])
             .arg(write_token_file(directory.path())),
     );
-    let trusting = |certificate| Client { trusted: Some(certificate), ..Client::new(&agent) };
-    let old = trusting(first);
+    let client_trusting =
+        |certificate| Client { trusted: Some(certificate), ..Client::new(&agent) };
+    let old = client_trusting(first);
     for client in old.over_http1_and_http2() {
-        assert!(client.with_token(TOKEN).get(ROUTES[0]).body.contains(JOB));
-        assert_eq!([client.get(ROUTES[0]).status, client.get("/healthz").status], [401, 200]);
+        assert!(client.with_token(TOKEN).get(DATA_ROUTES[0]).body.contains(JOB));
+        assert_eq!([client.get(DATA_ROUTES[0]).status, client.get("/healthz").status], [401, 200]);
     }
     for plain in Client::new(&agent).with_token(TOKEN).over_http1_and_http2() {
-        assert_eq!([plain.get(ROUTES[0]).status, plain.get("/healthz").status], [400, 200]);
+        assert_eq!([plain.get(DATA_ROUTES[0]).status, plain.get("/healthz").status], [400, 200]);
     }
 
-    let new = trusting(write_certificate(next.path()));
-    let take = |name| fs::rename(next.path().join(name), directory.path().join(name)).unwrap();
-    take("tls.crt");
+    let new = client_trusting(write_certificate(next.path()));
+    let install = |name| fs::rename(next.path().join(name), directory.path().join(name)).unwrap();
+    install("tls.crt");
     agent.process.wait_for_stderr("the last good certificate stays in use");
     assert_eq!(old.get("/healthz").status, 200);
-    take("tls.key");
+    install("tls.key");
     wait_for("the new certificate", || new.send("GET", "/healthz").ok());
     assert!(old.send("GET", "/healthz").is_err());
 }
 
 #[test]
-fn unsafe_or_broken_settings_stop_the_start_with_the_remedy() {
+fn unsafe_or_broken_access_settings_stop_startup_with_a_fix() {
     let [directory, other] = [0; 2].map(|_| tempfile::tempdir().unwrap());
     write_token_file(directory.path());
     write_certificate(directory.path());
@@ -209,8 +216,9 @@ fn unsafe_or_broken_settings_stop_the_start_with_the_remedy() {
     }
 }
 
-/// From another address than the probes', as a pod's are to the kubelet's.
-fn connect_from_elsewhere(address: &str) -> TcpStream {
+/// Connects from 127.0.0.2. The probes come from 127.0.0.1, so the agent sees two peers, as it
+/// would see a pod and the kubelet.
+fn connect_from_second_address(address: &str) -> TcpStream {
     use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, connect, socket_with};
     // Without CLOEXEC, the children of other tests would inherit the socket and keep it open.
     let stream =
@@ -220,8 +228,9 @@ fn connect_from_elsewhere(address: &str) -> TcpStream {
     stream.into()
 }
 
-/// HTTP/2 that opens as many watches of the health service as it may, and takes none of their data.
-fn unread_watches() -> Vec<u8> {
+/// Returns raw HTTP/2 that opens as many watches of the health service as a connection may have.
+/// Its flow-control window is zero, so the agent can never send their data.
+fn unread_watch_requests() -> Vec<u8> {
     let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
         let length = (payload.len() as u32).to_be_bytes();
         [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
@@ -234,34 +243,35 @@ fn unread_watches() -> Vec<u8> {
 }
 
 #[test]
-fn a_flood_neither_shuts_out_probes_and_clients_nor_grows_the_agent() {
+fn a_flood_of_connections_neither_blocks_other_clients_nor_exhausts_memory() {
     let directory = tempfile::tempdir().unwrap();
-    let agent =
-        Agent::start(with_a_job().arg("--token-file").arg(write_token_file(directory.path())));
-    let own = format!("/proc/{}", agent.process.id());
+    let agent = Agent::start(
+        agent_with_a_job().arg("--token-file").arg(write_token_file(directory.path())),
+    );
+    let proc_directory = format!("/proc/{}", agent.process.id());
     let peak_kib = || -> u64 {
-        let status = fs::read_to_string(format!("{own}/status")).unwrap();
+        let status = fs::read_to_string(format!("{proc_directory}/status")).unwrap();
         status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
     };
     let client = Client::new(&agent);
-    assert!(client.with_token(TOKEN).get(ROUTES[0]).body.contains(JOB));
+    assert!(client.with_token(TOKEN).get(DATA_ROUTES[0]).body.contains(JOB));
     let before = peak_kib();
-    let openings = [
+    let first_bytes = [
         format!("GET /healthz HTTP/1.1\r\nA: {}", "a".repeat(30_000)).into_bytes(),
         "GET /healthz HTTP/1.1\r\n\r\nGET /metrics HTTP/1.1\r\n\r\n".repeat(10).into_bytes(),
-        unread_watches(),
+        unread_watch_requests(),
         Vec::new(),
     ];
-    let mut held = std::collections::VecDeque::new();
-    for (number, opening) in openings.iter().flat_map(|each| [each; 600]).enumerate() {
-        let mut stream = connect_from_elsewhere(&agent.address);
-        _ = stream.write_all(opening);
-        held.push_front(stream);
-        held.truncate(600);
+    let mut open_connections = std::collections::VecDeque::new();
+    for (number, bytes) in first_bytes.iter().flat_map(|bytes| [bytes; 600]).enumerate() {
+        let mut stream = connect_from_second_address(&agent.address);
+        _ = stream.write_all(bytes);
+        open_connections.push_front(stream);
+        open_connections.truncate(600);
         if number % 200 == 199 {
             assert_eq!(client.get("/healthz").status, 200);
-            assert!(client.with_token(TOKEN).get(ROUTES[0]).body.contains(JOB));
-            assert!(fs::read_dir(format!("{own}/fd")).unwrap().count() < 300);
+            assert!(client.with_token(TOKEN).get(DATA_ROUTES[0]).body.contains(JOB));
+            assert!(fs::read_dir(format!("{proc_directory}/fd")).unwrap().count() < 300);
         }
     }
     let metrics = client.with_token(TOKEN).get("/metrics").body;
@@ -274,7 +284,7 @@ fn a_flood_neither_shuts_out_probes_and_clients_nor_grows_the_agent() {
 }
 
 #[test]
-fn systemd_hears_of_readiness_while_a_log_is_unreadable_and_of_the_stop() {
+fn systemd_is_notified_of_startup_and_shutdown_even_while_a_log_is_unreadable() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("notify");
     let name = format!("{}-goodput", std::process::id());
@@ -282,27 +292,30 @@ fn systemd_hears_of_readiness_while_a_log_is_unreadable_and_of_the_stop() {
         (path.display().to_string(), SocketAddr::from_pathname(&path), true),
         (format!("@{name}"), SocketAddr::from_abstract_name(&name), false),
     ] {
-        let manager = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
-        manager.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        let mut heard = String::new();
-        let mut hear = |words: &str, times: usize| {
-            while heard.matches(words).count() < times {
+        let systemd = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
+        systemd.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let mut received = String::new();
+        let mut receive = |words: &str, times: usize| {
+            while received.matches(words).count() < times {
                 let mut buffer = [0; 2048];
-                let length = manager.recv(&mut buffer).unwrap();
-                heard += &(String::from_utf8_lossy(&buffer[..length]) + "\n");
+                let length = systemd.recv(&mut buffer).unwrap();
+                received += &(String::from_utf8_lossy(&buffer[..length]) + "\n");
             }
         };
         let mut command = Agent::command(&write_token_file(directory.path()).join("log"));
         command.envs([("NOTIFY_SOCKET", variable.as_str()), ("WATCHDOG_USEC", "400000")]);
         let mut agent =
             Agent::listening(command.envs((!is_watched).then_some(("WATCHDOG_PID", "1"))));
-        hear("READY=1\n", 1);
-        hear("STATUS=cannot read", 1);
+        receive("READY=1\n", 1);
+        receive("STATUS=cannot read", 1);
         assert_eq!([agent.get("/readyz").0, agent.get("/healthz").0], [503, 200]);
-        hear("WATCHDOG=1\n", if is_watched { 3 } else { 0 });
+        receive("WATCHDOG=1\n", if is_watched { 3 } else { 0 });
         agent.process.signal(nix::sys::signal::Signal::SIGTERM);
-        hear("STOPPING=1\n", 1);
+        receive("STOPPING=1\n", 1);
         assert!(agent.process.terminate().success());
-        assert_eq!((heard.matches("READY").count(), heard.contains("WATCHDOG")), (1, is_watched));
+        assert_eq!(
+            (received.matches("READY").count(), received.contains("WATCHDOG")),
+            (1, is_watched)
+        );
     }
 }

@@ -1,4 +1,7 @@
-//! `goodput agent`, with no collector.
+//! The basics of `goodput agent`: following logs, serving jobs, and loading settings.
+//!
+//! Each test writes logs to a temporary directory and queries a real agent over HTTP. No collector
+//! is involved.
 
 use std::fs;
 use std::time::Duration;
@@ -7,18 +10,20 @@ use serde_json::{Value, json};
 
 use crate::common::*;
 
+/// Returns a Megatron-LM step line with no timestamp.
 fn step(number: u32) -> String {
     format!(
         " iteration {number}/ 1000 | elapsed time per iteration (ms): 100.0 | lm loss: 2.0E+00 |\n"
     )
 }
 
+/// Wraps `text` in a CRI record whose timestamp lies `ago` in the past.
 fn record(ago: Duration, text: &str) -> String {
     format!("{} stdout F {text}", jiff::Timestamp::now() - ago)
 }
 
 #[test]
-fn pods_of_one_job_are_followed_through_rotation_and_other_pods_are_no_jobs() {
+fn pods_of_one_job_are_followed_through_rotation_and_other_pods_are_ignored() {
     let pods = tempfile::tempdir().unwrap();
     append(
         &pods.path().join("shop_web-x7k2p_u1/nginx/0.log"),
@@ -30,24 +35,28 @@ fn pods_of_one_job_are_followed_through_rotation_and_other_pods_are_no_jobs() {
         (0, 200, 404)
     );
 
-    let saves = pods.path().join("llm_gpt-master-0_u2/main/0.log");
-    let steps = pods.path().join("llm_gpt-worker-3_u3/main/0.log");
+    let master_log = pods.path().join("llm_gpt-master-0_u2/main/0.log");
+    let worker_log = pods.path().join("llm_gpt-worker-3_u3/main/0.log");
     let ago = |number: u32| Duration::from_secs(600 - 10 * u64::from(number));
-    append(&saves, record(ago(0), "[before the start of training step]\n"));
+    append(&master_log, record(ago(0), "[before the start of training step]\n"));
     for number in 1..=60 {
-        append(&steps, record(ago(number), &step(number)));
+        append(&worker_log, record(ago(number), &step(number)));
         if number % 15 == 0 {
-            fs::rename(&steps, steps.with_extension(format!("log.20260301-1000{number}"))).unwrap();
+            fs::rename(
+                &worker_log,
+                worker_log.with_extension(format!("log.20260301-1000{number}")),
+            )
+            .unwrap();
         }
         if number == 20 {
             append(
-                &saves,
+                &master_log,
                 record(ago(number), "successfully saved checkpoint from iteration 20 to /c\n"),
             );
             agent.wait_for_job("currentStep", 20);
         }
     }
-    append(&steps, record(Duration::ZERO, "still here\n"));
+    append(&worker_log, record(Duration::ZERO, "still here\n"));
     let job = agent.wait_for_job("currentStep", 60);
     let want = json!({"name": "gpt", "namespace": "llm", "nodes": ["node-a"], "status": "Training", "stepReports": 60, "checkpointCount": 1});
     for (field, value) in want.as_object().unwrap() {
@@ -55,8 +64,8 @@ fn pods_of_one_job_are_followed_through_rotation_and_other_pods_are_no_jobs() {
     }
     assert_eq!(agent.jobs().len(), 1);
     let get = |route: &str| serde_json::from_str::<serde_json::Value>(&agent.get(route).1).unwrap();
-    let one = get(&format!("/api/v1/jobs/{}", job["id"].as_str().unwrap()));
-    assert_eq!(one["detail"]["attempts"][0]["lastStep"], 60);
+    let detailed = get(&format!("/api/v1/jobs/{}", job["id"].as_str().unwrap()));
+    assert_eq!(detailed["detail"]["attempts"][0]["lastStep"], 60);
     assert_eq!(get("/api/v1/jobs?detail=true")["jobs"][0]["detail"]["checkpoints"][0]["step"], 20);
     assert_eq!(get("/api/v1/jobs?brief=true")["jobs"][0]["checkpoints"], json!([]));
     assert_eq!((agent.jobs()[0].get("detail"), agent.get("/api/v1/jobs/other").0), (None, 404));
@@ -69,7 +78,7 @@ fn pods_of_one_job_are_followed_through_rotation_and_other_pods_are_no_jobs() {
 }
 
 #[test]
-fn a_live_file_with_no_stamps_gets_the_time_of_reading_and_half_a_line_waits() {
+fn lines_without_timestamps_get_the_read_time_and_a_partial_line_waits_for_its_end() {
     let directory = tempfile::tempdir().unwrap();
     let log = directory.path().join("train.log");
     let agent = Agent::start(&mut Agent::command(&log));
@@ -81,10 +90,10 @@ fn a_live_file_with_no_stamps_gets_the_time_of_reading_and_half_a_line_waits() {
         append(&log, step(number));
         agent.wait_for_job("currentStep", number);
     }
-    let half = "| elapsed time per iteration (ms): 1.0 | iteration 4";
-    append(&log, half);
+    let half_line = "| elapsed time per iteration (ms): 1.0 | iteration 4";
+    append(&log, half_line);
     wait_for("the half line", || {
-        (agent.metric("goodput_agent_bytes_total")? as usize == 3 * step(1).len() + half.len())
+        (agent.metric("goodput_agent_bytes_total")? as usize == 3 * step(1).len() + half_line.len())
             .then_some(())
     });
     assert_eq!(agent.jobs()[0]["currentStep"], 3);
@@ -98,7 +107,7 @@ fn a_live_file_with_no_stamps_gets_the_time_of_reading_and_half_a_line_waits() {
 }
 
 #[test]
-fn a_file_stamped_in_another_zone_is_not_taken_for_stalled() {
+fn a_log_with_timestamps_in_another_time_zone_is_not_reported_as_stalled() {
     let directory = tempfile::tempdir().unwrap();
     let log = directory.path().join("train.log");
     for number in 1..=5 {
@@ -123,7 +132,7 @@ fn a_silent_job_is_stalled() {
 }
 
 #[test]
-fn a_flag_beats_a_variable_which_beats_the_file() {
+fn a_flag_overrides_a_variable_which_overrides_the_file() {
     let directory = tempfile::tempdir().unwrap();
     let config = directory.path().join("goodput.yaml");
     append(
@@ -160,7 +169,7 @@ fn the_example_configuration_loads() {
 }
 
 #[test]
-fn wrong_otlp_settings_stop_the_start_with_the_variable_and_the_remedy() {
+fn wrong_otlp_settings_stop_startup_and_name_the_variable_and_a_fix() {
     let directory = tempfile::tempdir().unwrap();
     for (name, value, words) in [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json", "use `grpc` or `http/protobuf`"),
@@ -200,15 +209,16 @@ fn a_renamed_log_is_still_one_job_and_a_binary_file_is_read_once_it_is_text() {
 }
 
 #[test]
-fn among_many_chatty_pods_no_line_is_lost_and_one_that_begins_to_train_is_found() {
+fn among_many_busy_pods_no_line_is_lost_and_one_that_starts_training_is_found() {
     let pods = tempfile::tempdir().unwrap();
     let logs: Vec<_> =
         (0..200).map(|pod| pods.path().join(format!("a_web{pod}_u{pod}/main/0.log"))).collect();
-    let chatter = || logs.iter().for_each(|log| append(log, record(Duration::ZERO, "GET /\n")));
-    chatter();
+    let log_to_all_pods =
+        || logs.iter().for_each(|log| append(log, record(Duration::ZERO, "GET /\n")));
+    log_to_all_pods();
     let agent = Agent::start(&mut Agent::command(pods.path()));
     for number in 1..=5 {
-        chatter();
+        log_to_all_pods();
         append(&logs[7], record(Duration::ZERO, &step(number)));
         std::thread::sleep(Duration::from_millis(150));
     }

@@ -1,4 +1,6 @@
-//! Cost, alerts and causes that rest on the GPUs, with the real agent and the double of NVML.
+//! A job's cost, energy and alerts, and the failure causes that come from GPU readings.
+//!
+//! A real agent reads the NVML double, which lists a real process that has the job's log open.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -10,7 +12,7 @@ use crate::common::megatron::{DONE, Megatron, START};
 use crate::common::nvml::{self, Nvml};
 use crate::common::*;
 
-/// A process that has a log open, and holds four GPUs.
+/// An agent on a node with five GPUs. A process that has the job's log open holds GPUs 0 to 3.
 struct Node {
     directory: tempfile::TempDir,
     nvml: Nvml,
@@ -27,12 +29,12 @@ impl Node {
         let output = File::options().append(true).open(&path).unwrap();
         let trainer = Process::start(Command::new("sleep").arg("600").stdout(output));
         (0..4).for_each(|gpu| nvml.set_processes(gpu, &[(trainer.id(), 1 << 30)]));
-        let agent = Self::agent(&directory, &nvml);
+        let agent = Self::start_agent(&directory, &nvml);
         agent.wait_for_job("gpus", 4);
         Self { directory, nvml, _trainer: trainer, agent }
     }
 
-    fn agent(directory: &tempfile::TempDir, nvml: &Nvml) -> Agent {
+    fn start_agent(directory: &tempfile::TempDir, nvml: &Nvml) -> Agent {
         let mut command = Agent::with_state(directory.path(), &directory.path().join(".state"));
         Agent::start(
             nvml.attach(&mut command).args(["--gpu-price=H100=3.6", "--idle-gpu-after=1s"]),
@@ -43,17 +45,18 @@ impl Node {
         self.directory.path().join("train.log")
     }
 
-    fn set_all(&mut self, pairs: &str) {
+    fn set_on_held_gpus(&mut self, pairs: &str) {
         (0..4).for_each(|gpu| self.nvml.set_all(gpu, pairs));
     }
 
-    /// Returns the evidence of the first.
+    /// Waits until the job has exactly these alerts, and returns the evidence of the first.
     #[track_caller]
     fn wait_for_alerts(&self, alerts: Value) -> String {
         let job = self.agent.wait_for_job("alerts", alerts);
         job["alertDetails"][0]["evidence"].as_str().unwrap_or_default().to_owned()
     }
 
+    /// Raises an Xid error once the agent listens for them, and waits until the agent shows it.
     fn raise_xid(&mut self, gpu: u32, code: u64) {
         let inventory =
             || serde_json::from_str::<Value>(&self.agent.get("/api/v1/gpus").1).unwrap();
@@ -64,18 +67,17 @@ impl Node {
     }
 }
 
-/// Its last step was just now, and its next is not due for a long time.
-fn slow_steps() -> (Megatron, String) {
+/// Returns the log of a job whose last step was just now, and whose next is not due for 500 seconds.
+fn slow_steps() -> String {
     let mut job = Megatron::starting(2500);
     let steps =
         (1..=5).map(|step| job.line(500, &megatron::step(step).replace("10000.0", "500000.0")));
-    let log = steps.collect();
-    (job, log)
+    steps.collect()
 }
 
 #[test]
-fn a_job_pays_for_the_gpus_that_it_holds_and_their_energy_outlasts_a_restart() {
-    let mut node = Node::new(&slow_steps().1);
+fn a_job_is_charged_for_its_gpus_and_its_energy_survives_a_restart() {
+    let mut node = Node::new(&slow_steps());
     wait_for("the energy", || node.agent.jobs()[0]["energyJoules"].as_f64());
     node.nvml.set(1, "millijoules", 12_000_000);
     node.nvml.set(4, "millijoules", 99_000_000);
@@ -87,12 +89,12 @@ fn a_job_pays_for_the_gpus_that_it_holds_and_their_energy_outlasts_a_restart() {
     );
     assert!(node.agent.metric_with_label("goodput_job_gpu_time_seconds", "productive") > 8000.0);
     assert!(node.agent.process.terminate().success());
-    assert_eq!(Node::agent(&node.directory, &node.nvml).jobs()[0]["energyJoules"], 7000.0);
+    assert_eq!(Node::start_agent(&node.directory, &node.nvml).jobs()[0]["energyJoules"], 7000.0);
 }
 
 #[test]
 fn a_finished_jobs_energy_is_the_same_in_every_view_and_after_a_restart() {
-    let mut node = Node::new(&slow_steps().1);
+    let mut node = Node::new(&slow_steps());
     wait_for("the energy", || node.agent.jobs()[0]["energyJoules"].as_f64());
     node.nvml.set(1, "millijoules", 8_000_000);
     node.agent.wait_for_job("energyJoules", 3000.0);
@@ -116,23 +118,24 @@ fn a_finished_jobs_energy_is_the_same_in_every_view_and_after_a_restart() {
     };
     assert_eq!(in_every_view(&node.agent), [Some(3000.0); 3]);
     assert!(node.agent.process.terminate().success());
-    assert_eq!(in_every_view(&Node::agent(&node.directory, &node.nvml)), [Some(3000.0); 3]);
+    assert_eq!(in_every_view(&Node::start_agent(&node.directory, &node.nvml)), [Some(3000.0); 3]);
 }
 
 #[test]
-fn behind_a_withheld_bar_the_gpus_tell_a_hang_from_work() {
-    // One record holds all of the bar so far, and the next is long overdue.
+fn gpu_readings_reveal_a_hang_while_the_runtime_holds_back_the_progress_bar() {
+    // The runtime holds back a progress bar until its line ends. One partial record has all frames
+    // so far, and the next record is long overdue.
     let frames = (0..=60).map(|step| {
         format!("\r {step}%|#| {step}/100 [{:02}:{:02}<00:10,  1.00it/s]", step / 60, step % 60)
     });
     let mut job = Megatron::starting(900);
-    let identifying = "{'loss': 0.9, 'grad_norm': 1.0, 'learning_rate': 0.0001, 'epoch': 0.01}";
+    let trainer_line = "{'loss': 0.9, 'grad_norm': 1.0, 'learning_rate': 0.0001, 'epoch': 0.01}";
     let log = job.line(0, "***** Running training *****")
         + &job.line(0, "  Total optimization steps = 100")
-        + &job.line(1, identifying);
+        + &job.line(1, trainer_line);
     let mut node = Node::new(&(log + &job.record(60, "stderr P", &frames.collect::<String>())));
     assert_eq!(node.agent.wait_for_job("status", "Training")["currentStep"], 60);
-    node.set_all("utilization 100, milliwatts 130000");
+    node.set_on_held_gpus("utilization 100, milliwatts 130000");
     node.nvml.set_all(2, "utilization 0, milliwatts 70000");
     wait_for("the hang", || {
         let job = node.agent.jobs().remove(0);
@@ -141,15 +144,15 @@ fn behind_a_withheld_bar_the_gpus_tell_a_hang_from_work() {
             && evidence.contains("3 of its GPUs are fully busy at a flat 130 W"))
         .then_some(())
     });
-    node.set_all("utilization 97, milliwatts 610000");
+    node.set_on_held_gpus("utilization 97, milliwatts 610000");
     node.wait_for_alerts(json!([]));
 }
 
 #[test]
-fn a_gpu_that_is_throttled_or_out_of_line_is_a_straggler_until_it_is_not() {
-    let mut node = Node::new(&slow_steps().1);
+fn a_gpu_that_is_throttled_or_unlike_its_peers_is_a_straggler_until_it_recovers() {
+    let mut node = Node::new(&slow_steps());
     // All are at their power cap, as healthy GPUs are.
-    node.set_all("throttle 4");
+    node.set_on_held_gpus("throttle 4");
     for (fault, words) in [
         ("throttle 68", "throttled: hardware_thermal"),
         ("sm_mhz 900", "MHz"),
@@ -165,8 +168,8 @@ fn a_gpu_that_is_throttled_or_out_of_line_is_a_straggler_until_it_is_not() {
 }
 
 #[test]
-fn a_held_gpu_that_is_unused_is_the_jobs_alert_too() {
-    let mut node = Node::new(&slow_steps().1);
+fn an_idle_gpu_raises_an_alert_on_the_job_that_holds_it() {
+    let mut node = Node::new(&slow_steps());
     node.nvml.set_all(3, "utilization 0, sm_activity 0");
     wait_for("the alert", || {
         (node.agent.metric_with_label("goodput_job_alert", "idle_gpu") == 1.0).then_some(())
@@ -176,7 +179,7 @@ fn a_held_gpu_that_is_unused_is_the_jobs_alert_too() {
 }
 
 #[test]
-fn an_xid_or_an_ecc_error_before_a_death_is_its_cause_unless_an_application_raised_it() {
+fn an_xid_or_ecc_error_before_a_failure_is_its_cause_unless_an_application_raised_it() {
     type Fault = fn(&mut Node);
     let faults: [(Fault, &str); 5] = [
         (|node| node.raise_xid(1, 79), "hardware"),
@@ -186,9 +189,9 @@ fn an_xid_or_an_ecc_error_before_a_death_is_its_cause_unless_an_application_rais
         (|node| node.raise_xid(4, 79), "exception"),
     ];
     for (fault, reason) in faults {
-        let mut node = Node::new(&slow_steps().1);
+        let mut node = Node::new(&slow_steps());
         fault(&mut node);
-        // By the time that this has been sampled, so has the fault.
+        // Once the agent has sampled this change of energy, it has sampled the fault too.
         node.nvml.set(1, "millijoules", 6_000_000);
         node.agent.wait_for_job("energyJoules", 1000.0);
         append(&node.log(), Megatron::starting(0).line(0, "RuntimeError: it broke"));
@@ -201,7 +204,7 @@ fn an_xid_or_an_ecc_error_before_a_death_is_its_cause_unless_an_application_rais
 }
 
 #[test]
-fn a_job_whose_log_cannot_be_read_is_blind_and_not_stalled() {
+fn an_unreadable_log_raises_the_blind_alert_in_place_of_stalled() {
     let directory = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(900);
     let [log, aside] = ["train.log", "aside"].map(|name| directory.path().join(name));
@@ -219,7 +222,7 @@ fn a_job_whose_log_cannot_be_read_is_blind_and_not_stalled() {
 }
 
 #[test]
-fn deadlines_and_prices_come_from_the_file_and_bad_ones_are_refused_with_a_remedy() {
+fn deadlines_and_prices_come_from_the_file_and_bad_ones_are_refused_with_a_fix() {
     let directory = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(100);
     let config = directory.path().join("goodput.yaml");

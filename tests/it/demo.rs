@@ -1,19 +1,20 @@
-//! `goodput demo --serve`, and the files that `--html` writes. tests/page opens them in a browser.
+//! `goodput demo --serve`, and where `--html` writes its page. The tests in `tests/page` open those
+//! pages in a browser.
 
 use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::common::{Agent, Process, goodput, recorded, wait_for};
+use crate::common::{Agent, Process, goodput, has_caveat, recorded, wait_for};
 
 #[test]
-fn the_demo_stays_up_with_jobs_that_go_on_and_leaves_nothing_behind() {
-    let temporary = tempfile::tempdir().unwrap();
+fn the_demo_serves_jobs_that_keep_training_and_leaves_no_files_behind() {
+    let temp_dir = tempfile::tempdir().unwrap();
     let mut command = goodput();
-    command.args(["demo", "--serve", "--listen", "127.0.0.1:0"]).env("TMPDIR", temporary.path());
-    command.env("HOME", temporary.path());
-    // A real agent's settings are not the demo's.
-    let process = Process::start(command.env("GOODPUT_STATE_DIR", temporary.path().join("state")));
+    command.args(["demo", "--serve", "--listen", "127.0.0.1:0"]).env("TMPDIR", temp_dir.path());
+    command.env("HOME", temp_dir.path());
+    // The demo must ignore the settings of a real agent, such as this state directory.
+    let process = Process::start(command.env("GOODPUT_STATE_DIR", temp_dir.path().join("state")));
     let address = wait_for("the address", || {
         Some(process.stderr().split_once("http://")?.1.split_once('/')?.0.to_owned())
     });
@@ -22,18 +23,14 @@ fn the_demo_stays_up_with_jobs_that_go_on_and_leaves_nothing_behind() {
 
     let jobs = demo.jobs();
     assert_eq!(jobs.len(), 5);
-    assert!(
-        jobs.iter()
-            .all(|job| job["gpuSource"] == "simulated"
-                && crate::common::has_caveat(job, "simulated"))
-    );
-    let story = |name: &str| {
+    assert!(jobs.iter().all(|job| job["gpuSource"] == "simulated" && has_caveat(job, "simulated")));
+    let summary = |name: &str| {
         let job = jobs.iter().find(|job| job["name"] == name).unwrap();
         json!([job["status"], job["gpus"], job["interruptionCount"]])
     };
-    assert_eq!(story("pretrain-70b"), json!(["Training", 512, 3]));
-    assert_eq!(story("reward-model"), json!(["Stalled", 64, 0]));
-    assert_eq!(story("lr-sweep"), json!(["Succeeded", 8, 0]));
+    assert_eq!(summary("pretrain-70b"), json!(["Training", 512, 3]));
+    assert_eq!(summary("reward-model"), json!(["Stalled", 64, 0]));
+    assert_eq!(summary("lr-sweep"), json!(["Succeeded", 8, 0]));
 
     let get = |route: &str| serde_json::from_str::<Value>(&demo.get(route).1).unwrap();
     let id = demo.wait_for_job("name", "pretrain-70b")["id"].as_str().unwrap().to_owned();
@@ -55,19 +52,19 @@ fn the_demo_stays_up_with_jobs_that_go_on_and_leaves_nothing_behind() {
     assert!(demo.get("/metrics").1.contains(r#"simulated="true""#));
 
     assert!(demo.process.terminate().success());
-    assert_eq!(fs::read_dir(temporary.path()).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(temp_dir.path()).unwrap().count(), 0);
 }
 
 #[test]
-fn html_goes_to_a_file_or_to_standard_output_and_a_bad_place_gets_a_remedy() {
+fn html_goes_to_a_file_or_to_stdout_and_a_bad_path_is_refused_with_a_fix() {
     let directory = tempfile::tempdir().unwrap();
-    let report = |file: &str, more: &[&str]| {
+    let report = |file: &str, extra_flags: &[&str]| {
         let mut command = goodput();
         command
             .current_dir(directory.path())
             .arg("report")
             .arg(fs::canonicalize(recorded("hf-default-kill")).unwrap());
-        command.args(["--html", file]).args(more).output().unwrap()
+        command.args(["--html", file]).args(extra_flags).output().unwrap()
     };
     let to_file = report("page.html", &[]);
     let printed = report("-", &[]);

@@ -1,4 +1,7 @@
-//! `goodput doctor`. The tests of the journal, Slurm and the collectors try it on those.
+//! `goodput doctor`. Each test breaks something in an agent's setup, and asserts on the check that
+//! reports it.
+//!
+//! The checks that need a journal, Slurm or a collector are tested in the modules for those.
 
 use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader, Write};
@@ -14,6 +17,7 @@ use crate::common::kubelet::{self, Kubelet};
 use crate::common::nvml::Nvml;
 use crate::common::*;
 
+/// A healthy node with one log and two GPUs.
 struct Node {
     directory: tempfile::TempDir,
     nvml: Nvml,
@@ -30,7 +34,8 @@ impl Node {
         self.directory.path().join(name)
     }
 
-    /// Each `@` is the node's directory.
+    /// Returns the command for an agent on this node. Each `@` in `flags` stands for the node's
+    /// directory.
     fn agent(&self, flags: &str) -> Command {
         let mut command = goodput();
         command.env("GOODPUT_LISTEN", "127.0.0.1:0").env("GOODPUT_LOGS", self.path("logs"));
@@ -41,18 +46,18 @@ impl Node {
     }
 }
 
-fn names_in(directory: &Path) -> Vec<PathBuf> {
+fn paths_in(directory: &Path) -> Vec<PathBuf> {
     glob::glob(&format!("{}/*", directory.display())).unwrap().flatten().collect()
 }
 
 #[test]
-fn it_passes_beside_a_running_agent_and_leaves_nothing_behind() {
+fn doctor_passes_beside_a_running_agent_and_leaves_no_files_behind() {
     let node = Node::new();
     write_token_file(node.directory.path());
     write_certificate(node.directory.path());
     let settings = "state-dir: @state\ntoken-file: @token\ntls-cert: @tls.crt\ntls-key: @tls.key\n";
     append(&node.path("a.yaml"), settings.replace('@', &node.path("").to_string_lossy()));
-    let before = names_in(node.directory.path());
+    let before = paths_in(node.directory.path());
     diagnose(&node.agent("--config @a.yaml"))
         .passes()
         .has("configuration", "ok", "a.yaml")
@@ -63,27 +68,27 @@ fn it_passes_beside_a_running_agent_and_leaves_nothing_behind() {
         .has("port", "ok", "is free")
         .has("OTLP traces", "skipped", "ENDPOINT")
         .has("clock", "ok", "no date is in the future");
-    assert_eq!(names_in(node.directory.path()), before);
+    assert_eq!(paths_in(node.directory.path()), before);
 
     let mut agent = Agent::start(&mut node.agent("--config @a.yaml"));
-    let stored = names_in(&node.path("state"));
+    let stored = paths_in(&node.path("state"));
     let beside = diagnose(&node.agent(&format!("--config @a.yaml --listen {}", agent.address)));
     beside.passes().has("port", "ok", "an agent is ready");
     assert!(!beside.text().contains("an agent holds") && !beside.text().contains(TOKEN));
     diagnose(&node.agent("--config @a.yaml")).has("state", "warning", "an agent holds");
-    assert_eq!(names_in(&node.path("state")), stored);
+    assert_eq!(paths_in(&node.path("state")), stored);
     assert!(agent.process.terminate().success());
 }
 
 #[test]
-fn what_stops_the_agent_from_starting_is_a_failure_with_its_fix() {
+fn every_setting_that_stops_the_agent_from_starting_is_a_failure_with_a_fix() {
     let node = Node::new();
     append(&node.path("typo.yaml"), "stat-dir: /x\n");
     append(&node.path("late.yaml"), "job-timeout: soon\n");
     append(&node.path("profiles/own.yaml"), "name: own\nrules: [{event: step, match: '('}]\n");
     let newer = [&b"SQLite format 3\0"[..], &[0; 44], &[0, 0, 0, 9], &[0; 4], b"gdpt"].concat();
     append(&node.path("newer/state.sqlite"), newer);
-    let taken = serve("");
+    let used_address = serve("");
     for (flags, variable, name, words) in [
         ("--config @nothing.yaml", None, "configuration", "nothing.yaml"),
         ("--config @typo.yaml", None, "configuration", "stat-dir"),
@@ -95,7 +100,7 @@ fn what_stops_the_agent_from_starting_is_a_failure_with_its_fix() {
         ("--state-dir @newer", None, "state", "upgrade goodput"),
         ("--token-file @nothing", None, "access", "give --token-file a file"),
         ("--tls-key @nothing", None, "access", "set both"),
-        (&format!("--listen {taken}"), None, "port", "stop what is there"),
+        (&format!("--listen {used_address}"), None, "port", "stop what is there"),
         (
             "",
             Some(("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "collector")),
@@ -111,7 +116,7 @@ fn what_stops_the_agent_from_starting_is_a_failure_with_its_fix() {
 }
 
 #[test]
-fn each_input_is_judged_by_itself() {
+fn each_input_gets_a_separate_check() {
     let node = Node::new();
     fs::create_dir(node.path("empty")).unwrap();
     symlink(node.path("logs/train.log"), node.path("empty/link.log")).unwrap();
@@ -130,7 +135,7 @@ fn each_input_is_judged_by_itself() {
 
 #[test]
 #[ignore = "needs root"]
-fn another_user_a_full_disk_and_a_public_address() {
+fn missing_permissions_a_full_disk_and_a_public_address_are_reported() {
     let node = Node::new();
     let set_mode = |name, mode| fs::set_permissions(node.path(name), Permissions::from_mode(mode));
     append(&node.path("shut/a/train.log"), "");
@@ -151,14 +156,14 @@ fn another_user_a_full_disk_and_a_public_address() {
 
     let disk = node.path("shut").display().to_string();
     let agent = node.agent("--logs @logs --listen 0.0.0.0:9477 --state-dir @shut");
-    for (options, then, outcome, words) in [
+    for (options, fill_disk, outcome, words) in [
         ("size=1m", format!("fallocate -l 1M {disk}/full"), "failed", "make room"),
         ("size=1m", "true".to_owned(), "warning", "MiB free"),
         ("size=1g", "true".to_owned(), "warning", "is in memory"),
         ("ro", "true".to_owned(), "failed", "Read-only"),
     ] {
-        let set_up = format!("mount -t tmpfs -o {options} none {disk}; {then}");
-        diagnose(&with_shell_setup(&["--mount", "--net"], &set_up, &agent))
+        let setup = format!("mount -t tmpfs -o {options} none {disk}; {fill_disk}");
+        diagnose(&with_shell_setup(&["--mount", "--net"], &setup, &agent))
             .has("state", outcome, words)
             .has("access", "failed", "name its file with --token-file");
     }
@@ -183,7 +188,7 @@ fn a_damaged_state_and_weak_access_are_warnings() {
 }
 
 #[test]
-fn a_certificate_is_judged_by_its_dates() {
+fn a_certificates_validity_dates_are_checked() {
     let node = Node::new();
     let day = |from_now: i64| {
         let seconds = jiff::Timestamp::now().as_second() + from_now * 86_400;
@@ -195,13 +200,16 @@ fn a_certificate_is_judged_by_its_dates() {
         (-87, 3, "warning", "expires on"),
         (-1, 3, "ok", "valid until"),
     ] {
-        let mut made = rcgen::CertificateParams::default();
+        let mut params = rcgen::CertificateParams::default();
         let key = rcgen::KeyPair::generate().unwrap();
-        (made.not_before, made.not_after) = (day(from), day(until));
-        // As `openssl req -x509` makes them.
-        made.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        fs::write(node.path("both"), made.self_signed(&key).unwrap().pem() + &key.serialize_pem())
-            .unwrap();
+        (params.not_before, params.not_after) = (day(from), day(until));
+        // `openssl req -x509` also marks its certificates as authorities.
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        fs::write(
+            node.path("both"),
+            params.self_signed(&key).unwrap().pem() + &key.serialize_pem(),
+        )
+        .unwrap();
         diagnose(&node.agent("--tls-cert @both --tls-key @both")).has(
             "certificate",
             outcome,
@@ -211,7 +219,7 @@ fn a_certificate_is_judged_by_its_dates() {
 }
 
 #[test]
-fn faults_of_the_driver_and_of_single_gpus_are_told_apart() {
+fn driver_faults_and_faults_of_one_gpu_are_reported_separately() {
     let mut node = Node::new();
     node.nvml.set(1, "all", "lost");
     diagnose(&node.agent("")).has("NVML", "ok", "read 1 GPU").has("NVML", "failed", "GPU 1");
@@ -228,7 +236,7 @@ fn faults_of_the_driver_and_of_single_gpus_are_told_apart() {
 }
 
 #[test]
-fn a_pod_is_told_what_it_lacks_to_find_holders() {
+fn in_a_pod_doctor_names_the_missing_access_to_find_gpu_holders() {
     let node = Node::new();
     let mut agent = node.agent("--proc-root @proc --cgroup-root @cgroup");
     agent.env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
@@ -240,7 +248,7 @@ fn a_pod_is_told_what_it_lacks_to_find_holders() {
     diagnose(&agent).has("GPU holders", "ok", "host's").has("kubelet", "ok", "1 pod");
 }
 
-/// Answers every request with 200 and these headers. Returns its address.
+/// Starts a server that answers every request with 200 and these headers, and returns its address.
 fn serve(headers: &str) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -255,7 +263,7 @@ fn serve(headers: &str) -> String {
 }
 
 #[test]
-fn the_clock_is_held_against_a_peer_the_logs_and_the_kernel() {
+fn the_clock_is_compared_with_the_collector_the_logs_and_the_kernel() {
     let node = Node::new();
     let hour = Duration::from_secs(3600);
     for (date, words) in
@@ -273,12 +281,13 @@ fn the_clock_is_held_against_a_peer_the_logs_and_the_kernel() {
     append(&log, format!("{} stdout F step 2\n", jiff::Timestamp::now() + 2 * hour));
     diagnose(&node.agent("")).passes().has("clock", "warning", "train.log\" is dated 7");
 
-    for (said, outcome) in [("yes", "ok"), ("no", "warning"), ("", "skipped")] {
-        // Through a shell: a file that this process has had open for writing may be busy.
-        let set_up = format!("printf '#!/bin/sh\\necho {said}' >$0; chmod +x $0");
+    for (answer, outcome) in [("yes", "ok"), ("no", "warning"), ("", "skipped")] {
+        // A shell writes the script. If this process did, a child of another test could inherit the
+        // open file, and running the script would fail with ETXTBSY.
+        let setup = format!("printf '#!/bin/sh\\necho {answer}' >$0; chmod +x $0");
         assert!(
             Command::new("sh")
-                .args(["-c", &set_up])
+                .args(["-c", &setup])
                 .arg(node.path("timedatectl"))
                 .status()
                 .unwrap()

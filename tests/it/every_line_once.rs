@@ -1,4 +1,7 @@
-//! Each line that `report` or the agent is given is read once, or the user is told why not.
+//! Every line of the input is read exactly once, or a message says why not.
+//!
+//! The tests give `goodput report` and the agent sets of rotated, copied, compressed and merged
+//! logs. Most sets hold steps 1 to 9, so a lost or repeated line changes the number of step lines.
 
 use std::fs::{self, File};
 use std::ops::RangeInclusive;
@@ -15,11 +18,13 @@ fn steps(numbers: RangeInclusive<u32>) -> String {
     numbers.map(line).collect()
 }
 
+/// Prefixes each line as `kubectl logs --prefix` does.
 fn with_prefix(pod: &str, text: &str) -> String {
     text.lines().map(|line| format!("[pod/{pod}/main] {line}\n")).collect()
 }
 
-/// Writes the files as if a minute apart, and compresses those that are named so.
+/// Writes the files with modification times a minute apart, and gzips those whose name ends in
+/// `.gz`.
 fn directory_with(files: &[(&str, String)]) -> tempfile::TempDir {
     let directory = tempfile::tempdir().unwrap();
     let mut written = SystemTime::now() - Duration::from_secs(3600);
@@ -35,7 +40,7 @@ fn directory_with(files: &[(&str, String)]) -> tempfile::TempDir {
     directory
 }
 
-/// The jobs, and stderr.
+/// Runs `goodput report` on the space-separated `paths`, and returns its jobs and its stderr.
 fn report_in(directory: &Path, paths: &str) -> (Vec<Value>, String) {
     let mut command = goodput();
     command.current_dir(directory).args(["report", "--json"]).args(paths.split(' '));
@@ -54,7 +59,7 @@ fn assert_nine_steps_once(jobs: &[Value], case: &str) {
 }
 
 #[test]
-fn files_of_the_same_age_are_all_read_unless_one_is_a_copy() {
+fn rotations_of_equal_rank_are_all_read_unless_one_is_a_copy() {
     for (files, has_copy) in [
         (vec![("a.log.gz", 1..=5), ("a.log", 6..=9)], false),
         (vec![("a.log.1.gz", 1..=3), ("a.log.1", 4..=6), ("a.log", 7..=9)], false),
@@ -77,7 +82,7 @@ fn files_of_the_same_age_are_all_read_unless_one_is_a_copy() {
 }
 
 #[test]
-fn report_reads_the_whole_one_of_two_copies() {
+fn report_reads_the_complete_one_of_two_copies() {
     let directory = directory_with(&[
         ("unzipping/a.log.gz", steps(1..=9)),
         ("unzipping/a.log", steps(1..=4)),
@@ -98,7 +103,7 @@ fn report_reads_the_whole_one_of_two_copies() {
 }
 
 #[test]
-fn a_long_common_start_does_not_make_a_copy() {
+fn files_with_a_long_common_start_are_not_mistaken_for_copies() {
     let banner = "setting = value\n".repeat(1000);
     let directory = directory_with(&[
         ("a.log.gz", banner.clone() + &steps(1..=5)),
@@ -141,7 +146,7 @@ fn two_backups_of_one_containers_log_are_read_as_one() {
 }
 
 #[test]
-fn lines_without_a_prefix_are_read_with_the_pod_before_them_and_counted() {
+fn lines_without_a_pod_prefix_go_to_the_previous_pod_and_are_counted() {
     let pod = |range| with_prefix("a-x7k2p", &steps(range));
     let other_pod = with_prefix("b-x7k2p", &steps(1..=9));
     let directory = directory_with(&[
@@ -167,7 +172,7 @@ fn lines_without_a_prefix_are_read_with_the_pod_before_them_and_counted() {
 }
 
 #[test]
-fn pods_are_sorted_apart_in_utf_16_and_in_a_cut_gzip_file() {
+fn pods_are_separated_in_utf_16_and_in_a_truncated_gzip_file() {
     let both =
         |step| with_prefix("a", &steps(step..=step)) + &with_prefix("b", &steps(step..=step));
     let text: String = (1..=9).map(both).collect();
@@ -197,7 +202,7 @@ fn lines_past_the_limit_on_pods_are_counted() {
 }
 
 #[test]
-fn what_a_search_leaves_out_is_named() {
+fn files_that_a_directory_search_skips_are_named() {
     let deep = format!("logs/{}a.log", "d/".repeat(13));
     let directory = directory_with(&[
         ("logs/a.log", steps(1..=9)),

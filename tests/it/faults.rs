@@ -1,4 +1,8 @@
-//! Faults of logs that involve the whole agent. Those of single files are in `src/tail/tests`.
+//! How the whole agent copes with faulty logs: split lines, gaps, links, missing permissions,
+//! floods and system limits.
+//!
+//! Faults that concern only the reading of one file are tested in the unit tests of the file
+//! follower.
 
 use std::fs;
 use std::net::TcpListener;
@@ -15,7 +19,7 @@ use crate::common::*;
 const NOBODY: u32 = 65534;
 
 #[test]
-fn a_partial_record_that_ends_one_file_is_joined_with_the_next_files_first() {
+fn a_partial_record_is_joined_across_a_rotation() {
     let pods = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(100);
     let log = pods.path().join(POD);
@@ -28,7 +32,7 @@ fn a_partial_record_that_ends_one_file_is_joined_with_the_next_files_first() {
 }
 
 #[test]
-fn a_stderr_record_between_two_pieces_of_stdout_is_a_line_of_its_own() {
+fn a_stderr_record_between_two_parts_of_a_stdout_line_stays_separate() {
     let pods = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(100);
     let log = pods.path().join(POD);
@@ -72,17 +76,18 @@ fn a_line_that_rotation_cuts_in_two_is_one_line() {
 }
 
 #[test]
-fn a_gap_is_counted_told_in_the_caveats_and_neither_a_stall_nor_a_restart() {
+fn a_gap_is_counted_and_gets_a_caveat_but_is_neither_a_stall_nor_a_restart() {
     let pods = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(9000);
     let log = pods.path().join(POD);
-    let read = job.line(0, START) + &job.steps(30);
-    append(&log, &read);
+    let already_read = job.line(0, START) + &job.steps(30);
+    append(&log, &already_read);
     let agent = Agent::start(&mut Agent::command(pods.path()));
-    // It is truncated under a writer that does not append.
+    // The log is truncated while its writer, which lacks `O_APPEND`, keeps its offset. The lost
+    // part reads as zeros.
     let lost = job.steps(30) + &job.checkpoint(600) + &job.steps(30);
     agent.process.signal(Signal::SIGSTOP);
-    fs::write(&log, vec![0; read.len() + lost.len()]).unwrap();
+    fs::write(&log, vec![0; already_read.len() + lost.len()]).unwrap();
     append(&log, job.steps(30) + &job.line(0, DONE));
     agent.process.signal(Signal::SIGCONT);
     let job = agent.wait_for_job("status", "Succeeded");
@@ -98,7 +103,7 @@ fn a_gap_is_counted_told_in_the_caveats_and_neither_a_stall_nor_a_restart() {
 }
 
 #[test]
-fn a_stall_that_was_seen_stays_one_when_its_log_is_removed() {
+fn a_stalled_job_stays_stalled_when_its_log_is_removed() {
     let [pods, state] = [0; 2].map(|_| tempfile::tempdir().unwrap());
     let mut job = Megatron::starting(800);
     append(&pods.path().join(POD), job.line(0, START) + &job.steps(30));
@@ -110,17 +115,20 @@ fn a_stall_that_was_seen_stays_one_when_its_log_is_removed() {
 }
 
 #[test]
-fn a_dead_backend_neither_holds_up_reading_nor_pins_rotated_files() {
+fn a_hung_collector_neither_blocks_reading_nor_keeps_deleted_logs_open() {
     let pods = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(9000);
     let log = pods.path().join(POD);
-    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent_collector = TcpListener::bind("127.0.0.1:0").unwrap();
     let agent = Agent::start(Agent::command(pods.path()).envs([
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", mute.local_addr().unwrap())),
+        (
+            "OTEL_EXPORTER_OTLP_ENDPOINT",
+            format!("http://{}", silent_collector.local_addr().unwrap()),
+        ),
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000".to_owned()),
         ("OTEL_METRIC_EXPORT_INTERVAL", "1".to_owned()),
     ]));
-    let _never_answered = mute.accept().unwrap();
+    let _never_answered = silent_collector.accept().unwrap();
     for _ in 0..3 {
         _ = fs::remove_file(&log);
         append(&log, job.steps(10));
@@ -131,14 +139,16 @@ fn a_dead_backend_neither_holds_up_reading_nor_pins_rotated_files() {
     assert_eq!(targets.find(|target| target.to_string_lossy().ends_with("0.log (deleted)")), None);
 }
 
-fn follows_all_of_300_logs(unshare: &[&str], set_up: &str) -> Agent {
+/// Starts an agent under the limits that `setup` sets, rotates 300 logs, and asserts that every
+/// step is read.
+fn assert_follows_300_logs(unshare: &[&str], setup: &str) -> Agent {
     let pods = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(100);
     let logs: Vec<_> =
         (0..300).map(|pod| pods.path().join(format!("a_job{pod}_u/main/0.log"))).collect();
     let first = job.steps(2);
     logs.iter().for_each(|log| append(log, &first));
-    let agent = Agent::start(&mut with_shell_setup(unshare, set_up, &Agent::command(pods.path())));
+    let agent = Agent::start(&mut with_shell_setup(unshare, setup, &Agent::command(pods.path())));
     let [before, after] = [job.steps(1), job.steps(1)];
     for log in &logs {
         append(log, &before);
@@ -154,37 +164,36 @@ fn follows_all_of_300_logs(unshare: &[&str], set_up: &str) -> Agent {
 
 #[test]
 fn under_a_low_descriptor_limit_every_log_is_still_followed() {
-    let agent = follows_all_of_300_logs(&[], "ulimit -n 64");
+    let agent = assert_follows_300_logs(&[], "ulimit -n 64");
     assert!(agent.metric("goodput_agent_files") < Some(16.0));
 }
 
 #[test]
 #[ignore = "needs root"]
-fn past_the_inotify_limits_it_falls_back_to_polling() {
+fn past_the_inotify_limits_the_agent_falls_back_to_polling() {
     for limit in ["watches", "instances"] {
-        let set_up = format!("echo 0 >/proc/sys/user/max_inotify_{limit}");
-        follows_all_of_300_logs(&["--user", "--map-root-user"], &set_up)
+        let setup = format!("echo 0 >/proc/sys/user/max_inotify_{limit}");
+        assert_follows_300_logs(&["--user", "--map-root-user"], &setup)
             .process
             .wait_for_stderr("each second instead");
     }
 }
 
 #[test]
-fn logs_unreadable_as_non_root_are_named_with_the_fix_and_show_as_unhealthy() {
+fn a_log_without_read_permission_makes_the_agent_unready_and_is_named_with_a_fix() {
     let directory = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(100);
     let log = directory.path().join(POD);
     let binary = directory.path().join("goodput");
-    let allow = |path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    let set_mode =
+        |path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
     append(&log, job.steps(3));
-    allow(log.as_path(), 0o000);
+    set_mode(log.as_path(), 0o000);
     let mut command = Agent::command(directory.path());
     if nix::unistd::geteuid().is_root() {
-        // Nobody may be able to reach the build directory. A copy that we wrote could still be busy.
-        assert!(
-            Command::new("cp").arg(command.get_program()).arg(&binary).status().unwrap().success()
-        );
-        allow(directory.path(), 0o755);
+        // The user `nobody` may have no access to the build directory.
+        copy_binary(&binary);
+        set_mode(directory.path(), 0o755);
         let mut copy = Command::new(&binary);
         copy.args(command.get_args()).env_clear().uid(NOBODY).gid(NOBODY);
         command = copy;
@@ -194,13 +203,13 @@ fn logs_unreadable_as_non_root_are_named_with_the_fix_and_show_as_unhealthy() {
         Some(agent.get("/readyz")).filter(|(_, words)| words.contains(POD))
     });
     assert!(status == 503 && words.contains("run the agent as a user who may read it"), "{words}");
-    allow(log.as_path(), 0o644);
+    set_mode(log.as_path(), 0o644);
     agent.wait_for_job("currentStep", 3);
     wait_for("readiness", || (agent.get("/readyz").0 == 200).then_some(()));
 }
 
 #[test]
-fn links_pipes_and_devices_neither_hang_the_agent_nor_lead_it_outside() {
+fn links_pipes_and_devices_neither_hang_the_agent_nor_lead_it_out_of_the_directory() {
     let [logs, outside] = [0; 2].map(|_| tempfile::tempdir().unwrap());
     let mut job = Megatron::starting(100);
     let [inside, secret] = [&logs, &outside].map(|directory| directory.path().join("real/a.log"));
@@ -223,7 +232,7 @@ fn links_pipes_and_devices_neither_hang_the_agent_nor_lead_it_outside() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_user_can_neither_link_to_anothers_log_nor_pose_as_a_pod() {
+fn a_user_can_neither_link_to_another_users_log_nor_pose_as_a_pod() {
     let [logs, outside] = [0; 2].map(|_| tempfile::tempdir().unwrap());
     let mut job = Megatron::starting(100);
     let [secret, link, fake] =
@@ -241,14 +250,15 @@ fn a_user_can_neither_link_to_anothers_log_nor_pose_as_a_pod() {
 }
 
 #[test]
-fn a_pod_that_floods_its_log_from_the_start_keeps_no_other_from_being_read_and_exported() {
+fn a_pod_that_floods_its_log_does_not_starve_other_pods() {
     let pods = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(100);
     let flood = pods.path().join("a_flood_u/main/0.log");
     let log = pods.path().join(POD);
-    // Minutes of reading, in little room.
+    // These files are small, but take minutes to read.
     let members = gzip(job.line(0, &step(1)).repeat(20_000).as_bytes()).repeat(400);
-    (1..9).for_each(|turn| append(&flood.with_extension(format!("log.{turn}.gz")), &members));
+    (1..9)
+        .for_each(|rotation| append(&flood.with_extension(format!("log.{rotation}.gz")), &members));
     let agent = Agent::listening(&mut Agent::command(pods.path()));
     for _ in 0..5 {
         append(&log, job.steps(1));

@@ -1,4 +1,5 @@
-//! What the agent's outputs cost each other, with the real binary.
+//! The agent's outputs under load: expensive requests must not delay cheap ones, and large
+//! responses are compressed.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -9,6 +10,7 @@ use crate::common::megatron::{Megatron, POD};
 use crate::common::otlp::{Answer, Collector, Protocol};
 use crate::common::*;
 
+/// Sends a request, and returns the connection without reading the response.
 fn send(agent: &Agent, route: &str, headers: &str) -> TcpStream {
     let mut stream = TcpStream::connect(&agent.address).unwrap();
     write!(stream, "GET {route} HTTP/1.0\r\n{headers}\r\n").unwrap();
@@ -21,7 +23,7 @@ fn has_answer(stream: &TcpStream) -> bool {
 }
 
 #[test]
-fn scrapes_exports_and_lists_overtake_a_queue_of_requests_for_detail() {
+fn scrapes_exports_and_job_lists_do_not_wait_for_queued_detail_requests() {
     let directory = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(20_000);
     let log: String = (0..250).map(|_| job.steps(3) + &job.checkpoint(20)).collect();

@@ -1,4 +1,6 @@
-//! Every version opens the state and the exchange that earlier ones wrote: see `frozen/README.md`.
+//! Compatibility of the stored formats. The current binary opens the state and the exchange that
+//! earlier versions wrote, and must give the same figures. `tests/frozen/README.md` describes the
+//! data.
 
 mod names;
 
@@ -13,17 +15,18 @@ use serde_json::{Value, json};
 use crate::common::otlp::{Answer, Collector, ONLY_AT_EXIT, Protocol};
 use crate::common::*;
 
-/// By name.
-type Jobs = BTreeMap<String, Value>;
+type JobsByName = BTreeMap<String, Value>;
 
-/// A copy of one format's directory.
+/// A temporary copy of the data of one stored format, and the jobs that it must give.
 struct Frozen {
     directory: tempfile::TempDir,
-    in_exchange: Jobs,
-    in_state: Jobs,
+    /// The jobs expected from the exchange.
+    in_exchange: JobsByName,
+    /// The jobs expected from the state of `node-a`.
+    in_state: JobsByName,
 }
 
-fn by_name(jobs: Vec<Value>) -> Jobs {
+fn by_name(jobs: Vec<Value>) -> JobsByName {
     jobs.into_iter().map(|job| (job["name"].as_str().unwrap().to_owned(), job)).collect()
 }
 
@@ -36,9 +39,11 @@ impl Frozen {
     fn all() -> Vec<Self> {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen");
         let formats = (1..).map(|format| root.join(format.to_string()));
-        let all = Vec::from_iter(formats.take_while(|it| it.exists()).map(|it| Self::copy(&it)));
-        assert!(!all.is_empty());
-        all
+        let copies = Vec::from_iter(
+            formats.take_while(|format| format.exists()).map(|format| Self::copy(&format)),
+        );
+        assert!(!copies.is_empty());
+        copies
     }
 
     fn copy(original: &Path) -> Self {
@@ -60,14 +65,14 @@ impl Frozen {
         self.directory.path().join(name)
     }
 
-    /// The agent that wrote the state, now that its logs are gone.
+    /// Returns the command for the agent that wrote the state. Its logs no longer exist.
     fn agent(&self) -> Command {
         let mut command = Agent::with_state(&self.path("logs"), &self.path("state"));
         command.args(["--keep-finished=36500d", "--gpu-price=2.5"]);
         command
     }
 
-    fn agent_on_exchange(&self) -> Agent {
+    fn start_agent_on_exchange(&self) -> Agent {
         Agent::start(self.agent().arg("--exchange-dir").arg(self.path("exchange")))
     }
 
@@ -75,55 +80,57 @@ impl Frozen {
         jobs(goodput().args(["jobs", "--all", "--exchange-dir"]).arg(self.path("exchange")))
     }
 
-    fn stop(&self, mut agent: Agent) {
+    fn stop_and_assert_no_errors(&self, mut agent: Agent) {
         assert!(agent.process.terminate().success());
         assert!(!self.path("state/state.damaged.sqlite").exists());
         let log = agent.process.stderr();
-        let is_complaint = |line: &str| {
+        let is_error = |line: &str| {
             line.contains("damaged") || (line.contains("cannot") && !line.contains("no GPUs"))
         };
-        assert!(!log.lines().any(is_complaint), "{log}");
+        assert!(!log.lines().any(is_error), "{log}");
     }
 
+    /// Returns the path of every field in the state and in the exchange.
     fn stored_names(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
         let state = rusqlite::Connection::open(self.path("state/state.sqlite")).unwrap();
         let mut query = state.prepare("SELECT kind, value FROM records").unwrap();
         for row in query.query_map([], |row| Ok((row.get(0)?, row.get(1)?))).unwrap() {
             let (kind, value): (String, Vec<u8>) = row.unwrap();
-            names.extend(names::of(&kind, &value));
+            names.extend(names::field_paths(&kind, &value));
         }
         for kind in ["jobs", "leases", "nodes"] {
             for file in files_in(&self.path("exchange").join(kind)) {
-                names.extend(names::of(kind, &fs::read(file).unwrap()));
+                names.extend(names::field_paths(kind, &fs::read(file).unwrap()));
             }
         }
         names
     }
 }
 
-/// Later versions may add fields.
-fn differences(place: &str, found: &Value, want: &Value) -> Vec<String> {
+/// Describes each value in `want` that differs in `found`. Extra fields in `found` are allowed,
+/// because later versions may add some.
+fn differences(path: &str, found: &Value, want: &Value) -> Vec<String> {
     let is_near = |(a, b): (f64, f64)| (a - b).abs() < 1e-5;
     match (found, want) {
         (Value::Object(_), Value::Object(fields)) => (fields.iter())
-            .flat_map(|(key, want)| differences(&format!("{place}.{key}"), &found[key], want))
+            .flat_map(|(key, want)| differences(&format!("{path}.{key}"), &found[key], want))
             .collect(),
         (Value::Array(found), Value::Array(want)) if found.len() == want.len() => found
             .iter()
             .zip(want)
-            .flat_map(|(found, want)| differences(place, found, want))
+            .flat_map(|(found, want)| differences(path, found, want))
             .collect(),
         _ if found == want || found.as_f64().zip(want.as_f64()).is_some_and(is_near) => Vec::new(),
-        _ => vec![format!("{place} is {found}, and was {want}")],
+        _ => vec![format!("{path} is {found}, and was {want}")],
     }
 }
 
 #[track_caller]
-fn assert_same(found: Vec<Value>, want: &Jobs) {
+fn assert_same(found: Vec<Value>, want: &JobsByName) {
     assert_eq!(found.len(), want.len());
-    let all = differences("jobs", &json!(by_name(found)), &json!(want));
-    assert!(all.is_empty(), "{}", all.join("\n"));
+    let found_differences = differences("jobs", &json!(by_name(found)), &json!(want));
+    assert!(found_differences.is_empty(), "{}", found_differences.join("\n"));
 }
 
 #[test]
@@ -134,9 +141,10 @@ fn the_state_gives_the_recorded_figures_and_no_span_is_sent_again() {
         collector.attach(&mut command, "traces", ONLY_AT_EXIT);
         let agent = Agent::start(&mut command);
         assert_same(agent.jobs(), &frozen.in_state);
-        frozen.stop(agent);
+        frozen.stop_and_assert_no_errors(agent);
 
-        // Those that had not ended have timed out since, which ends their last attempts.
+        // Jobs that were running when the state was written have timed out since. That ends their
+        // last attempts, so only they have new spans.
         let spans = collector.requests().into_iter().flat_map(|request| request.spans());
         let names = spans
             .flat_map(|span| span.attributes)
@@ -152,35 +160,37 @@ fn the_exchange_gives_the_recorded_figures_to_a_command_and_to_an_agent() {
     for frozen in Frozen::all() {
         assert_same(frozen.listed_from_exchange(), &frozen.in_exchange);
 
-        let agent = frozen.agent_on_exchange();
+        let agent = frozen.start_agent_on_exchange();
         let mut want = frozen.in_state.clone();
         agent.wait_for_job("nodes", json!(["node-a", "node-b"]));
         want.insert("moved".to_owned(), frozen.in_exchange["moved"].clone());
         assert_same(agent.jobs(), &want);
-        frozen.stop(agent);
+        frozen.stop_and_assert_no_errors(agent);
     }
 }
 
-/// A renamed field with a default loads without an error, and many show in no figure.
+/// A renamed field that has a default loads without an error, and many fields affect no figure. So
+/// this test compares the names themselves.
 #[test]
-fn what_is_written_again_has_every_field_that_was_frozen() {
+fn rewritten_records_keep_every_stored_field_name() {
     for frozen in Frozen::all() {
         let before = frozen.stored_names();
-        // The agent makes good both losses from its memory.
+        // The agent rewrites both the exchange and the state from memory when they are deleted.
         fs::remove_dir_all(frozen.path("exchange")).unwrap();
-        let agent = frozen.agent_on_exchange();
+        let agent = frozen.start_agent_on_exchange();
         files_in(&frozen.path("state")).iter().for_each(|file| fs::remove_file(file).unwrap());
-        wait_for("every job's dossier", || {
+        wait_for("every job in the exchange", || {
             (frozen.listed_from_exchange().len() == frozen.in_state.len()).then_some(())
         });
-        frozen.stop(agent);
+        frozen.stop_and_assert_no_errors(agent);
         let after = frozen.stored_names();
-        // A list may have emptied, as that of open events does at a log's end.
+        // Skip the fields of lists that have become empty, as the list of open events does at the
+        // end of a log.
         let parent = |name: &str| name.rsplit_once('.').unwrap().0.to_owned();
-        let filled = BTreeSet::from_iter(after.iter().map(|name| parent(name)));
-        let lost = before.difference(&after).filter(|name| filled.contains(&parent(name)));
+        let non_empty = BTreeSet::from_iter(after.iter().map(|name| parent(name)));
+        let lost = before.difference(&after).filter(|name| non_empty.contains(&parent(name)));
         assert_eq!(Vec::from_iter(lost), [""; 0]);
         let kinds = ["agent", "base", "gpus", "marks", "source", "jobs", "leases", "nodes"];
-        assert!(kinds.iter().all(|kind| filled.contains(*kind)));
+        assert!(kinds.iter().all(|kind| non_empty.contains(*kind)));
     }
 }

@@ -1,4 +1,4 @@
-//! The names of the fields in a stored record, with no knowledge of its type.
+//! Lists the field names in a stored record, without knowing the record's type.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -6,23 +6,24 @@ use std::fmt;
 use flate2::read::GzDecoder;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
-const GZIP: &[u8] = b"\x1f\x8b";
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
-/// Each as a path from `root`, as in `source.notes.file`.
-pub fn of(root: &str, record: &[u8]) -> impl Iterator<Item = String> {
-    Names::of(record).paths.into_iter().map(move |path| format!("{root}.{path}"))
+/// Returns the path of each field in `record`, starting with `root`, as in `source.notes.file`.
+pub fn field_paths(root: &str, record: &[u8]) -> impl Iterator<Item = String> {
+    Names::from_record(record).paths.into_iter().map(move |path| format!("{root}.{path}"))
 }
 
+/// The field paths below one value. A map key that is data, such as an ID, appears as `*`.
 #[derive(Default)]
 struct Names {
     paths: BTreeSet<String>,
-    /// The value itself, if it could be a field's name and is no id or other data.
-    word: Option<String>,
+    /// The value itself, if it is a string that could be a field name.
+    name: Option<String>,
 }
 
 impl Names {
-    fn of(record: &[u8]) -> Self {
-        match record.starts_with(GZIP) {
+    fn from_record(record: &[u8]) -> Self {
+        match record.starts_with(GZIP_MAGIC) {
             true => rmp_serde::from_read(GzDecoder::new(record)).unwrap(),
             false => serde_json::from_slice(record).unwrap(),
         }
@@ -44,7 +45,7 @@ impl<'de> Visitor<'de> for Names {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((key, value)) = map.next_entry::<Self, Self>()? {
-            let key = key.word.unwrap_or("*".to_owned());
+            let key = key.name.unwrap_or("*".to_owned());
             self.paths.extend(value.paths.iter().map(|path| format!("{key}.{path}")));
             self.paths.insert(key);
         }
@@ -59,13 +60,13 @@ impl<'de> Visitor<'de> for Names {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Self, E> {
-        let is_word = text.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
-        Ok(Self { word: is_word.then(|| text.to_owned()), ..self })
+        let is_name = text.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+        Ok(Self { name: is_name.then(|| text.to_owned()), ..self })
     }
 
-    /// A dossier's records are packed each by itself.
+    /// The records in a job's exchange file are compressed one by one, and nested as bytes.
     fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self, E> {
-        Ok(if bytes.starts_with(GZIP) { Self::of(bytes) } else { self })
+        Ok(if bytes.starts_with(GZIP_MAGIC) { Self::from_record(bytes) } else { self })
     }
 
     fn visit_unit<E>(self) -> Result<Self, E> {
