@@ -1,4 +1,4 @@
-# A Collector that only reads files and counts what it finds.
+# The build manifest of the Collector that the part `peers` measures. It reads files and counts lines.
 dist:
   name: otelcol
   description: OpenTelemetry Collector for goodput's benchmark

@@ -1,4 +1,5 @@
-//! The logs that are read. They are seeded, so every run reads the same bytes.
+//! Generates the container logs that the benchmarks read. The generator is seeded, so every run
+//! reads the same bytes.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -9,21 +10,31 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 pub const MIB: u64 = 1 << 20;
-/// Of an input whose time is measured, in MiB.
-pub const SIZE: u64 = 256;
+/// The size of each input whose CPU time is measured.
+pub const INPUT_MIB: u64 = 256;
+/// Pods on the simulated node.
 pub const PODS: usize = 200;
+/// How many of the pods train. They have the lowest numbers.
 pub const JOBS: usize = 8;
 /// Other lines for each step line, in a noisy log.
-pub const NOISE: u32 = 49;
-pub const FRAMES_IN_A_RECORD: u64 = 10;
+pub const NOISE_LINES: u32 = 49;
+/// Frames of a progress bar in each log record.
+pub const FRAMES_PER_RECORD: u64 = 10;
 
+/// A kind of generated input.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
+    /// A Megatron-LM log in which most lines are not step lines.
     Noisy,
+    /// A Megatron-LM log in which nearly every line is a step line.
     Dense,
+    /// The Hugging Face Trainer's progress bars.
     Bars,
+    /// A noisy log in Docker's JSON format.
     Docker,
+    /// A noisy log, compressed.
     Gzip,
+    /// The logs of all the pods on a node, of which a few train.
     Node,
 }
 
@@ -31,26 +42,36 @@ impl Kind {
     pub const ALL: [Self; 6] =
         [Self::Noisy, Self::Dense, Self::Bars, Self::Docker, Self::Gzip, Self::Node];
 
+    /// Returns the name under which `instructions.json` records this case.
     pub fn name(self) -> &'static str {
-        ["noisy", "dense", "bars", "docker", "gzip", "node"][self as usize]
+        match self {
+            Self::Noisy => "noisy",
+            Self::Dense => "dense",
+            Self::Bars => "bars",
+            Self::Docker => "docker",
+            Self::Gzip => "gzip",
+            Self::Node => "node",
+        }
     }
 }
 
-/// A folder of pods' logs.
+/// A temporary directory of generated logs, laid out like `/var/log/pods`.
 pub struct Input {
     pub kind: Kind,
-    pub folder: tempfile::TempDir,
+    pub directory: tempfile::TempDir,
     pub files: Vec<PathBuf>,
     pub steps: u64,
 }
 
 impl Input {
-    /// `bytes` is its size before any compression.
-    pub fn make(kind: Kind, bytes: u64) -> Result<Self> {
-        let (folder, mut files, mut steps) = (tempfile::tempdir()?, Vec::new(), 0);
+    /// Writes about `bytes` of logs, counted before any compression.
+    pub fn generate(kind: Kind, bytes: u64) -> Result<Self> {
+        let directory = tempfile::tempdir()?;
+        let mut files = Vec::new();
+        let mut steps = 0;
         let pods = if kind == Kind::Node { PODS } else { 1 };
         for number in 0..pods {
-            let mut path = log_of(folder.path(), &pod_name(number));
+            let mut path = log_path(directory.path(), &pod_name(number));
             let mut pod = Pod::new(number, Timestamp::constant(1_772_359_200, 0));
             pod.is_docker = kind == Kind::Docker;
             if kind == Kind::Gzip {
@@ -66,7 +87,7 @@ impl Input {
                 match kind {
                     Kind::Bars => pod.draw_bars(),
                     Kind::Dense => pod.train(0),
-                    _ if number < JOBS => pod.train(NOISE),
+                    _ if number < JOBS => pod.train(NOISE_LINES),
                     _ => pod.serve(),
                 }
                 written += pod.flush(&mut file)?;
@@ -74,18 +95,23 @@ impl Input {
             steps += pod.step;
             files.push(path);
         }
-        Ok(Self { kind, folder, files, steps })
+        Ok(Self { kind, directory, files, steps })
     }
 
-    /// The lines that hold steps.
+    /// Returns the number of lines that report a step. A line of progress bars reports several.
     pub fn step_lines(&self) -> u64 {
-        self.steps / if self.kind == Kind::Bars { FRAMES_IN_A_RECORD } else { 1 }
+        self.steps / if self.kind == Kind::Bars { FRAMES_PER_RECORD } else { 1 }
     }
 }
 
+/// Writes an input of every kind, prints the paths, and leaves the files in place.
 pub fn keep_all() -> Result<()> {
     for kind in Kind::ALL {
-        println!("{:8}{}", kind.name(), Input::make(kind, SIZE * MIB)?.folder.keep().display());
+        println!(
+            "{:8}{}",
+            kind.name(),
+            Input::generate(kind, INPUT_MIB * MIB)?.directory.keep().display()
+        );
     }
     Ok(())
 }
@@ -94,21 +120,24 @@ pub fn pod_name(number: usize) -> String {
     format!("{}{number}", if number < JOBS { "train" } else { "web" })
 }
 
-pub fn log_of(pods: &Path, name: &str) -> PathBuf {
+/// Returns the path of the log of the pod `name`.
+pub fn log_path(pods: &Path, name: &str) -> PathBuf {
     pods.join(format!("bench_{name}_uid-{name}/main/0.log"))
 }
 
+/// Opens a log for appending, and creates it and its directories if needed.
 pub fn create(path: &Path) -> Result<File> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     Ok(File::options().create(true).append(true).open(path)?)
 }
 
-/// What a container prints, as its runtime writes it.
+/// A simulated container. Its methods advance `clock` and buffer log records in the container
+/// runtime's format, and [`Pod::flush`] writes them.
 pub struct Pod {
     pub clock: Timestamp,
     pub step: u64,
     pub step_time: Duration,
-    pub steps_between_saves: u64,
+    pub steps_between_checkpoints: u64,
     is_docker: bool,
     rng: fastrand::Rng,
     unwritten: Vec<u8>,
@@ -120,47 +149,49 @@ impl Pod {
             clock,
             step: 0,
             step_time: Duration::from_millis(1500),
-            steps_between_saves: 1000,
+            steps_between_checkpoints: 1000,
             is_docker: false,
             rng: fastrand::Rng::with_seed(seed as u64 + 1),
             unwritten: Vec::new(),
         }
     }
 
-    /// Returns how many bytes there were.
-    pub fn flush(&mut self, to: &mut impl Write) -> Result<u64> {
-        to.write_all(&self.unwritten)?;
+    /// Writes the buffered records, and returns their size in bytes.
+    pub fn flush(&mut self, log: &mut impl Write) -> Result<u64> {
+        log.write_all(&self.unwritten)?;
         Ok(self.unwritten.drain(..).len() as u64)
     }
 
-    pub fn say(&mut self, text: &str) {
-        let record = match self.is_docker {
-            true => {
-                let text = serde_json::Value::from(format!("{text}\n")).to_string();
-                let text = text.replace('>', r"\u003e");
-                format!(r#"{{"log":{text},"stream":"stdout","time":"{}"}}"#, self.clock)
-            }
-            false => format!("{} stdout F {text}", self.clock),
+    pub fn print(&mut self, text: &str) {
+        let record = if self.is_docker {
+            let text = serde_json::Value::from(format!("{text}\n")).to_string();
+            let text = text.replace('>', r"\u003e");
+            format!(r#"{{"log":{text},"stream":"stdout","time":"{}"}}"#, self.clock)
+        } else {
+            format!("{} stdout F {text}", self.clock)
         };
         self.unwritten.extend(record.as_bytes().iter().chain(b"\n"));
     }
 
-    /// One step of Megatron-LM, with a jitter of 3%.
+    /// Logs `noise` other lines and then a Megatron-LM step line. The step time varies by 3%.
     pub fn train(&mut self, noise: u32) {
         let took = self.step_time.mul_f64(0.97 + 0.06 * self.rng.f64());
         for _ in 0..noise {
             self.clock += took / (noise + 1);
-            self.chatter();
+            self.print_noise();
         }
         self.clock += took / (noise + 1);
         self.end_step(took);
     }
 
+    /// Logs a step line, and a checkpoint if one is due.
     pub fn end_step(&mut self, took: Duration) {
         self.step += 1;
-        let (stamp, step, rng) = (self.clock.strftime("%F %T%.6f"), self.step, &mut self.rng);
+        let timestamp = self.clock.strftime("%F %T%.6f");
+        let step = self.step;
+        let rng = &mut self.rng;
         let line = format!(
-            " [{stamp}] iteration {step:8}/90000000 | consumed samples: {:12} | \
+            " [{timestamp}] iteration {step:8}/90000000 | consumed samples: {:12} | \
              elapsed time per iteration (ms): {:.1} | throughput per GPU (TFLOP/s/GPU): {:.1} | \
              learning rate: 3.000000E-04 | global batch size:   256 | lm loss: {:.6}E+00 | \
              loss scale: 1.0 | grad norm: {:.3} | number of skipped iterations:   0 | \
@@ -171,50 +202,58 @@ impl Pod {
             2.0 + rng.f64(),
             rng.f64(),
         );
-        self.say(&line);
-        if step.is_multiple_of(self.steps_between_saves) {
-            self.say(&format!("saving checkpoint at iteration {step:7} to /ckpt in torch format"));
+        self.print(&line);
+        if step.is_multiple_of(self.steps_between_checkpoints) {
+            self.print(&format!(
+                "saving checkpoint at iteration {step:7} to /ckpt in torch format"
+            ));
             self.clock += self.step_time / 2;
-            self.say(&format!("  successfully saved checkpoint from iteration {step:7} to /ckpt"));
+            self.print(&format!(
+                "  successfully saved checkpoint from iteration {step:7} to /ckpt"
+            ));
         }
     }
 
-    /// It dies, and goes on from its last save a minute later.
+    /// Logs a crash, and a restore of the last checkpoint a minute later.
     pub fn restart(&mut self) {
-        self.say("[rank3]: torch.OutOfMemoryError: CUDA out of memory.");
+        self.print("[rank3]: torch.OutOfMemoryError: CUDA out of memory.");
         self.clock += Duration::from_secs(60);
-        self.step -= self.step % self.steps_between_saves;
-        self.say("using world size: 8, data-parallel size: 8");
-        self.say(&format!(
+        self.step -= self.step % self.steps_between_checkpoints;
+        self.print("using world size: 8, data-parallel size: 8");
+        self.print(&format!(
             "  successfully loaded checkpoint from /ckpt at iteration {}",
             self.step
         ));
-        self.say("[before the start of training step]");
+        self.print("[before the start of training step]");
     }
 
     pub fn evaluate(&mut self) {
-        self.say("Evaluating on 2560 samples");
+        self.print("Evaluating on 2560 samples");
         self.clock += self.step_time / 2;
-        let (step, loss) = (self.step, 2.0 + self.rng.f64());
-        self.say(&format!(
+        let step = self.step;
+        let loss = 2.0 + self.rng.f64();
+        self.print(&format!(
             " validation loss at iteration {step} | lm loss value: {loss:.6}E+00 | lm loss PPL: {:.6}E+00 |",
             loss.exp()
         ));
     }
 
-    /// It finishes, and another training starts from scratch in the same log.
+    /// Logs the end of training, and the start of another run from step 0.
     pub fn start_next_training(&mut self) {
-        self.say("[after training is done]");
-        (self.clock, self.step) = (self.clock + Duration::from_secs(10), 0);
-        self.say("using world size: 8, data-parallel size: 8");
-        self.say("[before the start of training step]");
+        self.print("[after training is done]");
+        self.clock += Duration::from_secs(10);
+        self.step = 0;
+        self.print("using world size: 8, data-parallel size: 8");
+        self.print("[before the start of training step]");
     }
 
-    /// NCCL's debugging, timers and memory reports.
-    pub fn chatter(&mut self) {
+    /// Logs a line that no rule matches: NCCL's debug output, a timer or a memory report.
+    pub fn print_noise(&mut self) {
         let rng = &mut self.rng;
-        let (gpu, channel, peer, address) =
-            (rng.u8(..8), rng.u8(..32), rng.u16(..512), rng.u64(..1 << 44));
+        let gpu = rng.u8(..8);
+        let channel = rng.u8(..32);
+        let peer = rng.u16(..512);
+        let address = rng.u64(..1 << 44);
         let nccl = format!("gpu-node-17:4242:{} [{gpu}] NCCL INFO", rng.u16(4300..));
         let line = match rng.u8(..5) {
             0 => format!(
@@ -236,18 +275,20 @@ impl Pod {
                  max allocated: 54456.25 | reserved: 63158.00"
             ),
         };
-        self.say(&line);
+        self.print(&line);
     }
 
-    /// The Hugging Face Trainer: the frames that the runtime held back, then the line that ended them.
+    /// Logs as the Hugging Face Trainer does. A progress bar redraws itself without a newline, so the
+    /// runtime writes several frames as one record. A line of metrics follows.
     fn draw_bars(&mut self) {
         const TOTAL: u64 = 9_000_000;
         if self.step == 0 {
-            self.say("***** Running training *****");
+            self.print("***** Running training *****");
         }
         let mut frames = String::new();
-        for _ in 0..FRAMES_IN_A_RECORD {
-            (self.step, self.clock) = (self.step + 1, self.clock + self.step_time);
+        for _ in 0..FRAMES_PER_RECORD {
+            self.step += 1;
+            self.clock += self.step_time;
             let hms = |steps: u64| {
                 let seconds = (self.step_time * steps as u32).as_secs();
                 format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
@@ -263,17 +304,20 @@ impl Pod {
             );
         }
         self.unwritten.extend(format!("{} stderr F {frames}\n", self.clock).as_bytes());
-        let (loss, norm) = (2.0 + self.rng.f64(), self.rng.f64());
-        self.say(&format!(
+        let loss = 2.0 + self.rng.f64();
+        let norm = self.rng.f64();
+        self.print(&format!(
             "{{'loss': {loss:.4}, 'grad_norm': {norm}, 'learning_rate': 0.0003, 'epoch': {:.2}}}",
             self.step as f64 / TOTAL as f64
         ));
     }
 
-    /// A line of a pod that does not train.
+    /// Logs a line of a service that does not train.
     pub fn serve(&mut self) {
         self.clock += Duration::from_micros(self.rng.u64(..200_000));
-        let (at, id, took) = (self.clock, self.rng.u64(..), self.rng.u16(..900));
+        let at = self.clock;
+        let id = self.rng.u64(..);
+        let took = self.rng.u16(..900);
         let line = match self.rng.u8(..3) {
             0 => format!(
                 r#"10.4.{}.7 - - [{}] "GET /v1/items/{id:x} HTTP/1.1" 200 {took} "-" "python-requests/2.32""#,
@@ -288,6 +332,6 @@ impl Pod {
                 at.strftime("%m%d %T%.6f")
             ),
         };
-        self.say(&line);
+        self.print(&line);
     }
 }

@@ -1,17 +1,20 @@
-//! What the peers look for. Each pattern starts with a literal and has no alternation, which suits
-//! Go's regular expressions best. They get one profile's rules, while goodput runs those of all.
+//! The patterns that the part `peers` gives to the other tools.
+//!
+//! The comparison favours those tools. Each pattern starts with a literal and has no alternation,
+//! which suits Go's regular expressions best. The tools also get the rules of only one profile,
+//! while goodput runs every profile.
 
 pub struct Patterns {
-    /// In every line with a step.
+    /// Text that every step line contains.
     pub step_literal: &'static str,
     pub step: &'static str,
-    /// Looked for only in a line with a step.
+    /// Patterns that are tried only on step lines.
     pub fields: &'static [&'static str],
     /// The literals of the other rules. Their lines are only counted.
     pub events: &'static [&'static str],
 }
 
-/// `profiles/megatron-lm.yaml`. Where rules share words, one literal stands for them all.
+/// The rules of `profiles/megatron-lm.yaml`. Rules that share a word are represented by one literal.
 pub const MEGATRON: Patterns = Patterns {
     step_literal: "elapsed time per iteration",
     step: r"\] iteration +(?P<step>\d+)/ *(?P<total_steps>\d+)",
@@ -40,15 +43,16 @@ pub const MEGATRON: Patterns = Patterns {
     ],
 };
 
-/// The least that is of any use: the step, its time and its loss, saves and two failures.
-pub const FEW: Patterns = Patterns {
+/// The smallest useful set: the step, its time and its loss, checkpoints, and two kinds of failure.
+pub const MINIMAL: Patterns = Patterns {
     step_literal: MEGATRON.step_literal,
     step: r"\] iteration +(?P<step>\d+)",
     fields: &[MEGATRON.fields[1], r"lm loss: (?P<loss>\d+\.\d+)"],
     events: &["successfully saved checkpoint", "CUDA out of memory", "Watchdog caught collective"],
 };
 
-/// Part of `profiles/hf-trainer.yaml`. The peers read one frame of a record, and goodput all ten.
+/// Some rules of `profiles/hf-trainer.yaml`. Each log record holds ten frames of a progress bar. The
+/// other tools read one of them, and goodput reads all ten.
 pub const TRAINER: Patterns = Patterns {
     step_literal: "s/it]",
     step: r"\| (?P<step>\d+)/",

@@ -1,4 +1,4 @@
-//! Holds each figure against its target.
+//! Prints each figure beside its target, and remembers whether any target was missed.
 
 #[derive(Default)]
 pub struct Targets {
@@ -6,12 +6,12 @@ pub struct Targets {
 }
 
 impl Targets {
-    pub fn at_most(&mut self, what: &str, figure: f64, most: f64) {
-        self.print(what, figure, &format!("at most {most}"), figure <= most);
+    pub fn at_most(&mut self, what: &str, figure: f64, max: f64) {
+        self.print(what, figure, &format!("at most {max}"), figure <= max);
     }
 
-    pub fn at_least(&mut self, what: &str, figure: f64, least: f64) {
-        self.print(what, figure, &format!("at least {least}"), figure >= least);
+    pub fn at_least(&mut self, what: &str, figure: f64, min: f64) {
+        self.print(what, figure, &format!("at least {min}"), figure >= min);
     }
 
     fn print(&mut self, what: &str, figure: f64, target: &str, is_met: bool) {
