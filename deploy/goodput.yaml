@@ -1,5 +1,5 @@
-# goodput agent --config goodput.yaml
-# Each key is a flag of `goodput agent`. These are the defaults; see docs/configuration.md.
+# An example configuration file: goodput agent --config goodput.yaml
+# Each key is a flag from `goodput agent --help`. The keys that are set here show their defaults.
 logs: [/var/log/pods]
 listen: 127.0.0.1:9477
 job-timeout: 24h

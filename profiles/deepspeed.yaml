@@ -1,5 +1,7 @@
 name: deepspeed
-description: DeepSpeed's engine under a loop of your own. The loss, evaluation and the end are the application's to print.
+description: >-
+  DeepSpeed with a custom training loop. DeepSpeed does not log the loss, evaluations or the end of training,
+  so the script has to print them.
 priority: 30
 silent_steps: true
 silent_saves: false
@@ -9,7 +11,8 @@ advice:
   saves: Set "log_level":"info" in DeepSpeed's configuration.
 
 rules:
-  # Printed as the engine is built, whatever step it will be restored to.
+  # DeepSpeed prints step 0 when it builds its engine, even if it then restores a later step. The line
+  # therefore marks a process start, not a step.
   - event: start
     contains: "[Rank 0] step=0, skipped="
     examples:
@@ -29,7 +32,7 @@ rules:
       - line: "steps: 20 loss: 6.5123 iter time (s): 0.812 samples/sec: 19.7"
         gives: {step: 20, loss: 6.5123, step_time: 0.812}
 
-  # This line's global_step starts again from 0 after a restore.
+  # `global_step` on this line restarts from 0 after a restore, so only the throughput is read.
   - event: values
     contains: RunningAvgSamplesPerSec=
     fields: {samples_per_second: CurrSamplesPerSec}

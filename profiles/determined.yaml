@@ -1,8 +1,10 @@
 name: determined
-description: Determined's trial logs. The lifecycle lines come from its master, so a container's own log lacks them.
+description: >-
+  Determined's trial logs. The start and end lines come from Determined's master, so a container's log does
+  not have them.
 priority: 70
 advice:
-  steps: Call core_context.train.report_training_metrics, and include the chief's log.
+  steps: Call core_context.train.report_training_metrics, and include the log of the chief (rank 0).
 
 rules:
   - event: step

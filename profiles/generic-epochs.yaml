@@ -1,10 +1,10 @@
 name: generic-epochs
-description: Loops of your own that print one line for each epoch. An epoch is then the step.
+description: Custom training loops that print one line per epoch. Each epoch counts as one step.
 extends: generic
 priority: 15
 
 rules:
-  # A part of an epoch is no step's number.
+  # A fractional epoch such as 0.25 cannot serve as a step number, so these step lines are left unnumbered.
   - event: step
     contains: [loss, Loss]
     match: '\b[Ee]poch["'']?\s*[:=]?\s*["'']?(?<epoch>\d+\.\d+)'
@@ -28,7 +28,8 @@ rules:
       - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
         gives: {step: 3, total_steps: 10, epoch_loss: 0.41, acc: 0.88}
 
-  # The epoch is in a heading above.
+  # This line has no epoch, so the step comes from an earlier heading such as `Epoch 3/10`. The `+ 1` keeps
+  # the condition true in epoch 0.
   - event: step
     contains: [loss, Loss]
     match: '(?i)^(?:.*[^\w\s] *|.*[A-Z]{4} +|\W*)train(?:ing)?[ _]loss[:= ]+(?<loss>\d*\.\d+|nan)'

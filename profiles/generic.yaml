@@ -1,7 +1,7 @@
 name: generic
-description: >
-  Loops of your own, in text, key=value, JSON or a tqdm bar. A line is a step if it has both a
-  count and a loss that is not some other kind of loss.
+description: >-
+  Custom training loops that log as text, key=value pairs, JSON or a tqdm bar. A line counts as a step if it
+  has both a counter and a training loss.
 priority: 20
 lines_to_identify: 2
 late_reports: true
@@ -9,11 +9,17 @@ silent_saves: true
 silent_end: true
 advice:
   steps: Print the step and the loss on one line, and flush it.
-  saves: Print "saved checkpoint to PATH" after each save, or goodput_event lines (docs/profiles.md).
-  restores: Print "resuming from step N", or goodput_event lines (docs/profiles.md).
+  saves: Print "saved checkpoint to PATH" after each checkpoint.
+  restores: Print "resuming from step N" after loading a checkpoint.
 
+# These variables carry state from one line to the next:
+#   _has_stepped  1 once a step line has been seen
+#   _took         the latest step time that the log printed, in seconds
+#   _result       the latest validation loss
+# Several patterns omit a word's first letter (`aved`), so that they match in upper and lower case.
 rules:
-  # All frames of such a bar may come at once, when it closes.
+  # All redraws of an evaluation's progress bar may reach the log at once, when the bar closes. So only the
+  # 100% redraw is used, and the next rule ignores the others.
   - event: eval_done
     bar: {label: "*"}
     match: '(?i)^[^|]*\b(?:val|valid\w*|eval\w*|test(?:ing)?)\b[^|=]*100%\|'
@@ -44,14 +50,15 @@ rules:
       - line: "Epoch 2/5:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s, loss=1.25, lr=0.001]"
         gives: {step: 10, epoch: 2, total_epochs: 5, loss: 1.25, learning_rate: 0.001}
 
-  # A bar that is no step is nothing else either.
+  # Any other progress bar, such as a download's, is ignored so that later rules do not misread it.
   - event: ignore
     bar: {label: "*"}
     weak: true
     examples:
       - line: "model.safetensors:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s]"
 
-  # Where a line speaks of another kind of loss, its "loss" is that kind too.
+  # Networking, trading and engineering programs also print a "loss". A line that mentions such a loss is not
+  # from training.
   - event: ignore
     contains: &any_loss [loss, Loss]
     match: '(?i)\b(?:stop|packet|signal|insertion|head|pressure)[ _-]loss|\bprofit|\brtt|loss\W+[\d.]+ ?(?:%|dB|[km]w\b)'
@@ -59,7 +66,7 @@ rules:
     examples:
       - line: "step 4: link b, packet loss high, loss: 0.25"
 
-  # A line that is all about an evaluation.
+  # On a line that is labelled as an evaluation, a plain "loss" is the validation loss.
   - event: eval_done
     contains: *any_loss
     match: '(?i)(?:^|[^\w./-])(?:val|valid|validat\w+|eval|evaluat\w+|test|testing)(?:\s+(?:set|results?|epoch|step|iter\w*|batch|avg|average|at|after)\b|\s*[:|,\]\[()"-]).*loss'
@@ -75,7 +82,8 @@ rules:
       - line: "Validation: epoch 3, loss: 0.4100, accuracy: 0.8800, f1: 0.8500"
         gives: {validation_loss: 0.41, eval_accuracy: 0.88, eval_f1: 0.85}
 
-  # One that may be about a step too. Some print the latest result again on every line.
+  # A line with a validation loss may also report a step, hence `also`. Some scripts repeat the latest
+  # validation loss on every step line, so only a changed value counts as a new evaluation.
   - event: eval_done
     contains: *any_loss
     match: '(?i)\b(?:(?:val|valid|validation|eval|test|dev)[ _/.-]loss|loss[/_](?:val|valid|validation|eval|test))["'']?\s*[:=]?\s*(?<validation_loss>\d*\.\d+(?:e[-+]?\d+)?|nan)'
@@ -93,7 +101,8 @@ rules:
       - line: "step 100 | val_loss 0.6250 | val_acc 0.75"
         gives: {step_hint: 100, validation_loss: 0.625, eval_accuracy: 0.75}
 
-  # A bare "time" may be that of a step, an interval or the whole run, so only these count.
+  # Only labels that clearly mean time per step are read. A plain "time" could cover a step, a logging
+  # interval or the whole run.
   - event: values
     contains: *any_loss
     match: '(?:\bdt[:= ]+(?<_dt>[\d.]+) ?ms|\bms/(?:batch|step|iter)[:= ]+(?<_after>[\d.]+)|(?<_before>[\d.]+) ?ms/(?:batch|step|it(?:er)?)\b)'
@@ -112,7 +121,8 @@ rules:
     examples:
       - line: "global step 10: loss = 2.5 (1.250 sec/step)"
 
-  # The count stands in brackets after the epoch, as in PyTorch's examples and what grew from them.
+  # The batch number follows the epoch, usually in brackets, as in PyTorch's examples and the scripts derived
+  # from them.
   - event: step
     contains: *any_loss
     match: '(?:(?:Epoch|epoch|Train)(?:\(train\))?:? *\[?|(?:^|\s)\[)(?<epoch>\d+)(?:/(?<total_epochs>\d+))?[\]\[ ,|:(-]+(?<step>\d+)(?:/ *(?<total_steps>\d+)|\])'
@@ -141,7 +151,7 @@ rules:
       - line: "loss: 2.300000  [   64/60000]"
         gives: {step: 64, loss: 2.3}
 
-  # With an epoch or a total beside it, the count may start again each epoch.
+  # A counter that comes with an epoch or a total may restart in each epoch.
   - event: step
     contains: *any_loss
     match: &training_loss '(?i)(?:^|[^\w\s./?&-]\s*|[\d%.-]\s+|\s\s|\t|(?-i:[A-Z]{4} )|\b(?:train(?:ing)?|avg|average|mean|total|running|batch|epoch|step|cur(?:rent)?|lm|ce|nll|mse|with|g)[ _/.-]+)loss(?:[/_](?:train|avg|total))?["'']?\s*(?:[:=]|is)?\s*["'']?(?:tensor\()?(?<loss>-?(?:\d*\.\d+(?:e[-+]?\d+)?|\d+e[-+]?\d+|(?:nan|inf(?:inity)?)\b))'
@@ -180,6 +190,7 @@ rules:
       - line: "=== Epoch 3/10 ==="
         gives: {epoch: 3, total_epochs: 10}
 
+  # Lines such as "No checkpoint to resume from" must not match the checkpoint and restore rules below.
   - event: ignore
     contains: [aved, aving, esum, oading checkpoint, oaded checkpoint]
     match: '(?i)\b(?:no|not|cannot|failed|error|unable|without|skip\w*|will|shards|none|false|pretrained)\b[^/.]'
@@ -219,7 +230,8 @@ rules:
       - line: Resumed at step 140
         gives: {step_hint: 140}
 
-  # After some steps, a checkpoint is loaded to test it.
+  # A checkpoint that is loaded after training steps is being tested, so only a load before the first step is
+  # a restore.
   - event: restore
     contains: [oading checkpoint, oaded checkpoint, estored checkpoint, estoring checkpoint]
     match: 'checkpoint(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'

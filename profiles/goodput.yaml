@@ -1,11 +1,15 @@
 name: goodput
-description: One JSON line for each event, which any job can print to get exact figures.
+description: goodput_event JSON lines, which any job can print to get exact figures.
 priority: 90
 silent_saves: false
 advice:
-  steps: Print a step event as each step ends.
-  saves: Print save_start and save_done events around each save.
-  restores: Print a restore event with the step.
+  steps: >-
+    Print a line such as {"goodput_event": "step", "step": 100} after each step.
+  saves: >-
+    Print {"goodput_event": "save_start", "step": 100} before each checkpoint, and the same with "save_done"
+    after it.
+  restores: >-
+    Print a line such as {"goodput_event": "restore", "step": 100} after loading a checkpoint.
 
 rules:
   - event: step

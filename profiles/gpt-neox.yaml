@@ -1,9 +1,9 @@
 name: gpt-neox
-description: GPT-NeoX. Its saves are DeepSpeed's lines.
+description: GPT-NeoX. Checkpoints are read from DeepSpeed's lines.
 extends: megatron-lm
 priority: 55
 advice:
-  steps: Steps are printed by rank 0, every log_interval; include its log.
+  steps: Include the log of rank 0, which prints a step line every log_interval steps.
   saves: Set DeepSpeed's log_level to info, and include the log of rank 0.
 
 rules:

@@ -1,17 +1,19 @@
 name: hf-trainer
-description: >
-  Hugging Face Trainer, and so TRL, LLaMA-Factory and Axolotl. Step numbers come from its progress bar and
-  values from the dictionaries that it prints. Saves and restores are spelt out at log_level=info.
+description: >-
+  Hugging Face Trainer, including TRL, LLaMA-Factory and Axolotl. Step numbers come from the progress bar, and
+  values from the dictionaries that Trainer prints. Checkpoints and restores are logged explicitly at
+  log_level=info.
 priority: 50
 silent_saves: true
 advice:
   steps: Leave disable_tqdm off, set PYTHONUNBUFFERED=1, and include stderr.
   step_numbers: Leave disable_tqdm off and include stderr, where the progress bar is drawn.
-  saves: Set log_level="info" to have each save logged.
-  restores: Set log_level="info" to have the restore logged.
+  saves: Set log_level="info" so that Trainer logs each checkpoint.
+  restores: Set log_level="info" so that Trainer logs the restored step.
 
 rules:
-  # Any script can draw a bare bar. The one that the loss lines accompany is the training bar.
+  # Any script can draw an unlabelled progress bar, so this rule is weak: the bar counts as Trainer's only in
+  # a job that also prints Trainer's other lines, such as its loss dictionaries.
   - event: step
     bar: {nested: false}
     weak: true
@@ -25,7 +27,8 @@ rules:
     examples:
       - line: " 40%|████      | 6/15 [00:01<00:01,  5.28it/s]"
 
-  # LLaMA-Factory logs each report with a stamp, before Trainer prints it.
+  # LLaMA-Factory logs each step's dictionary with a timestamp, and Trainer then prints it again. Once
+  # `_is_logged` is set, Trainer's copy supplies only values, so that the step is not counted twice.
   - event: step
     contains: ["callbacks - {'loss': ", " >> {'loss': "]
     fields: {loss: loss, epoch: epoch}
@@ -99,7 +102,8 @@ rules:
     examples:
       - line: "Loading weights:   0%|          | 0/12 [00:00<?, ?it/s]"
 
-  # Many a script has copied this line and the next.
+  # Many custom scripts have copied this line and "Total optimization steps" from Trainer, so both rules are
+  # weak.
   - event: train_start
     contains: "***** Running training *****"
     weak: true
@@ -143,7 +147,8 @@ rules:
       - line: "[transformers] Saving model checkpoint to /out/checkpoint-100"
         gives: {step: 100, path: /out/checkpoint-100}
 
-  # The optimizer and the trainer's state are written after these, with no line to say so.
+  # These lines do not end the checkpoint: Trainer goes on to write the optimizer and its own state, and logs
+  # nothing when it is done.
   - event: save_progress
     contains: ["Writing model shards:", Model weights saved in]
     weak: true

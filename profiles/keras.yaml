@@ -1,18 +1,22 @@
 name: keras
-description: Keras 2 and 3. Steps are the batches of fit, counted through the epochs.
+description: Keras 2 and 3. Each batch of fit() is a step, and step numbers continue across epochs.
 priority: 45
 first_epoch: 1
 late_reports: true
 silent_end: true
-caveat: >
-  Keras folds validation and saves into each epoch's time, so they read as productive. For exact
-  figures, print goodput_event lines from a callback (docs/profiles.md).
+caveat: >-
+  Keras includes validation and checkpoints in each epoch's time, so they are counted as productive. To
+  separate them, have a callback print lines such as {"goodput_event": "eval_start"}, with the events step,
+  eval_start, eval_done, save_start and save_done.
 advice:
   steps: Call fit with verbose=1 or verbose=2.
-  saves: Give ModelCheckpoint verbose=1. BackupAndRestore prints nothing.
+  saves: Pass verbose=1 to ModelCheckpoint. BackupAndRestore does not log its checkpoints.
 
+# These variables carry state from one line to the next:
+#   _in_epoch  1 during an epoch, 0 after its summary line, and 2 after an epoch that took under a second
+#   _length    the number of batches in an epoch
 rules:
-  # Older versions print it straight after a frame.
+  # Older Keras versions print this message on the same line as the progress bar, hence `also`.
   - event: save_start
     contains: "saving model to "
     match: 'Epoch \d+: (?:.*, )?saving model to (?<path>\S+)'
@@ -23,7 +27,8 @@ rules:
       - line: "Epoch 3: val_loss improved from 0.92 to 0.81, saving model to /ckpt/best.keras"
         gives: {path: /ckpt/best.keras}
 
-  # A first epoch after a whole one is another call of fit, as in a next fold.
+  # "Epoch 1" after a completed epoch means that fit() was called again, for example for the next fold. The
+  # previous training has then ended.
   - event: end
     contains: Epoch
     match: &first '^Epoch 1/\d+\s*$'
@@ -41,7 +46,8 @@ rules:
     examples:
       - line: Epoch 1/7
 
-  # evaluate draws the same bar as fit, but under no such heading.
+  # evaluate() draws the same progress bar as fit(), but without an "Epoch" heading. So a bar counts as
+  # training only after this heading.
   - event: values
     contains: Epoch
     match: '^Epoch (?<epoch>\d+)/(?<total_epochs>\d+)\s*$'
@@ -51,7 +57,8 @@ rules:
       - line: Epoch 4/7
         gives: {epoch: 4, total_epochs: 7}
 
-  # An epoch's last frame gives the time that it took. The others give the time that is left.
+  # The bar's last redraw is the epoch's summary, and shows how long the epoch took. Earlier redraws show the
+  # time remaining.
   - event: step
     contains: loss
     match: '^\s*(?<step>\d+)/(?<total_steps>\d+) (?:━+|\[=+\] -|-) (?<elapsed>\d+)s (?:\d+[mu]?s/\w+ )?- '
@@ -76,7 +83,8 @@ rules:
       - line: "40/40 [==============================] - 18s 445ms/step - loss: 1.1000"
         gives: {elapsed: 18}
 
-  # No time is left at the last batch, which the epoch's own frame follows unless the epoch took none.
+  # The redraw for the last batch shows 0s remaining. It is ignored because the epoch's summary follows, with
+  # the real duration. An epoch that took under a second is exempt, since its summary shows 0s too.
   - event: ignore
     contains: loss
     match: '^\s*(?<_batch>\d+)/(?<_batches>\d+) (?:━+ 0s (?:\d+s|(?<_each>\d+)ms)/step|\[=+\] - ETA)'
@@ -84,7 +92,8 @@ rules:
     examples:
       - line: "40/40 ━━━━━━━━━━━━━━━━━━━━ 0s 362ms/step - loss: 0.7660"
 
-  # After an epoch of under a second, _in_epoch is 2: only its last batch may be drawn again.
+  # All other redraws. After an epoch that took under a second (`_in_epoch` is 2), only a repeat of its last
+  # batch is accepted.
   - event: step
     contains: loss
     match: '^\s*(?<step>\d+)/(?:(?<total_steps>\d+)|Unknown) (?:━+ \d+s? ?|\[[=>.]+\] - (?:0s )?|(?:- )?\d+s (?:- )?)(?:(?<_each>\d+)ms/step)?'

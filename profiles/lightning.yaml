@@ -1,17 +1,19 @@
 name: lightning
-description: >
-  PyTorch Lightning. Steps are the batches of its tqdm bar, counted through the epochs; with
-  gradient accumulation that is a multiple of its global step.
+description: >-
+  PyTorch Lightning. Each batch of the tqdm bar is a step, and step numbers continue across epochs. With
+  gradient accumulation, they are a multiple of Lightning's global step.
 priority: 45
 first_epoch: 0
 silent_steps: true
 silent_saves: true
 advice:
-  steps: Pass callbacks=[TQDMProgressBar()] to the Trainer. The bar that it picks when rich is installed prints nothing to a log.
-  saves: Give ModelCheckpoint verbose=True and a monitor, to have each save logged.
+  steps: >-
+    Pass callbacks=[TQDMProgressBar()] to the Trainer. When the rich package is installed, Lightning's default
+    progress bar writes no steps to a log.
+  saves: Pass verbose=True and a monitor to ModelCheckpoint, so that it logs each checkpoint.
 
 rules:
-  # It may be glued to a frame of the bar.
+  # This message may be on the same line as the progress bar, hence `also`.
   - event: save_start
     contains: ", global step "
     match: "global step (?<step_hint>\\d+): .* saving model to ['\"]?(?<path>[^'\" ]+)"
@@ -20,7 +22,7 @@ rules:
       - line: "Epoch 1, global step 80: 'val_loss' reached 0.74300 (best 0.74300), saving model to '/ckpt/epoch=1-step=80.ckpt' as top 1"
         gives: {step_hint: 80}
 
-  # After a restore in the middle of an epoch, the bar is called Training and has no total.
+  # After a restore in the middle of an epoch, the bar is labelled "Training" and has no total.
   - event: step
     bar: {label: "*", mean_rate: true}
     match: '^\s*(?:Epoch (?<epoch>\d+)|Training): .*v_num='
@@ -44,7 +46,7 @@ rules:
       - line: "Training: |          | 11/? [00:00<00:00, 22.07it/s, v_num=1, train_loss=0.606]"
         gives: {step: 11}
 
-  # With no logger there is no v_num, and any script might have drawn it.
+  # Without a logger the bar has no `v_num`, and looks like any script's bar. This rule is therefore weak.
   - event: step
     bar: {label: "*", mean_rate: true}
     match: '^\s*(?:Epoch (?<epoch>\d+)|Training): '
@@ -76,13 +78,14 @@ rules:
     examples:
       - line: "GPU available: True (cuda), used: True"
 
-  # Only fit prints the model's summary.
+  # Only Trainer.fit() prints the model summary, so this line identifies a Lightning training job.
   - event: values
     contains: Total estimated model params size
     examples:
       - line: "0.005     Total estimated model params size (MB)"
 
-  # test and validate load with other words.
+  # Trainer.test() and Trainer.validate() print a different message when they load a checkpoint, so they do
+  # not match.
   - event: restore
     match: 'Restored all states from the checkpoint (?:file )?at (?<path>\S*step=(?<step_hint>\d+)\S*|\S+)'
     examples:
@@ -102,7 +105,8 @@ rules:
     examples:
       - line: "Handling auto-requeue signal: 10"
 
-  # The rich bar is often drawn only once, as the process exits, and then shows nothing of the time.
+  # The rich progress bar is often written only once, as the process exits, which does not show when the steps
+  # ran. So its first appearance supplies only values (the next rule), and later ones count as steps.
   - event: step
     contains: Epoch
     match: '^Epoch (?<epoch>\d+)/\S+ +[^\d]+(?<step>\d+)/(?<total_steps>\d+) +(?<_hours>\d+):(?<_minutes>\d+):(?<_seconds>\d+)'

@@ -1,11 +1,12 @@
 name: maxtext
-description: MaxText. Its saves are Orbax's lines, and come before the line of the step that they hold.
+description: >-
+  MaxText. Checkpoints are read from Orbax's lines, which come before the line of the step that they contain.
 priority: 50
 zero_based: true
 late_reports: true
 silent_end: true
 advice:
-  saves: Leave absl logging at INFO, where Orbax tells of its saves.
+  saves: Keep absl logging at INFO, the level at which Orbax logs checkpoints.
 
 rules:
   - event: step

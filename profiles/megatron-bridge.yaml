@@ -1,5 +1,5 @@
 name: megatron-bridge
-description: Megatron-Bridge. It prints Megatron-LM's lines, on the same ranks, and a few of its own.
+description: Megatron-Bridge. It prints the same lines as Megatron-LM, on the same ranks, plus the few below.
 extends: megatron-lm
 priority: 55
 

@@ -1,5 +1,6 @@
 name: megatron-deepspeed
-description: Megatron-DeepSpeed. It prints Megatron-LM's older lines, and counts tokens in its steps.
+description: >-
+  Megatron-DeepSpeed. It prints the lines of older Megatron-LM versions, with a token count on each step line.
 extends: megatron-lm
 priority: 55
 
@@ -28,7 +29,7 @@ rules:
       - line: " iteration       20/     500 | consumed samples:  320 | consumed tokens:  655360 | elapsed time per iteration (ms): 1500.0 | learning rate: 1.000E-04 | global batch size:    16 | lm loss: 7.500000E+00 | loss scale: 1.0 | grad norm: 2.500 | number of skipped iterations:   0 | number of nan iterations:   1 | samples per second: 10.667 | TFLOPs: 95.10 |"
         gives: {step: 20, total_steps: 500, step_time: 1.5, loss: 7.5, tflops: 95.1, nan_detected: 1}
 
-  # BigScience's fork prints seconds.
+  # BigScience's fork prints the step time in seconds, not milliseconds.
   - event: step
     contains: "| consumed tokens: "
     match: 'elapsed time per iteration \(s\)'

@@ -1,12 +1,12 @@
 name: megatron-lm
-description: >
-  Megatron-LM, from 2021 on. The last rank prints steps, evaluation results and timers; rank 0
-  prints saves, restores and the lifecycle.
+description: >-
+  Megatron-LM, from 2021 on. The last rank prints steps, evaluation results and timers. Rank 0 prints
+  checkpoints, restores, and the start and end of training.
 priority: 50
 advice:
-  steps: Steps are printed by the last rank, every --log-interval; include its log.
-  saves: Saves are printed by rank 0; include its log.
-  restores: Restores are printed by rank 0; include its log.
+  steps: Include the log of the last rank, which prints a step line every --log-interval steps.
+  saves: Include the log of rank 0, which prints the checkpoint lines.
+  restores: Include the log of rank 0, which prints the restore lines.
 
 rules:
   - event: step
@@ -21,7 +21,8 @@ rules:
       loss: lm loss
       loss_scale: loss scale
       gradient_norm: grad norm
-      # The first label is the quick one, since it follows the field before.
+      # The first label is a fast path: it starts right after the previous field, so no search is needed. The
+      # second label covers all other lines.
       _nans: ["number of skipped iterations:   0 | number of nan iterations", number of nan iterations]
     count: nan_detected
     count_by: _nans
@@ -79,7 +80,8 @@ rules:
       - line: "  [2026-03-01 10:01:02.000000] scheduled an async checkpoint save at iteration     100 to /ckpt"
         gives: {step: 100}
 
-  # The timer covers the whole pause, barriers included. Training waits for the slowest rank.
+  # The save-checkpoint timer covers the whole pause, including barriers. It prints (min, max) over the ranks,
+  # and the rule reads the max because training waits for the slowest rank.
   - event: save_returned
     contains: save-checkpoint
     match: 'save-checkpoint(?: \.+: \([\d.]+,|:) (?<duration>[\d.]+)'
@@ -119,7 +121,8 @@ rules:
     examples:
       - line: "[exiting program after receiving SIGTERM.] datetime: 2026-03-01 11:00:00"
 
-  # The last two are --exit-interval and --exit-duration-in-mins: planned, and after a save.
+  # The "exiting program" lines come from --exit-interval and --exit-duration-in-mins. Both are planned exits
+  # that follow a checkpoint, so they are not failures.
   - event: end
     contains: ["[after training is done]", "[exiting program at iteration", "[exiting program after "]
     examples:

@@ -1,12 +1,18 @@
 name: mlperf
-description: MLPerf's logging. Where a submission tracks no loss, its blocks, epochs or evaluations are the steps.
+description: >-
+  MLPerf's :::MLLOG records. If a submission logs no loss, its blocks, epochs or evaluations count as steps.
 priority: 40
 zero_based: true
 silent_steps: true
 silent_saves: false
 advice:
-  step_numbers: Log tracked_stats with the loss and the step.
+  step_numbers: Log tracked_stats records that include the loss and the step.
 
+# These variables keep two kinds of record from both being counted as steps. Each becomes 1 when:
+#   _tracks          a record with a loss has been counted
+#   _has_blocks      a block has started, which rules out epochs
+#   _by_blocks       a block or an epoch has been counted
+#   _by_evaluations  an evaluation has been counted
 rules:
   - event: step
     contains: '"key": "tracked_stats"'
@@ -53,7 +59,7 @@ rules:
       - line: ':::MLLOG {"time_ms": 1772359205120, "key": "epoch_stop", "value": null, "metadata": {"epoch_num": 2}}'
         gives: {epoch: 2}
 
-  # Some benchmarks are one block from start to end.
+  # Some benchmarks run as a single block, so evaluations are their only sign of progress.
   - event: step
     contains: '"key": "eval_accuracy"'
     fields: *time
@@ -63,7 +69,8 @@ rules:
     examples:
       - line: ':::MLLOG {"time_ms": 1772359205120, "key": "eval_accuracy", "value": 0.72, "metadata": {}}'
 
-  # A run that is "aborted" has ended without reaching its target.
+  # MLPerf's status "aborted" means that the run ended without reaching its target, so it is recorded as a
+  # value and not as a failure.
   - event: values
     contains: '"key": "run_stop"'
     match: '"status": "success"'
@@ -139,7 +146,7 @@ rules:
     examples:
       - line: ':::MLLOG {"time_ms": 1772359205120, "key": "opt_base_learning_rate", "value": 0.0004, "metadata": {}}'
 
-  # Every record tells the time.
+  # Any other record still supplies a timestamp.
   - event: values
     contains: ':::MLLOG {"namespace"'
     fields: *time

@@ -1,13 +1,20 @@
 name: nanogpt
-description: nanoGPT and modded-nanogpt. Neither prints a date, so they are often read by their step times alone.
+description: >-
+  nanoGPT and modded-nanogpt. Neither prints timestamps, so time is often added up from the printed step
+  times.
 priority: 48
 zero_based: true
 silent_end: true
 advice:
   steps: Set PYTHONUNBUFFERED=1, and include the log of rank 0.
 
+# These variables carry state from one line to the next:
+#   _evaluated  1 from an evaluation until the next step line
+#   _usual      the previous step's time
+#   _next       the iteration that follows the latest evaluation
 rules:
-  # The first line after an evaluation has it, and any save, in its time. Stamps tell them better.
+  # The time on the first step line after an evaluation includes that evaluation and any checkpoint. In a log
+  # without timestamps, the excess over the previous step's time is taken as the evaluation's duration.
   - event: eval_done
     contains: loss
     match: &iteration '^(?:iter )?(?<_iteration>\d+)(?::| \|) loss (?<loss>[^\s,]+)(?:, time| \| lr \S+ \|) (?<_took>[\d.]+)ms'
@@ -33,7 +40,8 @@ rules:
       - line: "iter 10: loss 9.4000, time 2500.00ms, mfu 22.00%"
         gives: {step: 10, loss: 9.4, step_time: 2.5, mfu: 0.22}
 
-  # It evaluates and saves before it runs the iteration that it names.
+  # nanoGPT evaluates and writes its checkpoint before it runs the iteration named on this line, hence `_next
+  # - 1`. Without timestamps, the next rule matches and the first rule reports the evaluation.
   - event: eval_done
     contains: loss
     match: &evaluation '^step (?<_next>\d+): train loss (?<train_loss>[^,]+), val loss (?<validation_loss>\S+)'

@@ -1,12 +1,12 @@
 name: nemo
-description: >
-  NeMo 1 and 2. It runs on Lightning, whose profile reads its restores and its end. Steps count
-  from 0, so a save that NeMo calls step 100 holds step 99.
+description: >-
+  NeMo 1 and 2. NeMo runs on Lightning, so the lightning profile reads restores and the end of training. Steps
+  count from 0, so the checkpoint that NeMo calls step 100 contains step 99.
 priority: 60
 zero_based: true
 advice:
-  steps: Steps are printed by rank 0; include its log, with PYTHONUNBUFFERED=1.
-  saves: Saves are printed by rank 0; include its log.
+  steps: Set PYTHONUNBUFFERED=1, and include the log of rank 0, which prints the step lines.
+  saves: Include the log of rank 0, which prints the checkpoint lines.
 
 rules:
   - event: step
@@ -26,7 +26,7 @@ rules:
       - line: "Training epoch 0, iteration 19/4999 | lr: 1e-05 | global_step: 19 | reduced_train_loss: 6.51 | train_step_timing in s: 0.81"
         gives: {step: 19, total_steps: 5000, loss: 6.51, step_time: 0.81}
 
-  # It may be glued to a frame of the bar.
+  # This message may be on the same line as the progress bar, hence `also`.
   - event: save_start
     contains: ", global step "
     match: "global step (?<_done>\\d+): .* saving model to ['\"]?(?<path>[^'\" ]+)"
@@ -38,14 +38,16 @@ rules:
       - line: "Epoch 0, global step 100: 'val_loss' reached 6.4 (best 6.4), saving model to '/ckpt/m.ckpt' as top 10"
         gives: {step: 99, path: /ckpt/m.ckpt}
 
-  # The bar rounds to three digits where that is shorter. From 100,000 on it always is.
+  # The progress bar rounds global_step to three digits whenever that is shorter to print (1e+3). Rounded
+  # steps below 100,000 are ignored. From there on every step is rounded, so they have to be accepted.
   - event: ignore
     contains: reduced_train_loss=
     match: 'global_step=[\d.]+e\+0?[34]\b'
     examples:
       - line: "Epoch 0:  1%|▏| 1502/150750 [05:10<8:33:01,  4.85it/s, reduced_train_loss=6.570, global_step=1e+3]"
 
-  # The bar's own count includes validation batches, so it serves only as the clock.
+  # The progress bar's counter includes validation batches. So the step comes from global_step, and the bar
+  # supplies only the elapsed time.
   - event: step
     contains: reduced_train_loss=
     bar: {label: Epoch}

@@ -1,17 +1,25 @@
 name: nvflare
-description: >
-  NVIDIA FLARE. On a server a round is a step, and on a client a training task. Each line's
-  identity is its site.
+description: >-
+  NVIDIA FLARE. A step is a round on the server, and a training task on a client. The identity field of each
+  line names the site.
 priority: 75
 wraps: true
 zero_based: true
 advice:
-  steps: Include the server's log, which has the rounds.
-  step_numbers: Include the server's log, which has the rounds.
-  saves: Saves are the server's; include its log.
+  steps: Include the server's log, since only the server prints rounds.
+  step_numbers: Include the server's log, since only the server prints rounds.
+  saves: Include the server's log, since only the server prints checkpoints.
 
+# These variables carry state from one line to the next:
+#   _round       the number of the latest round
+#   _unreported  1 until that round has been counted as a step
+#   _aborted     1 once training has been aborted
+#   _loaded      1 once the initial model has been loaded
+# `_in_round`, `_training`, `_running`, `_in_workflow` and `_in_task` are 1 while the phase of that name is
+# open.
 rules:
-  # FedAvg prints no end of a round. It is over once its model is saved, or something else begins.
+  # FedAvg does not log the end of a round. A round counts as finished when the server starts to save the
+  # model, the next round starts, or training ends.
   - event: step
     contains: [Start persist model on server, Finished FedAvg., "Round "]
     match: 'Start persist|Finished FedAvg|Round \d+ (?:started|finished)\.'
@@ -127,7 +135,7 @@ rules:
     examples:
       - line: "[identity=server, run=j1] - new best validation metric at round 1: 0.75"
 
-  # A client has no other start of its training, and no other end.
+  # A client does not log the start or end of training, so the start and end of its run stand in for them.
   - event: train_start
     contains: client runner started
     when: 1 - or(_training, 0)
@@ -166,7 +174,8 @@ rules:
     examples:
       - line: "[identity=server, run=j1] - Server runner starting"
 
-  # The last of these also follows a run that has ended well.
+  # "asked to abort" is also printed after a run that ended normally, so the rule applies only while a run is
+  # open.
   - event: phase_end
     phase: run
     outcome: aborted
@@ -398,7 +407,7 @@ rules:
     examples:
       - line: "[identity=server, run=j1] - assigned task to client site-1: name=train, id=t7"
 
-  # Its start is logged only at DEBUG, for every poll.
+  # The start of this phase is logged only at DEBUG level, and for every poll, so only its end is read.
   - event: phase_end
     phase: process_task
     outcome: done

@@ -1,12 +1,13 @@
 name: olmo-core
-description: OLMo-core. Rank 0 prints each step, and its metrics on indented lines.
+description: OLMo-core. Rank 0 prints a line for each step, followed by the step's metrics on indented lines.
 priority: 48
 advice:
-  steps: Include the log of rank 0, with the console logger callback on.
-  saves: Saves are printed by rank 0; include its log.
+  steps: Enable the console logger callback, and include the log of rank 0.
+  saves: Include the log of rank 0, which prints the checkpoint lines.
 
 rules:
-  # A step's metrics may be printed after later steps, under its number.
+  # A step's metrics may be printed after later steps, under the earlier step's number. `max` keeps that from
+  # looking like a rollback.
   - event: step
     contains: ",epoch="
     match: '\[step=(?<_printed>\d+)/(?:(?<total_steps>\d+)|[^,]*),epoch=(?<epoch>\d+)'

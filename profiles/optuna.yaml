@@ -1,5 +1,7 @@
 name: optuna
-description: Optuna. A trial is a step, and in a stored study also a checkpoint. The training inside a trial gives only values.
+description: >-
+  Optuna. Each trial is a step, and also a checkpoint if the study has a storage. The training inside a trial
+  supplies only values.
 priority: 80
 wraps: true
 zero_based: true
@@ -8,8 +10,12 @@ silent_saves: false
 silent_end: true
 advice:
   steps: Leave Optuna's verbosity at INFO, and include stderr.
-  saves: Give the study a storage, which keeps each finished trial.
+  saves: Pass a storage to create_study, so that each finished trial is kept.
 
+# These variables carry state from one line to the next:
+#   _began   the time at which the study started
+#   _latest  the highest trial number so far
+#   _stored  1 if the study has a storage, and 0 if it is in memory
 rules:
   - event: train_start
     contains: A new study created in memory
@@ -59,7 +65,7 @@ rules:
       - line: "[W 2026-03-01 10:00:12,000] Trial 4 failed with parameters: {'lr': 0.5} because of the following error: RuntimeError('diverged')."
         gives: {key: 4, parameters: "'lr': 0.5"}
 
-  # Trials that run side by side end in any order.
+  # Parallel trials finish in any order, so the step is the highest trial number so far.
   - event: step
     contains: [" finished with value", "Finished trial#"]
     match: '[Tt]rial[ #](?<hyperopt_trial_current>\d+) (?:finished |resulted )?(?:with|in) values?: \[?(?<hyperopt_trial_best_loss>[^\s,\]]+)(?:.*[Bb]est (?:is trial.\d+ with value:|value is) (?<hyperopt_best_objective>\S+))?'
@@ -92,7 +98,8 @@ rules:
     examples:
       - line: *finished
 
-  # A trial's error is not the job's. If it ends the job too, Python prints it again.
+  # A failed trial is not a failure of the job, so its error is hidden from the failure rules. If the error
+  # also ends the job, Python prints it a second time.
   - event: ignore
     contains: &failed [" failed with parameters", " failed because of"]
     match: '\] Trial \d+ failed'

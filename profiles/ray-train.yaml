@@ -1,16 +1,20 @@
 name: ray-train
-description: Ray Train 1 and 2. Its reports count calls, so steps that the application prints take their place.
+description: >-
+  Ray Train 1 and 2. Ray numbers the calls to report() and not training steps, so step lines that the script
+  prints take precedence.
 priority: 28
 silent_steps: true
 silent_end: true
-caveat: Ray folds similar lines from several workers into one, which can hide steps. Set RAY_DEDUP_LOGS=0.
+caveat: >-
+  Ray merges similar log lines from several workers into one, which can hide steps. Set RAY_DEDUP_LOGS=0 to
+  turn that off.
 advice:
   steps: Report a "step" metric, or print the step and the loss from rank 0.
   step_numbers: Report a "step" metric, or print the step and the loss from rank 0.
   saves: Pass a checkpoint to ray.train.report.
 
 rules:
-  # Ray holds such lines back for many seconds, and has printed the first of them already.
+  # Ray delays these merged lines by many seconds, and has already printed the first copy on time.
   - event: ignore
     contains: x across cluster]
     examples:

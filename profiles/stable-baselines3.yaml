@@ -1,14 +1,15 @@
 name: stable-baselines3
-description: Stable-Baselines3. Steps are the environment's timesteps, from each table that it prints.
+description: Stable-Baselines3. Steps are environment timesteps, read from the tables that the logger prints.
 priority: 52
 late_reports: true
 silent_end: true
 advice:
-  steps: Give the algorithm verbose=1.
-  saves: Give CheckpointCallback verbose=2.
+  steps: Pass verbose=1 to the algorithm's constructor.
+  saves: Pass verbose=2 to CheckpointCallback.
 
 rules:
-  # The table is read from the first of these rows that it has.
+  # Tables differ in which rows they have. The event starts at the first of these rows, and continues to the
+  # end of the table.
   - event: step
     contains: ["|    ep_len_mean", "|    ep_rew_mean", "|    fps     ", "|    mean_ep_length", "|    time_elapsed", "|    total_timesteps"]
     continues: '^\|'
@@ -48,7 +49,7 @@ rules:
       - line: Eval num_timesteps=1000, episode_reward=-120.50 +/- 14.20
         gives: {step: 1000, eval_reward_mean: -120.5}
 
-  # Printed once the file is written.
+  # Despite its wording, this line is printed after the file has been written.
   - event: save_done
     match: '^Saving model checkpoint to (?<path>\S+_(?<step>\d+)_steps\.zip)'
     examples:

@@ -1,13 +1,14 @@
 name: torchtitan
-description: torchtitan. Each node repeats the lines, and saves name no step.
+description: torchtitan. Every node prints the same lines, and most checkpoint lines have no step number.
 priority: 48
 staged_saves: true
 advice:
-  steps: Steps are printed every metrics.log_freq, by the ranks in LOG_RANK.
+  steps: Include the log of a rank in LOG_RANK. Those ranks print a step line every metrics.log_freq steps.
   saves: Enable checkpointing, and include the log of a rank in LOG_RANK.
 
 rules:
-  # In a pipeline only the last stage has the loss. The others print a negative number.
+  # With pipeline parallelism only the last stage knows the loss. Other stages print a negative placeholder,
+  # which this rule and the next skip.
   - event: eval_done
     contains: "validate step:"
     match: 'validate step: +(?<step>\d+) +loss: +(?:-|(?<validation_loss>\S+))'
@@ -58,7 +59,8 @@ rules:
       - line: Training starts at step 101
         gives: {step: 100}
 
-  # Base weights are loaded with the same words, from a folder of another name.
+  # Loading pretrained weights prints the same message, so only a path that ends in step-N counts as a
+  # restore.
   - event: restore
     match: 'Loading the checkpoint (?:from (?<path>\S*/step-(?<step>\d+))|at step \d+)'
     weak: true
@@ -66,7 +68,8 @@ rules:
       - line: Loading the checkpoint from /ckpt/step-100.
         gives: {step: 100, path: /ckpt/step-100}
 
-  # Nothing marks an asynchronous save as durable, and older versions end the last save with no word.
+  # No completion line is expected here: torchtitan does not log when an asynchronous checkpoint becomes
+  # durable, and older versions do not log the end of the final checkpoint.
   - event: save_start
     contains: [Staging the checkpoint, " at last step, step "]
     match: 'Staging the checkpoint|at last step, step (?<step>\d+)'

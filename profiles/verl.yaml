@@ -1,10 +1,12 @@
 name: verl
-description: verl's reinforcement learning. One line for each step holds its metrics, and how long its save and its validation took.
+description: >-
+  verl, for reinforcement learning. Each step prints one line with its metrics and the durations of its
+  checkpoint and validation.
 priority: 52
 late_reports: true
 advice:
-  steps: Keep console in trainer.logger.
-  saves: Keep console in trainer.logger.
+  steps: Include "console" in trainer.logger.
+  saves: Include "console" in trainer.logger.
 
 rules:
   - event: save_done

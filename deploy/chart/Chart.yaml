@@ -1,8 +1,8 @@
 apiVersion: v2
 name: goodput
-description: Tells how much of each training job's time became progress, from the logs it already writes
+description: Measures how much of each training job's time became progress, from the logs it already writes
 type: application
-# Both are the crate's version.
+# Both versions must equal the version in Cargo.toml.
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.30.0-0"

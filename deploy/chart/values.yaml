@@ -1,113 +1,126 @@
-# docs/install.md has recipes, and docs/security.md the reason for each privilege.
+# After installing, run `goodput doctor` in an agent's pod to check these settings.
 
 image:
-  # A released chart names the released image here, with its digest.
+  # A released chart sets `repository` and `digest` to the released image.
   repository: localhost/goodput
-  # Replaces both the chart's version and the digest.
+  # The image tag. Defaults to the chart's appVersion. If you set a tag, `digest` is ignored.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Any flag of `goodput agent` that the chart does not set itself, without its dashes. For example:
+# The agent's settings. Each key is a flag from `goodput agent --help`, without the leading dashes. The chart
+# rejects keys that it sets itself. For example:
 #   label: [team, queue=kueue.x-k8s.io/queue-name]
 #   exclude-namespaces: [kube-*]
 #   gpu-price: {H100: 2.5}
 #   tag: {cluster: east}
 config: {}
 
-# More profiles, as a file's name and its text. Edits are taken up without a restart.
+# Custom log profiles, as a map from file name to YAML text (see `goodput profile --help`). The agents pick up
+# edits without a restart.
 profiles: {}
 
 otlp:
-  # Nothing is pushed without one. $(NODE_IP) stands for the agent's node.
+  # The OTLP endpoint for metrics and traces, such as http://collector:4318. Nothing is pushed if it is empty.
+  # $(NODE_IP) expands to the IP address of the agent's node.
   endpoint: ""
-  # http/protobuf or grpc
+  # Either http/protobuf or grpc.
   protocol: http/protobuf
-  # A Secret whose key `headers` holds name=value,name=value.
+  # The name of a Secret with headers for OTLP requests. Its key `headers` holds name=value,name=value.
   headersSecret: ""
 
-# A PrometheusRule with the recording and alerting rules, for the Prometheus Operator.
+# Creates a PrometheusRule with the recording and alerting rules. Requires the Prometheus Operator.
 rules:
   enabled: false
-  # By default the release's.
+  # Defaults to the release's namespace.
   namespace: ""
-  # What its ruleSelector asks for, such as {release: kube-prometheus-stack}.
+  # Labels that match your Prometheus's ruleSelector, such as {release: kube-prometheus-stack}.
   labels: {}
 
-# A ConfigMap with the dashboards, for Grafana's sidecar. They need the rules.
+# Creates a ConfigMap with the dashboards, for Grafana's sidecar to load. The dashboards need the recording
+# rules.
 dashboards:
   enabled: false
   namespace: ""
   labels: {grafana_dashboard: "1"}
 
-# Reads /var/log/pods and nothing else: no API server, no exchange, no host PIDs and no GPUs.
+# Restricts the agents to reading /var/log/pods. They do not use the API server, share jobs with each other,
+# see the host's processes or read GPUs.
 logsOnly: false
 
-# Without it the agents write nothing to the API server, and each knows only its node's part of a job.
+# Lets the agents share multi-node jobs through Goodput objects. If false, they write nothing to the API
+# server, and each agent reports only the part of a job that runs on its node.
 exchange: true
 
-# Lets a pod name a log file in its own volumes. The agent then sees every pod's volumes, Secrets too.
+# Lets a pod point the agent to a log file in one of the pod's volumes. This gives the agent access to the
+# volumes of every pod on its node, including Secrets.
 podVolumes: false
 
-# Lets whoever may view a namespace read its Goodput objects.
+# Lets users with the view, edit or admin role in a namespace read that namespace's Goodput objects.
 tenantAccess: true
 
 nvml:
-  # How the agent gets NVIDIA's library and devices. None of them reserves a GPU.
+  # How the agent gets NVIDIA's NVML library and the GPU devices. No option reserves a GPU.
   #   runtime  NVIDIA's container runtime adds them
   #   nri      the GPU Operator's NRI plugin adds them
   #   host     the pod is privileged and mounts driverDir, as GKE requires
   #   none     GPUs are not read
   from: runtime
-  # For `runtime`, where NVIDIA's is not the nodes' default.
+  # With `from: runtime`, the name of NVIDIA's RuntimeClass. Set it if NVIDIA's runtime is not the nodes'
+  # default.
   runtimeClassName: ""
-  # For `host`: the node's folder that holds libnvidia-ml.so.1.
+  # With `from: host`, the directory on the node that contains libnvidia-ml.so.1.
   driverDir: /home/kubernetes/bin/nvidia/lib64
-  # KEY or KEY=VALUE. Nodes without this label get a second DaemonSet, which asks for none of the above.
+  # The label that marks GPU nodes, as KEY or KEY=VALUE. If set, nodes without the label get a second
+  # DaemonSet that does not ask for NVML or GPU devices.
   nodeLabel: ""
-  # Reading MIG instances takes CAP_SYS_ADMIN.
+  # Reads MIG instances too. This adds CAP_SYS_ADMIN to the agent's container.
   mig: false
 
 token:
-  # Makes a random token once, and keeps it through upgrades. Where the chart is rendered without
-  # a cluster, as by Argo CD, turn this off and make the Secret `<full name>-token` with the key `token`.
+  # Generates a random bearer token for the agents' port, and keeps it across upgrades. Tools that render the
+  # chart without cluster access, such as Argo CD, cannot keep it. With those, set this to false and create
+  # the Secret `<full name>-token` yourself, with the key `token`.
   create: true
-  # Serves every job's figures and evidence lines to whoever can reach the port.
+  # Turns authentication off. Anyone who can reach the port can then read every job's figures and quoted log
+  # lines.
   insecureDisable: false
 
-# A Secret of type kubernetes.io/tls. The port then speaks only TLS.
+# The name of a Secret of type kubernetes.io/tls. If set, the port accepts only TLS connections.
 tlsSecret: ""
 
 hostNetwork: false
-# By default 0.0.0.0, or with hostNetwork the node's address. An IPv6 cluster needs "::".
+# Defaults to 0.0.0.0, or to the node's IP address with hostNetwork. Use "::" in an IPv6 cluster.
 listenAddress: ""
 port: 9477
 
 hostPaths:
   podLogs: /var/log/pods
   kubelet: /var/lib/kubelet
-  # The only one that is written. Each release needs its own.
+  # The agent's state directory, and the only host path that it writes to. Two releases must not share one.
   state: /var/lib/goodput
 
 resources:
   requests: {cpu: 10m, memory: 96Mi}
   limits: {cpu: "1", memory: 512Mi}
 
-# Jobs log on any node, whatever its taints.
+# The agent tolerates every taint, because it has to run wherever a training job can.
 tolerations:
   - operator: Exists
 nodeSelector: {kubernetes.io/os: linux}
 affinity: {}
-# A class above the jobs' would preempt them to make room for the agent.
+# Do not choose a class above that of your training jobs: Kubernetes could preempt them to make room for the
+# agent.
 priorityClassName: ""
 maxUnavailable: 10%
 
 fullnameOverride: ""
 podLabels: {}
 podAnnotations: {}
-# Added to the agent's container, which otherwise has none.
+# Linux capabilities to add to the agent's container, which has none by default.
 capabilities: []
+# Extra environment variables, volumes and volume mounts for the agent.
 env: []
 volumes: []
 volumeMounts: []

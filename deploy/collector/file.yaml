@@ -1,4 +1,4 @@
-# An OpenTelemetry Collector for a first look at what the agent sends:
+# An OpenTelemetry Collector configuration that writes everything to a file, so you can see what the agent sends:
 #   otelcol --config file.yaml
 #   OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318 goodput agent --logs train.log
 receivers:

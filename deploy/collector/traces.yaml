@@ -1,6 +1,6 @@
 # Sends the agents' spans to Tempo, Jaeger or any other back end that takes OTLP over gRPC:
 #   TRACES_URL=https://tempo:4317 otelcol --config traces.yaml
-# Add `--config prometheus.yaml` for both signals. Without it, give the agents OTEL_METRICS_EXPORTER=none.
+# Add `--config prometheus.yaml` to forward metrics too. Otherwise, set OTEL_METRICS_EXPORTER=none on the agents.
 receivers:
   otlp:
     protocols:
@@ -12,7 +12,8 @@ exporters:
   otlp_grpc:
     endpoint: ${env:TRACES_URL}
     tls: {insecure: "${env:TRACES_PLAINTEXT:-false}"}
-    # An agent keeps each span until it is accepted. A queue here would accept it early, and lose it in a restart.
+    # An agent keeps each span until the Collector accepts it. With a queue, the Collector would accept spans
+    # before delivering them, and lose them if it restarted.
     sending_queue: {enabled: false}
     retry_on_failure: {enabled: false}
 service:

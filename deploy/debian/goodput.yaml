@@ -1,8 +1,9 @@
-# Each key is a flag of `goodput agent --help`. After a change: systemctl restart goodput
+# Each key is a flag from `goodput agent --help`. To apply a change, run: systemctl restart goodput
 state-dir: /var/lib/goodput
 token-file: /etc/goodput/token
 
-# What to follow. With none of these, it is /var/log/pods. The service does not see /tmp.
+# The logs to follow. If none of these keys is set, the agent follows /var/log/pods.
+# The service has a private /tmp, so it cannot read logs there.
 # slurm: true
 # journal: [train.service]
 # logs: [/var/lib/docker/containers]

@@ -1,11 +1,11 @@
-# Made from the chart by deploy/render-manifests. The agents start once they have a token:
+# Generated from the Helm chart by deploy/render-manifests. The agents cannot start until you create their token:
 #   kubectl -n goodput create secret generic goodput-token --from-literal=token="$(openssl rand -hex 32)"
 apiVersion: v1
 kind: Namespace
 metadata:
   name: goodput
   labels:
-    # The other levels forbid host paths.
+    # The agent mounts host paths, which the baseline and restricted Pod Security levels forbid.
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: v1
@@ -50,7 +50,7 @@ spec:
       app.kubernetes.io/component: agent
   updateStrategy:
     type: RollingUpdate
-    # No surge: a node's state folder takes one agent at a time.
+    # maxSurge is 0 because only one agent at a time can use a node's state directory.
     rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
   template:
     metadata:
@@ -65,7 +65,7 @@ spec:
     spec:
       serviceAccountName: goodput
       automountServiceAccountToken: false
-      # A Service named goodput would set GOODPUT_* variables.
+      # A Service named goodput would otherwise inject GOODPUT_* variables, the prefix of the agent's settings.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 45
       tolerations:
@@ -77,7 +77,8 @@ spec:
           image: "localhost/goodput:0.1.0"
           imagePullPolicy: IfNotPresent
           args: [agent]
-          # Variables and not flags, so that `goodput doctor` in this container sees the same settings.
+          # Settings are environment variables, not flags, so that `goodput doctor` in this container sees them
+          # too.
           env:
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: GOODPUT_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -107,7 +108,7 @@ spec:
               memory: 96Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            # The logs, the kubelet's socket and the state folder are root's.
+            # Root owns the pod logs, the kubelet's socket and the state directory.
             runAsUser: 0
             runAsGroup: 0
             readOnlyRootFilesystem: true

@@ -1,11 +1,11 @@
-# Made from the chart by deploy/render-manifests. The agents start once they have a token:
+# Generated from the Helm chart by deploy/render-manifests. The agents cannot start until you create their token:
 #   kubectl -n goodput create secret generic goodput-token --from-literal=token="$(openssl rand -hex 32)"
 apiVersion: v1
 kind: Namespace
 metadata:
   name: goodput
   labels:
-    # The other levels forbid host paths.
+    # The agent mounts host paths, which the baseline and restricted Pod Security levels forbid.
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -33,31 +33,31 @@ spec:
         - {name: Exporter, type: string, jsonPath: .status.exporter, priority: 1}
       schema:
         openAPIV3Schema:
-          description: How much of a training job's time became progress. Only goodput's agents write it.
+          description: How much of a training job's time became progress. goodput's agents maintain this object, so do not edit it.
           type: object
           properties:
             digests:
-              description: What the agents know of the job, in their own encoding.
+              description: The job's events in a compact internal encoding, through which agents on different nodes share the job.
               type: string
             status:
-              description: The job's figures. They are written with the digests, so this is no subresource.
+              description: A summary of the job. Agents write it in the same update as the digests, so it is not a status subresource.
               type: object
-              # Helm does not upgrade a definition, and later agents may say more.
+              # Helm never upgrades a CRD, so the schema must accept fields that newer agents add.
               x-kubernetes-preserve-unknown-fields: true
               properties:
-                id: {type: string, description: The goodput.job.id of its series.}
+                id: {type: string, description: The value of the goodput.job.id attribute on the job's metrics.}
                 job: {type: string, description: The job's name.}
                 status: {type: string, description: "Queued, Initializing, Training, Stalled, PendingRestart, Succeeded or Failed."}
-                catchingUp: {type: boolean, description: "True while the agent has not read all of the job's logs, so that the other fields are of an earlier moment."}
-                goodput: {type: number, description: "Productive time over all time, from 0 to 1."}
-                percent: {type: string, description: The same for people.}
-                currentStep: {type: integer, description: The last step reported.}
-                interruptionCount: {type: integer, description: How often an attempt has died.}
-                gpus: {type: number, description: The GPUs of its latest attempt.}
-                lostGpuHours: {type: number, description: GPU time that did not become progress.}
-                alerts: {type: string, description: "Those that fire, with commas between."}
-                exporter: {type: string, description: The node whose agent exports the job.}
-                asOf: {type: string, format: date-time, description: When these figures were worked out.}
+                catchingUp: {type: boolean, description: "True while the agent is still reading the job's logs. The other fields then describe an earlier moment."}
+                goodput: {type: number, description: "Productive time divided by total time, from 0 to 1."}
+                percent: {type: string, description: The goodput formatted as a percentage.}
+                currentStep: {type: integer, description: The latest step that the job logged.}
+                interruptionCount: {type: integer, description: The number of times that the job has been interrupted.}
+                gpus: {type: number, description: The number of GPUs in the job's latest attempt.}
+                lostGpuHours: {type: number, description: The GPU-hours that did not become training progress.}
+                alerts: {type: string, description: "The job's active alerts, separated by commas."}
+                exporter: {type: string, description: The node whose agent exports the job's metrics and traces.}
+                asOf: {type: string, format: date-time, description: The time at which this summary was computed.}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -176,7 +176,7 @@ spec:
       app.kubernetes.io/component: agent
   updateStrategy:
     type: RollingUpdate
-    # No surge: a node's state folder takes one agent at a time.
+    # maxSurge is 0 because only one agent at a time can use a node's state directory.
     rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
   template:
     metadata:
@@ -191,7 +191,7 @@ spec:
     spec:
       serviceAccountName: goodput
       automountServiceAccountToken: true
-      # A Service named goodput would set GOODPUT_* variables.
+      # A Service named goodput would otherwise inject GOODPUT_* variables, the prefix of the agent's settings.
       enableServiceLinks: false
       hostPID: true
       terminationGracePeriodSeconds: 45
@@ -204,7 +204,8 @@ spec:
           image: "localhost/goodput:0.1.0"
           imagePullPolicy: IfNotPresent
           args: [agent]
-          # Variables and not flags, so that `goodput doctor` in this container sees the same settings.
+          # Settings are environment variables, not flags, so that `goodput doctor` in this container sees them
+          # too.
           env:
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: GOODPUT_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -236,7 +237,7 @@ spec:
               memory: 96Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            # The logs, the kubelet's socket and the state folder are root's.
+            # Root owns the pod logs, the kubelet's socket and the state directory.
             runAsUser: 0
             runAsGroup: 0
             readOnlyRootFilesystem: true

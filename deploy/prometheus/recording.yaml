@@ -1,17 +1,20 @@
-# Turns goodput's totals into what was added since the last evaluation, so that any window is a
-# sum_over_time. docs/dashboards.md has the queries, and tells why rate() and increase() will not do.
+# Recording rules that turn goodput's totals into changes per evaluation, so that the figure for any time
+# window is a sum_over_time. rate() and increase() give wrong answers on these totals, because a total can
+# fall: a rollback moves time from productive to lost work.
 #
-# Only the goodput:*:delta series are meant for queries. The others are working memory: each rule
-# reads those above it, and `[1d] offset 1ms` reads the evaluation before, across a gap of up to a day.
+# Query only the goodput:*:delta series. The others hold intermediate state. Order matters, since each rule
+# reads the rules above it. `last_over_time(...[1d] offset 1ms)` reads a series as of the previous evaluation,
+# even after a gap of up to a day.
 groups:
   - name: goodput-jobs
     rules:
-      # Since when these rules have been watching, without a break of a day.
+      # The time at which these rules started running. A break of more than a day resets it.
       - record: goodput:watching_since:timestamp
         expr: max(last_over_time(goodput:watching_since:timestamp[1d] offset 1ms)) or vector(time())
 
-      # Every job has a count of checkpoints, whatever else is unknown of it. This comes before the
-      # totals, so that a job which arrives during an evaluation is not known without them.
+      # When each job was last seen. The checkpoint count serves as the marker because every job exports one.
+      # This rule must come before the totals: a job that appeared in the middle of an evaluation could
+      # otherwise be marked as seen without them.
       - record: goodput:job_seen:timestamp
         expr: |
           max by (cluster, k8s_namespace_name, goodput_job_id) (
@@ -19,8 +22,9 @@ groups:
             or label_replace(timestamp(goodput_group_sums_only), "goodput_job_id", "sweep/$1", "goodput_group_name", "(.*)")
           )
 
-      # The totals of jobs, and of sweeps that stand in for their trials. After a takeover or a change
-      # of labels a total has two series for a while, and the one with the newer sample counts.
+      # The current totals of each job, and of each sweep that exports only sums over its trials. After
+      # another agent takes over a job, or the job's labels change, a total briefly has two series. `topk`
+      # picks the one with the newer sample.
       - record: goodput:job_total:current
         labels: {goodput_measure: gpu_seconds}
         expr: |
@@ -56,11 +60,11 @@ groups:
             or label_replace(goodput_group_start_time_seconds, "goodput_job_id", "sweep/$1", "goodput_group_name", "(.*)")
           )
 
-      # What each total has gained or lost. The first of these that applies counts:
-      #   all of it, if its id has passed to a job that began after the last one was seen;
-      #   its change since it was last seen;
-      #   all of it, if it is new in a known job, or its job began during the watch.
-      # So what a job had spent before the watch began belongs to no window.
+      # The change in each total. The first case that applies is used:
+      #   1. The whole total, if the job id now belongs to a job that started after the previous one was last seen.
+      #   2. The difference from the total's previous value.
+      #   3. The whole total, if it is a new series of a known job, or its job started after these rules did.
+      # So the time that a job spent before these rules started is not counted in any window.
       - record: goodput:job_total:delta
         expr: |
           (
@@ -83,7 +87,8 @@ groups:
             goodput:job_total:current
           )
 
-      # Jobs' GPU time is taken off what the nodes saw held, which leaves `outside_jobs`.
+      # The category `outside_jobs` is GPU time that was held, but not by a recognised training job. This rule
+      # contributes minus the jobs' time, and the last rule of goodput-nodes adds all held time.
       - record: goodput:gpu_seconds:delta
         labels: {goodput_source: jobs}
         expr: |
@@ -110,9 +115,10 @@ groups:
         expr: goodput_node_gpu_time_seconds_total
       - record: goodput:node_seen:timestamp
         expr: max by (goodput_node) (timestamp(goodput_node_gpu_time_seconds_total))
-      # increase() would miss each series' first value, and a holder may be gone by its second. So a
-      # series that is new or has fallen counts from 0, unless it holds more than the node's GPUs can
-      # have spent since the node was last seen: it is then an old total that is seen for the first time.
+      # increase() would miss the first value of each series, and a short-lived GPU user may be gone before
+      # the second. So a series that is new or has been reset counts from 0. The exception is a value larger
+      # than the node's GPUs could have accumulated since the node was last seen: that is an old total which
+      # these rules are seeing for the first time.
       - record: goodput:node_gpu_seconds:delta
         expr: |
           goodput:node_gpu_seconds:seen - last_over_time(goodput:node_gpu_seconds:seen[1d] offset 1ms) >= 0

@@ -1,12 +1,13 @@
 name: failures
-description: >
-  Why training processes die. The first rule that takes a line names it, so the specific ones
-  come first. A failure that steps follow was harmless, and is forgotten.
+description: >-
+  Error messages that show why a training process died. The first matching rule decides the reason, so
+  specific rules come before general ones. An error that is followed by more steps was harmless, and is
+  discarded.
 fragment: true
 priority: 0
 
 rules:
-  # Python prints these from destructors and exit handlers, and carries on.
+  # Python prints these tracebacks from destructors and exit handlers, and then keeps running.
   - event: ignore
     contains: [Exception ignored in, Exception ignored while, Exception ignored on]
     continues: '^(?:Traceback|\s|[\w.]+(?:Error|Exception)\b)'
@@ -70,7 +71,7 @@ rules:
     examples:
       - line: "FloatingPointError: loss is nan at step 190"
 
-  # PyTorch's zip writer says no more than this of a file that it could not write.
+  # These vague messages are all that PyTorch's zip writer prints when it cannot write a checkpoint file.
   - event: failure
     contains: [" cannot be opened", "] . unexpected pos "]
     match: '^RuntimeError: (?:File .* cannot be opened|.*unexpected pos)'
@@ -113,7 +114,8 @@ rules:
     examples:
       - line: "[E301 10:10:05.100000 ProcessGroupNCCL.cpp:694] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8, OpType=ALLREDUCE) ran for 600030 milliseconds before timing out."
 
-  # InfiniBand's error is the cause only if the peer was alive, which another root cause denies.
+  # Survivors also print these network errors when a peer dies. As echoes, they count as the cause only if no
+  # rank logged a root cause.
   - event: failure
     contains:
       - ncclRemoteError
@@ -139,7 +141,7 @@ rules:
       - line: '[W301 10:00:06.100000 ProcessGroupNCCL.cpp:1783] Failed to check the "should dump" flag on TCPStore'
       - line: "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.2]:4000"
 
-  # What a shell says of a process that a signal ended.
+  # The shell prints this line when SIGKILL ends one of its child processes.
   - event: failure
     contains: Killed
     match: '^(?:\S+: line \d+: +\d+ )?Killed(?:$|  )'

@@ -1,5 +1,5 @@
 name: orbax
-description: What Orbax prints when it saves, whichever framework is above it.
+description: Orbax's checkpoint lines, under any framework that uses Orbax.
 fragment: true
 priority: 40
 

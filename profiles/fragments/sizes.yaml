@@ -1,5 +1,7 @@
 name: sizes
-description: How many GPUs a job has. The largest number in an attempt counts, and a process is taken for a GPU.
+description: >-
+  Lines that show how many GPUs a job has. Each process counts as one GPU, and the largest number in an
+  attempt wins.
 fragment: true
 priority: 5
 
@@ -29,7 +31,7 @@ rules:
       - line: "Process rank: 0, world size: 4, device: cuda:0, distributed training: True"
         gives: {gpus: 4}
 
-  # Every rank prints it for every group, and one is enough.
+  # NCCL prints this line on every rank of every communicator. Rank 0's copy is enough.
   - event: values
     match: ' rank 0 nranks (?<gpus>\d+) cudaDev '
     examples:
@@ -67,7 +69,8 @@ rules:
       - line: "Building 5-D device mesh with ['pp', 'dp_replicate', 'dp_shard', 'cp', 'tp'], [2, 2, 4, 2, 8]"
         gives: {gpus: 256}
 
-  # Experts are spread over the ranks of the other dimensions.
+  # `ep` and `etp` are left out of the product, because expert parallelism reuses the ranks of the other
+  # dimensions.
   - event: values
     contains: "Building device mesh with parallelism: "
     fields: {_a: pp, _b: dp_replicate, _c: dp_shard, _d: cp, _e: tp}

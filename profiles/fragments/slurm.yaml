@@ -1,5 +1,5 @@
 name: slurm
-description: How Slurm says that it ended a job.
+description: The messages that Slurm prints when it ends a job.
 fragment: true
 priority: 10
 
@@ -19,7 +19,7 @@ rules:
     examples:
       - line: "slurmstepd: error: *** STEP 12.0 ON n1 CANCELLED AT 2026-03-01T10:00:05 DUE TO PREEMPTION ***"
 
-  # The node in this line is the batch host, not the one that failed.
+  # This line names the batch host and not the node that failed, so the rule captures no `node`.
   - event: failure
     match: ' CANCELLED AT (?<time>\S+) DUE TO NODE FAILURE'
     reason: hardware
@@ -34,7 +34,8 @@ rules:
     examples:
       - line: "error: *** STEP 12.1 ON n1 CANCELLED AT 2026-03-01T10:00:05 DUE TO TASK FAILURE ***"
 
-  # No reason, or a signal, means scancel. srun also cancels a step when one of its tasks fails.
+  # A job that is cancelled with no reason, or by a signal, was ended with scancel. The same line for a job
+  # step (the next rule) proves less, because srun also cancels a step when one of its tasks fails.
   - event: failure
     match: '\*\*\* JOB .* CANCELLED AT (?<time>\S+)'
     reason: killed

@@ -1,7 +1,7 @@
 name: torchrun
-description: >
-  torchrun and the launchers of its kind. Each node's agent knows only its own workers, so most
-  of what it prints shows that they died and not why.
+description: >-
+  Messages from torchrun and similar launchers. A launcher sees only the workers on its node, so most of its
+  messages show that workers died but not why.
 fragment: true
 priority: 10
 

@@ -1,8 +1,9 @@
 name: values
-description: Training values that a script prints beside any framework, on lines of their own.
+description: Training values that a script prints on separate lines, under any framework.
 fragment: true
 priority: 5
 
+# Several patterns omit a word's first letter (`heckpoint`), so that they match in upper and lower case.
 rules:
   - event: values
     contains:

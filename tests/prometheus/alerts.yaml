@@ -1,8 +1,9 @@
+# Unit tests of the alerting rules. tests/prometheus/check runs them, and recording.yaml explains the notation.
 rule_files: [../../deploy/prometheus/recording.yaml, ../../deploy/prometheus/alerts.yaml]
 evaluation_interval: 1m
 group_eval_order: [goodput-jobs, goodput-nodes, goodput-job-alerts, goodput-node-alerts, goodput-agent-alerts]
 tests:
-  - name: a hung job of 512 GPUs pages once through a takeover, and clears; a smaller or unsized one only warns
+  - name: a hung job of 512 GPUs pages once across a change of exporting agent, then clears; a smaller job or one of unknown size only warns
     interval: 1m
     input_series:
       - {series: 'goodput_job_alert{goodput_job_id="1", goodput_job_name="gpt", k8s_namespace_name="llm", team="x", instance="a", goodput_alert="stalled"}', values: 0 0 1 1 stale}
@@ -22,8 +23,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, goodput_job_id: "1", goodput_job_name: gpt, k8s_namespace_name: llm, team: x}
             exp_annotations:
-              summary: gpt hangs on 512 GPUs
-              description: Job 1 in llm has been stalled for over 5 minutes. Look for a GPU that differs from the rest, or restart the job.
+              summary: gpt is hung on 512 GPUs
+              description: Job 1 in llm has been stalled for over 5 minutes. Look for a GPU whose utilisation or power differs from the others, or restart the job.
       - {alertname: GoodputLargeJobHung, eval_time: 21m}
     promql_expr_test:
       - expr: count by (alertname, goodput_job_id, goodput_alert) (ALERTS{alertstate="firing", goodput_job_id!=""})
@@ -34,7 +35,7 @@ tests:
           - {labels: '{alertname="GoodputJobHung", goodput_job_id="3"}', value: 1}
           - {labels: '{alertname="GoodputJobInTrouble", goodput_job_id="4", goodput_alert="crash_loop"}', value: 1}
 
-  - name: a node's failures add up over jobs that have ended, and those that follow the job do not count
+  - name: a node's failures add up across jobs, including ended ones; failures that are not a node's fault do not count
     interval: 1m
     input_series:
       - {series: 'goodput_job_checkpoints{goodput_job_id="1"}', values: 0x10 stale}
@@ -51,9 +52,9 @@ tests:
           - exp_labels: {severity: warning, goodput_node: bad}
             exp_annotations:
               summary: bad has interrupted jobs 3 times in a day
-              description: It is to blame for hardware faults, network faults or hangs. Drain it and test it.
+              description: Hardware faults, network faults or hangs were traced to this node. Drain the node and test it.
 
-  - name: a sound agent raises nothing, a troubled one does, and so does silence
+  - name: a healthy agent raises no alert; agent faults and missing metrics do
     interval: 1m
     input_series:
       - {series: 'goodput_agent_files{instance="a"}', values: 3x40}

@@ -1,10 +1,10 @@
-# promtool test rules tests/prometheus/*.yaml
-# There is a value for each minute from 0. `_` is a minute without a sample, as when pushes stop, and
-# `stale` is what a failed scrape leaves.
+# Unit tests of the recording rules. tests/prometheus/check runs them.
+# Each input series has one value per minute, starting at minute 0. `_` is a minute without a sample, as when
+# an agent stops pushing. `stale` is the marker that a failed scrape leaves.
 rule_files: [../../deploy/prometheus/recording.yaml]
 evaluation_interval: 1m
 tests:
-  - name: a rollback moves time and adds none
+  - name: a rollback moves time between categories without changing the total
     interval: 1m
     input_series:
       - {series: 'goodput_job_gpu_time_seconds{goodput_job_id="a", team="x", goodput_category="productive"}', values: 0+60x10 360+60x9}
@@ -22,7 +22,7 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: '{goodput_currency="EUR"}', value: 10}]
 
-  - name: a job that is over when first seen counts from 0, and stays after its series has ended
+  - name: a job that has already ended when first seen counts in full, even after its series ends
     interval: 1m
     input_series:
       - {series: 'goodput_job_gpu_time_seconds{goodput_job_id="a", goodput_category="productive"}', values: _x10 40x4 stale}
@@ -31,7 +31,7 @@ tests:
     promql_expr_test:
       - {expr: &productive 'sum(sum_over_time(goodput:gpu_seconds:delta{goodput_category="productive"}[1h]))', eval_time: 50m, exp_samples: [{value: 40}]}
 
-  - name: what a job spent before the rules began is in no window
+  - name: time that a job spent before the rules started is not counted
     interval: 1m
     input_series:
       - {series: 'goodput_job_gpu_time_seconds{goodput_job_id="a", goodput_category="productive"}', values: _x5 9000+60x10}
@@ -42,7 +42,7 @@ tests:
       - {expr: *productive, eval_time: 15m, exp_samples: [{value: 600}]}
       - {expr: 'sum_over_time(goodput:interruptions:delta[1h])', eval_time: 15m, exp_samples: []}
 
-  - name: an outage over the window's edge counts once, when it ends, and not from 0
+  - name: time during a metrics outage that spans the window's edge counts once, when the outage ends
     interval: 1m
     input_series:
       - {series: 'goodput_job_gpu_time_seconds{goodput_job_id="a", goodput_category="productive"}', values: 0+60x50 _x19 4200+60x50}
@@ -52,7 +52,7 @@ tests:
       - {expr: *productive, eval_time: 60m, exp_samples: [{value: 3000}]}
       - {expr: *productive, eval_time: 120m, exp_samples: [{value: 4200}]}
 
-  - name: a scraped takeover, with a gap or with an overlap, counts once
+  - name: a job that moves between scraped agents counts once, whether their series leave a gap or overlap
     interval: 1m
     input_series:
       - {series: 'goodput_job_gpu_time_seconds{goodput_job_id="a", instance="1", goodput_category="productive"}', values: 0+60x5 stale}
@@ -71,7 +71,7 @@ tests:
     promql_expr_test:
       - {expr: *productive, eval_time: 12m, exp_samples: [{value: 160}]}
 
-  - name: an id that passes to a new job counts from 0, and one in two clusters is two jobs
+  - name: a reused job id counts from 0, and the same id in two clusters is two jobs
     interval: 1m
     input_series:
       - {series: 'goodput_job_gpu_time_seconds{goodput_job_id="7", cluster="east", goodput_category="productive"}', values: 0+60x10 _x9 60+60x4}
@@ -81,7 +81,7 @@ tests:
     promql_expr_test:
       - {expr: *productive, eval_time: 24m, exp_samples: [{value: 924}]}
 
-  - name: a log whose clock is ahead is not new at each evaluation
+  - name: a job whose start time is in the future is not counted as new at each evaluation
     interval: 1m
     input_series:
       - {series: 'goodput_job_gpu_time_seconds{goodput_job_id="a", goodput_category="productive"}', values: 0+60x10}
@@ -124,9 +124,9 @@ tests:
           - {labels: '{goodput_reason="unknown"}', value: 0}
           - {labels: '{goodput_reason="hardware", goodput_node="n"}', value: 1}
 
-  # Three GPUs, of which one is lost. The agent is old at minute 0, and starts again after minute 10.
-  # A job holds one throughout, and a notebook the other in minute 4 only.
-  - name: a node's time adds up across a restart, and what jobs do not account for is outside them
+  # The node has three GPUs, one of which is lost. Its agent has long been running at minute 0, and restarts
+  # after minute 10. A job holds one GPU throughout, and a notebook holds another during minute 4.
+  - name: a node's GPU time adds up across an agent restart, and held time that no job accounts for is outside_jobs
     interval: 1m
     input_series:
       - {series: 'goodput_gpu_alert{goodput_node="n", hw_id="0"}', values: 0x20}
@@ -147,7 +147,7 @@ tests:
           - {labels: '{goodput_category="free"}', value: 1140}
           - {labels: '{goodput_category="unavailable"}', value: 1200}
 
-  - name: a new node counts from 0, and so does a holder that came during an outage
+  - name: a new node counts from 0, and so does a GPU user that appeared during a metrics outage
     interval: 1m
     input_series:
       - {series: 'goodput_gpu_alert{goodput_node="n", hw_id="0"}', values: _x2 0x3 _x34 0}

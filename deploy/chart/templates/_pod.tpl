@@ -1,4 +1,5 @@
-{{/* The pod of one DaemonSet. .set has its component, where it gets NVML, and what it requires of nodes. */}}
+{{/* The pod template of one DaemonSet. .root is the chart's context. .set describes the DaemonSet: its
+`component` label, its source of NVML (`nvml`), and an optional node affinity `requirement`. */}}
 {{- define "goodput.pod" -}}
 {{- $values := .root.Values }}
 {{- $name := include "goodput.fullname" .root }}
@@ -20,7 +21,7 @@ metadata:
 spec:
   serviceAccountName: {{ $name }}
   automountServiceAccountToken: {{ not $values.logsOnly }}
-  # A Service named goodput would set GOODPUT_* variables.
+  # A Service named goodput would otherwise inject GOODPUT_* variables, the prefix of the agent's settings.
   enableServiceLinks: false
   {{- if not $values.logsOnly }}
   hostPID: true
@@ -53,7 +54,8 @@ spec:
       image: {{ include "goodput.image" .root | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       args: [agent]
-      # Variables and not flags, so that `goodput doctor` in this container sees the same settings.
+      # Settings are environment variables, not flags, so that `goodput doctor` in this container sees them
+      # too.
       env:
         - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
         - {name: GOODPUT_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -97,7 +99,7 @@ spec:
       {{- end }}
       terminationMessagePolicy: FallbackToLogsOnError
       securityContext:
-        # The logs, the kubelet's socket and the state folder are root's.
+        # Root owns the pod logs, the kubelet's socket and the state directory.
         runAsUser: 0
         runAsGroup: 0
         readOnlyRootFilesystem: true
@@ -105,7 +107,7 @@ spec:
         privileged: true
         {{- else }}
         {{- $added := concat $values.capabilities (ternary (list "SYS_ADMIN") list $mig) | uniq }}
-        {{- /* Kubernetes refuses to forbid it beside SYS_ADMIN. */}}
+        {{- /* Kubernetes rejects allowPrivilegeEscalation: false in a container that has SYS_ADMIN. */}}
         allowPrivilegeEscalation: {{ has "SYS_ADMIN" $added }}
         seccompProfile: {type: RuntimeDefault}
         capabilities:
@@ -162,7 +164,7 @@ spec:
     - {name: gpu-release, hostPath: {path: /run/goodput, type: DirectoryOrCreate}}
     {{- end }}
     {{- if eq $nvml "host" }}
-    # The agent may start before the driver is installed.
+    # DirectoryOrCreate lets the agent start before the NVIDIA driver is installed.
     - {name: driver, hostPath: {path: {{ quote $values.nvml.driverDir }}, type: DirectoryOrCreate}}
     {{- end }}
     {{- if $values.podVolumes }}

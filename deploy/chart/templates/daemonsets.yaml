@@ -28,7 +28,7 @@ spec:
       app.kubernetes.io/component: {{ $set.component }}
   updateStrategy:
     type: RollingUpdate
-    # No surge: a node's state folder takes one agent at a time.
+    # maxSurge is 0 because only one agent at a time can use a node's state directory.
     rollingUpdate: {maxUnavailable: {{ $.Values.maxUnavailable }}, maxSurge: 0}
   template:
     {{- include "goodput.pod" (dict "root" $ "set" $set) | nindent 4 }}

@@ -1,4 +1,4 @@
-{{- /* The chart's `prometheus` and `grafana` are links to the folders beside it, and copies once it is packed. */}}
+{{- /* `prometheus` and `grafana` are symbolic links to the directories next to the chart. A packaged chart has copies. */}}
 {{- if .Values.rules.enabled }}
 {{- $groups := list }}
 {{- range $path, $_ := .Files.Glob "prometheus/*.yaml" }}
@@ -26,7 +26,7 @@ metadata:
     {{- merge (include "goodput.labels" . | fromYaml) .Values.dashboards.labels | toYaml | nindent 4 }}
 data:
   {{- range $path, $_ := .Files.Glob "grafana/*.json" }}
-  {{- /* The sidecar puts the files of all ConfigMaps into one folder. */}}
+  {{- /* Grafana's sidecar puts the files of all ConfigMaps into one directory, so the prefix avoids name clashes. */}}
   goodput-{{ base $path }}: |
     {{- $.Files.Get $path | trim | nindent 4 }}
   {{- end }}

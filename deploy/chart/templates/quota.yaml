@@ -1,4 +1,4 @@
-{{- /* GKE admits these classes outside kube-system only into a namespace with a quota for them. */}}
+{{- /* Outside kube-system, GKE admits pods with a system-* priority class only if the namespace has a quota for that class. */}}
 {{- if hasPrefix "system-" .Values.priorityClassName }}
 apiVersion: v1
 kind: ResourceQuota
