@@ -31,7 +31,7 @@ fn each_recording_is_within_two_points_of_its_truth() {
             .sum::<f64>()
         };
         if truth["framework"] == "keras" {
-            assert!(job["caveats"][0].as_str().unwrap().contains("read as productive"));
+            assert!(job["caveats"][0].as_str().unwrap().contains("counted as productive"));
             assert!(
                 off(&["productive", "lost_work", "checkpoint", "evaluation"]).abs() < 3.0,
                 "{case}"
