@@ -1,10 +1,10 @@
-//! The agent against the real OpenTelemetry Collector:
+//! Exports to the real OpenTelemetry Collector. The Collector writes what it receives to a file,
+//! which must agree with `goodput report` on the same logs. Run these tests with:
 //!
 //!     OTELCOL=$(tests/collector/build) cargo test --test it -- --ignored collector::
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,9 +12,11 @@ use serde_json::{Value, json};
 
 use crate::common::*;
 
-const CASE: &str = "hf-info-preempt";
+const RECORDING: &str = "hf-info-preempt";
 const TOKEN: &str = "sesame";
 
+/// The configuration and output of a Collector. `start` runs the process, and may be called again
+/// after a stop.
 struct Collector {
     directory: tempfile::TempDir,
     port: u16,
@@ -23,9 +25,10 @@ struct Collector {
 }
 
 impl Collector {
-    /// A secure one wants TLS, a client certificate and a token.
+    /// Writes the configuration. If `is_secure`, the Collector requires TLS, a client certificate
+    /// and a token.
     fn new(protocol: &'static str, is_secure: bool) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = reserve_port();
         let collector = Self { directory: tempfile::tempdir().unwrap(), port, protocol, is_secure };
         let mut server = json!({"endpoint": format!("127.0.0.1:{port}")});
         if is_secure {
@@ -84,6 +87,8 @@ impl Collector {
         process
     }
 
+    /// Returns the command for an agent that exports to this Collector every `interval`
+    /// milliseconds.
     fn agent(&self, logs: &Path, interval: &str) -> Command {
         let mut agent = Agent::command(logs);
         let scheme = if self.is_secure { "https" } else { "http" };
@@ -111,15 +116,16 @@ impl Collector {
         agent
     }
 
-    /// Each metric or span received, oldest first, with its resource's attributes under `resource`.
+    /// Returns all `Metrics` or `Spans` received, oldest first, each with its resource's attributes
+    /// under `resource`.
     fn received(&self, signal: &str) -> Vec<Value> {
         let text = fs::read_to_string(self.path("received.jsonl")).unwrap_or_default();
         let mut items = Vec::new();
         for request in text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
-            for resource in list(&request[format!("resource{signal}")]) {
-                for mut item in list(&resource[format!("scope{signal}")])
+            for resource in as_list(&request[format!("resource{signal}")]) {
+                for mut item in as_list(&resource[format!("scope{signal}")])
                     .iter()
-                    .flat_map(|scope| list(&scope[signal.to_lowercase()]))
+                    .flat_map(|scope| as_list(&scope[signal.to_lowercase()]))
                 {
                     item["resource"] = attributes(&resource["resource"]);
                     items.push(item);
@@ -129,21 +135,23 @@ impl Collector {
         items
     }
 
-    /// The latest points of a metric, by the value of one attribute.
-    fn latest(&self, name: &str, by: &str) -> BTreeMap<String, f64> {
+    /// Returns the latest values of the metric `name`, keyed by the value of `attribute`.
+    fn latest(&self, name: &str, attribute: &str) -> BTreeMap<String, f64> {
         let metric = self
             .received("Metrics")
             .into_iter()
             .rfind(|metric| metric["name"] == name)
             .unwrap_or_default();
-        let key = |point: &Value| attributes(point)[by].as_str().unwrap_or_default().to_owned();
+        let key =
+            |point: &Value| attributes(point)[attribute].as_str().unwrap_or_default().to_owned();
         points(&metric)
             .iter()
             .map(|point| (key(point), point["asDouble"].as_f64().unwrap()))
             .collect()
     }
 
-    fn assert_holds(&self, job: &Value) {
+    /// Asserts that the metrics and spans received agree with `job`, the JSON of `goodput report`.
+    fn assert_received(&self, job: &Value) {
         self.assert_metrics(job);
         self.assert_spans(job);
     }
@@ -250,22 +258,23 @@ fn otelcol() -> Command {
     Command::new(std::env::var_os("OTELCOL").expect("set OTELCOL=$(tests/collector/build)"))
 }
 
-fn list(value: &Value) -> Vec<Value> {
+fn as_list(value: &Value) -> Vec<Value> {
     value.as_array().cloned().unwrap_or_default()
 }
 
 fn points(metric: &Value) -> Vec<Value> {
-    [list(&metric["gauge"]["dataPoints"]), list(&metric["sum"]["dataPoints"])].concat()
+    [as_list(&metric["gauge"]["dataPoints"]), as_list(&metric["sum"]["dataPoints"])].concat()
 }
 
+/// Returns the OTLP attributes of a point, span or resource as a plain JSON object.
 fn attributes(owner: &Value) -> Value {
-    let pair = |each: &Value| {
+    let pair = |attribute: &Value| {
         (
-            each["key"].as_str().unwrap().to_owned(),
-            each["value"].as_object().unwrap().values().next().unwrap().clone(),
+            attribute["key"].as_str().unwrap().to_owned(),
+            attribute["value"].as_object().unwrap().values().next().unwrap().clone(),
         )
     };
-    list(&owner["attributes"]).iter().map(pair).collect()
+    as_list(&owner["attributes"]).iter().map(pair).collect()
 }
 
 fn wait_for_both_attempts(collector: &Collector) {
@@ -275,13 +284,14 @@ fn wait_for_both_attempts(collector: &Collector) {
     });
 }
 
-fn a_growing_log_arrives_as_report_gives_it(protocol: &'static str, is_secure: bool) {
+/// Writes a recording piece by piece while the agent exports it, and checks what arrives.
+fn assert_export_matches_report(protocol: &'static str, is_secure: bool) {
     let collector = Collector::new(protocol, is_secure);
     let pods = tempfile::tempdir().unwrap();
     let _running = collector.start();
     let mut agent = Agent::start(&mut collector.agent(pods.path(), "200"));
     let mut written = 0.0;
-    for (path, log) in recorded_logs(CASE) {
+    for (path, log) in recorded_logs(RECORDING) {
         for piece in log.chunks(4000) {
             append(&pods.path().join(&path), piece);
             written += piece.len() as f64;
@@ -297,51 +307,51 @@ fn a_growing_log_arrives_as_report_gives_it(protocol: &'static str, is_secure: b
     }
     wait_for_both_attempts(&collector);
     assert!(agent.process.terminate().success());
-    collector.assert_holds(&report(pods.path())[0]);
+    collector.assert_received(&report(pods.path())[0]);
 }
 
 #[test]
 #[ignore = "needs the Collector"]
-fn over_grpc() {
-    a_growing_log_arrives_as_report_gives_it("grpc", false);
+fn exports_over_grpc_match_the_report() {
+    assert_export_matches_report("grpc", false);
 }
 
 #[test]
 #[ignore = "needs the Collector"]
-fn over_http() {
-    a_growing_log_arrives_as_report_gives_it("http/protobuf", false);
+fn exports_over_http_match_the_report() {
+    assert_export_matches_report("http/protobuf", false);
 }
 
 #[test]
 #[ignore = "needs the Collector"]
-fn over_grpc_with_mutual_tls_a_token_and_gzip() {
-    a_growing_log_arrives_as_report_gives_it("grpc", true);
+fn exports_over_grpc_with_mutual_tls_a_token_and_gzip_match_the_report() {
+    assert_export_matches_report("grpc", true);
 }
 
 #[test]
 #[ignore = "needs the Collector"]
-fn over_http_with_mutual_tls_a_token_and_gzip() {
-    a_growing_log_arrives_as_report_gives_it("http/protobuf", true);
+fn exports_over_http_with_mutual_tls_a_token_and_gzip_match_the_report() {
+    assert_export_matches_report("http/protobuf", true);
 }
 
 #[test]
 #[ignore = "needs the Collector"]
-fn sigterm_reads_what_is_left_and_flushes() {
+fn on_sigterm_the_agent_reads_the_remaining_lines_and_exports_them() {
     let collector = Collector::new("grpc", false);
     let pods = tempfile::tempdir().unwrap();
     let mut running = collector.start();
     let mut agent = Agent::start(&mut collector.agent(pods.path(), "3600000"));
-    recorded_logs(CASE).iter().for_each(|(path, log)| append(&pods.path().join(path), log));
+    recorded_logs(RECORDING).iter().for_each(|(path, log)| append(&pods.path().join(path), log));
     assert!(agent.process.terminate().success());
     running.terminate();
-    collector.assert_holds(&report(pods.path())[0]);
+    collector.assert_received(&report(pods.path())[0]);
 }
 
 #[test]
 #[ignore = "needs the Collector"]
 fn a_collector_that_starts_late_gets_everything() {
     let collector = Collector::new("http/protobuf", false);
-    let pods = recorded(CASE).join("pods");
+    let pods = recorded(RECORDING).join("pods");
     let agent = Agent::start(&mut collector.agent(&pods, "200"));
     wait_for("a failed export of spans", || {
         agent.process.stderr().contains("cannot export traces").then_some(())
@@ -350,12 +360,12 @@ fn a_collector_that_starts_late_gets_everything() {
     let _running = collector.start();
     wait_for_both_attempts(&collector);
     wait_for("the metrics", || collector.latest("goodput.agent.lines", "").pop_first());
-    collector.assert_holds(&report(&pods)[0]);
+    collector.assert_received(&report(&pods)[0]);
 }
 
 #[test]
 #[ignore = "needs the Collector"]
-fn an_outage_in_which_the_job_ends_and_the_agent_is_killed_loses_and_doubles_nothing() {
+fn a_collector_outage_and_an_agent_crash_neither_lose_nor_duplicate_data() {
     for protocol in ["grpc", "http/protobuf"] {
         let collector = Collector::new(protocol, false);
         let pods = tempfile::tempdir().unwrap();
@@ -363,7 +373,9 @@ fn an_outage_in_which_the_job_ends_and_the_agent_is_killed_loses_and_doubles_not
             let mut command = collector.agent(pods.path(), "200");
             Agent::start(command.arg("--state-dir").arg(collector.path("state")))
         };
-        let [(first, first_log), (second, second_log)] = &recorded_logs(CASE)[..] else { panic!() };
+        let [(first, first_log), (second, second_log)] = &recorded_logs(RECORDING)[..] else {
+            panic!()
+        };
         let mut running = collector.start();
         let agent = start_agent();
         append(&pods.path().join(first), first_log);
@@ -374,7 +386,7 @@ fn an_outage_in_which_the_job_ends_and_the_agent_is_killed_loses_and_doubles_not
         agent.wait_for_job("status", "Succeeded");
         agent.process.wait_for_stderr("cannot export traces");
         drop(agent);
-        // What has not been sent of these can now come only from the state.
+        // Whatever was not yet sent from this log can now come only from the state.
         fs::remove_file(pods.path().join(first)).unwrap();
         let mut agent = start_agent();
         agent.process.wait_for_stderr("cannot export metrics");
@@ -383,7 +395,7 @@ fn an_outage_in_which_the_job_ends_and_the_agent_is_killed_loses_and_doubles_not
         wait_for_both_attempts(&collector);
         assert!(agent.process.terminate().success() && start_agent().process.terminate().success());
         running.terminate();
-        collector.assert_holds(&report(&recorded(CASE).join("pods"))[0]);
+        collector.assert_received(&report(&recorded(RECORDING).join("pods"))[0]);
     }
 }
 
@@ -410,7 +422,7 @@ fn an_alert_is_an_event_of_its_attempt_even_after_it_has_cleared() {
     let root = wait_for("the root", || {
         collector.received("Spans").into_iter().find(|span| span["name"] == "attempt")
     });
-    let [event] = &list(&root["events"])[..] else { panic!("{root}") };
+    let [event] = &as_list(&root["events"])[..] else { panic!("{root}") };
     assert_eq!(attributes(event)["goodput.alert"], "stalled");
     assert!(attributes(event)["goodput.evidence"].as_str().unwrap().contains("step 10"));
 }
@@ -435,13 +447,13 @@ fn the_shipped_configurations_are_valid_alone_and_together() {
 fn doctor_names_what_is_wrong_with_the_collectors_settings() {
     for (protocol, other) in [("grpc", "http/protobuf"), ("http/protobuf", "grpc")] {
         let collector = Collector::new(protocol, true);
-        let agent = || collector.agent(&recorded(CASE), "1000");
+        let agent = || collector.agent(&recorded(RECORDING), "1000");
         doctor::diagnose(&agent()).has("OTLP metrics", "failed", "start the collector");
         let _running = collector.start();
-        let sound = doctor::diagnose(&agent());
-        sound.has("OTLP metrics", "ok", "took").has("OTLP traces", "ok", "took");
+        let healthy = doctor::diagnose(&agent());
+        healthy.has("OTLP metrics", "ok", "took").has("OTLP traces", "ok", "took");
         if protocol != "grpc" {
-            sound.has("clock", "ok", "agrees with that of the collector");
+            healthy.has("clock", "ok", "agrees with that of the collector");
         }
         let authority = collector.path("leaf.pem").display().to_string();
         for (setting, value, words) in [

@@ -317,11 +317,11 @@ fn namespaces_are_included_and_excluded() {
 #[test]
 fn doctor_checks_the_exchange_directory_and_the_api_server() {
     let directory = tempfile::tempdir().unwrap();
-    let closed_port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed_port = reserve_port();
     let kubeconfig = json!({
         "current-context": "c",
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "clusters": [{"name": "c", "cluster": {"server": format!("http://{closed_port}")}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://127.0.0.1:{closed_port}")}}],
     });
     append(&directory.path().join("kubeconfig"), kubeconfig.to_string());
     let outcome = |flags: &[&str], name: &str| {

@@ -1,5 +1,8 @@
-//! The gRPC services. Messages are declared here as existing clients have them, not taken from the
-//! `.proto`, so that a change to it shows. `tests/grpc-clients` tries real clients.
+//! The gRPC services: monitoring and health.
+//!
+//! The messages are declared here as existing clients have them, and not generated from the
+//! `.proto`, so that an incompatible change to that file fails a test. `tests/grpc-clients` tries
+//! real clients.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -26,18 +29,19 @@ const STREAM: &str = "/monitoring.MonitoringService/StreamTrainingMetrics";
 const CHECK: &str = "/grpc.health.v1.Health/Check";
 const WATCH: &str = "/grpc.health.v1.Health/Watch";
 
-/// In the order of their numbers.
-const FIELDS: &str = "model fold is_hyperopt current_epoch epoch_loss validation_loss \
+/// The fields of a session, in the order of their numbers, which start at 1.
+const SESSION_FIELDS: &str = "model fold is_hyperopt current_epoch epoch_loss validation_loss \
     batches_per_second batches_processed iteration_seconds eval_accuracy eval_precision eval_recall \
     eval_f1 checkpoint_size_bytes checkpoint_saves checkpoint_failures nan_detected \
     gradient_explosions feature_errors hyperopt_trial_current hyperopt_trial_total \
     hyperopt_best_objective hyperopt_trials_failed q_value_mean q_value_max policy_entropy \
     kl_divergence advantage_mean replay_buffer_size gradient_norm learning_rate \
     epoch_duration_seconds hyperopt_trial_epoch hyperopt_trial_best_loss hyperopt_elapsed_seconds";
-const WHOLE: [u32; 10] = [15, 16, 17, 18, 19, 20, 21, 23, 29, 33];
+/// The numbers of the session fields that are integers.
+const INTEGER_FIELDS: [u32; 10] = [15, 16, 17, 18, 19, 20, 21, 23, 29, 33];
 
 #[derive(Message)]
-struct Ask {
+struct MetricsRequest {
     #[prost(string, tag = "1")]
     model_filter: String,
     #[prost(uint32, tag = "2")]
@@ -56,8 +60,8 @@ struct Metrics {
     timestamp: i64,
 }
 
-/// Texts, whole numbers and floats, by their numbers.
-fn on_the_wire(mut bytes: &[u8]) -> BTreeMap<u32, Value> {
+/// Decodes a flat protobuf message of strings, integers and floats, by field number.
+fn decode_fields(mut bytes: &[u8]) -> BTreeMap<u32, Value> {
     let mut fields = BTreeMap::new();
     while !bytes.is_empty() {
         let (number, kind) = decode_key(&mut bytes).unwrap();
@@ -78,8 +82,9 @@ fn on_the_wire(mut bytes: &[u8]) -> BTreeMap<u32, Value> {
 }
 
 impl Metrics {
+    /// Returns the field `number` of each session, or null where it is absent.
     fn column(&self, number: u32) -> Vec<Value> {
-        let field = |session: &Vec<u8>| on_the_wire(session).remove(&number).unwrap_or_default();
+        let field = |session: &Vec<u8>| decode_fields(session).remove(&number).unwrap_or_default();
         self.sessions.iter().map(field).collect()
     }
 }
@@ -117,12 +122,16 @@ impl Client {
     }
 
     async fn get(&self, filter: &str) -> Result<Metrics, Status> {
-        let ask = Ask { model_filter: filter.to_owned(), interval_seconds: 0 };
-        Ok(next(&mut self.call(GET, ask).await?).await)
+        let request = MetricsRequest { model_filter: filter.to_owned(), interval_seconds: 0 };
+        Ok(next(&mut self.call(GET, request).await?).await)
     }
 
     async fn stream(&self, filter: &str, seconds: u32) -> Result<Streaming<Metrics>, Status> {
-        self.call(STREAM, Ask { model_filter: filter.to_owned(), interval_seconds: seconds }).await
+        self.call(
+            STREAM,
+            MetricsRequest { model_filter: filter.to_owned(), interval_seconds: seconds },
+        )
+        .await
     }
 
     async fn health(
@@ -134,10 +143,11 @@ impl Client {
     }
 }
 
-async fn eventually<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+/// The async form of `wait_for`.
+async fn eventually<T>(mut poll: impl AsyncFnMut() -> Option<T>) -> T {
     let found = async {
         loop {
-            match probe().await {
+            match poll().await {
                 Some(found) => return found,
                 None => tokio::time::sleep(Duration::from_millis(20)).await,
             }
@@ -150,26 +160,31 @@ async fn next<T>(stream: &mut Streaming<T>) -> T {
     eventually(async || stream.message().await.unwrap()).await
 }
 
-fn training(logs: &Path) -> (Megatron, Command) {
+/// Writes the log of a running job, and returns the job and the command for an agent that reads it.
+fn training_job(logs: &Path) -> (Megatron, Command) {
     let mut job = Megatron::starting(60);
     append(&logs.join(POD), job.steps(3));
     (job, Agent::command(logs))
 }
 
-/// Each differs from all others, and is exact as a float.
+/// Returns each session field's number, name and a value. No two values are equal, so a swap of
+/// fields shows, and each is exact as an `f32`.
 fn distinct_values() -> Vec<(u32, &'static str, Value)> {
     let value = |number: u32| match number {
         1 => json!("Org/Llama-8B"),
         2 => json!("west-2"),
         3 => json!(true),
         8 => json!(108.0),
-        _ if WHOLE.contains(&number) => json!(100 + number),
+        _ if INTEGER_FIELDS.contains(&number) => json!(100 + number),
         _ => json!(f64::from(number) + 0.25),
     };
-    (1..).zip(FIELDS.split(' ')).map(|(number, name)| (number, name, value(number))).collect()
+    (1..)
+        .zip(SESSION_FIELDS.split(' '))
+        .map(|(number, name)| (number, name, value(number)))
+        .collect()
 }
 
-async fn gives_every_distinct_value(agent: &Agent) {
+async fn assert_serves_distinct_values(agent: &Agent) {
     let mut want: BTreeMap<u32, Value> =
         distinct_values().into_iter().map(|(number, _, value)| (number, value)).collect();
     want.insert(3, json!(1));
@@ -178,7 +193,7 @@ async fn gives_every_distinct_value(agent: &Agent) {
     let mut stream = client.stream("", 0).await.unwrap();
     for metrics in [client.get("").await.unwrap(), next(&mut stream).await] {
         assert_eq!(
-            metrics.sessions.iter().map(|own| on_the_wire(own)).collect::<Vec<_>>(),
+            metrics.sessions.iter().map(|session| decode_fields(session)).collect::<Vec<_>>(),
             [want.clone()]
         );
     }
@@ -201,7 +216,7 @@ async fn exact_lines_give_each_of_the_35_fields_a_value_of_its_own() {
     for line in [step(106), step(107), values, step(108)] {
         append(&directory.path().join(POD), job.line(5, &line.to_string()));
     }
-    gives_every_distinct_value(&Agent::start(&mut Agent::command(directory.path()))).await;
+    assert_serves_distinct_values(&Agent::start(&mut Agent::command(directory.path()))).await;
 }
 
 #[tokio::test]
@@ -211,37 +226,37 @@ async fn a_profile_fills_them_by_capturing_counting_and_deriving() {
     let mut rules = vec![json!({"event": "step", "match": r"^tick (?<step>\d+)"})];
     let mut log = job.line(0, "tick 106") + &job.line(5, "tick 107");
     for (number, name, value) in distinct_values().into_iter().filter(|field| field.0 != 8) {
-        let mark = format!("gauge{number:02}");
+        let marker = format!("gauge{number:02}");
         let text = value.to_string().replace('"', "");
         let (rule, times) = match number {
-            _ if WHOLE.contains(&number) && number % 2 == 1 => {
-                (json!({"event": "values", "contains": mark, "count": name}), 100 + number)
+            _ if INTEGER_FIELDS.contains(&number) && number % 2 == 1 => {
+                (json!({"event": "values", "contains": marker, "count": name}), 100 + number)
             }
             4.. if number % 3 == 0 => {
-                let pattern = format!(r"{mark} (?<_raw>\S+)");
+                let pattern = format!(r"{marker} (?<_raw>\S+)");
                 let formula = "2 * _raw / 2";
                 (json!({"event": "values", "match": pattern, "derive": {name: formula}}), 1)
             }
-            _ => (json!({"event": "values", "match": format!(r"{mark} (?<{name}>\S+)")}), 1),
+            _ => (json!({"event": "values", "match": format!(r"{marker} (?<{name}>\S+)")}), 1),
         };
         rules.push(rule);
-        log += &job.line(0, &format!("{mark} {text}")).repeat(times as usize);
+        log += &job.line(0, &format!("{marker} {text}")).repeat(times as usize);
     }
     append(&directory.path().join(POD), log + &job.line(5, "tick 108"));
     append(&directory.path().join("own.yaml"), json!({"name": "own", "rules": rules}).to_string());
     let agent =
         Agent::start(Agent::command(directory.path()).arg("--profiles").arg(directory.path()));
-    gives_every_distinct_value(&agent).await;
+    assert_serves_distinct_values(&agent).await;
 }
 
 #[tokio::test]
 async fn sessions_are_the_live_jobs_and_the_filter_ignores_case() {
     let directory = tempfile::tempdir().unwrap();
-    let (_, mut command) = training(directory.path());
-    let mut over = Megatron::starting(60);
+    let (_, mut command) = training_job(directory.path());
+    let mut finished_job = Megatron::starting(60);
     append(
         &directory.path().join("llm_old-x7k2p_u2/main/0.log"),
-        over.steps(2) + &over.line(0, DONE),
+        finished_job.steps(2) + &finished_job.line(0, DONE),
     );
     let lines = [
         json!({"goodput_event": "start", "model": "Émile-GPT", "fold": "first"}),
@@ -264,9 +279,9 @@ async fn sessions_are_the_live_jobs_and_the_filter_ignores_case() {
             assert!((began..=jiff::Timestamp::now().as_second()).contains(&metrics.timestamp));
         }
     }
-    let all = client.get("").await.unwrap();
+    let all_sessions = client.get("").await.unwrap();
     assert_eq!(
-        json!([1, 2, 3].map(|number| all.column(number))),
+        json!([1, 2, 3].map(|number| all_sessions.column(number))),
         json!([["Émile-GPT", "gpt"], ["2", null], [1, null]])
     );
 }
@@ -284,7 +299,7 @@ async fn the_gpu_snapshot_is_of_those_that_can_be_read() {
     };
     wait_for_readings(2);
     let client = Client::new(endpoint(&agent));
-    let gpu = on_the_wire(&client.get("").await.unwrap().gpu.unwrap());
+    let gpu = decode_fields(&client.get("").await.unwrap().gpu.unwrap());
     assert_eq!(json!(gpu), json!({"1": 73.5, "2": 61441.0, "3": 163840.0, "4": 83.0, "5": 712.5}));
     append(&nvml.release_file(), "");
     wait_for_readings(0);
@@ -294,39 +309,40 @@ async fn the_gpu_snapshot_is_of_those_that_can_be_read() {
 #[tokio::test]
 async fn streams_keep_their_interval() {
     let directory = tempfile::tempdir().unwrap();
-    let agent = Agent::start(&mut training(directory.path()).1);
+    let agent = Agent::start(&mut training_job(directory.path()).1);
     let client = Client::new(endpoint(&agent));
     let began = Instant::now();
-    let mut usual = client.stream("", 0).await.unwrap();
-    let mut never = client.stream("", u32::MAX).await.unwrap();
-    next(&mut never).await;
-    next(&mut usual).await;
+    let mut default_stream = client.stream("", 0).await.unwrap();
+    let mut slow_stream = client.stream("", u32::MAX).await.unwrap();
+    next(&mut slow_stream).await;
+    next(&mut default_stream).await;
     tokio::select! {
         biased;
-        other = never.message() => panic!("{other:?}"),
-        _ = next(&mut usual) => assert!(began.elapsed().as_secs() >= 3),
+        other = slow_stream.message() => panic!("{other:?}"),
+        _ = next(&mut default_stream) => assert!(began.elapsed().as_secs() >= 3),
     }
 }
 
 #[tokio::test]
 async fn clients_that_read_nothing_hold_up_nobody() {
     let directory = tempfile::tempdir().unwrap();
-    let (mut job, mut command) = training(directory.path());
+    let (mut job, mut command) = training_job(directory.path());
     let agent = Agent::start(&mut command);
     // With a window of one byte that is never opened, no message gets through.
-    let stuck = [0; 3].map(|_| Client::new(endpoint(&agent).initial_stream_window_size(1)));
+    let stuck_clients = [0; 3].map(|_| Client::new(endpoint(&agent).initial_stream_window_size(1)));
     let mut held = Vec::new();
-    for client in stuck.iter().cycle().take(63) {
+    for client in stuck_clients.iter().cycle().take(63) {
         held.push(client.stream("", 1).await.unwrap());
     }
-    let last = stuck[0].stream("", 1).await.unwrap();
+    let last = stuck_clients[0].stream("", 1).await.unwrap();
     let other = Client::new(endpoint(&agent));
     assert_eq!(other.stream("", 1).await.unwrap_err().code(), Code::ResourceExhausted);
     drop(last);
-    let mut own = eventually(async || other.stream("", 1).await.ok()).await;
+    let mut stream_under_test = eventually(async || other.stream("", 1).await.ok()).await;
     for step in [4.0, 5.0, 6.0] {
         append(&directory.path().join(POD), job.steps(1));
-        eventually(async || (next(&mut own).await.column(8) == [step]).then_some(())).await;
+        eventually(async || (next(&mut stream_under_test).await.column(8) == [step]).then_some(()))
+            .await;
         assert_eq!(other.get("").await.unwrap().column(8), [step]);
         assert_eq!(agent.jobs()[0]["currentStep"], step);
     }
@@ -337,7 +353,7 @@ async fn over_tls_all_but_health_needs_the_token_and_a_stream_ends_with_it() {
     let directory = tempfile::tempdir().unwrap();
     let token = write_token_file(directory.path());
     write_certificate(directory.path());
-    let mut command = training(directory.path()).1;
+    let mut command = training_job(directory.path()).1;
     command.args(["--token-file", "token", "--tls-cert", "tls.crt", "--tls-key", "tls.key"]);
     let agent = Agent::start(command.current_dir(&directory));
     let trusted = Certificate::from_pem(fs::read(directory.path().join("tls.crt")).unwrap());
@@ -352,9 +368,11 @@ async fn over_tls_all_but_health_needs_the_token_and_a_stream_ends_with_it() {
         Code::Unimplemented
     );
 
-    let stranger = Client { token: None, channel: client.channel.clone() };
+    let unauthenticated = Client { token: None, channel: client.channel.clone() };
     let plain = Client::new(endpoint(&agent));
-    for (client, code) in [(&stranger, Code::Unauthenticated), (&plain, Code::PermissionDenied)] {
+    for (client, code) in
+        [(&unauthenticated, Code::Unauthenticated), (&plain, Code::PermissionDenied)]
+    {
         for method in
             [GET, STREAM, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"]
         {
@@ -386,13 +404,13 @@ async fn health_follows_the_health_routes_and_strangers_get_few_watches() {
         assert!(answer.message().await.unwrap().is_none());
     }
     assert_eq!(client.health(CHECK, "other").await.unwrap_err().code(), Code::NotFound);
-    let mut own = client.health(WATCH, "").await.unwrap();
+    let mut stream_under_test = client.health(WATCH, "").await.unwrap();
     let mut other = client.health(WATCH, "other").await.unwrap();
-    assert_eq!(next(&mut own).await.status(), ServingStatus::NotServing);
+    assert_eq!(next(&mut stream_under_test).await.status(), ServingStatus::NotServing);
     assert_eq!(next(&mut other).await.status(), ServingStatus::ServiceUnknown);
     assert_eq!(client.health(WATCH, "").await.unwrap_err().code(), Code::Unavailable);
     fs::remove_file(obstacle).unwrap();
-    assert_eq!(next(&mut own).await.status(), ServingStatus::Serving);
+    assert_eq!(next(&mut stream_under_test).await.status(), ServingStatus::Serving);
 }
 
 #[tokio::test]

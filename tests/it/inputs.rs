@@ -1,5 +1,5 @@
-//! What the agent makes of logs that are written oddly, rotated under their writer, no longer among
-//! its inputs, or on a file system that hangs.
+//! Unusual inputs of the agent: logs that are rotated while their writer keeps them open, that look
+//! binary or have no year, that are removed from `--logs`, or whose file system hangs.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -19,7 +19,7 @@ fn wait_until_read(agent: &Agent, bytes: usize) {
 }
 
 #[test]
-fn a_job_that_stays_on_its_renamed_log_is_read_through_rotations_a_restart_and_a_deletion() {
+fn a_writer_that_keeps_its_renamed_log_is_followed_through_rotations_and_a_restart() {
     let [logs, state] = [0; 2].map(|_| tempfile::tempdir().unwrap());
     let path = |name: &str| logs.path().join(name);
     let mut job = Megatron::starting(9000);
@@ -36,7 +36,7 @@ fn a_job_that_stays_on_its_renamed_log_is_read_through_rotations_a_restart_and_a
     };
     let rotate = |count: u32| {
         for number in (1..=count).rev() {
-            let [from, to] = [number, number + 1].map(|it| path(&format!("a.log.{it}")));
+            let [from, to] = [number, number + 1].map(|suffix| path(&format!("a.log.{suffix}")));
             fs::rename(from, to).unwrap();
         }
         fs::rename(path("a.log"), path("a.log.1")).unwrap();
@@ -65,7 +65,7 @@ fn a_job_that_stays_on_its_renamed_log_is_read_through_rotations_a_restart_and_a
 }
 
 #[test]
-fn a_log_whose_first_write_looks_binary_is_read_whole_once_it_shows_to_be_text() {
+fn a_log_that_first_looks_binary_is_read_from_its_start_once_it_proves_to_be_text() {
     let logs = tempfile::tempdir().unwrap();
     let log = logs.path().join("a.log");
     append(&log, format!("{}{}", "\x01".repeat(3), &step(1)[..5]));
@@ -92,26 +92,26 @@ fn the_agent_dates_an_old_log_with_no_year_as_report_does() {
 }
 
 #[test]
-fn a_job_whose_log_is_no_longer_among_the_paths_is_blind_until_it_is_again() {
+fn a_job_has_the_blind_alert_while_its_log_is_not_among_the_inputs() {
     let [logs, others, state] = [0; 3].map(|_| tempfile::tempdir().unwrap());
     let log = logs.path().join(POD);
     let mut job = Megatron::starting(9000);
     append(&log, job.line(0, START) + &job.steps(10));
-    let job_with = |logs: &Path| {
+    let job_when_following = |logs: &Path| {
         let mut agent = Agent::start(&mut Agent::with_state(logs, state.path()));
         let job = agent.jobs().remove(0);
         assert!(agent.process.terminate().success());
         (json!([job["currentStep"], job["alerts"]]), has_caveat(&job, "without the input"))
     };
-    assert_eq!(job_with(logs.path()), (json!([10, ["stalled"]]), false));
+    assert_eq!(job_when_following(logs.path()), (json!([10, ["stalled"]]), false));
     append(&log, job.steps(10));
-    assert_eq!(job_with(others.path()), (json!([10, ["blind"]]), true));
-    assert_eq!(job_with(logs.path()), (json!([20, ["stalled"]]), false));
+    assert_eq!(job_when_following(others.path()), (json!([10, ["blind"]]), true));
+    assert_eq!(job_when_following(logs.path()), (json!([20, ["stalled"]]), false));
 }
 
-/// Shell commands that cover `path` with a FUSE file system that no daemon serves. Every call on it
-/// hangs for as long as the shell's descriptor 3 is open.
-fn hang(path: &Path) -> String {
+/// Returns shell commands that cover `path` with a FUSE mount that no daemon serves. Every call on
+/// the mount hangs for as long as the shell's descriptor 3 is open.
+fn hanging_mount_script(path: &Path) -> String {
     let mode = if path.is_dir() { 40000 } else { 100_000 };
     format!(
         "exec 3<>/dev/fuse; mount -nic -t fuse -o fd=3,rootmode={mode},user_id=0,group_id=0 hung {path:?}"
@@ -120,7 +120,7 @@ fn hang(path: &Path) -> String {
 
 #[test]
 #[ignore = "needs root and /dev/fuse"]
-fn a_mount_that_hangs_while_profiles_are_reloaded_does_not_hold_up_the_api() {
+fn a_mount_that_hangs_during_a_profile_reload_does_not_block_the_api() {
     let [pods, profiles] = [0; 2].map(|_| tempfile::tempdir().unwrap());
     let log = pods.path().join(POD);
     let mut job = Megatron::starting(100);
@@ -128,7 +128,8 @@ fn a_mount_that_hangs_while_profiles_are_reloaded_does_not_hold_up_the_api() {
     let mut command = Agent::command(pods.path());
     command.arg("--profiles").arg(profiles.path());
     let agent = Agent::start(&mut with_shell_setup(&["--mount"], "true", &command));
-    // A container's log is not polled, so once searches are over only a reload looks at it.
+    // Container logs are not polled. Once the directory searches are over, only a profile reload
+    // touches this log.
     let write_profile = |name: &str| {
         let profile = format!("{{name: a, rules: [{{event: end, contains: {name}}}]}}");
         fs::write(profiles.path().join("a.yaml"), profile).unwrap();
@@ -140,16 +141,19 @@ fn a_mount_that_hangs_while_profiles_are_reloaded_does_not_hold_up_the_api() {
 
     let mut mount = Command::new("nsenter");
     mount.args(["--mount", "--target", &agent.process.id().to_string(), "sh", "-ec"]);
-    let mount = Process::start(mount.arg(hang(&log) + "; echo mounted >&2; exec sleep 600"));
+    let mount = Process::start(
+        mount.arg(hanging_mount_script(&log) + "; echo mounted >&2; exec sleep 600"),
+    );
     mount.wait_for_stderr("mounted");
     write_profile("second");
     wait_for("a thread that hangs", || {
         let threads = fs::read_dir(format!("/proc/{}/task", agent.process.id())).unwrap().flatten();
-        let mut states = threads.filter_map(|it| fs::read_to_string(it.path().join("stat")).ok());
+        let mut states =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
         states.any(|state| state.contains("(files) D")).then_some(())
     });
     let since = Instant::now();
-    // Longer than an answer is reused for.
+    // The agent caches its responses, so keep asking until the cached one has expired.
     while since.elapsed() < Duration::from_secs(3) {
         let address = agent.address.clone();
         let (sender, answer) = std::sync::mpsc::channel();
@@ -169,9 +173,14 @@ fn a_mount_that_hangs_while_profiles_are_reloaded_does_not_hold_up_the_api() {
 fn a_mount_that_hangs_from_the_start_makes_the_agent_unhealthy() {
     let logs = tempfile::tempdir().unwrap();
     let command = Agent::command(logs.path());
-    let agent = Agent::listening(&mut with_shell_setup(&["--mount"], &hang(logs.path()), &command));
+    let agent = Agent::listening(&mut with_shell_setup(
+        &["--mount"],
+        &hanging_mount_script(logs.path()),
+        &command,
+    ));
     assert_eq!(agent.get("/healthz").0, 200);
     std::thread::sleep(Duration::from_secs(115));
-    let reason = wait_for("503", || Some(agent.get("/healthz")).filter(|it| it.0 == 503)).1;
+    let reason =
+        wait_for("503", || Some(agent.get("/healthz")).filter(|response| response.0 == 503)).1;
     assert!(reason.contains("a read of the logs has hung"), "{reason}");
 }

@@ -1,5 +1,8 @@
-//! Text of a log that must not get out: made-up secrets through any output, and a private log's
-//! words to another user. The tests with two users need root:
+//! Log text that must stay private. No output may contain a secret from a log, and another local
+//! user may not see the text of a log that they cannot read.
+//!
+//! The tests plant made-up secrets in a log, and search every output for them. The tests with two
+//! users need root:
 //!
 //!     cargo test --test it -- --ignored leaks::
 
@@ -31,15 +34,15 @@ const JOB_ROUTES: [&str; 4] = [
 
 /// A job that failed once and is training again, with `PRIVATE_WORD` and a secret in every text that
 /// a profile captures.
-struct PlantedJob {
+struct JobWithSecrets {
     directory: tempfile::TempDir,
 }
 
-impl PlantedJob {
+impl JobWithSecrets {
     fn new() -> Self {
         let mut at = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(300);
         let mut log = String::new();
-        let mut say = |text: String| {
+        let mut write_line = |text: String| {
             at += jiff::SignedDuration::from_secs(5);
             log += &format!("{at} stdout F {text}\n");
         };
@@ -53,25 +56,27 @@ impl PlantedJob {
             json!({"phase": phase, "key": name("key"), "site": name("site"), "outcome": name("outcome"), "parameters": parameters})
         };
         for first_step in [0, 10] {
-            say(event("start", json!({"model": url("model"), "fold": name("fold")})));
-            say(event("restore", json!({"step": first_step, "path": url("old")})));
+            write_line(event("start", json!({"model": url("model"), "fold": name("fold")})));
+            write_line(event("restore", json!({"step": first_step, "path": url("old")})));
             let last_step = first_step + 10;
             for step in first_step + 1..=last_step {
-                say(event("step", json!({"step": step, "loss": 2.5, name("metric"): 1})));
+                write_line(event("step", json!({"step": step, "loss": 2.5, name("metric"): 1})));
             }
             for name in [name("phase"), "trial".to_owned()] {
-                say(event("phase_start", phase(name.clone())));
-                say(event("phase_end", phase(name)));
+                write_line(event("phase_start", phase(name.clone())));
+                write_line(event("phase_end", phase(name)));
             }
-            say(event("eval_done", json!({"step": last_step, name("result"): 1})));
-            say(event(
+            write_line(event("eval_done", json!({"step": last_step, name("result"): 1})));
+            write_line(event(
                 "save_done",
                 json!({"step": last_step, "path": url(&format!("{last_step}"))}),
             ));
             if first_step == 0 {
                 let node = name("node");
                 let login = format!("curl -u bob:{PASSWORD}");
-                say(format!("AssertionError: found NaN in local loss. node: {node} after {login}"));
+                write_line(format!(
+                    "AssertionError: found NaN in local loss. node: {node} after {login}"
+                ));
             }
         }
         let job = Self { directory: tempfile::tempdir().unwrap() };
@@ -98,11 +103,13 @@ impl PlantedJob {
         command
     }
 
-    /// The inflated records, once they hold the job's last checkpoint.
+    /// Waits until the exchange holds the job's last checkpoint, and returns its records as
+    /// decompressed text.
     fn exchange_text(&self) -> String {
         wait_for("the job in the exchange", || {
             let files = files_below(&self.path("exchange/jobs")).into_iter();
-            let text: String = files.flat_map(fs::read).map(|bytes| inflated(&bytes)).collect();
+            let text: String =
+                files.flat_map(fs::read).map(|bytes| decompressed_text(&bytes)).collect();
             text.contains(&format!("{PRIVATE_WORD}/20")).then_some(text)
         })
     }
@@ -112,13 +119,14 @@ fn files_below(directory: &Path) -> Vec<PathBuf> {
     glob::glob(&format!("{}/**/*", directory.display())).unwrap().flatten().collect()
 }
 
-/// The bytes as text, followed by that of each gzip stream in them, at any depth.
-fn inflated(bytes: &[u8]) -> String {
+/// Returns the bytes as text, followed by the text of each gzip stream nested in them, at any
+/// depth.
+fn decompressed_text(bytes: &[u8]) -> String {
     let mut text = String::from_utf8_lossy(bytes).into_owned();
     for start in memchr::memmem::find_iter(bytes, b"\x1f\x8b\x08") {
         let mut inner = Vec::new();
         if flate2::read::GzDecoder::new(&bytes[start..]).read_to_end(&mut inner).is_ok() {
-            text += &inflated(&inner);
+            text += &decompressed_text(&inner);
         }
     }
     text
@@ -133,7 +141,7 @@ struct Sessions {
     sessions: Vec<Vec<u8>>,
 }
 
-/// The one session in the first message of a call, as text.
+/// Calls a gRPC method, and returns the first session of its first message as text.
 fn grpc_text(agent: &Agent, method: &str) -> String {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
@@ -148,8 +156,8 @@ fn grpc_text(agent: &Agent, method: &str) -> String {
     })
 }
 
-/// Each answer of the port that can hold log text, with what was asked.
-fn answers(agent: &Agent) -> Vec<(String, String)> {
+/// Returns each HTTP route and gRPC method that can return log text, with its response.
+fn api_responses(agent: &Agent) -> Vec<(String, String)> {
     let one_job = format!("/api/v1/jobs/{}", agent.jobs()[0]["id"].as_str().unwrap());
     let over_http = JOB_ROUTES.into_iter().chain([one_job.as_str()]).map(|route| {
         let (status, body) = agent.get(route);
@@ -160,32 +168,33 @@ fn answers(agent: &Agent) -> Vec<(String, String)> {
     over_http.chain(methods.map(|method| (method.to_owned(), grpc_text(agent, method)))).collect()
 }
 
-fn printed(command: &mut Command) -> String {
+fn stdout_and_stderr(command: &mut Command) -> String {
     let output = command.output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success(), "{text}");
     text
 }
 
-/// The private word shows that the output does quote the log.
+/// Asserts that `text` has neither secret. It must have `PRIVATE_WORD`, which proves that this
+/// output quotes the log at all.
 #[track_caller]
-fn assert_masked(what: &str, text: &str) {
-    assert!(text.contains(PRIVATE_WORD), "{what} quotes nothing: {text}");
-    assert!(!text.contains(PASSWORD) && !text.contains(&KEY[..12]), "{what} leaks: {text}");
+fn assert_masked(output_name: &str, text: &str) {
+    assert!(text.contains(PRIVATE_WORD), "{output_name} quotes nothing: {text}");
+    assert!(!text.contains(PASSWORD) && !text.contains(&KEY[..12]), "{output_name} leaks: {text}");
 }
 
 #[test]
 fn no_secret_is_in_any_form_of_a_report() {
-    let job = PlantedJob::new();
+    let job = JobWithSecrets::new();
     for flags in [&[][..], &["--json"], &["--html", "-"]] {
-        let report = printed(goodput().arg("report").arg(job.log()).args(flags));
+        let report = stdout_and_stderr(goodput().arg("report").arg(job.log()).args(flags));
         assert_masked(&format!("report {flags:?}"), &report);
     }
 }
 
 #[test]
 fn no_secret_is_in_any_output_of_the_agent() {
-    let job = PlantedJob::new();
+    let job = JobWithSecrets::new();
     let exported = Arc::new(Mutex::new(String::new()));
     let received = exported.clone();
     let collector = Collector::new(Protocol::Http, move |request| {
@@ -202,17 +211,17 @@ fn no_secret_is_in_any_output_of_the_agent() {
         labels.iter().all(|label| exported.contains(label)).then_some(())
     });
 
-    answers(&agent).iter().for_each(|(route, body)| assert_masked(route, body));
+    api_responses(&agent).iter().for_each(|(route, body)| assert_masked(route, body));
     assert_masked("OTLP", &exported.lock().unwrap());
     assert_masked("the exchange", &job.exchange_text());
     for view in ["describe", "checkpoints"] {
         let mut command = goodput();
         command.args([view, "train", "--json", "--exchange-dir"]).arg(job.path("exchange"));
-        assert_masked(view, &printed(&mut command));
+        assert_masked(view, &stdout_and_stderr(&mut command));
     }
-    let mut pick = goodput();
-    pick.args(["checkpoints", "train", "--latest", "--quiet", "--exchange-dir"]);
-    let picked = pick.arg(job.path("exchange")).output().unwrap();
+    let mut pick_latest = goodput();
+    pick_latest.args(["checkpoints", "train", "--latest", "--quiet", "--exchange-dir"]);
+    let picked = pick_latest.arg(job.path("exchange")).output().unwrap();
     assert!(!picked.status.success() && picked.stdout.is_empty(), "a masked path is no path");
     assert!(String::from_utf8_lossy(&picked.stderr).contains("is masked"));
 
@@ -221,23 +230,23 @@ fn no_secret_is_in_any_output_of_the_agent() {
 }
 
 #[test]
-fn with_no_evidence_no_line_is_served_or_shared() {
-    let job = PlantedJob::new();
+fn the_no_evidence_flag_keeps_log_lines_out_of_the_api_and_the_exchange() {
+    let job = JobWithSecrets::new();
     let agent = Agent::start(job.agent_on_exchange().arg("--no-evidence"));
     assert_eq!(agent.wait_for_job("currentStep", 20)["interruptions"][0]["reason"], "nan");
     wait_for("the job's lease", || agent.metric("goodput_job_step"));
-    for (what, text) in
-        answers(&agent).into_iter().chain([("exchange".into(), job.exchange_text())])
+    for (output_name, text) in
+        api_responses(&agent).into_iter().chain([("exchange".into(), job.exchange_text())])
     {
-        assert_masked(&what, &text);
-        assert!(!text.contains("AssertionError"), "{what}: {text}");
+        assert_masked(&output_name, &text);
+        assert!(!text.contains("AssertionError"), "{output_name}: {text}");
     }
 }
 
 #[test]
 fn only_the_agents_user_may_read_what_it_writes_unless_the_exchange_is_setgid() {
     for (exchange_mode, readable_by_group) in [(0o755, false), (0o2750, true)] {
-        let job = PlantedJob::new();
+        let job = JobWithSecrets::new();
         fs::create_dir(job.path("exchange")).unwrap();
         fs::set_permissions(job.path("exchange"), Permissions::from_mode(exchange_mode)).unwrap();
         let mut agent =
@@ -245,14 +254,14 @@ fn only_the_agents_user_may_read_what_it_writes_unless_the_exchange_is_setgid() 
         job.exchange_text();
         assert!(agent.process.terminate().success());
 
-        let others_rights = |path: &Path| fs::metadata(path).unwrap().mode() & 0o077;
+        let group_and_other_bits = |path: &Path| fs::metadata(path).unwrap().mode() & 0o077;
         for name in ["state", "state/state.sqlite"] {
-            assert_eq!(others_rights(&job.path(name)), 0, "{name}");
+            assert_eq!(group_and_other_bits(&job.path(name)), 0, "{name}");
         }
         for path in files_below(&job.path("exchange")) {
             let group_rights = if path.is_dir() { 0o050 } else { 0o040 };
             let wanted = if readable_by_group { group_rights } else { 0 };
-            assert_eq!(others_rights(&path), wanted, "{path:?}");
+            assert_eq!(group_and_other_bits(&path), wanted, "{path:?}");
         }
     }
 }
@@ -260,34 +269,36 @@ fn only_the_agents_user_may_read_what_it_writes_unless_the_exchange_is_setgid() 
 #[test]
 #[ignore = "needs root"]
 fn another_user_gets_the_figures_of_a_private_log_and_none_of_its_text() {
-    let job = PlantedJob::new();
+    let job = JobWithSecrets::new();
     let agent = Agent::start(&mut job.agent());
-    let whole = agent.wait_for_job("currentStep", 20);
-    // Root asks first, so that any answer that is kept for reuse has the text in it.
-    answers(&agent).iter().for_each(|(route, body)| assert_masked(route, body));
+    let unrestricted = agent.wait_for_job("currentStep", 20);
+    // Root asks first, so that any cached response contains the private text.
+    api_responses(&agent).iter().for_each(|(route, body)| assert_masked(route, body));
 
-    for (route, body) in as_user(NOBODY, || answers(&agent)) {
+    for (route, body) in as_user(NOBODY, || api_responses(&agent)) {
         assert!(
             !body.contains(PRIVATE_WORD) && !body.contains("AssertionError"),
             "{route}: {body}"
         );
     }
-    let figures = as_user(NOBODY, || agent.jobs()).remove(0);
+    let restricted = as_user(NOBODY, || agent.jobs()).remove(0);
     for field in ["id", "name", "loss", "currentStep", "checkpointCount", "lostWorkTime"] {
-        assert_eq!(figures[field], whole[field], "{field}");
+        assert_eq!(restricted[field], unrestricted[field], "{field}");
     }
-    assert_eq!(figures["interruptions"][0]["reason"], "nan");
-    assert!(has_caveat(&figures, "is withheld") && !has_caveat(&whole, "is withheld"));
+    assert_eq!(restricted["interruptions"][0]["reason"], "nan");
+    assert!(has_caveat(&restricted, "is withheld") && !has_caveat(&unrestricted, "is withheld"));
 
     let job_series = || {
         let scrape = agent.get("/metrics").1;
         let series = scrape.lines().filter(|line| line.starts_with("goodput_job_"));
         series.map(|line| line.rsplit_once(' ').unwrap().0.to_owned()).collect::<Vec<_>>()
     };
-    let all = job_series();
+    let original = job_series();
     let aliased = as_user(NOBODY, job_series);
-    assert_eq!(aliased.len(), all.len());
-    assert!(all.iter().all(|series| series.contains(PRIVATE_WORD) || aliased.contains(series)));
+    assert_eq!(aliased.len(), original.len());
+    assert!(
+        original.iter().all(|series| series.contains(PRIVATE_WORD) || aliased.contains(series))
+    );
     for route in ["/", "/api/v1/gpus", "/api/v1/history", "/api/v1/node", "/healthz", "/readyz"] {
         assert_eq!(as_user(NOBODY, || agent.get(route)).0, 200, "{route}");
     }
@@ -295,9 +306,9 @@ fn another_user_gets_the_figures_of_a_private_log_and_none_of_its_text() {
 
 #[test]
 #[ignore = "needs root"]
-fn the_agents_own_user_root_and_whoever_has_the_token_get_the_text() {
+fn the_agents_user_root_and_a_client_with_the_token_get_the_text() {
     const AGENT_USER: u32 = 1234;
-    let job = PlantedJob::new();
+    let job = JobWithSecrets::new();
     copy_binary(&job.path("goodput"));
     for path in [job.path(""), job.log()] {
         std::os::unix::fs::chown(path, Some(AGENT_USER), None).unwrap();
@@ -321,7 +332,7 @@ fn the_agents_own_user_root_and_whoever_has_the_token_get_the_text() {
 
 #[test]
 #[ignore = "needs root"]
-fn in_a_directory_of_all_users_another_users_file_is_no_rotation() {
+fn in_a_world_writable_directory_another_users_file_is_not_a_rotation() {
     let directory = tempfile::tempdir().unwrap();
     fs::set_permissions(directory.path(), Permissions::from_mode(0o1777)).unwrap();
     for (name, steps, owner) in [

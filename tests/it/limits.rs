@@ -1,4 +1,5 @@
-//! Hostile input under a cap of 256 MiB: it ends cleanly, and the good lines around it are kept.
+//! Oversized and malformed input. Under a memory cap of 256 MiB, goodput must neither crash nor
+//! lose the good lines around the bad input, and must count what it drops.
 
 use std::fs::File;
 use std::io::Write;
@@ -10,16 +11,17 @@ use crate::common::*;
 
 const MIB: usize = 1 << 20;
 
-/// On address space, which is stricter than a cgroup's cap on memory in use. glibc would reserve
-/// 64 MiB of it for each thread.
-fn capped(command: &Command) -> Command {
+/// Caps the command's address space, which is stricter than a cgroup's cap on memory in use. It
+/// allows one malloc arena, because glibc would reserve 64 MiB of address space for each thread.
+fn with_memory_cap(command: &Command) -> Command {
     with_shell_setup(&[], "ulimit -v 262144; export MALLOC_ARENA_MAX=1", command)
 }
 
-/// Returns the agent.
-fn keeps_all_ten_steps(pods: &Path) -> Agent {
-    let reported = jobs(&mut capped(goodput().arg("report").arg(pods)));
-    let agent = Agent::start(&mut capped(&Agent::command(pods)));
+/// Asserts that both `goodput report` and the agent find ten steps under the cap, and returns the
+/// agent.
+fn assert_keeps_all_ten_steps(pods: &Path) -> Agent {
+    let reported = jobs(&mut with_memory_cap(goodput().arg("report").arg(pods)));
+    let agent = Agent::start(&mut with_memory_cap(&Agent::command(pods)));
     for job in [&reported[0], &agent.wait_for_job("status", "Succeeded")] {
         assert_eq!([&job["stepReports"], &job["attemptCount"]], [10, 1]);
         assert_eq!(job["stallTime"], 0.0);
@@ -27,19 +29,20 @@ fn keeps_all_ten_steps(pods: &Path) -> Agent {
     agent
 }
 
-fn around(fault: impl FnOnce(&mut File, &mut Megatron)) -> Agent {
+/// Writes five steps, the `fault`, and five more steps, and asserts that all ten are found.
+fn assert_keeps_steps_around(fault: impl FnOnce(&mut File, &mut Megatron)) -> Agent {
     let pods = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(900);
     let log = pods.path().join(POD);
     append(&log, job.steps(5));
     fault(&mut File::options().append(true).open(&log).unwrap(), &mut job);
     append(&log, job.steps(5) + &job.line(0, DONE));
-    keeps_all_ten_steps(pods.path())
+    assert_keeps_all_ten_steps(pods.path())
 }
 
 #[test]
-fn a_line_of_512_mib() {
-    let agent = around(|log, job| {
+fn a_line_of_512_mib_is_dropped_and_counted() {
+    let agent = assert_keeps_steps_around(|log, job| {
         log.write_all(job.line(0, "x").trim_end().as_bytes()).unwrap();
         (0..512).for_each(|_| log.write_all(&[b'x'; MIB]).unwrap());
         log.write_all(b"\n").unwrap();
@@ -49,20 +52,21 @@ fn a_line_of_512_mib() {
 }
 
 #[test]
-fn sixteen_mib_of_nuls() {
-    around(|log, _| log.write_all(&vec![0; 16 * MIB]).unwrap());
+fn sixteen_mib_of_nul_bytes_lose_no_step() {
+    assert_keeps_steps_around(|log, _| log.write_all(&vec![0; 16 * MIB]).unwrap());
 }
 
 #[test]
-fn sixteen_mib_of_random_bytes() {
+fn sixteen_mib_of_random_bytes_lose_no_step() {
     let mut bytes = vec![0; 16 * MIB];
     fastrand::Rng::with_seed(16).fill(&mut bytes);
-    around(|log, _| log.write_all(&[&bytes[..], b"\n"].concat()).unwrap());
+    assert_keeps_steps_around(|log, _| log.write_all(&[&bytes[..], b"\n"].concat()).unwrap());
 }
 
 #[test]
-fn a_gzip_bomb() {
-    // Of 1 GiB, which is read through, and of 40 GiB.
+fn a_gzip_bomb_is_cut_off_and_reported_as_a_gap() {
+    // The first case inflates to 1 GiB, and is read to its end. The others inflate to 40 GiB, and
+    // are cut off.
     for (byte, members) in [(0, 64), (b'\n', 2560), (b'x', 2560)] {
         let pods = tempfile::tempdir().unwrap();
         let mut job = Megatron::starting(900);
@@ -72,7 +76,7 @@ fn a_gzip_bomb() {
         append(&rotation, gzip(&vec![byte; 16 * MIB]).repeat(members));
         append(&rotation, gzip(job.steps(u32::from(byte == 0)).as_bytes()));
         append(&log, job.steps(10 - job.step) + &job.line(0, DONE));
-        let agent = keeps_all_ten_steps(pods.path());
+        let agent = assert_keeps_all_ten_steps(pods.path());
         let is_cut = byte != 0;
         assert_eq!(
             agent.metric_with_label("goodput_agent_drops_total", "decompression"),
@@ -83,7 +87,7 @@ fn a_gzip_bomb() {
 }
 
 #[test]
-fn a_yaml_alias_bomb() {
+fn a_yaml_alias_bomb_is_refused_and_the_agent_keeps_running() {
     let directory = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(900);
     let levels =
@@ -94,13 +98,13 @@ fn a_yaml_alias_bomb() {
     );
     let [profiles, log] = ["profiles", POD].map(|name| directory.path().join(name));
     append(&profiles.join("none"), "");
-    let agent = Agent::start(&mut capped(
+    let agent = Agent::start(&mut with_memory_cap(
         Agent::command(directory.path()).arg("--profiles").arg(&profiles),
     ));
     let file = profiles.join("bomb.yaml");
     append(&file, bomb);
     for command in [goodput().args(["profile", "check"]), goodput().args(["agent", "--config"])] {
-        let output = capped(command.arg(&file)).output().unwrap();
+        let output = with_memory_cap(command.arg(&file)).output().unwrap();
         assert!(
             output.status.code() == Some(1)
                 && String::from_utf8_lossy(&output.stderr).contains("bomb.yaml")

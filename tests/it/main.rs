@@ -15,7 +15,7 @@
 //! - sets environment variables, the working directory, limits and signal masks on the `Command`
 //!   that it starts, and never on this process;
 //! - opens every descriptor with `CLOEXEC`, as `std` does, because other tests spawn children;
-//! - keeps its files in a temporary directory, and lets the kernel choose its ports.
+//! - keeps its files in a temporary directory, and binds port 0 or a port from `reserve_port`.
 
 mod access;
 mod agent;

@@ -1,4 +1,5 @@
-//! No command destroys a file that the user points it at by mistake.
+//! Protection of the user's files. A command that is pointed at the wrong file by mistake must
+//! refuse to overwrite it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -30,29 +31,33 @@ impl Directory {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    fn command(&self, words: &str) -> Command {
+    fn command(&self, arguments: &str) -> Command {
         let mut command = goodput();
-        command.current_dir(&self.0).env("PATH", "/usr/bin:/bin").args(words.split(' '));
+        command.current_dir(&self.0).env("PATH", "/usr/bin:/bin").args(arguments.split(' '));
         command
     }
 
-    /// Returns its stdout.
+    /// Asserts that the command succeeds, and returns its stdout.
     #[track_caller]
-    fn succeeds(&self, words: &str) -> String {
-        let output = self.command(words).output().unwrap();
-        assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
+    fn assert_succeeds(&self, arguments: &str) -> String {
+        let output = self.command(arguments).output().unwrap();
+        assert!(
+            output.status.success(),
+            "{arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
-    /// The command fails with this cause, and leaves every file as it was.
+    /// Asserts that the command fails with this cause, and leaves every file as it was.
     #[track_caller]
-    fn refuses(&self, words: &str, cause: &str) {
+    fn assert_refuses(&self, arguments: &str, cause: &str) {
         let before = self.contents();
-        let output = self.command(words).output().unwrap();
+        let output = self.command(arguments).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
-        assert_eq!(output.status.code(), Some(1), "{words}: {message}");
-        assert!(message.contains(cause) && message.contains("; give --"), "{words}: {message}");
-        assert!(self.contents() == before, "{words} changed a file");
+        assert_eq!(output.status.code(), Some(1), "{arguments}: {message}");
+        assert!(message.contains(cause) && message.contains("; give --"), "{arguments}: {message}");
+        assert!(self.contents() == before, "{arguments} changed a file");
     }
 
     fn contents(&self) -> Vec<(PathBuf, Option<Vec<u8>>)> {
@@ -62,7 +67,7 @@ impl Directory {
 }
 
 #[test]
-fn a_file_of_another_kind_is_refused_before_the_work() {
+fn an_unrelated_file_is_refused_before_any_work_is_done() {
     let directory = Directory::new();
     append(&directory.path("index.html"), "<!doctype html><title>Mine</title>");
     append(&directory.path("squeue.json"), r#"{"jobs": []}"#);
@@ -77,12 +82,12 @@ fn a_file_of_another_kind_is_refused_before_the_work() {
         ("queued.out", "named like a log"),
         ("results", "it is a directory"),
     ] {
-        directory.refuses(&format!("report --html {file} 2.out"), cause);
-        directory.refuses(&format!("demo --html {file}"), cause);
-        directory.refuses(&format!("run --json {file} -- touch started"), cause);
+        directory.assert_refuses(&format!("report --html {file} 2.out"), cause);
+        directory.assert_refuses(&format!("demo --html {file}"), cause);
+        directory.assert_refuses(&format!("run --json {file} -- touch started"), cause);
     }
     // Standard input is empty, so reading it first would give another error.
-    directory.refuses("report - --html missing/a.html", "a directory that exists");
+    directory.assert_refuses("report - --html missing/a.html", "a directory that exists");
 }
 
 #[test]
@@ -90,29 +95,29 @@ fn an_earlier_output_of_the_same_kind_is_replaced_unless_it_is_an_input() {
     let directory = Directory::new();
     append(&directory.path("empty"), "");
     symlink("empty", directory.path("page")).unwrap();
-    directory.succeeds("demo --html page");
+    directory.assert_succeeds("demo --html page");
     assert!(directory.read("empty").contains("llama-instruct"));
-    directory.succeeds("report 1.out --html page");
+    directory.assert_succeeds("report 1.out --html page");
     assert!(directory.path("page").is_symlink());
     assert!(!directory.read("empty").contains("llama-instruct"));
 
-    append(&directory.path("json"), directory.succeeds("report 1.out --json"));
+    append(&directory.path("json"), directory.assert_succeeds("report 1.out --json"));
     for name in ["first", "second"] {
-        directory.succeeds(&format!("run --job {name} --json json -- true"));
+        directory.assert_succeeds(&format!("run --job {name} --json json -- true"));
         assert!(directory.read("json").contains(name));
     }
-    directory.refuses("report 1.out --html json", "not an HTML report");
-    directory.refuses("run --json page -- true", "not a JSON report");
-    directory.refuses("report 1.out empty --html page", "also an input");
-    directory.refuses("report * --html page", "also an input");
-    directory.refuses("run --json json -- cat ./json", "also an input");
+    directory.assert_refuses("report 1.out --html json", "not an HTML report");
+    directory.assert_refuses("run --json page -- true", "not a JSON report");
+    directory.assert_refuses("report 1.out empty --html page", "also an input");
+    directory.assert_refuses("report * --html page", "also an input");
+    directory.assert_refuses("run --json json -- cat ./json", "also an input");
 }
 
 #[test]
 fn streams_are_written_to_and_never_truncated() {
     let directory = Directory::new();
-    assert!(directory.succeeds("report 1.out --html /dev/stdout").starts_with(PAGE_START));
-    directory.succeeds("report 1.out --html /dev/null");
+    assert!(directory.assert_succeeds("report 1.out --html /dev/stdout").starts_with(PAGE_START));
+    directory.assert_succeeds("report 1.out --html /dev/null");
 
     let log = File::options().append(true).open(directory.path("2.out")).unwrap();
     let mut command = directory.command("run --json /dev/stdout -- echo result");
@@ -122,7 +127,7 @@ fn streams_are_written_to_and_never_truncated() {
     let fifo = directory.path("fifo");
     assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
     let reader = std::thread::spawn(|| fs::read_to_string(fifo).unwrap());
-    directory.succeeds("report 1.out --html fifo");
+    directory.assert_succeeds("report 1.out --html fifo");
     assert!(reader.join().unwrap().starts_with(PAGE_START));
 }
 
@@ -135,46 +140,48 @@ fn a_file_that_the_command_itself_wrote_is_kept() {
 }
 
 #[test]
-fn one_foreign_file_in_an_output_directory_stops_all_of_them() {
+fn one_unrelated_file_in_an_output_directory_prevents_all_writes() {
     let directory = Directory::new();
     let agent = Agent::start(&mut Agent::command(&directory.path("1.out")));
     let describe = format!("describe 1 --agent {} --outdir tables", agent.address);
-    for (words, file) in [(&*describe, "tables/steps.csv"), ("man --outdir man", "man/goodput.1")] {
+    for (arguments, file) in
+        [(&*describe, "tables/steps.csv"), ("man --outdir man", "man/goodput.1")]
+    {
         append(&directory.path(file), "id,name\n1,mine\n");
-        directory.refuses(words, &format!("will not overwrite {file}"));
+        directory.assert_refuses(arguments, &format!("will not overwrite {file}"));
         fs::remove_file(directory.path(file)).unwrap();
-        directory.succeeds(words);
-        directory.succeeds(words);
+        directory.assert_succeeds(arguments);
+        directory.assert_succeeds(arguments);
     }
-    directory.succeeds(&format!("{describe} --metrics"));
+    directory.assert_succeeds(&format!("{describe} --metrics"));
 }
 
 #[test]
 fn another_programs_database_is_not_taken_for_the_state() {
-    for set_up in ["CREATE TABLE mine (a)", "PRAGMA user_version = 1; CREATE TABLE mine (a)"] {
+    for statements in ["CREATE TABLE mine (a)", "PRAGMA user_version = 1; CREATE TABLE mine (a)"] {
         let directory = Directory::new();
         let database = rusqlite::Connection::open(directory.path("state.sqlite")).unwrap();
-        database.execute_batch(set_up).unwrap();
+        database.execute_batch(statements).unwrap();
         drop(database);
         let agent = "agent --listen 127.0.0.1:0 --logs 1.out --state-dir .";
-        directory.refuses(agent, "another program's database");
+        directory.assert_refuses(agent, "another program's database");
     }
 }
 
 #[test]
-fn an_exchange_directory_keeps_the_users_own_files() {
+fn cleaning_an_exchange_directory_spares_the_users_files() {
     let directory = Directory::new();
     let make_old = |file: &Path, contents: &[u8]| {
         append(file, contents);
         File::open(file.parent().unwrap()).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     };
-    let own_files = [
+    let user_files = [
         "jobs/bert/weights",
         "jobs/run-1772355600/notes",
         "jobs/run-1772355601/train.log.gz",
         "nodes/node-a",
     ];
-    for file in own_files {
+    for file in user_files {
         let contents = if file.ends_with(".gz") { gzip(b"mine") } else { b"mine".to_vec() };
         make_old(&directory.path(file), &contents);
     }
@@ -184,6 +191,6 @@ fn an_exchange_directory_keeps_the_users_own_files() {
     let agent = Agent::start(command.arg("--exchange-dir").arg(directory.path("")));
     agent.process.wait_for_stderr("removed z-0123456789 from the exchange");
     agent.process.wait_for_stderr("will not overwrite");
-    assert!(own_files.iter().all(|file| directory.path(file).exists()));
+    assert!(user_files.iter().all(|file| directory.path(file).exists()));
     assert_eq!(directory.read("nodes/node-a"), "mine");
 }

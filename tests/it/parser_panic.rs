@@ -1,6 +1,7 @@
-//! A panic in the parser, in each command that parses logs. In a debug build, any rule of a profile
-//! named `panics-in-debug-builds` panics when it takes a line. The journal and Slurm have their
-//! tests in `journal.rs` and `slurm.rs`.
+//! A panic in the parser must affect only the log that caused it, in each command that parses logs.
+//!
+//! Only a debug build can be made to panic; see `common::panicking`. The same is tested for the
+//! journal and Slurm in their modules.
 
 use std::fs;
 use std::process::Command;
@@ -13,12 +14,12 @@ use crate::common::*;
 
 const OTHER_POD: &str = "web_other-x7k2p_u2/main/0.log";
 
-fn named<'a>(jobs: &'a [Value], name: &str) -> &'a Value {
+fn job_named<'a>(jobs: &'a [Value], name: &str) -> &'a Value {
     jobs.iter().find(|job| job["name"] == name).unwrap()
 }
 
 #[test]
-fn the_agent_stops_parsing_that_log_alone_and_does_not_panic_again_after_a_restart() {
+fn the_agent_stops_parsing_only_that_log_and_does_not_panic_again_after_a_restart() {
     let [pods, state] = [0; 2].map(|_| tempfile::tempdir().unwrap());
     let profiles = profiles();
     let [mut faulty, mut other] = [0; 2].map(|_| Megatron::starting(9000));
@@ -36,7 +37,7 @@ fn the_agent_stops_parsing_that_log_alone_and_does_not_panic_again_after_a_resta
         assert!(!has_caveat(&unharmed, CAVEAT), "{unharmed}");
 
         let jobs = agent.jobs();
-        let job = named(&jobs, "gpt");
+        let job = job_named(&jobs, "gpt");
         assert_eq!(
             json!([job["currentStep"], job["status"], job["alerts"], job["stallTime"]]),
             json!([10, "Training", ["blind"], 0.0])
@@ -67,11 +68,14 @@ fn report_accounts_for_the_other_files_and_for_what_came_before_the_line() {
     let mut command = goodput();
     command.arg("report").arg(logs.path()).arg("--profiles").arg(profiles.path());
     let jobs = jobs(&mut command);
-    let told = |name| {
-        let job = named(&jobs, name);
+    let step_and_caveat = |name| {
+        let job = job_named(&jobs, name);
         (job["currentStep"].clone(), has_caveat(job, CAVEAT))
     };
-    assert_eq!([told("faulty"), told("other")], [(json!(10), true), (json!(15), false)]);
+    assert_eq!(
+        [step_and_caveat("faulty"), step_and_caveat("other")],
+        [(json!(10), true), (json!(15), false)]
+    );
     let warnings = String::from_utf8(command.output().unwrap().stderr).unwrap();
     assert!(warnings.contains("unknown.log") && !warnings.contains("other.log"), "{warnings}");
 }

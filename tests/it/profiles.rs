@@ -1,4 +1,5 @@
-//! Users' own profiles: the commands for their authors, `LogProfile` files, and reloading.
+//! Custom profiles: the `goodput profile` commands, extending built-in profiles, NVIDIA's
+//! `LogProfile` manifests, and reloading in a running agent.
 
 use std::fs;
 use std::path::Path;
@@ -7,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::common::*;
 
+/// A log that no built-in profile understands.
 const LOG: &str = "\
 2026-03-01T10:00:00Z booting
 2026-03-01T10:00:10Z tick 1 cost 3.5
@@ -14,7 +16,8 @@ const LOG: &str = "\
 2026-03-01T10:00:24Z stored tick 2 in /c/2 after 4000
 2026-03-01T10:00:34Z tick 3 cost 1.5
 ";
-const MINE: &str =
+/// A profile for the step lines of `LOG`.
+const PROFILE: &str =
     "name: mine\nrules:\n- {event: step, match: '^tick (?<step>\\d+)', fields: {loss: cost}}\n";
 
 fn stdout(directory: &Path, arguments: &str) -> String {
@@ -34,8 +37,8 @@ fn job(directory: &Path, arguments: &str) -> Value {
 }
 
 #[test]
-fn an_author_sees_what_each_rule_took_and_what_none_did() {
-    let directory = directory_with(&[("own/mine.yaml", MINE), ("train.log", LOG)]);
+fn profile_test_shows_the_lines_that_each_rule_matched_and_those_that_none_did() {
+    let directory = directory_with(&[("own/mine.yaml", PROFILE), ("train.log", LOG)]);
     assert!(
         stdout(directory.path(), "profile check own/mine.yaml")
             .contains("mine is sound, with 1 rule(s)")
@@ -43,13 +46,13 @@ fn an_author_sees_what_each_rule_took_and_what_none_did() {
     assert!(
         stdout(directory.path(), "profile list --profiles own").contains("profile   own/mine.yaml")
     );
-    let told = stdout(directory.path(), "profile test own/mine.yaml train.log");
+    let output = stdout(directory.path(), "profile test own/mine.yaml train.log");
     for part in [
         "      3  tick 2 cost 2.5\n         mine rule 1 (step) step=2 loss=2.5\n",
         "Lines taken:\n      3  mine rule 1 (step)\n",
         "no rule took:\n      1  like line 4: stored tick 2 in /c/2 after 4000\n",
     ] {
-        assert!(told.contains(part), "{told}");
+        assert!(output.contains(part), "{output}");
     }
 }
 
@@ -75,7 +78,7 @@ fn a_profile_extends_patches_or_replaces_a_built_in_one() {
 }
 
 #[test]
-fn a_log_profile_loads_as_it_is_and_sees_the_runtimes_stamp() {
+fn a_log_profile_manifest_loads_unchanged_and_can_match_the_runtimes_timestamp() {
     let manifest = r"
 apiVersion: cre.nvidia.com/v1alpha1
 kind: LogProfile
@@ -96,23 +99,24 @@ spec:
     let directory = directory_with(&[("own/theirs.yaml", manifest), ("train.log", LOG)]);
     for choice in ["--profiles own", "--profile own/theirs.yaml"] {
         let job = job(directory.path(), &format!("report train.log {choice}"));
-        let save = &job["checkpoints"][0];
+        let checkpoint = &job["checkpoints"][0];
         assert_eq!(
             json!([
                 job["profile"],
                 job["currentStep"],
                 job["loss"],
                 job["checkpointCount"],
-                save["path"],
-                save["saveDuration"]
+                checkpoint["path"],
+                checkpoint["saveDuration"]
             ]),
             json!(["theirs", 3, 1.5, 1, "/c/2", 4.0])
         );
     }
 }
 
-/// As the kubelet updates a ConfigMap: the files are links through one link, which is swapped.
-fn publish(directory: &Path, version: &str, text: &str) {
+/// Updates `mine.yaml` as the kubelet updates a mounted ConfigMap: each file is a link through the
+/// link `..data`, which is swapped atomically.
+fn update_config_map(directory: &Path, version: &str, text: &str) {
     append(&directory.join(version).join("mine.yaml"), text);
     std::os::unix::fs::symlink(version, directory.join("..next")).unwrap();
     fs::rename(directory.join("..next"), directory.join("..data")).unwrap();
@@ -120,7 +124,7 @@ fn publish(directory: &Path, version: &str, text: &str) {
 }
 
 #[test]
-fn the_agent_takes_a_new_profile_and_keeps_it_through_a_broken_edit() {
+fn the_agent_loads_a_new_profile_and_keeps_it_after_a_broken_edit() {
     let logs = directory_with(&[("train.log", LOG)]);
     let profiles = directory_with(&[]);
     let log = logs.path().join("train.log");
@@ -130,22 +134,26 @@ fn the_agent_takes_a_new_profile_and_keeps_it_through_a_broken_edit() {
     });
     assert!(agent.jobs().is_empty());
 
-    publish(profiles.path(), "..1", MINE);
+    update_config_map(profiles.path(), "..1", PROFILE);
     assert_eq!(agent.wait_for_job("currentStep", 3)["stepReports"], 3);
 
-    publish(profiles.path(), "..2", &MINE.replace("event", "evnt"));
+    update_config_map(profiles.path(), "..2", &PROFILE.replace("event", "evnt"));
     wait_for("the refusal", || {
         (agent.metric("goodput_agent_broken_profiles") == Some(1.0)).then_some(())
     });
     wait_for("the warning", || {
         agent.process.stderr().contains("unknown field `evnt`").then_some(())
     });
-    // Once its past is gone, the log cannot be read again.
+    // Replace the log, so that the next reload cannot read the earlier lines again.
     fs::remove_file(&log).unwrap();
     append(&log, "2026-03-01T10:00:44Z tick 4 cost 1.0\n");
     agent.wait_for_job("currentStep", 4);
 
-    publish(profiles.path(), "..3", &MINE.replace("loss: cost", "speed: pace, loss: cost"));
+    update_config_map(
+        profiles.path(),
+        "..3",
+        &PROFILE.replace("loss: cost", "speed: pace, loss: cost"),
+    );
     wait_for("the reload", || {
         (agent.metric("goodput_agent_broken_profiles") == Some(0.0)).then_some(())
     });

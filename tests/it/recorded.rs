@@ -1,4 +1,5 @@
-//! Real jobs, against the record that each kept of itself.
+//! Accuracy on recordings of real training jobs. Each job in `tests/recorded` measured its own
+//! phases while it ran, and wrote them to `truth.json`.
 
 use std::fs;
 
@@ -7,33 +8,34 @@ use serde_json::Value;
 use crate::common::*;
 
 fn cases() -> Vec<String> {
-    let folders =
+    let directories =
         fs::read_dir(recorded("")).unwrap().flatten().filter(|entry| entry.path().is_dir());
     let cases: Vec<String> =
-        folders.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        directories.map(|entry| entry.file_name().into_string().unwrap()).collect();
     assert!(cases.len() > 10);
     cases
 }
 
 #[test]
-fn each_recording_is_within_two_points_of_its_truth() {
+fn each_recording_is_within_two_percentage_points_of_its_truth() {
     for case in cases() {
         let truth: Value =
             serde_json::from_slice(&fs::read(recorded(&case).join("truth.json")).unwrap()).unwrap();
         let [job] = &report(&recorded(&case).join("pods"))[..] else { panic!("{case} is one job") };
         let number = |value: &Value| value.as_f64().unwrap();
         let wall = number(&truth["wall_seconds"]);
-        let off = |categories: &[&str]| {
-            let own = CATEGORIES.iter().filter(|(category, _)| categories.contains(category));
-            own.map(|(category, field)| {
-                100.0 * (number(&job[field]) - number(&truth["seconds"][category])) / wall
-            })
-            .sum::<f64>()
+        let error_points = |categories: &[&str]| {
+            let selected = CATEGORIES.iter().filter(|(category, _)| categories.contains(category));
+            selected
+                .map(|(category, field)| {
+                    100.0 * (number(&job[field]) - number(&truth["seconds"][category])) / wall
+                })
+                .sum::<f64>()
         };
         if truth["framework"] == "keras" {
             assert!(job["caveats"][0].as_str().unwrap().contains("counted as productive"));
             assert!(
-                off(&["productive", "lost_work", "checkpoint", "evaluation"]).abs() < 3.0,
+                error_points(&["productive", "lost_work", "checkpoint", "evaluation"]).abs() < 3.0,
                 "{case}"
             );
             continue;
@@ -54,7 +56,11 @@ fn each_recording_is_within_two_points_of_its_truth() {
             "shutdown",
         ];
         for group in others.chunks(1).chain(waits.iter().copied()) {
-            assert!(off(group).abs() < 2.0, "{case}: {group:?} is {:.1} points off", off(group));
+            assert!(
+                error_points(group).abs() < 2.0,
+                "{case}: {group:?} is {:.1} points off",
+                error_points(group)
+            );
         }
         // DeepSpeed prints nothing at its end.
         let status = if truth["framework"] == "deepspeed" {
@@ -64,15 +70,20 @@ fn each_recording_is_within_two_points_of_its_truth() {
         };
         assert_eq!(job["status"].as_str().unwrap().to_lowercase(), status, "{case}");
 
-        let list = |of: &Value, field: &str| {
-            of.as_array().unwrap().iter().map(|each| each[field].clone()).collect::<Vec<_>>()
+        let column = |array: &Value, field: &str| {
+            array.as_array().unwrap().iter().map(|item| item[field].clone()).collect::<Vec<_>>()
         };
-        let reasons = list(&truth["interruptions"], "reason");
+        let reasons = column(&truth["interruptions"], "reason");
         assert_eq!(job["interruptionCount"], reasons.len(), "{case}");
-        for (told, real) in list(&job["interruptions"], "reason").iter().zip(&reasons) {
+        for (reported_reason, true_reason) in
+            column(&job["interruptions"], "reason").iter().zip(&reasons)
+        {
             assert!(
-                told == real || (told == "unknown" && real != "oom" && real != "exception"),
-                "{case}: {told} for {real}"
+                reported_reason == true_reason
+                    || (reported_reason == "unknown"
+                        && true_reason != "oom"
+                        && true_reason != "exception"),
+                "{case}: {reported_reason} for {true_reason}"
             );
         }
         assert_eq!(
@@ -82,13 +93,13 @@ fn each_recording_is_within_two_points_of_its_truth() {
         );
         if !job["currentStep"].is_null() {
             assert_eq!(
-                Value::from(list(&job["checkpoints"], "step")),
+                Value::from(column(&job["checkpoints"], "step")),
                 truth["checkpoints"],
                 "{case}"
             );
             assert_eq!(
-                list(&job["interruptions"], "checkpointStep"),
-                list(&truth["interruptions"], "restored_step"),
+                column(&job["interruptions"], "checkpointStep"),
+                column(&truth["interruptions"], "restored_step"),
                 "{case}"
             );
         }
@@ -121,7 +132,7 @@ fn the_agent_agrees_with_report_on_each_recording_written_piece_by_piece() {
         // The agent is still waiting for a failed job to come back.
         let is_waiting = reported["status"] == "Failed";
         if reported["status"] == "Training" {
-            // With no end marker, its time goes on.
+            // The log has no end-of-training line, so the job's time keeps growing in the agent.
             assert_eq!(
                 (&live["currentStep"], &live["interruptions"]),
                 (&reported["currentStep"], &reported["interruptions"])
@@ -129,11 +140,13 @@ fn the_agent_agrees_with_report_on_each_recording_written_piece_by_piece() {
             continue;
         }
         assert_eq!(live["status"], if is_waiting { "PendingRestart" } else { "Succeeded" });
-        let settled = |field: &str| {
-            CATEGORIES.iter().any(|(name, own)| *own == field && *name != "reschedule")
+        let is_final = |field: &str| {
+            CATEGORIES
+                .iter()
+                .any(|(name, json_field)| *json_field == field && *name != "reschedule")
         };
         for (field, value) in
-            reported.as_object().unwrap().iter().filter(|(field, _)| !is_waiting || settled(field))
+            reported.as_object().unwrap().iter().filter(|(field, _)| !is_waiting || is_final(field))
         {
             assert_eq!(&live[field], value, "{field} of {}", live["name"]);
         }
@@ -141,18 +154,18 @@ fn the_agent_agrees_with_report_on_each_recording_written_piece_by_piece() {
 }
 
 #[test]
-fn a_recording_saved_as_plain_files_keeps_its_story() {
+fn a_recording_without_runtime_timestamps_gives_the_same_status_and_restores() {
     for case in cases() {
-        let story = |job: &Value| {
+        let summary = |job: &Value| {
             let restored = job["interruptions"]
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|each| each["checkpointStep"].clone());
+                .map(|interruption| interruption["checkpointStep"].clone());
             (job["status"].clone(), job["currentStep"].clone(), restored.collect::<Vec<_>>())
         };
-        let want = story(&report(&recorded(&case).join("pods"))[0]);
-        // With neither numbers nor times, two files cannot be lined up at all.
+        let want = summary(&report(&recorded(&case).join("pods"))[0]);
+        // Without step numbers or timestamps, stdout and stderr cannot be merged from two files.
         let layouts = if want.1.is_null() { &[false][..] } else { &[false, true] };
         for &is_split in layouts {
             let directory = tempfile::tempdir().unwrap();
@@ -171,7 +184,7 @@ fn a_recording_saved_as_plain_files_keeps_its_story() {
                 }
             }
             assert_eq!(
-                report(directory.path()).iter().map(story).collect::<Vec<_>>(),
+                report(directory.path()).iter().map(summary).collect::<Vec<_>>(),
                 std::slice::from_ref(&want),
                 "{case}, split: {is_split}"
             );

@@ -1,4 +1,7 @@
-//! `goodput run`, with shell scripts as the commands.
+//! `goodput run`. The wrapped command must behave as it would alone: the same output, input,
+//! signals, terminal and exit status.
+//!
+//! The commands are shell scripts, on pipes or on a pseudo-terminal.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -21,10 +24,12 @@ use tempfile::TempDir;
 use crate::common::wait_for;
 
 const GOODPUT: &str = env!("CARGO_BIN_EXE_goodput");
-const REPORT: &str = "Goodput ";
-const STEP: &str = r#"step() { echo "{\"goodput_event\": \"step\", \"step\": $1}"; }"#;
-/// Ends on SIGUSR2, once the traps of any signals that were passed on with it have run.
-const IDLE: &str =
+const REPORT_HEADING: &str = "Goodput ";
+/// Defines the shell function `step`, which prints a step line.
+const STEP_FUNCTION: &str = r#"step() { echo "{\"goodput_event\": \"step\", \"step\": $1}"; }"#;
+/// A script that prints `ready`, and exits with 7 after SIGUSR2. It first lets the traps of any
+/// other pending signals run.
+const WAIT_FOR_USR2: &str =
     "trap done=1 USR2; echo ready; until [ $done ]; do sleep 0.02; done; sleep 0.02; exit 7";
 
 /// The working directory of a test's commands.
@@ -35,15 +40,16 @@ impl Directory {
         Self(TempDir::new().unwrap())
     }
 
-    fn command(&self, program: &str, words: &[&str]) -> Command {
+    fn command(&self, program: &str, arguments: &[&str]) -> Command {
         // Whatever starts the tests may ignore some signals, as `nohup` does.
         let mut command = Command::new("/usr/bin/env");
         command.args(["--default-signal", program]);
         command.env_clear().env("PATH", "/usr/bin:/bin").env("GOODPUT", GOODPUT);
-        command.current_dir(&self.0).args(words);
+        command.current_dir(&self.0).args(arguments);
         command
     }
 
+    /// Returns the command `goodput run FLAGS -- sh -c SCRIPT`.
     fn run(&self, flags: &[&str], script: &str) -> Command {
         self.command(GOODPUT, &[&["run"], flags, &["--", "sh", "-c", script]].concat())
     }
@@ -57,12 +63,13 @@ impl Directory {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
+    /// Returns the job that `--json report.json` wrote.
     fn job(&self) -> Value {
         serde_json::from_str::<Value>(&self.read("report.json")).unwrap()["jobs"][0].clone()
     }
 
-    /// Whoever reads a FIFO hangs until it is written.
-    fn fifo(&self, name: &str) {
+    /// Creates a FIFO. A process that reads it blocks until something writes to it.
+    fn make_fifo(&self, name: &str) {
         assert!(self.command("mkfifo", &[name]).status().unwrap().success());
     }
 }
@@ -71,7 +78,8 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-/// A process group with its keyboard, and a screen that shows both its streams.
+/// A running command in a new process group, as a user sees it: `keyboard` writes to its stdin, and
+/// `screen` collects its stdout and stderr.
 struct Session {
     child: Child,
     keyboard: File,
@@ -87,7 +95,7 @@ impl Session {
         Self::start(command, keyboard.into(), screen.into())
     }
 
-    /// `line` is run by a shell with job control, on a terminal of 24 by 80.
+    /// Runs `line` in a shell with job control, on a terminal of 24 rows and 80 columns.
     fn on_terminal(directory: &Directory, line: &str) -> Self {
         let master =
             pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
@@ -123,11 +131,11 @@ impl Session {
     }
 
     #[track_caller]
-    fn see(&self, wanted: &str) {
+    fn wait_for_output(&self, wanted: &str) {
         wait_for(wanted, || self.screen().contains(wanted).then_some(()));
     }
 
-    fn press(&mut self, keys: &str) {
+    fn send_keys(&mut self, keys: &str) {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
     }
 
@@ -135,13 +143,15 @@ impl Session {
         wait_for("the exit", || self.child.try_wait().unwrap())
     }
 
-    /// Also waits until no process is left that could write.
+    /// Waits until the command has exited and no process is left that could write. Returns the exit
+    /// status and all output.
     fn finish(&mut self) -> (ExitStatus, String) {
         wait_for("the end of the output", || self.watcher.is_finished().then_some(()));
         (self.exit(), self.screen())
     }
 
-    fn helper(&self, name: &str) -> Pid {
+    /// Waits for goodput's child process with this name, and returns its ID.
+    fn helper_process(&self, name: &str) -> Pid {
         wait_for(name, || {
             let children = glob::glob("/proc/[0-9]*/stat").unwrap().flatten();
             children.filter_map(|path| fs::read_to_string(path).ok()).find_map(|stat| {
@@ -176,15 +186,15 @@ fn each_stream_is_passed_on_byte_for_byte_and_the_report_follows_on_stderr() {
     directory.write("line", &endless_line, 0o600);
     let output = directory.run(&[], "cat binary & cat line >&2; wait").output().unwrap();
     assert!(output.stdout == binary);
-    assert!(text(output.stderr.strip_prefix(&endless_line[..]).unwrap()).contains(REPORT));
+    assert!(text(output.stderr.strip_prefix(&endless_line[..]).unwrap()).contains(REPORT_HEADING));
 }
 
 #[test]
-fn a_prompt_shows_at_once_and_stdin_answers_it() {
+fn a_prompt_without_a_newline_shows_at_once_and_stdin_reaches_the_command() {
     let directory = Directory::new();
     let mut session = Session::on_pipes(directory.run(&[], "printf 'name? '; head -n 1"));
-    session.see("name? ");
-    session.press("Ada\n");
+    session.wait_for_output("name? ");
+    session.send_keys("Ada\n");
     assert!(session.finish().1.starts_with("name? Ada\n"));
 }
 
@@ -197,17 +207,17 @@ fn streams_that_share_a_file_keep_their_order() {
 }
 
 #[test]
-fn a_reader_that_leaves_breaks_the_commands_pipe() {
+fn the_command_gets_sigpipe_when_the_reader_closes_the_pipe() {
     let line = r#"{ "$GOODPUT" run -- yes; echo "status $?" >&2; } | head -n 1"#;
     let directory = Directory::new();
     let (_, screen) = Session::on_pipes(directory.command("sh", &["-c", line])).finish();
-    assert!(screen.contains(REPORT) && screen.ends_with("status 141\n"), "{screen}");
+    assert!(screen.contains(REPORT_HEADING) && screen.ends_with("status 141\n"), "{screen}");
 }
 
 #[test]
 fn a_reader_that_never_reads_does_not_keep_a_terminated_job_alive() {
     let directory = Directory::new();
-    // More than the reader's pipe holds, and less than that and the relay's.
+    // This is more than the reader's pipe holds, but fits into that pipe and the relay's together.
     let mut command = directory.run(&[], "head -c 70000 /dev/zero; kill $$");
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let status = wait_for("the exit", || child.try_wait().unwrap());
@@ -216,7 +226,7 @@ fn a_reader_that_never_reads_does_not_keep_a_terminated_job_alive() {
 }
 
 #[test]
-fn a_full_disk_is_told_of_and_does_not_end_the_command() {
+fn a_full_disk_is_reported_and_does_not_end_the_command() {
     let directory = Directory::new();
     let mut command = directory.run(&[], "seq 100000 && exit 7");
     let output = command.stdout(File::create("/dev/full").unwrap()).output().unwrap();
@@ -261,10 +271,10 @@ fn a_single_write_to_a_closed_pipe_ends_in_sigpipe_as_it_does_alone() {
 fn the_report_is_timed_from_the_commands_start_to_its_exit() {
     let directory = Directory::new();
     let steps = "for n in 1 2 3 4 5; do sleep 0.05; step $n; printf noise >&2; done";
-    directory.write("train.sh", format!("{STEP}; sleep 0.5; {steps}; sleep 0.5"), 0o600);
-    let words = ["run", "--json", "report.json", "--", "sh", "./train.sh"];
+    directory.write("train.sh", format!("{STEP_FUNCTION}; sleep 0.5; {steps}; sleep 0.5"), 0o600);
+    let arguments = ["run", "--json", "report.json", "--", "sh", "./train.sh"];
     let began = std::time::Instant::now();
-    let output = directory.command(GOODPUT, &words).output();
+    let output = directory.command(GOODPUT, &arguments).output();
     let job = directory.job();
     let table = text(&output.unwrap().stderr);
     assert_eq!((&job["name"], &job["stepReports"]), (&"train.sh".into(), &5.into()));
@@ -295,7 +305,7 @@ fn goodput_dies_of_the_commands_signal_after_the_report_and_dumps_no_core() {
         );
         let output = Directory::new().command("sh", &["-c", &line]).output().unwrap();
         assert_eq!((output.status.signal(), output.status.core_dumped()), (Some(number), false));
-        assert!(text(&output.stderr).contains(REPORT));
+        assert!(text(&output.stderr).contains(REPORT_HEADING));
     }
 }
 
@@ -303,22 +313,24 @@ fn goodput_dies_of_the_commands_signal_after_the_report_and_dumps_no_core() {
 fn programs_start_or_fail_to_as_in_a_shell() {
     let directory = Directory::new();
     directory.write("data", "exit 0", 0o644);
-    // Written by another process: one that we fork while it is open would make it "busy".
+    // A shell writes the script. If this process did, a child of another test could inherit the
+    // open file, and running the script would fail with ETXTBSY.
     directory.command("sh", &["-c", "echo exit 9 >bare; chmod +x bare"]).status().unwrap();
     for (program, code) in [("no-such-program", 127), ("./data", 126), ("./bare", 9)] {
         let output = directory.command(GOODPUT, &["run", "--", program]).output().unwrap();
         assert_eq!(output.status.code(), Some(code), "{program}");
-        assert_eq!(text(&output.stderr).contains(REPORT), code == 9, "{program}");
+        assert_eq!(text(&output.stderr).contains(REPORT_HEADING), code == 9, "{program}");
     }
 }
 
-fn arrivals(signal: Signal, send: impl Fn(Pid, Signal) -> nix::Result<()>) -> usize {
+/// Sends `signal` once, and returns how often the wrapped command received it.
+fn count_deliveries(signal: Signal, send: impl Fn(Pid, Signal) -> nix::Result<()>) -> usize {
     let directory = Directory::new();
-    let script = format!("trap 'echo got' {}; {IDLE}", signal as i32);
+    let script = format!("trap 'echo got' {}; {WAIT_FOR_USR2}", signal as i32);
     let mut session = Session::on_pipes(directory.run(&[], &script));
-    session.see("ready");
+    session.wait_for_output("ready");
     send(session.id(), signal).unwrap();
-    session.see("got");
+    session.wait_for_output("got");
     kill(session.id(), SIGUSR2).unwrap();
     let (status, screen) = session.finish();
     assert_eq!(status.code(), Some(7));
@@ -328,27 +340,28 @@ fn arrivals(signal: Signal, send: impl Fn(Pid, Signal) -> nix::Result<()>) -> us
 #[test]
 fn a_signal_to_goodput_reaches_the_command_once() {
     for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGALRM, SIGWINCH] {
-        assert_eq!(arrivals(signal, kill), 1, "{signal}");
+        assert_eq!(count_deliveries(signal, kill), 1, "{signal}");
     }
 }
 
 #[test]
 fn a_signal_to_the_whole_group_is_not_doubled() {
     for signal in [SIGTERM, SIGHUP, SIGUSR1] {
-        assert_eq!(arrivals(signal, killpg), 1, "{signal}");
+        assert_eq!(count_deliveries(signal, killpg), 1, "{signal}");
     }
 }
 
 #[test]
-fn the_command_inherits_our_mask_ignored_signals_and_files_and_nothing_else() {
+fn the_command_inherits_exactly_the_callers_signal_mask_ignored_signals_and_files() {
     let directory = Directory::new();
-    // Without signals 32 and 33, which are the C library's own.
+    // Leave out signals 32 and 33, which the C library uses internally.
     let masks = r"s/^(Sig(Blk|Ign):\s).{9}/\1/p";
     let probes = [&["sed", "-En", masks, "/proc/self/status"][..], &["ls", "/proc/self/fd"]];
     for probe in probes {
         let [alone, wrapped] = [&[][..], &[GOODPUT, "run", "--"]].map(|wrapper| {
-            let words = [&["--ignore-signal=HUP", "--block-signal=USR1"], wrapper, probe].concat();
-            text(&directory.command("env", &words).output().unwrap().stdout)
+            let arguments =
+                [&["--ignore-signal=HUP", "--block-signal=USR1"], wrapper, probe].concat();
+            text(&directory.command("env", &arguments).output().unwrap().stdout)
         });
         assert!(!alone.is_empty());
         assert_eq!(wrapped, alone);
@@ -357,22 +370,25 @@ fn the_command_inherits_our_mask_ignored_signals_and_files_and_nothing_else() {
 
 #[test]
 fn an_ignored_sigchld_does_not_lose_the_exit_code() {
-    let words = ["--ignore-signal=CHLD", GOODPUT, "run", "--", "sh", "-c", "exit 7"];
-    assert_eq!(Session::on_pipes(Directory::new().command("env", &words)).exit().code(), Some(7));
+    let arguments = ["--ignore-signal=CHLD", GOODPUT, "run", "--", "sh", "-c", "exit 7"];
+    assert_eq!(
+        Session::on_pipes(Directory::new().command("env", &arguments)).exit().code(),
+        Some(7)
+    );
 }
 
 #[test]
-fn a_grandchild_neither_holds_up_the_exit_nor_loses_its_output() {
+fn a_grandchild_neither_delays_the_exit_nor_loses_its_output() {
     let directory = Directory::new();
     let mut session = Session::on_pipes(directory.run(&[], "exec 3<&0; head -n 1 <&3 & exit 7"));
     assert_eq!(session.exit().code(), Some(7));
-    session.see(REPORT);
-    session.press("afterwards\n");
+    session.wait_for_output(REPORT_HEADING);
+    session.send_keys("afterwards\n");
     assert!(session.finish().1.ends_with("afterwards\n"));
 }
 
 #[test]
-fn a_grandchild_that_never_stops_writing_does_not_hold_up_the_exit() {
+fn a_grandchild_that_never_stops_writing_does_not_delay_the_exit() {
     let directory = Directory::new();
     let mut command = directory.run(&[], "yes $(printf %01000d 0) & exit 7");
     let mut child =
@@ -383,12 +399,14 @@ fn a_grandchild_that_never_stops_writing_does_not_hold_up_the_exit() {
 }
 
 #[test]
-fn a_bad_profile_is_told_of_and_the_built_in_ones_take_over() {
+fn a_bad_profile_is_reported_and_the_built_in_profiles_are_used() {
     let directory = Directory::new();
     directory.write("bad.yaml", "rules: [", 0o600);
     let flags = ["--profile", "bad.yaml", "--job", "mine", "--json", "report.json"];
-    let output =
-        directory.run(&flags, &format!("{STEP}; step 1; step 2; exit 7")).output().unwrap();
+    let output = directory
+        .run(&flags, &format!("{STEP_FUNCTION}; step 1; step 2; exit 7"))
+        .output()
+        .unwrap();
     assert_eq!(output.status.code(), Some(7));
     assert!(text(&output.stderr).contains("bad.yaml"));
     assert_eq!(
@@ -406,9 +424,9 @@ fn the_command_runs_alone_if_goodput_cannot_set_up() {
 }
 
 #[test]
-fn an_accountant_that_hangs_costs_only_the_report() {
+fn if_the_accounting_hangs_only_the_report_is_lost() {
     let directory = Directory::new();
-    directory.fifo("hangs.yaml");
+    directory.make_fifo("hangs.yaml");
     let script = "head -c 80000000 /dev/zero; exit 7";
     let output = directory.run(&["--profile", "hangs.yaml"], script).output().unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(7), 80_000_000));
@@ -416,11 +434,11 @@ fn an_accountant_that_hangs_costs_only_the_report() {
 }
 
 #[test]
-fn an_accountant_that_falls_behind_skips_and_says_so() {
+fn if_the_accounting_falls_behind_it_skips_output_and_warns() {
     let directory = Directory::new();
-    directory.fifo("late.yaml");
+    directory.make_fifo("late.yaml");
     let script = format!(
-        "{STEP}; step 1; head -c 80000000 /dev/zero; echo; step 2; step 3; echo [ >late.yaml"
+        "{STEP_FUNCTION}; step 1; head -c 80000000 /dev/zero; echo; step 2; step 3; echo [ >late.yaml"
     );
     let mut command = directory.run(&["--profile", "late.yaml", "--json", "report.json"], &script);
     let output = command.stdout(Stdio::null()).output().unwrap();
@@ -432,67 +450,75 @@ fn an_accountant_that_falls_behind_skips_and_says_so() {
 }
 
 #[test]
-fn output_flows_on_when_goodput_is_stopped_or_killed() {
+fn output_keeps_flowing_when_goodput_is_stopped_or_killed() {
     let want: String = (1..=200_000).map(|n| format!("{n}\n")).collect();
     let directory = Directory::new();
     let script = "echo ready; read _; seq 200000; read _; seq 200000 >&2";
     let mut session = Session::on_pipes(directory.run(&[], script));
-    session.see("ready");
+    session.wait_for_output("ready");
     kill(session.id(), SIGSTOP).unwrap();
-    session.press("\n");
-    session.see("\n200000\n");
+    session.send_keys("\n");
+    session.wait_for_output("\n200000\n");
     kill(session.id(), SIGKILL).unwrap();
     session.exit();
-    session.press("\n");
+    session.send_keys("\n");
     assert!(session.finish().1 == format!("ready\n{want}{want}"));
 }
 
 #[test]
-fn the_command_outlives_goodputs_helpers() {
+fn the_command_survives_the_death_of_goodputs_helper_processes() {
     let directory = Directory::new();
     let mut session =
-        Session::on_pipes(directory.run(&[], &format!("trap 'echo got' TERM; {IDLE}")));
-    session.see("ready");
-    kill(session.helper("output-relay"), SIGKILL).unwrap();
-    kill(session.helper("signal-witness"), SIGKILL).unwrap();
-    session.see("replaced");
+        Session::on_pipes(directory.run(&[], &format!("trap 'echo got' TERM; {WAIT_FOR_USR2}")));
+    session.wait_for_output("ready");
+    kill(session.helper_process("output-relay"), SIGKILL).unwrap();
+    kill(session.helper_process("signal-witness"), SIGKILL).unwrap();
+    session.wait_for_output("replaced");
     kill(session.id(), SIGTERM).unwrap();
-    session.see("got");
+    session.wait_for_output("got");
     kill(session.id(), SIGUSR2).unwrap();
     assert_eq!(session.finish().0.code(), Some(7));
 }
 
 #[test]
-fn the_command_sees_a_terminal_just_where_we_have_one() {
+fn the_command_has_a_terminal_on_exactly_the_streams_where_the_caller_has_one() {
     let directory = Directory::new();
     let probe =
         r#"for n in 0 1 2; do test -t $n && echo "tty $n" >>seen; done; printf 'a\nb\n' >&2"#;
     directory.write("probe.sh", probe, 0o600);
     let (_, screen) = Session::on_terminal(&directory, "$GOODPUT run -- sh probe.sh >out").finish();
     assert_eq!(directory.read("seen"), "tty 0\ntty 2\n");
-    assert!(screen.starts_with("a\r\nb\r\n") && screen.contains(REPORT), "{screen:?}");
+    assert!(screen.starts_with("a\r\nb\r\n") && screen.contains(REPORT_HEADING), "{screen:?}");
 }
 
 #[test]
-fn the_terminal_has_our_size_and_follows_a_resize() {
+fn the_commands_terminal_has_the_callers_size_and_follows_a_resize() {
     let directory = Directory::new();
-    directory.write("size.sh", format!("trap 'stty size <&1' WINCH; stty size <&1; {IDLE}"), 0o600);
+    directory.write(
+        "size.sh",
+        format!("trap 'stty size <&1' WINCH; stty size <&1; {WAIT_FOR_USR2}"),
+        0o600,
+    );
     let mut session = Session::on_terminal(&directory, "$GOODPUT run -- sh size.sh");
-    session.see("24 80\r\nready");
+    session.wait_for_output("24 80\r\nready");
     tcsetwinsize(&session.keyboard, size(50, 132)).unwrap();
-    session.see("50 132");
-    session.press("\x03");
+    session.wait_for_output("50 132");
+    session.send_keys("\x03");
     session.finish();
 }
 
 #[test]
 fn ctrl_c_arrives_once() {
     let directory = Directory::new();
-    directory.write("wait.sh", format!("echo $PPID >id; trap 'echo got' INT; {IDLE}"), 0o600);
+    directory.write(
+        "wait.sh",
+        format!("echo $PPID >id; trap 'echo got' INT; {WAIT_FOR_USR2}"),
+        0o600,
+    );
     let mut session = Session::on_terminal(&directory, "$GOODPUT run -- sh wait.sh");
-    session.see("ready");
-    session.press("\x03");
-    session.see("got");
+    session.wait_for_output("ready");
+    session.send_keys("\x03");
+    session.wait_for_output("got");
     kill(Pid::from_raw(directory.read("id").trim().parse().unwrap()), SIGUSR2).unwrap();
     let (status, screen) = session.finish();
     assert_eq!((status.code(), screen.matches("got\r\n").count()), (Some(7), 1));
@@ -504,17 +530,17 @@ fn ctrl_z_stops_the_job_and_after_fg_it_reads_the_keyboard() {
     directory.write("ask.sh", r#"echo ready; read name; echo "hello $name"; exit 7"#, 0o600);
     let line = r#"$GOODPUT run -- sh ask.sh; echo "stopped $?"; fg"#;
     let mut session = Session::on_terminal(&directory, line);
-    session.see("ready");
-    session.press("\x1a");
-    session.see("stopped 148");
-    session.press("Ada\n");
+    session.wait_for_output("ready");
+    session.send_keys("\x1a");
+    session.wait_for_output("stopped 148");
+    session.send_keys("Ada\n");
     let (status, screen) = session.finish();
     assert_eq!(status.code(), Some(7));
-    assert!(screen.split_once("hello Ada").unwrap().1.contains(REPORT));
+    assert!(screen.split_once("hello Ada").unwrap().1.contains(REPORT_HEADING));
 }
 
 #[test]
-fn the_exit_status_ends_the_job() {
+fn the_exit_status_decides_the_jobs_status_and_failure_reason() {
     let steps = "for i in 1 2 3; do echo \"step $i/9 loss 0.5\"; sleep 0.1; done";
     for (end, status, reason) in [
         ("exit 0", "Succeeded", Value::Null),

@@ -1,4 +1,7 @@
-//! Each profile on its sample log, and that log as people really have it.
+//! Each built-in profile on its sample log in `tests/samples`, against a golden result, and on that
+//! log as users often have it: truncated, re-encoded or prefixed.
+//!
+//! `UPDATE_GOLDEN=1` rewrites the golden results.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +14,7 @@ fn sample(profile: &str) -> PathBuf {
     Path::new("tests/samples").join(profile).with_extension("log")
 }
 
-fn profiles() -> Vec<String> {
+fn profile_names() -> Vec<String> {
     let list =
         String::from_utf8(goodput().args(["profile", "list"]).output().unwrap().stdout).unwrap();
     let rows = list.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
@@ -21,7 +24,7 @@ fn profiles() -> Vec<String> {
     names
 }
 
-/// The id rests on where the file is.
+/// Returns the only job in `path`, without its ID, which depends on the file's location.
 fn only_job(path: &Path) -> Value {
     let mut jobs = report(path);
     assert_eq!(jobs.len(), 1, "{path:?}");
@@ -29,7 +32,7 @@ fn only_job(path: &Path) -> Value {
     jobs.remove(0)
 }
 
-fn job_in(profile: &str, bytes: impl AsRef<[u8]>) -> Value {
+fn job_from_bytes(profile: &str, bytes: impl AsRef<[u8]>) -> Value {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join(format!("{profile}.log")), bytes).unwrap();
     let mut job = only_job(directory.path());
@@ -39,7 +42,7 @@ fn job_in(profile: &str, bytes: impl AsRef<[u8]>) -> Value {
 
 #[test]
 fn each_profile_is_detected_and_gives_its_golden_result() {
-    for profile in profiles() {
+    for profile in profile_names() {
         let job = only_job(&sample(&profile));
         let golden = sample(&profile).with_extension("json");
         assert_eq!(job["profile"], profile);
@@ -54,11 +57,12 @@ fn each_profile_is_detected_and_gives_its_golden_result() {
     }
 }
 
-/// A refreshed golden result cannot hide that the ledger has gone wrong.
+/// Most samples describe the same events, so their figures are known. This catches an accounting
+/// error that rewriting the golden results would hide.
 #[test]
-fn samples_of_the_same_story_give_the_same_ledger() {
+fn samples_of_the_same_events_give_the_same_figures() {
     let others = ["mlperf", "nanogpt", "nvflare", "optuna", "stable-baselines3"];
-    for profile in profiles().iter().filter(|profile| !others.contains(&profile.as_str())) {
+    for profile in profile_names().iter().filter(|profile| !others.contains(&profile.as_str())) {
         let job = only_job(&sample(profile));
         let seconds =
             ["productiveTime", "lostWorkTime", "startupTime", "rescheduleTime", "resumeTime"]
@@ -73,12 +77,12 @@ fn samples_of_the_same_story_give_the_same_ledger() {
 }
 
 #[test]
-fn a_log_whose_head_is_gone_is_still_understood() {
-    for profile in profiles() {
+fn a_log_whose_beginning_is_missing_is_still_recognized() {
+    for profile in profile_names() {
         let text = fs::read_to_string(sample(&profile)).unwrap();
         let lines: Vec<&str> = text.split_inclusive('\n').collect();
-        let whole = job_in(&profile, &text);
-        let rest = job_in(&profile, lines[lines.len() / 4..].concat());
+        let whole = job_from_bytes(&profile, &text);
+        let rest = job_from_bytes(&profile, lines[lines.len() / 4..].concat());
         for field in ["profile", "status", "currentStep", "loss", "interruptionCount"] {
             assert_eq!(rest[field], whole[field], "{field} of {profile}");
         }
@@ -87,7 +91,7 @@ fn a_log_whose_head_is_gone_is_still_understood() {
 
 #[test]
 fn encodings_titles_and_prefixes_change_nothing() {
-    for profile in profiles() {
+    for profile in profile_names() {
         let text = fs::read_to_string(sample(&profile)).unwrap();
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let mut variants: Vec<(&str, Vec<u8>)> = vec![
@@ -100,7 +104,7 @@ fn encodings_titles_and_prefixes_change_nothing() {
                     .into(),
             ),
         ];
-        // `kubectl logs` would put its prefix before this sample's own stamps, and not before a manager's.
+        // Skip Determined, whose sample already has the prefixes of its own log manager.
         if profile != "determined" {
             variants.push((
                 "--prefix",
@@ -110,9 +114,9 @@ fn encodings_titles_and_prefixes_change_nothing() {
                     .into(),
             ));
         }
-        let want = job_in(&profile, &text);
+        let want = job_from_bytes(&profile, &text);
         for (name, bytes) in variants {
-            assert_eq!(job_in(&profile, bytes), want, "{profile} with {name}");
+            assert_eq!(job_from_bytes(&profile, bytes), want, "{profile} with {name}");
         }
     }
 }
@@ -123,7 +127,10 @@ fn the_interleaved_pods_of_one_job_count_once() {
     let both = text.lines().flat_map(|line| {
         ["[pod/llama-0-x7k2p/main] ", line, "\n[pod/llama-1-b4c9d/main] ", line, "\n"]
     });
-    assert_eq!(job_in("torchtitan", both.collect::<String>()), job_in("torchtitan", &text));
+    assert_eq!(
+        job_from_bytes("torchtitan", both.collect::<String>()),
+        job_from_bytes("torchtitan", &text)
+    );
 }
 
 #[test]
@@ -132,7 +139,7 @@ fn other_date_spellings_and_grouped_thousands_give_the_same_figures() {
         let line = |n: u32| {
             format!("{} INFO step {} loss 2.5\n", date(5 * n + 20 * u32::from(n > 5)), step(n))
         };
-        let job = job_in("train", (1..8).map(line).collect::<String>());
+        let job = job_from_bytes("train", (1..8).map(line).collect::<String>());
         json!([job["currentStep"], job["productiveTime"], job["stallTime"]])
     };
     for spelling in [
@@ -154,7 +161,7 @@ fn other_date_spellings_and_grouped_thousands_give_the_same_figures() {
 }
 
 #[test]
-fn programs_that_do_not_train_are_no_jobs() {
+fn programs_that_do_not_train_are_not_jobs() {
     let directory = Path::new("tests/not-training");
     assert!(fs::read_dir(directory).unwrap().count() > 15);
     assert_eq!(report(directory), [] as [Value; 0]);
@@ -163,7 +170,7 @@ fn programs_that_do_not_train_are_no_jobs() {
 #[test]
 fn the_manual_has_a_row_for_each_profile() {
     let manual = include_str!("../../docs/frameworks.md");
-    for profile in profiles() {
+    for profile in profile_names() {
         assert!(manual.contains(&format!("| `{profile}`")), "{profile}");
     }
 }

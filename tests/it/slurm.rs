@@ -1,4 +1,6 @@
-//! The agent on the node of a real Slurm cluster:
+//! `--slurm`, on a real one-node Slurm cluster. Each test submits a script that prints a training
+//! log, and waits for the agent to show the job. The tests share the cluster, so each uses job
+//! names that no other test does. Run them with:
 //!
 //!     tests/slurm/with-cluster cargo test --test it -- --ignored slurm::
 
@@ -11,8 +13,9 @@ use serde_json::{Value, json};
 
 use crate::common::*;
 
-/// Goes on from its last save, stops after step `$1`, and then runs `$2`.
-const TRAIN: &str = r#"#!/bin/bash
+/// A batch script that resumes from its last checkpoint, trains up to step `$1`, and then runs
+/// `$2`.
+const TRAIN_SCRIPT: &str = r#"#!/bin/bash
 saved=saved-$SLURM_JOB_NAME-${SWEEP:+$SLURM_JOB_ID}
 step=$(cat "$saved" 2>/dev/null || echo 0)
 sleep 1
@@ -33,13 +36,14 @@ done
 eval "$2"
 "#;
 
+/// A test's working directory on the cluster.
 struct Cluster(tempfile::TempDir);
 
 impl Cluster {
     fn new() -> Self {
         let cluster = Self(tempfile::tempdir().unwrap());
         fs::set_permissions(cluster.0.path(), fs::Permissions::from_mode(0o777)).unwrap();
-        append(&cluster.path("train.sh"), TRAIN);
+        append(&cluster.path("train.sh"), TRAIN_SCRIPT);
         cluster
     }
 
@@ -61,9 +65,10 @@ impl Cluster {
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
-    fn submit(&self, name: &str, options: &[&str], last_step: &str, then: &str) -> String {
+    /// Submits `TRAIN_SCRIPT` as the user `nobody`, and returns the Slurm job ID.
+    fn submit(&self, name: &str, options: &[&str], last_step: &str, final_command: &str) -> String {
         let fixed = ["--parsable", "--uid=nobody", "--gid=nogroup", "--job-name", name];
-        self.run("sbatch", &[&fixed, options, &["train.sh", last_step, then]].concat())
+        self.run("sbatch", &[&fixed, options, &["train.sh", last_step, final_command]].concat())
     }
 
     fn wait_until_ended(&self, id: &str) {
@@ -73,16 +78,17 @@ impl Cluster {
     }
 }
 
-/// Other tests' jobs are on the node too.
+/// Waits until the job `id` has all the fields in `want`, and returns it. The agent also lists the
+/// jobs of other tests.
 #[track_caller]
 fn wait_for_fields(agent: &Agent, id: &str, want: Value) -> Value {
-    let fits =
+    let has_all_fields =
         |job: &Value| want.as_object().unwrap().iter().all(|(field, value)| job[field] == *value);
     let mut last = None;
     let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         wait_for(&want.to_string(), || {
             last = agent.jobs().into_iter().find(|job| job["id"] == id);
-            last.clone().filter(fits)
+            last.clone().filter(has_all_fields)
         })
     }));
     waited.unwrap_or_else(|_| panic!("job {id} is {}", json!(last)))
@@ -135,23 +141,23 @@ fn each_task_of_an_array_is_a_job() {
     }
 }
 
-fn a_requeue_is_an_attempt(mode: &str, agent_is_away: bool) {
+fn assert_requeue_starts_an_attempt(mode: &str, agent_is_stopped: bool) {
     let cluster = Cluster::new();
-    let name = format!("{mode}-{agent_is_away}");
+    let name = format!("{mode}-{agent_is_stopped}");
     let mut agent = cluster.agent();
-    let then = "((SLURM_RESTART_COUNT)) || sleep 600";
+    let final_command = "((SLURM_RESTART_COUNT)) || sleep 600";
     let id = cluster.submit(
         &name,
         &[&format!("--open-mode={mode}")],
         "SLURM_RESTART_COUNT ? 12 : 6",
-        then,
+        final_command,
     );
     wait_for_fields(&agent, &id, json!({"currentStep": 6}));
-    if agent_is_away {
+    if agent_is_stopped {
         assert!(agent.process.terminate().success());
     }
     cluster.run("scontrol", &["requeue", &id]);
-    if agent_is_away {
+    if agent_is_stopped {
         cluster.wait_until_ended(&id);
         agent = cluster.agent();
     } else {
@@ -164,40 +170,40 @@ fn a_requeue_is_an_attempt(mode: &str, agent_is_away: bool) {
     );
     let interruption = &job["interruptions"][0];
     assert_eq!([&interruption["lastStep"], &interruption["checkpointStep"]], [6, 4]);
-    if !agent_is_away {
+    if !agent_is_stopped {
         assert!(
             interruption["reason"] == "preempted" && interruption["tRe"].as_f64() > Some(2.0),
             "{job}"
         );
     }
-    assert_eq!(has_caveat(&job, "has a gap"), agent_is_away && mode == "truncate", "{job}");
+    assert_eq!(has_caveat(&job, "has a gap"), agent_is_stopped && mode == "truncate", "{job}");
 }
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_requeue_that_truncates() {
-    a_requeue_is_an_attempt("truncate", false);
+fn a_requeue_that_truncates_the_log_starts_an_attempt() {
+    assert_requeue_starts_an_attempt("truncate", false);
 }
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_requeue_that_appends() {
-    a_requeue_is_an_attempt("append", false);
+fn a_requeue_that_appends_to_the_log_starts_an_attempt() {
+    assert_requeue_starts_an_attempt("append", false);
 }
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_requeue_that_truncates_while_the_agent_is_away() {
-    a_requeue_is_an_attempt("truncate", true);
+fn a_requeue_that_truncates_while_the_agent_is_stopped_starts_an_attempt() {
+    assert_requeue_starts_an_attempt("truncate", true);
 }
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_requeue_that_appends_while_the_agent_is_away() {
-    a_requeue_is_an_attempt("append", true);
+fn a_requeue_that_appends_while_the_agent_is_stopped_starts_an_attempt() {
+    assert_requeue_starts_an_attempt("append", true);
 }
 
-/// The cluster has one node, so two agents take turns at being its.
+/// The cluster has one node, so two agents with different node names run on it in turn.
 #[test]
 #[ignore = "needs Slurm"]
 fn a_requeue_that_appends_on_another_batch_host_is_the_same_job() {
@@ -209,8 +215,13 @@ fn a_requeue_that_appends_on_another_batch_host_is_the_same_job() {
         Agent::start(command.arg("--exchange-dir").arg(cluster.path("exchange")))
     };
     let mut first = agent_on("first");
-    let then = "((SLURM_RESTART_COUNT)) || sleep 600";
-    let id = cluster.submit("moved", &["--open-mode=append"], "SLURM_RESTART_COUNT ? 12 : 6", then);
+    let final_command = "((SLURM_RESTART_COUNT)) || sleep 600";
+    let id = cluster.submit(
+        "moved",
+        &["--open-mode=append"],
+        "SLURM_RESTART_COUNT ? 12 : 6",
+        final_command,
+    );
     wait_for_fields(&first, &id, json!({"currentStep": 6}));
     cluster.run("scontrol", &["requeuehold", &id]);
     wait_for_fields(&first, &id, json!({"status": "PendingRestart"}));
@@ -243,13 +254,15 @@ fn a_requeued_job_that_is_cancelled_has_failed() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_chain_of_jobs_is_one_run_and_a_rerun_from_scratch_is_another() {
+fn a_chain_of_slurm_jobs_is_one_job_and_a_rerun_from_scratch_is_another() {
     let cluster = Cluster::new();
     let agent = cluster.agent();
     let options = ["--dependency=singleton", "--output=shared.log", "--open-mode=append"];
-    let links =
+    let chain =
         [("6", "scancel $SLURM_JOB_ID; sleep 60"), ("8", ""), ("12", "rm saved-*"), ("3", "")];
-    let ids = links.map(|(last_step, then)| cluster.submit("chain", &options, last_step, then));
+    let ids = chain.map(|(last_step, final_command)| {
+        cluster.submit("chain", &options, last_step, final_command)
+    });
     wait_for_fields(&agent, &ids[3], json!({"status": "Succeeded", "stepReports": 3}));
     let want = json!({"schedulerIds": ids[..3], "status": "Succeeded", "attemptCount": 3, "stepReports": 14, "interruptionCount": 1});
     assert_eq!(wait_for_fields(&agent, &ids[0], want)["interruptions"][0]["reason"], "killed");
@@ -257,7 +270,7 @@ fn a_chain_of_jobs_is_one_run_and_a_rerun_from_scratch_is_another() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_comment_ties_jobs_of_any_name_into_one_run() {
+fn a_comment_joins_slurm_jobs_of_any_name_into_one_job() {
     let cluster = Cluster::new();
     let agent = cluster.agent();
     let first = cluster.submit("one", &["--comment=goodput.job=tied"], "4", "");
@@ -272,7 +285,7 @@ fn a_comment_ties_jobs_of_any_name_into_one_run() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_job_that_ran_while_the_agent_was_away_is_taken_up_once() {
+fn a_job_that_ran_while_the_agent_was_stopped_is_read_once() {
     let cluster = Cluster::new();
     let id = cluster.submit("missed", &[], "4", "");
     cluster.wait_until_ended(&id);
@@ -306,7 +319,7 @@ fn a_file_that_the_owner_may_not_read_is_not_read() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn doctor_asks_the_controller_and_needs_to_become_other_users() {
+fn doctor_checks_the_controller_and_the_capability_to_switch_users() {
     let mut agent = Agent::without_input();
     agent.arg("--slurm");
     let mut confined = Command::new("setpriv");
@@ -338,11 +351,11 @@ fn a_job_whose_line_makes_the_parser_panic_still_ends_and_the_next_is_read() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_running_job_is_blind_without_the_flag_and_read_on_with_it() {
+fn a_running_job_is_blind_without_the_slurm_flag_and_is_followed_again_with_it() {
     let cluster = Cluster::new();
     let mut agent = cluster.agent();
-    let then = "until [[ -e go-on ]]; do sleep 0.2; done; echo 'ValueError: no'; exit 1";
-    let id = cluster.submit("unfollowed", &[], "3", then);
+    let final_command = "until [[ -e go-on ]]; do sleep 0.2; done; echo 'ValueError: no'; exit 1";
+    let id = cluster.submit("unfollowed", &[], "3", final_command);
     wait_for_fields(&agent, &id, json!({"stepReports": 3}));
     assert!(agent.process.terminate().success());
 

@@ -1,4 +1,5 @@
-//! What the agent stores under `--state-dir`, and what it makes of a directory in a bad way.
+//! The state that the agent keeps under `--state-dir`. The tests stop or kill the agent, change or
+//! damage the logs and the state, and check the figures after a restart.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,6 +13,7 @@ use tempfile::TempDir;
 use crate::common::megatron::{self, DONE, Megatron, OOM, POD, START};
 use crate::common::*;
 
+/// A directory with a job's log under `pods` and the agent's `state`.
 struct Node {
     directory: TempDir,
     job: Megatron,
@@ -22,8 +24,8 @@ impl Node {
         Self { directory: tempfile::tempdir().unwrap(), job: Megatron::starting(9_000_000) }
     }
 
-    /// With the state of an agent that has read a job to its end.
-    fn after_a_job() -> (Self, Value) {
+    /// Returns a node whose agent has read a job to its end and stopped, and that job's JSON.
+    fn after_a_finished_job() -> (Self, Value) {
         let mut node = Self::new();
         let job = &mut node.job;
         let log = job.line(0, START)
@@ -32,7 +34,7 @@ impl Node {
             + &job.steps(5)
             + &job.line(1, DONE);
         append(&node.log(), log);
-        let mut agent = node.agent();
+        let mut agent = node.start_agent();
         let job = agent.wait_for_job("status", "Succeeded");
         assert!(agent.process.terminate().success());
         (node, job)
@@ -50,20 +52,21 @@ impl Node {
         Agent::with_state(&self.path("pods"), &self.path("state"))
     }
 
-    fn agent(&self) -> Agent {
+    fn start_agent(&self) -> Agent {
         Agent::start(&mut self.command())
     }
 
-    fn state(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+    fn state_files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let files = fs::read_dir(self.path("state")).unwrap().flatten().map(|entry| entry.path());
         files.map(|path| (path.clone(), fs::read(path).unwrap_or_default())).collect()
     }
 
-    fn sql(&self, statements: &str) {
+    fn execute_sql(&self, statements: &str) {
         let connection = rusqlite::Connection::open(self.path("state/state.sqlite")).unwrap();
         connection.execute_batch(statements).unwrap();
     }
 
+    /// Waits until the agent next writes to its database.
     fn wait_for_commit(&self) {
         let since = SystemTime::now();
         let written = || self.path("state/state.sqlite-wal").metadata().ok()?.modified().ok();
@@ -71,28 +74,29 @@ impl Node {
     }
 }
 
-/// As the kubelet does it. Returns the rotations, oldest first.
+/// Rotates a log as the kubelet does: gzips the earlier rotations, and then renames the log.
+/// Returns the rotations, oldest first.
 fn rotate(log: &Path, turn: u32) -> Vec<PathBuf> {
-    let all =
+    let matching =
         || glob::glob(&format!("{}.2*", log.display())).unwrap().flatten().collect::<Vec<_>>();
-    for plain in all().iter().filter(|path| path.extension().unwrap() != "gz") {
-        let [temporary, packed] = ["tmp", "gz"].map(|end| format!("{}.{end}", plain.display()));
+    for plain in matching().iter().filter(|path| path.extension().unwrap() != "gz") {
+        let [temporary, gzipped] = ["tmp", "gz"].map(|end| format!("{}.{end}", plain.display()));
         fs::write(&temporary, gzip(&fs::read(plain).unwrap())).unwrap();
-        fs::rename(temporary, packed).unwrap();
+        fs::rename(temporary, gzipped).unwrap();
         fs::remove_file(plain).unwrap();
     }
     fs::rename(log, format!("{}.20260301-{turn:06}", log.display())).unwrap();
-    all()
+    matching()
 }
 
 #[test]
-fn killed_a_hundred_times_while_logs_grow_and_rotate_its_ledger_is_that_of_report() {
+fn an_agent_killed_a_hundred_times_while_logs_grow_and_rotate_agrees_with_report() {
     let mut node = Node::new();
     let mut rng = fastrand::Rng::with_seed(4);
     let log = node.log();
     let whole = node.path("whole").join(POD);
     let write = |text: &[u8]| [&log, &whole].into_iter().for_each(|path| append(path, text));
-    let mut saved = 0;
+    let mut checkpoint_step = 0;
     let mut rotations = Vec::new();
     let mut stored = Vec::new();
     let mut expired = 0;
@@ -106,8 +110,8 @@ fn killed_a_hundred_times_while_logs_grow_and_rotate_its_ledger_is_that_of_repor
             let job = &mut node.job;
             let mut text = job.steps(rng.u32(1..30));
             match rng.u8(..12) {
-                0..4 => (text, saved) = (text + &job.checkpoint(20), job.step),
-                4 => text += &(job.line(3, OOM) + &job.restore(120, saved)),
+                0..4 => (text, checkpoint_step) = (text + &job.checkpoint(20), job.step),
+                4 => text += &(job.line(3, OOM) + &job.restore(120, checkpoint_step)),
                 5 => text += &job.line(400, "NCCL INFO retrying"),
                 _ => {}
             }
@@ -124,12 +128,12 @@ fn killed_a_hundred_times_while_logs_grow_and_rotate_its_ledger_is_that_of_repor
             write(job.record(0, "stdout F", &line[13..]).as_bytes());
         }
         if kill % 20 == 19 {
-            // From here on, only the state knows what these held.
+            // Delete old rotations, so that only the state knows what they held.
             for path in std::mem::replace(&mut stored, rotations[..rotations.len() - 1].to_vec()) {
                 expired += usize::from(fs::remove_file(path).is_ok());
             }
             drop(process);
-            let agent = node.agent();
+            let agent = node.start_agent();
             write(node.job.steps(1).as_bytes());
             agent.wait_for_job("currentStep", node.job.step);
             write(node.job.steps(1).as_bytes());
@@ -137,7 +141,7 @@ fn killed_a_hundred_times_while_logs_grow_and_rotate_its_ledger_is_that_of_repor
         }
     }
     write(node.job.line(1, DONE).as_bytes());
-    let got = node.agent().wait_for_job("status", "Succeeded");
+    let got = node.start_agent().wait_for_job("status", "Succeeded");
     let want = &report(&node.path("whole"))[0];
     assert_eq!(&without_nodes(got), want);
     assert!(
@@ -147,39 +151,43 @@ fn killed_a_hundred_times_while_logs_grow_and_rotate_its_ledger_is_that_of_repor
 
 #[test]
 fn a_job_outlives_its_logs_and_nothing_is_read_twice() {
-    let (node, job) = Node::after_a_job();
-    let agent = node.agent();
+    let (node, job) = Node::after_a_finished_job();
+    let agent = node.start_agent();
     assert_eq!(
         (agent.jobs(), agent.metric("goodput_agent_bytes_total")),
         (vec![job.clone()], Some(0.0))
     );
     drop(agent);
     fs::remove_dir_all(node.path("pods/llm_gpt-x7k2p_u1")).unwrap();
-    assert_eq!(node.agent().jobs(), [job]);
+    assert_eq!(node.start_agent().jobs(), [job]);
     assert_eq!(node.path("state/state.sqlite").metadata().unwrap().permissions().mode() & 0o77, 0);
 }
 
 #[test]
-fn a_long_job_settles_into_a_small_file_and_goes_on_from_it() {
+fn a_long_job_is_compacted_into_a_small_state_and_continues_from_it() {
     let mut node = Node::new();
     let mut log = node.job.line(0, START);
-    for save in 1..=3000 {
+    for checkpoint in 1..=3000 {
         log += &(node.job.steps(10) + &node.job.checkpoint(20));
-        if save % 100 == 50 {
-            log += &(node.job.steps(3) + &node.job.line(1, OOM) + &node.job.restore(60, 10 * save));
+        if checkpoint % 100 == 50 {
+            log += &(node.job.steps(3)
+                + &node.job.line(1, OOM)
+                + &node.job.restore(60, 10 * checkpoint));
         }
     }
     append(&node.log(), log);
-    let mut agent = node.agent();
-    wait_for("a base", || (agent.jobs()[0]["checkpoints"].as_array()?.len() < 1000).then_some(()));
+    let mut agent = node.start_agent();
+    wait_for("compaction", || {
+        (agent.jobs()[0]["checkpoints"].as_array()?.len() < 1000).then_some(())
+    });
     assert!(agent.process.terminate().success());
-    assert!(node.state().values().map(Vec::len).sum::<usize>() < 128 * 1024);
+    assert!(node.state_files().values().map(Vec::len).sum::<usize>() < 128 * 1024);
 
     append(&node.log(), node.job.steps(10) + &node.job.line(1, DONE));
-    let mut got = without_nodes(node.agent().wait_for_job("status", "Succeeded"));
+    let mut got = without_nodes(node.start_agent().wait_for_job("status", "Succeeded"));
     let mut want = report(&node.path("pods")).remove(0);
-    let [newest, all] = [&mut got, &mut want].map(|job| job["checkpoints"].take());
-    assert!(all.as_array().unwrap().ends_with(newest.as_array().unwrap()));
+    let [newest, complete] = [&mut got, &mut want].map(|job| job["checkpoints"].take());
+    assert!(complete.as_array().unwrap().ends_with(newest.as_array().unwrap()));
     for (field, value) in want.as_object().unwrap() {
         let is_near = |(a, b): (f64, f64)| (a - b).abs() < 1e-3;
         assert!(
@@ -191,9 +199,9 @@ fn a_long_job_settles_into_a_small_file_and_goes_on_from_it() {
 }
 
 #[test]
-fn a_second_agent_on_the_same_folder_is_refused() {
+fn a_second_agent_on_the_same_state_directory_is_refused() {
     let node = Node::new();
-    let _first = node.agent();
+    let _first = node.start_agent();
     let second = node.command().output().unwrap();
     assert_eq!(second.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&second.stderr).contains("another agent is using"));
@@ -201,24 +209,24 @@ fn a_second_agent_on_the_same_folder_is_refused() {
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let (node, _) = Node::after_a_job();
-    node.sql("PRAGMA user_version = 2");
-    let before = node.state();
+    let (node, _) = Node::after_a_finished_job();
+    node.execute_sql("PRAGMA user_version = 2");
+    let before = node.state_files();
     let refusal = node.command().output().unwrap();
-    assert_eq!((refusal.status.code(), node.state() == before), (Some(1), true));
+    assert_eq!((refusal.status.code(), node.state_files() == before), (Some(1), true));
     assert!(String::from_utf8_lossy(&refusal.stderr).contains("has format 2"));
 }
 
 #[test]
-fn what_a_later_version_adds_does_not_stop_a_rollback() {
-    let (node, job) = Node::after_a_job();
-    node.sql("CREATE TABLE later (a); INSERT INTO records VALUES ('later', 'x', x'00')");
+fn tables_and_records_from_a_later_version_survive_a_rollback() {
+    let (node, job) = Node::after_a_finished_job();
+    node.execute_sql("CREATE TABLE later (a); INSERT INTO records VALUES ('later', 'x', x'00')");
     fs::remove_file(node.log()).unwrap();
-    let mut agent = node.agent();
+    let mut agent = node.start_agent();
     assert_eq!(agent.jobs(), [job]);
     assert!(agent.process.terminate().success());
     // This fails unless the record is still there.
-    node.sql("CREATE TABLE kept (n CHECK (n = 1)); INSERT INTO kept SELECT count(*) FROM records WHERE kind = 'later'");
+    node.execute_sql("CREATE TABLE kept (n CHECK (n = 1)); INSERT INTO kept SELECT count(*) FROM records WHERE kind = 'later'");
 }
 
 #[test]
@@ -230,14 +238,14 @@ fn a_damaged_file_is_set_aside_reported_and_rebuilt_from_the_logs() {
         },
         |_, file| fs::File::options().write(true).open(file).unwrap().set_len(5000).unwrap(),
         |node, _| {
-            node.sql("UPDATE records SET value = CAST(substr(value, 1, 99) || 'xy' || substr(value, 102) AS BLOB) WHERE kind = 'source'")
+            node.execute_sql("UPDATE records SET value = CAST(substr(value, 1, 99) || 'xy' || substr(value, 102) AS BLOB) WHERE kind = 'source'")
         },
-        |node, _| node.sql("DROP TABLE records"),
+        |node, _| node.execute_sql("DROP TABLE records"),
     ];
     for damage in damages {
-        let (node, job) = Node::after_a_job();
+        let (node, job) = Node::after_a_finished_job();
         damage(&node, &node.path("state/state.sqlite"));
-        let mut agent = node.agent();
+        let mut agent = node.start_agent();
         assert!(
             agent.process.stderr().contains("is damaged")
                 && node.path("state/state.damaged.sqlite").exists()
@@ -248,18 +256,18 @@ fn a_damaged_file_is_set_aside_reported_and_rebuilt_from_the_logs() {
         );
         assert!(agent.process.terminate().success());
         fs::remove_file(node.log()).unwrap();
-        assert_eq!(node.agent().jobs(), [job]);
+        assert_eq!(node.start_agent().jobs(), [job]);
     }
 }
 
 #[test]
 fn a_state_file_that_is_removed_under_the_agent_is_written_again() {
-    let (node, job) = Node::after_a_job();
-    let mut agent = node.agent();
+    let (node, job) = Node::after_a_finished_job();
+    let mut agent = node.start_agent();
     fs::remove_file(node.log()).unwrap();
-    node.state().keys().for_each(|file| fs::remove_file(file).unwrap());
+    node.state_files().keys().for_each(|file| fs::remove_file(file).unwrap());
     assert!(agent.process.terminate().success());
-    assert_eq!(node.agent().jobs(), [job]);
+    assert_eq!(node.start_agent().jobs(), [job]);
 }
 
 #[test]
@@ -267,7 +275,7 @@ fn a_new_profile_applies_to_what_was_read_before_the_restart() {
     let node = Node::new();
     let log = node.path("pods/a.log");
     (1..=3).for_each(|n| append(&log, format!("2026-03-01 10:00:0{n} turn number {n}\n")));
-    assert!(node.agent().process.terminate().success());
+    assert!(node.start_agent().process.terminate().success());
     let rule = "name: turns\nrules: [{event: step, match: 'turn number (?<step>\\d+)'}]";
     append(&node.path("profiles/turns.yaml"), rule);
     let agent = Agent::start(node.command().arg("--profiles").arg(node.path("profiles")));
@@ -275,8 +283,8 @@ fn a_new_profile_applies_to_what_was_read_before_the_restart() {
 }
 
 #[test]
-fn a_log_that_is_no_longer_among_the_paths_is_not_read_on() {
-    let (mut node, job) = Node::after_a_job();
+fn a_log_that_is_no_longer_among_the_inputs_is_not_followed() {
+    let (mut node, job) = Node::after_a_finished_job();
     append(&node.log(), node.job.steps(5));
     let agent = Agent::start(&mut Agent::with_state(&node.path("other"), &node.path("state")));
     assert_eq!(agent.jobs(), [job]);
@@ -287,12 +295,12 @@ fn a_renamed_log_is_still_one_job_after_a_restart() {
     let mut node = Node::new();
     let [old, new] = ["pods/a.log", "pods/a-old.log"].map(|name| node.path(name));
     append(&old, node.job.steps(3));
-    assert!(node.agent().process.terminate().success());
+    assert!(node.start_agent().process.terminate().success());
     fs::rename(&old, &new).unwrap();
     append(&new, node.job.steps(2));
     for _ in 0..2 {
         append(&old, node.job.steps(2));
-        let mut agent = node.agent();
+        let mut agent = node.start_agent();
         let job = agent.wait_for_job("currentStep", node.job.step);
         assert_eq!((agent.jobs().len(), &job["stepReports"]), (1, &node.job.step.into()));
         assert!(agent.process.terminate().success());
@@ -300,21 +308,22 @@ fn a_renamed_log_is_still_one_job_after_a_restart() {
 }
 
 #[test]
-fn lines_with_no_stamps_that_were_written_in_the_agents_absence_are_no_stall() {
+fn lines_without_timestamps_written_while_the_agent_was_stopped_are_not_a_stall() {
     let node = Node::new();
     let log = node.path("pods/a.log");
     let step = |number: u32| format!("step {number}/100 loss 0.5\n");
     append(&log, "");
-    let mut agent = node.agent();
+    let mut agent = node.start_agent();
     for number in 1..=8 {
         append(&log, step(number));
         std::thread::sleep(Duration::from_millis(200));
     }
     agent.wait_for_job("currentStep", 8);
     assert!(agent.process.terminate().success());
+    // The agent ignores downtime of up to five seconds.
     std::thread::sleep(Duration::from_millis(5500));
     append(&log, step(9) + &step(10) + &step(11));
-    let job = node.agent().wait_for_job("currentStep", 11);
+    let job = node.start_agent().wait_for_job("currentStep", 11);
     assert!(
         job["stallTime"] == 0.0 && has_caveat(&job, "while the agent was not reading"),
         "{job}"
@@ -323,7 +332,7 @@ fn lines_with_no_stamps_that_were_written_in_the_agents_absence_are_no_stall() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_full_disk_degrades_to_memory_visibly_until_there_is_room() {
+fn on_a_full_disk_the_agent_reports_that_its_state_is_in_memory_until_there_is_room() {
     for is_full_at_start in [true, false] {
         let mut node = Node::new();
         let state = node.path("state");
@@ -332,10 +341,10 @@ fn a_full_disk_degrades_to_memory_visibly_until_there_is_room() {
         } else {
             "true".into()
         };
-        let set_up =
+        let setup =
             format!("mkdir {0}; mount -t tmpfs -o size=512k none {0}; {fill}", state.display());
         append(&node.log(), node.job.steps(5));
-        let agent = Agent::start(&mut with_shell_setup(&["--mount"], &set_up, &node.command()));
+        let agent = Agent::start(&mut with_shell_setup(&["--mount"], &setup, &node.command()));
         let filler =
             PathBuf::from(format!("/proc/{}/root{}/full", agent.process.id(), state.display()));
         if !is_full_at_start {

@@ -1,7 +1,8 @@
-//! Where the agent keeps its state when no `--state-dir` is given.
+//! Where the agent keeps its state when no `--state-dir` is given, and `--no-state`.
+//!
+//! Each test gives the agent a temporary `HOME`, and looks for the state files that appear.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -34,18 +35,14 @@ impl User {
         command
     }
 
-    /// Each directory that holds a state, relative to the test's own.
-    fn states(&self) -> Vec<String> {
+    /// Returns each directory that holds a state, relative to the test's directory.
+    fn state_directories(&self) -> Vec<String> {
         let files = glob::glob(&format!("{}/**/state.sqlite", self.0.path().display())).unwrap();
         let relative = |file: PathBuf| {
             file.parent().unwrap().strip_prefix(self.0.path()).unwrap().display().to_string()
         };
         files.flatten().map(relative).collect()
     }
-}
-
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 fn job_names(agent: &Agent) -> Vec<String> {
@@ -65,49 +62,51 @@ fn run_once(command: &mut Command) -> (Vec<String>, String) {
 
 #[test]
 fn a_restart_remembers_a_deleted_log_on_a_fixed_port_and_on_any_port() {
-    for port in [free_port(), 0] {
+    for port in [reserve_port(), 0] {
         let user = User::new();
         run_once(&mut user.agent(port, ""));
         fs::remove_file(user.path("a.log")).unwrap();
         assert_eq!(run_once(&mut user.agent(port, "")).0, ["a"], "port {port}");
-        assert_eq!(user.states().len(), 1);
+        assert_eq!(user.state_directories().len(), 1);
     }
 }
 
 #[test]
-fn agents_that_share_a_home_each_have_their_own_state() {
+fn agents_that_share_a_home_have_separate_states() {
     let user = User::new();
-    let port = free_port();
+    let port = reserve_port();
     let mut first = Agent::start(&mut user.agent(port, ""));
-    let others = [(free_port(), ""), (0, ""), (0, "--logs b.log")];
+    let others = [(reserve_port(), ""), (0, ""), (0, "--logs b.log")];
     let _running = others.map(|(port, flags)| Agent::start(&mut user.agent(port, flags)));
-    assert_eq!(user.states().len(), 4);
+    assert_eq!(user.state_directories().len(), 4);
 
-    // Nothing tells this one from an agent that runs already.
+    // This agent has the same settings as one that is running, so both choose the same directory.
     let (names, log) = run_once(&mut user.agent(0, ""));
     assert!(log.contains("keeping no state") && log.contains("another agent is using"), "{log}");
     assert_eq!(names, ["a"]);
 
     assert!(first.process.terminate().success());
     run_once(&mut user.agent(port, "--node-name ../node-b"));
-    assert!(user.states().contains(&format!("home/.local/state/goodput/node-a-{port}")));
-    assert!(user.states().contains(&format!("home/.local/state/goodput/..%2Fnode-b-{port}")));
+    assert!(user.state_directories().contains(&format!("home/.local/state/goodput/node-a-{port}")));
+    assert!(
+        user.state_directories().contains(&format!("home/.local/state/goodput/..%2Fnode-b-{port}"))
+    );
 }
 
 #[test]
-fn systemds_directory_comes_before_xdgs_and_that_before_the_home() {
+fn state_directory_overrides_xdg_state_home_which_overrides_home() {
     let user = User::new();
-    let port = free_port();
+    let port = reserve_port();
     let mut command = user.agent(port, "");
     run_once(command.env("XDG_STATE_HOME", "relative"));
     run_once(command.env("XDG_STATE_HOME", user.path("xdg")));
     run_once(command.env("STATE_DIRECTORY", format!("{}:/other", user.path("unit").display())));
     let bases = ["home/.local/state", "unit", "xdg"];
-    assert_eq!(user.states(), bases.map(|base| format!("{base}/goodput/node-a-{port}")));
+    assert_eq!(user.state_directories(), bases.map(|base| format!("{base}/goodput/node-a-{port}")));
 }
 
 #[test]
-fn without_a_usable_home_the_agent_starts_and_says_that_it_keeps_no_state() {
+fn without_a_usable_home_the_agent_starts_and_warns_that_it_keeps_no_state() {
     let user = User::new();
     let mut no_home = user.agent(0, "");
     let mut unwritable = user.agent(0, "");
@@ -121,7 +120,7 @@ fn without_a_usable_home_the_agent_starts_and_says_that_it_keeps_no_state() {
         assert!(warning.contains(cause) && warning.contains("--state-dir"), "{warning}");
         diagnose(&command).has("state", "warning", cause);
     }
-    assert!(user.states().is_empty());
+    assert!(user.state_directories().is_empty());
 }
 
 #[test]
@@ -136,7 +135,7 @@ fn root_writes_nothing_into_another_users_home() {
 #[test]
 fn a_restart_with_other_logs_does_not_list_the_jobs_that_it_no_longer_follows() {
     let user = User::new();
-    let port = free_port();
+    let port = reserve_port();
     assert_eq!(run_once(&mut user.agent(port, "--logs a.log b.log")).0, ["a", "b"]);
     assert_eq!(run_once(&mut user.agent(port, "--logs b.log")).0, ["b"]);
     fs::remove_file(user.path("b.log")).unwrap();
@@ -146,10 +145,10 @@ fn a_restart_with_other_logs_does_not_list_the_jobs_that_it_no_longer_follows() 
 #[test]
 fn a_restart_waits_for_the_state_that_a_stopping_agent_still_holds() {
     let user = User::new();
-    let port = free_port();
+    let port = reserve_port();
     run_once(&mut user.agent(port, ""));
     fs::remove_file(user.path("a.log")).unwrap();
-    let held = File::open(user.path(&user.states()[0])).unwrap();
+    let held = File::open(user.path(&user.state_directories()[0])).unwrap();
     held.lock().unwrap();
     let process = Process::start(&mut user.agent(port, ""));
     process.wait_for_stderr("waiting for the previous agent");
@@ -159,7 +158,7 @@ fn a_restart_waits_for_the_state_that_a_stopping_agent_still_holds() {
 }
 
 #[test]
-fn no_state_is_a_flag_a_variable_and_a_key_and_contradicts_a_directory() {
+fn no_state_works_as_a_flag_variable_or_key_and_conflicts_with_state_dir() {
     let user = User::new();
     append(&user.path("off.yaml"), "no-state: true\n");
     append(&user.path("on.yaml"), "state-dir: given\n");
@@ -170,7 +169,7 @@ fn no_state_is_a_flag_a_variable_and_a_key_and_contradicts_a_directory() {
     run_once(user.agent(0, "").env("GOODPUT_NO_STATE", "1"));
     assert!(diagnose(&user.agent(0, "")).text().contains("home/.local/state/goodput/node-a-"));
     assert_eq!(fs::read_dir(user.path("home")).unwrap().count(), 0);
-    assert!(user.states().is_empty());
+    assert!(user.state_directories().is_empty());
 
     for flags in ["--no-state --state-dir given", "--config both.yaml"] {
         let refusal = user.agent(0, flags).output().unwrap();
@@ -178,5 +177,5 @@ fn no_state_is_a_flag_a_variable_and_a_key_and_contradicts_a_directory() {
         assert!(String::from_utf8_lossy(&refusal.stderr).contains("contradict each other"));
     }
     run_once(&mut user.agent(0, "--config off.yaml --state-dir given"));
-    assert_eq!(user.states(), ["given"]);
+    assert_eq!(user.state_directories(), ["given"]);
 }

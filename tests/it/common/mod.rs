@@ -15,9 +15,10 @@ pub mod panicking;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -74,6 +75,22 @@ pub fn as_user<T: Send>(uid: u32, work: impl FnOnce() -> T + Send) -> T {
         });
         thread.join().unwrap()
     })
+}
+
+/// Returns a free loopback port that no other test will get, for a test that must know the port
+/// before it starts the server, or that restarts the server.
+///
+/// The port lies below Linux's ephemeral range. From within that range, the kernel could give it
+/// to another test that binds port 0. The process ID keeps concurrent test runs apart.
+pub fn reserve_port() -> u16 {
+    static USED: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + 100 * (std::process::id() % 100) as u16;
+    loop {
+        let port = first + USED.fetch_add(1, Ordering::Relaxed);
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
 }
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {

@@ -1,6 +1,8 @@
-//! The agent's exports, against scripted collectors.
+//! OTLP exports from a real agent to a scripted stand-in for a collector. `rules` tests the
+//! protocol's rules, and `settings` the `OTEL_` variables.
 //!
-//! Spans wait ten seconds unless the agent is stopping, so most tests look at the last export.
+//! The agent holds spans back for ten seconds unless it is stopping, so most tests stop it and look
+//! at its final export.
 
 mod rules;
 mod settings;
@@ -9,8 +11,12 @@ use std::process::Command;
 
 use crate::common::Agent;
 
-/// Runs the cases side by side, since they mostly wait.
-fn each<T: Send + std::fmt::Debug>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
+/// Runs `test` on all cases at once, since they mostly wait. Each thread is named after its case,
+/// so a panic shows which one failed.
+fn in_parallel<T: Send + std::fmt::Debug>(
+    cases: impl IntoIterator<Item = T>,
+    test: impl Fn(T) + Sync,
+) {
     std::thread::scope(|scope| {
         for case in cases {
             let thread = std::thread::Builder::new().name(format!("{case:?}"));
@@ -20,12 +26,13 @@ fn each<T: Send + std::fmt::Debug>(cases: impl IntoIterator<Item = T>, test: imp
     });
 }
 
-/// Gives what the agent logged.
+/// Stops the agent, and returns its log.
 fn stop(mut agent: Agent) -> String {
     assert!(agent.process.terminate().success());
     agent.process.stderr()
 }
 
+/// Starts and stops an agent, which makes it export once. Returns its log.
 fn export_once(command: &mut Command) -> String {
     stop(Agent::start(command))
 }

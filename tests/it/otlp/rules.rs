@@ -1,4 +1,5 @@
-//! OTLP's rules for retry, throttling, partial success and size.
+//! The agent follows OTLP's rules for retries, throttling, partial success, request size and
+//! redirects, over both HTTP and gRPC.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
@@ -6,14 +7,15 @@ use std::time::{Duration, SystemTime};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use tonic::Code;
 
-use super::{each, export_once, stop};
+use super::{export_once, in_parallel, stop};
 use crate::common::otlp::{Answer::*, Protocol::*, *};
 use crate::common::{Agent, append, wait_for};
 
-fn over_both(answers: &[Answer]) -> Vec<(Protocol, Answer)> {
+fn over_both_protocols(answers: &[Answer]) -> Vec<(Protocol, Answer)> {
     answers.iter().flat_map(|answer| [(Http, answer.clone()), (Grpc, answer.clone())]).collect()
 }
 
+/// Returns the spans that a collector gets from the sample log when nothing goes wrong.
 fn all_spans() -> Vec<String> {
     let collector = Collector::new(Http, |_| Accept);
     export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
@@ -21,14 +23,14 @@ fn all_spans() -> Vec<String> {
     collector.accepted_spans()
 }
 
-fn rejected(agent: &Agent, signal: &str) -> usize {
+fn rejected_count(agent: &Agent, signal: &str) -> usize {
     let series = format!("goodput_agent_export_rejected_total{{goodput_signal=\"{signal}\"}}");
     agent.metric(&series).unwrap() as usize
 }
 
 #[test]
-fn what_otlp_calls_retryable_is_retried() {
-    let all = all_spans();
+fn errors_that_otlp_defines_as_retryable_are_retried() {
+    let expected_spans = all_spans();
     let answers = [
         BUSY,
         Refuse(429, Code::Cancelled, ""),
@@ -38,15 +40,15 @@ fn what_otlp_calls_retryable_is_retried() {
         Refuse(503, Code::DataLoss, ""),
         HangUp,
     ];
-    each(over_both(&answers), |(protocol, answer)| {
+    in_parallel(over_both_protocols(&answers), |(protocol, answer)| {
         let collector = Collector::answering_first(protocol, 1, answer);
         export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
-        assert_eq!(collector.accepted_spans(), all);
+        assert_eq!(collector.accepted_spans(), expected_spans);
     });
 }
 
 #[test]
-fn nothing_else_is_retried() {
+fn other_errors_are_not_retried() {
     let answers = [
         INVALID,
         BROKEN,
@@ -56,7 +58,7 @@ fn nothing_else_is_retried() {
         Refuse(408, Code::Unknown, ""),
         Refuse(501, Code::ResourceExhausted, "over quota"),
     ];
-    each(over_both(&answers), |(protocol, answer)| {
+    in_parallel(over_both_protocols(&answers), |(protocol, answer)| {
         let collector = Collector::answering_first(protocol, 1, answer);
         let log = export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
         assert!(collector.requests().len() == 1 && log.contains("cannot export traces"), "{log}");
@@ -65,7 +67,7 @@ fn nothing_else_is_retried() {
 
 #[test]
 fn a_tls_error_is_not_retried() {
-    each([Http, Grpc], |protocol| {
+    in_parallel([Http, Grpc], |protocol| {
         let mut collector = Collector::new(protocol, |_| Accept);
         collector.endpoint = collector.endpoint.replace("http:", "https:");
         let authority = tempfile::NamedTempFile::new().unwrap();
@@ -81,7 +83,7 @@ fn a_tls_error_is_not_retried() {
 
 #[test]
 fn a_request_with_no_reply_times_out_and_is_retried() {
-    each([Http, Grpc], |protocol| {
+    in_parallel([Http, Grpc], |protocol| {
         let collector = Collector::answering_first(protocol, 1, Hang);
         let _agent = Agent::start(
             collector.agent("metrics", "100").env("OTEL_EXPORTER_OTLP_TIMEOUT", "500"),
@@ -93,18 +95,19 @@ fn a_request_with_no_reply_times_out_and_is_retried() {
 
 #[test]
 fn retries_back_off_however_short_the_interval() {
-    each([Http, Grpc], |protocol| {
+    in_parallel([Http, Grpc], |protocol| {
         let collector = Collector::new(protocol, |_| BUSY);
         let agent = Agent::start(&mut collector.agent("metrics", "10"));
-        for (pair, least) in collector.wait_for_requests(4).windows(2).zip([250, 500, 1000]) {
-            assert!(pair[1].at - pair[0].at >= Duration::from_millis(least));
+        for (pair, min_delay_ms) in collector.wait_for_requests(4).windows(2).zip([250, 500, 1000])
+        {
+            assert!(pair[1].at - pair[0].at >= Duration::from_millis(min_delay_ms));
         }
         assert_eq!(agent.process.stderr().matches("cannot export").count(), 1);
     });
 }
 
 #[test]
-fn a_retry_comes_before_a_long_interval_ends_and_is_stamped_afresh() {
+fn a_retry_does_not_wait_for_the_next_interval_and_has_new_timestamps() {
     let collector = Collector::answering_first(Http, 1, BUSY);
     let _agent = Agent::start(&mut collector.agent("metrics", "4000"));
     let requests = collector.wait_for_requests(2);
@@ -113,8 +116,8 @@ fn a_retry_comes_before_a_long_interval_ends_and_is_stamped_afresh() {
 }
 
 #[test]
-fn the_servers_delay_is_waited_out() {
-    each([(Http, false), (Http, true), (Grpc, false)], |(protocol, is_date)| {
+fn a_retry_waits_for_the_delay_that_the_server_asks_for() {
+    in_parallel([(Http, false), (Http, true), (Grpc, false)], |(protocol, is_date)| {
         let collector = Collector::new(protocol, move |request| {
             let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3));
             let delay = if is_date { date } else { "2".to_owned() };
@@ -127,8 +130,8 @@ fn the_servers_delay_is_waited_out() {
 }
 
 #[test]
-fn stopping_neither_waits_for_a_long_delay_nor_breaks_it() {
-    each([Http, Grpc], |protocol| {
+fn shutdown_skips_the_last_export_while_the_server_asks_for_a_long_delay() {
+    in_parallel([Http, Grpc], |protocol| {
         let collector = Collector::new(protocol, |_| Throttle("500".to_owned(), 500));
         let agent = Agent::start(&mut collector.agent("metrics", "50"));
         collector.wait_for_requests(1);
@@ -146,28 +149,32 @@ fn the_last_export_is_retried_twice() {
 
 #[test]
 fn spans_that_are_rejected_in_whole_or_in_part_are_counted_and_never_sent_again() {
-    each(over_both(&[INVALID, AcceptPartly(2, "bad data".to_owned())]), |(protocol, answer)| {
-        let collector = Collector::answering_first(protocol, 1, answer.clone());
-        let agent = Agent::start(&mut collector.agent("traces", "50"));
-        let sent = collector.wait_for_requests(1)[0].spans().len();
-        let count = if answer == INVALID { sent } else { 2 };
-        wait_for("the count", || (rejected(&agent, "traces") == count).then_some(()));
-        assert!(stop(agent).contains("bad data"));
-        assert_eq!(collector.requests().len(), 1);
-    });
+    in_parallel(
+        over_both_protocols(&[INVALID, AcceptPartly(2, "bad data".to_owned())]),
+        |(protocol, answer)| {
+            let collector = Collector::answering_first(protocol, 1, answer.clone());
+            let agent = Agent::start(&mut collector.agent("traces", "50"));
+            let sent = collector.wait_for_requests(1)[0].spans().len();
+            let count = if answer == INVALID { sent } else { 2 };
+            wait_for("the count", || (rejected_count(&agent, "traces") == count).then_some(()));
+            assert!(stop(agent).contains("bad data"));
+            assert_eq!(collector.requests().len(), 1);
+        },
+    );
 }
 
 #[test]
-fn refused_job_points_are_logged_once_and_do_not_hold_up_the_agents_own() {
-    each([Http, Grpc], |protocol| {
+fn refused_job_metrics_are_logged_once_and_do_not_block_the_agents_metrics() {
+    in_parallel([Http, Grpc], |protocol| {
         let collector = Collector::new(protocol, |request| {
             request.point("goodput.job.time").map_or(Accept, |_| INVALID)
         });
         let agent = Agent::start(collector.agent("metrics", "50").env("GOODPUT_LOG", "debug"));
-        let refused = || collector.requests().into_iter().filter(|each| each.answer == INVALID);
+        let refused =
+            || collector.requests().into_iter().filter(|request| request.answer == INVALID);
         wait_for("three refusals", || refused().nth(2));
         let points = refused().next().unwrap().points().len();
-        assert!(rejected(&agent, "metrics") >= 2 * points);
+        assert!(rejected_count(&agent, "metrics") >= 2 * points);
         let log = stop(agent);
         assert_eq!(log.matches("cannot export metrics").count(), 1);
         assert!(log.contains(&format!("taken or refused for good points={points}")));
@@ -177,22 +184,25 @@ fn refused_job_points_are_logged_once_and_do_not_hold_up_the_agents_own() {
 
 #[test]
 fn a_refusal_that_an_operator_can_fix_loses_no_span() {
-    let all = all_spans();
-    each(over_both(&[BROKEN, Refuse(401, Code::Unauthenticated, "")]), |(protocol, answer)| {
-        let collector = Collector::answering_first(protocol, 12, answer);
-        let agent = Agent::start(&mut collector.agent("traces", "50"));
-        wait_for("the recovery", || {
-            agent.process.stderr().contains("exporting traces again").then_some(())
-        });
-        assert_eq!(stop(agent).matches("cannot export traces").count(), 1);
-        assert_eq!(collector.accepted_spans(), all);
-    });
+    let expected_spans = all_spans();
+    in_parallel(
+        over_both_protocols(&[BROKEN, Refuse(401, Code::Unauthenticated, "")]),
+        |(protocol, answer)| {
+            let collector = Collector::answering_first(protocol, 12, answer);
+            let agent = Agent::start(&mut collector.agent("traces", "50"));
+            wait_for("the recovery", || {
+                agent.process.stderr().contains("exporting traces again").then_some(())
+            });
+            assert_eq!(stop(agent).matches("cannot export traces").count(), 1);
+            assert_eq!(collector.accepted_spans(), expected_spans);
+        },
+    );
 }
 
 #[test]
-fn an_answer_that_is_no_otlp_reply_is_a_counted_failure_and_loses_no_span() {
-    let all = all_spans();
-    let mut cases = over_both(&[
+fn a_response_that_is_not_otlp_counts_as_a_failure_and_loses_no_span() {
+    let expected_spans = all_spans();
+    let mut cases = over_both_protocols(&[
         LOGIN_PAGE,
         Plain(200, "application/json", r#"{"error": "log in"}"#),
         Plain(400, "text/html", "<html>Bad request</html>"),
@@ -200,14 +210,14 @@ fn an_answer_that_is_no_otlp_reply_is_a_counted_failure_and_loses_no_span() {
     ]);
     cases.push((Http, Plain(400, "text/plain", "Client sent an HTTP request to an HTTPS server.")));
     cases.push((Grpc, Plain(200, "text/html", "")));
-    each(cases, |(protocol, answer)| {
+    in_parallel(cases, |(protocol, answer)| {
         let collector = Collector::answering_first(protocol, 8, answer);
         let agent = Agent::start(&mut collector.agent("traces", "50"));
         agent.process.wait_for_stderr("exporting traces again");
         assert!(agent.metric_with_label("goodput_agent_export_failures_total", "traces") >= 3.0);
-        assert_eq!(rejected(&agent, "traces"), 0);
+        assert_eq!(rejected_count(&agent, "traces"), 0);
         stop(agent);
-        assert_eq!(collector.accepted_spans(), all);
+        assert_eq!(collector.accepted_spans(), expected_spans);
     });
 }
 
@@ -219,7 +229,7 @@ fn a_receiver_may_answer_with_an_empty_body_or_with_json() {
         Plain(202, "application/json", "{}"),
         Plain(200, "application/json", partly),
     ];
-    each(answers, |answer| {
+    in_parallel(answers, |answer| {
         let rejects_some = matches!(answer, Plain(200, ..));
         let collector = Collector::new(Http, move |_| answer.clone());
         let log = export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
@@ -230,30 +240,32 @@ fn a_receiver_may_answer_with_an_empty_body_or_with_json() {
 
 #[test]
 fn spans_that_always_break_the_server_do_not_block_the_others() {
-    let (culprits, others): (Vec<_>, Vec<_>) = all_spans()
+    let (poison_spans, others): (Vec<_>, Vec<_>) = all_spans()
         .into_iter()
         .partition(|span| span.starts_with("startup") || span.starts_with("resume"));
-    each([Http, Grpc], |protocol| {
+    in_parallel([Http, Grpc], |protocol| {
         let collector = Collector::new(protocol, |request| {
-            let is_culprit = |span: &Span| ["startup", "resume"].contains(&span.name.as_str());
-            if request.spans().iter().any(is_culprit) { BROKEN } else { Accept }
+            let is_poison = |span: &Span| ["startup", "resume"].contains(&span.name.as_str());
+            if request.spans().iter().any(is_poison) { BROKEN } else { Accept }
         });
         let agent = Agent::start(&mut collector.agent("traces", "50"));
-        wait_for("the count", || (rejected(&agent, "traces") == culprits.len()).then_some(()));
+        wait_for("the count", || {
+            (rejected_count(&agent, "traces") == poison_spans.len()).then_some(())
+        });
         stop(agent);
         assert_eq!(collector.accepted_spans(), others);
     });
 }
 
 #[test]
-fn the_servers_words_are_logged_as_safe_text() {
+fn the_servers_message_is_logged_without_control_characters_or_secrets() {
     let words = "no\u{7}\nforged opensesame";
     let answers = [
         AcceptPartly(1, words.to_owned()),
         AcceptPartly(0, words.to_owned()),
         Refuse(400, Code::InvalidArgument, words),
     ];
-    each(over_both(&answers), |(protocol, answer)| {
+    in_parallel(over_both_protocols(&answers), |(protocol, answer)| {
         let collector = Collector::answering_first(protocol, 1, answer);
         let log = export_once(
             collector
@@ -266,7 +278,7 @@ fn the_servers_words_are_logged_as_safe_text() {
 
 #[test]
 fn a_huge_response_is_not_read_and_causes_no_resend() {
-    each([Http, Grpc], |protocol| {
+    in_parallel([Http, Grpc], |protocol| {
         let collector = Collector::new(protocol, |_| AcceptPartly(1, "x".repeat(1 << 20)));
         let log = export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
         assert!(log.contains("response is too long") && collector.requests().len() == 1, "{log}");
@@ -275,7 +287,7 @@ fn a_huge_response_is_not_read_and_causes_no_resend() {
 
 #[test]
 fn requests_stay_below_a_mebibyte() {
-    each([(Http, "traces"), (Grpc, "metrics")], |(protocol, signal)| {
+    in_parallel([(Http, "traces"), (Grpc, "metrics")], |(protocol, signal)| {
         let [small, large] = [1, 100_000].map(|length| {
             let collector = Collector::new(protocol, |_| Accept);
             export_once(
@@ -296,52 +308,54 @@ fn requests_stay_below_a_mebibyte() {
 
 #[test]
 fn a_request_that_is_too_large_is_halved_and_only_an_item_too_large_alone_is_dropped() {
-    let mut all = all_spans();
-    all.retain(|span| !span.starts_with("resume"));
-    let in_other_words = Refuse(400, Code::OutOfRange, "http: request body too large");
-    each(over_both(&[TOO_LARGE, in_other_words]), |(protocol, answer)| {
+    let mut expected_spans = all_spans();
+    expected_spans.retain(|span| !span.starts_with("resume"));
+    let too_large_as_400 = Refuse(400, Code::OutOfRange, "http: request body too large");
+    in_parallel(over_both_protocols(&[TOO_LARGE, too_large_as_400]), |(protocol, answer)| {
         let collector = Collector::new(protocol, move |request| {
-            let has_giant = request.spans().iter().any(|span| span.name == "resume");
-            if has_giant || request.body.len() > 1500 { answer.clone() } else { Accept }
+            let has_oversized_span = request.spans().iter().any(|span| span.name == "resume");
+            if has_oversized_span || request.body.len() > 1500 { answer.clone() } else { Accept }
         });
         let log = export_once(&mut collector.agent("traces", ONLY_AT_EXIT));
         assert!(log.contains("dropping"), "{log}");
-        assert_eq!(collector.accepted_spans(), all);
+        assert_eq!(collector.accepted_spans(), expected_spans);
     });
 }
 
 #[test]
-fn the_smaller_size_is_remembered() {
-    each([Http, Grpc], |protocol| {
+fn the_reduced_request_size_is_kept_for_later_exports() {
+    in_parallel([Http, Grpc], |protocol| {
         let collector =
             Collector::new(
                 protocol,
                 |request| if request.body.len() > 3000 { TOO_LARGE } else { Accept },
             );
         let agent = Agent::start(&mut collector.agent("metrics", "20"));
-        let export_of = |request: &Request| request.points()[0].1.time_unix_nano;
+        let export_time = |request: &Request| request.points()[0].1.time_unix_nano;
         wait_for("five exports of the job", || {
-            let of_job = collector
+            let job_requests = collector
                 .accepted()
                 .into_iter()
-                .filter(|each| each.point("goodput.job.time").is_some());
-            (of_job.map(|each| export_of(&each)).collect::<BTreeSet<_>>().len() >= 5).then_some(())
+                .filter(|request| request.point("goodput.job.time").is_some());
+            (job_requests.map(|request| export_time(&request)).collect::<BTreeSet<_>>().len() >= 5)
+                .then_some(())
         });
-        let refused = collector.requests().into_iter().filter(|each| each.answer == TOO_LARGE);
-        assert_eq!(refused.map(|each| export_of(&each)).collect::<BTreeSet<_>>().len(), 1);
-        assert_eq!(rejected(&agent, "metrics"), 0);
+        let refused =
+            collector.requests().into_iter().filter(|request| request.answer == TOO_LARGE);
+        assert_eq!(refused.map(|request| export_time(&request)).collect::<BTreeSet<_>>().len(), 1);
+        assert_eq!(rejected_count(&agent, "metrics"), 0);
     });
 }
 
 #[test]
-fn a_jobs_sums_start_with_the_job_and_the_agents_with_the_process() {
+fn job_sums_start_with_the_job_and_agent_sums_with_the_process() {
     let collector = Collector::new(Http, |_| Accept);
     let before = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
     let _agent = Agent::start(&mut collector.agent("metrics", "20"));
     let starts = |name| {
         wait_for("two exports", || {
             let points: Vec<_> =
-                collector.requests().iter().filter_map(|each| each.point(name)).collect();
+                collector.requests().iter().filter_map(|request| request.point(name)).collect();
             Some([points.first()?, points.get(1)?].map(|point| point.start_time_unix_nano))
         })
     };
@@ -353,9 +367,9 @@ fn a_jobs_sums_start_with_the_job_and_the_agents_with_the_process() {
 #[test]
 fn a_redirect_is_followed_only_with_its_body_and_within_the_origin() {
     let elsewhere = Collector::new(Http, |_| Accept);
-    let away = elsewhere.endpoint.clone().leak();
+    let other_origin = elsewhere.endpoint.clone().leak();
     for (answer, requests) in
-        [(Redirect(308, "/new"), 2), (Redirect(302, "/new"), 1), (Redirect(307, away), 1)]
+        [(Redirect(308, "/new"), 2), (Redirect(302, "/new"), 1), (Redirect(307, other_origin), 1)]
     {
         let collector = Collector::answering_first(Http, 1, answer);
         export_once(&mut collector.agent("traces", ONLY_AT_EXIT));

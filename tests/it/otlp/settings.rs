@@ -1,4 +1,4 @@
-//! The `OTEL_` variables, and what `doctor` says of them.
+//! The `OTEL_` environment variables, and the checks that `goodput doctor` makes on them.
 
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -7,7 +7,7 @@ use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
 use prost::Message;
 use tonic::Code;
 
-use super::{each, export_once};
+use super::{export_once, in_parallel};
 use crate::common::otlp::{Answer::*, Protocol::*, *};
 use crate::common::{Process, doctor, wait_for};
 
@@ -31,7 +31,7 @@ fn only_the_endpoint_for_all_signals_gets_a_path_added() {
 
 #[test]
 fn headers_compression_and_resource_follow_their_variables() {
-    each([Http, Grpc], |protocol| {
+    in_parallel([Http, Grpc], |protocol| {
         let collector = Collector::new(protocol, |_| Accept);
         export_once(collector.agent("traces", ONLY_AT_EXIT).envs([
             ("OTEL_EXPORTER_OTLP_HEADERS", "x-all=1"),
@@ -45,7 +45,8 @@ fn headers_compression_and_resource_follow_their_variables() {
         assert!(*is_gzipped && !headers.contains_key("x-all"));
         let mut request = ExportTraceServiceRequest::decode(&body[..]).unwrap();
         let attributes = request.resource_spans.remove(0).resource.unwrap().attributes;
-        let value = |key| attributes.iter().find(|each| each.key == key)?.value.clone()?.value;
+        let value =
+            |key| attributes.iter().find(|attribute| attribute.key == key)?.value.clone()?.value;
         let text = |text: &str| Some(StringValue(text.to_owned()));
         assert_eq!(
             ["service.name", "team", "host.name"].map(value),
@@ -55,26 +56,28 @@ fn headers_compression_and_resource_follow_their_variables() {
 }
 
 #[test]
-fn job_metrics_have_the_users_resource_attributes_on_their_points_and_not_on_their_resource() {
+fn the_users_resource_attributes_go_on_job_points_and_not_on_their_resource() {
     let collector = Collector::new(Http, |_| Accept);
     let attributes = "env=prod,team=beaten,job=x,cloud.availability_zone=b,host.name=h";
     let mut agent = collector.agent("metrics", ONLY_AT_EXIT);
     export_once(agent.arg("--tag=team=mine").env("OTEL_RESOURCE_ATTRIBUTES", attributes));
     let requests = collector.requests();
-    let of_job = requests.iter().find(|each| each.point("goodput.job.step").is_some()).unwrap();
-    let listed = |attributes: Vec<KeyValue>| -> Vec<String> {
-        let others = attributes.into_iter().filter(|each| !each.key.starts_with("goodput."));
-        let text = |each: KeyValue| match each.value.unwrap().value.unwrap() {
-            StringValue(value) => format!("{}={value}", each.key),
+    let job_request =
+        requests.iter().find(|request| request.point("goodput.job.step").is_some()).unwrap();
+    let as_pairs = |attributes: Vec<KeyValue>| -> Vec<String> {
+        let others =
+            attributes.into_iter().filter(|attribute| !attribute.key.starts_with("goodput."));
+        let text = |attribute: KeyValue| match attribute.value.unwrap().value.unwrap() {
+            StringValue(value) => format!("{}={value}", attribute.key),
             other => panic!("{other:?}"),
         };
-        others.filter(|each| each.key != "k8s.namespace.name").map(text).collect()
+        others.filter(|attribute| attribute.key != "k8s.namespace.name").map(text).collect()
     };
-    let mut request = ExportMetricsServiceRequest::decode(&of_job.body[..]).unwrap();
+    let mut request = ExportMetricsServiceRequest::decode(&job_request.body[..]).unwrap();
     let resource = request.resource_metrics.remove(0).resource.unwrap();
-    assert_eq!(listed(resource.attributes), ["service.name=goodput"]);
+    assert_eq!(as_pairs(resource.attributes), ["service.name=goodput"]);
     assert_eq!(
-        listed(of_job.point("goodput.job.step").unwrap().attributes),
+        as_pairs(job_request.point("goodput.job.step").unwrap().attributes),
         ["team=mine", "env=prod"]
     );
 }
@@ -91,8 +94,9 @@ fn grpc_takes_a_unix_socket_or_an_insecure_address_with_no_scheme() {
         let listener = tokio::net::UnixListener::from_std(listener).unwrap();
         server.serve(listener.accept().await.unwrap().0).await;
     });
-    let bare = collector.endpoint.replace("http://", "");
-    for (endpoint, insecure) in [(format!("unix://{}", socket.display()), "false"), (bare, "true")]
+    let without_scheme = collector.endpoint.replace("http://", "");
+    for (endpoint, insecure) in
+        [(format!("unix://{}", socket.display()), "false"), (without_scheme, "true")]
     {
         let before = collector.requests().len();
         export_once(collector.agent("traces", ONLY_AT_EXIT).envs([
@@ -104,7 +108,7 @@ fn grpc_takes_a_unix_socket_or_an_insecure_address_with_no_scheme() {
 }
 
 #[test]
-fn a_wrong_setting_is_named_and_its_secret_is_not() {
+fn a_wrong_setting_is_named_without_printing_its_secret() {
     for protocol in [Http, Grpc] {
         let collector = Collector::new(protocol, |_| Accept);
         for (name, value, words) in [
@@ -124,7 +128,7 @@ fn a_wrong_setting_is_named_and_its_secret_is_not() {
 }
 
 #[test]
-fn doctor_asks_with_an_empty_export_and_tells_the_refusals_apart() {
+fn doctor_sends_an_empty_export_and_explains_each_kind_of_refusal() {
     for protocol in [Http, Grpc] {
         for (answer, outcome, words) in [
             (Accept, "ok", "took an empty export"),
