@@ -1,4 +1,4 @@
-"""Drives the cluster that `test-cluster` has started."""
+"""Helpers that drive the cluster which `test-cluster` has started, and the agents in it."""
 
 import json
 import os
@@ -16,30 +16,31 @@ T = TypeVar("T")
 HERE = Path(__file__).resolve().parent
 DEPLOY = HERE.parents[1] / "deploy"
 NODES = {"node1": "10.99.0.1", "node2": "10.99.0.2"}
-# Both nodes see it, as they would a shared file system. It stays until the next test, for a post-mortem.
+# A directory that both nodes see, like a shared file system. It is kept until the next test starts,
+# so that a failure can be investigated.
 SHARED = Path(os.environ["TEST_CLUSTER_DIR"]).resolve() / "shared"
 BEGAN = time.monotonic()
 
 
-def say(words: str) -> None:
-    print(f"{time.monotonic() - BEGAN:4.0f} s  {words}")
+def log_progress(message: str) -> None:
+    print(f"{time.monotonic() - BEGAN:4.0f} s  {message}")
 
 
-def wait_for(what: str, look: Callable[[], T | None]) -> T:
+def wait_for(what: str, probe: Callable[[], T | None]) -> T:
     deadline = time.monotonic() + 240
-    while not (found := look()):
+    while not (found := probe()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.5)
     return found
 
 
-def attempt(
-    *command: str, node: str = "node1", given: str = ""
+def try_run(
+    *command: str, node: str = "node1", stdin: str = ""
 ) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [HERE / "test-cluster", "run", *command],
         env={**os.environ, "NODE": node.removeprefix("node")},
-        input=given,
+        input=stdin,
         text=True,
         capture_output=True,
         timeout=400,
@@ -47,45 +48,46 @@ def attempt(
     )
 
 
-def run(*command: str, node: str = "node1", given: str = "") -> str:
-    done = attempt(*command, node=node, given=given)
-    assert done.returncode == 0, f"{' '.join(command)}\n{done.stdout}{done.stderr}"
-    return done.stdout
+def run(*command: str, node: str = "node1", stdin: str = "") -> str:
+    result = try_run(*command, node=node, stdin=stdin)
+    assert result.returncode == 0, f"{' '.join(command)}\n{result.stdout}{result.stderr}"
+    return result.stdout
 
 
 def start(name: str, *command: str) -> None:
-    """It runs until the cluster is taken down."""
+    """Starts a command on node1, which runs until the cluster is taken down."""
     with (SHARED / f"{name}.log").open("w") as log:
         subprocess.Popen([HERE / "test-cluster", "run", *command], stdout=log, stderr=log)
 
 
-def kubectl(words: str, *more: str) -> str:
-    return run("kubectl", *words.split(), *more)
+def kubectl(arguments: str, *more: str) -> str:
+    return run("kubectl", *arguments.split(), *more)
 
 
-def get(words: str) -> Json:
-    found = json.loads(kubectl(f"get {words} -o json"))
+def get(arguments: str) -> Json:
+    found = json.loads(kubectl(f"get {arguments} -o json"))
     return found.get("items", found)
 
 
 def apply(*objects: Json) -> Json:
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-    return json.loads(run("kubectl", "apply", "-f", "-", "-o", "json", given=listed))
+    return json.loads(run("kubectl", "apply", "-f", "-", "-o", "json", stdin=listed))
 
 
-def may(user: str, words: str) -> bool:
-    answer = attempt("kubectl", "auth", "can-i", f"--as={user}", *words.split())
+def may(user: str, arguments: str) -> bool:
+    """Returns whether RBAC allows the user an action, such as "list pods"."""
+    answer = try_run("kubectl", "auth", "can-i", f"--as={user}", *arguments.split())
     assert answer.stdout.startswith(("yes", "no")), answer.stderr
     return answer.returncode == 0
 
 
 def add_namespace(name: str) -> None:
     kubectl(f"create namespace {name}")
-    wait_for("its service account", lambda: get(f"serviceaccounts -n {name}"))
+    wait_for(f"the service account of {name}", lambda: get(f"serviceaccounts -n {name}"))
 
 
 def pod(namespace: str, name: str, node: str, script: str, **metadata: Json) -> Json:
-    """It stays after the script, so that its log does."""
+    """Returns a Pod that runs the script and then sleeps, so that its log is kept."""
     command = ["sh", "-c", f"{script}\nsleep 3600"]
     container = {"name": "main", "image": "localhost/busybox:test", "command": command}
     return {
@@ -97,39 +99,43 @@ def pod(namespace: str, name: str, node: str, script: str, **metadata: Json) -> 
 
 
 def steps(first: int, last: int) -> str:
-    """A script that prints them as Megatron-LM does."""
+    """Returns a shell script that prints these steps as Megatron-LM does."""
     line = " iteration $n/ 9000000 | elapsed time per iteration (ms): 200.0 | lm loss: 2.0E+00 |"
     return f'for n in $(seq {first} {last}); do sleep 0.2; echo "{line}"; done'
 
 
 def install(values: Json) -> None:
     """Installs or upgrades the chart. Here only pods on the host's network reach the API server."""
-    words = "upgrade --install goodput -n goodput --create-namespace --values -"
-    given = json.dumps({"hostNetwork": True, **values})
-    run("helm", *words.split(), str(DEPLOY / "chart"), given=given)
+    arguments = "upgrade --install goodput -n goodput --create-namespace --values -"
+    stdin = json.dumps({"hostNetwork": True, **values})
+    run("helm", *arguments.split(), str(DEPLOY / "chart"), stdin=stdin)
     wait_for_agents()
 
 
 def wait_for_agents() -> None:
     def are_ready() -> bool:
-        sets = get("daemonsets -n goodput")
+        daemonsets = get("daemonsets -n goodput")
         if any(
-            it["status"].get("observedGeneration") != it["metadata"]["generation"] for it in sets
+            daemonset["status"].get("observedGeneration") != daemonset["metadata"]["generation"]
+            for daemonset in daemonsets
         ):
             return False
         for agent in agents().values():
             for container in agent["status"].get("containerStatuses", []):
                 assert not container["restartCount"], "an agent has crashed"
         counts = ["updatedNumberScheduled", "numberReady"]
-        return all(sum(it["status"].get(key, 0) for it in sets) == len(NODES) for key in counts)
+        return all(
+            sum(daemonset["status"].get(key, 0) for daemonset in daemonsets) == len(NODES)
+            for key in counts
+        )
 
     wait_for("the agents", are_ready)
 
 
 def agents() -> dict[str, Json]:
-    """By node. A new one has no node until the one before it has given up the port."""
+    """Returns the agents' pods by node. A new pod has no node until the old one frees the port."""
     pods = get("pods -n goodput -l app.kubernetes.io/name=goodput")
-    return {each["spec"]["nodeName"]: each for each in pods if "nodeName" in each["spec"]}
+    return {agent["spec"]["nodeName"]: agent for agent in pods if "nodeName" in agent["spec"]}
 
 
 def doctor(node: str) -> str:
@@ -143,13 +149,14 @@ def token() -> str:
 
 
 def request(url: str, *options: str) -> tuple[int, str]:
-    """The status is 0 where there is no answer."""
+    """Returns the HTTP status and the body. The status is 0 if the server did not answer."""
     command = ["curl", "--silent", "--max-time", "20", "--write-out", "\n%{http_code}"]
-    body, _, status = attempt(*command, *options, url).stdout.rpartition("\n")
+    body, _, status = try_run(*command, *options, url).stdout.rpartition("\n")
     return int(status), body
 
 
-def ask(url: str, *options: str) -> Json:
+def get_json(url: str, *options: str) -> Json:
+    """Queries an agent with the token. Returns an empty object unless the status is 200."""
     status, body = request(url, "--oauth2-bearer", token(), *options)
     return json.loads(body) if status == 200 else {}
 
@@ -163,18 +170,19 @@ def signal(target: Json, name: str) -> None:
 
 
 def main(test: Callable[[], None]) -> None:
+    """Runs a test suite, and prints the state of the cluster if it fails."""
     shutil.rmtree(SHARED, ignore_errors=True)
     SHARED.mkdir()
     try:
         test()
     except BaseException:
-        for words in [
+        for arguments in [
             "get pods,leases -A -o wide",
             "get goodput -A -o wide",
             "get events -A --field-selector type=Warning",
             "-n goodput logs -l app.kubernetes.io/name=goodput --prefix --tail 40",
         ]:
-            done = attempt("kubectl", *words.split())
-            print(f"\n$ kubectl {words}\n{done.stdout}{done.stderr}", file=sys.stderr)
+            result = try_run("kubectl", *arguments.split())
+            print(f"\n$ kubectl {arguments}\n{result.stdout}{result.stderr}", file=sys.stderr)
         raise
-    say("passed")
+    log_progress("passed")

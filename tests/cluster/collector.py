@@ -1,4 +1,7 @@
-"""The real OpenTelemetry Collector. Each node sends to its own address, to tell who exported what."""
+"""Runs the real OpenTelemetry Collector, and reads what pair has received.
+
+Each node sends to a different address, so the tests can see which agent exported what.
+"""
 
 import json
 import os
@@ -14,12 +17,14 @@ NAMESPACE = "k8s.namespace.name"
 
 @dataclass
 class Point:
+    """One data point of a metric. `sender` is the node whose agent exported pair."""
+
     sender: str
     at: float
     metric: str
     value: float
     labels: dict[str, str]
-    # With the labels, all that tells one series from another.
+    # The resource's attributes, as JSON. Together with the labels, they identify the series.
     origin: str
 
 
@@ -44,11 +49,11 @@ def start() -> None:
 
 
 def attributes(owner: Json) -> dict[str, str]:
-    return {it["key"]: next(iter(it["value"].values())) for it in owner.get("attributes", [])}
+    return {pair["key"]: next(iter(pair["value"].values())) for pair in owner.get("attributes", [])}
 
 
 def received(signal: str) -> Iterator[tuple[str, Json, Json]]:
-    """Each metric or span, with its sender and its resource's attributes."""
+    """Yields each metric or span, with its sender and its resource's attributes."""
     for node in NODES:
         for line in (SHARED / f"{node}.jsonl").read_text().split("\n")[:-1]:
             for resource in json.loads(line).get(f"resource{signal}", []):
@@ -58,17 +63,18 @@ def received(signal: str) -> Iterator[tuple[str, Json, Json]]:
 
 
 def points(namespace: str) -> list[Point]:
-    """Those of its jobs' own metrics, oldest first."""
+    """Returns the `goodput.job.*` points of the namespace's jobs, oldest first."""
     found = []
     for node, resource, metric in received("Metrics"):
         for point in (metric.get("gauge") or metric["sum"])["dataPoints"]:
             labels = attributes(point)
             if metric["name"].startswith("goodput.job.") and labels[NAMESPACE] == namespace:
-                at, origin = int(point["timeUnixNano"]) / 1e9, json.dumps(resource, sort_keys=True)
+                at = int(point["timeUnixNano"]) / 1e9
+                origin = json.dumps(resource, sort_keys=True)
                 found.append(Point(node, at, metric["name"], point["asDouble"], labels, origin))
     return sorted(found, key=lambda point: point.at)
 
 
 def spans(namespace: str) -> list[Json]:
-    every = (span for _, _, span in received("Spans"))
-    return [span for span in every if attributes(span).get(NAMESPACE) == namespace]
+    all_spans = (span for _, _, span in received("Spans"))
+    return [span for span in all_spans if attributes(span).get(NAMESPACE) == namespace]

@@ -1,6 +1,6 @@
 """Short GPU Jobs whose namespace is deleted. Restarting the agents must then change nothing.
 
-The story calls these functions between its own steps, so they add almost no waiting to it.
+story.py calls these functions between its steps, so they add almost no waiting time.
 """
 
 import itertools
@@ -12,7 +12,8 @@ import collector
 from cluster import NODES, Json, get, kubectl, wait_for
 
 NAMESPACE = "scratch"
-# No log says how its job ended, so only Kubernetes knows. By name: pods, and how each one ends.
+# Each Job's number of pods and last command. No log shows how its job ended, so goodput must learn
+# that from Kubernetes.
 JOBS = {
     "single": (1, "true"),
     "pair": (2, "true"),
@@ -45,7 +46,7 @@ def job_object(name: str) -> Json:
         "command": ["sh", "-c", f"{cluster.steps(1, 15)}; {ending}"],
         "resources": {"limits": {"nvidia.com/gpu": 1}},
     }
-    apart = {
+    different_nodes = {
         "topologyKey": "kubernetes.io/hostname",
         "labelSelector": {"matchLabels": {"app": name}},
     }
@@ -53,7 +54,7 @@ def job_object(name: str) -> Json:
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
         "affinity": {
-            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}
+            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [different_nodes]}
         },
         "containers": [container],
     }
@@ -90,14 +91,16 @@ def delete_namespace() -> None:
 
 
 def gpu_second_exports() -> list[tuple[float, str, float]]:
-    """The time, the job's id and the total of each export, oldest first."""
-    points = [it for it in collector.points(NAMESPACE) if it.metric == "goodput.job.gpu_time"]
+    """Returns the time, the job's id and the total of each export, oldest first."""
+    points = [
+        point for point in collector.points(NAMESPACE) if point.metric == "goodput.job.gpu_time"
+    ]
 
     def export_of(point: collector.Point) -> tuple[float, str]:
         return point.at, point.labels["goodput.job.id"]
 
     exports = itertools.groupby(sorted(points, key=export_of), key=export_of)
-    return [(at, job_id, sum(it.value for it in own)) for (at, job_id), own in exports]
+    return [(at, job_id, sum(point.value for point in export)) for (at, job_id), export in exports]
 
 
 def span_ids() -> list[str]:
@@ -105,14 +108,14 @@ def span_ids() -> list[str]:
 
 
 def refused_creations() -> int:
-    """Of Goodput objects, by the API server's own count."""
+    """Returns how often the API server has refused to create a Goodput object."""
     pattern = r'^apiserver_request_total\{code="40[34]".*resource="goodputs".*verb="POST".*} (\d+)$'
     return sum(map(int, re.findall(pattern, kubectl("get --raw /metrics"), re.MULTILINE)))
 
 
 def take_baseline() -> Baseline:
     def kept_statuses() -> dict[str, str]:
-        statuses = (each.get("status", {}) for each in get("goodput -n goodput"))
+        statuses = (resource.get("status", {}) for resource in get("goodput -n goodput"))
         return {status.get("job"): status.get("status") for status in statuses}
 
     def traced_jobs() -> set[str]:
@@ -139,11 +142,13 @@ def check_nothing_changed(uids: dict[str, str], baseline: Baseline) -> None:
         before = baseline.gpu_seconds[job_id]
         assert at <= baseline.at or abs(total - before) < 0.01, (job_id, before, total, at)
     assert span_ids() == baseline.span_ids, "spans were sent again"
-    assert refused_creations() == baseline.refused_creations, "objects were tried again"
+    assert refused_creations() == baseline.refused_creations, (
+        "the agents tried to create the objects again"
+    )
 
     listed = set()
     for node, address in NODES.items():
-        for job in cluster.ask(f"http://{address}:9477/api/v1/jobs")["jobs"]:
+        for job in cluster.get_json(f"http://{address}:9477/api/v1/jobs")["jobs"]:
             if job["namespace"] == NAMESPACE:
                 name = job["name"]
                 assert (job["id"], job["status"]) == (uids[name], FINAL_STATUS[name]), (node, job)

@@ -1,11 +1,24 @@
-"""Each way of installing, on a cluster that has had the one before."""
+"""Tests each way to install goodput, one after another on the same cluster."""
 
 import json
 import subprocess
 
 import cluster
 import commands
-from cluster import DEPLOY, NODES, SHARED, Json, agents, ask, get, kubectl, may, run, say, wait_for
+from cluster import (
+    DEPLOY,
+    NODES,
+    SHARED,
+    Json,
+    agents,
+    get,
+    get_json,
+    kubectl,
+    log_progress,
+    may,
+    run,
+    wait_for,
+)
 from tenants import AGENT
 
 PROFILE = """
@@ -20,13 +33,13 @@ rules:
 
 def wait_for_job(url: str, step: int, *options: str) -> Json:
     def find() -> Json:
-        jobs = ask(f"{url}/api/v1/jobs", *options).get("jobs", [])
+        jobs = get_json(f"{url}/api/v1/jobs", *options).get("jobs", [])
         return next((job for job in jobs if job["currentStep"] == step), None)
 
     return wait_for(f"a job at step {step}", find)
 
 
-def the_api_server_takes_every_variant() -> None:
+def the_api_server_accepts_every_variant() -> None:
     for settings in [
         "nvml.runtimeClassName=nvidia,nvml.nodeLabel=gpu,nvml.mig=true",
         "nvml.from=nri,token.insecureDisable=true,listenAddress=::,maxUnavailable=3",
@@ -34,8 +47,8 @@ def the_api_server_takes_every_variant() -> None:
         "otlp.endpoint=https://collector:4317,otlp.protocol=grpc,otlp.headersSecret=headers",
         f"fullnameOverride={'long' * 20},nvml.nodeLabel=gpu=true",
     ]:
-        made = run("helm", "template", str(DEPLOY / "chart"), "--set", settings)
-        run("kubectl", "apply", "--dry-run=server", "--validate=strict", "-f", "-", given=made)
+        manifests = run("helm", "template", str(DEPLOY / "chart"), "--set", settings)
+        run("kubectl", "apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=manifests)
 
 
 def the_logs_only_manifests_need_nothing_but_logs() -> None:
@@ -43,15 +56,17 @@ def the_logs_only_manifests_need_nothing_but_logs() -> None:
     kubectl("-n goodput create secret generic goodput-token --from-literal=token=" + "k" * 32)
     cluster.apply(cluster.pod("default", "plain", "node1", cluster.steps(1, 11)))
     agent = wait_for("an agent", lambda: agents().get("node1"))
-    host_paths = {it["hostPath"]["path"] for it in agent["spec"]["volumes"] if "hostPath" in it}
+    host_paths = {
+        volume["hostPath"]["path"] for volume in agent["spec"]["volumes"] if "hostPath" in volume
+    }
     assert host_paths == {"/var/log/pods", "/var/lib/goodput"}, host_paths
     assert not agent["spec"].get("hostPID") and "serviceAccountToken" not in json.dumps(agent)
     assert not may(AGENT, "list pods")
 
-    # This pod has a network of its own, which here leads nowhere.
+    # This pod is not on the host's network, so in the test cluster only a port-forward reaches it.
     name = agent["metadata"]["name"]
     logs = ["kubectl", "-n", "goodput", "logs", name]
-    wait_for("it to listen", lambda: "listening" in cluster.attempt(*logs).stdout)
+    wait_for("the agent to listen", lambda: "listening" in cluster.try_run(*logs).stdout)
     cluster.start("forward", "kubectl", "-n", "goodput", "port-forward", name, "19477:9477")
     assert wait_for_job("http://127.0.0.1:19477", 11)["name"] == "plain"
     assert cluster.request("http://127.0.0.1:19477/api/v1/jobs")[0] == 401
@@ -61,17 +76,17 @@ def the_logs_only_manifests_need_nothing_but_logs() -> None:
     kubectl("-n goodput delete daemonset,configmap,serviceaccount goodput --cascade=foreground")
 
 
-def without_the_exchange_it_only_watches_pods() -> None:
+def without_the_exchange_the_agent_only_watches_pods() -> None:
     cluster.install({"exchange": False, "token": {"create": False}})
     assert may(AGENT, "watch pods") and not may(AGENT, "list jobs")
     assert not may(AGENT, "create goodputs") and not may(AGENT, "create leases -n goodput")
-    made = cluster.apply(cluster.pod("default", "bare", "node2", cluster.steps(1, 12)))
-    assert wait_for_job(f"http://{NODES['node2']}:9477", 12)["id"] == made["metadata"]["uid"]
+    created = cluster.apply(cluster.pod("default", "bare", "node2", cluster.steps(1, 12)))
+    assert wait_for_job(f"http://{NODES['node2']}:9477", 12)["id"] == created["metadata"]["uid"]
     assert not get("goodput --all-namespaces")
     cluster.doctor("node2")
 
 
-def with_everything_on() -> None:
+def the_chart_works_with_every_privilege() -> None:
     driver, key, certificate = SHARED / "driver", SHARED / "tls.key", SHARED / "tls.crt"
     driver.mkdir()
     (driver / "scenario").write_text(
@@ -84,8 +99,10 @@ def with_everything_on() -> None:
         check=True,
     )
     names = ",".join(f"IP:{address}" for address in NODES.values())
-    words = f"req -x509 -nodes -newkey rsa:2048 -subj /CN=goodput -addext subjectAltName={names}"
-    run("openssl", *words.split(), "-keyout", str(key), "-out", str(certificate))
+    arguments = (
+        f"req -x509 -nodes -newkey rsa:2048 -subj /CN=goodput -addext subjectAltName={names}"
+    )
+    run("openssl", *arguments.split(), "-keyout", str(key), "-out", str(certificate))
     kubectl(f"-n goodput create secret tls tls --key {key} --cert {certificate}")
     kubectl("label node node2 gpu=true")
     cluster.install(
@@ -107,15 +124,16 @@ def with_everything_on() -> None:
     trust = ["--cacert", str(certificate)]
     url = f"https://{NODES['node2']}:9477/api/v1/gpus"
     wait_for(
-        "the GPU", lambda: [it["utilization"] for it in ask(url, *trust).get("gpus", [])] == [0.97]
+        "the GPU",
+        lambda: [gpu["utilization"] for gpu in get_json(url, *trust).get("gpus", [])] == [0.97],
     )
 
     script = 'for n in $(seq 13); do sleep 0.2; echo "finished lap $n"; done >/out/train.log'
-    notes = {"goodput.dev/log-file": "/out/train.log", "goodput.dev/profile": "homemade"}
-    notes["goodput.dev/description"] = "Laps of honour"
-    pod = cluster.pod("default", "quiet", "node1", script, annotations=notes)
+    annotations = {"goodput.dev/log-file": "/out/train.log", "goodput.dev/profile": "homemade"}
+    annotations["goodput.dev/description"] = "Laps of honour"
+    pod = cluster.pod("default", "quiet", "node1", script, annotations=annotations)
     pod["spec"]["securityContext"] = {"runAsUser": 1000}
-    # In memory, it is a mount that is made after the agent's.
+    # A volume in memory is a separate mount, which is created after the agent has started.
     pod["spec"]["volumes"] = [{"name": "out", "emptyDir": {"medium": "Memory"}}]
     pod["spec"]["containers"][0]["volumeMounts"] = [{"name": "out", "mountPath": "/out"}]
     cluster.apply(pod)
@@ -123,7 +141,7 @@ def with_everything_on() -> None:
     assert (job["name"], job["profile"]) == ("quiet", "homemade"), job
     for node in NODES:
         cluster.doctor(node)
-    commands.show_the_cluster(job)
+    commands.check_cluster_views(job)
 
 
 def uninstalling_leaves_no_agent_and_no_rights() -> None:
@@ -134,13 +152,13 @@ def uninstalling_leaves_no_agent_and_no_rights() -> None:
 
 def installs() -> None:
     for test in [
-        the_api_server_takes_every_variant,
+        the_api_server_accepts_every_variant,
         the_logs_only_manifests_need_nothing_but_logs,
-        without_the_exchange_it_only_watches_pods,
-        with_everything_on,
+        without_the_exchange_the_agent_only_watches_pods,
+        the_chart_works_with_every_privilege,
         uninstalling_leaves_no_agent_and_no_rights,
     ]:
-        say(test.__name__.replace("_", " "))
+        log_progress(test.__name__.replace("_", " "))
         test()
 
 

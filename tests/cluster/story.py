@@ -1,4 +1,4 @@
-"""A job on two nodes meets every mishap, and goodput must still agree with its own record."""
+"""Disrupts a two-node Job in many ways. goodput's figures must still match the job's own record."""
 
 import json
 import os
@@ -9,16 +9,16 @@ import deleted_namespace
 import outcome
 import tenants
 import truth
-from cluster import NODES, SHARED, Json, get, kubectl, say, wait_for
+from cluster import NODES, SHARED, Json, get, kubectl, log_progress, wait_for
 from outcome import GPUS, NAME, NAMESPACE, status
 
 RECORD = SHARED / "truth"
-# An agent keeps off a node with this label.
-BANNED = "test/no-agent"
+# No agent is scheduled on a node that has this label.
+NO_AGENT_LABEL = "test/no-agent"
 
 
 def values(**more: Json) -> Json:
-    allowed = [{"matchExpressions": [{"key": BANNED, "operator": "DoesNotExist"}]}]
+    allowed = [{"matchExpressions": [{"key": NO_AGENT_LABEL, "operator": "DoesNotExist"}]}]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": allowed}}
     return {
         "otlp": {"endpoint": collector.ENDPOINT},
@@ -37,7 +37,8 @@ def submit_job() -> Json:
     for node in NODES:
         kubectl(f"patch node {node} --subresource=status --type=merge -p", capacity)
     wait_for(
-        "GPUs", lambda: all("nvidia.com/gpu" in n["status"]["allocatable"] for n in get("nodes"))
+        "GPUs",
+        lambda: all("nvidia.com/gpu" in node["status"]["allocatable"] for node in get("nodes")),
     )
     container = {
         "name": "trainer",
@@ -83,44 +84,50 @@ def nodes_of_ranks() -> list[str]:
     return [rank(number)["spec"]["nodeName"] for number in [0, 1]]
 
 
-def train_past_a_save(attempt: int) -> None:
-    """Returns when a failure would lose some steps, and would not fall in a save."""
+def train_past_a_checkpoint(attempt: int) -> None:
+    """Waits until a failure would lose some steps, and would not interrupt a checkpoint."""
 
-    def has() -> bool:
-        own = [note for note in truth.read(RECORD) if note.rank == 1]
-        begins = [index for index, note in enumerate(own) if note.event == "train"]
+    def is_between_checkpoints() -> bool:
+        rank_1 = [entry for entry in truth.read(RECORD) if entry.rank == 1]
+        begins = [index for index, entry in enumerate(rank_1) if entry.event == "train"]
         assert len(begins) <= attempt, "the job restarted by itself"
-        has_saved = len(begins) == attempt and any(n.event == "saved" for n in own[begins[-1] :])
-        return has_saved and own[-1].event == "step" and 4 <= own[-1].step % 15 <= 8
+        has_checkpoint = len(begins) == attempt and any(
+            entry.event == "saved" for entry in rank_1[begins[-1] :]
+        )
+        return has_checkpoint and rank_1[-1].event == "step" and 4 <= rank_1[-1].step % 15 <= 8
 
-    wait_for(f"attempt {attempt} to save and go on", has)
-
-
-def wait_for_status(word: str) -> None:
-    wait_for(f"the status {word}", lambda: status().get("status") == word)
+    wait_for(f"attempt {attempt} to write a checkpoint and continue", is_between_checkpoints)
 
 
-def lease_holder() -> str:
-    [name] = [each["metadata"]["name"] for each in get(f"goodput -n {NAMESPACE}")]
+def wait_for_status(wanted: str) -> None:
+    wait_for(f"the status {wanted}", lambda: status().get("status") == wanted)
+
+
+def current_leader() -> str:
+    [name] = [resource["metadata"]["name"] for resource in get(f"goodput -n {NAMESPACE}")]
     leases = get(f"leases -n goodput --field-selector metadata.name=goodput-{NAMESPACE}.{name}")
     return str(leases[0]["spec"].get("holderIdentity", "")) if leases else ""
 
 
-def kill_the_lease_holder() -> None:
-    """It stays away until another agent exports the job. Frozen first, it hands nothing over."""
-    holder = wait_for("a lease holder", lease_holder)
-    [other] = set(NODES) - {holder}
-    agent = cluster.agents()[holder]
+def kill_the_leader() -> None:
+    """Kills the job's leader, and keeps it off its node until the other agent exports the job.
+
+    The leader is stopped first, so that it cannot hand over its lease.
+    """
+    leader = wait_for("a leader", current_leader)
+    [other] = set(NODES) - {leader}
+    agent = cluster.agents()[leader]
     cluster.signal(agent, "STOP")
-    kubectl(f"label node {holder} {BANNED}=true")
+    kubectl(f"label node {leader} {NO_AGENT_LABEL}=true")
     wait_for(
-        "its pod's deletion", lambda: "deletionTimestamp" in cluster.agents()[holder]["metadata"]
+        "the deletion of the leader's pod",
+        lambda: "deletionTimestamp" in cluster.agents()[leader]["metadata"],
     )
     cluster.signal(agent, "KILL")
-    wait_for(f"{other} to take the lease", lambda: lease_holder() == other)
+    wait_for(f"{other} to take the lease", lambda: current_leader() == other)
     wait_for(f"{other} to export", lambda: collector.points(NAMESPACE)[-1].sender == other)
-    say(f"  {other} has taken over from {holder}")
-    kubectl(f"label node {holder} {BANNED}-")
+    log_progress(f"  {other} has taken over from {leader}")
+    kubectl(f"label node {leader} {NO_AGENT_LABEL}-")
 
 
 def suspend(is_suspended: bool) -> None:
@@ -137,61 +144,61 @@ def upgrade() -> None:
 
 
 def check_replicas_are_measured(job_id: str) -> None:
-    """That takes the host's PIDs and cgroups, in a container with no capability."""
+    """Checks that an agent with no capabilities can read the host's processes and cgroups."""
 
     def is_measured(address: str) -> bool:
-        replicas = cluster.ask(f"http://{address}:9477/api/v1/history").get("replicas", [])
-        return any(it["job"] == job_id and any(it["memoryBytes"]) for it in replicas)
+        replicas = cluster.get_json(f"http://{address}:9477/api/v1/history").get("replicas", [])
+        return any(replica["job"] == job_id and any(replica["memoryBytes"]) for replica in replicas)
 
     wait_for("each replica's memory", lambda: all(map(is_measured, NODES.values())))
 
 
-def live(job: Json) -> deleted_namespace.Baseline:
-    train_past_a_save(1)
+def disrupt(job: Json) -> deleted_namespace.Baseline:
+    train_past_a_checkpoint(1)
     assert len(set(nodes_of_ranks())) == 2
     wait_for_status("Training")
 
-    say("the short Jobs' namespace is deleted")
+    log_progress("the short Jobs' namespace is deleted")
     deleted_namespace.delete_namespace()
 
-    say("the container that saves is killed, and impostors start")
-    train_past_a_save(1)
+    log_progress("the container that writes checkpoints is killed, and impostors start")
+    train_past_a_checkpoint(1)
     cluster.signal(rank(0), "KILL")
     tenants.start_impostors(job)
     tenants.check_the_token_is_needed(NAME)
     tenants.check_agents_cannot_touch_jobs(NAMESPACE)
-    train_past_a_save(2)
+    train_past_a_checkpoint(2)
 
     stays, drained = nodes_of_ranks()
-    say(f"{drained}, which prints the steps, is drained")
+    log_progress(f"{drained}, which prints the steps, is drained")
     kubectl(f"drain {drained} --ignore-daemonsets --force --pod-selector team=nlp --timeout 4m")
-    tenants.wait_for_the_impostors_to_be_heard()
+    tenants.wait_for_impostor_jobs()
     kubectl("delete pods --all -n rival --grace-period=1 --wait=false")
     tenants.check_tenants_read_only_their_own(NAMESPACE)
     wait_for("the job to move", lambda: truth.add_up(truth.read(RECORD)).attempts == 3)
     assert nodes_of_ranks() == [stays, stays]
     kubectl(f"uncordon {drained}")
 
-    say("the agent that holds the lease is killed")
+    log_progress("the leader is killed")
     baseline = deleted_namespace.take_baseline()
-    kill_the_lease_holder()
+    kill_the_leader()
     cluster.wait_for_agents()
-    train_past_a_save(3)
+    train_past_a_checkpoint(3)
 
-    say("the Job is suspended, and resumed")
+    log_progress("the Job is suspended, and resumed")
     suspend(True)
-    wait_for("its pods to go", lambda: not get(f"pods -n {NAMESPACE}"))
+    wait_for("the Job's pods to be deleted", lambda: not get(f"pods -n {NAMESPACE}"))
     wait_for_status("Queued")
     suspend(False)
     wait_for_status("Training")
     assert len(set(nodes_of_ranks())) == 2
 
-    say("the chart is upgraded")
+    log_progress("the chart is upgraded")
     upgrade()
     check_replicas_are_measured(job["metadata"]["uid"])
-    train_past_a_save(4)
+    train_past_a_checkpoint(4)
 
-    say("the job finishes")
+    log_progress("the job finishes")
     (SHARED / "finish").touch()
     kubectl(f"-n {NAMESPACE} wait --for=condition=Complete --timeout=4m job/{NAME}")
     wait_for_status("Succeeded")
@@ -202,20 +209,20 @@ def live(job: Json) -> deleted_namespace.Baseline:
 def story() -> None:
     collector.start()
     cluster.install(values())
-    say("the chart is installed; the job starts, and some short Jobs")
+    log_progress("the chart is installed; the job starts, and some short Jobs")
     job = submit_job()
     job_id = job["metadata"]["uid"]
     short_jobs = deleted_namespace.start_jobs()
-    baseline = live(job)
+    baseline = disrupt(job)
 
-    true = truth.add_up(truth.read(RECORD))
-    assert true.attempts == 4 and true.lost_work > 9, true
-    wait_for("the last step to be told", lambda: outcome.is_told(true))
+    expected = truth.add_up(truth.read(RECORD))
+    assert expected.attempts == 4 and expected.lost_work > 9, expected
+    wait_for("the last step to be reported", lambda: outcome.has_final_figures(expected))
     print(kubectl("get goodput --all-namespaces -o wide"))
-    wrong = outcome.compare(job_id, true)
+    wrong = outcome.compare(job_id, expected)
     assert not wrong, f"these disagree: {wrong}"
-    outcome.check_one_series(job_id, true)
-    outcome.check_interruptions_are_told(job_id, true)
+    outcome.check_one_series(job_id, expected)
+    outcome.check_interruptions_are_reported(job_id, expected)
     deleted_namespace.check_nothing_changed(short_jobs, baseline)
 
 

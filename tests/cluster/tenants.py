@@ -1,9 +1,9 @@
-"""What a tenant, and anyone without the token, can and cannot do to another's job."""
+"""Checks that neither another tenant nor a client without the token can read or change a job."""
 
 from functools import partial
 
 import cluster
-from cluster import NODES, Json, attempt, get, kubectl, may, request, wait_for
+from cluster import NODES, Json, get, kubectl, may, request, try_run, wait_for
 
 AGENT = "system:serviceaccount:goodput:goodput"
 JOBSET = "jobset.sigs.k8s.io/jobset"
@@ -11,7 +11,7 @@ FALSE_STEP = 800_005
 
 
 def start_impostors(job: Json) -> None:
-    """Pods of another namespace that claim the job in each way there is, and log a failure."""
+    """Starts pods in another namespace that claim to belong to the job, and log a failure."""
     name, uid = job["metadata"]["name"], job["metadata"]["uid"]
     labels = job["spec"]["template"]["metadata"]["labels"]
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": True}
@@ -21,7 +21,7 @@ def start_impostors(job: Json) -> None:
         "uid": {"annotations": {"goodput.dev/job": uid}},
         "labels": {"labels": labels},
         "jobset": {"labels": {f"{JOBSET}-name": name, f"{JOBSET}-uid": uid}},
-        # The garbage collector deletes this one, which then has its grace period to print in.
+        # The garbage collector deletes this pod, which can still log during its grace period.
         "owner": {"labels": labels, "ownerReferences": [owner]},
     }
     script = cluster.steps(FALSE_STEP - 4, FALSE_STEP) + "; echo 'CUDA out of memory.'"
@@ -36,25 +36,27 @@ def start_impostors(job: Json) -> None:
             cluster.apply({**pod, "metadata": {**pod["metadata"], "ownerReferences": owners}})
 
 
-def wait_for_the_impostors_to_be_heard() -> None:
-    """Each is a job of its own namespace. That the real one is unharmed shows in its figures."""
+def wait_for_impostor_jobs() -> None:
+    """Each impostor must become a separate job. outcome.py checks that the real job is unchanged."""
 
-    def heard() -> int:
+    def count_impostor_jobs() -> int:
         objects = get("goodput -n rival")
-        return sum(each.get("status", {}).get("currentStep") == FALSE_STEP for each in objects)
+        return sum(
+            resource.get("status", {}).get("currentStep") == FALSE_STEP for resource in objects
+        )
 
-    # The one that the garbage collector takes may be gone too soon.
-    wait_for("the impostors' own objects", lambda: heard() >= 5)
+    # Five of the six, because the garbage collector may delete one before it is seen.
+    wait_for("the impostors' Goodput objects", lambda: count_impostor_jobs() >= 5)
 
 
 def check_tenants_read_only_their_own(namespace: str) -> None:
-    [name] = [each["metadata"]["name"] for each in get(f"goodput -n {namespace}")]
+    [name] = [resource["metadata"]["name"] for resource in get(f"goodput -n {namespace}")]
     for role in ["view", "admin"]:
         user = f"{role}-of-{namespace}"
         kubectl(f"-n {namespace} create rolebinding {user} --clusterrole={role} --user={user}")
         wait_for("the binding", partial(may, user, f"list goodputs -n {namespace}"))
         assert name in kubectl(f"--as={user} -n {namespace} get goodput")
-        for words in [
+        for arguments in [
             "get goodput -n rival",
             "get goodput --all-namespaces",
             f'patch goodput {name} -n {namespace} --type=merge -p {{"digests":""}}',
@@ -62,14 +64,18 @@ def check_tenants_read_only_their_own(namespace: str) -> None:
             "get leases -n goodput",
             "get secret goodput-token -n goodput",
         ]:
-            done = attempt("kubectl", f"--as={user}", *words.split())
-            assert done.returncode != 0 and "Forbidden" in done.stderr, (user, words, done)
+            result = try_run("kubectl", f"--as={user}", *arguments.split())
+            assert result.returncode != 0 and "Forbidden" in result.stderr, (
+                user,
+                arguments,
+                result,
+            )
         assert not may(user, f"create goodputs -n {namespace}")
 
 
 def check_agents_cannot_touch_jobs(namespace: str) -> None:
     assert may(AGENT, f"update goodputs -n {namespace}") and may(AGENT, "update leases -n goodput")
-    for words in [
+    for arguments in [
         "get secrets",
         "create pods",
         "delete pods",
@@ -78,18 +84,18 @@ def check_agents_cannot_touch_jobs(namespace: str) -> None:
         "patch jobs",
         "update leases",
     ]:
-        assert not may(AGENT, f"{words} -n {namespace}"), words
+        assert not may(AGENT, f"{arguments} -n {namespace}"), arguments
     assert not may(AGENT, "get secrets -n goodput")
 
 
 def check_the_token_is_needed(job_name: str) -> None:
-    right = cluster.token()
+    token = cluster.token()
     for address in NODES.values():
         url = f"http://{address}:9477"
         assert request(f"{url}/healthz")[0] == 200
-        status, body = request(f"{url}/api/v1/jobs", "--oauth2-bearer", right)
+        status, body = request(f"{url}/api/v1/jobs", "--oauth2-bearer", token)
         assert status == 200 and job_name in body, (status, body)
         for route in ["/api/v1/jobs", "/api/v1/gpus", "/api/v1/history", "/metrics"]:
-            for options in [[], ["--oauth2-bearer", right[:-1]]]:
+            for options in [[], ["--oauth2-bearer", token[:-1]]]:
                 status, body = request(url + route, *options)
                 assert status == 401 and job_name not in body, (route, status, body)

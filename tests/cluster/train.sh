@@ -1,12 +1,12 @@
 #!/bin/sh
-# One of the two ranks of a job that logs as Megatron-LM does: rank 0 prints the saves and rank 1 the
-# steps. Named pipes tie them together, so that when one dies the other fails too. Both write what
-# really happened to /shared/truth, by a clock that is not the logs'.
+# One of the two ranks of a simulated Megatron-LM job. Rank 0 logs the checkpoints and rank 1 logs the
+# steps. Named pipes connect the ranks, so when one dies the other fails too. Both record what really
+# happened in /shared/truth, timed by the machine's uptime and not by the logs' clock.
 set -eu
 cd /shared
 rank=$JOB_COMPLETION_INDEX step=0
 
-note() {
+record() {
   read -r now _ </proc/uptime
   echo "$now $rank $1 $step" >>truth
 }
@@ -16,8 +16,8 @@ lose_peer() {
   exit 1
 }
 
-# Rank 1 says what comes next, and rank 0 agrees.
-meet() {
+# barrier ACTION: waits for the other rank, and sets $next on both ranks to the action of rank 1.
+barrier() {
   if [ "$rank" = 1 ]; then
     echo "$1" >&3 || lose_peer
     read -r next <&4 || lose_peer
@@ -27,31 +27,32 @@ meet() {
   fi
 }
 
-on() { [ "$rank" != "$1" ] || echo "$2"; }
+# print_on_rank RANK LINE
+print_on_rank() { [ "$rank" != "$1" ] || echo "$2"; }
 
 trap '' PIPE
 trap 'exit 143' TERM
-trap 'note exit' EXIT
-note start
+trap 'record exit' EXIT
+record start
 echo "rank $rank is starting"
-on 0 "using world size: 8, data-parallel size: 8"
+print_on_rank 0 "using world size: 8, data-parallel size: 8"
 sleep 3
 if [ "$rank" = 1 ]; then exec 3>to0 4<to1; else exec 4<to0 3>to1; fi
 if [ -e checkpoint ]; then
   sleep 1
   step=$(cat checkpoint)
-  on 0 "  successfully loaded checkpoint from /shared at iteration $step"
+  print_on_rank 0 "  successfully loaded checkpoint from /shared at iteration $step"
 fi
-meet train
-on 0 "[before the start of training step]"
-note train
+barrier train
+print_on_rank 0 "[before the start of training step]"
+record train
 
 while [ "$next" = train ]; do
   sleep 1
-  if [ -e finish ]; then meet finish; else meet train; fi
+  if [ -e finish ]; then barrier finish; else barrier train; fi
   step=$((step + 1))
-  on 1 " iteration $step/ 9000 | elapsed time per iteration (ms): 1000.0 | lm loss: 2.0E+00 |"
-  note step
+  print_on_rank 1 " iteration $step/ 9000 | elapsed time per iteration (ms): 1000.0 | lm loss: 2.0E+00 |"
+  record step
   if [ $((step % 15)) = 0 ]; then
     if [ "$rank" = 0 ]; then
       echo "saving checkpoint at iteration $step to /shared"
@@ -59,8 +60,8 @@ while [ "$next" = train ]; do
       echo "$step" >checkpoint
       echo "  successfully saved checkpoint from iteration $step to /shared"
     fi
-    meet "$next"
-    note saved
+    barrier "$next"
+    record saved
   fi
 done
-on 0 "[after training is done]"
+print_on_rank 0 "[after training is done]"

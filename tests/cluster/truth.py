@@ -1,4 +1,4 @@
-"""What the story's job says really happened to it."""
+"""Computes the true figures of the job in story.py, from the record that train.sh writes."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Note:
+class Entry:
     at: float
     rank: int
     event: str
@@ -19,7 +19,7 @@ class Totals:
     productive: float = 0
     lost_work: float = 0
     checkpoint: float = 0
-    saves: int = 0
+    checkpoints: int = 0
     attempts: int = 0
     step: int = 0
 
@@ -28,29 +28,30 @@ class Totals:
         return self.productive / self.seconds
 
 
-def read(path: Path) -> list[Note]:
+def read(path: Path) -> list[Entry]:
     rows = (line.split() for line in path.read_text().split("\n")[:-1])
-    return [Note(float(at), int(rank), event, int(step)) for at, rank, event, step in rows]
+    return [Entry(float(at), int(rank), event, int(step)) for at, rank, event, step in rows]
 
 
-def add_up(notes: list[Note]) -> Totals:
-    totals = Totals(seconds=notes[-1].at - notes[0].at)
-    standing: dict[int, float] = {}
-    own = [note for note in notes if note.rank == 1]
-    for before, note in pairwise(own):
-        took = note.at - before.at
-        if note.event == "step":
-            # A step is a second's work. If a loaded machine more than doubles that, it has stalled.
+def add_up(entries: list[Entry]) -> Totals:
+    totals = Totals(seconds=entries[-1].at - entries[0].at)
+    # The seconds of work in each step that has not been repeated since.
+    work_by_step: dict[int, float] = {}
+    rank_1 = [entry for entry in entries if entry.rank == 1]
+    for before, entry in pairwise(rank_1):
+        took = entry.at - before.at
+        if entry.event == "step":
+            # A step is one second of work. If it takes over two, the rest counts as a stall.
             work = took if took <= 2 else 1
-            totals.lost_work += standing.get(note.step, 0)
-            standing[note.step] = work
-            totals.step = note.step
-        elif note.event == "saved":
+            totals.lost_work += work_by_step.get(entry.step, 0)
+            work_by_step[entry.step] = work
+            totals.step = entry.step
+        elif entry.event == "saved":
             totals.checkpoint += took
-            totals.saves += 1
-        elif note.event == "train":
+            totals.checkpoints += 1
+        elif entry.event == "train":
             totals.attempts += 1
-        elif note.event == "exit" and before.event == "step" and note is not own[-1]:
+        elif entry.event == "exit" and before.event == "step" and entry is not rank_1[-1]:
             totals.lost_work += min(took, 1)
-    totals.productive = sum(standing.values())
+    totals.productive = sum(work_by_step.values())
     return totals

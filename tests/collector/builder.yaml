@@ -1,4 +1,5 @@
-# The smallest real Collector that can write what it receives to a file, and run deploy/collector/.
+# The smallest Collector that can write what it receives to a file, and run the configurations in
+# deploy/collector.
 dist:
   name: otelcol
   description: OpenTelemetry Collector for goodput's end-to-end tests
