@@ -1,4 +1,4 @@
-"""Runs the real OpenTelemetry Collector, and reads what pair has received.
+"""Runs the real OpenTelemetry Collector, and reads what it has received.
 
 Each node sends to a different address, so the tests can see which agent exported what.
 """
@@ -17,7 +17,7 @@ NAMESPACE = "k8s.namespace.name"
 
 @dataclass
 class Point:
-    """One data point of a metric. `sender` is the node whose agent exported pair."""
+    """One data point of a metric. `sender` is the node whose agent exported it."""
 
     sender: str
     at: float
