@@ -205,7 +205,7 @@ async fn assert_serves_distinct_values(agent: &Agent) {
 }
 
 #[tokio::test]
-async fn exact_lines_give_each_of_the_35_fields_a_value_of_its_own() {
+async fn goodput_event_lines_fill_each_of_the_35_session_fields() {
     let directory = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(30);
     let mut values = json!({"goodput_event": "values"});
@@ -220,7 +220,7 @@ async fn exact_lines_give_each_of_the_35_fields_a_value_of_its_own() {
 }
 
 #[tokio::test]
-async fn a_profile_fills_them_by_capturing_counting_and_deriving() {
+async fn a_profile_fills_the_session_fields_by_capturing_counting_and_deriving() {
     let directory = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(30);
     let mut rules = vec![json!({"event": "step", "match": r"^tick (?<step>\d+)"})];
@@ -287,7 +287,7 @@ async fn sessions_are_the_live_jobs_and_the_filter_ignores_case() {
 }
 
 #[tokio::test]
-async fn the_gpu_snapshot_is_of_those_that_can_be_read() {
+async fn the_gpu_snapshot_covers_only_readable_gpus() {
     let directory = tempfile::tempdir().unwrap();
     let mut nvml = Nvml::with_gpus(3);
     nvml.set_all(1, "utilization 50, memory_used 1048576, temperature 83, milliwatts 100000");
@@ -324,7 +324,7 @@ async fn streams_keep_their_interval() {
 }
 
 #[tokio::test]
-async fn clients_that_read_nothing_hold_up_nobody() {
+async fn clients_that_read_nothing_do_not_block_other_clients() {
     let directory = tempfile::tempdir().unwrap();
     let (mut job, mut command) = training_job(directory.path());
     let agent = Agent::start(&mut command);
@@ -349,7 +349,7 @@ async fn clients_that_read_nothing_hold_up_nobody() {
 }
 
 #[tokio::test]
-async fn over_tls_all_but_health_needs_the_token_and_a_stream_ends_with_it() {
+async fn over_tls_every_service_but_health_needs_the_token_and_a_new_token_ends_streams() {
     let directory = tempfile::tempdir().unwrap();
     let token = write_token_file(directory.path());
     write_certificate(directory.path());
@@ -388,7 +388,7 @@ async fn over_tls_all_but_health_needs_the_token_and_a_stream_ends_with_it() {
 }
 
 #[tokio::test]
-async fn health_follows_the_health_routes_and_strangers_get_few_watches() {
+async fn grpc_health_matches_the_http_probes_and_unauthenticated_watches_are_limited() {
     let directory = tempfile::tempdir().unwrap();
     let obstacle = directory.path().join("logs");
     append(&obstacle, "");

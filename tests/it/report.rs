@@ -1,7 +1,6 @@
-//! `goodput report` and `goodput demo`, as a user runs them.
+//! `goodput report` and `goodput demo`: input formats, flags, and the errors for bad input.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -15,14 +14,8 @@ const STEPS: &str = "\
  [2026-03-01 10:00:30] iteration 3/ 9 | elapsed time per iteration (ms): 10000.0 | lm loss: 1.0E+00 |
 ";
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
-}
-
-/// The exit code and stderr.
-fn failure(command: &mut Command) -> (i32, String) {
+/// Asserts that the command prints nothing on stdout, and returns its exit code and stderr.
+fn code_and_stderr(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap();
     assert_eq!(output.stdout, b"");
     (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
@@ -87,7 +80,7 @@ fn rotated_gzipped_piped_and_kubectl_logs_give_the_same_figures() {
 }
 
 #[test]
-fn a_folder_gives_its_training_jobs_with_out_and_err_together() {
+fn a_directory_gives_its_training_jobs_and_merges_out_and_err_files() {
     let directory = tempfile::tempdir().unwrap();
     append(&directory.path().join("a/slurm-1.out"), STEPS);
     append(
@@ -110,23 +103,24 @@ fn a_folder_gives_its_training_jobs_with_out_and_err_together() {
 }
 
 #[test]
-fn the_job_flag_ties_a_chain_of_files_into_one_run_in_any_order() {
+fn the_job_flag_joins_files_into_one_job_in_any_order() {
     let directory = tempfile::tempdir().unwrap();
     let first = directory.path().join("9.out");
     let second = directory.path().join("10.out");
     append(&first, STEPS);
     append(&second, STEPS.replace("10:00", "11:00"));
-    let tied = |paths: [&Path; 2]| jobs(goodput().args(["report", "--job", "run"]).args(paths));
-    let [job] = &tied([&first, &second])[..] else { panic!() };
+    let report_as_one_job =
+        |paths: [&Path; 2]| jobs(goodput().args(["report", "--job", "run"]).args(paths));
+    let [job] = &report_as_one_job([&first, &second])[..] else { panic!() };
     assert_eq!(
         (&job["name"], &job["attemptCount"], &job["lostWorkTime"]),
         (&"run".into(), &2.into(), &20.0.into())
     );
-    assert_eq!(&tied([&second, &first])[0], job);
+    assert_eq!(&report_as_one_job([&second, &first])[0], job);
 }
 
 #[test]
-fn a_profile_file_reads_a_home_made_loop() {
+fn a_profile_file_can_describe_a_custom_training_loop() {
     let directory = tempfile::tempdir().unwrap();
     let profile = directory.path().join("mine.yaml");
     let log = directory.path().join("train.log");
@@ -145,7 +139,7 @@ fn a_profile_file_reads_a_home_made_loop() {
 }
 
 #[test]
-fn a_log_that_no_profile_knows_says_so_and_keeps_its_failures() {
+fn an_unrecognized_log_gets_advice_and_its_failures_are_still_found() {
     let directory = tempfile::tempdir().unwrap();
     let log = directory.path().join("x\x1b[2J.log");
     append(&log, "hello\n");
@@ -168,7 +162,7 @@ fn a_log_that_no_profile_knows_says_so_and_keeps_its_failures() {
 }
 
 #[test]
-fn bad_input_gets_the_cause_and_the_remedy() {
+fn the_error_for_bad_input_names_the_cause_and_a_fix() {
     let directory = tempfile::tempdir().unwrap();
     let mut rng = fastrand::Rng::with_seed(1);
     for (name, bytes) in [
@@ -208,7 +202,7 @@ fn bad_input_gets_the_cause_and_the_remedy() {
         ("agent --tag nothing", 2, ["`nothing` is no tag", "KEY=VALUE"]),
         ("report", 2, ["<PATH>", "--help"]),
     ] {
-        let (got, message) = failure(
+        let (got, message) = code_and_stderr(
             goodput().args(arguments.split(' ')).current_dir(&directory).stdin(Stdio::null()),
         );
         assert!(
@@ -219,7 +213,7 @@ fn bad_input_gets_the_cause_and_the_remedy() {
 }
 
 #[test]
-fn a_cut_gzip_file_gives_what_it_holds_and_a_warning() {
+fn a_truncated_gzip_file_is_read_as_far_as_possible_with_a_warning() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let whole = gzip(STEPS.as_bytes());
     append(log.path(), &whole[..whole.len() - 6]);
@@ -231,11 +225,11 @@ fn a_cut_gzip_file_gives_what_it_holds_and_a_warning() {
 }
 
 #[test]
-fn a_closed_pipe_ends_it_quietly() {
+fn a_closed_pipe_ends_report_quietly() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     assert_eq!(
-        failure(goodput().arg("report").arg(recorded("")).stdout(writer)),
+        code_and_stderr(goodput().arg("report").arg(recorded("")).stdout(writer)),
         (0, String::new())
     );
 }

@@ -1,4 +1,4 @@
-//! The queries in `deploy/grafana`, as Grafana would send them, and those in the manual.
+//! Extracts the PromQL queries from the dashboards in `deploy/grafana` and from the manual.
 
 use std::fs;
 
@@ -14,7 +14,8 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn with(&self, variables: &[(&str, &str)]) -> String {
+    /// Returns the query as Grafana would send it, with each variable replaced by its value.
+    pub fn with_variables(&self, variables: &[(&str, &str)]) -> String {
         let fill = |text: String, (name, value): &(&str, &str)| text.replace(name, value);
         let text = variables.iter().fold(self.text.clone(), fill);
         assert!(!text.replace("$1", "").contains('$'), "an unknown variable in {text}");
@@ -22,29 +23,33 @@ impl Query {
     }
 }
 
+/// Returns the queries of a dashboard's panels and variables.
 pub fn queries(board: &str) -> Vec<Query> {
     let text = fs::read_to_string(shipped(&format!("grafana/{board}.json"))).unwrap();
     let board: Value = serde_json::from_str(&text).unwrap();
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let words = |value: &Value| value.as_str().unwrap().to_owned();
-    let mut all = Vec::new();
+    let string = |value: &Value| value.as_str().unwrap().to_owned();
+    let mut queries = Vec::new();
     for panel in list(&board["panels"]).iter().filter(|panel| panel["type"] != "row") {
         let targets = list(&panel["targets"]);
         assert!(!targets.is_empty(), "{} has no query", panel["title"]);
-        all.extend(targets.iter().map(|target| Query {
-            title: words(&panel["title"]),
+        queries.extend(targets.iter().map(|target| Query {
+            title: string(&panel["title"]),
             is_range: target["range"] == true,
-            text: words(&target["expr"]),
+            text: string(&target["expr"]),
         }));
     }
-    for variable in list(&board["templating"]["list"]).iter().filter(|it| it["type"] == "query") {
-        let text = choices(&words(&variable["query"]));
-        all.push(Query { title: words(&variable["name"]), is_range: false, text });
+    for variable in
+        list(&board["templating"]["list"]).iter().filter(|variable| variable["type"] == "query")
+    {
+        let text = variable_query_as_promql(&string(&variable["query"]));
+        queries.push(Query { title: string(&variable["name"]), is_range: false, text });
     }
-    all
+    queries
 }
 
-pub fn in_the_manual() -> Vec<Query> {
+/// Returns the example queries in the manual's page on dashboards.
+pub fn manual_queries() -> Vec<Query> {
     let manual = include_str!("../../../docs/dashboards.md");
     let block = manual.split_once("```promql\n").unwrap().1.split_once("```").unwrap().0;
     let query = |part: &str| {
@@ -54,8 +59,8 @@ pub fn in_the_manual() -> Vec<Query> {
     block.split("\n\n").map(query).collect()
 }
 
-/// Grafana's two functions for variables, as PromQL.
-fn choices(query: &str) -> String {
+/// Translates Grafana's `label_values(...)` or `query_result(...)` to PromQL.
+fn variable_query_as_promql(query: &str) -> String {
     let (function, inside) = query.strip_suffix(')').unwrap().split_once('(').unwrap();
     match (function, inside.rsplit_once(", ")) {
         // `unless` drops the series that lack the label.

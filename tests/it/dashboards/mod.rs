@@ -1,10 +1,12 @@
-//! The dashboards and rules against real agents, the real Collector and the real Prometheus:
+//! The shipped Grafana dashboards and Prometheus rules, on data from real agents. Run them with:
 //!
 //!     OTELCOL=$(tests/collector/build) PROMETHEUS=$(tests/prometheus/build) \
 //!       GOODPUT_TEST_FAKETIME=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1) \
 //!       cargo test --test it -- --ignored dashboards:: --nocapture
 //!
-//! One Prometheus gets OTLP through the Collector, and another scrapes the same agents.
+//! Simulated jobs (`trainer`) write logs for three agents. One real Prometheus gets their metrics
+//! over OTLP through the real Collector, and another scrapes them (`servers`). The dashboards'
+//! queries (`boards`) must then give the jobs' true GPU time in both.
 
 mod boards;
 mod servers;
@@ -28,7 +30,7 @@ use crate::common::nvml::{Nvml, uuid};
 use crate::common::{Agent, append, goodput, wait_for};
 
 /// The seconds by which a figure that is still rising may trail at an edge of the window.
-const LAG: f64 = 5.0;
+const MAX_LAG_SECS: f64 = 5.0;
 
 struct Cluster {
     directory: tempfile::TempDir,
@@ -36,12 +38,13 @@ struct Cluster {
     nvml: Nvml,
 }
 
-fn uid(number: u32) -> String {
+fn pod_uid(number: u32) -> String {
     format!("{number:08}-aaaa-bbbb-cccc-ddddeeeeffff")
 }
 
 impl Cluster {
-    /// On `node-c`, `lab/vit` has two GPUs and a notebook has one. One is lost, and four are free.
+    /// Sets up the GPUs of `node-c`: the pod `lab/vit` has two, a notebook has one, one is lost,
+    /// and four are free.
     fn new(collector: &str) -> (Self, Kubelet) {
         let directory = tempfile::tempdir().unwrap();
         let mut nvml = Nvml::with_gpus(8);
@@ -51,7 +54,7 @@ impl Cluster {
         nvml.set_processes(0, &[(11, 1)]);
         nvml.set(7, "all", "lost");
         let cluster = Self { directory, collector: collector.to_owned(), nvml };
-        let cgroup = format!("kubepods/pod{}", uid(9));
+        let cgroup = format!("kubepods/pod{}", pod_uid(9));
         for (file, text) in [
             ("proc/11/cgroup".to_owned(), format!("0::/{cgroup}/{:064}\n", 11)),
             ("proc/11/stat".to_owned(), format!("11 (python) S 1 {}11 0", "0 ".repeat(17))),
@@ -72,7 +75,7 @@ impl Cluster {
     }
 
     fn pod(&self, node: &str, namespace_and_name: &str, number: u32) -> PathBuf {
-        self.path(&format!("{node}/{namespace_and_name}_{}/main", uid(number)))
+        self.path(&format!("{node}/{namespace_and_name}_{}/main", pod_uid(number)))
     }
 
     fn command(&self, node: &str, address: &str, team: &str) -> Command {
@@ -97,7 +100,7 @@ impl Cluster {
         command
     }
 
-    fn exporter_of(&self, job: &str) -> String {
+    fn leader_of(&self, job: &str) -> String {
         wait_for("the lease", || {
             let pattern = format!("{}/{job}-*/[0-9]*", self.path("exchange/leases").display());
             let newest = glob::glob(&pattern).unwrap().flatten().max_by_key(|path| {
@@ -109,15 +112,15 @@ impl Cluster {
     }
 }
 
-/// A job that goes on until it is told to end.
-struct Running(Arc<AtomicBool>, JoinHandle<Trainer>);
+/// A job that trains on a thread until `end` is called.
+struct RunningJob(Arc<AtomicBool>, JoinHandle<Trainer>);
 
-impl Running {
-    fn start(folders: Vec<PathBuf>, gpus: u32, opening: fn(&mut Trainer)) -> Self {
+impl RunningJob {
+    fn start(log_directories: Vec<PathBuf>, gpus: u32, opening: fn(&mut Trainer)) -> Self {
         let is_over = Arc::new(AtomicBool::new(false));
         let train = |is_over: Arc<AtomicBool>| {
             move || {
-                let mut job = Trainer::start(folders, gpus, now());
+                let mut job = Trainer::start(log_directories, gpus, now());
                 opening(&mut job);
                 while !is_over.load(Relaxed) {
                     job.steps(1);
@@ -134,12 +137,13 @@ impl Running {
     }
 }
 
+/// The time range that the dashboards are queried for, in Unix seconds, and what happened in it.
 struct Window {
     start: f64,
     end: f64,
-    /// For how long `node-c` had no agent, at the most.
+    /// An upper bound on the seconds for which `node-c` had no agent.
     downtime: f64,
-    /// By namespace.
+    /// The jobs that ended in the window, by namespace.
     jobs: BTreeMap<&'static str, Trainer>,
 }
 
@@ -151,8 +155,8 @@ impl Window {
 
 #[test]
 #[ignore = "needs the Collector and Prometheus"]
-fn the_dashboards_are_true_across_a_rollback_a_short_job_a_restart_and_a_takeover() {
-    let [pushed, scraped, grpc, http, a, b, c] = servers::free_addresses();
+fn the_dashboards_are_correct_across_a_rollback_a_short_job_a_restart_and_a_new_leader() {
+    let [pushed, scraped, grpc, http, a, b, c] = servers::reserve_addresses();
     let (cluster, _kubelet) = Cluster::new(&http);
     let directory = cluster.directory.path();
     let both = [
@@ -160,9 +164,10 @@ fn the_dashboards_are_true_across_a_rollback_a_short_job_a_restart_and_a_takeove
         Prometheus::start("scraped", directory, &scraped, &[&a, &b, &c]),
     ];
     let _collector = servers::collector(directory, [&grpc, &http], &both[0]);
-    let see = |query: &str| both.iter().for_each(|each| each.wait_for(query));
-    let see_step = |job: &str, step: u32| {
-        see(&format!(r#"goodput_job_step{{goodput_job_name="{job}"}} >= {step}"#));
+    let wait_for_series =
+        |query: &str| both.iter().for_each(|prometheus| prometheus.wait_for(query));
+    let wait_for_step = |job: &str, step: u32| {
+        wait_for_series(&format!(r#"goodput_job_step{{goodput_job_name="{job}"}} >= {step}"#));
     };
     let start_c = || Agent::start(cluster.nvml.attach(&mut cluster.command("node-c", &c, "labs")));
     let mut agents = BTreeMap::from([
@@ -174,28 +179,30 @@ fn the_dashboards_are_true_across_a_rollback_a_short_job_a_restart_and_a_takeove
     // Three jobs are older than the window, and the hung one is older than the rules too.
     let on_c = |name, number| vec![cluster.pod("node-c", name, number)];
     Trainer::start(on_c("ops_hung", 1), 512, now() - 600.0).steps(20);
-    let early = Running::start(on_c("speech_early", 2), 32, |_| ());
-    let vit = Running::start(on_c("lab_vit", 9), 2, |_| ());
-    see_step("early", 12);
-    see(r#"goodput:job_total:delta{goodput_job_name="hung"}"#);
+    let early = RunningJob::start(on_c("speech_early", 2), 32, |_| ());
+    let vit = RunningJob::start(on_c("lab_vit", 9), 2, |_| ());
+    wait_for_step("early", 12);
+    wait_for_series(r#"goodput:job_total:delta{goodput_job_name="hung"}"#);
 
     let start = now();
     let workers = vec![
         cluster.pod("node-a", "llm_gpt-worker-0", 3),
         cluster.pod("node-b", "llm_gpt-worker-1", 4),
     ];
-    let gpt = Running::start(workers, 512, |job| {
+    let gpt = RunningJob::start(workers, 512, |job| {
         job.steps(4);
-        job.lose(6, "node-b");
+        job.fail_and_roll_back(6, "node-b");
     });
     let mut short = Trainer::start(on_c("vision_short", 5), 256, now());
     short.steps(2);
     let short = short.end();
 
-    see(r#"goodput_job_interruptions{goodput_job_name="gpt"} == 1"#);
-    see(r#"goodput_job_time_seconds{goodput_job_name="gpt", goodput_category="resume"} >= 2"#);
-    let exporter = cluster.exporter_of("llm.gpt");
-    drop(agents.remove(exporter.as_str()).unwrap());
+    wait_for_series(r#"goodput_job_interruptions{goodput_job_name="gpt"} == 1"#);
+    wait_for_series(
+        r#"goodput_job_time_seconds{goodput_job_name="gpt", goodput_category="resume"} >= 2"#,
+    );
+    let leader = cluster.leader_of("llm.gpt");
+    drop(agents.remove(leader.as_str()).unwrap());
     let killed = now();
 
     let stopped = now();
@@ -203,32 +210,35 @@ fn the_dashboards_are_true_across_a_rollback_a_short_job_a_restart_and_a_takeove
     let _agent_c = start_c();
     let downtime = now() - stopped;
 
-    wait_for("the takeover", || (cluster.exporter_of("llm.gpt") != exporter).then_some(()));
-    see(&format!(r#"timestamp(goodput_job_step{{goodput_job_name="gpt"}}) > {}"#, killed + LAG));
+    wait_for("the takeover", || (cluster.leader_of("llm.gpt") != leader).then_some(()));
+    wait_for_series(&format!(
+        r#"timestamp(goodput_job_step{{goodput_job_name="gpt"}}) > {}"#,
+        killed + MAX_LAG_SECS
+    ));
     let jobs = [("llm", gpt.end()), ("speech", early.end()), ("vision", short)].into();
-    see(r#"count(goodput_job_status{goodput_status="Succeeded"} == 1) == 3"#);
-    see(&format!("timestamp(goodput:job_total:seen) > {}", now() + 2.0));
+    wait_for_series(r#"count(goodput_job_status{goodput_status="Succeeded"} == 1) == 3"#);
+    wait_for_series(&format!("timestamp(goodput:job_total:seen) > {}", now() + 2.0));
     let window = Window { start, end: now(), downtime, jobs };
-    see(&format!("timestamp(goodput:node_gpu_seconds:seen) > {}", window.end + 1.0));
+    wait_for_series(&format!("timestamp(goodput:node_gpu_seconds:seen) > {}", window.end + 1.0));
 
-    assert_eq!(both[0].names(), both[1].names());
+    assert_eq!(both[0].metric_label_pairs(), both[1].metric_label_pairs());
     for prometheus in &both {
-        gpu_hours_are_true(prometheus, &window);
-        every_query_has_data(prometheus, &window);
-        the_rules_ran_and_found_the_hang_and_the_node(prometheus, &window);
+        assert_gpu_hours_are_true(prometheus, &window);
+        assert_every_query_has_data(prometheus, &window);
+        assert_rules_found_the_hang_and_the_node(prometheus, &window);
     }
     vit.end();
 }
 
-/// The fleet dashboard's table, in GPU-seconds by owner and category.
+/// Returns the fleet dashboard's table of GPU time, in GPU-seconds by owner and category.
 fn gpu_seconds(prometheus: &Prometheus, window: &Window, by: &str) -> BTreeMap<[String; 2], f64> {
-    let mut all = boards::queries("fleet").into_iter();
-    let query = all.find(|query| query.title == "GPU-hours by $by and category").unwrap();
-    let query = query.with(&[("$by", by), ("$__range", &window.range())]);
+    let mut queries = boards::queries("fleet").into_iter();
+    let query = queries.find(|query| query.title == "GPU-hours by $by and category").unwrap();
+    let query = query.with_variables(&[("$by", by), ("$__range", &window.range())]);
     prometheus.table(&format!("3600 * {query}"), window.end, ["owner", "goodput_category"])
 }
 
-fn gpu_hours_are_true(prometheus: &Prometheus, window: &Window) {
+fn assert_gpu_hours_are_true(prometheus: &Prometheus, window: &Window) {
     let name = prometheus.name;
     let found = gpu_seconds(prometheus, window, "k8s_namespace_name");
     println!("{name}, {} with {:.1} s of restart: {found:.1?}", window.range(), window.downtime);
@@ -239,14 +249,15 @@ fn gpu_hours_are_true(prometheus: &Prometheus, window: &Window) {
     let mut error = 0.0;
     for (namespace, job) in &window.jobs {
         let truth = job.gpu_seconds_since(window.start);
-        let whole: f64 = truth.values().sum();
-        let miss = |(category, _): (&str, _)| {
+        let job_total: f64 = truth.values().sum();
+        let category_error = |(category, _): (&str, _)| {
             (cell(namespace, category) - truth.get(category).unwrap_or(&0.0)).abs()
         };
-        let own: f64 = crate::common::CATEGORIES.map(miss).iter().sum();
-        let allowed = if *namespace == "speech" { 32.0 * LAG } else { whole / 100.0 };
-        assert!(own <= allowed, "{name}: {namespace} is off by {own} from {truth:?}");
-        (total, error) = (total + whole, error + own);
+        let job_error: f64 = crate::common::CATEGORIES.map(category_error).iter().sum();
+        let allowed = if *namespace == "speech" { 32.0 * MAX_LAG_SECS } else { job_total / 100.0 };
+        assert!(job_error <= allowed, "{name}: {namespace} is off by {job_error} from {truth:?}");
+        total += job_total;
+        error += job_error;
     }
     println!(
         "{name}: the errors add up to {:.2}% of {total:.0} GPU-seconds",
@@ -254,18 +265,18 @@ fn gpu_hours_are_true(prometheus: &Prometheus, window: &Window) {
     );
     assert!(error < total / 100.0);
 
-    // These go on through both edges. A node counts nothing while it has no agent.
+    // These figures grow throughout the window, except while the node has no agent.
     let seconds = window.end - window.start;
-    let of_vit: f64 =
+    let vit_seconds: f64 =
         crate::common::CATEGORIES.map(|(category, _)| cell("lab", category)).iter().sum();
     for (what, found, gpus) in [
         ("stall", cell("ops", "stall"), 512.0),
-        ("held", of_vit + cell("lab", "outside_jobs"), 3.0),
-        ("in a job", of_vit, 2.0),
+        ("held", vit_seconds + cell("lab", "outside_jobs"), 3.0),
+        ("in a job", vit_seconds, 2.0),
         ("free", cell("(none)", "free"), 4.0),
         ("unavailable", cell("(none)", "unavailable"), 1.0),
     ] {
-        let truth = seconds - window.downtime - LAG..seconds + LAG;
+        let truth = seconds - window.downtime - MAX_LAG_SECS..seconds + MAX_LAG_SECS;
         assert!(truth.contains(&(found / gpus)), "{name}: {what} for {} s", found / gpus);
     }
     assert_eq!(cell("ops", "productive"), 0.0);
@@ -277,11 +288,11 @@ fn gpu_hours_are_true(prometheus: &Prometheus, window: &Window) {
     assert!((lost - 6.0 * 512.0).abs() < 1.0, "{name}: {lost}");
 }
 
-fn every_query_has_data(prometheus: &Prometheus, window: &Window) {
+fn assert_every_query_has_data(prometheus: &Prometheus, window: &Window) {
     let ids = prometheus.table("goodput_job_gpus", window.end, ["goodput_job_id", ""]);
     let range = window.range();
     let has_data = |query: &boards::Query, job: &str| {
-        let text = query.with(&[
+        let text = query.with_variables(&[
             ("$by", "team"),
             ("$namespace", ".*"),
             ("$job", job),
@@ -290,24 +301,25 @@ fn every_query_has_data(prometheus: &Prometheus, window: &Window) {
             ("$__interval", "5s"),
         ]);
         let found = match query.is_range {
-            true => prometheus.over(&text, window.start, window.end),
-            false => prometheus.at(&text, window.end),
+            true => prometheus.range_query(&text, window.start, window.end),
+            false => prometheus.instant_query(&text, window.end),
         };
         !found.is_empty()
     };
-    // No one job has GPUs here, an interruption and an alert.
-    let all: Vec<_> = [boards::queries("fleet"), boards::queries("job"), boards::in_the_manual()]
-        .into_iter()
-        .flatten()
-        .collect();
-    let empty = all.iter().filter(|query| !ids.keys().any(|[job, _]| has_data(query, job)));
+    // No single job has local GPUs, an interruption and an alert, so each query may use any job.
+    let queries: Vec<_> =
+        [boards::queries("fleet"), boards::queries("job"), boards::manual_queries()]
+            .into_iter()
+            .flatten()
+            .collect();
+    let empty = queries.iter().filter(|query| !ids.keys().any(|[job, _]| has_data(query, job)));
     let titles: Vec<_> = empty.map(|query| &query.title).collect();
     assert!(titles.is_empty(), "{}: no data in {titles:?}", prometheus.name);
-    println!("{}: {} queries have data", prometheus.name, all.len());
+    println!("{}: {} queries have data", prometheus.name, queries.len());
 }
 
-fn the_rules_ran_and_found_the_hang_and_the_node(prometheus: &Prometheus, window: &Window) {
-    for group in prometheus.ask("rules", &[])["groups"].as_array().unwrap() {
+fn assert_rules_found_the_hang_and_the_node(prometheus: &Prometheus, window: &Window) {
+    for group in prometheus.api_get("rules", &[])["groups"].as_array().unwrap() {
         for rule in group["rules"].as_array().unwrap() {
             assert_eq!(rule["health"], "ok", "{rule}");
         }
@@ -316,9 +328,9 @@ fn the_rules_ran_and_found_the_hang_and_the_node(prometheus: &Prometheus, window
     for alert in [["GoodputLargeJobHung", "hung"], ["GoodputGpuUnhealthy", ""]] {
         assert!(alerts.contains_key(&alert.map(str::to_owned)), "{alerts:?}");
     }
-    let mut all = boards::queries("fleet").into_iter();
-    let query = all.find(|query| query.title == "Nodes that keep failing").unwrap();
-    let query = query.with(&[("$__range", &window.range())]);
+    let mut queries = boards::queries("fleet").into_iter();
+    let query = queries.find(|query| query.title == "Nodes that keep failing").unwrap();
+    let query = query.with_variables(&[("$__range", &window.range())]);
     let nodes = prometheus.table(&query, window.end, ["goodput_node", ""]);
     assert_eq!(nodes, [(["node-b", ""].map(str::to_owned), 1.0)].into());
 }

@@ -1,37 +1,42 @@
-//! The real Prometheus and Collector, with the files in `deploy/` as they are shipped.
+//! Starts the real Prometheus and Collector, with the unchanged configuration and rules from
+//! `deploy/`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::common::{Process, append, wait_for};
+use crate::common::{Process, append, reserve_port, wait_for};
 
+/// Returns the path of a file in `deploy/`.
 pub fn shipped(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy").join(path)
 }
 
-/// All are held until the last is found, so they differ.
-pub fn free_addresses<const COUNT: usize>() -> [String; COUNT] {
-    let held = [(); COUNT].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    held.each_ref().map(|each| each.local_addr().unwrap().to_string())
+/// Returns loopback addresses on which nothing listens yet.
+pub fn reserve_addresses<const COUNT: usize>() -> [String; COUNT] {
+    [(); COUNT].map(|()| format!("127.0.0.1:{}", reserve_port()))
 }
 
-pub fn collector(directory: &Path, [grpc, http]: [&str; 2], to: &Prometheus) -> Process {
+/// Starts a Collector with the shipped configuration, which writes to `prometheus`.
+pub fn collector(directory: &Path, [grpc, http]: [&str; 2], prometheus: &Prometheus) -> Process {
     let ports = json!({
         "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": grpc}, "http": {"endpoint": http}}}},
         "service": {"telemetry": {"metrics": {"level": "none"}}},
     });
     append(&directory.join("ports.yaml"), ports.to_string());
-    start_collector(&[shipped("collector/prometheus.yaml"), directory.join("ports.yaml")], to)
+    start_collector(
+        &[shipped("collector/prometheus.yaml"), directory.join("ports.yaml")],
+        prometheus,
+    )
 }
 
-/// A Collector as a user might set it up, with nothing changed from its defaults.
-pub fn default_collector(directory: &Path, http: &str, to: &Prometheus) -> Process {
+/// Starts a Collector with default settings, as a user might set one up.
+pub fn default_collector(directory: &Path, http: &str, prometheus: &Prometheus) -> Process {
     let config = json!({
         "receivers": {"otlp": {"protocols": {"http": {"endpoint": http}}}},
         "exporters": {"prometheus_remote_write": {"http": {"endpoint": "${env:PROMETHEUS_URL}"}}},
@@ -41,17 +46,17 @@ pub fn default_collector(directory: &Path, http: &str, to: &Prometheus) -> Proce
         },
     });
     append(&directory.join("default.yaml"), config.to_string());
-    start_collector(&[directory.join("default.yaml")], to)
+    start_collector(&[directory.join("default.yaml")], prometheus)
 }
 
-fn start_collector(configs: &[PathBuf], to: &Prometheus) -> Process {
+fn start_collector(configs: &[PathBuf], prometheus: &Prometheus) -> Process {
     let program = std::env::var_os("OTELCOL").expect("set OTELCOL=$(tests/collector/build)");
     let mut command = Command::new(program);
     for config in configs {
         command.arg("--config").arg(config);
     }
     let process = Process::start(
-        command.env("PROMETHEUS_URL", format!("http://{}/api/v1/write", to.address)),
+        command.env("PROMETHEUS_URL", format!("http://{}/api/v1/write", prometheus.address)),
     );
     process.wait_for_stderr("Everything is ready");
     process
@@ -64,7 +69,8 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// Returns once its rules are being evaluated, which is every second.
+    /// Starts a Prometheus that scrapes `targets`, accepts pushes, and evaluates the shipped rules
+    /// every second. Returns once the rules have run.
     pub fn start(name: &'static str, directory: &Path, address: &str, targets: &[&str]) -> Self {
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -86,7 +92,7 @@ impl Prometheus {
         prometheus
     }
 
-    pub fn ask(&self, route: &str, parameters: &[(&str, &str)]) -> Value {
+    pub fn api_get(&self, route: &str, parameters: &[(&str, &str)]) -> Value {
         let encoded = |(key, value): &(&str, &str)| {
             format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
         };
@@ -104,14 +110,14 @@ impl Prometheus {
     }
 
     fn series(&self, route: &str, parameters: &[(&str, &str)]) -> Vec<Value> {
-        self.ask(route, parameters)["result"].as_array().unwrap().clone()
+        self.api_get(route, parameters)["result"].as_array().unwrap().clone()
     }
 
-    pub fn at(&self, query: &str, time: f64) -> Vec<Value> {
+    pub fn instant_query(&self, query: &str, time: f64) -> Vec<Value> {
         self.series("query", &[("query", query), ("time", &time.to_string())])
     }
 
-    pub fn over(&self, query: &str, start: f64, end: f64) -> Vec<Value> {
+    pub fn range_query(&self, query: &str, start: f64, end: f64) -> Vec<Value> {
         let start = start.to_string();
         let end = end.to_string();
         self.series(
@@ -120,15 +126,16 @@ impl Prometheus {
         )
     }
 
-    /// The values by those of two labels.
+    /// Returns the values of an instant query, keyed by the two labels in `by`.
     pub fn table(&self, query: &str, time: f64, by: [&str; 2]) -> BTreeMap<[String; 2], f64> {
         let entry = |series: &Value| {
             let key = by.map(|label| series["metric"][label].as_str().unwrap_or("").to_owned());
             (key, series["value"][1].as_str().unwrap().parse().unwrap())
         };
-        self.at(query, time).iter().map(entry).collect()
+        self.instant_query(query, time).iter().map(entry).collect()
     }
 
+    /// Waits until the query returns any series.
     #[track_caller]
     pub fn wait_for(&self, query: &str) {
         wait_for(&format!("{query} where {}", self.name), || {
@@ -136,10 +143,10 @@ impl Prometheus {
         });
     }
 
-    /// Each of the agents' metrics with each of its labels.
-    pub fn names(&self) -> BTreeSet<(String, String)> {
-        let all = self.ask("series", &[("match[]", r#"{__name__=~"(goodput|hw)_.*"}"#)]);
-        let pairs = all.as_array().unwrap().iter().flat_map(|series| {
+    /// Returns each pair of an agent's metric and one of its labels.
+    pub fn metric_label_pairs(&self) -> BTreeSet<(String, String)> {
+        let all_series = self.api_get("series", &[("match[]", r#"{__name__=~"(goodput|hw)_.*"}"#)]);
+        let pairs = all_series.as_array().unwrap().iter().flat_map(|series| {
             let labels = series.as_object().unwrap().keys().filter(|label| *label != "instance");
             labels.map(|label| (series["__name__"].as_str().unwrap().to_owned(), label.clone()))
         });

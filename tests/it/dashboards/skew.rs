@@ -1,5 +1,7 @@
-//! Two agents whose clocks differ send to one Prometheus, which refuses a whole request for one
-//! sample that is out of order. So this fails if the agents write any series in common.
+//! Two agents whose clocks differ send to one Prometheus.
+//!
+//! Prometheus refuses a whole request if one sample is out of order, so these tests fail if the
+//! agents write any series in common.
 
 use std::path::Path;
 
@@ -12,8 +14,9 @@ use crate::common::{Agent, append, goodput};
 const SKEW_SECS: u64 = 20;
 const USER_ATTRIBUTES: &str = "deployment.environment.name=prod,service.namespace=ml";
 
-/// An agent with one running job of that name. Both agents have their host's name, and differ only in
-/// their ports, so their own metrics are tested too.
+/// Starts an agent with one running job, and a clock that is `lag_secs` behind. Both agents have
+/// the same host name and differ only in their ports, which also tests their self-monitoring
+/// metrics.
 fn start_agent(
     directory: &Path,
     job: &str,
@@ -24,7 +27,7 @@ fn start_agent(
     let library = std::env::var_os("GOODPUT_TEST_FAKETIME")
         .expect("set GOODPUT_TEST_FAKETIME to the path of libfaketimeMT.so.1");
     let logs = directory.join(job);
-    let [address] = servers::free_addresses();
+    let [address] = servers::reserve_addresses();
     let steps = Megatron::starting(50 + lag_secs).steps(5);
     append(&logs.join(format!("llm_{job}_uid-{job}/main/0.log")), steps);
     let mut command = goodput();
@@ -40,7 +43,7 @@ fn start_agent(
     ]))
 }
 
-fn both_agents_metrics_arrive(directory: &Path, prometheus: &Prometheus, endpoint: &str) {
+fn assert_both_agents_metrics_arrive(directory: &Path, prometheus: &Prometheus, endpoint: &str) {
     for (round, attributes) in ["", USER_ATTRIBUTES].into_iter().enumerate() {
         let labels = match attributes {
             "" => r#"job="goodput""#,
@@ -74,19 +77,19 @@ fn both_agents_metrics_arrive(directory: &Path, prometheus: &Prometheus, endpoin
 #[ignore = "needs the Collector, Prometheus and libfaketime"]
 fn an_agent_whose_clock_is_behind_loses_nothing_through_a_collector_with_default_settings() {
     let directory = tempfile::tempdir().unwrap();
-    let [address, http] = servers::free_addresses();
+    let [address, http] = servers::reserve_addresses();
     let prometheus = Prometheus::start("pushed", directory.path(), &address, &[]);
     let _collector = servers::default_collector(directory.path(), &http, &prometheus);
-    both_agents_metrics_arrive(directory.path(), &prometheus, &format!("http://{http}"));
+    assert_both_agents_metrics_arrive(directory.path(), &prometheus, &format!("http://{http}"));
 }
 
 #[test]
 #[ignore = "needs Prometheus and libfaketime"]
 fn an_agent_whose_clock_is_behind_loses_nothing_in_prometheus_own_otlp_receiver() {
     let directory = tempfile::tempdir().unwrap();
-    let [address] = servers::free_addresses();
+    let [address] = servers::reserve_addresses();
     let prometheus = Prometheus::start("pushed", directory.path(), &address, &[]);
-    both_agents_metrics_arrive(
+    assert_both_agents_metrics_arrive(
         directory.path(),
         &prometheus,
         &format!("http://{address}/api/v1/otlp"),

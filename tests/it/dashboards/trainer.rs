@@ -1,4 +1,5 @@
-//! A job that prints exact lines as their time comes, and keeps its own account of that time.
+//! A simulated job that writes `goodput_event` lines in real time, and records how it spent that
+//! time. That record is the truth that the dashboards must show.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,28 +10,31 @@ use serde_json::{Value, json};
 
 use crate::common::append;
 
+/// Returns the Unix time in seconds.
 pub fn now() -> f64 {
     jiff::Timestamp::now().as_millisecond() as f64 / 1e3
 }
 
 pub struct Trainer {
     /// The container's directory in each of its pods.
-    folders: Vec<PathBuf>,
+    log_directories: Vec<PathBuf>,
     gpus: u32,
-    /// The lines' stamps follow this, however late a busy machine writes them.
+    /// The job's own time, in Unix seconds. Timestamps follow it, however late a busy machine
+    /// writes the lines.
     clock: f64,
     attempt: u32,
     step: u32,
-    /// The category, start and end of each stretch.
+    /// The category, start and end of each period of the job's time.
     spent: Vec<(&'static str, f64, f64)>,
 }
 
 impl Trainer {
-    pub fn start(folders: Vec<PathBuf>, gpus: u32, at: f64) -> Self {
-        let mut job = Self { folders, gpus, clock: at, attempt: 0, step: 0, spent: Vec::new() };
-        job.tell("start", json!({"gpus": gpus}));
+    pub fn start(log_directories: Vec<PathBuf>, gpus: u32, at: f64) -> Self {
+        let mut job =
+            Self { log_directories, gpus, clock: at, attempt: 0, step: 0, spent: Vec::new() };
+        job.log_event("start", json!({"gpus": gpus}));
         job.spend("startup", 2.0);
-        job.tell("train_start", json!({}));
+        job.log_event("train_start", json!({}));
         job
     }
 
@@ -38,34 +42,35 @@ impl Trainer {
         for _ in 0..count {
             self.spend("productive", 1.0);
             self.step += 1;
-            self.tell("step", json!({"step": self.step, "loss": 9.0 / f64::from(self.step)}));
+            self.log_event("step", json!({"step": self.step, "loss": 9.0 / f64::from(self.step)}));
         }
     }
 
-    pub fn save(&mut self) {
-        self.tell("save_start", json!({"step": self.step}));
+    pub fn checkpoint(&mut self) {
+        self.log_event("save_start", json!({"step": self.step}));
         self.spend("checkpoint", 1.0);
-        self.tell("save_done", json!({"step": self.step}));
+        self.log_event("save_done", json!({"step": self.step}));
     }
 
-    /// Saves, takes these steps, dies, and goes back to the save.
-    pub fn lose(&mut self, steps: u32, culprit: &str) {
-        self.save();
+    /// Writes a checkpoint, trains for `steps` steps, fails, and restores the checkpoint.
+    pub fn fail_and_roll_back(&mut self, steps: u32, failed_node: &str) {
+        self.checkpoint();
         let kept = self.spent.len();
         self.steps(steps);
-        self.spent[kept..].iter_mut().for_each(|stretch| stretch.0 = "lost_work");
-        self.tell("failure", json!({"reason": "hardware", "node": culprit}));
-        // It holds no GPUs while it waits.
+        self.spent[kept..].iter_mut().for_each(|period| period.0 = "lost_work");
+        self.log_event("failure", json!({"reason": "hardware", "node": failed_node}));
+        // The job holds no GPUs while it waits, so this time is in no category.
         self.clock += 2.0;
-        (self.attempt, self.step) = (self.attempt + 1, self.step - steps);
-        self.tell("start", json!({"gpus": self.gpus}));
-        self.tell("restore", json!({"step": self.step}));
+        self.attempt += 1;
+        self.step -= steps;
+        self.log_event("start", json!({"gpus": self.gpus}));
+        self.log_event("restore", json!({"step": self.step}));
         self.spend("resume", 2.0);
-        self.tell("train_start", json!({}));
+        self.log_event("train_start", json!({}));
     }
 
     pub fn end(self) -> Self {
-        self.tell("end", json!({}));
+        self.log_event("end", json!({}));
         self
     }
 
@@ -83,13 +88,15 @@ impl Trainer {
         self.clock += seconds;
     }
 
-    fn tell(&self, event: &str, mut fields: Value) {
+    /// Waits until the real time reaches `clock`, and then writes the event to every pod's log.
+    fn log_event(&self, event: &str, mut fields: Value) {
         sleep(Duration::from_secs_f64((self.clock - now()).max(0.0)));
         fields["goodput_event"] = event.into();
-        let stamp = jiff::Timestamp::from_millisecond((self.clock * 1e3).round() as i64).unwrap();
-        for directory in &self.folders {
+        let timestamp =
+            jiff::Timestamp::from_millisecond((self.clock * 1e3).round() as i64).unwrap();
+        for directory in &self.log_directories {
             let log = directory.join(format!("{}.log", self.attempt));
-            append(&log, format!("{stamp:.6} stdout F {fields}\n"));
+            append(&log, format!("{timestamp:.6} stdout F {fields}\n"));
         }
     }
 }

@@ -1,10 +1,11 @@
-//! A job whose logs are partly read is never shown as current, in any view.
+//! While the agent is still reading a job's backlog, every view must mark that job as catching up,
+//! so that old figures are not mistaken for current ones.
 
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 
-use super::stage::Stage;
+use super::fake_agent::FakeAgent;
 use super::*;
 use crate::common::megatron::{DONE, LongBacklog, Megatron, OOM, POD};
 use crate::common::{has_caveat, wait_for};
@@ -45,9 +46,13 @@ fn after_a_restart_every_view_marks_the_job_until_its_backlog_is_read() {
     assert_eq!(agent.metric("goodput_agent_jobs_catching_up"), Some(1.0));
 
     let shown = |words: &str| {
-        let said = ask(&agent.address, words);
-        assert!(said.err.contains(NOTE) || said.out.contains(NOTE), "{words}: {}", said.err);
-        said.text()
+        let outcome = run_against(&agent.address, words);
+        assert!(
+            outcome.err.contains(NOTE) || outcome.out.contains(NOTE),
+            "{words}: {}",
+            outcome.err
+        );
+        outcome.text()
     };
     for words in ["jobs", "describe gpt", "watch --count 1 --no-gpus"] {
         assert!(shown(words).contains("CatchingUp"), "{words}");
@@ -57,9 +62,9 @@ fn after_a_restart_every_view_marks_the_job_until_its_backlog_is_read() {
         assert!(shown(words).contains(r#""catchingUp": true"#), "{words}");
     }
     for words in ["jobs --csv", "describe gpt --table summary --csv"] {
-        assert_eq!(rows_of(&shown(words))[0]["catchingUp"], "true", "{words}");
+        assert_eq!(csv_rows(&shown(words))[0]["catchingUp"], "true", "{words}");
     }
-    assert_eq!(rows_of(&shown("jobs --by namespace --csv"))[0]["catchingUpJobCount"], "1");
+    assert_eq!(csv_rows(&shown("jobs --by namespace --csv"))[0]["catchingUpJobCount"], "1");
     assert_eq!(shown("jobs --state succeeded"), "", "only the note tells of it");
 
     let mut pick = command("checkpoints gpt --latest --json");
@@ -73,11 +78,11 @@ fn after_a_restart_every_view_marks_the_job_until_its_backlog_is_read() {
     assert_eq!(agent.metric("goodput_job_step"), Some(100.0));
     assert_eq!(agent.metric("goodput_job_catching_up"), None);
     assert_eq!(agent.metric("goodput_agent_jobs_catching_up"), Some(0.0));
-    assert_eq!(ask(&agent.address, "jobs --all").err, "");
+    assert_eq!(run_against(&agent.address, "jobs --all").err, "");
 }
 
 #[test]
-fn no_unmarked_answer_is_from_the_middle_of_a_backlog() {
+fn a_step_from_the_middle_of_a_backlog_is_never_shown_as_current() {
     const STEPS: u32 = 20_000;
     let directory = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(500_000);
@@ -100,16 +105,17 @@ fn no_unmarked_answer_is_from_the_middle_of_a_backlog() {
 }
 
 #[test]
-fn a_job_that_has_finished_as_far_as_it_is_read_is_still_listed() {
-    let stage = Stage::busy(&[(r#""status":"Failed""#, r#""status":"Failed","catchingUp":true"#)]);
-    let rows = rows_of(&ask(&stage.address, "jobs --name vit-large --csv").text());
+fn a_job_that_looks_finished_but_is_catching_up_is_still_listed() {
+    let fake_agent =
+        FakeAgent::busy(&[(r#""status":"Failed""#, r#""status":"Failed","catchingUp":true"#)]);
+    let rows = csv_rows(&run_against(&fake_agent.address, "jobs --name vit-large --csv").text());
     assert_eq!([&rows[0]["catchingUp"], &rows[0]["endTime"]], ["true", ""]);
 }
 
 #[test]
 fn a_checkpoint_is_picked_only_once_the_job_has_caught_up() {
     let answers = std::sync::atomic::AtomicU64::new(0);
-    let stage = Stage::answering(move |route| {
+    let fake_agent = FakeAgent::answering(move |route| {
         let is_behind = answers.fetch_add(1, std::sync::atomic::Ordering::Relaxed) < 2;
         let path = if is_behind { "/old" } else { "/new" };
         let job = json!({
@@ -119,5 +125,8 @@ fn a_checkpoint_is_picked_only_once_the_job_has_caught_up() {
         let body = if route == "/api/v1/jobs" { json!({"jobs": [job]}) } else { job };
         ("200 OK".to_owned(), body.to_string())
     });
-    assert_eq!(ask(&stage.address, "checkpoints gpt --latest --quiet").text(), "/new\n");
+    assert_eq!(
+        run_against(&fake_agent.address, "checkpoints gpt --latest --quiet").text(),
+        "/new\n"
+    );
 }

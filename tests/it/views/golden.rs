@@ -1,14 +1,17 @@
-//! Each view as a terminal shows it. `UPDATE_GOLDEN=1` writes them anew.
+//! Each view at several terminal widths, against the golden files in `tests/golden`, and the
+//! README's picture of a report.
+//!
+//! `UPDATE_GOLDEN=1` rewrites those files.
 
 use std::fs;
 use std::path::Path;
 
-use super::stage::Stage;
-use super::{Said, agent_with_tuning, command};
+use super::fake_agent::FakeAgent;
+use super::{Outcome, agent_with_tuning_job, command};
 use crate::common::{Agent, append};
 
 #[track_caller]
-fn is_golden(path: &str, text: &str) {
+fn assert_golden(path: &str, text: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
         fs::write(&path, text).unwrap();
@@ -17,25 +20,26 @@ fn is_golden(path: &str, text: &str) {
     assert!(fs::read_to_string(&path).unwrap() == text, "{path:?}: {hint}\n{text}");
 }
 
-/// Each command with the terminal's width.
+/// Runs each command at the given terminal width, asserts that its output fits, and compares all
+/// output with the golden file `name`.
 #[track_caller]
-fn shows(name: &str, address: &str, commands: &[(usize, &str)]) {
-    let one = |(width, words): &(usize, &str)| {
+fn assert_golden_screens(name: &str, address: &str, commands: &[(usize, &str)]) {
+    let render = |(width, words): &(usize, &str)| {
         let mut command = command(words);
-        let Said { out, err, .. } =
-            Said::by(command.env("COLUMNS", width.to_string()).env("GOODPUT_AGENT", address));
+        let Outcome { out, err, .. } =
+            Outcome::run(command.env("COLUMNS", width.to_string()).env("GOODPUT_AGENT", address));
         let mut lines = out.lines().filter(|line| !line.ends_with("UTC, every 2s"));
         let fits = |line: &str| line.chars().count() <= *width;
         assert!(words.contains("--wide") || lines.clone().all(fits), "{words} at {width}:\n{out}");
         let shown: String = lines.by_ref().map(|line| format!("{line}\n")).collect();
         format!("$ COLUMNS={width} goodput {words}\n{err}{shown}")
     };
-    let text = commands.iter().map(one).collect::<Vec<_>>().join("\n");
-    is_golden(&format!("tests/golden/{name}.txt"), &text);
+    let text = commands.iter().map(render).collect::<Vec<_>>().join("\n");
+    assert_golden(&format!("tests/golden/{name}.txt"), &text);
 }
 
 #[test]
-fn jobs() {
+fn jobs_matches_its_golden_file() {
     let commands = [
         (120, "jobs"),
         (120, "jobs --all --sort goodput"),
@@ -48,23 +52,31 @@ fn jobs() {
         (80, "jobs --label colour"),
         (40, "jobs"),
     ];
-    shows("jobs", &Stage::busy(&[]).address, &commands);
+    assert_golden_screens("jobs", &FakeAgent::busy(&[]).address, &commands);
 }
 
 #[test]
-fn gpus_nodes_and_watch() {
-    let stage = Stage::busy(&[]);
-    shows(
+fn gpus_nodes_and_watch_match_their_golden_files() {
+    let fake_agent = FakeAgent::busy(&[]);
+    assert_golden_screens(
         "gpus",
-        &stage.address,
+        &fake_agent.address,
         &[(120, "gpus"), (80, "gpus"), (40, "gpus"), (80, "gpus --free")],
     );
-    shows("nodes", &stage.address, &[(130, "nodes"), (80, "nodes"), (40, "nodes")]);
-    shows("watch", &stage.address, &[(100, "watch --count 1"), (50, "watch --count 2 --no-gpus")]);
+    assert_golden_screens(
+        "nodes",
+        &fake_agent.address,
+        &[(130, "nodes"), (80, "nodes"), (40, "nodes")],
+    );
+    assert_golden_screens(
+        "watch",
+        &fake_agent.address,
+        &[(100, "watch --count 1"), (50, "watch --count 2 --no-gpus")],
+    );
 }
 
 #[test]
-fn metrics() {
+fn metrics_matches_its_golden_file() {
     let commands = [
         (110, "metrics"),
         (80, "metrics pretrain-70b --job 3"),
@@ -72,46 +84,48 @@ fn metrics() {
         (50, "metrics reward-model --group launcher"),
         (80, "metrics pretrain-70b --replica 1"),
     ];
-    shows("metrics", &Stage::busy(&[]).address, &commands);
+    assert_golden_screens("metrics", &FakeAgent::busy(&[]).address, &commands);
 }
 
 #[test]
-fn describe_and_checkpoints() {
+fn describe_and_checkpoints_match_their_golden_files() {
     let directory = tempfile::tempdir().unwrap();
-    let agent = agent_with_tuning(directory.path(), Path::new("/scratch/runs/tuning/checkpoints"));
+    let agent =
+        agent_with_tuning_job(directory.path(), Path::new("/scratch/runs/tuning/checkpoints"));
     let commands = [
         (100, "describe tuning"),
         (100, "describe tuning --metrics --table steps"),
         (50, "describe tuning"),
     ];
-    shows("describe", &agent.address, &commands);
+    assert_golden_screens("describe", &agent.address, &commands);
     let commands = [
         (100, "checkpoints tuning"),
         (60, "checkpoints tuning --sort-by validation_loss --smaller-is-better"),
         (100, "checkpoints tunign"),
     ];
-    shows("checkpoints", &agent.address, &commands);
+    assert_golden_screens("checkpoints", &agent.address, &commands);
 }
 
 #[test]
-fn trials() {
+fn the_trials_table_matches_its_golden_file() {
     let directory = tempfile::tempdir().unwrap();
     let log = include_str!("../../samples/optuna.log");
     append(&directory.path().join("nlp_search_u1/main/0.log"), log);
     let agent = Agent::start(&mut Agent::command(directory.path()));
     agent.wait_for_job("currentStep", 5);
-    shows(
+    assert_golden_screens(
         "trials",
         &agent.address,
         &[(100, "describe search --table trials"), (60, "describe search --table trials")],
     );
 }
 
-/// Every run of letters is placed by itself, so that the picture holds in any monospaced font.
+/// Each run of equally styled text gets an explicit position, so that the picture lines up in any
+/// monospaced font.
 #[test]
 fn the_readmes_picture_is_the_demos_report() {
     const CELL: f64 = 8.4;
-    let text = Said::by(command("demo").env("CLICOLOR_FORCE", "1")).text();
+    let text = Outcome::run(command("demo").env("CLICOLOR_FORCE", "1")).text();
     let width = 80.0 * CELL + 40.0;
     let height = 19 * text.lines().count() + 36;
     let mut svg = format!(
@@ -124,7 +138,7 @@ fn the_readmes_picture_is_the_demos_report() {
         let mut column = 0;
         let line = format!("0m{line}");
         for (code, run) in line.split("\x1b[").map(|part| part.split_once('m').unwrap()) {
-            let look = match code {
+            let fill = match code {
                 "1" => "#fff\" font-weight=\"bold",
                 "2" => "#8b929e",
                 "31" => "#f47067",
@@ -142,17 +156,17 @@ fn the_readmes_picture_is_the_demos_report() {
             svg += &match eighths {
                 _ if run.trim().is_empty() => continue,
                 Some(eighths) => format!(
-                    "<rect x=\"{x:.1}\" y=\"{}\" width=\"{:.1}\" height=\"14\" fill=\"{look}\"/>\n",
+                    "<rect x=\"{x:.1}\" y=\"{}\" width=\"{:.1}\" height=\"14\" fill=\"{fill}\"/>\n",
                     y - 12,
                     CELL * f64::from(eighths) / 8.0
                 ),
                 None => format!(
-                    "<text x=\"{x:.1}\" y=\"{y}\" textLength=\"{:.1}\" fill=\"{look}\">{}</text>\n",
+                    "<text x=\"{x:.1}\" y=\"{y}\" textLength=\"{:.1}\" fill=\"{fill}\">{}</text>\n",
                     CELL * run.chars().count() as f64,
                     run.replace('&', "&amp;").replace('<', "&lt;").replace(' ', "\u{a0}")
                 ),
             };
         }
     }
-    is_golden("docs/report.svg", &(svg + "</svg>\n"));
+    assert_golden("docs/report.svg", &(svg + "</svg>\n"));
 }

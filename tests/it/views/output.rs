@@ -1,4 +1,5 @@
-//! Hostile text, colours, pipes, help, completions and man pages.
+//! How the commands treat their output: control characters and spreadsheet formulas in names,
+//! colours, closed pipes, help, completions and man pages.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -7,22 +8,22 @@ use std::process::{Command, Stdio};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use super::stage::Stage;
-use super::{Said, ask, command, rows_of};
+use super::fake_agent::FakeAgent;
+use super::{Outcome, command, csv_rows, run_against};
 use crate::common::append;
 use crate::common::megatron::Megatron;
 
 const VIEWS: [&str; 7] = ["jobs", "describe", "checkpoints", "gpus", "nodes", "metrics", "watch"];
 
 #[track_caller]
-fn is_only_text(text: &str) {
+fn assert_no_control_characters(text: &str) {
     assert!(!text.contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}'), "{text:?}");
 }
 
 #[test]
-fn names_and_evidence_stay_text_whatever_an_agent_answers() {
+fn control_characters_and_formulas_from_an_agent_are_made_harmless() {
     const NAME: &str = r#"=cmd|\"<b>,\u001b]0;x\u0007\u009b2J\u202e\n"#;
-    let stage = Stage::busy(&[
+    let fake_agent = FakeAgent::busy(&[
         ("pretrain-70b", NAME),
         ("CUDA out of memory", NAME),
         ("gpu-17", NAME),
@@ -37,11 +38,11 @@ fn names_and_evidence_stay_text_whatever_an_agent_answers() {
         "metrics",
         "watch --count 1",
     ] {
-        let Said { code, out, err } = ask(&stage.address, view);
+        let Outcome { code, out, err } = run_against(&fake_agent.address, view);
         assert!(code == 0 && out.contains("=cmd|\"<b>,"), "{view}: {out}{err}");
-        is_only_text(&(out + &err));
+        assert_no_control_characters(&(out + &err));
     }
-    is_only_text(&ask(&stage.address, "describe cmd").err);
+    assert_no_control_characters(&run_against(&fake_agent.address, "describe cmd").err);
     for (view, key) in [
         ("jobs -n llm", "name"),
         ("describe 7f3c --table interruptions", "evidence"),
@@ -49,25 +50,26 @@ fn names_and_evidence_stay_text_whatever_an_agent_answers() {
         ("nodes", "name"),
         ("metrics 7f3c", "name"),
     ] {
-        let text = ask(&stage.address, &format!("{view} --csv")).text();
+        let text = run_against(&fake_agent.address, &format!("{view} --csv")).text();
         assert!(
-            rows_of(&text)[0][key].as_str().unwrap().starts_with("'=cmd|\"<b>, ]0;x"),
+            csv_rows(&text)[0][key].as_str().unwrap().starts_with("'=cmd|\"<b>, ]0;x"),
             "{view}: {text}"
         );
-        is_only_text(&text);
+        assert_no_control_characters(&text);
     }
 }
 
 #[test]
-fn a_files_name_stays_text_in_a_reports_sheet() {
+fn control_characters_and_formulas_in_a_file_name_are_made_harmless_in_csv() {
     let directory = tempfile::tempdir().unwrap();
     let log = directory.path().join("@SUM(1,\"2\")\x1b[2J.log");
     append(&log, Megatron::starting(100).steps(3));
-    let text = Said::by(command("report --csv").arg(log)).text();
-    assert_eq!(rows_of(&text)[0]["name"], "'@SUM(1,\"2\") [2J");
-    is_only_text(&text);
+    let text = Outcome::run(command("report --csv").arg(log)).text();
+    assert_eq!(csv_rows(&text)[0]["name"], "'@SUM(1,\"2\") [2J");
+    assert_no_control_characters(&text);
 }
 
+/// Runs the command on a pseudo-terminal of this size, and returns its output.
 fn on_terminal(mut command: Command, rows: u16, columns: u16) -> String {
     let master =
         pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
@@ -81,21 +83,21 @@ fn on_terminal(mut command: Command, rows: u16, columns: u16) -> String {
     let mut child = command.env("TERM", "xterm").stdout(slave.unwrap()).spawn().unwrap();
     drop(command);
     let mut bytes = Vec::new();
-    // A terminal's end is an error.
+    // Reading a terminal whose other side has closed gives an error, and not an end of file.
     _ = File::from(master).read_to_end(&mut bytes);
     assert!(child.wait().unwrap().success());
     String::from_utf8(bytes).unwrap().replace("\r\n", "\n")
 }
 
 #[test]
-fn a_terminal_gets_colours_unless_it_declines_and_nothing_beyond_its_edges() {
-    let stage = Stage::busy(&[]);
-    let view = |words: &str| command(&format!("{words} --agent {}", stage.address));
+fn a_terminal_gets_colours_unless_no_color_is_set_and_output_fits_its_size() {
+    let fake_agent = FakeAgent::busy(&[]);
+    let view = |words: &str| command(&format!("{words} --agent {}", fake_agent.address));
     for words in ["jobs", "gpus", "nodes", "metrics"] {
         let coloured = on_terminal(view(words), 24, 60);
-        let mut declining = view(words);
-        declining.env("NO_COLOR", "1");
-        let plain = on_terminal(declining, 24, 60);
+        let mut no_color = view(words);
+        no_color.env("NO_COLOR", "1");
+        let plain = on_terminal(no_color, 24, 60);
         assert!(
             coloured != plain && console::strip_ansi_codes(&coloured) == plain,
             "{coloured}{plain}"
@@ -116,7 +118,7 @@ fn a_terminal_gets_colours_unless_it_declines_and_nothing_beyond_its_edges() {
 
 #[test]
 fn a_closed_pipe_ends_each_command_quietly() {
-    let stage = Stage::busy(&[]);
+    let fake_agent = FakeAgent::busy(&[]);
     for words in [
         "jobs",
         "jobs --csv",
@@ -130,37 +132,37 @@ fn a_closed_pipe_ends_each_command_quietly() {
         "man",
     ] {
         let (_, writer) = std::io::pipe().unwrap();
-        let said = Said::by(
-            command(words).env("GOODPUT_AGENT", &stage.address).stdout(Stdio::from(writer)),
+        let outcome = Outcome::run(
+            command(words).env("GOODPUT_AGENT", &fake_agent.address).stdout(Stdio::from(writer)),
         );
-        assert_eq!((said.code, said.err.as_str()), (0, ""), "{words}");
+        assert_eq!((outcome.code, outcome.err.as_str()), (0, ""), "{words}");
     }
 }
 
 #[test]
 fn each_view_has_examples_a_man_page_and_completions() {
     let directory = tempfile::tempdir().unwrap();
-    Said::by(command("man --outdir").arg(directory.path())).text();
-    let front = Said::by(&mut command("man")).text();
-    assert_eq!(front, fs::read_to_string(directory.path().join("goodput.1")).unwrap());
-    assert!(!front.contains("relay"), "{front}");
+    Outcome::run(command("man --outdir").arg(directory.path())).text();
+    let main_page = Outcome::run(&mut command("man")).text();
+    assert_eq!(main_page, fs::read_to_string(directory.path().join("goodput.1")).unwrap());
+    assert!(!main_page.contains("relay"), "{main_page}");
     for view in VIEWS {
-        let help = Said::by(&mut command(&format!("{view} --help"))).text();
+        let help = Outcome::run(&mut command(&format!("{view} --help"))).text();
         assert!(help.contains(&format!("Examples:\n  goodput {view}")), "{help}");
         let page = fs::read_to_string(directory.path().join(format!("goodput-{view}.1"))).unwrap();
         assert!(page.contains(".SH EXAMPLES") && page.contains(r"exchange\-dir"), "{page}");
-        assert!(front.contains(&format!(r"goodput\-{view}(1)")), "{front}");
+        assert!(main_page.contains(&format!(r"goodput\-{view}(1)")), "{main_page}");
     }
-    let script = Said::by(&mut command("completions bash")).text();
-    let tab = "COMP_WORDS=(goodput checkpoints --sm) COMP_CWORD=2; _goodput goodput --sm checkpoints; echo $COMPREPLY";
-    fs::write(directory.path().join("script"), script + tab).unwrap();
+    let script = Outcome::run(&mut command("completions bash")).text();
+    let press_tab = "COMP_WORDS=(goodput checkpoints --sm) COMP_CWORD=2; _goodput goodput --sm checkpoints; echo $COMPREPLY";
+    fs::write(directory.path().join("script"), script + press_tab).unwrap();
     assert_eq!(
-        Said::by(Command::new("bash").arg(directory.path().join("script"))).text(),
+        Outcome::run(Command::new("bash").arg(directory.path().join("script"))).text(),
         "--smaller-is-better\n"
     );
     for shell in ["zsh", "fish"] {
         assert!(
-            Said::by(&mut command(&format!("completions {shell}")))
+            Outcome::run(&mut command(&format!("completions {shell}")))
                 .text()
                 .contains("smaller-is-better")
         );

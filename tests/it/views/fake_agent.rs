@@ -1,4 +1,5 @@
-//! A stand-in for an agent, whose answers do not move with the clock.
+//! A stand-in for an agent's HTTP API. Its responses do not depend on the clock, so they suit
+//! golden files.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -9,19 +10,23 @@ use serde_json::{Value, json};
 const NOW: i64 = 1_772_366_400;
 const GIB: u64 = 1 << 30;
 
-pub struct Stage {
+/// A handle to the server, which runs until the test process ends.
+pub struct FakeAgent {
     pub address: String,
-    /// The lines of every request's head.
-    pub heard: Arc<Mutex<Vec<String>>>,
+    /// The request line and headers of every request so far.
+    pub request_lines: Arc<Mutex<Vec<String>>>,
 }
 
-impl Stage {
-    /// The answer to a route is its status line and headers, and its body.
+impl FakeAgent {
+    /// Starts a server that passes each request's path to `answer`. That returns the status line
+    /// with any extra headers, and the body.
     pub fn answering(answer: impl Fn(&str) -> (String, String) + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let heard = Arc::<Mutex<Vec<_>>>::default();
-        let stage =
-            Self { address: listener.local_addr().unwrap().to_string(), heard: heard.clone() };
+        let request_lines = Arc::<Mutex<Vec<_>>>::default();
+        let server = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            request_lines: request_lines.clone(),
+        };
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
@@ -31,32 +36,35 @@ impl Stage {
                     continue;
                 };
                 let (status, body) = answer(route);
-                heard.lock().unwrap().extend(head);
+                request_lines.lock().unwrap().extend(head);
                 _ = write!(
                     stream,
                     "HTTP/1.1 {status}\r\nserver: goodput\r\nconnection: close\r\n\r\n{body}"
                 );
             }
         });
-        stage
+        server
     }
 
-    /// A busy node. Each text of `replaced` gives way to the other, as JSON spells it.
-    pub fn busy(replaced: &'static [(&str, &str)]) -> Self {
+    /// Starts a server that describes a busy node. Each `(old, new)` pair in `replacements` is
+    /// applied to the JSON text of every response.
+    pub fn busy(replacements: &'static [(&str, &str)]) -> Self {
         Self::answering(move |route| {
             let body = match route.trim_start_matches("/api/v1/") {
                 "jobs" => json!({"jobs": jobs()}),
                 "gpus" => json!({"gpus": gpus()}),
                 "history" => history(),
                 "node" => node(),
-                one => jobs()
+                job_route => jobs()
                     .into_iter()
-                    .find(|job| one.ends_with(job["id"].as_str().unwrap()))
+                    .find(|job| job_route.ends_with(job["id"].as_str().unwrap()))
                     .unwrap(),
             };
             (
                 "200 OK".to_owned(),
-                replaced.iter().fold(body.to_string(), |all, (old, new)| all.replace(old, new)),
+                replacements
+                    .iter()
+                    .fold(body.to_string(), |text, (old, new)| text.replace(old, new)),
             )
         })
     }
@@ -126,8 +134,9 @@ fn node() -> Value {
     })
 }
 
-/// Four pods of one replica: the third is two minutes old, and the fourth fell idle 20 minutes ago.
-/// The other job has a launcher, and workers in two replicas.
+/// Returns the response of `/api/v1/history`. The first job has four pods: the third is two minutes
+/// old, and the fourth has been idle for 20 minutes. The second job has a launcher, and workers in
+/// two replicas.
 fn history() -> Value {
     let ages = |oldest: i64| (1..=oldest / 10).rev().map(|step| 10 * step);
     let times = |oldest| ages(oldest).map(ago).collect::<Vec<_>>();
@@ -141,9 +150,9 @@ fn history() -> Value {
         "utilization": ages(3590).map(|age| busy(index, age + 300 * i64::from(index < 3 || age >= 1200))).collect::<Vec<_>>(),
         "memoryUsedBytes": vec![71 * GIB; 359],
     }));
-    let pod = |job: &str, ending: String, oldest: i64, gpus: Vec<String>| {
+    let pod = |job: &str, replica: String, oldest: i64, gpus: Vec<String>| {
         json!({
-            "job": job, "pod": format!("pod-{ending}"), "replica": ending, "gpus": gpus, "times": times(oldest),
+            "job": job, "pod": format!("pod-{replica}"), "replica": replica, "gpus": gpus, "times": times(oldest),
             "cpuLimitCores": 24, "cpuUtilization": ages(oldest).map(|_| 0.4).collect::<Vec<_>>(),
             "memoryLimitBytes": 256 * GIB, "memoryBytes": ages(oldest).map(|age| (200 - age as u64 / 20) * GIB).collect::<Vec<_>>(),
         })
@@ -157,6 +166,6 @@ fn history() -> Value {
         )
     });
     let others = ["launcher", "worker-0-0", "worker-1-0", "worker-1-1"]
-        .map(|ending| pod("4211", ending.to_owned(), 1800, Vec::new()));
+        .map(|replica| pod("4211", replica.to_owned(), 1800, Vec::new()));
     json!({"gpus": gpus.collect::<Vec<_>>(), "replicas": ranks.chain(others).collect::<Vec<_>>()})
 }
