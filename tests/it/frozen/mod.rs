@@ -148,7 +148,8 @@ fn the_state_gives_the_recorded_figures_and_no_span_is_sent_again() {
         let spans = collector.requests().into_iter().flat_map(|request| request.spans());
         let names = spans
             .flat_map(|span| span.attributes)
-            .filter_map(|pair| pair.value?.value.filter(|_| pair.key == "goodput.job.name"));
+            .filter(|pair| pair.key == "goodput.job.name")
+            .filter_map(|pair| pair.value?.value);
         let names = Vec::from_iter(names);
         let has_spans = |job: &str| names.contains(&StringValue(job.to_owned()));
         assert_eq!(["live", "finished", "long"].map(has_spans), [true, false, false]);
