@@ -1,63 +1,80 @@
-// The page as a real agent serves it.
+// Tests the page as a running agent serves it: polling, losing the connection, and large inputs.
 
 import assert from "node:assert/strict";
 import { renameSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { after, test } from "node:test";
-import { folder, launch, open, openJob, serve, stopAll, textsOf, waitFor } from "./harness.js";
-import { Log, MARKUP, OOM, fiveHundredRestarts, twoHundredJobs, workedExample } from "./logs.js";
+import {
+  tempDir,
+  launchBrowser,
+  openPage,
+  openJob,
+  startServer,
+  stopServers,
+  textsOf,
+  waitFor,
+} from "./harness.js";
+import { PodLog, MARKUP, OOM, fiveHundredRestarts, twoHundredJobs, workedExample } from "./logs.js";
 
-const browser = await launch();
-after(() => Promise.all([browser.close(), stopAll()]));
+const browser = await launchBrowser();
+after(() => Promise.all([browser.close(), stopServers()]));
 
-test("a job appears and rolls back while the reader's focus and zoom stay", async () => {
-  const root = folder();
-  const { page, faults } = await open(browser, (await serve(["agent", "--logs", root])).url);
+test("a job appears and rolls back live, and updates keep the user's focus and zoom", async () => {
+  const root = tempDir();
+  const { page, errors } = await openPage(
+    browser,
+    (await startServer(["agent", "--logs", root])).url,
+  );
   await page.getByText("No training jobs yet").waitFor();
 
-  const log = new Log(root, "lab_live", Date.now() / 1000 - 2000);
-  log.start().train(50).save().train(30).write();
+  const log = new PodLog(root, "lab_live", Date.now() / 1000 - 2000);
+  log.start().train(50).checkpoint().train(30).write();
   await openJob(page, "live");
   await page.getByRole("button", { name: "10m" }).click();
   await page.getByRole("slider", { name: "timeline" }).focus();
   assert.equal(await page.locator(".interruptions").count(), 0);
 
-  log.die(OOM).start().train(10).write();
-  await page.getByText("after step 80 · back to step 50").waitFor();
+  log.crash(OOM).start().train(10).write();
+  await page.getByText("after step 80 · rolled back to step 50").waitFor();
   assert.equal(await page.locator(":focus").getAttribute("id"), "timeline");
   assert.deepEqual(await textsOf(page, ".timeline [aria-pressed=true]"), ["10m"]);
 
   await page.goBack();
   await page.locator(".jobs a:focus").waitFor();
-  assert.deepEqual(faults, []);
+  assert.deepEqual(errors, []);
 });
 
-test("an agent that goes away is missed, and found again", async () => {
-  const words = ["agent", "--logs", folder(workedExample)];
-  const agent = await serve(words);
-  const { page, faults } = await open(browser, agent.url);
+test("the page keeps its figures while the agent is down, and reconnects", async () => {
+  const args = ["agent", "--logs", tempDir(workedExample)];
+  const agent = await startServer(args);
+  const { page, errors } = await openPage(browser, agent.url);
   await openJob(page, "example");
   await agent.stop();
-  await page.getByText("The agent does not answer. What you see is from").waitFor();
+  await page.getByText(/Cannot reach the agent.*Showing data from/).waitFor();
   assert.equal((await textsOf(page, ".figures .value"))[0], "52.6%");
-  await serve(words, new URL(agent.url).host);
+  await startServer(args, new URL(agent.url).host);
   await page.getByRole("status").getByText("Live").waitFor();
 
   await page.goto(`${agent.url}#/jobs/%zz`);
   await page.getByText("This job is not listed").waitFor();
   assert.deepEqual(
-    faults.filter((text) => !text.startsWith("Failed to load resource")),
+    errors.filter((text) => !text.startsWith("Failed to load resource")),
     [],
   );
 });
 
 test("a job whose log is partly read is marked in every view, and the page is not live", async () => {
-  const root = folder(workedExample);
-  const { page, faults } = await open(browser, (await serve(["agent", "--logs", root])).url);
+  const root = tempDir(workedExample);
+  const { page, errors } = await openPage(
+    browser,
+    (await startServer(["agent", "--logs", root])).url,
+  );
   await page.getByRole("status").getByText("Live").waitFor();
 
-  const staging = folder();
-  const log = new Log(staging, "ml_large", Date.now() / 1000 - 1000).start({ gpus: 8 }).train(10);
+  const staging = tempDir();
+  const log = new PodLog(staging, "ml_large", Date.now() / 1000 - 1000)
+    .start({ gpus: 8 })
+    .train(10);
   const backlog = log.writeLongBacklog();
   log.train(80).write();
   renameSync(join(staging, "ml_large_uid"), join(root, "ml_large_uid"));
@@ -76,23 +93,29 @@ test("a job whose log is partly read is marked in every view, and the page is no
   await page.getByRole("status").getByText("Live").waitFor();
   assert.equal((await textsOf(page, ".figures .value"))[1], "90");
   assert.equal(await page.getByText("catching up").count(), 0);
-  assert.deepEqual(faults, []);
+  assert.deepEqual(errors, []);
 });
 
-test("a browser gets in with the token as its password", async () => {
-  const token = join(folder(), "token");
+test("a browser can log in with the token as its password", async () => {
+  const token = join(tempDir(), "token");
   writeFileSync(token, "0123456789abcdef0123456789abcdef", { mode: 0o600 });
-  const { url } = await serve(["agent", "--logs", folder(workedExample), "--token-file", token]);
+  const { url } = await startServer([
+    "agent",
+    "--logs",
+    tempDir(workedExample),
+    "--token-file",
+    token,
+  ]);
   assert.equal((await fetch(url)).status, 401);
   const httpCredentials = { username: "any", password: "0123456789abcdef0123456789abcdef" };
-  const { page, faults } = await open(browser, url, { httpCredentials });
+  const { page, errors } = await openPage(browser, url, { httpCredentials });
   await openJob(page, "example");
-  assert.deepEqual(faults, []);
+  assert.deepEqual(errors, []);
 });
 
-test("200 jobs are light to poll, and can be searched, sorted and narrowed", async (context) => {
-  const { url } = await serve(["agent", "--logs", folder(twoHundredJobs)]);
-  const { page, faults } = await open(browser, url);
+test("200 jobs fit in a small response, and can be searched, sorted and filtered", async (context) => {
+  const { url } = await startServer(["agent", "--logs", tempDir(twoHundredJobs)]);
+  const { page, errors } = await openPage(browser, url);
   await page.getByRole("button", { name: "All 200" }).waitFor();
   const bytes = Number((await page.waitForResponse(/api/)).headers()["content-length"]);
   context.diagnostic(`one poll is ${bytes} bytes`);
@@ -114,55 +137,59 @@ test("200 jobs are light to poll, and can be searched, sorted and narrowed", asy
 
   await page.getByRole("button", { name: "24 hours" }).click();
   await waitFor(
-    "the last day",
+    "the figures for the last 24 hours",
     async () => (await textsOf(page, "td.time")).join() === "1d 00h,1d 00h",
   );
-  assert.deepEqual(faults, []);
+  assert.deepEqual(errors, []);
 });
 
-test("history that the agent has settled is still on the timeline", async () => {
-  const { url } = await serve(["agent", "--logs", folder(fiveHundredRestarts)]);
-  const { page, faults } = await open(browser, url);
+test("history that the agent has compacted is still on the timeline", async () => {
+  const { url } = await startServer(["agent", "--logs", tempDir(fiveHundredRestarts)]);
+  const { page, errors } = await openPage(browser, url);
   await openJob(page, "unlucky");
   const timeline = page.getByRole("slider", { name: "timeline" });
-  await waitFor("a base", async () => {
+  await waitFor("the agent to compact the history", async () => {
     await timeline.press("Home");
     return (await timeline.getAttribute("aria-valuetext"))?.startsWith("Older history");
   });
   const counts = (await textsOf(page, ".timeline .reason")).map((text) => parseInt(text));
   assert.equal(counts[0] + counts[1], 500);
-  assert.deepEqual(faults, []);
+  assert.deepEqual(errors, []);
 });
 
-test("in the demo, each GPU leads to its job, which goes on", async () => {
-  const { url } = await serve(["demo", "--serve"]);
-  const { page, faults } = await open(browser, `${url}#/gpus`);
+test("in the demo, a GPU links to its job, whose step advances", async () => {
+  const { url } = await startServer(["demo", "--serve"]);
+  const { page, errors } = await openPage(browser, `${url}#/gpus`);
   await openJob(page, "pretrain-70b");
   await page.getByText("This job is simulated").waitFor();
-  assert.equal(await page.locator(".devices li").count(), 4);
+  assert.equal(await page.locator(".gpu-list li").count(), 4);
   const step = async () => (await textsOf(page, ".figures .value"))[1];
   const first = await step();
   await waitFor("the next step", async () => (await step()) !== first);
-  assert.deepEqual(faults, []);
+  assert.deepEqual(errors, []);
 });
 
 test("markup in any text that the agent sends stays text", async () => {
-  const { url } = await serve(["demo", "--serve"]);
-  const { page, faults } = await open(browser, url);
-  const kept = /^(id|job|jobs|namespace|category|state|usage|timeBasis|gpuSource)$/;
+  const { url } = await startServer(["demo", "--serve"]);
+  const { page, errors } = await openPage(browser, url);
+  // The page uses these fields as ids or codes. Every other text gets markup appended.
+  const codeFields = /^(id|job|jobs|namespace|category|state|usage|timeBasis|gpuSource)$/;
   /** @type {(key: string, value: any) => unknown} */
-  const spoil = (key, value) => {
+  const injectMarkup = (key, value) => {
     if (value?.schedulerIds) {
-      // What only Kubernetes gives.
+      // The demo's jobs lack the fields that come from Kubernetes, so add them.
       const scheduled = { labels: { [MARKUP]: MARKUP }, group: MARKUP, priority: 7, queueTime: 90 };
       return { ...value, ...scheduled, description: MARKUP };
     }
     const isText =
-      typeof value === "string" && !kept.test(key) && !/^\d+$/.test(key) && !/^20/.test(value);
+      typeof value === "string" &&
+      !codeFields.test(key) &&
+      !/^\d+$/.test(key) &&
+      !/^20/.test(value);
     return isText ? value + MARKUP : value;
   };
   await page.route(/api/, async (route) => {
-    const json = JSON.parse(await (await route.fetch()).text(), spoil);
+    const json = JSON.parse(await (await route.fetch()).text(), injectMarkup);
     await route.fulfill({ json });
   });
   for (const name of ["lr-sweep", "pretrain-70b"]) {
@@ -181,6 +208,6 @@ test("markup in any text that the agent sends stays text", async () => {
   assert.ok((await textsOf(page, ".advice [open] > p"))[0].endsWith(MARKUP));
   await page.getByRole("link", { name: "GPUs" }).click();
   await page.getByText(`Simulated H100${MARKUP}`).first().waitFor();
-  assert.deepEqual([await page.locator("img").count(), faults], [0, []]);
+  assert.deepEqual([await page.locator("img").count(), errors], [0, []]);
   await page.unrouteAll({ behavior: "ignoreErrors" });
 });

@@ -1,17 +1,34 @@
-// node tests/page/screenshots.js FOLDER: each view, wide and narrow and in both themes, to look at.
-// With no folder, it makes the README's picture.
+// Takes screenshots of the page for a person to review. Run tests/page/run first, to build goodput.
+//
+//   node tests/page/screenshots.js DIRECTORY   every view, wide and narrow, in both themes
+//   node tests/page/screenshots.js             docs/page.webp, the picture in the README
 
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { checkout, folder, html, launch, open, openJob, serve } from "./harness.js";
-import { fiveHundredRestarts, oddJobs, twoHundredJobs } from "./logs.js";
+import {
+  repositoryRoot,
+  tempDir,
+  writeReport,
+  launchBrowser,
+  openPage,
+  openJob,
+  startServer,
+} from "./harness.js";
+import {
+  fiveHundredRestarts,
+  markupAndUntimedJobs,
+  twoHundredJobs,
+  unexplainedRestart,
+  unrecognisedLog,
+} from "./logs.js";
 
-const [out] = process.argv.slice(2);
-const [browser, demo] = [await launch(), await serve(["demo", "--serve"])];
+const [outputDir] = process.argv.slice(2);
+const browser = await launchBrowser();
+const demo = await startServer(["demo", "--serve"]);
 
-async function readmePicture() {
+async function captureReadmePicture() {
   const viewport = { width: 1200, height: 1020 };
-  const { page } = await open(browser, demo.url, { viewport, deviceScaleFactor: 1.5 });
+  const { page } = await openPage(browser, demo.url, { viewport, deviceScaleFactor: 1.5 });
   await openJob(page, "pretrain-70b");
   const { y, height } = (await page.locator(".timeline").boundingBox()) ?? { y: 0, height: 0 };
   const clip = {
@@ -21,7 +38,7 @@ async function readmePicture() {
     height: Math.round(y + height + 15),
     scale: 1.5,
   };
-  // Playwright's own screenshots cannot be WebP, which is a third of the size.
+  // WebP is a third of the size of PNG, but Playwright cannot write it, so ask Chromium directly.
   const session = await page.context().newCDPSession(page);
   const shot = await session.send("Page.captureScreenshot", {
     format: "webp",
@@ -29,15 +46,15 @@ async function readmePicture() {
     clip,
     captureBeyondViewport: true,
   });
-  writeFileSync(join(checkout, "docs/page.webp"), Buffer.from(shot.data, "base64"));
+  writeFileSync(join(repositoryRoot, "docs/page.webp"), Buffer.from(shot.data, "base64"));
 }
 
-async function everyView() {
-  mkdirSync(out, { recursive: true });
-  const empty = await serve(["agent", "--logs", folder()]);
-  const crowded = await serve(["agent", "--logs", folder(twoHundredJobs)]);
-  const odd = html("report", folder(oddJobs));
-  /** @type {Record<string, [string, string?]>} */
+async function captureEveryView() {
+  mkdirSync(outputDir, { recursive: true });
+  const empty = await startServer(["agent", "--logs", tempDir()]);
+  const crowded = await startServer(["agent", "--logs", tempDir(twoHundredJobs)]);
+  const untimedReport = writeReport("report", tempDir(markupAndUntimedJobs));
+  /** @type {Record<string, [url: string, jobToOpen?: string]>} */
   const views = {
     jobs: [demo.url],
     job: [demo.url, "pretrain-70b"],
@@ -47,12 +64,14 @@ async function everyView() {
     "no-jobs": [empty.url],
     "no-gpus": [`${empty.url}#/gpus`],
     "200-jobs": [crowded.url],
-    "500-restarts": [html("report", folder(fiveHundredRestarts))],
-    recording: [html("demo")],
-    untimed: [odd, "untimed"],
+    "500-restarts": [writeReport("report", tempDir(fiveHundredRestarts))],
+    recording: [writeReport("demo")],
+    untimed: [untimedReport, "untimed"],
+    "unknown-cause": [writeReport("report", tempDir(unexplainedRestart))],
+    "unknown-goodput": [writeReport("report", join(tempDir(unrecognisedLog), "unrecognised.log"))],
   };
   for (const [name, [url, job]] of Object.entries(views)) {
-    const { page } = await open(browser, url);
+    const { page } = await openPage(browser, url);
     if (job) await openJob(page, job);
     for (const [size, width] of Object.entries({ wide: 1360, narrow: 390 })) {
       for (const colorScheme of /** @type {const} */ (["light", "dark"])) {
@@ -61,7 +80,7 @@ async function everyView() {
         await page.locator(`html[data-theme=${colorScheme}]`).waitFor();
         const clip = { x: 0, y: 0, width, height: 2400 };
         await page.screenshot({
-          path: join(out, `${name}-${size}-${colorScheme}.png`),
+          path: join(outputDir, `${name}-${size}-${colorScheme}.png`),
           fullPage: true,
           clip,
         });
@@ -71,6 +90,6 @@ async function everyView() {
   }
 }
 
-await (out ? everyView() : readmePicture());
+await (outputDir ? captureEveryView() : captureReadmePicture());
 await browser.close();
 process.exit();

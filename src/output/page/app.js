@@ -1,200 +1,130 @@
-// The frame around the views, the address, and asking the agent.
+// The page's entry point: routing, rendering and start-up.
+//
+// How the page fits together
+//
+// mod.rs joins the scripts in this directory into one, so they share a scope and have no imports.
+// This file comes last and starts the page. There is no framework and no build step; `tsc` checks
+// the JSDoc types, and types.d.ts describes the JSON.
+//
+// The page has two modes. When an agent serves it, it polls the agent's API. As a report file
+// (`goodput report --html`), it reads the JSON embedded in the document and makes no requests.
+//
+// Data flows one way:
+//
+//   1. A poll, a change of URL or a user's action changes `state`, and calls `render`.
+//   2. `render` calls the view for the current route, which describes the whole page from `state`.
+//   3. `patch` updates the document where it differs from that description.
+//
+// The views:
+//
+//   #/                      job-list.js, with jobs-summary.js
+//   #/jobs/[NAMESPACE/]ID   job-view.js, with cards from timeline.js (drawn by timeline-marks.js),
+//                           advice.js, interruptions.js, job-tables.js, metric-chart.js and gpus.js
+//   #/gpus                  gpus.js
+//
+// What they share:
+//
+//   state.js, polling.js              the state, and the requests that fill it
+//   dom.js                            `h` and `patch`, the virtual DOM
+//   labels.js, format.js              codes and numbers as text
+//   top-bar.js, components.js         the bar above every view; cards, badges and tables
+//   chart-helpers.js                  scales, axes and tooltips
+//   base.css, views.css, charts.css   the styles
 
-const POLL_MS = 3000;
-/** The agent keeps a point for each ten seconds. */
-const HISTORY_MS = 10000;
-const PATIENCE_MS = 30000;
-
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-
-function isDark() {
-  return state.theme === null ? prefersDark.matches : state.theme === "dark";
-}
-
-function topBar() {
-  const { view } = state.route;
-  /** @type {(label: string, href: string, isCurrent: boolean) => View} */
-  const link = (label, href, isCurrent) =>
-    h("a", { href, "aria-current": isCurrent || null }, label);
-  const jobs = [state.job ?? [], state.snapshot?.jobs ?? []].flat();
-  const isSimulated =
-    jobs.some((job) => job.gpuSource === "simulated") ||
-    state.inventory?.gpus.some((gpu) => gpu.model?.startsWith("Simulated"));
-  const jobsInView = { jobs: state.snapshot?.jobs, job: [state.job], gpus: [] }[view];
-  const freshness = jobsInView?.some((job) => job?.catchingUp)
-    ? badge("catching_up")
-    : badge("running", "Live");
-  const connection = state.trouble
-    ? badge("failed", "Offline")
-    : state.heardAt !== null && freshness;
-  const switchZone = () => {
-    state.isUtc = remembered("zone", state.isUtc ? "local" : "utc") === "utc";
-    render();
-  };
-  const switchTheme = () => {
-    state.theme = remembered("theme", isDark() ? "light" : "dark");
-    render();
-  };
-  const theme = `Switch to the ${isDark() ? "light" : "dark"} theme`;
-  const logo = h(
-    "svg",
-    { viewBox: "0 0 16 16", width: 22, height: 22, "aria-hidden": true },
-    h("rect", { width: 16, height: 16, rx: 4 }),
-    h("path", { d: "M3 12l4.5-5v3L13 4" }),
-  );
-  return h(
-    "header.bar",
-    {},
-    h("a.brand", { href: "#/", "aria-label": "goodput" }, logo, h("span", {}, "goodput")),
-    h(
-      "nav",
-      {},
-      embedded?.jobs.length !== 1 && link("Jobs", "#/", view !== "gpus"),
-      !embedded && link("GPUs", "#/gpus", view === "gpus"),
-    ),
-    h(
-      "div.tools",
-      {},
-      isSimulated && h("span.chip.simulated", {}, embedded ? "Simulated GPUs" : "Simulated"),
-      h(
-        "span.connection",
-        { role: "status" },
-        embedded ? h("span.note", {}, "Report") : connection,
-      ),
-      button(state.isUtc ? "UTC" : ["Local", h("span.spare", {}, " time")], switchZone, {
-        title: `Times are ${state.isUtc ? "in UTC" : "local"}. Press to switch.`,
-      }),
-      button("", switchTheme, { class: "theme", title: theme, "aria-label": theme }),
-    ),
-  );
-}
-
+/** Describes the page from `state`, and patches the document to match. */
 function draw() {
-  const { route, job, trouble, heardAt } = state;
-  const since = heardAt !== null && ` What you see is from ${moment(heardAt / 1000)}.`;
-  const view = { jobs: jobsView, job: jobView, gpus: gpusView }[route.view]();
+  const { route, job, pollError, lastPollSuccessMs } = state;
+  const view = { jobs: jobListView, job: jobView, gpus: gpusView }[route.view]();
+  const dataAge =
+    lastPollSuccessMs !== null &&
+    ` Showing data from ${formatTimestamp(lastPollSuccessMs / 1000)}.`;
   const main = h(
     "main",
-    { key: `${route.view} ${jobAddress(route)}` },
-    trouble && notice("Offline", trouble, since, " Trying again."),
-    view ?? (!trouble && h("p.blank.loading", {}, "Loading…")),
+    // A new key for each route keeps one view from reusing the elements of another.
+    { key: `${route.view} ${jobHref(route)}` },
+    pollError && notice("Offline", pollError, dataAge, " Retrying automatically."),
+    view ?? (!pollError && h("p.placeholder.loading", {}, "Loading…")),
   );
-  document.documentElement.dataset.theme = isDark() ? "dark" : "light";
-  const subject = route.view === "job" ? job && fullName(job) : route.view === "gpus" && "GPUs";
-  document.title = dotted(subject, "goodput");
+  document.documentElement.dataset.theme = isDarkTheme() ? "dark" : "light";
+  const subject =
+    route.view === "job" ? job && qualifiedName(job) : route.view === "gpus" && "GPUs";
+  document.title = joinWithDots(subject, "goodput");
   patch(/** @type {Element} */ (document.getElementById("page")), [topBar(), main]);
 }
 
-/** A chart is drawn to the pixel, so once more if the layout has given it another width. */
+/**
+ * Brings the document up to date with `state`. A chart is drawn for an exact width, which is known
+ * only after layout, so this draws a second time if a chart's width has changed.
+ */
 function render() {
   const focused = document.activeElement;
   draw();
-  let hasChanged = false;
-  for (const chart of document.querySelectorAll("[data-measure]")) {
-    const name = chart.getAttribute("data-measure") ?? "";
-    hasChanged ||= state.widths[name] !== chart.clientWidth;
-    state.widths[name] = chart.clientWidth;
+  let hasWidthChanged = false;
+  for (const chart of document.querySelectorAll("[data-chart]")) {
+    const name = chart.getAttribute("data-chart") ?? "";
+    hasWidthChanged ||= state.chartWidths[name] !== chart.clientWidth;
+    state.chartWidths[name] = chart.clientWidth;
   }
-  if (hasChanged) draw();
-  // A row loses the focus when it moves.
+  if (hasWidthChanged) draw();
+  // A row loses the focus when sorting moves it, so give the focus back.
   if (focused instanceof HTMLElement && document.activeElement === document.body) {
     focused.focus({ preventScroll: true });
   }
 }
 
 /**
- * Gives `null` for what does not exist. The address is relative, as a proxy may add to the path.
- * @param {string} path
- * @param {AbortSignal} signal
+ * Reads the route from the URL's fragment. A report with a single job opens on that job.
+ * @returns {Route}
  */
-async function ask(path, signal) {
-  const address = new URL(`api/v1/${path}`, location.origin + location.pathname);
-  const response = await fetch(address, { signal }).catch(() => {
-    throw new Error("The agent does not answer.");
-  });
-  if (response.status === 404 && path.startsWith("jobs/")) return null;
-  if (response.ok) return response.json();
-  const isDenied = response.status === 401;
-  throw new Error(`The agent ${isDenied ? "wants its token" : `answers ${response.status}`}.`);
-}
-
-const polling = { timer: 0, request: new AbortController(), historyAt: 0 };
-
-/** Asks for what is in view and no more, and for nothing while the page is hidden. */
-async function poll() {
-  clearTimeout(polling.timer);
-  polling.request.abort();
-  if (embedded || document.hidden) return;
-  const request = (polling.request = new AbortController());
-  const signal = AbortSignal.any([request.signal, AbortSignal.timeout(PATIENCE_MS)]);
-  const [{ view, id = "", namespace }, began] = [state.route, Date.now()];
-  const within = namespace ? `?namespace=${encodeURIComponent(namespace)}` : "";
-  const wantsHistory = view !== "jobs" && began - polling.historyAt >= HISTORY_MS;
-  try {
-    const [snapshot, job, inventory, history] = await Promise.all([
-      view === "jobs"
-        ? ask(`jobs?brief=true&by=namespace&since=${state.list.period}`, signal)
-        : state.snapshot,
-      view === "job" ? ask(`jobs/${encodeURIComponent(id)}${within}`, signal) : undefined,
-      view === "jobs" ? state.inventory : ask("gpus", signal),
-      wantsHistory && state.inventory?.gpus.length !== 0 ? ask("history", signal) : state.history,
-    ]);
-    if (request.signal.aborted) return;
-    Object.assign(state, { snapshot, job, inventory, history, trouble: null, heardAt: Date.now() });
-    if (wantsHistory) polling.historyAt = began;
-  } catch (error) {
-    if (request.signal.aborted) return;
-    state.trouble = error instanceof Error ? error.message : `${error}`;
-  }
-  // An agent that is slow to answer is asked less often.
-  polling.timer = setTimeout(poll, clamp(5 * (Date.now() - began), POLL_MS, PATIENCE_MS));
-  render();
-}
-
-/** @type {() => typeof state.route} */
-function routeOfAddress() {
-  const [, view, ...names] = location.hash.split("/").map((part) => {
+function routeFromUrl() {
+  const [, view, ...names] = location.hash.split("/").map((segment) => {
     try {
-      return decodeURIComponent(part);
+      return decodeURIComponent(segment);
     } catch {
-      return part;
+      return segment;
     }
   });
   if (view === "jobs" && names.at(-1))
     return { view: "job", id: names.at(-1), namespace: names.at(-2) };
-  if (embedded?.jobs.length === 1) return { view: "job", id: embedded.jobs[0].id };
-  return { view: view === "gpus" && !embedded ? "gpus" : "jobs" };
+  if (embeddedReport?.jobs.length === 1) return { view: "job", id: embeddedReport.jobs[0].id };
+  return { view: view === "gpus" && !embeddedReport ? "gpus" : "jobs" };
 }
 
-/** @param {HashChangeEvent} [change] */
-async function navigate(change) {
-  const left = jobAddress(state.route);
-  const route = (state.route = routeOfAddress());
-  const own = embedded?.jobs.find(
+/**
+ * Opens the view that the URL names.
+ * @param {HashChangeEvent} [event] Absent on the first load, which leaves the focus alone.
+ */
+async function navigate(event) {
+  const previousHref = jobHref(state.route);
+  const route = routeFromUrl();
+  state.route = route;
+  const reportedJob = embeddedReport?.jobs.find(
     ({ id, namespace }) => id === route.id && namespace === (route.namespace ?? namespace),
   );
-  state.job = embedded ? /** @type {Maybe<DetailedJob>} */ (own ?? null) : undefined;
-  state.choices = freshChoices();
+  state.job = embeddedReport ? /** @type {Maybe<DetailedJob>} */ (reportedJob ?? null) : undefined;
+  state.viewState = initialViewState();
   render();
-  // The reader goes on from the row that they came by, or else from the top.
-  const focus = () => {
-    const links = [...document.querySelectorAll(".jobs tbody a")];
-    const row = links.find((link) => link.getAttribute("href") === left);
-    const target = row || document.querySelector("h1");
-    if (change && target instanceof HTMLElement && state.route === route) target.focus();
+
+  // Focuses the row of the job that the user came from, or else the heading, so that a keyboard
+  // user keeps their place. Returns false if the view is still loading and has neither.
+  const moveFocus = () => {
+    const links = [...document.querySelectorAll(JOB_LINKS)];
+    const previousRow = links.find((link) => link.getAttribute("href") === previousHref);
+    const target = previousRow || document.querySelector("h1");
+    if (event && target instanceof HTMLElement && state.route === route) target.focus();
     return target !== null;
   };
-  const isDrawn = focus();
+  const wasLoaded = moveFocus();
   await poll();
-  if (!isDrawn) focus();
+  if (!wasLoaded) moveFocus();
 }
 
 addEventListener("hashchange", navigate);
 addEventListener("resize", render);
-prefersDark.addEventListener("change", render);
+systemPrefersDark.addEventListener("change", render);
 document.addEventListener("visibilitychange", poll);
 document.addEventListener("keydown", (event) => {
   const search = document.getElementById("search");
-  if (search && event.target !== search) onKeys({ "/": () => search.focus() })(event);
+  if (search && event.target !== search) keyHandler({ "/": () => search.focus() })(event);
 });
 navigate();

@@ -1,72 +1,93 @@
-// Views describe elements, and `patch` makes the document agree. What has not changed is left
-// alone, so focus, selection and scrolling outlast an update. Text is never parsed as markup.
+// A small virtual DOM. Views describe elements with `h`, and `patch` updates the document to match.
+// `patch` reuses existing nodes, so focus, text selection and scroll positions survive an update.
+// Strings always become text nodes and are never parsed as HTML, so log text cannot inject markup.
 
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => void)>} Attributes */
-/** @typedef {{tag: string, attributes: Attributes, children: (View | string)[]}} View */
-/** @typedef {View | string | false | null | undefined} Child */
+/** @typedef {{tag: string, attributes: Attributes, children: (VNode | string)[]}} VNode A description of one element. */
+/** @typedef {VNode | string | false | null | undefined} Child A falsy child renders nothing, so views can write `condition && h(…)`. */
 /** @typedef {Child | (Child | Child[])[]} Children */
 
 /**
+ * Describes an element. The name is the usual one for this function in virtual DOM libraries.
  * @param {string} selector A tag and its classes, as in `p.note`.
- * @param {Attributes} attributes `key` tells siblings apart, `on…` listens, and `--…` is for CSS.
+ * @param {Attributes} attributes Three kinds are special: `key` identifies the element among its
+ *   siblings, `on…` sets an event handler, and `--…` sets a CSS custom property.
  * @param {Children[]} children
- * @returns {View}
+ * @returns {VNode}
  */
 function h(selector, attributes = {}, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  const names = [...classes, attributes.class].filter(Boolean).join(" ");
-  return { tag, attributes: { ...attributes, class: names || null }, children: shown(children) };
+  const [tag, ...selectorClasses] = selector.split(".");
+  const classes = [...selectorClasses, attributes.class].filter(Boolean).join(" ");
+  return {
+    tag,
+    attributes: { ...attributes, class: classes || null },
+    children: flattenChildren(children),
+  };
 }
 
-/** @param {Children[]} children */
-function shown(children) {
-  return /** @type {(View | string)[]} */ (children.flat(2).filter(Boolean));
+/**
+ * Flattens nested lists of children, and drops the falsy ones.
+ * @param {Children[]} children
+ */
+function flattenChildren(children) {
+  return /** @type {(VNode | string)[]} */ (children.flat(2).filter(Boolean));
 }
 
 /** @type {Map<string, {inputs: unknown[], result: unknown}>} */
-const memos = new Map();
+const memoCache = new Map();
 
 /**
- * Makes something anew only when its inputs have changed. `patch` skips a view that it has seen.
+ * Returns the result cached under `name`, and calls `compute` only when an input has changed.
+ * `patch` skips a `VNode` that it has already applied, so a cached chart costs nothing to redraw.
  * @template T
  * @param {string} name
- * @param {unknown[]} inputs
- * @param {() => T} make
+ * @param {unknown[]} inputs Compared by identity.
+ * @param {() => T} compute
  */
-function memo(name, inputs, make) {
-  const known = memos.get(name);
-  const isSame = known?.inputs.every((input, index) => input === inputs[index]);
-  if (!isSame) memos.set(name, { inputs, result: make() });
-  return /** @type {T} */ (memos.get(name)?.result);
+function memoize(name, inputs, compute) {
+  const cached = memoCache.get(name);
+  const isUpToDate = cached?.inputs.every((input, index) => input === inputs[index]);
+  if (!isUpToDate) memoCache.set(name, { inputs, result: compute() });
+  return /** @type {T} */ (memoCache.get(name)?.result);
 }
 
-/** @type {WeakMap<Node, Attributes>} */
-const applied = new WeakMap();
+/**
+ * The attributes that were last applied to each element.
+ * @type {WeakMap<Node, Attributes>}
+ */
+const appliedAttributes = new WeakMap();
 
 /**
+ * Updates the children of `parent` to match `children`. An existing node is reused for a child that
+ * has the same tag and `key`.
  * @param {Element} parent
- * @param {(View | string)[]} children
+ * @param {(VNode | string)[]} children
  */
 function patch(parent, children) {
   /** @type {(tag: string, attributes?: Attributes) => string} */
-  const kind = (tag, attributes) => `${tag} ${attributes?.key ?? ""}`;
+  const reuseKey = (tag, attributes) => `${tag} ${attributes?.key ?? ""}`;
   /** @type {Map<string, ChildNode[]>} */
-  const spare = new Map();
+  const unusedNodes = new Map();
   for (const node of parent.childNodes) {
-    const own = kind(node instanceof Element ? node.localName : "", applied.get(node));
-    spare.get(own)?.push(node) ?? spare.set(own, [node]);
+    const key = reuseKey(
+      node instanceof Element ? node.localName : "",
+      appliedAttributes.get(node),
+    );
+    unusedNodes.get(key)?.push(node) ?? unusedNodes.set(key, [node]);
   }
   const nodes = children.map((child) => {
     if (typeof child === "string") {
-      const node = spare.get(kind(""))?.shift() ?? document.createTextNode(child);
+      const node = unusedNodes.get(reuseKey(""))?.shift() ?? document.createTextNode(child);
       if (node.nodeValue !== child) node.nodeValue = child;
       return node;
     }
-    const node = spare.get(kind(child.tag, child.attributes))?.shift() ?? create(child.tag, parent);
-    update(/** @type {HTMLElement} */ (node), child);
+    const reused = unusedNodes.get(reuseKey(child.tag, child.attributes))?.shift();
+    const node = reused ?? createElement(child.tag, parent);
+    updateElement(/** @type {HTMLElement} */ (node), child);
     return node;
   });
-  for (const node of [...spare.values()].flat()) node.remove();
+  for (const node of [...unusedNodes.values()].flat()) node.remove();
+  // Move only the nodes that are out of order, because a node loses the focus when it is moved.
   let next = parent.firstChild;
   for (const node of nodes) {
     if (node === next) next = next.nextSibling;
@@ -75,24 +96,25 @@ function patch(parent, children) {
 }
 
 /** @type {(tag: string, parent: Element) => Element} */
-function create(tag, parent) {
-  const space = tag === "svg" ? "http://www.w3.org/2000/svg" : parent.namespaceURI;
-  return document.createElementNS(space, tag);
+function createElement(tag, parent) {
+  const namespace = tag === "svg" ? "http://www.w3.org/2000/svg" : parent.namespaceURI;
+  return document.createElementNS(namespace, tag);
 }
 
-/** @type {(element: HTMLElement, view: View) => void} */
-function update(element, { attributes, children }) {
-  const before = applied.get(element) ?? {};
-  if (before === attributes) return;
+/** @type {(element: HTMLElement, description: VNode) => void} */
+function updateElement(element, { attributes, children }) {
+  const previous = appliedAttributes.get(element) ?? {};
+  // The same object means a memoized `VNode`, so nothing below this element has changed either.
+  if (previous === attributes) return;
   patch(element, children);
-  for (const name of Object.keys({ ...before, ...attributes })) {
+  for (const name of Object.keys({ ...previous, ...attributes })) {
     const value = attributes[name] ?? null;
-    if (name === "key" || value === (before[name] ?? null)) continue;
+    if (name === "key" || value === (previous[name] ?? null)) continue;
     if (name.startsWith("on") || name === "value") Reflect.set(element, name, value);
     else if (name.startsWith("--"))
       element.style.setProperty(name, value === null ? "" : `${value}`);
     else if (value === null) element.removeAttribute(name);
     else element.setAttribute(name, `${value}`);
   }
-  applied.set(element, attributes);
+  appliedAttributes.set(element, attributes);
 }

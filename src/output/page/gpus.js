@@ -1,148 +1,186 @@
-// The agent's own GPUs: all of them, or one job's.
+// The GPUs view (`#/gpus`), and the "GPUs" card of a job. Live readings cover only the node whose
+// agent serves the page.
 
-/** @param {Gpu} gpu Gives its utilisation over as much of the last hour as is known. */
-function sparkline(gpu) {
-  const all = state.history?.gpus ?? [];
-  const series = all.find((own) => own.uuid === gpu.uuid);
-  const [width, height] = [120, 24];
-  const ends = all.flatMap((own) => [own.times.at(0) ?? [], own.times.at(-1) ?? []].flat());
-  const last = Math.max(...ends.map(unixSeconds));
-  const first = Math.min(...ends.map(unixSeconds), last - 60);
-  const [x, y] = [scale(first, last, 1, width - 1), scale(0, 1, height - 2, 2)];
-  let [line, area] = ["", ""];
-  series?.utilization.forEach((share, at, shares) => {
-    if (share === null) return;
-    const place = x(unixSeconds(series.times[at]));
-    const [spot, foot] = [point(place, y(share)), point(place, height)];
-    const [isFirst, isLast] = [at - 1, at + 1].map((other) => (shares[other] ?? null) === null);
-    line += isFirst ? `M${spot}h0.01` : `L${spot}`;
-    area += `${isFirst ? `M${foot}` : ""}L${spot}${isLast ? `L${foot}Z` : ""}`;
+/**
+ * A small chart of a GPU's utilisation over the last hour, or as much of it as the agent has seen.
+ * @param {Gpu} gpu
+ */
+function utilizationSparkline(gpu) {
+  const width = 120;
+  const height = 24;
+  const allSeries = state.gpuHistory?.gpus ?? [];
+  const series = allSeries.find(({ uuid }) => uuid === gpu.uuid);
+  // All GPUs share one time range, so that their sparklines can be compared.
+  const endpoints = allSeries
+    .flatMap(({ times }) => [times.at(0) ?? [], times.at(-1) ?? []].flat())
+    .map(toUnixSeconds);
+  const endTime = Math.max(...endpoints);
+  const startTime = Math.min(...endpoints, endTime - 60);
+  const x = linearScale(startTime, endTime, 1, width - 1);
+  const y = linearScale(0, 1, height - 2, 2);
+  let line = "";
+  let area = "";
+  // A missing reading leaves a gap, so each run of readings is a separate shape.
+  series?.utilization.forEach((utilization, index, readings) => {
+    if (utilization === null) return;
+    const readingX = x(toUnixSeconds(series.times[index]));
+    const point = pathPoint(readingX, y(utilization));
+    const baseline = pathPoint(readingX, height);
+    const startsRun = (readings[index - 1] ?? null) === null;
+    const endsRun = (readings[index + 1] ?? null) === null;
+    line += startsRun ? `M${point}h0.01` : `L${point}`;
+    area += `${startsRun ? `M${baseline}` : ""}L${point}${endsRun ? `L${baseline}Z` : ""}`;
   });
   return h(
     "svg.sparkline",
     { width, height, "aria-hidden": true },
-    h("title", {}, series && `The last ${duration(last - first)}`),
-    h("path.standing", { d: area }),
+    h("title", {}, series && `Utilisation over the last ${formatDuration(endTime - startTime)}`),
+    h("path.sparkline-area", { d: area }),
     h("path.trace", { d: line }),
   );
 }
 
 /** @param {Gpu} gpu */
-function memoryOf({ memoryUsedBytes: used, memoryTotalBytes: total }) {
+function formatGpuMemory({ memoryUsedBytes: used, memoryTotalBytes: total }) {
   if (used === null || total === null) return UNKNOWN;
-  return `${count(used / 2 ** 30)} of ${count(total / 2 ** 30)} GiB`;
-}
-
-/** @type {(value: Maybe<number>, unit: string) => string} */
-function measured(value, unit) {
-  return value === null ? UNKNOWN : `${count(value)}\u00a0${unit}`;
+  return `${formatNumber(used / 2 ** 30)} of ${formatNumber(total / 2 ** 30)} GiB`;
 }
 
 /** @param {Gpu} gpu */
-function troublesOf(gpu) {
-  const troubles = [gpu.problem ?? [], ...gpu.alerts.map((own) => own.evidence)].flat();
-  return troubles.map((text) => h("p.trouble", {}, text));
+function gpuWarnings(gpu) {
+  const warnings = [gpu.problem ?? [], ...gpu.alerts.map((alert) => alert.evidence)].flat();
+  return warnings.map((text) => h("p.warning", {}, text));
 }
 
-/** @param {Gpu} gpu */
-function holdersOf(gpu) {
-  if (gpu.state !== "ok") return badge(gpu.state === "released" ? "" : "failed", word(gpu.state));
+/** Labels for the kinds of GPU holder whose codes are unclear. */
+const HOLDER_KIND_LABELS = new Map([
+  ["slurm", "Slurm job"],
+  ["unit", "systemd unit"],
+  ["unknown", "unidentified process"],
+]);
+
+/**
+ * Lists who is using a GPU: a link for each training job, and a name for anything else.
+ * @param {Gpu} gpu
+ */
+function gpuHolders(gpu) {
+  // "released" means that the agent has let go of the driver, which is not a fault.
+  if (gpu.state === "released") return badge(gpu.state, "Not monitored");
+  if (gpu.state !== "ok") return badge("failed", codeLabel(gpu.state));
   if (gpu.usage === "free") return h("span.note", {}, "Free");
   return gpu.holders.map(({ job, jobName, kind, name }) =>
     job === null
-      ? h("p", {}, `${kind} ${name ?? ""}`)
-      : h("p", {}, h("a", { href: jobAddress({ id: job }) }, jobName ?? job)),
+      ? h("p", {}, `${HOLDER_KIND_LABELS.get(kind) ?? kind} ${name ?? ""}`)
+      : h("p", {}, h("a", { href: jobHref({ id: job }) }, jobName ?? job)),
+  );
+}
+
+/**
+ * Where a job's GPU count came from, by the job's `gpuSource`.
+ * @type {Record<string, string>}
+ */
+const GPU_SOURCE_LABELS = {
+  flag: "set with --gpus",
+  scheduler: "reported by the scheduler",
+  node: "seen in use by the agent",
+  log: "stated in the log",
+  simulated: "simulated",
+};
+
+/** @param {Gpu} gpu */
+function gpuListEntry(gpu) {
+  const readings = joinWithDots(
+    formatGpuMemory(gpu),
+    formatWithUnit(gpu.powerWatts, "W"),
+    formatWithUnit(gpu.temperatureCelsius, "°C"),
+  );
+  return h(
+    "li",
+    { key: gpu.index },
+    h(
+      "div",
+      {},
+      h("strong", {}, `GPU ${gpu.index}`),
+      ` ${formatPercent(gpu.utilization, 0)} busy`,
+      h("p.note", {}, readings),
+      gpuWarnings(gpu),
+    ),
+    utilizationSparkline(gpu),
   );
 }
 
 /** @type {(job: Job) => Child} */
-function gpusCard(job) {
-  const held = state.inventory?.gpus.filter((gpu) => gpu.jobs.includes(job.id)) ?? [];
-  if (job.gpus === null && held.length === 0) return null;
-  /** @type {Record<string, string>} */
-  const sources = {
-    flag: "from --gpus",
-    scheduler: "by the scheduler",
-    node: "seen held",
-    log: "by the log",
-    simulated: "simulated",
-  };
-  const entry = (/** @type {Gpu} */ gpu) =>
-    h(
-      "li",
-      { key: gpu.index },
-      h(
-        "div",
-        {},
-        h("strong", {}, `GPU ${gpu.index}`),
-        ` ${percent(gpu.utilization, 0)} busy`,
-        h(
-          "p.note",
-          {},
-          dotted(
-            memoryOf(gpu),
-            measured(gpu.powerWatts, "W"),
-            measured(gpu.temperatureCelsius, "°C"),
-          ),
-        ),
-        troublesOf(gpu),
-      ),
-      sparkline(gpu),
-    );
-  const size =
-    job.gpus !== null && `${plural(job.gpus, "GPU")}, ${sources[job.gpuSource ?? "log"]}`;
-  const hours = job.gpuHours !== null && `${amount(job.gpuHours)} GPU-hours`;
+function jobGpusCard(job) {
+  const localGpus = state.gpuInventory?.gpus.filter((gpu) => gpu.jobs.includes(job.id)) ?? [];
+  if (job.gpus === null && localGpus.length === 0) return null;
+  const gpuCount =
+    job.gpus !== null &&
+    `${pluralize(job.gpus, "GPU")}, ${GPU_SOURCE_LABELS[job.gpuSource ?? "log"]}`;
+  const gpuHours = job.gpuHours !== null && `${formatAmount(job.gpuHours)} GPU-hours`;
   return card(
     "gpus",
     "GPUs",
     null,
-    facts([
-      ["Size", size],
+    factList([
+      ["Count", gpuCount],
       ["Model", job.gpuModel],
-      ["In all", dotted(hours, money(job.gpuCost, job.currency))],
-      ["Energy", job.energyJoules !== null && `${amount(job.energyJoules / 3.6e6)} kWh`],
+      ["Total used", joinWithDots(gpuHours, formatMoney(job.gpuCost, job.currency))],
+      ["Energy", job.energyJoules !== null && `${formatAmount(job.energyJoules / 3.6e6)} kWh`],
     ]),
-    held.length > 0 && [h("h3.note", {}, "On this node"), h("ul.devices", {}, held.map(entry))],
+    localGpus.length > 0 && [
+      h("h3.note", {}, "On this node"),
+      h("ul.gpu-list", {}, localGpus.map(gpuListEntry)),
+    ],
   );
 }
 
-/** @returns {Children} */
+/** @type {Column<Gpu>[]} */
+const GPU_COLUMNS = [
+  { title: "GPU", class: "number", cell: (gpu) => `${gpu.index}` },
+  { title: "Used by", class: "wide", cell: (gpu) => [gpuHolders(gpu), gpuWarnings(gpu)] },
+  { title: "Busy", class: "number", cell: (gpu) => formatPercent(gpu.utilization, 0) },
+  { title: "Recent activity", class: "hide-on-phone", cell: utilizationSparkline },
+  { title: "Memory", class: "number", cell: formatGpuMemory },
+  { title: "Power", class: "number", cell: (gpu) => formatWithUnit(gpu.powerWatts, "W") },
+  {
+    title: "Temperature",
+    class: "number hide-on-phone",
+    cell: (gpu) => formatWithUnit(gpu.temperatureCelsius, "°C"),
+  },
+  {
+    title: "Model",
+    class: "hide-on-phone",
+    cell: (gpu) => h("span", { title: gpu.uuid }, gpu.model ?? UNKNOWN),
+  },
+];
+
+/** @param {GpuInventory["driver"]} driver */
+function noGpusMessage(driver) {
+  return emptyState(
+    driver.state === "loading" ? "Looking for GPUs" : "No GPUs found on this node",
+    h("p", {}, "Goodput is measured from logs, so it does not need GPU readings."),
+    driver.problem && codeBlock(driver.problem),
+    driver.state !== "loading" && [
+      h("p", {}, "If this node has NVIDIA GPUs, find out why the agent cannot see them:"),
+      codeBlock("goodput doctor"),
+    ],
+  );
+}
+
+/** @returns {Children} Null while loading. */
 function gpusView() {
-  if (state.inventory === null) return null;
-  const { gpus, driver } = state.inventory;
+  if (state.gpuInventory === null) return null;
+  const { gpus, driver } = state.gpuInventory;
   const heading = h(
     "div.heading",
     {},
     h("h1", { tabindex: -1 }, "GPUs on this node"),
     driver.version && h("p.note", {}, `Driver ${driver.version}`),
   );
-  if (gpus.length === 0) {
-    const title = driver.state === "loading" ? "Looking for GPUs" : "No GPUs here";
-    const why = driver.problem && h("pre.evidence", {}, driver.problem);
-    return [heading, emptyState(title, h("p", {}, "Jobs are accounted for without them."), why)];
-  }
-  /** @type {Column<Gpu>[]} */
-  const columns = [
-    { title: "GPU", class: "number", cell: (gpu) => `${gpu.index}` },
-    { title: "Held by", class: "wide", cell: (gpu) => [holdersOf(gpu), troublesOf(gpu)] },
-    { title: "Busy", class: "number", cell: (gpu) => percent(gpu.utilization, 0) },
-    { title: "Lately", class: "spare", cell: sparkline },
-    { title: "Memory", class: "number", cell: memoryOf },
-    { title: "Power", class: "number", cell: (gpu) => measured(gpu.powerWatts, "W") },
-    {
-      title: "Temperature",
-      class: "number spare",
-      cell: (gpu) => measured(gpu.temperatureCelsius, "°C"),
-    },
-    {
-      title: "Model",
-      class: "spare",
-      cell: (gpu) => h("span", { title: gpu.uuid }, gpu.model ?? UNKNOWN),
-    },
-  ];
+  if (gpus.length === 0) return [heading, noGpusMessage(driver)];
   return [
     heading,
-    driver.problem && notice("Driver", driver.problem),
-    h("section.card.flush", { key: "gpus" }, table("Table of GPUs", columns, gpus)),
+    driver.problem && notice("GPU driver problem", driver.problem),
+    h("section.card.unpadded", { key: "gpus" }, table("Table of GPUs", GPU_COLUMNS, gpus)),
   ];
 }

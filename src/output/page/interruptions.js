@@ -1,48 +1,68 @@
-// Why the job died each time, what that cost, and what it should change.
+// The "Interruptions" card: why the job stopped each time, and what that cost.
 
-/** @param {Interruption} interruption */
-function causeOf({ reason, node }) {
-  return node === null ? word(reason) : `${word(reason)} on ${node}`;
+/** How many of the most frequent causes are summarised above the list. */
+const MAX_CAUSE_CHIPS = 8;
+
+/**
+ * Describes the point that training goes back to after an interruption.
+ * @param {Interruption} interruption
+ */
+function rollbackTarget({ checkpointStep }) {
+  if (checkpointStep === null) return "the last checkpoint";
+  return checkpointStep === 0 ? "the start" : `step ${formatNumber(checkpointStep)}`;
 }
 
-/** @type {(job: DetailedJob, index: number) => View} */
-function interruptionEntry(job, index) {
-  const own = job.interruptions[index];
-  const attempt = job.detail.attempts.find((each) => each.interruption === index);
-  const isPending = job.pendingInterruption !== null && index === job.interruptions.length - 1;
-  const target =
-    own.checkpointStep === null
-      ? "the last save"
-      : own.checkpointStep === 0
-        ? "the start"
-        : `step ${count(own.checkpointStep)}`;
-  const where = dotted(
-    own.tInterrupt && moment(own.tInterrupt),
-    own.lastStep !== null && `after step ${count(own.lastStep)}`,
-    job.profile && `${isPending ? "will go back" : "back"} to ${target}`,
-    own.rank !== null && `rank ${own.rank}`,
-    own.gpu,
+/** Says where else to look when the log does not explain an interruption. */
+function unknownCauseHelp() {
+  return h(
+    "p.note",
+    {},
+    "The log does not say why the job stopped. The scheduler may know: try ",
+    h("code", {}, "kubectl describe pod POD"),
+    " or ",
+    h("code", {}, "sacct -j JOB_ID"),
+    ".",
   );
-  /** @type {[Category, Maybe<number>][]} */
-  const parts = [
-    ["lost_work", own.tCh],
-    ["reschedule", own.tRe],
-    ["resume", own.tRm],
-  ];
-  const part = (/** @type {[Category, Maybe<number>]} */ [category, seconds]) =>
+}
+
+/** @type {(job: DetailedJob, index: number) => VNode} */
+function interruptionEntry(job, index) {
+  const interruption = job.interruptions[index];
+  const { tInterrupt, lastStep, rank, gpu, cost, gpuSeconds, gpuCost, reason, evidence } =
+    interruption;
+  // The list may have lost its oldest entries, so number from the end.
+  const number = job.interruptionCount - job.interruptions.length + index + 1;
+  const isPending = job.pendingInterruption !== null && index === job.interruptions.length - 1;
+  const circumstances = joinWithDots(
+    tInterrupt && formatTimestamp(tInterrupt),
+    lastStep !== null && `after step ${formatNumber(lastStep)}`,
+    // With no profile, neither steps nor checkpoints were recognised, so the rollback is unknown.
+    job.profile &&
+      `${isPending ? "will roll back" : "rolled back"} to ${rollbackTarget(interruption)}`,
+    rank !== null && `rank ${rank}`,
+    gpu,
+  );
+  const gpuCostText = joinWithDots(
+    gpuSeconds !== null && `${formatAmount(gpuSeconds / 3600)} GPU-hours`,
+    formatMoney(gpuCost, job.currency),
+  );
+  /** @type {(category: Category, seconds: Maybe<number>) => Child} */
+  const costPart = (category, seconds) =>
     seconds !== null &&
     h(
       "span",
-      {},
+      { title: CATEGORIES[category].meaning },
       swatch(category),
-      `${duration(seconds)} ${CATEGORIES[category].label.toLowerCase()}`,
+      `${formatDuration(seconds)} ${CATEGORIES[category].label.toLowerCase()}`,
     );
-  const spent = dotted(
-    own.gpuSeconds !== null && `${amount(own.gpuSeconds / 3600)} GPU-hours`,
-    money(own.gpuCost, job.currency),
-  );
-  const number = job.interruptionCount - job.interruptions.length + index + 1;
-  const show = attempt && attempt.offset !== null && (() => showInterruption(job, attempt, own));
+  const attempt = job.detail.attempts.find((candidate) => candidate.interruption === index);
+  const timelineLink =
+    attempt &&
+    attempt.offset !== null &&
+    button("Show on timeline", () => showInterruptionOnTimeline(job, attempt, interruption), {
+      class: "link hint",
+      "aria-label": `Show on timeline: interruption ${number}`,
+    });
   return h(
     "li",
     { key: number },
@@ -52,100 +72,83 @@ function interruptionEntry(job, index) {
       h(
         "div",
         {},
-        h("h3", {}, h("span.ordinal", {}, count(number)), " ", causeOf(own)),
-        h("p.note", {}, where),
+        h(
+          "h3",
+          {},
+          h("span.ordinal", {}, `#${formatNumber(number)}`),
+          " ",
+          causeLabel(interruption),
+        ),
+        h("p.note", {}, circumstances),
       ),
-      own.cost !== null &&
-        h("p.sum", {}, h("strong", {}, duration(own.cost)), h("span.note", {}, spent)),
+      cost !== null &&
+        h(
+          "p.entry-total",
+          {},
+          h("strong", {}, `${formatDuration(cost)} lost`),
+          h("span.note", {}, gpuCostText),
+        ),
     ),
-    own.evidence !== null && h("pre.evidence", {}, own.evidence),
+    evidence !== null ? codeBlock(evidence) : reason === "unknown" && unknownCauseHelp(),
     h(
       "div.legend",
       {},
-      parts.map(part),
-      show &&
-        button("Show on timeline", show, {
-          class: "link hint",
-          "aria-label": `Show on timeline: interruption ${number}`,
-        }),
+      costPart("lost_work", interruption.tCh),
+      costPart("reschedule", interruption.tRe),
+      costPart("resume", interruption.tRm),
+      timelineLink,
     ),
   );
+}
+
+/**
+ * Summarises the most frequent causes, as in "12× Out of memory".
+ * @param {Job} job
+ */
+function causeChips(job) {
+  const causes = job.causes.toSorted((a, b) => b.count - a.count);
+  const chips = causes
+    .slice(0, MAX_CAUSE_CHIPS)
+    .map((cause) =>
+      h("span.chip", {}, h("strong", {}, `${formatNumber(cause.count)}×`), ` ${causeLabel(cause)}`),
+    );
+  const hiddenCount = causes.length - MAX_CAUSE_CHIPS;
+  return h("p.chips", {}, chips, hiddenCount > 0 && h("span.note", {}, `and ${hiddenCount} more`));
 }
 
 /** @type {(job: DetailedJob) => Child} */
 function interruptionsCard(job) {
   if (job.interruptionCount === 0) return null;
-  const { byCost } = state.choices;
-  const cost = (/** @type {number} */ index) => job.interruptions[index].cost ?? 0;
-  const order = [...job.interruptions.keys()].reverse();
-  if (byCost) order.sort((a, b) => cost(b) - cost(a));
-  const [listed, more] = firstOf("interruptions", order, 5);
-  const tools = h(
-    "div.group",
+  const byCost = state.viewState.sortInterruptionsByCost;
+  const costAt = (/** @type {number} */ index) => job.interruptions[index].cost ?? 0;
+  const indexes = [...job.interruptions.keys()].reverse();
+  if (byCost) indexes.sort((a, b) => costAt(b) - costAt(a));
+  const { visible, showMore } = paginate("interruptions", indexes, 5);
+  const entries = visible.map((index) => interruptionEntry(job, index));
+  const sortButtons = h(
+    "div.button-group",
     {},
-    button("Newest", () => choose({ byCost: false }), { "aria-pressed": !byCost }),
-    button("Costliest", () => choose({ byCost: true }), { "aria-pressed": byCost }),
+    button("Newest", () => updateViewState({ sortInterruptionsByCost: false }), {
+      "aria-pressed": !byCost,
+    }),
+    button("Costliest", () => updateViewState({ sortInterruptionsByCost: true }), {
+      "aria-pressed": byCost,
+    }),
   );
-  const causes = job.causes.toSorted((a, b) => b.count - a.count);
-  const chips = causes.slice(0, 8).map((own) => {
-    const label = own.node === null ? word(own.reason) : `${word(own.reason)} on ${own.node}`;
-    return h("span.chip", {}, h("strong", {}, `${count(own.count)}×`), ` ${label}`);
-  });
-  const unlisted = job.interruptionCount - order.length;
+  const unlistedCount = job.interruptionCount - indexes.length;
   return card(
     "interruptions",
     "Interruptions",
-    order.length > 1 && tools,
-    job.interruptionCount > 2 &&
+    indexes.length > 1 && sortButtons,
+    job.interruptionCount > 2 && causeChips(job),
+    h("ol.entries", {}, entries),
+    showMore,
+    !showMore &&
+      unlistedCount > 0 &&
       h(
-        "p.chips",
+        "p.note",
         {},
-        chips,
-        causes.length > 8 && h("span.note", {}, `and ${causes.length - 8} more`),
+        `The totals include ${pluralize(unlistedCount, "older interruption")} whose details are no longer kept.`,
       ),
-    h(
-      "ol.entries",
-      {},
-      listed.map((index) => interruptionEntry(job, index)),
-    ),
-    more,
-    !more &&
-      unlisted > 0 &&
-      h("p.note", {}, `The oldest ${count(unlisted)} are kept only as counts.`),
-  );
-}
-
-/** @type {(job: Job) => Child} */
-function adviceCard(job) {
-  const entry = (/** @type {Advice} */ own) => {
-    const saved = [
-      own.savedGpuHours && `${amount(own.savedGpuHours)} GPU-hours`,
-      own.savedSeconds && duration(own.savedSeconds),
-      own.savedCost && money(own.savedCost, job.currency),
-    ].flatMap((text) => text || []);
-    const reached = own.goodput !== null && `Goodput would have been ${percent(own.goodput)}`;
-    const summary = h(
-      "summary.entry",
-      {},
-      h("span.what", {}, h("strong", {}, own.title), h("span.note", {}, reached)),
-      h("span.sum", {}, h("strong", {}, saved[0]), h("span.note", {}, dotted(...saved.slice(1)))),
-    );
-    const key = dotted(own.kind, own.node);
-    return h("li", { key }, h("details", {}, summary, h("p", {}, own.arithmetic)));
-  };
-  const [listed, more] = firstOf("advice", job.advice, 3);
-  const overlap = job.advice.some((own) => own.overlaps.length > 0);
-  return (
-    job.advice.length > 0 &&
-    card(
-      "advice",
-      "What to fix first",
-      h("span.note", {}, "Would have saved"),
-      h("ol.entries", {}, listed.map(entry)),
-      more,
-      overlap &&
-        !more &&
-        h("p.note", {}, "Some of these save the same time, so they do not add up."),
-    )
   );
 }

@@ -20,23 +20,27 @@ macro_rules! joined {
 }
 
 const FRAME: &str = include_str!("index.html");
-const STYLE: &str = joined!("page.css", "lists.css", "charts.css");
+const STYLE: &str = joined!("base.css", "views.css", "charts.css");
 /// They share one scope, and the last starts the page.
 const SCRIPT: &str = joined!(
     "dom.js",
     "state.js",
-    "words.js",
-    "parts.js",
-    "axes.js",
+    "labels.js",
+    "format.js",
+    "components.js",
+    "chart-helpers.js",
     "timeline-marks.js",
     "timeline.js",
-    "curve.js",
+    "metric-chart.js",
+    "advice.js",
     "interruptions.js",
-    "records.js",
+    "job-tables.js",
     "gpus.js",
-    "job.js",
-    "fleet.js",
-    "jobs.js",
+    "job-view.js",
+    "jobs-summary.js",
+    "job-list.js",
+    "top-bar.js",
+    "polling.js",
     "app.js"
 );
 

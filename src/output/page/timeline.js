@@ -1,170 +1,255 @@
-// The job's progress against wall time, and how the pointer and the keyboard move through it.
+// The "Timeline" card: a job's step against wall time. This file lays out the chart, and handles
+// zooming, the pointer and the keyboard. timeline-marks.js draws the layers.
+//
+// The agent sends the timeline as consecutive spans, each in one time category. A position in time
+// is an offset: the number of seconds since the job's first log line.
 
-const SHORTEST_VIEW = 5;
+/** The shortest range that the user can zoom in to. */
+const MIN_ZOOM_SECS = 5;
 
 /** @param {DetailedJob} job */
-function lengthOf(job) {
-  const last = job.detail.timeline.at(-1);
-  return last ? last.offset + last.duration : 0;
+function timelineLength(job) {
+  const lastSpan = job.detail.timeline.at(-1);
+  return lastSpan ? lastSpan.offset + lastSpan.duration : 0;
 }
 
-/** @type {(job: DetailedJob) => [number, number]} */
-function inView(job) {
-  const [total, zoom] = [lengthOf(job), state.choices.zoom];
+/**
+ * Returns the offsets at the left and right edges of the chart.
+ * @type {(job: DetailedJob) => {from: number, to: number}}
+ */
+function visibleRange(job) {
+  const { zoom } = state.viewState;
+  const total = timelineLength(job);
   const to = Math.min(zoom?.end ?? total, total);
-  return [zoom ? Math.max(0, to - zoom.length) : 0, to];
+  return { from: zoom ? Math.max(0, to - zoom.length) : 0, to };
 }
 
-/** @type {(job: DetailedJob, from: number, to: number) => Maybe<Zoom>} */
-function zoomOn(job, from, to) {
-  const [total, length] = [lengthOf(job), Math.max(to - from, SHORTEST_VIEW)];
+/**
+ * Returns the zoom that shows a range, or null if the range is as long as the whole job. A range
+ * that reaches the end of the job gives a zoom that follows the end.
+ * @type {(job: DetailedJob, from: number, to: number) => Maybe<Zoom>}
+ */
+function zoomForRange(job, from, to) {
+  const total = timelineLength(job);
+  const length = Math.max(to - from, MIN_ZOOM_SECS);
   const end = Math.max((from + to + length) / 2, length);
   return length >= total ? null : { length, end: end < total - 0.001 ? end : null };
 }
 
-/** @type {(job: DetailedJob, factor: number) => void} */
+/**
+ * Multiplies the visible length by `factor`. The point that stays in place is the cursor, or else
+ * the end of the job if it is visible, or else the middle of the chart.
+ * @type {(job: DetailedJob, factor: number) => void}
+ */
 function zoomBy(job, factor) {
-  const [from, to] = inView(job);
-  const fixed = state.choices.cursor ?? (to === lengthOf(job) ? to : (from + to) / 2);
-  const [start, end] = [from, to].map((edge) => fixed + (edge - fixed) * factor);
-  choose({ zoom: zoomOn(job, start, end) });
+  const { from, to } = visibleRange(job);
+  const pivot =
+    state.viewState.timelineCursor ?? (to === timelineLength(job) ? to : (from + to) / 2);
+  updateViewState({
+    zoom: zoomForRange(job, pivot + (from - pivot) * factor, pivot + (to - pivot) * factor),
+  });
 }
 
 /** @type {(spans: Span[], offset: number) => number} */
-function spanAt(spans, offset) {
-  return Math.max(
-    spans.findLastIndex((span) => span.offset <= offset),
-    0,
-  );
+function spanIndexAt(spans, offset) {
+  const index = spans.findLastIndex((span) => span.offset <= offset);
+  return Math.max(index, 0);
 }
 
-/** @type {(job: DetailedJob, index: number) => void} */
-function visitSpan(job, index) {
-  const spans = job.detail.timeline;
-  const span = spans[clamp(index, 0, spans.length - 1)];
-  const [cursor, [from, to]] = [span.offset + span.duration / 2, inView(job)];
-  const centred = zoomOn(job, cursor - (to - from) / 2, cursor + (to - from) / 2);
-  choose({ cursor, zoom: cursor < from || cursor > to ? centred : state.choices.zoom });
+/** @param {Span} span */
+function spanMiddle(span) {
+  return span.offset + span.duration / 2;
 }
 
 /**
- * Shows all that the attempt's end cost, and moves the reader there.
+ * Moves the cursor to a span, and scrolls the chart if that span is out of view.
+ * @type {(job: DetailedJob, index: number) => void}
+ */
+function selectSpan(job, index) {
+  const spans = job.detail.timeline;
+  const cursor = spanMiddle(spans[clamp(index, 0, spans.length - 1)]);
+  const { from, to } = visibleRange(job);
+  const isOutOfView = cursor < from || cursor > to;
+  const centred = zoomForRange(job, cursor - (to - from) / 2, cursor + (to - from) / 2);
+  updateViewState({ timelineCursor: cursor, zoom: isOutOfView ? centred : state.viewState.zoom });
+}
+
+/**
+ * Focuses the timeline, and zooms in on the time that an interruption cost: the lost work before
+ * it, and the rescheduling and resuming after it.
  * @type {(job: DetailedJob, attempt: Attempt, interruption: Interruption) => void}
  */
-function showInterruption(job, attempt, { tCh, tRe, tRm }) {
-  const [from, to] = [endOf(attempt) - (tCh ?? 0), endOf(attempt) + (tRe ?? 0) + (tRm ?? 0)];
+function showInterruptionOnTimeline(job, attempt, { tCh: lostWork, tRe: reschedule, tRm: resume }) {
+  const stoppedAt = attemptEndOffset(attempt);
+  const from = stoppedAt - (lostWork ?? 0);
+  const to = stoppedAt + (reschedule ?? 0) + (resume ?? 0);
   const margin = 0.6 * (to - from);
   const chart = document.getElementById("timeline");
   chart?.focus({ preventScroll: true });
   chart?.scrollIntoView({ block: "center" });
-  choose({ zoom: zoomOn(job, from - margin, to + margin), cursor: endOf(attempt) - 0.002 });
+  updateViewState({
+    zoom: zoomForRange(job, from - margin, to + margin),
+    timelineCursor: stoppedAt - JUST_BEFORE_SECS,
+  });
 }
 
-/** @type {(job: DetailedJob, index: number) => {title: string, lines: string[]}} */
+/**
+ * Describes a span for the tooltip and for screen readers.
+ * @type {(job: DetailedJob, index: number) => {title: string, lines: string[]}}
+ */
 function describeSpan(job, index) {
   const { timeline, attempts } = job.detail;
-  const { category, times, offset, duration: length, attempt, fromStep, toStep } = timeline[index];
-  const start = job.trainingStartTime;
-  const when = start === null ? `After ${duration(offset)}` : moment(unixSeconds(start) + offset);
-  const steps =
-    toStep > fromStep ? `Step ${count(fromStep)} to ${count(toStep)}` : `At step ${count(toStep)}`;
-  const isAftermath = category === "reschedule" || category === "resume";
-  const isLast = timeline[index + 1]?.attempt !== attempt;
-  const ended = attempts.find((own) => own.number === (attempt ?? 0) - Number(isAftermath));
-  const cause = isAftermath || isLast ? job.interruptions[ended?.interruption ?? -1] : undefined;
-  const parts = ALL_CATEGORIES.filter((own) => times?.[own]);
+  const { category, times, offset, duration, attempt, fromStep, toStep } = timeline[index];
+  const jobStart = job.trainingStartTime;
+  const startText =
+    jobStart === null
+      ? `${formatDuration(offset)} into the job`
+      : formatTimestamp(toUnixSeconds(jobStart) + offset);
+  const stepsText =
+    toStep > fromStep
+      ? `Step ${formatNumber(fromStep)} to ${formatNumber(toStep)}`
+      : `At step ${formatNumber(toStep)}`;
+  const attemptText =
+    attempt !== null &&
+    `${category === "reschedule" ? "Before attempt" : "attempt"} ${formatNumber(attempt)}`;
+  const categoryLines = ALL_CATEGORIES.filter((part) => times?.[part]).map(
+    (part) => `${CATEGORIES[part].label} ${formatDuration(times?.[part] ?? 0)}`,
+  );
+
+  // A recovery span names the interruption of the previous attempt. An attempt's last span names
+  // the interruption that ended that attempt.
+  const isRecovery = category === "reschedule" || category === "resume";
+  const endsAttempt = timeline[index + 1]?.attempt !== attempt;
+  const interruptedNumber = (attempt ?? 0) - (isRecovery ? 1 : 0);
+  const interrupted = attempts.find(({ number }) => number === interruptedNumber);
+  const interruption =
+    isRecovery || endsAttempt ? job.interruptions[interrupted?.interruption ?? -1] : undefined;
+
   const lines = [
-    when,
-    dotted(
-      job.currentStep !== null && category !== "reschedule" && steps,
-      attempt !== null &&
-        `${category === "reschedule" ? "Before attempt" : "attempt"} ${count(attempt)}`,
-    ),
-    ...parts.map((own) => `${CATEGORIES[own].label} ${duration(times?.[own] ?? 0)}`),
-    cause ? `${isAftermath ? "After" : "Ended by"}: ${causeOf(cause)}` : "",
+    startText,
+    joinWithDots(job.currentStep !== null && category !== "reschedule" && stepsText, attemptText),
+    category === null ? "Only totals are kept for this period:" : "",
+    ...categoryLines,
+    interruption
+      ? `${isRecovery ? "Recovering from" : "Interrupted"}: ${causeLabel(interruption)}`
+      : "",
   ];
   const label = category === null ? "Older history" : CATEGORIES[category].label;
-  return { title: `${label}, ${duration(length)}`, lines: lines.filter(Boolean) };
+  return { title: `${label}, ${formatDuration(duration)}`, lines: lines.filter(Boolean) };
 }
 
-/** @type {(job: DetailedJob, index: number) => Attributes} */
-function timelineKeys(job, index) {
+/** @type {(job: DetailedJob, selectedIndex: number) => Attributes} */
+function timelineKeyboardHandlers(job, selectedIndex) {
   const spans = job.detail.timeline;
-  const ends = job.detail.attempts
-    .filter((own) => own.reason)
-    .map((own) => spanAt(spans, endOf(own) - 0.002));
-  const isPlaced = state.choices.cursor !== null;
+  const interruptedSpans = job.detail.attempts
+    .filter((attempt) => attempt.reason)
+    .map((attempt) => spanIndexAt(spans, attemptEndOffset(attempt) - JUST_BEFORE_SECS));
+  // Without a cursor, `selectedIndex` is the last visible span. The first arrow key selects that
+  // span.
+  const hasCursor = state.viewState.timelineCursor !== null;
+  const stride = hasCursor ? 1 : 0;
+  const nextInterruption = interruptedSpans.find((index) => index > selectedIndex);
+  const previousInterruption = interruptedSpans.findLast(
+    (index) => index < selectedIndex || !hasCursor,
+  );
   const zoomIn = () => zoomBy(job, 0.5);
-  const onkeydown = onKeys({
-    ArrowLeft: () => visitSpan(job, index - Number(isPlaced)),
-    ArrowRight: () => visitSpan(job, index + Number(isPlaced)),
-    ArrowUp: () => visitSpan(job, ends.find((own) => own > index) ?? index),
-    ArrowDown: () => visitSpan(job, ends.findLast((own) => own < index || !isPlaced) ?? index),
-    Home: () => visitSpan(job, 0),
-    End: () => visitSpan(job, spans.length - 1),
+  const onkeydown = keyHandler({
+    ArrowLeft: () => selectSpan(job, selectedIndex - stride),
+    ArrowRight: () => selectSpan(job, selectedIndex + stride),
+    ArrowUp: () => selectSpan(job, nextInterruption ?? selectedIndex),
+    ArrowDown: () => selectSpan(job, previousInterruption ?? selectedIndex),
+    Home: () => selectSpan(job, 0),
+    End: () => selectSpan(job, spans.length - 1),
     "+": zoomIn,
     "=": zoomIn,
     "-": () => zoomBy(job, 2),
-    Escape: () => choose({ zoom: null, cursor: null, drag: null }),
+    Escape: () => updateViewState({ zoom: null, timelineCursor: null, drag: null }),
   });
-  return { onkeydown, onblur: () => queueMicrotask(() => choose({ cursor: null })) };
+  // `blur` can fire while `patch` removes the chart, so the next render has to wait for that one.
+  return {
+    onkeydown,
+    onblur: () => queueMicrotask(() => updateViewState({ timelineCursor: null })),
+  };
 }
 
-/** @type {(job: DetailedJob, frame: Frame) => Attributes} */
-function timelinePointer(job, { from, to, left, right }) {
-  const pixel = (to - from) / (right - left);
-  const offsetOf = (/** @type {PointerEvent} */ event) =>
-    clamp(from + (pointerX(event) - left) * pixel, from, to);
-  // A save may be narrower than anyone can aim.
-  const snapped = (/** @type {number} */ at) => {
-    const middle = (/** @type {Span} */ span) => span.offset + span.duration / 2;
-    const near = job.detail.timeline
-      .filter((span) => span.duration < 4 * pixel)
-      .map(middle)
-      .filter((own) => Math.abs(own - at) < 4 * pixel);
-    return near.sort((a, b) => Math.abs(a - at) - Math.abs(b - at))[0] ?? at;
+/** @type {(job: DetailedJob, plot: PlotArea) => Attributes} */
+function timelinePointerHandlers(job, { from, to, left, right }) {
+  const secondsPerPixel = (to - from) / (right - left);
+  const pointerOffset = (/** @type {PointerEvent} */ event) =>
+    clamp(from + (pointerX(event) - left) * secondsPerPixel, from, to);
+  // A checkpoint's span can be too narrow to point at, so the cursor snaps to a narrow span nearby.
+  const snapToNarrowSpan = (/** @type {number} */ offset) => {
+    const reach = 4 * secondsPerPixel;
+    const nearby = job.detail.timeline
+      .filter((span) => span.duration < reach)
+      .map(spanMiddle)
+      .filter((middle) => Math.abs(middle - offset) < reach);
+    return nearby.sort((a, b) => Math.abs(a - offset) - Math.abs(b - offset))[0] ?? offset;
   };
   return {
     onpointerdown: (/** @type {PointerEvent} */ event) => {
       if (event.button !== 0) return;
-      const at = offsetOf(event);
+      const offset = pointerOffset(event);
       /** @type {Element} */ (event.currentTarget).setPointerCapture(event.pointerId);
-      choose({ drag: [at, at], cursor: snapped(at) });
+      updateViewState({
+        drag: { anchor: offset, pointer: offset },
+        timelineCursor: snapToNarrowSpan(offset),
+      });
     },
     onpointermove: (/** @type {PointerEvent} */ event) => {
-      const [at, drag] = [offsetOf(event), state.choices.drag];
-      choose(drag ? { drag: [drag[0], at], cursor: null } : { cursor: snapped(at) });
+      const offset = pointerOffset(event);
+      const { drag } = state.viewState;
+      if (drag) updateViewState({ drag: { ...drag, pointer: offset }, timelineCursor: null });
+      else updateViewState({ timelineCursor: snapToNarrowSpan(offset) });
     },
     onpointerup: (/** @type {PointerEvent} */ event) => {
-      const [start, end] = (state.choices.drag ?? [0, 0]).toSorted((a, b) => a - b);
-      if (end - start > 8 * pixel) choose({ drag: null, zoom: zoomOn(job, start, end) });
-      else choose({ drag: null, cursor: snapped(offsetOf(event)) });
+      const { anchor, pointer } = state.viewState.drag ?? { anchor: 0, pointer: 0 };
+      const start = Math.min(anchor, pointer);
+      const end = Math.max(anchor, pointer);
+      const isClick = end - start <= 8 * secondsPerPixel;
+      if (isClick)
+        updateViewState({ drag: null, timelineCursor: snapToNarrowSpan(pointerOffset(event)) });
+      else updateViewState({ drag: null, zoom: zoomForRange(job, start, end) });
     },
-    onpointercancel: () => choose({ drag: null, cursor: null }),
+    onpointercancel: () => updateViewState({ drag: null, timelineCursor: null }),
     onpointerleave: (/** @type {PointerEvent} */ event) => {
-      if (event.pointerType !== "touch") choose({ cursor: null });
+      // A finger leaves as soon as it lifts, and the tooltip has to stay long enough to be read.
+      if (event.pointerType !== "touch") updateViewState({ timelineCursor: null });
     },
-    ondblclick: () => choose({ zoom: null }),
+    ondblclick: () => updateViewState({ zoom: null }),
   };
 }
 
 /**
- * All that the cursor does not change.
- * @type {(job: DetailedJob, from: number, to: number, width: number) => {pieces: Piece[], frame: Frame, bottom: number, marks: View}}
+ * Lays out and draws the parts of the chart that do not depend on the cursor, so that they can be
+ * memoized while the pointer moves.
+ * @type {(job: DetailedJob, from: number, to: number, width: number) => {segments: Segment[], plot: PlotArea, axisTop: number, layers: VNode}}
  */
-function timelineDrawing(job, from, to, width) {
-  const pieces = piecesInView(job, from, to);
-  const steps = pieces.flatMap((piece) => [piece.from, piece.to]);
-  const [least, most] = [Math.min(...steps), Math.max(...steps)];
-  const margin = Math.max(0.05 * (most - least), 1);
-  const [low, high] = [Math.max(0, least - margin), most + margin];
-  const ticks = roundNumbers(low, high, 6, 1).map((at) => ({ at, label: count(at) }));
-  const [left, right] = [Math.max(labelWidth(ticks), 52), width - 6];
-  const [top, floor] = [26, width < 560 ? 190 : 270];
-  const [x, y] = [scale(from, to, left, right), scale(low, high, floor, top)];
-  const frame = { from, to, x, y, left, right, top, floor };
-  const [stripTop, laneTop, bottom] = [floor + 8, floor + 42, floor + 62];
-  const hatch = h(
+function drawTimelineLayers(job, from, to, width) {
+  const segments = visibleSegments(job, from, to);
+  const steps = segments.flatMap((segment) => [segment.startStep, segment.endStep]);
+  const minStep = Math.min(...steps);
+  const maxStep = Math.max(...steps);
+  const margin = Math.max(0.05 * (maxStep - minStep), 1);
+  const axisMin = Math.max(0, minStep - margin);
+  const axisMax = maxStep + margin;
+  const stepTicks = roundTickValues(axisMin, axisMax, 6, 1).map((value) => ({
+    value,
+    label: formatNumber(value),
+  }));
+
+  const left = Math.max(tickLabelWidth(stepTicks), 52);
+  const right = width - 6;
+  const top = 26;
+  const bottom = width < 560 ? 190 : 270;
+  const stripTop = bottom + 8;
+  const laneTop = bottom + 42;
+  const axisTop = bottom + 62;
+  const x = linearScale(from, to, left, right);
+  const y = linearScale(axisMin, axisMax, bottom, top);
+  const plot = { from, to, x, y, left, right, top, bottom };
+
+  const hatchPattern = h(
     "pattern",
     {
       id: "hatch",
@@ -175,135 +260,156 @@ function timelineDrawing(job, from, to, width) {
     },
     h("path", { d: "M2.5 0v5" }),
   );
-  const hasSteps = job.currentStep !== null;
-  const marks = h(
+  const layers = h(
     "g",
     {},
-    h("defs", {}, hatch),
-    h("text.end", { x: left - 8, y: top - 10 }, hasSteps ? "Step" : "Report"),
-    gridLines(ticks, y, left, right),
-    interruptionMarks(job, frame),
-    progressMarks(pieces, frame),
-    saveMarks(job.detail.checkpoints, pieces, frame),
-    stripMarks(pieces, frame, stripTop, 30),
-    attemptMarks(job, frame, laneTop, 18),
-    bottomAxis(timeTicks(from, to, job.trainingStartTime, (right - left) / 80), x, bottom, width),
+    h("defs", {}, hatchPattern),
+    h("text.end", { x: left - 8, y: top - 10 }, job.currentStep === null ? "Lines" : "Step"),
+    gridLines(stepTicks, y, left, right),
+    interruptionMarks(job, plot),
+    progressMarks(segments, plot),
+    checkpointMarks(job.detail.checkpoints, segments, plot),
+    categoryStrip(segments, plot, stripTop, 30),
+    attemptLane(job, plot, laneTop, 18),
+    bottomAxis(timeTicks(from, to, job.trainingStartTime, (right - left) / 80), x, axisTop, width),
   );
-  return { pieces, frame, bottom, marks };
+  return { segments, plot, axisTop, layers };
 }
 
-/** @param {DetailedJob} job */
+/**
+ * The chart with its cursor and tooltip. To a screen reader it is a slider that moves over the
+ * spans.
+ * @param {DetailedJob} job
+ */
 function timelineChart(job) {
-  const [width, [from, to]] = [state.widths.timeline ?? 800, inView(job)];
-  const { pieces, frame, bottom, marks } = memo(
+  const width = state.chartWidths.timeline ?? 800;
+  const { from, to } = visibleRange(job);
+  const { segments, plot, axisTop, layers } = memoize(
     "timeline",
     [job, from, to, width, state.isUtc],
-    () => timelineDrawing(job, from, to, width),
+    () => drawTimelineLayers(job, from, to, width),
   );
-  const [{ x, top }, { cursor, drag }] = [frame, state.choices];
-  const index = spanAt(job.detail.timeline, cursor ?? to);
-  const { title, lines } = describeSpan(job, index);
-  const piece = pieces.find((own) => own.span === job.detail.timeline[index]);
-  const band = drag ?? (cursor !== null && piece && [piece.start, piece.end]);
-  // A view that follows the job may have left the cursor behind.
-  const at = cursor === null || cursor < from || cursor > to ? null : x(cursor);
-  const drawing = h(
+  const { x, top } = plot;
+  const { timelineCursor: cursor, drag } = state.viewState;
+  const selectedIndex = spanIndexAt(job.detail.timeline, cursor ?? to);
+  const { title, lines } = describeSpan(job, selectedIndex);
+  const selected = segments.find((segment) => segment.span === job.detail.timeline[selectedIndex]);
+
+  /** @type {(start: number, end: number) => VNode} */
+  const highlight = (start, end) =>
+    h("path.highlight", { key: "highlight", d: pathRect(x(start), x(end), top, axisTop) });
+  // A view that follows the end of the job can scroll past the cursor.
+  const cursorX = cursor === null || cursor < from || cursor > to ? null : x(cursor);
+  const svg = h(
     "svg",
-    { width, height: bottom + 24, "aria-hidden": true },
-    band && h("path.band", { key: "band", d: box(x(band[0]), x(band[1]), top, bottom) }),
-    marks,
-    at !== null && h("path.cursor", { key: "cursor", d: `M${point(at, top)}V${bottom}` }),
+    { width, height: axisTop + 24, "aria-hidden": true },
+    drag
+      ? highlight(drag.anchor, drag.pointer)
+      : cursor !== null && selected && highlight(selected.start, selected.end),
+    layers,
+    cursorX !== null &&
+      h("path.cursor", { key: "cursor", d: `M${pathPoint(cursorX, top)}V${axisTop}` }),
   );
-  const category = piece?.span.category;
+  const category = selected?.span.category;
   return h(
     "div.chart",
     {
       id: "timeline",
-      "data-measure": "timeline",
+      "data-chart": "timeline",
       tabindex: 0,
       role: "slider",
-      "aria-label": "Moment on the timeline",
+      "aria-label": "Position on the timeline",
       "aria-describedby": "timeline-keys",
       "aria-valuemin": 0,
       "aria-valuemax": job.detail.timeline.length - 1,
-      "aria-valuenow": index,
-      // The newest span grows, and would be read out again at each update.
-      "aria-valuetext": cursor === null ? "No moment chosen" : [title, ...lines].join(". "),
-      ...timelineKeys(job, index),
-      ...timelinePointer(job, frame),
+      "aria-valuenow": selectedIndex,
+      // Describing the last span by default would make a screen reader repeat it at every update.
+      "aria-valuetext": cursor === null ? "Nothing selected" : [title, ...lines].join(". "),
+      ...timelineKeyboardHandlers(job, selectedIndex),
+      ...timelinePointerHandlers(job, plot),
     },
-    drawing,
-    at !== null && tooltip(at, width, [category && swatch(category), title], lines),
+    svg,
+    cursorX !== null && chartTooltip(cursorX, width, [category && swatch(category), title], lines),
   );
 }
 
-/** @param {DetailedJob} job */
-function timelineCard(job) {
-  const [total, zoom] = [lengthOf(job), state.choices.zoom];
-  if (total === 0) {
-    const why =
-      job.status === "Queued"
-        ? "The job has not started."
-        : "Its log does not show where its time went.";
-    return card(
-      "timeline",
-      "Timeline",
-      null,
-      h("p.blank", {}, why, job.caveats.length > 0 && " The caveats say why."),
-    );
-  }
-  /** @type {[string, number][]} */
-  const spans = [
-    ["1d", 86400],
-    ["1h", 3600],
-    ["10m", 600],
-  ];
-  const latest = spans.filter(([, length]) => length < total / 1.5);
-  const range = (/** @type {[string, number]} */ [label, length]) =>
-    button(label, () => choose({ zoom: { length, end: null } }), {
-      title: `The last ${label}`,
-      "aria-pressed": zoom?.length === length && zoom.end === null,
-    });
-  const pan = (/** @type {number} */ by) => () => {
-    const [from, to] = inView(job);
-    choose({ zoom: zoomOn(job, from + by * (to - from), to + by * (to - from)) });
+/** The buttons that zoom in on the most recent part of the job. */
+const ZOOM_PRESETS = [
+  { label: "1d", title: "Show the last day", seconds: 86400 },
+  { label: "1h", title: "Show the last hour", seconds: 3600 },
+  { label: "10m", title: "Show the last 10 minutes", seconds: 600 },
+];
+
+/** @type {(job: DetailedJob) => Child[]} */
+function zoomButtons(job) {
+  const { zoom } = state.viewState;
+  // Leave out a preset that would show nearly the same as "All".
+  const presets = ZOOM_PRESETS.filter(({ seconds }) => seconds < timelineLength(job) / 1.5);
+  const presetButtons = presets.map(({ label, title, seconds }) =>
+    button(label, () => updateViewState({ zoom: { length: seconds, end: null } }), {
+      title,
+      "aria-pressed": zoom?.length === seconds && zoom.end === null,
+    }),
+  );
+  const pan = (/** @type {number} */ fractionOfView) => {
+    const { from, to } = visibleRange(job);
+    const shift = fractionOfView * (to - from);
+    updateViewState({ zoom: zoomForRange(job, from + shift, to + shift) });
   };
-  const tools = [
+  return [
     zoom &&
       h(
-        "div.group",
+        "div.button-group",
         { key: "pan" },
-        button("‹", pan(-0.5), { "aria-label": "Earlier" }),
-        button("›", pan(0.5), { "aria-label": "Later" }),
+        button("‹", () => pan(-0.5), { "aria-label": "Earlier" }),
+        button("›", () => pan(0.5), { "aria-label": "Later" }),
       ),
     h(
-      "div.group",
+      "div.button-group",
       {},
-      button("All", () => choose({ zoom: null }), { "aria-pressed": zoom === null }),
-      latest.map(range),
+      button("All", () => updateViewState({ zoom: null }), { "aria-pressed": zoom === null }),
+      presetButtons,
     ),
     h(
-      "div.group",
+      "div.button-group",
       {},
       button("−", () => zoomBy(job, 2), { "aria-label": "Zoom out" }),
       button("+", () => zoomBy(job, 0.5), { "aria-label": "Zoom in" }),
     ),
   ];
+}
+
+/** @param {DetailedJob} job */
+function timelineLegend(job) {
   const key = (/** @type {string} */ name) => h("kbd", {}, name);
-  const legend = h(
+  return h(
     "footer.legend",
     {},
     job.checkpointCount > 0 && h("span", {}, h("span.symbol.diamond"), "Checkpoint"),
     job.interruptionCount > 0 &&
-      h("span", {}, h("span.symbol.times", { "aria-hidden": true }, "✕"), "Interruption"),
-    Boolean(job.lostWorkTime) && h("span", {}, h("span.symbol.wedge"), "Work thrown away"),
+      h("span", {}, h("span.symbol.x-mark", { "aria-hidden": true }, "✕"), "Interruption"),
+    Boolean(job.lostWorkTime) && h("span", {}, h("span.symbol.wedge"), "Lost work"),
+    job.currentStep === null &&
+      h("span", {}, "The log has no step numbers, so the chart counts its progress lines."),
     h("span.hint.for-pointer", {}, "Drag to zoom"),
     h(
       "span.hint.for-keys",
       { id: "timeline-keys" },
-      [key("←"), key("→"), "spans", key("↓"), key("↑"), "interruptions"],
-      [key("+"), key("−"), "zoom", key("Esc"), "all"],
+      [key("←"), key("→"), "move", key("↓"), key("↑"), "interruptions"],
+      [key("+"), key("−"), "zoom", key("Esc"), "reset"],
     ),
   );
-  return card("timeline", "Timeline", tools, timelineChart(job), legend);
+}
+
+/** @param {DetailedJob} job */
+function timelineCard(job) {
+  if (timelineLength(job) > 0) {
+    return card("timeline", "Timeline", zoomButtons(job), timelineChart(job), timelineLegend(job));
+  }
+  const reason =
+    job.status === "Queued"
+      ? "The job has not started yet."
+      : "There is no timeline, because the log does not show how the job spent its time.";
+  const remedy = job.caveats.length > 0 && " See Caveats for what is missing.";
+  return card("timeline", "Timeline", null, h("p.placeholder", {}, reason, remedy));
 }

@@ -1,7 +1,12 @@
-// The JSON that the page reads, as far as it reads it. Only the type checker sees this file.
+// The types of the agent's JSON, limited to the fields that the page uses. Only the type checker
+// reads this file.
+//
+// Durations are in seconds, and timestamps are in RFC 3339. An `offset` is the number of seconds
+// since the job's first log line. Null means unknown, unless a comment says otherwise.
 
 type Maybe<T> = T | null;
-type Values = Record<string, Maybe<number>>;
+/** Metrics from a log, by name. Null stands for NaN or infinity. */
+type MetricValues = Record<string, Maybe<number>>;
 
 type Category =
   | "productive"
@@ -13,8 +18,10 @@ type Category =
   | "evaluation"
   | "stall"
   | "shutdown";
-type Times = Partial<Record<Category, number>>;
+/** The seconds spent in each category. */
+type CategoryTimes = Partial<Record<Category, number>>;
 
+/** The fields of a job that hold its total time in each category. */
 type TimeField =
   | "productiveTime"
   | "lostWorkTime"
@@ -45,14 +52,15 @@ interface Job extends Record<TimeField, Maybe<number>> {
   schedulerIds: string[];
   timeBasis: string;
   status: string;
-  /** Absent when false. */
+  /** True while the agent is still reading a backlog of the job's logs. Absent otherwise. */
   catchingUp?: boolean;
   currentStep: Maybe<number>;
   totalSteps: Maybe<number>;
   usualStepTime: Maybe<number>;
   avgTflopsPerGpu: Maybe<number>;
   loss: Maybe<number>;
-  metrics: Values;
+  metrics: MetricValues;
+  /** The job's total time, which is the sum of all categories. */
   trainingTime: Maybe<number>;
   goodput: Maybe<number>;
   runtimeGoodput: Maybe<number>;
@@ -71,7 +79,9 @@ interface Job extends Record<TimeField, Maybe<number>> {
   avgCheckpointDuration: Maybe<number>;
   attemptCount: number;
   interruptionCount: number;
+  /** The most recent interruptions, oldest first. `interruptionCount` counts all of them. */
   interruptions: Interruption[];
+  /** The interruption that the job has not yet recovered from. Null if there is none. */
   pendingInterruption: Maybe<Interruption>;
   causes: { reason: string; node: Maybe<string>; count: number }[];
   phases: Record<string, Phase>;
@@ -80,16 +90,21 @@ interface Job extends Record<TimeField, Maybe<number>> {
   caveats: string[];
   trainingStartTime: Maybe<string>;
   lastUpdated: Maybe<string>;
-  detail?: Detail;
+  /** Present in a report file, and in the response for a single job. */
+  detail?: JobDetail;
 }
 
-type DetailedJob = Job & { detail: Detail };
+type DetailedJob = Job & { detail: JobDetail };
 
 interface Interruption {
   tInterrupt: Maybe<string>;
+  /** Seconds of lost work. */
   tCh: Maybe<number>;
+  /** Seconds spent waiting to be started again. */
   tRe: Maybe<number>;
+  /** Seconds from the restart to its first step. */
   tRm: Maybe<number>;
+  /** The sum of those three durations. */
   cost: Maybe<number>;
   gpuSeconds: Maybe<number>;
   gpuCost: Maybe<number>;
@@ -99,9 +114,11 @@ interface Interruption {
   node: Maybe<string>;
   rank: Maybe<number>;
   gpu: Maybe<string>;
+  /** The log line that shows the cause. */
   evidence: Maybe<string>;
 }
 
+/** The totals of a named part of a job that its profile defines, such as a trial. */
 interface Phase {
   count: number;
   totalTime: Maybe<number>;
@@ -113,33 +130,39 @@ interface Advice {
   kind: string;
   node?: string;
   title: string;
+  /** How the savings were calculated, in words. */
   arithmetic: string;
   savedSeconds: Maybe<number>;
   savedGpuHours: Maybe<number>;
   savedCost: Maybe<number>;
   goodput: Maybe<number>;
+  /** The kinds of other advice that would recover some of the same time. */
   overlaps: string[];
 }
 
-interface Detail {
+interface JobDetail {
   timeline: Span[];
   attempts: Attempt[];
   samples: Sample[];
   evaluations: Sample[];
-  checkpoints: Save[];
+  checkpoints: Checkpoint[];
   trials: Trial[];
 }
 
+/**
+ * A stretch of the timeline. In compacted history it has no `category`, and has `times` instead.
+ */
 interface Span {
   offset: number;
   duration: number;
   category: Maybe<Category>;
-  times?: Times;
+  times?: CategoryTimes;
   attempt: Maybe<number>;
   fromStep: number;
   toStep: number;
 }
 
+/** One start of a job, until it stops. Attempts are numbered from 1. */
 interface Attempt {
   number: number;
   start: Maybe<string>;
@@ -150,24 +173,28 @@ interface Attempt {
   nodes: string[];
   outcome: string;
   reason: Maybe<string>;
+  /** An index into the job's `interruptions`. Null if the attempt was not interrupted. */
   interruption: Maybe<number>;
 }
 
+/** The metrics of one step line or one evaluation. */
 interface Sample {
   step: Maybe<number>;
   timestamp: Maybe<string>;
   offset: Maybe<number>;
   attempt: Maybe<number>;
+  /** True if a rollback discarded this step. */
   lost: boolean;
-  values: Values;
+  values: MetricValues;
 }
 
-interface Save extends Sample {
+interface Checkpoint extends Sample {
   path: Maybe<string>;
   saveDuration: Maybe<number>;
   inferred: boolean;
 }
 
+/** One trial of a hyperparameter sweep. */
 interface Trial {
   id: Maybe<string>;
   state: string;
@@ -178,7 +205,8 @@ interface Trial {
   value: Maybe<number>;
 }
 
-interface Group {
+/** The totals of several jobs. A "sized" job is one whose GPU count is known. */
+interface JobGroup {
   key: Maybe<string>;
   jobCount: number;
   catchingUpJobCount: number;
@@ -187,7 +215,7 @@ interface Group {
   interruptionCount: number;
   goodput: Maybe<number>;
   unsizedGoodput: Maybe<number>;
-  gpuSeconds: Maybe<Times>;
+  gpuSeconds: Maybe<CategoryTimes>;
   gpuHours: Maybe<number>;
   lostGpuHours: Maybe<number>;
   gpuCost: Maybe<number>;
@@ -195,13 +223,17 @@ interface Group {
   currency: Maybe<string>;
 }
 
+/**
+ * The totals of all jobs, and of the groups that `by` (a namespace or a label) divides them into.
+ */
 interface Rollup {
   by: string;
-  groups: Group[];
-  total: Group;
+  groups: JobGroup[];
+  total: JobGroup;
   caveats: string[];
 }
 
+/** The response of `api/v1/jobs`, which is also what a report file embeds. */
 interface Snapshot {
   rollup: Rollup;
   jobs: Job[];
@@ -226,11 +258,12 @@ interface Gpu {
   powerWatts: Maybe<number>;
   usage: Maybe<string>;
   jobs: string[];
-  holders: Holder[];
+  holders: GpuHolder[];
   alerts: { name: string; evidence: string }[];
 }
 
-interface Holder {
+/** A pod, Slurm job, container, systemd unit or process that is using a GPU. */
+interface GpuHolder {
   kind: string;
   name: Maybe<string>;
   namespace: Maybe<string>;
@@ -238,11 +271,13 @@ interface Holder {
   jobName: Maybe<string>;
 }
 
-interface Inventory {
+/** The response of `api/v1/gpus`. */
+interface GpuInventory {
   gpus: Gpu[];
   driver: { state: string; version: Maybe<string>; problem: Maybe<string> };
 }
 
+/** The response of `api/v1/history`. `utilization` has one entry for each of `times`. */
 interface GpuHistory {
   gpus: { uuid: string; times: string[]; utilization: Maybe<number>[] }[];
 }
