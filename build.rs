@@ -1,6 +1,6 @@
 //! Embeds the profiles, and generates the gRPC server.
 
-#[path = "src/profile/outline.rs"]
+#[path = "src/parse/profile/outline.rs"]
 mod outline;
 
 use std::collections::BTreeSet;

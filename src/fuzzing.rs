@@ -2,18 +2,22 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::digest::Digest;
 use crate::ledger::{self, Source, View};
-use crate::logs::JobKey;
-use crate::profile::{self, Library, Profile};
-use crate::reader::{Reader, Scratch};
-use crate::time::{DAY, Time};
-use crate::{codec, export};
+use crate::model::digest::Digest;
+use crate::model::job_key::JobKey;
+use crate::model::settings;
+use crate::output::traces::spans;
+use crate::parse::frame::Scratch;
+use crate::parse::profile::{Library, Profile};
+use crate::parse::reader::Reader;
+use crate::platform::profile_dir;
+use crate::util::codec;
+use crate::util::time::{DAY, Time};
 
 const NOW: Time = 1_772_359_200.0;
 
 static BUILT_IN: LazyLock<Arc<Library>> =
-    LazyLock::new(|| Arc::new(profile::load(None, None).expect("the built-in profiles load")));
+    LazyLock::new(|| Arc::new(profile_dir::load(None, None).expect("the built-in profiles load")));
 
 /// A log, from its bytes to its spans.
 pub fn framing(log: &[u8]) {
@@ -53,13 +57,16 @@ fn read(library: &Arc<Library>, log: &[u8], chunk: usize) -> Digest {
 
 fn account(digest: Digest) {
     let source = Source { origin: Arc::default(), digest: Arc::new(digest) };
-    let setting = Arc::new(ledger::Setting { has_detail: true, ..Default::default() });
-    let workload = ledger::Workload { setting, ..JobKey::new("fuzz").with(vec![source]) };
+    let setting = Arc::new(settings::Setting { has_detail: true, ..Default::default() });
+    let workload = ledger::Workload {
+        setting,
+        ..crate::ledger::Workload::new(&JobKey::new("fuzz"), vec![source])
+    };
     for view in [View::AsOfLastLine, View::Live { now: NOW + DAY, timed_out: false, timeout: DAY }]
     {
         for job in ledger::jobs(&workload, view) {
             serde_json::to_string(&job).expect("a job can be shown");
-            export::spans::ended(&job);
+            spans::ended(&job);
         }
     }
 }
@@ -72,7 +79,11 @@ mod tests {
             |path: &str| std::fs::read(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let log = read("tests/samples/megatron-lm.log");
         let seed = super::digest_of(&log);
-        assert!(crate::codec::decode_plain::<super::Digest>(&seed).unwrap().is_sound());
+        assert!(
+            crate::util::codec::decode_plain::<crate::model::digest::Digest>(&seed)
+                .unwrap()
+                .is_sound()
+        );
         super::framing(&log);
         super::digest(&seed);
         super::profile(&read("profiles/megatron-lm.yaml"));
@@ -88,7 +99,8 @@ mod tests {
         let (mut log, mut at) = (String::new(), super::NOW);
         for step in (1..=40).chain([900_000_000_000_000_u64]) {
             at += if step % 10 == 1 { 30.0 } else { 1.0 };
-            log += &format!("{} stdout F step {step} loss 0.5\n", crate::time::to_timestamp(at));
+            log +=
+                &format!("{} stdout F step {step} loss 0.5\n", crate::util::time::to_timestamp(at));
         }
         super::framing(log.as_bytes());
     }

@@ -2,65 +2,38 @@
 //!
 //! It is a function of the digests and a given "now": it does no I/O and reads no clock.
 
-mod account;
-mod advice;
-mod alerts;
-mod alignment;
-mod attempt;
-mod authority;
-mod bars;
-mod base;
-mod cause;
-mod caveats;
-mod chapter;
-mod cost;
-mod cuts;
-mod detail;
-mod ending;
-mod epochs;
-mod evidence;
-mod excess;
-mod hints;
-mod layout;
-mod life;
-mod lookup;
-mod origin;
-mod pace;
-mod pause;
-mod readings;
-mod restore;
-mod rollback;
-mod save_index;
-mod schedule;
-mod setting;
-mod settle;
-mod silent_saves;
-mod succession;
-mod summary;
-mod sums;
-mod tail;
+mod attempts;
+mod checkpoints;
+mod compaction;
+mod normalize;
+mod period;
+pub mod summary;
 #[cfg(test)]
 pub mod tests;
-mod track;
-mod vigil;
-mod window;
+mod timeline;
+mod totals;
 
 use std::sync::Arc;
 
-use crate::digest::Digest;
-use crate::redact::HoldsLogText;
-use crate::snapshot::Job;
-use crate::time::{DAY, Time};
-use account::Account;
-use attempt::Attempt;
-pub use base::Base;
-pub use cuts::{MIN_WEIGHT_TO_COMPACT, weight_limit};
-use epochs::Numbering;
-pub use origin::{Membership, Origin, Owner, Place, Scheduled, Sighted};
-pub use schedule::{Incident, Outcome, Schedule};
-pub use setting::{Deadlines, GpuFault, Hardware, Holding, Price, Prices, Setting};
-pub use settle::{Compaction, NoCut, settle};
-pub use window::{Course, within};
+use crate::model::digest::Digest;
+use crate::model::gpu_usage::Hardware;
+use crate::model::job_key::JobKey;
+use crate::model::origin::Origin;
+use crate::model::redact::HoldsLogText;
+use crate::model::scheduler::Schedule;
+use crate::model::settings::Setting;
+use crate::model::snapshot::Job;
+use crate::util::time::{DAY, Time};
+use attempts::attempt::Attempt;
+use attempts::{job_split, split};
+pub use compaction::cuts::{MIN_WEIGHT_TO_COMPACT, weight_limit};
+pub use compaction::{Compaction, NoCut, settle};
+use normalize::epochs::{self, Numbering};
+use normalize::{alignment, checkpoint_numbers, incidents, precedence};
+pub use period::within;
+use summary::detail;
+use timeline::account::{self, Account};
+pub use totals::compacted::Base;
 
 /// How long a job may be silent before it counts as over.
 pub const DEFAULT_TIMEOUT: f64 = DAY;
@@ -79,6 +52,23 @@ pub struct Workload {
     pub schedule: Arc<Schedule>,
     /// How late its steps are heard of, where another node reads them.
     pub delay: f64,
+}
+
+impl Workload {
+    /// A workload with no compacted history, default settings and no GPU samples.
+    pub fn new(key: &JobKey, sources: Vec<Source>) -> Self {
+        Self {
+            name: key.name.clone(),
+            namespace: key.namespace.clone(),
+            tied: key.is_tied(),
+            sources,
+            base: None,
+            setting: Default::default(),
+            hardware: Default::default(),
+            schedule: Default::default(),
+            delay: 0.0,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -120,14 +110,14 @@ fn with_accounts<T>(
     let base = workload.base.as_deref();
     let trimmed = base.map(|base| base.trim(&workload.sources));
     let mut sources = alignment::on_one_clock(trimmed.as_ref().unwrap_or(&workload.sources));
-    workload.schedule.explain(&mut sources);
-    let authority = authority::Authority::of(&sources);
+    incidents::explain_incidents(&workload.schedule, &mut sources);
+    let authority = precedence::Authority::of(&sources);
     let numbering = epochs::renumber(&mut sources, &authority, base.map(|base| &base.epochs));
-    hints::resolve(&mut sources, &authority);
-    let evidence = evidence::gather(&sources, &authority);
-    let attempts = attempt::split(&evidence);
+    checkpoint_numbers::resolve(&mut sources, &authority);
+    let evidence = normalize::gather(&sources, &authority);
+    let attempts = split::split(&evidence);
     let timeout = if let View::Live { timeout, .. } = view { timeout } else { DEFAULT_TIMEOUT };
-    let runs = succession::into_jobs(&attempts, workload.tied, timeout);
+    let runs = job_split::into_jobs(&attempts, workload.tied, timeout);
 
     let mut accounts = Vec::new();
     for (index, attempts) in runs.iter().enumerate() {

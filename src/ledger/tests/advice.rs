@@ -2,8 +2,8 @@
 
 use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, only};
 use crate::ledger::View;
-use crate::snapshot::AdviceKind::{self, *};
-use crate::snapshot::{Advice, Blame, Job, Snapshot};
+use crate::model::snapshot::AdviceKind::{self, *};
+use crate::model::snapshot::{Advice, Blame, Job, Snapshot};
 
 const ECC: &str = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered";
 const LIMIT: &str = "slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT now DUE TO TIME LIMIT ***";

@@ -1,7 +1,7 @@
 //! Each alert that the logs raise: when it fires, and that it clears.
 
 use super::script::{OOM, Rank, Script};
-use crate::snapshot::{Alert, Status};
+use crate::model::snapshot::{Alert, Status};
 
 const HOUR: f64 = 3600.0;
 

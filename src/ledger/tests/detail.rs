@@ -5,10 +5,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::script::{BUILT_IN, OOM, Rank, Script, only, source};
-use crate::ledger::{self, Setting, View, Workload};
-use crate::logs::JobKey;
-use crate::snapshot::{Category, Job};
-use crate::{codec, demo};
+use crate::commands::demo;
+use crate::ledger::totals::compacted;
+use crate::ledger::{self, View, Workload, compaction};
+use crate::model::job_key::JobKey;
+use crate::model::settings::Setting;
+use crate::model::snapshot::{Category, Job};
+use crate::util::codec;
 
 fn detailed(workload: Workload) -> Job {
     let setting = Arc::new(Setting { has_detail: true, ..Setting::default() });
@@ -17,7 +20,7 @@ fn detailed(workload: Workload) -> Job {
 
 fn of_logs(logs: &[(&str, &[u8])]) -> Job {
     let sources = logs.iter().map(|(path, log)| source(&BUILT_IN, path, [*log].into_iter()));
-    detailed(JobKey::new("job").with(sources.collect()))
+    detailed(crate::ledger::Workload::new(&JobKey::new("job"), sources.collect()))
 }
 
 /// Some fields of each entry of one of the detail's lists.
@@ -145,10 +148,10 @@ fn a_long_history_is_bounded_and_still_adds_up() {
     let setting = Arc::new(Setting { has_detail: true, ..Setting::default() });
     let settle = |script: &Script| {
         let workload = Workload { setting: setting.clone(), ..script.workload() };
-        ledger::settle(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().base
+        compaction::settle(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().base
     };
     let base = codec::encode(&settle(&script));
-    let base: Option<Arc<ledger::Base>> = Some(codec::decode(&base).unwrap());
+    let base: Option<Arc<compacted::Base>> = Some(codec::decode(&base).unwrap());
     assert!(base.as_ref().unwrap().past.job.detail.is_none());
     let settled = detailed(Workload { base: base.clone(), ..script.workload() });
     assert_every_second_is_told(&settled);

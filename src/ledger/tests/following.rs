@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::script::{OOM, Rank, Script};
-use crate::snapshot::{Advice, AdviceKind, Job};
+use crate::model::snapshot::{Advice, AdviceKind, Job};
 
 const HOUR: f64 = 3600.0;
 const STEP_TIME: f64 = 30.0;

@@ -2,16 +2,16 @@
 
 mod advice;
 mod alerts;
+mod compaction;
 mod cost;
 mod detail;
 mod following;
 mod other_tools;
+mod period;
 mod plain_files;
 mod replay;
 mod restarts;
 mod rules;
 pub mod script;
-mod settling;
 pub mod simulated;
-mod window;
 mod worked_example;

@@ -1,8 +1,8 @@
 //! The mistakes that other tools make, one test each.
 
 use super::script::{OOM, Rank, Script, assert_times};
-use crate::snapshot::Category::*;
-use crate::snapshot::Seconds;
+use crate::model::snapshot::Category::*;
+use crate::model::snapshot::Seconds;
 
 #[test]
 fn a_crash_before_the_first_checkpoint_loses_all_the_work() {

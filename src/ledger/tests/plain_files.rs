@@ -2,9 +2,9 @@
 
 use super::script::{BUILT_IN, OOM, Rank, Script, account, assert_times, only};
 use crate::ledger::View;
-use crate::profile::Reason;
-use crate::snapshot::Category::*;
-use crate::snapshot::{Job, Status};
+use crate::model::event::Reason;
+use crate::model::snapshot::Category::*;
+use crate::model::snapshot::{Job, Status};
 
 fn with_err(script: &Script, err: &str) -> Job {
     let out: String = script

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use super::script::BUILT_IN;
 use crate::ledger::{self, DEFAULT_TIMEOUT, Source, View};
-use crate::logs::{self, JobKey};
-use crate::reader::{Reader, Scratch};
-use crate::snapshot::Alert;
-use crate::time::{self, Time};
+use crate::model::job_key::JobKey;
+use crate::model::snapshot::Alert;
+use crate::parse::frame::Scratch;
+use crate::parse::reader::Reader;
+use crate::platform::logfile::discover;
+use crate::util::time::{self, Time};
 
 fn time_of(record: &[u8]) -> Time {
     time::parse(record).unwrap().0.time
@@ -18,7 +20,7 @@ fn time_of(record: &[u8]) -> Time {
 fn stalls(case: &Path) -> Vec<String> {
     let paths = glob::glob(&format!("{}/pods/*/*/*.log", case.display())).unwrap().flatten();
     let logs: Vec<_> = paths
-        .map(|path| (std::fs::read(&path).unwrap(), Arc::new(logs::identify(&path).1)))
+        .map(|path| (std::fs::read(&path).unwrap(), Arc::new(discover::identify(&path).1)))
         .collect();
     let mut records: Vec<(usize, &[u8])> = Vec::new();
     for (index, (log, _)) in logs.iter().enumerate() {
@@ -38,7 +40,11 @@ fn stalls(case: &Path) -> Vec<String> {
             digest: Arc::new(reader.clone().into_digest()),
         });
         let view = View::Live { now, timed_out: false, timeout: DEFAULT_TIMEOUT };
-        let job = ledger::jobs(&JobKey::new("job").with(sources.collect()), view).pop();
+        let job = ledger::jobs(
+            &crate::ledger::Workload::new(&JobKey::new("job"), sources.collect()),
+            view,
+        )
+        .pop();
         let step = job.as_ref().and_then(|job| job.current_step);
         let vigil =
             job.filter(|job| job.alerts.contains(&Alert::Stalled)).and_then(|job| job.vigil);

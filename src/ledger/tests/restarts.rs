@@ -1,9 +1,9 @@
 //! Restarts that no new pod gives away, and new pods that are no restart (rules 2, 4 and 10).
 
 use super::script::{OOM, Rank, Script, assert_times};
-use crate::profile::Reason;
-use crate::snapshot::Category::*;
-use crate::snapshot::Status;
+use crate::model::event::Reason;
+use crate::model::snapshot::Category::*;
+use crate::model::snapshot::Status;
 
 #[test]
 fn a_restart_that_only_rank_0_shows_is_seen_though_no_step_is_repeated() {

@@ -1,11 +1,11 @@
 //! The numbered rules of `docs/accounting.md`, beyond the worked example.
 
 use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, assert_times, only};
-use crate::digest::Basis;
 use crate::ledger::View;
-use crate::profile::Reason;
-use crate::snapshot::Category::*;
-use crate::snapshot::{Job, Seconds, Status};
+use crate::model::digest::Basis;
+use crate::model::event::Reason;
+use crate::model::snapshot::Category::*;
+use crate::model::snapshot::{Job, Seconds, Status};
 
 /// The script's one log with each record's header and text passed through `edit`.
 fn rewritten(script: &Script, mut edit: impl FnMut(&str, &str) -> Option<String>) -> Job {

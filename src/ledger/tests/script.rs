@@ -5,11 +5,15 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use crate::ledger::{self, DEFAULT_TIMEOUT, Source, View, Workload};
-use crate::logs::{self, JobKey};
-use crate::profile::{self, Library};
-use crate::reader::{Reader, Scratch};
-use crate::snapshot::{Category, Job};
-use crate::time::{self, Time};
+use crate::model::job_key::JobKey;
+use crate::model::origin;
+use crate::model::snapshot::{Category, Job};
+use crate::parse::frame::Scratch;
+use crate::parse::profile::Library;
+use crate::parse::reader::Reader;
+use crate::platform::logfile::discover;
+use crate::platform::profile_dir;
+use crate::util::time::{self, Time};
 
 /// 2026-03-01T10:00:00Z.
 pub const T0: Time = 1_772_359_200.0;
@@ -18,7 +22,7 @@ pub const OOM: &str =
 pub const WATCHDOG: &str = "[rank1]:[E ProcessGroupNCCL.cpp:694] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8)";
 
 pub static BUILT_IN: LazyLock<Arc<Library>> =
-    LazyLock::new(|| Arc::new(profile::load(None, None).unwrap()));
+    LazyLock::new(|| Arc::new(profile_dir::load(None, None).unwrap()));
 
 /// Rank 0, which prints saves and the lifecycle, and the last rank, which prints steps.
 #[derive(Clone, Copy)]
@@ -190,7 +194,7 @@ impl Script {
     pub fn workload(&self) -> Workload {
         let read =
             |(path, log): (&String, &String)| source(&BUILT_IN, path, [log.as_bytes()].into_iter());
-        JobKey::new("gpt").with(self.logs.iter().map(read).collect())
+        crate::ledger::Workload::new(&JobKey::new("gpt"), self.logs.iter().map(read).collect())
     }
 
     /// As the agent sees it after `seconds` of silence.
@@ -211,10 +215,10 @@ pub fn source<'a>(
     let (mut reader, mut scratch) = (Reader::new(library.clone(), T0), Scratch::default());
     reads.for_each(|bytes| reader.push(bytes, &mut scratch));
     reader.end(&mut scratch);
-    let origin = logs::identify(Path::new(path)).1;
+    let origin = discover::identify(Path::new(path)).1;
     let node = origin.replica.as_ref().map(|replica| format!("node{replica}"));
     Source {
-        origin: Arc::new(ledger::Origin { node, ..origin }),
+        origin: Arc::new(origin::Origin { node, ..origin }),
         digest: Arc::new(reader.into_digest()),
     }
 }
@@ -226,7 +230,7 @@ pub fn account<'a>(
 ) -> Vec<Job> {
     let sources =
         logs.into_iter().map(|(path, log)| source(library, path, [log.as_bytes()].into_iter()));
-    ledger::jobs(&JobKey::new("gpt").with(sources.collect()), view)
+    ledger::jobs(&crate::ledger::Workload::new(&JobKey::new("gpt"), sources.collect()), view)
 }
 
 #[track_caller]

@@ -3,9 +3,9 @@
 use fastrand::Rng;
 
 use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, only, source};
-use crate::ledger::{self, View};
-use crate::logs::JobKey;
-use crate::snapshot::{Category, Status};
+use crate::ledger::{self, View, period};
+use crate::model::job_key::JobKey;
+use crate::model::snapshot::{Category, Status};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Saving {
@@ -219,7 +219,10 @@ fn neither_the_order_of_files_nor_the_cutting_of_reads_changes_the_result() {
         }
         rng.shuffle(&mut sources);
         assert_eq!(
-            only(ledger::jobs(&JobKey::new("gpt").with(sources), View::AsOfLastLine)),
+            only(ledger::jobs(
+                &crate::ledger::Workload::new(&JobKey::new("gpt"), sources),
+                View::AsOfLastLine
+            )),
             script.job(),
             "seed {seed}"
         );
@@ -228,7 +231,8 @@ fn neither_the_order_of_files_nor_the_cutting_of_reads_changes_the_result() {
 
 #[test]
 fn damaged_logs_never_panic_and_their_timelines_have_no_gap_or_overlap() {
-    let recorded = crate::demo::RECORDING.map(|(path, bytes)| (path.to_owned(), bytes.to_vec()));
+    let recorded =
+        crate::commands::demo::RECORDING.map(|(path, bytes)| (path.to_owned(), bytes.to_vec()));
     for seed in seeds(300) {
         let mut rng = Rng::with_seed(seed);
         let logs: Vec<(String, Vec<u8>)> = if rng.bool() {
@@ -270,7 +274,7 @@ fn damaged_logs_never_panic_and_their_timelines_have_no_gap_or_overlap() {
             source(&BUILT_IN, path, lines.iter().map(Vec::as_slice))
         };
         for job in ledger::jobs(
-            &JobKey::new("gpt").with(logs.iter().map(damaged).collect()),
+            &crate::ledger::Workload::new(&JobKey::new("gpt"), logs.iter().map(damaged).collect()),
             View::AsOfLastLine,
         ) {
             assert!(
@@ -285,7 +289,7 @@ fn damaged_logs_never_panic_and_their_timelines_have_no_gap_or_overlap() {
             );
             let promises = job.advice.iter().filter_map(|advice| advice.goodput);
             let middle = job.timeline.get(job.timeline.len() / 2).map_or(0.0, |part| part.start);
-            let later = ledger::within(job.clone(), &(middle..f64::MAX));
+            let later = period::within(job.clone(), &(middle..f64::MAX));
             let mut ratios = promises.chain(later.and_then(|later| later.goodput));
             assert!(ratios.all(|goodput| (0.0..=1.0).contains(&goodput)), "seed {seed}");
         }

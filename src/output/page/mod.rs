@@ -11,9 +11,9 @@ use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA256, digest};
 
-use crate::output_file::{Kind, OutputFile};
-use crate::scope::Selection;
-use crate::snapshot::{By, Rollup, Snapshot};
+use super::file::{Kind, OutputFile};
+use super::query::Selection;
+use crate::model::snapshot::{By, Rollup, Snapshot};
 
 macro_rules! joined {
     ($($file:literal),*) => { concat!($(include_str!($file)),*) };

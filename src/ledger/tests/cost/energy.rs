@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::codec;
 use crate::ledger::tests::script::{Script, T0};
-use crate::ledger::{self, DEFAULT_TIMEOUT, Hardware, Holding, View, Workload};
+use crate::ledger::{self, DEFAULT_TIMEOUT, View, Workload};
+use crate::model::gpu_usage::{Hardware, Holding};
+use crate::util::codec;
 
 const SAMPLE_SECS: f64 = 5.0;
 

@@ -1,6 +1,0 @@
-mod board;
-mod ids;
-mod merging;
-mod mishaps;
-mod scale;
-mod world;

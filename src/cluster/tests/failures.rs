@@ -1,0 +1,210 @@
+//! Agents that die, forget, or cannot reach the exchange.
+
+use std::collections::BTreeSet;
+
+use super::board::Kind;
+use super::merging::{assert_alike, play};
+use super::world::World;
+use crate::ledger::tests::script::{OOM, Rank, Script};
+use crate::model::snapshot::{Alert, Category, Job, Status};
+use crate::platform::exchange::{Address, TERM};
+use crate::util::sync::lock;
+
+fn moving_job() -> Script {
+    let mut script = Script::two_pods();
+    script.step_time = 2.0;
+    script.start(20.0, 0).train_to(100).save(6.0).train_to(150).say(Rank::Last, OOM);
+    script.new_pods(40.0).start(20.0, 100).train_to(200).save(6.0).train_to(300).done();
+    script
+}
+
+fn the_export(world: &World) -> (usize, Job) {
+    let mut all = world.exported();
+    assert_eq!(all.len(), 1, "at {}", world.clock);
+    all.remove(0)
+}
+
+/// Checks after each line that no total is doubled or reset, and returns the longest time with no exporter.
+fn watch(world: &mut World, script: &Script, mut mishap: impl FnMut(&mut World)) -> f64 {
+    let (mut ids, mut last_export, mut longest) = (BTreeSet::new(), 20.0, 0.0_f64);
+    play(world, script, |world| {
+        mishap(world);
+        let all = world.exported();
+        assert!(all.len() <= 1, "two export it at {}", world.clock);
+        for (_, job) in all {
+            assert!(
+                (job.training_time.unwrap().0 - world.clock).abs() < 10.0,
+                "at {}: {job:?}",
+                world.clock
+            );
+            (longest, last_export) = (longest.max(world.clock - last_export), world.clock);
+            ids.insert(job.id);
+        }
+    });
+    assert_eq!(ids.len(), 1);
+    world.wait(3.0 * TERM);
+    longest
+}
+
+#[test]
+fn whichever_agent_dies_and_loses_its_state_the_job_goes_on_as_one() {
+    for seed in 0..16 {
+        let (script, kind) = (moving_job(), [Kind::Kubernetes, Kind::Folder][seed as usize / 8]);
+        let mut world = World::new(kind, 4, seed, &[]);
+        world.nodes.iter_mut().for_each(|node| node.keeps_files = true);
+        let (dies_at, away) = (60.0 + 600.0 * world.rng.f64(), [1.0, 70.0][seed as usize % 2]);
+        let (mut victim, mut is_back) = (None, false);
+        let longest = watch(&mut world, &script, |world| match victim {
+            None if world.clock > dies_at => {
+                victim =
+                    Some(if seed % 4 < 2 { the_export(world).0 } else { world.rng.usize(..4) });
+                world.kill(victim.unwrap());
+            }
+            Some(node) if !is_back && world.clock > dies_at + away => {
+                // Rotation has taken the head of each log.
+                for log in
+                    world.nodes[node].files.values_mut().filter(|log| log.lines().count() > 90)
+                {
+                    *log = log.split_inclusive('\n').skip(30).collect();
+                }
+                is_back = true;
+                world.start(node);
+            }
+            _ => {}
+        });
+        assert!(longest < 3.0 * TERM, "seed {seed}: nobody exported it for {longest} s");
+        assert_alike(&the_export(&world).1, &script.job(), 0.01, &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn clocks_some_seconds_apart_cost_no_more_than_those_seconds() {
+    for seed in 0..12 {
+        let mut script = Script::two_pods();
+        script.step_time = 2.0;
+        script.start(20.0, 0).train_to(100).save(6.0).train_to(150).say(Rank::Last, OOM);
+        // The next pods may seem to start before the last ones have ended.
+        script
+            .new_pods([2.0, 40.0][seed as usize % 2])
+            .start(20.0, 100)
+            .train_to(200)
+            .save(6.0)
+            .train_to(300)
+            .done();
+        let mut world = World::new(Kind::Folder, 3, seed, &[]);
+        (0..3).for_each(|node| world.nodes[node].skew = 8.0 * world.rng.f64() - 4.0);
+        watch(&mut world, &script, |_| {});
+        let (job, want) = (the_export(&world).1, script.job());
+        assert_alike(&job, &want, 17.0, &format!("seed {seed}"));
+        assert!(
+            (job.goodput.unwrap() - want.goodput.unwrap()).abs() < 0.01,
+            "seed {seed}: {job:#?}"
+        );
+    }
+}
+
+#[test]
+fn an_agent_that_is_stopped_hands_its_job_over_within_seconds() {
+    let (script, mut world, mut stopped) =
+        (moving_job(), World::new(Kind::Kubernetes, 4, 1, &[]), None);
+    let longest = watch(&mut world, &script, |world| {
+        if stopped.is_none() && world.clock > 450.0 {
+            stopped = Some(the_export(world).0);
+            world.stop(stopped.unwrap());
+        }
+    });
+    assert!(stopped.is_some_and(|node| node < 2), "it has no more lines to read");
+    assert!(longest < 45.0, "{longest} s, with the 40 s in which no line comes");
+    assert_alike(&the_export(&world).1, &script.job(), 0.01, "");
+}
+
+#[test]
+fn an_outage_or_a_wipe_of_the_exchange_loses_nothing() {
+    for is_wiped in [false, true] {
+        let (script, mut world) = (moving_job(), World::new(Kind::Kubernetes, 4, 2, &[]));
+        watch(&mut world, &script, |world| {
+            let mut board = lock(&world.board);
+            board.is_down = (200.0..500.0).contains(&world.clock);
+            if is_wiped && board.is_down {
+                board.jobs.clear();
+                board.leases.clear();
+            }
+        });
+        assert_alike(&the_export(&world).1, &script.job(), 0.01, &format!("wiped: {is_wiped}"));
+    }
+}
+
+#[test]
+fn a_job_whose_nodes_are_all_gone_is_adopted_and_in_the_end_removed() {
+    let mut script = Script::two_pods();
+    script.start(20.0, 0).train_to(10).save(6.0).train_to(15).say(Rank::Last, OOM);
+    let mut world =
+        World::new(Kind::Kubernetes, 3, 3, &["--job-timeout", "20m", "--keep-finished", "1h"]);
+    play(&mut world, &script, |_| {});
+    world.wait(5.0);
+    let before = the_export(&world).1;
+    (0..2).for_each(|node| world.kill(node));
+    world.wait(240.0);
+    let (node, job) = the_export(&world);
+    assert_eq!((node, &job.id, job.status), (2, &before.id, Status::PendingRestart));
+    assert_eq!(job.times.get(Category::Productive), before.times.get(Category::Productive));
+
+    world.wait(1500.0);
+    let board = world.board.clone();
+    let shown = lock(&board).jobs.values().next().unwrap().last().unwrap().face.clone().unwrap();
+    assert_eq!((shown.status, shown.interruption_count), (Status::Failed, 1));
+    assert_eq!(Vec::from_iter(lock(&board).leases.keys()), [&Address::of_janitor()]);
+    world.wait(5500.0);
+    assert!(lock(&board).jobs.is_empty());
+}
+
+#[test]
+fn a_silent_job_is_stalled_and_a_silent_agent_is_told_from_it() {
+    for is_agent_dead in [false, true] {
+        let mut script = Script::two_pods();
+        script.step_time = 1.0;
+        script.start(20.0, 0).train_to(200);
+        let mut world = World::new(Kind::Kubernetes, 2, 4, &[]);
+        play(&mut world, &script, |world| {
+            let jobs = world.ask(0);
+            assert!(jobs.iter().all(|job| job.alerts.is_empty() && job.times.get(Category::Stall) <= Some(0.0)));
+        });
+        if is_agent_dead {
+            world.kill(1);
+        }
+        world.wait(50.0);
+        assert_eq!(
+            world.ask(0)[0].alerts,
+            if is_agent_dead { vec![] } else { vec![Alert::Stalled] }
+        );
+        world.wait(200.0);
+        assert_eq!(world.ask(0)[0].alerts.contains(&Alert::Blind), is_agent_dead);
+    }
+}
+
+#[test]
+fn a_long_job_settles_in_the_exchange_and_stays_small() {
+    let mut script = Script::two_pods();
+    script.step_time = 1.0;
+    script.start(20.0, 0);
+    for round in 1..=900 {
+        script.train_to(5 * round).save(3.0);
+        if round % 100 == 0 {
+            script
+                .train_to(5 * round + 3)
+                .say(Rank::Last, OOM)
+                .new_pods(20.0)
+                .start(10.0, 5 * round);
+        }
+    }
+    script.train_to(4510).done();
+    let mut world = World::new(Kind::Kubernetes, 4, 5, &[]);
+    play(&mut world, &script, |_| {});
+    world.wait(TERM);
+    let (want, largest) = (script.job(), world.traffic().largest);
+    for job in (0..4).flat_map(|node| world.ask(node)) {
+        assert!(job.checkpoints.len() < 700, "it has not settled");
+        assert_alike(&job, &want, 0.1, "");
+    }
+    assert!(largest < 150_000, "{largest} bytes");
+}

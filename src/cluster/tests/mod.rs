@@ -1,0 +1,6 @@
+mod board;
+mod failures;
+mod ids;
+mod merging;
+mod scale;
+mod world;

@@ -1,0 +1,299 @@
+//! A cluster of real agents, less their files and their clocks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use clap::Parser;
+
+use super::board::{Board, Client, Kind, Traffic};
+use crate::cluster::{Pass, Post, Sharing};
+use crate::ledger::tests::script::{BUILT_IN, T0};
+use crate::model::digest::Exit;
+use crate::model::job_key::JobKey;
+use crate::model::origin::Origin;
+use crate::model::snapshot::{Job, Snapshot};
+use crate::output::feed::Freshness;
+use crate::output::progress::Exported;
+use crate::parse::frame::Scratch;
+use crate::platform::logfile::discover;
+use crate::platform::store::Record;
+use crate::state::persist::records::{self, Stored};
+use crate::state::registry::Fleet;
+use crate::state::source::Notes;
+use crate::state::workload::{Shared, Workload};
+use crate::util::sync::lock;
+use crate::util::time::{self, Time};
+
+pub struct World {
+    pub board: Arc<Mutex<Board>>,
+    pub nodes: Vec<Node>,
+    /// Seconds since `T0`.
+    pub clock: f64,
+    pub rng: fastrand::Rng,
+    flags: Vec<String>,
+    /// When each agent is next to tick, in microseconds.
+    wakes: BTreeSet<(u64, usize)>,
+    scratch: Scratch,
+    /// `None` while the agents have no collector to push to.
+    collector: Option<Received>,
+}
+
+/// All that the agents have pushed, in order.
+#[derive(Default)]
+pub struct Received {
+    /// Each job once for every export that had its series.
+    pub jobs: Vec<Job>,
+    pub spans: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Node {
+    pub skew: f64,
+    agent: Option<Agent>,
+    /// What is on its disk, where that is kept.
+    pub files: BTreeMap<String, String>,
+    pub keeps_files: bool,
+    /// Its agent's stored records by kind and key, where those are kept.
+    pub state: BTreeMap<(&'static str, String), Vec<u8>>,
+    pub keeps_state: bool,
+}
+
+struct Agent {
+    fleet: Arc<Fleet>,
+    exported: Arc<Exported>,
+    sharing: Sharing,
+    sources: BTreeMap<String, Shared>,
+    settled_at: Time,
+    pushed_at: Time,
+    stored: Stored,
+}
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    options: crate::commands::agent::Options,
+}
+
+impl World {
+    pub fn new(kind: Kind, nodes: usize, seed: u64, flags: &[&str]) -> Self {
+        let mut world = Self {
+            board: Arc::default(),
+            nodes: (0..nodes).map(|_| Node::default()).collect(),
+            clock: 0.0,
+            rng: fastrand::Rng::with_seed(seed),
+            flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
+            wakes: BTreeSet::new(),
+            scratch: Scratch::default(),
+            collector: None,
+        };
+        lock(&world.board).kind = kind;
+        (0..nodes).for_each(|node| world.start(node));
+        world
+    }
+
+    fn now_on(&self, node: usize) -> Time {
+        T0 + self.clock + self.nodes[node].skew
+    }
+
+    pub fn start_collector(&mut self) {
+        self.collector = Some(Received::default());
+    }
+
+    pub fn received(&self) -> &Received {
+        self.collector.as_ref().unwrap()
+    }
+
+    /// With no state, unless the node keeps it.
+    pub fn start(&mut self, node: usize) {
+        let name = format!("node{node}");
+        let flags =
+            ["goodput", "--exchange-dir", "unused", "--node-name", &name].map(str::to_owned);
+        let config = Flags::parse_from(flags.into_iter().chain(self.flags.clone()))
+            .options
+            .resolve()
+            .unwrap();
+        let (fleet, exported) =
+            (Arc::new(Fleet::new(&config, BUILT_IN.clone())), Arc::<Exported>::default());
+        let post = Post {
+            carrier: Box::new(Client::new(&self.board)),
+            overseer: None,
+            fleet: fleet.clone(),
+            exported: exported.clone(),
+            node: name,
+            rng: self.rng.fork(),
+        };
+        let sharing = Sharing::new(post, None);
+        self.kill(node);
+        let records = self.nodes[node].state.clone().into_iter();
+        let records =
+            records.map(|((kind, key), value)| Record { kind: kind.to_owned(), key, value });
+        let stored = records::restore(records.collect(), &fleet, &exported).unwrap();
+        let mut sources = BTreeMap::new();
+        for (_, source) in fleet.sources() {
+            lock(&source).is_up_to_date();
+            let id = lock(&source).notes.origin.id.clone();
+            sources.insert(id, source);
+        }
+        let (settled_at, pushed_at) = (0.0, 0.0);
+        self.nodes[node].agent =
+            Some(Agent { fleet, exported, sharing, sources, settled_at, pushed_at, stored });
+        self.wakes.insert((((self.clock + 2.0 * self.rng.f64()) * 1e6) as u64, node));
+        for (path, text) in self.nodes[node].files.clone() {
+            self.read(node, &path, &text);
+        }
+    }
+
+    pub fn kill(&mut self, node: usize) {
+        self.nodes[node].agent = None;
+        self.wakes.retain(|(_, own)| *own != node);
+    }
+
+    pub fn stop(&mut self, node: usize) {
+        self.tick(node, Pass::Last);
+        self.kill(node);
+    }
+
+    fn tick(&mut self, node: usize, pass: Pass) -> Option<f64> {
+        let now = self.now_on(node);
+        lock(&self.board).now = T0 + self.clock;
+        let Node { agent, state, keeps_state, .. } = &mut self.nodes[node];
+        let agent = agent.as_mut()?;
+        let is_due_to_settle = now - agent.settled_at > 30.0;
+        if is_due_to_settle {
+            for (key, workload) in agent.fleet.workloads().iter() {
+                Workload::compact(workload, key, now, &agent.fleet, &|_| None);
+            }
+            agent.fleet.forget_old(now);
+            agent.settled_at = now;
+        }
+        if let Some(received) = self.collector.as_mut().filter(|_| now - agent.pushed_at > 5.0) {
+            agent.push(received, now);
+        }
+        let next = agent.sharing.tick(pass, now);
+        if *keeps_state {
+            agent.store(state, is_due_to_settle || pass == Pass::Last);
+        }
+        Some(next - now)
+    }
+
+    pub fn run_until(&mut self, clock: f64) {
+        while let Some((at, node)) =
+            self.wakes.first().copied().filter(|(at, _)| *at as f64 <= clock * 1e6)
+        {
+            self.wakes.pop_first();
+            self.clock = self.clock.max(at as f64 / 1e6);
+            let rest = self.tick(node, Pass::Regular).unwrap().max(0.01);
+            self.wakes.insert((((self.clock + rest) * 1e6) as u64, node));
+        }
+        self.clock = self.clock.max(clock);
+    }
+
+    pub fn wait(&mut self, seconds: f64) {
+        self.run_until(self.clock + seconds);
+    }
+
+    /// `path` is below the kubelet's folder of logs.
+    pub fn say(&mut self, node: usize, path: &str, text: &str) {
+        let record = format!("{:.6} stdout F {text}\n", time::to_timestamp(self.now_on(node)));
+        if self.nodes[node].keeps_files {
+            *self.nodes[node].files.entry(path.to_owned()).or_default() += &record;
+        }
+        self.read(node, path, &record);
+    }
+
+    pub fn read(&mut self, node: usize, path: &str, records: &str) {
+        let now = self.now_on(node);
+        let Some(Agent { fleet, sources, .. }) = &mut self.nodes[node].agent else { return };
+        let (key, origin) = identify(path);
+        let source = sources
+            .entry(origin.id.clone())
+            .or_insert_with(|| fleet.add(key, origin, Notes::default(), now).unwrap());
+        let mut source = lock(source);
+        source.update(now).push(records.as_bytes(), &mut self.scratch);
+        source.is_up_to_date();
+    }
+
+    pub fn exit(&mut self, node: usize, path: &str, exit: Exit) {
+        let at = self.now_on(node);
+        if let Some(source) = self.nodes[node]
+            .agent
+            .as_ref()
+            .and_then(|agent| agent.sources.get(&identify(path).1.id))
+        {
+            lock(source).edit().exit = Some(Exit { at, ..exit });
+        }
+    }
+
+    fn snapshot(&self, node: usize) -> Snapshot {
+        let agent = self.nodes[node].agent.as_ref();
+        agent
+            .map(|agent| agent.fleet.snapshot_at(self.now_on(node), Freshness::Exact))
+            .unwrap_or_default()
+    }
+
+    /// As its API would answer.
+    pub fn ask(&mut self, node: usize) -> Vec<Job> {
+        self.tick(node, Pass::Asked);
+        self.snapshot(node).jobs
+    }
+
+    /// Each with the node that exports it.
+    pub fn exported(&self) -> Vec<(usize, Job)> {
+        let holders: BTreeSet<String> =
+            lock(&self.board).leases.values().map(|own| own.holder.clone()).collect();
+        // Asking a thousand nodes would take most of the time.
+        let nodes = (0..self.nodes.len())
+            .filter(|node| self.nodes.len() < 50 || holders.contains(&format!("node{node}")));
+        let jobs =
+            nodes.flat_map(|node| self.snapshot(node).jobs.into_iter().map(move |job| (node, job)));
+        jobs.filter(|(_, job)| job.is_exportable()).collect()
+    }
+
+    pub fn snapshots(&self) -> impl Iterator<Item = Snapshot> {
+        (0..self.nodes.len()).map(|node| self.snapshot(node))
+    }
+
+    /// Of jobs and sweeps, on all nodes together.
+    pub fn series(&self) -> usize {
+        let of = |(node, snapshot): (usize, Snapshot)| {
+            let agent = self.nodes[node].agent.as_ref();
+            agent.map_or(0, |agent| agent.exported.series_in(&snapshot, self.now_on(node)))
+        };
+        self.snapshots().enumerate().map(of).sum()
+    }
+
+    /// Since the last call.
+    pub fn traffic(&self) -> Traffic {
+        std::mem::take(&mut lock(&self.board).traffic)
+    }
+}
+
+impl Agent {
+    fn push(&mut self, received: &mut Received, now: Time) {
+        let snapshot = self.fleet.snapshot_at(now, Freshness::Exact);
+        let (ids, spans) = self.exported.push(&snapshot, now);
+        let ids = BTreeSet::from_iter(ids);
+        received.jobs.extend(snapshot.jobs.into_iter().filter(|job| ids.contains(&job.id)));
+        received.spans.extend(spans);
+        self.pushed_at = now;
+    }
+
+    fn store(&mut self, state: &mut BTreeMap<(&'static str, String), Vec<u8>>, is_all: bool) {
+        let (changes, stored) = self.stored.changes(&self.fleet, &self.exported, is_all);
+        for change in changes {
+            match change.value {
+                Some(value) => state.insert((change.kind, change.key), value),
+                None => state.remove(&(change.kind, change.key)),
+            };
+        }
+        self.stored = stored;
+    }
+}
+
+/// A pod whose name begins with `trial` is one of a sweep.
+fn identify(path: &str) -> (JobKey, Origin) {
+    let (key, origin) = discover::identify(Path::new(path));
+    let group = key.name.starts_with("trial").then(|| "search".to_owned());
+    (key, Origin { group, ..origin })
+}

@@ -1,0 +1,426 @@
+//! One followed log: its bytes go from the follower to the reader.
+
+use std::borrow::Cow;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::lookahead::Lookahead;
+use crate::model::digest::{Basis, Loss};
+use crate::parse::profile::Library;
+use crate::parse::reader::Reader;
+use crate::platform::health::Health;
+use crate::platform::logfile::open::{self, Desk};
+use crate::platform::logfile::tail::{Bookmark, Follower, Next, Seam};
+use crate::state::registry::Fleet;
+use crate::state::source::{FileNotes, Followed};
+use crate::state::workload::Shared;
+use crate::util::sync::lock;
+use crate::util::time::{self, Time};
+
+/// One log's share of a pass, so that a flood delays no other.
+const TURN: Duration = Duration::from_millis(5);
+/// How often a thread looks whether compaction has resumed a paused source.
+pub const PAUSE_POLL: Duration = Duration::from_millis(5);
+/// A shorter absence of the agent does not blur the times of reading.
+const BLINK: f64 = 5.0;
+/// A log that had rested this long before the agent stopped lost nothing by being removed.
+const AT_REST: f64 = 600.0;
+/// More of a file's start than this does not change whether it is taken for text.
+const TEXT_SAMPLE_BYTES: usize = 8192;
+
+pub struct Log {
+    pub follower: Follower,
+    pub source: Shared,
+    pub fault: Option<String>,
+    /// Until the backlog has been read, when the agent that stored this log was last reading.
+    stopped_at: Option<Time>,
+    /// When it was last known to have been read to its end.
+    watched_until: Time,
+    lookahead: Option<Box<Lookahead>>,
+}
+
+/// When a log may have more to read.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum More {
+    Now,
+    /// Once compaction has resumed it, which usually takes milliseconds.
+    AfterCompaction,
+    Soon,
+    No,
+}
+
+impl FileNotes {
+    pub fn new(path: &Path, bookmark: Bookmark) -> Self {
+        Self { path: path.into(), bookmark, ..Self::default() }
+    }
+
+    /// For the bytes of a log in which no text has been read yet. Returns what there is to parse.
+    fn first_text<'a>(&mut self, bytes: &'a [u8], health: &Health) -> Option<Cow<'a, [u8]>> {
+        if self.is_binary && self.binary_head.is_empty() {
+            return None;
+        }
+        let head = match std::mem::take(&mut self.binary_head) {
+            held if held.is_empty() => Cow::Borrowed(bytes),
+            held => Cow::Owned([&held, bytes].concat()),
+        };
+        let was_binary = std::mem::replace(&mut self.is_binary, !open::is_text(&head));
+        if !self.is_binary {
+            return Some(head);
+        }
+        if head.len() < TEXT_SAMPLE_BYTES {
+            self.binary_head = head.into_owned();
+        }
+        if !was_binary {
+            health.drops.binary_files.fetch_add(1, Relaxed);
+            warn!(
+                "{:?} is not text, and is not read; if it is a log, have the job write UTF-8",
+                self.path
+            );
+        }
+        None
+    }
+}
+
+impl Log {
+    /// `None` for a source that is no file.
+    pub fn of(source: Shared) -> Option<Self> {
+        let own = lock(&source);
+        let file = own.notes.file.as_ref()?;
+        let mut follower = Follower::new(PathBuf::from(&file.path), file.bookmark.clone());
+        if own.notes.origin.container.is_some() && !own.notes.origin.is_in_volume {
+            follower = follower.of_container_runtime();
+        }
+        let stopped_at = file.is_live.then(|| own.behind_since.unwrap_or(0.0));
+        drop(own);
+        Some(Self {
+            follower,
+            source,
+            fault: None,
+            stopped_at,
+            watched_until: stopped_at.unwrap_or(0.0),
+            lookahead: None,
+        })
+    }
+
+    /// All that it holds was written just now.
+    pub fn take_as_fresh(&mut self, now: Time) {
+        let mut source = lock(&self.source);
+        source.caught_up(now, now);
+        source.edit().file.iter_mut().for_each(|file| file.is_live = true);
+    }
+
+    pub fn claims(&mut self, path: &Path) -> bool {
+        let claims = self.follower.claims(path);
+        self.keep_bookmark_if_moved(&mut lock(&self.source));
+        claims
+    }
+
+    /// Reads the log again with new profiles, so that they apply to all of it. Where that would
+    /// lose lines or times, they apply from here on. Returns whether there is something to read.
+    pub fn use_library(&mut self, library: &Arc<Library>) -> bool {
+        // Only this thread moves the reader, so these still hold once the lock is taken again.
+        let (fingerprint, position) = {
+            let source = lock(&self.source);
+            (source.reader().fingerprint(), source.reader().position())
+        };
+        if fingerprint == library.fingerprint {
+            return false;
+        }
+        let holds_all = self.follower.holds_all(position);
+        let mut source = lock(&self.source);
+        let reader = source.reader();
+        let would_lose_times = reader.basis() == Basis::Reading && reader.is_training();
+        if would_lose_times || source.notes.is_trimmed || !holds_all {
+            source.change_library(library.clone());
+            return false;
+        }
+        source.start_over(Reader::new(library.clone(), time::now()));
+        source.edit().file = Some(FileNotes::new(self.follower.path(), Bookmark::default()));
+        drop(source);
+        self.follower.rewind();
+        (self.stopped_at, self.lookahead) = (None, None);
+        true
+    }
+
+    /// Reads for one turn.
+    pub fn read(&mut self, desk: &mut Desk, fleet: &Fleet) -> More {
+        let (now, source) = (time::now(), lock(&self.source));
+        let (was_training, was_paused) = (source.is_training(), source.is_paused());
+        drop(source);
+        let outcome = match was_paused {
+            true => Ok(self.prepare_for_compaction(desk, fleet, now)),
+            false => self.read_turn(desk, fleet, now),
+        };
+        let (path, mut source) = (self.follower.path(), lock(&self.source));
+        source.report_panic(&fleet.health);
+        if !was_paused && source.pause_if_over_allowance() {
+            fleet.to_compact.ring();
+        }
+        match outcome {
+            Ok(More::No) => source.is_up_to_date(),
+            Ok(_) | Err(_) => {
+                source.behind_since.get_or_insert(now);
+                source.is_half_read &= !self.follower.has_read_backlog();
+            }
+        }
+        if source.is_training() && !was_training {
+            info!(?path, "found a training log");
+        }
+        let error = match outcome {
+            Ok(more) => {
+                (source.fault, self.fault) = (None, None);
+                return more;
+            }
+            Err(error) => error,
+        };
+        source.is_half_read = false;
+        let fault = unreadable(path, &error);
+        if self.fault.as_ref() != Some(&fault) {
+            fleet.health.drops.read_errors.fetch_add(1, Relaxed);
+            warn!("{fault}");
+        }
+        (source.fault, self.fault) = (Some(fault.clone()), Some(fault));
+        More::No
+    }
+
+    /// One turn of a paused log. Compaction fixes its times, so they must be right before that.
+    fn prepare_for_compaction(&mut self, desk: &mut Desk, fleet: &Fleet, now: Time) -> More {
+        let source = lock(&self.source);
+        if !source.needs_dating() {
+            self.lookahead = None;
+            return More::AfterCompaction;
+        }
+        let new = || Box::new(Lookahead::new(&self.follower, source.reader()));
+        let lookahead = self.lookahead.get_or_insert_with(new);
+        drop(source);
+        if let Some(written) = lookahead.read_turn(desk, Instant::now() + TURN, now) {
+            lock(&self.source).date_like(&lookahead.reader, written);
+            fleet.to_compact.ring();
+            self.lookahead = None;
+        }
+        More::Now
+    }
+
+    fn read_turn(&mut self, desk: &mut Desk, fleet: &Fleet, now: Time) -> io::Result<More> {
+        let (ends_at, shared) = (Instant::now() + TURN, self.source.clone());
+        let mut was_short = false;
+        loop {
+            let next = match was_short && self.follower.was_at_end()? {
+                true => Next::Idle,
+                false => self.follower.next(&mut desk.buffer.0, now)?,
+            };
+            was_short = matches!(next, Next::Bytes(length, _) if length < desk.buffer.0.len());
+            let has_bytes = matches!(next, Next::Bytes(..) | Next::Late { .. });
+            let unread = self.follower.lag();
+            let source = &mut *lock(&shared);
+            match next {
+                Next::Bytes(length, seam) => {
+                    if let Some(seam) = seam {
+                        self.cross(seam, source, desk, fleet, now);
+                    }
+                    self.take(length, None, source, desk, &fleet.health, now);
+                }
+                Next::Late { file, length } => {
+                    self.take(length, Some(file), source, desk, &fleet.health, now);
+                }
+                Next::LateEnd { file, may_be_incomplete } => {
+                    source.in_earlier_file(file, |reader| match may_be_incomplete {
+                        true => reader.break_off(&mut desk.scratch),
+                        false => reader.end(&mut desk.scratch),
+                    });
+                    if may_be_incomplete {
+                        self.note_gap(0, source, &fleet.health, now);
+                    }
+                    self.keep_bookmark(source);
+                }
+                Next::Damaged(kind, cause) => {
+                    let (drops, path) = (&fleet.health.drops, self.follower.path());
+                    let is_bomb = kind == io::ErrorKind::FileTooLarge;
+                    if is_bomb { &drops.bombs } else { &drops.read_errors }.fetch_add(1, Relaxed);
+                    warn!(
+                        "a compressed part of {path:?} is damaged ({cause}); the rest of it is not read"
+                    );
+                }
+                Next::Waiting => return Ok(More::Soon),
+                Next::Gone { lost } => {
+                    let written = self.follower.bookmark().written().unwrap_or(0.0);
+                    let had_rested = self.stopped_at.is_some_and(|at| at - written > AT_REST);
+                    source.update(source.notes.learnt_at).end(&mut desk.scratch);
+                    if let Some(lost) = lost.filter(|lost| *lost > 0 || !had_rested) {
+                        self.note_gap(lost, source, &fleet.health, now);
+                    }
+                    self.keep_bookmark(source);
+                }
+                Next::Idle => {
+                    self.reach_end(source, fleet, now);
+                    return Ok(More::No);
+                }
+            }
+            if has_bytes {
+                source.note_unread_bytes(unread);
+                if Instant::now() >= ends_at {
+                    return Ok(More::Now);
+                }
+            }
+        }
+    }
+
+    fn cross(
+        &mut self,
+        seam: Seam,
+        source: &mut Followed,
+        desk: &mut Desk,
+        fleet: &Fleet,
+        now: Time,
+    ) {
+        // The file that was left may soon be gone, and with it the means to read it again.
+        if source.is_training() {
+            fleet.to_store.ring();
+        }
+        let reader = source.update(source.notes.learnt_at);
+        // With no position, the file that was left is binary or another source's.
+        let left = self.follower.take_left_file().filter(|_| reader.position() > 0);
+        let left = left.map(|left| (left.number, reader.leave_file(left.keeps_last_line)));
+        match seam {
+            Seam::Rotated => reader.next_file(),
+            // What came before was another source's.
+            Seam::Broken { .. } if reader.position() == 0 => {}
+            Seam::Broken { lost } => {
+                reader.break_off(&mut desk.scratch);
+                self.note_gap(lost, source, &fleet.health, now);
+            }
+        }
+        if let Some(file) = &mut source.notes.file {
+            file.earlier_files.extend(left);
+            file.earlier_files.retain(|number, _| self.follower.bookmark().watches(*number));
+            (file.is_binary, file.binary_head) = (false, Vec::new());
+        }
+    }
+
+    fn note_gap(&self, lost: u64, source: &mut Followed, health: &Health, now: Time) {
+        // With no known zone, the job's own clock cannot be compared with ours.
+        let zone =
+            source.notes.zone.or((source.reader().basis() != Basis::Framework).then_some(0.0));
+        let [watched_until, noticed] =
+            [self.watched_until, now].map(|at| zone.map_or(0.0, |zone| at - zone));
+        source.update(source.notes.learnt_at).gap(Loss::Bytes(lost), watched_until, noticed);
+        if lost > 0 || source.is_training() {
+            health.lost_bytes.fetch_add(lost, Relaxed);
+            health.drops.gaps.fetch_add(1, Relaxed);
+            warn!(path = ?self.follower.path(), bytes_known_lost = lost, "a log was truncated or removed, perhaps before all of it was read");
+        }
+    }
+
+    /// The bytes in the buffer are of the current file, unless they are of an `earlier_file`.
+    fn take(
+        &mut self,
+        length: usize,
+        earlier_file: Option<u64>,
+        source: &mut Followed,
+        desk: &mut Desk,
+        health: &Health,
+        now: Time,
+    ) {
+        let (bytes, is_first) = (&desk.buffer.0[..length], source.reader().position() == 0);
+        self.keep_bookmark(source);
+        let Some(file) = &mut source.notes.file else { return };
+        let text = match earlier_file {
+            Some(number) => file.earlier_files.contains_key(&number).then_some(bytes.into()),
+            None if is_first => file.first_text(bytes, health),
+            None => Some(bytes.into()),
+        };
+        let Some(bytes) = text.as_deref() else { return };
+        let (is_live, learnt_at, is_news) =
+            (file.is_live, source.notes.learnt_at, !source.is_read_again());
+        let reader = source.update(now);
+        let before = (reader.lines_cut(), reader.names_refused());
+        if is_first && let Some(written) = self.follower.bookmark().written() {
+            reader.set_written(written);
+        }
+        match self.stopped_at {
+            Some(stopped_at) => {
+                let written = self.follower.bookmark().written().unwrap_or(now);
+                let written = written.clamp(learnt_at.min(now), now);
+                if reader.basis() == Basis::Reading && written - stopped_at > BLINK {
+                    reader.gap(Loss::Times, stopped_at, written);
+                    self.stopped_at = Some(written);
+                }
+                reader.reading_live(written);
+            }
+            None if is_live => reader.reading_live(now),
+            None => {}
+        }
+        match earlier_file {
+            Some(file) => source.in_earlier_file(file, |it| it.push(bytes, &mut desk.scratch)),
+            None => reader.push(bytes, &mut desk.scratch),
+        }
+        if is_news {
+            count(health, source.reader(), bytes, before);
+        }
+    }
+
+    fn reach_end(&mut self, source: &mut Followed, fleet: &Fleet, now: Time) {
+        let written = self.follower.bookmark().written().unwrap_or(now);
+        if source.notes.file.as_ref().is_some_and(|file| !file.is_live) {
+            source.caught_up(written, now);
+            source.notes.file.iter_mut().for_each(|file| file.is_live = true);
+        }
+        if source.is_half_read && source.is_training() {
+            fleet.to_store.ring();
+        }
+        source.learn_zone(written);
+        (self.stopped_at, self.watched_until) = (None, now);
+        self.keep_bookmark_if_moved(source);
+    }
+
+    fn keep_bookmark_if_moved(&self, source: &mut Followed) {
+        if source.notes.file.as_ref().is_some_and(|file| file.bookmark != *self.follower.bookmark())
+        {
+            self.keep_bookmark(source);
+        }
+    }
+
+    fn keep_bookmark(&self, source: &mut Followed) {
+        source
+            .edit()
+            .file
+            .iter_mut()
+            .for_each(|file| file.bookmark.clone_from(self.follower.bookmark()));
+    }
+
+    /// The writer has ended, so its last line is whole.
+    pub fn end(&mut self, desk: &mut Desk, health: &Health, now: Time) {
+        let mut source = lock(&self.source);
+        let learnt_at = source.notes.learnt_at;
+        source.update(learnt_at).end(&mut desk.scratch);
+        source.report_panic(health);
+        source.set_gone(true, now);
+        source.is_up_to_date();
+    }
+}
+
+/// `before` is the reader's lines cut and names refused before it took `bytes`.
+pub fn count(health: &Health, reader: &Reader, bytes: &[u8], before: (u64, u64)) {
+    health.bytes.fetch_add(bytes.len() as u64, Relaxed);
+    health.lines.fetch_add(bytecount::count(bytes, b'\n') as u64, Relaxed);
+    health.drops.long_lines.fetch_add(reader.lines_cut().saturating_sub(before.0), Relaxed);
+    health.drops.value_names.fetch_add(reader.names_refused().saturating_sub(before.1), Relaxed);
+}
+
+pub fn unreadable(path: &Path, error: &io::Error) -> String {
+    let remedy = match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "run the agent as a user who may read it (root, for pod logs)"
+        }
+        io::ErrorKind::InvalidInput | io::ErrorKind::NotADirectory => {
+            "links, pipes and devices are not read"
+        }
+        _ => "trying again",
+    };
+    format!("cannot read {path:?}: {error}; {remedy}")
+}

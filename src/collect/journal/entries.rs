@@ -1,0 +1,64 @@
+//! Reads the journal's export format, in bounded memory whatever an entry holds.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, Read};
+
+use crate::model::event::LONGEST_LINE;
+use crate::state::position::Cursor;
+use crate::util::time::Time;
+
+/// Enough for the framer to see that a line is too long.
+const LONGEST_VALUE: u64 = 2 * LONGEST_LINE as u64;
+const MOST_FIELDS: usize = 64;
+
+#[derive(Default)]
+pub struct Entry(BTreeMap<String, Vec<u8>>);
+
+impl Entry {
+    /// `None` at the end, which may come in the middle of one.
+    pub fn read(input: &mut impl BufRead) -> io::Result<Option<Self>> {
+        let mut entry = Self::default();
+        loop {
+            let mut line = Vec::new();
+            input.take(LONGEST_VALUE).read_until(b'\n', &mut line)?;
+            let is_whole = line.pop_if(|last| *last == b'\n').is_some();
+            if !is_whole && input.skip_until(b'\n')? == 0 {
+                return Ok(None);
+            } else if line.is_empty() {
+                return Ok(Some(entry));
+            }
+            let mut value = Vec::new();
+            if let Some(at) = memchr::memchr(b'=', &line) {
+                value = line.split_off(at + 1);
+                line.pop();
+            } else {
+                // A value with control characters follows its length.
+                let mut length = [0; 8];
+                input.read_exact(&mut length)?;
+                let mut field = input.take(u64::from_le_bytes(length));
+                field.by_ref().take(LONGEST_VALUE).read_to_end(&mut value)?;
+                io::copy(&mut field, &mut io::sink())?;
+                input.skip_until(b'\n')?;
+            }
+            if entry.0.len() < MOST_FIELDS {
+                entry.0.entry(String::from_utf8_lossy(&line).into_owned()).or_insert(value);
+            }
+        }
+    }
+
+    pub fn message(&self) -> &[u8] {
+        self.0.get("MESSAGE").map_or(&[], Vec::as_slice)
+    }
+
+    pub fn get(&self, field: &str) -> Option<&str> {
+        str::from_utf8(self.0.get(field)?).ok()
+    }
+
+    pub fn cursor(&self) -> Option<Cursor> {
+        self.get("__CURSOR").map(|text| Cursor(text.to_owned()))
+    }
+
+    pub fn time(&self) -> Option<Time> {
+        Some(self.get("__REALTIME_TIMESTAMP")?.parse::<u64>().ok()? as f64 / 1e6)
+    }
+}

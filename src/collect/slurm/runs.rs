@@ -1,0 +1,292 @@
+//! The logs of each start of a job: which run they belong to, and where in their files they begin.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tracing::warn;
+
+use super::batch::Batch;
+use super::owner::Owner;
+use crate::collect::file_source::{Log, More};
+use crate::model::digest::{Exit, Failure};
+use crate::model::event::{Reason, Role};
+use crate::model::job_key::JobKey;
+use crate::model::origin::{Origin, Scheduled};
+use crate::platform::health::Input;
+use crate::platform::logfile::open::Desk;
+use crate::platform::logfile::tail::{Bookmark, Follower, Next};
+use crate::state::position::Writer;
+use crate::state::registry::Fleet;
+use crate::state::source::{FileNotes, Notes};
+use crate::util::sync::lock;
+use crate::util::time::{self, Time};
+
+/// What a job that started no longer ago has written was written just now.
+const FRESH: f64 = 5.0;
+
+pub struct Runs {
+    fleet: Arc<Fleet>,
+    open: Vec<Open>,
+    desk: Desk,
+}
+
+struct Open {
+    log: Log,
+    owner: Owner,
+    job: u64,
+    /// Its job has ended, in that way if Slurm remembers. It is read to its end once more.
+    ended: Option<Option<Exit>>,
+}
+
+impl Runs {
+    pub fn new(fleet: Arc<Fleet>) -> Self {
+        let stored =
+            fleet.sources().into_iter().filter(|(_, own)| lock(own).notes.gone_at.is_none());
+        let open = stored.filter_map(|(_, source)| Open::new(Log::of(source)?)).collect();
+        Self { fleet, open, desk: Desk::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub fn has_ended_jobs(&self) -> bool {
+        self.open.iter().any(|open| open.ended.is_some())
+    }
+
+    /// Each with whether it was requeued.
+    pub fn unended(&self) -> BTreeMap<u64, bool> {
+        let latest: BTreeMap<u64, bool> =
+            self.known().into_iter().map(|(_, is_over, own)| (own.job, is_over)).collect();
+        let unended = latest.into_iter().filter(|(_, is_over)| !is_over);
+        unended.map(|(job, _)| (job, self.open.iter().all(|open| open.job != job))).collect()
+    }
+
+    /// Its last requeue was its end.
+    pub fn withdraw(&mut self, job: u64) {
+        self.close(|open| open.job == job && open.ended.is_some());
+        let last = self.known().into_iter().rfind(|(.., own)| own.job == job).map(|(.., own)| own);
+        for (_, source) in self.fleet.sources() {
+            let mut source = lock(&source);
+            if last.is_some() && source.notes.slurm == last {
+                source.edit().exit.iter_mut().for_each(|exit| exit.is_final = true);
+            }
+        }
+    }
+
+    pub fn begin(&mut self, batch: &Batch) {
+        let family = format!("{}/{}/{}", batch.uid, batch.name, batch.folder.display());
+        let (job, started, now) = (batch.id, batch.started.unwrap_or(0.0), time::now());
+        let writer = Writer {
+            job,
+            started,
+            user: batch.user.clone(),
+            uid: batch.uid,
+            gid: batch.gid,
+            family,
+        };
+        // If it was requeued unseen, nothing says where one start's lines end, and the log must show it.
+        let mut own =
+            self.open.iter().filter(|open| open.job == job && open.ended.is_none()).peekable();
+        if own.peek().is_some() {
+            return own.for_each(|open| lock(&open.log.source).edit().slurm = Some(writer.clone()));
+        }
+        self.close(|open| open.ended.is_some() && open.job == job);
+        let known = self.known();
+        if known.iter().any(|(_, _, other)| (other.job, other.started) == (job, started)) {
+            return;
+        }
+        let (key, owner) =
+            (key_of(batch, &writer, &known), Owner::new(&batch.user, batch.uid, batch.gid));
+        let paths =
+            owner.act(|| batch.outputs(Path::exists).iter().map(|path| resolve(path)).collect());
+        let mut paths: Vec<PathBuf> = paths.unwrap_or_else(|error| {
+            warn!("cannot act as {} for job {job}: {error}; run the agent as root", batch.user);
+            Vec::new()
+        });
+        paths.dedup();
+        // Slurm's times are whole seconds, and must not reach back into the job before.
+        let before = self.fleet.sources().into_iter().filter(|(own, _)| *own == key);
+        let last_line = before
+            .filter_map(|(_, own)| Some(lock(&own).source().digest.span?.1))
+            .fold(0.0, f64::max);
+        let began = batch.started.map(|at| at.max((last_line + 1e-3).min(at + 2.0)));
+        for (stream, path) in paths.iter().enumerate() {
+            let Some(mut bookmark) = self.take_over(path, &writer) else { continue };
+            let is_fresh = now - started < FRESH && batch.is_running();
+            if is_fresh && self.fleet.terms.is_shared {
+                // Whatever an earlier start has left in the file, its own batch host has told.
+                let past = owner.act(|| past_earlier_starts(path, &bookmark, started, now));
+                bookmark = past.ok().flatten().unwrap_or(bookmark);
+            }
+            let unit = format!("slurm/{job}/{started}");
+            let scheduled = Scheduled {
+                id: batch.shown_id(),
+                account: batch.account.clone(),
+                gpus: batch.gpus,
+                description: batch.comment.clone(),
+            };
+            let origin = Origin {
+                id: format!("{unit}/{stream}"),
+                unit,
+                group: batch.array.map(|(array, _)| format!("{}-{array}", batch.name)),
+                scheduled: Some(scheduled),
+                ..Origin::default()
+            };
+            let (file, slurm) = (Some(FileNotes::new(path, bookmark)), Some(writer.clone()));
+            let notes = Notes { file, slurm, started: began, ..Notes::default() };
+            let Some(mut open) = self
+                .fleet
+                .add(key.clone(), origin, notes, now)
+                .and_then(Log::of)
+                .and_then(Open::new)
+            else {
+                return warn!("job {job} is past the limit on files, and is not read");
+            };
+            if is_fresh {
+                open.log.take_as_fresh(now);
+            }
+            self.open.push(open);
+        }
+        self.fleet.to_store.ring();
+    }
+
+    /// `at` is when its script left this node, if that was seen.
+    pub fn end(&mut self, job: u64, at: Option<Time>, batch: Option<&Batch>) {
+        let ended = batch.filter(|batch| batch.exit().is_some());
+        let is_open = self.open.iter().any(|open| open.job == job);
+        if let Some(batch) = ended.filter(|_| !is_open) {
+            self.begin(batch);
+        }
+        let requeue = batch.map(|batch| {
+            let evidence = format!("Slurm requeued job {}", batch.shown_id());
+            let failure = Some(Failure::of_job(Reason::Unknown, Role::Hint, evidence));
+            Exit { at: at.unwrap_or(0.0), failure, is_final: false, code: None }
+        });
+        let exit = ended.and_then(Batch::exit).or(requeue);
+        for open in self.open.iter_mut().filter(|open| open.job == job && open.ended.is_none()) {
+            open.ended = Some(exit.clone());
+        }
+    }
+
+    /// The sources of all jobs, oldest first, each with whether its job has ended for good.
+    fn known(&self) -> Vec<(JobKey, bool, Writer)> {
+        let mut known = Vec::new();
+        for (key, source) in self.fleet.sources() {
+            let open = self.open.iter().find(|open| Arc::ptr_eq(&open.log.source, &source));
+            let notes = &lock(&source).notes;
+            let exit = open.map_or(Some(&notes.exit), |open| open.ended.as_ref());
+            let is_over = exit.is_some_and(|exit| exit.as_ref().is_none_or(|exit| exit.is_final));
+            known.extend(notes.slurm.clone().map(|writer| (key, is_over, writer)));
+        }
+        known.sort_by(|a, b| a.2.started.total_cmp(&b.2.started));
+        known
+    }
+
+    /// Where the last job that wrote the file left it. `None` if another job has it.
+    fn take_over(&mut self, path: &Path, writer: &Writer) -> Option<Bookmark> {
+        self.close(|open| open.ended.is_some() && open.log.follower.path() == path);
+        let earlier = self.fleet.sources().into_iter().filter_map(|(_, source)| {
+            let notes = &lock(&source).notes;
+            let file = notes.file.as_ref().filter(|file| file.path == path)?;
+            let other = notes.slurm.as_ref().filter(|other| other.uid == writer.uid)?;
+            Some((other.started, notes.gone_at.is_none(), file.bookmark.clone()))
+        });
+        match earlier.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((started, is_open, _)) if is_open || started > writer.started => {
+                warn!(
+                    "job {} shares {path:?} with another job, and is not told from it; put %j in --output",
+                    writer.job
+                );
+                None
+            }
+            earlier => Some(earlier.map(|(.., bookmark)| bookmark).unwrap_or_default()),
+        }
+    }
+
+    fn close(&mut self, is_meant: impl Fn(&Open) -> bool) {
+        for mut open in self.open.extract_if(.., |open| is_meant(open)) {
+            lock(&open.log.source).edit().exit = open.ended.flatten();
+            open.log.end(&mut self.desk, &self.fleet.health, time::now());
+            self.fleet.to_store.ring();
+        }
+    }
+
+    pub fn read_turns(&mut self) -> (More, Input) {
+        let (mut more, mut input) = (More::No, Input { has_caught_up: true, ..Input::default() });
+        let library = self.fleet.library();
+        for Open { log, owner, .. } in &mut self.open {
+            let read = || {
+                log.use_library(&library);
+                log.read(&mut self.desk, &self.fleet)
+            };
+            more = more.min(owner.act(read).unwrap_or(More::No));
+            self.fleet.health.note_progress(super::NAME);
+            input.has_caught_up &= !lock(&log.source).is_half_read;
+            (input.files, input.lag) =
+                (input.files + log.follower.open_files() as u64, input.lag + log.follower.lag());
+        }
+        self.close(|open| {
+            let is_read = open.log.fault.is_some() || lock(&open.log.source).behind_since.is_none();
+            is_read && open.ended.is_some()
+        });
+        (more, input)
+    }
+}
+
+impl Open {
+    fn new(mut log: Log) -> Option<Self> {
+        let writer = lock(&log.source).notes.slurm.clone()?;
+        log.follower = log.follower.without_rotations();
+        Some(Self {
+            log,
+            owner: Owner::new(&writer.user, writer.uid, writer.gid),
+            job: writer.job,
+            ended: None,
+        })
+    }
+}
+
+/// A job goes with its own earlier starts, or else after the last of its family that has ended. The
+/// ledger makes one run of the two only if it takes up that one's steps.
+fn key_of(batch: &Batch, writer: &Writer, known: &[(JobKey, bool, Writer)]) -> JobKey {
+    let user = Some(batch.user.clone());
+    let latest_of = |key: &JobKey| known.iter().rfind(|(own, ..)| own == key);
+    let is_free = |(key, _, other): &&(JobKey, bool, Writer)| {
+        other.family == writer.family
+            && !key.is_tied()
+            && latest_of(key).is_some_and(|(_, is_over, _)| *is_over)
+    };
+    let earlier = known
+        .iter()
+        .rfind(|(.., other)| other.job == writer.job)
+        .or_else(|| known.iter().rfind(is_free));
+    match (&batch.run, earlier) {
+        (Some(run), _) => JobKey::tied(run, user).within("slurm"),
+        (None, Some((key, ..))) => key.clone(),
+        (None, None) => JobKey::of(&batch.name, user).within(format!("slurm/{}", batch.id)),
+    }
+}
+
+/// The end of a file that is older than the job's start.
+fn past_earlier_starts(path: &Path, from: &Bookmark, started: Time, now: Time) -> Option<Bookmark> {
+    let file = path.symlink_metadata().ok()?;
+    if file.created().is_ok_and(|born| time::from_system(born) > started - 2.0) {
+        return None;
+    }
+    let mut follower = Follower::new(path.to_owned(), from.clone()).without_rotations();
+    let (mut buffer, mut left) = (Desk::default().buffer, file.len());
+    while left > 0
+        && let Next::Bytes(length, _) = follower.next(&mut buffer.0, now).ok()?
+    {
+        left = left.saturating_sub(length.max(1) as u64);
+    }
+    Some(follower.bookmark().clone())
+}
+
+/// With no links in it. The file itself may be yet to come.
+fn resolve(path: &Path) -> PathBuf {
+    let by_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(by_folder).unwrap_or_else(|| path.to_owned())
+}

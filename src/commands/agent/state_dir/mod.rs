@@ -1,0 +1,215 @@
+//! Which directory the agent keeps its state in.
+//!
+//! A directory that the user names must work, or the agent does not start. The default directory
+//! is a best effort: where it cannot be used, the agent warns and runs without state.
+
+mod disabled_inputs;
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tracing::{info, warn};
+
+use super::config::Config;
+use crate::output::feed::Feed;
+use crate::output::server;
+use crate::platform::logfile::discover::{self, Links};
+use crate::platform::store;
+use crate::state::persist::Keeper;
+use crate::state::registry::Fleet;
+use crate::util::sync::lock;
+use crate::util::text::stable_hash;
+use crate::util::time;
+
+/// A stopping agent frees its port first, and its state only after its last export.
+const MAX_WAIT_FOR_STOPPING_AGENT: Duration = Duration::from_secs(30);
+/// A hung mount under `--logs` must not keep the agent from starting.
+const MAX_WAIT_FOR_LOG_SEARCH: Duration = Duration::from_secs(5);
+const ESCAPED_IN_NODE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+pub const COST_OF_NO_STATE: &str =
+    "a restart reads the logs again, sends their spans again, and forgets logs that are gone";
+
+#[derive(Args)]
+#[group(id = "state")]
+pub struct Options {
+    /// Where to keep what has been read and sent, so that a restart loses and repeats nothing
+    /// [default: ~/.local/state/goodput/NODE-PORT]
+    #[arg(long, value_name = "DIR", env = "GOODPUT_STATE_DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// Keep no state: a restart reads the logs again
+    #[arg(long, value_name = "BOOL", env = "GOODPUT_NO_STATE")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub no_state: Option<bool>,
+}
+
+pub enum StateDir {
+    Given(PathBuf),
+    /// See `default_directory`.
+    Default,
+    Off,
+}
+
+impl Options {
+    /// The two settings answer one question, so either of them as a flag or a variable overrides
+    /// both in the configuration file at `file_name`.
+    pub fn resolve(self, file: Self, file_name: &str) -> Result<StateDir> {
+        Ok(match (self.state_dir, self.no_state) {
+            (Some(_), Some(true)) => {
+                bail!("--state-dir and --no-state contradict each other; drop one")
+            }
+            (Some(directory), _) => StateDir::Given(directory),
+            (None, Some(true)) => StateDir::Off,
+            (None, no_state) => match (file.state_dir, no_state.or(file.no_state)) {
+                (Some(_), Some(true)) => {
+                    bail!("{file_name}: `state-dir` and `no-state` contradict each other; drop one")
+                }
+                (Some(directory), _) => StateDir::Given(directory),
+                (None, Some(true)) => StateDir::Off,
+                (None, _) => StateDir::Default,
+            },
+        })
+    }
+}
+
+/// Opens the state that the settings ask for, and gives its contents to the fleet and the feed.
+pub fn open(config: &Config, fleet: &Arc<Fleet>, feed: &Arc<Feed>) -> Result<Keeper> {
+    let keeper = restore(config, fleet, feed)?;
+    disabled_inputs::reconcile(fleet, config, time::now());
+    Ok(keeper)
+}
+
+fn restore(config: &Config, fleet: &Arc<Fleet>, feed: &Arc<Feed>) -> Result<Keeper> {
+    let open_in = |directory: Option<&Path>| Keeper::open(directory, fleet.clone(), feed.clone());
+    match &config.state_dir {
+        StateDir::Given(directory) => open_in(Some(directory)),
+        StateDir::Off => {
+            info!("keeping no state, as --no-state asks: {COST_OF_NO_STATE}");
+            open_in(None)
+        }
+        StateDir::Default => {
+            let opened = default_directory(config).and_then(|directory| {
+                wait_for_stopping_agent(&directory, config.listen);
+                let keeper = open_in(Some(&directory))?;
+                info!("keeping the state in {directory:?}");
+                forget_logs_no_longer_given(fleet, &config.logs);
+                Ok(keeper)
+            });
+            opened.or_else(|error| {
+                warn!("keeping no state, so {COST_OF_NO_STATE}: {error:#}");
+                open_in(None)
+            })
+        }
+    }
+}
+
+/// This agent's own directory below the user's state directory. It need not exist yet.
+pub fn default_directory(config: &Config) -> Result<PathBuf> {
+    // systemd separates a unit's directories with colons. The XDG specification says to ignore
+    // relative paths.
+    let systemd = env::var_os("STATE_DIRECTORY").and_then(|all| env::split_paths(&all).next());
+    let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+    let home = env::var_os("HOME").map(|home| Path::new(&home).join(".local/state"));
+    let base = [systemd, xdg, home].into_iter().flatten().find(|path| path.is_absolute());
+    let base = base.context("neither XDG_STATE_HOME nor HOME is set; set one, or --state-dir")?;
+    let directory = base.join("goodput").join(agent_name(config));
+
+    // `sudo -E` keeps HOME, and root's directories in it would lock its owner out.
+    let existing = directory.ancestors().find_map(|path| Some((path, path.metadata().ok()?)));
+    if let Some((path, metadata)) = existing
+        && ![0, nix::unistd::geteuid().as_raw()].contains(&metadata.uid())
+    {
+        bail!("{} belongs to another user; set --state-dir", path.display());
+    }
+    Ok(directory)
+}
+
+/// A name that is the same after a restart, and differs between agents that can run at once. It
+/// has the node's name because the nodes of a cluster often share their home directories.
+fn agent_name(config: &Config) -> String {
+    let node = config.node_name.as_deref().unwrap_or_default();
+    let node = utf8_percent_encode(node, ESCAPED_IN_NODE_NAME);
+    let (ip, port) = (config.listen.ip(), config.listen.port());
+    if port == 0 {
+        // The port differs at each start, so only the inputs tell such agents apart.
+        format!("{node}-inputs-{:016x}", hash_of_inputs(config))
+    } else if ip.is_unspecified() || ip == Ipv4Addr::LOCALHOST {
+        // Opening the default port to the network keeps the state.
+        format!("{node}-{port}")
+    } else {
+        format!("{node}-{ip}-{port}")
+    }
+}
+
+fn hash_of_inputs(config: &Config) -> u64 {
+    let paths = config.logs.iter().map(|path| std::path::absolute(path).unwrap_or(path.clone()));
+    let mut inputs: BTreeSet<Vec<u8>> =
+        paths.map(|path| path.into_os_string().into_encoded_bytes()).collect();
+    let units = config.journal.iter().flat_map(|selection| &selection.units);
+    inputs.extend(units.map(|unit| format!("journal {unit}").into_bytes()));
+    if config.slurm {
+        inputs.insert(b"slurm".to_vec());
+    }
+    stable_hash(&inputs.iter().map(Vec::as_slice).collect::<Vec<_>>()) as u64
+}
+
+/// An agent that holds the directory but not the port is stopping, and its state is ours next.
+fn wait_for_stopping_agent(directory: &Path, address: SocketAddr) {
+    let is_stopping =
+        || address.port() != 0 && store::is_locked(directory) && server::reserve(address).is_ok();
+    if is_stopping() {
+        info!("waiting for the previous agent to release {directory:?}");
+        let deadline = Instant::now() + MAX_WAIT_FOR_STOPPING_AGENT;
+        while is_stopping() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+/// The previous agent on this port may have followed other logs. Nobody reads those now, so their
+/// jobs would be listed as stalled. A log that has been deleted is kept, since the state is all
+/// that is left of it.
+fn forget_logs_no_longer_given(fleet: &Fleet, given: &[PathBuf]) {
+    let mut stored = Vec::new();
+    for (_, source) in fleet.sources() {
+        let notes = lock(&source).notes.clone();
+        let is_from_logs_flag = notes.slurm.is_none() && !notes.origin.is_in_volume;
+        if is_from_logs_flag && let Some(file) = notes.file {
+            stored.push((PathBuf::from(file.path), source));
+        }
+    }
+    if stored.is_empty() {
+        return;
+    }
+    let paths: Vec<PathBuf> = stored.iter().map(|(path, _)| path.clone()).collect();
+    let (given, (sender, receiver)) = (given.to_vec(), mpsc::channel());
+    _ = thread::Builder::new().spawn(move || _ = sender.send(existing_outside(paths, &given)));
+    let outside = receiver.recv_timeout(MAX_WAIT_FOR_LOG_SEARCH).unwrap_or_default();
+    for (_, source) in stored.iter().filter(|(path, _)| outside.contains(path)) {
+        fleet.move_source(source, None);
+    }
+    if !outside.is_empty() {
+        info!("forgot {} stored log(s) that --logs no longer names", outside.len());
+    }
+}
+
+/// Those of `paths` that exist and that a search of `given` does not find.
+fn existing_outside(paths: Vec<PathBuf>, given: &[PathBuf]) -> BTreeSet<PathBuf> {
+    let found = discover::find(given, Links::All);
+    if found.faults.iter().any(|(_, error)| error.kind() != std::io::ErrorKind::NotFound) {
+        // What could not be searched may hold any of them.
+        return BTreeSet::new();
+    }
+    let followed: BTreeSet<PathBuf> = found.logs.into_iter().map(|log| log.path).collect();
+    paths.into_iter().filter(|path| !followed.contains(path) && path.exists()).collect()
+}

@@ -1,0 +1,81 @@
+//! `goodput demo --serve`: the real agent, on a simulated node.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Args, Command, FromArgMatches};
+
+use super::Options;
+use super::node::{GPUS, Node};
+use crate::commands::agent;
+use crate::platform::nvml::Simulator;
+use crate::util::time;
+
+const TICK: Duration = Duration::from_millis(500);
+
+pub fn run(options: &Options) -> Result<()> {
+    let remedy = "cannot write the simulated logs; set TMPDIR to a folder with 10 MiB free";
+    let folder = tempfile::Builder::new().prefix("goodput-demo-").tempdir().context(remedy)?;
+    let settings = settings(options, folder.path())?;
+    let mut node = Node::new(folder.path(), time::now()).context(remedy)?;
+    let mut simulator = Simulator::new(GPUS, "Simulated H100");
+    let (gpus, (alive, ended)) = (simulator.gpus(), mpsc::channel::<()>());
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            loop {
+                simulator.post(|gpu| node.readings(gpu));
+                if ended.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+                if let Err(error) = node.advance(time::now()) {
+                    return eprintln!("goodput: {remedy}: {error}");
+                }
+            }
+        });
+        let _alive = alive;
+        agent::run_simulated(settings, gpus, &|address| welcome(address, folder.path()))
+    })
+}
+
+/// No variable counts: one may name the state or the exchange of a real agent.
+fn settings(options: &Options, root: &Path) -> Result<agent::Options> {
+    let mut flags: Vec<OsString> = Vec::new();
+    let mut add = |flag: &str, value: OsString| flags.extend([flag.into(), value]);
+    add("--logs", root.join("pods").into());
+    add("--proc-root", root.join("proc").into());
+    add("--cgroup-root", root.join("cgroup").into());
+    add("--pod-resources-socket", root.join("no-kubelet").into());
+    add("--node-name", "demo-node".into());
+    add("--tag", "simulated=true".into());
+    add("--gpu-price", "2.5".into());
+    add("--gpu-interval", "2s".into());
+    options.listen.iter().for_each(|address| add("--listen", address.into()));
+    options.token_file.iter().for_each(|file| add("--token-file", file.into()));
+    flags.push("--no-state".into());
+    flags.extend(options.insecure_no_token.then(|| "--insecure-no-token".into()));
+    let command = agent::Options::augment_args(Command::new("goodput demo --serve"));
+    let command = command.no_binary_name(true).mut_args(|arg| arg.env(None));
+    Ok(agent::Options::from_arg_matches(&command.get_matches_from(flags))?)
+}
+
+fn welcome(address: SocketAddr, root: &Path) {
+    eprintln!(
+        "
+This is the real agent on a simulated node: its jobs, GPUs and prices are made up.
+chat-sft will crash in a minute, and go back to its last checkpoint.
+
+  The page   http://{address}/
+  A shell    goodput watch --agent http://{address}
+             and so jobs, describe JOB, checkpoints JOB, gpus, nodes and metrics
+  The API    curl http://{address}/api/v1/jobs
+  The logs   goodput report {}
+
+Ctrl-C stops it, and removes the logs.",
+        root.join("pods").display()
+    );
+}

@@ -1,0 +1,106 @@
+//! `goodput demo`: the real pipeline over a recording that is built in, or over simulated jobs.
+
+mod cast;
+mod dialect;
+mod live;
+mod node;
+mod plan;
+mod story;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::report;
+use crate::ledger::{self, Source, View, Workload};
+use crate::model::settings::{Prices, Setting};
+use crate::model::snapshot::{GpuSource, Snapshot};
+use crate::output::page;
+use crate::parse::frame::Scratch;
+use crate::parse::reader::Reader;
+use crate::platform::logfile::discover;
+use crate::platform::profile_dir;
+
+macro_rules! recording {
+    ($file:literal) => {
+        ($file, include_bytes!(concat!("../../../tests/recorded/", $file)))
+    };
+}
+
+pub const RECORDING: [(&str, &[u8]); 2] = [
+    recording!(
+        "hf-info-preempt/pods/nlp_llama-instruct-c5xxp_f052dca0-a668-48bb-9170-0c79d2f86072/trainer/0.log"
+    ),
+    recording!(
+        "hf-info-preempt/pods/nlp_llama-instruct-xtbfd_779c43ae-4400-4290-8730-877b7bbd2191/trainer/0.log"
+    ),
+];
+
+/// The recording ran on a CPU.
+const GPUS: u32 = 512;
+
+pub const EXAMPLES: &str = "Examples:
+  goodput demo
+  goodput demo --html demo.html
+  goodput demo --serve";
+
+#[derive(Args)]
+pub struct Options {
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Write a page that needs no other file, or with - print it
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    html: Option<PathBuf>,
+    /// Stay up as an agent that follows simulated jobs, to try the page and the other views on
+    #[arg(long, conflicts_with_all = ["json", "html"])]
+    serve: bool,
+    /// Where to serve [default: 127.0.0.1:9477]
+    #[arg(long, value_name = "ADDR", requires = "serve")]
+    listen: Option<String>,
+    /// A file with the token that visitors then need
+    #[arg(long, value_name = "FILE", requires = "serve")]
+    token_file: Option<PathBuf>,
+    /// Answer anyone who can reach the port
+    #[arg(long, requires = "serve")]
+    insecure_no_token: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    if options.serve {
+        return live::run(options);
+    }
+    let html = options.html.as_ref().map(|path| page::Destination::new(path, [])).transpose()?;
+    eprintln!(
+        "These are the pod logs of a real Hugging Face Trainer job on a tiny model. It was\n\
+         killed in step 97, and a new pod resumed from step 80. Its GPUs and their price\n\
+         are simulated. For a job of your own: goodput report LOG\n\
+         For the live page: goodput demo --serve\n"
+    );
+    let library = Arc::new(profile_dir::load(None, None)?);
+    let source = |(path, bytes): (&str, &[u8])| {
+        let mut reader = Reader::new(library.clone(), 0.0);
+        reader.push(bytes, &mut Scratch::default());
+        Source {
+            origin: Arc::new(discover::identify(Path::new(path)).1),
+            digest: Arc::new(reader.into_digest()),
+        }
+    };
+    let (key, _) = discover::identify(Path::new(RECORDING[0].0));
+    let workload = crate::ledger::Workload::new(&key, RECORDING.map(source).to_vec());
+    let prices = Prices::new("2.5".parse().ok(), None);
+    let setting = Arc::new(Setting {
+        prices,
+        gpus: Some((GPUS, GpuSource::Simulated)),
+        has_detail: options.html.is_some(),
+        ..Setting::default()
+    });
+    let workload = Workload { setting, ..workload };
+    let snapshot = Snapshot::of(ledger::jobs(&workload, View::AsOfLastLine));
+    match &html {
+        Some(destination) => page::write(snapshot, None, destination),
+        None => report::print(&snapshot.into(), options.json),
+    }
+}

@@ -1,0 +1,121 @@
+//! Whether the GPUs answer, and whether their holders can be found.
+
+use std::fs;
+use std::time::Duration;
+
+use super::check::{Check, counted};
+use crate::collect::gpu_attribution::{self, kubelet};
+use crate::commands::agent::config::Config;
+use crate::model::gpu::device::{Device, DriverState, State};
+use crate::platform::nvml::{self, Gpus};
+
+const NVML: &str = "NVML";
+const LOOK_AT_THE_KERNEL: &str =
+    "look for NVRM in the kernel's log, and reset the GPU or restart the node";
+
+pub async fn check(config: &Config) -> Vec<Check> {
+    // How long a hung call is waited for goes with the interval.
+    let interval = config.gpu.interval.min(Duration::from_secs(5));
+    let gpus = match Gpus::start(nvml::Settings { interval, ..config.gpu.clone() }) {
+        Ok(gpus) => gpus,
+        Err(error) => return vec![Check::failed(NVML, error.to_string(), "allow more threads")],
+    };
+    while !gpus.has_heard_from_all() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let driver = gpus.driver();
+    let problem = driver.problem.unwrap_or_default();
+    vec![match driver.state {
+        DriverState::Ok => {
+            let mut checks = devices(&gpus.now(), driver.version);
+            checks.push(processes(&config.holders));
+            checks.extend(kubelet(&config.holders).await);
+            return checks;
+        }
+        DriverState::Absent if config.gpu.library.is_none() && !has_nvidia_gpu() => {
+            Check::skipped(NVML, "this machine has no NVIDIA GPU")
+        }
+        DriverState::Absent => Check::failed(NVML, &problem, remedy_for_absence(&problem)),
+        DriverState::Released | DriverState::Releasing => Check::warning(
+            NVML,
+            "the agent is told to let go of the driver, so no GPU is read",
+            format!("remove {:?} once the driver's upgrade is over", config.gpu.release_file),
+        ),
+        DriverState::Loading | DriverState::Unresponsive => {
+            Check::failed(NVML, "loading the library hangs", LOOK_AT_THE_KERNEL)
+        }
+    }]
+}
+
+fn remedy_for_absence(problem: &str) -> &'static str {
+    if problem.contains("libloading") {
+        "install NVIDIA's driver, or name its libnvidia-ml.so.1 with --nvml-lib. A container needs \
+         NVIDIA's runtime, with NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=utility"
+    } else if problem.contains("mismatch") {
+        "restart the node, so that the kernel's module is of the library's version"
+    } else {
+        "load NVIDIA's driver, and let this user or container open /dev/nvidia*, until nvidia-smi works here"
+    }
+}
+
+/// A container sees the host's buses, even where it was given no device.
+fn has_nvidia_gpu() -> bool {
+    fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten().any(|device| {
+        let starts = |file: &str, with: &str| {
+            fs::read_to_string(device.path().join(file)).is_ok_and(|text| text.starts_with(with))
+        };
+        starts("vendor", "0x10de") && starts("class", "0x03")
+    })
+}
+
+fn devices(devices: &[Device], version: Option<String>) -> Vec<Check> {
+    let (well, ill): (Vec<_>, Vec<_>) = devices.iter().partition(|gpu| gpu.state == State::Ok);
+    let version = version.map(|version| format!(" through driver {version}")).unwrap_or_default();
+    let read = Check::ok(NVML, format!("read {}{version}", counted(well.len(), "GPU")));
+    let failed = ill.iter().map(|gpu| {
+        let problem = gpu.problem.as_deref().unwrap_or_default();
+        Check::failed(NVML, format!("GPU {}: {problem}", gpu.index), LOOK_AT_THE_KERNEL)
+    });
+    Some(read).filter(|_| !well.is_empty()).into_iter().chain(failed).collect()
+}
+
+fn processes(settings: &gpu_attribution::Settings) -> Check {
+    const NAME: &str = "GPU holders";
+    let (processes, cgroups) = (&settings.proc_root, &settings.cgroup_root);
+    // Only the host's PID namespace has the kernel's threads.
+    if !fs::read(processes.join("2/comm")).is_ok_and(|name| name == b"kthreadd\n") {
+        Check::warning(
+            NAME,
+            format!("{processes:?} does not show the host's processes"),
+            "give the pod hostPID, or mount the host's /proc and name it with --proc-root",
+        )
+    } else if !fs::read_dir(cgroups).is_ok_and(|mut entries| entries.next().is_some()) {
+        Check::warning(
+            NAME,
+            format!("{cgroups:?} shows no cgroup, so CPU and memory use are unknown"),
+            "mount the host's /sys/fs/cgroup, and name it with --cgroup-root",
+        )
+    } else {
+        Check::ok(NAME, format!("{processes:?} shows the host's processes"))
+    }
+}
+
+/// `None` outside Kubernetes.
+async fn kubelet(settings: &gpu_attribution::Settings) -> Option<Check> {
+    const NAME: &str = "kubelet";
+    let socket = &settings.kubelet_socket;
+    if !super::is_in_a_pod() && !socket.try_exists().unwrap_or(true) {
+        return None;
+    }
+    Some(match kubelet::count_pods(socket).await {
+        Ok(pods) => Check::ok(NAME, format!("it lists {}", counted(pods, "pod"))),
+        Err(error) => Check::warning(
+            NAME,
+            format!(
+                "cannot ask it at {socket:?}, so a GPU with no process may show as free: {}",
+                error.root_cause()
+            ),
+            "run as root, and mount the folder of --pod-resources-socket",
+        ),
+    })
+}

@@ -1,0 +1,151 @@
+//! Whether the agent can read its files, the journal and Slurm.
+
+use std::io::{self, ErrorKind, Read};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+
+use super::check::{Check, counted};
+use crate::collect::slurm;
+use crate::commands::agent::config::Config;
+use crate::platform::logfile::discover::{self, Links};
+use crate::platform::logfile::open::open_regular;
+use crate::state::position::Selection;
+use crate::util::text::printable;
+
+pub async fn logs(config: &Config) -> Vec<Check> {
+    if config.logs.is_empty() {
+        return vec![Check::skipped("logs", "--logs is not set")];
+    }
+    config.logs.iter().map(|path| logs_under(path)).collect()
+}
+
+fn logs_under(path: &Path) -> Check {
+    const NAME: &str = "logs";
+    let found = discover::find(&[path.to_owned()], Links::Safe);
+    let mut faults = found.faults;
+    let pattern = path.to_str().filter(|text| !path.exists() && text.contains(['*', '?', '[']));
+    match pattern.map(glob::glob) {
+        Some(Err(error)) => {
+            let seen = format!("{path:?} is no pattern: {}", error.msg);
+            return Check::failed(NAME, seen, "correct --logs");
+        }
+        // The agent's search passes over the folders that a pattern may not enter.
+        Some(Ok(matches)) => {
+            faults.retain(|(at, _)| at != path);
+            let shut = matches.filter_map(Result::err);
+            faults.extend(shut.map(|error| (error.path().to_owned(), error.error().kind().into())));
+        }
+        None => {}
+    }
+    for file in found.logs.iter().flat_map(|log| &log.files) {
+        let read = open_regular(file).and_then(|mut file| file.read(&mut [0]));
+        // One that is gone was rotated just now.
+        let error = read.err().filter(|error| error.kind() != ErrorKind::NotFound);
+        faults.extend(error.map(|error| (file.clone(), error)));
+    }
+    if let Some((first, error)) = faults.first() {
+        unreadable(first, error, faults.len() - 1)
+    } else if let Some(link) = found.refused.first() {
+        Check::failed(
+            NAME,
+            format!("{link:?} is a link out of the path given, or to another user's file"),
+            "give --logs its target",
+        )
+    } else if found.logs.is_empty() {
+        Check::warning(
+            NAME,
+            format!("there is no log in {path:?} yet"),
+            "if there should be, correct --logs. In a folder, links are not followed, and only *.log, \
+             *.out, *.err, *.stdout, *.stderr, *.txt and *.jsonl are read",
+        )
+    } else {
+        Check::ok(NAME, format!("read {} in {path:?}", counted(found.logs.len(), "log")))
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error, others: usize) -> Check {
+    let fix = match error.kind() {
+        ErrorKind::NotFound => {
+            "give --logs the files or folders that the jobs write; in a container, mount them"
+        }
+        ErrorKind::PermissionDenied => {
+            "run the agent as a user who may read it: root, or one with CAP_DAC_READ_SEARCH"
+        }
+        ErrorKind::InvalidInput | ErrorKind::NotADirectory => {
+            "give --logs a regular file or a folder; pipes and devices are not read"
+        }
+        _ => "check the file system that holds it",
+    };
+    let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+    Check::failed("logs", format!("cannot read {path:?}{others}: {error}"), fix)
+}
+
+pub async fn journal(config: &Config) -> Vec<Check> {
+    const NAME: &str = "journal";
+    let Some(selection) = &config.journal else {
+        return vec![Check::skipped(NAME, "--journal is not set")];
+    };
+    match has_entries(selection, None) {
+        Ok(true) => {}
+        Ok(false) => {
+            return vec![Check::failed(
+                NAME,
+                "the journal has no entry that this user can see",
+                "in a container, mount the host's /var/log/journal and name it with --journal-dir",
+            )];
+        }
+        Err(error) => {
+            let fix =
+                "run the agent as root or in the group systemd-journal, and check --journal-dir";
+            return vec![Check::of_error(NAME, &error, fix)];
+        }
+    }
+    // A pattern that matches no unit is an error to journalctl.
+    let of_unit = |unit: &String| match has_entries(selection, Some(unit)) {
+        Ok(true) => Check::ok(NAME, format!("read an entry of {unit:?}")),
+        _ => Check::warning(
+            NAME,
+            format!("{unit:?} has no entry yet"),
+            "if it has run, correct --journal; `systemctl list-units --all` has the names",
+        ),
+    };
+    selection.units.iter().map(of_unit).collect()
+}
+
+fn has_entries(selection: &Selection, unit: Option<&str>) -> Result<bool> {
+    let mut command = Command::new("journalctl");
+    command.args(["--output=export", "--merge", "--no-pager", "--lines=1"]);
+    command.args(selection.folder.iter().map(|folder| format!("--directory={folder}")));
+    command.args(unit.map(|unit| format!("--unit={unit}")));
+    let output = command.output().context("cannot run journalctl; install it, from systemd")?;
+    let complaint = printable(&output.stderr).replace(';', ",");
+    // With only its user's own entries to show, it still succeeds.
+    if !output.status.success() || complaint.contains("not seeing messages") {
+        bail!("journalctl says: {complaint}");
+    }
+    Ok(output.stdout.starts_with(b"__CURSOR="))
+}
+
+pub async fn slurm(config: &Config) -> Vec<Check> {
+    const NAME: &str = "Slurm";
+    if !config.slurm {
+        return vec![Check::skipped(NAME, "--slurm is not set")];
+    }
+    vec![match (slurm::survey(), slurm::try_another_user()) {
+        (Err(error), _) => Check::failed(
+            NAME,
+            format!("{error:#}"),
+            "run the agent as root on a compute node, where scontrol and squeue reach the controller",
+        ),
+        (_, Err(error)) => Check::failed(
+            NAME,
+            format!("cannot read as a job's owner: {error}"),
+            "run the agent as root, with CAP_SETUID and CAP_SETGID",
+        ),
+        (Ok((node, spool)), Ok(())) => {
+            Check::ok(NAME, format!("the controller answers, and {node} spools in {spool:?}"))
+        }
+    }]
+}

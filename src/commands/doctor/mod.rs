@@ -1,0 +1,138 @@
+//! `goodput doctor`: tries what the agent would do with the same settings. It changes nothing and
+//! holds nothing, so it can run beside that agent.
+
+mod check;
+mod clock;
+mod cluster;
+mod collector;
+mod gpus;
+mod inputs;
+mod port;
+mod print;
+mod state;
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::agent::config::{self, Config};
+use crate::platform::profile_dir::Folder;
+use check::{Check, Outcome};
+
+/// For all checks together. A dead mount or a hung driver never answers.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+#[group(id = "doctor")]
+pub struct Options {
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    agent: config::Options,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let checks = examine(options.agent);
+    // A closed pipe must not turn a failure into a success.
+    if let Err(error) = print::print(&checks, options.json)
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        return Err(error.into());
+    }
+    match checks.iter().filter(|check| check.outcome == Outcome::Failed).count() {
+        0 => Ok(()),
+        failed => bail!("{failed} of {} checks failed", checks.len()),
+    }
+}
+
+fn examine(options: config::Options) -> Vec<Check> {
+    const NAME: &str = "configuration";
+    let file = options.config.as_ref().map_or("no file".to_owned(), |file| format!("{file:?}"));
+    let config = match super::agent::log_level().and_then(|_| options.resolve()) {
+        Ok(config) => Arc::new(config),
+        Err(error) => {
+            return vec![Check::of_error(NAME, &error, "correct that; the other checks need it")];
+        }
+    };
+    let uid = nix::unistd::geteuid();
+    let user = nix::unistd::User::from_uid(uid).ok().flatten();
+    let user = user.map_or(format!("user {uid}"), |user| user.name);
+    let mut checks = vec![Check::ok(NAME, format!("{file}, checked as {user}"))];
+
+    // To add a check, write an `async fn(&Config) -> Vec<Check>` and list it here. It may block.
+    let started = [
+        start("profiles", &config, profiles),
+        start("logs", &config, inputs::logs),
+        start("journal", &config, inputs::journal),
+        start("Slurm", &config, inputs::slurm),
+        start("NVML", &config, gpus::check),
+        start("state", &config, state::check),
+        start("API server", &config, cluster::kubernetes),
+        start("exchange", &config, cluster::folder),
+        start("port", &config, port::check),
+        start("collector", &config, collector::check),
+        start("clock", &config, clock::check),
+    ];
+    checks.extend(started.into_iter().flat_map(|finish| finish()));
+    checks.extend(clock::against_peers(&checks));
+    checks
+}
+
+/// Runs the check on a thread of its own, and returns what waits for it.
+fn start(
+    name: &'static str,
+    config: &Arc<Config>,
+    check: impl AsyncFnOnce(&Config) -> Vec<Check> + Send + 'static,
+) -> Box<dyn FnOnce() -> Vec<Check>> {
+    let (config, deadline) = (config.clone(), Instant::now() + PATIENCE);
+    let (sender, result) = mpsc::channel();
+    _ = thread::Builder::new().name(name.to_owned()).spawn(move || {
+        if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            _ = sender.send(runtime.block_on(check(&config)));
+        }
+    });
+    Box::new(move || {
+        let result = result.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        result.unwrap_or_else(|error| {
+            vec![match error {
+                RecvTimeoutError::Timeout => Check::failed(
+                    name,
+                    format!("no result after {} s", PATIENCE.as_secs()),
+                    "look for a hung mount, server or driver behind it; it would hold up the agent too",
+                ),
+                RecvTimeoutError::Disconnected => Check::failed(
+                    name,
+                    "the check itself broke down",
+                    "raise the limits on threads and open files; if they are ample, please report this",
+                ),
+            }]
+        })
+    })
+}
+
+fn is_in_a_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
+async fn profiles(config: &Config) -> Vec<Check> {
+    const NAME: &str = "profiles";
+    let library = Folder::open(config.profiles.as_deref()).and_then(|folder| folder.library());
+    vec![match library {
+        Ok(library) => {
+            let count = library.profiles.iter().filter(|traits| !traits.fragment).count();
+            let whose =
+                config.profiles.as_ref().map(|folder| format!(", with those in {folder:?}"));
+            Check::ok(NAME, format!("{count} load{}", whose.as_deref().unwrap_or(", all built in")))
+        }
+        Err(error) => Check::of_error(
+            NAME,
+            &error,
+            "correct that file, and try it with `goodput profile check`",
+        ),
+    }]
+}

@@ -1,0 +1,202 @@
+//! The command line.
+
+pub mod agent;
+pub mod demo;
+mod doctor;
+mod inspect;
+mod manual;
+mod profile;
+mod report;
+mod run;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::{env, io};
+
+use anyhow::Result;
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::model::settings::{Price, Prices, Setting};
+use crate::model::snapshot::GpuSource;
+use crate::output::page;
+use crate::output::query::Scope;
+use crate::platform::profile_dir;
+use report::files;
+
+/// Tells how much of a training job's time became progress, where the rest went, and why.
+#[derive(Parser)]
+#[command(version, after_help = "New here? Try `goodput demo`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Account for the jobs in some logs
+    #[command(after_long_help = REPORT_EXAMPLES)]
+    Report(ReportArgs),
+    /// Run a command unchanged, and report on it when it ends
+    #[command(after_long_help = RUN_EXAMPLES)]
+    Run(run::Options),
+    #[command(flatten)]
+    RunHelper(run::Helper),
+    /// Follow this node's logs, and serve and export each job's ledger
+    #[command(after_long_help = AGENT_EXAMPLES)]
+    Agent(Box<agent::Options>),
+    /// Check what the agent needs, with the agent's own settings, and say how to fix what is missing
+    #[command(after_long_help = DOCTOR_EXAMPLES)]
+    Doctor(Box<doctor::Options>),
+    #[command(flatten)]
+    View(Box<inspect::Command>),
+    /// List, check and try out profiles
+    #[command(after_long_help = PROFILE_EXAMPLES)]
+    Profile(profile::Options),
+    /// Report on a built-in recording of a job that is killed and resumed, or serve simulated jobs
+    #[command(after_long_help = demo::EXAMPLES)]
+    Demo(demo::Options),
+    #[command(flatten)]
+    Manual(manual::Manual),
+}
+
+const REPORT_EXAMPLES: &str = "Examples:
+  goodput report slurm-1234.out slurm-1234.err
+  goodput report /var/log/pods --json
+  kubectl logs --timestamps my-pod | goodput report -
+  goodput report /var/log/pods --since 7d --by namespace
+  goodput report slurm-1234.out --html report.html
+  goodput report --job pretrain 'logs/slurm-*.out'";
+
+const RUN_EXAMPLES: &str = "Examples:
+  goodput run -- python train.py
+  goodput run --job pretrain --json report.json -- torchrun --nproc-per-node 8 train.py
+
+Output, signals and the exit code are the command's own. The report goes to stderr. If goodput
+fails, the command goes on. If its output cannot be written, the exit code is never 0.";
+
+const AGENT_EXAMPLES: &str = "Examples:
+  goodput agent --logs '/scratch/runs/*/train.log'
+  OTEL_EXPORTER_OTLP_ENDPOINT=http://collector:4318 goodput agent --tag cluster=east
+
+A flag beats its variable, which beats the file. OTLP follows the standard OTEL_* variables, and
+is off until an endpoint is set.";
+
+const PROFILE_EXAMPLES: &str = "Examples:
+  goodput profile list
+  goodput profile check mine.yaml
+  goodput profile test mine.yaml train.log";
+
+const DOCTOR_EXAMPLES: &str = "Examples:
+  sudo goodput doctor --config /etc/goodput/goodput.yaml
+  kubectl exec daemonset/goodput -- goodput doctor
+
+Run it as the agent's user, with the agent's flags and variables. The agent may be running. The
+exit code is 1 if a check fails.";
+
+#[derive(Args)]
+struct ReportArgs {
+    /// Files, folders or globs, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Use this profile instead of detecting one
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<String>,
+    /// A folder of more profiles to detect among
+    #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES")]
+    profiles: Option<PathBuf>,
+    /// Treat all the logs as one job, of this name
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// How many GPUs each job has [default: what its log says]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    gpus: Option<u32>,
+    /// The price of a GPU-hour
+    #[arg(long, value_name = "PRICE", value_parser = price)]
+    gpu_price: Option<Price>,
+    /// What that price is in [default: USD]
+    #[arg(long, value_name = "NAME", requires = "gpu_price")]
+    currency: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+    /// Print CSV instead of a table: a row for each job, or for each group of --by
+    #[arg(long, conflicts_with_all = ["json", "html"])]
+    csv: bool,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Write a page that needs no other file, or with - print it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "since", "until"])]
+    html: Option<PathBuf>,
+}
+
+fn price(text: &str) -> Result<Price, String> {
+    let plain = Some(text).filter(|text| !text.contains('='));
+    plain
+        .and_then(|text| text.parse().ok())
+        .ok_or_else(|| "give a number, such as 2.5; a log does not name its GPUs' model".to_owned())
+}
+
+/// Runs the `goodput` command with this process's arguments.
+pub fn main() -> ExitCode {
+    crate::model::redact::mask_panic_messages();
+    match run(parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("goodput: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// An empty variable, as a chart's empty value gives, is one that is not set.
+fn parse() -> Cli {
+    let unless_empty = |arg: Arg| {
+        if arg.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty()) {
+            arg.env(None)
+        } else {
+            arg
+        }
+    };
+    let matches =
+        Cli::command().mut_subcommands(|command| command.mut_args(unless_empty)).get_matches();
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Report(args) => {
+            args.scope.check_usage();
+            let library = profile_dir::load(args.profiles.as_deref(), args.profile.as_deref())?;
+            let (prices, gpus) = (
+                Prices::new(args.gpu_price, args.currency),
+                args.gpus.map(|gpus| (gpus, GpuSource::Flag)),
+            );
+            let setting =
+                Setting { prices, gpus, has_detail: args.html.is_some(), ..Setting::default() };
+            let logs = files::find(&args.paths)?;
+            let inputs = files::paths_of(&logs);
+            let html = args.html.map(|path| page::Destination::new(&path, inputs)).transpose()?;
+            let snapshot = report::snapshot(&logs, library, args.job.as_deref(), setting)?;
+            match &html {
+                Some(destination) => page::write(snapshot, args.scope.by, destination),
+                None if args.csv => inspect::print_csv(&report::select(snapshot, &args.scope)),
+                None => report::print(&report::select(snapshot, &args.scope), args.json),
+            }
+        }
+        Command::Run(options) => run::run(options),
+        Command::RunHelper(helper) => helper.run(),
+        Command::Agent(options) => agent::run(*options),
+        Command::Doctor(options) => doctor::run(*options),
+        Command::View(view) => view.run(),
+        Command::Manual(manual) => manual.run(Cli::command()),
+        Command::Profile(options) => profile::run(options),
+        Command::Demo(options) => demo::run(&options),
+    }
+}

@@ -1,0 +1,116 @@
+//! Turns the paths on the command line into logs in which each line is read exactly once.
+//! Whatever is left out is named on stderr.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::{STDIN, shown, unreadable};
+use crate::platform::logfile::discover::{self, Found, Log, Skipped};
+use crate::platform::logfile::rotation;
+use crate::platform::logfile::tail::FileId;
+
+pub fn find(paths: &[PathBuf]) -> Result<Vec<Log>> {
+    let (piped, on_disk): (Vec<PathBuf>, Vec<PathBuf>) =
+        paths.iter().cloned().partition(|path| path == Path::new(STDIN));
+    let found = discover::find(&on_disk, discover::Links::All);
+    warn_of_skipped(&found);
+    for (path, error) in &found.faults {
+        if error.kind() == ErrorKind::NotFound {
+            bail!(
+                "{} does not exist; give a log file, a folder or a glob that matches, or - for standard input",
+                shown(path)
+            );
+        } else if paths.contains(path) || found.logs.is_empty() {
+            return Err(unreadable(path, error));
+        }
+        eprintln!("goodput: skipped: {}", unreadable(path, error));
+    }
+    let mut logs = merge_logs_of_one_container(found.logs);
+    for log in &mut logs {
+        for (copy, original) in discover::remove_copies(&mut log.files) {
+            warn_of_copy(&copy, &original);
+        }
+    }
+    remove_hard_links(&mut logs);
+    logs.extend(piped.into_iter().take(1).map(|path| Log {
+        files: vec![path.clone()],
+        path,
+        named: true,
+    }));
+    Ok(logs)
+}
+
+/// Every file of the logs, by a path that can be opened.
+pub fn paths_of(logs: &[Log]) -> impl Iterator<Item = &Path> {
+    let files = logs.iter().flat_map(|log| &log.files);
+    files.map(|file| if file == Path::new(STDIN) { Path::new("/dev/stdin") } else { file })
+}
+
+fn warn_of_skipped(found: &Found) {
+    for (reason, paths) in &found.skipped {
+        let mut paths = paths.clone();
+        if *reason == Skipped::Link {
+            let read: BTreeSet<&Path> = paths_of(&found.logs).collect();
+            // A link such as `latest.log` usually leads to something that is read anyway.
+            paths.retain(|link| match link.canonicalize() {
+                Ok(target) if target.is_dir() => !found.folders.contains(&target),
+                Ok(target) => discover::has_log_name(link) && !read.contains(target.as_path()),
+                Err(_) => false,
+            });
+        }
+        if !paths.is_empty() {
+            eprintln!("goodput: {}", reason.message(&paths));
+        }
+    }
+}
+
+/// Two backups of `/var/log/pods` may each hold a part of the same container's log. The ledger
+/// takes only one source for each container, so those parts have to be read as one log.
+fn merge_logs_of_one_container(logs: Vec<Log>) -> Vec<Log> {
+    let (mut merged, mut index_by_id) = (Vec::<Log>::new(), BTreeMap::new());
+    for log in logs {
+        let origin = discover::identify(&log.path).1;
+        let index = match origin.container {
+            Some(_) => *index_by_id.entry(origin.id).or_insert(merged.len()),
+            None => merged.len(),
+        };
+        match merged.get_mut(index) {
+            Some(first) => {
+                first.files.extend(log.files);
+                first.named |= log.named;
+                rotation::put_in_order(&mut first.files);
+            }
+            None => merged.push(log),
+        }
+    }
+    merged
+}
+
+/// A file with two names would otherwise be two jobs.
+fn remove_hard_links(logs: &mut Vec<Log>) {
+    let mut first_names: BTreeMap<FileId, PathBuf> = BTreeMap::new();
+    for log in logs.iter_mut() {
+        log.files.retain(|file| {
+            let Ok(metadata) = file.metadata() else { return true };
+            match first_names.entry(FileId::of(&metadata)) {
+                Entry::Vacant(entry) => {
+                    entry.insert(file.clone());
+                    true
+                }
+                Entry::Occupied(first) => {
+                    warn_of_copy(file, first.get());
+                    false
+                }
+            }
+        });
+    }
+    logs.retain(|log| !log.files.is_empty());
+}
+
+fn warn_of_copy(copy: &Path, original: &Path) {
+    eprintln!("goodput: skipped {}: all of it is also in {}", shown(copy), shown(original));
+}

@@ -1,0 +1,140 @@
+//! The thread that reads the command's output. Nothing waits for it until the command has ended,
+//! and then not for long.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{self, ExitStatus};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{io, thread};
+
+use anyhow::{Result, anyhow};
+use nix::sys::signal::Signal;
+
+use super::backlog::Backlog;
+use super::records::{self, Records};
+use super::{Options, name, say};
+use crate::ledger::{self, Source, View};
+use crate::model::digest::{Basis, Exit, Failure, Loss};
+use crate::model::event::{Reason, Role};
+use crate::model::job_key::JobKey;
+use crate::model::origin::Origin;
+use crate::model::snapshot::Snapshot;
+use crate::parse::frame::Scratch;
+use crate::parse::reader::Reader;
+use crate::platform::profile_dir;
+use crate::util::time::Time;
+
+/// How long the report may take. Halfway, what is still unread is skipped.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+type Ending = OnceLock<(Time, ExitStatus)>;
+
+pub struct Accountant {
+    backlog: Arc<Backlog>,
+    ending: Arc<Ending>,
+    report: Receiver<Result<Snapshot>>,
+}
+
+impl Accountant {
+    pub fn start(options: Options, backlog: Arc<Backlog>, start: Time) -> io::Result<Self> {
+        let (sender, report) = mpsc::channel();
+        let accountant = Self { backlog: backlog.clone(), ending: Arc::default(), report };
+        let ending = accountant.ending.clone();
+        thread::Builder::new()
+            .name("accountant".to_owned())
+            // That of a main thread, on which `report` runs the same code.
+            .stack_size(8 << 20)
+            .spawn(move || _ = sender.send(account(&options, &backlog, start, &ending)))?;
+        Ok(accountant)
+    }
+
+    pub fn command_ended(&self, at: Time, status: ExitStatus) {
+        _ = self.ending.set((at, status));
+    }
+
+    pub fn finish(self) -> Result<Snapshot> {
+        self.backlog.close();
+        let report = self.report.recv_timeout(PATIENCE / 2).or_else(|_| {
+            self.backlog.keep_only_the_end();
+            self.report.recv_timeout(PATIENCE / 2)
+        });
+        report.map_err(|error| match error {
+            RecvTimeoutError::Timeout => anyhow!("the accounting did not finish in {PATIENCE:?}"),
+            RecvTimeoutError::Disconnected => anyhow!("the accounting failed"),
+        })?
+    }
+}
+
+fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -> Result<Snapshot> {
+    let library = profile_dir::load(options.profiles.as_deref(), options.profile.as_deref())
+        .or_else(|error| {
+            say(format_args!(
+                "{error:#}\ngoodput: the command goes on, with the built-in profiles"
+            ));
+            profile_dir::load(None, None)
+        })?;
+    let mut reader = Reader::new(Arc::new(library), start);
+    let (mut records, mut scratch, mut skipped) = (Records::default(), Scratch::default(), 0);
+    reader.push(&records::tick(start), &mut scratch);
+    while let Some(mut chunk) = backlog.pop() {
+        if let Some(&(end, _)) = ending.get() {
+            chunk.read_at = chunk.read_at.min(end);
+        }
+        if chunk.skipped > 0 {
+            // The caveat below says what is missing, and this keeps it from reading as a stall.
+            reader.gap(Loss::Skipped, 0.0, chunk.read_at);
+        }
+        skipped += chunk.skipped;
+        reader.push(records.of(&chunk), &mut scratch);
+    }
+    skipped += backlog.skipped();
+
+    let &(end, status) = ending.wait();
+    let key = match &options.job {
+        Some(name) => JobKey::tied(name, None),
+        None => JobKey::new(&name::of(&options.command)),
+    };
+    let mut snapshot = snapshot(&key, reader, start, end, status);
+    for job in snapshot.jobs.iter_mut().filter(|_| skipped > 0) {
+        job.caveats.push(format!(
+            "goodput fell behind and skipped {skipped} bytes of output, so it may have missed \
+             steps and saves. The output itself was passed on whole."
+        ));
+    }
+    Ok(snapshot)
+}
+
+/// The ledger of a command that ran from `start` to `end`, whose output `reader` has read.
+fn snapshot(
+    key: &JobKey,
+    mut reader: Reader,
+    start: Time,
+    end: Time,
+    status: ExitStatus,
+) -> Snapshot {
+    reader.push(&records::tick(end), &mut Scratch::default());
+    let id = format!("run/{}/{start}", process::id());
+    let origin = Origin { unit: id.clone(), id, ..Origin::default() };
+    let mut digest = reader.into_digest();
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    digest.add_exit(Exit { at: end, failure: failure(status), is_final: true, code });
+    let source = Source { origin: Arc::new(origin), digest: Arc::new(digest) };
+    let mut jobs =
+        ledger::jobs(&crate::ledger::Workload::new(&key, vec![source]), View::AsOfLastLine);
+    // The stamps that look like a runtime's are our own.
+    jobs.iter_mut().for_each(|job| job.time_basis = Basis::Reading);
+    Snapshot::of(jobs)
+}
+
+fn failure(status: ExitStatus) -> Option<Failure> {
+    // A shell passes on its child's signal as 128 and the signal's number.
+    let signal = status.signal().or(status.code().map(|code| code - 128));
+    let (reason, role) = match signal.and_then(|number| Signal::try_from(number).ok()) {
+        _ if status.success() => return None,
+        Some(Signal::SIGTERM) => (Reason::Preempted, Role::Signal),
+        Some(Signal::SIGKILL | Signal::SIGINT | Signal::SIGHUP) => (Reason::Killed, Role::Signal),
+        _ => (Reason::Unknown, Role::Hint),
+    };
+    Some(Failure::of_job(reason, role, format!("The command ended with {status}")))
+}

@@ -1,0 +1,4 @@
+pub mod index;
+pub mod pause;
+pub mod restore;
+pub mod unlogged;

@@ -1,0 +1,221 @@
+//! Compaction: folds all of a workload's history before a cut into a base.
+
+pub mod cuts;
+
+use std::sync::Arc;
+
+use super::checkpoints::restore::{Proof, Restored};
+use super::summary::sums::sums_of;
+use super::summary::{self, advice, caveats};
+use super::timeline::account::Account;
+use super::totals::compacted::{Base, Past};
+use super::totals::sums::Sums;
+use super::{View, Workload, with_accounts};
+use crate::model::snapshot::coarse_timeline::Course;
+use crate::model::snapshot::{Category, Instant, Job, Times};
+use crate::util::time::Time;
+use cuts::JUST_BEFORE;
+
+/// How many entries from before the cut each of a job's lists keeps.
+const MOST_LISTED: usize = 128;
+const MOST_SLICES: usize = 128;
+/// For all finished jobs of a workload together. Each job keeps its totals, and at least one slice.
+const MOST_FINISHED_LISTED: usize = 32 * 1024;
+const MOST_FINISHED_SLICES: usize = 1024;
+
+const INEXACT_CUT: &str = "The job's history reached the agent's memory limit, and was compacted at \
+    a point that changes how its later events read. Its status and totals may be off. goodput report \
+    reads the whole log.";
+
+/// A later base for a workload.
+pub struct Compaction {
+    pub base: Base,
+    /// The workload was over its memory limit, so history that was still needed went into the base.
+    pub drops_needed_history: bool,
+}
+
+/// Why a workload's base stays where it is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoCut {
+    /// Nothing will change that until its logs grow.
+    TooLittleHistory,
+    /// It has old history, but no cut is possible now.
+    HeldBack,
+}
+
+/// No cut is made after `read_until`. None is made after what `needed_from` gives for a job either,
+/// unless the workload is over its memory limit.
+pub fn settle(
+    workload: &Workload,
+    view: View,
+    read_until: Time,
+    needed_from: &dyn Fn(&Job) -> Option<Time>,
+) -> Result<Compaction, NoCut> {
+    with_accounts(workload, view, |accounts, numbering| {
+        let forced = cuts::forced(workload, accounts, read_until);
+        let is_forced = forced.is_some();
+        let old_places = if is_forced { Vec::new() } else { cuts::old_places(accounts) };
+        if accounts.is_empty() || (old_places.is_empty() && !is_forced) {
+            return Err(NoCut::TooLittleHistory);
+        }
+        let jobs: Vec<Job> = accounts.iter().map(|each| summary::of(workload, each)).collect();
+        let needed = jobs.iter().filter_map(needed_from).fold(f64::MAX, f64::min);
+        let places = forced.unwrap_or_else(|| cuts::usual(&old_places, read_until.min(needed)));
+        let history_starts = workload.base.as_ref().map_or(f64::MIN, |base| base.cut());
+        let history_starts = history_starts.max(accounts[0].chapters[0].attempt.start);
+
+        let mut chosen = None;
+        for place in places.into_iter().filter(|place| place.cut() > history_starts) {
+            let (cut, index) = (place.cut(), place.account);
+            let mut base = fold(&accounts[index], &jobs[index], cut);
+            base.epochs = numbering.at(cut);
+            // The ledger of the trimmed digests does not need the finished jobs, which may be many.
+            match balance(base, workload, view, &accounts[index..], &jobs[index..]) {
+                Some((base, true)) => {
+                    chosen = Some((base, place));
+                    break;
+                }
+                Some((mut base, false)) if is_forced && chosen.is_none() => {
+                    base.add_caveat(INEXACT_CUT);
+                    chosen = Some((base, place));
+                }
+                _ => {}
+            }
+        }
+        let (mut base, place) = chosen.ok_or(NoCut::HeldBack)?;
+        let earlier = workload.base.iter().flat_map(|old| old.finished_jobs());
+        keep_finished(&mut base, earlier.chain(jobs.into_iter().take(place.account)).collect());
+        base.past.limit_names();
+        Ok(Compaction { base, drops_needed_history: place.at > needed })
+    })
+}
+
+fn keep_finished(base: &mut Base, jobs: Vec<Job>) {
+    let slices_each = (MOST_FINISHED_SLICES / jobs.len().max(1)).clamp(1, MOST_SLICES);
+    let course = |job: &Job| Some((job.id.clone(), Course::of_finished(job, slices_each)?.into()));
+    base.courses = jobs.iter().filter_map(course).collect();
+
+    let listed_in_all = |listed_each: usize| -> usize {
+        let lengths = jobs
+            .iter()
+            .flat_map(|job| [job.checkpoints.len(), job.interruptions.len(), job.restores.len()]);
+        lengths.map(|length| length.min(listed_each)).sum()
+    };
+    let mut listed_each = MOST_LISTED;
+    while listed_in_all(listed_each) > MOST_FINISHED_LISTED {
+        listed_each /= 2;
+    }
+    base.finished = jobs.into_iter().map(|job| abridged(job, f64::MAX, listed_each)).collect();
+}
+
+/// All of a base that does not depend on what is left after the cut.
+fn fold(account: &Account<'_>, job: &Job, cut: Time) -> Base {
+    let (chapters, old) = (&account.chapters, account.past.cloned().unwrap_or_default());
+    let index =
+        chapters.partition_point(|each| each.attempt.start <= cut + 2.0 * JUST_BEFORE).max(1) - 1;
+    let chapter = &chapters[index];
+    let saved = chapter
+        .pauses
+        .iter()
+        .rfind(|save| save.complete && save.step.is_some() && save.done.unwrap_or(save.seen) < cut);
+    let is_trusted =
+        |own: &Restored| index > 0 || account.past.is_none() || own.proof == Proof::Logged;
+    let checkpoint = (saved.map(|save| Restored::at_save(save, Proof::Assumed)))
+        .or(chapter.restored.clone().filter(is_trusted))
+        .or(index.checked_sub(1).map(|before| chapters[before].safe.clone()))
+        .or(account.past.map(Past::last_checkpoint))
+        .unwrap_or_else(|| Restored::scratch(Proof::Assumed));
+
+    // Work that a death after the cut has thrown away still stood at the cut.
+    let later = Times::between(&account.timeline, cut, f64::MAX);
+    let lost_later = chapters[index..].iter().filter_map(|each| each.rollback.as_ref());
+    let work = sums_of(account).times[Category::Productive as usize]
+        + lost_later.map(|rollback| rollback.lost()).sum::<f64>()
+        - later[Category::Productive as usize]
+        - later[Category::LostWork as usize];
+    let before = || account.timeline.iter().take_while(|part| part.start < cut);
+    let mut pace = old.pace;
+    for part in before().filter(|part| part.category == Category::Productive) {
+        pace.add(part.length(), part.steps.1 - part.steps.0);
+    }
+    let attempt_start = before().find(|part| part.attempt == index).map(|part| part.start);
+    let reported = chapters[..index]
+        .iter()
+        .rev()
+        .find_map(|each| each.track.as_ref().filter(|track| track.numbered));
+    let past = Past {
+        cut,
+        start: account.past.map_or(chapters[0].start, |past| past.start),
+        is_inner: account.is_inner(),
+        attempt_start: old.attempt_start.filter(|_| index == 0).or(attempt_start),
+        sums: Sums::default(),
+        work: work.max(0.0),
+        pace,
+        checkpoint: (checkpoint.step, checkpoint.label),
+        last_step: reported.map(|track| track.last().step as u64).or(old.last_step),
+        size: account.sizes[index].clone(),
+        saves: advice::recent_saves(account, cut),
+        timeline: job
+            .course
+            .as_ref()
+            .map(|own| own.coarse(job, cut, MOST_SLICES))
+            .unwrap_or_default(),
+        job: Job::default(),
+    };
+    let alive = chapter.attempt.sources.iter().map(|each| each.source.origin.id.clone()).collect();
+    Base { past, alive, ..Base::default() }
+}
+
+/// Gives the base the sums that the trimmed digests lack, and says whether they tell the story
+/// after the cut as the whole ones do.
+fn balance(
+    mut base: Base,
+    workload: &Workload,
+    view: View,
+    whole: &[Account<'_>],
+    jobs: &[Job],
+) -> Option<(Base, bool)> {
+    let trimmed = Workload { base: Some(Arc::new(base.clone())), ..workload.clone() };
+    let (sums, rest, is_alike) = with_accounts(&trimmed, view, |accounts, _| {
+        let story = |account: &Account<'_>| {
+            let own = account.chapters.iter().filter(|each| each.attempt.end > base.cut());
+            let ends = own.map(|each| {
+                let track = each.track.as_ref().filter(|track| track.numbered);
+                (each.rollback.is_some(), track.map(|track| track.last().step))
+            });
+            (account.status, ends.collect::<Vec<_>>())
+        };
+        let (first, is_alike) =
+            (accounts.first()?, accounts.iter().map(story).eq(whole.iter().map(story)));
+        Some((sums_of(first), summary::of(&trimmed, first), is_alike))
+    })?;
+    let past = &mut base.past;
+    past.sums = sums_of(&whole[0]).minus(&sums);
+    past.job = jobs[0].clone();
+    // An inferred restore has no time to go by.
+    past.job.restores.truncate(past.job.restores.len().saturating_sub(rest.restores.len()));
+    past.job = abridged(std::mem::take(&mut past.job), past.cut, MOST_LISTED);
+    past.job.metrics.retain(|name, _| !rest.metrics.contains_key(name));
+    past.job.caveats.retain(|own| !rest.caveats.contains(own) && !own.starts_with(caveats::LOST));
+    let is_as_timed = rest.goodput.is_some() == jobs[0].goodput.is_some();
+    Some((base, is_alike && is_as_timed))
+}
+
+/// With only the newest entries of its lists that came before `cut`.
+fn abridged(mut job: Job, cut: Time, most_listed: usize) -> Job {
+    let is_before = |at: Option<Instant>| at.is_some_and(|at| at.0 < cut);
+    job.checkpoints.retain(|each| is_before(each.timestamp));
+    job.interruptions
+        .retain(|each| each.t_interrupt.is_some_and(|at| at.0 < cut + 2.0 * JUST_BEFORE));
+    keep_newest(&mut job.checkpoints, most_listed);
+    keep_newest(&mut job.interruptions, most_listed);
+    keep_newest(&mut job.restores, most_listed);
+    keep_newest(&mut job.scheduler_ids, MOST_LISTED);
+    let (timeline, phase_spans, alerts, alert_details) = Default::default();
+    Job { timeline, phase_spans, alerts, alert_details, detail: None, course: None, ..job }
+}
+
+fn keep_newest<T>(list: &mut Vec<T>, most: usize) {
+    list.drain(..list.len().saturating_sub(most));
+    list.shrink_to_fit();
+}

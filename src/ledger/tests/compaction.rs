@@ -1,0 +1,367 @@
+//! A job whose old history is folded into a base, beside the same job with all of its history.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use serde_json::Value;
+
+use super::script::{BUILT_IN, OOM, Rank, Script, T0, WATCHDOG, only};
+use crate::ledger::compaction::{self, Compaction, NoCut, cuts};
+use crate::ledger::totals::compacted::Base;
+use crate::ledger::{self, Source, View, Workload};
+use crate::model::job_key::JobKey;
+use crate::model::snapshot::{Category, Job};
+use crate::parse::frame::Scratch;
+use crate::parse::reader::Reader;
+use crate::platform::logfile::discover;
+use crate::util::codec;
+use crate::util::time::{self, DAY};
+
+const VIEW: View = View::AsOfLastLine;
+
+/// Reads each log twice: into a reader that drops its past, and one that does not.
+#[derive(Default)]
+pub struct Twins {
+    whole: BTreeMap<String, Reader>,
+    settled: BTreeMap<String, Reader>,
+    pub base: Option<Arc<Base>>,
+    pub cuts: usize,
+    are_spans_unsent: bool,
+}
+
+impl Twins {
+    pub fn read(&mut self, logs: &mut BTreeMap<String, String>) {
+        for (path, text) in std::mem::take(logs) {
+            for readers in [&mut self.whole, &mut self.settled] {
+                let reader = readers
+                    .entry(path.clone())
+                    .or_insert_with(|| Reader::new(BUILT_IN.clone(), T0));
+                reader.push(text.as_bytes(), &mut Scratch::default());
+            }
+        }
+        if self.settled.values().map(Reader::weight).sum::<usize>() < cuts::MIN_WEIGHT_TO_COMPACT {
+            return;
+        }
+        let needed_from = |_: &Job| self.are_spans_unsent.then_some(T0);
+        let Ok(Compaction { base, .. }) =
+            compaction::settle(&self.workload(), VIEW, f64::MAX, &needed_from)
+        else {
+            return;
+        };
+        self.settled.retain(|path, reader| {
+            reader
+                .drop_before(base.cut(), base.is_alive(&discover::identify(Path::new(path)).1.id));
+            reader.clone().into_digest().span.is_some()
+        });
+        (self.base, self.cuts) =
+            (Some(codec::decode(&codec::encode(&base)).unwrap()), self.cuts + 1);
+    }
+
+    /// With all of its history.
+    pub fn unsettled(&self) -> Workload {
+        workload(&self.whole)
+    }
+
+    pub fn workload(&self) -> Workload {
+        Workload { base: self.base.clone(), ..workload(&self.settled) }
+    }
+
+    fn stored_bytes(&self) -> usize {
+        let readers = self.settled.values().map(|reader| codec::encode(&reader.save()).len());
+        codec::encode(&self.base).len() + readers.sum::<usize>()
+    }
+
+    /// Every field must agree, and each list must be the end of the whole one.
+    #[track_caller]
+    fn assert_alike(&self, tolerance: f64) -> Vec<Job> {
+        let whole = ledger::jobs(&workload(&self.whole), VIEW);
+        let settled = ledger::jobs(&self.workload(), VIEW);
+        assert_eq!(whole.len(), settled.len());
+        let [want, got] = [&whole, &settled].map(|jobs| serde_json::to_value(jobs).unwrap());
+        compare("jobs", &want, &got, tolerance);
+        settled
+    }
+}
+
+fn workload(readers: &BTreeMap<String, Reader>) -> Workload {
+    let source = |(path, reader): (&String, &Reader)| Source {
+        origin: Arc::new(discover::identify(Path::new(path)).1),
+        digest: Arc::new(reader.clone().into_digest()),
+    };
+    crate::ledger::Workload::new(&JobKey::new("gpt"), readers.iter().map(source).collect())
+}
+
+#[track_caller]
+fn compare(at: &str, want: &Value, got: &Value, tolerance: f64) {
+    match (want, got) {
+        (Value::Object(want), Value::Object(got)) => {
+            assert!(want.keys().eq(got.keys()), "{at}: {want:?} {got:?}");
+            for (key, value) in want {
+                compare(&format!("{at}.{key}"), value, &got[key], tolerance);
+            }
+        }
+        (Value::Array(want), Value::Array(got)) => {
+            assert!(
+                (want.len().min(128)..=want.len()).contains(&got.len()),
+                "{at}: {want:?} {got:?}"
+            );
+            for (back, (want, got)) in want.iter().rev().zip(got.iter().rev()).enumerate() {
+                compare(&format!("{at}[-{back}]"), want, got, tolerance);
+            }
+        }
+        (Value::Number(number), Value::Number(other)) if number.is_f64() => {
+            let off = number.as_f64().unwrap() - other.as_f64().unwrap();
+            // These multiply the step time by every step.
+            let is_product = at.contains("advice") || at.ends_with("timeLeft");
+            let tolerance =
+                tolerance + if is_product { 0.005 * number.as_f64().unwrap() } else { 0.0 };
+            assert!(
+                off.abs() <= tolerance * if at.contains("gpuSeconds") { 64.0 } else { 1.0 },
+                "{at}: {want} but {got}"
+            );
+        }
+        (Value::String(one), Value::String(other)) if one.starts_with("202") => {
+            let [one, other] =
+                [one, other].map(|text| time::parse(text.as_bytes()).unwrap().0.time);
+            assert!((one - other).abs() <= tolerance, "{at}: {want} but {got}");
+        }
+        (Value::String(_), Value::String(_))
+            if at.ends_with("arithmetic") || at.ends_with("title") => {}
+        _ => assert_eq!(want, got, "{at}"),
+    }
+}
+
+/// Ten minutes of steps, and a save.
+pub fn train_and_save(script: &mut Script, rng: &mut Rng) {
+    for _ in 0..20 {
+        script.one_step(script.step_time * (0.98 + 0.04 * rng.f64()));
+    }
+    script.save(18.0 + 4.0 * rng.f64());
+}
+
+pub fn long_script() -> Script {
+    let mut script = Script::two_pods();
+    (script.step_time, script.total_steps) = (29.0, 900_000);
+    script.say(Rank::First, "using world size: 64").start(90.0, 0);
+    script
+}
+
+#[test]
+fn ninety_days_have_the_same_totals_with_settling_as_without_in_under_256_kib() {
+    let (mut script, mut rng, mut twins) = (long_script(), Rng::with_seed(90), Twins::default());
+    let (mut restarts, mut largest) = (0, 0);
+    while script.clock < 90.0 * DAY {
+        train_and_save(&mut script, &mut rng);
+        let saved = script.step;
+        if rng.u32(..200) == 0 {
+            script.one_step(900.0).train_to(saved + 20).evaluate(120.0).save(20.0);
+        } else if restarts < 500 && script.clock > f64::from(restarts + 1) * 0.179 * DAY {
+            script.train_to(saved + rng.u64(..20)).wait(9.0);
+            script.say(Rank::Last, [OOM, WATCHDOG, "bye"][rng.usize(..3)]);
+            let older = if rng.u32(..10) == 0 { 40 } else { 0 };
+            let size = format!("using world size: {}", [64, 48][rng.usize(..2)]);
+            script
+                .new_pods(30.0 + 300.0 * rng.f64())
+                .say(Rank::First, &size)
+                .start(90.0, saved - older);
+            restarts += 1;
+            if restarts % 4 == 0 {
+                let cuts = twins.cuts;
+                largest = largest.max(twins.stored_bytes());
+                twins.read(&mut script.logs);
+                if twins.cuts == cuts + 1 && cuts % 16 == 0 {
+                    twins.assert_alike(0.01);
+                }
+            }
+        }
+    }
+    twins.read(&mut script.done().logs);
+    let job = only(twins.assert_alike(0.01));
+    assert!(job.interruption_count == 500 && job.checkpoint_count > 12_000 && twins.cuts > 20);
+    assert!(largest < 256 * 1024, "{largest} bytes");
+
+    let past = &twins.base.as_ref().unwrap().past;
+    let coarse: f64 = past.timeline.iter().flat_map(|slice| slice.times).sum();
+    assert!(past.timeline.len() == 128 && (coarse - (past.cut - T0)).abs() < 0.1);
+    let midnights = past.timeline.iter().filter(|slice| slice.end % DAY == 0.0);
+    assert_eq!(midnights.count() as f64, (past.cut / DAY).floor() - (T0 / DAY).floor());
+    println!("{} cuts, at most {largest} bytes, {} saves", twins.cuts, job.checkpoint_count);
+}
+
+pub fn settled_once() -> (Script, Twins) {
+    let (mut script, mut rng, mut twins) = (long_script(), Rng::with_seed(1), Twins::default());
+    (0..700).for_each(|_| train_and_save(&mut script, &mut rng));
+    twins.read(&mut script.logs);
+    assert_eq!(twins.cuts, 1);
+    (script, twins)
+}
+
+#[test]
+fn a_rollback_into_the_base_is_charged_at_its_mean_step_time() {
+    for restored in [7000, 0] {
+        let (mut script, mut twins) = settled_once();
+        script.say(Rank::Last, OOM).new_pods(60.0).start(90.0, restored).train_to(restored + 30);
+        twins.read(&mut script.logs);
+        // A twentieth of a percent of the 14,000 steps.
+        let job = only(twins.assert_alike(200.0));
+        let productive = job.times.get(Category::Productive).unwrap();
+        assert!((productive / (29.0 * (restored + 30) as f64) - 1.0).abs() < 0.002, "{productive}");
+    }
+}
+
+#[test]
+fn a_death_long_after_the_last_save_goes_back_to_that_save_in_the_base() {
+    let (mut script, mut twins) = settled_once();
+    for _ in 0..900 {
+        script.train_to(script.step + 10).evaluate(100.0);
+    }
+    twins.read(&mut script.logs);
+    twins.read(&mut script.say(Rank::Last, OOM).logs);
+    let job = only(twins.assert_alike(200.0));
+    assert_eq!((twins.cuts, job.interruptions[0].checkpoint_step), (2, Some(14_000)));
+}
+
+#[test]
+fn a_crash_loop_settles_too() {
+    let (mut script, mut twins) = settled_once();
+    for turn in 0..90 {
+        script.say_all(OOM).new_pods(60.0).start(90.0, 14_000);
+        for _ in 0..3 {
+            script
+                .train_to(14_000 + turn % 3)
+                .say_all(OOM)
+                .new_containers(30.0)
+                .start(90.0, 14_000);
+        }
+        twins.read(&mut script.logs);
+    }
+    twins.read(&mut script.train_to(14_003).logs);
+    // These attempts are too short to show a pace, and go by the printed one.
+    assert_eq!(only(twins.assert_alike(0.05)).attempt_count, 361);
+    assert!(twins.settled.len() < 250, "{} sources", twins.settled.len());
+}
+
+#[test]
+fn jobs_that_follow_each_other_in_one_log_keep_their_ids_and_figures() {
+    let (mut script, mut rng, mut twins) = (Script::new(), Rng::with_seed(2), Twins::default());
+    for saves in [100, 30, 900, 10, 200, 300, 50] {
+        script.wait(600.0).start(90.0, 0);
+        (0..saves).for_each(|_| train_and_save(&mut script, &mut rng));
+        twins.read(&mut script.train_to(script.step + 5).done().logs);
+        twins.assert_alike(0.01);
+    }
+    assert!(twins.base.unwrap().finished.len() >= 3);
+}
+
+#[test]
+fn steps_that_count_within_an_epoch_keep_their_numbers() {
+    let (mut script, mut twins) = (Script::new(), Twins::default());
+    for epoch in 0..1500 {
+        for batch in 1..=10 {
+            let line = format!("Epoch [{epoch}/2000] Step [{batch}/10] loss: 0.5");
+            script.wait(10.0).say(Rank::First, &line);
+        }
+        script.wait(70.0).say(Rank::First, &format!("Saved checkpoint to /c/epoch{epoch}.pt"));
+        if epoch == 99 {
+            script.say(Rank::First, OOM).new_pods(60.0);
+        }
+        if epoch % 100 == 0 {
+            twins.read(&mut script.logs);
+        }
+    }
+    twins.read(&mut script.logs);
+    assert_eq!((only(twins.assert_alike(0.01)).current_step, twins.cuts > 1), (Some(15_000), true));
+}
+
+#[test]
+fn history_that_is_still_needed_is_not_cut() {
+    let (_, twins) = settled_once();
+    let (whole, cut) = (workload(&twins.whole), twins.base.unwrap().cut());
+    let settle = |read_until, needed| compaction::settle(&whole, VIEW, read_until, &|_| needed);
+    assert!(settle(f64::MAX, Some(cut - DAY)).unwrap().base.cut() < cut - DAY);
+    assert!(settle(cut - DAY, None).unwrap().base.cut() < cut - DAY);
+    assert_eq!(settle(f64::MAX, Some(T0)).err(), Some(NoCut::HeldBack));
+}
+
+#[test]
+fn history_is_compacted_however_few_reports_lie_between_checkpoints() {
+    for reports_between in 1..=3 {
+        let (mut script, mut twins) = (Script::new(), Twins::default());
+        for step in 1..=3000 * reports_between {
+            script.wait(10.0).say(Rank::First, &format!("step {step} loss 2.5"));
+            if step % reports_between == 0 {
+                script.wait(2.0).say(Rank::First, &format!("Saved checkpoint to /c/step-{step}"));
+            }
+            if step % (100 * reports_between) == 0 {
+                twins.read(&mut script.logs);
+            }
+        }
+        let job = only(twins.assert_alike(0.01));
+        assert_eq!(job.checkpoint_count, 3000);
+        assert!(job.checkpoints.len() < 750, "{} are held", job.checkpoints.len());
+    }
+}
+
+#[test]
+fn checkpoints_that_are_inferred_from_pauses_count_once() {
+    let (mut script, mut twins) = (Script::new(), Twins::default());
+    script.say(Rank::First, "***** Running training *****");
+    let mut elapsed = 0;
+    for step in 1..=12_000 {
+        let took = if step > 1 && step % 4 == 1 { 4 } else { 1 };
+        elapsed += took;
+        let clock = format!("{}:{:02}:{:02}", elapsed / 3600, elapsed / 60 % 60, elapsed % 60);
+        let bar = format!(" 10%|#| {step}/90000 [{clock}<00:10,  1.00s/it]");
+        script.wait(f64::from(took)).say(Rank::First, &bar);
+        if step % 4 == 0 {
+            script.say(Rank::First, "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 0.1}");
+        }
+        if step % 2400 == 0 {
+            twins.read(&mut script.logs);
+        }
+    }
+    assert!(twins.cuts > 1);
+    assert_eq!(only(twins.assert_alike(0.01)).checkpoint_count, 2999);
+}
+
+#[test]
+fn a_thousand_trainings_in_one_log_all_stay() {
+    let (mut script, mut twins) = (Script::new(), Twins::default());
+    for training in 1..=1000 {
+        script.wait(60.0).start(20.0, 0).train_to(4).save(3.0).train_to(8).done();
+        if training % 250 == 0 {
+            twins.read(&mut script.logs);
+        }
+    }
+    assert_eq!(twins.assert_alike(0.01).len(), 1000);
+    assert!(twins.base.unwrap().finished.len() > 900);
+}
+
+#[test]
+fn over_the_memory_limit_history_is_compacted_though_its_spans_are_unsent() {
+    let (mut script, mut twins) = (Script::new(), Twins::default());
+    twins.are_spans_unsent = true;
+    script.start(90.0, 0);
+    for round in 1..=2 {
+        (0..7000).for_each(|_| _ = script.train_to(script.step + 4).save(20.0));
+        twins.read(&mut script.logs);
+        assert_eq!(twins.cuts, round - 1);
+    }
+    assert!(twins.settled.values().all(|reader| reader.weight() < cuts::weight_limit(1) * 3 / 4));
+    assert_eq!(only(twins.assert_alike(0.01)).checkpoint_count, 14_000);
+}
+
+#[test]
+fn checkpoints_with_no_steps_between_them_are_counted_and_the_job_says_it_is_not_sure() {
+    let (mut script, mut twins) = (Script::new(), Twins::default());
+    script.start(90.0, 0).train_to(100);
+    (0..14_000).for_each(|_| _ = script.wait(5.0).save(20.0));
+    twins.read(&mut script.logs);
+    assert!(twins.settled.values().all(|reader| reader.weight() < cuts::weight_limit(1) * 3 / 4));
+    let [whole, compacted] =
+        [twins.unsettled(), twins.workload()].map(|workload| only(ledger::jobs(&workload, VIEW)));
+    assert_eq!((compacted.checkpoint_count, &compacted.id), (whole.checkpoint_count, &whole.id));
+    assert!(compacted.caveats.iter().any(|caveat| caveat.contains("memory limit")));
+}

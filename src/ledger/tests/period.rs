@@ -1,0 +1,317 @@
+//! Periods of a job: by hand, against each other, and settled against unsettled.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::compaction::{Twins, long_script, settled_once, train_and_save};
+use super::script::{OOM, Rank, Script, T0, WATCHDOG, assert_times, only};
+use super::simulated::{self, seeds};
+use crate::ledger::period::within;
+use crate::ledger::{self, View, Workload};
+use crate::model::gpu_usage::{Hardware, Holding};
+use crate::model::scheduler::Schedule;
+use crate::model::settings::{Prices, Setting};
+use crate::model::snapshot::Category::*;
+use crate::model::snapshot::{Amounts, By, Job, Rollup};
+use crate::util::codec;
+use crate::util::time::{DAY, Time};
+
+fn priced(workload: Workload) -> Vec<Job> {
+    let prices = ["3.6", "H100=7.2"].map(|text| text.parse().unwrap());
+    let setting = Arc::new(Setting { prices: Prices::new(prices, None), ..Setting::default() });
+    ledger::jobs(&Workload { setting, ..workload }, View::AsOfLastLine)
+}
+
+fn holding(from: f64, to: f64, gpus: f64, model: &str) -> Holding {
+    let (model, joules) = (model.to_owned(), Some(to - from));
+    Holding { from: T0 + from, to: T0 + to, gpus, model, is_shared: false, joules }
+}
+
+fn part(job: &Job, from: f64, to: f64) -> Job {
+    within(job.clone(), &(T0 + from..T0 + to)).unwrap()
+}
+
+/// The example in `docs/accounting.md`, on 8 GPUs and then on 4.
+fn example() -> Script {
+    let mut script = Script::new();
+    script.say(Rank::First, "using world size: 8").start(60.0, 0).train_to(50).save(20.0);
+    script.train_to(80).wait(5.0).say(Rank::Last, OOM).new_pods(120.0);
+    script.say(Rank::First, "using world size: 4").start(90.0, 50).train_to(69).wait(300.0);
+    script.train_to(100).done().wait(5.0).say_all("exiting");
+    script
+}
+
+/// The nine times, GPU times and costs, and then the checkpoints and interruptions.
+fn figures(job: Option<&Job>) -> Vec<f64> {
+    let Some(job) = job else { return vec![0.0; 29] };
+    let amounts = |own: Option<Amounts>| own.unwrap().0;
+    let all = [job.times.0.unwrap(), amounts(job.gpu_seconds), amounts(job.gpu_costs)].concat();
+    [all, vec![job.checkpoint_count as f64, job.interruption_count as f64]].concat()
+}
+
+#[track_caller]
+fn assert_close(got: &[f64], want: &[f64], case: impl std::fmt::Debug) {
+    let is_close = |(got, want): (&f64, &f64)| (got - want).abs() < 0.01 + 1e-6 * want;
+    assert!(got.iter().zip(want).all(is_close), "{case:?}:\n{got:.2?}\n{want:.2?}");
+}
+
+/// Cuts at random, and at the instants of events, where one could be counted twice or not at all.
+#[track_caller]
+fn assert_parts_add_up(job: &Job, rng: &mut Rng) {
+    let (start, length) = (job.training_start_time.unwrap().0, job.training_time.unwrap().0);
+    let events = (job.checkpoints.iter().map(|own| own.timestamp))
+        .chain(job.interruptions.iter().map(|own| own.t_interrupt))
+        .chain([job.training_start_time, job.last_updated]);
+    let mut cuts = rng.choose_multiple(events.flatten().map(|at| at.0), 4);
+    cuts.extend((0..rng.usize(1..8)).map(|_| start + length * (1.2 * rng.f64() - 0.1)));
+    cuts.extend([f64::MIN, f64::MAX]);
+    cuts.sort_by(f64::total_cmp);
+    cuts.dedup();
+    let parts: Vec<Job> =
+        cuts.array_windows().filter_map(|[from, to]| within(job.clone(), &(*from..*to))).collect();
+    let mut sum = figures(None);
+    for part in &parts {
+        sum.iter_mut().zip(figures(Some(part))).for_each(|(sum, own)| *sum += own);
+        let period = part.period.as_ref().unwrap();
+        let off = part.training_time.unwrap().0 - (period.until.0 - period.since.0);
+        assert!(off.abs() < 0.1, "{period:?} is off by {off}");
+    }
+    assert_close(&sum, &figures(Some(job)), &cuts);
+    assert!(parts.iter().flat_map(|part| &part.checkpoints).eq(&job.checkpoints));
+    assert!(parts.iter().flat_map(|part| &part.interruptions).eq(&job.interruptions));
+}
+
+#[test]
+fn a_period_has_the_time_the_cost_and_the_events_that_lie_in_it() {
+    let job = only(priced(example().workload()));
+    let middle = part(&job, 500.0, 1100.0);
+    assert_times(
+        &middle,
+        &[
+            (Productive, 65.0),
+            (Checkpoint, 20.0),
+            (LostWork, 305.0),
+            (Reschedule, 120.0),
+            (Resume, 90.0),
+        ],
+    );
+    let ratios = [middle.goodput, middle.scheduling_goodput, middle.runtime_goodput];
+    assert_close(
+        &ratios.map(|own| 1000.0 * own.unwrap()),
+        &[65.0 / 0.6, 800.0, 65.0 / 0.48],
+        "ratios",
+    );
+    assert_eq!((middle.gpu_cost, middle.lost_gpu_cost), (Some(3.46), Some(2.96)));
+    assert_eq!(
+        (middle.checkpoint_count, middle.restores.len(), &middle.causes),
+        (1, 1, &job.causes)
+    );
+
+    // What a rollback after the period threw away is lost in it.
+    let early = part(&job, 600.0, 700.0);
+    assert_times(&early, &[(LostWork, 100.0)]);
+    assert_eq!(
+        (early.interruption_count, early.causes.len(), early.avg_checkpoint_duration),
+        (0, 0, None)
+    );
+
+    assert!(within(job.clone(), &(T0 - 9.0..T0)).is_none());
+    assert!(within(job.clone(), &(T0 + 1900.0..f64::MAX)).is_none());
+    let whole = part(&job, -1.0, 9000.0);
+    assert_eq!(Job { period: None, course: job.course.clone(), ..whole }, job);
+}
+
+#[test]
+fn gpu_time_follows_shares_models_and_what_stayed_held() {
+    let holdings = vec![
+        holding(0.0, 300.0, 8.0, "A100"),
+        holding(300.0, 945.0, 6.0, "A100"),
+        holding(1005.0, 1900.0, 2.0, "H100"),
+    ];
+    let hardware = Arc::new(Hardware { holdings, ..Hardware::default() });
+    let job = only(priced(Workload { hardware, ..example().workload() }));
+    let spent = |job: &Job, from, to| {
+        let part = part(job, from, to);
+        (part.gpu_seconds.unwrap().total().round(), part.gpu_cost.unwrap(), part.energy_joules)
+    };
+    assert_eq!(spent(&job, 200.0, 350.0), (1100.0, 1.1, None));
+    assert_eq!(spent(&job, 935.0, 1105.0), (260.0, 0.46, None));
+
+    let sizes = vec![(T0, 16), (T0 + 900.0, 0), (T0 + 1000.0, 32)];
+    let schedule = Arc::new(Schedule { sizes, ..Schedule::default() });
+    let job = only(priced(Workload { schedule, ..example().workload() }));
+    assert_eq!(spent(&job, 890.0, 1010.0), (480.0, 0.48, None));
+}
+
+#[test]
+fn adjacent_periods_add_up_to_the_whole() {
+    for seed in seeds(100) {
+        let (script, mut rng) = (simulated::script(seed), Rng::with_seed(seed));
+        let stretch = script.clock / 12.0;
+        let holdings = (0..12).filter_map(|index| {
+            let (from, gpus) = (f64::from(index) * stretch, rng.u8(1..9).into());
+            let model = ["A100", "H100"][rng.usize(..2)];
+            (index == 0 || rng.u8(..4) > 0).then(|| holding(from, from + stretch, gpus, model))
+        });
+        let hardware = Arc::new(Hardware { holdings: holdings.collect(), ..Hardware::default() });
+        assert_parts_add_up(&only(priced(Workload { hardware, ..script.workload() })), &mut rng);
+    }
+}
+
+/// Each category of a period must be within the bound that the settled job gives. Returns that.
+#[track_caller]
+fn assert_within_bound(whole: &Job, settled: &Job, period: Range<Time>) -> f64 {
+    let [want, got] = [whole, settled].map(|job| within(job.clone(), &period));
+    let bound = got.as_ref().map_or(0.0, |got| got.period.as_ref().unwrap().error_bound.0);
+    let is_told = got.iter().flat_map(|got| &got.caveats).any(|own| own.contains("off by up to"));
+    assert_eq!(is_told, bound > 0.5);
+    let [want, got] = [want, got].map(|job| figures(job.as_ref()));
+    if bound == 0.0 {
+        assert_close(&got, &want, &period);
+    }
+    assert!(
+        (0..9).all(|at| (want[at] - got[at]).abs() < bound + 0.1),
+        "{period:?}: {bound}\n{got:?}\n{want:?}"
+    );
+    bound
+}
+
+#[test]
+fn settled_history_is_exact_for_whole_days_and_otherwise_within_its_bound() {
+    let (mut script, mut rng, mut twins) = (long_script(), Rng::with_seed(3), Twins::default());
+    while script.clock < 20.0 * DAY {
+        (0..rng.u32(1..16)).for_each(|_| train_and_save(&mut script, &mut rng));
+        let saved = script.step;
+        script
+            .train_to(saved + rng.u64(..20))
+            .wait(9.0)
+            .say(Rank::Last, [OOM, WATCHDOG][rng.usize(..2)]);
+        let size = format!("using world size: {}", [64, 48][rng.usize(..2)]);
+        script.new_pods(30.0 + 900.0 * rng.f64()).say(Rank::First, &size).start(90.0, saved);
+        if rng.u8(..8) == 0 {
+            twins.read(&mut script.logs);
+        }
+    }
+    twins.read(&mut script.train_to(script.step + 9).done().logs);
+    let (whole, settled) = (only(priced(twins.unsettled())), only(priced(twins.workload())));
+    assert!(twins.cuts > 3 && settled.interruptions.len() + 50 < settled.interruption_count);
+
+    let midnight = T0 - T0 % DAY;
+    for day in 0..21 {
+        let from = midnight + f64::from(day) * DAY;
+        assert_eq!(assert_within_bound(&whole, &settled, from..from + DAY), 0.0);
+    }
+    let cut = twins.base.as_ref().unwrap().cut();
+    assert_eq!(assert_within_bound(&whole, &settled, cut..cut + 500.0), 0.0);
+    let (mut widest, mut worst) = (0.0_f64, 0.0_f64);
+    for _ in 0..200 {
+        let from = T0 + 13.0 * DAY * rng.f64();
+        let week = from..from + 7.0 * DAY;
+        widest = widest.max(assert_within_bound(&whole, &settled, week.clone()));
+        let [want, got] = [&whole, &settled].map(|job| within(job.clone(), &week).unwrap());
+        worst = worst.max(100.0 * (want.goodput.unwrap() - got.goodput.unwrap()).abs());
+        assert_within_bound(&whole, &settled, from..from + DAY * rng.f64());
+        assert_parts_add_up(&settled, &mut rng);
+    }
+    println!(
+        "A week's goodput is off by at most {worst:.2} points; the widest bound is {widest:.0} s."
+    );
+    assert!(worst < 0.5 && widest > 0.0);
+
+    let first_day = within(settled.clone(), &(T0..T0 + DAY)).unwrap();
+    assert!(first_day.interruption_count > 0 && first_day.causes.is_empty());
+    assert!(first_day.caveats.last().unwrap().contains("causes are unknown"));
+    let [want, got] = [whole, settled].map(|job| within(job, &(T0..cut)).unwrap().causes);
+    assert_eq!(got, want);
+}
+
+#[test]
+fn a_rollback_into_settled_history_is_lost_where_the_work_was_done_also_after_later_cuts() {
+    let ((mut script, mut twins), mut rng) = (settled_once(), Rng::with_seed(4));
+    script.say(Rank::Last, OOM).new_pods(60.0).start(90.0, 4000);
+    for (saves, cuts) in [(3, 1), (900, 2)] {
+        (0..saves).for_each(|_| train_and_save(&mut script, &mut rng));
+        twins.read(&mut script.logs);
+        let job = only(priced(twins.workload()));
+        // Step 4000 was saved after a day and a third.
+        let (kept, lost) = (part(&job, 0.0, 1.2 * DAY), part(&job, 1.6 * DAY, 4.0 * DAY));
+        assert_eq!(
+            (twins.cuts, kept.times.get(LostWork), lost.goodput),
+            (cuts, Some(0.0), Some(0.0))
+        );
+        assert_eq!(lost.gpu_seconds.unwrap().get(Productive), 0.0);
+        assert_parts_add_up(&job, &mut rng);
+    }
+}
+
+#[test]
+fn jobs_that_have_gone_into_a_base_whole_keep_their_periods_in_bounded_room() {
+    let (mut script, mut rng, mut twins) = (Script::new(), Rng::with_seed(2), Twins::default());
+    for saves in [700, 30, 900].into_iter().chain([40; 30]) {
+        script.wait(600.0).say(Rank::First, "using world size: 8").start(90.0, 0);
+        (0..saves).for_each(|_| train_and_save(&mut script, &mut rng));
+        twins.read(&mut script.train_to(script.step + 5).done().logs);
+    }
+    let base = twins.base.clone().unwrap();
+    let sizes = base
+        .finished_jobs()
+        .map(|job| job.course.unwrap().coarse(&Job::default(), f64::MAX, 9999).len());
+    assert!(base.finished.len() > 16 && (900..=1024).contains(&sizes.sum::<usize>()));
+    assert!(codec::encode(&base.courses).len() < 64 * 1024);
+
+    let gpus = Some((8, crate::model::snapshot::GpuSource::Flag));
+    let account = |workload: Workload| {
+        let setting = Arc::new(Setting { gpus, ..Setting::default() });
+        let jobs = ledger::jobs(&Workload { setting, ..workload }, View::AsOfLastLine);
+        // A base keeps the prices that it was made with, which here are none.
+        jobs.into_iter().map(|job| Job { gpu_costs: job.gpu_seconds, ..job })
+    };
+    for (whole, settled) in account(twins.unsettled()).zip(account(twins.workload())).take(6) {
+        let (start, length) =
+            (whole.training_start_time.unwrap().0, whole.training_time.unwrap().0);
+        assert!(
+            assert_within_bound(&whole, &settled, start + length / 3.0..f64::MAX) < 0.01 * length
+        );
+        assert_parts_add_up(&settled, &mut rng);
+        // An earlier version stored no course.
+        let bare = Job { course: None, ..settled };
+        assert_within_bound(&whole, &bare, start + length / 3.0..f64::MAX);
+        assert_parts_add_up(&bare, &mut rng);
+    }
+}
+
+#[test]
+fn a_roll_up_by_label_adds_up_money_only_where_all_of_it_is_known_in_one_currency() {
+    let job = only(priced(example().workload()));
+    let of_team = |team: &str| Job { labels: [("team".into(), team.into())].into(), ..job.clone() };
+    let jobs = [
+        of_team("a"),
+        of_team("a"),
+        of_team("b"),
+        Job { gpu_costs: None, gpu_cost: None, currency: None, ..of_team("b") },
+        Job { currency: Some("EUR".into()), ..job.clone() },
+        Job { labels: of_team("c").labels, ..Job::default() },
+    ];
+    let rollup = Rollup::of(&jobs, By::Label("team".into()));
+    let got = rollup.groups.iter().map(|own| (own.key.as_deref(), own.job_count, own.gpu_cost));
+    let cost = job.gpu_cost.unwrap();
+    assert_eq!(
+        got.collect::<Vec<_>>(),
+        [
+            (Some("a"), 2, Some(2.0 * cost)),
+            (Some("b"), 2, None),
+            (None, 1, Some(cost)),
+            (Some("c"), 1, None)
+        ]
+    );
+    assert_eq!(
+        (rollup.total.gpu_cost, rollup.groups[3].goodput, rollup.caveats.len()),
+        (None, None, 3)
+    );
+    // A group of one job has that job's goodput, though its wait held no GPU.
+    let alone = &rollup.groups[2];
+    assert!((alone.goodput.unwrap() - job.goodput.unwrap()).abs() < 1e-12);
+    assert!((alone.gpu_goodput.unwrap() - 6000.0 / 10_660.0).abs() < 1e-6);
+}

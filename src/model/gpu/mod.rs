@@ -1,0 +1,3 @@
+pub mod device;
+pub mod fault;
+pub mod tenancy;

@@ -1,0 +1,12 @@
+pub mod digest;
+pub mod event;
+pub mod export_progress;
+pub mod gpu;
+pub mod gpu_usage;
+pub mod job_key;
+pub mod node;
+pub mod origin;
+pub mod redact;
+pub mod scheduler;
+pub mod settings;
+pub mod snapshot;

@@ -1,0 +1,56 @@
+//! The gate for a local user who may not read a job's log: figures, and no word of the log.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use super::mask::MASK;
+use super::{Form, Gate};
+
+/// Names that the ledger gives to values and to the states of trials.
+const LEDGER_NAMES: [&str; 9] = [
+    "batches_per_second",
+    "batches_processed",
+    "checkpoint_failures",
+    "checkpoint_saves",
+    "current_epoch",
+    "iteration_seconds",
+    "complete",
+    "interrupted",
+    "running",
+];
+
+/// The names that goodput and its profiles define. They tell nothing of what a log says.
+pub struct PublicNames(HashSet<String>);
+
+impl PublicNames {
+    pub fn new(profile_names: impl Iterator<Item = String>) -> Self {
+        Self(profile_names.chain(LEDGER_NAMES.map(str::to_owned)).collect())
+    }
+}
+
+/// Withholds lines, paths and values. A name that the log chose gets an alias, so that its figures
+/// stay apart from the others and still add up.
+pub struct FiguresOnly<'a> {
+    pub public_names: &'a PublicNames,
+    /// Aliases differ between jobs, so nobody can learn one by writing the name in a log of their own.
+    pub job_key: &'a str,
+}
+
+impl Gate for FiguresOnly<'_> {
+    fn pass<'a>(&self, form: Form, text: &'a str) -> Cow<'a, str> {
+        /// Random and never stored, so that an alias cannot be checked against a guess.
+        static ALIAS_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        // The number of a trial or a fold is a figure.
+        let is_small_number = text.parse::<u16>().is_ok();
+        match form {
+            Form::Name | Form::Value if is_small_number => Cow::Borrowed(text),
+            Form::Name if self.public_names.0.contains(text) => Cow::Borrowed(text),
+            Form::Name => {
+                format!("{MASK}~{:016x}", ALIAS_KEY.hash_one((self.job_key, text))).into()
+            }
+            Form::Line | Form::Path | Form::Value => Cow::Owned(String::new()),
+        }
+    }
+}

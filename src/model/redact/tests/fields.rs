@@ -1,0 +1,115 @@
+//! Plants a word in every text that a profile can capture, and searches what leaves the process.
+
+use std::sync::Arc;
+
+use crate::ledger::tests::script::{BUILT_IN, Rank, Script};
+use crate::ledger::{self, View, Workload};
+use crate::model::digest::{Digest, What};
+use crate::model::redact::Policy;
+use crate::model::redact::fields::HoldsLogText;
+use crate::model::redact::figures_only::FiguresOnly;
+use crate::model::settings::Setting;
+use crate::parse::profile::{RESERVED, Slot};
+
+/// Each text is `planted` and its slot's name. That is harmless, so only `FiguresOnly` removes it.
+fn planted_log(trainings: u64) -> Workload {
+    let mut script = Script::new();
+    let mut say = |kind: &str, fields: &str| {
+        script.wait(30.0).say(Rank::Last, &format!(r#"{{"goodput_event": "{kind}", {fields}}}"#));
+    };
+    let phase = r#""key": "planted_key", "site": "planted_site", "outcome": "planted_outcome""#;
+    for first_step in (0..trainings).map(|attempt| 10 * attempt) {
+        say("start", r#""model": "planted_model", "fold": "planted_fold""#);
+        say("restore", &format!(r#""step": {first_step}, "path": "planted_path""#));
+        for step in first_step + 1..=first_step + 10 {
+            say("step", &format!(r#""step": {step}, "loss": 2.5, "planted_metric": 1"#));
+        }
+        say("phase_start", &format!(r#""phase": "planted_phase", {phase}"#));
+        say("phase_end", &format!(r#""phase": "planted_phase", {phase}"#));
+        let parameters = r#""parameters": {"planted_parameters": "planted_value"}"#;
+        say("phase_end", &format!(r#""phase": "trial", {phase}, {parameters}"#));
+        say("phase_start", r#""phase": "planted_unfinished""#);
+        let step = first_step + 10;
+        say("eval_done", &format!(r#""step": {step}, "planted_result": 1"#));
+        say("save_done", &format!(r#""step": {step}, "path": "planted_path""#));
+        say("failure", r#""reason": "hardware", "node": "planted_node", "note": planted_line"#);
+    }
+    let setting = Arc::new(Setting { has_detail: true, ..Setting::default() });
+    Workload { setting, ..script.workload() }
+}
+
+/// `Debug` shows every field, also those that are not serialized.
+#[track_caller]
+fn assert_all_is_withheld(mut holder: impl HoldsLogText + std::fmt::Debug) {
+    assert!(format!("{holder:?}").contains("planted_line"));
+    holder.redact(&FiguresOnly { public_names: &BUILT_IN.public_names(), job_key: "" });
+    let shown = format!("{holder:#?}");
+    assert_eq!(Vec::from_iter(shown.lines().filter(|line| line.contains("planted"))), [""; 0]);
+}
+
+#[test]
+fn the_planted_log_fills_every_text_that_a_profile_can_capture() {
+    let shown = format!("{:?}", ledger::jobs(&planted_log(3), View::AsOfLastLine));
+    let texts = RESERVED.iter().filter(|(_, slot)| matches!(slot, Slot::Text(_)));
+    // A reason is turned into one of a fixed set, and its text is not kept.
+    let names = texts.map(|(name, _)| *name).filter(|name| *name != "reason");
+    for name in names.chain(["fold", "metric", "result", "value", "line"]) {
+        assert!(shown.contains(&format!("planted_{name}")), "{name} is not planted");
+    }
+    assert!(shown.contains("Keep off planted_node"));
+}
+
+#[test]
+fn the_gate_reaches_every_text_of_a_job_a_digest_and_a_base() {
+    let workload = planted_log(3);
+    ledger::jobs(&workload, View::AsOfLastLine).into_iter().for_each(assert_all_is_withheld);
+    assert_all_is_withheld(workload.sources[0].digest.clone());
+    let long = planted_log(200);
+    let base = ledger::settle(&long, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().base;
+    assert_all_is_withheld(base);
+}
+
+#[test]
+fn withholding_text_changes_no_figure() {
+    let job = ledger::jobs(&planted_log(3), View::AsOfLastLine).remove(0);
+    let mut withheld = job.clone();
+    withheld.redact(&FiguresOnly { public_names: &BUILT_IN.public_names(), job_key: "" });
+    let figures = |job: &crate::model::snapshot::Job| {
+        let phases: u64 = job.phases.values().map(|phase| phase.count).sum();
+        let lists = [job.checkpoints.len(), job.interruptions.len(), job.metrics.len()];
+        (job.times, job.loss, job.metrics.get("checkpoint_saves").copied(), phases, lists)
+    };
+    assert_eq!(figures(&withheld), figures(&job));
+}
+
+/// As in a digest that an earlier version stored, or that another node sent.
+#[test]
+fn text_that_reaches_the_ledger_unmasked_leaves_it_masked() {
+    let mut workload = planted_log(2);
+    let digest: &mut Digest = Arc::make_mut(&mut workload.sources[0].digest);
+    for mark in &mut digest.marks {
+        mark.path = mark.path.as_ref().map(|_| "s3://bob:swordfish@bucket/run".to_owned());
+        if let What::Failure(failure) = &mut mark.what {
+            "RuntimeError: failed: curl -u bob:swordfish".clone_into(&mut failure.evidence);
+        }
+    }
+    for (policy, evidence) in
+        [(Policy::Masked, Some("RuntimeError: failed: curl ***")), (Policy::NoEvidence, None)]
+    {
+        Arc::make_mut(&mut workload.setting).redaction = policy;
+        let job = ledger::jobs(&workload, View::AsOfLastLine).remove(0);
+        assert_eq!(job.interruptions[0].evidence.as_deref(), evidence);
+        assert_eq!(job.checkpoints[0].path.as_deref(), Some("s3://***@bucket/run"));
+        assert!(!format!("{job:?}").contains("swordfish"));
+    }
+}
+
+#[test]
+fn metrics_that_are_masked_alike_are_both_kept_and_a_password_is_no_metric() {
+    let metrics = [("a:x@loss", 1.0), ("a:y@loss", 2.0), ("db_password", 1234.0), ("token", 3.0)];
+    let metrics = metrics.map(|(name, value)| (name.to_owned(), value)).into();
+    let mut job = crate::model::snapshot::Job { metrics, ..Default::default() };
+    job.redact(&Policy::Masked);
+    let kept = Vec::from_iter(job.metrics.iter().map(|(name, value)| (name.as_str(), *value)));
+    assert_eq!(kept, [("***@loss", 1.0), ("***@loss~2", 2.0), ("token", 3.0)]);
+}

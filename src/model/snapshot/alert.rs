@@ -1,0 +1,53 @@
+//! Alerts, and what one of them waits for.
+
+use serde::{Deserialize, Serialize};
+
+use super::units::Instant;
+use crate::util::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Alert {
+    Stalled,
+    Blind,
+    Slow,
+    CrashLoop,
+    Nan,
+    IdleGpu,
+    Straggler,
+}
+
+impl Alert {
+    pub const ALL: [(Self, &str); 7] = [
+        (Self::Stalled, "stalled"),
+        (Self::Blind, "blind"),
+        (Self::Slow, "slow"),
+        (Self::CrashLoop, "crash_loop"),
+        (Self::Nan, "nan"),
+        (Self::IdleGpu, "idle_gpu"),
+        (Self::Straggler, "straggler"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Firing {
+    pub alert: Alert,
+    pub since: Option<Instant>,
+    /// A sentence of ours, never a line of the log.
+    pub evidence: String,
+}
+
+/// When a running job will be stalled, unless it shows progress.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vigil {
+    /// Its last sign of progress.
+    pub since: Time,
+    pub due: Time,
+    pub evidence: String,
+    /// Its steps reach the log late or never, so its GPUs are the better witness.
+    pub is_withheld: bool,
+}

@@ -1,0 +1,139 @@
+//! A job's history, for the views that show one job. It is worked out only when asked for.
+//!
+//! An `offset` is in seconds from the job's first line, so that a log with no dates has a timeline too.
+
+use std::collections::BTreeMap;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::events::Checkpoint;
+use super::times::Category;
+use super::units::{Instant, Seconds};
+use crate::model::event::Reason;
+
+/// By name. One that was not finite is `None`.
+pub type Values = BTreeMap<String, Option<f64>>;
+
+/// All lists are oldest first, and attempts count from 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Detail {
+    /// Every second of the job. Empty where the categories are unknown.
+    pub timeline: Vec<Span>,
+    pub attempts: Vec<Attempt>,
+    pub samples: Vec<Sample>,
+    pub evaluations: Vec<Sample>,
+    /// One for each of the job's own `checkpoints`.
+    pub checkpoints: Vec<Save>,
+    pub trials: Vec<Trial>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Span {
+    pub offset: Seconds,
+    pub duration: Seconds,
+    /// `None` for a slice of old history, which has `times` instead.
+    pub category: Option<Category>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub times: BTreeMap<Category, Seconds>,
+    /// The wait for an attempt belongs to it.
+    pub attempt: Option<usize>,
+    /// The steps done at its start and at its end.
+    pub from_step: u64,
+    pub to_step: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    pub number: usize,
+    pub start: Option<Instant>,
+    /// `None` while it runs.
+    pub end: Option<Instant>,
+    pub offset: Option<Seconds>,
+    pub duration: Option<Seconds>,
+    /// Its first and its last report.
+    pub first_step: Option<u64>,
+    pub last_step: Option<u64>,
+    pub nodes: Vec<String>,
+    pub outcome: Outcome,
+    pub reason: Option<Reason>,
+    /// The index, in the job's `interruptions`, of the one that ended it.
+    pub interruption: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Running,
+    Interrupted,
+    Finished,
+}
+
+/// The values of one step report, or of one evaluation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub step: Option<u64>,
+    pub timestamp: Option<Instant>,
+    pub offset: Option<Seconds>,
+    /// `None` in old history.
+    pub attempt: Option<usize>,
+    /// A rollback threw its step away.
+    pub lost: bool,
+    pub values: Values,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Save {
+    #[serde(flatten)]
+    pub checkpoint: Checkpoint,
+    /// The UUID that the log knows it by.
+    pub id: Option<String>,
+    pub offset: Option<Seconds>,
+    pub attempt: Option<usize>,
+    /// Training went on from an earlier one.
+    pub lost: bool,
+    /// Those of the evaluation of its step.
+    pub values: Values,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trial {
+    pub id: Option<String>,
+    /// `running`, or its outcome: `complete`, `pruned`, `failed` or the log's own word.
+    pub state: String,
+    /// As the log spells them.
+    pub hyperparameters: BTreeMap<String, String>,
+    pub start: Option<Instant>,
+    pub end: Option<Instant>,
+    pub duration: Option<Seconds>,
+    /// The steps that the training inside it reported.
+    pub steps: Option<u64>,
+    /// Its objective.
+    pub value: Option<f64>,
+}
+
+impl Serialize for Category {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for Category {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        let known = Self::ALL.into_iter().find(|category| category.name() == name);
+        known.ok_or_else(|| D::Error::custom(format!("`{name}` is no category")))
+    }
+}
+
+/// JSON has `null` for a value that is not finite.
+pub fn null_as_nan<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, f64>, D::Error> {
+    let values = Values::deserialize(deserializer)?.into_iter();
+    Ok(values.map(|(name, value)| (name, value.unwrap_or(f64::NAN))).collect())
+}

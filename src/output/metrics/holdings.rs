@@ -1,0 +1,258 @@
+//! Who holds this node's GPUs and what its replicas use, as totals and as metrics.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::definitions::{Kind, Metric, Point, declare};
+use crate::model::gpu::device::Device;
+use crate::model::gpu::tenancy::{Alert, HolderKind, Tenancy, Usage};
+use crate::model::node::history::History;
+use crate::model::node::replica::Replica;
+use crate::output::attributes::{Labels, chosen};
+use crate::util::time::Time;
+
+/// Past this many series of GPU time, a holder's time goes without its labels. One namespace's many
+/// labels therefore cannot cost another namespace its name.
+const MAX_LABELLED_SERIES: usize = 400;
+/// Past this many, it goes without its namespace too, so that the sum stays whole.
+const MOST_NAMESPACES: usize = 500;
+/// So that one namespace leaves labelled series for the others.
+const MAX_LABELLED_SERIES_PER_NAMESPACE: usize = 100;
+const NAMESPACE: &str = "k8s.namespace.name";
+
+declare! { OF_HOLDINGS:
+    GPU_TIME = Counter("goodput.node.gpu_time", "s", "The time of every installed GPU, by state and by its holder's namespace and labels.");
+    ENERGY = Counter("goodput.node.energy", "J", "The energy that the GPUs used, by state and by their holder's namespace and labels.");
+    OWNER = Gauge("goodput.gpu.owner", "", "1 for each holder of the GPU, with its job.");
+    ALERT = Gauge("goodput.gpu.alert", "", "1 while the alert fires for the GPU.");
+    CPU_USAGE = Gauge("goodput.replica.cpu.usage", "{cpu}", "The cores that the replica keeps busy.");
+    CPU_UTILIZATION = Gauge("goodput.replica.cpu.utilization", "1", "The replica's share of the cores that it may use.");
+    MEMORY_USAGE = Gauge("goodput.replica.memory.working_set", "By", "The replica's memory, less inactive file cache.");
+    MEMORY_LIMIT = Gauge("goodput.replica.memory.limit", "By", "The replica's memory limit.");
+}
+
+#[derive(Default)]
+struct Spent {
+    seconds: f64,
+    joules: Option<f64>,
+}
+
+#[derive(Default)]
+pub struct Holdings {
+    pub history: History,
+    node: Option<String>,
+    /// By `Device::id`.
+    tenancies: BTreeMap<String, Tenancy>,
+    /// By state, and by the holder's namespace and labels.
+    spent: BTreeMap<(Usage, Labels), Spent>,
+    replicas: Vec<Replica>,
+}
+
+impl Holdings {
+    pub fn of_node(node: Option<String>) -> Self {
+        Self { node, ..Self::default() }
+    }
+
+    /// Divides all of one GPU's last `seconds` among the states.
+    pub fn spend(&mut self, tenancy: &Tenancy, seconds: f64, joules: Option<f64>) {
+        for usage in [Usage::Held, Usage::Free, Usage::Unavailable] {
+            self.spent.entry((usage, Labels::new())).or_default();
+        }
+        let mut add = |usage, whose: Labels, share: f64| {
+            let key = self.series_for(usage, whose);
+            let spent = self.spent.entry(key).or_default();
+            spent.seconds += share * seconds;
+            if let Some(joules) = joules {
+                *spent.joules.get_or_insert(0.0) += share * joules;
+            }
+        };
+        if tenancy.usage == Some(Usage::Unavailable) {
+            return add(Usage::Unavailable, Labels::new(), 1.0);
+        }
+        let mut rest = 1.0;
+        for holder in &tenancy.holders {
+            let namespace = holder.namespace.clone().map(|name| (NAMESPACE.to_owned(), name));
+            add(
+                Usage::Held,
+                namespace.into_iter().chain(holder.labels.clone()).collect(),
+                holder.share,
+            );
+            rest -= holder.share;
+        }
+        // Less is only what rounding left over.
+        if rest > 1e-9 {
+            add(Usage::Free, Labels::new(), rest);
+        }
+    }
+
+    /// The key in `spent` for a holder, with as many of its labels as there is room for.
+    fn series_for(&self, usage: Usage, labels: Labels) -> (Usage, Labels) {
+        let mut key = (usage, labels);
+        if self.spent.contains_key(&key) {
+            return key;
+        }
+        let namespace_of = |labels: &Labels| labels.first().filter(|it| it.0 == NAMESPACE).cloned();
+        let namespace = namespace_of(&key.1);
+        let of_namespace = self.spent.keys().filter(|other| namespace_of(&other.1) == namespace);
+        if of_namespace.count() >= MAX_LABELLED_SERIES_PER_NAMESPACE
+            || self.spent.len() >= MAX_LABELLED_SERIES
+        {
+            key.1 = Vec::from_iter(namespace);
+        }
+        if self.spent.len() >= MOST_NAMESPACES && !self.spent.contains_key(&key) {
+            key.1.clear();
+        }
+        key
+    }
+
+    pub fn publish(&mut self, at: Time, devices: Vec<Device>, replicas: Vec<Replica>) {
+        self.history.add(at, &devices, &replicas);
+        self.tenancies = devices.into_iter().map(|device| (device.id(), device.tenancy)).collect();
+        self.replicas = replicas;
+    }
+
+    pub fn describe(&self, device: &mut Device) {
+        device.tenancy = self.tenancies.get(&device.id()).cloned().unwrap_or_default();
+        for instance in &mut device.readings.mig_instances {
+            let holders = device.tenancy.holders.iter();
+            let own = holders.filter(|holder| holder.mig_instances.contains(&instance.uuid));
+            let jobs: BTreeSet<_> = own.filter_map(|holder| holder.job.clone()).collect();
+            instance.jobs = jobs.into_iter().collect();
+        }
+    }
+
+    pub fn points(&self) -> Vec<Point> {
+        let mut points = Vec::new();
+        let mut add = |metric, labels: &Labels, value: Option<f64>| {
+            let point = |value| Point { metric, labels: labels.clone(), value, start: None };
+            points.extend(value.map(point));
+        };
+        for ((usage, whose), spent) in &self.spent {
+            let state = match usage {
+                Usage::Held => "held",
+                Usage::Free => "free",
+                Usage::Unavailable => "unavailable",
+            };
+            let labels =
+                [self.labels(&[("goodput.gpu.state", Some(state))]), whose.clone()].concat();
+            add(GPU_TIME, &labels, Some(spent.seconds));
+            add(ENERGY, &labels, spent.joules);
+        }
+        for (id, tenancy) in &self.tenancies {
+            let is_idle = tenancy.alerts.iter().any(|alert| alert.name == Alert::IDLE);
+            let labels = self.labels(&[("hw.id", Some(id)), ("goodput.alert", Some(Alert::IDLE))]);
+            add(ALERT, &labels, Some(is_idle.into()));
+            self.owners(id, tenancy).iter().for_each(|labels| add(OWNER, labels, Some(1.0)));
+        }
+        for replica in &self.replicas {
+            let labels = self.labels(&[
+                ("goodput.job.id", Some(&replica.job)),
+                ("goodput.job.name", Some(&replica.job_name)),
+                ("goodput.replica", Some(&replica.unit)),
+                ("k8s.namespace.name", replica.namespace.as_deref()),
+                ("k8s.pod.name", replica.pod.as_deref()),
+            ]);
+            add(CPU_USAGE, &labels, replica.load.cpu_cores);
+            add(CPU_UTILIZATION, &labels, replica.load.cpu_utilization());
+            add(MEMORY_USAGE, &labels, replica.load.memory_bytes);
+            add(MEMORY_LIMIT, &labels, replica.load.memory_limit_bytes);
+        }
+        points
+    }
+
+    /// A set, since holders may differ only in what makes no label.
+    fn owners(&self, id: &str, tenancy: &Tenancy) -> BTreeSet<Labels> {
+        let each = tenancy.holders.iter().map(|holder| {
+            let name_if = |is_wanted: bool| holder.name.as_deref().filter(|_| is_wanted);
+            let is_lasting = !matches!(holder.kind, HolderKind::Pod | HolderKind::Process);
+            self.labels(&[
+                ("hw.id", Some(id)),
+                ("goodput.holder.kind", Some(holder.kind.name())),
+                ("goodput.holder.name", name_if(is_lasting)),
+                ("goodput.job.id", holder.job.as_deref()),
+                ("goodput.job.name", holder.job_name.as_deref()),
+                ("k8s.namespace.name", holder.namespace.as_deref()),
+                ("k8s.pod.name", name_if(holder.kind == HolderKind::Pod)),
+            ])
+        });
+        each.collect()
+    }
+
+    fn labels(&self, own: &[(&str, Option<&str>)]) -> Labels {
+        let all = own.iter().copied().chain([("goodput.node", self.node.as_deref())]);
+        all.filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))).collect()
+    }
+}
+
+/// Gives the node's totals the tags that jobs have, so that both can be grouped alike. A tag may
+/// replace the one label in which two totals differ, and they are then added up.
+pub fn tagged(points: Vec<Point>, tags: &BTreeMap<String, String>) -> Vec<Point> {
+    let (totals, mut points): (Vec<_>, Vec<_>) =
+        points.into_iter().partition(|point| [GPU_TIME, ENERGY].contains(&point.metric));
+    let mut sums = BTreeMap::new();
+    for total in totals {
+        let labels = chosen(&total.labels.into_iter().collect(), tags);
+        *sums.entry((total.metric, labels)).or_insert(0.0) += total.value;
+    }
+    let point = |((metric, labels), value)| Point { metric, labels, value, start: None };
+    points.extend(sums.into_iter().map(point));
+    points
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::gpu::tenancy::Holder;
+
+    #[test]
+    fn the_manual_lists_every_metric() {
+        let manual = include_str!("../../../docs/reference/metrics.md");
+        for metric in OF_HOLDINGS {
+            assert!(manual.contains(&format!("`{}`", metric.name)), "{}", metric.name);
+        }
+    }
+
+    #[test]
+    fn a_tag_that_hides_the_holders_label_leaves_one_series_with_all_the_time() {
+        let team = |name: &str| BTreeMap::from([("team".to_owned(), name.to_owned())]);
+        let holder = |name| Holder { labels: team(name), share: 0.5, ..Holder::default() };
+        let (mut holdings, holders) = (Holdings::default(), vec![holder("a"), holder("b")]);
+        holdings.spend(&Tenancy { holders, ..Tenancy::default() }, 4.0, None);
+        let points = tagged(holdings.points(), &team("all"));
+        assert_eq!(points.iter().map(|it| it.value).collect::<Vec<_>>(), [0.0, 4.0, 0.0]);
+        assert!(points.iter().all(|it| it.labels[1..] == Vec::from_iter(team("all"))));
+    }
+
+    #[test]
+    fn a_namespace_with_many_labels_costs_another_neither_its_name_nor_its_labels() {
+        let mut holdings = Holdings::default();
+        let runs = (0..1000).map(|run| ("a", run)).chain([("z", 0)]);
+        for (namespace, run) in runs {
+            let labels = BTreeMap::from([("run".to_owned(), run.to_string())]);
+            let namespace = Some(namespace.to_owned());
+            let holders = vec![Holder { namespace, labels, share: 1.0, ..Holder::default() }];
+            holdings.spend(&Tenancy { holders, ..Tenancy::default() }, 1.0, None);
+        }
+        let seconds = |labels: &[(&str, &str)]| {
+            let labels = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
+            holdings.spent[&(Usage::Held, labels.collect())].seconds
+        };
+        assert_eq!(seconds(&[(NAMESPACE, "z"), ("run", "0")]), 1.0);
+        assert_eq!((seconds(&[(NAMESPACE, "a")]), seconds(&[])), (900.0, 0.0));
+    }
+
+    #[test]
+    fn time_and_energy_stay_whole_past_the_limit_on_namespaces() {
+        let mut holdings = Holdings::default();
+        for number in 0..1000 {
+            let namespace = Some(number.to_string());
+            let holders = vec![Holder { namespace, share: 0.25, ..Holder::default() }];
+            holdings.spend(&Tenancy { holders, ..Tenancy::default() }, 4.0, Some(8.0));
+        }
+        let total = |metric| -> f64 {
+            holdings.points().iter().filter(|it| it.metric == metric).map(|it| it.value).sum()
+        };
+        assert_eq!((total(GPU_TIME), total(ENERGY)), (4000.0, 8000.0));
+        assert_eq!(holdings.spent[&(Usage::Free, Labels::new())].seconds, 3000.0);
+        assert_eq!(holdings.spent.len(), MOST_NAMESPACES);
+    }
+}

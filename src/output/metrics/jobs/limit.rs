@@ -1,0 +1,54 @@
+//! Decides which series are exported when there are too many.
+//!
+//! Totals are the series that GPU time, cost and alerts are computed from. Detail is a job's captured
+//! values and phases, of which a log can produce any number. Totals come first, and within each of the
+//! two the namespaces share equally.
+
+use std::collections::BTreeMap;
+
+use crate::util::fair_share;
+
+pub const MAX_SERIES: usize = 50_000;
+pub const MAX_SERIES_PER_JOB: usize = 4000;
+/// Totals leave this much for detail, so that a namespace with thousands of jobs does not cost another
+/// namespace its loss curve.
+const RESERVED_FOR_DETAIL: usize = 1000;
+
+/// A number of series of one job or sweep.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub totals: usize,
+    pub detail: usize,
+}
+
+/// How many series each of `wanted` may export. Each comes with its namespace, and within a namespace
+/// the earlier ones are preferred. One that gets no totals gets nothing.
+pub fn allow(wanted: &[(Option<&str>, Counts)]) -> Vec<Counts> {
+    let totals_of = |index: usize| wanted[index].1.totals.min(MAX_SERIES_PER_JOB);
+    let detail_of =
+        |index: usize| wanted[index].1.detail.min(MAX_SERIES_PER_JOB - totals_of(index));
+    let reserved = (0..wanted.len()).map(detail_of).sum::<usize>().min(RESERVED_FOR_DETAIL);
+
+    let mut allowed = vec![Counts::default(); wanted.len()];
+    let mut room = MAX_SERIES - reserved;
+    let mut by_namespace: BTreeMap<Option<&str>, Vec<usize>> = BTreeMap::new();
+    for index in fair_share::order((0..wanted.len()).map(|at| (wanted[at].0, totals_of(at)))) {
+        // Only some of a job's categories would not add up to its time, so it gets all or none.
+        if totals_of(index) <= room {
+            allowed[index].totals = totals_of(index);
+            room -= totals_of(index);
+            by_namespace.entry(wanted[index].0).or_default().push(index);
+        }
+    }
+
+    let demands = |jobs: &Vec<usize>| jobs.iter().copied().map(detail_of).collect::<Vec<_>>();
+    let of_namespaces: Vec<usize> =
+        by_namespace.values().map(|jobs| demands(jobs).iter().sum()).collect();
+    let shares = fair_share::divide(room + reserved, &of_namespaces);
+    for (jobs, share) in by_namespace.values().zip(shares) {
+        for (index, detail) in jobs.iter().zip(fair_share::divide(share, &demands(jobs))) {
+            allowed[*index].detail = detail;
+        }
+    }
+    allowed
+}

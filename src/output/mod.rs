@@ -1,0 +1,11 @@
+mod attributes;
+pub mod feed;
+pub mod file;
+pub mod metrics;
+pub mod otlp;
+pub mod page;
+pub mod progress;
+pub mod query;
+pub mod server;
+pub mod terminal;
+pub mod traces;

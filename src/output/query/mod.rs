@@ -1,0 +1,203 @@
+//! A period to narrow a snapshot to, and what to roll its jobs up by: the same in every command,
+//! and in the agent's queries.
+
+mod moment;
+
+use std::fmt;
+use std::ops::Range;
+
+use clap::Args;
+use clap::error::ErrorKind;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+
+use crate::ledger;
+use crate::model::snapshot::{By, Instant, Job, Rollup, Snapshot, Status};
+use crate::util::text::printable;
+use crate::util::time::{self, Time};
+use moment::Moment;
+
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+pub struct Scope {
+    /// Count only the time from then on: 2026-03-01, 2026-03-01T10:00+01:00, or 7d for that long ago
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<Moment>,
+    /// Count only the time before then. A date means its start, in UTC
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<Moment>,
+    /// Roll the jobs up by namespace or by a label, weighted by GPU time
+    #[arg(long, value_name = "namespace|LABEL", value_parser = by)]
+    pub by: Option<By>,
+}
+
+/// What a scope makes of a snapshot.
+#[derive(Debug, Serialize)]
+pub struct Selection<S = Snapshot> {
+    #[serde(flatten)]
+    pub snapshot: S,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub period: Option<Asked>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollup: Option<Rollup>,
+}
+
+/// The period that was asked for.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Asked {
+    pub since: Option<Instant>,
+    pub until: Option<Instant>,
+    /// The names of those that are left out because nothing says when they ran.
+    pub undated_jobs: Vec<String>,
+}
+
+impl From<Snapshot> for Selection {
+    fn from(snapshot: Snapshot) -> Self {
+        Self { snapshot, period: None, rollup: None }
+    }
+}
+
+/// A job that is catching up, with what identifies and groups it, and every figure unknown.
+fn without_figures(job: &Job) -> Job {
+    let Job { id, name, namespace, kind, group, account, labels, nodes, status, .. } = job.clone();
+    let mut job =
+        Job { id, name, namespace, kind, group, account, labels, nodes, status, ..Job::default() };
+    job.mark_catching_up();
+    job
+}
+
+fn by(text: &str) -> Result<By, String> {
+    let Ok(by) = printable(text.as_bytes()).parse();
+    if text.is_empty() { Err("give `namespace`, or the key of a label".to_owned()) } else { Ok(by) }
+}
+
+impl Scope {
+    /// From a URL's query. Other keys are for others to read.
+    pub fn from_query(query: &str) -> Result<Self, String> {
+        let mut scope = Self::default();
+        for (key, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
+            let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+            // A `+` is a space to a form, and a zone's sign to whoever types the URL.
+            let moment = || {
+                let read = |text: &str| decoded(text).parse::<Moment>();
+                read(value)
+                    .or_else(|_| read(&value.replace('+', " ")))
+                    .map_err(|error| format!("{key}: {error}"))
+            };
+            match key {
+                _ if value.is_empty() => {}
+                "since" => scope.since = Some(moment()?),
+                "until" => scope.until = Some(moment()?),
+                "by" => scope.by = Some(by(&decoded(value))?),
+                _ => {}
+            }
+        }
+        Ok(scope)
+    }
+
+    /// Fails if the period is empty.
+    pub fn check(&self, now: Time) -> Result<(), String> {
+        let Range { start, end } = self.period(now);
+        if start < end {
+            return Ok(());
+        }
+        let [since, until] = [start, end].map(time::to_timestamp);
+        Err(format!(
+            "the period is empty: `since` ({since:.0}) must come before `until` ({until:.0}), and a date means its start"
+        ))
+    }
+
+    /// Exits as for any other wrong usage.
+    pub fn check_usage(&self) {
+        if let Err(error) = self.check(time::now()) {
+            clap::Error::raw(ErrorKind::ArgumentConflict, error + "\n").exit();
+        }
+    }
+
+    fn period(&self, now: Time) -> Range<Time> {
+        let at = |moment: Option<Moment>, open| moment.map_or(open, |moment| moment.as_of(now));
+        at(self.since, f64::MIN)..at(self.until, f64::MAX)
+    }
+
+    /// The jobs must be the ledger's own. One that was read from JSON has lost its timeline, so
+    /// pass the scope on to whoever wrote that.
+    pub fn select(&self, mut snapshot: Snapshot, now: Time) -> Selection {
+        let period = self.since.or(self.until).map(|_| {
+            let (period, mut undated_jobs) = (self.period(now), Vec::new());
+            let narrow = |job: Job| match job.training_start_time {
+                // The part of its logs that is not read yet may reach into the period.
+                Some(start) if job.catching_up && start.0 < period.end => {
+                    let placeholder = without_figures(&job);
+                    ledger::within(job, &period).or(Some(placeholder))
+                }
+                Some(_) => ledger::within(job, &period),
+                None if job.status == Status::Queued => {
+                    (period.start <= now && now <= period.end).then_some(job)
+                }
+                None => {
+                    undated_jobs.push(job.name);
+                    None
+                }
+            };
+            snapshot.jobs =
+                std::mem::take(&mut snapshot.jobs).into_iter().filter_map(narrow).collect();
+            let [since, until] = [self.since, self.until].map(|own| Some(Instant(own?.as_of(now))));
+            Asked { since, until, undated_jobs }
+        });
+        let rollup = self.by.clone().map(|by| Rollup::of(&snapshot.jobs, by));
+        Selection { snapshot, period, rollup }
+    }
+}
+
+/// As a URL's query.
+impl fmt::Display for Scope {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let by = self
+            .by
+            .as_ref()
+            .map(|by| utf8_percent_encode(&by.to_string(), NON_ALPHANUMERIC).to_string());
+        let pairs = [
+            self.since.map(|since| format!("since={since}")),
+            self.until.map(|until| format!("until={until}")),
+            by.map(|by| format!("by={by}")),
+        ];
+        formatter.write_str(&pairs.into_iter().flatten().collect::<Vec<_>>().join("&"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::tests::script::{Script, T0};
+
+    #[test]
+    fn a_job_that_is_catching_up_is_not_left_out_of_a_period_that_it_may_yet_reach() {
+        let mut job = Script::new().start(60.0, 0).train_to(10).job();
+        let counts = |job: &Job, query| {
+            let (scope, snapshot) = (Scope::from_query(query), Snapshot::of(vec![job.clone()]));
+            let rollup = scope.unwrap().select(snapshot, T0 + 86_400.0).rollup.unwrap();
+            (rollup.total.job_count, rollup.total.catching_up_job_count)
+        };
+        assert_eq!(counts(&job, "since=1h&by=namespace"), (0, 0));
+        job.mark_catching_up();
+        assert_eq!(counts(&job, "since=1h&by=namespace"), (1, 1));
+        assert_eq!(counts(&job, "until=2d&by=namespace"), (0, 0), "it began after the period");
+    }
+
+    #[test]
+    fn a_query_is_read_whether_it_was_typed_or_encoded_and_is_written_back() {
+        let want = Scope {
+            since: "2026-03-01T09:00Z".parse().ok(),
+            until: Some(Moment::Ago(7200.0)),
+            by: Some(By::Label("example.com/a&b".to_owned())),
+        };
+        for query in [
+            "since=2026-03-01T10:00+01:00&until=2h&by=example.com/a%26b&other=1",
+            "since=2026-03-01+10%3A00%2B01%3A00&until=2h+ago&by=example.com%2Fa%26b",
+            &want.to_string(),
+        ] {
+            assert_eq!(Scope::from_query(query).as_ref(), Ok(&want), "{query}");
+        }
+        assert_eq!(Scope::from_query("since=&until"), Ok(Scope::default()));
+    }
+}

@@ -1,0 +1,74 @@
+//! The standard health service, which says what the health routes say.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use futures_util::stream::{self, BoxStream};
+use tonic::{Request, Response, Status};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_server::{self, HealthServer};
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
+
+use super::proto::monitoring_service_server::SERVICE_NAME as MONITORING;
+use super::{LONGEST_MESSAGE, methods_of};
+use crate::platform::health::Health;
+
+const LOOK: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+struct Service(Arc<Health>);
+
+pub fn covers(path: &str) -> bool {
+    matches!(path, "/grpc.health.v1.Health/Check" | "/grpc.health.v1.Health/Watch")
+}
+
+pub fn routes(health: Arc<Health>) -> Router {
+    let service = HealthServer::new(Service(health)).max_decoding_message_size(LONGEST_MESSAGE);
+    Router::new().route_service(&methods_of(&service), service)
+}
+
+impl Service {
+    fn status(&self, service: &str) -> ServingStatus {
+        let is_serving = match service {
+            "" => self.0.ready().is_ok(),
+            // One unreadable log does not stop it from answering for the others.
+            MONITORING => self.0.alive().is_ok(),
+            _ => return ServingStatus::ServiceUnknown,
+        };
+        if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing }
+    }
+}
+
+#[tonic::async_trait]
+impl health_server::Health for Service {
+    type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
+
+    async fn check(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<HealthCheckResponse>, Status> {
+        match self.status(&request.get_ref().service) {
+            ServingStatus::ServiceUnknown => {
+                Err(Status::not_found(format!("ask about \"\" or \"{MONITORING}\"")))
+            }
+            status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
+        }
+    }
+
+    async fn watch(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        let start = (self.clone(), request.into_inner().service, None);
+        let changes = stream::unfold(start, async |(own, service, told)| {
+            let mut status = own.status(&service);
+            while told == Some(status) {
+                tokio::time::sleep(LOOK).await;
+                status = own.status(&service);
+            }
+            Some((Ok(HealthCheckResponse { status: status.into() }), (own, service, Some(status))))
+        });
+        Ok(Response::new(Box::pin(changes)))
+    }
+}

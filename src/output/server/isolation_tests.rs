@@ -1,0 +1,100 @@
+//! The real routes in front of jobs whose ledgers take as long as the test wants.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, RwLock, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use super::limits::{MAX_DETAILED_LIST_REQUESTS, MAX_SINGLE_JOB_REQUESTS};
+use super::tests::{status, wait_until};
+use super::*;
+use crate::model::snapshot::{Job, Snapshot};
+use crate::output::feed::{Freshness, Jobs};
+use crate::output::metrics::hardware::Hardware;
+use crate::output::metrics::holdings::Holdings;
+use crate::platform::nvml::Simulator;
+
+/// Each computation waits while the test holds the write lock of its kind.
+#[derive(Default)]
+struct BlockableJobs {
+    snapshots: RwLock<()>,
+    detail: RwLock<()>,
+}
+
+impl Jobs for BlockableJobs {
+    fn snapshot(&self, _: Freshness) -> Snapshot {
+        drop(self.snapshots.read());
+        Snapshot::default()
+    }
+
+    fn detailed_snapshot(&self) -> Snapshot {
+        drop(self.detail.read());
+        Snapshot::default()
+    }
+
+    fn detailed_job(&self, _: &dyn Fn(&Job) -> bool) -> Option<Job> {
+        drop(self.detail.read());
+        Some(Job::default())
+    }
+
+    fn marks_moved(&self) {}
+}
+
+/// Returns the feed, and a function that sends a request.
+fn serve(jobs: Arc<BlockableJobs>) -> (Arc<Feed>, impl Fn(&str) -> TcpStream) {
+    let holdings = Arc::new(Mutex::new(Holdings::of_node(None)));
+    let hardware = Hardware::new(Simulator::new(0, "").gpus(), holdings, false);
+    let feed = Arc::new(Feed::new(jobs, Arc::default(), hardware, Default::default()).unwrap());
+    let (served, (sender, address)) = (feed.clone(), mpsc::channel());
+    thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let address = ([127, 0, 0, 1], 0).into();
+            let access = Access::open(&Settings::default(), address).unwrap();
+            let server = Server::bind(address, access, served).unwrap();
+            sender.send(server.address().unwrap()).unwrap();
+            server.run().await;
+        })
+    });
+    let address = address.recv().unwrap();
+    let ask = move |route: &str| {
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream.write_all(format!("GET {route} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        stream
+    };
+    (feed, ask)
+}
+
+#[test]
+fn a_flood_of_requests_for_detail_delays_no_other_route_and_is_cut_off() {
+    let jobs = Arc::<BlockableJobs>::default();
+    let (feed, ask) = serve(jobs.clone());
+    let blocked = jobs.detail.write().unwrap();
+    let lists = (0..=MAX_DETAILED_LIST_REQUESTS).map(|_| ask("/api/v1/jobs?detail=true"));
+    let singles = (0..=MAX_SINGLE_JOB_REQUESTS).map(|_| ask("/api/v1/jobs/some-id"));
+    let mut flood: Vec<TcpStream> = lists.chain(singles).collect();
+    wait_until(|| feed.health.turned_away.busy.load(Relaxed) == 2);
+
+    for route in ["/metrics", "/api/v1/jobs", "/api/v1/jobs?brief=true", "/api/v1/node", "/"] {
+        assert_eq!(status(&mut ask(route)), 200, "{route}");
+    }
+    drop(blocked);
+    let refusals = flood.iter_mut().map(status).filter(|status| *status != 200);
+    assert_eq!(Vec::from_iter(refusals), [503, 503]);
+}
+
+#[test]
+fn a_snapshot_that_takes_long_delays_only_the_routes_that_need_it() {
+    let jobs = Arc::<BlockableJobs>::default();
+    let (_, ask) = serve(jobs.clone());
+    let blocked = jobs.snapshots.write().unwrap();
+    let mut waiting = ["/metrics", "/api/v1/jobs", "/api/v1/node"].map(&ask);
+    for route in ["/healthz", "/readyz", "/api/v1/gpus", "/"] {
+        assert_eq!(status(&mut ask(route)), 200, "{route}");
+    }
+    drop(blocked);
+    assert_eq!(waiting.each_mut().map(status), [200; 3]);
+}

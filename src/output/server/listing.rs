@@ -1,0 +1,124 @@
+//! The routes that give jobs: all of them in more or less depth, or one with its history.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Router};
+use percent_encoding::percent_decode_str;
+use serde::Serialize;
+use tokio::sync::Semaphore;
+
+use super::encoding::json;
+use super::limits::{MAX_DETAILED_LIST_REQUESTS, MAX_SINGLE_JOB_REQUESTS};
+use super::queue::Queue;
+use super::viewer::Viewer;
+use crate::model::snapshot::{Job, Snapshot, SuspectNode};
+use crate::output::feed::Feed;
+use crate::output::query::{Scope, Selection};
+use crate::util::time;
+
+/// The number of queues in `Listings`. Each needs a worker thread while it is in use.
+pub const QUEUE_COUNT: usize = 4;
+
+struct Listings {
+    feed: Arc<Feed>,
+    brief_lists: Queue,
+    full_lists: Queue,
+    detailed_lists: Queue,
+    single_jobs: Queue,
+}
+
+pub fn routes(feed: Arc<Feed>) -> Router<Arc<Feed>> {
+    let queue = |max_requests| Queue::new(max_requests, feed.health.clone());
+    let listings = Listings {
+        // These two are quick, so the port's limit on all requests is enough for them.
+        brief_lists: queue(Semaphore::MAX_PERMITS),
+        full_lists: queue(Semaphore::MAX_PERMITS),
+        detailed_lists: queue(MAX_DETAILED_LIST_REQUESTS),
+        single_jobs: queue(MAX_SINGLE_JOB_REQUESTS),
+        feed,
+    };
+    Router::new()
+        .route("/api/v1/jobs", get(all))
+        .route("/api/v1/jobs/{id}", get(one))
+        .with_state(Arc::new(listings))
+}
+
+/// A snapshot whose jobs were shortened only after all that rests on their lists was worked out.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Brief {
+    jobs: Vec<Job>,
+    suspect_nodes: Vec<SuspectNode>,
+}
+
+fn brief(Selection { snapshot, period, rollup }: Selection) -> Selection<Brief> {
+    let (suspect_nodes, mut jobs) = (snapshot.suspect_nodes(), snapshot.jobs);
+    jobs.iter_mut().for_each(Job::shorten);
+    Selection { snapshot: Brief { jobs, suspect_nodes }, period, rollup }
+}
+
+async fn all(
+    State(listings): State<Arc<Listings>>,
+    Extension(viewer): Extension<Viewer>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    let asks = |key: &str| parameter(&uri, key).is_some_and(|value| value == "true");
+    let (is_brief, has_detail) = (asks("brief"), asks("detail"));
+    let scope = Scope::from_query(uri.query().unwrap_or_default());
+    let scope = match scope.and_then(|scope| scope.check(time::now()).map(|()| scope)) {
+        Ok(scope) => scope,
+        Err(error) => return (StatusCode::BAD_REQUEST, error + "\n").into_response(),
+    };
+    let filter = viewer.filter(&listings.feed);
+    let render = move |mut snapshot: Snapshot| {
+        if let Some(filter) = filter {
+            snapshot.jobs.iter_mut().for_each(|job| filter.apply_to_job(job));
+        }
+        let selection = scope.select(snapshot, time::now());
+        if is_brief { json(&brief(selection), &headers) } else { json(&selection, &headers) }
+    };
+    let feed = listings.feed.clone();
+    feed.refresh().await;
+    if has_detail {
+        let render = move |()| render(feed.detailed_snapshot());
+        return listings.detailed_lists.answer(async {}, render).await;
+    }
+    let queue = if is_brief { &listings.brief_lists } else { &listings.full_lists };
+    queue.answer(feed.snapshot(), move |snapshot| render(Arc::unwrap_or_clone(snapshot))).await
+}
+
+async fn one(
+    State(listings): State<Arc<Listings>>,
+    Extension(viewer): Extension<Viewer>,
+    Path(id): Path<String>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    // A pod may claim any id, but only within its own namespace.
+    let namespace = parameter(&uri, "namespace");
+    let is_it =
+        move |job: &Job| job.id == id && (namespace.is_none() || job.namespace == namespace);
+    let feed = listings.feed.clone();
+    feed.refresh().await;
+    let render = move |()| match feed.detailed_job(&is_it) {
+        Some(mut job) => {
+            if let Some(filter) = viewer.filter(&feed) {
+                filter.apply_to_job(&mut job);
+            }
+            json(&job, &headers)
+        }
+        None => (StatusCode::NOT_FOUND, "no job has that id; see /api/v1/jobs\n").into_response(),
+    };
+    listings.single_jobs.answer(async {}, render).await
+}
+
+fn parameter(uri: &Uri, key: &str) -> Option<String> {
+    let value =
+        uri.query()?.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))?;
+    Some(percent_decode_str(value).decode_utf8_lossy().into_owned())
+}

@@ -1,0 +1,55 @@
+//! What the agent serves to those whom the gate lets in.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use axum::routing::{MethodRouter, get};
+use axum::{Extension, Router};
+use serde::Serialize;
+
+use super::encoding::{encoded, json};
+use super::viewer::Viewer;
+use crate::output::feed::Feed;
+use crate::output::metrics::prometheus;
+
+type Shared = State<Arc<Feed>>;
+
+pub fn routes(feed: Arc<Feed>) -> Router {
+    Router::new()
+        .route("/", get(crate::output::page::serve))
+        .merge(super::listing::routes(feed.clone()))
+        .route("/api/v1/gpus", in_json(|feed| feed.hardware.inventory()))
+        .route("/api/v1/history", in_json(|feed| feed.hardware.history()))
+        .route("/api/v1/node", get(node))
+        .route("/metrics", get(metrics))
+        .fallback((
+            StatusCode::NOT_FOUND,
+            "goodput serves a page at /, /api/v1/jobs, /api/v1/gpus, /api/v1/history, /api/v1/node, /metrics, /healthz, /readyz and gRPC\n",
+        ))
+        .with_state(feed)
+}
+
+fn in_json<T: Serialize + 'static>(read: fn(&Feed) -> T) -> MethodRouter<Arc<Feed>> {
+    get(move |State(feed): Shared, headers: HeaderMap| async move { json(&read(&feed), &headers) })
+}
+
+async fn node(State(feed): Shared, headers: HeaderMap) -> Response {
+    json(&feed.node().await, &headers)
+}
+
+async fn metrics(
+    State(feed): Shared,
+    Extension(viewer): Extension<Viewer>,
+    headers: HeaderMap,
+) -> Response {
+    let snapshot = feed.snapshot().await;
+    let mut points = feed.points_of(&snapshot);
+    if let Some(filter) = viewer.filter(&feed) {
+        filter.apply_to_points(&mut points, &snapshot.jobs);
+    }
+    points.extend(feed.node_points());
+    let text = prometheus::text(points);
+    encoded("text/plain; version=0.0.4; charset=utf-8", text.into_bytes(), &headers)
+}

@@ -1,0 +1,5 @@
+pub mod frame;
+pub mod profile;
+pub mod reader;
+mod search;
+mod timestamp;

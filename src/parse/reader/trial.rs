@@ -1,0 +1,76 @@
+//! What a line tells of a search's trial.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::digest::TrialResult;
+use crate::model::redact::{Form, Policy, mask_bytes, redact_hyperparameter_value};
+use crate::parse::profile::{Event, Slot, Text};
+use crate::util::text::printable;
+
+const MOST_PARAMETERS: usize = 32;
+const LONGEST_PAIR: usize = 128;
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct InnerSteps {
+    /// Those before the count last began again, as with an epoch or a fold.
+    before: u64,
+    count: u64,
+}
+
+impl InnerSteps {
+    pub fn reach(&mut self, step: u64) {
+        if step <= self.count / 2 {
+            self.before = self.before.saturating_add(std::mem::take(&mut self.count));
+        }
+        self.count = self.count.max(step);
+    }
+
+    pub fn take(&mut self) -> Option<u64> {
+        let Self { before, count } = std::mem::take(self);
+        Some(before.saturating_add(count)).filter(|steps| *steps > 0)
+    }
+}
+
+pub fn result(event: &Event, names: &[String], steps: Option<u64>) -> TrialResult {
+    let objective = names.iter().position(|name| name == "hyperopt_trial_best_loss");
+    TrialResult {
+        parameters: event.text(Text::Parameters).map(parameters).unwrap_or_default(),
+        value: objective.and_then(|id| event.number(Slot::Value(id))),
+        steps,
+    }
+}
+
+/// The pairs of `'lr': 0.1, 'layers': [2, 4]`, in Python's spelling or JSON's, or of `lr=0.1, n=2`.
+fn parameters(text: &[u8]) -> Vec<(String, String)> {
+    let (mut depth, mut quote) = (0, None);
+    let parts = text.split(|&byte| {
+        match byte {
+            _ if quote.is_some() => quote = quote.filter(|quote| *quote != byte),
+            b'\'' | b'"' => quote = Some(byte),
+            b'[' | b'(' | b'{' => depth += 1,
+            b']' | b')' | b'}' => depth -= 1,
+            _ => {}
+        }
+        byte == b',' && depth == 0 && quote.is_none()
+    });
+    let pair = |part: &[u8]| {
+        let pair = printable(&part[..part.len().min(LONGEST_PAIR)]);
+        let (name, value) = pair.split_once([':', '='])?;
+        let [name, value] = [name, value].map(|text| text.trim().trim_matches(['\'', '"']));
+        let mut value = value.to_owned();
+        redact_hyperparameter_value(&Policy::Masked, name, &mut value);
+        Some((mask_bytes(Form::Name, name.as_bytes()), value))
+    };
+    parts.filter_map(pair).take(MOST_PARAMETERS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn pairs_are_parted_only_by_commas_of_their_own() {
+        let pairs =
+            super::parameters(b"'a': [1, 2], \"b\": \"x, y\", c=1e-3, 'hf_token': 'abc', none");
+        let pairs: Vec<_> = pairs.iter().map(|(name, value)| (&**name, &**value)).collect();
+        assert_eq!(pairs, [("a", "[1, 2]"), ("b", "x, y"), ("c", "1e-3"), ("hf_token", "***")]);
+    }
+}

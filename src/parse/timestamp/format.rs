@@ -1,0 +1,140 @@
+//! A spelling of time that a profile declares.
+
+use std::sync::Arc;
+
+use jiff::fmt::strtime::BrokenDownTime;
+
+use super::loggers::latest_midnight;
+use crate::util::time::{Spelling, Stamp, Time, midnight};
+
+/// What Go's layouts spell with the digits of one fixed instant. Of two that start alike, the longer is first.
+const GO_PARTS: [(&str, &str); 25] = [
+    ("January", "%B"),
+    ("Jan", "%b"),
+    ("Monday", "%A"),
+    ("Mon", "%a"),
+    ("MST", ""),
+    ("2006", "%Y"),
+    ("Z07:00", "%:z"),
+    ("Z0700", "%z"),
+    ("-07:00", "%:z"),
+    ("-0700", "%z"),
+    ("PM", "%p"),
+    ("pm", "%p"),
+    ("01", "%m"),
+    ("02", "%d"),
+    ("_2", "%d"),
+    ("03", "%I"),
+    ("04", "%M"),
+    ("05", "%S%.f"),
+    ("06", "%y"),
+    ("15", "%H"),
+    ("1", "%m"),
+    ("2", "%d"),
+    ("3", "%I"),
+    ("4", "%M"),
+    ("5", "%S%.f"),
+];
+
+/// In the notation of `strftime`.
+#[derive(Clone, Debug)]
+pub struct Format(Arc<str>);
+
+impl Format {
+    /// The error is a predicate, for the caller to name the subject.
+    pub fn new(text: &str) -> Result<Self, String> {
+        let spelt = jiff::fmt::strtime::format(text, crate::util::time::to_timestamp(1e9));
+        let format = Self(text.into());
+        match spelt {
+            Ok(spelt) if format.parse(spelt.as_bytes(), 1e9).is_some() => Ok(format),
+            _ => {
+                Err("needs a month, a day and a time of day, as in `%d.%m.%Y %H:%M:%S`".to_owned())
+            }
+        }
+    }
+
+    /// The same spelling, in our notation.
+    pub fn from_go_layout(mut layout: &str) -> Result<String, String> {
+        let mut ours = String::new();
+        while let Some(next) = layout.chars().next() {
+            let (theirs, part) = GO_PARTS
+                .into_iter()
+                .find(|(theirs, _)| layout.starts_with(theirs))
+                .unwrap_or((&layout[..next.len_utf8()], "?"));
+            ours += match part {
+                "?" if next == '%' => "%%",
+                "?" => theirs,
+                part => part,
+            };
+            layout = &layout[theirs.len()..];
+            // Go reads a fraction after the seconds whether or not the layout has one.
+            if let Some(fraction) = layout
+                .strip_prefix(['.', ','])
+                .filter(|rest| part.ends_with('f') && rest.starts_with(['0', '9']))
+            {
+                layout = fraction.trim_start_matches(['0', '9']);
+            }
+        }
+        let remedy = "needs a month, a day and a time of day, as in `2006-01-02 15:04:05`";
+        Self::new(&ours).map(|_| ours).map_err(|_| remedy.to_owned())
+    }
+
+    /// `near` is about when the line was written, and gives the year to a format that has none.
+    pub fn parse(&self, text: &[u8], near: Time) -> Option<Stamp> {
+        let read = |text: &[u8]| Some(BrokenDownTime::parse_prefix(&*self.0, text).ok()?.0);
+        // A comma may start the fraction.
+        let dotted: Vec<u8> =
+            (0..text.len())
+                .map(|at| {
+                    if text[at] == b',' && at >= 3 && text[at - 3] == b':' {
+                        b'.'
+                    } else {
+                        text[at]
+                    }
+                })
+                .collect();
+        let Some(parts) = read(&dotted).or_else(|| read(text)) else {
+            return crate::util::time::parse(text).map(|(stamp, _)| stamp);
+        };
+        let (month, day, clock) =
+            (parts.month()?.into(), parts.day()?.into(), parts.to_time().ok()?);
+        let seconds = clock.duration_since(jiff::civil::Time::midnight()).as_secs_f64();
+        let (midnight, spelling) = match (parts.year(), parts.offset()) {
+            (None, _) => (latest_midnight(month, day, near)?, Spelling::NoYear),
+            (Some(year), None) => (midnight(year.into(), month, day)?, Spelling::NoZone),
+            (Some(year), Some(zone)) => {
+                (midnight(year.into(), month, day)? - f64::from(zone.seconds()), Spelling::WithZone)
+            }
+        };
+        Some(Stamp {
+            time: midnight + seconds,
+            spelling,
+            whole_seconds: parts.subsec_nanosecond().is_none(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn go_layouts_read_what_go_would() {
+        for (layout, text) in [
+            ("2006-01-02T15:04:05.999999999Z", "2026-03-01T22:00:05.25Z"),
+            ("2006-01-02T15:04:05Z07:00", "2026-03-01T23:00:05.25+01:00"),
+            ("2006-01-02T15:04:05Z07:00", "2026-03-01T22:00:05.25Z"),
+            ("2006-01-02 15:04:05,000", "2026-03-01 22:00:05,250"),
+            ("02/01/2006 03:04:05.000 PM", "01/03/2026 10:00:05.250 PM"),
+            ("Mon Jan _2 15:04:05 2006", "Sun Mar  1 22:00:05.25 2026"),
+        ] {
+            let format = Format::new(&Format::from_go_layout(layout).unwrap()).unwrap();
+            assert_eq!(
+                format.parse(text.as_bytes(), 0.0).map(|stamp| stamp.time),
+                Some(1_772_402_405.25),
+                "{layout}"
+            );
+        }
+        assert!(Format::from_go_layout("15:04").is_err() && Format::new("%Y-%m-%").is_err());
+    }
+}

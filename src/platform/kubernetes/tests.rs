@@ -1,0 +1,353 @@
+//! Pods and workloads as their controllers make them. `tests/cluster` has the real API server.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::identity::{self, Identity};
+use super::pod::Pod;
+use super::pods::Pods;
+use super::volume::VolumeFile;
+use super::{ending, verdict};
+use crate::model::event::Reason;
+use crate::model::scheduler::Outcome;
+
+const NOON: &str = "2026-03-01T12:00:00Z";
+const LATER: &str = "2026-03-01T12:00:30Z";
+
+/// `owner` is its API version, kind and name.
+fn pod(owner: &str, labels: Value, more: Value) -> Pod {
+    let owners = match owner.split(' ').collect::<Vec<_>>()[..] {
+        [version, kind, name] => {
+            json!([{"apiVersion": version, "kind": kind, "name": name, "uid": "owner-uid", "controller": true}])
+        }
+        _ => json!([]),
+    };
+    let metadata = json!({"name": "p", "namespace": "nlp", "uid": "pod-uid", "labels": labels, "ownerReferences": owners});
+    let mut pod = json!({"metadata": metadata, "spec": {"nodeName": "n1"}});
+    for (part, fields) in more.as_object().into_iter().flatten() {
+        fields.as_object().unwrap().iter().for_each(|(key, value)| pod[part][key] = value.clone());
+    }
+    serde_json::from_value(pod).unwrap()
+}
+
+fn annotated(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}})
+}
+
+fn of(pod: &Pod) -> Identity {
+    identity::of(pod, &[])
+}
+
+#[test]
+fn each_kind_of_workload_gives_the_job_and_the_pods_place() {
+    let index = annotated(json!({"batch.kubernetes.io/job-completion-index": "3"}));
+    let submitter = json!({"spec": {"containers": [{"env": [
+        {"name": "RAY_DASHBOARD_ADDRESS", "value": "tune-x7k2p-head-svc.nlp.svc.cluster.local:8265"},
+        {"name": "RAY_JOB_SUBMISSION_ID", "value": "tune-b4c9d"},
+    ]}]}});
+    let mpi = |role: &str| json!({"training.kubeflow.org/job-name": "ring", "training.kubeflow.org/job-role": role, "training.kubeflow.org/operator-name": "mpi-operator"});
+    let cases = [
+        (pod("", json!({}), json!({})), "Pod p pod-uid -0 "),
+        (
+            pod(
+                "batch/v1 Job gpt",
+                json!({"batch.kubernetes.io/controller-uid": "owner-uid"}),
+                index.clone(),
+            ),
+            "Job gpt owner-uid -3 batch.kubernetes.io/controller-uid=owner-uid",
+        ),
+        (pod("batch/v1 Job queue", json!({}), json!({})), "Job queue owner-uid  "),
+        (
+            pod(
+                "batch/v1 Job sft-node-1",
+                json!({"jobset.sigs.k8s.io/jobset-name": "sft", "jobset.sigs.k8s.io/jobset-uid": "set-uid", "jobset.sigs.k8s.io/replicatedjob-name": "node", "jobset.sigs.k8s.io/job-index": "1"}),
+                index,
+            ),
+            "JobSet sft set-uid -node-1-3 jobset.sigs.k8s.io/jobset-uid=set-uid",
+        ),
+        (
+            pod(
+                "kubeflow.org/v1 PyTorchJob bert",
+                json!({"training.kubeflow.org/job-name": "bert", "training.kubeflow.org/replica-type": "worker", "training.kubeflow.org/replica-index": "2"}),
+                json!({}),
+            ),
+            "PyTorchJob bert owner-uid -worker-2 training.kubeflow.org/job-name=bert",
+        ),
+        (
+            pod("batch/v1 Job ring-launcher", mpi("launcher"), json!({})),
+            "MPIJob ring  -launcher-0 training.kubeflow.org/job-name=ring",
+        ),
+        (
+            pod("kubeflow.org/v2beta1 MPIJob ring", mpi("worker"), json!({})),
+            "MPIJob ring  -worker-0 training.kubeflow.org/job-name=ring",
+        ),
+        (
+            pod(
+                "batch.volcano.sh/v1alpha1 Job vc",
+                json!({"volcano.sh/job-name": "vc", "volcano.sh/task-spec": "ps", "volcano.sh/task-index": "1"}),
+                json!({}),
+            ),
+            "Job vc owner-uid -ps-1 volcano.sh/job-name=vc",
+        ),
+        (
+            pod(
+                "apps/v1 StatefulSet rl-1",
+                json!({"leaderworkerset.sigs.k8s.io/name": "rl", "leaderworkerset.sigs.k8s.io/group-index": "1", "leaderworkerset.sigs.k8s.io/worker-index": "2"}),
+                json!({}),
+            ),
+            "LeaderWorkerSet rl  -1-2 leaderworkerset.sigs.k8s.io/name=rl",
+        ),
+        (
+            pod(
+                "ray.io/v1 RayCluster lab",
+                json!({"ray.io/cluster": "lab", "ray.io/node-type": "head"}),
+                json!({}),
+            ),
+            "RayCluster lab owner-uid -head-0 ray.io/cluster=lab",
+        ),
+        (
+            pod(
+                "ray.io/v1 RayCluster tune-x7k2p",
+                json!({"ray.io/cluster": "tune-x7k2p", "ray.io/group": "gpu"}),
+                json!({}),
+            ),
+            "RayJob tune   ray.io/cluster=tune-x7k2p",
+        ),
+        (
+            pod("batch/v1 Job tune", json!({}), submitter),
+            "RayJob tune  -submitter-0 ray.io/cluster=tune-x7k2p",
+        ),
+        (
+            pod("", json!({"kueue.x-k8s.io/pod-group-name": "gang"}), json!({})),
+            "PodGroup gang  -p-0 kueue.x-k8s.io/pod-group-name=gang",
+        ),
+        (
+            pod("apps/v1 ReplicaSet web-5d9c", json!({"pod-template-hash": "5d9c"}), json!({})),
+            "ReplicaSet web-5d9c owner-uid  pod-template-hash=5d9c",
+        ),
+        (pod("argoproj.io/v1alpha1 Workflow flow", json!({}), json!({})), "Pod p pod-uid -0 "),
+    ];
+    for (pod, want) in &cases {
+        let Identity { key, membership: own, .. } = of(pod);
+        let got = [
+            own.owner.kind,
+            key.name,
+            own.job_id,
+            own.place.ending().unwrap_or_default(),
+            own.owner.selector,
+        ];
+        assert_eq!(got.join(" "), *want);
+    }
+    let key = |case: usize| of(&cases[case].0).key;
+    assert_eq!((key(5), key(10)), (key(6), key(11)));
+}
+
+#[test]
+fn annotations_tie_workloads_into_a_run_and_part_a_sweep_into_trials() {
+    let named =
+        |owner| of(&pod(owner, json!({}), annotated(json!({"goodput.dev/job": "run\u{1b}7"}))));
+    let (first, second) = (named("batch/v1 Job a"), named(""));
+    assert_eq!(
+        (&first.key, &first.membership.job_id, second.is_alone),
+        (&second.key, &second.membership.job_id, false)
+    );
+    assert_eq!((first.key.name.as_str(), first.key.pod_namespace()), ("run 7", Some("nlp")));
+
+    let trial = |index: Value| {
+        let notes = json!({"goodput.dev/trials": "true", "batch.kubernetes.io/job-completion-index": index});
+        let own = of(&pod("batch/v1 Job grid", json!({}), annotated(notes)));
+        (own.key.name, own.membership.job_id, own.group.unwrap(), own.is_alone)
+    };
+    assert_eq!(trial("4".into()), ("grid-4".into(), "owner-uid-4".into(), "grid".into(), false));
+    assert_eq!(trial("".into()), ("p".into(), "pod-uid".into(), "grid".into(), true));
+    assert_eq!(
+        of(&pod("batch/v1 Job t", json!({"katib.kubeflow.org/experiment": "lr"}), json!({})))
+            .group
+            .unwrap(),
+        "lr"
+    );
+}
+
+#[test]
+fn no_claim_of_a_pod_gives_it_the_key_of_another_namespaces_job() {
+    let victim = pod("batch/v1 Job gpt", json!({}), json!({}));
+    for annotations in [
+        json!({}),
+        json!({"goodput.dev/job": "gpt"}),
+        json!({"goodput.dev/job": "../nlp/gpt", "goodput.dev/group": "nlp.gpt"}),
+    ] {
+        let rival = pod(
+            "batch/v1 Job gpt",
+            json!({}),
+            json!({"metadata": {"namespace": "rival", "annotations": annotations}}),
+        );
+        let [own, theirs] =
+            [&rival, &victim].map(|pod| crate::platform::exchange::Address::of(&of(pod).key));
+        assert_eq!([own.namespace.unwrap(), theirs.namespace.unwrap()], ["rival", "nlp"]);
+    }
+}
+
+#[test]
+fn chosen_labels_gpus_and_priority_come_along() {
+    let limits = |name: &str| json!({"resources": {"limits": {name: "4", "cpu": "2"}}});
+    let spec = json!({"spec": {"priority": 100, "containers": [limits("nvidia.com/gpu"), limits("nvidia.com/mig-1g.10gb")]}});
+    let labels =
+        ["team", "queue=kueue.x-k8s.io/queue-name", "absent"].map(|text| text.parse().unwrap());
+    let own = identity::of(
+        &pod("", json!({"team": "a", "kueue.x-k8s.io/queue-name": "q", "x": "y"}), spec),
+        &labels,
+    )
+    .membership;
+    assert_eq!(
+        (json!(own.labels), own.gpus, own.priority),
+        (json!({"team": "a", "queue": "q"}), 4, Some(100))
+    );
+}
+
+fn ended(code: i32, reason: &str) -> Value {
+    json!({"terminated": {"exitCode": code, "reason": reason, "finishedAt": LATER}})
+}
+
+#[test]
+fn a_containers_end_has_the_reason_that_its_pod_shows() {
+    let disrupted = |reason: &str| json!([{"type": "DisruptionTarget", "status": "True", "reason": reason, "lastTransitionTime": NOON}]);
+    for (state, conditions, deletion, want) in [
+        (ended(0, "Completed"), json!([]), json!(null), None),
+        (ended(0, "Completed"), json!([]), json!("2026-03-01T12:01:10Z"), None),
+        (ended(0, "Completed"), json!([]), json!("2026-03-01T12:01:00Z"), Some(Reason::Killed)),
+        (ended(1, "Error"), json!([]), json!(null), Some(Reason::Unknown)),
+        (ended(137, "Error"), json!([]), json!(null), Some(Reason::Killed)),
+        (ended(137, "OOMKilled"), json!([]), json!(null), Some(Reason::Oom)),
+        (
+            ended(137, "Error"),
+            disrupted("PreemptionByScheduler"),
+            json!(LATER),
+            Some(Reason::Preempted),
+        ),
+        (
+            ended(0, "Completed"),
+            disrupted("EvictionByEvictionAPI"),
+            json!(LATER),
+            Some(Reason::Preempted),
+        ),
+        (
+            ended(137, "Error"),
+            disrupted("DeletionByTaintManager"),
+            json!(LATER),
+            Some(Reason::Hardware),
+        ),
+    ] {
+        let status = json!({"conditions": conditions, "containerStatuses": [{"name": "main", "restartCount": 2, "state": state}]});
+        let more = json!({"status": status, "metadata": {"deletionTimestamp": deletion, "deletionGracePeriodSeconds": 30}});
+        let [((_, run), exit)] = &ending::of(&pod("", json!({}), more), false)[..] else {
+            panic!()
+        };
+        assert_eq!(
+            (*run, exit.failure.as_ref().map(|own| own.reason)),
+            (2, want),
+            "{status} {deletion}"
+        );
+    }
+}
+
+#[test]
+fn each_run_keeps_its_own_end_and_a_bare_pods_last_one_is_final() {
+    let pods = Pods::default();
+    for (phase, count, state, last) in [
+        ("Running", 0, json!({"waiting": {}}), ended(137, "OOMKilled")),
+        ("Running", 1, json!({"running": {}}), ended(137, "OOMKilled")),
+        ("Succeeded", 1, ended(0, "Completed"), ended(137, "OOMKilled")),
+    ] {
+        let container =
+            json!({"name": "main", "restartCount": count, "state": state, "lastState": last});
+        pods.take(
+            &pod(
+                "",
+                json!({}),
+                json!({"status": {"phase": phase, "containerStatuses": [container]}}),
+            ),
+            false,
+            0.0,
+        );
+    }
+    let known = pods.get("nlp_p_pod-uid").unwrap();
+    let exits = known
+        .exits
+        .iter()
+        .map(|((_, run), exit)| (*run, exit.failure.as_ref().map(|own| own.reason), exit.is_final));
+    assert_eq!(Vec::from_iter(exits), [(0, Some(Reason::Oom), false), (1, None, true)]);
+}
+
+#[test]
+fn each_kind_of_workload_tells_whether_it_waits_or_has_ended() {
+    let is = |kind: &str, reason: &str| json!({"conditions": [{"type": "Failed", "status": "False"}, {"type": kind, "status": "True", "reason": reason}]});
+    let (succeeded, failed) = (Some(Outcome::Succeeded), Some(Outcome::Failed));
+    for (spec, status, want) in [
+        (json!({}), json!({}), (false, None, None)),
+        (json!({"suspend": true}), is("Suspended", ""), (true, None, None)),
+        (json!({"runPolicy": {"suspend": true}}), json!({}), (true, None, None)),
+        (json!({"suspend": true}), is("Complete", ""), (false, succeeded, None)),
+        (json!({}), is("Completed", ""), (false, succeeded, None)),
+        (json!({}), is("Succeeded", ""), (false, succeeded, None)),
+        (json!({}), is("Failed", "DeadlineExceeded"), (false, failed, Some(Reason::TimeLimit))),
+        (
+            json!({}),
+            json!({"state": {"phase": "Aborted"}, "conditions": [{"status": "Running"}]}),
+            (true, None, None),
+        ),
+        (
+            json!({}),
+            json!({"state": {"phase": "Terminated"}}),
+            (false, failed, Some(Reason::Killed)),
+        ),
+        (json!({}), json!({"state": "ready"}), (false, None, None)),
+        (
+            json!({}),
+            json!({"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"}),
+            (false, succeeded, None),
+        ),
+        (
+            json!({}),
+            json!({"jobDeploymentStatus": "Complete", "jobStatus": "STOPPED"}),
+            (false, failed, Some(Reason::Unknown)),
+        ),
+    ] {
+        let workload =
+            serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status}))
+                .unwrap();
+        let own = verdict::of(&workload, "Job");
+        assert_eq!(
+            (own.is_suspended, own.outcome, own.failure.map(|it| it.reason)),
+            want,
+            "{spec} {status}"
+        );
+    }
+}
+
+#[test]
+fn a_log_file_lies_within_one_of_the_pods_own_volumes_or_is_refused() {
+    let spec = json!({"spec": {
+        "containers": [{"name": "main", "volumeMounts": [
+            {"name": "scratch", "mountPath": "/out", "subPath": "run1"},
+            {"name": "host", "mountPath": "/out/host"},
+            {"name": "secret", "mountPath": "/secret"},
+        ]}],
+        "volumes": [{"name": "scratch", "emptyDir": {}}, {"name": "host", "hostPath": {"path": "/"}}, {"name": "secret", "secret": {}}],
+    }});
+    let pod = pod("", json!({}), spec);
+    let file = VolumeFile::of(&pod, "/out/logs/train.log").unwrap().locate(Path::new("/pods/u"));
+    assert_eq!(
+        file.unwrap(),
+        Path::new("/pods/u/volumes/kubernetes.io~empty-dir/scratch/run1/logs/train.log")
+    );
+    for path in [
+        "/out/../../other/train.log",
+        "/out/host/etc/shadow",
+        "/secret/token",
+        "/etc/passwd",
+        "train.log",
+    ] {
+        assert!(VolumeFile::of(&pod, path).is_err(), "{path}");
+    }
+}

@@ -1,0 +1,157 @@
+//! The follower against real files. Faults that involve more of the agent are in `tests/faults.rs`.
+
+mod faults;
+mod late_writes;
+mod model;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::position::Bookmark;
+use super::{Follower, Next, Seam};
+use crate::util::{codec, time};
+
+struct Rig {
+    folder: tempfile::TempDir,
+    follower: Follower,
+    /// All bytes in the order given, late writes included.
+    read: Vec<u8>,
+    lines: Lines,
+    /// For each broken seam, the bytes known to be lost.
+    gaps: Vec<u64>,
+    /// How far the follower's clock is ahead.
+    waited: f64,
+    chunk: usize,
+    was_short: bool,
+}
+
+/// The lines of a log in which no rotation cuts one in two, in the order in which they were ended.
+#[derive(Clone, Default)]
+struct Lines {
+    whole: Vec<String>,
+    /// For the current file, and for each earlier one by its number.
+    unfinished: BTreeMap<Option<u64>, String>,
+}
+
+impl Lines {
+    fn add(&mut self, file: Option<u64>, bytes: &[u8]) {
+        let text = self.unfinished.entry(file).or_default();
+        text.push_str(&String::from_utf8_lossy(bytes));
+        while let Some(end) = text.find('\n') {
+            self.whole.push(text.drain(..=end).collect());
+        }
+    }
+}
+
+impl Rig {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().canonicalize().unwrap().join("0.log");
+        let follower = Follower::new(path, Bookmark::default());
+        Self {
+            follower,
+            folder,
+            read: Vec::new(),
+            lines: Lines::default(),
+            gaps: Vec::new(),
+            waited: 0.0,
+            chunk: 7,
+            was_short: false,
+        }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.follower.path.with_file_name(name)
+    }
+
+    fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        let file = File::options().create(true).append(true).open(self.path(name));
+        file.unwrap().write_all(bytes.as_ref()).unwrap();
+    }
+
+    fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    fn remove(&self, name: &str) {
+        fs::remove_file(self.path(name)).unwrap();
+    }
+
+    fn truncate(&self) {
+        File::create(self.path("0.log")).unwrap();
+    }
+
+    fn compress(&self, name: &str) {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(&fs::read(self.path(name)).unwrap()).unwrap();
+        self.append(&format!("{name}.gz"), gzip.finish().unwrap());
+        self.remove(name);
+    }
+
+    /// As gzip and logrotate do it.
+    fn compress_keeping_time(&self, name: &str) {
+        let modified = self.path(name).metadata().unwrap().modified().unwrap();
+        self.compress(name);
+        File::open(self.path(&format!("{name}.gz"))).unwrap().set_modified(modified).unwrap();
+    }
+
+    fn stored(&self) -> Vec<u8> {
+        codec::encode(self.follower.bookmark())
+    }
+
+    fn restart_from(&mut self, stored: &[u8]) {
+        self.follower = Follower::new(self.path("0.log"), codec::decode(stored).unwrap());
+        self.was_short = false;
+    }
+
+    fn restart(&mut self) {
+        self.restart_from(&self.stored());
+    }
+
+    fn step(&mut self) -> Next {
+        let mut buffer = vec![0; self.chunk];
+        let next = match self.was_short && self.follower.was_at_end().unwrap() {
+            true => Next::Idle,
+            false => self.follower.next(&mut buffer, time::now() + self.waited).unwrap(),
+        };
+        self.was_short = matches!(next, Next::Bytes(length, _) if length < self.chunk);
+        if let Some(left) = self.follower.take_left_file() {
+            let last_line = self.lines.unfinished.remove(&None).unwrap_or_default();
+            self.lines.unfinished.insert(Some(left.number), last_line);
+        }
+        if let Next::Bytes(length, _) | Next::Late { length, .. } = next {
+            self.read.extend(buffer[..length].iter().filter(|byte| **byte != 0));
+            let file = if let Next::Late { file, .. } = next { Some(file) } else { None };
+            self.lines.add(file, &buffer[..length]);
+        }
+        if let Next::LateEnd { may_be_incomplete: true, .. } = next {
+            self.gaps.push(0);
+        }
+        if let Next::Bytes(_, Some(Seam::Broken { lost })) | Next::Gone { lost: Some(lost) } = next
+        {
+            self.gaps.push(lost);
+        }
+        next
+    }
+
+    /// Reads what can be read without waiting.
+    fn read_now(&mut self) -> &str {
+        self.was_short = false;
+        while !matches!(self.step(), Next::Idle | Next::Waiting) {}
+        str::from_utf8(&self.read).unwrap()
+    }
+
+    /// Reads all that there is, however long that takes.
+    fn poll(&mut self) -> &str {
+        self.was_short = false;
+        loop {
+            match self.step() {
+                Next::Idle => return str::from_utf8(&self.read).unwrap(),
+                Next::Waiting => self.waited += 0.25,
+                _ => {}
+            }
+        }
+    }
+}

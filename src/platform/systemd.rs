@@ -1,0 +1,122 @@
+//! Readiness, status and the watchdog, for a systemd unit of `Type=notify`.
+
+use std::convert::Infallible;
+use std::ffi::OsStr;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
+use std::{env, future, io, process};
+
+use tracing::{debug, warn};
+
+use super::health::Health;
+use crate::util::text;
+
+/// How often the status is brought up to date.
+const TICK: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Systemd {
+    manager: Option<(UnixDatagram, SocketAddr)>,
+    watchdog: Option<Duration>,
+}
+
+impl Systemd {
+    pub fn from_env() -> Self {
+        let Some(name) = env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty()) else {
+            return Self::default();
+        };
+        let number = |name| env::var(name).ok()?.parse::<u64>().ok();
+        let is_ours = number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(process::id()));
+        let watchdog = number("WATCHDOG_USEC").filter(|time| is_ours && *time > 0);
+        Self::new(&name, watchdog.map(Duration::from_micros)).unwrap_or_else(|error| {
+            warn!("cannot use NOTIFY_SOCKET {name:?}: {error}; unset it outside systemd");
+            Self::default()
+        })
+    }
+
+    fn new(name: &OsStr, watchdog: Option<Duration>) -> io::Result<Self> {
+        let address = match name.as_bytes().strip_prefix(b"@") {
+            Some(name) => SocketAddr::from_abstract_name(name),
+            None => SocketAddr::from_pathname(name),
+        };
+        let socket = UnixDatagram::unbound()?;
+        socket.set_nonblocking(true)?;
+        Ok(Self { manager: Some((socket, address?)), watchdog })
+    }
+
+    /// The unit is ready once it serves. A backlog or an unreadable log shows only in its status,
+    /// since a restart would help with neither.
+    pub async fn report(&self, health: &Health) -> Infallible {
+        if self.manager.is_none() {
+            return future::pending().await;
+        }
+        let mut told = None;
+        loop {
+            self.tell(health, &mut told);
+            tokio::time::sleep(self.watchdog.map_or(TICK, |limit| TICK.min(limit / 4))).await;
+        }
+    }
+
+    /// `told` is the last status that systemd took. A full socket drops one, which is then sent again.
+    fn tell(&self, health: &Health, told: &mut Option<String>) {
+        let status = match health.ready() {
+            Ok(None) => "following the logs".to_owned(),
+            Ok(Some(flaw)) => format!("degraded: {flaw}"),
+            Err(reason) => reason,
+        };
+        let ready = if told.is_none() { "READY=1\n" } else { "" };
+        if told.as_ref() != Some(&status)
+            && self.send(&format!("{ready}STATUS={}", text::printable(status.as_bytes())))
+        {
+            *told = Some(status);
+        }
+        if self.watchdog.is_some() && health.alive().is_ok() {
+            self.send("WATCHDOG=1");
+        }
+    }
+
+    pub fn stopping(&self) {
+        self.send("STOPPING=1\nSTATUS=reading what is left, and exporting once more");
+    }
+
+    fn send(&self, message: &str) -> bool {
+        let Some((socket, address)) = &self.manager else { return false };
+        let sent = socket.send_to_addr(message.as_bytes(), address);
+        sent.inspect_err(|error| debug!("cannot notify systemd: {error}")).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::health::Input;
+    use super::*;
+    use crate::util::time;
+
+    #[test]
+    fn the_watchdog_is_fed_only_while_no_read_hangs() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("notify");
+        let manager = UnixDatagram::bind(&path).unwrap();
+        manager.set_nonblocking(true).unwrap();
+        let systemd = Systemd::new(path.as_os_str(), Some(Duration::from_secs(30))).unwrap();
+        let (health, mut told, mut buffer) = (Health::default(), None, [0; 512]);
+        for (silence, want) in [
+            (1.0, &["READY=1\nSTATUS=following the logs", "WATCHDOG=1"][..]),
+            (1.0, &["WATCHDOG=1"]),
+            (500.0, &["STATUS=a read of the logs has hung"]),
+            (501.0, &[]),
+            (1.0, &["STATUS=following the logs", "WATCHDOG=1"]),
+        ] {
+            let last_pass = Some(time::now() - silence);
+            health.report("the logs", Input { has_caught_up: true, last_pass, ..Input::default() });
+            systemd.tell(&health, &mut told);
+            for start in want {
+                let length = manager.recv(&mut buffer).unwrap();
+                assert!(buffer[..length].starts_with(start.as_bytes()), "{start}");
+            }
+            assert!(manager.recv(&mut buffer).is_err(), "more than {want:?}");
+        }
+    }
+}

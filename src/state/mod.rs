@@ -1,0 +1,11 @@
+pub mod compactor;
+pub mod contain;
+mod gpu_health;
+pub mod gpu_sample;
+pub mod persist;
+pub mod position;
+pub mod registry;
+mod slow_ledgers;
+mod snapshot_priority;
+pub mod source;
+pub mod workload;

@@ -1,0 +1,52 @@
+//! Computes the ledgers that are too slow to wait for, one at a time, on a thread that exists only
+//! while there are any. Snapshots list those workloads from their previous ledgers meanwhile.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use tracing::warn;
+
+use super::contain::contained;
+use super::workload::{Terms, Workload};
+use crate::model::job_key::JobKey;
+use crate::util::sync::lock;
+use crate::util::time;
+
+/// A workload stays at the front while its ledger is computed. So the thread runs exactly while the
+/// queue is not empty.
+type Queue = Mutex<VecDeque<(JobKey, Arc<Mutex<Workload>>)>>;
+
+#[derive(Default)]
+pub struct SlowLedgers {
+    queue: Arc<Queue>,
+}
+
+impl SlowLedgers {
+    /// Queues the workload, unless it is queued already.
+    pub fn refresh(&self, key: &JobKey, workload: &Arc<Mutex<Workload>>, terms: &Terms) {
+        let mut queue = lock(&self.queue);
+        if queue.iter().any(|(_, queued)| Arc::ptr_eq(queued, workload)) {
+            return;
+        }
+        if queue.is_empty() {
+            let (queue, terms) = (self.queue.clone(), terms.clone());
+            let thread = thread::Builder::new().name("slow-ledgers".to_owned());
+            if let Err(error) = thread.spawn(move || drain(&queue, &terms)) {
+                warn!(job = key.name, "cannot start a thread to update this job: {error}");
+                return;
+            }
+        }
+        queue.push_back((key.clone(), workload.clone()));
+    }
+}
+
+fn drain(queue: &Queue, terms: &Terms) {
+    let mut next = lock(queue).front().cloned();
+    while let Some((key, workload)) = next {
+        contained(&key, || Workload::jobs(&workload, &key, time::now(), terms));
+        let mut queue = lock(queue);
+        queue.pop_front();
+        next = queue.front().cloned();
+    }
+}

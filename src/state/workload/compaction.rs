@@ -1,0 +1,216 @@
+//! Keeps a workload's memory bounded, whatever its logs hold.
+//!
+//! Old history moves into the workload's base. Reading can outrun that, so each source pauses once
+//! its digest outweighs its allowance, and gets a new allowance after the next compaction.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use tracing::warn;
+
+use super::{Reading, Shared, Terms, Workload, retention};
+use crate::ledger::{self, Base, Compaction, NoCut};
+use crate::model::job_key::JobKey;
+use crate::model::snapshot::Job;
+use crate::state::contain::contained;
+use crate::state::registry::Fleet;
+use crate::state::source::MIN_ALLOWANCE;
+use crate::util::sync::lock;
+use crate::util::time::Time;
+
+/// The waits before a compaction that was held back is tried again: the first, and later ones.
+const FIRST_RETRY_SECS: f64 = 2.0;
+const RETRY_SECS: f64 = 30.0;
+/// Each compaction copies the base's finished jobs, so a source may read this much more for each.
+const ALLOWANCE_PER_FINISHED_JOB: usize = 8;
+
+const WITHOUT_OTHER_NODES: &str = "The job's history reached the agent's memory limit before its \
+    nodes had shared it, so what only other nodes' logs show of that time may be missing.";
+
+/// The last compaction that made no cut, so that it is not repeated while nothing changes.
+#[derive(Default)]
+pub(super) struct FailedTry {
+    load: Load,
+    retry_at: Time,
+}
+
+/// How much a workload holds, and how much of that could be compacted.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Load {
+    weight: usize,
+    limit: usize,
+    /// No source that is behind has anything to add before this.
+    read_until: Time,
+}
+
+impl Load {
+    fn is_over_limit(self) -> bool {
+        self.weight > self.limit
+    }
+}
+
+impl Workload {
+    /// Moves the base forward if there is enough history for that, and lets paused sources read on.
+    /// Returns whether any must stay paused. The workload is not locked while its ledger is computed.
+    pub fn compact(
+        workload: &Mutex<Self>,
+        key: &JobKey,
+        now: Time,
+        fleet: &Fleet,
+        unsent_from: &dyn Fn(&Job) -> Option<Time>,
+    ) -> bool {
+        let (mut locked, terms) = (lock(workload), &fleet.terms);
+        // A source that pauses from now on has events that this compaction does not see.
+        let all = locked.sources.iter().map(|(_, source)| source);
+        let paused: Vec<Shared> =
+            all.filter(|own| lock(own).awaits_compaction()).cloned().collect();
+        if let Some(base) = &locked.base {
+            // A log that is read late or again may hold events that the base stands for.
+            paused.iter().for_each(|source| lock(source).trim(base));
+        }
+        let mut load = locked.load(terms);
+        let is_leader = !terms.is_shared || locked.remote.is_held;
+        // The latest cut wins in the exchange, so it must build on the base that is there.
+        if !is_leader && load.is_over_limit() && locked.remote.must_be_read_first(now) {
+            fleet.to_share.ring();
+            return true;
+        }
+        if (is_leader || load.is_over_limit())
+            && locked.is_worth_a_try(load, now)
+            && let Some(reading) = locked.read_if_training(key, now, terms)
+        {
+            let pins = locked.remote.pins.clone();
+            drop(locked);
+            let needed_from = |job: &Job| {
+                let job = Job { id: pins.id_for(&job.id).to_owned(), ..job.clone() };
+                unsent_from(&job).filter(|_| terms.exports(&job))
+            };
+            let outcome = contained(key, || {
+                Some(next_base(&reading, load.read_until, now, terms, &needed_from))
+            });
+            locked = lock(workload);
+            if locked.revision != reading.version.revision {
+                // Its base or its set of sources has changed meanwhile. The next pass tries again.
+                return !paused.is_empty();
+            }
+            match outcome.unwrap_or(Err(NoCut::TooLittleHistory)) {
+                Ok(NextBase { mut base, losses }) => {
+                    if !is_leader {
+                        base.add_caveat(WITHOUT_OTHER_NODES);
+                    }
+                    losses.report(key, fleet, &mut locked.has_warned_of_limit);
+                    locked.set_base(Arc::new(base));
+                    load = locked.load(terms);
+                }
+                Err(cause) => locked.note_failed_try(cause, load, now),
+            }
+        }
+        let still_paused = paused.iter().filter(|own| !locked.resume(own, load, key, fleet));
+        still_paused.count() > 0
+    }
+
+    pub(super) fn set_base(&mut self, base: Arc<Base>) {
+        self.sources.iter().for_each(|(_, source)| lock(source).trim(&base));
+        (self.base, self.failed_try) = (Some(base), FailedTry::default());
+        self.invalidate_ledger();
+    }
+
+    fn load(&self, terms: &Terms) -> Load {
+        let parts = self.remote.contents.parts.values();
+        let elsewhere = parts.filter(|part| Some(part.node()) != terms.node.as_deref());
+        let here = self.sources.iter().map(|(_, source)| lock(source).weight());
+        let weight: usize = here.chain(elsewhere.map(|part| part.digest.weight())).sum();
+        let limit = ledger::weight_limit(self.sources.len() + self.remote.contents.parts.len());
+        let unread_from = self.sources.iter().filter_map(|(_, source)| {
+            let source = lock(source);
+            // Over the limit, the other sources would wait for ever for one that cannot be read.
+            (weight <= limit || source.is_being_read()).then(|| source.unread_from())
+        });
+        Load { weight, limit, read_until: unread_from.fold(f64::MAX, f64::min) }
+    }
+
+    fn is_worth_a_try(&self, load: Load, now: Time) -> bool {
+        let FailedTry { load: before, retry_at } = self.failed_try;
+        let has_grown = load.weight > before.weight + before.weight / 8;
+        load.weight >= ledger::MIN_WEIGHT_TO_COMPACT
+            && load.read_until > f64::MIN
+            && (has_grown || now >= retry_at || (load.is_over_limit() && load != before))
+    }
+
+    fn note_failed_try(&mut self, cause: NoCut, load: Load, now: Time) {
+        let retry_at = match cause {
+            NoCut::TooLittleHistory => f64::MAX,
+            NoCut::HeldBack if load == self.failed_try.load => now + RETRY_SECS,
+            NoCut::HeldBack => now + FIRST_RETRY_SECS,
+        };
+        self.failed_try = FailedTry { load, retry_at };
+    }
+
+    /// Gives a paused source a new allowance, unless it must wait. Returns whether it reads on.
+    fn resume(&mut self, source: &Shared, load: Load, key: &JobKey, fleet: &Fleet) -> bool {
+        let mut source = lock(source);
+        // The cut cannot pass the source that is furthest behind, so only that one may grow.
+        if load.is_over_limit() && source.unread_from() > load.read_until {
+            return false;
+        }
+        // So far over the limit, a forced compaction has been tried and has failed.
+        if source.weight() > load.limit + MIN_ALLOWANCE {
+            source.drop_oldest(load.limit / 2);
+            fleet.health.drops.old_events.fetch_add(1, Relaxed);
+            if !std::mem::replace(&mut self.has_warned_of_limit, true) {
+                warn!(
+                    job = key.name,
+                    "a log has too many events that cannot be compacted, so its oldest are dropped"
+                );
+            }
+        }
+        // Growing by half keeps the cost of the compactions that are held back linear.
+        let growth = (source.weight() / 2).min(load.limit.saturating_sub(load.weight));
+        let finished_jobs = self.base.as_ref().map_or(0, |base| base.finished.len());
+        source.resume(growth.max(MIN_ALLOWANCE).max(finished_jobs * ALLOWANCE_PER_FINISHED_JOB));
+        true
+    }
+}
+
+struct NextBase {
+    base: Base,
+    losses: Losses,
+}
+
+/// What a compaction gave up to stay within the limits.
+struct Losses {
+    has_unsent_spans: bool,
+    finished_jobs: usize,
+}
+
+fn next_base(
+    reading: &Reading,
+    read_until: Time,
+    now: Time,
+    terms: &Terms,
+    needed_from: &dyn Fn(&Job) -> Option<Time>,
+) -> Result<NextBase, NoCut> {
+    let Compaction { mut base, drops_needed_history } =
+        ledger::settle(&reading.workload, reading.view, read_until, needed_from)?;
+    retention::forget_expired(&mut base, terms.keep - (now - reading.learnt_at));
+    let finished_jobs = retention::forget_beyond_limit(&mut base, terms.is_shared);
+    Ok(NextBase { base, losses: Losses { has_unsent_spans: drops_needed_history, finished_jobs } })
+}
+
+impl Losses {
+    fn report(&self, key: &JobKey, fleet: &Fleet, has_warned: &mut bool) {
+        let drops = &fleet.health.drops;
+        drops.unsent_spans.fetch_add(self.has_unsent_spans.into(), Relaxed);
+        drops.finished_jobs.fetch_add(self.finished_jobs as u64, Relaxed);
+        let message = if self.finished_jobs > 0 {
+            "this workload has too many finished jobs, so the oldest are forgotten early"
+        } else if self.has_unsent_spans {
+            "this job's history has reached the memory limit, so its oldest spans will not be sent; its totals stay whole"
+        } else {
+            return;
+        };
+        if !std::mem::replace(has_warned, true) {
+            warn!(job = key.name, "{message}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What a node stores so that a workload's jobs are exported after a restart as they were before.
+//!
+//! The exchange has the same facts, but it can lose them: a job's object is deleted with its
+//! Kubernetes namespace, and an exchange directory can be removed.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Terms, Workload};
+use crate::model::export_progress::Marks;
+use crate::model::job_key::JobKey;
+use crate::model::snapshot::Job;
+use crate::platform::exchange::{Contents, Dossier, Pin, Pins};
+use crate::util::sync::lock;
+use crate::util::time::Time;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ExportState {
+    pins: Pins,
+    /// The job's object, as this node last knew it. `None` for an agent with no exchange.
+    dossier: Option<Dossier>,
+}
+
+/// Changes whenever the `ExportState` does.
+#[derive(Clone, Copy, PartialEq)]
+pub struct ExportVersion {
+    pins: u64,
+    exchange: u64,
+    has_ended: bool,
+}
+
+impl ExportVersion {
+    /// A running job's object changes every few seconds and is large, so it is stored less often.
+    /// A job's end is stored at once, since the deletion of its namespace often follows.
+    pub fn is_urgent_after(self, stored: Self) -> bool {
+        self.pins != stored.pins || self.has_ended
+    }
+}
+
+impl Workload {
+    /// `None` if there is nothing to store. A workload with no sources is not restored.
+    pub fn export_version(&self) -> Option<ExportVersion> {
+        let remote = &self.remote;
+        let is_empty = remote.pins.is_empty() && remote.contents.dossier.is_empty();
+        (!is_empty && !self.sources.is_empty()).then(|| ExportVersion {
+            pins: remote.pins.version(),
+            exchange: remote.version,
+            has_ended: remote.schedule.outcome.is_some(),
+        })
+    }
+
+    pub fn export_state(&self, terms: &Terms) -> ExportState {
+        ExportState {
+            pins: self.remote.pins.clone(),
+            dossier: terms.is_shared.then(|| self.remote.contents.dossier.clone()),
+        }
+    }
+
+    pub fn restore_export_state(&mut self, state: ExportState, terms: &Terms) {
+        // The exchange has been turned off. Each node now exports its own part of the job, and
+        // with the shared id they would all write one series.
+        if state.dossier.is_some() && !terms.is_shared {
+            return;
+        }
+        self.remote.pins = state.pins;
+        if let Some(dossier) = state.dossier {
+            let mut contents = Contents::default();
+            contents.update(&dossier, &[]);
+            self.take_in(Arc::new(contents), false);
+        }
+    }
+
+    /// Migrates a state that has no `ExportState`. Its marks are stored by `Job::key`, so they show
+    /// whether a job had its derived id or the hashed one.
+    pub fn recover_pins(
+        workload: &Mutex<Self>,
+        key: &JobKey,
+        marks: &BTreeMap<String, Marks>,
+        now: Time,
+        terms: &Terms,
+    ) {
+        // These pins are inferred, so any pin that the exchange still has must win.
+        let pinned_at = f64::MAX;
+        let recover = |job: Job| {
+            let (derived, hashed) =
+                (Pin::of(&job, pinned_at), Pin::with_hashed_id(&job, pinned_at));
+            let hashed_key = Job { id: hashed.id().to_owned(), ..job }.key();
+            if marks.contains_key(&hashed_key) { hashed } else { derived }
+        };
+        let jobs = Self::jobs(workload, key, now, terms);
+        lock(workload).remote.add_pins(jobs.into_iter().map(recover));
+    }
+}

@@ -1,0 +1,267 @@
+//! A workload's jobs: computes its ledger, or reuses the last one, and adds what only the agent knows.
+//!
+//! The functions here take the workload's mutex, not a guard. They copy the ledger's inputs under
+//! the lock and release it while they compute, so a long ledger blocks no other thread.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+use super::remote::Hearing;
+use super::{Progress, Reading, Terms, Version, Workload};
+use crate::ledger::{self, View};
+use crate::model::gpu_usage::Hardware;
+use crate::model::job_key::JobKey;
+use crate::model::snapshot::{Alert, Firing, Instant, Job, Status};
+use crate::state::gpu_sample::Current;
+use crate::util::sync::lock;
+use crate::util::time::Time;
+
+/// A running job's figures also depend on the time. While its logs are unchanged, its ledger is
+/// reused for this many times the CPU time that it took, within the two limits.
+const REUSE_FACTOR: f64 = 100.0;
+const MIN_REUSE_SECS: f64 = 0.5;
+const MAX_REUSE_SECS: f64 = 5.0;
+/// A ledger that takes more CPU time than this is computed in the background.
+const MAX_INLINE_CPU_SECS: f64 = 0.2;
+/// A slow ledger is computed again once it is this many times as old as it took to compute.
+const SLOW_REFRESH_FACTOR: f64 = 4.0;
+/// A job that is listed from an outdated ledger older than this is marked as catching up.
+const MAX_UNMARKED_AGE_SECS: f64 = 10.0;
+/// A log that has been behind for this long raises the `blind` alert.
+const BLIND_AFTER_SECS: f64 = 60.0;
+/// How long the id of the latest job is used for attributing GPUs before it is looked up again.
+const MAX_CURRENT_JOB_AGE_SECS: f64 = 30.0;
+
+/// The result of one computation, and what it was computed from.
+pub(super) struct Ledger {
+    jobs: Vec<Job>,
+    version: Version,
+    progress: Progress,
+    as_of: Time,
+    /// The size of the inputs, and the CPU time that they took.
+    weight: usize,
+    cpu_secs: f64,
+}
+
+/// The answer of `Workload::recent_jobs`.
+#[derive(Default)]
+pub struct RecentJobs {
+    pub jobs: Vec<Job>,
+    /// The jobs are from an outdated ledger. The caller must have `Workload::jobs` called in the
+    /// background, which replaces it.
+    pub needs_refresh: bool,
+}
+
+impl Ledger {
+    fn compute(reading: &Reading, now: Time) -> Self {
+        let mut view = reading.view;
+        if let View::Live { now, .. } = &mut view {
+            // The time that the unread lines cover would otherwise count as a stall.
+            *now = now.min(reading.backlog_starts_at);
+        }
+        let cpu_before = thread_cpu_time();
+        let jobs = ledger::jobs(&reading.workload, view);
+        Self {
+            jobs,
+            version: reading.version,
+            progress: reading.progress,
+            as_of: now,
+            weight: reading.weight(),
+            cpu_secs: (thread_cpu_time() - cpu_before).as_secs_f64(),
+        }
+    }
+
+    /// Whether computing it again would give the same jobs, up to `tolerance_secs` of passing time.
+    fn is_current(&self, reading: &Reading, now: Time, tolerance_secs: f64) -> bool {
+        // Passing time never changes a finished job.
+        let is_finished = self.jobs.iter().all(|job| job.status.is_final());
+        (self.version, self.progress) == (reading.version, reading.progress)
+            && (is_finished || (now - self.as_of).abs() <= tolerance_secs)
+    }
+
+    fn reuse_secs(&self) -> f64 {
+        (REUSE_FACTOR * self.cpu_secs).clamp(MIN_REUSE_SECS, MAX_REUSE_SECS)
+    }
+
+    /// Whether to list this outdated ledger, and not to make the caller wait for a new one.
+    fn can_stand_in_for(&self, reading: &Reading) -> bool {
+        let growth = (reading.weight() as f64 / self.weight.max(1) as f64).max(1.0);
+        // `/readyz` has just turned to 200, which promises complete figures.
+        let has_just_caught_up =
+            self.progress == Progress::HalfRead && reading.progress != Progress::HalfRead;
+        self.cpu_secs * growth > MAX_INLINE_CPU_SECS && !has_just_caught_up
+    }
+}
+
+/// Unlike the wall clock, this does not make a ledger look slow when the node is busy.
+fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
+}
+
+impl Workload {
+    /// The jobs that are still listed, exactly as of `now`.
+    pub fn jobs(workload: &Mutex<Self>, key: &JobKey, now: Time, terms: &Terms) -> Vec<Job> {
+        let mut locked = lock(workload);
+        let Some(reading) = locked.read_if_training(key, now, terms) else { return Vec::new() };
+        let reusable = locked.ledger.clone().filter(|_| !terms.setting.has_detail);
+        if let Some(last) = reusable.filter(|last| last.is_current(&reading, now, 0.0)) {
+            return locked.list(&last, &reading, now, terms);
+        }
+        drop(locked);
+        Self::compute_and_list(workload, key, &reading, now, terms)
+    }
+
+    /// Like `jobs`, but quick: a slow ledger is not waited for if there is an earlier one to list.
+    /// `terms` must not ask for detail.
+    pub fn recent_jobs(
+        workload: &Mutex<Self>,
+        key: &JobKey,
+        now: Time,
+        terms: &Terms,
+    ) -> RecentJobs {
+        let mut locked = lock(workload);
+        let Some(reading) = locked.read_if_training(key, now, terms) else {
+            return RecentJobs::default();
+        };
+        let (jobs, needs_refresh) = match locked.ledger.clone() {
+            Some(last) if last.is_current(&reading, now, last.reuse_secs()) => {
+                (locked.list(&last, &reading, now, terms), false)
+            }
+            Some(last) if last.can_stand_in_for(&reading) => {
+                let mut jobs = locked.list(&last, &reading, now, terms);
+                let age = (now - last.as_of).abs();
+                if age > MAX_UNMARKED_AGE_SECS {
+                    jobs.iter_mut().for_each(Job::mark_catching_up);
+                }
+                (jobs, age >= SLOW_REFRESH_FACTOR * last.cpu_secs)
+            }
+            _ => {
+                drop(locked);
+                (Self::compute_and_list(workload, key, &reading, now, terms), false)
+            }
+        };
+        RecentJobs { jobs, needs_refresh }
+    }
+
+    /// The latest job, if the jobs were listed a short while ago.
+    pub fn current_job(&self, now: Time) -> Option<Current> {
+        let (listed_at, job) = self.current.as_ref()?;
+        (now - listed_at <= MAX_CURRENT_JOB_AGE_SECS).then(|| job.clone())
+    }
+
+    pub(super) fn read_if_training(
+        &self,
+        key: &JobKey,
+        now: Time,
+        terms: &Terms,
+    ) -> Option<Reading> {
+        Some(self.read(key, self.learnt_at()?, now, terms))
+    }
+
+    fn compute_and_list(
+        workload: &Mutex<Self>,
+        key: &JobKey,
+        reading: &Reading,
+        now: Time,
+        terms: &Terms,
+    ) -> Vec<Job> {
+        let mut ledger = Arc::new(Ledger::compute(reading, now));
+        let mut locked = lock(workload);
+        // A GPU sample that came during the computation may belong to a job that has just ended. No
+        // later one can, so after a second computation that job's energy is final.
+        if locked.note_job_boundaries(&ledger) && locked.holds_gpus(now) {
+            let reading = locked.read(key, reading.learnt_at, now, terms);
+            drop(locked);
+            ledger = Arc::new(Ledger::compute(&reading, now));
+            locked = lock(workload);
+            locked.note_job_boundaries(&ledger);
+        }
+        // Another thread may have computed a ledger from later inputs in the meantime.
+        let is_newest = locked.ledger.as_ref().is_none_or(|last| last.version <= ledger.version);
+        // Detail is large and seldom asked for, so it is not kept.
+        if is_newest && !terms.setting.has_detail {
+            locked.ledger = Some(ledger.clone());
+        }
+        locked.list(&ledger, reading, now, terms)
+    }
+
+    /// Tells the record of GPU use where the ledger's jobs start and end. Returns whether that is news.
+    fn note_job_boundaries(&mut self, ledger: &Ledger) -> bool {
+        let is_newest = self.ledger.as_ref().is_none_or(|last| last.version <= ledger.version);
+        is_newest
+            && ledger.progress != Progress::HalfRead
+            && Hardware::note_jobs(&mut self.hardware, &ledger.jobs)
+    }
+
+    /// Those of the ledger's jobs that are still listed, with their exported ids and the agent's
+    /// alerts. The ledger may be older than the reading.
+    fn list(&mut self, ledger: &Ledger, reading: &Reading, now: Time, terms: &Terms) -> Vec<Job> {
+        let progress = ledger.progress.max(reading.progress);
+        let is_half_read = progress == Progress::HalfRead;
+        // Ages count from the reading, so a log that was old when first read is listed too.
+        let newest = ledger.jobs.last().and_then(|job| job.last_updated);
+        let age = |job: &Job| {
+            now - reading.learnt_at
+                + newest.zip(job.last_updated).map_or(0.0, |(newest, own)| newest.0 - own.0)
+        };
+        let listed =
+            ledger.jobs.iter().filter(|job| !job.status.is_final() || age(job) <= terms.keep);
+        let mut listed: Vec<Job> = listed.map(|job| Job { is_half_read, ..job.clone() }).collect();
+        self.remote.apply_pins(&mut listed, now, terms);
+        if progress != Progress::UpToDate {
+            listed.iter_mut().for_each(Job::mark_catching_up);
+        }
+        match listed.last_mut() {
+            Some(job) if is_half_read => drop_claims_about_the_present(job),
+            Some(job) if job.status != Status::Queued => self.add_alerts(job, reading, now),
+            _ => {}
+        }
+        self.current = listed.last().map(|job| (now, Current::of(job)));
+        listed
+    }
+
+    /// The alerts that rest on the GPUs and on how well the job's logs can be read.
+    fn add_alerts(&self, job: &mut Job, reading: &Reading, now: Time) {
+        self.witness.judge(job, now);
+        self.note_blindness(job, now);
+        if let (Hearing::Lost(node, since), Status::Training | Status::Stalled) =
+            (&reading.hearing, job.status)
+        {
+            let evidence = format!("Its steps are read on {node}, whose agent has fallen silent.");
+            job.raise(Firing { alert: Alert::Blind, since: Some(Instant(*since)), evidence });
+        }
+    }
+
+    fn note_blindness(&self, job: &mut Job, now: Time) {
+        let blindness = self.sources.iter().find_map(|(_, source)| {
+            let source = lock(source);
+            let since =
+                source.behind_since.filter(|_| source.is_training() && !source.is_half_read)?;
+            let behind = || {
+                (now - since > BLIND_AFTER_SECS)
+                    .then(|| "The agent is behind with its log.".to_owned())
+            };
+            Some((since, source.fault.clone().or_else(behind)?))
+        });
+        if let Some((since, evidence)) = blindness.filter(|_| !job.status.is_final()) {
+            job.clear(Alert::Stalled);
+            job.status = if job.status == Status::Stalled { Status::Training } else { job.status };
+            job.raise(Firing { alert: Alert::Blind, since: Some(Instant(since)), evidence });
+        }
+    }
+}
+
+/// Half a log shows what was wrong with the job at some time in its past, not what is wrong now.
+fn drop_claims_about_the_present(job: &mut Job) {
+    job.alerts.clear();
+    job.alert_details.clear();
+    (job.progress_age, job.time_left) = (None, None);
+    if job.status == Status::Stalled {
+        job.status = Status::Training;
+    }
+}

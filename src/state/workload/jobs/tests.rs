@@ -1,0 +1,284 @@
+use std::path::Path;
+use std::thread;
+
+use clap::Parser;
+
+use super::*;
+use crate::ledger::tests::script::{BUILT_IN, OOM, Rank, Script, T0};
+use crate::model::origin::Origin;
+use crate::output::feed::{Freshness, Jobs};
+use crate::parse::frame::Scratch;
+use crate::parse::reader::Reader;
+use crate::platform::logfile::discover;
+use crate::state::registry::Fleet;
+use crate::state::source::Notes;
+use crate::state::workload::Shared;
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    options: crate::commands::agent::Options,
+}
+
+fn fleet() -> Fleet {
+    let config = Flags::parse_from(["goodput", "--logs", "unused"]).options.resolve().unwrap();
+    Fleet::new(&config, BUILT_IN.clone())
+}
+
+/// A job with one log, which the test writes and feeds to the fleet.
+struct Pod {
+    script: Script,
+    key: JobKey,
+    source: Shared,
+    workload: Arc<Mutex<Workload>>,
+    bytes_read: usize,
+}
+
+impl Pod {
+    /// The first ten steps are read, but the agent does not know yet whether that is all.
+    fn half_read(fleet: &Fleet, name: &str, sweep: Option<&str>) -> Self {
+        let (key, origin) = discover::identify(Path::new(&format!("ml_{name}_u1/main/0.log")));
+        let origin = Origin { group: sweep.map(str::to_owned), ..origin };
+        let source = fleet.add(key.clone(), origin, Notes::default(), T0).unwrap();
+        let workload = fleet.workload(&key);
+        let mut pod = Self { script: Script::new(), key, source, workload, bytes_read: 0 };
+        pod.script.start(60.0, 0).train_to(10);
+        pod.read();
+        pod
+    }
+
+    fn up_to_date(fleet: &Fleet, name: &str) -> Self {
+        let pod = Self::half_read(fleet, name, None);
+        lock(&pod.source).is_up_to_date();
+        pod
+    }
+
+    fn now(&self) -> Time {
+        T0 + self.script.clock
+    }
+
+    fn log(&self) -> &[u8] {
+        self.script.logs.values().next().unwrap().as_bytes()
+    }
+
+    fn read(&mut self) {
+        let unread = &self.log()[self.bytes_read..];
+        lock(&self.source).update(self.now()).push(unread, &mut Scratch::default());
+        self.bytes_read = self.log().len();
+    }
+
+    fn train_to(&mut self, step: u64) {
+        self.script.train_to(step);
+        self.read();
+    }
+
+    fn job_in(&self, fleet: &Fleet, now: Time) -> Job {
+        let jobs = fleet.snapshot_at(now, Freshness::Recent).jobs;
+        jobs.into_iter().find(|job| job.name == self.key.name).unwrap()
+    }
+
+    fn ledger(&self) -> Arc<Ledger> {
+        lock(&self.workload).ledger.clone().unwrap()
+    }
+
+    /// Sets what the last ledger cost, and so keeps the tests apart from this machine's speed.
+    fn set_cpu_secs(&self, cpu_secs: f64) {
+        Arc::get_mut(lock(&self.workload).ledger.as_mut().unwrap()).unwrap().cpu_secs = cpu_secs;
+    }
+}
+
+#[track_caller]
+fn wait_until(is_so: impl Fn() -> bool) {
+    let came_true = (0..6000).any(|_| {
+        thread::sleep(Duration::from_millis(10));
+        is_so()
+    });
+    assert!(came_true);
+}
+
+#[test]
+fn a_running_jobs_ledger_is_reused_until_its_log_grows_or_time_passes() {
+    let fleet = fleet();
+    let mut pod = Pod::up_to_date(&fleet, "a");
+    let now = pod.now();
+    pod.job_in(&fleet, now);
+    pod.set_cpu_secs(0.0);
+    let first = pod.ledger();
+    pod.job_in(&fleet, now + 0.4);
+    assert!(Arc::ptr_eq(&first, &pod.ledger()));
+
+    assert_eq!(pod.job_in(&fleet, now + 5.0).progress_age.unwrap().rounded(), 5.0);
+    pod.set_cpu_secs(0.1);
+    let age_at = |later| pod.job_in(&fleet, now + later).progress_age.unwrap().rounded();
+    assert_eq!([age_at(9.0), age_at(11.0)], [5.0, 11.0], "a costly one is reused for longer");
+
+    pod.set_cpu_secs(0.1);
+    pod.train_to(11);
+    assert_eq!(pod.job_in(&fleet, now + 11.0).current_step, Some(11));
+}
+
+#[test]
+fn a_finished_jobs_ledger_outlasts_time_and_requests_for_detail() {
+    let fleet = fleet();
+    let mut pod = Pod::up_to_date(&fleet, "a");
+    pod.script.done();
+    pod.read();
+    assert_eq!(pod.job_in(&fleet, pod.now()).status, Status::Succeeded);
+    let first = pod.ledger();
+
+    let detailed = Workload::jobs(&pod.workload, &pod.key, pod.now(), &fleet.terms.with_detail());
+    assert!(detailed[0].detail.is_some());
+    assert!(pod.job_in(&fleet, pod.now() + 3600.0).detail.is_none());
+    assert!(Arc::ptr_eq(&first, &pod.ledger()));
+}
+
+#[test]
+fn a_slow_ledger_delays_no_other_job_and_is_replaced_in_the_background() {
+    let fleet = fleet();
+    let (mut slow, mut quick) = (Pod::up_to_date(&fleet, "slow"), Pod::up_to_date(&fleet, "quick"));
+    let began = slow.now();
+    fleet.snapshot_at(began, Freshness::Recent);
+    slow.set_cpu_secs(2.0);
+    quick.set_cpu_secs(0.0);
+    slow.train_to(11);
+    quick.train_to(11);
+    let seen = |pod: &Pod, now| {
+        let job = pod.job_in(&fleet, now);
+        (job.current_step.unwrap(), job.catching_up)
+    };
+
+    assert_eq!([seen(&slow, began + 5.0), seen(&quick, began + 5.0)], [(10, false), (11, false)]);
+    let outdated = slow.ledger();
+    assert_eq!(seen(&slow, began + 11.0), (10, true), "old figures are marked");
+    wait_until(|| !Arc::ptr_eq(&outdated, &slow.ledger()));
+    assert_eq!(slow.ledger().jobs[0].current_step, Some(11));
+}
+
+#[test]
+fn a_slow_ledger_is_waited_for_by_the_last_export_and_at_the_end_of_a_backlog() {
+    let fleet = fleet();
+    let mut pod = Pod::half_read(&fleet, "a", None);
+    pod.job_in(&fleet, pod.now());
+    pod.set_cpu_secs(1000.0);
+    pod.train_to(11);
+    lock(&pod.source).is_up_to_date();
+    let job = pod.job_in(&fleet, pod.now());
+    assert_eq!((job.current_step, job.catching_up), (Some(11), false));
+
+    pod.set_cpu_secs(1000.0);
+    pod.train_to(12);
+    assert_eq!(fleet.snapshot_at(pod.now(), Freshness::Exact).jobs[0].current_step, Some(12));
+}
+
+#[test]
+fn a_locked_workload_keeps_nobody_from_the_others() {
+    let fleet = fleet();
+    let (busy, moving) = (Pod::up_to_date(&fleet, "a"), Pod::up_to_date(&fleet, "b"));
+    let (map, target) = (fleet.workloads(), JobKey::new("c"));
+    let holders_of_map = Arc::strong_count(&map);
+    thread::scope(|scope| {
+        let _locked = lock(&busy.workload);
+        scope.spawn(|| fleet.move_source(&moving.source, Some(&target)));
+        scope.spawn(|| fleet.forget_old(T0));
+        // Each of them has taken its copy of the map, and needs the locked workload next.
+        wait_until(|| Arc::strong_count(&map) == holders_of_map + 2);
+        let other = Pod::up_to_date(&fleet, "d");
+        assert_eq!(Workload::jobs(&other.workload, &other.key, other.now(), &fleet.terms).len(), 1);
+    });
+    assert_eq!(lock(&fleet.workload(&target)).sources.len(), 1);
+}
+
+#[test]
+fn compaction_leaves_the_workload_unlocked_while_it_computes() {
+    let fleet = fleet();
+    let mut pod = Pod::up_to_date(&fleet, "a");
+    for round in 3..1000 {
+        pod.script.train_to(5 * round).save(20.0);
+    }
+    pod.read();
+    let was_unlocked = std::cell::Cell::new(None);
+    Workload::compact(&pod.workload, &pod.key, pod.now(), &fleet, &|_| {
+        was_unlocked.set(Some(pod.workload.try_lock().is_ok()));
+        None
+    });
+    assert_eq!(was_unlocked.get(), Some(true));
+    assert!(lock(&pod.workload).base.is_some());
+}
+
+#[test]
+fn a_half_read_job_is_marked_has_no_alerts_and_is_not_exported() {
+    let fleet = fleet();
+    let mut pod = Pod::half_read(&fleet, "a", None);
+    // The stall that this line ends in is long over, in the part that is not read yet.
+    pod.script.wait(3000.0).say(Rank::First, "some other output");
+    pod.read();
+    let (last_line, now) = (pod.script.clock, pod.now() + 7200.0);
+    lock(&pod.source).behind_since = Some(now);
+
+    let job = pod.job_in(&fleet, now);
+    assert!(job.catching_up && !job.is_exportable());
+    assert!(job.caveats[0].contains("still catching up"));
+    assert_eq!((job.status, &job.alerts[..], job.time_left), (Status::Training, &[][..], None));
+    assert_eq!(job.training_time.unwrap().rounded(), last_line, "unread time is in no category");
+    assert!(fleet.detailed_job(&|_| true).unwrap().catching_up);
+
+    lock(&pod.source).is_up_to_date();
+    let job = pod.job_in(&fleet, now);
+    assert!(!job.catching_up && job.is_exportable());
+    assert_eq!(job.alerts, [Alert::Stalled]);
+}
+
+#[test]
+fn a_backlog_in_a_followed_log_is_marked_until_its_end_and_is_no_stall() {
+    let fleet = fleet();
+    let mut pod = Pod::up_to_date(&fleet, "a");
+    let now = pod.now() + 7200.0;
+    let mut read_with_left = |unread_bytes| {
+        pod.train_to(pod.script.step + 1);
+        lock(&pod.source).note_unread_bytes(unread_bytes);
+        let job = fleet.snapshot_at(now, Freshness::Exact).jobs.remove(0);
+        (job.catching_up, job.status)
+    };
+    assert_eq!(read_with_left(100), (false, Status::Stalled));
+    assert_eq!(read_with_left(1 << 20), (true, Status::Training));
+    assert_eq!(read_with_left(100), (true, Status::Training));
+    assert_eq!(read_with_left(0), (false, Status::Stalled));
+}
+
+#[test]
+fn a_log_that_is_read_again_keeps_its_last_complete_figures_and_is_marked() {
+    let fleet = fleet();
+    let mut pod = Pod::up_to_date(&fleet, "a");
+    pod.script.say(Rank::First, OOM);
+    pod.read();
+    let (now, log) = (pod.now(), pod.log());
+    let job = || fleet.snapshot_at(now, Freshness::Exact).jobs.remove(0);
+    let mut before = job();
+
+    lock(&pod.source).start_over(Reader::new(BUILT_IN.clone(), now));
+    let (head, rest) = log.split_at(log.len() / 2);
+    lock(&pod.source).update(now).push(head, &mut Scratch::default());
+    lock(&pod.source).note_unread_bytes(1 << 20);
+    let during = job();
+    lock(&pod.source).update(now).push(rest, &mut Scratch::default());
+    lock(&pod.source).caught_up(now, now);
+    lock(&pod.source).is_up_to_date();
+
+    assert_eq!(job(), before);
+    before.mark_catching_up();
+    assert_eq!(during, before);
+}
+
+#[test]
+fn a_sweep_has_no_sums_while_one_of_its_trials_is_half_read() {
+    let fleet = fleet();
+    let trials = ["a", "b"].map(|name| Pod::half_read(&fleet, name, Some("search")));
+    let live_counts = || {
+        let groups = fleet.snapshot_at(trials[0].now(), Freshness::Exact).groups;
+        Vec::from_iter(groups.iter().map(|sums| sums.live))
+    };
+    lock(&trials[0].source).is_up_to_date();
+    assert!(live_counts().is_empty());
+    lock(&trials[1].source).is_up_to_date();
+    assert_eq!(live_counts(), [2]);
+}

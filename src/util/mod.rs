@@ -1,0 +1,14 @@
+pub mod codec;
+pub mod duration;
+pub mod fair_share;
+pub mod host;
+pub mod labels;
+pub mod parallel;
+pub mod runtime;
+pub mod statistics;
+pub mod sync;
+pub mod text;
+pub mod time;
+pub mod wakeup;
+pub mod worker;
+pub mod yaml;
