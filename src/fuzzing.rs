@@ -57,10 +57,10 @@ fn read(library: &Arc<Library>, log: &[u8], chunk: usize) -> Digest {
 
 fn account(digest: Digest) {
     let source = Source { origin: Arc::default(), digest: Arc::new(digest) };
-    let setting = Arc::new(settings::Setting { has_detail: true, ..Default::default() });
-    let workload = ledger::Workload {
+    let setting = Arc::new(settings::AccountingConfig { has_detail: true, ..Default::default() });
+    let workload = ledger::LedgerInput {
         setting,
-        ..crate::ledger::Workload::new(&JobKey::new("fuzz"), vec![source])
+        ..crate::ledger::LedgerInput::new(&JobKey::new("fuzz"), vec![source])
     };
     for view in [View::AsOfLastLine, View::Live { now: NOW + DAY, timed_out: false, timeout: DAY }]
     {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::platform::exchange::{Contents, Part, Topic};
+use crate::platform::exchange::{SharedJob, SharedSource, Topic};
 use crate::util::time::Time;
 
 /// When many nodes see one thing, one of them looks early and nearly all the others at the end of
@@ -15,14 +15,14 @@ const LOOKS: f64 = 50.0;
 
 /// For each source, when it last spoke of each topic.
 #[derive(Default)]
-pub struct Signs(BTreeMap<(String, Topic), Time>);
+pub struct ChangeDetector(BTreeMap<(String, Topic), Time>);
 
-impl Signs {
+impl ChangeDetector {
     /// Returns the topics that are new.
-    pub fn update(&mut self, parts: &[Part], last_fault: Option<Time>) -> BTreeSet<Topic> {
+    pub fn update(&mut self, parts: &[SharedSource], last_fault: Option<Time>) -> BTreeSet<Topic> {
         let mut signs =
             BTreeMap::from_iter(last_fault.map(|at| ((String::new(), Topic::Cause), at)));
-        for Part { origin, digest, .. } in parts {
+        for SharedSource { origin, digest, .. } in parts {
             let mut latest = BTreeMap::from([(Topic::Start, 0.0)]);
             latest.extend(digest.marks.iter().map(|mark| (Topic::of(mark), mark.at)));
             latest.extend(digest.last_report().map(|_| (Topic::Steps, 0.0)));
@@ -38,8 +38,8 @@ impl Signs {
 }
 
 /// About how many nodes the job has. It may have more.
-pub fn size(own: &[Part], contents: &Contents) -> f64 {
-    let size_in = |part: &Part| {
+pub fn size(own: &[SharedSource], contents: &SharedJob) -> f64 {
+    let size_in = |part: &SharedSource| {
         let index =
             part.origin.replica.as_ref().and_then(|name| name.rsplit('-').next()?.parse().ok());
         let gpus = part.digest.sizes.last().map(|(_, gpus)| gpus / 8);
@@ -60,7 +60,7 @@ pub fn suppression(rng: &mut fastrand::Rng) -> f64 {
 }
 
 /// Rank 0 is the one that prints what no other does, so it need not wait.
-pub fn is_first_rank(part: &Part) -> bool {
+pub fn is_first_rank(part: &SharedSource) -> bool {
     let numbers =
         || part.origin.replica.iter().flat_map(|name| name.chars()).filter(char::is_ascii_digit);
     numbers().next().is_some() && numbers().all(|digit| digit == '0')

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use tracing::{info, warn};
 
-use super::Post;
+use super::SyncContext;
 use crate::model::job_key::JobKey;
-use crate::platform::exchange::{Address, Lease, TERM, Tenure, Unreachable};
+use crate::platform::exchange::{Address, LeaderElection, Lease, TERM, Unreachable};
 use crate::util::time::Time;
 
 /// Every agent looks at this lease, so each does that seldom.
@@ -20,11 +20,11 @@ const COURTESY: f64 = 10.0;
 const LEADER_RETURN_SECS: f64 = 3600.0;
 const SWEEPING: f64 = 3600.0;
 /// In one round, so that no lease runs out meanwhile.
-const MOST_REMOVED: usize = 256;
+const MAX_REMOVED: usize = 256;
 
 #[derive(Default)]
 pub struct Janitor {
-    tenure: Tenure,
+    tenure: LeaderElection,
     contest_at: Time,
     round_at: Time,
     sweep_at: Time,
@@ -33,12 +33,16 @@ pub struct Janitor {
 }
 
 impl Janitor {
-    pub fn leave(&mut self, post: &mut Post) -> Result<()> {
+    pub fn leave(&mut self, post: &mut SyncContext) -> Result<()> {
         self.tenure.give_up(&mut *post.carrier, &Address::of_janitor())
     }
 
     /// Returns the jobs to adopt.
-    pub fn tick(&mut self, post: &mut Post, now: Time) -> Result<Vec<(JobKey, Tenure)>> {
+    pub fn tick(
+        &mut self,
+        post: &mut SyncContext,
+        now: Time,
+    ) -> Result<Vec<(JobKey, LeaderElection)>> {
         if self.tenure.is_ours() || now >= self.contest_at {
             self.tenure.pursue(
                 &mut *post.carrier,
@@ -72,7 +76,7 @@ impl Janitor {
         for (job, (lease, since)) in self.leases.extract_if(.., is_orphan) {
             match key_of(post, &job) {
                 Ok(Some(key)) if Address::of(&key) == job => {
-                    orphans.push((key, Tenure::after_watching(lease, since)))
+                    orphans.push((key, LeaderElection::after_watching(lease, since)))
                 }
                 // Its leader was away when its namespace was deleted. When that agent is back, the
                 // lease tells it that no other has exported the job's end.
@@ -88,15 +92,15 @@ impl Janitor {
         Ok(orphans)
     }
 
-    fn remove_expired(&mut self, post: &mut Post, now: Time) -> Result<()> {
+    fn remove_expired(&mut self, post: &mut SyncContext, now: Time) -> Result<()> {
         let mut expired = post.carrier.list()?;
         expired.retain(|(job, written)| {
             now - written > post.fleet.terms.keep && !self.leases.contains_key(job)
         });
-        if expired.len() <= MOST_REMOVED {
+        if expired.len() <= MAX_REMOVED {
             self.sweep_at = now + SWEEPING.min(post.fleet.terms.keep / 2.0);
         }
-        for (job, _) in expired.iter().take(MOST_REMOVED) {
+        for (job, _) in expired.iter().take(MAX_REMOVED) {
             post.carrier.remove(job)?;
             info!("removed {job} from the exchange, since it is older than --keep-finished");
         }
@@ -105,7 +109,7 @@ impl Janitor {
 }
 
 /// Which job the object at this address is of. `None` if there is no such object.
-fn key_of(post: &mut Post, job: &Address) -> Result<Option<JobKey>> {
+fn key_of(post: &mut SyncContext, job: &Address) -> Result<Option<JobKey>> {
     for address in [job.clone()].into_iter().chain(job.fallback()) {
         post.carrier.forget(&address);
         let read = post.carrier.read(&address);

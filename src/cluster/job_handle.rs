@@ -6,19 +6,21 @@
 use anyhow::{Context, Result, bail};
 use tracing::info;
 
-use super::Post;
+use super::SyncContext;
 use crate::model::job_key::JobKey;
-use crate::platform::exchange::{Address, Dossier, Face, NamespaceGone, Standing, Tenure};
+use crate::platform::exchange::{
+    Address, JobRecords, JobStatusSummary, LeaderElection, LeaseState, NamespaceGone,
+};
 use crate::util::time::Time;
 
 /// A large job is written less often, so that it costs no more than this many bytes a second.
 const RATE: f64 = 3000.0;
 
-pub struct Link {
+pub struct JobHandle {
     pub key: JobKey,
     pub address: Address,
-    pub dossier: Dossier,
-    pub tenure: Tenure,
+    pub dossier: JobRecords,
+    pub tenure: LeaderElection,
     /// The exchange has lost some of that.
     is_lacking: bool,
     written_at: Time,
@@ -34,13 +36,13 @@ pub struct Link {
     is_followed: bool,
 }
 
-impl Link {
+impl JobHandle {
     pub fn new(key: &JobKey) -> Self {
         Self {
             key: key.clone(),
             address: Address::of(key),
-            dossier: Dossier::of(key),
-            tenure: Tenure::default(),
+            dossier: JobRecords::of(key),
+            tenure: LeaderElection::default(),
             is_lacking: false,
             read_at: 0.0,
             written_at: 0.0,
@@ -52,7 +54,7 @@ impl Link {
         }
     }
 
-    pub fn pace(&self, post: &Post) -> f64 {
+    pub fn pace(&self, post: &SyncContext) -> f64 {
         (self.dossier.size() as f64 / RATE).clamp(post.carrier.pace(), 60.0)
     }
 
@@ -72,7 +74,7 @@ impl Link {
     }
 
     /// The object will be read often from now on.
-    pub fn follow(&mut self, post: &mut Post) {
+    pub fn follow(&mut self, post: &mut SyncContext) {
         self.is_followed = true;
         post.carrier.follow(&self.address);
         if let Some(fallback) = self.address.fallback().filter(|_| self.has_fallback_object) {
@@ -81,7 +83,7 @@ impl Link {
     }
 
     /// Undoes `follow`, and makes the next read a whole one.
-    pub fn forget(&mut self, post: &mut Post) {
+    pub fn forget(&mut self, post: &mut SyncContext) {
         self.is_followed = false;
         post.carrier.forget(&self.address);
         if let Some(fallback) = self.address.fallback() {
@@ -90,7 +92,7 @@ impl Link {
     }
 
     /// Returns whether there was news.
-    pub fn read(&mut self, post: &mut Post, now: Time) -> Result<bool> {
+    pub fn read(&mut self, post: &mut SyncContext, now: Time) -> Result<bool> {
         let read = self.fetch(post, &self.address)?;
         if let Some(read) = &read {
             self.has_object = !read.is_empty();
@@ -103,7 +105,7 @@ impl Link {
         // Most pods never train and have no object. They must not cost a second request.
         let is_known_job = !self.dossier.is_empty()
             || self.is_namespace_gone
-            || matches!(self.tenure.standing, Standing::Ours | Standing::Others);
+            || matches!(self.tenure.standing, LeaseState::Ours | LeaseState::Others);
         if is_known_job && !self.has_object {
             has_news |= self.read_fallback(post)?;
         }
@@ -111,7 +113,7 @@ impl Link {
         Ok(has_news)
     }
 
-    fn read_fallback(&mut self, post: &mut Post) -> Result<bool> {
+    fn read_fallback(&mut self, post: &mut SyncContext) -> Result<bool> {
         let Some(fallback) = self.address.fallback() else { return Ok(false) };
         let Some(read) = self.fetch(post, &fallback)? else { return Ok(false) };
         self.note_fallback_object(post, &fallback, !read.is_empty());
@@ -122,7 +124,7 @@ impl Link {
         Ok(has_news)
     }
 
-    fn note_fallback_object(&mut self, post: &mut Post, fallback: &Address, exists: bool) {
+    fn note_fallback_object(&mut self, post: &mut SyncContext, fallback: &Address, exists: bool) {
         if exists && !self.has_fallback_object && self.is_followed {
             post.carrier.follow(fallback);
         }
@@ -131,7 +133,7 @@ impl Link {
     }
 
     /// `None` if it is as it was last read or written.
-    fn fetch(&self, post: &mut Post, address: &Address) -> Result<Option<Dossier>> {
+    fn fetch(&self, post: &mut SyncContext, address: &Address) -> Result<Option<JobRecords>> {
         let read = post.carrier.read(address)?;
         if read.as_ref().and_then(|read| read.job.as_ref()).is_some_and(|job| *job != self.key) {
             post.carrier.forget(address);
@@ -143,9 +145,9 @@ impl Link {
     /// Returns `false` if the object must be read again first, as when another has written it.
     pub fn write(
         &mut self,
-        post: &mut Post,
-        draft: Dossier,
-        face: Option<&Face>,
+        post: &mut SyncContext,
+        draft: JobRecords,
+        face: Option<&JobStatusSummary>,
         now: Time,
     ) -> Result<bool> {
         if !self.is_namespace_gone {
@@ -169,9 +171,9 @@ impl Link {
     /// Like `write`, but fails with `NamespaceGone` where that would use the fallback address.
     pub fn write_in_namespace(
         &mut self,
-        post: &mut Post,
-        draft: Dossier,
-        face: Option<&Face>,
+        post: &mut SyncContext,
+        draft: JobRecords,
+        face: Option<&JobStatusSummary>,
         now: Time,
     ) -> Result<bool> {
         let fallback = self.address.fallback();
@@ -193,13 +195,13 @@ impl Link {
         Ok(is_written)
     }
 
-    fn note_written(&mut self, draft: Dossier, now: Time) {
+    fn note_written(&mut self, draft: JobRecords, now: Time) {
         (self.dossier, self.is_lacking, self.written_at) = (draft, false, now);
     }
 
     pub fn pursue(
         &mut self,
-        post: &mut Post,
+        post: &mut SyncContext,
         seconds: f64,
         is_needed: bool,
         now: Time,

@@ -6,17 +6,18 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 
 use super::backoff::Backoff;
-use super::change_detector::{self, Signs};
-use super::job_handle::Link;
-use super::leader::Duty;
-use super::publish_plan::{Occasion, Offer, Offers, SELDOM};
-use super::sweep_sync::SweepShare;
-use super::sync_schedule::{BREATH, Looks, Role};
-use super::{Pass, Post};
+use super::change_detector::{self, ChangeDetector};
+use super::job_handle::JobHandle;
+use super::leader::Leader;
+use super::publish_plan::{PublishContext, PublishPlan, PublishPlans, SELDOM};
+use super::sweep_sync::SweepSync;
+use super::sync_schedule::{BREATH, Role, SyncSchedule};
+use super::{Pass, SyncContext};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Job, Status};
 use crate::platform::exchange::{
-    Contents, Dossier, Face, NamespaceGone, Part, Standing, TERM, Tenure,
+    JobRecords, JobStatusSummary, LeaderElection, LeaseState, NamespaceGone, SharedJob,
+    SharedSource, TERM,
 };
 use crate::state::workload::Workload;
 use crate::util::sync::lock;
@@ -27,25 +28,25 @@ const STANDING_BY: usize = 3;
 /// How long a log that shows no training may yet turn out to be a quiet rank's.
 const YOUNG: f64 = 3600.0;
 
-pub struct Share {
-    pub link: Link,
+pub struct JobSync {
+    pub link: JobHandle,
     workload: Arc<Mutex<Workload>>,
-    contents: Arc<Contents>,
-    duty: Option<Box<Duty>>,
-    offers: Offers,
-    signs: Signs,
+    contents: Arc<SharedJob>,
+    duty: Option<Box<Leader>>,
+    offers: PublishPlans,
+    signs: ChangeDetector,
     /// Of the local sources, when they were last compared with the signs.
     version: Option<u64>,
     gist: (u64, Option<Time>),
-    looks: Looks,
+    looks: SyncSchedule,
     stands_by: bool,
     status: Option<Status>,
     backoff: Backoff,
 }
 
-impl Share {
+impl JobSync {
     /// It goes on from what the workload knows of the exchange, as after a restart.
-    pub fn new(mut link: Link, workload: Arc<Mutex<Workload>>) -> Self {
+    pub fn new(mut link: JobHandle, workload: Arc<Mutex<Workload>>) -> Self {
         let contents = lock(&workload).remote.contents.clone();
         link.dossier.merge(&contents.dossier);
         Self {
@@ -53,11 +54,11 @@ impl Share {
             workload,
             contents,
             duty: None,
-            offers: Offers::default(),
-            signs: Signs::default(),
+            offers: PublishPlans::default(),
+            signs: ChangeDetector::default(),
             version: None,
             gist: (0, None),
-            looks: Looks::new(),
+            looks: SyncSchedule::new(),
             stands_by: false,
             status: None,
             backoff: Backoff::default(),
@@ -68,7 +69,7 @@ impl Share {
         Arc::ptr_eq(&self.workload, workload)
     }
 
-    pub fn adopt(&mut self, tenure: Tenure) {
+    pub fn adopt(&mut self, tenure: LeaderElection) {
         if !self.link.tenure.is_ours() {
             (self.link.tenure, self.stands_by) = (tenure, true);
             lock(&self.workload).remote.is_held = true;
@@ -90,7 +91,7 @@ impl Share {
             .then_some(self.looks.next_at)
     }
 
-    pub fn leave(&mut self, post: &mut Post) {
+    pub fn leave(&mut self, post: &mut SyncContext) {
         self.link.forget(post);
         if let Some(overseer) = &mut post.overseer {
             overseer.forget(&self.link.key);
@@ -101,8 +102,8 @@ impl Share {
 
     pub fn tick(
         &mut self,
-        post: &mut Post,
-        sweeps: &mut BTreeMap<JobKey, SweepShare>,
+        post: &mut SyncContext,
+        sweeps: &mut BTreeMap<JobKey, SweepSync>,
         pass: Pass,
         now: Time,
     ) -> Result<()> {
@@ -117,8 +118,8 @@ impl Share {
 
     fn read_and_write(
         &mut self,
-        post: &mut Post,
-        sweeps: &mut BTreeMap<JobKey, SweepShare>,
+        post: &mut SyncContext,
+        sweeps: &mut BTreeMap<JobKey, SweepSync>,
         pass: Pass,
         now: Time,
     ) -> Result<()> {
@@ -168,7 +169,7 @@ impl Share {
         }
         if pass == Pass::Last {
             self.link.tenure.give_up(&mut *post.carrier, &self.link.address)?;
-        } else if self.duty.as_deref().is_some_and(Duty::is_done) {
+        } else if self.duty.as_deref().is_some_and(Leader::is_done) {
             self.link.tenure.end(&mut *post.carrier, &self.link.address)?;
         }
         self.follow_tenure(post, now)
@@ -177,9 +178,9 @@ impl Share {
     /// Returns whether the draft has been written. If not, it plans any further try.
     fn write(
         &mut self,
-        post: &mut Post,
-        draft: Dossier,
-        face: Option<&Face>,
+        post: &mut SyncContext,
+        draft: JobRecords,
+        face: Option<&JobStatusSummary>,
         now: Time,
     ) -> Result<bool> {
         let written = if self.may_have_missed_the_end() {
@@ -197,7 +198,7 @@ impl Share {
                 self.stop_leading(post, now).map(|()| false)
             }
             // It may never go through, and there is nothing left to export.
-            Err(error) if self.duty.as_deref().is_some_and(Duty::is_over) => {
+            Err(error) if self.duty.as_deref().is_some_and(Leader::is_over) => {
                 self.stop_leading(post, now).and(Err(error))
             }
             Err(error) => Err(error),
@@ -208,13 +209,13 @@ impl Share {
     /// namespace is gone too, a leader has exported all of it, and this node's copy is outdated.
     fn may_have_missed_the_end(&self) -> bool {
         self.link.tenure.is_newly_created()
-            && self.duty.as_deref().is_some_and(Duty::is_before_first_write)
+            && self.duty.as_deref().is_some_and(Leader::is_before_first_write)
             && !self.link.has_any_object()
             && !(self.link.dossier.is_empty() && lock(&self.workload).remote.pins.is_empty())
     }
 
     /// Removes the lease, and writes nothing more until a local source has news.
-    fn stop_leading(&mut self, post: &mut Post, now: Time) -> Result<()> {
+    fn stop_leading(&mut self, post: &mut SyncContext, now: Time) -> Result<()> {
         self.link.tenure.end(&mut *post.carrier, &self.link.address)?;
         self.follow_tenure(post, now)?;
         (self.status, self.looks.is_dirty, self.looks.next_at) = (None, false, f64::MAX);
@@ -230,7 +231,7 @@ impl Share {
     }
 
     /// Plans a look, if the local sources show a reason for one.
-    fn notice(&mut self, post: &mut Post, now: Time) {
+    fn notice(&mut self, post: &mut SyncContext, now: Time) {
         let (workload, fleet) = (lock(&self.workload), &post.fleet);
         let (version, gist) = workload.shared_progress(fleet, now);
         if version == self.version {
@@ -262,7 +263,7 @@ impl Share {
         self.looks.plan_for(&topics, &self.offers.echoed, is_prompt, &mut post.rng, now);
     }
 
-    fn routine_at(&self, post: &Post, now: Time) -> Time {
+    fn routine_at(&self, post: &SyncContext, now: Time) -> Time {
         if self.status.is_none() || !(self.looks.is_dirty || self.is_running()) {
             return f64::MAX;
         }
@@ -281,7 +282,7 @@ impl Share {
         self.version.is_some() && now - self.link.read_at > self.looks.shelf_life(self.status, now)
     }
 
-    fn read(&mut self, post: &mut Post, now: Time) -> Result<()> {
+    fn read(&mut self, post: &mut SyncContext, now: Time) -> Result<()> {
         let was_empty = self.link.dossier.is_empty();
         if self.link.read(post, now)? {
             let before = self.contents.clone();
@@ -290,7 +291,7 @@ impl Share {
             if let Some(duty) = &mut self.duty
                 && before.steward != self.contents.steward
             {
-                **duty = Duty::new(&self.contents, now);
+                **duty = Leader::new(&self.contents, now);
             }
             if was_empty {
                 self.version = None;
@@ -301,27 +302,33 @@ impl Share {
         Ok(())
     }
 
-    fn take_in(&mut self, written: &[Part]) {
+    fn take_in(&mut self, written: &[SharedSource]) {
         Arc::make_mut(&mut self.contents).update(&self.link.dossier, written);
         lock(&self.workload).take_in(self.contents.clone(), self.duty.is_some());
     }
 
     /// Puts into the draft what this node should publish.
-    fn look(&mut self, post: &Post, draft: &mut Dossier, pass: Pass, now: Time) -> Offer {
+    fn look(
+        &mut self,
+        post: &SyncContext,
+        draft: &mut JobRecords,
+        pass: Pass,
+        now: Time,
+    ) -> PublishPlan {
         let (fleet, key) = (&post.fleet, &self.link.key.clone());
         let jobs = Workload::jobs(&self.workload, key, now, &fleet.terms);
         self.status = jobs.last().map(|job: &Job| job.status);
-        let own: Vec<Part> = lock(&self.workload).parts(fleet, now);
+        let own: Vec<SharedSource> = lock(&self.workload).parts(fleet, now);
         // Nothing trains, or the job is older than what is kept.
         if self.status.is_none() {
             let is_young = own.iter().any(|part| now - part.found_at < YOUNG);
-            return Offer { is_unsettled: is_young, ..Offer::default() };
+            return PublishPlan { is_unsettled: is_young, ..PublishPlan::default() };
         }
         if self.is_live() {
             let running = own.iter().filter(|part| !part.digest.has_exited());
             running.for_each(|part| self.link.note_pod_started(part.found_at));
         }
-        let occasion = Occasion {
+        let occasion = PublishContext {
             contents: &self.contents,
             pace: self.link.pace(post),
             now,
@@ -342,7 +349,7 @@ impl Share {
             near.len() < 2 && !near.contains(&own)
         });
         let held_until =
-            |own: &crate::model::gpu_usage::Hardware| own.holdings.last().map(|last| last.to);
+            |own: &crate::model::gpu_usage::GpuUsage| own.holdings.last().map(|last| last.to);
         let has_more = match copy {
             Some((at, copy)) => {
                 // Other nodes estimate this one's energy until it writes, so a job's end is told at once.
@@ -358,7 +365,7 @@ impl Share {
     }
 
     /// Plans the next look, after one that has gone through.
-    fn plan(&mut self, post: &mut Post, offer: &Offer, now: Time) {
+    fn plan(&mut self, post: &mut SyncContext, offer: &PublishPlan, now: Time) {
         let has_published = !offer.parts.is_empty()
             || self.contents.hardware.get(&post.node).is_some_and(|own| own.0 == now);
         self.looks.note_look(offer, has_published, self.status.is_some(), now);
@@ -370,15 +377,17 @@ impl Share {
         }
     }
 
-    fn keep_lease(&mut self, post: &mut Post, is_writing: bool, now: Time) -> Result<()> {
+    fn keep_lease(&mut self, post: &mut SyncContext, is_writing: bool, now: Time) -> Result<()> {
         if self.stands_by || self.link.tenure.is_ours() {
             let is_live = self.is_live() && !self.link.dossier.is_empty();
-            let term = self.duty.as_deref().map_or(TERM, Duty::term);
+            let term = self.duty.as_deref().map_or(TERM, Leader::term);
             // It may have ended since, and its holder with it.
             let is_sure = self.link.read_at == now || now - self.looks.last_at <= 2.0 * BREATH;
             let was = self.link.tenure.standing;
             self.link.pursue(post, term, is_writing || (is_live && is_sure), now)?;
-            if is_live && (was, self.link.tenure.standing) == (Standing::Others, Standing::Absent) {
+            if is_live
+                && (was, self.link.tenure.standing) == (LeaseState::Others, LeaseState::Absent)
+            {
                 self.looks.next_at = now;
             }
         }
@@ -386,14 +395,14 @@ impl Share {
     }
 
     /// Begins or ends the holder's duties.
-    fn follow_tenure(&mut self, post: &mut Post, now: Time) -> Result<()> {
+    fn follow_tenure(&mut self, post: &mut SyncContext, now: Time) -> Result<()> {
         match (self.link.tenure.is_ours(), &self.duty) {
             (true, None) => {
                 if self.link.read_at < now {
                     self.read(post, now)?;
                 }
                 self.link.follow(post);
-                self.duty = Some(Duty::new(&self.contents, now).into());
+                self.duty = Some(Leader::new(&self.contents, now).into());
                 lock(&self.workload).remote.is_held = true;
             }
             (true, Some(duty)) if duty.is_ready(now) => {

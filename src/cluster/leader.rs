@@ -4,12 +4,14 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use super::Post;
-use super::job_handle::Link;
-use super::sweep_sync::SweepShare;
+use super::SyncContext;
+use super::job_handle::JobHandle;
+use super::sweep_sync::SweepSync;
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Alert, Instant, Job, Status, SweepSums};
-use crate::platform::exchange::{Contents, Dossier, Face, Pin, Pins, Steward, TERM};
+use crate::model::snapshot::{Alert, Job, Status, SweepSums, Timestamp};
+use crate::platform::exchange::{
+    JobRecords, JobStatusSummary, LeaderState, Pin, Pins, SharedJob, TERM,
+};
 use crate::platform::kubernetes::Subject;
 use crate::state::workload::Workload;
 use crate::util::sync::lock;
@@ -33,14 +35,14 @@ const TERM_OF_FINISHED_TRIAL: f64 = 12.0 * TERM;
 /// if their id is not the derived one, or if they have not been exported in full.
 const NEWEST_JOBS: usize = 300;
 
-pub struct Duty {
-    steward: Steward,
+pub struct Leader {
+    steward: LeaderState,
     /// Pins for new jobs. They take effect once the exchange has taken a write.
     proposed_pins: Vec<Pin>,
     since: Time,
     rounds: u32,
     due: Time,
-    written: Option<(Time, Steward, Face)>,
+    written: Option<(Time, LeaderState, JobStatusSummary)>,
     /// When each job was first seen, and first seen to be over.
     seen: BTreeMap<String, (Time, Option<Time>)>,
     /// When each trial was last reported to its sweep, and as what.
@@ -72,8 +74,8 @@ impl Accounted {
     }
 }
 
-impl Duty {
-    pub fn new(contents: &Contents, now: Time) -> Self {
+impl Leader {
+    pub fn new(contents: &SharedJob, now: Time) -> Self {
         Self {
             steward: contents.steward.clone(),
             proposed_pins: Vec::new(),
@@ -116,7 +118,7 @@ impl Duty {
         self.written.is_none()
     }
 
-    pub fn has_written(&mut self, workload: &Mutex<Workload>, face: Face, now: Time) {
+    pub fn has_written(&mut self, workload: &Mutex<Workload>, face: JobStatusSummary, now: Time) {
         lock(workload).remote.add_pins(self.proposed_pins.drain(..));
         self.written = Some((now, self.steward.clone(), face));
     }
@@ -124,12 +126,12 @@ impl Duty {
     /// Returns the job's face if there is something to write, which is then in the draft.
     pub fn fulfil(
         &mut self,
-        post: &mut Post,
-        (link, workload): (&Link, &Mutex<Workload>),
-        sweeps: &mut BTreeMap<JobKey, SweepShare>,
-        (draft, is_forced): (&mut Dossier, bool),
+        post: &mut SyncContext,
+        (link, workload): (&JobHandle, &Mutex<Workload>),
+        sweeps: &mut BTreeMap<JobKey, SweepSync>,
+        (draft, is_forced): (&mut JobRecords, bool),
         now: Time,
-    ) -> Option<Face> {
+    ) -> Option<JobStatusSummary> {
         let pod = post.overseer.as_ref().and_then(|_| lock(workload).subject(&link.key));
         if let Some((overseer, pod)) = post.overseer.as_mut().zip(pod.as_ref()) {
             overseer.update(&link.key, pod, Arc::make_mut(&mut self.steward.schedule), now);
@@ -177,10 +179,10 @@ impl Duty {
 
         let face = face(job, &post.node, now);
         let is_wanted = self.written.as_ref().is_none_or(|(at, steward, shown)| {
-            let gist = |own: &Face| {
+            let gist = |own: &JobStatusSummary| {
                 (own.status, own.interruption_count, own.alerts.clone(), own.id.clone())
             };
-            let has_moved = Face { as_of: shown.as_of, ..face.clone() } != *shown;
+            let has_moved = JobStatusSummary { as_of: shown.as_of, ..face.clone() } != *shown;
             *steward != self.steward
                 || !self.proposed_pins.is_empty()
                 || gist(shown) != gist(&face)
@@ -230,7 +232,7 @@ impl Duty {
     }
 
     /// Gives the exporters the last leader's marks, and puts their own into the steward.
-    fn hand_over_marks(&mut self, post: &Post, jobs: &[Job]) {
+    fn hand_over_marks(&mut self, post: &SyncContext, jobs: &[Job]) {
         let (steward, exported) = (&mut self.steward, &post.exported);
         let end_of = |job: &Job| job.last_updated.map(|end| end.0);
         if self.rounds < 2 {
@@ -258,7 +260,7 @@ impl Duty {
         key: &JobKey,
         jobs: &[Job],
         pins: &Pins,
-        sweeps: &mut BTreeMap<JobKey, SweepShare>,
+        sweeps: &mut BTreeMap<JobKey, SweepSync>,
         now: Time,
     ) -> bool {
         let mut is_reported = true;
@@ -277,7 +279,7 @@ impl Duty {
                 self.reported.insert(job.id.clone(), (now, trial.clone()));
                 sweeps
                     .entry(key.clone())
-                    .or_insert_with_key(SweepShare::new)
+                    .or_insert_with_key(SweepSync::new)
                     .report(&job.id, trial, now);
             }
             is_reported &= sweeps.get(&key).is_none_or(|sweep| !sweep.is_pending(&job.id));
@@ -285,7 +287,7 @@ impl Duty {
         is_reported
     }
 
-    fn announce(&mut self, post: &mut Post, pod: &Subject, job: &Job, now: Time) {
+    fn announce(&mut self, post: &mut SyncContext, pod: &Subject, job: &Job, now: Time) {
         let Some(overseer) = &mut post.overseer else { return };
         let stall = job.alert_details.iter().find(|firing| firing.alert == Alert::Stalled);
         if let Some(stall) = stall.filter(|_| !self.was_stalled) {
@@ -314,10 +316,10 @@ impl Duty {
     }
 }
 
-fn face(job: &Job, node: &str, now: Time) -> Face {
+fn face(job: &Job, node: &str, now: Time) -> JobStatusSummary {
     let alerts = Alert::ALL.iter().filter(|(alert, _)| job.alerts.contains(alert));
     let alerts: Vec<&str> = alerts.map(|(_, name)| *name).collect();
-    let mut face = Face {
+    let mut face = JobStatusSummary {
         id: Some(job.id.clone()),
         status: job.status,
         catching_up: job.catching_up,
@@ -325,8 +327,8 @@ fn face(job: &Job, node: &str, now: Time) -> Face {
         interruption_count: job.interruption_count,
         gpus: job.gpus,
         alerts: Some(alerts.join(",")).filter(|all| !all.is_empty()),
-        as_of: Some(Instant(now)),
-        ..Face::of(&job.name, job.goodput, job.lost_gpu_hours, node)
+        as_of: Some(Timestamp(now)),
+        ..JobStatusSummary::of(&job.name, job.goodput, job.lost_gpu_hours, node)
     };
     if job.catching_up {
         // Helm does not upgrade a definition's columns, so the mark goes into one that exists.
@@ -363,7 +365,7 @@ mod tests {
 
     #[test]
     fn a_half_read_trial_is_not_reported_to_its_sweep_until_it_is_read() {
-        let (mut duty, mut pins) = (Duty::new(&Contents::default(), 0.0), Pins::default());
+        let (mut duty, mut pins) = (Leader::new(&SharedJob::default(), 0.0), Pins::default());
         let (key, mut sweeps) = (JobKey::new("trial-1"), BTreeMap::new());
         pins.merge([Pin::of(&trial(false), 0.0)]);
         assert!(!duty.report_trials(&key, &[trial(true)], &pins, &mut sweeps, 1.0));

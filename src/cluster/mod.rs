@@ -22,19 +22,19 @@ use anyhow::{Result, bail};
 use tracing::{info, warn};
 
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Instant, SweepSums};
-use crate::output::progress::Exported;
-use crate::platform::exchange::{Carrier, Introduction, TERM, Tenure, Unreachable};
-use crate::platform::kubernetes::Overseer;
+use crate::model::snapshot::{SweepSums, Timestamp};
+use crate::output::progress::ExportTracker;
+use crate::platform::exchange::{AgentRegistration, Backend, LeaderElection, TERM, Unreachable};
+use crate::platform::kubernetes::WorkloadWatcher;
 use crate::state::contain::contained;
-use crate::state::registry::{Fleet, Workloads};
+use crate::state::registry::{Registry, Workloads};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 use crate::util::worker::{Stop, Worker};
 use janitor::Janitor;
-use job_handle::Link;
-use job_sync::Share;
-use sweep_sync::SweepShare;
+use job_handle::JobHandle;
+use job_sync::JobSync;
+use sweep_sync::SweepSync;
 
 /// How soon something new in a log is noticed, where there is a job and where there is none.
 const TICK: f64 = 0.5;
@@ -42,26 +42,26 @@ const IDLE_TICK: f64 = 2.0;
 const RETRY: f64 = 5.0;
 const INTRODUCTION: f64 = 600.0;
 /// So that a backlog of old logs holds up no lease.
-const MOST_READS: usize = 64;
+const MAX_READS: usize = 64;
 
 /// What every job's share works with.
-pub struct Post {
-    pub carrier: Box<dyn Carrier>,
-    pub overseer: Option<Overseer>,
-    pub fleet: Arc<Fleet>,
-    pub exported: Arc<Exported>,
+pub struct SyncContext {
+    pub carrier: Box<dyn Backend>,
+    pub overseer: Option<WorkloadWatcher>,
+    pub fleet: Arc<Registry>,
+    pub exported: Arc<ExportTracker>,
     pub node: String,
     pub rng: fastrand::Rng,
 }
 
-pub struct Sharing {
-    post: Post,
-    shares: BTreeMap<JobKey, Share>,
+pub struct ClusterSync {
+    post: SyncContext,
+    shares: BTreeMap<JobKey, JobSync>,
     /// Those that the shares are of.
     workloads: Workloads,
-    sweeps: BTreeMap<JobKey, SweepShare>,
+    sweeps: BTreeMap<JobKey, SweepSync>,
     janitor: Janitor,
-    introduction: Option<Introduction>,
+    introduction: Option<AgentRegistration>,
     introduce_at: Time,
     /// By the job that it is about.
     faults: BTreeMap<Option<JobKey>, (String, Time)>,
@@ -81,8 +81,8 @@ pub enum Pass {
     Last,
 }
 
-impl Sharing {
-    pub fn new(post: Post, introduction: Option<Introduction>) -> Self {
+impl ClusterSync {
+    pub fn new(post: SyncContext, introduction: Option<AgentRegistration>) -> Self {
         let (shares, workloads, sweeps, janitor, faults) = Default::default();
         Self {
             post,
@@ -147,7 +147,7 @@ impl Sharing {
         }
         *lock(&self.post.fleet.health.exchange_fault) =
             self.faults.values().next().map(|(fault, _)| fault.clone());
-        let due = self.shares.values().filter_map(Share::next_tick);
+        let due = self.shares.values().filter_map(JobSync::next_tick);
         due.map(|at| if at > now { at.min(now + TICK) } else { now + TICK })
             .fold(now + IDLE_TICK, f64::min)
     }
@@ -157,13 +157,14 @@ impl Sharing {
         if Arc::ptr_eq(&known, &self.workloads) {
             return;
         }
-        let is_gone = |key: &JobKey, own: &mut Share| {
+        let is_gone = |key: &JobKey, own: &mut JobSync| {
             !self.workloads.get(key).is_some_and(|it| own.is_of(it))
         };
         self.shares.extract_if(.., is_gone).for_each(|(_, mut gone)| gone.leave(&mut self.post));
         for (key, workload) in self.workloads.iter() {
             if !self.shares.contains_key(key) {
-                self.shares.insert(key.clone(), Share::new(Link::new(key), workload.clone()));
+                self.shares
+                    .insert(key.clone(), JobSync::new(JobHandle::new(key), workload.clone()));
                 self.dormant_at = 0.0;
             }
         }
@@ -194,7 +195,7 @@ impl Sharing {
             self.adopt(key, tenure);
         }
         if let Some(agent) = self.introduction.as_mut().filter(|_| now >= self.introduce_at) {
-            (agent.written, self.introduce_at) = (Some(Instant(now)), now + INTRODUCTION);
+            (agent.written, self.introduce_at) = (Some(Timestamp(now)), now + INTRODUCTION);
             self.post.carrier.introduce(agent)?;
         }
         Ok(())
@@ -202,7 +203,7 @@ impl Sharing {
 
     fn give_turns(
         &mut self,
-        shares: &mut BTreeMap<JobKey, Share>,
+        shares: &mut BTreeMap<JobKey, JobSync>,
         pass: Pass,
         now: Time,
     ) -> Result<()> {
@@ -215,7 +216,7 @@ impl Sharing {
             if retry_at.is_some_and(|at| now < at) {
                 continue;
             }
-            if reads >= MOST_READS && !share.is_active() {
+            if reads >= MAX_READS && !share.is_active() {
                 self.dormant_at = now;
                 continue;
             }
@@ -238,15 +239,15 @@ impl Sharing {
         self.faults.get(&Some(key.clone())).map(|(_, until)| *until)
     }
 
-    fn adopt(&mut self, key: JobKey, tenure: Tenure) {
+    fn adopt(&mut self, key: JobKey, tenure: LeaderElection) {
         info!(job = key.name, "adopting a job that nobody exports");
         if key.is_sweep() {
-            self.sweeps.entry(key).or_insert_with_key(SweepShare::new).adopt(tenure);
+            self.sweeps.entry(key).or_insert_with_key(SweepSync::new).adopt(tenure);
         } else {
             let workload = self.post.fleet.workload(&key);
             self.shares
                 .entry(key)
-                .or_insert_with_key(|key| Share::new(Link::new(key), workload))
+                .or_insert_with_key(|key| JobSync::new(JobHandle::new(key), workload))
                 .adopt(tenure);
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::ledger::Source;
 use crate::model::snapshot::Job;
-use crate::platform::exchange::{Contents, Judge, Part, Topic};
+use crate::platform::exchange::{NoveltyCheck, SharedJob, SharedSource, Topic};
 use crate::util::time::Time;
 
 /// How often a part is refreshed that does not tell the job's steps, and one that tells of a silence.
@@ -14,8 +14,8 @@ const SETTLED: f64 = 120.0;
 
 /// What one look found, and what it means for the next.
 #[derive(Default)]
-pub struct Offer {
-    pub parts: Vec<Part>,
+pub struct PublishPlan {
+    pub parts: Vec<SharedSource>,
     /// Some of them said what no other node had.
     pub has_news: bool,
     pub is_core: bool,
@@ -25,15 +25,15 @@ pub struct Offer {
 
 /// What is remembered from look to look.
 #[derive(Default)]
-pub struct Offers {
+pub struct PublishPlans {
     /// The topics that other nodes have told first.
     pub echoed: BTreeSet<Topic>,
     /// Sources that add nothing for good, each with how it then stood.
     passed_over: BTreeMap<String, (u64, bool)>,
 }
 
-pub struct Occasion<'a> {
-    pub contents: &'a Contents,
+pub struct PublishContext<'a> {
+    pub contents: &'a SharedJob,
     pub pace: f64,
     pub now: Time,
     pub is_holder: bool,
@@ -45,10 +45,10 @@ pub struct Occasion<'a> {
     pub story: &'a dyn Fn(Vec<Source>) -> Vec<Job>,
 }
 
-impl Offers {
-    pub fn choose(&mut self, own: &[Part], occasion: &Occasion<'_>) -> Offer {
-        let Occasion { pace, now, .. } = *occasion;
-        let (mut offer, mut contents) = (Offer::default(), occasion.contents.clone());
+impl PublishPlans {
+    pub fn choose(&mut self, own: &[SharedSource], occasion: &PublishContext<'_>) -> PublishPlan {
+        let PublishContext { pace, now, .. } = *occasion;
+        let (mut offer, mut contents) = (PublishPlan::default(), occasion.contents.clone());
         let (mut passed_over, mut spare) = (BTreeMap::new(), Vec::new());
         for part in own {
             let (key, state) = (part.key(), (part.digest.position, part.digest.has_exited()));
@@ -57,7 +57,8 @@ impl Offers {
                 continue;
             }
             let (copy, quiet) = (contents.parts.get(&key), now - part.learnt_at);
-            let judge = Judge { own: part, contents: &contents, echoed: &self.echoed, pace, now };
+            let judge =
+                NoveltyCheck { own: part, contents: &contents, echoed: &self.echoed, pace, now };
             let is_core = judge.is_core() || (occasion.is_holder && quiet < SETTLED);
             offer.is_core |= is_core && !part.digest.has_exited();
             let age = copy.map_or(f64::MAX, |copy| now - copy.as_of + 0.1);
@@ -78,8 +79,9 @@ impl Offers {
             };
             let topics = judge.topics();
             let changes_story = || {
-                let sources =
-                    |contents: &Contents| contents.parts.values().map(Part::source).collect();
+                let sources = |contents: &SharedJob| {
+                    contents.parts.values().map(SharedSource::source).collect()
+                };
                 let mut with = contents.clone();
                 with.parts.insert(key.clone(), part.clone());
                 judge.changes_story(

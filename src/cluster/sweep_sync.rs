@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::backoff::Backoff;
-use super::job_handle::Link;
-use super::{Pass, Post, Reports};
+use super::job_handle::JobHandle;
+use super::{Pass, Reports, SyncContext};
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Amounts, Instant, Status, SweepSums};
-use crate::output::metrics::jobs::AFTERLIFE;
-use crate::platform::exchange::{Face, Sweep, TERM, Tenure};
+use crate::model::snapshot::{Amounts, Status, SweepSums, Timestamp};
+use crate::output::metrics::jobs::FINISHED_SERIES_TTL_SECS;
+use crate::platform::exchange::{JobStatusSummary, LeaderElection, Sweep, TERM};
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -19,8 +19,8 @@ const OPEN: f64 = 30.0;
 /// An agent is ready to take the lease for this long after its last report.
 const STANDING_BY: f64 = 2.0 * TERM;
 
-pub struct SweepShare {
-    pub link: Link,
+pub struct SweepSync {
+    pub link: JobHandle,
     pending: Reports,
     reported_at: Time,
     due: Time,
@@ -30,14 +30,14 @@ pub struct SweepShare {
     backoff: Backoff,
 }
 
-impl SweepShare {
+impl SweepSync {
     pub fn new(key: &JobKey) -> Self {
-        let (link, pending) = (Link::new(key), Reports::new());
+        let (link, pending) = (JobHandle::new(key), Reports::new());
         let backoff = Backoff::default();
         Self { link, pending, reported_at: 0.0, due: 0.0, shown: None, is_adopted: false, backoff }
     }
 
-    pub fn adopt(&mut self, tenure: Tenure) {
+    pub fn adopt(&mut self, tenure: LeaderElection) {
         if !self.link.tenure.is_ours() {
             (self.link.tenure, self.is_adopted) = (tenure, true);
         }
@@ -59,7 +59,7 @@ impl SweepShare {
             && now - self.reported_at > STANDING_BY
     }
 
-    pub fn tick(&mut self, post: &mut Post, pass: Pass, now: Time) -> Result<()> {
+    pub fn tick(&mut self, post: &mut SyncContext, pass: Pass, now: Time) -> Result<()> {
         self.link.pursue(post, TERM, !self.pending.is_empty(), now)?;
         self.is_adopted = false;
         let is_holder = self.link.tenure.is_ours();
@@ -70,7 +70,9 @@ impl SweepShare {
             let outcome = self.exchange(post, is_holder, now);
             self.backoff.note(outcome, now)?;
         }
-        let is_over = |(sums, since): &(SweepSums, Time)| sums.live == 0 && now - since > AFTERLIFE;
+        let is_over = |(sums, since): &(SweepSums, Time)| {
+            sums.live == 0 && now - since > FINISHED_SERIES_TTL_SECS
+        };
         if pass == Pass::Last {
             self.link.tenure.give_up(&mut *post.carrier, &self.link.address)?;
         } else if self.shown.as_ref().is_some_and(is_over) && self.pending.is_empty() {
@@ -87,7 +89,7 @@ impl SweepShare {
         Ok(())
     }
 
-    fn exchange(&mut self, post: &mut Post, is_holder: bool, now: Time) -> Result<()> {
+    fn exchange(&mut self, post: &mut SyncContext, is_holder: bool, now: Time) -> Result<()> {
         self.due = now + post.rng.f64() * 2.0;
         self.link.read(post, now)?;
         let mut draft = self.link.dossier.clone();
@@ -128,17 +130,17 @@ impl SweepShare {
     }
 }
 
-fn face(sums: &SweepSums, node: &str, now: Time) -> Face {
+fn face(sums: &SweepSums, node: &str, now: Time) -> JobStatusSummary {
     let name = format!("{} ({} trials)", sums.name, sums.live + sums.succeeded + sums.failed);
     let lost = sums.gpu_times.map(|seconds| Amounts(seconds).lost() / 3600.0);
-    Face {
+    JobStatusSummary {
         status: match (sums.live, sums.succeeded) {
             (0, 0) => Status::Failed,
             (0, _) => Status::Succeeded,
             _ => Status::Training,
         },
         interruption_count: sums.interruptions as usize,
-        as_of: Some(Instant(now)),
-        ..Face::of(&name, sums.goodput(), lost, node)
+        as_of: Some(Timestamp(now)),
+        ..JobStatusSummary::of(&name, sums.goodput(), lost, node)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use super::change_detector;
-use super::publish_plan::{Offer, SELDOM};
+use super::publish_plan::{PublishPlan, SELDOM};
 use crate::model::snapshot::Status;
 use crate::platform::exchange::Topic;
 use crate::util::time::Time;
@@ -16,9 +16,9 @@ pub const BREATH: f64 = 1.0;
 const PATROLS: (f64, f64) = (5.0, 600.0);
 /// For this long after its last news, a node does not wait before it tells more.
 const TELLING: f64 = 900.0;
-const MOST_POSTPONEMENTS: u8 = 3;
+const MAX_POSTPONEMENTS: u8 = 3;
 
-pub struct Looks {
+pub struct SyncSchedule {
     /// `f64::MAX` while none is planned.
     pub next_at: Time,
     pub last_at: Time,
@@ -45,7 +45,7 @@ pub struct Role {
     pub is_lead: bool,
 }
 
-impl Looks {
+impl SyncSchedule {
     pub fn new() -> Self {
         Self {
             next_at: f64::MAX,
@@ -112,7 +112,7 @@ impl Looks {
             self.no_later_than(now.max(self.last_at + pause) + wait);
         }
         // A look that was planned for some other reason would come before anyone could have told this.
-        if !topics.is_empty() && !is_prompt && self.postponements < MOST_POSTPONEMENTS {
+        if !topics.is_empty() && !is_prompt && self.postponements < MAX_POSTPONEMENTS {
             let earliest = now + change_detector::suppression(rng);
             self.postponements += u8::from(earliest > self.next_at);
             self.next_at = self.next_at.max(earliest);
@@ -163,7 +163,7 @@ impl Looks {
     }
 
     /// One has gone through, and no other is planned.
-    pub fn note_look(&mut self, offer: &Offer, has_published: bool, is_job: bool, now: Time) {
+    pub fn note_look(&mut self, offer: &PublishPlan, has_published: bool, is_job: bool, now: Time) {
         let was_hurried = now - self.last_at < 4.0 * self.calm.max(BREATH);
         let longest_calm = if is_job { SELDOM } else { PATROLS.1 };
         self.calm = if was_hurried && !has_published {

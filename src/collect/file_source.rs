@@ -10,15 +10,15 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::lookahead::Lookahead;
-use crate::model::digest::{Basis, Loss};
+use crate::model::digest::{Loss, TimeBasis};
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
 use crate::platform::health::Health;
-use crate::platform::logfile::open::{self, Desk};
-use crate::platform::logfile::tail::{Bookmark, Follower, Next, Seam};
-use crate::state::registry::Fleet;
-use crate::state::source::{FileNotes, Followed};
-use crate::state::workload::Shared;
+use crate::platform::logfile::open::{self, ReadBuffers};
+use crate::platform::logfile::tail::{Boundary, FilePosition, Follower, Next};
+use crate::state::registry::Registry;
+use crate::state::source::{FileMeta, SourceState};
+use crate::state::workload::SourceHandle;
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
@@ -35,7 +35,7 @@ const TEXT_SAMPLE_BYTES: usize = 8192;
 
 pub struct Log {
     pub follower: Follower,
-    pub source: Shared,
+    pub source: SourceHandle,
     pub fault: Option<String>,
     /// Until the backlog has been read, when the agent that stored this log was last reading.
     stopped_at: Option<Time>,
@@ -54,8 +54,8 @@ pub enum More {
     No,
 }
 
-impl FileNotes {
-    pub fn new(path: &Path, bookmark: Bookmark) -> Self {
+impl FileMeta {
+    pub fn new(path: &Path, bookmark: FilePosition) -> Self {
         Self { path: path.into(), bookmark, ..Self::default() }
     }
 
@@ -88,7 +88,7 @@ impl FileNotes {
 
 impl Log {
     /// `None` for a source that is no file.
-    pub fn of(source: Shared) -> Option<Self> {
+    pub fn of(source: SourceHandle) -> Option<Self> {
         let own = lock(&source);
         let file = own.notes.file.as_ref()?;
         let mut follower = Follower::new(PathBuf::from(&file.path), file.bookmark.clone());
@@ -134,13 +134,13 @@ impl Log {
         let holds_all = self.follower.holds_all(position);
         let mut source = lock(&self.source);
         let reader = source.reader();
-        let would_lose_times = reader.basis() == Basis::Reading && reader.is_training();
+        let would_lose_times = reader.basis() == TimeBasis::Reading && reader.is_training();
         if would_lose_times || source.notes.is_trimmed || !holds_all {
             source.change_library(library.clone());
             return false;
         }
         source.start_over(Reader::new(library.clone(), time::now()));
-        source.edit().file = Some(FileNotes::new(self.follower.path(), Bookmark::default()));
+        source.edit().file = Some(FileMeta::new(self.follower.path(), FilePosition::default()));
         drop(source);
         self.follower.rewind();
         (self.stopped_at, self.lookahead) = (None, None);
@@ -148,7 +148,7 @@ impl Log {
     }
 
     /// Reads for one turn.
-    pub fn read(&mut self, desk: &mut Desk, fleet: &Fleet) -> More {
+    pub fn read(&mut self, desk: &mut ReadBuffers, fleet: &Registry) -> More {
         let (now, source) = (time::now(), lock(&self.source));
         let (was_training, was_paused) = (source.is_training(), source.is_paused());
         drop(source);
@@ -189,7 +189,12 @@ impl Log {
     }
 
     /// One turn of a paused log. Compaction fixes its times, so they must be right before that.
-    fn prepare_for_compaction(&mut self, desk: &mut Desk, fleet: &Fleet, now: Time) -> More {
+    fn prepare_for_compaction(
+        &mut self,
+        desk: &mut ReadBuffers,
+        fleet: &Registry,
+        now: Time,
+    ) -> More {
         let source = lock(&self.source);
         if !source.needs_dating() {
             self.lookahead = None;
@@ -206,7 +211,12 @@ impl Log {
         More::Now
     }
 
-    fn read_turn(&mut self, desk: &mut Desk, fleet: &Fleet, now: Time) -> io::Result<More> {
+    fn read_turn(
+        &mut self,
+        desk: &mut ReadBuffers,
+        fleet: &Registry,
+        now: Time,
+    ) -> io::Result<More> {
         let (ends_at, shared) = (Instant::now() + TURN, self.source.clone());
         let mut was_short = false;
         loop {
@@ -272,10 +282,10 @@ impl Log {
 
     fn cross(
         &mut self,
-        seam: Seam,
-        source: &mut Followed,
-        desk: &mut Desk,
-        fleet: &Fleet,
+        seam: Boundary,
+        source: &mut SourceState,
+        desk: &mut ReadBuffers,
+        fleet: &Registry,
         now: Time,
     ) {
         // The file that was left may soon be gone, and with it the means to read it again.
@@ -287,10 +297,10 @@ impl Log {
         let left = self.follower.take_left_file().filter(|_| reader.position() > 0);
         let left = left.map(|left| (left.number, reader.leave_file(left.keeps_last_line)));
         match seam {
-            Seam::Rotated => reader.next_file(),
+            Boundary::Rotated => reader.next_file(),
             // What came before was another source's.
-            Seam::Broken { .. } if reader.position() == 0 => {}
-            Seam::Broken { lost } => {
+            Boundary::Broken { .. } if reader.position() == 0 => {}
+            Boundary::Broken { lost } => {
                 reader.break_off(&mut desk.scratch);
                 self.note_gap(lost, source, &fleet.health, now);
             }
@@ -302,10 +312,10 @@ impl Log {
         }
     }
 
-    fn note_gap(&self, lost: u64, source: &mut Followed, health: &Health, now: Time) {
+    fn note_gap(&self, lost: u64, source: &mut SourceState, health: &Health, now: Time) {
         // With no known zone, the job's own clock cannot be compared with ours.
         let zone =
-            source.notes.zone.or((source.reader().basis() != Basis::Framework).then_some(0.0));
+            source.notes.zone.or((source.reader().basis() != TimeBasis::Framework).then_some(0.0));
         let [watched_until, noticed] =
             [self.watched_until, now].map(|at| zone.map_or(0.0, |zone| at - zone));
         source.update(source.notes.learnt_at).gap(Loss::Bytes(lost), watched_until, noticed);
@@ -321,8 +331,8 @@ impl Log {
         &mut self,
         length: usize,
         earlier_file: Option<u64>,
-        source: &mut Followed,
-        desk: &mut Desk,
+        source: &mut SourceState,
+        desk: &mut ReadBuffers,
         health: &Health,
         now: Time,
     ) {
@@ -346,7 +356,7 @@ impl Log {
             Some(stopped_at) => {
                 let written = self.follower.bookmark().written().unwrap_or(now);
                 let written = written.clamp(learnt_at.min(now), now);
-                if reader.basis() == Basis::Reading && written - stopped_at > BLINK {
+                if reader.basis() == TimeBasis::Reading && written - stopped_at > BLINK {
                     reader.gap(Loss::Times, stopped_at, written);
                     self.stopped_at = Some(written);
                 }
@@ -364,7 +374,7 @@ impl Log {
         }
     }
 
-    fn reach_end(&mut self, source: &mut Followed, fleet: &Fleet, now: Time) {
+    fn reach_end(&mut self, source: &mut SourceState, fleet: &Registry, now: Time) {
         let written = self.follower.bookmark().written().unwrap_or(now);
         if source.notes.file.as_ref().is_some_and(|file| !file.is_live) {
             source.caught_up(written, now);
@@ -378,14 +388,14 @@ impl Log {
         self.keep_bookmark_if_moved(source);
     }
 
-    fn keep_bookmark_if_moved(&self, source: &mut Followed) {
+    fn keep_bookmark_if_moved(&self, source: &mut SourceState) {
         if source.notes.file.as_ref().is_some_and(|file| file.bookmark != *self.follower.bookmark())
         {
             self.keep_bookmark(source);
         }
     }
 
-    fn keep_bookmark(&self, source: &mut Followed) {
+    fn keep_bookmark(&self, source: &mut SourceState) {
         source
             .edit()
             .file
@@ -394,7 +404,7 @@ impl Log {
     }
 
     /// The writer has ended, so its last line is whole.
-    pub fn end(&mut self, desk: &mut Desk, health: &Health, now: Time) {
+    pub fn end(&mut self, desk: &mut ReadBuffers, health: &Health, now: Time) {
         let mut source = lock(&self.source);
         let learnt_at = source.notes.learnt_at;
         source.update(learnt_at).end(&mut desk.scratch);

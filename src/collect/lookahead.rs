@@ -7,8 +7,8 @@
 use std::time::Instant;
 
 use crate::parse::reader::Reader;
-use crate::platform::logfile::open::Desk;
-use crate::platform::logfile::tail::{Follower, Next, Seam};
+use crate::platform::logfile::open::ReadBuffers;
+use crate::platform::logfile::tail::{Boundary, Follower, Next};
 use crate::util::time::Time;
 
 /// The weight of the newest events that it keeps. A progress bar's times rest on its latest run.
@@ -26,14 +26,19 @@ impl Lookahead {
     }
 
     /// Reads until `ends_at`. At the end of the backlog, returns when that was written.
-    pub fn read_turn(&mut self, desk: &mut Desk, ends_at: Instant, now: Time) -> Option<Time> {
+    pub fn read_turn(
+        &mut self,
+        desk: &mut ReadBuffers,
+        ends_at: Instant,
+        now: Time,
+    ) -> Option<Time> {
         self.reader.drop_oldest(KEPT_WEIGHT);
         while !self.follower.has_read_backlog() {
             match self.follower.next(&mut desk.buffer.0, now) {
                 Ok(Next::Bytes(length, seam)) => {
                     match seam {
-                        Some(Seam::Rotated) => self.reader.next_file(),
-                        Some(Seam::Broken { .. }) => self.reader.break_off(&mut desk.scratch),
+                        Some(Boundary::Rotated) => self.reader.next_file(),
+                        Some(Boundary::Broken { .. }) => self.reader.break_off(&mut desk.scratch),
                         None => {}
                     }
                     self.reader.push(&desk.buffer.0[..length], &mut desk.scratch);

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::platform::kubernetes::Known;
-use crate::state::registry::Fleet;
-use crate::state::workload::Shared;
+use crate::state::registry::Registry;
+use crate::state::workload::SourceHandle;
 use crate::util::sync::lock;
 
 /// For a log that has just been found. `None` for one that is not to be read.
-pub fn name(fleet: &Fleet, (key, origin): (JobKey, Origin)) -> Option<(JobKey, Origin)> {
+pub fn name(fleet: &Registry, (key, origin): (JobKey, Origin)) -> Option<(JobKey, Origin)> {
     match fleet.pods.get(&origin.unit).filter(|_| origin.is_of_pod()) {
         Some(pod) => {
             (!pod.is_ignored).then(|| (pod.identity.key.clone(), with(fleet, origin, &pod)))
@@ -29,7 +29,7 @@ pub fn in_volume(unit: &str, container: &str) -> (JobKey, Origin) {
 }
 
 /// Brings a source up to date with its pod.
-pub fn update(fleet: &Fleet, shared: &Shared) {
+pub fn update(fleet: &Registry, shared: &SourceHandle) {
     let origin = lock(shared).notes.origin.clone();
     let pod = fleet.pods.get(&origin.unit).filter(|_| origin.is_of_pod());
     if !is_admitted(fleet, &origin) || pod.as_ref().is_some_and(|pod| pod.is_ignored) {
@@ -59,12 +59,12 @@ pub fn update(fleet: &Fleet, shared: &Shared) {
     }
 }
 
-fn is_admitted(fleet: &Fleet, origin: &Origin) -> bool {
+fn is_admitted(fleet: &Registry, origin: &Origin) -> bool {
     let namespace = origin.unit.split_once('_').filter(|_| origin.is_of_pod());
     namespace.is_none_or(|(namespace, _)| fleet.pods.settings.admits(namespace))
 }
 
-fn with(fleet: &Fleet, origin: Origin, pod: &Known) -> Origin {
+fn with(fleet: &Registry, origin: Origin, pod: &Known) -> Origin {
     let (mut membership, group) = (pod.identity.membership.clone(), pod.identity.group.clone());
     // Each node then exports its own part, and two must not write one series.
     if !fleet.terms.is_shared && !pod.identity.is_alone && !membership.job_id.is_empty() {

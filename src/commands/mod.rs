@@ -16,7 +16,7 @@ use std::{env, io};
 use anyhow::Result;
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::model::settings::{Price, Prices, Setting};
+use crate::model::settings::{AccountingConfig, Price, Prices};
 use crate::model::snapshot::GpuSource;
 use crate::output::page;
 use crate::output::query::Scope;
@@ -178,8 +178,12 @@ fn run(command: Command) -> Result<()> {
                 Prices::new(args.gpu_price, args.currency),
                 args.gpus.map(|gpus| (gpus, GpuSource::Flag)),
             );
-            let setting =
-                Setting { prices, gpus, has_detail: args.html.is_some(), ..Setting::default() };
+            let setting = AccountingConfig {
+                prices,
+                gpus,
+                has_detail: args.html.is_some(),
+                ..AccountingConfig::default()
+            };
             let logs = files::find(&args.paths)?;
             let inputs = files::paths_of(&logs);
             let html = args.html.map(|path| page::Destination::new(&path, inputs)).transpose()?;

@@ -9,17 +9,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 
-use crate::model::event::LONGEST_LINE;
+use crate::model::event::MAX_LINE_BYTES;
 use crate::parse::frame::Scratch;
 use crate::parse::profile::{self, Library, Profile};
 use crate::parse::reader::{Reader, Traced};
 use crate::platform::logfile::open;
-use crate::platform::profile_dir::{self, Folder, read_profile};
+use crate::platform::profile_dir::{self, ProfileDir, read_profile};
 use crate::util::text::printable;
 use crate::util::time;
 
 /// Of lines that no rule took.
-const MOST_SHAPES: usize = 4096;
+const MAX_SHAPES: usize = 4096;
 const SHAPES_SHOWN: usize = 20;
 
 #[derive(Args)]
@@ -51,7 +51,7 @@ enum Command {
 pub fn run(options: Options) -> Result<()> {
     let (folder, mut out) = (options.profiles.as_deref(), io::BufWriter::new(io::stdout().lock()));
     match options.command {
-        Command::List => list(&mut out, Folder::open(folder)?.profiles())?,
+        Command::List => list(&mut out, ProfileDir::open(folder)?.profiles())?,
         Command::Check { file } => check(&mut out, folder, &file)?,
         Command::Test { profile, log } => {
             test(&mut out, profile_dir::load(folder, Some(&profile))?, &log)?
@@ -93,7 +93,10 @@ fn list(out: &mut impl Write, mut profiles: Vec<Profile>) -> Result<()> {
 fn check(out: &mut impl Write, folder: Option<&Path>, file: &Path) -> Result<()> {
     let profile = read_profile(file)?;
     let (name, (rules, examples)) = (printable(profile.name().as_bytes()), profile.size());
-    Library::new(Folder::open(folder)?.profiles().into_iter().chain([profile]).collect(), None)?;
+    Library::new(
+        ProfileDir::open(folder)?.profiles().into_iter().chain([profile]).collect(),
+        None,
+    )?;
     Ok(writeln!(
         out,
         "{}: {name} is sound, with {rules} rule(s) and {examples} example(s)",
@@ -120,7 +123,7 @@ fn test(out: &mut impl Write, library: Library, log: &Path) -> Result<()> {
     reader.trace(false);
     while input
         .by_ref()
-        .take(LONGEST_LINE as u64)
+        .take(MAX_LINE_BYTES as u64)
         .read_until(b'\n', &mut piece)
         .with_context(unreadable)?
         > 0
@@ -173,7 +176,7 @@ impl Tally<'_> {
                     self.name(rule)
                 )?;
             } else if let Some(shape) = numeric_shape(&line)
-                .filter(|shape| self.shapes.len() < MOST_SHAPES || self.shapes.contains_key(shape))
+                .filter(|shape| self.shapes.len() < MAX_SHAPES || self.shapes.contains_key(shape))
             {
                 self.shapes.entry(shape).or_insert_with(|| (0, number, printable(&line))).0 += 1;
             }

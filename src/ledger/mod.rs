@@ -16,12 +16,12 @@ mod totals;
 use std::sync::Arc;
 
 use crate::model::digest::Digest;
-use crate::model::gpu_usage::Hardware;
+use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::model::redact::HoldsLogText;
-use crate::model::scheduler::Schedule;
-use crate::model::settings::Setting;
+use crate::model::scheduler::SchedulerState;
+use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::Job;
 use crate::util::time::{DAY, Time};
 use attempts::attempt::Attempt;
@@ -33,28 +33,28 @@ use normalize::{alignment, checkpoint_numbers, incidents, precedence};
 pub use period::within;
 use summary::detail;
 use timeline::account::{self, Account};
-pub use totals::compacted::Base;
+pub use totals::compacted::CompactedHistory;
 
 /// How long a job may be silent before it counts as over.
 pub const DEFAULT_TIMEOUT: f64 = DAY;
 
 /// The sources that go by one name. They may hold several jobs, one after another.
 #[derive(Clone)]
-pub struct Workload {
+pub struct LedgerInput {
     pub name: String,
     pub namespace: Option<String>,
     /// The user said that all of it is one run.
     pub tied: bool,
     pub sources: Vec<Source>,
-    pub base: Option<Arc<Base>>,
-    pub setting: Arc<Setting>,
-    pub hardware: Arc<Hardware>,
-    pub schedule: Arc<Schedule>,
+    pub base: Option<Arc<CompactedHistory>>,
+    pub setting: Arc<AccountingConfig>,
+    pub hardware: Arc<GpuUsage>,
+    pub schedule: Arc<SchedulerState>,
     /// How late its steps are heard of, where another node reads them.
     pub delay: f64,
 }
 
-impl Workload {
+impl LedgerInput {
     /// A workload with no compacted history, default settings and no GPU samples.
     pub fn new(key: &JobKey, sources: Vec<Source>) -> Self {
         Self {
@@ -88,7 +88,7 @@ pub enum View {
 /// The workload's jobs, oldest first. The order of its sources does not matter.
 ///
 /// Every output gets its jobs from here, so this is where their log text passes the gate.
-pub fn jobs(workload: &Workload, view: View) -> Vec<Job> {
+pub fn jobs(workload: &LedgerInput, view: View) -> Vec<Job> {
     let finished = workload.base.iter().flat_map(|base| base.finished_jobs());
     let finished = finished.map(|job| Job {
         detail: workload.setting.has_detail.then(|| detail::of_settled(&job).into()),
@@ -103,7 +103,7 @@ pub fn jobs(workload: &Workload, view: View) -> Vec<Job> {
 
 /// Gives `read` the account of each job that has not gone into the base whole.
 fn with_accounts<T>(
-    workload: &Workload,
+    workload: &LedgerInput,
     view: View,
     read: impl FnOnce(&[Account<'_>], &Numbering) -> T,
 ) -> T {
@@ -111,7 +111,7 @@ fn with_accounts<T>(
     let trimmed = base.map(|base| base.trim(&workload.sources));
     let mut sources = alignment::on_one_clock(trimmed.as_ref().unwrap_or(&workload.sources));
     incidents::explain_incidents(&workload.schedule, &mut sources);
-    let authority = precedence::Authority::of(&sources);
+    let authority = precedence::ProfilePrecedence::of(&sources);
     let numbering = epochs::renumber(&mut sources, &authority, base.map(|base| &base.epochs));
     checkpoint_numbers::resolve(&mut sources, &authority);
     let evidence = normalize::gather(&sources, &authority);

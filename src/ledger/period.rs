@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use super::summary::coarse_timeline::{died_at, saved_at};
 use super::summary::runtime_goodput;
-use crate::model::snapshot::coarse_timeline::{Course, Slice};
-use crate::model::snapshot::{Amounts, Blame, Category, Instant, Job, Period, Seconds, Times};
+use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice};
+use crate::model::snapshot::{Amounts, Blame, Category, Job, Period, Seconds, Times, Timestamp};
 use crate::util::text::duration;
 use crate::util::time::Time;
 
@@ -17,20 +17,23 @@ const NEGLIGIBLE: f64 = 0.5;
 /// `None` if it did not run then, or has no dates.
 pub fn within(mut job: Job, period: &Range<Time>) -> Option<Job> {
     let course = job.course.take().filter(|_| job.training_start_time.is_some());
-    let course = course.or_else(|| Some(Course::evenly(&job)?.into()))?;
+    let course = course.or_else(|| Some(CoarseTimeline::evenly(&job)?.into()))?;
     let slices = if job.times.0.is_some() { course.slices(&job, &[]) } else { Vec::new() };
     let lasted = job.training_time.map_or(0.0, |time| time.0);
     let end = slices.last().map_or(course.start + lasted, |last| last.end);
     let (since, until) = (period.start.max(course.start), period.end.min(end));
-    let is_within = |at: Option<Instant>| at.is_some_and(|at| period.contains(&at.0));
+    let is_within = |at: Option<Timestamp>| at.is_some_and(|at| period.contains(&at.0));
     let has_events = saved_at(&job).chain(died_at(&job)).any(|at| period.contains(&at));
     if since >= until && !has_events && !period.contains(&course.start) {
         return None;
     }
     let (until, life) = (until.max(since), Life { course: &course, slices: &slices, end });
     let error = life.error(since..until);
-    job.period =
-        Some(Period { since: Instant(since), until: Instant(until), error_bound: Seconds(error) });
+    job.period = Some(Period {
+        since: Timestamp(since),
+        until: Timestamp(until),
+        error_bound: Seconds(error),
+    });
     let all_events = || saved_at(&job).chain(died_at(&job)).all(|at| period.contains(&at));
     if period.start <= course.start && period.end >= end && all_events() {
         return Some(job);
@@ -85,7 +88,7 @@ fn narrow_causes(job: &mut Job, period: &Range<Time>, has_all_unlisted: bool) {
 }
 
 struct Life<'a> {
-    course: &'a Course,
+    course: &'a CoarseTimeline,
     slices: &'a [Slice],
     end: Time,
 }

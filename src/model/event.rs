@@ -2,13 +2,13 @@ use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 
 /// A longer line keeps only its head. Each redraw of a progress bar is a line of its own.
-pub const LONGEST_LINE: usize = 64 * 1024;
+pub const MAX_LINE_BYTES: usize = 64 * 1024;
 
 /// What the ledger needs to know of a profile. It travels in digests. `docs/profiles.md` describes
 /// the keys of the same names.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Traits {
+pub struct ProfileFlags {
     pub name: String,
     /// The profile at the root of those that it extends, or itself.
     pub family: String,
@@ -31,12 +31,12 @@ pub struct Traits {
     /// Its steps may be those of a progress bar.
     pub draws_bars: bool,
     pub caveat: Option<String>,
-    pub advice: Advice,
+    pub advice: ProfileAdvice,
 }
 
 /// The settings that would reveal what a log hides, for caveats to quote.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-pub struct Advice {
+pub struct ProfileAdvice {
     pub steps: Option<String>,
     pub step_numbers: Option<String>,
     pub saves: Option<String>,

@@ -9,12 +9,12 @@ use crate::util::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Marks {
-    pub spans: Sent,
-    pub series: Said,
+pub struct ExportProgress {
+    pub spans: SpanProgress,
+    pub series: SeriesProgress,
 }
 
-impl HoldsLogText for Marks {
+impl HoldsLogText for ExportProgress {
     fn redact(&mut self, gate: &dyn Gate) {
         self.series.redact(gate);
     }
@@ -23,24 +23,24 @@ impl HoldsLogText for Marks {
 /// For each lane, the start and the end of the last span sent.
 pub type SpanMarks = [(Time, Time); 3];
 
-const MOST_ALERTS: usize = 64;
+const MAX_ALERTS: usize = 64;
 
 /// What is stored of a job's spans.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Sent {
+pub struct SpanProgress {
     pub marks: SpanMarks,
     /// The alerts that began to fire since the last root that was sent, and when.
     pub raised: Vec<(Time, Firing)>,
     firing: Vec<Alert>,
 }
 
-impl Sent {
+impl SpanProgress {
     pub fn note_alerts(&mut self, job: &Job, now: Time) {
         let new = job.alert_details.iter().filter(|own| !self.firing.contains(&own.alert));
         let until = job.timeline.last().map_or(now, |last| last.end);
         self.raised.extend(
-            new.take(MOST_ALERTS.saturating_sub(self.raised.len())).map(|own| (until, own.clone())),
+            new.take(MAX_ALERTS.saturating_sub(self.raised.len())).map(|own| (until, own.clone())),
         );
         self.firing.clone_from(&job.alerts);
     }
@@ -48,21 +48,21 @@ impl Sent {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Said {
+pub struct SeriesProgress {
     pub finished_since: Option<Time>,
     /// A reason that late evidence changes falls to 0. If it just ended, Prometheus would count
     /// both for five minutes.
     pub blames: BTreeSet<(Reason, Option<String>)>,
 }
 
-impl Said {
+impl SeriesProgress {
     pub fn merge(&mut self, other: Self) {
         self.finished_since = other.finished_since.or(self.finished_since);
         self.blames.extend(other.blames);
     }
 }
 
-impl HoldsLogText for Said {
+impl HoldsLogText for SeriesProgress {
     fn redact(&mut self, gate: &dyn Gate) {
         for (reason, mut node) in std::mem::take(&mut self.blames) {
             redact_optional(gate, Form::Name, &mut node);

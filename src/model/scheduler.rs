@@ -6,8 +6,8 @@ use super::digest::Failure;
 use super::event::{Reason, Role};
 use crate::util::time::Time;
 
-const MOST_INCIDENTS: usize = 256;
-const MOST_SIZES: usize = 512;
+const MAX_INCIDENTS: usize = 256;
+const MAX_SIZES: usize = 512;
 /// Pods that fail, or that come and go, this close together do so for one reason.
 const TOGETHER: f64 = 20.0;
 /// The longest that a pod is taken to need for leaving once it has been told to.
@@ -17,7 +17,7 @@ pub const COARSE: f64 = 5.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Schedule {
+pub struct SchedulerState {
     /// Of its workload, and the kind of what made that, where its pods do not tell.
     pub uid: Option<String>,
     pub kind: Option<String>,
@@ -60,7 +60,7 @@ impl Incident {
     }
 }
 
-impl Schedule {
+impl SchedulerState {
     pub fn end(&mut self, outcome: Outcome, at: Time) {
         (self.outcome, self.ended, self.is_suspended) = (Some(outcome), Some(at), false);
     }
@@ -80,7 +80,7 @@ impl Schedule {
         let is_repeat = |old: &Incident| old.unit == new.unit && (old.at - new.at).abs() < 1.0;
         if alike().count() < 2 && !alike().any(is_repeat) {
             self.incidents.insert(self.incidents.partition_point(|old| old.at <= new.at), new);
-            self.incidents.drain(..self.incidents.len().saturating_sub(MOST_INCIDENTS));
+            self.incidents.drain(..self.incidents.len().saturating_sub(MAX_INCIDENTS));
         }
     }
 
@@ -97,7 +97,7 @@ impl Schedule {
                 self.sizes.push((at, gpus));
             }
         }
-        self.sizes.drain(..self.sizes.len().saturating_sub(MOST_SIZES));
+        self.sizes.drain(..self.sizes.len().saturating_sub(MAX_SIZES));
     }
 
     /// Each size between two instants, with the seconds for which it held.

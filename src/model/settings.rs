@@ -9,7 +9,7 @@ use super::snapshot::GpuSource;
 const HOUR: f64 = 3600.0;
 
 #[derive(Clone, Debug, Default)]
-pub struct Setting {
+pub struct AccountingConfig {
     pub deadlines: Deadlines,
     pub prices: Prices,
     /// Beats all that is known of the job's size.

@@ -3,25 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use super::metrics::jobs::{AFTERLIFE, JobSeries};
+use super::metrics::jobs::{FINISHED_SERIES_TTL_SECS, JobSeries};
 use super::traces::outbox::Outbox;
 use super::traces::spans;
-use crate::model::export_progress::Marks;
+use crate::model::export_progress::ExportProgress;
 use crate::model::redact::{HoldsLogText, Policy};
 use crate::model::snapshot::Job;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
 #[derive(Default)]
-pub struct Exported {
+pub struct ExportTracker {
     pub series: Mutex<JobSeries>,
     pub outbox: Mutex<Outbox>,
 }
 
-impl Exported {
+impl ExportTracker {
     /// By `Job::key`.
-    pub fn marks(&self) -> BTreeMap<String, Marks> {
-        let mut marks: BTreeMap<String, Marks> = BTreeMap::new();
+    pub fn marks(&self) -> BTreeMap<String, ExportProgress> {
+        let mut marks: BTreeMap<String, ExportProgress> = BTreeMap::new();
         for (key, spans) in lock(&self.outbox).marks() {
             marks.entry(key.clone()).or_default().spans = spans;
         }
@@ -31,13 +31,13 @@ impl Exported {
         marks
     }
 
-    pub fn marks_of(&self, key: &str) -> Marks {
+    pub fn marks_of(&self, key: &str) -> ExportProgress {
         let series = lock(&self.series).said.get(key).cloned().unwrap_or_default();
-        Marks { spans: lock(&self.outbox).marks_of(key), series }
+        ExportProgress { spans: lock(&self.outbox).marks_of(key), series }
     }
 
     /// Of those and its own, it keeps whichever are further.
-    pub fn restore(&self, key: &str, mut marks: Marks) {
+    pub fn restore(&self, key: &str, mut marks: ExportProgress) {
         // Marks name the nodes that were blamed, and those names are exported again as labels.
         marks.redact(&Policy::Masked);
         lock(&self.outbox).restore(key, marks.spans);
@@ -46,7 +46,7 @@ impl Exported {
 
     /// For a finished job that another agent has exported in full, and kept no marks of.
     pub fn restore_as_sent(&self, job: &Job) {
-        let mut marks = Marks::default();
+        let mut marks = ExportProgress::default();
         marks.series.finished_since = Some(0.0);
         self.restore(&job.key(), marks);
         let mut outbox = lock(&self.outbox);
@@ -72,7 +72,8 @@ impl Exported {
         let series = lock(&self.series);
         let taken = series.said.get(&job.key()).and_then(|said| said.finished_since);
         let since = taken.or((!series.are_pushed).then_some(over_since));
-        since.is_some_and(|since| now - since > AFTERLIFE) && self.unsent_from(job).is_none()
+        since.is_some_and(|since| now - since > FINISHED_SERIES_TTL_SECS)
+            && self.unsent_from(job).is_none()
     }
 
     /// One export to a collector that takes everything. Returns the job id of each point,

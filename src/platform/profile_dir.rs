@@ -12,7 +12,7 @@ pub fn read_profile(file: &Path) -> Result<Profile> {
 
 /// `folder` holds more profiles. `only` is the name or the file of the one profile to use.
 pub fn load(folder: Option<&Path>, only: Option<&str>) -> Result<Library> {
-    let mut profiles = Folder::open(folder)?.profiles();
+    let mut profiles = ProfileDir::open(folder)?.profiles();
     let mut only = only.map(str::to_owned);
     if let Some(choice) = &mut only
         && profiles.iter().all(|profile| profile.name() != choice)
@@ -26,7 +26,7 @@ pub fn load(folder: Option<&Path>, only: Option<&str>) -> Result<Library> {
 }
 
 /// A folder of users' profiles, which may change.
-pub struct Folder {
+pub struct ProfileDir {
     path: Option<PathBuf>,
     /// What each file held when last read, sound or not.
     texts: BTreeMap<PathBuf, Result<String, String>>,
@@ -41,7 +41,7 @@ pub struct Reloaded {
     pub faults: Vec<Error>,
 }
 
-impl Folder {
+impl ProfileDir {
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let mut folder =
             Self { path: path.map(Path::to_owned), texts: BTreeMap::new(), sound: BTreeMap::new() };

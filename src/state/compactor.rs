@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::registry::Fleet;
+use super::registry::Registry;
 use super::workload::Workload;
-use crate::output::progress::Exported;
+use crate::output::progress::ExportTracker;
 use crate::util::time;
 use crate::util::worker::Worker;
 
@@ -14,7 +14,7 @@ const BETWEEN_PASSES: Duration = Duration::from_secs(2);
 /// While a log stays paused for another log, or for the exchange.
 const WHILE_PAUSED: Duration = Duration::from_millis(100);
 
-pub fn start(fleet: Arc<Fleet>, exported: Arc<Exported>) -> io::Result<Worker> {
+pub fn start(fleet: Arc<Registry>, exported: Arc<ExportTracker>) -> io::Result<Worker> {
     let woken = fleet.clone();
     let worker = Worker::start("compaction", move |stop| {
         let unsent_from = |job: &_| exported.unsent_from(job);

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::gpu_sample::Held;
 use crate::model::gpu::device::Throttle;
-use crate::model::snapshot::{Alert, Firing, Instant, Job, Status};
+use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
 use crate::util::time::Time;
 
 /// How many samplings a verdict rests on: two minutes of them, by default.
@@ -15,10 +15,10 @@ const FLAT_POWER: f64 = 0.05;
 const BUSY: f64 = 0.95;
 const IDLE: f64 = 0.02;
 /// With fewer, none is out of line with the rest.
-const FEWEST_PEERS: usize = 3;
+const MIN_PEERS: usize = 3;
 
 #[derive(Default)]
-pub struct Witness {
+pub struct GpuHealthWindow {
     /// Oldest first, with no sampling missing between them.
     samplings: VecDeque<(Time, Vec<Sample>)>,
     interval: f64,
@@ -69,7 +69,7 @@ impl Sample {
     }
 }
 
-impl Witness {
+impl GpuHealthWindow {
     pub fn add(&mut self, at: Time, interval: f64, samples: Vec<Sample>) {
         if !self.is_fresh(at) {
             self.samplings.clear();
@@ -101,7 +101,7 @@ impl Witness {
             .collect();
         if let Some(since) = latest.iter().filter_map(|own| own.idle_since).reduce(f64::min) {
             let evidence = format!("Held and unused: {}.", Vec::from_iter(idle).join(", "));
-            job.raise(Firing { alert: Alert::IdleGpu, since: Some(Instant(since)), evidence });
+            job.raise(Firing { alert: Alert::IdleGpu, since: Some(Timestamp(since)), evidence });
         }
         if self.samplings.len() < WINDOW || job.status.is_final() {
             return;
@@ -111,7 +111,11 @@ impl Witness {
         match vigil.and_then(|_| self.verdict()) {
             Some(Verdict::Hung(evidence)) => {
                 job.status = Status::Stalled;
-                job.raise(Firing { alert: Alert::Stalled, since: Some(Instant(start)), evidence });
+                job.raise(Firing {
+                    alert: Alert::Stalled,
+                    since: Some(Timestamp(start)),
+                    evidence,
+                });
             }
             Some(Verdict::Working) if job.status == Status::Stalled => {
                 job.status = Status::Training;
@@ -120,7 +124,7 @@ impl Witness {
             _ => {}
         }
         if let Some(evidence) = self.straggler().filter(|_| job.status == Status::Training) {
-            job.raise(Firing { alert: Alert::Straggler, since: Some(Instant(start)), evidence });
+            job.raise(Firing { alert: Alert::Straggler, since: Some(Timestamp(start)), evidence });
         }
     }
 
@@ -184,7 +188,7 @@ impl Witness {
                 means.sort_by(f64::total_cmp);
                 Some((
                     mean(series, of)?,
-                    *means.get(means.len() / 2).filter(|_| means.len() >= FEWEST_PEERS)?,
+                    *means.get(means.len() / 2).filter(|_| means.len() >= MIN_PEERS)?,
                 ))
             };
             let (busy, usual) =

@@ -11,21 +11,21 @@ use serde::{Deserialize, Serialize};
 use tracing::error;
 
 use super::position::{Cursor, Writer};
-use crate::ledger::{Base, Source};
-use crate::model::digest::{Abandoned, Basis, Digest, Exit};
+use crate::ledger::{CompactedHistory, Source};
+use crate::model::digest::{Abandoned, Digest, Exit, TimeBasis};
 use crate::model::origin::Origin;
 use crate::parse::profile::Library;
 use crate::parse::reader::{FileState, Reader};
 use crate::platform::health::Health;
-use crate::platform::logfile::tail::Bookmark;
+use crate::platform::logfile::tail::FilePosition;
 use crate::util::time::{self, Time};
 
 /// How much a source's digest may grow between two compactions, at the least. It is about a
 /// thousand checkpoints.
 pub const MIN_ALLOWANCE: usize = 8192;
 
-pub struct Followed {
-    pub notes: Notes,
+pub struct SourceState {
+    pub notes: SourceMeta,
     reader: Reader,
     digest: Option<Arc<Digest>>,
     /// While the log is read again, what was known before. It is shown until the reader is as far.
@@ -54,9 +54,9 @@ pub struct Followed {
 /// All that is stored of a source beside its reader.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Notes {
+pub struct SourceMeta {
     pub origin: Arc<Origin>,
-    pub file: Option<FileNotes>,
+    pub file: Option<FileMeta>,
     pub cursor: Option<Cursor>,
     pub slurm: Option<Writer>,
     /// As its scheduler tells them.
@@ -81,9 +81,9 @@ pub struct Notes {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct FileNotes {
+pub struct FileMeta {
     pub path: OsString,
-    pub bookmark: Bookmark,
+    pub bookmark: FilePosition,
     /// It has been read to its end once, so what comes next is new.
     pub is_live: bool,
     /// The file being read is no text, and is passed over.
@@ -94,8 +94,8 @@ pub struct FileNotes {
     pub earlier_files: BTreeMap<u64, FileState>,
 }
 
-impl Followed {
-    pub fn new(notes: Notes, reader: Reader, behind_since: Time) -> Self {
+impl SourceState {
+    pub fn new(notes: SourceMeta, reader: Reader, behind_since: Time) -> Self {
         let is_open = notes.gone_at.is_none();
         Self {
             is_panic_reported: reader.has_panicked(),
@@ -124,7 +124,7 @@ impl Followed {
     }
 
     /// For changing what is known, when that is no news of the job.
-    pub fn edit(&mut self) -> &mut Notes {
+    pub fn edit(&mut self) -> &mut SourceMeta {
         (self.digest, self.version) = (None, self.version + 1);
         &mut self.notes
     }
@@ -246,7 +246,8 @@ impl Followed {
 
     /// It has nothing to add before this time, so history may be compacted up to there.
     pub fn unread_from(&self) -> Time {
-        let is_undated = self.reader.last_line().is_some() && self.reader.basis() < Basis::Reading;
+        let is_undated =
+            self.reader.last_line().is_some() && self.reader.basis() < TimeBasis::Reading;
         // The journal is one stream in order of time, so all that is unread is newer than the rest.
         let can_lag = self.notes.cursor.is_none() && (self.is_half_read || self.is_training());
         match self.behind_since.filter(|_| can_lag) {
@@ -263,7 +264,7 @@ impl Followed {
     pub fn needs_dating(&self) -> bool {
         self.notes.file.as_ref().is_some_and(|file| !file.is_live)
             && !(self.has_looked_ahead || self.notes.is_trimmed)
-            && !matches!(self.reader.basis(), Basis::Reading | Basis::Runtime)
+            && !matches!(self.reader.basis(), TimeBasis::Reading | TimeBasis::Runtime)
     }
 
     /// `finished` is a copy of its reader that has read to the end of the file, `written` then.
@@ -288,7 +289,7 @@ impl Followed {
         }
     }
 
-    pub fn trim(&mut self, base: &Base) {
+    pub fn trim(&mut self, base: &CompactedHistory) {
         // Until it is dated, nothing says which of its events lie before the cut.
         if self.needs_dating() {
             return;
@@ -316,8 +317,8 @@ impl Followed {
         digest.shift(self.notes.zone.unwrap_or(0.0));
         let abandoned = digest.abandoned.or(self.notes.is_input_off.then_some(Abandoned::InputOff));
         let is_on_wall_clock = match digest.basis {
-            Basis::Framework => self.notes.zone.is_some(),
-            basis => basis >= Basis::Reading,
+            TimeBasis::Framework => self.notes.zone.is_some(),
+            basis => basis >= TimeBasis::Reading,
         };
         if let Some(at) = self.notes.not_before.filter(|_| is_on_wall_clock) {
             digest.drop_before(at, false);

@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::sync::lock;
 
 #[derive(Default)]
-pub struct Alarm {
+pub struct Wakeup {
     has_rung: Mutex<bool>,
     bell: Condvar,
 }
 
-impl Alarm {
+impl Wakeup {
     pub fn ring(&self) {
         *lock(&self.has_rung) = true;
         self.bell.notify_all();

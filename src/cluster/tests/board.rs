@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 
 use crate::platform::exchange::{
-    Address, Carrier, Dossier, Face, Lease, NamespaceGone, Unreachable,
+    Address, Backend, JobRecords, JobStatusSummary, Lease, NamespaceGone, Unreachable,
 };
 use crate::util::sync::lock;
 use crate::util::time::Time;
@@ -57,8 +57,8 @@ pub struct Version {
     number: u64,
     at: Time,
     size: usize,
-    pub dossier: Dossier,
-    pub face: Option<Face>,
+    pub dossier: JobRecords,
+    pub face: Option<JobStatusSummary>,
 }
 
 pub struct Client {
@@ -101,12 +101,12 @@ impl Board {
     }
 }
 
-impl Carrier for Client {
+impl Backend for Client {
     fn pace(&self) -> f64 {
         if lock(&self.board).kind == Kind::Folder { 5.0 } else { 10.0 }
     }
 
-    fn read(&mut self, job: &Address) -> Result<Option<Dossier>> {
+    fn read(&mut self, job: &Address) -> Result<Option<JobRecords>> {
         let (known, is_followed) = (self.known.get(job).copied(), self.followed.contains(job));
         let (number, dossier) = self.with(|board| {
             let is_visible =
@@ -126,7 +126,12 @@ impl Carrier for Client {
         Ok(dossier)
     }
 
-    fn write(&mut self, job: &Address, dossier: &Dossier, face: Option<&Face>) -> Result<bool> {
+    fn write(
+        &mut self,
+        job: &Address,
+        dossier: &JobRecords,
+        face: Option<&JobStatusSummary>,
+    ) -> Result<bool> {
         let (known, bytes) = (self.known.remove(job).unwrap_or(0), dossier.encode()?.len());
         self.with(|board| board.admit(job))??;
         let written = self.with(|board| {

@@ -6,7 +6,7 @@ use super::board::Kind;
 use super::merging::play;
 use super::world::World;
 use crate::ledger::tests::script::{OOM, Rank, Script};
-use crate::output::metrics::jobs::AFTERLIFE;
+use crate::output::metrics::jobs::FINISHED_SERIES_TTL_SECS;
 use crate::platform::exchange::Address;
 use crate::util::sync::lock;
 
@@ -14,7 +14,7 @@ const NAMESPACE: &str = "llm";
 /// By then a finished job's spans have been sent, and its leader still exports its totals.
 const SOON: f64 = 60.0;
 /// By then its leader is done with it.
-const LATE: f64 = 2.0 * AFTERLIFE;
+const LATE: f64 = 2.0 * FINISHED_SERIES_TTL_SECS;
 
 /// Its first pod is on node 0, and its steps are printed on node 1.
 fn short_job() -> Script {

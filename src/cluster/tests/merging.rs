@@ -9,7 +9,7 @@ use crate::ledger::tests::simulated::{script as random_job, seeds};
 use crate::ledger::{self, View};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Category, Job, Status};
-use crate::platform::exchange::{Contents, Dossier, Part};
+use crate::platform::exchange::{JobRecords, SharedJob, SharedSource};
 
 #[test]
 fn digests_merged_in_any_order_and_any_number_of_times_give_the_ledger_of_all_logs() {
@@ -21,13 +21,13 @@ fn digests_merged_in_any_order_and_any_number_of_times_give_the_ledger_of_all_lo
             for length in [rng.usize(..log.len()), rng.usize(..log.len()), log.len()] {
                 let own = source(&BUILT_IN, path, [&log.as_bytes()[..length]].into_iter());
                 // Clocks do not decide which copy wins.
-                let part = Part {
+                let part = SharedSource {
                     origin: own.origin,
                     digest: own.digest,
                     as_of: T0 * rng.f64(),
-                    ..Part::default()
+                    ..SharedSource::default()
                 };
-                let mut copy = Dossier::of(&key);
+                let mut copy = JobRecords::of(&key);
                 copy.put_part(&part, crate::model::redact::Policy::Masked);
                 copies.extend(vec![copy; rng.usize(1..4)]);
             }
@@ -37,15 +37,17 @@ fn digests_merged_in_any_order_and_any_number_of_times_give_the_ledger_of_all_lo
             while rest.len() > 1 {
                 let taken = rest.swap_remove(rng.usize(..rest.len()));
                 let (into, sent) = (rng.usize(..rest.len()), taken.encode().unwrap());
-                rest[into].merge(&Dossier::decode(&sent).unwrap());
+                rest[into].merge(&JobRecords::decode(&sent).unwrap());
             }
             rest.remove(0)
         };
-        let (one, other, mut contents) = (merged(), merged(), Contents::default());
+        let (one, other, mut contents) = (merged(), merged(), SharedJob::default());
         assert!(one == other, "seed {seed}");
         contents.update(&one, &[]);
-        let workload =
-            crate::ledger::Workload::new(&key, contents.parts.values().map(Part::source).collect());
+        let workload = crate::ledger::LedgerInput::new(
+            &key,
+            contents.parts.values().map(SharedSource::source).collect(),
+        );
         assert_eq!(only(ledger::jobs(&workload, View::AsOfLastLine)), script.job(), "seed {seed}");
     }
 }

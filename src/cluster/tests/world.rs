@@ -7,21 +7,21 @@ use std::sync::{Arc, Mutex};
 use clap::Parser;
 
 use super::board::{Board, Client, Kind, Traffic};
-use crate::cluster::{Pass, Post, Sharing};
+use crate::cluster::{ClusterSync, Pass, SyncContext};
 use crate::ledger::tests::script::{BUILT_IN, T0};
 use crate::model::digest::Exit;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::model::snapshot::{Job, Snapshot};
 use crate::output::feed::Freshness;
-use crate::output::progress::Exported;
+use crate::output::progress::ExportTracker;
 use crate::parse::frame::Scratch;
 use crate::platform::logfile::discover;
 use crate::platform::store::Record;
 use crate::state::persist::records::{self, Stored};
-use crate::state::registry::Fleet;
-use crate::state::source::Notes;
-use crate::state::workload::{Shared, Workload};
+use crate::state::registry::Registry;
+use crate::state::source::SourceMeta;
+use crate::state::workload::{SourceHandle, Workload};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
@@ -60,10 +60,10 @@ pub struct Node {
 }
 
 struct Agent {
-    fleet: Arc<Fleet>,
-    exported: Arc<Exported>,
-    sharing: Sharing,
-    sources: BTreeMap<String, Shared>,
+    fleet: Arc<Registry>,
+    exported: Arc<ExportTracker>,
+    sharing: ClusterSync,
+    sources: BTreeMap<String, SourceHandle>,
     settled_at: Time,
     pushed_at: Time,
     stored: Stored,
@@ -114,8 +114,8 @@ impl World {
             .resolve()
             .unwrap();
         let (fleet, exported) =
-            (Arc::new(Fleet::new(&config, BUILT_IN.clone())), Arc::<Exported>::default());
-        let post = Post {
+            (Arc::new(Registry::new(&config, BUILT_IN.clone())), Arc::<ExportTracker>::default());
+        let post = SyncContext {
             carrier: Box::new(Client::new(&self.board)),
             overseer: None,
             fleet: fleet.clone(),
@@ -123,7 +123,7 @@ impl World {
             node: name,
             rng: self.rng.fork(),
         };
-        let sharing = Sharing::new(post, None);
+        let sharing = ClusterSync::new(post, None);
         self.kill(node);
         let records = self.nodes[node].state.clone().into_iter();
         let records =
@@ -208,7 +208,7 @@ impl World {
         let (key, origin) = identify(path);
         let source = sources
             .entry(origin.id.clone())
-            .or_insert_with(|| fleet.add(key, origin, Notes::default(), now).unwrap());
+            .or_insert_with(|| fleet.add(key, origin, SourceMeta::default(), now).unwrap());
         let mut source = lock(source);
         source.update(now).push(records.as_bytes(), &mut self.scratch);
         source.is_up_to_date();

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::collect::file_source::{Log, More};
-use crate::platform::logfile::open::Desk;
-use crate::state::registry::Fleet;
+use crate::platform::logfile::open::ReadBuffers;
+use crate::state::registry::Registry;
 use crate::util::sync::lock;
 
 /// For this long after it has appeared, a container may be a job that is starting up.
@@ -69,7 +69,7 @@ impl Entry {
     }
 
     /// For one turn.
-    pub fn read(&mut self, desk: &mut Desk, fleet: &Fleet) {
+    pub fn read(&mut self, desk: &mut ReadBuffers, fleet: &Registry) {
         self.more = self.log.read(desk, fleet);
         let source = lock(&self.log.source);
         self.is_bystander = self.is_notified

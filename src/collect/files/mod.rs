@@ -19,12 +19,12 @@ use super::file_source::{Log, More, PAUSE_POLL, unreadable};
 use super::pod_metadata;
 use crate::platform::health::Input;
 use crate::platform::logfile::discover::{self, Found, Links, Skipped};
-use crate::platform::logfile::open::Desk;
+use crate::platform::logfile::open::ReadBuffers;
 use crate::platform::logfile::rotation;
-use crate::platform::logfile::tail::{Bookmark, FileId};
-use crate::platform::profile_dir::Folder;
-use crate::state::registry::Fleet;
-use crate::state::source::{FileNotes, Notes};
+use crate::platform::logfile::tail::{FileId, FilePosition};
+use crate::platform::profile_dir::ProfileDir;
+use crate::state::registry::Registry;
+use crate::state::source::{FileMeta, SourceMeta};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 use crate::util::worker::{Stop, Worker};
@@ -34,13 +34,13 @@ use watch::Watch;
 
 /// A file that appears with more than this was not written just now.
 const FRESH_BYTES: u64 = 16 * 1024;
-const MOST_HELD: u64 = 4096;
+const MAX_HELD: u64 = 4096;
 /// So that no one user of a shared folder takes all the room.
-const MOST_OF_A_USER: usize = 5000;
+const MAX_OF_A_USER: usize = 5000;
 
 pub enum Scope {
     /// It also reloads the profiles.
-    Paths(Vec<PathBuf>, Folder),
+    Paths(Vec<PathBuf>, ProfileDir),
     /// Below the kubelet's folder of pods. A tenant's volume may hang, so they have a thread of their own.
     Volumes(PathBuf),
 }
@@ -55,7 +55,7 @@ impl Scope {
     }
 }
 
-pub fn start(scope: Scope, fleet: Arc<Fleet>) -> io::Result<Worker> {
+pub fn start(scope: Scope, fleet: Arc<Registry>) -> io::Result<Worker> {
     // A mount may be dead from the start, so the first pass is timed too.
     let last_pass = (!scope.is_volumes()).then(time::now);
     let input = Input { has_caught_up: scope.is_volumes(), last_pass, ..Input::default() };
@@ -72,11 +72,11 @@ struct Files {
     pods_version: Option<u64>,
     /// The library and the pods, when each log was last given its profiles.
     profiles_rest_on: Option<(u64, Option<u64>)>,
-    fleet: Arc<Fleet>,
+    fleet: Arc<Registry>,
     /// By the bytes of their paths, which compare many times faster than paths do.
     logs: BTreeMap<OsString, Entry>,
     watch: Watch,
-    desk: Desk,
+    desk: ReadBuffers,
     /// Paths that could not be searched or were refused, so that each is told once.
     told: BTreeSet<PathBuf>,
     /// Why searches have left files out. Each reason is logged once, with its first examples.
@@ -88,9 +88,9 @@ struct Files {
 }
 
 impl Files {
-    fn new(scope: Scope, fleet: Arc<Fleet>, watch: Watch) -> Self {
+    fn new(scope: Scope, fleet: Arc<Registry>, watch: Watch) -> Self {
         let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-        let wanted = maximum.map_or(4 * MOST_HELD, |most| most.min(4 * MOST_HELD));
+        let wanted = maximum.map_or(4 * MAX_HELD, |most| most.min(4 * MAX_HELD));
         _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
         let allowed = getrlimit(Resource::Nofile).current.unwrap_or(wanted);
         let stored = fleet.sources().into_iter().filter(|(_, own)| {
@@ -104,7 +104,7 @@ impl Files {
             profiles_rest_on: None,
             fleet,
             watch,
-            desk: Desk::default(),
+            desk: ReadBuffers::default(),
             told: BTreeSet::new(),
             skips_told: BTreeSet::new(),
             search_fault: None,
@@ -114,7 +114,7 @@ impl Files {
             most_held: if scope.is_volumes() {
                 0
             } else {
-                (allowed.saturating_sub(48) / 2).min(MOST_HELD) as usize
+                (allowed.saturating_sub(48) / 2).min(MAX_HELD) as usize
             },
             scope,
         }
@@ -320,11 +320,11 @@ impl Files {
                 in_volume.unwrap_or_else(|| discover::identify_untrusted(&log.path, &file));
             let Some((key, origin)) = pod_metadata::name(&self.fleet, identity) else { continue };
             let owned = of_user.entry(origin.owner.clone()).or_insert(0);
-            let has_room = *owned < MOST_OF_A_USER || discover::is_trusted(&file);
-            let notes = Notes {
-                file: Some(FileNotes::new(&log.path, Bookmark::default())),
+            let has_room = *owned < MAX_OF_A_USER || discover::is_trusted(&file);
+            let notes = SourceMeta {
+                file: Some(FileMeta::new(&log.path, FilePosition::default())),
                 profile: self.fleet.pods.get(&origin.unit).and_then(|pod| pod.profile.clone()),
-                ..Notes::default()
+                ..SourceMeta::default()
             };
             let source = has_room.then(|| self.fleet.add(key, origin, notes, now)).flatten();
             let Some(mut own) = source.and_then(Log::of) else {

@@ -10,7 +10,7 @@ const RELOAD: Duration = Duration::from_secs(2);
 const BETWEEN_SEARCHES: Duration = Duration::from_millis(250);
 /// Most logs of a node are those of bystanders. The more of them write, the less often they are read.
 const FOR_EACH_BYSTANDER: Duration = Duration::from_millis(25);
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
 /// How far notifications can be relied on.
 #[derive(Clone, Copy)]
@@ -76,7 +76,7 @@ impl Pace {
     /// Calls `wake` if it is their turn, which says how many there were.
     pub fn let_bystanders_in(&mut self, now: Instant, wake: impl FnOnce() -> usize) {
         if now >= self.bystanders_at {
-            self.bystanders_at = now + LONGEST_WAIT.min(FOR_EACH_BYSTANDER * wake() as u32);
+            self.bystanders_at = now + MAX_WAIT.min(FOR_EACH_BYSTANDER * wake() as u32);
         }
     }
 

@@ -19,7 +19,7 @@ use rustix::io::Errno;
 use tracing::warn;
 
 /// As many as the kernel queues by default, so that writers cannot keep a pass from starting.
-const MOST_EVENTS: usize = 16_384;
+const MAX_EVENTS: usize = 16_384;
 
 pub struct Watch {
     queue: Option<OwnedFd>,
@@ -75,7 +75,7 @@ impl Watch {
         let mut moved = std::mem::take(&mut self.has_new_folders);
         let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
         let (mut events, mut names) = (inotify::Reader::new(queue, &mut buffer), BTreeMap::new());
-        for _ in 0..MOST_EVENTS {
+        for _ in 0..MAX_EVENTS {
             let Ok(event) = events.next() else { break };
             moved |= !event.events().intersects(ReadFlags::MODIFY | ReadFlags::ATTRIB);
             if let Some(name) = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())) {

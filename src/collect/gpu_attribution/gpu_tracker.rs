@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::cgroup::Group;
-use super::process_scan::{Census, Owner, Who};
-use super::shares::Stake;
+use super::process_scan::{Owner, ProcessScan, Who};
+use super::shares::GpuShare;
 use crate::model::gpu::device::{Device, Instance, Process, State};
 use crate::model::gpu::tenancy::{Alert, Holder, HolderKind, Tenancy, Usage};
 use crate::model::snapshot;
@@ -13,7 +13,7 @@ use crate::state::gpu_sample::Current;
 use crate::util::time::Time;
 
 #[derive(Default)]
-pub struct Tenants {
+pub struct GpuTracker {
     processes: Option<Vec<Process>>,
     instances: Vec<Instance>,
     joules: Option<f64>,
@@ -21,9 +21,9 @@ pub struct Tenants {
     unused_since: BTreeMap<Owner, (Instant, Time)>,
 }
 
-impl Tenants {
+impl GpuTracker {
     /// The GPU as holders are found on it. One that is silent keeps its processes while they live.
-    pub fn recall(&mut self, device: &Device, census: &Census) -> Device {
+    pub fn recall(&mut self, device: &Device, census: &ProcessScan) -> Device {
         let mut device = device.clone();
         let readings = &mut device.readings;
         if device.state == State::Ok {
@@ -53,7 +53,7 @@ impl Tenants {
     pub fn idle(
         &mut self,
         device: &Device,
-        stakes: &BTreeMap<Owner, Stake>,
+        stakes: &BTreeMap<Owner, GpuShare>,
         now: (Instant, Time),
         after: f64,
     ) -> BTreeMap<Owner, Time> {
@@ -72,13 +72,18 @@ impl Tenants {
     }
 }
 
-fn keep_living(processes: &mut Option<Vec<Process>>, census: &Census) {
+fn keep_living(processes: &mut Option<Vec<Process>>, census: &ProcessScan) {
     if let Some(processes) = processes {
         processes.retain(|process| census.processes.all.contains_key(&process.pid));
     }
 }
 
-pub fn holder(owner: &Owner, stake: &Stake, job: Option<&Current>, census: &Census) -> Holder {
+pub fn holder(
+    owner: &Owner,
+    stake: &GpuShare,
+    job: Option<&Current>,
+    census: &ProcessScan,
+) -> Holder {
     let member = owner.member.as_deref();
     let (mut pod, mut pod_uid) = (None, None);
     let (kind, name) = match &owner.who {
@@ -128,7 +133,7 @@ pub fn idle_alert(holder: &Holder, since: Time, now: Time) -> Alert {
     let time = jiff::SignedDuration::from_secs((now - since).max(0.0) as i64);
     Alert {
         name: Alert::IDLE.to_owned(),
-        since: snapshot::Instant(since),
+        since: snapshot::Timestamp(since),
         evidence: format!("{who} has held {what} for {time:#} {sign}"),
     }
 }

@@ -20,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// Pods keep their GPUs while the kubelet restarts.
 const TRUSTED_FOR: Duration = Duration::from_secs(300);
 const LARGEST_ANSWER: usize = 16 << 20;
-const MOST_ALLOCATIONS: usize = 4096;
+const MAX_ALLOCATIONS: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Allocation {
@@ -173,7 +173,7 @@ impl Listing {
         // The kubelet's order is a Go map's.
         all.sort();
         all.dedup();
-        all.truncate(MOST_ALLOCATIONS);
+        all.truncate(MAX_ALLOCATIONS);
         all
     }
 }

@@ -12,8 +12,8 @@ use crate::model::node::replica::Load;
 /// Version 1 writes "no limit" as a number above this.
 const UNLIMITED: f64 = (1u64 << 60) as f64;
 /// How many first parts of a path a cgroup namespace may have hidden.
-const MOST_HIDDEN: usize = 4;
-const MOST_SEARCHED: usize = 4096;
+const MAX_HIDDEN: usize = 4;
+const MAX_SEARCHED: usize = 4096;
 /// Limits are most of the files, and seldom change.
 const LIMITS_LAST: Duration = Duration::from_secs(60);
 
@@ -142,13 +142,13 @@ fn locate(mount: PathBuf, path: &str) -> Option<PathBuf> {
         return Some(mount.join(rest));
     }
     let mut level = vec![mount];
-    for _ in 0..=MOST_HIDDEN {
+    for _ in 0..=MAX_HIDDEN {
         if let Some(found) = level.iter().map(|above| above.join(&rest)).find(|it| it.is_dir()) {
             return Some(found);
         }
         let entries = level.iter().flat_map(fs::read_dir).flatten().flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        level = folders.map(|entry| entry.path()).take(MOST_SEARCHED).collect();
+        level = folders.map(|entry| entry.path()).take(MAX_SEARCHED).collect();
     }
     None
 }

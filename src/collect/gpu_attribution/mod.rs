@@ -28,25 +28,25 @@ use crate::output::metrics::holdings::Holdings;
 use crate::platform::nvml::Gpus;
 use crate::state::contain::contained;
 use crate::state::gpu_sample::{Current, Held, Observation};
-use crate::state::registry::Fleet;
+use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 use crate::util::worker::Worker;
-use gpu_tracker::Tenants;
+use gpu_tracker::GpuTracker;
 use kubelet::{Allocation, Kubelet};
 use meter::Meter;
-use process_scan::Census;
-use replica_index::{Member, Roster};
+use process_scan::ProcessScan;
+use replica_index::{Member, ReplicaIndex};
 pub use settings::{Options, Seconds, Settings};
 
 const TICKS_PER_CENSUS: u32 = 6;
-const MOST_REPLICAS: usize = 256;
+const MAX_REPLICAS: usize = 256;
 
 /// Must be called on the runtime, which asks the kubelet for it.
 pub fn start(
     config: &Config,
-    fleet: Arc<Fleet>,
+    fleet: Arc<Registry>,
     gpus: Gpus,
 ) -> io::Result<(Worker, Arc<Mutex<Holdings>>)> {
     let (settings, interval) = (config.holders.clone(), config.gpu.interval);
@@ -55,7 +55,7 @@ pub fn start(
     let mut holders = Holders {
         // Every second tick, however the ticks jitter.
         kubelet: Kubelet::new(socket, interval * 3 / 2, runtime),
-        census: Census::new(settings.proc_root.clone()),
+        census: ProcessScan::new(settings.proc_root.clone()),
         node_cores: meter::cores_of_node(&settings.proc_root),
         holdings: holdings.clone(),
         last_tick: Instant::now(),
@@ -83,11 +83,11 @@ pub fn start(
 struct Holders {
     settings: Settings,
     interval: Duration,
-    fleet: Arc<Fleet>,
+    fleet: Arc<Registry>,
     gpus: Gpus,
     holdings: Arc<Mutex<Holdings>>,
     kubelet: Kubelet,
-    census: Census,
+    census: ProcessScan,
     /// In ticks.
     census_age: u32,
     /// The GPUs' processes and allocations when it was taken.
@@ -95,7 +95,7 @@ struct Holders {
     node_cores: Option<f64>,
     last_tick: Instant,
     /// By `Device::id`.
-    tenants: BTreeMap<String, Tenants>,
+    tenants: BTreeMap<String, GpuTracker>,
     meters: BTreeMap<Arc<Member>, Meter>,
 }
 
@@ -112,7 +112,7 @@ struct Tick {
 }
 
 impl Tick {
-    fn job(&mut self, fleet: &Fleet, key: &JobKey) -> Option<&Current> {
+    fn job(&mut self, fleet: &Registry, key: &JobKey) -> Option<&Current> {
         let ask = || contained(key, || fleet.current_job(key));
         self.jobs.entry(key.clone()).or_insert_with(ask).as_ref()
     }
@@ -156,9 +156,9 @@ impl Holders {
     }
 
     fn update_census(&mut self, devices: &[Device], tick: &Tick) {
-        let roster = Roster::of(&self.fleet, !devices.is_empty());
+        let roster = ReplicaIndex::of(&self.fleet, !devices.is_empty());
         if devices.is_empty() && roster.training.is_empty() {
-            self.census = Census::new(self.settings.proc_root.clone());
+            self.census = ProcessScan::new(self.settings.proc_root.clone());
             return;
         }
         let lists = devices.iter().flat_map(|device| {
@@ -235,6 +235,6 @@ impl Holders {
                 load: load.unwrap_or_default(),
             })
         };
-        members.into_iter().filter_map(replica).take(MOST_REPLICAS).collect()
+        members.into_iter().filter_map(replica).take(MAX_REPLICAS).collect()
     }
 }

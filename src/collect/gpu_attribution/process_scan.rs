@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::cgroup::{Group, Place};
 use super::processes::{Process, Processes};
-use super::replica_index::{Member, PodName, Roster};
+use super::replica_index::{Member, PodName, ReplicaIndex};
 use super::writers;
 
 /// One holder, whichever way it was found.
@@ -31,8 +31,8 @@ pub enum Who {
 /// A replica's cgroups. A pod under mixed drivers has one for each container.
 pub type Cgroups = BTreeSet<Vec<Place>>;
 
-pub struct Census {
-    pub roster: Roster,
+pub struct ProcessScan {
+    pub roster: ReplicaIndex,
     pub processes: Processes,
     /// The training replicas that have a process. One that shares its cgroup has none here.
     pub running: BTreeMap<Arc<Member>, Cgroups>,
@@ -42,14 +42,14 @@ pub struct Census {
     writers: BTreeMap<u32, Arc<Member>>,
 }
 
-impl Census {
+impl ProcessScan {
     pub fn new(proc_root: PathBuf) -> Self {
         let (roster, running, slurm_gpus, live_pods, writers) = Default::default();
         let processes = Processes::new(proc_root);
         Self { roster, processes, running, slurm_gpus, live_pods, writers }
     }
 
-    pub fn take(&mut self, roster: Roster, now: Instant) {
+    pub fn take(&mut self, roster: ReplicaIndex, now: Instant) {
         self.processes.refresh(now);
         self.writers = writers::find(&self.processes, &roster.files);
         self.roster = roster;

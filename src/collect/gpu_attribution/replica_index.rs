@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::cgroup::Group;
 use crate::model::job_key::JobKey;
 use crate::model::origin::{Origin, Place};
-use crate::state::registry::Fleet;
+use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::printable;
 
@@ -29,7 +29,7 @@ pub struct PodName {
 }
 
 #[derive(Default, PartialEq)]
-pub struct Roster {
+pub struct ReplicaIndex {
     pub groups: BTreeMap<Group, Arc<Member>>,
     /// The UID of the latest pod of each name.
     pub pods: BTreeMap<PodName, String>,
@@ -38,9 +38,9 @@ pub struct Roster {
     pub training: BTreeSet<JobKey>,
 }
 
-impl Roster {
+impl ReplicaIndex {
     /// Empty where there is neither a GPU to name the holder of nor a training job.
-    pub fn of(fleet: &Fleet, has_gpus: bool) -> Self {
+    pub fn of(fleet: &Registry, has_gpus: bool) -> Self {
         let (mut roster, mut sources) = (Self::default(), fleet.sources());
         let trains = sources.iter().filter(|(_, source)| lock(source).is_training());
         roster.training = trains.map(|(key, _)| key.clone()).collect();

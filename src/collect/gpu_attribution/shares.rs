@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cgroup::Group;
 use super::kubelet::Allocation;
-use super::process_scan::{Census, Owner, Who};
+use super::process_scan::{Owner, ProcessScan, Who};
 use crate::model::gpu::device::{Device, Instance, Process};
 
 /// Their pods are given GPUs only to keep them for others' fractions.
@@ -15,7 +15,7 @@ const UNUSED: f64 = 0.01;
 
 /// What one owner has of one GPU.
 #[derive(Default)]
-pub struct Stake {
+pub struct GpuShare {
     pub share: f64,
     pub pids: Vec<u32>,
     pub instances: Vec<String>,
@@ -29,9 +29,9 @@ pub fn divide(
     gpu: &Device,
     allocations: &[Allocation],
     by_slurm: &[&Owner],
-    census: &Census,
-) -> BTreeMap<Owner, Stake> {
-    let (readings, mut stakes) = (&gpu.readings, BTreeMap::<Owner, Stake>::new());
+    census: &ProcessScan,
+) -> BTreeMap<Owner, GpuShare> {
+    let (readings, mut stakes) = (&gpu.readings, BTreeMap::<Owner, GpuShare>::new());
     let mut parts: Vec<_> = readings.mig_instances.iter().map(Some).collect();
     if parts.is_empty() {
         parts.push(None);
@@ -59,7 +59,7 @@ pub fn divide(
     stakes
 }
 
-fn running(processes: &[Process], census: &Census) -> Claims {
+fn running(processes: &[Process], census: &ProcessScan) -> Claims {
     let mut claims = Claims::new();
     for process in processes {
         claims.entry(census.owner_of(process.pid)).or_default().push(process.pid);
@@ -67,7 +67,7 @@ fn running(processes: &[Process], census: &Census) -> Claims {
     claims
 }
 
-fn add_allocations(claims: &mut Claims, given: &[&Allocation], census: &Census) {
+fn add_allocations(claims: &mut Claims, given: &[&Allocation], census: &ProcessScan) {
     let is_server =
         |pid: &u32| census.processes.all.get(pid).is_some_and(|it| it.command == MPS_SERVER);
     let is_reserved = |each: &Allocation| RESERVING_NAMESPACES.contains(&&*each.pod.namespace);

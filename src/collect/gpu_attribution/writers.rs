@@ -10,10 +10,10 @@ use std::sync::Arc;
 use super::processes::{Processes, numbered};
 use super::replica_index::Member;
 
-const MOST_DESCRIPTORS: usize = 256;
-const MOST_ANCESTORS: usize = 16;
+const MAX_DESCRIPTORS: usize = 256;
+const MAX_ANCESTORS: usize = 16;
 /// As in `train | ts | tee log`.
-const LONGEST_PIPELINE: usize = 3;
+const MAX_PIPELINE: usize = 3;
 
 type Logs = BTreeMap<PathBuf, Arc<Member>>;
 
@@ -29,7 +29,7 @@ pub fn find(processes: &Processes, logs: &Logs) -> BTreeMap<u32, Arc<Member>> {
     let (mut writers, mut pipes) = (BTreeMap::new(), Vec::new());
     for &pid in processes.all.keys() {
         let (folder, mut written) = (processes.folder(pid).join("fd"), Vec::new());
-        for descriptor in numbered(&folder).take(MOST_DESCRIPTORS) {
+        for descriptor in numbered(&folder).take(MAX_DESCRIPTORS) {
             let link = folder.join(descriptor.to_string());
             let Ok(target) = fs::read_link(&link) else { continue };
             if descriptor <= 2 && target.as_os_str().as_encoded_bytes().starts_with(b"pipe:") {
@@ -41,7 +41,7 @@ pub fn find(processes: &Processes, logs: &Logs) -> BTreeMap<u32, Arc<Member>> {
         }
         writers.extend(sole_log(&written).map(|member| (pid, member.clone())));
     }
-    for _ in 0..LONGEST_PIPELINE {
+    for _ in 0..MAX_PIPELINE {
         let read = pipes.iter().filter(|(_, descriptor, _)| *descriptor == 0);
         let logged: BTreeMap<_, _> =
             read.filter_map(|(pid, _, pipe)| Some((pipe, writers.get(pid)?.clone()))).collect();
@@ -54,7 +54,7 @@ pub fn find(processes: &Processes, logs: &Logs) -> BTreeMap<u32, Arc<Member>> {
     let inherited = |pid: u32| {
         let group = |pid: &u32| processes.all.get(pid).map(|it| &it.membership.group);
         let line = std::iter::successors(Some(pid), |pid| Some(processes.all.get(pid)?.parent));
-        let mut line = line.take(MOST_ANCESTORS).take_while(|each| group(each) == group(&pid));
+        let mut line = line.take(MAX_ANCESTORS).take_while(|each| group(each) == group(&pid));
         line.find_map(|each| writers.get(&each)).map(|member| (pid, member.clone()))
     };
     processes.all.keys().copied().filter_map(inherited).collect()

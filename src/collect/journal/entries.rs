@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
-use crate::model::event::LONGEST_LINE;
+use crate::model::event::MAX_LINE_BYTES;
 use crate::state::position::Cursor;
 use crate::util::time::Time;
 
 /// Enough for the framer to see that a line is too long.
-const LONGEST_VALUE: u64 = 2 * LONGEST_LINE as u64;
-const MOST_FIELDS: usize = 64;
+const MAX_VALUE: u64 = 2 * MAX_LINE_BYTES as u64;
+const MAX_FIELDS: usize = 64;
 
 #[derive(Default)]
 pub struct Entry(BTreeMap<String, Vec<u8>>);
@@ -20,7 +20,7 @@ impl Entry {
         let mut entry = Self::default();
         loop {
             let mut line = Vec::new();
-            input.take(LONGEST_VALUE).read_until(b'\n', &mut line)?;
+            input.take(MAX_VALUE).read_until(b'\n', &mut line)?;
             let is_whole = line.pop_if(|last| *last == b'\n').is_some();
             if !is_whole && input.skip_until(b'\n')? == 0 {
                 return Ok(None);
@@ -36,11 +36,11 @@ impl Entry {
                 let mut length = [0; 8];
                 input.read_exact(&mut length)?;
                 let mut field = input.take(u64::from_le_bytes(length));
-                field.by_ref().take(LONGEST_VALUE).read_to_end(&mut value)?;
+                field.by_ref().take(MAX_VALUE).read_to_end(&mut value)?;
                 io::copy(&mut field, &mut io::sink())?;
                 input.skip_until(b'\n')?;
             }
-            if entry.0.len() < MOST_FIELDS {
+            if entry.0.len() < MAX_FIELDS {
                 entry.0.entry(String::from_utf8_lossy(&line).into_owned()).or_insert(value);
             }
         }

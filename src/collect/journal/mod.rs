@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use super::file_source::PAUSE_POLL;
 use crate::platform::health::Input;
 use crate::state::position::{Cursor, Resume, Selection};
-use crate::state::registry::Fleet;
+use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::printable;
 use crate::util::worker::{Stop, Worker};
@@ -27,12 +27,12 @@ const RETRY: Duration = Duration::from_secs(3);
 
 struct Journal {
     selection: Selection,
-    fleet: Arc<Fleet>,
+    fleet: Arc<Registry>,
     units: Units,
     child: Arc<Mutex<Option<Child>>>,
 }
 
-pub fn start(selection: Selection, fleet: Arc<Fleet>) -> io::Result<Worker> {
+pub fn start(selection: Selection, fleet: Arc<Registry>) -> io::Result<Worker> {
     fleet.health.report(NAME, Input::default());
     let child = Arc::<Mutex<Option<Child>>>::default();
     let units = Units::new(selection.clone(), fleet.clone());

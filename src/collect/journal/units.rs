@@ -12,9 +12,9 @@ use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::parse::frame::{self, Scratch};
 use crate::state::position::Selection;
-use crate::state::registry::Fleet;
-use crate::state::source::Notes;
-use crate::state::workload::Shared;
+use crate::state::registry::Registry;
+use crate::state::source::SourceMeta;
+use crate::state::workload::SourceHandle;
 use crate::util::sync::lock;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
@@ -32,12 +32,12 @@ const EVENTS_BETWEEN_WEIGHINGS: u64 = 256;
 
 pub struct Units {
     selection: Selection,
-    fleet: Arc<Fleet>,
+    fleet: Arc<Registry>,
     /// By the id of their origin.
-    sources: BTreeMap<String, Shared>,
+    sources: BTreeMap<String, SourceHandle>,
     has_caught_up: bool,
     /// The source that last waited for compaction.
-    paused: Option<Shared>,
+    paused: Option<SourceHandle>,
     scratch: Scratch,
 }
 
@@ -49,7 +49,7 @@ enum Speaker {
 }
 
 impl Units {
-    pub fn new(selection: Selection, fleet: Arc<Fleet>) -> Self {
+    pub fn new(selection: Selection, fleet: Arc<Registry>) -> Self {
         let stored = fleet.sources().into_iter().filter_map(|(_, source)| {
             let mut own = lock(&source);
             let id = own.notes.cursor.is_some().then(|| own.notes.origin.id.clone())?;
@@ -144,7 +144,7 @@ impl Units {
         self.paused.is_some()
     }
 
-    fn source_of(&mut self, entry: &Entry, prefix: &str, now: Time) -> Option<Shared> {
+    fn source_of(&mut self, entry: &Entry, prefix: &str, now: Time) -> Option<SourceHandle> {
         let field = |name: &str| entry.get(&format!("{prefix}{name}"));
         let unit = field("UNIT").filter(|unit| self.selection.holds(unit))?;
         let invocation = field("INVOCATION_ID").or(entry.get("_BOOT_ID"))?;
@@ -156,7 +156,8 @@ impl Units {
         self.sources.retain(|_, source| Arc::strong_count(source) > 1);
         let key = JobKey::new(name.strip_suffix(".service").unwrap_or(name))
             .within(format!("journal/{unit}"));
-        let Some(source) = self.fleet.add(key, Origin::of_successor(&id), Notes::default(), now)
+        let Some(source) =
+            self.fleet.add(key, Origin::of_successor(&id), SourceMeta::default(), now)
         else {
             self.fleet.health.drops.read_errors.fetch_add(1, Relaxed);
             return None;

@@ -14,11 +14,11 @@ use tracing::{info, warn};
 
 use super::file_source::{More, PAUSE_POLL};
 use crate::platform::health::Input;
-use crate::state::registry::Fleet;
+use crate::state::registry::Registry;
 use crate::util::time;
 use crate::util::worker::{Stop, Worker};
 pub use poller::survey;
-use poller::{News, Scout};
+use poller::{News, SlurmPoller};
 use runs::Runs;
 
 const NAME: &str = "the output of Slurm's jobs";
@@ -26,10 +26,10 @@ const NAME: &str = "the output of Slurm's jobs";
 const POLL: Duration = Duration::from_millis(250);
 
 /// Asking Slurm may take long, and has a thread of its own so that no line is timed late.
-pub fn start(fleet: Arc<Fleet>) -> io::Result<[Worker; 2]> {
+pub fn start(fleet: Arc<Registry>) -> io::Result<[Worker; 2]> {
     fleet.health.report(NAME, Input { last_pass: Some(time::now()), ..Input::default() });
     let ((sender, news), runs) = (mpsc::channel(), Runs::new(fleet.clone()));
-    let scout = Scout::new(sender, runs.unended());
+    let scout = SlurmPoller::new(sender, runs.unended());
     Ok([
         Worker::start("slurm-scout", |stop| scout.run(&stop))?,
         Worker::start("slurm", move |stop| read(runs, &news, &fleet, &stop))?,
@@ -41,7 +41,7 @@ pub fn try_another_user() -> io::Result<()> {
     owner::Owner::new("nobody", 65534, 65534).act(|| ())
 }
 
-fn read(mut runs: Runs, news: &mpsc::Receiver<News>, fleet: &Fleet, stop: &Stop) {
+fn read(mut runs: Runs, news: &mpsc::Receiver<News>, fleet: &Registry, stop: &Stop) {
     let mut asked: Option<Result<(), String>> = None;
     loop {
         let is_last = stop.is_asked();

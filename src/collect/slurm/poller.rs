@@ -33,7 +33,7 @@ pub enum News {
     Outcome(Result<(), String>),
 }
 
-pub struct Scout {
+pub struct SlurmPoller {
     news: Sender<News>,
     spool: Option<PathBuf>,
     node: String,
@@ -58,7 +58,7 @@ impl Watched {
     }
 }
 
-impl Scout {
+impl SlurmPoller {
     /// `unended` are the jobs that were when the agent stopped, each with whether it was requeued.
     pub fn new(news: Sender<News>, unended: BTreeMap<u64, bool>) -> Self {
         let watched = |(id, is_requeued)| (id, Watched { is_requeued, ..Watched::default() });
@@ -187,7 +187,7 @@ impl Scout {
 
 /// Looks once, as the agent does at its start. Returns this node's name and slurmd's folder.
 pub fn survey() -> Result<(String, PathBuf)> {
-    let mut scout = Scout::new(std::sync::mpsc::channel().0, BTreeMap::new());
+    let mut scout = SlurmPoller::new(std::sync::mpsc::channel().0, BTreeMap::new());
     scout.look()?;
     Ok((scout.node, scout.spool.unwrap_or_default()))
 }

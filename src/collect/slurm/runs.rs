@@ -14,11 +14,11 @@ use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::{Origin, Scheduled};
 use crate::platform::health::Input;
-use crate::platform::logfile::open::Desk;
-use crate::platform::logfile::tail::{Bookmark, Follower, Next};
+use crate::platform::logfile::open::ReadBuffers;
+use crate::platform::logfile::tail::{FilePosition, Follower, Next};
 use crate::state::position::Writer;
-use crate::state::registry::Fleet;
-use crate::state::source::{FileNotes, Notes};
+use crate::state::registry::Registry;
+use crate::state::source::{FileMeta, SourceMeta};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
@@ -26,9 +26,9 @@ use crate::util::time::{self, Time};
 const FRESH: f64 = 5.0;
 
 pub struct Runs {
-    fleet: Arc<Fleet>,
+    fleet: Arc<Registry>,
     open: Vec<Open>,
-    desk: Desk,
+    desk: ReadBuffers,
 }
 
 struct Open {
@@ -40,11 +40,11 @@ struct Open {
 }
 
 impl Runs {
-    pub fn new(fleet: Arc<Fleet>) -> Self {
+    pub fn new(fleet: Arc<Registry>) -> Self {
         let stored =
             fleet.sources().into_iter().filter(|(_, own)| lock(own).notes.gone_at.is_none());
         let open = stored.filter_map(|(_, source)| Open::new(Log::of(source)?)).collect();
-        Self { fleet, open, desk: Desk::default() }
+        Self { fleet, open, desk: ReadBuffers::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -134,8 +134,8 @@ impl Runs {
                 scheduled: Some(scheduled),
                 ..Origin::default()
             };
-            let (file, slurm) = (Some(FileNotes::new(path, bookmark)), Some(writer.clone()));
-            let notes = Notes { file, slurm, started: began, ..Notes::default() };
+            let (file, slurm) = (Some(FileMeta::new(path, bookmark)), Some(writer.clone()));
+            let notes = SourceMeta { file, slurm, started: began, ..SourceMeta::default() };
             let Some(mut open) = self
                 .fleet
                 .add(key.clone(), origin, notes, now)
@@ -185,7 +185,7 @@ impl Runs {
     }
 
     /// Where the last job that wrote the file left it. `None` if another job has it.
-    fn take_over(&mut self, path: &Path, writer: &Writer) -> Option<Bookmark> {
+    fn take_over(&mut self, path: &Path, writer: &Writer) -> Option<FilePosition> {
         self.close(|open| open.ended.is_some() && open.log.follower.path() == path);
         let earlier = self.fleet.sources().into_iter().filter_map(|(_, source)| {
             let notes = &lock(&source).notes;
@@ -270,13 +270,18 @@ fn key_of(batch: &Batch, writer: &Writer, known: &[(JobKey, bool, Writer)]) -> J
 }
 
 /// The end of a file that is older than the job's start.
-fn past_earlier_starts(path: &Path, from: &Bookmark, started: Time, now: Time) -> Option<Bookmark> {
+fn past_earlier_starts(
+    path: &Path,
+    from: &FilePosition,
+    started: Time,
+    now: Time,
+) -> Option<FilePosition> {
     let file = path.symlink_metadata().ok()?;
     if file.created().is_ok_and(|born| time::from_system(born) > started - 2.0) {
         return None;
     }
     let mut follower = Follower::new(path.to_owned(), from.clone()).without_rotations();
-    let (mut buffer, mut left) = (Desk::default().buffer, file.len());
+    let (mut buffer, mut left) = (ReadBuffers::default().buffer, file.len());
     while left > 0
         && let Next::Bytes(length, _) = follower.next(&mut buffer.0, now).ok()?
     {

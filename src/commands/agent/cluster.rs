@@ -9,12 +9,12 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use super::config::Config;
-use crate::cluster::{Post, Sharing};
-use crate::model::snapshot::Instant;
-use crate::output::progress::Exported;
-use crate::platform::exchange::{Carrier, Folder, Introduction};
-use crate::platform::kubernetes::{self, Cluster, Overseer, Resources, Watch};
-use crate::state::registry::Fleet;
+use crate::cluster::{ClusterSync, SyncContext};
+use crate::model::snapshot::Timestamp;
+use crate::output::progress::ExportTracker;
+use crate::platform::exchange::{AgentRegistration, Backend, DirectoryBackend};
+use crate::platform::kubernetes::{self, Cluster, CrdBackend, Watch, WorkloadWatcher};
+use crate::state::registry::Registry;
 use crate::util::time;
 
 #[derive(Args, Default)]
@@ -65,10 +65,10 @@ impl Options {
 /// The watch of this node's pods, and the agent's part in the exchange, where there are any.
 pub async fn join(
     config: &Config,
-    fleet: &Arc<Fleet>,
-    exported: &Arc<Exported>,
+    fleet: &Arc<Registry>,
+    exported: &Arc<ExportTracker>,
     address: SocketAddr,
-) -> Result<(Option<Watch>, Option<Sharing>)> {
+) -> Result<(Option<Watch>, Option<ClusterSync>)> {
     let settings = &config.kubernetes;
     if !settings.is_on && config.exchange == Exchange::None {
         return Ok((None, None));
@@ -83,14 +83,14 @@ pub async fn join(
     if watch.is_some() {
         fleet.pods.first_word().await;
     }
-    let carrier: Box<dyn Carrier> = match (&config.exchange, &cluster) {
+    let carrier: Box<dyn Backend> = match (&config.exchange, &cluster) {
         (Exchange::Folder(root), _) => {
             // Its parent must exist: where that is missing, the file system is not mounted.
             _ = std::fs::create_dir(root);
-            Box::new(Folder::new(root, &node))
+            Box::new(DirectoryBackend::new(root, &node))
         }
         (Exchange::Kubernetes, Some(cluster)) => {
-            Box::new(Resources::new(cluster.clone(), settings.lease_namespace.as_deref()))
+            Box::new(CrdBackend::new(cluster.clone(), settings.lease_namespace.as_deref()))
         }
         _ => return Ok((watch, None)),
     };
@@ -100,15 +100,15 @@ pub async fn join(
     } else {
         address.to_string()
     };
-    let introduction = Introduction {
+    let introduction = AgentRegistration {
         node: node.clone(),
         url: format!("{scheme}://{host}"),
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        since: Some(Instant(time::now())),
+        since: Some(Timestamp(time::now())),
         written: None,
     };
-    let overseer = cluster.map(|cluster| Overseer::new(cluster, &node));
-    let post = Post {
+    let overseer = cluster.map(|cluster| WorkloadWatcher::new(cluster, &node));
+    let post = SyncContext {
         carrier,
         overseer,
         fleet: fleet.clone(),
@@ -116,5 +116,5 @@ pub async fn join(
         node,
         rng: fastrand::Rng::new(),
     };
-    Ok((watch, Some(Sharing::new(post, Some(introduction)))))
+    Ok((watch, Some(ClusterSync::new(post, Some(introduction)))))
 }

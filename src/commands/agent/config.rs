@@ -14,7 +14,7 @@ use super::state_dir::{self, StateDir};
 use crate::collect::gpu_attribution;
 use crate::ledger::DEFAULT_TIMEOUT;
 use crate::model::redact::Policy;
-use crate::model::settings::{Deadlines, Price, Prices, Setting};
+use crate::model::settings::{AccountingConfig, Deadlines, Price, Prices};
 use crate::output::otlp::AgentIdentity;
 use crate::output::server;
 use crate::platform::{kubernetes, nvml};
@@ -187,7 +187,7 @@ pub struct Config {
     pub logs: Vec<PathBuf>,
     pub journal: Option<Selection>,
     pub slurm: bool,
-    pub setting: Setting,
+    pub setting: AccountingConfig,
     pub profiles: Option<PathBuf>,
     pub listen: SocketAddr,
     pub access: server::Settings,
@@ -277,11 +277,11 @@ impl Options {
             logs: logs.unwrap_or_else(|| pods.into_iter().collect()),
             journal: (!units.is_empty()).then_some(Selection { units, folder }),
             slurm,
-            setting: Setting {
+            setting: AccountingConfig {
                 deadlines,
                 prices,
                 redaction: Policy::new(!self.no_evidence.unwrap_or(file.no_evidence)),
-                ..Setting::default()
+                ..AccountingConfig::default()
             },
             kubernetes,
             exchange,

@@ -16,7 +16,7 @@ use tracing::{Level, info};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::cluster::Sharing;
+use crate::cluster::ClusterSync;
 use crate::collect::files::{self, Scope};
 use crate::collect::{gpu_attribution, journal, slurm};
 use crate::output::feed::Feed;
@@ -24,10 +24,10 @@ use crate::output::metrics::hardware::Hardware;
 use crate::output::otlp::Otlp;
 use crate::output::server::{Access, Server};
 use crate::platform::nvml::Gpus;
-use crate::platform::profile_dir::Folder;
+use crate::platform::profile_dir::ProfileDir;
 use crate::platform::systemd::Systemd;
 use crate::state::compactor;
-use crate::state::registry::Fleet;
+use crate::state::registry::Registry;
 use crate::util::worker::{self, Worker};
 use config::Config;
 pub use config::Options;
@@ -97,8 +97,8 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let access = Access::open(&config.access, config.listen)?;
-    let profiles = Folder::open(config.profiles.as_deref())?;
-    let fleet = Arc::new(Fleet::new(&config, Arc::new(profiles.library()?)));
+    let profiles = ProfileDir::open(config.profiles.as_deref())?;
+    let fleet = Arc::new(Registry::new(&config, Arc::new(profiles.library()?)));
     let gpus = gpus.map_or_else(|| Gpus::start(config.gpu.clone()), Ok)?;
     let (holders, holdings) = gpu_attribution::start(&config, fleet.clone(), gpus.clone())?;
     let hardware = Hardware::new(gpus, holdings, config.gpu.exports_hardware);
@@ -126,7 +126,7 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     }
     let compactor = [compactor::start(fleet.clone(), feed.exported.clone())?];
     let (keeper, exports) = ([keeper.start()?], otlp.start()?);
-    let sharing = Vec::from_iter(sharing.map(Sharing::start).transpose()?);
+    let sharing = Vec::from_iter(sharing.map(ClusterSync::start).transpose()?);
     let mut ends: JoinSet<&str> =
         inputs.iter().chain(&compactor).chain(&keeper).chain(&sharing).map(Worker::ended).collect();
     let outcome = tokio::select! {

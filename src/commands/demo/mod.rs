@@ -14,8 +14,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::report;
-use crate::ledger::{self, Source, View, Workload};
-use crate::model::settings::{Prices, Setting};
+use crate::ledger::{self, LedgerInput, Source, View};
+use crate::model::settings::{AccountingConfig, Prices};
 use crate::model::snapshot::{GpuSource, Snapshot};
 use crate::output::page;
 use crate::parse::frame::Scratch;
@@ -89,15 +89,15 @@ pub fn run(options: &Options) -> Result<()> {
         }
     };
     let (key, _) = discover::identify(Path::new(RECORDING[0].0));
-    let workload = crate::ledger::Workload::new(&key, RECORDING.map(source).to_vec());
+    let workload = crate::ledger::LedgerInput::new(&key, RECORDING.map(source).to_vec());
     let prices = Prices::new("2.5".parse().ok(), None);
-    let setting = Arc::new(Setting {
+    let setting = Arc::new(AccountingConfig {
         prices,
         gpus: Some((GPUS, GpuSource::Simulated)),
         has_detail: options.html.is_some(),
-        ..Setting::default()
+        ..AccountingConfig::default()
     });
-    let workload = Workload { setting, ..workload };
+    let workload = LedgerInput { setting, ..workload };
     let snapshot = Snapshot::of(ledger::jobs(&workload, View::AsOfLastLine));
     match &html {
         Some(destination) => page::write(snapshot, None, destination),

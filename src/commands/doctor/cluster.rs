@@ -10,7 +10,7 @@ use super::check::{Check, counted};
 use super::state::try_writing;
 use crate::commands::agent::cluster::Exchange;
 use crate::commands::agent::config::Config;
-use crate::platform::exchange::{Carrier, Folder};
+use crate::platform::exchange::{Backend, DirectoryBackend};
 use crate::platform::kubernetes::Cluster;
 use crate::util::time;
 
@@ -143,7 +143,7 @@ fn examine(root: &Path) -> Result<Check> {
     if existing != root {
         return Ok(Check::ok(EXCHANGE, format!("{root:?} can be made")));
     }
-    let mut folder = Folder::new(root, "");
+    let mut folder = DirectoryBackend::new(root, "");
     let (agents, jobs) = (folder.introductions()?.len(), folder.list()?.len());
     let check = match fs::metadata(root)?.mode() & 0o002 {
         0 => Check::ok(

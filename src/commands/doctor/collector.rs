@@ -2,10 +2,10 @@
 
 use super::check::Check;
 use crate::commands::agent::config::Config;
-use crate::output::otlp::{Trial, Verdict};
+use crate::output::otlp::{Preflight, Verdict};
 
 pub async fn check(_: &Config) -> Vec<Check> {
-    let [metrics, traces] = Trial::of_both_signals().await;
+    let [metrics, traces] = Preflight::of_both_signals().await;
     [("OTLP metrics", metrics), ("OTLP traces", traces)]
         .map(|(name, trial)| match trial {
             Err(error) => Check::of_error(name, &error, "correct that variable"),
@@ -17,8 +17,8 @@ pub async fn check(_: &Config) -> Vec<Check> {
         .into()
 }
 
-fn judge(name: &str, trial: Trial) -> Check {
-    let Trial { target, verdict, words, date } = trial;
+fn judge(name: &str, trial: Preflight) -> Check {
+    let Preflight { target, verdict, words, date } = trial;
     let seen = format!("{target}: {words}");
     let check = match verdict {
         Verdict::Taken => Check::ok(name, format!("{target} took an empty export")),

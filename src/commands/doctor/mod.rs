@@ -20,7 +20,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use super::agent::config::{self, Config};
-use crate::platform::profile_dir::Folder;
+use crate::platform::profile_dir::ProfileDir;
 use check::{Check, Outcome};
 
 /// For all checks together. A dead mount or a hung driver never answers.
@@ -121,7 +121,7 @@ fn is_in_a_pod() -> bool {
 
 async fn profiles(config: &Config) -> Vec<Check> {
     const NAME: &str = "profiles";
-    let library = Folder::open(config.profiles.as_deref()).and_then(|folder| folder.library());
+    let library = ProfileDir::open(config.profiles.as_deref()).and_then(|folder| folder.library());
     vec![match library {
         Ok(library) => {
             let count = library.profiles.iter().filter(|traits| !traits.fragment).count();

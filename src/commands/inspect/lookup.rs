@@ -8,7 +8,7 @@ use crate::model::snapshot::Job;
 use crate::output::terminal::cell::full_name;
 
 const SHORTEST_PREFIX: usize = 4;
-const MOST_SUGGESTIONS: usize = 3;
+const MAX_SUGGESTIONS: usize = 3;
 
 /// An id or its start, a scheduler's id, `NAMESPACE/NAME` or a name. Of several runs of one name it
 /// is the latest, and a note then says so.
@@ -76,7 +76,7 @@ pub fn similar<'a>(names: impl Iterator<Item = &'a str>, word: &str) -> Vec<&'a 
     scored
         .collect::<BTreeSet<_>>()
         .into_iter()
-        .take(MOST_SUGGESTIONS)
+        .take(MAX_SUGGESTIONS)
         .map(|(_, name)| name)
         .collect()
 }
@@ -84,7 +84,7 @@ pub fn similar<'a>(names: impl Iterator<Item = &'a str>, word: &str) -> Vec<&'a 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::snapshot::{Instant, Status};
+    use crate::model::snapshot::{Status, Timestamp};
 
     #[test]
     fn a_word_finds_one_job_or_says_why_not() {
@@ -94,7 +94,7 @@ mod tests {
             name: name.into(),
             status: Status::Succeeded,
             scheduler_ids: vec![format!("{at}")],
-            last_updated: Some(Instant(at)),
+            last_updated: Some(Timestamp(at)),
             ..Job::default()
         };
         let jobs = [

@@ -11,7 +11,7 @@ use console::{Style, Term, style};
 use super::client::Source;
 use super::gpus::{self, Gpu};
 use super::jobs::Listing;
-use crate::model::snapshot::{Instant, Job};
+use crate::model::snapshot::{Job, Timestamp};
 use crate::output::query::Scope;
 use crate::output::terminal::cell::{Cell, full_name, plain};
 use crate::output::terminal::table::{Column, Table, cut, wrap};
@@ -121,7 +121,7 @@ fn paragraph(text: &str, look: &Style) -> String {
 }
 
 fn alerts(jobs: &[Job], gpus: &[Gpu]) -> Table {
-    let mut rows: Vec<(String, String, Option<Instant>, String)> = Vec::new();
+    let mut rows: Vec<(String, String, Option<Timestamp>, String)> = Vec::new();
     for job in jobs {
         let all = job.alert_details.iter();
         rows.extend(all.map(|own| {

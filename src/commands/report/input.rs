@@ -18,7 +18,7 @@ use crate::model::job_key::JobKey;
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
 use crate::platform::logfile::discover::{self, Log};
-use crate::platform::logfile::open::{self, Desk};
+use crate::platform::logfile::open::{self, ReadBuffers};
 use crate::util::{parallel, time};
 
 /// Shorter reads show no progress bar, which would only flicker.
@@ -39,7 +39,7 @@ pub fn read_all(logs: &[Log], library: Library) -> impl Iterator<Item = Outcome>
     let (show_progress_at, failed_at) = (Instant::now() + PATIENCE, AtomicUsize::new(usize::MAX));
     let input = || Input {
         library: library.clone(),
-        desk: Desk::default(),
+        desk: ReadBuffers::default(),
         progress: progress.clone(),
         show_progress_at: Some(show_progress_at),
         warnings: Vec::new(),
@@ -74,7 +74,7 @@ fn progress_bar(logs: &[Log]) -> ProgressBar {
 /// What one thread reads with.
 struct Input {
     library: Arc<Library>,
-    desk: Desk,
+    desk: ReadBuffers,
     progress: ProgressBar,
     show_progress_at: Option<Instant>,
     warnings: Vec<String>,

@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::ledger::{self, Source, View, Workload};
+use crate::ledger::{self, LedgerInput, Source, View};
 use crate::model::job_key::JobKey;
-use crate::model::settings::Setting;
+use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::Snapshot;
 use crate::output::query::{Scope, Selection};
 use crate::output::terminal::{report, rollup};
@@ -29,7 +29,7 @@ pub fn snapshot(
     logs: &[Log],
     library: Library,
     job: Option<&str>,
-    setting: Setting,
+    setting: AccountingConfig,
 ) -> Result<Snapshot> {
     let chosen = library.chosen.map(|index| library.profiles[index].clone());
     let (mut read, mut empty) = (Vec::new(), Vec::new());
@@ -69,15 +69,17 @@ pub fn snapshot(
         .filter(|(_, (is_wanted, _))| *is_wanted)
         .map(|(key, (_, sources))| (key, sources));
     let workloads: Vec<_> = match job {
-        Some(name) => vec![crate::ledger::Workload::new(
+        Some(name) => vec![crate::ledger::LedgerInput::new(
             &JobKey::tied(name, namespace),
             wanted.flat_map(|(_, sources)| sources).collect(),
         )],
-        None => wanted.map(|(key, sources)| crate::ledger::Workload::new(&key, sources)).collect(),
+        None => {
+            wanted.map(|(key, sources)| crate::ledger::LedgerInput::new(&key, sources)).collect()
+        }
     };
     let setting = Arc::new(setting);
     let account = |(): &mut (), workload| {
-        ledger::jobs(&Workload { setting: setting.clone(), ..workload }, View::AsOfLastLine)
+        ledger::jobs(&LedgerInput { setting: setting.clone(), ..workload }, View::AsOfLastLine)
     };
     let mut jobs: Vec<_> = parallel::map(workloads, || (), account).into_iter().flatten().collect();
     for job in jobs.iter_mut().filter(|job| job.gpus.is_none() && !setting.prices.is_empty()) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::model::digest::Loss;
-use crate::model::event::LONGEST_LINE;
+use crate::model::event::MAX_LINE_BYTES;
 use crate::parse::frame::{Decoder, Scratch, pod_prefix};
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
@@ -71,7 +71,7 @@ impl Readers {
         let text = sorter.decoder.decode(bytes, &mut decoded);
         for piece in text.split_inclusive(|&byte| byte == b'\n') {
             sorter.pending.extend_from_slice(piece);
-            if piece.ends_with(b"\n") || sorter.pending.len() >= LONGEST_LINE {
+            if piece.ends_with(b"\n") || sorter.pending.len() >= MAX_LINE_BYTES {
                 self.pass_on_pending(&mut sorter, scratch);
             }
         }

@@ -15,7 +15,7 @@ use super::backlog::Backlog;
 use super::records::{self, Records};
 use super::{Options, name, say};
 use crate::ledger::{self, Source, View};
-use crate::model::digest::{Basis, Exit, Failure, Loss};
+use crate::model::digest::{Exit, Failure, Loss, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
@@ -121,9 +121,9 @@ fn snapshot(
     digest.add_exit(Exit { at: end, failure: failure(status), is_final: true, code });
     let source = Source { origin: Arc::new(origin), digest: Arc::new(digest) };
     let mut jobs =
-        ledger::jobs(&crate::ledger::Workload::new(&key, vec![source]), View::AsOfLastLine);
+        ledger::jobs(&crate::ledger::LedgerInput::new(&key, vec![source]), View::AsOfLastLine);
     // The stamps that look like a runtime's are our own.
-    jobs.iter_mut().for_each(|job| job.time_basis = Basis::Reading);
+    jobs.iter_mut().for_each(|job| job.time_basis = TimeBasis::Reading);
     Snapshot::of(jobs)
 }
 

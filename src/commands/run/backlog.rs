@@ -10,7 +10,7 @@ use crate::util::sync::lock;
 use crate::util::time::Time;
 
 const CAPACITY: usize = 32 << 20;
-pub const LONGEST_CHUNK: usize = 64 << 10;
+pub const MAX_CHUNK: usize = 64 << 10;
 
 /// What one read of the command's output gave.
 #[derive(Debug, Default, PartialEq)]
@@ -49,7 +49,7 @@ impl Chunk {
         let read_at = Time::from_ne_bytes(field(from)?);
         let skipped = u64::from_ne_bytes(field(from)?);
         let write_error = i32::from_ne_bytes(field(from)?);
-        let mut bytes = vec![0; usize::from_ne_bytes(field(from)?).min(LONGEST_CHUNK)];
+        let mut bytes = vec![0; usize::from_ne_bytes(field(from)?).min(MAX_CHUNK)];
         from.read_exact(&mut bytes)?;
         Ok(Self { stream, read_at, skipped, write_error, bytes })
     }
@@ -111,7 +111,7 @@ impl Backlog {
     }
 
     pub fn keep_only_the_end(&self) {
-        lock(&self.queue).trim(2 * LONGEST_CHUNK);
+        lock(&self.queue).trim(2 * MAX_CHUNK);
     }
 
     pub fn close(&self) {

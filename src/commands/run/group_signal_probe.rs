@@ -49,12 +49,12 @@ pub fn run() -> anyhow::Result<()> {
     Ok(())
 }
 
-pub struct Witness {
+pub struct GroupSignalProbe {
     process: Child,
     socket: BufReader<UnixStream>,
 }
 
-impl Witness {
+impl GroupSignalProbe {
     pub fn start() -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(PATIENCE))?;
@@ -73,7 +73,7 @@ impl Witness {
     }
 }
 
-impl Drop for Witness {
+impl Drop for GroupSignalProbe {
     fn drop(&mut self) {
         // If it has been reaped, its id may be another's by now.
         if matches!(self.process.try_wait(), Ok(None)) && self.process.kill().is_ok() {

@@ -65,7 +65,7 @@ impl Outlet {
         };
         let socket = start_relay(&source, stream)?;
         let link = Arc::new(Mutex::new(Link { socket, draining: false }));
-        let keeper = Keeper {
+        let keeper = RelaySupervisor {
             stream,
             source,
             link: link.clone(),
@@ -108,7 +108,7 @@ fn start_relay(source: &OwnedFd, stream: Stream) -> io::Result<Arc<UnixStream>> 
     Ok(Arc::new(ours))
 }
 
-struct Keeper {
+struct RelaySupervisor {
     stream: Stream,
     /// Held so that a relay's death breaks no pipe, and let go at its orderly end so that a
     /// reader's leaving does.
@@ -118,7 +118,7 @@ struct Keeper {
     write_error: Arc<WriteError>,
 }
 
-impl Keeper {
+impl RelaySupervisor {
     fn run(self) {
         let mut may_retry = true;
         while self.take_copies().is_err() && may_retry {

@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{self, Errno};
 use rustix::stdio::{stderr, stdin, stdout};
 
-use super::backlog::{Backlog, Chunk, LONGEST_CHUNK};
+use super::backlog::{Backlog, Chunk, MAX_CHUNK};
 use super::terminal;
 use crate::util::time;
 
@@ -33,7 +33,7 @@ pub fn run() -> Result<()> {
     if rustix::termios::isatty(stdout()) {
         thread::Builder::new().spawn(|| terminal::follow_size(stdout(), stdin()))?;
     }
-    Relay { copies: &copies, buffer: vec![0; LONGEST_CHUNK], first_error: None }.run();
+    Relay { copies: &copies, buffer: vec![0; MAX_CHUNK], first_error: None }.run();
     copies.close();
     _ = sender.join();
     Ok(())

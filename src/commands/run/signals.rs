@@ -12,7 +12,7 @@ use nix::unistd::{Pid, getpgid, getpgrp};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{WaitOptions, wait};
 
-use super::group_signal_probe::{Inbox, Received, Witness};
+use super::group_signal_probe::{GroupSignalProbe, Inbox, Received};
 use super::relay::is_ready;
 
 /// How long a scheduler that signals a job's processes one by one may take to reach the witness.
@@ -28,7 +28,7 @@ impl Received {
 
 pub struct Signals {
     inbox: Inbox,
-    witness: Option<Witness>,
+    witness: Option<GroupSignalProbe>,
     /// The stop that we were asked for, and will make once the command has.
     stop: Option<Signal>,
 }
@@ -38,7 +38,7 @@ impl Signals {
     pub fn intercept() -> io::Result<Self> {
         SigSet::all().thread_block()?;
         keep_exit_statuses()?;
-        Ok(Self { inbox: Inbox::open()?, witness: Some(Witness::start()?), stop: None })
+        Ok(Self { inbox: Inbox::open()?, witness: Some(GroupSignalProbe::start()?), stop: None })
     }
 
     /// Returns when the command that `start` gives has ended.

@@ -2,9 +2,9 @@
 
 use super::track::Track;
 use crate::ledger::Source;
-use crate::ledger::normalize::source_events::Evidence;
-use crate::model::digest::{Abandoned, Mark, What};
-use crate::model::event::{Confirmed, Reason, Traits};
+use crate::ledger::normalize::source_events::SourceEvents;
+use crate::model::digest::{Abandoned, EventKind, LifecycleEvent};
+use crate::model::event::{Confirmed, ProfileFlags, Reason};
 use crate::model::origin::{Membership, Scheduled};
 use crate::util::time::Time;
 
@@ -17,7 +17,7 @@ pub struct Attempt<'a> {
     pub earliest: Time,
     /// Its last line.
     pub end: Time,
-    pub sources: Vec<&'a Evidence<'a>>,
+    pub sources: Vec<&'a SourceEvents<'a>>,
     /// Whether it starts in the middle of its first source.
     pub is_inner: bool,
     /// In order of time.
@@ -30,12 +30,12 @@ pub struct Attempt<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Sourced<'a> {
-    pub mark: &'a Mark,
-    pub from: &'a Evidence<'a>,
+    pub mark: &'a LifecycleEvent,
+    pub from: &'a SourceEvents<'a>,
 }
 
 impl<'a> Sourced<'a> {
-    pub fn traits(&self) -> &'a Traits {
+    pub fn traits(&self) -> &'a ProfileFlags {
         self.from.traits(self.mark.voice)
     }
 
@@ -61,12 +61,12 @@ impl<'a> Sourced<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn marks_of(&self, what: What) -> impl DoubleEndedIterator<Item = &'a Mark> {
+    pub fn marks_of(&self, what: EventKind) -> impl DoubleEndedIterator<Item = &'a LifecycleEvent> {
         self.marks.iter().map(|each| each.mark).filter(move |mark| mark.what == what)
     }
 
     /// Whether the profile that counts the job's steps has this trait.
-    pub fn steps_are(&self, has: impl Fn(&Traits) -> bool) -> bool {
+    pub fn steps_are(&self, has: impl Fn(&ProfileFlags) -> bool) -> bool {
         self.sources[0].authority.stepper().is_some_and(has)
     }
 
@@ -76,7 +76,7 @@ impl<'a> Attempt<'a> {
 
     /// When a line with a time said that its training loop was starting.
     pub fn loop_began(&self) -> Option<Time> {
-        self.marks_of(What::TrainStart).find(|mark| mark.timed).map(|mark| mark.at)
+        self.marks_of(EventKind::TrainStart).find(|mark| mark.timed).map(|mark| mark.at)
     }
 
     /// The end marker, unless training went on after it.
@@ -86,13 +86,13 @@ impl<'a> Attempt<'a> {
             .as_ref()
             .filter(|track| track.numbered)
             .map_or(f64::MIN, |track| track.last().at);
-        self.marks_of(What::End).map(|mark| mark.at).find(|at| *at > last_report - SKEW)
+        self.marks_of(EventKind::End).map(|mark| mark.at).find(|at| *at > last_report - SKEW)
     }
 
     /// As `ended_at`, but its last line where the marker has no time of its own.
     pub fn ended_by(&self) -> Option<Time> {
         let at = self.ended_at()?;
-        Some(if self.marks_of(What::End).any(|mark| mark.at == at && mark.timed) {
+        Some(if self.marks_of(EventKind::End).any(|mark| mark.at == at && mark.timed) {
             at
         } else {
             self.end
@@ -155,9 +155,9 @@ impl<'a> Attempt<'a> {
 
     /// Whether the last save that must print a done line has not.
     pub fn save_is_unfinished(&self) -> bool {
-        let started = self.marks.iter().rfind(|each| each.mark.what == What::SaveStart);
+        let started = self.marks.iter().rfind(|each| each.mark.what == EventKind::SaveStart);
         started.filter(|start| start.needs_done()).is_some_and(|start| {
-            !self.marks_of(What::SaveDone).any(|done| {
+            !self.marks_of(EventKind::SaveDone).any(|done| {
                 done.at >= start.mark.at && (done.step.is_none() || done.step >= start.mark.step)
             })
         })

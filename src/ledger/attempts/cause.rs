@@ -2,7 +2,7 @@
 
 use super::attempt::{Attempt, Cause, Sourced};
 use crate::ledger::normalize::lookup::DISORDER;
-use crate::model::digest::{Failure, What};
+use crate::model::digest::{EventKind, Failure};
 use crate::model::event::{Reason, Role};
 use crate::model::gpu_usage::GpuFault;
 use crate::util::time::Time;
@@ -61,7 +61,8 @@ pub fn with_hardware(attempt: &Attempt<'_>, faults: &[GpuFault]) -> Option<Cause
     /// An ECC error is seen only at the next sampling.
     const NOTICED: f64 = 15.0;
     let told = attempt.cause.clone();
-    let saved = attempt.marks_of(What::SaveDone).next_back().map_or(attempt.start, |mark| mark.at);
+    let saved =
+        attempt.marks_of(EventKind::SaveDone).next_back().map_or(attempt.start, |mark| mark.at);
     let from = survived_until(attempt).max(saved) - DISORDER;
     // A process that a fault kills outright may have been silent since its last report.
     let last_stretch = attempt.track.as_ref().and_then(|track| track.stretches.last());
@@ -159,8 +160,8 @@ fn survived_until(attempt: &Attempt<'_>) -> Time {
             (true, false) => track.last().at - DISORDER,
         }
     });
-    let began = attempt.marks_of(What::TrainStart).next().map(|mark| mark.at);
-    let loaded = attempt.marks_of(What::Restore).next().map(|mark| mark.at);
+    let began = attempt.marks_of(EventKind::TrainStart).next().map(|mark| mark.at);
+    let loaded = attempt.marks_of(EventKind::Restore).next().map(|mark| mark.at);
     // A signal is handled at the end of the step under way, so one more step may follow it.
     let signalled = attempt.marks.iter().rfind(|line| {
         line.mark

@@ -2,7 +2,7 @@
 
 use super::attempt::Attempt;
 use super::track::Track;
-use crate::model::digest::{Mark, What};
+use crate::model::digest::{EventKind, LifecycleEvent};
 
 pub fn into_jobs<'a, 'b>(
     attempts: &'a [Attempt<'b>],
@@ -28,8 +28,8 @@ pub fn into_jobs<'a, 'b>(
     jobs
 }
 
-fn restore<'a>(attempt: &Attempt<'a>) -> Option<&'a Mark> {
-    attempt.marks_of(What::Restore).next_back().filter(|mark| mark.step != Some(0))
+fn restore<'a>(attempt: &Attempt<'a>) -> Option<&'a LifecycleEvent> {
+    attempt.marks_of(EventKind::Restore).next_back().filter(|mark| mark.step != Some(0))
 }
 
 fn is_from_scratch(attempt: &Attempt<'_>) -> bool {

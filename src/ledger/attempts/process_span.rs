@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::ledger::normalize::lookup::{DISORDER, Positions, between};
-use crate::ledger::normalize::source_events::Evidence;
-use crate::model::digest::{Knot, Mark, Run, What};
+use crate::ledger::normalize::source_events::SourceEvents;
+use crate::model::digest::{EventKind, LifecycleEvent, StepPoint, StepSeries};
 use crate::util::time::Time;
 
-pub struct Life<'a> {
-    pub evidence: &'a Evidence<'a>,
+pub struct ProcessSpan<'a> {
+    pub evidence: &'a SourceEvents<'a>,
     pub start: Time,
     pub end: Time,
-    pub marks: &'a [&'a Mark],
+    pub marks: &'a [&'a LifecycleEvent],
     pub first_report: Option<Time>,
 }
 
-impl Life<'_> {
+impl ProcessSpan<'_> {
     /// Whether it shows a process starting.
     pub fn begins(&self) -> bool {
         self.marks.iter().any(|mark| mark.begins())
@@ -26,7 +26,7 @@ impl Life<'_> {
 /// Something that a new life would show.
 #[derive(Clone, Copy)]
 enum Sign<'a> {
-    Line(&'a Mark),
+    Line(&'a LifecycleEvent),
     Bar,
     /// `redone` says that they begin at a step that was reported before.
     Reports {
@@ -37,7 +37,7 @@ enum Sign<'a> {
 /// A source's marks and silences, arranged for the questions that each sign raises. A source may
 /// hold any number of signs that are no restart, so no question may scan the marks before it.
 struct Clues<'a> {
-    marks: &'a [&'a Mark],
+    marks: &'a [&'a LifecycleEvent],
     /// In order of their starts.
     silences: Vec<(Time, Time)>,
     failures: Positions,
@@ -51,17 +51,17 @@ struct Clues<'a> {
 }
 
 impl<'a> Clues<'a> {
-    fn of(evidence: &'a Evidence<'a>) -> Self {
+    fn of(evidence: &'a SourceEvents<'a>) -> Self {
         let marks = evidence.marks.as_slice();
         let mut silences = evidence.source.digest.silences.clone();
         silences.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let falls_silent = |mark: &Mark| {
+        let falls_silent = |mark: &LifecycleEvent| {
             let around = (mark.until - DISORDER).next_up()..mark.until + DISORDER;
             !between(&silences, around, |silence| silence.0).is_empty()
         };
         let mut start_lines: BTreeMap<_, Positions> = BTreeMap::new();
         for (position, mark) in marks.iter().enumerate() {
-            if mark.what == What::Start {
+            if mark.what == EventKind::Start {
                 start_lines.entry((mark.voice, mark.rule)).or_default().push(position);
             }
         }
@@ -72,10 +72,10 @@ impl<'a> Clues<'a> {
             failures_before_silence: Positions::of(marks, |mark| {
                 mark.failure().is_some() && falls_silent(mark)
             }),
-            loop_starts: Positions::of(marks, |mark| mark.what == What::TrainStart),
+            loop_starts: Positions::of(marks, |mark| mark.what == EventKind::TrainStart),
             ends: &evidence.index.ends,
             checkpoints_and_ends: Positions::of(marks, |mark| {
-                matches!(mark.what, What::SaveStart | What::SaveDone | What::End)
+                matches!(mark.what, EventKind::SaveStart | EventKind::SaveDone | EventKind::End)
             }),
             start_lines,
             silences,
@@ -83,9 +83,9 @@ impl<'a> Clues<'a> {
     }
 }
 
-pub fn lives<'a>(evidence: &'a Evidence<'a>) -> Vec<Life<'a>> {
+pub fn lives<'a>(evidence: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a>> {
     let runs = telling_runs(evidence);
-    let mut knots: Vec<&Knot> = runs.iter().flat_map(|run| &run.knots).collect();
+    let mut knots: Vec<&StepPoint> = runs.iter().flat_map(|run| &run.knots).collect();
     knots.sort_by(|a, b| a.at.total_cmp(&b.at));
     let mut signs: Vec<(Time, Sign<'_>)> = evidence
         .marks
@@ -117,7 +117,13 @@ pub fn lives<'a>(evidence: &'a Evidence<'a>) -> Vec<Life<'a>> {
             .get(knots.partition_point(|knot| knot.at < start))
             .map(|knot| knot.at)
             .filter(|at| *at < next);
-        Life { evidence, start, end, marks: &evidence.marks[marks_in(start, next)], first_report }
+        ProcessSpan {
+            evidence,
+            start,
+            end,
+            marks: &evidence.marks[marks_in(start, next)],
+            first_report,
+        }
     };
     let (mut lives, mut start) = (Vec::new(), evidence.span.0);
     for (at, sign) in signs {
@@ -139,7 +145,7 @@ pub fn lives<'a>(evidence: &'a Evidence<'a>) -> Vec<Life<'a>> {
 }
 
 /// Reports with no number may arrive long after a bar has told the same, and then show nothing.
-fn telling_runs<'a>(evidence: &Evidence<'a>) -> Vec<&'a Run> {
+fn telling_runs<'a>(evidence: &SourceEvents<'a>) -> Vec<&'a StepSeries> {
     let last_numbered = evidence
         .runs
         .iter()
@@ -163,8 +169,8 @@ fn telling_runs<'a>(evidence: &Evidence<'a>) -> Vec<&'a Run> {
 /// `since` holds the marks between the `last` report and the sign.
 fn restarts_steps(
     sign: Sign<'_>,
-    last: &Knot,
-    next: Option<&Knot>,
+    last: &StepPoint,
+    next: Option<&StepPoint>,
     since: &Range<usize>,
     clues: &Clues<'_>,
 ) -> bool {
@@ -172,8 +178,10 @@ fn restarts_steps(
     let steps_go_on = next.is_some_and(|next| next.step > last.step);
     let mid_stretch = steps_go_on && next.is_some_and(|next| next.intervals > 1);
     match sign {
-        Sign::Line(Mark { what: What::Start, .. }) => failed && !mid_stretch,
-        Sign::Line(Mark { what: What::Restore, step: Some(step), .. }) if *step >= last.step => {
+        Sign::Line(LifecycleEvent { what: EventKind::Start, .. }) => failed && !mid_stretch,
+        Sign::Line(LifecycleEvent { what: EventKind::Restore, step: Some(step), .. })
+            if *step >= last.step =>
+        {
             true
         }
         // A rank's buffered output can bring these late.
@@ -191,7 +199,7 @@ fn restarts_without_steps(sign: Sign<'_>, so_far: &Range<usize>, clues: &Clues<'
     let died = clues.fatal_failures.any_in(so_far)
         || loop_start.is_some_and(|start| clues.failures.any_in(&(start..so_far.end)));
     match sign {
-        Sign::Line(line @ Mark { what: What::Start, .. }) => {
+        Sign::Line(line @ LifecycleEvent { what: EventKind::Start, .. }) => {
             let same_lines = clues.start_lines.get(&(line.voice, line.rule));
             let same_line = same_lines.and_then(|lines| lines.first_in(so_far));
             died || same_line
@@ -202,7 +210,7 @@ fn restarts_without_steps(sign: Sign<'_>, so_far: &Range<usize>, clues: &Clues<'
             let looped_before =
                 loop_start.is_some_and(|start| line.at - clues.marks[start].at > TOGETHER);
             died || looped_before
-                || (trained && (line.what == What::Restore || loop_start.is_some()))
+                || (trained && (line.what == EventKind::Restore || loop_start.is_some()))
         }
         Sign::Bar | Sign::Reports { .. } => {
             died && clues.marks[so_far.clone()].last().is_some_and(|mark| mark.is_fatal())
@@ -215,7 +223,7 @@ fn gap(clues: &Clues<'_>, last_report: Time, since: Range<usize>, at: Time) -> (
     let since = &clues.marks[since];
     let old_until = since
         .iter()
-        .filter(|mark| !matches!(mark.what, What::Start | What::Restore))
+        .filter(|mark| !matches!(mark.what, EventKind::Start | EventKind::Restore))
         .map(|mark| mark.until)
         .fold(last_report, f64::max)
         .min(at);

@@ -2,18 +2,18 @@ use std::collections::HashMap;
 
 use super::attempt::{Attempt, Cause, SKEW, Sourced};
 use super::cause;
-use super::process_span::{self, Life};
+use super::process_span::{self, ProcessSpan};
 use super::track::{Piece, Track};
 use crate::ledger::normalize::lookup;
-use crate::ledger::normalize::source_events::Evidence;
-use crate::model::digest::{Mark, What};
+use crate::ledger::normalize::source_events::SourceEvents;
+use crate::model::digest::{EventKind, LifecycleEvent};
 use crate::model::event::{Reason, Role};
 use crate::util::time::Time;
 
-pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
-    let mut lives: Vec<Life<'a>> = evidence.iter().flat_map(process_span::lives).collect();
+pub fn split<'a>(evidence: &'a [SourceEvents<'a>]) -> Vec<Attempt<'a>> {
+    let mut lives: Vec<ProcessSpan<'a>> = evidence.iter().flat_map(process_span::lives).collect();
     lives.sort_by(|a, b| a.start.total_cmp(&b.start));
-    let mut groups: Vec<Vec<Life<'a>>> = Vec::new();
+    let mut groups: Vec<Vec<ProcessSpan<'a>>> = Vec::new();
     for life in lives {
         match groups.last_mut() {
             Some(group) if !opens_attempt(&life, group) => group.push(life),
@@ -26,7 +26,7 @@ pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
     let index_at = |at: Time| starts.partition_point(|start| *start <= at).saturating_sub(1);
     let mut marks: Vec<Vec<Sourced<'a>>> = groups.iter().map(|_| Vec::new()).collect();
     let mut pieces: Vec<Vec<Piece<'a>>> = groups.iter().map(|_| Vec::new()).collect();
-    let mut last_group_of: HashMap<*const Evidence<'a>, usize> = HashMap::new();
+    let mut last_group_of: HashMap<*const SourceEvents<'a>, usize> = HashMap::new();
     for (index, group) in groups.iter().enumerate() {
         last_group_of.extend(group.iter().map(|life| (std::ptr::from_ref(life.evidence), index)));
     }
@@ -41,7 +41,7 @@ pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
         for &mark in &from.marks {
             // One line may end a training and begin the next.
             let index = index_at(mark.at);
-            let is_shared = mark.what == What::End && starts[index] == mark.at;
+            let is_shared = mark.what == EventKind::End && starts[index] == mark.at;
             marks[index.saturating_sub(usize::from(is_shared))].push(Sourced { mark, from });
         }
         for run in &from.runs {
@@ -68,7 +68,7 @@ pub fn split<'a>(evidence: &'a [Evidence<'a>]) -> Vec<Attempt<'a>> {
 
 /// Failures with no time explain the last attempt of their files that was replaced for no known
 /// reason, or else the last one, unless that succeeded.
-fn explain_with_undated(attempts: &mut [Attempt<'_>], from: &Evidence<'_>) {
+fn explain_with_undated(attempts: &mut [Attempt<'_>], from: &SourceEvents<'_>) {
     let unit = &from.source.origin.unit;
     let is_unexplained = |attempt: &Attempt<'_>| {
         let is_vague = attempt.cause.as_ref().is_none_or(|cause| cause.reason == Reason::Unknown);
@@ -91,7 +91,7 @@ fn explain_with_undated(attempts: &mut [Attempt<'_>], from: &Evidence<'_>) {
 }
 
 fn assemble<'a>(
-    group: &[Life<'a>],
+    group: &[ProcessSpan<'a>],
     mut marks: Vec<Sourced<'a>>,
     pieces: &[Piece<'a>],
     next_start: Time,
@@ -108,7 +108,7 @@ fn assemble<'a>(
     let last_lines = group.iter().map(|life| life.end).filter(|end| *end <= next_start);
     let last_events =
         marks.iter().map(|each| each.mark.until).chain(track.iter().map(|track| track.last().at));
-    let mut sources: Vec<&Evidence<'a>> = group.iter().map(|life| life.evidence).collect();
+    let mut sources: Vec<&SourceEvents<'a>> = group.iter().map(|life| life.evidence).collect();
     sources.dedup_by(|a, b| std::ptr::eq(*a, *b));
     let unnumbered = pieces.iter().filter(|piece| !piece.run.numbered && piece.run.timed);
     let mut attempt = Attempt {
@@ -130,7 +130,7 @@ fn assemble<'a>(
 }
 
 /// Whether it is a new pod in the place of one that ends at about that time, or earlier.
-fn takes_place_of(life: &Life<'_>, old: &Evidence<'_>) -> bool {
+fn takes_place_of(life: &ProcessSpan<'_>, old: &SourceEvents<'_>) -> bool {
     let (own, theirs) = (&life.evidence.source.origin, &old.source.origin);
     own.is_of_pod()
         && own.replica.is_some()
@@ -139,14 +139,14 @@ fn takes_place_of(life: &Life<'_>, old: &Evidence<'_>) -> bool {
         && old.span.1 < life.start + SKEW
 }
 
-fn opens_attempt(life: &Life<'_>, group: &[Life<'_>]) -> bool {
+fn opens_attempt(life: &ProcessSpan<'_>, group: &[ProcessSpan<'_>]) -> bool {
     let origin = &life.evidence.source.origin;
-    let round = |life: &Life<'_>| life.evidence.source.origin.pod.as_ref()?.attempt;
+    let round = |life: &ProcessSpan<'_>| life.evidence.source.origin.pod.as_ref()?.attempt;
     if group.iter().map(round).max().flatten().is_some_and(|latest| round(life) > Some(latest)) {
         return true;
     }
-    let is_over = |other: &&Life<'_>| other.end <= life.start;
-    let steps_go_on = |other: &Life<'_>| {
+    let is_over = |other: &&ProcessSpan<'_>| other.end <= life.start;
+    let steps_go_on = |other: &ProcessSpan<'_>| {
         other.evidence.index.steady_stretches.any_encloses(life.start, life.start + SKEW)
     };
     let stepping =
@@ -154,7 +154,7 @@ fn opens_attempt(life: &Life<'_>, group: &[Life<'_>]) -> bool {
     if stepping().any(|other| !is_over(&other) && steps_go_on(other)) {
         return false;
     }
-    let replaces = |other: &Life<'_>| {
+    let replaces = |other: &ProcessSpan<'_>| {
         let theirs = &other.evidence.source.origin;
         let same_container = origin.container.is_some()
             && (&origin.container, origin.is_in_volume) == (&theirs.container, theirs.is_in_volume);
@@ -173,16 +173,16 @@ fn opens_attempt(life: &Life<'_>, group: &[Life<'_>]) -> bool {
         return false;
     }
     let all_over = group.iter().all(|other| is_over(&other));
-    let died = |other: &Life<'_>| {
+    let died = |other: &ProcessSpan<'_>| {
         other.marks.iter().any(|mark| {
             mark.is_fatal() || (mark.failure().is_some() && mark.until > other.end - 1.0)
         })
     };
     if stepping().next().is_none() {
-        let both_lead = |other: &Life<'_>| {
+        let both_lead = |other: &ProcessSpan<'_>| {
             [life, other]
                 .iter()
-                .all(|each| each.marks.iter().any(|mark| mark.what == What::TrainStart))
+                .all(|each| each.marks.iter().any(|mark| mark.what == EventKind::TrainStart))
         };
         return all_over
             && group
@@ -190,7 +190,7 @@ fn opens_attempt(life: &Life<'_>, group: &[Life<'_>]) -> bool {
                 .any(|other| died(other) || (both_lead(other) && life.start > other.end + SKEW));
     }
     // A replica that prints only saves, or only its last words, may start its log late.
-    let is_last_words = |mark: &Mark, role: Role| {
+    let is_last_words = |mark: &LifecycleEvent, role: Role| {
         role == Role::Echo
             || (mark.at - life.start < 1.0
                 && group.iter().any(|other| life.start - other.end < lookup::DISORDER))

@@ -1,13 +1,13 @@
 //! An attempt's progress: the step reports of all its replicas, merged so that each counts once.
 
-use crate::model::digest::{Knot, Run};
+use crate::model::digest::{StepPoint, StepSeries};
 use crate::util::time::Time;
 
 /// The part of a run that lies in one attempt.
 pub struct Piece<'a> {
     pub source: usize,
-    pub run: &'a Run,
-    pub knots: &'a [Knot],
+    pub run: &'a StepSeries,
+    pub knots: &'a [StepPoint],
 }
 
 impl Piece<'_> {

@@ -2,7 +2,7 @@
 
 use crate::ledger::attempts::attempt::{Attempt, Sourced};
 use crate::ledger::attempts::track::Track;
-use crate::model::digest::{Mark, What};
+use crate::model::digest::{EventKind, LifecycleEvent};
 use crate::model::event::{Confirmed, Reason};
 use crate::model::snapshot::Category;
 use crate::util::time::Time;
@@ -118,23 +118,23 @@ impl Pause {
             (self.label, self.named) = (mark.step, true);
         }
         match mark.what {
-            What::SaveStart | What::EvalStart | What::SaveProgress => {
-                if mark.what != What::SaveProgress {
+            EventKind::SaveStart | EventKind::EvalStart | EventKind::SaveProgress => {
+                if mark.what != EventKind::SaveProgress {
                     self.start = self.start.or(at);
                     self.waived |= mark.confirmed == Confirmed::Never;
                     self.needs_done =
                         self.is_save && !self.waived && (self.needs_done || line.needs_done());
                 }
                 (self.announced, self.progressed) =
-                    (true, self.progressed || mark.what == What::SaveProgress);
+                    (true, self.progressed || mark.what == EventKind::SaveProgress);
                 if !self.returned
                     && !self.closed
-                    && (mark.what == What::SaveProgress || mark.until > mark.at)
+                    && (mark.what == EventKind::SaveProgress || mark.until > mark.at)
                 {
                     self.through = until.or(self.through);
                 }
             }
-            What::SaveReturned => {
+            EventKind::SaveReturned => {
                 self.needs_done |= line.needs_done();
                 self.duration = mark.duration.or(self.duration);
                 if !self.returned {
@@ -175,12 +175,15 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
     for (place, line) in attempt.marks.iter().enumerate() {
         let mark = line.mark;
         let is_save = match mark.what {
-            What::SaveStart | What::SaveProgress | What::SaveReturned | What::SaveDone => true,
-            What::EvalStart | What::EvalDone => false,
+            EventKind::SaveStart
+            | EventKind::SaveProgress
+            | EventKind::SaveReturned
+            | EventKind::SaveDone => true,
+            EventKind::EvalStart | EventKind::EvalDone => false,
             _ => continue,
         };
-        let is_done =
-            matches!(mark.what, What::SaveDone | What::EvalDone) && !line.precedes_report();
+        let is_done = matches!(mark.what, EventKind::SaveDone | EventKind::EvalDone)
+            && !line.precedes_report();
         let by_time = track.and_then(|track| {
             if is_done && track.bar_appeared.is_some() {
                 track.step_before_pause(mark.at)
@@ -193,7 +196,7 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
         let reported = on_track(after).or(by_time);
         let late = track.and_then(|track| before_its_report(line, track, reported));
         let step = on_track(mark.step).or(late.map(f64::ceil)).or(reported);
-        let known = if mark.what == What::EvalDone {
+        let known = if mark.what == EventKind::EvalDone {
             let is_open = |pause: &Pause| {
                 !pause.is_save
                     && pause.done.is_none()
@@ -224,8 +227,8 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
                 .filter(|(_, pause)| pause.is_save == is_save)
                 .take(16);
             let same_side = |pause: &Pause| {
-                let ends_with_it = mark.what == What::SaveProgress && mark.at == ended_at;
-                mark.what == What::SaveDone
+                let ends_with_it = mark.what == EventKind::SaveProgress && mark.at == ended_at;
+                mark.what == EventKind::SaveDone
                     || ends_with_it
                     || (pause.seen < ended_at) == (mark.at < ended_at)
             };
@@ -250,7 +253,7 @@ pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
         if numbered && mark.step.is_some() {
             *if pause.late_step.is_some() { &mut pause.late_step } else { &mut pause.step } = step;
         }
-        if mark.what == What::EvalDone {
+        if mark.what == EventKind::EvalDone {
             pause.results = Some((pause.results.map_or(place, |(first, _)| first), place));
         }
         pause.take(line, track);
@@ -294,7 +297,7 @@ fn before_its_report(line: &Sourced<'_>, track: &Track, reported: Option<f64>) -
         // Printing only its end, it would seem to leave the steps of that report no time at all.
         None => {
             line.precedes_report()
-                && matches!(mark.what, What::SaveDone | What::EvalDone)
+                && matches!(mark.what, EventKind::SaveDone | EventKind::EvalDone)
                 && mark.duration.is_none()
         }
     };
@@ -312,24 +315,24 @@ pub fn sort(pauses: &mut [Pause]) {
         .sort_by(|a, b| order(a).0.total_cmp(&order(b).0).then(order(a).1.total_cmp(&order(b).1)));
 }
 
-fn belongs_to(mark: &Mark, step: Option<f64>, pause: &Pause) -> bool {
+fn belongs_to(mark: &LifecycleEvent, step: Option<f64>, pause: &Pause) -> bool {
     match (&mark.what, mark.step) {
         // A bar is drawn once more after its result is printed.
-        (What::EvalStart, _) if pause.done.is_some() => {
+        (EventKind::EvalStart, _) if pause.done.is_some() => {
             pause.step == step && pause.done > Some(mark.at - 1.0)
         }
         // Redrawing the training bar may reveal one more step in the middle of an evaluation.
-        (What::EvalStart, _) => pause.step == step || pause.through > Some(mark.at - 0.1),
+        (EventKind::EvalStart, _) => pause.step == step || pause.through > Some(mark.at - 0.1),
         (_, Some(_)) if pause.named => pause.label == mark.step,
-        (What::SaveDone, None) => pause.done.is_none() || pause.saved_step() == step,
+        (EventKind::SaveDone, None) => pause.done.is_none() || pause.saved_step() == step,
         // Buffered reports may come out between a save's first two lines.
-        (What::SaveProgress, None)
+        (EventKind::SaveProgress, None)
             if pause.announced && !pause.progressed && mark.at - pause.seen < 1.0 =>
         {
             true
         }
         // With sparse reports, the save's own number is ahead of the last one.
-        (What::SaveProgress | What::SaveReturned, None) => pause.step >= step,
+        (EventKind::SaveProgress | EventKind::SaveReturned, None) => pause.step >= step,
         _ => pause.saved_step() == step,
     }
 }

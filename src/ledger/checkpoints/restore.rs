@@ -5,7 +5,7 @@ use super::index::{Entry, SaveIndex};
 use super::pause::Pause;
 use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::attempts::track::Track;
-use crate::model::digest::What;
+use crate::model::digest::EventKind;
 use crate::util::time::Time;
 
 #[derive(Clone, Debug, Default)]
@@ -58,14 +58,14 @@ fn logged(attempt: &Attempt<'_>) -> Option<Restored> {
             .marks
             .iter()
             .map(|line| line.mark)
-            .filter(|mark| matches!(mark.what, What::Restore | What::TrainStart))
+            .filter(|mark| matches!(mark.what, EventKind::Restore | EventKind::TrainStart))
     };
     let step = marks().filter_map(|mark| mark.step).next_back();
     let path = marks()
         .filter(|mark| mark.step.is_none() || mark.step == step)
         .filter_map(|mark| mark.path.clone())
         .next_back();
-    let at = marks().rfind(|mark| mark.what == What::Restore || mark.step.is_some())?.at;
+    let at = marks().rfind(|mark| mark.what == EventKind::Restore || mark.step.is_some())?.at;
     Some(Restored {
         step: step.unwrap_or(0) as f64,
         label: step,

@@ -6,7 +6,7 @@ use crate::util::statistics::median;
 use crate::util::time::Time;
 
 #[derive(Clone, Copy)]
-pub struct SilentSaves {
+pub struct UnloggedCheckpoints {
     period: f64,
     /// What one usually costs.
     cost: f64,
@@ -15,7 +15,7 @@ pub struct SilentSaves {
 /// An attempt's track, and its odd intervals with their excess.
 type Oddities<'a> = (&'a Track, &'a [(Stretch, f64)]);
 
-impl SilentSaves {
+impl UnloggedCheckpoints {
     /// The period that explains most of the odd intervals, if one fits nearly everywhere that it should.
     pub fn find(attempts: &[Oddities<'_>]) -> Option<Self> {
         let odd_steps: Vec<f64> = attempts

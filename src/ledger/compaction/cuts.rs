@@ -1,6 +1,6 @@
 //! Chooses where a workload's history may be cut for compaction.
 
-use crate::ledger::Workload;
+use crate::ledger::LedgerInput;
 use crate::ledger::attempts::track::Stretch;
 use crate::ledger::timeline::account::Account;
 use crate::model::digest::newest_beyond;
@@ -60,7 +60,7 @@ pub fn usual(old_places: &[Place], limit: Time) -> Vec<Place> {
 
 /// The cuts to try for a workload that is over its memory limit, or `None` if it is not. They aim
 /// to bring it to half of the limit, whatever the ledger makes of its events.
-pub fn forced(workload: &Workload, accounts: &[Account<'_>], limit: Time) -> Option<Vec<Place>> {
+pub fn forced(workload: &LedgerInput, accounts: &[Account<'_>], limit: Time) -> Option<Vec<Place>> {
     // Other nodes' digests may still hold what the base has taken over.
     let last_cut = workload.base.as_ref().map_or(f64::MIN, |base| base.cut());
     let events = || {

@@ -8,20 +8,20 @@ use super::checkpoints::restore::{Proof, Restored};
 use super::summary::sums::sums_of;
 use super::summary::{self, advice, caveats};
 use super::timeline::account::Account;
-use super::totals::compacted::{Base, Past};
+use super::totals::compacted::{CompactedHistory, CompactedJob};
 use super::totals::sums::Sums;
-use super::{View, Workload, with_accounts};
-use crate::model::snapshot::coarse_timeline::Course;
-use crate::model::snapshot::{Category, Instant, Job, Times};
+use super::{LedgerInput, View, with_accounts};
+use crate::model::snapshot::coarse_timeline::CoarseTimeline;
+use crate::model::snapshot::{Category, Job, Times, Timestamp};
 use crate::util::time::Time;
 use cuts::JUST_BEFORE;
 
 /// How many entries from before the cut each of a job's lists keeps.
-const MOST_LISTED: usize = 128;
-const MOST_SLICES: usize = 128;
+const MAX_LISTED: usize = 128;
+const MAX_SLICES: usize = 128;
 /// For all finished jobs of a workload together. Each job keeps its totals, and at least one slice.
-const MOST_FINISHED_LISTED: usize = 32 * 1024;
-const MOST_FINISHED_SLICES: usize = 1024;
+const MAX_FINISHED_LISTED: usize = 32 * 1024;
+const MAX_FINISHED_SLICES: usize = 1024;
 
 const INEXACT_CUT: &str = "The job's history reached the agent's memory limit, and was compacted at \
     a point that changes how its later events read. Its status and totals may be off. goodput report \
@@ -29,7 +29,7 @@ const INEXACT_CUT: &str = "The job's history reached the agent's memory limit, a
 
 /// A later base for a workload.
 pub struct Compaction {
-    pub base: Base,
+    pub base: CompactedHistory,
     /// The workload was over its memory limit, so history that was still needed went into the base.
     pub drops_needed_history: bool,
 }
@@ -46,7 +46,7 @@ pub enum NoCut {
 /// No cut is made after `read_until`. None is made after what `needed_from` gives for a job either,
 /// unless the workload is over its memory limit.
 pub fn settle(
-    workload: &Workload,
+    workload: &LedgerInput,
     view: View,
     read_until: Time,
     needed_from: &dyn Fn(&Job) -> Option<Time>,
@@ -90,9 +90,10 @@ pub fn settle(
     })
 }
 
-fn keep_finished(base: &mut Base, jobs: Vec<Job>) {
-    let slices_each = (MOST_FINISHED_SLICES / jobs.len().max(1)).clamp(1, MOST_SLICES);
-    let course = |job: &Job| Some((job.id.clone(), Course::of_finished(job, slices_each)?.into()));
+fn keep_finished(base: &mut CompactedHistory, jobs: Vec<Job>) {
+    let slices_each = (MAX_FINISHED_SLICES / jobs.len().max(1)).clamp(1, MAX_SLICES);
+    let course =
+        |job: &Job| Some((job.id.clone(), CoarseTimeline::of_finished(job, slices_each)?.into()));
     base.courses = jobs.iter().filter_map(course).collect();
 
     let listed_in_all = |listed_each: usize| -> usize {
@@ -101,15 +102,15 @@ fn keep_finished(base: &mut Base, jobs: Vec<Job>) {
             .flat_map(|job| [job.checkpoints.len(), job.interruptions.len(), job.restores.len()]);
         lengths.map(|length| length.min(listed_each)).sum()
     };
-    let mut listed_each = MOST_LISTED;
-    while listed_in_all(listed_each) > MOST_FINISHED_LISTED {
+    let mut listed_each = MAX_LISTED;
+    while listed_in_all(listed_each) > MAX_FINISHED_LISTED {
         listed_each /= 2;
     }
     base.finished = jobs.into_iter().map(|job| abridged(job, f64::MAX, listed_each)).collect();
 }
 
 /// All of a base that does not depend on what is left after the cut.
-fn fold(account: &Account<'_>, job: &Job, cut: Time) -> Base {
+fn fold(account: &Account<'_>, job: &Job, cut: Time) -> CompactedHistory {
     let (chapters, old) = (&account.chapters, account.past.cloned().unwrap_or_default());
     let index =
         chapters.partition_point(|each| each.attempt.start <= cut + 2.0 * JUST_BEFORE).max(1) - 1;
@@ -123,7 +124,7 @@ fn fold(account: &Account<'_>, job: &Job, cut: Time) -> Base {
     let checkpoint = (saved.map(|save| Restored::at_save(save, Proof::Assumed)))
         .or(chapter.restored.clone().filter(is_trusted))
         .or(index.checked_sub(1).map(|before| chapters[before].safe.clone()))
-        .or(account.past.map(Past::last_checkpoint))
+        .or(account.past.map(CompactedJob::last_checkpoint))
         .unwrap_or_else(|| Restored::scratch(Proof::Assumed));
 
     // Work that a death after the cut has thrown away still stood at the cut.
@@ -143,7 +144,7 @@ fn fold(account: &Account<'_>, job: &Job, cut: Time) -> Base {
         .iter()
         .rev()
         .find_map(|each| each.track.as_ref().filter(|track| track.numbered));
-    let past = Past {
+    let past = CompactedJob {
         cut,
         start: account.past.map_or(chapters[0].start, |past| past.start),
         is_inner: account.is_inner(),
@@ -158,24 +159,24 @@ fn fold(account: &Account<'_>, job: &Job, cut: Time) -> Base {
         timeline: job
             .course
             .as_ref()
-            .map(|own| own.coarse(job, cut, MOST_SLICES))
+            .map(|own| own.coarse(job, cut, MAX_SLICES))
             .unwrap_or_default(),
         job: Job::default(),
     };
     let alive = chapter.attempt.sources.iter().map(|each| each.source.origin.id.clone()).collect();
-    Base { past, alive, ..Base::default() }
+    CompactedHistory { past, alive, ..CompactedHistory::default() }
 }
 
 /// Gives the base the sums that the trimmed digests lack, and says whether they tell the story
 /// after the cut as the whole ones do.
 fn balance(
-    mut base: Base,
-    workload: &Workload,
+    mut base: CompactedHistory,
+    workload: &LedgerInput,
     view: View,
     whole: &[Account<'_>],
     jobs: &[Job],
-) -> Option<(Base, bool)> {
-    let trimmed = Workload { base: Some(Arc::new(base.clone())), ..workload.clone() };
+) -> Option<(CompactedHistory, bool)> {
+    let trimmed = LedgerInput { base: Some(Arc::new(base.clone())), ..workload.clone() };
     let (sums, rest, is_alike) = with_accounts(&trimmed, view, |accounts, _| {
         let story = |account: &Account<'_>| {
             let own = account.chapters.iter().filter(|each| each.attempt.end > base.cut());
@@ -194,7 +195,7 @@ fn balance(
     past.job = jobs[0].clone();
     // An inferred restore has no time to go by.
     past.job.restores.truncate(past.job.restores.len().saturating_sub(rest.restores.len()));
-    past.job = abridged(std::mem::take(&mut past.job), past.cut, MOST_LISTED);
+    past.job = abridged(std::mem::take(&mut past.job), past.cut, MAX_LISTED);
     past.job.metrics.retain(|name, _| !rest.metrics.contains_key(name));
     past.job.caveats.retain(|own| !rest.caveats.contains(own) && !own.starts_with(caveats::LOST));
     let is_as_timed = rest.goodput.is_some() == jobs[0].goodput.is_some();
@@ -203,14 +204,14 @@ fn balance(
 
 /// With only the newest entries of its lists that came before `cut`.
 fn abridged(mut job: Job, cut: Time, most_listed: usize) -> Job {
-    let is_before = |at: Option<Instant>| at.is_some_and(|at| at.0 < cut);
+    let is_before = |at: Option<Timestamp>| at.is_some_and(|at| at.0 < cut);
     job.checkpoints.retain(|each| is_before(each.timestamp));
     job.interruptions
         .retain(|each| each.t_interrupt.is_some_and(|at| at.0 < cut + 2.0 * JUST_BEFORE));
     keep_newest(&mut job.checkpoints, most_listed);
     keep_newest(&mut job.interruptions, most_listed);
     keep_newest(&mut job.restores, most_listed);
-    keep_newest(&mut job.scheduler_ids, MOST_LISTED);
+    keep_newest(&mut job.scheduler_ids, MAX_LISTED);
     let (timeline, phase_spans, alerts, alert_details) = Default::default();
     Job { timeline, phase_spans, alerts, alert_details, detail: None, course: None, ..job }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::ledger::Source;
-use crate::model::digest::{Basis, Digest};
+use crate::model::digest::{Digest, TimeBasis};
 use crate::util::time::Time;
 
 /// The sources that take part, in an order that depends only on what they hold.
@@ -24,7 +24,7 @@ pub fn on_one_clock(all: &[Source]) -> Vec<Source> {
         .iter()
         .filter(takes_part)
         .cloned()
-        .partition(|source| source.digest.basis >= Basis::Reading);
+        .partition(|source| source.digest.basis >= TimeBasis::Reading);
     for source in placed.iter_mut().filter(|source| is_companion(source, all)) {
         date_failures(Arc::make_mut(&mut source.digest));
     }
@@ -82,7 +82,7 @@ pub fn is_companion(source: &Source, all: &[Source]) -> bool {
         source.digest.runs.iter().map(|run| run.timed && !run.knots.is_empty()).max()
     };
     source.origin.container.is_none()
-        && !matches!(source.digest.basis, Basis::Runtime | Basis::Reading)
+        && !matches!(source.digest.basis, TimeBasis::Runtime | TimeBasis::Reading)
         && all
             .iter()
             .any(|other| other.origin.unit == source.origin.unit && shows(other) > shows(source))

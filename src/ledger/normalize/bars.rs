@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::lookup::{Intervals, between};
-use super::source_events::Evidence;
-use crate::model::digest::Run;
+use super::source_events::SourceEvents;
+use crate::model::digest::StepSeries;
 use crate::util::time::Time;
 
 /// A training bar is known by its total: one that the job declared, or that of a bar which step
 /// lines accompanied, or failing those, that of the longest bar.
-pub fn keep_training_bars(evidence: &mut [Evidence<'_>]) {
+pub fn keep_training_bars(evidence: &mut [SourceEvents<'_>]) {
     let mut totals = BTreeSet::new();
     for source in evidence.iter() {
-        let (bars, mut lines): (Vec<&Run>, Vec<&Run>) =
+        let (bars, mut lines): (Vec<&StepSeries>, Vec<&StepSeries>) =
             source.runs.iter().partition(|run| run.bar.is_some());
         lines.sort_by(|a, b| span(a).0.total_cmp(&span(b).0));
         let bar_spans = Intervals::new(bars.iter().map(|bar| span(bar)));
@@ -44,7 +44,7 @@ pub fn keep_training_bars(evidence: &mut [Evidence<'_>]) {
 }
 
 /// `lines` are the source's runs of step lines, in order of their starts.
-fn is_accompanied(bar: &Run, lines: &[&Run]) -> bool {
+fn is_accompanied(bar: &StepSeries, lines: &[&StepSeries]) -> bool {
     let (appeared, last_drawn) = span(bar);
     let longest = 3.0 * length(bar);
     let nearby =
@@ -53,15 +53,15 @@ fn is_accompanied(bar: &Run, lines: &[&Run]) -> bool {
     nearby.iter().any(|run| span(run).1 > appeared + 0.5 && length(run) <= longest)
 }
 
-fn total(run: &Run) -> Option<u64> {
+fn total(run: &StepSeries) -> Option<u64> {
     run.bar?.total
 }
 
-fn span(run: &Run) -> (Time, Time) {
+fn span(run: &StepSeries) -> (Time, Time) {
     let start = run.start().unwrap_or_default();
     (start, run.knots.last().map_or(start, |knot| knot.at))
 }
 
-fn length(run: &Run) -> f64 {
+fn length(run: &StepSeries) -> f64 {
     span(run).1 - span(run).0
 }

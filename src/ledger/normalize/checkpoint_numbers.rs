@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::lookup::DISORDER;
-use super::precedence::Authority;
+use super::precedence::ProfilePrecedence;
 use crate::ledger::Source;
-use crate::model::digest::{Mark, Run, What};
+use crate::model::digest::{EventKind, LifecycleEvent, StepSeries};
 
-pub fn resolve(sources: &mut [Source], authority: &Authority) {
-    let mut runs: Vec<&Run> = Vec::new();
+pub fn resolve(sources: &mut [Source], authority: &ProfilePrecedence) {
+    let mut runs: Vec<&StepSeries> = Vec::new();
     for digest in sources.iter().map(|source| &source.digest) {
         runs.extend(digest.runs.iter().filter(|run| {
             run.numbered && !run.knots.is_empty() && authority.counts_steps(run.lane(), digest)
@@ -23,20 +23,24 @@ pub fn resolve(sources: &mut [Source], authority: &Authority) {
         for (index, mark) in digest.marks.iter().enumerate().filter(|(_, mark)| mark.step.is_none())
         {
             let can_be_checked = !runs.is_empty()
-                && (mark.what == What::Restore
+                && (mark.what == EventKind::Restore
                     || (!mark.after.is_empty() && mark.just_before.is_empty()));
             let in_path = || only_number(mark.path.as_ref()?).filter(|_| can_be_checked);
             let Some(hint) = mark.step_hint.or_else(in_path) else { continue };
             let next = runs.partition_point(|run| {
                 run.knots[0].at
                     < mark.at
-                        - if mark.what == What::Restore { DISORDER * run.resolution } else { -1e-9 }
+                        - if mark.what == EventKind::Restore {
+                            DISORDER * run.resolution
+                        } else {
+                            -1e-9
+                        }
             });
             let step = match mark.what {
                 // In a file of its own, with no times, nothing shows what it should fit.
                 _ if !mark.timed && digest.runs.is_empty() && !runs.is_empty() => None,
                 _ if runs.is_empty() => Some(hint).filter(|_| authority.stepper().is_none()),
-                What::Restore => {
+                EventKind::Restore => {
                     runs.get(next).map_or(saved.get(&hint).copied(), |run| before(run, hint))
                 }
                 _ => during(
@@ -63,13 +67,13 @@ fn only_number(path: &str) -> Option<u64> {
 }
 
 /// The step that the run went on from.
-fn before(run: &Run, hint: u64) -> Option<u64> {
+fn before(run: &StepSeries, hint: u64) -> Option<u64> {
     let done = run.first_step.saturating_sub(run.stride);
     fit(hint, done, (done.saturating_sub(u64::from(run.bar.is_some())), run.first_step), 0)
 }
 
 /// The step of a line that came during the run, `after` a step of its own stream if there is one.
-fn during(run: &Run, mark: &Mark, after: Option<u64>, hint: u64) -> Option<u64> {
+fn during(run: &StepSeries, mark: &LifecycleEvent, after: Option<u64>, hint: u64) -> Option<u64> {
     if let Some(after) = after {
         return fit(hint, after, (after, after + run.stride), 0);
     }

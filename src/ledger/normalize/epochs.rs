@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::lookup::{DISORDER, between};
-use super::precedence::Authority;
+use super::precedence::ProfilePrecedence;
 use crate::ledger::Source;
-use crate::model::digest::{Cycle, Digest, Mark, Run, What};
+use crate::model::digest::{Cycle, Digest, EventKind, LifecycleEvent, StepSeries};
 use crate::util::time::Time;
 
 /// What all of a job's runs show of its epochs.
@@ -48,7 +48,7 @@ impl Numbering {
 
 pub fn renumber(
     sources: &mut [Source],
-    authority: &Authority,
+    authority: &ProfilePrecedence,
     carried: Option<&Carried>,
 ) -> Numbering {
     let before = carried.and_then(|carried| carried.calendar);
@@ -125,7 +125,12 @@ pub fn renumber(
 
 impl Calendar {
     /// `restore` is the last one before the run, and `reached` the last step of the run before it.
-    fn steps_before(&self, run: &Run, restore: Option<&Mark>, reached: Option<u64>) -> u64 {
+    fn steps_before(
+        &self,
+        run: &StepSeries,
+        restore: Option<&LifecycleEvent>,
+        reached: Option<u64>,
+    ) -> u64 {
         let cycle = run.cycle.unwrap_or_default();
         let Some(length) =
             cycle.length.or(self.length).filter(|length| self.restarts && *length > 0)
@@ -162,12 +167,12 @@ impl MarksByTime {
             digest.marks.iter().map(|mark| mark.at).zip(0..).collect();
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         let is_restore =
-            |(_, position): &(Time, usize)| digest.marks[*position].what == What::Restore;
+            |(_, position): &(Time, usize)| digest.marks[*position].what == EventKind::Restore;
         Self { restores: all.iter().copied().filter(is_restore).collect(), all }
     }
 
     /// The position of the last restore up to the run's first report.
-    fn last_restore(&self, run: &Run) -> Option<usize> {
+    fn last_restore(&self, run: &StepSeries) -> Option<usize> {
         let first_at = run.knots.first().map_or(f64::MAX, |knot| knot.at);
         let earlier = &self.restores[..self.restores.partition_point(|(at, _)| *at <= first_at)];
         earlier.last().map(|(_, position)| *position)
@@ -179,7 +184,7 @@ fn shift(digest: &mut Digest, marks: &MarksByTime, index: usize, by: u64) {
     let until = digest.runs[index + 1..]
         .iter()
         .filter(|later| later.lane() == lane)
-        .find_map(Run::start)
+        .find_map(StepSeries::start)
         .unwrap_or(f64::MAX);
     digest.runs[index].renumber(by);
     for (_, position) in between(&marks.all, from..until, |(at, _)| *at) {

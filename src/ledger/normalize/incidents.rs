@@ -3,7 +3,7 @@ use std::sync::Arc;
 use crate::ledger::Source;
 use crate::model::digest::{Digest, Failure};
 use crate::model::event::Role;
-use crate::model::scheduler::{COARSE, Incident, Schedule};
+use crate::model::scheduler::{COARSE, Incident, SchedulerState};
 use crate::util::time::Time;
 
 /// A pod that is deleted is not told why. Returns whether any was.
@@ -45,7 +45,7 @@ fn bearer(incident: &Incident, sources: &[Source]) -> Option<(usize, Time)> {
 }
 
 /// Tells the sources of the ends that their nodes did not see, or did not see the reason for.
-pub fn explain_incidents(schedule: &Schedule, sources: &mut [Source]) {
+pub fn explain_incidents(schedule: &SchedulerState, sources: &mut [Source]) {
     let is_dismissal = |own: &&Incident| own.unit.is_none() && own.failure.role != Role::Hint;
     let follows_from_one = |own: &&Incident| {
         let mut dismissals = schedule.incidents.iter().filter(is_dismissal);

@@ -3,35 +3,38 @@
 use std::sync::Arc;
 
 use crate::ledger::Source;
-use crate::model::digest::{Digest, Lane, Mark, Run, What};
-use crate::model::event::Traits;
+use crate::model::digest::{Digest, EventKind, Lane, LifecycleEvent, StepSeries};
+use crate::model::event::ProfileFlags;
 
 /// With fewer reports than this, a profile's lines do not displace its bar.
-const FEWEST_LINES: u64 = 3;
+const MIN_LINES: u64 = 3;
 
-pub struct Authority {
+pub struct ProfilePrecedence {
     /// The families of the identified profiles.
     families: Vec<String>,
     /// The one profile whose steps count, and whether its lines and its bars do.
-    stepper: Option<(Arc<Traits>, [bool; 2])>,
+    stepper: Option<(Arc<ProfileFlags>, [bool; 2])>,
     /// By topic, the most specific profile or fragment that tells of it.
-    tellers: [Option<Arc<Traits>>; 4],
+    tellers: [Option<Arc<ProfileFlags>>; 4],
     /// Some save of the job printed a done line.
     pub confirms_saves: bool,
 }
 
 /// Saves, evaluations, restores and ends. Anyone may tell of starts and failures.
-fn topic(what: &What) -> Option<usize> {
+fn topic(what: &EventKind) -> Option<usize> {
     match what {
-        What::SaveStart | What::SaveProgress | What::SaveReturned | What::SaveDone => Some(0),
-        What::EvalStart | What::EvalDone => Some(1),
-        What::Restore => Some(2),
-        What::End => Some(3),
-        What::Start | What::TrainStart | What::Failure(_) => None,
+        EventKind::SaveStart
+        | EventKind::SaveProgress
+        | EventKind::SaveReturned
+        | EventKind::SaveDone => Some(0),
+        EventKind::EvalStart | EventKind::EvalDone => Some(1),
+        EventKind::Restore => Some(2),
+        EventKind::End => Some(3),
+        EventKind::Start | EventKind::TrainStart | EventKind::Failure(_) => None,
     }
 }
 
-impl Authority {
+impl ProfilePrecedence {
     pub fn of(sources: &[Source]) -> Self {
         let digests = || sources.iter().map(|source| &*source.digest);
         let identified = || {
@@ -65,19 +68,20 @@ impl Authority {
                 .cloned()
         });
         authority.confirms_saves = marks().any(|(mark, traits)| {
-            mark.what == What::SaveDone && authority.believes(&mark.what, traits)
+            mark.what == EventKind::SaveDone && authority.believes(&mark.what, traits)
         });
 
-        let runs: Vec<(&Run, &Arc<Traits>)> = digests()
+        let runs: Vec<(&StepSeries, &Arc<ProfileFlags>)> = digests()
             .flat_map(|digest| {
                 digest.runs.iter().map(|run| (run, &digest.voices[run.voice].traits))
             })
             .filter(|(_, traits)| authority.hears(traits))
             .collect();
-        let mut steppers: Vec<&Arc<Traits>> = runs.iter().map(|(_, traits)| *traits).collect();
+        let mut steppers: Vec<&Arc<ProfileFlags>> =
+            runs.iter().map(|(_, traits)| *traits).collect();
         steppers.sort_by_key(|traits| &traits.name);
         steppers.dedup_by_key(|traits| &traits.name);
-        let own = |of: &Traits| {
+        let own = |of: &ProfileFlags| {
             let told =
                 runs.iter().filter(|(run, traits)| traits.name == of.name && !run.knots.is_empty());
             told.map(|(run, _)| *run).collect::<Vec<_>>()
@@ -98,33 +102,30 @@ impl Authority {
                 .sum();
             let has_bars = own(traits).iter().any(|run| run.bar.is_some());
             // Lines with no numbers go with a bar. Numbered ones would vie with it.
-            (
-                traits.clone(),
-                [!has_bars || !(1..FEWEST_LINES).contains(&lines), lines < FEWEST_LINES],
-            )
+            (traits.clone(), [!has_bars || !(1..MIN_LINES).contains(&lines), lines < MIN_LINES])
         });
         authority
     }
 
     /// Whether the profile has any part in this job.
-    pub fn hears(&self, traits: &Traits) -> bool {
+    pub fn hears(&self, traits: &ProfileFlags) -> bool {
         traits.fragment || self.families.contains(&traits.family)
     }
 
     /// A fragment adds to a more specific profile, and silences a vaguer one.
-    pub fn believes(&self, what: &What, traits: &Traits) -> bool {
+    pub fn believes(&self, what: &EventKind, traits: &ProfileFlags) -> bool {
         let is_teller = |topic: usize| {
             self.tellers[topic].as_ref().is_some_and(|best| best.family == traits.family)
         };
         self.hears(traits) && (traits.fragment || topic(what).is_none_or(is_teller))
     }
 
-    pub fn stepper(&self) -> Option<&Traits> {
+    pub fn stepper(&self) -> Option<&ProfileFlags> {
         self.stepper.as_ref().map(|(traits, _)| &**traits)
     }
 
     /// The last step before the mark on its own stream.
-    pub fn step_before(&self, mark: &Mark, digest: &Digest) -> Option<u64> {
+    pub fn step_before(&self, mark: &LifecycleEvent, digest: &Digest) -> Option<u64> {
         mark.after.iter().find(|(lane, _)| self.counts_steps(*lane, digest)).map(|(_, step)| *step)
     }
 

@@ -1,24 +1,24 @@
 //! What is believed of each source.
 
 use super::lookup::{Intervals, Positions};
-use super::precedence::Authority;
+use super::precedence::ProfilePrecedence;
 use crate::ledger::Source;
-use crate::model::digest::{Mark, Run, Voice, What};
-use crate::model::event::Traits;
+use crate::model::digest::{EventKind, LifecycleEvent, ProfileMatch, StepSeries};
+use crate::model::event::ProfileFlags;
 use crate::util::time::Time;
 
 /// One source's share of the story.
-pub struct Evidence<'a> {
+pub struct SourceEvents<'a> {
     pub source: &'a Source,
-    pub authority: &'a Authority,
+    pub authority: &'a ProfilePrecedence,
     pub span: (Time, Time),
     /// In order of time.
-    pub marks: Vec<&'a Mark>,
+    pub marks: Vec<&'a LifecycleEvent>,
     /// Failures in a `.err` with no stamps, which may be any attempt's.
-    pub undated_failures: Vec<&'a Mark>,
+    pub undated_failures: Vec<&'a LifecycleEvent>,
     /// Such a file told of saves, evaluations or restores, which are left out.
     pub has_unplaced: bool,
-    pub runs: Vec<&'a Run>,
+    pub runs: Vec<&'a StepSeries>,
     pub index: Index,
 }
 
@@ -37,14 +37,14 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn of(marks: &[&Mark], runs: &[&Run]) -> Self {
+    pub fn of(marks: &[&LifecycleEvent], runs: &[&StepSeries]) -> Self {
         let numbered = runs.iter().filter(|run| run.numbered);
         let mut numbered_starts: Vec<Time> = numbered.filter_map(|run| run.start()).collect();
         numbered_starts.sort_by(f64::total_cmp);
         let stretches = runs.iter().flat_map(|run| run.knots.array_windows());
         let steady = stretches.filter(|[_, to]| to.intervals > 1);
         Self {
-            ends: Positions::of(marks, |mark| mark.what == What::End),
+            ends: Positions::of(marks, |mark| mark.what == EventKind::End),
             numbered_starts,
             steady_stretches: Intervals::new(steady.map(|[from, to]| (from.at, to.at))),
             has_timed_numbered_steps: runs.iter().any(|run| run.timed && run.numbered),
@@ -54,13 +54,13 @@ impl Index {
     }
 }
 
-impl<'a> Evidence<'a> {
-    pub fn traits(&self, voice: usize) -> &'a Traits {
+impl<'a> SourceEvents<'a> {
+    pub fn traits(&self, voice: usize) -> &'a ProfileFlags {
         &self.source.digest.voices[voice].traits
     }
 
     /// Those that have a part in the job.
-    pub fn voices(&self) -> impl Iterator<Item = &'a Voice> + use<'a> {
+    pub fn voices(&self) -> impl Iterator<Item = &'a ProfileMatch> + use<'a> {
         let authority = self.authority;
         self.source.digest.voices.iter().filter(|voice| authority.hears(&voice.traits))
     }

@@ -3,8 +3,8 @@
 use crate::ledger::attempts::track::Stretch;
 use crate::ledger::checkpoints::restore::Restored;
 use crate::ledger::timeline::account::Account;
-use crate::ledger::timeline::resolved_attempt::Chapter;
-use crate::model::snapshot::{Alert, Firing, Instant, Status};
+use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
+use crate::model::snapshot::{Alert, Firing, Status, Timestamp};
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
@@ -27,7 +27,7 @@ pub fn of(account: &Account<'_>) -> Vec<Firing> {
     let firing = all.into_iter().filter(|_| account.status.can_alert());
     firing
         .filter_map(|(alert, found)| {
-            found.map(|(since, evidence)| Firing { alert, since: Some(Instant(since)), evidence })
+            found.map(|(since, evidence)| Firing { alert, since: Some(Timestamp(since)), evidence })
         })
         .collect()
 }
@@ -70,15 +70,15 @@ fn slow(account: &Account<'_>) -> Option<(Time, String)> {
     })
 }
 
-fn crash_loop(chapters: &[Chapter<'_>]) -> Option<(Time, String)> {
+fn crash_loop(chapters: &[ResolvedAttempt<'_>]) -> Option<(Time, String)> {
     let deaths =
         chapters.iter().rev().filter_map(|chapter| Some((chapter, &chapter.rollback.as_ref()?.to)));
     let (_, to) = deaths.clone().next()?;
-    let is_fruitless = |(chapter, own): &(&Chapter<'_>, &Restored)| {
+    let is_fruitless = |(chapter, own): &(&ResolvedAttempt<'_>, &Restored)| {
         let began_at = chapter.restored.as_ref().map_or(own.step, |restored| restored.step);
         began_at >= to.step
     };
-    let fruitless: Vec<&Chapter<'_>> =
+    let fruitless: Vec<&ResolvedAttempt<'_>> =
         deaths.take_while(is_fruitless).map(|(chapter, _)| chapter).collect();
     let (first, last) = (fruitless.last()?, chapters.last()?);
     let furthest = fruitless.iter().map(|chapter| chapter.layout.step).fold(to.step, f64::max);
@@ -100,7 +100,7 @@ fn crash_loop(chapters: &[Chapter<'_>]) -> Option<(Time, String)> {
     })
 }
 
-fn nan(chapter: &Chapter<'_>) -> Option<(Time, String)> {
+fn nan(chapter: &ResolvedAttempt<'_>) -> Option<(Time, String)> {
     let track = chapter.track.as_ref()?;
     let step = track.diverged?;
     let within =

@@ -3,11 +3,11 @@
 use crate::ledger::checkpoints::restore::Proof;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::digest::{Abandoned, Basis, Loss};
-use crate::model::event::LONGEST_LINE;
+use crate::model::digest::{Abandoned, Loss, TimeBasis};
+use crate::model::event::MAX_LINE_BYTES;
 use crate::model::snapshot::Status;
 
-pub fn of(account: &Account<'_>, sums: &Sums, basis: Basis, is_timed: bool) -> Vec<String> {
+pub fn of(account: &Account<'_>, sums: &Sums, basis: TimeBasis, is_timed: bool) -> Vec<String> {
     let Some(profile) = account.profiles.first() else {
         return abandoned(account).into_iter().chain([unrecognised(account)]).collect();
     };
@@ -32,7 +32,7 @@ pub fn of(account: &Account<'_>, sums: &Sums, basis: Basis, is_timed: bool) -> V
         chapter.attempt.cause.is_some()
             && chapter.attempt.sources.iter().any(|each| !each.undated_failures.is_empty())
     });
-    let too_long = format!("Lines over {} KiB were read only that far.", LONGEST_LINE / 1024);
+    let too_long = format!("Lines over {} KiB were read only that far.", MAX_LINE_BYTES / 1024);
 
     let caveats = [
         (account.workload.setting.is_simulated, "This job is simulated by goodput demo.", &None),
@@ -48,12 +48,12 @@ pub fn of(account: &Account<'_>, sums: &Sums, basis: Basis, is_timed: bool) -> V
             &None,
         ),
         (
-            is_timed && basis == Basis::Elapsed,
+            is_timed && basis == TimeBasis::Elapsed,
             "The log has no dates, so time is added up from printed durations. Start-up, waits and restarts may be missing from it.",
             &None,
         ),
         (
-            basis == Basis::Framework,
+            basis == TimeBasis::Framework,
             "Times are the job's own stamps, so they cover only its first stamped line to its last, and those with no zone are read as UTC.",
             &None,
         ),

@@ -3,7 +3,7 @@
 use super::cost;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::snapshot::coarse_timeline::{Course, Rate, Slice};
+use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Rate, Slice};
 use crate::model::snapshot::{Category, Job, Segment};
 use crate::util::text::stable_hash;
 use crate::util::time::{DAY, Time};
@@ -15,7 +15,7 @@ fn key(model: &str) -> u32 {
     stable_hash(&[model.as_bytes()]) as u32
 }
 
-impl Course {
+impl CoarseTimeline {
     pub fn of(account: &Account<'_>, sums: &Sums, job: &Job) -> Self {
         let price = |model: &String| {
             let named = job.gpu_model.as_ref().filter(|_| model.is_empty()).unwrap_or(model);

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::ledger::Workload;
+use crate::ledger::LedgerInput;
 use crate::ledger::timeline::account::Account;
-use crate::ledger::timeline::resolved_attempt::Chapter;
+use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::sums::Sums;
-use crate::model::gpu_usage::Hardware;
+use crate::model::gpu_usage::GpuUsage;
 use crate::model::snapshot::{Amounts, Category, GpuSource, Job, Seconds, Segment};
 use crate::util::time::Time;
 
@@ -17,7 +17,7 @@ fn held_in_wait<'a>(
     from: Time,
     to: Time,
 ) -> Vec<(&'a str, f64)> {
-    let Workload { schedule, hardware, .. } = account.workload;
+    let LedgerInput { schedule, hardware, .. } = account.workload;
     match &account.sizes[attempt] {
         Some(size) if size.source == GpuSource::Scheduler && !schedule.sizes.is_empty() => {
             let sizes = schedule.sizes_between(from, to);
@@ -66,7 +66,7 @@ pub fn charges<'a>(account: &'a Account<'_>, part: &Segment) -> Vec<(&'a str, f6
 }
 
 /// The GPU-seconds that the node saw held, by model.
-fn held_between(hardware: &Hardware, from: Time, to: Time) -> impl Iterator<Item = (&str, f64)> {
+fn held_between(hardware: &GpuUsage, from: Time, to: Time) -> impl Iterator<Item = (&str, f64)> {
     let all = hardware
         .holdings
         .iter()
@@ -75,7 +75,7 @@ fn held_between(hardware: &Hardware, from: Time, to: Time) -> impl Iterator<Item
 }
 
 /// A finished job's energy lies between the same two times that `JobBoundaries` protects.
-fn energy_joules(job: &Job, hardware: &Hardware, now: Time) -> Option<f64> {
+fn energy_joules(job: &Job, hardware: &GpuUsage, now: Time) -> Option<f64> {
     let end = if job.status.is_final() { job.last_updated?.0 } else { now };
     hardware.joules_between(job.training_start_time?.0, end).map(f64::round)
 }
@@ -133,7 +133,7 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
             account.sizes.get(attempt).and_then(|own| Some(own.as_ref()?.gpus)).unwrap_or(0.0)
         };
         let [waited, resuming] = [each.t_re, each.t_rm].map(|own| own.map_or(0.0, |own| own.0));
-        let Chapter { layout, rollback, .. } = &account.chapters[each.attempt];
+        let ResolvedAttempt { layout, rollback, .. } = &account.chapters[each.attempt];
         let shares = rollback.iter().flat_map(|rollback| &rollback.lost_by_attempt);
         let (died, lost) =
             (layout.cursor, shares.map(|(attempt, seconds)| seconds * gpus(*attempt)).sum::<f64>());

@@ -1,8 +1,8 @@
 use super::advice::checkpoint_cadence::saves;
 use crate::ledger::timeline::account::Account;
-use crate::ledger::timeline::resolved_attempt::Chapter;
+use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::checkpoint_cost::Save;
-use crate::ledger::totals::failure_stats::Record;
+use crate::ledger::totals::failure_stats::FailureStats;
 use crate::model::event::Reason;
 use crate::model::snapshot::{Category, Times};
 
@@ -20,14 +20,15 @@ enum Death {
 }
 
 /// For how long an attempt stalled before it died.
-fn hang(chapter: &Chapter<'_>) -> Option<f64> {
+fn hang(chapter: &ResolvedAttempt<'_>) -> Option<f64> {
     let last = chapter.layout.segments.last().filter(|last| last.category == Category::Stall)?;
     chapter.rollback.is_some().then(|| last.length())
 }
 
 fn death(account: &Account<'_>, index: usize, saves: &[Save]) -> Death {
     let chapter = &account.chapters[index];
-    let reason = |own: &Chapter<'_>| own.cause.as_ref().map_or(Reason::Unknown, |own| own.reason);
+    let reason =
+        |own: &ResolvedAttempt<'_>| own.cause.as_ref().map_or(Reason::Unknown, |own| own.reason);
     let is_repeat = account.chapters[..index].last().is_some_and(|before| {
         before.rollback.is_some()
             && reason(before) == reason(chapter)
@@ -49,7 +50,7 @@ fn death(account: &Account<'_>, index: usize, saves: &[Save]) -> Death {
 
 /// Whether it died in a save, or saved because it was told that it would die. Time in saves is no
 /// exposure, so leaving out the first kind keeps the rate true.
-fn died_saving(chapter: &Chapter<'_>, saves: &[Save]) -> bool {
+fn died_saving(chapter: &ResolvedAttempt<'_>, saves: &[Save]) -> bool {
     let layout = &chapter.layout;
     let last = chapter.pauses.iter().enumerate().skip(layout.next_pause).rfind(|own| own.1.is_save);
     let Some((index, save)) = last else { return false };
@@ -69,8 +70,8 @@ fn died_saving(chapter: &Chapter<'_>, saves: &[Save]) -> bool {
 }
 
 /// Less its past.
-pub fn failure_stats_of(account: &Account<'_>) -> Record {
-    let mut record = Record::default();
+pub fn failure_stats_of(account: &Account<'_>) -> FailureStats {
+    let mut record = FailureStats::default();
     for (index, chapter) in account.chapters.iter().enumerate() {
         let saves = saves(account, index);
         for cost in saves.iter().filter(|save| save.is_blocking).filter_map(|save| save.cost) {
@@ -90,7 +91,7 @@ pub fn failure_stats_of(account: &Account<'_>) -> Record {
     record
 }
 
-fn add_pauses(record: &mut Record, chapter: &Chapter<'_>) {
+fn add_pauses(record: &mut FailureStats, chapter: &ResolvedAttempt<'_>) {
     let mut paused = 0.0;
     for part in &chapter.layout.segments {
         match part.category {
@@ -107,7 +108,7 @@ fn add_pauses(record: &mut Record, chapter: &Chapter<'_>) {
 }
 
 fn add_ending(
-    record: &mut Record,
+    record: &mut FailureStats,
     account: &Account<'_>,
     index: usize,
     saves: &[Save],

@@ -11,18 +11,18 @@ mod failure_stats;
 pub mod sums;
 mod values;
 
-use super::Workload;
+use super::LedgerInput;
 use super::attempts::track::Track;
 use super::checkpoints::restore::Proof;
 use super::normalize::lookup::between;
 use super::timeline::account::Account;
-use super::timeline::resolved_attempt::Chapter;
-use crate::model::digest::Basis;
+use super::timeline::resolved_attempt::ResolvedAttempt;
+use crate::model::digest::TimeBasis;
 use crate::model::event::Reason;
-use crate::model::snapshot::coarse_timeline::Course;
+use crate::model::snapshot::coarse_timeline::CoarseTimeline;
 use crate::model::snapshot::{
-    Blame, Category, Checkpoint, Firing, Instant, Interruption, Job, Restore, Seconds, Status,
-    Times,
+    Blame, Category, Checkpoint, Firing, Interruption, Job, Restore, Seconds, Status, Times,
+    Timestamp,
 };
 use crate::util::text::stable_hash;
 use crate::util::time::Time;
@@ -38,8 +38,8 @@ pub struct Known {
 }
 
 impl Known {
-    pub fn instant(self, at: Time) -> Option<Instant> {
-        self.dates.then(|| Instant(if self.exact { at } else { (at * 1e3).round() / 1e3 }))
+    pub fn instant(self, at: Time) -> Option<Timestamp> {
+        self.dates.then(|| Timestamp(if self.exact { at } else { (at * 1e3).round() / 1e3 }))
     }
 
     pub fn seconds(self, seconds: f64) -> Option<Seconds> {
@@ -47,7 +47,7 @@ impl Known {
     }
 }
 
-pub fn of(workload: &Workload, account: &Account<'_>) -> Job {
+pub fn of(workload: &LedgerInput, account: &Account<'_>) -> Job {
     let (chapters, sources, sums) = (&account.chapters, account.sources(), sums_of(account));
     let tracks = || chapters.iter().filter_map(|chapter| chapter.track.as_ref());
     let numbered = || tracks().filter(|track| track.numbered);
@@ -59,10 +59,10 @@ pub fn of(workload: &Workload, account: &Account<'_>) -> Job {
     });
     let best_basis = sources.iter().map(|each| each.source.digest.basis).max().unwrap_or_default();
     let basis = stepping.map(|each| each.source.digest.basis).min().unwrap_or(best_basis);
-    let is_timed = basis > Basis::None && tracks().all(|track| track.timed);
+    let is_timed = basis > TimeBasis::None && tracks().all(|track| track.timed);
     let known = Known {
-        dates: best_basis >= Basis::Reading,
-        exact: basis == Basis::Runtime,
+        dates: best_basis >= TimeBasis::Reading,
+        exact: basis == TimeBasis::Runtime,
         durations: is_timed && !account.profiles.is_empty() && !account.hides_steps(),
     };
     let times = Times(known.durations.then(|| sums.times.map(|seconds| seconds.max(0.0))));
@@ -137,7 +137,7 @@ pub fn of(workload: &Workload, account: &Account<'_>) -> Job {
         metrics,
         training_time: times
             .total()
-            .or((basis > Basis::None).then_some(account.now - start))
+            .or((basis > TimeBasis::None).then_some(account.now - start))
             .map(Seconds),
         times,
         goodput: times.share(Category::Productive),
@@ -151,7 +151,7 @@ pub fn of(workload: &Workload, account: &Account<'_>) -> Job {
         interruption_count: causes.iter().map(|blame| blame.count as usize).sum(),
         interruptions,
         causes,
-        phases: values::phases(&sums, basis > Basis::None),
+        phases: values::phases(&sums, basis > TimeBasis::None),
         vigil: account.vigil.clone(),
         caveats: caveats::of(account, &sums, basis, is_timed),
         training_start_time: known.instant(start),
@@ -175,7 +175,7 @@ pub fn of(workload: &Workload, account: &Account<'_>) -> Job {
     job.pending_interruption = job.interruptions.last().filter(|_| is_pending).cloned();
     (job.exit_code, job.time_left) = (ending::exit_code(account), ending::time_left(&job));
     values::add_accounted(&mut job, account, &sums);
-    job.course = Some(Course::of(account, &sums, &job).into());
+    job.course = Some(CoarseTimeline::of(account, &sums, &job).into());
     job.advice = advice::of(&job, account, &sums);
     job.detail = workload.setting.has_detail.then(|| detail::of(account, &job, known).into());
     job
@@ -206,7 +206,7 @@ fn add_membership(job: &mut Job, account: &Account<'_>, start: Time) {
 
 /// The scheduler's, or from the name and the first source. A later job in the same source adds
 /// where in it it starts.
-fn id(workload: &Workload, account: &Account<'_>) -> String {
+fn id(workload: &LedgerInput, account: &Account<'_>) -> String {
     let first = account.chapters[0].attempt;
     let source = first.sources[0];
     let offset = (first.start - source.source.digest.began.unwrap_or(source.span.0)).round();
@@ -255,7 +255,7 @@ pub fn runtime_goodput(times: &Times) -> Option<f64> {
     )
 }
 
-pub fn saved_at(chapter: &Chapter<'_>, pause: usize) -> Time {
+pub fn saved_at(chapter: &ResolvedAttempt<'_>, pause: usize) -> Time {
     chapter.pauses[pause].done.unwrap_or(chapter.layout.pause_ends[pause])
 }
 
@@ -275,7 +275,7 @@ fn checkpoints(account: &Account<'_>, known: Known) -> Vec<Checkpoint> {
     checkpoints
 }
 
-fn restore(chapter: &Chapter<'_>, known: Known) -> Option<Restore> {
+fn restore(chapter: &ResolvedAttempt<'_>, known: Known) -> Option<Restore> {
     let is_later = chapter.layout.attempt > 0;
     // A first attempt that starts at step 5000 may only have lost the head of its log.
     let restored = chapter.restored.as_ref().filter(|restored| {

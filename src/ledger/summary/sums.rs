@@ -2,7 +2,7 @@ use super::failure_stats::failure_stats_of;
 use super::{cost, values};
 use crate::ledger::attempts::track::Track;
 use crate::ledger::timeline::account::Account;
-use crate::ledger::timeline::resolved_attempt::Chapter;
+use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::sums::Sums;
 use crate::model::digest::Loss;
 use crate::model::event::Reason;
@@ -33,7 +33,7 @@ pub fn sums_of(account: &Account<'_>) -> Sums {
     sums
 }
 
-fn add_chapter(sums: &mut Sums, chapter: &Chapter<'_>) {
+fn add_chapter(sums: &mut Sums, chapter: &ResolvedAttempt<'_>) {
     sums.attempts += 1.0;
     if let Some(track) = &chapter.track {
         sums.reports += track.reports as f64;

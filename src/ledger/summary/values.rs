@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use crate::ledger::normalize::source_events::Evidence;
+use crate::ledger::normalize::source_events::SourceEvents;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::digest::{PhaseSpan, PhaseTotals, Reading, What};
+use crate::model::digest::{EventKind, PhaseSpan, PhaseTotals, Reading};
 use crate::model::snapshot::{Job, Phase, Seconds};
 use crate::util::time::Time;
 
 /// The job's sources, by the attempt in which each first took part. Those of one attempt are replicas.
-fn by_attempt<'a>(account: &Account<'a>) -> Vec<Vec<&'a Evidence<'a>>> {
+fn by_attempt<'a>(account: &Account<'a>) -> Vec<Vec<&'a SourceEvents<'a>>> {
     let mut seen = std::collections::BTreeSet::new();
-    let mut is_new = |each: &&'a Evidence<'a>| seen.insert(&each.source.origin.id);
+    let mut is_new = |each: &&'a SourceEvents<'a>| seen.insert(&each.source.origin.id);
     account
         .chapters
         .iter()
@@ -23,7 +23,7 @@ fn by_attempt<'a>(account: &Account<'a>) -> Vec<Vec<&'a Evidence<'a>>> {
 
 /// The readings of one source that are this job's, with the priority of their profile.
 fn readings_of<'a>(
-    each: &'a Evidence<'a>,
+    each: &'a SourceEvents<'a>,
     life: RangeInclusive<Time>,
 ) -> impl Iterator<Item = (i32, &'a String, Reading)> {
     let voices = each.source.digest.voices.iter();
@@ -64,7 +64,7 @@ pub fn tallies(account: &Account<'_>) -> BTreeMap<String, f64> {
 pub fn values(account: &Account<'_>, sums: &Sums) -> BTreeMap<String, f64> {
     let last = account.chapters[account.chapters.len() - 1].attempt;
     let at_end: BTreeMap<String, f64> =
-        last.marks_of(What::End).flat_map(|mark| mark.values.iter().cloned()).collect();
+        last.marks_of(EventKind::End).flat_map(|mark| mark.values.iter().cloned()).collect();
     let mut values = at_end.clone();
     let sources = by_attempt(account).into_iter().flatten();
     let all = sources.flat_map(|each| readings_of(each, account.lifetime()));
@@ -108,7 +108,7 @@ pub fn add_accounted(job: &mut Job, account: &Account<'_>, sums: &Sums) {
             job.metrics.entry(name.to_owned()).or_insert(value);
         }
     }
-    let named = by_attempt(account).into_iter().flatten().flat_map(Evidence::voices);
+    let named = by_attempt(account).into_iter().flatten().flat_map(SourceEvents::voices);
     let named =
         named.filter(|voice| voice.fold.is_some()).max_by_key(|voice| voice.traits.priority);
     job.fold =
@@ -121,7 +121,7 @@ pub fn add_accounted(job: &mut Job, account: &Account<'_>, sums: &Sums) {
 }
 
 pub fn model(account: &Account<'_>) -> Option<String> {
-    let voices = by_attempt(account).into_iter().flatten().flat_map(Evidence::voices);
+    let voices = by_attempt(account).into_iter().flatten().flat_map(SourceEvents::voices);
     voices
         .filter(|voice| voice.model.is_some())
         .max_by_key(|voice| voice.traits.priority)?
@@ -139,7 +139,7 @@ pub fn phase_spans(account: &Account<'_>) -> Vec<PhaseSpan> {
 }
 
 fn spans_of<'a>(
-    each: &Evidence<'a>,
+    each: &SourceEvents<'a>,
     life: RangeInclusive<Time>,
 ) -> impl Iterator<Item = &'a PhaseSpan> + use<'a> {
     each.voices().flat_map(|voice| &voice.phases.ended).filter(move |span| life.contains(&span.end))
@@ -148,7 +148,7 @@ fn spans_of<'a>(
 pub fn phase_totals(account: &Account<'_>) -> Vec<PhaseTotals> {
     // Where another job wrote to the sources too, their totals are not this one's.
     let shares_sources = !account.is_last || account.is_inner();
-    let totals_of = |each: &Evidence<'_>| {
+    let totals_of = |each: &SourceEvents<'_>| {
         let mut totals = Vec::new();
         if shares_sources {
             spans_of(each, account.lifetime()).for_each(|span| PhaseTotals::add(&mut totals, span));

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::script::{BUILT_IN, OOM, Rank, Script, T0, WATCHDOG, only};
 use crate::ledger::compaction::{self, Compaction, NoCut, cuts};
-use crate::ledger::totals::compacted::Base;
-use crate::ledger::{self, Source, View, Workload};
+use crate::ledger::totals::compacted::CompactedHistory;
+use crate::ledger::{self, LedgerInput, Source, View};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Category, Job};
 use crate::parse::frame::Scratch;
@@ -26,7 +26,7 @@ const VIEW: View = View::AsOfLastLine;
 pub struct Twins {
     whole: BTreeMap<String, Reader>,
     settled: BTreeMap<String, Reader>,
-    pub base: Option<Arc<Base>>,
+    pub base: Option<Arc<CompactedHistory>>,
     pub cuts: usize,
     are_spans_unsent: bool,
 }
@@ -60,12 +60,12 @@ impl Twins {
     }
 
     /// With all of its history.
-    pub fn unsettled(&self) -> Workload {
+    pub fn unsettled(&self) -> LedgerInput {
         workload(&self.whole)
     }
 
-    pub fn workload(&self) -> Workload {
-        Workload { base: self.base.clone(), ..workload(&self.settled) }
+    pub fn workload(&self) -> LedgerInput {
+        LedgerInput { base: self.base.clone(), ..workload(&self.settled) }
     }
 
     fn stored_bytes(&self) -> usize {
@@ -85,12 +85,12 @@ impl Twins {
     }
 }
 
-fn workload(readers: &BTreeMap<String, Reader>) -> Workload {
+fn workload(readers: &BTreeMap<String, Reader>) -> LedgerInput {
     let source = |(path, reader): (&String, &Reader)| Source {
         origin: Arc::new(discover::identify(Path::new(path)).1),
         digest: Arc::new(reader.clone().into_digest()),
     };
-    crate::ledger::Workload::new(&JobKey::new("gpt"), readers.iter().map(source).collect())
+    crate::ledger::LedgerInput::new(&JobKey::new("gpt"), readers.iter().map(source).collect())
 }
 
 #[track_caller]

@@ -7,20 +7,20 @@ use serde_json::{Value, json};
 use super::script::{BUILT_IN, OOM, Rank, Script, only, source};
 use crate::commands::demo;
 use crate::ledger::totals::compacted;
-use crate::ledger::{self, View, Workload, compaction};
+use crate::ledger::{self, LedgerInput, View, compaction};
 use crate::model::job_key::JobKey;
-use crate::model::settings::Setting;
+use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::{Category, Job};
 use crate::util::codec;
 
-fn detailed(workload: Workload) -> Job {
-    let setting = Arc::new(Setting { has_detail: true, ..Setting::default() });
-    only(ledger::jobs(&Workload { setting, ..workload }, View::AsOfLastLine))
+fn detailed(workload: LedgerInput) -> Job {
+    let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
+    only(ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine))
 }
 
 fn of_logs(logs: &[(&str, &[u8])]) -> Job {
     let sources = logs.iter().map(|(path, log)| source(&BUILT_IN, path, [*log].into_iter()));
-    detailed(crate::ledger::Workload::new(&JobKey::new("job"), sources.collect()))
+    detailed(crate::ledger::LedgerInput::new(&JobKey::new("job"), sources.collect()))
 }
 
 /// Some fields of each entry of one of the detail's lists.
@@ -145,15 +145,15 @@ fn a_long_history_is_bounded_and_still_adds_up() {
     let detail = whole.detail.as_ref().unwrap();
     assert!(detail.timeline.len() < 4400 && detail.samples.len() <= 1024);
 
-    let setting = Arc::new(Setting { has_detail: true, ..Setting::default() });
+    let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
     let settle = |script: &Script| {
-        let workload = Workload { setting: setting.clone(), ..script.workload() };
+        let workload = LedgerInput { setting: setting.clone(), ..script.workload() };
         compaction::settle(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().base
     };
     let base = codec::encode(&settle(&script));
-    let base: Option<Arc<compacted::Base>> = Some(codec::decode(&base).unwrap());
+    let base: Option<Arc<compacted::CompactedHistory>> = Some(codec::decode(&base).unwrap());
     assert!(base.as_ref().unwrap().past.job.detail.is_none());
-    let settled = detailed(Workload { base: base.clone(), ..script.workload() });
+    let settled = detailed(LedgerInput { base: base.clone(), ..script.workload() });
     assert_every_second_is_told(&settled);
     let fields = ["number", "lastStep", "outcome", "reason", "interruption"];
     let [want, got] = [&whole, &settled].map(|job| columns(job, "attempts", &fields));
@@ -161,7 +161,7 @@ fn a_long_history_is_bounded_and_still_adds_up() {
 
     // Back into the base.
     script.say(Rank::Last, OOM).new_pods(60.0).start(30.0, 4000).train_to(4020);
-    assert_every_second_is_told(&detailed(Workload { base, ..script.workload() }));
+    assert_every_second_is_told(&detailed(LedgerInput { base, ..script.workload() }));
 }
 
 #[test]

@@ -9,19 +9,22 @@ use super::compaction::{Twins, long_script, settled_once, train_and_save};
 use super::script::{OOM, Rank, Script, T0, WATCHDOG, assert_times, only};
 use super::simulated::{self, seeds};
 use crate::ledger::period::within;
-use crate::ledger::{self, View, Workload};
-use crate::model::gpu_usage::{Hardware, Holding};
-use crate::model::scheduler::Schedule;
-use crate::model::settings::{Prices, Setting};
+use crate::ledger::{self, LedgerInput, View};
+use crate::model::gpu_usage::{GpuUsage, Holding};
+use crate::model::scheduler::SchedulerState;
+use crate::model::settings::{AccountingConfig, Prices};
 use crate::model::snapshot::Category::*;
 use crate::model::snapshot::{Amounts, By, Job, Rollup};
 use crate::util::codec;
 use crate::util::time::{DAY, Time};
 
-fn priced(workload: Workload) -> Vec<Job> {
+fn priced(workload: LedgerInput) -> Vec<Job> {
     let prices = ["3.6", "H100=7.2"].map(|text| text.parse().unwrap());
-    let setting = Arc::new(Setting { prices: Prices::new(prices, None), ..Setting::default() });
-    ledger::jobs(&Workload { setting, ..workload }, View::AsOfLastLine)
+    let setting = Arc::new(AccountingConfig {
+        prices: Prices::new(prices, None),
+        ..AccountingConfig::default()
+    });
+    ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine)
 }
 
 fn holding(from: f64, to: f64, gpus: f64, model: &str) -> Holding {
@@ -130,8 +133,8 @@ fn gpu_time_follows_shares_models_and_what_stayed_held() {
         holding(300.0, 945.0, 6.0, "A100"),
         holding(1005.0, 1900.0, 2.0, "H100"),
     ];
-    let hardware = Arc::new(Hardware { holdings, ..Hardware::default() });
-    let job = only(priced(Workload { hardware, ..example().workload() }));
+    let hardware = Arc::new(GpuUsage { holdings, ..GpuUsage::default() });
+    let job = only(priced(LedgerInput { hardware, ..example().workload() }));
     let spent = |job: &Job, from, to| {
         let part = part(job, from, to);
         (part.gpu_seconds.unwrap().total().round(), part.gpu_cost.unwrap(), part.energy_joules)
@@ -140,8 +143,8 @@ fn gpu_time_follows_shares_models_and_what_stayed_held() {
     assert_eq!(spent(&job, 935.0, 1105.0), (260.0, 0.46, None));
 
     let sizes = vec![(T0, 16), (T0 + 900.0, 0), (T0 + 1000.0, 32)];
-    let schedule = Arc::new(Schedule { sizes, ..Schedule::default() });
-    let job = only(priced(Workload { schedule, ..example().workload() }));
+    let schedule = Arc::new(SchedulerState { sizes, ..SchedulerState::default() });
+    let job = only(priced(LedgerInput { schedule, ..example().workload() }));
     assert_eq!(spent(&job, 890.0, 1010.0), (480.0, 0.48, None));
 }
 
@@ -155,8 +158,8 @@ fn adjacent_periods_add_up_to_the_whole() {
             let model = ["A100", "H100"][rng.usize(..2)];
             (index == 0 || rng.u8(..4) > 0).then(|| holding(from, from + stretch, gpus, model))
         });
-        let hardware = Arc::new(Hardware { holdings: holdings.collect(), ..Hardware::default() });
-        assert_parts_add_up(&only(priced(Workload { hardware, ..script.workload() })), &mut rng);
+        let hardware = Arc::new(GpuUsage { holdings: holdings.collect(), ..GpuUsage::default() });
+        assert_parts_add_up(&only(priced(LedgerInput { hardware, ..script.workload() })), &mut rng);
     }
 }
 
@@ -262,9 +265,9 @@ fn jobs_that_have_gone_into_a_base_whole_keep_their_periods_in_bounded_room() {
     assert!(codec::encode(&base.courses).len() < 64 * 1024);
 
     let gpus = Some((8, crate::model::snapshot::GpuSource::Flag));
-    let account = |workload: Workload| {
-        let setting = Arc::new(Setting { gpus, ..Setting::default() });
-        let jobs = ledger::jobs(&Workload { setting, ..workload }, View::AsOfLastLine);
+    let account = |workload: LedgerInput| {
+        let setting = Arc::new(AccountingConfig { gpus, ..AccountingConfig::default() });
+        let jobs = ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine);
         // A base keeps the prices that it was made with, which here are none.
         jobs.into_iter().map(|job| Job { gpu_costs: job.gpu_seconds, ..job })
     };

@@ -41,7 +41,7 @@ fn stalls(case: &Path) -> Vec<String> {
         });
         let view = View::Live { now, timed_out: false, timeout: DEFAULT_TIMEOUT };
         let job = ledger::jobs(
-            &crate::ledger::Workload::new(&JobKey::new("job"), sources.collect()),
+            &crate::ledger::LedgerInput::new(&JobKey::new("job"), sources.collect()),
             view,
         )
         .pop();

@@ -2,7 +2,7 @@
 
 use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, assert_times, only};
 use crate::ledger::View;
-use crate::model::digest::Basis;
+use crate::model::digest::TimeBasis;
 use crate::model::event::Reason;
 use crate::model::snapshot::Category::*;
 use crate::model::snapshot::{Job, Seconds, Status};
@@ -47,12 +47,12 @@ fn each_kind_of_stamp_gives_the_same_steps_and_says_what_it_rests_on() {
     let own = rewritten(&script, |_, text| Some(text.replace("now", "2026-03-01 10:00:00")));
     let none = rewritten(&script, |_, text| Some(without_own_stamp(text).to_owned()));
     for (job, basis) in
-        [(&kubectl, Basis::Runtime), (&own, Basis::Framework), (&none, Basis::Elapsed)]
+        [(&kubectl, TimeBasis::Runtime), (&own, TimeBasis::Framework), (&none, TimeBasis::Elapsed)]
     {
         assert_times(job, &[(Productive, 200.0)]);
         assert_eq!(
             (job.time_basis, job.training_start_time.is_some()),
-            (basis, basis != Basis::Elapsed)
+            (basis, basis != TimeBasis::Elapsed)
         );
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use crate::ledger::{self, DEFAULT_TIMEOUT, Source, View, Workload};
+use crate::ledger::{self, DEFAULT_TIMEOUT, LedgerInput, Source, View};
 use crate::model::job_key::JobKey;
 use crate::model::origin;
 use crate::model::snapshot::{Category, Job};
@@ -191,10 +191,10 @@ impl Script {
         only(self.jobs(View::AsOfLastLine))
     }
 
-    pub fn workload(&self) -> Workload {
+    pub fn workload(&self) -> LedgerInput {
         let read =
             |(path, log): (&String, &String)| source(&BUILT_IN, path, [log.as_bytes()].into_iter());
-        crate::ledger::Workload::new(&JobKey::new("gpt"), self.logs.iter().map(read).collect())
+        crate::ledger::LedgerInput::new(&JobKey::new("gpt"), self.logs.iter().map(read).collect())
     }
 
     /// As the agent sees it after `seconds` of silence.
@@ -230,7 +230,7 @@ pub fn account<'a>(
 ) -> Vec<Job> {
     let sources =
         logs.into_iter().map(|(path, log)| source(library, path, [log.as_bytes()].into_iter()));
-    ledger::jobs(&crate::ledger::Workload::new(&JobKey::new("gpt"), sources.collect()), view)
+    ledger::jobs(&crate::ledger::LedgerInput::new(&JobKey::new("gpt"), sources.collect()), view)
 }
 
 #[track_caller]

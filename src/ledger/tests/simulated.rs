@@ -220,7 +220,7 @@ fn neither_the_order_of_files_nor_the_cutting_of_reads_changes_the_result() {
         rng.shuffle(&mut sources);
         assert_eq!(
             only(ledger::jobs(
-                &crate::ledger::Workload::new(&JobKey::new("gpt"), sources),
+                &crate::ledger::LedgerInput::new(&JobKey::new("gpt"), sources),
                 View::AsOfLastLine
             )),
             script.job(),
@@ -274,7 +274,10 @@ fn damaged_logs_never_panic_and_their_timelines_have_no_gap_or_overlap() {
             source(&BUILT_IN, path, lines.iter().map(Vec::as_slice))
         };
         for job in ledger::jobs(
-            &crate::ledger::Workload::new(&JobKey::new("gpt"), logs.iter().map(damaged).collect()),
+            &crate::ledger::LedgerInput::new(
+                &JobKey::new("gpt"),
+                logs.iter().map(damaged).collect(),
+            ),
             View::AsOfLastLine,
         ) {
             assert!(

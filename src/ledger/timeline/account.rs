@@ -3,40 +3,40 @@
 use std::ops::RangeInclusive;
 
 use super::after_last_step::{self, Ending};
-use super::attempt_timeline::Plan;
-use super::resolved_attempt::{self, Chapter, find_unlogged_checkpoints};
+use super::attempt_timeline::TimelineInputs;
+use super::resolved_attempt::{self, ResolvedAttempt, find_unlogged_checkpoints};
 use super::{gpu_count, rollback, stall_deadline};
 use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::attempts::cause;
 use crate::ledger::attempts::track::Point;
 use crate::ledger::checkpoints::index::SaveIndex;
 use crate::ledger::checkpoints::restore::Restored;
-use crate::ledger::checkpoints::unlogged::SilentSaves;
+use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
 use crate::ledger::normalize::lookup::Positions;
-use crate::ledger::normalize::source_events::Evidence;
-use crate::ledger::totals::compacted::Past;
-use crate::ledger::totals::gpu_count::Size;
-use crate::ledger::{View, Workload};
+use crate::ledger::normalize::source_events::SourceEvents;
+use crate::ledger::totals::compacted::CompactedJob;
+use crate::ledger::totals::gpu_count::GpuCount;
+use crate::ledger::{LedgerInput, View};
 use crate::model::digest::Gap;
-use crate::model::event::Traits;
+use crate::model::event::ProfileFlags;
 use crate::model::scheduler::Outcome;
-use crate::model::snapshot::{Category, Segment, Status, Vigil};
+use crate::model::snapshot::{Category, Segment, StallDeadline, Status};
 use crate::util::time::Time;
 
 /// How long a live job that reached its last step is given to say that it has ended.
 const WINDING_UP: f64 = 60.0;
 
 pub struct Account<'a> {
-    pub workload: &'a Workload,
+    pub workload: &'a LedgerInput,
     /// Those that were identified, the most specific first.
-    pub profiles: Vec<&'a Traits>,
-    pub chapters: Vec<Chapter<'a>>,
+    pub profiles: Vec<&'a ProfileFlags>,
+    pub chapters: Vec<ResolvedAttempt<'a>>,
     pub timeline: Vec<Segment>,
     pub status: Status,
     /// Where the ledger stops.
     pub now: Time,
     /// What came before its chapters.
-    pub past: Option<&'a Past>,
+    pub past: Option<&'a CompactedJob>,
     /// The work in that past which rollbacks have reached.
     pub lost_in_past: f64,
     /// No earlier job has gone by its name.
@@ -44,15 +44,15 @@ pub struct Account<'a> {
     /// No later job has written to the same sources.
     pub is_last: bool,
     /// For each chapter.
-    pub sizes: Vec<Option<Size>>,
-    pub vigil: Option<Vigil>,
+    pub sizes: Vec<Option<GpuCount>>,
+    pub vigil: Option<StallDeadline>,
 }
 
 impl<'a> Account<'a> {
     /// Each once.
-    pub fn sources(&self) -> Vec<&'a Evidence<'a>> {
+    pub fn sources(&self) -> Vec<&'a SourceEvents<'a>> {
         let all = self.chapters.iter().flat_map(|chapter| chapter.attempt.sources.iter().copied());
-        let mut sources: Vec<&Evidence<'_>> = all.collect();
+        let mut sources: Vec<&SourceEvents<'_>> = all.collect();
         sources.sort_by_key(|each| &each.source.origin.id);
         sources.dedup_by_key(|each| &each.source.origin.id);
         sources
@@ -74,7 +74,7 @@ impl<'a> Account<'a> {
     pub fn gaps(&self) -> Vec<&'a Gap> {
         let life = self.lifetime();
         let is_open = self.is_last && self.status != Status::Succeeded;
-        let own = |source: &'a Evidence<'a>| {
+        let own = |source: &'a SourceEvents<'a>| {
             let begun = self.chapters.partition_point(|each| each.attempt.start <= source.span.1);
             let next = self.chapters.get(begun).map(|chapter| chapter.attempt.start);
             let until = next.unwrap_or(if is_open { f64::MAX } else { life.end() - 2e-3 });
@@ -97,15 +97,15 @@ impl<'a> Account<'a> {
 }
 
 pub fn of<'a>(
-    workload: &'a Workload,
+    workload: &'a LedgerInput,
     attempts: &'a [Attempt<'a>],
     view: View,
     is_last: bool,
-    past: Option<&'a Past>,
+    past: Option<&'a CompactedJob>,
 ) -> Account<'a> {
     let voices =
         attempts.iter().flat_map(|attempt| &attempt.sources).flat_map(|each| each.voices());
-    let mut profiles: Vec<&Traits> =
+    let mut profiles: Vec<&ProfileFlags> =
         voices.filter(|voice| voice.identified).map(|voice| &*voice.traits).collect();
     profiles.sort_by_key(|traits| std::cmp::Reverse((traits.priority, &traits.name)));
     profiles.dedup_by_key(|traits| &traits.name);
@@ -123,15 +123,16 @@ pub fn of<'a>(
 }
 
 fn with<'a>(
-    workload: &'a Workload,
+    workload: &'a LedgerInput,
     attempts: &'a [Attempt<'a>],
     view: View,
     is_last: bool,
-    past: Option<&'a Past>,
-    profiles: &[&'a Traits],
-    silent: Option<SilentSaves>,
+    past: Option<&'a CompactedJob>,
+    profiles: &[&'a ProfileFlags],
+    silent: Option<UnloggedCheckpoints>,
 ) -> Account<'a> {
-    let mut chapters = resolved_attempt::follow(attempts, silent, past.map(Past::last_checkpoint));
+    let mut chapters =
+        resolved_attempt::follow(attempts, silent, past.map(CompactedJob::last_checkpoint));
     // A log that is no longer read is not silent, so the job's clock stops at its last line.
     let view = match (view, attempts[attempts.len() - 1].abandoned()) {
         (View::Live { timed_out, timeout, .. }, Some((_, now))) => {
@@ -249,13 +250,13 @@ fn last_ending(
 }
 
 fn lay_out(
-    chapters: &mut [Chapter<'_>],
+    chapters: &mut [ResolvedAttempt<'_>],
     last: (Ending, Time),
     delay: f64,
     warmup_steps: f64,
     typical: [Option<f64>; 2],
 ) {
-    let is_own = |chapter: &&Chapter<'_>| chapter.layout.undisturbed.1 > 0.0;
+    let is_own = |chapter: &&ResolvedAttempt<'_>| chapter.layout.undisturbed.1 > 0.0;
     let mut fallback = chapters
         .iter()
         .filter(is_own)
@@ -278,7 +279,7 @@ fn lay_out(
         };
 
         let start = attempt.start.max(previous_end.unwrap_or(f64::MIN));
-        let plan = Plan {
+        let plan = TimelineInputs {
             index,
             start,
             earliest: previous_end.unwrap_or(attempt.earliest),

@@ -1,7 +1,7 @@
 //! The time after an attempt's last step, which depends on how the attempt ends (rules 7 and 9).
 
-use super::attempt_timeline::{Layout, Plan};
-use super::step_baseline::Usual;
+use super::attempt_timeline::{AttemptTimeline, TimelineInputs};
+use super::step_baseline::StepBaseline;
 use crate::model::snapshot::Category;
 use crate::util::time::Time;
 
@@ -16,14 +16,21 @@ pub enum Ending {
 }
 
 /// Lays out the rest of the attempt, up to `end`. Its latest reports may be `delay` seconds away.
-pub fn lay_out(plan: &Plan<'_>, layout: &mut Layout, ending: Ending, end: Time, delay: f64) {
+pub fn lay_out(
+    plan: &TimelineInputs<'_>,
+    layout: &mut AttemptTimeline,
+    ending: Ending,
+    end: Time,
+    delay: f64,
+) {
     let pauses = plan.pauses.iter().enumerate().skip(layout.next_pause);
     if plan.track.is_none() && layout.segments.is_empty() {
         pauses.for_each(|(index, pause)| plan.lay_out_opening_pause(layout, index, pause, end));
         layout.idle(plan.opening(), end);
         return;
     }
-    let usual = layout.usual.unwrap_or(Usual { step_time: 0.0, deviation: 0.0, intervals: 0.0 });
+    let usual =
+        layout.usual.unwrap_or(StepBaseline { step_time: 0.0, deviation: 0.0, intervals: 0.0 });
     // With no reports at all, saves are all there is to go by.
     let stride = plan.track.map_or_else(
         || layout.segments.iter().map(|part| part.steps.1 - part.steps.0).fold(1.0, f64::max),
@@ -119,7 +126,7 @@ pub fn lay_out(plan: &Plan<'_>, layout: &mut Layout, ending: Ending, end: Time, 
 }
 
 /// Credits at most `time` before `until` to steps that came after the last report.
-fn finish_steps(plan: &Plan<'_>, layout: &mut Layout, until: Time, time: f64) {
+fn finish_steps(plan: &TimelineInputs<'_>, layout: &mut AttemptTimeline, until: Time, time: f64) {
     let time = time.max(plan.vouched_for(layout.cursor, until.max(layout.cursor)));
     layout.idle(Category::Productive, until.min(layout.cursor + time));
 }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::step_baseline::{Pace, Timing, Usual};
+use super::step_baseline::{Pace, StepBaseline, Timing};
 use crate::ledger::attempts::track::{Point, Stretch, Track};
 use crate::ledger::checkpoints::pause::Pause;
 use crate::ledger::normalize::lookup::Positions;
@@ -11,7 +11,7 @@ use crate::model::snapshot::{Category, Segment};
 use crate::util::time::Time;
 
 /// An attempt, ready to be laid out.
-pub struct Plan<'a> {
+pub struct TimelineInputs<'a> {
     pub index: usize,
     pub start: Time,
     /// How far back its first steps may reach, where its log starts with a report.
@@ -31,11 +31,11 @@ pub struct Plan<'a> {
     /// What the job's evaluations and saves usually cost.
     pub typical: [Option<f64>; 2],
     /// The pace of other attempts, for one too short to have its own.
-    pub fallback: Option<Usual>,
+    pub fallback: Option<StepBaseline>,
 }
 
 #[derive(Default)]
-pub struct Layout {
+pub struct AttemptTimeline {
     pub segments: Vec<Segment>,
     /// What each pause cost, and when it stopped blocking.
     pub costs: Vec<f64>,
@@ -44,7 +44,7 @@ pub struct Layout {
     pub oddities: Vec<(Stretch, f64)>,
     /// The time and the steps of undisturbed stretches.
     pub undisturbed: (f64, f64),
-    pub usual: Option<Usual>,
+    pub usual: Option<StepBaseline>,
     pub last_step_at: Option<Time>,
     /// For a running attempt: since when it has been silent, and how much silence is no stall.
     pub patience: Option<(Time, f64)>,
@@ -56,7 +56,7 @@ pub struct Layout {
     pub next_pause: usize,
 }
 
-impl Layout {
+impl AttemptTimeline {
     /// Gives the time from the cursor to `until` to a category. `step` is done by then.
     pub fn charge(&mut self, category: Category, until: Time, step: f64) {
         if until > self.cursor {
@@ -85,7 +85,7 @@ impl Layout {
     }
 }
 
-impl Plan<'_> {
+impl TimelineInputs<'_> {
     pub fn opening(&self) -> Category {
         if self.index == 0 { Category::Startup } else { Category::Resume }
     }
@@ -114,16 +114,16 @@ impl Plan<'_> {
     }
 
     /// `proven` is a step past the last report that a later restore shows was done, and by when.
-    pub fn lay_out(&self, proven: Option<Point>) -> Layout {
+    pub fn lay_out(&self, proven: Option<Point>) -> AttemptTimeline {
         let (costs, pause_ends) =
             (vec![0.0; self.pauses.len()], self.pauses.iter().map(|pause| pause.seen).collect());
-        let mut layout = Layout {
+        let mut layout = AttemptTimeline {
             costs,
             pause_ends,
             attempt: self.index,
             cursor: self.start,
             step: self.base,
-            ..Layout::default()
+            ..AttemptTimeline::default()
         };
         let mut stretches = self.track.map_or_else(Vec::new, |track| track.stretches.clone());
         let reported = self.pace(&stretches);
@@ -153,7 +153,7 @@ impl Plan<'_> {
     }
 
     /// Steps that no line reported, but that a save, an evaluation or a restore proves done.
-    fn proofs(&self, usual: Option<Usual>, proven: Option<Point>) -> Vec<Point> {
+    fn proofs(&self, usual: Option<StepBaseline>, proven: Option<Point>) -> Vec<Point> {
         let mut last = self.track.map_or(Point { step: self.base, at: f64::MIN }, Track::last);
         let (mut points, mut paused) = (Vec::new(), 0.0);
         let due = |last: Point, step: f64, paused: f64| {
@@ -244,7 +244,12 @@ impl Plan<'_> {
     }
 
     /// Start-up, and the steps of the first report at their usual time (rule 3).
-    fn lay_out_head(&self, layout: &mut Layout, first: Point, usual: Option<Usual>) {
+    fn lay_out_head(
+        &self,
+        layout: &mut AttemptTimeline,
+        first: Point,
+        usual: Option<StepBaseline>,
+    ) {
         let base = self.base.min(first.step - 1.0);
         let pauses = self.pauses_in(base + 0.5, first.step);
         let paused: f64 =
@@ -275,7 +280,7 @@ impl Plan<'_> {
     /// A pause before any step is told from start-up only by its own lines.
     pub fn lay_out_opening_pause(
         &self,
-        layout: &mut Layout,
+        layout: &mut AttemptTimeline,
         index: usize,
         pause: &Pause,
         limit: Time,
@@ -289,7 +294,7 @@ impl Plan<'_> {
     /// Lays a stretch's steps, its pauses and the `rest` of its time end to end.
     pub fn place(
         &self,
-        layout: &mut Layout,
+        layout: &mut AttemptTimeline,
         stretch: &Stretch,
         pauses: Range<usize>,
         costs: &[f64],

@@ -1,14 +1,14 @@
 //! Judges the time by which a stretch exceeds its steps: a pause, a stall, or chance (rules 5 and 6).
 
-use super::attempt_timeline::{Layout, Plan};
-use super::step_baseline::{Timing, Usual};
+use super::attempt_timeline::{AttemptTimeline, TimelineInputs};
+use super::step_baseline::{StepBaseline, Timing};
 use crate::ledger::attempts::track::Stretch;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::model::snapshot::Category;
 
-impl Plan<'_> {
+impl TimelineInputs<'_> {
     /// None of its intervals stood out, so none can hide a long pause.
-    pub fn lay_out_steady(&self, layout: &mut Layout, stretch: &Stretch) {
+    pub fn lay_out_steady(&self, layout: &mut AttemptTimeline, stretch: &Stretch) {
         let pauses = self.pauses_in(stretch.from.step, stretch.to.step);
         let (step_time, interval) =
             (stretch.length() / stretch.steps(), stretch.length() / stretch.intervals);
@@ -27,11 +27,17 @@ impl Plan<'_> {
     }
 
     /// Shares a stretch's excess among its pauses, and judges what is left (rules 5 and 6).
-    pub fn lay_out_odd(&self, layout: &mut Layout, timing: &Timing, usual: Option<Usual>) {
+    pub fn lay_out_odd(
+        &self,
+        layout: &mut AttemptTimeline,
+        timing: &Timing,
+        usual: Option<StepBaseline>,
+    ) {
         let stretch = &timing.stretch;
         let pauses = self.pauses_in(stretch.from.step, stretch.to.step);
         let own_pace = stretch.length() / stretch.steps();
-        let usual = usual.unwrap_or(Usual { step_time: own_pace, deviation: 0.0, intervals: 0.0 });
+        let usual =
+            usual.unwrap_or(StepBaseline { step_time: own_pace, deviation: 0.0, intervals: 0.0 });
         let (stride, resolution) = (stretch.steps() / stretch.intervals, self.resolution());
         let noise = usual.noise(stride, resolution) * stretch.intervals.sqrt();
         let threshold = usual.stall_threshold(stride, resolution) * stretch.intervals.sqrt();

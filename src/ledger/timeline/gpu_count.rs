@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
-use crate::ledger::Workload;
+use crate::ledger::LedgerInput;
 use crate::ledger::attempts::attempt::Attempt;
-use crate::ledger::totals::gpu_count::Size;
+use crate::ledger::totals::gpu_count::GpuCount;
 use crate::model::snapshot::GpuSource;
 use crate::util::statistics::median;
 use crate::util::time::Time;
@@ -10,12 +10,12 @@ use crate::util::time::Time;
 /// For each attempt. One that shows nothing is as large as the one before it, or else the one after.
 pub fn sizes(
     attempts: &[Attempt<'_>],
-    workload: &Workload,
-    settled: Option<&Size>,
+    workload: &LedgerInput,
+    settled: Option<&GpuCount>,
     now: Time,
-) -> Vec<Option<Size>> {
+) -> Vec<Option<GpuCount>> {
     let ends = attempts.iter().skip(1).map(|next| next.start).chain([f64::MAX]);
-    let mut sizes: Vec<Option<Size>> = attempts
+    let mut sizes: Vec<Option<GpuCount>> = attempts
         .iter()
         .zip(ends)
         .map(|(attempt, next)| size(attempt, next, workload, now))
@@ -38,7 +38,12 @@ pub fn sizes(
     sizes
 }
 
-pub fn size(attempt: &Attempt<'_>, next: Time, workload: &Workload, now: Time) -> Option<Size> {
+pub fn size(
+    attempt: &Attempt<'_>,
+    next: Time,
+    workload: &LedgerInput,
+    now: Time,
+) -> Option<GpuCount> {
     let end = if next == f64::MAX && attempt.cause.is_none() { now } else { attempt.end };
     let overlaps =
         workload.hardware.holdings.iter().map(|own| (own, own.overlap(attempt.start, end)));
@@ -72,7 +77,7 @@ pub fn size(attempt: &Attempt<'_>, next: Time, workload: &Workload, now: Time) -
     ];
     let (gpus, source) = known.into_iter().flatten().next()?;
     let is_partial = source == GpuSource::Node && lacks_some;
-    Some(Size { gpus, source, model, is_shared, is_partial })
+    Some(GpuCount { gpus, source, model, is_shared, is_partial })
 }
 
 /// By those of its pods whose logs are known.

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::attempt_timeline::Layout;
+use super::attempt_timeline::AttemptTimeline;
 use crate::ledger::attempts::attempt::{Attempt, Cause};
 use crate::ledger::attempts::track::Track;
 use crate::ledger::checkpoints::index::{Location, SaveIndex};
 use crate::ledger::checkpoints::pause::{self, Pause};
 use crate::ledger::checkpoints::restore::{self, Past, Proof, Restored};
-use crate::ledger::checkpoints::unlogged::SilentSaves;
+use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
 /// An attempt, as the job's history explains it.
-pub struct Chapter<'a> {
+pub struct ResolvedAttempt<'a> {
     pub attempt: &'a Attempt<'a>,
     pub track: Option<Track>,
     pub pauses: Vec<Pause>,
@@ -21,14 +21,14 @@ pub struct Chapter<'a> {
     pub restored: Option<Restored>,
     /// Where the next attempt would go on if nothing said otherwise.
     pub safe: Restored,
-    pub layout: Layout,
+    pub layout: AttemptTimeline,
     pub start: Time,
     pub rollback: Option<Rollback>,
     /// Of that rollback, with what the GPUs say of it.
     pub cause: Option<Cause>,
 }
 
-impl Chapter<'_> {
+impl ResolvedAttempt<'_> {
     /// The last step done before it. From scratch that is 0, or -1 where step 0 is yet to come.
     pub fn base(&self) -> f64 {
         match &self.restored {
@@ -48,9 +48,9 @@ impl Chapter<'_> {
 /// `settled` is the last checkpoint before them all.
 pub fn follow<'a>(
     attempts: &'a [Attempt<'a>],
-    silent: Option<SilentSaves>,
+    silent: Option<UnloggedCheckpoints>,
     settled: Option<Restored>,
-) -> Vec<Chapter<'a>> {
+) -> Vec<ResolvedAttempt<'a>> {
     let tracks = || attempts.iter().filter_map(|attempt| attempt.track.as_ref());
     let numbered = tracks().any(|track| track.numbered) || tracks().next().is_none();
     let epochs_per_report = tracks()
@@ -67,7 +67,7 @@ pub fn follow<'a>(
         .max_by_key(|track| track.reports)
         .map(|track| track.stride);
 
-    let mut chapters: Vec<Chapter<'a>> = Vec::new();
+    let mut chapters: Vec<ResolvedAttempt<'a>> = Vec::new();
     let mut saves = SaveIndex::default();
     let mut last_reported = 0.0;
     for attempt in attempts {
@@ -120,8 +120,9 @@ pub fn follow<'a>(
             .map(|save| Restored::at_save(save, Proof::Assumed))
             .or(restored.clone().filter(|own| !is_cut || own.proof == Proof::Logged))
             .unwrap_or(assumed);
-        let (safe, layout) = (Restored { proof: Proof::Assumed, ..safe }, Layout::default());
-        chapters.push(Chapter {
+        let (safe, layout) =
+            (Restored { proof: Proof::Assumed, ..safe }, AttemptTimeline::default());
+        chapters.push(ResolvedAttempt {
             attempt,
             track,
             pauses,
@@ -137,7 +138,7 @@ pub fn follow<'a>(
 }
 
 /// Fills in what one save's lines leave open with what the job's other saves show.
-pub fn learn_from_other_saves(chapters: &mut [Chapter<'_>]) {
+pub fn learn_from_other_saves(chapters: &mut [ResolvedAttempt<'_>]) {
     // Between two sparse reports, a save looks blocking whether it is or not.
     let in_background = followed_pauses(chapters).any(|(pause, cost)| pause.let_go_silently(cost));
     // With a save in every interval, none shows an excess. The one before the end marker is timed.
@@ -165,7 +166,9 @@ pub fn learn_from_other_saves(chapters: &mut [Chapter<'_>]) {
 }
 
 /// The pauses that steps followed, with their costs. The others may have been cut short.
-fn followed_pauses<'a>(chapters: &'a [Chapter<'_>]) -> impl Iterator<Item = (&'a Pause, f64)> {
+fn followed_pauses<'a>(
+    chapters: &'a [ResolvedAttempt<'_>],
+) -> impl Iterator<Item = (&'a Pause, f64)> {
     chapters.iter().flat_map(|chapter| {
         chapter
             .pauses
@@ -175,7 +178,7 @@ fn followed_pauses<'a>(chapters: &'a [Chapter<'_>]) -> impl Iterator<Item = (&'a
     })
 }
 
-pub fn typical_cost(chapters: &[Chapter<'_>], is_save: bool) -> Option<f64> {
+pub fn typical_cost(chapters: &[ResolvedAttempt<'_>], is_save: bool) -> Option<f64> {
     median(
         followed_pauses(chapters)
             .filter(|(pause, cost)| pause.is_save == is_save && *cost > 0.0)
@@ -205,9 +208,11 @@ impl Rollback {
     }
 }
 
-pub fn find_unlogged_checkpoints<'a>(chapters: &'a [Chapter<'_>]) -> Option<SilentSaves> {
-    let own = |chapter: &'a Chapter<'_>| {
+pub fn find_unlogged_checkpoints<'a>(
+    chapters: &'a [ResolvedAttempt<'_>],
+) -> Option<UnloggedCheckpoints> {
+    let own = |chapter: &'a ResolvedAttempt<'_>| {
         Some((chapter.track.as_ref()?, chapter.layout.oddities.as_slice()))
     };
-    SilentSaves::find(&chapters.iter().filter_map(own).collect::<Vec<_>>())
+    UnloggedCheckpoints::find(&chapters.iter().filter_map(own).collect::<Vec<_>>())
 }

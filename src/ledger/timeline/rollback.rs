@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::resolved_attempt::{Chapter, Rollback, find_save};
+use super::resolved_attempt::{ResolvedAttempt, Rollback, find_save};
 use crate::ledger::checkpoints::index::SaveIndex;
 use crate::ledger::normalize::lookup::Positions;
-use crate::ledger::totals::compacted::Past;
+use crate::ledger::totals::compacted::CompactedJob;
 use crate::model::snapshot::{Category, Segment};
 use crate::util::time::Time;
 
 /// Joins the attempts into one timeline, and notes on each that died what it lost.
 /// Also returns the work lost in the `past`.
 pub fn apply(
-    chapters: &mut [Chapter<'_>],
+    chapters: &mut [ResolvedAttempt<'_>],
     last_died: bool,
     now: Time,
-    past: Option<&Past>,
+    past: Option<&CompactedJob>,
 ) -> (Vec<Segment>, f64) {
     let mut history = History::default();
     let first = &chapters[0].layout;
@@ -184,7 +184,7 @@ impl History {
     }
 
     /// The timeline in order. Each rollback is told what it lost.
-    fn finish(mut self, chapters: &mut [Chapter<'_>]) -> Vec<Segment> {
+    fn finish(mut self, chapters: &mut [ResolvedAttempt<'_>]) -> Vec<Segment> {
         self.segments.sort_by(|a, b| a.0.start.total_cmp(&b.0.start));
         let mut timeline: Vec<Segment> = Vec::new();
         for (segment, lost_by) in self.segments {

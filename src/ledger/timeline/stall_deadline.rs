@@ -1,11 +1,11 @@
 //! How long a running job may go without a sign of progress before it is stalled.
 
-use super::resolved_attempt::{Chapter, find_unlogged_checkpoints, typical_cost};
+use super::resolved_attempt::{ResolvedAttempt, find_unlogged_checkpoints, typical_cost};
 use crate::ledger::checkpoints::pause::Pause;
-use crate::model::digest::Basis;
-use crate::model::event::Traits;
+use crate::model::digest::TimeBasis;
+use crate::model::event::ProfileFlags;
 use crate::model::settings::Deadlines;
-use crate::model::snapshot::Vigil;
+use crate::model::snapshot::StallDeadline;
 use crate::util::time::Time;
 
 /// A job is `Stalled` this long after its silence has become a stall.
@@ -16,10 +16,14 @@ const BAR_GRACE: f64 = 25.0;
 const LENIENCE: f64 = 3.0;
 
 /// `None` where silence shows nothing.
-pub fn of(chapters: &[Chapter<'_>], profiles: &[&Traits], deadlines: &Deadlines) -> Option<Vigil> {
+pub fn of(
+    chapters: &[ResolvedAttempt<'_>],
+    profiles: &[&ProfileFlags],
+    deadlines: &Deadlines,
+) -> Option<StallDeadline> {
     let chapter = chapters.last()?;
     let (attempt, layout) = (chapter.attempt, &chapter.layout);
-    let by_deadline = |since: Time, deadline: f64, what: &str| Vigil {
+    let by_deadline = |since: Time, deadline: f64, what: &str| StallDeadline {
         since,
         due: since + deadline,
         evidence: format!("{what} has outlasted its deadline of {deadline:.0} s."),
@@ -33,14 +37,14 @@ pub fn of(chapters: &[Chapter<'_>], profiles: &[&Traits], deadlines: &Deadlines)
             _ => by_deadline(attempt.start, deadlines.restore, "The restore"),
         };
         let is_runtimes =
-            attempt.sources.iter().any(|each| each.source.digest.basis == Basis::Runtime);
+            attempt.sources.iter().any(|each| each.source.digest.basis == TimeBasis::Runtime);
         let may_draw = is_runtimes
             && attempt.loop_began().is_some()
             && profiles.iter().any(|own| own.draws_bars);
         let is_withheld = may_draw
             || profiles.first().is_some_and(|own| own.silent_steps)
             || layout.last_step_at.is_some();
-        return Some(Vigil {
+        return Some(StallDeadline {
             due: if is_withheld { f64::MAX } else { vigil.due },
             is_withheld,
             ..vigil
@@ -66,7 +70,7 @@ pub fn of(chapters: &[Chapter<'_>], profiles: &[&Traits], deadlines: &Deadlines)
             deadline(pause.is_save),
             if pause.is_save { "A save" } else { "An evaluation" },
         );
-        return Some(Vigil { due: vigil.due + track.lag, ..vigil });
+        return Some(StallDeadline { due: vigil.due + track.lag, ..vigil });
     }
 
     let (since, patience) = layout.patience?;
@@ -102,7 +106,7 @@ pub fn of(chapters: &[Chapter<'_>], profiles: &[&Traits], deadlines: &Deadlines)
     } else {
         "the last report".to_owned()
     };
-    Some(Vigil {
+    Some(StallDeadline {
         since,
         due: since + patience + pausing + unlearnt + grace,
         evidence: format!(
@@ -114,7 +118,12 @@ pub fn of(chapters: &[Chapter<'_>], profiles: &[&Traits], deadlines: &Deadlines)
 
 /// Whether a pause that prints nothing as it begins has been coming at a period that falls on the
 /// steps after `step`.
-fn is_silent_pause_due(chapters: &[Chapter<'_>], is_save: bool, step: f64, stride: f64) -> bool {
+fn is_silent_pause_due(
+    chapters: &[ResolvedAttempt<'_>],
+    is_save: bool,
+    step: f64,
+    stride: f64,
+) -> bool {
     let all = chapters.iter().flat_map(|chapter| &chapter.pauses).rev();
     let own = all.filter(|pause| pause.is_save == is_save);
     let mut steps = own.take_while(|pause| pause.start.is_none()).filter_map(Pause::saved_step);

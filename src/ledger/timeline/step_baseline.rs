@@ -9,7 +9,7 @@ const WINDOW: f64 = 24.0;
 const REACH: usize = 200;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Usual {
+pub struct StepBaseline {
     pub step_time: f64,
     /// The median seconds by which an interval misses it.
     pub deviation: f64,
@@ -17,7 +17,7 @@ pub struct Usual {
     pub intervals: f64,
 }
 
-impl Usual {
+impl StepBaseline {
     /// Whether it rests on enough intervals for one odd one not to sway it.
     pub fn is_sound(&self) -> bool {
         self.intervals >= 3.0
@@ -58,12 +58,12 @@ pub struct Pace {
     /// A bound on the step time from other evidence than intervals.
     pub at_most: Option<f64>,
     /// That of other attempts, for one too short to have its own.
-    pub fallback: Option<Usual>,
+    pub fallback: Option<StepBaseline>,
 }
 
 impl Pace {
     /// Around the stretch at `index`, which itself has no say unless there is no other.
-    pub fn around(&self, index: usize) -> Option<Usual> {
+    pub fn around(&self, index: usize) -> Option<StepBaseline> {
         let (before, after) = (
             &self.timings[..index.min(self.timings.len())],
             self.timings.get(index + 1..).unwrap_or_default(),
@@ -86,34 +86,37 @@ impl Pace {
         self.best(with(false), || with(true).or_else(alone))
     }
 
-    pub fn at_start(&self) -> Option<Usual> {
+    pub fn at_start(&self) -> Option<StepBaseline> {
         let with = |disturbed_too: bool| self.usual(&samples(self.timings.iter(), disturbed_too));
         self.best(with(false), || with(true))
     }
 
     fn best(
         &self,
-        undisturbed: Option<Usual>,
-        any: impl FnOnce() -> Option<Usual>,
-    ) -> Option<Usual> {
-        let bound =
-            self.at_most.map(|step_time| Usual { step_time, deviation: 0.0, intervals: 1.0 });
+        undisturbed: Option<StepBaseline>,
+        any: impl FnOnce() -> Option<StepBaseline>,
+    ) -> Option<StepBaseline> {
+        let bound = self.at_most.map(|step_time| StepBaseline {
+            step_time,
+            deviation: 0.0,
+            intervals: 1.0,
+        });
         // Where every interval holds a pause, part of which may be unknown, it can only be too long.
         let shortest = || match (any(), bound) {
             (Some(any), Some(bound)) => {
-                Some(Usual { step_time: any.step_time.min(bound.step_time), ..any })
+                Some(StepBaseline { step_time: any.step_time.min(bound.step_time), ..any })
             }
             (any, bound) => any.or(self.fallback).or(bound),
         };
         undisturbed
-            .filter(Usual::is_sound)
-            .or(self.fallback.filter(Usual::is_sound))
+            .filter(StepBaseline::is_sound)
+            .or(self.fallback.filter(StepBaseline::is_sound))
             .or(undisturbed)
             .or_else(shortest)
     }
 
     /// Time over steps, across the samples that lie near their median.
-    fn usual(&self, samples: &[Sample]) -> Option<Usual> {
+    fn usual(&self, samples: &[Sample]) -> Option<StepBaseline> {
         let middle =
             median(samples.iter().map(|sample| (sample.step_time, sample.weight * sample.steps)))?;
         let miss = |sample: &Sample| {
@@ -128,14 +131,14 @@ impl Pace {
                 steps + sample.steps * sample.weight,
             )
         });
-        Some(Usual {
+        Some(StepBaseline {
             step_time: time / steps,
             deviation,
             intervals: samples.iter().map(|sample| sample.weight).sum(),
         })
     }
 
-    pub fn at_end(&self) -> Option<Usual> {
+    pub fn at_end(&self) -> Option<StepBaseline> {
         self.around(self.timings.len())
     }
 }

@@ -10,39 +10,39 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint_cost::Save;
-use super::gpu_count::Size;
+use super::gpu_count::GpuCount;
 use super::mean::Mean;
 use super::sums::Sums;
 use crate::ledger::Source;
 use crate::ledger::checkpoints::restore::{Proof, Restored};
 use crate::ledger::normalize::epochs::Carried;
 use crate::model::redact::{Form, Gate, HoldsLogText, redact_optional};
-use crate::model::snapshot::coarse_timeline::{Course, Slice};
-use crate::model::snapshot::{Instant, Job};
+use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice};
+use crate::model::snapshot::{Job, Timestamp};
 use crate::util::time::Time;
 
 /// A log may name any number of failed nodes, values and phases. A base keeps this many of each.
-const MOST_NAMES: usize = 1024;
+const MAX_NAMES: usize = 1024;
 /// The nodes that a job has run on. The largest clusters have fewer.
-const MOST_NODES: usize = 32 * 1024;
+const MAX_NODES: usize = 32 * 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Base {
-    pub past: Past,
+pub struct CompactedHistory {
+    pub past: CompactedJob,
     /// The ids of the sources of the attempt that the cut goes through.
     pub alive: Vec<String>,
     pub epochs: Carried,
     /// The jobs that were over before it.
     pub finished: Vec<Job>,
     /// Their coarse timelines, by id.
-    pub courses: BTreeMap<String, Arc<Course>>,
+    pub courses: BTreeMap<String, Arc<CoarseTimeline>>,
 }
 
 /// Of the job that the cut goes through.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Past {
+pub struct CompactedJob {
     pub cut: Time,
     pub start: Time,
     pub is_inner: bool,
@@ -56,7 +56,7 @@ pub struct Past {
     /// The step of its last checkpoint, and the number that the log gave it.
     pub checkpoint: (f64, Option<u64>),
     pub last_step: Option<u64>,
-    pub size: Option<Size>,
+    pub size: Option<GpuCount>,
     /// Its last few.
     pub saves: Vec<Save>,
     pub timeline: Vec<Slice>,
@@ -65,7 +65,7 @@ pub struct Past {
     pub job: Job,
 }
 
-impl Base {
+impl CompactedHistory {
     pub fn cut(&self) -> Time {
         self.past.cut
     }
@@ -109,7 +109,7 @@ impl Base {
     }
 }
 
-impl HoldsLogText for Base {
+impl HoldsLogText for CompactedHistory {
     fn redact(&mut self, gate: &dyn Gate) {
         self.finished.iter_mut().chain([&mut self.past.job]).for_each(|job| job.redact(gate));
         // Tallies are left as they are, since only profiles name them.
@@ -122,21 +122,21 @@ impl HoldsLogText for Base {
     }
 }
 
-impl Past {
+impl CompactedJob {
     /// Keeps the base small however many names the log holds. Counts of interruptions stay whole.
     pub fn limit_names(&mut self) {
         let blames = &mut self.sums.blames;
         let mut named: Vec<_> = blames.keys().filter(|(_, node)| node.is_some()).cloned().collect();
         named.sort_by(|a, b| blames[b].total_cmp(&blames[a]));
-        for rare in named.into_iter().skip(MOST_NAMES) {
+        for rare in named.into_iter().skip(MAX_NAMES) {
             let count = blames.remove(&rare).unwrap_or(0.0);
             *blames.entry((rare.0, None)).or_default() += count;
         }
-        self.sums.phases.truncate(MOST_NAMES);
-        while self.job.metrics.len() > MOST_NAMES {
+        self.sums.phases.truncate(MAX_NAMES);
+        while self.job.metrics.len() > MAX_NAMES {
             self.job.metrics.pop_last();
         }
-        self.job.nodes.truncate(MOST_NODES);
+        self.job.nodes.truncate(MAX_NODES);
         // These are worked out again from the sums.
         (self.job.causes, self.job.phases) = Default::default();
     }
@@ -167,7 +167,7 @@ impl Past {
             let save = past.checkpoints.iter().rfind(|save| save.step == each.checkpoint_step);
             each.t_checkpoint = each.t_checkpoint.or(save.and_then(|save| save.timestamp));
         }
-        let is_later = |at: Option<Instant>| at.is_none_or(|at| at.0 >= self.cut);
+        let is_later = |at: Option<Timestamp>| at.is_none_or(|at| at.0 >= self.cut);
         job.checkpoints.retain(|each| is_later(each.timestamp));
         job.checkpoints.splice(..0, past.checkpoints);
         job.restores.splice(..0, past.restores);

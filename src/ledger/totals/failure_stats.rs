@@ -7,7 +7,7 @@ use super::mean::Mean;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Record {
+pub struct FailureStats {
     /// The time on steps in which a random failure would have been counted.
     pub exposure: f64,
     /// The lives of the attempts that such a failure ended, and the sum of their squares.
@@ -26,7 +26,7 @@ pub struct Record {
     pub survived: Histogram,
 }
 
-impl Record {
+impl FailureStats {
     pub fn add_all(&mut self, other: &Self, sign: f64) {
         self.exposure += sign * other.exposure;
         self.squared_lives += sign * other.squared_lives;

@@ -4,7 +4,7 @@ use crate::model::snapshot::GpuSource;
 
 /// What an attempt ran on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Size {
+pub struct GpuCount {
     pub gpus: f64,
     pub source: GpuSource,
     /// Empty if unknown.

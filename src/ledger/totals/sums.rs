@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::failure_stats::Record;
+use super::failure_stats::FailureStats;
 use super::mean::Mean;
 use crate::model::digest::PhaseTotals;
 use crate::model::event::Reason;
@@ -31,7 +31,7 @@ pub struct Sums {
     pub blames: BTreeMap<(Reason, Option<String>), f64>,
     pub tallies: BTreeMap<String, f64>,
     pub phases: Vec<PhaseTotals>,
-    pub record: Record,
+    pub record: FailureStats,
 }
 
 impl Sums {

@@ -1,7 +1,7 @@
 //! What the ledger takes for granted of a digest, checked for one that no reader here has built.
 
 use super::Digest;
-use super::steps::Run;
+use super::steps::StepSeries;
 
 /// Beyond any step, count or time that a reader takes, and far from overflow.
 const LARGEST: f64 = 1e17;
@@ -32,11 +32,11 @@ impl Digest {
         });
         self.points_within_itself()
             && pairs.chain(gaps).chain(marks).chain(phases).all(is_modest)
-            && self.runs.iter().all(Run::is_sound)
+            && self.runs.iter().all(StepSeries::is_sound)
     }
 }
 
-impl Run {
+impl StepSeries {
     fn is_sound(&self) -> bool {
         let steps = self.knots.iter().map(|knot| knot.step);
         let cycle = self.cycle.unwrap_or_default();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Failure, Mark, Voice, What};
-use crate::model::event::{Confirmed, Reason, Role, Traits};
+use super::{Digest, EventKind, Failure, LifecycleEvent, ProfileMatch};
+use crate::model::event::{Confirmed, ProfileFlags, Reason, Role};
 use crate::util::time::Time;
 
 /// The name of the voice that tells of it.
@@ -59,7 +59,7 @@ impl Digest {
 
     pub fn reword_exit(&mut self, failure: Failure) {
         if let Some(index) = self.exit_index() {
-            self.marks[index].what = What::Failure(failure);
+            self.marks[index].what = EventKind::Failure(failure);
         }
     }
 
@@ -70,9 +70,10 @@ impl Digest {
 
     fn add_mark(&mut self, voice: &str, at: Time, failure: Failure) {
         let name = voice.to_owned();
-        let traits = Traits { family: name.clone(), name, fragment: true, ..Traits::default() };
-        self.marks.push(Mark {
-            what: What::Failure(failure),
+        let traits =
+            ProfileFlags { family: name.clone(), name, fragment: true, ..ProfileFlags::default() };
+        self.marks.push(LifecycleEvent {
+            what: EventKind::Failure(failure),
             voice: self.voices.len(),
             rule: 0,
             at,
@@ -87,6 +88,6 @@ impl Digest {
             path: None,
             values: Vec::new(),
         });
-        self.voices.push(Voice { traits: Arc::new(traits), ..Voice::default() });
+        self.voices.push(ProfileMatch { traits: Arc::new(traits), ..ProfileMatch::default() });
     }
 }

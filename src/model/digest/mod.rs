@@ -15,12 +15,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{Confirmed, Reason, Role, Traits};
+use super::event::{Confirmed, ProfileFlags, Reason, Role};
 use crate::util::time::Time;
 pub use exit::Exit;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
 pub use sample::Sample;
-pub use steps::{Bar, Cycle, Knot, Lane, Run};
+pub use steps::{Bar, Cycle, Lane, StepPoint, StepSeries};
 pub use weight::newest_beyond;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,13 +28,13 @@ pub use weight::newest_beyond;
 pub struct Digest {
     /// Bytes read. Of two digests of one source, the one that got further holds the other.
     pub position: u64,
-    pub basis: Basis,
+    pub basis: TimeBasis,
     /// The times of the first and the last line, matched or not.
     pub span: Option<(Time, Time)>,
     /// The profiles that gave events. Marks and runs point into this list.
-    pub voices: Vec<Voice>,
-    pub runs: Vec<Run>,
-    pub marks: Vec<Mark>,
+    pub voices: Vec<ProfileMatch>,
+    pub runs: Vec<StepSeries>,
+    pub marks: Vec<LifecycleEvent>,
     /// Gaps between lines shortly before something started anew.
     pub silences: Vec<(Time, Time)>,
     pub gaps: Vec<Gap>,
@@ -110,7 +110,7 @@ impl Loss {
 /// What a source's times rest on, weakest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Basis {
+pub enum TimeBasis {
     /// Nothing: times only keep events in order.
     #[default]
     None,
@@ -127,8 +127,8 @@ pub enum Basis {
 /// What one profile read, apart from its runs and marks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Voice {
-    pub traits: Arc<Traits>,
+pub struct ProfileMatch {
+    pub traits: Arc<ProfileFlags>,
     /// It matched a line that only its framework prints.
     pub identified: bool,
     /// Where a line other than a step report gave it.
@@ -147,8 +147,8 @@ pub struct Voice {
 
 /// A rare event, kept whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    pub what: What,
+pub struct LifecycleEvent {
+    pub what: EventKind,
     pub voice: usize,
     /// Tells one wording of an event from another.
     pub rule: usize,
@@ -173,7 +173,7 @@ pub struct Mark {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum What {
+pub enum EventKind {
     Start,
     TrainStart,
     SaveStart,
@@ -204,10 +204,10 @@ pub struct Reading {
     pub counted: bool,
 }
 
-impl Mark {
+impl LifecycleEvent {
     /// Whether a process prints it as it starts.
     pub fn begins(&self) -> bool {
-        matches!(self.what, What::Start | What::TrainStart | What::Restore)
+        matches!(self.what, EventKind::Start | EventKind::TrainStart | EventKind::Restore)
     }
 
     /// Processes print many a traceback and go on. Other failures they do not survive.
@@ -222,7 +222,7 @@ impl Mark {
 
     pub fn failure(&self) -> Option<&Failure> {
         match &self.what {
-            What::Failure(failure) => Some(failure),
+            EventKind::Failure(failure) => Some(failure),
             _ => None,
         }
     }
@@ -235,7 +235,7 @@ impl Digest {
     }
 
     pub fn is_dated(&self) -> bool {
-        self.basis >= Basis::Reading
+        self.basis >= TimeBasis::Reading
     }
 
     /// The time of its first line, even if compaction has taken that line.

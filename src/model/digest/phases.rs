@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::util::time::Time;
 
-const MOST_KEPT: usize = 1024;
-const MOST_OPEN: usize = 256;
+const MAX_KEPT: usize = 1024;
+const MAX_OPEN: usize = 256;
 /// Names, sites and outcomes may come from the log.
-const MOST_TOTALS: usize = 512;
-const MOST_OUTCOMES: usize = 16;
+const MAX_TOTALS: usize = 512;
+const MAX_OUTCOMES: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -100,13 +100,13 @@ impl PhaseTotals {
     pub fn add(all: &mut Vec<Self>, span: &PhaseSpan) {
         let known = all.iter().position(|each| each.name == span.name && each.site == span.site);
         let index = known.unwrap_or(all.len());
-        if known.is_none() && index < MOST_TOTALS {
+        if known.is_none() && index < MAX_TOTALS {
             all.push(Self { name: span.name.clone(), site: span.site.clone(), ..Self::default() });
         }
         let Some(totals) = all.get_mut(index) else { return };
         (totals.count, totals.keyed) = (totals.count + 1, totals.keyed || span.key.is_some());
         if let Some(outcome) = &span.outcome
-            && (totals.outcomes.len() < MOST_OUTCOMES || totals.outcomes.contains_key(outcome))
+            && (totals.outcomes.len() < MAX_OUTCOMES || totals.outcomes.contains_key(outcome))
         {
             *totals.outcomes.entry(outcome.clone()).or_default() += 1;
         }
@@ -131,7 +131,7 @@ impl Phases {
     /// A second start under the same key means that the first one never ended.
     pub fn start(&mut self, span: PhaseSpan) {
         self.take_open(&span);
-        if self.open.len() == MOST_OPEN {
+        if self.open.len() == MAX_OPEN {
             self.open.pop_front();
         }
         self.open.push_back(span);
@@ -153,7 +153,7 @@ impl Phases {
             (span.start, span.timed) = (span.end - duration, true);
         }
         PhaseTotals::add(&mut self.totals, &span);
-        if self.ended.len() == MOST_KEPT {
+        if self.ended.len() == MAX_KEPT {
             self.ended.pop_front();
         }
         self.ended.push_back(span);
@@ -173,7 +173,7 @@ impl Phases {
             PhaseTotals::add(&mut self.totals, &span);
             self.ended.push_back(span);
         }
-        self.ended.drain(..self.ended.len().saturating_sub(MOST_KEPT));
+        self.ended.drain(..self.ended.len().saturating_sub(MAX_KEPT));
         self.open = later.open;
     }
 

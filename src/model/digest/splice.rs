@@ -1,11 +1,11 @@
 //! Joins two readings of one source, as when an agent that has lost its state finds only the end
 //! of a log, and its own earlier digest in the exchange.
 
-use super::steps::{Lane, Run};
-use super::{Digest, Gap, Loss, Voice};
+use super::steps::{Lane, StepSeries};
+use super::{Digest, Gap, Loss, ProfileMatch};
 use crate::util::time::Time;
 
-const MOST_SAMPLES: usize = 256;
+const MAX_SAMPLES: usize = 256;
 
 impl Digest {
     /// Whether it has all that an earlier reading of its source had.
@@ -64,10 +64,11 @@ impl Digest {
     }
 
     /// Returns its index here.
-    fn absorb_voice(&mut self, later: Voice, end: Time) -> usize {
+    fn absorb_voice(&mut self, later: ProfileMatch, end: Time) -> usize {
         let known = self.voices.iter().position(|own| own.traits.name == later.traits.name);
         let index = known.unwrap_or_else(|| {
-            self.voices.push(Voice { traits: later.traits.clone(), ..Voice::default() });
+            self.voices
+                .push(ProfileMatch { traits: later.traits.clone(), ..ProfileMatch::default() });
             self.voices.len() - 1
         });
         let own = &mut self.voices[index];
@@ -81,15 +82,15 @@ impl Digest {
             own.values.insert(name, reading);
         }
         own.samples.extend(later.samples.into_iter().filter(|sample| sample.at > end));
-        let stride = own.samples.len().div_ceil(MOST_SAMPLES).max(1);
+        let stride = own.samples.len().div_ceil(MAX_SAMPLES).max(1);
         own.samples = own.samples.drain(..).step_by(stride).collect();
         own.phases.absorb(later.phases, end);
         index
     }
 }
 
-fn goes_on(earlier: &Run, later: &Run, end: Time) -> bool {
-    let base = |run: &Run| (run.numbered, run.cycle.map(|cycle| cycle.base_epoch));
+fn goes_on(earlier: &StepSeries, later: &StepSeries, end: Time) -> bool {
+    let base = |run: &StepSeries| (run.numbered, run.cycle.map(|cycle| cycle.base_epoch));
     let overlaps = later.knots.first().is_some_and(|knot| knot.at <= end);
     base(earlier) == base(later)
         && (overlaps || !later.numbered || Some(later.first_step) > earlier.last_step())
@@ -121,7 +122,7 @@ mod tests {
             );
             let digest = earlier.digest.followed_by((*later.digest).clone());
             assert!(digest.is_sound());
-            let workload = crate::ledger::Workload::new(
+            let workload = crate::ledger::LedgerInput::new(
                 &JobKey::new("gpt"),
                 vec![Source { digest: digest.into(), ..earlier }],
             );

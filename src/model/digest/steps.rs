@@ -11,7 +11,7 @@ const ODD: f64 = 9.0;
 /// Step reports whose numbers rise.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Run {
+pub struct StepSeries {
     pub voice: usize,
     /// Otherwise the lines hold no step number, and steps here count the reports.
     pub numbered: bool,
@@ -39,7 +39,7 @@ pub struct Run {
     pub total_steps: Option<u64>,
     /// The sum and the count of readings, less the first report's.
     pub tflops: (f64, u64),
-    pub knots: Vec<Knot>,
+    pub knots: Vec<StepPoint>,
     /// A base has taken over its first reports.
     pub is_trimmed: bool,
     fit: Fit,
@@ -72,7 +72,7 @@ pub struct Cycle {
 
 /// A report, and the stretch of like intervals that it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Knot {
+pub struct StepPoint {
     pub step: u64,
     pub at: Time,
     pub intervals: u64,
@@ -96,7 +96,7 @@ struct Fit {
     paces: (f64, f64),
 }
 
-impl Run {
+impl StepSeries {
     pub fn new(voice: usize, numbered: bool, bar: Option<Bar>) -> Self {
         Self { voice, numbered, bar, stride: 1, timed: true, weak: true, ..Self::default() }
     }
@@ -156,7 +156,7 @@ impl Run {
                 let step =
                     if self.numbered { knot.step } else { last.step + part(knot.step - from.step) };
                 let (intervals, reports) = (part(knot.intervals), part(knot.reports));
-                self.knots.push(Knot {
+                self.knots.push(StepPoint {
                     step,
                     at: knot.at.max(last.at),
                     intervals,
@@ -204,7 +204,7 @@ impl Run {
             && let Some(miss) = self.fit.admits(from, last, step, at, self.resolution)
         {
             let spread = last.spread + (miss - last.spread) / last.intervals as f64;
-            *last = Knot {
+            *last = StepPoint {
                 step,
                 at,
                 intervals: last.intervals + 1,
@@ -213,7 +213,7 @@ impl Run {
             };
         } else {
             self.fit.paces = (0.0, f64::MAX);
-            self.knots.push(Knot {
+            self.knots.push(StepPoint {
                 step,
                 at,
                 intervals: u64::from(!self.knots.is_empty()),
@@ -228,8 +228,8 @@ impl Fit {
     /// By how much the new interval misses the stretch's pace, if it belongs to the stretch.
     fn admits(
         &mut self,
-        from: &Knot,
-        last: &Knot,
+        from: &StepPoint,
+        last: &StepPoint,
         step: u64,
         at: Time,
         resolution: f64,
@@ -264,8 +264,8 @@ impl Fit {
 mod tests {
     use super::*;
 
-    fn run_of(intervals: impl Iterator<Item = f64>) -> (Run, Vec<Time>) {
-        let (mut run, mut times) = (Run::new(0, true, None), vec![0.0]);
+    fn run_of(intervals: impl Iterator<Item = f64>) -> (StepSeries, Vec<Time>) {
+        let (mut run, mut times) = (StepSeries::new(0, true, None), vec![0.0]);
         run.push(0, 0.0);
         for (step, interval) in (1..).zip(intervals) {
             times.push(times[times.len() - 1] + interval);

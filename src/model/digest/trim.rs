@@ -1,7 +1,7 @@
 //! Drops the past that a job's base has taken over.
 
-use super::steps::{Knot, Run};
-use super::{Digest, Voice};
+use super::steps::{StepPoint, StepSeries};
+use super::{Digest, ProfileMatch};
 use crate::util::time::Time;
 
 impl Digest {
@@ -30,7 +30,7 @@ impl Digest {
     pub fn thinned(&self) -> Option<Self> {
         const FEW: usize = 16;
         let mut thinned = self.clone();
-        for Voice { samples, phases, .. } in &mut thinned.voices {
+        for ProfileMatch { samples, phases, .. } in &mut thinned.voices {
             let stride = samples.len().div_ceil(FEW).max(1);
             *samples = samples.drain(..).step_by(stride).collect();
             phases.ended.drain(..phases.ended.len().saturating_sub(4 * FEW));
@@ -42,7 +42,7 @@ impl Digest {
     }
 }
 
-impl Run {
+impl StepSeries {
     /// Returns whether anything is left.
     pub(super) fn drop_before(&mut self, at: Time) -> bool {
         if self.start().is_none_or(|start| start >= at) {
@@ -74,7 +74,7 @@ impl Run {
         }
         let share =
             |whole: u64| (u128::from(whole) * u128::from(passed) / u128::from(to.intervals)) as u64;
-        let report = Knot {
+        let report = StepPoint {
             step: from.step + share(to.step - from.step),
             at: (from.at + interval * passed as f64).max(at).min(to.at),
             intervals: passed,

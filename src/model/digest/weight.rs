@@ -1,6 +1,6 @@
 //! Estimates the memory that a digest takes, which decides when its history is compacted.
 
-use super::{Digest, Mark};
+use super::{Digest, LifecycleEvent};
 use crate::util::time::Time;
 
 /// Weights are in units of one knot. They follow what each event takes while a ledger is computed,
@@ -41,7 +41,7 @@ pub fn newest_beyond(events: impl Iterator<Item = (Time, usize)>, room: usize) -
     beyond.map(|(at, _)| at)
 }
 
-impl Mark {
+impl LifecycleEvent {
     fn weight(&self) -> usize {
         let text = self.path.as_ref().or(self.failure().map(|failure| &failure.evidence));
         MARK + self.values.len() + text.map_or(0, |text| text.len() / TEXT_BYTES_IN_A_UNIT)

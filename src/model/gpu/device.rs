@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::tenancy::Tenancy;
-use crate::model::snapshot::Instant;
+use crate::model::snapshot::Timestamp;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,7 +55,7 @@ pub enum State {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Readings {
-    pub sampled_at: Option<Instant>,
+    pub sampled_at: Option<Timestamp>,
     /// The share of time in which any kernel ran, even one that only waits for a peer.
     pub utilization: Option<f64>,
     pub memory_used_bytes: Option<u64>,
@@ -101,7 +101,7 @@ pub struct Totals {
     /// Both include what the driver had counted when the agent started.
     pub corrected_ecc_errors: Option<u64>,
     pub uncorrected_ecc_errors: Option<u64>,
-    pub last_corrected_ecc_error: Option<Instant>,
+    pub last_corrected_ecc_error: Option<Timestamp>,
     /// How many of each code. `None` if they cannot be listened for.
     pub xids: Option<BTreeMap<String, u64>>,
     /// Calls that failed though they are supported.

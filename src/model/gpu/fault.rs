@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use crate::model::snapshot::Instant;
+use crate::model::snapshot::Timestamp;
 
 const KEPT: usize = 512;
 /// One bad kernel raises an Xid for each warp. A burst must not push all else out.
@@ -20,7 +20,7 @@ const NOTICE_XIDS: [u64; 3] = [63, 92, 121];
 #[serde(rename_all = "camelCase")]
 pub struct Fault {
     /// When it was noticed: at once for an Xid, at the next reading for an ECC error.
-    pub time: Instant,
+    pub time: Timestamp,
     pub uuid: String,
     /// `None` for an uncorrected ECC error.
     pub xid: Option<u64>,
@@ -47,7 +47,7 @@ impl fmt::Display for Fault {
 pub struct Faults(VecDeque<Fault>);
 
 impl Faults {
-    pub fn add(&mut self, time: Instant, uuid: &str, xid: Option<u64>) {
+    pub fn add(&mut self, time: Timestamp, uuid: &str, xid: Option<u64>) {
         let mut burst =
             self.0.iter().rev().take_while(|fault| (time.0 - fault.time.0).abs() < BURST_SECONDS);
         if burst.any(|fault| fault.uuid == uuid && fault.xid == xid) {
@@ -79,9 +79,9 @@ mod tests {
     #[test]
     fn a_crash_looping_application_does_not_push_out_a_hardware_fault() {
         let mut faults = Faults::default();
-        faults.add(Instant(0.0), "GPU-a", Some(79));
+        faults.add(Timestamp(0.0), "GPU-a", Some(79));
         for second in 1..=2000 {
-            faults.add(Instant(second.into()), "GPU-b", Some(13));
+            faults.add(Timestamp(second.into()), "GPU-b", Some(13));
         }
         let kept = faults.list();
         assert_eq!((kept.len(), kept[0].xid, kept[KEPT - 1].time.0), (KEPT, Some(79), 2000.0));
@@ -93,7 +93,7 @@ mod tests {
         for (time, uuid, xid) in
             [(0.0, "a", 13), (0.1, "a", 43), (0.2, "b", 13), (0.3, "a", 13), (1.5, "a", 13)]
         {
-            faults.add(Instant(time), uuid, Some(xid));
+            faults.add(Timestamp(time), uuid, Some(xid));
         }
         let times: Vec<_> = faults.list().iter().map(|fault| fault.time.0).collect();
         assert_eq!(times, [0.0, 0.1, 0.2, 1.5]);

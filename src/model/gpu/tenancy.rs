@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::snapshot::Instant;
+use crate::model::snapshot::Timestamp;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,7 +72,7 @@ impl HolderKind {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Alert {
     pub name: String,
-    pub since: Instant,
+    pub since: Timestamp,
     pub evidence: String,
 }
 

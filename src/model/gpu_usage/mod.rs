@@ -11,13 +11,13 @@ use super::snapshot::Job;
 use crate::util::time::Time;
 use energy::{EnergyCurve, JobBoundaries};
 
-const MOST_HOLDINGS: usize = 256;
-const MOST_FAULTS: usize = 256;
+const MAX_HOLDINGS: usize = 256;
+const MAX_FAULTS: usize = 256;
 
 /// What the node has seen of a workload's GPUs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Hardware {
+pub struct GpuUsage {
     /// In order of time.
     pub holdings: Vec<Holding>,
     pub faults: Vec<GpuFault>,
@@ -45,7 +45,7 @@ pub struct Holding {
     pub model: String,
     pub is_shared: bool,
     /// On this node, over the whole holding. It is not spread evenly over that time, so a job's
-    /// energy comes from `Hardware::joules_between`.
+    /// energy comes from `GpuUsage::joules_between`.
     pub joules: Option<f64>,
 }
 
@@ -75,7 +75,7 @@ impl Holding {
     }
 }
 
-impl Hardware {
+impl GpuUsage {
     /// Adds one sample.
     pub fn add(&mut self, mut new: Holding) {
         if let Some(joules) = new.joules {
@@ -93,9 +93,9 @@ impl Hardware {
             }
         }
         self.holdings.push(new);
-        if self.holdings.len() > MOST_HOLDINGS {
+        if self.holdings.len() > MAX_HOLDINGS {
             // The shortest pair is merged, if possible one that no job starts or ends in.
-            let at = (0..MOST_HOLDINGS / 2).min_by_key(|at| {
+            let at = (0..MAX_HOLDINGS / 2).min_by_key(|at| {
                 let (from, to) = (self.holdings[*at].from, self.holdings[at + 1].to);
                 let has_boundary = self.job_boundaries.any_within(from, to);
                 (has_boundary, ((to - from) * 1e3) as u64)
@@ -165,7 +165,7 @@ impl Hardware {
         let before = earlier.holdings.iter().filter(|own| own.from < from);
         self.holdings
             .splice(..0, before.map(|own| Holding { to: own.to.min(from), ..own.clone() }));
-        self.holdings.drain(..self.holdings.len().saturating_sub(2 * MOST_HOLDINGS));
+        self.holdings.drain(..self.holdings.len().saturating_sub(2 * MAX_HOLDINGS));
         let from = self.faults.first().map_or(f64::MAX, |first| first.at);
         self.faults.splice(..0, earlier.faults.iter().filter(|own| own.at < from).cloned());
     }
@@ -205,7 +205,7 @@ impl Hardware {
         let is_news = self.faults.last().is_none_or(|last| last.at <= fault.at)
             && !self.faults.contains(&fault);
         self.faults.extend(is_news.then_some(fault));
-        self.faults.drain(..self.faults.len().saturating_sub(MOST_FAULTS));
+        self.faults.drain(..self.faults.len().saturating_sub(MAX_FAULTS));
         is_news
     }
 }

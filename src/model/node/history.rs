@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::replica::Replica;
 use crate::model::gpu::device::Device;
-use crate::model::snapshot::Instant;
+use crate::model::snapshot::Timestamp;
 use crate::util::time::Time;
 
 const STEP: f64 = 10.0;
 const SPAN: f64 = 3600.0;
-const MOST_REPLICAS: usize = 256;
+const MAX_REPLICAS: usize = 256;
 
 #[derive(Default)]
 pub struct History {
@@ -51,7 +51,7 @@ impl Series {
 
     /// As columns, which is what a sparkline takes.
     fn beside(&self, mut fields: Value, names: [&str; 3]) -> Value {
-        fields["times"] = self.0.iter().map(|step| json!(Instant(step.start))).collect();
+        fields["times"] = self.0.iter().map(|step| json!(Timestamp(step.start))).collect();
         for (slot, name) in names.into_iter().enumerate() {
             let mean = |step: &Step| {
                 let mean = step.sums[slot] / f64::from(step.counts[slot]);
@@ -81,7 +81,7 @@ impl History {
         }
         self.gpus.retain(|_, (_, series)| series.trim(at));
         self.replicas.retain(|_, (_, series)| series.trim(at));
-        while self.replicas.len() > MOST_REPLICAS {
+        while self.replicas.len() > MAX_REPLICAS {
             let last_heard = |series: &Series| series.0.back().map(|step| step.start as i64);
             let stalest = self.replicas.iter().min_by_key(|(_, (_, series))| last_heard(series));
             let Some(key) = stalest.map(|(key, _)| key.clone()) else { break };
@@ -139,7 +139,7 @@ mod tests {
             let replica = Replica { job: format!("{:03}", 999 - number), ..Replica::default() };
             history.add(f64::from(number) * STEP, &[], &[replica]);
         }
-        assert_eq!(history.replicas.len(), MOST_REPLICAS);
+        assert_eq!(history.replicas.len(), MAX_REPLICAS);
         assert_eq!(history.json()["replicas"][0]["job"], "700");
         history.add(3000.0 + SPAN, &[], &[]);
         assert!(history.replicas.is_empty());

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::snapshot::Instant;
+use super::snapshot::Timestamp;
 
 /// The labels that name a node's pool. The first that it has counts.
 const POOLS: [&str; 6] = [
@@ -25,8 +25,8 @@ pub struct Node {
     pub name: Option<String>,
     pub version: String,
     /// When the agent started, and what time it is, both by its own clock.
-    pub since: Option<Instant>,
-    pub now: Option<Instant>,
+    pub since: Option<Timestamp>,
+    pub now: Option<Timestamp>,
     pub pool: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub gpus: usize,

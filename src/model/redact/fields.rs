@@ -7,8 +7,10 @@ use std::sync::Arc;
 use super::mask::MASK;
 use super::secret_names::{Secrecy, hides, secrecy};
 use super::{Form, Gate};
-use crate::model::digest::{Digest, Failure, PhaseSpan, PhaseTotals, Sample, Voice, What};
-use crate::model::scheduler::Schedule;
+use crate::model::digest::{
+    Digest, EventKind, Failure, PhaseSpan, PhaseTotals, ProfileMatch, Sample,
+};
+use crate::model::scheduler::SchedulerState;
 use crate::model::snapshot::detail::Detail;
 use crate::model::snapshot::{Job, Phase};
 
@@ -147,14 +149,14 @@ impl HoldsLogText for Digest {
         for mark in &mut self.marks {
             redact_optional(gate, Form::Path, &mut mark.path);
             redact_metric_list(gate, &mut mark.values);
-            if let What::Failure(failure) = &mut mark.what {
+            if let EventKind::Failure(failure) = &mut mark.what {
                 failure.redact(gate);
             }
         }
     }
 }
 
-impl HoldsLogText for Voice {
+impl HoldsLogText for ProfileMatch {
     fn redact(&mut self, gate: &dyn Gate) {
         redact_optional(gate, Form::Value, &mut self.model);
         redact_optional(gate, Form::Value, &mut self.fold);
@@ -214,7 +216,7 @@ impl HoldsLogText for PhaseSpan {
 }
 
 /// A workload's status message may quote its log.
-impl HoldsLogText for Schedule {
+impl HoldsLogText for SchedulerState {
     fn redact(&mut self, gate: &dyn Gate) {
         self.incidents.iter_mut().for_each(|incident| incident.failure.redact(gate));
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::units::Instant;
+use super::units::Timestamp;
 use crate::util::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,14 +36,14 @@ impl Alert {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Firing {
     pub alert: Alert,
-    pub since: Option<Instant>,
+    pub since: Option<Timestamp>,
     /// A sentence of ours, never a line of the log.
     pub evidence: String,
 }
 
 /// When a running job will be stalled, unless it shows progress.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Vigil {
+pub struct StallDeadline {
     /// Its last sign of progress.
     pub since: Time,
     pub due: Time,

@@ -21,7 +21,7 @@ pub struct Slice {
 /// What it takes, beside a job's timeline, to share its totals out over time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Course {
+pub struct CoarseTimeline {
     pub start: Time,
     pub settled: Vec<Slice>,
     /// Of a GPU-second, by the key of a model.

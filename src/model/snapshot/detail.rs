@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::events::Checkpoint;
 use super::times::Category;
-use super::units::{Instant, Seconds};
+use super::units::{Seconds, Timestamp};
 use crate::model::event::Reason;
 
 /// By name. One that was not finite is `None`.
@@ -49,9 +49,9 @@ pub struct Span {
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {
     pub number: usize,
-    pub start: Option<Instant>,
+    pub start: Option<Timestamp>,
     /// `None` while it runs.
-    pub end: Option<Instant>,
+    pub end: Option<Timestamp>,
     pub offset: Option<Seconds>,
     pub duration: Option<Seconds>,
     /// Its first and its last report.
@@ -76,7 +76,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub step: Option<u64>,
-    pub timestamp: Option<Instant>,
+    pub timestamp: Option<Timestamp>,
     pub offset: Option<Seconds>,
     /// `None` in old history.
     pub attempt: Option<usize>,
@@ -107,8 +107,8 @@ pub struct Trial {
     pub state: String,
     /// As the log spells them.
     pub hyperparameters: BTreeMap<String, String>,
-    pub start: Option<Instant>,
-    pub end: Option<Instant>,
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
     pub duration: Option<Seconds>,
     /// The steps that the training inside it reported.
     pub steps: Option<u64>,

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::units::{Instant, Seconds};
+use super::units::{Seconds, Timestamp};
 use crate::model::event::Reason;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
     pub step: Option<u64>,
-    pub timestamp: Option<Instant>,
+    pub timestamp: Option<Timestamp>,
     pub path: Option<String>,
     pub save_duration: Option<Seconds>,
     pub inferred: bool,
@@ -20,7 +20,7 @@ pub struct Checkpoint {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Restore {
     pub step: Option<u64>,
-    pub timestamp: Option<Instant>,
+    pub timestamp: Option<Timestamp>,
     pub path: Option<String>,
     pub inferred: bool,
 }
@@ -28,10 +28,10 @@ pub struct Restore {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Interruption {
-    pub t_checkpoint: Option<Instant>,
-    pub t_interrupt: Option<Instant>,
-    pub t_scheduled: Option<Instant>,
-    pub t_resumed: Option<Instant>,
+    pub t_checkpoint: Option<Timestamp>,
+    pub t_interrupt: Option<Timestamp>,
+    pub t_scheduled: Option<Timestamp>,
+    pub t_resumed: Option<Timestamp>,
     pub t_ch: Option<Seconds>,
     pub t_re: Option<Seconds>,
     pub t_rm: Option<Seconds>,

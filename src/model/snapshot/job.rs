@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::advice::Advice;
-use super::alert::{Alert, Firing, Vigil};
-use super::coarse_timeline::Course;
+use super::alert::{Alert, Firing, StallDeadline};
+use super::coarse_timeline::CoarseTimeline;
 use super::detail;
 use super::events::{Blame, Checkpoint, Interruption, Phase, Restore};
 use super::gpus::{Amounts, GpuSource, whole_if_possible};
 use super::times::{Segment, Times};
-use super::units::{Instant, Seconds};
-use crate::model::digest::{Basis, PhaseSpan};
+use super::units::{Seconds, Timestamp};
+use crate::model::digest::{PhaseSpan, TimeBasis};
 use crate::util::time::Time;
 
 const CATCHING_UP_CAVEAT: &str = "The agent is still catching up with this job's logs. Its status \
@@ -42,7 +42,7 @@ pub struct Job {
     /// From its submission to its first line, which is no part of `training_time`.
     pub queue_time: Option<Seconds>,
 
-    pub time_basis: Basis,
+    pub time_basis: TimeBasis,
     pub status: Status,
     /// The agent has not accounted for all of the job's logs yet, so every other field is as of an
     /// earlier moment. It is left out of the JSON when false.
@@ -89,7 +89,7 @@ pub struct Job {
 
     pub checkpoint_count: usize,
     pub last_checkpoint_step: Option<u64>,
-    pub last_checkpoint_time: Option<Instant>,
+    pub last_checkpoint_time: Option<Timestamp>,
     pub last_checkpoint_duration: Option<Seconds>,
     pub avg_checkpoint_duration: Option<Seconds>,
     pub checkpoints: Vec<Checkpoint>,
@@ -104,8 +104,8 @@ pub struct Job {
     pub alert_details: Vec<Firing>,
     pub advice: Vec<Advice>,
     pub caveats: Vec<String>,
-    pub training_start_time: Option<Instant>,
-    pub last_updated: Option<Instant>,
+    pub training_start_time: Option<Timestamp>,
+    pub last_updated: Option<Timestamp>,
     /// Since the last step, for a job that has not ended.
     pub progress_age: Option<Seconds>,
     /// Until its last step, if it goes on as it has and nothing fails.
@@ -132,9 +132,9 @@ pub struct Job {
     #[serde(skip)]
     pub phase_spans: Vec<PhaseSpan>,
     #[serde(skip)]
-    pub vigil: Option<Vigil>,
+    pub vigil: Option<StallDeadline>,
     #[serde(skip)]
-    pub course: Option<Arc<Course>>,
+    pub course: Option<Arc<CoarseTimeline>>,
 }
 
 impl Job {
@@ -216,8 +216,8 @@ impl Status {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Period {
-    pub since: Instant,
-    pub until: Instant,
+    pub since: Timestamp,
+    pub until: Timestamp,
     /// The most by which a category may be off, where an end lies in settled history.
     pub error_bound: Seconds,
 }

@@ -18,7 +18,7 @@ use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
 pub use advice::{Advice, AdviceKind};
-pub use alert::{Alert, Firing, Vigil};
+pub use alert::{Alert, Firing, StallDeadline};
 pub use events::{Blame, Checkpoint, Interruption, Phase, Restore};
 pub use gpus::{Amounts, GpuSource};
 pub use job::{Job, Period, Status};
@@ -26,7 +26,7 @@ pub use rollup::{By, Group, Rollup};
 pub use suspects::{SuspectNode, suspect_nodes};
 pub use sweep::SweepSums;
 pub use times::{Category, Segment, Times};
-pub use units::{Instant, Seconds};
+pub use units::{Seconds, Timestamp};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {

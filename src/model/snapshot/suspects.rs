@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use super::events::{Blame, Interruption};
 use super::job::Job;
-use super::units::{Instant, Seconds};
+use super::units::{Seconds, Timestamp};
 use crate::model::event::Reason;
 
 /// How likely it may be that some node of a sound cluster looks this bad.
 const BY_CHANCE: f64 = 0.1;
 /// Logs name only some of the nodes, so there are taken to be at least this many others.
-const FEWEST_OTHERS: usize = 8;
+const MIN_OTHERS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,7 +24,7 @@ pub struct SuspectNode {
     pub reasons: BTreeMap<Reason, u64>,
     /// The ids of the jobs that it interrupted.
     pub jobs: Vec<String>,
-    pub last_failure: Option<Instant>,
+    pub last_failure: Option<Timestamp>,
     /// What those interruptions cost.
     pub lost_seconds: Option<Seconds>,
     pub lost_gpu_hours: Option<f64>,
@@ -57,7 +57,7 @@ pub fn suspect_nodes(jobs: &[Job]) -> Vec<SuspectNode> {
     }
     let all: u64 = blamed.values().map(|own| own.failures).sum();
     let known = jobs.iter().flat_map(|job| &job.nodes).chain(blamed.keys().copied());
-    let others = (known.collect::<BTreeSet<_>>().len() - 1).max(FEWEST_OTHERS) as f64;
+    let others = (known.collect::<BTreeSet<_>>().len() - 1).max(MIN_OTHERS) as f64;
     let mut suspects: Vec<SuspectNode> = blamed
         .into_values()
         .map(|own| SuspectNode { failures_elsewhere: all - own.failures, ..own })

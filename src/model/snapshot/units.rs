@@ -23,15 +23,15 @@ impl Serialize for Seconds {
 
 /// Shown as RFC 3339.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Instant(pub Time);
+pub struct Timestamp(pub Time);
 
-impl Serialize for Instant {
+impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&time::to_timestamp(self.0))
     }
 }
 
-impl<'de> Deserialize<'de> for Instant {
+impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let instant: jiff::Timestamp =
             String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;

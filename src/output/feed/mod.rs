@@ -14,10 +14,10 @@ use tokio::sync::oneshot;
 use super::metrics::definitions::Point;
 use super::metrics::hardware::Hardware;
 use super::metrics::{agent, holdings};
-use super::progress::Exported;
+use super::progress::ExportTracker;
 use crate::model::gpu::tenancy::Usage;
 use crate::model::node::{Node, Resident};
-use crate::model::snapshot::{Instant, Job, Snapshot};
+use crate::model::snapshot::{Job, Snapshot, Timestamp};
 use crate::parse::profile::Library;
 use crate::platform::health::Health;
 use crate::util::sync::lock;
@@ -59,7 +59,7 @@ pub struct Feed {
     pub jobs: Arc<dyn Jobs>,
     pub snapshots: Snapshots,
     pub tags: BTreeMap<String, String>,
-    pub exported: Arc<Exported>,
+    pub exported: Arc<ExportTracker>,
 }
 
 impl Feed {
@@ -143,8 +143,8 @@ impl Feed {
         let mut node = Node {
             name,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            since: Some(Instant(self.health.started())),
-            now: Some(Instant(time::now())),
+            since: Some(Timestamp(self.health.started())),
+            now: Some(Timestamp(time::now())),
             gpus: gpus.len(),
             free_gpus: count(Usage::Free),
             unavailable_gpus: count(Usage::Unavailable),

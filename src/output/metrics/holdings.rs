@@ -14,7 +14,7 @@ use crate::util::time::Time;
 /// labels therefore cannot cost another namespace its name.
 const MAX_LABELLED_SERIES: usize = 400;
 /// Past this many, it goes without its namespace too, so that the sum stays whole.
-const MOST_NAMESPACES: usize = 500;
+const MAX_NAMESPACES: usize = 500;
 /// So that one namespace leaves labelled series for the others.
 const MAX_LABELLED_SERIES_PER_NAMESPACE: usize = 100;
 const NAMESPACE: &str = "k8s.namespace.name";
@@ -98,7 +98,7 @@ impl Holdings {
         {
             key.1 = Vec::from_iter(namespace);
         }
-        if self.spent.len() >= MOST_NAMESPACES && !self.spent.contains_key(&key) {
+        if self.spent.len() >= MAX_NAMESPACES && !self.spent.contains_key(&key) {
             key.1.clear();
         }
         key
@@ -253,6 +253,6 @@ mod tests {
         };
         assert_eq!((total(GPU_TIME), total(ENERGY)), (4000.0, 8000.0));
         assert_eq!(holdings.spent[&(Usage::Free, Labels::new())].seconds, 3000.0);
-        assert_eq!(holdings.spent.len(), MOST_NAMESPACES);
+        assert_eq!(holdings.spent.len(), MAX_NAMESPACES);
     }
 }

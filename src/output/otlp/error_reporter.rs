@@ -14,7 +14,7 @@ use crate::platform::health::ExportCounts;
 /// Shorter words in a header, such as `Bearer` or a tenant's number, are no secrets.
 const SHORTEST_SECRET: usize = 8;
 
-pub struct Troubles {
+pub struct ErrorReporter {
     signal: &'static str,
     counts: Arc<ExportCounts>,
     /// A server may quote our headers back at us.
@@ -26,7 +26,7 @@ pub struct Troubles {
     is_failing: bool,
 }
 
-impl Troubles {
+impl ErrorReporter {
     pub fn new(settings: &Settings, counts: Arc<ExportCounts>) -> Self {
         let values = settings.headers.values().filter_map(|value| value.to_str().ok());
         let secrets = values.flat_map(str::split_whitespace);

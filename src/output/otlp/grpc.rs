@@ -13,7 +13,7 @@ use tonic_prost::ProstCodec;
 use tonic_types::StatusExt;
 
 use super::Signal;
-use super::reply::{Failure, Fault, LONGEST_RESPONSE, PartialSuccess, Reply, Response};
+use super::reply::{Failure, Fault, MAX_RESPONSE, PartialSuccess, Reply, Response};
 use super::settings::{Settings, USER_AGENT};
 
 pub struct Grpc {
@@ -84,7 +84,7 @@ impl Grpc {
     ) -> Result<PartialSuccess, Status> {
         let mut client = tonic::client::Grpc::new(channel)
             .accept_compressed(Gzip)
-            .max_decoding_message_size(LONGEST_RESPONSE);
+            .max_decoding_message_size(MAX_RESPONSE);
         if self.is_gzipped {
             client = client.send_compressed(Gzip);
         }
@@ -154,5 +154,5 @@ fn is_about_size(status: &Status) -> bool {
 }
 
 fn is_our_limit(status: &Status) -> bool {
-    is_about_size(status) && status.message().contains(&format!(" {LONGEST_RESPONSE} bytes"))
+    is_about_size(status) && status.message().contains(&format!(" {MAX_RESPONSE} bytes"))
 }

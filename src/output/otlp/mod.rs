@@ -26,7 +26,7 @@ use super::traces::outbox::SETTLING;
 use crate::util::sync::lock;
 use crate::util::{runtime, time};
 use encode::{Points, Spans};
-pub use preflight::{Trial, Verdict};
+pub use preflight::{Preflight, Verdict};
 pub use resource::AgentIdentity;
 use resource::Resources;
 use schedule::{FLUSH_LIMIT, Next, Schedule, Turn};

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use super::error_reporter::Troubles;
+use super::error_reporter::ErrorReporter;
 use super::reply::{Failure, Fault};
 use super::resource::{AgentIdentity, Resources};
 use super::settings::{Protocol, Settings};
@@ -13,9 +13,9 @@ use super::transport::Transport;
 use super::{Signal, intervals};
 use crate::util::time::{self, Time};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
-pub struct Trial {
+pub struct Preflight {
     /// The endpoint and the protocol. Like `words`, it holds no secret.
     pub target: String,
     pub verdict: Verdict,
@@ -39,7 +39,7 @@ pub enum Verdict {
     Refused,
 }
 
-impl Trial {
+impl Preflight {
     /// Of metrics and of traces: `None` for one that is off, and an error for wrong settings.
     pub async fn of_both_signals() -> [Result<Option<Self>>; 2] {
         tokio::join!(Self::of(Signal::Metrics), Self::of(Signal::Traces)).into()
@@ -49,13 +49,13 @@ impl Trial {
         intervals()?;
         let Some(mut settings) = Settings::from_env(signal)? else { return Ok(None) };
         Resources::from_env(&AgentIdentity::default())?;
-        settings.timeout = settings.timeout.min(LONGEST_WAIT);
+        settings.timeout = settings.timeout.min(MAX_WAIT);
         let target = format!("{} ({})", settings.shown_endpoint(), settings.protocol_name());
         let (mut transport, asked) = (Transport::new(&settings)?, time::now());
         // A request with no field set is the same for both signals.
         let reply = transport.send(()).await;
         let date = transport.date().map(|date| (date, [asked, time::now()]));
-        let troubles = Troubles::new(&settings, Arc::default());
+        let troubles = ErrorReporter::new(&settings, Arc::default());
         let (verdict, words) = match reply {
             Ok(partial) if partial.message.is_empty() => (Verdict::Taken, String::new()),
             Ok(partial) => (Verdict::Doubtful, String::from_utf8_lossy(&partial.message).into()),

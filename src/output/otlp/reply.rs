@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 /// The most bytes read of a response.
-pub const LONGEST_RESPONSE: usize = 64 * 1024;
+pub const MAX_RESPONSE: usize = 64 * 1024;
 
 pub type Reply = Result<PartialSuccess, Failure>;
 

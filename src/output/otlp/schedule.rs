@@ -11,9 +11,9 @@ use super::Signal;
 /// Kubernetes kills a pod 30 s after asking it to stop.
 pub const FLUSH_LIMIT: Duration = Duration::from_secs(15);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// One mistaken reply must not silence the agent for days.
-const LONGEST_THROTTLE: Duration = Duration::from_secs(600);
+const MAX_THROTTLE: Duration = Duration::from_secs(600);
 /// Few, so that a collector that is gone does not slow each stop by the whole limit.
 const LAST_RETRIES: u32 = 2;
 
@@ -82,9 +82,9 @@ impl Schedule {
 
 /// Jitter keeps a fleet from coming back all at once. It only ever lengthens the server's delay.
 fn retry_pause(retries: u32, asked: Duration) -> Duration {
-    let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(retries)).min(LONGEST_BACKOFF);
-    let throttle = asked.min(LONGEST_THROTTLE).mul_f64(1.0 + fastrand::f64() / 10.0);
-    backoff.mul_f64(1.0 - fastrand::f64() / 2.0).max(throttle).min(LONGEST_THROTTLE)
+    let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(retries)).min(MAX_BACKOFF);
+    let throttle = asked.min(MAX_THROTTLE).mul_f64(1.0 + fastrand::f64() / 10.0);
+    backoff.mul_f64(1.0 - fastrand::f64() / 2.0).max(throttle).min(MAX_THROTTLE)
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::Signal;
 use super::encode::Items;
-use super::error_reporter::Troubles;
+use super::error_reporter::ErrorReporter;
 use super::reply::Fault;
 use super::schedule::Next;
 use super::settings::Settings;
@@ -28,7 +28,7 @@ const DROPS_PER_PROOF: u32 = 64;
 
 pub struct Sender {
     transport: Transport,
-    troubles: Troubles,
+    troubles: ErrorReporter,
     /// Lowered when the server wants smaller requests.
     size: usize,
     strikes: u32,
@@ -47,7 +47,7 @@ impl Sender {
         let transport = Transport::new(&settings)?;
         let (protocol, endpoint) = (settings.protocol_name(), settings.shown_endpoint());
         info!(signal = signal.name(), protocol, endpoint, "exporting");
-        let troubles = Troubles::new(&settings, counts.clone());
+        let troubles = ErrorReporter::new(&settings, counts.clone());
         Ok(Some(Self { transport, troubles, size: REQUEST_SIZE, strikes: 0 }))
     }
 

@@ -12,7 +12,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use serde::{Deserialize, Serialize};
 
 use crate::ledger;
-use crate::model::snapshot::{By, Instant, Job, Rollup, Snapshot, Status};
+use crate::model::snapshot::{By, Job, Rollup, Snapshot, Status, Timestamp};
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 use moment::Moment;
@@ -45,8 +45,8 @@ pub struct Selection<S = Snapshot> {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Asked {
-    pub since: Option<Instant>,
-    pub until: Option<Instant>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
     /// The names of those that are left out because nothing says when they ran.
     pub undated_jobs: Vec<String>,
 }
@@ -141,7 +141,8 @@ impl Scope {
             };
             snapshot.jobs =
                 std::mem::take(&mut snapshot.jobs).into_iter().filter_map(narrow).collect();
-            let [since, until] = [self.since, self.until].map(|own| Some(Instant(own?.as_of(now))));
+            let [since, until] =
+                [self.since, self.until].map(|own| Some(Timestamp(own?.as_of(now))));
             Asked { since, until, undated_jobs }
         });
         let rollup = self.by.clone().map(|by| Rollup::of(&snapshot.jobs, by));

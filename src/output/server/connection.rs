@@ -15,9 +15,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tracing::debug;
 
-use super::connection_limiter::{Dismissal, Guest};
-use super::limits::{LONGEST_BODY, LONGEST_HEAD, MOST_STREAMS};
-use super::middleware::Gate;
+use super::connection_limiter::{CloseSignal, Connection};
+use super::limits::{MAX_BODY, MAX_HEAD, MAX_STREAMS};
+use super::middleware::Middleware;
 
 /// The first byte of a TLS handshake, which starts no HTTP request.
 const HANDSHAKE: u8 = 0x16;
@@ -29,7 +29,12 @@ const FAREWELL: Duration = Duration::from_millis(250);
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-pub async fn serve(stream: TcpStream, guest: Arc<Guest>, dismissal: Dismissal, gate: Arc<Gate>) {
+pub async fn serve(
+    stream: TcpStream,
+    guest: Arc<Connection>,
+    dismissal: CloseSignal,
+    gate: Arc<Middleware>,
+) {
     tokio::select! {
         biased;
         _ = dismissal => {}
@@ -39,7 +44,11 @@ pub async fn serve(stream: TcpStream, guest: Arc<Guest>, dismissal: Dismissal, g
     }
 }
 
-async fn converse(stream: TcpStream, guest: &Arc<Guest>, gate: &Arc<Gate>) -> io::Result<()> {
+async fn converse(
+    stream: TcpStream,
+    guest: &Arc<Connection>,
+    gate: &Arc<Middleware>,
+) -> io::Result<()> {
     let viewer = gate.access.viewer_of(&stream);
     let (stream, is_encrypted) = tokio::select! {
         opened = open(stream, gate) => opened?,
@@ -61,7 +70,7 @@ async fn converse(stream: TcpStream, guest: &Arc<Guest>, gate: &Arc<Gate>) -> io
 }
 
 /// A TLS port also takes plain text, for probes that speak nothing else. Says whether it is encrypted.
-async fn open(stream: TcpStream, gate: &Gate) -> io::Result<(Box<dyn Stream>, bool)> {
+async fn open(stream: TcpStream, gate: &Middleware) -> io::Result<(Box<dyn Stream>, bool)> {
     let mut first = [0];
     stream.peek(&mut first).await?;
     Ok(match gate.access.acceptor().filter(|_| first == [HANDSHAKE]) {
@@ -73,14 +82,14 @@ async fn open(stream: TcpStream, gate: &Gate) -> io::Result<(Box<dyn Stream>, bo
 fn builder() -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
     // The lobby keeps the time, the same for both versions.
-    builder.http1().header_read_timeout(None).max_buf_size(LONGEST_HEAD);
+    builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD);
     builder
         .http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(PING)
-        .max_concurrent_streams(MOST_STREAMS)
-        .max_header_list_size(LONGEST_HEAD as u32)
-        .initial_connection_window_size(LONGEST_BODY as u32)
-        .initial_stream_window_size(LONGEST_BODY as u32);
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEAD as u32)
+        .initial_connection_window_size(MAX_BODY as u32)
+        .initial_stream_window_size(MAX_BODY as u32);
     builder
 }

@@ -18,7 +18,7 @@ use crate::util::sync::lock;
 /// Even in a flood, a stranger has this long to speak.
 const GRACE: Duration = Duration::from_millis(50);
 
-pub struct Lobby {
+pub struct ConnectionLimiter {
     limits: Limits,
     health: Arc<Health>,
     state: Mutex<State>,
@@ -28,12 +28,12 @@ pub struct Lobby {
 struct State {
     /// Numbers rise, so seats and parcels lie in the order of their coming.
     last_number: u64,
-    seats: BTreeMap<u64, Seat>,
+    seats: BTreeMap<u64, ConnectionState>,
     requests: usize,
     unread_bytes: usize,
 }
 
-struct Seat {
+struct ConnectionState {
     peer: IpAddr,
     came: Instant,
     is_client: bool,
@@ -46,9 +46,9 @@ struct Seat {
 }
 
 /// Completes when its connection is to be closed.
-pub type Dismissal = oneshot::Receiver<()>;
+pub type CloseSignal = oneshot::Receiver<()>;
 
-impl Seat {
+impl ConnectionState {
     fn unread_since(&self) -> Option<Instant> {
         self.unread.values().next().map(|(made, _)| *made)
     }
@@ -71,7 +71,7 @@ impl State {
         }
     }
 
-    fn earliest(&self, since: impl Fn(&Seat) -> Option<Instant>) -> Option<u64> {
+    fn earliest(&self, since: impl Fn(&ConnectionState) -> Option<Instant>) -> Option<u64> {
         let times = self.seats.iter().filter_map(|(number, seat)| Some((since(seat)?, *number)));
         Some(times.min()?.1)
     }
@@ -88,18 +88,18 @@ impl State {
     }
 }
 
-impl Lobby {
+impl ConnectionLimiter {
     pub fn new(limits: Limits, health: Arc<Health>) -> Self {
         Self { limits, health, state: Mutex::default() }
     }
 
-    pub async fn enter(self: &Arc<Self>, peer: IpAddr) -> (Arc<Guest>, Dismissal) {
+    pub async fn enter(self: &Arc<Self>, peer: IpAddr) -> (Arc<Connection>, CloseSignal) {
         while let Err(later) = self.make_room() {
             sleep_until(later).await;
         }
         let (mut state, now) = (lock(&self.state), Instant::now());
         let (number, (sender, dismissal)) = (state.number(), oneshot::channel());
-        let seat = Seat {
+        let seat = ConnectionState {
             peer,
             came: now,
             is_client: false,
@@ -109,7 +109,7 @@ impl Lobby {
             _dismissal: sender,
         };
         state.seats.insert(number, seat);
-        (Arc::new(Guest { lobby: self.clone(), number }), dismissal)
+        (Arc::new(Connection { lobby: self.clone(), number }), dismissal)
     }
 
     /// An error says when to try again.
@@ -131,12 +131,12 @@ impl Lobby {
 }
 
 /// One connection's place.
-pub struct Guest {
-    lobby: Arc<Lobby>,
+pub struct Connection {
+    lobby: Arc<ConnectionLimiter>,
     number: u64,
 }
 
-impl Guest {
+impl Connection {
     /// Completes once it has kept us waiting for too long.
     pub async fn overstay(&self) {
         let limits = &self.lobby.limits;
@@ -165,13 +165,13 @@ impl Guest {
     }
 
     /// For a request that anyone may make, which therefore takes none of the clients' room.
-    pub fn begin_as_anyone(self: &Arc<Self>) -> Ticket {
+    pub fn begin_as_anyone(self: &Arc<Self>) -> RequestPermit {
         lock(&self.lobby.state).seats.entry(self.number).and_modify(|seat| seat.requests += 1);
-        Ticket { guest: self.clone(), is_counted: false }
+        RequestPermit { guest: self.clone(), is_counted: false }
     }
 
     /// `None` if there is no room.
-    pub fn begin_as_client(self: &Arc<Self>) -> Option<Ticket> {
+    pub fn begin_as_client(self: &Arc<Self>) -> Option<RequestPermit> {
         let (mut state, limits) = (lock(&self.lobby.state), &self.lobby.limits);
         if state.requests >= limits.requests {
             return None;
@@ -185,14 +185,14 @@ impl Guest {
         let seat = state.seats.get_mut(&self.number)?;
         (seat.is_client, seat.requests) = (true, seat.requests + 1);
         state.requests += 1;
-        Some(Ticket { guest: self.clone(), is_counted: true })
+        Some(RequestPermit { guest: self.clone(), is_counted: true })
     }
 
     /// The same bytes, which count as unread until the last of them is written or dropped.
     pub fn parcel(self: &Arc<Self>, bytes: Bytes) -> Bytes {
         let mut state = lock(&self.lobby.state);
         while state.unread_bytes > self.lobby.limits.unread_bytes
-            && let Some(slowest) = state.earliest(Seat::unread_since)
+            && let Some(slowest) = state.earliest(ConnectionState::unread_since)
         {
             self.lobby.displace(&mut state, slowest);
         }
@@ -201,23 +201,23 @@ impl Guest {
             seat.unread.insert(number, (Instant::now(), bytes.len()));
             state.unread_bytes += bytes.len();
         }
-        Bytes::from_owner(Parcel { bytes, guest: self.clone(), number })
+        Bytes::from_owner(TrackedBytes { bytes, guest: self.clone(), number })
     }
 }
 
-impl Drop for Guest {
+impl Drop for Connection {
     fn drop(&mut self) {
         lock(&self.lobby.state).remove(self.number);
     }
 }
 
 /// A request under way.
-pub struct Ticket {
-    pub guest: Arc<Guest>,
+pub struct RequestPermit {
+    pub guest: Arc<Connection>,
     is_counted: bool,
 }
 
-impl Drop for Ticket {
+impl Drop for RequestPermit {
     fn drop(&mut self) {
         let mut state = lock(&self.guest.lobby.state);
         state.requests -= usize::from(self.is_counted);
@@ -227,19 +227,19 @@ impl Drop for Ticket {
     }
 }
 
-struct Parcel {
+struct TrackedBytes {
     bytes: Bytes,
-    guest: Arc<Guest>,
+    guest: Arc<Connection>,
     number: u64,
 }
 
-impl AsRef<[u8]> for Parcel {
+impl AsRef<[u8]> for TrackedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl Drop for Parcel {
+impl Drop for TrackedBytes {
     fn drop(&mut self) {
         let mut state = lock(&self.guest.lobby.state);
         if let Some(seat) = state.seats.get_mut(&self.guest.number) {

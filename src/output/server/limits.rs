@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
-pub const LONGEST_HEAD: usize = 32 * 1024;
-pub const LONGEST_BODY: usize = 64 * 1024;
+pub const MAX_HEAD: usize = 32 * 1024;
+pub const MAX_BODY: usize = 64 * 1024;
 /// At once on one HTTP/2 connection.
-pub const MOST_STREAMS: u32 = 32;
+pub const MAX_STREAMS: u32 = 32;
 /// The same for whoever has no token. A watch of the health service stays open, and holds buffers.
-pub const MOST_PROBES: usize = 2;
+pub const MAX_PROBES: usize = 2;
 /// Requests under way for all jobs with their detail, and for one job. Together they leave a
 /// quarter of the clients' connections free for scrapes.
 pub const MAX_DETAILED_LIST_REQUESTS: usize = 64;

@@ -18,13 +18,13 @@ use tonic::{Code, Status};
 use tower_service::Service;
 
 use super::access::{Access, Denial};
-use super::connection_limiter::{Guest, Ticket};
-use super::limits::{LONGEST_BODY, Limits, MOST_PROBES};
+use super::connection_limiter::{Connection, RequestPermit};
+use super::limits::{Limits, MAX_BODY, MAX_PROBES};
 use super::probes::{self, MayRead};
 use super::viewer::Viewer;
 use crate::platform::health::Health;
 
-pub struct Gate {
+pub struct Middleware {
     pub access: Arc<Access>,
     pub probes: Router,
     pub routes: Router,
@@ -43,11 +43,11 @@ pub enum Refusal {
     Panicked,
 }
 
-impl Gate {
+impl Middleware {
     pub async fn answer(
         self: Arc<Self>,
         request: Request,
-        guest: Arc<Guest>,
+        guest: Arc<Connection>,
         is_encrypted: bool,
         viewer: Viewer,
     ) -> Response {
@@ -78,13 +78,13 @@ impl Gate {
     async fn route(
         &self,
         mut request: Request,
-        guest: &Arc<Guest>,
+        guest: &Arc<Connection>,
         is_encrypted: bool,
         viewer: Viewer,
     ) -> Result<Response, Refusal> {
         let verdict = self.access.judge(&request, is_encrypted);
         if probes::covers(request.uri().path()) {
-            if verdict.is_err() && guest.requests() >= MOST_PROBES {
+            if verdict.is_err() && guest.requests() >= MAX_PROBES {
                 return Err(Refusal::Busy);
             }
             request.extensions_mut().insert(MayRead(verdict.is_ok() && viewer == Viewer::Trusted));
@@ -104,19 +104,19 @@ impl Gate {
 }
 
 fn limited(request: Request) -> Result<Request, Refusal> {
-    if request.body().size_hint().lower() > LONGEST_BODY as u64 {
+    if request.body().size_hint().lower() > MAX_BODY as u64 {
         return Err(Refusal::TooLarge);
     }
-    Ok(request.map(|body| Body::new(Limited::new(body, LONGEST_BODY))))
+    Ok(request.map(|body| Body::new(Limited::new(body, MAX_BODY))))
 }
 
-async fn ask(mut routes: Router, request: Request, ticket: Ticket) -> Response {
+async fn ask(mut routes: Router, request: Request, ticket: RequestPermit) -> Response {
     let Ok(response) = routes.call(request).await;
     pack(response, ticket).await
 }
 
 /// Charges the answer's bytes to its connection. A stream keeps the ticket until it ends.
-async fn pack(response: Response, ticket: Ticket) -> Response {
+async fn pack(response: Response, ticket: RequestPermit) -> Response {
     let (head, body) = response.into_parts();
     let body = match body.size_hint().exact() {
         Some(0) => body,

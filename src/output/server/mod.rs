@@ -41,9 +41,9 @@ use super::feed::Feed;
 use crate::platform::health::Health;
 use crate::util::runtime;
 pub use access::Access;
-use connection_limiter::Lobby;
+use connection_limiter::ConnectionLimiter;
 use limits::Limits;
-use middleware::Gate;
+use middleware::Middleware;
 pub use settings::{Options, Settings};
 
 /// How often the token and the certificate are read again.
@@ -52,8 +52,8 @@ const BACKLOG: u32 = 2048;
 
 pub struct Server {
     listener: TcpListener,
-    gate: Arc<Gate>,
-    lobby: Arc<Lobby>,
+    gate: Arc<Middleware>,
+    lobby: Arc<ConnectionLimiter>,
 }
 
 impl Server {
@@ -82,9 +82,9 @@ impl Server {
         let answers = runtime::start_on_new_thread("answers", listing::QUEUE_COUNT)?;
         // Not on the main thread, since a read may hang.
         answers.spawn(keep_fresh(access.clone()));
-        let lobby = Arc::new(Lobby::new(limits, health.clone()));
+        let lobby = Arc::new(ConnectionLimiter::new(limits, health.clone()));
         let probes = probes::routes(health.clone());
-        let gate = Arc::new(Gate { access, probes, routes, answers, limits, health });
+        let gate = Arc::new(Middleware { access, probes, routes, answers, limits, health });
         Ok(Self { listener, gate, lobby })
     }
 

@@ -131,11 +131,11 @@ fn heads_and_bodies_past_their_size_are_refused() {
         format!("Transfer-Encoding: chunked\r\n\r\n{size:x}\r\n{}\r\n0\r\n\r\n", "a".repeat(size))
     };
     for (rest, want) in [
-        (format!("A: {}\r\n\r\n", "a".repeat(limits::LONGEST_HEAD - 100)), 200),
-        (format!("A: {}\r\n\r\n", "a".repeat(2 * limits::LONGEST_HEAD)), 431),
-        (format!("Content-Length: {}\r\n\r\n", limits::LONGEST_BODY + 1), 413),
-        (chunked(limits::LONGEST_BODY), 200),
-        (chunked(limits::LONGEST_BODY + 1), 413),
+        (format!("A: {}\r\n\r\n", "a".repeat(limits::MAX_HEAD - 100)), 200),
+        (format!("A: {}\r\n\r\n", "a".repeat(2 * limits::MAX_HEAD)), 431),
+        (format!("Content-Length: {}\r\n\r\n", limits::MAX_BODY + 1), 413),
+        (chunked(limits::MAX_BODY), 200),
+        (chunked(limits::MAX_BODY + 1), 413),
     ] {
         let mut stream = port.send(format!("POST /echo HTTP/1.1\r\n{rest}"));
         assert_eq!(status(&mut stream), want, "{rest:.40}");

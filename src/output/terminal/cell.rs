@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use console::Style;
 
-use crate::model::snapshot::{Instant, Job, Seconds, Status};
+use crate::model::snapshot::{Job, Seconds, Status, Timestamp};
 use crate::util::text::{duration, harmless};
 use crate::util::time;
 
@@ -58,15 +58,15 @@ impl Cell {
         Self::figure(seconds.map(Seconds::rounded), duration)
     }
 
-    pub fn minute(at: Option<Instant>) -> Self {
+    pub fn minute(at: Option<Timestamp>) -> Self {
         Self::instant(at, "%b %d %H:%M")
     }
 
-    pub fn second(at: Option<Instant>) -> Self {
+    pub fn second(at: Option<Timestamp>) -> Self {
         Self::instant(at, "%b %d %H:%M:%S")
     }
 
-    fn instant(at: Option<Instant>, format: &str) -> Self {
+    fn instant(at: Option<Timestamp>, format: &str) -> Self {
         let cell = |at: jiff::Timestamp| {
             Self::text(at.to_string()).shown_as(at.strftime(format).to_string())
         };
@@ -132,6 +132,6 @@ pub fn owner_of<'a>(job: &'a Job, label: Option<&str>) -> Option<&'a str> {
     }
 }
 
-pub fn end_of(job: &Job) -> Option<Instant> {
+pub fn end_of(job: &Job) -> Option<Timestamp> {
     job.last_updated.filter(|_| job.has_finished())
 }

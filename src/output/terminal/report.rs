@@ -13,8 +13,8 @@ use crate::util::text::duration;
 use crate::util::time;
 
 /// Beyond these, only the costliest are listed.
-const MOST_INTERRUPTIONS: usize = 10;
-const MOST_SUSPECTS: usize = 10;
+const MAX_INTERRUPTIONS: usize = 10;
+const MAX_SUSPECTS: usize = 10;
 
 /// The table is as wide as `screen`, if that is a terminal.
 pub fn write(out: &mut impl Write, snapshot: &Snapshot, screen: &Term) -> io::Result<()> {
@@ -157,7 +157,7 @@ impl<W: Write> Page<'_, W> {
         let mut listed: Vec<(usize, &Interruption)> = (1..).zip(&job.interruptions).collect();
         let cost = |each: &Interruption| each.cost.map_or(0.0, |cost| cost.0);
         listed.sort_by(|a, b| cost(b.1).total_cmp(&cost(a.1)));
-        listed.truncate(MOST_INTERRUPTIONS);
+        listed.truncate(MAX_INTERRUPTIONS);
         listed.sort_by_key(|(number, _)| *number);
         match job.interruptions.len() {
             0 => return Ok(()),
@@ -227,7 +227,7 @@ impl<W: Write> Page<'_, W> {
 
     fn suspects(&mut self, suspects: &[SuspectNode]) -> io::Result<()> {
         writeln!(self.out, "{}", style("Nodes that keep failing").bold())?;
-        suspects.iter().take(MOST_SUSPECTS).try_for_each(|each| {
+        suspects.iter().take(MAX_SUSPECTS).try_for_each(|each| {
             let reasons = each.reasons.keys().map(|reason| reason.name());
             let cost = [
                 each.lost_seconds.map(|time| duration(time.0)),

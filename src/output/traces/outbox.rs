@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::spans::{self, Lane, Span};
-use crate::model::export_progress::{Sent, SpanMarks};
+use crate::model::export_progress::{SpanMarks, SpanProgress};
 use crate::model::snapshot::{Job, Snapshot};
 use crate::util::fair_share;
 use crate::util::time::Time;
@@ -23,7 +23,7 @@ pub struct Outbox {
 
 #[derive(Default)]
 struct Progress {
-    sent: Sent,
+    sent: SpanProgress,
     /// The spans after those marks, and since when each has looked as it does.
     waiting: Vec<(Span, Time)>,
     /// Nothing is waiting, and nothing will be unless the job changes from this.
@@ -71,19 +71,19 @@ impl Outbox {
         }
     }
 
-    pub fn marks(&self) -> impl Iterator<Item = (&String, Sent)> {
+    pub fn marks(&self) -> impl Iterator<Item = (&String, SpanProgress)> {
         self.jobs.iter().map(|(id, progress)| (id, progress.sent.clone()))
     }
 
-    pub fn marks_of(&self, key: &str) -> Sent {
+    pub fn marks_of(&self, key: &str) -> SpanProgress {
         self.jobs.get(key).map(|progress| progress.sent.clone()).unwrap_or_default()
     }
 
-    pub fn restore(&mut self, key: &str, mut sent: Sent) {
+    pub fn restore(&mut self, key: &str, mut sent: SpanProgress) {
         let own = self.jobs.entry(key.to_owned()).or_default();
         let lanes = sent.marks.iter_mut().zip(own.sent.marks);
         lanes.filter(|(theirs, ours)| ours.1 > theirs.1).for_each(|(theirs, ours)| *theirs = ours);
-        if sent.marks != own.sent.marks || own.sent == Sent::default() {
+        if sent.marks != own.sent.marks || own.sent == SpanProgress::default() {
             *own = Progress { sent, ..Progress::default() };
         }
     }
@@ -131,7 +131,7 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::snapshot::{Category, Instant, Segment, Status};
+    use crate::model::snapshot::{Category, Segment, Status, Timestamp};
 
     fn snapshot(status: Status, parts: &[(Category, f64)]) -> Snapshot {
         let mut start = 1000.0;
@@ -144,7 +144,7 @@ mod tests {
             jobs: vec![Job {
                 status,
                 timeline,
-                training_start_time: Some(Instant(1000.0)),
+                training_start_time: Some(Timestamp(1000.0)),
                 certain_until: f64::MAX,
                 ..Job::default()
             }],

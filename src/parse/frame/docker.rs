@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 const OPENING: &[u8] = br#"{"log":""#;
 /// Docker cuts lines at 16 KiB, and escapes a byte in at most six.
-const LONGEST_RECORD: usize = 128 * 1024;
+const MAX_RECORD: usize = 128 * 1024;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -49,7 +49,7 @@ impl Docker {
 
     fn hold(&mut self, bytes: &[u8]) {
         let bytes = if self.is_mid_record() { bytes } else { super::after_nuls(bytes) };
-        let room = LONGEST_RECORD.saturating_sub(self.carry.len());
+        let room = MAX_RECORD.saturating_sub(self.carry.len());
         self.carry.extend_from_slice(&bytes[..bytes.len().min(room)]);
     }
 }

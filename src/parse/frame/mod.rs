@@ -14,7 +14,7 @@ use memchr::{memchr, memchr_iter, memchr2, memrchr};
 use serde::{Deserialize, Serialize};
 
 use super::search::{Hit, Search};
-use crate::model::event::LONGEST_LINE;
+use crate::model::event::MAX_LINE_BYTES;
 use crate::util::time::{self, Stamp, Time};
 pub use clean::strip_prefixes;
 use clean::{Bare, ESCAPE};
@@ -232,7 +232,7 @@ impl Framer {
             return self.join(&header, bytes, false, out);
         }
         self.carry.extend_from_slice(if self.carry.is_empty() { after_nuls(bytes) } else { bytes });
-        if self.carry.len() > LONGEST_LINE || memchr(b'\r', bytes).is_some() {
+        if self.carry.len() > MAX_LINE_BYTES || memchr(b'\r', bytes).is_some() {
             let carry = std::mem::take(&mut self.carry);
             let header = self.read_header(&carry, out.sink);
             self.join(&header, &carry[header.length..], false, out);
@@ -365,7 +365,7 @@ impl Framer {
             }
             let arrival = self.arrival(header, self.streams[stream].seen + part.len());
             let line = &mut self.streams[stream];
-            let room = LONGEST_LINE - line.text.len();
+            let room = MAX_LINE_BYTES - line.text.len();
             line.text.extend_from_slice(&part[..part.len().min(room)]);
             line.cut |= part.len() > room;
             (line.arrival, line.seen) = (arrival, line.seen + part.len());

@@ -107,11 +107,11 @@ fn lines_that_match_nothing_move_the_clock_and_show_silences() {
 fn an_endless_line_keeps_its_head_and_spares_its_neighbours() {
     let log = [
         b"step 1\nstep ",
-        &[b'x'; 3 * LONGEST_LINE][..],
+        &[b'x'; 3 * MAX_LINE_BYTES][..],
         b"\n",
-        &[0; 2 * LONGEST_LINE],
+        &[0; 2 * MAX_LINE_BYTES],
         b"step 2\n",
     ]
     .concat();
-    assert_eq!(texts(&log).iter().map(String::len).collect::<Vec<_>>(), [6, LONGEST_LINE, 6]);
+    assert_eq!(texts(&log).iter().map(String::len).collect::<Vec<_>>(), [6, MAX_LINE_BYTES, 6]);
 }

@@ -43,7 +43,7 @@ pub fn is_hidden(name: &str) -> bool {
 }
 
 /// The most values that `other_fields` takes from one event.
-const MOST_OTHERS: usize = 128;
+const MAX_OTHERS: usize = 128;
 
 /// Where a capture, field or formula puts its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -223,7 +223,7 @@ impl Event {
     }
 
     pub fn add_other(&mut self, name: &[u8], value: f64) {
-        if self.others.len() < MOST_OTHERS {
+        if self.others.len() < MAX_OTHERS {
             let name = self.keep(name);
             self.others.push((name, value));
         }

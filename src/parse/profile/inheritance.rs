@@ -4,16 +4,16 @@ use anyhow::{Result, bail};
 
 use super::Profile;
 use super::spec::Kind;
-use crate::model::event::Traits;
+use crate::model::event::ProfileFlags;
 
 /// Above the built-in profiles, so that a user's own wins without a word about it.
 const DEFAULT_PRIORITY: i32 = 100;
-const LONGEST_LINEAGE: usize = 8;
+const MAX_LINEAGE: usize = 8;
 
 /// A profile with all that it inherits.
 pub struct Resolved {
     pub profile: Profile,
-    pub traits: Traits,
+    pub traits: ProfileFlags,
     pub has_done_rule: bool,
 }
 
@@ -79,7 +79,7 @@ pub fn resolve(profiles: Vec<Profile>, only: Option<&str>) -> Result<Vec<Resolve
         found.push((index, traits(&lineage().collect::<Vec<_>>()), has(&[Kind::SaveDone])));
     }
     let mut all: Vec<_> = all.into_iter().map(Some).collect();
-    let take = |(index, traits, has_done_rule): (usize, Traits, bool)| {
+    let take = |(index, traits, has_done_rule): (usize, ProfileFlags, bool)| {
         Some(Resolved { profile: all[index].take()?, traits, has_done_rule })
     };
     Ok(found.into_iter().filter_map(take).collect())
@@ -98,7 +98,7 @@ fn bases(all: &[Profile], mut index: usize) -> Result<Vec<usize>> {
                 names(all, is_fragment)
             );
         };
-        if bases.len() == LONGEST_LINEAGE {
+        if bases.len() == MAX_LINEAGE {
             bail!("{origin}: `extends` leads in a circle through `{name}`; extend another profile");
         }
         bases.push(base);
@@ -113,14 +113,14 @@ fn names(all: &[Profile], fragments: bool) -> String {
 }
 
 /// `lineage` is the profile, and then those that it extends.
-fn traits(lineage: &[&Profile]) -> Traits {
+fn traits(lineage: &[&Profile]) -> ProfileFlags {
     let own = &lineage[0].spec;
     let mut spec = super::spec::ProfileSpec::default();
     lineage.iter().for_each(|each| spec.inherit(&each.spec));
     let has = |kinds: &[Kind]| lineage.iter().any(|each| each.spec.has(kinds));
     let logs_saves =
         has(&[Kind::SaveStart, Kind::SaveProgress, Kind::SaveReturned, Kind::SaveDone]);
-    Traits {
+    ProfileFlags {
         name: own.name.clone(),
         family: lineage[lineage.len() - 1].name().to_owned(),
         priority: own.priority.unwrap_or(DEFAULT_PRIORITY),

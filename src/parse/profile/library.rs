@@ -12,7 +12,7 @@ use super::inheritance::{self, Resolved};
 use super::rule::Rule;
 use super::spec::Kind;
 use super::{Profile, examples};
-use crate::model::event::Traits;
+use crate::model::event::ProfileFlags;
 use crate::model::redact::PublicNames;
 use crate::parse::frame::PARTIAL_MARKS;
 use crate::parse::search::{Hit, Search};
@@ -22,7 +22,7 @@ use crate::parse::timestamp::format::Format;
 #[derive(Default)]
 pub struct Library {
     /// The most specific first, and fragments last.
-    pub profiles: Vec<Arc<Traits>>,
+    pub profiles: Vec<Arc<ProfileFlags>>,
     /// By profile, and in file order within each.
     pub rules: Vec<Rule>,
     /// Where each profile's rules end.
@@ -84,7 +84,7 @@ impl Library {
             let tells_elapsed =
                 own.iter().any(|rule| rule.kind == Kind::Step && rule.reads(Slot::Elapsed));
             let draws_bars = own.iter().any(|rule| rule.kind == Kind::Step && rule.bar.is_some());
-            profiles.push(Arc::new(Traits { tells_elapsed, draws_bars, ..traits }));
+            profiles.push(Arc::new(ProfileFlags { tells_elapsed, draws_bars, ..traits }));
             rules.extend(own);
             ends.push(rules.len());
         }
@@ -133,7 +133,7 @@ impl Library {
     }
 }
 
-fn order(traits: &Traits) -> (bool, Reverse<i32>, &str) {
+fn order(traits: &ProfileFlags) -> (bool, Reverse<i32>, &str) {
     (traits.fragment, Reverse(traits.priority), &traits.name)
 }
 

@@ -22,6 +22,8 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
+#[cfg(test)]
+pub use event::RESERVED;
 pub use event::{
     BarFrame, EPOCH, Event, GPUS, GRADIENT_EXPLOSIONS, GRADIENT_NORM, LOSS, NAN_DETECTED, Slot,
     TFLOPS, TOTAL_EPOCHS, Text, ValueId, is_hidden,
@@ -29,8 +31,6 @@ pub use event::{
 pub use library::{Candidates, Library};
 pub use rule::Rule;
 pub use spec::Kind;
-#[cfg(test)]
-pub use event::RESERVED;
 use spec::ProfileSpec;
 
 /// Every file under `profiles/`: its path, and its keys as JSON with no examples.

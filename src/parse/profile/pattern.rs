@@ -8,7 +8,7 @@ use regex_automata::util::primitives::NonMaxUsize;
 
 use super::outline::{Outline, to_tree};
 
-const MOST_GROUPS: usize = 31;
+const MAX_GROUPS: usize = 31;
 
 /// Matches bytes, with ASCII classes: Unicode tables would cost megabytes per profile.
 pub struct Pattern {
@@ -19,7 +19,7 @@ pub struct Pattern {
     compiled: OnceLock<Result<Regex, String>>,
 }
 
-pub struct Groups([Option<NonMaxUsize>; 2 * (MOST_GROUPS + 1)]);
+pub struct Groups([Option<NonMaxUsize>; 2 * (MAX_GROUPS + 1)]);
 
 impl Groups {
     pub fn one_starts_at(&self, at: usize) -> bool {
@@ -34,9 +34,9 @@ impl Groups {
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, String> {
         let outline = built_in_outline(text).map_or_else(|| Outline::of(text), Ok)?;
-        if outline.groups > MOST_GROUPS {
+        if outline.groups > MAX_GROUPS {
             return Err(format!(
-                "it has more than {MOST_GROUPS} groups; read some of them with `fields`"
+                "it has more than {MAX_GROUPS} groups; read some of them with `fields`"
             ));
         }
         Ok(Self { text: text.to_owned(), outline, compiled: OnceLock::new() })

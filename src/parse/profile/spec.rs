@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::event::{Advice, Confirmed, Reason, Role};
+use crate::model::event::{Confirmed, ProfileAdvice, Reason, Role};
 use crate::util::yaml::Texts;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -32,7 +32,7 @@ pub struct ProfileSpec {
     pub staged_saves: Option<bool>,
     pub caveat: Option<String>,
     #[serde(with = "AdviceSpec")]
-    pub advice: Advice,
+    pub advice: ProfileAdvice,
     pub rules: Vec<RuleSpec>,
 }
 
@@ -65,7 +65,7 @@ impl ProfileSpec {
 
 /// In a profile an unknown key is a slip. In a stored digest it is a later version's.
 #[derive(Deserialize)]
-#[serde(remote = "Advice", deny_unknown_fields)]
+#[serde(remote = "ProfileAdvice", deny_unknown_fields)]
 struct AdviceSpec {
     steps: Option<String>,
     step_numbers: Option<String>,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::*;
 use crate::ledger::View;
 use crate::ledger::tests::script::{account, assert_times, only};
+use crate::model::event::Reason;
 use crate::model::snapshot::{Category, Job, Seconds};
-use crate::model::event::{Reason, Role};
 use crate::platform::profile_dir::read_profile;
 
 fn library(yaml: &str) -> Result<Library> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::digest::Basis;
+use crate::model::digest::TimeBasis;
 use crate::util::time::{self, DAY, Spelling, Stamp, Time, ZONE_UNIT};
 
 /// Keeps events in order where the log has no times at all.
@@ -11,7 +11,7 @@ const TICK: f64 = 1e-5;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Clock {
-    pub basis: Basis,
+    pub basis: TimeBasis,
     pub now: Time,
     /// What to add to stamps with a zone and without, so that both run on this clock.
     offsets: [Option<f64>; 2],
@@ -35,14 +35,14 @@ impl Clock {
 
     /// About the log's present, for stamps with no year.
     pub fn near(&self) -> Time {
-        if self.basis >= Basis::Reading { self.now } else { self.written }
+        if self.basis >= TimeBasis::Reading { self.now } else { self.written }
     }
 
     /// Takes a runtime's stamp. Like the other inputs, returns how far the past must move to fit it.
     pub fn runtime(&mut self, at: Time) -> f64 {
-        let shift = match std::mem::replace(&mut self.basis, Basis::Runtime) {
-            Basis::Runtime => 0.0,
-            Basis::Framework => time::nearest_zone(at - self.now).unwrap_or(at - self.now),
+        let shift = match std::mem::replace(&mut self.basis, TimeBasis::Runtime) {
+            TimeBasis::Runtime => 0.0,
+            TimeBasis::Framework => time::nearest_zone(at - self.now).unwrap_or(at - self.now),
             _ => at - self.now,
         };
         (self.now, self.offsets) = (at, [Some(0.0), None]);
@@ -56,7 +56,7 @@ impl Clock {
         let has_year = !matches!(stamp.spelling, Spelling::NoYear | Spelling::NoDate);
         let spellings = (self.spelling.replace(stamp.spelling), stamp.spelling);
         let mut shift = 0.0;
-        if self.basis < Basis::Framework || (!has_events && ahead > 30.0 * DAY) {
+        if self.basis < TimeBasis::Framework || (!has_events && ahead > 30.0 * DAY) {
             // The first stamp, or the one before it was some old date in a banner.
             (shift, self.offsets, self.year_is_a_guess) = (ahead, [None; 2], true);
             self.offsets[kind] = Some(0.0);
@@ -70,7 +70,7 @@ impl Clock {
             // What was taken for the month was the day.
             shift = (ahead / DAY).floor() * DAY;
         }
-        (self.basis, self.now) = (Basis::Framework, self.now + shift);
+        (self.basis, self.now) = (TimeBasis::Framework, self.now + shift);
         self.year_is_a_guess &= !has_year;
         let offset = *self.offsets[kind]
             .get_or_insert(time::nearest_zone(self.now - stamp.time).unwrap_or(0.0));
@@ -84,7 +84,7 @@ impl Clock {
     /// In a log that has dates, a bare time is more likely a duration.
     pub fn believes(&self, stamp: &Stamp) -> bool {
         stamp.spelling != Spelling::NoDate
-            || (self.basis < Basis::Runtime
+            || (self.basis < TimeBasis::Runtime
                 && self.spelling.is_none_or(|latest| latest == Spelling::NoDate))
     }
 
@@ -106,7 +106,7 @@ impl Clock {
 
     /// A line says that it is `at` by now, going by printed durations.
     pub fn reckon(&mut self, at: Time) -> Time {
-        self.basis = self.basis.max(Basis::Elapsed);
+        self.basis = self.basis.max(TimeBasis::Elapsed);
         self.now = self.now.max(at);
         self.now
     }
@@ -128,11 +128,11 @@ impl Clock {
 
     /// The last line so far was `written` then, which dates a log that has no dates.
     pub fn caught_up(&mut self, written: Time) -> f64 {
-        if self.basis >= Basis::Reading {
+        if self.basis >= TimeBasis::Reading {
             return 0.0;
         }
         let shift = written - self.now;
-        (self.basis, self.now) = (Basis::Reading, written);
+        (self.basis, self.now) = (TimeBasis::Reading, written);
         shift
     }
 
@@ -143,7 +143,7 @@ impl Clock {
 
     /// The time of reading, for a live file that has no stamps.
     pub fn read_at(&mut self) -> Option<Time> {
-        let (present, _) = self.live.filter(|_| self.basis == Basis::Reading)?;
+        let (present, _) = self.live.filter(|_| self.basis == TimeBasis::Reading)?;
         self.now = present;
         Some(present)
     }

@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::pending_event::{BarReport, Body, Report, Sighting, Timing};
-use crate::model::digest::Mark;
+use super::pending_event::{BarReport, Body, PendingEvent, StepEvent, Timing};
+use crate::model::digest::LifecycleEvent;
 use crate::util::time::{Time, ZONE_UNIT};
 
 /// Records this close to a lump's first were flushed with it.
@@ -15,8 +15,8 @@ const LATE: f64 = 0.5;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Lump {
-    held: Vec<Sighting>,
+pub struct FlushBatch {
+    held: Vec<PendingEvent>,
     /// The least that arrival has been ahead of the framework's clock: its zone, in effect.
     offset: Option<f64>,
     last_stamp: Time,
@@ -24,7 +24,7 @@ pub struct Lump {
     pub began_by: Option<Time>,
 }
 
-impl Lump {
+impl FlushBatch {
     /// Whether something that arrives `at` is no part of it.
     pub fn is_over(&self, at: Time) -> bool {
         self.held.first().is_some_and(|first| (at - first.at).abs() > WINDOW)
@@ -32,12 +32,12 @@ impl Lump {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, sighting: Sighting) {
+    pub fn push(&mut self, sighting: PendingEvent) {
         self.held.push(sighting);
     }
 
     /// Empties it, with each event's time settled as far as the lump shows it.
-    pub fn settle(&mut self) -> std::vec::Drain<'_, Sighting> {
+    pub fn settle(&mut self) -> std::vec::Drain<'_, PendingEvent> {
         self.place_by_stamps();
         if self.held.len() > 1 {
             self.date_bars();
@@ -84,7 +84,7 @@ impl Lump {
     fn date_bars(&mut self) {
         // Two profiles may read the same frames.
         let mut laters: Vec<(usize, BarReport)> = Vec::new();
-        for report in self.held.iter_mut().rev().filter_map(Sighting::report) {
+        for report in self.held.iter_mut().rev().filter_map(PendingEvent::report) {
             let Some(bar) = &mut report.bar else { continue };
             let known = laters.iter().position(|(voice, _)| *voice == report.voice);
             if let Some((_, later)) =
@@ -109,15 +109,15 @@ impl Lump {
 
     /// A log that is read late may bring a death and the restart after it in one lump.
     fn place_life_by_life(&mut self) {
-        let is = |held: &Sighting, test: fn(&Mark) -> bool| matches!(&held.body, Body::Mark(mark) if test(mark));
+        let is = |held: &PendingEvent, test: fn(&LifecycleEvent) -> bool| matches!(&held.body, Body::Mark(mark) if test(mark));
         let (all, began_by) = (self.held.len(), self.began_by);
         // In a file of its own, the failure is missing from between them.
-        let may_be_last = |held: &Sighting| {
+        let may_be_last = |held: &PendingEvent| {
             is(held, |mark| mark.failure().is_some())
-                || (began_by.is_some() && !is(held, Mark::begins))
+                || (began_by.is_some() && !is(held, LifecycleEvent::begins))
         };
         let mut lump = self.held.as_mut_slice();
-        while let Some(begun) = lump.iter().rposition(|held| is(held, Mark::begins))
+        while let Some(begun) = lump.iter().rposition(|held| is(held, LifecycleEvent::begins))
             && let Some(died) = lump[..begun].iter().rposition(may_be_last)
         {
             let (earlier, life) = lump.split_at_mut(died + 1);
@@ -138,9 +138,9 @@ impl Lump {
 
 /// Counts back from the last report by printed step times. Where there are none, the earlier
 /// reports are known to have happened, but not when.
-fn place_by_step_times(lump: &mut [Sighting]) {
+fn place_by_step_times(lump: &mut [PendingEvent]) {
     // The next report, when it was printed, and whether that is known.
-    let mut later: Option<(Report, Time, bool)> = None;
+    let mut later: Option<(StepEvent, Time, bool)> = None;
     let (mut before, mut stream) = (f64::MAX, None);
     for held in lump.iter_mut().rev() {
         let Some(report) = held.report().copied().filter(|report| report.bar.is_none()) else {
@@ -153,7 +153,7 @@ fn place_by_step_times(lump: &mut [Sighting]) {
             continue;
         };
         let comparable =
-            |(next, ..): &(Report, Time, bool)| next.voice == report.voice && held.lag == 0.0;
+            |(next, ..): &(StepEvent, Time, bool)| next.voice == report.voice && held.lag == 0.0;
         if let Some((next, next_at, is_known)) = later.filter(comparable) {
             let steps = match (report.step, next.step) {
                 (Some(step), Some(next_step)) => next_step.checked_sub(step),

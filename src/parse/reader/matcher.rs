@@ -12,7 +12,7 @@ use crate::parse::profile::{Candidates, Event, Kind, Library, Rule, Slot, Text};
 use crate::util::time::{self, Time};
 
 /// No event is longer, so that a loose `continues` cannot swallow a log.
-const LONGEST_BLOCK: usize = 500;
+const MAX_BLOCK: usize = 500;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Matcher {
@@ -102,7 +102,7 @@ impl Matcher {
             rule.read_fields(line.text, None, &mut self.block_event);
         }
         block.lines += 1;
-        if (is_own && !continues) || block.lines == LONGEST_BLOCK {
+        if (is_own && !continues) || block.lines == MAX_BLOCK {
             self.close_block();
         }
         continues

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::{Decoder, Framer, Scratch, after_nuls};
 use super::profile::Library;
-use crate::model::digest::{Abandoned, Basis, Digest, Loss};
+use crate::model::digest::{Abandoned, Digest, Loss, TimeBasis};
 use crate::util::time::Time;
 pub use earlier_file::FileState;
 use matcher::Matcher;
@@ -165,7 +165,7 @@ impl Reader {
         });
     }
 
-    pub fn basis(&self) -> Basis {
+    pub fn basis(&self) -> TimeBasis {
         self.matcher.recorder.basis()
     }
 

@@ -5,7 +5,7 @@ use std::hash::Hasher;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
-use crate::model::digest::{Cycle, Failure, Lane, Mark, PhaseSpan, What};
+use crate::model::digest::{Cycle, EventKind, Failure, Lane, LifecycleEvent, PhaseSpan};
 use crate::model::event::Reason;
 use crate::model::redact::{Form, mask_bytes, mask_captured_path};
 use crate::parse::frame::Stream;
@@ -15,7 +15,7 @@ use crate::parse::profile::{
 use crate::util::time::{Stamp, Time};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct PendingEvent {
     pub body: Body,
     pub at: Time,
     pub timing: Timing,
@@ -38,16 +38,16 @@ pub enum Timing {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Body {
-    Step(Report),
+    Step(StepEvent),
     /// Rare events are boxed, so that steps are cheap to move.
-    Mark(Box<Mark>),
+    Mark(Box<LifecycleEvent>),
     /// With their voice, and a printed duration.
     PhaseStart(usize, Box<PhaseSpan>),
     PhaseEnd(usize, Box<PhaseSpan>, Option<f64>),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Report {
+pub struct StepEvent {
     pub voice: usize,
     pub step: Option<u64>,
     pub step_time: Option<f64>,
@@ -78,14 +78,14 @@ pub struct BarReport {
     pub is_latest: bool,
 }
 
-impl Report {
+impl StepEvent {
     pub fn lane(&self) -> Lane {
         Lane { voice: self.voice, is_bar: self.bar.is_some() }
     }
 }
 
-impl Sighting {
-    pub fn report(&mut self) -> Option<&mut Report> {
+impl PendingEvent {
+    pub fn report(&mut self) -> Option<&mut StepEvent> {
         match &mut self.body {
             Body::Step(report) => Some(report),
             _ => None,
@@ -118,7 +118,7 @@ impl Body {
             }
             Kind::Failure => {
                 let (node, evidence) = (text(Text::Node), mask_bytes(Form::Line, line));
-                What::Failure(Failure {
+                EventKind::Failure(Failure {
                     reason: text(Text::Reason)
                         .and_then(|name| Reason::from_name(&name))
                         .unwrap_or(rule.reason),
@@ -128,21 +128,21 @@ impl Body {
                     evidence,
                 })
             }
-            Kind::Start => What::Start,
-            Kind::TrainStart => What::TrainStart,
-            Kind::SaveStart => What::SaveStart,
-            Kind::SaveProgress => What::SaveProgress,
-            Kind::SaveReturned => What::SaveReturned,
-            Kind::SaveDone => What::SaveDone,
-            Kind::Restore => What::Restore,
-            Kind::EvalStart => What::EvalStart,
-            Kind::EvalDone => What::EvalDone,
-            Kind::End => What::End,
+            Kind::Start => EventKind::Start,
+            Kind::TrainStart => EventKind::TrainStart,
+            Kind::SaveStart => EventKind::SaveStart,
+            Kind::SaveProgress => EventKind::SaveProgress,
+            Kind::SaveReturned => EventKind::SaveReturned,
+            Kind::SaveDone => EventKind::SaveDone,
+            Kind::Restore => EventKind::Restore,
+            Kind::EvalStart => EventKind::EvalStart,
+            Kind::EvalDone => EventKind::EvalDone,
+            Kind::End => EventKind::End,
         };
         let path = |path| mask_captured_path(line, path);
         let (step, duration, path, values) =
             (event.step, event.duration, event.text(Text::Path).map(path), Vec::new());
-        Some(Self::Mark(Box::new(Mark {
+        Some(Self::Mark(Box::new(LifecycleEvent {
             what,
             voice,
             rule: rule.number,
@@ -170,7 +170,7 @@ fn fingerprint(line: &[u8]) -> u64 {
     hasher.finish()
 }
 
-fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
+fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> StepEvent {
     let mut known = [None; TFLOPS + 1];
     for (id, value) in &event.values {
         if let Some(own) = known.get_mut(*id) {
@@ -184,7 +184,7 @@ fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Report {
         bounded: false,
         is_latest: true,
     };
-    Report {
+    StepEvent {
         voice,
         step: event.step,
         step_time: event.step_time,

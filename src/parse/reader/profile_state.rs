@@ -5,17 +5,17 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::epochs::{Count, Epochs};
-use super::pending_event::Report;
+use super::pending_event::StepEvent;
 use super::trial::InnerSteps;
 use super::values::Values;
-use crate::model::digest::{Digest, Voice};
+use crate::model::digest::{Digest, ProfileMatch};
 use crate::parse::profile::{Event, Library, Rule, Slot, TOTAL_EPOCHS, is_hidden};
 
 /// In the order of the digest's voices.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Voices {
-    pub all: Vec<Memory>,
+pub struct ProfileStates {
+    pub all: Vec<ProfileState>,
     /// A profile that runs other trainings inside its steps has been identified.
     wrapper: Option<usize>,
     /// The steps of such trainings since the last trial ended.
@@ -24,7 +24,7 @@ pub struct Voices {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Memory {
+pub struct ProfileState {
     /// Its index in the library, unless a reload has removed it.
     profile: Option<usize>,
     /// How many lines its rules took that are not weak.
@@ -40,7 +40,7 @@ pub struct Memory {
     pub prints_fractions: bool,
 }
 
-impl Voices {
+impl ProfileStates {
     pub fn find(&self, rule: &Rule) -> Option<usize> {
         self.all.iter().position(|memory| memory.profile == Some(rule.profile))
     }
@@ -49,8 +49,8 @@ impl Voices {
     pub fn hear(&mut self, rule: &Rule, library: &Library, digest: &mut Digest) -> usize {
         let traits = &library.profiles[rule.profile];
         let index = self.find(rule).unwrap_or_else(|| {
-            self.all.push(Memory { profile: Some(rule.profile), ..Memory::default() });
-            digest.voices.push(Voice { traits: traits.clone(), ..Voice::default() });
+            self.all.push(ProfileState { profile: Some(rule.profile), ..ProfileState::default() });
+            digest.voices.push(ProfileMatch { traits: traits.clone(), ..ProfileMatch::default() });
             self.all.len() - 1
         });
         let telling = &mut self.all[index].telling_lines;
@@ -119,9 +119,9 @@ impl Voices {
     }
 }
 
-impl Memory {
+impl ProfileState {
     /// Gives a report of a count within an epoch a number that only rises. False if it is no step.
-    pub fn number(&mut self, report: &mut Report, event: &Event) -> bool {
+    pub fn number(&mut self, report: &mut StepEvent, event: &Event) -> bool {
         let Some(count) = report.step else { return false };
         let total_epochs =
             event.number(Slot::Value(TOTAL_EPOCHS)).or(self.values.latest(TOTAL_EPOCHS));

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
-use super::flush_batch::Lump;
-use super::pending_event::{Body, Report, Sighting, Timing};
-use super::profile_state::Voices;
+use super::flush_batch::FlushBatch;
+use super::pending_event::{Body, PendingEvent, StepEvent, Timing};
+use super::profile_state::ProfileStates;
 use super::writer::Writer;
 use super::{trial, values};
-use crate::model::digest::{Basis, Digest, Loss, TRIAL, What};
+use crate::model::digest::{Digest, EventKind, Loss, TRIAL, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::parse::frame::{Arrival, Line, SILENCE, Stream};
 use crate::parse::profile::{Event, GPUS, Kind, Library, Rule, Slot, Text};
@@ -36,9 +36,9 @@ pub struct Recorder {
     #[serde(skip)]
     library: Arc<Library>,
     clock: Clock,
-    lump: Lump,
+    lump: FlushBatch,
     writer: Writer,
-    voices: Voices,
+    voices: ProfileStates,
     /// Where a log with no stamps has got to: a step, and the time that training went on from it.
     reckoned: Option<(Option<u64>, Time)>,
     /// The sorts of failure seen since the last other event, and when each was last kept.
@@ -73,7 +73,7 @@ impl Recorder {
     }
 
     pub fn own_clock(&self) -> Option<Time> {
-        (self.clock.basis == Basis::Framework).then_some(self.clock.now)
+        (self.clock.basis == TimeBasis::Framework).then_some(self.clock.now)
     }
 
     pub fn into_digest(mut self) -> Digest {
@@ -86,7 +86,7 @@ impl Recorder {
         digest
     }
 
-    pub fn basis(&self) -> Basis {
+    pub fn basis(&self) -> TimeBasis {
         self.clock.basis
     }
 
@@ -112,7 +112,7 @@ impl Recorder {
 
     pub fn gap(&mut self, loss: Loss, watched_until: Time, noticed: Time) {
         self.end_lump();
-        let (now, is_dated) = (self.clock.now, self.clock.basis >= Basis::Reading);
+        let (now, is_dated) = (self.clock.now, self.clock.basis >= TimeBasis::Reading);
         let [from, to] =
             [watched_until, noticed].map(|at| if is_dated { at.max(now) } else { now });
         self.writer.open_gap(loss, now, from, to.max(from));
@@ -148,7 +148,7 @@ impl Recorder {
     fn latest(&self, voice: Option<usize>, slot: Slot, event: &Event) -> Option<f64> {
         match slot {
             Slot::Time => Some(event.stamp.map_or(self.clock.now, |stamp| stamp.time))
-                .filter(|_| event.stamp.is_some() || self.clock.basis >= Basis::Reading),
+                .filter(|_| event.stamp.is_some() || self.clock.basis >= TimeBasis::Reading),
             _ => self.voices.latest(voice, slot, &self.library.value_names),
         }
     }
@@ -171,7 +171,7 @@ impl Recorder {
     }
 
     pub fn tick(&mut self, at: Time, silent_since: Option<Time>) {
-        if self.clock.basis != Basis::Runtime {
+        if self.clock.basis != TimeBasis::Runtime {
             self.end_lump();
         }
         let shift = self.clock.runtime(at);
@@ -272,9 +272,9 @@ impl Recorder {
                 f64::from(event.elapsed.is_some() && !self.voices.all[voice].prints_fractions);
             let (at, timing, lag) = (self.clock.now, Timing::Known, 0.0);
             let sighting =
-                Sighting { body, at, timing, lag, resolution, stamp, stream: context.stream };
+                PendingEvent { body, at, timing, lag, resolution, stamp, stream: context.stream };
             match arrived {
-                Some(at) => self.hold(Sighting { at, ..sighting }, line, context),
+                Some(at) => self.hold(PendingEvent { at, ..sighting }, line, context),
                 None => self.place(sighting, rule, event),
             }
         }
@@ -334,9 +334,9 @@ impl Recorder {
                 }
             }
             Body::Mark(mark) => match mark.what {
-                What::EvalDone => mark.values = values::all_of(event, names),
+                EventKind::EvalDone => mark.values = values::all_of(event, names),
                 // The next job in this log will overwrite them.
-                What::End => mark.values = self.voices.all_latest(names, &self.writer.digest),
+                EventKind::End => mark.values = self.voices.all_latest(names, &self.writer.digest),
                 _ if mark.begins() || mark.failure().is_some() => self.voices.disturb(),
                 _ => {}
             },
@@ -368,13 +368,13 @@ impl Recorder {
 
     /// Keeps an event that has a time of arrival until it is known what arrived with it.
     #[inline(always)]
-    fn hold(&mut self, mut sighting: Sighting, line: &[u8], context: Context) {
+    fn hold(&mut self, mut sighting: PendingEvent, line: &[u8], context: Context) {
         let at = sighting.at;
         if self.lump.is_over(at) {
             self.end_lump();
         }
         sighting.stamp = sighting.stamp.or_else(|| loggers::in_line_head(line, at));
-        if self.clock.basis != Basis::Runtime {
+        if self.clock.basis != TimeBasis::Runtime {
             sighting.resolution = sighting.resolution.max(READING_RESOLUTION);
         }
         if let Some(bar) = sighting.report().and_then(|report| report.bar.as_mut()) {
@@ -385,7 +385,7 @@ impl Recorder {
     }
 
     /// Places an event by what the job printed: its stamp, or else its durations.
-    fn place(&mut self, mut sighting: Sighting, rule: &Rule, event: &Event) {
+    fn place(&mut self, mut sighting: PendingEvent, rule: &Rule, event: &Event) {
         self.end_lump();
         let resumed = self.reckoned.map_or(self.clock.now, |(_, at)| at);
         let step = sighting.report().and_then(|report| report.step);
@@ -395,10 +395,10 @@ impl Recorder {
                 Some(self.clock.now)
             }
             (_, Some(_)) => Some(self.clock.now),
-            (_, None) if rule.stamped_above && self.clock.basis == Basis::Framework => {
+            (_, None) if rule.stamped_above && self.clock.basis == TimeBasis::Framework => {
                 Some(self.clock.now)
             }
-            (Body::Step(Report { bar: Some(bar), .. }), None) => {
+            (Body::Step(StepEvent { bar: Some(bar), .. }), None) => {
                 bar.appeared_by = self.clock.now - bar.frame.at_least();
                 let is_redrawn = self.reckoned.is_some_and(|(known, _)| known == step);
                 if let Some(at) = self
@@ -433,12 +433,12 @@ impl Recorder {
         self.reckoned = match &sighting.body {
             Body::Step(report) if known => Some((report.step, at)),
             Body::Mark(mark) => match (&mark.what, self.reckoned) {
-                (What::Start, _) if self.writer.has_failed() => None,
-                (What::Restore, _) => Some((mark.step, at)),
-                (What::TrainStart, None) => Some((Some(0), at)),
-                (What::TrainStart, Some((step, _))) => Some((step, at)),
+                (EventKind::Start, _) if self.writer.has_failed() => None,
+                (EventKind::Restore, _) => Some((mark.step, at)),
+                (EventKind::TrainStart, None) => Some((Some(0), at)),
+                (EventKind::TrainStart, Some((step, _))) => Some((step, at)),
                 // Printed step times leave pauses out. A bar's clock runs through them.
-                (What::SaveReturned | What::EvalDone, Some((step, _)))
+                (EventKind::SaveReturned | EventKind::EvalDone, Some((step, _)))
                     if known && !self.writer.follows_a_bar() =>
                 {
                     Some((step, at))
@@ -461,6 +461,6 @@ impl Recorder {
             }
             false => Timing::Unknown,
         };
-        self.writer.write(Sighting { at, timing, resolution, ..sighting });
+        self.writer.write(PendingEvent { at, timing, resolution, ..sighting });
     }
 }

@@ -7,8 +7,8 @@ use crate::model::redact::{Form, Policy, mask_bytes, redact_hyperparameter_value
 use crate::parse::profile::{Event, Slot, Text};
 use crate::util::text::printable;
 
-const MOST_PARAMETERS: usize = 32;
-const LONGEST_PAIR: usize = 128;
+const MAX_PARAMETERS: usize = 32;
+const MAX_PAIR: usize = 128;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct InnerSteps {
@@ -54,14 +54,14 @@ fn parameters(text: &[u8]) -> Vec<(String, String)> {
         byte == b',' && depth == 0 && quote.is_none()
     });
     let pair = |part: &[u8]| {
-        let pair = printable(&part[..part.len().min(LONGEST_PAIR)]);
+        let pair = printable(&part[..part.len().min(MAX_PAIR)]);
         let (name, value) = pair.split_once([':', '='])?;
         let [name, value] = [name, value].map(|text| text.trim().trim_matches(['\'', '"']));
         let mut value = value.to_owned();
         redact_hyperparameter_value(&Policy::Masked, name, &mut value);
         Some((mask_bytes(Form::Name, name.as_bytes()), value))
     };
-    parts.filter_map(pair).take(MOST_PARAMETERS).collect()
+    parts.filter_map(pair).take(MAX_PARAMETERS).collect()
 }
 
 #[cfg(test)]

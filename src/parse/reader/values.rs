@@ -11,10 +11,10 @@ use crate::parse::profile::{
 use crate::util::text::printable;
 use crate::util::time::Time;
 
-const MOST_SAMPLES: usize = 256;
-const MOST_EARLIER: usize = 1024;
+const MAX_SAMPLES: usize = 256;
+const MAX_EARLIER: usize = 1024;
 /// Names taken from the log itself, by `other_fields`.
-const MOST_OTHER_NAMES: usize = 128;
+const MAX_OTHER_NAMES: usize = 128;
 /// A value, and the counter of the steps in which it was not finite.
 const WATCHED: [(ValueId, ValueId); 2] =
     [(LOSS, NAN_DETECTED), (GRADIENT_NORM, GRADIENT_EXPLOSIONS)];
@@ -64,7 +64,7 @@ impl Values {
         }
         for (name, value) in event.others() {
             let (reading, has_room) =
-                (Reading { value, at, counted: false }, self.others.len() < MOST_OTHER_NAMES);
+                (Reading { value, at, counted: false }, self.others.len() < MAX_OTHER_NAMES);
             match self.others.iter_mut().find(|(known, _)| known.as_bytes() == name) {
                 Some((_, known)) => *known = reading,
                 None if has_room => self.others.push((printable(name), reading)),
@@ -78,7 +78,7 @@ impl Values {
         if step < std::mem::replace(&mut self.last_step, step).div_ceil(2) {
             self.earlier
                 .extend(self.all_latest(names).into_iter().filter(|(_, reading)| !reading.counted));
-            self.earlier.drain(..self.earlier.len().saturating_sub(MOST_EARLIER));
+            self.earlier.drain(..self.earlier.len().saturating_sub(MAX_EARLIER));
         }
     }
 
@@ -97,7 +97,7 @@ impl Values {
             }
         }
         if self.reports.trailing_zeros() >= self.thinning {
-            if self.samples.len() == MOST_SAMPLES {
+            if self.samples.len() == MAX_SAMPLES {
                 self.samples = self.samples.drain(..).step_by(2).collect();
                 self.thinning += 1;
             }

@@ -21,8 +21,8 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::election::TERM;
-use super::job_records::{Dossier, LARGEST, Newer};
-use super::{Address, Carrier, Introduction, Lease, Unreachable};
+use super::job_records::{JobRecords, LARGEST, Newer};
+use super::{Address, AgentRegistration, Backend, Lease, Unreachable};
 use crate::platform::logfile::open;
 use crate::util::time::{self, Time};
 
@@ -30,7 +30,7 @@ const UNFIT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// A file with nothing left to say is removed by others once it is this old.
 const ABANDONED: f64 = 3600.0;
 
-pub struct Folder {
+pub struct DirectoryBackend {
     root: PathBuf,
     /// The name of this node's files.
     own: String,
@@ -41,7 +41,7 @@ pub struct Folder {
 struct Known {
     /// Its inode, size and time of change.
     stamp: (u64, u64, Time),
-    dossier: Dossier,
+    dossier: JobRecords,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,13 +50,13 @@ struct Claim {
     seconds: f64,
 }
 
-impl Folder {
+impl DirectoryBackend {
     pub fn new(root: &Path, node: &str) -> Self {
         let own = utf8_percent_encode(node, UNFIT).to_string();
         Self { root: root.to_owned(), own, known: BTreeMap::new() }
     }
 
-    pub fn introductions(&self) -> Result<Vec<Introduction>> {
+    pub fn introductions(&self) -> Result<Vec<AgentRegistration>> {
         let folder = self.root.join("nodes");
         let read = |name: &String| serde_json::from_slice(&read(&folder.join(name)).ok()?).ok();
         Ok(self.names(&folder)?.iter().filter_map(read).collect())
@@ -157,19 +157,19 @@ fn written(file: &fs::Metadata) -> Time {
     file.modified().map_or(0.0, time::from_system)
 }
 
-fn merged<'a>(files: impl Iterator<Item = &'a Known>) -> Dossier {
-    files.fold(Dossier::default(), |mut all, file| {
+fn merged<'a>(files: impl Iterator<Item = &'a Known>) -> JobRecords {
+    files.fold(JobRecords::default(), |mut all, file| {
         all.merge(&file.dossier);
         all
     })
 }
 
-impl Carrier for Folder {
+impl Backend for DirectoryBackend {
     fn pace(&self) -> f64 {
         5.0
     }
 
-    fn read(&mut self, job: &Address) -> Result<Option<Dossier>> {
+    fn read(&mut self, job: &Address) -> Result<Option<JobRecords>> {
         let folder = self.of_job("jobs", job);
         let (names, before) = (self.names(&folder)?, self.known.remove(job));
         let mut has_changed = before.is_none();
@@ -187,7 +187,7 @@ impl Carrier for Folder {
                 continue;
             }
             let bytes = read(&path).map_err(|error| self.fault(&path, error))?;
-            let dossier = match Dossier::decode(&bytes) {
+            let dossier = match JobRecords::decode(&bytes) {
                 Err(error) if error.is::<Newer>() => {
                     return Err(error).context(format!("{path:?}"));
                 }
@@ -195,7 +195,7 @@ impl Carrier for Folder {
                     warn!(
                         "{path:?} is damaged ({error:#}), and is left out until it is written again"
                     );
-                    Dossier::default()
+                    JobRecords::default()
                 }),
             };
             files.insert(name, Known { stamp, dossier });
@@ -206,7 +206,12 @@ impl Carrier for Folder {
         Ok(dossier)
     }
 
-    fn write(&mut self, job: &Address, dossier: &Dossier, _: Option<&super::Face>) -> Result<bool> {
+    fn write(
+        &mut self,
+        job: &Address,
+        dossier: &JobRecords,
+        _: Option<&super::JobStatusSummary>,
+    ) -> Result<bool> {
         let (folder, none) = (self.of_job("jobs", job), BTreeMap::new());
         let others = self.known.get(job).unwrap_or(&none).iter().filter(|file| *file.0 != self.own);
         let own = dossier.beyond(&merged(others.clone().map(|(_, file)| file)));
@@ -311,11 +316,11 @@ impl Carrier for Folder {
         Ok(leases)
     }
 
-    fn introduce(&mut self, agent: &Introduction) -> Result<()> {
+    fn introduce(&mut self, agent: &AgentRegistration) -> Result<()> {
         let folder = self.root.join("nodes");
         let path = folder.join(&self.own);
         let earlier = read(&path).unwrap_or_default();
-        let is_introduction = serde_json::from_slice::<Introduction>(&earlier)
+        let is_introduction = serde_json::from_slice::<AgentRegistration>(&earlier)
             .is_ok_and(|earlier| !earlier.url.is_empty());
         if !earlier.is_empty() && !is_introduction {
             warn!(

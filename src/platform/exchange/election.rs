@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 
-use super::{Address, Carrier, Lease};
+use super::{Address, Backend, Lease};
 use crate::util::time::Time;
 
 /// How long a lease lasts as a rule. It is renewed three times in that.
 pub const TERM: f64 = 30.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Standing {
+pub enum LeaseState {
     #[default]
     Unknown,
     Absent,
@@ -18,8 +18,8 @@ pub enum Standing {
 }
 
 #[derive(Default)]
-pub struct Tenure {
-    pub standing: Standing,
+pub struct LeaderElection {
+    pub standing: LeaseState,
     /// With when it was first seen to be so.
     seen: Option<(Lease, Time)>,
     due: Time,
@@ -27,14 +27,14 @@ pub struct Tenure {
     was_absent: bool,
 }
 
-impl Tenure {
+impl LeaderElection {
     /// For a lease that has been watched since then.
     pub fn after_watching(lease: Lease, since: Time) -> Self {
-        Self { standing: Standing::Others, seen: Some((lease, since)), ..Self::default() }
+        Self { standing: LeaseState::Others, seen: Some((lease, since)), ..Self::default() }
     }
 
     pub fn is_ours(&self) -> bool {
-        self.standing == Standing::Ours
+        self.standing == LeaseState::Ours
     }
 
     /// Whether this agent has created the lease, and not taken it over. Any earlier leader had then
@@ -53,14 +53,14 @@ impl Tenure {
     /// does not exist is made only if it `is_needed`.
     pub fn pursue(
         &mut self,
-        carrier: &mut dyn Carrier,
+        carrier: &mut dyn Backend,
         job: &Address,
         (node, seconds): (&str, f64),
         is_needed: bool,
         now: Time,
     ) -> Result<()> {
         let is_other_term = |(lease, _): &(Lease, Time)| self.is_ours() && lease.seconds != seconds;
-        let is_missing = is_needed && self.standing == Standing::Absent;
+        let is_missing = is_needed && self.standing == LeaseState::Absent;
         if now < self.due && !is_missing && !self.seen.as_ref().is_some_and(is_other_term) {
             return Ok(());
         }
@@ -73,14 +73,14 @@ impl Tenure {
             });
             match &self.seen {
                 None if !is_needed => {
-                    (self.standing, self.due) = (Standing::Absent, f64::MAX);
+                    (self.standing, self.due) = (LeaseState::Absent, f64::MAX);
                     return Ok(());
                 }
                 Some((lease, since))
                     if ![node, ""].contains(&&*lease.holder) && now < since + lease.seconds =>
                 {
                     self.due = (now + lease.seconds / 3.0).min(since + lease.seconds);
-                    self.standing = Standing::Others;
+                    self.standing = LeaseState::Others;
                     return Ok(());
                 }
                 seen => self.was_absent = seen.is_none(),
@@ -89,16 +89,16 @@ impl Tenure {
         let known = self.seen.as_ref().map(|(lease, _)| lease);
         self.seen = carrier.put_lease(job, known, node, seconds)?.map(|lease| (lease, now));
         (self.standing, self.due) = match self.seen {
-            Some(_) if seconds > TERM => (Standing::Ours, now + seconds - TERM),
-            Some(_) => (Standing::Ours, now + seconds / 3.0),
-            None => (Standing::Unknown, now + 1.0),
+            Some(_) if seconds > TERM => (LeaseState::Ours, now + seconds - TERM),
+            Some(_) => (LeaseState::Ours, now + seconds / 3.0),
+            None => (LeaseState::Unknown, now + 1.0),
         };
         Ok(())
     }
 
     /// Has the next `pursue` look again, unless it is ours.
     pub fn doubt(&mut self) {
-        if self.standing == Standing::Absent
+        if self.standing == LeaseState::Absent
             || self.seen.as_ref().is_some_and(|own| own.0.seconds > TERM) && !self.is_ours()
         {
             self.due = 0.0;
@@ -106,18 +106,18 @@ impl Tenure {
     }
 
     /// Lets another take it at once.
-    pub fn give_up(&mut self, carrier: &mut dyn Carrier, job: &Address) -> Result<()> {
+    pub fn give_up(&mut self, carrier: &mut dyn Backend, job: &Address) -> Result<()> {
         let was_ours = self.is_ours();
         let known = std::mem::take(self).seen.filter(|_| was_ours);
         known.map_or(Ok(()), |(lease, _)| carrier.put_lease(job, Some(&lease), "", TERM).map(drop))
     }
 
     /// There is nothing left to hold it for.
-    pub fn end(&mut self, carrier: &mut dyn Carrier, job: &Address) -> Result<()> {
+    pub fn end(&mut self, carrier: &mut dyn Backend, job: &Address) -> Result<()> {
         if let Some((lease, _)) = self.seen.as_ref().filter(|_| self.is_ours()) {
             carrier.remove_lease(job, lease)?;
         }
-        *self = Self { standing: Standing::Absent, due: f64::MAX, ..Self::default() };
+        *self = Self { standing: LeaseState::Absent, due: f64::MAX, ..Self::default() };
         Ok(())
     }
 }

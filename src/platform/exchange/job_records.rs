@@ -23,7 +23,7 @@ const LARGEST_INFLATED: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Dossier {
+pub struct JobRecords {
     format: u32,
     /// `None` while it is empty.
     pub job: Option<JobKey>,
@@ -67,7 +67,7 @@ impl Record {
     }
 }
 
-impl Dossier {
+impl JobRecords {
     pub fn of(job: &JobKey) -> Self {
         Self { format: FORMAT, job: Some(job.clone()), ..Self::default() }
     }

@@ -16,27 +16,32 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Instant, Status};
+use crate::model::snapshot::{Status, Timestamp};
 use crate::util::time::Time;
-pub use directory_backend::Folder;
-pub use election::{Standing, TERM, Tenure};
-pub use job_records::{Dossier, Newer};
-pub use novelty::{Judge, Topic};
+pub use directory_backend::DirectoryBackend;
+pub use election::{LeaderElection, LeaseState, TERM};
+pub use job_records::{JobRecords, Newer};
+pub use novelty::{NoveltyCheck, Topic};
 pub use pins::{Pin, Pins};
 pub use rules::Rules;
-pub use shared_job::{Contents, Part, Steward};
+pub use shared_job::{LeaderState, SharedJob, SharedSource};
 pub use sweep::Sweep;
 
 /// Something that the cluster already has, and that every agent can reach.
-pub trait Carrier: Send {
+pub trait Backend: Send {
     /// The seconds between two writes of a job that does nothing but step.
     fn pace(&self) -> f64;
 
     /// `None` if it is as it was last read or written. One that does not exist is empty.
-    fn read(&mut self, job: &Address) -> Result<Option<Dossier>>;
+    fn read(&mut self, job: &Address) -> Result<Option<JobRecords>>;
     /// Returns `false`, and writes nothing, if that would undo what another has written since.
     /// Fails with `NamespaceGone` if the job's namespace takes no new object.
-    fn write(&mut self, job: &Address, dossier: &Dossier, face: Option<&Face>) -> Result<bool>;
+    fn write(
+        &mut self,
+        job: &Address,
+        dossier: &JobRecords,
+        face: Option<&JobStatusSummary>,
+    ) -> Result<bool>;
     /// It will be read often from now on.
     fn follow(&mut self, _job: &Address) {}
     /// Undoes `follow`, and makes the next read a whole one.
@@ -58,7 +63,7 @@ pub trait Carrier: Send {
     fn leases(&mut self) -> Result<Vec<(Address, Lease)>>;
 
     /// For those who cannot find the agents otherwise.
-    fn introduce(&mut self, _agent: &Introduction) -> Result<()> {
+    fn introduce(&mut self, _agent: &AgentRegistration) -> Result<()> {
         Ok(())
     }
 }
@@ -148,7 +153,7 @@ pub struct Lease {
 /// What `kubectl get` shows of a job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Face {
+pub struct JobStatusSummary {
     pub id: Option<String>,
     pub job: String,
     pub status: Status,
@@ -162,10 +167,10 @@ pub struct Face {
     pub lost_gpu_hours: Option<f64>,
     pub alerts: Option<String>,
     pub exporter: String,
-    pub as_of: Option<Instant>,
+    pub as_of: Option<Timestamp>,
 }
 
-impl Face {
+impl JobStatusSummary {
     pub fn of(
         job: &str,
         goodput: Option<f64>,
@@ -186,10 +191,10 @@ impl Face {
 /// One agent, and where to ask it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Introduction {
+pub struct AgentRegistration {
     pub node: String,
     pub url: String,
     pub version: String,
-    pub since: Option<Instant>,
-    pub written: Option<Instant>,
+    pub since: Option<Timestamp>,
+    pub written: Option<Timestamp>,
 }

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::shared_job::{Contents, Part};
-use crate::model::digest::{Digest, Mark, What};
-use crate::model::snapshot::{Alert, Instant, Interruption, Job, Status};
+use super::shared_job::{SharedJob, SharedSource};
+use crate::model::digest::{Digest, EventKind, LifecycleEvent};
+use crate::model::snapshot::{Alert, Interruption, Job, Status, Timestamp};
 use crate::util::time::Time;
 
 /// So many nodes of each attempt tell all that they see, which makes a small job exact.
@@ -32,35 +32,38 @@ pub enum Topic {
 }
 
 impl Topic {
-    pub fn of(mark: &Mark) -> Self {
+    pub fn of(mark: &LifecycleEvent) -> Self {
         use crate::model::event::Role;
         match &mark.what {
-            What::Start | What::TrainStart => Self::Start,
-            What::Restore => Self::Restore,
-            What::SaveStart | What::SaveProgress | What::SaveReturned | What::SaveDone => {
-                Self::Save
+            EventKind::Start | EventKind::TrainStart => Self::Start,
+            EventKind::Restore => Self::Restore,
+            EventKind::SaveStart
+            | EventKind::SaveProgress
+            | EventKind::SaveReturned
+            | EventKind::SaveDone => Self::Save,
+            EventKind::EvalStart | EventKind::EvalDone => Self::Evaluation,
+            EventKind::End => Self::End,
+            EventKind::Failure(failure) if matches!(failure.role, Role::Echo | Role::Hint) => {
+                Self::Echo
             }
-            What::EvalStart | What::EvalDone => Self::Evaluation,
-            What::End => Self::End,
-            What::Failure(failure) if matches!(failure.role, Role::Echo | Role::Hint) => Self::Echo,
-            What::Failure(_) => Self::Cause,
+            EventKind::Failure(_) => Self::Cause,
         }
     }
 }
 
 /// Holds one source against the exchange's copy of its job.
-pub struct Judge<'a> {
-    pub own: &'a Part,
-    pub contents: &'a Contents,
+pub struct NoveltyCheck<'a> {
+    pub own: &'a SharedSource,
+    pub contents: &'a SharedJob,
     /// Those that other nodes have been seen to tell first.
     pub echoed: &'a BTreeSet<Topic>,
     pub pace: f64,
     pub now: Time,
 }
 
-impl Judge<'_> {
+impl NoveltyCheck<'_> {
     /// Other nodes' parts of the same time.
-    fn company(&self) -> impl Iterator<Item = &Part> {
+    fn company(&self) -> impl Iterator<Item = &SharedSource> {
         let (first, last) = self.own.span();
         self.contents.parts.values().filter(move |other| {
             let reach = if other.digest.has_exited() { 0.0 } else { TOGETHER };
@@ -78,7 +81,7 @@ impl Judge<'_> {
         let told: BTreeSet<&String> =
             before().flat_map(|other| value_names(&other.digest)).collect();
         let is_telling = |name| !told.contains(name) && (is_known || self.is_old(name));
-        let owner = |part: &Part| {
+        let owner = |part: &SharedSource| {
             part.origin
                 .pod
                 .as_ref()
@@ -86,7 +89,7 @@ impl Judge<'_> {
                 .map(|pod| pod.owner.name.clone())
         };
         before().all(|other| owner(other) != owner(self.own))
-            || before().map(Part::node).collect::<BTreeSet<_>>().len() < CORE
+            || before().map(SharedSource::node).collect::<BTreeSet<_>>().len() < CORE
             || value_names(&self.own.digest).any(is_telling)
     }
 
@@ -118,10 +121,10 @@ impl Judge<'_> {
     /// The topics of its marks, each with whether some mark is in no other part, or not yet in its own.
     pub fn topics(&self) -> BTreeMap<Topic, bool> {
         let copy = self.contents.parts.get(&self.own.key());
-        let mut told: Vec<&Mark> =
+        let mut told: Vec<&LifecycleEvent> =
             self.company().chain(copy).flat_map(|part| &part.digest.marks).collect();
         told.sort_by(|a, b| a.at.total_cmp(&b.at));
-        let is_told = |mark: &Mark| {
+        let is_told = |mark: &LifecycleEvent| {
             let near = told[told.partition_point(|other| other.at < mark.at - TOGETHER)..].iter();
             near.take_while(|other| other.at <= mark.at + TOGETHER).any(|other| {
                 let is_same =
@@ -199,6 +202,6 @@ fn is_other_interruption((a, b): (&Interruption, &Interruption)) -> bool {
         || is_moved(a.t_scheduled, b.t_scheduled)
 }
 
-fn is_moved(a: Option<Instant>, b: Option<Instant>) -> bool {
+fn is_moved(a: Option<Timestamp>, b: Option<Timestamp>) -> bool {
     a.zip(b).map_or(a.is_some() != b.is_some(), |(a, b)| (a.0 - b.0).abs() > SLIGHT)
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::digest::Basis;
+use crate::model::digest::TimeBasis;
 use crate::model::snapshot::{Category, Job};
 use crate::util::text::stable_hash;
 use crate::util::time::Time;
@@ -170,7 +170,7 @@ impl Pins {
                 // Only a container runtime's timestamps are fixed. Others move when a log's time
                 // zone is learnt, or when it is read again.
                 (Some(alive), Some(same))
-                    if alive != same && jobs[same].time_basis < Basis::Runtime =>
+                    if alive != same && jobs[same].time_basis < TimeBasis::Runtime =>
                 {
                     Some((same, Match::ByDerivedId))
                 }
@@ -243,15 +243,15 @@ fn with_suffix(job: &Job, ordinal: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::snapshot::{Instant, Segment};
+    use crate::model::snapshot::{Segment, Timestamp};
 
     /// Each job is its derived id, its start and its end. Its steps begin 20 s after its start.
-    fn jobs(time_basis: Basis, jobs: &[(&str, Time, Time)]) -> Vec<Job> {
+    fn jobs(time_basis: TimeBasis, jobs: &[(&str, Time, Time)]) -> Vec<Job> {
         let job = |&(id, start, end): &(&str, Time, Time)| Job {
             id: id.to_owned(),
             time_basis,
-            training_start_time: Some(Instant(start)),
-            last_updated: Some(Instant(end)),
+            training_start_time: Some(Timestamp(start)),
+            last_updated: Some(Timestamp(end)),
             timeline: vec![Segment {
                 category: Category::Productive,
                 start: start + 20.0,
@@ -273,7 +273,7 @@ mod tests {
     }
 
     fn export(pins: &mut Pins, listed: &[(&str, Time, Time)]) -> Vec<String> {
-        export_jobs(pins, jobs(Basis::Runtime, listed))
+        export_jobs(pins, jobs(TimeBasis::Runtime, listed))
     }
 
     #[test]
@@ -290,7 +290,7 @@ mod tests {
         let mut pins = Pins::default();
         let at = |shift: f64| {
             let listed = [("a", shift, shift + 3000.0), ("b", shift + 3600.0, shift + 6000.0)];
-            jobs(Basis::Framework, &listed)
+            jobs(TimeBasis::Framework, &listed)
         };
         for shift in [0.0, 3600.0, 3600.0, -3600.0] {
             assert_eq!(export_jobs(&mut pins, at(shift)), ["a", "b"]);
@@ -318,7 +318,7 @@ mod tests {
 
     #[test]
     fn of_two_nodes_pins_for_one_job_the_earlier_wins_in_either_order() {
-        let job = &jobs(Basis::Runtime, &[("derived", 0.0, 800.0)])[0];
+        let job = &jobs(TimeBasis::Runtime, &[("derived", 0.0, 800.0)])[0];
         let both = [Pin::with_id("z".to_owned(), job, 1.0), Pin::of(job, 2.0)];
         for order in [[0, 1], [1, 0]] {
             let mut pins = Pins::default();

@@ -7,15 +7,15 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::job_records::{Dossier, Record};
+use super::job_records::{JobRecords, Record};
 use super::pins::Pin;
-use crate::ledger::{Base, Source};
+use crate::ledger::{CompactedHistory, Source};
 use crate::model::digest::Digest;
-use crate::model::export_progress::Marks;
-use crate::model::gpu_usage::Hardware;
+use crate::model::export_progress::ExportProgress;
+use crate::model::gpu_usage::GpuUsage;
 use crate::model::origin::Origin;
 use crate::model::redact::{Gate, HoldsLogText, Policy};
-use crate::model::scheduler::Schedule;
+use crate::model::scheduler::SchedulerState;
 use crate::util::time::Time;
 
 const PART: &str = "part/";
@@ -26,20 +26,20 @@ const STEWARD: &str = "steward";
 const COMFORTABLE: usize = 200_000;
 
 #[derive(Clone, Default)]
-pub struct Contents {
-    pub parts: BTreeMap<String, Part>,
+pub struct SharedJob {
+    pub parts: BTreeMap<String, SharedSource>,
     /// By node, each with when it was written.
-    pub hardware: BTreeMap<String, (Time, Arc<Hardware>)>,
-    pub base: Option<Arc<Base>>,
-    pub steward: Steward,
+    pub hardware: BTreeMap<String, (Time, Arc<GpuUsage>)>,
+    pub base: Option<Arc<CompactedHistory>>,
+    pub steward: LeaderState,
     /// What it was read from.
-    pub dossier: Dossier,
+    pub dossier: JobRecords,
 }
 
 /// One source, as its node last told of it. Times are by that node's clock.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Part {
+pub struct SharedSource {
     pub origin: Arc<Origin>,
     pub digest: Arc<Digest>,
     /// The source had nothing more to say until then.
@@ -52,20 +52,20 @@ pub struct Part {
 /// What whoever exports the job leaves for the next.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Steward {
+pub struct LeaderState {
     /// Those that `Pins::to_share` has chosen.
     pub pins: Vec<Pin>,
     /// By `Job::key`, for the newest jobs.
-    pub marks: BTreeMap<String, Marks>,
+    pub marks: BTreeMap<String, ExportProgress>,
     /// Stands for the marks of older jobs: those that had ended by then have been exported in full.
     pub exported_through: Option<Time>,
-    pub schedule: Arc<Schedule>,
+    pub schedule: Arc<SchedulerState>,
     /// The id of the latest job, and how many of its interruptions have been announced.
     pub announced: (String, usize),
     pub rules: Option<super::rules::Rules>,
 }
 
-impl Part {
+impl SharedSource {
     pub fn node(&self) -> &str {
         self.origin.node.as_deref().unwrap_or_default()
     }
@@ -113,30 +113,31 @@ impl Part {
     }
 }
 
-impl HoldsLogText for Part {
+impl HoldsLogText for SharedSource {
     fn redact(&mut self, gate: &dyn Gate) {
         self.digest.redact(gate);
     }
 }
 
-impl HoldsLogText for Steward {
+impl HoldsLogText for LeaderState {
     fn redact(&mut self, gate: &dyn Gate) {
         self.schedule.redact(gate);
         self.marks.values_mut().for_each(|marks| marks.redact(gate));
     }
 }
 
-impl Contents {
+impl SharedJob {
     /// Reads the records that have changed, but for those of the parts just `written`. One that is
     /// unsound is left out.
-    pub fn update(&mut self, dossier: &Dossier, written: &[Part]) {
+    pub fn update(&mut self, dossier: &JobRecords, written: &[SharedSource]) {
         self.parts.retain(|key, _| dossier.records.contains_key(key));
         self.hardware.retain(|node, _| dossier.records.contains_key(&format!("{GPUS}{node}")));
         let known = std::mem::replace(&mut self.dossier, dossier.clone()).records;
         for (key, record) in
             dossier.records.iter().filter(|(key, own)| known.get(*key) != Some(own))
         {
-            let is_its = |part: &&Part| record.version == part.version() && part.key() == *key;
+            let is_its =
+                |part: &&SharedSource| record.version == part.version() && part.key() == *key;
             if let Some(part) = written.iter().find(is_its) {
                 self.parts.insert(key.clone(), part.clone());
             } else if let Err(error) = self.take(key, record) {
@@ -151,7 +152,7 @@ impl Contents {
             BASE => self.base = Some(record.read()?),
             STEWARD => self.steward = record.read()?,
             _ if key.starts_with(PART) => {
-                let part: Part = record.read()?;
+                let part: SharedSource = record.read()?;
                 ensure!(part.digest.is_sound() && part.key() == key, "it contradicts itself");
                 self.parts.insert(key.to_owned(), part);
             }
@@ -166,41 +167,41 @@ impl Contents {
 
     /// By their latest word, the latest first.
     pub fn nodes(&self) -> Vec<&str> {
-        let mut parts: Vec<&Part> = self.parts.values().collect();
+        let mut parts: Vec<&SharedSource> = self.parts.values().collect();
         parts.sort_by(|a, b| b.as_of.total_cmp(&a.as_of));
-        let nodes: indexmap::IndexSet<&str> = parts.into_iter().map(Part::node).collect();
+        let nodes: indexmap::IndexSet<&str> = parts.into_iter().map(SharedSource::node).collect();
         nodes.into_iter().collect()
     }
 
     /// The part with the latest step report, and when that came.
-    pub fn lead(&self) -> Option<(&Part, Time)> {
+    pub fn lead(&self) -> Option<(&SharedSource, Time)> {
         let all = self.parts.values().filter_map(|part| Some((part, part.digest.last_report()?)));
         all.max_by(|a, b| a.1.total_cmp(&b.1))
     }
 }
 
-impl Dossier {
-    pub fn put_part(&mut self, part: &Part, policy: Policy) {
+impl JobRecords {
+    pub fn put_part(&mut self, part: &SharedSource, policy: Policy) {
         self.put(&part.key(), part.record(policy));
     }
 
-    pub fn put_hardware(&mut self, node: &str, hardware: &Arc<Hardware>, now: Time) {
+    pub fn put_hardware(&mut self, node: &str, hardware: &Arc<GpuUsage>, now: Time) {
         let (key, until) = (format!("{GPUS}{node}"), hardware.holdings.last().map(|last| last.to));
         self.put(&key, Record::without_log_text(&self.next_version(&key), until, &(now, hardware)));
     }
 
-    pub fn put_base(&mut self, base: &Base, policy: Policy) {
+    pub fn put_base(&mut self, base: &CompactedHistory, policy: Policy) {
         self.put(BASE, Record::redacted(&[(base.cut() * 1e6) as u64], None, base, policy));
         self.cut_at(base.cut());
     }
 
-    pub fn put_steward(&mut self, steward: &Steward, policy: Policy) {
+    pub fn put_steward(&mut self, steward: &LeaderState, policy: Policy) {
         self.put(STEWARD, Record::redacted(&self.next_version(STEWARD), None, steward, policy));
     }
 
     /// Makes room, where a job has had many attempts. Only curves and old phases pay for it.
-    pub fn thin(&mut self, contents: &Contents, policy: Policy) {
-        let mut parts: Vec<(&String, &Part)> = contents.parts.iter().collect();
+    pub fn thin(&mut self, contents: &SharedJob, policy: Policy) {
+        let mut parts: Vec<(&String, &SharedSource)> = contents.parts.iter().collect();
         parts.sort_by(|a, b| a.1.as_of.total_cmp(&b.1.as_of));
         for (key, part) in parts {
             if self.size() <= COMFORTABLE {
@@ -210,7 +211,7 @@ impl Dossier {
             let read = contents.dossier.records.get(key);
             let known = self.records.get(key).filter(|own| read == Some(own));
             if let Some((known, digest)) = known.zip(part.digest.thinned()) {
-                let thinned = Part { digest: digest.into(), ..part.clone() };
+                let thinned = SharedSource { digest: digest.into(), ..part.clone() };
                 let version = [known.version.as_slice(), &[1]].concat();
                 self.put(key, Record::redacted(&version, known.until, &thinned, policy));
             }

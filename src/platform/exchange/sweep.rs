@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::job_records::{Dossier, Record};
+use super::job_records::{JobRecords, Record};
 use crate::model::snapshot::SweepSums;
 use crate::util::text::stable_hash;
 use crate::util::time::Time;
@@ -12,7 +12,7 @@ use crate::util::time::Time;
 const TRIAL: &str = "trial/";
 const FOLDED: &str = "folded";
 /// A trial is reported again only while its end is fresh, so older ones need not be remembered.
-const MOST_REMEMBERED: usize = 20_000;
+const MAX_REMEMBERED: usize = 20_000;
 
 #[derive(Default)]
 pub struct Sweep {
@@ -35,7 +35,7 @@ fn hash(id: &str) -> u64 {
 }
 
 impl Sweep {
-    pub fn of(dossier: &Dossier) -> Self {
+    pub fn of(dossier: &JobRecords) -> Self {
         let folded = dossier.records.get(FOLDED).and_then(|record| record.read().ok());
         let folded: Folded = folded.unwrap_or_default();
         let remembered: BTreeSet<u64> = folded.trials.iter().copied().collect();
@@ -51,7 +51,7 @@ impl Sweep {
         all.cloned().reduce(|sum, trial| sum.plus(&trial))
     }
 
-    pub fn report(&mut self, dossier: &mut Dossier, id: &str, trial: &SweepSums, now: Time) {
+    pub fn report(&mut self, dossier: &mut JobRecords, id: &str, trial: &SweepSums, now: Time) {
         let (number, key) = (hash(id), format!("{TRIAL}{}", hash(id)));
         if !self.remembered.contains(&number) {
             dossier.put(
@@ -64,7 +64,12 @@ impl Sweep {
 
     /// Adds to the sum those that were reported as finished before `ended_before`, and those that
     /// nobody has reported since `silent_since`. Returns whether there were any.
-    pub fn fold(&mut self, dossier: &mut Dossier, ended_before: Time, silent_since: Time) -> bool {
+    pub fn fold(
+        &mut self,
+        dossier: &mut JobRecords,
+        ended_before: Time,
+        silent_since: Time,
+    ) -> bool {
         let is_over = |_: &u64, (at, trial): &mut (Time, SweepSums)| {
             *at < if trial.live == 0 { ended_before } else { silent_since }
         };
@@ -78,14 +83,14 @@ impl Sweep {
         }
         if let Some(sums) = self.folded.sums.as_ref().filter(|_| !over.is_empty()) {
             let version = [sums.succeeded + sums.failed];
-            self.folded.trials.drain(..self.folded.trials.len().saturating_sub(MOST_REMEMBERED));
+            self.folded.trials.drain(..self.folded.trials.len().saturating_sub(MAX_REMEMBERED));
             dossier.put(FOLDED, Record::without_log_text(&version, None, &self.folded));
         }
         !over.is_empty()
     }
 
     /// Drops the records of trials that are in the sum.
-    pub fn tidy(&self, dossier: &mut Dossier) {
+    pub fn tidy(&self, dossier: &mut JobRecords) {
         let is_folded =
             |key: &str| Some(self.remembered.contains(&key.strip_prefix(TRIAL)?.parse().ok()?));
         dossier.records.retain(|key, _| is_folded(key) != Some(true));

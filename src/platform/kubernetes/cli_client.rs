@@ -16,14 +16,14 @@ use kube::{Api, Client, Config, ResourceExt};
 use serde_json::Value;
 
 use super::{Cluster, PATIENCE, crd_backend, untyped};
-use crate::platform::exchange::{Address, Dossier};
+use crate::platform::exchange::{Address, JobRecords};
 
 const AGENTS: &str = "app.kubernetes.io/name=goodput";
 /// A page of digests may be megabytes, and the line to a laptop slow.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub struct Visitor(Client);
+pub struct CliClient(Client);
 
 pub struct AgentPod {
     pub node: String,
@@ -33,7 +33,7 @@ pub struct AgentPod {
     pub path: Result<String, String>,
 }
 
-impl Visitor {
+impl CliClient {
     /// With no file, it looks where kubectl does.
     pub async fn connect(kubeconfig: Option<&Path>) -> Result<Self> {
         if kubeconfig.is_some() {
@@ -56,7 +56,7 @@ impl Visitor {
     pub async fn dossiers(
         &self,
         namespace: Option<&str>,
-    ) -> Result<Option<Vec<(String, Result<Dossier>)>>> {
+    ) -> Result<Option<Vec<(String, Result<JobRecords>)>>> {
         let api: Api<DynamicObject> = match namespace {
             Some(name) => Api::namespaced_with(self.0.clone(), name, &crd_backend::kind()),
             None => Api::all_with(self.0.clone(), &crd_backend::kind()),
@@ -64,7 +64,7 @@ impl Visitor {
         let read = |object: DynamicObject| {
             let bytes = BASE64_STANDARD.decode(object.data["digests"].as_str().unwrap_or_default());
             let name = format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
-            let dossier = bytes.map_err(Into::into).and_then(|bytes| Dossier::decode(&bytes));
+            let dossier = bytes.map_err(Into::into).and_then(|bytes| JobRecords::decode(&bytes));
             (name, dossier.and_then(|dossier| in_own_namespace(dossier, &object)))
         };
         pages(ListParams::default().limit(50), async |page| api.list(page).await, read).await
@@ -116,13 +116,13 @@ impl Visitor {
 }
 
 /// Whoever may write one namespace's objects must not speak for another's jobs.
-fn in_own_namespace(dossier: Dossier, object: &DynamicObject) -> Result<Dossier> {
+fn in_own_namespace(dossier: JobRecords, object: &DynamicObject) -> Result<JobRecords> {
     let fallback = dossier.job.as_ref().and_then(|job| Address::of(job).fallback());
     match dossier.job.as_ref().and_then(|job| job.pod_namespace()) {
         // Agents keep a deleted namespace's jobs in their own. A command cannot tell which that
         // is, so it lists none of them, but such an object is no fault.
         Some(_) if fallback.is_some_and(|address| address.name == object.name_any()) => {
-            Ok(Dossier::default())
+            Ok(JobRecords::default())
         }
         Some(claimed) if Some(claimed) != object.namespace().as_deref() => {
             bail!("it tells of another namespace's job")
@@ -173,13 +173,13 @@ async fn pages<K: Clone, T>(
 
 /// `None` if it is forbidden.
 async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>> {
-    match tokio::time::timeout(LONGEST_WAIT, request).await {
+    match tokio::time::timeout(MAX_WAIT, request).await {
         Ok(Ok(answer)) => Ok(Some(answer)),
         Ok(Err(kube::Error::Api(status))) if status.code == 403 => Ok(None),
         Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
             bail!("the API server does not take your credentials; log in again, as for kubectl")
         }
         Ok(Err(error)) => Err(super::explain(&error)),
-        Err(_) => bail!("the API server has not answered in {LONGEST_WAIT:?}"),
+        Err(_) => bail!("the API server has not answered in {MAX_WAIT:?}"),
     }
 }

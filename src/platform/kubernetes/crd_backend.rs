@@ -18,7 +18,9 @@ use tracing::warn;
 
 use super::Cluster;
 use super::watch::{Change, Watch, by_name};
-use crate::platform::exchange::{Address, Carrier, Dossier, Face, Lease, Newer, TERM};
+use crate::platform::exchange::{
+    Address, Backend, JobRecords, JobStatusSummary, Lease, Newer, TERM,
+};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
@@ -27,7 +29,7 @@ const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "goodput");
 const ADDRESS: &str = "goodput.dev/address";
 const WRITTEN: &str = "goodput.dev/written";
 
-pub struct Resources {
+pub struct CrdBackend {
     cluster: Cluster,
     /// For the leases, for jobs that are no pods, and for jobs whose namespace has been deleted.
     namespace: String,
@@ -53,7 +55,7 @@ pub fn kind() -> ApiResource {
     )
 }
 
-impl Resources {
+impl CrdBackend {
     pub fn new(cluster: Cluster, namespace: Option<&str>) -> Self {
         let namespace = namespace.unwrap_or(cluster.namespace()).to_owned();
         Self { cluster, namespace, known: BTreeMap::new(), followed: BTreeMap::new() }
@@ -91,10 +93,10 @@ impl Resources {
 }
 
 /// Takes them out of the object.
-fn digests(object: &mut DynamicObject) -> Result<Dossier> {
+fn digests(object: &mut DynamicObject) -> Result<JobRecords> {
     object.metadata.managed_fields = None;
     let text = object.data.get_mut("digests").map(Value::take).unwrap_or_default();
-    Dossier::decode(&BASE64_STANDARD.decode(text.as_str().unwrap_or_default())?)
+    JobRecords::decode(&BASE64_STANDARD.decode(text.as_str().unwrap_or_default())?)
 }
 
 fn lease_of(lease: coordination::Lease) -> Lease {
@@ -112,12 +114,12 @@ fn metadata(name: String) -> ObjectMeta {
     ObjectMeta { name: Some(name), labels: Some(labels.into()), ..ObjectMeta::default() }
 }
 
-impl Carrier for Resources {
+impl Backend for CrdBackend {
     fn pace(&self) -> f64 {
         10.0
     }
 
-    fn read(&mut self, job: &Address) -> Result<Option<Dossier>> {
+    fn read(&mut self, job: &Address) -> Result<Option<JobRecords>> {
         let object = match self.heard(job) {
             Some(None) => return Ok(None),
             Some(object) => object,
@@ -137,16 +139,21 @@ impl Carrier for Resources {
             Some(Err(error)) if error.is::<Newer>() => return Err(error).context(job.to_string()),
             Some(Err(error)) => {
                 warn!("{job} is damaged ({error:#}), and is left out until it is written again");
-                Dossier::default()
+                JobRecords::default()
             }
             Some(Ok(dossier)) => dossier,
-            None => Dossier::default(),
+            None => JobRecords::default(),
         };
         self.known.insert(job.clone(), object);
         Ok(Some(dossier))
     }
 
-    fn write(&mut self, job: &Address, dossier: &Dossier, face: Option<&Face>) -> Result<bool> {
+    fn write(
+        &mut self,
+        job: &Address,
+        dossier: &JobRecords,
+        face: Option<&JobStatusSummary>,
+    ) -> Result<bool> {
         let (api, how) = (self.objects(job), PostParams::default());
         // Without it, the next read asks the server.
         let known = self.known.remove(job).flatten();

@@ -6,12 +6,12 @@ use kube::api::{ObjectMeta, PostParams};
 use tracing::warn;
 
 use super::Stamp;
-use super::workload_watcher::{Overseer, Subject};
+use super::workload_watcher::{Subject, WorkloadWatcher};
 use crate::model::snapshot::{Firing, Interruption, Job};
 use crate::platform::exchange::{NamespaceGone, Unreachable};
 use crate::util::text::stable_hash;
 
-impl Overseer {
+impl WorkloadWatcher {
     pub fn announce_stall(&self, subject: &Subject, job: &Job, stall: &Firing) {
         let which = format!("{} {:?}", job.attempt_count, job.current_step);
         self.announce(

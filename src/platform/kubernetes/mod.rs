@@ -29,12 +29,12 @@ use tokio::runtime::Handle;
 
 use super::exchange::{NamespaceGone, Unreachable};
 use crate::util::time::Time;
-pub use cli_client::{AgentPod, Visitor};
-pub use crd_backend::Resources;
+pub use cli_client::{AgentPod, CliClient};
+pub use crd_backend::CrdBackend;
 pub use pods::{Known, Pods};
 pub use settings::{Options, Settings};
 pub use watch::Watch;
-pub use workload_watcher::{Overseer, Subject};
+pub use workload_watcher::{Subject, WorkloadWatcher};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 

@@ -26,7 +26,7 @@ use crate::util::time::{self, Time};
 const LINGER: f64 = 600.0;
 /// How long the watch may take to resume once the API server answers again.
 const WATCH_RECOVERY_SECS: f64 = 90.0;
-const MOST_EXITS: usize = 64;
+const MAX_EXITS: usize = 64;
 
 #[derive(Default)]
 pub struct Pods {
@@ -110,7 +110,7 @@ impl Pods {
             .into_iter()
             .for_each(|(run, exit)| _ = exits.entry(run).or_insert(exit));
         if let Some(oldest) =
-            exits.keys().min_by_key(|(_, run)| *run).filter(|_| exits.len() > MOST_EXITS).cloned()
+            exits.keys().min_by_key(|(_, run)| *run).filter(|_| exits.len() > MAX_EXITS).cloned()
         {
             exits.remove(&oldest);
         }

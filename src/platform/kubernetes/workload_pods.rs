@@ -9,7 +9,7 @@ use super::pod::{self, Condition, Pod};
 use super::{ending, time_of};
 use crate::model::digest::Failure;
 use crate::model::event::{Reason, Role};
-use crate::model::scheduler::{Incident, Outcome, Schedule};
+use crate::model::scheduler::{Incident, Outcome, SchedulerState};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
@@ -17,7 +17,7 @@ use crate::util::time::{self, Time};
 pub const ASKING: f64 = 60.0;
 
 #[derive(Default)]
-pub struct Crew {
+pub struct WorkloadPods {
     pub is_listed: bool,
     /// Those that have a node, and have not ended.
     pub running: BTreeMap<String, Running>,
@@ -37,7 +37,7 @@ pub struct Running {
     readiness: (bool, bool),
 }
 
-impl Crew {
+impl WorkloadPods {
     /// Of a job that is one pod.
     pub fn outcome(&self) -> Option<Outcome> {
         (self.is_listed && self.running.is_empty()).then_some(if self.has_succeeded {
@@ -108,8 +108,8 @@ impl Crew {
 }
 
 pub fn note_size<'a>(
-    all: impl Iterator<Item = &'a Mutex<Crew>>,
-    schedule: &mut Schedule,
+    all: impl Iterator<Item = &'a Mutex<WorkloadPods>>,
+    schedule: &mut SchedulerState,
     now: Time,
 ) {
     let (mut gpus, mut latest) = (0_u32, f64::MIN);

@@ -13,14 +13,14 @@ use tracing::{debug, warn};
 use super::pod::{self, Condition, Pod};
 use super::verdict::{self, Verdict, Workload};
 use super::watch::{Change, Watch, by_name};
-use super::workload_pods::{ASKING, Crew, note_size};
+use super::workload_pods::{ASKING, WorkloadPods, note_size};
 use super::{Cluster, resource, untyped};
 use crate::model::digest::Failure;
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::{Membership, Owner};
 use crate::model::redact::{Form, mask_bytes};
-use crate::model::scheduler::{Incident, Outcome, Schedule};
+use crate::model::scheduler::{Incident, Outcome, SchedulerState};
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -34,10 +34,10 @@ const TELLING: [&str; 6] = [
     "ray.io",
 ];
 /// Of one run, at a time.
-const MOST_OWNERS: usize = 8;
-const MOST_NODES: usize = 8192;
+const MAX_OWNERS: usize = 8;
+const MAX_NODES: usize = 8192;
 
-pub struct Overseer {
+pub struct WorkloadWatcher {
     pub(super) cluster: Cluster,
     pub(super) node: String,
     jobs: BTreeMap<JobKey, Overseen>,
@@ -61,7 +61,7 @@ pub struct Subject {
 struct Overseen {
     owner: Owner,
     workload: Option<Arc<Watched<OwnerState>>>,
-    pods: Vec<(Owner, Watched<Crew>)>,
+    pods: Vec<(Owner, Watched<WorkloadPods>)>,
 }
 
 struct Watched<T> {
@@ -77,7 +77,7 @@ struct OwnerState {
     is_gone: bool,
 }
 
-impl Overseer {
+impl WorkloadWatcher {
     pub fn new(cluster: Cluster, node: &str) -> Self {
         Self { cluster, node: node.to_owned(), jobs: BTreeMap::new(), owners: Vec::new() }
     }
@@ -87,7 +87,13 @@ impl Overseer {
     }
 
     /// Adds to the schedule what the API server has said since the last call.
-    pub fn update(&mut self, job: &JobKey, subject: &Subject, schedule: &mut Schedule, now: Time) {
+    pub fn update(
+        &mut self,
+        job: &JobKey,
+        subject: &Subject,
+        schedule: &mut SchedulerState,
+        now: Time,
+    ) {
         let owner = &subject.pod.owner;
         let before = self.jobs.remove(job);
         let workload = match &before {
@@ -103,9 +109,10 @@ impl Overseer {
             Some(index) => Some(known.swap_remove(index)),
             None => Some((owner.clone(), self.watch_pods(subject, owner)?)),
         };
-        let pods: Vec<_> = owners.take(MOST_OWNERS).filter_map(&mut watch).collect();
+        let pods: Vec<_> = owners.take(MAX_OWNERS).filter_map(&mut watch).collect();
 
-        let is_at_work = |(_, pods): &(Owner, Watched<Crew>)| lock(&pods.state).outcome().is_none();
+        let is_at_work =
+            |(_, pods): &(Owner, Watched<WorkloadPods>)| lock(&pods.state).outcome().is_none();
         let others_go_on = pods.iter().filter(|(own, _)| own != owner).any(is_at_work);
         if let Some(workload) = workload.as_ref().filter(|_| !others_go_on) {
             let state = lock(&workload.state);
@@ -135,7 +142,7 @@ impl Overseer {
         subject: &Subject,
         verdict: Option<Verdict>,
         is_gone: bool,
-        schedule: &mut Schedule,
+        schedule: &mut SchedulerState,
         now: Time,
     ) {
         let Owner { kind, name, .. } = &subject.pod.owner;
@@ -208,13 +215,13 @@ impl Overseer {
         })
     }
 
-    fn take_pods(&self, state: &Mutex<Crew>, schedule: &mut Schedule, now: Time) {
+    fn take_pods(&self, state: &Mutex<WorkloadPods>, schedule: &mut SchedulerState, now: Time) {
         let mut state = lock(state);
         state.incidents.sort_by(|a, b| a.at.total_cmp(&b.at));
         state.incidents.drain(..).for_each(|incident| schedule.add_incident(incident));
         if state.nodes.iter().any(|node| schedule.nodes.binary_search(node).is_err()) {
             state.nodes.extend(schedule.nodes.drain(..));
-            schedule.nodes = state.nodes.iter().take(MOST_NODES).cloned().collect();
+            schedule.nodes = state.nodes.iter().take(MAX_NODES).cloned().collect();
         }
         let in_doubt = state.running.values_mut().filter(|pod| pod.ask_at <= now);
         let Some(pod) = in_doubt.min_by(|a, b| a.ask_at.total_cmp(&b.ask_at)) else { return };
@@ -288,7 +295,7 @@ impl Overseer {
         &self,
         Subject { namespace, containers, .. }: &Subject,
         owner: &Owner,
-    ) -> Option<Watched<Crew>> {
+    ) -> Option<Watched<WorkloadPods>> {
         let owner = owner.clone();
         let config = match owner.selector.as_str() {
             "" if owner.kind == "Pod" => by_name(&owner.name),
@@ -297,7 +304,7 @@ impl Overseer {
         };
         let api =
             Api::<Pod>::namespaced_with(self.cluster.client.clone(), namespace, &pod::resource());
-        let state = Arc::<Mutex<Crew>>::default();
+        let state = Arc::<Mutex<WorkloadPods>>::default();
         let (shared, containers, mut tell) = (state.clone(), containers.clone(), teller(&owner));
         let is_its = move |pod: &Pod| owner.kind != "Pod" || pod.uid() == owner.uid;
         let watch = self.cluster.watch(api, config, move |change| {

@@ -18,12 +18,12 @@ const CHUNK: usize = 128 * 1024;
 pub struct Buffer(pub [u8; CHUNK]);
 
 /// What all logs of a thread share.
-pub struct Desk {
+pub struct ReadBuffers {
     pub buffer: Box<Buffer>,
     pub scratch: Scratch,
 }
 
-impl Default for Desk {
+impl Default for ReadBuffers {
     fn default() -> Self {
         Self { buffer: Box::new(Buffer([0; CHUNK])), scratch: Scratch::default() }
     }

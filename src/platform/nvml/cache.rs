@@ -12,7 +12,7 @@ use crate::model::gpu::fault::Faults;
 use crate::model::snapshot;
 use crate::util::time;
 
-pub struct Board {
+pub struct GpuCache {
     pub driver: Driver,
     pub faults: Faults,
     /// Set while the library is being loaded or unloaded.
@@ -55,7 +55,7 @@ impl Slot {
     }
 }
 
-impl Board {
+impl GpuCache {
     pub fn new(patience: Duration) -> Self {
         Self {
             driver: Driver::default(),
@@ -118,7 +118,7 @@ impl Board {
     }
 
     pub fn post(&mut self, uuid: &str, counts: &Counts, readings: Result<Readings, Trouble>) {
-        let (now, is_released) = (snapshot::Instant(time::now()), self.is_released);
+        let (now, is_released) = (snapshot::Timestamp(time::now()), self.is_released);
         let Some(slot) = self.slot(uuid) else { return };
         let impossible_before = slot.device.totals.impossible_readings;
         let has_ecc_error = slot.meters.add(counts, now, &mut slot.device.totals);
@@ -172,7 +172,7 @@ impl Board {
         if let Some(xids) = self.slot(uuid).and_then(|slot| slot.device.totals.xids.as_mut()) {
             *xids.entry(code.to_string()).or_default() += 1;
         }
-        self.faults.add(snapshot::Instant(time::now()), uuid, Some(code));
+        self.faults.add(snapshot::Timestamp(time::now()), uuid, Some(code));
     }
 
     pub fn set_released(&mut self, is_released: bool) {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nvml_wrapper::error::NvmlError;
 use tracing::{info, warn};
 
-use super::cache::Board;
+use super::cache::GpuCache;
 use super::library::Library;
 use super::settings::Settings;
 use super::{sampler, xid};
@@ -15,19 +15,19 @@ use crate::model::gpu::device::DriverState;
 use crate::util::sync::lock;
 
 /// Far above any machine's, in case the library answers nonsense.
-const MOST_GPUS: u32 = 64;
+const MAX_GPUS: u32 = 64;
 
-pub struct Keeper {
+pub struct DriverSupervisor {
     settings: Settings,
-    board: Arc<Mutex<Board>>,
+    board: Arc<Mutex<GpuCache>>,
     library: Option<Arc<Library>>,
     /// By the GPU's index. Only a thread that has ended is replaced, so hung ones never add up.
-    crews: Vec<Crew>,
+    crews: Vec<DeviceThreads>,
 }
 
 /// Xids have a thread of their own, since they matter most when the GPU's readings hang.
 #[derive(Default)]
-struct Crew {
+struct DeviceThreads {
     sampler: Worker,
     listener: Worker,
 }
@@ -54,8 +54,8 @@ impl Worker {
     }
 }
 
-impl Keeper {
-    pub fn new(settings: Settings, board: Arc<Mutex<Board>>) -> Self {
+impl DriverSupervisor {
+    pub fn new(settings: Settings, board: Arc<Mutex<GpuCache>>) -> Self {
         Self { settings, board, library: None, crews: Vec::new() }
     }
 
@@ -140,8 +140,8 @@ impl Keeper {
         self.library = Some(library.clone());
         if self.crews.is_empty() {
             let version = library.nvml.sys_driver_version().ok();
-            let count = library.nvml.device_count()?.min(MOST_GPUS);
-            self.crews.resize_with(count as usize, Crew::default);
+            let count = library.nvml.device_count()?.min(MAX_GPUS);
+            self.crews.resize_with(count as usize, DeviceThreads::default);
             let mut board = lock(&self.board);
             board.driver.version = version;
             board.expect(count);

@@ -7,19 +7,19 @@ use std::time::Duration;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use super::cache::{Board, Identity};
+use super::cache::{GpuCache, Identity};
 use super::probe::{Probe, Trouble};
 use crate::util::sync::lock;
 
 pub struct Library {
     pub nvml: Nvml,
-    pub board: Arc<Mutex<Board>>,
+    pub board: Arc<Mutex<GpuCache>>,
     is_halted: Mutex<bool>,
     halting: Condvar,
 }
 
 impl Library {
-    pub fn load(path: Option<&Path>, board: Arc<Mutex<Board>>) -> Result<Self, NvmlError> {
+    pub fn load(path: Option<&Path>, board: Arc<Mutex<GpuCache>>) -> Result<Self, NvmlError> {
         let nvml = match path {
             Some(path) => Nvml::builder().lib_path(path.as_os_str()).init(),
             None => Nvml::init(),

@@ -22,17 +22,17 @@ use std::{io, thread};
 use crate::model::gpu::device::{Device, Driver};
 use crate::model::gpu::fault::Fault;
 use crate::util::sync::lock;
-use cache::Board;
+use cache::GpuCache;
 pub use settings::{Interval, Options, Settings};
 pub use simulator::Simulator;
 
 #[derive(Clone)]
-pub struct Gpus(Arc<Mutex<Board>>);
+pub struct Gpus(Arc<Mutex<GpuCache>>);
 
 impl Gpus {
     /// Returns at once; sampling goes on until the process ends.
     pub fn start(settings: Settings) -> io::Result<Self> {
-        let board = Arc::new(Mutex::new(Board::new(settings.patience())));
+        let board = Arc::new(Mutex::new(GpuCache::new(settings.patience())));
         let (watched, tick) = (board.clone(), settings.tick());
         thread::Builder::new().name("gpu-watchdog".to_owned()).spawn(move || {
             loop {
@@ -40,7 +40,7 @@ impl Gpus {
                 lock(&watched).report_silence(Instant::now());
             }
         })?;
-        let keeper = driver::Keeper::new(settings, board.clone());
+        let keeper = driver::DriverSupervisor::new(settings, board.clone());
         thread::Builder::new().name("gpu-driver".to_owned()).spawn(move || keeper.run())?;
         Ok(Self(board))
     }

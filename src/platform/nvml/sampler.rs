@@ -22,7 +22,7 @@ use crate::util::sync::lock;
 /// What is slow to read or rarely changes is read once in this many passes.
 const SLOW_PASS: u64 = 12;
 /// NVML's limit is 7.
-const MOST_INSTANCES: u32 = 32;
+const MAX_INSTANCES: u32 = 32;
 
 pub fn run(library: &Library, index: u32, interval: Duration) {
     let (gpu, uuid) = match library.open(index) {
@@ -151,7 +151,7 @@ impl Sampler<'_> {
     }
 
     fn instances(&mut self, probe: &mut Probe) -> Vec<Instance> {
-        let slots = probe.take(self.gpu.mig_device_count()).unwrap_or(0).min(MOST_INSTANCES);
+        let slots = probe.take(self.gpu.mig_device_count()).unwrap_or(0).min(MAX_INSTANCES);
         let (mut before, mut instances) = (std::mem::take(&mut self.partitions), Vec::new());
         for index in 0..slots {
             let Some(handle) = probe.take(self.gpu.mig_device_by_index(index)) else { continue };

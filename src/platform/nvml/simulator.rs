@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Gpus;
-use super::cache::{Board, Identity};
+use super::cache::{GpuCache, Identity};
 use super::totals::Counts;
 use crate::model::gpu::device::{DriverState, Readings};
 use crate::util::sync::lock;
@@ -18,7 +18,7 @@ pub struct Simulator {
 
 impl Simulator {
     pub fn new(count: u32, model: &str) -> Self {
-        let mut board = Board::new(Duration::MAX);
+        let mut board = GpuCache::new(Duration::MAX);
         board.set_driver(DriverState::Ok, None);
         for index in 0..count {
             let (uuid, model) = (uuid(index), Some(model.to_owned()));

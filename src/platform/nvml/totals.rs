@@ -4,7 +4,7 @@ use super::plausibility::{
     CounterCheck, CounterLimits, CounterReading, ECC_ERRORS, ENERGY_MILLIJOULES,
 };
 use crate::model::gpu::device::{Totals, Traffic};
-use crate::model::snapshot::Instant;
+use crate::model::snapshot::Timestamp;
 
 /// What one pass found.
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct Meters {
 
 impl Meters {
     /// Says whether there is a new uncorrected ECC error.
-    pub fn add(&mut self, counts: &Counts, at: Instant, totals: &mut Totals) -> bool {
+    pub fn add(&mut self, counts: &Counts, at: Timestamp, totals: &mut Totals) -> bool {
         self.energy.read(counts.millijoules, &ENERGY_MILLIJOULES, totals);
         totals.energy_joules = self.energy.first.map(|_| self.energy.risen as f64 / 1000.0);
         if self.corrected_ecc.read(counts.corrected_ecc, &ECC_ERRORS, totals) {

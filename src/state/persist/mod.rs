@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracing::{error, info, warn};
 
-use super::registry::Fleet;
+use super::registry::Registry;
 use crate::output::feed::Feed;
 use crate::platform::store::Store;
 use crate::util::codec::Damage;
@@ -28,16 +28,16 @@ const OTHERS: Duration = Duration::from_secs(30);
 /// After a commit has failed.
 const RETRY: Duration = Duration::from_secs(5);
 
-pub struct Keeper {
-    fleet: Arc<Fleet>,
+pub struct Persister {
+    fleet: Arc<Registry>,
     feed: Arc<Feed>,
     store: Option<Store>,
     stored: Stored,
 }
 
-impl Keeper {
+impl Persister {
     /// Gives the fleet and the feed what the folder holds.
-    pub fn open(folder: Option<&Path>, fleet: Arc<Fleet>, feed: Arc<Feed>) -> Result<Self> {
+    pub fn open(folder: Option<&Path>, fleet: Arc<Registry>, feed: Arc<Feed>) -> Result<Self> {
         let mut keeper = Self { fleet, feed, store: None, stored: Stored::default() };
         let Some(folder) = folder else { return Ok(keeper) };
         let store = keeper.store.insert(Store::lock(folder)?);

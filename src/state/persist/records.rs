@@ -7,17 +7,17 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::ledger::Base;
-use crate::model::digest::Basis;
-use crate::model::export_progress::Marks;
-use crate::model::gpu_usage::Hardware;
+use crate::ledger::CompactedHistory;
+use crate::model::digest::TimeBasis;
+use crate::model::export_progress::ExportProgress;
+use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
-use crate::output::progress::Exported;
+use crate::output::progress::ExportTracker;
 use crate::parse::reader::Saved;
 use crate::platform::store::{Change, Record};
 use crate::state::contain::contained;
-use crate::state::registry::Fleet;
-use crate::state::source::{Followed, Notes};
+use crate::state::registry::Registry;
+use crate::state::source::{SourceMeta, SourceState};
 use crate::state::workload::{ExportState, ExportVersion, Workload};
 use crate::util::codec::{Damage, decode, encode};
 use crate::util::sync::lock;
@@ -33,20 +33,20 @@ const AGENT: &str = "agent";
 #[derive(Serialize, Deserialize)]
 struct SourceRecord {
     job: JobKey,
-    notes: Notes,
+    notes: SourceMeta,
     reader: Saved,
 }
 
 #[derive(Serialize, Deserialize)]
 struct BaseRecord {
     job: JobKey,
-    base: Arc<Base>,
+    base: Arc<CompactedHistory>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct GpusRecord {
     job: JobKey,
-    hardware: Arc<Hardware>,
+    hardware: Arc<GpuUsage>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,13 +76,13 @@ pub struct Stored {
     gpus: BTreeMap<String, HardwareVersion>,
     /// `None` for one that was not restored, and is to be replaced or removed.
     exports: BTreeMap<String, Option<ExportVersion>>,
-    marks: BTreeMap<String, Marks>,
+    marks: BTreeMap<String, ExportProgress>,
     /// How many logs of live jobs train, or `None` if a runtime does not stamp them all.
     pub stamped_logs: Option<u32>,
 }
 
 /// Gives all of the records to the fleet and the exporters, or none if any is damaged.
-pub fn restore(records: Vec<Record>, fleet: &Fleet, exported: &Exported) -> Result<Stored> {
+pub fn restore(records: Vec<Record>, fleet: &Registry, exported: &ExportTracker) -> Result<Stored> {
     let (mut stored, mut agent) = (Stored::default(), AgentRecord::default());
     let (mut sources, mut bases, mut gpus) = (Vec::new(), Vec::new(), Vec::new());
     let mut exports = Vec::new();
@@ -123,7 +123,7 @@ pub fn restore(records: Vec<Record>, fleet: &Fleet, exported: &Exported) -> Resu
     }
     sources.sort_by_key(|(number, _)| *number);
     for (number, (job, notes, reader)) in sources {
-        fleet.restore(job, number, Followed::new(notes, reader, agent.alive_at));
+        fleet.restore(job, number, SourceState::new(notes, reader, agent.alive_at));
     }
     fleet.reserve_numbers(stored.sources.keys().max().copied().unwrap_or(0));
     for BaseRecord { job, base } in bases {
@@ -152,7 +152,12 @@ pub fn restore(records: Vec<Record>, fleet: &Fleet, exported: &Exported) -> Resu
 impl Stored {
     /// What would bring the store up to date, and what it would then hold. Unless `is_all`, files
     /// that show no training are left as they are.
-    pub fn changes(&self, fleet: &Fleet, exported: &Exported, is_all: bool) -> (Vec<Change>, Self) {
+    pub fn changes(
+        &self,
+        fleet: &Registry,
+        exported: &ExportTracker,
+        is_all: bool,
+    ) -> (Vec<Change>, Self) {
         // These are taken first, so that neither is ahead of the sources.
         let (marks, journal) = (exported.marks(), lock(&fleet.journal_cursor).clone());
         let (mut next, mut changes) =
@@ -168,7 +173,7 @@ impl Stored {
                 let matters = source.is_training() || base.is_some() || source.notes.file.is_none();
                 if source.is_training() && source.notes.gone_at.is_none() {
                     if alive_at - source.notes.learnt_at < fleet.terms.timeout {
-                        let is_stamped = source.reader().basis() == Basis::Runtime;
+                        let is_stamped = source.reader().basis() == TimeBasis::Runtime;
                         next.stamped_logs =
                             next.stamped_logs.filter(|_| is_stamped).map(|it| it + 1);
                     }
@@ -232,7 +237,7 @@ impl Stored {
         next: &mut Self,
         job: &JobKey,
         workload: &Workload,
-        fleet: &Fleet,
+        fleet: &Registry,
         is_all: bool,
     ) -> Option<(String, ExportRecord)> {
         let (version, key) = (workload.export_version()?, job.stable_name());
@@ -251,7 +256,7 @@ impl Stored {
 /// fault, and the last start or end of a job.
 type HardwareVersion = (Time, [Option<Time>; 2]);
 
-fn version_of(hardware: &Hardware) -> HardwareVersion {
+fn version_of(hardware: &GpuUsage) -> HardwareVersion {
     (
         hardware.holdings.last().map_or(0.0, |last| last.to),
         [hardware.faults.last().map(|last| last.at), hardware.latest_job_boundary()],

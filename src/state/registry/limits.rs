@@ -61,7 +61,7 @@ pub fn drop_excess_jobs(jobs: &mut Vec<Job>) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::snapshot::{Instant, Status};
+    use crate::model::snapshot::{Status, Timestamp};
 
     #[test]
     fn a_namespace_that_fills_the_limit_on_sources_leaves_room_for_others() {
@@ -83,7 +83,7 @@ mod tests {
         let job = |namespace: &str, status, at| Job {
             namespace: Some(namespace.to_owned()),
             status,
-            last_updated: Some(Instant(at)),
+            last_updated: Some(Timestamp(at)),
             ..Job::default()
         };
         let mut jobs = vec![job("small", Status::Succeeded, 0.0)];

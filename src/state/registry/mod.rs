@@ -18,22 +18,22 @@ use super::contain::contained;
 use super::gpu_sample::{Current, Observation};
 use super::slow_ledgers::SlowLedgers;
 use super::snapshot_priority::SnapshotPriority;
-use super::source::{Followed, Notes};
-use super::workload::{Shared, Terms, Workload};
+use super::source::{SourceMeta, SourceState};
+use super::workload::{SourceHandle, Terms, Workload};
 use crate::commands::agent::cluster::Exchange;
 use crate::commands::agent::config::Config;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::model::snapshot::{Job, Snapshot, SweepSums};
 use crate::output::feed::{Freshness, Jobs};
-use crate::output::metrics::jobs::AFTERLIFE;
+use crate::output::metrics::jobs::FINISHED_SERIES_TTL_SECS;
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
 use crate::platform::health::Health;
 use crate::platform::kubernetes::Pods;
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
-use crate::util::wakeup::Alarm;
+use crate::util::wakeup::Wakeup;
 use limits::{MAX_LISTED_JOBS, SourceCounts};
 
 /// That of all profiles, and those of one profile each that pods have asked for.
@@ -42,14 +42,14 @@ type Libraries = (Arc<Library>, BTreeMap<String, Arc<Library>>);
 /// Copied when it changes, so that each pass over it need not copy it.
 pub type Workloads = Arc<BTreeMap<JobKey, Arc<Mutex<Workload>>>>;
 
-pub struct Fleet {
+pub struct Registry {
     pub health: Arc<Health>,
     pub terms: Terms,
     /// Rung when there is something to store that should not wait.
-    pub to_store: Alarm,
-    pub to_share: Alarm,
+    pub to_store: Wakeup,
+    pub to_share: Wakeup,
     /// Rung when a source has paused for compaction.
-    pub to_compact: Alarm,
+    pub to_compact: Wakeup,
     /// When the pass over the exchange began that is under way.
     pub exchanging_since: Mutex<Option<Time>>,
     /// Those who wait for news from the exchange. Each is dropped once that has been read.
@@ -68,7 +68,7 @@ pub struct Fleet {
     last_number: AtomicU64,
 }
 
-impl Fleet {
+impl Registry {
     pub fn new(config: &Config, library: Arc<Library>) -> Self {
         let (health, to_store, journal_cursor, workloads, source_counts, last_number) =
             Default::default();
@@ -83,8 +83,8 @@ impl Fleet {
             },
             library: Mutex::new((library, BTreeMap::new())),
             pods: Arc::new(Pods::new(config.kubernetes.clone())),
-            to_share: Alarm::default(),
-            to_compact: Alarm::default(),
+            to_share: Wakeup::default(),
+            to_compact: Wakeup::default(),
             askers: Mutex::default(),
             exchanging_since: Mutex::default(),
             groups: Mutex::default(),
@@ -124,7 +124,7 @@ impl Fleet {
         lock(&self.workloads).clone()
     }
 
-    pub fn sources(&self) -> Vec<(JobKey, Shared)> {
+    pub fn sources(&self) -> Vec<(JobKey, SourceHandle)> {
         let mut sources = Vec::new();
         for (key, workload) in self.workloads().iter() {
             sources
@@ -134,19 +134,27 @@ impl Fleet {
     }
 
     /// `None` if there are too many.
-    pub fn add(&self, key: JobKey, origin: Origin, notes: Notes, now: Time) -> Option<Shared> {
+    pub fn add(
+        &self,
+        key: JobKey,
+        origin: Origin,
+        notes: SourceMeta,
+        now: Time,
+    ) -> Option<SourceHandle> {
         if !lock(&self.source_counts).has_room_for(&key.namespace) {
             return None;
         }
         let origin = Arc::new(Origin { node: self.terms.node.clone(), ..origin });
         let library = self.library_for(notes.profile.as_deref());
-        let (notes, reader) =
-            (Notes { origin, learnt_at: now, found_at: now, ..notes }, Reader::new(library, now));
+        let (notes, reader) = (
+            SourceMeta { origin, learnt_at: now, found_at: now, ..notes },
+            Reader::new(library, now),
+        );
         let number = self.last_number.fetch_add(1, Relaxed) + 1;
-        Some(self.restore(key, number, Followed::new(notes, reader, 0.0)))
+        Some(self.restore(key, number, SourceState::new(notes, reader, 0.0)))
     }
 
-    pub fn restore(&self, key: JobKey, number: u64, source: Followed) -> Shared {
+    pub fn restore(&self, key: JobKey, number: u64, source: SourceState) -> SourceHandle {
         let source = Arc::new(Mutex::new(source));
         lock(&self.source_counts).add(&key.namespace);
         self.restore_into(key, |workload| workload.add(number, source.clone()));
@@ -154,7 +162,7 @@ impl Fleet {
     }
 
     /// To another job, or with `None` out of the fleet.
-    pub fn move_source(&self, source: &Shared, to: Option<&JobKey>) {
+    pub fn move_source(&self, source: &SourceHandle, to: Option<&JobKey>) {
         let found = self.workloads().iter().find_map(|(key, workload)| {
             let mut workload = lock(workload);
             let number = workload.remove(source)?;
@@ -302,8 +310,8 @@ impl Fleet {
         }
         let mut groups: BTreeMap<_, (SweepSums, bool)> = BTreeMap::new();
         for (job, trial) in jobs.iter().filter_map(|job| Some((job, SweepSums::of(job)?))) {
-            let is_recent =
-                trial.live > 0 || job.last_updated.is_some_and(|at| now - at.0 < 2.0 * AFTERLIFE);
+            let is_recent = trial.live > 0
+                || job.last_updated.is_some_and(|at| now - at.0 < 2.0 * FINISHED_SERIES_TTL_SECS);
             let key = (trial.namespace.clone(), trial.name.clone());
             let (sums, was_recent) = groups
                 .remove(&key)
@@ -320,7 +328,7 @@ impl Fleet {
     }
 }
 
-impl Jobs for Fleet {
+impl Jobs for Registry {
     fn snapshot(&self, freshness: Freshness) -> Snapshot {
         let _pause = self.snapshot_priority.pause_others();
         self.snapshot_at(time::now(), freshness)
@@ -365,7 +373,7 @@ impl Jobs for Fleet {
     }
 
     fn library(&self) -> Arc<Library> {
-        Fleet::library(self)
+        Registry::library(self)
     }
 
     fn slurm_user(&self, uid: u32) -> Option<String> {

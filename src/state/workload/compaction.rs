@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex};
 
 use tracing::warn;
 
-use super::{Reading, Shared, Terms, Workload, retention};
-use crate::ledger::{self, Base, Compaction, NoCut};
+use super::{Reading, SourceHandle, Terms, Workload, retention};
+use crate::ledger::{self, CompactedHistory, Compaction, NoCut};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::Job;
 use crate::state::contain::contained;
-use crate::state::registry::Fleet;
+use crate::state::registry::Registry;
 use crate::state::source::MIN_ALLOWANCE;
 use crate::util::sync::lock;
 use crate::util::time::Time;
@@ -56,13 +56,13 @@ impl Workload {
         workload: &Mutex<Self>,
         key: &JobKey,
         now: Time,
-        fleet: &Fleet,
+        fleet: &Registry,
         unsent_from: &dyn Fn(&Job) -> Option<Time>,
     ) -> bool {
         let (mut locked, terms) = (lock(workload), &fleet.terms);
         // A source that pauses from now on has events that this compaction does not see.
         let all = locked.sources.iter().map(|(_, source)| source);
-        let paused: Vec<Shared> =
+        let paused: Vec<SourceHandle> =
             all.filter(|own| lock(own).awaits_compaction()).cloned().collect();
         if let Some(base) = &locked.base {
             // A log that is read late or again may hold events that the base stands for.
@@ -109,7 +109,7 @@ impl Workload {
         still_paused.count() > 0
     }
 
-    pub(super) fn set_base(&mut self, base: Arc<Base>) {
+    pub(super) fn set_base(&mut self, base: Arc<CompactedHistory>) {
         self.sources.iter().for_each(|(_, source)| lock(source).trim(&base));
         (self.base, self.failed_try) = (Some(base), FailedTry::default());
         self.invalidate_ledger();
@@ -147,7 +147,13 @@ impl Workload {
     }
 
     /// Gives a paused source a new allowance, unless it must wait. Returns whether it reads on.
-    fn resume(&mut self, source: &Shared, load: Load, key: &JobKey, fleet: &Fleet) -> bool {
+    fn resume(
+        &mut self,
+        source: &SourceHandle,
+        load: Load,
+        key: &JobKey,
+        fleet: &Registry,
+    ) -> bool {
         let mut source = lock(source);
         // The cut cannot pass the source that is furthest behind, so only that one may grow.
         if load.is_over_limit() && source.unread_from() > load.read_until {
@@ -173,7 +179,7 @@ impl Workload {
 }
 
 struct NextBase {
-    base: Base,
+    base: CompactedHistory,
     losses: Losses,
 }
 
@@ -198,7 +204,7 @@ fn next_base(
 }
 
 impl Losses {
-    fn report(&self, key: &JobKey, fleet: &Fleet, has_warned: &mut bool) {
+    fn report(&self, key: &JobKey, fleet: &Registry, has_warned: &mut bool) {
         let drops = &fleet.health.drops;
         drops.unsent_spans.fetch_add(self.has_unsent_spans.into(), Relaxed);
         drops.finished_jobs.fetch_add(self.finished_jobs as u64, Relaxed);

@@ -9,10 +9,10 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 
 use super::{Terms, Workload};
-use crate::model::export_progress::Marks;
+use crate::model::export_progress::ExportProgress;
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::Job;
-use crate::platform::exchange::{Contents, Dossier, Pin, Pins};
+use crate::platform::exchange::{JobRecords, Pin, Pins, SharedJob};
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -21,7 +21,7 @@ use crate::util::time::Time;
 pub struct ExportState {
     pins: Pins,
     /// The job's object, as this node last knew it. `None` for an agent with no exchange.
-    dossier: Option<Dossier>,
+    dossier: Option<JobRecords>,
 }
 
 /// Changes whenever the `ExportState` does.
@@ -67,7 +67,7 @@ impl Workload {
         }
         self.remote.pins = state.pins;
         if let Some(dossier) = state.dossier {
-            let mut contents = Contents::default();
+            let mut contents = SharedJob::default();
             contents.update(&dossier, &[]);
             self.take_in(Arc::new(contents), false);
         }
@@ -78,7 +78,7 @@ impl Workload {
     pub fn recover_pins(
         workload: &Mutex<Self>,
         key: &JobKey,
-        marks: &BTreeMap<String, Marks>,
+        marks: &BTreeMap<String, ExportProgress>,
         now: Time,
         terms: &Terms,
     ) {

@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
-use super::remote::Hearing;
+use super::remote::RemoteLag;
 use super::{Progress, Reading, Terms, Version, Workload};
 use crate::ledger::{self, View};
-use crate::model::gpu_usage::Hardware;
+use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Alert, Firing, Instant, Job, Status};
+use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
 use crate::state::gpu_sample::Current;
 use crate::util::sync::lock;
 use crate::util::time::Time;
@@ -195,7 +195,7 @@ impl Workload {
         let is_newest = self.ledger.as_ref().is_none_or(|last| last.version <= ledger.version);
         is_newest
             && ledger.progress != Progress::HalfRead
-            && Hardware::note_jobs(&mut self.hardware, &ledger.jobs)
+            && GpuUsage::note_jobs(&mut self.hardware, &ledger.jobs)
     }
 
     /// Those of the ledger's jobs that are still listed, with their exported ids and the agent's
@@ -229,11 +229,11 @@ impl Workload {
     fn add_alerts(&self, job: &mut Job, reading: &Reading, now: Time) {
         self.witness.judge(job, now);
         self.note_blindness(job, now);
-        if let (Hearing::Lost(node, since), Status::Training | Status::Stalled) =
+        if let (RemoteLag::Lost(node, since), Status::Training | Status::Stalled) =
             (&reading.hearing, job.status)
         {
             let evidence = format!("Its steps are read on {node}, whose agent has fallen silent.");
-            job.raise(Firing { alert: Alert::Blind, since: Some(Instant(*since)), evidence });
+            job.raise(Firing { alert: Alert::Blind, since: Some(Timestamp(*since)), evidence });
         }
     }
 
@@ -251,7 +251,7 @@ impl Workload {
         if let Some((since, evidence)) = blindness.filter(|_| !job.status.is_final()) {
             job.clear(Alert::Stalled);
             job.status = if job.status == Status::Stalled { Status::Training } else { job.status };
-            job.raise(Firing { alert: Alert::Blind, since: Some(Instant(since)), evidence });
+            job.raise(Firing { alert: Alert::Blind, since: Some(Timestamp(since)), evidence });
         }
     }
 }

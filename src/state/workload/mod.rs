@@ -11,13 +11,13 @@ mod shared;
 
 use std::sync::{Arc, Mutex};
 
-use super::gpu_health::{Sample, Witness};
+use super::gpu_health::{GpuHealthWindow, Sample};
 use super::gpu_sample::{Current, Held, Observation};
-use super::source::Followed;
-use crate::ledger::{self, Base, Source, View};
-use crate::model::gpu_usage::{GpuFault, Hardware, Holding};
+use super::source::SourceState;
+use crate::ledger::{self, CompactedHistory, Source, View};
+use crate::model::gpu_usage::{GpuFault, GpuUsage, Holding};
 use crate::model::job_key::JobKey;
-use crate::model::settings::Setting;
+use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::Job;
 use crate::util::sync::lock;
 use crate::util::time::Time;
@@ -25,21 +25,21 @@ use compaction::FailedTry;
 pub use export_state::{ExportState, ExportVersion};
 use jobs::Ledger;
 pub use outside::jobs_in;
-use remote::{Hearing, Remote};
+use remote::{Remote, RemoteLag};
 
 /// How long a vanished log that showed no training is kept, in case its job turns out to train.
 const LINGER: f64 = 600.0;
 
-pub type Shared = Arc<Mutex<Followed>>;
+pub type SourceHandle = Arc<Mutex<SourceState>>;
 
 #[derive(Default)]
 pub struct Workload {
     /// Each with the number that it is stored under.
-    pub sources: Vec<(u64, Shared)>,
-    pub base: Option<Arc<Base>>,
-    pub hardware: Arc<Hardware>,
+    pub sources: Vec<(u64, SourceHandle)>,
+    pub base: Option<Arc<CompactedHistory>>,
+    pub hardware: Arc<GpuUsage>,
     pub remote: Remote,
-    witness: Witness,
+    witness: GpuHealthWindow,
     /// It is no longer in the fleet's map, so nothing may be added to it.
     pub is_removed: bool,
     /// When its jobs were last listed, and the latest of them.
@@ -56,7 +56,7 @@ pub struct Workload {
 /// What holds for all jobs.
 #[derive(Clone)]
 pub struct Terms {
-    pub setting: Arc<Setting>,
+    pub setting: Arc<AccountingConfig>,
     /// How long a job may be silent, and how long it is listed once it has finished.
     pub timeout: f64,
     pub keep: f64,
@@ -74,7 +74,7 @@ impl Terms {
 
     pub fn with_detail(&self) -> Self {
         Self {
-            setting: Arc::new(Setting { has_detail: true, ..(*self.setting).clone() }),
+            setting: Arc::new(AccountingConfig { has_detail: true, ..(*self.setting).clone() }),
             ..self.clone()
         }
     }
@@ -100,14 +100,14 @@ enum Progress {
 
 /// What its sources hold at one moment.
 struct Reading {
-    workload: ledger::Workload,
+    workload: ledger::LedgerInput,
     view: View,
     version: Version,
     learnt_at: Time,
     progress: Progress,
     /// The time of the last line read from a log that has a backlog. `f64::MAX` if none has.
     backlog_starts_at: Time,
-    hearing: Hearing,
+    hearing: RemoteLag,
 }
 
 impl Reading {
@@ -121,7 +121,7 @@ impl Workload {
     /// When a source that trains last had news. Sidecars do not keep a job alive.
     pub fn learnt_at(&self) -> Option<Time> {
         let if_training =
-            |source: &Followed| source.is_training().then_some(source.notes.learnt_at);
+            |source: &SourceState| source.is_training().then_some(source.notes.learnt_at);
         let here = self.sources.iter().filter_map(|(_, source)| if_training(&lock(source)));
         let latest =
             here.chain(self.remote.training().map(|part| part.learnt_at)).reduce(f64::max)?;
@@ -171,10 +171,10 @@ impl Workload {
         }
         let hearing = self.remote.join(&mut sources, terms.node.as_deref(), now);
         let (timeout, delay) =
-            (terms.timeout, if let Hearing::Late(delay) = hearing { delay } else { 0.0 });
+            (terms.timeout, if let RemoteLag::Late(delay) = hearing { delay } else { 0.0 });
         let timed_out = now - learnt_at > timeout && !self.remote.schedule.is_suspended;
         Reading {
-            workload: ledger::Workload { delay, ..self.with(key, sources, now, terms) },
+            workload: ledger::LedgerInput { delay, ..self.with(key, sources, now, terms) },
             view: View::Live { now, timed_out, timeout },
             version: Version { revision: self.revision, contents: version },
             learnt_at,
@@ -190,18 +190,18 @@ impl Workload {
         sources: Vec<Source>,
         now: Time,
         terms: &Terms,
-    ) -> ledger::Workload {
+    ) -> ledger::LedgerInput {
         let hardware = match terms.is_shared {
             true => self.remote.hardware(&self.hardware, terms.node.as_deref(), now).into(),
             false => self.hardware.clone(),
         };
         let (base, schedule) = (self.base.clone(), self.remote.schedule.clone());
-        ledger::Workload {
+        ledger::LedgerInput {
             base,
             setting: terms.setting.clone(),
             hardware,
             schedule,
-            ..crate::ledger::Workload::new(&key, copies::join(sources))
+            ..crate::ledger::LedgerInput::new(&key, copies::join(sources))
         }
     }
 
@@ -258,13 +258,13 @@ impl Workload {
         replica.unwrap_or_default().replace(|c: char| c.is_ascii_digit(), "")
     }
 
-    pub fn add(&mut self, number: u64, source: Shared) {
+    pub fn add(&mut self, number: u64, source: SourceHandle) {
         self.sources.push((number, source));
         self.invalidate_ledger();
     }
 
     /// Returns the number that it is stored under.
-    pub fn remove(&mut self, source: &Shared) -> Option<u64> {
+    pub fn remove(&mut self, source: &SourceHandle) -> Option<u64> {
         let index = self.sources.iter().position(|(_, own)| Arc::ptr_eq(own, source))?;
         self.invalidate_ledger();
         Some(self.sources.remove(index).0)

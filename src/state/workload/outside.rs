@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use super::{Terms, Workload};
 use crate::model::redact::Policy;
-use crate::model::settings::Setting;
+use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::Job;
-use crate::platform::exchange::{Contents, Dossier, Rules};
+use crate::platform::exchange::{JobRecords, Rules, SharedJob};
 use crate::state::contain::contained;
 use crate::util::time::Time;
 
@@ -19,15 +19,20 @@ impl Terms {
 }
 
 /// What an agent that reads none of its logs would list, by the rules of the one that exports it.
-pub fn jobs_in(dossier: &Dossier, now: Time, has_detail: bool) -> Vec<Job> {
+pub fn jobs_in(dossier: &JobRecords, now: Time, has_detail: bool) -> Vec<Job> {
     let Some(key) = dossier.job.as_ref().filter(|key| !key.is_sweep()) else { return Vec::new() };
-    let mut contents = Contents::default();
+    let mut contents = SharedJob::default();
     contents.update(dossier, &[]);
     let Rules { deadlines, prices, timeout, keep, has_evidence } =
         contents.steward.rules.clone().unwrap_or_default();
     let redaction = Policy::new(has_evidence);
-    let setting =
-        Arc::new(Setting { deadlines, prices, has_detail, redaction, ..Setting::default() });
+    let setting = Arc::new(AccountingConfig {
+        deadlines,
+        prices,
+        has_detail,
+        redaction,
+        ..AccountingConfig::default()
+    });
     let terms = Terms { setting, timeout, keep, node: None, is_shared: true, is_sums_only: false };
     contained(key, || {
         let mut workload = Workload::default();

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::Terms;
 use crate::ledger::Source;
-use crate::model::gpu_usage::Hardware;
-use crate::model::scheduler::Schedule;
+use crate::model::gpu_usage::GpuUsage;
+use crate::model::scheduler::SchedulerState;
 use crate::model::snapshot::Job;
-use crate::platform::exchange::{Contents, Part, Pin, Pins};
-use crate::state::source::Followed;
+use crate::platform::exchange::{Pin, Pins, SharedJob, SharedSource};
+use crate::state::source::SourceState;
 use crate::util::time::Time;
 
 /// Whoever tells a job's steps says something each minute, even if only that there are none.
@@ -16,9 +16,9 @@ const UNHEARD: f64 = 150.0;
 
 #[derive(Default)]
 pub struct Remote {
-    pub contents: Arc<Contents>,
+    pub contents: Arc<SharedJob>,
     /// Newer than that in the contents, while this agent holds the lease.
-    pub schedule: Arc<Schedule>,
+    pub schedule: Arc<SchedulerState>,
     /// The ids that its jobs have been exported under, by this node or by another.
     pub pins: Pins,
     pub is_held: bool,
@@ -32,7 +32,7 @@ pub struct Remote {
 
 /// How well the job's steps are heard.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Hearing {
+pub enum RemoteLag {
     /// They are read here, or there are none to wait for.
     Direct,
     /// By that many seconds.
@@ -60,7 +60,7 @@ impl Remote {
     }
 
     /// Adds the other nodes' sources to this one's.
-    pub fn join(&self, sources: &mut Vec<Source>, node: Option<&str>, now: Time) -> Hearing {
+    pub fn join(&self, sources: &mut Vec<Source>, node: Option<&str>, now: Time) -> RemoteLag {
         let here = sources.iter().filter_map(|own| own.digest.last_report()).reduce(f64::max);
         let own_count = sources.len();
         for part in self.contents.parts.values() {
@@ -76,21 +76,21 @@ impl Remote {
         }
         let lead = self.contents.lead().filter(|(_, at)| here.is_none_or(|here| here < at - 2.0));
         match lead.map(|(lead, _)| lead).filter(|lead| !lead.digest.has_exited()) {
-            None => Hearing::Direct,
+            None => RemoteLag::Direct,
             Some(lead) if now - lead.as_of > UNHEARD => {
-                Hearing::Lost(lead.node().to_owned(), lead.as_of)
+                RemoteLag::Lost(lead.node().to_owned(), lead.as_of)
             }
-            Some(lead) => Hearing::Late((now - lead.as_of).max(0.0)),
+            Some(lead) => RemoteLag::Late((now - lead.as_of).max(0.0)),
         }
     }
 
     /// An agent that has lost its state goes on from what it had said of the source.
-    pub fn hand_down(&self, source: &mut Followed) {
+    pub fn hand_down(&self, source: &mut SourceState) {
         if self.contents.parts.is_empty() || source.is_half_read || source.notes.inherited.is_some()
         {
             return;
         }
-        let copy = self.contents.parts.get(&Part::key_of(&source.notes.origin));
+        let copy = self.contents.parts.get(&SharedSource::key_of(&source.notes.origin));
         if let Some(copy) = copy.filter(|copy| copy.found_at != source.notes.found_at)
             && !source.source().digest.holds(&copy.digest)
         {
@@ -98,10 +98,10 @@ impl Remote {
         }
     }
 
-    pub fn hardware(&self, own: &Hardware, node: Option<&str>, now: Time) -> Hardware {
+    pub fn hardware(&self, own: &GpuUsage, node: Option<&str>, now: Time) -> GpuUsage {
         let mut nodes = vec![own.clone()];
         for (name, (written, hardware)) in &self.contents.hardware {
-            let mut other = Hardware::clone(hardware);
+            let mut other = GpuUsage::clone(hardware);
             if Some(name.as_str()) == node {
                 nodes[0].inherit(&other);
                 continue;
@@ -112,10 +112,10 @@ impl Remote {
             }
             nodes.push(other);
         }
-        Hardware::sum(&nodes)
+        GpuUsage::sum(&nodes)
     }
 
-    pub fn training(&self) -> impl Iterator<Item = &Part> {
+    pub fn training(&self) -> impl Iterator<Item = &SharedSource> {
         self.contents.parts.values().filter(|part| part.digest.is_training())
     }
 

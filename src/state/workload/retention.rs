@@ -1,6 +1,6 @@
 //! Decides how many finished jobs a workload's base keeps.
 
-use crate::ledger::Base;
+use crate::ledger::CompactedHistory;
 use crate::util::codec;
 
 /// As many as an agent lists.
@@ -14,7 +14,7 @@ const OLDER_JOBS_FORGOTTEN: &str = "Earlier jobs of the same log are no longer l
     holds more than the agent keeps. goodput report reads the whole log.";
 
 /// Forgets the jobs that ended more than `secs_kept` before the cut. No view lists them any more.
-pub fn forget_expired(base: &mut Base, secs_kept: f64) {
+pub fn forget_expired(base: &mut CompactedHistory, secs_kept: f64) {
     let oldest_kept = base.cut() - secs_kept;
     let expired = base
         .finished
@@ -24,8 +24,8 @@ pub fn forget_expired(base: &mut Base, secs_kept: f64) {
 }
 
 /// Forgets the oldest jobs until the base is within its limits, and returns how many that took.
-pub fn forget_beyond_limit(base: &mut Base, is_shared: bool) -> usize {
-    let is_too_large = |base: &Base| {
+pub fn forget_beyond_limit(base: &mut CompactedHistory, is_shared: bool) -> usize {
+    let is_too_large = |base: &CompactedHistory| {
         codec::encode_plain(base).len() > MAX_BYTES
             || (is_shared && codec::encode(base).len() > MAX_SHARED_BYTES)
     };
@@ -42,17 +42,17 @@ pub fn forget_beyond_limit(base: &mut Base, is_shared: bool) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::snapshot::{Instant, Job};
+    use crate::model::snapshot::{Job, Timestamp};
 
     /// Its cut is at time 0, and a job ended in each second before that.
-    fn base_of(jobs: usize, description: impl Fn() -> String) -> Base {
+    fn base_of(jobs: usize, description: impl Fn() -> String) -> CompactedHistory {
         let job = |age: usize| Job {
             id: age.to_string(),
-            last_updated: Some(Instant(-(age as f64))),
+            last_updated: Some(Timestamp(-(age as f64))),
             description: Some(description()),
             ..Job::default()
         };
-        let mut base = Base::default();
+        let mut base = CompactedHistory::default();
         base.finished = (1..=jobs).rev().map(job).collect();
         base
     }

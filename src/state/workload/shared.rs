@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use super::remote::Hearing;
-use super::{Shared, Terms, Workload};
+use super::remote::RemoteLag;
+use super::{SourceHandle, Terms, Workload};
 use crate::ledger::{self, Source, View};
-use crate::model::gpu_usage::Hardware;
+use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::model::snapshot::Job;
-use crate::platform::exchange::{Contents, Part, Steward, TERM};
+use crate::platform::exchange::{LeaderState, SharedJob, SharedSource, TERM};
 use crate::platform::kubernetes::Subject;
-use crate::state::registry::Fleet;
+use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -30,7 +30,7 @@ impl Workload {
     }
 
     /// Those that may have a part in a job, and of which enough is known to say so.
-    fn shareable(&self, fleet: &Fleet, now: Time) -> impl Iterator<Item = &Shared> {
+    fn shareable(&self, fleet: &Registry, now: Time) -> impl Iterator<Item = &SourceHandle> {
         let containers = self.containers();
         self.sources.iter().map(|(_, source)| source).filter(move |source| {
             let source = lock(source);
@@ -51,7 +51,7 @@ impl Workload {
 
     /// Their version, or `None` if there are none, and their gist. That changes when one begins, ends or
     /// says something that a rule takes, but not with its chatter.
-    pub fn shared_progress(&self, fleet: &Fleet, now: Time) -> (Option<u64>, u64) {
+    pub fn shared_progress(&self, fleet: &Registry, now: Time) -> (Option<u64>, u64) {
         let (mut version, mut gist) = (None, 0);
         for source in self.shareable(fleet, now) {
             let source = lock(source);
@@ -66,21 +66,28 @@ impl Workload {
         (version, gist)
     }
 
-    pub fn parts(&self, fleet: &Fleet, now: Time) -> Vec<Part> {
-        let part = |source: &Shared| {
+    pub fn parts(&self, fleet: &Registry, now: Time) -> Vec<SharedSource> {
+        let part = |source: &SourceHandle| {
             let mut source = lock(source);
             self.remote.hand_down(&mut source);
             let Source { origin, digest } = source.source();
             let (as_of, notes) = (source.behind_since.unwrap_or(now), &source.notes);
-            Part { origin, digest, as_of, learnt_at: notes.learnt_at, found_at: notes.found_at }
+            SharedSource {
+                origin,
+                digest,
+                as_of,
+                learnt_at: notes.learnt_at,
+                found_at: notes.found_at,
+            }
         };
         self.shareable(fleet, now).map(part).filter(|part| part.digest.span.is_some()).collect()
     }
 
     /// The holder of the lease keeps its own steward.
-    pub fn take_in(&mut self, contents: Arc<Contents>, is_holder: bool) {
-        let is_later =
-            |base: &&Arc<ledger::Base>| self.base.as_ref().is_none_or(|own| own.is_before(base));
+    pub fn take_in(&mut self, contents: Arc<SharedJob>, is_holder: bool) {
+        let is_later = |base: &&Arc<ledger::CompactedHistory>| {
+            self.base.as_ref().is_none_or(|own| own.is_before(base))
+        };
         if let Some(base) = contents.base.as_ref().filter(is_later) {
             self.set_base(base.clone());
         }
@@ -91,7 +98,7 @@ impl Workload {
         (self.remote.contents, self.remote.version) = (contents, self.remote.version + 1);
     }
 
-    pub fn set_steward(&mut self, steward: &Steward) {
+    pub fn set_steward(&mut self, steward: &LeaderState) {
         if self.remote.schedule != steward.schedule {
             (self.remote.schedule, self.remote.version) =
                 (steward.schedule.clone(), self.remote.version + 1);
@@ -100,10 +107,10 @@ impl Workload {
 
     /// Whether the exchange has had this source under the workload's name.
     pub fn has_shared(&self, origin: &Origin) -> bool {
-        self.remote.contents.parts.contains_key(&Part::key_of(origin))
+        self.remote.contents.parts.contains_key(&SharedSource::key_of(origin))
     }
 
-    pub fn unshared_base(&self) -> Option<&Arc<ledger::Base>> {
+    pub fn unshared_base(&self) -> Option<&Arc<ledger::CompactedHistory>> {
         self.base.as_ref().filter(|own| {
             self.remote.contents.base.as_ref().is_none_or(|known| known.is_before(own))
         })
@@ -123,7 +130,7 @@ impl Workload {
     }
 
     /// With what this node held before it lost its state.
-    pub fn whole_hardware(&self, node: &str) -> Arc<Hardware> {
+    pub fn whole_hardware(&self, node: &str) -> Arc<GpuUsage> {
         let mut whole = self.hardware.clone();
         if let Some((_, earlier)) = self.remote.contents.hardware.get(node) {
             Arc::make_mut(&mut whole).inherit(earlier);
@@ -141,7 +148,7 @@ impl Workload {
         if now < self.remote.exported_until {
             let mut sources =
                 self.sources.iter().map(|(_, source)| lock(source).source()).collect();
-            if self.remote.join(&mut sources, terms.node.as_deref(), now) == Hearing::Direct {
+            if self.remote.join(&mut sources, terms.node.as_deref(), now) == RemoteLag::Direct {
                 self.remote.exported_until = self.remote.exported_until.max(now + TERM);
             }
         }
@@ -151,7 +158,7 @@ impl Workload {
     pub fn subject(&self, key: &JobKey) -> Option<Subject> {
         let containers = self.containers();
         let here = self.sources.iter().map(|(_, source)| lock(source).source());
-        let all = here.chain(self.remote.contents.parts.values().map(Part::source));
+        let all = here.chain(self.remote.contents.parts.values().map(SharedSource::source));
         let pods = all
             .filter(|own| own.origin.pod.is_some() && containers.contains(&own.origin.container));
         let start = |source: &Source| source.digest.span.map_or(f64::MIN, |(first, _)| first);

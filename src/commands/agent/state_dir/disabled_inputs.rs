@@ -6,13 +6,13 @@
 use tracing::info;
 
 use crate::commands::agent::config::Config;
-use crate::state::registry::Fleet;
+use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
 /// Call this once the state is restored, and before any input starts. The `files` thread does the
 /// same for the paths of `--logs`, which it has to search first.
-pub fn reconcile(fleet: &Fleet, config: &Config, now: Time) {
+pub fn reconcile(fleet: &Registry, config: &Config, now: Time) {
     let mut turned_off = 0;
     for (_, source) in fleet.sources() {
         let mut source = lock(&source);
@@ -66,7 +66,7 @@ mod tests {
     use crate::parse::frame::Scratch;
     use crate::parse::reader::Reader;
     use crate::state::position::Cursor;
-    use crate::state::source::{FileNotes, Followed, Notes};
+    use crate::state::source::{FileMeta, SourceMeta, SourceState};
     use crate::util::time::DAY;
 
     #[derive(Parser)]
@@ -76,37 +76,39 @@ mod tests {
     }
 
     /// An agent with `--logs` alone, whose state holds a running job's source.
-    fn restarted_with(notes: Notes) -> (Fleet, Config) {
+    fn restarted_with(notes: SourceMeta) -> (Registry, Config) {
         let config = Flags::parse_from(["goodput", "--logs", "unused"]).options.resolve().unwrap();
         let (fleet, mut reader) =
-            (Fleet::new(&config, BUILT_IN.clone()), Reader::new(BUILT_IN.clone(), T0));
+            (Registry::new(&config, BUILT_IN.clone()), Reader::new(BUILT_IN.clone(), T0));
         for step in 1..=9 {
             let line = format!(
                 "2026-03-01T10:00:0{step}Z  iteration {step}/ 99 | elapsed time per iteration (ms): 1000.0 |\n"
             );
             reader.push(line.as_bytes(), &mut Scratch::default());
         }
-        let notes = Notes { learnt_at: T0 + 9.0, ..notes };
-        fleet.restore(JobKey::new("gpt"), 1, Followed::new(notes, reader, T0 + 9.0));
+        let notes = SourceMeta { learnt_at: T0 + 9.0, ..notes };
+        fleet.restore(JobKey::new("gpt"), 1, SourceState::new(notes, reader, T0 + 9.0));
         reconcile(&fleet, &config, T0 + 60.0);
         (fleet, config)
     }
 
-    fn of_file() -> Notes {
-        let file = FileNotes::new(Path::new("/a.out"), Default::default());
-        Notes { file: Some(file), ..Notes::default() }
+    fn of_file() -> SourceMeta {
+        let file = FileMeta::new(Path::new("/a.out"), Default::default());
+        SourceMeta { file: Some(file), ..SourceMeta::default() }
     }
 
-    fn of_slurm() -> Notes {
-        Notes { slurm: Some(Default::default()), ..of_file() }
+    fn of_slurm() -> SourceMeta {
+        SourceMeta { slurm: Some(Default::default()), ..of_file() }
     }
 
     #[test]
     fn a_job_whose_input_is_off_is_blind_then_times_out_and_is_then_forgotten() {
         let origin = Arc::new(Origin { is_in_volume: true, ..Origin::default() });
-        let of_volume = Notes { origin, ..of_file() };
+        let of_volume = SourceMeta { origin, ..of_file() };
         let (cursor, gone_at) = (Some(Cursor(String::new())), Some(T0 + 9.0));
-        for notes in [of_slurm(), of_volume, Notes { cursor, gone_at, ..Notes::default() }] {
+        for notes in
+            [of_slurm(), of_volume, SourceMeta { cursor, gone_at, ..SourceMeta::default() }]
+        {
             let (fleet, _) = restarted_with(notes);
             let job_at = |now| fleet.snapshot_at(now, Freshness::Exact).jobs.remove(0);
             let job = job_at(T0 + 3600.0);

@@ -24,8 +24,8 @@ use crate::output::feed::Feed;
 use crate::output::server;
 use crate::platform::logfile::discover::{self, Links};
 use crate::platform::store;
-use crate::state::persist::Keeper;
-use crate::state::registry::Fleet;
+use crate::state::persist::Persister;
+use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::stable_hash;
 use crate::util::time;
@@ -83,14 +83,15 @@ impl Options {
 }
 
 /// Opens the state that the settings ask for, and gives its contents to the fleet and the feed.
-pub fn open(config: &Config, fleet: &Arc<Fleet>, feed: &Arc<Feed>) -> Result<Keeper> {
+pub fn open(config: &Config, fleet: &Arc<Registry>, feed: &Arc<Feed>) -> Result<Persister> {
     let keeper = restore(config, fleet, feed)?;
     disabled_inputs::reconcile(fleet, config, time::now());
     Ok(keeper)
 }
 
-fn restore(config: &Config, fleet: &Arc<Fleet>, feed: &Arc<Feed>) -> Result<Keeper> {
-    let open_in = |directory: Option<&Path>| Keeper::open(directory, fleet.clone(), feed.clone());
+fn restore(config: &Config, fleet: &Arc<Registry>, feed: &Arc<Feed>) -> Result<Persister> {
+    let open_in =
+        |directory: Option<&Path>| Persister::open(directory, fleet.clone(), feed.clone());
     match &config.state_dir {
         StateDir::Given(directory) => open_in(Some(directory)),
         StateDir::Off => {
@@ -179,7 +180,7 @@ fn wait_for_stopping_agent(directory: &Path, address: SocketAddr) {
 /// The previous agent on this port may have followed other logs. Nobody reads those now, so their
 /// jobs would be listed as stalled. A log that has been deleted is kept, since the state is all
 /// that is left of it.
-fn forget_logs_no_longer_given(fleet: &Fleet, given: &[PathBuf]) {
+fn forget_logs_no_longer_given(fleet: &Registry, given: &[PathBuf]) {
     let mut stored = Vec::new();
     for (_, source) in fleet.sources() {
         let notes = lock(&source).notes.clone();

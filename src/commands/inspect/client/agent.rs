@@ -12,7 +12,7 @@ use reqwest::{Client, Url};
 use serde::de::DeserializeOwned;
 
 use super::trust::Trust;
-use crate::platform::kubernetes::Visitor;
+use crate::platform::kubernetes::CliClient;
 use crate::util::text::printable;
 
 /// The agent itself gives up after 30 s.
@@ -30,7 +30,7 @@ pub struct Agent {
 enum Way {
     Direct(Client, String),
     /// With the path of its pod's proxy.
-    Kubernetes(Visitor, String),
+    Kubernetes(CliClient, String),
 }
 
 impl Agent {
@@ -45,7 +45,7 @@ impl Agent {
     }
 
     pub(super) fn in_pod(
-        visitor: &Visitor,
+        visitor: &CliClient,
         path: String,
         token: Option<HeaderValue>,
         lack: Option<String>,

@@ -22,8 +22,8 @@ use super::lookup;
 use crate::model::snapshot::{Job, Snapshot};
 use crate::output::query::{Asked, Scope, Selection};
 use crate::output::terminal::cell::{full_name, plain};
-use crate::platform::exchange::{Carrier, Dossier, Folder};
-use crate::platform::kubernetes::Visitor;
+use crate::platform::exchange::{Backend, DirectoryBackend, JobRecords};
+use crate::platform::kubernetes::CliClient;
 use crate::state::workload::jobs_in;
 use crate::util::time;
 pub use agent::Agent;
@@ -39,7 +39,7 @@ pub struct Source {
     token: Option<HeaderValue>,
     trust: Trust,
     /// As last read, each with the keys of its jobs.
-    dossiers: RefCell<Vec<(Vec<String>, Dossier)>>,
+    dossiers: RefCell<Vec<(Vec<String>, JobRecords)>>,
     notes: RefCell<Vec<String>>,
 }
 
@@ -47,7 +47,7 @@ enum Place {
     Agent(Agent),
     Folder(PathBuf),
     /// With the agents' namespace.
-    Kubernetes(Visitor, String),
+    Kubernetes(CliClient, String),
 }
 
 #[derive(Deserialize)]
@@ -95,9 +95,10 @@ impl Source {
             }
             Target::Agent(url) => direct(url)?,
             Target::Folder(root) => Place::Folder(root),
-            Target::Kubernetes(file) => {
-                Place::Kubernetes(Visitor::connect(file.as_deref()).await?, options.agent_namespace)
-            }
+            Target::Kubernetes(file) => Place::Kubernetes(
+                CliClient::connect(file.as_deref()).await?,
+                options.agent_namespace,
+            ),
         };
         let (dossiers, notes) = Default::default();
         Ok(Self { place, namespace: options.namespace, token, trust, dossiers, notes })
@@ -215,7 +216,7 @@ impl Source {
         found.into_iter().find(is_it).with_context(|| format!("{} is no longer listed", job.name))
     }
 
-    async fn read_cluster(&self, visitor: &Visitor) -> Result<Vec<(String, Result<Dossier>)>> {
+    async fn read_cluster(&self, visitor: &CliClient) -> Result<Vec<(String, Result<JobRecords>)>> {
         if let Some(all) = visitor.dossiers(self.namespace.as_deref()).await? {
             return Ok(all);
         }
@@ -231,7 +232,7 @@ impl Source {
         )
     }
 
-    fn account(&self, read: Vec<(String, Result<Dossier>)>, scope: &Scope) -> Result<Listed> {
+    fn account(&self, read: Vec<(String, Result<JobRecords>)>, scope: &Scope) -> Result<Listed> {
         let (now, mut jobs, mut kept) = (time::now(), Vec::new(), Vec::new());
         for (name, dossier) in read {
             match dossier {
@@ -248,7 +249,7 @@ impl Source {
     }
 }
 
-fn open_folder(root: &Path) -> Result<Folder> {
+fn open_folder(root: &Path) -> Result<DirectoryBackend> {
     for folder in [root.to_owned(), root.join("jobs"), root.join("nodes")] {
         match std::fs::read_dir(&folder) {
             Err(error) if folder == root || error.kind() != std::io::ErrorKind::NotFound => bail!(
@@ -257,10 +258,10 @@ fn open_folder(root: &Path) -> Result<Folder> {
             _ => {}
         }
     }
-    Ok(Folder::new(root, ""))
+    Ok(DirectoryBackend::new(root, ""))
 }
 
-fn read_folder(root: &Path) -> Result<Vec<(String, Result<Dossier>)>> {
+fn read_folder(root: &Path) -> Result<Vec<(String, Result<JobRecords>)>> {
     let mut folder = open_folder(root)?;
     let all = folder.list()?.into_iter().map(|(job, _)| {
         let dossier = folder.read(&job).map(Option::unwrap_or_default);

@@ -10,12 +10,12 @@ use serde::Serialize;
 use super::agent::{Absent, Agent, bearer};
 use super::{Place, Source, open_folder, options, typed};
 use crate::model::node::Node;
-use crate::platform::kubernetes::{AgentPod, Visitor};
+use crate::platform::kubernetes::{AgentPod, CliClient};
 
 const AT_ONCE: usize = 64;
 /// One node that hangs must not hold up the table of all the others for long.
 const PATIENCE: Duration = Duration::from_secs(15);
-const MOST_NAMED: usize = 20;
+const MAX_NAMED: usize = 20;
 
 /// By the names of the nodes.
 pub struct Answers<T> {
@@ -112,7 +112,7 @@ impl Source {
     }
 
     fn name(&self, silent: &[Silent]) {
-        let (explained, rest) = silent.split_at(silent.len().min(MOST_NAMED));
+        let (explained, rest) = silent.split_at(silent.len().min(MAX_NAMED));
         explained
             .iter()
             .for_each(|Silent { node, error }| self.note(format!("{node} is left out: {error}")));
@@ -125,7 +125,7 @@ impl Source {
     /// Only one namespace is searched, since a tenant may give any label to a pod of its own.
     async fn in_pods(
         &self,
-        visitor: &Visitor,
+        visitor: &CliClient,
         namespace: &str,
     ) -> Result<Vec<(String, Result<Agent>)>> {
         let (mut agents, mut tokens) = (Vec::new(), BTreeMap::new());

@@ -6,7 +6,7 @@ use console::Style;
 
 use super::tables::by_job;
 use crate::model::snapshot::detail::{Sample, Save, Values};
-use crate::model::snapshot::{Instant, Job, Seconds};
+use crate::model::snapshot::{Job, Seconds, Timestamp};
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table};
 
@@ -15,7 +15,7 @@ pub struct Step<'a> {
     attempt: Option<usize>,
     number: Option<u64>,
     /// Those of the first thing that is known of it.
-    at: Option<Instant>,
+    at: Option<Timestamp>,
     offset: Option<Seconds>,
     is_lost: bool,
     sample: Option<&'a Sample>,

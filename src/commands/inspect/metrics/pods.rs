@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::commands::inspect::gpus::Inventory;
 use crate::model::node::Node;
 use crate::model::origin::Place;
-use crate::model::snapshot::{Instant, Job};
+use crate::model::snapshot::{Job, Timestamp};
 use crate::util::time;
 
 #[derive(Deserialize)]
@@ -29,7 +29,7 @@ struct Series {
     place: Option<Place>,
     gpus: Vec<String>,
     memory_limit_bytes: Option<f64>,
-    times: Vec<Instant>,
+    times: Vec<Timestamp>,
     #[serde(alias = "cpuUtilization")]
     utilization: Vec<Option<f64>>,
     #[serde(alias = "memoryUsedBytes")]
@@ -63,7 +63,7 @@ pub struct Line {
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reading {
-    pub timestamp: Instant,
+    pub timestamp: Timestamp,
     /// By its own agent's clock, so that nodes whose clocks differ still line up.
     #[serde(skip)]
     pub age: f64,

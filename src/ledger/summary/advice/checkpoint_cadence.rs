@@ -3,7 +3,7 @@
 use super::STILL_BLOCKING;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::ledger::timeline::account::Account;
-use crate::ledger::timeline::resolved_attempt::Chapter;
+use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::checkpoint_cost::Save;
 use crate::model::snapshot::Job;
 use crate::util::statistics::median;
@@ -14,7 +14,7 @@ const RECENT: usize = 16;
 const LATEST: usize = 5;
 const FEWEST: usize = 3;
 
-pub struct Habit {
+pub struct CheckpointCadence {
     /// Between two saves: the steps, and their time.
     pub steps: f64,
     pub interval: f64,
@@ -24,7 +24,7 @@ pub struct Habit {
     pub is_inferred: bool,
 }
 
-impl Habit {
+impl CheckpointCadence {
     pub fn of(job: &Job, account: &Account<'_>) -> Option<Self> {
         let recent = recent_saves(account, f64::MAX);
         let latest = &recent[recent.len().saturating_sub(LATEST)..];
@@ -85,7 +85,7 @@ pub fn saves(account: &Account<'_>, index: usize) -> Vec<Save> {
     followed.filter_map(save).collect()
 }
 
-fn write_time(chapter: &Chapter<'_>, index: usize) -> f64 {
+fn write_time(chapter: &ResolvedAttempt<'_>, index: usize) -> f64 {
     let (pause, cost) = (&chapter.pauses[index], chapter.layout.costs[index]);
     match pause.done {
         Some(done) if pause.background => (done - pause.seen - cost).max(0.0),

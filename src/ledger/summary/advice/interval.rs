@@ -1,28 +1,28 @@
 //! The interval between saves at which saving and losing work cost the least (Young and Daly).
 
 use super::advice;
-use super::checkpoint_cadence::Habit;
-use crate::ledger::totals::failure_stats::Record;
+use super::checkpoint_cadence::CheckpointCadence;
+use crate::ledger::totals::failure_stats::FailureStats;
 use crate::model::snapshot::{Advice, AdviceKind, Category, Job, Seconds};
 use crate::util::text::duration;
 
 /// Fewer say too little of their rate.
-const FEWEST_FAILURES: f64 = 3.0;
+const MIN_FAILURES: f64 = 3.0;
 /// The normal quantile of 90%.
 const SURE: f64 = 1.28;
 
-pub fn advise(job: &Job, habit: &Habit, record: &Record) -> Option<Advice> {
+pub fn advise(job: &Job, habit: &CheckpointCadence, record: &FailureStats) -> Option<Advice> {
     if record.exposure <= 0.0 {
         return None;
     }
     let random = record.lives.1.round();
-    let may_shorten = random >= FEWEST_FAILURES && !record.fails_regularly();
+    let may_shorten = random >= MIN_FAILURES && !record.fails_regularly();
     let fewest = random - SURE * random.sqrt() + 0.3;
     let shorter = Rate { seen: random, assumed: random, adverse: fewest, over: record.exposure };
     // A longer interval makes every death lose more, random or not.
     let all = (random + record.limits.1 + record.others).round();
     let most = all + SURE * (all + 1.0).sqrt() + 1.2;
-    let assumed = if all < FEWEST_FAILURES { most.ceil() } else { all };
+    let assumed = if all < MIN_FAILURES { most.ceil() } else { all };
     let longer = Rate { seen: all, assumed, adverse: most, over: record.exposure };
 
     let (rate, steps) = [(&shorter, true), (&longer, false)]
@@ -76,7 +76,7 @@ struct Rate {
     over: f64,
 }
 
-fn reasoning(habit: &Habit, rate: &Rate, left_out: f64) -> String {
+fn reasoning(habit: &CheckpointCadence, rate: &Rate, left_out: f64) -> String {
     let between = rate.over / rate.assumed;
     let inferred = if habit.is_inferred { ", if the pauses that recur are saves" } else { "" };
     let apart = if left_out > 0.0 {
@@ -108,7 +108,7 @@ fn reasoning(habit: &Habit, rate: &Rate, left_out: f64) -> String {
 }
 
 /// To two digits, since the optimum is flat.
-fn best_steps(habit: &Habit, between_failures: f64) -> f64 {
+fn best_steps(habit: &CheckpointCadence, between_failures: f64) -> f64 {
     let interval = daly(habit.cost, between_failures).max(habit.write_time);
     let steps = (interval * habit.steps / habit.interval).max(1.0);
     let unit = 10_f64.powf((steps.log10().floor() - 1.0).max(0.0));
@@ -126,7 +126,7 @@ fn daly(cost: f64, between_failures: f64) -> f64 {
 
 /// The expected seconds of saves and lost work for each second of work that stands. An interval is
 /// tried until it passes, with its save and the write behind that, without a failure.
-fn waste(habit: &Habit, interval: f64, between_failures: f64) -> f64 {
+fn waste(habit: &CheckpointCadence, interval: f64, between_failures: f64) -> f64 {
     let tries = ((interval + habit.cost) / between_failures).exp_m1();
     between_failures * tries * (habit.write_time / between_failures).exp() / interval - 1.0
 }
@@ -139,7 +139,8 @@ mod tests {
     fn no_interval_wastes_clearly_less_than_dalys() {
         for (cost, between) in [(1.0, 86_400.0), (60.0, 7200.0), (300.0, 900.0), (900.0, 300.0)] {
             let (steps, interval, write_time, is_blocking, is_inferred) = Default::default();
-            let habit = Habit { steps, interval, cost, write_time, is_blocking, is_inferred };
+            let habit =
+                CheckpointCadence { steps, interval, cost, write_time, is_blocking, is_inferred };
             let tried = (1..20_000).map(|seconds| waste(&habit, seconds.into(), between));
             let least = tried.fold(f64::MAX, f64::min);
             assert!(waste(&habit, daly(cost, between), between) < 1.001 * least, "{cost}");

@@ -7,23 +7,23 @@ mod interval;
 mod restarts;
 
 use crate::ledger::timeline::account::Account;
-use crate::ledger::totals::failure_stats::Record;
+use crate::ledger::totals::failure_stats::FailureStats;
 use crate::ledger::totals::sums::Sums;
 use crate::model::snapshot::{Advice, AdviceKind, Amounts, Job, Seconds, suspect_nodes};
 use crate::util::text::duration;
-use checkpoint_cadence::Habit;
+use checkpoint_cadence::CheckpointCadence;
 pub use checkpoint_cadence::recent_saves;
 
 /// Advice that saves less of the job's time than this is left out.
 const WORTH_TELLING: f64 = 0.005;
 /// An asynchronous save still blocks while the state is copied to host memory.
 const STILL_BLOCKING: f64 = 0.1;
-const MOST_NODES: usize = 3;
+const MAX_NODES: usize = 3;
 
 /// For a job that has all its other figures. The most GPU time saved comes first.
 pub fn of(job: &Job, account: &Account<'_>, sums: &Sums) -> Vec<Advice> {
     let Some(total) = job.times.total() else { return Vec::new() };
-    let (record, habit) = (&sums.record, Habit::of(job, account));
+    let (record, habit) = (&sums.record, CheckpointCadence::of(job, account));
     let habit = habit.as_ref();
     let found = [
         habit.and_then(|habit| interval::advise(job, habit, record)),
@@ -74,7 +74,7 @@ fn valued(advice: Advice, job: &Job, total: f64) -> Advice {
     }
 }
 
-fn async_saves(habit: &Habit, record: &Record) -> Option<Advice> {
+fn async_saves(habit: &CheckpointCadence, record: &FailureStats) -> Option<Advice> {
     let (count, cost) = (record.blocking.1.round(), record.blocking.get()?);
     // A write has to end before the next begins.
     let hidden = ((1.0 - STILL_BLOCKING) * cost).min(habit.interval);
@@ -93,7 +93,7 @@ fn async_saves(habit: &Habit, record: &Record) -> Option<Advice> {
     habit.is_blocking.then(|| advice(AdviceKind::AsyncSaves, title, arithmetic, count * hidden))
 }
 
-fn time_limit(habit: &Habit, record: &Record) -> Option<Advice> {
+fn time_limit(habit: &CheckpointCadence, record: &FailureStats) -> Option<Advice> {
     let (lost, count) = (record.limits.0, record.limits.1.round());
     let save = habit.cost + habit.write_time;
     let (saved, lost) = (lost - count * save, duration(lost));
@@ -108,7 +108,7 @@ fn time_limit(habit: &Habit, record: &Record) -> Option<Advice> {
 }
 
 fn nodes(job: &Job) -> impl Iterator<Item = Advice> {
-    let suspects = suspect_nodes(std::slice::from_ref(job)).into_iter().take(MOST_NODES);
+    let suspects = suspect_nodes(std::slice::from_ref(job)).into_iter().take(MAX_NODES);
     suspects.filter_map(|suspect| {
         let (count, node) = (suspect.failures, suspect.node);
         let each = suspect.lost_seconds?.0 / count as f64;

@@ -1,24 +1,24 @@
 //! The time from a job's last step before a failure to its first after it.
 
 use super::advice;
-use crate::ledger::totals::failure_stats::Record;
+use crate::ledger::totals::failure_stats::FailureStats;
 use crate::ledger::totals::histogram::Histogram;
 use crate::model::snapshot::{Advice, AdviceKind, Job, Seconds};
 use crate::util::text::duration;
 
-const FEWEST_RESTARTS: f64 = 3.0;
+const MIN_RESTARTS: f64 = 3.0;
 /// What a wait or a resume is held to where even the job's quick ones take longer.
 const TARGET: f64 = 300.0;
 /// How much longer than that they must take on average.
 const SLOW: f64 = 1.5;
 
-pub fn slow_resume(record: &Record) -> Option<Advice> {
+pub fn slow_resume(record: &FailureStats) -> Option<Advice> {
     let (arithmetic, saved) = excess(&record.resumes, "from their first line to their first step")?;
     let title = "Resume sooner: look at loading, compiling and skipping data".to_owned();
     Some(advice(AdviceKind::SlowResume, title, arithmetic, saved))
 }
 
-pub fn slow_reschedule(record: &Record) -> Option<Advice> {
+pub fn slow_reschedule(record: &FailureStats) -> Option<Advice> {
     let (arithmetic, saved) = excess(&record.waits, "to begin after the attempt before")?;
     let title = "Restart sooner: requeue at once, and keep the nodes or spares".to_owned();
     Some(advice(AdviceKind::SlowReschedule, title, arithmetic, saved))
@@ -43,10 +43,10 @@ fn excess(times: &Histogram, what: &str) -> Option<(String, f64)> {
         duration(each),
         duration(saved),
     );
-    (all.1.round() >= FEWEST_RESTARTS && mean >= SLOW * target).then_some((arithmetic, saved))
+    (all.1.round() >= MIN_RESTARTS && mean >= SLOW * target).then_some((arithmetic, saved))
 }
 
-pub fn hang_timeout(job: &Job, record: &Record) -> Option<Advice> {
+pub fn hang_timeout(job: &Job, record: &FailureStats) -> Option<Advice> {
     let longest = job.avg_step_time?.0 + record.survived.longest().unwrap_or(0.0);
     let minutes = (2.0 * longest / 60.0).ceil().max(2.0);
     let (timeout, hangs) = (60.0 * minutes, record.hangs.above(60.0 * minutes));

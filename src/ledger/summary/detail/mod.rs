@@ -9,14 +9,14 @@ use std::collections::BTreeSet;
 use super::{Known, saved_at};
 use crate::ledger::normalize::lookup::Intervals;
 use crate::ledger::timeline::account::Account;
-use crate::ledger::timeline::resolved_attempt::Chapter;
-use crate::model::digest::What;
+use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
+use crate::model::digest::EventKind;
 use crate::model::snapshot::detail::{Attempt, Detail, Outcome, Sample, Save, Values};
 use crate::model::snapshot::{Category, Checkpoint, Job, Seconds, Status};
 use crate::util::time::Time;
 
 /// Of each list, the newest are kept.
-const MOST_LISTED: usize = 1024;
+const MAX_LISTED: usize = 1024;
 
 /// Puts an account's times and attempts as users see them.
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ pub fn of(account: &Account<'_>, job: &Job, known: Known) -> Detail {
         settled: account.past.map_or(0, |past| past.sums.attempts as usize),
         lost_steps: &lost_steps(account),
     };
-    let attempts = account.chapters.len().saturating_sub(MOST_LISTED)..account.chapters.len();
+    let attempts = account.chapters.len().saturating_sub(MAX_LISTED)..account.chapters.len();
     let evaluations: Vec<Sample> =
         (0..account.chapters.len()).flat_map(|chapter| evaluations(teller, chapter)).collect();
     Detail {
@@ -134,14 +134,14 @@ fn evaluations(teller: Teller<'_>, index: usize) -> impl Iterator<Item = Sample>
             attempt: Some(teller.number(index)),
             lost: pause.saved_step().is_some_and(|step| teller.is_lost(index, step)),
             values: values(
-                lines.filter(|mark| mark.what == What::EvalDone).flat_map(|own| &own.values),
+                lines.filter(|mark| mark.what == EventKind::EvalDone).flat_map(|own| &own.values),
             ),
         })
     })
 }
 
 fn saves(teller: Teller<'_>, job: &Job, evaluations: &[Sample]) -> Vec<Save> {
-    let completed = |(index, chapter): (usize, &Chapter<'_>)| {
+    let completed = |(index, chapter): (usize, &ResolvedAttempt<'_>)| {
         let own = chapter.pauses.iter().enumerate().filter(|(_, pause)| pause.complete);
         own.map(|(at, pause)| (index, saved_at(chapter, at), pause.saved_step()))
             .collect::<Vec<_>>()
@@ -200,6 +200,6 @@ fn to_the_millisecond(seconds: f64) -> f64 {
 }
 
 fn newest<T>(mut list: Vec<T>) -> Vec<T> {
-    list.drain(..list.len().saturating_sub(MOST_LISTED));
+    list.drain(..list.len().saturating_sub(MAX_LISTED));
     list
 }

@@ -1,10 +1,10 @@
 //! The digests' samples of captured values, placed on the job's own steps and times.
 
-use super::{MOST_LISTED, Teller, values};
+use super::{MAX_LISTED, Teller, values};
 use crate::ledger::attempts::track::Track;
-use crate::ledger::normalize::source_events::Evidence;
-use crate::ledger::timeline::resolved_attempt::Chapter;
-use crate::model::digest::{self, Voice};
+use crate::ledger::normalize::source_events::SourceEvents;
+use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
+use crate::model::digest::{self, ProfileMatch};
 use crate::model::snapshot::detail::Sample;
 use crate::util::statistics::median;
 use crate::util::time::Time;
@@ -22,19 +22,19 @@ pub fn of(teller: Teller<'_>) -> Vec<Sample> {
         samples.splice(..0, before_the_cut(teller, life, past.cut, reached));
     }
     // The last is kept, and with it the latest values.
-    let (stride, last) = (samples.len().div_ceil(MOST_LISTED), samples.len().saturating_sub(1));
+    let (stride, last) = (samples.len().div_ceil(MAX_LISTED), samples.len().saturating_sub(1));
     let kept = samples.into_iter().enumerate().filter(|(at, _)| (last - at) % stride == 0);
     kept.map(|(_, sample)| sample).collect()
 }
 
 /// Replicas print the same values, so the one that says the most speaks for all.
 fn fullest<'a>(
-    sources: &[&'a Evidence<'a>],
+    sources: &[&'a SourceEvents<'a>],
     from: Time,
     until: Time,
 ) -> Option<(Vec<&'a digest::Sample>, bool)> {
     let heard = sources.iter().flat_map(|each| each.voices().map(move |voice| (*each, voice)));
-    let candidate = |(each, voice): (&'a Evidence<'a>, &'a Voice)| {
+    let candidate = |(each, voice): (&'a SourceEvents<'a>, &'a ProfileMatch)| {
         let own = voice.samples.iter().filter(|sample| (from..until).contains(&sample.at));
         let own: Vec<_> = own.collect();
         let steps = each.authority.stepper().is_some_and(|traits| traits.name == voice.traits.name);
@@ -85,7 +85,7 @@ fn of_attempt(teller: Teller<'_>, index: usize) -> Vec<Sample> {
 fn steps(
     samples: &[&digest::Sample],
     is_numbered: bool,
-    chapter: &Chapter<'_>,
+    chapter: &ResolvedAttempt<'_>,
 ) -> Vec<Option<f64>> {
     let (mut steps, mut before) = (Vec::new(), chapter.base().max(0.0));
     for lump in samples.chunk_by(|a, b| b.step.is_none() && b.at - a.at < LUMP) {

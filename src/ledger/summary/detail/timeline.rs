@@ -6,7 +6,7 @@ use crate::model::snapshot::detail::Span;
 use crate::model::snapshot::{Category, Job, Seconds, Segment, Times};
 use crate::util::time::Time;
 
-const MOST_WHOLE: usize = 4096;
+const MAX_WHOLE: usize = 4096;
 /// What comes before those is joined into about this many slices.
 const SLICES: f64 = 256.0;
 
@@ -18,7 +18,7 @@ pub fn of(teller: Teller<'_>, job: &Job) -> Vec<Span> {
     let since = Times::between(segments, f64::MIN, f64::MAX)[productive];
     take_back(&mut slices, totals[productive] - since);
 
-    let (old, whole) = segments.split_at(segments.len().saturating_sub(MOST_WHOLE));
+    let (old, whole) = segments.split_at(segments.len().saturating_sub(MAX_WHOLE));
     slices.extend(joined(old));
 
     let offset = |at: Time| to_the_millisecond(at - teller.start).max(0.0);

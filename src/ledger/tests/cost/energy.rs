@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::ledger::tests::script::{Script, T0};
-use crate::ledger::{self, DEFAULT_TIMEOUT, View, Workload};
-use crate::model::gpu_usage::{Hardware, Holding};
+use crate::ledger::{self, DEFAULT_TIMEOUT, LedgerInput, View};
+use crate::model::gpu_usage::{GpuUsage, Holding};
 use crate::util::codec;
 
 const SAMPLE_SECS: f64 = 5.0;
@@ -12,7 +12,7 @@ const SAMPLE_SECS: f64 = 5.0;
 /// One GPU that a workload holds throughout, sampled as the agent does it.
 #[derive(Default)]
 struct Node {
-    hardware: Hardware,
+    hardware: GpuUsage,
     /// Seconds since the first line of the log.
     clock: f64,
 }
@@ -30,11 +30,12 @@ impl Node {
 
     /// The energy of each job, as somebody who looks now sees it.
     fn view(&mut self, script: &Script) -> Vec<f64> {
-        let workload = Workload { hardware: Arc::new(self.hardware.clone()), ..script.workload() };
+        let workload =
+            LedgerInput { hardware: Arc::new(self.hardware.clone()), ..script.workload() };
         let view = View::Live { now: T0 + self.clock, timed_out: false, timeout: DEFAULT_TIMEOUT };
         let jobs = ledger::jobs(&workload, view);
         let mut hardware = workload.hardware;
-        Hardware::note_jobs(&mut hardware, &jobs);
+        GpuUsage::note_jobs(&mut hardware, &jobs);
         self.hardware = Arc::unwrap_or_clone(hardware);
         jobs.iter().map(|job| job.energy_joules.unwrap()).collect()
     }
@@ -112,7 +113,7 @@ fn nodes_add_up_with_what_an_earlier_agent_sampled_and_what_a_node_has_not_yet_w
     other.draw_until(100.0, || 50.0);
     other.draw_until(900.0, || 500.0);
     other.hardware.extend(T0 + 1050.0);
-    let sum = Hardware::sum(&[here.hardware, other.hardware]);
+    let sum = GpuUsage::sum(&[here.hardware, other.hardware]);
     let joules = sum.joules_between(T0, T0 + 1000.0).map(f64::round);
     assert_eq!(joules, Some(280_000.0 + 60_000.0 + 5000.0 + 450_000.0));
 }

@@ -5,10 +5,10 @@ mod energy;
 use std::sync::Arc;
 
 use super::script::{OOM, Rank, Script, T0, WATCHDOG, only};
-use crate::ledger::{self, View, Workload};
+use crate::ledger::{self, LedgerInput, View};
 use crate::model::event::Reason;
-use crate::model::gpu_usage::{GpuFault, Hardware, Holding};
-use crate::model::settings::{Prices, Setting};
+use crate::model::gpu_usage::{GpuFault, GpuUsage, Holding};
+use crate::model::settings::{AccountingConfig, Prices};
 use crate::model::snapshot::{Category, GpuSource, Job, Seconds};
 
 /// 8 GPUs die at 885 s. 4 come at 1005 s, and finish at 1595 s.
@@ -28,10 +28,10 @@ fn shrinking(last_words: &str) -> Script {
     script
 }
 
-fn account(script: &Script, prices: &[&str], hardware: Hardware) -> Job {
+fn account(script: &Script, prices: &[&str], hardware: GpuUsage) -> Job {
     let prices = Prices::new(prices.iter().map(|text| text.parse().unwrap()), None);
-    let setting = Arc::new(Setting { prices, ..Setting::default() });
-    let workload = Workload { setting, hardware: Arc::new(hardware), ..script.workload() };
+    let setting = Arc::new(AccountingConfig { prices, ..AccountingConfig::default() });
+    let workload = LedgerInput { setting, hardware: Arc::new(hardware), ..script.workload() };
     only(ledger::jobs(&workload, View::AsOfLastLine))
 }
 
@@ -42,7 +42,7 @@ fn holding(from: f64, to: f64, gpus: f64, model: &str) -> Holding {
 
 #[test]
 fn gpu_time_follows_the_size_of_each_attempt_and_waiting_for_gpus_costs_none() {
-    let job = account(&shrinking(OOM), &["3.6"], Hardware::default());
+    let job = account(&shrinking(OOM), &["3.6"], GpuUsage::default());
     let seconds = job.gpu_seconds.unwrap();
     assert_eq!(
         Category::ALL.map(|each| seconds.get(each)),
@@ -66,7 +66,7 @@ fn gpus_that_stay_held_through_a_restart_are_charged_for_it_at_their_models_pric
         holding(0.0, 945.0, 8.0, "NVIDIA A100-SXM4-80GB"),
         holding(1005.0, 1595.0, 0.5, "NVIDIA A10"),
     ];
-    let hardware = Hardware { holdings, ..Hardware::default() };
+    let hardware = GpuUsage { holdings, ..GpuUsage::default() };
     let job = account(&shrinking(OOM), &["1", "a10=0.36", "A100=3.6"], hardware.clone());
     assert_eq!(job.gpu_seconds.unwrap().get(Category::Reschedule), 480.0);
     assert_eq!(job.interruptions[0].gpu_seconds.unwrap().rounded(), 2440.0 + 480.0 + 45.0);
@@ -82,7 +82,7 @@ fn gpus_that_stay_held_through_a_restart_are_charged_for_it_at_their_models_pric
 #[test]
 fn a_share_that_changes_counts_as_it_was_and_a_node_counts_only_its_own_gpus() {
     let holdings = vec![holding(1005.0, 1105.0, 1.0, "H100"), holding(1105.0, 1595.0, 0.5, "H100")];
-    let job = account(&shrinking(OOM), &[], Hardware { holdings, ..Hardware::default() });
+    let job = account(&shrinking(OOM), &[], GpuUsage { holdings, ..GpuUsage::default() });
     assert_eq!(job.gpu_seconds.unwrap().total().round(), (0.5_f64 * 885.0 + 100.0 + 245.0).round());
     assert!(job.caveats.iter().any(|own| own.contains("only those here")));
 }
@@ -98,13 +98,13 @@ fn lost_work_costs_what_the_attempt_that_did_it_had() {
         .train_to(40)
         .say(Rank::Last, OOM);
     script.new_pods(60.0).start(60.0, 10).train_to(20);
-    let job = account(&script, &[], Hardware::default());
+    let job = account(&script, &[], GpuUsage::default());
     assert_eq!(job.interruptions[1].gpu_seconds.unwrap().rounded(), 1600.0 + 400.0 + 240.0);
 }
 
 #[test]
 fn with_no_size_the_cost_is_unknown() {
-    let job = account(Script::new().start(60.0, 0).train_to(9), &["2"], Hardware::default());
+    let job = account(Script::new().start(60.0, 0).train_to(9), &["2"], GpuUsage::default());
     assert_eq!((job.gpus, job.gpu_hours, job.gpu_cost), (None, None, None));
 }
 
@@ -118,7 +118,7 @@ fn a_fault_is_the_cause_only_if_no_progress_followed_it_and_no_other_failure_cam
     ] {
         let (uuid, evidence) = ("GPU-a".to_owned(), "Xid 79".to_owned());
         let faults = vec![GpuFault { at: T0 + at, uuid, node: Some("n1".to_owned()), evidence }];
-        let job = account(&shrinking(last_words), &[], Hardware { faults, ..Hardware::default() });
+        let job = account(&shrinking(last_words), &[], GpuUsage { faults, ..GpuUsage::default() });
         let interruption = &job.interruptions[0];
         assert_eq!((interruption.reason, job.causes[0].reason), (want, want), "{at}");
         assert_eq!(interruption.gpu.as_deref(), (want == Reason::Hardware).then_some("GPU-a"));
@@ -127,7 +127,7 @@ fn a_fault_is_the_cause_only_if_no_progress_followed_it_and_no_other_failure_cam
 
 #[test]
 fn holdings_take_bounded_room_and_keep_their_sums() {
-    let mut hardware = Hardware::default();
+    let mut hardware = GpuUsage::default();
     for tick in 0..5000 {
         let from = 5.0 * f64::from(tick);
         hardware.add(holding(from, from + 5.0, [0.5, 1.0][tick as usize / 3 % 2], "H100"));

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use crate::ledger::tests::script::{BUILT_IN, Rank, Script};
-use crate::ledger::{self, View, Workload};
-use crate::model::digest::{Digest, What};
+use crate::ledger::{self, LedgerInput, View};
+use crate::model::digest::{Digest, EventKind};
 use crate::model::redact::Policy;
 use crate::model::redact::fields::HoldsLogText;
 use crate::model::redact::figures_only::FiguresOnly;
-use crate::model::settings::Setting;
+use crate::model::settings::AccountingConfig;
 use crate::parse::profile::{RESERVED, Slot};
 
 /// Each text is `planted` and its slot's name. That is harmless, so only `FiguresOnly` removes it.
-fn planted_log(trainings: u64) -> Workload {
+fn planted_log(trainings: u64) -> LedgerInput {
     let mut script = Script::new();
     let mut say = |kind: &str, fields: &str| {
         script.wait(30.0).say(Rank::Last, &format!(r#"{{"goodput_event": "{kind}", {fields}}}"#));
@@ -34,8 +34,8 @@ fn planted_log(trainings: u64) -> Workload {
         say("save_done", &format!(r#""step": {step}, "path": "planted_path""#));
         say("failure", r#""reason": "hardware", "node": "planted_node", "note": planted_line"#);
     }
-    let setting = Arc::new(Setting { has_detail: true, ..Setting::default() });
-    Workload { setting, ..script.workload() }
+    let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
+    LedgerInput { setting, ..script.workload() }
 }
 
 /// `Debug` shows every field, also those that are not serialized.
@@ -89,7 +89,7 @@ fn text_that_reaches_the_ledger_unmasked_leaves_it_masked() {
     let digest: &mut Digest = Arc::make_mut(&mut workload.sources[0].digest);
     for mark in &mut digest.marks {
         mark.path = mark.path.as_ref().map(|_| "s3://bob:swordfish@bucket/run".to_owned());
-        if let What::Failure(failure) = &mut mark.what {
+        if let EventKind::Failure(failure) = &mut mark.what {
             "RuntimeError: failed: curl -u bob:swordfish".clone_into(&mut failure.evidence);
         }
     }

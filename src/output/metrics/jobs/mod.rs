@@ -5,19 +5,19 @@ mod limit;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::definitions::*;
-use crate::model::export_progress::Said;
+use crate::model::export_progress::SeriesProgress;
 use crate::model::snapshot::{Alert, Category, Job, Seconds, Snapshot, Status, SweepSums};
 use crate::output::attributes::{Labels, chosen, identity};
 use crate::util::time::Time;
 use limit::Counts;
 
 /// How long a finished job's series go on.
-pub const AFTERLIFE: f64 = 300.0;
+pub const FINISHED_SERIES_TTL_SECS: f64 = 300.0;
 
 /// What has been said of each job so far.
 #[derive(Default)]
 pub struct JobSeries {
-    pub said: BTreeMap<String, Said>,
+    pub said: BTreeMap<String, SeriesProgress>,
     /// A job's last totals have been said only once a collector has taken them.
     pub are_pushed: bool,
     /// The keys of the jobs that the last points had no room for.
@@ -75,7 +75,7 @@ impl JobSeries {
                 said.finished_since = None;
             }
             said.blames.extend(job.causes.iter().map(|each| (each.reason, each.node.clone())));
-            if said.finished_since.is_none_or(|since| now - since <= AFTERLIFE) {
+            if said.finished_since.is_none_or(|since| now - since <= FINISHED_SERIES_TTL_SECS) {
                 jobs.push(job);
             }
         }
@@ -102,7 +102,7 @@ type Add<'a> = dyn FnMut(&'static Metric, &[(&str, &str)], Option<f64>) + 'a;
 
 /// What a set of series is about.
 enum Subject<'a> {
-    Job(&'a Job, &'a Said),
+    Job(&'a Job, &'a SeriesProgress),
     Sweep(&'a SweepSums),
 }
 
@@ -196,7 +196,7 @@ fn seconds(seconds: Option<Seconds>) -> Option<f64> {
     seconds.map(Seconds::rounded)
 }
 
-fn list_job_totals(job: &Job, said: &Said, add: &mut Add<'_>) {
+fn list_job_totals(job: &Job, said: &SeriesProgress, add: &mut Add<'_>) {
     add(CATCHING_UP, &[], job.catching_up.then_some(1.0));
     add(RATIO, &[], job.goodput);
     add(RUNTIME_RATIO, &[], job.runtime_goodput);

@@ -8,12 +8,12 @@ use prost::Message;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
 
-use crate::output::otlp::reply::{LONGEST_RESPONSE, PartialSuccess, Response};
+use crate::output::otlp::reply::{MAX_RESPONSE, PartialSuccess, Response};
 
 pub struct Body {
     /// In lower case, and empty if the response has none.
     content_type: String,
-    /// At most `LONGEST_RESPONSE`.
+    /// At most `MAX_RESPONSE`.
     pub bytes: Vec<u8>,
     /// False if the body was too long or broke off.
     is_complete: bool,
@@ -27,7 +27,7 @@ impl Body {
         let is_complete = loop {
             match response.chunk().await {
                 Ok(Some(chunk)) => {
-                    let room = LONGEST_RESPONSE - bytes.len();
+                    let room = MAX_RESPONSE - bytes.len();
                     bytes.extend_from_slice(&chunk[..chunk.len().min(room)]);
                     if chunk.len() > room {
                         break false;

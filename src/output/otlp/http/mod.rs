@@ -17,7 +17,7 @@ use super::reply::{Failure, Fault, Reply};
 use super::settings::{Settings, USER_AGENT};
 use body::Body;
 
-const MOST_REDIRECTS: usize = 5;
+const MAX_REDIRECTS: usize = 5;
 
 pub struct Http {
     client: Client,
@@ -116,7 +116,7 @@ fn fault(status: StatusCode, body: &Body, detail: &str, delay: Duration) -> Faul
 fn redirect(attempt: Attempt) -> reqwest::redirect::Action {
     let earlier = attempt.previous();
     let is_safe = matches!(attempt.status().as_u16(), 307 | 308)
-        && earlier.len() <= MOST_REDIRECTS
+        && earlier.len() <= MAX_REDIRECTS
         && earlier.iter().all(|url| url.origin() == attempt.url().origin());
     if is_safe { attempt.follow() } else { attempt.stop() }
 }

@@ -11,7 +11,7 @@ use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
 use super::proto::monitoring_service_server::SERVICE_NAME as MONITORING;
-use super::{LONGEST_MESSAGE, methods_of};
+use super::{MAX_MESSAGE, methods_of};
 use crate::platform::health::Health;
 
 const LOOK: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ pub fn covers(path: &str) -> bool {
 }
 
 pub fn routes(health: Arc<Health>) -> Router {
-    let service = HealthServer::new(Service(health)).max_decoding_message_size(LONGEST_MESSAGE);
+    let service = HealthServer::new(Service(health)).max_decoding_message_size(MAX_MESSAGE);
     Router::new().route_service(&methods_of(&service), service)
 }
 

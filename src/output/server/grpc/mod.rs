@@ -20,7 +20,7 @@ mod proto {
 }
 
 /// tonic sets aside as much as a message claims to need.
-const LONGEST_MESSAGE: usize = 4096;
+const MAX_MESSAGE: usize = 4096;
 
 /// Those that need the token.
 pub fn routes(feed: Arc<Feed>) -> Result<Router> {
@@ -29,10 +29,10 @@ pub fn routes(feed: Arc<Feed>) -> Result<Router> {
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let monitoring = MonitoringServiceServer::new(Monitoring::new(feed))
-        .max_decoding_message_size(LONGEST_MESSAGE);
-    let v1 = reflection().build_v1()?.max_decoding_message_size(LONGEST_MESSAGE);
-    let v1alpha = reflection().build_v1alpha()?.max_decoding_message_size(LONGEST_MESSAGE);
+    let monitoring =
+        MonitoringServiceServer::new(Monitoring::new(feed)).max_decoding_message_size(MAX_MESSAGE);
+    let v1 = reflection().build_v1()?.max_decoding_message_size(MAX_MESSAGE);
+    let v1alpha = reflection().build_v1alpha()?.max_decoding_message_size(MAX_MESSAGE);
     Ok(Router::new()
         .route_service(&methods_of(&monitoring), monitoring)
         .route_service(&methods_of(&v1), v1)

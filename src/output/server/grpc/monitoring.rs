@@ -20,7 +20,7 @@ use crate::util::time;
 
 const DEFAULT_INTERVAL: u32 = 3;
 /// Well below the port's limits, so that streams leave room for other requests.
-const MOST_STREAMS: usize = 64;
+const MAX_STREAMS: usize = 64;
 /// Streams share a reading for this long, so that many cost no more than two.
 const FRESH: Duration = Duration::from_millis(500);
 
@@ -38,7 +38,7 @@ struct Source {
 impl Monitoring {
     pub fn new(feed: Arc<Feed>) -> Self {
         let source = Arc::new(Source { feed, latest: Mutex::default() });
-        Self { source, streams: Arc::new(Semaphore::new(MOST_STREAMS)) }
+        Self { source, streams: Arc::new(Semaphore::new(MAX_STREAMS)) }
     }
 }
 
@@ -106,7 +106,7 @@ impl MonitoringService for Monitoring {
     ) -> Result<Response<Self::StreamTrainingMetricsStream>, Status> {
         let place = self.streams.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!(
-                "{MOST_STREAMS} streams are open; close one, or call GetLiveTrainingMetrics"
+                "{MAX_STREAMS} streams are open; close one, or call GetLiveTrainingMetrics"
             ))
         })?;
         let viewer = viewer_of(&request)?;

@@ -1,7 +1,7 @@
 //! Dates a progress bar's frames by its own clock, since they arrive long after they are drawn.
 
 use super::Writer;
-use crate::parse::reader::pending_event::{BarReport, Report};
+use crate::parse::reader::pending_event::{BarReport, StepEvent};
 use crate::util::time::Time;
 
 /// The longest that a process takes to exit.
@@ -46,7 +46,7 @@ impl Writer {
     pub(super) fn time_by_bar(
         &mut self,
         slot: usize,
-        report: &Report,
+        report: &StepEvent,
         bar: &BarReport,
         arrival: Time,
     ) -> Time {

@@ -4,13 +4,13 @@ use super::Writer;
 use crate::model::digest::{Gap, Loss, newest_beyond};
 use crate::util::time::Time;
 
-const MOST_GAPS: usize = 256;
+const MAX_GAPS: usize = 256;
 
 impl Writer {
     /// It follows the line at `after`, and lasts until the next, or until `to` while there is none.
     pub fn open_gap(&mut self, loss: Loss, after: Time, from: Time, to: Time) {
         let gaps = &mut self.digest.gaps;
-        if gaps.len() == MOST_GAPS {
+        if gaps.len() == MAX_GAPS {
             let oldest = gaps.remove(0);
             gaps[0].loss = gaps[0].loss.and(oldest.loss);
         }

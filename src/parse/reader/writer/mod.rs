@@ -5,20 +5,20 @@ mod history;
 
 use serde::{Deserialize, Serialize};
 
-use super::pending_event::{Body, Report, Sighting, Timing};
-use crate::model::digest::{Bar, Digest, Lane, Mark, PhaseSpan, Run, What};
+use super::pending_event::{Body, PendingEvent, StepEvent, Timing};
+use crate::model::digest::{Bar, Digest, EventKind, Lane, LifecycleEvent, PhaseSpan, StepSeries};
 use crate::model::event::Role;
 use crate::parse::frame::Stream;
 use crate::util::time::Time;
 
 /// Of one attempt. Only its last failures can explain its end, and a job may survive any number.
-const MOST_FAILURES: usize = 1024;
-const MOST_SILENCES: usize = 8;
+const MAX_FAILURES: usize = 1024;
+const MAX_SILENCES: usize = 8;
 /// For sources that are not known to train, and may draw bars and raise exceptions for ever.
-const MOST_IDLE_FAILURES: usize = 32;
-const MOST_IDLE_MARKS: usize = 2048;
-const MOST_IDLE_RUNS: usize = 64;
-const MOST_OPEN_RUNS: usize = 8;
+const MAX_IDLE_FAILURES: usize = 32;
+const MAX_IDLE_MARKS: usize = 2048;
+const MAX_IDLE_RUNS: usize = 64;
+const MAX_OPEN_RUNS: usize = 8;
 
 /// Too short for a step.
 const INSTANT: f64 = 0.005;
@@ -48,7 +48,7 @@ pub struct Writer {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct OpenRun {
     index: usize,
-    last: Report,
+    last: StepEvent,
     last_at: Time,
     /// A start, a restore or a failure has come since its last report.
     disturbed: bool,
@@ -78,9 +78,9 @@ impl Writer {
 
     /// Keeps the first silence, the latest and the longest.
     pub fn silence(&mut self, from: Time, to: Time) {
-        if self.silences.len() == MOST_SILENCES {
+        if self.silences.len() == MAX_SILENCES {
             let length = |index: &usize| self.silences[*index].1 - self.silences[*index].0;
-            let shortest = (1..MOST_SILENCES).min_by(|a, b| length(a).total_cmp(&length(b)));
+            let shortest = (1..MAX_SILENCES).min_by(|a, b| length(a).total_cmp(&length(b)));
             self.silences.remove(shortest.unwrap_or(1));
         }
         self.silences.push((from, to));
@@ -88,12 +88,9 @@ impl Writer {
 
     /// A process's first lines often have no stamp, and are nearer the next than the one before.
     pub fn date_start(&mut self, at: Time) {
-        if let Some(mark) = self
-            .digest
-            .marks
-            .last_mut()
-            .filter(|mark| mark.what == What::Start && !mark.timed && self.repeatable.is_some())
-        {
+        if let Some(mark) = self.digest.marks.last_mut().filter(|mark| {
+            mark.what == EventKind::Start && !mark.timed && self.repeatable.is_some()
+        }) {
             (mark.at, mark.until, mark.timed) = (at, at, true);
             self.keep_silences();
         }
@@ -106,7 +103,7 @@ impl Writer {
     }
 
     /// Returns the time that it was given, unless it only repeated a step.
-    pub fn write(&mut self, sighting: Sighting) -> Option<Time> {
+    pub fn write(&mut self, sighting: PendingEvent) -> Option<Time> {
         let (at, timed) = (sighting.at, sighting.timing == Timing::Known);
         match sighting.body {
             Body::Step(ref report) => return self.step(report, &sighting),
@@ -114,7 +111,7 @@ impl Writer {
                 let on_stream =
                     self.last_steps.iter().filter(|(.., stream)| *stream == sighting.stream);
                 let after = on_stream.map(|&(lane, step, _)| (lane, step)).collect();
-                self.mark(Mark { at, until: at, timed, after, ..*mark });
+                self.mark(LifecycleEvent { at, until: at, timed, after, ..*mark });
             }
             Body::PhaseStart(voice, span) => self.digest.voices[voice].phases.start(PhaseSpan {
                 start: at,
@@ -130,7 +127,7 @@ impl Writer {
         Some(at)
     }
 
-    fn mark(&mut self, mark: Mark) {
+    fn mark(&mut self, mark: LifecycleEvent) {
         let is_failure = mark.failure().is_some();
         let begins = mark.begins();
         if begins {
@@ -142,10 +139,10 @@ impl Writer {
                 .iter_mut()
                 .for_each(|open| (open.disturbed, open.died) = (true, open.died || is_fatal));
         }
-        if begins || mark.what == What::End {
+        if begins || mark.what == EventKind::End {
             self.unnumbered_since_bar = None;
         }
-        if matches!(mark.what, What::TrainStart | What::Restore) {
+        if matches!(mark.what, EventKind::TrainStart | EventKind::Restore) {
             self.last_steps.clear();
             let runs = &self.digest.runs;
             self.open.retain(|open| runs[open.index].knots.is_empty());
@@ -157,8 +154,8 @@ impl Writer {
         if is_failure {
             self.make_room_for_failure();
         }
-        if !self.digest.is_training() && self.digest.marks.len() >= MOST_IDLE_MARKS {
-            self.digest.marks.drain(..MOST_IDLE_MARKS / 4);
+        if !self.digest.is_training() && self.digest.marks.len() >= MAX_IDLE_MARKS {
+            self.digest.marks.drain(..MAX_IDLE_MARKS / 4);
             self.failures =
                 self.digest.marks.iter().filter(|mark| mark.failure().is_some()).count()
                     + usize::from(is_failure);
@@ -166,8 +163,10 @@ impl Writer {
         }
         let repeated =
             self.repeatable.and_then(|index| self.digest.marks.get_mut(index)).filter(|last| {
-                let is_ongoing =
-                    matches!(mark.what, What::Start | What::SaveProgress | What::EvalStart);
+                let is_ongoing = matches!(
+                    mark.what,
+                    EventKind::Start | EventKind::SaveProgress | EventKind::EvalStart
+                );
                 let is_same = (&last.what, last.voice, last.step, last.step_hint, &last.values)
                     == (&mark.what, mark.voice, mark.step, mark.step_hint, &mark.values)
                     && last.confirmed == mark.confirmed;
@@ -202,12 +201,12 @@ impl Writer {
         if !self.digest.is_training() {
             self.digest
                 .silences
-                .drain(..self.digest.silences.len().saturating_sub(MOST_IDLE_RUNS * MOST_SILENCES));
+                .drain(..self.digest.silences.len().saturating_sub(MAX_IDLE_RUNS * MAX_SILENCES));
         }
     }
 
     fn make_room_for_failure(&mut self) {
-        let most = if self.digest.is_training() { MOST_FAILURES } else { MOST_IDLE_FAILURES };
+        let most = if self.digest.is_training() { MAX_FAILURES } else { MAX_IDLE_FAILURES };
         if self.failures < most {
             self.failures += 1;
             return;
@@ -219,8 +218,8 @@ impl Writer {
         }
     }
 
-    fn step(&mut self, report: &Report, sighting: &Sighting) -> Option<Time> {
-        let track = |report: &Report| {
+    fn step(&mut self, report: &StepEvent, sighting: &PendingEvent) -> Option<Time> {
+        let track = |report: &StepEvent| {
             (
                 report.voice,
                 report.step.is_some(),
@@ -312,7 +311,7 @@ impl Writer {
     }
 
     /// Whether the report shows that training began again, rather than a rank being late with it.
-    fn starts_anew(&self, open: &OpenRun, report: &Report, sighting: &Sighting) -> bool {
+    fn starts_anew(&self, open: &OpenRun, report: &StepEvent, sighting: &PendingEvent) -> bool {
         let run = &self.digest.runs[open.index];
         let Some((step, last_step)) = report.step.zip(run.last_step()) else {
             let epoch_fell =
@@ -345,11 +344,11 @@ impl Writer {
             || (open.died && run.pace().is_some_and(is_long_after))
     }
 
-    fn open_run(&mut self, replaces: Option<usize>, report: Report, at: Time) -> usize {
-        if let Some(slot) = replaces.or((self.open.len() == MOST_OPEN_RUNS).then_some(0)) {
+    fn open_run(&mut self, replaces: Option<usize>, report: StepEvent, at: Time) -> usize {
+        if let Some(slot) = replaces.or((self.open.len() == MAX_OPEN_RUNS).then_some(0)) {
             self.open.remove(slot);
         }
-        if !self.digest.is_training() && self.digest.runs.len() >= MOST_IDLE_RUNS {
+        if !self.digest.is_training() && self.digest.runs.len() >= MAX_IDLE_RUNS {
             self.forget_shortest_run();
         }
         self.note_beginning();
@@ -372,7 +371,7 @@ impl Writer {
             died: false,
             bar_zero,
         });
-        self.digest.runs.push(Run::new(report.voice, report.step.is_some(), bar));
+        self.digest.runs.push(StepSeries::new(report.voice, report.step.is_some(), bar));
         self.open.len() - 1
     }
 

@@ -9,8 +9,8 @@ use std::io;
 use std::path::Path;
 
 use super::part::{Closed, Part, Piece};
-use super::position::{Bookmark, EarlierFile, Print};
-use super::{LONGEST_HOLD, MAX_WRITER_PAUSE_SECS, Next, locate};
+use super::position::{EarlierFile, FilePosition, Fingerprint};
+use super::{MAX_HOLD, MAX_WRITER_PAUSE_SECS, Next, locate};
 use crate::util::time::Time;
 
 /// Past this many for one log, the file that was written longest ago is no longer watched.
@@ -43,7 +43,7 @@ pub struct Rules<'a> {
 
 impl LateWrites {
     /// Starts to watch `left`, which has been read to its end. `next` is the file after it.
-    pub fn watch(&mut self, left: Part, next: &Part, bookmark: &mut Bookmark) -> LeftFile {
+    pub fn watch(&mut self, left: Part, next: &Part, bookmark: &mut FilePosition) -> LeftFile {
         let earlier = &mut bookmark.earlier;
         if earlier.len() >= MAX_EARLIER_FILES {
             let worth = |file: &EarlierFile| (!file.place.is_gone, file.place.modified);
@@ -93,7 +93,7 @@ impl LateWrites {
     pub fn read(
         &mut self,
         rules: Rules<'_>,
-        bookmark: &mut Bookmark,
+        bookmark: &mut FilePosition,
         buffer: &mut [u8],
         now: Time,
     ) -> io::Result<Option<Next>> {
@@ -112,7 +112,7 @@ impl LateWrites {
         &mut self,
         index: usize,
         rules: Rules<'_>,
-        bookmark: &mut Bookmark,
+        bookmark: &mut FilePosition,
         buffer: &mut [u8],
         now: Time,
     ) -> io::Result<Option<Next>> {
@@ -142,7 +142,7 @@ impl LateWrites {
             Ok(Piece::Nuls | Piece::Unripe) => Some(Next::Waiting),
             // Someone has emptied it to make room, and its writer goes on.
             Ok(Piece::Truncated) if file.has_late_writes => {
-                file.place.print = Print::default();
+                file.place.print = Fingerprint::default();
                 part.go_to(&file.place.print)?;
                 Some(Next::LateEnd { file: number, may_be_incomplete: true })
             }
@@ -170,7 +170,7 @@ impl LateWrites {
 fn may_still_grow(part: &mut Part, file: &EarlierFile, rules: Rules<'_>, now: Time) -> bool {
     let patience = match (rules.may_write_deleted_files, file.has_late_writes) {
         (false, _) => return !part.is_compressed() && !part.is_deleted(),
-        (true, false) => LONGEST_HOLD,
+        (true, false) => MAX_HOLD,
         (true, true) => MAX_WRITER_PAUSE_SECS,
     };
     !part.is_compressed() && part.quiet_since_deleted(now) < patience

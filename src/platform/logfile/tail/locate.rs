@@ -6,16 +6,16 @@ use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use super::part::{Fit, Part};
-use super::position::{Bookmark, EarlierFile, FileId, Place, Print};
+use super::position::{EarlierFile, FileId, FilePosition, Fingerprint, Place};
 use crate::platform::logfile::rotation;
 
 /// The most files of one log that are held at once.
-const MOST_HELD: usize = 16;
+const MAX_HELD: usize = 16;
 /// Looks that may be spoilt by a rotation under way before one is believed.
 const TRIES: usize = 8;
 
 /// A later file may have both the inode of an earlier one and this much of its start.
-const LONGEST_BANNER: u64 = 64 * 1024;
+const MAX_BANNER: u64 = 64 * 1024;
 
 pub struct Located {
     /// The bookmark's file, ready to be read on.
@@ -33,7 +33,7 @@ pub fn locate(
     path: &Path,
     has_rotations: bool,
     is_held: bool,
-    bookmark: &mut Bookmark,
+    bookmark: &mut FilePosition,
 ) -> io::Result<Located> {
     bookmark.aliases.retain(|(name, id)| id_of(name.as_ref()) == Some(*id));
     in_steady_listing(path, has_rotations, |listing| among(listing, path, is_held, bookmark))
@@ -73,7 +73,7 @@ fn among(
     listing: &Listing,
     path: &Path,
     is_held: bool,
-    bookmark: &mut Bookmark,
+    bookmark: &mut FilePosition,
 ) -> io::Result<Located> {
     let (mut ours, first_unread) = match bookmark.place.clone() {
         Some(place) => find(listing, path, &place, is_held, bookmark)?,
@@ -91,7 +91,7 @@ fn among(
         if part.length() > 0 && !is_watched {
             later.push(part);
         }
-        if later.len() == MOST_HELD {
+        if later.len() == MAX_HELD {
             break;
         }
     }
@@ -121,7 +121,7 @@ fn find(
     path: &Path,
     place: &Place,
     is_held: bool,
-    bookmark: &mut Bookmark,
+    bookmark: &mut FilePosition,
 ) -> io::Result<(Option<Part>, usize)> {
     let holder = |files: &Listing| -> io::Result<Option<(Part, usize)>> {
         for (index, (file, _)) in files.iter().enumerate().filter(|(_, own)| own.1 == place.id) {
@@ -133,7 +133,7 @@ fn find(
         Ok(None)
     };
     let is_sure = (is_held && !(place.print.is_faint() && is_live(listing, path, place)))
-        || place.print.end - place.print.head_at > LONGEST_BANNER;
+        || place.print.end - place.print.head_at > MAX_BANNER;
     if let Some((part, index)) = holder(listing)?.filter(|_| is_sure) {
         return Ok((Some(part), index + 1));
     }
@@ -164,7 +164,7 @@ fn find(
             {
                 let mut head = place.print.head.clone();
                 head.truncate(end.saturating_sub(place.print.head_at) as usize);
-                let print = Print { head, tail: Vec::new(), end, ..place.print };
+                let print = Fingerprint { head, tail: Vec::new(), end, ..place.print };
                 bookmark.pass(Place { id: part.id, print, ..Place::default() });
                 first_unread = index + 1;
             }
@@ -185,7 +185,7 @@ fn is_live(listing: &Listing, path: &Path, place: &Place) -> bool {
     listing.last().is_some_and(|(file, id)| file == path && *id == place.id)
 }
 
-fn is_passed(part: &mut Part, place: &Place, bookmark: &Bookmark) -> io::Result<bool> {
+fn is_passed(part: &mut Part, place: &Place, bookmark: &FilePosition) -> io::Result<bool> {
     // A script may write the same line to each new file, and such a match tells nothing.
     for known in bookmark.passed.iter().filter(|known| known.print != place.print) {
         if part.is_exactly(&known.print)? {
@@ -196,7 +196,7 @@ fn is_passed(part: &mut Part, place: &Place, bookmark: &Bookmark) -> io::Result<
 }
 
 /// Whether it is one of the files that are read for their late writes, or a compressed copy of one.
-fn is_earlier(part: &mut Part, bookmark: &Bookmark) -> io::Result<bool> {
+fn is_earlier(part: &mut Part, bookmark: &FilePosition) -> io::Result<bool> {
     for file in &bookmark.earlier {
         let may_be_copy =
             file.has_late_writes && part.is_compressed() && !file.print_when_left.is_faint();
@@ -218,7 +218,7 @@ pub fn find_earlier(
     path: &Path,
     has_rotations: bool,
     file: &EarlierFile,
-    bookmark: &Bookmark,
+    bookmark: &FilePosition,
 ) -> io::Result<Option<Part>> {
     let mut found = in_steady_listing(path, has_rotations, |listing| {
         // It may have a name that no rotation gives, such as `train.log.old`.
@@ -244,7 +244,11 @@ pub fn find_earlier(
 }
 
 /// The rotation from before the bookmark's own file that holds `print`.
-fn find_copy(listing: &Listing, print: &Print, bookmark: &Bookmark) -> io::Result<Option<Part>> {
+fn find_copy(
+    listing: &Listing,
+    print: &Fingerprint,
+    bookmark: &FilePosition,
+) -> io::Result<Option<Part>> {
     let Some(place) = &bookmark.place else { return Ok(None) };
     let mut own_index = 0;
     for (index, (name, id)) in listing.iter().enumerate() {
@@ -274,7 +278,7 @@ fn find_copy(listing: &Listing, print: &Print, bookmark: &Bookmark) -> io::Resul
 }
 
 /// The id of the file at `path`, if it is one of the bookmark's under another name.
-pub fn is_alias(bookmark: &Bookmark, path: &Path) -> Option<FileId> {
+pub fn is_alias(bookmark: &FilePosition, path: &Path) -> Option<FileId> {
     let id = id_of(path)?;
     let holds = |place: &Place| {
         place.id == id

@@ -19,13 +19,13 @@ pub use late::LeftFile;
 use late::{LateWrites, Rules};
 use locate::Located;
 use part::{Closed, Part, Piece};
-pub use position::{Bookmark, FileId};
+pub use position::{FileId, FilePosition};
 
 /// Once the new file has bytes, what the old one gains for this long still comes before them.
 const GRACE: f64 = 0.5;
-/// A deleted file is let go once it has been quiet for this long, or unread for `LONGEST_HOLD`.
+/// A deleted file is let go once it has been quiet for this long, or unread for `MAX_HOLD`.
 const LINGER: f64 = 30.0;
-const LONGEST_HOLD: f64 = 300.0;
+const MAX_HOLD: f64 = 300.0;
 /// How long a deleted file may be quiet if rotation has deleted it under a writer that seems to
 /// have it open still. A job prints nothing during a long checkpoint or evaluation.
 const MAX_WRITER_PAUSE_SECS: f64 = 3600.0;
@@ -33,7 +33,7 @@ const MAX_WRITER_PAUSE_SECS: f64 = 3600.0;
 #[derive(Debug, PartialEq)]
 pub enum Next {
     /// That many bytes are in the buffer. If they do not simply follow the last, the seam says how.
-    Bytes(usize, Option<Seam>),
+    Bytes(usize, Option<Boundary>),
     /// That many bytes are in the buffer, and follow the last of the `LeftFile` with this number.
     Late { file: u64, length: usize },
     /// No more bytes will follow the last of that file.
@@ -49,7 +49,7 @@ pub enum Next {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Seam {
+pub enum Boundary {
     /// They are the first of the next file.
     Rotated,
     /// At least `lost` bytes before them are gone. With 0, some may be.
@@ -61,7 +61,7 @@ pub struct Follower {
     has_rotations: bool,
     may_write_deleted_files: bool,
     /// It moves only with the bytes that are given, so it can be stored with what was made of them.
-    bookmark: Bookmark,
+    bookmark: FilePosition,
     /// The file being read, and those after it. They are held, in case they are deleted.
     parts: VecDeque<Part>,
     /// The bookmark's file, once it has been left and until the next file gives bytes.
@@ -86,7 +86,7 @@ type Sighting = Option<(FileId, u64, i64, i64)>;
 
 impl Follower {
     /// `path` has no links in it.
-    pub fn new(path: PathBuf, bookmark: Bookmark) -> Self {
+    pub fn new(path: PathBuf, bookmark: FilePosition) -> Self {
         Self {
             path,
             has_rotations: true,
@@ -124,7 +124,7 @@ impl Follower {
         &self.path
     }
 
-    pub fn bookmark(&self) -> &Bookmark {
+    pub fn bookmark(&self) -> &FilePosition {
         &self.bookmark
     }
 
@@ -169,7 +169,8 @@ impl Follower {
 
     /// Starts again from the oldest file.
     pub fn rewind(&mut self) {
-        let bookmark = Bookmark { aliases: self.bookmark.aliases.clone(), ..Bookmark::default() };
+        let bookmark =
+            FilePosition { aliases: self.bookmark.aliases.clone(), ..FilePosition::default() };
         let Self { has_rotations, may_write_deleted_files, .. } = *self;
         let fresh = Self::new(self.path.clone(), bookmark);
         *self = Self { has_rotations, may_write_deleted_files, ..fresh };
@@ -242,7 +243,7 @@ impl Follower {
                 }
                 continue;
             };
-            if part.deleted_for(now) > LONGEST_HOLD && part.unread() > 0 {
+            if part.deleted_for(now) > MAX_HOLD && part.unread() > 0 {
                 let unread = part.unread();
                 self.give_up_part(unread);
                 continue;
@@ -367,7 +368,7 @@ impl Follower {
         Next::Gone { lost: self.lost.take() }
     }
 
-    fn move_bookmark(&mut self) -> Option<Seam> {
+    fn move_bookmark(&mut self) -> Option<Boundary> {
         let part = &mut self.parts[0];
         let is_next_file = !std::mem::replace(&mut part.is_bookmarked, true);
         // A writer that does not append leaves a hole as long as all that it had written.
@@ -377,9 +378,9 @@ impl Follower {
         self.left_file = left.map(|left| self.late.watch(left, part, &mut self.bookmark));
         self.bookmark.move_to(part.place(), is_next_file);
         match (self.lost.take(), beyond) {
-            (_, Some(0)) => Some(Seam::Rotated),
-            (_, Some(lost)) | (Some(lost), None) => Some(Seam::Broken { lost }),
-            (None, None) => (is_next_file && read_to < u64::MAX).then_some(Seam::Rotated),
+            (_, Some(0)) => Some(Boundary::Rotated),
+            (_, Some(lost)) | (Some(lost), None) => Some(Boundary::Broken { lost }),
+            (None, None) => (is_next_file && read_to < u64::MAX).then_some(Boundary::Rotated),
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use memchr::{memchr, memmem};
 
-use super::position::{FileId, Place, Print, SAMPLE};
+use super::position::{FileId, Fingerprint, Place, SAMPLE};
 use crate::parse::frame::after_nuls;
 use crate::platform::logfile::open;
 use crate::util::time::{self, Time};
@@ -64,7 +64,7 @@ pub struct Part {
     /// Set for a compressed file, whose offsets are those of what it holds.
     inflated: Option<Box<dyn Read + Send>>,
     offset: u64,
-    print: Print,
+    print: Fingerprint,
     /// From the offset to here there were only NULs.
     hole_end: u64,
     /// The file's length when a hole was found, and when holes before that are given up on.
@@ -89,7 +89,7 @@ impl Part {
             metadata,
             inflated: None,
             offset: 0,
-            print: Print::default(),
+            print: Fingerprint::default(),
             hole_end: 0,
             ripe: (0, 0.0),
             pinned_since: None,
@@ -151,7 +151,7 @@ impl Part {
         self.length().saturating_sub(at)
     }
 
-    pub fn print(&self) -> &Print {
+    pub fn print(&self) -> &Fingerprint {
         &self.print
     }
 
@@ -184,7 +184,7 @@ impl Part {
         if self.metadata.nlink() == 0 { now - *self.quiet_since.get_or_insert(now) } else { 0.0 }
     }
 
-    pub fn fit(&mut self, print: &Print) -> io::Result<Fit> {
+    pub fn fit(&mut self, print: &Fingerprint) -> io::Result<Fit> {
         let head = self.bytes_at(print.head_at, print.head.len())?;
         if head.is_empty() || !print.head.starts_with(&head) {
             return Ok(Fit::Differs);
@@ -200,7 +200,7 @@ impl Part {
     }
 
     /// Whether it holds what was read, and no more.
-    pub fn is_exactly(&mut self, print: &Print) -> io::Result<bool> {
+    pub fn is_exactly(&mut self, print: &Fingerprint) -> io::Result<bool> {
         Ok(self.fit(print)? == Fit::Holds && self.bytes_at(print.end, 1)?.is_empty())
     }
 
@@ -211,7 +211,7 @@ impl Part {
     }
 
     /// The next read is of what follows the print.
-    pub fn go_to(&mut self, print: &Print) -> io::Result<()> {
+    pub fn go_to(&mut self, print: &Fingerprint) -> io::Result<()> {
         self.bytes_at(print.end, 0)?;
         (self.offset, self.hole_end, self.print) = (print.end, 0, print.clone());
         Ok(())

@@ -11,11 +11,11 @@ use crate::util::time::Time;
 
 /// The bytes kept of each end of what has been read.
 pub const SAMPLE: usize = 256;
-const MOST_PASSED: usize = 4;
+const MAX_PASSED: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Bookmark {
+pub struct FilePosition {
     /// In the file that gave the last byte.
     pub(super) place: Option<Place>,
     /// The files before that one, newest last.
@@ -38,7 +38,7 @@ pub struct EarlierFile {
     pub place: Place,
     /// Tells it from a later file that has been given its inode.
     pub born: Option<SystemTime>,
-    pub print_when_left: Print,
+    pub print_when_left: Fingerprint,
     /// It was written after a later file had been.
     pub has_late_writes: bool,
 }
@@ -47,7 +47,7 @@ pub struct EarlierFile {
 #[serde(default)]
 pub struct Place {
     pub id: FileId,
-    pub print: Print,
+    pub print: Fingerprint,
     /// When the file was last seen. Compression says nothing of either.
     pub length: u64,
     pub modified: Time,
@@ -64,7 +64,7 @@ pub struct FileId(u64, u64);
 /// The first and the last text read of a file. Files that start alike seldom go on alike.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Print {
+pub struct Fingerprint {
     /// Beyond 0 where the file starts with NULs.
     pub head_at: u64,
     pub head: Vec<u8>,
@@ -82,7 +82,7 @@ impl FileId {
     }
 }
 
-impl Print {
+impl Fingerprint {
     pub fn add(&mut self, at: u64, text: &[u8]) {
         if self.head.is_empty() {
             self.head_at = at;
@@ -112,7 +112,7 @@ impl Place {
     }
 }
 
-impl Bookmark {
+impl FilePosition {
     /// When the log was last written, as far as it has been read.
     pub fn written(&self) -> Option<Time> {
         let places = self.place.iter().chain(self.earlier.iter().map(|file| &file.place));
@@ -151,6 +151,6 @@ impl Bookmark {
     pub(super) fn pass(&mut self, file: Place) {
         self.passed.retain(|known| known.print != file.print);
         self.passed.push(file);
-        self.passed.drain(..self.passed.len().saturating_sub(MOST_PASSED));
+        self.passed.drain(..self.passed.len().saturating_sub(MAX_PASSED));
     }
 }

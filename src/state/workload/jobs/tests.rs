@@ -10,9 +10,9 @@ use crate::output::feed::{Freshness, Jobs};
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
 use crate::platform::logfile::discover;
-use crate::state::registry::Fleet;
-use crate::state::source::Notes;
-use crate::state::workload::Shared;
+use crate::state::registry::Registry;
+use crate::state::source::SourceMeta;
+use crate::state::workload::SourceHandle;
 
 #[derive(Parser)]
 struct Flags {
@@ -20,26 +20,26 @@ struct Flags {
     options: crate::commands::agent::Options,
 }
 
-fn fleet() -> Fleet {
+fn fleet() -> Registry {
     let config = Flags::parse_from(["goodput", "--logs", "unused"]).options.resolve().unwrap();
-    Fleet::new(&config, BUILT_IN.clone())
+    Registry::new(&config, BUILT_IN.clone())
 }
 
 /// A job with one log, which the test writes and feeds to the fleet.
 struct Pod {
     script: Script,
     key: JobKey,
-    source: Shared,
+    source: SourceHandle,
     workload: Arc<Mutex<Workload>>,
     bytes_read: usize,
 }
 
 impl Pod {
     /// The first ten steps are read, but the agent does not know yet whether that is all.
-    fn half_read(fleet: &Fleet, name: &str, sweep: Option<&str>) -> Self {
+    fn half_read(fleet: &Registry, name: &str, sweep: Option<&str>) -> Self {
         let (key, origin) = discover::identify(Path::new(&format!("ml_{name}_u1/main/0.log")));
         let origin = Origin { group: sweep.map(str::to_owned), ..origin };
-        let source = fleet.add(key.clone(), origin, Notes::default(), T0).unwrap();
+        let source = fleet.add(key.clone(), origin, SourceMeta::default(), T0).unwrap();
         let workload = fleet.workload(&key);
         let mut pod = Self { script: Script::new(), key, source, workload, bytes_read: 0 };
         pod.script.start(60.0, 0).train_to(10);
@@ -47,7 +47,7 @@ impl Pod {
         pod
     }
 
-    fn up_to_date(fleet: &Fleet, name: &str) -> Self {
+    fn up_to_date(fleet: &Registry, name: &str) -> Self {
         let pod = Self::half_read(fleet, name, None);
         lock(&pod.source).is_up_to_date();
         pod
@@ -72,7 +72,7 @@ impl Pod {
         self.read();
     }
 
-    fn job_in(&self, fleet: &Fleet, now: Time) -> Job {
+    fn job_in(&self, fleet: &Registry, now: Time) -> Job {
         let jobs = fleet.snapshot_at(now, Freshness::Recent).jobs;
         jobs.into_iter().find(|job| job.name == self.key.name).unwrap()
     }

@@ -9,8 +9,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::position::Bookmark;
-use super::{Follower, Next, Seam};
+use super::position::FilePosition;
+use super::{Boundary, Follower, Next};
 use crate::util::{codec, time};
 
 struct Rig {
@@ -49,7 +49,7 @@ impl Rig {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().canonicalize().unwrap().join("0.log");
-        let follower = Follower::new(path, Bookmark::default());
+        let follower = Follower::new(path, FilePosition::default());
         Self {
             follower,
             folder,
@@ -129,7 +129,8 @@ impl Rig {
         if let Next::LateEnd { may_be_incomplete: true, .. } = next {
             self.gaps.push(0);
         }
-        if let Next::Bytes(_, Some(Seam::Broken { lost })) | Next::Gone { lost: Some(lost) } = next
+        if let Next::Bytes(_, Some(Boundary::Broken { lost })) | Next::Gone { lost: Some(lost) } =
+            next
         {
             self.gaps.push(lost);
         }
