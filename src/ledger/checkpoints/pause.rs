@@ -58,6 +58,22 @@ impl Pause {
         }
     }
 
+    pub fn is_checkpoint(&self) -> bool {
+        self.is_save
+    }
+
+    pub fn is_measured(&self) -> bool {
+        self.closed
+    }
+
+    pub fn is_background(&self) -> bool {
+        self.background
+    }
+
+    pub fn is_inferred(&self) -> bool {
+        self.inferred
+    }
+
     /// The step whose work it holds.
     pub fn saved_step(&self) -> Option<f64> {
         self.late_step.or(self.step)

@@ -13,8 +13,9 @@ pub fn of(account: &Account<'_>, sums: &Sums, basis: TimeBasis, is_timed: bool) 
     };
     let (chapters, advice) = (&account.chapters, &profile.advice);
     let tracks = || chapters.iter().filter_map(|chapter| chapter.track.as_ref());
-    let saves =
-        || chapters.iter().flat_map(|chapter| &chapter.pauses).filter(|pause| pause.is_save);
+    let saves = || {
+        chapters.iter().flat_map(|chapter| &chapter.pauses).filter(|pause| pause.is_checkpoint())
+    };
     let restores = || chapters.iter().skip(1).filter_map(|chapter| chapter.restored.as_ref());
     let (has_steps, has_saves) = (tracks().next().is_some(), sums.saves > 0.0);
     let lost_all = chapters
@@ -75,17 +76,18 @@ pub fn of(account: &Account<'_>, sums: &Sums, basis: TimeBasis, is_timed: bool) 
             &advice.saves,
         ),
         (
-            saves().any(|save| save.inferred && !save.closed),
+            saves().any(|save| save.is_inferred() && !save.is_measured()),
             "Saves are inferred from pauses that recur at a fixed number of steps.",
             &advice.saves,
         ),
         (
-            saves().any(|save| save.inferred && save.closed),
+            saves().any(|save| save.is_inferred() && save.is_measured()),
             "Saves are known only by their timers, and are assumed to have completed.",
             &advice.saves,
         ),
         (
-            is_timed && saves().any(|save| !save.closed && !save.inferred && save.complete),
+            is_timed
+                && saves().any(|save| !save.is_measured() && !save.is_inferred() && save.complete),
             "The log does not say when saves stop blocking, so their cost is the delay to the next step.",
             &None,
         ),

@@ -52,7 +52,12 @@ fn death(account: &Account<'_>, index: usize, saves: &[Save]) -> Death {
 /// exposure, so leaving out the first kind keeps the rate true.
 fn died_saving(chapter: &ResolvedAttempt<'_>, saves: &[Save]) -> bool {
     let layout = &chapter.layout;
-    let last = chapter.pauses.iter().enumerate().skip(layout.next_pause).rfind(|own| own.1.is_save);
+    let last = chapter
+        .pauses
+        .iter()
+        .enumerate()
+        .skip(layout.next_pause)
+        .rfind(|own| own.1.is_checkpoint());
     let Some((index, save)) = last else { return false };
     let told = chapter.cause.as_ref().map(|cause| cause.at);
     if told.map_or(!save.complete, |at| at <= layout.pause_ends[index] + 1.0) {

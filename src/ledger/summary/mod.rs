@@ -268,7 +268,7 @@ fn checkpoints(account: &Account<'_>, known: Known) -> Vec<Checkpoint> {
                 timestamp: known.instant(saved_at(chapter, index)),
                 path: save.path.clone(),
                 save_duration: chapter.cost_of(index).and_then(|cost| known.seconds(cost)),
-                inferred: save.inferred,
+                inferred: save.is_inferred(),
             });
         }
     }

@@ -40,9 +40,10 @@ fn add_chapter(sums: &mut Sums, chapter: &ResolvedAttempt<'_>) {
         sums.tflops.add(track.tflops.0, track.tflops.1 as f64);
     }
     if chapter.track.as_ref().is_some_and(Track::shows_pace) {
-        sums.step_time.add(chapter.layout.undisturbed.0, chapter.layout.undisturbed.1);
+        sums.step_time.add(chapter.layout.undisturbed.seconds, chapter.layout.undisturbed.steps);
     }
-    for (index, save) in chapter.pauses.iter().enumerate().filter(|(_, each)| each.is_save) {
+    for (index, save) in chapter.pauses.iter().enumerate().filter(|(_, each)| each.is_checkpoint())
+    {
         sums.saves += 1.0;
         sums.checkpoints += f64::from(save.complete);
         sums.saves_cut_short += f64::from(!save.complete && chapter.rollback.is_some());

@@ -256,7 +256,7 @@ fn lay_out(
     warmup_steps: f64,
     typical: [Option<f64>; 2],
 ) {
-    let is_own = |chapter: &&ResolvedAttempt<'_>| chapter.layout.undisturbed.1 > 0.0;
+    let is_own = |chapter: &&ResolvedAttempt<'_>| chapter.layout.undisturbed.steps > 0.0;
     let mut fallback = chapters
         .iter()
         .filter(is_own)
@@ -312,9 +312,9 @@ fn lay_out(
         let mut layout = plan.lay_out(proven);
         after_last_step::lay_out(&plan, &mut layout, ending, end, delay);
 
-        let own = layout
-            .usual
-            .filter(|usual| layout.undisturbed.1 > 0.0 && (usual.is_sound() || fallback.is_none()));
+        let own = layout.usual.filter(|usual| {
+            layout.undisturbed.steps > 0.0 && (usual.is_sound() || fallback.is_none())
+        });
         (fallback, previous_end) = (own.or(fallback), Some(layout.cursor));
         chapters[index].start = layout.segments.first().map_or(start, |first| first.start);
         chapters[index].layout = layout;

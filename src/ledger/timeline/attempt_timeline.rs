@@ -34,6 +34,13 @@ pub struct TimelineInputs<'a> {
     pub fallback: Option<StepBaseline>,
 }
 
+/// A number of steps, and the time that they took.
+#[derive(Clone, Copy, Default)]
+pub struct StepTotals {
+    pub seconds: f64,
+    pub steps: f64,
+}
+
 #[derive(Default)]
 pub struct AttemptTimeline {
     pub segments: Vec<Segment>,
@@ -43,7 +50,7 @@ pub struct AttemptTimeline {
     /// Intervals that took clearly too long for no known reason, and by how much.
     pub oddities: Vec<(Stretch, f64)>,
     /// The time and the steps of undisturbed stretches.
-    pub undisturbed: (f64, f64),
+    pub undisturbed: StepTotals,
     pub usual: Option<StepBaseline>,
     pub last_step_at: Option<Time>,
     /// For a running attempt: since when it has been silent, and how much silence is no stall.

@@ -21,8 +21,8 @@ impl TimelineInputs<'_> {
                 .max(self.typical_cost(pause).filter(|_| !pause.closed).unwrap_or(0.0))
                 .min(hidden);
         }
-        layout.undisturbed.0 += stretch.length() - costs.iter().sum::<f64>();
-        layout.undisturbed.1 += stretch.steps();
+        layout.undisturbed.seconds += stretch.length() - costs.iter().sum::<f64>();
+        layout.undisturbed.steps += stretch.steps();
         self.place(layout, stretch, pauses, &costs, (Category::Stall, 0.0));
     }
 
@@ -85,8 +85,8 @@ impl TimelineInputs<'_> {
         if !stretch.is_regular() && unexplained > noise.max(0.5).max(0.2 * usual.step_time) {
             layout.oddities.push((*stretch, unexplained));
         } else if !timing.disturbed {
-            layout.undisturbed =
-                (layout.undisturbed.0 + stretch.length(), layout.undisturbed.1 + stretch.steps());
+            layout.undisturbed.seconds += stretch.length();
+            layout.undisturbed.steps += stretch.steps();
         }
         self.place(layout, stretch, pauses, &costs, rest);
     }

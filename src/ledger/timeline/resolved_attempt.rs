@@ -149,7 +149,7 @@ pub fn learn_from_other_saves(chapters: &mut [ResolvedAttempt<'_>]) {
         last_pauses.find(|(pause, _)| pause.is_save && pause.seen < ended_at).map(|(_, cost)| *cost)
     });
     for chapter in chapters {
-        let estimate = before_end.filter(|_| chapter.layout.undisturbed.1 == 0.0);
+        let estimate = before_end.filter(|_| chapter.layout.undisturbed.steps == 0.0);
         let followed = chapter.layout.next_pause;
         // After the last step of a job that ends, there is nothing for a save to run beside.
         let beside_steps = if chapter.attempt.ended_at().is_some() { followed } else { usize::MAX };

@@ -74,12 +74,12 @@ pub fn saves(account: &Account<'_>, index: usize) -> Vec<Save> {
             steps: Some(steps).filter(|steps| *steps > 0.0),
             cost,
             write_time: write_time(chapter, at),
-            is_blocking: !(pause.background
-                || pause.inferred
+            is_blocking: !(pause.is_background()
+                || pause.is_inferred()
                 || may_be_staged
                 || pause.returned_unconfirmed()),
-            is_background: pause.background,
-            is_inferred: pause.inferred && !pause.closed,
+            is_background: pause.is_background(),
+            is_inferred: pause.is_inferred() && !pause.is_measured(),
         })
     };
     followed.filter_map(save).collect()
@@ -88,7 +88,7 @@ pub fn saves(account: &Account<'_>, index: usize) -> Vec<Save> {
 fn write_time(chapter: &ResolvedAttempt<'_>, index: usize) -> f64 {
     let (pause, cost) = (&chapter.pauses[index], chapter.layout.costs[index]);
     match pause.done {
-        Some(done) if pause.background => (done - pause.seen - cost).max(0.0),
+        Some(done) if pause.is_background() => (done - pause.seen - cost).max(0.0),
         None if pause.returned_unconfirmed() => cost / STILL_BLOCKING - cost,
         _ => 0.0,
     }

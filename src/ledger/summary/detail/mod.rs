@@ -122,7 +122,7 @@ fn attempt(teller: Teller<'_>, index: usize, job: &Job) -> Attempt {
 
 fn evaluations(teller: Teller<'_>, index: usize) -> impl Iterator<Item = Sample> {
     let chapter = &teller.account.chapters[index];
-    let ended = chapter.pauses.iter().enumerate().filter(|(_, pause)| !pause.is_save);
+    let ended = chapter.pauses.iter().enumerate().filter(|(_, pause)| !pause.is_checkpoint());
     ended.filter_map(move |(at, pause)| {
         let (first, last) = pause.results?;
         let lines = chapter.attempt.marks[first..=last].iter().map(|line| line.mark);
