@@ -41,7 +41,8 @@ impl Token {
                 "cannot read the token in {path:?}: {error}; give --token-file a file that this user can read"
             )
         })?;
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        let (decoded, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let text = decoded.trim_ascii().as_bytes();
         if text.is_empty() {
             bail!("{path:?} holds no token; {HOW_TO_MAKE}");
         } else if text.len() > LONGEST || !text.iter().all(|byte| matches!(byte, b' '..=b'~')) {

@@ -1,4 +1,10 @@
-//! Rewrites the records of Docker's `json-file` driver as the CRI records that say the same.
+//! Rewrites the records of Docker's `json-file` driver as CRI records, so that the framer needs to
+//! know only one container format.
+//!
+//! ```text
+//! {"log":"step 1\n","stream":"stdout","time":"2026-03-01T10:00:00Z"}
+//! 2026-03-01T10:00:00Z stdout F step 1
+//! ```
 
 use std::borrow::Cow;
 
@@ -7,40 +13,45 @@ use serde::{Deserialize, Serialize};
 
 const OPENING: &[u8] = br#"{"log":""#;
 /// Docker cuts lines at 16 KiB, and escapes a byte in at most six.
-const MAX_RECORD: usize = 128 * 1024;
+const MAX_RECORD_BYTES: usize = 128 * 1024;
 
+/// Converts one file, whose reads may end anywhere in a record.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Docker {
-    carry: Vec<u8>,
+pub struct DockerConverter {
+    /// The start of a record whose newline has not been read.
+    #[serde(rename = "carry")]
+    partial_record: Vec<u8>,
 }
 
 #[derive(Deserialize)]
-struct Record<'a> {
-    /// As bytes, since a cut may fall inside a character.
+struct DockerRecord<'a> {
+    /// Bytes and not a string, because Docker may cut a long line inside a character.
     #[serde(borrow)]
     log: Cow<'a, [u8]>,
     stream: &'a str,
     time: &'a str,
 }
 
-impl Docker {
-    pub fn wrote(head: &[u8]) -> bool {
+impl DockerConverter {
+    /// Whether a file that starts with `head` is in Docker's format.
+    pub fn recognises(head: &[u8]) -> bool {
         head.starts_with(OPENING)
     }
 
     pub fn is_mid_record(&self) -> bool {
-        !self.carry.is_empty()
+        !self.partial_record.is_empty()
     }
 
+    /// Appends to `out` a CRI record for each Docker record that ends in `bytes`.
     pub fn convert(&mut self, mut bytes: &[u8], out: &mut Vec<u8>) {
         out.reserve(bytes.len());
         while let Some(end) = memchr(b'\n', bytes) {
             if self.is_mid_record() {
                 self.hold(&bytes[..end]);
-                write(&std::mem::take(&mut self.carry), out);
+                convert_record(&std::mem::take(&mut self.partial_record), out);
             } else {
-                write(&bytes[..end], out);
+                convert_record(&bytes[..end], out);
             }
             bytes = &bytes[end + 1..];
         }
@@ -49,21 +60,23 @@ impl Docker {
 
     fn hold(&mut self, bytes: &[u8]) {
         let bytes = if self.is_mid_record() { bytes } else { super::after_nuls(bytes) };
-        let room = MAX_RECORD.saturating_sub(self.carry.len());
-        self.carry.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        let room = MAX_RECORD_BYTES.saturating_sub(self.partial_record.len());
+        self.partial_record.extend_from_slice(&bytes[..bytes.len().min(room)]);
     }
 }
 
-fn write(line: &[u8], out: &mut Vec<u8>) {
+fn convert_record(line: &[u8], out: &mut Vec<u8>) {
     let before = out.len();
-    if write_usual(line, out).is_none() {
+    if convert_fast(line, out).is_none() {
         out.truncate(before);
-        write_any(line, out);
+        convert_with_parser(line, out);
     }
 }
 
-/// A whole line with no attributes and only ASCII escaped. The parser would double `report`'s time.
-fn write_usual(line: &[u8], out: &mut Vec<u8>) -> Option<()> {
+/// Converts the usual record without a JSON parser, which would double the time that `report` takes.
+/// Returns `None`, perhaps after writing to `out`, unless the record is a whole line with no
+/// attributes and only ASCII escapes.
+fn convert_fast(line: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let rest = line.strip_prefix(OPENING)?.strip_suffix(br#""}"#)?;
     let (rest, time) = rest.split_at(memrchr(b'"', rest)? + 1);
     let (rest, stream) = rest.strip_suffix(br#"","time":""#)?.split_last_chunk::<6>()?;
@@ -78,7 +91,7 @@ fn write_usual(line: &[u8], out: &mut Vec<u8>) -> Option<()> {
     while let Some(at) = memchr2(b'\\', b'"', text) {
         out.extend_from_slice(&text[..at]);
         let (byte, rest) = match &text[at..] {
-            [b'\\', own @ (b'"' | b'\\'), rest @ ..] => (*own, rest),
+            [b'\\', escaped @ (b'"' | b'\\'), rest @ ..] => (*escaped, rest),
             [b'\\', b'r', rest @ ..] => (b'\r', rest),
             [b'\\', b't', rest @ ..] => (b'\t', rest),
             [b'\\', b'u', b'0', b'0', high @ b'1'..=b'7', low, rest @ ..] => {
@@ -94,9 +107,9 @@ fn write_usual(line: &[u8], out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// A line that is no record stays as it is.
-fn write_any(line: &[u8], out: &mut Vec<u8>) {
-    let parse = |text| serde_json::from_slice::<Record<'_>>(text).ok();
+/// Converts any record with the JSON parser. A line that is not a record is copied unchanged.
+fn convert_with_parser(line: &[u8], out: &mut Vec<u8>) {
+    let parse = |text| serde_json::from_slice::<DockerRecord<'_>>(text).ok();
     // A daemon that died in the middle of a record writes the next one on the same line.
     let record = parse(line).or_else(|| parse(&line[memmem::rfind(line, OPENING)?..]));
     match record.filter(|record| crate::util::time::parse(record.time.as_bytes()).is_some()) {
@@ -110,7 +123,8 @@ fn write_any(line: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Adds a record for each line of `text`, and a partial one for what follows its last newline.
+/// Appends a CRI record for each line of `text`, and a partial record for any text after the last
+/// newline.
 pub fn write_cri(time: &str, is_stderr: bool, mut text: &[u8], out: &mut Vec<u8>) {
     while !text.is_empty() {
         let end = memchr(b'\n', text);
@@ -128,10 +142,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_short_way_writes_what_the_parser_does() {
+    fn the_fast_path_writes_what_the_json_parser_does() {
         let pieces = r#"a é \ " \" \\ \n \r \t \u003e \u001B \u000a \u00e9 \u00 n ,"a":""#;
         let pieces: Vec<&str> = pieces.split(' ').chain(["\t"]).collect();
-        let (mut rng, mut taken) = (fastrand::Rng::with_seed(1), 0);
+        let (mut rng, mut fast_path_count) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..20_000 {
             let text: String =
                 (0..rng.usize(..5)).filter_map(|_| rng.choice(&pieces).copied()).collect();
@@ -139,14 +153,14 @@ mod tests {
             let line = format!(
                 r#"{{"log":"{text}\n","stream":"{stream}","time":"2026-03-01T10:00:00.5Z"}}"#
             );
-            let (mut short, mut parsed) = (Vec::new(), Vec::new());
-            if write_usual(line.as_bytes(), &mut short).is_some() {
-                write_any(line.as_bytes(), &mut parsed);
-                assert_eq!(short, parsed, "{line}");
-                taken += 1;
+            let (mut fast, mut parsed) = (Vec::new(), Vec::new());
+            if convert_fast(line.as_bytes(), &mut fast).is_some() {
+                convert_with_parser(line.as_bytes(), &mut parsed);
+                assert_eq!(fast, parsed, "{line}");
+                fast_path_count += 1;
             }
         }
-        assert!(taken > 5000, "{taken}");
+        assert!(fast_path_count > 5000, "{fast_path_count}");
     }
 
     #[test]
@@ -160,7 +174,7 @@ mod tests {
         let want = "2026-03-01T10:00:00.5Z stdout P step 1 <\"é\"\r\n\
                     2026-03-01T10:00:01Z stderr F warn\nno record\n";
         for cut in 0..log.len() {
-            let (mut docker, mut out) = (Docker::default(), Vec::new());
+            let (mut docker, mut out) = (DockerConverter::default(), Vec::new());
             docker.convert(&log.as_bytes()[..cut], &mut out);
             docker.convert(&log.as_bytes()[cut..], &mut out);
             assert_eq!(String::from_utf8(out).unwrap(), want);

@@ -66,9 +66,8 @@ struct Pattern {
 
 /// `None` if the text is no Kubernetes manifest.
 pub fn convert(origin: &str, text: &str) -> Option<Result<ProfileSpec>> {
-    let is_manifest = text
-        .lines()
-        .any(|line| line.trim_start_matches(['\u{feff}', ' ', '{', '"']).starts_with("apiVersion"));
+    let is_manifest =
+        text.lines().any(|line| line.trim_start_matches([' ', '{', '"']).starts_with("apiVersion"));
     is_manifest.then(|| translate(origin, crate::util::yaml::parse(origin, text, HELP)?))
 }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, openat, statat};
 
 use super::gzip::Inflated;
@@ -66,8 +67,8 @@ pub fn decompress<'a>(mut input: impl Read + Send + 'a) -> io::Result<Box<dyn Re
 
 /// Judges a file by its first bytes.
 pub fn is_text(head: &[u8]) -> bool {
-    // UTF-16.
-    if matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+    // UTF-16 is full of NULs, which would count against it below.
+    if Encoding::for_bom(head).is_some_and(|(encoding, _)| encoding != UTF_8) {
         return true;
     }
     let text = after_nuls(head);

@@ -162,7 +162,8 @@ pub fn read_token(path: &Path) -> Result<HeaderValue> {
 }
 
 pub fn bearer(token: &[u8]) -> Result<HeaderValue> {
-    let token = token.strip_prefix("\u{feff}".as_bytes()).unwrap_or(token).trim_ascii();
+    let (text, ..) = encoding_rs::UTF_8.decode(token);
+    let token = text.trim_ascii().as_bytes();
     let is_one_line = !token.is_empty() && token.iter().all(|byte| matches!(byte, b' '..=b'~'));
     ensure!(is_one_line, "a token is one line of ASCII");
     let mut value = HeaderValue::from_bytes(&[b"Bearer ", token].concat())?;
