@@ -159,7 +159,7 @@ function noGpusMessage(driver) {
   return emptyState(
     driver.state === "loading" ? "Looking for GPUs" : "No GPUs found on this node",
     h("p", {}, "Goodput is measured from logs, so it does not need GPU readings."),
-    driver.problem && codeBlock(driver.problem),
+    driver.problem && [h("p", {}, "The search for GPUs reported:"), codeBlock(driver.problem)],
     driver.state !== "loading" && [
       h("p", {}, "If this node has NVIDIA GPUs, find out why the agent cannot see them:"),
       codeBlock("goodput doctor"),
