@@ -1,6 +1,7 @@
 pub mod codec;
 pub mod duration;
 pub mod fair_share;
+pub mod flags;
 pub mod host;
 pub mod labels;
 pub mod parallel;

@@ -196,10 +196,10 @@ fn the_error_for_bad_input_names_the_cause_and_a_fix() {
         (
             "agent --config agent.yaml",
             1,
-            ["agent.yaml:2", "unknown field `listne`, expected one of"],
+            ["agent.yaml:2", "unknown key `listne`; did you mean `listen`?"],
         ),
-        ("agent --config timeout.yaml", 1, ["timeout.yaml: `job-timeout`", "90s, 30m"]),
-        ("agent --tag nothing", 2, ["`nothing` is no tag", "KEY=VALUE"]),
+        ("agent --config timeout.yaml", 1, ["timeout.yaml: line 1", "90s, 30m"]),
+        ("agent --tag nothing", 2, ["`nothing` is not a tag", "KEY=VALUE"]),
         ("report", 2, ["<PATH>", "--help"]),
     ] {
         let (got, message) = code_and_stderr(

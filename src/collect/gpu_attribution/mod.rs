@@ -38,7 +38,7 @@ use kubelet::{Allocation, Kubelet};
 use meter::Meter;
 use process_scan::ProcessScan;
 use replica_index::{Member, ReplicaIndex};
-pub use settings::{Options, Seconds, Settings};
+pub use settings::{Options, Settings};
 
 const TICKS_PER_CENSUS: u32 = 6;
 const MAX_REPLICAS: usize = 256;
@@ -49,8 +49,8 @@ pub fn start(
     fleet: Arc<Registry>,
     gpus: Gpus,
 ) -> io::Result<(Worker, Arc<Mutex<Holdings>>)> {
-    let (settings, interval) = (config.holders.clone(), config.gpu.interval);
-    let holdings = Arc::new(Mutex::new(Holdings::of_node(config.node_name.clone())));
+    let (settings, interval) = (config.gpu_attribution.clone(), config.gpu.interval);
+    let holdings = Arc::new(Mutex::new(Holdings::of_node(Some(config.node.name.clone()))));
     let (socket, runtime) = (settings.kubelet_socket.clone(), tokio::runtime::Handle::current());
     let mut holders = Holders {
         // Every second tick, however the ticks jitter.

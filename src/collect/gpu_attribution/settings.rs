@@ -1,19 +1,25 @@
 //! The flags that say where to look for holders.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use clap::Args;
 use serde::Deserialize;
 
-#[derive(Args)]
-#[group(id = "holders")]
+use crate::util::duration::Seconds;
+use crate::util::flags;
+
+#[derive(Args, Default, Deserialize)]
+#[group(id = "gpu_attribution")]
+#[serde(default, rename_all = "kebab-case")]
 pub struct Options {
-    /// Where the kubelet says which pod has which GPU [default: /var/lib/kubelet/pod-resources/kubelet.sock]
+    /// The kubelet's socket, which says which pod has which GPU
+    /// [default: /var/lib/kubelet/pod-resources/kubelet.sock]
     #[arg(long, value_name = "FILE", env = "GOODPUT_POD_RESOURCES_SOCKET")]
     pub pod_resources_socket: Option<PathBuf>,
-    /// How long a GPU may be held and unused before `idle_gpu` fires [default: 30m]
+    /// Raise the `idle_gpu` alert once a GPU has been held but unused for this long
+    /// [default: 30m]
     #[arg(long, value_name = "DURATION", env = "GOODPUT_IDLE_GPU_AFTER")]
+    #[serde(deserialize_with = "flags::value")]
     pub idle_gpu_after: Option<Seconds>,
     /// Where the host's /proc is mounted [default: /proc]
     #[arg(long, value_name = "DIR", env = "GOODPUT_PROC_ROOT")]
@@ -36,29 +42,9 @@ impl Options {
         let socket = self.pod_resources_socket.or(file.pod_resources_socket);
         Settings {
             kubelet_socket: socket.unwrap_or("/var/lib/kubelet/pod-resources/kubelet.sock".into()),
-            idle_after: self.idle_gpu_after.or(file.idle_gpu_after).map_or(1800.0, |after| after.0),
+            idle_after: self.idle_gpu_after.or(file.idle_gpu_after).map_or(1800.0, f64::from),
             proc_root: self.proc_root.or(file.proc_root).unwrap_or("/proc".into()),
             cgroup_root: self.cgroup_root.or(file.cgroup_root).unwrap_or("/sys/fs/cgroup".into()),
         }
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Seconds(f64);
-
-impl FromStr for Seconds {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        crate::util::duration::duration(text).map(Self)
-    }
-}
-
-impl TryFrom<String> for Seconds {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> anyhow::Result<Self> {
-        text.parse()
     }
 }

@@ -1,7 +1,7 @@
 //! `goodput agent`: a thread reads each kind of input, one stores what they have read, and
 //! others serve and export it. The main one keeps the connections and answers probes.
 
-pub mod cluster;
+mod cluster;
 pub mod config;
 pub mod state_dir;
 
@@ -41,7 +41,7 @@ pub fn run(options: Options) -> Result<()> {
 /// For the demo, whose jobs and GPUs are made up. `welcome` is told where it listens.
 pub fn run_simulated(options: Options, gpus: Gpus, welcome: &dyn Fn(SocketAddr)) -> Result<()> {
     let mut config = options.resolve()?;
-    config.setting.is_simulated = true;
+    config.jobs.accounting.is_simulated = true;
     start_logging(Level::WARN)?;
     run_with(config, Some(gpus), welcome)
 }
@@ -96,17 +96,21 @@ fn start_logging(usual: Level) -> Result<()> {
 async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let access = Access::open(&config.access, config.listen)?;
-    let profiles = ProfileDir::open(config.profiles.as_deref())?;
+    let access = Access::open(&config.access, config.node.listen)?;
+    let profiles = ProfileDir::open(config.inputs.profiles.as_deref())?;
     let fleet = Arc::new(Registry::new(&config, Arc::new(profiles.library()?)));
     let gpus = gpus.map_or_else(|| Gpus::start(config.gpu.clone()), Ok)?;
     let (holders, holdings) = gpu_attribution::start(&config, fleet.clone(), gpus.clone())?;
     let hardware = Hardware::new(gpus, holdings, config.gpu.exports_hardware);
-    let feed =
-        Arc::new(Feed::new(fleet.clone(), fleet.health.clone(), hardware, config.tags.clone())?);
+    let feed = Arc::new(Feed::new(
+        fleet.clone(),
+        fleet.health.clone(),
+        hardware,
+        config.node.tags.clone(),
+    )?);
     let otlp = Otlp::from_env(feed.clone(), &config.identity())?;
     let keeper = state_dir::open(&config, &fleet, &feed)?;
-    let server = Server::bind(config.listen, access, feed.clone())?;
+    let server = Server::bind(config.node.listen, access, feed.clone())?;
     welcome(server.address()?);
     let systemd = Systemd::from_env();
 
@@ -114,14 +118,14 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
         cluster::join(&config, &fleet, &feed.exported, server.address()?).await?;
 
     let mut inputs =
-        vec![files::start(Scope::Paths(config.logs, profiles), fleet.clone())?, holders];
+        vec![files::start(Scope::Paths(config.inputs.logs, profiles), fleet.clone())?, holders];
     if let Some(root) = config.kubernetes.pod_volumes {
         inputs.push(files::start(Scope::Volumes(root), fleet.clone())?);
     }
-    if let Some(selection) = config.journal {
+    if let Some(selection) = config.inputs.journal {
         inputs.push(journal::start(selection, fleet.clone())?);
     }
-    if config.slurm {
+    if config.inputs.slurm {
         inputs.extend(slurm::start(fleet.clone())?);
     }
     let compactor = [compactor::start(fleet.clone(), feed.exported.clone())?];

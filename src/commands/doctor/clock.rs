@@ -36,7 +36,7 @@ fn of_the_kernel() -> Check {
 
 /// Never a failure, since a job may print any date.
 fn against_logs(config: &Config) -> Option<Check> {
-    let found = discover::find(&config.logs, Links::Safe).logs;
+    let found = discover::find(&config.inputs.logs, Links::Safe).logs;
     let dated: Vec<(Time, &Path)> = found
         .iter()
         .filter_map(|log| Some((latest_date(&log.path)?, log.path.as_path())))

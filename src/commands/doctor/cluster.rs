@@ -8,8 +8,8 @@ use anyhow::Result;
 
 use super::check::{Check, counted};
 use super::state::try_writing;
-use crate::commands::agent::cluster::Exchange;
 use crate::commands::agent::config::Config;
+use crate::commands::agent::config::exchange::Exchange;
 use crate::platform::exchange::{Backend, DirectoryBackend};
 use crate::platform::kubernetes::Cluster;
 use crate::util::time;
@@ -54,11 +54,11 @@ async fn ask(config: &Config, checks: &mut Vec<Check>) -> Result<()> {
 
     let own = settings.lease_namespace.as_deref().unwrap_or(cluster.namespace());
     let (mut needed, mut wanted) = (vec![("list watch", "pods", None)], Vec::new());
-    if config.exchange == Exchange::Kubernetes {
+    if config.exchange.storage == Exchange::Kubernetes {
         needed.push(("get list watch create update delete", "goodputs.goodput.dev", None));
         needed.push(("get list create update delete", "leases.coordination.k8s.io", Some(own)));
     }
-    if config.exchange != Exchange::None {
+    if config.exchange.storage != Exchange::None {
         wanted.extend(WORKLOADS.map(|kind| ("list watch", kind, None)));
         wanted.extend([("get", "nodes", None), ("create", "events", None)]);
     }
@@ -76,12 +76,12 @@ async fn ask(config: &Config, checks: &mut Vec<Check>) -> Result<()> {
         [None, None] => checks.push(Check::ok(PERMISSIONS, "it has all that it needs")),
     }
 
-    let node = config.node_name.as_deref().unwrap_or_default();
+    let node = &config.node.name;
     if !cluster.has_pods_on(node).await? {
         let fix = "set --node-name to the name that `kubectl get nodes` shows";
         checks.push(Check::warning(API, format!("no pod is on a node named {node:?}"), fix));
     }
-    if config.exchange == Exchange::Kubernetes {
+    if config.exchange.storage == Exchange::Kubernetes {
         checks.push(match cluster.has_custom_resource().await? {
             true => Check::ok(
                 EXCHANGE,
@@ -116,8 +116,8 @@ async fn missing(
 }
 
 pub async fn folder(config: &Config) -> Vec<Check> {
-    let root = match &config.exchange {
-        Exchange::Folder(root) => root,
+    let root = match &config.exchange.storage {
+        Exchange::Directory(root) => root,
         Exchange::Kubernetes => return Vec::new(),
         Exchange::None => {
             return vec![Check::skipped(

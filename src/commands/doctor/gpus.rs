@@ -28,8 +28,8 @@ pub async fn check(config: &Config) -> Vec<Check> {
     vec![match driver.state {
         DriverState::Ok => {
             let mut checks = devices(&gpus.now(), driver.version);
-            checks.push(processes(&config.holders));
-            checks.extend(kubelet(&config.holders).await);
+            checks.push(processes(&config.gpu_attribution));
+            checks.extend(kubelet(&config.gpu_attribution).await);
             return checks;
         }
         DriverState::Absent if config.gpu.library.is_none() && !has_nvidia_gpu() => {

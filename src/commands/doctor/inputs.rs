@@ -15,10 +15,10 @@ use crate::state::position::Selection;
 use crate::util::text::printable;
 
 pub async fn logs(config: &Config) -> Vec<Check> {
-    if config.logs.is_empty() {
+    if config.inputs.logs.is_empty() {
         return vec![Check::skipped("logs", "--logs is not set")];
     }
-    config.logs.iter().map(|path| logs_under(path)).collect()
+    config.inputs.logs.iter().map(|path| logs_under(path)).collect()
 }
 
 fn logs_under(path: &Path) -> Check {
@@ -84,7 +84,7 @@ fn unreadable(path: &Path, error: &io::Error, others: usize) -> Check {
 
 pub async fn journal(config: &Config) -> Vec<Check> {
     const NAME: &str = "journal";
-    let Some(selection) = &config.journal else {
+    let Some(selection) = &config.inputs.journal else {
         return vec![Check::skipped(NAME, "--journal is not set")];
     };
     match has_entries(selection, None) {
@@ -130,7 +130,7 @@ fn has_entries(selection: &Selection, unit: Option<&str>) -> Result<bool> {
 
 pub async fn slurm(config: &Config) -> Vec<Check> {
     const NAME: &str = "Slurm";
-    if !config.slurm {
+    if !config.inputs.slurm {
         return vec![Check::skipped(NAME, "--slurm is not set")];
     }
     vec![match (slurm::survey(), slurm::try_another_user()) {

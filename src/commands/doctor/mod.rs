@@ -121,12 +121,13 @@ fn is_in_a_pod() -> bool {
 
 async fn profiles(config: &Config) -> Vec<Check> {
     const NAME: &str = "profiles";
-    let library = ProfileDir::open(config.profiles.as_deref()).and_then(|folder| folder.library());
+    let library =
+        ProfileDir::open(config.inputs.profiles.as_deref()).and_then(|folder| folder.library());
     vec![match library {
         Ok(library) => {
             let count = library.profiles.iter().filter(|traits| !traits.fragment).count();
             let whose =
-                config.profiles.as_ref().map(|folder| format!(", with those in {folder:?}"));
+                config.inputs.profiles.as_ref().map(|folder| format!(", with those in {folder:?}"));
             Check::ok(NAME, format!("{count} load{}", whose.as_deref().unwrap_or(", all built in")))
         }
         Err(error) => Check::of_error(

@@ -18,11 +18,11 @@ const ACCESS: &str = "access";
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn check(config: &Config) -> Vec<Check> {
-    let mut checks = match Access::open(&config.access, config.listen) {
+    let mut checks = match Access::open(&config.access, config.node.listen) {
         Ok(access) => of_access(&access, &config.access),
         Err(error) => vec![Check::of_error(ACCESS, &error, "correct the token and TLS settings")],
     };
-    checks.push(of_address(config.listen));
+    checks.push(of_address(config.node.listen));
     checks
 }
 

@@ -10,7 +10,8 @@ use rustix::fs::{Access, AtFlags, CWD, accessat, statfs, statvfs};
 use super::check::{Check, Outcome};
 use super::port;
 use crate::commands::agent::config::Config;
-use crate::commands::agent::state_dir::{self, COST_OF_NO_STATE, StateDir};
+use crate::commands::agent::config::state::StateDir;
+use crate::commands::agent::state_dir::{self, COST_OF_NO_STATE};
 use crate::platform::store;
 use crate::util::codec::Damage;
 
@@ -76,10 +77,10 @@ fn examine(folder: &Path, config: &Config) -> io::Result<Check> {
     }
     let is_held = store::is_locked(folder);
     let room = statvfs(existing).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?;
-    Ok(if is_held && port::ask_agent(config.listen).is_none() {
+    Ok(if is_held && port::ask_agent(config.node.listen).is_none() {
         Check::warning(
             NAME,
-            format!("an agent holds {folder:?}, but none answers on {}", config.listen),
+            format!("an agent holds {folder:?}, but none answers on {}", config.node.listen),
             "give doctor that agent's settings, or give a second agent a --state-dir of its own",
         )
     } else if room < LITTLE_ROOM {

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use jiff::{Span, SpanRelativeTo, Timestamp};
 
+use crate::util::duration;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 
@@ -34,11 +35,9 @@ impl FromStr for Moment {
         let in_utc = |civil: DateTime| Offset::UTC.to_timestamp(civil).ok();
         let civil = || in_utc(text.strip_suffix(" UTC").unwrap_or(text).parse().ok()?);
         let instant = || text.parse::<Timestamp>().ok().or_else(civil);
-        let span =
-            || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
         let unix = text.parse().ok().and_then(time::from_unix).map(|stamp| Self::At(stamp.time));
         unix.or_else(|| instant().map(|at| Self::At(at.as_duration().as_secs_f64())))
-            .or_else(|| span().map(|span| Self::Ago(span.as_secs_f64().abs())))
+            .or_else(|| duration::parse(text).map(|span| Self::Ago(span.as_secs_f64().abs())))
             .or((text == "now").then_some(Self::Ago(0.0)))
             .ok_or_else(|| {
                 format!(

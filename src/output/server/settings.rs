@@ -3,23 +3,25 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::builder::BoolishValueParser;
+use serde::Deserialize;
 
-#[derive(Args, Default)]
+use crate::util::flags::Switch;
+
+#[derive(Args, Default, Deserialize)]
 #[group(id = "serve")]
+#[serde(default, rename_all = "kebab-case")]
 pub struct Options {
-    /// A file with the token that everything but the health routes then needs
+    /// Require the token in this file for every request except health checks
     #[arg(long, value_name = "FILE", env = "GOODPUT_TOKEN_FILE")]
     pub token_file: Option<PathBuf>,
-    /// Answer anyone who can reach the port, on any address and under any name
-    #[arg(long, value_name = "BOOL", env = "GOODPUT_INSECURE_NO_TOKEN")]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    /// Require no token, even on an address that other machines can reach, and accept any Host
+    /// header
+    #[arg(long, env = "GOODPUT_INSECURE_NO_TOKEN", switch())]
     pub insecure_no_token: Option<bool>,
     /// Serve TLS with the certificate chain in this PEM file
     #[arg(long, value_name = "FILE", env = "GOODPUT_TLS_CERT")]
     pub tls_cert: Option<PathBuf>,
-    /// A PEM file with that certificate's private key
+    /// The PEM file with the private key of --tls-cert
     #[arg(long, value_name = "FILE", env = "GOODPUT_TLS_KEY")]
     pub tls_key: Option<PathBuf>,
 }

@@ -5,39 +5,58 @@ use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use clap::builder::BoolishValueParser;
 use glob::Pattern;
+use serde::Deserialize;
 
+use crate::util::flags::{self, Switch};
 use crate::util::labels::attribute_name;
 
-#[derive(Args, Default)]
+#[derive(Args, Default, Deserialize)]
 #[group(id = "pods")]
+#[serde(default, rename_all = "kebab-case")]
 pub struct Options {
-    /// Ask the Kubernetes API which job each pod belongs to, and share jobs through it
-    #[arg(long, value_name = "BOOL", env = "GOODPUT_KUBERNETES")]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    /// Ask the API server which job each pod belongs to, and share jobs with other agents through it
+    #[arg(long, env = "GOODPUT_KUBERNETES", switch())]
     pub kubernetes: Option<bool>,
-    /// The same, with this file in place of the pod's service account
+    /// Connect with this file instead of the pod's service account. Implies --kubernetes
     #[arg(long, value_name = "FILE", env = "GOODPUT_KUBECONFIG")]
     pub kubeconfig: Option<PathBuf>,
-    /// Where the agents keep their leases [default: their own namespace]
+    /// The namespace of the Leases that elect a leader for each job [default: the agent's namespace]
     #[arg(long, value_name = "NAME", env = "GOODPUT_LEASE_NAMESPACE")]
     pub lease_namespace: Option<String>,
-    /// Read only the pods of these namespaces
+    /// Read only the logs of pods in these namespaces
     #[arg(long, value_name = "GLOB", env = "GOODPUT_NAMESPACES", value_delimiter = ',')]
-    pub namespaces: Vec<String>,
-    /// Read no pod of these namespaces
+    #[serde(deserialize_with = "flags::list")]
+    pub namespaces: Vec<NamespaceGlob>,
+    /// Do not read the logs of pods in these namespaces
     #[arg(long, value_name = "GLOB", env = "GOODPUT_EXCLUDE_NAMESPACES", value_delimiter = ',')]
-    pub exclude_namespaces: Vec<String>,
-    /// A pod label to make an attribute of, as in team or queue=kueue.x-k8s.io/queue-name
+    #[serde(deserialize_with = "flags::list")]
+    pub exclude_namespaces: Vec<NamespaceGlob>,
+    /// Export this pod label as an attribute, as in team or queue=kueue.x-k8s.io/queue-name
     #[arg(long, value_name = "[NAME=]KEY", env = "GOODPUT_LABEL", value_delimiter = ',')]
+    #[serde(deserialize_with = "flags::pairs")]
     pub label: Vec<Label>,
-    /// Where the kubelet keeps pods' volumes. It lets a pod name a log file in its own
+    /// The kubelet's directory of pod volumes, usually /var/lib/kubelet/pods. With it, a pod's
+    /// annotation can name a log file in one of the pod's volumes
     #[arg(long, value_name = "DIR", env = "GOODPUT_POD_VOLUMES")]
     pub pod_volumes: Option<PathBuf>,
 }
 
+/// One entry of `--namespaces` or `--exclude-namespaces`.
+#[derive(Clone)]
+pub struct NamespaceGlob(Pattern);
+
+impl FromStr for NamespaceGlob {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Pattern::new(text).map(Self).map_err(|error| {
+            anyhow!("`{text}` is not a glob of namespaces: {}; write it as in team-*", error.msg)
+        })
+    }
+}
+
+/// One entry of `--label`: the pod label `key` is exported as the attribute `name`.
 #[derive(Clone)]
 pub struct Label {
     pub name: String,
@@ -65,37 +84,26 @@ pub struct Settings {
     pub lease_namespace: Option<String>,
     pub labels: Vec<Label>,
     pub pod_volumes: Option<PathBuf>,
-    included: Vec<Pattern>,
-    excluded: Vec<Pattern>,
+    included: Vec<NamespaceGlob>,
+    excluded: Vec<NamespaceGlob>,
 }
 
 impl Options {
     pub fn resolve(self, file: Self) -> Result<Settings> {
-        fn either<T>(flag: Vec<T>, file: Vec<T>) -> Vec<T> {
-            if flag.is_empty() { file } else { flag }
-        }
-        let pattern = |text: String| {
-            Pattern::new(&text).map_err(|error| {
-                anyhow!(
-                    "`{text}` is no pattern of namespaces: {}; write it as in team-*",
-                    error.msg
-                )
-            })
-        };
-        let patterns =
-            |flag, file| either(flag, file).into_iter().map(pattern).collect::<Result<_>>();
         let kubeconfig = self.kubeconfig.or(file.kubeconfig);
         let settings = Settings {
             is_on: self.kubernetes.or(file.kubernetes).unwrap_or(kubeconfig.is_some()),
             kubeconfig,
             lease_namespace: self.lease_namespace.or(file.lease_namespace),
-            labels: either(self.label, file.label),
+            labels: flags::list_or(self.label, file.label),
             pod_volumes: self.pod_volumes.or(file.pod_volumes),
-            included: patterns(self.namespaces, file.namespaces)?,
-            excluded: patterns(self.exclude_namespaces, file.exclude_namespaces)?,
+            included: flags::list_or(self.namespaces, file.namespaces),
+            excluded: flags::list_or(self.exclude_namespaces, file.exclude_namespaces),
         };
         if !settings.is_on && settings.pod_volumes.is_some() {
-            bail!("--pod-volumes goes by pods' annotations; add --kubernetes");
+            bail!(
+                "--pod-volumes needs the pods' annotations from the API server; add --kubernetes"
+            );
         }
         Ok(settings)
     }
@@ -103,7 +111,7 @@ impl Options {
 
 impl Settings {
     pub fn admits(&self, namespace: &str) -> bool {
-        let is_in = |patterns: &[Pattern]| patterns.iter().any(|own| own.matches(namespace));
+        let is_in = |globs: &[NamespaceGlob]| globs.iter().any(|glob| glob.0.matches(namespace));
         (self.included.is_empty() || is_in(&self.included)) && !is_in(&self.excluded)
     }
 }

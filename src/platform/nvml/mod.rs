@@ -23,7 +23,7 @@ use crate::model::gpu::device::{Device, Driver};
 use crate::model::gpu::fault::Fault;
 use crate::util::sync::lock;
 use cache::GpuCache;
-pub use settings::{Interval, Options, Settings};
+pub use settings::{Options, Settings};
 pub use simulator::Simulator;
 
 #[derive(Clone)]

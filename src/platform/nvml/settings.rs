@@ -5,25 +5,28 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::Args;
-use clap::builder::BoolishValueParser;
 use serde::Deserialize;
 
-#[derive(Args, Default)]
+use crate::util::duration;
+use crate::util::flags::{self, Switch};
+
+#[derive(Args, Default, Deserialize)]
 #[group(id = "gpu")]
+#[serde(default, rename_all = "kebab-case")]
 pub struct Options {
-    /// NVIDIA's management library [default: libnvidia-ml.so.1, wherever the loader finds it]
+    /// The path of NVIDIA's management library [default: libnvidia-ml.so.1, on the library path]
     #[arg(long, value_name = "FILE", env = "GOODPUT_NVML_LIB")]
     pub nvml_lib: Option<PathBuf>,
     /// How often to read each GPU [default: 5s]
     #[arg(long, value_name = "DURATION", env = "GOODPUT_GPU_INTERVAL")]
+    #[serde(deserialize_with = "flags::value")]
     pub gpu_interval: Option<Interval>,
-    /// Let go of the driver while this file exists [default: /run/goodput/release-gpus]
+    /// Close the GPU driver while this file exists, so that the driver can be upgraded or a GPU
+    /// reset [default: /run/goodput/release-gpus]
     #[arg(long, value_name = "FILE", env = "GOODPUT_GPU_RELEASE_FILE")]
     pub gpu_release_file: Option<PathBuf>,
-    /// Export no hardware metrics, as where dcgm-exporter does
-    #[arg(long, value_name = "BOOL", env = "GOODPUT_NO_HW_METRICS")]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    /// Export no GPU hardware metrics, for example because dcgm-exporter already does
+    #[arg(long, env = "GOODPUT_NO_HW_METRICS", switch())]
     pub no_hw_metrics: Option<bool>,
 }
 
@@ -40,8 +43,8 @@ impl Options {
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
+/// The value of `--gpu-interval`.
+#[derive(Clone, Copy)]
 pub struct Interval(Duration);
 
 impl FromStr for Interval {
@@ -50,20 +53,13 @@ impl FromStr for Interval {
     fn from_str(text: &str) -> Result<Self, String> {
         // NVML cannot compare activity samples that are closer than 100 ms.
         let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-        text.parse::<jiff::SignedDuration>()
-            .ok()
+        duration::parse(text)
             .and_then(|interval| Duration::try_from(interval).ok())
             .filter(|interval| allowed.contains(interval))
             .map(Self)
-            .ok_or_else(|| format!("`{text}` is no interval from 100ms to 1h; write it as in 5s"))
-    }
-}
-
-impl TryFrom<String> for Interval {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+            .ok_or_else(|| {
+                format!("`{text}` is not an interval from 100ms to 1h; write it as in 5s")
+            })
     }
 }
 

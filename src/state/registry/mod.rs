@@ -20,8 +20,8 @@ use super::slow_ledgers::SlowLedgers;
 use super::snapshot_priority::SnapshotPriority;
 use super::source::{SourceMeta, SourceState};
 use super::workload::{SourceHandle, Terms, Workload};
-use crate::commands::agent::cluster::Exchange;
 use crate::commands::agent::config::Config;
+use crate::commands::agent::config::exchange::Exchange;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::model::snapshot::{Job, Snapshot, SweepSums};
@@ -74,12 +74,12 @@ impl Registry {
             Default::default();
         Self {
             terms: Terms {
-                timeout: config.job_timeout,
-                keep: config.keep_finished,
-                node: config.node_name.clone(),
-                is_shared: config.exchange != Exchange::None,
-                is_sums_only: config.is_sums_only,
-                setting: Arc::new(config.setting.clone()),
+                timeout: config.jobs.timeout_secs,
+                keep: config.jobs.keep_finished_secs,
+                node: Some(config.node.name.clone()),
+                is_shared: config.exchange.storage != Exchange::None,
+                is_sums_only: config.exchange.is_sums_only,
+                setting: Arc::new(config.jobs.accounting.clone()),
             },
             library: Mutex::new((library, BTreeMap::new())),
             pods: Arc::new(Pods::new(config.kubernetes.clone())),

@@ -18,11 +18,11 @@ pub fn reconcile(fleet: &Registry, config: &Config, now: Time) {
         let mut source = lock(&source);
         let notes = &source.notes;
         let is_on = if notes.slurm.is_some() {
-            config.slurm
+            config.inputs.slurm
         } else if notes.origin.is_in_volume {
             config.kubernetes.pod_volumes.is_some()
         } else if notes.cursor.is_some() {
-            config.journal.is_some()
+            config.inputs.journal.is_some()
         } else {
             continue;
         };
@@ -126,8 +126,9 @@ mod tests {
 
     #[test]
     fn a_source_whose_input_is_on_again_waits_to_be_read_on() {
-        let (fleet, config) = restarted_with(of_slurm());
-        reconcile(&fleet, &Config { slurm: true, ..config }, T0 + 120.0);
+        let (fleet, mut config) = restarted_with(of_slurm());
+        config.inputs.slurm = true;
+        reconcile(&fleet, &config, T0 + 120.0);
         let source = fleet.sources().remove(0).1;
         let mut source = lock(&source);
         assert!(source.is_half_read && source.notes.gone_at.is_none());

@@ -14,12 +14,11 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
-use clap::Args;
-use clap::builder::BoolishValueParser;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tracing::{info, warn};
 
 use super::config::Config;
+use super::config::state::StateDir;
 use crate::output::feed::Feed;
 use crate::output::server;
 use crate::platform::logfile::discover::{self, Links};
@@ -39,49 +38,6 @@ const ESCAPED_IN_NODE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'
 pub const COST_OF_NO_STATE: &str =
     "a restart reads the logs again, sends their spans again, and forgets logs that are gone";
 
-#[derive(Args)]
-#[group(id = "state")]
-pub struct Options {
-    /// Where to keep what has been read and sent, so that a restart loses and repeats nothing
-    /// [default: ~/.local/state/goodput/NODE-PORT]
-    #[arg(long, value_name = "DIR", env = "GOODPUT_STATE_DIR")]
-    pub state_dir: Option<PathBuf>,
-    /// Keep no state: a restart reads the logs again
-    #[arg(long, value_name = "BOOL", env = "GOODPUT_NO_STATE")]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    pub no_state: Option<bool>,
-}
-
-pub enum StateDir {
-    Given(PathBuf),
-    /// See `default_directory`.
-    Default,
-    Off,
-}
-
-impl Options {
-    /// The two settings answer one question, so either of them as a flag or a variable overrides
-    /// both in the configuration file at `file_name`.
-    pub fn resolve(self, file: Self, file_name: &str) -> Result<StateDir> {
-        Ok(match (self.state_dir, self.no_state) {
-            (Some(_), Some(true)) => {
-                bail!("--state-dir and --no-state contradict each other; drop one")
-            }
-            (Some(directory), _) => StateDir::Given(directory),
-            (None, Some(true)) => StateDir::Off,
-            (None, no_state) => match (file.state_dir, no_state.or(file.no_state)) {
-                (Some(_), Some(true)) => {
-                    bail!("{file_name}: `state-dir` and `no-state` contradict each other; drop one")
-                }
-                (Some(directory), _) => StateDir::Given(directory),
-                (None, Some(true)) => StateDir::Off,
-                (None, _) => StateDir::Default,
-            },
-        })
-    }
-}
-
 /// Opens the state that the settings ask for, and gives its contents to the fleet and the feed.
 pub fn open(config: &Config, fleet: &Arc<Registry>, feed: &Arc<Feed>) -> Result<Persister> {
     let keeper = restore(config, fleet, feed)?;
@@ -100,10 +56,10 @@ fn restore(config: &Config, fleet: &Arc<Registry>, feed: &Arc<Feed>) -> Result<P
         }
         StateDir::Default => {
             let opened = default_directory(config).and_then(|directory| {
-                wait_for_stopping_agent(&directory, config.listen);
+                wait_for_stopping_agent(&directory, config.node.listen);
                 let keeper = open_in(Some(&directory))?;
                 info!("keeping the state in {directory:?}");
-                forget_logs_no_longer_given(fleet, &config.logs);
+                forget_logs_no_longer_given(fleet, &config.inputs.logs);
                 Ok(keeper)
             });
             opened.or_else(|error| {
@@ -138,9 +94,8 @@ pub fn default_directory(config: &Config) -> Result<PathBuf> {
 /// A name that is the same after a restart, and differs between agents that can run at once. It
 /// has the node's name because the nodes of a cluster often share their home directories.
 fn agent_name(config: &Config) -> String {
-    let node = config.node_name.as_deref().unwrap_or_default();
-    let node = utf8_percent_encode(node, ESCAPED_IN_NODE_NAME);
-    let (ip, port) = (config.listen.ip(), config.listen.port());
+    let node = utf8_percent_encode(&config.node.name, ESCAPED_IN_NODE_NAME);
+    let (ip, port) = (config.node.listen.ip(), config.node.listen.port());
     if port == 0 {
         // The port differs at each start, so only the inputs tell such agents apart.
         format!("{node}-inputs-{:016x}", hash_of_inputs(config))
@@ -153,12 +108,13 @@ fn agent_name(config: &Config) -> String {
 }
 
 fn hash_of_inputs(config: &Config) -> u64 {
-    let paths = config.logs.iter().map(|path| std::path::absolute(path).unwrap_or(path.clone()));
+    let paths =
+        config.inputs.logs.iter().map(|path| std::path::absolute(path).unwrap_or(path.clone()));
     let mut inputs: BTreeSet<Vec<u8>> =
         paths.map(|path| path.into_os_string().into_encoded_bytes()).collect();
-    let units = config.journal.iter().flat_map(|selection| &selection.units);
+    let units = config.inputs.journal.iter().flat_map(|selection| &selection.units);
     inputs.extend(units.map(|unit| format!("journal {unit}").into_bytes()));
-    if config.slurm {
+    if config.inputs.slurm {
         inputs.insert(b"slurm".to_vec());
     }
     stable_hash(&inputs.iter().map(Vec::as_slice).collect::<Vec<_>>()) as u64

@@ -1,18 +1,20 @@
-//! This machine's agent, as its own settings describe it.
+//! Finds the agent on this machine by reading that agent's settings.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use reqwest::Url;
-use serde::Deserialize;
 
 use super::options::variable;
-use crate::util::yaml;
+use crate::commands::agent::config::file::ConfigFile;
+use crate::commands::agent::config::{exchange, node};
+use crate::output::server;
 
-/// Where the .deb puts them.
-const PACKAGED: &str = "/etc/goodput/goodput.yaml";
+/// Where the Debian package puts the agent's configuration file.
+const PACKAGED_CONFIG: &str = "/etc/goodput/goodput.yaml";
 
+/// How to reach the agent on this machine.
 pub struct Local {
     pub url: Url,
     pub token_file: Option<PathBuf>,
@@ -20,40 +22,40 @@ pub struct Local {
     pub exchange_dir: Option<PathBuf>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct File {
-    listen: Option<String>,
-    #[serde(alias = "token_file")]
-    token_file: Option<PathBuf>,
-    #[serde(alias = "tls_cert")]
-    tls_cert: Option<PathBuf>,
-    #[serde(alias = "exchange_dir")]
-    exchange_dir: Option<PathBuf>,
-}
-
 impl Local {
+    /// Reads the agent's variables, and the file that `GOODPUT_CONFIG` names or else the packaged
+    /// one. Unknown keys are left for the agent to refuse.
     pub fn find() -> Result<Self> {
-        let (origin, text) = match variable("GOODPUT_CONFIG") {
-            Some(path) => (path.clone(), yaml::read(Path::new(&path))?),
-            None => (PACKAGED.to_owned(), yaml::read(Path::new(PACKAGED)).unwrap_or_default()),
+        let file = match variable("GOODPUT_CONFIG") {
+            Some(path) => ConfigFile::read(Path::new(&path))?,
+            None => ConfigFile::read(Path::new(PACKAGED_CONFIG)).unwrap_or_default(),
         };
-        let help = "Correct it, or name the agent with --agent.";
-        let file = yaml::parse::<Option<File>>(&origin, &text, help)?.unwrap_or_default();
-        let listen =
-            variable("GOODPUT_LISTEN").or(file.listen).unwrap_or("127.0.0.1:9477".to_owned());
-        let address = listen.to_socket_addrs().ok().and_then(|mut all| all.next());
-        let mut address = address.with_context(|| {
-            format!("this machine's agent is to listen on `{listen}`, which is no address; name it with --agent")
-        })?;
-        match address {
-            _ if !address.ip().is_unspecified() => {}
-            SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        Self::from_settings(&file).map_err(|error| {
+            anyhow!(
+                "{error:#}\nCorrect this machine's agent settings, or name an agent with --agent."
+            )
+        })
+    }
+
+    fn from_settings(file: &ConfigFile) -> Result<Self> {
+        let listen = variable("GOODPUT_LISTEN").map(|text| text.parse()).transpose();
+        let variables =
+            node::Options { listen: listen.context("GOODPUT_LISTEN")?, ..node::Options::default() };
+        let mut address = variables.resolve(file.options()?).listen;
+        if address.ip().is_unspecified() {
+            address.set_ip(match address {
+                SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+                SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+            });
         }
-        let certificate = variable("GOODPUT_TLS_CERT").map(PathBuf::from).or(file.tls_cert);
+        let access: server::Options = file.options()?;
+        let certificate = variable("GOODPUT_TLS_CERT").map(PathBuf::from).or(access.tls_cert);
         let scheme = if certificate.is_some() { "https" } else { "http" };
-        let url = Url::parse(&format!("{scheme}://{address}"))?;
-        Ok(Self { url, token_file: file.token_file, certificate, exchange_dir: file.exchange_dir })
+        Ok(Self {
+            url: Url::parse(&format!("{scheme}://{address}"))?,
+            token_file: access.token_file,
+            certificate,
+            exchange_dir: file.options::<exchange::Options>()?.exchange_dir,
+        })
     }
 }
