@@ -35,6 +35,7 @@ mod grpc;
 mod holders;
 mod inputs;
 mod journal;
+mod layers;
 mod leaks;
 mod limits;
 mod load;

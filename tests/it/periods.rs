@@ -67,8 +67,8 @@ fn a_roll_up_is_weighted_by_gpu_time_and_keeps_jobs_of_unknown_size_apart() {
     let pods = four_jobs();
     let (_, table, _) = run_report(pods.path(), "--by namespace --until 2026-03-02 --gpu-price 2");
     assert!(
-        include_str!("../../docs/periods.md").contains(&table),
-        "paste this into docs/periods.md:\n{table}"
+        include_str!("../../docs/reference/periods.md").contains(&table),
+        "paste this into docs/reference/periods.md:\n{table}"
     );
     let rollup = &parse_json(&run_report(pods.path(), "--by namespace --json").1)["rollup"];
     let llm = &rollup["groups"][0];

@@ -169,7 +169,7 @@ fn programs_that_do_not_train_are_not_jobs() {
 
 #[test]
 fn the_manual_has_a_row_for_each_profile() {
-    let manual = include_str!("../../docs/frameworks.md");
+    let manual = include_str!("../../docs/reference/frameworks.md");
     for profile in profile_names() {
         assert!(manual.contains(&format!("| `{profile}`")), "{profile}");
     }

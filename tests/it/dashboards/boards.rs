@@ -50,7 +50,7 @@ pub fn queries(board: &str) -> Vec<Query> {
 
 /// Returns the example queries in the manual's page on dashboards.
 pub fn manual_queries() -> Vec<Query> {
-    let manual = include_str!("../../../docs/dashboards.md");
+    let manual = include_str!("../../../docs/operate/dashboards.md");
     let block = manual.split_once("```promql\n").unwrap().1.split_once("```").unwrap().0;
     let query = |part: &str| {
         let (title, text) = part.split_once('\n').unwrap();
