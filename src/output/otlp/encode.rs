@@ -1,6 +1,7 @@
-//! Points and spans as OTLP's messages.
+//! Encodes points and spans as OTLP's protobuf messages.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -22,36 +23,48 @@ use crate::output::metrics::definitions::{Kind, Metric, Point};
 use crate::output::traces::spans::{Span, scope};
 use crate::util::time::Time;
 
-/// The items of one export. They are encoded a request at a time, to bound memory.
-pub trait Items {
+/// The points or spans of one export, addressed by index. They are encoded one request at a time,
+/// to bound memory.
+pub trait ExportItems {
     type Item: Message;
     type Request: Message + 'static;
 
     fn count(&self) -> usize;
 
-    /// The end of the items that may share a request with the one at `index`.
-    fn end_of_group(&self, _index: usize) -> usize {
-        self.count()
-    }
+    /// Returns the indices of all items, split by OTLP resource. A request has only one resource.
+    fn ranges_by_resource(&self) -> Vec<Range<usize>>;
+
+    /// Returns a key that the items of one job share. Items that belong to no job have a key too,
+    /// and items of different resources never have the same one.
+    fn job_key(&self, index: usize) -> String;
 
     fn encode(&self, index: usize) -> Self::Item;
 
-    /// `batch` holds at least one item, each with its index.
+    /// Builds a request. `batch` holds at least one item, each with its index.
     fn request(&self, batch: Vec<(usize, Self::Item)>) -> Self::Request;
 }
 
-pub struct Spans<'a> {
+/// The spans of one export.
+pub struct SpanItems<'a> {
     pub due: &'a [(&'a Job, Span)],
     pub tags: &'a BTreeMap<String, String>,
     pub resource: &'a Resource,
 }
 
-impl Items for Spans<'_> {
+impl ExportItems for SpanItems<'_> {
     type Item = trace::Span;
     type Request = ExportTraceServiceRequest;
 
     fn count(&self) -> usize {
         self.due.len()
+    }
+
+    fn ranges_by_resource(&self) -> Vec<Range<usize>> {
+        std::iter::once(0..self.count()).collect()
+    }
+
+    fn job_key(&self, index: usize) -> String {
+        self.due[index].0.key()
     }
 
     fn encode(&self, index: usize) -> Self::Item {
@@ -71,44 +84,51 @@ impl Items for Spans<'_> {
     }
 }
 
-/// The jobs' points come first. The agent's go apart, so that they arrive when those are refused.
-pub struct Points<'a> {
-    pub of_jobs: Vec<Point>,
-    pub of_agent: Vec<Point>,
+/// The points of one export: first the jobs', then the agent's. The agent's points travel in
+/// separate requests, so they arrive even if the collector rejects the jobs' points.
+pub struct PointItems<'a> {
+    pub job_points: Vec<Point>,
+    pub agent_points: Vec<Point>,
     pub resources: &'a Resources,
     pub now: Time,
 }
 
-impl Points<'_> {
+impl PointItems<'_> {
     fn get(&self, index: usize) -> (&Point, &Resource) {
-        match index.checked_sub(self.of_jobs.len()) {
-            None => (&self.of_jobs[index], &self.resources.of_job_metrics),
-            Some(index) => (&self.of_agent[index], &self.resources.of_agent),
+        match index.checked_sub(self.job_points.len()) {
+            None => (&self.job_points[index], &self.resources.job_metrics),
+            Some(index) => (&self.agent_points[index], &self.resources.agent_metrics),
         }
     }
 }
 
-impl Items for Points<'_> {
+impl ExportItems for PointItems<'_> {
     type Item = NumberDataPoint;
     type Request = ExportMetricsServiceRequest;
 
     fn count(&self) -> usize {
-        self.of_jobs.len() + self.of_agent.len()
+        self.job_points.len() + self.agent_points.len()
     }
 
-    fn end_of_group(&self, index: usize) -> usize {
-        if index < self.of_jobs.len() { self.of_jobs.len() } else { self.count() }
+    fn ranges_by_resource(&self) -> Vec<Range<usize>> {
+        vec![0..self.job_points.len(), self.job_points.len()..self.count()]
+    }
+
+    fn job_key(&self, index: usize) -> String {
+        // A job's key holds a slash, so it cannot be "agent".
+        self.job_points.get(index).map_or_else(|| "agent".to_owned(), Point::job_key)
     }
 
     fn encode(&self, index: usize) -> Self::Item {
         let (point, _) = self.get(index);
         let nanoseconds = |at: Time| ((at * 1e6).round() as u64).saturating_mul(1000);
-        let start = point.start.filter(|_| point.metric.kind != Kind::Gauge);
-        let own = point.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        let labels = own.chain(self.resources.added_labels(point));
+        let start = if point.metric.kind == Kind::Gauge { None } else { point.start };
+        let labels = point.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let labels = labels.chain(self.resources.added_labels(point));
         NumberDataPoint {
             attributes: labels.map(|(key, value)| attribute(key, value)).collect(),
-            // 0 means unknown. A log's clock may be ahead of ours, and a start must not be.
+            // 0 means unknown. A log's clock may be ahead of the agent's, but a start must not be
+            // in the future.
             start_time_unix_nano: start.map_or(0, |start| nanoseconds(start.min(self.now))),
             time_unix_nano: nanoseconds(self.now),
             value: Some(Value::AsDouble(point.value)),
@@ -122,15 +142,15 @@ impl Items for Points<'_> {
         for (index, point) in batch {
             by_metric.entry(self.get(index).0.metric).or_default().push(point);
         }
-        let metrics = by_metric.into_iter().map(metric).collect();
+        let metrics = by_metric.into_iter().map(encode_metric).collect();
         let scope = Some((scope(), None).into());
         let scope_metrics = vec![ScopeMetrics { scope, metrics, ..Default::default() }];
-        let of_resource = ResourceMetrics { resource, scope_metrics, ..Default::default() };
-        ExportMetricsServiceRequest { resource_metrics: vec![of_resource] }
+        let resource_metrics = ResourceMetrics { resource, scope_metrics, ..Default::default() };
+        ExportMetricsServiceRequest { resource_metrics: vec![resource_metrics] }
     }
 }
 
-fn metric((metric, data_points): (&Metric, Vec<NumberDataPoint>)) -> wire::Metric {
+fn encode_metric((metric, data_points): (&Metric, Vec<NumberDataPoint>)) -> wire::Metric {
     let data = match metric.kind {
         Kind::Gauge => Data::Gauge(wire::Gauge { data_points }),
         Kind::Sum | Kind::Counter => Data::Sum(wire::Sum {

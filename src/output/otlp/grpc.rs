@@ -1,4 +1,4 @@
-//! OTLP over gRPC.
+//! The client for OTLP over gRPC.
 
 use std::error::Error;
 use std::time::Duration;
@@ -13,11 +13,14 @@ use tonic_prost::ProstCodec;
 use tonic_types::StatusExt;
 
 use super::Signal;
-use super::reply::{Failure, Fault, MAX_RESPONSE, PartialSuccess, Reply, Response};
-use super::settings::{Settings, USER_AGENT};
+use super::reply::{
+    ExportResponse, Failure, FailureKind, FailureStatus, MAX_RESPONSE_BYTES, PartialSuccess, Reply,
+};
+use super::settings::{ExporterSettings, USER_AGENT};
 
-pub struct Grpc {
+pub struct GrpcClient {
     endpoint: Endpoint,
+    /// The connection, if the last call left it usable.
     channel: Option<Channel>,
     method: &'static str,
     metadata: MetadataMap,
@@ -25,8 +28,8 @@ pub struct Grpc {
     timeout: Duration,
 }
 
-impl Grpc {
-    pub fn new(settings: &Settings) -> Result<Self> {
+impl GrpcClient {
+    pub fn new(settings: &ExporterSettings) -> Result<Self> {
         let address = &settings.endpoint.value;
         let is_unix = address.starts_with("unix:/");
         let address = match (is_unix || address.contains("://"), settings.is_insecure) {
@@ -40,12 +43,13 @@ impl Grpc {
             .filter(|endpoint| matches!(endpoint.uri().scheme_str(), Some("http" | "https")))
             .ok_or_else(|| {
                 anyhow!(
-                    "{} is no URL; write it as in http://collector:4317",
+                    "{} is not a URL; write it as in http://collector:4317",
                     settings.endpoint.name
                 )
             })?;
         if endpoint.uri().scheme_str() == Some("https") {
-            endpoint = endpoint.tls_config(tls(settings)).with_context(|| settings.tls_advice())?;
+            endpoint =
+                endpoint.tls_config(tls_config(settings)).with_context(|| settings.tls_advice())?;
         }
         Ok(Self {
             endpoint: endpoint.connect_timeout(settings.timeout),
@@ -63,16 +67,17 @@ impl Grpc {
     }
 
     pub async fn send(&mut self, request: impl Message + 'static) -> Reply {
-        // A call that is cut off or breaks takes its connection with it: the peer may be gone.
+        // The channel is put back only after a response. A call that times out or breaks thus drops
+        // its connection, whose peer may be gone.
         let channel = self.channel.take().unwrap_or_else(|| self.endpoint.connect_lazy());
         let outcome = self.call(channel.clone(), request).await;
         if let Some(error) = outcome.as_ref().err().and_then(Status::source) {
-            return Err(Failure::of_connection(error));
+            return Err(Failure::from_connection_error(error));
         }
         self.channel = Some(channel);
         outcome.map_err(|status| Failure {
-            fault: fault(&status),
-            status: format!("gRPC {:?}", status.code()),
+            kind: classify(&status),
+            status: FailureStatus::Grpc(status.code()),
             detail: status.message().to_owned(),
         })
     }
@@ -84,20 +89,22 @@ impl Grpc {
     ) -> Result<PartialSuccess, Status> {
         let mut client = tonic::client::Grpc::new(channel)
             .accept_compressed(Gzip)
-            .max_decoding_message_size(MAX_RESPONSE);
+            .max_decoding_message_size(MAX_RESPONSE_BYTES);
         if self.is_gzipped {
             client = client.send_compressed(Gzip);
         }
         let mut request = Request::from_parts(self.metadata.clone(), Default::default(), message);
         request.set_timeout(self.timeout);
         client.ready().await.map_err(|error| Status::from_error(error.into()))?;
-        // The same as a unary call on the wire. Read in two steps, a response that is too large
-        // for us cannot pass for a request that is too large for the server.
+        // On the wire this is a unary call. Reading the response in two steps separates "the
+        // response is too large for the agent" from "the request is too large for the server".
         let method = self.method.parse().expect("the methods are fixed");
-        let codec = ProstCodec::<M, Response>::default();
+        let codec = ProstCodec::<M, ExportResponse>::default();
         let mut stream = client.server_streaming(request, method, codec).await?.into_inner();
         let response = match stream.message().await {
-            Err(status) if is_our_limit(&status) => return Ok(PartialSuccess::unreadable()),
+            Err(status) if is_response_too_large(&status) => {
+                return Ok(PartialSuccess::unreadable());
+            }
             response => response?,
         };
         stream.trailers().await?;
@@ -105,54 +112,59 @@ impl Grpc {
     }
 }
 
-fn tls(settings: &Settings) -> ClientTlsConfig {
-    let tls = match &settings.authority {
+fn tls_config(settings: &ExporterSettings) -> ClientTlsConfig {
+    let tls = match &settings.ca_certificates {
         Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
         None => ClientTlsConfig::new().with_native_roots(),
     };
-    match &settings.identity {
+    match &settings.client_identity {
         Some((certificate, key)) => tls.identity(Identity::from_pem(certificate, key)),
         None => tls,
     }
 }
 
-fn fault(status: &Status) -> Fault {
+/// Classifies an error by the table in the OTLP specification.
+fn classify(status: &Status) -> FailureKind {
     let retry = status.get_details_retry_info().map(|info| info.retry_delay.unwrap_or_default());
     match status.code() {
-        Code::Internal | Code::Unknown if is_not_grpc(status) => Fault::NotOtlp,
+        Code::Internal | Code::Unknown if is_not_grpc(status) => FailureKind::NotOtlp,
         Code::ResourceExhausted | Code::OutOfRange if retry.is_none() && is_about_size(status) => {
-            Fault::Size
+            FailureKind::TooLarge
         }
-        Code::ResourceExhausted => retry.map_or(Fault::Setup, Fault::Passing),
+        Code::ResourceExhausted => retry.map_or(FailureKind::Misconfigured, FailureKind::Retryable),
         Code::Cancelled
         | Code::DeadlineExceeded
         | Code::Aborted
         | Code::OutOfRange
         | Code::Unavailable
-        | Code::DataLoss => Fault::Passing(retry.unwrap_or_default()),
-        Code::InvalidArgument | Code::AlreadyExists => Fault::Content,
+        | Code::DataLoss => FailureKind::Retryable(retry.unwrap_or_default()),
+        Code::InvalidArgument | Code::AlreadyExists => FailureKind::InvalidData,
         Code::Unauthenticated | Code::PermissionDenied | Code::Unimplemented | Code::NotFound => {
-            Fault::Setup
+            FailureKind::Misconfigured
         }
-        Code::Ok | Code::Unknown | Code::Internal | Code::FailedPrecondition => Fault::Unexplained,
+        Code::Ok | Code::Unknown | Code::Internal | Code::FailedPrecondition => {
+            FailureKind::Unexplained
+        }
     }
 }
 
-/// `tonic` has no code for an HTTP response that is not gRPC, such as a page or a redirect, so only
-/// its words tell that from an error of the server's.
+/// Returns whether the response was plain HTTP, such as a page or a redirect. `tonic` has no code
+/// for that, so only its message separates this case from a server error.
 fn is_not_grpc(status: &Status) -> bool {
     ["invalid compression flag", "missing grpc-status", "grpc-status header missing"]
         .iter()
-        .any(|words| status.message().contains(words))
+        .any(|phrase| status.message().contains(phrase))
 }
 
-/// gRPC has no code for size alone, so only a library's words tell it from a quota.
+/// Returns whether a message was too large. gRPC uses one code for size and quota, so this matches
+/// the texts of the common libraries.
 fn is_about_size(status: &Status) -> bool {
     ["larger than max", "exceeds maximum size", "too large", "while decompressing"]
         .iter()
-        .any(|words| status.message().contains(words))
+        .any(|phrase| status.message().contains(phrase))
 }
 
-fn is_our_limit(status: &Status) -> bool {
-    is_about_size(status) && status.message().contains(&format!(" {MAX_RESPONSE} bytes"))
+/// Returns whether `tonic` refused a response for exceeding `MAX_RESPONSE_BYTES`.
+fn is_response_too_large(status: &Status) -> bool {
+    is_about_size(status) && status.message().contains(&format!(" {MAX_RESPONSE_BYTES} bytes"))
 }

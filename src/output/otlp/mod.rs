@@ -1,4 +1,21 @@
-//! Pushes metrics and spans to a collector, each on its own timer, on the thread `exports`.
+//! Pushes metrics and spans to an OpenTelemetry collector, over HTTP or gRPC.
+//!
+//! Each signal has one task on the thread `exports`. An export takes these steps:
+//!
+//! 1. `schedule` waits until an export is due, and the task asks the `Feed` for a snapshot.
+//! 2. `MetricExporter` has the feed turn the snapshot into points. `SpanExporter` asks the `Outbox`
+//!    which of the snapshot's spans are due.
+//! 3. `sender` splits these items into requests, and `encode` writes them as protobuf, under the
+//!    attributes from `resource`.
+//! 4. `transport` sends each request through `http` or `grpc`, which classify the response in the
+//!    terms of `reply`. `error_reporter` counts and logs failures.
+//! 5. The exporter records which items are done in the feed's `ExportTracker`. There is no queue:
+//!    the next export derives the other items again from a new snapshot.
+//!
+//! `settings` reads the `OTEL_*` variables, and `preflight` is `goodput doctor`'s connection test.
+//!
+//! The `opentelemetry-otlp` crate is not used, for two reasons. Its metric exporter cannot give
+//! each job's sums their own start time, and its exporters hide the collector's replies.
 
 mod encode;
 mod error_reporter;
@@ -12,7 +29,6 @@ mod sender;
 mod settings;
 mod transport;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,13 +41,15 @@ use super::feed::{Feed, Freshness};
 use super::traces::outbox::SETTLING;
 use crate::util::sync::lock;
 use crate::util::{runtime, time};
-use encode::{Points, Spans};
+use encode::{PointItems, SpanItems};
 pub use preflight::{Preflight, Verdict};
 pub use resource::AgentIdentity;
 use resource::Resources;
-use schedule::{FLUSH_LIMIT, Next, Schedule, Turn};
+use schedule::{ExportSchedule, ExportTurn, FINAL_EXPORT_TIMEOUT, NextExport};
 use sender::Sender;
+use settings::Intervals;
 
+/// A kind of telemetry, in OTLP's terms.
 #[derive(Clone, Copy)]
 enum Signal {
     Metrics,
@@ -47,19 +65,25 @@ impl Signal {
     }
 }
 
+/// The exporters that the environment turns on, each with its interval. They are not running yet.
+// RENAME: OtlpExporters
 pub struct Otlp {
-    metrics: Option<(MetricPush, Duration)>,
-    spans: Option<(SpanPush, Duration)>,
+    metrics: Option<(MetricExporter, Duration)>,
+    spans: Option<(SpanExporter, Duration)>,
 }
 
+/// A handle to the running exporters. The agent calls `flush` when it stops.
+// RENAME: RunningExporters
 pub struct Exports {
     stop: watch::Sender<()>,
     tasks: JoinSet<()>,
 }
 
 impl Otlp {
+    /// Reads the `OTEL_*` variables, and tells the feed which signals are on. Fails if a variable
+    /// is invalid.
     pub fn from_env(feed: Arc<Feed>, agent: &AgentIdentity) -> Result<Self> {
-        let (metric_interval, span_interval) = intervals()?;
+        let intervals = Intervals::from_env()?;
         let metrics = Sender::from_env(Signal::Metrics, &feed.health.metric_exports)?;
         let spans = Sender::from_env(Signal::Traces, &feed.health.span_exports)?;
         if metrics.is_none() && spans.is_none() {
@@ -71,12 +95,13 @@ impl Otlp {
         let resources = Resources::from_env(agent)?;
         let metrics = metrics.map(|sender| {
             let (feed, resources) = (feed.clone(), resources.clone());
-            (MetricPush { feed, resources, sender }, metric_interval)
+            (MetricExporter { feed, resources, sender }, intervals.metrics)
         });
-        let spans = spans.map(|sender| (SpanPush { feed, resources, sender }, span_interval));
+        let spans = spans.map(|sender| (SpanExporter { feed, resources, sender }, intervals.spans));
         Ok(Self { metrics, spans })
     }
 
+    /// Starts the thread `exports`, unless both signals are off.
     pub fn start(self) -> Result<Exports> {
         let (stop, mut tasks) = (watch::Sender::new(()), JoinSet::new());
         if self.metrics.is_none() && self.spans.is_none() {
@@ -84,94 +109,95 @@ impl Otlp {
         }
         // Each signal may need a blocking thread, to look up its collector's name.
         let runtime = runtime::start_on_new_thread("exports", 2)?;
-        if let Some((push, interval)) = self.metrics {
-            let schedule = Schedule::new(Signal::Metrics, interval, stop.subscribe());
-            tasks.spawn_on(push.run(schedule), &runtime);
+        if let Some((exporter, interval)) = self.metrics {
+            let schedule = ExportSchedule::new(Signal::Metrics, interval, stop.subscribe());
+            tasks.spawn_on(exporter.run(schedule), &runtime);
         }
-        if let Some((push, interval)) = self.spans {
-            let schedule = Schedule::new(Signal::Traces, interval, stop.subscribe());
-            tasks.spawn_on(push.run(schedule), &runtime);
+        if let Some((exporter, interval)) = self.spans {
+            let schedule = ExportSchedule::new(Signal::Traces, interval, stop.subscribe());
+            tasks.spawn_on(exporter.run(schedule), &runtime);
         }
         Ok(Exports { stop, tasks })
     }
 }
 
-/// Between exports of metrics, and of spans.
-fn intervals() -> Result<(Duration, Duration)> {
-    let of_metrics = settings::milliseconds("OTEL_METRIC_EXPORT_INTERVAL", 60_000)?;
-    Ok((of_metrics, settings::milliseconds("OTEL_BSP_SCHEDULE_DELAY", 5000)?))
-}
-
-/// No export follows the last one, so it waits for every ledger.
-fn freshness_for(turn: Turn) -> Freshness {
-    if turn == Turn::Last { Freshness::Exact } else { Freshness::Recent }
+/// Returns how fresh an export's snapshot must be. Nothing corrects the final export, so it waits
+/// for every ledger.
+fn freshness_for(turn: ExportTurn) -> Freshness {
+    if turn == ExportTurn::Final { Freshness::Exact } else { Freshness::Recent }
 }
 
 impl Exports {
-    /// Exports once more, with every span that has ended.
+    /// Exports once more, with every span that has ended, and waits up to `FINAL_EXPORT_TIMEOUT`.
     pub async fn flush(self) {
         self.stop.send_replace(());
-        if tokio::time::timeout(FLUSH_LIMIT, self.tasks.join_all()).await.is_err() {
-            warn!("the collector did not take the last export in time");
+        if tokio::time::timeout(FINAL_EXPORT_TIMEOUT, self.tasks.join_all()).await.is_err() {
+            warn!("the collector did not accept the last export in time; stopping without it");
         }
     }
 }
 
-struct SpanPush {
+struct SpanExporter {
     feed: Arc<Feed>,
     resources: Resources,
     sender: Sender,
 }
 
-impl SpanPush {
-    async fn run(mut self, mut schedule: Schedule) {
-        let mut next = Next::Regular;
+impl SpanExporter {
+    async fn run(mut self, mut schedule: ExportSchedule) {
+        let mut next = NextExport::AfterInterval;
         while let Some(turn) = schedule.wait(next).await {
             next = self.export(turn).await;
         }
     }
 
-    async fn export(&mut self, turn: Turn) -> Next {
+    async fn export(&mut self, turn: ExportTurn) -> NextExport {
         let snapshot = self.feed.snapshots.get(freshness_for(turn)).await;
-        let settling = if turn == Turn::Last { 0.0 } else { SETTLING };
-        let due = lock(&self.feed.exported.outbox).due(&snapshot, time::now(), settling);
-        let spans = Spans { due: &due, tags: &self.feed.tags, resource: &self.resources.of_spans };
-        // These spans were taken, or refused for good.
-        let mark_sent = |settled: Range<usize>| {
+        let stable_secs = if turn == ExportTurn::Final { 0.0 } else { SETTLING };
+        let due = lock(&self.feed.exported.outbox).due(&snapshot, time::now(), stable_secs);
+        let spans = SpanItems { due: &due, tags: &self.feed.tags, resource: &self.resources.spans };
+        let mark_sent = |done: &[usize]| {
             let mut outbox = lock(&self.feed.exported.outbox);
-            due[settled].iter().for_each(|(job, span)| outbox.mark_sent(job, span));
+            for &index in done {
+                let (job, span) = &due[index];
+                outbox.mark_sent(job, span);
+            }
             self.feed.jobs.marks_moved();
         };
         self.sender.send(&spans, mark_sent).await
     }
 }
 
-struct MetricPush {
+struct MetricExporter {
     feed: Arc<Feed>,
     resources: Resources,
     sender: Sender,
 }
 
-impl MetricPush {
-    async fn run(mut self, mut schedule: Schedule) {
-        let mut next = Next::Regular;
+impl MetricExporter {
+    async fn run(mut self, mut schedule: ExportSchedule) {
+        let mut next = NextExport::AfterInterval;
         while let Some(turn) = schedule.wait(next).await {
             next = self.export(turn).await;
         }
     }
 
-    async fn export(&mut self, turn: Turn) -> Next {
+    async fn export(&mut self, turn: ExportTurn) -> NextExport {
         let snapshot = self.feed.snapshots.get(freshness_for(turn)).await;
-        let points = Points {
-            of_jobs: self.feed.points_of(&snapshot),
-            of_agent: self.feed.node_points(),
+        let points = PointItems {
+            job_points: self.feed.points_of(&snapshot),
+            agent_points: self.feed.node_points(),
             resources: &self.resources,
             now: time::now(),
         };
-        let mut settled = 0;
-        let next = self.sender.send(&points, |range| settled = range.end).await;
-        if settled >= points.of_jobs.len() {
-            debug!(points = points.of_jobs.len(), "every job point was taken or refused for good");
+        let job_point_count = points.job_points.len();
+        let mut done_job_points = 0;
+        let count_done = |done: &[usize]| {
+            done_job_points += done.iter().filter(|&&index| index < job_point_count).count();
+        };
+        let next = self.sender.send(&points, count_done).await;
+        if done_job_points == job_point_count {
+            debug!(points = job_point_count, "every job point was accepted or dropped");
             if lock(&self.feed.exported.series).taken(&snapshot, points.now) {
                 self.feed.jobs.marks_moved();
             }

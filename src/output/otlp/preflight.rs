@@ -1,95 +1,116 @@
-//! Asks the collector with an empty export, which shows whether it would take a real one.
+//! `goodput doctor`'s connection test. It sends an empty export, which shows whether the collector
+//! would accept a real one.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use reqwest::StatusCode;
+use tonic::Code;
+
+use super::Signal;
 
 use super::error_reporter::ErrorReporter;
-use super::reply::{Failure, Fault};
+use super::reply::{Failure, FailureKind, FailureStatus};
 use super::resource::{AgentIdentity, Resources};
-use super::settings::{Protocol, Settings};
+use super::settings::{ExporterSettings, Intervals, Protocol};
 use super::transport::Transport;
-use super::{Signal, intervals};
+
 use crate::util::time::{self, Time};
 
-const MAX_WAIT: Duration = Duration::from_secs(10);
+/// Caps the configured timeout, because a person is waiting for the result.
+const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The result of testing one signal. Its texts hold no secrets.
 pub struct Preflight {
-    /// The endpoint and the protocol. Like `words`, it holds no secret.
+    /// The endpoint and the protocol.
     pub target: String,
     pub verdict: Verdict,
+    /// The error, or the collector's warning.
+    // RENAME: message
     pub words: String,
-    /// The answer's `Date`, and when we asked and when it came.
+    /// The response's `Date` header, with the local times at which the request left and the
+    /// response came.
     pub date: Option<(SystemTime, [Time; 2])>,
 }
 
+// RENAME: PreflightVerdict
 pub enum Verdict {
+    // RENAME: Accepted
     Taken,
-    /// It answered, but not in a way that tells.
+    /// The server answered, but the answer does not show whether it would accept a real export.
+    // RENAME: Inconclusive
     Doubtful,
-    /// It takes the export by this other protocol.
+    /// The server accepts the export over this other protocol.
+    // RENAME: WrongProtocol
     Wants(&'static str),
     Unreachable,
     BadTls,
     Unauthorized,
+    /// The server has no endpoint for this signal.
     NoSuchSignal,
     /// A proxy or another service answered.
     NotOtlp,
+    /// Any other error from the server.
     Refused,
 }
 
 impl Preflight {
-    /// Of metrics and of traces: `None` for one that is off, and an error for wrong settings.
+    /// Tests metrics and traces, in that order. A signal that is off gives `None`, and invalid
+    /// settings give an error.
+    // RENAME: run_for_both_signals
     pub async fn of_both_signals() -> [Result<Option<Self>>; 2] {
-        tokio::join!(Self::of(Signal::Metrics), Self::of(Signal::Traces)).into()
+        tokio::join!(Self::run(Signal::Metrics), Self::run(Signal::Traces)).into()
     }
 
-    async fn of(signal: Signal) -> Result<Option<Self>> {
-        intervals()?;
-        let Some(mut settings) = Settings::from_env(signal)? else { return Ok(None) };
+    async fn run(signal: Signal) -> Result<Option<Self>> {
+        // The agent would refuse to start with invalid intervals or resource attributes.
+        Intervals::from_env()?;
+        let Some(mut settings) = ExporterSettings::from_env(signal)? else { return Ok(None) };
         Resources::from_env(&AgentIdentity::default())?;
-        settings.timeout = settings.timeout.min(MAX_WAIT);
-        let target = format!("{} ({})", settings.shown_endpoint(), settings.protocol_name());
-        let (mut transport, asked) = (Transport::new(&settings)?, time::now());
-        // A request with no field set is the same for both signals.
+        settings.timeout = settings.timeout.min(MAX_TIMEOUT);
+        let target = format!("{} ({})", settings.redacted_endpoint(), settings.protocol_name());
+        let (mut transport, sent_at) = (Transport::new(&settings)?, time::now());
+        // An empty request has the same encoding for both signals.
         let reply = transport.send(()).await;
-        let date = transport.date().map(|date| (date, [asked, time::now()]));
-        let troubles = ErrorReporter::new(&settings, Arc::default());
+        let date = transport.date().map(|date| (date, [sent_at, time::now()]));
+        let errors = ErrorReporter::new(&settings, Arc::default());
         let (verdict, words) = match reply {
             Ok(partial) if partial.message.is_empty() => (Verdict::Taken, String::new()),
             Ok(partial) => (Verdict::Doubtful, String::from_utf8_lossy(&partial.message).into()),
             Err(failure) => {
-                let verdict = other_protocol(settings).await.unwrap_or(verdict(&failure));
+                let verdict = try_other_protocol(settings).await.unwrap_or(classify(&failure));
                 let colon = if failure.detail.is_empty() { "" } else { ": " };
                 (verdict, format!("{}{colon}{}", failure.status, failure.detail))
             }
         };
-        Ok(Some(Self { target, verdict, words: troubles.safe(&words), date }))
+        Ok(Some(Self { target, verdict, words: errors.redact(&words), date }))
     }
 }
 
-fn verdict(failure: &Failure) -> Verdict {
-    let is = |statuses: &[&str]| statuses.iter().any(|status| failure.status.starts_with(status));
-    match failure.fault {
-        Fault::NotOtlp => Verdict::NotOtlp,
-        _ if is(&["TLS"]) => Verdict::BadTls,
-        // Go's answer to plain text on a TLS port.
-        _ if !is(&["HTTP", "gRPC"]) || failure.detail.contains("HTTPS") => Verdict::Unreachable,
-        _ if is(&["HTTP 401", "HTTP 403", "gRPC Unauthenticated", "gRPC PermissionDenied"]) => {
-            Verdict::Unauthorized
-        }
-        _ if is(&["HTTP 404", "HTTP 405", "gRPC Unimplemented", "gRPC NotFound"]) => {
-            Verdict::NoSuchSignal
-        }
-        // Some back ends refuse an export for being empty.
-        Fault::Content => Verdict::Doubtful,
+fn classify(failure: &Failure) -> Verdict {
+    use FailureStatus::{ConnectionFailed, Grpc, Http, Timeout, TlsFailed};
+
+    match failure.status {
+        _ if failure.kind == FailureKind::NotOtlp => Verdict::NotOtlp,
+        TlsFailed => Verdict::BadTls,
+        Timeout | ConnectionFailed => Verdict::Unreachable,
+        // The endpoint needs `https://`. Only the server's text shows that, as in Go's "Client sent an
+        // HTTP request to an HTTPS server."
+        _ if failure.detail.contains("HTTPS") => Verdict::Unreachable,
+        Http(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+        | Grpc(Code::Unauthenticated | Code::PermissionDenied) => Verdict::Unauthorized,
+        Http(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED)
+        | Grpc(Code::Unimplemented | Code::NotFound) => Verdict::NoSuchSignal,
+        // Some back ends reject an export for being empty.
+        _ if failure.kind == FailureKind::InvalidData => Verdict::Doubtful,
         _ => Verdict::Refused,
     }
 }
 
-/// The two usual ports are easily mixed up.
-async fn other_protocol(mut settings: Settings) -> Option<Verdict> {
+/// Returns a verdict if the endpoint accepts the other protocol. Ports 4317 (gRPC) and 4318 (HTTP)
+/// are easily mixed up.
+async fn try_other_protocol(mut settings: ExporterSettings) -> Option<Verdict> {
     settings.protocol = match settings.protocol {
         Protocol::Grpc => Protocol::Http,
         Protocol::Http => Protocol::Grpc,

@@ -1,7 +1,8 @@
-//! Who the telemetry says it comes from.
+//! Builds the OTLP resources, which say where the telemetry comes from.
 //!
-//! No two agents may write the same series. Prometheus refuses a whole request for one sample that is
-//! older than its series' last, so the agent whose clock is behind would lose all that it sends.
+//! No two agents may write the same series. Prometheus rejects a whole request if one sample is
+//! older than the latest of its series, so the agent whose clock is behind would lose all that it
+//! sends.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +17,7 @@ use crate::output::metrics::definitions::Point;
 use crate::util::labels::{attribute_name, name as prometheus_name};
 
 /// Prefixes of the attributes that name one agent or its node.
-const OF_THE_NODE: [&str; 7] = [
+const NODE_PREFIXES: [&str; 7] = [
     "host.",
     "k8s.node.",
     "k8s.pod.",
@@ -27,7 +28,7 @@ const OF_THE_NODE: [&str; 7] = [
 ];
 /// Prefixes of further attributes that differ between the agents of one cluster. As labels they would
 /// start new series whenever another agent takes over a job.
-const VARYING: [&str; 7] = [
+const PER_AGENT_PREFIXES: [&str; 7] = [
     "cloud.availability_zone",
     "cloud.resource_id",
     "k8s.container.",
@@ -36,47 +37,52 @@ const VARYING: [&str; 7] = [
     "service.version",
     "telemetry.",
 ];
-/// Prometheus makes its `job` label of these two.
-const OF_THE_SERVICE: [&str; 2] = ["service.name", "service.namespace"];
+/// The attributes from which Prometheus builds its `job` label.
+const SERVICE_KEYS: [&str; 2] = ["service.name", "service.namespace"];
 
-/// What tells this agent from the others.
+/// The names that distinguish this agent from the others.
 #[derive(Default)]
 pub struct AgentIdentity {
     pub node: Option<String>,
-    /// Differs between agents on one node, too.
+    /// A name that also differs between two agents on one node.
     pub instance: Option<String>,
     /// With an exchange, only one agent exports each sweep.
     pub has_exchange: bool,
 }
 
+/// The resource for each kind of telemetry.
 #[derive(Clone)]
 pub struct Resources {
-    /// Names no node, so that a series goes on when another agent exports it. It has only the service's
-    /// name: of any other attribute, Prometheus and the Collector would make a `target_info` series,
-    /// which would be the same for all agents.
-    pub of_job_metrics: Resource,
-    pub of_spans: Resource,
-    pub of_agent: Resource,
-    /// The user's resource attributes that `of_job_metrics` cannot have.
+    /// Holds only the service's name. It names no node, so that a job's series continues when
+    /// another agent exports it. From any other attribute, Prometheus and the Collector would build
+    /// a `target_info` series, which all agents would then write.
+    pub job_metrics: Resource,
+    /// Holds every attribute that does not name the node or the agent.
+    pub spans: Resource,
+    /// Holds every attribute. It is for the metrics of the agent and of the node's GPUs.
+    pub agent_metrics: Resource,
+    /// The user's resource attributes that `job_metrics` leaves out. They become labels of points.
     user_labels: Labels,
-    /// Set if several agents may each export their own part of one sweep.
-    node_of_sweeps: Option<String>,
+    /// This node's name, if several agents may each export a part of one sweep.
+    sweep_node: Option<String>,
 }
 
 impl Resources {
     pub fn from_env(agent: &AgentIdentity) -> Result<Self> {
-        const LIST: &str = "OTEL_RESOURCE_ATTRIBUTES";
+        const ATTRIBUTES_VARIABLE: &str = "OTEL_RESOURCE_ATTRIBUTES";
         let mut all = BTreeMap::from([("service.name".to_owned(), "goodput".to_owned())]);
-        let of_sdk = TelemetryResourceDetector.detect();
-        all.extend(of_sdk.iter().map(|(key, value)| (key.to_string(), value.to_string())));
-        all.extend(pairs(LIST, &variable(LIST).unwrap_or_default())?);
+        let sdk_attributes = TelemetryResourceDetector.detect();
+        all.extend(sdk_attributes.iter().map(|(key, value)| (key.to_string(), value.to_string())));
+        all.extend(pairs(ATTRIBUTES_VARIABLE, &variable(ATTRIBUTES_VARIABLE).unwrap_or_default())?);
         all.extend(variable("OTEL_SERVICE_NAME").map(|name| ("service.name".to_owned(), name)));
 
         let mut shared = all.clone();
-        shared.retain(|key, _| !starts_with_any(key, &OF_THE_NODE));
-        let (of_service, mut others): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            shared.clone().into_iter().partition(|(key, _)| OF_THE_SERVICE.contains(&key.as_str()));
-        others.retain(|key, _| !starts_with_any(key, &VARYING) && attribute_name(key).is_ok());
+        shared.retain(|key, _| !starts_with_any(key, &NODE_PREFIXES));
+        let (service, mut others): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            shared.clone().into_iter().partition(|(key, _)| SERVICE_KEYS.contains(&key.as_str()));
+        others.retain(|key, _| {
+            !starts_with_any(key, &PER_AGENT_PREFIXES) && attribute_name(key).is_ok()
+        });
         for (key, default) in [
             ("host.name", agent.node.as_deref()),
             ("service.instance.id", agent.instance.as_deref()),
@@ -87,21 +93,22 @@ impl Resources {
             }
         }
         Ok(Self {
-            of_job_metrics: resource(&of_service),
-            of_spans: resource(&shared),
-            of_agent: resource(&all),
+            job_metrics: resource(&service),
+            spans: resource(&shared),
+            agent_metrics: resource(&all),
             user_labels: others.into_iter().collect(),
-            node_of_sweeps: if agent.has_exchange { None } else { agent.node.clone() },
+            sweep_node: if agent.has_exchange { None } else { agent.node.clone() },
         })
     }
 
-    /// The attributes that a point gets in OTLP beside its own labels.
+    /// Returns the attributes that OTLP adds to a point's labels.
     pub fn added_labels<'a>(&'a self, point: &Point) -> Vec<(&'a str, &'a str)> {
-        // Nodes' totals get the labels of jobs, since the recording rules subtract one from the other.
-        const LABELLED: [&str; 4] =
+        // Node totals get the same labels as jobs, because the recording rules subtract one from
+        // the other.
+        const LABELLED_METRICS: [&str; 4] =
             ["goodput.job.", "goodput.phase.", "goodput.group.", "goodput.node."];
         let mut added = Vec::new();
-        if starts_with_any(point.metric.name, &LABELLED) {
+        if starts_with_any(point.metric.name, &LABELLED_METRICS) {
             for (key, value) in &self.user_labels {
                 let name = prometheus_name(key);
                 if point.labels.iter().all(|(label, _)| prometheus_name(label) != name) {
@@ -110,7 +117,7 @@ impl Resources {
             }
         }
         if point.metric.name.starts_with("goodput.group.") {
-            added.extend(self.node_of_sweeps.as_deref().map(|node| ("goodput.node", node)));
+            added.extend(self.sweep_node.as_deref().map(|node| ("goodput.node", node)));
         }
         added
     }
@@ -136,7 +143,7 @@ mod tests {
     use crate::output::metrics::definitions::{GROUP_TIME, TIME};
 
     #[test]
-    fn only_without_an_exchange_do_a_sweeps_series_name_their_node() {
+    fn sweep_series_name_their_node_only_without_an_exchange() {
         let names_node = |metric, has_exchange| {
             let agent = AgentIdentity { node: Some("n1".to_owned()), instance: None, has_exchange };
             let point = Point { metric, labels: Labels::new(), value: 1.0, start: None };

@@ -1,196 +1,181 @@
-//! Cuts an export into requests, and decides from each reply what becomes of its items.
+//! Splits an export into requests, and decides from each reply what happens to the request's items.
 
-use std::collections::BTreeSet;
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use prost::Message;
 use tracing::info;
 
 use super::Signal;
-use super::encode::Items;
+use super::encode::ExportItems;
 use super::error_reporter::ErrorReporter;
-use super::reply::Fault;
-use super::schedule::Next;
-use super::settings::Settings;
+use super::reply::FailureKind;
+use super::schedule::NextExport;
+use super::settings::ExporterSettings;
 use super::transport::Transport;
 use crate::platform::health::ExportCounts;
 
-/// The bytes of items in a request, before compression. The whole then stays below the 1 MiB
-/// that nginx takes by default, and far below gRPC's 4 MiB.
-const REQUEST_SIZE: usize = 1_000_000;
-/// After this many exports in a row end in an unexplained error, the content is under suspicion.
-const STRIKES: u32 = 3;
-/// How many suspects may be dropped for each request that is taken. It bounds the loss if the
-/// server breaks down during the search.
-const DROPS_PER_PROOF: u32 = 64;
+/// The most bytes of items in a request, before compression. The whole request then stays below
+/// nginx's default limit of 1 MiB, and far below gRPC's 4 MiB.
+const MAX_REQUEST_BYTES: usize = 1_000_000;
+/// How often a job's request may get an unexplained error from a working collector before it is
+/// dropped. A lower limit would lose more data to a collector that fails at random.
+const MAX_UNEXPLAINED_FAILURES: u32 = 5;
 
+/// Sends one signal's exports to the collector. One task owns it, and calls `send` for each export.
+///
+/// The sender keeps no items. An item is *done* once the collector has accepted it or the sender has
+/// dropped it, and the caller offers every other item again in the next export. Items are dropped,
+/// counted and logged in three cases:
+///
+/// - The collector says that the request's data is invalid.
+/// - One item alone is too large for the collector.
+/// - A job's request keeps getting an unexplained error, such as HTTP 500.
+///
+/// An unexplained error may come from a broken collector, or from data that the collector cannot
+/// handle. After such an error, exports therefore send each job in separate requests, so that one
+/// job cannot block the others. A failure counts towards `MAX_UNEXPLAINED_FAILURES` only if the
+/// collector has just accepted another request of the same export. A collector that fails on
+/// everything thus loses nothing, however long that lasts.
 pub struct Sender {
     transport: Transport,
-    troubles: ErrorReporter,
-    /// Lowered when the server wants smaller requests.
-    size: usize,
-    strikes: u32,
-}
-
-/// The items that one request covers.
-struct Batch<T> {
-    items: Vec<(usize, T)>,
-    end: usize,
-    size: usize,
+    errors: ErrorReporter,
+    /// Starts at `MAX_REQUEST_BYTES`, and shrinks if the collector wants smaller requests.
+    max_request_bytes: usize,
+    /// The jobs that got an unexplained error in the previous export, by `ExportItems::job_key`,
+    /// each with the number of failures that count against it.
+    failing_jobs: BTreeMap<String, u32>,
 }
 
 impl Sender {
+    /// Returns `None` if the `OTEL_*` variables leave this signal off.
     pub fn from_env(signal: Signal, counts: &Arc<ExportCounts>) -> Result<Option<Self>> {
-        let Some(settings) = Settings::from_env(signal)? else { return Ok(None) };
+        let Some(settings) = ExporterSettings::from_env(signal)? else { return Ok(None) };
         let transport = Transport::new(&settings)?;
-        let (protocol, endpoint) = (settings.protocol_name(), settings.shown_endpoint());
+        let (protocol, endpoint) = (settings.protocol_name(), settings.redacted_endpoint());
         info!(signal = signal.name(), protocol, endpoint, "exporting");
-        let troubles = ErrorReporter::new(&settings, counts.clone());
-        Ok(Some(Self { transport, troubles, size: REQUEST_SIZE, strikes: 0 }))
+        Ok(Some(Self {
+            transport,
+            errors: ErrorReporter::new(&settings, counts.clone()),
+            max_request_bytes: MAX_REQUEST_BYTES,
+            failing_jobs: BTreeMap::new(),
+        }))
     }
 
-    /// Tells `settle` of the items that were taken or refused for good, in order and with no gap.
-    /// The rest are left to a later export.
-    pub async fn send(&mut self, items: &impl Items, settle: impl FnMut(Range<usize>)) -> Next {
-        if items.count() == 0 {
-            return Next::Regular;
-        }
-        let outcome = self.send_in_order(items, settle).await;
-        self.troubles.end_export(outcome.is_ok());
-        match outcome {
-            Err(Fault::Passing(delay)) => Next::Retry(delay),
-            _ => Next::Regular,
-        }
-    }
-
-    async fn send_in_order(
+    /// Sends one export, and calls `on_done` with the indices of the items that are done. Each job's
+    /// items become done in order, with no gap.
+    pub async fn send(
         &mut self,
-        items: &impl Items,
-        mut settle: impl FnMut(Range<usize>),
-    ) -> Result<(), Fault> {
-        let (mut from, mut size) = (0, self.size);
-        let mut search = Search { most_items: usize::MAX, ..Search::default() };
-        while from < items.count() {
-            let batch = Batch::take(items, from, size, &search);
-            let (count, end, batch_size) = (batch.items.len(), batch.end, batch.size);
-            let had_proof = search.drops_left > 0;
-            let reply = match count {
-                0 => Ok(Default::default()),
-                _ => self.transport.send(items.request(batch.items)).await,
-            };
-            match reply {
-                Ok(_) if count == 0 => {}
-                Ok(partial) => {
-                    self.troubles.taken(&partial, count);
-                    // Kept only once it has helped, or a server that takes nothing would ruin it.
-                    self.size = size;
-                    search.most_items = search.most_items.saturating_mul(2);
-                    search.drops_left = DROPS_PER_PROOF;
-                }
-                Err(failure) => match failure.fault {
-                    Fault::Size if count > 1 => {
-                        size = batch_size / 2;
-                        continue;
+        items: &impl ExportItems,
+        on_done: impl FnMut(&[usize]),
+    ) -> NextExport {
+        if items.count() == 0 {
+            return NextExport::AfterInterval;
+        }
+        let outcome = self.send_requests(items, on_done).await;
+        self.errors.end_export(outcome.is_ok());
+        match outcome {
+            Err(FailureKind::Retryable(delay)) => NextExport::Retry(delay),
+            _ => NextExport::AfterInterval,
+        }
+    }
+
+    /// Returns an error if some items are not done.
+    async fn send_requests(
+        &mut self,
+        items: &impl ExportItems,
+        mut on_done: impl FnMut(&[usize]),
+    ) -> Result<(), FailureKind> {
+        let mut max_bytes = self.max_request_bytes;
+        let mut has_accepted_request = false;
+        let mut failing_jobs = BTreeMap::new();
+        let mut outcome = Ok(());
+        for group in self.group_items(items) {
+            let mut unsent = &group[..];
+            while !unsent.is_empty() {
+                let batch = Batch::take(items, unsent, max_bytes);
+                let (indices, rest) = unsent.split_at(batch.items.len());
+                match self.transport.send(items.request(batch.items)).await {
+                    Ok(partial) => {
+                        self.errors.record_accepted(&partial, indices.len());
+                        has_accepted_request = true;
+                        // A smaller size is kept only once it has worked. Otherwise a collector that
+                        // finds every request too large would shrink it to nothing.
+                        self.max_request_bytes = max_bytes;
                     }
-                    Fault::Size | Fault::Content => self.troubles.refused(&failure, count),
-                    Fault::Unexplained
-                        if self.is_content_at_fault(items, from, &mut search).await? =>
-                    {
-                        // The server may have recovered just before the witness went.
-                        if count > 1 || !had_proof {
-                            search.most_items = count.div_ceil(2);
+                    Err(failure) => match failure.kind {
+                        FailureKind::TooLarge if indices.len() > 1 => {
+                            max_bytes = batch.bytes / 2;
                             continue;
                         }
-                        (search.drops_left, search.has_dropped) = (search.drops_left - 1, true);
-                        self.troubles.refused(&failure, count);
-                    }
-                    fault => {
-                        self.troubles.postponed(&failure);
-                        self.strikes =
-                            self.strikes.saturating_add((fault == Fault::Unexplained).into());
-                        return Err(fault);
-                    }
-                },
+                        FailureKind::TooLarge | FailureKind::InvalidData => {
+                            self.errors.record_dropped(&failure, indices.len());
+                        }
+                        FailureKind::Unexplained => {
+                            let job = items.job_key(indices[0]);
+                            let failures = self.failing_jobs.get(&job).map_or(0, |failures| {
+                                failures.saturating_add(has_accepted_request.into())
+                            });
+                            failing_jobs.insert(job, failures);
+                            if has_accepted_request && failures >= MAX_UNEXPLAINED_FAILURES {
+                                self.errors.record_dropped(&failure, indices.len());
+                            } else {
+                                self.errors.record_postponed(&failure);
+                                outcome = Err(failure.kind);
+                                break;
+                            }
+                        }
+                        kind => {
+                            self.errors.record_postponed(&failure);
+                            return Err(kind);
+                        }
+                    },
+                }
+                on_done(indices);
+                unsent = rest;
             }
-            settle(from..end);
-            from = end;
         }
-        // Metrics are all stated again, so a culprit will be back in the next export.
-        if !search.has_dropped {
-            self.strikes = 0;
-        }
-        Ok(())
+        self.failing_jobs = failing_jobs;
+        outcome
     }
 
-    /// A server that fails on everything must cost no span, and one that fails on a few must not
-    /// hold up the rest. So items are blamed only while the server is seen to take others.
-    async fn is_content_at_fault(
-        &mut self,
-        items: &impl Items,
-        from: usize,
-        search: &mut Search,
-    ) -> Result<bool, Fault> {
-        if self.strikes < STRIKES {
-            return Ok(false);
+    /// Returns the indices of all items, in groups. A request holds items of only one group.
+    fn group_items(&self, items: &impl ExportItems) -> Vec<Vec<usize>> {
+        if self.failing_jobs.is_empty() {
+            return items.ranges_by_resource().into_iter().map(Vec::from_iter).collect();
         }
-        if search.drops_left == 0
-            && let Some(index) = search.choose_witness(from + 1..items.count())
-        {
-            match self.transport.send(items.request(vec![(index, items.encode(index))])).await {
-                Ok(partial) => {
-                    self.troubles.taken(&partial, 1);
-                    search.witnesses.insert(index);
-                    search.drops_left = DROPS_PER_PROOF;
-                }
-                Err(failure) if matches!(failure.fault, Fault::Passing(_)) => {
-                    self.troubles.postponed(&failure);
-                    return Err(failure.fault);
-                }
-                Err(_) => {}
-            }
+        let mut by_job = IndexMap::<String, Vec<usize>>::new();
+        for index in 0..items.count() {
+            by_job.entry(items.job_key(index)).or_default().push(index);
         }
-        Ok(search.drops_left > 0)
+        // Failing jobs go last, so that the others first show whether the collector works.
+        by_job.sort_by_key(|job, _| self.failing_jobs.contains_key(job));
+        by_job.into_values().collect()
     }
 }
 
-/// One export's search, by halves, for the items on which the server fails.
-#[derive(Default)]
-struct Search {
-    most_items: usize,
-    /// The items that were taken out of turn, as proof that the server works.
-    witnesses: BTreeSet<usize>,
-    drops_left: u32,
-    has_dropped: bool,
-}
-
-impl Search {
-    /// The last is the least like the first, but it may be a culprit too.
-    fn choose_witness(&self, among: Range<usize>) -> Option<usize> {
-        let unsent: Vec<usize> = among.filter(|index| !self.witnesses.contains(index)).collect();
-        if fastrand::bool() { unsent.last().copied() } else { fastrand::choice(unsent) }
-    }
+/// The encoded items of one request, each with its index.
+struct Batch<T> {
+    items: Vec<(usize, T)>,
+    bytes: usize,
 }
 
 impl<T: Message> Batch<T> {
-    /// An item that is larger than `size` goes alone.
-    fn take(items: &impl Items<Item = T>, from: usize, size: usize, search: &Search) -> Self {
-        let mut batch = Self { items: Vec::new(), end: from, size: 0 };
-        for index in from..items.end_of_group(from) {
-            if !search.witnesses.contains(&index) {
-                let item = items.encode(index);
-                let length = item.encoded_len();
-                let with_it = batch.size + 1 + prost::length_delimiter_len(length) + length;
-                if !batch.items.is_empty()
-                    && (with_it > size || batch.items.len() >= search.most_items)
-                {
-                    break;
-                }
-                batch.items.push((index, item));
-                batch.size = with_it;
+    /// Encodes as many of the first `indices` as fit in `max_bytes`, and at least one.
+    fn take(items: &impl ExportItems<Item = T>, indices: &[usize], max_bytes: usize) -> Self {
+        let mut batch = Self { items: Vec::new(), bytes: 0 };
+        for &index in indices {
+            let item = items.encode(index);
+            let length = item.encoded_len();
+            // In the request, each item follows a one-byte tag and its length.
+            let bytes = batch.bytes + 1 + prost::length_delimiter_len(length) + length;
+            if !batch.items.is_empty() && bytes > max_bytes {
+                break;
             }
-            batch.end = index + 1;
+            batch.items.push((index, item));
+            batch.bytes = bytes;
         }
         batch
     }

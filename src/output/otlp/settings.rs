@@ -1,4 +1,4 @@
-//! The standard `OTEL_*` variables, read and checked.
+//! Reads and checks the standard `OTEL_*` environment variables.
 
 use std::time::Duration;
 
@@ -11,18 +11,20 @@ use crate::model::redact::{Form, mask_bytes};
 
 pub const USER_AGENT: &str = concat!("goodput/", env!("CARGO_PKG_VERSION"));
 
-/// How one signal is sent.
-pub struct Settings {
+/// The settings for sending one signal.
+pub struct ExporterSettings {
     pub signal: Signal,
-    pub endpoint: Variable,
+    pub endpoint: EnvVar,
     pub protocol: Protocol,
     pub headers: HeaderMap,
     pub is_gzipped: bool,
+    /// Whether a gRPC endpoint with no scheme skips TLS.
     pub is_insecure: bool,
     pub timeout: Duration,
-    /// In PEM: what to trust, and our own certificate and key.
-    pub authority: Option<Vec<u8>>,
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// The certificates to trust in place of the system's, in PEM.
+    pub ca_certificates: Option<Vec<u8>>,
+    /// The agent's certificate and private key for mutual TLS, in PEM.
+    pub client_identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,26 +33,45 @@ pub enum Protocol {
     Http,
 }
 
-/// The variable that is in force for a setting.
-pub struct Variable {
+/// The environment variable that supplied a setting. Errors quote its name.
+pub struct EnvVar {
     pub name: String,
     pub value: String,
+    /// False for a variable of one signal, such as `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`.
     pub is_for_all_signals: bool,
 }
 
-impl Settings {
-    /// None if the signal is off.
+/// The time between two exports of each signal.
+pub struct Intervals {
+    pub metrics: Duration,
+    pub spans: Duration,
+}
+
+impl Intervals {
+    pub fn from_env() -> Result<Self> {
+        Ok(Self {
+            metrics: milliseconds("OTEL_METRIC_EXPORT_INTERVAL", 60_000)?,
+            spans: milliseconds("OTEL_BSP_SCHEDULE_DELAY", 5000)?,
+        })
+    }
+}
+
+impl ExporterSettings {
+    /// Returns `None` if the signal has no endpoint or is turned off.
     pub fn from_env(signal: Signal) -> Result<Option<Self>> {
-        let is = |value: Option<String>, wanted: &str| {
+        let equals = |value: Option<String>, wanted: &str| {
             value.is_some_and(|value| value.eq_ignore_ascii_case(wanted))
         };
-        let is_off = is(variable("OTEL_SDK_DISABLED"), "true")
-            || is(variable(&format!("OTEL_{}_EXPORTER", signal.name().to_uppercase())), "none");
-        let get = |setting| in_force(signal, setting);
-        let Some(endpoint) = get("ENDPOINT").filter(|_| !is_off) else { return Ok(None) };
+        let is_off = equals(variable("OTEL_SDK_DISABLED"), "true")
+            || equals(variable(&format!("OTEL_{}_EXPORTER", signal.name().to_uppercase())), "none");
+        if is_off {
+            return Ok(None);
+        }
+        let get = |setting| signal_variable(signal, setting);
+        let Some(endpoint) = get("ENDPOINT") else { return Ok(None) };
         let protocol =
             choose(get("PROTOCOL"), [("grpc", Protocol::Grpc), ("http/protobuf", Protocol::Http)])?;
-        let identity = match (get("CLIENT_CERTIFICATE"), get("CLIENT_KEY")) {
+        let client_identity = match (get("CLIENT_CERTIFICATE"), get("CLIENT_KEY")) {
             (None, None) => None,
             (Some(certificate), Some(key)) => Some((pem(certificate)?, pem(key)?)),
             _ => bail!(
@@ -64,11 +85,11 @@ impl Settings {
             headers: get("HEADERS").map(headers).transpose()?.unwrap_or_default(),
             is_gzipped: choose(get("COMPRESSION"), [("gzip", true), ("none", false)])?
                 .unwrap_or(false),
-            is_insecure: is(get("INSECURE").map(|set| set.value), "true"),
+            is_insecure: equals(get("INSECURE").map(|var| var.value), "true"),
             timeout: get("TIMEOUT")
-                .map_or(Ok(Duration::from_secs(10)), |set| milliseconds(&set.name, 10_000))?,
-            authority: get("CERTIFICATE").map(pem).transpose()?,
-            identity,
+                .map_or(Ok(Duration::from_secs(10)), |var| milliseconds(&var.name, 10_000))?,
+            ca_certificates: get("CERTIFICATE").map(pem).transpose()?,
+            client_identity,
         }))
     }
 
@@ -79,8 +100,8 @@ impl Settings {
         }
     }
 
-    /// Without the user, the password and the query, any of which may be a secret.
-    pub fn shown_endpoint(&self) -> String {
+    /// Returns the endpoint without its user, password and query, any of which may be a secret.
+    pub fn redacted_endpoint(&self) -> String {
         let url = &self.endpoint.value;
         let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
         let rest = rest.split(['?', '#']).next().unwrap_or_default();
@@ -88,10 +109,11 @@ impl Settings {
         mask_bytes(Form::Value, format!("{scheme}{rest}").as_bytes())
     }
 
+    /// Returns the message for a failure to set up TLS, which names the variables to check.
     pub fn tls_advice(&self) -> String {
-        let set = ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"]
-            .map(|setting| in_force(self.signal, setting).map(|set| set.name));
-        let names: Vec<String> = set.into_iter().flatten().collect();
+        let names = ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"]
+            .map(|setting| signal_variable(self.signal, setting).map(|var| var.name));
+        let names: Vec<String> = names.into_iter().flatten().collect();
         if names.is_empty() {
             return "cannot set up TLS for OTLP; install the system's root certificates, or set OTEL_EXPORTER_OTLP_CERTIFICATE".to_owned();
         }
@@ -99,12 +121,13 @@ impl Settings {
     }
 }
 
+/// Returns an environment variable's trimmed value. An empty variable counts as unset.
 pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)
 }
 
-pub fn milliseconds(name: &str, default: u64) -> Result<Duration> {
+fn milliseconds(name: &str, default: u64) -> Result<Duration> {
     let Some(text) = variable(name) else { return Ok(Duration::from_millis(default)) };
     let number = text.parse::<u32>().ok().filter(|number| *number > 0);
     number.map(|number| Duration::from_millis(number.into())).ok_or_else(|| {
@@ -112,29 +135,31 @@ pub fn milliseconds(name: &str, default: u64) -> Result<Duration> {
     })
 }
 
-/// Decodes `key=value,key=value`. An error gives the entry's place, since its text may be secret.
+/// Decodes `key=value,key=value` from the variable `name`. An error gives the entry's position,
+/// because its text may be secret.
 pub fn pairs(name: &str, list: &str) -> Result<Vec<(String, String)>> {
     let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
     let entries = list.split(',').zip(1..).filter(|(entry, _)| !entry.trim().is_empty());
-    let pair = |(entry, place): (&str, u32)| match entry.split_once('=') {
+    let pair = |(entry, position): (&str, u32)| match entry.split_once('=') {
         Some((key, value)) if !key.trim().is_empty() => Ok((decode(key), decode(value))),
-        _ => bail!("{name}: entry {place} is not key=value; write a comma in a value as %2C"),
+        _ => bail!("{name}: entry {position} is not key=value; write a comma in a value as %2C"),
     };
     entries.map(pair).collect()
 }
 
-/// A signal's own variable beats the one for all signals.
-fn in_force(signal: Signal, setting: &str) -> Option<Variable> {
-    let own = format!("OTEL_EXPORTER_OTLP_{}_{setting}", signal.name().to_uppercase());
-    [(own, false), (format!("OTEL_EXPORTER_OTLP_{setting}"), true)].into_iter().find_map(
+/// Returns the signal's variable for a setting, or else the variable for all signals.
+fn signal_variable(signal: Signal, setting: &str) -> Option<EnvVar> {
+    let signal_name = format!("OTEL_EXPORTER_OTLP_{}_{setting}", signal.name().to_uppercase());
+    [(signal_name, false), (format!("OTEL_EXPORTER_OTLP_{setting}"), true)].into_iter().find_map(
         |(name, is_for_all_signals)| {
-            variable(&name).map(|value| Variable { name, value, is_for_all_signals })
+            variable(&name).map(|value| EnvVar { name, value, is_for_all_signals })
         },
     )
 }
 
-fn choose<T>(set: Option<Variable>, choices: [(&str, T); 2]) -> Result<Option<T>> {
-    let Some(Variable { name, value, .. }) = set else { return Ok(None) };
+/// Returns the choice that the variable names, or `None` if it is unset.
+fn choose<T>(var: Option<EnvVar>, choices: [(&str, T); 2]) -> Result<Option<T>> {
+    let Some(EnvVar { name, value, .. }) = var else { return Ok(None) };
     let (one, other) = (choices[0].0, choices[1].0);
     match choices.into_iter().find(|(word, _)| value.eq_ignore_ascii_case(word)) {
         Some((_, choice)) => Ok(Some(choice)),
@@ -142,13 +167,13 @@ fn choose<T>(set: Option<Variable>, choices: [(&str, T); 2]) -> Result<Option<T>
     }
 }
 
-fn headers(Variable { name, value: list, .. }: Variable) -> Result<HeaderMap> {
+fn headers(EnvVar { name, value: list, .. }: EnvVar) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
-    for ((key, value), place) in pairs(&name, &list)?.into_iter().zip(1..) {
+    for ((key, value), position) in pairs(&name, &list)?.into_iter().zip(1..) {
         let (Ok(key), Ok(mut value)) = (HeaderName::try_from(key), HeaderValue::try_from(value))
         else {
             bail!(
-                "{name}: entry {place} is no HTTP header; remove spaces and colons from its key, and line breaks from its value"
+                "{name}: entry {position} is not an HTTP header; remove spaces and colons from its key, and line breaks from its value"
             );
         };
         value.set_sensitive(true);
@@ -159,14 +184,15 @@ fn headers(Variable { name, value: list, .. }: Variable) -> Result<HeaderMap> {
     Ok(headers)
 }
 
-fn pem(Variable { name, value: path, .. }: Variable) -> Result<Vec<u8>> {
+/// Reads the PEM file that the variable names.
+fn pem(EnvVar { name, value: path, .. }: EnvVar) -> Result<Vec<u8>> {
     if path.contains("-----BEGIN ") {
         bail!("{name} holds the PEM text itself; give the path of a PEM file");
     }
     let pem = std::fs::read(&path)
         .with_context(|| format!("{name}: cannot read {path}; give the path of a PEM file"))?;
     if memchr::memmem::find(&pem, b"-----BEGIN ").is_none() {
-        bail!("{name}: {path} is no PEM file; convert it with openssl");
+        bail!("{name}: {path} is not a PEM file; convert it with openssl");
     }
     Ok(pem)
 }

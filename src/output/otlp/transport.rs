@@ -1,54 +1,54 @@
-//! One request to the collector, by either protocol and within the time-out.
+//! Sends one request to the collector, over HTTP or gRPC, within the configured timeout.
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use prost::Message;
 
-use super::grpc::Grpc;
-use super::http::Http;
+use super::grpc::GrpcClient;
+use super::http::HttpClient;
 use super::reply::{Failure, Reply};
-use super::settings::{Protocol, Settings};
+use super::settings::{ExporterSettings, Protocol};
 
 pub struct Transport {
-    client: Client,
+    client: ProtocolClient,
     timeout: Duration,
 }
 
-enum Client {
-    Grpc(Box<Grpc>),
-    Http(Http),
+enum ProtocolClient {
+    Grpc(Box<GrpcClient>),
+    Http(HttpClient),
 }
 
 impl Transport {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn new(settings: &ExporterSettings) -> Result<Self> {
         #[expect(
             deprecated,
             reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
         )]
         let provider = rustls::crypto::ring::default_provider();
-        // The only failure is that it is installed already.
+        // This fails only if a provider is already installed.
         _ = provider.install_default();
         let client = match settings.protocol {
-            Protocol::Grpc => Client::Grpc(Box::new(Grpc::new(settings)?)),
-            Protocol::Http => Client::Http(Http::new(settings)?),
+            Protocol::Grpc => ProtocolClient::Grpc(Box::new(GrpcClient::new(settings)?)),
+            Protocol::Http => ProtocolClient::Http(HttpClient::new(settings)?),
         };
         Ok(Self { client, timeout: settings.timeout })
     }
 
-    /// The server's time at its last answer. gRPC servers tell none.
+    /// Returns the `Date` header of the last response. gRPC servers send none.
     pub fn date(&self) -> Option<SystemTime> {
         match &self.client {
-            Client::Grpc(_) => None,
-            Client::Http(http) => http.date,
+            ProtocolClient::Grpc(_) => None,
+            ProtocolClient::Http(http) => http.date,
         }
     }
 
     pub async fn send(&mut self, request: impl Message + 'static) -> Reply {
         let reply = async {
             match &mut self.client {
-                Client::Grpc(grpc) => grpc.send(request).await,
-                Client::Http(http) => http.send(request).await,
+                ProtocolClient::Grpc(grpc) => grpc.send(request).await,
+                ProtocolClient::Http(http) => http.send(request).await,
             }
         };
         let reply = tokio::time::timeout(self.timeout, reply).await;

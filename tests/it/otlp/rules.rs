@@ -2,9 +2,11 @@
 //! redirects, over both HTTP and gRPC.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
-use opentelemetry_proto::tonic::trace::v1::Span;
 use tonic::Code;
 
 use super::{export_once, in_parallel, stop};
@@ -177,7 +179,7 @@ fn refused_job_metrics_are_logged_once_and_do_not_block_the_agents_metrics() {
         assert!(rejected_count(&agent, "metrics") >= 2 * points);
         let log = stop(agent);
         assert_eq!(log.matches("cannot export metrics").count(), 1);
-        assert!(log.contains(&format!("taken or refused for good points={points}")));
+        assert!(log.contains(&format!("accepted or dropped points={points}")));
         assert!(collector.requests().last().unwrap().point("goodput.agent.lines").is_some());
     });
 }
@@ -238,22 +240,77 @@ fn a_receiver_may_answer_with_an_empty_body_or_with_json() {
     });
 }
 
+/// Starts an agent with two finished jobs, `bad-job` and `good-job`, that exports `signal` often.
+fn start_with_two_jobs(collector: &Collector, signal: &str) -> (Agent, tempfile::TempDir) {
+    let directory = tempfile::tempdir().unwrap();
+    for name in ["bad-job.log", "good-job.log"] {
+        append(&directory.path().join(name), include_str!("../../samples/goodput.log"));
+    }
+    let mut command = Agent::command(&directory.path().join("*.log"));
+    collector.attach(&mut command, signal, "50");
+    (Agent::start(&mut command), directory)
+}
+
+fn mentions(request: &Request, job: &str) -> bool {
+    memchr::memmem::find(&request.body, job.as_bytes()).is_some()
+}
+
 #[test]
-fn spans_that_always_break_the_server_do_not_block_the_others() {
-    let (poison_spans, others): (Vec<_>, Vec<_>) = all_spans()
-        .into_iter()
-        .partition(|span| span.starts_with("startup") || span.starts_with("resume"));
+fn a_job_whose_spans_break_the_server_does_not_block_other_jobs() {
+    let span_count = all_spans().len();
     in_parallel([Http, Grpc], |protocol| {
-        let collector = Collector::new(protocol, |request| {
-            let is_poison = |span: &Span| ["startup", "resume"].contains(&span.name.as_str());
-            if request.spans().iter().any(is_poison) { BROKEN } else { Accept }
+        let collector =
+            Collector::new(
+                protocol,
+                |request| {
+                    if mentions(request, "bad-job") { BROKEN } else { Accept }
+                },
+            );
+        let (agent, _logs) = start_with_two_jobs(&collector, "traces");
+        wait_for("the good job's spans", || {
+            (collector.accepted_spans().len() == span_count).then_some(())
         });
-        let agent = Agent::start(&mut collector.agent("traces", "50"));
-        wait_for("the count", || {
-            (rejected_count(&agent, "traces") == poison_spans.len()).then_some(())
+        // With nothing else to send, the failures might as well be an outage.
+        collector.wait_for_requests(collector.requests().len() + 20);
+        assert_eq!(rejected_count(&agent, "traces"), 0);
+    });
+}
+
+#[test]
+fn a_request_that_keeps_failing_while_others_are_accepted_is_dropped_and_counted() {
+    in_parallel([Http, Grpc], |protocol| {
+        let is_outage = Arc::new(AtomicBool::new(false));
+        let fails_everything = is_outage.clone();
+        let collector = Collector::new(protocol, move |request| {
+            let fails = mentions(request, "bad-job") || fails_everything.load(SeqCst);
+            if fails { BROKEN } else { Accept }
         });
-        stop(agent);
-        assert_eq!(collector.accepted_spans(), others);
+        let (agent, _logs) = start_with_two_jobs(&collector, "metrics");
+        agent.process.wait_for_stderr("dropping one job's data");
+        let requests = collector.requests();
+        assert!(requests.iter().filter(|request| request.answer == BROKEN).count() > 5);
+        assert!(collector.accepted().iter().any(|request| mentions(request, "good-job")));
+
+        // The job's earlier failures are no reason to drop anything during an outage.
+        is_outage.store(true, SeqCst);
+        let count_after_more_requests = || {
+            collector.wait_for_requests(collector.requests().len() + 20);
+            rejected_count(&agent, "metrics")
+        };
+        let dropped = count_after_more_requests();
+        assert!(dropped > 0);
+        assert_eq!(count_after_more_requests(), dropped);
+    });
+}
+
+#[test]
+fn a_server_that_fails_on_everything_for_a_long_time_loses_no_span() {
+    let span_count = 2 * all_spans().len();
+    in_parallel([Http, Grpc], |protocol| {
+        let collector = Collector::answering_first(protocol, 40, BROKEN);
+        let (agent, _logs) = start_with_two_jobs(&collector, "traces");
+        wait_for("all spans", || (collector.accepted_spans().len() == span_count).then_some(()));
+        assert_eq!(rejected_count(&agent, "traces"), 0);
     });
 }
 

@@ -1,25 +1,25 @@
 //! Reads the body of an HTTP response, and decides whether an OTLP receiver wrote it.
 //!
-//! The status alone does not tell: a login proxy, a captive portal or a web application at a wrong
-//! address answers 200 with a page. Receivers differ too. The specification asks for protobuf, but
-//! many answer with an empty body or with JSON, under any content type.
+//! The status alone does not show that: a login proxy, a captive portal or a web application at a
+//! wrong address answers 200 with a page. Receivers differ too. The specification asks for
+//! protobuf, but many answer with an empty body or with JSON, under any content type.
 
 use prost::Message;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
 
-use crate::output::otlp::reply::{MAX_RESPONSE, PartialSuccess, Response};
+use crate::output::otlp::reply::{ExportResponse, MAX_RESPONSE_BYTES, PartialSuccess};
 
-pub struct Body {
+pub struct ResponseBody {
     /// In lower case, and empty if the response has none.
     content_type: String,
-    /// At most `MAX_RESPONSE`.
+    /// At most `MAX_RESPONSE_BYTES` of the body.
     pub bytes: Vec<u8>,
-    /// False if the body was too long or broke off.
+    /// False if the body was too long or was cut off.
     is_complete: bool,
 }
 
-impl Body {
+impl ResponseBody {
     pub async fn read(mut response: reqwest::Response) -> Self {
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|name| name.to_str().ok());
         let content_type = content_type.unwrap_or_default().to_ascii_lowercase();
@@ -27,7 +27,7 @@ impl Body {
         let is_complete = loop {
             match response.chunk().await {
                 Ok(Some(chunk)) => {
-                    let room = MAX_RESPONSE - bytes.len();
+                    let room = MAX_RESPONSE_BYTES - bytes.len();
                     bytes.extend_from_slice(&chunk[..chunk.len().min(room)]);
                     if chunk.len() > room {
                         break false;
@@ -40,7 +40,7 @@ impl Body {
         Self { content_type, bytes, is_complete }
     }
 
-    /// What a body with a 2xx status says of the export, or `None` if it is no OTLP reply.
+    /// Decodes the body of a 2xx response. Returns `None` if it is not an OTLP response.
     pub fn as_otlp_reply(&self) -> Option<PartialSuccess> {
         if !self.is_complete {
             return self.has_otlp_type().then(PartialSuccess::unreadable);
@@ -51,14 +51,14 @@ impl Body {
         if let Ok(json) = serde_json::from_slice(&self.bytes) {
             return json_reply(&json);
         }
-        let response = Response::decode(&self.bytes[..]).ok()?;
+        let response = ExportResponse::decode(&self.bytes[..]).ok()?;
         // Some text, such as `hi`, is valid protobuf with unknown fields.
         let has_only_known_fields = response.encoded_len() == self.bytes.len();
         (has_only_known_fields || self.content_type.contains("protobuf"))
             .then(|| response.partial_success.unwrap_or_default())
     }
 
-    /// Whether it is an HTML or XML page, which no receiver answers with.
+    /// Returns whether the body is an HTML or XML page, which no receiver sends.
     pub fn is_page(&self) -> bool {
         self.bytes.trim_ascii_start().starts_with(b"<") && !self.content_type.contains("protobuf")
     }
@@ -67,13 +67,15 @@ impl Body {
         String::from_utf8_lossy(self.bytes.trim_ascii()).into_owned()
     }
 
+    /// Returns whether the content type is one that a receiver might use.
     fn has_otlp_type(&self) -> bool {
         let is_named = ["protobuf", "json"].iter().any(|name| self.content_type.contains(name));
         is_named || (self.content_type.is_empty() && !self.is_page())
     }
 }
 
-/// OTLP's JSON allows unknown fields, so any JSON is a reply unless it reports an error.
+/// Decodes a JSON response. OTLP allows unknown fields, so any JSON counts unless it reports an
+/// error.
 fn json_reply(json: &Value) -> Option<PartialSuccess> {
     let is_set = |value: &Value| match value {
         Value::Null => false,
@@ -108,14 +110,15 @@ fn field<'a>(json: &'a Value, names: &[&str]) -> Option<&'a Value> {
 mod tests {
     use super::*;
 
-    /// How many items the reply rejects, if it is one.
+    /// Returns how many items the body rejects, or `None` if it is not an OTLP response.
     fn rejected(content_type: &str, bytes: &[u8], is_complete: bool) -> Option<i64> {
-        let body = Body { content_type: content_type.into(), bytes: bytes.into(), is_complete };
+        let body =
+            ResponseBody { content_type: content_type.into(), bytes: bytes.into(), is_complete };
         body.as_otlp_reply().map(|partial| partial.rejected)
     }
 
     #[test]
-    fn what_receivers_answer_is_a_reply_under_any_content_type() {
+    fn real_receivers_responses_are_accepted_under_any_content_type() {
         let replies: [(&[u8], i64); 9] = [
             (b"", 0),
             (b"\n", 0),
@@ -135,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn a_page_plain_text_or_an_error_in_json_is_no_reply() {
+    fn a_page_plain_text_or_a_json_error_is_not_an_otlp_reply() {
         for content_type in ["", "application/x-protobuf", "text/html", "text/plain"] {
             for text in ["<html>Log in</html>", "\n<!DOCTYPE html>", "OK", r#"{"error": "log in"}"#]
             {

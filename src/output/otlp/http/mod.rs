@@ -1,4 +1,4 @@
-//! OTLP over HTTP, in protobuf.
+//! The client for OTLP over HTTP, with protobuf bodies.
 
 mod body;
 
@@ -13,28 +13,28 @@ use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, DATE, HeaderValue, RETRY_A
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Certificate, Client, Identity, StatusCode, Url};
 
-use super::reply::{Failure, Fault, Reply};
-use super::settings::{Settings, USER_AGENT};
-use body::Body;
+use super::reply::{Failure, FailureKind, FailureStatus, Reply};
+use super::settings::{ExporterSettings, USER_AGENT};
+use body::ResponseBody;
 
 const MAX_REDIRECTS: usize = 5;
 
-pub struct Http {
+pub struct HttpClient {
     client: Client,
     url: Url,
     is_gzipped: bool,
-    /// Of the last answer.
+    /// The `Date` header of the last response.
     pub date: Option<SystemTime>,
 }
 
-impl Http {
-    pub fn new(settings: &Settings) -> Result<Self> {
+impl HttpClient {
+    pub fn new(settings: &ExporterSettings) -> Result<Self> {
         let mut url = Url::parse(&settings.endpoint.value)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or_else(|| {
                 anyhow!(
-                    "{} is no URL; write it as in http://collector:4318",
+                    "{} is not a URL; write it as in http://collector:4318",
                     settings.endpoint.name
                 )
             })?;
@@ -53,11 +53,11 @@ impl Http {
                 .default_headers(headers)
                 .redirect(Policy::custom(redirect));
             // Plain HTTP must work on an image that has no certificates.
-            if settings.authority.is_some() || url.scheme() == "http" {
-                let pem = settings.authority.as_deref().unwrap_or_default();
+            if settings.ca_certificates.is_some() || url.scheme() == "http" {
+                let pem = settings.ca_certificates.as_deref().unwrap_or_default();
                 builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem)?);
             }
-            if let Some((certificate, key)) = &settings.identity {
+            if let Some((certificate, key)) = &settings.client_identity {
                 let pem = [&certificate[..], key].join(&b'\n');
                 builder = builder.identity(Identity::from_pem(&pem)?);
             }
@@ -71,56 +71,61 @@ impl Http {
         let body = request.encode_to_vec();
         let body = if self.is_gzipped { gzip(&body) } else { body };
         let sent = self.client.post(self.url.clone()).body(body).send().await;
-        let response = sent.map_err(|error| Failure::of_connection(&error.without_url()))?;
+        let response =
+            sent.map_err(|error| Failure::from_connection_error(&error.without_url()))?;
         let status = response.status();
         let date = response.headers().get(DATE).and_then(|value| value.to_str().ok());
         self.date = date.and_then(|text| httpdate::parse_http_date(text).ok());
         let delay = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         let delay = delay.and_then(|text| retry_after(text, SystemTime::now())).unwrap_or_default();
-        let body = Body::read(response).await;
+        let body = ResponseBody::read(response).await;
         if status.is_success() {
             return body.as_otlp_reply().ok_or_else(|| Failure {
-                fault: Fault::NotOtlp,
-                status: format!("HTTP {status}, but no OTLP reply"),
+                kind: FailureKind::NotOtlp,
+                status: FailureStatus::HttpWithoutOtlp(status),
                 detail: body.text(),
             });
         }
-        // Proxies and Prometheus answer in plain text.
+        // OTLP puts a protobuf `Status` in the body, but proxies and Prometheus answer in plain
+        // text.
         let detail = tonic_types::Status::decode(&body.bytes[..])
             .map_or_else(|_| body.text(), |status| status.message);
-        let fault = fault(status, &body, &detail, delay);
-        Err(Failure { fault, status: format!("HTTP {status}"), detail })
+        let kind = classify(status, &body, &detail, delay);
+        Err(Failure { kind, status: FailureStatus::Http(status), detail })
     }
 }
 
-fn fault(status: StatusCode, body: &Body, detail: &str, delay: Duration) -> Fault {
+/// Classifies a status other than 2xx. `delay` is from the `Retry-After` header.
+fn classify(status: StatusCode, body: &ResponseBody, detail: &str, delay: Duration) -> FailureKind {
     match status.as_u16() {
-        429 | 502..=504 => Fault::Passing(delay),
-        413 => Fault::Size,
-        // The OpenTelemetry Collector's answer, where OTLP has 413.
-        400 if detail.contains("body too large") => Fault::Size,
+        429 | 502..=504 => FailureKind::Retryable(delay),
+        413 => FailureKind::TooLarge,
+        // The OpenTelemetry Collector answers this where the specification says 413.
+        400 if detail.contains("body too large") => FailureKind::TooLarge,
         // Go's and nginx's answers to plain text on a TLS port.
         400 if detail.contains("to an HTTPS server") || detail.contains("to HTTPS port") => {
-            Fault::Setup
+            FailureKind::Misconfigured
         }
-        // A proxy's page is no verdict of the receiver's on the items, so they must not be dropped for it.
-        400 | 422 if body.is_page() => Fault::Unexplained,
-        400 | 422 => Fault::Content,
-        300..=399 => Fault::NotOtlp,
-        401..=407 | 410 | 415 | 501 => Fault::Setup,
-        _ => Fault::Unexplained,
+        // A web page comes from a proxy. It is not the receiver's verdict on the items.
+        400 | 422 if body.is_page() => FailureKind::Unexplained,
+        400 | 422 => FailureKind::InvalidData,
+        300..=399 => FailureKind::NotOtlp,
+        401..=407 | 410 | 415 | 501 => FailureKind::Misconfigured,
+        _ => FailureKind::Unexplained,
     }
 }
 
-/// Other redirects would turn the request into a GET, or hand our headers to another server.
+/// Follows only a 307 or 308 within the same origin. Other redirects would turn the request into a
+/// GET, or hand its headers to another server.
 fn redirect(attempt: Attempt) -> reqwest::redirect::Action {
-    let earlier = attempt.previous();
+    let visited = attempt.previous();
     let is_safe = matches!(attempt.status().as_u16(), 307 | 308)
-        && earlier.len() <= MAX_REDIRECTS
-        && earlier.iter().all(|url| url.origin() == attempt.url().origin());
+        && visited.len() <= MAX_REDIRECTS
+        && visited.iter().all(|url| url.origin() == attempt.url().origin());
     if is_safe { attempt.follow() } else { attempt.stop() }
 }
 
+/// Parses a `Retry-After` header, which holds seconds or a date.
 fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
     let seconds = text.parse().ok().map(Duration::from_secs);
     seconds.or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(now).ok())
