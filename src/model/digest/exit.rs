@@ -1,4 +1,7 @@
-//! How a process ended, as told by whoever ran it and not by its log.
+//! Adds to a digest what its log does not say: how the process ended, as reported by whatever ran it,
+//! such as Slurm, systemd or `goodput run`.
+//!
+//! A failure from outside the log is stored as an ordinary event of a made-up profile.
 
 use std::sync::Arc;
 
@@ -8,55 +11,62 @@ use super::{Digest, EventKind, Failure, LifecycleEvent, ProfileMatch};
 use crate::model::event::{Confirmed, ProfileFlags, Reason, Role};
 use crate::util::time::Time;
 
-/// The name of the voice that tells of it.
-const EXIT: &str = "exit";
+/// The name of the made-up profile of a failed exit.
+const EXIT_PROFILE: &str = "exit";
 
+/// How a source's process ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
     pub at: Time,
     /// `None` is success.
     pub failure: Option<Failure>,
-    /// Otherwise it is to be started again.
+    /// False if the process will be started again.
     pub is_final: bool,
-    /// A signal is 128 and its number.
+    /// The exit code. For a signal it is 128 plus the signal's number.
     #[serde(default)]
     pub code: Option<i32>,
 }
 
 impl Failure {
-    /// One that blames no rank and no node.
+    /// A failure that blames no rank and no node.
+    // RENAME: for_whole_job
     pub fn of_job(reason: Reason, role: Role, evidence: String) -> Self {
         Self { reason, role, rank: None, node: None, evidence }
     }
 }
 
 impl Digest {
+    /// Records the exit, no earlier than the last line.
     pub fn add_exit(&mut self, exit: Exit) {
         let at = self.span.map_or(exit.at, |(_, last)| last.max(exit.at));
         self.cover(at);
-        (self.exited_cleanly, self.is_over) = (exit.failure.is_none(), exit.is_final);
+        self.exited_cleanly = exit.failure.is_none();
+        self.is_over = exit.is_final;
         self.exit_code = exit.code;
         if let Some(failure) = exit.failure {
-            self.add_mark(EXIT, at, failure);
+            self.add_external_failure(EXIT_PROFILE, at, failure);
         }
     }
 
-    /// One that its process may have survived.
+    /// Records a failure that a scheduler reported, and that the process may have survived.
     pub fn add_failure(&mut self, at: Time, failure: Failure) {
         self.cover(at);
-        self.add_mark("scheduler", at, failure);
+        self.add_external_failure("scheduler", at, failure);
     }
 
     pub fn has_exited(&self) -> bool {
         self.exited_cleanly || self.exit().is_some()
     }
 
-    /// When its process is known to have failed, and how.
+    /// When and why the process exited, if it is known to have failed.
+    // RENAME: failed_exit
     pub fn exit(&self) -> Option<(Time, &Failure)> {
-        let mark = &self.marks[self.exit_index()?];
-        Some((mark.at, mark.failure()?))
+        let event = &self.marks[self.exit_index()?];
+        Some((event.at, event.failure()?))
     }
 
+    /// Replaces the cause of a failed exit, if there is one.
+    // RENAME: set_exit_failure
     pub fn reword_exit(&mut self, failure: Failure) {
         if let Some(index) = self.exit_index() {
             self.marks[index].what = EventKind::Failure(failure);
@@ -64,13 +74,14 @@ impl Digest {
     }
 
     fn exit_index(&self) -> Option<usize> {
-        let voice = self.voices.iter().rposition(|voice| voice.traits.name == EXIT)?;
-        self.marks.iter().rposition(|mark| mark.voice == voice)
+        let profile =
+            self.voices.iter().rposition(|profile| profile.traits.name == EXIT_PROFILE)?;
+        self.marks.iter().rposition(|event| event.voice == profile)
     }
 
-    fn add_mark(&mut self, voice: &str, at: Time, failure: Failure) {
-        let name = voice.to_owned();
-        let traits =
+    fn add_external_failure(&mut self, profile_name: &str, at: Time, failure: Failure) {
+        let name = profile_name.to_owned();
+        let flags =
             ProfileFlags { family: name.clone(), name, fragment: true, ..ProfileFlags::default() };
         self.marks.push(LifecycleEvent {
             what: EventKind::Failure(failure),
@@ -88,6 +99,6 @@ impl Digest {
             path: None,
             values: Vec::new(),
         });
-        self.voices.push(ProfileMatch { traits: Arc::new(traits), ..ProfileMatch::default() });
+        self.voices.push(ProfileMatch { traits: Arc::new(flags), ..ProfileMatch::default() });
     }
 }

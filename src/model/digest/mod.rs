@@ -1,5 +1,26 @@
-//! One source's events, compacted. A digest judges nothing: attempts, stalls and causes are the
-//! ledger's, which sees all of a job's digests.
+//! The digest: the events of one source in compact form.
+//!
+//! `parse::reader` builds a digest from a log, agents store and share digests, and the ledger
+//! computes a job from all the digests of its workload. Attempts, stalls and the causes of failures
+//! are left to the ledger, because they depend on the other sources.
+//!
+//! The reader does make the judgements that need the log's lines, which a digest does not keep:
+//!
+//! - which profiles are identified, and which repeated lines are one event;
+//! - the time of each event, including those of buffered output and progress bars;
+//! - the step number of a count that restarts each epoch;
+//! - where one series of steps ends and another begins.
+//!
+//! These are stored with the digest, so a fix to them affects only logs that are read afterwards.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `steps` | step lines, compacted into series |
+//! | `phases`, `sample` | the phases and the sampled values of one profile |
+//! | `exit` | how the process ended, as reported by whatever ran it |
+//! | `weight`, `trim` | the estimate of memory, and the removal of compacted history |
+//! | `splice` | the joining of two partial digests of one source |
+//! | `check` | the invariants, checked on digests that come from storage or other agents |
 
 mod check;
 mod exit;
@@ -23,35 +44,61 @@ pub use sample::Sample;
 pub use steps::{Bar, Cycle, Lane, StepPoint, StepSeries};
 pub use weight::newest_beyond;
 
+/// Everything that the ledger knows of one source.
+///
+/// A digest grows with a job's pauses and restarts, and not with its lines. It is a plain value with
+/// no lock: a `Reader` owns the one that is being written, and the ledger works on copies.
+///
+/// All of its times are on the one clock that `basis` names, and every `profile` index in it points
+/// into `profiles`. Call `is_valid` before using a digest that was decoded. Field names are part of
+/// the stored format, and a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Digest {
-    /// Bytes read. Of two digests of one source, the one that got further holds the other.
+    /// Bytes read. Of two digests that start at the same line, the one with more contains the other.
     pub position: u64,
     pub basis: TimeBasis,
-    /// The times of the first and the last line, matched or not.
+    /// The times of the first and the last line, whether or not a rule matched them. After
+    /// compaction, the first is the time of the cut.
     pub span: Option<(Time, Time)>,
-    /// The profiles that gave events. Marks and runs point into this list.
+    /// The profiles that matched a line, in the order of their first match.
+    #[serde(rename = "voices")]
+    // RENAME: profiles
     pub voices: Vec<ProfileMatch>,
+    /// The series of steps, in the order in which they began. They may overlap in time.
+    #[serde(rename = "runs")]
+    // RENAME: series
     pub runs: Vec<StepSeries>,
+    /// Starts, checkpoints, restores, evaluations and failures, in the order of the log.
+    #[serde(rename = "marks")]
+    // RENAME: events
     pub marks: Vec<LifecycleEvent>,
-    /// Gaps between lines shortly before something started anew.
+    /// The start and end of periods with no lines that came between a step and a start-up event or
+    /// a new series. One of them may be the wait for a restart.
     pub silences: Vec<(Time, Time)>,
     pub gaps: Vec<Gap>,
-    /// When the job said how many GPUs it has.
+    /// The numbers of GPUs that the job logged, each with its time.
+    #[serde(rename = "sizes")]
+    // RENAME: gpu_counts
     pub sizes: Vec<(Time, u32)>,
+    /// How many lines were longer than `MAX_LINE_BYTES`, and lost their ends.
     pub lines_cut: u64,
-    /// The time of its first line, once a base has taken that over.
+    /// The time of the source's first line, set once compaction has removed that line from `span`.
+    #[serde(rename = "began")]
+    // RENAME: original_start
     pub began: Option<Time>,
-    /// Its process is known to have exited with success.
+    /// The source's process is known to have exited with success.
     pub exited_cleanly: bool,
     pub exit_code: Option<i32>,
-    /// Whoever ran it will not start it again.
+    /// Whatever ran the process will not start it again.
+    #[serde(rename = "is_over")]
+    // RENAME: exit_is_final
     pub is_over: bool,
-    /// Set if whatever the source holds after its last line here will not be read.
+    /// Set if the rest of the source will not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub abandoned: Option<Abandoned>,
-    /// It reached the memory limit with events that could not be compacted, and lost the oldest.
+    /// The digest reached the memory limit with events that could not be compacted, and lost the
+    /// oldest of them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_dropped_events: bool,
 }
@@ -79,143 +126,180 @@ impl Abandoned {
     }
 }
 
-/// A time in which the job may have done anything.
+/// A period whose lines, or their times, are missing, so that the job may have done anything in it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gap {
     pub from: Time,
     pub to: Time,
+    #[serde(rename = "loss")]
+    // RENAME: missing
     pub loss: Loss,
 }
 
+/// What is missing from the log in a gap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: Missing
 pub enum Loss {
-    /// At least this many were gone before they were read. With 0, nothing says how many.
+    /// At least this many bytes were removed before they were read. With 0, the number is unknown.
     Bytes(u64),
-    /// Lines that are timed by their reading were read late.
+    /// Only the times: lines that are timed by when they are read were read late.
     Times,
-    /// Output came faster than it could be read.
+    /// Lines that were skipped because output came faster than it could be read.
     Skipped,
 }
 
 impl Loss {
+    /// Describes two gaps as one. Missing bytes add up, and take precedence over the other kinds.
+    // RENAME: merge
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::Bytes(one), Self::Bytes(other)) => Self::Bytes(one.saturating_add(other)),
-            (loss @ Self::Bytes(_), _) | (_, loss) => loss,
+            (missing @ Self::Bytes(_), _) | (_, missing) => missing,
         }
     }
 }
 
-/// What a source's times rest on, weakest first.
+/// Where a source's times come from, ordered from the least to the most reliable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TimeBasis {
-    /// Nothing: times only keep events in order.
+    /// There is no clock, and times only keep events in order.
     #[default]
     None,
     /// Printed step times or a bar's elapsed time.
     Elapsed,
     /// When the agent read each line.
     Reading,
-    /// Stamps that the job printed.
+    /// Timestamps that the job printed.
     Framework,
-    /// The container runtime's stamps.
+    /// The container runtime's timestamps.
     Runtime,
 }
 
-/// What one profile read, apart from its runs and marks.
+/// What one profile read from a source, apart from its steps and lifecycle events.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProfileMatch {
+    #[serde(rename = "traits")]
+    // RENAME: flags
     pub traits: Arc<ProfileFlags>,
-    /// It matched a line that only its framework prints.
+    /// The profile matched enough lines that only its framework prints, or the user chose it.
     pub identified: bool,
-    /// Where a line other than a step report gave it.
+    /// The planned number of steps, if a line other than a step line gave it.
     pub total_steps: Option<u64>,
     pub model: Option<String>,
-    /// Where the latest `fold` was more than a number.
+    /// The name of the latest cross-validation fold, unless that is only a number.
     pub fold: Option<String>,
+    /// The latest reading of each value, such as `loss`.
     pub values: BTreeMap<String, Reading>,
-    /// The values as they stood each time that training began again from its start.
+    /// The values as they stood each time that the step number fell to less than half. Such a fall
+    /// may be another job in the same log, and the earlier job keeps these.
     pub earlier_values: Vec<(String, Reading)>,
-    /// Evenly thinned, for curves.
+    /// The values of evenly spaced step lines, for charts.
     #[serde(deserialize_with = "Sample::deserialize_all")]
     pub samples: Vec<Sample>,
     pub phases: Phases,
 }
 
-/// A rare event, kept whole.
+/// A start, checkpoint, restore, evaluation, end or failure. These are rare, so each is kept whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LifecycleEvent {
+    #[serde(rename = "what")]
+    // RENAME: kind
     pub what: EventKind,
+    /// An index into `Digest::profiles`.
+    #[serde(rename = "voice")]
+    // RENAME: profile
     pub voice: usize,
-    /// Tells one wording of an event from another.
+    /// The number of the rule within its profile, which distinguishes two wordings of one event.
     pub rule: usize,
     pub at: Time,
-    /// The last of the lines that repeated it.
+    /// The time of the last line that repeated the event, or else `at`.
     pub until: Time,
-    /// Otherwise its line had no time, and `at` is that of an earlier one.
+    /// False if the line had no time. `at` is then that of an earlier line.
     pub timed: bool,
     pub step: Option<u64>,
-    /// A number that may be its step, or may count something else.
+    /// A number in the line that may be its step, or may count something else.
     pub step_hint: Option<u64>,
-    /// The last step of each lane before it, on the same stream.
+    /// The last step that each lane printed before the event, on the same stream.
+    #[serde(rename = "after")]
+    // RENAME: previous_steps
     pub after: Vec<(Lane, u64)>,
-    /// The lanes that reported a step in the same instant after it.
+    /// The lanes that printed a step within milliseconds after the event, too soon for that step to
+    /// have run in between.
+    #[serde(rename = "just_before")]
+    // RENAME: lanes_right_after
     pub just_before: Vec<Lane>,
     pub confirmed: Confirmed,
+    /// The duration that the line printed, in seconds.
     pub duration: Option<f64>,
     pub path: Option<String>,
-    /// An evaluation's results, or at an end marker the latest of all values.
+    /// An evaluation's results or, at the end of training, the latest of all values.
     pub values: Vec<(String, f64)>,
 }
 
+/// The kind of a lifecycle event. Each is the `event` of the same name in a profile's rule.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {
+    /// A process has started.
     Start,
+    /// The training loop has started.
     TrainStart,
     SaveStart,
+    /// A checkpoint is still being written.
     SaveProgress,
+    /// Training continues, although the checkpoint may still be written in the background.
     SaveReturned,
+    /// The checkpoint is complete.
     SaveDone,
     Restore,
     EvalStart,
     EvalDone,
+    /// Training has finished.
     End,
     Failure(Failure),
 }
 
+/// A line that shows a failure. The ledger decides whether it ended an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub reason: Reason,
     pub role: Role,
     pub rank: Option<u32>,
     pub node: Option<String>,
+    /// The line itself, with secrets masked.
     pub evidence: String,
 }
 
+/// A value that a profile read, and when.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ValueReading
 pub struct Reading {
     pub value: f64,
     pub at: Time,
-    /// It is a tally of lines, which starts again in each source.
+    /// The value is a count of lines, which starts from 0 in each source.
+    #[serde(rename = "counted")]
+    // RENAME: is_counter
     pub counted: bool,
 }
 
 impl LifecycleEvent {
-    /// Whether a process prints it as it starts.
+    /// Whether the event is one that a process prints as it starts up.
+    // RENAME: is_startup
     pub fn begins(&self) -> bool {
         matches!(self.what, EventKind::Start | EventKind::TrainStart | EventKind::Restore)
     }
 
-    /// Processes print many a traceback and go on. Other failures they do not survive.
+    /// Whether the event is a failure that processes do not survive. A bare exception is not,
+    /// because processes often print a traceback and continue.
     pub fn is_fatal(&self) -> bool {
         self.failure().is_some_and(|failure| failure.reason != Reason::Exception)
     }
 
-    /// The furthest step that its source had reported before it.
+    /// The highest step that any lane had printed before the event.
+    // RENAME: previous_step
     pub fn after_step(&self) -> Option<u64> {
         self.after.iter().map(|(_, step)| *step).max()
     }
@@ -229,64 +313,75 @@ impl LifecycleEvent {
 }
 
 impl Digest {
-    /// Whether some framework is known to have written this source.
+    /// Whether some training framework is known to have written this source.
     pub fn is_training(&self) -> bool {
-        self.voices.iter().any(|voice| voice.identified)
+        self.voices.iter().any(|profile| profile.identified)
     }
 
+    /// Whether the digest's times are real dates, which can be compared with those of other sources.
     pub fn is_dated(&self) -> bool {
         self.basis >= TimeBasis::Reading
     }
 
-    /// The time of its first line, even if compaction has taken that line.
+    /// The time of the source's first line, even if compaction has removed that line.
+    // RENAME: first_line_at
     pub fn first_line(&self) -> Option<Time> {
         self.began.or(self.span.map(|(first, _)| first))
     }
 
+    /// The time of the last step line of any identified profile.
+    // RENAME: last_step_line_at
     pub fn last_report(&self) -> Option<Time> {
         self.reported_by(f64::MAX)
     }
 
-    /// When the last step report came that is no later than `at`.
+    /// The time of the last step line of any identified profile that is no later than `at`.
+    // RENAME: last_step_line_until
     pub fn reported_by(&self, at: Time) -> Option<Time> {
-        let runs = self.runs.iter().filter(|run| self.voices[run.voice].identified);
-        runs.filter_map(|run| run.reported_by(at)).reduce(f64::max)
+        let identified = self.runs.iter().filter(|series| self.voices[series.voice].identified);
+        identified.filter_map(|series| series.last_step_line_until(at)).reduce(f64::max)
     }
 
+    /// Records a number of GPUs that the job logged, unless it has just logged one as high.
+    // RENAME: add_gpu_count
     pub fn add_size(&mut self, at: Time, gpus: u32) {
-        /// Ranks, and the groups that they form, say it within this long of each other.
-        const TOGETHER: f64 = 20.0;
-        const MOST: usize = 512;
-        match self.sizes.last().filter(|(since, _)| at - since < TOGETHER) {
+        /// The ranks of one start, and the smaller process groups that they form, log their sizes
+        /// within this long of each other.
+        const SAME_START_SECS: f64 = 20.0;
+        /// Bounds the memory of a job that restarts without end. The oldest counts are dropped.
+        const MAX_GPU_COUNTS: usize = 512;
+        match self.sizes.last().filter(|(since, _)| at - since < SAME_START_SECS) {
             Some((_, known)) if *known >= gpus => {}
             _ => self.sizes.push((at, gpus)),
         }
-        self.sizes.drain(..self.sizes.len().saturating_sub(MOST));
+        self.sizes.drain(..self.sizes.len().saturating_sub(MAX_GPU_COUNTS));
     }
 
+    /// Widens `span` to include `at`.
+    // RENAME: extend_span
     pub fn cover(&mut self, at: Time) {
         self.span = Some(self.span.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
     }
 
-    /// Moves everything in time, when a better clock turns up.
+    /// Adds `by` seconds to every time, to move the digest onto a better clock.
     pub fn shift(&mut self, by: f64) {
-        let pairs =
+        let periods =
             (self.span.iter_mut().chain(&mut self.silences)).flat_map(|(from, to)| [from, to]);
-        let marks = self.marks.iter_mut().flat_map(|mark| [&mut mark.at, &mut mark.until]);
+        let events = self.marks.iter_mut().flat_map(|event| [&mut event.at, &mut event.until]);
         let gaps = self.gaps.iter_mut().flat_map(|gap| [&mut gap.from, &mut gap.to]);
-        let sizes = self.sizes.iter_mut().map(|(at, _)| at);
-        pairs
-            .chain(marks)
+        let gpu_counts = self.sizes.iter_mut().map(|(at, _)| at);
+        periods
+            .chain(events)
             .chain(gaps)
-            .chain(sizes)
+            .chain(gpu_counts)
             .chain(&mut self.began)
             .for_each(|time| *time += by);
-        self.runs.iter_mut().for_each(|run| run.shift(by));
-        for voice in &mut self.voices {
-            voice.values.values_mut().for_each(|reading| reading.at += by);
-            voice.earlier_values.iter_mut().for_each(|(_, reading)| reading.at += by);
-            voice.samples.iter_mut().for_each(|sample| sample.at += by);
-            voice.phases.shift(by);
+        self.runs.iter_mut().for_each(|series| series.shift(by));
+        for profile in &mut self.voices {
+            profile.values.values_mut().for_each(|reading| reading.at += by);
+            profile.earlier_values.iter_mut().for_each(|(_, reading)| reading.at += by);
+            profile.samples.iter_mut().for_each(|sample| sample.at += by);
+            profile.phases.shift(by);
         }
     }
 }

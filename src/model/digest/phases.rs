@@ -1,4 +1,5 @@
-//! Phases that a profile declares: totals for all of them, and the newest ones whole.
+//! Phases: named activities that a profile counts or times, such as a federated round or a trial.
+//! A digest keeps totals for all of them, and the newest ones whole.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,84 +7,94 @@ use serde::{Deserialize, Serialize};
 
 use crate::util::time::Time;
 
-const MAX_KEPT: usize = 1024;
+/// Bounds the memory of ended phases. Older ones remain only in the totals.
+const MAX_ENDED: usize = 1024;
+/// Bounds the memory of phases whose end is never logged. The oldest is dropped.
 const MAX_OPEN: usize = 256;
-/// Names, sites and outcomes may come from the log.
+/// Names, sites and outcomes may come from the log, so their number needs a bound.
 const MAX_TOTALS: usize = 512;
 const MAX_OUTCOMES: usize = 16;
 
+/// The phases that one profile read from one source.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Phases {
     /// One for each name and site.
     pub totals: Vec<PhaseTotals>,
-    /// Oldest first.
+    /// The newest phases that have ended, oldest first.
     pub ended: VecDeque<PhaseSpan>,
+    /// The phases that have started and not ended, oldest first.
     open: VecDeque<PhaseSpan>,
 }
 
+/// Sums over the ended phases of one name and site.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PhaseTotals {
     pub name: String,
     pub site: Option<String>,
-    /// Its phases had keys, so another replica's are other ones.
+    /// The phases had keys, so another replica's totals count different phases and not the same ones.
     pub keyed: bool,
     pub count: u64,
     pub outcomes: BTreeMap<String, u64>,
-    /// The sum over those that were timed.
+    /// The total seconds of the phases that were timed.
     pub time: Option<f64>,
-    /// When the latest timed one ended, and how long it took.
+    /// When the latest timed phase ended, and how many seconds it took.
     pub last: Option<(Time, f64)>,
 }
 
+/// One occurrence of a phase.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PhaseSpan {
     pub name: String,
-    /// Tells apart phases of one name that overlap.
+    /// Distinguishes phases of one name that overlap.
     pub key: Option<String>,
+    /// Where the phase ran, such as a client in federated learning.
     pub site: Option<String>,
     pub outcome: Option<String>,
     pub productive: bool,
     pub start: Time,
     pub end: Time,
-    /// Otherwise it was only counted.
+    /// False if the phase's duration is unknown, so that it is only counted.
     pub timed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<Box<TrialResult>>,
 }
 
-/// A phase of this name is one try of a search.
+/// A phase of this name is one trial of a hyperparameter sweep.
 pub const TRIAL: &str = "trial";
 
+/// The hyperparameters and the result of a trial.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TrialResult {
     pub parameters: Vec<(String, String)>,
+    /// The value of the sweep's objective.
     pub value: Option<f64>,
-    /// Those of the training inside it.
+    /// The number of steps that the trial trained for.
     pub steps: Option<u64>,
 }
 
 impl PhaseTotals {
+    // RENAME: has_same_name_and_site
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.name, &self.site) == (&other.name, &other.site)
     }
 
-    /// One for each name and site.
+    /// Adds up the totals that have the same name and site.
     pub fn merged(all: &[Self]) -> Vec<Self> {
         let mut merged: Vec<Self> = Vec::new();
-        for each in all {
-            let Some(own) = merged.iter_mut().find(|own| own.is_like(each)) else {
-                merged.push(each.clone());
+        for totals in all {
+            let Some(sum) = merged.iter_mut().find(|sum| sum.is_like(totals)) else {
+                merged.push(totals.clone());
                 continue;
             };
-            own.count += each.count;
-            for (outcome, count) in &each.outcomes {
-                *own.outcomes.entry(outcome.clone()).or_default() += count;
+            sum.count += totals.count;
+            for (outcome, count) in &totals.outcomes {
+                *sum.outcomes.entry(outcome.clone()).or_default() += count;
             }
-            own.time = own.time.into_iter().chain(each.time).reduce(|a, b| a + b);
-            own.last = if each.last > own.last { each.last } else { own.last };
+            sum.time = sum.time.into_iter().chain(totals.time).reduce(|a, b| a + b);
+            sum.last = if totals.last > sum.last { totals.last } else { sum.last };
         }
         merged
     }
@@ -98,13 +109,15 @@ impl PhaseTotals {
 
     /// Adds an ended phase to the totals of its name and site.
     pub fn add(all: &mut Vec<Self>, span: &PhaseSpan) {
-        let known = all.iter().position(|each| each.name == span.name && each.site == span.site);
+        let known =
+            all.iter().position(|totals| totals.name == span.name && totals.site == span.site);
         let index = known.unwrap_or(all.len());
         if known.is_none() && index < MAX_TOTALS {
             all.push(Self { name: span.name.clone(), site: span.site.clone(), ..Self::default() });
         }
         let Some(totals) = all.get_mut(index) else { return };
-        (totals.count, totals.keyed) = (totals.count + 1, totals.keyed || span.key.is_some());
+        totals.count += 1;
+        totals.keyed |= span.key.is_some();
         if let Some(outcome) = &span.outcome
             && (totals.outcomes.len() < MAX_OUTCOMES || totals.outcomes.contains_key(outcome))
         {
@@ -112,8 +125,8 @@ impl PhaseTotals {
         }
         if span.timed {
             let duration = span.end - span.start;
-            (totals.time, totals.last) =
-                (Some(totals.time.unwrap_or(0.0) + duration), Some((span.end, duration)));
+            totals.time = Some(totals.time.unwrap_or(0.0) + duration);
+            totals.last = Some((span.end, duration));
         }
     }
 }
@@ -128,7 +141,7 @@ impl Phases {
         self.ended.iter_mut().chain(&mut self.open)
     }
 
-    /// A second start under the same key means that the first one never ended.
+    /// Opens a phase. It replaces an open phase with the same key, which evidently never ended.
     pub fn start(&mut self, span: PhaseSpan) {
         self.take_open(&span);
         if self.open.len() == MAX_OPEN {
@@ -137,49 +150,54 @@ impl Phases {
         self.open.push_back(span);
     }
 
-    /// An end with neither a start nor a printed `duration` is counted, and not timed.
+    /// Ends a phase. With neither a start nor a printed `duration`, it is counted but not timed.
     pub fn end(&mut self, mut span: PhaseSpan, duration: Option<f64>) {
         if let Some(opened) = self.take_open(&span) {
-            (span.start, span.timed) = (opened.start.min(span.end), opened.timed && span.timed);
-            (span.key, span.site) = (span.key.or(opened.key), span.site.or(opened.site));
+            span.start = opened.start.min(span.end);
+            span.timed &= opened.timed;
+            span.key = span.key.or(opened.key);
+            span.site = span.site.or(opened.site);
             span.productive |= opened.productive;
-            if let Some((own, told)) = span.trial.as_mut().zip(opened.trial) {
-                own.parameters.extend(told.parameters);
+            if let Some((at_end, at_start)) = span.trial.as_mut().zip(opened.trial) {
+                at_end.parameters.extend(at_start.parameters);
             }
         } else {
             span.timed = false;
         }
         if let Some(duration) = duration {
-            (span.start, span.timed) = (span.end - duration, true);
+            span.start = span.end - duration;
+            span.timed = true;
         }
         PhaseTotals::add(&mut self.totals, &span);
-        if self.ended.len() == MAX_KEPT {
+        if self.ended.len() == MAX_ENDED {
             self.ended.pop_front();
         }
         self.ended.push_back(span);
     }
 
-    fn take_open(&mut self, like: &PhaseSpan) -> Option<PhaseSpan> {
+    /// Removes the oldest open phase that `span` could end. A missing key or site matches any.
+    fn take_open(&mut self, span: &PhaseSpan) -> Option<PhaseSpan> {
         let agree = |a: &Option<String>, b: &Option<String>| a.is_none() || b.is_none() || a == b;
         let index = self.open.iter().position(|open| {
-            open.name == like.name && agree(&open.key, &like.key) && agree(&open.site, &like.site)
+            open.name == span.name && agree(&open.key, &span.key) && agree(&open.site, &span.site)
         })?;
         self.open.remove(index)
     }
 
-    /// Goes on with those of another reading that ended after `at`.
-    pub(super) fn absorb(&mut self, later: Self, at: Time) {
+    /// Appends the phases that ended after `at` in a later digest of the same source.
+    pub(super) fn extend_from(&mut self, later: Self, at: Time) {
         for span in later.ended.into_iter().filter(|span| span.end > at) {
             PhaseTotals::add(&mut self.totals, &span);
             self.ended.push_back(span);
         }
-        self.ended.drain(..self.ended.len().saturating_sub(MAX_KEPT));
+        self.ended.drain(..self.ended.len().saturating_sub(MAX_ENDED));
         self.open = later.open;
     }
 
     pub fn shift(&mut self, by: f64) {
         for span in self.ended.iter_mut().chain(&mut self.open) {
-            (span.start, span.end) = (span.start + by, span.end + by);
+            span.start += by;
+            span.end += by;
         }
         self.totals
             .iter_mut()

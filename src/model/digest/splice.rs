@@ -1,98 +1,108 @@
-//! Joins two readings of one source, as when an agent that has lost its state finds only the end
-//! of a log, and its own earlier digest in the exchange.
+//! Joins two partial digests of one source.
+//!
+//! An agent that has lost its state may find only the end of a log, while the exchange still has
+//! the digest that the agent published earlier.
 
-use super::steps::{Lane, StepSeries};
+use super::steps::{Lane, SAME_LINE_SECS, StepSeries};
 use super::{Digest, Gap, Loss, ProfileMatch};
 use crate::util::time::Time;
 
+/// The joined samples are thinned to as many as a reader keeps.
 const MAX_SAMPLES: usize = 256;
 
 impl Digest {
-    /// Whether it has all that an earlier reading of its source had.
+    /// Whether this digest has everything that an `earlier` digest of the same source has.
+    // RENAME: contains
     pub fn holds(&self, earlier: &Self) -> bool {
         let first_lines = self.first_line().zip(earlier.first_line());
-        let has_head = first_lines.is_some_and(|(a, b)| (a - b).abs() < 1e-3);
-        has_head && self.position >= earlier.position
+        let starts_alike = first_lines.is_some_and(|(a, b)| (a - b).abs() < SAME_LINE_SECS);
+        starts_alike && self.position >= earlier.position
     }
 
-    /// Itself, and then what a later reading has beyond its last line.
+    /// Returns this digest, extended by what `later` has after this one's last line. If the two do
+    /// not overlap, the time between them becomes a gap.
     pub fn followed_by(&self, mut later: Self) -> Self {
         let position = self.position.saturating_add(later.position);
         let Some((_, end)) = self.span else { return Self { position, ..later } };
-        let mut whole = Self { position, abandoned: later.abandoned, ..self.clone() };
+        let mut joined = Self { position, abandoned: later.abandoned, ..self.clone() };
         let Some((first, last)) = later.span.filter(|(_, last)| *last > end && later.is_dated())
         else {
-            return whole;
+            return joined;
         };
-        whole.cover(last);
-        whole.gaps.extend((first > end).then_some(Gap {
-            from: end,
-            to: first,
-            loss: Loss::Bytes(0),
-        }));
-        whole.gaps.extend(later.gaps.iter().filter(|gap| gap.from >= end));
-        whole.silences.extend(later.silences.iter().filter(|own| self.silences.last() < Some(own)));
-        whole.sizes.extend(later.sizes.iter().filter(|(at, _)| *at > end));
+        joined.cover(last);
+        if first > end {
+            joined.gaps.push(Gap { from: end, to: first, loss: Loss::Bytes(0) });
+        }
+        joined.gaps.extend(later.gaps.iter().filter(|gap| gap.from >= end));
+        let last_silence = self.silences.last();
+        joined
+            .silences
+            .extend(later.silences.iter().filter(|silence| last_silence < Some(silence)));
+        joined.sizes.extend(later.sizes.iter().filter(|(at, _)| *at > end));
 
-        let voices: Vec<usize> =
-            later.voices.drain(..).map(|own| whole.absorb_voice(own, end)).collect();
-        let began_anew =
-            later.marks.iter().find(|mark| mark.begins() && mark.at > end).map(|mark| mark.at);
-        let mut lanes: Vec<Lane> = Vec::new();
-        for mut run in
-            later.runs.into_iter().filter(|run| run.knots.last().is_some_and(|it| it.at > end))
-        {
-            run.voice = voices[run.voice];
-            let is_first = !lanes.contains(&run.lane());
-            lanes.push(run.lane());
-            let earlier = whole.runs.iter_mut().rfind(|own| own.lane() == run.lane());
-            let may_go_on = is_first && began_anew.is_none_or(|at| run.start() < Some(at));
-            match earlier.filter(|own| may_go_on && goes_on(own, &run, end)) {
-                Some(earlier) => earlier.absorb(&run),
-                None => whole.runs.extend(run.drop_before(end).then_some(run)),
+        // For each profile of `later`, its index in `joined`.
+        let new_indexes: Vec<usize> =
+            later.voices.drain(..).map(|profile| joined.merge_profile(profile, end)).collect();
+        let restarted_at =
+            later.marks.iter().find(|event| event.begins() && event.at > end).map(|event| event.at);
+        let has_new_steps =
+            |series: &StepSeries| series.knots.last().is_some_and(|last| last.at > end);
+        let mut lanes_seen: Vec<Lane> = Vec::new();
+        for mut series in later.runs.into_iter().filter(has_new_steps) {
+            series.voice = new_indexes[series.voice];
+            let is_first_of_lane = !lanes_seen.contains(&series.lane());
+            lanes_seen.push(series.lane());
+            let earlier = joined.runs.iter_mut().rfind(|earlier| earlier.lane() == series.lane());
+            let may_continue =
+                is_first_of_lane && restarted_at.is_none_or(|at| series.start() < Some(at));
+            match earlier.filter(|earlier| may_continue && is_same_series(earlier, &series, end)) {
+                Some(earlier) => earlier.extend_from(&series),
+                None => joined.runs.extend(series.drop_before(end).then_some(series)),
             }
         }
-        for mut mark in later.marks.into_iter().filter(|mark| mark.at > end) {
-            let lanes = mark.after.iter_mut().map(|(lane, _)| lane).chain(&mut mark.just_before);
+        for mut event in later.marks.into_iter().filter(|event| event.at > end) {
+            let lanes = event.after.iter_mut().map(|(lane, _)| lane).chain(&mut event.just_before);
             lanes
                 .map(|lane| &mut lane.voice)
-                .chain([&mut mark.voice])
-                .for_each(|own| *own = voices[*own]);
-            whole.marks.push(mark);
+                .chain([&mut event.voice])
+                .for_each(|profile| *profile = new_indexes[*profile]);
+            joined.marks.push(event);
         }
-        whole
+        joined
     }
 
-    /// Returns its index here.
-    fn absorb_voice(&mut self, later: ProfileMatch, end: Time) -> usize {
-        let known = self.voices.iter().position(|own| own.traits.name == later.traits.name);
+    /// Adds what a profile read after `end` in a later digest, and returns the profile's index here.
+    fn merge_profile(&mut self, later: ProfileMatch, end: Time) -> usize {
+        let known = self.voices.iter().position(|profile| profile.traits.name == later.traits.name);
         let index = known.unwrap_or_else(|| {
             self.voices
                 .push(ProfileMatch { traits: later.traits.clone(), ..ProfileMatch::default() });
             self.voices.len() - 1
         });
-        let own = &mut self.voices[index];
-        own.identified |= later.identified;
-        (own.total_steps, own.model) =
-            (later.total_steps.or(own.total_steps), later.model.or(own.model.take()));
+        let profile = &mut self.voices[index];
+        profile.identified |= later.identified;
+        profile.total_steps = later.total_steps.or(profile.total_steps);
+        profile.model = later.model.or(profile.model.take());
         for (name, mut reading) in later.values {
-            // Nothing says how many of the lines were counted twice.
-            let before = own.values.get(&name).filter(|before| before.counted);
+            // Both digests may have counted the same lines, so a counter takes the larger value.
+            let before = profile.values.get(&name).filter(|before| before.counted);
             reading.value = before.map_or(reading.value, |before| before.value.max(reading.value));
-            own.values.insert(name, reading);
+            profile.values.insert(name, reading);
         }
-        own.samples.extend(later.samples.into_iter().filter(|sample| sample.at > end));
-        let stride = own.samples.len().div_ceil(MAX_SAMPLES).max(1);
-        own.samples = own.samples.drain(..).step_by(stride).collect();
-        own.phases.absorb(later.phases, end);
+        profile.samples.extend(later.samples.into_iter().filter(|sample| sample.at > end));
+        let stride = profile.samples.len().div_ceil(MAX_SAMPLES).max(1);
+        profile.samples = profile.samples.drain(..).step_by(stride).collect();
+        profile.phases.extend_from(later.phases, end);
         index
     }
 }
 
-fn goes_on(earlier: &StepSeries, later: &StepSeries, end: Time) -> bool {
-    let base = |run: &StepSeries| (run.numbered, run.cycle.map(|cycle| cycle.base_epoch));
-    let overlaps = later.knots.first().is_some_and(|knot| knot.at <= end);
-    base(earlier) == base(later)
+/// Whether `later` can be the continuation of `earlier`, whose digest ends at `end`.
+fn is_same_series(earlier: &StepSeries, later: &StepSeries, end: Time) -> bool {
+    let numbering =
+        |series: &StepSeries| (series.numbered, series.cycle.map(|epochs| epochs.base_epoch));
+    let overlaps = later.knots.first().is_some_and(|point| point.at <= end);
+    numbering(earlier) == numbering(later)
         && (overlaps || !later.numbered || Some(later.first_step) > earlier.last_step())
 }
 
@@ -104,7 +114,7 @@ mod tests {
     use crate::model::snapshot::Category;
 
     #[test]
-    fn two_readings_that_overlap_anywhere_give_the_ledger_of_one() {
+    fn two_digests_that_overlap_anywhere_give_the_ledger_of_one() {
         let mut script = Script::new();
         script.start(60.0, 0).train_to(40).save(20.0).train_to(60).wait(3.0).say(Rank::Last, OOM);
         script.wait(90.0).start(50.0, 40).train_to(80).save(20.0).train_to(99).done();

@@ -1,104 +1,174 @@
-//! Step reports as a polyline of step against time, with a knot only where the pace changes.
+//! Step lines, compacted into a polyline of step against time.
+//!
+//! An *interval* is the time between two consecutive step lines. A *stretch* is a sequence of
+//! intervals at about the same *pace*, in seconds per step. Only the step line that ends each stretch
+//! is kept, as a `StepPoint`. A pause has a stretch to itself, so its length is kept exactly.
 
 use serde::{Deserialize, Serialize};
 
 use crate::util::time::Time;
 
-/// An interval is odd when it misses its stretch's pace by this many times the job's jitter.
-/// The jitter is the lower third of misses, so this is about four standard deviations.
-const ODD: f64 = 9.0;
+/// An interval ends its stretch if it deviates from the stretch's pace by this many times the jitter.
+/// The jitter is the lower third of deviations, so this is about four standard deviations.
+const OUTLIER_JITTERS: f64 = 9.0;
+/// However regular a job is, a deviation is tolerated up to the largest of these three. Lower values
+/// would show shorter pauses, and keep more points.
+const MIN_TOLERANCE_STEP_SHARE: f64 = 0.05;
+const MIN_TOLERANCE_INTERVAL_SHARE: f64 = 0.002;
+const MIN_TOLERANCE_SECS: f64 = 1e-4;
+/// Each interval changes the jitter by a share of itself: this gain divided by the number of
+/// intervals so far, within the limits below. The estimate thus settles quickly, and then follows
+/// slow changes.
+const JITTER_GAIN: f64 = 2.0;
+const MIN_JITTER_CHANGE: f64 = 0.04;
+const MAX_JITTER_CHANGE: f64 = 0.4;
+/// A stretch predicts an interval of at most this many times its own steps. A progress bar may skip
+/// hundreds of steps and then one, and the short interval says little about the long one.
+const MAX_STEP_COUNT_RATIO: f64 = 4.0;
+/// Two digests of one source give a line the same time to within this, allowing for rounding.
+pub(super) const SAME_LINE_SECS: f64 = 1e-3;
 
-/// Step reports whose numbers rise.
+/// The step lines of one lane, for as long as their numbers rise.
+///
+/// The reader calls `push` or `push_untimed` for each step line, with strictly rising steps, and
+/// starts another series when training seems to have restarted. A series is not an attempt: the
+/// ledger derives attempts from all series and events.
+///
+/// The steps of `points` rise strictly, lie between `first_step` and `last_step()`, and have times
+/// that never fall. Interpolating between two points gives the time of any step line to within about
+/// one step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StepSeries {
+    /// An index into `Digest::profiles`.
+    #[serde(rename = "voice")]
+    // RENAME: profile
     pub voice: usize,
-    /// Otherwise the lines hold no step number, and steps here count the reports.
+    /// False if the lines have no step number. Steps here then count the lines.
     pub numbered: bool,
     /// Set for a progress bar, which may turn out to count something other than training.
     pub bar: Option<Bar>,
-    /// Other programs print such reports too.
+    /// Every line was matched by a weak rule before its profile was identified, so another program
+    /// may have printed them.
     pub weak: bool,
-    /// Set where the printed count starts again each epoch. Steps then count from the first epoch seen.
+    /// Set if the printed count may restart each epoch. Steps then count from the first epoch seen.
+    #[serde(rename = "cycle")]
+    // RENAME: epoch_numbering
     pub cycle: Option<Cycle>,
-    /// The step from which on every loss was not finite.
+    /// The step since which every loss has been NaN or infinite.
+    #[serde(rename = "diverged")]
+    // RENAME: diverged_at_step
     pub diverged: Option<u64>,
     pub first_step: u64,
-    /// Steps between reports.
+    /// The usual number of steps between step lines. At least 1.
     pub stride: u64,
-    /// Otherwise the reports had no time.
+    /// False if a step line had no time, so that the times of `points` only give their order.
     pub timed: bool,
     /// How coarse the clock is, in seconds.
     pub resolution: f64,
-    /// The longest that a report was held back before it could be read.
+    /// The longest that a step line was buffered before it could be read, in seconds.
     pub lag: f64,
-    /// The latest printed step time.
+    /// The latest step time that the job printed, in seconds.
     pub step_time: Option<f64>,
-    /// At the first and the last report.
+    /// The epochs that the first and the last step line printed.
     pub epochs: Option<(f64, f64)>,
     pub total_steps: Option<u64>,
-    /// The sum and the count of readings, less the first report's.
+    /// The sum and the number of the printed TFLOP/s, leaving out those of the first step line.
     pub tflops: (f64, u64),
+    #[serde(rename = "knots")]
+    // RENAME: points
     pub knots: Vec<StepPoint>,
-    /// A base has taken over its first reports.
+    /// Compaction has removed the first step lines.
     pub is_trimmed: bool,
-    fit: Fit,
+    fit: StretchFit,
 }
 
+/// The progress bar whose frames are a series' step lines.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ProgressBar
 pub struct Bar {
+    /// The count at which the bar is full. `None` if it shows none, or may restart each epoch.
     pub total: Option<u64>,
+    /// When the bar's elapsed time was 0.
     pub appeared: Time,
 }
 
-/// Reports that share a numbering: a profile's lines, or its bars.
+/// A lane: step lines that share a numbering. Each profile has one for its text lines, and one for
+/// its progress bars.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: StepLane
 pub struct Lane {
+    /// An index into `Digest::profiles`.
+    #[serde(rename = "voice")]
+    // RENAME: profile
     pub voice: usize,
     pub is_bar: bool,
 }
 
+/// How a series' steps relate to the epochs that its log prints.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: EpochNumbering
 pub struct Cycle {
     /// The epoch that the steps count from, as the log numbers it.
     pub base_epoch: Option<i64>,
-    /// Steps in an epoch.
+    /// The number of steps in an epoch.
     pub length: Option<u64>,
     pub total_epochs: Option<u64>,
-    /// Whether the count began again when an epoch ended, once one has.
+    /// Whether the printed count restarts with each epoch. `None` until an epoch has ended.
     pub restarts: Option<bool>,
 }
 
-/// A report, and the stretch of like intervals that it ends.
+/// A step line, and the stretch that it ends. The first point of a series has no intervals.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StepPoint {
     pub step: u64,
     pub at: Time,
+    /// The number of intervals since the previous point.
     pub intervals: u64,
-    /// More than `intervals` where reports arrived in lumps.
+    /// The number of step lines since the previous point. It exceeds `intervals` if some were
+    /// flushed together and could not be timed.
+    #[serde(rename = "reports")]
+    // RENAME: step_lines
     pub reports: u64,
-    /// The mean seconds by which an interval missed the stretch's pace, beyond the clock's resolution.
+    /// The mean deviation of an interval from the stretch's pace, in seconds, beyond the clock's
+    /// resolution.
     pub spread: f64,
 }
 
-/// What is needed to go on with the last stretch.
+/// The state that decides whether the next step line extends the last stretch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Fit {
+struct StretchFit {
+    /// The step of the latest step line, even an untimed one.
     last_step: Option<u64>,
+    /// The number of steps between the latest two step lines.
     last_stride: u64,
-    unplaced: u64,
+    /// The number of step lines that no point counts yet.
+    #[serde(rename = "unplaced")]
+    pending_lines: u64,
+    /// A running estimate of the lower third of the intervals' deviations, in seconds.
     jitter: f64,
-    /// How many intervals the jitter rests on.
-    tried: u32,
-    /// The paces that keep every report inside the stretch within a step of its true time.
-    paces: (f64, f64),
+    /// The number of intervals that have gone into `jitter`.
+    #[serde(rename = "tried")]
+    jitter_samples: u32,
+    /// The lowest and the highest pace that would place every step line of the stretch within one
+    /// step of its true time.
+    #[serde(rename = "paces")]
+    allowed_paces: (f64, f64),
 }
 
 impl StepSeries {
-    pub fn new(voice: usize, numbered: bool, bar: Option<Bar>) -> Self {
-        Self { voice, numbered, bar, stride: 1, timed: true, weak: true, ..Self::default() }
+    pub fn new(profile: usize, numbered: bool, bar: Option<Bar>) -> Self {
+        Self {
+            voice: profile,
+            numbered,
+            bar,
+            stride: 1,
+            timed: true,
+            weak: true,
+            ..Self::default()
+        }
     }
 
     pub fn last_step(&self) -> Option<u64> {
@@ -109,23 +179,24 @@ impl StepSeries {
         Lane { voice: self.voice, is_bar: self.bar.is_some() }
     }
 
-    /// Raises every step's number.
+    /// Adds `by` to every step number.
     pub fn renumber(&mut self, by: u64) {
-        let knots = self.knots.iter_mut().map(|knot| &mut knot.step);
-        knots
+        let point_steps = self.knots.iter_mut().map(|point| &mut point.step);
+        point_steps
             .chain([&mut self.first_step])
             .chain(&mut self.fit.last_step)
             .chain(&mut self.diverged)
             .for_each(|step| *step += by);
     }
 
+    // RENAME: step_line_count
     pub fn reports(&self) -> u64 {
-        self.knots.iter().map(|knot| knot.reports).sum()
+        self.knots.iter().map(|point| point.reports).sum()
     }
 
-    /// When it showed itself first.
+    /// When the progress bar appeared, or else the time of the first point.
     pub fn start(&self) -> Option<Time> {
-        self.bar.map(|bar| bar.appeared).or(self.knots.first().map(|knot| knot.at))
+        self.bar.map(|bar| bar.appeared).or(self.knots.first().map(|point| point.at))
     }
 
     /// Seconds per step in the last stretch.
@@ -134,54 +205,64 @@ impl StepSeries {
         Some((to.at - from.at) / (to.step - from.step) as f64)
     }
 
-    pub(super) fn reported_by(&self, at: Time) -> Option<Time> {
-        let (before, after) = self.knots.split_at(self.knots.partition_point(|knot| knot.at <= at));
+    /// The time of the last step line that is no later than `at`, interpolated within its stretch.
+    pub(super) fn last_step_line_until(&self, at: Time) -> Option<Time> {
+        let (before, after) =
+            self.knots.split_at(self.knots.partition_point(|point| point.at <= at));
         let from = before.last()?.at;
         let interval = after.first().map(|to| (to.at - from) / to.intervals.max(1) as f64);
         Some(interval.map_or(from, |interval| from + ((at - from) / interval).floor() * interval))
     }
 
-    /// Goes on with those reports of another reading of the same run that lie beyond its own.
-    pub(super) fn absorb(&mut self, later: &Self) {
-        for (index, knot) in later.knots.iter().enumerate() {
+    /// Appends the step lines of `later` that come after this series' last. `later` is the same
+    /// series as another digest of the source has it.
+    pub(super) fn extend_from(&mut self, later: &Self) {
+        for (index, point) in later.knots.iter().enumerate() {
             let Some(&last) = self.knots.last() else { return };
             let from = later.knots[index.saturating_sub(1)];
-            // Reports with no numbers are counted from wherever a reading began.
-            let share = match self.numbered {
-                true => (knot.step as f64 - last.step as f64) / (knot.step - from.step) as f64,
-                false => (knot.at - last.at - 1e-3) / (knot.at - from.at),
+            let new_share = if self.numbered {
+                (point.step as f64 - last.step as f64) / (point.step - from.step) as f64
+            } else {
+                // Each digest counts unnumbered lines from its own start, so only times compare.
+                (point.at - last.at - SAME_LINE_SECS) / (point.at - from.at)
             };
-            if share > 0.0 {
-                let part = |whole: u64| ((whole as f64 * share.min(1.0)).round() as u64).max(1);
-                let step =
-                    if self.numbered { knot.step } else { last.step + part(knot.step - from.step) };
-                let (intervals, reports) = (part(knot.intervals), part(knot.reports));
+            if new_share > 0.0 {
+                let new_part =
+                    |whole: u64| ((whole as f64 * new_share.min(1.0)).round() as u64).max(1);
+                let step = if self.numbered {
+                    point.step
+                } else {
+                    last.step + new_part(point.step - from.step)
+                };
                 self.knots.push(StepPoint {
                     step,
-                    at: knot.at.max(last.at),
-                    intervals,
-                    reports,
-                    ..*knot
+                    at: point.at.max(last.at),
+                    intervals: new_part(point.intervals),
+                    reports: new_part(point.reports),
+                    ..*point
                 });
                 self.fit.last_step = self.fit.last_step.max(Some(step));
             }
         }
-        (self.diverged, self.step_time) = (later.diverged, later.step_time.or(self.step_time));
-        self.epochs = self.epochs.zip(later.epochs).map(|(own, later)| (own.0, later.1));
+        self.diverged = later.diverged;
+        self.step_time = later.step_time.or(self.step_time);
+        self.epochs = self.epochs.zip(later.epochs).map(|((first, _), (_, last))| (first, last));
     }
 
+    /// Adds `by` seconds to every time.
     pub fn shift(&mut self, by: f64) {
-        self.knots.iter_mut().for_each(|knot| knot.at += by);
+        self.knots.iter_mut().for_each(|point| point.at += by);
         self.bar.iter_mut().for_each(|bar| bar.appeared += by);
     }
 
-    /// Takes a report whose time is unknown, because a later one arrived with it.
-    /// `step` is above every earlier one.
+    /// Adds a step line whose time is unknown, because it was flushed together with a later one.
+    /// `step` must be above every earlier step.
+    // RENAME: push_untimed
     pub fn count(&mut self, step: u64) {
         match self.fit.last_step.replace(step) {
             None => self.first_step = step,
             Some(last) => {
-                // The first interval may be short, and so may one that a save ends.
+                // The first interval may be short, and so may one that ends at a checkpoint.
                 let stride = step - last;
                 if stride == self.fit.last_stride
                     || last == self.first_step
@@ -192,41 +273,43 @@ impl StepSeries {
                 self.fit.last_stride = stride;
             }
         }
-        self.fit.unplaced += 1;
+        self.fit.pending_lines += 1;
     }
 
-    /// Takes a report. `step` is above every earlier one.
+    /// Adds a step line, by moving the last point or adding another. `step` must be above every
+    /// earlier step.
     pub fn push(&mut self, step: u64, at: Time) {
         self.count(step);
-        let reports = std::mem::take(&mut self.fit.unplaced);
+        let step_lines = std::mem::take(&mut self.fit.pending_lines);
         let at = self.knots.last().map_or(at, |last| at.max(last.at));
         if let [.., from, last] = self.knots.as_mut_slice()
-            && let Some(miss) = self.fit.admits(from, last, step, at, self.resolution)
+            && let Some(deviation) = self.fit.try_extend(from, last, step, at, self.resolution)
         {
-            let spread = last.spread + (miss - last.spread) / last.intervals as f64;
+            let spread = last.spread + (deviation - last.spread) / last.intervals as f64;
             *last = StepPoint {
                 step,
                 at,
                 intervals: last.intervals + 1,
-                reports: last.reports + reports,
+                reports: last.reports + step_lines,
                 spread,
             };
         } else {
-            self.fit.paces = (0.0, f64::MAX);
+            self.fit.allowed_paces = (0.0, f64::MAX);
             self.knots.push(StepPoint {
                 step,
                 at,
                 intervals: u64::from(!self.knots.is_empty()),
-                reports,
+                reports: step_lines,
                 spread: 0.0,
             });
         }
     }
 }
 
-impl Fit {
-    /// By how much the new interval misses the stretch's pace, if it belongs to the stretch.
-    fn admits(
+impl StretchFit {
+    /// Tests whether a step line extends the stretch between `from` and `last`, and updates the
+    /// jitter either way. If it does, returns its deviation beyond `resolution`, in seconds.
+    fn try_extend(
         &mut self,
         from: &StepPoint,
         last: &StepPoint,
@@ -237,26 +320,31 @@ impl Fit {
         let (steps_so_far, time_so_far) = ((last.step - from.step) as f64, last.at - from.at);
         let (steps, time) = ((step - last.step) as f64, at - last.at);
         let pace = time_so_far / steps_so_far;
-        let miss = (time - steps * pace).abs();
+        let deviation = (time - steps * pace).abs();
 
-        // A running quantile: unlike a mean, it is not raised by the pauses that it must expose.
+        // The jitter is a running quantile, because a mean would be raised by the very pauses that it
+        // must expose.
         let shorter = time.min(steps * pace);
-        let least = (0.05 * shorter / steps).max(0.002 * shorter).max(1e-4) / ODD;
-        self.jitter = self.jitter.max(least);
-        let tolerance = ODD * self.jitter + resolution * (1.0 + steps / steps_so_far);
-        self.tried = self.tried.saturating_add(1);
-        let nudge = 1.0 + (2.0 / f64::from(self.tried)).clamp(0.04, 0.4);
-        self.jitter *= if miss > self.jitter + resolution { nudge } else { 1.0 / (nudge * nudge) };
+        let min_tolerance = (MIN_TOLERANCE_STEP_SHARE * shorter / steps)
+            .max(MIN_TOLERANCE_INTERVAL_SHARE * shorter)
+            .max(MIN_TOLERANCE_SECS);
+        self.jitter = self.jitter.max(min_tolerance / OUTLIER_JITTERS);
+        let tolerance = OUTLIER_JITTERS * self.jitter + resolution * (1.0 + steps / steps_so_far);
+        self.jitter_samples = self.jitter_samples.saturating_add(1);
+        let change = JITTER_GAIN / f64::from(self.jitter_samples);
+        let factor = 1.0 + change.clamp(MIN_JITTER_CHANGE, MAX_JITTER_CHANGE);
+        self.jitter *=
+            if deviation > self.jitter + resolution { factor } else { 1.0 / (factor * factor) };
 
         let slack = pace + resolution;
-        self.paces.0 = self.paces.0.max((time_so_far - slack) / steps_so_far);
-        self.paces.1 = self.paces.1.min((time_so_far + slack) / steps_so_far);
+        let (min_pace, max_pace) = &mut self.allowed_paces;
+        *min_pace = min_pace.max((time_so_far - slack) / steps_so_far);
+        *max_pace = max_pace.min((time_so_far + slack) / steps_so_far);
         let new_pace = (time_so_far + time) / (steps_so_far + steps);
-        // A bar may skip hundreds of steps and then one. So short an interval vouches for no long one.
-        let is_comparable =
-            steps <= 4.0 * steps_so_far && (last.intervals > 1 || 4.0 * steps >= steps_so_far);
-        (is_comparable && miss <= tolerance && (self.paces.0..=self.paces.1).contains(&new_pace))
-            .then_some((miss - resolution).max(0.0))
+        let is_comparable = steps <= MAX_STEP_COUNT_RATIO * steps_so_far
+            && (last.intervals > 1 || MAX_STEP_COUNT_RATIO * steps >= steps_so_far);
+        (is_comparable && deviation <= tolerance && (*min_pace..=*max_pace).contains(&new_pace))
+            .then_some((deviation - resolution).max(0.0))
     }
 }
 
@@ -264,29 +352,31 @@ impl Fit {
 mod tests {
     use super::*;
 
-    fn run_of(intervals: impl Iterator<Item = f64>) -> (StepSeries, Vec<Time>) {
-        let (mut run, mut times) = (StepSeries::new(0, true, None), vec![0.0]);
-        run.push(0, 0.0);
+    /// A series with these intervals, and the true time of each of its steps.
+    fn series_with(intervals: impl Iterator<Item = f64>) -> (StepSeries, Vec<Time>) {
+        let (mut series, mut times) = (StepSeries::new(0, true, None), vec![0.0]);
+        series.push(0, 0.0);
         for (step, interval) in (1..).zip(intervals) {
             times.push(times[times.len() - 1] + interval);
-            run.push(step, times[step as usize]);
+            series.push(step, times[step as usize]);
         }
-        (run, times)
+        (series, times)
     }
 
     #[test]
-    fn an_odd_interval_stands_alone() {
-        let (run, _) = run_of((1..=100).map(|step| if step == 70 { 310.0 } else { 10.0 }));
-        assert_eq!(run.knots.iter().map(|knot| knot.step).collect::<Vec<_>>(), [0, 69, 70, 100]);
+    fn a_pause_gets_a_stretch_to_itself() {
+        let (series, _) = series_with((1..=100).map(|step| if step == 70 { 310.0 } else { 10.0 }));
+        let steps: Vec<u64> = series.knots.iter().map(|point| point.step).collect();
+        assert_eq!(steps, [0, 69, 70, 100]);
     }
 
     #[test]
-    fn jittery_steps_shrink_a_hundredfold_and_none_is_placed_a_step_wrong() {
+    fn jittery_steps_shrink_a_hundredfold_and_each_is_placed_to_within_a_step() {
         let mut rng = fastrand::Rng::with_seed(3);
-        let (run, times) = run_of((0..100_000).map(|_| 0.95 + 0.1 * rng.f64()));
-        assert!(run.knots.len() < 1000, "{} knots", run.knots.len());
-        assert_eq!(run.reports(), 100_001);
-        for [from, to] in run.knots.array_windows() {
+        let (series, times) = series_with((0..100_000).map(|_| 0.95 + 0.1 * rng.f64()));
+        assert!(series.knots.len() < 1000, "{} points", series.knots.len());
+        assert_eq!(series.reports(), 100_001);
+        for [from, to] in series.knots.array_windows() {
             for step in from.step..to.step {
                 let placed = from.at
                     + (to.at - from.at) * (step - from.step) as f64 / (to.step - from.step) as f64;

@@ -1,12 +1,15 @@
-//! Drops the past that a job's base has taken over.
+//! Makes a digest smaller: drops the history that compaction has replaced with totals, or thins the
+//! samples of one that is too large to share.
 
 use super::steps::{StepPoint, StepSeries};
 use super::{Digest, ProfileMatch};
 use crate::util::time::Time;
 
 impl Digest {
-    /// Drops what came before `at`. If that is all, it forgets even its voices, unless it `is_alive`:
-    /// a quiet replica of the attempt under way. Returns which of its runs are kept.
+    /// Drops everything before `at`, and returns for each series whether it was kept.
+    ///
+    /// If the last line is before `at`, even the profiles are dropped, unless the source `is_alive`:
+    /// a quiet replica of the attempt that is still running.
     pub fn drop_before(&mut self, at: Time, is_alive: bool) -> Vec<bool> {
         let Some((first, last)) = self.span.filter(|(first, _)| *first < at) else {
             return vec![true; self.runs.len()];
@@ -16,56 +19,65 @@ impl Digest {
             *self = Self { position: self.position, basis: self.basis, began, ..Self::default() };
             return Vec::new();
         }
-        (self.span, self.began) = (Some((at, last.max(at))), began);
-        self.marks.retain(|mark| mark.at >= at);
-        self.sizes.retain(|(told, _)| *told >= at);
+        self.span = Some((at, last.max(at)));
+        self.began = began;
+        self.marks.retain(|event| event.at >= at);
+        self.sizes.retain(|(logged_at, _)| *logged_at >= at);
         self.silences.retain(|(from, _)| *from >= at);
-        let kept: Vec<bool> = self.runs.iter_mut().map(|run| run.drop_before(at)).collect();
+        let kept: Vec<bool> = self.runs.iter_mut().map(|series| series.drop_before(at)).collect();
         let mut is_kept = kept.iter();
         self.runs.retain(|_| is_kept.next() == Some(&true));
         kept
     }
 
-    /// With a sixteenth of its samples and phases. `None` if it has few.
+    /// Returns a copy with fewer samples and ended phases, or `None` if there are few already.
     pub fn thinned(&self) -> Option<Self> {
-        const FEW: usize = 16;
+        /// For each profile. Both are a sixteenth of what a reader keeps.
+        const MAX_SAMPLES: usize = 16;
+        const MAX_PHASES: usize = 64;
         let mut thinned = self.clone();
         for ProfileMatch { samples, phases, .. } in &mut thinned.voices {
-            let stride = samples.len().div_ceil(FEW).max(1);
+            let stride = samples.len().div_ceil(MAX_SAMPLES).max(1);
             *samples = samples.drain(..).step_by(stride).collect();
-            phases.ended.drain(..phases.ended.len().saturating_sub(4 * FEW));
+            phases.ended.drain(..phases.ended.len().saturating_sub(MAX_PHASES));
         }
-        let size = |own: &Self| -> usize {
-            own.voices.iter().map(|voice| voice.samples.len() + voice.phases.ended.len()).sum()
+        let size = |digest: &Self| -> usize {
+            digest
+                .voices
+                .iter()
+                .map(|profile| profile.samples.len() + profile.phases.ended.len())
+                .sum()
         };
         (size(&thinned) < size(self)).then_some(thinned)
     }
 }
 
 impl StepSeries {
-    /// Returns whether anything is left.
+    /// Drops the step lines before `at`, and returns whether anything is left.
     pub(super) fn drop_before(&mut self, at: Time) -> bool {
         if self.start().is_none_or(|start| start >= at) {
             return true;
         }
         let (first_step, last_step) = (self.first_step, self.last_step().unwrap_or_default());
         self.split_stretch_at(at);
-        self.knots.drain(..self.knots.partition_point(|knot| knot.at < at));
+        self.knots.drain(..self.knots.partition_point(|point| point.at < at));
         let Some(head) = self.knots.first_mut() else { return false };
-        (head.intervals, head.reports, head.spread) = (0, 1, 0.0);
+        *head = StepPoint { intervals: 0, reports: 1, spread: 0.0, ..*head };
         let share = (head.step - first_step) as f64 / (last_step - first_step).max(1) as f64;
         self.epochs = self.epochs.map(|(first, last)| (first + share * (last - first), last));
         self.bar.iter_mut().for_each(|bar| bar.appeared = head.at);
-        (self.first_step, self.is_trimmed) = (head.step, true);
+        self.first_step = head.step;
+        self.is_trimmed = true;
         true
     }
 
-    /// Adds a knot for the first report from `at` on, if that lies inside a stretch. A job that
-    /// saves at every report has one stretch for all its life, so a cut must be able to divide it.
+    /// Adds a point for the first step line from `at` on, if that lies inside a stretch. A job that
+    /// writes a checkpoint at every step line has a single stretch, so a cut must be able to split it.
     fn split_stretch_at(&mut self, at: Time) {
-        /// Cuts are made at reports. The stretch may have grown since, which moves them a little.
+        /// A cut is chosen at a step line. The stretch may have grown since, which moves the line's
+        /// interpolated time a little.
         const SLACK_IN_INTERVALS: f64 = 0.25;
-        let index = self.knots.partition_point(|knot| knot.at < at);
+        let index = self.knots.partition_point(|point| point.at < at);
         let Some([from, to]) = self.knots.get_mut(index.saturating_sub(1)..=index) else { return };
         let interval = (to.at - from.at) / to.intervals as f64;
         let passed = (((at - from.at) / interval - SLACK_IN_INTERVALS).ceil() as u64).max(1);
@@ -74,14 +86,15 @@ impl StepSeries {
         }
         let share =
             |whole: u64| (u128::from(whole) * u128::from(passed) / u128::from(to.intervals)) as u64;
-        let report = StepPoint {
+        let split = StepPoint {
             step: from.step + share(to.step - from.step),
             at: (from.at + interval * passed as f64).max(at).min(to.at),
             intervals: passed,
             reports: share(to.reports),
             spread: to.spread,
         };
-        (to.intervals, to.reports) = (to.intervals - passed, to.reports - report.reports);
-        self.knots.insert(index, report);
+        to.intervals -= passed;
+        to.reports -= split.reports;
+        self.knots.insert(index, split);
     }
 }

@@ -1,49 +1,54 @@
 //! Estimates the memory that a digest takes, which decides when its history is compacted.
+//!
+//! The estimate is a *weight*, whose unit is one `StepPoint`. Weights follow the memory that each item
+//! needs while a ledger is computed, which is about 500 bytes for a unit.
 
 use super::{Digest, LifecycleEvent};
 use crate::util::time::Time;
 
-/// Weights are in units of one knot. They follow what each event takes while a ledger is computed,
-/// which is about 500 bytes for a unit.
-const MARK: usize = 4;
-/// A run of steps may be an attempt, or a whole job.
-const RUN: usize = 8;
-const SOURCE: usize = 8;
-const TEXT_BYTES_IN_A_UNIT: usize = 64;
+const EVENT_WEIGHT: usize = 4;
+/// A series is heavy because it may become an attempt, or a whole job.
+const SERIES_WEIGHT: usize = 8;
+const SOURCE_WEIGHT: usize = 8;
+const TEXT_BYTES_PER_UNIT: usize = 64;
 
 impl Digest {
-    /// The weight of everything in it that grows with the log.
+    /// The weight of everything in the digest that grows with the log.
     pub fn weight(&self) -> usize {
         let events: usize = self.weighted_events().map(|(_, weight)| weight).sum();
-        events + if self.span.is_some() { SOURCE } else { 0 }
+        events + if self.span.is_some() { SOURCE_WEIGHT } else { 0 }
     }
 
-    /// The time and the weight of each event that a cut can drop, in no order.
+    /// The time and the weight of each item that `drop_before` can drop, in no order.
     pub fn weighted_events(&self) -> impl Iterator<Item = (Time, usize)> {
-        let marks = self.marks.iter().map(|mark| (mark.at, mark.weight()));
-        let runs = self.runs.iter().filter_map(|run| Some((run.start()?, RUN)));
-        let knots = self.runs.iter().flat_map(|run| &run.knots).map(|knot| (knot.at, 1));
+        let events = self.marks.iter().map(|event| (event.at, event.weight()));
+        let series = self.runs.iter().filter_map(|series| Some((series.start()?, SERIES_WEIGHT)));
+        let points = self.runs.iter().flat_map(|series| &series.knots).map(|point| (point.at, 1));
         let silences = self.silences.iter().map(|(from, _)| (*from, 1));
-        marks.chain(runs).chain(knots).chain(silences)
+        events.chain(series).chain(points).chain(silences)
     }
 }
 
-/// Counting back from the newest of the weighted `events`, the time of the first one that does not
-/// fit into `room`. `None` if all do.
-pub fn newest_beyond(events: impl Iterator<Item = (Time, usize)>, room: usize) -> Option<Time> {
+/// The time of the newest of the weighted `events` that must be dropped for the newer ones to weigh
+/// at most `max_weight`. `None` if all fit.
+// RENAME: newest_to_drop
+pub fn newest_beyond(
+    events: impl Iterator<Item = (Time, usize)>,
+    max_weight: usize,
+) -> Option<Time> {
     let mut newest_first: Vec<(Time, usize)> = events.collect();
     newest_first.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let mut taken = 0;
-    let beyond = newest_first.into_iter().find(|(_, weight)| {
-        taken += weight;
-        taken > room
+    let mut total = 0;
+    let first_over = newest_first.into_iter().find(|(_, weight)| {
+        total += weight;
+        total > max_weight
     });
-    beyond.map(|(at, _)| at)
+    first_over.map(|(at, _)| at)
 }
 
 impl LifecycleEvent {
     fn weight(&self) -> usize {
         let text = self.path.as_ref().or(self.failure().map(|failure| &failure.evidence));
-        MARK + self.values.len() + text.map_or(0, |text| text.len() / TEXT_BYTES_IN_A_UNIT)
+        EVENT_WEIGHT + self.values.len() + text.map_or(0, |text| text.len() / TEXT_BYTES_PER_UNIT)
     }
 }
