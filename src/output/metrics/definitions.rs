@@ -38,7 +38,7 @@ pub struct Point {
 }
 
 impl Point {
-    /// Returns the `Job::key` of the job that the labels name. A missing label counts as empty.
+    /// Returns `namespace/id` for the job that the labels name. A missing label counts as empty.
     pub fn job_key(&self) -> String {
         let label = |wanted: &str| {
             let found = self.labels.iter().find(|(name, _)| name == wanted);

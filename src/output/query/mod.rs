@@ -2,13 +2,14 @@
 //! and in the agent's queries.
 
 mod moment;
+mod params;
 
 use std::fmt;
 use std::ops::Range;
 
 use clap::Args;
 use clap::error::ErrorKind;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger;
@@ -16,6 +17,7 @@ use crate::model::snapshot::{By, Job, Rollup, Snapshot, Status, Timestamp};
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 use moment::Moment;
+pub use params::QueryParams;
 
 #[derive(Args, Clone, Debug, Default, PartialEq)]
 pub struct Scope {
@@ -72,27 +74,13 @@ fn by(text: &str) -> Result<By, String> {
 }
 
 impl Scope {
-    /// From a URL's query. Other keys are for others to read.
-    pub fn from_query(query: &str) -> Result<Self, String> {
-        let mut scope = Self::default();
-        for (key, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
-            let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-            // A `+` is a space to a form, and a zone's sign to whoever types the URL.
-            let moment = || {
-                let read = |text: &str| decoded(text).parse::<Moment>();
-                read(value)
-                    .or_else(|_| read(&value.replace('+', " ")))
-                    .map_err(|error| format!("{key}: {error}"))
-            };
-            match key {
-                _ if value.is_empty() => {}
-                "since" => scope.since = Some(moment()?),
-                "until" => scope.until = Some(moment()?),
-                "by" => scope.by = Some(by(&decoded(value))?),
-                _ => {}
-            }
-        }
-        Ok(scope)
+    /// Reads `since`, `until` and `by` from a URL's query, and ignores its other parameters.
+    pub fn from_query(params: &QueryParams) -> Result<Self, String> {
+        Ok(Self {
+            since: params.moment("since")?,
+            until: params.moment("until")?,
+            by: params.get("by").map(by).transpose()?,
+        })
     }
 
     /// Fails if the period is empty.
@@ -175,7 +163,8 @@ mod tests {
     fn a_job_that_is_catching_up_is_not_left_out_of_a_period_that_it_may_yet_reach() {
         let mut job = Script::new().start(60.0, 0).train_to(10).job();
         let counts = |job: &Job, query| {
-            let (scope, snapshot) = (Scope::from_query(query), Snapshot::of(vec![job.clone()]));
+            let (scope, snapshot) =
+                (Scope::from_query(&QueryParams::parse(query)), Snapshot::of(vec![job.clone()]));
             let rollup = scope.unwrap().select(snapshot, T0 + 86_400.0).rollup.unwrap();
             (rollup.total.job_count, rollup.total.catching_up_job_count)
         };
@@ -197,8 +186,12 @@ mod tests {
             "since=2026-03-01+10%3A00%2B01%3A00&until=2h+ago&by=example.com%2Fa%26b",
             &want.to_string(),
         ] {
-            assert_eq!(Scope::from_query(query).as_ref(), Ok(&want), "{query}");
+            assert_eq!(
+                Scope::from_query(&QueryParams::parse(query)).as_ref(),
+                Ok(&want),
+                "{query}"
+            );
         }
-        assert_eq!(Scope::from_query("since=&until"), Ok(Scope::default()));
+        assert_eq!(Scope::from_query(&QueryParams::parse("since=&until")), Ok(Scope::default()));
     }
 }

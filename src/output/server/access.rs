@@ -1,4 +1,4 @@
-//! Who may read what the agent knows.
+//! Decides which requests are admitted, and how much each client is shown.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Once};
@@ -15,48 +15,64 @@ use tracing::warn;
 use super::peer;
 use super::rotating::Rotating;
 use super::settings::Settings;
-use super::tls::Identity;
-use super::token::{HOW_TO_MAKE, Token};
+use super::tls::ServerCertificate;
+use super::token::{TOKEN_ADVICE, Token};
 use super::viewer::Viewer;
 use crate::util::host::host_name;
 use crate::util::time::Time;
 
+/// The server's access rule and TLS certificate, checked at startup.
+///
+/// The server calls `viewer_of` once for each connection, `authorize` for each request, and
+/// `reload` every second.
 pub struct Access {
-    rule: Rule,
-    tls: Option<Rotating<Identity>>,
+    rule: AccessRule,
+    tls: Option<Rotating<ServerCertificate>>,
     is_loopback: bool,
-    own_uid: u32,
+    agent_uid: u32,
 }
 
-enum Rule {
+enum AccessRule {
+    /// Admits requests that present the token.
     Token(Rotating<Token>),
-    /// Whoever is on this machine, which has this name. `viewer_of` limits what each user is shown.
+    /// Admits local clients. Holds this machine's host name. `viewer_of` limits what each user
+    /// sees.
     Local(String),
+    /// Admits everyone.
     Open,
 }
 
+/// Why a request is not admitted.
 #[derive(Clone, Copy)]
 pub enum Denial {
     NoToken,
     WrongToken,
-    ForeignName,
+    /// The request names a host that may not be this machine. See `is_local`.
+    ForeignHost,
+    /// The port has TLS, and the request did not use it.
     PlainText,
+    /// The route is not available to other local users.
     OtherUser,
 }
 
-/// What let a request in, for an answer that goes on for long.
+/// Proof that a request was admitted, with the token that it presented, if any. A stream keeps it,
+/// so that replacing the token also ends the stream.
 #[derive(Clone)]
-pub struct Pass(Option<(Arc<Access>, Token)>);
+pub struct Authorization(Option<(Arc<Access>, Token)>);
 
-impl Pass {
-    pub fn holds(&self) -> bool {
+impl Authorization {
+    /// Returns false once the presented token is no longer the agent's.
+    pub fn is_valid(&self) -> bool {
         self.0.as_ref().is_none_or(|(access, presented)| {
-            matches!(&access.rule, Rule::Token(token) if *token.get() == *presented)
+            matches!(&access.rule, AccessRule::Token(token) if *token.get() == *presented)
         })
     }
 }
 
 impl Access {
+    /// Reads the token and the certificate. Fails if the settings contradict each other, or would
+    /// leave a network address unprotected without `--insecure-no-token`.
+    // RENAME: from_settings
     pub fn open(settings: &Settings, address: SocketAddr) -> Result<Self> {
         let is_loopback = address.ip().to_canonical().is_loopback();
         let rule = match (settings.token_file.clone(), settings.is_open) {
@@ -64,60 +80,63 @@ impl Access {
                 bail!("both --token-file and --insecure-no-token are set; remove one of them")
             }
             (Some(path), false) => {
-                Rule::Token(Rotating::open("token", move || Token::read(&path))?)
+                AccessRule::Token(Rotating::open("token", move || Token::read(&path))?)
             }
-            (None, true) => Rule::Open,
-            (None, false) if is_loopback => Rule::Local(host_name()),
+            (None, true) => AccessRule::Open,
+            (None, false) if is_loopback => AccessRule::Local(host_name()),
             (None, false) => bail!(
-                "other machines can reach {address}, and no token is set; {HOW_TO_MAKE} and name its file \
+                "other machines can reach {address}, and no token is set; {TOKEN_ADVICE} and name its file \
                  with --token-file, or let anyone read every job with --insecure-no-token"
             ),
         };
         let tls = match (settings.tls_cert.clone(), settings.tls_key.clone()) {
             (Some(cert), Some(key)) => {
-                Some(Rotating::open("certificate", move || Identity::read(&cert, &key))?)
+                Some(Rotating::open("certificate", move || ServerCertificate::read(&cert, &key))?)
             }
             (None, None) => None,
             _ => bail!("only one of --tls-cert and --tls-key is set; set both"),
         };
-        Ok(Self { rule, tls, is_loopback, own_uid: Uid::effective().as_raw() })
+        Ok(Self { rule, tls, is_loopback, agent_uid: Uid::effective().as_raw() })
     }
 
-    /// What works, but is unwise. Each has its remedy.
+    /// Returns a warning, with its remedy, for each setting that works but is unsafe.
+    // RENAME: warnings
     pub fn flaws(&self) -> Vec<String> {
-        let mut flaws = Vec::new();
+        let mut warnings = Vec::new();
         match &self.rule {
-            Rule::Token(token) if token.get().is_short => {
-                flaws.push(format!("the token is short enough to guess; {HOW_TO_MAKE}"));
+            AccessRule::Token(token) if token.get().is_short => {
+                warnings.push(format!("the token is short enough to guess; {TOKEN_ADVICE}"));
             }
-            Rule::Open => flaws.push(
+            AccessRule::Open => warnings.push(
                 "anyone who can reach the port can read every job's figures and evidence lines; \
                  use --token-file in place of --insecure-no-token"
                     .to_owned(),
             ),
             _ => {}
         }
-        if matches!(self.rule, Rule::Token(_)) && self.tls.is_none() && !self.is_loopback {
-            flaws.push(
+        if matches!(self.rule, AccessRule::Token(_)) && self.tls.is_none() && !self.is_loopback {
+            warnings.push(
                 "the token crosses the network in the clear; unless the network encrypts it, set \
                  --tls-cert and --tls-key"
                     .to_owned(),
             );
         }
-        flaws
+        warnings
     }
 
-    /// From when until when the certificate is valid.
+    /// Returns the first and the last time at which the TLS certificate is valid.
+    // RENAME: certificate_validity
     pub fn validity(&self) -> Option<(Time, Time)> {
         self.tls.as_ref()?.get().validity()
     }
 
+    /// Returns whether there is a token or a certificate to reload.
     pub(super) fn has_files(&self) -> bool {
-        matches!(self.rule, Rule::Token(_)) || self.tls.is_some()
+        matches!(self.rule, AccessRule::Token(_)) || self.tls.is_some()
     }
 
     pub(super) fn reload(&self) {
-        if let Rule::Token(token) = &self.rule {
+        if let AccessRule::Token(token) = &self.rule {
             token.reload();
         }
         self.tls.iter().for_each(Rotating::reload);
@@ -127,23 +146,23 @@ impl Access {
         Some(self.tls.as_ref()?.get().acceptor.clone())
     }
 
-    /// What the client of this connection is shown, in the requests that `judge` lets in.
+    /// Returns how much this connection's client is shown, in the requests that `authorize` admits.
     pub(super) fn viewer_of(&self, connection: &TcpStream) -> Viewer {
         static WARNING: Once = Once::new();
-        if !matches!(self.rule, Rule::Local(_)) {
+        if !matches!(self.rule, AccessRule::Local(_)) {
             return Viewer::Trusted;
         }
         let (Ok(client), Ok(server)) = (connection.peer_addr(), connection.local_addr()) else {
             return Viewer::OtherUser(None);
         };
         match peer::uid_of(client, server) {
-            Ok(Some(uid)) if uid == 0 || uid == self.own_uid => Viewer::Trusted,
+            Ok(Some(uid)) if uid == 0 || uid == self.agent_uid => Viewer::Trusted,
             Ok(uid) => Viewer::OtherUser(uid),
             Err(error) => {
                 WARNING.call_once(|| {
                     warn!(
-                        "cannot ask the kernel which user has connected ({error}), so that client gets \
-                         no text of any log; allow the agent AF_NETLINK sockets, or use --token-file"
+                        "cannot ask the kernel which user has connected ({error}), so log text is withheld \
+                         from that client; allow the agent AF_NETLINK sockets, or use --token-file"
                     );
                 });
                 Viewer::OtherUser(None)
@@ -151,40 +170,44 @@ impl Access {
         }
     }
 
-    pub(super) fn judge(
+    pub(super) fn authorize(
         self: &Arc<Self>,
         request: &Request,
         is_encrypted: bool,
-    ) -> Result<Pass, Denial> {
+    ) -> Result<Authorization, Denial> {
         if self.tls.is_some() && !is_encrypted {
             return Err(Denial::PlainText);
         }
         match &self.rule {
-            Rule::Token(_) => {
-                // Kubernetes' proxy for pods keeps the usual header for itself.
+            AccessRule::Token(_) => {
+                // Kubernetes' pod proxy does not pass the `Authorization` header on.
                 let headers = request.headers();
                 let header = headers.get("goodput-authorization").or(headers.get(AUTHORIZATION));
                 let header = header.ok_or(Denial::NoToken)?;
-                let pass = Token::presented(header).map(|own| Pass(Some((self.clone(), own))));
-                pass.filter(Pass::holds).ok_or(Denial::WrongToken)
+                let authorization = Token::from_header(header)
+                    .map(|token| Authorization(Some((self.clone(), token))));
+                authorization.filter(Authorization::is_valid).ok_or(Denial::WrongToken)
             }
-            Rule::Local(own_name) => {
+            AccessRule::Local(agent_host_name) => {
                 let hosts = request.headers().get_all(HOST).iter();
                 let hosts = hosts.map(|host| Authority::try_from(host.as_bytes()).ok());
                 let mut names = hosts.chain(request.uri().authority().cloned().map(Some));
-                let is_local = names.all(|name| name.is_some_and(|name| is_local(&name, own_name)));
-                is_local.then_some(Pass(None)).ok_or(Denial::ForeignName)
+                let is_local =
+                    names.all(|name| name.is_some_and(|name| is_local(&name, agent_host_name)));
+                is_local.then_some(Authorization(None)).ok_or(Denial::ForeignHost)
             }
-            Rule::Open => Ok(Pass(None)),
+            AccessRule::Open => Ok(Authorization(None)),
         }
     }
 }
 
-/// A web page can point its own name at 127.0.0.1 and then read the port, but its requests still
-/// carry that name. Nobody outside can do so with these.
-fn is_local(name: &Authority, own_name: &str) -> bool {
+/// Returns whether a request's host is an IP address, `localhost` or this machine's name.
+///
+/// This prevents DNS rebinding. A web page can point its own name at 127.0.0.1 and then read the
+/// port, but its requests still carry that name.
+fn is_local(name: &Authority, agent_host_name: &str) -> bool {
     let host = name.host().trim_end_matches('.').to_ascii_lowercase();
     host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
         || host.rsplit('.').next() == Some("localhost")
-        || host.eq_ignore_ascii_case(own_name)
+        || host.eq_ignore_ascii_case(agent_host_name)
 }

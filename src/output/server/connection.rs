@@ -1,4 +1,4 @@
-//! One connection, from its first byte to its close.
+//! Serves one connection, from its first byte to its close.
 
 use std::convert::Infallible;
 use std::io;
@@ -16,64 +16,75 @@ use tokio::net::TcpStream;
 use tracing::debug;
 
 use super::connection_limiter::{CloseSignal, Connection};
-use super::limits::{MAX_BODY, MAX_HEAD, MAX_STREAMS};
+use super::limits::{MAX_BODY_BYTES, MAX_HEAD_BYTES, MAX_STREAMS};
 use super::middleware::Middleware;
 
-/// The first byte of a TLS handshake, which starts no HTTP request.
-const HANDSHAKE: u8 = 0x16;
-/// Pings find a peer that has vanished in the middle of a stream.
-const PING: Duration = Duration::from_secs(60);
-/// For telling an HTTP/2 client that its connection ends.
-const FAREWELL: Duration = Duration::from_millis(250);
+/// The first byte of a TLS handshake. No HTTP request starts with it.
+const TLS_HANDSHAKE_BYTE: u8 = 0x16;
+/// HTTP/2 pings detect a peer that has vanished in the middle of a stream.
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a connection that has timed out stays open, so that an HTTP/2 client can be notified.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(250);
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> ByteStream for T {}
 
+/// Serves requests until the client closes the connection, times out or is evicted.
 pub async fn serve(
     stream: TcpStream,
-    guest: Arc<Connection>,
-    dismissal: CloseSignal,
-    gate: Arc<Middleware>,
+    connection: Arc<Connection>,
+    close_signal: CloseSignal,
+    middleware: Arc<Middleware>,
 ) {
     tokio::select! {
         biased;
-        _ = dismissal => {}
-        outcome = converse(stream, &guest, &gate) => {
+        _ = close_signal => {}
+        outcome = serve_http(stream, &connection, &middleware) => {
             _ = outcome.inspect_err(|error| debug!("a connection failed: {error}"));
         }
     }
 }
 
-async fn converse(
+async fn serve_http(
     stream: TcpStream,
-    guest: &Arc<Connection>,
-    gate: &Arc<Middleware>,
+    connection: &Arc<Connection>,
+    middleware: &Arc<Middleware>,
 ) -> io::Result<()> {
-    let viewer = gate.access.viewer_of(&stream);
+    let viewer = middleware.access.viewer_of(&stream);
     let (stream, is_encrypted) = tokio::select! {
-        opened = open(stream, gate) => opened?,
-        () = guest.overstay() => return Ok(()),
+        opened = accept_tls(stream, middleware) => opened?,
+        () = connection.timed_out() => return Ok(()),
     };
-    let answer = service_fn(|request: hyper::Request<Incoming>| {
-        let answer =
-            gate.clone().answer(request.map(Body::new), guest.clone(), is_encrypted, viewer);
-        async { Ok::<_, Infallible>(answer.await) }
+    let service = service_fn(|request: hyper::Request<Incoming>| {
+        let response = middleware.clone().answer(
+            request.map(Body::new),
+            connection.clone(),
+            is_encrypted,
+            viewer,
+        );
+        async { Ok::<_, Infallible>(response.await) }
     });
     let builder = builder();
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), answer));
+    let mut http = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
-        outcome = connection.as_mut() => return outcome.map_err(io::Error::other),
-        () = guest.overstay() => connection.as_mut().graceful_shutdown(),
+        outcome = http.as_mut() => return outcome.map_err(io::Error::other),
+        () = connection.timed_out() => http.as_mut().graceful_shutdown(),
     }
-    _ = tokio::time::timeout(FAREWELL, connection).await;
+    _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, http).await;
     Ok(())
 }
 
-/// A TLS port also takes plain text, for probes that speak nothing else. Says whether it is encrypted.
-async fn open(stream: TcpStream, gate: &Middleware) -> io::Result<(Box<dyn Stream>, bool)> {
-    let mut first = [0];
-    stream.peek(&mut first).await?;
-    Ok(match gate.access.acceptor().filter(|_| first == [HANDSHAKE]) {
+/// Completes the TLS handshake if the client starts one, and returns whether the stream is
+/// encrypted. A TLS port also accepts plain text, for health probes that cannot use TLS.
+async fn accept_tls(
+    stream: TcpStream,
+    middleware: &Middleware,
+) -> io::Result<(Box<dyn ByteStream>, bool)> {
+    let mut first_byte = [0];
+    stream.peek(&mut first_byte).await?;
+    let acceptor =
+        if first_byte == [TLS_HANDSHAKE_BYTE] { middleware.access.acceptor() } else { None };
+    Ok(match acceptor {
         Some(acceptor) => (Box::new(acceptor.accept(stream).await?), true),
         None => (Box::new(stream), false),
     })
@@ -81,15 +92,15 @@ async fn open(stream: TcpStream, gate: &Middleware) -> io::Result<(Box<dyn Strea
 
 fn builder() -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
-    // The lobby keeps the time, the same for both versions.
-    builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD);
+    // `Connection::timed_out` enforces the timeouts, in the same way for HTTP/1 and HTTP/2.
+    builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES);
     builder
         .http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(PING)
+        .keep_alive_interval(PING_INTERVAL)
         .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(MAX_HEAD as u32)
-        .initial_connection_window_size(MAX_BODY as u32)
-        .initial_stream_window_size(MAX_BODY as u32);
+        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .initial_connection_window_size(MAX_BODY_BYTES as u32)
+        .initial_stream_window_size(MAX_BODY_BYTES as u32);
     builder
 }

@@ -1,6 +1,16 @@
-//! Response bodies, gzipped for a client that accepts that.
+//! Builds response bodies, and gzips them for clients that accept it.
 //!
-//! JSON and metrics repeat themselves, and are fetched every few seconds, often through a tunnel.
+//! JSON and metrics compress well, and are fetched every few seconds, often through a tunnel.
+//!
+//! Each handler compresses its whole body at once, on the thread that built it. `tower-http`'s
+//! compression layer does not fit here, because it compresses while the body is polled:
+//!
+//! - The main thread polls bodies, so compression would delay health probes. Collecting the body in
+//!   the middleware would move the work to `answers`, where a long list of jobs would delay
+//!   scrapes.
+//! - The layer's body has no known size, so the middleware would count only the chunk in flight as
+//!   unread. A slow reader could then hold a whole uncompressed response outside
+//!   `ServerLimits::max_unread_bytes`.
 
 use std::io::{self, Write};
 
@@ -11,16 +21,16 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde::Serialize;
 
-pub fn json(value: &impl Serialize, request: &HeaderMap) -> Response {
+pub fn json(value: &impl Serialize, request_headers: &HeaderMap) -> Response {
     match serde_json::to_vec(value) {
-        Ok(body) => encoded("application/json", body, request),
+        Ok(body) => encoded("application/json", body, request_headers),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }
 
-pub fn encoded(content_type: &'static str, body: Vec<u8>, request: &HeaderMap) -> Response {
+pub fn encoded(content_type: &'static str, body: Vec<u8>, request_headers: &HeaderMap) -> Response {
     let headers = [(CONTENT_TYPE, content_type), (VARY, "accept-encoding")];
-    if !prefers_gzip(request) {
+    if !prefers_gzip(request_headers) {
         return (headers, body).into_response();
     }
     match gzip(&body) {
@@ -35,20 +45,23 @@ fn gzip(bytes: &[u8]) -> io::Result<Vec<u8>> {
     encoder.finish()
 }
 
-/// By the rules of RFC 9110 for `Accept-Encoding`. Without that header the body stays as it is.
-fn prefers_gzip(request: &HeaderMap) -> bool {
-    let weight = |coding| weight_of(coding, request).or_else(|| weight_of("*", request));
+/// Applies RFC 9110's rules for `Accept-Encoding`. Without that header, nothing is compressed.
+fn prefers_gzip(request_headers: &HeaderMap) -> bool {
+    let weight =
+        |coding| weight_of(coding, request_headers).or_else(|| weight_of("*", request_headers));
     let gzip = weight("gzip").unwrap_or(0.0);
     gzip > 0.0 && gzip >= weight("identity").unwrap_or(0.0)
 }
 
-/// The `q` value of a coding, as in `br, gzip; q=0.5`. `None` if the request does not name it.
-fn weight_of(coding: &str, request: &HeaderMap) -> Option<f32> {
-    let lines = request.get_all(ACCEPT_ENCODING).iter().filter_map(|line| line.to_str().ok());
+/// Returns the `q` value of a coding, as in `br, gzip; q=0.5`, or `None` if the request does not
+/// name it.
+fn weight_of(coding: &str, request_headers: &HeaderMap) -> Option<f32> {
+    let lines =
+        request_headers.get_all(ACCEPT_ENCODING).iter().filter_map(|line| line.to_str().ok());
     lines.flat_map(|line| line.split(',')).find_map(|entry| {
         let (name, parameter) = entry.split_once(';').unwrap_or((entry, "q=1"));
         let weight = parameter.trim().strip_prefix(['q', 'Q'])?.strip_prefix('=')?.parse().ok();
-        weight.filter(|_| name.trim().eq_ignore_ascii_case(coding))
+        if name.trim().eq_ignore_ascii_case(coding) { weight } else { None }
     })
 }
 

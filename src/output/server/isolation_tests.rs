@@ -1,4 +1,5 @@
-//! The real routes in front of jobs whose ledgers take as long as the test wants.
+//! Tests that slow ledgers delay only the routes that need them. It uses the real routes, with jobs
+//! that block for as long as the test wants.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -47,7 +48,8 @@ fn serve(jobs: Arc<BlockableJobs>) -> (Arc<Feed>, impl Fn(&str) -> TcpStream) {
     let holdings = Arc::new(Mutex::new(Holdings::of_node(None)));
     let hardware = Hardware::new(Simulator::new(0, "").gpus(), holdings, false);
     let feed = Arc::new(Feed::new(jobs, Arc::default(), hardware, Default::default()).unwrap());
-    let (served, (sender, address)) = (feed.clone(), mpsc::channel());
+    let served = feed.clone();
+    let (sender, address) = mpsc::channel();
     thread::spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
@@ -59,27 +61,27 @@ fn serve(jobs: Arc<BlockableJobs>) -> (Arc<Feed>, impl Fn(&str) -> TcpStream) {
         })
     });
     let address = address.recv().unwrap();
-    let ask = move |route: &str| {
+    let send_get = move |route: &str| {
         let mut stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         stream.write_all(format!("GET {route} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
         stream
     };
-    (feed, ask)
+    (feed, send_get)
 }
 
 #[test]
 fn a_flood_of_requests_for_detail_delays_no_other_route_and_is_cut_off() {
     let jobs = Arc::<BlockableJobs>::default();
-    let (feed, ask) = serve(jobs.clone());
+    let (feed, send_get) = serve(jobs.clone());
     let blocked = jobs.detail.write().unwrap();
-    let lists = (0..=MAX_DETAILED_LIST_REQUESTS).map(|_| ask("/api/v1/jobs?detail=true"));
-    let singles = (0..=MAX_SINGLE_JOB_REQUESTS).map(|_| ask("/api/v1/jobs/some-id"));
+    let lists = (0..=MAX_DETAILED_LIST_REQUESTS).map(|_| send_get("/api/v1/jobs?detail=true"));
+    let singles = (0..=MAX_SINGLE_JOB_REQUESTS).map(|_| send_get("/api/v1/jobs/some-id"));
     let mut flood: Vec<TcpStream> = lists.chain(singles).collect();
     wait_until(|| feed.health.turned_away.busy.load(Relaxed) == 2);
 
     for route in ["/metrics", "/api/v1/jobs", "/api/v1/jobs?brief=true", "/api/v1/node", "/"] {
-        assert_eq!(status(&mut ask(route)), 200, "{route}");
+        assert_eq!(status(&mut send_get(route)), 200, "{route}");
     }
     drop(blocked);
     let refusals = flood.iter_mut().map(status).filter(|status| *status != 200);
@@ -89,11 +91,11 @@ fn a_flood_of_requests_for_detail_delays_no_other_route_and_is_cut_off() {
 #[test]
 fn a_snapshot_that_takes_long_delays_only_the_routes_that_need_it() {
     let jobs = Arc::<BlockableJobs>::default();
-    let (_, ask) = serve(jobs.clone());
+    let (_, send_get) = serve(jobs.clone());
     let blocked = jobs.snapshots.write().unwrap();
-    let mut waiting = ["/metrics", "/api/v1/jobs", "/api/v1/node"].map(&ask);
+    let mut waiting = ["/metrics", "/api/v1/jobs", "/api/v1/node"].map(&send_get);
     for route in ["/healthz", "/readyz", "/api/v1/gpus", "/"] {
-        assert_eq!(status(&mut ask(route)), 200, "{route}");
+        assert_eq!(status(&mut send_get(route)), 200, "{route}");
     }
     drop(blocked);
     assert_eq!(waiting.each_mut().map(status), [200; 3]);

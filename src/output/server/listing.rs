@@ -7,17 +7,17 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-use percent_encoding::percent_decode_str;
+
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::encoding::json;
 use super::limits::{MAX_DETAILED_LIST_REQUESTS, MAX_SINGLE_JOB_REQUESTS};
-use super::queue::Queue;
+use super::queue::RequestQueue;
 use super::viewer::Viewer;
 use crate::model::snapshot::{Job, Snapshot, SuspectNode};
 use crate::output::feed::Feed;
-use crate::output::query::{Scope, Selection};
+use crate::output::query::{QueryParams, Scope, Selection};
 use crate::util::time;
 
 /// The number of queues in `Listings`. Each needs a worker thread while it is in use.
@@ -25,14 +25,14 @@ pub const QUEUE_COUNT: usize = 4;
 
 struct Listings {
     feed: Arc<Feed>,
-    brief_lists: Queue,
-    full_lists: Queue,
-    detailed_lists: Queue,
-    single_jobs: Queue,
+    brief_lists: RequestQueue,
+    full_lists: RequestQueue,
+    detailed_lists: RequestQueue,
+    single_jobs: RequestQueue,
 }
 
 pub fn routes(feed: Arc<Feed>) -> Router<Arc<Feed>> {
-    let queue = |max_requests| Queue::new(max_requests, feed.health.clone());
+    let queue = |max_requests| RequestQueue::new(max_requests, feed.health.clone());
     let listings = Listings {
         // These two are quick, so the port's limit on all requests is enough for them.
         brief_lists: queue(Semaphore::MAX_PERMITS),
@@ -67,9 +67,10 @@ async fn all(
     uri: Uri,
     headers: HeaderMap,
 ) -> Response {
-    let asks = |key: &str| parameter(&uri, key).is_some_and(|value| value == "true");
-    let (is_brief, has_detail) = (asks("brief"), asks("detail"));
-    let scope = Scope::from_query(uri.query().unwrap_or_default());
+    let params = QueryParams::parse(uri.query().unwrap_or_default());
+    let is_brief = params.is_true("brief");
+    let has_detail = params.is_true("detail");
+    let scope = Scope::from_query(&params);
     let scope = match scope.and_then(|scope| scope.check(time::now()).map(|()| scope)) {
         Ok(scope) => scope,
         Err(error) => return (StatusCode::BAD_REQUEST, error + "\n").into_response(),
@@ -100,7 +101,8 @@ async fn one(
     headers: HeaderMap,
 ) -> Response {
     // A pod may claim any id, but only within its own namespace.
-    let namespace = parameter(&uri, "namespace");
+    let params = QueryParams::parse(uri.query().unwrap_or_default());
+    let namespace = params.get("namespace").map(str::to_owned);
     let is_it =
         move |job: &Job| job.id == id && (namespace.is_none() || job.namespace == namespace);
     let feed = listings.feed.clone();
@@ -115,10 +117,4 @@ async fn one(
         None => (StatusCode::NOT_FOUND, "no job has that id; see /api/v1/jobs\n").into_response(),
     };
     listings.single_jobs.answer(async {}, render).await
-}
-
-fn parameter(uri: &Uri, key: &str) -> Option<String> {
-    let value =
-        uri.query()?.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))?;
-    Some(percent_decode_str(value).decode_utf8_lossy().into_owned())
 }

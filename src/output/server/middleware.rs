@@ -1,4 +1,4 @@
-//! What every request passes through, whatever its route or protocol.
+//! Authorises, limits and dispatches every request, whatever its route or protocol.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,21 +19,26 @@ use tower_service::Service;
 
 use super::access::{Access, Denial};
 use super::connection_limiter::{Connection, RequestPermit};
-use super::limits::{Limits, MAX_BODY, MAX_PROBES};
-use super::probes::{self, MayRead};
+use super::limits::{MAX_BODY_BYTES, MAX_UNAUTHENTICATED_PROBES, ServerLimits};
+use super::probes::{self, HasFullAccess};
 use super::viewer::Viewer;
 use crate::platform::health::Health;
 
+/// The entry point for every request. All connections share it, and call `answer` on the main
+/// thread.
 pub struct Middleware {
     pub access: Arc<Access>,
+    /// The health routes, which are open to anyone and run on the main thread.
     pub probes: Router,
+    /// All other routes. Their handlers can extract an `Authorization` and a `Viewer`.
     pub routes: Router,
-    /// Where `routes` run.
+    /// The runtime on which `routes` run.
     pub answers: Handle,
-    pub limits: Limits,
+    pub limits: ServerLimits,
     pub health: Arc<Health>,
 }
 
+/// Why a request gets an error in place of its route's response.
 #[derive(Clone, Copy)]
 pub enum Refusal {
     Denied(Denial),
@@ -44,28 +49,31 @@ pub enum Refusal {
 }
 
 impl Middleware {
+    /// Returns the response to a request, or a refusal in the request's protocol.
     pub async fn answer(
         self: Arc<Self>,
         request: Request,
-        guest: Arc<Connection>,
+        connection: Arc<Connection>,
         is_encrypted: bool,
         viewer: Viewer,
     ) -> Response {
-        let kind = request.headers().get(CONTENT_TYPE);
-        let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+        let content_type = request.headers().get(CONTENT_TYPE);
+        let is_grpc = content_type
+            .is_some_and(|content_type| content_type.as_bytes().starts_with(b"application/grpc"));
         let is_head = request.method() == Method::HEAD;
-        let answer = self.route(request, &guest, is_encrypted, viewer);
-        let answer = tokio::time::timeout(self.limits.answering, answer).await;
+        let answer = self.route(request, &connection, is_encrypted, viewer);
+        let answer = tokio::time::timeout(self.limits.response_timeout, answer).await;
         let mut response = match answer.unwrap_or(Err(Refusal::TooSlow)) {
             Ok(response) if is_grpc && response.status() == StatusCode::NOT_FOUND => {
-                Status::unimplemented("no such service; reflection lists them").into_http()
+                Status::unimplemented("no such service; use gRPC reflection to list the services")
+                    .into_http()
             }
             Ok(response) => response,
             Err(refusal) => {
                 refusal.count(&self.health);
                 let response = refusal.response(is_grpc);
                 let response = response.map(|body| if is_head { Body::empty() } else { body });
-                pack(response, guest.begin_as_anyone()).await
+                track_body(response, connection.begin_public_request()).await
             }
         };
         let headers = response.headers_mut();
@@ -75,63 +83,78 @@ impl Middleware {
         response
     }
 
+    /// Checks access and limits, and then calls the request's route.
     async fn route(
         &self,
         mut request: Request,
-        guest: &Arc<Connection>,
+        connection: &Arc<Connection>,
         is_encrypted: bool,
         viewer: Viewer,
     ) -> Result<Response, Refusal> {
-        let verdict = self.access.judge(&request, is_encrypted);
-        if probes::covers(request.uri().path()) {
-            if verdict.is_err() && guest.requests() >= MAX_PROBES {
+        let authorization = self.access.authorize(&request, is_encrypted);
+        if probes::serves_path(request.uri().path()) {
+            if authorization.is_err()
+                && connection.requests_in_progress() >= MAX_UNAUTHENTICATED_PROBES
+            {
                 return Err(Refusal::Busy);
             }
-            request.extensions_mut().insert(MayRead(verdict.is_ok() && viewer == Viewer::Trusted));
-            return Ok(ask(self.probes.clone(), limited(request)?, guest.begin_as_anyone()).await);
+            request
+                .extensions_mut()
+                .insert(HasFullAccess(authorization.is_ok() && viewer == Viewer::Trusted));
+            return Ok(call_routes(
+                self.probes.clone(),
+                limit_body(request)?,
+                connection.begin_public_request(),
+            )
+            .await);
         }
-        request.extensions_mut().insert(verdict.map_err(Refusal::Denied)?);
-        if !viewer.may_ask(request.uri().path()) {
+        request.extensions_mut().insert(authorization.map_err(Refusal::Denied)?);
+        if !viewer.may_request(request.uri().path()) {
             return Err(Refusal::Denied(Denial::OtherUser));
         }
         request.extensions_mut().insert(viewer);
-        let (request, ticket) = (limited(request)?, guest.begin_as_client().ok_or(Refusal::Busy)?);
-        // Dropping the set cancels the work for a client that has left.
+        let (request, permit) =
+            (limit_body(request)?, connection.begin_authenticated_request().ok_or(Refusal::Busy)?);
+        // Dropping the set cancels the work if the client leaves.
         let mut work = JoinSet::new();
-        work.spawn_on(ask(self.routes.clone(), request, ticket), &self.answers);
+        work.spawn_on(call_routes(self.routes.clone(), request, permit), &self.answers);
         work.join_next().await.and_then(Result::ok).ok_or(Refusal::Panicked)
     }
 }
 
-fn limited(request: Request) -> Result<Request, Refusal> {
-    if request.body().size_hint().lower() > MAX_BODY as u64 {
+/// Refuses a body whose declared size is too large, and caps a body of unknown size.
+fn limit_body(request: Request) -> Result<Request, Refusal> {
+    if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(Refusal::TooLarge);
     }
-    Ok(request.map(|body| Body::new(Limited::new(body, MAX_BODY))))
+    Ok(request.map(|body| Body::new(Limited::new(body, MAX_BODY_BYTES))))
 }
 
-async fn ask(mut routes: Router, request: Request, ticket: RequestPermit) -> Response {
+async fn call_routes(mut routes: Router, request: Request, permit: RequestPermit) -> Response {
     let Ok(response) = routes.call(request).await;
-    pack(response, ticket).await
+    track_body(response, permit).await
 }
 
-/// Charges the answer's bytes to its connection. A stream keeps the ticket until it ends.
-async fn pack(response: Response, ticket: RequestPermit) -> Response {
+/// Counts the response's bytes as unread on its connection. A streamed response keeps the permit
+/// until it ends.
+async fn track_body(response: Response, permit: RequestPermit) -> Response {
     let (head, body) = response.into_parts();
-    let body = match body.size_hint().exact() {
-        Some(0) => body,
-        Some(_) => match to_bytes(body, usize::MAX).await {
-            Ok(bytes) => ticket.guest.parcel(bytes).into(),
-            Err(_) => return Refusal::Panicked.response(false),
-        },
-        None => Body::new(
-            body.map_frame(move |frame| frame.map_data(|bytes| ticket.guest.parcel(bytes))),
-        ),
-    };
+    let body =
+        match body.size_hint().exact() {
+            Some(0) => body,
+            Some(_) => match to_bytes(body, usize::MAX).await {
+                Ok(bytes) => permit.connection.track_unread(bytes).into(),
+                Err(_) => return Refusal::Panicked.response(false),
+            },
+            None => Body::new(body.map_frame(move |frame| {
+                frame.map_data(|bytes| permit.connection.track_unread(bytes))
+            })),
+        };
     Response::from_parts(head, body)
 }
 
 impl Refusal {
+    /// Counts this refusal in `goodput.agent.turned_away`.
     pub fn count(self, health: &Health) {
         let counts = &health.turned_away;
         let count = match self {
@@ -148,17 +171,17 @@ impl Refusal {
             Self::Denied(Denial::NoToken) => (
                 StatusCode::UNAUTHORIZED,
                 Code::Unauthenticated,
-                "this needs the token in the agent's --token-file; send `Authorization: Bearer TOKEN`, or give it as the password",
+                "this request needs the token in the agent's --token-file; send `Authorization: Bearer TOKEN`, or give the token as the password",
             ),
             Self::Denied(Denial::WrongToken) => (
                 StatusCode::UNAUTHORIZED,
                 Code::Unauthenticated,
                 "that is not the token in the agent's --token-file",
             ),
-            Self::Denied(Denial::ForeignName) => (
+            Self::Denied(Denial::ForeignHost) => (
                 StatusCode::FORBIDDEN,
                 Code::PermissionDenied,
-                "an agent with no token answers only as localhost or by its address; for another name, start it with --token-file",
+                "an agent with no token answers only requests for localhost, an IP address or its host name; to use another name, start it with --token-file",
             ),
             Self::Denied(Denial::OtherUser) => (
                 StatusCode::FORBIDDEN,

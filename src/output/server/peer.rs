@@ -1,4 +1,4 @@
-//! Which local user is at the other end of a loopback connection.
+//! Finds the local user at the other end of a loopback connection.
 //!
 //! TCP has no `SO_PEERCRED`, so this asks the kernel about the client's socket, as `ss -e` does.
 //! The layouts are those of `linux/netlink.h` and `linux/inet_diag.h`; see sock_diag(7).
@@ -15,17 +15,19 @@ const IPPROTO_TCP: u8 = 6;
 const NETLINK_SOCK_DIAG: i32 = 4;
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const NLM_F_REQUEST: u16 = 1;
-/// An `nlmsghdr` and an `inet_diag_req_v2`.
+/// The size of an `nlmsghdr` followed by an `inet_diag_req_v2`.
 const REQUEST_LENGTH: u32 = 72;
 /// Offsets in the reply, which is an `nlmsghdr` and then an `inet_diag_msg` or an error's number.
-const TYPE_AT: usize = 4;
-const ERROR_AT: usize = 16;
-const REMOTE_PORT_AT: usize = 22;
-const UID_AT: usize = 80;
-const INODE_AT: usize = 84;
+const TYPE_OFFSET: usize = 4;
+const ERROR_OFFSET: usize = 16;
+const REMOTE_PORT_OFFSET: usize = 22;
+const UID_OFFSET: usize = 80;
+const INODE_OFFSET: usize = 84;
 
-/// The user who made the socket at `client` that is connected to `server`. It never blocks.
-/// `None` if no process on this machine holds such a socket, and an error if the kernel will not say.
+/// Returns the user who created the socket at `client` that is connected to `server`. Never blocks.
+///
+/// Returns `None` if no process on this machine holds such a socket, and an error if the kernel
+/// refuses the query.
 pub fn uid_of(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u32>> {
     let mut kernel =
         Socket::new(Domain::from(AF_NETLINK), Type::DGRAM, Some(NETLINK_SOCK_DIAG.into()))?;
@@ -36,21 +38,23 @@ pub fn uid_of(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u32>>
     let length = kernel.read(&mut reply)?;
     let reply = &reply[..length];
 
-    if u16::from_ne_bytes(field(reply, TYPE_AT)?) != SOCK_DIAG_BY_FAMILY {
-        let error = io::Error::from_raw_os_error(-i32::from_ne_bytes(field(reply, ERROR_AT)?));
+    if u16::from_ne_bytes(field(reply, TYPE_OFFSET)?) != SOCK_DIAG_BY_FAMILY {
+        let error = io::Error::from_raw_os_error(-i32::from_ne_bytes(field(reply, ERROR_OFFSET)?));
         return if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) };
     }
     // With no such connection, the kernel describes a listener on the client's port instead.
-    let is_connection = u16::from_be_bytes(field(reply, REMOTE_PORT_AT)?) == server.port();
+    let is_connection = u16::from_be_bytes(field(reply, REMOTE_PORT_OFFSET)?) == server.port();
     // A socket that its process has closed has no inode, and is reported as root's.
-    let is_open = u32::from_ne_bytes(field(reply, INODE_AT)?) != 0;
-    Ok((is_connection && is_open).then_some(u32::from_ne_bytes(field(reply, UID_AT)?)))
+    let is_open = u32::from_ne_bytes(field(reply, INODE_OFFSET)?) != 0;
+    Ok((is_connection && is_open).then_some(u32::from_ne_bytes(field(reply, UID_OFFSET)?)))
 }
 
 fn request(client: SocketAddr, server: SocketAddr) -> Vec<u8> {
     let family = if client.ip().to_canonical().is_ipv4() { AF_INET } else { AF_INET6 };
-    let (sequence_and_port_id, any_state, any_interface, no_cookie) =
-        ([0; 8], [0xff; 4], [0; 4], [0xff; 8]);
+    let sequence_and_port_id = [0; 8];
+    let any_state = [0xff; 4];
+    let any_interface = [0; 4];
+    let no_cookie = [0xff; 8];
     let fields: [&[u8]; 12] = [
         &REQUEST_LENGTH.to_ne_bytes(),
         &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
@@ -68,6 +72,7 @@ fn request(client: SocketAddr, server: SocketAddr) -> Vec<u8> {
     fields.concat()
 }
 
+/// Returns an address in the kernel's 16-byte form, where IPv4 fills the first four bytes.
 fn padded(address: IpAddr) -> [u8; 16] {
     match address.to_canonical() {
         IpAddr::V4(address) => (u128::from(address.to_bits()) << 96).to_be_bytes(),
@@ -75,8 +80,8 @@ fn padded(address: IpAddr) -> [u8; 16] {
     }
 }
 
-fn field<const N: usize>(reply: &[u8], at: usize) -> io::Result<[u8; N]> {
-    let bytes = reply.get(at..).and_then(|rest| rest.first_chunk());
+fn field<const N: usize>(reply: &[u8], offset: usize) -> io::Result<[u8; N]> {
+    let bytes = reply.get(offset..).and_then(|rest| rest.first_chunk());
     bytes.copied().ok_or_else(|| io::Error::other("the kernel's reply is too short"))
 }
 
@@ -98,7 +103,7 @@ mod tests {
             let (_accepted, client) = listener.accept().unwrap();
             assert_eq!(uid_of(client, server).unwrap(), Some(Uid::effective().as_raw()));
 
-            // A child that another test is just starting may hold a copy of it for a moment.
+            // A child process that another test is starting may briefly hold a copy of the socket.
             drop(stream);
             let is_forgotten = |_| {
                 std::thread::sleep(std::time::Duration::from_millis(5));

@@ -1,4 +1,5 @@
-//! The health routes. Anyone may ask them, and they run on the main thread, so they must be cheap.
+//! The health routes. Anyone may request them and they run on the main thread, so they must be
+//! cheap.
 
 use std::sync::Arc;
 
@@ -10,42 +11,48 @@ use axum::{Extension, Router};
 use super::grpc::health;
 use crate::platform::health::Health;
 
-/// Whether the request would be let in on any other route, and be shown everything there.
+/// A request extension: whether the other routes would admit this request and show it everything.
 #[derive(Clone, Copy)]
-pub struct MayRead(pub bool);
+pub struct HasFullAccess(pub bool);
 
-type Shared = State<Arc<Health>>;
+type HealthState = State<Arc<Health>>;
 
-pub fn covers(path: &str) -> bool {
-    matches!(path, "/healthz" | "/readyz") || health::covers(path)
+pub fn serves_path(path: &str) -> bool {
+    matches!(path, "/healthz" | "/readyz") || health::serves_path(path)
 }
 
 pub fn routes(health: Arc<Health>) -> Router {
     Router::new()
         .route(
             "/healthz",
-            get(async |State(health): Shared, asker| verdict(health.alive().map(|()| None), asker)),
+            get(async |State(health): HealthState, access| {
+                probe_response(health.alive().map(|()| None), access)
+            }),
         )
-        .route("/readyz", get(async |State(health): Shared, asker| verdict(health.ready(), asker)))
+        .route(
+            "/readyz",
+            get(async |State(health): HealthState, access| probe_response(health.ready(), access)),
+        )
         .with_state(health.clone())
         .merge(health::routes(health))
 }
 
-/// A reason may name a log, and so a tenant's pod.
-fn verdict(
+/// Turns a health state into a response. The reason may name a log, and so a tenant's pod, so only
+/// a client with full access sees it.
+fn probe_response(
     state: Result<Option<String>, String>,
-    Extension(MayRead(may_read)): Extension<MayRead>,
+    Extension(HasFullAccess(has_full_access)): Extension<HasFullAccess>,
 ) -> (StatusCode, String) {
-    let told = |reason: String| {
-        if may_read {
+    let visible = |reason: String| {
+        if has_full_access {
             reason
         } else {
-            "ask with the token for the reason, or as the agent's user if it has none".to_owned()
+            "to see the reason, send the token, or connect as the agent's user if the agent has no token".to_owned()
         }
     };
     match state {
         Ok(None) => (StatusCode::OK, "ok\n".to_owned()),
-        Ok(Some(flaw)) => (StatusCode::OK, format!("degraded: {}\n", told(flaw))),
-        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, told(reason) + "\n"),
+        Ok(Some(problem)) => (StatusCode::OK, format!("degraded: {}\n", visible(problem))),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, visible(reason) + "\n"),
     }
 }

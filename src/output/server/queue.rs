@@ -1,5 +1,7 @@
-//! Expensive requests wait in a queue for their kind, and are answered off the thread `answers`.
-//! So a flood of one kind takes at most one thread, and delays no scrape and no other kind.
+//! Queues expensive requests, and answers them on worker threads.
+//!
+//! Each kind of request has a separate queue. A flood of one kind therefore takes at most one
+//! thread, and delays neither scrapes nor other kinds.
 
 use std::sync::Arc;
 
@@ -9,17 +11,17 @@ use tokio::sync::Semaphore;
 use super::middleware::Refusal;
 use crate::platform::health::Health;
 
-pub struct Queue {
-    /// One permit, held while an answer is made. Tokio hands it on in order of arrival.
+pub struct RequestQueue {
+    /// One permit, held while a response is built. Tokio grants it in order of arrival.
     turn: Arc<Semaphore>,
-    /// One permit for each request that may be under way.
-    places: Semaphore,
+    /// One permit for each request that may be waiting or running.
+    slots: Semaphore,
     health: Arc<Health>,
 }
 
-impl Queue {
+impl RequestQueue {
     pub fn new(max_requests: usize, health: Arc<Health>) -> Self {
-        Self { turn: Arc::new(Semaphore::new(1)), places: Semaphore::new(max_requests), health }
+        Self { turn: Arc::new(Semaphore::new(1)), slots: Semaphore::new(max_requests), health }
     }
 
     /// Waits for a turn, awaits `input`, and runs `render` on a thread that may block. A request
@@ -29,7 +31,7 @@ impl Queue {
         input: impl Future<Output = T>,
         render: impl FnOnce(T) -> Response + Send + 'static,
     ) -> Response {
-        let Ok(_place) = self.places.try_acquire() else {
+        let Ok(_slot) = self.slots.try_acquire() else {
             Refusal::Busy.count(&self.health);
             return Refusal::Busy.response(false);
         };

@@ -1,4 +1,4 @@
-//! A secret whose files may be replaced while the agent runs.
+//! Holds a secret whose files may be replaced while the agent runs.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,14 +10,21 @@ use tracing::{info, warn};
 
 use crate::util::sync::lock;
 
-const MAX_FILE: u64 = 1 << 20;
+/// Far more than any token or certificate chain. It bounds the cost of naming a wrong file.
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// The last value that `load` returned successfully.
 pub struct Rotating<T> {
     name: &'static str,
     load: Box<dyn Fn() -> Result<T> + Send + Sync>,
     current: Mutex<Arc<T>>,
-    /// Why the last reading failed, and whether that has been told.
-    fault: Mutex<Option<(String, bool)>>,
+    /// Set while the files cannot be loaded. `reload` locks it before `current`.
+    last_failure: Mutex<Option<LoadFailure>>,
+}
+
+struct LoadFailure {
+    message: String,
+    is_logged: bool,
 }
 
 impl<T: PartialEq> Rotating<T> {
@@ -26,43 +33,46 @@ impl<T: PartialEq> Rotating<T> {
         load: impl Fn() -> Result<T> + Send + Sync + 'static,
     ) -> Result<Self> {
         let current = Mutex::new(Arc::new(load()?));
-        Ok(Self { name, load: Box::new(load), current, fault: Mutex::default() })
+        Ok(Self { name, load: Box::new(load), current, last_failure: Mutex::default() })
     }
 
     pub fn get(&self) -> Arc<T> {
         lock(&self.current).clone()
     }
 
-    /// Files that are missing or half written leave the last good value in force.
+    /// Loads the files again. If they are missing or half written, the last good value stays in
+    /// use.
     pub fn reload(&self) {
-        let mut fault = lock(&self.fault);
+        let mut last_failure = lock(&self.last_failure);
         match (self.load)() {
             Ok(new) => {
                 if new != *self.get() {
                     *lock(&self.current) = Arc::new(new);
                     info!("the new {} is in use", self.name);
                 }
-                *fault = None;
+                *last_failure = None;
             }
             Err(error) => {
                 let message = format!("{error:#}");
-                // What is seen only once was a replacement under way.
-                let earlier = fault.take().filter(|(earlier, _)| *earlier == message);
-                if let Some((_, false)) = earlier {
+                // An error is logged when it repeats. A single one may be a replacement in
+                // progress.
+                let earlier = last_failure.take().filter(|earlier| earlier.message == message);
+                if earlier.as_ref().is_some_and(|earlier| !earlier.is_logged) {
                     warn!("the last good {} stays in use: {message}", self.name);
                 }
-                *fault = Some((message, earlier.is_some()));
+                *last_failure = Some(LoadFailure { message, is_logged: earlier.is_some() });
             }
         }
     }
 }
 
+/// Reads up to `MAX_FILE_BYTES` of a regular file.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
-    // Opening a pipe would wait for a writer, and it could not be read a second time.
+    // Opening a pipe would wait for a writer, and a pipe cannot be read a second time.
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE).read_to_end(&mut bytes)?;
+    File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -1,4 +1,4 @@
-//! What the agent serves to those whom the gate lets in.
+//! The HTTP routes for requests that the middleware has admitted.
 
 use std::sync::Arc;
 
@@ -10,18 +10,20 @@ use axum::{Extension, Router};
 use serde::Serialize;
 
 use super::encoding::{encoded, json};
+use super::listing;
 use super::viewer::Viewer;
 use crate::output::feed::Feed;
 use crate::output::metrics::prometheus;
+use crate::output::page;
 
-type Shared = State<Arc<Feed>>;
+type FeedState = State<Arc<Feed>>;
 
 pub fn routes(feed: Arc<Feed>) -> Router {
     Router::new()
-        .route("/", get(crate::output::page::serve))
-        .merge(super::listing::routes(feed.clone()))
-        .route("/api/v1/gpus", in_json(|feed| feed.hardware.inventory()))
-        .route("/api/v1/history", in_json(|feed| feed.hardware.history()))
+        .route("/", get(page::serve))
+        .merge(listing::routes(feed.clone()))
+        .route("/api/v1/gpus", json_route(|feed| feed.hardware.inventory()))
+        .route("/api/v1/history", json_route(|feed| feed.hardware.history()))
         .route("/api/v1/node", get(node))
         .route("/metrics", get(metrics))
         .fallback((
@@ -31,16 +33,19 @@ pub fn routes(feed: Arc<Feed>) -> Router {
         .with_state(feed)
 }
 
-fn in_json<T: Serialize + 'static>(read: fn(&Feed) -> T) -> MethodRouter<Arc<Feed>> {
-    get(move |State(feed): Shared, headers: HeaderMap| async move { json(&read(&feed), &headers) })
+/// Returns a GET route that responds with the result of `read` as JSON.
+fn json_route<T: Serialize + 'static>(read: fn(&Feed) -> T) -> MethodRouter<Arc<Feed>> {
+    get(
+        move |State(feed): FeedState, headers: HeaderMap| async move { json(&read(&feed), &headers) },
+    )
 }
 
-async fn node(State(feed): Shared, headers: HeaderMap) -> Response {
+async fn node(State(feed): FeedState, headers: HeaderMap) -> Response {
     json(&feed.node().await, &headers)
 }
 
 async fn metrics(
-    State(feed): Shared,
+    State(feed): FeedState,
     Extension(viewer): Extension<Viewer>,
     headers: HeaderMap,
 ) -> Response {

@@ -1,4 +1,4 @@
-//! The flags that say who may use the port.
+//! The flags that control access to the server.
 
 use std::path::PathBuf;
 
@@ -37,9 +37,11 @@ impl Options {
     }
 }
 
+/// The access flags, merged with the configuration file. `Access` checks them.
 #[derive(Default)]
 pub struct Settings {
     pub token_file: Option<PathBuf>,
+    /// Whether `--insecure-no-token` is set.
     pub is_open: bool,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,

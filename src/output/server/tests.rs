@@ -1,4 +1,5 @@
-//! The limits, made small, on a real socket. `tests/access.rs` has the real binary.
+//! Tests the server's limits on a real socket, with small values. `tests/it/access.rs` tests the
+//! real binary.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -14,55 +15,62 @@ use tokio::runtime::Builder;
 use super::limits;
 use super::*;
 
-const MOMENT: Duration = Duration::from_millis(200);
-const EVER: Duration = Duration::from_secs(3600);
-/// More than the kernel buffers.
-const LARGE: usize = 4 << 20;
+const SHORT_TIMEOUT: Duration = Duration::from_millis(200);
+const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
+/// More than the kernel buffers for a socket.
+const LARGE_RESPONSE_BYTES: usize = 4 << 20;
 
-struct Port {
+struct TestServer {
     address: SocketAddr,
     health: Arc<Health>,
 }
 
-fn patient() -> Limits {
-    let (greeting, idling, answering, reading) = (EVER, EVER, EVER, EVER);
-    Limits { greeting, idling, answering, reading, ..Limits::of_this_process() }
+fn long_timeouts() -> ServerLimits {
+    ServerLimits {
+        first_request_timeout: LONG_TIMEOUT,
+        idle_timeout: LONG_TIMEOUT,
+        response_timeout: LONG_TIMEOUT,
+        read_timeout: LONG_TIMEOUT,
+        ..ServerLimits::for_this_process()
+    }
 }
 
-fn start(limits: Limits, routes: Router) -> Port {
+fn start(limits: ServerLimits, routes: Router) -> TestServer {
     let routes = routes
         .route("/small", get("small"))
-        .route("/large", get(async || vec![b'x'; LARGE]))
+        .route("/large", get(async || vec![b'x'; LARGE_RESPONSE_BYTES]))
         .route("/echo", post(async |body: Bytes| body));
-    let (health, (sender, address)) = (Arc::new(Health::default()), mpsc::channel());
-    let own = health.clone();
+    let health = Arc::new(Health::default());
+    let (sender, address) = mpsc::channel();
+    let server_health = health.clone();
     thread::spawn(move || {
         Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             let address = ([127, 0, 0, 1], 0).into();
             let access = Access::open(&Settings::default(), address).unwrap();
-            let server = Server::with_routes(address, access, routes, own, limits).unwrap();
+            let server =
+                Server::with_routes(address, access, routes, server_health, limits).unwrap();
             sender.send(server.listener.local_addr().unwrap()).unwrap();
             server.run().await;
         })
     });
-    Port { address: address.recv().unwrap(), health }
+    TestServer { address: address.recv().unwrap(), health }
 }
 
-impl Port {
+impl TestServer {
     fn send(&self, bytes: impl AsRef<[u8]>) -> TcpStream {
         let mut stream = TcpStream::connect(self.address).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        // It may be refused before all of it is written.
+        // The server may refuse the request before all of it is written.
         _ = stream.write_all(bytes.as_ref());
         stream
     }
 
-    fn ask(&self, route: &str) -> TcpStream {
+    fn send_get(&self, route: &str) -> TcpStream {
         self.send(format!("GET {route} HTTP/1.1\r\n\r\n"))
     }
 
     fn get(&self, route: &str) -> u16 {
-        status(&mut self.ask(route))
+        status(&mut self.send_get(route))
     }
 }
 
@@ -72,7 +80,7 @@ pub fn status(stream: &mut TcpStream) -> u16 {
     str::from_utf8(&head[9..]).unwrap().parse().unwrap()
 }
 
-/// How much could still be read.
+/// Waits until the server closes the connection, and returns how many bytes could still be read.
 #[track_caller]
 fn wait_for_close(mut stream: TcpStream) -> usize {
     let mut rest = Vec::new();
@@ -83,86 +91,98 @@ fn wait_for_close(mut stream: TcpStream) -> usize {
 }
 
 #[track_caller]
-pub fn wait_until(is_so: impl Fn() -> bool) {
+pub fn wait_until(condition: impl Fn() -> bool) {
     let came_true = (0..6000).any(|_| {
         thread::sleep(Duration::from_millis(10));
-        is_so()
+        condition()
     });
     assert!(came_true);
 }
 
 #[test]
-fn a_stranger_that_is_silent_or_drips_its_head_is_closed() {
-    let port = start(Limits { greeting: MOMENT, ..patient() }, Router::new());
+fn an_unauthenticated_connection_that_is_silent_or_sends_its_head_slowly_is_closed() {
+    let server = start(
+        ServerLimits { first_request_timeout: SHORT_TIMEOUT, ..long_timeouts() },
+        Router::new(),
+    );
     for opening in ["", "GET /small HTTP/1.1\r\n", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"] {
-        wait_for_close(port.send(opening));
+        wait_for_close(server.send(opening));
     }
-    let dripping = Mutex::new(port.send("GET /small HTTP/1.1\r\nA: "));
+    let dripping = Mutex::new(server.send("GET /small HTTP/1.1\r\nA: "));
     wait_until(|| dripping.lock().unwrap().write_all(b"a").is_err());
 }
 
 #[test]
 fn an_idle_client_is_closed() {
-    let port = start(Limits { idling: MOMENT, ..patient() }, Router::new());
-    let mut client = port.ask("/small");
+    let server =
+        start(ServerLimits { idle_timeout: SHORT_TIMEOUT, ..long_timeouts() }, Router::new());
+    let mut client = server.send_get("/small");
     assert_eq!(status(&mut client), 200);
     wait_for_close(client);
 }
 
 #[test]
 fn a_client_that_does_not_read_is_closed() {
-    let port = start(Limits { reading: MOMENT, ..patient() }, Router::new());
-    let mut client = port.ask("/large");
+    let server =
+        start(ServerLimits { read_timeout: SHORT_TIMEOUT, ..long_timeouts() }, Router::new());
+    let mut client = server.send_get("/large");
     assert_eq!(status(&mut client), 200);
     let client = Mutex::new(client);
     wait_until(|| client.lock().unwrap().write_all(b"\n").is_err());
 }
 
 #[test]
-fn a_body_that_never_comes_is_given_up() {
-    let port = start(Limits { answering: MOMENT, ..patient() }, Router::new());
-    assert_eq!(status(&mut port.send("POST /echo HTTP/1.1\r\nContent-Length: 5\r\n\r\nab")), 503);
+fn a_request_whose_body_never_arrives_times_out() {
+    let server =
+        start(ServerLimits { response_timeout: SHORT_TIMEOUT, ..long_timeouts() }, Router::new());
+    assert_eq!(status(&mut server.send("POST /echo HTTP/1.1\r\nContent-Length: 5\r\n\r\nab")), 503);
 }
 
 #[test]
-fn heads_and_bodies_past_their_size_are_refused() {
-    let port = start(patient(), Router::new());
+fn oversized_heads_and_bodies_are_refused() {
+    let server = start(long_timeouts(), Router::new());
     let chunked = |size: usize| {
         format!("Transfer-Encoding: chunked\r\n\r\n{size:x}\r\n{}\r\n0\r\n\r\n", "a".repeat(size))
     };
     for (rest, want) in [
-        (format!("A: {}\r\n\r\n", "a".repeat(limits::MAX_HEAD - 100)), 200),
-        (format!("A: {}\r\n\r\n", "a".repeat(2 * limits::MAX_HEAD)), 431),
-        (format!("Content-Length: {}\r\n\r\n", limits::MAX_BODY + 1), 413),
-        (chunked(limits::MAX_BODY), 200),
-        (chunked(limits::MAX_BODY + 1), 413),
+        (format!("A: {}\r\n\r\n", "a".repeat(limits::MAX_HEAD_BYTES - 100)), 200),
+        (format!("A: {}\r\n\r\n", "a".repeat(2 * limits::MAX_HEAD_BYTES)), 431),
+        (format!("Content-Length: {}\r\n\r\n", limits::MAX_BODY_BYTES + 1), 413),
+        (chunked(limits::MAX_BODY_BYTES), 200),
+        (chunked(limits::MAX_BODY_BYTES + 1), 413),
     ] {
-        let mut stream = port.send(format!("POST /echo HTTP/1.1\r\n{rest}"));
+        let mut stream = server.send(format!("POST /echo HTTP/1.1\r\n{rest}"));
         assert_eq!(status(&mut stream), want, "{rest:.40}");
     }
 }
 
 #[test]
-fn unread_answers_past_their_room_cost_the_slowest_its_connection() {
-    let port = start(Limits { unread_bytes: 2 * LARGE, ..patient() }, Router::new());
+fn too_many_unread_bytes_evict_the_slowest_reader() {
+    let server = start(
+        ServerLimits { max_unread_bytes: 2 * LARGE_RESPONSE_BYTES, ..long_timeouts() },
+        Router::new(),
+    );
     let mut clients = [0; 5].map(|_| {
-        let mut client = port.send("GET /large HTTP/1.0\r\n\r\n");
+        let mut client = server.send("GET /large HTTP/1.0\r\n\r\n");
         assert_eq!(status(&mut client), 200);
         client
     });
     clients.reverse();
     assert_eq!(
-        clients.map(|client| wait_for_close(client) > LARGE),
+        clients.map(|client| wait_for_close(client) > LARGE_RESPONSE_BYTES),
         [true, true, true, false, false]
     );
-    assert_eq!(port.health.turned_away.displaced.load(Relaxed), 2);
+    assert_eq!(server.health.turned_away.displaced.load(Relaxed), 2);
 }
 
 #[test]
-fn strangers_displace_only_strangers_and_a_client_the_idlest_client() {
-    let port = start(Limits { strangers: 4, clients: 2, ..patient() }, Router::new());
+fn a_new_connection_evicts_only_one_of_the_same_kind() {
+    let server = start(
+        ServerLimits { max_unauthenticated: 4, max_authenticated: 2, ..long_timeouts() },
+        Router::new(),
+    );
     let client = || {
-        let mut client = port.ask("/small");
+        let mut client = server.send_get("/small");
         let mut answer = Vec::new();
         while !answer.ends_with(b"small") {
             answer.push(0);
@@ -171,9 +191,9 @@ fn strangers_displace_only_strangers_and_a_client_the_idlest_client() {
         client
     };
     let (first, mut second) = (client(), client());
-    let mut strangers: Vec<TcpStream> = (0..12).map(|_| port.send("")).collect();
-    strangers.drain(..8).for_each(|stranger| assert_eq!(wait_for_close(stranger), 0));
-    assert_eq!(port.health.turned_away.displaced.load(Relaxed), 8);
+    let mut unauthenticated: Vec<TcpStream> = (0..12).map(|_| server.send("")).collect();
+    unauthenticated.drain(..8).for_each(|connection| assert_eq!(wait_for_close(connection), 0));
+    assert_eq!(server.health.turned_away.displaced.load(Relaxed), 8);
     let _third = client();
     wait_for_close(first);
     second.write_all(b"GET /small HTTP/1.1\r\n\r\n").unwrap();
@@ -181,30 +201,33 @@ fn strangers_displace_only_strangers_and_a_client_the_idlest_client() {
 }
 
 #[test]
-fn requests_past_their_number_are_refused_until_one_leaves() {
+fn requests_beyond_the_limit_are_refused_until_one_ends() {
     static WAITING: AtomicUsize = AtomicUsize::new(0);
     let wait = async || {
         WAITING.fetch_add(1, Relaxed);
         future::pending::<()>().await;
     };
-    let port = start(Limits { requests: 3, ..patient() }, Router::new().route("/wait", get(wait)));
-    let mut clients: Vec<TcpStream> = (0..3).map(|_| port.ask("/wait")).collect();
+    let server = start(
+        ServerLimits { max_requests: 3, ..long_timeouts() },
+        Router::new().route("/wait", get(wait)),
+    );
+    let mut clients: Vec<TcpStream> = (0..3).map(|_| server.send_get("/wait")).collect();
     wait_until(|| WAITING.load(Relaxed) == 3);
-    assert_eq!([port.get("/small"), port.get("/healthz")], [503, 200]);
+    assert_eq!([server.get("/small"), server.get("/healthz")], [503, 200]);
     clients.pop();
-    wait_until(|| port.get("/small") == 200);
+    wait_until(|| server.get("/small") == 200);
 }
 
 #[test]
 fn an_answer_that_blocks_or_panics_does_not_fail_the_probes() {
-    static TURN: std::sync::Barrier = std::sync::Barrier::new(2);
+    static BARRIER: std::sync::Barrier = std::sync::Barrier::new(2);
     let routes = Router::new()
-        .route("/block", get(async || _ = [TURN.wait(), TURN.wait()]))
-        .route("/panic", get(async || assert!(EVER.is_zero(), "as the test intends")));
-    let port = start(patient(), routes);
-    let mut blocked = port.ask("/block");
-    TURN.wait();
-    assert_eq!([port.get("/healthz"), port.get("/readyz")], [200, 200]);
-    TURN.wait();
-    assert_eq!([status(&mut blocked), port.get("/panic"), port.get("/small")], [200, 500, 200]);
+        .route("/block", get(async || _ = [BARRIER.wait(), BARRIER.wait()]))
+        .route("/panic", get(async || assert!(LONG_TIMEOUT.is_zero(), "as the test intends")));
+    let server = start(long_timeouts(), routes);
+    let mut blocked = server.send_get("/block");
+    BARRIER.wait();
+    assert_eq!([server.get("/healthz"), server.get("/readyz")], [200, 200]);
+    BARRIER.wait();
+    assert_eq!([status(&mut blocked), server.get("/panic"), server.get("/small")], [200, 500, 200]);
 }

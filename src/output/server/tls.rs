@@ -1,32 +1,30 @@
-//! The certificate that the port presents.
+//! Loads the TLS certificate that the server presents.
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, RootCertStore, ServerConfig};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
 use super::rotating;
 use crate::util::time::Time;
 
-pub struct Identity {
+/// A certificate chain, and a TLS acceptor that presents it.
+pub struct ServerCertificate {
     pub chain: Vec<CertificateDer<'static>>,
     pub acceptor: TlsAcceptor,
 }
 
-impl PartialEq for Identity {
+impl PartialEq for ServerCertificate {
     fn eq(&self, other: &Self) -> bool {
         self.chain == other.chain
     }
 }
 
-impl Identity {
+impl ServerCertificate {
     pub fn read(cert_file: &Path, key_file: &Path) -> Result<Self> {
         let read = |path: &Path, flag: &str| {
             rotating::read(path).map_err(|error| {
@@ -47,7 +45,10 @@ impl Identity {
                 "{key_file:?} holds no private key; give --tls-key a PEM file that has no passphrase"
             )
         })?;
-        #[expect(deprecated, reason = "as for OTLP, ring builds with a C compiler alone")]
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
@@ -65,25 +66,10 @@ impl Identity {
         Ok(Self { chain, acceptor: Arc::new(config).into() })
     }
 
-    /// rustls has no word for the dates but its complaints at either end of time.
+    /// Returns the first and the last time at which the server's certificate is valid.
     pub fn validity(&self) -> Option<(Time, Time)> {
-        let own = ParsedCertificate::try_from(self.chain.first()?).ok()?;
-        let bound = |seconds| {
-            let at = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
-            match verify_server_cert_signed_by_trust_anchor(
-                &own,
-                &RootCertStore::empty(),
-                &[],
-                at,
-                &[],
-            ) {
-                Err(rustls::Error::InvalidCertificate(
-                    CertificateError::NotValidYetContext { not_before: bound, .. }
-                    | CertificateError::ExpiredContext { not_after: bound, .. },
-                )) => Some(bound.as_secs() as Time),
-                _ => None,
-            }
-        };
-        Some((bound(0).unwrap_or(0.0), bound(u64::MAX)?))
+        let (_, certificate) = x509_parser::parse_x509_certificate(self.chain.first()?).ok()?;
+        let validity = certificate.validity();
+        Some((validity.not_before.timestamp() as Time, validity.not_after.timestamp() as Time))
     }
 }

@@ -1,4 +1,4 @@
-//! The token, as its file holds it and as a request presents it.
+//! Reads the access token from its file, and from a request's header.
 
 use std::path::Path;
 
@@ -11,11 +11,13 @@ use subtle::ConstantTimeEq;
 
 use super::rotating;
 
-pub const HOW_TO_MAKE: &str = "make one with `openssl rand -hex 32`";
-const LONGEST: usize = 4096;
-const SHORTEST_SAFE: usize = 16;
+pub const TOKEN_ADVICE: &str = "make one with `openssl rand -hex 32`";
+const MAX_TOKEN_BYTES: usize = 4096;
+/// A shorter token works, but gives a warning.
+const MIN_SAFE_TOKEN_BYTES: usize = 16;
 
-/// Only its hash is kept, so the time of a comparison tells neither its bytes nor its length.
+/// A token's hash. Tokens are compared by hash, in constant time, so timing reveals neither a
+/// token's bytes nor its length.
 #[derive(Clone)]
 pub struct Token {
     hash: [u8; 32],
@@ -32,7 +34,7 @@ impl Token {
     fn new(text: &[u8]) -> Self {
         let mut hash = [0; 32];
         hash.copy_from_slice(digest(&SHA256, text).as_ref());
-        Self { hash, is_short: text.len() < SHORTEST_SAFE }
+        Self { hash, is_short: text.len() < MIN_SAFE_TOKEN_BYTES }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -44,17 +46,19 @@ impl Token {
         let (decoded, ..) = encoding_rs::UTF_8.decode(&bytes);
         let text = decoded.trim_ascii().as_bytes();
         if text.is_empty() {
-            bail!("{path:?} holds no token; {HOW_TO_MAKE}");
-        } else if text.len() > LONGEST || !text.iter().all(|byte| matches!(byte, b' '..=b'~')) {
+            bail!("{path:?} holds no token; {TOKEN_ADVICE}");
+        } else if text.len() > MAX_TOKEN_BYTES
+            || !text.iter().all(|byte| matches!(byte, b' '..=b'~'))
+        {
             bail!(
-                "the token in {path:?} is not one line of at most {LONGEST} ASCII characters; {HOW_TO_MAKE}"
+                "the token in {path:?} is not one line of at most {MAX_TOKEN_BYTES} ASCII characters; {TOKEN_ADVICE}"
             );
         }
         Ok(Self::new(text))
     }
 
-    /// From an `Authorization` header: a bearer token, or the password of any user.
-    pub fn presented(header: &HeaderValue) -> Option<Self> {
+    /// Parses an `Authorization` header: a bearer token, or the Basic password of any user.
+    pub fn from_header(header: &HeaderValue) -> Option<Self> {
         let (scheme, rest) = header.to_str().ok()?.split_once(' ')?;
         if scheme.eq_ignore_ascii_case("bearer") {
             Some(Self::new(rest.trim().as_bytes()))

@@ -1,7 +1,7 @@
-//! How much of the jobs a client is shown.
+//! Decides how much of the jobs a client is shown.
 //!
-//! The agent can read logs that most users of its machine cannot. With no token to tell them apart,
-//! those users get every figure, and no text of a log that is not known to be theirs.
+//! The agent can read logs that most users of its machine cannot. If the agent has no token, those
+//! users get every figure, but no text from a log that is not known to be theirs.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ use crate::output::feed::Feed;
 use crate::output::metrics::definitions::Point;
 
 const WITHHELD_CAVEAT: &str = "Text from this job's log, such as evidence and checkpoint paths, is \
-    withheld, because you may not be allowed to read the log. Ask as the agent's user or as root, \
+    withheld, because you may not be allowed to read the log. Connect as the agent's user or as root, \
     or start the agent with --token-file.";
 
 /// The routes that hold no log text, or that filter it by the `Viewer`. Any other route is refused
@@ -28,7 +28,8 @@ const FILTERED_ROUTES: [&str; 8] = [
     "/monitoring.MonitoringService/StreamTrainingMetrics",
 ];
 
-/// The labels of ours that never hold log text. The others are filtered, so a new one leaks nothing.
+/// The `goodput.` labels that never hold log text. All others are filtered, so a new one leaks
+/// nothing.
 const PUBLIC_LABELS: [&str; 9] = [
     "goodput.alert",
     "goodput.category",
@@ -41,16 +42,17 @@ const PUBLIC_LABELS: [&str; 9] = [
     "goodput.status",
 ];
 
+/// How far a client is trusted with log text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Viewer {
-    /// Root, the agent's own user, or whoever the token or `--insecure-no-token` lets in.
+    /// Root, the agent's user, or any client that the token or `--insecure-no-token` admits.
     Trusted,
     /// Any other user of this machine, with their uid if it is known.
     OtherUser(Option<u32>),
 }
 
 impl Viewer {
-    pub fn may_ask(self, path: &str) -> bool {
+    pub fn may_request(self, path: &str) -> bool {
         let is_one_job = path.strip_prefix("/api/v1/jobs/").is_some_and(|id| !id.contains('/'));
         self == Self::Trusted
             || FILTERED_ROUTES.contains(&path)
@@ -58,10 +60,10 @@ impl Viewer {
             || path.starts_with("/grpc.reflection.")
     }
 
-    /// `None` if nothing is withheld from this viewer.
-    pub fn filter(self, feed: &Feed) -> Option<Filter> {
+    /// Returns `None` if nothing is withheld from this viewer.
+    pub fn filter(self, feed: &Feed) -> Option<LogTextFilter> {
         let Self::OtherUser(uid) = self else { return None };
-        Some(Filter {
+        Some(LogTextFilter {
             public_names: feed.library().public_names(),
             slurm_user: uid.and_then(|uid| feed.slurm_user(uid)),
         })
@@ -69,15 +71,16 @@ impl Viewer {
 }
 
 /// Removes the log text that one user may not see.
-pub struct Filter {
+pub struct LogTextFilter {
     public_names: PublicNames,
-    /// The viewer's name, if Slurm has run a job of theirs here.
+    /// The viewer's user name, if Slurm has run a job of theirs on this node.
     slurm_user: Option<String>,
 }
 
-impl Filter {
-    /// A Slurm job's output is read with its owner's rights, so it holds nothing that the owner may
-    /// not read. That is not so of `--logs`, where a rotated file may be another user's.
+impl LogTextFilter {
+    /// Returns whether this is the viewer's Slurm job. Its output is read with the owner's
+    /// permissions, so it holds nothing that the owner may not read. That is not true of `--logs`,
+    /// where a rotated file may belong to another user.
     fn is_viewers_own(&self, job: &Job) -> bool {
         let is_slurm_job = !job.scheduler_ids.is_empty() && job.kind.is_none();
         is_slurm_job && self.slurm_user.is_some() && job.namespace == self.slurm_user
@@ -90,15 +93,12 @@ impl Filter {
         }
     }
 
-    /// `points` are those of `jobs`. Every series stays, under an alias if its label is withheld.
+    /// Replaces withheld label values by aliases, so that every series remains. `points` must come
+    /// from `jobs`.
     pub fn apply_to_points(&self, points: &mut [Point], jobs: &[Job]) {
         let known_nodes: BTreeSet<&String> = jobs.iter().flat_map(|job| &job.nodes).collect();
         for point in points {
-            let label = |wanted: &str| {
-                let found = point.labels.iter().find(|(name, _)| name == wanted);
-                found.map_or("", |(_, value)| value)
-            };
-            let job_key = format!("{}/{}", label("k8s.namespace.name"), label("goodput.job.id"));
+            let job_key = point.job_key();
             let gate = FiguresOnly { public_names: &self.public_names, job_key: &job_key };
             for (name, value) in &mut point.labels {
                 // The operator's tags and pod labels cannot start with `goodput.`.
@@ -128,7 +128,8 @@ mod tests {
                 ..Job::default()
             };
             let slurm_user = viewer.map(str::to_owned);
-            Filter { public_names: BUILT_IN.public_names(), slurm_user }.apply_to_job(&mut job);
+            LogTextFilter { public_names: BUILT_IN.public_names(), slurm_user }
+                .apply_to_job(&mut job);
             assert_eq!(job.model.is_none(), job.caveats == [WITHHELD_CAVEAT]);
             job.model.is_some()
         };
@@ -141,7 +142,10 @@ mod tests {
     #[test]
     fn a_route_that_is_not_known_to_filter_is_only_for_trusted_viewers() {
         for path in ["/api/v1/logs", "/api/v1/jobs/12/log", "/monitoring.MonitoringService/Tail"] {
-            assert!(Viewer::Trusted.may_ask(path) && !Viewer::OtherUser(Some(1000)).may_ask(path));
+            assert!(
+                Viewer::Trusted.may_request(path)
+                    && !Viewer::OtherUser(Some(1000)).may_request(path)
+            );
         }
     }
 

@@ -1,36 +1,39 @@
-//! The snapshot in the words of `monitoring.proto`.
+//! Converts a snapshot to the messages of `monitoring.proto`.
 
 use super::proto::{self, GpuSnapshot, TrainingSession};
 use crate::model::gpu::device::{Device, Readings};
 use crate::model::snapshot::{Job, Snapshot, Status};
 use crate::util::time::Time;
 
-pub type Metrics = proto::GetLiveTrainingMetricsResponse;
+pub type TrainingMetrics = proto::GetLiveTrainingMetricsResponse;
 
 const MIB: f64 = 1024.0 * 1024.0;
 
-pub fn of_node(snapshot: &Snapshot, gpus: &[Device], now: Time) -> Metrics {
+/// Returns a session for each running job, and a summary of the node's GPUs.
+pub fn from_snapshot(snapshot: &Snapshot, gpus: &[Device], now: Time) -> TrainingMetrics {
     let live =
         snapshot.jobs.iter().filter(|job| !job.has_finished() && job.status != Status::Queued);
-    Metrics {
+    TrainingMetrics {
         sessions: live.clone().map(session).collect(),
-        gpu: gpu(gpus),
+        gpu: gpu_summary(gpus),
         active_k8s_jobs: live.filter(|job| job.kind.is_some()).count() as u32,
         timestamp: now as i64,
     }
 }
 
-pub fn filtered(all: &Metrics, filter: &str) -> Metrics {
+/// Keeps the sessions whose model equals `filter`, ignoring case. An empty filter keeps all.
+pub fn filter_by_model(all: &TrainingMetrics, filter: &str) -> TrainingMetrics {
     let wanted = filter.to_lowercase();
-    let fits =
+    let matches =
         |session: &&TrainingSession| wanted.is_empty() || session.model.to_lowercase() == wanted;
-    Metrics { sessions: all.sessions.iter().filter(fits).cloned().collect(), ..*all }
+    TrainingMetrics { sessions: all.sessions.iter().filter(matches).cloned().collect(), ..*all }
 }
 
 fn session(job: &Job) -> TrainingSession {
-    // proto3 has no null.
+    // proto3 has no null, so an unknown value is 0.
     let value = |name: &str| job.metrics.get(name).copied().unwrap_or_default();
-    let (float, count) = (|name| value(name) as f32, |name| value(name).round() as u32);
+    let float = |name| value(name) as f32;
+    let count = |name| value(name).round() as u32;
     TrainingSession {
         model: job.model.as_ref().unwrap_or(&job.name).clone(),
         fold: job.fold.clone().unwrap_or_default(),
@@ -71,17 +74,20 @@ fn session(job: &Job) -> TrainingSession {
     }
 }
 
-/// Of those that can be read.
-fn gpu(gpus: &[Device]) -> Option<GpuSnapshot> {
-    let read = || gpus.iter().map(|gpu| &gpu.readings).filter(|own| own.sampled_at.is_some());
-    let all = |of: fn(&Readings) -> Option<f64>| read().filter_map(of);
-    let sum = |of| all(of).fold(0.0, |sum, each| sum + each);
-    let reporting = all(|own| own.utilization).count().max(1) as f64;
+/// Combines the GPUs that have been sampled: their mean utilisation, their highest temperature, and
+/// the sums of memory and power.
+fn gpu_summary(gpus: &[Device]) -> Option<GpuSnapshot> {
+    let read =
+        || gpus.iter().map(|gpu| &gpu.readings).filter(|readings| readings.sampled_at.is_some());
+    let all = |field: fn(&Readings) -> Option<f64>| read().filter_map(field);
+    let sum = |field| all(field).fold(0.0, |sum, value| sum + value);
+    let reporting = all(|readings| readings.utilization).count().max(1) as f64;
     read().next().map(|_| GpuSnapshot {
-        utilization_percent: (100.0 * sum(|own| own.utilization) / reporting) as f32,
-        memory_used_mb: sum(|own| Some(own.memory_used_bytes? as f64 / MIB)) as f32,
-        memory_total_mb: sum(|own| Some(own.memory_total_bytes? as f64 / MIB)) as f32,
-        temperature_celsius: all(|own| own.temperature_celsius).fold(0.0, f64::max) as f32,
-        power_watts: sum(|own| own.power_watts) as f32,
+        utilization_percent: (100.0 * sum(|readings| readings.utilization) / reporting) as f32,
+        memory_used_mb: sum(|readings| Some(readings.memory_used_bytes? as f64 / MIB)) as f32,
+        memory_total_mb: sum(|readings| Some(readings.memory_total_bytes? as f64 / MIB)) as f32,
+        temperature_celsius: all(|readings| readings.temperature_celsius).fold(0.0, f64::max)
+            as f32,
+        power_watts: sum(|readings| readings.power_watts) as f32,
     })
 }
