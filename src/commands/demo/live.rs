@@ -11,20 +11,24 @@ use anyhow::{Context, Result};
 use clap::{Args, Command, FromArgMatches};
 
 use super::Options;
-use super::node::{GPUS, Node};
+use super::node::{GPUS, SimulatedNode};
 use crate::commands::agent;
 use crate::platform::nvml::Simulator;
 use crate::util::time;
 
+/// How often the simulated node's files and GPU readings are updated.
 const TICK: Duration = Duration::from_millis(500);
 
+/// Simulates the node on one thread and runs the agent on this one, until a signal stops the agent.
 pub fn run(options: &Options) -> Result<()> {
-    let remedy = "cannot write the simulated logs; set TMPDIR to a folder with 10 MiB free";
-    let folder = tempfile::Builder::new().prefix("goodput-demo-").tempdir().context(remedy)?;
-    let settings = settings(options, folder.path())?;
-    let mut node = Node::new(folder.path(), time::now()).context(remedy)?;
+    let remedy = "cannot write the simulated logs; set TMPDIR to a directory with 10 MiB free";
+    let directory = tempfile::Builder::new().prefix("goodput-demo-").tempdir().context(remedy)?;
+    let settings = settings(options, directory.path())?;
+    let mut node = SimulatedNode::new(directory.path(), time::now()).context(remedy)?;
     let mut simulator = Simulator::new(GPUS, "Simulated H100");
-    let (gpus, (alive, ended)) = (simulator.gpus(), mpsc::channel::<()>());
+    let gpus = simulator.gpus();
+    // Nothing is sent. The simulation ends when `alive` is dropped.
+    let (alive, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
             loop {
@@ -38,11 +42,13 @@ pub fn run(options: &Options) -> Result<()> {
             }
         });
         let _alive = alive;
-        agent::run_simulated(settings, gpus, &|address| welcome(address, folder.path()))
+        agent::run_simulated(settings, gpus, &|address| print_welcome(address, directory.path()))
     })
 }
 
-/// No variable counts: one may name the state or the exchange of a real agent.
+/// Returns the agent's options for the simulated node under `root`.
+///
+/// Environment variables are ignored, since they may name the state or the exchange of a real agent.
 fn settings(options: &Options, root: &Path) -> Result<agent::Options> {
     let mut flags: Vec<OsString> = Vec::new();
     let mut add = |flag: &str, value: OsString| flags.extend([flag.into(), value]);
@@ -63,7 +69,7 @@ fn settings(options: &Options, root: &Path) -> Result<agent::Options> {
     Ok(agent::Options::from_arg_matches(&command.get_matches_from(flags))?)
 }
 
-fn welcome(address: SocketAddr, root: &Path) {
+fn print_welcome(address: SocketAddr, root: &Path) {
     eprintln!(
         "
 This is the real agent on a simulated node: its jobs, GPUs and prices are made up.
@@ -71,11 +77,11 @@ chat-sft will crash in a minute, and go back to its last checkpoint.
 
   The page   http://{address}/
   A shell    goodput watch --agent http://{address}
-             and so jobs, describe JOB, checkpoints JOB, gpus, nodes and metrics
+             also try jobs, describe JOB, checkpoints JOB, gpus, nodes and metrics
   The API    curl http://{address}/api/v1/jobs
   The logs   goodput report {}
 
-Ctrl-C stops it, and removes the logs.",
+Ctrl-C stops the demo and removes its logs.",
         root.join("pods").display()
     );
 }

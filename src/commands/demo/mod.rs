@@ -1,11 +1,15 @@
-//! `goodput demo`: the real pipeline over a recording that is built in, or over simulated jobs.
+//! `goodput demo`: runs the real pipeline on a built-in recording, or on simulated jobs.
+//!
+//! This file reports on the recording. For `--serve`, `live` runs the agent on a simulated `node`.
+//! `jobs` has a `plan` for each simulated job, `timeline` plays a plan out in time, and `log_lines`
+//! writes each event as the job's framework would.
 
-mod cast;
-mod dialect;
+mod jobs;
 mod live;
+mod log_lines;
 mod node;
 mod plan;
-mod story;
+mod timeline;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,6 +33,7 @@ macro_rules! recording {
     };
 }
 
+/// The path and contents of the two pod logs of a job that was killed and resumed.
 pub const RECORDING: [(&str, &[u8]); 2] = [
     recording!(
         "hf-info-preempt/pods/nlp_llama-instruct-c5xxp_f052dca0-a668-48bb-9170-0c79d2f86072/trainer/0.log"
@@ -38,7 +43,7 @@ pub const RECORDING: [(&str, &[u8]); 2] = [
     ),
 ];
 
-/// The recording ran on a CPU.
+/// A made-up GPU count, so that the report shows costs. The recorded job ran on a CPU.
 const GPUS: u32 = 512;
 
 pub const EXAMPLES: &str = "Examples:
@@ -51,19 +56,19 @@ pub struct Options {
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
-    /// Write a page that needs no other file, or with - print it
+    /// Write the report as a self-contained web page (- for standard output)
     #[arg(long, value_name = "FILE", conflicts_with = "json")]
     html: Option<PathBuf>,
-    /// Stay up as an agent that follows simulated jobs, to try the page and the other views on
+    /// Run an agent on simulated jobs, to try the web page and commands such as `goodput watch`
     #[arg(long, conflicts_with_all = ["json", "html"])]
     serve: bool,
-    /// Where to serve [default: 127.0.0.1:9477]
+    /// The address to serve on [default: 127.0.0.1:9477]
     #[arg(long, value_name = "ADDR", requires = "serve")]
     listen: Option<String>,
-    /// A file with the token that visitors then need
+    /// Require the token in this file for every request
     #[arg(long, value_name = "FILE", requires = "serve")]
     token_file: Option<PathBuf>,
-    /// Answer anyone who can reach the port
+    /// Require no token, even on an address that other machines can reach
     #[arg(long, requires = "serve")]
     insecure_no_token: bool,
 }
@@ -89,15 +94,15 @@ pub fn run(options: &Options) -> Result<()> {
         }
     };
     let (key, _) = discover::identify(Path::new(RECORDING[0].0));
-    let workload = crate::ledger::LedgerInput::new(&key, RECORDING.map(source).to_vec());
+    let workload = LedgerInput::new(&key, RECORDING.map(source).to_vec());
     let prices = Prices::new("2.5".parse().ok(), None);
-    let setting = Arc::new(AccountingConfig {
+    let accounting = Arc::new(AccountingConfig {
         prices,
         gpus: Some((GPUS, GpuSource::Simulated)),
         has_detail: options.html.is_some(),
         ..AccountingConfig::default()
     });
-    let workload = LedgerInput { setting, ..workload };
+    let workload = LedgerInput { setting: accounting, ..workload };
     let snapshot = Snapshot::of(ledger::jobs(&workload, View::AsOfLastLine));
     match &html {
         Some(destination) => page::write(snapshot, None, destination),

@@ -1,5 +1,5 @@
-//! A node in a folder: the simulated jobs' pod logs, their entries in `/proc`, their cgroups, and
-//! the readings of its GPUs. The agent takes them as it would a real node's.
+//! A simulated node in a directory: the jobs' pod logs, their entries in `/proc`, their cgroups, and
+//! the readings of the node's GPUs. The agent reads them as it would on a real node.
 
 use std::fmt::Write as _;
 use std::fs::{self, File};
@@ -8,78 +8,89 @@ use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 
-use super::cast::PLANS;
+use super::jobs::PLANS;
 use super::plan::Plan;
-use super::story::{Doing, Story};
+use super::timeline::{Activity, Timeline};
 use crate::model::gpu::device::{Process, Readings};
 use crate::util::time::{self, Time};
 
 pub const GPUS: u32 = 8;
 const GIB: u64 = 1 << 30;
-const CORES: f64 = 16.0;
+/// Each pod's CPU limit.
+const CORES_PER_POD: f64 = 16.0;
 
-pub struct Node {
+pub struct SimulatedNode {
     root: PathBuf,
-    actors: Vec<Actor>,
+    jobs: Vec<SimulatedJob>,
     rng: Rng,
-    updated: Time,
+    updated_at: Time,
 }
 
-struct Actor {
-    /// Its place among the plans.
+struct SimulatedJob {
+    /// The job's index in `PLANS`.
     number: u32,
     plan: &'static Plan,
-    story: Story,
+    timeline: Timeline,
     attempt: u32,
-    doing: Doing,
-    /// Of each pod.
+    activity: Activity,
+    /// The CPU time that each pod has used in this attempt.
     cpu_seconds: Vec<f64>,
 }
 
-impl Node {
-    /// With all that its jobs have done by `now`.
+impl SimulatedNode {
+    /// Creates the node's files under `root`, with the jobs' hitimeline up to `now`.
     pub fn new(root: &Path, now: Time) -> io::Result<Self> {
-        let actor = |(number, plan): (u32, &'static Plan)| {
-            let (story, cpu_seconds) = (Story::new(plan, now), vec![0.0; plan.pods.len()]);
-            Actor { number, plan, story, attempt: 0, doing: Doing::Nothing, cpu_seconds }
+        let job = |(number, plan): (u32, &'static Plan)| {
+            let timeline = Timeline::new(plan, now);
+            let cpu_seconds = vec![0.0; plan.pods.len()];
+            SimulatedJob {
+                number,
+                plan,
+                timeline,
+                attempt: 0,
+                activity: Activity::Stopped,
+                cpu_seconds,
+            }
         };
-        let actors = (0..).zip(&PLANS).map(actor).collect();
-        let mut node = Self { root: root.to_owned(), actors, rng: Rng::with_seed(1), updated: now };
-        replace(&root.join("cgroup/cgroup.controllers"), "cpu memory\n")?;
+        let jobs = (0..).zip(&PLANS).map(job).collect();
+        let mut node =
+            Self { root: root.to_owned(), jobs, rng: Rng::with_seed(1), updated_at: now };
+        write_atomically(&root.join("cgroup/cgroup.controllers"), "cpu memory\n")?;
         node.advance(now)?;
         Ok(node)
     }
 
+    /// Writes the log lines that are due by `now`, and updates the pods' CPU use.
     pub fn advance(&mut self, now: Time) -> io::Result<()> {
-        let seconds = (now - std::mem::replace(&mut self.updated, now)).max(0.0);
-        for actor in &mut self.actors {
-            actor.write_logs(&self.root, now)?;
-            for pod in 0..actor.plan.pods.len() {
-                let cores = match actor.doing {
-                    Doing::Nothing => continue,
-                    Doing::Chores => 11.0,
-                    Doing::Computing => 6.0,
-                    Doing::Hanging => 1.0,
+        let seconds = (now - std::mem::replace(&mut self.updated_at, now)).max(0.0);
+        for job in &mut self.jobs {
+            job.write_logs(&self.root, now)?;
+            for pod in 0..job.plan.pods.len() {
+                let cores = match job.activity {
+                    Activity::Stopped => continue,
+                    Activity::CpuWork => 11.0,
+                    Activity::Computing => 6.0,
+                    Activity::Hanging => 1.0,
                 };
-                actor.cpu_seconds[pod] += seconds * cores * (0.8 + 0.4 * self.rng.f64());
-                actor.write_process(&self.root, pod)?;
+                job.cpu_seconds[pod] += seconds * cores * (0.8 + 0.4 * self.rng.f64());
+                job.write_process(&self.root, pod)?;
             }
         }
         Ok(())
     }
 
     pub fn readings(&mut self, gpu: u32) -> Readings {
-        let holder = self.actors.iter().find_map(|actor| {
-            let pod = actor.plan.pods.iter().position(|gpus| gpus.contains(&gpu))?;
-            Some((actor.doing, actor.pid(pod))).filter(|_| actor.doing != Doing::Nothing)
+        let holder = self.jobs.iter().find_map(|job| {
+            let pod = job.plan.pods.iter().position(|gpus| gpus.contains(&gpu))?;
+            (job.activity != Activity::Stopped).then(|| (job.activity, job.pid(pod)))
         });
-        let luck = self.rng.f64();
+        let noise = self.rng.f64();
         // A collective that hangs keeps a kernel running, at little power.
         let (utilization, watts, memory) = match holder.unwrap_or_default().0 {
-            Doing::Nothing => (0.0, 71.0, 0),
-            Doing::Chores => (0.02 + 0.05 * luck, 120.0 + 15.0 * luck, 68 * GIB),
-            Doing::Computing => (0.9 + 0.1 * luck, 590.0 + 80.0 * luck, 71 * GIB),
-            Doing::Hanging => (1.0, 140.0, 71 * GIB),
+            Activity::Stopped => (0.0, 71.0, 0),
+            Activity::CpuWork => (0.02 + 0.05 * noise, 120.0 + 15.0 * noise, 68 * GIB),
+            Activity::Computing => (0.9 + 0.1 * noise, 590.0 + 80.0 * noise, 71 * GIB),
+            Activity::Hanging => (1.0, 140.0, 71 * GIB),
         };
         let process = holder.map(|(_, pid)| Process { pid, memory_used_bytes: Some(memory) });
         Readings {
@@ -95,8 +106,8 @@ impl Node {
     }
 }
 
-impl Actor {
-    /// No other pod of any attempt has it.
+impl SimulatedJob {
+    /// Returns a process id that is unique across jobs, attempts and pods.
     fn pid(&self, pod: usize) -> u32 {
         1000 + 100 * self.attempt + 10 * self.number + pod as u32
     }
@@ -107,21 +118,24 @@ impl Actor {
 
     fn write_logs(&mut self, root: &Path, now: Time) -> io::Result<()> {
         let mut logs = vec![String::new(); self.plan.pods.len()];
-        while let Some(beat) = self.story.next(now) {
-            let stamp = time::to_timestamp(beat.at);
-            self.attempt = beat.attempt;
-            if self.doing == Doing::Nothing {
+        while let Some(entry) = self.timeline.next(now) {
+            let timestamp = time::to_timestamp(entry.at);
+            self.attempt = entry.attempt;
+            if self.activity == Activity::Stopped {
                 self.cpu_seconds.fill(0.0);
                 logs.iter_mut().for_each(|log| {
-                    _ = writeln!(log, "{stamp} stdout F NCCL INFO Bootstrap : Using eth0")
+                    _ = writeln!(log, "{timestamp} stdout F NCCL INFO Bootstrap : Using eth0")
                 });
             }
-            beat.words.lines().for_each(|line| _ = writeln!(logs[0], "{stamp} stdout F {line}"));
-            self.doing = beat.doing;
-            if self.doing == Doing::Nothing {
+            entry
+                .text
+                .lines()
+                .for_each(|line| _ = writeln!(logs[0], "{timestamp} stdout F {line}"));
+            self.activity = entry.activity;
+            if self.activity == Activity::Stopped {
                 self.append(root, &mut logs)?;
                 for pod in 0..logs.len() {
-                    // Those of its history never had them.
+                    // Attempts that ended before the demo started never had these files.
                     _ = fs::remove_dir_all(root.join(format!("proc/{}", self.pid(pod))));
                     _ = fs::remove_dir_all(root.join(format!("cgroup/pod{}", self.uid(pod))));
                 }
@@ -133,40 +147,48 @@ impl Actor {
     fn append(&self, root: &Path, logs: &mut [String]) -> io::Result<()> {
         let Plan { namespace, name, .. } = self.plan;
         for (pod, log) in logs.iter_mut().enumerate().filter(|(_, log)| !log.is_empty()) {
-            let folder =
+            let directory =
                 root.join(format!("pods/{namespace}_{name}-worker-{pod}_{}/main", self.uid(pod)));
-            fs::create_dir_all(&folder)?;
-            let mut file = File::options().create(true).append(true).open(folder.join("0.log"))?;
+            fs::create_dir_all(&directory)?;
+            let mut file =
+                File::options().create(true).append(true).open(directory.join("0.log"))?;
             file.write_all(std::mem::take(log).as_bytes())?;
         }
         Ok(())
     }
 
     fn write_process(&self, root: &Path, pod: usize) -> io::Result<()> {
-        let (pid, group) = (self.pid(pod), format!("pod{}", self.uid(pod)));
-        let (process, cgroup) =
-            (root.join(format!("proc/{pid}")), root.join("cgroup").join(&group));
-        replace(
+        let pid = self.pid(pod);
+        let group = format!("pod{}", self.uid(pod));
+        let process = root.join(format!("proc/{pid}"));
+        let cgroup = root.join("cgroup").join(&group);
+        write_atomically(
             &cgroup.join("cpu.stat"),
             &format!("usage_usec {:.0}\n", 1e6 * self.cpu_seconds[pod]),
         )?;
         if !process.exists() {
-            replace(&cgroup.join("cpu.max"), &format!("{} 100000\n", CORES * 1e5))?;
-            replace(&cgroup.join("memory.max"), &(256 * GIB).to_string())?;
-            replace(
+            write_atomically(
+                &cgroup.join("cpu.max"),
+                &format!("{} 100000\n", CORES_PER_POD * 1e5),
+            )?;
+            write_atomically(&cgroup.join("memory.max"), &(256 * GIB).to_string())?;
+            write_atomically(
                 &cgroup.join("memory.current"),
                 &((90 + 23 * u64::from(self.number)) * GIB).to_string(),
             )?;
-            replace(&cgroup.join("memory.stat"), "inactive_file 0\n")?;
-            replace(&process.join("cgroup"), &format!("0::/{group}\n"))?;
-            replace(&process.join("stat"), &format!("{pid} (python) S 1{}\n", " 0".repeat(18)))?;
+            write_atomically(&cgroup.join("memory.stat"), "inactive_file 0\n")?;
+            write_atomically(&process.join("cgroup"), &format!("0::/{group}\n"))?;
+            write_atomically(
+                &process.join("stat"),
+                &format!("{pid} (python) S 1{}\n", " 0".repeat(18)),
+            )?;
         }
         Ok(())
     }
 }
 
-/// So that it is never read half written.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+/// Writes a file atomically, so that the agent never reads it half written.
+fn write_atomically(path: &Path, text: &str) -> io::Result<()> {
     let draft = path.with_extension("new");
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(&draft, text)?;

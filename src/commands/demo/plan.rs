@@ -1,40 +1,56 @@
-/// Durations are in seconds.
+//! The description of a simulated job: its size, its speed, and what goes wrong with it.
+
+/// One simulated job. All durations are in seconds.
 pub struct Plan {
     pub namespace: &'static str,
     pub name: &'static str,
-    pub dialect: Dialect,
+    pub log_format: LogFormat,
+    /// The GPUs of the whole job, most of which are on other nodes.
     pub gpus: u32,
-    /// Its pods on this node, each with the indexes of its GPUs. The first one prints.
+    /// For each of the job's pods on this node, the indexes of its GPUs. The first pod logs steps.
     pub pods: &'static [&'static [u32]],
-    /// How long before the demo it started.
+    /// How long before the demo the job started.
     pub age: f64,
     pub startup: f64,
     pub step_time: f64,
     pub total_steps: u64,
-    /// Every so many steps, for so long.
-    pub saves: (u64, f64),
-    pub evaluations: (u64, f64),
-    /// Where the loss starts, and what it falls towards.
-    pub loss: (f64, f64),
-    /// By the time since its start. They come round again after `cycle`.
-    pub mishaps: &'static [(f64, Mishap)],
-    pub cycle: f64,
+    pub checkpoints: Periodic,
+    pub evaluations: Periodic,
+    pub loss: LossCurve,
+    /// Each incident with its time since the job's start, in order.
+    pub incidents: &'static [(f64, Incident)],
+    /// The incidents repeat with this period.
+    pub incident_period: f64,
+}
+
+/// A pause that recurs during training.
+#[derive(Clone, Copy)]
+pub struct Periodic {
+    pub every_steps: u64,
+    pub duration: f64,
+}
+
+/// The loss falls from `initial` towards `floor`.
+#[derive(Clone, Copy)]
+pub struct LossCurve {
+    pub initial: f64,
+    pub floor: f64,
 }
 
 #[derive(Clone, Copy)]
-pub enum Mishap {
-    /// It goes on by itself afterwards.
+pub enum Incident {
+    /// The job makes no progress for this long, and then continues.
     Stall(f64),
-    /// After a silence it dies with these words, and waits for new pods.
-    Death { silence: f64, words: &'static str, wait: f64 },
+    /// The job hangs for `silence`, dies with `message`, and gets new pods after `downtime`.
+    Crash { silence: f64, message: &'static str, downtime: f64 },
 }
 
 #[derive(Clone, Copy)]
-pub enum Dialect {
+pub enum LogFormat {
     Megatron,
     Torchtitan,
-    /// One JSON line for each event.
-    Exact,
-    /// The same, with a trial in each step.
-    Search,
+    /// One `goodput_event` JSON line for each event.
+    GoodputEvents,
+    /// `goodput_event` lines of a hyperparameter sweep, in which each step is a trial.
+    Sweep,
 }

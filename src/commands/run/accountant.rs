@@ -1,5 +1,6 @@
-//! The thread that reads the command's output. Nothing waits for it until the command has ended,
-//! and then not for long.
+//! The thread that parses the command's output and computes the report.
+//!
+//! Nothing waits for this thread while the command runs, and afterwards only for `REPORT_TIMEOUT`.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{self, ExitStatus};
@@ -13,7 +14,7 @@ use nix::sys::signal::Signal;
 
 use super::backlog::Backlog;
 use super::records::{self, Records};
-use super::{Options, name, say};
+use super::{Options, name, print_message};
 use crate::ledger::{self, Source, View};
 use crate::model::digest::{Exit, Failure, Loss, TimeBasis};
 use crate::model::event::{Reason, Role};
@@ -25,11 +26,17 @@ use crate::parse::reader::Reader;
 use crate::platform::profile_dir;
 use crate::util::time::Time;
 
-/// How long the report may take. Halfway, what is still unread is skipped.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+/// How long the report may delay the exit after the command has ended. When half of this time has
+/// passed, all but the end of the unparsed output is skipped.
+pub const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// When and how the command ended. It is unset while the command runs.
 type Ending = OnceLock<(Time, ExitStatus)>;
 
+/// The handle of the accounting thread.
+///
+/// Call `start` before the command starts, `command_ended` as soon as it ends, and `finish` once all
+/// of its output is in the backlog.
 pub struct Accountant {
     backlog: Arc<Backlog>,
     ending: Arc<Ending>,
@@ -43,7 +50,7 @@ impl Accountant {
         let ending = accountant.ending.clone();
         thread::Builder::new()
             .name("accountant".to_owned())
-            // That of a main thread, on which `report` runs the same code.
+            // The size of a main thread's stack, on which `goodput report` runs the same code.
             .stack_size(8 << 20)
             .spawn(move || _ = sender.send(account(&options, &backlog, start, &ending)))?;
         Ok(accountant)
@@ -55,12 +62,14 @@ impl Accountant {
 
     pub fn finish(self) -> Result<Snapshot> {
         self.backlog.close();
-        let report = self.report.recv_timeout(PATIENCE / 2).or_else(|_| {
+        let report = self.report.recv_timeout(REPORT_TIMEOUT / 2).or_else(|_| {
             self.backlog.keep_only_the_end();
-            self.report.recv_timeout(PATIENCE / 2)
+            self.report.recv_timeout(REPORT_TIMEOUT / 2)
         });
         report.map_err(|error| match error {
-            RecvTimeoutError::Timeout => anyhow!("the accounting did not finish in {PATIENCE:?}"),
+            RecvTimeoutError::Timeout => {
+                anyhow!("the accounting did not finish in {REPORT_TIMEOUT:?}")
+            }
             RecvTimeoutError::Disconnected => anyhow!("the accounting failed"),
         })?
     }
@@ -69,43 +78,45 @@ impl Accountant {
 fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -> Result<Snapshot> {
     let library = profile_dir::load(options.profiles.as_deref(), options.profile.as_deref())
         .or_else(|error| {
-            say(format_args!(
-                "{error:#}\ngoodput: the command goes on, with the built-in profiles"
+            print_message(format_args!(
+                "{error:#}\ngoodput: the command keeps running, and the report will use the built-in profiles"
             ));
             profile_dir::load(None, None)
         })?;
     let mut reader = Reader::new(Arc::new(library), start);
-    let (mut records, mut scratch, mut skipped) = (Records::default(), Scratch::default(), 0);
+    let mut records = Records::default();
+    let mut scratch = Scratch::default();
+    let mut skipped = 0;
     reader.push(&records::tick(start), &mut scratch);
     while let Some(mut chunk) = backlog.pop() {
         if let Some(&(end, _)) = ending.get() {
             chunk.read_at = chunk.read_at.min(end);
         }
         if chunk.skipped > 0 {
-            // The caveat below says what is missing, and this keeps it from reading as a stall.
+            // Without a gap, the skipped output would look like a stall.
             reader.gap(Loss::Skipped, 0.0, chunk.read_at);
         }
         skipped += chunk.skipped;
-        reader.push(records.of(&chunk), &mut scratch);
+        reader.push(records.format(&chunk), &mut scratch);
     }
     skipped += backlog.skipped();
 
     let &(end, status) = ending.wait();
     let key = match &options.job {
         Some(name) => JobKey::tied(name, None),
-        None => JobKey::new(&name::of(&options.command)),
+        None => JobKey::new(&name::from_command(&options.command)),
     };
     let mut snapshot = snapshot(&key, reader, start, end, status);
     for job in snapshot.jobs.iter_mut().filter(|_| skipped > 0) {
         job.caveats.push(format!(
             "goodput fell behind and skipped {skipped} bytes of output, so it may have missed \
-             steps and saves. The output itself was passed on whole."
+             steps and checkpoints. The output itself was passed on in full."
         ));
     }
     Ok(snapshot)
 }
 
-/// The ledger of a command that ran from `start` to `end`, whose output `reader` has read.
+/// Computes the jobs of a command that ran from `start` to `end`, whose output `reader` has read.
 fn snapshot(
     key: &JobKey,
     mut reader: Reader,
@@ -120,15 +131,15 @@ fn snapshot(
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     digest.add_exit(Exit { at: end, failure: failure(status), is_final: true, code });
     let source = Source { origin: Arc::new(origin), digest: Arc::new(digest) };
-    let mut jobs =
-        ledger::jobs(&crate::ledger::LedgerInput::new(&key, vec![source]), View::AsOfLastLine);
-    // The stamps that look like a runtime's are our own.
+    let mut jobs = ledger::jobs(&ledger::LedgerInput::new(key, vec![source]), View::AsOfLastLine);
+    // The parser saw a container runtime's timestamps, but `records` made them from the read times.
     jobs.iter_mut().for_each(|job| job.time_basis = TimeBasis::Reading);
     Snapshot::of(jobs)
 }
 
+/// Returns what the exit status says about why the command failed, or `None` if it succeeded.
 fn failure(status: ExitStatus) -> Option<Failure> {
-    // A shell passes on its child's signal as 128 and the signal's number.
+    // A shell whose child died of a signal exits with 128 plus the signal's number.
     let signal = status.signal().or(status.code().map(|code| code - 128));
     let (reason, role) = match signal.and_then(|number| Signal::try_from(number).ok()) {
         _ if status.success() => return None,

@@ -1,4 +1,7 @@
-//! Output that waits to be accounted for, in a queue that never makes its writer wait.
+//! A bounded queue of the command's output that never blocks its writer.
+//!
+//! One backlog in each relay holds the copies that goodput has not received yet. Another in goodput
+//! holds those that the accountant has not parsed yet.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -9,10 +12,13 @@ use crate::parse::frame::Stream;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
-const CAPACITY: usize = 32 << 20;
-pub const MAX_CHUNK: usize = 64 << 10;
+/// The most memory that one backlog uses. More would let the parser fall further behind before
+/// output is skipped.
+const MAX_QUEUED_BYTES: usize = 32 << 20;
+/// The most that a relay reads at once, which is a pipe's default capacity.
+pub const MAX_CHUNK_BYTES: usize = 64 << 10;
 
-/// What one read of the command's output gave.
+/// The result of one read of the command's output.
 #[derive(Debug, Default, PartialEq)]
 pub struct Chunk {
     pub stream: Stream,
@@ -26,10 +32,11 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    fn weight(&self) -> usize {
+    fn memory_bytes(&self) -> usize {
         size_of::<Self>() + self.bytes.len()
     }
 
+    /// Writes the chunk for `receive`. Both ends are the same binary, so native byte order is safe.
     pub fn send(&self, to: &mut impl Write) -> io::Result<()> {
         let fields: [&[u8]; 5] = [
             &self.read_at.to_ne_bytes(),
@@ -49,13 +56,14 @@ impl Chunk {
         let read_at = Time::from_ne_bytes(field(from)?);
         let skipped = u64::from_ne_bytes(field(from)?);
         let write_error = i32::from_ne_bytes(field(from)?);
-        let mut bytes = vec![0; usize::from_ne_bytes(field(from)?).min(MAX_CHUNK)];
+        let mut bytes = vec![0; usize::from_ne_bytes(field(from)?).min(MAX_CHUNK_BYTES)];
         from.read_exact(&mut bytes)?;
         Ok(Self { stream, read_at, skipped, write_error, bytes })
     }
 }
 
-/// When full it drops the oldest, since a log's end tells the most.
+/// A queue of chunks between threads. When it is full, the oldest chunks are dropped and counted,
+/// since the end of a log matters most for the report.
 #[derive(Default)]
 pub struct Backlog {
     queue: Mutex<Queue>,
@@ -65,18 +73,19 @@ pub struct Backlog {
 #[derive(Default)]
 struct Queue {
     chunks: VecDeque<Chunk>,
-    weight: usize,
-    /// For each stream, bytes dropped since its last chunk was taken.
+    memory_bytes: usize,
+    /// The bytes dropped since each stream's last chunk was popped, indexed by `Stream`.
     skipped: [u64; 2],
-    closed: bool,
+    is_closed: bool,
 }
 
 impl Queue {
-    fn trim(&mut self, weight: usize) {
-        while self.weight > weight
+    /// Drops the oldest chunks until the rest fit in `max_bytes`.
+    fn trim(&mut self, max_bytes: usize) {
+        while self.memory_bytes > max_bytes
             && let Some(chunk) = self.chunks.pop_front()
         {
-            self.weight -= chunk.weight();
+            self.memory_bytes -= chunk.memory_bytes();
             self.skipped[chunk.stream as usize] += chunk.skipped + chunk.bytes.len() as u64;
         }
     }
@@ -85,37 +94,38 @@ impl Queue {
 impl Backlog {
     pub fn push(&self, chunk: Chunk) {
         let mut queue = lock(&self.queue);
-        if !queue.closed {
-            queue.weight += chunk.weight();
+        if !queue.is_closed {
+            queue.memory_bytes += chunk.memory_bytes();
             queue.chunks.push_back(chunk);
-            queue.trim(CAPACITY);
+            queue.trim(MAX_QUEUED_BYTES);
             self.changed.notify_one();
         }
     }
 
-    /// Waits for a chunk. `None` once it is closed and empty.
+    /// Waits for the next chunk. Returns `None` once the backlog is closed and empty.
     pub fn pop(&self) -> Option<Chunk> {
         let mut queue = self
             .changed
-            .wait_while(lock(&self.queue), |queue| queue.chunks.is_empty() && !queue.closed)
+            .wait_while(lock(&self.queue), |queue| queue.chunks.is_empty() && !queue.is_closed)
             .unwrap_or_else(PoisonError::into_inner);
         let mut chunk = queue.chunks.pop_front()?;
-        queue.weight -= chunk.weight();
+        queue.memory_bytes -= chunk.memory_bytes();
         chunk.skipped += mem::take(&mut queue.skipped[chunk.stream as usize]);
         Some(chunk)
     }
 
-    /// Dropped bytes that no chunk has told of.
+    /// Returns the number of dropped bytes that no popped chunk has reported in its `skipped`.
     pub fn skipped(&self) -> u64 {
         lock(&self.queue).skipped.iter().sum()
     }
 
     pub fn keep_only_the_end(&self) {
-        lock(&self.queue).trim(2 * MAX_CHUNK);
+        lock(&self.queue).trim(2 * MAX_CHUNK_BYTES);
     }
 
+    /// Ignores all later pushes. The queued chunks can still be popped.
     pub fn close(&self) {
-        lock(&self.queue).closed = true;
+        lock(&self.queue).is_closed = true;
         self.changed.notify_one();
     }
 }

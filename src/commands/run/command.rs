@@ -1,4 +1,4 @@
-//! Starts the command as a shell would, and ends as it ended.
+//! Starts the command as a shell would, and makes goodput exit the way the command did.
 
 use std::ffi::{CString, OsString};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -8,35 +8,43 @@ use std::process::{self, Command, ExitStatus};
 use std::{env, io};
 
 use nix::errno::Errno;
+use nix::libc::{STDERR_FILENO, STDOUT_FILENO};
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::unistd::Pid;
 
-use super::say;
+use super::print_message;
 use crate::util::text::printable;
 
-/// `outputs` become its stdout and stderr. `std::process` could not give it a `mask` other than ours.
-pub fn start(words: &[OsString], outputs: [OwnedFd; 2], mask: &SigSet) -> io::Result<Pid> {
+/// The files that the command gets as its stdout and stderr.
+pub struct Outputs {
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+}
+
+/// Starts the command with the signal mask `mask`.
+///
+/// This uses `posix_spawn` because `std::process` cannot give a child a mask other than ours.
+pub fn start(argv: &[OsString], outputs: Outputs, mask: &SigSet) -> io::Result<Pid> {
     let mut files = PosixSpawnFileActions::init()?;
-    for (number, output) in (1..).zip(&outputs) {
-        files.add_dup2(output.as_raw_fd(), number)?;
-    }
+    files.add_dup2(outputs.stdout.as_raw_fd(), STDOUT_FILENO)?;
+    files.add_dup2(outputs.stderr.as_raw_fd(), STDERR_FILENO)?;
     let mut attributes = PosixSpawnAttr::init()?;
     attributes.set_sigmask(mask)?;
-    // Rust ignores SIGPIPE before `main`, and keeps no record of how it was.
+    // Rust ignores SIGPIPE before `main`, and does not record the inherited setting.
     attributes.set_sigdefault(&Signal::SIGPIPE.into())?;
     attributes.set_flags(
         PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF,
     )?;
     let variables =
         c_strings(env::vars_os().map(|(name, value)| [name, value].join("=".as_ref())))?;
-    let spawn = |words: &[CString]| posix_spawnp(&words[0], &files, &attributes, words, &variables);
-    let words = c_strings(words.iter().cloned())?;
-    Ok(match spawn(&words) {
-        // A script with no `#!` line.
+    let spawn = |argv: &[CString]| posix_spawnp(&argv[0], &files, &attributes, argv, &variables);
+    let argv = c_strings(argv.iter().cloned())?;
+    Ok(match spawn(&argv) {
+        // A script with no `#!` line needs a shell.
         Err(Errno::ENOEXEC) => {
             let shell = [c"/bin/sh", c"-c", cr#"exec "$@""#, c"sh"].map(CString::from);
-            spawn(&[&shell[..], &words].concat())
+            spawn(&[&shell[..], &argv].concat())
         }
         outcome => outcome,
     }?)
@@ -46,39 +54,40 @@ fn c_strings(texts: impl Iterator<Item = OsString>) -> io::Result<Vec<CString>> 
     texts.map(|text| Ok(CString::new(text.into_vec())?)).collect()
 }
 
-/// For when we can do nothing but get out of the way.
-pub fn replace_us(words: &[OsString], mask: &SigSet) -> ! {
+/// Replaces this process with the command. This is the fallback when goodput cannot set itself up.
+pub fn exec(argv: &[OsString], mask: &SigSet) -> ! {
     _ = mask.thread_set_mask();
-    let error = Command::new(&words[0]).args(&words[1..]).exec();
-    process::exit(refused(words, &error))
+    let error = Command::new(&argv[0]).args(&argv[1..]).exec();
+    process::exit(report_start_failure(argv, &error))
 }
 
-/// Says why the command did not start, and gives a shell's exit code for that.
-pub fn refused(words: &[OsString], error: &io::Error) -> i32 {
-    let program = printable(words[0].as_encoded_bytes());
+/// Prints why the command did not start, and returns the exit code that a shell would give.
+pub fn report_start_failure(argv: &[OsString], error: &io::Error) -> i32 {
+    let program = printable(argv[0].as_encoded_bytes());
     if error.kind() == io::ErrorKind::NotFound {
-        say(format_args!("{program}: command not found"));
+        print_message(format_args!("{program}: command not found"));
         127
     } else {
-        say(format_args!("cannot run {program}: {error}"));
+        print_message(format_args!("cannot run {program}: {error}"));
         126
     }
 }
 
-pub fn end_as(status: ExitStatus) -> ! {
+/// Exits with the exit code in `status`, or dies of the signal in it.
+pub fn exit_as(status: ExitStatus) -> ! {
     let Some(number) = status.signal() else { process::exit(status.code().unwrap_or(1)) };
-    // Our core would overwrite the command's.
+    // Our core dump would overwrite the command's.
     _ = nix::sys::prctl::set_dumpable(false);
-    let mut others = SigSet::empty();
+    let mut blocked = SigSet::empty();
     if let Ok(signal) = Signal::try_from(number) {
-        others = SigSet::all();
-        others.remove(signal);
+        blocked = SigSet::all();
+        blocked.remove(signal);
         // Rust's handler for stack overflows takes the first SIGSEGV or SIGBUS.
-        _ = (others.thread_set_mask(), raise(signal), raise(signal));
+        _ = (blocked.thread_set_mask(), raise(signal), raise(signal));
     }
-    // Safe Rust can die neither of SIGPIPE nor of a real-time signal, but a shell can. Where even
-    // that survives, as a container's first process does, it gives the usual code.
-    _ = others.thread_set_mask();
+    // Safe Rust cannot die of SIGPIPE or a real-time signal, but a shell can. If even the shell
+    // survives, as a container's first process does, it exits with the usual 128 plus the number.
+    _ = blocked.thread_set_mask();
     let script = format!("kill -{number} $$; exit {}", 128 + number);
     _ = Command::new("/bin/sh").args(["-c", &script]).exec();
     process::exit(128 + number)

@@ -1,7 +1,8 @@
-//! A process in the command's process group that only notes the signals it gets.
+//! A helper process in the command's process group that only records the signals it receives.
 //!
-//! Nothing in a signal tells whether it was sent to us alone or to all the job: by the terminal,
-//! `kill %1`, `timeout` or a scheduler. If the witness has it too, so has the command.
+//! A signal does not say whether it was sent to goodput alone or to the whole job, as the terminal,
+//! `kill %1`, `timeout` and schedulers do. If the probe has received a signal too, so has the
+//! command, and goodput must not forward it.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
@@ -15,19 +16,22 @@ use serde::{Deserialize, Serialize};
 
 use super::Helper;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long goodput waits for the probe's answer before it gives up on the probe. No signal is
+/// forwarded during this wait.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A signal that a process has received.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Received {
     pub number: i32,
-    /// 0 for the kernel.
+    /// The sender's process id, or 0 for the kernel.
     pub sender: u32,
 }
 
-/// The signals of a process that blocks them all.
-pub struct Inbox(pub SignalFd);
+/// Reads the pending signals of this process, which must have blocked all signals.
+pub struct PendingSignals(pub SignalFd);
 
-impl Inbox {
+impl PendingSignals {
     pub fn open() -> io::Result<Self> {
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         Ok(Self(SignalFd::with_flags(&SigSet::all(), flags)?))
@@ -40,15 +44,16 @@ impl Inbox {
     }
 }
 
-/// Answers each byte on stdin with a line on stdout.
+/// The probe's main function. It answers each byte on stdin with a JSON line of the pending signals.
 pub fn run() -> anyhow::Result<()> {
-    let inbox = Inbox::open()?;
+    let pending = PendingSignals::open()?;
     while io::stdin().read(&mut [0])? > 0 {
-        writeln!(io::stdout(), "{}", serde_json::to_string(&inbox.take())?)?;
+        writeln!(io::stdout(), "{}", serde_json::to_string(&pending.take())?)?;
     }
     Ok(())
 }
 
+/// goodput's handle of the probe process, which is killed when this is dropped.
 pub struct GroupSignalProbe {
     process: Child,
     socket: BufReader<UnixStream>,
@@ -57,14 +62,14 @@ pub struct GroupSignalProbe {
 impl GroupSignalProbe {
     pub fn start() -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(PATIENCE))?;
+        ours.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         let theirs = OwnedFd::from(theirs);
         let process =
-            Helper::Witness.command().stdin(theirs.try_clone()?).stdout(theirs).spawn()?;
+            Helper::SignalProbe.command().stdin(theirs.try_clone()?).stdout(theirs).spawn()?;
         Ok(Self { process, socket: BufReader::new(ours) })
     }
 
-    /// What it has got since it was last asked.
+    /// Returns the signals that the probe has received since the previous call.
     pub fn ask(&mut self) -> io::Result<Vec<Received>> {
         let mut answer = String::new();
         self.socket.get_mut().write_all(b"?")?;
@@ -75,7 +80,7 @@ impl GroupSignalProbe {
 
 impl Drop for GroupSignalProbe {
     fn drop(&mut self) {
-        // If it has been reaped, its id may be another's by now.
+        // If the probe has already been reaped, its id may belong to another process.
         if matches!(self.process.try_wait(), Ok(None)) && self.process.kill().is_ok() {
             _ = self.process.wait();
         }

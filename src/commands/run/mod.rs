@@ -5,8 +5,15 @@
 //!                           └─ copies ─ outlet ─ backlog ─ accountant
 //! ```
 //!
-//! A relay is a process of its own that waits for nothing but its two ends, so nothing that
-//! happens to this one can hold the command up.
+//! The command must never be held up or killed by goodput. So each output stream is forwarded by a
+//! separate process, the relay, which waits only for its two ends and outlives goodput.
+//!
+//! - `command` starts the command, and makes goodput exit in the same way.
+//! - `relay` is the forwarding process. `outlet` starts it and receives its copies of the output.
+//!   `terminal` makes the pty that is used in place of a pipe when the stream is a terminal.
+//! - `backlog` queues the copies, `records` formats them for the parser, and `accountant` parses
+//!   them and computes the report. `name` names the job.
+//! - `signals` forwards signals to the command, with the help of `group_signal_probe`.
 
 mod accountant;
 mod backlog;
@@ -22,7 +29,6 @@ mod terminal;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, ExitStatus, Stdio};
@@ -42,18 +48,19 @@ use crate::parse::frame::Stream;
 use crate::util::time;
 use accountant::Accountant;
 use backlog::Backlog;
+use command::Outputs;
 use outlet::{Outlet, WriteError};
 use signals::Signals;
 
 #[derive(Args, Clone)]
 pub struct Options {
-    /// The job's name [default: that of the script or program]
+    /// The job's name [default: the name of the script or program]
     #[arg(long, value_name = "NAME")]
     job: Option<String>,
     /// Use this profile instead of detecting one
     #[arg(long, value_name = "NAME|FILE")]
     profile: Option<String>,
-    /// A folder of more profiles to detect among
+    /// Add the profiles in this directory to the built-in ones
     #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES")]
     profiles: Option<PathBuf>,
     /// Also write the report to this file, as JSON
@@ -64,53 +71,54 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-/// The processes that `run` starts beside the command.
+/// The hidden subcommands with which `run` starts its helper processes.
 #[derive(Clone, Copy, Subcommand)]
 pub enum Helper {
     #[command(hide = true)]
     Relay,
-    #[command(hide = true)]
-    Witness,
+    #[command(hide = true, name = "witness")]
+    SignalProbe,
 }
 
 impl Helper {
     pub fn run(self) -> Result<()> {
         _ = nix::sys::prctl::set_name(match self {
             Self::Relay => c"output-relay",
-            Self::Witness => c"signal-witness",
+            Self::SignalProbe => c"signal-witness",
         });
         match self {
             Self::Relay => relay::run(),
-            Self::Witness => group_signal_probe::run(),
+            Self::SignalProbe => group_signal_probe::run(),
         }
     }
 
-    /// It inherits our mask, which blocks all signals. It is not called goodput, so that
-    /// `pkill goodput` means this process alone.
+    /// Returns the command that starts this helper.
+    ///
+    /// The helper inherits our signal mask, which blocks all signals. Its name does not contain
+    /// "goodput", so that `pkill goodput` does not reach it.
     fn command(self) -> Command {
-        let (first, subcommand) = match self {
+        let (program_name, subcommand) = match self {
             Self::Relay => ("output", "relay"),
-            Self::Witness => ("signal", "witness"),
+            Self::SignalProbe => ("signal", "witness"),
         };
         let mut command = Command::new("/proc/self/exe");
-        command.arg0(first).arg(subcommand).stderr(Stdio::null());
+        command.arg0(program_name).arg(subcommand).stderr(Stdio::null());
         command
     }
 }
 
-/// All that stands before the command starts.
+/// Everything that is set up before the command starts.
 struct Harness {
     signals: Signals,
     outlets: Vec<Outlet>,
-    /// What the command gets as its stdout and stderr.
-    inlets: [OwnedFd; 2],
+    outputs: Outputs,
     accountant: Accountant,
     write_error: Arc<WriteError>,
 }
 
 impl Harness {
     fn set_up(options: &Options) -> Result<Self> {
-        // First, so that every thread and helper inherits the mask.
+        // This comes first, so that every thread and helper inherits the signal mask.
         let signals = Signals::intercept().context("cannot watch for signals")?;
         let backlog = Arc::new(Backlog::default());
         let write_error = Arc::new(WriteError::new());
@@ -119,7 +127,7 @@ impl Harness {
         };
         let (outlet, stdout) = open(Stream::Stdout)?;
         let mut outlets = vec![outlet];
-        // Only one channel keeps the order of writes to both.
+        // If both streams go to one place, only a shared pipe keeps their writes in order.
         let stderr = if outlet::streams_are_joined() {
             stdout.try_clone()?
         } else {
@@ -128,86 +136,95 @@ impl Harness {
             stderr
         };
         let accountant = Accountant::start(options.clone(), backlog, time::now())?;
-        Ok(Self { signals, outlets, inlets: [stdout, stderr], accountant, write_error })
+        Ok(Self { signals, outlets, outputs: Outputs { stdout, stderr }, accountant, write_error })
     }
 }
 
-/// Ends this process as the command ended.
+/// Runs the command, prints the report, and exits with the command's exit code or signal.
 pub fn run(options: Options) -> ! {
     let json = json_output(&options).unwrap_or_else(|error| {
-        say(format_args!("{error:#}. The command was not started"));
+        print_message(format_args!("{error:#}. The command was not started"));
         process::exit(1)
     });
-    let mask = SigSet::thread_get_mask().unwrap_or_else(|_| SigSet::empty());
-    let Harness { mut signals, outlets, inlets, accountant, write_error } =
+    let original_mask = SigSet::thread_get_mask().unwrap_or_else(|_| SigSet::empty());
+    let Harness { mut signals, outlets, outputs, accountant, write_error } =
         Harness::set_up(&options).unwrap_or_else(|error| {
-            say(format_args!("{error:#}; the command runs without a report"));
-            command::replace_us(&options.command, &mask)
+            print_message(format_args!("{error:#}; the command runs without a report"));
+            command::exec(&options.command, &original_mask)
         });
-    let status = match signals.pass_on_to(|| command::start(&options.command, inlets, &mask)) {
+    let status = match signals
+        .forward_until_exit(|| command::start(&options.command, outputs, &original_mask))
+    {
         Ok(status) => status,
-        Err(error) => process::exit(command::refused(&options.command, &error)),
+        Err(error) => process::exit(command::report_start_failure(&options.command, &error)),
     };
     accountant.command_ended(time::now(), status);
 
-    let conclude = move || {
+    let finish = move || {
         outlets.iter().for_each(Outlet::ask_to_drain);
         outlets.into_iter().for_each(Outlet::wait_until_drained);
         match accountant.finish() {
-            Ok(snapshot) => publish(&snapshot, json.as_ref()),
-            Err(error) => say(format_args!("no report: {error}")),
+            Ok(snapshot) => print_report(&snapshot, json.as_ref()),
+            Err(error) => print_message(format_args!("no report: {error}")),
         }
     };
-    // On a thread, because a reader that never reads must not make us deaf to signals.
-    let concluded = io::pipe().and_then(|(done, until_done)| {
+    // Finishing blocks for as long as our output is not read. It runs on another thread, so that a
+    // signal can still end this process.
+    let finished = io::pipe().and_then(|(done, closes_when_done)| {
         thread::Builder::new().spawn(move || {
-            conclude();
-            drop(until_done);
+            finish();
+            drop(closes_when_done);
         })?;
-        signals.wait_for(&done, status, accountant::PATIENCE + Duration::from_secs(1));
+        signals.wait_for_report(&done, status, accountant::REPORT_TIMEOUT + Duration::from_secs(1));
         Ok(())
     });
-    if let Err(error) = concluded {
-        say(format_args!("no report: {error}"));
+    if let Err(error) = finished {
+        print_message(format_args!("no report: {error}"));
     }
     drop(signals);
     match write_error.get() {
-        Some(&error) if status.success() => command::end_as(status_after_lost_output(error)),
-        _ => command::end_as(status),
+        Some(&error) if status.success() => command::exit_as(status_after_lost_output(error)),
+        _ => command::exit_as(status),
     }
 }
 
+/// Checks the destination of `--json`, which must not overwrite a file that the command uses.
 fn json_output(options: &Options) -> Result<Option<OutputFile>> {
     let inputs = options.command.iter().map(Path::new).chain([Path::new("/dev/stdin")]);
     options.json.as_ref().map(|path| OutputFile::new(path, Kind::JsonReport, inputs)).transpose()
 }
 
-/// The command's writes to the relay succeeded, so it never saw the error that would have failed
-/// it alone. Its exit code 0 must not tell the caller that the output is complete.
+/// Returns the status to exit with when the command succeeded but some of its output was lost.
+///
+/// The command's writes to the relay succeeded, so it never saw the error that it would have got
+/// without goodput. Exit code 0 would wrongly tell the caller that the output is complete.
 fn status_after_lost_output(error: Errno) -> ExitStatus {
     if relay::means_reader_left(error) {
         return ExitStatus::from_raw(Signal::SIGPIPE as i32);
     }
-    say(format_args!("exiting with 1, since some of the command's output was lost: {error}"));
+    print_message(format_args!(
+        "exiting with 1, since some of the command's output was lost: {error}"
+    ));
     // A wait status holds the exit code in its second byte.
     ExitStatus::from_raw(1 << 8)
 }
 
-fn publish(snapshot: &Snapshot, json: Option<&OutputFile>) {
+fn print_report(snapshot: &Snapshot, json: Option<&OutputFile>) {
     if let Some(file) = json {
         let text = serde_json::to_string_pretty(snapshot).map_err(anyhow::Error::from);
         if let Err(error) = text.and_then(|text| file.write((text + "\n").as_bytes())) {
-            say(format_args!("{error:#}"));
+            print_message(format_args!("{error:#}"));
         }
     }
     console::set_colors_enabled(console::colors_enabled_stderr());
-    // The command may have left a line open.
+    // The command's last line may lack its newline.
     let mut text = b"\n".to_vec();
     _ = report::write(&mut text, snapshot, &console::Term::stderr());
     _ = relay::write_all(rustix::stdio::stderr(), &text);
 }
 
-/// Unlike `eprintln!`, it does not panic if stderr is closed, and writes the line in one piece.
-fn say(message: impl Display) {
+/// Prints a message to stderr in one write. Unlike `eprintln!`, this does not panic if stderr is
+/// closed.
+fn print_message(message: impl Display) {
     _ = io::stderr().write_all(format!("goodput: {message}\n").as_bytes());
 }

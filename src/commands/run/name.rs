@@ -1,23 +1,25 @@
-//! What to call a job that was given no name.
+//! Derives a job's name from its command line, for when `--job` is not given.
 
 use std::ffi::OsString;
 use std::path::Path;
 
-const SCRIPTS: [&str; 7] = ["py", "sh", "bash", "ipynb", "jl", "R", "lua"];
+const SCRIPT_EXTENSIONS: [&str; 7] = ["py", "sh", "bash", "ipynb", "jl", "R", "lua"];
 
-/// The first script, else Python's module, else the program.
-pub fn of(words: &[OsString]) -> String {
+/// Returns the name of the first script, else that of the module in `python -m`, else the program's.
+pub fn from_command(words: &[OsString]) -> String {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-    let file = |word: &str| word.rsplit('/').next().unwrap_or(word).to_owned();
+    let file_name = |word: &str| word.rsplit('/').next().unwrap_or(word).to_owned();
     let script = words.iter().find(|word| {
         let extension = Path::new(word.as_ref()).extension();
-        !word.contains([' ', '\n', '=']) && SCRIPTS.iter().any(|&it| extension == Some(it.as_ref()))
+        !word.contains([' ', '\n', '='])
+            && SCRIPT_EXTENSIONS.iter().any(|&known| extension == Some(known.as_ref()))
     });
     let module = || {
-        let mut from_python = words.iter().skip_while(|word| !file(word).starts_with("python"));
+        let mut from_python =
+            words.iter().skip_while(|word| !file_name(word).starts_with("python"));
         from_python.find(|word| *word == "-m").and_then(|_| from_python.next())
     };
-    file(script.or_else(module).unwrap_or(&words[0]))
+    file_name(script.or_else(module).unwrap_or(&words[0]))
 }
 
 #[cfg(test)]
@@ -31,7 +33,10 @@ mod tests {
             ("./bin/trainer|-m|large", "trainer"),
             ("sh|-c|cd work; python a.py", "sh"),
         ] {
-            assert_eq!(super::of(&words.split('|').map(Into::into).collect::<Vec<_>>()), want);
+            assert_eq!(
+                super::from_command(&words.split('|').map(Into::into).collect::<Vec<_>>()),
+                want
+            );
         }
     }
 }

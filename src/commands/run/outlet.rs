@@ -1,4 +1,5 @@
-//! Our side of one stream: starts its relay, takes its copies, and replaces it if it dies.
+//! goodput's side of one output stream: starts the stream's relay, receives the relay's copies of the
+//! output, and restarts the relay if it dies.
 
 use std::io::{self, BufReader};
 use std::net::Shutdown;
@@ -13,32 +14,36 @@ use rustix::io::{Errno, ioctl_fionread};
 use rustix::stdio::{stderr, stdout};
 
 use super::backlog::{Backlog, Chunk};
-use super::{Helper, relay, say, terminal};
+use super::{Helper, print_message, relay, terminal};
 use crate::parse::frame::Stream;
 use crate::util::sync::lock;
 
-/// The pause before a relay is replaced, lest one that cannot start take a whole core.
-const RESPITE: Duration = Duration::from_millis(100);
+/// The pause before a relay is restarted, so that one that keeps dying does not use a whole core.
+const RESTART_DELAY: Duration = Duration::from_millis(100);
 
 /// Set to the first error that kept some of the command's output from its destination.
 pub type WriteError = OnceLock<Errno>;
 
+/// One of the command's output streams.
+///
+/// Call `open` before the command starts. After it ends, call `ask_to_drain` on every outlet, and
+/// then `wait_until_drained`.
 pub struct Outlet {
     stream: Stream,
-    /// The end that the command writes to, kept to see what it wrote and no relay read.
-    inlet: OwnedFd,
+    /// The end that the command writes to. It is kept to detect output that no relay has read.
+    write_end: OwnedFd,
     write_error: Arc<WriteError>,
     link: Arc<Mutex<Link>>,
-    keeper: JoinHandle<()>,
+    supervisor: JoinHandle<()>,
 }
 
-/// To the present relay. Shutting it for writing asks that to drain.
+/// The connection to the current relay. Shutting the socket for writing asks the relay to drain.
 struct Link {
     socket: Arc<UnixStream>,
-    draining: bool,
+    is_draining: bool,
 }
 
-/// Whether stdout and stderr are one file, pipe or terminal.
+/// Returns whether our stdout and stderr are the same file, pipe or terminal.
 pub fn streams_are_joined() -> bool {
     let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
     identity(stdout()).is_ok_and(|first| identity(stderr()) == Ok(first))
@@ -52,67 +57,73 @@ fn destination(stream: Stream) -> BorrowedFd<'static> {
 }
 
 impl Outlet {
-    /// Also gives the end that the command writes to.
+    /// Starts the stream's relay. Returns the outlet, and the file that the command should write to.
     pub fn open(
         stream: Stream,
         backlog: &Arc<Backlog>,
         write_error: &Arc<WriteError>,
     ) -> io::Result<(Self, OwnedFd)> {
-        let (source, inlet) = if rustix::termios::isatty(destination(stream)) {
-            terminal::stand_in_for(destination(stream))?
+        let (read_end, write_end) = if rustix::termios::isatty(destination(stream)) {
+            terminal::open_pty_like(destination(stream))?
         } else {
-            io::pipe().map(|(source, inlet)| (source.into(), inlet.into()))?
+            io::pipe().map(|(read_end, write_end)| (read_end.into(), write_end.into()))?
         };
-        let socket = start_relay(&source, stream)?;
-        let link = Arc::new(Mutex::new(Link { socket, draining: false }));
-        let keeper = RelaySupervisor {
+        let socket = start_relay(&read_end, stream)?;
+        let link = Arc::new(Mutex::new(Link { socket, is_draining: false }));
+        let supervisor = RelaySupervisor {
             stream,
-            source,
+            read_end,
             link: link.clone(),
             backlog: backlog.clone(),
             write_error: write_error.clone(),
         };
-        let keeper = thread::Builder::new().spawn(move || keeper.run())?;
+        let supervisor = thread::Builder::new().spawn(move || supervisor.run())?;
         let write_error = write_error.clone();
-        Ok((Self { stream, inlet: inlet.try_clone()?, write_error, link, keeper }, inlet))
+        Ok((
+            Self { stream, write_end: write_end.try_clone()?, write_error, link, supervisor },
+            write_end,
+        ))
     }
 
+    /// Tells the relay that the command has ended.
     pub fn ask_to_drain(&self) {
         let mut link = lock(&self.link);
-        link.draining = true;
+        link.is_draining = true;
         _ = link.socket.shutdown(Shutdown::Write);
     }
 
-    /// Then all that the command wrote has been passed on, and is in the backlog, or else the write
-    /// error is set.
+    /// Waits until everything that the command wrote has been forwarded and is in the backlog, or
+    /// else the write error is set.
     pub fn wait_until_drained(self) {
-        _ = self.keeper.join();
-        // A relay stops when its reader leaves, and the command may write before the pipe closes.
+        _ = self.supervisor.join();
+        // A relay stops when the reader of our output leaves. The command may have written more
+        // before its own pipe closed.
         let no_wait = Timespec::default();
         let reader_left =
             relay::is_ready(destination(self.stream), PollFlags::empty(), Some(&no_wait));
-        if reader_left && ioctl_fionread(&self.inlet).is_ok_and(|unread| unread > 0) {
+        if reader_left && ioctl_fionread(&self.write_end).is_ok_and(|unread| unread > 0) {
             _ = self.write_error.set(Errno::PIPE);
         }
     }
 }
 
-fn start_relay(source: &OwnedFd, stream: Stream) -> io::Result<Arc<UnixStream>> {
+fn start_relay(read_end: &OwnedFd, stream: Stream) -> io::Result<Arc<UnixStream>> {
     let (ours, theirs) = UnixStream::pair()?;
     Helper::Relay
         .command()
-        .stdin(source.try_clone()?)
+        .stdin(read_end.try_clone()?)
         .stdout(destination(stream).try_clone_to_owned()?)
         .stderr(OwnedFd::from(theirs))
         .spawn()?;
     Ok(Arc::new(ours))
 }
 
+/// The thread that receives a relay's copies, and restarts the relay if it dies.
 struct RelaySupervisor {
     stream: Stream,
-    /// Held so that a relay's death breaks no pipe, and let go at its orderly end so that a
-    /// reader's leaving does.
-    source: OwnedFd,
+    /// Kept open, so that the command gets no SIGPIPE if the relay dies. It is closed when the relay
+    /// ends normally, so that the command does get SIGPIPE once the reader of our output has left.
+    read_end: OwnedFd,
     link: Arc<Mutex<Link>>,
     backlog: Arc<Backlog>,
     write_error: Arc<WriteError>,
@@ -121,23 +132,27 @@ struct RelaySupervisor {
 impl RelaySupervisor {
     fn run(self) {
         let mut may_retry = true;
-        while self.take_copies().is_err() && may_retry {
-            thread::sleep(RESPITE);
+        while self.receive_copies().is_err() && may_retry {
+            thread::sleep(RESTART_DELAY);
             let mut link = lock(&self.link);
-            may_retry = !link.draining;
-            let Ok(socket) = start_relay(&self.source, self.stream) else { continue };
-            if link.draining {
+            may_retry = !link.is_draining;
+            let Ok(socket) = start_relay(&self.read_end, self.stream) else { continue };
+            if link.is_draining {
                 _ = socket.shutdown(Shutdown::Write);
             }
             link.socket = socket;
             drop(link);
-            say("a relay died and was replaced; output that it held is lost");
+            print_message(
+                "the process that forwards the command's output died and was replaced; some output may be lost",
+            );
         }
     }
 
-    fn take_copies(&self) -> io::Result<()> {
+    /// Moves the relay's copies to the backlog until the relay ends. An error means that it died.
+    fn receive_copies(&self) -> io::Result<()> {
         let socket = lock(&self.link).socket.clone();
-        let (mut copies, mut has_warned) = (BufReader::new(&*socket), false);
+        let mut copies = BufReader::new(&*socket);
+        let mut has_warned = false;
         loop {
             let chunk = Chunk::receive(&mut copies, self.stream)?;
             if chunk.bytes.is_empty() {
@@ -147,7 +162,9 @@ impl RelaySupervisor {
                 let error = Errno::from_raw_os_error(chunk.write_error);
                 _ = self.write_error.set(error);
                 if !relay::means_reader_left(error) && !std::mem::replace(&mut has_warned, true) {
-                    say(format_args!("cannot write the command's output: {error}; it goes on"));
+                    print_message(format_args!(
+                        "cannot write the command's output: {error}; the command keeps running"
+                    ));
                 }
             }
             self.backlog.push(chunk);

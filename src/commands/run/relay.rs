@@ -1,7 +1,8 @@
-//! The process that passes one stream on: from its stdin to its stdout, with copies to its stderr,
-//! which is a socket to goodput.
+//! The helper process that forwards one of the command's output streams.
 //!
-//! It outlives goodput, for as long as anyone can still write to it.
+//! The relay reads the command's output on stdin and writes it to stdout. Its stderr is a socket,
+//! on which it sends a copy to goodput. It keeps running after goodput exits, for as long as any
+//! process can still write to the stream.
 
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,15 +15,16 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{self, Errno};
 use rustix::stdio::{stderr, stdin, stdout};
 
-use super::backlog::{Backlog, Chunk, MAX_CHUNK};
+use super::backlog::{Backlog, Chunk, MAX_CHUNK_BYTES};
 use super::terminal;
 use crate::util::time;
 
-/// More than a pty holds. Unlike a pipe, it does not tell all that it holds.
-const PTY_CAPACITY: u64 = 256 << 10;
+/// An upper bound on what a pty buffers. Unlike a pipe, a pty does not report all of its unread bytes.
+const MAX_PTY_BYTES: u64 = 256 << 10;
 
+/// The relay's main function.
 pub fn run() -> Result<()> {
-    // A message would garble the copies.
+    // A panic message on stderr would corrupt the copies.
     panic::set_hook(Box::new(|_| {}));
     let copies = Arc::new(Backlog::default());
     let goodput = UnixStream::from(stderr().try_clone_to_owned()?);
@@ -33,13 +35,14 @@ pub fn run() -> Result<()> {
     if rustix::termios::isatty(stdout()) {
         thread::Builder::new().spawn(|| terminal::follow_size(stdout(), stdin()))?;
     }
-    Relay { copies: &copies, buffer: vec![0; MAX_CHUNK], first_error: None }.run();
+    Relay { copies: &copies, buffer: vec![0; MAX_CHUNK_BYTES], first_error: None }.run();
     copies.close();
     _ = sender.join();
     Ok(())
 }
 
-/// An empty chunk comes last, to tell an orderly end from a death.
+/// Sends the copies to goodput. An empty chunk comes last, so that goodput can tell a normal end
+/// from a crash.
 fn send(copies: &Backlog, mut goodput: UnixStream) {
     _ = std::iter::from_fn(|| copies.pop())
         .chain([Chunk::default()])
@@ -55,53 +58,54 @@ struct Relay<'a> {
 }
 
 impl Relay<'_> {
-    /// Returns when either end has closed.
+    /// Forwards output until either end closes. The `Option` exists only for `?`.
     fn run(&mut self) -> Option<()> {
-        let mut is_watched = true;
+        let mut is_copying = true;
         loop {
             let mut ends = [
                 PollFd::from_borrowed_fd(stdin(), PollFlags::IN),
                 PollFd::from_borrowed_fd(stdout(), PollFlags::empty()),
                 PollFd::from_borrowed_fd(stderr(), PollFlags::IN),
             ];
-            _ = poll(&mut ends[..2 + usize::from(is_watched)], None);
+            _ = poll(&mut ends[..2 + usize::from(is_copying)], None);
             let [has_output, reader_left, command_ended] =
                 ends.map(|end| !end.revents().is_empty());
             if has_output {
-                self.pass_on()?;
+                self.forward()?;
             }
             if reader_left {
                 return None;
             }
-            // Or goodput has died: it looks the same, and asks for the same.
+            // The socket also becomes readable if goodput has died, which needs the same handling.
             if command_ended {
                 self.drain()?;
                 self.copies.close();
-                is_watched = false;
+                is_copying = false;
             }
         }
     }
 
-    /// Passes on all that was written until now, and ends even if a grandchild writes on and on.
+    /// Forwards what has been written so far. This ends even if a child of the command keeps writing.
     fn drain(&mut self) -> Option<()> {
-        let held = io::ioctl_fionread(stdin()).unwrap_or(0);
-        let mut left = if rustix::termios::isatty(stdin()) { PTY_CAPACITY } else { held };
+        let unread = io::ioctl_fionread(stdin()).unwrap_or(0);
+        let mut left = if rustix::termios::isatty(stdin()) { MAX_PTY_BYTES } else { unread };
         while left > 0 && is_ready(stdin(), PollFlags::IN, Some(&Timespec::default())) {
-            left = left.saturating_sub(self.pass_on()? as u64);
+            left = left.saturating_sub(self.forward()? as u64);
         }
         Some(())
     }
 
-    /// The number of bytes, or `None` if either end has closed.
-    fn pass_on(&mut self) -> Option<usize> {
+    /// Forwards and copies one read. Returns its length, or `None` if either end has closed.
+    fn forward(&mut self) -> Option<usize> {
         let length = io::retry_on_intr(|| io::read(stdin(), &mut self.buffer[..])).ok()?;
-        let (bytes, read_at) = (&self.buffer[..length], time::now());
+        let bytes = &self.buffer[..length];
+        let read_at = time::now();
         if bytes.is_empty() {
             return None;
         }
         let error = write_all(stdout(), bytes).err();
         // Closing the pipe for a full disk would kill even a job that survives a failed write, so
-        // the relay goes on, and goodput's exit code reports the loss.
+        // the relay continues, and goodput's exit code reports the loss.
         let reader_left = error.is_some_and(means_reader_left);
         self.first_error = self.first_error.or(error);
         let write_error = self.first_error.map_or(0, Errno::raw_os_error);
@@ -110,11 +114,12 @@ impl Relay<'_> {
     }
 }
 
+/// Returns whether a write failed because nothing reads the other end any more.
 pub fn means_reader_left(error: Errno) -> bool {
     matches!(error, Errno::PIPE | Errno::CONNRESET)
 }
 
-/// Waits even where another user of the file has made it non-blocking.
+/// Writes all of `bytes`, and waits even if another process has made the file non-blocking.
 pub fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match io::write(to, bytes) {
@@ -126,6 +131,7 @@ pub fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Waits until `file` has one of `events`, an error or a hang-up. Returns false on timeout.
 pub fn is_ready(file: impl AsFd, events: PollFlags, timeout: Option<&Timespec>) -> bool {
     io::retry_on_intr(|| poll(&mut [PollFd::new(&file, events)], timeout)) == Ok(1)
 }

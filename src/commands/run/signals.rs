@@ -1,4 +1,4 @@
-//! Waits for the command, and sees that each signal reaches it once.
+//! Waits for the command, and makes sure that each signal reaches it exactly once.
 
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
@@ -12,49 +12,63 @@ use nix::unistd::{Pid, getpgid, getpgrp};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{WaitOptions, wait};
 
-use super::group_signal_probe::{GroupSignalProbe, Inbox, Received};
+use super::group_signal_probe::{GroupSignalProbe, PendingSignals, Received};
 use super::relay::is_ready;
 
-/// How long a scheduler that signals a job's processes one by one may take to reach the witness.
-const SWEEP: Duration = Duration::from_millis(20);
-const STOPS: [Signal; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
-const FROM_TERMINAL: [Signal; 6] = [SIGINT, SIGQUIT, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU];
+/// How long to wait before asking the probe. A scheduler that signals a job's processes one by one
+/// needs time to reach it.
+const PROBE_DELAY: Duration = Duration::from_millis(20);
+/// How often to compare signals with the probe before forwarding, if new ones keep arriving.
+const MAX_PROBE_ROUNDS: usize = 5;
+const STOP_SIGNALS: [Signal; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
+/// The signals that a terminal sends to the whole foreground process group.
+const TERMINAL_SIGNALS: [Signal; 6] = [SIGINT, SIGQUIT, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU];
 
 impl Received {
+    /// Returns this signal if it is one of `signals`.
     fn among(self, signals: &[Signal]) -> Option<Signal> {
         signals.iter().copied().find(|&signal| signal as i32 == self.number)
     }
 }
 
+/// Receives every signal that is sent to goodput.
+///
+/// Call `intercept` before starting any thread or process, then `forward_until_exit`, and then
+/// `wait_for_report`.
 pub struct Signals {
-    inbox: Inbox,
-    witness: Option<GroupSignalProbe>,
-    /// The stop that we were asked for, and will make once the command has.
-    stop: Option<Signal>,
+    pending: PendingSignals,
+    /// `None` once the probe has failed to answer.
+    probe: Option<GroupSignalProbe>,
+    /// A stop signal that we received, and will obey once the command has stopped.
+    deferred_stop: Option<Signal>,
 }
 
 impl Signals {
-    /// Blocks all signals. With no handler set, those that are ignored stay so in the command.
+    /// Blocks all signals. No handler is installed, so the command inherits the ignored ones.
     pub fn intercept() -> io::Result<Self> {
         SigSet::all().thread_block()?;
         keep_exit_statuses()?;
-        Ok(Self { inbox: Inbox::open()?, witness: Some(GroupSignalProbe::start()?), stop: None })
+        Ok(Self {
+            pending: PendingSignals::open()?,
+            probe: Some(GroupSignalProbe::start()?),
+            deferred_stop: None,
+        })
     }
 
-    /// Returns when the command that `start` gives has ended.
-    pub fn pass_on_to(
+    /// Starts the command with `start`, and forwards signals to it until it ends.
+    pub fn forward_until_exit(
         &mut self,
         start: impl FnOnce() -> io::Result<Pid>,
     ) -> io::Result<ExitStatus> {
-        let too_early = self.take();
+        let before_start = self.take();
         let command = start()?;
-        if !too_early.is_empty() {
-            self.ask_witness();
-            too_early.iter().for_each(|signal| send(signal.number, command));
+        if !before_start.is_empty() {
+            self.ask_probe();
+            before_start.iter().for_each(|signal| send(signal.number, command));
         }
         let mut is_stopped = false;
         loop {
-            // Of any child: the helpers are ours, and as a container's first process so are orphans.
+            // Reap every child: the helpers, and also orphans if we are a container's first process.
             let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
             while let Some((child, status)) = wait(changes)? {
                 if child.as_raw_pid() != command.as_raw() {
@@ -64,75 +78,81 @@ impl Signals {
                 }
                 is_stopped = status.stopped();
             }
-            // The shell watches us, not the command.
-            if let Some(signal) = self.stop.take_if(|_| is_stopped) {
+            // The shell's job control watches goodput, so goodput must stop when the command does.
+            if is_stopped && let Some(signal) = self.deferred_stop.take() {
                 let only = SigSet::from(signal);
                 _ = (raise(signal), only.thread_unblock(), only.thread_block());
             }
-            is_ready(&self.inbox.0, PollFlags::IN, None);
-            self.pass_on(command);
+            is_ready(&self.pending.0, PollFlags::IN, None);
+            self.forward(command);
         }
     }
 
-    fn pass_on(&mut self, command: Pid) {
-        let (mut ours, mut shared) = (Vec::new(), Vec::new());
-        // Until both have been asked about the same signals, or it is clear that they keep coming.
-        for round in 0..5 {
+    /// Sends the pending signals to the command, except those that it has received directly.
+    fn forward(&mut self, command: Pid) {
+        let mut ours = Vec::new();
+        let mut seen_by_probe = Vec::new();
+        // Repeat until no signal has arrived since the probe was last asked.
+        for round in 0..MAX_PROBE_ROUNDS {
             let more = self.take();
             if more.is_empty() {
                 break;
             } else if round == 0 {
-                thread::sleep(SWEEP);
+                thread::sleep(PROBE_DELAY);
             }
             ours.extend(more);
-            shared.extend(self.ask_witness());
+            seen_by_probe.extend(self.ask_probe());
         }
         let has_own_group = getpgid(Some(command)).is_ok_and(|group| group != getpgrp());
         for signal in ours {
             if signal.among(&[SIGCONT]).is_some() {
-                self.stop = None;
+                self.deferred_stop = None;
             }
-            self.stop = signal.among(&STOPS).or(self.stop);
-            let is_shared = shared.contains(&signal)
+            self.deferred_stop = signal.among(&STOP_SIGNALS).or(self.deferred_stop);
+            let was_sent_to_group = seen_by_probe.contains(&signal)
                 || signal.sender == 0
-                    && self.witness.is_none()
-                    && signal.among(&FROM_TERMINAL).is_some();
+                    && self.probe.is_none()
+                    && signal.among(&TERMINAL_SIGNALS).is_some();
             if signal.sender == command.as_raw() as u32 {
-                // It meant its parent, or its group.
-            } else if !is_shared {
+                // The command meant this for its parent or its group, so do not send it back.
+            } else if !was_sent_to_group {
                 send(signal.number, command);
             } else if has_own_group {
-                // Without us it would have led the job's group, and so stayed in it.
+                // The command made a new process group. Without goodput it would already have led
+                // the job's group, and so would have received this signal.
                 send(signal.number, Pid::from_raw(-command.as_raw()));
             }
         }
     }
 
-    /// Leaves out those that are our own affair, such as the SIGPIPE of one of our writes.
+    /// Returns the pending signals, except SIGCHLD and those that we caused, such as the SIGPIPE of
+    /// one of our writes.
     fn take(&self) -> Vec<Received> {
-        let mut signals = self.inbox.take();
-        signals.retain(|each| each.sender != process::id() && each.among(&[SIGCHLD]).is_none());
+        let mut signals = self.pending.take();
+        signals
+            .retain(|signal| signal.sender != process::id() && signal.among(&[SIGCHLD]).is_none());
         signals
     }
 
-    fn ask_witness(&mut self) -> Vec<Received> {
-        let answer = self.witness.as_mut().and_then(|witness| witness.ask().ok());
+    fn ask_probe(&mut self) -> Vec<Received> {
+        let answer = self.probe.as_mut().and_then(|probe| probe.ask().ok());
         answer.unwrap_or_else(|| {
-            self.witness = None;
+            self.probe = None;
             Vec::new()
         })
     }
 
-    /// For after the command's end: waits until `done` closes, but once asked to quit only for `grace`.
-    pub fn wait_for(&self, done: impl AsFd, status: ExitStatus, grace: Duration) {
-        _ = SigSet::from_iter(STOPS).thread_unblock();
+    /// Waits until the pipe `done` closes. If a signal asks us to quit, or the command died of
+    /// SIGTERM, this waits at most `grace` longer.
+    pub fn wait_for_report(&self, done: impl AsFd, status: ExitStatus, grace: Duration) {
+        _ = SigSet::from_iter(STOP_SIGNALS).thread_unblock();
         let quits = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
         let was_terminated = status.signal() == Some(SIGTERM as i32);
         while !was_terminated && !self.take().iter().any(|signal| signal.among(&quits).is_some()) {
-            let mut either =
-                [PollFd::new(&done, PollFlags::IN), PollFd::new(&self.inbox.0, PollFlags::IN)];
-            _ = poll(&mut either, None);
-            if !either[0].revents().is_empty() {
+            let mut files =
+                [PollFd::new(&done, PollFlags::IN), PollFd::new(&self.pending.0, PollFlags::IN)];
+            _ = poll(&mut files, None);
+            if !files[0].revents().is_empty() {
                 return;
             }
         }
@@ -151,8 +171,8 @@ fn send(number: i32, to: Pid) {
     }
 }
 
-/// While SIGCHLD is ignored the kernel discards exit statuses. Any handler ends that, and tokio
-/// sets one safely and for good.
+/// Installs a handler for SIGCHLD if we inherited it as ignored, since the kernel would then discard
+/// the command's exit status. Any handler will do, and tokio installs a permanent one in safe code.
 fn keep_exit_statuses() -> io::Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
 
