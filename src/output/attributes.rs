@@ -1,23 +1,30 @@
+//! The attributes that identify a job on its points and spans.
+
 use std::collections::BTreeMap;
 
 use crate::model::snapshot::Job;
-pub use crate::util::labels::name as prometheus_name;
+use crate::util::labels::name as prometheus_name;
 
+/// Attributes as pairs of name and value. The names are OTLP's, with dots.
 pub type Labels = Vec<(String, String)>;
 
-/// What every point and span of a job carries. None of it names the node that exports it.
+/// Returns the attributes of every point and span of a job. None of them names the exporting node,
+/// so a series continues when another agent takes the job over.
+// RENAME: job_attributes
 pub fn identity(job: &Job, tags: &BTreeMap<String, String>) -> Labels {
-    let own = [
+    let names = [
         ("goodput.job.id", Some(&job.id)),
         ("goodput.job.name", Some(&job.name)),
         ("k8s.namespace.name", job.namespace.as_ref()),
         ("goodput.group.name", job.group.as_ref()),
     ];
-    let own = own.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.clone())));
-    own.chain(chosen(&job.labels, tags)).collect()
+    let names = names.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.clone())));
+    names.chain(chosen(&job.labels, tags)).collect()
 }
 
-/// The operator's word beats a pod's.
+/// Merges a pod's labels with the operator's `--tag`s. If both have the same name in Prometheus,
+/// the tag wins.
+// RENAME: merge_tags
 pub fn chosen(labels: &BTreeMap<String, String>, tags: &BTreeMap<String, String>) -> Labels {
     let is_free =
         |name: &String| tags.keys().all(|tag| prometheus_name(tag) != prometheus_name(name));

@@ -1,4 +1,4 @@
-//! How the agent itself is doing.
+//! The agent's own counters and faults, which feed its metrics and its health routes.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -7,41 +7,57 @@ use std::sync::{Arc, Mutex};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
-/// Reading passes come each second, so this long without one means that a read hangs.
-const STUCK: f64 = 120.0;
+/// An input makes a pass every second, so this long without progress means that a read hangs.
+const MAX_READ_SECS: f64 = 120.0;
 
+/// The agent's health. One instance is shared by all threads.
+///
+/// Any thread may update the counters, and no counter depends on another. Each input thread calls
+/// `report` when it starts and after every pass. `/healthz` and `/readyz` call `liveness` and
+/// `readiness` on the main thread, so never hold one of these locks during I/O. The lock order is
+/// `inputs`, `pods_fault`, `exchange_fault`, `state`.
 #[derive(Default)]
 pub struct Health {
     pub lines: AtomicU64,
     pub bytes: AtomicU64,
+    /// Log bytes that are known to have been removed before they were read.
     pub lost_bytes: AtomicU64,
     pub drops: Drops,
     pub refused: Refused,
     pub turned_away: TurnedAway,
+    /// The profile files whose latest edit is invalid.
     pub broken_profiles: AtomicU64,
     /// As of the last snapshot that was turned into metrics.
     pub jobs_catching_up: AtomicU64,
+    /// How often a damaged or missing state file was replaced by an empty one.
     pub state_resets: AtomicU64,
     pub metric_exports: Arc<ExportCounts>,
     pub span_exports: Arc<ExportCounts>,
-    /// `None` with no state folder. An error says why the state is only in memory.
+    /// `None` if there is no state directory. An error says why the state is only in memory.
     pub state: Mutex<Option<Result<(), String>>>,
-    /// Why the exchange cannot be used, and why the pods cannot be watched.
+    /// Why the exchange cannot be used.
     pub exchange_fault: Mutex<Option<String>>,
+    /// Why the pods cannot be watched.
     pub pods_fault: Mutex<Option<String>>,
     pub exchange_failures: AtomicU64,
+    /// Each input's latest report, by a name that suits a message, such as "the logs".
     inputs: Mutex<BTreeMap<&'static str, Input>>,
-    started: Started,
+    started: StartTime,
 }
 
-/// Input that was not read in full.
+/// Counts of input and history that were skipped or discarded, by reason.
 #[derive(Default)]
+// RENAME: DropCounts
 pub struct Drops {
     pub long_lines: AtomicU64,
     pub binary_files: AtomicU64,
     pub read_errors: AtomicU64,
+    /// Compressed logs that were abandoned because they expand too far.
+    // RENAME: decompression_bombs
     pub bombs: AtomicU64,
+    /// Times that part of a log was found missing.
     pub gaps: AtomicU64,
+    /// Names of captured values that were refused.
     pub value_names: AtomicU64,
     pub parser_panics: AtomicU64,
     /// Times that a log at the memory limit lost events that could not be compacted.
@@ -52,8 +68,9 @@ pub struct Drops {
     pub finished_jobs: AtomicU64,
 }
 
-/// How many are past each limit now.
+/// How many items of each kind are being ignored now because of a limit.
 #[derive(Default)]
+// RENAME: OverLimitCounts
 pub struct Refused {
     pub files: AtomicU64,
     pub links: AtomicU64,
@@ -61,54 +78,67 @@ pub struct Refused {
     pub series: AtomicU64,
 }
 
-/// Requests that the port did not answer, and connections that it closed to make room.
+/// Counts of the requests that the server refused, and of the connections that it evicted.
 #[derive(Default)]
+// RENAME: TurnedAwayCounts
 pub struct TurnedAway {
     pub denied: AtomicU64,
     pub too_large: AtomicU64,
     pub busy: AtomicU64,
+    /// Connections that were evicted to make room.
+    // RENAME: evicted
     pub displaced: AtomicU64,
 }
 
-/// One of the threads that read, as of its last pass.
+/// The state of one thread that reads logs, as of its last pass.
 #[derive(Default)]
+// RENAME: InputStatus
 pub struct Input {
+    /// The log files that are open.
     pub files: u64,
+    /// The bytes that have been written and not read yet.
+    // RENAME: lag_bytes
     pub lag: u64,
-    /// The logs that were there at the start have been read.
+    /// Whether the logs that existed at startup have been read.
     pub has_caught_up: bool,
-    /// When its thread last showed that it does not hang. `None` for one that may rightly wait
-    /// for ever.
+    /// When the thread last made progress. `None` for an input that may block for ever by design,
+    /// such as the journal.
     pub last_pass: Option<Time>,
-    /// What cannot be read, with the remedy.
+    /// What cannot be read, and the remedy. While it is set, the agent is not ready.
     pub fault: Option<String>,
 }
 
+/// The OTLP counters of one signal.
 #[derive(Default)]
 pub struct ExportCounts {
+    /// Exports in which a request failed.
     pub failures: AtomicU64,
+    /// Points or spans that the collector rejected, and that are not sent again.
     pub rejected: AtomicU64,
 }
 
-/// When the counters were all 0.
-struct Started(Time);
+/// When the agent started, and so when every counter was 0.
+struct StartTime(Time);
 
-impl Default for Started {
+impl Default for StartTime {
     fn default() -> Self {
         Self(time::now())
     }
 }
 
 impl Health {
+    /// Replaces an input's status. An input that has caught up once stays caught up.
     pub fn report(&self, name: &'static str, mut input: Input) {
         let mut inputs = lock(&self.inputs);
         input.has_caught_up |= inputs.get(name).is_some_and(|before| before.has_caught_up);
         inputs.insert(name, input);
     }
 
-    /// The input's thread has finished a read, in a pass that may be long.
+    /// Records that an input has finished a read, so that a long pass is not taken for a hang.
     pub fn note_progress(&self, name: &'static str) {
-        if let Some(at) = lock(&self.inputs).get_mut(name).and_then(|own| own.last_pass.as_mut()) {
+        if let Some(at) =
+            lock(&self.inputs).get_mut(name).and_then(|input| input.last_pass.as_mut())
+        {
             *at = time::now();
         }
     }
@@ -121,17 +151,22 @@ impl Health {
         self.started.0
     }
 
+    /// Fails with the reason if a read hangs. This is the state of `/healthz`.
+    // RENAME: liveness
     pub fn alive(&self) -> Result<(), String> {
-        let is_stuck = |input: &Input| input.last_pass.is_some_and(|at| time::now() - at > STUCK);
+        let is_stuck =
+            |input: &Input| input.last_pass.is_some_and(|at| time::now() - at > MAX_READ_SECS);
         match lock(&self.inputs).iter().find(|(_, input)| is_stuck(input)) {
             Some((name, _)) => Err(format!(
-                "a read of {name} has hung for over {STUCK} s; check the file system that holds them"
+                "a read of {name} has hung for over {MAX_READ_SECS} s; check the file system that holds them"
             )),
             None => Ok(()),
         }
     }
 
-    /// An agent that works with a flaw says what it is.
+    /// Fails with the reason if the agent hangs, cannot read an input, or is still catching up.
+    /// Otherwise returns the problem that degrades it, if any. This is the state of `/readyz`.
+    // RENAME: readiness
     pub fn ready(&self) -> Result<Option<String>, String> {
         self.alive()?;
         let inputs = lock(&self.inputs);
@@ -140,8 +175,8 @@ impl Health {
         } else if inputs.values().any(|input| !input.has_caught_up) {
             return Err("still reading the logs that were there at the start".to_owned());
         }
-        let of_cluster =
+        let cluster_fault =
             lock(&self.pods_fault).clone().or_else(|| lock(&self.exchange_fault).clone());
-        Ok(lock(&self.state).clone().and_then(Result::err).or(of_cluster))
+        Ok(lock(&self.state).clone().and_then(Result::err).or(cluster_fault))
     }
 }

@@ -1,7 +1,8 @@
-//! The thread that makes snapshots for all outputs.
+//! The thread that computes snapshots for all outputs.
 //!
-//! It makes one only on request, and keeps none. All who are waiting when it starts one get that
-//! same snapshot, so nobody gets figures from before they asked, or waits for more than two.
+//! It computes a snapshot only on request, and keeps none. All requests that are waiting when it
+//! starts share that snapshot. So no caller gets figures from before its request, or waits for more
+//! than two snapshots.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
@@ -20,14 +21,15 @@ pub enum Freshness {
     Exact,
 }
 
-struct Request {
+struct SnapshotRequest {
     freshness: Freshness,
     reply: oneshot::Sender<Arc<Snapshot>>,
 }
 
-/// Dropping it ends the thread.
+/// A handle to the thread. Dropping it ends the thread.
+// RENAME: SnapshotThread
 pub struct Snapshots {
-    requests: mpsc::Sender<Request>,
+    requests: mpsc::Sender<SnapshotRequest>,
 }
 
 impl Snapshots {
@@ -41,15 +43,16 @@ impl Snapshots {
         Ok(Self { requests })
     }
 
-    /// Asks at once. The future panics if making the snapshot did.
+    /// Requests a snapshot at once, without waiting for the first poll. The future panics if
+    /// computing the snapshot did.
     pub fn get(&self, freshness: Freshness) -> impl Future<Output = Arc<Snapshot>> + use<> {
         let (reply, snapshot) = oneshot::channel();
-        _ = self.requests.send(Request { freshness, reply });
+        _ = self.requests.send(SnapshotRequest { freshness, reply });
         async { snapshot.await.expect("making the snapshot failed") }
     }
 }
 
-fn answer(mut requests: Vec<Request>, make: &impl Fn(Freshness) -> Snapshot) {
+fn answer(mut requests: Vec<SnapshotRequest>, make: &impl Fn(Freshness) -> Snapshot) {
     requests.retain(|request| !request.reply.is_closed());
     let Some(freshness) = requests.iter().map(|request| request.freshness).max() else { return };
     let Ok(snapshot) = catch_unwind(AssertUnwindSafe(|| make(freshness))) else { return };
@@ -65,7 +68,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn all_who_ask_while_one_snapshot_is_made_share_the_next() {
+    async fn requests_that_arrive_during_a_snapshot_share_the_next() {
         let ((started, starts), (finish, may_finish)) = (mpsc::channel(), mpsc::channel::<()>());
         let snapshots = Snapshots::start(move |freshness| {
             started.send(freshness).unwrap();

@@ -1,3 +1,5 @@
+//! Turns the agent's `Health` into the `goodput.agent.*` points.
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::definitions::{self, Point};

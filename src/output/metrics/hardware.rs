@@ -1,5 +1,7 @@
-//! The GPUs as JSON, and as metrics under OpenTelemetry's hardware conventions. What those lack is
-//! `goodput.gpu.*`.
+//! Presents the node's GPUs, as JSON and as metrics.
+//!
+//! The `hw.*` metrics follow OpenTelemetry's hardware conventions, and `goodput.gpu.*` adds what
+//! those lack.
 
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +15,7 @@ use crate::output::attributes::Labels;
 use crate::platform::nvml::Gpus;
 use crate::util::sync::lock;
 
-declare! { OF_GPUS:
+declare! { GPU_METRICS:
     STATUS = Sum("hw.status", "1", "1 for the GPU's state, 0 for the others.");
     UTILIZATION = Gauge("hw.gpu.utilization", "1", "The share of time in which a kernel ran.");
     MEMORY_USAGE = Sum("hw.gpu.memory.usage", "By", "GPU memory used.");
@@ -25,26 +27,31 @@ declare! { OF_GPUS:
     TEMPERATURE = Gauge("hw.temperature", "Cel", "The temperature of the GPU and of its memory.");
     ERRORS = Counter("hw.errors", "{error}", "ECC errors.");
     ACTIVITY = Gauge("goodput.gpu.activity", "1", "How busy the SMs, tensor cores and memory were.");
-    IO_RATE = Gauge("goodput.gpu.io.rate", "By/s", "The latest traffic, by link.");
+    IO_RATE = Gauge("goodput.gpu.io.rate", "By/s", "The latest transfer rate, by link.");
     POWER_LIMIT = Gauge("goodput.gpu.power.limit", "W", "The enforced power limit.");
     CLOCK = Gauge("goodput.gpu.clock", "Hz", "The clocks of the SMs and of the memory.");
     CLOCK_LIMIT = Gauge("goodput.gpu.clock.limit", "Hz", "The highest clock of the SMs.");
-    THROTTLED = Gauge("goodput.gpu.throttled", "", "1 while the reason holds the clocks down.");
+    THROTTLED = Gauge("goodput.gpu.throttled", "", "1 while the GPU's clocks are throttled for this reason.");
     REMAPPED_ROWS = Sum("goodput.gpu.remapped_rows", "{row}", "Memory rows replaced by spares.");
-    REMAP_PENDING = Gauge("goodput.gpu.remap_pending", "", "1 while a remapping waits for a reset.");
+    REMAP_PENDING = Gauge("goodput.gpu.remap_pending", "", "1 while a row remapping waits for a GPU reset.");
     XIDS = Counter("goodput.gpu.xids", "{event}", "Xid events, by code.");
     PROCESSES = Gauge("goodput.gpu.processes", "{process}", "Compute processes.");
     FAILED_READINGS = Counter("goodput.gpu.failed_readings", "{call}", "Supported NVML calls that failed.");
     IMPOSSIBLE_READINGS = Counter("goodput.gpu.impossible_readings", "{reading}", "NVML readings that were left out as impossible.");
 }
 
+/// Joins the GPUs' latest readings with their holders. Every output reads the GPUs through it.
+// RENAME: GpuFeed
 pub struct Hardware {
     gpus: Gpus,
     holdings: Arc<Mutex<Holdings>>,
-    is_exported: bool,
+    /// False with `--no-hw-metrics`. The points of `holdings` are exported either way.
+    exports_readings: bool,
 }
 
+/// The response of `/api/v1/gpus`.
 #[derive(Serialize)]
+// RENAME: GpuInventory
 pub struct Inventory {
     pub gpus: Vec<Device>,
     pub driver: Driver,
@@ -52,17 +59,19 @@ pub struct Inventory {
 }
 
 impl Hardware {
-    pub fn new(gpus: Gpus, holdings: Arc<Mutex<Holdings>>, is_exported: bool) -> Self {
-        Self { gpus, holdings, is_exported }
+    pub fn new(gpus: Gpus, holdings: Arc<Mutex<Holdings>>, exports_readings: bool) -> Self {
+        Self { gpus, holdings, exports_readings }
     }
 
-    /// Every output takes its devices from here.
+    /// Returns the GPUs, each with its holders.
     fn devices(&self) -> Vec<Device> {
-        let (mut devices, holdings) = (self.gpus.now(), lock(&self.holdings));
+        let mut devices = self.gpus.now();
+        let holdings = lock(&self.holdings);
         devices.iter_mut().for_each(|device| holdings.describe(device));
         devices
     }
 
+    /// Returns the response of `/api/v1/history`.
     pub fn history(&self) -> serde_json::Value {
         lock(&self.holdings).history.json()
     }
@@ -72,47 +81,52 @@ impl Hardware {
     }
 
     pub fn points(&self) -> Vec<Point> {
-        let mut all = if self.is_exported { points(&self.devices()) } else { Vec::new() };
-        all.extend(lock(&self.holdings).points());
-        all
+        let mut points =
+            if self.exports_readings { device_points(&self.devices()) } else { Vec::new() };
+        points.extend(lock(&self.holdings).points());
+        points
     }
 }
 
-fn points(devices: &[Device]) -> Vec<Point> {
+fn device_points(devices: &[Device]) -> Vec<Point> {
     let mut points = Vec::new();
     for device in devices {
         let (id, name) = (device.id(), format!("gpu{}", device.index));
-        let mut gpu = Component::new(&mut points, &id, &name, device.model.as_deref());
+        let mut gpu = GpuPoints::new(&mut points, &id, &name, device.model.as_deref());
         gpu.status(device);
         gpu.readings(device);
         gpu.totals(device);
         for instance in &device.readings.mig_instances {
             let name = format!("{name}/mig{}", instance.index);
-            let mut part =
-                Component::new(&mut points, &instance.uuid, &name, instance.model.as_deref());
-            part.identity.push(("hw.parent".to_owned(), id.clone()));
-            part.memory(instance.memory_used_bytes, instance.memory_total_bytes);
-            part.activity(instance.activity);
-            part.add(PROCESSES, &[], instance.processes.as_ref().map(|all| all.len() as f64));
+            let mut mig =
+                GpuPoints::new(&mut points, &instance.uuid, &name, instance.model.as_deref());
+            mig.identity.push(("hw.parent".to_owned(), id.clone()));
+            mig.memory(instance.memory_used_bytes, instance.memory_total_bytes);
+            mig.activity(instance.activity);
+            mig.add(
+                PROCESSES,
+                &[],
+                instance.processes.as_ref().map(|processes| processes.len() as f64),
+            );
         }
     }
     points
 }
 
-/// A GPU or a MIG instance.
-struct Component<'a> {
+/// Adds the points of one GPU or MIG instance.
+struct GpuPoints<'a> {
     points: &'a mut Vec<Point>,
     identity: Labels,
 }
 
-impl<'a> Component<'a> {
+impl<'a> GpuPoints<'a> {
     fn new(points: &'a mut Vec<Point>, id: &str, name: &str, model: Option<&str>) -> Self {
         let known = [("hw.id", id), ("hw.name", name), ("hw.type", "gpu"), ("hw.vendor", "NVIDIA")];
         let labels = known.into_iter().chain(model.map(|model| ("hw.model", model)));
         Self { points, identity: labels.map(owned).collect() }
     }
 
-    /// What is unknown has no point.
+    /// Adds a point, unless its value is unknown.
     fn add(&mut self, metric: &'static Metric, labels: &[(&str, &str)], value: Option<f64>) {
         let Some(value) = value else { return };
         let labels = self.identity.iter().cloned().chain(labels.iter().copied().map(owned));
@@ -134,31 +148,42 @@ impl<'a> Component<'a> {
     }
 
     fn readings(&mut self, device: &Device) {
-        let now = &device.readings;
-        self.add(UTILIZATION, &[("hw.gpu.task", "general")], now.utilization);
-        self.memory(now.memory_used_bytes, now.memory_total_bytes);
-        self.activity(now.activity);
-        self.add(POWER, &[], now.power_watts);
-        self.add(POWER_LIMIT, &[], now.power_limit_watts);
-        self.add(TEMPERATURE, &[("hw.sensor_location", "gpu")], now.temperature_celsius);
-        self.add(TEMPERATURE, &[("hw.sensor_location", "memory")], now.memory_temperature_celsius);
-        self.add(CLOCK, &[("goodput.gpu.part", "sm")], now.sm_clock_hertz);
-        self.add(CLOCK, &[("goodput.gpu.part", "memory")], now.memory_clock_hertz);
-        self.add(CLOCK_LIMIT, &[("goodput.gpu.part", "sm")], now.max_sm_clock_hertz);
+        let readings = &device.readings;
+        self.add(UTILIZATION, &[("hw.gpu.task", "general")], readings.utilization);
+        self.memory(readings.memory_used_bytes, readings.memory_total_bytes);
+        self.activity(readings.activity);
+        self.add(POWER, &[], readings.power_watts);
+        self.add(POWER_LIMIT, &[], readings.power_limit_watts);
+        self.add(TEMPERATURE, &[("hw.sensor_location", "gpu")], readings.temperature_celsius);
+        self.add(
+            TEMPERATURE,
+            &[("hw.sensor_location", "memory")],
+            readings.memory_temperature_celsius,
+        );
+        self.add(CLOCK, &[("goodput.gpu.part", "sm")], readings.sm_clock_hertz);
+        self.add(CLOCK, &[("goodput.gpu.part", "memory")], readings.memory_clock_hertz);
+        self.add(CLOCK_LIMIT, &[("goodput.gpu.part", "sm")], readings.max_sm_clock_hertz);
         for (reason, name) in Throttle::ALL {
-            let holds = now.throttle_reasons.as_ref().map(|all| f64::from(all.contains(&reason)));
-            self.add(THROTTLED, &[("goodput.reason", name)], holds);
+            let is_throttled = readings
+                .throttle_reasons
+                .as_ref()
+                .map(|reasons| f64::from(reasons.contains(&reason)));
+            self.add(THROTTLED, &[("goodput.reason", name)], is_throttled);
         }
-        if let Some(rows) = now.remapped_rows {
+        if let Some(rows) = readings.remapped_rows {
             for (kind, count) in [("corrected", rows.corrected), ("uncorrected", rows.uncorrected)]
             {
                 self.add(REMAPPED_ROWS, &[("error.type", kind)], Some(count as f64));
             }
             self.add(REMAP_PENDING, &[], Some(f64::from(rows.pending)));
         }
-        self.traffic(IO_RATE, "pcie", now.pcie_bytes_per_second);
-        self.traffic(IO_RATE, "nvlink", now.nvlink_bytes_per_second);
-        self.add(PROCESSES, &[], now.processes.as_ref().map(|all| all.len() as f64));
+        self.traffic(IO_RATE, "pcie", readings.pcie_bytes_per_second);
+        self.traffic(IO_RATE, "nvlink", readings.nvlink_bytes_per_second);
+        self.add(
+            PROCESSES,
+            &[],
+            readings.processes.as_ref().map(|processes| processes.len() as f64),
+        );
     }
 
     fn totals(&mut self, device: &Device) {
@@ -213,7 +238,7 @@ mod tests {
     #[test]
     fn the_manual_lists_every_metric() {
         let manual = include_str!("../../../docs/reference/metrics.md");
-        for metric in OF_GPUS {
+        for metric in GPU_METRICS {
             assert!(manual.contains(&format!("`{}`", metric.name)), "{}", metric.name);
         }
     }

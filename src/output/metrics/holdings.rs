@@ -1,4 +1,5 @@
-//! Who holds this node's GPUs and what its replicas use, as totals and as metrics.
+//! Adds up the node's GPU time and energy by holder, and produces the metrics of GPU holders and of
+//! replicas' CPU and memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,16 +11,17 @@ use crate::model::node::replica::Replica;
 use crate::output::attributes::{Labels, chosen};
 use crate::util::time::Time;
 
-/// Past this many series of GPU time, a holder's time goes without its labels. One namespace's many
-/// labels therefore cannot cost another namespace its name.
+/// Beyond this many series of GPU time, a new holder is counted under its namespace alone. The room
+/// up to `MAX_NAMESPACES` is thus kept for other namespaces.
 const MAX_LABELLED_SERIES: usize = 400;
-/// Past this many, it goes without its namespace too, so that the sum stays whole.
+/// Beyond this many series, a new holder is counted without its namespace too, so the sum stays
+/// complete.
 const MAX_NAMESPACES: usize = 500;
-/// So that one namespace leaves labelled series for the others.
+/// Keeps one namespace from using up the labelled series.
 const MAX_LABELLED_SERIES_PER_NAMESPACE: usize = 100;
 const NAMESPACE: &str = "k8s.namespace.name";
 
-declare! { OF_HOLDINGS:
+declare! { HOLDING_METRICS:
     GPU_TIME = Counter("goodput.node.gpu_time", "s", "The time of every installed GPU, by state and by its holder's namespace and labels.");
     ENERGY = Counter("goodput.node.energy", "J", "The energy that the GPUs used, by state and by their holder's namespace and labels.");
     OWNER = Gauge("goodput.gpu.owner", "", "1 for each holder of the GPU, with its job.");
@@ -31,44 +33,53 @@ declare! { OF_HOLDINGS:
 }
 
 #[derive(Default)]
-struct Spent {
+struct GpuTotals {
     seconds: f64,
     joules: Option<f64>,
 }
 
+/// The node's GPU totals, and the latest attribution of GPUs and replicas to jobs.
+///
+/// After each sample, the thread that attributes GPUs calls `add_gpu_time` for every GPU, and then
+/// `publish`. The outputs read it through `GpuFeed`. They share it behind one mutex.
 #[derive(Default)]
+// RENAME: NodeUsage
 pub struct Holdings {
     pub history: History,
     node: Option<String>,
     /// By `Device::id`.
     tenancies: BTreeMap<String, Tenancy>,
     /// By state, and by the holder's namespace and labels.
-    spent: BTreeMap<(Usage, Labels), Spent>,
+    totals: BTreeMap<(Usage, Labels), GpuTotals>,
     replicas: Vec<Replica>,
 }
 
 impl Holdings {
+    // RENAME: new
     pub fn of_node(node: Option<String>) -> Self {
         Self { node, ..Self::default() }
     }
 
-    /// Divides all of one GPU's last `seconds` among the states.
+    /// Adds one GPU's last `seconds` and `joules` to the totals. Each holder gets its share, and
+    /// the rest counts as free.
+    // RENAME: add_gpu_time
     pub fn spend(&mut self, tenancy: &Tenancy, seconds: f64, joules: Option<f64>) {
+        // Every state has a series from the start, even at 0.
         for usage in [Usage::Held, Usage::Free, Usage::Unavailable] {
-            self.spent.entry((usage, Labels::new())).or_default();
+            self.totals.entry((usage, Labels::new())).or_default();
         }
-        let mut add = |usage, whose: Labels, share: f64| {
-            let key = self.series_for(usage, whose);
-            let spent = self.spent.entry(key).or_default();
-            spent.seconds += share * seconds;
+        let mut add = |usage, holder_labels: Labels, share: f64| {
+            let key = self.totals_key(usage, holder_labels);
+            let totals = self.totals.entry(key).or_default();
+            totals.seconds += share * seconds;
             if let Some(joules) = joules {
-                *spent.joules.get_or_insert(0.0) += share * joules;
+                *totals.joules.get_or_insert(0.0) += share * joules;
             }
         };
         if tenancy.usage == Some(Usage::Unavailable) {
             return add(Usage::Unavailable, Labels::new(), 1.0);
         }
-        let mut rest = 1.0;
+        let mut free_share = 1.0;
         for holder in &tenancy.holders {
             let namespace = holder.namespace.clone().map(|name| (NAMESPACE.to_owned(), name));
             add(
@@ -76,46 +87,52 @@ impl Holdings {
                 namespace.into_iter().chain(holder.labels.clone()).collect(),
                 holder.share,
             );
-            rest -= holder.share;
+            free_share -= holder.share;
         }
-        // Less is only what rounding left over.
-        if rest > 1e-9 {
-            add(Usage::Free, Labels::new(), rest);
+        // Anything smaller is a rounding error.
+        if free_share > 1e-9 {
+            add(Usage::Free, Labels::new(), free_share);
         }
     }
 
-    /// The key in `spent` for a holder, with as many of its labels as there is room for.
-    fn series_for(&self, usage: Usage, labels: Labels) -> (Usage, Labels) {
+    /// Returns the key in `totals` for a holder, with as many of its labels as there is room for.
+    fn totals_key(&self, usage: Usage, labels: Labels) -> (Usage, Labels) {
         let mut key = (usage, labels);
-        if self.spent.contains_key(&key) {
+        if self.totals.contains_key(&key) {
             return key;
         }
-        let namespace_of = |labels: &Labels| labels.first().filter(|it| it.0 == NAMESPACE).cloned();
+        let namespace_of =
+            |labels: &Labels| labels.first().filter(|(name, _)| name == NAMESPACE).cloned();
         let namespace = namespace_of(&key.1);
-        let of_namespace = self.spent.keys().filter(|other| namespace_of(&other.1) == namespace);
-        if of_namespace.count() >= MAX_LABELLED_SERIES_PER_NAMESPACE
-            || self.spent.len() >= MAX_LABELLED_SERIES
+        let same_namespace = self.totals.keys().filter(|other| namespace_of(&other.1) == namespace);
+        if same_namespace.count() >= MAX_LABELLED_SERIES_PER_NAMESPACE
+            || self.totals.len() >= MAX_LABELLED_SERIES
         {
             key.1 = Vec::from_iter(namespace);
         }
-        if self.spent.len() >= MAX_NAMESPACES && !self.spent.contains_key(&key) {
+        if self.totals.len() >= MAX_NAMESPACES && !self.totals.contains_key(&key) {
             key.1.clear();
         }
         key
     }
 
+    /// Replaces the current holders and replicas, and adds them to the history.
     pub fn publish(&mut self, at: Time, devices: Vec<Device>, replicas: Vec<Replica>) {
         self.history.add(at, &devices, &replicas);
         self.tenancies = devices.into_iter().map(|device| (device.id(), device.tenancy)).collect();
         self.replicas = replicas;
     }
 
+    /// Fills in who holds a device and its MIG instances.
+    // RENAME: fill_in_holders
     pub fn describe(&self, device: &mut Device) {
         device.tenancy = self.tenancies.get(&device.id()).cloned().unwrap_or_default();
         for instance in &mut device.readings.mig_instances {
             let holders = device.tenancy.holders.iter();
-            let own = holders.filter(|holder| holder.mig_instances.contains(&instance.uuid));
-            let jobs: BTreeSet<_> = own.filter_map(|holder| holder.job.clone()).collect();
+            let instance_holders =
+                holders.filter(|holder| holder.mig_instances.contains(&instance.uuid));
+            let jobs: BTreeSet<_> =
+                instance_holders.filter_map(|holder| holder.job.clone()).collect();
             instance.jobs = jobs.into_iter().collect();
         }
     }
@@ -126,16 +143,17 @@ impl Holdings {
             let point = |value| Point { metric, labels: labels.clone(), value, start: None };
             points.extend(value.map(point));
         };
-        for ((usage, whose), spent) in &self.spent {
+        for ((usage, holder_labels), totals) in &self.totals {
             let state = match usage {
                 Usage::Held => "held",
                 Usage::Free => "free",
                 Usage::Unavailable => "unavailable",
             };
             let labels =
-                [self.labels(&[("goodput.gpu.state", Some(state))]), whose.clone()].concat();
-            add(GPU_TIME, &labels, Some(spent.seconds));
-            add(ENERGY, &labels, spent.joules);
+                [self.labels(&[("goodput.gpu.state", Some(state))]), holder_labels.clone()]
+                    .concat();
+            add(GPU_TIME, &labels, Some(totals.seconds));
+            add(ENERGY, &labels, totals.joules);
         }
         for (id, tenancy) in &self.tenancies {
             let is_idle = tenancy.alerts.iter().any(|alert| alert.name == Alert::IDLE);
@@ -159,32 +177,34 @@ impl Holdings {
         points
     }
 
-    /// A set, since holders may differ only in what makes no label.
+    /// Returns the labels of each holder of a GPU. Holders whose labels are equal share one series.
     fn owners(&self, id: &str, tenancy: &Tenancy) -> BTreeSet<Labels> {
-        let each = tenancy.holders.iter().map(|holder| {
-            let name_if = |is_wanted: bool| holder.name.as_deref().filter(|_| is_wanted);
-            let is_lasting = !matches!(holder.kind, HolderKind::Pod | HolderKind::Process);
+        let owners = tenancy.holders.iter().map(|holder| {
+            let name_if = |is_wanted: bool| if is_wanted { holder.name.as_deref() } else { None };
+            let has_stable_name = !matches!(holder.kind, HolderKind::Pod | HolderKind::Process);
             self.labels(&[
                 ("hw.id", Some(id)),
                 ("goodput.holder.kind", Some(holder.kind.name())),
-                ("goodput.holder.name", name_if(is_lasting)),
+                ("goodput.holder.name", name_if(has_stable_name)),
                 ("goodput.job.id", holder.job.as_deref()),
                 ("goodput.job.name", holder.job_name.as_deref()),
                 ("k8s.namespace.name", holder.namespace.as_deref()),
                 ("k8s.pod.name", name_if(holder.kind == HolderKind::Pod)),
             ])
         });
-        each.collect()
+        owners.collect()
     }
 
-    fn labels(&self, own: &[(&str, Option<&str>)]) -> Labels {
-        let all = own.iter().copied().chain([("goodput.node", self.node.as_deref())]);
+    /// Returns the labels that have a value, and the node's name.
+    fn labels(&self, labels: &[(&str, Option<&str>)]) -> Labels {
+        let all = labels.iter().copied().chain([("goodput.node", self.node.as_deref())]);
         all.filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))).collect()
     }
 }
 
-/// Gives the node's totals the tags that jobs have, so that both can be grouped alike. A tag may
-/// replace the one label in which two totals differ, and they are then added up.
+/// Adds the operator's tags to the node's totals, so that they can be grouped like jobs. A tag may
+/// replace the only label in which two totals differ, and those are then added up.
+// RENAME: apply_tags
 pub fn tagged(points: Vec<Point>, tags: &BTreeMap<String, String>) -> Vec<Point> {
     let (totals, mut points): (Vec<_>, Vec<_>) =
         points.into_iter().partition(|point| [GPU_TIME, ENERGY].contains(&point.metric));
@@ -206,7 +226,7 @@ mod tests {
     #[test]
     fn the_manual_lists_every_metric() {
         let manual = include_str!("../../../docs/reference/metrics.md");
-        for metric in OF_HOLDINGS {
+        for metric in HOLDING_METRICS {
             assert!(manual.contains(&format!("`{}`", metric.name)), "{}", metric.name);
         }
     }
@@ -218,12 +238,12 @@ mod tests {
         let (mut holdings, holders) = (Holdings::default(), vec![holder("a"), holder("b")]);
         holdings.spend(&Tenancy { holders, ..Tenancy::default() }, 4.0, None);
         let points = tagged(holdings.points(), &team("all"));
-        assert_eq!(points.iter().map(|it| it.value).collect::<Vec<_>>(), [0.0, 4.0, 0.0]);
-        assert!(points.iter().all(|it| it.labels[1..] == Vec::from_iter(team("all"))));
+        assert_eq!(points.iter().map(|point| point.value).collect::<Vec<_>>(), [0.0, 4.0, 0.0]);
+        assert!(points.iter().all(|point| point.labels[1..] == Vec::from_iter(team("all"))));
     }
 
     #[test]
-    fn a_namespace_with_many_labels_costs_another_neither_its_name_nor_its_labels() {
+    fn a_namespace_with_many_labels_leaves_room_for_other_namespaces() {
         let mut holdings = Holdings::default();
         let runs = (0..1000).map(|run| ("a", run)).chain([("z", 0)]);
         for (namespace, run) in runs {
@@ -234,14 +254,14 @@ mod tests {
         }
         let seconds = |labels: &[(&str, &str)]| {
             let labels = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
-            holdings.spent[&(Usage::Held, labels.collect())].seconds
+            holdings.totals[&(Usage::Held, labels.collect())].seconds
         };
         assert_eq!(seconds(&[(NAMESPACE, "z"), ("run", "0")]), 1.0);
         assert_eq!((seconds(&[(NAMESPACE, "a")]), seconds(&[])), (900.0, 0.0));
     }
 
     #[test]
-    fn time_and_energy_stay_whole_past_the_limit_on_namespaces() {
+    fn no_time_or_energy_is_lost_beyond_the_limit_on_namespaces() {
         let mut holdings = Holdings::default();
         for number in 0..1000 {
             let namespace = Some(number.to_string());
@@ -249,10 +269,15 @@ mod tests {
             holdings.spend(&Tenancy { holders, ..Tenancy::default() }, 4.0, Some(8.0));
         }
         let total = |metric| -> f64 {
-            holdings.points().iter().filter(|it| it.metric == metric).map(|it| it.value).sum()
+            holdings
+                .points()
+                .iter()
+                .filter(|point| point.metric == metric)
+                .map(|point| point.value)
+                .sum()
         };
         assert_eq!((total(GPU_TIME), total(ENERGY)), (4000.0, 8000.0));
-        assert_eq!(holdings.spent[&(Usage::Free, Labels::new())].seconds, 3000.0);
-        assert_eq!(holdings.spent.len(), MAX_NAMESPACES);
+        assert_eq!(holdings.totals[&(Usage::Free, Labels::new())].seconds, 3000.0);
+        assert_eq!(holdings.totals.len(), MAX_NAMESPACES);
     }
 }

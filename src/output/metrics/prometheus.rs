@@ -1,12 +1,16 @@
-//! Prometheus's text format, under the names that Prometheus itself gives the OTLP metrics.
+//! Writes points in Prometheus's text format.
+//!
+//! The names are those that Prometheus gives the OTLP metrics, so one query works for pushed and
+//! for scraped data.
 
 use std::fmt::Write;
 
 use super::definitions::{Kind, Metric, Point};
 use crate::util::labels::name;
 
+/// Returns a metric's name in Prometheus, with the suffixes for its unit and kind.
 fn metric_name(metric: &Metric) -> String {
-    let mut full = name(metric.name);
+    let mut full_name = name(metric.name);
     let unit = match metric.unit {
         "s" => "_seconds",
         "By" => "_bytes",
@@ -18,19 +22,21 @@ fn metric_name(metric: &Metric) -> String {
         "1" if metric.kind == Kind::Gauge => "_ratio",
         _ => "",
     };
-    if !full.ends_with(unit) {
-        full += unit;
+    if !full_name.ends_with(unit) {
+        full_name += unit;
     }
-    full + if metric.kind == Kind::Counter { "_total" } else { "" }
+    full_name + if metric.kind == Kind::Counter { "_total" } else { "" }
 }
 
+/// Returns the body of a scrape.
 pub fn text(mut points: Vec<Point>) -> String {
     points.sort_by_key(|point| point.metric);
     let mut out = String::new();
     for family in points.chunk_by(|a, b| a.metric == b.metric) {
-        let (metric, full) = (family[0].metric, metric_name(family[0].metric));
+        let (metric, full_name) = (family[0].metric, metric_name(family[0].metric));
+        // A `Sum` may fall, which Prometheus would take for a counter's reset.
         let kind = if metric.kind == Kind::Counter { "counter" } else { "gauge" };
-        _ = writeln!(out, "# HELP {full} {}\n# TYPE {full} {kind}", metric.help);
+        _ = writeln!(out, "# HELP {full_name} {}\n# TYPE {full_name} {kind}", metric.help);
         for point in family {
             let escape =
                 |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
@@ -46,7 +52,7 @@ pub fn text(mut points: Vec<Point>) -> String {
                 f64::NEG_INFINITY => "-Inf".to_owned(),
                 value => value.to_string(),
             };
-            _ = writeln!(out, "{full}{labels} {value}");
+            _ = writeln!(out, "{full_name}{labels} {value}");
         }
     }
     out
@@ -54,13 +60,13 @@ pub fn text(mut points: Vec<Point>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::definitions as metrics;
     use super::*;
+    use crate::output::metrics::definitions::TIME;
 
     #[test]
-    fn a_label_value_cannot_start_a_line_of_its_own() {
+    fn a_label_value_cannot_inject_a_line() {
         let labels = vec![("goodput.job.name".to_owned(), "a\"} 1\nfake{b=\"\\".to_owned())];
-        let text = text(vec![Point { metric: metrics::TIME, labels, value: 1.5, start: None }]);
+        let text = text(vec![Point { metric: TIME, labels, value: 1.5, start: None }]);
         assert_eq!(
             text.lines().skip(2).collect::<Vec<_>>(),
             [r#"goodput_job_time_seconds{goodput_job_name="a\"} 1\nfake{b=\"\\"} 1.5"#]

@@ -1,5 +1,7 @@
-//! The page: one document that holds its own style and script. Served, it asks the agent for jobs.
-//! As a report, it holds them too.
+//! The web page: one HTML document with its style and script inline.
+//!
+//! Served by the agent, the page polls the API for jobs. Written as a report by `--html`, it
+//! carries the jobs inside it.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -15,14 +17,14 @@ use super::file::{Kind, OutputFile};
 use super::query::Selection;
 use crate::model::snapshot::{By, Rollup, Snapshot};
 
-macro_rules! joined {
+macro_rules! include_all {
     ($($file:literal),*) => { concat!($(include_str!($file)),*) };
 }
 
-const FRAME: &str = include_str!("index.html");
-const STYLE: &str = joined!("base.css", "views.css", "charts.css");
-/// They share one scope, and the last starts the page.
-const SCRIPT: &str = joined!(
+const TEMPLATE: &str = include_str!("index.html");
+const STYLE: &str = include_all!("base.css", "views.css", "charts.css");
+/// The scripts share one scope, and the last one starts the page.
+const SCRIPT: &str = include_all!(
     "dom.js",
     "state.js",
     "labels.js",
@@ -44,9 +46,10 @@ const SCRIPT: &str = joined!(
     "app.js"
 );
 
-/// Only the page's own style and script apply, and no script can turn text into markup.
-static POLICY: LazyLock<String> = LazyLock::new(|| {
-    // A browser hashes the text as it has parsed it, whatever line ends a checkout gave it.
+/// The content security policy. Only the page's own style and script apply, and no script can turn
+/// text into markup.
+static BASE_POLICY: LazyLock<String> = LazyLock::new(|| {
+    // A browser normalises line endings before it hashes, whatever a checkout made of them.
     let hash =
         |text: &str| BASE64_STANDARD.encode(digest(&SHA256, text.replace('\r', "").as_bytes()));
     format!(
@@ -58,16 +61,17 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn document(head: &str, body: &str) -> String {
-    // The body comes last, since it may hold anything.
-    FRAME.replacen("<!-- head -->", &format!("{head}<style>{STYLE}</style>"), 1).replacen(
+    // The body is inserted last, because it may contain a placeholder's text.
+    TEMPLATE.replacen("<!-- head -->", &format!("{head}<style>{STYLE}</style>"), 1).replacen(
         "<!-- body -->",
         &format!("{body}<script type=\"module\">{SCRIPT}</script>"),
         1,
     )
 }
 
+/// Handles `GET /`.
 pub async fn serve() -> impl IntoResponse {
-    let policy = format!("{}; connect-src 'self'; frame-ancestors 'none'", *POLICY);
+    let policy = format!("{}; connect-src 'self'; frame-ancestors 'none'", *BASE_POLICY);
     let headers = [
         (CONTENT_TYPE, "text/html; charset=utf-8".to_owned()),
         (CONTENT_SECURITY_POLICY, policy),
@@ -76,11 +80,13 @@ pub async fn serve() -> impl IntoResponse {
     (headers, document("", ""))
 }
 
+/// Returns the page with `selection` embedded as JSON.
 fn report(selection: &Selection) -> Result<String> {
-    // In JSON a `<` can only be inside a string, where this spelling ends no element.
+    // In JSON, `<` can only occur inside a string. Escaping it keeps log text from closing the
+    // element.
     let json = serde_json::to_string(selection)?.replace('<', r"\u003c");
     Ok(document(
-        &format!("<meta http-equiv=\"Content-Security-Policy\" content=\"{}\">", *POLICY),
+        &format!("<meta http-equiv=\"Content-Security-Policy\" content=\"{}\">", *BASE_POLICY),
         &format!("<script type=\"application/json\" id=\"snapshot\">{json}</script>"),
     ))
 }
@@ -105,7 +111,7 @@ impl Destination {
     }
 }
 
-/// The jobs must have their detail.
+/// Writes the HTML report. The jobs must have their detail.
 pub fn write(snapshot: Snapshot, by: Option<By>, destination: &Destination) -> Result<()> {
     let rollup = Some(Rollup::of(&snapshot.jobs, by.unwrap_or(By::Namespace)));
     let report = report(&Selection { rollup, ..snapshot.into() })?;

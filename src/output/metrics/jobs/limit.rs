@@ -1,28 +1,31 @@
 //! Decides which series are exported when there are too many.
 //!
-//! Totals are the series that GPU time, cost and alerts are computed from. Detail is a job's captured
-//! values and phases, of which a log can produce any number. Totals come first, and within each of the
-//! two the namespaces share equally.
+//! *Totals* are the series from which GPU time, cost and alerts are computed. *Detail* is a job's
+//! captured values and phases, of which a log can produce any number. Totals come first, and the
+//! namespaces share each kind equally.
 
 use std::collections::BTreeMap;
 
 use crate::util::fair_share;
 
+/// The most series of all jobs and sweeps together. It bounds the memory and size of an export.
 pub const MAX_SERIES: usize = 50_000;
 pub const MAX_SERIES_PER_JOB: usize = 4000;
-/// Totals leave this much for detail, so that a namespace with thousands of jobs does not cost another
-/// namespace its loss curve.
+/// Totals leave this many series for detail, so that a namespace with thousands of jobs does not
+/// push out another namespace's loss curve.
 const RESERVED_FOR_DETAIL: usize = 1000;
 
-/// A number of series of one job or sweep.
+/// The number of series of one job or sweep.
 #[derive(Clone, Copy, Default)]
+// RENAME: SeriesCounts
 pub struct Counts {
     pub totals: usize,
     pub detail: usize,
 }
 
-/// How many series each of `wanted` may export. Each comes with its namespace, and within a namespace
-/// the earlier ones are preferred. One that gets no totals gets nothing.
+/// Returns how many series each job or sweep in `wanted` may export. Each entry comes with its
+/// namespace, and earlier entries of a namespace are preferred. An entry that gets no totals gets
+/// no detail either.
 pub fn allow(wanted: &[(Option<&str>, Counts)]) -> Vec<Counts> {
     let totals_of = |index: usize| wanted[index].1.totals.min(MAX_SERIES_PER_JOB);
     let detail_of =
@@ -32,8 +35,11 @@ pub fn allow(wanted: &[(Option<&str>, Counts)]) -> Vec<Counts> {
     let mut allowed = vec![Counts::default(); wanted.len()];
     let mut room = MAX_SERIES - reserved;
     let mut by_namespace: BTreeMap<Option<&str>, Vec<usize>> = BTreeMap::new();
-    for index in fair_share::order((0..wanted.len()).map(|at| (wanted[at].0, totals_of(at)))) {
-        // Only some of a job's categories would not add up to its time, so it gets all or none.
+    for index in
+        fair_share::order((0..wanted.len()).map(|index| (wanted[index].0, totals_of(index))))
+    {
+        // A job gets all its totals or none, because some categories alone would not add up to its
+        // time.
         if totals_of(index) <= room {
             allowed[index].totals = totals_of(index);
             room -= totals_of(index);
@@ -42,9 +48,9 @@ pub fn allow(wanted: &[(Option<&str>, Counts)]) -> Vec<Counts> {
     }
 
     let demands = |jobs: &Vec<usize>| jobs.iter().copied().map(detail_of).collect::<Vec<_>>();
-    let of_namespaces: Vec<usize> =
+    let namespace_demands: Vec<usize> =
         by_namespace.values().map(|jobs| demands(jobs).iter().sum()).collect();
-    let shares = fair_share::divide(room + reserved, &of_namespaces);
+    let shares = fair_share::divide(room + reserved, &namespace_demands);
     for (jobs, share) in by_namespace.values().zip(shares) {
         for (index, detail) in jobs.iter().zip(fair_share::divide(share, &demands(jobs))) {
             allowed[*index].detail = detail;
