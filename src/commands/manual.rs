@@ -1,4 +1,5 @@
-//! Shell completions and man pages, both made from the command line's own definition.
+//! `goodput completions` and `goodput man`, which are generated from clap's definition of the
+//! command line.
 
 use std::path::PathBuf;
 
@@ -23,25 +24,25 @@ pub enum Manual {
     /// Print the completions for a shell
     #[command(after_long_help = COMPLETIONS_EXAMPLES)]
     Completions {
-        /// The shell that is to read them
+        /// The shell to print completions for
         shell: Shell,
     },
     /// Print the man page
     #[command(after_long_help = MAN_EXAMPLES)]
     Man {
-        /// Write it into this folder, with a page for each command
+        /// Write a page for each command into this directory instead
         #[arg(long, value_name = "DIR")]
         outdir: Option<PathBuf>,
     },
 }
 
 impl Manual {
-    pub fn run(self, whole: Command) -> Result<()> {
-        // Some shells would offer the hidden ones.
-        let shown = whole.get_subcommands().filter(|own| !own.is_hide_set()).cloned();
+    pub fn run(self, definition: Command) -> Result<()> {
+        // The command is rebuilt without the hidden subcommands, which some shells would offer.
+        let shown = definition.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
         let mut root = Command::new("goodput")
             .version(env!("CARGO_PKG_VERSION"))
-            .about(whole.get_about().cloned().unwrap_or_default())
+            .about(definition.get_about().cloned().unwrap_or_default())
             .subcommand_required(true)
             .disable_help_subcommand(true)
             .subcommands(shown);
@@ -52,22 +53,24 @@ impl Manual {
                 clap_complete::generate(shell, &mut root, "goodput", &mut script);
                 super::inspect::print(&String::from_utf8(script)?)
             }
-            Self::Man { outdir: None } => super::inspect::print(&page(&root)?),
-            Self::Man { outdir: Some(folder) } => {
-                let (mut waiting, mut pages) = (vec![&root], Vec::new());
-                while let Some(command) = waiting.pop() {
+            Self::Man { outdir: None } => super::inspect::print(&man_page(&root)?),
+            Self::Man { outdir: Some(directory) } => {
+                let mut pending = vec![&root];
+                let mut pages = Vec::new();
+                while let Some(command) = pending.pop() {
                     let name = format!("{}.1", command.get_display_name().unwrap_or("goodput"));
-                    pages.push((name, Kind::ManPage, page(command)?));
-                    waiting.extend(command.get_subcommands());
+                    pages.push((name, Kind::ManPage, man_page(command)?));
+                    pending.extend(command.get_subcommands());
                 }
-                file::write_into(&folder, pages).map(drop)
+                file::write_into(&directory, pages).map(drop)
             }
         }
     }
 }
 
-/// The examples get a section of their own, where their lines are not run together.
-fn page(command: &Command) -> Result<String> {
+/// Renders a command's man page. The text after its help becomes an EXAMPLES section, in which
+/// indented lines keep their layout.
+fn man_page(command: &Command) -> Result<String> {
     let mut page = Vec::new();
     let bare = command.clone().after_help(None).after_long_help(None);
     Man::new(bare).source(concat!("goodput ", env!("CARGO_PKG_VERSION"))).render(&mut page)?;
@@ -76,8 +79,8 @@ fn page(command: &Command) -> Result<String> {
     if let Some(examples) = after.strip_prefix("Examples:\n") {
         page += ".SH EXAMPLES\n";
         for line in examples.lines() {
-            let text =
-                line.trim_start().replace('\\', r"\e").replace('-', r"\-").replace('\'', r"\(aq");
+            let text = line.strip_prefix("  ").unwrap_or(line);
+            let text = text.replace('\\', r"\e").replace('-', r"\-").replace('\'', r"\(aq");
             page += &match line {
                 "" => ".PP\n".to_owned(),
                 _ if line.starts_with(' ') => format!(".nf\n\\&{text}\n.fi\n"),

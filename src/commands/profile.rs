@@ -1,4 +1,4 @@
-//! `goodput profile`: what someone who writes a profile needs.
+//! `goodput profile`: lists, checks and tests profiles, for someone who is writing one.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -18,43 +18,104 @@ use crate::platform::profile_dir::{self, ProfileDir, read_profile};
 use crate::util::text::printable;
 use crate::util::time;
 
-/// Of lines that no rule took.
+/// The most kinds of unmatched line that `profile test` counts, which bounds its memory.
 const MAX_SHAPES: usize = 4096;
-const SHAPES_SHOWN: usize = 20;
+/// The most kinds of unmatched line that `profile test` prints.
+const MAX_SHAPES_SHOWN: usize = 20;
+/// Lines that start with this many equal letters are of one kind.
+const MAX_SHAPE_LETTERS: usize = 80;
+
+/// The end of `goodput profile --help`. Caveats and errors send users here, so it must be enough to
+/// start from without the manual.
+pub const HELP: &str = r#"Examples:
+  goodput profile list
+  goodput profile check my-loop.yaml
+  goodput profile test my-loop.yaml train.log
+
+If goodput does not recognise your job's log, either print goodput_event lines
+or write a profile.
+
+If you can change the job, print one line of JSON for each event, from one
+rank, and flush it. These lines need no profile, and give exact figures:
+  {"goodput_event": "step", "step": 120, "total_steps": 5000, "loss": 2.31}
+
+Only step is required. Any line may have "time", as Unix time or RFC 3339.
+  EVENT          PRINT IT WHEN                       MAIN FIELDS
+  start          the process starts                  model, gpus, total_steps
+  restore        a checkpoint has been loaded        step, path
+  train_start    the first step begins               total_steps
+  step           a step has ended                    step, loss, any number
+  save_start     a checkpoint begins                 step, path
+  save_returned  an async checkpoint stops blocking  step, path
+  save_done      a checkpoint is complete            step, path
+  eval_start     an evaluation begins                step
+  eval_done      an evaluation ends                  step, any number
+  phase_start    a phase of your own begins          phase, key
+  phase_end      that phase ends                     phase, key, outcome
+  phase          something of your own happens       phase
+  values         a value changes                     any number
+  failure        the job is about to die             reason, rank, node
+  end            training is over
+
+If you cannot change the job, write a profile: a YAML file of rules that say
+which of its lines are which of these events. Suppose that the job prints:
+  resumed from step 100
+  step 120 | loss 2.31
+  saving step 200
+  saved step 200
+  training finished
+
+Then this profile reads its log:
+  name: my-loop
+  rules:
+    - {event: step, match: 'step (?<step>\d+) \| loss (?<loss>\S+)'}
+    - {event: save_start, match: 'saving step (?<step>\d+)'}
+    - {event: save_done, match: 'saved step (?<step>\d+)'}
+    - {event: restore, match: 'resumed from step (?<step>\d+)'}
+    - {event: end, contains: training finished}
+
+Try it with `goodput profile test`. Then give the file to `goodput report` with
+--profile, or its directory to `goodput agent` with --profiles.
+`goodput profile schema` describes every key that a profile can have."#;
 
 #[derive(Args)]
 pub struct Options {
     #[command(subcommand)]
     command: Command,
-    /// A folder of more profiles, which yours may extend or include
+    /// Add the profiles in this directory to the built-in ones, so that yours can extend them
     #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES", global = true)]
     profiles: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Name every profile and fragment
+    /// List the profiles, and the fragments (rules that apply to every framework)
     List,
-    /// Check a profile, and hold it to its examples
-    Check { file: PathBuf },
-    /// Show which rule takes each line of a log, and which lines with numbers none takes
+    /// Check a profile for errors, and test its rules against their examples
+    Check {
+        /// The profile's YAML file
+        file: PathBuf,
+    },
+    /// Show which rule matches each line of a log, and which lines with numbers match no rule
     Test {
+        /// The name of a profile, or its YAML file
         #[arg(value_name = "NAME|FILE")]
         profile: String,
         /// A log, or - for standard input
         log: PathBuf,
     },
-    /// Print the JSON Schema of a profile, for an editor
+    /// Print the JSON Schema of profiles, which describes every key and which editors can use
     Schema,
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let (folder, mut out) = (options.profiles.as_deref(), io::BufWriter::new(io::stdout().lock()));
+    let directory = options.profiles.as_deref();
+    let mut out = io::BufWriter::new(io::stdout().lock());
     match options.command {
-        Command::List => list(&mut out, ProfileDir::open(folder)?.profiles())?,
-        Command::Check { file } => check(&mut out, folder, &file)?,
+        Command::List => list(&mut out, ProfileDir::open(directory)?.profiles())?,
+        Command::Check { file } => check(&mut out, directory, &file)?,
         Command::Test { profile, log } => {
-            test(&mut out, profile_dir::load(folder, Some(&profile))?, &log)?
+            test(&mut out, profile_dir::load(directory, Some(&profile))?, &log)?
         }
         Command::Schema => out.write_all(profile::SCHEMA.as_bytes())?,
     }
@@ -62,6 +123,7 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 fn list(out: &mut impl Write, mut profiles: Vec<Profile>) -> Result<()> {
+    // Compiling the profiles reports any that are broken.
     Library::new(profiles.clone(), None)?;
     profiles.sort_by_key(Profile::is_fragment);
     let row = |profile: &Profile| {
@@ -75,35 +137,38 @@ fn list(out: &mut impl Write, mut profiles: Vec<Profile>) -> Result<()> {
             .trim_end_matches(['.', '\n']);
         [profile.name(), kind, origin, sentence].map(|text| printable(text.as_bytes()))
     };
-    let rows: Vec<_> = std::iter::once(["NAME", "KIND", "FROM", "READS"].map(str::to_owned))
+    let rows: Vec<_> = std::iter::once(["NAME", "KIND", "FROM", "DESCRIPTION"].map(str::to_owned))
         .chain(profiles.iter().map(row))
         .collect();
-    let [first, second, third] = [0, 1, 2]
+    let [name_width, kind_width, origin_width] = [0, 1, 2]
         .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    for [name, kind, origin, reads] in &rows {
+    for [name, kind, origin, summary] in &rows {
         writeln!(
             out,
             "{}",
-            format!("{name:first$}  {kind:second$}  {origin:third$}  {reads}").trim_end()
+            format!("{name:name_width$}  {kind:kind_width$}  {origin:origin_width$}  {summary}")
+                .trim_end()
         )?;
     }
     Ok(())
 }
 
-fn check(out: &mut impl Write, folder: Option<&Path>, file: &Path) -> Result<()> {
+fn check(out: &mut impl Write, directory: Option<&Path>, file: &Path) -> Result<()> {
     let profile = read_profile(file)?;
-    let (name, (rules, examples)) = (printable(profile.name().as_bytes()), profile.size());
+    let name = printable(profile.name().as_bytes());
+    let (rules, examples) = profile.size();
     Library::new(
-        ProfileDir::open(folder)?.profiles().into_iter().chain([profile]).collect(),
+        ProfileDir::open(directory)?.profiles().into_iter().chain([profile]).collect(),
         None,
     )?;
     Ok(writeln!(
         out,
-        "{}: {name} is sound, with {rules} rule(s) and {examples} example(s)",
+        "{}: {name} is valid, with {rules} rule(s) and {examples} example(s)",
         file.display()
     )?)
 }
 
+/// Feeds `log` to the parser line by line, so that each match can be printed with its line number.
 fn test(out: &mut impl Write, library: Library, log: &Path) -> Result<()> {
     let unreadable =
         || format!("cannot read {}; check the path and its permissions", log.display());
@@ -116,10 +181,15 @@ fn test(out: &mut impl Write, library: Library, log: &Path) -> Result<()> {
     let library = Arc::new(library);
     let modified = log.metadata().and_then(|file| file.modified());
     let written = modified.map_or_else(|_| time::now(), time::from_system);
-    let (mut reader, mut scratch) = (Reader::new(library.clone(), written), Scratch::default());
-    let mut tally =
-        Tally { library: &library, taken: vec![0; library.rules.len()], shapes: HashMap::new() };
-    let (mut piece, mut number) = (Vec::new(), 1);
+    let mut reader = Reader::new(library.clone(), written);
+    let mut scratch = Scratch::default();
+    let mut tally = Tally {
+        library: &library,
+        matches_by_rule: vec![0; library.rules.len()],
+        unmatched: HashMap::new(),
+    };
+    let mut piece = Vec::new();
+    let mut line_number = 1;
     reader.trace(false);
     while input
         .by_ref()
@@ -131,28 +201,35 @@ fn test(out: &mut impl Write, library: Library, log: &Path) -> Result<()> {
         reader.push(&piece, &mut scratch);
         if reader.has_panicked() {
             bail!(
-                "the parser failed on line {number}; this is a bug in goodput, so please report it"
+                "the parser failed on line {line_number}; this is a bug in goodput, so please report it"
             );
         }
-        tally.note(out, number, reader.trace(false))?;
-        number += u64::from(piece.ends_with(b"\n"));
+        tally.record(out, line_number, reader.trace(false))?;
+        line_number += u64::from(piece.ends_with(b"\n"));
         piece.clear();
     }
     reader.end(&mut scratch);
-    tally.note(out, number, reader.trace(true))?;
-    Ok(tally.sum_up(out)?)
+    tally.record(out, line_number, reader.trace(true))?;
+    Ok(tally.print_summary(out)?)
 }
 
+/// What `profile test` has seen of a log so far.
 struct Tally<'a> {
     library: &'a Library,
-    /// Lines, by rule.
-    taken: Vec<u64>,
-    /// Lines that no rule took, by their text less its numbers: how many, and the first with its number.
-    shapes: HashMap<Vec<u8>, (u64, u64, String)>,
+    matches_by_rule: Vec<u64>,
+    /// The lines with numbers that no rule matched, grouped by `numeric_shape`.
+    unmatched: HashMap<Vec<u8>, SimilarLines>,
+}
+
+/// Lines that differ only in their numbers.
+struct SimilarLines {
+    count: u64,
+    first_line_number: u64,
+    first_line: String,
 }
 
 impl Tally<'_> {
-    fn name(&self, rule: usize) -> String {
+    fn rule_name(&self, rule: usize) -> String {
         let rule = &self.library.rules[rule];
         format!(
             "{} rule {} ({})",
@@ -162,53 +239,69 @@ impl Tally<'_> {
         )
     }
 
-    fn note(&mut self, out: &mut impl Write, number: u64, traced: Vec<Traced>) -> io::Result<()> {
+    /// Prints each line that a rule matched, and counts the others.
+    fn record(
+        &mut self,
+        out: &mut impl Write,
+        line_number: u64,
+        traced: Vec<Traced>,
+    ) -> io::Result<()> {
         for Traced { line, lines_ago, taken } in traced {
             if let Some((rule, readings)) = taken {
-                self.taken[rule] += 1;
+                self.matches_by_rule[rule] += 1;
                 let readings: String =
                     readings.iter().map(|(name, value)| [" ", name, "=", value].concat()).collect();
                 writeln!(
                     out,
                     "{:>7}  {}\n         {}{readings}",
-                    number.saturating_sub(lines_ago),
+                    line_number.saturating_sub(lines_ago),
                     printable(&line),
-                    self.name(rule)
+                    self.rule_name(rule)
                 )?;
-            } else if let Some(shape) = numeric_shape(&line)
-                .filter(|shape| self.shapes.len() < MAX_SHAPES || self.shapes.contains_key(shape))
-            {
-                self.shapes.entry(shape).or_insert_with(|| (0, number, printable(&line))).0 += 1;
+            } else if let Some(shape) = numeric_shape(&line).filter(|shape| {
+                self.unmatched.len() < MAX_SHAPES || self.unmatched.contains_key(shape)
+            }) {
+                let first = || SimilarLines {
+                    count: 0,
+                    first_line_number: line_number,
+                    first_line: printable(&line),
+                };
+                self.unmatched.entry(shape).or_insert_with(first).count += 1;
             }
         }
         Ok(())
     }
 
-    fn sum_up(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "\nLines taken:")?;
-        for (rule, count) in self.taken.iter().enumerate() {
+    fn print_summary(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "\nLines matched by each rule:")?;
+        for (rule, count) in self.matches_by_rule.iter().enumerate() {
             if *count > 0 || Some(self.library.rules[rule].profile) == self.library.chosen {
-                writeln!(out, "{count:>7}  {}", self.name(rule))?;
+                writeln!(out, "{count:>7}  {}", self.rule_name(rule))?;
             }
         }
-        let mut shapes: Vec<_> = self.shapes.values().collect();
-        shapes.sort_by_key(|(count, first, _)| (std::cmp::Reverse(*count), *first));
+        let mut shapes: Vec<_> = self.unmatched.values().collect();
+        shapes.sort_by_key(|lines| (std::cmp::Reverse(lines.count), lines.first_line_number));
         writeln!(
             out,
-            "\nLines with numbers that no rule took:{}",
+            "\nLines with numbers that no rule matched:{}",
             if shapes.is_empty() { " none" } else { "" }
         )?;
-        for (count, first, line) in shapes.iter().take(SHAPES_SHOWN) {
-            writeln!(out, "{count:>7}  like line {first}: {line}")?;
+        for SimilarLines { count, first_line_number, first_line } in
+            shapes.iter().take(MAX_SHAPES_SHOWN)
+        {
+            writeln!(out, "{count:>7}  like line {first_line_number}: {first_line}")?;
         }
-        if shapes.len() > SHAPES_SHOWN {
-            writeln!(out, "         and {} rarer kinds", shapes.len() - SHAPES_SHOWN)?;
+        if shapes.len() > MAX_SHAPES_SHOWN {
+            writeln!(out, "         and {} rarer kinds", shapes.len() - MAX_SHAPES_SHOWN)?;
         }
         Ok(())
     }
 }
 
-/// The line's letters, if a number follows some word in it. A stamp alone is no such number.
+/// Returns the line's letters, as a key that groups lines which differ only in their numbers.
+///
+/// Returns `None` unless a number follows a word, as in `loss 2.3`. A date such as `2026-03-01` does
+/// not count as a number.
 fn numeric_shape(line: &[u8]) -> Option<Vec<u8>> {
     let words = line.split(|byte| b" \t=:,|'\"[(".contains(byte)).filter(|word| !word.is_empty());
     let is_word = |word: &[u8]| word.len() > 1 && word[0].is_ascii_alphabetic();
@@ -225,7 +318,53 @@ fn numeric_shape(line: &[u8]) -> Option<Vec<u8>> {
             .flatten()
             .copied()
             .filter(u8::is_ascii_alphabetic)
-            .take(80)
+            .take(MAX_SHAPE_LETTERS)
             .collect()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the indented lines that follow the line of `HELP` that ends with `introduction`.
+    fn help_block(introduction: &str) -> String {
+        let (_, rest) = HELP.split_once(&format!("{introduction}\n")).unwrap();
+        let lines = rest.lines().map_while(|line| line.strip_prefix("  "));
+        lines.flat_map(|line| [line, "\n"]).collect()
+    }
+
+    /// Returns what `goodput profile test` prints for a log that holds `text`.
+    fn output_of_test(profile: &str, text: &str) -> String {
+        let (log, mut out) = (tempfile::NamedTempFile::new().unwrap(), Vec::new());
+        std::fs::write(&log, text).unwrap();
+        test(&mut out, profile_dir::load(None, Some(profile)).unwrap(), log.path()).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn the_profile_in_the_help_reads_the_log_in_the_help() {
+        let profile = tempfile::Builder::new().suffix(".yaml").tempfile().unwrap();
+        std::fs::write(&profile, help_block("reads its log:")).unwrap();
+        let output = output_of_test(profile.path().to_str().unwrap(), &help_block("job prints:"));
+        assert!(output.contains("(step) step=120 loss=2.31"), "{output}");
+        for rule in 1..=5 {
+            assert!(output.contains(&format!("      1  my-loop rule {rule} ")), "{output}");
+        }
+    }
+
+    #[test]
+    fn the_help_lists_exactly_the_events_that_a_job_can_print() {
+        let table = help_block("RFC 3339.");
+        let mut listed: Vec<_> =
+            table.lines().skip(1).filter_map(|row| row.split(' ').next()).collect();
+        let library = profile_dir::load(None, Some("goodput")).unwrap();
+        let rules = library.rules.iter().filter(|rule| Some(rule.profile) == library.chosen);
+        let mut known: Vec<_> = rules.map(|rule| rule.kind.name()).collect();
+        listed.sort_unstable();
+        known.sort_unstable();
+        assert_eq!(listed, known);
+        let output = output_of_test("goodput", &help_block("give exact figures:"));
+        assert!(output.contains("(step) ") && output.contains("step=120"), "{output}");
+    }
 }

@@ -41,7 +41,7 @@ fn profile_test_shows_the_lines_that_each_rule_matched_and_those_that_none_did()
     let directory = directory_with(&[("own/mine.yaml", PROFILE), ("train.log", LOG)]);
     assert!(
         stdout(directory.path(), "profile check own/mine.yaml")
-            .contains("mine is sound, with 1 rule(s)")
+            .contains("mine is valid, with 1 rule(s)")
     );
     assert!(
         stdout(directory.path(), "profile list --profiles own").contains("profile   own/mine.yaml")
@@ -49,8 +49,8 @@ fn profile_test_shows_the_lines_that_each_rule_matched_and_those_that_none_did()
     let output = stdout(directory.path(), "profile test own/mine.yaml train.log");
     for part in [
         "      3  tick 2 cost 2.5\n         mine rule 1 (step) step=2 loss=2.5\n",
-        "Lines taken:\n      3  mine rule 1 (step)\n",
-        "no rule took:\n      1  like line 4: stored tick 2 in /c/2 after 4000\n",
+        "Lines matched by each rule:\n      3  mine rule 1 (step)\n",
+        "no rule matched:\n      1  like line 4: stored tick 2 in /c/2 after 4000\n",
     ] {
         assert!(output.contains(part), "{output}");
     }
