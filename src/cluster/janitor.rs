@@ -95,10 +95,11 @@ impl Janitor {
     fn remove_expired(&mut self, post: &mut SyncContext, now: Time) -> Result<()> {
         let mut expired = post.carrier.list()?;
         expired.retain(|(job, written)| {
-            now - written > post.fleet.terms.keep && !self.leases.contains_key(job)
+            now - written > post.registry.settings().keep_finished_secs
+                && !self.leases.contains_key(job)
         });
         if expired.len() <= MAX_REMOVED {
-            self.sweep_at = now + SWEEPING.min(post.fleet.terms.keep / 2.0);
+            self.sweep_at = now + SWEEPING.min(post.registry.settings().keep_finished_secs / 2.0);
         }
         for (job, _) in expired.iter().take(MAX_REMOVED) {
             post.carrier.remove(job)?;

@@ -47,7 +47,7 @@ pub struct JobSync {
 impl JobSync {
     /// It goes on from what the workload knows of the exchange, as after a restart.
     pub fn new(mut link: JobHandle, workload: Arc<Mutex<Workload>>) -> Self {
-        let contents = lock(&workload).remote.contents.clone();
+        let contents = lock(&workload).shared_job().clone();
         link.dossier.merge(&contents.dossier);
         Self {
             link,
@@ -72,7 +72,7 @@ impl JobSync {
     pub fn adopt(&mut self, tenure: LeaderElection) {
         if !self.link.tenure.is_ours() {
             (self.link.tenure, self.stands_by) = (tenure, true);
-            lock(&self.workload).remote.is_held = true;
+            lock(&self.workload).set_leader(true);
         }
     }
 
@@ -96,8 +96,7 @@ impl JobSync {
         if let Some(overseer) = &mut post.overseer {
             overseer.forget(&self.link.key);
         }
-        let remote = &mut lock(&self.workload).remote;
-        (remote.is_held, remote.exported_until) = (false, 0.0);
+        lock(&self.workload).stop_leading();
     }
 
     pub fn tick(
@@ -127,7 +126,7 @@ impl JobSync {
             || (pass == Pass::Last && self.looks.is_dirty && self.is_active());
         let is_on_duty =
             self.duty.as_ref().is_some_and(|duty| duty.is_due(now) || pass == Pass::Last);
-        let is_awaited = lock(&self.workload).remote.is_awaited();
+        let is_awaited = lock(&self.workload).awaits_exchange_read();
         if is_due || is_on_duty || is_awaited || (pass == Pass::Asked && self.is_stale(now)) {
             self.read(post, now)?;
         }
@@ -151,11 +150,11 @@ impl JobSync {
         if is_writing || face.is_some() {
             let workload = lock(&self.workload);
             // Parts that have been trimmed to a base mean nothing without it.
-            if let Some(base) = workload.unshared_base() {
-                draft.put_base(base, post.fleet.terms.setting.redaction);
+            if let Some(base) = workload.unpublished_history() {
+                draft.put_base(base, post.registry.settings().accounting.redaction);
             }
             drop(workload);
-            draft.thin(&self.contents, post.fleet.terms.setting.redaction);
+            draft.thin(&self.contents, post.registry.settings().accounting.redaction);
             if !self.write(post, draft, face.as_ref(), now)? {
                 return Ok(());
             }
@@ -211,7 +210,7 @@ impl JobSync {
         self.link.tenure.is_newly_created()
             && self.duty.as_deref().is_some_and(Leader::is_before_first_write)
             && !self.link.has_any_object()
-            && !(self.link.dossier.is_empty() && lock(&self.workload).remote.pins.is_empty())
+            && !(self.link.dossier.is_empty() && lock(&self.workload).pins().is_empty())
     }
 
     /// Removes the lease, and writes nothing more until a local source has news.
@@ -232,12 +231,12 @@ impl JobSync {
 
     /// Plans a look, if the local sources show a reason for one.
     fn notice(&mut self, post: &mut SyncContext, now: Time) {
-        let (workload, fleet) = (lock(&self.workload), &post.fleet);
-        let (version, gist) = workload.shared_progress(fleet, now);
+        let workload = lock(&self.workload);
+        let (version, gist) = workload.shareable_progress(&post.pods, now);
         if version == self.version {
             return;
         }
-        let last_fault = workload.hardware.faults.last().map(|fault| fault.at);
+        let last_fault = workload.gpu_usage().faults.last().map(|fault| fault.at);
         let gist = (gist, last_fault);
         let was_known = std::mem::replace(&mut self.version, version).is_some();
         let is_chatter = std::mem::replace(&mut self.gist, gist) == gist && was_known;
@@ -246,7 +245,7 @@ impl JobSync {
         {
             return self.looks.note_chatter(now);
         }
-        let parts = workload.parts(fleet, now);
+        let parts = workload.shareable_sources(&post.pods, now);
         let topics = self.signs.update(&parts, last_fault);
         let trains = parts.iter().any(|part| part.digest.is_training());
         let is_first_training = trains && self.status.is_none();
@@ -275,7 +274,13 @@ impl JobSync {
             self.contents.hardware.contains_key(&post.node) && lock(&self.workload).holds_gpus(now)
         };
         let role = Role { is_holder: self.duty.is_some(), is_lead };
-        self.looks.routine_at(role, has_gpus, self.link.pace(post), post.fleet.terms.timeout, now)
+        self.looks.routine_at(
+            role,
+            has_gpus,
+            self.link.pace(post),
+            post.registry.settings().timeout_secs,
+            now,
+        )
     }
 
     fn is_stale(&self, now: Time) -> bool {
@@ -298,13 +303,13 @@ impl JobSync {
                 self.looks.join_in(&mut post.rng, now);
             }
         }
-        lock(&self.workload).remote.note_read(now);
+        lock(&self.workload).record_exchange_read(now);
         Ok(())
     }
 
     fn take_in(&mut self, written: &[SharedSource]) {
         Arc::make_mut(&mut self.contents).update(&self.link.dossier, written);
-        lock(&self.workload).take_in(self.contents.clone(), self.duty.is_some());
+        lock(&self.workload).set_shared_job(self.contents.clone(), self.duty.is_some());
     }
 
     /// Puts into the draft what this node should publish.
@@ -315,10 +320,10 @@ impl JobSync {
         pass: Pass,
         now: Time,
     ) -> PublishPlan {
-        let (fleet, key) = (&post.fleet, &self.link.key.clone());
-        let jobs = Workload::jobs(&self.workload, key, now, &fleet.terms);
+        let (registry, key) = (&post.registry, &self.link.key.clone());
+        let jobs = Workload::jobs(&self.workload, key, now, registry.settings());
         self.status = jobs.last().map(|job: &Job| job.status);
-        let own: Vec<SharedSource> = lock(&self.workload).parts(fleet, now);
+        let own: Vec<SharedSource> = lock(&self.workload).shareable_sources(&post.pods, now);
         // Nothing trains, or the job is older than what is kept.
         if self.status.is_none() {
             let is_young = own.iter().any(|part| now - part.found_at < YOUNG);
@@ -336,13 +341,18 @@ impl JobSync {
             is_teller: self.looks.is_teller(now),
             is_last: pass == Pass::Last,
             is_running: self.is_running(),
-            story: &|sources| Workload::story(&self.workload, key, sources, now, &fleet.terms),
+            story: &|sources| {
+                Workload::jobs_from_sources(&self.workload, key, sources, now, registry.settings())
+            },
         };
         let offer = self.offers.choose(&own, &occasion);
-        offer.parts.iter().for_each(|part| draft.put_part(part, fleet.terms.setting.redaction));
+        offer
+            .parts
+            .iter()
+            .for_each(|part| draft.put_part(part, registry.settings().accounting.redaction));
 
         let workload = lock(&self.workload);
-        let (hardware, copy) = (&workload.hardware, self.contents.hardware.get(&post.node));
+        let (hardware, copy) = (workload.gpu_usage(), self.contents.hardware.get(&post.node));
         let told = || self.contents.hardware.values().flat_map(|(_, each)| &each.faults);
         let has_fault = hardware.faults.last().is_some_and(|own| {
             let near: Vec<_> = told().filter(|other| (other.at - own.at).abs() < SELDOM).collect();
@@ -359,7 +369,7 @@ impl JobSync {
             None => held_until(hardware).is_some(),
         };
         if has_fault || (has_more && (offer.is_core || !offer.parts.is_empty())) {
-            draft.put_hardware(&post.node, &workload.whole_hardware(&post.node), now);
+            draft.put_hardware(&post.node, &workload.gpu_usage_to_publish(&post.node), now);
         }
         offer
     }
@@ -403,17 +413,17 @@ impl JobSync {
                 }
                 self.link.follow(post);
                 self.duty = Some(Leader::new(&self.contents, now).into());
-                lock(&self.workload).remote.is_held = true;
+                lock(&self.workload).set_leader(true);
             }
             (true, Some(duty)) if duty.is_ready(now) => {
-                lock(&self.workload).remote.exported_until = self.link.tenure.safe_until();
+                lock(&self.workload).export_until(self.link.tenure.safe_until());
             }
             (false, Some(_)) => {
                 self.duty = None;
                 self.leave(post);
                 self.looks.no_later_than(now + SELDOM);
             }
-            (false, None) if self.stands_by => lock(&self.workload).remote.is_held = false,
+            (false, None) if self.stands_by => lock(&self.workload).set_leader(false),
             _ => {}
         }
         Ok(())

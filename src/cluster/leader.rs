@@ -68,7 +68,7 @@ impl Accounted {
     fn holds_for(&self, workload: &Workload, now: Time) -> bool {
         let is_training = |job: &Job| job.status == Status::Training && !job.is_half_read;
         (0.0..FRESH).contains(&(now - self.at))
-            && self.remote_version == workload.remote.version
+            && self.remote_version == workload.remote_version()
             && (self.jobs.last().is_some_and(is_training)
                 || self.local_version == workload.local_version())
     }
@@ -119,7 +119,7 @@ impl Leader {
     }
 
     pub fn has_written(&mut self, workload: &Mutex<Workload>, face: JobStatusSummary, now: Time) {
-        lock(workload).remote.add_pins(self.proposed_pins.drain(..));
+        lock(workload).add_pins(self.proposed_pins.drain(..));
         self.written = Some((now, self.steward.clone(), face));
     }
 
@@ -138,17 +138,21 @@ impl Leader {
         }
         let (local_version, remote_version, has_new_base) = {
             let mut workload = lock(workload);
-            workload.set_steward(&self.steward);
+            workload.set_leader_state(&self.steward);
             self.accounted.take_if(|known| is_forced || !known.holds_for(&workload, now));
-            (workload.local_version(), workload.remote.version, workload.unshared_base().is_some())
+            (
+                workload.local_version(),
+                workload.remote_version(),
+                workload.unpublished_history().is_some(),
+            )
         };
         let accounted = self.accounted.get_or_insert_with(|| {
-            let jobs = Workload::jobs(workload, &link.key, now, &post.fleet.terms);
+            let jobs = Workload::jobs(workload, &link.key, now, post.registry.settings());
             Accounted { jobs: jobs.into(), at: now, local_version, remote_version }
         });
         let jobs = accounted.jobs.clone();
-        self.steward.rules = Some(post.fleet.terms.rules());
-        let pins = lock(workload).remote.pins.clone();
+        self.steward.rules = Some(post.registry.settings().to_rules());
+        let pins = lock(workload).pins().clone();
         self.note_seen(&jobs, now);
         self.propose_pins(&jobs, &pins, pod.as_ref(), now);
         self.hand_over_marks(post, &jobs);
@@ -167,7 +171,7 @@ impl Leader {
         let is_over = |job: &Job| {
             let since = self.seen.get(&job.id).and_then(|(_, since)| *since);
             since.is_some_and(|since| {
-                let is_exported = post.fleet.terms.exports(job);
+                let is_exported = post.registry.settings().exports(job);
                 now - since > AFTERMATH
                     && (!is_exported || post.exported.is_done_with(job, since, now))
             })
@@ -192,7 +196,7 @@ impl Leader {
         self.is_done = self.is_over && !is_wanted;
         (is_wanted || is_forced || has_new_base).then(|| {
             if self.written.as_ref().is_none_or(|(_, steward, _)| *steward != self.steward) {
-                draft.put_steward(&self.steward, post.fleet.terms.setting.redaction);
+                draft.put_steward(&self.steward, post.registry.settings().accounting.redaction);
             }
             face
         })

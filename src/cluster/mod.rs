@@ -1,4 +1,4 @@
-//! The thread that takes part in the exchange. All that it does is a function of the fleet, the
+//! The thread that takes part in the exchange. All that it does is a function of the registry, the
 //! carrier and a given time, so a whole cluster of them can be simulated.
 
 mod backoff;
@@ -25,7 +25,8 @@ use crate::model::job_key::JobKey;
 use crate::model::snapshot::{SweepSums, Timestamp};
 use crate::output::progress::ExportTracker;
 use crate::platform::exchange::{AgentRegistration, Backend, LeaderElection, TERM, Unreachable};
-use crate::platform::kubernetes::WorkloadWatcher;
+use crate::platform::kubernetes::{Pods, WorkloadWatcher};
+use crate::state::cluster_link::ClusterLink;
 use crate::state::contain::contained;
 use crate::state::registry::{Registry, Workloads};
 use crate::util::sync::lock;
@@ -48,7 +49,9 @@ const MAX_READS: usize = 64;
 pub struct SyncContext {
     pub carrier: Box<dyn Backend>,
     pub overseer: Option<WorkloadWatcher>,
-    pub fleet: Arc<Registry>,
+    pub registry: Arc<Registry>,
+    pub cluster_link: Arc<ClusterLink>,
+    pub pods: Arc<Pods>,
     pub exported: Arc<ExportTracker>,
     pub node: String,
     pub rng: fastrand::Rng,
@@ -99,24 +102,19 @@ impl ClusterSync {
     }
 
     pub fn start(self) -> io::Result<Worker> {
-        let fleet = self.post.fleet.clone();
-        Ok(Worker::start("exchange", |stop| self.run(&stop))?
-            .woken_by(move || fleet.to_share.ring()))
+        let link = self.post.cluster_link.clone();
+        Ok(Worker::start("exchange", |stop| self.run(&stop))?.woken_by(move || link.request_sync()))
     }
 
     fn run(mut self, stop: &Stop) {
-        let fleet = self.post.fleet.clone();
+        let link = self.post.cluster_link.clone();
         while !stop.is_asked() {
-            // Dropping them is the answer.
-            let askers = std::mem::take(&mut *lock(&fleet.askers));
-            *lock(&fleet.exchanging_since) = Some(time::now());
-            let next =
-                self.tick(if askers.is_empty() { Pass::Regular } else { Pass::Asked }, time::now());
-            *lock(&fleet.exchanging_since) = None;
-            drop(askers);
-            fleet
-                .to_share
-                .wait(Duration::from_secs_f64((next - time::now()).clamp(0.01, IDLE_TICK)));
+            let next = link.run_pass(|is_awaited| {
+                self.tick(if is_awaited { Pass::Asked } else { Pass::Regular }, time::now())
+            });
+            link.wait_for_request(Duration::from_secs_f64(
+                (next - time::now()).clamp(0.01, IDLE_TICK),
+            ));
         }
         self.tick(Pass::Last, time::now());
     }
@@ -142,10 +140,10 @@ impl ClusterSync {
             self.note(None, outcome, now);
         }
         if self.faults.contains_key(&None) {
-            self.post.fleet.go_on_alone(now);
-            self.post.fleet.pods.note_exchange_outage(now);
+            self.post.registry.extend_exports_during_outage(now);
+            self.post.pods.note_exchange_outage(now);
         }
-        *lock(&self.post.fleet.health.exchange_fault) =
+        *lock(&self.post.registry.health().exchange_fault) =
             self.faults.values().next().map(|(fault, _)| fault.clone());
         let due = self.shares.values().filter_map(JobSync::next_tick);
         due.map(|at| if at > now { at.min(now + TICK) } else { now + TICK })
@@ -153,7 +151,7 @@ impl ClusterSync {
     }
 
     fn follow_workloads(&mut self) {
-        let known = std::mem::replace(&mut self.workloads, self.post.fleet.workloads());
+        let known = std::mem::replace(&mut self.workloads, self.post.registry.workloads());
         if Arc::ptr_eq(&known, &self.workloads) {
             return;
         }
@@ -244,7 +242,7 @@ impl ClusterSync {
         if key.is_sweep() {
             self.sweeps.entry(key).or_insert_with_key(SweepSync::new).adopt(tenure);
         } else {
-            let workload = self.post.fleet.workload(&key);
+            let workload = self.post.registry.get_or_create_workload(&key);
             self.shares
                 .entry(key)
                 .or_insert_with_key(|key| JobSync::new(JobHandle::new(key), workload))
@@ -276,7 +274,11 @@ impl ClusterSync {
             return;
         };
         let (fault, until) = (format!("{error:#}"), now + RETRY * (0.5 + self.post.rng.f64()));
-        self.post.fleet.health.exchange_failures.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        self.post
+            .registry
+            .health()
+            .exchange_failures
+            .fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         if self.faults.insert(key, (fault.clone(), until)).is_none() {
             warn!("{fault}");
         }

@@ -9,7 +9,6 @@ use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Amounts, Status, SweepSums, Timestamp};
 use crate::output::metrics::jobs::FINISHED_SERIES_TTL_SECS;
 use crate::platform::exchange::{JobStatusSummary, LeaderElection, Sweep, TERM};
-use crate::util::sync::lock;
 use crate::util::time::Time;
 
 /// Between two writes of one agent, however many trials it has.
@@ -79,13 +78,8 @@ impl SweepSync {
             self.link.tenure.end(&mut *post.carrier, &self.link.address)?;
         }
         self.shown.take_if(|_| !self.link.tenure.is_ours());
-        let mut groups = lock(&post.fleet.groups);
-        match &self.shown {
-            Some((sums, _)) => {
-                groups.insert(self.link.key.clone(), (sums.clone(), self.link.tenure.safe_until()))
-            }
-            None => groups.remove(&self.link.key),
-        };
+        let sums = self.shown.as_ref().map(|(sums, _)| sums.clone());
+        post.cluster_link.set_sweep(&self.link.key, sums, self.link.tenure.safe_until());
         Ok(())
     }
 
@@ -95,8 +89,12 @@ impl SweepSync {
         let mut draft = self.link.dossier.clone();
         let mut sweep = Sweep::of(&draft);
         self.pending.iter().for_each(|(id, trial)| sweep.report(&mut draft, id, trial, now));
-        let has_folded =
-            is_holder && sweep.fold(&mut draft, now - OPEN, now - 2.0 * post.fleet.terms.timeout);
+        let has_folded = is_holder
+            && sweep.fold(
+                &mut draft,
+                now - OPEN,
+                now - 2.0 * post.registry.settings().timeout_secs,
+            );
         sweep.tidy(&mut draft);
         let sums = sweep.sums().filter(|_| is_holder);
         // Adding up in another order changes the last digit.

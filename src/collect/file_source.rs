@@ -1,6 +1,5 @@
 //! One followed log: its bytes go from the follower to the reader.
 
-use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,11 +13,10 @@ use crate::model::digest::{Loss, TimeBasis};
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
 use crate::platform::health::Health;
-use crate::platform::logfile::open::{self, ReadBuffers};
-use crate::platform::logfile::tail::{Boundary, FilePosition, Follower, Next};
+use crate::platform::logfile::open::ReadBuffers;
+use crate::platform::logfile::tail::{Boundary, Follower, Next};
 use crate::state::registry::Registry;
-use crate::state::source::{FileMeta, SourceState};
-use crate::state::workload::SourceHandle;
+use crate::state::source::{SourceHandle, SourceState};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
@@ -30,8 +28,6 @@ pub const PAUSE_POLL: Duration = Duration::from_millis(5);
 const BLINK: f64 = 5.0;
 /// A log that had rested this long before the agent stopped lost nothing by being removed.
 const AT_REST: f64 = 600.0;
-/// More of a file's start than this does not change whether it is taken for text.
-const TEXT_SAMPLE_BYTES: usize = 8192;
 
 pub struct Log {
     pub follower: Follower,
@@ -54,48 +50,16 @@ pub enum More {
     No,
 }
 
-impl FileMeta {
-    pub fn new(path: &Path, bookmark: FilePosition) -> Self {
-        Self { path: path.into(), bookmark, ..Self::default() }
-    }
-
-    /// For the bytes of a log in which no text has been read yet. Returns what there is to parse.
-    fn first_text<'a>(&mut self, bytes: &'a [u8], health: &Health) -> Option<Cow<'a, [u8]>> {
-        if self.is_binary && self.binary_head.is_empty() {
-            return None;
-        }
-        let head = match std::mem::take(&mut self.binary_head) {
-            held if held.is_empty() => Cow::Borrowed(bytes),
-            held => Cow::Owned([&held, bytes].concat()),
-        };
-        let was_binary = std::mem::replace(&mut self.is_binary, !open::is_text(&head));
-        if !self.is_binary {
-            return Some(head);
-        }
-        if head.len() < TEXT_SAMPLE_BYTES {
-            self.binary_head = head.into_owned();
-        }
-        if !was_binary {
-            health.drops.binary_files.fetch_add(1, Relaxed);
-            warn!(
-                "{:?} is not text, and is not read; if it is a log, have the job write UTF-8",
-                self.path
-            );
-        }
-        None
-    }
-}
-
 impl Log {
     /// `None` for a source that is no file.
     pub fn of(source: SourceHandle) -> Option<Self> {
         let own = lock(&source);
-        let file = own.notes.file.as_ref()?;
-        let mut follower = Follower::new(PathBuf::from(&file.path), file.bookmark.clone());
-        if own.notes.origin.container.is_some() && !own.notes.origin.is_in_volume {
+        let file = own.meta().position.file()?;
+        let mut follower = Follower::new(PathBuf::from(&file.path), file.read_position.clone());
+        if own.meta().origin.kind().is_container_output() {
             follower = follower.of_container_runtime();
         }
-        let stopped_at = file.is_live.then(|| own.behind_since.unwrap_or(0.0));
+        let stopped_at = file.is_live.then(|| own.behind_since().unwrap_or(0.0));
         drop(own);
         Some(Self {
             follower,
@@ -109,9 +73,7 @@ impl Log {
 
     /// All that it holds was written just now.
     pub fn take_as_fresh(&mut self, now: Time) {
-        let mut source = lock(&self.source);
-        source.caught_up(now, now);
-        source.edit().file.iter_mut().for_each(|file| file.is_live = true);
+        lock(&self.source).finish_first_read(now, now);
     }
 
     pub fn claims(&mut self, path: &Path) -> bool {
@@ -135,12 +97,12 @@ impl Log {
         let mut source = lock(&self.source);
         let reader = source.reader();
         let would_lose_times = reader.basis() == TimeBasis::Reading && reader.is_training();
-        if would_lose_times || source.notes.is_trimmed || !holds_all {
+        if would_lose_times || source.meta().is_trimmed || !holds_all {
             source.change_library(library.clone());
             return false;
         }
-        source.start_over(Reader::new(library.clone(), time::now()));
-        source.edit().file = Some(FileMeta::new(self.follower.path(), FilePosition::default()));
+        source.start_reread(Reader::new(library.clone(), time::now()));
+
         drop(source);
         self.follower.rewind();
         (self.stopped_at, self.lookahead) = (None, None);
@@ -148,43 +110,41 @@ impl Log {
     }
 
     /// Reads for one turn.
-    pub fn read(&mut self, desk: &mut ReadBuffers, fleet: &Registry) -> More {
+    pub fn read(&mut self, desk: &mut ReadBuffers, registry: &Registry) -> More {
         let (now, source) = (time::now(), lock(&self.source));
         let (was_training, was_paused) = (source.is_training(), source.is_paused());
         drop(source);
         let outcome = match was_paused {
-            true => Ok(self.prepare_for_compaction(desk, fleet, now)),
-            false => self.read_turn(desk, fleet, now),
+            true => Ok(self.prepare_for_compaction(desk, registry, now)),
+            false => self.read_turn(desk, registry, now),
         };
         let (path, mut source) = (self.follower.path(), lock(&self.source));
-        source.report_panic(&fleet.health);
+        source.report_panic(registry.health());
         if !was_paused && source.pause_if_over_allowance() {
-            fleet.to_compact.ring();
+            registry.request_compaction();
         }
         match outcome {
-            Ok(More::No) => source.is_up_to_date(),
-            Ok(_) | Err(_) => {
-                source.behind_since.get_or_insert(now);
-                source.is_half_read &= !self.follower.has_read_backlog();
-            }
+            Ok(More::No) => source.mark_caught_up(),
+            Ok(_) => source.mark_behind(self.follower.has_read_backlog(), now),
+            Err(ref error) => source.mark_unreadable(unreadable(path, error), now),
         }
         if source.is_training() && !was_training {
             info!(?path, "found a training log");
         }
         let error = match outcome {
             Ok(more) => {
-                (source.fault, self.fault) = (None, None);
+                self.fault = None;
                 return more;
             }
             Err(error) => error,
         };
-        source.is_half_read = false;
+
         let fault = unreadable(path, &error);
         if self.fault.as_ref() != Some(&fault) {
-            fleet.health.drops.read_errors.fetch_add(1, Relaxed);
+            registry.health().drops.read_errors.fetch_add(1, Relaxed);
             warn!("{fault}");
         }
-        (source.fault, self.fault) = (Some(fault.clone()), Some(fault));
+        self.fault = Some(fault);
         More::No
     }
 
@@ -192,7 +152,7 @@ impl Log {
     fn prepare_for_compaction(
         &mut self,
         desk: &mut ReadBuffers,
-        fleet: &Registry,
+        registry: &Registry,
         now: Time,
     ) -> More {
         let source = lock(&self.source);
@@ -204,8 +164,8 @@ impl Log {
         let lookahead = self.lookahead.get_or_insert_with(new);
         drop(source);
         if let Some(written) = lookahead.read_turn(desk, Instant::now() + TURN, now) {
-            lock(&self.source).date_like(&lookahead.reader, written);
-            fleet.to_compact.ring();
+            lock(&self.source).date_from_lookahead(&lookahead.reader, written);
+            registry.request_compaction();
             self.lookahead = None;
         }
         More::Now
@@ -214,7 +174,7 @@ impl Log {
     fn read_turn(
         &mut self,
         desk: &mut ReadBuffers,
-        fleet: &Registry,
+        registry: &Registry,
         now: Time,
     ) -> io::Result<More> {
         let (ends_at, shared) = (Instant::now() + TURN, self.source.clone());
@@ -231,25 +191,22 @@ impl Log {
             match next {
                 Next::Bytes(length, seam) => {
                     if let Some(seam) = seam {
-                        self.cross(seam, source, desk, fleet, now);
+                        self.cross(seam, source, desk, registry, now);
                     }
-                    self.take(length, None, source, desk, &fleet.health, now);
+                    self.take(length, None, source, desk, registry.health(), now);
                 }
                 Next::Late { file, length } => {
-                    self.take(length, Some(file), source, desk, &fleet.health, now);
+                    self.take(length, Some(file), source, desk, registry.health(), now);
                 }
                 Next::LateEnd { file, may_be_incomplete } => {
-                    source.in_earlier_file(file, |reader| match may_be_incomplete {
-                        true => reader.break_off(&mut desk.scratch),
-                        false => reader.end(&mut desk.scratch),
-                    });
+                    source.end_earlier_file(file, may_be_incomplete, &mut desk.scratch);
                     if may_be_incomplete {
-                        self.note_gap(0, source, &fleet.health, now);
+                        self.note_gap(0, source, registry.health(), now);
                     }
                     self.keep_bookmark(source);
                 }
                 Next::Damaged(kind, cause) => {
-                    let (drops, path) = (&fleet.health.drops, self.follower.path());
+                    let (drops, path) = (&registry.health().drops, self.follower.path());
                     let is_bomb = kind == io::ErrorKind::FileTooLarge;
                     if is_bomb { &drops.bombs } else { &drops.read_errors }.fetch_add(1, Relaxed);
                     warn!(
@@ -260,19 +217,19 @@ impl Log {
                 Next::Gone { lost } => {
                     let written = self.follower.bookmark().written().unwrap_or(0.0);
                     let had_rested = self.stopped_at.is_some_and(|at| at - written > AT_REST);
-                    source.update(source.notes.learnt_at).end(&mut desk.scratch);
+                    source.end_log(&mut desk.scratch);
                     if let Some(lost) = lost.filter(|lost| *lost > 0 || !had_rested) {
-                        self.note_gap(lost, source, &fleet.health, now);
+                        self.note_gap(lost, source, registry.health(), now);
                     }
                     self.keep_bookmark(source);
                 }
                 Next::Idle => {
-                    self.reach_end(source, fleet, now);
+                    self.reach_end(source, registry, now);
                     return Ok(More::No);
                 }
             }
             if has_bytes {
-                source.note_unread_bytes(unread);
+                source.set_unread_bytes(unread);
                 if Instant::now() >= ends_at {
                     return Ok(More::Now);
                 }
@@ -285,40 +242,29 @@ impl Log {
         seam: Boundary,
         source: &mut SourceState,
         desk: &mut ReadBuffers,
-        fleet: &Registry,
+        registry: &Registry,
         now: Time,
     ) {
         // The file that was left may soon be gone, and with it the means to read it again.
         if source.is_training() {
-            fleet.to_store.ring();
+            registry.request_persist();
         }
-        let reader = source.update(source.notes.learnt_at);
-        // With no position, the file that was left is binary or another source's.
-        let left = self.follower.take_left_file().filter(|_| reader.position() > 0);
-        let left = left.map(|left| (left.number, reader.leave_file(left.keeps_last_line)));
-        match seam {
-            Boundary::Rotated => reader.next_file(),
-            // What came before was another source's.
-            Boundary::Broken { .. } if reader.position() == 0 => {}
-            Boundary::Broken { lost } => {
-                reader.break_off(&mut desk.scratch);
-                self.note_gap(lost, source, &fleet.health, now);
-            }
-        }
-        if let Some(file) = &mut source.notes.file {
-            file.earlier_files.extend(left);
-            file.earlier_files.retain(|number, _| self.follower.bookmark().watches(*number));
-            (file.is_binary, file.binary_head) = (false, Vec::new());
+        let left = self.follower.take_left_file();
+        let lost = source.cross_boundary(seam, left, self.follower.bookmark(), &mut desk.scratch);
+        if let Some(lost) = lost {
+            self.note_gap(lost, source, registry.health(), now);
         }
     }
 
     fn note_gap(&self, lost: u64, source: &mut SourceState, health: &Health, now: Time) {
         // With no known zone, the job's own clock cannot be compared with ours.
-        let zone =
-            source.notes.zone.or((source.reader().basis() != TimeBasis::Framework).then_some(0.0));
+        let zone = source
+            .meta()
+            .zone_offset_secs
+            .or((source.reader().basis() != TimeBasis::Framework).then_some(0.0));
         let [watched_until, noticed] =
             [self.watched_until, now].map(|at| zone.map_or(0.0, |zone| at - zone));
-        source.update(source.notes.learnt_at).gap(Loss::Bytes(lost), watched_until, noticed);
+        source.record_gap(Loss::Bytes(lost), watched_until, noticed);
         if lost > 0 || source.is_training() {
             health.lost_bytes.fetch_add(lost, Relaxed);
             health.drops.gaps.fetch_add(1, Relaxed);
@@ -338,79 +284,74 @@ impl Log {
     ) {
         let (bytes, is_first) = (&desk.buffer.0[..length], source.reader().position() == 0);
         self.keep_bookmark(source);
-        let Some(file) = &mut source.notes.file else { return };
         let text = match earlier_file {
-            Some(number) => file.earlier_files.contains_key(&number).then_some(bytes.into()),
-            None if is_first => file.first_text(bytes, health),
-            None => Some(bytes.into()),
+            Some(number) => source.reads_earlier_file(number).then_some(bytes.into()),
+            None => source.filter_binary(bytes, health),
         };
         let Some(bytes) = text.as_deref() else { return };
-        let (is_live, learnt_at, is_news) =
-            (file.is_live, source.notes.learnt_at, !source.is_read_again());
-        let reader = source.update(now);
-        let before = (reader.lines_cut(), reader.names_refused());
+        let is_live = source.meta().position.file().is_some_and(|file| file.is_live);
+        let is_news = !source.is_rereading();
+        let before = (source.reader().lines_cut(), source.reader().names_refused());
         if is_first && let Some(written) = self.follower.bookmark().written() {
-            reader.set_written(written);
+            source.set_modified_time(written);
         }
         match self.stopped_at {
             Some(stopped_at) => {
                 let written = self.follower.bookmark().written().unwrap_or(now);
-                let written = written.clamp(learnt_at.min(now), now);
-                if reader.basis() == TimeBasis::Reading && written - stopped_at > BLINK {
-                    reader.gap(Loss::Times, stopped_at, written);
+                let written = written.clamp(source.meta().last_activity_at.min(now), now);
+                if source.reader().basis() == TimeBasis::Reading && written - stopped_at > BLINK {
+                    source.record_gap(Loss::Times, stopped_at, written);
                     self.stopped_at = Some(written);
                 }
-                reader.reading_live(written);
+                source.set_arrival_time(written);
             }
-            None if is_live => reader.reading_live(now),
+            None if is_live => source.set_arrival_time(now),
             None => {}
         }
         match earlier_file {
-            Some(file) => source.in_earlier_file(file, |it| it.push(bytes, &mut desk.scratch)),
-            None => reader.push(bytes, &mut desk.scratch),
+            Some(number) => source.push_to_earlier_file(number, bytes, &mut desk.scratch, now),
+            None => source.push(bytes, &mut desk.scratch, now),
         }
         if is_news {
             count(health, source.reader(), bytes, before);
         }
     }
 
-    fn reach_end(&mut self, source: &mut SourceState, fleet: &Registry, now: Time) {
+    fn reach_end(&mut self, source: &mut SourceState, registry: &Registry, now: Time) {
         let written = self.follower.bookmark().written().unwrap_or(now);
-        if source.notes.file.as_ref().is_some_and(|file| !file.is_live) {
-            source.caught_up(written, now);
-            source.notes.file.iter_mut().for_each(|file| file.is_live = true);
+        if source.meta().position.file().is_some_and(|file| !file.is_live) {
+            source.finish_first_read(written, now);
         }
-        if source.is_half_read && source.is_training() {
-            fleet.to_store.ring();
+        if source.is_half_read() && source.is_training() {
+            registry.request_persist();
         }
-        source.learn_zone(written);
+        source.infer_time_zone(written);
         (self.stopped_at, self.watched_until) = (None, now);
         self.keep_bookmark_if_moved(source);
     }
 
     fn keep_bookmark_if_moved(&self, source: &mut SourceState) {
-        if source.notes.file.as_ref().is_some_and(|file| file.bookmark != *self.follower.bookmark())
+        if source
+            .meta()
+            .position
+            .file()
+            .is_some_and(|file| file.read_position != *self.follower.bookmark())
         {
             self.keep_bookmark(source);
         }
     }
 
     fn keep_bookmark(&self, source: &mut SourceState) {
-        source
-            .edit()
-            .file
-            .iter_mut()
-            .for_each(|file| file.bookmark.clone_from(self.follower.bookmark()));
+        source.set_file_position(self.follower.bookmark());
     }
 
     /// The writer has ended, so its last line is whole.
     pub fn end(&mut self, desk: &mut ReadBuffers, health: &Health, now: Time) {
         let mut source = lock(&self.source);
-        let learnt_at = source.notes.learnt_at;
-        source.update(learnt_at).end(&mut desk.scratch);
+        source.end_log(&mut desk.scratch);
         source.report_panic(health);
         source.set_gone(true, now);
-        source.is_up_to_date();
+        source.mark_caught_up();
     }
 }
 

@@ -4,4 +4,5 @@ pub mod gpu_attribution;
 pub mod journal;
 mod lookahead;
 mod pod_metadata;
+pub mod profile_reload;
 pub mod slurm;

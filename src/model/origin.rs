@@ -1,114 +1,294 @@
-//! Where a source's log comes from, and what its scheduler says of whoever writes it.
+//! Where a source's log comes from, and what the scheduler reports about the process that writes it.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+const JOURNAL_PREFIX: &str = "journal/";
+const SLURM_PREFIX: &str = "slurm/";
+
+/// The identity of one source. The ledger compares origins to tell replicas from restarts.
+///
+/// Origins are stored in the state and the exchange, and job ids are derived from `id`, so the
+/// formats below must not change. To find out what a source is, call `kind`. No other code should
+/// parse these strings.
+///
+/// | Kind | `id` | `unit` | `container` |
+/// |---|---|---|---|
+/// | file | the path | the path without `.out` or `.err` | none |
+/// | pod | `<unit>/<container>/<restart>.log` | `<namespace>_<pod>_<uid>` | its name |
+/// | pod's volume | `<unit>/<container>/volume` | the same | its name |
+/// | Docker | the container's id | as `id` | empty |
+/// | journal | `journal/<invocation>/<systemd unit>` | as `id` | empty |
+/// | Slurm | `<unit>/<stream>` | `slurm/<job>/<start>` | none |
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
+    /// Unique among the sources of one node.
     pub id: String,
-    /// Shared by the sources of one pod, and by a `.out` and its `.err`.
+    /// Shared by the sources that start and stop together: a pod's, or a `.out` and its `.err`.
     pub unit: String,
-    /// A pod's container. A file has none.
+    /// Set for every source that is replaced by a new source when its process restarts.
     pub container: Option<String>,
-    /// The pod's place in its job, if that is known: whichever pod takes it replaces this one.
+    /// The pod's place in its job, such as `-worker-3`, if known. A later pod with the same value
+    /// replaces this one.
     pub replica: Option<String>,
     pub node: Option<String>,
-    /// The user whose file it is, outside Kubernetes.
+    /// The user who owns the file, outside Kubernetes.
     pub owner: Option<String>,
-    /// The sweep that its job is a trial of.
+    /// The name of the sweep of which the source's job is a trial.
     pub group: Option<String>,
+    /// Set for a Slurm job's output.
     pub scheduled: Option<Scheduled>,
+    /// Set once the Kubernetes API has described the source's pod.
     pub pod: Option<Membership>,
-    /// It is a file that the container writes beside its output.
+    /// The source is a file that a container writes to a volume, and not the container's output.
     pub is_in_volume: bool,
-    /// Of a plain file, which other nodes may see too.
+    /// Set for a plain file, which other nodes may see too.
     pub file: Option<Sighted>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sighted {
-    /// The same on all nodes that share the file.
-    pub id: u64,
-    /// In milliseconds.
-    pub found_at: u64,
+/// What kind of log a source is, with the names that its `Origin` encodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SourceKind<'a> {
+    /// A plain file, or the output of the command under `goodput run`.
+    File,
+    /// The output of one run of a pod's container.
+    Pod {
+        /// `None` for lines from `kubectl logs --prefix`, which gives only the pod's name.
+        pod: Option<PodId<'a>>,
+        container: &'a str,
+        /// The container's restart count, if the log's path shows it.
+        restart: Option<u32>,
+    },
+    /// A file that a pod's container writes to a volume.
+    PodVolume { pod: Option<PodId<'a>> },
+    /// The output of a Docker container outside Kubernetes.
+    Docker { id: &'a str },
+    /// The journal entries of one invocation of a systemd unit.
+    Journal { unit: &'a str },
+    /// One output stream of one start of a Slurm job.
+    Slurm { job: u64 },
+}
+
+/// A pod, as the name of its log directory identifies it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PodId<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub uid: &'a str,
+}
+
+impl<'a> PodId<'a> {
+    /// Parses `<namespace>_<pod>_<uid>`.
+    pub fn parse(directory: &'a str) -> Option<Self> {
+        let mut parts = directory.split('_');
+        let pod = Self { namespace: parts.next()?, name: parts.next()?, uid: parts.next()? };
+        parts.next().is_none().then_some(pod)
+    }
+}
+
+impl<'a> SourceKind<'a> {
+    /// Returns the pod that writes the source, if one does.
+    pub fn pod(self) -> Option<PodId<'a>> {
+        match self {
+            Self::Pod { pod, .. } | Self::PodVolume { pod } => pod,
+            _ => None,
+        }
+    }
+
+    /// Whether a container runtime writes and rotates the log.
+    pub fn is_container_output(self) -> bool {
+        matches!(self, Self::Pod { .. } | Self::Docker { .. })
+    }
 }
 
 impl Origin {
-    /// For a process that takes the place of the last one of its name, as a new pod does.
-    pub fn of_successor(id: &str) -> Self {
-        let (id, only) = (id.to_owned(), Some(String::new()));
-        Self { unit: id.clone(), id, container: only.clone(), replica: only, ..Self::default() }
+    pub fn for_docker_container(id: &str) -> Self {
+        Self::for_sole_replica(id.to_owned())
     }
 
-    /// A `.out` and its `.err`, or a pod's containers. Files on two nodes may have one path.
+    pub fn for_journal_unit(invocation: &str, unit: &str) -> Self {
+        let id = format!("{JOURNAL_PREFIX}{invocation}/{unit}");
+        Self::for_sole_replica(crate::util::text::printable(id.as_bytes()))
+    }
+
+    /// Returns the origin of a process that replaces the previous one under its job key, as a new
+    /// pod does.
+    fn for_sole_replica(id: String) -> Self {
+        let unnamed = Some(String::new());
+        Self {
+            unit: id.clone(),
+            id,
+            container: unnamed.clone(),
+            replica: unnamed,
+            ..Self::default()
+        }
+    }
+
+    /// `stream` counts the output files of the start of `job` at `started`.
+    pub fn for_slurm_output(job: u64, started: f64, stream: usize, scheduled: Scheduled) -> Self {
+        let unit = format!("{SLURM_PREFIX}{job}/{started}");
+        Self { id: format!("{unit}/{stream}"), unit, scheduled: Some(scheduled), ..Self::default() }
+    }
+
+    /// Turns the origin of a container's output into that of the file it writes to a volume.
+    pub fn into_volume_file(self) -> Self {
+        let container = self.container.as_deref().unwrap_or_default();
+        Self { id: format!("{}/{container}/volume", self.unit), is_in_volume: true, ..self }
+    }
+
+    pub fn kind(&self) -> SourceKind<'_> {
+        if self.is_in_volume {
+            return SourceKind::PodVolume { pod: PodId::parse(&self.unit) };
+        }
+        match self.container.as_deref() {
+            None => self.slurm_job().map_or(SourceKind::File, |job| SourceKind::Slurm { job }),
+            Some("") => {
+                match self.id.strip_prefix(JOURNAL_PREFIX).and_then(|id| id.split_once('/')) {
+                    Some((_invocation, unit)) => SourceKind::Journal { unit },
+                    None => SourceKind::Docker { id: &self.id },
+                }
+            }
+            Some(container) => {
+                let file_name = self.id.rsplit('/').next();
+                let restart = file_name.and_then(|name| name.strip_suffix(".log")?.parse().ok());
+                SourceKind::Pod { pod: PodId::parse(&self.unit), container, restart }
+            }
+        }
+    }
+
+    fn slurm_job(&self) -> Option<u64> {
+        // A plain file's path may look the same.
+        self.scheduled.as_ref()?;
+        let (job, _started) = self.unit.strip_prefix(SLURM_PREFIX)?.split_once('/')?;
+        job.parse().ok()
+    }
+
+    /// Whether the kind is `Pod` or `PodVolume`. This is cheaper than `kind`.
+    // RENAME: is_from_pod
+    pub fn is_of_pod(&self) -> bool {
+        self.container.as_ref().is_some_and(|name| !name.is_empty())
+    }
+
+    /// Whether the two are a `.out` and its `.err`, or containers of one pod. The nodes are
+    /// compared too, because different files on two nodes may have the same path.
+    // RENAME: is_in_same_unit
     pub fn is_beside(&self, other: &Self) -> bool {
         self.unit == other.unit
             && self.node.as_ref().zip(other.node.as_ref()).is_none_or(|(a, b)| a == b)
     }
-
-    pub fn is_of_pod(&self) -> bool {
-        self.container.as_ref().is_some_and(|name| !name.is_empty())
-    }
 }
 
-/// What a batch scheduler says of the job that writes a source.
+/// Recognizes a file on a shared file system that several nodes read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: FileIdentity
+pub struct Sighted {
+    /// A hash of the inode and the creation time, which is the same on all nodes.
+    pub id: u64,
+    /// When this node found the file, in milliseconds since the epoch.
+    pub found_at: u64,
+}
+
+/// What a batch scheduler reports about the job that writes a source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: BatchJobInfo
 pub struct Scheduled {
+    /// The job's id, as the scheduler shows it to users.
     pub id: String,
     pub account: Option<String>,
     pub gpus: Option<u32>,
     pub description: Option<String>,
 }
 
-/// A pod's part in a job, as the Kubernetes API gives it.
+/// A pod's part in a job, according to the Kubernetes API.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: PodMembership
 pub struct Membership {
     pub job_id: String,
     pub owner: Owner,
-    /// The job is only this pod's place in its owner.
+    /// The owner is a sweep, and each place in it is a separate job.
     pub is_trial: bool,
     pub place: Place,
-    /// How often the owner has started all of its pods again, if it counts that.
+    /// How often the owner has restarted all of its pods, if the owner counts that.
     pub attempt: Option<u32>,
     pub gpus: u32,
     pub priority: Option<i32>,
     pub description: Option<String>,
-    /// Those that the operator chose, by the names of their attributes.
+    /// The pod labels that the operator chose to export, by attribute name.
     pub labels: BTreeMap<String, String>,
 }
 
-/// The workload that a pod belongs to, or the pod itself.
+/// The Kubernetes object that a pod belongs to, or the pod itself if it has no owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: PodOwner
 pub struct Owner {
     pub api_version: String,
     pub kind: String,
     pub name: String,
-    /// Some owners' pods do not tell it.
+    /// `None` for the kinds of owner whose pods do not carry it.
     pub uid: Option<String>,
-    /// Selects the job's pods by their labels. Empty for a bare pod.
+    /// The label selector for the job's pods. Empty for a bare pod.
     pub selector: String,
 }
 
+/// A pod's position among the pods of its owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: PodPlace
 pub struct Place {
     pub role: Option<String>,
     /// A JobSet's job index, or a LeaderWorkerSet's group.
     pub replica: Option<u32>,
-    /// The pod's index within that.
+    /// The pod's index within that job or group.
     pub index: Option<u32>,
 }
 
 impl Place {
-    /// As a pod's name would end: `-worker-3`. `None` where pods are not told apart.
+    /// Returns the place as it would end a pod's name: `-worker-3`. `None` if pods have no index.
+    // RENAME: name_suffix
     pub fn ending(&self) -> Option<String> {
-        let numbers = [self.replica, self.index].into_iter().flatten().map(|own| own.to_string());
-        let parts = self.role.clone().into_iter().chain(numbers);
-        self.index.map(|_| parts.fold(String::new(), |all, part| all + "-" + &part))
+        self.index?;
+        let numbers = [self.replica, self.index].into_iter().flatten();
+        let parts = self.role.clone().into_iter().chain(numbers.map(|number| number.to_string()));
+        Some(parts.fold(String::new(), |suffix, part| suffix + "-" + &part))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_origin_keeps_its_stored_id_and_is_recognized() {
+        let output = Origin {
+            id: "ml_gpt-0_u1/main/2.log".to_owned(),
+            unit: "ml_gpt-0_u1".to_owned(),
+            container: Some("main".to_owned()),
+            ..Origin::default()
+        };
+        let pod = Some(PodId { namespace: "ml", name: "gpt-0", uid: "u1" });
+        let slurm = Origin::for_slurm_output(42, 1700.0, 1, Scheduled::default());
+        for (origin, id, kind) in [
+            (
+                output.clone(),
+                "ml_gpt-0_u1/main/2.log",
+                SourceKind::Pod { pod, container: "main", restart: Some(2) },
+            ),
+            (output.into_volume_file(), "ml_gpt-0_u1/main/volume", SourceKind::PodVolume { pod }),
+            (Origin::for_docker_container("0f3a"), "0f3a", SourceKind::Docker { id: "0f3a" }),
+            (
+                Origin::for_journal_unit("0f3a", "my_big_train.service"),
+                "journal/0f3a/my_big_train.service",
+                SourceKind::Journal { unit: "my_big_train.service" },
+            ),
+            (slurm.clone(), "slurm/42/1700/1", SourceKind::Slurm { job: 42 }),
+            (Origin { scheduled: None, ..slurm }, "slurm/42/1700/1", SourceKind::File),
+        ] {
+            assert_eq!((origin.id.as_str(), origin.kind()), (id, kind));
+        }
     }
 }

@@ -4,28 +4,39 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cluster_link::ClusterLink;
 use super::registry::Registry;
-use super::workload::Workload;
+use super::workload::{CompactionContext, Workload};
 use crate::output::progress::ExportTracker;
 use crate::util::time;
 use crate::util::worker::Worker;
 
-const BETWEEN_PASSES: Duration = Duration::from_secs(2);
-/// While a log stays paused for another log, or for the exchange.
-const WHILE_PAUSED: Duration = Duration::from_millis(100);
+/// The time between passes over all workloads. A source that pauses wakes the thread sooner.
+const PASS_INTERVAL: Duration = Duration::from_secs(2);
+/// The time between passes while a source stays paused, waiting for another source or the exchange.
+const PASS_INTERVAL_WHILE_PAUSED: Duration = Duration::from_millis(100);
 
-pub fn start(fleet: Arc<Registry>, exported: Arc<ExportTracker>) -> io::Result<Worker> {
-    let woken = fleet.clone();
+pub fn start(
+    registry: Arc<Registry>,
+    cluster_link: Arc<ClusterLink>,
+    exported: Arc<ExportTracker>,
+) -> io::Result<Worker> {
+    let registry_to_wake = registry.clone();
     let worker = Worker::start("compaction", move |stop| {
-        let unsent_from = |job: &_| exported.unsent_from(job);
+        let context = CompactionContext {
+            settings: registry.settings(),
+            health: registry.health(),
+            cluster_link: &cluster_link,
+            unsent_from: &|job| exported.unsent_from(job),
+        };
         while !stop.is_asked() {
             let mut is_any_paused = false;
-            for (key, workload) in fleet.workloads().iter() {
-                is_any_paused |=
-                    Workload::compact(workload, key, time::now(), &fleet, &unsent_from);
+            for (key, workload) in registry.workloads().iter() {
+                is_any_paused |= Workload::compact(workload, key, time::now(), &context);
             }
-            fleet.to_compact.wait(if is_any_paused { WHILE_PAUSED } else { BETWEEN_PASSES });
+            let interval = if is_any_paused { PASS_INTERVAL_WHILE_PAUSED } else { PASS_INTERVAL };
+            registry.wait_for_compaction_request(interval);
         }
     })?;
-    Ok(worker.woken_by(move || woken.to_compact.ring()))
+    Ok(worker.woken_by(move || registry_to_wake.request_compaction()))
 }

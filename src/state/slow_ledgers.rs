@@ -8,7 +8,8 @@ use std::thread;
 use tracing::warn;
 
 use super::contain::contained;
-use super::workload::{Terms, Workload};
+use super::settings::JobSettings;
+use super::workload::Workload;
 use crate::model::job_key::JobKey;
 use crate::util::sync::lock;
 use crate::util::time;
@@ -24,15 +25,15 @@ pub struct SlowLedgers {
 
 impl SlowLedgers {
     /// Queues the workload, unless it is queued already.
-    pub fn refresh(&self, key: &JobKey, workload: &Arc<Mutex<Workload>>, terms: &Terms) {
+    pub fn refresh(&self, key: &JobKey, workload: &Arc<Mutex<Workload>>, settings: &JobSettings) {
         let mut queue = lock(&self.queue);
         if queue.iter().any(|(_, queued)| Arc::ptr_eq(queued, workload)) {
             return;
         }
         if queue.is_empty() {
-            let (queue, terms) = (self.queue.clone(), terms.clone());
+            let (queue, settings) = (self.queue.clone(), settings.clone());
             let thread = thread::Builder::new().name("slow-ledgers".to_owned());
-            if let Err(error) = thread.spawn(move || drain(&queue, &terms)) {
+            if let Err(error) = thread.spawn(move || drain(&queue, &settings)) {
                 warn!(job = key.name, "cannot start a thread to update this job: {error}");
                 return;
             }
@@ -41,10 +42,10 @@ impl SlowLedgers {
     }
 }
 
-fn drain(queue: &Queue, terms: &Terms) {
+fn drain(queue: &Queue, settings: &JobSettings) {
     let mut next = lock(queue).front().cloned();
     while let Some((key, workload)) = next {
-        contained(&key, || Workload::jobs(&workload, &key, time::now(), terms));
+        contained(&key, || Workload::jobs(&workload, &key, time::now(), settings));
         let mut queue = lock(queue);
         queue.pop_front();
         next = queue.front().cloned();

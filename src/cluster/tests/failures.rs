@@ -8,6 +8,7 @@ use super::world::World;
 use crate::ledger::tests::script::{OOM, Rank, Script};
 use crate::model::snapshot::{Alert, Category, Job, Status};
 use crate::platform::exchange::{Address, TERM};
+use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 
 fn moving_job() -> Script {
@@ -50,7 +51,7 @@ fn watch(world: &mut World, script: &Script, mut mishap: impl FnMut(&mut World))
 fn whichever_agent_dies_and_loses_its_state_the_job_goes_on_as_one() {
     for seed in 0..16 {
         let (script, kind) = (moving_job(), [Kind::Kubernetes, Kind::Folder][seed as usize / 8]);
-        let mut world = World::new(kind, 4, seed, &[]);
+        let mut world = World::new(kind, 4, seed);
         world.nodes.iter_mut().for_each(|node| node.keeps_files = true);
         let (dies_at, away) = (60.0 + 600.0 * world.rng.f64(), [1.0, 70.0][seed as usize % 2]);
         let (mut victim, mut is_back) = (None, false);
@@ -91,7 +92,7 @@ fn clocks_some_seconds_apart_cost_no_more_than_those_seconds() {
             .save(6.0)
             .train_to(300)
             .done();
-        let mut world = World::new(Kind::Folder, 3, seed, &[]);
+        let mut world = World::new(Kind::Folder, 3, seed);
         (0..3).for_each(|node| world.nodes[node].skew = 8.0 * world.rng.f64() - 4.0);
         watch(&mut world, &script, |_| {});
         let (job, want) = (the_export(&world).1, script.job());
@@ -105,8 +106,7 @@ fn clocks_some_seconds_apart_cost_no_more_than_those_seconds() {
 
 #[test]
 fn an_agent_that_is_stopped_hands_its_job_over_within_seconds() {
-    let (script, mut world, mut stopped) =
-        (moving_job(), World::new(Kind::Kubernetes, 4, 1, &[]), None);
+    let (script, mut world, mut stopped) = (moving_job(), World::new(Kind::Kubernetes, 4, 1), None);
     let longest = watch(&mut world, &script, |world| {
         if stopped.is_none() && world.clock > 450.0 {
             stopped = Some(the_export(world).0);
@@ -121,7 +121,7 @@ fn an_agent_that_is_stopped_hands_its_job_over_within_seconds() {
 #[test]
 fn an_outage_or_a_wipe_of_the_exchange_loses_nothing() {
     for is_wiped in [false, true] {
-        let (script, mut world) = (moving_job(), World::new(Kind::Kubernetes, 4, 2, &[]));
+        let (script, mut world) = (moving_job(), World::new(Kind::Kubernetes, 4, 2));
         watch(&mut world, &script, |world| {
             let mut board = lock(&world.board);
             board.is_down = (200.0..500.0).contains(&world.clock);
@@ -138,8 +138,9 @@ fn an_outage_or_a_wipe_of_the_exchange_loses_nothing() {
 fn a_job_whose_nodes_are_all_gone_is_adopted_and_in_the_end_removed() {
     let mut script = Script::two_pods();
     script.start(20.0, 0).train_to(10).save(6.0).train_to(15).say(Rank::Last, OOM);
-    let mut world =
-        World::new(Kind::Kubernetes, 3, 3, &["--job-timeout", "20m", "--keep-finished", "1h"]);
+    let settings =
+        JobSettings { timeout_secs: 1200.0, keep_finished_secs: 3600.0, ..JobSettings::default() };
+    let mut world = World::with_settings(Kind::Kubernetes, 3, 3, settings);
     play(&mut world, &script, |_| {});
     world.wait(5.0);
     let before = the_export(&world).1;
@@ -164,7 +165,7 @@ fn a_silent_job_is_stalled_and_a_silent_agent_is_told_from_it() {
         let mut script = Script::two_pods();
         script.step_time = 1.0;
         script.start(20.0, 0).train_to(200);
-        let mut world = World::new(Kind::Kubernetes, 2, 4, &[]);
+        let mut world = World::new(Kind::Kubernetes, 2, 4);
         play(&mut world, &script, |world| {
             let jobs = world.ask(0);
             assert!(jobs.iter().all(|job| job.alerts.is_empty() && job.times.get(Category::Stall) <= Some(0.0)));
@@ -198,7 +199,7 @@ fn a_long_job_settles_in_the_exchange_and_stays_small() {
         }
     }
     script.train_to(4510).done();
-    let mut world = World::new(Kind::Kubernetes, 4, 5, &[]);
+    let mut world = World::new(Kind::Kubernetes, 4, 5);
     play(&mut world, &script, |_| {});
     world.wait(TERM);
     let (want, largest) = (script.job(), world.traffic().largest);

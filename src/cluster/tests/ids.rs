@@ -8,6 +8,7 @@ use super::world::World;
 use crate::ledger::tests::script::{OOM, Rank, Script};
 use crate::output::metrics::jobs::FINISHED_SERIES_TTL_SECS;
 use crate::platform::exchange::Address;
+use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 
 const NAMESPACE: &str = "llm";
@@ -25,7 +26,8 @@ fn short_job() -> Script {
 }
 
 fn world_with_state(kind: Kind, nodes: usize, seed: u64) -> World {
-    let mut world = World::new(kind, nodes, seed, &["--job-timeout", "20m"]);
+    let settings = JobSettings { timeout_secs: 1200.0, ..JobSettings::default() };
+    let mut world = World::with_settings(kind, nodes, seed, settings);
     world.nodes.iter_mut().for_each(|node| node.keeps_state = true);
     world.start_collector();
     world
@@ -147,7 +149,8 @@ fn a_leader_that_was_down_during_the_deletion_exports_the_rest_of_its_job() {
 
 #[test]
 fn a_job_that_is_running_when_its_namespace_is_deleted_is_exported_to_its_end_and_then_removed() {
-    let mut world = World::new(Kind::Kubernetes, 3, 2, &["--keep-finished", "1h"]);
+    let settings = JobSettings { keep_finished_secs: 3600.0, ..JobSettings::default() };
+    let mut world = World::with_settings(Kind::Kubernetes, 3, 2, settings);
     world.start_collector();
     let script = short_job();
     play(&mut world, &script, |world| {
@@ -287,7 +290,7 @@ fn a_write_that_is_always_refused_is_tried_less_and_less_often_and_costs_no_expo
     let mut script = Script::new();
     script.step_time = 30.0;
     script.start(20.0, 0).train_to(120);
-    let mut world = World::new(Kind::Kubernetes, 1, 6, &[]);
+    let mut world = World::new(Kind::Kubernetes, 1, 6);
     play(&mut world, &script, |world| {
         lock(&world.board).refuses_writes = world.clock > 100.0;
         assert!(world.clock < 100.0 || world.exported().len() == 1, "at {}", world.clock);

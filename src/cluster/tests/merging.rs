@@ -100,7 +100,7 @@ pub fn assert_alike(job: &Job, want: &Job, seconds: f64, context: &str) {
 fn agents_that_share_a_job_as_it_runs_each_end_with_the_ledger_of_all_logs() {
     for seed in seeds(2) {
         let kind = [Kind::Kubernetes, Kind::Folder][seed as usize % 2];
-        let (script, mut world) = (random_job(seed), World::new(kind, 5, seed, &[]));
+        let (script, mut world) = (random_job(seed), World::new(kind, 5, seed));
         play(&mut world, &script, |_| {});
         world.wait(30.0);
         let (exported, want) = (world.exported(), script.job());

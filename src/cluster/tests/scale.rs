@@ -8,6 +8,7 @@ use crate::ledger::tests::script::{OOM, WATCHDOG};
 use crate::model::digest::{Exit, Failure};
 use crate::model::event::{Reason, Role};
 use crate::model::snapshot::{Category, Status};
+use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 
 const START: &str = "[before the start of training step] datetime: now";
@@ -88,7 +89,7 @@ fn show(what: &str, traffic: Traffic, seconds: f64, series: usize) {
 
 /// Returns the writes while it trains, and while it fails twice and comes back.
 fn one_job(kind: Kind, nodes: usize) -> [usize; 2] {
-    let mut world = World::new(kind, nodes, 1, &[]);
+    let mut world = World::new(kind, nodes, 1);
     let mut gang =
         Gang { name: "gpt".to_owned(), nodes: (0..nodes).collect(), attempt: 0, step: 0 };
     gang.start(&mut world);
@@ -165,7 +166,7 @@ fn a_thousand_nodes_in_one_job() {
 #[test]
 #[ignore = "takes a minute with --release"]
 fn five_hundred_jobs_at_once() {
-    let mut world = World::new(Kind::Kubernetes, 1000, 2, &[]);
+    let mut world = World::new(Kind::Kubernetes, 1000, 2);
     let gang = |job: usize| Gang {
         name: format!("job{job}"),
         nodes: vec![2 * job, 2 * job + 1],
@@ -199,8 +200,9 @@ fn five_hundred_jobs_at_once() {
 
 /// Each node runs one trial of thirty seconds after another.
 fn sweep(trials: usize, nodes: usize, is_sums_only: bool) {
-    let flags = if is_sums_only { &["--group-sums-only"][..] } else { &[] };
-    let (mut world, mut most_series) = (World::new(Kind::Kubernetes, nodes, 3, flags), 0);
+    let settings = JobSettings { is_sums_only, ..JobSettings::default() };
+    let (mut world, mut most_series) =
+        (World::with_settings(Kind::Kubernetes, nodes, 3, settings), 0);
     for wave in 0..trials / nodes {
         for moment in 0..=6 {
             for node in 0..nodes {

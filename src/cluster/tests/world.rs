@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use clap::Parser;
-
 use super::board::{Board, Client, Kind, Traffic};
 use crate::cluster::{ClusterSync, Pass, SyncContext};
 use crate::ledger::tests::script::{BUILT_IN, T0};
@@ -18,10 +16,11 @@ use crate::output::progress::ExportTracker;
 use crate::parse::frame::Scratch;
 use crate::platform::logfile::discover;
 use crate::platform::store::Record;
+use crate::state::agent_state::AgentState;
 use crate::state::persist::records::{self, Stored};
-use crate::state::registry::Registry;
-use crate::state::source::SourceMeta;
-use crate::state::workload::{SourceHandle, Workload};
+use crate::state::settings::JobSettings;
+use crate::state::source::{SourceHandle, SourceMeta};
+use crate::state::workload::{CompactionContext, Workload};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
@@ -31,7 +30,7 @@ pub struct World {
     /// Seconds since `T0`.
     pub clock: f64,
     pub rng: fastrand::Rng,
-    flags: Vec<String>,
+    settings: JobSettings,
     /// When each agent is next to tick, in microseconds.
     wakes: BTreeSet<(u64, usize)>,
     scratch: Scratch,
@@ -60,7 +59,7 @@ pub struct Node {
 }
 
 struct Agent {
-    fleet: Arc<Registry>,
+    state: AgentState,
     exported: Arc<ExportTracker>,
     sharing: ClusterSync,
     sources: BTreeMap<String, SourceHandle>,
@@ -69,20 +68,18 @@ struct Agent {
     stored: Stored,
 }
 
-#[derive(Parser)]
-struct Flags {
-    #[command(flatten)]
-    options: crate::commands::agent::Options,
-}
-
 impl World {
-    pub fn new(kind: Kind, nodes: usize, seed: u64, flags: &[&str]) -> Self {
+    pub fn new(kind: Kind, nodes: usize, seed: u64) -> Self {
+        Self::with_settings(kind, nodes, seed, JobSettings::default())
+    }
+
+    pub fn with_settings(kind: Kind, nodes: usize, seed: u64, settings: JobSettings) -> Self {
         let mut world = Self {
             board: Arc::default(),
             nodes: (0..nodes).map(|_| Node::default()).collect(),
             clock: 0.0,
             rng: fastrand::Rng::with_seed(seed),
-            flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
+            settings,
             wakes: BTreeSet::new(),
             scratch: Scratch::default(),
             collector: None,
@@ -107,18 +104,16 @@ impl World {
     /// With no state, unless the node keeps it.
     pub fn start(&mut self, node: usize) {
         let name = format!("node{node}");
-        let flags =
-            ["goodput", "--exchange-dir", "unused", "--node-name", &name].map(str::to_owned);
-        let config = Flags::parse_from(flags.into_iter().chain(self.flags.clone()))
-            .options
-            .resolve()
-            .unwrap();
-        let (fleet, exported) =
-            (Arc::new(Registry::new(&config, BUILT_IN.clone())), Arc::<ExportTracker>::default());
+        let settings =
+            JobSettings { node: Some(name.clone()), has_exchange: true, ..self.settings.clone() };
+        let state = AgentState::new(settings, BUILT_IN.clone());
+        let exported = Arc::<ExportTracker>::default();
         let post = SyncContext {
             carrier: Box::new(Client::new(&self.board)),
             overseer: None,
-            fleet: fleet.clone(),
+            registry: state.registry.clone(),
+            cluster_link: state.cluster_link.clone(),
+            pods: Arc::default(),
             exported: exported.clone(),
             node: name,
             rng: self.rng.fork(),
@@ -128,16 +123,16 @@ impl World {
         let records = self.nodes[node].state.clone().into_iter();
         let records =
             records.map(|((kind, key), value)| Record { kind: kind.to_owned(), key, value });
-        let stored = records::restore(records.collect(), &fleet, &exported).unwrap();
+        let stored = records::restore(records.collect(), &state, &exported).unwrap();
         let mut sources = BTreeMap::new();
-        for (_, source) in fleet.sources() {
-            lock(&source).is_up_to_date();
-            let id = lock(&source).notes.origin.id.clone();
+        for (_, source) in state.registry.sources() {
+            lock(&source).mark_caught_up();
+            let id = lock(&source).meta().origin.id.clone();
             sources.insert(id, source);
         }
         let (settled_at, pushed_at) = (0.0, 0.0);
         self.nodes[node].agent =
-            Some(Agent { fleet, exported, sharing, sources, settled_at, pushed_at, stored });
+            Some(Agent { state, exported, sharing, sources, settled_at, pushed_at, stored });
         self.wakes.insert((((self.clock + 2.0 * self.rng.f64()) * 1e6) as u64, node));
         for (path, text) in self.nodes[node].files.clone() {
             self.read(node, &path, &text);
@@ -161,10 +156,16 @@ impl World {
         let agent = agent.as_mut()?;
         let is_due_to_settle = now - agent.settled_at > 30.0;
         if is_due_to_settle {
-            for (key, workload) in agent.fleet.workloads().iter() {
-                Workload::compact(workload, key, now, &agent.fleet, &|_| None);
+            let context = CompactionContext {
+                settings: agent.state.registry.settings(),
+                health: agent.state.registry.health(),
+                cluster_link: &agent.state.cluster_link,
+                unsent_from: &|_| None,
+            };
+            for (key, workload) in agent.state.registry.workloads().iter() {
+                Workload::compact(workload, key, now, &context);
             }
-            agent.fleet.forget_old(now);
+            agent.state.registry.forget_expired(now);
             agent.settled_at = now;
         }
         if let Some(received) = self.collector.as_mut().filter(|_| now - agent.pushed_at > 5.0) {
@@ -204,14 +205,17 @@ impl World {
 
     pub fn read(&mut self, node: usize, path: &str, records: &str) {
         let now = self.now_on(node);
-        let Some(Agent { fleet, sources, .. }) = &mut self.nodes[node].agent else { return };
+        let Some(Agent { state, sources, .. }) = &mut self.nodes[node].agent else { return };
         let (key, origin) = identify(path);
-        let source = sources
-            .entry(origin.id.clone())
-            .or_insert_with(|| fleet.add(key, origin, SourceMeta::default(), now).unwrap());
+        let source = sources.entry(origin.id.clone()).or_insert_with(|| {
+            state
+                .registry
+                .add_source(key, origin, SourceMeta::default(), BUILT_IN.clone(), now)
+                .unwrap()
+        });
         let mut source = lock(source);
-        source.update(now).push(records.as_bytes(), &mut self.scratch);
-        source.is_up_to_date();
+        source.push(records.as_bytes(), &mut self.scratch, now);
+        source.mark_caught_up();
     }
 
     pub fn exit(&mut self, node: usize, path: &str, exit: Exit) {
@@ -221,14 +225,14 @@ impl World {
             .as_ref()
             .and_then(|agent| agent.sources.get(&identify(path).1.id))
         {
-            lock(source).edit().exit = Some(Exit { at, ..exit });
+            lock(source).set_exit(Some(Exit { at, ..exit }));
         }
     }
 
     fn snapshot(&self, node: usize) -> Snapshot {
         let agent = self.nodes[node].agent.as_ref();
         agent
-            .map(|agent| agent.fleet.snapshot_at(self.now_on(node), Freshness::Exact))
+            .map(|agent| agent.state.snapshot_at(self.now_on(node), Freshness::Exact))
             .unwrap_or_default()
     }
 
@@ -271,7 +275,7 @@ impl World {
 
 impl Agent {
     fn push(&mut self, received: &mut Received, now: Time) {
-        let snapshot = self.fleet.snapshot_at(now, Freshness::Exact);
+        let snapshot = self.state.snapshot_at(now, Freshness::Exact);
         let (ids, spans) = self.exported.push(&snapshot, now);
         let ids = BTreeSet::from_iter(ids);
         received.jobs.extend(snapshot.jobs.into_iter().filter(|job| ids.contains(&job.id)));
@@ -280,7 +284,7 @@ impl Agent {
     }
 
     fn store(&mut self, state: &mut BTreeMap<(&'static str, String), Vec<u8>>, is_all: bool) {
-        let (changes, stored) = self.stored.changes(&self.fleet, &self.exported, is_all);
+        let (changes, stored) = self.stored.changes(&self.state, &self.exported, is_all);
         for change in changes {
             match change.value {
                 Some(value) => state.insert((change.kind, change.key), value),

@@ -69,11 +69,11 @@ impl Entry {
     }
 
     /// For one turn.
-    pub fn read(&mut self, desk: &mut ReadBuffers, fleet: &Registry) {
-        self.more = self.log.read(desk, fleet);
+    pub fn read(&mut self, desk: &mut ReadBuffers, registry: &Registry) {
+        self.more = self.log.read(desk, registry);
         let source = lock(&self.log.source);
         self.is_bystander = self.is_notified
-            && !(source.is_training() || source.is_of_job)
+            && !(source.is_training() || source.is_part_of_job())
             && self.new_until.is_none_or(|until| until < Instant::now());
     }
 }

@@ -13,18 +13,19 @@ use std::time::Instant;
 use std::{fs, io, thread};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 
 use super::file_source::{Log, More, PAUSE_POLL, unreadable};
 use super::pod_metadata;
 use crate::platform::health::Input;
+use crate::platform::kubernetes::Pods;
 use crate::platform::logfile::discover::{self, Found, Links, Skipped};
 use crate::platform::logfile::open::ReadBuffers;
 use crate::platform::logfile::rotation;
 use crate::platform::logfile::tail::{FileId, FilePosition};
-use crate::platform::profile_dir::ProfileDir;
+use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
-use crate::state::source::{FileMeta, SourceMeta};
+use crate::state::source::{FileMeta, Position, SourceMeta};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 use crate::util::worker::{Stop, Worker};
@@ -39,8 +40,7 @@ const MAX_HELD: u64 = 4096;
 const MAX_OF_A_USER: usize = 5000;
 
 pub enum Scope {
-    /// It also reloads the profiles.
-    Paths(Vec<PathBuf>, ProfileDir),
+    Paths(Vec<PathBuf>),
     /// Below the kubelet's folder of pods. A tenant's volume may hang, so they have a thread of their own.
     Volumes(PathBuf),
 }
@@ -55,15 +55,23 @@ impl Scope {
     }
 }
 
-pub fn start(scope: Scope, fleet: Arc<Registry>) -> io::Result<Worker> {
+pub fn start(
+    scope: Scope,
+    registry: Arc<Registry>,
+    profiles: Arc<ActiveProfiles>,
+    pods: Arc<Pods>,
+) -> io::Result<Worker> {
     // A mount may be dead from the start, so the first pass is timed too.
     let last_pass = (!scope.is_volumes()).then(time::now);
     let input = Input { has_caught_up: scope.is_volumes(), last_pass, ..Input::default() };
-    fleet.health.report(scope.name(), input);
+    registry.health().report(scope.name(), input);
     let name = if scope.is_volumes() { "volumes" } else { "files" };
     let watch = Watch::new()?;
     let wake = watch.waker();
-    Ok(Worker::start(name, move |stop| Files::new(scope, fleet, watch).run(&stop))?.woken_by(wake))
+    Ok(Worker::start(name, move |stop| {
+        Files::new(scope, registry, profiles, pods, watch).run(&stop)
+    })?
+    .woken_by(wake))
 }
 
 struct Files {
@@ -72,7 +80,9 @@ struct Files {
     pods_version: Option<u64>,
     /// The library and the pods, when each log was last given its profiles.
     profiles_rest_on: Option<(u64, Option<u64>)>,
-    fleet: Arc<Registry>,
+    registry: Arc<Registry>,
+    profiles: Arc<ActiveProfiles>,
+    pods: Arc<Pods>,
     /// By the bytes of their paths, which compare many times faster than paths do.
     logs: BTreeMap<OsString, Entry>,
     watch: Watch,
@@ -88,21 +98,31 @@ struct Files {
 }
 
 impl Files {
-    fn new(scope: Scope, fleet: Arc<Registry>, watch: Watch) -> Self {
+    fn new(
+        scope: Scope,
+        registry: Arc<Registry>,
+        profiles: Arc<ActiveProfiles>,
+        pods: Arc<Pods>,
+        watch: Watch,
+    ) -> Self {
         let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
         let wanted = maximum.map_or(4 * MAX_HELD, |most| most.min(4 * MAX_HELD));
         _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
         let allowed = getrlimit(Resource::Nofile).current.unwrap_or(wanted);
-        let stored = fleet.sources().into_iter().filter(|(_, own)| {
-            let notes = &lock(own).notes;
-            notes.slurm.is_none() && notes.origin.is_in_volume == scope.is_volumes()
+        let stored = registry.sources().into_iter().filter(|(_, own)| {
+            let source = lock(own);
+            let meta = source.meta();
+            matches!(meta.position, Position::File(_))
+                && meta.origin.is_in_volume == scope.is_volumes()
         });
         let stored = stored.filter_map(|(_, source)| Log::of(source));
         Self {
             logs: stored.map(|log| (log.follower.path().into(), Entry::new(log))).collect(),
             pods_version: None,
             profiles_rest_on: None,
-            fleet,
+            registry,
+            profiles,
+            pods,
             watch,
             desk: ReadBuffers::default(),
             told: BTreeSet::new(),
@@ -130,10 +150,8 @@ impl Files {
                 pace.has_searched(self.coverage(), now);
             }
             self.follow_pods();
-            if pace.is_reload_due(now) {
-                self.reload_profiles();
-            }
             if pace.is_poll_due(now) {
+                self.apply_profiles();
                 self.logs.values_mut().filter(|entry| !entry.is_notified).for_each(Entry::wake);
             }
             let is_quiet = news.written.is_empty() && !news.moved;
@@ -162,7 +180,7 @@ impl Files {
 
     fn coverage(&self) -> Coverage {
         // A folder that does not exist yet, or that a glob may come to match, sends no notification.
-        let covers_paths = matches!(&self.scope, Scope::Paths(paths, _) if paths.iter().all(|path| self.watch.covers(path)));
+        let covers_paths = matches!(&self.scope, Scope::Paths(paths) if paths.iter().all(|path| self.watch.covers(path)));
         if !covers_paths || !self.logs.values().all(|entry| entry.is_notified) {
             Coverage::Partial
         } else if self.logs.values().all(Entry::is_calm) {
@@ -173,37 +191,23 @@ impl Files {
     }
 
     fn follow_pods(&mut self) {
-        let version = Some(self.fleet.pods.version());
+        let version = Some(self.pods.version());
         if std::mem::replace(&mut self.pods_version, version) != version {
-            self.logs
-                .values()
-                .for_each(|entry| pod_metadata::update(&self.fleet, &entry.log.source));
+            self.logs.values().for_each(|entry| {
+                pod_metadata::update(&self.registry, &self.pods, &entry.log.source)
+            });
         }
-        *lock(&self.fleet.health.pods_fault) = self.fleet.pods.fault();
     }
 
-    fn reload_profiles(&mut self) {
-        if let Scope::Paths(_, profiles) = &mut self.scope
-            && let Some(reloaded) = profiles.reload()
-        {
-            for fault in &reloaded.faults {
-                warn!(
-                    "{fault:#}\nThat edit is not used: the profile stays as it was until the file is corrected."
-                );
-            }
-            self.fleet.health.broken_profiles.store(reloaded.faults.len() as u64, Relaxed);
-            if let Some(library) = reloaded.library {
-                info!("reloaded the profiles");
-                self.fleet.set_library(Arc::new(library));
-            }
-        }
-        let basis = Some((self.fleet.library().fingerprint, self.pods_version));
+    /// Gives each log its profiles, if those or the pods have changed.
+    fn apply_profiles(&mut self) {
+        let basis = Some((self.profiles.library().fingerprint, self.pods_version));
         if std::mem::replace(&mut self.profiles_rest_on, basis) == basis {
             return;
         }
         for entry in self.logs.values_mut().filter(|entry| entry.is_listed) {
-            let profile = lock(&entry.log.source).notes.profile.clone();
-            let library = self.fleet.library_for(profile.as_deref());
+            let profile = lock(&entry.log.source).meta().profile.clone();
+            let library = self.profiles.library_for(profile.as_deref());
             if entry.log.use_library(&library) {
                 entry.wake();
             }
@@ -212,9 +216,9 @@ impl Files {
 
     fn search(&mut self) {
         let (found, volumes) = match &self.scope {
-            Scope::Paths(paths, _) => (discover::find(paths, Links::Safe), BTreeMap::new()),
+            Scope::Paths(paths) => (discover::find(paths, Links::Safe), BTreeMap::new()),
             Scope::Volumes(root) => {
-                let files = self.fleet.pods.files(&root.canonicalize().unwrap_or(root.clone()));
+                let files = self.pods.files(&root.canonicalize().unwrap_or(root.clone()));
                 (Found::exactly(files.keys()), files)
             }
         };
@@ -222,7 +226,7 @@ impl Files {
         if !self.scope.is_volumes() {
             self.tell_faults(&found);
         }
-        self.logs.retain(|_, entry| Arc::strong_count(&entry.log.source) > 1);
+        self.logs.retain(|_, entry| !lock(&entry.log.source).is_removed());
         let listed = self.take_up(&found.logs, &volumes, now);
         let parents = found.logs.iter().filter_map(|log| log.path.parent()).map(Path::to_owned);
         self.watch.set(parents.chain(found.folders).filter(|_| volumes.is_empty()).collect());
@@ -239,20 +243,20 @@ impl Files {
                 entry.more = if is_removed { More::Now } else { More::No };
                 entry.log.fault = None;
                 let mut source = lock(&entry.log.source);
-                source.is_up_to_date();
-                if is_first_whole_search && !is_removed && source.notes.gone_at.is_none() {
-                    source.edit().is_input_off = true;
+                source.mark_caught_up();
+                if is_first_whole_search && !is_removed && source.meta().gone_at.is_none() {
+                    source.set_input_off(true);
                 }
             }
             let mut source = lock(&entry.log.source);
-            if entry.is_listed && source.notes.is_input_off {
-                source.edit().is_input_off = false;
-                (source.is_half_read, source.behind_since) = (true, Some(source.notes.learnt_at));
+            if entry.is_listed && source.meta().is_input_off {
+                source.set_input_off(false);
+                source.mark_half_read();
             }
             source.set_gone(!entry.is_listed && entry.log.follower.open_files() == 0, now);
             let is_watched = path.parent().is_some_and(|folder| self.watch.covers(folder));
             entry.is_notified =
-                source.notes.origin.container.is_some() && (is_watched || !entry.is_listed);
+                source.meta().origin.container.is_some() && (is_watched || !entry.is_listed);
         }
         (self.has_searched, self.profiles_rest_on) = (true, None);
     }
@@ -276,7 +280,7 @@ impl Files {
                 warn!("{}", reason.message(paths));
             }
         }
-        self.fleet.health.refused.links.store(found.refused.len() as u64, Relaxed);
+        self.registry.health().refused.links.store(found.refused.len() as u64, Relaxed);
         self.told =
             found.faults.iter().map(|(path, _)| path).chain(&found.refused).cloned().collect();
         let denied = found.faults.iter().find(|(_, error)| error.kind() != io::ErrorKind::NotFound);
@@ -296,7 +300,7 @@ impl Files {
         let (mut holders, mut of_user) = (BTreeMap::new(), BTreeMap::new());
         for (path, Entry { log, .. }) in self.logs.iter().filter(|_| !new.is_empty()) {
             holders.extend(log.follower.bookmark().ids().map(|id| (id, PathBuf::from(path))));
-            *of_user.entry(lock(&log.source).notes.origin.owner.clone()).or_insert(0) += 1;
+            *of_user.entry(lock(&log.source).meta().origin.owner.clone()).or_insert(0) += 1;
         }
         let (mut refused, mut taken) = (0, BTreeSet::new());
         for log in new {
@@ -318,21 +322,27 @@ impl Files {
                 .map(|(unit, container)| pod_metadata::in_volume(unit, container));
             let identity =
                 in_volume.unwrap_or_else(|| discover::identify_untrusted(&log.path, &file));
-            let Some((key, origin)) = pod_metadata::name(&self.fleet, identity) else { continue };
+            let Some((key, origin)) = pod_metadata::name(&self.registry, &self.pods, identity)
+            else {
+                continue;
+            };
             let owned = of_user.entry(origin.owner.clone()).or_insert(0);
             let has_room = *owned < MAX_OF_A_USER || discover::is_trusted(&file);
-            let notes = SourceMeta {
-                file: Some(FileMeta::new(&log.path, FilePosition::default())),
-                profile: self.fleet.pods.get(&origin.unit).and_then(|pod| pod.profile.clone()),
+            let meta = SourceMeta {
+                position: Position::File(FileMeta::new(&log.path, FilePosition::default())),
+                profile: self.pods.get(&origin.unit).and_then(|pod| pod.profile.clone()),
                 ..SourceMeta::default()
             };
-            let source = has_room.then(|| self.fleet.add(key, origin, notes, now)).flatten();
-            let Some(mut own) = source.and_then(Log::of) else {
+            let source = has_room.then(|| {
+                let library = self.profiles.library_for(meta.profile.as_deref());
+                self.registry.add_source(key, origin, meta, library, now)
+            });
+            let Some(mut own) = source.flatten().and_then(Log::of) else {
                 refused += 1;
                 continue;
             };
             debug!(path = ?log.path, "following");
-            pod_metadata::update(&self.fleet, &own.source);
+            pod_metadata::update(&self.registry, &self.pods, &own.source);
             let age = now - file.modified().map_or(0.0, time::from_system);
             if self.has_searched && log.files.len() == 1 && file.len() <= FRESH_BYTES && age < 60.0
             {
@@ -343,7 +353,7 @@ impl Files {
             let entry = if self.has_searched { Entry::newcomer(own) } else { Entry::new(own) };
             self.logs.insert(log.path.clone().into(), entry);
         }
-        if self.fleet.health.refused.files.swap(refused, Relaxed) == 0 && refused > 0 {
+        if self.registry.health().refused.files.swap(refused, Relaxed) == 0 && refused > 0 {
             warn!(
                 "{refused} logs are past the limit on files, and are not read; narrow --logs, or remove old logs"
             );
@@ -360,12 +370,12 @@ impl Files {
         for entry in self.logs.values_mut() {
             if entry.more != More::No {
                 held -= entry.log.follower.open_files();
-                entry.read(&mut self.desk, &self.fleet);
-                self.fleet.health.note_progress(self.scope.name());
+                entry.read(&mut self.desk, &self.registry);
+                self.registry.health().note_progress(self.scope.name());
                 let Entry { log, more: own, .. } = entry;
                 let (is_training, is_half_read) = {
                     let source = lock(&log.source);
-                    (source.is_training(), source.is_half_read)
+                    (source.is_training(), source.is_half_read())
                 };
                 // Half of the room is kept for logs that train.
                 let room = if is_training { self.most_held } else { self.most_held / 2 };
@@ -384,7 +394,7 @@ impl Files {
             // What a tenant does with its volume does not make the agent unhealthy.
             Scope::Volumes(_) => Input { fault: None, ..input },
         };
-        self.fleet.health.report(self.scope.name(), Input { files: held as u64, ..input });
+        self.registry.health().report(self.scope.name(), Input { files: held as u64, ..input });
         more
     }
 }

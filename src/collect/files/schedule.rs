@@ -4,8 +4,6 @@ use std::time::{Duration, Instant};
 
 /// How often files that send no notification are checked.
 const POLL: Duration = Duration::from_secs(1);
-/// How often the folder of profiles is compared with what was loaded.
-const RELOAD: Duration = Duration::from_secs(2);
 /// A folder in which files come and go all the time is not searched all the time.
 const BETWEEN_SEARCHES: Duration = Duration::from_millis(250);
 /// Most logs of a node are those of bystanders. The more of them write, the less often they are read.
@@ -27,7 +25,6 @@ pub struct Pace {
     search_at: Instant,
     earliest_search: Instant,
     poll_at: Instant,
-    reload_at: Instant,
     bystanders_at: Instant,
     /// A log has had more than one turn could read.
     pub was_behind: bool,
@@ -41,7 +38,6 @@ impl Pace {
             search_at: now,
             earliest_search: now,
             poll_at: now,
-            reload_at: now,
             bystanders_at: now,
             was_behind: false,
         }
@@ -67,10 +63,6 @@ impl Pace {
 
     pub fn is_poll_due(&mut self, now: Instant) -> bool {
         is_due(&mut self.poll_at, POLL, now)
-    }
-
-    pub fn is_reload_due(&mut self, now: Instant) -> bool {
-        is_due(&mut self.reload_at, RELOAD, now)
     }
 
     /// Calls `wake` if it is their turn, which says how many there were.

@@ -20,7 +20,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use crate::commands::agent::config::Config;
 use crate::model::gpu::device::Device;
 use crate::model::job_key::JobKey;
 use crate::model::node::replica::Replica;
@@ -45,12 +44,12 @@ const MAX_REPLICAS: usize = 256;
 
 /// Must be called on the runtime, which asks the kubelet for it.
 pub fn start(
-    config: &Config,
-    fleet: Arc<Registry>,
+    settings: Settings,
+    interval: Duration,
+    registry: Arc<Registry>,
     gpus: Gpus,
 ) -> io::Result<(Worker, Arc<Mutex<Holdings>>)> {
-    let (settings, interval) = (config.gpu_attribution.clone(), config.gpu.interval);
-    let holdings = Arc::new(Mutex::new(Holdings::of_node(Some(config.node.name.clone()))));
+    let holdings = Arc::new(Mutex::new(Holdings::of_node(registry.settings().node.clone())));
     let (socket, runtime) = (settings.kubelet_socket.clone(), tokio::runtime::Handle::current());
     let mut holders = Holders {
         // Every second tick, however the ticks jitter.
@@ -65,7 +64,7 @@ pub fn start(
         meters: BTreeMap::new(),
         settings,
         interval,
-        fleet,
+        registry,
         gpus,
     };
     let worker = Worker::start("holders", move |stop| {
@@ -83,7 +82,7 @@ pub fn start(
 struct Holders {
     settings: Settings,
     interval: Duration,
-    fleet: Arc<Registry>,
+    registry: Arc<Registry>,
     gpus: Gpus,
     holdings: Arc<Mutex<Holdings>>,
     kubelet: Kubelet,
@@ -112,8 +111,8 @@ struct Tick {
 }
 
 impl Tick {
-    fn job(&mut self, fleet: &Registry, key: &JobKey) -> Option<&Current> {
-        let ask = || contained(key, || fleet.current_job(key));
+    fn job(&mut self, registry: &Registry, key: &JobKey) -> Option<&Current> {
+        let ask = || contained(key, || registry.current_job(key));
         self.jobs.entry(key.clone()).or_insert_with(ask).as_ref()
     }
 }
@@ -147,7 +146,7 @@ impl Holders {
             }
             holdings.publish(tick.at, devices, replicas);
         }
-        self.fleet.observe(&Observation {
+        self.registry.record_gpu_observation(&Observation {
             at: tick.at,
             interval: self.interval.as_secs_f64(),
             held: tick.held,
@@ -156,7 +155,7 @@ impl Holders {
     }
 
     fn update_census(&mut self, devices: &[Device], tick: &Tick) {
-        let roster = ReplicaIndex::of(&self.fleet, !devices.is_empty());
+        let roster = ReplicaIndex::of(&self.registry, !devices.is_empty());
         if devices.is_empty() && roster.training.is_empty() {
             self.census = ProcessScan::new(self.settings.proc_root.clone());
             return;
@@ -191,7 +190,8 @@ impl Holders {
         let idle = tenants.idle(device, &stakes, (tick.now, tick.at), self.settings.idle_after);
         let (joules, mut holders, mut alerts) = (tenants.joules(device), Vec::new(), Vec::new());
         for (owner, stake) in &stakes {
-            let job = owner.member.as_ref().and_then(|member| tick.job(&self.fleet, &member.key));
+            let job =
+                owner.member.as_ref().and_then(|member| tick.job(&self.registry, &member.key));
             let holder = gpu_tracker::holder(owner, stake, job, census);
             let idle_since = idle.get(owner).copied();
             alerts.extend(idle_since.map(|since| gpu_tracker::idle_alert(&holder, since, tick.at)));
@@ -218,7 +218,7 @@ impl Holders {
         self.meters.retain(|member, _| running.contains_key(member));
         let members: BTreeSet<_> = running.keys().chain(tick.gpus_of.keys()).cloned().collect();
         let replica = |member: Arc<Member>| {
-            let job = tick.job(&self.fleet, &member.key)?.clone();
+            let job = tick.job(&self.registry, &member.key)?.clone();
             let load = running.get(&member).map(|cgroups| {
                 let meter = self.meters.entry(member.clone()).or_default();
                 meter.read(&self.settings.cgroup_root, cgroups, self.node_cores, Instant::now())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::cgroup::Group;
 use crate::model::job_key::JobKey;
-use crate::model::origin::{Origin, Place};
+use crate::model::origin::{Origin, Place, SourceKind};
 use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::printable;
@@ -40,17 +40,18 @@ pub struct ReplicaIndex {
 
 impl ReplicaIndex {
     /// Empty where there is neither a GPU to name the holder of nor a training job.
-    pub fn of(fleet: &Registry, has_gpus: bool) -> Self {
-        let (mut roster, mut sources) = (Self::default(), fleet.sources());
+    pub fn of(registry: &Registry, has_gpus: bool) -> Self {
+        let (mut roster, mut sources) = (Self::default(), registry.sources());
         let trains = sources.iter().filter(|(_, source)| lock(source).is_training());
         roster.training = trains.map(|(key, _)| key.clone()).collect();
         sources.retain(|(key, _)| has_gpus || roster.training.contains(key));
         let mut known = Vec::new();
         for (key, source) in sources {
-            let notes = &lock(&source).notes;
-            let is_live = notes.gone_at.is_none() && notes.exit.is_none();
-            let path = notes.file.as_ref().map(|file| PathBuf::from(&file.path));
-            known.push((is_live, notes.learnt_at, key, notes.origin.clone(), path));
+            let source = lock(&source);
+            let meta = source.meta();
+            let is_live = meta.is_running();
+            let path = meta.position.file().map(|file| PathBuf::from(&file.path));
+            known.push((is_live, meta.last_activity_at, key, meta.origin.clone(), path));
         }
         // Of two that go by one name, the later in this order stays.
         known.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
@@ -85,28 +86,22 @@ impl ReplicaIndex {
 }
 
 fn pod_of(origin: &Origin) -> Option<(PodName, String)> {
-    origin.container.as_ref().filter(|name| !name.is_empty())?;
-    let parts: Vec<_> = origin.unit.split('_').map(|part| printable(part.as_bytes())).collect();
-    let [namespace, name, uid] = parts.try_into().ok()?;
+    let pod = origin.kind().pod()?;
+    let [namespace, name, uid] =
+        [pod.namespace, pod.name, pod.uid].map(|part| printable(part.as_bytes()));
     Some((PodName { namespace, name }, uid))
 }
 
 fn group_of(key: &JobKey, origin: &Origin) -> Option<Group> {
-    if origin.scheduled.is_some() {
-        let (job, _) = origin.unit.strip_prefix("slurm/")?.split_once('/')?;
-        return job.parse().ok().map(Group::Slurm);
+    match origin.kind() {
+        SourceKind::Slurm { job } => Some(Group::Slurm(job)),
+        SourceKind::Docker { id } => Some(Group::Container(id.to_owned())),
+        SourceKind::Journal { unit } => Some(Group::Unit(match key.system_unit()? {
+            system_unit if system_unit == unit => unit.to_owned(),
+            system_unit => format!("{system_unit}/{unit}"),
+        })),
+        SourceKind::File | SourceKind::Pod { .. } | SourceKind::PodVolume { .. } => None,
     }
-    origin.container.as_ref()?;
-    let Some(rest) = origin.id.strip_prefix("journal/") else {
-        return Some(Group::Container(origin.id.clone()));
-    };
-    let (name, of_system) =
-        (rest.split_once('/')?.1, key.scope().to_str()?.strip_prefix("journal/")?);
-    Some(Group::Unit(if name == of_system {
-        name.to_owned()
-    } else {
-        format!("{of_system}/{name}")
-    }))
 }
 
 #[cfg(test)]
@@ -116,11 +111,10 @@ mod tests {
 
     #[test]
     fn sources_of_slurm_and_the_journal_go_by_their_cgroups() {
-        let scheduled = Some(Scheduled::default());
-        let batch = Origin { unit: "slurm/42/1700000000".into(), scheduled, ..Origin::default() };
-        let key = |unit| JobKey::new("train").within(format!("journal/{unit}"));
+        let batch = Origin::for_slurm_output(42, 1.7e9, 0, Scheduled::default());
+        let key = |unit| JobKey::for_journal_unit("train", unit);
         assert_eq!(group_of(&key(""), &batch), Some(Group::Slurm(42)));
-        let service = Origin::of_successor("journal/0f3a/my_big_train.service");
+        let service = Origin::for_journal_unit("0f3a", "my_big_train.service");
         for (unit, want) in [
             ("my_big_train.service", "my_big_train.service"),
             ("user@7.service", "user@7.service/my_big_train.service"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
 use crate::model::event::MAX_LINE_BYTES;
-use crate::state::position::Cursor;
+use crate::state::journal_position::JournalCursor;
 use crate::util::time::Time;
 
 /// Enough for the framer to see that a line is too long.
@@ -54,8 +54,8 @@ impl Entry {
         str::from_utf8(self.0.get(field)?).ok()
     }
 
-    pub fn cursor(&self) -> Option<Cursor> {
-        self.get("__CURSOR").map(|text| Cursor(text.to_owned()))
+    pub fn cursor(&self) -> Option<JournalCursor> {
+        self.get("__CURSOR").map(|text| JournalCursor(text.to_owned()))
     }
 
     pub fn time(&self) -> Option<Time> {

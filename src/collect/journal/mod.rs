@@ -14,7 +14,8 @@ use tracing::{info, warn};
 
 use super::file_source::PAUSE_POLL;
 use crate::platform::health::Input;
-use crate::state::position::{Cursor, Resume, Selection};
+use crate::state::journal_position::{JournalCursor, JournalPosition, ResumePoint, Selection};
+use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::printable;
@@ -27,16 +28,22 @@ const RETRY: Duration = Duration::from_secs(3);
 
 struct Journal {
     selection: Selection,
-    fleet: Arc<Registry>,
+    registry: Arc<Registry>,
+    position: Arc<JournalPosition>,
     units: Units,
     child: Arc<Mutex<Option<Child>>>,
 }
 
-pub fn start(selection: Selection, fleet: Arc<Registry>) -> io::Result<Worker> {
-    fleet.health.report(NAME, Input::default());
+pub fn start(
+    selection: Selection,
+    registry: Arc<Registry>,
+    profiles: Arc<ActiveProfiles>,
+    position: Arc<JournalPosition>,
+) -> io::Result<Worker> {
+    registry.health().report(NAME, Input::default());
     let child = Arc::<Mutex<Option<Child>>>::default();
-    let units = Units::new(selection.clone(), fleet.clone());
-    let mut journal = Journal { selection, units, fleet, child: child.clone() };
+    let units = Units::new(selection.clone(), registry.clone(), profiles);
+    let mut journal = Journal { selection, units, registry, position, child: child.clone() };
     let worker = Worker::start("journal", move |stop| journal.run(&stop))?;
     Ok(worker.woken_by(move || _ = lock(&child).as_mut().map(Child::kill)))
 }
@@ -69,11 +76,13 @@ impl Journal {
 
     fn report(&mut self, fault: Option<String>) {
         self.units.set_fault(fault.as_ref());
-        self.fleet.health.report(NAME, Input { has_caught_up: true, fault, ..Input::default() });
-        self.fleet.to_store.ring();
+        self.registry
+            .health()
+            .report(NAME, Input { has_caught_up: true, fault, ..Input::default() });
+        self.registry.request_persist();
     }
 
-    fn command(&self, follows: bool, from: Option<&Cursor>) -> Command {
+    fn command(&self, follows: bool, from: Option<&JournalCursor>) -> Command {
         let mut command = Command::new("journalctl");
         // It would report its own exit to systemd as ours.
         command.env_remove("NOTIFY_SOCKET");
@@ -92,7 +101,7 @@ impl Journal {
     }
 
     fn read(&mut self, follows: bool, stop: &Stop) -> Result<()> {
-        let resume = lock(&self.fleet.journal_cursor).clone();
+        let resume = self.position.get();
         let mut from = resume.filter(|own| own.selection == self.selection).map(|own| own.cursor);
         let mut child =
             self.command(follows, from.as_ref()).spawn().context("cannot run journalctl")?;
@@ -109,8 +118,7 @@ impl Journal {
                 self.units.lose(entry.time().unwrap_or_default());
             }
             self.units.take(&entry);
-            *lock(&self.fleet.journal_cursor) =
-                Some(Resume { selection: self.selection.clone(), cursor });
+            self.position.set(Some(ResumePoint { selection: self.selection.clone(), cursor }));
             while self.units.is_paused() && !stop.is_asked() {
                 thread::sleep(PAUSE_POLL);
             }

@@ -11,10 +11,10 @@ use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::parse::frame::{self, Scratch};
-use crate::state::position::Selection;
+use crate::state::journal_position::Selection;
+use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
-use crate::state::source::SourceMeta;
-use crate::state::workload::SourceHandle;
+use crate::state::source::{SourceHandle, SourceMeta};
 use crate::util::sync::lock;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
@@ -32,7 +32,8 @@ const EVENTS_BETWEEN_WEIGHINGS: u64 = 256;
 
 pub struct Units {
     selection: Selection,
-    fleet: Arc<Registry>,
+    registry: Arc<Registry>,
+    profiles: Arc<ActiveProfiles>,
     /// By the id of their origin.
     sources: BTreeMap<String, SourceHandle>,
     has_caught_up: bool,
@@ -49,18 +50,24 @@ enum Speaker {
 }
 
 impl Units {
-    pub fn new(selection: Selection, fleet: Arc<Registry>) -> Self {
-        let stored = fleet.sources().into_iter().filter_map(|(_, source)| {
+    pub fn new(
+        selection: Selection,
+        registry: Arc<Registry>,
+        profiles: Arc<ActiveProfiles>,
+    ) -> Self {
+        let stored = registry.sources().into_iter().filter_map(|(_, source)| {
             let mut own = lock(&source);
-            let id = own.notes.cursor.is_some().then(|| own.notes.origin.id.clone())?;
-            (own.is_half_read, own.behind_since) = (true, Some(own.notes.learnt_at));
+            own.meta().position.journal_cursor()?;
+            let id = own.meta().origin.id.clone();
+            own.mark_half_read();
             drop(own);
             Some((id, source))
         });
         Self {
             sources: stored.collect(),
             selection,
-            fleet,
+            registry,
+            profiles,
             has_caught_up: false,
             paused: None,
             scratch: Scratch::default(),
@@ -71,19 +78,19 @@ impl Units {
     pub fn set_fault(&mut self, fault: Option<&String>) {
         self.has_caught_up = true;
         for mut source in self.sources.values().map(|source| lock(source)) {
-            let since = source.behind_since.unwrap_or_else(time::now);
-            source.is_up_to_date();
-            (source.behind_since, source.fault) = (fault.map(|_| since), fault.cloned());
+            match fault {
+                Some(fault) => source.mark_unreadable(fault.clone(), time::now()),
+                None => source.mark_caught_up(),
+            }
         }
     }
 
     /// Entries before `until` were removed before they were read, of any unit that was running.
     pub fn lose(&mut self, until: Time) {
-        self.fleet.health.drops.gaps.fetch_add(1, Relaxed);
+        self.registry.health().drops.gaps.fetch_add(1, Relaxed);
         for mut source in self.sources.values().map(|source| lock(source)) {
-            if source.notes.exit.is_none() {
-                let learnt_at = source.notes.learnt_at;
-                source.update(learnt_at).gap(Loss::Bytes(0), 0.0, until);
+            if source.meta().exit.is_none() {
+                source.record_gap(Loss::Bytes(0), 0.0, until);
             }
         }
     }
@@ -103,37 +110,37 @@ impl Units {
         };
         let shared = self.source_of(is_told.then_some(entry)?, prefix, now)?;
         let mut source = lock(&shared);
-        if source.notes.cursor.as_ref().is_some_and(|known| !cursor.is_after(known)) {
+        if source.meta().position.journal_cursor().is_some_and(|known| !cursor.is_after(known)) {
             return None;
         }
-        // No file shows whether it goes on, so it is kept for as long as a log that has just gone.
-        (source.notes.cursor, source.notes.gone_at) = (Some(cursor), Some(now));
-        let library = self.fleet.library();
+        source.set_journal_cursor(cursor, now);
+        let library = self.profiles.library();
         if source.reader().fingerprint() != library.fingerprint {
             source.change_library(library);
         }
         if speaker == Speaker::Systemd && entry.get("MESSAGE_ID") == Some(FAILED) {
-            source.notes.exit = Some(exit(entry.get("UNIT_RESULT").unwrap_or_default(), at));
+            source.set_exit(Some(exit(entry.get("UNIT_RESULT").unwrap_or_default(), at)));
         }
-        let reader = source.update(now);
         if speaker == Speaker::Journald {
-            self.fleet.health.drops.gaps.fetch_add(1, Relaxed);
-            reader.gap(Loss::Bytes(0), 0.0, at);
+            self.registry.health().drops.gaps.fetch_add(1, Relaxed);
+            source.record_gap(Loss::Bytes(0), 0.0, at);
             return Some(());
         }
         let mut text = if speaker == Speaker::Unit { entry.message().to_vec() } else { Vec::new() };
         text.extend((entry.get("_LINE_BREAK") != Some("line-max")).then_some(b'\n'));
+        let reader = source.reader();
         let (mut records, before) = (Vec::new(), (reader.lines_cut(), reader.names_refused()));
         let stamp = format!("{:.6}", time::to_timestamp(at));
         frame::write_cri(&stamp, speaker != Speaker::Unit, &text, &mut records);
         let batch = reader.lines_taken() / EVENTS_BETWEEN_WEIGHINGS;
-        reader.push(&records, &mut self.scratch);
+        source.push(&records, &mut self.scratch, now);
+        let reader = source.reader();
         let ends_batch = reader.lines_taken() / EVENTS_BETWEEN_WEIGHINGS != batch;
-        count(&self.fleet.health, reader, &text, before);
-        source.report_panic(&self.fleet.health);
+        count(self.registry.health(), reader, &text, before);
+        source.report_panic(self.registry.health());
         if ends_batch && source.pause_if_over_allowance() {
             self.paused = Some(shared.clone());
-            self.fleet.to_compact.ring();
+            self.registry.request_compaction();
         }
         Some(())
     }
@@ -146,24 +153,27 @@ impl Units {
 
     fn source_of(&mut self, entry: &Entry, prefix: &str, now: Time) -> Option<SourceHandle> {
         let field = |name: &str| entry.get(&format!("{prefix}{name}"));
-        let unit = field("UNIT").filter(|unit| self.selection.holds(unit))?;
+        let unit = field("UNIT").filter(|unit| self.selection.includes(unit))?;
         let invocation = field("INVOCATION_ID").or(entry.get("_BOOT_ID"))?;
         let name = entry.get("_SYSTEMD_USER_UNIT").unwrap_or(unit);
-        let id = printable(format!("journal/{invocation}/{name}").as_bytes());
-        if let Some(source) = self.sources.get(&id).filter(|source| Arc::strong_count(source) > 1) {
+        let origin = Origin::for_journal_unit(invocation, name);
+        if let Some(source) =
+            self.sources.get(&origin.id).filter(|source| !lock(source).is_removed())
+        {
             return Some(source.clone());
         }
-        self.sources.retain(|_, source| Arc::strong_count(source) > 1);
-        let key = JobKey::new(name.strip_suffix(".service").unwrap_or(name))
-            .within(format!("journal/{unit}"));
+        self.sources.retain(|_, source| !lock(source).is_removed());
+        let key = JobKey::for_journal_unit(name.strip_suffix(".service").unwrap_or(name), unit);
+        let id = origin.id.clone();
+        let library = self.profiles.library();
         let Some(source) =
-            self.fleet.add(key, Origin::of_successor(&id), SourceMeta::default(), now)
+            self.registry.add_source(key, origin, SourceMeta::default(), library, now)
         else {
-            self.fleet.health.drops.read_errors.fetch_add(1, Relaxed);
+            self.registry.health().drops.read_errors.fetch_add(1, Relaxed);
             return None;
         };
         if self.has_caught_up {
-            lock(&source).is_up_to_date();
+            lock(&source).mark_caught_up();
         }
         Some(self.sources.entry(id).or_insert(source).clone())
     }

@@ -14,6 +14,7 @@ use tracing::{info, warn};
 
 use super::file_source::{More, PAUSE_POLL};
 use crate::platform::health::Input;
+use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
 use crate::util::time;
 use crate::util::worker::{Stop, Worker};
@@ -26,13 +27,13 @@ const NAME: &str = "the output of Slurm's jobs";
 const POLL: Duration = Duration::from_millis(250);
 
 /// Asking Slurm may take long, and has a thread of its own so that no line is timed late.
-pub fn start(fleet: Arc<Registry>) -> io::Result<[Worker; 2]> {
-    fleet.health.report(NAME, Input { last_pass: Some(time::now()), ..Input::default() });
-    let ((sender, news), runs) = (mpsc::channel(), Runs::new(fleet.clone()));
+pub fn start(registry: Arc<Registry>, profiles: Arc<ActiveProfiles>) -> io::Result<[Worker; 2]> {
+    registry.health().report(NAME, Input { last_pass: Some(time::now()), ..Input::default() });
+    let ((sender, news), runs) = (mpsc::channel(), Runs::new(registry.clone(), profiles));
     let scout = SlurmPoller::new(sender, runs.unended());
     Ok([
         Worker::start("slurm-scout", |stop| scout.run(&stop))?,
-        Worker::start("slurm", move |stop| read(runs, &news, &fleet, &stop))?,
+        Worker::start("slurm", move |stop| read(runs, &news, &registry, &stop))?,
     ])
 }
 
@@ -41,7 +42,7 @@ pub fn try_another_user() -> io::Result<()> {
     owner::Owner::new("nobody", 65534, 65534).act(|| ())
 }
 
-fn read(mut runs: Runs, news: &mpsc::Receiver<News>, fleet: &Registry, stop: &Stop) {
+fn read(mut runs: Runs, news: &mpsc::Receiver<News>, registry: &Registry, stop: &Stop) {
     let mut asked: Option<Result<(), String>> = None;
     loop {
         let is_last = stop.is_asked();
@@ -68,8 +69,8 @@ fn read(mut runs: Runs, news: &mpsc::Receiver<News>, fleet: &Registry, stop: &St
         let (more, input) = runs.read_turns();
         let (has_caught_up, fault) =
             (input.has_caught_up && asked.is_some(), asked.clone().and_then(Result::err));
-        fleet
-            .health
+        registry
+            .health()
             .report(NAME, Input { has_caught_up, fault, last_pass: Some(time::now()), ..input });
         match more {
             More::Now => {}

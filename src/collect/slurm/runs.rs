@@ -16,9 +16,9 @@ use crate::model::origin::{Origin, Scheduled};
 use crate::platform::health::Input;
 use crate::platform::logfile::open::ReadBuffers;
 use crate::platform::logfile::tail::{FilePosition, Follower, Next};
-use crate::state::position::Writer;
+use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
-use crate::state::source::{FileMeta, SourceMeta};
+use crate::state::source::{FileMeta, Position, SlurmWriter, SourceMeta};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
@@ -26,7 +26,8 @@ use crate::util::time::{self, Time};
 const FRESH: f64 = 5.0;
 
 pub struct Runs {
-    fleet: Arc<Registry>,
+    registry: Arc<Registry>,
+    profiles: Arc<ActiveProfiles>,
     open: Vec<Open>,
     desk: ReadBuffers,
 }
@@ -40,11 +41,11 @@ struct Open {
 }
 
 impl Runs {
-    pub fn new(fleet: Arc<Registry>) -> Self {
+    pub fn new(registry: Arc<Registry>, profiles: Arc<ActiveProfiles>) -> Self {
         let stored =
-            fleet.sources().into_iter().filter(|(_, own)| lock(own).notes.gone_at.is_none());
+            registry.sources().into_iter().filter(|(_, own)| lock(own).meta().gone_at.is_none());
         let open = stored.filter_map(|(_, source)| Open::new(Log::of(source)?)).collect();
-        Self { fleet, open, desk: ReadBuffers::default() }
+        Self { registry, profiles, open, desk: ReadBuffers::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -67,10 +68,10 @@ impl Runs {
     pub fn withdraw(&mut self, job: u64) {
         self.close(|open| open.job == job && open.ended.is_some());
         let last = self.known().into_iter().rfind(|(.., own)| own.job == job).map(|(.., own)| own);
-        for (_, source) in self.fleet.sources() {
+        for (_, source) in self.registry.sources() {
             let mut source = lock(&source);
-            if last.is_some() && source.notes.slurm == last {
-                source.edit().exit.iter_mut().for_each(|exit| exit.is_final = true);
+            if last.is_some() && source.meta().position.slurm_writer() == last.as_ref() {
+                source.mark_exit_final();
             }
         }
     }
@@ -78,7 +79,7 @@ impl Runs {
     pub fn begin(&mut self, batch: &Batch) {
         let family = format!("{}/{}/{}", batch.uid, batch.name, batch.folder.display());
         let (job, started, now) = (batch.id, batch.started.unwrap_or(0.0), time::now());
-        let writer = Writer {
+        let writer = SlurmWriter {
             job,
             started,
             user: batch.user.clone(),
@@ -90,7 +91,7 @@ impl Runs {
         let mut own =
             self.open.iter().filter(|open| open.job == job && open.ended.is_none()).peekable();
         if own.peek().is_some() {
-            return own.for_each(|open| lock(&open.log.source).edit().slurm = Some(writer.clone()));
+            return own.for_each(|open| lock(&open.log.source).set_slurm_writer(writer.clone()));
         }
         self.close(|open| open.ended.is_some() && open.job == job);
         let known = self.known();
@@ -107,20 +108,18 @@ impl Runs {
         });
         paths.dedup();
         // Slurm's times are whole seconds, and must not reach back into the job before.
-        let before = self.fleet.sources().into_iter().filter(|(own, _)| *own == key);
-        let last_line = before
-            .filter_map(|(_, own)| Some(lock(&own).source().digest.span?.1))
-            .fold(0.0, f64::max);
+        let before = self.registry.sources().into_iter().filter(|(own, _)| *own == key);
+        let last_line =
+            before.filter_map(|(_, own)| Some(lock(&own).digest().span?.1)).fold(0.0, f64::max);
         let began = batch.started.map(|at| at.max((last_line + 1e-3).min(at + 2.0)));
         for (stream, path) in paths.iter().enumerate() {
             let Some(mut bookmark) = self.take_over(path, &writer) else { continue };
             let is_fresh = now - started < FRESH && batch.is_running();
-            if is_fresh && self.fleet.terms.is_shared {
+            if is_fresh && self.registry.settings().has_exchange {
                 // Whatever an earlier start has left in the file, its own batch host has told.
                 let past = owner.act(|| past_earlier_starts(path, &bookmark, started, now));
                 bookmark = past.ok().flatten().unwrap_or(bookmark);
             }
-            let unit = format!("slurm/{job}/{started}");
             let scheduled = Scheduled {
                 id: batch.shown_id(),
                 account: batch.account.clone(),
@@ -128,17 +127,15 @@ impl Runs {
                 description: batch.comment.clone(),
             };
             let origin = Origin {
-                id: format!("{unit}/{stream}"),
-                unit,
                 group: batch.array.map(|(array, _)| format!("{}-{array}", batch.name)),
-                scheduled: Some(scheduled),
-                ..Origin::default()
+                ..Origin::for_slurm_output(job, started, stream, scheduled)
             };
-            let (file, slurm) = (Some(FileMeta::new(path, bookmark)), Some(writer.clone()));
-            let notes = SourceMeta { file, slurm, started: began, ..SourceMeta::default() };
+            let position =
+                Position::Slurm { file: FileMeta::new(path, bookmark), writer: writer.clone() };
+            let meta = SourceMeta { position, started: began, ..SourceMeta::default() };
             let Some(mut open) = self
-                .fleet
-                .add(key.clone(), origin, notes, now)
+                .registry
+                .add_source(key.clone(), origin, meta, self.profiles.library(), now)
                 .and_then(Log::of)
                 .and_then(Open::new)
             else {
@@ -149,7 +146,7 @@ impl Runs {
             }
             self.open.push(open);
         }
-        self.fleet.to_store.ring();
+        self.registry.request_persist();
     }
 
     /// `at` is when its script left this node, if that was seen.
@@ -171,27 +168,30 @@ impl Runs {
     }
 
     /// The sources of all jobs, oldest first, each with whether its job has ended for good.
-    fn known(&self) -> Vec<(JobKey, bool, Writer)> {
+    fn known(&self) -> Vec<(JobKey, bool, SlurmWriter)> {
         let mut known = Vec::new();
-        for (key, source) in self.fleet.sources() {
+        for (key, source) in self.registry.sources() {
             let open = self.open.iter().find(|open| Arc::ptr_eq(&open.log.source, &source));
-            let notes = &lock(&source).notes;
-            let exit = open.map_or(Some(&notes.exit), |open| open.ended.as_ref());
+            let source = lock(&source);
+            let meta = source.meta();
+            let exit = open.map_or(Some(&meta.exit), |open| open.ended.as_ref());
             let is_over = exit.is_some_and(|exit| exit.as_ref().is_none_or(|exit| exit.is_final));
-            known.extend(notes.slurm.clone().map(|writer| (key, is_over, writer)));
+            known
+                .extend(meta.position.slurm_writer().cloned().map(|writer| (key, is_over, writer)));
         }
         known.sort_by(|a, b| a.2.started.total_cmp(&b.2.started));
         known
     }
 
     /// Where the last job that wrote the file left it. `None` if another job has it.
-    fn take_over(&mut self, path: &Path, writer: &Writer) -> Option<FilePosition> {
+    fn take_over(&mut self, path: &Path, writer: &SlurmWriter) -> Option<FilePosition> {
         self.close(|open| open.ended.is_some() && open.log.follower.path() == path);
-        let earlier = self.fleet.sources().into_iter().filter_map(|(_, source)| {
-            let notes = &lock(&source).notes;
-            let file = notes.file.as_ref().filter(|file| file.path == path)?;
-            let other = notes.slurm.as_ref().filter(|other| other.uid == writer.uid)?;
-            Some((other.started, notes.gone_at.is_none(), file.bookmark.clone()))
+        let earlier = self.registry.sources().into_iter().filter_map(|(_, source)| {
+            let source = lock(&source);
+            let meta = source.meta();
+            let file = meta.position.file().filter(|file| file.path == path)?;
+            let other = meta.position.slurm_writer().filter(|other| other.uid == writer.uid)?;
+            Some((other.started, meta.gone_at.is_none(), file.read_position.clone()))
         });
         match earlier.max_by(|a, b| a.0.total_cmp(&b.0)) {
             Some((started, is_open, _)) if is_open || started > writer.started => {
@@ -207,28 +207,29 @@ impl Runs {
 
     fn close(&mut self, is_meant: impl Fn(&Open) -> bool) {
         for mut open in self.open.extract_if(.., |open| is_meant(open)) {
-            lock(&open.log.source).edit().exit = open.ended.flatten();
-            open.log.end(&mut self.desk, &self.fleet.health, time::now());
-            self.fleet.to_store.ring();
+            lock(&open.log.source).set_exit(open.ended.flatten());
+            open.log.end(&mut self.desk, self.registry.health(), time::now());
+            self.registry.request_persist();
         }
     }
 
     pub fn read_turns(&mut self) -> (More, Input) {
         let (mut more, mut input) = (More::No, Input { has_caught_up: true, ..Input::default() });
-        let library = self.fleet.library();
+        let library = self.profiles.library();
         for Open { log, owner, .. } in &mut self.open {
             let read = || {
                 log.use_library(&library);
-                log.read(&mut self.desk, &self.fleet)
+                log.read(&mut self.desk, &self.registry)
             };
             more = more.min(owner.act(read).unwrap_or(More::No));
-            self.fleet.health.note_progress(super::NAME);
-            input.has_caught_up &= !lock(&log.source).is_half_read;
+            self.registry.health().note_progress(super::NAME);
+            input.has_caught_up &= !lock(&log.source).is_half_read();
             (input.files, input.lag) =
                 (input.files + log.follower.open_files() as u64, input.lag + log.follower.lag());
         }
         self.close(|open| {
-            let is_read = open.log.fault.is_some() || lock(&open.log.source).behind_since.is_none();
+            let is_read =
+                open.log.fault.is_some() || lock(&open.log.source).behind_since().is_none();
             is_read && open.ended.is_some()
         });
         (more, input)
@@ -237,7 +238,7 @@ impl Runs {
 
 impl Open {
     fn new(mut log: Log) -> Option<Self> {
-        let writer = lock(&log.source).notes.slurm.clone()?;
+        let writer = lock(&log.source).meta().position.slurm_writer().cloned()?;
         log.follower = log.follower.without_rotations();
         Some(Self {
             log,
@@ -250,10 +251,9 @@ impl Open {
 
 /// A job goes with its own earlier starts, or else after the last of its family that has ended. The
 /// ledger makes one run of the two only if it takes up that one's steps.
-fn key_of(batch: &Batch, writer: &Writer, known: &[(JobKey, bool, Writer)]) -> JobKey {
-    let user = Some(batch.user.clone());
+fn key_of(batch: &Batch, writer: &SlurmWriter, known: &[(JobKey, bool, SlurmWriter)]) -> JobKey {
     let latest_of = |key: &JobKey| known.iter().rfind(|(own, ..)| own == key);
-    let is_free = |(key, _, other): &&(JobKey, bool, Writer)| {
+    let is_free = |(key, _, other): &&(JobKey, bool, SlurmWriter)| {
         other.family == writer.family
             && !key.is_tied()
             && latest_of(key).is_some_and(|(_, is_over, _)| *is_over)
@@ -263,9 +263,9 @@ fn key_of(batch: &Batch, writer: &Writer, known: &[(JobKey, bool, Writer)]) -> J
         .rfind(|(.., other)| other.job == writer.job)
         .or_else(|| known.iter().rfind(is_free));
     match (&batch.run, earlier) {
-        (Some(run), _) => JobKey::tied(run, user).within("slurm"),
+        (Some(run), _) => JobKey::for_tied_slurm_jobs(run, &batch.user),
         (None, Some((key, ..))) => key.clone(),
-        (None, None) => JobKey::of(&batch.name, user).within(format!("slurm/{}", batch.id)),
+        (None, None) => JobKey::for_slurm_job(&batch.name, &batch.user, batch.id),
     }
 }
 

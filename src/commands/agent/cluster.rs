@@ -1,7 +1,9 @@
 //! The flags for the exchange, and the start of all that reaches beyond this node.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -11,14 +13,17 @@ use crate::cluster::{ClusterSync, SyncContext};
 use crate::model::snapshot::Timestamp;
 use crate::output::progress::ExportTracker;
 use crate::platform::exchange::{AgentRegistration, Backend, DirectoryBackend};
-use crate::platform::kubernetes::{Cluster, CrdBackend, Watch, WorkloadWatcher};
-use crate::state::registry::Registry;
+use crate::platform::health::Health;
+use crate::platform::kubernetes::{Cluster, CrdBackend, Pods, Watch, WorkloadWatcher};
+use crate::state::agent_state::AgentState;
+use crate::util::sync::lock;
 use crate::util::time;
 
 /// The watch of this node's pods, and the agent's part in the exchange, where there are any.
 pub async fn join(
     config: &Config,
-    fleet: &Arc<Registry>,
+    state: &AgentState,
+    pods: &Arc<Pods>,
     exported: &Arc<ExportTracker>,
     address: SocketAddr,
 ) -> Result<(Option<Watch>, Option<ClusterSync>)> {
@@ -32,9 +37,9 @@ pub async fn join(
         true => Some(Cluster::connect(settings.kubeconfig.as_deref()).await?),
         false => None,
     };
-    let watch = cluster.as_ref().map(|cluster| fleet.pods.watch(cluster, &node));
+    let watch = cluster.as_ref().map(|cluster| pods.watch(cluster, &node));
     if watch.is_some() {
-        fleet.pods.first_word().await;
+        pods.first_word().await;
     }
     let carrier: Box<dyn Backend> = match (&config.exchange.storage, &cluster) {
         (Exchange::Directory(root), _) => {
@@ -64,10 +69,24 @@ pub async fn join(
     let post = SyncContext {
         carrier,
         overseer,
-        fleet: fleet.clone(),
+        registry: state.registry.clone(),
+        cluster_link: state.cluster_link.clone(),
+        pods: pods.clone(),
         exported: exported.clone(),
         node,
         rng: fastrand::Rng::new(),
     };
     Ok((watch, Some(ClusterSync::new(post, Some(introduction)))))
+}
+
+/// Keeps `health` up to date with any failure of the watch on this node's pods.
+pub async fn report_pod_watch(pods: &Pods, health: &Health) -> Infallible {
+    const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+    if !pods.settings.is_on {
+        return std::future::pending().await;
+    }
+    loop {
+        *lock(&health.pods_fault) = pods.fault();
+        tokio::time::sleep(CHECK_INTERVAL).await;
+    }
 }

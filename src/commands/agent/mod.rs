@@ -18,16 +18,17 @@ use tracing_subscriber::prelude::*;
 
 use crate::cluster::ClusterSync;
 use crate::collect::files::{self, Scope};
-use crate::collect::{gpu_attribution, journal, slurm};
+use crate::collect::{gpu_attribution, journal, profile_reload, slurm};
 use crate::output::feed::Feed;
 use crate::output::metrics::hardware::Hardware;
 use crate::output::otlp::Otlp;
 use crate::output::server::{Access, Server};
+use crate::platform::kubernetes::Pods;
 use crate::platform::nvml::Gpus;
 use crate::platform::profile_dir::ProfileDir;
 use crate::platform::systemd::Systemd;
+use crate::state::agent_state::AgentState;
 use crate::state::compactor;
-use crate::state::registry::Registry;
 use crate::util::worker::{self, Worker};
 use config::Config;
 pub use config::Options;
@@ -97,45 +98,66 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let access = Access::open(&config.access, config.node.listen)?;
-    let profiles = ProfileDir::open(config.inputs.profiles.as_deref())?;
-    let fleet = Arc::new(Registry::new(&config, Arc::new(profiles.library()?)));
+    let profile_dir = ProfileDir::open(config.inputs.profiles.as_deref())?;
+    let state = AgentState::new(config.job_settings(), Arc::new(profile_dir.library()?));
+    let AgentState { registry, profiles, cluster_link, journal_position } = state.clone();
+    let pods = Arc::new(Pods::new(config.kubernetes.clone()));
     let gpus = gpus.map_or_else(|| Gpus::start(config.gpu.clone()), Ok)?;
-    let (holders, holdings) = gpu_attribution::start(&config, fleet.clone(), gpus.clone())?;
+    let (holders, holdings) = gpu_attribution::start(
+        config.gpu_attribution.clone(),
+        config.gpu.interval,
+        registry.clone(),
+        gpus.clone(),
+    )?;
     let hardware = Hardware::new(gpus, holdings, config.gpu.exports_hardware);
     let feed = Arc::new(Feed::new(
-        fleet.clone(),
-        fleet.health.clone(),
+        Arc::new(state.clone()),
+        registry.health().clone(),
         hardware,
         config.node.tags.clone(),
     )?);
     let otlp = Otlp::from_env(feed.clone(), &config.identity())?;
-    let keeper = state_dir::open(&config, &fleet, &feed)?;
+    let keeper = state_dir::open(&config, &state, &feed)?;
     let server = Server::bind(config.node.listen, access, feed.clone())?;
     welcome(server.address()?);
     let systemd = Systemd::from_env();
 
-    let (_pods, sharing) =
-        cluster::join(&config, &fleet, &feed.exported, server.address()?).await?;
+    let (_pod_watch, sharing) =
+        cluster::join(&config, &state, &pods, &feed.exported, server.address()?).await?;
 
-    let mut inputs =
-        vec![files::start(Scope::Paths(config.inputs.logs, profiles), fleet.clone())?, holders];
+    let follow_files =
+        |scope| files::start(scope, registry.clone(), profiles.clone(), pods.clone());
+    let mut inputs = vec![follow_files(Scope::Paths(config.inputs.logs))?, holders];
+    if config.inputs.profiles.is_some() {
+        inputs.push(profile_reload::start(
+            profile_dir,
+            profiles.clone(),
+            registry.health().clone(),
+        )?);
+    }
     if let Some(root) = config.kubernetes.pod_volumes {
-        inputs.push(files::start(Scope::Volumes(root), fleet.clone())?);
+        inputs.push(follow_files(Scope::Volumes(root))?);
     }
     if let Some(selection) = config.inputs.journal {
-        inputs.push(journal::start(selection, fleet.clone())?);
+        inputs.push(journal::start(
+            selection,
+            registry.clone(),
+            profiles.clone(),
+            journal_position,
+        )?);
     }
     if config.inputs.slurm {
-        inputs.extend(slurm::start(fleet.clone())?);
+        inputs.extend(slurm::start(registry.clone(), profiles)?);
     }
-    let compactor = [compactor::start(fleet.clone(), feed.exported.clone())?];
+    let compactor = [compactor::start(registry.clone(), cluster_link, feed.exported.clone())?];
     let (keeper, exports) = ([keeper.start()?], otlp.start()?);
     let sharing = Vec::from_iter(sharing.map(ClusterSync::start).transpose()?);
     let mut ends: JoinSet<&str> =
         inputs.iter().chain(&compactor).chain(&keeper).chain(&sharing).map(Worker::ended).collect();
     let outcome = tokio::select! {
         never = server.run() => match never {},
-        never = systemd.report(&fleet.health) => match never {},
+        never = systemd.report(registry.health()) => match never {},
+        never = cluster::report_pod_watch(&pods, registry.health()) => match never {},
         Some(Ok(name)) = ends.join_next() => Err(anyhow!("the thread `{name}` stopped")),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
@@ -144,7 +166,7 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     info!("stopping: reading what is left, and exporting once more");
     worker::stop(&inputs).await;
     worker::stop(&compactor).await;
-    fleet.to_store.ring();
+    registry.request_persist();
     exports.flush().await;
     worker::stop(&sharing).await;
     worker::stop(&keeper).await;

@@ -11,7 +11,7 @@ use crate::collect::slurm;
 use crate::commands::agent::config::Config;
 use crate::platform::logfile::discover::{self, Links};
 use crate::platform::logfile::open::open_regular;
-use crate::state::position::Selection;
+use crate::state::journal_position::Selection;
 use crate::util::text::printable;
 
 pub async fn logs(config: &Config) -> Vec<Check> {

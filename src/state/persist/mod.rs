@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracing::{error, info, warn};
 
-use super::registry::Registry;
+use super::agent_state::AgentState;
 use crate::output::feed::Feed;
 use crate::platform::store::Store;
 use crate::util::codec::Damage;
@@ -29,21 +29,21 @@ const OTHERS: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(5);
 
 pub struct Persister {
-    fleet: Arc<Registry>,
+    state: AgentState,
     feed: Arc<Feed>,
     store: Option<Store>,
     stored: Stored,
 }
 
 impl Persister {
-    /// Gives the fleet and the feed what the folder holds.
-    pub fn open(folder: Option<&Path>, fleet: Arc<Registry>, feed: Arc<Feed>) -> Result<Self> {
-        let mut keeper = Self { fleet, feed, store: None, stored: Stored::default() };
+    /// Gives the registry and the feed what the folder holds.
+    pub fn open(folder: Option<&Path>, state: AgentState, feed: Arc<Feed>) -> Result<Self> {
+        let mut keeper = Self { state, feed, store: None, stored: Stored::default() };
         let Some(folder) = folder else { return Ok(keeper) };
         let store = keeper.store.insert(Store::lock(folder)?);
         match store
             .load()
-            .and_then(|all| records::restore(all, &keeper.fleet, &keeper.feed.exported))
+            .and_then(|all| records::restore(all, &keeper.state, &keeper.feed.exported))
         {
             Ok(stored) => keeper.stored = stored,
             Err(error) if error.is::<Damage>() => {
@@ -56,8 +56,9 @@ impl Persister {
     }
 
     pub fn start(self) -> std::io::Result<Worker> {
-        let fleet = self.fleet.clone();
-        Ok(Worker::start("state", |stop| self.run(&stop))?.woken_by(move || fleet.to_store.ring()))
+        let registry = self.state.registry.clone();
+        Ok(Worker::start("state", |stop| self.run(&stop))?
+            .woken_by(move || registry.request_persist()))
     }
 
     fn run(mut self, stop: &Stop) {
@@ -66,12 +67,12 @@ impl Persister {
         loop {
             // However large the state or eager the inputs, this takes a small share of a core.
             std::thread::park_timeout(rest);
-            let is_urgent = self.fleet.to_store.wait(TRAINING);
+            let is_urgent = self.state.registry.wait_for_persist_request(TRAINING);
             let (began, now, is_last) = (Instant::now(), time::now(), stop.is_asked());
-            self.fleet.mind_the_exchange(now);
+            self.state.check_for_hung_exchange(now);
             let is_all = is_last || (now - all_at).abs() >= OTHERS.as_secs_f64();
             if is_all {
-                self.fleet.forget_old(now);
+                self.state.registry.forget_expired(now);
                 all_at = now;
             }
             let mut is_stored = true;
@@ -92,11 +93,11 @@ impl Persister {
         let Some(store) = &mut self.store else { return true };
         if store.has_vanished() {
             warn!("{:?} has been removed; writing it again", store.path());
-            self.fleet.health.state_resets.fetch_add(1, Relaxed);
+            self.state.registry.health().state_resets.fetch_add(1, Relaxed);
             (self.stored, is_all) = (Stored::default(), true);
         }
-        let (changes, stored) = self.stored.changes(&self.fleet, &self.feed.exported, is_all);
-        let was = lock(&self.fleet.health.state).clone();
+        let (changes, stored) = self.stored.changes(&self.state, &self.feed.exported, is_all);
+        let was = lock(&self.state.registry.health().state).clone();
         if changes.is_empty() && was == Some(Ok(())) {
             return true;
         }
@@ -118,7 +119,7 @@ impl Persister {
         if outcome.is_ok() {
             self.stored = stored;
         }
-        *lock(&self.fleet.health.state) = Some(state);
+        *lock(&self.state.registry.health().state) = Some(state);
         outcome.is_ok()
     }
 
@@ -129,7 +130,7 @@ impl Persister {
             "{path:?} is damaged ({}); it is now {aside:?}, and the state is rebuilt from {source}",
             cause.root_cause()
         );
-        self.fleet.health.state_resets.fetch_add(1, Relaxed);
+        self.state.registry.health().state_resets.fetch_add(1, Relaxed);
         self.stored = Stored::default();
         Ok(())
     }

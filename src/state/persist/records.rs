@@ -15,7 +15,9 @@ use crate::model::job_key::JobKey;
 use crate::output::progress::ExportTracker;
 use crate::parse::reader::Saved;
 use crate::platform::store::{Change, Record};
+use crate::state::agent_state::AgentState;
 use crate::state::contain::contained;
+use crate::state::journal_position::ResumePoint;
 use crate::state::registry::Registry;
 use crate::state::source::{SourceMeta, SourceState};
 use crate::state::workload::{ExportState, ExportVersion, Workload};
@@ -62,7 +64,7 @@ struct AgentRecord {
     has_export_records: bool,
     /// When the agent was last known to be reading.
     alive_at: Time,
-    journal: Option<crate::state::position::Resume>,
+    journal: Option<ResumePoint>,
 }
 
 /// What the store holds.
@@ -81,8 +83,13 @@ pub struct Stored {
     pub stamped_logs: Option<u32>,
 }
 
-/// Gives all of the records to the fleet and the exporters, or none if any is damaged.
-pub fn restore(records: Vec<Record>, fleet: &Registry, exported: &ExportTracker) -> Result<Stored> {
+/// Gives all of the records to the registry and the exporters, or none if any is damaged.
+pub fn restore(
+    records: Vec<Record>,
+    state: &AgentState,
+    exported: &ExportTracker,
+) -> Result<Stored> {
+    let registry = &state.registry;
     let (mut stored, mut agent) = (Stored::default(), AgentRecord::default());
     let (mut sources, mut bases, mut gpus) = (Vec::new(), Vec::new(), Vec::new());
     let mut exports = Vec::new();
@@ -93,7 +100,7 @@ pub fn restore(records: Vec<Record>, fleet: &Registry, exported: &ExportTracker)
                 let number: u64 = key.parse().map_err(|_| Damage(format!("a key is {key:?}")))?;
                 stored.sources.insert(number, 0);
                 let read = decode(&value).and_then(|SourceRecord { job, notes, reader }| {
-                    let library = fleet.library_for(notes.profile.as_deref());
+                    let library = state.profiles.library_for(notes.profile.as_deref());
                     Ok((job, notes, reader.restore(library)?))
                 });
                 match read {
@@ -123,29 +130,31 @@ pub fn restore(records: Vec<Record>, fleet: &Registry, exported: &ExportTracker)
     }
     sources.sort_by_key(|(number, _)| *number);
     for (number, (job, notes, reader)) in sources {
-        fleet.restore(job, number, SourceState::new(notes, reader, agent.alive_at));
+        registry.insert_source(job, number, SourceState::new(notes, reader, agent.alive_at));
     }
-    fleet.reserve_numbers(stored.sources.keys().max().copied().unwrap_or(0));
+    registry.reserve_source_numbers(stored.sources.keys().max().copied().unwrap_or(0));
     for BaseRecord { job, base } in bases {
-        fleet.restore_into(job, |workload| workload.base = Some(base));
+        registry.update_workload(&job, |workload| workload.restore_history(base));
     }
     for GpusRecord { job, hardware } in gpus {
-        fleet.restore_into(job, |workload| workload.hardware = hardware);
+        registry.update_workload(&job, |workload| workload.restore_gpu_usage(hardware));
     }
     for (key, ExportRecord { job, state }) in exports {
-        fleet.restore_into(job, |workload| {
-            workload.restore_export_state(state, &fleet.terms);
+        registry.update_workload(&job, |workload| {
+            workload.restore_export_state(state, registry.settings());
             stored.exports.insert(key, workload.export_version());
         });
     }
-    if fleet.terms.is_shared && !agent.has_export_records {
-        for (key, workload) in fleet.workloads().iter() {
+    if registry.settings().has_exchange && !agent.has_export_records {
+        for (key, workload) in registry.workloads().iter() {
             let (marks, now) = (&stored.marks, agent.alive_at);
-            contained(key, || Workload::recover_pins(workload, key, marks, now, &fleet.terms));
+            contained(key, || {
+                Workload::recover_pins(workload, key, marks, now, registry.settings())
+            });
         }
     }
     stored.marks.iter().for_each(|(id, marks)| exported.restore(id, marks.clone()));
-    *lock(&fleet.journal_cursor) = agent.journal;
+    state.journal_position.set(agent.journal);
     Ok(stored)
 }
 
@@ -154,42 +163,46 @@ impl Stored {
     /// that show no training are left as they are.
     pub fn changes(
         &self,
-        fleet: &Registry,
+        state: &AgentState,
         exported: &ExportTracker,
         is_all: bool,
     ) -> (Vec<Change>, Self) {
+        let registry = &state.registry;
         // These are taken first, so that neither is ahead of the sources.
-        let (marks, journal) = (exported.marks(), lock(&fleet.journal_cursor).clone());
+        let (marks, journal) = (exported.marks(), state.journal_position.get());
         let (mut next, mut changes) =
             (Self { marks, stamped_logs: Some(0), ..Self::default() }, Vec::new());
         let mut alive_at = time::now();
-        for (job, workload) in fleet.workloads().iter() {
+        for (job, workload) in registry.workloads().iter() {
             // A compaction in between would leave trimmed sources beside the base from before it.
             let locked = lock(workload);
-            let (base, hardware) = (locked.base.clone(), locked.hardware.clone());
+            let (base, hardware) = (locked.history().cloned(), locked.gpu_usage().clone());
             let mut changed = Vec::new();
-            for &(number, ref source) in &locked.sources {
+            for &(number, ref source) in locked.numbered_sources() {
                 let (source, known) = (lock(source), self.sources.get(&number).copied());
-                let matters = source.is_training() || base.is_some() || source.notes.file.is_none();
-                if source.is_training() && source.notes.gone_at.is_none() {
-                    if alive_at - source.notes.learnt_at < fleet.terms.timeout {
+                let matters = source.is_training()
+                    || base.is_some()
+                    || source.meta().position.file().is_none();
+                if source.is_training() && source.meta().gone_at.is_none() {
+                    if alive_at - source.meta().last_activity_at < registry.settings().timeout_secs
+                    {
                         let is_stamped = source.reader().basis() == TimeBasis::Runtime;
                         next.stamped_logs =
                             next.stamped_logs.filter(|_| is_stamped).map(|it| it + 1);
                     }
                     alive_at = source
-                        .behind_since
+                        .behind_since()
                         .filter(|at| *at > 0.0)
                         .map_or(alive_at, |at| at.min(alive_at));
                 }
-                if known == Some(source.version()) || source.is_read_again() || !(is_all || matters)
+                if known == Some(source.version()) || source.is_rereading() || !(is_all || matters)
                 {
                     next.sources.extend(known.map(|known| (number, known)));
                     continue;
                 }
                 next.sources.insert(number, source.version());
                 let (job, notes, reader) =
-                    (job.clone(), source.notes.clone(), source.reader().save());
+                    (job.clone(), source.meta().clone(), source.reader().save());
                 changed.push((number, SourceRecord { job, notes, reader }));
             }
             drop(locked);
@@ -206,7 +219,7 @@ impl Stored {
                     changes.push(put(GPUS, key, &GpusRecord { job: job.clone(), hardware }));
                 }
             }
-            let export = self.due_export_record(&mut next, job, &lock(workload), fleet, is_all);
+            let export = self.due_export_record(&mut next, job, &lock(workload), registry, is_all);
             changes.extend(export.map(|(key, record)| put(EXPORT, key, &record)));
             if let Some(base) = base {
                 let key = job.stable_name();
@@ -237,7 +250,7 @@ impl Stored {
         next: &mut Self,
         job: &JobKey,
         workload: &Workload,
-        fleet: &Registry,
+        registry: &Registry,
         is_all: bool,
     ) -> Option<(String, ExportRecord)> {
         let (version, key) = (workload.export_version()?, job.stable_name());
@@ -247,7 +260,7 @@ impl Stored {
             });
         next.exports.insert(key.clone(), kept.or(Some(version)));
         let record =
-            || ExportRecord { job: job.clone(), state: workload.export_state(&fleet.terms) };
+            || ExportRecord { job: job.clone(), state: workload.export_state(registry.settings()) };
         kept.is_none().then(|| (key, record()))
     }
 }

@@ -8,13 +8,15 @@ use std::sync::{Arc, Mutex};
 
 use tracing::warn;
 
-use super::{Reading, SourceHandle, Terms, Workload, retention};
+use super::{Reading, Workload, retention};
 use crate::ledger::{self, CompactedHistory, Compaction, NoCut};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::Job;
+use crate::platform::health::Health;
+use crate::state::cluster_link::ClusterLink;
 use crate::state::contain::contained;
-use crate::state::registry::Registry;
-use crate::state::source::MIN_ALLOWANCE;
+use crate::state::settings::JobSettings;
+use crate::state::source::{MIN_ALLOWANCE, SourceHandle};
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -26,6 +28,15 @@ const ALLOWANCE_PER_FINISHED_JOB: usize = 8;
 
 const WITHOUT_OTHER_NODES: &str = "The job's history reached the agent's memory limit before its \
     nodes had shared it, so what only other nodes' logs show of that time may be missing.";
+
+/// What a compaction needs besides its workload.
+pub struct CompactionContext<'a> {
+    pub settings: &'a JobSettings,
+    pub health: &'a Health,
+    pub cluster_link: &'a ClusterLink,
+    /// Returns the time from which a job's spans have yet to be sent, so that history must stay.
+    pub unsent_from: &'a dyn Fn(&Job) -> Option<Time>,
+}
 
 /// The last compaction that made no cut, so that it is not repeated while nothing changes.
 #[derive(Default)]
@@ -56,10 +67,10 @@ impl Workload {
         workload: &Mutex<Self>,
         key: &JobKey,
         now: Time,
-        fleet: &Registry,
-        unsent_from: &dyn Fn(&Job) -> Option<Time>,
+        context: &CompactionContext<'_>,
     ) -> bool {
-        let (mut locked, terms) = (lock(workload), &fleet.terms);
+        let CompactionContext { settings, health, cluster_link, unsent_from } = *context;
+        let mut locked = lock(workload);
         // A source that pauses from now on has events that this compaction does not see.
         let all = locked.sources.iter().map(|(_, source)| source);
         let paused: Vec<SourceHandle> =
@@ -68,25 +79,25 @@ impl Workload {
             // A log that is read late or again may hold events that the base stands for.
             paused.iter().for_each(|source| lock(source).trim(base));
         }
-        let mut load = locked.load(terms);
-        let is_leader = !terms.is_shared || locked.remote.is_held;
+        let mut load = locked.load(settings);
+        let is_leader = !settings.has_exchange || locked.remote.is_held;
         // The latest cut wins in the exchange, so it must build on the base that is there.
         if !is_leader && load.is_over_limit() && locked.remote.must_be_read_first(now) {
-            fleet.to_share.ring();
+            cluster_link.request_sync();
             return true;
         }
         if (is_leader || load.is_over_limit())
             && locked.is_worth_a_try(load, now)
-            && let Some(reading) = locked.read_if_training(key, now, terms)
+            && let Some(reading) = locked.read_if_training(key, now, settings)
         {
             let pins = locked.remote.pins.clone();
             drop(locked);
             let needed_from = |job: &Job| {
                 let job = Job { id: pins.id_for(&job.id).to_owned(), ..job.clone() };
-                unsent_from(&job).filter(|_| terms.exports(&job))
+                unsent_from(&job).filter(|_| settings.exports(&job))
             };
             let outcome = contained(key, || {
-                Some(next_base(&reading, load.read_until, now, terms, &needed_from))
+                Some(next_base(&reading, load.read_until, now, settings, &needed_from))
             });
             locked = lock(workload);
             if locked.revision != reading.version.revision {
@@ -98,14 +109,14 @@ impl Workload {
                     if !is_leader {
                         base.add_caveat(WITHOUT_OTHER_NODES);
                     }
-                    losses.report(key, fleet, &mut locked.has_warned_of_limit);
+                    losses.report(key, health, &mut locked.has_warned_of_limit);
                     locked.set_base(Arc::new(base));
-                    load = locked.load(terms);
+                    load = locked.load(settings);
                 }
                 Err(cause) => locked.note_failed_try(cause, load, now),
             }
         }
-        let still_paused = paused.iter().filter(|own| !locked.resume(own, load, key, fleet));
+        let still_paused = paused.iter().filter(|own| !locked.resume(own, load, key, health));
         still_paused.count() > 0
     }
 
@@ -115,9 +126,9 @@ impl Workload {
         self.invalidate_ledger();
     }
 
-    fn load(&self, terms: &Terms) -> Load {
+    fn load(&self, settings: &JobSettings) -> Load {
         let parts = self.remote.contents.parts.values();
-        let elsewhere = parts.filter(|part| Some(part.node()) != terms.node.as_deref());
+        let elsewhere = parts.filter(|part| Some(part.node()) != settings.node.as_deref());
         let here = self.sources.iter().map(|(_, source)| lock(source).weight());
         let weight: usize = here.chain(elsewhere.map(|part| part.digest.weight())).sum();
         let limit = ledger::weight_limit(self.sources.len() + self.remote.contents.parts.len());
@@ -147,13 +158,7 @@ impl Workload {
     }
 
     /// Gives a paused source a new allowance, unless it must wait. Returns whether it reads on.
-    fn resume(
-        &mut self,
-        source: &SourceHandle,
-        load: Load,
-        key: &JobKey,
-        fleet: &Registry,
-    ) -> bool {
+    fn resume(&mut self, source: &SourceHandle, load: Load, key: &JobKey, health: &Health) -> bool {
         let mut source = lock(source);
         // The cut cannot pass the source that is furthest behind, so only that one may grow.
         if load.is_over_limit() && source.unread_from() > load.read_until {
@@ -162,7 +167,7 @@ impl Workload {
         // So far over the limit, a forced compaction has been tried and has failed.
         if source.weight() > load.limit + MIN_ALLOWANCE {
             source.drop_oldest(load.limit / 2);
-            fleet.health.drops.old_events.fetch_add(1, Relaxed);
+            health.drops.old_events.fetch_add(1, Relaxed);
             if !std::mem::replace(&mut self.has_warned_of_limit, true) {
                 warn!(
                     job = key.name,
@@ -193,19 +198,19 @@ fn next_base(
     reading: &Reading,
     read_until: Time,
     now: Time,
-    terms: &Terms,
+    settings: &JobSettings,
     needed_from: &dyn Fn(&Job) -> Option<Time>,
 ) -> Result<NextBase, NoCut> {
     let Compaction { mut base, drops_needed_history } =
         ledger::settle(&reading.workload, reading.view, read_until, needed_from)?;
-    retention::forget_expired(&mut base, terms.keep - (now - reading.learnt_at));
-    let finished_jobs = retention::forget_beyond_limit(&mut base, terms.is_shared);
+    retention::forget_expired(&mut base, settings.keep_finished_secs - (now - reading.learnt_at));
+    let finished_jobs = retention::forget_beyond_limit(&mut base, settings.has_exchange);
     Ok(NextBase { base, losses: Losses { has_unsent_spans: drops_needed_history, finished_jobs } })
 }
 
 impl Losses {
-    fn report(&self, key: &JobKey, fleet: &Registry, has_warned: &mut bool) {
-        let drops = &fleet.health.drops;
+    fn report(&self, key: &JobKey, health: &Health, has_warned: &mut bool) {
+        let drops = &health.drops;
         drops.unsent_spans.fetch_add(self.has_unsent_spans.into(), Relaxed);
         drops.finished_jobs.fetch_add(self.finished_jobs as u64, Relaxed);
         let message = if self.finished_jobs > 0 {

@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Terms, Workload};
+use super::Workload;
 use crate::model::export_progress::ExportProgress;
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::Job;
 use crate::platform::exchange::{JobRecords, Pin, Pins, SharedJob};
+use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -52,24 +53,25 @@ impl Workload {
         })
     }
 
-    pub fn export_state(&self, terms: &Terms) -> ExportState {
+    pub fn export_state(&self, settings: &JobSettings) -> ExportState {
         ExportState {
             pins: self.remote.pins.clone(),
-            dossier: terms.is_shared.then(|| self.remote.contents.dossier.clone()),
+            dossier: settings.has_exchange.then(|| self.remote.contents.dossier.clone()),
         }
     }
 
-    pub fn restore_export_state(&mut self, state: ExportState, terms: &Terms) {
+    pub fn restore_export_state(&mut self, state: ExportState, settings: &JobSettings) {
         // The exchange has been turned off. Each node now exports its own part of the job, and
         // with the shared id they would all write one series.
-        if state.dossier.is_some() && !terms.is_shared {
+        if state.dossier.is_some() && !settings.has_exchange {
             return;
         }
+        self.invalidate_ledger();
         self.remote.pins = state.pins;
         if let Some(dossier) = state.dossier {
             let mut contents = SharedJob::default();
             contents.update(&dossier, &[]);
-            self.take_in(Arc::new(contents), false);
+            self.set_shared_job(Arc::new(contents), false);
         }
     }
 
@@ -80,7 +82,7 @@ impl Workload {
         key: &JobKey,
         marks: &BTreeMap<String, ExportProgress>,
         now: Time,
-        terms: &Terms,
+        settings: &JobSettings,
     ) {
         // These pins are inferred, so any pin that the exchange still has must win.
         let pinned_at = f64::MAX;
@@ -90,7 +92,7 @@ impl Workload {
             let hashed_key = Job { id: hashed.id().to_owned(), ..job }.key();
             if marks.contains_key(&hashed_key) { hashed } else { derived }
         };
-        let jobs = Self::jobs(workload, key, now, terms);
+        let jobs = Self::jobs(workload, key, now, settings);
         lock(workload).remote.add_pins(jobs.into_iter().map(recover));
     }
 }

@@ -12,12 +12,13 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 
 use super::remote::RemoteLag;
-use super::{Progress, Reading, Terms, Version, Workload};
+use super::{Progress, Reading, Version, Workload};
 use crate::ledger::{self, View};
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
 use crate::state::gpu_sample::Current;
+use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -105,15 +106,20 @@ fn thread_cpu_time() -> Duration {
 
 impl Workload {
     /// The jobs that are still listed, exactly as of `now`.
-    pub fn jobs(workload: &Mutex<Self>, key: &JobKey, now: Time, terms: &Terms) -> Vec<Job> {
+    pub fn jobs(
+        workload: &Mutex<Self>,
+        key: &JobKey,
+        now: Time,
+        settings: &JobSettings,
+    ) -> Vec<Job> {
         let mut locked = lock(workload);
-        let Some(reading) = locked.read_if_training(key, now, terms) else { return Vec::new() };
-        let reusable = locked.ledger.clone().filter(|_| !terms.setting.has_detail);
+        let Some(reading) = locked.read_if_training(key, now, settings) else { return Vec::new() };
+        let reusable = locked.ledger.clone().filter(|_| !settings.accounting.has_detail);
         if let Some(last) = reusable.filter(|last| last.is_current(&reading, now, 0.0)) {
-            return locked.list(&last, &reading, now, terms);
+            return locked.list(&last, &reading, now, settings);
         }
         drop(locked);
-        Self::compute_and_list(workload, key, &reading, now, terms)
+        Self::compute_and_list(workload, key, &reading, now, settings)
     }
 
     /// Like `jobs`, but quick: a slow ledger is not waited for if there is an earlier one to list.
@@ -122,18 +128,18 @@ impl Workload {
         workload: &Mutex<Self>,
         key: &JobKey,
         now: Time,
-        terms: &Terms,
+        settings: &JobSettings,
     ) -> RecentJobs {
         let mut locked = lock(workload);
-        let Some(reading) = locked.read_if_training(key, now, terms) else {
+        let Some(reading) = locked.read_if_training(key, now, settings) else {
             return RecentJobs::default();
         };
         let (jobs, needs_refresh) = match locked.ledger.clone() {
             Some(last) if last.is_current(&reading, now, last.reuse_secs()) => {
-                (locked.list(&last, &reading, now, terms), false)
+                (locked.list(&last, &reading, now, settings), false)
             }
             Some(last) if last.can_stand_in_for(&reading) => {
-                let mut jobs = locked.list(&last, &reading, now, terms);
+                let mut jobs = locked.list(&last, &reading, now, settings);
                 let age = (now - last.as_of).abs();
                 if age > MAX_UNMARKED_AGE_SECS {
                     jobs.iter_mut().for_each(Job::mark_catching_up);
@@ -142,7 +148,7 @@ impl Workload {
             }
             _ => {
                 drop(locked);
-                (Self::compute_and_list(workload, key, &reading, now, terms), false)
+                (Self::compute_and_list(workload, key, &reading, now, settings), false)
             }
         };
         RecentJobs { jobs, needs_refresh }
@@ -158,9 +164,9 @@ impl Workload {
         &self,
         key: &JobKey,
         now: Time,
-        terms: &Terms,
+        settings: &JobSettings,
     ) -> Option<Reading> {
-        Some(self.read(key, self.learnt_at()?, now, terms))
+        Some(self.read(key, self.learnt_at()?, now, settings))
     }
 
     fn compute_and_list(
@@ -168,14 +174,14 @@ impl Workload {
         key: &JobKey,
         reading: &Reading,
         now: Time,
-        terms: &Terms,
+        settings: &JobSettings,
     ) -> Vec<Job> {
         let mut ledger = Arc::new(Ledger::compute(reading, now));
         let mut locked = lock(workload);
         // A GPU sample that came during the computation may belong to a job that has just ended. No
         // later one can, so after a second computation that job's energy is final.
         if locked.note_job_boundaries(&ledger) && locked.holds_gpus(now) {
-            let reading = locked.read(key, reading.learnt_at, now, terms);
+            let reading = locked.read(key, reading.learnt_at, now, settings);
             drop(locked);
             ledger = Arc::new(Ledger::compute(&reading, now));
             locked = lock(workload);
@@ -184,10 +190,10 @@ impl Workload {
         // Another thread may have computed a ledger from later inputs in the meantime.
         let is_newest = locked.ledger.as_ref().is_none_or(|last| last.version <= ledger.version);
         // Detail is large and seldom asked for, so it is not kept.
-        if is_newest && !terms.setting.has_detail {
+        if is_newest && !settings.accounting.has_detail {
             locked.ledger = Some(ledger.clone());
         }
-        locked.list(&ledger, reading, now, terms)
+        locked.list(&ledger, reading, now, settings)
     }
 
     /// Tells the record of GPU use where the ledger's jobs start and end. Returns whether that is news.
@@ -200,7 +206,13 @@ impl Workload {
 
     /// Those of the ledger's jobs that are still listed, with their exported ids and the agent's
     /// alerts. The ledger may be older than the reading.
-    fn list(&mut self, ledger: &Ledger, reading: &Reading, now: Time, terms: &Terms) -> Vec<Job> {
+    fn list(
+        &mut self,
+        ledger: &Ledger,
+        reading: &Reading,
+        now: Time,
+        settings: &JobSettings,
+    ) -> Vec<Job> {
         let progress = ledger.progress.max(reading.progress);
         let is_half_read = progress == Progress::HalfRead;
         // Ages count from the reading, so a log that was old when first read is listed too.
@@ -209,10 +221,12 @@ impl Workload {
             now - reading.learnt_at
                 + newest.zip(job.last_updated).map_or(0.0, |(newest, own)| newest.0 - own.0)
         };
-        let listed =
-            ledger.jobs.iter().filter(|job| !job.status.is_final() || age(job) <= terms.keep);
+        let listed = ledger
+            .jobs
+            .iter()
+            .filter(|job| !job.status.is_final() || age(job) <= settings.keep_finished_secs);
         let mut listed: Vec<Job> = listed.map(|job| Job { is_half_read, ..job.clone() }).collect();
-        self.remote.apply_pins(&mut listed, now, terms);
+        self.remote.apply_pins(&mut listed, now, settings);
         if progress != Progress::UpToDate {
             listed.iter_mut().for_each(Job::mark_catching_up);
         }
@@ -241,12 +255,12 @@ impl Workload {
         let blindness = self.sources.iter().find_map(|(_, source)| {
             let source = lock(source);
             let since =
-                source.behind_since.filter(|_| source.is_training() && !source.is_half_read)?;
+                source.behind_since().filter(|_| source.is_training() && !source.is_half_read())?;
             let behind = || {
                 (now - since > BLIND_AFTER_SECS)
                     .then(|| "The agent is behind with its log.".to_owned())
             };
-            Some((since, source.fault.clone().or_else(behind)?))
+            Some((since, source.fault().map(str::to_owned).or_else(behind)?))
         });
         if let Some((since, evidence)) = blindness.filter(|_| !job.status.is_final()) {
             job.clear(Alert::Stalled);

@@ -9,18 +9,19 @@ mod remote;
 mod retention;
 mod shared;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::gpu_health::{GpuHealthWindow, Sample};
 use super::gpu_sample::{Current, Held, Observation};
-use super::source::SourceState;
+use super::settings::JobSettings;
+use super::source::{SourceHandle, SourceState};
 use crate::ledger::{self, CompactedHistory, Source, View};
 use crate::model::gpu_usage::{GpuFault, GpuUsage, Holding};
 use crate::model::job_key::JobKey;
-use crate::model::settings::AccountingConfig;
-use crate::model::snapshot::Job;
+use crate::platform::exchange::Pin;
 use crate::util::sync::lock;
 use crate::util::time::Time;
+pub use compaction::CompactionContext;
 use compaction::FailedTry;
 pub use export_state::{ExportState, ExportVersion};
 use jobs::Ledger;
@@ -30,18 +31,16 @@ use remote::{Remote, RemoteLag};
 /// How long a vanished log that showed no training is kept, in case its job turns out to train.
 const LINGER: f64 = 600.0;
 
-pub type SourceHandle = Arc<Mutex<SourceState>>;
-
 #[derive(Default)]
 pub struct Workload {
     /// Each with the number that it is stored under.
-    pub sources: Vec<(u64, SourceHandle)>,
-    pub base: Option<Arc<CompactedHistory>>,
-    pub hardware: Arc<GpuUsage>,
-    pub remote: Remote,
+    sources: Vec<(u64, SourceHandle)>,
+    base: Option<Arc<CompactedHistory>>,
+    hardware: Arc<GpuUsage>,
+    remote: Remote,
     witness: GpuHealthWindow,
-    /// It is no longer in the fleet's map, so nothing may be added to it.
-    pub is_removed: bool,
+    /// It is no longer in the registry's map, so nothing may be added to it.
+    is_removed: bool,
     /// When its jobs were last listed, and the latest of them.
     current: Option<(Time, Current)>,
     /// The last one that was computed. It may be outdated.
@@ -53,31 +52,13 @@ pub struct Workload {
     has_warned_of_limit: bool,
 }
 
-/// What holds for all jobs.
-#[derive(Clone)]
-pub struct Terms {
-    pub setting: Arc<AccountingConfig>,
-    /// How long a job may be silent, and how long it is listed once it has finished.
-    pub timeout: f64,
-    pub keep: f64,
-    pub node: Option<String>,
-    /// There is an exchange, so only the holder of its lease exports a job.
-    pub is_shared: bool,
-    pub is_sums_only: bool,
-}
-
-impl Terms {
-    /// Whether any agent does.
-    pub fn exports(&self, job: &Job) -> bool {
-        !self.is_sums_only || job.group.is_none()
-    }
-
-    pub fn with_detail(&self) -> Self {
-        Self {
-            setting: Arc::new(AccountingConfig { has_detail: true, ..(*self.setting).clone() }),
-            ..self.clone()
-        }
-    }
+/// A source on its way to another workload, with what it takes along from the previous one.
+pub struct DetachedSource {
+    number: u64,
+    source: SourceHandle,
+    base: Option<Arc<CompactedHistory>>,
+    hardware: Arc<GpuUsage>,
+    pins: Vec<Pin>,
 }
 
 /// Identifies a ledger's inputs, except for the time and the GPUs held. A later one is greater.
@@ -119,9 +100,9 @@ impl Reading {
 
 impl Workload {
     /// When a source that trains last had news. Sidecars do not keep a job alive.
-    pub fn learnt_at(&self) -> Option<Time> {
+    fn learnt_at(&self) -> Option<Time> {
         let if_training =
-            |source: &SourceState| source.is_training().then_some(source.notes.learnt_at);
+            |source: &SourceState| source.is_training().then_some(source.meta().last_activity_at);
         let here = self.sources.iter().filter_map(|(_, source)| if_training(&lock(source)));
         let latest =
             here.chain(self.remote.training().map(|part| part.learnt_at)).reduce(f64::max)?;
@@ -138,43 +119,50 @@ impl Workload {
         self.learnt_at().is_some()
     }
 
-    fn read(&self, key: &JobKey, learnt_at: Time, mut now: Time, terms: &Terms) -> Reading {
+    fn read(
+        &self,
+        key: &JobKey,
+        learnt_at: Time,
+        mut now: Time,
+        settings: &JobSettings,
+    ) -> Reading {
         let (mut sources, mut version) = (Vec::new(), self.remote.version);
         let mut backlog_starts_at = f64::MAX;
         let mut progress = Progress::UpToDate;
         for (_, source) in &self.sources {
             let mut source = lock(source);
-            source.is_of_job = true;
+            source.mark_part_of_job();
             self.remote.hand_down(&mut source);
-            let own = source.source();
+            let own = source.to_ledger_source();
             version += source.version();
-            let has_backlog = source.is_training() && (source.is_half_read || source.has_backlog);
-            if source.is_half_read {
+            let has_backlog =
+                source.is_training() && (source.is_half_read() || source.has_backlog());
+            if source.is_half_read() {
                 progress = Progress::HalfRead;
-            } else if has_backlog || (source.is_training() && source.is_read_again()) {
+            } else if has_backlog || (source.is_training() && source.is_rereading()) {
                 progress = progress.max(Progress::Behind);
             }
             // While a log is read again, its digest is still the complete one from before.
             if has_backlog
-                && !source.is_read_again()
+                && !source.is_rereading()
                 && let Some((_, last_line)) = own.digest.span
             {
                 backlog_starts_at = backlog_starts_at.min(last_line);
             }
             // What has not been read is no silence.
             if let Some(since) =
-                source.behind_since.filter(|_| source.is_half_read || source.is_training())
+                source.behind_since().filter(|_| source.is_half_read() || source.is_training())
             {
                 now = now.min(since);
             }
             sources.push(own);
         }
-        let hearing = self.remote.join(&mut sources, terms.node.as_deref(), now);
+        let hearing = self.remote.join(&mut sources, settings.node.as_deref(), now);
         let (timeout, delay) =
-            (terms.timeout, if let RemoteLag::Late(delay) = hearing { delay } else { 0.0 });
+            (settings.timeout_secs, if let RemoteLag::Late(delay) = hearing { delay } else { 0.0 });
         let timed_out = now - learnt_at > timeout && !self.remote.schedule.is_suspended;
         Reading {
-            workload: ledger::LedgerInput { delay, ..self.with(key, sources, now, terms) },
+            workload: ledger::LedgerInput { delay, ..self.with(key, sources, now, settings) },
             view: View::Live { now, timed_out, timeout },
             version: Version { revision: self.revision, contents: version },
             learnt_at,
@@ -189,16 +177,16 @@ impl Workload {
         key: &JobKey,
         sources: Vec<Source>,
         now: Time,
-        terms: &Terms,
+        settings: &JobSettings,
     ) -> ledger::LedgerInput {
-        let hardware = match terms.is_shared {
-            true => self.remote.hardware(&self.hardware, terms.node.as_deref(), now).into(),
+        let hardware = match settings.has_exchange {
+            true => self.remote.hardware(&self.hardware, settings.node.as_deref(), now).into(),
             false => self.hardware.clone(),
         };
         let (base, schedule) = (self.base.clone(), self.remote.schedule.clone());
         ledger::LedgerInput {
             base,
-            setting: terms.setting.clone(),
+            setting: settings.accounting.clone(),
             hardware,
             schedule,
             ..crate::ledger::LedgerInput::new(&key, copies::join(sources))
@@ -206,12 +194,12 @@ impl Workload {
     }
 
     /// Call this after changing the base, the GPU faults or the set of sources.
-    pub fn invalidate_ledger(&mut self) {
+    fn invalidate_ledger(&mut self) {
         self.revision += 1;
     }
 
     /// Takes what it holds at one sampling of the GPUs. Returns whether a fault is news.
-    pub fn observe(
+    pub fn record_gpu_observation(
         &mut self,
         observation: &Observation,
         held: &[Held],
@@ -252,36 +240,99 @@ impl Workload {
 
     /// A replica's name less its numbers: `worker` for `-worker-3`.
     fn role_of(&self, unit: &str) -> String {
-        let origins = self.sources.iter().map(|(_, source)| lock(source).notes.origin.clone());
+        let origins = self.sources.iter().map(|(_, source)| lock(source).meta().origin.clone());
         let replica =
             origins.filter(|origin| origin.unit == unit).find_map(|origin| origin.replica.clone());
         replica.unwrap_or_default().replace(|c: char| c.is_ascii_digit(), "")
     }
 
-    pub fn add(&mut self, number: u64, source: SourceHandle) {
+    pub fn sources(&self) -> impl Iterator<Item = &SourceHandle> {
+        self.sources.iter().map(|(_, source)| source)
+    }
+
+    /// Returns each source with the number that it is stored under.
+    pub(super) fn numbered_sources(&self) -> &[(u64, SourceHandle)] {
+        &self.sources
+    }
+
+    pub(super) fn history(&self) -> Option<&Arc<CompactedHistory>> {
+        self.base.as_ref()
+    }
+
+    /// Returns the GPUs that the workload has held on this node.
+    pub fn gpu_usage(&self) -> &Arc<GpuUsage> {
+        &self.hardware
+    }
+
+    /// Sets the stored history. The stored sources have been trimmed to it already.
+    pub(super) fn restore_history(&mut self, history: Arc<CompactedHistory>) {
+        self.base = Some(history);
+        self.invalidate_ledger();
+    }
+
+    pub(super) fn restore_gpu_usage(&mut self, gpu_usage: Arc<GpuUsage>) {
+        self.hardware = gpu_usage;
+        self.invalidate_ledger();
+    }
+
+    pub(super) fn add_source(&mut self, number: u64, source: SourceHandle) {
         self.sources.push((number, source));
         self.invalidate_ledger();
     }
 
-    /// Returns the number that it is stored under.
-    pub fn remove(&mut self, source: &SourceHandle) -> Option<u64> {
-        let index = self.sources.iter().position(|(_, own)| Arc::ptr_eq(own, source))?;
+    /// Takes `source` out of this workload. Returns `None` if it is not here.
+    pub(super) fn detach_source(&mut self, source: &SourceHandle) -> Option<DetachedSource> {
+        let index = self.sources().position(|candidate| Arc::ptr_eq(candidate, source))?;
+        let (number, source) = self.sources.remove(index);
         self.invalidate_ledger();
-        Some(self.sources.remove(index).0)
+        // A job's exported id moves along with the last of its training logs.
+        let pins = if self.trains() { Vec::new() } else { self.remote.pins.take() };
+        let base = self.base.clone();
+        Some(DetachedSource { number, source, base, hardware: self.hardware.clone(), pins })
     }
 
-    /// Forgets sources that are gone and that no listed job can rest on.
-    pub fn forget_old(&mut self, now: Time, terms: &Terms) {
-        let is_over = self.learnt_at().is_none_or(|at| now - at > terms.timeout.max(terms.keep));
-        let before = self.sources.len();
+    /// Adds a source from another workload. A new workload also takes over that one's history.
+    pub(super) fn attach_source(&mut self, detached: DetachedSource) {
+        if self.sources.is_empty() && self.base.is_none() {
+            self.base = detached.base;
+            self.hardware = detached.hardware;
+        }
+        self.remote.add_pins(detached.pins);
+        self.add_source(detached.number, detached.source);
+    }
+
+    /// Removes the sources whose logs are gone and that no listed job needs. Returns how many.
+    pub(super) fn forget_expired_sources(&mut self, now: Time, settings: &JobSettings) -> usize {
+        let is_over = self
+            .learnt_at()
+            .is_none_or(|at| now - at > settings.timeout_secs.max(settings.keep_finished_secs));
+        let count_before = self.sources.len();
         self.sources.retain(|(_, source)| {
             let mut source = lock(source);
-            let is_gone = source.notes.gone_at.is_some_and(|at| now - at > LINGER);
-            !(is_gone
-                && (is_over || (source.notes.is_trimmed && source.source().digest.span.is_none())))
+            let is_expired = source.meta().gone_at.is_some_and(|at| now - at > LINGER)
+                && (is_over || (source.meta().is_trimmed && source.digest().span.is_none()));
+            if is_expired {
+                source.mark_removed();
+            }
+            !is_expired
         });
-        if self.sources.len() < before {
+        let removed_count = count_before - self.sources.len();
+        if removed_count > 0 {
             self.invalidate_ledger();
         }
+        removed_count
+    }
+
+    /// Whether the workload has left the registry's map, so that nothing may be added to it.
+    pub(super) fn is_removed(&self) -> bool {
+        self.is_removed
+    }
+
+    /// Marks the workload as removed if it has no source and this agent is not its leader. If this
+    /// returns true, the caller must take it out of the map before releasing its lock.
+    pub(super) fn mark_removed_if_unused(&mut self) -> bool {
+        let is_unused = self.sources.is_empty() && !self.remote.is_held && !self.is_removed;
+        self.is_removed |= is_unused;
+        is_unused
     }
 }

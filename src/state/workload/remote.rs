@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::Terms;
 use crate::ledger::Source;
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::scheduler::SchedulerState;
 use crate::model::snapshot::Job;
 use crate::platform::exchange::{Pin, Pins, SharedJob, SharedSource};
+use crate::state::settings::JobSettings;
 use crate::state::source::SourceState;
 use crate::util::time::Time;
 
@@ -86,15 +86,17 @@ impl Remote {
 
     /// An agent that has lost its state goes on from what it had said of the source.
     pub fn hand_down(&self, source: &mut SourceState) {
-        if self.contents.parts.is_empty() || source.is_half_read || source.notes.inherited.is_some()
+        if self.contents.parts.is_empty()
+            || source.is_half_read()
+            || source.meta().inherited.is_some()
         {
             return;
         }
-        let copy = self.contents.parts.get(&SharedSource::key_of(&source.notes.origin));
-        if let Some(copy) = copy.filter(|copy| copy.found_at != source.notes.found_at)
-            && !source.source().digest.holds(&copy.digest)
+        let copy = self.contents.parts.get(&SharedSource::key_of(&source.meta().origin));
+        if let Some(copy) = copy.filter(|copy| copy.found_at != source.meta().found_at)
+            && !source.digest().holds(&copy.digest)
         {
-            source.edit().inherited = Some(copy.digest.clone());
+            source.inherit(copy.digest.clone());
         }
     }
 
@@ -127,15 +129,15 @@ impl Remote {
 
     /// Gives the listed jobs the ids that they have been exported under, and marks those that this
     /// agent does not export. With an exchange the leader pins new jobs; without one, this does.
-    pub fn apply_pins(&mut self, jobs: &mut [Job], now: Time, terms: &Terms) {
+    pub fn apply_pins(&mut self, jobs: &mut [Job], now: Time, settings: &JobSettings) {
         self.pins.apply(jobs);
         for job in jobs {
             let is_pinned = self.pins.contains(&job.id);
-            if !terms.is_shared && !is_pinned && !job.is_half_read {
+            if !settings.has_exchange && !is_pinned && !job.is_half_read {
                 self.pins.merge([Pin::of(job, now)]);
             }
-            let is_ours = !terms.is_shared || (is_pinned && now < self.exported_until);
-            job.is_withheld = !is_ours || !terms.exports(job);
+            let is_ours = !settings.has_exchange || (is_pinned && now < self.exported_until);
+            job.is_withheld = !is_ours || !settings.exports(job);
         }
     }
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use super::Workload;
 use super::remote::RemoteLag;
-use super::{SourceHandle, Terms, Workload};
 use crate::ledger::{self, Source, View};
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::model::snapshot::Job;
-use crate::platform::exchange::{LeaderState, SharedJob, SharedSource, TERM};
-use crate::platform::kubernetes::Subject;
-use crate::state::registry::Registry;
+use crate::platform::exchange::{LeaderState, Pin, Pins, SharedJob, SharedSource, TERM};
+use crate::platform::kubernetes::{Pods, Subject};
+use crate::state::settings::JobSettings;
+use crate::state::source::SourceHandle;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -20,71 +21,115 @@ use crate::util::time::Time;
 const SERVICES: [&str; 2] = ["ReplicaSet", "DaemonSet"];
 
 impl Workload {
+    /// Returns the job's records in the exchange, as last read or written.
+    pub fn shared_job(&self) -> &Arc<SharedJob> {
+        &self.remote.contents
+    }
+
+    /// Returns a number that rises with each change to what the exchange says about the workload.
+    pub fn remote_version(&self) -> u64 {
+        self.remote.version
+    }
+
+    /// Returns the ids under which the workload's jobs have been exported, by any node.
+    pub fn pins(&self) -> &Pins {
+        &self.remote.pins
+    }
+
+    pub fn add_pins(&mut self, pins: impl IntoIterator<Item = Pin>) {
+        self.remote.add_pins(pins);
+    }
+
+    /// Records whether this agent holds the job's lease.
+    pub fn set_leader(&mut self, is_leader: bool) {
+        self.remote.is_held = is_leader;
+    }
+
+    /// Lets this agent export the workload's jobs until `deadline`, when its lease may run out.
+    pub fn export_until(&mut self, deadline: Time) {
+        self.remote.exported_until = deadline;
+    }
+
+    /// Records that this agent neither leads nor exports the job any more.
+    pub fn stop_leading(&mut self) {
+        self.remote.is_held = false;
+        self.remote.exported_until = 0.0;
+    }
+
+    /// Whether compaction is waiting for the job's records to be read from the exchange.
+    pub fn awaits_exchange_read(&self) -> bool {
+        self.remote.is_awaited()
+    }
+
+    pub fn record_exchange_read(&mut self, now: Time) {
+        self.remote.note_read(now);
+    }
+
     /// The containers that train on any node. A file has none.
     fn containers(&self) -> BTreeSet<Option<String>> {
         let here = self.sources.iter().filter_map(|(_, source)| {
             let source = lock(source);
-            source.is_training().then(|| source.notes.origin.container.clone())
+            source.is_training().then(|| source.meta().origin.container.clone())
         });
         here.chain(self.remote.training().map(|part| part.origin.container.clone())).collect()
     }
 
     /// Those that may have a part in a job, and of which enough is known to say so.
-    fn shareable(&self, fleet: &Registry, now: Time) -> impl Iterator<Item = &SourceHandle> {
+    fn shareable(&self, pods: &Pods, now: Time) -> impl Iterator<Item = &SourceHandle> {
         let containers = self.containers();
         self.sources.iter().map(|(_, source)| source).filter(move |source| {
             let source = lock(source);
-            let origin = &source.notes.origin;
+            let origin = &source.meta().origin;
             let is_service =
                 origin.pod.as_ref().is_some_and(|pod| SERVICES.contains(&pod.owner.kind.as_str()));
             let is_unnamed = origin.is_of_pod()
                 && origin.pod.is_none()
-                && fleet.pods.may_yet_name(source.notes.found_at, now);
+                && pods.may_yet_name(source.meta().found_at, now);
             let takes_part = if containers.is_empty() {
                 !is_service
             } else {
                 containers.contains(&origin.container)
             };
-            takes_part && !is_unnamed && !source.is_half_read
+            takes_part && !is_unnamed && !source.is_half_read()
         })
     }
 
     /// Their version, or `None` if there are none, and their gist. That changes when one begins, ends or
     /// says something that a rule takes, but not with its chatter.
-    pub fn shared_progress(&self, fleet: &Registry, now: Time) -> (Option<u64>, u64) {
+    pub fn shareable_progress(&self, pods: &Pods, now: Time) -> (Option<u64>, u64) {
         let (mut version, mut gist) = (None, 0);
-        for source in self.shareable(fleet, now) {
+        for source in self.shareable(pods, now) {
             let source = lock(source);
             *version.get_or_insert(self.hardware.faults.len() as u64) += source.version() + 1;
             let has_begun = u64::from(
-                source.reader().last_line().is_some() || source.notes.inherited.is_some(),
+                source.reader().last_line().is_some() || source.meta().inherited.is_some(),
             );
             let has_ended =
-                source.notes.exit.as_ref().map_or(0, |exit| 1 + u64::from(exit.is_final));
+                source.meta().exit.as_ref().map_or(0, |exit| 1 + u64::from(exit.is_final));
             gist += has_begun + source.reader().lines_taken() + has_ended;
         }
         (version, gist)
     }
 
-    pub fn parts(&self, fleet: &Registry, now: Time) -> Vec<SharedSource> {
+    pub fn shareable_sources(&self, pods: &Pods, now: Time) -> Vec<SharedSource> {
         let part = |source: &SourceHandle| {
             let mut source = lock(source);
             self.remote.hand_down(&mut source);
-            let Source { origin, digest } = source.source();
-            let (as_of, notes) = (source.behind_since.unwrap_or(now), &source.notes);
+            let Source { origin, digest } = source.to_ledger_source();
+            let (as_of, meta) = (source.behind_since().unwrap_or(now), source.meta());
             SharedSource {
                 origin,
                 digest,
                 as_of,
-                learnt_at: notes.learnt_at,
-                found_at: notes.found_at,
+                learnt_at: meta.last_activity_at,
+                found_at: meta.found_at,
             }
         };
-        self.shareable(fleet, now).map(part).filter(|part| part.digest.span.is_some()).collect()
+        self.shareable(pods, now).map(part).filter(|part| part.digest.span.is_some()).collect()
     }
 
     /// The holder of the lease keeps its own steward.
-    pub fn take_in(&mut self, contents: Arc<SharedJob>, is_holder: bool) {
+    pub fn set_shared_job(&mut self, contents: Arc<SharedJob>, is_holder: bool) {
         let is_later = |base: &&Arc<ledger::CompactedHistory>| {
             self.base.as_ref().is_none_or(|own| own.is_before(base))
         };
@@ -93,12 +138,12 @@ impl Workload {
         }
         self.remote.add_pins(contents.steward.pins.iter().cloned());
         if !is_holder {
-            self.set_steward(&contents.steward);
+            self.set_leader_state(&contents.steward);
         }
         (self.remote.contents, self.remote.version) = (contents, self.remote.version + 1);
     }
 
-    pub fn set_steward(&mut self, steward: &LeaderState) {
+    pub fn set_leader_state(&mut self, steward: &LeaderState) {
         if self.remote.schedule != steward.schedule {
             (self.remote.schedule, self.remote.version) =
                 (steward.schedule.clone(), self.remote.version + 1);
@@ -106,31 +151,31 @@ impl Workload {
     }
 
     /// Whether the exchange has had this source under the workload's name.
-    pub fn has_shared(&self, origin: &Origin) -> bool {
+    pub fn is_published(&self, origin: &Origin) -> bool {
         self.remote.contents.parts.contains_key(&SharedSource::key_of(origin))
     }
 
-    pub fn unshared_base(&self) -> Option<&Arc<ledger::CompactedHistory>> {
+    pub fn unpublished_history(&self) -> Option<&Arc<ledger::CompactedHistory>> {
         self.base.as_ref().filter(|own| {
             self.remote.contents.base.as_ref().is_none_or(|known| known.is_before(own))
         })
     }
 
     /// The jobs that those sources alone would give.
-    pub fn story(
+    pub fn jobs_from_sources(
         workload: &Mutex<Self>,
         key: &JobKey,
         sources: Vec<Source>,
         now: Time,
-        terms: &Terms,
+        settings: &JobSettings,
     ) -> Vec<Job> {
-        let view = View::Live { now, timed_out: false, timeout: terms.timeout };
-        let inputs = lock(workload).with(key, sources, now, terms);
+        let view = View::Live { now, timed_out: false, timeout: settings.timeout_secs };
+        let inputs = lock(workload).with(key, sources, now, settings);
         ledger::jobs(&inputs, view)
     }
 
     /// With what this node held before it lost its state.
-    pub fn whole_hardware(&self, node: &str) -> Arc<GpuUsage> {
+    pub fn gpu_usage_to_publish(&self, node: &str) -> Arc<GpuUsage> {
         let mut whole = self.hardware.clone();
         if let Some((_, earlier)) = self.remote.contents.hardware.get(node) {
             Arc::make_mut(&mut whole).inherit(earlier);
@@ -144,11 +189,11 @@ impl Workload {
 
     /// While the exchange is away nobody can take the job over. Its figures are worth exporting only
     /// if its steps are read here.
-    pub fn go_on_alone(&mut self, terms: &Terms, now: Time) {
+    pub fn extend_export_during_outage(&mut self, settings: &JobSettings, now: Time) {
         if now < self.remote.exported_until {
             let mut sources =
-                self.sources.iter().map(|(_, source)| lock(source).source()).collect();
-            if self.remote.join(&mut sources, terms.node.as_deref(), now) == RemoteLag::Direct {
+                self.sources.iter().map(|(_, source)| lock(source).to_ledger_source()).collect();
+            if self.remote.join(&mut sources, settings.node.as_deref(), now) == RemoteLag::Direct {
                 self.remote.exported_until = self.remote.exported_until.max(now + TERM);
             }
         }
@@ -157,7 +202,7 @@ impl Workload {
     /// What to ask Kubernetes about.
     pub fn subject(&self, key: &JobKey) -> Option<Subject> {
         let containers = self.containers();
-        let here = self.sources.iter().map(|(_, source)| lock(source).source());
+        let here = self.sources.iter().map(|(_, source)| lock(source).to_ledger_source());
         let all = here.chain(self.remote.contents.parts.values().map(SharedSource::source));
         let pods = all
             .filter(|own| own.origin.pod.is_some() && containers.contains(&own.origin.container));

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use serde::Deserialize;
 
-use crate::state::position::Selection;
+use crate::state::journal_position::Selection;
 use crate::util::flags::{self, Switch};
 
 /// Where the kubelet writes the logs of pods.

@@ -19,6 +19,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::{Args, Command};
@@ -27,6 +28,7 @@ use crate::collect::gpu_attribution;
 use crate::output::otlp::AgentIdentity;
 use crate::output::server;
 use crate::platform::{kubernetes, nvml};
+use crate::state::settings::JobSettings;
 use crate::util::labels::prometheus_name;
 use exchange::Exchange;
 use file::ConfigFile;
@@ -101,6 +103,17 @@ impl Options {
 }
 
 impl Config {
+    pub fn job_settings(&self) -> JobSettings {
+        JobSettings {
+            accounting: Arc::new(self.jobs.accounting.clone()),
+            timeout_secs: self.jobs.timeout_secs,
+            keep_finished_secs: self.jobs.keep_finished_secs,
+            node: Some(self.node.name.clone()),
+            has_exchange: self.exchange.storage != Exchange::None,
+            is_sums_only: self.exchange.is_sums_only,
+        }
+    }
+
     /// Returns what distinguishes this agent's OTLP metrics from those of other agents.
     pub fn identity(&self) -> AgentIdentity {
         AgentIdentity {

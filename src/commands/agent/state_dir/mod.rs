@@ -23,8 +23,10 @@ use crate::output::feed::Feed;
 use crate::output::server;
 use crate::platform::logfile::discover::{self, Links};
 use crate::platform::store;
+use crate::state::agent_state::AgentState;
 use crate::state::persist::Persister;
 use crate::state::registry::Registry;
+use crate::state::source::Position;
 use crate::util::sync::lock;
 use crate::util::text::stable_hash;
 use crate::util::time;
@@ -38,16 +40,16 @@ const ESCAPED_IN_NODE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'
 pub const COST_OF_NO_STATE: &str =
     "a restart reads the logs again, sends their spans again, and forgets logs that are gone";
 
-/// Opens the state that the settings ask for, and gives its contents to the fleet and the feed.
-pub fn open(config: &Config, fleet: &Arc<Registry>, feed: &Arc<Feed>) -> Result<Persister> {
-    let keeper = restore(config, fleet, feed)?;
-    disabled_inputs::reconcile(fleet, config, time::now());
+/// Opens the state that the settings ask for, and gives its contents to the registry and the feed.
+pub fn open(config: &Config, state: &AgentState, feed: &Arc<Feed>) -> Result<Persister> {
+    let keeper = restore(config, state, feed)?;
+    disabled_inputs::reconcile(&state.registry, config, time::now());
     Ok(keeper)
 }
 
-fn restore(config: &Config, fleet: &Arc<Registry>, feed: &Arc<Feed>) -> Result<Persister> {
+fn restore(config: &Config, state: &AgentState, feed: &Arc<Feed>) -> Result<Persister> {
     let open_in =
-        |directory: Option<&Path>| Persister::open(directory, fleet.clone(), feed.clone());
+        |directory: Option<&Path>| Persister::open(directory, state.clone(), feed.clone());
     match &config.state_dir {
         StateDir::Given(directory) => open_in(Some(directory)),
         StateDir::Off => {
@@ -59,7 +61,7 @@ fn restore(config: &Config, fleet: &Arc<Registry>, feed: &Arc<Feed>) -> Result<P
                 wait_for_stopping_agent(&directory, config.node.listen);
                 let keeper = open_in(Some(&directory))?;
                 info!("keeping the state in {directory:?}");
-                forget_logs_no_longer_given(fleet, &config.inputs.logs);
+                forget_logs_no_longer_given(&state.registry, &config.inputs.logs);
                 Ok(keeper)
             });
             opened.or_else(|error| {
@@ -136,12 +138,13 @@ fn wait_for_stopping_agent(directory: &Path, address: SocketAddr) {
 /// The previous agent on this port may have followed other logs. Nobody reads those now, so their
 /// jobs would be listed as stalled. A log that has been deleted is kept, since the state is all
 /// that is left of it.
-fn forget_logs_no_longer_given(fleet: &Registry, given: &[PathBuf]) {
+fn forget_logs_no_longer_given(registry: &Registry, given: &[PathBuf]) {
     let mut stored = Vec::new();
-    for (_, source) in fleet.sources() {
-        let notes = lock(&source).notes.clone();
-        let is_from_logs_flag = notes.slurm.is_none() && !notes.origin.is_in_volume;
-        if is_from_logs_flag && let Some(file) = notes.file {
+    for (_, source) in registry.sources() {
+        let meta = lock(&source).meta().clone();
+        if !meta.origin.is_in_volume
+            && let Position::File(file) = meta.position
+        {
             stored.push((PathBuf::from(file.path), source));
         }
     }
@@ -153,7 +156,7 @@ fn forget_logs_no_longer_given(fleet: &Registry, given: &[PathBuf]) {
     _ = thread::Builder::new().spawn(move || _ = sender.send(existing_outside(paths, &given)));
     let outside = receiver.recv_timeout(MAX_WAIT_FOR_LOG_SEARCH).unwrap_or_default();
     for (_, source) in stored.iter().filter(|(path, _)| outside.contains(path)) {
-        fleet.move_source(source, None);
+        registry.remove_source(source);
     }
     if !outside.is_empty() {
         info!("forgot {} stored log(s) that --logs no longer names", outside.len());

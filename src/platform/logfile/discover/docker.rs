@@ -47,5 +47,5 @@ pub fn identify(path: &Path) -> Option<(JobKey, Origin)> {
         return Some((key, Origin { id: id.to_owned(), ..origin }));
     }
     let name = Some(container.name.trim_start_matches('/')).filter(|name| !name.is_empty());
-    Some((JobKey::new(name.unwrap_or(&id[..12])), Origin::of_successor(id)))
+    Some((JobKey::new(name.unwrap_or(&id[..12])), Origin::for_docker_container(id)))
 }

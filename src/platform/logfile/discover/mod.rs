@@ -186,8 +186,8 @@ pub fn identify(path: &Path) -> (JobKey, Origin) {
 pub fn identify_untrusted(path: &Path, file: &fs::Metadata) -> (JobKey, Origin) {
     let container = Some(path).filter(|_| is_trusted(file)).map(identify);
     container.filter(|(_, origin)| origin.container.is_some()).unwrap_or_else(|| {
-        let (mut key, origin) = identify_file(path);
-        key.scope.push(format!("\0{}", file.uid()));
+        let (key, origin) = identify_file(path);
+        let key = key.owned_by(file.uid());
         // Nodes that were set up alike may give two files one inode, but not one time of birth.
         let born = file.created().map_or(0.0, time::from_system);
         let id = stable_hash(&[&file.ino().to_le_bytes(), &born.to_le_bytes()]) as u64;
@@ -212,7 +212,7 @@ fn identify_file(path: &Path) -> (JobKey, Origin) {
         unit: unit.display().to_string(),
         ..Origin::default()
     };
-    (JobKey::new(&name).within(unit), origin)
+    (JobKey::for_file(&name, unit), origin)
 }
 
 /// The name that a file of stdout shares with its file of stderr, if it is one of such a pair.

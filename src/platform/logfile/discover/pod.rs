@@ -28,9 +28,10 @@ pub fn identify(path: &Path) -> Option<(JobKey, Origin)> {
     if !is_number(file.strip_suffix(".log")?) || [namespace, pod, uid].contains(&"") {
         return None;
     }
-    let (key, origin) =
+    let (mut key, origin) =
         of_container(pod, container, format!("{folder}/{container}/{file}"), folder);
-    Some((JobKey { namespace: Some(printable(namespace.as_bytes())), ..key }, origin))
+    key.namespace = Some(printable(namespace.as_bytes()));
+    Some((key, origin))
 }
 
 /// For the lines of `file` that start with this `POD/CONTAINER`.

@@ -1,0 +1,45 @@
+//! The thread that reloads the profiles when a file under `--profiles` changes. It is separate from
+//! the threads that read logs, so that a hung mount of either kind does not stop the other.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{io, thread};
+
+use tracing::{info, warn};
+
+use crate::platform::health::Health;
+use crate::platform::profile_dir::ProfileDir;
+use crate::state::profiles::ActiveProfiles;
+use crate::util::worker::Worker;
+
+/// How often the directory is compared with what was loaded. The inputs take up to another second
+/// to notice new profiles.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub fn start(
+    mut directory: ProfileDir,
+    profiles: Arc<ActiveProfiles>,
+    health: Arc<Health>,
+) -> io::Result<Worker> {
+    Worker::start("profiles", move |stop| {
+        while !stop.is_asked() {
+            reload(&mut directory, &profiles, &health);
+            thread::park_timeout(CHECK_INTERVAL);
+        }
+    })
+}
+
+fn reload(directory: &mut ProfileDir, profiles: &ActiveProfiles, health: &Health) {
+    let Some(reloaded) = directory.reload() else { return };
+    for fault in &reloaded.faults {
+        warn!(
+            "{fault:#}\nThat edit is not used: the profile stays as it was until the file is corrected."
+        );
+    }
+    health.broken_profiles.store(reloaded.faults.len() as u64, Relaxed);
+    if let Some(library) = reloaded.library {
+        info!("reloaded the profiles");
+        profiles.replace(Arc::new(library));
+    }
+}

@@ -1,0 +1,119 @@
+//! Puts the parts of the shared state together, and presents them to the outputs as `Jobs`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tracing::warn;
+
+use super::cluster_link::ClusterLink;
+use super::journal_position::JournalPosition;
+use super::profiles::ActiveProfiles;
+use super::registry::Registry;
+use super::settings::JobSettings;
+use crate::model::origin::SourceKind;
+use crate::model::snapshot::{Job, Snapshot};
+use crate::output::feed::{Freshness, Jobs};
+use crate::parse::profile::Library;
+use crate::util::sync::lock;
+use crate::util::time::{self, Time};
+
+/// Handles to all of the agent's shared state. Each part has its own locks, and a clone refers to
+/// the same parts.
+///
+/// Only the outputs and the persister need the whole. Give any other thread just the parts it uses.
+#[derive(Clone)]
+pub struct AgentState {
+    pub registry: Arc<Registry>,
+    pub profiles: Arc<ActiveProfiles>,
+    pub cluster_link: Arc<ClusterLink>,
+    pub journal_position: Arc<JournalPosition>,
+}
+
+impl AgentState {
+    pub fn new(settings: JobSettings, library: Arc<Library>) -> Self {
+        Self {
+            registry: Arc::new(Registry::new(settings)),
+            profiles: Arc::new(ActiveProfiles::new(library)),
+            cluster_link: Arc::default(),
+            journal_position: Arc::default(),
+        }
+    }
+
+    /// Returns the listed jobs, and the sums of the sweeps that this agent exports.
+    pub fn snapshot_at(&self, now: Time, freshness: Freshness) -> Snapshot {
+        self.with_led_sweeps(self.registry.snapshot_at(now, freshness), now)
+    }
+
+    fn with_led_sweeps(&self, mut snapshot: Snapshot, now: Time) -> Snapshot {
+        snapshot.groups.extend(self.cluster_link.exported_sweeps(now));
+        for sums in &mut snapshot.groups {
+            sums.is_sums_only = self.registry.settings().is_sums_only;
+        }
+        snapshot
+    }
+
+    /// If the sync thread hangs, reports that and keeps this agent's jobs exported. Call this every
+    /// few seconds from another thread.
+    pub fn check_for_hung_exchange(&self, now: Time) {
+        if !self.cluster_link.is_hung(now) {
+            return;
+        }
+        let fault = "the exchange hangs; check the file system that holds it";
+        if lock(&self.registry.health().exchange_fault).replace(fault.to_owned()).is_none() {
+            warn!("{fault}");
+        }
+        self.registry.extend_exports_during_outage(now);
+    }
+}
+
+impl Jobs for AgentState {
+    fn snapshot(&self, freshness: Freshness) -> Snapshot {
+        self.snapshot_at(time::now(), freshness)
+    }
+
+    fn detailed_snapshot(&self) -> Snapshot {
+        let now = time::now();
+        self.with_led_sweeps(self.registry.detailed_snapshot_at(now), now)
+    }
+
+    fn detailed_job(&self, is_wanted: &dyn Fn(&Job) -> bool) -> Option<Job> {
+        self.registry.detailed_job(is_wanted)
+    }
+
+    fn ask_others(&self) -> Option<oneshot::Receiver<()>> {
+        self.registry.settings().has_exchange.then(|| self.cluster_link.request_sync_and_notify())
+    }
+
+    fn host(&self) -> (Option<String>, usize) {
+        let mut running_containers = BTreeSet::new();
+        for (_, source) in self.registry.sources() {
+            let source = lock(&source);
+            let origin = &source.meta().origin;
+            let is_container = matches!(
+                origin.kind(),
+                SourceKind::Pod { .. } | SourceKind::PodVolume { .. } | SourceKind::Docker { .. }
+            );
+            if is_container && source.meta().is_running() {
+                running_containers.insert((origin.unit.clone(), origin.container.clone()));
+            }
+        }
+        (self.registry.settings().node.clone(), running_containers.len())
+    }
+
+    fn library(&self) -> Arc<Library> {
+        self.profiles.library()
+    }
+
+    fn slurm_user(&self, uid: u32) -> Option<String> {
+        self.registry.sources().into_iter().find_map(|(_, source)| {
+            let source = lock(&source);
+            let writer = source.meta().position.slurm_writer()?;
+            (writer.uid == uid).then(|| writer.user.clone())
+        })
+    }
+
+    fn marks_moved(&self) {
+        self.registry.request_persist();
+    }
+}
