@@ -1,8 +1,9 @@
-//! The one way in which commands write a file that the user names.
+//! Writes the output files that a user names, without destroying anything else. Every command that
+//! writes such a file goes through here.
 //!
-//! A slip such as `goodput report --html *.out` makes a log the output file. So an existing file is
-//! replaced only if it is empty or an earlier output of the same kind, and never if it is an input.
-//! Call `OutputFile::new` before the work, so that a refusal comes at once, and `write` after it.
+//! A mistake such as `goodput report --html *.out` makes the first log the output file. So an existing
+//! file is replaced only if it is empty or an earlier output of the same kind, and never if it is an
+//! input.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufReader, Read, Write};
@@ -20,7 +21,9 @@ use crate::util::text::printable;
 /// Every kind but the JSON report is recognised within this many bytes.
 const HEAD_BYTES: u64 = 1024;
 
+/// What an output file holds, which decides the existing files that it may replace.
 #[derive(Clone)]
+// RENAME: OutputKind
 pub enum Kind {
     HtmlReport,
     JsonReport,
@@ -34,12 +37,12 @@ impl Kind {
         match self {
             Self::HtmlReport => "an HTML report",
             Self::JsonReport => "a JSON report",
-            Self::Table(_) => "a table",
+            Self::Table(_) => "a CSV table",
             Self::ManPage => "a man page",
         }
     }
 
-    /// The user names a file for some kinds, and a directory for the others.
+    /// Returns what the user should do when a file of this kind may not be replaced.
     fn remedy(&self) -> &'static str {
         match self {
             Self::HtmlReport => {
@@ -52,6 +55,7 @@ impl Kind {
         }
     }
 
+    /// Returns whether `file` is an earlier output of this kind.
     fn matches(&self, file: File) -> io::Result<bool> {
         let head = || {
             let mut head = Vec::new();
@@ -81,6 +85,10 @@ struct JsonReport {
     _suspect_nodes: Vec<IgnoredAny>,
 }
 
+/// A path that has been checked as safe to write to.
+///
+/// Call [`OutputFile::new`] before the work, so that a refusal comes at once, and
+/// [`OutputFile::write`] after it.
 #[derive(Clone)]
 pub struct OutputFile {
     path: PathBuf,
@@ -88,7 +96,7 @@ pub struct OutputFile {
 }
 
 impl OutputFile {
-    /// Fails if writing to `path` would destroy something. It changes nothing on disk.
+    /// Fails if writing to `path` would destroy something. Nothing on disk is changed yet.
     pub fn new(
         path: &Path,
         kind: Kind,
@@ -105,7 +113,8 @@ impl OutputFile {
         Ok(output)
     }
 
-    /// The path, safe to print on a terminal.
+    /// Returns the path in a form that is safe to print on a terminal.
+    // RENAME: printable_path
     pub fn shown(&self) -> String {
         printable(self.path.as_os_str().as_encoded_bytes())
     }
@@ -143,10 +152,10 @@ impl OutputFile {
         } else {
             match File::open(&self.path).and_then(|file| self.kind.matches(file)) {
                 Ok(true) => Ok(()),
-                Ok(false) => self.refuse(&format!("it is not {} of goodput's", self.kind.name())),
-                Err(error) => {
-                    self.refuse(&format!("it cannot be read to see what it is ({error})"))
+                Ok(false) => {
+                    self.refuse(&format!("it is not {} that goodput wrote", self.kind.name()))
                 }
+                Err(error) => self.refuse(&format!("cannot check what it contains ({error})")),
             }
         }
     }
@@ -155,8 +164,8 @@ impl OutputFile {
         bail!("will not overwrite {}: {cause}; {}", self.shown(), self.kind.remedy())
     }
 
-    /// Our stdout or stderr, if the path leads there. Opening `/dev/stdout` anew would truncate the
-    /// file that it is redirected to, and with it all that was printed before.
+    /// Returns this process's stdout or stderr, if the path leads there. Reopening `/dev/stdout` would
+    /// truncate the file that it is redirected to, and so lose what was printed before.
     fn standard_stream(&self) -> Option<Box<dyn Write>> {
         let target = rustix::fs::stat(&self.path).ok()?;
         let is_target = |stream| {

@@ -232,16 +232,16 @@ fn to_copy(save: &Save, reuse: Option<String>) -> Result<PathBuf> {
 }
 
 fn table(saves: &[Save], sorted_by: Option<&String>) -> Table {
-    let mut table = Table::of(saves);
+    let mut table = Table::builder(saves);
     table
-        .add(Column::right("STEP", "step"), |save| Cell::maybe(save.checkpoint.step))
-        .add(Column::left("SAVED (UTC)", "timestamp").spare(2), |save| {
-            Cell::second(save.checkpoint.timestamp)
+        .add(Column::right("STEP", "step"), |save| Cell::optional(save.checkpoint.step))
+        .add(Column::left("SAVED (UTC)", "timestamp").drop_priority(2), |save| {
+            Cell::time_to_second(save.checkpoint.timestamp)
         })
-        .add(Column::right("TOOK", "saveDuration").spare(4), |save| {
+        .add(Column::right("TOOK", "saveDuration").drop_priority(4), |save| {
             Cell::duration(save.checkpoint.save_duration)
         })
-        .add(Column::of_csv("attempt"), |save| Cell::maybe(save.attempt));
+        .add(Column::csv_only("attempt"), |save| Cell::optional(save.attempt));
     for name in names(saves) {
         let spare = if sorted_by.is_some_and(|own| own == name) {
             0
@@ -251,21 +251,21 @@ fn table(saves: &[Save], sorted_by: Option<&String>) -> Table {
             5
         };
         let column =
-            Column::right(&name.to_uppercase(), &format!("validation.{name}")).spare(spare);
+            Column::right(&name.to_uppercase(), &format!("validation.{name}")).drop_priority(spare);
         table.add_numbers(column, |save| save.values.get(name).map(|own| own.unwrap_or(f64::NAN)));
     }
     table
-        .add(Column::left("ID", "id").optional().cut_to(9).spare(3), |save| {
-            Cell::maybe(save.id.as_ref())
+        .add(Column::left("ID", "id").sparse().min_width(9).drop_priority(3), |save| {
+            Cell::optional(save.id.as_ref())
         })
-        .add(Column::left("PATH", "path").cut_to(28).keep_end(), |save| {
-            Cell::maybe(save.checkpoint.path.as_ref())
+        .add(Column::left("PATH", "path").min_width(28).truncate_start(), |save| {
+            Cell::optional(save.checkpoint.path.as_ref())
         })
-        .add(Column::left("FATE", "lost").optional(), |save| {
+        .add(Column::left("FATE", "lost").sparse(), |save| {
             Cell::flag(save.lost, "lost").styled(Style::new().red())
         })
-        .add(Column::left("SOURCE", "inferred").optional().spare(1), |save| {
+        .add(Column::left("SOURCE", "inferred").sparse().drop_priority(1), |save| {
             Cell::flag(save.checkpoint.inferred, "inferred")
         })
-        .done()
+        .build()
 }

@@ -9,7 +9,7 @@ use super::Format;
 use super::client::{Answers, Silent, Source};
 use crate::model::gpu::device::{Device, Driver, DriverState, State};
 use crate::model::gpu::tenancy::{Tenancy, Usage};
-use crate::output::terminal::cell::{Cell, memory, percent, qualified};
+use crate::output::terminal::cell::{Cell, memory, percent, qualified_name};
 use crate::output::terminal::table::{Column, Table};
 
 pub const EXAMPLES: &str = "Examples:
@@ -91,46 +91,46 @@ pub async fn list(source: &Source, nodes: &[String]) -> Result<Listed> {
 
 pub fn table(gpus: &[Gpu]) -> Table {
     let bytes = |bytes: Option<u64>| bytes.map(|bytes| bytes as f64);
-    Table::of(gpus)
-        .add(Column::left("NODE", "node").cut_to(14), |gpu| Cell::maybe(gpu.node.as_ref()))
-        .add(Column::left("POOL", "pool").optional().cut_to(10).spare(5), |gpu| {
-            Cell::maybe(gpu.pool.as_ref())
+    Table::builder(gpus)
+        .add(Column::left("NODE", "node").min_width(14), |gpu| Cell::optional(gpu.node.as_ref()))
+        .add(Column::left("POOL", "pool").sparse().min_width(10).drop_priority(5), |gpu| {
+            Cell::optional(gpu.pool.as_ref())
         })
-        .add(Column::right("GPU", "index"), |gpu| Cell::maybe(Some(gpu.device.index)))
-        .add(Column::of_csv("uuid"), |gpu| Cell::maybe(gpu.device.uuid.as_ref()))
-        .add(Column::left("MODEL", "model").spare(4), |gpu| {
+        .add(Column::right("GPU", "index"), |gpu| Cell::optional(Some(gpu.device.index)))
+        .add(Column::csv_only("uuid"), |gpu| Cell::optional(gpu.device.uuid.as_ref()))
+        .add(Column::left("MODEL", "model").drop_priority(4), |gpu| {
             let model = gpu.device.model.as_deref().unwrap_or_default();
-            Cell::text(model).shown_as(short_model(model))
+            Cell::text(model).displayed_as(short_model(model))
         })
-        .add(Column::left("USABLE", "usable").spare(1), usable)
+        .add(Column::left("USABLE", "usable").drop_priority(1), usable)
         .add(Column::right("UTIL", "utilization"), |gpu| {
-            Cell::figure(gpu.device.readings.utilization, percent)
+            Cell::formatted(gpu.device.readings.utilization, percent)
         })
-        .add(Column::right("MEMORY", "memoryUsedBytes").spare(3), |gpu| {
+        .add(Column::right("MEMORY", "memoryUsedBytes").drop_priority(3), |gpu| {
             let now = &gpu.device.readings;
-            Cell::figure(bytes(now.memory_used_bytes), |used| {
+            Cell::formatted(bytes(now.memory_used_bytes), |used| {
                 memory(used, bytes(now.memory_total_bytes))
             })
         })
-        .add(Column::of_csv("memoryTotalBytes"), |gpu| {
-            Cell::maybe(gpu.device.readings.memory_total_bytes)
+        .add(Column::csv_only("memoryTotalBytes"), |gpu| {
+            Cell::optional(gpu.device.readings.memory_total_bytes)
         })
-        .add(Column::right("TEMP", "temperatureCelsius").spare(7), |gpu| {
-            Cell::figure(gpu.device.readings.temperature_celsius, |degrees| {
+        .add(Column::right("TEMP", "temperatureCelsius").drop_priority(7), |gpu| {
+            Cell::formatted(gpu.device.readings.temperature_celsius, |degrees| {
                 format!("{degrees:.0}°C")
             })
         })
-        .add(Column::right("POWER", "powerWatts").spare(6), |gpu| {
-            Cell::figure(gpu.device.readings.power_watts, |watts| format!("{watts:.0} W"))
+        .add(Column::right("POWER", "powerWatts").drop_priority(6), |gpu| {
+            Cell::formatted(gpu.device.readings.power_watts, |watts| format!("{watts:.0} W"))
         })
-        .add(Column::left("JOB", "holders").cut_to(20), |gpu| holders(&gpu.device.tenancy))
-        .add(Column::of_csv("jobs"), |gpu| Cell::list(&gpu.device.tenancy.jobs))
-        .add(Column::left("ALERTS", "alerts").optional().spare(2), |gpu| {
+        .add(Column::left("JOB", "holders").min_width(20), |gpu| holders(&gpu.device.tenancy))
+        .add(Column::csv_only("jobs"), |gpu| Cell::list(&gpu.device.tenancy.jobs))
+        .add(Column::left("ALERTS", "alerts").sparse().drop_priority(2), |gpu| {
             Cell::list(gpu.device.tenancy.alerts.iter().map(|alert| &alert.name))
                 .styled(Style::new().red())
         })
-        .add(Column::of_csv("problem"), |gpu| Cell::maybe(gpu.device.problem.as_ref()))
-        .done()
+        .add(Column::csv_only("problem"), |gpu| Cell::optional(gpu.device.problem.as_ref()))
+        .build()
 }
 
 pub fn short_model(model: &str) -> &str {
@@ -140,9 +140,11 @@ pub fn short_model(model: &str) -> &str {
 fn usable(gpu: &Gpu) -> Cell {
     let cell = Cell::text(gpu.usable.to_string());
     match gpu.device.state {
-        _ if gpu.usable => cell.shown_as("yes"),
-        State::Ok => cell.shown_as("no").styled(Style::new().red()),
-        state => cell.shown_as(format!("no: {state:?}").to_lowercase()).styled(Style::new().red()),
+        _ if gpu.usable => cell.displayed_as("yes"),
+        State::Ok => cell.displayed_as("no").styled(Style::new().red()),
+        state => {
+            cell.displayed_as(format!("no: {state:?}").to_lowercase()).styled(Style::new().red())
+        }
     }
 }
 
@@ -151,7 +153,7 @@ fn holders(tenancy: &Tenancy) -> Cell {
         return Cell::text("FREE").styled(Style::new().green());
     }
     Cell::list(tenancy.holders.iter().map(|holder| {
-        let named = |name: &str| qualified(holder.namespace.as_ref(), name);
+        let named = |name: &str| qualified_name(holder.namespace.as_ref(), name);
         let name = match (&holder.job_name, &holder.name) {
             (Some(job), _) => named(job),
             (None, Some(name)) => format!("{} {}", holder.kind.name(), named(name)),

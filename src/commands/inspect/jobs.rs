@@ -12,7 +12,7 @@ use super::Format;
 use super::client::Source;
 use crate::model::snapshot::{Job, Rollup, Status};
 use crate::output::query::Scope;
-use crate::output::terminal::cell::{Cell, end_of, owner_of};
+use crate::output::terminal::cell::{Cell, end_time, job_owner};
 use crate::output::terminal::table::{Column, Table};
 use crate::output::terminal::{job_csv, report, rollup};
 
@@ -136,15 +136,17 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
     selection.rollup = scope.by.map(|by| Rollup::of(jobs, by));
     match &selection.rollup {
         _ if format.json => super::json(&selection),
-        _ if format.csv => job_csv::of(&selection, listing.owner_label.as_deref())?.csv(),
+        _ if format.csv => {
+            job_csv::selection_table(&selection, listing.owner_label.as_deref())?.to_csv()
+        }
         _ if quiet => Ok(jobs.iter().map(|job| format!("{}\n", job.id)).collect()),
         Some(rollup) if !jobs.is_empty() => {
             let (mut text, screen) = (Vec::new(), Term::stdout());
             rollup::write(&mut text, rollup, selection.period.as_ref(), &screen)?;
-            report::write_suspects(&mut text, &selection.snapshot, &screen)?;
+            report::write_suspect_nodes(&mut text, &selection.snapshot, &screen)?;
             Ok(String::from_utf8(text)?)
         }
-        _ => Ok(listing.table(jobs).draw(super::width().filter(|_| !listing.wide))),
+        _ => Ok(listing.table(jobs).render(super::width().filter(|_| !listing.wide))),
     }
 }
 
@@ -175,7 +177,7 @@ impl Listing {
     }
 
     fn owner<'a>(&self, job: &'a Job) -> Option<&'a str> {
-        owner_of(job, self.owner_label.as_deref())
+        job_owner(job, self.owner_label.as_deref())
     }
 
     fn admits(&self, job: &Job) -> bool {
@@ -201,7 +203,7 @@ impl Listing {
                 Order::Progress => -progress_of(job)?,
                 Order::Goodput => job.goodput?,
                 Order::Start => -job.training_start_time?.0,
-                Order::End => -end_of(job)?.0,
+                Order::End => -end_time(job)?.0,
                 Order::Left => job.time_left?.0,
                 Order::Gpus => -job.gpus?,
                 Order::Priority => -f64::from(job.priority?),
@@ -219,7 +221,7 @@ impl Listing {
     }
 
     pub fn table(&self, jobs: &[Job]) -> Table {
-        let mut table = Table::of(jobs);
+        let mut table = Table::builder(jobs);
         let has_namesakes =
             jobs.iter().map(|job| &job.name).collect::<BTreeSet<_>>().len() < jobs.len();
         let mut short_ids: Vec<_> = jobs.iter().map(|job| short(&job.id)).collect();
@@ -230,56 +232,66 @@ impl Listing {
                 .is_some_and(|next| *next == id)
         };
         table
-            .add(Column::left("ID", "").spare(if has_namesakes { 3 } else { 8 }), |job| {
+            .add(Column::left("ID", "").drop_priority(if has_namesakes { 3 } else { 8 }), |job| {
                 let id = if is_shared(short(&job.id)) { &job.id } else { short(&job.id) };
                 Cell::text(id).styled(Style::new().dim())
             })
-            .add(Column::left("NAME", "").cut_to(18), |job| {
+            .add(Column::left("NAME", "").min_width(18), |job| {
                 Cell::text(&job.name).styled(Style::new().bold())
             })
-            .add(Column::left("OWNER", "").cut_to(10).spare(5), |job| Cell::maybe(self.owner(job)))
-            .add(Column::left("STATE", ""), Cell::status)
-            .add(Column::right("STEP", "").spare(4), |job| {
-                let of = job.total_steps.map(|total| format!("/{total}")).unwrap_or_default();
-                Cell::maybe(job.current_step.map(|step| format!("{step}{of}")))
+            .add(Column::left("OWNER", "").min_width(10).drop_priority(5), |job| {
+                Cell::optional(self.owner(job))
             })
-            .add(Column::right("DONE", "").spare(2), |job| {
-                Cell::figure(progress_of(job), |share| format!("{:.0}%", (100.0 * share).floor()))
+            .add(Column::left("STATE", ""), Cell::status)
+            .add(Column::right("STEP", "").drop_priority(4), |job| {
+                let of = job.total_steps.map(|total| format!("/{total}")).unwrap_or_default();
+                Cell::optional(job.current_step.map(|step| format!("{step}{of}")))
+            })
+            .add(Column::right("DONE", "").drop_priority(2), |job| {
+                Cell::formatted(progress_of(job), |share| {
+                    format!("{:.0}%", (100.0 * share).floor())
+                })
             })
             .add(Column::right("GOODPUT", ""), |job| {
-                Cell::figure(job.goodput, |own| format!("{:.1}%", 100.0 * own))
+                Cell::formatted(job.goodput, |own| format!("{:.1}%", 100.0 * own))
             })
-            .add(Column::left("START (UTC)", "").spare(6), |job| {
-                Cell::minute(job.training_start_time)
+            .add(Column::left("START (UTC)", "").drop_priority(6), |job| {
+                Cell::time_to_minute(job.training_start_time)
             })
-            .add(Column::left("END", "").optional().spare(7), |job| Cell::minute(end_of(job)))
-            .add(Column::right("LEFT", "").optional().spare(3), |job| Cell::duration(job.time_left))
-            .add(Column::left("ALERTS", "").optional().cut_to(10).spare(1), |job| {
+            .add(Column::left("END", "").sparse().drop_priority(7), |job| {
+                Cell::time_to_minute(end_time(job))
+            })
+            .add(Column::right("LEFT", "").sparse().drop_priority(3), |job| {
+                Cell::duration(job.time_left)
+            })
+            .add(Column::left("ALERTS", "").sparse().min_width(10).drop_priority(1), |job| {
                 Cell::list(job.alerts.iter().map(|alert| alert.name())).styled(Style::new().red())
             });
         let asked =
             Extra::value_variants().iter().filter(|extra| self.wide || self.show.contains(extra));
         for extra in asked {
             let (column, cell): (Column, fn(&Job) -> Cell) = match extra {
-                Extra::Gpus => (Column::right("GPUS", ""), |job| Cell::maybe(job.gpus)),
+                Extra::Gpus => (Column::right("GPUS", ""), |job| Cell::optional(job.gpus)),
                 Extra::Lost => (Column::right("LOST GPU-H", ""), |job| {
-                    Cell::figure(job.lost_gpu_hours, |hours| format!("{hours:.1}"))
+                    Cell::formatted(job.lost_gpu_hours, |hours| format!("{hours:.1}"))
                 }),
-                Extra::Priority => (Column::right("PRIORITY", ""), |job| Cell::maybe(job.priority)),
+                Extra::Priority => {
+                    (Column::right("PRIORITY", ""), |job| Cell::optional(job.priority))
+                }
                 Extra::Nodes => {
-                    (Column::left("NODES", "").cut_to(14), |job| Cell::list(&job.nodes))
+                    (Column::left("NODES", "").min_width(14), |job| Cell::list(&job.nodes))
                 }
-                Extra::Exit => (Column::right("EXIT", ""), |job| Cell::maybe(job.exit_code)),
+                Extra::Exit => (Column::right("EXIT", ""), |job| Cell::optional(job.exit_code)),
                 Extra::Labels => {
-                    (Column::left("LABELS", "").cut_to(14), |job| Cell::pairs(&job.labels))
+                    (Column::left("LABELS", "").min_width(14), |job| Cell::pairs(&job.labels))
                 }
-                Extra::Description => (Column::left("DESCRIPTION", "").cut_to(14), |job| {
-                    Cell::maybe(job.description.as_ref())
+                Extra::Description => (Column::left("DESCRIPTION", "").min_width(14), |job| {
+                    Cell::optional(job.description.as_ref())
                 }),
             };
-            table.add(column.spare(u8::from(!self.show.contains(extra))), cell);
+            table.add(column.drop_priority(u8::from(!self.show.contains(extra))), cell);
         }
-        table.done()
+        table.build()
     }
 }
 

@@ -20,8 +20,9 @@ use console::Term;
 use serde::Serialize;
 
 use crate::output::query::Selection;
-use crate::output::terminal::table::{Table, columns_of};
-use crate::output::terminal::{cell, job_csv};
+use crate::output::terminal::table::Table;
+use crate::output::terminal::text::terminal_width;
+use crate::output::terminal::{job_csv, text};
 use client::Source;
 
 #[derive(Subcommand)]
@@ -73,7 +74,7 @@ impl<View: Args> Asking<View> {
         runtime.shutdown_background();
         // An error may quote whatever answered.
         let plain =
-            |error| format!("{error:#}").lines().map(cell::plain).collect::<Vec<_>>().join("\n");
+            |error| format!("{error:#}").lines().map(text::sanitize).collect::<Vec<_>>().join("\n");
         print(&drawn.map_err(|error| anyhow!(plain(error)))?)
     }
 }
@@ -110,8 +111,8 @@ impl Format {
     fn of(self, table: &Table, whole: &impl Serialize) -> Result<String> {
         match self {
             Self { json: true, .. } => json(whole),
-            Self { csv: true, .. } => table.csv(),
-            _ => Ok(table.draw(width())),
+            Self { csv: true, .. } => table.to_csv(),
+            _ => Ok(table.render(width())),
         }
     }
 }
@@ -128,9 +129,9 @@ pub fn print(text: &str) -> Result<()> {
 
 /// For `report --csv`.
 pub fn print_csv(selection: &Selection) -> Result<()> {
-    print(&job_csv::of(selection, None)?.csv()?)
+    print(&job_csv::selection_table(selection, None)?.to_csv()?)
 }
 
 fn width() -> Option<usize> {
-    columns_of(&Term::stdout())
+    terminal_width(&Term::stdout())
 }

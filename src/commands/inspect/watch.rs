@@ -13,8 +13,9 @@ use super::gpus::{self, Gpu};
 use super::jobs::Listing;
 use crate::model::snapshot::{Job, Timestamp};
 use crate::output::query::Scope;
-use crate::output::terminal::cell::{Cell, full_name, plain};
-use crate::output::terminal::table::{Column, Table, cut, wrap};
+use crate::output::terminal::cell::{Cell, full_name};
+use crate::output::terminal::table::{Column, Table};
+use crate::output::terminal::text::{sanitize, truncate, wrap};
 use crate::util::time;
 
 pub const EXAMPLES: &str = "Examples:
@@ -59,7 +60,7 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
         };
         let now = time::to_timestamp(time::now()).strftime("%F %T UTC");
         let title =
-            cut(&format!("{now}, every {interval:?}"), super::width().unwrap_or(usize::MAX));
+            truncate(&format!("{now}, every {interval:?}"), super::width().unwrap_or(usize::MAX));
         let height =
             screen.size_checked().filter(|_| can_redraw).map(|(rows, _)| usize::from(rows));
         let text = format!("{}\n", style(title).dim())
@@ -106,17 +107,18 @@ async fn parts(options: &Options, source: &Source) -> Result<Vec<String>> {
         source.take_notes().into_iter().map(|note| paragraph(&note, &Style::new().yellow()));
     let width = super::width();
     let parts = [
-        alerts(&jobs, &gpus).draw(width),
-        why_none
-            .map_or(options.listing.table(&jobs).draw(width), |why| paragraph(&why, &Style::new())),
-        gpus::table(&gpus).draw(width),
+        alerts(&jobs, &gpus).render(width),
+        why_none.map_or(options.listing.table(&jobs).render(width), |why| {
+            paragraph(&why, &Style::new())
+        }),
+        gpus::table(&gpus).render(width),
         notes.collect(),
     ];
     Ok(parts.into_iter().filter(|part| !part.is_empty()).collect())
 }
 
 fn paragraph(text: &str, look: &Style) -> String {
-    let lines = wrap(&plain(text), super::width().unwrap_or(usize::MAX));
+    let lines = wrap(&sanitize(text), super::width().unwrap_or(usize::MAX));
     lines.into_iter().map(|line| format!("{}\n", look.apply_to(line))).collect()
 }
 
@@ -137,12 +139,12 @@ fn alerts(jobs: &[Job], gpus: &[Gpu]) -> Table {
         let state = format!("{:?}", device.state).to_lowercase();
         rows.extend(device.problem.clone().map(|problem| (state, name, None, problem)));
     }
-    Table::of(&rows)
+    Table::builder(&rows)
         .add(Column::left("ALERT", ""), |row| Cell::text(&row.0).styled(Style::new().red().bold()))
-        .add(Column::left("ON", "").cut_to(18), |row| Cell::text(&row.1))
-        .add(Column::left("SINCE (UTC)", "").spare(2), |row| Cell::minute(row.2))
-        .note(|row| Some(row.3.clone()))
-        .done()
+        .add(Column::left("ON", "").min_width(18), |row| Cell::text(&row.1))
+        .add(Column::left("SINCE (UTC)", "").drop_priority(2), |row| Cell::time_to_minute(row.2))
+        .row_notes(|row| Some(row.3.clone()))
+        .build()
 }
 
 /// Each part comes after a blank line. The longest give up lines until all fit.

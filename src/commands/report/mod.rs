@@ -117,7 +117,7 @@ pub fn select(snapshot: Snapshot, scope: &Scope) -> Selection {
         eprintln!("goodput: {name} is left out, since its log has no dates");
     }
     if let Some((first, last)) = first.zip(last).filter(|_| selection.snapshot.jobs.is_empty()) {
-        let [first, last] = [first, last].map(report::clock);
+        let [first, last] = [first, last].map(report::format_utc);
         eprintln!("goodput: no job ran in that period; the logs go from {first} to {last}");
     }
     selection
@@ -134,7 +134,7 @@ pub fn print(selection: &Selection, as_json: bool) -> Result<()> {
         writeln!(out)?;
     } else if let Some(rolled_up) = &selection.rollup {
         rollup::write(&mut out, rolled_up, selection.period.as_ref(), &screen)?;
-        report::write_suspects(&mut out, snapshot, &screen)?;
+        report::write_suspect_nodes(&mut out, snapshot, &screen)?;
     } else {
         report::write(&mut out, snapshot, &screen)?;
     }

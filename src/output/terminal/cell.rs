@@ -1,30 +1,34 @@
-//! One value, as a person reads it and as a CSV file holds it.
+//! Formats one value of a table, both for a terminal and for a CSV file.
 
 use std::collections::BTreeMap;
 
 use console::Style;
 
+use super::text::sanitize;
 use crate::model::snapshot::{Job, Seconds, Status, Timestamp};
-use crate::util::text::{duration, harmless};
+use crate::util::text::duration;
 use crate::util::time;
 
+const MIB: f64 = (1 << 20) as f64;
 const GIB: f64 = (1 << 30) as f64;
 
-/// The default is an unknown value.
+/// One value of a table. Every constructor sanitizes its text. The default is an unknown value.
 #[derive(Clone, Default)]
 pub struct Cell {
-    pub shown: String,
-    pub exact: String,
-    pub look: Style,
+    /// What a terminal shows, such as `1m 30s`.
+    pub display: String,
+    /// What a CSV file holds, such as `90`.
+    pub csv: String,
+    pub style: Style,
 }
 
 impl Cell {
     pub fn text(text: impl AsRef<str>) -> Self {
-        let shown = plain(text.as_ref());
-        Self { exact: shown.clone(), shown, look: Style::new() }
+        let display = sanitize(text.as_ref());
+        Self { csv: display.clone(), display, style: Style::new() }
     }
 
-    pub fn maybe(value: Option<impl ToString>) -> Self {
+    pub fn optional(value: Option<impl ToString>) -> Self {
         value.map(|value| Self::text(value.to_string())).unwrap_or_default()
     }
 
@@ -36,18 +40,21 @@ impl Cell {
         Self::list(pairs.iter().map(|(key, value)| format!("{key}={value}")))
     }
 
-    pub fn figure(value: Option<f64>, show: impl Fn(f64) -> String) -> Self {
-        value.map(|value| Self::text(value.to_string()).shown_as(show(value))).unwrap_or_default()
+    /// Returns a number that a terminal shows through `format`, and that CSV holds in full.
+    pub fn formatted(value: Option<f64>, format: impl Fn(f64) -> String) -> Self {
+        let cell = |value: f64| Self::text(value.to_string()).displayed_as(format(value));
+        value.map(cell).unwrap_or_default()
     }
 
+    /// Returns a number that is shown without decimals if it is whole.
     pub fn number(value: Option<f64>) -> Self {
-        let is_whole = value.is_some_and(|own| own.abs() < 1e9 && own.fract() == 0.0);
-        if is_whole { Self::maybe(value) } else { Self::fraction(value) }
+        let is_whole = value.is_some_and(|value| value.abs() < 1e9 && value.fract() == 0.0);
+        if is_whole { Self::optional(value) } else { Self::decimal(value) }
     }
 
-    /// To four digits or so.
-    pub fn fraction(value: Option<f64>) -> Self {
-        Self::figure(value, |value| match value.abs() {
+    /// Returns a number that is shown to about four significant digits.
+    pub fn decimal(value: Option<f64>) -> Self {
+        Self::formatted(value, |value| match value.abs() {
             0.0 | 1e-2..1e2 => format!("{value:.4}"),
             1e2..1e6 => format!("{value:.1}"),
             _ => format!("{value:.2e}"),
@@ -55,30 +62,31 @@ impl Cell {
     }
 
     pub fn duration(seconds: Option<Seconds>) -> Self {
-        Self::figure(seconds.map(Seconds::rounded), duration)
+        Self::formatted(seconds.map(Seconds::rounded), duration)
     }
 
-    pub fn minute(at: Option<Timestamp>) -> Self {
-        Self::instant(at, "%b %d %H:%M")
+    /// Returns a time that is shown as in `Mar 01 10:07`.
+    pub fn time_to_minute(at: Option<Timestamp>) -> Self {
+        Self::time(at, "%b %d %H:%M")
     }
 
-    pub fn second(at: Option<Timestamp>) -> Self {
-        Self::instant(at, "%b %d %H:%M:%S")
+    /// Returns a time that is shown as in `Mar 01 10:07:11`.
+    pub fn time_to_second(at: Option<Timestamp>) -> Self {
+        Self::time(at, "%b %d %H:%M:%S")
     }
 
-    fn instant(at: Option<Timestamp>, format: &str) -> Self {
-        let cell = |at: jiff::Timestamp| {
-            Self::text(at.to_string()).shown_as(at.strftime(format).to_string())
-        };
-        at.map(|at| cell(time::to_timestamp(at.0))).unwrap_or_default()
+    fn time(at: Option<Timestamp>, format: &str) -> Self {
+        let Some(at) = at else { return Self::default() };
+        let at = time::to_timestamp(at.0);
+        Self::text(at.to_string()).displayed_as(at.strftime(format).to_string())
     }
 
-    /// A word if it is so, and otherwise nothing.
-    pub fn flag(is_so: bool, word: &str) -> Self {
-        Self::text(is_so.to_string()).shown_as(if is_so { word } else { "" })
+    /// Returns a boolean that a terminal shows as `label` when true, and as nothing when false.
+    pub fn flag(is_set: bool, label: &str) -> Self {
+        Self::text(is_set.to_string()).displayed_as(if is_set { label } else { "" })
     }
 
-    /// A job that is catching up shows that in place of a status that may be long out of date.
+    /// Returns the job's status, or `CatchingUp` while the status may be long out of date.
     pub fn status(job: &Job) -> Self {
         if job.catching_up {
             return Self::text("CatchingUp").styled(Style::new().yellow());
@@ -90,48 +98,55 @@ impl Cell {
         })
     }
 
-    pub fn shown_as(self, shown: impl AsRef<str>) -> Self {
-        Self { shown: plain(shown.as_ref()), ..self }
+    /// Replaces what a terminal shows, and keeps the CSV value.
+    pub fn displayed_as(self, display: impl AsRef<str>) -> Self {
+        Self { display: sanitize(display.as_ref()), ..self }
     }
 
-    pub fn styled(self, look: Style) -> Self {
-        Self { look, ..self }
+    pub fn styled(self, style: Style) -> Self {
+        Self { style, ..self }
     }
 }
 
-pub fn plain(text: &str) -> String {
-    text.chars().map(harmless).collect()
-}
-
+/// Formats a ratio as in `53%`.
 pub fn percent(ratio: f64) -> String {
     format!("{:.0}%", 100.0 * ratio)
 }
 
-/// As in `60/80 GiB`.
-pub fn memory(used: f64, limit: Option<f64>) -> String {
-    let (unit, name) =
-        if limit.unwrap_or(used) < GIB { (GIB / 1024.0, "MiB") } else { (GIB, "GiB") };
-    let digits = usize::from(limit.unwrap_or(used) / unit < 10.0);
-    let of = limit.map(|limit| format!("/{:.digits$}", limit / unit)).unwrap_or_default();
-    format!("{:.digits$}{of} {name}", used / unit)
+/// Formats a ratio as in `53.3%`, which is how goodput is shown everywhere.
+pub fn precise_percent(ratio: f64) -> String {
+    format!("{:.1}%", 100.0 * ratio)
 }
 
-pub fn qualified(namespace: Option<&String>, name: &str) -> String {
+/// Formats memory use as in `60/80 GiB`, or `60 GiB` if there is no limit.
+pub fn memory(used_bytes: f64, limit_bytes: Option<f64>) -> String {
+    let scale_bytes = limit_bytes.unwrap_or(used_bytes);
+    let (unit_bytes, unit) = if scale_bytes < GIB { (MIB, "MiB") } else { (GIB, "GiB") };
+    let decimals = usize::from(scale_bytes / unit_bytes < 10.0);
+    let limit = limit_bytes.map(|limit| format!("/{:.decimals$}", limit / unit_bytes));
+    format!("{:.decimals$}{} {unit}", used_bytes / unit_bytes, limit.unwrap_or_default())
+}
+
+/// Returns `NAMESPACE/NAME`, or the name alone if there is no namespace.
+pub fn qualified_name(namespace: Option<&String>, name: &str) -> String {
     namespace.map_or(name.to_owned(), |namespace| format!("{namespace}/{name}"))
 }
 
+/// Returns the job's [`qualified_name`].
 pub fn full_name(job: &Job) -> String {
-    qualified(job.namespace.as_ref(), &job.name)
+    qualified_name(job.namespace.as_ref(), &job.name)
 }
 
-/// Outside Kubernetes, a job's namespace is its user.
-pub fn owner_of<'a>(job: &'a Job, label: Option<&str>) -> Option<&'a str> {
-    match label.filter(|_| job.kind.is_some()) {
-        Some(key) => job.labels.get(key).map(String::as_str),
-        None => job.namespace.as_deref(),
+/// Returns the job's owner: the value of `owner_label` for a Kubernetes job, if a label is given, and
+/// otherwise the namespace. Outside Kubernetes, a job's namespace is its user.
+pub fn job_owner<'a>(job: &'a Job, owner_label: Option<&str>) -> Option<&'a str> {
+    match owner_label {
+        Some(key) if job.kind.is_some() => job.labels.get(key).map(String::as_str),
+        _ => job.namespace.as_deref(),
     }
 }
 
-pub fn end_of(job: &Job) -> Option<Timestamp> {
-    job.last_updated.filter(|_| job.has_finished())
+/// Returns when the job finished, or `None` if it has not.
+pub fn end_time(job: &Job) -> Option<Timestamp> {
+    if job.has_finished() { job.last_updated } else { None }
 }

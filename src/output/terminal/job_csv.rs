@@ -1,69 +1,73 @@
-//! Jobs and roll-ups as CSV, under the names that they have in JSON.
+//! Jobs and roll-ups as CSV. The columns are taken from their JSON, so both formats use the same names.
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::cell::{Cell, end_of, owner_of};
-use super::table::{Column, Rows, Table};
+use super::cell::{Cell, end_time, job_owner};
+use super::table::{Column, Table, TableBuilder};
 use crate::model::snapshot::{Category, Job, Rollup};
 use crate::output::query::Selection;
 
-const OF_JOBS: &str = "id name namespace owner kind group status profile currentStep totalSteps \
+const JOB_COLUMNS: &str = "id name namespace owner kind group status profile currentStep totalSteps \
     goodput runtimeGoodput schedulingGoodput trainingStartTime endTime timeLeft queueTime trainingTime \
     productiveTime lostWorkTime startupTime rescheduleTime resumeTime checkpointSaveTime evaluationTime \
     stallTime shutdownTime avgStepTime loss checkpointCount interruptionCount gpus gpuHours lostGpuHours \
     gpuCost lostGpuCost currency priority exitCode nodes labels alerts description caveats catchingUp";
-const OF_GROUPS: &str = "key jobCount interruptionCount checkpointCount goodput runtimeGoodput \
+const GROUP_COLUMNS: &str = "key jobCount interruptionCount checkpointCount goodput runtimeGoodput \
     schedulingGoodput gpuGoodput gpuHours lostGpuHours gpuCost lostGpuCost currency unsizedJobCount \
     unsizedTime unsizedGoodput";
 
-pub fn of(selection: &Selection, owner_label: Option<&str>) -> Result<Table> {
+/// Returns a table of the selection's groups if it has a roll-up, and otherwise of its jobs.
+pub fn selection_table(selection: &Selection, owner_label: Option<&str>) -> Result<Table> {
     match &selection.rollup {
-        Some(rollup) => of_groups(rollup),
-        None => of_jobs(&selection.snapshot.jobs, owner_label),
+        Some(rollup) => groups_table(rollup),
+        None => jobs_table(&selection.snapshot.jobs, owner_label),
     }
 }
 
-pub fn of_jobs(jobs: &[Job], owner_label: Option<&str>) -> Result<Table> {
+/// Returns a table with a row for each job. See [`job_owner`] for `owner_label`.
+pub fn jobs_table(jobs: &[Job], owner_label: Option<&str>) -> Result<Table> {
     let row = |job: &Job| {
         let mut row = serde_json::to_value(job)?;
-        row["owner"] = owner_of(job, owner_label).into();
-        row["endTime"] = serde_json::to_value(end_of(job))?;
+        row["owner"] = job_owner(job, owner_label).into();
+        row["endTime"] = serde_json::to_value(end_time(job))?;
+        // JSON omits this field when it is false.
         row["catchingUp"] = job.catching_up.into();
         row["caveats"] = job.caveats.join(" ").into();
         Ok(row)
     };
     let rows = jobs.iter().map(row).collect::<Result<Vec<_>>>()?;
-    Ok(fields(&rows, OF_JOBS).done())
+    Ok(with_columns(&rows, JOB_COLUMNS).build())
 }
 
-fn of_groups(rollup: &Rollup) -> Result<Table> {
+fn groups_table(rollup: &Rollup) -> Result<Table> {
     let rows = rollup.groups.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
-    let mut table = fields(&rows, OF_GROUPS);
+    let mut table = with_columns(&rows, GROUP_COLUMNS);
     for name in Category::ALL.map(Category::name) {
-        table.add(Column::of_csv(&format!("gpuSeconds.{name}")), |row| {
-            cell(&row["gpuSeconds"][name])
+        table.add(Column::csv_only(&format!("gpuSeconds.{name}")), |row| {
+            json_cell(&row["gpuSeconds"][name])
         });
     }
-    table.add(Column::of_csv("catchingUpJobCount"), |row| cell(&row["catchingUpJobCount"]));
-    Ok(table.done())
+    table.add(Column::csv_only("catchingUpJobCount"), |row| json_cell(&row["catchingUpJobCount"]));
+    Ok(table.build())
 }
 
-fn fields<'a>(rows: &'a [Value], keys: &str) -> Rows<'a, Value> {
-    let mut table = Table::of(rows);
+/// Starts a table with a column for each of the space-separated JSON `keys`.
+fn with_columns<'a>(rows: &'a [Value], keys: &str) -> TableBuilder<'a, Value> {
+    let mut table = Table::builder(rows);
     for key in keys.split_whitespace() {
-        table.add(Column::of_csv(key), |row| cell(&row[key]));
+        table.add(Column::csv_only(key), |row| json_cell(&row[key]));
     }
     table
 }
 
-fn cell(value: &Value) -> Cell {
+fn json_cell(value: &Value) -> Cell {
     match value {
         Value::Null => Cell::default(),
         Value::String(text) => Cell::text(text),
-        Value::Array(items) => Cell::list(items.iter().map(|item| cell(item).exact)),
-        Value::Object(pairs) => {
-            Cell::list(pairs.iter().map(|(key, value)| format!("{key}={}", cell(value).exact)))
+        Value::Array(items) => Cell::list(items.iter().map(|item| json_cell(item).csv)),
+        Value::Object(fields) => {
+            Cell::list(fields.iter().map(|(key, value)| format!("{key}={}", json_cell(value).csv)))
         }
         _ => Cell::text(value.to_string()),
     }

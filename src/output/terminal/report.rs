@@ -1,328 +1,397 @@
-//! The report as people read it.
+//! The text report that `report`, `run`, `demo` and `describe` print: a job's goodput, where its time
+//! went, and its cost, alerts, interruptions, advice and caveats.
+//!
+//! The labels of reasons and alerts match those of the web page, in `page/labels.js`.
 
 use std::io::{self, Write};
 
-use console::{Color, Style, Term, measure_text_width, style};
+use console::{Color, Style, Term, style};
 
-use super::cell::{Cell, full_name};
-use super::table::columns_of;
+use super::cell::{Cell, full_name, precise_percent};
+use super::text::{ReportWriter, truncate};
+use crate::model::event::Reason;
 use crate::model::snapshot::{
-    Category, GpuSource, Interruption, Job, Seconds, Snapshot, SuspectNode,
+    Alert, Category, GpuSource, Interruption, Job, Seconds, Snapshot, Status, SuspectNode,
 };
 use crate::util::text::duration;
 use crate::util::time;
 
-/// Beyond these, only the costliest are listed.
-const MAX_INTERRUPTIONS: usize = 10;
-const MAX_SUSPECTS: usize = 10;
+/// A job with more interruptions lists only its costliest, to keep the report about a screen long.
+const MAX_LISTED_INTERRUPTIONS: usize = 10;
+const MAX_LISTED_SUSPECT_NODES: usize = 10;
+/// The width of a category's name, duration and percentage, which come before its bar.
+const CATEGORY_TEXT_WIDTH: usize = 32;
+/// Evidence is truncated to two lines, less this many columns for what wrapping leaves unused.
+const EVIDENCE_WRAP_SLACK: usize = 20;
 
-/// The table is as wide as `screen`, if that is a terminal.
-pub fn write(out: &mut impl Write, snapshot: &Snapshot, screen: &Term) -> io::Result<()> {
-    let width = width_of(screen);
+/// Says where else to look when the log does not explain an interruption.
+pub const UNKNOWN_CAUSE_HELP: &str = "The log does not say why the job stopped. \
+    The scheduler may know: try `kubectl describe pod POD` or `sacct -j JOB_ID`.";
+
+/// Writes the report of each job to `out`, fitted to the width of `terminal`.
+pub fn write(out: &mut impl Write, snapshot: &Snapshot, terminal: &Term) -> io::Result<()> {
+    let writer = &mut ReportWriter::new(out, terminal);
     for (index, job) in snapshot.jobs.iter().enumerate() {
         if index > 0 {
-            writeln!(out, "\n{}\n", style("─".repeat(width)).dim())?;
+            writer.separator()?;
+            writeln!(writer.out)?;
         }
-        let mut page = Page { out, width };
-        page.heading(job)?;
-        page.categories(job)?;
-        page.cost(job)?;
-        page.alerts(job)?;
-        page.interruptions(job)?;
-        page.advice(job)?;
-        page.caveats(job)?;
+        write_title(writer, job)?;
+        write_goodput(writer, job)?;
+        write_categories(writer, job)?;
+        write_cost(writer, job)?;
+        write_alerts(writer, job)?;
+        write_interruptions(writer, job)?;
+        write_advice(writer, job)?;
+        writer.list("Caveats", &job.caveats, &Style::new())?;
     }
-    // Those of a single job are in its advice.
-    if snapshot.jobs.len() > 1 { write_suspects(out, snapshot, screen) } else { Ok(()) }
+    // A single job's advice names its suspect nodes already.
+    if snapshot.jobs.len() > 1 { write_suspect_nodes(out, snapshot, terminal) } else { Ok(()) }
 }
 
-/// Under whatever came before, if there are any.
-pub fn write_suspects(out: &mut impl Write, snapshot: &Snapshot, screen: &Term) -> io::Result<()> {
-    let (suspects, width) = (snapshot.suspect_nodes(), width_of(screen));
+/// Writes a separator and the nodes on which jobs keep failing, or nothing if there are none.
+pub fn write_suspect_nodes(
+    out: &mut impl Write,
+    snapshot: &Snapshot,
+    terminal: &Term,
+) -> io::Result<()> {
+    let suspects = snapshot.suspect_nodes();
     if suspects.is_empty() {
         return Ok(());
     }
-    writeln!(out, "\n{}\n", style("─".repeat(width)).dim())?;
-    Page { out, width }.suspects(&suspects)
+    let mut writer = ReportWriter::new(out, terminal);
+    writer.separator()?;
+    let items = suspects.iter().take(MAX_LISTED_SUSPECT_NODES).map(describe_suspect_node);
+    writer.list("Nodes that keep failing", items, &Style::new())?;
+    writer.paragraph("  ", "Keep jobs off these nodes until they are checked.", &Style::new())
 }
 
-pub fn width_of(screen: &Term) -> usize {
-    columns_of(screen).map_or(80, |columns| columns.clamp(40, 100))
-}
-
-pub struct Page<'a, W> {
-    pub out: &'a mut W,
-    pub width: usize,
-}
-
-impl<W: Write> Page<'_, W> {
-    fn heading(&mut self, job: &Job) -> io::Result<()> {
-        let status = Cell::status(job);
-        writeln!(
-            self.out,
-            "{}  {}",
-            style(full_name(job)).bold(),
-            status.look.apply_to(status.shown)
-        )?;
-        let of_total = job.total_steps.map(|total| format!(" of {total}")).unwrap_or_default();
-        let plural = if job.checkpoint_count == 1 { "" } else { "s" };
-        let facts = [
-            job.profile.clone(),
-            job.current_step.map(|step| format!("step {step}{of_total}")),
-            job.avg_step_time.map(|time| format!("{} a step", duration(time.0))),
-            job.loss.map(|loss| format!("loss {loss:.4}")),
-            (job.checkpoint_count > 0)
-                .then(|| format!("{} checkpoint{plural}", job.checkpoint_count)),
-        ];
-        self.wrapped(
-            "",
-            "",
-            &facts.into_iter().flatten().collect::<Vec<_>>().join(" · "),
-            &Style::new().dim(),
-        )?;
-
-        let goodput =
-            job.goodput.map_or("unknown".to_owned(), |goodput| format!("{:.1}%", 100.0 * goodput));
-        let of =
-            job.training_time.map(|time| format!(" of {}", duration(time.0))).unwrap_or_default();
-        let since = match (&job.period, job.training_start_time) {
-            (Some(own), _) => format!(
-                ", from {} to {}",
-                clock(own.since.0).trim_end_matches(" UTC"),
-                clock(own.until.0)
-            ),
-            (None, start) => start.map(|at| format!(", from {}", clock(at.0))).unwrap_or_default(),
-        };
-        writeln!(self.out)?;
-        let headline = format!("{}{of}{since}", style(format!("Goodput {goodput}")).bold());
-        self.wrapped("", "", &headline, &Style::new())
-    }
-
-    fn categories(&mut self, job: &Job) -> io::Result<()> {
-        const TEXT: usize = 32;
-        if job.goodput.is_some() {
-            writeln!(self.out)?;
-        }
-        for category in Category::ALL {
-            let Some((seconds, share)) = job.times.get(category).zip(job.times.share(category))
-            else {
-                continue;
-            };
-            let row = format!(
-                "  {:<11}{:>10}{:>6.1}%",
-                category.name().replace('_', " "),
-                duration(seconds),
-                100.0 * share
-            );
-            let colour = match category {
-                Category::Productive => Color::Green,
-                Category::LostWork | Category::Stall => Color::Red,
-                Category::Checkpoint | Category::Evaluation => Color::Cyan,
-                _ => Color::Yellow,
-            };
-            match bar(share, self.width - TEXT) {
-                bar if bar.is_empty() => writeln!(self.out, "{}", style(row).dim())?,
-                bar => writeln!(self.out, "{row}  {}", style(bar).fg(colour))?,
-            }
-        }
-        Ok(())
-    }
-
-    fn cost(&mut self, job: &Job) -> io::Result<()> {
-        let Some((gpus, (all, lost))) = job.gpus.zip(job.gpu_hours.zip(job.lost_gpu_hours)) else {
-            return Ok(());
-        };
-        let kind = match job.gpu_source {
-            Some(GpuSource::Simulated) => "simulated GPU",
-            _ => "GPU",
-        };
-        let plural = if gpus == 1.0 { "" } else { "s" };
-        let by = if job.gpu_source == Some(GpuSource::Log) { ", by the log" } else { "" };
-        writeln!(self.out, "\n{} ({gpus} {kind}{plural}{by})", style("Cost").bold())?;
-        writeln!(self.out, "  in all  {}", spent(job, all, job.gpu_cost))?;
-        writeln!(self.out, "  lost    {}", spent(job, lost, job.lost_gpu_cost))
-    }
-
-    fn alerts(&mut self, job: &Job) -> io::Result<()> {
-        if !job.alerts.is_empty() {
-            writeln!(self.out, "\n{}", style("Alerts").bold())?;
-        }
-        job.alert_details.iter().try_for_each(|firing| {
-            let text = format!("{}: {}", firing.alert.name().replace('_', " "), firing.evidence);
-            self.wrapped("  - ", "    ", &text, &Style::new().red())
-        })
-    }
-
-    fn interruptions(&mut self, job: &Job) -> io::Result<()> {
-        let mut listed: Vec<(usize, &Interruption)> = (1..).zip(&job.interruptions).collect();
-        let cost = |each: &Interruption| each.cost.map_or(0.0, |cost| cost.0);
-        listed.sort_by(|a, b| cost(b.1).total_cmp(&cost(a.1)));
-        listed.truncate(MAX_INTERRUPTIONS);
-        listed.sort_by_key(|(number, _)| *number);
-        match job.interruptions.len() {
-            0 => return Ok(()),
-            all if all > listed.len() => writeln!(
-                self.out,
-                "\n{} (the {} costliest of {all}; --json has all)",
-                style("Interruptions").bold(),
-                listed.len()
-            )?,
-            _ => writeln!(self.out, "\n{}", style("Interruptions").bold())?,
-        }
-        for (number, each) in listed {
-            let label = format!("  {number}. ");
-            let indent = " ".repeat(label.len());
-            let what = [
-                Some(if each.evidence.is_some() {
-                    each.reason.name().replace('_', " ")
-                } else {
-                    "died with no message".to_owned()
-                }),
-                each.node.as_ref().map(|node| format!("on {node}")),
-                each.rank.map(|rank| format!("(rank {rank})")),
-                each.last_step.map(|step| format!("after step {step},")),
-                each.t_interrupt.map(|at| format!("at {}", clock(at.0))),
-            ];
-            let what = what.into_iter().flatten().collect::<Vec<_>>().join(" ");
-            self.wrapped(&label, &indent, what.trim_end_matches(','), &Style::new())?;
-            for line in consequences(each).iter().filter(|_| job.profile.is_some()) {
-                self.wrapped(&indent, &indent, line, &Style::new())?;
-            }
-            if let Some(seconds) = each.gpu_seconds {
-                let spent = spent(job, seconds.0 / 3600.0, each.gpu_cost);
-                self.wrapped(&indent, &indent, &format!("that is {spent}"), &Style::new())?;
-            }
-            if let Some(evidence) = &each.evidence {
-                let shown =
-                    console::truncate_str(evidence, 2 * (self.width - indent.len()) - 20, "…");
-                self.wrapped(&indent, &indent, &shown, &Style::new().dim())?;
-            }
-        }
-        Ok(())
-    }
-
-    fn advice(&mut self, job: &Job) -> io::Result<()> {
-        if job.advice.is_empty() {
-            return Ok(());
-        }
-        let whole = if job.period.is_some() { " (for its whole life)" } else { "" };
-        writeln!(self.out, "\n{}{whole}", style("Advice").bold())?;
-        for (number, each) in (1..).zip(&job.advice) {
-            self.wrapped(&format!("  {number}. "), "     ", &each.title, &Style::new())?;
-            let others = (1..).zip(&job.advice).filter(|own| each.overlaps.contains(&own.1.kind));
-            let others: Vec<String> = others.map(|(number, _)| format!("{number}")).collect();
-            let gains = [
-                each.saved_seconds.map(|time| format!("saves {}", duration(time.0))),
-                (each.saved_gpu_hours.filter(|hours| *hours > 0.0))
-                    .map(|hours| spent(job, hours, each.saved_cost)),
-                each.goodput.map(|goodput| format!("goodput {:.1}%", 100.0 * goodput)),
-                (!others.is_empty()).then(|| format!("overlaps with {}", others.join(", "))),
-            ];
-            let gains = gains.into_iter().flatten().collect::<Vec<_>>().join(" · ");
-            self.wrapped("     ", "     ", &gains, &Style::new().green())?;
-            self.wrapped("     ", "     ", &each.arithmetic, &Style::new().dim())?;
-        }
-        Ok(())
-    }
-
-    fn suspects(&mut self, suspects: &[SuspectNode]) -> io::Result<()> {
-        writeln!(self.out, "{}", style("Nodes that keep failing").bold())?;
-        suspects.iter().take(MAX_SUSPECTS).try_for_each(|each| {
-            let reasons = each.reasons.keys().map(|reason| reason.name());
-            let cost = [
-                each.lost_seconds.map(|time| duration(time.0)),
-                each.lost_gpu_hours.map(gpu_hours),
-            ];
-            let cost = cost.into_iter().flatten().collect::<Vec<_>>().join(" and ");
-            let at_least = if each.is_partial { "at least " } else { "" };
-            let text = format!(
-                "{}: {} failures ({}) in {} job{}, against {} on all other nodes.{}",
-                each.node,
-                each.failures,
-                reasons.collect::<Vec<_>>().join(", "),
-                each.jobs.len(),
-                if each.jobs.len() == 1 { "" } else { "s" },
-                each.failures_elsewhere,
-                if cost.is_empty() { cost } else { format!(" They cost {at_least}{cost}.") },
-            );
-            self.wrapped("  - ", "    ", &text, &Style::new())
-        })
-    }
-
-    fn caveats(&mut self, job: &Job) -> io::Result<()> {
-        if !job.caveats.is_empty() {
-            writeln!(self.out, "\n{}", style("Caveats").bold())?;
-        }
-        job.caveats
-            .iter()
-            .try_for_each(|caveat| self.wrapped("  - ", "    ", caveat, &Style::new()))
-    }
-
-    pub fn wrapped(
-        &mut self,
-        first: &str,
-        later: &str,
-        text: &str,
-        look: &Style,
-    ) -> io::Result<()> {
-        let mut lines: Vec<String> = Vec::new();
-        for word in text.split(' ').filter(|word| !word.is_empty()) {
-            match lines.last_mut().filter(|line| {
-                later.len() + measure_text_width(line) + measure_text_width(word) < self.width
-            }) {
-                Some(line) => line.extend([" ", word]),
-                None => lines.push(word.to_owned()),
-            }
-        }
-        let indents = std::iter::once(first).chain(std::iter::repeat(later));
-        indents
-            .zip(lines)
-            .try_for_each(|(indent, line)| writeln!(self.out, "{indent}{}", look.apply_to(line)))
-    }
-}
-
-fn spent(job: &Job, hours: f64, money: Option<f64>) -> String {
-    let money = money
-        .zip(job.currency.as_ref())
-        .map(|(money, currency)| format!(", {money:.2} {currency}"));
-    gpu_hours(hours) + &money.unwrap_or_default()
-}
-
-fn gpu_hours(hours: f64) -> String {
-    format!("{hours:.digits$} GPU-hours", digits = if hours < 10.0 { 2 } else { 1 })
-}
-
-fn consequences(interruption: &Interruption) -> Vec<String> {
-    let back_to = match interruption.checkpoint_step {
-        Some(0) => "back to the start".to_owned(),
-        Some(step) => format!("back to step {step}"),
-        None => "back to the last save".to_owned(),
-    };
-    let Some(cost) = interruption.cost else { return vec![back_to] };
-    let part = |seconds: Option<Seconds>, name: &str| {
-        seconds.map(|seconds| format!("{} {name}", duration(seconds.0)))
-    };
-    let parts = [
-        part(interruption.t_ch, "lost work"),
-        part(interruption.t_re, "reschedule"),
-        part(interruption.t_rm, "resume"),
+fn write_title(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
+    let name = style(full_name(job)).bold();
+    let status = Cell::status(job);
+    writeln!(writer.out, "{name}  {}", status.style.apply_to(status.display))?;
+    let of_total = job.total_steps.map(|total| format!(" of {total}")).unwrap_or_default();
+    let checkpoints = job.checkpoint_count;
+    let facts = [
+        job.profile.as_ref().map(|profile| format!("{profile} profile")),
+        job.current_step.map(|step| format!("step {step}{of_total}")),
+        job.avg_step_time.map(|time| format!("{}/step", duration(time.0))),
+        job.loss.map(|loss| format!("loss {loss:.4}")),
+        (checkpoints > 0).then(|| count_of(checkpoints, "checkpoint")),
     ];
-    vec![
-        back_to,
-        format!(
-            "cost {} = {}",
-            duration(cost.0),
-            parts.into_iter().flatten().collect::<Vec<_>>().join(" + ")
-        ),
-    ]
+    writer.paragraph("", &join_known(facts, " · "), &Style::new().dim())
 }
 
-fn bar(share: f64, width: usize) -> String {
-    const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
-    let eighths = (share * (8 * width) as f64).round() as usize;
-    "█".repeat(eighths / 8) + EIGHTHS[eighths % 8]
+fn write_goodput(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
+    let total = job.training_time.map(|time| duration(time.0));
+    let when = match &job.period {
+        Some(period) => {
+            let since = format_utc(period.since.0);
+            let until = format_utc(period.until.0);
+            Some(format!("from {} to {until}", since.trim_end_matches(" UTC")))
+        }
+        None => job.training_start_time.map(|start| format!("from {}", format_utc(start.0))),
+    };
+    if let Some(goodput) = job.goodput {
+        let total = total.map(|total| format!(" of {total}")).unwrap_or_default();
+        let title = format!("Goodput {}", precise_percent(goodput));
+        return writer.heading(&title, &join_known([Some(total), when], ", "));
+    }
+    let why = match job.status {
+        Status::Queued => ". The job has not started yet.",
+        _ if job.caveats.is_empty() => ".",
+        _ => ". See Caveats for why.",
+    };
+    writer.heading("Goodput is unknown", why)?;
+    let Some(total) = total else { return Ok(()) };
+    let extent = join_known([Some(total), when], ", ");
+    writer.paragraph("", &format!("The job ran for {extent}."), &Style::new())
 }
 
-pub fn clock(at: time::Time) -> String {
+fn write_categories(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
+    if job.goodput.is_some() {
+        writeln!(writer.out)?;
+    }
+    for category in Category::ALL {
+        let Some((seconds, share)) = job.times.get(category).zip(job.times.share(category)) else {
+            continue;
+        };
+        let label = category_label(category);
+        let row = format!("  {label:<11}{:>10}{:>7}", duration(seconds), precise_percent(share));
+        let colour = match category {
+            Category::Productive => Color::Green,
+            Category::LostWork | Category::Stall => Color::Red,
+            Category::Checkpoint | Category::Evaluation => Color::Cyan,
+            _ => Color::Yellow,
+        };
+        let bar = bar(share, writer.width - CATEGORY_TEXT_WIDTH);
+        if bar.is_empty() {
+            writeln!(writer.out, "{}", style(row).dim())?;
+        } else {
+            writeln!(writer.out, "{row}  {}", style(bar).fg(colour))?;
+        }
+    }
+    Ok(())
+}
+
+fn write_cost(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
+    let (Some(gpus), Some(total_hours), Some(lost_hours)) =
+        (job.gpus, job.gpu_hours, job.lost_gpu_hours)
+    else {
+        return Ok(());
+    };
+    let noun = if gpus == 1.0 { "GPU" } else { "GPUs" };
+    let size = match job.gpu_source {
+        Some(GpuSource::Simulated) => format!(" ({gpus} simulated {noun})"),
+        Some(GpuSource::Log) => format!(" ({gpus} {noun}, according to the log)"),
+        _ => format!(" ({gpus} {noun})"),
+    };
+    writer.heading("Cost", &size)?;
+    writeln!(writer.out, "  total  {}", format_cost(job, total_hours, job.gpu_cost))?;
+    writeln!(writer.out, "  lost   {}", format_cost(job, lost_hours, job.lost_gpu_cost))
+}
+
+fn write_alerts(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
+    let alerts = job.alert_details.iter();
+    let items = alerts.map(|firing| format!("{}: {}", alert_label(firing.alert), firing.evidence));
+    writer.list("Alerts", items, &Style::new().red())
+}
+
+fn write_interruptions(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
+    let count = job.interruptions.len();
+    if count == 0 {
+        return Ok(());
+    }
+    let mut listed: Vec<(usize, &Interruption)> = (1..).zip(&job.interruptions).collect();
+    let cost = |interruption: &Interruption| interruption.cost.map_or(0.0, |cost| cost.0);
+    listed.sort_by(|(_, a), (_, b)| cost(b).total_cmp(&cost(a)));
+    listed.truncate(MAX_LISTED_INTERRUPTIONS);
+    listed.sort_by_key(|(number, _)| *number);
+    let remark = if listed.len() < count {
+        format!(" (the {} costliest of {count}; --json lists them all)", listed.len())
+    } else {
+        String::new()
+    };
+    writer.heading("Interruptions", &remark)?;
+
+    let mut has_shown_help = false;
+    for (number, interruption) in listed {
+        let marker = format!("  {number}. ");
+        let indent = " ".repeat(marker.len());
+        writer.paragraph(&marker, &describe_interruption(interruption), &Style::new())?;
+        // Without a profile, neither steps nor checkpoints are known, and so neither is the rollback.
+        if job.profile.is_some() {
+            let is_pending = number == count && job.pending_interruption.is_some();
+            let rollback = describe_rollback(interruption, is_pending);
+            writer.paragraph(&indent, &rollback, &Style::new())?;
+            if let Some(time_cost) = describe_time_cost(interruption) {
+                writer.paragraph(&indent, &time_cost, &Style::new())?;
+            }
+        }
+        if let Some(seconds) = interruption.gpu_seconds {
+            let cost = format_cost(job, seconds.0 / 3600.0, interruption.gpu_cost);
+            writer.paragraph(&indent, &format!("wasted {cost}"), &Style::new())?;
+        }
+        if let Some(evidence) = &interruption.evidence {
+            let max_width = 2 * (writer.width - indent.len()) - EVIDENCE_WRAP_SLACK;
+            writer.paragraph(&indent, &truncate(evidence, max_width), &Style::new().dim())?;
+        }
+        if interruption.reason == Reason::Unknown && !has_shown_help {
+            writer.paragraph(&indent, UNKNOWN_CAUSE_HELP, &Style::new().dim())?;
+            has_shown_help = true;
+        }
+    }
+    Ok(())
+}
+
+fn write_advice(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
+    const INDENT: &str = "     ";
+    if job.advice.is_empty() {
+        return Ok(());
+    }
+    let remark =
+        if job.period.is_some() { " (for the whole job, not only this period)" } else { "" };
+    writer.heading("Advice", remark)?;
+    for (number, advice) in (1..).zip(&job.advice) {
+        writer.paragraph(&format!("  {number}. "), &advice.title, &Style::new())?;
+        let overlapping: Vec<String> = (1..)
+            .zip(&job.advice)
+            .filter(|(_, other)| advice.overlaps.contains(&other.kind))
+            .map(|(number, _)| format!("{number}"))
+            .collect();
+        let saved_gpu_hours = advice.saved_gpu_hours.filter(|hours| *hours > 0.0);
+        let gains = [
+            advice.saved_seconds.map(|time| format!("would save {}", duration(time.0))),
+            saved_gpu_hours.map(|hours| format_cost(job, hours, advice.saved_cost)),
+            advice.goodput.map(|goodput| format!("goodput would be {}", precise_percent(goodput))),
+            (!overlapping.is_empty())
+                .then(|| format!("overlaps with advice {}", overlapping.join(", "))),
+        ];
+        writer.paragraph(INDENT, &join_known(gains, " · "), &Style::new().green())?;
+        writer.paragraph(INDENT, &advice.arithmetic, &Style::new().dim())?;
+    }
+    Ok(())
+}
+
+/// Returns a line such as `Out of memory on gpu-17 (rank 3), after step 33, at 2026-03-01 …`.
+fn describe_interruption(interruption: &Interruption) -> String {
+    let cause = [
+        Some(reason_label(interruption.reason).to_owned()),
+        interruption.node.as_ref().map(|node| format!("on {node}")),
+        interruption.rank.map(|rank| format!("(rank {rank})")),
+    ];
+    let clauses = [
+        Some(join_known(cause, " ")),
+        interruption.last_step.map(|step| format!("after step {step}")),
+        interruption.t_interrupt.map(|at| format!("at {}", format_utc(at.0))),
+    ];
+    join_known(clauses, ", ")
+}
+
+/// `is_pending` is true if the job has not resumed since the interruption.
+fn describe_rollback(interruption: &Interruption, is_pending: bool) -> String {
+    let verb = if is_pending { "will roll back" } else { "rolled back" };
+    match interruption.checkpoint_step {
+        Some(0) => format!("{verb} to the start"),
+        Some(step) => format!("{verb} to step {step}"),
+        None => format!("{verb} to the last checkpoint"),
+    }
+}
+
+/// Returns a line such as `cost 41.5s = 7.1s lost work + 28.6s reschedule + 5.8s resume`.
+fn describe_time_cost(interruption: &Interruption) -> Option<String> {
+    let total = duration(interruption.cost?.0);
+    let term = |seconds: Option<Seconds>, category: Category| {
+        seconds.map(|seconds| format!("{} {}", duration(seconds.0), category_label(category)))
+    };
+    let terms = [
+        term(interruption.t_ch, Category::LostWork),
+        term(interruption.t_re, Category::Reschedule),
+        term(interruption.t_rm, Category::Resume),
+    ];
+    Some(format!("cost {total} = {}", join_known(terms, " + ")))
+}
+
+fn describe_suspect_node(suspect: &SuspectNode) -> String {
+    let reasons: Vec<_> = suspect.reasons.keys().map(|reason| reason.name()).collect();
+    let mut text = format!(
+        "{}: {} failures ({}) in {}, compared with {} on all other nodes.",
+        suspect.node,
+        suspect.failures,
+        reasons.join(", "),
+        count_of(suspect.jobs.len(), "job"),
+        suspect.failures_elsewhere,
+    );
+    let lost_time = suspect.lost_seconds.map(|time| duration(time.0));
+    let cost = join_known([lost_time, suspect.lost_gpu_hours.map(format_gpu_hours)], " and ");
+    if !cost.is_empty() {
+        let at_least = if suspect.is_partial { "at least " } else { "" };
+        text += &format!(" These failures cost {at_least}{cost}.");
+    }
+    text
+}
+
+fn reason_label(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Oom => "Out of memory",
+        Reason::Hardware => "Hardware fault",
+        Reason::Network => "Network error",
+        Reason::Hang => "Hang",
+        Reason::Nan => "NaN or infinite loss",
+        Reason::Storage => "Storage error",
+        Reason::TimeLimit => "Time limit",
+        Reason::Preempted => "Preempted",
+        Reason::Killed => "Killed",
+        Reason::Exception => "Exception",
+        Reason::Unknown => "Cause unknown",
+    }
+}
+
+fn alert_label(alert: Alert) -> &'static str {
+    match alert {
+        Alert::Stalled => "Stalled",
+        Alert::Blind => "Cannot see progress",
+        Alert::Slow => "Slow steps",
+        Alert::CrashLoop => "Crash loop",
+        Alert::Nan => "NaN or infinite loss",
+        Alert::IdleGpu => "Idle GPU",
+        Alert::Straggler => "Straggler",
+    }
+}
+
+pub(super) fn category_label(category: Category) -> String {
+    category.name().replace('_', " ")
+}
+
+/// Formats GPU time and, if the job has a price, its cost, as in `1.84 GPU-hours, 4.59 USD`.
+fn format_cost(job: &Job, gpu_hours: f64, cost: Option<f64>) -> String {
+    let cost = cost.zip(job.currency.as_ref()).map(|(cost, unit)| format!("{cost:.2} {unit}"));
+    join_known([Some(format_gpu_hours(gpu_hours)), cost], ", ")
+}
+
+fn format_gpu_hours(hours: f64) -> String {
+    format!("{hours:.decimals$} GPU-hours", decimals = if hours < 10.0 { 2 } else { 1 })
+}
+
+/// Formats a time as in `2026-03-01 10:07:11 UTC`.
+pub fn format_utc(at: time::Time) -> String {
     time::to_timestamp(at).strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+}
+
+/// Returns `1 job`, `2 jobs` and so on.
+fn count_of(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn join_known(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(separator)
+}
+
+/// Returns a bar that fills `share` of `width`, to the nearest eighth of a column.
+fn bar(share: f64, width: usize) -> String {
+    const PARTIAL_BLOCKS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths = (share * (8 * width) as f64).round() as usize;
+    "█".repeat(eighths / 8) + PARTIAL_BLOCKS[eighths % 8]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the job's report as one line without styles.
+    fn report_text(job: Job) -> String {
+        let mut out = Vec::new();
+        write(&mut out, &Snapshot::of(vec![job]), &Term::stdout()).unwrap();
+        let text = String::from_utf8(out).unwrap();
+        console::strip_ansi_codes(&text).split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    fn interruption(reason: &str) -> Interruption {
+        serde_json::from_value(serde_json::json!({"reason": reason, "checkpointStep": 20})).unwrap()
+    }
+
+    #[test]
+    fn an_unknown_goodput_points_to_the_caveats() {
+        let job = serde_json::json!({"status": "Failed", "trainingTime": 91, "caveats": ["Why."]});
+        let text = report_text(serde_json::from_value(job).unwrap());
+        let want =
+            "Goodput is unknown. See Caveats for why. The job ran for 1m 31s. Caveats - Why.";
+        assert!(text.ends_with(want), "{text}");
+    }
+
+    #[test]
+    fn unknown_causes_get_help_once_and_a_known_cause_is_named_without_evidence() {
+        let text = report_text(Job {
+            profile: Some("generic".to_owned()),
+            interruptions: ["oom", "unknown", "unknown"].map(interruption).into(),
+            pending_interruption: Some(interruption("unknown")),
+            ..Job::default()
+        });
+        let want = format!(
+            "1. Out of memory rolled back to step 20 \
+             2. Cause unknown rolled back to step 20 {UNKNOWN_CAUSE_HELP} \
+             3. Cause unknown will roll back to step 20"
+        );
+        assert!(text.ends_with(&want), "{text}");
+    }
 }

@@ -1,138 +1,140 @@
-//! A roll-up as people read it.
+//! The table of `--by`: goodput and cost, summed over each group of jobs.
 
 use std::io::{self, Write};
 
-use console::{Alignment, Style, Term, measure_text_width, pad_str, style, truncate_str};
+use console::{Style, Term};
 
-use super::report::{Page, clock, width_of};
+use super::cell::{Cell, precise_percent};
+use super::report::{category_label, format_utc};
+use super::table::{Column, Table, UNKNOWN};
+use super::text::ReportWriter;
 use crate::model::snapshot::{Category, Group, Rollup};
 use crate::output::query::Asked;
 use crate::util::text::printable;
 
-const UNKNOWN: &str = "-";
-const UNSIZED: &str = "  size unknown";
-const CATCHING_UP: &str = "  catching up";
-const GAP: usize = 2;
-/// The first column keeps this much, and the last ones are dropped to make room.
-const NARROWEST_KEY: usize = 14;
+const CATCHING_UP_LABEL: &str = "  catching up";
+const GPUS_UNKNOWN_LABEL: &str = "  GPUs unknown";
+const LEGEND: &str = "LOST is the GPU-hours that made no progress. MOSTLY TO is their main cause.";
 
-type Row = [String; 8];
+/// The text of one row. The rows beneath a group's main row leave most fields blank.
+#[derive(Default)]
+struct RollupRow {
+    label: String,
+    jobs: String,
+    goodput: String,
+    gpu_hours: String,
+    lost_gpu_hours: String,
+    largest_loss: String,
+    cost: String,
+    failures: String,
+    style: Style,
+}
 
-/// The table is at most as wide as `screen`, if that is a terminal.
+/// Writes the roll-up and its caveats to `out`, fitted to the width of `terminal`.
 pub fn write(
     out: &mut impl Write,
     rollup: &Rollup,
     period: Option<&Asked>,
-    screen: &Term,
+    terminal: &Term,
 ) -> io::Result<()> {
-    let width = width_of(screen);
-    let ends = period.iter().flat_map(|period| [("from", period.since), ("until", period.until)]);
-    let ends: Vec<String> =
-        ends.filter_map(|(word, at)| Some(format!("{word} {}", clock(at?.0)))).collect();
-    let mut page = Page { out, width };
-    page.wrapped("", "", &format!("Goodput by {}", rollup.by), &Style::new().bold())?;
-    page.wrapped("", "", &ends.join(" "), &Style::new().dim())?;
-    writeln!(page.out)?;
+    let mut writer = ReportWriter::new(out, terminal);
+    writer.paragraph("", &format!("Goodput by {}", rollup.by), &Style::new().bold())?;
+    if let Some(period) = period {
+        let since = period.since.map(|at| format!("from {}", format_utc(at.0)));
+        let until = period.until.map(|at| format!("until {}", format_utc(at.0)));
+        let bounds: Vec<String> = since.into_iter().chain(until).collect();
+        writer.paragraph("", &bounds.join(" "), &Style::new().dim())?;
+    }
+    write!(writer.out, "\n{}", table(rollup).render(Some(writer.width)))?;
+    if rollup.total.lost_gpu_hours.is_some() {
+        writeln!(writer.out)?;
+        writer.paragraph("", LEGEND, &Style::new().dim())?;
+    }
+    writer.list("Caveats", &rollup.caveats, &Style::new())
+}
 
-    let currency = rollup
-        .total
-        .currency
-        .as_ref()
-        .or(rollup.groups.iter().find_map(|own| own.currency.as_ref()));
-    let cost = currency.map_or(String::new(), |currency| format!("COST {currency}"));
-    let by = rollup.by.to_string().to_uppercase();
-    let head = [&by, "JOBS", "GOODPUT", "GPU-HOURS", "LOST", "MOSTLY TO", &cost, "FAILURES"];
-    let digits = if rollup.total.gpu_hours < Some(10.0) { 2 } else { 1 };
-    let mut rows: Vec<(Row, Style)> = vec![(head.map(str::to_owned), Style::new().dim())];
+fn table(rollup: &Rollup) -> Table {
+    let first_currency = || rollup.groups.iter().find_map(|group| group.currency.as_ref());
+    let currency = rollup.total.currency.as_ref().or_else(first_currency);
+    let hour_decimals = if rollup.total.gpu_hours < Some(10.0) { 2 } else { 1 };
+    let mut rows = Vec::new();
     for group in &rollup.groups {
-        let key = group.key.as_ref().map_or("(none)".to_owned(), |key| printable(key.as_bytes()));
-        rows.extend(rows_of(key, group, currency, digits).map(|row| (row, Style::new())));
+        let label = group.key.as_ref().map_or("(none)".to_owned(), |key| printable(key.as_bytes()));
+        rows.extend(group_rows(label, group, currency, hour_decimals));
     }
     if rollup.groups.len() > 1 {
-        rows.extend(
-            rows_of("all".to_owned(), &rollup.total, currency, digits)
-                .map(|row| (row, Style::new().bold())),
-        );
+        let totals = group_rows("total".to_owned(), &rollup.total, currency, hour_decimals);
+        rows.extend(totals.into_iter().map(|row| RollupRow { style: Style::new().bold(), ..row }));
     }
-    write_rows(page.out, &rows, width)?;
 
-    if !rollup.caveats.is_empty() {
-        writeln!(page.out, "\n{}", style("Caveats").bold())?;
-    }
-    rollup.caveats.iter().try_for_each(|caveat| page.wrapped("  - ", "    ", caveat, &Style::new()))
+    let label_column = Column::left(&rollup.by.to_string().to_uppercase(), "");
+    // Without a price the title is empty, which hides the column.
+    let cost_title = currency.map(|currency| format!("COST {currency}")).unwrap_or_default();
+    let column = |title, priority| Column::right(title, "").sparse().drop_priority(priority);
+    let cell = |row: &RollupRow, text: &str| Cell::text(text).styled(row.style.clone());
+    Table::builder(&rows)
+        .add(label_column.min_width(GPUS_UNKNOWN_LABEL.len()), |row| cell(row, &row.label))
+        .add(column("JOBS", 0), |row| cell(row, &row.jobs))
+        .add(column("GOODPUT", 0), |row| cell(row, &row.goodput))
+        .add(column("GPU-HOURS", 1), |row| cell(row, &row.gpu_hours))
+        .add(column("LOST", 2), |row| cell(row, &row.lost_gpu_hours))
+        .add(column("MOSTLY TO", 3), |row| cell(row, &row.largest_loss))
+        .add(column(&cost_title, 4), |row| cell(row, &row.cost))
+        .add(column("FAILURES", 5), |row| cell(row, &row.failures))
+        .build()
 }
 
-/// Its jobs of unknown size get a row of their own, and so do those that are catching up.
-fn rows_of(
-    key: String,
+/// Returns a group's main row, followed by a row for its jobs that are catching up and a row for its
+/// jobs whose number of GPUs is unknown, if it has any. `table_currency` is named in the heading.
+fn group_rows(
+    label: String,
     group: &Group,
-    currency: Option<&String>,
-    digits: usize,
-) -> impl Iterator<Item = Row> + use<> {
+    table_currency: Option<&String>,
+    hour_decimals: usize,
+) -> Vec<RollupRow> {
     let or_unknown = |text: Option<String>| text.unwrap_or(UNKNOWN.to_owned());
-    let percent =
-        |ratio: Option<f64>| or_unknown(ratio.map(|ratio| format!("{:.1}%", 100.0 * ratio)));
-    let hours = |hours: Option<f64>| or_unknown(hours.map(|hours| format!("{hours:.digits$}")));
-    let cost = group.gpu_cost.zip(group.currency.as_ref()).map(|(cost, own)| {
-        if Some(own) == currency { format!("{cost:.2}") } else { format!("{cost:.2} {own}") }
+    let hours = |hours: f64| format!("{hours:.hour_decimals$}");
+    let cost = group.gpu_cost.zip(group.currency.as_ref()).map(|(cost, currency)| {
+        if Some(currency) == table_currency {
+            format!("{cost:.2}")
+        } else {
+            format!("{cost:.2} {currency}")
+        }
     });
-    let worst = group.gpu_seconds.and_then(|seconds| {
-        let lost = Category::ALL
-            .into_iter()
-            .filter(|own| *own != Category::Productive && seconds.get(*own) > 0.0);
-        lost.max_by(|a, b| seconds.get(*a).total_cmp(&seconds.get(*b)))
-    });
-    let own = [
-        key,
-        group.job_count.to_string(),
-        percent(group.goodput),
-        hours(group.gpu_hours),
-        hours(group.lost_gpu_hours),
-        or_unknown(worst.map(|category| category.name().replace('_', " "))),
-        or_unknown(cost),
-        group.interruption_count.to_string(),
-    ];
-    let apart = (group.unsized_job_count > 0).then(|| {
-        let mut row = Row::default();
-        (row[0], row[1], row[2]) = (
-            UNSIZED.to_owned(),
-            group.unsized_job_count.to_string(),
-            percent(group.unsized_goodput),
-        );
-        row
-    });
-    let catching_up = (group.catching_up_job_count > 0).then(|| {
-        let mut row = Row::default();
-        (row[0], row[1]) = (CATCHING_UP.to_owned(), group.catching_up_job_count.to_string());
-        row
-    });
-    [own].into_iter().chain(catching_up).chain(apart)
+    let mut rows = vec![RollupRow {
+        label,
+        jobs: group.job_count.to_string(),
+        goodput: or_unknown(group.goodput.map(precise_percent)),
+        gpu_hours: or_unknown(group.gpu_hours.map(hours)),
+        lost_gpu_hours: or_unknown(group.lost_gpu_hours.map(hours)),
+        largest_loss: or_unknown(largest_loss(group).map(category_label)),
+        cost: or_unknown(cost),
+        failures: group.interruption_count.to_string(),
+        style: Style::new(),
+    }];
+    if group.catching_up_job_count > 0 {
+        rows.push(RollupRow {
+            label: CATCHING_UP_LABEL.to_owned(),
+            jobs: group.catching_up_job_count.to_string(),
+            ..RollupRow::default()
+        });
+    }
+    if group.unsized_job_count > 0 {
+        rows.push(RollupRow {
+            label: GPUS_UNKNOWN_LABEL.to_owned(),
+            jobs: group.unsized_job_count.to_string(),
+            goodput: or_unknown(group.unsized_goodput.map(precise_percent)),
+            ..RollupRow::default()
+        });
+    }
+    rows
 }
 
-/// A column with no heading is left out.
-fn write_rows(out: &mut impl Write, rows: &[(Row, Style)], width: usize) -> io::Result<()> {
-    let widest = |column: usize| {
-        rows.iter().map(|(row, _)| measure_text_width(&row[column])).max().unwrap_or(0)
-    };
-    let mut columns: Vec<(usize, usize)> = (1..8)
-        .filter(|column| !rows[0].0[*column].is_empty())
-        .map(|column| (column, widest(column)))
-        .collect();
-    let taken =
-        |columns: &[(usize, usize)]| columns.iter().map(|(_, own)| GAP + own).sum::<usize>();
-    while columns.len() > 2 && taken(&columns) + widest(0).min(NARROWEST_KEY) > width {
-        columns.pop();
-    }
-    let key_width = widest(0).min(width.saturating_sub(taken(&columns))).max(1);
-    for (row, look) in rows {
-        let fits = measure_text_width(&row[0]) <= key_width;
-        let key =
-            if fits { row[0].as_str().into() } else { truncate_str(&row[0], key_width, "…") };
-        let mut line = pad_str(&key, key_width, Alignment::Left, None).into_owned();
-        for (column, own) in &columns {
-            line += &pad_str(&row[*column], GAP + own, Alignment::Right, None);
-        }
-        writeln!(out, "{}", look.apply_to(line.trim_end()))?;
-    }
-    Ok(())
+/// Returns the unproductive category that took the most of the group's GPU time.
+fn largest_loss(group: &Group) -> Option<Category> {
+    let seconds = group.gpu_seconds?;
+    Category::ALL
+        .into_iter()
+        .filter(|category| *category != Category::Productive && seconds.get(*category) > 0.0)
+        .max_by(|a, b| seconds.get(*a).total_cmp(&seconds.get(*b)))
 }

@@ -21,7 +21,8 @@ use serde_json::Value;
 use super::lookup;
 use crate::model::snapshot::{Job, Snapshot};
 use crate::output::query::{Asked, Scope, Selection};
-use crate::output::terminal::cell::{full_name, plain};
+use crate::output::terminal::cell::full_name;
+use crate::output::terminal::text::sanitize;
 use crate::platform::exchange::{Backend, DirectoryBackend, JobRecords};
 use crate::platform::kubernetes::CliClient;
 use crate::state::workload::jobs_in;
@@ -110,7 +111,7 @@ impl Source {
 
     /// Something to tell the user beside the result.
     pub fn note(&self, note: String) {
-        self.notes.borrow_mut().push(plain(&note));
+        self.notes.borrow_mut().push(sanitize(&note));
     }
 
     /// Warns of those among `jobs` that are catching up, in a way that shows beside any format.
@@ -238,7 +239,7 @@ impl Source {
             match dossier {
                 Ok(dossier) => {
                     let own = jobs_in(&dossier, now, false);
-                    kept.push((own.iter().map(|job| plain(&job.key())).collect(), dossier));
+                    kept.push((own.iter().map(|job| sanitize(&job.key())).collect(), dossier));
                     jobs.extend(own);
                 }
                 Err(error) => self.note(format!("{name} is left out: {error:#}")),
@@ -275,10 +276,10 @@ fn read_folder(root: &Path) -> Result<Vec<(String, Result<JobRecords>)>> {
 fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {
     fn scrub(value: Value) -> Value {
         match value {
-            Value::String(text) => Value::String(plain(&text)),
+            Value::String(text) => Value::String(sanitize(&text)),
             Value::Array(items) => items.into_iter().map(scrub).collect(),
             Value::Object(fields) => {
-                fields.into_iter().map(|(key, own)| (plain(&key), scrub(own))).collect()
+                fields.into_iter().map(|(key, own)| (sanitize(&key), scrub(own))).collect()
             }
             other => other,
         }

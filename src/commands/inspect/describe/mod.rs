@@ -15,7 +15,8 @@ use super::client::Source;
 use crate::model::snapshot::{Job, Snapshot};
 use crate::output::file::{self, Kind};
 use crate::output::terminal::cell::Cell;
-use crate::output::terminal::table::{Table, wrap};
+use crate::output::terminal::table::Table;
+use crate::output::terminal::text::wrap;
 use crate::output::terminal::{job_csv, report};
 
 pub const EXAMPLES: &str = "Examples:
@@ -72,7 +73,7 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
     } else if options.format.json {
         return super::json(&Snapshot::of(jobs));
     } else if options.format.csv {
-        return options.whole(options.table.unwrap_or(Part::Steps), &jobs)?.csv();
+        return options.whole(options.table.unwrap_or(Part::Steps), &jobs)?.to_csv();
     }
     let rule = format!("\n{}\n\n", style("─".repeat(super::width().unwrap_or(80).min(100))).dim());
     let pages = jobs.iter().map(|job| options.page(job)).collect::<Result<Vec<_>>>()?;
@@ -87,7 +88,7 @@ impl Options {
 
     fn whole(&self, part: Part, jobs: &[Job]) -> Result<Table> {
         Ok(match part {
-            Part::Summary => job_csv::of_jobs(jobs, None)?,
+            Part::Summary => job_csv::jobs_table(jobs, None)?,
             Part::Attempts => tables::attempts(jobs),
             Part::Interruptions => tables::interruptions(jobs),
             Part::Trials => tables::trials(jobs),
@@ -99,7 +100,7 @@ impl Options {
     fn write_files(&self, jobs: &[Job], folder: &Path) -> Result<String> {
         let mut files = Vec::new();
         for part in self.parts() {
-            let csv = self.whole(part, jobs)?.csv()?;
+            let csv = self.whole(part, jobs)?.to_csv()?;
             let header = csv.split_inclusive(',').take(FIXED_COLUMNS).collect();
             files.push((format!("{part:?}.csv").to_lowercase(), Kind::Table(header), csv));
         }
@@ -141,7 +142,7 @@ impl Options {
             };
             let title =
                 format!("{}{}", style(format!("{part:?}")).bold(), remark.unwrap_or_default());
-            let drawn = table.draw(super::width().map(|width| width.saturating_sub(2)));
+            let drawn = table.render(super::width().map(|width| width.saturating_sub(2)));
             let lines: String = drawn.lines().map(|line| format!("  {line}\n")).collect();
             match table.is_empty() {
                 false => sections.push(format!("{title}\n{lines}")),
@@ -163,22 +164,22 @@ fn summary(job: &Job) -> Result<String> {
 fn details(job: &Job) -> [(&str, Cell); 12] {
     [
         ("id", Cell::text(&job.id)),
-        ("description", Cell::maybe(job.description.as_ref())),
-        ("kind", Cell::maybe(job.kind.as_ref())),
+        ("description", Cell::optional(job.description.as_ref())),
+        ("kind", Cell::optional(job.kind.as_ref())),
         ("Slurm jobs", Cell::list(&job.scheduler_ids)),
-        ("account", Cell::maybe(job.account.as_ref())),
-        ("sweep", Cell::maybe(job.group.as_ref())),
+        ("account", Cell::optional(job.account.as_ref())),
+        ("sweep", Cell::optional(job.group.as_ref())),
         ("labels", Cell::pairs(&job.labels)),
-        ("priority", Cell::maybe(job.priority)),
+        ("priority", Cell::optional(job.priority)),
         ("nodes", Cell::list(&job.nodes)),
         ("queued for", Cell::duration(job.queue_time)),
         ("time left", Cell::duration(job.time_left)),
-        ("exit code", Cell::maybe(job.exit_code)),
+        ("exit code", Cell::optional(job.exit_code)),
     ]
 }
 
 fn facts(title: &str, facts: &[(&str, Cell)]) -> String {
-    let known = || facts.iter().filter(|(_, cell)| !cell.shown.is_empty());
+    let known = || facts.iter().filter(|(_, cell)| !cell.display.is_empty());
     let widest = known().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
     let room = super::width().map_or(usize::MAX, |width| width.saturating_sub(widest + 4).max(10));
     let mut text = format!("{}\n", style(title).bold());
@@ -186,7 +187,7 @@ fn facts(title: &str, facts: &[(&str, Cell)]) -> String {
         let names = [*name].into_iter().chain(std::iter::repeat(""));
         text.extend(
             names
-                .zip(wrap(&cell.shown, room))
+                .zip(wrap(&cell.display, room))
                 .map(|(name, line)| format!("  {name:widest$}  {line}\n")),
         );
     }

@@ -109,18 +109,20 @@ pub fn table(rows: &[(&Job, Step<'_>)], has_metrics: bool) -> Table {
     };
     let mut table = by_job(rows);
     table
-        .add(Column::right("ATTEMPT", "attempt").spare(2), |(_, step)| Cell::maybe(step.attempt))
-        .add(Column::right("STEP", "step"), |(_, step)| Cell::maybe(step.number))
-        .add(Column::left("AT (UTC)", "timestamp").optional().spare(4), |(_, step)| {
-            Cell::second(step.at)
+        .add(Column::right("ATTEMPT", "attempt").drop_priority(2), |(_, step)| {
+            Cell::optional(step.attempt)
         })
-        .add(Column::of_csv("offset"), |(_, step)| Cell::duration(step.offset))
-        .add_numbers(Column::right("LOSS", "loss").optional(), |(_, step)| {
+        .add(Column::right("STEP", "step"), |(_, step)| Cell::optional(step.number))
+        .add(Column::left("AT (UTC)", "timestamp").sparse().drop_priority(4), |(_, step)| {
+            Cell::time_to_second(step.at)
+        })
+        .add(Column::csv_only("offset"), |(_, step)| Cell::duration(step.offset))
+        .add_numbers(Column::right("LOSS", "loss").sparse(), |(_, step)| {
             value(step.sample, "loss")
         });
     for name in trained.iter().filter(|name| has_metrics && *name != "loss") {
         let column = Column::right(&name.to_uppercase(), &format!("metrics.{name}"));
-        table.add_numbers(column.optional().spare(3), |(_, step)| value(step.sample, name));
+        table.add_numbers(column.sparse().drop_priority(3), |(_, step)| value(step.sample, name));
     }
     for (index, name) in validated.iter().enumerate() {
         let title = if name == "loss" || trained.contains(name) {
@@ -130,28 +132,30 @@ pub fn table(rows: &[(&Job, Step<'_>)], has_metrics: bool) -> Table {
         };
         let column = Column::right(&title.to_uppercase(), &format!("validation.{name}"));
         let spare = if index == 0 || name.ends_with("loss") { 1 } else { 5 };
-        table.add_numbers(column.optional().spare(spare), |(_, step)| value(step.evaluation, name));
+        table.add_numbers(column.sparse().drop_priority(spare), |(_, step)| {
+            value(step.evaluation, name)
+        });
     }
     table
         .add(
             Column::left(if validated.is_empty() { "EVALUATION" } else { "" }, "evaluated")
-                .optional()
-                .spare(1),
+                .sparse()
+                .drop_priority(1),
             |(_, step)| Cell::flag(step.evaluation.is_some(), "done"),
         )
-        .add(Column::left("CHECKPOINT", "saved").optional().cut_to(14), |(_, step)| {
+        .add(Column::left("CHECKPOINT", "saved").sparse().min_width(14), |(_, step)| {
             let path = step.save.and_then(|save| save.checkpoint.path.as_deref());
             let name = path.and_then(|path| path.rsplit('/').find(|part| !part.is_empty()));
             Cell::flag(step.save.is_some(), name.unwrap_or("saved")).styled(Style::new().cyan())
         })
-        .add(Column::of_csv("checkpointPath"), |(_, step)| {
-            Cell::maybe(step.save.and_then(|save| save.checkpoint.path.as_ref()))
+        .add(Column::csv_only("checkpointPath"), |(_, step)| {
+            Cell::optional(step.save.and_then(|save| save.checkpoint.path.as_ref()))
         })
-        .add(Column::of_csv("saveDuration"), |(_, step)| {
+        .add(Column::csv_only("saveDuration"), |(_, step)| {
             Cell::duration(step.save.and_then(|save| save.checkpoint.save_duration))
         })
-        .add(Column::left("FATE", "lost").optional(), |(_, step)| {
+        .add(Column::left("FATE", "lost").sparse(), |(_, step)| {
             Cell::flag(step.is_lost, "lost").styled(Style::new().red())
         })
-        .done()
+        .build()
 }

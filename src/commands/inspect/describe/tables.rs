@@ -7,7 +7,7 @@ use console::Style;
 use crate::model::snapshot::Job;
 use crate::model::snapshot::detail::{Detail, Outcome};
 use crate::output::terminal::cell::Cell;
-use crate::output::terminal::table::{Column, Rows, Table};
+use crate::output::terminal::table::{Column, Table, TableBuilder};
 
 fn each<'a, T>(jobs: &'a [Job], list: impl Fn(&'a Detail) -> &'a Vec<T>) -> Vec<(&'a Job, &'a T)> {
     let own = |job: &'a Job| {
@@ -16,24 +16,26 @@ fn each<'a, T>(jobs: &'a [Job], list: impl Fn(&'a Detail) -> &'a Vec<T>) -> Vec<
     jobs.iter().flat_map(own).collect()
 }
 
-pub fn by_job<'a, 'b, T>(rows: &'a [(&'b Job, T)]) -> Rows<'a, (&'b Job, T)> {
-    let mut table = Table::of(rows);
+pub fn by_job<'a, 'b, T>(rows: &'a [(&'b Job, T)]) -> TableBuilder<'a, (&'b Job, T)> {
+    let mut table = Table::builder(rows);
     table
-        .add(Column::of_csv("jobId"), |(job, _)| Cell::text(&job.id))
-        .add(Column::of_csv("job"), |(job, _)| Cell::text(&job.name));
+        .add(Column::csv_only("jobId"), |(job, _)| Cell::text(&job.id))
+        .add(Column::csv_only("job"), |(job, _)| Cell::text(&job.name));
     table
 }
 
 pub fn attempts(jobs: &[Job]) -> Table {
     by_job(&each(jobs, |detail| &detail.attempts))
-        .add(Column::right("#", "attempt"), |(_, own)| Cell::maybe(Some(own.number)))
-        .add(Column::left("START (UTC)", "start").spare(1), |(_, own)| Cell::second(own.start))
-        .add(Column::left("END", "end").spare(4), |(_, own)| Cell::second(own.end))
-        .add(Column::right("LASTED", "duration"), |(_, own)| Cell::duration(own.duration))
-        .add(Column::right("FROM STEP", "firstStep").spare(2), |(_, own)| {
-            Cell::maybe(own.first_step)
+        .add(Column::right("#", "attempt"), |(_, own)| Cell::optional(Some(own.number)))
+        .add(Column::left("START (UTC)", "start").drop_priority(1), |(_, own)| {
+            Cell::time_to_second(own.start)
         })
-        .add(Column::right("TO STEP", "lastStep"), |(_, own)| Cell::maybe(own.last_step))
+        .add(Column::left("END", "end").drop_priority(4), |(_, own)| Cell::time_to_second(own.end))
+        .add(Column::right("LASTED", "duration"), |(_, own)| Cell::duration(own.duration))
+        .add(Column::right("FROM STEP", "firstStep").drop_priority(2), |(_, own)| {
+            Cell::optional(own.first_step)
+        })
+        .add(Column::right("TO STEP", "lastStep"), |(_, own)| Cell::optional(own.last_step))
         .add(Column::left("OUTCOME", "outcome"), |(_, own)| {
             let look = if own.outcome == Outcome::Interrupted {
                 Style::new().red()
@@ -42,13 +44,13 @@ pub fn attempts(jobs: &[Job]) -> Table {
             };
             Cell::text(format!("{:?}", own.outcome).to_lowercase()).styled(look)
         })
-        .add(Column::of_csv("reason"), |(_, own)| {
-            Cell::maybe(own.reason.map(|reason| reason.name()))
+        .add(Column::csv_only("reason"), |(_, own)| {
+            Cell::optional(own.reason.map(|reason| reason.name()))
         })
-        .add(Column::left("NODES", "nodes").optional().cut_to(12).spare(3), |(_, own)| {
+        .add(Column::left("NODES", "nodes").sparse().min_width(12).drop_priority(3), |(_, own)| {
             Cell::list(&own.nodes)
         })
-        .done()
+        .build()
 }
 
 pub fn interruptions(jobs: &[Job]) -> Table {
@@ -59,39 +61,48 @@ pub fn interruptions(jobs: &[Job]) -> Table {
         })
         .collect();
     by_job(&rows)
-        .add(Column::right("#", "interruption"), |(_, (number, _))| Cell::maybe(Some(number)))
-        .add(Column::left("AT (UTC)", "tInterrupt").spare(2), |(_, (_, own))| {
-            Cell::second(own.t_interrupt)
+        .add(Column::right("#", "interruption"), |(_, (number, _))| Cell::optional(Some(number)))
+        .add(Column::left("AT (UTC)", "tInterrupt").drop_priority(2), |(_, (_, own))| {
+            Cell::time_to_second(own.t_interrupt)
         })
         .add(Column::left("REASON", "reason"), |(_, (_, own))| {
             Cell::text(own.reason.name()).styled(Style::new().red())
         })
-        .add(Column::left("NODE", "node").optional().cut_to(12).spare(3), |(_, (_, own))| {
-            Cell::maybe(own.node.as_ref())
+        .add(
+            Column::left("NODE", "node").sparse().min_width(12).drop_priority(3),
+            |(_, (_, own))| Cell::optional(own.node.as_ref()),
+        )
+        .add(Column::right("RANK", "rank").sparse().drop_priority(5), |(_, (_, own))| {
+            Cell::optional(own.rank)
         })
-        .add(Column::right("RANK", "rank").optional().spare(5), |(_, (_, own))| {
-            Cell::maybe(own.rank)
-        })
-        .add(Column::right("STEP", "lastStep"), |(_, (_, own))| Cell::maybe(own.last_step))
-        .add(Column::right("BACK TO", "checkpointStep").spare(1), |(_, (_, own))| {
-            Cell::maybe(own.checkpoint_step)
+        .add(Column::right("STEP", "lastStep"), |(_, (_, own))| Cell::optional(own.last_step))
+        .add(Column::right("BACK TO", "checkpointStep").drop_priority(1), |(_, (_, own))| {
+            Cell::optional(own.checkpoint_step)
         })
         .add(Column::right("COST", "cost"), |(_, (_, own))| Cell::duration(own.cost))
-        .add(Column::right("LOST WORK", "tCh").spare(4), |(_, (_, own))| Cell::duration(own.t_ch))
-        .add(Column::right("RESCHEDULE", "tRe").spare(4), |(_, (_, own))| Cell::duration(own.t_re))
-        .add(Column::right("RESUME", "tRm").spare(4), |(_, (_, own))| Cell::duration(own.t_rm))
-        .add(Column::of_csv("gpuSeconds"), |(_, (_, own))| Cell::duration(own.gpu_seconds))
-        .add(Column::of_csv("gpuCost"), |(_, (_, own))| Cell::number(own.gpu_cost))
-        .add(Column::of_csv("evidence"), |(_, (_, own))| Cell::maybe(own.evidence.as_ref()))
-        .note(|(_, (_, own))| own.evidence.clone())
-        .done()
+        .add(Column::right("LOST WORK", "tCh").drop_priority(4), |(_, (_, own))| {
+            Cell::duration(own.t_ch)
+        })
+        .add(Column::right("RESCHEDULE", "tRe").drop_priority(4), |(_, (_, own))| {
+            Cell::duration(own.t_re)
+        })
+        .add(Column::right("RESUME", "tRm").drop_priority(4), |(_, (_, own))| {
+            Cell::duration(own.t_rm)
+        })
+        .add(Column::csv_only("gpuSeconds"), |(_, (_, own))| Cell::duration(own.gpu_seconds))
+        .add(Column::csv_only("gpuCost"), |(_, (_, own))| Cell::number(own.gpu_cost))
+        .add(Column::csv_only("evidence"), |(_, (_, own))| Cell::optional(own.evidence.as_ref()))
+        .row_notes(|(_, (_, own))| own.evidence.clone())
+        .build()
 }
 
 pub fn trials(jobs: &[Job]) -> Table {
     let rows = each(jobs, |detail| &detail.trials);
     let mut table = by_job(&rows);
     table
-        .add(Column::right("TRIAL", "trial").cut_to(12), |(_, own)| Cell::maybe(own.id.as_ref()))
+        .add(Column::right("TRIAL", "trial").min_width(12), |(_, own)| {
+            Cell::optional(own.id.as_ref())
+        })
         .add(Column::left("STATE", "state"), |(_, own)| {
             Cell::text(&own.state).styled(match own.state.as_str() {
                 "complete" | "running" => Style::new().green(),
@@ -99,16 +110,22 @@ pub fn trials(jobs: &[Job]) -> Table {
                 _ => Style::new().yellow(),
             })
         })
-        .add(Column::left("START (UTC)", "start").spare(3), |(_, own)| Cell::second(own.start))
-        .add(Column::left("END", "end").spare(4), |(_, own)| Cell::second(own.end))
-        .add(Column::right("LASTED", "duration").spare(1), |(_, own)| Cell::duration(own.duration))
-        .add(Column::right("STEPS", "steps").optional().spare(2), |(_, own)| Cell::maybe(own.steps))
+        .add(Column::left("START (UTC)", "start").drop_priority(3), |(_, own)| {
+            Cell::time_to_second(own.start)
+        })
+        .add(Column::left("END", "end").drop_priority(4), |(_, own)| Cell::time_to_second(own.end))
+        .add(Column::right("LASTED", "duration").drop_priority(1), |(_, own)| {
+            Cell::duration(own.duration)
+        })
+        .add(Column::right("STEPS", "steps").sparse().drop_priority(2), |(_, own)| {
+            Cell::optional(own.steps)
+        })
         .add_numbers(Column::right("VALUE", "value"), |(_, own)| own.value)
-        .add(Column::left("HYPERPARAMETERS", "").optional().cut_to(36), |(_, own)| {
+        .add(Column::left("HYPERPARAMETERS", "").sparse().min_width(36), |(_, own)| {
             // A sampler's floats have seventeen digits.
             let short = |value: &String| {
                 value.parse().map_or(value.clone(), |number| {
-                    let rounded = Cell::number(Some(number)).shown;
+                    let rounded = Cell::number(Some(number)).display;
                     if rounded.len() < value.len() { rounded } else { value.clone() }
                 })
             };
@@ -119,9 +136,9 @@ pub fn trials(jobs: &[Job]) -> Table {
     let names: BTreeSet<&String> =
         rows.iter().flat_map(|(_, own)| own.hyperparameters.keys()).collect();
     for name in names {
-        table.add(Column::of_csv(&format!("hyperparameters.{name}")), |(_, own)| {
-            Cell::maybe(own.hyperparameters.get(name))
+        table.add(Column::csv_only(&format!("hyperparameters.{name}")), |(_, own)| {
+            Cell::optional(own.hyperparameters.get(name))
         });
     }
-    table.done()
+    table.build()
 }

@@ -4,7 +4,7 @@ use console::{Style, measure_text_width, style};
 
 use super::pods::{Line, Pod, Reading};
 use crate::output::terminal::cell::{memory, percent};
-use crate::output::terminal::table::cut;
+use crate::output::terminal::text::truncate;
 
 const HOUR: f64 = 3600.0;
 /// A full block would run into the row above.
@@ -100,7 +100,7 @@ pub fn draw(pods: &[Pod], width: usize) -> String {
     }
     let axis = format!("-1h{:^1$}now", if cells >= COMFORTABLE { "-30m" } else { "" }, cells - 6);
     rows.push(beside(&axis, &axis, ""));
-    rows.iter().map(|row| cut(row, width) + "\n").collect()
+    rows.iter().map(|row| truncate(row, width) + "\n").collect()
 }
 
 fn present(line: &Line, value: impl Fn(&Reading) -> Option<f64>) -> Option<f64> {

@@ -14,7 +14,8 @@ use super::gpus::Inventory;
 use crate::model::snapshot::{Job, Status};
 use crate::output::query::Scope;
 use crate::output::terminal::cell::{Cell, full_name};
-use crate::output::terminal::table::{Column, Table, cut};
+use crate::output::terminal::table::{Column, Table};
+use crate::output::terminal::text::truncate;
 use pods::{History, Pod};
 
 pub const EXAMPLES: &str = "Examples:
@@ -106,9 +107,9 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
     }
     let width = super::width().unwrap_or(100);
     let page = |run: &Run| {
-        let Cell { shown, look, .. } = Cell::status(run.job);
+        let Cell { display: shown, style: look, .. } = Cell::status(run.job);
         let title = format!("{}  {}", style(full_name(run.job)).bold(), look.apply_to(shown));
-        format!("{}\n\n{}", cut(&title, width), chart::draw(&run.pods, width))
+        format!("{}\n\n{}", truncate(&title, width), chart::draw(&run.pods, width))
     };
     Ok(runs.iter().map(page).collect::<Vec<_>>().join("\n"))
 }
@@ -129,18 +130,18 @@ fn sheet(runs: &[Run]) -> Table {
             rows.extend(line.readings.iter().map(|reading| (run, pod, line, reading)));
         }
     }
-    Table::of(&rows)
-        .add(Column::of_csv("jobId"), |(run, ..)| Cell::text(run.id))
-        .add(Column::of_csv("name"), |(run, ..)| Cell::text(run.name))
-        .add(Column::of_csv("group"), |(_, pod, ..)| Cell::maybe(pod.group.as_ref()))
-        .add(Column::of_csv("replica"), |(_, pod, ..)| Cell::maybe(Some(pod.replica)))
-        .add(Column::of_csv("job"), |(_, pod, ..)| Cell::maybe(Some(pod.job)))
-        .add(Column::of_csv("device"), |(_, _, line, _)| Cell::text(line.name()))
-        .add(Column::of_csv("timestamp"), |(.., own)| Cell::second(Some(own.timestamp)))
-        .add(Column::of_csv("utilization"), |(.., own)| Cell::maybe(own.utilization))
-        .add(Column::of_csv("memoryBytes"), |(.., own)| Cell::maybe(own.memory_bytes))
-        .add(Column::of_csv("memoryLimitBytes"), |(_, _, line, _)| {
-            Cell::maybe(line.memory_limit_bytes)
+    Table::builder(&rows)
+        .add(Column::csv_only("jobId"), |(run, ..)| Cell::text(run.id))
+        .add(Column::csv_only("name"), |(run, ..)| Cell::text(run.name))
+        .add(Column::csv_only("group"), |(_, pod, ..)| Cell::optional(pod.group.as_ref()))
+        .add(Column::csv_only("replica"), |(_, pod, ..)| Cell::optional(Some(pod.replica)))
+        .add(Column::csv_only("job"), |(_, pod, ..)| Cell::optional(Some(pod.job)))
+        .add(Column::csv_only("device"), |(_, _, line, _)| Cell::text(line.name()))
+        .add(Column::csv_only("timestamp"), |(.., own)| Cell::time_to_second(Some(own.timestamp)))
+        .add(Column::csv_only("utilization"), |(.., own)| Cell::optional(own.utilization))
+        .add(Column::csv_only("memoryBytes"), |(.., own)| Cell::optional(own.memory_bytes))
+        .add(Column::csv_only("memoryLimitBytes"), |(_, _, line, _)| {
+            Cell::optional(line.memory_limit_bytes)
         })
-        .done()
+        .build()
 }
