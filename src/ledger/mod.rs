@@ -32,7 +32,8 @@ use normalize::epochs::{self, Numbering};
 use normalize::{alignment, checkpoint_numbers, incidents, precedence};
 pub use period::within;
 use summary::detail;
-use timeline::account::{self, Account};
+use timeline::account::Account;
+use timeline::passes;
 pub use totals::compacted::CompactedHistory;
 
 /// How long a job may be silent before it counts as over.
@@ -111,24 +112,26 @@ fn with_accounts<T>(
     let trimmed = base.map(|base| base.trim(&workload.sources));
     let mut sources = alignment::on_one_clock(trimmed.as_ref().unwrap_or(&workload.sources));
     incidents::explain_incidents(&workload.schedule, &mut sources);
-    let authority = precedence::ProfilePrecedence::of(&sources);
+    let authority = precedence::ProfilePrecedence::new(&sources);
     let numbering = epochs::renumber(&mut sources, &authority, base.map(|base| &base.epochs));
     checkpoint_numbers::resolve(&mut sources, &authority);
-    let evidence = normalize::gather(&sources, &authority);
-    let attempts = split::split(&evidence);
+    let evidence = normalize::accepted_events(&sources, &authority);
+    let attempts = split::into_attempts(&evidence);
     let timeout = if let View::Live { timeout, .. } = view { timeout } else { DEFAULT_TIMEOUT };
     let runs = job_split::into_jobs(&attempts, workload.tied, timeout);
 
     let mut accounts = Vec::new();
-    for (index, attempts) in runs.iter().enumerate() {
+    for (index, job) in runs.iter().enumerate() {
         // A job that another has followed is over.
         let is_last = index + 1 == runs.len();
         let view = if is_last { view } else { View::Live { now: 0.0, timed_out: true, timeout } };
         let past = base.map(|base| &base.past).filter(|_| index == 0);
-        if runs.len() == 1 || past.is_some() || attempts.iter().any(Attempt::shows_training) {
+        if runs.len() == 1 || past.is_some() || job.attempts.iter().any(Attempt::shows_training) {
             let is_first = accounts.is_empty() && base.is_none_or(|base| base.finished.is_empty());
-            accounts
-                .push(Account { is_first, ..account::of(workload, attempts, view, is_last, past) });
+            accounts.push(Account {
+                is_first,
+                ..passes::account_for(workload, *job, view, is_last, past)
+            });
         }
     }
     read(&accounts, &numbering)

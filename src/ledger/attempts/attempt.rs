@@ -1,5 +1,6 @@
-//! Joins the lives of all sources into attempts: lives side by side are replicas (rule 2).
+//! An attempt: one start of a job until it stops, with the events of all its replicas (rule 2).
 
+use super::split::AttemptStart;
 use super::track::Track;
 use crate::ledger::Source;
 use crate::ledger::normalize::source_events::SourceEvents;
@@ -8,135 +9,167 @@ use crate::model::event::{Confirmed, ProfileFlags, Reason};
 use crate::model::origin::{Membership, Scheduled};
 use crate::util::time::Time;
 
-/// The clocks of two nodes are taken to be closer than this.
-pub const SKEW: f64 = 30.0;
+/// The clocks of two nodes are assumed to differ by less than this. A larger value would tolerate
+/// worse clocks, but would take more quick restarts for replicas.
+pub const MAX_CLOCK_SKEW_SECS: f64 = 30.0;
 
+/// One start of a job, until it stops.
+///
+/// `split::into_attempts` builds a workload's attempts in order of time, and they do not change
+/// afterwards. They do not overlap: `start <= end <=` the next attempt's `start`. An attempt holds
+/// only what its own lines show. What depends on other attempts, such as the step that it restored,
+/// is in `ResolvedAttempt`.
 pub struct Attempt<'a> {
+    /// The time of the attempt's first line.
     pub start: Time,
-    /// The end of the attempt before it, if that was in the same source; else its start.
+    /// Why the attempt is not part of the previous one.
+    pub start_reason: AttemptStart,
+    /// The earliest time at which its first steps can have begun: the end of the previous attempt
+    /// if it starts in the middle of a source, and otherwise `start`.
     pub earliest: Time,
-    /// Its last line.
+    /// The time of the attempt's last line.
     pub end: Time,
+    /// Never empty. The first source is the one whose line opened the attempt.
     pub sources: Vec<&'a SourceEvents<'a>>,
-    /// Whether it starts in the middle of its first source.
+    /// The attempt starts in the middle of its first source.
+    // RENAME: starts_mid_source
     pub is_inner: bool,
-    /// In order of time.
+    /// The lifecycle events of all replicas, sorted by time.
+    // RENAME: events
     pub marks: Vec<Sourced<'a>>,
+    /// `None` if the attempt printed no step line.
     pub track: Option<Track>,
-    /// The latest report with no step number, which may be later than the track's last.
+    /// When the last step line with no step number came. That may be after the end of the track.
+    // RENAME: last_unnumbered_step_at
     pub last_unnumbered: Option<Time>,
+    /// Why the attempt died, or `None` if no line shows that it did.
     pub cause: Option<Cause>,
 }
 
+/// A lifecycle event, with the source that logged it.
 #[derive(Clone, Copy)]
+// RENAME: SourcedEvent
 pub struct Sourced<'a> {
+    // RENAME: event
     pub mark: &'a LifecycleEvent,
+    // RENAME: source_events
     pub from: &'a SourceEvents<'a>,
 }
 
 impl<'a> Sourced<'a> {
+    /// Returns the flags of the profile that matched the event.
+    // RENAME: profile
     pub fn traits(&self) -> &'a ProfileFlags {
         self.from.traits(self.mark.voice)
     }
 
-    /// Whether it starts a save that must print a done line.
-    pub fn needs_done(&self) -> bool {
+    /// Whether the event belongs to a checkpoint that counts only once it prints a done line.
+    pub fn requires_done_line(&self) -> bool {
         match self.mark.confirmed {
             Confirmed::Always => true,
-            Confirmed::Sometimes => self.from.authority.confirms_saves,
+            Confirmed::Sometimes => self.from.authority.logs_checkpoint_done,
             Confirmed::Never => false,
         }
     }
 
-    pub fn precedes_report(&self) -> bool {
-        self.mark
-            .just_before
-            .iter()
-            .any(|lane| self.from.authority.counts_steps(*lane, &self.from.source.digest))
+    /// Whether a step line followed the event in the same instant.
+    pub fn precedes_step_line(&self) -> bool {
+        let digest = &self.from.source.digest;
+        self.mark.just_before.iter().any(|lane| self.from.authority.counts_steps(*lane, digest))
     }
 
-    pub fn after_step(&self) -> Option<u64> {
+    /// Returns the last step that was printed before the event, on the same stream.
+    pub fn previous_step(&self) -> Option<u64> {
         self.from.authority.step_before(self.mark, &self.from.source.digest)
     }
 }
 
 impl<'a> Attempt<'a> {
-    pub fn marks_of(&self, what: EventKind) -> impl DoubleEndedIterator<Item = &'a LifecycleEvent> {
-        self.marks.iter().map(|each| each.mark).filter(move |mark| mark.what == what)
+    /// Returns the attempt's events of one kind, in order.
+    // RENAME: events_of_kind
+    pub fn marks_of(&self, kind: EventKind) -> impl DoubleEndedIterator<Item = &'a LifecycleEvent> {
+        self.marks.iter().map(|line| line.mark).filter(move |event| event.what == kind)
     }
 
-    /// Whether the profile that counts the job's steps has this trait.
-    pub fn steps_are(&self, has: impl Fn(&ProfileFlags) -> bool) -> bool {
-        self.sources[0].authority.stepper().is_some_and(has)
+    /// Whether the profile that counts the job's steps has a flag.
+    // RENAME: step_profile_has
+    pub fn steps_are(&self, flag: impl Fn(&ProfileFlags) -> bool) -> bool {
+        self.sources[0].authority.stepper().is_some_and(flag)
     }
 
+    /// Whether the attempt has a step line, or an event that a framework's profile matched.
     pub fn shows_training(&self) -> bool {
-        self.track.is_some() || self.marks.iter().any(|each| !each.traits().fragment)
+        self.track.is_some() || self.marks.iter().any(|line| !line.traits().fragment)
     }
 
-    /// When a line with a time said that its training loop was starting.
+    /// Returns when the training loop began, if a line with a timestamp says so.
     pub fn loop_began(&self) -> Option<Time> {
-        self.marks_of(EventKind::TrainStart).find(|mark| mark.timed).map(|mark| mark.at)
+        self.marks_of(EventKind::TrainStart).find(|event| event.timed).map(|event| event.at)
     }
 
-    /// The end marker, unless training went on after it.
+    /// Returns the time of the end-of-training line, unless training went on after it.
+    // RENAME: end_line_at
     pub fn ended_at(&self) -> Option<Time> {
-        let last_report = self
-            .track
-            .as_ref()
-            .filter(|track| track.numbered)
-            .map_or(f64::MIN, |track| track.last().at);
-        self.marks_of(EventKind::End).map(|mark| mark.at).find(|at| *at > last_report - SKEW)
+        let last_step_at = self.numbered_track().map_or(f64::MIN, |track| track.last().at);
+        let mut ends = self.marks_of(EventKind::End).map(|event| event.at);
+        ends.find(|at| *at > last_step_at - MAX_CLOCK_SKEW_SECS)
     }
 
-    /// As `ended_at`, but its last line where the marker has no time of its own.
+    /// Returns a time by which training had ended: that of the end-of-training line, or that of the
+    /// attempt's last line if the end-of-training line has no timestamp.
     pub fn ended_by(&self) -> Option<Time> {
         let at = self.ended_at()?;
-        Some(if self.marks_of(EventKind::End).any(|mark| mark.at == at && mark.timed) {
-            at
-        } else {
-            self.end
-        })
+        let is_timed = self.marks_of(EventKind::End).any(|event| event.at == at && event.timed);
+        Some(if is_timed { at } else { self.end })
     }
 
+    /// Whether the attempt ended without a failure, as its log or its exit status says.
     pub fn succeeded(&self) -> bool {
-        self.is_unharmed() && (self.ended_at().is_some() || self.exited_cleanly())
+        self.has_no_failure() && (self.ended_at().is_some() || self.exited_cleanly())
     }
 
-    /// Whoever ran it says that it exited with success. One pod of several does not speak for all.
+    /// Whether the attempt's process is known to have exited with success. If the attempt has
+    /// several pods, all of them must have.
     pub fn exited_cleanly(&self) -> bool {
-        let mut pods =
-            self.ending_here().filter(|own| own.origin.pod.is_some() && !own.origin.is_in_volume);
-        self.ending_here().any(|own| own.digest.exited_cleanly)
-            && pods.all(|own| own.digest.exited_cleanly)
+        let mut pods = self
+            .sources_ending_here()
+            .filter(|source| source.origin.pod.is_some() && !source.origin.is_in_volume);
+        self.sources_ending_here().any(|source| source.digest.exited_cleanly)
+            && pods.all(|source| source.digest.exited_cleanly)
     }
 
-    /// Whoever ran it says that it will not be started again.
-    pub fn is_over(&self) -> bool {
-        self.ending_here().any(|own| own.digest.is_over)
+    /// Whether the scheduler or the launcher has said that it will not start the job again.
+    pub fn is_final(&self) -> bool {
+        self.sources_ending_here().any(|source| source.digest.is_over)
     }
 
-    /// Why, and from when, a log that shows its training is no longer read, if steps remain.
+    /// Returns why, and since when, one of the attempt's training logs is no longer read. That does
+    /// not matter once the attempt has reached its last step, so the result is then `None`.
     pub fn abandoned(&self) -> Option<(Abandoned, Time)> {
-        let mut training = self.ending_here().filter(|source| source.digest.is_training());
-        let found = training.find_map(|it| Some((it.digest.abandoned?, it.digest.span?.1)));
-        found.filter(|_| !self.reached_total())
+        if self.reached_total() {
+            return None;
+        }
+        self.sources_ending_here()
+            .filter(|source| source.digest.is_training())
+            .find_map(|source| Some((source.digest.abandoned?, source.digest.span?.1)))
     }
 
-    /// The sources whose last life this is.
-    fn ending_here(&self) -> impl Iterator<Item = &Source> {
-        self.sources.iter().filter(|each| each.span.1 <= self.end).map(|each| each.source)
+    /// Returns the sources that hold no later attempt. A source's exit applies only to its last one.
+    fn sources_ending_here(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(|events| events.span.1 <= self.end).map(|events| events.source)
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &'a Membership> {
-        self.sources.iter().filter_map(|each| each.source.origin.pod.as_ref())
+        self.sources.iter().filter_map(|events| events.source.origin.pod.as_ref())
     }
 
+    /// Returns the batch scheduler's job that ran the attempt.
     pub fn scheduled(&self) -> Option<&'a Scheduled> {
-        self.sources.iter().find_map(|each| each.source.origin.scheduled.as_ref())
+        self.sources.iter().find_map(|events| events.source.origin.scheduled.as_ref())
     }
 
-    pub fn is_unharmed(&self) -> bool {
+    /// Whether the attempt shows neither a cause of death nor an unfinished checkpoint.
+    pub fn has_no_failure(&self) -> bool {
         self.cause.is_none() && !self.save_is_unfinished()
     }
 
@@ -144,32 +177,42 @@ impl<'a> Attempt<'a> {
         self.steps_left().is_some_and(|left| left <= 0.0)
     }
 
+    /// Returns how many steps remain after the last step line, if the total is known.
     pub fn steps_left(&self) -> Option<f64> {
-        let track = self.track.as_ref().filter(|track| track.numbered)?;
-        Some(
-            track.total_steps? as f64
-                - track.last().step
-                - f64::from(self.steps_are(|traits| traits.zero_based)),
-        )
+        let track = self.numbered_track()?;
+        let is_zero_based = self.steps_are(|profile| profile.zero_based);
+        Some(track.total_steps? as f64 - track.last().step - f64::from(is_zero_based))
     }
 
-    /// Whether the last save that must print a done line has not.
+    fn numbered_track(&self) -> Option<&Track> {
+        self.track.as_ref().filter(|track| track.numbered)
+    }
+
+    /// Whether the last checkpoint must print a done line, and has not.
+    // RENAME: has_unfinished_checkpoint
     pub fn save_is_unfinished(&self) -> bool {
-        let started = self.marks.iter().rfind(|each| each.mark.what == EventKind::SaveStart);
-        started.filter(|start| start.needs_done()).is_some_and(|start| {
-            !self.marks_of(EventKind::SaveDone).any(|done| {
-                done.at >= start.mark.at && (done.step.is_none() || done.step >= start.mark.step)
-            })
-        })
+        let Some(start) = self.marks.iter().rfind(|line| line.mark.what == EventKind::SaveStart)
+        else {
+            return false;
+        };
+        let finishes_it = |done: &LifecycleEvent| {
+            done.at >= start.mark.at && (done.step.is_none() || done.step >= start.mark.step)
+        };
+        start.requires_done_line() && !self.marks_of(EventKind::SaveDone).any(finishes_it)
     }
 }
 
+/// Why an attempt died.
 #[derive(Clone, Debug)]
 pub struct Cause {
     pub reason: Reason,
+    /// The time of the first failure line, which need not be the line that is blamed.
     pub at: Time,
+    /// Set only if a single node is to blame.
     pub node: Option<String>,
     pub rank: Option<u32>,
+    /// The UUID of the GPU whose fault is to blame.
     pub gpu: Option<String>,
+    /// The log line that is blamed, or a sentence that explains the reason if there is no line.
     pub evidence: String,
 }

@@ -1,26 +1,45 @@
-//! Why an attempt died: the earliest root cause, not the echoes that it set off (rule 8).
+//! Finds why an attempt died: the earliest root cause, and not the errors that it set off (rule 8).
+//!
+//! When one rank fails, the others and the launcher print errors too:
+//!
+//! ```text
+//! [rank3]: torch.OutOfMemoryError: CUDA out of memory.                  the root cause
+//! [rank1]: Watchdog caught collective operation timeout                 an echo
+//! E0301 10:04:25.000000 1 api.py:1] failed (exitcode: 1)                a hint
+//! ```
 
 use super::attempt::{Attempt, Cause, Sourced};
-use crate::ledger::normalize::lookup::DISORDER;
+use super::track::Track;
+use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, TIE_BREAK_SECS};
 use crate::model::digest::{EventKind, Failure};
 use crate::model::event::{Reason, Role};
 use crate::model::gpu_usage::GpuFault;
 use crate::util::time::Time;
 
-/// A process that logs for longer than this after a traceback has survived it.
-const DYING: f64 = 60.0;
-/// How long a cause takes to be named by whoever noticed it: Python, or the scheduler.
-const CHAINED: f64 = 2.0;
-const EXPLAINED: f64 = 60.0;
+/// A process that still logs this long after a traceback or a signal has survived it.
+const MAX_DYING_SECS: f64 = 60.0;
+/// Buffered step lines come out when the process exits, up to this long after its traceback.
+const MAX_FLUSH_AT_EXIT_SECS: f64 = 30.0;
+/// Python prints a chain of exceptions at once, so a specific error that explains a bare exception
+/// follows it within this time.
+const MAX_EXCEPTION_CHAIN_SECS: f64 = 2.0;
+/// A scheduler or a launcher says within this time why it sent a signal or a kill.
+const MAX_EXPLANATION_DELAY_SECS: f64 = 60.0;
+/// Two nodes that fail for the same reason within this time share a cause, so neither is blamed.
+const SHARED_FAILURE_SECS: f64 = 60.0;
+/// A GPU's fault may be seen this long after the failure, since an ECC error shows only in the next
+/// sample.
+const MAX_FAULT_DELAY_SECS: f64 = 15.0;
 
+/// An event that is a failure.
 #[derive(Clone, Copy)]
-struct Told<'a> {
+struct FailureLine<'a> {
     failure: &'a Failure,
     line: Sourced<'a>,
 }
 
-impl<'a> Told<'a> {
-    fn of(line: Sourced<'a>) -> Option<Self> {
+impl<'a> FailureLine<'a> {
+    fn new(line: Sourced<'a>) -> Option<Self> {
         Some(Self { failure: line.mark.failure()?, line })
     }
 
@@ -28,191 +47,226 @@ impl<'a> Told<'a> {
         self.line.mark.at
     }
 
-    fn node(&self) -> Option<&String> {
+    fn role(&self) -> Role {
+        self.failure.role
+    }
+
+    /// Returns the node that the line names, or else the node that logged it.
+    fn node(&self) -> Option<&'a String> {
         self.failure.node.as_ref().or(self.line.from.source.origin.node.as_ref())
     }
 }
 
-/// `None` if nothing shows that it died. `replaced` says that another attempt followed.
-pub fn of(attempt: &Attempt<'_>, replaced: bool) -> Option<Cause> {
-    let told = as_told(attempt, replaced);
-    // A script that gives up on a loss which is not finite says so in words of its own, or in none.
-    let is_vague = told
-        .as_ref()
-        .map_or(replaced && attempt.ended_at().is_none() && !attempt.reached_total(), |cause| {
-            matches!(cause.reason, Reason::Exception | Reason::Unknown)
-        });
-    let Some(track) = attempt.track.as_ref().filter(|track| is_vague && track.diverged.is_some())
-    else {
-        return told;
+/// Returns why the attempt died, or `None` if its logs do not show that it did. `was_replaced` says
+/// that another attempt followed.
+pub fn from_logs(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
+    let logged = logged_cause(attempt, was_replaced);
+    let Some(Track { diverged: Some(diverged_step), numbered, .. }) = attempt.track else {
+        return logged;
     };
-    let evidence = match track.diverged.filter(|_| track.numbered) {
-        Some(step) => format!("The loss was not finite from step {step} on."),
-        None => "The last loss was not finite.".to_owned(),
-    };
-    let silent =
-        Cause { reason: Reason::Nan, at: attempt.end, node: None, rank: None, gpu: None, evidence };
-    Some(told.map_or(silent, |cause| Cause { reason: Reason::Nan, node: None, ..cause }))
+    // A script that gives up on a non-finite loss raises an exception of its own, or just exits.
+    match logged {
+        Some(cause) if matches!(cause.reason, Reason::Exception | Reason::Unknown) => {
+            Some(Cause { reason: Reason::Nan, node: None, ..cause })
+        }
+        None if was_replaced && attempt.ended_at().is_none() && !attempt.reached_total() => {
+            let evidence = if numbered {
+                format!("The loss was not finite from step {diverged_step} on.")
+            } else {
+                "The last loss was not finite.".to_owned()
+            };
+            let at = attempt.end;
+            Some(Cause { reason: Reason::Nan, at, node: None, rank: None, gpu: None, evidence })
+        }
+        logged => logged,
+    }
 }
 
-/// For an attempt that has died. A fault of one of its GPUs is the cause if no progress followed it,
-/// and no other failure came clearly before it.
-pub fn with_hardware(attempt: &Attempt<'_>, faults: &[GpuFault]) -> Option<Cause> {
-    /// An ECC error is seen only at the next sampling.
-    const NOTICED: f64 = 15.0;
-    let told = attempt.cause.clone();
-    let saved =
-        attempt.marks_of(EventKind::SaveDone).next_back().map_or(attempt.start, |mark| mark.at);
-    let from = survived_until(attempt).max(saved) - DISORDER;
-    // A process that a fault kills outright may have been silent since its last report.
-    let last_stretch = attempt.track.as_ref().and_then(|track| track.stretches.last());
-    let silent_until =
-        attempt.end + last_stretch.map_or(0.0, |last| last.length() / last.intervals);
-    let until = told.as_ref().map_or(silent_until, |cause| cause.at) + NOTICED;
-    let Some(fault) = faults.iter().find(|fault| (from..=until).contains(&fault.at)) else {
-        return told;
+/// Returns the cause of an attempt that died, taking its GPUs into account. A GPU's fault is the
+/// cause if no progress followed it, and no other failure came clearly before it.
+pub fn with_gpu_faults(attempt: &Attempt<'_>, faults: &[GpuFault]) -> Option<Cause> {
+    let logged = attempt.cause.as_ref();
+    let last_checkpoint_at =
+        attempt.marks_of(EventKind::SaveDone).next_back().map_or(attempt.start, |event| event.at);
+    let earliest = survived_until(attempt).max(last_checkpoint_at) - MAX_DISORDER_SECS;
+    // A process that a fault kills outright may have run for another interval after its last line.
+    let silent_until = attempt.end + attempt.track.as_ref().map_or(0.0, Track::last_interval_secs);
+    let latest = logged.map_or(silent_until, |cause| cause.at) + MAX_FAULT_DELAY_SECS;
+    let Some(fault) = faults.iter().find(|fault| (earliest..=latest).contains(&fault.at)) else {
+        return logged.cloned();
     };
-    let is_same_node = |cause: &&Cause| cause.node.is_some() && cause.node == fault.node;
+    let on_same_node = logged.filter(|cause| cause.node.is_some() && cause.node == fault.node);
     Some(Cause {
         reason: Reason::Hardware,
-        at: told.as_ref().map_or(attempt.end, |cause| cause.at),
+        at: logged.map_or(attempt.end, |cause| cause.at),
         node: fault.node.clone(),
-        rank: told.as_ref().filter(is_same_node).and_then(|cause| cause.rank),
+        rank: on_same_node.and_then(|cause| cause.rank),
         gpu: Some(fault.uuid.clone()),
         evidence: fault.evidence.clone(),
     })
 }
 
-fn as_told(attempt: &Attempt<'_>, replaced: bool) -> Option<Cause> {
+/// Returns the cause that the failures among these lines point to. The lines are in order of time.
+pub fn from_lines<'a>(lines: impl Iterator<Item = Sourced<'a>>) -> Option<Cause> {
+    blame(lines.filter_map(FailureLine::new).collect())
+}
+
+/// Returns the cause that the attempt's failure lines point to, leaving out the harmless ones.
+fn logged_cause(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
     let survived_until = survived_until(attempt);
-    let all = attempt.marks.iter().copied().filter_map(Told::of);
-    let mut told: Vec<Told<'_>> =
-        all.filter(|told| told.line.mark.until > survived_until).collect();
-    if let Some(ended) = attempt.ended_at().filter(|_| !attempt.save_is_unfinished()) {
-        // Tearing down is noisy. After the end, only a root cause is a failure.
-        if !told.iter().any(|told| told.at() >= ended && told.failure.role == Role::Root) {
+    let all = attempt.marks.iter().copied().filter_map(FailureLine::new);
+    let mut failures: Vec<FailureLine<'_>> =
+        all.filter(|failure| failure.line.mark.until > survived_until).collect();
+    if let Some(ended_at) = attempt.ended_at()
+        && !attempt.save_is_unfinished()
+    {
+        // Shutting down prints errors, such as `Exception ignored in: <function f>`. After the end
+        // of training, only a root cause is a failure.
+        failures.retain(|failure| failure.at() >= ended_at);
+        if !failures.iter().any(|failure| failure.role() == Role::Root) {
             return None;
         }
-        told.retain(|told| told.at() >= ended);
     }
-    if !replaced
-        && !told
-            .iter()
-            .any(|told| told.line.mark.is_fatal() || told.line.mark.until > attempt.end - DYING)
-    {
-        return None;
-    }
-    blame(told)
+    let ended_attempt = |failure: &FailureLine<'_>| {
+        let event = failure.line.mark;
+        event.is_fatal() || event.until > attempt.end - MAX_DYING_SECS
+    };
+    if was_replaced || failures.iter().any(ended_attempt) { blame(failures) } else { None }
 }
 
-/// The cause that these failure lines, in order, point to.
-pub fn among<'a>(lines: impl Iterator<Item = Sourced<'a>>) -> Option<Cause> {
-    blame(lines.filter_map(Told::of).collect())
+/// Returns the time up to which failures were harmless, because the attempt got further afterwards.
+fn survived_until(attempt: &Attempt<'_>) -> Time {
+    let stepped = attempt.track.as_ref().map(|track| stepped_until(attempt, track));
+    let loop_began = attempt.marks_of(EventKind::TrainStart).next().map(|event| event.at);
+    let restored = attempt.marks_of(EventKind::Restore).next().map(|event| event.at);
+    [stepped, loop_began, restored].into_iter().flatten().fold(f64::MIN, f64::max)
 }
 
-fn blame(mut told: Vec<Told<'_>>) -> Option<Cause> {
-    // Wrapper scripts raise exceptions of their own, and have no rank.
-    if told.iter().any(|told| told.failure.role == Role::Root && told.failure.rank.is_some()) {
-        told.retain(|told| told.failure.rank.is_some() || told.failure.reason != Reason::Exception);
+/// Returns the time up to which the step lines prove that the attempt was healthy.
+fn stepped_until(attempt: &Attempt<'_>, track: &Track) -> Time {
+    let is_buffered = track.lag > MAX_DISORDER_SECS && track.bar_appeared.is_none();
+    let stepped_until = if !track.timed {
+        track.last().at
+    } else if is_buffered {
+        track.last().at - MAX_FLUSH_AT_EXIT_SECS
+    } else {
+        track.last().at - MAX_DISORDER_SECS
+    };
+
+    // A signal is handled at the end of the current step, so a step line may still follow it.
+    let last_signal = attempt.marks.iter().rfind(|line| {
+        let role = line.mark.failure().map(|failure| failure.role);
+        matches!(role, Some(Role::Signal | Role::Scheduler))
+    });
+    let earliest_fatal_signal = stepped_until - track.last_interval_secs() - MAX_DYING_SECS;
+    match last_signal.map(|line| line.mark.at - TIE_BREAK_SECS) {
+        Some(before_signal) if before_signal > earliest_fatal_signal => {
+            before_signal.min(stepped_until)
+        }
+        _ => stepped_until,
     }
-    let chosen = choose(&told)?;
-    let is_shared = told.iter().any(|other| {
-        let is_alike =
-            (other.failure.reason, other.failure.role) == (chosen.failure.reason, Role::Root);
-        is_alike && other.node() != chosen.node() && other.at() - chosen.at() < EXPLAINED
-    });
-    let is_to_blame = chosen.failure.role == Role::Root;
-    // A launcher's summary names the first of its workers to fail, who may only have heard an echo.
-    let has_echoes = told.iter().any(|told| told.failure.role == Role::Echo);
-    let summary = told.iter().find(|other| {
-        let is_same =
-            chosen.failure.rank.map_or(!has_echoes, |rank| other.failure.rank == Some(rank));
-        is_same
-            && other.failure.role == Role::Hint
-            && other.failure.node.is_some()
-            && other.line.from.source.origin.unit == chosen.line.from.source.origin.unit
-    });
-    Some(Cause {
-        reason: chosen.failure.reason,
-        at: told[0].at(),
-        node: chosen
-            .node()
-            .or(summary.and_then(Told::node))
-            .filter(|_| is_to_blame && !is_shared)
-            .cloned(),
-        rank: chosen
-            .failure
-            .rank
-            .or(summary.and_then(|summary| summary.failure.rank))
-            .filter(|_| is_to_blame),
+}
+
+/// Chooses the line to blame among failures in order of time, and the node and rank if it is their
+/// fault.
+fn blame(mut failures: Vec<FailureLine<'_>>) -> Option<Cause> {
+    // A wrapper script raises an exception when its workers fail. Unlike theirs, it has no rank.
+    if failures.iter().any(|line| line.role() == Role::Root && line.failure.rank.is_some()) {
+        failures
+            .retain(|line| line.failure.rank.is_some() || line.failure.reason != Reason::Exception);
+    }
+    let blamed = choose_line(&failures)?;
+    let mut cause = Cause {
+        reason: blamed.failure.reason,
+        at: failures[0].at(),
+        node: None,
+        rank: None,
         gpu: None,
-        evidence: chosen.failure.evidence.clone(),
+        evidence: blamed.failure.evidence.clone(),
+    };
+    if blamed.role() == Role::Root {
+        let summary = launcher_summary(blamed, &failures);
+        cause.rank = blamed.failure.rank.or(summary.and_then(|summary| summary.failure.rank));
+        if !is_shared_by_nodes(blamed, &failures) {
+            cause.node = blamed.node().or(summary.and_then(|summary| summary.node())).cloned();
+        }
+    }
+    Some(cause)
+}
+
+/// Whether another node failed for the same reason at about the same time.
+fn is_shared_by_nodes(blamed: FailureLine<'_>, failures: &[FailureLine<'_>]) -> bool {
+    failures.iter().any(|other| {
+        other.role() == Role::Root
+            && other.failure.reason == blamed.failure.reason
+            && other.node() != blamed.node()
+            && other.at() - blamed.at() < SHARED_FAILURE_SECS
     })
 }
 
-/// A failure before this time was harmless, since training got further.
-fn survived_until(attempt: &Attempt<'_>) -> Time {
-    let stepped = attempt.track.as_ref().map(|track| {
-        match (track.timed, track.lag > DISORDER && track.bar_appeared.is_none()) {
-            (false, _) => track.last().at,
-            // Buffered reports come out when the process exits, after its traceback.
-            (true, true) => track.last().at - DYING / 2.0,
-            (true, false) => track.last().at - DISORDER,
-        }
-    });
-    let began = attempt.marks_of(EventKind::TrainStart).next().map(|mark| mark.at);
-    let loaded = attempt.marks_of(EventKind::Restore).next().map(|mark| mark.at);
-    // A signal is handled at the end of the step under way, so one more step may follow it.
-    let signalled = attempt.marks.iter().rfind(|line| {
-        line.mark
-            .failure()
-            .is_some_and(|failure| matches!(failure.role, Role::Signal | Role::Scheduler))
-    });
-    let interval = attempt
-        .track
-        .as_ref()
-        .and_then(|track| track.stretches.last())
-        .map_or(0.0, |last| last.length() / last.intervals);
-    let stepped = stepped.map(|at| {
-        signalled
-            .map(|line| line.mark.at - 1e-3)
-            .filter(|signal| *signal > at - interval - DYING)
-            .map_or(at, |signal| signal.min(at))
-    });
-    [stepped, began, loaded].into_iter().flatten().fold(f64::MIN, f64::max)
+/// Returns the launcher's summary of the blamed failure, which names a host and a rank.
+///
+/// A launcher names the first of its workers to exit, and that worker may only have printed an
+/// echo. So the summary must name the blamed rank or, if that is unknown, there must be no echo.
+fn launcher_summary<'a>(
+    blamed: FailureLine<'_>,
+    failures: &[FailureLine<'a>],
+) -> Option<FailureLine<'a>> {
+    let has_echoes = failures.iter().any(|line| line.role() == Role::Echo);
+    failures.iter().copied().find(|other| {
+        let is_same_worker =
+            blamed.failure.rank.map_or(!has_echoes, |rank| other.failure.rank == Some(rank));
+        is_same_worker
+            && other.role() == Role::Hint
+            && other.failure.node.is_some()
+            && other.line.from.source.origin.unit == blamed.line.from.source.origin.unit
+    })
 }
 
-fn choose<'a>(told: &[Told<'a>]) -> Option<Told<'a>> {
-    let with_role = |role: Role| told.iter().filter(move |told| told.failure.role == role);
-    let first_echo = with_role(Role::Echo).next().map_or(f64::MAX, Told::at);
-    let is_cause = |told: &&Told<'_>| match told.failure.role {
+/// Returns the first line that can be a cause, or the line that explains it. If there is none, it
+/// returns the most telling symptom.
+fn choose_line<'a>(failures: &[FailureLine<'a>]) -> Option<FailureLine<'a>> {
+    let with_role = |role: Role| failures.iter().copied().filter(move |line| line.role() == role);
+    let first_echo_at = with_role(Role::Echo).next().map_or(f64::MAX, |line| line.at());
+    let can_be_cause = |line: &FailureLine<'_>| match line.role() {
         Role::Root | Role::Scheduler => true,
-        Role::Signal => told.at() <= first_echo + DISORDER,
+        // A signal after an echo is the launcher stopping the ranks that are left.
+        Role::Signal => line.at() <= first_echo_at + MAX_DISORDER_SECS,
         Role::Echo | Role::Hint => false,
     };
-    let Some(first) = told.iter().find(is_cause) else {
-        let named_first =
-            |role: Role| with_role(role).min_by_key(|told| told.failure.reason == Reason::Unknown);
-        return named_first(Role::Echo)
-            .or_else(|| with_role(Role::Signal).next())
-            .or_else(|| named_first(Role::Hint))
-            .copied();
+    if let Some(first) = failures.iter().copied().find(can_be_cause) {
+        return Some(explanation(first, failures).unwrap_or(first));
+    }
+    let first_with_known_reason =
+        |role: Role| with_role(role).min_by_key(|line| line.failure.reason == Reason::Unknown);
+    first_with_known_reason(Role::Echo)
+        .or_else(|| with_role(Role::Signal).next())
+        .or_else(|| first_with_known_reason(Role::Hint))
+}
+
+/// Returns the line that explains a bare exception, kill or signal, if one follows soon enough:
+///
+/// ```text
+/// Received 15 death signal, shutting down workers
+/// slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-03-01T10:10:00 DUE TO TIME LIMIT ***
+/// ```
+fn explanation<'a>(
+    first: FailureLine<'_>,
+    failures: &[FailureLine<'a>],
+) -> Option<FailureLine<'a>> {
+    let max_delay = match (first.failure.reason, first.role()) {
+        (_, Role::Signal) | (Reason::Killed, Role::Root) => MAX_EXPLANATION_DELAY_SECS,
+        (Reason::Exception, _) => MAX_EXCEPTION_CHAIN_SECS,
+        _ => return None,
     };
-    // A bare exception, kill or signal gives way to a line soon after that explains it.
-    let window = match (first.failure.reason, first.failure.role) {
-        (_, Role::Signal) | (Reason::Killed, Role::Root) => EXPLAINED,
-        (Reason::Exception, _) => CHAINED,
-        _ => return Some(*first),
-    };
-    let explains = |told: &&Told<'_>| {
-        let is_specific = match told.failure.role {
-            Role::Root => !matches!(told.failure.reason, Reason::Exception | Reason::Killed),
+    failures.iter().copied().find(|line| {
+        let is_specific = match line.role() {
+            Role::Root => !matches!(line.failure.reason, Reason::Exception | Reason::Killed),
             Role::Scheduler => {
-                told.failure.reason != Reason::Killed || first.failure.role == Role::Signal
+                line.failure.reason != Reason::Killed || first.role() == Role::Signal
             }
             _ => false,
         };
-        is_specific && told.at() - first.at() <= window
-    };
-    Some(*told.iter().find(explains).unwrap_or(first))
+        is_specific && line.at() - first.at() <= max_delay
+    })
 }

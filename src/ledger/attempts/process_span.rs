@@ -1,44 +1,218 @@
-//! Cuts one source into lives of the training process, at each restart inside it (rule 2).
+//! Cuts one source into process spans, at each restart inside it (rule 2).
+//!
+//! `torchrun` restarts its workers within one container, and a requeued Slurm job may append to its
+//! file, so one log can hold many processes. Each start-up line, progress bar and step series is a
+//! candidate for a restart, which the events before it confirm or rule out.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::ledger::normalize::lookup::{DISORDER, Positions, between};
+use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, Positions, between};
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::model::digest::{EventKind, LifecycleEvent, StepPoint, StepSeries};
+use crate::model::origin::Origin;
+use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
 
+/// Ranks that share a log report the start of training within this time of each other. A later
+/// report comes from a new process.
+const MAX_RANK_START_SPREAD_SECS: f64 = 60.0;
+/// Buffered step lines with no numbers may arrive this long after a progress bar showed the same
+/// steps. Only a series that starts later than that can be a new process.
+const MAX_UNNUMBERED_LAG_SECS: f64 = 60.0;
+/// Keeps two spans, or two progress bars, in order where their times would be equal.
+const MIN_SEPARATION_SECS: f64 = 1e-6;
+
+/// The lines that one training process wrote to one source.
+///
+/// The spans of a source are in order and do not overlap. The time between two of them is the wait
+/// for the new process.
 pub struct ProcessSpan<'a> {
-    pub evidence: &'a SourceEvents<'a>,
+    pub source_events: &'a SourceEvents<'a>,
+    /// What showed that a new process began here. `None` for the first span of a source.
+    pub restart: Option<Restart>,
     pub start: Time,
     pub end: Time,
-    pub marks: &'a [&'a LifecycleEvent],
-    pub first_report: Option<Time>,
+    /// The source's events from `start` to the start of the next span.
+    pub events: &'a [&'a LifecycleEvent],
+    pub first_step_at: Option<Time>,
 }
 
 impl ProcessSpan<'_> {
-    /// Whether it shows a process starting.
-    pub fn begins(&self) -> bool {
-        self.marks.iter().any(|mark| mark.begins())
+    pub fn origin(&self) -> &Origin {
+        &self.source_events.source.origin
+    }
+
+    /// Whether the span has a start-up, restore or start-of-training line.
+    pub fn shows_process_starting(&self) -> bool {
+        self.events.iter().any(|event| event.begins())
+    }
+
+    pub fn begins_training_loop(&self) -> bool {
+        self.events.iter().any(|event| event.what == EventKind::TrainStart)
     }
 }
 
-/// Something that a new life would show.
+/// What showed that a new process began inside a log. `ledger::tests::start_reasons` has a log for
+/// each variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restart {
+    /// A start-up, restore or start-of-training line follows a failure:
+    ///
+    /// ```text
+    /// [rank3]: torch.OutOfMemoryError: CUDA out of memory.
+    /// using world size: 8
+    /// ```
+    StartAfterFailure,
+    /// A process that had printed no step printed the same start-up line again, after a traceback
+    /// that a silence followed. This is a crash loop in start-up.
+    StartLineRepeated,
+    /// A restore line names the last printed step, or a later one. No step is repeated then, so the
+    /// step lines alone would not show the restart.
+    Restored,
+    /// A restore or start-of-training line came after training had begun, and no higher step
+    /// follows it.
+    TrainingBeganAgain,
+    /// A new progress bar for training appeared after steps had been printed.
+    NewProgressBar,
+    /// A new step series does not continue above the steps before it.
+    StepsWentBack,
+    /// A new step series or progress bar follows a failure, with no start-up line between them.
+    StepsAfterFailure,
+    /// A new step series follows an end-of-training line.
+    StepsAfterEnd,
+}
+
+impl From<Restart> for StartReason {
+    fn from(restart: Restart) -> Self {
+        match restart {
+            Restart::StartAfterFailure => Self::StartAfterFailure,
+            Restart::StartLineRepeated => Self::StartLineRepeated,
+            Restart::Restored => Self::CheckpointRestored,
+            Restart::TrainingBeganAgain => Self::TrainingBeganAgain,
+            Restart::NewProgressBar => Self::NewProgressBar,
+            Restart::StepsWentBack => Self::StepsWentBack,
+            Restart::StepsAfterFailure => Self::StepsAfterFailure,
+            Restart::StepsAfterEnd => Self::StepsAfterEnd,
+        }
+    }
+}
+
+/// Something that a new process would print, but that a running one may print too.
 #[derive(Clone, Copy)]
-enum Sign<'a> {
+enum Candidate<'a> {
+    /// A start-up, restore or start-of-training line.
     Line(&'a LifecycleEvent),
-    Bar,
-    /// `redone` says that they begin at a step that was reported before.
-    Reports {
-        redone: bool,
+    ProgressBar,
+    /// The first line of a step series.
+    StepLines {
+        repeats_a_step: bool,
     },
 }
 
-/// A source's marks and silences, arranged for the questions that each sign raises. A source may
-/// hold any number of signs that are no restart, so no question may scan the marks before it.
-struct Clues<'a> {
-    marks: &'a [&'a LifecycleEvent],
-    /// In order of their starts.
+/// Returns the source's process spans, oldest first. There is at least one.
+pub fn split_at_restarts<'a>(source: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a>> {
+    let all_series = series_that_show_restarts(source);
+    let mut points: Vec<&StepPoint> = all_series.iter().flat_map(|series| &series.knots).collect();
+    points.sort_by(|a, b| a.at.total_cmp(&b.at));
+    let index = RestartIndex::new(source);
+
+    let events_between = |from: Time, to: Time| {
+        let first = source.marks_before(from);
+        first..source.marks_before(to).max(first)
+    };
+    let span = |restart: Option<Restart>, start: Time, end: Time, next_start: Time| {
+        let first_point = points.get(points.partition_point(|point| point.at < start));
+        ProcessSpan {
+            source_events: source,
+            restart,
+            start,
+            end,
+            events: &source.marks[events_between(start, next_start)],
+            first_step_at: first_point.map(|point| point.at).filter(|at| *at < next_start),
+        }
+    };
+
+    let mut spans = Vec::new();
+    let mut start = source.span.0;
+    let mut opened_by = None;
+    for (at, candidate) in candidates(source, &all_series) {
+        let (earlier, later) = points.split_at(points.partition_point(|point| point.at < at));
+        let last_step = earlier.last().copied().filter(|point| point.at >= start);
+        // The events since the current span's last step line, or all of them if it has none.
+        let recent_from = last_step.map_or(start, |last| start.max(last.at - MAX_DISORDER_SECS));
+        let recent = events_between(recent_from, at);
+        let restart = match last_step {
+            Some(last) => {
+                index.restart_after_steps(candidate, &recent, last, later.first().copied())
+            }
+            None => index.restart_before_any_step(candidate, &recent),
+        };
+        if restart.is_some() {
+            let wait = index.wait_between(recent, last_step.map_or(start, |last| last.at), at);
+            spans.push(span(opened_by, start, wait.start, wait.end));
+            start = wait.end;
+            opened_by = restart;
+        }
+    }
+    spans.push(span(opened_by, start, source.span.1, f64::MAX));
+    spans
+}
+
+/// Returns the step series whose starts may be restarts. Beside numbered steps, lines without
+/// numbers mostly repeat what a progress bar has shown already, and arrive too late to say anything.
+fn series_that_show_restarts<'a>(source: &SourceEvents<'a>) -> Vec<&'a StepSeries> {
+    let (mut chosen, unnumbered): (Vec<&StepSeries>, Vec<&StepSeries>) =
+        source.series.iter().partition(|series| series.numbered);
+    let last_numbered_at =
+        chosen.iter().filter_map(|series| Some(series.knots.last()?.at)).reduce(f64::max);
+    match last_numbered_at {
+        None => chosen.extend(unnumbered),
+        Some(at) => {
+            let is_later =
+                |series: &&StepSeries| series.start() > Some(at + MAX_UNNUMBERED_LAG_SECS);
+            chosen.extend(unnumbered.into_iter().skip(1).filter(is_later));
+        }
+    }
+    chosen
+}
+
+/// Returns the candidates for a restart with their times, sorted.
+fn candidates<'a>(
+    source: &SourceEvents<'a>,
+    all_series: &[&StepSeries],
+) -> Vec<(Time, Candidate<'a>)> {
+    let start_lines = source.marks.iter().filter(|event| event.begins());
+    let mut candidates: Vec<(Time, Candidate<'a>)> =
+        start_lines.map(|event| (event.at, Candidate::Line(event))).collect();
+
+    let mut previous_bar_end = f64::MIN;
+    for bar in all_series.iter().filter(|series| series.bar.is_some()) {
+        if let Some(start) = bar.start() {
+            // A bar's time is only good to a second, but it did appear after the previous bar.
+            let at = start.max(previous_bar_end + MIN_SEPARATION_SECS);
+            candidates.push((at, Candidate::ProgressBar));
+        }
+        previous_bar_end = bar.knots.last().map_or(previous_bar_end, |point| point.at);
+    }
+
+    let mut previous_last_step = None;
+    for lines in all_series.iter().filter(|series| series.bar.is_none()) {
+        let repeats_a_step = lines.numbered && Some(lines.first_step) <= previous_last_step;
+        if lines.numbered {
+            previous_last_step = lines.last_step();
+        }
+        candidates.extend(lines.start().map(|at| (at, Candidate::StepLines { repeats_a_step })));
+    }
+    candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
+    candidates
+}
+
+/// A source's events and silences, indexed for the questions that each candidate raises. A source
+/// may hold any number of candidates that are no restart, so no question may scan the events.
+struct RestartIndex<'a> {
+    events: &'a [&'a LifecycleEvent],
+    /// The start and end of each gap between lines, sorted by start.
     silences: Vec<(Time, Time)>,
     failures: Positions,
     fatal_failures: Positions,
@@ -46,200 +220,145 @@ struct Clues<'a> {
     loop_starts: Positions,
     ends: &'a Positions,
     checkpoints_and_ends: Positions,
-    /// By the profile and the rule that matched them.
+    /// The start-up lines, by the profile and the rule that matched them.
     start_lines: BTreeMap<(usize, usize), Positions>,
 }
 
-impl<'a> Clues<'a> {
-    fn of(evidence: &'a SourceEvents<'a>) -> Self {
-        let marks = evidence.marks.as_slice();
-        let mut silences = evidence.source.digest.silences.clone();
+impl<'a> RestartIndex<'a> {
+    fn new(source: &'a SourceEvents<'a>) -> Self {
+        let events = source.marks.as_slice();
+        let mut silences = source.source.digest.silences.clone();
         silences.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let falls_silent = |mark: &LifecycleEvent| {
-            let around = (mark.until - DISORDER).next_up()..mark.until + DISORDER;
-            !between(&silences, around, |silence| silence.0).is_empty()
+        let silence_follows = |event: &LifecycleEvent| {
+            let around =
+                (event.until - MAX_DISORDER_SECS).next_up()..event.until + MAX_DISORDER_SECS;
+            !between(&silences, around, |(from, _)| *from).is_empty()
         };
         let mut start_lines: BTreeMap<_, Positions> = BTreeMap::new();
-        for (position, mark) in marks.iter().enumerate() {
-            if mark.what == EventKind::Start {
-                start_lines.entry((mark.voice, mark.rule)).or_default().push(position);
+        for (position, event) in events.iter().enumerate() {
+            if event.what == EventKind::Start {
+                start_lines.entry((event.voice, event.rule)).or_default().push(position);
             }
         }
         Self {
-            marks,
-            failures: Positions::of(marks, |mark| mark.failure().is_some()),
-            fatal_failures: Positions::of(marks, |mark| mark.is_fatal()),
-            failures_before_silence: Positions::of(marks, |mark| {
-                mark.failure().is_some() && falls_silent(mark)
+            events,
+            failures: Positions::matching(events, |event| event.failure().is_some()),
+            fatal_failures: Positions::matching(events, |event| event.is_fatal()),
+            failures_before_silence: Positions::matching(events, |event| {
+                event.failure().is_some() && silence_follows(event)
             }),
-            loop_starts: Positions::of(marks, |mark| mark.what == EventKind::TrainStart),
-            ends: &evidence.index.ends,
-            checkpoints_and_ends: Positions::of(marks, |mark| {
-                matches!(mark.what, EventKind::SaveStart | EventKind::SaveDone | EventKind::End)
+            loop_starts: Positions::matching(events, |event| event.what == EventKind::TrainStart),
+            ends: &source.index.ends,
+            checkpoints_and_ends: Positions::matching(events, |event| {
+                matches!(event.what, EventKind::SaveStart | EventKind::SaveDone | EventKind::End)
             }),
             start_lines,
             silences,
         }
     }
-}
 
-pub fn lives<'a>(evidence: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a>> {
-    let runs = telling_runs(evidence);
-    let mut knots: Vec<&StepPoint> = runs.iter().flat_map(|run| &run.knots).collect();
-    knots.sort_by(|a, b| a.at.total_cmp(&b.at));
-    let mut signs: Vec<(Time, Sign<'_>)> = evidence
-        .marks
-        .iter()
-        .filter(|mark| mark.begins())
-        .map(|mark| (mark.at, Sign::Line(mark)))
-        .collect();
-    let mut drawn_until = f64::MIN;
-    for run in runs.iter().filter(|run| run.bar.is_some()) {
-        // A bar's time is good to a second, but it did come after the one before.
-        signs.extend(run.start().map(|at| (at.max(drawn_until + 1e-6), Sign::Bar)));
-        drawn_until = run.knots.last().map_or(drawn_until, |knot| knot.at);
-    }
-    let mut reached = None;
-    for run in runs.iter().filter(|run| run.bar.is_none()) {
-        let redone = run.numbered
-            && Some(run.first_step) <= std::mem::replace(&mut reached, run.last_step());
-        signs.extend(run.start().map(|at| (at, Sign::Reports { redone })));
-    }
-    signs.sort_by(|a, b| a.0.total_cmp(&b.0));
-
-    let clues = Clues::of(evidence);
-    let marks_in = |from: Time, to: Time| {
-        let first = evidence.marks_before(from);
-        first..evidence.marks_before(to).max(first)
-    };
-    let life = |start: Time, end: Time, next: Time| {
-        let first_report = knots
-            .get(knots.partition_point(|knot| knot.at < start))
-            .map(|knot| knot.at)
-            .filter(|at| *at < next);
-        ProcessSpan {
-            evidence,
-            start,
-            end,
-            marks: &evidence.marks[marks_in(start, next)],
-            first_report,
+    /// Judges a candidate in a span that has printed steps. `last` and `next` are the points of the
+    /// step series on either side of it, and `recent` are the events between `last` and it.
+    fn restart_after_steps(
+        &self,
+        candidate: Candidate<'_>,
+        recent: &Range<usize>,
+        last: &StepPoint,
+        next: Option<&StepPoint>,
+    ) -> Option<Restart> {
+        let has_failed = self.failures.any_in(recent);
+        let steps_continue = next.is_some_and(|next| next.step > last.step);
+        match candidate {
+            // A running job prints start-up lines too, as when NCCL sets up another communicator.
+            // So it takes a failure, and steps that did not keep their pace.
+            Candidate::Line(line) if line.what == EventKind::Start => {
+                let keeps_pace = steps_continue && next.is_some_and(|next| next.intervals > 1);
+                (has_failed && !keeps_pace).then_some(Restart::StartAfterFailure)
+            }
+            Candidate::Line(_) if has_failed => Some(Restart::StartAfterFailure),
+            Candidate::Line(line)
+                if line.what == EventKind::Restore && line.step >= Some(last.step) =>
+            {
+                Some(Restart::Restored)
+            }
+            // If steps do continue, this is another rank's buffered output, arriving late.
+            Candidate::Line(_) => (!steps_continue).then_some(Restart::TrainingBeganAgain),
+            Candidate::ProgressBar => Some(Restart::NewProgressBar),
+            Candidate::StepLines { repeats_a_step } => {
+                if repeats_a_step || !steps_continue {
+                    Some(Restart::StepsWentBack)
+                } else if has_failed {
+                    Some(Restart::StepsAfterFailure)
+                } else {
+                    self.ends.any_in(recent).then_some(Restart::StepsAfterEnd)
+                }
+            }
         }
-    };
-    let (mut lives, mut start) = (Vec::new(), evidence.span.0);
-    for (at, sign) in signs {
-        let (earlier, later) = knots.split_at(knots.partition_point(|knot| knot.at < at));
-        let last_report = earlier.last().copied().filter(|knot| knot.at >= start);
-        let since = marks_in(last_report.map_or(start, |knot| start.max(knot.at - DISORDER)), at);
-        let is_restart = match last_report {
-            Some(last) => restarts_steps(sign, last, later.first().copied(), &since, &clues),
-            None => restarts_without_steps(sign, &since, &clues),
+    }
+
+    /// Judges a candidate in a span with no step lines: a process that is still in start-up, or a
+    /// rank that never prints steps. `so_far` are the span's events before the candidate.
+    fn restart_before_any_step(
+        &self,
+        candidate: Candidate<'_>,
+        so_far: &Range<usize>,
+    ) -> Option<Restart> {
+        let loop_start = self.loop_starts.first_in(so_far);
+        // Start-up prints harmless tracebacks, such as those of optional imports. A bare exception
+        // counts as a death only once the training loop has begun.
+        let has_died = self.fatal_failures.any_in(so_far)
+            || loop_start.is_some_and(|start| self.failures.any_in(&(start..so_far.end)));
+        match candidate {
+            Candidate::Line(_) if has_died => Some(Restart::StartAfterFailure),
+            Candidate::Line(line) if line.what == EventKind::Start => {
+                let same_line = self.start_lines.get(&(line.voice, line.rule))?.first_in(so_far)?;
+                let crashed = self.failures_before_silence.any_in(&(same_line..so_far.end));
+                crashed.then_some(Restart::StartLineRepeated)
+            }
+            Candidate::Line(line) => {
+                let loop_began_long_ago = loop_start.is_some_and(|start| {
+                    line.at - self.events[start].at > MAX_RANK_START_SPREAD_SECS
+                });
+                let has_trained = self.checkpoints_and_ends.any_in(so_far)
+                    && (line.what == EventKind::Restore || loop_start.is_some());
+                (loop_began_long_ago || has_trained).then_some(Restart::TrainingBeganAgain)
+            }
+            Candidate::ProgressBar | Candidate::StepLines { .. } => {
+                let last_event = self.events[so_far.clone()].last();
+                (has_died && last_event.is_some_and(|event| event.is_fatal()))
+                    .then_some(Restart::StepsAfterFailure)
+            }
+        }
+    }
+
+    /// Returns the wait from the old process's last line to the new one's first. The old process
+    /// was alive at `alive_at`, the new one shows at `restart_at`, and `recent` are the events
+    /// between them. Lines that no rule matched may belong to either, so a silence divides them.
+    fn wait_between(&self, recent: Range<usize>, alive_at: Time, restart_at: Time) -> Range<Time> {
+        let recent = &self.events[recent];
+        let old_until = recent
+            .iter()
+            .filter(|event| !matches!(event.what, EventKind::Start | EventKind::Restore))
+            .map(|event| event.until)
+            .fold(alive_at, f64::max)
+            .min(restart_at);
+        let new_by = recent
+            .iter()
+            .find(|event| event.begins() && event.timed && event.at > old_until)
+            .map_or(restart_at, |event| event.at);
+
+        let starts = old_until - MAX_DISORDER_SECS..new_by;
+        let mut silences = between(&self.silences, starts, |(from, _)| *from)
+            .iter()
+            .filter(|(_, to)| *to > old_until + MAX_DISORDER_SECS)
+            .map(|&(from, to)| from.max(old_until)..to.min(new_by));
+        // After a failure the process is gone, so the first silence is the wait. A later and longer
+        // one is the new process at work, loading data or compiling.
+        let wait = if recent.iter().any(|event| event.failure().is_some()) {
+            silences.next()
+        } else {
+            silences.max_by(|a, b| (a.end - a.start).total_cmp(&(b.end - b.start)))
         };
-        if is_restart {
-            let (end, next) = gap(&clues, last_report.map_or(start, |knot| knot.at), since, at);
-            lives.push(life(start, end, next));
-            start = next;
-        }
+        wait.unwrap_or(old_until..new_by.min(old_until + MIN_SEPARATION_SECS))
     }
-    lives.push(life(start, evidence.span.1, f64::MAX));
-    lives
-}
-
-/// Reports with no number may arrive long after a bar has told the same, and then show nothing.
-fn telling_runs<'a>(evidence: &SourceEvents<'a>) -> Vec<&'a StepSeries> {
-    let last_numbered = evidence
-        .runs
-        .iter()
-        .filter(|run| run.numbered)
-        .filter_map(|run| run.knots.last())
-        .map(|knot| knot.at)
-        .reduce(f64::max);
-    let unnumbered = evidence.runs.iter().filter(|run| !run.numbered).enumerate();
-    let telling = unnumbered.filter(|(index, run)| {
-        last_numbered.is_none() || (*index > 0 && run.start() > last_numbered.map(|at| at + 60.0))
-    });
-    evidence
-        .runs
-        .iter()
-        .filter(|run| run.numbered)
-        .chain(telling.map(|(_, run)| run))
-        .copied()
-        .collect()
-}
-
-/// `since` holds the marks between the `last` report and the sign.
-fn restarts_steps(
-    sign: Sign<'_>,
-    last: &StepPoint,
-    next: Option<&StepPoint>,
-    since: &Range<usize>,
-    clues: &Clues<'_>,
-) -> bool {
-    let failed = clues.failures.any_in(since);
-    let steps_go_on = next.is_some_and(|next| next.step > last.step);
-    let mid_stretch = steps_go_on && next.is_some_and(|next| next.intervals > 1);
-    match sign {
-        Sign::Line(LifecycleEvent { what: EventKind::Start, .. }) => failed && !mid_stretch,
-        Sign::Line(LifecycleEvent { what: EventKind::Restore, step: Some(step), .. })
-            if *step >= last.step =>
-        {
-            true
-        }
-        // A rank's buffered output can bring these late.
-        Sign::Line(_) => failed || !steps_go_on,
-        Sign::Bar => true,
-        Sign::Reports { redone } => redone || failed || !steps_go_on || clues.ends.any_in(since),
-    }
-}
-
-/// For a life that died in start-up, or a rank that prints no steps. `so_far` holds its marks.
-fn restarts_without_steps(sign: Sign<'_>, so_far: &Range<usize>, clues: &Clues<'_>) -> bool {
-    /// Ranks that share a log say within this long of each other that they have begun.
-    const TOGETHER: f64 = 60.0;
-    let loop_start = clues.loop_starts.first_in(so_far);
-    let died = clues.fatal_failures.any_in(so_far)
-        || loop_start.is_some_and(|start| clues.failures.any_in(&(start..so_far.end)));
-    match sign {
-        Sign::Line(line @ LifecycleEvent { what: EventKind::Start, .. }) => {
-            let same_lines = clues.start_lines.get(&(line.voice, line.rule));
-            let same_line = same_lines.and_then(|lines| lines.first_in(so_far));
-            died || same_line
-                .is_some_and(|start| clues.failures_before_silence.any_in(&(start..so_far.end)))
-        }
-        Sign::Line(line) => {
-            let trained = clues.checkpoints_and_ends.any_in(so_far);
-            let looped_before =
-                loop_start.is_some_and(|start| line.at - clues.marks[start].at > TOGETHER);
-            died || looped_before
-                || (trained && (line.what == EventKind::Restore || loop_start.is_some()))
-        }
-        Sign::Bar | Sign::Reports { .. } => {
-            died && clues.marks[so_far.clone()].last().is_some_and(|mark| mark.is_fatal())
-        }
-    }
-}
-
-/// The old life's last line and the new one's first, given a sign of the new one `at`.
-fn gap(clues: &Clues<'_>, last_report: Time, since: Range<usize>, at: Time) -> (Time, Time) {
-    let since = &clues.marks[since];
-    let old_until = since
-        .iter()
-        .filter(|mark| !matches!(mark.what, EventKind::Start | EventKind::Restore))
-        .map(|mark| mark.until)
-        .fold(last_report, f64::max)
-        .min(at);
-    let new_by = since
-        .iter()
-        .find(|mark| mark.begins() && mark.timed && mark.at > old_until)
-        .map_or(at, |mark| mark.at);
-    let mut silences = between(&clues.silences, old_until - DISORDER..new_by, |silence| silence.0)
-        .iter()
-        .filter(|(_, to)| *to > old_until + DISORDER)
-        .map(|&(from, to)| (from.max(old_until), to.min(new_by)));
-    // Once a failure has been told the process is gone, whatever slow work its successor does in silence.
-    let silence = if since.iter().any(|mark| mark.failure().is_some()) {
-        silences.next()
-    } else {
-        silences.max_by(|a, b| (a.1 - a.0).total_cmp(&(b.1 - b.0)))
-    };
-    silence.unwrap_or((old_until, new_by.min(old_until + 1e-6)))
 }

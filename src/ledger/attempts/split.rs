@@ -1,203 +1,340 @@
+//! Groups the process spans of all sources into attempts (rule 2).
+//!
+//! Spans are taken in the order of their starts. Each one either opens a new attempt, or joins the
+//! current attempt as a replica. Events and steps are then assigned to the attempts by their times.
+
 use std::collections::HashMap;
 
-use super::attempt::{Attempt, Cause, SKEW, Sourced};
+use super::attempt::{Attempt, Cause, MAX_CLOCK_SKEW_SECS, Sourced};
 use super::cause;
-use super::process_span::{self, ProcessSpan};
-use super::track::{Piece, Track};
-use crate::ledger::normalize::lookup;
+use super::process_span::{self, ProcessSpan, Restart};
+use super::track::{SeriesPart, Track};
+use crate::ledger::normalize::lookup::MAX_DISORDER_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
-use crate::model::digest::{EventKind, LifecycleEvent};
+use crate::model::digest::EventKind;
 use crate::model::event::{Reason, Role};
+use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
 
-pub fn split<'a>(evidence: &'a [SourceEvents<'a>]) -> Vec<Attempt<'a>> {
-    let mut lives: Vec<ProcessSpan<'a>> = evidence.iter().flat_map(process_span::lives).collect();
-    lives.sort_by(|a, b| a.start.total_cmp(&b.start));
-    let mut groups: Vec<Vec<ProcessSpan<'a>>> = Vec::new();
-    for life in lives {
-        match groups.last_mut() {
-            Some(group) if !opens_attempt(&life, group) => group.push(life),
-            _ => groups.push(vec![life]),
-        }
-    }
+/// A failure line within this time of a span's first or last line is taken to be that first or last
+/// output. The lines of one traceback are printed together.
+const TRACEBACK_SECS: f64 = 1.0;
 
-    // A quiet replica's life may span several attempts, so events go by their time.
-    let starts: Vec<Time> = groups.iter().map(|group| group[0].start).collect();
-    let index_at = |at: Time| starts.partition_point(|start| *start <= at).saturating_sub(1);
-    let mut marks: Vec<Vec<Sourced<'a>>> = groups.iter().map(|_| Vec::new()).collect();
-    let mut pieces: Vec<Vec<Piece<'a>>> = groups.iter().map(|_| Vec::new()).collect();
-    let mut last_group_of: HashMap<*const SourceEvents<'a>, usize> = HashMap::new();
-    for (index, group) in groups.iter().enumerate() {
-        last_group_of.extend(group.iter().map(|life| (std::ptr::from_ref(life.evidence), index)));
-    }
-    for (source, from) in evidence.iter().enumerate() {
-        // Its last lines may come after its successor's first: it is slow to leave, or their clocks differ.
-        let own = last_group_of.get(&std::ptr::from_ref(from)).copied();
-        let is_outlived = |own: &usize| {
-            groups.get(own + 1).into_iter().flatten().any(|next| takes_place_of(next, from))
-        };
-        let last = own.filter(is_outlived).unwrap_or(usize::MAX);
-        let index_at = |at: Time| index_at(at).min(last);
-        for &mark in &from.marks {
-            // One line may end a training and begin the next.
-            let index = index_at(mark.at);
-            let is_shared = mark.what == EventKind::End && starts[index] == mark.at;
-            marks[index.saturating_sub(usize::from(is_shared))].push(Sourced { mark, from });
-        }
-        for run in &from.runs {
-            // A stretch is not cut: if it crosses a boundary, the clocks differ.
-            for knots in
-                run.knots.chunk_by(|a, b| b.intervals > 1 || index_at(a.at) == index_at(b.at))
-            {
-                pieces[index_at(knots[0].at)].push(Piece { source, run, knots });
-            }
-        }
-    }
-    let next_starts = starts.iter().skip(1).copied().chain([f64::MAX]);
-    let mut attempts: Vec<_> = (groups.iter().zip(marks).zip(pieces).zip(next_starts))
-        .map(|(((group, marks), pieces), next_start)| assemble(group, marks, &pieces, next_start))
-        .collect();
-    for index in 1..attempts.len() {
-        if attempts[index].is_inner {
-            attempts[index].earliest = attempts[index - 1].end;
+/// Why a process span opens a new attempt, and is not a replica of the current one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttemptStart {
+    /// No span came before it.
+    FirstLine,
+    /// The span follows a restart inside its log, and no replica kept stepping through that.
+    RestartInLog(Restart),
+    /// The pod's owner, such as a JobSet, counts restarts of all its pods, and the count went up.
+    OwnerRestarted,
+    /// A container of the current attempt has ended, and was started again in the same pod.
+    ContainerRestarted,
+    /// The span takes the place of a replica that has ended, as a new pod with the same index does.
+    ReplicaReplaced,
+    /// The current attempt printed no step, and all its spans have ended, one of them in a failure.
+    NewLogAfterFailure,
+    /// The new log shows a process starting, although the current attempt was already training.
+    NewLogWithStartLine,
+    /// The new log has no start-up line, but it begins after all replicas that printed steps ended.
+    NewLogAfterLastLine,
+}
+
+impl From<AttemptStart> for StartReason {
+    fn from(start: AttemptStart) -> Self {
+        match start {
+            AttemptStart::FirstLine => Self::FirstLogLine,
+            AttemptStart::RestartInLog(restart) => restart.into(),
+            AttemptStart::OwnerRestarted => Self::WorkloadRestarted,
+            AttemptStart::ContainerRestarted => Self::ContainerRestarted,
+            AttemptStart::ReplicaReplaced => Self::ReplicaReplaced,
+            AttemptStart::NewLogAfterFailure => Self::NewLogAfterFailure,
+            AttemptStart::NewLogWithStartLine => Self::NewLogWithStartLine,
+            AttemptStart::NewLogAfterLastLine => Self::NewLogAfterLastLine,
         }
     }
-    evidence.iter().for_each(|each| explain_with_undated(&mut attempts, each));
+}
+
+/// An attempt while it is being put together.
+struct Draft<'a> {
+    start_reason: AttemptStart,
+    /// Sorted by their starts. The first span opened the attempt.
+    spans: Vec<ProcessSpan<'a>>,
+    events: Vec<Sourced<'a>>,
+    series_parts: Vec<SeriesPart<'a>>,
+}
+
+/// Returns the attempts of a workload, oldest first.
+pub fn into_attempts<'a>(sources: &'a [SourceEvents<'a>]) -> Vec<Attempt<'a>> {
+    let mut drafts = group_spans(sources);
+    let starts: Vec<Time> = drafts.iter().map(|draft| draft.spans[0].start).collect();
+    assign_events(sources, &starts, &mut drafts);
+
+    let mut attempts: Vec<Attempt<'a>> = Vec::with_capacity(drafts.len());
+    for (index, draft) in drafts.into_iter().enumerate() {
+        let mut attempt = draft.finish(starts.get(index + 1).copied());
+        if let Some(previous) = attempts.last()
+            && attempt.is_inner
+        {
+            attempt.earliest = previous.end;
+        }
+        attempts.push(attempt);
+    }
+    for source in sources.iter().filter(|source| !source.undated_failures.is_empty()) {
+        explain_with_undated_failures(&mut attempts, source);
+    }
     attempts
 }
 
-/// Failures with no time explain the last attempt of their files that was replaced for no known
-/// reason, or else the last one, unless that succeeded.
-fn explain_with_undated(attempts: &mut [Attempt<'_>], from: &SourceEvents<'_>) {
-    let unit = &from.source.origin.unit;
-    let is_unexplained = |attempt: &Attempt<'_>| {
-        let is_vague = attempt.cause.as_ref().is_none_or(|cause| cause.reason == Reason::Unknown);
-        is_vague
-            && !attempt.succeeded()
-            && attempt.sources.iter().any(|each| each.source.origin.unit == *unit)
-    };
-    let Some(last) = attempts.len().checked_sub(1).filter(|_| !from.undated_failures.is_empty())
-    else {
-        return;
-    };
-    let index = attempts[..last]
-        .iter()
-        .rposition(is_unexplained)
-        .or(is_unexplained(&attempts[last]).then_some(last));
-    if let Some(attempt) = index.map(|index| &mut attempts[index]) {
-        let lines = from.undated_failures.iter().map(|mark| Sourced { mark, from });
-        attempt.cause = cause::among(lines).map(|cause| Cause { at: attempt.end, ..cause });
+fn group_spans<'a>(sources: &'a [SourceEvents<'a>]) -> Vec<Draft<'a>> {
+    let mut spans: Vec<ProcessSpan<'a>> =
+        sources.iter().flat_map(process_span::split_at_restarts).collect();
+    spans.sort_by(|a, b| a.start.total_cmp(&b.start));
+
+    let mut drafts: Vec<Draft<'a>> = Vec::new();
+    for span in spans {
+        let start_reason = match drafts.last_mut() {
+            None => AttemptStart::FirstLine,
+            Some(current) => match opens_attempt(&span, &current.spans) {
+                // For a span in the middle of a log, the lines that showed the restart say most.
+                Some(reason) => span.restart.map_or(reason, AttemptStart::RestartInLog),
+                None => {
+                    current.spans.push(span);
+                    continue;
+                }
+            },
+        };
+        let spans = vec![span];
+        drafts.push(Draft { start_reason, spans, events: Vec::new(), series_parts: Vec::new() });
     }
+    drafts
 }
 
-fn assemble<'a>(
-    group: &[ProcessSpan<'a>],
-    mut marks: Vec<Sourced<'a>>,
-    pieces: &[Piece<'a>],
-    next_start: Time,
-) -> Attempt<'a> {
-    marks.sort_by(|a, b| a.mark.at.total_cmp(&b.mark.at));
-    let mut track = Track::merge(pieces);
-    if let Some(track) = &mut track {
-        let declared = group.iter().find_map(|life| life.evidence.declared_total());
-        track.total_steps = track
-            .total_steps
-            .or(declared.filter(|total| track.numbered && track.last().step <= *total as f64));
+/// Returns why `span` opens a new attempt, or `None` if it is a replica of the `current` one. The
+/// rules are tried in order, from the strongest evidence to the weakest.
+fn opens_attempt(span: &ProcessSpan<'_>, current: &[ProcessSpan<'_>]) -> Option<AttemptStart> {
+    let owner_restarts = |span: &ProcessSpan<'_>| span.origin().pod.as_ref()?.attempt;
+    let restarts_so_far = current.iter().filter_map(owner_restarts).max();
+    if restarts_so_far.is_some() && owner_restarts(span) > restarts_so_far {
+        return Some(AttemptStart::OwnerRestarted);
     }
-    let start = group[0].start;
-    let last_lines = group.iter().map(|life| life.end).filter(|end| *end <= next_start);
-    let last_events =
-        marks.iter().map(|each| each.mark.until).chain(track.iter().map(|track| track.last().at));
-    let mut sources: Vec<&SourceEvents<'a>> = group.iter().map(|life| life.evidence).collect();
-    sources.dedup_by(|a, b| std::ptr::eq(*a, *b));
-    let unnumbered = pieces.iter().filter(|piece| !piece.run.numbered && piece.run.timed);
-    let mut attempt = Attempt {
-        start,
-        earliest: start,
-        end: last_lines.chain(last_events).fold(start, f64::max).min(next_start),
-        is_inner: start > group[0].evidence.span.0,
-        sources,
-        marks,
-        track,
-        last_unnumbered: unnumbered
-            .filter_map(|piece| piece.knots.last())
-            .map(|knot| knot.at)
-            .reduce(f64::max),
-        cause: None,
-    };
-    attempt.cause = cause::of(&attempt, next_start < f64::MAX);
-    attempt
-}
 
-/// Whether it is a new pod in the place of one that ends at about that time, or earlier.
-fn takes_place_of(life: &ProcessSpan<'_>, old: &SourceEvents<'_>) -> bool {
-    let (own, theirs) = (&life.evidence.source.origin, &old.source.origin);
-    own.is_of_pod()
-        && own.replica.is_some()
-        && (&own.container, &own.replica) == (&theirs.container, &theirs.replica)
-        && own.unit != theirs.unit
-        && old.span.1 < life.start + SKEW
-}
-
-fn opens_attempt(life: &ProcessSpan<'_>, group: &[ProcessSpan<'_>]) -> bool {
-    let origin = &life.evidence.source.origin;
-    let round = |life: &ProcessSpan<'_>| life.evidence.source.origin.pod.as_ref()?.attempt;
-    if group.iter().map(round).max().flatten().is_some_and(|latest| round(life) > Some(latest)) {
-        return true;
-    }
-    let is_over = |other: &&ProcessSpan<'_>| other.end <= life.start;
-    let steps_go_on = |other: &ProcessSpan<'_>| {
-        other.evidence.index.steady_stretches.any_encloses(life.start, life.start + SKEW)
-    };
+    let has_ended = |other: &ProcessSpan<'_>| other.end <= span.start;
     let stepping =
-        || group.iter().filter(|other| other.first_report.is_some_and(|at| at < life.start));
-    if stepping().any(|other| !is_over(&other) && steps_go_on(other)) {
-        return false;
-    }
-    let replaces = |other: &ProcessSpan<'_>| {
-        let theirs = &other.evidence.source.origin;
-        let same_container = origin.container.is_some()
-            && (&origin.container, origin.is_in_volume) == (&theirs.container, theirs.is_in_volume);
-        (origin.id == theirs.id && origin.is_beside(theirs))
-            || (same_container
-                && (origin.unit == theirs.unit
-                    || (origin.replica.is_some() && origin.replica == theirs.replica)))
+        || current.iter().filter(|other| other.first_step_at.is_some_and(|at| at < span.start));
+    let keeps_stepping = |other: &ProcessSpan<'_>| {
+        let steady = &other.source_events.index.steady_stretches;
+        !has_ended(other) && steady.any_encloses(span.start, span.start + MAX_CLOCK_SKEW_SECS)
     };
-    if group.iter().filter(is_over).any(replaces)
-        || group.iter().any(|other| takes_place_of(life, other.evidence))
-    {
-        return true;
+    if stepping().any(keeps_stepping) {
+        return None;
+    }
+
+    let mut ended = current.iter().filter(|other| has_ended(other));
+    if let Some(reason) = ended.find_map(|other| succeeds_ended_span(span, other)) {
+        return Some(reason);
+    }
+    if current.iter().any(|other| replaces_pod(span, other.source_events)) {
+        return Some(AttemptStart::ReplicaReplaced);
     }
     // A `.err` and its `.out` are one process, and a pod's containers run side by side.
-    if group.iter().any(|other| other.evidence.source.origin.is_beside(origin)) {
-        return false;
+    if current.iter().any(|other| other.origin().is_beside(span.origin())) {
+        return None;
     }
-    let all_over = group.iter().all(|other| is_over(&other));
+
+    if stepping().next().is_none() {
+        opens_attempt_before_any_step(span, current)
+    } else if span.shows_process_starting() {
+        Some(AttemptStart::NewLogWithStartLine)
+    } else if stepping().all(has_ended) && !is_quiet_replica(span, current) {
+        Some(AttemptStart::NewLogAfterLastLine)
+    } else {
+        None
+    }
+}
+
+/// Returns how `span` follows on from a span that has ended, if it runs in the same place.
+fn succeeds_ended_span(span: &ProcessSpan<'_>, ended: &ProcessSpan<'_>) -> Option<AttemptStart> {
+    let (new, old) = (span.origin(), ended.origin());
+    if new.id == old.id && new.is_beside(old) {
+        return Some(
+            span.restart.map_or(AttemptStart::ReplicaReplaced, AttemptStart::RestartInLog),
+        );
+    }
+    let is_same_container = new.container.is_some()
+        && new.container == old.container
+        && new.is_in_volume == old.is_in_volume;
+    if is_same_container && new.unit == old.unit {
+        Some(AttemptStart::ContainerRestarted)
+    } else if is_same_container && new.replica.is_some() && new.replica == old.replica {
+        Some(AttemptStart::ReplicaReplaced)
+    } else {
+        None
+    }
+}
+
+/// Whether `span` is a new pod in the place of the pod of `old`. The old pod may seem to outlast
+/// the start of the new one by as much as their clocks can differ.
+fn replaces_pod(span: &ProcessSpan<'_>, old: &SourceEvents<'_>) -> bool {
+    let (new_origin, old_origin) = (span.origin(), &old.source.origin);
+    new_origin.is_of_pod()
+        && new_origin.replica.is_some()
+        && new_origin.container == old_origin.container
+        && new_origin.replica == old_origin.replica
+        && new_origin.unit != old_origin.unit
+        && old.span.1 < span.start + MAX_CLOCK_SKEW_SECS
+}
+
+/// Decides for a new log while the `current` attempt has printed no step. Replicas come up one by
+/// one and may be silent for minutes, so it is not enough that the other logs have ended.
+fn opens_attempt_before_any_step(
+    span: &ProcessSpan<'_>,
+    current: &[ProcessSpan<'_>],
+) -> Option<AttemptStart> {
+    if !current.iter().all(|other| other.end <= span.start) {
+        return None;
+    }
     let died = |other: &ProcessSpan<'_>| {
-        other.marks.iter().any(|mark| {
-            mark.is_fatal() || (mark.failure().is_some() && mark.until > other.end - 1.0)
+        other.events.iter().any(|event| {
+            event.is_fatal()
+                || (event.failure().is_some() && event.until > other.end - TRACEBACK_SECS)
         })
     };
-    if stepping().next().is_none() {
-        let both_lead = |other: &ProcessSpan<'_>| {
-            [life, other]
-                .iter()
-                .all(|each| each.marks.iter().any(|mark| mark.what == EventKind::TrainStart))
-        };
-        return all_over
-            && group
-                .iter()
-                .any(|other| died(other) || (both_lead(other) && life.start > other.end + SKEW));
+    if current.iter().any(died) {
+        return Some(AttemptStart::NewLogAfterFailure);
     }
-    // A replica that prints only saves, or only its last words, may start its log late.
-    let is_last_words = |mark: &LifecycleEvent, role: Role| {
-        role == Role::Echo
-            || (mark.at - life.start < 1.0
-                && group.iter().any(|other| life.start - other.end < lookup::DISORDER))
+    // Replicas enter the training loop together, so a much later entry is another attempt's.
+    let began_loop_earlier = |other: &ProcessSpan<'_>| {
+        other.begins_training_loop() && span.start > other.end + MAX_CLOCK_SKEW_SECS
     };
-    let is_bystander = life.first_report.is_none()
-        && life.marks.first().is_some_and(|mark| {
-            mark.failure().map_or(!mark.begins(), |failure| is_last_words(mark, failure.role))
-        });
-    life.begins() || (stepping().all(|other| is_over(&other)) && !is_bystander)
+    (span.begins_training_loop() && current.iter().any(began_loop_earlier))
+        .then_some(AttemptStart::NewLogWithStartLine)
+}
+
+/// Whether `span` is a replica whose log starts late, because it prints only its checkpoints or
+/// only its failure. The log of such a rank may consist of one line:
+///
+/// ```text
+/// [rank1]:[E ProcessGroupNCCL.cpp:694] Watchdog caught collective operation timeout
+/// ```
+fn is_quiet_replica(span: &ProcessSpan<'_>, current: &[ProcessSpan<'_>]) -> bool {
+    let Some(first_event) = span.events.first() else { return false };
+    if span.first_step_at.is_some() {
+        return false;
+    }
+    let Some(failure) = first_event.failure() else { return !first_event.begins() };
+    let fails_with_the_others = first_event.at - span.start < TRACEBACK_SECS
+        && current.iter().any(|other| span.start - other.end < MAX_DISORDER_SECS);
+    failure.role == Role::Echo || fails_with_the_others
+}
+
+/// Gives each event and step to the attempt in which its time falls. They cannot simply go with
+/// their span, because the span of a quiet replica may last through several attempts.
+fn assign_events<'a>(sources: &'a [SourceEvents<'a>], starts: &[Time], drafts: &mut [Draft<'a>]) {
+    let mut last_attempt_of: HashMap<*const SourceEvents<'a>, usize> = HashMap::new();
+    for (index, draft) in drafts.iter().enumerate() {
+        let members = draft.spans.iter().map(|span| std::ptr::from_ref(span.source_events));
+        last_attempt_of.extend(members.map(|source| (source, index)));
+    }
+
+    for (source_index, source) in sources.iter().enumerate() {
+        // A replaced pod's last lines may come after its successor's first, because it is slow to
+        // exit or their clocks differ. Those lines stay in the replaced pod's attempt.
+        let is_replaced_after = |index: &usize| {
+            let next_spans = drafts.get(index + 1).map_or(&[][..], |next| &next.spans);
+            next_spans.iter().any(|span| replaces_pod(span, source))
+        };
+        let last_attempt = last_attempt_of.get(&std::ptr::from_ref(source)).copied();
+        let max_index = last_attempt.filter(is_replaced_after).unwrap_or(usize::MAX);
+        let attempt_at = |at: Time| {
+            starts.partition_point(|start| *start <= at).saturating_sub(1).min(max_index)
+        };
+
+        for &event in &source.marks {
+            let mut index = attempt_at(event.at);
+            // One line may end a training and begin the next. The end belongs to the earlier one.
+            if event.what == EventKind::End && starts[index] == event.at {
+                index = index.saturating_sub(1);
+            }
+            drafts[index].events.push(Sourced { mark: event, from: source });
+        }
+        for series in &source.series {
+            // Steps at an even pace did not restart. If they cross the start of an attempt, the
+            // clocks differ, so they are kept together.
+            let parts = series
+                .knots
+                .chunk_by(|a, b| b.intervals > 1 || attempt_at(a.at) == attempt_at(b.at));
+            for points in parts {
+                let part = SeriesPart { source_index, series, points };
+                drafts[attempt_at(points[0].at)].series_parts.push(part);
+            }
+        }
+    }
+}
+
+impl<'a> Draft<'a> {
+    /// Builds the attempt. `next_start` is the start of the attempt that follows it, if one does.
+    fn finish(self, next_start: Option<Time>) -> Attempt<'a> {
+        let Self { start_reason, spans, mut events, series_parts } = self;
+        events.sort_by(|a, b| a.mark.at.total_cmp(&b.mark.at));
+
+        let mut track = Track::merge(&series_parts);
+        if let Some(track) = &mut track
+            && track.numbered
+            && track.total_steps.is_none()
+        {
+            let declared = spans.iter().find_map(|span| span.source_events.declared_total());
+            track.total_steps = declared.filter(|total| track.last().step <= *total as f64);
+        }
+
+        let start = spans[0].start;
+        let latest_end = next_start.unwrap_or(f64::MAX);
+        let span_ends = spans.iter().map(|span| span.end).filter(|end| *end <= latest_end);
+        let event_ends = events.iter().map(|line| line.mark.until);
+        let last_step_at = track.as_ref().map(|track| track.last().at);
+        let end = span_ends.chain(event_ends).chain(last_step_at).fold(start, f64::max);
+
+        let mut sources: Vec<&SourceEvents<'a>> =
+            spans.iter().map(|span| span.source_events).collect();
+        sources.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        let last_unnumbered_step_at = series_parts
+            .iter()
+            .filter(|part| !part.series.numbered && part.series.timed)
+            .filter_map(|part| Some(part.points.last()?.at))
+            .reduce(f64::max);
+
+        let mut attempt = Attempt {
+            start,
+            start_reason,
+            earliest: start,
+            end: end.min(latest_end),
+            is_inner: start > sources[0].span.0,
+            sources,
+            marks: events,
+            track,
+            last_unnumbered: last_unnumbered_step_at,
+            cause: None,
+        };
+        attempt.cause = cause::from_logs(&attempt, next_start.is_some());
+        attempt
+    }
+}
+
+/// Blames the source's undated failures for one attempt of the same process: the last one that was
+/// replaced for no known reason, or else the final one, unless that succeeded (rule 8).
+fn explain_with_undated_failures(attempts: &mut [Attempt<'_>], source: &SourceEvents<'_>) {
+    let unit = &source.source.origin.unit;
+    let is_unexplained = |attempt: &Attempt<'_>| {
+        attempt.cause.as_ref().is_none_or(|cause| cause.reason == Reason::Unknown)
+            && !attempt.succeeded()
+            && attempt.sources.iter().any(|other| other.source.origin.unit == *unit)
+    };
+    let Some((last, replaced)) = attempts.split_last_mut() else { return };
+    let mut candidates = replaced.iter_mut().rev().chain([last]);
+    if let Some(attempt) = candidates.find(|attempt| is_unexplained(attempt)) {
+        let lines =
+            source.undated_failures.iter().map(|event| Sourced { mark: event, from: source });
+        attempt.cause = cause::from_lines(lines).map(|cause| Cause { at: attempt.end, ..cause });
+    }
 }

@@ -1,49 +1,77 @@
-//! An attempt's progress: the step reports of all its replicas, merged so that each counts once.
+//! An attempt's progress over time: the step lines of all its replicas, merged so that each step
+//! counts once (rule 3).
+
+use std::cmp::Reverse;
 
 use crate::model::digest::{StepPoint, StepSeries};
 use crate::util::time::Time;
 
-/// The part of a run that lies in one attempt.
-pub struct Piece<'a> {
-    pub source: usize,
-    pub run: &'a StepSeries,
-    pub knots: &'a [StepPoint],
+/// This many similar intervals in a row are the job's pace, however slow, and no stall (rule 6).
+const MIN_REGULAR_INTERVALS: f64 = 3.0;
+/// Where step lines give only a fractional epoch, an attempt from scratch prints its first line one
+/// interval in, and a restored one at least two. The limit lies halfway between.
+const MAX_INTERVALS_FROM_SCRATCH: f64 = 1.5;
+/// A step line and the line after it can swap places by this much if they go to different streams.
+const STREAM_SWAP_SECS: f64 = 0.02;
+/// The times of step lines inside a stretch are interpolated. A line that is due within this share
+/// of an interval counts as printed.
+const INTERPOLATION_SLACK_INTERVALS: f64 = 0.25;
+/// An interval holds a pause only if it began more than this many ticks of the clock before the
+/// pause ended. Each of the two times may be off by one tick.
+const MIN_PAUSE_TICKS: f64 = 2.0;
+
+/// The part of a step series that lies in one attempt. It has at least one point.
+pub struct SeriesPart<'a> {
+    pub source_index: usize,
+    pub series: &'a StepSeries,
+    pub points: &'a [StepPoint],
 }
 
-impl Piece<'_> {
-    fn is_head(&self) -> bool {
-        self.run.knots.first() == self.knots.first()
+impl SeriesPart<'_> {
+    fn starts_series(&self) -> bool {
+        self.series.knots.first() == self.points.first()
+    }
+
+    fn ends_series(&self) -> bool {
+        self.series.knots.last() == self.points.last()
     }
 
     fn first_step(&self) -> u64 {
-        if self.is_head() { self.run.first_step } else { self.knots[0].step }
+        if self.starts_series() { self.series.first_step } else { self.points[0].step }
     }
 
-    fn reports(&self) -> u64 {
-        self.knots.iter().map(|knot| knot.reports).sum()
+    fn step_lines(&self) -> u64 {
+        self.points.iter().map(|point| point.reports).sum()
     }
 }
 
+/// A step, and the time at which it ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Point {
     pub step: f64,
     pub at: Time,
 }
 
-/// Intervals of about one pace, or a single odd one.
+/// A part of a track: several reporting intervals of about the same pace, or a single interval that
+/// differs from its neighbours. Its steps rise, and its time never goes back.
 #[derive(Clone, Copy, Debug)]
 pub struct Stretch {
     pub from: Point,
     pub to: Point,
+    /// How many reporting intervals the stretch holds, at least 1.
     pub intervals: f64,
+    /// The mean seconds by which an interval missed the stretch's pace.
     pub spread: f64,
 }
 
 impl Stretch {
+    /// Returns a stretch of one interval.
     pub fn single(from: Point, to: Point) -> Self {
         Self { from, to: Point { at: to.at.max(from.at), ..to }, intervals: 1.0, spread: 0.0 }
     }
 
+    /// Returns the stretch's duration in seconds.
+    // RENAME: duration
     pub fn length(&self) -> f64 {
         self.to.at - self.from.at
     }
@@ -52,163 +80,222 @@ impl Stretch {
         self.to.step - self.from.step
     }
 
-    /// Three like intervals in a row are the job's pace, however slow.
+    /// Returns the mean seconds per step, pauses included.
+    pub fn step_secs(&self) -> f64 {
+        self.length() / self.steps()
+    }
+
+    /// Returns the mean seconds between two step lines.
+    pub fn interval_secs(&self) -> f64 {
+        self.length() / self.intervals
+    }
+
+    /// Whether the stretch has enough intervals to be the job's pace.
     pub fn is_regular(&self) -> bool {
-        self.intervals >= 3.0
+        self.intervals >= MIN_REGULAR_INTERVALS
     }
 }
 
+/// The fractional epochs of step lines such as `{'loss': 2.0, 'epoch': 0.1}`.
+#[derive(Clone, Copy, Debug)]
+pub struct EpochProgress {
+    /// The epoch of the first step line.
+    pub first: f64,
+    /// The epochs from one step line to the next, if there are two lines that differ.
+    pub per_line: Option<f64>,
+}
+
+/// An attempt's steps against time, as a line through `first` and the ends of `stretches`.
+///
+/// Each stretch starts where the previous one ends, and the first starts at `first`. Steps are
+/// `f64` so that a pause can lie between two of them.
 #[derive(Clone, Debug)]
 pub struct Track {
-    /// Otherwise steps count the reports, until `place` says what they are worth.
+    /// The step lines have step numbers. If not, steps count the lines from 1, until
+    /// `assign_step_numbers` has been called.
     pub numbered: bool,
+    /// The step lines have times. If not, the times here only keep them in order.
     pub timed: bool,
+    /// The step of the first step line. It is below `first.step` if that line's time is unknown.
     pub first_step: f64,
-    /// The first report whose time is known.
+    /// The first step line whose time is known.
     pub first: Point,
     pub stretches: Vec<Stretch>,
+    /// How many step lines there are, with those of several replicas counted once.
+    // RENAME: step_lines
     pub reports: u64,
+    /// The steps from one step line to the next.
     pub stride: f64,
+    /// One tick of the clock, in seconds.
     pub resolution: f64,
+    /// The longest that a step line was held in a buffer, in seconds.
     pub lag: f64,
+    /// The latest step time that a line printed, in seconds.
     pub step_time: Option<f64>,
     pub total_steps: Option<u64>,
+    /// The steps in an epoch.
     pub epoch_length: Option<u64>,
+    /// The sum and the count of the printed TFLOPS values.
     pub tflops: (f64, u64),
-    /// The step from which on every loss was not finite.
+    /// The step from which on no loss was finite.
     pub diverged: Option<u64>,
-    /// When its progress bar appeared, which is when the loop began.
+    /// When the progress bar appeared, which is when the training loop began.
     pub bar_appeared: Option<Time>,
-    /// The first report's epoch, and the epochs from one report to the next.
-    pub epochs: Option<(f64, Option<f64>)>,
+    pub epochs: Option<EpochProgress>,
 }
 
 impl Track {
-    pub fn merge(pieces: &[Piece<'_>]) -> Option<Self> {
-        let numbered = pieces.iter().any(|piece| piece.run.numbered);
-        let mut pieces: Vec<&Piece<'_>> =
-            pieces.iter().filter(|piece| piece.run.numbered == numbered).collect();
+    /// Merges the parts into one track, or returns `None` if there are none. If any part has step
+    /// numbers, those without are ignored.
+    pub fn merge(parts: &[SeriesPart<'_>]) -> Option<Self> {
+        let numbered = parts.iter().any(|part| part.series.numbered);
+        let mut parts: Vec<&SeriesPart<'_>> =
+            parts.iter().filter(|part| part.series.numbered == numbered).collect();
         if numbered {
-            pieces.sort_by_key(|piece| {
-                (!piece.run.timed, piece.first_step(), std::cmp::Reverse(piece.reports()))
+            parts.sort_by_key(|part| {
+                (!part.series.timed, part.first_step(), Reverse(part.step_lines()))
             });
         } else {
-            // Nothing lines up the reports of two replicas, so one speaks for all.
-            let fullest = pieces.iter().max_by_key(|piece| piece.reports())?.source;
-            pieces.retain(|piece| piece.source == fullest);
+            // Without numbers the lines of two replicas cannot be matched up, so one replica is used.
+            let fullest = parts.iter().max_by_key(|part| part.step_lines())?.source_index;
+            parts.retain(|part| part.source_index == fullest);
         }
-        let (lead, run) = (pieces[0], pieces[0].run);
-        let offset = if numbered { 0.0 } else { 1.0 - lead.first_step() as f64 };
-        let per_report = |(first, last): (f64, f64)| {
-            Some((last - first) / (run.reports() as f64 - 1.0)).filter(|each| each.is_normal())
-        };
-        let mut track = Self {
-            numbered,
-            timed: run.timed,
-            first_step: lead.first_step() as f64 + offset,
-            first: Point { step: lead.knots[0].step as f64 + offset, at: lead.knots[0].at },
-            stretches: Vec::new(),
-            reports: lead.knots[0].reports,
-            stride: run.stride as f64,
-            resolution: run.resolution,
-            lag: run.lag,
-            step_time: run.step_time,
-            total_steps: run.total_steps,
-            diverged: None,
-            epoch_length: run.cycle.and_then(|cycle| cycle.length),
-            tflops: if lead.is_head() { run.tflops } else { (0.0, 0) },
-            bar_appeared: run.bar.filter(|_| lead.is_head()).map(|bar| bar.appeared),
-            epochs: run
-                .epochs
-                .filter(|_| lead.is_head())
-                .map(|epochs| (epochs.0, per_report(epochs))),
-        };
-        let is_tail = |piece: &&&Piece<'_>| piece.run.knots.last() == piece.knots.last();
-        track.diverged = pieces.iter().filter(is_tail).filter_map(|piece| piece.run.diverged).min();
-        track.extend(lead, offset);
-        for piece in &pieces[1..] {
-            track.extend(
-                piece,
-                if numbered { 0.0 } else { track.last().step + 1.0 - piece.first_step() as f64 },
-            );
+
+        let mut track = Self::from_part(parts[0]);
+        for part in &parts[1..] {
+            let offset =
+                if numbered { 0.0 } else { track.last().step + 1.0 - part.first_step() as f64 };
+            track.extend(part, offset);
         }
+        let last_parts = parts.iter().filter(|part| part.ends_series());
+        track.diverged = last_parts.filter_map(|part| part.series.diverged).min();
         Some(track)
     }
 
-    /// Adds the part of `piece` that lies beyond the track's last step.
-    fn extend(&mut self, piece: &Piece<'_>, offset: f64) {
-        let mut previous = None;
-        for knot in piece.knots {
-            let (from, to) = (self.last(), Point { step: knot.step as f64 + offset, at: knot.at });
+    fn from_part(part: &SeriesPart<'_>) -> Self {
+        let series = part.series;
+        let offset = if series.numbered { 0.0 } else { 1.0 - part.first_step() as f64 };
+        let mut track = Self {
+            numbered: series.numbered,
+            timed: series.timed,
+            first_step: part.first_step() as f64 + offset,
+            first: Point { step: part.points[0].step as f64 + offset, at: part.points[0].at },
+            stretches: Vec::new(),
+            reports: part.points[0].reports,
+            stride: series.stride as f64,
+            resolution: series.resolution,
+            lag: series.lag,
+            step_time: series.step_time,
+            total_steps: series.total_steps,
+            epoch_length: series.cycle.and_then(|cycle| cycle.length),
+            tflops: (0.0, 0),
+            diverged: None,
+            bar_appeared: None,
+            epochs: None,
+        };
+        // These describe the whole series, so they go to the attempt in which it starts.
+        if part.starts_series() {
+            track.tflops = series.tflops;
+            track.bar_appeared = series.bar.map(|bar| bar.appeared);
+            track.epochs = series.epochs.map(|(first, last)| {
+                let per_line = (last - first) / (series.reports() as f64 - 1.0);
+                EpochProgress { first, per_line: per_line.is_normal().then_some(per_line) }
+            });
+        }
+        track.extend(part, offset);
+        track
+    }
+
+    /// Adds the steps of `part` that lie beyond the track's last step, with `offset` added to each.
+    fn extend(&mut self, part: &SeriesPart<'_>, offset: f64) {
+        let mut previous_step: Option<f64> = None;
+        for point in part.points {
+            let from = self.last();
+            let to = Point { step: point.step as f64 + offset, at: point.at };
             if to.step > from.step {
-                let share = previous
-                    .map_or(0.0, |previous: f64| (to.step - from.step) / (to.step - previous));
-                let intervals = (knot.intervals as f64 * share).round().max(1.0);
+                // Another replica may already have covered the start of this stretch.
+                let new_share = previous_step
+                    .map_or(0.0, |previous| (to.step - from.step) / (to.step - previous));
                 self.stretches.push(Stretch {
-                    intervals,
-                    spread: knot.spread,
+                    intervals: (point.intervals as f64 * new_share).round().max(1.0),
+                    spread: point.spread,
                     ..Stretch::single(from, to)
                 });
-                self.reports += (knot.reports as f64 * share).round().max(1.0) as u64;
-                self.timed &= piece.run.timed;
+                self.reports += (point.reports as f64 * new_share).round().max(1.0) as u64;
+                self.timed &= part.series.timed;
             }
-            previous = Some(to.step);
+            previous_step = Some(to.step);
         }
     }
 
+    /// Returns the last step line.
     pub fn last(&self) -> Point {
         self.stretches.last().map_or(self.first, |stretch| stretch.to)
     }
 
-    /// One report shows no pace, unless it prints one.
+    /// Returns the seconds between the last step lines, or 0 if there is only one line.
+    pub fn last_interval_secs(&self) -> f64 {
+        self.stretches.last().map_or(0.0, Stretch::interval_secs)
+    }
+
+    /// Whether the track gives a time per step. One step line does only if it prints that time.
     pub fn shows_pace(&self) -> bool {
         self.numbered && (self.reports > 1 || self.step_time.is_some())
     }
 
+    /// Whether the first step line is the first of a training. A single step line is assumed to be,
+    /// since it does not show how many steps lie between two lines.
     pub fn starts_from_scratch(&self) -> bool {
         match self.epochs {
-            Some((first, Some(each))) if !self.numbered => first < 1.5 * each,
+            Some(EpochProgress { first, per_line: Some(per_line) }) if !self.numbered => {
+                first < MAX_INTERVALS_FROM_SCRATCH * per_line
+            }
             _ => self.first_step <= self.stride || self.stretches.is_empty(),
         }
     }
 
-    /// Numbers reports that have no numbers: they follow step `base`, `stride` apart.
-    pub fn place(&mut self, base: f64, stride: f64) {
-        let ends = self
-            .stretches
-            .iter_mut()
-            .flat_map(|stretch| [&mut stretch.from.step, &mut stretch.to.step]);
-        ends.chain([&mut self.first.step, &mut self.first_step])
-            .for_each(|step| *step = base + *step * stride);
+    /// Numbers step lines that print no numbers. They follow `base_step`, `stride` steps apart.
+    pub fn assign_step_numbers(&mut self, base_step: f64, stride: f64) {
+        let renumber = |step: &mut f64| *step = base_step + *step * stride;
+        for stretch in &mut self.stretches {
+            renumber(&mut stretch.from.step);
+            renumber(&mut stretch.to.step);
+        }
+        renumber(&mut self.first.step);
+        renumber(&mut self.first_step);
         self.stride = stride;
     }
 
-    /// As `step_at`, for a line that ends a pause. A coarse clock may put the next report before it.
-    pub fn step_before_pause(&self, ended: Time) -> Option<f64> {
-        let earlier = self.stretches.get(
-            self.stretches.partition_point(|stretch| stretch.to.at <= ended - self.resolution),
-        );
-        let gap = earlier.filter(|gap| {
-            gap.intervals == 1.0
-                && gap.from.at < ended - 2.0 * self.resolution
-                && self.resolution > 0.0
-        });
-        gap.map(|gap| gap.from.step).or_else(|| self.step_at(ended))
+    /// Returns the step before a pause that ended at `pause_end`. This differs from `step_at` on a
+    /// coarse clock, which may date the step line after the pause before the pause's end.
+    pub fn step_before_pause(&self, pause_end: Time) -> Option<f64> {
+        let holds_pause = |stretch: &Stretch| {
+            stretch.intervals == 1.0
+                && stretch.from.at < pause_end - MIN_PAUSE_TICKS * self.resolution
+        };
+        match self.stretch_at(pause_end - self.resolution) {
+            Some(stretch) if self.resolution > 0.0 && holds_pause(stretch) => {
+                Some(stretch.from.step)
+            }
+            _ => self.step_at(pause_end),
+        }
     }
 
-    /// The last step reported by `at`, if any was.
+    /// Returns the step of the last step line up to `at`, or `None` before the first one.
     pub fn step_at(&self, at: Time) -> Option<f64> {
-        // A report and the line after it can swap places between two streams.
-        let at = at + if self.timed { 0.02 + self.resolution / 2.0 } else { 0.0 };
-        let Some(stretch) =
-            self.stretches.get(self.stretches.partition_point(|stretch| stretch.to.at <= at))
-        else {
-            return (at >= self.first.at).then(|| self.last().step);
-        };
-        let intervals = ((at - stretch.from.at) / stretch.length() * stretch.intervals + 0.25)
-            .floor()
-            .min(stretch.intervals - 1.0);
-        (at >= self.first.at)
-            .then(|| stretch.from.step + (intervals * stretch.steps() / stretch.intervals).round())
+        let at = at + if self.timed { STREAM_SWAP_SECS + self.resolution / 2.0 } else { 0.0 };
+        (at >= self.first.at).then(|| {
+            let Some(stretch) = self.stretch_at(at) else { return self.last().step };
+            let elapsed_intervals = (at - stretch.from.at) / stretch.length() * stretch.intervals;
+            let whole_intervals = (elapsed_intervals + INTERPOLATION_SLACK_INTERVALS)
+                .floor()
+                .min(stretch.intervals - 1.0);
+            stretch.from.step + (whole_intervals * stretch.steps() / stretch.intervals).round()
+        })
+    }
+
+    /// Returns the first stretch that ends after `at`.
+    fn stretch_at(&self, at: Time) -> Option<&Stretch> {
+        self.stretches.get(self.stretches.partition_point(|stretch| stretch.to.at <= at))
     }
 }

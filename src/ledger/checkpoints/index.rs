@@ -1,5 +1,5 @@
-//! A job's checkpoints by step and by label, so that a restart finds the one that it restored
-//! without a pass over all of them.
+//! An index of a job's checkpoints, so that each restart finds the one that it restored without
+//! scanning all of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -8,81 +8,91 @@ use ordered_float::OrderedFloat;
 
 use super::pause::Pause;
 
-type Step = OrderedFloat<f64>;
+type StepKey = OrderedFloat<f64>;
 
-/// The index of an attempt, and that of one of its pauses.
-pub type Location = (usize, usize);
-
-#[derive(Default)]
-pub struct SaveIndex {
-    by_step: BTreeMap<Step, AtStep>,
-    /// Steps with a checkpoint that is complete, or whose framework never says so.
-    restorable: BTreeSet<Step>,
-    /// The step of the latest checkpoint with each label.
-    by_label: BTreeMap<Option<u64>, Option<f64>>,
+/// Where to find a pause: the index of its attempt, and its index among that attempt's pauses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PauseLocation {
+    pub attempt: usize,
+    pub pause: usize,
 }
 
-/// The checkpoints of one step. A step is saved again if training goes back and repeats it.
-pub struct AtStep {
-    pub first: Entry,
-    pub latest: Entry,
-    pub latest_complete: Option<Location>,
+/// The checkpoints of the attempts so far. The caller adds attempts in order, and queries between
+/// two additions, so that an attempt finds only the checkpoints that existed when it started.
+#[derive(Default)]
+pub struct CheckpointIndex {
+    by_step: BTreeMap<StepKey, CheckpointsAtStep>,
+    /// The steps with a checkpoint that is complete, or that was never going to print a done line.
+    restorable: BTreeSet<StepKey>,
+    /// For each step number that the log gave, the step on the track of the latest such checkpoint.
+    by_step_number: BTreeMap<Option<u64>, Option<f64>>,
+}
+
+/// The checkpoints of one step. A step has several if training went back and repeated it.
+pub struct CheckpointsAtStep {
+    pub first: IndexedCheckpoint,
+    pub latest: IndexedCheckpoint,
+    pub latest_complete: Option<PauseLocation>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Entry {
-    pub location: Location,
+pub struct IndexedCheckpoint {
+    pub location: PauseLocation,
+    /// The step on the track.
     pub step: f64,
-    pub label: Option<u64>,
+    /// The step as the log numbers it.
+    pub step_number: Option<u64>,
 }
 
-impl SaveIndex {
-    /// Takes the pauses of one attempt. Attempts are added in order.
+impl CheckpointIndex {
+    /// Adds the checkpoints among the pauses of one attempt.
     pub fn add(&mut self, attempt: usize, pauses: &[Pause]) {
-        for (index, save) in pauses.iter().enumerate().filter(|(_, pause)| pause.is_save) {
-            self.by_label.insert(save.label, save.saved_step());
-            let Some(step) = save.saved_step() else { continue };
-            let entry = Entry { location: (attempt, index), step, label: save.label };
-            let at_step = self.by_step.entry(step.into()).or_insert(AtStep {
-                first: entry,
-                latest: entry,
+        for (index, pause) in pauses.iter().enumerate().filter(|(_, pause)| pause.is_checkpoint()) {
+            self.by_step_number.insert(pause.label, pause.saved_step());
+            let Some(step) = pause.saved_step() else { continue };
+            let location = PauseLocation { attempt, pause: index };
+            let checkpoint = IndexedCheckpoint { location, step, step_number: pause.label };
+            let at_step = self.by_step.entry(step.into()).or_insert(CheckpointsAtStep {
+                first: checkpoint,
+                latest: checkpoint,
                 latest_complete: None,
             });
-            at_step.latest = entry;
-            if save.complete {
-                at_step.latest_complete = Some(entry.location);
+            at_step.latest = checkpoint;
+            if pause.complete {
+                at_step.latest_complete = Some(location);
             }
-            if save.complete || !save.needs_done {
+            if pause.complete || !pause.requires_done_line() {
                 self.restorable.insert(step.into());
             }
         }
     }
 
-    pub fn at(&self, step: f64) -> Option<&AtStep> {
+    pub fn at_step(&self, step: f64) -> Option<&CheckpointsAtStep> {
         self.by_step.get(&step.into())
     }
 
-    /// Records that the checkpoint which a restore has loaded was complete after all.
-    pub fn confirm(&mut self, step: f64, location: Location) {
+    /// Records that a checkpoint was complete after all, because a restore has loaded it.
+    pub fn confirm(&mut self, step: f64, location: PauseLocation) {
         if let Some(at_step) = self.by_step.get_mut(&step.into()) {
             at_step.latest_complete = Some(location);
         }
     }
 
     pub fn highest_restorable(&self, steps: RangeInclusive<f64>) -> Option<f64> {
-        let highest = self.restorable.range(..=Step::from(*steps.end())).next_back();
+        let highest = self.restorable.range(..=StepKey::from(*steps.end())).next_back();
         highest.map(|step| step.0).filter(|step| steps.contains(step))
     }
 
-    /// Of two that are equally near, the one that was written first.
-    pub fn nearest(&self, step: f64) -> Option<Entry> {
-        let below = self.by_step.range(..Step::from(step)).next_back();
-        let above = self.by_step.range(Step::from(step)..).next();
+    /// Returns the checkpoint nearest to a step. Of two that are equally near, the older one wins.
+    pub fn nearest(&self, step: f64) -> Option<IndexedCheckpoint> {
+        let below = self.by_step.range(..StepKey::from(step)).next_back();
+        let above = self.by_step.range(StepKey::from(step)..).next();
         let neighbours = below.into_iter().chain(above).map(|(_, at_step)| at_step.first);
-        neighbours.min_by_key(|entry| (Step::from((entry.step - step).abs()), entry.location))
+        neighbours.min_by_key(|found| (StepKey::from((found.step - step).abs()), found.location))
     }
 
-    pub fn step_of_label(&self, label: Option<u64>) -> Option<f64> {
-        self.by_label.get(&label).copied().flatten()
+    /// Returns the step on the track of the latest checkpoint that the log gave this number.
+    pub fn step_for_number(&self, step_number: Option<u64>) -> Option<f64> {
+        self.by_step_number.get(&step_number).copied().flatten()
     }
 }

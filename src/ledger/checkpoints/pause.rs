@@ -1,354 +1,384 @@
-//! Saves and evaluations, pieced together from whichever of their lines the log has (rule 5).
+//! One checkpoint or evaluation, and what its lines say about its cost (rule 5).
+//!
+//! A framework prints any subset of a pause's lines. An asynchronous checkpoint in Megatron-LM has:
+//!
+//! ```text
+//! saving checkpoint at iteration 100 to /ckpt                     start
+//! scheduled an async checkpoint save at iteration 100 to /ckpt    return: training continues
+//! successfully saved checkpoint from iteration 100 to /ckpt       done
+//! ```
 
-use crate::ledger::attempts::attempt::{Attempt, Sourced};
+use crate::ledger::attempts::attempt::Sourced;
 use crate::ledger::attempts::track::Track;
+use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::model::digest::{EventKind, LifecycleEvent};
-use crate::model::event::{Confirmed, Reason};
+use crate::model::event::Confirmed;
 use crate::model::snapshot::Category;
 use crate::util::time::Time;
 
-#[derive(Clone, Debug, Default)]
+/// A checkpoint ran in the background if it delayed the steps by less than this share of its own
+/// duration, less a margin in seconds. Both allow for the error of the usual step time.
+const MIN_BLOCKING_SHARE: f64 = 0.8;
+const BLOCKING_MARGIN_SECS: f64 = 1.0;
+/// A step line shows that steps ran during a checkpoint only if it came at least this long before
+/// the done line. One that is printed together with the done line may have waited for it.
+const MIN_STEP_BEFORE_DONE_SECS: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PauseKind {
+    Checkpoint,
+    Evaluation,
+}
+
+impl PauseKind {
+    /// Both kinds, with checkpoints first.
+    pub const ALL: [Self; 2] = [Self::Checkpoint, Self::Evaluation];
+
+    /// Returns the kind of pause that an event is a line of, if any.
+    pub fn for_event(kind: &EventKind) -> Option<Self> {
+        match kind {
+            EventKind::SaveStart
+            | EventKind::SaveProgress
+            | EventKind::SaveReturned
+            | EventKind::SaveDone => Some(Self::Checkpoint),
+            EventKind::EvalStart | EventKind::EvalDone => Some(Self::Evaluation),
+            _ => None,
+        }
+    }
+}
+
+/// How much of a pause's beginning the log has shown. It only moves forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Announcement {
+    /// Neither a start line nor a progress line.
+    Unannounced,
+    /// A start line.
+    Started,
+    /// A progress line, such as one for each shard that is written.
+    InProgress,
+}
+
+/// Whether a checkpoint must print a done line to count as complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum DoneLine {
+    /// None of its lines promises one.
+    NotRequired,
+    Required,
+    /// One of its start lines is never followed by a done line. That overrides its other ones.
+    Waived,
+    /// A return line promised a done line after a waiver. Another start line waives it again.
+    RequiredAfterWaiver,
+}
+
+/// Where the cost of a pause comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum CostBasis {
+    /// The log does not show when training continued. `known_cost` is only a lower bound, and the
+    /// rest comes from the delay to the next step line.
+    Delay,
+    /// The log shows when training continued, so `known_cost` is the whole cost.
+    Measured,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum WriteMode {
+    /// Nothing shows that steps ran before the pause was done.
+    Blocking,
+    /// Steps ran while the checkpoint was being written.
+    Background,
+}
+
+/// A checkpoint or an evaluation: something that training waits for.
+///
+/// `collect` creates a pause at its first line, passes each of its lines to `record_line` in order,
+/// and then calls `finish`. Two later stages amend it with what the rest of the job shows:
+/// `learn_from_other_checkpoints` may move it to the background or give it a duration, and
+/// `rollback` marks it complete if a restore loads it.
+///
+/// A pause holds what its lines say. What it was charged in the end is in `AttemptTimeline`.
+#[derive(Clone, Debug)]
 pub struct Pause {
-    pub is_save: bool,
-    /// Where on the track it lies. `None` is before the first report.
+    pub kind: PauseKind,
+    /// Where on the track the pause lies, or `None` if it came before the first step line. It is
+    /// just below a whole step if that step's line was printed only after the pause.
     pub step: Option<f64>,
-    /// The step that it followed, where the report of that step came only after it.
-    pub late_step: Option<f64>,
-    /// The step's number, if the log gives it or the track is numbered.
+    /// The step that the pause followed, if that step's line was printed only after the pause.
+    pub(super) late_step: Option<f64>,
+    /// The step as the log numbers it, if the pause's lines or the step lines have numbers.
+    // RENAME: step_number
     pub label: Option<u64>,
-    /// Its own line gave the number.
-    pub named: bool,
-    /// When its first line came.
+    /// One of the pause's own lines gave `step_number`.
+    pub(super) names_step: bool,
+    /// The time of the pause's first line. An unlogged checkpoint has none, and holds `f64::MAX`,
+    /// or the time of the end-of-training line if it came after the last step.
+    // RENAME: first_line_at
     pub seen: Time,
+    /// The time of its start line, if that has a timestamp.
     pub start: Option<Time>,
-    /// The latest that training is known to have been blocked.
-    pub through: Option<Time>,
+    /// The latest time at which training is known to have been blocked.
+    pub blocked_until: Option<Time>,
+    /// The seconds that one of its lines printed, or an estimate from the job's other checkpoints.
     pub duration: Option<f64>,
-    /// Training is known to have gone on at `through`, or after `duration`.
-    pub closed: bool,
+    /// The time of its done line.
+    // RENAME: done_at
     pub done: Option<Time>,
-    /// Its framework prints a done line for a save that worked.
-    pub needs_done: bool,
-    /// Steps went on while it was being written.
-    pub background: bool,
     pub path: Option<String>,
-    pub inferred: bool,
-    /// It is a checkpoint.
+    /// The pause is a checkpoint that can be restored. Never true for an evaluation.
+    // RENAME: is_complete
     pub complete: bool,
-    /// Of an evaluation: the first and the last of its attempt's marks that give its results.
+    /// For an evaluation, the positions of its first and last result among the attempt's events.
+    // RENAME: result_events
     pub results: Option<(usize, usize)>,
-    announced: bool,
-    progressed: bool,
-    returned: bool,
-    /// One of its lines says that no done line will come.
-    waived: bool,
+    pub(super) announcement: Announcement,
+    done_line: DoneLine,
+    cost_basis: CostBasis,
+    write_mode: WriteMode,
+    /// A return line has said that training continues.
+    has_returned: bool,
 }
 
 impl Pause {
-    pub fn inferred_save(step: f64, numbered: bool, seen: Time) -> Self {
-        let label = numbered.then_some(step as u64);
+    /// Returns a pause of which no line has been recorded.
+    pub(super) fn new(kind: PauseKind, first_line_at: Time) -> Self {
         Self {
-            is_save: true,
+            kind,
+            step: None,
+            late_step: None,
+            label: None,
+            names_step: false,
+            seen: first_line_at,
+            start: None,
+            blocked_until: None,
+            duration: None,
+            done: None,
+            path: None,
+            complete: false,
+            results: None,
+            announcement: Announcement::Unannounced,
+            done_line: DoneLine::NotRequired,
+            cost_basis: CostBasis::Delay,
+            write_mode: WriteMode::Blocking,
+            has_returned: false,
+        }
+    }
+
+    /// Returns a checkpoint that has no line, and is known only by the delay that it caused.
+    pub fn unlogged_checkpoint(step: f64, track: &Track, ended_by: Time) -> Self {
+        Self {
             step: Some(step),
-            label,
-            seen,
-            inferred: true,
+            label: track.numbered.then_some(step as u64),
             complete: true,
-            ..Self::default()
+            ..Self::new(PauseKind::Checkpoint, ended_by)
         }
     }
 
     pub fn is_checkpoint(&self) -> bool {
-        self.is_save
+        self.kind == PauseKind::Checkpoint
     }
 
+    /// Whether the log shows when training continued, so that `known_cost` is the whole cost.
     pub fn is_measured(&self) -> bool {
-        self.closed
+        self.cost_basis == CostBasis::Measured
     }
 
+    /// Whether steps ran while the checkpoint was being written.
     pub fn is_background(&self) -> bool {
-        self.background
+        self.write_mode == WriteMode::Background
     }
 
+    /// Whether the pause is a checkpoint with no start, progress or done line. It is known only by
+    /// the delay that it caused, or by a timer that another rank printed.
     pub fn is_inferred(&self) -> bool {
-        self.inferred
+        self.is_checkpoint() && self.done.is_none() && !self.is_announced()
     }
 
-    /// The step whose work it holds.
+    /// Whether the pause is a checkpoint that is complete only once it prints a done line.
+    pub fn requires_done_line(&self) -> bool {
+        matches!(self.done_line, DoneLine::Required | DoneLine::RequiredAfterWaiver)
+    }
+
+    /// Whether a line said that training continues, but none said that the checkpoint is written.
+    // RENAME: returned_without_done_line
+    pub fn returned_unconfirmed(&self) -> bool {
+        self.has_returned && self.done.is_none()
+    }
+
+    fn is_announced(&self) -> bool {
+        self.announcement != Announcement::Unannounced
+    }
+
+    /// Returns the last step before the pause, whose work a checkpoint holds.
     pub fn saved_step(&self) -> Option<f64> {
         self.late_step.or(self.step)
     }
 
     pub fn category(&self) -> Category {
-        if self.is_save { Category::Checkpoint } else { Category::Evaluation }
+        match self.kind {
+            PauseKind::Checkpoint => Category::Checkpoint,
+            PauseKind::Evaluation => Category::Evaluation,
+        }
     }
 
-    /// For how long it certainly blocked, if it began no earlier than `earliest`.
-    pub fn known_cost(&self, earliest: Time) -> f64 {
-        let seen_for = self.through.map(|through| through - self.start.unwrap_or(earliest));
+    /// Returns the seconds for which the pause's lines show that it blocked training. With no start
+    /// line, it is taken to have begun at `assumed_start`.
+    pub fn known_cost(&self, assumed_start: Time) -> f64 {
+        let between_lines =
+            self.blocked_until.map(|until| until - self.start.unwrap_or(assumed_start));
         match self.duration {
-            // An evaluation of several sets prints a duration for each.
-            Some(duration) if !self.is_save && self.start.is_some() => {
-                duration.max(seen_for.unwrap_or(0.0))
+            // An evaluation of several data sets prints a duration for each, so one may be too low.
+            Some(duration) if self.kind == PauseKind::Evaluation && self.start.is_some() => {
+                duration.max(between_lines.unwrap_or(0.0))
             }
-            duration => duration.or(seen_for).unwrap_or(0.0).max(0.0),
+            duration => duration.or(between_lines).unwrap_or(0.0).max(0.0),
         }
     }
 
-    /// When it began, as far as its own lines tell.
+    /// Returns when the pause began, if its own lines show that.
     pub fn began(&self) -> Option<Time> {
-        self.start.or(self.through.zip(self.duration).map(|(through, duration)| through - duration))
+        self.start.or_else(|| Some(self.blocked_until? - self.duration?))
     }
 
-    /// Whether it is a save that ran beside the steps and never said when it let them go on.
-    /// `cost` is the delay that it turned out to cause.
-    pub fn let_go_silently(&self, cost: f64) -> bool {
-        self.is_bracketed() && (self.background || cost < 0.8 * self.known_cost(self.seen) - 1.0)
+    /// Whether the pause is a checkpoint that ran in the background without a return line. `delay`
+    /// is the seconds by which it turned out to delay the steps.
+    pub fn ran_in_background_silently(&self, delay: f64) -> bool {
+        self.has_only_start_and_done()
+            && (self.is_background()
+                || delay < MIN_BLOCKING_SHARE * self.known_cost(self.seen) - BLOCKING_MARGIN_SECS)
     }
 
-    /// Takes the time from its start to its done line as an upper bound, and no longer as its cost.
+    /// Stops taking the time from the start line to the done line as the cost, if the checkpoint
+    /// has only those two. Its cost is then the delay to the steps.
     pub fn move_to_background(&mut self) {
-        if self.is_bracketed() {
-            (self.background, self.closed, self.through) = (true, false, None);
+        if self.has_only_start_and_done() {
+            self.write_mode = WriteMode::Background;
+            self.cost_basis = CostBasis::Delay;
+            self.blocked_until = None;
         }
     }
 
-    /// Whether it said that training goes on, and never that it was durable.
-    pub fn returned_unconfirmed(&self) -> bool {
-        self.returned && self.done.is_none()
-    }
-
-    fn is_bracketed(&self) -> bool {
-        self.needs_done
-            && self.done.is_some()
+    fn has_only_start_and_done(&self) -> bool {
+        self.requires_done_line()
             && self.start.is_some()
-            && !self.returned
+            && self.done.is_some()
+            && !self.has_returned
             && self.duration.is_none()
     }
 
-    fn take(&mut self, line: &Sourced<'_>, track: Option<&Track>) {
-        let mark = line.mark;
-        let (at, until) = (mark.timed.then_some(mark.at), mark.timed.then_some(mark.until));
-        self.path = self.path.take().or_else(|| mark.path.clone());
-        if mark.step.is_some() {
-            (self.label, self.named) = (mark.step, true);
+    /// Updates the pause with one of its lines.
+    pub(super) fn record_line(&mut self, line: &Sourced<'_>, track: Option<&Track>) {
+        let event = line.mark;
+        if self.path.is_none() {
+            self.path.clone_from(&event.path);
         }
-        match mark.what {
-            EventKind::SaveStart | EventKind::EvalStart | EventKind::SaveProgress => {
-                if mark.what != EventKind::SaveProgress {
-                    self.start = self.start.or(at);
-                    self.waived |= mark.confirmed == Confirmed::Never;
-                    self.needs_done =
-                        self.is_save && !self.waived && (self.needs_done || line.needs_done());
-                }
-                (self.announced, self.progressed) =
-                    (true, self.progressed || mark.what == EventKind::SaveProgress);
-                if !self.returned
-                    && !self.closed
-                    && (mark.what == EventKind::SaveProgress || mark.until > mark.at)
-                {
-                    self.through = until.or(self.through);
-                }
-            }
-            EventKind::SaveReturned => {
-                self.needs_done |= line.needs_done();
-                self.duration = mark.duration.or(self.duration);
-                if !self.returned {
-                    self.through = at.or(self.through);
-                }
-                (self.returned, self.closed) =
-                    (true, self.closed || at.is_some() || mark.duration.is_some());
-                self.background |= mark.duration.is_none() && self.done.is_none();
-            }
-            _ => {
-                self.done = Some(mark.at);
-                let step_then =
-                    track.and_then(|track| track.step_at(mark.at - 0.1 - track.resolution));
-                self.background |= self.is_save && step_then > self.step;
-                if self.returned || self.background {
-                    return;
-                }
-                self.duration = mark.duration.or(self.duration);
-                // An evaluation's result may be buffered long after its bar has ended.
-                if self.is_save || self.start.is_none() || self.duration.is_none() {
-                    self.through = at.or(self.through);
-                }
-                let ends_it = !self.is_save || self.needs_done || !self.announced;
-                let is_measured = self.duration.is_some()
-                    || (at.is_some() && (self.start.is_some() || !self.announced));
-                self.closed = ends_it && is_measured;
-            }
+        if event.step.is_some() {
+            self.label = event.step;
+            self.names_step = true;
+        }
+        match event.what {
+            EventKind::SaveStart | EventKind::EvalStart => self.record_start(line),
+            EventKind::SaveProgress => self.record_progress(event),
+            EventKind::SaveReturned => self.record_return(line),
+            _ => self.record_done(event, track),
         }
     }
-}
 
-/// The attempt's pauses, in the order of training.
-pub fn collect(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
-    let numbered = track.is_none_or(|track| track.numbered);
-    let ended_at = attempt.ended_at().unwrap_or(f64::MAX);
-    let mut pauses: Vec<Pause> = Vec::new();
-    let mut oldest_open_eval = 0;
-    for (place, line) in attempt.marks.iter().enumerate() {
-        let mark = line.mark;
-        let is_save = match mark.what {
-            EventKind::SaveStart
-            | EventKind::SaveProgress
-            | EventKind::SaveReturned
-            | EventKind::SaveDone => true,
-            EventKind::EvalStart | EventKind::EvalDone => false,
-            _ => continue,
+    fn record_start(&mut self, line: &Sourced<'_>) {
+        let event = line.mark;
+        self.start = self.start.or(event.timed.then_some(event.at));
+        self.announcement = self.announcement.max(Announcement::Started);
+        self.done_line = match self.done_line {
+            DoneLine::Waived | DoneLine::RequiredAfterWaiver => DoneLine::Waived,
+            _ if event.confirmed == Confirmed::Never => DoneLine::Waived,
+            _ if self.is_checkpoint() && line.requires_done_line() => DoneLine::Required,
+            unchanged => unchanged,
         };
-        let is_done = matches!(mark.what, EventKind::SaveDone | EventKind::EvalDone)
-            && !line.precedes_report();
-        let by_time = track.and_then(|track| {
-            if is_done && track.bar_appeared.is_some() {
-                track.step_before_pause(mark.at)
-            } else {
-                track.step_at(mark.at)
-            }
-        });
-        let after = line.after_step().filter(|_| by_time.is_some());
-        let on_track = |step: Option<u64>| step.filter(|_| numbered).map(|step| step as f64);
-        let reported = on_track(after).or(by_time);
-        let late = track.and_then(|track| before_its_report(line, track, reported));
-        let step = on_track(mark.step).or(late.map(f64::ceil)).or(reported);
-        let known = if mark.what == EventKind::EvalDone {
-            let is_open = |pause: &Pause| {
-                !pause.is_save
-                    && pause.done.is_none()
-                    && (mark.step.is_none() || pause.step <= step)
-            };
-            let open = pauses[oldest_open_eval..]
-                .iter()
-                .position(is_open)
-                .map(|index| oldest_open_eval + index);
-            oldest_open_eval = open.unwrap_or(pauses.len());
-            open.or_else(|| {
-                pauses.iter().rposition(|pause| !pause.is_save).filter(|&last| {
-                    if late.is_some() && pauses[last].late_step != step {
-                        return false;
-                    }
-                    let is_same_step = mark.step.is_some() && mark.step == pauses[last].label;
-                    (is_same_step && pauses[last].start.is_some())
-                        || (pauses[last].done > Some(mark.at - 1.0)
-                            && (is_same_step || mark.duration == pauses[last].duration))
-                })
-            })
-        } else {
-            // Asynchronous saves overlap, but never by many.
-            let mut recent = pauses
-                .iter()
-                .enumerate()
-                .rev()
-                .filter(|(_, pause)| pause.is_save == is_save)
-                .take(16);
-            let same_side = |pause: &Pause| {
-                let ends_with_it = mark.what == EventKind::SaveProgress && mark.at == ended_at;
-                mark.what == EventKind::SaveDone
-                    || ends_with_it
-                    || (pause.seen < ended_at) == (mark.at < ended_at)
-            };
-            recent
-                .find(|(_, pause)| same_side(pause) && belongs_to(mark, step, pause))
-                .map(|(index, _)| index)
-        };
-        let index = known.unwrap_or_else(|| {
-            let (label, late_step) =
-                (step.filter(|_| numbered).map(|step| step as u64), late.and(step));
-            pauses.push(Pause {
-                is_save,
-                step: late.or(step),
-                late_step,
-                label,
-                seen: mark.at,
-                ..Pause::default()
-            });
-            pauses.len() - 1
-        });
-        let pause = &mut pauses[index];
-        if numbered && mark.step.is_some() {
-            *if pause.late_step.is_some() { &mut pause.late_step } else { &mut pause.step } = step;
+        // A start line that is repeated, as each redraw of a bar is, shows the pause going on.
+        if event.until > event.at {
+            self.extend_blocking(event);
         }
-        if mark.what == EventKind::EvalDone {
-            pause.results = Some((pause.results.map_or(place, |(first, _)| first), place));
-        }
-        pause.take(line, track);
     }
 
-    let last_step = track.map(|track| track.last().step);
-    // Where no step is ever shown, none can be waited for.
-    let is_unseen = track.is_none()
-        && attempt.marks.iter().any(|line| line.traits().silent_steps)
-        && attempt.cause.as_ref().is_none_or(|cause| cause.reason != Reason::Storage);
-    for pause in pauses.iter_mut().filter(|pause| pause.is_save) {
-        let is_followed = is_unseen
-            || (pause.step.is_some() && last_step > pause.step)
-            || (pause.seen <= ended_at && ended_at < f64::MAX);
-        pause.background |= pause.needs_done && pause.done.is_none() && last_step > pause.step;
-        pause.complete = pause.done.is_some() || (!pause.needs_done && is_followed);
-        // The line that would confirm it is in a log that was not read.
-        pause.inferred = pause.done.is_none() && !pause.announced;
+    fn record_progress(&mut self, event: &LifecycleEvent) {
+        self.announcement = Announcement::InProgress;
+        self.extend_blocking(event);
     }
-    sort(&mut pauses);
-    pauses
-}
 
-/// Where on the track a pause lies whose first line came just before a report, and not after one.
-/// `reported` is the last step before that line.
-fn before_its_report(line: &Sourced<'_>, track: &Track, reported: Option<f64>) -> Option<f64> {
-    const JUST: f64 = 0.001;
-    let mark = line.mark;
-    // By its time alone, such a line would seem to follow that report.
-    let is_by_time = line.precedes_report() && (!track.numbered || line.after_step().is_none());
-    let reported = reported
-        .map(|step| if is_by_time { step - track.stride } else { step })
-        .filter(|step| *step >= track.first.step);
-    let next = reported.map_or(track.first.step, |step| step + track.stride);
-    let is_late = match mark.step {
-        Some(_) if !track.numbered => false,
-        Some(step) => {
-            reported.map_or(step as f64 >= next, |reported| step as f64 > reported)
-                && line.from.authority.stepper()?.late_reports
+    fn extend_blocking(&mut self, event: &LifecycleEvent) {
+        if event.timed && !self.has_returned && !self.is_measured() {
+            self.blocked_until = Some(event.until);
         }
-        // Printing only its end, it would seem to leave the steps of that report no time at all.
-        None => {
-            line.precedes_report()
-                && matches!(mark.what, EventKind::SaveDone | EventKind::EvalDone)
-                && mark.duration.is_none()
-        }
-    };
-    let next = mark.step.map_or(next, |step| next.min(step as f64));
-    (is_late && next <= track.last().step).then_some(next - JUST)
-}
+    }
 
-pub fn sort(pauses: &mut [Pause]) {
-    // A line that ends one pause and a line that starts the next are written together.
-    let order = |pause: &Pause| {
-        let into_it = pause.start.map_or(0.0, |start| (pause.known_cost(start) / 2.0).max(1e-3));
-        (pause.step.unwrap_or(f64::MIN), pause.seen + into_it)
-    };
-    pauses
-        .sort_by(|a, b| order(a).0.total_cmp(&order(b).0).then(order(a).1.total_cmp(&order(b).1)));
-}
-
-fn belongs_to(mark: &LifecycleEvent, step: Option<f64>, pause: &Pause) -> bool {
-    match (&mark.what, mark.step) {
-        // A bar is drawn once more after its result is printed.
-        (EventKind::EvalStart, _) if pause.done.is_some() => {
-            pause.step == step && pause.done > Some(mark.at - 1.0)
+    fn record_return(&mut self, line: &Sourced<'_>) {
+        let event = line.mark;
+        if line.requires_done_line() {
+            self.done_line = match self.done_line {
+                DoneLine::NotRequired | DoneLine::Required => DoneLine::Required,
+                DoneLine::Waived | DoneLine::RequiredAfterWaiver => DoneLine::RequiredAfterWaiver,
+            };
         }
-        // Redrawing the training bar may reveal one more step in the middle of an evaluation.
-        (EventKind::EvalStart, _) => pause.step == step || pause.through > Some(mark.at - 0.1),
-        (_, Some(_)) if pause.named => pause.label == mark.step,
-        (EventKind::SaveDone, None) => pause.done.is_none() || pause.saved_step() == step,
-        // Buffered reports may come out between a save's first two lines.
-        (EventKind::SaveProgress, None)
-            if pause.announced && !pause.progressed && mark.at - pause.seen < 1.0 =>
+        self.duration = event.duration.or(self.duration);
+        if event.timed && !self.has_returned {
+            self.blocked_until = Some(event.at);
+        }
+        self.has_returned = true;
+        if event.timed || event.duration.is_some() {
+            self.cost_basis = CostBasis::Measured;
+        }
+        // A line with a duration is a timer, which blocking checkpoints print too.
+        if event.duration.is_none() && self.done.is_none() {
+            self.write_mode = WriteMode::Background;
+        }
+    }
+
+    fn record_done(&mut self, event: &LifecycleEvent, track: Option<&Track>) {
+        self.done = Some(event.at);
+        let step_before_done = track.and_then(|track| {
+            track.step_at(event.at - MIN_STEP_BEFORE_DONE_SECS - track.resolution)
+        });
+        if self.is_checkpoint() && step_before_done > self.step {
+            self.write_mode = WriteMode::Background;
+        }
+        if self.has_returned || self.is_background() {
+            return;
+        }
+
+        self.duration = event.duration.or(self.duration);
+        // An evaluation's result may be buffered long after its bar has ended, so the time of that
+        // line counts only if the start or the duration is unknown.
+        if event.timed && (self.is_checkpoint() || self.start.is_none() || self.duration.is_none())
         {
-            true
+            self.blocked_until = Some(event.at);
         }
-        // With sparse reports, the save's own number is ahead of the last one.
-        (EventKind::SaveProgress | EventKind::SaveReturned, None) => pause.step >= step,
-        _ => pause.saved_step() == step,
+        // After a start line that promises no done line, this one may cover only part of the work.
+        let ends_pause = !self.is_checkpoint() || self.requires_done_line() || !self.is_announced();
+        let has_length = self.duration.is_some()
+            || (event.timed && (self.start.is_some() || !self.is_announced()));
+        self.cost_basis =
+            if ends_pause && has_length { CostBasis::Measured } else { CostBasis::Delay };
     }
+
+    /// Decides whether a checkpoint is complete, once all lines are recorded. `last_step` is the
+    /// attempt's last, and `was_outlived` says that the attempt got past the checkpoint.
+    pub(super) fn finish(&mut self, last_step: Option<f64>, was_outlived: bool) {
+        if !self.is_checkpoint() {
+            return;
+        }
+        if self.requires_done_line() && self.done.is_none() && last_step > self.step {
+            self.write_mode = WriteMode::Background;
+        }
+        self.complete = self.done.is_some() || (!self.requires_done_line() && was_outlived);
+    }
+}
+
+/// Sorts pauses into the order of training: by step, and then by time.
+pub fn sort(pauses: &mut [Pause]) {
+    let step = |pause: &Pause| pause.step.unwrap_or(f64::MIN);
+    // The line that ends one pause and the line that starts the next may have the same time, so a
+    // pause with a start line is sorted by its middle.
+    let time = |pause: &Pause| {
+        let to_middle = |start: Time| (pause.known_cost(start) / 2.0).max(TIE_BREAK_SECS);
+        pause.seen + pause.start.map_or(0.0, to_middle)
+    };
+    pauses.sort_by(|a, b| step(a).total_cmp(&step(b)).then_with(|| time(a).total_cmp(&time(b))));
 }

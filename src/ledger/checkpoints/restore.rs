@@ -1,187 +1,258 @@
-//! The step that an attempt went on from: logged, or named by a save or evaluation, or inferred
-//! from its first report (rule 4).
+//! Decides which step an attempt continued from (rule 4).
+//!
+//! The best evidence is a restore line. Next comes the step that a checkpoint or an evaluation names
+//! before the first step line, and last the first step line itself.
 
-use super::index::{Entry, SaveIndex};
+use super::index::{CheckpointIndex, IndexedCheckpoint};
 use super::pause::Pause;
 use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::attempts::track::Track;
 use crate::model::digest::EventKind;
 use crate::util::time::Time;
 
+/// A new progress bar may leave the steps of this many seconds undrawn. It is twice the shortest
+/// time between two redraws in tqdm's default settings.
+const MAX_UNDRAWN_SECS: f64 = 0.2;
+
+/// The state that an attempt continued from, or that the next attempt would continue from.
 #[derive(Clone, Debug, Default)]
 pub struct Restored {
-    /// Where on the track. 0 is from scratch.
+    /// The step on the track. 0 means from scratch.
     pub step: f64,
+    /// The step as the log numbers it. It differs from `step` if the step lines have no numbers.
+    // RENAME: step_number
     pub label: Option<u64>,
+    /// The time of the restore line.
     pub at: Option<Time>,
     pub path: Option<String>,
+    // RENAME: basis
     pub proof: Proof,
 }
 
+/// How the ledger knows a restored step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// RENAME: RestoreBasis
 pub enum Proof {
+    /// The attempt printed a restore line.
     Logged,
+    /// The attempt's first step line, checkpoint or evaluation implies the step.
     Inferred,
+    /// Nothing shows the step, so the last complete checkpoint is assumed.
     #[default]
     Assumed,
 }
 
 impl Restored {
-    pub fn at_save(save: &Pause, proof: Proof) -> Self {
-        Self { step: save.saved_step().unwrap_or(0.0), label: save.label, proof, ..Self::default() }
+    // RENAME: from_checkpoint
+    pub fn at_save(checkpoint: &Pause, basis: Proof) -> Self {
+        let step = checkpoint.saved_step().unwrap_or(0.0);
+        Self { step, label: checkpoint.label, proof: basis, ..Self::default() }
     }
 
-    fn inferred_from(save: Entry) -> Self {
-        Self { step: save.step, label: save.label, proof: Proof::Inferred, ..Self::default() }
+    // RENAME: from_scratch
+    pub fn scratch(basis: Proof) -> Self {
+        Self { label: Some(0), proof: basis, ..Self::default() }
     }
 
-    pub fn scratch(proof: Proof) -> Self {
-        Self { label: Some(0), proof, ..Self::default() }
+    fn inferred_from(checkpoint: IndexedCheckpoint) -> Self {
+        let IndexedCheckpoint { step, step_number, .. } = checkpoint;
+        Self { step, label: step_number, proof: Proof::Inferred, ..Self::default() }
     }
 }
 
-/// What earlier attempts left behind.
-pub struct Past<'a> {
-    pub saves: &'a SaveIndex,
-    /// Where training would go on if nothing said otherwise.
+/// What the rest of the job contributes to the decision for one attempt.
+pub struct RestoreContext<'a> {
+    /// The checkpoints of the earlier attempts.
+    pub checkpoints: &'a CheckpointIndex,
+    /// Where training continues if nothing says otherwise.
     pub assumed: &'a Restored,
-    /// The furthest step that the last of them reported.
+    /// The last step that an earlier attempt printed, or the assumed step if that is higher.
     pub reached: f64,
-    /// Whether any attempt's reports have numbers.
-    pub numbered: bool,
-    pub epochs_per_report: Option<f64>,
+    /// The job's tracks are in step numbers, and do not merely count step lines.
+    pub has_step_numbers: bool,
+    /// The epochs from one step line to the next, where step lines have no numbers.
+    pub epochs_per_line: Option<f64>,
 }
 
-fn logged(attempt: &Attempt<'_>) -> Option<Restored> {
-    let marks = || {
-        attempt
-            .marks
-            .iter()
-            .map(|line| line.mark)
-            .filter(|mark| matches!(mark.what, EventKind::Restore | EventKind::TrainStart))
+/// Returns what an attempt continued from, if its step lines have numbers or it has printed none.
+/// The result is `None` until its log shows that.
+pub fn for_numbered_steps(
+    attempt: &Attempt<'_>,
+    track: Option<&Track>,
+    pauses: &[Pause],
+    context: &RestoreContext<'_>,
+) -> Option<Restored> {
+    let logged = logged_restore(attempt);
+    // Loading another run's step 5000 and then printing step 1 is pretrained weights, not a restore.
+    if let Some(logged) = &logged
+        && logged.label.is_some()
+        && track.is_none_or(|track| logged.step <= track.first_step)
+    {
+        let logged = logged.clone();
+        return Some(if context.has_step_numbers {
+            logged
+        } else {
+            place_by_number(logged, context.checkpoints, context.assumed)
+        });
+    }
+
+    let named_step = pauses
+        .iter()
+        .find(|pause| pause.names_step && track.is_none_or(|track| pause.seen < track.first.at))
+        .and_then(Pause::saved_step);
+    let Some(track) = track else {
+        return Some(Restored::inferred_from(context.checkpoints.at_step(named_step?)?.latest));
     };
-    let step = marks().filter_map(|mark| mark.step).next_back();
-    let path = marks()
-        .filter(|mark| mark.step.is_none() || mark.step == step)
-        .filter_map(|mark| mark.path.clone())
+    let step = infer_step(attempt, track, named_step, context);
+    if step > context.reached + track.stride
+        && context.assumed.step > 0.0
+        && !attempt.marks.iter().any(|line| line.mark.begins())
+    {
+        // No earlier attempt got that far, and the log has no start-up lines. Its beginning was
+        // rotated away, so its first step line says nothing about the restore.
+        return Some(Restored { at: None, path: None, ..context.assumed.clone() });
+    }
+
+    let step = step.max(0.0);
+    let inferred =
+        Restored { step, label: Some(step as u64), ..Restored::scratch(Proof::Inferred) };
+    Some(match logged {
+        // The restore line has no step, but it does confirm that there was a restore.
+        Some(Restored { label: None, at, path, .. }) => {
+            Restored { at, path, proof: Proof::Logged, ..inferred }
+        }
+        _ => inferred,
+    })
+}
+
+/// Returns what an attempt continued from, if its step lines have no numbers. Steps then count step
+/// lines, unless another attempt of the job has numbers.
+pub fn for_unnumbered_steps(
+    attempt: &Attempt<'_>,
+    track: &Track,
+    context: &RestoreContext<'_>,
+) -> Restored {
+    let by_epoch = infer_from_epoch(track, context);
+    match logged_restore(attempt).filter(|logged| logged.label.is_some()) {
+        Some(logged) if context.has_step_numbers => logged,
+        Some(logged) => {
+            let fallback = by_epoch.as_ref().unwrap_or(context.assumed);
+            place_by_number(logged, context.checkpoints, fallback)
+        }
+        None => by_epoch.unwrap_or_else(|| Restored {
+            proof: Proof::Assumed,
+            at: None,
+            path: None,
+            ..context.assumed.clone()
+        }),
+    }
+}
+
+/// Returns what the attempt's restore lines say. A start-of-training line that names a step counts
+/// as one. If there are several, the last one wins.
+fn logged_restore(attempt: &Attempt<'_>) -> Option<Restored> {
+    let events = || {
+        let all = attempt.marks.iter().map(|line| line.mark);
+        all.filter(|event| matches!(event.what, EventKind::Restore | EventKind::TrainStart))
+    };
+    let at = events().rfind(|event| event.what == EventKind::Restore || event.step.is_some())?.at;
+    let step_number = events().filter_map(|event| event.step).next_back();
+    let path = events()
+        .filter(|event| event.step.is_none() || event.step == step_number)
+        .filter_map(|event| event.path.clone())
         .next_back();
-    let at = marks().rfind(|mark| mark.what == EventKind::Restore || mark.step.is_some())?.at;
     Some(Restored {
-        step: step.unwrap_or(0) as f64,
-        label: step,
+        step: step_number.unwrap_or(0) as f64,
+        label: step_number,
         at: Some(at),
         path,
         proof: Proof::Logged,
     })
 }
 
-/// For an attempt whose reports have numbers, or that has none yet.
-pub fn of_numbered(
+/// Infers the restored step from the first step line. `named_step` is that of a checkpoint or an
+/// evaluation before that line. The result may be below 0.
+fn infer_step(
     attempt: &Attempt<'_>,
-    track: Option<&Track>,
-    pauses: &[Pause],
-    past: &Past<'_>,
-) -> Option<Restored> {
-    let logged = logged(attempt);
-    let first = track.map(|track| track.first_step);
-    // Weights from some other run's step 5000, and then step 1, are no restore.
-    if let Some(logged) = logged
-        .clone()
-        .filter(|logged| logged.label.is_some() && first.is_none_or(|first| logged.step <= first))
-    {
-        return Some(if past.numbered { logged } else { by_label(logged, past) });
-    }
-    let named = pauses
-        .iter()
-        .find(|pause| pause.named && track.is_none_or(|track| pause.seen < track.first.at));
-    let named = named.and_then(|pause| pause.saved_step());
-    let Some(track) = track else {
-        return Some(Restored::inferred_from(past.saves.at(named?)?.latest));
-    };
-    let (first, stride) = (track.first_step, track.stride);
-    let newest = named.filter(|named| *named < first).unwrap_or(first - 1.0);
-    // One report says nothing of the stride, and a bar skips steps that go by too fast to draw.
-    let oldest = if track.stretches.is_empty() || track.bar_appeared.is_some() {
-        past.assumed.step.min(first - stride)
+    track: &Track,
+    named_step: Option<f64>,
+    context: &RestoreContext<'_>,
+) -> f64 {
+    let Track { first_step, stride, .. } = *track;
+    let has_bar = track.bar_appeared.is_some();
+    let named_step = named_step.filter(|named| *named < first_step);
+
+    // Prefer a known checkpoint from the reporting interval before the first step line. The search
+    // goes further back if the stride is unknown, or if a bar may have skipped its first steps.
+    let lowest = if track.stretches.is_empty() || has_bar {
+        context.assumed.step.min(first_step - stride)
     } else {
-        first - stride
+        first_step - stride
     };
-    let saved = past.saves.highest_restorable(oldest..=newest);
-    let step = match (saved, named.filter(|named| *named < first)) {
-        (Some(saved), _)
-            if track.bar_appeared.is_none() || first - saved <= skipped_at_most(track) =>
-        {
-            saved
-        }
-        (_, Some(named)) if first > stride => named,
-        _ if attempt.steps_are(|traits| traits.zero_based) && (first + 1.0) % stride == 0.0 => {
-            first - stride
-        }
-        // A first report off the stride is the first step itself.
-        _ if first % stride != 0.0 => first - 1.0,
-        _ if track.bar_appeared.is_some() && first <= skipped_at_most(track) => 0.0,
-        _ => first - stride,
-    };
-    if step > past.reached + stride
-        && past.assumed.step > 0.0
-        && !attempt.marks.iter().any(|line| line.mark.begins())
+    let highest = named_step.unwrap_or(first_step - 1.0);
+    if let Some(saved) = context.checkpoints.highest_restorable(lowest..=highest)
+        && (!has_bar || first_step - saved <= max_undrawn_steps(track))
     {
-        // Nothing got that far before, so the head of this log is gone.
-        return Some(Restored { at: None, path: None, ..past.assumed.clone() });
+        return saved;
     }
-    let step = step.max(0.0);
-    let (at, path) = logged
-        .filter(|logged| logged.label.is_none())
-        .map_or((None, None), |logged| (logged.at, logged.path));
-    Some(Restored {
-        step,
-        label: Some(step as u64),
-        at,
-        path,
-        proof: if at.is_some() { Proof::Logged } else { Proof::Inferred },
+
+    if let Some(named) = named_step
+        && first_step > stride
+    {
+        named
+    } else if attempt.steps_are(|profile| profile.zero_based) && (first_step + 1.0) % stride == 0.0
+    {
+        first_step - stride
+    } else if first_step % stride != 0.0 {
+        // A step line off the usual stride is printed for the attempt's very first step.
+        first_step - 1.0
+    } else if has_bar && first_step <= max_undrawn_steps(track) {
+        0.0
+    } else {
+        first_step - stride
+    }
+}
+
+/// Returns the most steps that a progress bar can have done when it first shows progress.
+fn max_undrawn_steps(track: &Track) -> f64 {
+    let steps = track.last().step - track.first.step;
+    let seconds = track.last().at - track.first.at;
+    let too_fast_to_draw =
+        if seconds > 0.0 { (MAX_UNDRAWN_SECS * steps / seconds).floor() } else { 0.0 };
+    track.stride.max(1.0) + too_fast_to_draw
+}
+
+/// Infers the restore from the fractional epoch of the first step line. If lines come 0.1 epochs
+/// apart, an attempt that begins with `{'loss': 1.5, 'epoch': 0.6}` had five lines before it.
+fn infer_from_epoch(track: &Track, context: &RestoreContext<'_>) -> Option<Restored> {
+    let lines_before = (track.epochs?.first / context.epochs_per_line? - 1.0).round().max(0.0);
+    if lines_before == 0.0 {
+        return Some(Restored::scratch(Proof::Inferred));
+    }
+    if context.has_step_numbers {
+        // A count of lines is no position on a track of step numbers.
+        return None;
+    }
+    // The nearest checkpoint was restored, unless a start from scratch is nearer still.
+    Some(match context.checkpoints.nearest(lines_before) {
+        Some(checkpoint) if (checkpoint.step - lines_before).abs() < lines_before => {
+            Restored::inferred_from(checkpoint)
+        }
+        _ => Restored { step: lines_before, proof: Proof::Inferred, ..Restored::default() },
     })
 }
 
-/// The most steps that a bar can have left undrawn at its start.
-fn skipped_at_most(track: &Track) -> f64 {
-    let (steps, time) = (track.last().step - track.first.step, track.last().at - track.first.at);
-    track.stride.max(1.0) + if time > 0.0 { (0.2 * steps / time).floor() } else { 0.0 }
-}
-
-/// For an attempt whose reports have no numbers. Steps are then counted in reports, unless
-/// another attempt has numbers.
-pub fn of_unnumbered(attempt: &Attempt<'_>, track: &Track, past: &Past<'_>) -> Restored {
-    let logged = logged(attempt).filter(|logged| logged.label.is_some());
-    let reports_before = track
-        .epochs
-        .zip(past.epochs_per_report)
-        .map(|((first, _), each)| (first / each - 1.0).round().max(0.0));
-    let by_epoch = reports_before.filter(|before| *before == 0.0 || !past.numbered).map(|before| {
-        match past.saves.nearest(before).filter(|save| (save.step - before).abs() < before) {
-            Some(save) => Restored::inferred_from(save),
-            None if before == 0.0 => Restored::scratch(Proof::Inferred),
-            None => Restored { step: before, proof: Proof::Inferred, ..Restored::default() },
-        }
-    });
-    match logged {
-        Some(logged) if past.numbered => logged,
-        Some(logged) => {
-            by_label(logged, &Past { assumed: by_epoch.as_ref().unwrap_or(past.assumed), ..*past })
-        }
-        None => by_epoch.unwrap_or_else(|| Restored {
-            proof: Proof::Assumed,
-            at: None,
-            path: None,
-            ..past.assumed.clone()
-        }),
-    }
-}
-
-/// Finds a numbered restore on a track that counts reports.
-fn by_label(logged: Restored, past: &Past<'_>) -> Restored {
-    let saved = past.saves.step_of_label(logged.label);
-    Restored {
-        step: if logged.label == Some(0) { 0.0 } else { saved.unwrap_or(past.assumed.step) },
-        ..logged
-    }
+/// Places a restore that names a step number on a track that only counts step lines, by finding the
+/// checkpoint with that number. If there is none, the step of `fallback` is used.
+fn place_by_number(
+    logged: Restored,
+    checkpoints: &CheckpointIndex,
+    fallback: &Restored,
+) -> Restored {
+    let step = if logged.label == Some(0) {
+        0.0
+    } else {
+        checkpoints.step_for_number(logged.label).unwrap_or(fallback.step)
+    };
+    Restored { step, ..logged }
 }

@@ -1,105 +1,129 @@
-//! Puts a job's sources on one clock, moving those that have no dates to where they most likely belong.
+//! Puts a job's sources on one clock, by moving those with no dates to where they most likely
+//! belong.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::lookup::TIE_BREAK_SECS;
 use crate::ledger::Source;
 use crate::model::digest::{Digest, TimeBasis};
 use crate::util::time::Time;
 
-/// The sources that take part, in an order that depends only on what they hold.
-pub fn on_one_clock(all: &[Source]) -> Vec<Source> {
-    // A container that trains in no pod is a sidecar.
-    let mut trains: Vec<_> = all
-        .iter()
-        .filter(|source| trains_there(source))
-        .map(|source| &source.origin.container)
-        .collect();
-    trains.dedup();
-    let takes_part = |source: &&Source| {
-        source.digest.span.is_some()
-            && (trains.is_empty() || trains.contains(&&source.origin.container))
-    };
-    let (mut placed, mut undated): (Vec<Source>, Vec<Source>) = all
-        .iter()
-        .filter(takes_part)
+/// Returns the sources that take part in the job, on one clock and sorted by their first lines.
+/// The result does not depend on the order of `sources`.
+pub fn on_one_clock(sources: &[Source]) -> Vec<Source> {
+    let (mut placed, mut undated): (Vec<Source>, Vec<Source>) = without_sidecars(sources)
         .cloned()
         .partition(|source| source.digest.basis >= TimeBasis::Reading);
-    for source in placed.iter_mut().filter(|source| is_companion(source, all)) {
+    for source in placed.iter_mut().filter(|source| is_companion(source, sources)) {
         date_failures(Arc::make_mut(&mut source.digest));
     }
 
-    let first_step = |digest: &Digest| {
-        digest
-            .runs
-            .iter()
-            .find(|run| run.numbered && !run.knots.is_empty())
-            .map(|run| run.first_step)
-    };
+    // A companion is placed after the file that it belongs to. The other files follow each other
+    // in the order of their steps, those with the better clocks first.
     undated.sort_by_cached_key(|source| {
-        let rank = (
-            is_companion(source, all),
+        (
+            is_companion(source, sources),
             Reverse(source.digest.basis),
-            first_step(&source.digest).unwrap_or(u64::MAX),
-        );
-        (rank, source.origin.id.clone())
+            first_numbered_step(&source.digest).unwrap_or(u64::MAX),
+            source.origin.id.clone(),
+        )
     });
     for mut source in undated {
-        let (first, last) = span(&source);
-        let end_of = |belongs: &dyn Fn(&&Source) -> bool| {
-            placed.iter().filter(belongs).map(|other| span(other).1).reduce(f64::max)
-        };
-        let own_end = end_of(&|other| other.origin.unit == source.origin.unit);
-        let shift = own_end
-            .map(|end| end - last)
-            .or_else(|| end_of(&|_| true).map(|end| end + 1e-3 - first));
-        if let Some(shift) = shift {
+        if let Some(shift) = shift_for_undated(&source, &placed) {
             Arc::make_mut(&mut source.digest).shift(shift);
         }
         placed.push(source);
     }
     placed.sort_by(|a, b| {
-        span(a).0.total_cmp(&span(b).0).then_with(|| a.origin.id.cmp(&b.origin.id))
+        first_line(a).total_cmp(&first_line(b)).then_with(|| a.origin.id.cmp(&b.origin.id))
     });
     placed
 }
 
-/// A profile may name the one container to look in.
-fn trains_there(source: &Source) -> bool {
-    let is_meant = |wanted: &Option<String>| {
+/// Leaves out empty sources, and sidecars: containers that show training in none of the job's pods.
+/// If no source shows training, none counts as a sidecar.
+fn without_sidecars(sources: &[Source]) -> impl Iterator<Item = &Source> {
+    let mut training_containers: Vec<_> = sources
+        .iter()
+        .filter(|source| shows_training(source))
+        .map(|source| &source.origin.container)
+        .collect();
+    training_containers.dedup();
+    sources.iter().filter(move |source| {
+        source.digest.span.is_some()
+            && (training_containers.is_empty()
+                || training_containers.contains(&&source.origin.container))
+    })
+}
+
+/// Whether a profile identified the source. A profile that names a container counts only there.
+fn shows_training(source: &Source) -> bool {
+    let is_in_container = |wanted: &Option<String>| {
         wanted
             .as_ref()
             .zip(source.origin.container.as_ref())
-            .is_none_or(|(wanted, own)| wanted == own)
+            .is_none_or(|(wanted, actual)| wanted == actual)
     };
-    source.digest.voices.iter().any(|voice| voice.identified && is_meant(&voice.traits.container))
+    let mut matches = source.digest.voices.iter();
+    matches.any(|matched| matched.identified && is_in_container(&matched.traits.container))
 }
 
-/// Whether it is the one of a `.out` and a `.err` that has no times for steps, while the other shows
-/// more of them. Its lines then cannot be lined up with the steps.
-pub fn is_companion(source: &Source, all: &[Source]) -> bool {
-    let shows = |source: &Source| {
-        source.digest.runs.iter().map(|run| run.timed && !run.knots.is_empty()).max()
+fn first_numbered_step(digest: &Digest) -> Option<u64> {
+    let series = digest.runs.iter().find(|series| series.numbered && !series.knots.is_empty())?;
+    Some(series.first_step)
+}
+
+/// Returns the seconds by which to move a source with no dates. It ends together with the other
+/// files of its process, if any is placed, and otherwise starts after all placed sources.
+fn shift_for_undated(source: &Source, placed: &[Source]) -> Option<f64> {
+    let siblings = placed.iter().filter(|other| other.origin.unit == source.origin.unit);
+    if let Some(siblings_end) = siblings.map(last_line).reduce(f64::max) {
+        return Some(siblings_end - last_line(source));
+    }
+    let latest_end = placed.iter().map(last_line).reduce(f64::max)?;
+    Some(latest_end + TIE_BREAK_SECS - first_line(source))
+}
+
+/// Whether the source is a companion: the one of a `.out` and a `.err` file that shows less about
+/// the steps. It has no steps where the other has some, or no step times where the other has them,
+/// so its lines cannot be lined up with the steps.
+pub fn is_companion(source: &Source, sources: &[Source]) -> bool {
+    // `None` (no steps) < `Some(false)` (steps with no times) < `Some(true)` (timed steps).
+    let step_detail = |source: &Source| {
+        source.digest.runs.iter().map(|series| series.timed && !series.knots.is_empty()).max()
     };
     source.origin.container.is_none()
         && !matches!(source.digest.basis, TimeBasis::Runtime | TimeBasis::Reading)
-        && all
-            .iter()
-            .any(|other| other.origin.unit == source.origin.unit && shows(other) > shows(source))
+        && sources.iter().any(|other| {
+            other.origin.unit == source.origin.unit && step_detail(other) > step_detail(source)
+        })
 }
 
-/// A traceback has no stamp, but the launcher's line that follows it has.
+/// Gives a failure with no timestamp the time of the timestamped failure line that follows it:
+///
+/// ```text
+/// [rank3]: torch.OutOfMemoryError: CUDA out of memory.
+/// E0301 10:04:25.000000 1 api.py:1] failed (exitcode: 1)
+/// ```
 fn date_failures(digest: &mut Digest) {
-    let mut next_told = None;
-    for mark in digest.marks.iter_mut().rev() {
-        match (mark.failure().is_some(), mark.timed, next_told) {
-            (true, false, Some(at)) => (mark.at, mark.until) = (at, at),
-            (true, false, None) => {}
-            (is_failure, ..) => next_told = is_failure.then_some(mark.at),
+    let mut next_failure_at = None;
+    for event in digest.marks.iter_mut().rev() {
+        if event.failure().is_none() {
+            next_failure_at = None;
+        } else if event.timed {
+            next_failure_at = Some(event.at);
+        } else if let Some(at) = next_failure_at {
+            event.at = at;
+            event.until = at;
         }
     }
 }
 
-fn span(source: &Source) -> (Time, Time) {
-    source.digest.span.unwrap_or_default()
+fn first_line(source: &Source) -> Time {
+    source.digest.span.map_or(0.0, |(first, _)| first)
+}
+
+fn last_line(source: &Source) -> Time {
+    source.digest.span.map_or(0.0, |(_, last)| last)
 }

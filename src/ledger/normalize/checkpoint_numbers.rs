@@ -1,106 +1,165 @@
-//! A number in a checkpoint's name may be a step, an epoch, a count of optimizer updates or a date.
-//! It is believed where it, or a multiple of it, fits the steps around it.
+//! Decides which numbers in the names of checkpoints are steps.
+//!
+//! The number in `checkpoint-500`, `epoch_3.pt` or `model_20260301.pt` may be a step, an epoch, a
+//! count of optimizer updates or a date. It gives the event's step only if it, or a multiple of it,
+//! fits the step lines around the event.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::lookup::DISORDER;
+use super::lookup::{MAX_DISORDER_SECS, MAX_PLAUSIBLE_STEP};
 use super::precedence::ProfilePrecedence;
 use crate::ledger::Source;
-use crate::model::digest::{EventKind, LifecycleEvent, StepSeries};
+use crate::model::digest::{Digest, EventKind, LifecycleEvent, StepSeries};
 
-pub fn resolve(sources: &mut [Source], authority: &ProfilePrecedence) {
-    let mut runs: Vec<&StepSeries> = Vec::new();
-    for digest in sources.iter().map(|source| &source.digest) {
-        runs.extend(digest.runs.iter().filter(|run| {
-            run.numbered && !run.knots.is_empty() && authority.counts_steps(run.lane(), digest)
-        }));
-    }
-    runs.sort_by(|a, b| a.knots[0].at.total_cmp(&b.knots[0].at));
+/// A series whose first step line is at most this long after an event counts as begun by then.
+const SAME_INSTANT_SECS: f64 = 1e-9;
+/// How many stretches around an event are searched for the fastest pace, and how many points back
+/// from the one after the event that search starts.
+const PACE_STRETCHES: usize = 4;
+const PACE_POINTS_BACK: usize = 3;
+/// A stretch counts as at least this long, so that step lines with one timestamp have a finite pace.
+const MIN_STRETCH_SECS: f64 = 1e-3;
+/// Caps the allowed mismatch, so that a step number that leaps cannot overflow the arithmetic.
+const MAX_SLACK_STEPS: f64 = 1e6;
 
-    let (mut resolved, mut saved) = (Vec::new(), BTreeMap::new());
-    for (source, Source { digest, .. }) in sources.iter().enumerate() {
-        for (index, mark) in digest.marks.iter().enumerate().filter(|(_, mark)| mark.step.is_none())
-        {
-            let can_be_checked = !runs.is_empty()
-                && (mark.what == EventKind::Restore
-                    || (!mark.after.is_empty() && mark.just_before.is_empty()));
-            let in_path = || only_number(mark.path.as_ref()?).filter(|_| can_be_checked);
-            let Some(hint) = mark.step_hint.or_else(in_path) else { continue };
-            let next = runs.partition_point(|run| {
-                run.knots[0].at
-                    < mark.at
-                        - if mark.what == EventKind::Restore {
-                            DISORDER * run.resolution
-                        } else {
-                            -1e-9
-                        }
-            });
-            let step = match mark.what {
-                // In a file of its own, with no times, nothing shows what it should fit.
-                _ if !mark.timed && digest.runs.is_empty() && !runs.is_empty() => None,
-                _ if runs.is_empty() => Some(hint).filter(|_| authority.stepper().is_none()),
-                EventKind::Restore => {
-                    runs.get(next).map_or(saved.get(&hint).copied(), |run| before(run, hint))
-                }
-                _ => during(
-                    runs[next.saturating_sub(1)],
-                    mark,
-                    authority.step_before(mark, digest),
-                    hint,
-                ),
-            };
-            saved.extend(step.map(|step| (hint, step)));
-            resolved.extend(step.map(|step| (source, index, step)));
+/// Sets the `step` of each event that has none, but has a number that fits the steps around it.
+pub fn resolve(sources: &mut [Source], precedence: &ProfilePrecedence) {
+    let all_series = numbered_series(sources, precedence);
+    let mut resolved = Vec::new();
+    // The step that each number has stood for, for a restore that no step line follows.
+    let mut step_by_number = BTreeMap::new();
+    for (source_index, Source { digest, .. }) in sources.iter().enumerate() {
+        for (event_index, event) in digest.marks.iter().enumerate() {
+            if event.step.is_some() {
+                continue;
+            }
+            let Some(number) = candidate_number(event, !all_series.is_empty()) else { continue };
+            let step = step_for(number, event, digest, &all_series, precedence, &step_by_number);
+            if let Some(step) = step {
+                step_by_number.insert(number, step);
+                resolved.push((source_index, event_index, step));
+            }
         }
     }
-    for (source, index, step) in resolved {
-        Arc::make_mut(&mut sources[source].digest).marks[index].step = Some(step);
+    for (source_index, event_index, step) in resolved {
+        Arc::make_mut(&mut sources[source_index].digest).marks[event_index].step = Some(step);
     }
 }
 
-/// In the last part of a path, less its extension. Several numbers are more likely a date.
-fn only_number(path: &str) -> Option<u64> {
+/// Returns the numbered series that count the job's steps, sorted by time. Each has a point.
+fn numbered_series<'a>(
+    sources: &'a [Source],
+    precedence: &ProfilePrecedence,
+) -> Vec<&'a StepSeries> {
+    let mut all_series: Vec<&StepSeries> = Vec::new();
+    for Source { digest, .. } in sources {
+        all_series.extend(digest.runs.iter().filter(|series| {
+            series.numbered
+                && !series.knots.is_empty()
+                && precedence.counts_steps(series.lane(), digest)
+        }));
+    }
+    all_series.sort_by(|a, b| a.knots[0].at.total_cmp(&b.knots[0].at));
+    all_series
+}
+
+/// Returns the number that may be the event's step: the one that its rule captured, or else the one
+/// in its path. A path is weaker evidence, so it is used only where a step line can check it.
+fn candidate_number(event: &LifecycleEvent, job_has_steps: bool) -> Option<u64> {
+    let follows_step_line = !event.after.is_empty() && event.just_before.is_empty();
+    let can_be_checked = job_has_steps && (event.what == EventKind::Restore || follows_step_line);
+    if event.step_hint.is_none() && can_be_checked {
+        only_number_in_name(event.path.as_ref()?)
+    } else {
+        event.step_hint
+    }
+}
+
+/// Returns the number in the last part of a path, without its extension, if there is exactly one.
+/// Several numbers are more likely a date.
+fn only_number_in_name(path: &str) -> Option<u64> {
     let name = path.trim_end_matches('/').rsplit('/').next()?.split('.').next()?;
     let mut numbers = name.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
-    numbers.next()?.parse().ok().filter(|number| *number < 1 << 50 && numbers.next().is_none())
+    let number: u64 = numbers.next()?.parse().ok()?;
+    (number < MAX_PLAUSIBLE_STEP && numbers.next().is_none()).then_some(number)
 }
 
-/// The step that the run went on from.
-fn before(run: &StepSeries, hint: u64) -> Option<u64> {
-    let done = run.first_step.saturating_sub(run.stride);
-    fit(hint, done, (done.saturating_sub(u64::from(run.bar.is_some())), run.first_step), 0)
-}
-
-/// The step of a line that came during the run, `after` a step of its own stream if there is one.
-fn during(run: &StepSeries, mark: &LifecycleEvent, after: Option<u64>, hint: u64) -> Option<u64> {
-    if let Some(after) = after {
-        return fit(hint, after, (after, after + run.stride), 0);
+/// Returns the step that `number` stands for in an event of `digest`, if it fits.
+fn step_for(
+    number: u64,
+    event: &LifecycleEvent,
+    digest: &Digest,
+    all_series: &[&StepSeries],
+    precedence: &ProfilePrecedence,
+    step_by_number: &BTreeMap<u64, u64>,
+) -> Option<u64> {
+    if all_series.is_empty() {
+        // A job with no step lines of any kind has nothing that could contradict the number.
+        return precedence.stepper().is_none().then_some(number);
     }
-    let next = run.knots.partition_point(|knot| knot.at <= mark.at);
-    let (from, to) = (run.knots[next.saturating_sub(1)], run.knots[next.min(run.knots.len() - 1)]);
+    if !event.timed && digest.runs.is_empty() {
+        // The event has no time and its file has no steps, so nothing shows what it should fit.
+        return None;
+    }
+    if event.what == EventKind::Restore {
+        let next = all_series.partition_point(|series| {
+            series.knots[0].at < event.at - MAX_DISORDER_SECS * series.resolution
+        });
+        return match all_series.get(next) {
+            Some(series) => fit_before_series(number, series),
+            None => step_by_number.get(&number).copied(),
+        };
+    }
+    let begun =
+        all_series.partition_point(|series| series.knots[0].at < event.at + SAME_INSTANT_SECS);
+    let series = all_series[begun.saturating_sub(1)];
+    match precedence.step_before(event, digest) {
+        Some(previous) => fit(number, previous..=previous + series.stride, previous, 0),
+        None => fit_by_time(number, series, event),
+    }
+}
+
+/// Fits a restore's number to the step that the series continued from.
+fn fit_before_series(number: u64, series: &StepSeries) -> Option<u64> {
+    let steps_done = series.first_step.saturating_sub(series.stride);
+    let lowest = steps_done.saturating_sub(u64::from(series.bar.is_some()));
+    fit(number, lowest..=series.first_step, steps_done, 0)
+}
+
+/// Fits the number of an event that came during the series, but on another stream than its steps.
+fn fit_by_time(number: u64, series: &StepSeries, event: &LifecycleEvent) -> Option<u64> {
+    let points = &series.knots;
+    let next = points.partition_point(|point| point.at <= event.at);
+    let from = points[next.saturating_sub(1)];
+    let to = points[next.min(points.len() - 1)];
     let share = if to.intervals > 1 && to.at > from.at {
-        (mark.at - from.at) / (to.at - from.at)
+        (event.at - from.at) / (to.at - from.at)
     } else {
         0.0
     };
-    let near = from.step + (share * (to.step - from.step) as f64) as u64;
-    // Two streams agree only as well as their clocks.
-    let per_second = run
-        .knots
+    let expected = from.step + (share * (to.step - from.step) as f64) as u64;
+
+    // Two streams agree only as well as their clocks, so allow for the steps that fit in between.
+    let steps_per_sec = points
         .array_windows()
-        .skip(next.saturating_sub(3))
-        .take(4)
-        .map(|[a, b]| (b.step - a.step) as f64 / (b.at - a.at).max(1e-3));
-    let slack = 1 + (DISORDER * per_second.fold(0.0, f64::max)).min(1e6) as u64;
-    fit(hint, near, (near.saturating_sub(slack), near + run.stride + slack), slack)
+        .skip(next.saturating_sub(PACE_POINTS_BACK))
+        .take(PACE_STRETCHES)
+        .map(|[a, b]| (b.step - a.step) as f64 / (b.at - a.at).max(MIN_STRETCH_SECS))
+        .fold(0.0, f64::max);
+    let slack = 1 + (MAX_DISORDER_SECS * steps_per_sec).min(MAX_SLACK_STEPS) as u64;
+    let plausible = expected.saturating_sub(slack)..=expected + series.stride + slack;
+    fit(number, plausible, expected, slack)
 }
 
-/// The hint if it lies in `range`, or else its multiple that is within `slack` of `near`.
-fn fit(hint: u64, near: u64, range: (u64, u64), slack: u64) -> Option<u64> {
-    if (range.0..=range.1).contains(&hint) {
-        return Some(hint);
+/// Returns `number` if it is a plausible step, or else its multiple that lies within `slack` steps
+/// of `expected`. A multiple fits where the number counts epochs or optimizer updates.
+fn fit(number: u64, plausible: RangeInclusive<u64>, expected: u64, slack: u64) -> Option<u64> {
+    if plausible.contains(&number) {
+        return Some(number);
     }
-    let multiple = (near + hint / 2).checked_div(hint)? * hint;
-    (multiple > 0 && multiple.abs_diff(near) <= slack).then_some(multiple)
+    let nearest_multiple = (expected + number / 2).checked_div(number)? * number;
+    (nearest_multiple > 0 && nearest_multiple.abs_diff(expected) <= slack)
+        .then_some(nearest_multiple)
 }

@@ -1,194 +1,264 @@
-//! Moves steps that were counted from the first epoch that a log shows to their place in the job.
+//! Turns step counts that restart every epoch into steps of the whole job.
+//!
+//! A digest counts such steps from the first epoch that its own log shows. A restarted job's log
+//! may begin with
+//!
+//! ```text
+//! Epoch 3:  10%|#         | 50/500 [00:50<07:30,  1.00it/s]
+//! ```
+//!
+//! which the digest holds as step 50. This module adds the steps of the earlier epochs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::lookup::{DISORDER, between};
+use super::lookup::{MAX_DISORDER_SECS, MAX_PLAUSIBLE_STEP, between};
 use super::precedence::ProfilePrecedence;
 use crate::ledger::Source;
 use crate::model::digest::{Cycle, Digest, EventKind, LifecycleEvent, StepSeries};
 use crate::util::time::Time;
 
-/// What all of a job's runs show of its epochs.
+/// How a job numbers its epochs, as far as all of its step series together show that.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Calendar {
-    restarts: bool,
-    /// The framework names the epoch, unless it has just been restored.
+struct EpochScheme {
+    /// The printed count starts again with each epoch.
+    #[serde(rename = "restarts")]
+    count_restarts: bool,
+    /// The framework prints the epoch, except just after a restore.
     names_epochs: bool,
+    /// The number that the log gives to the job's first epoch, usually 0 or 1.
     first_epoch: i64,
-    length: Option<u64>,
+    #[serde(rename = "length")]
+    steps_per_epoch: Option<u64>,
     total_epochs: Option<u64>,
 }
 
-/// How the runs were numbered.
+/// What [`renumber`] did. Compaction keeps the part that still applies after its cut.
+// RENAME: EpochNumbering
 pub struct Numbering {
-    calendar: Option<Calendar>,
-    /// When each ended, and the steps before its first epoch.
-    offsets: Vec<(Time, u64)>,
+    scheme: Option<EpochScheme>,
+    /// One for each step series, in the order of their starts.
+    series: Vec<RenumberedSeries>,
 }
 
-/// What the runs before a base's cut showed.
+struct RenumberedSeries {
+    ended_at: Time,
+    last_step: u64,
+    /// The steps that were added to each of its step numbers.
+    offset: u64,
+}
+
+/// What the step series before a compaction's cut showed about epochs. It is stored with the
+/// compacted history, so that later steps keep their numbers.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: CompactedEpochs
 pub struct Carried {
-    calendar: Option<Calendar>,
-    /// That of the run which the cut goes through.
+    #[serde(rename = "calendar")]
+    scheme: Option<EpochScheme>,
+    /// The steps that were added to the series which the cut goes through.
     offset: u64,
 }
 
 impl Numbering {
+    /// Returns what a compaction with this cut has to keep.
+    // RENAME: at_cut
     pub fn at(&self, cut: Time) -> Carried {
-        let through = self.offsets.iter().find(|(ended, _)| *ended >= cut);
-        Carried { calendar: self.calendar, offset: through.map_or(0, |(_, offset)| *offset) }
+        let cut_series = self.series.iter().find(|series| series.ended_at >= cut);
+        Carried { scheme: self.scheme, offset: cut_series.map_or(0, |series| series.offset) }
     }
 }
 
+/// Where to find a step series that counts within epochs.
+#[derive(Clone, Copy)]
+struct EpochSeries {
+    start: Time,
+    source_index: usize,
+    series_index: usize,
+    cycle: Cycle,
+    is_bar: bool,
+}
+
+/// Renumbers each step series that counts within epochs, and sets its total to that of the job.
 pub fn renumber(
     sources: &mut [Source],
-    authority: &ProfilePrecedence,
-    carried: Option<&Carried>,
+    precedence: &ProfilePrecedence,
+    compacted: Option<&Carried>,
 ) -> Numbering {
-    let before = carried.and_then(|carried| carried.calendar);
-    let mut runs: Vec<(Time, usize, usize, Cycle)> = Vec::new();
-    for (source, Source { digest, .. }) in sources.iter().enumerate() {
-        let own = digest
-            .runs
-            .iter()
-            .enumerate()
-            .filter(|(_, run)| authority.counts_steps(run.lane(), digest));
-        runs.extend(own.filter_map(|(index, run)| Some((run.start()?, source, index, run.cycle?))));
-    }
-    runs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let cycles = || runs.iter().map(|run| run.3);
-    let declared = authority.stepper().and_then(|traits| traits.first_epoch);
-    let has_bars =
-        runs.iter().any(|&(_, source, index, _)| sources[source].digest.runs[index].bar.is_some());
-    let calendar = Calendar {
-        restarts: cycles()
-            .filter_map(|cycle| cycle.restarts)
-            .max()
-            .or(before.map(|before| before.restarts))
-            .unwrap_or(declared.is_some() || has_bars),
-        names_epochs: declared.is_some(),
-        first_epoch: declared.map_or_else(
-            || {
-                cycles()
-                    .filter_map(|cycle| cycle.base_epoch)
-                    .fold(before.map_or(1, |before| before.first_epoch), i64::min)
-            },
-            i64::from,
-        ),
-        length: before.and_then(|before| before.length).or(cycles().find_map(|cycle| cycle.length)),
-        total_epochs: cycles().filter_map(|cycle| cycle.total_epochs).next_back(),
-    };
+    let all_series = epoch_series(sources, precedence);
+    let earlier_scheme = compacted.and_then(|compacted| compacted.scheme);
+    let scheme = EpochScheme::infer(&all_series, precedence, earlier_scheme);
+
+    // Without epochs, or with a count that runs through them, a series' length is the job's total.
+    let cycles = || all_series.iter().map(|found| found.cycle);
     let has_epochs = cycles().any(|cycle| cycle.base_epoch.is_some() || cycle.restarts.is_some());
     let runs_through = cycles().any(|cycle| cycle.restarts == Some(false));
+    let length_is_total = !has_epochs || (runs_through && !scheme.count_restarts);
 
-    // When each run so far ended, and its last step.
-    let (mut ends, mut offsets) = (Vec::<(Time, u64)>::new(), Vec::new());
-    let mut marks_by_source: BTreeMap<usize, MarksByTime> = BTreeMap::new();
-    for &(start, source, index, cycle) in &runs {
-        let digest = Arc::make_mut(&mut sources[source].digest);
-        let marks = marks_by_source.entry(source).or_insert_with(|| MarksByTime::of(digest));
-        let first_at = digest.runs[index].knots.first().map_or(start, |knot| knot.at);
-        let reached =
-            ends.iter().rfind(|(at, _)| *at <= first_at + DISORDER).map(|(_, step)| *step);
-        let run = &digest.runs[index];
-        let by = match carried.filter(|_| run.is_trimmed && cycle.base_epoch.is_none()) {
-            Some(carried) => carried.offset,
-            None => {
-                let restore = marks.last_restore(run).map(|position| &digest.marks[position]);
-                calendar.steps_before(run, restore, reached).min(1 << 50)
+    let mut renumbered: Vec<RenumberedSeries> = Vec::new();
+    let mut events_by_source: BTreeMap<usize, EventsByTime> = BTreeMap::new();
+    for &EpochSeries { start, source_index, series_index, cycle, .. } in &all_series {
+        let digest = Arc::make_mut(&mut sources[source_index].digest);
+        let events =
+            events_by_source.entry(source_index).or_insert_with(|| EventsByTime::new(digest));
+        let series = &digest.runs[series_index];
+        let offset = match compacted {
+            Some(compacted) if series.is_trimmed && cycle.base_epoch.is_none() => compacted.offset,
+            _ => {
+                let first_at = series.knots.first().map_or(start, |point| point.at);
+                let previous = renumbered
+                    .iter()
+                    .rfind(|earlier| earlier.ended_at <= first_at + MAX_DISORDER_SECS);
+                let reached = previous.map_or(0, |previous| previous.last_step);
+                let restore = events.last_restore(series).map(|position| &digest.marks[position]);
+                scheme.steps_before(series, restore, reached).min(MAX_PLAUSIBLE_STEP)
             }
         };
-        shift(digest, marks, index, by);
-        let run = &mut digest.runs[index];
-        run.total_steps = match cycle
-            .total_epochs
-            .or(calendar.total_epochs)
-            .zip(cycle.length.or(calendar.length))
-        {
-            Some((epochs, length)) if calendar.restarts => epochs.checked_mul(length),
-            _ if !has_epochs || (runs_through && !calendar.restarts) => {
-                cycle.length.map(|length| length + by)
-            }
+        add_offset(digest, events, series_index, offset);
+
+        let series = &mut digest.runs[series_index];
+        let total_epochs = cycle.total_epochs.or(scheme.total_epochs);
+        series.total_steps = match total_epochs.zip(cycle.length.or(scheme.steps_per_epoch)) {
+            Some((epochs, length)) if scheme.count_restarts => epochs.checked_mul(length),
+            _ if length_is_total => cycle.length.map(|length| length + offset),
             _ => None,
         };
-        ends.extend(run.knots.last().map(|knot| (knot.at, knot.step)));
-        offsets.extend(run.knots.last().map(|knot| (knot.at, by)));
+        if let Some(last) = series.knots.last() {
+            renumbered.push(RenumberedSeries { ended_at: last.at, last_step: last.step, offset });
+        }
     }
-    Numbering { calendar: (!runs.is_empty()).then_some(calendar).or(before), offsets }
+    let scheme = if all_series.is_empty() { earlier_scheme } else { Some(scheme) };
+    Numbering { scheme, series: renumbered }
 }
 
-impl Calendar {
-    /// `restore` is the last one before the run, and `reached` the last step of the run before it.
+/// Returns the series that count the job's steps within epochs, sorted by their starts.
+fn epoch_series(sources: &[Source], precedence: &ProfilePrecedence) -> Vec<EpochSeries> {
+    let mut found = Vec::new();
+    for (source_index, Source { digest, .. }) in sources.iter().enumerate() {
+        for (series_index, series) in digest.runs.iter().enumerate() {
+            if precedence.counts_steps(series.lane(), digest)
+                && let Some((start, cycle)) = series.start().zip(series.cycle)
+            {
+                let is_bar = series.bar.is_some();
+                found.push(EpochSeries { start, source_index, series_index, cycle, is_bar });
+            }
+        }
+    }
+    found.sort_by(|a, b| a.start.total_cmp(&b.start));
+    found
+}
+
+impl EpochScheme {
+    /// `earlier` is the scheme of the compacted history, if there is any.
+    fn infer(
+        all_series: &[EpochSeries],
+        precedence: &ProfilePrecedence,
+        earlier: Option<Self>,
+    ) -> Self {
+        let cycles = || all_series.iter().map(|found| found.cycle);
+        let declared_first_epoch = precedence.stepper().and_then(|profile| profile.first_epoch);
+        let first_epoch = match declared_first_epoch {
+            Some(epoch) => i64::from(epoch),
+            None => cycles()
+                .filter_map(|cycle| cycle.base_epoch)
+                .fold(earlier.map_or(1, |earlier| earlier.first_epoch), i64::min),
+        };
+        // Until an epoch has ended, no log shows whether the count restarts. A bar's usually does.
+        let is_restart_likely =
+            declared_first_epoch.is_some() || all_series.iter().any(|found| found.is_bar);
+        Self {
+            count_restarts: cycles()
+                .filter_map(|cycle| cycle.restarts)
+                .max()
+                .or(earlier.map(|earlier| earlier.count_restarts))
+                .unwrap_or(is_restart_likely),
+            names_epochs: declared_first_epoch.is_some(),
+            first_epoch,
+            steps_per_epoch: earlier
+                .and_then(|earlier| earlier.steps_per_epoch)
+                .or(cycles().find_map(|cycle| cycle.length)),
+            total_epochs: cycles().filter_map(|cycle| cycle.total_epochs).next_back(),
+        }
+    }
+
+    /// Returns how many steps the job had done before the epoch in which the series starts.
+    /// `restore` is the last restore before the series, and `reached` is the last step of the
+    /// previous series.
     fn steps_before(
         &self,
-        run: &StepSeries,
+        series: &StepSeries,
         restore: Option<&LifecycleEvent>,
-        reached: Option<u64>,
+        reached: u64,
     ) -> u64 {
-        let cycle = run.cycle.unwrap_or_default();
-        let Some(length) =
-            cycle.length.or(self.length).filter(|length| self.restarts && *length > 0)
-        else {
+        let cycle = series.cycle.unwrap_or_default();
+        let length = cycle.length.or(self.steps_per_epoch).unwrap_or(0);
+        if !self.count_restarts || length == 0 {
             return 0;
-        };
+        }
         if let Some(epoch) = cycle.base_epoch {
             return u64::try_from(epoch - self.first_epoch).unwrap_or(0).saturating_mul(length);
         }
-        // With no epoch named, a restored run is in the epoch that its restore fits, or else the latest one.
         if restore.is_none() && !self.names_epochs {
             return 0;
         }
-        let done = run.first_step.saturating_sub(run.stride);
-        let told = restore
-            .and_then(|mark| mark.step.or(mark.step_hint))
-            .and_then(|told| told.checked_sub(done));
-        // A bar may also be given only the steps that are left.
-        let fits =
-            |before: &u64| before.is_multiple_of(length) || Some(before + length) == self.length;
-        told.filter(fits).unwrap_or(reached.unwrap_or(0).saturating_sub(done) / length * length)
+
+        // The series was restored and names no epoch. It is in the epoch that fits the restored
+        // step, or else in the latest epoch that the previous series allows.
+        let done_in_epoch = series.first_step.saturating_sub(series.stride);
+        let restored_step = restore.and_then(|event| event.step.or(event.step_hint));
+        // After a restore, a bar's total may also be only the steps that are left in the epoch.
+        let fits = |offset: &u64| {
+            offset.is_multiple_of(length) || Some(offset + length) == self.steps_per_epoch
+        };
+        restored_step
+            .and_then(|step| step.checked_sub(done_in_epoch))
+            .filter(fits)
+            .unwrap_or(reached.saturating_sub(done_in_epoch) / length * length)
     }
 }
 
-/// The times of one digest's marks, in order, each with the mark's position in the digest.
-struct MarksByTime {
+/// The times of one digest's events, sorted, each with the event's position in the digest.
+struct EventsByTime {
     all: Vec<(Time, usize)>,
     restores: Vec<(Time, usize)>,
 }
 
-impl MarksByTime {
-    fn of(digest: &Digest) -> Self {
+impl EventsByTime {
+    fn new(digest: &Digest) -> Self {
         let mut all: Vec<(Time, usize)> =
-            digest.marks.iter().map(|mark| mark.at).zip(0..).collect();
+            digest.marks.iter().map(|event| event.at).zip(0..).collect();
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         let is_restore =
             |(_, position): &(Time, usize)| digest.marks[*position].what == EventKind::Restore;
         Self { restores: all.iter().copied().filter(is_restore).collect(), all }
     }
 
-    /// The position of the last restore up to the run's first report.
-    fn last_restore(&self, run: &StepSeries) -> Option<usize> {
-        let first_at = run.knots.first().map_or(f64::MAX, |knot| knot.at);
+    /// Returns the position of the last restore up to the first step line of the series.
+    fn last_restore(&self, series: &StepSeries) -> Option<usize> {
+        let first_at = series.knots.first().map_or(f64::MAX, |point| point.at);
         let earlier = &self.restores[..self.restores.partition_point(|(at, _)| *at <= first_at)];
         earlier.last().map(|(_, position)| *position)
     }
 }
 
-fn shift(digest: &mut Digest, marks: &MarksByTime, index: usize, by: u64) {
-    let (lane, from) = (digest.runs[index].lane(), digest.runs[index].start().unwrap_or_default());
-    let until = digest.runs[index + 1..]
+/// Adds `offset` to the steps of one series, and to the steps that events recorded while it ran.
+fn add_offset(digest: &mut Digest, events: &EventsByTime, series_index: usize, offset: u64) {
+    let lane = digest.runs[series_index].lane();
+    let start = digest.runs[series_index].start().unwrap_or_default();
+    let next_start = digest.runs[series_index + 1..]
         .iter()
         .filter(|later| later.lane() == lane)
         .find_map(StepSeries::start)
         .unwrap_or(f64::MAX);
-    digest.runs[index].renumber(by);
-    for (_, position) in between(&marks.all, from..until, |(at, _)| *at) {
-        let mark = &mut digest.marks[*position];
-        mark.after.iter_mut().filter(|(own, _)| *own == lane).for_each(|(_, step)| *step += by);
+    digest.runs[series_index].renumber(offset);
+    for (_, position) in between(&events.all, start..next_start, |(at, _)| *at) {
+        for (step_lane, step) in &mut digest.marks[*position].after {
+            if *step_lane == lane {
+                *step += offset;
+            }
+        }
     }
 }

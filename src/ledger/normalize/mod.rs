@@ -1,3 +1,20 @@
+//! The ledger's first stage: makes the digests of one workload comparable with each other.
+//!
+//! Each digest was read alone, so it has its own clock and step numbering, and it holds the events
+//! of every profile that matched a line. The ledger applies these steps in order, to copies of the
+//! digests:
+//!
+//! 1. `alignment` drops sidecars and puts the sources on one clock.
+//! 2. `incidents` adds the failures that only the scheduler saw.
+//! 3. `precedence` chooses the profile to trust for each kind of event.
+//! 4. `epochs` turns step counts that restart every epoch into steps of the job.
+//! 5. `checkpoint_numbers` decides which numbers in checkpoint names are steps.
+//! 6. [`accepted_events`] keeps what the trusted profiles matched, and `bars` drops the progress
+//!    bars that do not count training steps.
+//!
+//! The result is one [`SourceEvents`] for each source, which `attempts` reads next. `lookup` has
+//! the sorted indexes that all stages use.
+
 pub mod alignment;
 mod bars;
 pub mod checkpoint_numbers;
@@ -10,53 +27,65 @@ pub mod source_events;
 use super::Source;
 use crate::model::digest::{EventKind, LifecycleEvent, StepSeries};
 use precedence::ProfilePrecedence;
-use source_events::{Index, SourceEvents};
+use source_events::{EventIndex, SourceEvents};
 
-pub fn gather<'a>(
+/// Returns the events that the ledger accepts from each source, in the order of `sources`.
+pub fn accepted_events<'a>(
     sources: &'a [Source],
-    authority: &'a ProfilePrecedence,
+    precedence: &'a ProfilePrecedence,
 ) -> Vec<SourceEvents<'a>> {
-    let mut evidence = Vec::new();
+    let mut accepted = Vec::new();
     for source in sources {
         let digest = &source.digest;
-        let mut marks: Vec<&LifecycleEvent> = digest
+        let mut events: Vec<&LifecycleEvent> = digest
             .marks
             .iter()
-            .filter(|mark| authority.believes(&mark.what, &digest.voices[mark.voice].traits))
+            .filter(|event| precedence.accepts(&event.what, &digest.voices[event.voice].traits))
             .collect();
-        marks.sort_by(|a, b| a.at.total_cmp(&b.at));
-        let mut runs: Vec<&StepSeries> =
-            digest.runs.iter().filter(|run| authority.counts_steps(run.lane(), digest)).collect();
-        let (mut undated_failures, mut has_unplaced) = (Vec::new(), false);
-        if alignment::is_companion(source, sources) {
-            let stamped = marks.iter().rposition(|mark| mark.timed).map_or(0, |last| last + 1);
-            undated_failures.extend(marks.extract_if(stamped.., |mark| mark.failure().is_some()));
-            // With neither a time nor a step, a line has no place among the other file's steps.
-            let has_place = |mark: &&LifecycleEvent| {
-                mark.timed
-                    || mark.step.is_some()
-                    || mark.what == EventKind::End
-                    || mark.failure().is_some()
-            };
-            has_unplaced =
-                marks.iter().any(|mark| !has_place(mark) && mark.what != EventKind::Start);
-            marks.retain(has_place);
-            runs.clear();
-        }
-        evidence.push(SourceEvents {
+        events.sort_by(|a, b| a.at.total_cmp(&b.at));
+        let step_series: Vec<&StepSeries> = digest
+            .runs
+            .iter()
+            .filter(|series| precedence.counts_steps(series.lane(), digest))
+            .collect();
+        let mut source_events = SourceEvents {
             source,
-            authority,
-            span: source.digest.span.unwrap_or_default(),
-            marks,
-            undated_failures,
-            has_unplaced,
-            runs,
-            index: Index::default(),
-        });
+            authority: precedence,
+            span: digest.span.unwrap_or_default(),
+            marks: events,
+            undated_failures: Vec::new(),
+            has_unplaced: false,
+            series: step_series,
+            index: EventIndex::default(),
+        };
+        if alignment::is_companion(source, sources) {
+            drop_unplaceable_events(&mut source_events);
+        }
+        accepted.push(source_events);
     }
-    bars::keep_training_bars(&mut evidence);
-    for source in &mut evidence {
-        source.index = Index::of(&source.marks, &source.runs);
+    bars::keep_training_bars(&mut accepted);
+    for source in &mut accepted {
+        source.index = EventIndex::new(&source.marks, &source.series);
     }
-    evidence
+    accepted
+}
+
+/// Drops the events of a companion file that cannot be placed among the steps of the other file.
+/// The failures after its last timestamp are set aside, since they can still explain a restart.
+fn drop_unplaceable_events(companion: &mut SourceEvents<'_>) {
+    let events = &mut companion.marks;
+    let first_undated = events.iter().rposition(|event| event.timed).map_or(0, |last| last + 1);
+    companion.undated_failures =
+        events.extract_if(first_undated.., |event| event.failure().is_some()).collect();
+
+    let is_placeable = |event: &&LifecycleEvent| {
+        event.timed
+            || event.step.is_some()
+            || event.what == EventKind::End
+            || event.failure().is_some()
+    };
+    companion.has_unplaced =
+        events.iter().any(|event| !is_placeable(event) && event.what != EventKind::Start);
+    events.retain(is_placeable);
+    companion.series.clear();
 }

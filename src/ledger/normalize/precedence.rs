@@ -1,4 +1,7 @@
-//! Whose word counts for each kind of event, where several profiles read the same logs.
+//! Chooses the profile to trust for each kind of event, where several profiles match the same logs.
+//!
+//! The `generic` profile matches many lines that a framework's own profile matches too. Using the
+//! events of both would count each step and each checkpoint twice.
 
 use std::sync::Arc;
 
@@ -6,132 +9,229 @@ use crate::ledger::Source;
 use crate::model::digest::{Digest, EventKind, Lane, LifecycleEvent, StepSeries};
 use crate::model::event::ProfileFlags;
 
-/// With fewer reports than this, a profile's lines do not displace its bar.
-const MIN_LINES: u64 = 3;
+/// A profile's numbered step lines replace its progress bar once it has this many. With fewer, the
+/// bar shows the pace better than the lines do.
+const MIN_LINES_TO_REPLACE_BAR: u64 = 3;
 
+/// Which profiles count for one workload.
+///
+/// It is decided once, from all of the workload's sources, and does not change afterwards. Steps
+/// come from exactly one profile. Checkpoints, evaluations, restores and ends each come from one
+/// family of profiles, plus the fragments. Starts and failures come from every profile that takes
+/// part.
 pub struct ProfilePrecedence {
-    /// The families of the identified profiles.
+    /// The families of the identified profiles. If a framework wraps others, only its family is here.
     families: Vec<String>,
-    /// The one profile whose steps count, and whether its lines and its bars do.
-    stepper: Option<(Arc<ProfileFlags>, [bool; 2])>,
-    /// By topic, the most specific profile or fragment that tells of it.
-    tellers: [Option<Arc<ProfileFlags>>; 4],
-    /// Some save of the job printed a done line.
-    pub confirms_saves: bool,
+    step_source: Option<StepSource>,
+    event_sources: EventSources,
+    /// Some checkpoint of the job printed a done line, so the others are expected to print one too.
+    pub logs_checkpoint_done: bool,
 }
 
-/// Saves, evaluations, restores and ends. Anyone may tell of starts and failures.
-fn topic(what: &EventKind) -> Option<usize> {
-    match what {
-        EventKind::SaveStart
-        | EventKind::SaveProgress
-        | EventKind::SaveReturned
-        | EventKind::SaveDone => Some(0),
-        EventKind::EvalStart | EventKind::EvalDone => Some(1),
-        EventKind::Restore => Some(2),
-        EventKind::End => Some(3),
-        EventKind::Start | EventKind::TrainStart | EventKind::Failure(_) => None,
+/// The profile whose steps count.
+struct StepSource {
+    profile: Arc<ProfileFlags>,
+    lanes: CountedLanes,
+}
+
+/// Which of a profile's step reports count.
+#[derive(Clone, Copy)]
+enum CountedLanes {
+    /// Numbered lines would compete with the bar, and there are enough of them to replace it.
+    Lines,
+    /// There is a bar, and too few numbered lines to replace it.
+    Bars,
+    /// The two do not compete. Either there is no bar, or the lines have no numbers and add to it.
+    LinesAndBars,
+}
+
+/// A group of events that must all come from one family of profiles.
+#[derive(Clone, Copy, PartialEq)]
+enum Topic {
+    Checkpoint,
+    Evaluation,
+    Restore,
+    End,
+}
+
+impl Topic {
+    /// Returns `None` for starts and failures, which any profile may report.
+    fn for_event(kind: &EventKind) -> Option<Self> {
+        match kind {
+            EventKind::SaveStart
+            | EventKind::SaveProgress
+            | EventKind::SaveReturned
+            | EventKind::SaveDone => Some(Self::Checkpoint),
+            EventKind::EvalStart | EventKind::EvalDone => Some(Self::Evaluation),
+            EventKind::Restore => Some(Self::Restore),
+            EventKind::End => Some(Self::End),
+            EventKind::Start | EventKind::TrainStart | EventKind::Failure(_) => None,
+        }
+    }
+}
+
+/// For each topic, the profile or fragment of the highest priority that matched a line of it.
+#[derive(Default)]
+struct EventSources {
+    checkpoint: Option<Arc<ProfileFlags>>,
+    evaluation: Option<Arc<ProfileFlags>>,
+    restore: Option<Arc<ProfileFlags>>,
+    end: Option<Arc<ProfileFlags>>,
+}
+
+impl EventSources {
+    fn get(&self, topic: Topic) -> Option<&ProfileFlags> {
+        match topic {
+            Topic::Checkpoint => self.checkpoint.as_deref(),
+            Topic::Evaluation => self.evaluation.as_deref(),
+            Topic::Restore => self.restore.as_deref(),
+            Topic::End => self.end.as_deref(),
+        }
     }
 }
 
 impl ProfilePrecedence {
-    pub fn of(sources: &[Source]) -> Self {
-        let digests = || sources.iter().map(|source| &*source.digest);
-        let identified = || {
-            digests()
-                .flat_map(|digest| &digest.voices)
-                .filter(|voice| voice.identified)
-                .map(|voice| &voice.traits)
+    pub fn new(sources: &[Source]) -> Self {
+        let mut precedence = Self {
+            families: identified_families(sources),
+            step_source: None,
+            event_sources: EventSources::default(),
+            logs_checkpoint_done: false,
         };
-        let is_wrapped = identified().any(|traits| traits.wraps);
-        let mut families: Vec<_> = identified()
-            .filter(|traits| traits.wraps == is_wrapped)
-            .map(|traits| traits.family.clone())
-            .collect();
-        families.sort_unstable();
-        families.dedup();
-        let mut authority =
-            Self { families, stepper: None, tellers: Default::default(), confirms_saves: false };
+        precedence.event_sources = EventSources {
+            checkpoint: precedence.choose_event_source(sources, Topic::Checkpoint),
+            evaluation: precedence.choose_event_source(sources, Topic::Evaluation),
+            restore: precedence.choose_event_source(sources, Topic::Restore),
+            end: precedence.choose_event_source(sources, Topic::End),
+        };
+        precedence.logs_checkpoint_done = events_with_profiles(sources).any(|(event, profile)| {
+            event.what == EventKind::SaveDone && precedence.accepts(&event.what, profile)
+        });
+        precedence.step_source = precedence.choose_step_source(sources);
+        precedence
+    }
 
-        let marks = || {
-            digests().flat_map(|digest| {
-                digest.marks.iter().map(|mark| (mark, &digest.voices[mark.voice].traits))
+    fn choose_event_source(&self, sources: &[Source], topic: Topic) -> Option<Arc<ProfileFlags>> {
+        events_with_profiles(sources)
+            .filter(|(event, profile)| {
+                Topic::for_event(&event.what) == Some(topic) && self.hears(profile)
             })
-        };
-        authority.tellers = std::array::from_fn(|wanted| {
-            let telling = marks().filter(|(mark, traits)| {
-                topic(&mark.what) == Some(wanted) && authority.hears(traits)
-            });
-            telling
-                .map(|(_, traits)| traits)
-                .max_by_key(|traits| (traits.priority, &traits.name))
-                .cloned()
-        });
-        authority.confirms_saves = marks().any(|(mark, traits)| {
-            mark.what == EventKind::SaveDone && authority.believes(&mark.what, traits)
-        });
+            .map(|(_, profile)| profile)
+            .max_by_key(|profile| (profile.priority, &profile.name))
+            .cloned()
+    }
 
-        let runs: Vec<(&StepSeries, &Arc<ProfileFlags>)> = digests()
-            .flat_map(|digest| {
-                digest.runs.iter().map(|run| (run, &digest.voices[run.voice].traits))
+    /// Prefers a profile whose step lines no other program prints, then one whose step lines have
+    /// numbers, and then the one of the highest priority.
+    fn choose_step_source(&self, sources: &[Source]) -> Option<StepSource> {
+        let all_series: Vec<(&StepSeries, &Arc<ProfileFlags>)> = sources
+            .iter()
+            .flat_map(|Source { digest, .. }| {
+                digest.runs.iter().map(|series| (series, &digest.voices[series.voice].traits))
             })
-            .filter(|(_, traits)| authority.hears(traits))
+            .filter(|(_, profile)| self.hears(profile))
             .collect();
-        let mut steppers: Vec<&Arc<ProfileFlags>> =
-            runs.iter().map(|(_, traits)| *traits).collect();
-        steppers.sort_by_key(|traits| &traits.name);
-        steppers.dedup_by_key(|traits| &traits.name);
-        let own = |of: &ProfileFlags| {
-            let told =
-                runs.iter().filter(|(run, traits)| traits.name == of.name && !run.knots.is_empty());
-            told.map(|(run, _)| *run).collect::<Vec<_>>()
-        };
-        let best = steppers.into_iter().max_by_key(|traits| {
-            let runs = own(traits);
-            (
-                runs.iter().any(|run| !run.weak),
-                runs.iter().any(|run| run.numbered && run.reports() > 1),
-                traits.priority,
-            )
-        });
-        authority.stepper = best.map(|traits| {
-            let lines: u64 = own(traits)
+        let series_of = |wanted: &ProfileFlags| -> Vec<&StepSeries> {
+            all_series
                 .iter()
-                .filter(|run| run.numbered && run.bar.is_none())
-                .map(|run| run.reports())
-                .sum();
-            let has_bars = own(traits).iter().any(|run| run.bar.is_some());
-            // Lines with no numbers go with a bar. Numbered ones would vie with it.
-            (traits.clone(), [!has_bars || !(1..MIN_LINES).contains(&lines), lines < MIN_LINES])
-        });
-        authority
+                .filter(|(series, profile)| profile.name == wanted.name && !series.knots.is_empty())
+                .map(|(series, _)| *series)
+                .collect()
+        };
+
+        let mut candidates: Vec<&Arc<ProfileFlags>> =
+            all_series.iter().map(|(_, profile)| *profile).collect();
+        candidates.sort_by_key(|profile| &profile.name);
+        candidates.dedup_by_key(|profile| &profile.name);
+        let best = candidates.into_iter().max_by_key(|profile| {
+            let matched = series_of(profile);
+            let is_distinctive = matched.iter().any(|series| !series.weak);
+            let is_numbered = matched.iter().any(|series| series.numbered && series.reports() > 1);
+            (is_distinctive, is_numbered, profile.priority)
+        })?;
+        Some(StepSource { profile: best.clone(), lanes: CountedLanes::choose(&series_of(best)) })
     }
 
     /// Whether the profile has any part in this job.
-    pub fn hears(&self, traits: &ProfileFlags) -> bool {
-        traits.fragment || self.families.contains(&traits.family)
+    // RENAME: takes_part
+    pub fn hears(&self, profile: &ProfileFlags) -> bool {
+        profile.fragment || self.families.contains(&profile.family)
     }
 
-    /// A fragment adds to a more specific profile, and silences a vaguer one.
-    pub fn believes(&self, what: &EventKind, traits: &ProfileFlags) -> bool {
-        let is_teller = |topic: usize| {
-            self.tellers[topic].as_ref().is_some_and(|best| best.family == traits.family)
+    /// Whether events of this kind count if this profile matched them. A fragment's events always
+    /// count. They add to those of a profile of higher priority, and replace those of a lower one.
+    pub fn accepts(&self, kind: &EventKind, profile: &ProfileFlags) -> bool {
+        let is_source_of = |topic: Topic| {
+            self.event_sources.get(topic).is_some_and(|best| best.family == profile.family)
         };
-        self.hears(traits) && (traits.fragment || topic(what).is_none_or(is_teller))
+        self.hears(profile) && (profile.fragment || Topic::for_event(kind).is_none_or(is_source_of))
     }
 
+    /// Returns the profile whose steps count, or `None` if no source has a step line.
+    // RENAME: step_profile
     pub fn stepper(&self) -> Option<&ProfileFlags> {
-        self.stepper.as_ref().map(|(traits, _)| &**traits)
+        self.step_source.as_ref().map(|source| &*source.profile)
     }
 
-    /// The last step before the mark on its own stream.
-    pub fn step_before(&self, mark: &LifecycleEvent, digest: &Digest) -> Option<u64> {
-        mark.after.iter().find(|(lane, _)| self.counts_steps(*lane, digest)).map(|(_, step)| *step)
+    /// Returns the last step that was printed before the event, on the same stream.
+    pub fn step_before(&self, event: &LifecycleEvent, digest: &Digest) -> Option<u64> {
+        event.after.iter().find(|(lane, _)| self.counts_steps(*lane, digest)).map(|(_, step)| *step)
     }
 
+    /// Whether the step reports of this lane of the digest are the job's steps.
     pub fn counts_steps(&self, lane: Lane, digest: &Digest) -> bool {
-        self.stepper.as_ref().is_some_and(|(traits, lanes)| {
-            digest.voices[lane.voice].traits.name == traits.name && lanes[usize::from(lane.is_bar)]
+        self.step_source.as_ref().is_some_and(|source| {
+            digest.voices[lane.voice].traits.name == source.profile.name
+                && source.lanes.includes(lane)
         })
     }
+}
+
+impl CountedLanes {
+    fn choose(all_series: &[&StepSeries]) -> Self {
+        let numbered_lines: u64 = all_series
+            .iter()
+            .filter(|series| series.numbered && series.bar.is_none())
+            .map(|series| series.reports())
+            .sum();
+        if numbered_lines >= MIN_LINES_TO_REPLACE_BAR {
+            Self::Lines
+        } else if numbered_lines > 0 && all_series.iter().any(|series| series.bar.is_some()) {
+            Self::Bars
+        } else {
+            Self::LinesAndBars
+        }
+    }
+
+    fn includes(self, lane: Lane) -> bool {
+        match self {
+            Self::Lines => !lane.is_bar,
+            Self::Bars => lane.is_bar,
+            Self::LinesAndBars => true,
+        }
+    }
+}
+
+fn identified_families(sources: &[Source]) -> Vec<String> {
+    let identified = || {
+        let matches = sources.iter().flat_map(|source| &source.digest.voices);
+        matches.filter(|matched| matched.identified).map(|matched| &matched.traits)
+    };
+    let has_wrapper = identified().any(|profile| profile.wraps);
+    let mut families: Vec<String> = identified()
+        .filter(|profile| profile.wraps == has_wrapper)
+        .map(|profile| profile.family.clone())
+        .collect();
+    families.sort_unstable();
+    families.dedup();
+    families
+}
+
+/// Returns every lifecycle event of the sources, with the profile that matched it.
+fn events_with_profiles(
+    sources: &[Source],
+) -> impl Iterator<Item = (&LifecycleEvent, &Arc<ProfileFlags>)> {
+    sources.iter().flat_map(|Source { digest, .. }| {
+        digest.marks.iter().map(|event| (event, &digest.voices[event.voice].traits))
+    })
 }

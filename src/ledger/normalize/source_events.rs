@@ -1,4 +1,4 @@
-//! What is believed of each source.
+//! The events that the ledger accepts from one source, with indexes over them.
 
 use super::lookup::{Intervals, Positions};
 use super::precedence::ProfilePrecedence;
@@ -7,73 +7,88 @@ use crate::model::digest::{EventKind, LifecycleEvent, ProfileMatch, StepSeries};
 use crate::model::event::ProfileFlags;
 use crate::util::time::Time;
 
-/// One source's share of the story.
+/// The accepted events of one source, on the job's clock and with the job's step numbers.
+///
+/// `normalize::accepted_events` builds it, and it does not change afterwards. Later stages take
+/// events and steps from here and not from the digest, which also holds the rejected ones.
 pub struct SourceEvents<'a> {
     pub source: &'a Source,
+    // RENAME: precedence
     pub authority: &'a ProfilePrecedence,
+    /// The times of the source's first and last line.
     pub span: (Time, Time),
-    /// In order of time.
+    /// The lifecycle events, sorted by time.
+    // RENAME: events
     pub marks: Vec<&'a LifecycleEvent>,
-    /// Failures in a `.err` with no stamps, which may be any attempt's.
+    /// The failures after the last timestamp of a companion file, such as a `.err`. They may belong
+    /// to any attempt, so they are not in `events`.
     pub undated_failures: Vec<&'a LifecycleEvent>,
-    /// Such a file told of saves, evaluations or restores, which are left out.
+    /// A companion file logged checkpoints, evaluations or restores with neither a time nor a step.
+    /// They are not in `events`.
+    // RENAME: has_unplaced_events
     pub has_unplaced: bool,
-    pub runs: Vec<&'a StepSeries>,
-    pub index: Index,
+    /// The step series that count training steps.
+    pub series: Vec<&'a StepSeries>,
+    pub index: EventIndex,
 }
 
-/// What the ledger looks up in a source for each attempt or job.
+/// Answers to the questions that the ledger asks of a source once for each attempt or job.
 #[derive(Default)]
-pub struct Index {
-    /// Of the end markers.
+pub struct EventIndex {
+    /// The positions of the end-of-training lines among the source's events.
     pub ends: Positions,
-    /// When each run of numbered steps began, in order.
+    /// When each series of numbered steps began, sorted.
     pub numbered_starts: Vec<Time>,
-    /// The stretches that hold several reports.
+    /// The periods in which step lines came at an even pace, for two intervals or more.
     pub steady_stretches: Intervals,
     pub has_timed_numbered_steps: bool,
     pub has_timed_unnumbered_steps: bool,
     pub counts_within_epochs: bool,
 }
 
-impl Index {
-    pub fn of(marks: &[&LifecycleEvent], runs: &[&StepSeries]) -> Self {
-        let numbered = runs.iter().filter(|run| run.numbered);
-        let mut numbered_starts: Vec<Time> = numbered.filter_map(|run| run.start()).collect();
+impl EventIndex {
+    pub fn new(events: &[&LifecycleEvent], all_series: &[&StepSeries]) -> Self {
+        let numbered = all_series.iter().filter(|series| series.numbered);
+        let mut numbered_starts: Vec<Time> = numbered.filter_map(|series| series.start()).collect();
         numbered_starts.sort_by(f64::total_cmp);
-        let stretches = runs.iter().flat_map(|run| run.knots.array_windows());
+        let stretches = all_series.iter().flat_map(|series| series.knots.array_windows());
         let steady = stretches.filter(|[_, to]| to.intervals > 1);
+        let timed = || all_series.iter().filter(|series| series.timed);
         Self {
-            ends: Positions::of(marks, |mark| mark.what == EventKind::End),
+            ends: Positions::matching(events, |event| event.what == EventKind::End),
             numbered_starts,
             steady_stretches: Intervals::new(steady.map(|[from, to]| (from.at, to.at))),
-            has_timed_numbered_steps: runs.iter().any(|run| run.timed && run.numbered),
-            has_timed_unnumbered_steps: runs.iter().any(|run| run.timed && !run.numbered),
-            counts_within_epochs: runs.iter().any(|run| run.cycle.is_some()),
+            has_timed_numbered_steps: timed().any(|series| series.numbered),
+            has_timed_unnumbered_steps: timed().any(|series| !series.numbered),
+            counts_within_epochs: all_series.iter().any(|series| series.cycle.is_some()),
         }
     }
 }
 
 impl<'a> SourceEvents<'a> {
-    pub fn traits(&self, voice: usize) -> &'a ProfileFlags {
-        &self.source.digest.voices[voice].traits
+    /// Returns the flags of the profile that an event or a series refers to by this index.
+    // RENAME: profile
+    pub fn traits(&self, profile_index: usize) -> &'a ProfileFlags {
+        &self.source.digest.voices[profile_index].traits
     }
 
-    /// Those that have a part in the job.
+    /// Returns what each profile matched in the source, for the profiles that take part in the job.
+    // RENAME: profile_matches
     pub fn voices(&self) -> impl Iterator<Item = &'a ProfileMatch> + use<'a> {
-        let authority = self.authority;
-        self.source.digest.voices.iter().filter(|voice| authority.hears(&voice.traits))
+        let precedence = self.authority;
+        self.source.digest.voices.iter().filter(|matched| precedence.hears(&matched.traits))
     }
 
-    /// How many of its marks came before `at`.
+    /// Returns how many of the source's events came before `at`.
+    // RENAME: count_events_before
     pub fn marks_before(&self, at: Time) -> usize {
-        self.marks.partition_point(|mark| mark.at < at)
+        self.marks.partition_point(|event| event.at < at)
     }
 
-    /// The total that a line other than a step report gave.
+    /// Returns the job's total steps, if a line other than a step line gave them.
     pub fn declared_total(&self) -> Option<u64> {
         self.voices()
-            .filter_map(|voice| Some((voice.traits.priority, voice.total_steps?)))
+            .filter_map(|matched| Some((matched.traits.priority, matched.total_steps?)))
             .max()
             .map(|(_, total)| total)
     }

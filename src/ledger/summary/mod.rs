@@ -312,8 +312,8 @@ fn interruption(
             .map(|part| part.start)
     });
     Some(Interruption {
-        t_checkpoint: rollback.save.and_then(|(chapter, pause)| {
-            known.instant(saved_at(&account.chapters[chapter], pause))
+        t_checkpoint: rollback.checkpoint.and_then(|location| {
+            known.instant(saved_at(&account.chapters[location.attempt], location.pause))
         }),
         t_interrupt: known.instant(died),
         t_scheduled: next.and_then(|next| known.instant(next.start)),

@@ -14,4 +14,5 @@ mod restarts;
 mod rules;
 pub mod script;
 pub mod simulated;
+mod start_reasons;
 mod worked_example;

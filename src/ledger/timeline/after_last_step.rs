@@ -1,132 +1,245 @@
-//! The time after an attempt's last step, which depends on how the attempt ends (rules 7 and 9).
+//! Lays out the time after an attempt's last step, which depends on how the attempt ends (rules 7
+//! and 9).
 
-use super::attempt_timeline::{AttemptTimeline, TimelineInputs};
+use super::attempt_timeline::{AllowedSilence, AttemptTimeline, TimelineInputs};
+use super::excess::max_plausible_cost;
 use super::step_baseline::StepBaseline;
+use crate::ledger::attempts::attempt::Attempt;
+use crate::ledger::checkpoints::pause::Pause;
 use crate::model::snapshot::Category;
 use crate::util::time::Time;
 
+/// Output that was buffered before may be buffered now, and somewhat longer. A running attempt may
+/// be silent for this many times the longest such delay.
+const BUFFER_LAG_FACTOR: f64 = 1.5;
+
+/// How an attempt ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
-    /// `marker` is when it said so.
-    Finished { marker: Option<Time> },
-    /// `told` is its first failure line.
-    Died { told: Option<Time> },
-    /// `stepping_until` is its latest report of any kind.
-    Running { stepping_until: Option<Time> },
+pub enum AttemptEnd {
+    Finished {
+        /// `None` if the attempt printed no end-of-training line.
+        end_line_at: Option<Time>,
+    },
+    Died {
+        /// The time of the first failure line, if there is one.
+        failure_at: Option<Time>,
+    },
+    Running {
+        /// The time of the last step line with no number, which may be past the end of the track.
+        stepping_until: Option<Time>,
+    },
 }
 
-/// Lays out the rest of the attempt, up to `end`. Its latest reports may be `delay` seconds away.
+impl AttemptEnd {
+    pub fn finished(attempt: &Attempt<'_>) -> Self {
+        Self::Finished { end_line_at: attempt.ended_by() }
+    }
+
+    pub fn died(attempt: &Attempt<'_>) -> Self {
+        Self::Died { failure_at: attempt.cause.as_ref().map(|cause| cause.at) }
+    }
+}
+
+/// Lays out the attempt from the timeline's cursor up to `end`. If another node reads the attempt's
+/// steps, they arrive here up to `remote_delay_secs` late.
 pub fn lay_out(
-    plan: &TimelineInputs<'_>,
-    layout: &mut AttemptTimeline,
-    ending: Ending,
+    inputs: &TimelineInputs<'_>,
+    timeline: &mut AttemptTimeline,
+    ending: AttemptEnd,
     end: Time,
-    delay: f64,
+    remote_delay_secs: f64,
 ) {
-    let pauses = plan.pauses.iter().enumerate().skip(layout.next_pause);
-    if plan.track.is_none() && layout.segments.is_empty() {
-        pauses.for_each(|(index, pause)| plan.lay_out_opening_pause(layout, index, pause, end));
-        layout.idle(plan.opening(), end);
+    let trailing_pauses = inputs.pauses.iter().enumerate().skip(timeline.next_pause);
+    if inputs.track.is_none() && timeline.segments.is_empty() {
+        // The attempt never got to a step, so all of it is start-up.
+        for (index, pause) in trailing_pauses {
+            inputs.lay_out_opening_pause(timeline, index, pause, end);
+        }
+        timeline.charge(inputs.opening_category(), end);
         return;
     }
-    let usual =
-        layout.usual.unwrap_or(StepBaseline { step_time: 0.0, deviation: 0.0, intervals: 0.0 });
-    // With no reports at all, saves are all there is to go by.
-    let stride = plan.track.map_or_else(
-        || layout.segments.iter().map(|part| part.steps.1 - part.steps.0).fold(1.0, f64::max),
-        |track| track.stride,
-    );
-    let interval = if layout.usual.is_some() && !plan.uneven {
-        stride * usual.step_time
-    } else {
-        f64::INFINITY
-    };
-    let threshold = usual.stall_threshold(stride, plan.resolution());
-    let (marker, stop) = match ending {
-        Ending::Finished { marker } => (marker, marker),
-        Ending::Died { told } => (None, told),
-        Ending::Running { .. } => (None, None),
-    };
 
-    for (index, pause) in pauses {
-        let began = pause.began().unwrap_or(layout.cursor).min(end);
-        if began - layout.cursor > interval + threshold
-            || marker.is_some_and(|marker| marker < began)
-        {
-            finish_steps(plan, layout, marker.unwrap_or(began).min(began), interval);
-            layout.idle(if marker.is_some() { Category::Shutdown } else { Category::Stall }, began);
-        }
-        layout.idle(Category::Productive, began);
-
-        let known = pause.known_cost(layout.cursor);
-        let next = plan.pauses.get(index + 1).map(|next| next.began().unwrap_or(next.seen));
-        let limit = [next, stop.filter(|stop| *stop >= pause.seen), Some(end)]
-            .into_iter()
-            .flatten()
-            .fold(f64::MAX, f64::min);
-        let room = limit - layout.cursor;
-        let steps_followed = matches!(ending, Ending::Running { stepping_until: Some(at) } if at > pause.seen + threshold);
-        // Steps that no report has shown yet may have followed a pause that prints no end.
-        let is_waited_for = pause.needs_done || matches!(ending, Ending::Finished { .. });
-        let cost = match plan.typical_cost(pause) {
-            _ if pause.closed => known,
-            Some(typical) if is_waited_for && room <= 1.5 * typical + threshold => room,
-            Some(typical) => room.min(typical),
-            None if steps_followed => known,
-            None => room,
-        };
-        layout.pause(index, pause, cost.max(known), end);
+    let tail = Tail::new(inputs, timeline, ending, end);
+    for (index, pause) in trailing_pauses {
+        tail.lay_out_pause(timeline, index, pause);
     }
-
-    let vouched = plan.vouched_for(layout.cursor, end.max(layout.cursor));
     match ending {
-        Ending::Finished { marker } => {
-            let unreported = plan.track.map_or(0.0, |track| {
-                match track.total_steps.filter(|_| track.numbered) {
-                    Some(total) if total as f64 - layout.step < stride => {
-                        (total as f64 - layout.step).max(0.0)
-                    }
-                    None if !track.numbered && layout.next_pause == plan.pauses.len() => stride,
-                    _ => 0.0,
-                }
-            });
-            finish_steps(
-                plan,
-                layout,
-                marker.unwrap_or(end).min(end),
-                unreported * usual.step_time,
-            );
-            layout.idle(Category::Shutdown, end);
-        }
-        Ending::Died { .. } => {
-            layout.idle(
-                Category::LostWork,
-                end.min(layout.cursor + interval.max(vouched) + plan.resolution()),
-            );
-            layout.idle(Category::Stall, end);
-        }
-        Ending::Running { stepping_until } => {
-            layout.idle(Category::Productive, stepping_until.unwrap_or(f64::MIN).min(end));
-            // Output that was held back before may be held back now.
-            let lag = plan.track.map_or(0.0, |track| track.lag);
-            // Three like intervals in a row are its pace now, though most of the recent ones were shorter.
-            let latest = plan
-                .track
-                .and_then(|track| track.stretches.last())
-                .filter(|last| last.is_regular());
-            let interval = interval.max(latest.map_or(0.0, |last| last.length() / last.intervals));
-            let patience = vouched + interval + interval.max(threshold) + 1.5 * lag + delay;
-            layout.patience = Some((layout.cursor, patience));
-            let is_overdue = end - layout.cursor > patience;
-            let stall_from = if is_overdue { layout.cursor + interval.max(vouched) } else { end };
-            layout.idle(Category::Productive, stall_from);
-            layout.idle(Category::Stall, end);
+        AttemptEnd::Finished { end_line_at } => tail.lay_out_shutdown(timeline, end_line_at),
+        AttemptEnd::Died { .. } => tail.lay_out_death(timeline),
+        AttemptEnd::Running { stepping_until } => {
+            tail.lay_out_running(timeline, stepping_until, remote_delay_secs);
         }
     }
 }
 
-/// Credits at most `time` before `until` to steps that came after the last report.
-fn finish_steps(plan: &TimelineInputs<'_>, layout: &mut AttemptTimeline, until: Time, time: f64) {
-    let time = time.max(plan.vouched_for(layout.cursor, until.max(layout.cursor)));
-    layout.idle(Category::Productive, until.min(layout.cursor + time));
+/// What the time after the last step is judged by.
+struct Tail<'a> {
+    inputs: &'a TimelineInputs<'a>,
+    ending: AttemptEnd,
+    end: Time,
+    step_time: f64,
+    /// The steps from one step line to the next.
+    stride: f64,
+    /// The usual time between two step lines. Infinite if the pace is unknown or uneven.
+    interval_secs: f64,
+    stall_threshold: f64,
+}
+
+impl<'a> Tail<'a> {
+    fn new(
+        inputs: &'a TimelineInputs<'a>,
+        timeline: &AttemptTimeline,
+        ending: AttemptEnd,
+        end: Time,
+    ) -> Self {
+        let baseline = timeline.usual.unwrap_or(StepBaseline::assumed(0.0));
+        let stride = match inputs.track {
+            Some(track) => track.stride,
+            // With no step lines, only checkpoints show progress, so their distance is the stride.
+            None => {
+                let steps =
+                    timeline.segments.iter().map(|segment| segment.steps.1 - segment.steps.0);
+                steps.fold(1.0, f64::max)
+            }
+        };
+        let has_pace = timeline.usual.is_some() && !inputs.has_uneven_steps;
+        Self {
+            inputs,
+            ending,
+            end,
+            step_time: baseline.step_time,
+            stride,
+            interval_secs: if has_pace { stride * baseline.step_time } else { f64::INFINITY },
+            stall_threshold: baseline.stall_threshold(stride, inputs.resolution()),
+        }
+    }
+
+    /// Lays out the time up to a pause that no step followed, and then the pause.
+    fn lay_out_pause(&self, timeline: &mut AttemptTimeline, index: usize, pause: &Pause) {
+        let end_line_at = match self.ending {
+            AttemptEnd::Finished { end_line_at } => end_line_at,
+            _ => None,
+        };
+        let began = pause.began().unwrap_or(timeline.cursor).min(self.end);
+        let is_overdue = began - timeline.cursor > self.interval_secs + self.stall_threshold;
+        if is_overdue || end_line_at.is_some_and(|at| at < began) {
+            let steps_until = end_line_at.unwrap_or(began).min(began);
+            self.credit_unprinted_steps(timeline, steps_until, self.interval_secs);
+            let waiting = if end_line_at.is_some() { Category::Shutdown } else { Category::Stall };
+            timeline.charge(waiting, began);
+        }
+        timeline.charge(Category::Productive, began);
+
+        let cost = self.pause_cost(index, pause, timeline.cursor);
+        timeline.charge_pause(index, pause, cost, self.end);
+    }
+
+    /// Returns the cost of a pause that starts at `from`. No step line shows where it ended, so
+    /// unless its own lines do, it may fill the time up to the next thing that the log shows.
+    fn pause_cost(&self, index: usize, pause: &Pause, from: Time) -> f64 {
+        let known = pause.known_cost(from);
+        if pause.is_measured() {
+            return known;
+        }
+        let next_pause_at =
+            self.inputs.pauses.get(index + 1).map(|next| next.began().unwrap_or(next.seen));
+        let stopped_at = match self.ending {
+            AttemptEnd::Finished { end_line_at: at } | AttemptEnd::Died { failure_at: at } => at,
+            AttemptEnd::Running { .. } => None,
+        };
+        let limits = [next_pause_at, stopped_at.filter(|at| *at >= pause.seen), Some(self.end)];
+        let available = limits.into_iter().flatten().fold(f64::MAX, f64::min) - from;
+
+        // Otherwise steps that no line has shown yet may have followed the pause.
+        let fills_time =
+            pause.requires_done_line() || matches!(self.ending, AttemptEnd::Finished { .. });
+        let steps_followed = matches!(
+            self.ending,
+            AttemptEnd::Running { stepping_until: Some(at) } if at > pause.seen + self.stall_threshold
+        );
+        let estimate = match self.inputs.typical_costs.get(pause.kind) {
+            Some(typical)
+                if fills_time && available <= max_plausible_cost(typical, self.stall_threshold) =>
+            {
+                available
+            }
+            Some(typical) => available.min(typical),
+            None if steps_followed => known,
+            None => available,
+        };
+        estimate.max(known)
+    }
+
+    /// Credits the steps that remained after the last step line, and charges the rest as shutdown.
+    fn lay_out_shutdown(&self, timeline: &mut AttemptTimeline, end_line_at: Option<Time>) {
+        let unprinted_steps = match self.inputs.track {
+            Some(track) if track.numbered => {
+                let steps_left =
+                    track.total_steps.map_or(0.0, |total| total as f64 - timeline.step);
+                // If a whole interval was left, the job stopped early and did not do those steps.
+                if steps_left < self.stride { steps_left.max(0.0) } else { 0.0 }
+            }
+            // Without numbers, up to one more interval may have run, unless a pause came first.
+            Some(_) if timeline.next_pause == self.inputs.pauses.len() => self.stride,
+            _ => 0.0,
+        };
+        let steps_until = end_line_at.unwrap_or(self.end).min(self.end);
+        self.credit_unprinted_steps(timeline, steps_until, unprinted_steps * self.step_time);
+        timeline.charge(Category::Shutdown, self.end);
+    }
+
+    /// Charges up to one reporting interval as lost work, and the rest as a stall (rule 7).
+    fn lay_out_death(&self, timeline: &mut AttemptTimeline) {
+        let working_secs = self.interval_secs.max(self.excused_secs(timeline, self.end));
+        let worked_until = timeline.cursor + working_secs + self.inputs.resolution();
+        timeline.charge(Category::LostWork, self.end.min(worked_until));
+        timeline.charge(Category::Stall, self.end);
+    }
+
+    /// Counts the silence of a running attempt as productive until its next step line is overdue.
+    /// From then on, all of the silence beyond one reporting interval is a stall (rule 9).
+    fn lay_out_running(
+        &self,
+        timeline: &mut AttemptTimeline,
+        stepping_until: Option<Time>,
+        remote_delay_secs: f64,
+    ) {
+        let excused_secs = self.excused_secs(timeline, self.end);
+        if let Some(at) = stepping_until {
+            timeline.charge(Category::Productive, at.min(self.end));
+        }
+        let track = self.inputs.track;
+        // A regular last stretch is the current pace, even while the baseline is still faster.
+        let last_stretch = track.and_then(|track| track.stretches.last());
+        let current_interval_secs = match last_stretch {
+            Some(last) if last.is_regular() => last.interval_secs(),
+            _ => 0.0,
+        };
+        let interval_secs = self.interval_secs.max(current_interval_secs);
+        let allowed_secs = excused_secs
+            + interval_secs
+            + interval_secs.max(self.stall_threshold)
+            + BUFFER_LAG_FACTOR * track.map_or(0.0, |track| track.lag)
+            + remote_delay_secs;
+
+        let since = timeline.cursor;
+        timeline.allowed_silence = Some(AllowedSilence { since, seconds: allowed_secs });
+        let is_overdue = self.end - since > allowed_secs;
+        let stall_from =
+            if is_overdue { since + interval_secs.max(excused_secs) } else { self.end };
+        timeline.charge(Category::Productive, stall_from);
+        timeline.charge(Category::Stall, self.end);
+    }
+
+    /// Credits `seconds` to steps after the last step line, or the excused time if that is more,
+    /// but nothing after `until`.
+    fn credit_unprinted_steps(&self, timeline: &mut AttemptTimeline, until: Time, seconds: f64) {
+        let seconds = seconds.max(self.excused_secs(timeline, until));
+        timeline.charge(Category::Productive, until.min(timeline.cursor + seconds));
+    }
+
+    /// Returns the excused seconds from the cursor to `until`.
+    fn excused_secs(&self, timeline: &AttemptTimeline, until: Time) -> f64 {
+        self.inputs.excused_secs(timeline.cursor, until.max(timeline.cursor))
+    }
 }

@@ -1,37 +1,76 @@
 //! Gives each second of one attempt a category, up to its last step (rule 3).
-//! All steps count as productive here; `rollback` takes back those that were lost.
+//!
+//! All steps count as productive here. `rollback` later turns the discarded ones into lost work.
 
 use std::ops::Range;
 
-use super::step_baseline::{Pace, StepBaseline, Timing};
+use super::step_baseline::{BaselineEstimator, StepBaseline, StretchTiming};
 use crate::ledger::attempts::track::{Point, Stretch, Track};
-use crate::ledger::checkpoints::pause::Pause;
+use crate::ledger::checkpoints::pause::{Pause, PauseKind};
+use crate::ledger::checkpoints::unlogged::SlowInterval;
 use crate::ledger::normalize::lookup::Positions;
 use crate::model::snapshot::{Category, Segment};
 use crate::util::time::Time;
 
-/// An attempt, ready to be laid out.
+/// A regular stretch shows the job's pace only if it has fewer pauses per interval than this. With
+/// more, its even pace includes the pauses.
+const MAX_PAUSES_PER_INTERVAL: f64 = 0.5;
+/// A regular stretch is slowed by a background checkpoint only if that overlaps more than this
+/// share of it.
+const MIN_BACKGROUND_OVERLAP_SHARE: f64 = 0.5;
+/// If an attempt's first step line comes within this time of its start, its log has no start-up, and
+/// the steps of that line ran before the start.
+const MIN_STARTUP_SECS: f64 = 1.0;
+/// A pause less than this many steps past the restored step came before the attempt's first step.
+const BEFORE_FIRST_STEP_STEPS: f64 = 0.5;
+/// A pause's own start time is used if it is within this many steps of where the steps put it. A
+/// larger difference means that it was logged on a node with another clock.
+const MAX_PAUSE_DRIFT_STEPS: f64 = 0.5;
+
+/// The median seconds that a job's pauses of each kind cost, once that is known.
+#[derive(Clone, Copy, Default)]
+pub struct TypicalCosts {
+    pub checkpoint: Option<f64>,
+    pub evaluation: Option<f64>,
+}
+
+impl TypicalCosts {
+    pub fn get(&self, kind: PauseKind) -> Option<f64> {
+        match kind {
+            PauseKind::Checkpoint => self.checkpoint,
+            PauseKind::Evaluation => self.evaluation,
+        }
+    }
+}
+
+/// Everything that laying out one attempt depends on.
+///
+/// The caller calls `lay_out` for the time up to the last step, and then
+/// `after_last_step::lay_out` for the rest. Neither changes the inputs.
 pub struct TimelineInputs<'a> {
-    pub index: usize,
+    /// The attempt's index in its job's account.
+    pub attempt_index: usize,
     pub start: Time,
-    /// How far back its first steps may reach, where its log starts with a report.
+    /// How far back the first steps may reach, if the attempt's log begins with a step line.
     pub earliest: Time,
-    /// When its training loop began, if the log says.
+    /// When the training loop began, if the log shows that.
     pub loop_began: Option<Time>,
-    /// The steps done before it.
-    pub base: f64,
+    /// The last step done before the attempt.
+    pub base_step: f64,
     pub track: Option<&'a Track>,
+    /// In the order of training.
     pub pauses: &'a [Pause],
     /// Which of the pauses are checkpoints.
-    pub save_positions: Positions,
+    pub checkpoint_positions: Positions,
+    /// Slowness in this many first steps is start-up, such as compilation.
     pub warmup_steps: f64,
     /// A step may take any time, so none is late.
-    pub uneven: bool,
-    pub vouched: &'a [(Time, Time)],
-    /// What the job's evaluations and saves usually cost.
-    pub typical: [Option<f64>; 2],
-    /// The pace of other attempts, for one too short to have its own.
-    pub fallback: Option<StepBaseline>,
+    pub has_uneven_steps: bool,
+    /// The periods that are never a stall: productive phases, and gaps in the log.
+    pub excused_periods: &'a [Range<Time>],
+    pub typical_costs: TypicalCosts,
+    /// The pace of another attempt, for an attempt that is too short to show its own.
+    pub fallback_baseline: Option<StepBaseline>,
 }
 
 /// A number of steps, and the time that they took.
@@ -41,31 +80,51 @@ pub struct StepTotals {
     pub steps: f64,
 }
 
+/// How long a running attempt may stay silent before the silence is charged as a stall.
+#[derive(Clone, Copy)]
+pub struct AllowedSilence {
+    pub since: Time,
+    /// Infinite if the attempt's pace is unknown or uneven.
+    pub seconds: f64,
+}
+
+/// The timeline of one attempt, which is built from its start forwards.
+///
+/// The segments are in order, with no gap or overlap, and end at `cursor`. Charging time moves the
+/// cursor, and never backwards. Once the attempt is laid out, `cursor` and `step` are its end.
 #[derive(Default)]
 pub struct AttemptTimeline {
     pub segments: Vec<Segment>,
-    /// What each pause cost, and when it stopped blocking.
+    /// For each pause, the seconds that were charged to it.
+    // RENAME: pause_costs
     pub costs: Vec<f64>,
+    /// For each pause, the time at which it stopped blocking.
     pub pause_ends: Vec<Time>,
-    /// Intervals that took clearly too long for no known reason, and by how much.
-    pub oddities: Vec<(Stretch, f64)>,
-    /// The time and the steps of undisturbed stretches.
+    /// In order. Unlogged checkpoints are inferred from these.
+    pub slow_intervals: Vec<SlowInterval>,
+    /// The steps of the stretches that nothing disturbed, from which the mean step time comes.
     pub undisturbed: StepTotals,
+    /// The usual step time at the end of the attempt.
+    // RENAME: baseline
     pub usual: Option<StepBaseline>,
     pub last_step_at: Option<Time>,
-    /// For a running attempt: since when it has been silent, and how much silence is no stall.
-    pub patience: Option<(Time, f64)>,
+    /// Set only for an attempt that is still running.
+    pub allowed_silence: Option<AllowedSilence>,
+    /// The attempt's index in its job's account.
+    // RENAME: attempt_index
     pub attempt: usize,
+    /// The time up to which the attempt is laid out.
     pub cursor: Time,
-    /// The steps done at the cursor.
+    /// The last step done at the cursor.
     pub step: f64,
-    /// The first pause that is not laid out yet.
+    /// The index of the first pause after the last step. A step followed each earlier pause.
+    // RENAME: first_trailing_pause
     pub next_pause: usize,
 }
 
 impl AttemptTimeline {
-    /// Gives the time from the cursor to `until` to a category. `step` is done by then.
-    pub fn charge(&mut self, category: Category, until: Time, step: f64) {
+    /// Gives the time from the cursor to `until` to a category, and records that `step` is done.
+    pub fn charge_steps(&mut self, category: Category, until: Time, step: f64) {
         if until > self.cursor {
             self.segments.push(Segment {
                 category,
@@ -79,250 +138,297 @@ impl AttemptTimeline {
         self.step = step;
     }
 
-    pub fn idle(&mut self, category: Category, until: Time) {
-        self.charge(category, until, self.step);
+    /// Gives the time from the cursor to `until` to a category, with no step completed in it.
+    pub fn charge(&mut self, category: Category, until: Time) {
+        self.charge_steps(category, until, self.step);
     }
 
-    /// Gives the next `cost` seconds to a pause, as far as `limit`.
-    pub fn pause(&mut self, index: usize, pause: &Pause, cost: f64, limit: Time) {
+    /// Gives the next `cost` seconds to the pause with this index, but none after `limit`.
+    pub fn charge_pause(&mut self, index: usize, pause: &Pause, cost: f64, limit: Time) {
         let from = self.cursor;
-        self.idle(pause.category(), (from + cost).min(limit));
+        self.charge(pause.category(), (from + cost).min(limit));
         self.costs[index] += self.cursor - from;
         self.pause_ends[index] = self.cursor;
     }
 }
 
+/// The time in a stretch that goes neither to its steps nor to its pauses.
+#[derive(Clone, Copy)]
+pub struct Leftover {
+    pub category: Category,
+    pub seconds: f64,
+}
+
+impl Leftover {
+    pub const NONE: Self = Self { category: Category::Stall, seconds: 0.0 };
+}
+
 impl TimelineInputs<'_> {
-    pub fn opening(&self) -> Category {
-        if self.index == 0 { Category::Startup } else { Category::Resume }
+    /// Returns the category of the time before the attempt's first step.
+    pub fn opening_category(&self) -> Category {
+        if self.attempt_index == 0 { Category::Startup } else { Category::Resume }
     }
 
+    /// Returns one tick of the clock of the step lines, in seconds.
     pub fn resolution(&self) -> f64 {
         self.track.map_or(0.0, |track| track.resolution)
     }
 
-    pub fn typical_cost(&self, pause: &Pause) -> Option<f64> {
-        self.typical[usize::from(pause.is_save)]
+    /// Returns how many of the seconds from `from` to `to` lie in an excused period.
+    pub fn excused_secs(&self, from: Time, to: Time) -> f64 {
+        let overlap = |period: &Range<Time>| (period.end.min(to) - period.start.max(from)).max(0.0);
+        self.excused_periods.iter().map(overlap).sum::<f64>().min(to - from)
     }
 
-    /// How much of the time between two instants is a productive phase, or a gap in the log.
-    pub fn vouched_for(&self, from: Time, to: Time) -> f64 {
-        let overlaps =
-            self.vouched.iter().map(|(start, end)| (end.min(to) - start.max(from)).max(0.0));
-        overlaps.sum::<f64>().min(to - from)
-    }
-
-    /// The pauses that came after a step from `from` on and before step `to`.
-    pub fn pauses_in(&self, from: f64, to: f64) -> Range<usize> {
-        let before = |step: f64| {
-            self.pauses.partition_point(|pause| pause.step.is_none_or(|own| own < step))
+    /// Returns the indexes of the pauses from `from_step` up to, but not including, `to_step`.
+    pub fn pauses_in(&self, from_step: f64, to_step: f64) -> Range<usize> {
+        let count_before = |limit: f64| {
+            self.pauses.partition_point(|pause| pause.step.is_none_or(|step| step < limit))
         };
-        before(from)..before(to).max(before(from))
+        let first = count_before(from_step);
+        first..count_before(to_step).max(first)
     }
 
-    /// `proven` is a step past the last report that a later restore shows was done, and by when.
-    pub fn lay_out(&self, proven: Option<Point>) -> AttemptTimeline {
-        let (costs, pause_ends) =
-            (vec![0.0; self.pauses.len()], self.pauses.iter().map(|pause| pause.seen).collect());
-        let mut layout = AttemptTimeline {
-            costs,
-            pause_ends,
-            attempt: self.index,
+    /// Lays out the attempt up to its last step. `restored_later` is the step that the next attempt
+    /// restored, with that attempt's start. It proves that this attempt got that far by then.
+    pub fn lay_out(&self, restored_later: Option<Point>) -> AttemptTimeline {
+        let mut timeline = AttemptTimeline {
+            costs: vec![0.0; self.pauses.len()],
+            pause_ends: self.pauses.iter().map(|pause| pause.seen).collect(),
+            attempt: self.attempt_index,
             cursor: self.start,
-            step: self.base,
+            step: self.base_step,
             ..AttemptTimeline::default()
         };
         let mut stretches = self.track.map_or_else(Vec::new, |track| track.stretches.clone());
-        let reported = self.pace(&stretches);
-        let known = reported.at_end();
+        let printed_pace = self.baseline_estimator(&stretches);
+        let printed_baseline = printed_pace.at_end();
 
         let mut first = self.track.map(|track| track.first);
-        for point in self.proofs(known, proven) {
+        for point in self.unprinted_steps(printed_baseline, restored_later) {
             match stretches.last().map(|last| last.to).or(first) {
                 Some(last) => stretches.push(Stretch::single(last, point)),
                 None => first = Some(point),
             }
         }
-        let pace = self.pace(&stretches);
-        layout.usual = known.or_else(|| pace.at_end());
-        let Some(first) = first else { return layout };
+        let pace = self.baseline_estimator(&stretches);
+        timeline.usual = printed_baseline.or_else(|| pace.at_end());
+        let Some(first) = first else { return timeline };
 
-        let head_usual = reported.at_start().or(layout.usual);
-        self.lay_out_head(&mut layout, first, head_usual);
+        let first_baseline = printed_pace.at_start().or(timeline.usual);
+        self.lay_out_beginning(&mut timeline, first, first_baseline);
         for (index, timing) in pace.timings.iter().enumerate() {
-            if timing.stretch.is_regular() && !timing.disturbed {
-                self.lay_out_steady(&mut layout, &timing.stretch);
-                continue;
+            if timing.stretch.is_regular() && !timing.is_disturbed {
+                self.lay_out_steady(&mut timeline, &timing.stretch);
+            } else {
+                self.lay_out_irregular(&mut timeline, timing, pace.around(index));
             }
-            self.lay_out_odd(&mut layout, timing, pace.around(index));
         }
-        layout
+        timeline
     }
 
-    /// Steps that no line reported, but that a save, an evaluation or a restore proves done.
-    fn proofs(&self, usual: Option<StepBaseline>, proven: Option<Point>) -> Vec<Point> {
-        let mut last = self.track.map_or(Point { step: self.base, at: f64::MIN }, Track::last);
-        let (mut points, mut paused) = (Vec::new(), 0.0);
-        let due = |last: Point, step: f64, paused: f64| {
-            usual
-                .filter(|_| last.at > f64::MIN)
-                .map_or(f64::MAX, |usual| last.at + paused + (step - last.step) * usual.step_time)
+    /// Returns the steps after the last step line that a checkpoint, an evaluation or a later
+    /// restore proves were done, in order.
+    fn unprinted_steps(
+        &self,
+        baseline: Option<StepBaseline>,
+        restored_later: Option<Point>,
+    ) -> Vec<Point> {
+        // When a step should have ended, going by the last known one and the pauses since.
+        let expected_at = |last: Point, step: f64, paused_secs: f64| match baseline {
+            Some(baseline) if last.at > f64::MIN => {
+                Some(last.at + paused_secs + (step - last.step) * baseline.step_time)
+            }
+            _ => None,
         };
+        let mut last = self.track.map_or(Point { step: self.base_step, at: f64::MIN }, Track::last);
+        let mut paused_secs = 0.0;
+        let mut points = Vec::new();
         for pause in &self.pauses[self.pauses_in(last.step, f64::MAX)] {
             if let Some(step) = pause.step.filter(|step| *step > last.step) {
-                let at = pause.began().unwrap_or_else(|| pause.seen.min(due(last, step, paused)));
-                (last, paused) = (Point { step, at: at.max(last.at) }, 0.0);
+                let at = pause.began().unwrap_or_else(|| {
+                    pause.seen.min(expected_at(last, step, paused_secs).unwrap_or(f64::MAX))
+                });
+                last = Point { step, at: at.max(last.at) };
+                paused_secs = 0.0;
                 points.push(last);
             }
-            paused += pause.known_cost(last.at.max(self.start) + paused);
+            paused_secs += pause.known_cost(last.at.max(self.start) + paused_secs);
         }
-        let proven = proven
-            .filter(|proven| proven.step > last.step && last.at > f64::MIN && usual.is_some());
-        points.extend(
-            proven.map(|proven| Point {
-                at: proven.at.min(due(last, proven.step, paused)),
-                ..proven
-            }),
-        );
+        if let Some(restored) = restored_later
+            && restored.step > last.step
+            && let Some(expected) = expected_at(last, restored.step, paused_secs)
+        {
+            points.push(Point { step: restored.step, at: restored.at.min(expected) });
+        }
         points
     }
 
-    fn pace(&self, stretches: &[Stretch]) -> Pace {
-        let timing = |stretch: &Stretch| {
-            let pauses = self.pauses_in(stretch.from.step, stretch.to.step);
-            let is_crowded = !pauses.is_empty()
-                && (!stretch.is_regular() || 2.0 * pauses.len() as f64 >= stretch.intervals);
-            let paused = self
-                .known_costs(stretch, pauses, stretch.length() / stretch.steps())
-                .iter()
-                .sum::<f64>();
-            let disturbed =
-                is_crowded || self.is_warmup(stretch) || self.background_save(stretch).is_some();
-            Timing {
-                stretch: *stretch,
-                paused: if is_crowded { paused.min(stretch.length()) } else { 0.0 },
-                disturbed,
-            }
-        };
-        Pace {
-            timings: stretches.iter().map(timing).collect(),
+    fn baseline_estimator(&self, stretches: &[Stretch]) -> BaselineEstimator {
+        BaselineEstimator {
+            timings: stretches.iter().map(|stretch| self.timing(stretch)).collect(),
             resolution: self.resolution(),
-            at_most: self.track.and_then(|track| self.slowest_pace(track)),
-            fallback: self.fallback,
+            max_step_time: self.track.and_then(|track| self.max_step_time(track)),
+            fallback: self.fallback_baseline,
         }
     }
 
-    /// Printed step times leave pauses out, and the first report's steps fit in the loop's time.
-    fn slowest_pace(&self, track: &Track) -> Option<f64> {
-        let looped = self
+    fn timing(&self, stretch: &Stretch) -> StretchTiming {
+        let pauses = self.pauses_in(stretch.from.step, stretch.to.step);
+        let pauses_skew_pace = !pauses.is_empty()
+            && (!stretch.is_regular()
+                || pauses.len() as f64 >= MAX_PAUSES_PER_INTERVAL * stretch.intervals);
+        let paused_secs = if pauses_skew_pace {
+            let costs = self.known_costs(stretch, pauses, stretch.step_secs());
+            costs.iter().sum::<f64>().min(stretch.length())
+        } else {
+            0.0
+        };
+        let is_disturbed = pauses_skew_pace
+            || self.is_warmup(stretch)
+            || self.background_checkpoint(stretch).is_some();
+        StretchTiming { stretch: *stretch, paused_secs, is_disturbed }
+    }
+
+    /// Returns an upper bound on the step time that does not come from intervals. A printed step
+    /// time leaves pauses out, and the steps up to the first step line fit in the loop's time.
+    fn max_step_time(&self, track: &Track) -> Option<f64> {
+        let from_loop_start = self
             .loop_began
-            .map(|at| (track.first.at - at + track.resolution) / (track.first.step - self.base));
-        track
-            .step_time
-            .into_iter()
-            .chain(looped.filter(|pace| *pace > 0.0 && track.numbered))
-            .reduce(f64::min)
+            .map(|at| {
+                (track.first.at - at + track.resolution) / (track.first.step - self.base_step)
+            })
+            .filter(|step_time| *step_time > 0.0 && track.numbered);
+        track.step_time.into_iter().chain(from_loop_start).reduce(f64::min)
     }
 
     pub fn is_warmup(&self, stretch: &Stretch) -> bool {
-        stretch.to.step <= self.base + self.warmup_steps
+        stretch.to.step <= self.base_step + self.warmup_steps
     }
 
-    /// The save that was being written during most of the stretch, or at all during an odd one.
-    pub fn background_save(&self, stretch: &Stretch) -> Option<usize> {
-        let index =
-            self.save_positions.last_before(self.pauses_in(f64::MIN, stretch.to.step).end)?;
-        let save = &self.pauses[index];
-        let done = save.done.filter(|_| save.background)?;
-        let overlap = done.min(stretch.to.at) - save.seen.max(stretch.from.at);
-        (overlap > if stretch.is_regular() { stretch.length() / 2.0 } else { 0.0 }).then_some(index)
-    }
-
-    pub fn known_costs(&self, stretch: &Stretch, pauses: Range<usize>, step_time: f64) -> Vec<f64> {
-        let mut free_from = stretch.from.at;
-        let cost = |pause: &Pause| {
-            let steps_done =
-                stretch.from.at + (pause.step.unwrap_or(0.0) - stretch.from.step) * step_time;
-            let cost = pause.known_cost(free_from.max(steps_done));
-            free_from = free_from.max(pause.began().unwrap_or(free_from.max(steps_done)) + cost);
-            cost
+    /// Returns the index of the checkpoint that was being written in the background during most of
+    /// a regular stretch, or during any part of an irregular one.
+    pub fn background_checkpoint(&self, stretch: &Stretch) -> Option<usize> {
+        let pauses_so_far = self.pauses_in(f64::MIN, stretch.to.step);
+        let index = self.checkpoint_positions.last_before(pauses_so_far.end)?;
+        let checkpoint = &self.pauses[index];
+        if !checkpoint.is_background() {
+            return None;
+        }
+        let overlap = checkpoint.done?.min(stretch.to.at) - checkpoint.seen.max(stretch.from.at);
+        let min_overlap = if stretch.is_regular() {
+            MIN_BACKGROUND_OVERLAP_SHARE * stretch.length()
+        } else {
+            0.0
         };
-        self.pauses[pauses].iter().map(cost).collect()
+        (overlap > min_overlap).then_some(index)
     }
 
-    /// Start-up, and the steps of the first report at their usual time (rule 3).
-    fn lay_out_head(
+    /// Returns what the lines of each of a stretch's pauses show that it cost. A pause with no start
+    /// line begins once its step, at `step_time` seconds each, and the pause before it have ended.
+    pub fn known_costs(&self, stretch: &Stretch, pauses: Range<usize>, step_time: f64) -> Vec<f64> {
+        let mut previous_end = stretch.from.at;
+        let mut costs = Vec::with_capacity(pauses.len());
+        for pause in &self.pauses[pauses] {
+            let step_end =
+                stretch.from.at + (pause.step.unwrap_or(0.0) - stretch.from.step) * step_time;
+            let assumed_start = previous_end.max(step_end);
+            let cost = pause.known_cost(assumed_start);
+            previous_end = previous_end.max(pause.began().unwrap_or(assumed_start) + cost);
+            costs.push(cost);
+        }
+        costs
+    }
+
+    /// Lays out the time up to the `first` step line. Its steps are credited at the usual step time,
+    /// and what comes before them is start-up (rule 3).
+    fn lay_out_beginning(
         &self,
-        layout: &mut AttemptTimeline,
+        timeline: &mut AttemptTimeline,
         first: Point,
-        usual: Option<StepBaseline>,
+        baseline: Option<StepBaseline>,
     ) {
-        let base = self.base.min(first.step - 1.0);
-        let pauses = self.pauses_in(base + 0.5, first.step);
-        let paused: f64 =
+        let base_step = self.base_step.min(first.step - 1.0);
+        let pauses = self.pauses_in(base_step + BEFORE_FIRST_STEP_STEPS, first.step);
+        let paused_secs: f64 =
             self.pauses[pauses.clone()].iter().map(|pause| pause.known_cost(pause.seen)).sum();
-        let credited = usual
-            .filter(|_| !self.uneven || self.loop_began.is_none())
-            .map(|usual| first.at - paused - (first.step - base) * usual.step_time);
-        let floor = self.loop_began.filter(|at| *at <= first.at).map(|at| at - self.resolution());
-        let earliest = if first.at - self.start < 1.0 { self.earliest } else { self.start };
-        let began = credited
-            .or(floor)
+        // With uneven steps, the start of the loop is better evidence than the usual step time.
+        let by_baseline = if self.has_uneven_steps && self.loop_began.is_some() {
+            None
+        } else {
+            baseline
+                .map(|usual| first.at - paused_secs - (first.step - base_step) * usual.step_time)
+        };
+        let loop_began =
+            self.loop_began.filter(|at| *at <= first.at).map(|at| at - self.resolution());
+        let earliest =
+            if first.at - self.start < MIN_STARTUP_SECS { self.earliest } else { self.start };
+        let steps_began = by_baseline
+            .or(loop_began)
             .unwrap_or(first.at)
-            .max(floor.unwrap_or(f64::MIN))
+            .max(loop_began.unwrap_or(f64::MIN))
             .max(earliest)
             .min(first.at);
 
-        (layout.cursor, layout.step) = (self.start.min(began).max(earliest), base);
+        timeline.cursor = self.start.min(steps_began).max(earliest);
+        timeline.step = base_step;
         for (index, pause) in self.pauses[..pauses.start].iter().enumerate() {
-            self.lay_out_opening_pause(layout, index, pause, began);
+            self.lay_out_opening_pause(timeline, index, pause, steps_began);
         }
-        layout.idle(self.opening(), began);
-        let head = Stretch::single(Point { step: base, at: began }, first);
-        let costs =
-            self.known_costs(&head, pauses.clone(), usual.map_or(0.0, |usual| usual.step_time));
-        self.place(layout, &head, pauses, &costs, (Category::Stall, 0.0));
+        timeline.charge(self.opening_category(), steps_began);
+
+        let first_steps = Stretch::single(Point { step: base_step, at: steps_began }, first);
+        let step_time = baseline.map_or(0.0, |usual| usual.step_time);
+        let costs = self.known_costs(&first_steps, pauses.clone(), step_time);
+        self.lay_out_stretch(timeline, &first_steps, pauses, &costs, Leftover::NONE);
     }
 
-    /// A pause before any step is told from start-up only by its own lines.
+    /// Lays out a pause that came before the first step, but not beyond `limit`. Only its own lines
+    /// can separate it from start-up, so it costs nothing if they do not show when it began.
     pub fn lay_out_opening_pause(
         &self,
-        layout: &mut AttemptTimeline,
+        timeline: &mut AttemptTimeline,
         index: usize,
         pause: &Pause,
         limit: Time,
     ) {
         if let Some(began) = pause.began() {
-            layout.idle(self.opening(), began.min(limit));
-            layout.pause(index, pause, pause.known_cost(began), limit);
+            timeline.charge(self.opening_category(), began.min(limit));
+            timeline.charge_pause(index, pause, pause.known_cost(began), limit);
         }
     }
 
-    /// Lays a stretch's steps, its pauses and the `rest` of its time end to end.
-    pub fn place(
+    /// Lays a stretch's steps, its pauses and its leftover end to end. `costs` has one entry for each
+    /// pause, and they are scaled down if they do not fit. The steps get the time that remains.
+    pub fn lay_out_stretch(
         &self,
-        layout: &mut AttemptTimeline,
+        timeline: &mut AttemptTimeline,
         stretch: &Stretch,
         pauses: Range<usize>,
         costs: &[f64],
-        rest: (Category, f64),
+        leftover: Leftover,
     ) {
-        let fit = (stretch.length() / costs.iter().sum::<f64>()).min(1.0);
-        let mut reserved = (costs.iter().sum::<f64>() * fit + rest.1).min(stretch.length());
+        let total_cost: f64 = costs.iter().sum();
+        let scale = (stretch.length() / total_cost).min(1.0);
+        // The seconds that are kept free for the pauses still to come, and for the leftover.
+        let mut reserved = (total_cost * scale + leftover.seconds).min(stretch.length());
         let step_time = (stretch.length() - reserved) / stretch.steps();
         for (index, cost) in pauses.clone().zip(costs) {
-            let (pause, cost) = (&self.pauses[index], cost * fit);
-            let step = pause.step.unwrap_or(layout.step);
-            // Its own start is the better witness, unless that is another node's clock.
-            let due = layout.cursor + (step - layout.step) * step_time;
-            let began =
-                pause.began().filter(|began| (began - due).abs() < 0.5 * step_time).unwrap_or(due);
-            layout.charge(Category::Productive, began.min(stretch.to.at - reserved), step);
-            layout.pause(index, pause, cost, stretch.to.at);
+            let pause = &self.pauses[index];
+            let cost = cost * scale;
+            let step = pause.step.unwrap_or(timeline.step);
+            let expected_at = timeline.cursor + (step - timeline.step) * step_time;
+            let began = pause
+                .began()
+                .filter(|began| (began - expected_at).abs() < MAX_PAUSE_DRIFT_STEPS * step_time)
+                .unwrap_or(expected_at);
+            timeline.charge_steps(Category::Productive, began.min(stretch.to.at - reserved), step);
+            timeline.charge_pause(index, pause, cost, stretch.to.at);
             reserved -= cost;
         }
-        layout.idle(rest.0, (layout.cursor + rest.1).min(stretch.to.at));
-        layout.charge(Category::Productive, stretch.to.at, stretch.to.step);
-        (layout.next_pause, layout.last_step_at) = (pauses.end, Some(layout.cursor));
+        timeline.charge(leftover.category, (timeline.cursor + leftover.seconds).min(stretch.to.at));
+        timeline.charge_steps(Category::Productive, stretch.to.at, stretch.to.step);
+        timeline.next_pause = pauses.end;
+        timeline.last_step_at = Some(timeline.cursor);
     }
 }

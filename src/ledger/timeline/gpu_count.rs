@@ -1,90 +1,118 @@
+//! Decides how many GPUs each attempt had, from the best of the sources that say so.
+
 use std::collections::BTreeMap;
 
 use crate::ledger::LedgerInput;
 use crate::ledger::attempts::attempt::Attempt;
+use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::ledger::totals::gpu_count::GpuCount;
 use crate::model::snapshot::GpuSource;
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
-/// For each attempt. One that shows nothing is as large as the one before it, or else the one after.
-pub fn sizes(
+/// Returns the GPU count of each attempt. An attempt that shows none gets that of the attempt before
+/// it, or else of the one after it. `compacted` is the count at the cut of the job's history.
+pub fn per_attempt(
     attempts: &[Attempt<'_>],
     workload: &LedgerInput,
-    settled: Option<&GpuCount>,
+    compacted: Option<&GpuCount>,
     now: Time,
 ) -> Vec<Option<GpuCount>> {
-    let ends = attempts.iter().skip(1).map(|next| next.start).chain([f64::MAX]);
-    let mut sizes: Vec<Option<GpuCount>> = attempts
+    let mut counts: Vec<Option<GpuCount>> = attempts
         .iter()
-        .zip(ends)
-        .map(|(attempt, next)| size(attempt, next, workload, now))
+        .enumerate()
+        .map(|(index, attempt)| {
+            for_attempt(attempt, attempts.get(index + 1).map(|next| next.start), workload, now)
+        })
         .collect();
-    // Each node counts its own, so the whole job's size would count the others' twice.
-    if !workload.hardware.is_for_all
-        && sizes.iter().flatten().any(|own| own.source == GpuSource::Node)
+
+    // If each node counts only its own GPUs, the count in the log would add the others' twice.
+    let is_per_node = !workload.hardware.is_for_all
+        && counts.iter().flatten().any(|count| count.source == GpuSource::Node);
+    if is_per_node {
+        for count in &mut counts {
+            count.take_if(|count| count.source == GpuSource::Log);
+        }
+    }
+    // After a cut, what is left of a log may give the size of only some group of its ranks.
+    if compacted.is_some() && counts[0].as_ref().is_none_or(|count| count.source == GpuSource::Log)
     {
-        sizes.iter_mut().for_each(|size| _ = size.take_if(|own| own.source == GpuSource::Log));
+        counts[0] = compacted.cloned();
     }
-    // After a cut, a log may name only some group of its ranks.
-    if sizes[0].as_ref().is_none_or(|own| own.source == GpuSource::Log) {
-        sizes[0] = settled.cloned().or(sizes[0].take());
+
+    let mut last_known = counts.iter().flatten().next().cloned();
+    for count in &mut counts {
+        last_known = count.take().or(last_known);
+        count.clone_from(&last_known);
     }
-    let mut known = sizes.iter().flatten().next().cloned();
-    for size in &mut sizes {
-        known = size.take().or(known);
-        size.clone_from(&known);
-    }
-    sizes
+    counts
 }
 
-pub fn size(
+fn for_attempt(
     attempt: &Attempt<'_>,
-    next: Time,
+    next_start: Option<Time>,
     workload: &LedgerInput,
     now: Time,
 ) -> Option<GpuCount> {
-    let end = if next == f64::MAX && attempt.cause.is_none() { now } else { attempt.end };
-    let overlaps =
-        workload.hardware.holdings.iter().map(|own| (own, own.overlap(attempt.start, end)));
-    let held: Vec<_> = overlaps.filter(|(_, seconds)| *seconds > 0.0).collect();
-    let sampled = median(held.iter().map(|(own, seconds)| (own.gpus, *seconds)));
-    let told = attempt.sources.iter().flat_map(|each| &each.source.digest.sizes);
-    // The line may be the one that shows the attempt's start.
-    let logged =
-        told.filter(|(at, _)| (attempt.start..next).contains(&(at + 1e-3))).map(|own| own.1).max();
-    let longest = held.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(own, _)| *own);
-    let (model, is_shared) =
-        longest.map(|own| (own.model.clone(), own.is_shared)).unwrap_or_default();
-    let lacks_some = logged.zip(sampled).is_some_and(|(all, here)| f64::from(all) > here.ceil());
-    let allotted = median(workload.schedule.sizes_between(attempt.start, end)).or_else(|| {
-        requested(attempt).filter(|known| {
-            !workload.hardware.is_for_all || logged.is_none_or(|all| f64::from(all) <= *known)
-        })
+    let end = if next_start.is_none() && attempt.cause.is_none() { now } else { attempt.end };
+    let covers_all_nodes = workload.hardware.is_for_all;
+
+    // The GPUs that the job was seen to hold, each time with the seconds that fall in this attempt.
+    let held: Vec<_> = (workload.hardware.holdings.iter())
+        .map(|holding| (holding, holding.overlap(attempt.start, end)))
+        .filter(|(_, seconds)| *seconds > 0.0)
+        .collect();
+    let sampled = median(held.iter().map(|(holding, seconds)| (holding.gpus, *seconds)));
+    let longest_held = held.iter().max_by(|(_, a), (_, b)| a.total_cmp(b));
+    let model = longest_held.map(|(holding, _)| holding.model.clone()).unwrap_or_default();
+    let is_shared = longest_held.is_some_and(|(holding, _)| holding.is_shared);
+
+    let logged = logged_count(attempt, next_start).map(f64::from);
+    let samples_miss_some = logged.zip(sampled).is_some_and(|(all, seen)| all > seen.ceil());
+    let allocated = median(workload.schedule.sizes_between(attempt.start, end)).or_else(|| {
+        // Requests that fall short of the logged count leave out pods whose logs are not known.
+        let is_whole_job = |gpus: &f64| !covers_all_nodes || logged.is_none_or(|all| all <= *gpus);
+        requested_by_pods(attempt).filter(is_whole_job)
     });
-    let known = [
-        workload.setting.gpus.map(|(gpus, source)| (gpus.into(), source)),
-        logged
-            .filter(|_| workload.setting.is_simulated)
-            .map(|gpus| (gpus.into(), GpuSource::Simulated)),
-        attempt.scheduled().and_then(|job| Some((job.gpus?.into(), GpuSource::Scheduler))),
-        // Kubernetes counts a time slice as a whole GPU.
-        allotted.filter(|_| !is_shared).map(|gpus| (gpus, GpuSource::Scheduler)),
-        sampled
-            .filter(|_| !(lacks_some && workload.hardware.is_for_all))
-            .map(|gpus| (gpus, GpuSource::Node)),
-        logged.map(|gpus| (gpus.into(), GpuSource::Log)),
-    ];
-    let (gpus, source) = known.into_iter().flatten().next()?;
-    let is_partial = source == GpuSource::Node && lacks_some;
+
+    let (gpus, source) = if let Some((gpus, source)) = workload.setting.gpus {
+        (gpus.into(), source)
+    } else if workload.setting.is_simulated
+        && let Some(gpus) = logged
+    {
+        (gpus, GpuSource::Simulated)
+    } else if let Some(gpus) = attempt.scheduled().and_then(|job| job.gpus) {
+        (gpus.into(), GpuSource::Scheduler)
+    } else if !is_shared && let Some(gpus) = allocated {
+        // Kubernetes counts a time slice as a whole GPU, so this does not apply to shared GPUs.
+        (gpus, GpuSource::Scheduler)
+    } else if !(samples_miss_some && covers_all_nodes)
+        && let Some(gpus) = sampled
+    {
+        (gpus, GpuSource::Node)
+    } else {
+        (logged?, GpuSource::Log)
+    };
+    let is_partial = source == GpuSource::Node && samples_miss_some;
     Some(GpuCount { gpus, source, model, is_shared, is_partial })
 }
 
-/// By those of its pods whose logs are known.
-fn requested(attempt: &Attempt<'_>) -> Option<f64> {
-    let origins = attempt.sources.iter().map(|each| &each.source.origin);
-    let by_place: BTreeMap<&String, u32> = origins
-        .filter_map(|own| Some((own.replica.as_ref().unwrap_or(&own.unit), own.pod.as_ref()?.gpus)))
-        .collect();
-    Some(by_place.into_values().map(f64::from).sum()).filter(|gpus| *gpus > 0.0)
+/// Returns the largest GPU count that the attempt printed, as in `using world size: 8`.
+fn logged_count(attempt: &Attempt<'_>, next_start: Option<Time>) -> Option<u32> {
+    let period = attempt.start..next_start.unwrap_or(f64::MAX);
+    let printed = attempt.sources.iter().flat_map(|events| &events.source.digest.sizes);
+    // The line may be the one that starts an attempt, and then belongs to that attempt.
+    printed.filter(|(at, _)| period.contains(&(at + TIE_BREAK_SECS))).map(|(_, gpus)| *gpus).max()
+}
+
+/// Returns the GPUs that the attempt's pods requested, for the pods whose logs are known.
+fn requested_by_pods(attempt: &Attempt<'_>) -> Option<f64> {
+    let mut by_replica: BTreeMap<&String, u32> = BTreeMap::new();
+    for origin in attempt.sources.iter().map(|events| &events.source.origin) {
+        if let Some(pod) = &origin.pod {
+            by_replica.insert(origin.replica.as_ref().unwrap_or(&origin.unit), pod.gpus);
+        }
+    }
+    let total: f64 = by_replica.into_values().map(f64::from).sum();
+    (total > 0.0).then_some(total)
 }

@@ -1,9 +1,25 @@
+//! The ledger's third stage: gives each second of a job a category, by the rules in
+//! `docs/reference/accounting.md`.
+//!
+//! `passes` drives the stage, and explains why it goes over the attempts more than once. It returns
+//! the job's [`Account`](account::Account), from which `summary` takes the figures.
+//!
+//! - `resolved_attempt` finds each attempt's pauses, and the step that it continued from.
+//! - `attempt_timeline` lays out one attempt up to its last step. `step_baseline` says how long its
+//!   steps should have taken, and `excess` shares the rest between pauses and stalls.
+//! - `after_last_step` lays out the remainder, which depends on how the attempt ends.
+//! - `rollback` joins the attempts, and turns the work that a restore discarded into lost work.
+//! - `status` decides the job's status, with `stall_deadline` for a job that is running.
+//! - `gpu_count` decides how many GPUs each attempt had.
+
 pub mod account;
 mod after_last_step;
 mod attempt_timeline;
 mod excess;
-pub mod gpu_count;
+mod gpu_count;
+pub mod passes;
 pub mod resolved_attempt;
 mod rollback;
 mod stall_deadline;
+mod status;
 mod step_baseline;

@@ -1,218 +1,324 @@
-//! Attempts in the light of each other: what each went on from, and what its saves are like.
+//! Resolves each attempt's checkpoints and restored step from the attempts before it, and learns
+//! what the job's checkpoints are like from all of them.
 
 use std::collections::BTreeMap;
 
-use super::attempt_timeline::AttemptTimeline;
+use super::attempt_timeline::{AttemptTimeline, TypicalCosts};
 use crate::ledger::attempts::attempt::{Attempt, Cause};
 use crate::ledger::attempts::track::Track;
-use crate::ledger::checkpoints::index::{Location, SaveIndex};
-use crate::ledger::checkpoints::pause::{self, Pause};
-use crate::ledger::checkpoints::restore::{self, Past, Proof, Restored};
-use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
+use crate::ledger::checkpoints::collect;
+use crate::ledger::checkpoints::index::{CheckpointIndex, PauseLocation};
+use crate::ledger::checkpoints::pause::{self, Pause, PauseKind};
+use crate::ledger::checkpoints::restore::{self, Proof, RestoreContext, Restored};
+use crate::ledger::checkpoints::unlogged::{AttemptDelays, UnloggedCheckpoints};
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
-/// An attempt, as the job's history explains it.
+/// An attempt, with what the rest of its job shows about it.
+///
+/// `passes` fills it in three steps. [`resolve`] sets the track, the pauses and the restore. Laying
+/// the attempt out sets `timeline` and `start`. Applying the rollbacks sets `rollback` and `cause`.
+/// In an `Account`, all three are done.
 pub struct ResolvedAttempt<'a> {
     pub attempt: &'a Attempt<'a>,
+    /// The attempt's track, with step numbers and a stride filled in where its own lines lack them.
     pub track: Option<Track>,
+    /// In the order of training.
     pub pauses: Vec<Pause>,
-    /// What it went on from, once its log shows that.
+    /// What the attempt continued from, once its log shows that.
     pub restored: Option<Restored>,
-    /// Where the next attempt would go on if nothing said otherwise.
+    /// Where the next attempt continues if nothing says otherwise: the last complete checkpoint.
+    // RENAME: resume_point
     pub safe: Restored,
+    /// The attempt's own timeline, in which its steps are productive even if they were lost later.
+    // RENAME: timeline
     pub layout: AttemptTimeline,
+    /// Where that timeline starts. It is before the first line if the log begins with a step line.
     pub start: Time,
+    /// Set if the attempt was interrupted.
     pub rollback: Option<Rollback>,
-    /// Of that rollback, with what the GPUs say of it.
+    /// The cause of that interruption, with the faults of its GPUs taken into account.
     pub cause: Option<Cause>,
 }
 
 impl ResolvedAttempt<'_> {
-    /// The last step done before it. From scratch that is 0, or -1 where step 0 is yet to come.
+    /// Returns the last step done before the attempt. From scratch that is 0, or -1 if the
+    /// framework's first step is step 0.
+    // RENAME: base_step
     pub fn base(&self) -> f64 {
         match &self.restored {
             Some(restored) if restored.step > 0.0 => restored.step,
-            _ if self.track.is_some() && self.attempt.steps_are(|traits| traits.zero_based) => -1.0,
+            _ if self.track.is_some() && self.attempt.steps_are(|profile| profile.zero_based) => {
+                -1.0
+            }
             _ => 0.0,
         }
     }
 
-    /// For how long a pause blocked, if that is known.
-    pub fn cost_of(&self, pause: usize) -> Option<f64> {
-        Some(self.layout.costs[pause]).filter(|cost| self.pauses[pause].closed || *cost > 0.0)
+    /// Returns the seconds for which the pause with this index blocked training, if that is known.
+    // RENAME: pause_cost
+    pub fn cost_of(&self, index: usize) -> Option<f64> {
+        let cost = self.layout.costs[index];
+        (self.pauses[index].is_measured() || cost > 0.0).then_some(cost)
+    }
+
+    fn pauses_with_costs(&self) -> impl Iterator<Item = (&Pause, f64)> {
+        self.pauses.iter().zip(self.layout.costs.iter().copied())
     }
 }
 
-/// Works out each attempt's pauses and restored step, which depend on the attempts before it.
-/// `settled` is the last checkpoint before them all.
-pub fn follow<'a>(
-    attempts: &'a [Attempt<'a>],
-    silent: Option<UnloggedCheckpoints>,
-    settled: Option<Restored>,
-) -> Vec<ResolvedAttempt<'a>> {
-    let tracks = || attempts.iter().filter_map(|attempt| attempt.track.as_ref());
-    let numbered = tracks().any(|track| track.numbered) || tracks().next().is_none();
-    let epochs_per_report = tracks()
-        .filter(|track| !track.numbered)
-        .max_by_key(|track| track.reports)
-        .and_then(|track| track.epochs?.1);
-    let step_time = |track: &Track| {
-        median(track.stretches.iter().map(|part| (part.length() / part.steps(), part.intervals)))
-    };
-    let numbered_step_time =
-        tracks().filter(|track| track.numbered).filter_map(step_time).next_back();
-    let stride = tracks()
-        .filter(|track| track.numbered && track.reports > 1)
-        .max_by_key(|track| track.reports)
-        .map(|track| track.stride);
-
-    let mut chapters: Vec<ResolvedAttempt<'a>> = Vec::new();
-    let mut saves = SaveIndex::default();
-    let mut last_reported = 0.0;
-    for attempt in attempts {
-        if let Some(previous) = chapters.last() {
-            saves.add(chapters.len() - 1, &previous.pauses);
-            last_reported =
-                previous.track.as_ref().map_or(last_reported, |track| track.last().step);
-        }
-        let assumed = chapters
-            .last()
-            .map(|last| last.safe.clone())
-            .or_else(|| settled.clone())
-            .unwrap_or_else(|| Restored::scratch(Proof::Assumed));
-        let reached = last_reported.max(assumed.step);
-        let past = Past { saves: &saves, assumed: &assumed, reached, numbered, epochs_per_report };
-        let mut track = attempt.track.clone();
-        if let Some(track) = track.as_mut().filter(|track| track.numbered && track.reports == 1) {
-            // One report does not show how many steps it stands for.
-            let looped_for = attempt.loop_began().map(|at| track.first.at - at);
-            let printed =
-                looped_for.zip(track.step_time).map(|(time, step_time)| (time / step_time).round());
-            track.stride = stride
-                .or(printed.filter(|steps| (1.0..=track.first_step).contains(steps)))
-                .or(track
-                    .epoch_length
-                    .map(|length| length as f64)
-                    .filter(|length| track.first_step % length == 0.0))
-                .unwrap_or(1.0);
-        }
-        let placed = track.as_mut().filter(|track| !track.numbered).map(|track| {
-            let restored = restore::of_unnumbered(attempt, track, &past);
-            let stride = step_time(track)
-                .zip(numbered_step_time)
-                .map(|(report, step)| (report / step).round())
-                .filter(|stride| stride.is_normal());
-            track.place(restored.step, stride.unwrap_or(1.0));
-            restored
-        });
-        let mut pauses = pause::collect(attempt, track.as_ref());
-        let restored =
-            placed.or_else(|| restore::of_numbered(attempt, track.as_ref(), &pauses, &past));
-        if let Some((track, silent)) = track.as_ref().zip(silent) {
-            pauses.extend(silent.of(track, &pauses, attempt.ended_at()));
-            pause::sort(&mut pauses);
-        }
-        // Its first report is then only the first since the cut, and shows no restore.
-        let is_cut = settled.is_some() && chapters.is_empty();
-        let newest = pauses.iter().rfind(|pause| pause.complete && pause.step.is_some());
-        let safe = newest
-            .map(|save| Restored::at_save(save, Proof::Assumed))
-            .or(restored.clone().filter(|own| !is_cut || own.proof == Proof::Logged))
-            .unwrap_or(assumed);
-        let (safe, layout) =
-            (Restored { proof: Proof::Assumed, ..safe }, AttemptTimeline::default());
-        chapters.push(ResolvedAttempt {
-            attempt,
-            track,
-            pauses,
-            restored,
-            safe,
-            layout,
-            start: attempt.start,
-            rollback: None,
-            cause: None,
-        });
-    }
-    chapters
-}
-
-/// Fills in what one save's lines leave open with what the job's other saves show.
-pub fn learn_from_other_saves(chapters: &mut [ResolvedAttempt<'_>]) {
-    // Between two sparse reports, a save looks blocking whether it is or not.
-    let in_background = followed_pauses(chapters).any(|(pause, cost)| pause.let_go_silently(cost));
-    // With a save in every interval, none shows an excess. The one before the end marker is timed.
-    let before_end = chapters.iter().find_map(|chapter| {
-        let ended_at = chapter.attempt.ended_at()?;
-        let mut last_pauses =
-            chapter.pauses.iter().zip(&chapter.layout.costs).skip(chapter.layout.next_pause);
-        last_pauses.find(|(pause, _)| pause.is_save && pause.seen < ended_at).map(|(_, cost)| *cost)
-    });
-    for chapter in chapters {
-        let estimate = before_end.filter(|_| chapter.layout.undisturbed.steps == 0.0);
-        let followed = chapter.layout.next_pause;
-        // After the last step of a job that ends, there is nothing for a save to run beside.
-        let beside_steps = if chapter.attempt.ended_at().is_some() { followed } else { usize::MAX };
-        for (index, pause) in
-            chapter.pauses.iter_mut().enumerate().filter(|(_, pause)| pause.is_save)
-        {
-            if in_background && index < beside_steps {
-                pause.move_to_background();
-            } else if index < followed && !pause.closed && !pause.background {
-                pause.duration = pause.duration.or(estimate);
-            }
-        }
-    }
-}
-
-/// The pauses that steps followed, with their costs. The others may have been cut short.
-fn followed_pauses<'a>(
-    chapters: &'a [ResolvedAttempt<'_>],
-) -> impl Iterator<Item = (&'a Pause, f64)> {
-    chapters.iter().flat_map(|chapter| {
-        chapter
-            .pauses
-            .iter()
-            .zip(chapter.layout.costs.iter().copied())
-            .take(chapter.layout.next_pause)
-    })
-}
-
-pub fn typical_cost(chapters: &[ResolvedAttempt<'_>], is_save: bool) -> Option<f64> {
-    median(
-        followed_pauses(chapters)
-            .filter(|(pause, cost)| pause.is_save == is_save && *cost > 0.0)
-            .map(|(_, cost)| (cost, 1.0)),
-    )
-}
-
-/// The latest save of the restored step, a completed one if there is any.
-pub fn find_save(saves: &SaveIndex, restored: &Restored) -> Option<Location> {
-    let at_step = saves.at(restored.step)?;
-    let was_loaded = restored.proof != Proof::Assumed;
-    at_step.latest_complete.or(was_loaded.then_some(at_step.latest.location))
-}
-
-/// What followed from the death of an attempt.
+/// What the interruption of an attempt discarded.
 pub struct Rollback {
+    /// Where training continued, or is assumed to continue.
     pub to: Restored,
-    /// The chapter and the pause that saved that step.
-    pub save: Option<(usize, usize)>,
-    /// The seconds of work, by the attempt that did them.
+    /// The checkpoint of that step, if the log shows it.
+    pub checkpoint: Option<PauseLocation>,
+    /// The seconds of lost work, by the index of the attempt that did it. Work from the compacted
+    /// history counts for attempt 0.
     pub lost_by_attempt: BTreeMap<usize, f64>,
 }
 
 impl Rollback {
+    /// Returns the seconds of lost work.
+    // RENAME: lost_secs
     pub fn lost(&self) -> f64 {
         self.lost_by_attempt.values().sum()
     }
 }
 
-pub fn find_unlogged_checkpoints<'a>(
-    chapters: &'a [ResolvedAttempt<'_>],
-) -> Option<UnloggedCheckpoints> {
-    let own = |chapter: &'a ResolvedAttempt<'_>| {
-        Some((chapter.track.as_ref()?, chapter.layout.oddities.as_slice()))
+/// Works out each attempt's pauses and restored step, which depend on the attempts before it.
+/// `compacted_checkpoint` is the last checkpoint of the job's compacted history, if it has any.
+pub fn resolve<'a>(
+    attempts: &'a [Attempt<'a>],
+    unlogged: Option<UnloggedCheckpoints>,
+    compacted_checkpoint: Option<Restored>,
+) -> Vec<ResolvedAttempt<'a>> {
+    let job_steps = JobSteps::new(attempts);
+    let mut resolved: Vec<ResolvedAttempt<'a>> = Vec::new();
+    let mut checkpoints = CheckpointIndex::default();
+    let mut last_printed_step = 0.0;
+    for attempt in attempts {
+        let assumed = match resolved.last() {
+            Some(previous) => {
+                checkpoints.add(resolved.len() - 1, &previous.pauses);
+                if let Some(track) = &previous.track {
+                    last_printed_step = track.last().step;
+                }
+                previous.safe.clone()
+            }
+            None => {
+                compacted_checkpoint.clone().unwrap_or_else(|| Restored::scratch(Proof::Assumed))
+            }
+        };
+        let context = RestoreContext {
+            checkpoints: &checkpoints,
+            assumed: &assumed,
+            reached: last_printed_step.max(assumed.step),
+            has_step_numbers: job_steps.has_numbers,
+            epochs_per_line: job_steps.epochs_per_line,
+        };
+        let is_cut = compacted_checkpoint.is_some() && resolved.is_empty();
+        resolved.push(resolve_attempt(attempt, &job_steps, &context, unlogged, is_cut));
+    }
+    resolved
+}
+
+/// `is_cut` says that compaction has dropped the beginning of the attempt.
+fn resolve_attempt<'a>(
+    attempt: &'a Attempt<'a>,
+    job_steps: &JobSteps,
+    context: &RestoreContext<'_>,
+    unlogged: Option<UnloggedCheckpoints>,
+    is_cut: bool,
+) -> ResolvedAttempt<'a> {
+    // Pauses are placed by step, so a track without numbers needs its restore first. With numbers
+    // it is the other way round, because a pause may name the restored step.
+    let mut track = attempt.track.clone();
+    let mut restored = None;
+    match &mut track {
+        Some(track) if !track.numbered => {
+            let found = restore::for_unnumbered_steps(attempt, track, context);
+            track.assign_step_numbers(found.step, job_steps.stride_without_numbers(track));
+            restored = Some(found);
+        }
+        Some(track) if track.reports == 1 => {
+            track.stride = job_steps.stride_of_single_line(attempt, track);
+        }
+        _ => {}
+    }
+    let mut pauses = collect::pauses(attempt, track.as_ref());
+    if restored.is_none() {
+        restored = restore::for_numbered_steps(attempt, track.as_ref(), &pauses, context);
+    }
+    if let Some((track, unlogged)) = track.as_ref().zip(unlogged) {
+        pauses.extend(unlogged.checkpoints(track, &pauses, attempt.ended_at()));
+        pause::sort(&mut pauses);
+    }
+
+    // After a cut, the first step line is only the first that was kept, and implies no restore.
+    let trusted_restore =
+        restored.as_ref().filter(|restored| !is_cut || restored.proof == Proof::Logged);
+    let resume_point = match pauses.iter().rfind(|pause| pause.complete && pause.step.is_some()) {
+        Some(checkpoint) => Restored::at_save(checkpoint, Proof::Assumed),
+        None => {
+            Restored { proof: Proof::Assumed, ..trusted_restore.unwrap_or(context.assumed).clone() }
+        }
     };
-    UnloggedCheckpoints::find(&chapters.iter().filter_map(own).collect::<Vec<_>>())
+    ResolvedAttempt {
+        attempt,
+        track,
+        pauses,
+        restored,
+        safe: resume_point,
+        layout: AttemptTimeline::default(),
+        start: attempt.start,
+        rollback: None,
+        cause: None,
+    }
+}
+
+/// What the step lines of all of a job's attempts show, for attempts whose own lines show too little.
+struct JobSteps {
+    /// Some attempt's step lines have numbers, or no attempt has step lines.
+    has_numbers: bool,
+    /// From the longest attempt without step numbers.
+    epochs_per_line: Option<f64>,
+    /// The median seconds per step of the latest attempt with step numbers.
+    step_time: Option<f64>,
+    /// The steps between two step lines in the longest attempt with step numbers.
+    stride: Option<f64>,
+}
+
+impl JobSteps {
+    fn new(attempts: &[Attempt<'_>]) -> Self {
+        let tracks = || attempts.iter().filter_map(|attempt| attempt.track.as_ref());
+        let numbered = || tracks().filter(|track| track.numbered);
+        Self {
+            has_numbers: numbered().next().is_some() || tracks().next().is_none(),
+            epochs_per_line: tracks()
+                .filter(|track| !track.numbered)
+                .max_by_key(|track| track.reports)
+                .and_then(|track| track.epochs?.per_line),
+            step_time: numbered().filter_map(median_step_time).next_back(),
+            stride: numbered()
+                .filter(|track| track.reports > 1)
+                .max_by_key(|track| track.reports)
+                .map(|track| track.stride),
+        }
+    }
+
+    /// Returns how many steps an attempt's only step line stands for: as many as in other attempts,
+    /// or as fit in the time since the loop began, or one epoch, or else 1.
+    fn stride_of_single_line(&self, attempt: &Attempt<'_>, track: &Track) -> f64 {
+        let by_step_time = attempt
+            .loop_began()
+            .zip(track.step_time)
+            .map(|(began, step_time)| ((track.first.at - began) / step_time).round())
+            .filter(|steps| (1.0..=track.first_step).contains(steps));
+        let by_epoch = track
+            .epoch_length
+            .map(|steps| steps as f64)
+            .filter(|steps| track.first_step % steps == 0.0);
+        self.stride.or(by_step_time).or(by_epoch).unwrap_or(1.0)
+    }
+
+    /// Returns how many steps lie between step lines without numbers, going by the pace of an
+    /// attempt with numbers. If there is none, each line counts as one step.
+    fn stride_without_numbers(&self, track: &Track) -> f64 {
+        median_step_time(track)
+            .zip(self.step_time)
+            .map(|(line_secs, step_secs)| (line_secs / step_secs).round())
+            .filter(|stride| stride.is_normal())
+            .unwrap_or(1.0)
+    }
+}
+
+fn median_step_time(track: &Track) -> Option<f64> {
+    median(track.stretches.iter().map(|stretch| (stretch.step_secs(), stretch.intervals)))
+}
+
+/// Fills in what a checkpoint's lines leave open with what the job's other checkpoints show. The
+/// attempts must have been laid out, and have to be laid out again afterwards.
+pub fn learn_from_other_checkpoints(attempts: &mut [ResolvedAttempt<'_>]) {
+    // Between sparse step lines a checkpoint looks blocking whether it is or not. If one of them
+    // visibly ran in the background, all are taken to have.
+    let job_saves_in_background = pauses_followed_by_steps(attempts)
+        .any(|(pause, cost)| pause.ran_in_background_silently(cost));
+    // With a checkpoint in every interval, no interval has an excess. But the end-of-training line
+    // times the last checkpoint, and that serves as an estimate for the others.
+    let final_checkpoint_cost = attempts.iter().find_map(|resolved| {
+        let end_line_at = resolved.attempt.ended_at()?;
+        let mut trailing = resolved.pauses_with_costs().skip(resolved.layout.next_pause);
+        let (_, cost) =
+            trailing.find(|(pause, _)| pause.is_checkpoint() && pause.seen < end_line_at)?;
+        Some(cost)
+    });
+
+    for resolved in attempts {
+        let needs_estimate = resolved.layout.undisturbed.steps == 0.0;
+        let has_ended = resolved.attempt.ended_at().is_some();
+        let checkpoints =
+            resolved.pauses.iter_mut().enumerate().filter(|(_, pause)| pause.is_checkpoint());
+        for (index, checkpoint) in checkpoints {
+            let step_followed = index < resolved.layout.next_pause;
+            // After the last step of a finished job, a checkpoint has nothing to run beside.
+            if job_saves_in_background && (step_followed || !has_ended) {
+                checkpoint.move_to_background();
+            } else if needs_estimate
+                && step_followed
+                && !checkpoint.is_measured()
+                && !checkpoint.is_background()
+            {
+                checkpoint.duration = checkpoint.duration.or(final_checkpoint_cost);
+            }
+        }
+    }
+}
+
+/// Returns the pauses that a step followed, with their costs. The others may have been cut short.
+fn pauses_followed_by_steps<'a>(
+    attempts: &'a [ResolvedAttempt<'_>],
+) -> impl Iterator<Item = (&'a Pause, f64)> {
+    attempts
+        .iter()
+        .flat_map(|resolved| resolved.pauses_with_costs().take(resolved.layout.next_pause))
+}
+
+/// Returns the median cost of each kind of pause, in attempts that have been laid out.
+pub fn typical_costs(attempts: &[ResolvedAttempt<'_>]) -> TypicalCosts {
+    TypicalCosts {
+        checkpoint: typical_cost(attempts, PauseKind::Checkpoint),
+        evaluation: typical_cost(attempts, PauseKind::Evaluation),
+    }
+}
+
+pub fn typical_cost(attempts: &[ResolvedAttempt<'_>], kind: PauseKind) -> Option<f64> {
+    median(
+        pauses_followed_by_steps(attempts)
+            .filter(|(pause, cost)| pause.kind == kind && *cost > 0.0)
+            .map(|(_, cost)| (cost, 1.0)),
+    )
+}
+
+/// Returns the checkpoint that a restore loaded: the latest complete one of its step. An unconfirmed
+/// one counts only if the restore is more than an assumption.
+pub fn restored_checkpoint(
+    checkpoints: &CheckpointIndex,
+    restored: &Restored,
+) -> Option<PauseLocation> {
+    let at_step = checkpoints.at_step(restored.step)?;
+    let was_loaded = restored.proof != Proof::Assumed;
+    at_step.latest_complete.or(was_loaded.then_some(at_step.latest.location))
+}
+
+/// Looks for a pattern in the slow intervals of attempts that have been laid out.
+pub fn find_unlogged_checkpoints(attempts: &[ResolvedAttempt<'_>]) -> Option<UnloggedCheckpoints> {
+    let delays: Vec<AttemptDelays<'_>> = attempts
+        .iter()
+        .filter_map(|resolved| {
+            let slow_intervals = &resolved.layout.slow_intervals;
+            Some(AttemptDelays { track: resolved.track.as_ref()?, slow_intervals })
+        })
+        .collect();
+    UnloggedCheckpoints::find(&delays)
 }

@@ -1,203 +1,261 @@
-//! Takes back the work that a restore threw away, whichever attempt did it (rule 4).
+//! Joins a job's attempts into one timeline, and turns the work that a restore discarded into lost
+//! work, whichever attempt did it (rule 4).
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::resolved_attempt::{ResolvedAttempt, Rollback, find_save};
-use crate::ledger::checkpoints::index::SaveIndex;
+use super::resolved_attempt::{ResolvedAttempt, Rollback, restored_checkpoint};
+use crate::ledger::checkpoints::index::CheckpointIndex;
 use crate::ledger::normalize::lookup::Positions;
 use crate::ledger::totals::compacted::CompactedJob;
 use crate::model::snapshot::{Category, Segment};
 use crate::util::time::Time;
 
-/// Joins the attempts into one timeline, and notes on each that died what it lost.
-/// Also returns the work lost in the `past`.
+/// The steps up to the first step line after a compaction's cut get almost no time. A segment this
+/// short is theirs, so the step at the cut is where the next one starts.
+const MAX_UNTIMED_SEGMENT_SECS: f64 = 1e-3;
+
+/// A job's timeline, with all rollbacks applied.
+pub struct JoinedTimeline {
+    pub segments: Vec<Segment>,
+    /// The seconds of work in the compacted history that the rollbacks discarded.
+    pub lost_before_cut: f64,
+}
+
+/// Joins the timelines of the attempts, up to `now`. It also sets `rollback` on each attempt that
+/// was interrupted, and marks the checkpoints that were restored as complete.
 pub fn apply(
-    chapters: &mut [ResolvedAttempt<'_>],
-    last_died: bool,
+    attempts: &mut [ResolvedAttempt<'_>],
+    last_attempt_died: bool,
     now: Time,
-    past: Option<&CompactedJob>,
-) -> (Vec<Segment>, f64) {
-    let mut history = History::default();
-    let first = &chapters[0].layout;
-    // The steps up to the first report after a cut get no time.
-    let timed = first.segments.iter().find(|part| part.length() > 1e-3);
-    let step_at_cut = timed.map_or(first.step, |part| part.steps.0);
-    let mut lost_in_past = 0.0;
-    let mut saves = SaveIndex::default();
-    let restoring = Positions::of(chapters, |chapter| chapter.restored.is_some());
-    for index in 0..chapters.len() {
-        let chapter = &chapters[index];
-        if index + 1 < chapters.len() || last_died {
-            saves.add(index, &chapter.pauses);
+    compacted: Option<&CompactedJob>,
+) -> JoinedTimeline {
+    let first = &attempts[0].layout;
+    let first_timed =
+        first.segments.iter().find(|segment| segment.length() > MAX_UNTIMED_SEGMENT_SECS);
+    let step_at_cut = first_timed.map_or(first.step, |segment| segment.steps.0);
+    let with_known_restore = Positions::matching(attempts, |resolved| resolved.restored.is_some());
+
+    let mut history = WorkHistory::default();
+    let mut checkpoints = CheckpointIndex::default();
+    let mut lost_before_cut = 0.0;
+    for index in 0..attempts.len() {
+        let resolved = &attempts[index];
+        let next = attempts.get(index + 1);
+        history.add_attempt(resolved, index, next.map_or(now, |next| next.start));
+        if next.is_none() && !last_attempt_died {
+            break;
         }
-        chapter.layout.segments.iter().for_each(|segment| history.push(*segment));
-        let (end, step) = (chapter.layout.cursor, chapter.layout.step);
-        let next_start = chapters.get(index + 1).map_or(now, |next| next.start);
-        if next_start > end {
-            history.push(Segment {
+        checkpoints.add(index, &resolved.pauses);
+
+        // Attempts that died before showing their restore are skipped. Until one shows it, the last
+        // checkpoint is assumed.
+        let to = with_known_restore
+            .first_in(&(index + 1..attempts.len()))
+            .and_then(|later| attempts[later].restored.clone())
+            .unwrap_or_else(|| resolved.safe.clone());
+        let was_interrupted =
+            next.is_none() || !resolved.attempt.succeeded() || to.step < resolved.layout.step;
+        if !was_interrupted {
+            continue;
+        }
+
+        let checkpoint = restored_checkpoint(&checkpoints, &to);
+        // Some frameworks have a step 0. A restart from scratch loses that too.
+        let kept_step = if to.step > 0.0 || checkpoint.is_some() { to.step } else { f64::MIN };
+        history.roll_back(index, kept_step, checkpoint.map(|location| location.attempt));
+        if let Some(location) = checkpoint {
+            attempts[location.attempt].pauses[location.pause].complete = true;
+            checkpoints.confirm(to.step, location);
+        }
+        let discarded = compacted.map_or(0.0, |job| job.work_between(kept_step, step_at_cut));
+        let newly_lost = (discarded - lost_before_cut).max(0.0);
+        lost_before_cut += newly_lost;
+        let lost_by_attempt = BTreeMap::from([(0, newly_lost)]);
+        attempts[index].rollback = Some(Rollback { to, checkpoint, lost_by_attempt });
+    }
+    JoinedTimeline { segments: history.finish(attempts), lost_before_cut }
+}
+
+/// A segment, and the attempt whose interruption lost it, if it is lost work.
+#[derive(Clone, Copy)]
+struct TrackedSegment {
+    segment: Segment,
+    lost_by: Option<usize>,
+}
+
+/// The arguments and the result of one call of `WorkHistory::recover`.
+#[derive(Clone, Copy, PartialEq)]
+struct Recovery {
+    saved_by: usize,
+    kept_step: f64,
+    step_afterwards: f64,
+}
+
+/// A job's timeline while it grows, attempt by attempt, with the state of each piece of work.
+///
+/// Each segment of work is either in `kept`, or in both sets of lost work. The indexes make a
+/// rollback cost only as much as the work that it changes, so a crash loop stays linear.
+#[derive(Default)]
+struct WorkHistory {
+    /// Not in order of time, since the later part of a split segment is appended.
+    segments: Vec<TrackedSegment>,
+    /// The indexes of the productive segments, by rising step.
+    kept: Vec<usize>,
+    /// The lost work, as the attempt whose interruption lost it, and the segment's index.
+    lost_by_interruption: BTreeSet<(usize, usize)>,
+    /// The same work, as the attempt that did it, and the segment's index.
+    lost_by_worker: BTreeSet<(usize, usize)>,
+    /// A crash loop restores one checkpoint any number of times. This avoids repeating the search.
+    last_recovery: Option<Recovery>,
+}
+
+impl WorkHistory {
+    /// Adds an attempt's segments, and the wait from its end to `next_start`.
+    fn add_attempt(&mut self, resolved: &ResolvedAttempt<'_>, index: usize, next_start: Time) {
+        let timeline = &resolved.layout;
+        for segment in &timeline.segments {
+            self.push(*segment);
+        }
+        if next_start > timeline.cursor {
+            self.push(Segment {
                 category: Category::Reschedule,
-                start: end,
+                start: timeline.cursor,
                 end: next_start,
                 attempt: index + 1,
-                steps: (step, step),
+                steps: (timeline.step, timeline.step),
             });
         }
-        let to = restoring
-            .first_in(&(index + 1..chapters.len()))
-            .and_then(|later| chapters[later].restored.clone())
-            .unwrap_or_else(|| chapter.safe.clone());
-
-        let was_interrupted = if index + 1 == chapters.len() {
-            last_died
-        } else {
-            !chapter.attempt.succeeded() || to.step < step
-        };
-        if was_interrupted {
-            let save = find_save(&saves, &to);
-            // Step 0 exists, and is lost too unless it was saved.
-            let kept = if to.step > 0.0 || save.is_some() { to.step } else { f64::MIN };
-            history.roll_back(index, kept, save.map(|(chapter, _)| chapter));
-            if let Some((chapter, pause)) = save {
-                chapters[chapter].pauses[pause].complete = true;
-                saves.confirm(to.step, (chapter, pause));
-            }
-            let reached = past.map_or(0.0, |past| past.work_between(kept, step_at_cut));
-            let lost = (reached - lost_in_past).max(0.0);
-            lost_in_past += lost;
-            chapters[index].rollback =
-                Some(Rollback { to, save, lost_by_attempt: [(0, lost)].into() });
-        }
     }
-    (history.finish(chapters), lost_in_past)
-}
 
-/// The job's timeline as it grows, attempt by attempt.
-#[derive(Default)]
-struct History {
-    /// Each with the attempt whose end lost it. Not in order of time.
-    segments: Vec<(Segment, Option<usize>)>,
-    /// The work that stands, by rising step.
-    standing: Vec<usize>,
-    /// The work that has been lost, as the attempt whose end lost it and the segment's index.
-    lost_by_end: BTreeSet<(usize, usize)>,
-    /// The same work, as the attempt that did it and the segment's index.
-    lost_by_worker: BTreeSet<(usize, usize)>,
-    /// The attempt and the step of the last checkpoint that was revived, and the step that stood
-    /// afterwards. A crash loop goes back to the same checkpoint any number of times.
-    last_revival: Option<(usize, f64, f64)>,
-}
-
-impl History {
     fn push(&mut self, segment: Segment) {
         if segment.category == Category::Productive {
-            self.standing.push(self.segments.len());
+            self.kept.push(self.segments.len());
         }
         self.append(segment, (segment.category == Category::LostWork).then_some(segment.attempt));
     }
 
-    /// Returns the segment's index.
+    /// Returns the index of the new segment.
     fn append(&mut self, segment: Segment, lost_by: Option<usize>) -> usize {
         let index = self.segments.len();
-        self.segments.push((segment, None));
+        self.segments.push(TrackedSegment { segment, lost_by: None });
         if lost_by.is_some() {
-            self.mark(index, lost_by);
+            self.set_lost_by(index, lost_by);
         }
         index
     }
 
-    fn standing_step(&self) -> f64 {
-        self.standing.last().map_or(f64::MIN, |&index| self.segments[index].0.steps.1)
+    fn last_kept_step(&self) -> f64 {
+        self.kept.last().map_or(f64::MIN, |&index| self.segments[index].segment.steps.1)
     }
 
-    /// After attempt `ended`, training went back to step `kept`, as attempt `saved_by` had saved it.
-    fn roll_back(&mut self, ended: usize, kept: f64, saved_by: Option<usize>) {
-        while let Some(&index) = self.standing.last() {
-            let segment = self.segments[index].0;
-            let is_other_line = saved_by.is_some_and(|saver| segment.attempt > saver);
-            if segment.steps.1 <= kept && !is_other_line {
+    /// Records that after attempt `interrupted`, training went back to `kept_step`. `saved_by` is
+    /// the attempt that wrote the checkpoint, if that is known.
+    fn roll_back(&mut self, interrupted: usize, kept_step: f64, saved_by: Option<usize>) {
+        while let Some(&index) = self.kept.last() {
+            let segment = self.segments[index].segment;
+            // The checkpoint cannot hold the work of a later attempt, whatever its steps.
+            let may_be_saved = saved_by.is_none_or(|saver| segment.attempt <= saver);
+            if may_be_saved && segment.steps.1 <= kept_step {
                 break;
             }
-            if segment.steps.0 < kept && !is_other_line {
-                let lost = self.split(index, kept);
-                self.mark(lost, Some(ended));
+            if may_be_saved && segment.steps.0 < kept_step {
+                let later_part = self.split(index, kept_step);
+                self.set_lost_by(later_part, Some(interrupted));
                 break;
             }
-            self.mark(index, Some(ended));
-            self.standing.pop();
+            self.set_lost_by(index, Some(interrupted));
+            self.kept.pop();
         }
-        let reached = self.standing_step();
-        if let Some(saver) = saved_by.filter(|saver| *saver < ended && reached < kept)
-            && self.last_revival != Some((saver, kept, reached))
+
+        let Some(saved_by) = saved_by else { return };
+        let recovery = Recovery { saved_by, kept_step, step_afterwards: self.last_kept_step() };
+        if saved_by < interrupted
+            && self.last_kept_step() < kept_step
+            && self.last_recovery != Some(recovery)
         {
-            self.revive(saver, kept);
-            self.last_revival = Some((saver, kept, self.standing_step()));
+            self.recover(saved_by, kept_step);
+            self.last_recovery =
+                Some(Recovery { step_afterwards: self.last_kept_step(), ..recovery });
         }
     }
 
-    /// An attempt in between had gone further back, but the work up to this checkpoint is used after all.
-    fn revive(&mut self, saver: usize, kept: f64) {
-        // Either set holds all the work to revive, so the smaller one is enough.
-        let lost_since = self.lost_by_end.range((saver, 0)..);
-        let done_before = self.lost_by_worker.range(..(saver + 1, 0));
-        let smaller_count = lost_since.clone().zip(done_before.clone()).count();
+    /// Makes the work in a checkpoint productive again. An attempt in between had gone further back,
+    /// but now this checkpoint is used after all. See the test
+    /// `work_comes_back_when_a_later_attempt_restores_it_after_all`.
+    fn recover(&mut self, saved_by: usize, kept_step: f64) {
+        // Each of these sets holds all the work to recover, so it is enough to scan the smaller.
+        let lost_since = self.lost_by_interruption.range((saved_by, 0)..);
+        let done_before = self.lost_by_worker.range(..(saved_by + 1, 0));
+        let smaller_len = lost_since.clone().zip(done_before.clone()).count();
         let smaller =
-            if lost_since.clone().nth(smaller_count).is_none() { lost_since } else { done_before };
+            if lost_since.clone().nth(smaller_len).is_none() { lost_since } else { done_before };
         let candidates: Vec<usize> = smaller.map(|(_, index)| *index).collect();
-        let stood = self.standing.len();
+
+        let kept_before = self.kept.len();
         for index in candidates {
-            let (segment, lost_by) = self.segments[index];
-            if segment.attempt <= saver && lost_by >= Some(saver) && segment.steps.0 < kept {
-                if segment.steps.1 > kept {
-                    self.split(index, kept);
+            let TrackedSegment { segment, lost_by } = self.segments[index];
+            if segment.attempt <= saved_by
+                && lost_by >= Some(saved_by)
+                && segment.steps.0 < kept_step
+            {
+                if segment.steps.1 > kept_step {
+                    self.split(index, kept_step);
                 }
-                self.mark(index, None);
-                self.standing.push(index);
+                self.set_lost_by(index, None);
+                self.kept.push(index);
             }
         }
-        let start_of = |index: &usize| self.segments[*index].0.start;
-        let earliest = self.standing[stood..].iter().map(start_of).fold(f64::MAX, f64::min);
-        let in_place = self.standing[..stood].partition_point(|index| start_of(index) <= earliest);
-        self.standing[in_place..].sort_by(|a, b| start_of(a).total_cmp(&start_of(b)));
+
+        // Sort only the end of `kept` that the recovered segments have put out of order.
+        let start_of = |index: &usize| self.segments[*index].segment.start;
+        let earliest = self.kept[kept_before..].iter().map(start_of).fold(f64::MAX, f64::min);
+        let in_order =
+            self.kept[..kept_before].partition_point(|index| start_of(index) <= earliest);
+        self.kept[in_order..].sort_by(|a, b| start_of(a).total_cmp(&start_of(b)));
     }
 
-    fn mark(&mut self, index: usize, lost_by: Option<usize>) {
-        self.segments[index].0.category =
+    /// Makes a segment lost work or, with `None`, productive. The caller updates `kept`.
+    fn set_lost_by(&mut self, index: usize, lost_by: Option<usize>) {
+        let tracked = &mut self.segments[index];
+        tracked.segment.category =
             if lost_by.is_some() { Category::LostWork } else { Category::Productive };
-        let worker = self.segments[index].0.attempt;
-        if let Some(ended) = std::mem::replace(&mut self.segments[index].1, lost_by) {
-            self.lost_by_end.remove(&(ended, index));
+        let worker = tracked.segment.attempt;
+        if let Some(interrupted) = std::mem::replace(&mut tracked.lost_by, lost_by) {
+            self.lost_by_interruption.remove(&(interrupted, index));
             self.lost_by_worker.remove(&(worker, index));
         }
-        if let Some(ended) = lost_by {
-            self.lost_by_end.insert((ended, index));
+        if let Some(interrupted) = lost_by {
+            self.lost_by_interruption.insert((interrupted, index));
             self.lost_by_worker.insert((worker, index));
         }
     }
 
-    /// Cuts a segment at a step inside it, and returns the index of the later part.
+    /// Splits a segment at a step inside it, and returns the index of the later part.
     fn split(&mut self, index: usize, step: f64) -> usize {
-        let (whole, lost_by) = self.segments[index];
-        let at =
-            whole.start + whole.length() * (step - whole.steps.0) / (whole.steps.1 - whole.steps.0);
-        self.segments[index].0 = Segment { end: at, steps: (whole.steps.0, step), ..whole };
-        self.append(Segment { start: at, steps: (step, whole.steps.1), ..whole }, lost_by)
+        let TrackedSegment { segment: whole, lost_by } = self.segments[index];
+        let (from_step, to_step) = whole.steps;
+        let at = whole.start + whole.length() * (step - from_step) / (to_step - from_step);
+        self.segments[index].segment = Segment { end: at, steps: (from_step, step), ..whole };
+        self.append(Segment { start: at, steps: (step, to_step), ..whole }, lost_by)
     }
 
-    /// The timeline in order. Each rollback is told what it lost.
-    fn finish(mut self, chapters: &mut [ResolvedAttempt<'_>]) -> Vec<Segment> {
-        self.segments.sort_by(|a, b| a.0.start.total_cmp(&b.0.start));
+    /// Returns the timeline in order, with neighbours of the same category and attempt merged. It
+    /// also adds each piece of lost work to the rollback that lost it.
+    fn finish(mut self, attempts: &mut [ResolvedAttempt<'_>]) -> Vec<Segment> {
+        self.segments.sort_by(|a, b| a.segment.start.total_cmp(&b.segment.start));
         let mut timeline: Vec<Segment> = Vec::new();
-        for (segment, lost_by) in self.segments {
-            if let Some(rollback) = lost_by.and_then(|attempt| chapters[attempt].rollback.as_mut())
-            {
+        for TrackedSegment { segment, lost_by } in self.segments {
+            if let Some(rollback) = lost_by.and_then(|index| attempts[index].rollback.as_mut()) {
                 *rollback.lost_by_attempt.entry(segment.attempt).or_default() += segment.length();
             }
-            match timeline
-                .last_mut()
-                .filter(|last| (last.category, last.attempt) == (segment.category, segment.attempt))
-            {
-                Some(last) => (last.end, last.steps.1) = (segment.end, segment.steps.1),
-                None => timeline.push(segment),
+            match timeline.last_mut() {
+                Some(last)
+                    if last.category == segment.category && last.attempt == segment.attempt =>
+                {
+                    last.end = segment.end;
+                    last.steps.1 = segment.steps.1;
+                }
+                _ => timeline.push(segment),
             }
         }
         timeline

@@ -1,135 +1,210 @@
-//! How long a running job may go without a sign of progress before it is stalled.
+//! Decides how long a running job may go without a sign of progress before its status is `Stalled`.
+//!
+//! That is later than when its silence is first charged as a stall. A charge corrects itself when
+//! the next line arrives, but a status raises an alert.
 
 use super::resolved_attempt::{ResolvedAttempt, find_unlogged_checkpoints, typical_cost};
-use crate::ledger::checkpoints::pause::Pause;
+use crate::ledger::attempts::track::Track;
+use crate::ledger::checkpoints::pause::{Pause, PauseKind};
 use crate::model::digest::TimeBasis;
 use crate::model::event::ProfileFlags;
 use crate::model::settings::Deadlines;
 use crate::model::snapshot::StallDeadline;
 use crate::util::time::Time;
 
-/// A job is `Stalled` this long after its silence has become a stall.
-const GRACE: f64 = 10.0;
-/// A bar stands still through whatever else the job does.
-const BAR_GRACE: f64 = 25.0;
-/// A pause that does not say when it ends gets this many times its usual length.
-const LENIENCE: f64 = 3.0;
+/// A job is `Stalled` this long after its silence has become a stall. A longer grace would give
+/// fewer false alerts, and later true ones.
+const GRACE_SECS: f64 = 10.0;
+/// The grace for a job with a progress bar, which stands still through whatever else the job does.
+const BAR_GRACE_SECS: f64 = 25.0;
+/// A pause that does not log its end may take this many times its usual cost.
+const PAUSE_ALLOWANCE_FACTOR: f64 = 3.0;
+/// Step lines count as withheld if they have been buffered for longer than this, and for longer
+/// than a reporting interval.
+const MIN_WITHHELD_LAG_SECS: f64 = 1.0;
 
-/// `None` where silence shows nothing.
-pub fn of(
-    chapters: &[ResolvedAttempt<'_>],
+/// Returns the deadline for the job's last attempt, or `None` if silence shows nothing about it.
+pub fn for_running_job(
+    attempts: &[ResolvedAttempt<'_>],
     profiles: &[&ProfileFlags],
     deadlines: &Deadlines,
 ) -> Option<StallDeadline> {
-    let chapter = chapters.last()?;
-    let (attempt, layout) = (chapter.attempt, &chapter.layout);
-    let by_deadline = |since: Time, deadline: f64, what: &str| StallDeadline {
-        since,
-        due: since + deadline,
-        evidence: format!("{what} has outlasted its deadline of {deadline:.0} s."),
-        is_withheld: false,
-    };
-    let Some(track) = &chapter.track else {
-        let vigil = match chapters.len() {
-            1 if chapter.restored.is_none() => {
-                by_deadline(attempt.start, deadlines.startup, "Start-up")
-            }
-            _ => by_deadline(attempt.start, deadlines.restore, "The restore"),
-        };
-        let is_runtimes =
-            attempt.sources.iter().any(|each| each.source.digest.basis == TimeBasis::Runtime);
-        let may_draw = is_runtimes
-            && attempt.loop_began().is_some()
-            && profiles.iter().any(|own| own.draws_bars);
-        let is_withheld = may_draw
-            || profiles.first().is_some_and(|own| own.silent_steps)
-            || layout.last_step_at.is_some();
-        return Some(StallDeadline {
-            due: if is_withheld { f64::MAX } else { vigil.due },
-            is_withheld,
-            ..vigil
-        });
-    };
-    let deadline = |is_save: bool| if is_save { deadlines.save } else { deadlines.evaluation };
-    let allowance = |is_save: bool| {
-        typical_cost(chapters, is_save).map(|usual| (LENIENCE * usual).min(deadline(is_save)))
-    };
-    let is_open = |pause: &&Pause| {
-        !pause.closed
-            && !pause.background
-            && pause.done.is_none()
-            && Some(pause.seen) > attempt.last_unnumbered
-    };
-    let open = chapter.pauses[layout.next_pause..].last().filter(is_open);
-    let is_waited_for =
-        |pause: &&Pause| pause.needs_done || !pause.is_save || allowance(true).is_none();
-    if let Some(pause) = open.filter(is_waited_for) {
-        let since = pause.through.unwrap_or(pause.seen).max(pause.seen).min(attempt.end);
-        let vigil = by_deadline(
-            since,
-            deadline(pause.is_save),
-            if pause.is_save { "A save" } else { "An evaluation" },
-        );
-        return Some(StallDeadline { due: vigil.due + track.lag, ..vigil });
+    let current = attempts.last()?;
+    let job = RunningJob { attempts, current, deadlines };
+    let Some(track) = &current.track else { return Some(job.before_first_step(profiles)) };
+    match job.open_pause() {
+        Some(pause) if job.is_waiting_for(pause) => Some(job.during_pause(pause, track)),
+        _ => job.between_steps(track),
     }
-
-    let (since, patience) = layout.patience?;
-    // One report does not show how many steps come between two.
-    if !patience.is_finite()
-        || chapters.iter().filter_map(|own| own.track.as_ref()).all(|own| own.reports < 2)
-    {
-        let is_uneven = attempt.steps_are(|traits| traits.uneven_steps);
-        return (!is_uneven)
-            .then(|| by_deadline(track.last().at, deadlines.startup, "The second report"));
-    }
-    let is_due = |is_save: &bool| {
-        open.is_some_and(|own| own.is_save == *is_save)
-            || is_silent_pause_due(chapters, *is_save, layout.step, track.stride)
-    };
-    let pausing: f64 = [true, false].into_iter().filter(is_due).filter_map(allowance).sum();
-    // One or two intervals may be those between lines that came together.
-    let is_learnt = layout.usual.is_some_and(|usual| usual.is_sound());
-    let unlearnt = if is_learnt {
-        0.0
-    } else {
-        (track.first.at - attempt.start).min(deadlines.startup) + GRACE
-    };
-    let grace = if track.bar_appeared.is_some() { BAR_GRACE } else { GRACE };
-    // So may a pause that it never tells of.
-    let recurring =
-        find_unlogged_checkpoints(chapters).and_then(|own| own.due(layout.step, track.stride));
-    let pausing =
-        pausing + recurring.map_or(0.0, |cost| (LENIENCE * cost).min(deadlines.evaluation));
-    let interval = layout.usual.map_or(0.0, |usual| usual.step_time * track.stride);
-    let last = if track.numbered {
-        format!("step {}", track.last().step)
-    } else {
-        "the last report".to_owned()
-    };
-    Some(StallDeadline {
-        since,
-        due: since + patience + pausing + unlearnt + grace,
-        evidence: format!(
-            "Nothing has followed {last}, and a report usually comes every {interval:.1} s."
-        ),
-        is_withheld: track.lag > interval.max(1.0),
-    })
 }
 
-/// Whether a pause that prints nothing as it begins has been coming at a period that falls on the
-/// steps after `step`.
-fn is_silent_pause_due(
-    chapters: &[ResolvedAttempt<'_>],
-    is_save: bool,
-    step: f64,
-    stride: f64,
-) -> bool {
-    let all = chapters.iter().flat_map(|chapter| &chapter.pauses).rev();
-    let own = all.filter(|pause| pause.is_save == is_save);
-    let mut steps = own.take_while(|pause| pause.start.is_none()).filter_map(Pause::saved_step);
-    let Some(last) = steps.next() else { return false };
-    let period = last - steps.find(|earlier| *earlier < last).unwrap_or(0.0);
-    let ahead = (last - step).rem_euclid(period);
-    // A report may come only after the pause that follows its step.
-    ahead <= stride && step + ahead != last
+/// Returns the deadline of an activity that has a limit set by `--deadline`. `key` is its name there.
+fn fixed_deadline(since: Time, limit_secs: f64, activity: &str, key: &str) -> StallDeadline {
+    StallDeadline {
+        since,
+        due: since + limit_secs,
+        evidence: format!(
+            "{activity} has taken longer than its deadline of {limit_secs:.0} s. If that is normal \
+             for this job, raise it with --deadline {key}=DURATION."
+        ),
+        is_withheld: false,
+    }
+}
+
+struct RunningJob<'a> {
+    attempts: &'a [ResolvedAttempt<'a>],
+    /// The last of the attempts.
+    current: &'a ResolvedAttempt<'a>,
+    deadlines: &'a Deadlines,
+}
+
+impl RunningJob<'_> {
+    fn before_first_step(&self, profiles: &[&ProfileFlags]) -> StallDeadline {
+        let attempt = self.current.attempt;
+        let deadline = if self.attempts.len() == 1 && self.current.restored.is_none() {
+            fixed_deadline(attempt.start, self.deadlines.startup, "Start-up", "startup")
+        } else {
+            fixed_deadline(attempt.start, self.deadlines.restore, "The restore", "restore")
+        };
+        // A container runtime holds back a progress bar until a newline comes, so the job may be
+        // training already. So may one that prints no steps, or whose checkpoints show progress.
+        let bar_may_be_buffered = attempt.loop_began().is_some()
+            && profiles.iter().any(|profile| profile.draws_bars)
+            && attempt
+                .sources
+                .iter()
+                .any(|events| events.source.digest.basis == TimeBasis::Runtime);
+        let may_be_stepping = bar_may_be_buffered
+            || profiles.first().is_some_and(|profile| profile.silent_steps)
+            || self.current.layout.last_step_at.is_some();
+        if may_be_stepping {
+            StallDeadline { due: f64::MAX, is_withheld: true, ..deadline }
+        } else {
+            deadline
+        }
+    }
+
+    /// Returns the latest pause, if nothing shows that training has continued since it began.
+    fn open_pause(&self) -> Option<&Pause> {
+        let pause = self.current.pauses[self.current.layout.next_pause..].last()?;
+        let is_open = !pause.is_measured()
+            && !pause.is_background()
+            && pause.done.is_none()
+            && Some(pause.seen) > self.current.attempt.last_unnumbered;
+        is_open.then_some(pause)
+    }
+
+    /// Whether an open pause gets its full deadline. A checkpoint that will never log its end does
+    /// not, once the job's other checkpoints show how long it should take.
+    fn is_waiting_for(&self, pause: &Pause) -> bool {
+        pause.requires_done_line()
+            || pause.kind == PauseKind::Evaluation
+            || self.allowance(PauseKind::Checkpoint).is_none()
+    }
+
+    fn during_pause(&self, pause: &Pause, track: &Track) -> StallDeadline {
+        let last_sign = pause.blocked_until.unwrap_or(pause.seen).max(pause.seen);
+        let since = last_sign.min(self.current.attempt.end);
+        let limit_secs = self.limit_secs(pause.kind);
+        let deadline = match pause.kind {
+            PauseKind::Checkpoint => fixed_deadline(since, limit_secs, "A checkpoint", "save"),
+            PauseKind::Evaluation => {
+                fixed_deadline(since, limit_secs, "An evaluation", "evaluation")
+            }
+        };
+        StallDeadline { due: deadline.due + track.lag, ..deadline }
+    }
+
+    fn between_steps(&self, track: &Track) -> Option<StallDeadline> {
+        let (attempt, timeline) = (self.current.attempt, &self.current.layout);
+        let silence = timeline.allowed_silence?;
+        // A single step line does not show how many steps come between two.
+        let mut tracks = self.attempts.iter().filter_map(|resolved| resolved.track.as_ref());
+        if !silence.seconds.is_finite() || !tracks.any(|track| track.reports > 1) {
+            if attempt.steps_are(|profile| profile.uneven_steps) {
+                return None;
+            }
+            let activity = "The wait for the second step line";
+            return Some(fixed_deadline(
+                track.last().at,
+                self.deadlines.startup,
+                activity,
+                "startup",
+            ));
+        }
+
+        // The first one or two intervals may be those between lines that were flushed together.
+        // Until the pace is reliable, the job may be silent for as long as its start-up took.
+        let learning_secs = if timeline.usual.is_some_and(|baseline| baseline.is_reliable()) {
+            0.0
+        } else {
+            (track.first.at - attempt.start).min(self.deadlines.startup) + GRACE_SECS
+        };
+        let grace_secs = if track.bar_appeared.is_some() { BAR_GRACE_SECS } else { GRACE_SECS };
+        let pause_secs = self.expected_pause_secs(track);
+
+        let interval = timeline.usual.map_or(0.0, |baseline| baseline.step_time * track.stride);
+        let last_progress = if track.numbered {
+            format!("step {}", track.last().step)
+        } else {
+            "its last step line".to_owned()
+        };
+        Some(StallDeadline {
+            since: silence.since,
+            due: silence.since + silence.seconds + pause_secs + learning_secs + grace_secs,
+            evidence: format!(
+                "The job has logged no progress since {last_progress}. It usually logs a step every \
+                 {interval:.1} s."
+            ),
+            is_withheld: track.lag > interval.max(MIN_WITHHELD_LAG_SECS),
+        })
+    }
+
+    /// Returns the extra time for the pauses that may come before the next step line: one that is
+    /// open, those that log only their end and are due, and an unlogged checkpoint that is due.
+    fn expected_pause_secs(&self, track: &Track) -> f64 {
+        let step = self.current.layout.step;
+        let is_expected = |kind: &PauseKind| {
+            self.open_pause().is_some_and(|pause| pause.kind == *kind)
+                || self.is_unannounced_pause_due(*kind, step, track.stride)
+        };
+        let logged_secs: f64 = PauseKind::ALL
+            .into_iter()
+            .filter(is_expected)
+            .filter_map(|kind| self.allowance(kind))
+            .sum();
+        let unlogged_secs = find_unlogged_checkpoints(self.attempts)
+            .and_then(|pattern| pattern.cost_if_due(step, track.stride))
+            .map_or(0.0, |cost| (PAUSE_ALLOWANCE_FACTOR * cost).min(self.deadlines.evaluation));
+        logged_secs + unlogged_secs
+    }
+
+    /// Whether pauses of this kind print no start line, and have been coming at a period that falls
+    /// on `step` or on one of the next `stride` steps. See the test
+    /// `an_evaluation_that_prints_only_its_end_is_expected_at_its_period`.
+    fn is_unannounced_pause_due(&self, kind: PauseKind, step: f64, stride: f64) -> bool {
+        let newest_first = self.attempts.iter().flat_map(|resolved| &resolved.pauses).rev();
+        let mut steps = newest_first
+            .filter(|pause| pause.kind == kind)
+            .take_while(|pause| pause.start.is_none())
+            .filter_map(Pause::saved_step);
+        let Some(latest) = steps.next() else { return false };
+        let period = latest - steps.find(|earlier| *earlier < latest).unwrap_or(0.0);
+        let steps_until_due = (latest - step).rem_euclid(period);
+        // A pause at the next step line's own step counts, since that line may come only after it.
+        steps_until_due <= stride && step + steps_until_due != latest
+    }
+
+    /// Returns how long a pause that does not log its end may take, if its usual cost is known.
+    fn allowance(&self, kind: PauseKind) -> Option<f64> {
+        let typical = typical_cost(self.attempts, kind)?;
+        Some((PAUSE_ALLOWANCE_FACTOR * typical).min(self.limit_secs(kind)))
+    }
+
+    fn limit_secs(&self, kind: PauseKind) -> f64 {
+        match kind {
+            PauseKind::Checkpoint => self.deadlines.save,
+            PauseKind::Evaluation => self.deadlines.evaluation,
+        }
+    }
 }

@@ -8,6 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::events::Checkpoint;
+use super::start_reason::StartReason;
 use super::times::Category;
 use super::units::{Seconds, Timestamp};
 use crate::model::event::Reason;
@@ -49,6 +50,8 @@ pub struct Span {
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {
     pub number: usize,
+    /// `None` if compaction has dropped the attempt's beginning, or if an older agent sent it.
+    pub start_reason: Option<StartReason>,
     pub start: Option<Timestamp>,
     /// `None` while it runs.
     pub end: Option<Timestamp>,

@@ -9,6 +9,7 @@ mod events;
 mod gpus;
 mod job;
 mod rollup;
+pub mod start_reason;
 mod suspects;
 mod sweep;
 mod times;

@@ -104,6 +104,7 @@ fn attempt(teller: Teller<'_>, index: usize, job: &Job) -> Attempt {
     });
     Attempt {
         number: teller.number(index),
+        start_reason: account.attempt_start_reason(index),
         start: teller.known.instant(start),
         end: teller.known.instant(end).filter(|_| outcome != Outcome::Running),
         offset: teller.offset(start),

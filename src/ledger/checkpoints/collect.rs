@@ -1,0 +1,266 @@
+//! Groups the checkpoint and evaluation lines of an attempt into pauses (rule 5).
+//!
+//! For each line, it finds the step that the line followed, and then the earlier pause that the
+//! line belongs to. If there is none, the line begins a new pause.
+
+use super::pause::{self, Announcement, Pause, PauseKind};
+use crate::ledger::attempts::attempt::{Attempt, Sourced};
+use crate::ledger::attempts::track::Track;
+use crate::model::digest::{EventKind, LifecycleEvent};
+use crate::model::event::Reason;
+use crate::util::time::Time;
+
+/// A line may belong to any of this many latest pauses of its kind. Asynchronous checkpoints
+/// overlap, but only by a few, and the limit keeps the search from growing with the job.
+const MAX_OVERLAPPING_PAUSES: usize = 16;
+/// Two lines this close together were printed for the same pause, even if a step line came between.
+const SAME_PAUSE_SECS: f64 = 1.0;
+/// An evaluation's bar that was drawn this recently is still running.
+const BAR_REDRAW_SECS: f64 = 0.1;
+/// A pause that came before its step's line lies this many steps before that line on the track.
+const BEFORE_STEP_LINE_STEPS: f64 = 0.001;
+
+/// Returns the attempt's pauses, in the order of training.
+pub fn pauses(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
+    let mut collector = Collector {
+        track,
+        is_numbered: track.is_none_or(|track| track.numbered),
+        end_line_at: attempt.ended_at(),
+        pauses: Vec::new(),
+        oldest_open_evaluation: 0,
+    };
+    for (position, line) in attempt.marks.iter().enumerate() {
+        if let Some(kind) = PauseKind::for_event(&line.mark.what) {
+            collector.add_line(kind, line, position);
+        }
+    }
+    let Collector { mut pauses, end_line_at, .. } = collector;
+
+    let last_step = track.map(|track| track.last().step);
+    // If the framework prints no steps, no later step can confirm a checkpoint. Each one is then
+    // trusted, unless the attempt died of a failed write.
+    let trusts_all = track.is_none()
+        && attempt.marks.iter().any(|line| line.traits().silent_steps)
+        && attempt.cause.as_ref().is_none_or(|cause| cause.reason != Reason::Storage);
+    for pause in &mut pauses {
+        let step_followed = pause.step.is_some() && last_step > pause.step;
+        let end_followed = end_line_at.is_some_and(|end| pause.seen <= end);
+        pause.finish(last_step, trusts_all || step_followed || end_followed);
+    }
+    pause::sort(&mut pauses);
+    pauses
+}
+
+struct Collector<'a> {
+    track: Option<&'a Track>,
+    /// A step number in a line is a position on the track.
+    is_numbered: bool,
+    end_line_at: Option<Time>,
+    /// In the order of their first lines.
+    pauses: Vec<Pause>,
+    /// Where the search for an evaluation that awaits its result starts.
+    oldest_open_evaluation: usize,
+}
+
+/// Where a line lies among the steps.
+#[derive(Clone, Copy)]
+struct Placement {
+    /// The last step done before the line, or `None` before the first step line.
+    step: Option<f64>,
+    /// The line's position on the track, if that step's line was printed only after this one.
+    before_step_line: Option<f64>,
+}
+
+impl Collector<'_> {
+    /// `position` is that of the line among the attempt's events.
+    fn add_line(&mut self, kind: PauseKind, line: &Sourced<'_>, position: usize) {
+        let event = line.mark;
+        let placement = self.place(line);
+        let existing = if event.what == EventKind::EvalDone {
+            self.evaluation_for_result(event, placement)
+        } else {
+            self.recent_pause_for(kind, event, placement.step)
+        };
+        let index = existing.unwrap_or_else(|| self.begin_pause(kind, event, placement));
+
+        let pause = &mut self.pauses[index];
+        // A step that the line names is better than one that was worked out for an earlier line.
+        if self.is_numbered && event.step.is_some() {
+            if pause.late_step.is_some() {
+                pause.late_step = placement.step;
+            } else {
+                pause.step = placement.step;
+            }
+        }
+        if event.what == EventKind::EvalDone {
+            let first = pause.results.map_or(position, |(first, _)| first);
+            pause.results = Some((first, position));
+        }
+        pause.record_line(line, self.track);
+    }
+
+    /// Adds a pause whose first line is `event`, and returns its index.
+    fn begin_pause(
+        &mut self,
+        kind: PauseKind,
+        event: &LifecycleEvent,
+        placement: Placement,
+    ) -> usize {
+        let mut pause = Pause::new(kind, event.at);
+        pause.step = placement.before_step_line.or(placement.step);
+        if placement.before_step_line.is_some() {
+            pause.late_step = placement.step;
+        }
+        if self.is_numbered {
+            pause.label = placement.step.map(|step| step as u64);
+        }
+        self.pauses.push(pause);
+        self.pauses.len() - 1
+    }
+
+    /// Places a line by the step that it names, or else by the step line before it on its stream,
+    /// or else by its time.
+    fn place(&self, line: &Sourced<'_>) -> Placement {
+        let event = line.mark;
+        let on_track =
+            |step: Option<u64>| if self.is_numbered { step.map(|step| step as f64) } else { None };
+        let Some(track) = self.track else {
+            return Placement { step: on_track(event.step), before_step_line: None };
+        };
+        let ends_pause = is_done_line(event) && !line.precedes_step_line();
+        let by_time = if ends_pause && track.bar_appeared.is_some() {
+            track.step_before_pause(event.at)
+        } else {
+            track.step_at(event.at)
+        };
+        let last_printed = by_time.map(|step| on_track(line.previous_step()).unwrap_or(step));
+        let before_step_line = position_before_step_line(line, track, last_printed);
+        Placement {
+            step: on_track(event.step).or(before_step_line.map(f64::ceil)).or(last_printed),
+            before_step_line,
+        }
+    }
+
+    /// Returns the evaluation that a result line belongs to. Results may be buffered, so that is
+    /// the oldest one with no result. If all have one, the line may add to the latest.
+    fn evaluation_for_result(
+        &mut self,
+        result: &LifecycleEvent,
+        placement: Placement,
+    ) -> Option<usize> {
+        let awaits_result = |pause: &Pause| {
+            pause.kind == PauseKind::Evaluation
+                && pause.done.is_none()
+                && (result.step.is_none() || pause.step <= placement.step)
+        };
+        let open = (self.oldest_open_evaluation..self.pauses.len())
+            .find(|index| awaits_result(&self.pauses[*index]));
+        self.oldest_open_evaluation = open.unwrap_or(self.pauses.len());
+        if open.is_some() {
+            return open;
+        }
+
+        let index = self.pauses.iter().rposition(|pause| pause.kind == PauseKind::Evaluation)?;
+        let latest = &self.pauses[index];
+        if placement.before_step_line.is_some() && latest.late_step != placement.step {
+            return None;
+        }
+        let is_same_step = result.step.is_some() && result.step == latest.label;
+        let just_ended = latest.done > Some(result.at - SAME_PAUSE_SECS);
+        let adds_to_latest = (is_same_step && latest.start.is_some())
+            || (just_ended && (is_same_step || result.duration == latest.duration));
+        adds_to_latest.then_some(index)
+    }
+
+    /// Returns the latest pause that the line belongs to.
+    fn recent_pause_for(
+        &self,
+        kind: PauseKind,
+        event: &LifecycleEvent,
+        step: Option<f64>,
+    ) -> Option<usize> {
+        // The final checkpoint after the end of training is a new one, even at the same step. Only
+        // a line that finishes an earlier checkpoint belongs to one from before the end.
+        let end = self.end_line_at.unwrap_or(f64::MAX);
+        let may_cross_end = event.what == EventKind::SaveDone
+            || (event.what == EventKind::SaveProgress && event.at == end);
+        let is_on_same_side = |pause: &Pause| (pause.seen < end) == (event.at < end);
+
+        let newest_first = self.pauses.iter().enumerate().rev();
+        newest_first
+            .filter(|(_, pause)| pause.kind == kind)
+            .take(MAX_OVERLAPPING_PAUSES)
+            .find(|(_, pause)| {
+                (may_cross_end || is_on_same_side(pause)) && belongs_to(event, step, pause)
+            })
+            .map(|(index, _)| index)
+    }
+}
+
+fn is_done_line(event: &LifecycleEvent) -> bool {
+    matches!(event.what, EventKind::SaveDone | EventKind::EvalDone)
+}
+
+/// Returns a line's position on the track if the line of its step was printed only after it, as in
+/// a loop that checkpoints first and logs afterwards:
+///
+/// ```text
+/// step 90 loss 2.1
+/// saved checkpoint to out/step-100
+/// step 100 loss 2.0
+/// ```
+///
+/// `last_printed` is the last step that seems to have been printed before the line.
+fn position_before_step_line(
+    line: &Sourced<'_>,
+    track: &Track,
+    last_printed: Option<f64>,
+) -> Option<f64> {
+    let event = line.mark;
+    // A line that was placed by its time seems to follow a step line of the same instant.
+    let is_one_line_ahead =
+        line.precedes_step_line() && (!track.numbered || line.previous_step().is_none());
+    let last_printed = last_printed
+        .map(|step| if is_one_line_ahead { step - track.stride } else { step })
+        .filter(|step| *step >= track.first.step);
+    let next_printed = last_printed.map_or(track.first.step, |step| step + track.stride);
+
+    let precedes_its_step = match event.step.map(|step| step as f64) {
+        Some(_) if !track.numbered => false,
+        Some(named) => {
+            last_printed.map_or(named >= next_printed, |printed| named > printed)
+                && line.from.authority.stepper()?.late_reports
+        }
+        // A pause that prints only its end runs from the step line before it. If that were the
+        // step line of the same instant, the pause would have taken no time.
+        None => line.precedes_step_line() && is_done_line(event) && event.duration.is_none(),
+    };
+    let step = event.step.map_or(next_printed, |named| next_printed.min(named as f64));
+    (precedes_its_step && step <= track.last().step).then_some(step - BEFORE_STEP_LINE_STEPS)
+}
+
+/// Whether a line that followed `step` is part of an earlier pause of its kind.
+fn belongs_to(event: &LifecycleEvent, step: Option<f64>, pause: &Pause) -> bool {
+    match (&event.what, event.step) {
+        // An evaluation's bar is drawn once more after its result is printed.
+        (EventKind::EvalStart, _) if pause.done.is_some() => {
+            pause.step == step && pause.done > Some(event.at - SAME_PAUSE_SECS)
+        }
+        // Redrawing the training bar may reveal one more step in the middle of an evaluation.
+        (EventKind::EvalStart, _) => {
+            pause.step == step || pause.blocked_until > Some(event.at - BAR_REDRAW_SECS)
+        }
+        (_, Some(_)) if pause.names_step => pause.label == event.step,
+        (EventKind::SaveDone, None) => pause.done.is_none() || pause.saved_step() == step,
+        // Buffered step lines may come out between a checkpoint's first two lines.
+        (EventKind::SaveProgress, None)
+            if pause.announcement == Announcement::Started
+                && event.at - pause.seen < SAME_PAUSE_SECS =>
+        {
+            true
+        }
+        // With sparse step lines, the step that the start line named is ahead of the last one.
+        (EventKind::SaveProgress | EventKind::SaveReturned, None) => pause.step >= step,
+        _ => pause.saved_step() == step,
+    }
+}

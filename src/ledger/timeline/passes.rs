@@ -1,0 +1,255 @@
+//! Computes one job's account, in several passes over its attempts.
+//!
+//! One pass is not enough, because two things that the layout needs come from the layout itself:
+//!
+//! 1. **What a pause usually costs.** If a checkpoint prints only its start and the next step is
+//!    five minutes late, the job's other checkpoints say how much of that is a stall. So the
+//!    attempts are laid out once to measure their pauses, and again with what that showed.
+//! 2. **Where unlogged checkpoints are.** They show only as a pattern among the delays of a finished
+//!    layout. They also change what a restart can have restored. So if a pattern is found, the
+//!    attempts are resolved again with those checkpoints, and both layouts are repeated.
+//!
+//! That makes two layouts for most jobs, and never more than four. Rollbacks, causes and the status
+//! are worked out once, from the last layout.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::account::Account;
+use super::after_last_step::{self, AttemptEnd};
+use super::attempt_timeline::{TimelineInputs, TypicalCosts};
+use super::resolved_attempt::{self, ResolvedAttempt};
+use super::status::{self, JobEnd};
+use super::step_baseline::StepBaseline;
+use super::{gpu_count, rollback, stall_deadline};
+use crate::ledger::attempts::attempt::Attempt;
+use crate::ledger::attempts::cause;
+use crate::ledger::attempts::job_split::JobAttempts;
+use crate::ledger::attempts::track::Point;
+use crate::ledger::checkpoints::index::CheckpointIndex;
+use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
+use crate::ledger::normalize::lookup::Positions;
+use crate::ledger::totals::compacted::CompactedJob;
+use crate::ledger::{LedgerInput, View};
+use crate::model::event::ProfileFlags;
+use crate::model::snapshot::Status;
+use crate::util::time::Time;
+
+/// Returns the account of one job. `is_last` says that the workload has no later job, and
+/// `compacted` is the job's history before the cut. The caller sets `is_first`.
+pub fn account_for<'a>(
+    workload: &'a LedgerInput,
+    job: JobAttempts<'a>,
+    view: View,
+    is_last: bool,
+    compacted: Option<&'a CompactedJob>,
+) -> Account<'a> {
+    let profiles = identified_profiles(job.attempts);
+    let last_attempt = &job.attempts[job.attempts.len() - 1];
+    let end = JobEnd::decide(workload, last_attempt, &profiles, view, is_last);
+
+    let layout =
+        JobLayout { attempts: job.attempts, compacted, end, remote_delay_secs: workload.delay };
+    let mut attempts = layout.resolve_and_lay_out(None);
+    if may_have_unlogged_checkpoints(&attempts, &profiles)
+        && let Some(unlogged) = resolved_attempt::find_unlogged_checkpoints(&attempts)
+    {
+        attempts = layout.resolve_and_lay_out(Some(unlogged));
+    }
+
+    let last_attempt_died = matches!(end.last_attempt, AttemptEnd::Died { .. });
+    let joined = rollback::apply(&mut attempts, last_attempt_died, end.timeline_end, compacted);
+    for resolved in attempts.iter_mut().filter(|resolved| resolved.rollback.is_some()) {
+        resolved.cause = cause::with_gpu_faults(resolved.attempt, &workload.hardware.faults);
+    }
+    let stall_deadline = if end.status == Status::Training {
+        stall_deadline::for_running_job(&attempts, &profiles, &workload.setting.deadlines)
+    } else {
+        None
+    };
+    let count_at_cut = compacted.and_then(|compacted| compacted.size.as_ref());
+    let mut account = Account {
+        workload,
+        start_reason: job.start_reason,
+        profiles,
+        chapters: attempts,
+        timeline: joined.segments,
+        status: end.status,
+        now: end.timeline_end,
+        past: compacted,
+        lost_in_past: joined.lost_before_cut,
+        is_first: true,
+        is_last,
+        sizes: gpu_count::per_attempt(job.attempts, workload, count_at_cut, end.timeline_end),
+        vigil: stall_deadline,
+    };
+    account.status = status::refine(&account, end.present);
+    account
+}
+
+/// Returns the profiles that identified the attempts' logs, with the highest priority first.
+fn identified_profiles<'a>(attempts: &[Attempt<'a>]) -> Vec<&'a ProfileFlags> {
+    let sources = attempts.iter().flat_map(|attempt| &attempt.sources);
+    let mut profiles: Vec<&ProfileFlags> = sources
+        .flat_map(|events| events.voices())
+        .filter(|matched| matched.identified)
+        .map(|matched| &*matched.traits)
+        .collect();
+    profiles.sort_by_key(|profile| Reverse((profile.priority, &profile.name)));
+    profiles.dedup_by_key(|profile| &profile.name);
+    profiles
+}
+
+/// Whether the job's framework may checkpoint without logging it, and the job has logged none.
+fn may_have_unlogged_checkpoints(
+    attempts: &[ResolvedAttempt<'_>],
+    profiles: &[&ProfileFlags],
+) -> bool {
+    let mut pauses = attempts.iter().flat_map(|resolved| &resolved.pauses);
+    profiles.iter().any(|profile| profile.silent_saves)
+        && !pauses.any(|pause| pause.is_checkpoint())
+}
+
+/// The inputs that stay the same in all passes over a job.
+struct JobLayout<'a> {
+    attempts: &'a [Attempt<'a>],
+    compacted: Option<&'a CompactedJob>,
+    end: JobEnd,
+    /// How late the job's steps arrive here, if another node reads them.
+    remote_delay_secs: f64,
+}
+
+impl<'a> JobLayout<'a> {
+    /// Resolves the attempts and lays them out twice: to measure the pauses, and then for good.
+    fn resolve_and_lay_out(
+        &self,
+        unlogged: Option<UnloggedCheckpoints>,
+    ) -> Vec<ResolvedAttempt<'a>> {
+        let compacted_checkpoint = self.compacted.map(CompactedJob::last_checkpoint);
+        let mut attempts = resolved_attempt::resolve(self.attempts, unlogged, compacted_checkpoint);
+
+        self.lay_out(&mut attempts, TypicalCosts::default(), None);
+
+        resolved_attempt::learn_from_other_checkpoints(&mut attempts);
+        let typical_costs = resolved_attempt::typical_costs(&attempts);
+        let best_baseline = best_baseline(&attempts);
+        self.lay_out(&mut attempts, typical_costs, best_baseline);
+        attempts
+    }
+
+    /// Lays out each attempt in turn, replacing its timeline. An attempt that is too short to show
+    /// its pace borrows that of the latest earlier one that does, or else `fallback_baseline`.
+    fn lay_out(
+        &self,
+        attempts: &mut [ResolvedAttempt<'_>],
+        typical_costs: TypicalCosts,
+        mut fallback_baseline: Option<StepBaseline>,
+    ) {
+        let step_profile = self.attempts[0].sources[0].authority.stepper();
+        let mut previous_end: Option<Time> = None;
+        let mut checkpoints = CheckpointIndex::default();
+        for index in 0..attempts.len() {
+            let resolved = &attempts[index];
+            let attempt = resolved.attempt;
+            let next = attempts.get(index + 1);
+            let (ending, end) = self.ending_of(attempt, next.is_none());
+            let start = attempt.start.max(previous_end.unwrap_or(f64::MIN));
+            let bar_appeared = resolved.track.as_ref().and_then(|track| track.bar_appeared);
+            let inputs = TimelineInputs {
+                attempt_index: index,
+                start,
+                earliest: previous_end.unwrap_or(attempt.earliest),
+                loop_began: bar_appeared.or(attempt.loop_began()),
+                base_step: resolved.base(),
+                track: resolved.track.as_ref(),
+                pauses: &resolved.pauses,
+                checkpoint_positions: Positions::matching(&resolved.pauses, |pause| {
+                    pause.is_checkpoint()
+                }),
+                warmup_steps: step_profile.map_or(0.0, |profile| profile.warmup_steps.into()),
+                has_uneven_steps: step_profile.is_some_and(|profile| profile.uneven_steps),
+                excused_periods: &excused_periods(attempt, end),
+                typical_costs,
+                fallback_baseline,
+            };
+            let restored_later = next.and_then(|next| {
+                checkpoints.add(index, &resolved.pauses);
+                restore_without_checkpoint(next, &checkpoints)
+            });
+            let mut timeline = inputs.lay_out(restored_later);
+            after_last_step::lay_out(&inputs, &mut timeline, ending, end, self.remote_delay_secs);
+
+            if let Some(baseline) = timeline.usual
+                && timeline.undisturbed.steps > 0.0
+                && (baseline.is_reliable() || fallback_baseline.is_none())
+            {
+                fallback_baseline = Some(baseline);
+            }
+            previous_end = Some(timeline.cursor);
+            attempts[index].start = timeline.segments.first().map_or(start, |first| first.start);
+            attempts[index].layout = timeline;
+        }
+    }
+
+    /// Returns how an attempt ends, and when. An attempt that another one followed died, unless it
+    /// is known to have succeeded.
+    fn ending_of(&self, attempt: &Attempt<'_>, is_last: bool) -> (AttemptEnd, Time) {
+        if is_last {
+            match self.end.last_attempt {
+                died @ AttemptEnd::Died { .. } => (died, attempt.end),
+                ending => (ending, self.end.timeline_end),
+            }
+        } else if attempt.succeeded() {
+            (AttemptEnd::finished(attempt), attempt.end)
+        } else {
+            (AttemptEnd::died(attempt), attempt.end)
+        }
+    }
+}
+
+/// Returns the baseline that rests on the most intervals, among attempts with undisturbed steps.
+fn best_baseline(attempts: &[ResolvedAttempt<'_>]) -> Option<StepBaseline> {
+    attempts
+        .iter()
+        .filter(|resolved| resolved.layout.undisturbed.steps > 0.0)
+        .filter_map(|resolved| resolved.layout.usual)
+        .max_by(|a, b| a.intervals.total_cmp(&b.intervals))
+}
+
+/// Returns the step that `next` restored, with its start, if no known checkpoint has that step. The
+/// restore is then the only proof that the attempt before it got so far.
+fn restore_without_checkpoint(
+    next: &ResolvedAttempt<'_>,
+    checkpoints: &CheckpointIndex,
+) -> Option<Point> {
+    let restored = next.restored.as_ref()?;
+    let is_known = resolved_attempt::restored_checkpoint(checkpoints, restored).is_some();
+    (!is_known).then_some(Point { step: restored.step, at: next.attempt.start })
+}
+
+/// Returns the periods of an attempt that are never a stall, however long (rule 6): the phases that
+/// a profile calls productive, and the times in which the log was lost or not read.
+fn excused_periods(attempt: &Attempt<'_>, end: Time) -> Vec<Range<Time>> {
+    let phases = || {
+        let matches = attempt.sources.iter().flat_map(|events| events.voices());
+        matches.map(|matched| &matched.phases)
+    };
+    let ended_phases = phases()
+        .flat_map(|phases| &phases.ended)
+        .filter(|phase| phase.productive)
+        .map(|phase| phase.start..phase.end);
+    let open_phases = phases()
+        .flat_map(|phases| phases.open())
+        .filter(|phase| phase.productive)
+        .map(|phase| phase.start..end);
+    let gaps = (attempt.sources.iter())
+        .flat_map(|events| &events.source.digest.gaps)
+        .map(|gap| gap.from.max(attempt.start)..gap.to);
+    let unread = attempt.abandoned().map(|(_, since)| since..end);
+    ended_phases
+        .chain(open_phases)
+        .chain(gaps)
+        .chain(unread)
+        .filter(|period| (attempt.start..end).contains(&period.start))
+        .collect()
+}

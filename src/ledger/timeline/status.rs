@@ -1,0 +1,141 @@
+//! Decides how a job's last attempt ends, and from that the job's status (rule 9).
+//!
+//! [`JobEnd::decide`] runs before the timeline is laid out, since the layout depends on the ending.
+//! It calls every running job `Training`. [`refine`] then tells the kinds of running job apart.
+
+use super::account::Account;
+use super::after_last_step::AttemptEnd;
+use crate::ledger::attempts::attempt::Attempt;
+use crate::ledger::{LedgerInput, View};
+use crate::model::event::ProfileFlags;
+use crate::model::scheduler::Outcome;
+use crate::model::snapshot::{Category, Status};
+use crate::util::time::Time;
+
+/// A live job that has printed its last step counts as finished after this much silence. Until
+/// then it may still write a last checkpoint, fail, or print its end-of-training line.
+const MAX_WRAP_UP_SECS: f64 = 60.0;
+
+/// The state of a job at the end of what is known about it.
+#[derive(Clone, Copy)]
+pub struct JobEnd {
+    pub last_attempt: AttemptEnd,
+    pub status: Status,
+    /// Where the job's timeline stops.
+    pub timeline_end: Time,
+    /// The time to compare with the stall deadline. It may be after `timeline_end`, because the
+    /// timeline stops at the last line once training has ended, but a last checkpoint can still hang.
+    pub present: Time,
+}
+
+/// Whether more lines may come.
+#[derive(Clone, Copy, PartialEq)]
+enum Liveness {
+    /// The log is being followed, and the job may print more.
+    Live,
+    /// The scheduler or the launcher has said that the job is over, or it has timed out.
+    Over,
+    /// The log was read once, as by `goodput report`. The job may or may not still be running.
+    Unknown,
+}
+
+impl JobEnd {
+    /// `attempt` is the job's last. `is_last_job` says that the workload has no later job, so that
+    /// the scheduler's verdict is about this one.
+    pub fn decide(
+        workload: &LedgerInput,
+        attempt: &Attempt<'_>,
+        profiles: &[&ProfileFlags],
+        view: View,
+        is_last_job: bool,
+    ) -> Self {
+        let outcome = if is_last_job {
+            workload.schedule.outcome_after(attempt.end, workload.tied)
+        } else {
+            None
+        };
+        let liveness = match view {
+            _ if attempt.is_final() || outcome.is_some() => Liveness::Over,
+            View::Live { timed_out: true, .. } => Liveness::Over,
+            View::Live { timed_out: false, .. } => Liveness::Live,
+            View::AsOfLastLine => Liveness::Unknown,
+        };
+        let present = match view {
+            // A log that is no longer read is not silent, so the job's clock stops at its last line.
+            View::Live { now, .. } => attempt.abandoned().map_or(now, |(_, since)| since),
+            View::AsOfLastLine => attempt.end,
+        };
+        let present = present.max(attempt.end);
+        let now = if liveness == Liveness::Live { present } else { attempt.end };
+
+        let ends_silently = profiles.first().is_some_and(|profile| profile.silent_end);
+        let end = |last_attempt: AttemptEnd, status: Status, timeline_end: Time| Self {
+            last_attempt,
+            status,
+            timeline_end,
+            present,
+        };
+        if attempt.cause.is_some() {
+            let status =
+                if liveness == Liveness::Live { Status::PendingRestart } else { Status::Failed };
+            end(AttemptEnd::died(attempt), status, now)
+        } else if attempt.ended_at().is_some()
+            && attempt.save_is_unfinished()
+            && liveness != Liveness::Over
+        {
+            // Training has ended, but its last checkpoint is still being written.
+            end(AttemptEnd::finished(attempt), Status::Training, attempt.end)
+        } else if has_succeeded(attempt, liveness, outcome, ends_silently, now) {
+            end(AttemptEnd::finished(attempt), Status::Succeeded, attempt.end)
+        } else if liveness == Liveness::Over {
+            end(AttemptEnd::died(attempt), Status::Failed, now)
+        } else if attempt.reached_total() {
+            // The last step is done, and the job is wrapping up.
+            end(AttemptEnd::finished(attempt), Status::Training, now)
+        } else {
+            let running = AttemptEnd::Running { stepping_until: attempt.last_unnumbered };
+            end(running, Status::Training, now)
+        }
+    }
+}
+
+/// Whether a last attempt that shows no failure has succeeded. `ends_silently` says that its
+/// framework prints no end-of-training line.
+fn has_succeeded(
+    attempt: &Attempt<'_>,
+    liveness: Liveness,
+    outcome: Option<Outcome>,
+    ends_silently: bool,
+    now: Time,
+) -> bool {
+    let has_end_line = attempt.ended_at().is_some();
+    let did_all_steps = attempt.reached_total()
+        && (liveness != Liveness::Live || now - attempt.end > MAX_WRAP_UP_SECS);
+    let log_shows_success = (has_end_line || did_all_steps) && !attempt.save_is_unfinished();
+    let runner_reports_success = attempt.exited_cleanly() || outcome == Some(Outcome::Succeeded);
+    // With no end line to expect and no total to reach, falling silent is how such a job finishes.
+    let finished_silently = ends_silently
+        && liveness == Liveness::Over
+        && outcome.is_none()
+        && !has_end_line
+        && attempt.track.is_some()
+        && attempt.steps_left().is_none();
+    log_shows_success || runner_reports_success || finished_silently
+}
+
+/// Returns the final status of an account whose `status` is still that of its [`JobEnd`].
+pub fn refine(account: &Account<'_>, present: Time) -> Status {
+    let is_stalled = account.vigil.as_ref().is_some_and(|deadline| present > deadline.due);
+    let is_past_startup = account
+        .timeline
+        .last()
+        .is_some_and(|last| !matches!(last.category, Category::Startup | Category::Resume));
+    let has_step_line = account.chapters.last().is_some_and(|last| last.track.is_some());
+    match account.status {
+        _ if account.is_last && account.workload.schedule.is_suspended => Status::Queued,
+        Status::Training if account.profiles.is_empty() => Status::Unrecognized,
+        Status::Training if is_stalled => Status::Stalled,
+        Status::Training if !is_past_startup && !has_step_line => Status::Initializing,
+        status => status,
+    }
+}
