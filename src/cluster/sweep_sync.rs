@@ -99,12 +99,7 @@ impl SweepSync {
         let sums = sweep.sums().filter(|_| is_holder);
         // Adding up in another order changes the last digit.
         let gist = |own: &SweepSums| {
-            (
-                own.live,
-                own.succeeded,
-                own.failed,
-                own.times.map(|all| all.iter().sum::<f64>().round()),
-            )
+            (own.live, own.succeeded, own.failed, own.times.map(|all| all.total().round()))
         };
         let is_news = sums.as_ref().map(gist) != self.shown.as_ref().map(|(own, _)| gist(own));
         let face = sums.as_ref().map(|sums| face(sums, &post.node, now));

@@ -7,8 +7,9 @@ use std::ops::Range;
 use super::summary::coarse_timeline::{died_at, saved_at};
 use super::summary::runtime_goodput;
 use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice};
-use crate::model::snapshot::{Amounts, Blame, Category, Job, Period, Seconds, Times, Timestamp};
-use crate::util::text::duration;
+use crate::model::snapshot::{
+    Amounts, Blame, Category, Caveat, Job, PerCategory, Period, Seconds, Times, Timestamp,
+};
 use crate::util::time::Time;
 
 /// An error that is not worth a caveat, in seconds.
@@ -56,19 +57,11 @@ pub fn within(mut job: Job, period: &Range<Time>) -> Option<Job> {
     life.narrow_figures(&mut job, since..until);
 
     if error > NEGLIGIBLE {
-        job.caveats.push(format!(
-            "The period begins or ends in old history, which is kept in slices, so each category \
-             may be off by up to {}.",
-            duration(error)
-        ));
+        job.caveats.push(Caveat::PeriodApproximate { error_secs: error });
     }
     if saves + deaths > 0 {
-        let causes =
-            if has_all_unlisted || deaths == 0 { "" } else { " Their causes are unknown." };
-        job.caveats.push(format!(
-            "The period has checkpoints or interruptions that are too old to be listed, and are \
-             counted from slices of history.{causes}"
-        ));
+        let are_causes_known = has_all_unlisted || deaths == 0;
+        job.caveats.push(Caveat::PeriodHasUnlistedEvents { are_causes_known });
     }
     Some(job)
 }
@@ -103,11 +96,10 @@ impl Life<'_> {
         })
     }
 
-    fn sum(&self, period: Range<Time>, amounts: impl Fn(&Slice) -> [f64; 9]) -> [f64; 9] {
+    fn sum(&self, period: Range<Time>, amounts: impl Fn(&Slice) -> PerCategory) -> PerCategory {
         let inside = self.shares(period).filter(|(_, share)| *share > 0.0);
-        inside.fold([0.0; 9], |sum, (slice, share)| {
-            let own = amounts(slice);
-            std::array::from_fn(|at| sum[at] + share * own[at])
+        inside.fold(PerCategory::ZERO, |sum, (slice, share)| {
+            sum + amounts(slice).map(|amount| share * amount)
         })
     }
 
@@ -115,12 +107,12 @@ impl Life<'_> {
     fn error(&self, period: Range<Time>) -> f64 {
         let cut_through = self.shares(period).filter(|(_, share)| (1e-9..1.0).contains(share));
         let worst = |(slice, share): (&Slice, f64)| {
-            let length: f64 = slice.times.iter().sum();
+            let length = slice.times.total();
             let errors = slice.times.map(|seconds| {
                 let least = (seconds - (1.0 - share) * length).max(0.0);
                 (share * seconds - least).max(seconds.min(share * length) - share * seconds)
             });
-            errors.into_iter().fold(0.0, f64::max)
+            errors.values().fold(0.0, f64::max)
         };
         cut_through.map(worst).sum()
     }
@@ -162,7 +154,7 @@ impl Life<'_> {
         // A slice may have had several models, so its price gives only its share of the total.
         let money = job.gpu_costs.map(|total| {
             let (part, whole) = (self.sum(period, priced), self.sum(f64::MIN..f64::MAX, priced));
-            std::array::from_fn(|at| {
+            PerCategory::from_fn(|at| {
                 if whole[at] > 0.0 { total.0[at] * part[at] / whole[at] } else { 0.0 }
             })
         });

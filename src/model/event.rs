@@ -1,6 +1,8 @@
 use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 
+use crate::util::enum_fallback::{HasFallback, enum_fallback};
+
 /// A longer line keeps only its head. Each redraw of a progress bar is a line of its own.
 pub const MAX_LINE_BYTES: usize = 64 * 1024;
 
@@ -45,7 +47,7 @@ pub struct ProfileAdvice {
 
 /// Whether a done line follows a save that worked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Confirmed {
     Always,
     /// In some versions or settings, so it is expected only of a job that has printed one.
@@ -53,9 +55,10 @@ pub enum Confirmed {
     #[default]
     Never,
 }
+enum_fallback!(Confirmed::Never);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Reason {
     Oom,
     Hardware,
@@ -69,10 +72,11 @@ pub enum Reason {
     Exception,
     Unknown,
 }
+enum_fallback!(Reason::Unknown);
 
 impl Reason {
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)).ok()
+        Self::deserialize_strictly(StrDeserializer::<serde::de::value::Error>::new(name)).ok()
     }
 
     pub fn name(self) -> &'static str {
@@ -94,7 +98,7 @@ impl Reason {
 
 /// How much a failure line says about why the job stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Role {
     /// The cause itself.
     Root,
@@ -107,3 +111,4 @@ pub enum Role {
     /// Shows only that something went wrong.
     Hint,
 }
+enum_fallback!(Role::Hint);

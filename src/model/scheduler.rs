@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::digest::Failure;
 use super::event::{Reason, Role};
+use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 
 const MAX_INCIDENTS: usize = 256;
@@ -35,11 +36,12 @@ pub struct SchedulerState {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Outcome {
     Succeeded,
     Failed,
 }
+enum_fallback!(Outcome::Failed);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Incident {

@@ -1,5 +1,6 @@
 pub mod codec;
 pub mod duration;
+pub mod enum_fallback;
 pub mod fair_share;
 pub mod flags;
 pub mod host;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::util::enum_fallback::enum_fallback;
+
 /// Seconds since the Unix epoch. An `f64` resolves a quarter of a microsecond there.
 pub type Time = f64;
 
@@ -17,6 +19,7 @@ pub struct Stamp {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum Spelling {
     WithZone,
     NoZone,
@@ -27,6 +30,7 @@ pub enum Spelling {
     /// `10:00:05`, which may also be a duration.
     NoDate,
 }
+enum_fallback!(Spelling::NoZone);
 
 /// Reads `2026-03-01T10:00:05.123+01:00` and its looser relatives from the start of `text`, and
 /// says how long it was. Every candidate line pays for this, so it is not left to a date library.

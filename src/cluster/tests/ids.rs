@@ -6,6 +6,7 @@ use super::board::Kind;
 use super::merging::play;
 use super::world::World;
 use crate::ledger::tests::script::{OOM, Rank, Script};
+use crate::model::snapshot::PerCategory;
 use crate::output::metrics::jobs::FINISHED_SERIES_TTL_SECS;
 use crate::platform::exchange::Address;
 use crate::state::settings::JobSettings;
@@ -186,7 +187,7 @@ fn a_sweep_keeps_its_sums_when_its_namespace_is_deleted_and_the_agents_restart()
     world.wait(SOON);
     let sums = |world: &World| {
         let sweeps = world.snapshots().flat_map(|snapshot| snapshot.groups);
-        let seconds = |times: [f64; 9]| times.iter().sum::<f64>().round();
+        let seconds = |times: PerCategory| times.total().round();
         Vec::from_iter(sweeps.map(|sweep| (sweep.succeeded, sweep.times.map(seconds))))
     };
     let (before, exported) = (sums(&world), totals(&world));

@@ -234,10 +234,7 @@ fn sweep(trials: usize, nodes: usize, is_sums_only: bool) {
     let groups: Vec<_> = world.snapshots().flat_map(|snapshot| snapshot.groups).collect();
     let [group] = &groups[..] else { panic!("{groups:?}") };
     assert_eq!((group.live, group.succeeded, group.failed), (0, trials as u64, 0));
-    assert!(
-        (group.times.unwrap().iter().sum::<f64>() - 30.0 * trials as f64).abs()
-            < 0.01 * trials as f64
-    );
+    assert!((group.times.unwrap().total() - 30.0 * trials as f64).abs() < 0.01 * trials as f64);
     assert_eq!(most_series < 20, is_sums_only);
     world.wait(400.0);
     assert_eq!((world.series(), lock(&world.board).leases.len()), (0, 1));

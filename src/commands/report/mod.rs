@@ -14,7 +14,7 @@ use anyhow::{Result, anyhow, bail};
 use crate::ledger::{self, LedgerInput, Source, View};
 use crate::model::job_key::JobKey;
 use crate::model::settings::AccountingConfig;
-use crate::model::snapshot::Snapshot;
+use crate::model::snapshot::{Caveat, Snapshot};
 use crate::output::query::{Scope, Selection};
 use crate::output::terminal::{report, rollup};
 use crate::parse::profile::Library;
@@ -83,17 +83,10 @@ pub fn snapshot(
     };
     let mut jobs: Vec<_> = parallel::map(workloads, || (), account).into_iter().flatten().collect();
     for job in jobs.iter_mut().filter(|job| job.gpus.is_none() && !setting.prices.is_empty()) {
-        job.caveats.push(
-            "The log does not say how many GPUs the job has, so its cost is unknown. Pass --gpus."
-                .to_owned(),
-        );
+        job.caveats.push(Caveat::GpuCountUnknown);
     }
     if let Some(traits) = chosen {
-        let caveat = format!(
-            "No rule of the profile {} took a line of this log. See its lines with `goodput profile test`, \
-             or leave out --profile.",
-            printable(traits.name.as_bytes())
-        );
+        let caveat = Caveat::ProfileMatchedNothing { profile: printable(traits.name.as_bytes()) };
         for job in jobs.iter_mut().filter(|job| job.profile.is_none()) {
             job.caveats = vec![caveat.clone()];
         }
@@ -128,7 +121,7 @@ pub fn print(selection: &Selection, as_json: bool) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     if as_json {
         for job in snapshot.jobs.iter().filter(|job| job.profile.is_none()) {
-            eprintln!("goodput: {}: {}", job.name, job.caveats.join(" "));
+            eprintln!("goodput: {}: {}", job.name, job.caveats_text());
         }
         serde_json::to_writer_pretty(&mut out, selection).map_err(io::Error::from)?;
         writeln!(out)?;

@@ -20,7 +20,7 @@ use crate::model::digest::{Exit, Failure, Loss, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
-use crate::model::snapshot::Snapshot;
+use crate::model::snapshot::{Caveat, Snapshot};
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
 use crate::platform::profile_dir;
@@ -108,10 +108,7 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
     };
     let mut snapshot = snapshot(&key, reader, start, end, status);
     for job in snapshot.jobs.iter_mut().filter(|_| skipped > 0) {
-        job.caveats.push(format!(
-            "goodput fell behind and skipped {skipped} bytes of output, so it may have missed \
-             steps and checkpoints. The output itself was passed on in full."
-        ));
+        job.caveats.push(Caveat::OutputSkipped { bytes: skipped });
     }
     Ok(snapshot)
 }

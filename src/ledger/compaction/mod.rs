@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::checkpoints::restore::{Proof, Restored};
 use super::summary::sums::sums_of;
-use super::summary::{self, advice, caveats};
+use super::summary::{self, advice};
 use super::timeline::account::Account;
 use super::totals::compacted::{CompactedHistory, CompactedJob};
 use super::totals::sums::Sums;
 use super::{LedgerInput, View, with_accounts};
 use crate::model::snapshot::coarse_timeline::CoarseTimeline;
-use crate::model::snapshot::{Category, Job, Times, Timestamp};
+use crate::model::snapshot::{Category, Caveat, Job, Times, Timestamp};
 use crate::util::time::Time;
 use cuts::JUST_BEFORE;
 
@@ -22,10 +22,6 @@ const MAX_SLICES: usize = 128;
 /// For all finished jobs of a workload together. Each job keeps its totals, and at least one slice.
 const MAX_FINISHED_LISTED: usize = 32 * 1024;
 const MAX_FINISHED_SLICES: usize = 1024;
-
-const INEXACT_CUT: &str = "The job's history reached the agent's memory limit, and was compacted at \
-    a point that changes how its later events read. Its status and totals may be off. goodput report \
-    reads the whole log.";
 
 /// A later base for a workload.
 pub struct Compaction {
@@ -76,7 +72,7 @@ pub fn settle(
                     break;
                 }
                 Some((mut base, false)) if is_forced && chosen.is_none() => {
-                    base.add_caveat(INEXACT_CUT);
+                    base.add_caveat(Caveat::InexactCompaction);
                     chosen = Some((base, place));
                 }
                 _ => {}
@@ -130,10 +126,10 @@ fn fold(account: &Account<'_>, job: &Job, cut: Time) -> CompactedHistory {
     // Work that a death after the cut has thrown away still stood at the cut.
     let later = Times::between(&account.timeline, cut, f64::MAX);
     let lost_later = chapters[index..].iter().filter_map(|each| each.rollback.as_ref());
-    let work = sums_of(account).times[Category::Productive as usize]
+    let work = sums_of(account).times[Category::Productive]
         + lost_later.map(|rollback| rollback.lost()).sum::<f64>()
-        - later[Category::Productive as usize]
-        - later[Category::LostWork as usize];
+        - later[Category::Productive]
+        - later[Category::LostWork];
     let before = || account.timeline.iter().take_while(|part| part.start < cut);
     let mut pace = old.pace;
     for part in before().filter(|part| part.category == Category::Productive) {
@@ -197,7 +193,10 @@ fn balance(
     past.job.restores.truncate(past.job.restores.len().saturating_sub(rest.restores.len()));
     past.job = abridged(std::mem::take(&mut past.job), past.cut, MAX_LISTED);
     past.job.metrics.retain(|name, _| !rest.metrics.contains_key(name));
-    past.job.caveats.retain(|own| !rest.caveats.contains(own) && !own.starts_with(caveats::LOST));
+    // The caveat about gaps is rebuilt from the sums, since its numbers keep growing.
+    past.job
+        .caveats
+        .retain(|caveat| !matches!(caveat, Caveat::LogGap { .. }) && !rest.has_caveat(caveat));
     let is_as_timed = rest.goodput.is_some() == jobs[0].goodput.is_some();
     Some((base, is_alike && is_as_timed))
 }

@@ -40,6 +40,7 @@ pub fn accepted_events<'a>(
         let mut events: Vec<&LifecycleEvent> = digest
             .marks
             .iter()
+            .filter(|event| event.what != EventKind::Unknown)
             .filter(|event| precedence.accepts(&event.what, &digest.voices[event.voice].traits))
             .collect();
         events.sort_by(|a, b| a.at.total_cmp(&b.at));

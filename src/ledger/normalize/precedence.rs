@@ -65,7 +65,10 @@ impl Topic {
             EventKind::EvalStart | EventKind::EvalDone => Some(Self::Evaluation),
             EventKind::Restore => Some(Self::Restore),
             EventKind::End => Some(Self::End),
-            EventKind::Start | EventKind::TrainStart | EventKind::Failure(_) => None,
+            EventKind::Start
+            | EventKind::TrainStart
+            | EventKind::Failure(_)
+            | EventKind::Unknown => None,
         }
     }
 }

@@ -1,225 +1,185 @@
-//! What a job's log hides, and how to make it show (rule 11).
+//! Decides which caveats a job's logs call for. Their codes and texts are in `Caveat`.
 
+use crate::ledger::attempts::track::Track;
 use crate::ledger::checkpoints::restore::Proof;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::digest::{Abandoned, Loss, TimeBasis};
-use crate::model::event::MAX_LINE_BYTES;
-use crate::model::snapshot::Status;
+use crate::model::digest::{Abandoned, Digest, Loss, TimeBasis};
+use crate::model::event::ProfileAdvice;
+use crate::model::snapshot::{Caveat, Remedy, Status};
 
-pub fn of(account: &Account<'_>, sums: &Sums, basis: TimeBasis, is_timed: bool) -> Vec<String> {
+/// Step lines that reach the log more than this late were buffered, and not just read late.
+const MAX_UNBUFFERED_LAG_SECS: f64 = 1.0;
+
+/// Returns the caveats in the order that users see them. `is_timed` says that every step has a time.
+pub fn find(account: &Account<'_>, sums: &Sums, basis: TimeBasis, is_timed: bool) -> Vec<Caveat> {
+    let abandoned = abandoned_cause(account).map(Caveat::Abandoned);
+    let mut finder = Finder { account, sums, found: Vec::from_iter(abandoned) };
     let Some(profile) = account.profiles.first() else {
-        return abandoned(account).into_iter().chain([unrecognised(account)]).collect();
+        finder.found.push(Caveat::Unrecognized { likely_profile: likely_profile(account) });
+        return finder.found;
     };
-    let (chapters, advice) = (&account.chapters, &profile.advice);
-    let tracks = || chapters.iter().filter_map(|chapter| chapter.track.as_ref());
-    let saves = || {
-        chapters.iter().flat_map(|chapter| &chapter.pauses).filter(|pause| pause.is_checkpoint())
-    };
-    let restores = || chapters.iter().skip(1).filter_map(|chapter| chapter.restored.as_ref());
-    let (has_steps, has_saves) = (tracks().next().is_some(), sums.saves > 0.0);
-    let lost_all = chapters
-        .iter()
-        .filter_map(|chapter| chapter.rollback.as_ref())
-        .any(|rollback| rollback.to.proof == Proof::Assumed);
-    let died_silently =
-        chapters.iter().any(|chapter| chapter.rollback.is_some() && chapter.cause.is_none());
-    let last = chapters[chapters.len() - 1].attempt;
-    let lines_cut = chapters
-        .iter()
-        .flat_map(|chapter| &chapter.attempt.sources)
-        .any(|each| each.source.digest.lines_cut > 0);
-    let is_guessed = chapters.iter().any(|chapter| {
-        chapter.attempt.cause.is_some()
-            && chapter.attempt.sources.iter().any(|each| !each.undated_failures.is_empty())
-    });
-    let too_long = format!("Lines over {} KiB were read only that far.", MAX_LINE_BYTES / 1024);
-
-    let caveats = [
-        (account.workload.setting.is_simulated, "This job is simulated by goodput demo.", &None),
-        (
-            !has_steps
-                && (has_saves || account.hides_steps() || account.status != Status::Initializing),
-            "No step was reported, so time spent on steps cannot be told from start-up.",
-            &advice.steps,
-        ),
-        (
-            !is_timed,
-            "The steps have no times, so durations are unknown. Read the container runtime's log, use kubectl logs --timestamps, or let the agent follow the file.",
-            &None,
-        ),
-        (
-            is_timed && basis == TimeBasis::Elapsed,
-            "The log has no dates, so time is added up from printed durations. Start-up, waits and restarts may be missing from it.",
-            &None,
-        ),
-        (
-            basis == TimeBasis::Framework,
-            "Times are the job's own stamps, so they cover only its first stamped line to its last, and those with no zone are read as UTC.",
-            &None,
-        ),
-        (
-            tracks().any(|track| !track.numbered),
-            "Step reports have no numbers, so steps are unknown and rollbacks are placed by saves and epochs.",
-            &advice.step_numbers,
-        ),
-        (
-            tracks().any(|track| !track.numbered && track.lag > 1.0),
-            "Reports arrived in lumps, which blurs saves and stalls.",
-            &advice.steps,
-        ),
-        (
-            has_steps
-                && !has_saves
-                && (account.profiles.iter().any(|traits| traits.silent_saves) || lost_all),
-            "No save is visible. If the job saves, that time reads as steps or stalls, and a failure seems to lose all work.",
-            &advice.saves,
-        ),
-        (
-            saves().any(|save| save.is_inferred() && !save.is_measured()),
-            "Saves are inferred from pauses that recur at a fixed number of steps.",
-            &advice.saves,
-        ),
-        (
-            saves().any(|save| save.is_inferred() && save.is_measured()),
-            "Saves are known only by their timers, and are assumed to have completed.",
-            &advice.saves,
-        ),
-        (
-            is_timed
-                && saves().any(|save| !save.is_measured() && !save.is_inferred() && save.complete),
-            "The log does not say when saves stop blocking, so their cost is the delay to the next step.",
-            &None,
-        ),
-        (
-            restores().any(|restored| restored.proof == Proof::Inferred),
-            "A restored step was not logged, and is inferred from the first report after it.",
-            &advice.restores,
-        ),
-        (
-            restores().any(|restored| restored.proof == Proof::Assumed),
-            "A restored step was not logged, and is assumed to be the last checkpoint.",
-            &advice.restores,
-        ),
-        (
-            died_silently,
-            "An attempt ended with no word of why. It is taken to end at its last line, so a silent hang before a kill reads as rescheduling.",
-            &None,
-        ),
-        (
-            last.ended_at().is_some() && last.save_is_unfinished() && last.cause.is_none(),
-            "Training has ended, but its last save has not.",
-            &None,
-        ),
-        (
-            is_guessed,
-            "Failures in a separate file with no stamps are matched to an attempt by a guess. Send stderr and stdout to one file.",
-            &None,
-        ),
-        (
-            account.status == Status::Succeeded
-                && last.ended_at().is_none()
-                && !last.reached_total()
-                && !last.exited_cleanly()
-                && account.workload.schedule.outcome.is_none(),
-            "The log has no end marker. It fell silent with no failure, so the job is taken to have finished.",
-            &None,
-        ),
-        (
-            chapters
-                .iter()
-                .flat_map(|chapter| &chapter.attempt.sources)
-                .any(|each| each.has_unplaced),
-            "Saves, evaluations or restores in a separate file with no stamps cannot be placed, and are left out. Send stderr and stdout to one file.",
-            &None,
-        ),
-        (
-            profile.silent_end
-                && has_steps
-                && last.steps_left().is_none()
-                && matches!(account.status, Status::Training | Status::Stalled),
-            "Such a job may finish without a word. It then reads as training, and later as stalled, until it times out.",
-            &None,
-        ),
-        (
-            account.sources().iter().any(|each| each.source.digest.has_dropped_events),
-            "The log has more events than the agent can keep or compact, so the oldest were dropped, and totals and counts are too low. goodput report reads the whole log.",
-            &None,
-        ),
-        (lines_cut, too_long.as_str(), &None),
-        (
-            account.gaps().iter().any(|gap| gap.loss == Loss::Times),
-            "Lines with no stamps were written while the agent was not reading. Saves and stalls in that time count as steps. Have the job print the time on each line.",
-            &None,
-        ),
-        (sums.gaps > 0.0, &lost(sums), &None),
-    ];
-    let sentence = |(_, fact, remedy): (bool, &str, &Option<String>)| {
-        remedy.as_ref().map_or(fact.to_owned(), |remedy| format!("{fact} {}", remedy.trim()))
-    };
-    let mut own: Vec<String> = account
-        .profiles
-        .iter()
-        .filter_map(|traits| Some(traits.caveat.as_ref()?.trim().to_owned()))
-        .collect();
-    own.dedup();
-    abandoned(account)
-        .into_iter()
-        .chain(own)
-        .chain(caveats.into_iter().filter(|(applies, ..)| *applies).map(sentence))
-        .collect()
+    let from_profiles = account.profiles.iter().filter_map(|profile| profile.caveat.as_ref());
+    finder.found.extend(from_profiles.map(|text| Caveat::FromProfile(text.trim().to_owned())));
+    finder.found.dedup();
+    finder.add_if(account.workload.setting.is_simulated, Caveat::Simulated);
+    finder.check_steps(&profile.advice, basis, is_timed);
+    finder.check_checkpoints(&profile.advice, is_timed);
+    finder.check_restores(&profile.advice);
+    finder.check_endings(profile.silent_end);
+    finder.check_unread_lines();
+    finder.found
 }
 
-fn abandoned(account: &Account<'_>) -> Option<String> {
-    let sources = account.chapters.iter().flat_map(|chapter| &chapter.attempt.sources);
+struct Finder<'a> {
+    account: &'a Account<'a>,
+    sums: &'a Sums,
+    found: Vec<Caveat>,
+}
+
+impl Finder<'_> {
+    fn add_if(&mut self, applies: bool, caveat: Caveat) {
+        if applies {
+            self.found.push(caveat);
+        }
+    }
+
+    fn has_steps(&self) -> bool {
+        tracks(self.account).next().is_some()
+    }
+
+    fn check_steps(&mut self, advice: &ProfileAdvice, basis: TimeBasis, is_timed: bool) {
+        let account = self.account;
+        let steps_are_due = self.sums.saves > 0.0
+            || account.hides_steps()
+            || account.status != Status::Initializing;
+        self.add_if(!self.has_steps() && steps_are_due, Caveat::NoSteps(remedy(&advice.steps)));
+        self.add_if(!is_timed, Caveat::NoTimestamps);
+        self.add_if(is_timed && basis == TimeBasis::Elapsed, Caveat::ElapsedTimeOnly);
+        self.add_if(basis == TimeBasis::Framework, Caveat::PrintedTimestamps);
+
+        let unnumbered = || tracks(account).filter(|track| !track.numbered);
+        let is_buffered = unnumbered().any(|track| track.lag > MAX_UNBUFFERED_LAG_SECS);
+        let numbering_remedy = remedy(&advice.step_numbers);
+        self.add_if(unnumbered().next().is_some(), Caveat::UnnumberedSteps(numbering_remedy));
+        self.add_if(is_buffered, Caveat::BufferedSteps(remedy(&advice.steps)));
+    }
+
+    fn check_checkpoints(&mut self, advice: &ProfileAdvice, is_timed: bool) {
+        let attempts = &self.account.chapters;
+        let mut rollbacks = attempts.iter().filter_map(|attempt| attempt.rollback.as_ref());
+        let may_be_unlogged = self.account.profiles.iter().any(|profile| profile.silent_saves)
+            || rollbacks.any(|rollback| rollback.to.proof == Proof::Assumed);
+        let has_checkpoints = self.sums.saves > 0.0;
+        self.add_if(
+            self.has_steps() && !has_checkpoints && may_be_unlogged,
+            Caveat::NoCheckpoints(remedy(&advice.saves)),
+        );
+
+        let pauses = || attempts.iter().flat_map(|attempt| &attempt.pauses);
+        let checkpoints = || pauses().filter(|pause| pause.is_checkpoint());
+        let from_pauses = checkpoints().any(|pause| pause.is_inferred() && !pause.is_measured());
+        let from_timers = checkpoints().any(|pause| pause.is_inferred() && pause.is_measured());
+        let has_unknown_end = checkpoints()
+            .any(|pause| !pause.is_measured() && !pause.is_inferred() && pause.complete);
+        self.add_if(from_pauses, Caveat::CheckpointsFromPauses(remedy(&advice.saves)));
+        self.add_if(from_timers, Caveat::CheckpointsFromTimers(remedy(&advice.saves)));
+        self.add_if(is_timed && has_unknown_end, Caveat::CheckpointEndUnknown);
+    }
+
+    fn check_restores(&mut self, advice: &ProfileAdvice) {
+        let restarts = &self.account.chapters[1..];
+        let has_restore = |proof: Proof| {
+            let mut restores = restarts.iter().filter_map(|attempt| attempt.restored.as_ref());
+            restores.any(|restored| restored.proof == proof)
+        };
+        self.add_if(
+            has_restore(Proof::Inferred),
+            Caveat::RestoreInferred(remedy(&advice.restores)),
+        );
+        self.add_if(has_restore(Proof::Assumed), Caveat::RestoreAssumed(remedy(&advice.restores)));
+    }
+
+    fn check_endings(&mut self, may_end_silently: bool) {
+        let account = self.account;
+        let attempts = &account.chapters;
+        let last = attempts[attempts.len() - 1].attempt;
+
+        let died_silently =
+            attempts.iter().any(|attempt| attempt.rollback.is_some() && attempt.cause.is_none());
+        self.add_if(died_silently, Caveat::NoFailureMessage);
+        self.add_if(
+            last.ended_at().is_some() && last.save_is_unfinished() && last.cause.is_none(),
+            Caveat::LastCheckpointUnfinished,
+        );
+        let has_undated_failure = attempts.iter().any(|resolved| {
+            resolved.attempt.cause.is_some()
+                && resolved.attempt.sources.iter().any(|events| !events.undated_failures.is_empty())
+        });
+        self.add_if(has_undated_failure, Caveat::UndatedFailures);
+
+        let has_proof_of_end = last.ended_at().is_some()
+            || last.reached_total()
+            || last.exited_cleanly()
+            || account.workload.schedule.outcome.is_some();
+        self.add_if(
+            account.status == Status::Succeeded && !has_proof_of_end,
+            Caveat::AssumedFinished,
+        );
+        let mut sources = attempts.iter().flat_map(|resolved| &resolved.attempt.sources);
+        self.add_if(sources.any(|events| events.has_unplaced), Caveat::UndatedEvents);
+        let is_running = matches!(account.status, Status::Training | Status::Stalled);
+        self.add_if(
+            may_end_silently && is_running && self.has_steps() && last.steps_left().is_none(),
+            Caveat::NoEndLine,
+        );
+    }
+
+    fn check_unread_lines(&mut self) {
+        let account = self.account;
+        self.add_if(
+            digests(account).any(|digest| digest.has_dropped_events),
+            Caveat::EventsDropped,
+        );
+        self.add_if(digests(account).any(|digest| digest.lines_cut > 0), Caveat::LinesTruncated);
+        self.add_if(account.gaps().iter().any(|gap| gap.loss == Loss::Times), Caveat::ReadLate);
+        self.add_if(
+            self.sums.gaps > 0.0,
+            Caveat::LogGap { gaps: self.sums.gaps as u64, min_bytes: self.sums.bytes_lost as u64 },
+        );
+    }
+}
+
+fn remedy(advice: &Option<String>) -> Remedy {
+    advice.as_ref().map(|text| text.trim().to_owned())
+}
+
+fn tracks<'a>(account: &'a Account<'_>) -> impl Iterator<Item = &'a Track> {
+    account.chapters.iter().filter_map(|attempt| attempt.track.as_ref())
+}
+
+/// Returns the digest of each source, once for every attempt that the source is part of.
+fn digests<'a>(account: &'a Account<'_>) -> impl Iterator<Item = &'a Digest> {
+    let sources = account.chapters.iter().flat_map(|resolved| &resolved.attempt.sources);
+    sources.map(|events| &*events.source.digest)
+}
+
+/// Returns why one of the job's logs is no longer read, if the unread part could affect this job.
+fn abandoned_cause(account: &Account<'_>) -> Option<Abandoned> {
+    // The unread part comes after every job of the log but the last.
+    if !account.is_last {
+        return None;
+    }
     let last = account.chapters.last()?.attempt;
     let has_ended = last.ended_at().is_some() || last.reached_total();
-    // What is unread comes after every job of the log but the last.
-    let mut causes =
-        sources.filter(|_| account.is_last).filter_map(|it| it.source.digest.abandoned);
-    let cause = causes.find(|cause| *cause == Abandoned::ParserPanic || !has_ended)?;
-    let remedy = match cause {
-        Abandoned::ParserPanic => "This is a bug in goodput: please report it, with the log.",
-        Abandoned::InputOff => "Restart the agent with that input to read on.",
-    };
-    Some(format!(
-        "{} The job's figures and status may be wrong from there on. {remedy}",
-        cause.explanation()
-    ))
+    let mut causes = digests(account).filter_map(|digest| digest.abandoned);
+    causes.find(|cause| *cause == Abandoned::ParserPanic || !has_ended)
 }
 
-/// Its figures change, so a base does not keep its words.
-pub const LOST: &str = "The log has a gap";
-
-fn lost(sums: &Sums) -> String {
-    let more = if sums.gaps > 1.0 { format!(" in {} places", sums.gaps) } else { String::new() };
-    let how_much = if sums.bytes_lost > 0.0 {
-        format!("at least {} bytes were", sums.bytes_lost)
-    } else {
-        "lines may have been".to_owned()
-    };
-    format!(
-        "{LOST}{more}: {how_much} removed before they were read. Saves and stalls there count as \
-         steps. Keep more rotations of the log, or larger ones."
-    )
-}
-
-fn unrecognised(account: &Account<'_>) -> String {
-    let digests = account
-        .chapters
-        .iter()
-        .flat_map(|chapter| &chapter.attempt.sources)
-        .map(|each| &each.source.digest);
-    let mut steps =
-        digests.flat_map(|digest| digest.runs.iter().map(|run| &digest.voices[run.voice].traits));
-    let remedy = match steps.next() {
-        Some(traits) => format!(
-            "Its progress could be that of {0}: if so, pass --profile {0}. If not,",
-            traits.name
-        ),
-        None => "Name one with --profile, or".to_owned(),
-    };
-    format!(
-        "No profile recognises this log, so only its failures are known. {remedy} write one for it (docs/profiles.md)."
-    )
+/// Returns a profile whose step rule matched, although it did not identify the log.
+fn likely_profile(account: &Account<'_>) -> Option<String> {
+    digests(account).find_map(|digest| {
+        let series = digest.runs.first()?;
+        Some(digest.voices[series.voice].traits.name.clone())
+    })
 }

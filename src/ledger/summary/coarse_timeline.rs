@@ -4,12 +4,12 @@ use super::cost;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
 use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Rate, Slice};
-use crate::model::snapshot::{Category, Job, Segment};
+use crate::model::snapshot::{Category, Job, PerCategory, Segment};
 use crate::util::text::stable_hash;
 use crate::util::time::{DAY, Time};
 
-const PRODUCTIVE: usize = Category::Productive as usize;
-const LOST: usize = Category::LostWork as usize;
+const PRODUCTIVE: Category = Category::Productive;
+const LOST: Category = Category::LostWork;
 
 fn key(model: &str) -> u32 {
     stable_hash(&[model.as_bytes()]) as u32
@@ -87,9 +87,9 @@ impl CoarseTimeline {
     pub fn slices(&self, job: &Job, edges: &[Time]) -> Vec<Slice> {
         let mut slices = self.settled.clone();
         // As the ledger has it, time of unknown size had the size of the latest attempt.
-        for slice in slices.iter_mut().filter(|slice| slice.gpu_times == [0.0; 9]) {
+        for slice in slices.iter_mut().filter(|slice| slice.gpu_times == PerCategory::ZERO) {
             slice.gpu_times = slice.times.map(|seconds| seconds * job.gpus.unwrap_or(0.0));
-            slice.gpu_times[Category::Reschedule as usize] = 0.0;
+            slice.gpu_times[Category::Reschedule] = 0.0;
         }
         job.timeline.iter().for_each(|part| self.add_part(&mut slices, part, edges));
         let recent = &mut slices[self.settled.len()..];
@@ -109,10 +109,10 @@ impl CoarseTimeline {
         let times = job.times.0.unwrap_or_default();
         let standing: f64 = slices.iter().map(|slice| slice.times[PRODUCTIVE]).sum();
         roll_back(&mut slices[..self.settled.len()], standing - times[PRODUCTIVE]);
-        for (at, total) in times.into_iter().enumerate() {
+        for (at, total) in times.iter() {
             self.fit(&mut slices, total, |slice| &mut slice.times[at]);
         }
-        for (at, total) in job.gpu_seconds.iter().flat_map(|all| all.0).enumerate() {
+        for (at, total) in job.gpu_seconds.iter().flat_map(|all| all.0.iter()) {
             self.fit(&mut slices, total, |slice| &mut slice.gpu_times[at]);
         }
         self.fit(&mut slices, job.checkpoint_count as f64, |slice| &mut slice.checkpoints);
@@ -123,7 +123,7 @@ impl CoarseTimeline {
     fn add_part(&self, slices: &mut Vec<Slice>, part: &Segment, edges: &[Time]) {
         // To trimmed digests, the attempt that the cut goes through is the first.
         let is_resume = part.category == Category::Startup && part.attempt > 0;
-        let category = if is_resume { Category::Resume } else { part.category } as usize;
+        let category = if is_resume { Category::Resume } else { part.category };
         let mut from = slices.last().map_or(self.start, |last| last.end).max(part.start);
         while from < part.end {
             let rate = self.rates.get(self.rates.partition_point(|rate| rate.until <= from));
@@ -202,7 +202,7 @@ fn rates(account: &Account<'_>) -> Vec<Rate> {
 
 impl Slice {
     fn gpu_time(&self) -> f64 {
-        self.gpu_times.iter().sum()
+        self.gpu_times.total()
     }
 
     fn is_of_other_gpus_than(&self, other: &Self) -> bool {
@@ -213,10 +213,8 @@ impl Slice {
         if earlier.gpu_time() > self.gpu_time() {
             self.model = earlier.model;
         }
-        for at in 0..9 {
-            self.times[at] += earlier.times[at];
-            self.gpu_times[at] += earlier.gpu_times[at];
-        }
+        self.times += earlier.times;
+        self.gpu_times += earlier.gpu_times;
         self.checkpoints += earlier.checkpoints;
         self.interruptions += earlier.interruptions;
     }

@@ -7,7 +7,9 @@ use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::sums::Sums;
 use crate::model::gpu_usage::GpuUsage;
-use crate::model::snapshot::{Amounts, Category, GpuSource, Job, Seconds, Segment};
+use crate::model::snapshot::{
+    Amounts, Category, Caveat, GpuSource, Job, PerCategory, Seconds, Segment,
+};
 use crate::util::time::Time;
 
 /// The GPU-seconds that it went on holding between attempts, by model.
@@ -34,16 +36,16 @@ pub fn add_to(sums: &mut Sums, account: &Account<'_>) {
             Some(size) => (sums.gpu_times.entry(size.model.clone()).or_default(), size.gpus),
             None => (&mut sums.unsized_times, 1.0),
         };
-        all[category as usize] += seconds * gpus;
+        all[category] += seconds * gpus;
     };
     charge(0, Category::Productive, -account.lost_in_past);
     charge(0, Category::LostWork, account.lost_in_past);
     for part in &account.timeline {
         if part.category != Category::Reschedule && account.sizes[part.attempt].is_none() {
-            sums.unsized_times[part.category as usize] += part.length();
+            sums.unsized_times[part.category] += part.length();
         }
         for (model, seconds) in charges(account, part) {
-            sums.gpu_times.entry(model.to_owned()).or_default()[part.category as usize] += seconds;
+            sums.gpu_times.entry(model.to_owned()).or_default()[part.category] += seconds;
         }
     }
 }
@@ -93,16 +95,16 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
         return;
     }
 
-    let mut by_model: BTreeMap<&str, [f64; 9]> =
+    let mut by_model: BTreeMap<&str, PerCategory> =
         sums.gpu_times.iter().map(|(model, own)| (model.as_str(), *own)).collect();
-    let own = by_model.entry(&size.model).or_default();
-    own.iter_mut().zip(sums.unsized_times).for_each(|(own, seconds)| *own += seconds * size.gpus);
+    *by_model.entry(&size.model).or_default() +=
+        sums.unsized_times.map(|seconds| seconds * size.gpus);
     // Attempts from before the agent's time are taken to have had the same kind.
     let price = |model: &str| prices.per_second(if model.is_empty() { &size.model } else { model });
     let total = |worth: &dyn Fn(&str) -> Option<f64>| {
-        by_model.iter().try_fold([0.0; 9], |sum, (model, own)| {
+        by_model.iter().try_fold(PerCategory::ZERO, |sum, (model, own)| {
             let worth = worth(model)?;
-            Some(std::array::from_fn(|at| sum[at] + own[at].max(0.0) * worth))
+            Some(sum + own.map(|seconds| seconds.max(0.0) * worth))
         })
     };
     let (seconds, money) = (total(&|_| Some(1.0)).map(Amounts), total(&price).map(Amounts));
@@ -111,22 +113,13 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
 
     let sampled: f64 = held_between(hardware, start, account.now).map(|(_, seconds)| seconds).sum();
     if job.energy_joules.is_some() && sampled < 0.9 * seconds.map_or(0.0, |own| own.total()) {
-        job.caveats.push(
-            "Energy covers only the GPUs and the time that were sampled, which for a large job are those of a few nodes."
-                .to_owned(),
-        );
+        job.caveats.push(Caveat::EnergyPartlySampled);
     }
     if size.is_partial {
-        job.caveats.push(
-            "The job has more GPUs than it holds on this node, and only those here are counted."
-                .to_owned(),
-        );
+        job.caveats.push(Caveat::GpusOnOtherNodes);
     }
     if money.is_none() && !prices.is_empty() {
-        job.caveats.push(
-            "No price fits its GPUs. Give --gpu-price their model, or a price with none."
-                .to_owned(),
-        );
+        job.caveats.push(Caveat::NoMatchingPrice);
     }
     for each in &mut job.interruptions {
         let gpus = |attempt: usize| {

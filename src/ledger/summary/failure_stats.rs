@@ -86,11 +86,11 @@ pub fn failure_stats_of(account: &Account<'_>) -> FailureStats {
         if let Some(before) = account.chapters[..index].last() {
             record.waits.add((chapter.start - before.layout.cursor).max(0.0));
             if chapter.track.is_some() {
-                record.resumes.add(times[Category::Resume as usize]);
+                record.resumes.add(times[Category::Resume]);
             }
         }
         add_pauses(&mut record, chapter);
-        let stepping = times[Category::Productive as usize] + times[Category::LostWork as usize];
+        let stepping = times[Category::Productive] + times[Category::LostWork];
         add_ending(&mut record, account, index, &saves, stepping);
     }
     record

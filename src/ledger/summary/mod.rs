@@ -2,7 +2,7 @@
 
 pub mod advice;
 mod alerts;
-pub mod caveats;
+mod caveats;
 pub mod coarse_timeline;
 mod cost;
 pub mod detail;
@@ -153,7 +153,7 @@ pub fn of(workload: &LedgerInput, account: &Account<'_>) -> Job {
         causes,
         phases: values::phases(&sums, basis > TimeBasis::None),
         vigil: account.vigil.clone(),
-        caveats: caveats::of(account, &sums, basis, is_timed),
+        caveats: caveats::find(account, &sums, basis, is_timed),
         training_start_time: known.instant(start),
         last_updated: known.instant(chapters[chapters.len() - 1].attempt.end),
         progress_age: last_report.and_then(|at| known.seconds((account.now - at).max(0.0))),

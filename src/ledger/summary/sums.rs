@@ -17,8 +17,8 @@ pub fn sums_of(account: &Account<'_>) -> Sums {
         record: failure_stats_of(account),
         ..Sums::default()
     };
-    sums.times[Category::Productive as usize] -= account.lost_in_past;
-    sums.times[Category::LostWork as usize] += account.lost_in_past;
+    sums.times[Category::Productive] -= account.lost_in_past;
+    sums.times[Category::LostWork] += account.lost_in_past;
     account.chapters.iter().for_each(|chapter| add_chapter(&mut sums, chapter));
     cost::add_to(&mut sums, account);
     for gap in account.gaps() {

@@ -12,7 +12,7 @@ use crate::ledger::compaction::{self, Compaction, NoCut, cuts};
 use crate::ledger::totals::compacted::CompactedHistory;
 use crate::ledger::{self, LedgerInput, Source, View};
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Category, Job};
+use crate::model::snapshot::{Category, Caveat, Job};
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
 use crate::platform::logfile::discover;
@@ -183,7 +183,7 @@ fn ninety_days_have_the_same_totals_with_settling_as_without_in_under_256_kib() 
     assert!(largest < 256 * 1024, "{largest} bytes");
 
     let past = &twins.base.as_ref().unwrap().past;
-    let coarse: f64 = past.timeline.iter().flat_map(|slice| slice.times).sum();
+    let coarse: f64 = past.timeline.iter().flat_map(|slice| slice.times.values()).sum();
     assert!(past.timeline.len() == 128 && (coarse - (past.cut - T0)).abs() < 0.1);
     let midnights = past.timeline.iter().filter(|slice| slice.end % DAY == 0.0);
     assert_eq!(midnights.count() as f64, (past.cut / DAY).floor() - (T0 / DAY).floor());
@@ -363,5 +363,5 @@ fn checkpoints_with_no_steps_between_them_are_counted_and_the_job_says_it_is_not
     let [whole, compacted] =
         [twins.unsettled(), twins.workload()].map(|workload| only(ledger::jobs(&workload, VIEW)));
     assert_eq!((compacted.checkpoint_count, &compacted.id), (whole.checkpoint_count, &whole.id));
-    assert!(compacted.caveats.iter().any(|caveat| caveat.contains("memory limit")));
+    assert!(compacted.caveats.contains(&Caveat::InexactCompaction));
 }

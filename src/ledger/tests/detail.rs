@@ -10,7 +10,7 @@ use crate::ledger::totals::compacted;
 use crate::ledger::{self, LedgerInput, View, compaction};
 use crate::model::job_key::JobKey;
 use crate::model::settings::AccountingConfig;
-use crate::model::snapshot::{Category, Job};
+use crate::model::snapshot::{Category, Job, PerCategory};
 use crate::util::codec;
 
 fn detailed(workload: LedgerInput) -> Job {
@@ -32,15 +32,15 @@ fn columns(job: &Job, list: &str, fields: &[&str]) -> Value {
 
 #[track_caller]
 fn assert_every_second_is_told(job: &Job) {
-    let (mut times, mut reached) = ([0.0; 9], 0.0);
+    let (mut times, mut reached) = (PerCategory::ZERO, 0.0);
     for span in &job.detail.as_ref().unwrap().timeline {
         assert!((span.offset.0 - reached).abs() < 1e-6, "{span:?} after {reached}");
         reached += span.duration.0;
         let parts = span.times.clone().into_iter().chain(span.category.zip(Some(span.duration)));
-        parts.for_each(|(category, seconds)| times[category as usize] += seconds.0);
+        parts.for_each(|(category, seconds)| times[category] += seconds.0);
     }
     for category in Category::ALL {
-        let (got, want) = (times[category as usize], job.times.get(category).unwrap());
+        let (got, want) = (times[category], job.times.get(category).unwrap());
         assert!((got - want).abs() < 1.0, "{category:?}: {got} but {want}");
     }
 }

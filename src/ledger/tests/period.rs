@@ -14,7 +14,7 @@ use crate::model::gpu_usage::{GpuUsage, Holding};
 use crate::model::scheduler::SchedulerState;
 use crate::model::settings::{AccountingConfig, Prices};
 use crate::model::snapshot::Category::*;
-use crate::model::snapshot::{Amounts, By, Job, Rollup};
+use crate::model::snapshot::{Amounts, By, Caveat, Job, Rollup};
 use crate::util::codec;
 use crate::util::time::{DAY, Time};
 
@@ -50,7 +50,8 @@ fn example() -> Script {
 fn figures(job: Option<&Job>) -> Vec<f64> {
     let Some(job) = job else { return vec![0.0; 29] };
     let amounts = |own: Option<Amounts>| own.unwrap().0;
-    let all = [job.times.0.unwrap(), amounts(job.gpu_seconds), amounts(job.gpu_costs)].concat();
+    let all = [job.times.0.unwrap(), amounts(job.gpu_seconds), amounts(job.gpu_costs)];
+    let all: Vec<f64> = all.into_iter().flat_map(|amounts| amounts.values()).collect();
     [all, vec![job.checkpoint_count as f64, job.interruption_count as f64]].concat()
 }
 
@@ -168,7 +169,10 @@ fn adjacent_periods_add_up_to_the_whole() {
 fn assert_within_bound(whole: &Job, settled: &Job, period: Range<Time>) -> f64 {
     let [want, got] = [whole, settled].map(|job| within(job.clone(), &period));
     let bound = got.as_ref().map_or(0.0, |got| got.period.as_ref().unwrap().error_bound.0);
-    let is_told = got.iter().flat_map(|got| &got.caveats).any(|own| own.contains("off by up to"));
+    let is_told = got
+        .iter()
+        .flat_map(|got| &got.caveats)
+        .any(|caveat| matches!(caveat, Caveat::PeriodApproximate { .. }));
     assert_eq!(is_told, bound > 0.5);
     let [want, got] = [want, got].map(|job| figures(job.as_ref()));
     if bound == 0.0 {
@@ -225,7 +229,7 @@ fn settled_history_is_exact_for_whole_days_and_otherwise_within_its_bound() {
 
     let first_day = within(settled.clone(), &(T0..T0 + DAY)).unwrap();
     assert!(first_day.interruption_count > 0 && first_day.causes.is_empty());
-    assert!(first_day.caveats.last().unwrap().contains("causes are unknown"));
+    assert!(first_day.caveats.last().unwrap().to_string().contains("causes are unknown"));
     let [want, got] = [whole, settled].map(|job| within(job, &(T0..cut)).unwrap().causes);
     assert_eq!(got, want);
 }

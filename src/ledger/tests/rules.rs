@@ -66,7 +66,7 @@ fn steps_with_no_times_give_null_and_not_zero() {
         (None, None, None, None)
     );
     assert_eq!((job.loss, job.step_reports), (Some(1.5), 2));
-    assert!(job.caveats[0].contains("kubectl logs --timestamps"));
+    assert!(job.caveats[0].to_string().contains("kubectl logs --timestamps"));
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::ledger::checkpoints::restore::{Proof, Restored};
 use crate::ledger::normalize::epochs::Carried;
 use crate::model::redact::{Form, Gate, HoldsLogText, redact_optional};
 use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice};
-use crate::model::snapshot::{Job, Timestamp};
+use crate::model::snapshot::{Caveat, Job, Timestamp};
 use crate::util::time::Time;
 
 /// A log may name any number of failed nodes, values and phases. A base keeps this many of each.
@@ -84,9 +84,8 @@ impl CompactedHistory {
     }
 
     /// For the job that the cut goes through, for the rest of its life.
-    pub fn add_caveat(&mut self, caveat: &str) {
-        let caveats = &mut self.past.job.caveats;
-        *caveats = union(std::mem::take(caveats), &[caveat.to_owned()]);
+    pub fn add_caveat(&mut self, caveat: Caveat) {
+        self.past.job.add_caveat(caveat);
     }
 
     pub fn is_before(&self, other: &Self) -> bool {
@@ -186,7 +185,7 @@ impl CompactedJob {
         }
         job.labels.extend(past.labels);
         job.scheduler_ids = union(past.scheduler_ids, &job.scheduler_ids);
-        job.caveats = union(std::mem::take(&mut job.caveats), &past.caveats);
+        past.caveats.into_iter().for_each(|caveat| job.add_caveat(caveat));
         job.nodes = union(past.nodes, &job.nodes);
         job.nodes.sort();
     }

@@ -37,6 +37,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::event::{Confirmed, ProfileFlags, Reason, Role};
+use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 pub use exit::Exit;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
@@ -105,12 +106,15 @@ pub struct Digest {
 
 /// Why a source that may still be written is no longer read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Abandoned {
     ParserPanic,
     /// The agent was restarted without the option that made it follow the source.
     InputOff,
+    /// Written by a later version of goodput.
+    Unknown,
 }
+enum_fallback!(Abandoned::Unknown);
 
 impl Abandoned {
     /// A sentence for a job's caveats and alerts.
@@ -119,6 +123,7 @@ impl Abandoned {
             Self::ParserPanic => {
                 "The parser failed on a line of this job's log, and the rest of that log is not read."
             }
+            Self::Unknown => "The agent no longer reads this job's log.",
             Self::InputOff => {
                 "The agent was restarted without the input that followed this job's log."
             }
@@ -138,7 +143,7 @@ pub struct Gap {
 
 /// What is missing from the log in a gap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 // RENAME: Missing
 pub enum Loss {
     /// At least this many bytes were removed before they were read. With 0, the number is unknown.
@@ -148,6 +153,7 @@ pub enum Loss {
     /// Lines that were skipped because output came faster than it could be read.
     Skipped,
 }
+enum_fallback!(Loss::Bytes(0));
 
 impl Loss {
     /// Describes two gaps as one. Missing bytes add up, and take precedence over the other kinds.
@@ -162,7 +168,7 @@ impl Loss {
 
 /// Where a source's times come from, ordered from the least to the most reliable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum TimeBasis {
     /// There is no clock, and times only keep events in order.
     #[default]
@@ -176,6 +182,7 @@ pub enum TimeBasis {
     /// The container runtime's timestamps.
     Runtime,
 }
+enum_fallback!(TimeBasis::None);
 
 /// What one profile read from a source, apart from its steps and lifecycle events.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -241,7 +248,7 @@ pub struct LifecycleEvent {
 
 /// The kind of a lifecycle event. Each is the `event` of the same name in a profile's rule.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum EventKind {
     /// A process has started.
     Start,
@@ -260,7 +267,10 @@ pub enum EventKind {
     /// Training has finished.
     End,
     Failure(Failure),
+    /// Written by a later version of goodput. The ledger ignores it.
+    Unknown,
 }
+enum_fallback!(EventKind::Unknown);
 
 /// A line that shows a failure. The ledger decides whether it ended an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

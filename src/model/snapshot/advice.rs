@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::times::Category;
+use super::category::Category;
 use super::units::Seconds;
+use crate::util::enum_fallback::enum_fallback;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -31,7 +32,7 @@ pub struct Advice {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum AdviceKind {
     CheckpointInterval,
     AsyncSaves,
@@ -42,9 +43,9 @@ pub enum AdviceKind {
     SuspectNode,
     /// A later version's, in a job that it stored.
     #[default]
-    #[serde(other)]
     Other,
 }
+enum_fallback!(AdviceKind::Other);
 
 impl AdviceKind {
     /// Where the time that it saves is charged.

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::units::Timestamp;
+use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Alert {
     Stalled,
     Blind,
@@ -15,7 +16,10 @@ pub enum Alert {
     Nan,
     IdleGpu,
     Straggler,
+    /// Written by a later version of goodput.
+    Other,
 }
+enum_fallback!(Alert::Other);
 
 impl Alert {
     pub const ALL: [(Self, &str); 7] = [
@@ -29,7 +33,7 @@ impl Alert {
     ];
 
     pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
+        Self::ALL.iter().find(|(alert, _)| *alert == self).map_or("other", |(_, name)| name)
     }
 }
 

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::category::PerCategory;
 use crate::util::time::Time;
 
 /// A part of a coarse timeline.
@@ -10,8 +11,8 @@ use crate::util::time::Time;
 pub struct Slice {
     pub end: Time,
     pub step: f64,
-    pub times: [f64; 9],
-    pub gpu_times: [f64; 9],
+    pub times: PerCategory,
+    pub gpu_times: PerCategory,
     /// The key of the model that has most of those.
     pub model: u32,
     pub checkpoints: f64,

@@ -4,14 +4,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
+use super::category::Category;
 use super::events::Checkpoint;
 use super::start_reason::StartReason;
-use super::times::Category;
 use super::units::{Seconds, Timestamp};
 use crate::model::event::Reason;
+use crate::util::enum_fallback::enum_fallback;
 
 /// By name. One that was not finite is `None`.
 pub type Values = BTreeMap<String, Option<f64>>;
@@ -36,8 +36,13 @@ pub struct Span {
     pub offset: Seconds,
     pub duration: Seconds,
     /// `None` for a slice of old history, which has `times` instead.
+    #[serde(default, deserialize_with = "known_category")]
     pub category: Option<Category>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "known_categories",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
     pub times: BTreeMap<Category, Seconds>,
     /// The wait for an attempt belongs to it.
     pub attempt: Option<usize>,
@@ -68,12 +73,15 @@ pub struct Attempt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Outcome {
     Running,
     Interrupted,
     Finished,
+    /// Written by a later version of goodput.
+    Unknown,
 }
+enum_fallback!(Outcome::Unknown);
 
 /// The values of one step report, or of one evaluation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,18 +127,19 @@ pub struct Trial {
     pub value: Option<f64>,
 }
 
-impl Serialize for Category {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
+/// Reads a category that only a later version knows as `None`.
+fn known_category<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Category>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|name| Category::from_name(&name)))
 }
 
-impl<'de> Deserialize<'de> for Category {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = String::deserialize(deserializer)?;
-        let known = Self::ALL.into_iter().find(|category| category.name() == name);
-        known.ok_or_else(|| D::Error::custom(format!("`{name}` is no category")))
-    }
+/// Skips the categories that only a later version knows.
+fn known_categories<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<Category, Seconds>, D::Error> {
+    let times = BTreeMap::<String, Seconds>::deserialize(deserializer)?.into_iter();
+    Ok(times.filter_map(|(name, seconds)| Some((Category::from_name(&name)?, seconds))).collect())
 }
 
 /// JSON has `null` for a value that is not finite.

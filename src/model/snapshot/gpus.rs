@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::times::Category;
+use super::category::{Category, PerCategory};
 use super::units::Seconds;
+use crate::util::enum_fallback::enum_fallback;
 
 /// Who says how many it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum GpuSource {
     Flag,
     Scheduler,
@@ -17,31 +18,34 @@ pub enum GpuSource {
     Node,
     Log,
     Simulated,
+    /// Written by a later version of goodput.
+    Unknown,
 }
+enum_fallback!(GpuSource::Unknown);
 
 /// GPU-seconds or money, in each category.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(from = "BTreeMap<String, f64>")]
-pub struct Amounts(pub [f64; 9]);
+pub struct Amounts(pub PerCategory);
 
 impl Amounts {
     pub fn get(&self, category: Category) -> f64 {
-        Seconds(self.0[category as usize]).rounded()
+        Seconds(self.0[category]).rounded()
     }
 
     pub fn total(&self) -> f64 {
-        self.0.iter().sum()
+        self.0.total()
     }
 
     /// All that did not become progress.
     pub fn lost(&self) -> f64 {
-        self.total() - self.0[Category::Productive as usize]
+        self.total() - self.0[Category::Productive]
     }
 }
 
 impl From<BTreeMap<String, f64>> for Amounts {
     fn from(named: BTreeMap<String, f64>) -> Self {
-        Self(Category::ALL.map(|category| named.get(category.name()).copied().unwrap_or(0.0)))
+        Self(PerCategory::from_fn(|category| named.get(category.name()).copied().unwrap_or(0.0)))
     }
 }
 

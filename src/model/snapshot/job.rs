@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::advice::Advice;
 use super::alert::{Alert, Firing, StallDeadline};
+use super::caveat::Caveat;
 use super::coarse_timeline::CoarseTimeline;
 use super::detail;
 use super::events::{Blame, Checkpoint, Interruption, Phase, Restore};
@@ -14,10 +15,8 @@ use super::gpus::{Amounts, GpuSource, whole_if_possible};
 use super::times::{Segment, Times};
 use super::units::{Seconds, Timestamp};
 use crate::model::digest::{PhaseSpan, TimeBasis};
+use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
-
-const CATCHING_UP_CAVEAT: &str = "The agent is still catching up with this job's logs. Its status \
-    and figures are from an earlier moment, and its totals may be far too low.";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -103,7 +102,7 @@ pub struct Job {
     pub alerts: Vec<Alert>,
     pub alert_details: Vec<Firing>,
     pub advice: Vec<Advice>,
-    pub caveats: Vec<String>,
+    pub caveats: Vec<Caveat>,
     pub training_start_time: Option<Timestamp>,
     pub last_updated: Option<Timestamp>,
     /// Since the last step, for a job that has not ended.
@@ -163,7 +162,24 @@ impl Job {
 
     pub fn mark_catching_up(&mut self) {
         if !std::mem::replace(&mut self.catching_up, true) {
-            self.caveats.insert(0, CATCHING_UP_CAVEAT.to_owned());
+            self.caveats.insert(0, Caveat::CatchingUp);
+        }
+    }
+
+    /// Returns the texts of all caveats as one paragraph.
+    pub fn caveats_text(&self) -> String {
+        self.caveats.iter().map(Caveat::to_string).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Returns whether the job lists this caveat, possibly with other details.
+    pub fn has_caveat(&self, caveat: &Caveat) -> bool {
+        self.caveats.iter().any(|listed| listed.is_same_as(caveat))
+    }
+
+    /// Appends a caveat, unless the job already lists it.
+    pub fn add_caveat(&mut self, caveat: Caveat) {
+        if !self.has_caveat(&caveat) {
+            self.caveats.push(caveat);
         }
     }
 
@@ -180,6 +196,7 @@ impl Job {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum Status {
     Queued,
     Initializing,
@@ -191,6 +208,7 @@ pub enum Status {
     #[default]
     Unrecognized,
 }
+enum_fallback!(Status::Unrecognized);
 
 impl Status {
     pub const ALL: [Self; 8] = [

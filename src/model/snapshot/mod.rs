@@ -3,6 +3,8 @@
 
 mod advice;
 mod alert;
+mod category;
+mod caveat;
 pub mod coarse_timeline;
 pub mod detail;
 mod events;
@@ -20,13 +22,15 @@ use serde::{Serialize, Serializer};
 
 pub use advice::{Advice, AdviceKind};
 pub use alert::{Alert, Firing, StallDeadline};
+pub use category::{Category, PerCategory};
+pub use caveat::{Caveat, Remedy};
 pub use events::{Blame, Checkpoint, Interruption, Phase, Restore};
 pub use gpus::{Amounts, GpuSource};
 pub use job::{Job, Period, Status};
 pub use rollup::{By, Group, Rollup};
 pub use suspects::{SuspectNode, suspect_nodes};
 pub use sweep::SweepSums;
-pub use times::{Category, Segment, Times};
+pub use times::{Segment, Times};
 pub use units::{Seconds, Timestamp};
 
 #[derive(Clone, Debug, Default)]

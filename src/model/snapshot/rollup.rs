@@ -7,9 +7,9 @@ use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
 
+use super::category::Category;
 use super::gpus::Amounts;
 use super::job::{Job, Status};
-use super::times::Category;
 use super::units::Seconds;
 
 /// What jobs are grouped by.
@@ -115,7 +115,7 @@ impl Group {
             mean(sized.iter().filter_map(|job| Some((ratio(job)?, job.gpu_seconds?.total()))))
         };
         let sum = |part: fn(&Job) -> Option<Amounts>| {
-            let add = |a: Amounts, b: Amounts| Amounts(std::array::from_fn(|at| a.0[at] + b.0[at]));
+            let add = |a: Amounts, b: Amounts| Amounts(a.0 + b.0);
             sized.iter().map(|job| part(job)).reduce(|a, b| Some(add(a?, b?))).flatten()
         };
         let currency = sized.first().and_then(|job| job.currency.clone());
@@ -135,7 +135,7 @@ impl Group {
             runtime_goodput: by_gpu_time(|job| job.runtime_goodput),
             scheduling_goodput: by_gpu_time(|job| job.scheduling_goodput),
             gpu_goodput: (seconds.filter(|all| all.total() > 0.0))
-                .map(|all| all.0[Category::Productive as usize] / all.total()),
+                .map(|all| all.0[Category::Productive] / all.total()),
             gpu_seconds: seconds,
             gpu_hours: seconds.map(|all| rounded(all.total() / 3600.0)),
             lost_gpu_hours: seconds.map(|all| rounded(all.lost() / 3600.0)),

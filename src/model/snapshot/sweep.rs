@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::category::{Category, PerCategory};
 use super::job::{Job, Status};
-use super::times::Category;
 use crate::util::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,8 +20,8 @@ pub struct SweepSums {
     pub failed: u64,
     pub interruptions: u64,
     /// Of the trials whose logs tell them.
-    pub times: Option<[f64; 9]>,
-    pub gpu_times: Option<[f64; 9]>,
+    pub times: Option<PerCategory>,
+    pub gpu_times: Option<PerCategory>,
     /// Its trials are not exported one by one.
     #[serde(skip)]
     pub is_sums_only: bool,
@@ -47,8 +47,8 @@ impl SweepSums {
 
     /// A group has the labels that all of its trials share.
     pub fn plus(mut self, other: &Self) -> Self {
-        let sum = |a: Option<[f64; 9]>, b: Option<[f64; 9]>| {
-            a.into_iter().chain(b).reduce(|a, b| std::array::from_fn(|at| a[at] + b[at]))
+        let sum = |a: Option<PerCategory>, b: Option<PerCategory>| {
+            a.into_iter().chain(b).reduce(|a, b| a + b)
         };
         self.labels.retain(|name, value| other.labels.get(name) == Some(value));
         Self {
@@ -66,7 +66,6 @@ impl SweepSums {
     /// By GPU time where that is known.
     pub fn goodput(&self) -> Option<f64> {
         let times = self.gpu_times.or(self.times)?;
-        Some(times[Category::Productive as usize] / times.iter().sum::<f64>())
-            .filter(|it| it.is_finite())
+        Some(times[Category::Productive] / times.total()).filter(|it| it.is_finite())
     }
 }

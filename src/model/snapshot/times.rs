@@ -1,131 +1,111 @@
-//! The nine categories, and a job's seconds in them.
+//! A job's timeline, and its seconds in each category as the JSON shows them.
 
 use std::collections::BTreeMap;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::category::{Category, PerCategory};
 use super::units::Seconds;
 use crate::util::time::Time;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Category {
-    Productive,
-    LostWork,
-    Startup,
-    Reschedule,
-    Resume,
-    Checkpoint,
-    Evaluation,
-    Stall,
-    Shutdown,
-}
-
-impl Category {
-    pub const ALL: [Self; 9] = [
-        Self::Productive,
-        Self::LostWork,
-        Self::Startup,
-        Self::Reschedule,
-        Self::Resume,
-        Self::Checkpoint,
-        Self::Evaluation,
-        Self::Stall,
-        Self::Shutdown,
-    ];
-
-    pub fn name(self) -> &'static str {
-        self.names().0
-    }
-
-    /// In metrics, and in JSON.
-    fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Productive => ("productive", "productiveTime"),
-            Self::LostWork => ("lost_work", "lostWorkTime"),
-            Self::Startup => ("startup", "startupTime"),
-            Self::Reschedule => ("reschedule", "rescheduleTime"),
-            Self::Resume => ("resume", "resumeTime"),
-            Self::Checkpoint => ("checkpoint", "checkpointSaveTime"),
-            Self::Evaluation => ("evaluation", "evaluationTime"),
-            Self::Stall => ("stall", "stallTime"),
-            Self::Shutdown => ("shutdown", "shutdownTime"),
-        }
-    }
-}
-
-/// Seconds in each category, if the log can tell.
+/// A job's seconds in each category, or `None` if its log does not show where the time went.
+///
+/// In JSON these are fields of the job itself: `productiveTime`, `lostWorkTime` and so on.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Times(pub Option<[f64; 9]>);
+pub struct Times(pub Option<PerCategory>);
 
 impl Times {
-    pub fn of<'a>(segments: impl IntoIterator<Item = &'a Segment>) -> Self {
-        let mut seconds = [0.0; 9];
-        segments
-            .into_iter()
-            .for_each(|segment| seconds[segment.category as usize] += segment.length());
-        Self(Some(seconds))
-    }
-
     pub fn get(&self, category: Category) -> Option<f64> {
-        self.0.map(|seconds| seconds[category as usize])
+        self.0.map(|seconds| seconds[category])
     }
 
     pub fn total(&self) -> Option<f64> {
-        self.0.map(|seconds| seconds.iter().sum())
+        self.0.map(PerCategory::total)
     }
 
+    /// Returns the category's fraction of the total, unless the total is unknown or 0.
     pub fn share(&self, category: Category) -> Option<f64> {
         Some(self.get(category)? / self.total().filter(|total| *total > 0.0)?)
     }
 
-    /// Those of the part of a timeline that lies between two instants.
-    pub fn between(timeline: &[Segment], from: Time, to: Time) -> [f64; 9] {
-        let mut seconds = [0.0; 9];
-        for part in timeline.iter().take_while(|part| part.start < to) {
-            seconds[part.category as usize] += (part.end.min(to) - part.start.max(from)).max(0.0);
+    /// Returns the seconds in each category that a timeline has between `from` and `to`.
+    pub fn between(timeline: &[Segment], from: Time, to: Time) -> PerCategory {
+        let mut seconds = PerCategory::ZERO;
+        for segment in timeline.iter().take_while(|segment| segment.start < to) {
+            seconds[segment.category] += (segment.end.min(to) - segment.start.max(from)).max(0.0);
         }
         seconds
+    }
+
+    // RENAME: from_segments
+    pub fn of<'a>(segments: impl IntoIterator<Item = &'a Segment>) -> Self {
+        let mut seconds = PerCategory::ZERO;
+        for segment in segments {
+            seconds[segment.category] += segment.length();
+        }
+        Self(Some(seconds))
     }
 }
 
 impl Serialize for Times {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(
-            Category::ALL.map(|category| (category.names().1, self.get(category).map(Seconds))),
+            Category::ALL.map(|category| (category.json_field(), self.get(category).map(Seconds))),
         )
     }
 }
 
+/// A category that an older version did not write is read as 0. The times are unknown only if no
+/// category has a number.
 impl<'de> Deserialize<'de> for Times {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        /// `Times` is flattened into `Job`, so it is handed every field that `Job` does not know.
         #[derive(Deserialize)]
         #[serde(untagged)]
         enum Field {
             Seconds(f64),
-            Other(serde::de::IgnoredAny),
+            Other(IgnoredAny),
         }
         let fields = BTreeMap::<String, Field>::deserialize(deserializer)?;
-        let seconds = Category::ALL.iter().filter_map(|each| match fields.get(each.names().1)? {
-            Field::Seconds(seconds) => Some(*seconds),
-            Field::Other(_) => None,
-        });
-        Ok(Self(seconds.collect::<Vec<_>>().try_into().ok()))
+        let mut times: Option<PerCategory> = None;
+        for category in Category::ALL {
+            if let Some(Field::Seconds(seconds)) = fields.get(category.json_field()) {
+                times.get_or_insert_default()[category] = *seconds;
+            }
+        }
+        Ok(Self(times))
     }
 }
 
+/// An interval of a job's timeline that belongs to one category. A timeline is a list of segments
+/// in order, each of which starts where the previous one ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {
     pub category: Category,
     pub start: Time,
     pub end: Time,
-    /// Counted from 0. The wait for an attempt belongs to it.
+    /// The index of the attempt, from 0. The wait before an attempt belongs to that attempt.
     pub attempt: usize,
-    /// The steps done at its start and its end.
+    /// The number of steps done at `start` and at `end`.
     pub steps: (f64, f64),
 }
 
 impl Segment {
     pub fn length(&self) -> f64 {
         self.end - self.start
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_when_a_category_is_missing_or_unknown() {
+        let read = |json| serde_json::from_str::<Times>(json).unwrap();
+        let times = read(r#"{"productiveTime": 90, "stallTime": 10.0, "dataLoadingTime": 5}"#);
+        assert_eq!((times.total(), times.get(Category::Resume)), (Some(100.0), Some(0.0)));
+        assert_eq!(read(r#"{"productiveTime": null, "dataLoadingTime": 5}"#), Times(None));
     }
 }

@@ -7,13 +7,9 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use crate::model::redact::{FiguresOnly, Form, Gate, HoldsLogText, PublicNames};
-use crate::model::snapshot::Job;
+use crate::model::snapshot::{Caveat, Job};
 use crate::output::feed::Feed;
 use crate::output::metrics::definitions::Point;
-
-const WITHHELD_CAVEAT: &str = "Text from this job's log, such as evidence and checkpoint paths, is \
-    withheld, because you may not be allowed to read the log. Connect as the agent's user or as root, \
-    or start the agent with --token-file.";
 
 /// The routes that hold no log text, or that filter it by the `Viewer`. Any other route is refused
 /// to other users, so a new one leaks nothing until it is listed here.
@@ -89,7 +85,7 @@ impl LogTextFilter {
     pub fn apply_to_job(&self, job: &mut Job) {
         if !self.is_viewers_own(job) {
             job.redact(&FiguresOnly { public_names: &self.public_names, job_key: &job.key() });
-            job.caveats.push(WITHHELD_CAVEAT.to_owned());
+            job.caveats.push(Caveat::LogTextWithheld);
         }
     }
 
@@ -130,7 +126,7 @@ mod tests {
             let slurm_user = viewer.map(str::to_owned);
             LogTextFilter { public_names: BUILT_IN.public_names(), slurm_user }
                 .apply_to_job(&mut job);
-            assert_eq!(job.model.is_none(), job.caveats == [WITHHELD_CAVEAT]);
+            assert_eq!(job.model.is_none(), job.caveats == [Caveat::LogTextWithheld]);
             job.model.is_some()
         };
         assert!(model_seen(Some("ann"), Some("ann"), true));

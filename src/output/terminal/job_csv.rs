@@ -33,7 +33,7 @@ pub fn jobs_table(jobs: &[Job], owner_label: Option<&str>) -> Result<Table> {
         row["endTime"] = serde_json::to_value(end_time(job))?;
         // JSON omits this field when it is false.
         row["catchingUp"] = job.catching_up.into();
-        row["caveats"] = job.caveats.join(" ").into();
+        row["caveats"] = job.caveats_text().into();
         Ok(row)
     };
     let rows = jobs.iter().map(row).collect::<Result<Vec<_>>>()?;

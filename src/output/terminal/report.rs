@@ -316,6 +316,7 @@ fn alert_label(alert: Alert) -> &'static str {
         Alert::Nan => "NaN or infinite loss",
         Alert::IdleGpu => "Idle GPU",
         Alert::Straggler => "Straggler",
+        Alert::Other => "Alert",
     }
 }
 

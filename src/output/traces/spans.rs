@@ -8,7 +8,9 @@ use opentelemetry::trace::{
 use opentelemetry::{Array, InstrumentationScope, KeyValue, Value};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
-use crate::model::snapshot::{Category, Firing, Interruption, Job, Seconds, Segment, Times};
+use crate::model::snapshot::{
+    Category, Firing, Interruption, Job, PerCategory, Seconds, Segment, Times,
+};
 use crate::output::attributes::Labels;
 use crate::util::text::stable_hash;
 use crate::util::time::Time;
@@ -199,7 +201,9 @@ fn totals(job: &Job, end: Time) -> Vec<KeyValue> {
     let [listed, so_far] = [f64::MAX, end].map(|end| Times::between(&job.timeline, f64::MIN, end));
     // What the timeline lacks of the whole is in the job's base.
     let whole = job.times.0.unwrap_or(listed);
-    let times = Times(Some(std::array::from_fn(|at| so_far[at] + (whole[at] - listed[at]))));
+    let times = Times(Some(PerCategory::from_fn(|category| {
+        so_far[category] + (whole[category] - listed[category])
+    })));
     let seconds = |category: Category| {
         Some(KeyValue::new(
             format!("goodput.time.{}", category.name()),
@@ -209,7 +213,7 @@ fn totals(job: &Job, end: Time) -> Vec<KeyValue> {
     let ratio =
         times.share(Category::Productive).map(|ratio| KeyValue::new("goodput.job.ratio", ratio));
     let caveats = Value::Array(Array::String(
-        job.caveats.iter().map(|caveat| caveat.clone().into()).collect(),
+        job.caveats.iter().map(|caveat| caveat.to_string().into()).collect(),
     ));
     Category::ALL
         .into_iter()

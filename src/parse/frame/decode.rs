@@ -7,12 +7,14 @@ use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::{Deserialize, Serialize};
 
 use super::docker::DockerConverter;
+use crate::util::enum_fallback::enum_fallback;
 
 /// The decoding state of one file, which is stored with its reader.
 ///
 /// Call `decode` with each read in order, and then `next_file` or `end`. The output does not depend
 /// on where the reads are cut, provided that the first read `is_decisive`.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum Decoder {
     /// No byte of the file has been seen.
     #[default]
@@ -26,6 +28,7 @@ pub enum Decoder {
     },
     Docker(DockerConverter),
 }
+enum_fallback!(Decoder::Utf8);
 
 /// Enough of a file's start for a byte-order mark, the opening of a Docker record, or a timestamp
 /// in UTF-16.

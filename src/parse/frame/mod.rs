@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::search::{Hit, Search};
 use crate::model::event::MAX_LINE_BYTES;
+use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{self, Stamp, Time};
 pub use clean::strip_prefixes;
 use clean::{Bare, ESCAPE};
@@ -44,6 +45,7 @@ pub struct Line<'a> {
 
 /// What a line's framing says about when it was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum Arrival {
     #[default]
     Unknown,
@@ -54,6 +56,7 @@ pub enum Arrival {
     /// The stamp is the program's own: other lines of this file have none.
     Printed(Stamp),
 }
+enum_fallback!(Arrival::Unknown);
 
 pub trait Sink {
     fn line(&mut self, line: &Line<'_>);
@@ -63,6 +66,7 @@ pub trait Sink {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 enum Format {
     #[default]
     Plain,
@@ -71,6 +75,7 @@ enum Format {
     Mixed,
     Cri,
 }
+enum_fallback!(Format::Plain);
 
 /// Buffers that all sources of a thread share, so that an idle source holds none.
 #[derive(Default)]

@@ -2,17 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{self, Spelling, Stamp};
 
 /// Literals that find partial CRI records. Starting at "std" would stop the search on every line.
 pub const PARTIAL_MARKS: [&[u8]; 2] = [b"t P ", b"r P "];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum Stream {
     #[default]
     Stdout,
     Stderr,
 }
+enum_fallback!(Stream::Stdout);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::number;
+use crate::util::enum_fallback::enum_fallback;
 use crate::util::text::printable;
 use crate::util::time::{self, Stamp};
 
@@ -61,6 +62,7 @@ pub enum Slot {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum Text {
     Path,
     Node,
@@ -73,7 +75,10 @@ pub enum Text {
     Parameters,
     /// A `fold` that is more than a number.
     Fold,
+    /// Stored by a later version of goodput. Nothing asks for it.
+    Unknown,
 }
+enum_fallback!(Text::Unknown);
 
 pub const RESERVED: [(&str, Slot); 17] = [
     ("step", Slot::Step),

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::model::event::{Confirmed, ProfileAdvice, Reason, Role};
+use crate::util::enum_fallback::strict_option;
 use crate::util::yaml::Texts;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -104,8 +105,11 @@ pub struct RuleSpec {
     pub per_epoch: bool,
     #[serde(default)]
     pub stamped_above: bool,
+    #[serde(default, deserialize_with = "strict_option")]
     pub confirmed: Option<Confirmed>,
+    #[serde(default, deserialize_with = "strict_option")]
     pub reason: Option<Reason>,
+    #[serde(default, deserialize_with = "strict_option")]
     pub role: Option<Role>,
     pub phase: Option<String>,
     pub outcome: Option<String>,

@@ -12,6 +12,7 @@ use crate::parse::frame::Stream;
 use crate::parse::profile::{
     BarFrame, EPOCH, Event, GRADIENT_NORM, Kind, LOSS, NAN_DETECTED, Rule, Slot, TFLOPS, Text,
 };
+use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{Stamp, Time};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,6 +29,7 @@ pub struct PendingEvent {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum Timing {
     Known,
     /// It was held back and arrived with later ones, so it happened at some time before `at`.
@@ -35,8 +37,10 @@ pub enum Timing {
     /// `at` only keeps it in order.
     Unknown,
 }
+enum_fallback!(Timing::Unknown);
 
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum Body {
     Step(StepEvent),
     /// Rare events are boxed, so that steps are cheap to move.
@@ -44,7 +48,10 @@ pub enum Body {
     /// With their voice, and a printed duration.
     PhaseStart(usize, Box<PhaseSpan>),
     PhaseEnd(usize, Box<PhaseSpan>, Option<f64>),
+    /// Stored by a later version of goodput. It is dropped when it is written to the digest.
+    Unknown,
 }
+enum_fallback!(Body::Unknown);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct StepEvent {

@@ -340,6 +340,7 @@ impl Recorder {
                 _ if mark.begins() || mark.failure().is_some() => self.voices.disturb(),
                 _ => {}
             },
+            Body::Unknown => {}
             Body::PhaseStart(_, span) | Body::PhaseEnd(_, span, _) => {
                 memory.site = span.site.take().or(memory.site.take());
                 span.site.clone_from(&memory.site);

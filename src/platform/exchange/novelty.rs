@@ -47,6 +47,7 @@ impl Topic {
                 Self::Echo
             }
             EventKind::Failure(_) => Self::Cause,
+            EventKind::Unknown => Self::Echo,
         }
     }
 }

@@ -11,7 +11,7 @@ use tracing::warn;
 use super::{Reading, Workload, retention};
 use crate::ledger::{self, CompactedHistory, Compaction, NoCut};
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::Job;
+use crate::model::snapshot::{Caveat, Job};
 use crate::platform::health::Health;
 use crate::state::cluster_link::ClusterLink;
 use crate::state::contain::contained;
@@ -25,9 +25,6 @@ const FIRST_RETRY_SECS: f64 = 2.0;
 const RETRY_SECS: f64 = 30.0;
 /// Each compaction copies the base's finished jobs, so a source may read this much more for each.
 const ALLOWANCE_PER_FINISHED_JOB: usize = 8;
-
-const WITHOUT_OTHER_NODES: &str = "The job's history reached the agent's memory limit before its \
-    nodes had shared it, so what only other nodes' logs show of that time may be missing.";
 
 /// What a compaction needs besides its workload.
 pub struct CompactionContext<'a> {
@@ -107,7 +104,7 @@ impl Workload {
             match outcome.unwrap_or(Err(NoCut::TooLittleHistory)) {
                 Ok(NextBase { mut base, losses }) => {
                     if !is_leader {
-                        base.add_caveat(WITHOUT_OTHER_NODES);
+                        base.add_caveat(Caveat::CompactedBeforeSync);
                     }
                     losses.report(key, health, &mut locked.has_warned_of_limit);
                     locked.set_base(Arc::new(base));

@@ -1,6 +1,7 @@
 //! Decides how many finished jobs a workload's base keeps.
 
 use crate::ledger::CompactedHistory;
+use crate::model::snapshot::Caveat;
 use crate::util::codec;
 
 /// As many as an agent lists.
@@ -9,9 +10,6 @@ const MAX_JOBS: usize = 5000;
 const MAX_BYTES: usize = 12 << 20;
 /// Of a compressed base in the exchange, where the job's recent history must fit beside it.
 const MAX_SHARED_BYTES: usize = 400_000;
-
-const OLDER_JOBS_FORGOTTEN: &str = "Earlier jobs of the same log are no longer listed, because it \
-    holds more than the agent keeps. goodput report reads the whole log.";
 
 /// Forgets the jobs that ended more than `secs_kept` before the cut. No view lists them any more.
 pub fn forget_expired(base: &mut CompactedHistory, secs_kept: f64) {
@@ -34,7 +32,7 @@ pub fn forget_beyond_limit(base: &mut CompactedHistory, is_shared: bool) -> usiz
         forgotten += base.forget_finished(base.finished.len().div_ceil(8));
     }
     if let Some(oldest) = base.finished.first_mut().filter(|_| forgotten > 0) {
-        oldest.caveats.push(OLDER_JOBS_FORGOTTEN.to_owned());
+        oldest.caveats.push(Caveat::OlderJobsForgotten);
     }
     forgotten
 }
@@ -70,7 +68,7 @@ mod tests {
     fn jobs_past_the_limit_are_counted_and_the_oldest_that_stays_says_so() {
         let mut base = base_of(MAX_JOBS + 7, String::new);
         assert_eq!(forget_beyond_limit(&mut base, false), 7);
-        assert_eq!(base.finished[0].caveats, [OLDER_JOBS_FORGOTTEN]);
+        assert_eq!(base.finished[0].caveats, [Caveat::OlderJobsForgotten]);
         assert_eq!(forget_beyond_limit(&mut base, false), 0);
     }
 

@@ -119,7 +119,7 @@ mod tests {
             let job = job_at(T0 + 3600.0);
             assert_eq!((job.status, &job.alerts[..]), (Status::Training, &[Alert::Blind][..]));
             assert_eq!(job.last_updated.map(|at| at.0), Some(T0 + 9.0));
-            assert!(!job.is_half_read && job.caveats[0].contains("without the input"));
+            assert!(!job.is_half_read && job.caveats[0].to_string().contains("without the input"));
             registry.forget_expired(T0 + 3600.0);
             assert_eq!(registry.sources().len(), 1);
             let jobs = registry

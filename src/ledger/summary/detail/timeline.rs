@@ -3,7 +3,7 @@
 use super::{Teller, to_the_millisecond};
 use crate::model::snapshot::coarse_timeline::Slice;
 use crate::model::snapshot::detail::Span;
-use crate::model::snapshot::{Category, Job, Seconds, Segment, Times};
+use crate::model::snapshot::{Category, Job, PerCategory, Seconds, Segment, Times};
 use crate::util::time::Time;
 
 const MAX_WHOLE: usize = 4096;
@@ -14,7 +14,7 @@ pub fn of(teller: Teller<'_>, job: &Job) -> Vec<Span> {
     let Some(totals) = job.times.0 else { return Vec::new() };
     let segments = &teller.account.timeline;
     let mut slices = teller.account.past.map(|past| past.timeline.clone()).unwrap_or_default();
-    let productive = Category::Productive as usize;
+    let productive = Category::Productive;
     let since = Times::between(segments, f64::MIN, f64::MAX)[productive];
     take_back(&mut slices, totals[productive] - since);
 
@@ -47,14 +47,14 @@ pub fn of(teller: Teller<'_>, job: &Job) -> Vec<Span> {
 
 pub fn of_settled(job: &Job) -> Vec<Span> {
     let from = (0.0, job.first_step.unwrap_or(0).saturating_sub(1));
-    let whole = |times: [f64; 9]| {
-        mixed(from, (to_the_millisecond(times.iter().sum()), job.current_step.unwrap_or(0)), times)
+    let whole = |times: PerCategory| {
+        mixed(from, (to_the_millisecond(times.total()), job.current_step.unwrap_or(0)), times)
     };
     job.times.0.map(whole).into_iter().collect()
 }
 
-fn mixed(from: (f64, u64), to: (f64, u64), times: [f64; 9]) -> Span {
-    let times = Category::ALL.into_iter().zip(times.map(to_the_millisecond));
+fn mixed(from: (f64, u64), to: (f64, u64), times: PerCategory) -> Span {
+    let times = times.map(to_the_millisecond).iter();
     Span {
         offset: Seconds(from.0),
         duration: Seconds(to_the_millisecond(to.0 - from.0)),
@@ -72,7 +72,7 @@ fn mixed(from: (f64, u64), to: (f64, u64), times: [f64; 9]) -> Span {
 /// A base's slices are as they were at its cut. A rollback since then has taken the newest of
 /// their work, and left only `standing` seconds.
 fn take_back(slices: &mut [Slice], standing: f64) {
-    let [productive, lost] = [Category::Productive, Category::LostWork].map(|own| own as usize);
+    let [productive, lost] = [Category::Productive, Category::LostWork];
     let mut excess = slices.iter().map(|slice| slice.times[productive]).sum::<f64>() - standing;
     for slice in slices.iter_mut().rev() {
         if excess < 1.0 {

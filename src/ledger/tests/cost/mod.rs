@@ -9,7 +9,7 @@ use crate::ledger::{self, LedgerInput, View};
 use crate::model::event::Reason;
 use crate::model::gpu_usage::{GpuFault, GpuUsage, Holding};
 use crate::model::settings::{AccountingConfig, Prices};
-use crate::model::snapshot::{Category, GpuSource, Job, Seconds};
+use crate::model::snapshot::{Category, Caveat, GpuSource, Job, Seconds};
 
 /// 8 GPUs die at 885 s. 4 come at 1005 s, and finish at 1595 s.
 fn shrinking(last_words: &str) -> Script {
@@ -73,10 +73,7 @@ fn gpus_that_stay_held_through_a_restart_are_charged_for_it_at_their_models_pric
     assert_eq!((job.gpu_cost, job.energy_joules), (Some(7.5895), Some(500.0 * (7560.0 + 295.0))));
     assert_eq!((job.gpus, job.gpus_shared), (Some(0.5), true));
     let unpriced = account(&shrinking(OOM), &["A100=3.6"], hardware);
-    assert!(
-        unpriced.gpu_cost.is_none()
-            && unpriced.caveats.iter().any(|own| own.contains("--gpu-price"))
-    );
+    assert!(unpriced.gpu_cost.is_none() && unpriced.caveats.contains(&Caveat::NoMatchingPrice));
 }
 
 #[test]
@@ -84,7 +81,7 @@ fn a_share_that_changes_counts_as_it_was_and_a_node_counts_only_its_own_gpus() {
     let holdings = vec![holding(1005.0, 1105.0, 1.0, "H100"), holding(1105.0, 1595.0, 0.5, "H100")];
     let job = account(&shrinking(OOM), &[], GpuUsage { holdings, ..GpuUsage::default() });
     assert_eq!(job.gpu_seconds.unwrap().total().round(), (0.5_f64 * 885.0 + 100.0 + 245.0).round());
-    assert!(job.caveats.iter().any(|own| own.contains("only those here")));
+    assert!(job.caveats.contains(&Caveat::GpusOnOtherNodes));
 }
 
 #[test]

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::definitions::*;
 use crate::model::export_progress::SeriesProgress;
-use crate::model::snapshot::{Alert, Category, Job, Seconds, Snapshot, Status, SweepSums};
+use crate::model::snapshot::{
+    Alert, Category, Job, PerCategory, Seconds, Snapshot, Status, SweepSums,
+};
 use crate::output::attributes::{Labels, chosen, identity};
 use crate::util::time::Time;
 use limit::Counts;
@@ -180,8 +182,7 @@ fn list_sweep_totals(group: &SweepSums, add: &mut Add<'_>) {
     add(GROUP_SUMS_ONLY, &[], Some(group.is_sums_only.into()));
     add(GROUP_INTERRUPTIONS, &[], Some(group.interruptions as f64));
     for category in Category::ALL {
-        let seconds =
-            |all: Option<[f64; 9]>| all.map(|all| Seconds(all[category as usize]).rounded());
+        let seconds = |all: Option<PerCategory>| all.map(|all| Seconds(all[category]).rounded());
         add(GROUP_TIME, &[("goodput.category", category.name())], seconds(group.times));
         add(GROUP_GPU_TIME, &[("goodput.category", category.name())], seconds(group.gpu_times));
     }

@@ -113,6 +113,7 @@ impl Writer {
                 let after = on_stream.map(|&(lane, step, _)| (lane, step)).collect();
                 self.mark(LifecycleEvent { at, until: at, timed, after, ..*mark });
             }
+            Body::Unknown => return None,
             Body::PhaseStart(voice, span) => self.digest.voices[voice].phases.start(PhaseSpan {
                 start: at,
                 end: at,

@@ -218,7 +218,7 @@ fn a_half_read_job_is_marked_has_no_alerts_and_is_not_exported() {
 
     let job = pod.job_in(&registry, now);
     assert!(job.catching_up && !job.is_exportable());
-    assert!(job.caveats[0].contains("still catching up"));
+    assert!(job.caveats[0].to_string().contains("still catching up"));
     assert_eq!((job.status, &job.alerts[..], job.time_left), (Status::Training, &[][..], None));
     assert_eq!(job.training_time.unwrap().rounded(), last_line, "unread time is in no category");
     assert!(registry.detailed_job(&|_| true).unwrap().catching_up);

@@ -1,0 +1,379 @@
+//! Caveats: the reasons why a job's figures may be incomplete or inexact.
+//!
+//! This file has every caveat's code and text. The ledger decides which apply
+//! (`ledger::summary::caveats`), and the agent and the commands add a few that only they can know.
+//! JSON and stored records hold a caveat as its text, and `from_text` reads that back.
+
+mod from_text;
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::model::digest::Abandoned;
+use crate::model::event::MAX_LINE_BYTES;
+use crate::util::text::duration;
+
+/// A profile's advice on how to make its framework log what is missing.
+pub type Remedy = Option<String>;
+
+/// One thing that a job's log hides, or that goodput had to assume.
+///
+/// A caveat never holds text from a log, so redaction does not look at it. Compare caveats with
+/// `matches!` or `is_same_as`, never by their words. The text of a caveat is stored with compacted
+/// history: when you reword one, add the old wording to `from_text::EARLIER_WORDINGS`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Caveat {
+    // What the log does not show.
+    /// No profile identified the log. `likely_profile` is one whose step rule matched all the same.
+    Unrecognized {
+        likely_profile: Option<String>,
+    },
+    /// The profile that `--profile` named matched nothing.
+    ProfileMatchedNothing {
+        profile: String,
+    },
+    /// The `caveat` key of a profile.
+    FromProfile(String),
+    NoSteps(Remedy),
+    NoTimestamps,
+    ElapsedTimeOnly,
+    PrintedTimestamps,
+    UnnumberedSteps(Remedy),
+    BufferedSteps(Remedy),
+    NoCheckpoints(Remedy),
+    CheckpointsFromPauses(Remedy),
+    CheckpointsFromTimers(Remedy),
+    CheckpointEndUnknown,
+    RestoreInferred(Remedy),
+    RestoreAssumed(Remedy),
+    NoFailureMessage,
+    LastCheckpointUnfinished,
+    UndatedFailures,
+    UndatedEvents,
+    AssumedFinished,
+    NoEndLine,
+
+    // What goodput could not read or keep.
+    Abandoned(Abandoned),
+    EventsDropped,
+    LinesTruncated,
+    ReadLate,
+    /// `min_bytes` is 0 if the amount is unknown.
+    LogGap {
+        gaps: u64,
+        min_bytes: u64,
+    },
+    OutputSkipped {
+        bytes: u64,
+    },
+    CatchingUp,
+    InexactCompaction,
+    CompactedBeforeSync,
+    OlderJobsForgotten,
+
+    // GPUs and cost.
+    GpuCountUnknown,
+    GpusOnOtherNodes,
+    EnergyPartlySampled,
+    NoMatchingPrice,
+
+    // How the job is being shown.
+    Simulated,
+    LogTextWithheld,
+    PeriodApproximate {
+        error_secs: f64,
+    },
+    PeriodHasUnlistedEvents {
+        are_causes_known: bool,
+    },
+
+    /// Text that was read back and is none of the above, such as a later version's caveat.
+    Other(String),
+}
+
+impl Caveat {
+    /// Returns the caveat's identifier for programs. Unlike the text, a code never changes.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Unrecognized { .. } => "unrecognized",
+            Self::ProfileMatchedNothing { .. } => "profile_matched_nothing",
+            Self::FromProfile(_) => "from_profile",
+            Self::NoSteps(_) => "no_steps",
+            Self::NoTimestamps => "no_timestamps",
+            Self::ElapsedTimeOnly => "elapsed_time_only",
+            Self::PrintedTimestamps => "printed_timestamps",
+            Self::UnnumberedSteps(_) => "unnumbered_steps",
+            Self::BufferedSteps(_) => "buffered_steps",
+            Self::NoCheckpoints(_) => "no_checkpoints",
+            Self::CheckpointsFromPauses(_) => "checkpoints_from_pauses",
+            Self::CheckpointsFromTimers(_) => "checkpoints_from_timers",
+            Self::CheckpointEndUnknown => "checkpoint_end_unknown",
+            Self::RestoreInferred(_) => "restore_inferred",
+            Self::RestoreAssumed(_) => "restore_assumed",
+            Self::NoFailureMessage => "no_failure_message",
+            Self::LastCheckpointUnfinished => "last_checkpoint_unfinished",
+            Self::UndatedFailures => "undated_failures",
+            Self::UndatedEvents => "undated_events",
+            Self::AssumedFinished => "assumed_finished",
+            Self::NoEndLine => "no_end_line",
+            Self::Abandoned(_) => "log_abandoned",
+            Self::EventsDropped => "events_dropped",
+            Self::LinesTruncated => "lines_truncated",
+            Self::ReadLate => "read_late",
+            Self::LogGap { .. } => "log_gap",
+            Self::OutputSkipped { .. } => "output_skipped",
+            Self::CatchingUp => "catching_up",
+            Self::InexactCompaction => "inexact_compaction",
+            Self::CompactedBeforeSync => "compacted_before_sync",
+            Self::OlderJobsForgotten => "older_jobs_forgotten",
+            Self::GpuCountUnknown => "gpu_count_unknown",
+            Self::GpusOnOtherNodes => "gpus_on_other_nodes",
+            Self::EnergyPartlySampled => "energy_partly_sampled",
+            Self::NoMatchingPrice => "no_matching_price",
+            Self::Simulated => "simulated",
+            Self::LogTextWithheld => "log_text_withheld",
+            Self::PeriodApproximate { .. } => "period_approximate",
+            Self::PeriodHasUnlistedEvents { .. } => "period_has_unlisted_events",
+            Self::Other(_) => "other",
+        }
+    }
+
+    /// Returns whether listing both caveats would say one thing twice, even if their remedies or
+    /// numbers differ.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::FromProfile(text) | Self::Other(text),
+                Self::FromProfile(other_text) | Self::Other(other_text),
+            ) => text == other_text,
+            _ => self.code() == other.code(),
+        }
+    }
+
+    /// Returns the fixed words that the caveat's text starts with. `Display` adds the details.
+    fn opening(&self) -> &str {
+        match self {
+            Self::FromProfile(text) | Self::Other(text) => text,
+            Self::Unrecognized { .. } => {
+                "No profile recognises this log, so only its failures are known."
+            }
+            Self::ProfileMatchedNothing { .. } => "No rule of the profile",
+            Self::NoSteps(_) => {
+                "The log has no step lines, so training time cannot be separated from start-up."
+            }
+            Self::NoTimestamps => {
+                "The step lines have no timestamps, so durations are unknown. Read the container \
+                 runtime's log, use kubectl logs --timestamps, or let the agent follow the file."
+            }
+            Self::ElapsedTimeOnly => {
+                "The log has no timestamps, so time is added up from the durations that the job \
+                 printed. Start-up, waits and restarts may be missing. Add a timestamp to each line."
+            }
+            Self::PrintedTimestamps => {
+                "Times come from the timestamps that the job printed, so anything before the first \
+                 or after the last of them is not counted. Timestamps with no time zone are read as \
+                 UTC."
+            }
+            Self::UnnumberedSteps(_) => {
+                "The step lines have no step numbers, so the current step is unknown, and lost work \
+                 is estimated from checkpoints and epochs."
+            }
+            Self::BufferedSteps(_) => {
+                "The job's output is buffered, so many step lines reached the log at once. \
+                 Checkpoint and stall times are approximate."
+            }
+            Self::NoCheckpoints(_) => {
+                "The log shows no checkpoints. If the job writes any, their time counts as steps or \
+                 stalls, and each failure appears to lose all work so far."
+            }
+            Self::CheckpointsFromPauses(_) => {
+                "The log shows no checkpoints, so pauses that recur at a fixed number of steps are \
+                 counted as checkpoints."
+            }
+            Self::CheckpointsFromTimers(_) => {
+                "Checkpoints appear only in the job's timer output, so each is assumed to have \
+                 succeeded."
+            }
+            Self::CheckpointEndUnknown => {
+                "The log does not show when training continues after a checkpoint, so checkpoint \
+                 time is estimated from how late the next step is."
+            }
+            Self::RestoreInferred(_) => {
+                "A restart did not log the step that it resumed from, so that step is inferred from \
+                 the first step line after the restart."
+            }
+            Self::RestoreAssumed(_) => {
+                "A restart did not log the step that it resumed from, so it is assumed to have \
+                 loaded the latest checkpoint."
+            }
+            Self::NoFailureMessage => {
+                "An attempt stopped without logging an error, so it is counted as ending at its \
+                 last line. If it hung before it was killed, that time counts as rescheduling."
+            }
+            Self::LastCheckpointUnfinished => {
+                "Training has ended, but the log does not show that the last checkpoint was \
+                 completed."
+            }
+            Self::UndatedFailures => {
+                "Some errors are in a separate file with no timestamps, so goodput had to guess \
+                 which attempt they ended. Send stderr and stdout to one file."
+            }
+            Self::UndatedEvents => {
+                "Some checkpoints, evaluations or restores are in a separate file with no \
+                 timestamps, so they are not counted. Send stderr and stdout to one file."
+            }
+            Self::AssumedFinished => {
+                "The log stops with neither an end-of-training line nor an error, so the job is \
+                 assumed to have succeeded."
+            }
+            Self::NoEndLine => {
+                "This kind of job may log no end-of-training line. Once it finishes, it is then \
+                 shown as training, and later as stalled, until it times out. Print \
+                 {\"goodput_event\": \"end\"} when training ends."
+            }
+            Self::Abandoned(cause) => cause.explanation(),
+            Self::EventsDropped => {
+                "The log has more events than the agent can keep or compact, so the oldest were \
+                 dropped, and totals and counts are too low. Run `goodput report` on the log for \
+                 the full figures."
+            }
+            Self::LinesTruncated => "The log has very long lines.",
+            Self::ReadLate => {
+                "Lines with no timestamps were written while the agent was not reading. Checkpoints \
+                 and stalls in that time count as steps. Add a timestamp to each line."
+            }
+            Self::LogGap { .. } => "The log has a gap",
+            Self::OutputSkipped { .. } => "goodput fell behind and skipped",
+            Self::CatchingUp => {
+                "The agent is still catching up with this job's logs. Its status and figures are \
+                 from an earlier moment, and its totals may be far too low."
+            }
+            Self::InexactCompaction => {
+                "The job's history reached the agent's memory limit, and could not be compacted \
+                 exactly. Its status and totals may be wrong. Run `goodput report` on the log for \
+                 exact figures."
+            }
+            Self::CompactedBeforeSync => {
+                "The job's history reached the agent's memory limit before its nodes had shared it, \
+                 so events that only other nodes logged in that time may be missing."
+            }
+            Self::OlderJobsForgotten => {
+                "This log holds more jobs than the agent keeps, so the earliest are no longer \
+                 listed. Run `goodput report` on the log to see them all."
+            }
+            Self::GpuCountUnknown => {
+                "The log does not say how many GPUs the job has, so its cost is unknown. Pass --gpus."
+            }
+            Self::GpusOnOtherNodes => {
+                "The job's log names more GPUs than it holds on this node, and only those here are \
+                 counted."
+            }
+            Self::EnergyPartlySampled => {
+                "Energy covers only the GPUs and the time that an agent measured. For a large job, \
+                 that is the GPUs of a few nodes."
+            }
+            Self::NoMatchingPrice => {
+                "No price matches the job's GPU model, so its cost is unknown. Pass --gpu-price \
+                 MODEL=PRICE, or --gpu-price PRICE for all models."
+            }
+            Self::Simulated => "This job is simulated by goodput demo.",
+            Self::LogTextWithheld => {
+                "Text from this job's log, such as evidence and checkpoint paths, is withheld, \
+                 because you may not be allowed to read the log. Ask as the agent's user or as \
+                 root, or start the agent with --token-file."
+            }
+            Self::PeriodApproximate { .. } => {
+                "The period begins or ends in old history, which is kept in less detail, so each \
+                 category may be off by up to"
+            }
+            Self::PeriodHasUnlistedEvents { .. } => {
+                "The period has checkpoints or interruptions that are too old to be listed, so \
+                 their number is an estimate."
+            }
+        }
+    }
+}
+
+/// The text that users see.
+impl fmt::Display for Caveat {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.opening())?;
+        match self {
+            Self::NoSteps(Some(remedy))
+            | Self::UnnumberedSteps(Some(remedy))
+            | Self::BufferedSteps(Some(remedy))
+            | Self::NoCheckpoints(Some(remedy))
+            | Self::CheckpointsFromPauses(Some(remedy))
+            | Self::CheckpointsFromTimers(Some(remedy))
+            | Self::RestoreInferred(Some(remedy))
+            | Self::RestoreAssumed(Some(remedy)) => write!(out, " {remedy}"),
+            Self::Unrecognized { likely_profile } => {
+                match likely_profile {
+                    Some(name) => write!(
+                        out,
+                        " Its step lines look like those of {name}: if so, pass --profile {name}. \
+                         If not,"
+                    )?,
+                    None => out.write_str(" Name one with --profile, or")?,
+                }
+                out.write_str(" write a profile for it (see `goodput profile --help`).")
+            }
+            Self::ProfileMatchedNothing { profile } => write!(
+                out,
+                " {profile} matched a line of this log. Check the profile with `goodput profile \
+                 test`, or leave out --profile."
+            ),
+            Self::Abandoned(cause) => {
+                out.write_str(" The job's figures and status may be wrong from there on.")?;
+                out.write_str(match cause {
+                    Abandoned::ParserPanic => {
+                        " This is a bug in goodput: please report it, with the log."
+                    }
+                    Abandoned::InputOff => {
+                        " Restart the agent with that input to continue reading."
+                    }
+                    Abandoned::Unknown => "",
+                })
+            }
+            Self::LinesTruncated => {
+                write!(out, " Those over {} KiB were cut off there.", MAX_LINE_BYTES / 1024)
+            }
+            Self::LogGap { gaps, min_bytes } => {
+                if *gaps > 1 {
+                    write!(out, " in {gaps} places")?;
+                }
+                match min_bytes {
+                    0 => out.write_str(": lines may have been")?,
+                    _ => write!(out, ": at least {min_bytes} bytes were")?,
+                }
+                out.write_str(
+                    " removed before they were read. Checkpoints and stalls in a gap count as \
+                     steps. Keep more rotated logs, or larger ones.",
+                )
+            }
+            Self::OutputSkipped { bytes } => write!(
+                out,
+                " {bytes} bytes of output, so it may have missed steps and checkpoints. The \
+                 command's output was still passed on in full."
+            ),
+            Self::PeriodApproximate { error_secs } => write!(out, " {}.", duration(*error_secs)),
+            Self::PeriodHasUnlistedEvents { are_causes_known: false } => {
+                out.write_str(" Their causes are unknown.")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Serialize for Caveat {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Caveat {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self::from_text)
+    }
+}
