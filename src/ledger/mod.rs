@@ -5,6 +5,7 @@
 mod attempts;
 mod checkpoints;
 mod compaction;
+mod live_signals;
 mod normalize;
 mod period;
 pub mod summary;
@@ -28,6 +29,7 @@ use attempts::attempt::Attempt;
 use attempts::{job_split, split};
 pub use compaction::cuts::{MIN_WEIGHT_TO_COMPACT, weight_limit};
 pub use compaction::{Compaction, NoCut, settle};
+pub use live_signals::{GpuActivity, GpuVerdict, LiveSignals, UnreadableLog};
 use normalize::epochs::{self, Numbering};
 use normalize::{alignment, checkpoint_numbers, incidents, precedence};
 pub use period::within;
@@ -53,6 +55,7 @@ pub struct LedgerInput {
     pub schedule: Arc<SchedulerState>,
     /// How late its steps are heard of, where another node reads them.
     pub delay: f64,
+    pub live_signals: LiveSignals,
 }
 
 impl LedgerInput {
@@ -68,6 +71,7 @@ impl LedgerInput {
             hardware: Default::default(),
             schedule: Default::default(),
             delay: 0.0,
+            live_signals: LiveSignals::default(),
         }
     }
 }

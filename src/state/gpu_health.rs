@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::gpu_sample::Held;
+use crate::ledger::{GpuActivity, GpuVerdict};
 use crate::model::gpu::device::Throttle;
 use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
 use crate::util::time::Time;
@@ -35,11 +36,6 @@ pub struct Sample {
     hertz: Option<f64>,
     /// By something that is wrong with it. A power cap is how healthy GPUs run.
     throttle: Option<&'static str>,
-}
-
-enum Verdict {
-    Hung(String),
-    Working,
 }
 
 impl Sample {
@@ -90,7 +86,16 @@ impl GpuHealthWindow {
         near.flat_map(|(_, samples)| samples).any(|sample| sample.uuid == uuid)
     }
 
-    pub fn judge(&self, job: &mut Job, now: Time) {
+    /// Returns what the GPUs have been doing throughout a full window that reaches up to `now`.
+    pub fn activity(&self, now: Time) -> Option<GpuActivity> {
+        if self.samplings.len() < WINDOW || !self.is_fresh(now) {
+            return None;
+        }
+        Some(GpuActivity { since: self.samplings[0].0, verdict: self.verdict()? })
+    }
+
+    /// Raises the `idle_gpu` and `straggler` alerts, which do not affect the job's status.
+    pub fn raise_alerts(&self, job: &mut Job, now: Time) {
         let Some((_, latest)) = self.samplings.back().filter(|_| self.is_fresh(now)) else {
             return;
         };
@@ -107,22 +112,6 @@ impl GpuHealthWindow {
             return;
         }
         let start = self.samplings[0].0;
-        let vigil = job.vigil.as_ref().filter(|vigil| vigil.is_withheld && vigil.since < start);
-        match vigil.and_then(|_| self.verdict()) {
-            Some(Verdict::Hung(evidence)) => {
-                job.status = Status::Stalled;
-                job.raise(Firing {
-                    alert: Alert::Stalled,
-                    since: Some(Timestamp(start)),
-                    evidence,
-                });
-            }
-            Some(Verdict::Working) if job.status == Status::Stalled => {
-                job.status = Status::Training;
-                job.clear(Alert::Stalled);
-            }
-            _ => {}
-        }
         if let Some(evidence) = self.straggler().filter(|_| job.status == Status::Training) {
             job.raise(Firing { alert: Alert::Straggler, since: Some(Timestamp(start)), evidence });
         }
@@ -141,7 +130,7 @@ impl GpuHealthWindow {
         latest.filter_map(of).collect()
     }
 
-    fn verdict(&self) -> Option<Verdict> {
+    fn verdict(&self) -> Option<GpuVerdict> {
         let (mut spinning, mut working) = (Vec::new(), 0);
         for series in self.series() {
             let (busy, watts) =
@@ -158,11 +147,13 @@ impl GpuHealthWindow {
         }
         // The rank that the others wait for may be idle.
         match spinning.first() {
-            _ if working > 0 => Some(Verdict::Working),
-            Some((watts, limit)) => Some(Verdict::Hung(format!(
-                "{} of its GPUs are fully busy at a flat {watts:.0} W of {limit:.0} W, as in a collective that hangs.",
-                spinning.len()
-            ))),
+            _ if working > 0 => Some(GpuVerdict::Working),
+            Some((watts, limit)) => Some(GpuVerdict::Hung {
+                evidence: format!(
+                    "{} of its GPUs are fully busy at a flat {watts:.0} W of {limit:.0} W, as in a collective that hangs.",
+                    spinning.len()
+                ),
+            }),
             None => None,
         }
     }

@@ -1,10 +1,12 @@
 //! The alerts that a job's logs raise by themselves. None is stored, so each clears with its cause.
 
+use super::Known;
 use crate::ledger::attempts::track::Stretch;
 use crate::ledger::checkpoints::restore::Restored;
+use crate::ledger::live_signals::{GpuActivity, GpuVerdict};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
-use crate::model::snapshot::{Alert, Firing, Status, Timestamp};
+use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
@@ -14,22 +16,41 @@ const SLOW_INTERVALS: f64 = 12.0;
 const SLOW_SECONDS: f64 = 60.0;
 const FRUITLESS_RESTARTS: usize = 3;
 
-pub fn of(account: &Account<'_>) -> Vec<Firing> {
-    let stalled = account.vigil.as_ref().filter(|_| account.status == Status::Stalled);
-    let is_stepping = matches!(account.status, Status::Training | Status::Stalled);
-    let all = [
-        (Alert::Stalled, stalled.map(|vigil| (vigil.due, vigil.evidence.clone()))),
+pub fn raise(job: &mut Job, account: &Account<'_>, known: Known) {
+    let signals = &account.workload.live_signals;
+    if !account.status.can_alert() || signals.is_half_read {
+        return;
+    }
+    let is_stalled = account.status == Status::Stalled;
+    let stalled = if is_stalled { account.vigil.as_ref() } else { None };
+    let is_stepping = is_stalled || account.status == Status::Training;
+    let from_logs = [
+        (Alert::Stalled, stalled.map(|deadline| (deadline.due, deadline.evidence.clone()))),
         (Alert::Blind, blind(account)),
         (Alert::Slow, is_stepping.then(|| slow(account)).flatten()),
         (Alert::CrashLoop, crash_loop(&account.chapters)),
         (Alert::Nan, nan(&account.chapters[account.chapters.len() - 1])),
     ];
-    let firing = all.into_iter().filter(|_| account.status.can_alert());
-    firing
-        .filter_map(|(alert, found)| {
-            found.map(|(since, evidence)| Firing { alert, since: Some(Timestamp(since)), evidence })
-        })
-        .collect()
+    for (alert, found) in from_logs {
+        if let Some((since, evidence)) = found {
+            job.raise(Firing { alert, since: known.instant(since), evidence });
+        }
+    }
+
+    // The agent's own observations have wall-clock times even if the log has none. They replace
+    // the log's evidence for the same alert.
+    let mut raise_observed = |alert, since, evidence: &String| {
+        job.raise(Firing { alert, since: Some(Timestamp(since)), evidence: evidence.clone() });
+    };
+    if is_stalled
+        && let Some(GpuActivity { since, verdict: GpuVerdict::Hung { evidence } }) =
+            account.gpu_activity()
+    {
+        raise_observed(Alert::Stalled, *since, evidence);
+    }
+    if let Some(log) = &signals.unreadable_log {
+        raise_observed(Alert::Blind, log.since, &log.evidence);
+    }
 }
 
 fn blind(account: &Account<'_>) -> Option<(Time, String)> {

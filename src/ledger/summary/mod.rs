@@ -21,8 +21,7 @@ use crate::model::digest::TimeBasis;
 use crate::model::event::Reason;
 use crate::model::snapshot::coarse_timeline::CoarseTimeline;
 use crate::model::snapshot::{
-    Blame, Category, Checkpoint, Firing, Interruption, Job, Restore, Seconds, Status, Times,
-    Timestamp,
+    Blame, Category, Checkpoint, Interruption, Job, Restore, Seconds, Status, Times, Timestamp,
 };
 use crate::util::text::stable_hash;
 use crate::util::time::Time;
@@ -152,7 +151,7 @@ pub fn of(workload: &LedgerInput, account: &Account<'_>) -> Job {
         interruptions,
         causes,
         phases: values::phases(&sums, basis > TimeBasis::None),
-        vigil: account.vigil.clone(),
+
         caveats: caveats::find(account, &sums, basis, is_timed),
         training_start_time: known.instant(start),
         last_updated: known.instant(chapters[chapters.len() - 1].attempt.end),
@@ -164,9 +163,7 @@ pub fn of(workload: &LedgerInput, account: &Account<'_>) -> Job {
     };
     add_membership(&mut job, account, start);
     cost::add(&mut job, account, &sums);
-    for firing in alerts::of(account) {
-        job.raise(Firing { since: firing.since.and_then(|at| known.instant(at.0)), ..firing });
-    }
+    alerts::raise(&mut job, account, known);
     account.past.inspect(|past| past.complete(&mut job));
     if let Some(last) = job.checkpoints.last() {
         (job.last_checkpoint_step, job.last_checkpoint_time) = (last.step, last.timestamp);
@@ -174,6 +171,10 @@ pub fn of(workload: &LedgerInput, account: &Account<'_>) -> Job {
     }
     job.pending_interruption = job.interruptions.last().filter(|_| is_pending).cloned();
     (job.exit_code, job.time_left) = (ending::exit_code(account), ending::time_left(&job));
+    if workload.live_signals.is_half_read {
+        job.progress_age = None;
+        job.time_left = None;
+    }
     values::add_accounted(&mut job, account, &sums);
     job.course = Some(CoarseTimeline::of(account, &sums, &job).into());
     job.advice = advice::of(&job, account, &sums);

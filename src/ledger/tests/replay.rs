@@ -46,13 +46,12 @@ fn stalls(case: &Path) -> Vec<String> {
         )
         .pop();
         let step = job.as_ref().and_then(|job| job.current_step);
-        let vigil =
-            job.filter(|job| job.alerts.contains(&Alert::Stalled)).and_then(|job| job.vigil);
-        let is_new = !std::mem::replace(&mut was_stalled, vigil.is_some());
+        let stalled = job.filter(|job| job.alerts.contains(&Alert::Stalled));
+        let is_new = !std::mem::replace(&mut was_stalled, stalled.is_some());
         stalls.extend(
-            vigil
+            stalled
                 .filter(|_| is_new)
-                .map(|vigil| format!("{:.0} s at step {step:?}", now - vigil.since)),
+                .map(|job| format!("{:?} at step {step:?}", job.progress_age)),
         );
         now += 0.5;
     }

@@ -3,8 +3,10 @@
 use std::ops::RangeInclusive;
 
 use super::resolved_attempt::ResolvedAttempt;
+use super::stall_deadline::StallDeadline;
 use crate::ledger::LedgerInput;
 use crate::ledger::attempts::job_split::JobStart;
+use crate::ledger::live_signals::GpuActivity;
 use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::ledger::totals::compacted::CompactedJob;
@@ -12,7 +14,7 @@ use crate::ledger::totals::gpu_count::GpuCount;
 use crate::model::digest::Gap;
 use crate::model::event::ProfileFlags;
 use crate::model::snapshot::start_reason::StartReason;
-use crate::model::snapshot::{Segment, StallDeadline, Status};
+use crate::model::snapshot::{Segment, Status};
 use crate::util::time::Time;
 
 /// Everything that the ledger has worked out about one job, before it is summarised for users.
@@ -109,6 +111,16 @@ impl<'a> Account<'a> {
             gaps.extend(all.filter(|gap| gap.to >= *lifetime.start() && gap.from < until));
         }
         gaps
+    }
+
+    /// Returns what the GPUs show, if that says more than the log does: the job's step lines arrive
+    /// late or never, and none has arrived since the GPUs began to look like this.
+    pub fn gpu_activity(&self) -> Option<&'a GpuActivity> {
+        let signals = &self.workload.live_signals;
+        let activity = signals.gpus.as_ref()?;
+        let deadline = self.vigil.as_ref()?;
+        (deadline.is_withheld && deadline.since < activity.since && !signals.is_half_read)
+            .then_some(activity)
     }
 
     /// Whether the job has printed no step, and its framework may train without printing any.

@@ -9,7 +9,6 @@ use crate::ledger::checkpoints::pause::{Pause, PauseKind};
 use crate::model::digest::TimeBasis;
 use crate::model::event::ProfileFlags;
 use crate::model::settings::Deadlines;
-use crate::model::snapshot::StallDeadline;
 use crate::util::time::Time;
 
 /// A job is `Stalled` this long after its silence has become a stall. A longer grace would give
@@ -22,6 +21,19 @@ const PAUSE_ALLOWANCE_FACTOR: f64 = 3.0;
 /// Step lines count as withheld if they have been buffered for longer than this, and for longer
 /// than a reporting interval.
 const MIN_WITHHELD_LAG_SECS: f64 = 1.0;
+
+/// When a running job counts as stalled, unless it shows progress first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StallDeadline {
+    /// The job's last sign of progress.
+    pub since: Time,
+    pub due: Time,
+    /// The sentence for the `stalled` alert.
+    pub evidence: String,
+    /// The job's step lines reach the log late or never, so its GPUs show more than its log does.
+    // RENAME: are_steps_hidden
+    pub is_withheld: bool,
+}
 
 /// Returns the deadline for the job's last attempt, or `None` if silence shows nothing about it.
 pub fn for_running_job(

@@ -1,11 +1,13 @@
 //! Decides how a job's last attempt ends, and from that the job's status (rule 9).
 //!
 //! [`JobEnd::decide`] runs before the timeline is laid out, since the layout depends on the ending.
-//! It calls every running job `Training`. [`refine`] then tells the kinds of running job apart.
+//! It calls every running job `Training`. [`refine`] then tells the kinds of running job apart,
+//! from the log and from the agent's `LiveSignals`. Nothing changes a status after that.
 
 use super::account::Account;
 use super::after_last_step::AttemptEnd;
 use crate::ledger::attempts::attempt::Attempt;
+use crate::ledger::live_signals::GpuVerdict;
 use crate::ledger::{LedgerInput, View};
 use crate::model::event::ProfileFlags;
 use crate::model::scheduler::Outcome;
@@ -125,7 +127,16 @@ fn has_succeeded(
 
 /// Returns the final status of an account whose `status` is still that of its [`JobEnd`].
 pub fn refine(account: &Account<'_>, present: Time) -> Status {
-    let is_stalled = account.vigil.as_ref().is_some_and(|deadline| present > deadline.due);
+    let is_overdue = account.vigil.as_ref().is_some_and(|deadline| present > deadline.due);
+    let gpus = account.gpu_activity().map(|activity| &activity.verdict);
+    let gpus_hang = matches!(gpus, Some(GpuVerdict::Hung { .. }));
+    // A job is only called stalled if the agent would have seen its progress, and its GPUs show none.
+    let status_if_silent =
+        if account.workload.live_signals.is_log_current() && gpus != Some(&GpuVerdict::Working) {
+            Status::Stalled
+        } else {
+            Status::Training
+        };
     let is_past_startup = account
         .timeline
         .last()
@@ -133,8 +144,9 @@ pub fn refine(account: &Account<'_>, present: Time) -> Status {
     let has_step_line = account.chapters.last().is_some_and(|last| last.track.is_some());
     match account.status {
         _ if account.is_last && account.workload.schedule.is_suspended => Status::Queued,
+        Status::Training if gpus_hang => status_if_silent,
         Status::Training if account.profiles.is_empty() => Status::Unrecognized,
-        Status::Training if is_stalled => Status::Stalled,
+        Status::Training if is_overdue => status_if_silent,
         Status::Training if !is_past_startup && !has_step_line => Status::Initializing,
         status => status,
     }

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::units::Timestamp;
 use crate::util::enum_fallback::enum_fallback;
-use crate::util::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
@@ -43,15 +42,4 @@ pub struct Firing {
     pub since: Option<Timestamp>,
     /// A sentence of ours, never a line of the log.
     pub evidence: String,
-}
-
-/// When a running job will be stalled, unless it shows progress.
-#[derive(Clone, Debug, PartialEq)]
-pub struct StallDeadline {
-    /// Its last sign of progress.
-    pub since: Time,
-    pub due: Time,
-    pub evidence: String,
-    /// Its steps reach the log late or never, so its GPUs are the better witness.
-    pub is_withheld: bool,
 }

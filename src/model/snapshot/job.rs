@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::advice::Advice;
-use super::alert::{Alert, Firing, StallDeadline};
+use super::alert::{Alert, Firing};
 use super::caveat::Caveat;
 use super::coarse_timeline::CoarseTimeline;
 use super::detail;
@@ -130,8 +130,7 @@ pub struct Job {
     pub certain_until: Time,
     #[serde(skip)]
     pub phase_spans: Vec<PhaseSpan>,
-    #[serde(skip)]
-    pub vigil: Option<StallDeadline>,
+
     #[serde(skip)]
     pub course: Option<Arc<CoarseTimeline>>,
 }

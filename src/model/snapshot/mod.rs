@@ -21,7 +21,7 @@ use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
 pub use advice::{Advice, AdviceKind};
-pub use alert::{Alert, Firing, StallDeadline};
+pub use alert::{Alert, Firing};
 pub use category::{Category, PerCategory};
 pub use caveat::{Caveat, Remedy};
 pub use events::{Blame, Checkpoint, Interruption, Phase, Restore};

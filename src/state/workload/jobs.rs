@@ -13,7 +13,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::remote::RemoteLag;
 use super::{Progress, Reading, Version, Workload};
-use crate::ledger::{self, View};
+use crate::ledger::{self, LiveSignals, View};
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
@@ -33,8 +33,6 @@ const MAX_INLINE_CPU_SECS: f64 = 0.2;
 const SLOW_REFRESH_FACTOR: f64 = 4.0;
 /// A job that is listed from an outdated ledger older than this is marked as catching up.
 const MAX_UNMARKED_AGE_SECS: f64 = 10.0;
-/// A log that has been behind for this long raises the `blind` alert.
-const BLIND_AFTER_SECS: f64 = 60.0;
 /// How long the id of the latest job is used for attributing GPUs before it is looked up again.
 const MAX_CURRENT_JOB_AGE_SECS: f64 = 30.0;
 
@@ -43,6 +41,7 @@ pub(super) struct Ledger {
     jobs: Vec<Job>,
     version: Version,
     progress: Progress,
+    live_signals: LiveSignals,
     as_of: Time,
     /// The size of the inputs, and the CPU time that they took.
     weight: usize,
@@ -71,6 +70,7 @@ impl Ledger {
             jobs,
             version: reading.version,
             progress: reading.progress,
+            live_signals: reading.workload.live_signals.clone(),
             as_of: now,
             weight: reading.weight(),
             cpu_secs: (thread_cpu_time() - cpu_before).as_secs_f64(),
@@ -81,8 +81,10 @@ impl Ledger {
     fn is_current(&self, reading: &Reading, now: Time, tolerance_secs: f64) -> bool {
         // Passing time never changes a finished job.
         let is_finished = self.jobs.iter().all(|job| job.status.is_final());
+        let is_recent = (now - self.as_of).abs() <= tolerance_secs
+            && self.live_signals == reading.workload.live_signals;
         (self.version, self.progress) == (reading.version, reading.progress)
-            && (is_finished || (now - self.as_of).abs() <= tolerance_secs)
+            && (is_finished || is_recent)
     }
 
     fn reuse_secs(&self) -> f64 {
@@ -230,52 +232,24 @@ impl Workload {
         if progress != Progress::UpToDate {
             listed.iter_mut().for_each(Job::mark_catching_up);
         }
-        match listed.last_mut() {
-            Some(job) if is_half_read => drop_claims_about_the_present(job),
-            Some(job) if job.status != Status::Queued => self.add_alerts(job, reading, now),
-            _ => {}
+        if let Some(job) = listed.last_mut()
+            && !is_half_read
+            && job.status != Status::Queued
+        {
+            self.add_alerts(job, reading, now);
         }
         self.current = listed.last().map(|job| (now, Current::of(job)));
         listed
     }
 
-    /// The alerts that rest on the GPUs and on how well the job's logs can be read.
+    /// Raises the alerts that have no effect on the job's status. The ledger raises the others.
     fn add_alerts(&self, job: &mut Job, reading: &Reading, now: Time) {
-        self.witness.judge(job, now);
-        self.note_blindness(job, now);
+        self.witness.raise_alerts(job, now);
         if let (RemoteLag::Lost(node, since), Status::Training | Status::Stalled) =
             (&reading.hearing, job.status)
         {
             let evidence = format!("Its steps are read on {node}, whose agent has fallen silent.");
             job.raise(Firing { alert: Alert::Blind, since: Some(Timestamp(*since)), evidence });
         }
-    }
-
-    fn note_blindness(&self, job: &mut Job, now: Time) {
-        let blindness = self.sources.iter().find_map(|(_, source)| {
-            let source = lock(source);
-            let since =
-                source.behind_since().filter(|_| source.is_training() && !source.is_half_read())?;
-            let behind = || {
-                (now - since > BLIND_AFTER_SECS)
-                    .then(|| "The agent is behind with its log.".to_owned())
-            };
-            Some((since, source.fault().map(str::to_owned).or_else(behind)?))
-        });
-        if let Some((since, evidence)) = blindness.filter(|_| !job.status.is_final()) {
-            job.clear(Alert::Stalled);
-            job.status = if job.status == Status::Stalled { Status::Training } else { job.status };
-            job.raise(Firing { alert: Alert::Blind, since: Some(Timestamp(since)), evidence });
-        }
-    }
-}
-
-/// Half a log shows what was wrong with the job at some time in its past, not what is wrong now.
-fn drop_claims_about_the_present(job: &mut Job) {
-    job.alerts.clear();
-    job.alert_details.clear();
-    (job.progress_age, job.time_left) = (None, None);
-    if job.status == Status::Stalled {
-        job.status = Status::Training;
     }
 }

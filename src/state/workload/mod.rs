@@ -15,7 +15,7 @@ use super::gpu_health::{GpuHealthWindow, Sample};
 use super::gpu_sample::{Current, Held, Observation};
 use super::settings::JobSettings;
 use super::source::{SourceHandle, SourceState};
-use crate::ledger::{self, CompactedHistory, Source, View};
+use crate::ledger::{self, CompactedHistory, LiveSignals, Source, UnreadableLog, View};
 use crate::model::gpu_usage::{GpuFault, GpuUsage, Holding};
 use crate::model::job_key::JobKey;
 use crate::platform::exchange::Pin;
@@ -30,6 +30,8 @@ use remote::{Remote, RemoteLag};
 
 /// How long a vanished log that showed no training is kept, in case its job turns out to train.
 const LINGER: f64 = 600.0;
+/// A log that has been behind for this long raises the `blind` alert.
+const BLIND_AFTER_SECS: f64 = 60.0;
 
 #[derive(Default)]
 pub struct Workload {
@@ -127,6 +129,11 @@ impl Workload {
         settings: &JobSettings,
     ) -> Reading {
         let (mut sources, mut version) = (Vec::new(), self.remote.version);
+        let mut live_signals = LiveSignals {
+            gpus: self.witness.activity(now),
+            unreadable_log: self.unreadable_log(now),
+            is_half_read: false,
+        };
         let mut backlog_starts_at = f64::MAX;
         let mut progress = Progress::UpToDate;
         for (_, source) in &self.sources {
@@ -139,6 +146,7 @@ impl Workload {
                 source.is_training() && (source.is_half_read() || source.has_backlog());
             if source.is_half_read() {
                 progress = Progress::HalfRead;
+                live_signals.is_half_read = true;
             } else if has_backlog || (source.is_training() && source.is_rereading()) {
                 progress = progress.max(Progress::Behind);
             }
@@ -162,7 +170,11 @@ impl Workload {
             (settings.timeout_secs, if let RemoteLag::Late(delay) = hearing { delay } else { 0.0 });
         let timed_out = now - learnt_at > timeout && !self.remote.schedule.is_suspended;
         Reading {
-            workload: ledger::LedgerInput { delay, ..self.with(key, sources, now, settings) },
+            workload: ledger::LedgerInput {
+                delay,
+                live_signals,
+                ..self.with(key, sources, now, settings)
+            },
             view: View::Live { now, timed_out, timeout },
             version: Version { revision: self.revision, contents: version },
             learnt_at,
@@ -170,6 +182,23 @@ impl Workload {
             backlog_starts_at,
             hearing,
         }
+    }
+
+    /// Returns the first training log that cannot be read, or that has been behind for long.
+    fn unreadable_log(&self, now: Time) -> Option<UnreadableLog> {
+        self.sources.iter().find_map(|(_, source)| {
+            let source = lock(source);
+            if !source.is_training() || source.is_half_read() {
+                return None;
+            }
+            let since = source.behind_since()?;
+            let evidence = match source.fault() {
+                Some(fault) => fault,
+                None if now - since > BLIND_AFTER_SECS => "The agent is behind with its log.",
+                None => return None,
+            };
+            Some(UnreadableLog { since, evidence: evidence.to_owned() })
+        })
     }
 
     fn with(
