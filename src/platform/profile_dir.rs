@@ -5,6 +5,7 @@ use anyhow::{Context, Error, Result};
 
 use crate::parse::profile::load::{library_with, with_built_in};
 use crate::parse::profile::{Library, Profile};
+use crate::util::fixable::Fixable;
 
 pub fn read_profile(file: &Path) -> Result<Profile> {
     Profile::parse(&file.display().to_string(), &crate::util::yaml::read(file)?)
@@ -115,9 +116,9 @@ impl ProfileDir {
     fn read(&self) -> Result<BTreeMap<PathBuf, Result<String, String>>> {
         let Some(folder) = &self.path else { return Ok(BTreeMap::new()) };
         let entries = folder.read_dir().with_context(|| {
-            format!(
-                "cannot read the profile folder {}; give --profiles a folder of .yaml files",
-                folder.display()
+            Fixable::new(
+                format!("cannot read the profile folder {}", folder.display()),
+                "give --profiles a folder of .yaml files",
             )
         })?;
         // Editors and ConfigMaps keep hidden files of their own.

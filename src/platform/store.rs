@@ -10,6 +10,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode};
 
 use crate::util::codec::Damage;
+use crate::util::fixable::Fixable;
 
 /// New kinds of record and new fields keep it, since older versions pass over both.
 const VERSION: u32 = 1;
@@ -43,19 +44,19 @@ impl Store {
     /// Takes the folder for this process alone.
     pub fn lock(folder: &Path) -> Result<Self> {
         let unusable = || {
-            format!(
-                "cannot use {}; give --state-dir a folder that the agent may write",
-                folder.display()
+            Fixable::new(
+                format!("cannot use {}", folder.display()),
+                "give --state-dir a folder that the agent may write",
             )
         };
         DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(unusable)?;
         let lock = File::open(folder).with_context(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { folder: folder.to_owned(), _lock: lock, connection: None }),
-            Err(TryLockError::WouldBlock) => bail!(
-                "another agent is using {}; stop it, or give this one a --state-dir of its own",
-                folder.display()
-            ),
+            Err(TryLockError::WouldBlock) => bail!(Fixable::new(
+                format!("another agent is using {}", folder.display()),
+                "stop it, or give this one a --state-dir of its own"
+            )),
             Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
         }
     }
@@ -103,8 +104,9 @@ impl Store {
             self.folder.join(format!("{FILE}-wal")),
             self.folder.join(format!("{SET_ASIDE}-wal")),
         );
-        fs::rename(self.path(), &aside)
-            .with_context(|| format!("cannot move {} aside; remove it", self.path().display()))?;
+        fs::rename(self.path(), &aside).with_context(|| {
+            Fixable::new(format!("cannot move {} aside", self.path().display()), "remove it")
+        })?;
         Ok(aside)
     }
 
@@ -179,10 +181,9 @@ pub fn is_locked(directory: &Path) -> bool {
 pub fn inspect(folder: &Path) -> Result<()> {
     let path = folder.join(FILE);
     let Some(header) = read_header(&path)? else { return Ok(()) };
-    File::options()
-        .append(true)
-        .open(&path)
-        .with_context(|| format!("cannot write {}; give it to the agent's user", path.display()))?;
+    File::options().append(true).open(&path).with_context(|| {
+        Fixable::new(format!("cannot write {}", path.display()), "give it to the agent's user")
+    })?;
     if !header.is_empty() && !header.starts_with(SQLITE_MAGIC) {
         bail!(Damage(format!("{} is no database", path.display())));
     }
@@ -206,27 +207,30 @@ fn read_header(path: &Path) -> Result<Option<Vec<u8>>> {
         // We set the application id together with the first table, and before the write-ahead log.
         let has_write_ahead_log = header[18] == 2;
         if schema_changes != Some(0) || has_write_ahead_log {
-            bail!(
-                "{} is another program's database; give --state-dir a directory of its own. \
-                 The file is unchanged",
-                path.display()
-            );
+            bail!(Fixable::new(
+                format!("{} is another program's database", path.display()),
+                "give --state-dir a directory of its own. \
+                 The file is unchanged"
+            ));
         }
     }
     Ok(Some(header))
 }
 
-fn unreadable(path: &Path) -> String {
-    format!("cannot read {}; check its permissions", path.display())
+fn unreadable(path: &Path) -> Fixable {
+    Fixable::new(format!("cannot read {}", path.display()), "check its permissions")
 }
 
 fn refuse_if_newer(path: &Path, version: u32) -> Result<()> {
     if version > VERSION {
-        bail!(
-            "{} has format {version}, and this goodput knows only {VERSION}; upgrade goodput, or \
-             give it another --state-dir. The file is unchanged",
-            path.display()
-        );
+        bail!(Fixable::new(
+            format!(
+                "{} has format {version}, and this goodput knows only {VERSION}",
+                path.display()
+            ),
+            "upgrade goodput, or \
+             give it another --state-dir. The file is unchanged"
+        ));
     }
     Ok(())
 }

@@ -2,6 +2,7 @@ pub mod codec;
 pub mod duration;
 pub mod enum_fallback;
 pub mod fair_share;
+pub mod fixable;
 pub mod flags;
 pub mod host;
 pub mod labels;

@@ -236,7 +236,7 @@ def the_agent_keeps_working_without_its_permissions() -> None:
         lambda: statuses_by_job().get("marathon", {}).get("currentStep") == 9,
     )
     assert "leg" not in statuses_by_job().keys() | {job["name"] for job in jobs("node1")}
-    assert "it has all that it needs" in cluster.doctor("node1")
+    assert "has every permission that it needs" in cluster.doctor("node1")
 
 
 def a_run_of_two_workloads_has_the_gpus_of_both_and_ends_with_its_namespace() -> None:

@@ -451,7 +451,7 @@ fn doctor_names_what_is_wrong_with_the_collectors_settings() {
         doctor::diagnose(&agent()).has("OTLP metrics", "failed", "start the collector");
         let _running = collector.start();
         let healthy = doctor::diagnose(&agent());
-        healthy.has("OTLP metrics", "ok", "took").has("OTLP traces", "ok", "took");
+        healthy.has("OTLP metrics", "ok", "accepted").has("OTLP traces", "ok", "accepted");
         if protocol != "grpc" {
             healthy.has("clock", "ok", "agrees with that of the collector");
         }

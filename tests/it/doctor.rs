@@ -74,8 +74,8 @@ fn doctor_passes_beside_a_running_agent_and_leaves_no_files_behind() {
     let stored = paths_in(&node.path("state"));
     let beside = diagnose(&node.agent(&format!("--config @a.yaml --listen {}", agent.address)));
     beside.passes().has("port", "ok", "an agent is ready");
-    assert!(!beside.text().contains("an agent holds") && !beside.text().contains(TOKEN));
-    diagnose(&node.agent("--config @a.yaml")).has("state", "warning", "an agent holds");
+    assert!(!beside.text().contains("an agent is using") && !beside.text().contains(TOKEN));
+    diagnose(&node.agent("--config @a.yaml")).has("state", "warning", "an agent is using");
     assert_eq!(paths_in(&node.path("state")), stored);
     assert!(agent.process.terminate().success());
 }
@@ -96,11 +96,11 @@ fn every_setting_that_stops_the_agent_from_starting_is_a_failure_with_a_fix() {
         ("", Some(("GOODPUT_LOG", "loud")), "configuration", "use error, warn"),
         ("--profiles @profiles", None, "profiles", "own.yaml"),
         ("--profiles @nothing", None, "profiles", "give --profiles a folder"),
-        ("--state-dir @typo.yaml/state", None, "state", "a folder that the agent may write"),
+        ("--state-dir @typo.yaml/state", None, "state", "a directory that the agent may write"),
         ("--state-dir @newer", None, "state", "upgrade goodput"),
         ("--token-file @nothing", None, "access", "give --token-file a file"),
         ("--tls-key @nothing", None, "access", "set both"),
-        (&format!("--listen {used_address}"), None, "port", "stop what is there"),
+        (&format!("--listen {used_address}"), None, "port", "stop the program that uses it"),
         (
             "",
             Some(("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "collector")),
@@ -127,8 +127,8 @@ fn each_input_gets_a_separate_check() {
         .has("logs", "failed", "missing\": No such file")
         .has("logs", "warning", "empty\" yet")
         .has("logs", "warning", "*.out\" yet")
-        .has("logs", "failed", "give --logs its target")
-        .has("logs", "failed", "is no pattern")
+        .has("logs", "failed", "give --logs the link's target")
+        .has("logs", "failed", "is not a valid glob")
         .has("journal", "failed", "install it")
         .has("Slurm", "failed", "cannot run scontrol");
 }
@@ -232,7 +232,7 @@ fn driver_faults_and_faults_of_one_gpu_are_reported_separately() {
     fs::remove_file(node.nvml.library()).unwrap();
     diagnose(&node.agent("")).has("NVML", "failed", "--nvml-lib");
     append(&node.nvml.release_file(), "");
-    diagnose(&node.agent("")).passes().has("NVML", "warning", "let go of the driver");
+    diagnose(&node.agent("")).passes().has("NVML", "warning", "closes the driver");
 }
 
 #[test]
@@ -271,7 +271,7 @@ fn the_clock_is_compared_with_the_collector_the_logs_and_the_kernel() {
     {
         let address = serve(&format!("Date: {}\r\n", httpdate::fmt_http_date(date)));
         diagnose(node.agent("").env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{address}")))
-            .has("OTLP metrics", "ok", "took")
+            .has("OTLP metrics", "ok", "accepted")
             .has("clock", "failed", &format!("{words} that of the collector"));
     }
 

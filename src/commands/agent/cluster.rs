@@ -1,4 +1,4 @@
-//! The flags for the exchange, and the start of all that reaches beyond this node.
+//! Connects the agent to what lies beyond its node: the Kubernetes API server and the exchange.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -19,7 +19,8 @@ use crate::state::agent_state::AgentState;
 use crate::util::sync::lock;
 use crate::util::time;
 
-/// The watch of this node's pods, and the agent's part in the exchange, where there are any.
+/// Starts the watch on this node's pods if `--kubernetes` is on, and prepares the sync with the
+/// exchange if there is one. The watch runs until it is dropped, and the caller starts the sync.
 pub async fn join(
     config: &Config,
     state: &AgentState,
@@ -41,9 +42,9 @@ pub async fn join(
     if watch.is_some() {
         pods.first_word().await;
     }
-    let carrier: Box<dyn Backend> = match (&config.exchange.storage, &cluster) {
+    let backend: Box<dyn Backend> = match (&config.exchange.storage, &cluster) {
         (Exchange::Directory(root), _) => {
-            // Its parent must exist: where that is missing, the file system is not mounted.
+            // The parent is not created: if it is missing, the shared file system is not mounted.
             _ = std::fs::create_dir(root);
             Box::new(DirectoryBackend::new(root, &node))
         }
@@ -58,17 +59,17 @@ pub async fn join(
     } else {
         address.to_string()
     };
-    let introduction = AgentRegistration {
+    let registration = AgentRegistration {
         node: node.clone(),
         url: format!("{scheme}://{host}"),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         since: Some(Timestamp(time::now())),
         written: None,
     };
-    let overseer = cluster.map(|cluster| WorkloadWatcher::new(cluster, &node));
-    let post = SyncContext {
-        carrier,
-        overseer,
+    let workload_watcher = cluster.map(|cluster| WorkloadWatcher::new(cluster, &node));
+    let context = SyncContext {
+        carrier: backend,
+        overseer: workload_watcher,
         registry: state.registry.clone(),
         cluster_link: state.cluster_link.clone(),
         pods: pods.clone(),
@@ -76,7 +77,7 @@ pub async fn join(
         node,
         rng: fastrand::Rng::new(),
     };
-    Ok((watch, Some(ClusterSync::new(post, Some(introduction)))))
+    Ok((watch, Some(ClusterSync::new(context, Some(registration)))))
 }
 
 /// Keeps `health` up to date with any failure of the watch on this node's pods.

@@ -1,5 +1,35 @@
-//! `goodput agent`: a thread reads each kind of input, one stores what they have read, and
-//! others serve and export it. The main one keeps the connections and answers probes.
+//! `goodput agent`: starts the threads that follow a node's logs and GPUs, and stops them in order.
+//!
+//! `config` resolves the settings, `state_dir` restores the stored state, and `cluster` connects to
+//! Kubernetes and the exchange. `serve` in this file wires everything together.
+//!
+//! # Threads
+//!
+//! | Thread | Job |
+//! |---|---|
+//! | main | accepts connections, answers probes, talks to the API server and systemd |
+//! | `files`, `volumes`, `journal`, `slurm` | each reads one kind of input into the registry |
+//! | `slurm-*` | polls the Slurm controller |
+//! | `profiles` | reloads the directory of `--profiles` |
+//! | `gpu*` | load the driver, and sample each GPU |
+//! | `holders` | attributes GPU samples to jobs |
+//! | `snapshots`, `slow-ledgers` | compute jobs from the registry's digests |
+//! | `answers`, `exports` | answer API requests, and send OTLP |
+//! | `compaction` | compacts the old history of jobs |
+//! | `exchange` | shares jobs with other agents |
+//! | `state` | writes the state to disk |
+//!
+//! # Stopping
+//!
+//! The agent stops on SIGTERM or SIGINT, or with an error if one of its `Worker` threads ends.
+//!
+//! 1. The port closes, and the inputs read what is left and stop. Compaction stops next.
+//! 2. A write of the state is requested, in case the agent is killed during the next step.
+//! 3. Metrics and spans are exported once more.
+//! 4. The exchange stops. It comes after the export, since only a job's leader exports that job.
+//! 5. The state thread stops last, so that it records what has been exported.
+//!
+//! The other threads end with the process.
 
 mod cluster;
 pub mod config;
@@ -29,64 +59,80 @@ use crate::platform::profile_dir::ProfileDir;
 use crate::platform::systemd::Systemd;
 use crate::state::agent_state::AgentState;
 use crate::state::compactor;
+use crate::util::fixable::Fixable;
 use crate::util::worker::{self, Worker};
 use config::Config;
 pub use config::Options;
 
+/// Runs the agent until it is stopped.
 pub fn run(options: Options) -> Result<()> {
     let config = options.resolve()?;
     start_logging(Level::INFO)?;
     run_with(config, None, &|_| ())
 }
 
-/// For the demo, whose jobs and GPUs are made up. `welcome` is told where it listens.
-pub fn run_simulated(options: Options, gpus: Gpus, welcome: &dyn Fn(SocketAddr)) -> Result<()> {
+/// Runs the agent for `goodput demo --serve`, on simulated GPUs. `on_listening` is called with the
+/// address once the port is open.
+pub fn run_simulated(
+    options: Options,
+    gpus: Gpus,
+    on_listening: &dyn Fn(SocketAddr),
+) -> Result<()> {
     let mut config = options.resolve()?;
     config.jobs.accounting.is_simulated = true;
     start_logging(Level::WARN)?;
-    run_with(config, Some(gpus), welcome)
+    run_with(config, Some(gpus), on_listening)
 }
 
-fn run_with(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) -> Result<()> {
+fn run_with(config: Config, gpus: Option<Gpus>, on_listening: &dyn Fn(SocketAddr)) -> Result<()> {
     share_one_heap();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .max_blocking_threads(2)
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(work(config, gpus, welcome));
-    // A look-up of the collector's name that hangs must not hold up the exit.
+    let outcome = runtime.block_on(serve(config, gpus, on_listening));
+    // A DNS look-up that hangs must not delay the exit.
     runtime.shutdown_background();
     outcome
 }
 
-/// glibc gives each thread a heap, and each keeps its own peak. The threads here mostly sleep.
+/// Makes all threads share one malloc arena, to save memory.
+///
+/// By default glibc gives each thread an arena, which stays as large as its peak. The agent's
+/// threads mostly sleep, so they rarely contend for a shared one.
 #[allow(unsafe_code, reason = "no safe call sets this, and the environment is read too early")]
 fn share_one_heap() {
-    // SAFETY: it takes no pointer, and only sets a limit, under the allocator's lock.
+    // SAFETY: `mallopt` takes no pointer, and only sets a limit, under the allocator's lock.
     #[cfg(target_env = "gnu")]
     unsafe {
         nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
     }
 }
 
+/// Returns the log level that `GOODPUT_LOG` asks for, which is `info` by default.
 pub fn log_level() -> Result<Level> {
-    std::env::var("GOODPUT_LOG").ok().filter(|text| !text.is_empty()).map_or(
-        Ok(Level::INFO),
-        |text| {
-            text.parse().map_err(|_| {
-                anyhow!("GOODPUT_LOG is `{text}`; use error, warn, info, debug or trace")
-            })
-        },
-    )
+    let text = std::env::var("GOODPUT_LOG").unwrap_or_default();
+    if text.is_empty() {
+        return Ok(Level::INFO);
+    }
+    text.parse().map_err(|_| {
+        let cause = format!("GOODPUT_LOG is `{text}`");
+        anyhow!(Fixable::new(cause, "use error, warn, info, debug or trace"))
+    })
 }
 
-fn start_logging(usual: Level) -> Result<()> {
-    let level = Some(log_level()?).filter(|level| *level != Level::INFO).unwrap_or(usual);
-    let of_libraries = if level == Level::TRACE { Level::DEBUG } else { level.min(Level::WARN) };
-    let filter = Targets::new().with_default(of_libraries).with_target("goodput", level);
-    // It tells of each retry, where the agent tells of the failure once.
-    let filter =
-        if level == Level::TRACE { filter } else { filter.with_target("kube", LevelFilter::OFF) };
+/// Logs to stderr at `default_level`, unless `GOODPUT_LOG` asks for a level other than `info`.
+fn start_logging(default_level: Level) -> Result<()> {
+    let level = match log_level()? {
+        Level::INFO => default_level,
+        level => level,
+    };
+    let library_level = if level == Level::TRACE { Level::DEBUG } else { level.min(Level::WARN) };
+    let mut filter = Targets::new().with_default(library_level).with_target("goodput", level);
+    if level != Level::TRACE {
+        // kube logs every retry, while the agent logs the failure once.
+        filter = filter.with_target("kube", LevelFilter::OFF);
+    }
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false))
         .with(filter)
@@ -94,16 +140,21 @@ fn start_logging(usual: Level) -> Result<()> {
     Ok(())
 }
 
-async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+/// Starts every thread, waits for a reason to stop, and stops them as the module's comment describes.
+async fn serve(
+    config: Config,
+    gpus: Option<Gpus>,
+    on_listening: &dyn Fn(SocketAddr),
+) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let access = Access::open(&config.access, config.node.listen)?;
     let profile_dir = ProfileDir::open(config.inputs.profiles.as_deref())?;
     let state = AgentState::new(config.job_settings(), Arc::new(profile_dir.library()?));
     let AgentState { registry, profiles, cluster_link, journal_position } = state.clone();
     let pods = Arc::new(Pods::new(config.kubernetes.clone()));
     let gpus = gpus.map_or_else(|| Gpus::start(config.gpu.clone()), Ok)?;
-    let (holders, holdings) = gpu_attribution::start(
+    let (attribution, holdings) = gpu_attribution::start(
         config.gpu_attribution.clone(),
         config.gpu.interval,
         registry.clone(),
@@ -117,17 +168,17 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
         config.node.tags.clone(),
     )?);
     let otlp = Otlp::from_env(feed.clone(), &config.identity())?;
-    let keeper = state_dir::open(&config, &state, &feed)?;
+    let persister = state_dir::open(&config, &state, &feed)?;
     let server = Server::bind(config.node.listen, access, feed.clone())?;
-    welcome(server.address()?);
+    on_listening(server.address()?);
     let systemd = Systemd::from_env();
 
-    let (_pod_watch, sharing) =
+    let (_pod_watch, cluster_sync) =
         cluster::join(&config, &state, &pods, &feed.exported, server.address()?).await?;
 
     let follow_files =
         |scope| files::start(scope, registry.clone(), profiles.clone(), pods.clone());
-    let mut inputs = vec![follow_files(Scope::Paths(config.inputs.logs))?, holders];
+    let mut inputs = vec![follow_files(Scope::Paths(config.inputs.logs))?, attribution];
     if config.inputs.profiles.is_some() {
         inputs.push(profile_reload::start(
             profile_dir,
@@ -150,15 +201,21 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
         inputs.extend(slurm::start(registry.clone(), profiles)?);
     }
     let compactor = [compactor::start(registry.clone(), cluster_link, feed.exported.clone())?];
-    let (keeper, exports) = ([keeper.start()?], otlp.start()?);
-    let sharing = Vec::from_iter(sharing.map(ClusterSync::start).transpose()?);
-    let mut ends: JoinSet<&str> =
-        inputs.iter().chain(&compactor).chain(&keeper).chain(&sharing).map(Worker::ended).collect();
+    let persister = [persister.start()?];
+    let exports = otlp.start()?;
+    let cluster_sync = Vec::from_iter(cluster_sync.map(ClusterSync::start).transpose()?);
+    let mut ended_workers: JoinSet<&str> = inputs
+        .iter()
+        .chain(&compactor)
+        .chain(&persister)
+        .chain(&cluster_sync)
+        .map(Worker::ended)
+        .collect();
     let outcome = tokio::select! {
         never = server.run() => match never {},
         never = systemd.report(registry.health()) => match never {},
         never = cluster::report_pod_watch(&pods, registry.health()) => match never {},
-        Some(Ok(name)) = ends.join_next() => Err(anyhow!("the thread `{name}` stopped")),
+        Some(Ok(name)) = ended_workers.join_next() => Err(anyhow!("the thread `{name}` stopped unexpectedly; see the log above")),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
@@ -168,7 +225,7 @@ async fn work(config: Config, gpus: Option<Gpus>, welcome: &dyn Fn(SocketAddr)) 
     worker::stop(&compactor).await;
     registry.request_persist();
     exports.flush().await;
-    worker::stop(&sharing).await;
-    worker::stop(&keeper).await;
+    worker::stop(&cluster_sync).await;
+    worker::stop(&persister).await;
     outcome
 }

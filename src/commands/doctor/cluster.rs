@@ -1,4 +1,4 @@
-//! The API server, what the agent may do there, and the exchange.
+//! Checks the Kubernetes API server, the agent's permissions there, and the exchange.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::check::{Check, counted};
+use super::check::{Check, DatedAnswer, counted};
 use super::state::try_writing;
 use crate::commands::agent::config::Config;
 use crate::commands::agent::config::exchange::Exchange;
@@ -17,7 +17,8 @@ use crate::util::time;
 const API: &str = "API server";
 const PERMISSIONS: &str = "permissions";
 const EXCHANGE: &str = "exchange";
-const ROLES: &str = "bind the chart's roles to the agent's service account";
+const ROLES_FIX: &str = "bind the roles of goodput's Helm chart to the agent's service account";
+/// The resources that the agent watches to learn a job's size and its end.
 const WORKLOADS: [&str; 9] = [
     "jobs.batch",
     "jobsets.jobset.x-k8s.io",
@@ -32,49 +33,65 @@ const WORKLOADS: [&str; 9] = [
 
 pub async fn kubernetes(config: &Config) -> Vec<Check> {
     if !config.kubernetes.is_on {
-        return vec![Check::skipped(API, "--kubernetes is off, so jobs go by their pods' names")];
+        return vec![Check::skipped(
+            API,
+            "--kubernetes is off, so jobs are named after their pods",
+        )];
     }
     let mut checks = Vec::new();
-    if let Err(error) = ask(config, &mut checks).await {
+    if let Err(error) = query_api_server(config, &mut checks).await {
         let fix =
-            "check the network policies and the credentials that lie between the agent and it";
-        checks.push(Check::of_error(API, &error, fix));
+            "check the agent's credentials, and the network policies between it and the API server";
+        checks.push(Check::from_error(API, &error, fix));
     }
     checks
 }
 
-async fn ask(config: &Config, checks: &mut Vec<Check>) -> Result<()> {
-    let (settings, asked) = (&config.kubernetes, time::now());
+/// Appends to `checks`, so that the results so far are kept if a request fails.
+async fn query_api_server(config: &Config, checks: &mut Vec<Check>) -> Result<()> {
+    let settings = &config.kubernetes;
+    let asked_at = time::now();
     let cluster = Cluster::connect(settings.kubeconfig.as_deref()).await?;
     let (version, date) = cluster.greet().await?;
-    let date = date.map(|date| (date, [asked, time::now()]));
+    let answer = date.map(|date| DatedAnswer { date, asked_at, answered_at: time::now() });
     checks.push(
-        Check::ok(API, format!("Kubernetes {version} answers")).with_date("the API server", date),
+        Check::ok(API, format!("Kubernetes {version} answers")).with_date("the API server", answer),
     );
 
-    let own = settings.lease_namespace.as_deref().unwrap_or(cluster.namespace());
-    let (mut needed, mut wanted) = (vec![("list watch", "pods", None)], Vec::new());
+    let lease_namespace = settings.lease_namespace.as_deref().unwrap_or(cluster.namespace());
+    let mut required = vec![Permission::everywhere("list watch", "pods")];
+    let mut optional = Vec::new();
     if config.exchange.storage == Exchange::Kubernetes {
-        needed.push(("get list watch create update delete", "goodputs.goodput.dev", None));
-        needed.push(("get list create update delete", "leases.coordination.k8s.io", Some(own)));
+        let verbs = "get list watch create update delete";
+        required.push(Permission::everywhere(verbs, "goodputs.goodput.dev"));
+        required.push(Permission {
+            verbs: "get list create update delete",
+            resource: "leases.coordination.k8s.io",
+            namespace: Some(lease_namespace),
+        });
     }
     if config.exchange.storage != Exchange::None {
-        wanted.extend(WORKLOADS.map(|kind| ("list watch", kind, None)));
-        wanted.extend([("get", "nodes", None), ("create", "events", None)]);
+        optional.extend(WORKLOADS.map(|resource| Permission::everywhere("list watch", resource)));
+        optional.push(Permission::everywhere("get", "nodes"));
+        optional.push(Permission::everywhere("create", "events"));
     }
-    needed.extend(settings.pod_volumes.as_ref().map(|_| ("get", "persistentvolumeclaims", None)));
-    match [missing(&cluster, &needed).await?, missing(&cluster, &wanted).await?] {
-        [Some(needed), _] => {
-            checks.push(Check::failed(PERMISSIONS, format!("it may not {needed}"), ROLES));
-            return Ok(());
-        }
-        [None, Some(wanted)] => {
-            let seen =
-                format!("it may not {wanted}, so some jobs' sizes, ends or Events will be missing");
-            checks.push(Check::warning(PERMISSIONS, seen, ROLES));
-        }
-        [None, None] => checks.push(Check::ok(PERMISSIONS, "it has all that it needs")),
+    if settings.pod_volumes.is_some() {
+        required.push(Permission::everywhere("get", "persistentvolumeclaims"));
     }
+    if let Some(denied) = describe_denied(&cluster, &required).await? {
+        checks.push(Check::failed(PERMISSIONS, format!("the agent may not {denied}"), ROLES_FIX));
+        return Ok(());
+    }
+    checks.push(match describe_denied(&cluster, &optional).await? {
+        Some(denied) => Check::warning(
+            PERMISSIONS,
+            format!(
+                "the agent may not {denied}, so some jobs' sizes, ends or Events will be missing"
+            ),
+            ROLES_FIX,
+        ),
+        None => Check::ok(PERMISSIONS, "the agent has every permission that it needs"),
+    });
 
     let node = &config.node.name;
     if !cluster.has_pods_on(node).await? {
@@ -85,66 +102,83 @@ async fn ask(config: &Config, checks: &mut Vec<Check>) -> Result<()> {
         checks.push(match cluster.has_custom_resource().await? {
             true => Check::ok(
                 EXCHANGE,
-                format!("the custom resource is installed, and leases go in {own:?}"),
+                format!("the custom resource is installed, and Leases are kept in {lease_namespace:?}"),
             ),
             false => Check::failed(
                 EXCHANGE,
-                "the custom resource is not installed, so no job is exported",
-                "kubectl apply -f deploy/chart/crds",
+                "the custom resource goodputs.goodput.dev is not installed, so no job is exported",
+                "apply goodput's manifest again, or with Helm run: helm show crds CHART | kubectl apply -f -",
             ),
         });
     }
     Ok(())
 }
 
-async fn missing(
-    cluster: &Cluster,
-    rules: &[(&str, &str, Option<&str>)],
-) -> Result<Option<String>> {
-    let mut missing = Vec::new();
-    for (verbs, resource, namespace) in rules {
-        let mut refused = Vec::new();
-        for verb in verbs.split(' ') {
-            refused.extend((!cluster.may(verb, resource, *namespace).await?).then_some(verb));
-        }
-        let place = namespace.map(|name| format!(" in {name}")).unwrap_or_default();
-        missing.extend(
-            (!refused.is_empty()).then(|| format!("{} {resource}{place}", refused.join("/"))),
-        );
-    }
-    Ok((!missing.is_empty()).then(|| missing.join(", ")))
+/// Some actions on one kind of resource, as in an RBAC rule.
+struct Permission<'a> {
+    /// Separated by spaces.
+    verbs: &'a str,
+    resource: &'a str,
+    /// `None` stands for all namespaces.
+    namespace: Option<&'a str>,
 }
 
-pub async fn folder(config: &Config) -> Vec<Check> {
+impl<'a> Permission<'a> {
+    fn everywhere(verbs: &'a str, resource: &'a str) -> Self {
+        Self { verbs, resource, namespace: None }
+    }
+}
+
+/// Returns the permissions that the agent lacks, as in `list/watch pods, get nodes`.
+async fn describe_denied(cluster: &Cluster, wanted: &[Permission<'_>]) -> Result<Option<String>> {
+    let mut denied = Vec::new();
+    for &Permission { verbs, resource, namespace } in wanted {
+        let mut denied_verbs = Vec::new();
+        for verb in verbs.split(' ') {
+            if !cluster.may(verb, resource, namespace).await? {
+                denied_verbs.push(verb);
+            }
+        }
+        if !denied_verbs.is_empty() {
+            let place = namespace.map(|name| format!(" in {name}")).unwrap_or_default();
+            denied.push(format!("{} {resource}{place}", denied_verbs.join("/")));
+        }
+    }
+    Ok((!denied.is_empty()).then(|| denied.join(", ")))
+}
+
+pub async fn exchange_directory(config: &Config) -> Vec<Check> {
     let root = match &config.exchange.storage {
         Exchange::Directory(root) => root,
         Exchange::Kubernetes => return Vec::new(),
         Exchange::None => {
             return vec![Check::skipped(
                 EXCHANGE,
-                "there is none, so each node exports what it sees",
+                "no exchange is set, so each node exports only its own part of a job",
             )];
         }
     };
-    let fix = "give --exchange-dir a mounted folder that every agent may write";
-    vec![examine(root).unwrap_or_else(|error| {
-        Check::of_error(EXCHANGE, &error.context(format!("cannot use {root:?}")), fix)
+    let fix = "give --exchange-dir a mounted directory that every agent may write";
+    vec![examine_directory(root).unwrap_or_else(|error| {
+        Check::from_error(EXCHANGE, &error.context(format!("cannot use {root:?}")), fix)
     })]
 }
 
-fn examine(root: &Path) -> Result<Check> {
-    // The agent makes the folder, but not its parent.
-    let existing = root
-        .parent()
-        .filter(|_| !root.exists())
-        .map_or(root, |parent| if parent == Path::new("") { Path::new(".") } else { parent });
-    let asked = time::now();
-    let date = Some((try_writing(existing)?, [asked, time::now()]));
+fn examine_directory(root: &Path) -> Result<Check> {
+    // The agent creates the directory, but not its parent.
+    let existing = match root.parent() {
+        _ if root.exists() => root,
+        Some(parent) if parent == Path::new("") => Path::new("."),
+        parent => parent.unwrap_or(root),
+    };
+    let asked_at = time::now();
+    let date = try_writing(existing)?;
+    let answer = DatedAnswer { date, asked_at, answered_at: time::now() };
     if existing != root {
-        return Ok(Check::ok(EXCHANGE, format!("{root:?} can be made")));
+        return Ok(Check::ok(EXCHANGE, format!("{root:?} can be created")));
     }
-    let mut folder = DirectoryBackend::new(root, "");
-    let (agents, jobs) = (folder.introductions()?.len(), folder.list()?.len());
+    let mut backend = DirectoryBackend::new(root, "");
+    let (agents, jobs) = (backend.introductions()?.len(), backend.list()?.len());
     let check = match fs::metadata(root)?.mode() & 0o002 {
         0 => Check::ok(
             EXCHANGE,
@@ -156,5 +190,5 @@ fn examine(root: &Path) -> Result<Check> {
             "let only the agents' user write there",
         ),
     };
-    Ok(check.with_date("the exchange's file server", date))
+    Ok(check.with_date("the exchange's file server", Some(answer)))
 }

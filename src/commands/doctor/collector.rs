@@ -1,27 +1,29 @@
-//! Whether the collector takes each signal.
+//! Checks that the OpenTelemetry collector accepts metrics and traces, with an empty export of each.
 
-use super::check::Check;
+use super::check::{Check, DatedAnswer};
 use crate::commands::agent::config::Config;
 use crate::output::otlp::{Preflight, Verdict};
 
 pub async fn check(_: &Config) -> Vec<Check> {
     let [metrics, traces] = Preflight::of_both_signals().await;
     [("OTLP metrics", metrics), ("OTLP traces", traces)]
-        .map(|(name, trial)| match trial {
-            Err(error) => Check::of_error(name, &error, "correct that variable"),
-            Ok(None) => {
-                Check::skipped(name, "no OTEL_EXPORTER_OTLP_ENDPOINT is set, or the signal is off")
-            }
-            Ok(Some(trial)) => judge(name, trial),
+        .map(|(name, preflight)| match preflight {
+            Err(error) => Check::from_error(name, &error, "correct that variable"),
+            Ok(None) => Check::skipped(
+                name,
+                "no OTEL_EXPORTER_OTLP_ENDPOINT is set, or this export is turned off",
+            ),
+            Ok(Some(preflight)) => explain(name, preflight),
         })
         .into()
 }
 
-fn judge(name: &str, trial: Preflight) -> Check {
-    let Preflight { target, verdict, words, date } = trial;
+/// Turns the collector's answer into a check, with the fix for that kind of answer.
+fn explain(name: &str, preflight: Preflight) -> Check {
+    let Preflight { target, verdict, words, date } = preflight;
     let seen = format!("{target}: {words}");
     let check = match verdict {
-        Verdict::Taken => Check::ok(name, format!("{target} took an empty export")),
+        Verdict::Taken => Check::ok(name, format!("{target} accepted an empty export")),
         Verdict::Doubtful => Check::warning(
             name,
             seen,
@@ -31,7 +33,7 @@ fn judge(name: &str, trial: Preflight) -> Check {
             name,
             seen,
             format!(
-                "it answers to {protocol}: set OTEL_EXPORTER_OTLP_PROTOCOL={protocol}, or use its other port"
+                "the collector speaks {protocol} there: set OTEL_EXPORTER_OTLP_PROTOCOL={protocol}, or use its other port"
             ),
         ),
         Verdict::Unreachable => Check::failed(
@@ -44,12 +46,12 @@ fn judge(name: &str, trial: Preflight) -> Check {
             name,
             seen,
             "set OTEL_EXPORTER_OTLP_CERTIFICATE to the authority behind the collector's certificate, and \
-             _CLIENT_CERTIFICATE and _CLIENT_KEY if it wants ours. If it has no TLS, use http://",
+             _CLIENT_CERTIFICATE and _CLIENT_KEY if it requires a client certificate. If it has no TLS, use http://",
         ),
         Verdict::Unauthorized => Check::failed(
             name,
             seen,
-            "put its credentials in OTEL_EXPORTER_OTLP_HEADERS, as in authorization=Bearer%20TOKEN",
+            "put the collector's credentials in OTEL_EXPORTER_OTLP_HEADERS, as in authorization=Bearer%20TOKEN",
         ),
         Verdict::NoSuchSignal => Check::failed(
             name,
@@ -66,5 +68,7 @@ fn judge(name: &str, trial: Preflight) -> Check {
         ),
         Verdict::Refused => Check::failed(name, seen, "see the collector's log, and any proxy's"),
     };
-    check.with_date("the collector", date)
+    let answer =
+        date.map(|(date, [asked_at, answered_at])| DatedAnswer { date, asked_at, answered_at });
+    check.with_date("the collector", answer)
 }

@@ -1,4 +1,4 @@
-//! Whether the GPUs answer, and whether their holders can be found.
+//! Checks that the GPUs can be read, and that the agent can find the processes and pods that use them.
 
 use std::fs;
 use std::time::Duration;
@@ -10,15 +10,17 @@ use crate::model::gpu::device::{Device, DriverState, State};
 use crate::platform::nvml::{self, Gpus};
 
 const NVML: &str = "NVML";
-const LOOK_AT_THE_KERNEL: &str =
+const HUNG_GPU_FIX: &str =
     "look for NVRM in the kernel's log, and reset the GPU or restart the node";
 
 pub async fn check(config: &Config) -> Vec<Check> {
-    // How long a hung call is waited for goes with the interval.
+    // The wait for a hung call grows with the interval, and must end before doctor's own timeout.
     let interval = config.gpu.interval.min(Duration::from_secs(5));
     let gpus = match Gpus::start(nvml::Settings { interval, ..config.gpu.clone() }) {
         Ok(gpus) => gpus,
-        Err(error) => return vec![Check::failed(NVML, error.to_string(), "allow more threads")],
+        Err(error) => {
+            return vec![Check::failed(NVML, error.to_string(), "raise the limit on threads")];
+        }
     };
     while !gpus.has_heard_from_all() {
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -38,11 +40,11 @@ pub async fn check(config: &Config) -> Vec<Check> {
         DriverState::Absent => Check::failed(NVML, &problem, remedy_for_absence(&problem)),
         DriverState::Released | DriverState::Releasing => Check::warning(
             NVML,
-            "the agent is told to let go of the driver, so no GPU is read",
-            format!("remove {:?} once the driver's upgrade is over", config.gpu.release_file),
+            "the release file exists, so the agent closes the driver and reads no GPU",
+            format!("remove {:?} once the driver's upgrade has finished", config.gpu.release_file),
         ),
         DriverState::Loading | DriverState::Unresponsive => {
-            Check::failed(NVML, "loading the library hangs", LOOK_AT_THE_KERNEL)
+            Check::failed(NVML, "loading the library hangs", HUNG_GPU_FIX)
         }
     }]
 }
@@ -52,33 +54,37 @@ fn remedy_for_absence(problem: &str) -> &'static str {
         "install NVIDIA's driver, or name its libnvidia-ml.so.1 with --nvml-lib. A container needs \
          NVIDIA's runtime, with NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=utility"
     } else if problem.contains("mismatch") {
-        "restart the node, so that the kernel's module is of the library's version"
+        "restart the node, so that the kernel module has the same version as the library"
     } else {
         "load NVIDIA's driver, and let this user or container open /dev/nvidia*, until nvidia-smi works here"
     }
 }
 
-/// A container sees the host's buses, even where it was given no device.
+/// Returns whether an NVIDIA GPU is on the PCI bus. A container sees the host's bus, even if it was
+/// given no device.
 fn has_nvidia_gpu() -> bool {
     fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten().any(|device| {
-        let starts = |file: &str, with: &str| {
-            fs::read_to_string(device.path().join(file)).is_ok_and(|text| text.starts_with(with))
+        let starts = |file: &str, prefix: &str| {
+            fs::read_to_string(device.path().join(file)).is_ok_and(|text| text.starts_with(prefix))
         };
+        // NVIDIA's vendor id, and the class of display controllers.
         starts("vendor", "0x10de") && starts("class", "0x03")
     })
 }
 
 fn devices(devices: &[Device], version: Option<String>) -> Vec<Check> {
-    let (well, ill): (Vec<_>, Vec<_>) = devices.iter().partition(|gpu| gpu.state == State::Ok);
+    let (healthy, faulty): (Vec<_>, Vec<_>) =
+        devices.iter().partition(|gpu| gpu.state == State::Ok);
     let version = version.map(|version| format!(" through driver {version}")).unwrap_or_default();
-    let read = Check::ok(NVML, format!("read {}{version}", counted(well.len(), "GPU")));
-    let failed = ill.iter().map(|gpu| {
+    let read = Check::ok(NVML, format!("read {}{version}", counted(healthy.len(), "GPU")));
+    let failed = faulty.iter().map(|gpu| {
         let problem = gpu.problem.as_deref().unwrap_or_default();
-        Check::failed(NVML, format!("GPU {}: {problem}", gpu.index), LOOK_AT_THE_KERNEL)
+        Check::failed(NVML, format!("GPU {}: {problem}", gpu.index), HUNG_GPU_FIX)
     });
-    Some(read).filter(|_| !well.is_empty()).into_iter().chain(failed).collect()
+    (!healthy.is_empty()).then_some(read).into_iter().chain(failed).collect()
 }
 
+/// Checks that the host's processes and cgroups are visible.
 fn processes(settings: &gpu_attribution::Settings) -> Check {
     const NAME: &str = "GPU holders";
     let (processes, cgroups) = (&settings.proc_root, &settings.cgroup_root);
@@ -100,7 +106,7 @@ fn processes(settings: &gpu_attribution::Settings) -> Check {
     }
 }
 
-/// `None` outside Kubernetes.
+/// Asks the kubelet for its pods. Returns `None` outside Kubernetes.
 async fn kubelet(settings: &gpu_attribution::Settings) -> Option<Check> {
     const NAME: &str = "kubelet";
     let socket = &settings.kubelet_socket;
@@ -108,14 +114,14 @@ async fn kubelet(settings: &gpu_attribution::Settings) -> Option<Check> {
         return None;
     }
     Some(match kubelet::count_pods(socket).await {
-        Ok(pods) => Check::ok(NAME, format!("it lists {}", counted(pods, "pod"))),
+        Ok(pods) => Check::ok(NAME, format!("the kubelet lists {}", counted(pods, "pod"))),
         Err(error) => Check::warning(
             NAME,
             format!(
-                "cannot ask it at {socket:?}, so a GPU with no process may show as free: {}",
+                "cannot reach the kubelet at {socket:?}, so a GPU with no process may show as free: {}",
                 error.root_cause()
             ),
-            "run as root, and mount the folder of --pod-resources-socket",
+            "run as root, and mount the directory of --pod-resources-socket",
         ),
     })
 }

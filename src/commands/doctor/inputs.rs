@@ -1,4 +1,4 @@
-//! Whether the agent can read its files, the journal and Slurm.
+//! Checks that the agent can read its log files, the journal and Slurm.
 
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
@@ -12,6 +12,7 @@ use crate::commands::agent::config::Config;
 use crate::platform::logfile::discover::{self, Links};
 use crate::platform::logfile::open::open_regular;
 use crate::state::journal_position::Selection;
+use crate::util::fixable::Fixable;
 use crate::util::text::printable;
 
 pub async fn logs(config: &Config) -> Vec<Check> {
@@ -28,20 +29,22 @@ fn logs_under(path: &Path) -> Check {
     let pattern = path.to_str().filter(|text| !path.exists() && text.contains(['*', '?', '[']));
     match pattern.map(glob::glob) {
         Some(Err(error)) => {
-            let seen = format!("{path:?} is no pattern: {}", error.msg);
+            let seen = format!("{path:?} is not a valid glob: {}", error.msg);
             return Check::failed(NAME, seen, "correct --logs");
         }
-        // The agent's search passes over the folders that a pattern may not enter.
+        // The agent's search silently skips directories that a glob cannot enter, so find them here.
         Some(Ok(matches)) => {
-            faults.retain(|(at, _)| at != path);
-            let shut = matches.filter_map(Result::err);
-            faults.extend(shut.map(|error| (error.path().to_owned(), error.error().kind().into())));
+            faults.retain(|(fault_path, _)| fault_path != path);
+            let unreadable = matches.filter_map(Result::err);
+            faults.extend(
+                unreadable.map(|error| (error.path().to_owned(), error.error().kind().into())),
+            );
         }
         None => {}
     }
     for file in found.logs.iter().flat_map(|log| &log.files) {
         let read = open_regular(file).and_then(|mut file| file.read(&mut [0]));
-        // One that is gone was rotated just now.
+        // A file that is gone has just been rotated.
         let error = read.err().filter(|error| error.kind() != ErrorKind::NotFound);
         faults.extend(error.map(|error| (file.clone(), error)));
     }
@@ -50,14 +53,16 @@ fn logs_under(path: &Path) -> Check {
     } else if let Some(link) = found.refused.first() {
         Check::failed(
             NAME,
-            format!("{link:?} is a link out of the path given, or to another user's file"),
-            "give --logs its target",
+            format!(
+                "{link:?} is a symbolic link to a file outside the given path, or to another user's file"
+            ),
+            "give --logs the link's target",
         )
     } else if found.logs.is_empty() {
         Check::warning(
             NAME,
             format!("there is no log in {path:?} yet"),
-            "if there should be, correct --logs. In a folder, links are not followed, and only *.log, \
+            "if there should be, correct --logs. In a directory, links are not followed, and only *.log, \
              *.out, *.err, *.stdout, *.stderr, *.txt and *.jsonl are read",
         )
     } else {
@@ -68,13 +73,13 @@ fn logs_under(path: &Path) -> Check {
 fn unreadable(path: &Path, error: &io::Error, others: usize) -> Check {
     let fix = match error.kind() {
         ErrorKind::NotFound => {
-            "give --logs the files or folders that the jobs write; in a container, mount them"
+            "give --logs the files or directories that the jobs write; in a container, mount them"
         }
         ErrorKind::PermissionDenied => {
             "run the agent as a user who may read it: root, or one with CAP_DAC_READ_SEARCH"
         }
         ErrorKind::InvalidInput | ErrorKind::NotADirectory => {
-            "give --logs a regular file or a folder; pipes and devices are not read"
+            "give --logs a regular file or a directory; pipes and devices are not read"
         }
         _ => "check the file system that holds it",
     };
@@ -99,11 +104,11 @@ pub async fn journal(config: &Config) -> Vec<Check> {
         Err(error) => {
             let fix =
                 "run the agent as root or in the group systemd-journal, and check --journal-dir";
-            return vec![Check::of_error(NAME, &error, fix)];
+            return vec![Check::from_error(NAME, &error, fix)];
         }
     }
     // A pattern that matches no unit is an error to journalctl.
-    let of_unit = |unit: &String| match has_entries(selection, Some(unit)) {
+    let check_unit = |unit: &String| match has_entries(selection, Some(unit)) {
         Ok(true) => Check::ok(NAME, format!("read an entry of {unit:?}")),
         _ => Check::warning(
             NAME,
@@ -111,17 +116,20 @@ pub async fn journal(config: &Config) -> Vec<Check> {
             "if it has run, correct --journal; `systemctl list-units --all` has the names",
         ),
     };
-    selection.units.iter().map(of_unit).collect()
+    selection.units.iter().map(check_unit).collect()
 }
 
+/// Returns whether journalctl shows any entry, of `unit` if one is given.
 fn has_entries(selection: &Selection, unit: Option<&str>) -> Result<bool> {
     let mut command = Command::new("journalctl");
     command.args(["--output=export", "--merge", "--no-pager", "--lines=1"]);
     command.args(selection.folder.iter().map(|folder| format!("--directory={folder}")));
     command.args(unit.map(|unit| format!("--unit={unit}")));
-    let output = command.output().context("cannot run journalctl; install it, from systemd")?;
-    let complaint = printable(&output.stderr).replace(';', ",");
-    // With only its user's own entries to show, it still succeeds.
+    let output = command
+        .output()
+        .context(Fixable::new("cannot run journalctl", "install it, from systemd"))?;
+    let complaint = printable(&output.stderr);
+    // journalctl succeeds even if it may show only this user's entries.
     if !output.status.success() || complaint.contains("not seeing messages") {
         bail!("journalctl says: {complaint}");
     }
@@ -141,11 +149,12 @@ pub async fn slurm(config: &Config) -> Vec<Check> {
         ),
         (_, Err(error)) => Check::failed(
             NAME,
-            format!("cannot read as a job's owner: {error}"),
+            format!("cannot switch to a job's owner to read its output: {error}"),
             "run the agent as root, with CAP_SETUID and CAP_SETGID",
         ),
-        (Ok((node, spool)), Ok(())) => {
-            Check::ok(NAME, format!("the controller answers, and {node} spools in {spool:?}"))
-        }
+        (Ok((node, spool)), Ok(())) => Check::ok(
+            NAME,
+            format!("the controller answers, and the spool directory of {node} is {spool:?}"),
+        ),
     }]
 }

@@ -1,5 +1,8 @@
-//! `goodput doctor`: tries what the agent would do with the same settings. It changes nothing and
-//! holds nothing, so it can run beside that agent.
+//! `goodput doctor`: tries what the agent would do with the same settings, and says how to fix what
+//! fails. It changes nothing and takes no lock, so it is safe to run beside the agent.
+//!
+//! `check` defines a result, and `print` shows the results. Each other file checks one part of the
+//! setup, and `run_checks` lists them all.
 
 mod check;
 mod clock;
@@ -23,8 +26,9 @@ use super::agent::config::{self, Config};
 use crate::platform::profile_dir::ProfileDir;
 use check::{Check, Outcome};
 
-/// For all checks together. A dead mount or a hung driver never answers.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for the checks, which run in parallel. A dead mount or a hung driver would
+/// otherwise keep doctor from printing anything.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 #[group(id = "doctor")]
@@ -37,7 +41,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let checks = examine(options.agent);
+    let checks = run_checks(options.agent);
     // A closed pipe must not turn a failure into a success.
     if let Err(error) = print::print(&checks, options.json)
         && error.kind() != io::ErrorKind::BrokenPipe
@@ -50,13 +54,20 @@ pub fn run(options: Options) -> Result<()> {
     }
 }
 
-fn examine(options: config::Options) -> Vec<Check> {
+fn run_checks(options: config::Options) -> Vec<Check> {
     const NAME: &str = "configuration";
-    let file = options.config.as_ref().map_or("no file".to_owned(), |file| format!("{file:?}"));
+    let file = options
+        .config
+        .as_ref()
+        .map_or("no configuration file".to_owned(), |file| format!("{file:?}"));
     let config = match super::agent::log_level().and_then(|_| options.resolve()) {
         Ok(config) => Arc::new(config),
         Err(error) => {
-            return vec![Check::of_error(NAME, &error, "correct that; the other checks need it")];
+            return vec![Check::from_error(
+                NAME,
+                &error,
+                "correct that setting, and run doctor again for the other checks",
+            )];
         }
     };
     let uid = nix::unistd::geteuid();
@@ -73,7 +84,7 @@ fn examine(options: config::Options) -> Vec<Check> {
         start("NVML", &config, gpus::check),
         start("state", &config, state::check),
         start("API server", &config, cluster::kubernetes),
-        start("exchange", &config, cluster::folder),
+        start("exchange", &config, cluster::exchange_directory),
         start("port", &config, port::check),
         start("collector", &config, collector::check),
         start("clock", &config, clock::check),
@@ -83,13 +94,13 @@ fn examine(options: config::Options) -> Vec<Check> {
     checks
 }
 
-/// Runs the check on a thread of its own, and returns what waits for it.
+/// Starts `check` on a new thread. Returns a function that waits for the check's results.
 fn start(
     name: &'static str,
     config: &Arc<Config>,
     check: impl AsyncFnOnce(&Config) -> Vec<Check> + Send + 'static,
 ) -> Box<dyn FnOnce() -> Vec<Check>> {
-    let (config, deadline) = (config.clone(), Instant::now() + PATIENCE);
+    let (config, deadline) = (config.clone(), Instant::now() + CHECK_TIMEOUT);
     let (sender, result) = mpsc::channel();
     _ = thread::Builder::new().name(name.to_owned()).spawn(move || {
         if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -102,13 +113,13 @@ fn start(
             vec![match error {
                 RecvTimeoutError::Timeout => Check::failed(
                     name,
-                    format!("no result after {} s", PATIENCE.as_secs()),
-                    "look for a hung mount, server or driver behind it; it would hold up the agent too",
+                    format!("no result after {} s", CHECK_TIMEOUT.as_secs()),
+                    "look for a hung mount, server or driver, which would block the agent too",
                 ),
                 RecvTimeoutError::Disconnected => Check::failed(
                     name,
-                    "the check itself broke down",
-                    "raise the limits on threads and open files; if they are ample, please report this",
+                    "the check could not run",
+                    "raise the limits on threads and open files; if they are already high, please report this as a bug",
                 ),
             }]
         })
@@ -121,19 +132,21 @@ fn is_in_a_pod() -> bool {
 
 async fn profiles(config: &Config) -> Vec<Check> {
     const NAME: &str = "profiles";
-    let library =
-        ProfileDir::open(config.inputs.profiles.as_deref()).and_then(|folder| folder.library());
+    let library = ProfileDir::open(config.inputs.profiles.as_deref())
+        .and_then(|directory| directory.library());
     vec![match library {
         Ok(library) => {
-            let count = library.profiles.iter().filter(|traits| !traits.fragment).count();
-            let whose =
-                config.inputs.profiles.as_ref().map(|folder| format!(", with those in {folder:?}"));
-            Check::ok(NAME, format!("{count} load{}", whose.as_deref().unwrap_or(", all built in")))
+            let count = library.profiles.iter().filter(|profile| !profile.fragment).count();
+            let seen = match &config.inputs.profiles {
+                Some(directory) => format!("{count} loaded, including those in {directory:?}"),
+                None => format!("{count} loaded, all built in"),
+            };
+            Check::ok(NAME, seen)
         }
-        Err(error) => Check::of_error(
+        Err(error) => Check::from_error(
             NAME,
             &error,
-            "correct that file, and try it with `goodput profile check`",
+            "correct that file, and test it with `goodput profile check`",
         ),
     }]
 }

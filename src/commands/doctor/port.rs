@@ -1,4 +1,4 @@
-//! Whether the port is safe to open, and is free or the agent's.
+//! Checks the token and the certificate, and that the port is either free or used by an agent.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
@@ -6,33 +6,33 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::anyhow;
-
-use super::check::{Check, Outcome};
+use super::check::Check;
 use crate::commands::agent::config::Config;
 use crate::output::server::{self, Access};
+use crate::util::fixable::Fixable;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 
 const ACCESS: &str = "access";
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for whatever is listening on the port. It may not be an agent, and never answer.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// A certificate gets a warning in the last tenth of its life, but no earlier than this before it
+/// expires. The fraction spares short-lived certificates that are renewed automatically.
+const MAX_EXPIRY_NOTICE_SECS: f64 = 14.0 * time::DAY;
 
 pub async fn check(config: &Config) -> Vec<Check> {
     let mut checks = match Access::open(&config.access, config.node.listen) {
-        Ok(access) => of_access(&access, &config.access),
-        Err(error) => vec![Check::of_error(ACCESS, &error, "correct the token and TLS settings")],
+        Ok(access) => check_access(&access, &config.access),
+        Err(error) => vec![Check::from_error(ACCESS, &error, "correct the token and TLS settings")],
     };
-    checks.push(of_address(config.node.listen));
+    checks.push(check_address(config.node.listen));
     checks
 }
 
-fn of_access(access: &Access, settings: &server::Settings) -> Vec<Check> {
-    let warning = |flaw: String| Check {
-        outcome: Outcome::Warning,
-        ..Check::of_error(ACCESS, &anyhow!(flaw), "correct the token and TLS settings")
-    };
+fn check_access(access: &Access, settings: &server::Settings) -> Vec<Check> {
+    let warning = |flaw: Fixable| Check::warning(ACCESS, flaw.cause, flaw.remedy);
     let mut checks: Vec<Check> = access.flaws().into_iter().map(warning).collect();
-    // A pod has no other users.
+    // File modes do not matter in a pod, which has no other users.
     let secrets = settings.token_file.iter().chain(&settings.tls_key);
     for path in secrets.filter(|path| !super::is_in_a_pod() && is_public(path)) {
         let seen = format!("every user of this machine can read {path:?}");
@@ -40,56 +40,63 @@ fn of_access(access: &Access, settings: &server::Settings) -> Vec<Check> {
     }
     if checks.is_empty() {
         checks.push(match settings.token_file {
-            Some(_) => Check::ok(ACCESS, "all but the health routes need the token"),
-            None => Check::ok(ACCESS, "there is no token, and only this machine's users can ask"),
+            Some(_) => Check::ok(ACCESS, "every request except health checks needs the token"),
+            None => {
+                Check::ok(ACCESS, "there is no token, and only this machine's users can connect")
+            }
         });
     }
-    checks.extend(access.validity().map(|(from, until)| of_certificate(from, until)));
+    checks.extend(access.validity().map(|(from, until)| check_certificate(from, until)));
     checks
 }
 
+/// Returns whether every user can reach and read the file.
 fn is_public(path: &Path) -> bool {
     let Ok(path) = path.canonicalize() else { return false };
     let allows = |path: &Path, bit: u32| path.metadata().is_ok_and(|file| file.mode() & bit != 0);
-    allows(&path, 0o004) && path.ancestors().skip(1).all(|folder| allows(folder, 0o001))
+    allows(&path, 0o004) && path.ancestors().skip(1).all(|directory| allows(directory, 0o001))
 }
 
-fn of_certificate(from: Time, until: Time) -> Check {
+fn check_certificate(from: Time, until: Time) -> Check {
     const NAME: &str = "certificate";
     const RENEW: &str = "replace --tls-cert and --tls-key; the agent needs no restart";
-    let (now, shown) = (time::now(), |at| time::to_timestamp(at).strftime("%F %T UTC").to_string());
+    let now = time::now();
+    let shown = |at| time::to_timestamp(at).strftime("%F %T UTC").to_string();
     if now < from {
-        let seen = format!("it is not valid before {}", shown(from));
+        let seen = format!("the certificate is not valid before {}", shown(from));
         Check::failed(NAME, seen, "check this machine's clock, and that of the issuer")
     } else if now > until {
-        Check::failed(NAME, format!("it expired on {}", shown(until)), RENEW)
-    } else if until - now < ((until - from) / 10.0).min(14.0 * time::DAY) {
-        Check::warning(NAME, format!("it expires on {}", shown(until)), RENEW)
+        Check::failed(NAME, format!("the certificate expired on {}", shown(until)), RENEW)
+    } else if until - now < ((until - from) / 10.0).min(MAX_EXPIRY_NOTICE_SECS) {
+        Check::warning(NAME, format!("the certificate expires on {}", shown(until)), RENEW)
     } else {
-        Check::ok(NAME, format!("it fits its key, and is valid until {}", shown(until)))
+        Check::ok(
+            NAME,
+            format!("the certificate matches its key, and is valid until {}", shown(until)),
+        )
     }
 }
 
-fn of_address(address: SocketAddr) -> Check {
+fn check_address(address: SocketAddr) -> Check {
     const NAME: &str = "port";
-    // A socket that is only bound keeps no agent from starting.
+    // This binds without listening, which does not keep an agent from starting meanwhile.
     let Err(error) = server::reserve(address) else {
         return Check::ok(NAME, format!("{address} is free"));
     };
     let is_taken = error.kind() == io::ErrorKind::AddrInUse;
     match is_taken.then(|| ask_agent(address)).flatten() {
-        Some(verdict) if verdict == "ok" => {
+        Some(readiness) if readiness == "ok" => {
             Check::ok(NAME, format!("an agent is ready on {address}"))
         }
-        Some(verdict) => Check::warning(
+        Some(readiness) => Check::warning(
             NAME,
-            format!("an agent is on {address}, and /readyz says: {verdict}"),
+            format!("an agent is on {address}, and /readyz says: {readiness}"),
             "see the other checks, and the agent's log",
         ),
         None if is_taken => Check::failed(
             NAME,
             format!("{address} is taken, and no agent answers there"),
-            "stop what is there, or choose another address with --listen",
+            "stop the program that uses it, or choose another address with --listen",
         ),
         None => Check::failed(
             NAME,
@@ -99,15 +106,16 @@ fn of_address(address: SocketAddr) -> Check {
     }
 }
 
-/// What `/readyz` says, if an agent is there. No token is sent, since anyone might be.
+/// Returns the answer of `/readyz`, if an agent listens on `address`. No token is sent, since any
+/// program might be listening.
 pub fn ask_agent(mut address: SocketAddr) -> Option<String> {
     if address.ip().is_unspecified() {
         let is_v4 = address.is_ipv4();
         address.set_ip(if is_v4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
-    let (mut stream, mut answer) =
-        (TcpStream::connect_timeout(&address, PATIENCE).ok()?, String::new());
-    stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    let mut stream = TcpStream::connect_timeout(&address, REQUEST_TIMEOUT).ok()?;
+    let mut answer = String::new();
+    stream.set_read_timeout(Some(REQUEST_TIMEOUT)).ok()?;
     stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").ok()?;
     stream.take(16 * 1024).read_to_string(&mut answer).ok()?;
     let (head, body) = answer.split_once("\r\n\r\n")?;

@@ -1,10 +1,14 @@
-//! The checks as a table, or as JSON.
+//! Prints the checks as a table, or as JSON.
 
 use std::io::{self, Write};
 
-use console::{Term, measure_text_width, style};
+use console::{Term, style};
+use textwrap::WordSplitter;
 
 use super::check::{Check, Outcome};
+
+/// The last column is never narrower than this, even if its lines then overflow the terminal.
+const MIN_TEXT_WIDTH: usize = 20;
 
 pub fn print(checks: &[Check], as_json: bool) -> io::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
@@ -14,7 +18,7 @@ pub fn print(checks: &[Check], as_json: bool) -> io::Result<()> {
         writeln!(out)?;
     } else {
         let width = Term::stdout().size_checked().map(|(_, columns)| usize::from(columns));
-        table(&mut out, checks, width.unwrap_or(usize::MAX))?;
+        write_table(&mut out, checks, width.unwrap_or(usize::MAX))?;
     }
     out.flush()
 }
@@ -25,10 +29,10 @@ struct Report<'a> {
     checks: &'a [Check],
 }
 
-fn table(out: &mut impl Write, checks: &[Check], width: usize) -> io::Result<()> {
-    let names = checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
-    let indent = "warning  ".len() + names + 2;
-    let room = width.saturating_sub(indent).max(20);
+fn write_table(out: &mut impl Write, checks: &[Check], width: usize) -> io::Result<()> {
+    let name_width = checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
+    let indent = "warning  ".len() + name_width + 2;
+    let text_width = width.saturating_sub(indent).max(MIN_TEXT_WIDTH);
     let next_line = format!("\n{:indent$}", "");
     for Check { name, outcome, seen, fix, .. } in checks {
         let word = match outcome {
@@ -37,30 +41,27 @@ fn table(out: &mut impl Write, checks: &[Check], width: usize) -> io::Result<()>
             Outcome::Failed => style("failed").red().bold(),
             Outcome::Skipped => style("skipped").dim(),
         };
-        writeln!(out, "{word:7}  {name:names$}  {}", lines(seen, room).join(&next_line))?;
+        writeln!(out, "{word:7}  {name:name_width$}  {}", wrap(seen, text_width).join(&next_line))?;
         if let Some(fix) = fix {
-            let fix = lines(&format!("Fix: {fix}"), room).join(&next_line);
+            let fix = wrap(&format!("Fix: {fix}"), text_width).join(&next_line);
             writeln!(out, "{:indent$}{}", "", style(fix).bold())?;
         }
     }
     Ok(())
 }
 
-/// Text that has lines of its own points at columns, and keeps them.
-fn lines(text: &str, room: usize) -> Vec<String> {
-    if text.contains('\n') {
-        return text.lines().map(str::to_owned).collect();
+/// Wraps `message` to `width`. A message of several lines is left as it is, since it may point at a
+/// column of a quoted line.
+fn wrap(message: &str, width: usize) -> Vec<String> {
+    if message.contains('\n') {
+        message.lines().map(str::to_owned).collect()
+    } else {
+        // Flags and paths stay whole, so that they can be copied.
+        let options = textwrap::Options::new(width)
+            .break_words(false)
+            .word_splitter(WordSplitter::NoHyphenation);
+        textwrap::wrap(message, options).into_iter().map(String::from).collect()
     }
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split_whitespace() {
-        match lines.last_mut() {
-            Some(line) if measure_text_width(line) + measure_text_width(word) < room => {
-                line.extend([" ", word]);
-            }
-            _ => lines.push(word.to_owned()),
-        }
-    }
-    lines
 }
 
 #[cfg(test)]
@@ -68,13 +69,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_narrow_table_wraps_under_its_column_and_passes_on_no_escape() {
+    fn a_narrow_table_wraps_under_its_column_and_strips_escapes() {
         let checks = [
             Check::ok("logs", "3 logs"),
             Check::failed("collector", "it says \x1b[2Jgo away, and then some more", "ask nicely"),
         ];
         let mut out = Vec::new();
-        table(&mut out, &checks, 44).unwrap();
+        write_table(&mut out, &checks, 44).unwrap();
         let want = "\
 ok       logs       3 logs
 failed   collector  it says [2Jgo away, and

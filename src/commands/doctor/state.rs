@@ -1,4 +1,5 @@
-//! Whether the state can be kept. The database is not opened, since an agent may be using it.
+//! Checks that the agent can keep its state. The database is not opened, since an agent may be
+//! using it.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,9 +18,11 @@ use crate::util::codec::Damage;
 
 const NAME: &str = "state";
 const MIB: u64 = 1 << 20;
-const LITTLE_ROOM: u64 = 64 * MIB;
-const TMPFS: u64 = 0x0102_1994;
-const OVERLAY: u64 = 0x794c_7630;
+/// Less free space than this is a warning.
+const MIN_FREE_BYTES: u64 = 64 * MIB;
+// What `statfs` gives as the type of file systems whose contents do not last.
+const TMPFS_MAGIC: u64 = 0x0102_1994;
+const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
 
 pub async fn check(config: &Config) -> Vec<Check> {
     vec![match &config.state_dir {
@@ -37,7 +40,7 @@ pub async fn check(config: &Config) -> Vec<Check> {
 fn check_default(config: &Config) -> Check {
     let check = match state_dir::default_directory(config) {
         Ok(directory) => check_directory(&directory, config),
-        Err(error) => Check::of_error(NAME, &error, "set --state-dir"),
+        Err(error) => Check::from_error(NAME, &error, "set --state-dir"),
     };
     if check.outcome != Outcome::Failed {
         return check;
@@ -51,20 +54,20 @@ fn check_directory(directory: &Path, config: &Config) -> Check {
     examine(&directory, config).unwrap_or_else(|error| {
         let fix = match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "make room on that disk",
-            _ => "give --state-dir a folder that the agent may write",
+            _ => "give --state-dir a directory that the agent may write",
         };
         Check::failed(NAME, format!("cannot write in {directory:?}: {error}"), fix)
     })
 }
 
-fn examine(folder: &Path, config: &Config) -> io::Result<Check> {
-    let existing = folder.ancestors().find(|path| path.symlink_metadata().is_ok());
-    let existing = existing.unwrap_or(folder);
+fn examine(directory: &Path, config: &Config) -> io::Result<Check> {
+    let existing = directory.ancestors().find(|path| path.symlink_metadata().is_ok());
+    let existing = existing.unwrap_or(directory);
     try_writing(existing)?;
-    if existing == folder {
-        accessat(CWD, folder, Access::READ_OK, AtFlags::EACCESS)?;
+    if existing == directory {
+        accessat(CWD, directory, Access::READ_OK, AtFlags::EACCESS)?;
     }
-    match store::inspect(folder) {
+    match store::inspect(directory) {
         Err(error) if error.is::<Damage>() => {
             return Ok(Check::warning(
                 NAME,
@@ -72,42 +75,43 @@ fn examine(folder: &Path, config: &Config) -> io::Result<Check> {
                 "restore it from a backup, or accept the loss of jobs whose logs are gone",
             ));
         }
-        Err(error) => return Ok(Check::of_error(NAME, &error, "check its permissions")),
+        Err(error) => return Ok(Check::from_error(NAME, &error, "check its permissions")),
         Ok(()) => {}
     }
-    let is_held = store::is_locked(folder);
-    let room = statvfs(existing).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?;
-    Ok(if is_held && port::ask_agent(config.node.listen).is_none() {
+    let is_locked = store::is_locked(directory);
+    let free_bytes = statvfs(existing).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?;
+    Ok(if is_locked && port::ask_agent(config.node.listen).is_none() {
         Check::warning(
             NAME,
-            format!("an agent holds {folder:?}, but none answers on {}", config.node.listen),
-            "give doctor that agent's settings, or give a second agent a --state-dir of its own",
+            format!("an agent is using {directory:?}, but none answers on {}", config.node.listen),
+            "give doctor that agent's settings, or give each agent a separate --state-dir",
         )
-    } else if room < LITTLE_ROOM {
-        let seen = format!("the disk of {folder:?} has only {} MiB free", room / MIB);
+    } else if free_bytes < MIN_FREE_BYTES {
+        let seen = format!("the disk of {directory:?} has only {} MiB free", free_bytes / MIB);
         Check::warning(NAME, seen, "make room on it")
-    } else if [TMPFS, OVERLAY].contains(&(statfs(existing)?.f_type as u64)) {
+    } else if [TMPFS_MAGIC, OVERLAYFS_MAGIC].contains(&(statfs(existing)?.f_type as u64)) {
         Check::warning(
             NAME,
             format!(
-                "{folder:?} is in memory or in a container's own layer, and will be lost with it"
+                "{directory:?} is in memory or in a container's own layer, and will be lost with it"
             ),
             "put --state-dir on the node's disk; in a pod, on a hostPath volume",
         )
     } else {
-        let how = match (is_held, existing == folder) {
+        let how = match (is_locked, existing == directory) {
             (true, _) => "is in use by the agent",
             (false, true) => "can be written",
-            (false, false) => "can be made",
+            (false, false) => "can be created",
         };
-        Check::ok(NAME, format!("{folder:?} {how}, with {} MiB free", room / MIB))
+        Check::ok(NAME, format!("{directory:?} {how}, with {} MiB free", free_bytes / MIB))
     })
 }
 
-/// Permissions alone do not show a full disk, a quota or a security module. Returns the time that
-/// the file system gave the file.
-pub fn try_writing(folder: &Path) -> io::Result<SystemTime> {
-    let path = folder.join(format!(".goodput-doctor-{:x}", fastrand::u64(..)));
+/// Writes and removes a small file, and returns the modification time that the file system gave it.
+///
+/// Checking permissions alone would miss a full disk, a quota or a security module.
+pub fn try_writing(directory: &Path) -> io::Result<SystemTime> {
+    let path = directory.join(format!(".goodput-doctor-{:x}", fastrand::u64(..)));
     let mut file = File::create_new(&path)?;
     fs::remove_file(&path)?;
     file.write_all(&[0; 4096])?;

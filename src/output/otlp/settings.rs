@@ -8,6 +8,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Signal;
 use crate::model::redact::{Form, mask_bytes};
+use crate::util::fixable::Fixable;
 
 pub const USER_AGENT: &str = concat!("goodput/", env!("CARGO_PKG_VERSION"));
 
@@ -74,9 +75,10 @@ impl ExporterSettings {
         let client_identity = match (get("CLIENT_CERTIFICATE"), get("CLIENT_KEY")) {
             (None, None) => None,
             (Some(certificate), Some(key)) => Some((pem(certificate)?, pem(key)?)),
-            _ => bail!(
-                "only one of OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY is set; set both"
-            ),
+            _ => bail!(Fixable::new(
+                "only one of OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY is set",
+                "set both"
+            )),
         };
         Ok(Some(Self {
             signal,
@@ -110,14 +112,20 @@ impl ExporterSettings {
     }
 
     /// Returns the message for a failure to set up TLS, which names the variables to check.
-    pub fn tls_advice(&self) -> String {
+    pub fn tls_advice(&self) -> Fixable {
         let names = ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"]
             .map(|setting| signal_variable(self.signal, setting).map(|var| var.name));
         let names: Vec<String> = names.into_iter().flatten().collect();
         if names.is_empty() {
-            return "cannot set up TLS for OTLP; install the system's root certificates, or set OTEL_EXPORTER_OTLP_CERTIFICATE".to_owned();
+            return Fixable::new(
+                "cannot set up TLS for OTLP",
+                "install the system's root certificates, or set OTEL_EXPORTER_OTLP_CERTIFICATE",
+            );
         }
-        format!("cannot set up TLS for OTLP; check the files in {}", names.join(", "))
+        Fixable::new(
+            "cannot set up TLS for OTLP",
+            format!("check the files in {}", names.join(", ")),
+        )
     }
 }
 
@@ -131,7 +139,10 @@ fn milliseconds(name: &str, default: u64) -> Result<Duration> {
     let Some(text) = variable(name) else { return Ok(Duration::from_millis(default)) };
     let number = text.parse::<u32>().ok().filter(|number| *number > 0);
     number.map(|number| Duration::from_millis(number.into())).ok_or_else(|| {
-        anyhow!("{name} is `{text}`; give a number of milliseconds, such as {default}")
+        anyhow!(Fixable::new(
+            format!("{name} is `{text}`"),
+            format!("give a number of milliseconds, such as {default}")
+        ))
     })
 }
 
@@ -142,7 +153,10 @@ pub fn pairs(name: &str, list: &str) -> Result<Vec<(String, String)>> {
     let entries = list.split(',').zip(1..).filter(|(entry, _)| !entry.trim().is_empty());
     let pair = |(entry, position): (&str, u32)| match entry.split_once('=') {
         Some((key, value)) if !key.trim().is_empty() => Ok((decode(key), decode(value))),
-        _ => bail!("{name}: entry {position} is not key=value; write a comma in a value as %2C"),
+        _ => bail!(Fixable::new(
+            format!("{name}: entry {position} is not key=value"),
+            "write a comma in a value as %2C"
+        )),
     };
     entries.map(pair).collect()
 }
@@ -163,7 +177,9 @@ fn choose<T>(var: Option<EnvVar>, choices: [(&str, T); 2]) -> Result<Option<T>> 
     let (one, other) = (choices[0].0, choices[1].0);
     match choices.into_iter().find(|(word, _)| value.eq_ignore_ascii_case(word)) {
         Some((_, choice)) => Ok(Some(choice)),
-        None => bail!("{name} is `{value}`; use `{one}` or `{other}`"),
+        None => {
+            bail!(Fixable::new(format!("{name} is `{value}`"), format!("use `{one}` or `{other}`")))
+        }
     }
 }
 
@@ -172,9 +188,10 @@ fn headers(EnvVar { name, value: list, .. }: EnvVar) -> Result<HeaderMap> {
     for ((key, value), position) in pairs(&name, &list)?.into_iter().zip(1..) {
         let (Ok(key), Ok(mut value)) = (HeaderName::try_from(key), HeaderValue::try_from(value))
         else {
-            bail!(
-                "{name}: entry {position} is not an HTTP header; remove spaces and colons from its key, and line breaks from its value"
-            );
+            bail!(Fixable::new(
+                format!("{name}: entry {position} is not an HTTP header"),
+                "remove spaces and colons from its key, and line breaks from its value"
+            ));
         };
         value.set_sensitive(true);
         if !value.is_empty() {
@@ -187,12 +204,16 @@ fn headers(EnvVar { name, value: list, .. }: EnvVar) -> Result<HeaderMap> {
 /// Reads the PEM file that the variable names.
 fn pem(EnvVar { name, value: path, .. }: EnvVar) -> Result<Vec<u8>> {
     if path.contains("-----BEGIN ") {
-        bail!("{name} holds the PEM text itself; give the path of a PEM file");
+        bail!(Fixable::new(
+            format!("{name} holds the PEM text itself"),
+            "give the path of a PEM file"
+        ));
     }
-    let pem = std::fs::read(&path)
-        .with_context(|| format!("{name}: cannot read {path}; give the path of a PEM file"))?;
+    let pem = std::fs::read(&path).with_context(|| {
+        Fixable::new(format!("{name}: cannot read {path}"), "give the path of a PEM file")
+    })?;
     if memchr::memmem::find(&pem, b"-----BEGIN ").is_none() {
-        bail!("{name}: {path} is not a PEM file; convert it with openssl");
+        bail!(Fixable::new(format!("{name}: {path} is not a PEM file"), "convert it with openssl"));
     }
     Ok(pem)
 }

@@ -18,6 +18,7 @@ use super::settings::Settings;
 use super::tls::ServerCertificate;
 use super::token::{TOKEN_ADVICE, Token};
 use super::viewer::Viewer;
+use crate::util::fixable::Fixable;
 use crate::util::host::host_name;
 use crate::util::time::Time;
 
@@ -77,49 +78,53 @@ impl Access {
         let is_loopback = address.ip().to_canonical().is_loopback();
         let rule = match (settings.token_file.clone(), settings.is_open) {
             (Some(_), true) => {
-                bail!("both --token-file and --insecure-no-token are set; remove one of them")
+                bail!(Fixable::new(
+                    "both --token-file and --insecure-no-token are set",
+                    "remove one of them"
+                ))
             }
             (Some(path), false) => {
                 AccessRule::Token(Rotating::open("token", move || Token::read(&path))?)
             }
             (None, true) => AccessRule::Open,
             (None, false) if is_loopback => AccessRule::Local(host_name()),
-            (None, false) => bail!(
-                "other machines can reach {address}, and no token is set; {TOKEN_ADVICE} and name its file \
+            (None, false) => bail!(Fixable::new(
+                format!("other machines can reach {address}, and no token is set"),
+                format!(
+                    "{TOKEN_ADVICE} and name its file \
                  with --token-file, or let anyone read every job with --insecure-no-token"
-            ),
+                )
+            )),
         };
         let tls = match (settings.tls_cert.clone(), settings.tls_key.clone()) {
             (Some(cert), Some(key)) => {
                 Some(Rotating::open("certificate", move || ServerCertificate::read(&cert, &key))?)
             }
             (None, None) => None,
-            _ => bail!("only one of --tls-cert and --tls-key is set; set both"),
+            _ => bail!(Fixable::new("only one of --tls-cert and --tls-key is set", "set both")),
         };
         Ok(Self { rule, tls, is_loopback, agent_uid: Uid::effective().as_raw() })
     }
 
     /// Returns a warning, with its remedy, for each setting that works but is unsafe.
     // RENAME: warnings
-    pub fn flaws(&self) -> Vec<String> {
+    pub fn flaws(&self) -> Vec<Fixable> {
         let mut warnings = Vec::new();
         match &self.rule {
             AccessRule::Token(token) if token.get().is_short => {
-                warnings.push(format!("the token is short enough to guess; {TOKEN_ADVICE}"));
+                warnings.push(Fixable::new("the token is short enough to guess", TOKEN_ADVICE));
             }
-            AccessRule::Open => warnings.push(
-                "anyone who can reach the port can read every job's figures and evidence lines; \
-                 use --token-file in place of --insecure-no-token"
-                    .to_owned(),
-            ),
+            AccessRule::Open => warnings.push(Fixable::new(
+                "anyone who can reach the port can read every job's figures and evidence lines",
+                "use --token-file in place of --insecure-no-token",
+            )),
             _ => {}
         }
         if matches!(self.rule, AccessRule::Token(_)) && self.tls.is_none() && !self.is_loopback {
-            warnings.push(
-                "the token crosses the network in the clear; unless the network encrypts it, set \
-                 --tls-cert and --tls-key"
-                    .to_owned(),
-            );
+            warnings.push(Fixable::new(
+                "the token crosses the network in the clear",
+                "unless the network encrypts it, set --tls-cert and --tls-key",
+            ));
         }
         warnings
     }

@@ -10,6 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
 use super::rotating;
+use crate::util::fixable::Fixable;
 use crate::util::time::Time;
 
 /// A certificate chain, and a TLS acceptor that presents it.
@@ -28,7 +29,10 @@ impl ServerCertificate {
     pub fn read(cert_file: &Path, key_file: &Path) -> Result<Self> {
         let read = |path: &Path, flag: &str| {
             rotating::read(path).map_err(|error| {
-                anyhow!("cannot read {path:?}: {error}; give {flag} a file that this user can read")
+                anyhow!(Fixable::new(
+                    format!("cannot read {path:?}: {error}"),
+                    format!("give {flag} a file that this user can read")
+                ))
             })
         };
         let chain = CertificateDer::pem_slice_iter(&read(cert_file, "--tls-cert")?)
@@ -36,14 +40,16 @@ impl ServerCertificate {
             .ok()
             .filter(|chain| !chain.is_empty())
             .ok_or_else(|| {
-                anyhow!(
-                    "{cert_file:?} holds no whole certificate; give --tls-cert a PEM file, with the server's own certificate first"
-                )
+                anyhow!(Fixable::new(
+                    format!("{cert_file:?} holds no whole certificate"),
+                    "give --tls-cert a PEM file, with the server's own certificate first"
+                ))
             })?;
         let key = PrivateKeyDer::from_pem_slice(&read(key_file, "--tls-key")?).map_err(|_| {
-            anyhow!(
-                "{key_file:?} holds no private key; give --tls-key a PEM file that has no passphrase"
-            )
+            anyhow!(Fixable::new(
+                format!("{key_file:?} holds no private key"),
+                "give --tls-key a PEM file that has no passphrase"
+            ))
         })?;
         #[expect(
             deprecated,
@@ -55,12 +61,8 @@ impl ServerCertificate {
             .with_no_client_auth()
             .with_single_cert(chain.clone(), key)
             .map_err(|error| match error {
-                rustls::Error::InconsistentKeys(_) => anyhow!(
-                    "{key_file:?} is not the key of the first certificate in {cert_file:?}; give the two that were issued together"
-                ),
-                _ => anyhow!(
-                    "cannot use {cert_file:?} with {key_file:?}: {error}; use an X.509 version 3 certificate with a P-256, P-384, Ed25519 or RSA key of 2048 to 4096 bits"
-                ),
+                rustls::Error::InconsistentKeys(_) => anyhow!(Fixable::new(format!("{key_file:?} is not the key of the first certificate in {cert_file:?}"), "give the two that were issued together")),
+                _ => anyhow!(Fixable::new(format!("cannot use {cert_file:?} with {key_file:?}: {error}"), "use an X.509 version 3 certificate with a P-256, P-384, Ed25519 or RSA key of 2048 to 4096 bits")),
             })?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Self { chain, acceptor: Arc::new(config).into() })

@@ -10,6 +10,7 @@ use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::rotating;
+use crate::util::fixable::Fixable;
 
 pub const TOKEN_ADVICE: &str = "make one with `openssl rand -hex 32`";
 const MAX_TOKEN_BYTES: usize = 4096;
@@ -39,20 +40,24 @@ impl Token {
 
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = rotating::read(path).map_err(|error| {
-            anyhow!(
-                "cannot read the token in {path:?}: {error}; give --token-file a file that this user can read"
-            )
+            anyhow!(Fixable::new(
+                format!("cannot read the token in {path:?}: {error}"),
+                "give --token-file a file that this user can read"
+            ))
         })?;
         let (decoded, ..) = encoding_rs::UTF_8.decode(&bytes);
         let text = decoded.trim_ascii().as_bytes();
         if text.is_empty() {
-            bail!("{path:?} holds no token; {TOKEN_ADVICE}");
+            bail!(Fixable::new(format!("{path:?} holds no token"), TOKEN_ADVICE));
         } else if text.len() > MAX_TOKEN_BYTES
             || !text.iter().all(|byte| matches!(byte, b' '..=b'~'))
         {
-            bail!(
-                "the token in {path:?} is not one line of at most {MAX_TOKEN_BYTES} ASCII characters; {TOKEN_ADVICE}"
-            );
+            bail!(Fixable::new(
+                format!(
+                    "the token in {path:?} is not one line of at most {MAX_TOKEN_BYTES} ASCII characters"
+                ),
+                TOKEN_ADVICE
+            ));
         }
         Ok(Self::new(text))
     }

@@ -28,6 +28,7 @@ use kube::{Api, Client, Config, Resource};
 use tokio::runtime::Handle;
 
 use super::exchange::{NamespaceGone, Unreachable};
+use crate::util::fixable::Fixable;
 use crate::util::time::Time;
 pub use cli_client::{AgentPod, CliClient};
 pub use crd_backend::CrdBackend;
@@ -53,11 +54,17 @@ impl Cluster {
                     let text = Kubeconfig::read_from(file)?;
                     Config::from_custom_kubeconfig(text, &KubeConfigOptions::default()).await
                 };
-                read.await.with_context(|| format!("cannot use {}; give --kubeconfig a file that kubectl can use", file.display()))?
+                read.await.with_context(|| {
+                    Fixable::new(
+                        format!("cannot use {}", file.display()),
+                        "give --kubeconfig a file that kubectl can use",
+                    )
+                })?
             }
-            None => Config::incluster().context(
-                "this is no pod with a service account; mount its token, or give --kubeconfig a file",
-            )?,
+            None => Config::incluster().context(Fixable::new(
+                "the agent is not in a pod with a service account",
+                "mount the account's token, or give --kubeconfig a file",
+            ))?,
         };
         // Whoever asks knows better when to ask again.
         (config.connect_timeout, config.default_retry) = (Some(PATIENCE), false);
@@ -107,10 +114,16 @@ fn explain(error: &kube::Error) -> anyhow::Error {
             NamespaceGone(format!("the API server says: {}", status.message)).into()
         }
         kube::Error::Api(status) if status.code == 403 => {
-            anyhow!("{}; give the agent's service account the chart's roles", status.message)
+            anyhow!(Fixable::new(
+                &status.message,
+                "give the agent's service account the chart's roles"
+            ))
         }
         kube::Error::Api(status) if status.code == 404 => {
-            anyhow!("{}; is its custom resource definition installed?", status.message.trim())
+            anyhow!(Fixable::new(
+                status.message.trim(),
+                "is its custom resource definition installed?"
+            ))
         }
         kube::Error::Api(status)
             if (400..=500).contains(&status.code) && ![401, 429].contains(&status.code) =>

@@ -131,7 +131,7 @@ fn a_wrong_setting_is_named_without_printing_its_secret() {
 fn doctor_sends_an_empty_export_and_explains_each_kind_of_refusal() {
     for protocol in [Http, Grpc] {
         for (answer, outcome, words) in [
-            (Accept, "ok", "took an empty export"),
+            (Accept, "ok", "accepted an empty export"),
             (Refuse(401, Code::Unauthenticated, "not s3cr3t-t0ken"), "failed", "OTLP_HEADERS"),
             (Refuse(404, Code::Unimplemented, ""), "failed", "a pipeline for this signal"),
             (BUSY, "failed", "busy"),

@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_saphyr::Spanned;
 
+use crate::util::fixable::Fixable;
 use crate::util::text::printable;
 use crate::util::yaml;
 
@@ -53,11 +54,8 @@ impl ConfigFile {
             None => "remove it, or find the right key with `goodput agent --help`".to_owned(),
         };
         let line = unknown.referenced.line();
-        bail!(
-            "{}:{line}: unknown key `{}`; {remedy}",
-            self.name,
-            printable(unknown.value.as_bytes())
-        )
+        let key = printable(unknown.value.as_bytes());
+        bail!(Fixable::new(format!("{}:{line}: unknown key `{key}`", self.name), remedy))
     }
 }
 

@@ -103,6 +103,7 @@ impl Options {
 }
 
 impl Config {
+    /// Returns the settings that the registry computes jobs with.
     pub fn job_settings(&self) -> JobSettings {
         JobSettings {
             accounting: Arc::new(self.jobs.accounting.clone()),

@@ -1,6 +1,6 @@
-//! Stored sources whose input has been turned off, or on again, since the agent last ran.
+//! Handles stored sources whose input has been turned off, or on again, since the agent last ran.
 //!
-//! A stored source waits for its input's thread to read on. With no such thread, its job would
+//! A stored source waits for its input's thread to resume reading. With no such thread, its job would
 //! never time out, be exported or be forgotten.
 
 use tracing::info;
@@ -11,6 +11,8 @@ use crate::state::source::Position;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
+/// Marks the sources of disabled inputs as gone, and revives those whose input is on again.
+///
 /// Call this once the state is restored, and before any input starts. The `files` thread does the
 /// same for the paths of `--logs`, which it has to search first.
 pub fn reconcile(registry: &Registry, config: &Config, now: Time) {
@@ -26,7 +28,8 @@ pub fn reconcile(registry: &Registry, config: &Config, now: Time) {
             Position::Journal(_) => config.inputs.journal.is_some(),
             Position::File(_) | Position::Unset => continue,
         };
-        // A unit has no file, and its source counts as gone since its latest entry.
+        // A systemd unit has no file. Its source always counts as gone since its latest entry, though
+        // more entries may follow.
         let is_file = meta.position.file().is_some();
         let may_be_written = meta.exit.is_none() && (meta.gone_at.is_none() || !is_file);
         if !is_on && (may_be_written || meta.gone_at.is_none()) {
@@ -75,11 +78,11 @@ mod tests {
         options: Options,
     }
 
-    /// An agent with `--logs` alone, whose state holds a running job's source.
+    /// Simulates an agent that restarts with only `--logs`, and a running job's source in its state.
     fn restarted_with(meta: SourceMeta) -> (Registry, Config) {
         let config = Flags::parse_from(["goodput", "--logs", "unused"]).options.resolve().unwrap();
-        let (registry, mut reader) =
-            (Registry::new(config.job_settings()), Reader::new(BUILT_IN.clone(), T0));
+        let registry = Registry::new(config.job_settings());
+        let mut reader = Reader::new(BUILT_IN.clone(), T0);
         for step in 1..=9 {
             let line = format!(
                 "2026-03-01T10:00:0{step}Z  iteration {step}/ 99 | elapsed time per iteration (ms): 1000.0 |\n"
@@ -92,12 +95,12 @@ mod tests {
         (registry, config)
     }
 
-    fn of_file() -> SourceMeta {
+    fn file_meta() -> SourceMeta {
         let file = FileMeta::new(Path::new("/a.out"), Default::default());
         SourceMeta { position: Position::File(file), ..SourceMeta::default() }
     }
 
-    fn of_slurm() -> SourceMeta {
+    fn slurm_meta() -> SourceMeta {
         let file = FileMeta::new(Path::new("/a.out"), Default::default());
         SourceMeta {
             position: Position::Slurm { file, writer: Default::default() },
@@ -108,11 +111,11 @@ mod tests {
     #[test]
     fn a_job_whose_input_is_off_is_blind_then_times_out_and_is_then_forgotten() {
         let origin = Arc::new(Origin { is_in_volume: true, ..Origin::default() });
-        let of_volume = SourceMeta { origin, ..of_file() };
+        let volume_meta = SourceMeta { origin, ..file_meta() };
         let position = Position::Journal(JournalCursor(String::new()));
         let gone_at = Some(T0 + 9.0);
         for meta in
-            [of_slurm(), of_volume, SourceMeta { position, gone_at, ..SourceMeta::default() }]
+            [slurm_meta(), volume_meta, SourceMeta { position, gone_at, ..SourceMeta::default() }]
         {
             let (registry, _) = restarted_with(meta);
             let job_at = |now| registry.snapshot_at(now, Freshness::Exact).jobs.remove(0);
@@ -132,8 +135,8 @@ mod tests {
     }
 
     #[test]
-    fn a_source_whose_input_is_on_again_waits_to_be_read_on() {
-        let (registry, mut config) = restarted_with(of_slurm());
+    fn a_source_whose_input_is_on_again_waits_for_reading_to_resume() {
+        let (registry, mut config) = restarted_with(slurm_meta());
         config.inputs.slurm = true;
         reconcile(&registry, &config, T0 + 120.0);
         let source = registry.sources().remove(0).1;
