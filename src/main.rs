@@ -1,3 +1,1 @@
-fn main() -> std::process::ExitCode {
-    goodput::main()
-}
+//! The `goodput` binary. All of its code is in the library, starting at `commands::main`.

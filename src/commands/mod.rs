@@ -18,19 +18,11 @@ mod profile;
 mod report;
 mod run;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, io};
 
 use anyhow::Result;
-use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-
-use crate::model::settings::{AccountingConfig, Price, Prices};
-use crate::model::snapshot::GpuSource;
-use crate::output::page;
-use crate::output::query::Scope;
-use crate::platform::profile_dir;
-use report::files;
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Shows how much of a training job's time became progress, where the rest went, and why, from the
 /// logs that the job already writes.
@@ -44,8 +36,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Read training logs, and report where each job's time went
-    #[command(after_long_help = REPORT_EXAMPLES)]
-    Report(ReportArgs),
+    #[command(after_long_help = report::command::EXAMPLES)]
+    Report(report::command::Options),
     /// Run a training command, and report where its time went when it ends
     #[command(after_long_help = RUN_EXAMPLES)]
     Run(run::Options),
@@ -72,14 +64,6 @@ enum Command {
     Manual(manual::Manual),
 }
 
-const REPORT_EXAMPLES: &str = "Examples:
-  goodput report slurm-1234.out slurm-1234.err
-  goodput report /var/log/pods --json
-  kubectl logs --timestamps my-pod | goodput report -
-  goodput report /var/log/pods --since 7d --by namespace
-  goodput report slurm-1234.out --html report.html
-  goodput report --job pretrain 'logs/slurm-*.out'";
-
 const RUN_EXAMPLES: &str = "Examples:
   goodput run -- python train.py
   goodput run --job pretrain --json report.json -- torchrun --nproc-per-node 8 train.py
@@ -102,49 +86,6 @@ const DOCTOR_EXAMPLES: &str = "Examples:
 
 Run doctor as the agent's user, with the agent's flags and variables. It changes nothing, so it is
 safe while the agent is running. The exit code is 1 if a check fails.";
-
-#[derive(Args)]
-struct ReportArgs {
-    /// Files, folders or globs, or - for standard input
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
-    /// Use this profile instead of detecting one
-    #[arg(long, value_name = "NAME|FILE")]
-    profile: Option<String>,
-    /// A folder of more profiles to detect among
-    #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES")]
-    profiles: Option<PathBuf>,
-    /// Treat all the logs as one job, of this name
-    #[arg(long, value_name = "NAME")]
-    job: Option<String>,
-    /// How many GPUs each job has [default: what its log says]
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
-    gpus: Option<u32>,
-    /// The price of a GPU-hour
-    #[arg(long, value_name = "PRICE", value_parser = price)]
-    gpu_price: Option<Price>,
-    /// What that price is in [default: USD]
-    #[arg(long, value_name = "NAME", requires = "gpu_price")]
-    currency: Option<String>,
-    #[command(flatten)]
-    scope: Scope,
-    /// Print CSV instead of a table: a row for each job, or for each group of --by
-    #[arg(long, conflicts_with_all = ["json", "html"])]
-    csv: bool,
-    /// Print JSON instead of a table
-    #[arg(long)]
-    json: bool,
-    /// Write a page that needs no other file, or with - print it
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "since", "until"])]
-    html: Option<PathBuf>,
-}
-
-fn price(text: &str) -> Result<Price, String> {
-    let plain = Some(text).filter(|text| !text.contains('='));
-    plain
-        .and_then(|text| text.parse().ok())
-        .ok_or_else(|| "give a number, such as 2.5; a log does not name its GPUs' model".to_owned())
-}
 
 /// Runs the `goodput` command with this process's arguments.
 pub fn main() -> ExitCode {
@@ -184,29 +125,7 @@ fn parse() -> Cli {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Report(args) => {
-            args.scope.check_usage();
-            let library = profile_dir::load(args.profiles.as_deref(), args.profile.as_deref())?;
-            let (prices, gpus) = (
-                Prices::new(args.gpu_price, args.currency),
-                args.gpus.map(|gpus| (gpus, GpuSource::Flag)),
-            );
-            let setting = AccountingConfig {
-                prices,
-                gpus,
-                has_detail: args.html.is_some(),
-                ..AccountingConfig::default()
-            };
-            let logs = files::find(&args.paths)?;
-            let inputs = files::paths_of(&logs);
-            let html = args.html.map(|path| page::Destination::new(&path, inputs)).transpose()?;
-            let snapshot = report::snapshot(&logs, library, args.job.as_deref(), setting)?;
-            match &html {
-                Some(destination) => page::write(snapshot, args.scope.by, destination),
-                None if args.csv => inspect::print_csv(&report::select(snapshot, &args.scope)),
-                None => report::print(&report::select(snapshot, &args.scope), args.json),
-            }
-        }
+        Command::Report(options) => report::command::run(options),
         Command::Run(options) => run::run(options),
         Command::RunHelper(helper) => helper.run(),
         Command::Agent(options) => agent::run(*options),

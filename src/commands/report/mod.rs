@@ -1,6 +1,7 @@
 //! `goodput report`: reads logs to their end and accounts for them as of their last line.
 
-pub mod files;
+pub mod command;
+mod files;
 mod input;
 mod readers;
 

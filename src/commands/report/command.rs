@@ -1,0 +1,87 @@
+//! The flags of `goodput report`, and the choice of its output format.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::files;
+use crate::commands::inspect;
+use crate::model::settings::{AccountingConfig, Price, Prices};
+use crate::model::snapshot::GpuSource;
+use crate::output::page;
+use crate::output::query::Scope;
+use crate::platform::profile_dir;
+
+pub const EXAMPLES: &str = "Examples:
+  goodput report slurm-1234.out slurm-1234.err
+  goodput report /var/log/pods --json
+  kubectl logs --timestamps my-pod | goodput report -
+  goodput report /var/log/pods --since 7d --by namespace
+  goodput report slurm-1234.out --html report.html
+  goodput report --job pretrain 'logs/slurm-*.out'";
+
+#[derive(Args)]
+pub struct Options {
+    /// Log files, directories or globs, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Use this profile instead of detecting one
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<String>,
+    /// Add the profiles in this directory to the built-in ones
+    #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES")]
+    profiles: Option<PathBuf>,
+    /// Treat all the logs as one job with this name
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// How many GPUs each job has [default: what its log says]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    gpus: Option<u32>,
+    /// The price of a GPU-hour
+    #[arg(long, value_name = "PRICE", value_parser = parse_price)]
+    gpu_price: Option<Price>,
+    /// The currency of --gpu-price [default: USD]
+    #[arg(long, value_name = "NAME", requires = "gpu_price")]
+    currency: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+    /// Print CSV instead of a table: a row for each job, or for each group of --by
+    #[arg(long, conflicts_with_all = ["json", "html"])]
+    csv: bool,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Write the report as a self-contained web page (- for standard output)
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "since", "until"])]
+    html: Option<PathBuf>,
+}
+
+/// Parses a price without a model. The agent also takes `H100=2.5`, since it can ask the GPUs.
+fn parse_price(text: &str) -> Result<Price, &'static str> {
+    match text.parse() {
+        Ok(price) if !text.contains('=') => Ok(price),
+        _ => Err("give a number, such as 2.5; a log does not name its GPUs' model"),
+    }
+}
+
+pub fn run(options: Options) -> Result<()> {
+    options.scope.check_usage();
+    let library = profile_dir::load(options.profiles.as_deref(), options.profile.as_deref())?;
+    let accounting = AccountingConfig {
+        prices: Prices::new(options.gpu_price, options.currency),
+        gpus: options.gpus.map(|gpus| (gpus, GpuSource::Flag)),
+        has_detail: options.html.is_some(),
+        ..AccountingConfig::default()
+    };
+    let logs = files::find(&options.paths)?;
+    // The destination is checked before the logs are read, which can take long.
+    let inputs = files::paths_of(&logs);
+    let html = options.html.map(|path| page::Destination::new(&path, inputs)).transpose()?;
+    let snapshot = super::snapshot(&logs, library, options.job.as_deref(), accounting)?;
+    match &html {
+        Some(destination) => page::write(snapshot, options.scope.by, destination),
+        None if options.csv => inspect::print_csv(&super::select(snapshot, &options.scope)),
+        None => super::print(&super::select(snapshot, &options.scope), options.json),
+    }
+}
