@@ -1,25 +1,34 @@
-//! Instants, and the ways logs spell them.
+//! Times as seconds since the Unix epoch, and a fast parser for ISO 8601 timestamps.
+//!
+//! `parse::timestamp` builds on the pieces here to read the other formats that loggers print.
 
 use serde::{Deserialize, Serialize};
 
 use crate::util::enum_fallback::enum_fallback;
 
-/// Seconds since the Unix epoch. An `f64` resolves a quarter of a microsecond there.
+/// Seconds since the Unix epoch. For present dates, an `f64` resolves a quarter of a microsecond.
 pub type Time = f64;
 
+// RENAME: SECS_PER_DAY
 pub const DAY: f64 = 86_400.0;
 
 /// A date and time as a log printed it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: LogTimestamp
 pub struct Stamp {
-    /// Read as UTC where no zone was printed.
+    /// The time, read as UTC if no zone was printed.
     pub time: Time,
+    #[serde(rename = "spelling")]
+    // RENAME: style
     pub spelling: Spelling,
+    /// No fraction of a second was printed.
     pub whole_seconds: bool,
 }
 
+/// What a timestamp leaves out or leaves ambiguous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
+// RENAME: TimestampStyle
 pub enum Spelling {
     WithZone,
     NoZone,
@@ -32,8 +41,10 @@ pub enum Spelling {
 }
 enum_fallback!(Spelling::NoZone);
 
-/// Reads `2026-03-01T10:00:05.123+01:00` and its looser relatives from the start of `text`, and
-/// says how long it was. Every candidate line pays for this, so it is not left to a date library.
+/// Reads a timestamp such as `2026-03-01T10:00:05.123+01:00` or `2026/03/01 10:00:05,123` from the
+/// start of `text`, and returns it with its length in bytes.
+///
+/// This runs for every line that is framed, so it is not left to a date library.
 pub fn parse(text: &[u8]) -> Option<(Stamp, usize)> {
     let head: &[u8; 11] = text.first_chunk()?;
     if !matches!(head[4], b'-' | b'/')
@@ -42,34 +53,37 @@ pub fn parse(text: &[u8]) -> Option<(Stamp, usize)> {
     {
         return None;
     }
-    let date = Pairs::read(head.first_chunk()?, 0xff_ff_ff_ff_00_ff_ff_00)?;
-    let midnight = midnight(date.at(0) * 100 + date.at(2), date.at(5), pair(head, 8)?)?;
+    let date = DigitPairs::read(head.first_chunk()?, 0xff_ff_ff_ff_00_ff_ff_00)?;
+    let midnight = midnight(date.at(0) * 100 + date.at(2), date.at(5), two_digits(head, 8)?)?;
     let (seconds, length) = time_of_day(&text[11..])?;
     let (spelling, offset, zone_length) = match zone(&text[11 + length..]) {
         Some((offset, zone_length)) => (Spelling::WithZone, offset, zone_length),
         None => (Spelling::NoZone, 0.0, 0),
     };
-    let stamp = Stamp { time: midnight - offset + seconds, spelling, whole_seconds: length == 8 };
-    Some((stamp, 11 + length + zone_length))
+    let timestamp =
+        Stamp { time: midnight - offset + seconds, spelling, whole_seconds: length == 8 };
+    Some((timestamp, 11 + length + zone_length))
 }
 
-/// Seconds or milliseconds since the epoch, told apart by which gives a date of this era.
+/// Reads a number as seconds or as milliseconds since the epoch, whichever gives a date between 2001
+/// and 2191.
 pub fn from_unix(number: f64) -> Option<Stamp> {
     let time = [number, number / 1e3].into_iter().find(|time| (1e9..7e9).contains(time))?;
     Some(Stamp { time, spelling: Spelling::WithZone, whole_seconds: time.fract() == 0.0 })
 }
 
+/// Reads the two-digit number at offset `at`.
 #[inline(always)]
-pub fn pair(text: &[u8], at: usize) -> Option<i64> {
+pub fn two_digits(text: &[u8], at: usize) -> Option<i64> {
     let (tens, ones) = (text.get(at)?.wrapping_sub(b'0'), text.get(at + 1)?.wrapping_sub(b'0'));
     (tens < 10 && ones < 10).then(|| i64::from(tens * 10 + ones))
 }
 
-/// The number of two digits that starts at each of eight places, all read at once.
-struct Pairs(u64);
+/// For each of eight bytes, the two-digit number that starts there. One multiplication computes all.
+struct DigitPairs(u64);
 
-impl Pairs {
-    /// `shape` has 0xff wherever there must be a digit.
+impl DigitPairs {
+    /// Returns `None` unless `text` has a digit wherever `shape`, read from the left, has 0xff.
     #[inline(always)]
     fn read(text: &[u8; 8], shape: u64) -> Option<Self> {
         const ONES: u64 = u64::from_le_bytes([1; 8]);
@@ -85,6 +99,8 @@ impl Pairs {
     }
 }
 
+/// The start of a day in UTC. `None` outside the years 1970 to 2199, or for an impossible month or a
+/// day above 31.
 #[inline(always)]
 pub fn midnight(year: i64, month: i64, day: i64) -> Option<Time> {
     const DAYS_BEFORE: [i64; 12] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334];
@@ -98,10 +114,11 @@ pub fn midnight(year: i64, month: i64, day: i64) -> Option<Time> {
     Some(((year - 1970) * 365 + leap_days + DAYS_BEFORE[month as usize - 1] + day - 1) as f64 * DAY)
 }
 
+/// Reads `10:00:05` and any fraction, and returns the seconds since midnight and the length in bytes.
 #[inline(always)]
 pub fn time_of_day(text: &[u8]) -> Option<(f64, usize)> {
     let head: &[u8; 8] = text.first_chunk()?;
-    let clock = Pairs::read(head, 0xff_ff_00_ff_ff_00_ff_ff)?;
+    let clock = DigitPairs::read(head, 0xff_ff_00_ff_ff_00_ff_ff)?;
     let (hour, minute, second) = (clock.at(0), clock.at(3), clock.at(6));
     if head[2] != b':' || head[5] != b':' || hour > 23 || minute > 59 || second > 60 {
         return None;
@@ -110,17 +127,20 @@ pub fn time_of_day(text: &[u8]) -> Option<(f64, usize)> {
     let [b'.' | b',', fraction @ ..] = &text[8..] else { return Some((whole, 8)) };
     const SCALES: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
     // Loggers print at least six digits more often than not.
-    let six = text[7..].first_chunk().and_then(|word| Pairs::read(word, 0x00_00_ff_ff_ff_ff_ff_ff));
+    let six =
+        text[7..].first_chunk().and_then(|word| DigitPairs::read(word, 0x00_00_ff_ff_ff_ff_ff_ff));
     let (mut value, mut digits) =
         six.map_or((0, 0), |six| ((six.at(2) * 10_000 + six.at(4) * 100 + six.at(6)) as u32, 6));
-    while let Some(digit @ 0..=9) =
-        fraction.get(digits).map(|byte| byte.wrapping_sub(b'0')).filter(|_| digits < 9)
+    while digits < 9
+        && let Some(digit @ 0..=9) = fraction.get(digits).map(|byte| byte.wrapping_sub(b'0'))
     {
-        (value, digits) = (value * 10 + u32::from(digit), digits + 1);
+        value = value * 10 + u32::from(digit);
+        digits += 1;
     }
     Some((whole + f64::from(value) / SCALES[digits], if digits == 0 { 8 } else { 9 + digits }))
 }
 
+/// Reads `Z`, `+01:00` or `+0100`, and returns the seconds ahead of UTC and the length in bytes.
 #[inline(always)]
 fn zone(text: &[u8]) -> Option<(f64, usize)> {
     let sign = match text.first()? {
@@ -130,18 +150,22 @@ fn zone(text: &[u8]) -> Option<(f64, usize)> {
         _ => return None,
     };
     let minutes_at = if text.get(3) == Some(&b':') { 4 } else { 3 };
-    let (hours, minutes) = (pair(text, 1)?, pair(text, minutes_at)?);
+    let (hours, minutes) = (two_digits(text, 1)?, two_digits(text, minutes_at)?);
     (hours <= 14).then_some(((sign * (hours * 3600 + minutes * 60)) as f64, minutes_at + 2))
 }
 
-/// Every zone in use is a whole number of these from UTC.
+/// Every time zone in use is a whole number of quarter hours from UTC.
+// RENAME: ZONE_UNIT_SECS
 pub const ZONE_UNIT: f64 = 900.0;
+/// No time zone is more than 14 hours from UTC. The extra hour allows for delay.
+const MAX_ZONE_OFFSET_SECS: f64 = 15.0 * 3600.0;
 
-/// The zone offset nearest to `difference`, if a zone can explain it at all.
+/// Rounds the `difference` between two clocks to a zone offset. `None` if it is too large for one.
 pub fn nearest_zone(difference: f64) -> Option<f64> {
-    (difference.abs() < 15.0 * 3600.0).then(|| (difference / ZONE_UNIT).round() * ZONE_UNIT)
+    (difference.abs() < MAX_ZONE_OFFSET_SECS).then(|| (difference / ZONE_UNIT).round() * ZONE_UNIT)
 }
 
+/// Converts a time for formatting, to the nearest microsecond.
 pub fn to_timestamp(time: Time) -> jiff::Timestamp {
     jiff::Timestamp::from_microsecond((time * 1e6).round() as i64).unwrap_or(jiff::Timestamp::MAX)
 }
@@ -150,6 +174,7 @@ pub fn from_system(time: std::time::SystemTime) -> Time {
     time.duration_since(std::time::UNIX_EPOCH).map_or(0.0, |since| since.as_secs_f64())
 }
 
+/// The system's time. The model, the parser and the ledger take the time as an argument instead.
 pub fn now() -> Time {
     from_system(std::time::SystemTime::now())
 }
@@ -162,14 +187,14 @@ mod tests {
     fn dates_agree_with_a_calendar_library() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let stamp =
+            let timestamp =
                 jiff::Timestamp::from_millisecond(rng.i64(100_000_000..7_000_000_000_000)).unwrap();
-            let text = stamp.display_with_offset(
+            let text = timestamp.display_with_offset(
                 jiff::tz::Offset::from_seconds(rng.i32(-48..56) * 900).unwrap(),
             );
             let (parsed, length) = parse(text.to_string().as_bytes()).unwrap();
             assert_eq!(length, text.to_string().len());
-            assert!((parsed.time - stamp.as_millisecond() as f64 / 1e3).abs() < 1e-5, "{text}");
+            assert!((parsed.time - timestamp.as_millisecond() as f64 / 1e3).abs() < 1e-5, "{text}");
         }
     }
 }

@@ -1,8 +1,16 @@
-//! Removes what terminals and launchers add to a line.
+//! Removes from a line the escape sequences meant for a terminal, and the prefixes that launchers such
+//! as `torchrun`, `srun`, `mpirun` and Ray add, so that rules need to match only the framework's text.
 
 pub const ESCAPE: u8 = 0x1b;
 
-/// Those that the name of a host or a task may hold.
+/// How far into a line the end of a host's or a task's name is looked for. Every line pays for this.
+const MAX_NAME_BYTES: usize = 64;
+/// How far into a line the end of Ray's prefix is looked for.
+const MAX_RAY_PREFIX_BYTES: usize = 120;
+/// A longer number is not a rank.
+const MAX_RANK_DIGITS: usize = 7;
+
+/// For each byte, whether the name of a host or a task may contain it.
 const NAME_BYTES: [bool; 256] = {
     let (mut table, mut byte) = ([false; 256], 0);
     while byte < 128 {
@@ -20,13 +28,13 @@ pub fn strip_escapes(mut text: &[u8], plain: &mut Vec<u8>) -> bool {
     while let Some(at) = memchr::memchr2(ESCAPE, 0, text) {
         plain.extend_from_slice(&text[..at]);
         let sequence = &text[at..];
-        let through = |is_last: fn(&u8) -> bool| {
+        let length_through = |is_last: fn(&u8) -> bool| {
             sequence[2..].iter().position(is_last).map_or(sequence.len(), |end| end + 3)
         };
         let length = match sequence {
             [0, ..] => sequence.iter().take_while(|&&byte| byte == 0).count(),
-            [_, b'[', ..] => through(|byte| (0x40..=0x7e).contains(byte)),
-            [_, b']', ..] => through(|byte| matches!(byte, 0x07 | b'\\')),
+            [_, b'[', ..] => length_through(|byte| (0x40..=0x7e).contains(byte)),
+            [_, b']', ..] => length_through(|byte| matches!(byte, 0x07 | b'\\')),
             [_, b'(' | b')', _, ..] => 3,
             _ => 1,
         };
@@ -37,8 +45,8 @@ pub fn strip_escapes(mut text: &[u8], plain: &mut Vec<u8>) -> bool {
     moved_up
 }
 
-/// Where a progress bar ends, if another writer's text follows it. A bar prints no newline, so
-/// whatever comes next is glued to it.
+/// Returns where a progress bar ends, if another writer's text follows it. A bar prints no newline,
+/// so whatever is printed next lands on the same line.
 pub fn end_of_bar(text: &[u8]) -> Option<usize> {
     let bar = memchr::memchr(b'|', text).filter(|&at| text[..at].ends_with(b"%"))?;
     let end = bar + memchr::memchr(b']', &text[bar..])? + 1;
@@ -55,39 +63,43 @@ pub fn end_of_bar(text: &[u8]) -> Option<usize> {
     })
 }
 
-/// A line without its launchers' prefixes, and what they said.
-pub struct Bare<'a> {
+/// A line without its launchers' prefixes, and the rank and node that they prefix_rank.
+pub struct StrippedLine<'a> {
     pub text: &'a [u8],
-    /// As the innermost one names it.
+    /// The rank in the innermost prefix that has one.
     pub rank: Option<u32>,
     pub node: Option<&'a [u8]>,
 }
 
-pub fn strip_prefixes(line: &[u8]) -> Bare<'_> {
+/// Strips a host's or a task's name, and then any number of rank prefixes.
+pub fn strip_prefixes(line: &[u8]) -> StrippedLine<'_> {
     let (mut text, mut rank, mut node) = (line, None, None);
     let in_name = |byte: &&u8| NAME_BYTES[usize::from(**byte)];
-    let (name, rest) = line.split_at(line.iter().take(64).take_while(in_name).count());
+    let (name, rest) = line.split_at(line.iter().take(MAX_NAME_BYTES).take_while(in_name).count());
     if let Some(message) = after_host(name, rest) {
-        (text, node) = (message, Some(name));
+        text = message;
+        node = Some(name);
     } else if let Some(message) = after_task(name, rest) {
         text = message;
     }
-    while let Some((rest, named)) =
-        bracketed(text).or_else(|| slurm_task(text)).or_else(|| actor(text))
+    while let Some((rest, prefix_rank)) =
+        bracketed(text).or_else(|| slurm_task(text)).or_else(|| ray_actor(text))
     {
-        (text, rank) = (rest.strip_prefix(b" ").unwrap_or(rest), named.or(rank));
+        text = rest.strip_prefix(b" ").unwrap_or(rest);
+        rank = prefix_rank.or(rank);
     }
-    Bare { text, rank, node }
+    StrippedLine { text, rank, node }
 }
 
-type Stripped<'a> = Option<(&'a [u8], Option<u32>)>;
+/// If a prefix was found, the text after it and the rank that it names.
+type AfterPrefix<'a> = Option<(&'a [u8], Option<u32>)>;
 
 fn number(text: &[u8]) -> Option<(u32, &[u8])> {
-    crate::util::text::digits(text, 7)
+    crate::util::text::digits(text, MAX_RANK_DIGITS)
 }
 
-/// `[rank3]:`, `[default3]:`, `[1,3]<stdout>:` and `[rank=3] ||`.
-fn bracketed(text: &[u8]) -> Stripped<'_> {
+/// Strips `[rank3]:`, `[default3]:`, `[1,3]<stdout>:` and `[rank=3] ||`.
+fn bracketed(text: &[u8]) -> AfterPrefix<'_> {
     let inside = text.strip_prefix(b"[")?;
     if let Some((rank, rest)) = inside.strip_prefix(b"rank=").and_then(number) {
         let rest = rest.strip_prefix(b"]")?;
@@ -105,21 +117,22 @@ fn bracketed(text: &[u8]) -> Stripped<'_> {
     ))
 }
 
-/// `srun -l` gives ` 7: `, and `P1  7: ` in a heterogeneous job.
-fn slurm_task(text: &[u8]) -> Stripped<'_> {
+/// Strips the ` 7: ` of `srun -l`, which is `P1  7: ` in a heterogeneous job.
+fn slurm_task(text: &[u8]) -> AfterPrefix<'_> {
     let task = text.strip_prefix(b"P").and_then(number).map_or(text, |(_, rest)| rest);
     let (rank, rest) = number(task.trim_ascii_start())?;
     matches!(rest, [b':'] | [b':', b' ', ..]).then(|| (&rest[1..], Some(rank)))
 }
 
-/// `(Name pid=12, ip=10.0.0.1)`.
-fn actor(text: &[u8]) -> Stripped<'_> {
+/// Strips Ray's `(Name pid=12, ip=10.0.0.1)`.
+fn ray_actor(text: &[u8]) -> AfterPrefix<'_> {
     let inside = text.strip_prefix(b"(")?;
-    let end = memchr::memchr(b')', &inside[..inside.len().min(120)])?;
+    let end = memchr::memchr(b')', &inside[..inside.len().min(MAX_RAY_PREFIX_BYTES)])?;
     memchr::memmem::find(&inside[..end], b"pid=").map(|_| (&inside[end + 1..], None))
 }
 
-/// pdsh's `node-3: `. The digit is what tells a host from `loss: ` or `srun: `.
+/// Returns the text after pdsh's `node-3: ` or `10.0.0.3: `. The digit distinguishes a host from
+/// `loss: ` or `srun: `, and a number after the colon distinguishes a field such as `top1: 0.5`.
 fn after_host<'a>(name: &[u8], rest: &'a [u8]) -> Option<&'a [u8]> {
     let message = rest.strip_prefix(b": ")?;
     let is_field = message.first().is_some_and(u8::is_ascii_digit)
@@ -129,8 +142,9 @@ fn after_host<'a>(name: &[u8], rest: &'a [u8]) -> Option<&'a [u8]> {
         .then_some(message)
 }
 
-/// A task's name and its replica: `pretrain/0 `.
+/// Returns the text after a task's name and replica, such as `pretrain/0 `.
 fn after_task<'a>(name: &[u8], rest: &'a [u8]) -> Option<&'a [u8]> {
     let (_, rest) = number(rest.strip_prefix(b"/")?)?;
-    rest.strip_prefix(b" ").filter(|_| name.iter().any(u8::is_ascii_lowercase))
+    let message = rest.strip_prefix(b" ")?;
+    name.iter().any(u8::is_ascii_lowercase).then_some(message)
 }

@@ -1,13 +1,16 @@
+//! Tests of the framer, each run with reads of several sizes.
+
 use super::*;
 
+/// A sink that collects the text, rank and nesting of each line with the first literal.
 #[derive(Default, Debug, PartialEq)]
-struct Seen {
+struct Collected {
     lines: Vec<(String, Option<u32>, bool)>,
     silences: Vec<(Time, Time)>,
     last: Option<Time>,
 }
 
-impl Sink for Seen {
+impl Sink for Collected {
     fn line(&mut self, line: &Line<'_>) {
         if line.hits.iter().any(|hit| hit.literal == 0) {
             self.lines.push((
@@ -29,16 +32,17 @@ impl Sink for Seen {
 }
 
 /// Frames `log` for the literal "step", and checks that no size of read changes the outcome.
-fn frame(log: &[u8]) -> Seen {
+fn frame(log: &[u8]) -> Collected {
     let search =
         Search::new([&b"step"[..]].into_iter().chain(PARTIAL_MARKS).map(<[u8]>::to_vec).collect());
     let read = |size: usize| {
-        let (mut framer, mut scratch, mut seen) =
-            (Framer::default(), Scratch::default(), Seen::default());
-        log.chunks(size).for_each(|chunk| framer.push(chunk, &search, &mut scratch, &mut seen));
-        framer.end(&search, &mut scratch, &mut seen);
-        framer.flush(&search, &mut scratch, &mut seen);
-        seen
+        let (mut framer, mut scratch, mut collected) =
+            (Framer::default(), Scratch::default(), Collected::default());
+        log.chunks(size)
+            .for_each(|chunk| framer.push(chunk, &search, &mut scratch, &mut collected));
+        framer.end(&search, &mut scratch, &mut collected);
+        framer.flush(&search, &mut scratch, &mut collected);
+        collected
     };
     let whole = read(log.len());
     for size in [1, 2, 7, 64, 1000] {
@@ -60,7 +64,7 @@ fn partial_records_join_per_stream_even_inside_a_literal_or_a_character() {
 }
 
 #[test]
-fn redraws_are_lines_and_text_glued_to_a_bar_is_another() {
+fn each_redraw_is_a_line_and_so_is_text_appended_to_a_bar() {
     let log = b"\r 1%| | step 1 [00:01]\r 2%| | step 2 [00:02][rank1]: step glued\r\n\r 5%| | step 3 [00:00]\x1b[A\n";
     let want = [
         (" 1%| | step 1 [00:01]", None, false),
@@ -95,16 +99,16 @@ fn stacked_launcher_prefixes_come_off() {
 fn lines_that_match_nothing_move_the_clock_and_show_silences() {
     let log: String = (0..20)
         .chain(50..60)
-        .map(|s| format!("1970-01-01T00:00:{s:02}Z stdout F noise\n"))
+        .map(|second| format!("1970-01-01T00:00:{second:02}Z stdout F noise\n"))
         .collect();
     assert_eq!(
         frame(log.as_bytes()),
-        Seen { lines: vec![], silences: vec![(19.0, 50.0)], last: Some(59.0) }
+        Collected { lines: vec![], silences: vec![(19.0, 50.0)], last: Some(59.0) }
     );
 }
 
 #[test]
-fn an_endless_line_keeps_its_head_and_spares_its_neighbours() {
+fn an_overlong_line_is_truncated_and_its_neighbours_are_kept() {
     let log = [
         b"step 1\nstep ",
         &[b'x'; 3 * MAX_LINE_BYTES][..],

@@ -1,26 +1,50 @@
-//! A source's one clock, fed by whichever kinds of time its lines hold.
+//! The clock of one source, fed by whichever kinds of time its lines have.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::digest::TimeBasis;
 use crate::util::time::{self, DAY, Spelling, Stamp, Time, ZONE_UNIT};
 
-/// Keeps events in order where the log has no times at all.
-const TICK: f64 = 1e-5;
+/// How far each event with no time moves the clock, only to keep events in order.
+const ORDERING_STEP_SECS: f64 = 1e-5;
+/// Before any training, a forward jump of more than this shows that the earlier timestamp was an
+/// old date in a banner, such as a build date.
+const BANNER_JUMP_SECS: f64 = 30.0 * DAY;
+/// A jump of more than half a year, to a timestamp with a year, shows that the guessed year was wrong.
+const WRONG_YEAR_JUMP_SECS: f64 = 180.0 * DAY;
+/// If the day was taken for the month, midnight looks like a jump of about a month.
+const SWAPPED_DATE_JUMP_SECS: f64 = 20.0 * DAY;
+/// A timestamp this far ahead is not believed, because the clock could not go back afterwards.
+const MAX_JUMP_SECS: f64 = 365.0 * DAY;
+/// A step line this far in the past shows that the job's clock was set back. A smaller difference
+/// is nearer to no change of zone than to any.
+const CLOCK_SET_BACK_SECS: f64 = 0.5 * ZONE_UNIT;
 
+/// Indexes into `Clock::offsets`.
+const WITH_ZONE: usize = 0;
+const WITHOUT_ZONE: usize = 1;
+
+/// The time that a source's log has reached.
+///
+/// The clock starts at 0 with no basis, and switches whenever a more reliable kind of time turns up.
+/// The methods that can switch it return a *shift*: the seconds that the caller must add to every
+/// time recorded so far, to keep those on the same clock.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Clock {
     pub basis: TimeBasis,
     pub now: Time,
-    /// What to add to stamps with a zone and without, so that both run on this clock.
+    /// What to add to a printed timestamp to put it on this clock. A log may mix timestamps with a
+    /// zone and local ones without, so each kind has an offset, set when the first is seen.
     offsets: [Option<f64>; 2],
     year_is_a_guess: bool,
-    /// Of the latest stamp.
-    spelling: Option<Spelling>,
+    /// The style of the latest printed timestamp.
+    #[serde(rename = "spelling")]
+    last_style: Option<Spelling>,
     /// About when the log was written.
     written: Time,
-    /// While a file is read live: the present, and the present at its latest stamp.
+    /// Set while the file is read as it is written: the agent's time at the latest read, and its
+    /// time when `now` was last brought up to date.
     live: Option<(Time, Time)>,
 }
 
@@ -33,122 +57,140 @@ impl Clock {
         self.written = written;
     }
 
-    /// About the log's present, for stamps with no year.
-    pub fn near(&self) -> Time {
+    /// About when the current line was written, for timestamps with no year or no date.
+    pub fn approximate_date(&self) -> Time {
         if self.basis >= TimeBasis::Reading { self.now } else { self.written }
     }
 
-    /// Takes a runtime's stamp. Like the other inputs, returns how far the past must move to fit it.
-    pub fn runtime(&mut self, at: Time) -> f64 {
+    /// Sets the clock to a container runtime's timestamp, and returns the shift.
+    pub fn set_by_runtime(&mut self, at: Time) -> f64 {
         let shift = match std::mem::replace(&mut self.basis, TimeBasis::Runtime) {
             TimeBasis::Runtime => 0.0,
             TimeBasis::Framework => time::nearest_zone(at - self.now).unwrap_or(at - self.now),
             _ => at - self.now,
         };
-        (self.now, self.offsets) = (at, [Some(0.0), None]);
+        self.now = at;
+        self.offsets[WITH_ZONE] = Some(0.0);
+        self.offsets[WITHOUT_ZONE] = None;
         shift
     }
 
-    /// Takes a stamp that the job printed. `has_events` says whether there is a past worth keeping.
-    pub fn printed(&mut self, stamp: Stamp, has_events: bool) -> f64 {
-        let kind = kind(stamp);
-        let ahead = stamp.time - self.now;
-        let has_year = !matches!(stamp.spelling, Spelling::NoYear | Spelling::NoDate);
-        let spellings = (self.spelling.replace(stamp.spelling), stamp.spelling);
+    /// Advances the clock to a timestamp that the job printed, and returns the shift.
+    pub fn advance_by_timestamp(&mut self, timestamp: Stamp, is_training: bool) -> f64 {
+        let index = offset_index(timestamp);
+        let ahead = timestamp.time - self.now;
+        let style = timestamp.spelling;
+        let previous_style = self.last_style.replace(style);
+        let has_year = !matches!(style, Spelling::NoYear | Spelling::NoDate);
         let mut shift = 0.0;
-        if self.basis < TimeBasis::Framework || (!has_events && ahead > 30.0 * DAY) {
-            // The first stamp, or the one before it was some old date in a banner.
-            (shift, self.offsets, self.year_is_a_guess) = (ahead, [None; 2], true);
-            self.offsets[kind] = Some(0.0);
-        } else if (self.year_is_a_guess && has_year && ahead.abs() > 180.0 * DAY)
-            || (spellings.0 == Some(Spelling::NoDate) && spellings.1 != Spelling::NoDate)
+        if self.basis < TimeBasis::Framework || (!is_training && ahead > BANNER_JUMP_SECS) {
+            // This is the first timestamp to be believed.
+            shift = ahead;
+            self.year_is_a_guess = true;
+            self.offsets = [None; 2];
+            self.offsets[index] = Some(0.0);
+        } else if (self.year_is_a_guess && has_year && ahead.abs() > WRONG_YEAR_JUMP_SECS)
+            || (previous_style == Some(Spelling::NoDate) && style != Spelling::NoDate)
         {
+            // The year or the date was guessed until now.
             shift = (ahead / DAY).round() * DAY;
-        } else if spellings == (Some(Spelling::EitherOrder), Spelling::EitherOrder)
-            && ahead.abs() > 20.0 * DAY
+        } else if (previous_style, style) == (Some(Spelling::EitherOrder), Spelling::EitherOrder)
+            && ahead.abs() > SWAPPED_DATE_JUMP_SECS
         {
             // What was taken for the month was the day.
             shift = (ahead / DAY).floor() * DAY;
         }
-        (self.basis, self.now) = (TimeBasis::Framework, self.now + shift);
+        self.basis = TimeBasis::Framework;
+        self.now += shift;
         self.year_is_a_guess &= !has_year;
-        let offset = *self.offsets[kind]
-            .get_or_insert(time::nearest_zone(self.now - stamp.time).unwrap_or(0.0));
-        if stamp.time + offset - self.now < 365.0 * DAY {
-            self.now = self.now.max(stamp.time + offset);
+        let offset = *self.offsets[index]
+            .get_or_insert(time::nearest_zone(self.now - timestamp.time).unwrap_or(0.0));
+        if timestamp.time + offset - self.now < MAX_JUMP_SECS {
+            self.now = self.now.max(timestamp.time + offset);
         }
-        self.live = self.live.map(|(present, _)| (present, present));
+        self.live = self.live.map(|(read_at, _)| (read_at, read_at));
         shift
     }
 
-    /// In a log that has dates, a bare time is more likely a duration.
-    pub fn believes(&self, stamp: &Stamp) -> bool {
-        stamp.spelling != Spelling::NoDate
+    /// Whether to use a timestamp. In a log that has dates, a bare `10:00:05` is more likely to be a
+    /// duration.
+    pub fn accepts(&self, timestamp: &Stamp) -> bool {
+        timestamp.spelling != Spelling::NoDate
             || (self.basis < TimeBasis::Runtime
-                && self.spelling.is_none_or(|latest| latest == Spelling::NoDate))
+                && self.last_style.is_none_or(|style| style == Spelling::NoDate))
     }
 
-    /// Where a stamp lies on this clock, once one of its kind has been taken.
-    pub fn of(&self, stamp: Stamp) -> Option<Time> {
-        Some(stamp.time + self.offsets[kind(stamp)]?)
+    /// A timestamp's time on this clock. `None` until the clock has seen one of its kind.
+    pub fn time_of(&self, timestamp: Stamp) -> Option<Time> {
+        Some(timestamp.time + self.offsets[offset_index(timestamp)]?)
     }
 
-    /// A step was printed with this stamp. Steps never go back in time, so if it seems to have,
-    /// the job's clock was set back, as at the end of summer time.
-    pub fn keep_up_with(&mut self, stamp: Stamp) {
-        let Some(offset) = &mut self.offsets[kind(stamp)] else { return };
-        let behind = self.now - (stamp.time + *offset);
-        if behind > 0.5 * ZONE_UNIT {
+    /// Takes the timestamp of a step line. Steps never go back in time, so if this one seems to, the
+    /// job's clock was set back, as at the end of summer time, and the offset makes up for that.
+    pub fn correct_for_set_back(&mut self, timestamp: Stamp) {
+        let Some(offset) = &mut self.offsets[offset_index(timestamp)] else { return };
+        let behind = self.now - (timestamp.time + *offset);
+        if behind > CLOCK_SET_BACK_SECS {
             *offset += (behind / ZONE_UNIT).ceil() * ZONE_UNIT;
-            self.now = stamp.time + *offset;
+            self.now = timestamp.time + *offset;
         }
     }
 
-    /// A line says that it is `at` by now, going by printed durations.
-    pub fn reckon(&mut self, at: Time) -> Time {
+    /// Advances the clock to a time that was worked out from printed durations, and returns its time.
+    pub fn advance_by_durations(&mut self, at: Time) -> Time {
         self.basis = self.basis.max(TimeBasis::Elapsed);
         self.now = self.now.max(at);
         self.now
     }
 
-    /// The time for an event whose line has none, and whether it means anything.
-    pub fn unstamped(&mut self) -> (Time, bool) {
+    /// Returns a time for an event whose line has none, and whether that is a real time, as it may be
+    /// in a file that is read live. Otherwise it only keeps events in order.
+    pub fn advance_for_untimed_event(&mut self) -> (Time, bool) {
         let before = self.now;
-        let has_moved = self.live().is_some_and(|now| now > before);
-        self.now += TICK;
+        let has_moved = self.advance_by_live_time().is_some_and(|now| now > before);
+        self.now += ORDERING_STEP_SECS;
         (self.now, has_moved)
     }
 
-    /// The latest stamp and the time that has passed since, if the file is being read live.
-    pub fn live(&mut self) -> Option<Time> {
-        let (present, at_stamp) = self.live?;
-        (self.now, self.live) = (self.now + present - at_stamp, Some((present, present)));
+    /// If the file is read live, adds the real time that has passed since the clock was last brought
+    /// up to date, and returns the result.
+    pub fn advance_by_live_time(&mut self) -> Option<Time> {
+        let (read_at, updated_at) = self.live?;
+        self.now = self.now + read_at - updated_at;
+        self.live = Some((read_at, read_at));
         Some(self.now)
     }
 
-    /// The last line so far was `written` then, which dates a log that has no dates.
+    /// Dates a log that has no dates, given when its latest line was `written`, and returns the shift.
     pub fn caught_up(&mut self, written: Time) -> f64 {
         if self.basis >= TimeBasis::Reading {
             return 0.0;
         }
         let shift = written - self.now;
-        (self.basis, self.now) = (TimeBasis::Reading, written);
+        self.basis = TimeBasis::Reading;
+        self.now = written;
         shift
     }
 
-    pub fn reading_live(&mut self, present: Time) {
-        (self.written, self.live) =
-            (present, Some((present, self.live.map_or(present, |(_, at_stamp)| at_stamp))));
+    /// Notes that the next lines were written just before the agent's time `read_at`.
+    pub fn reading_live(&mut self, read_at: Time) {
+        let updated_at = self.live.map_or(read_at, |(_, updated_at)| updated_at);
+        self.written = read_at;
+        self.live = Some((read_at, updated_at));
     }
 
-    /// The time of reading, for a live file that has no stamps.
-    pub fn read_at(&mut self) -> Option<Time> {
-        let (present, _) = self.live.filter(|_| self.basis == TimeBasis::Reading)?;
-        self.now = present;
-        Some(present)
+    /// If the file is read live and has no timestamps, sets the clock to the time of the read, and
+    /// returns that.
+    pub fn set_by_read_time(&mut self) -> Option<Time> {
+        let (read_at, _) = self.live?;
+        if self.basis != TimeBasis::Reading {
+            return None;
+        }
+        self.now = read_at;
+        Some(read_at)
     }
 }
 
-fn kind(stamp: Stamp) -> usize {
-    usize::from(stamp.spelling != Spelling::WithZone)
+fn offset_index(timestamp: Stamp) -> usize {
+    if timestamp.spelling == Spelling::WithZone { WITH_ZONE } else { WITHOUT_ZONE }
 }

@@ -1,4 +1,4 @@
-//! Keeps a panic in the parser to the one log that caused it.
+//! Confines a panic in the parser to the one log that caused it.
 //!
 //! The reader keeps what it had recorded and parses no more of that log, since a panic may leave
 //! its state half updated. Its position still advances and is stored with that fact, so a restart
@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::Reader;
 use super::matcher::Matcher;
 use crate::model::digest::Digest;
-use crate::parse::frame::Framer;
+use crate::parse::frame::{Decoder, Framer};
 
 impl Reader {
     /// Whether the parser has panicked on this log, so that the rest of it is not parsed.
@@ -17,30 +17,33 @@ impl Reader {
         self.has_panicked
     }
 
-    /// Runs a step that depends on the log's content.
-    pub(super) fn contain(&mut self, step: impl FnOnce(&mut Self)) {
-        if catch_unwind(AssertUnwindSafe(|| step(self))).is_err() {
+    /// Runs an `action` that depends on the log's content, and stops parsing if it panics.
+    pub(super) fn contain(&mut self, action: impl FnOnce(&mut Self)) {
+        if catch_unwind(AssertUnwindSafe(|| action(self))).is_err() {
             self.stop_parsing();
         }
     }
 
+    /// Drops the unfinished lines, and also the recorded events if the panic has left them invalid.
     #[cold]
     fn stop_parsing(&mut self) {
         self.has_panicked = true;
         let lines_cut = self.framer.lines_cut;
-        (self.file_head, self.decoder) = Default::default();
+        self.file_head = Vec::new();
+        self.decoder = Decoder::default();
         self.framer = Framer::default();
         self.framer.lines_cut = lines_cut;
-        // The ledger and the stored state take a digest's invariants for granted.
-        let is_usable = digest_of(self.matcher.clone()).is_some_and(|digest| digest.is_sound())
-            && self.matcher.recorder.is_sound();
+        // The ledger and the stored state rely on a digest's invariants.
+        let is_usable = try_into_digest(self.matcher.clone())
+            .is_some_and(|digest| digest.is_sound())
+            && self.matcher.recorder.is_valid();
         if !is_usable {
             self.matcher = Matcher::new(self.library.clone(), 0.0);
         }
     }
 }
 
-/// `None` if recording the matcher's last events panics.
-pub(super) fn digest_of(matcher: Matcher) -> Option<Digest> {
+/// The matcher's digest, or `None` if recording its last events panics.
+pub(super) fn try_into_digest(matcher: Matcher) -> Option<Digest> {
     catch_unwind(AssertUnwindSafe(|| matcher.into_digest())).ok()
 }

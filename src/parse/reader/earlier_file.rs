@@ -1,12 +1,14 @@
-//! Reads late writes to a rotated file between those to the current one. Each file has its own
-//! encoding and its own unfinished lines, and all give their events to one digest.
+//! Lets a reader alternate between a log's current file and its rotated ones.
+//!
+//! A job keeps writing to a renamed file until it reopens its log. Each file has its own encoding and
+//! unfinished lines, while the events of all go to one digest.
 
 use serde::{Deserialize, Serialize};
 
 use super::Reader;
 use crate::parse::frame::{Decoder, OpenLines, Scratch};
 
-/// What a reader needs to go on with a file that it has left.
+/// What a reader needs to continue a file that it has left. The fields are those of `Reader`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileState {
@@ -16,8 +18,11 @@ pub struct FileState {
 }
 
 impl Reader {
-    /// Call this before `next_file` or `break_off`. Unless the file `keeps_last_line`, an unfinished
-    /// line may go on in it or in the next file, and both are ready for that.
+    /// Returns the state of the current file, for `in_earlier_file`. Call this before `next_file` or
+    /// `break_off`.
+    ///
+    /// If the file `keeps_last_line`, an unfinished line can continue only in that file. Otherwise it
+    /// may continue there or in the next file, so the reader keeps a copy.
     pub fn leave_file(&mut self, keeps_last_line: bool) -> FileState {
         self.contain(|reader| reader.parse_file_head(&mut Scratch::default()));
         let mut state = FileState::default();
@@ -28,7 +33,7 @@ impl Reader {
         state
     }
 
-    /// Within `read`, the reader is where it last was in the file of that `state`.
+    /// Calls `read` with the reader switched to the file of `state`, and then switches back.
     pub fn in_earlier_file(&mut self, state: &mut FileState, read: impl FnOnce(&mut Self)) {
         if self.has_panicked {
             return read(self);

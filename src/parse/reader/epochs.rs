@@ -1,143 +1,206 @@
-//! Turns a count that starts again each epoch into one that only rises.
+//! Turns a count that restarts each epoch, such as `Epoch 2: 20/47`, into a step number that rises.
+//!
+//! When such a count falls, the epoch may have ended, training may have restarted, or the line may
+//! belong to another loop, such as validation. `EpochCounter::classify` decides which.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::digest::Cycle;
 
-/// What a report says of its place in its epoch.
+/// An epoch counts as finished if its last line was within a tenth of its length from the end, or
+/// within one stride. Its very last steps are often not printed.
+const EPOCH_END_DIVISOR: u64 = 10;
+/// A bar that has been drawn for less than this has only just appeared.
+const NEW_BAR_SECS: f64 = 2.0;
+/// More steps than any job runs. It keeps a nonsensical epoch number from overflowing.
+const MAX_STEP_OFFSET: u64 = 1 << 50;
+
+/// What a step line says about its place in its epoch.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Count {
+pub struct EpochPosition {
     pub count: u64,
+    /// The number of steps in the epoch.
     pub length: Option<u64>,
     pub epoch: Option<i64>,
     pub total_epochs: Option<u64>,
     pub rank: Option<u32>,
-    /// By the bar's clock, if it is a bar's frame.
-    pub drawn_for: Option<f64>,
+    /// If the line is a frame of a progress bar, the elapsed seconds that it shows.
+    #[serde(rename = "drawn_for")]
+    pub bar_elapsed: Option<f64>,
 }
 
-/// Steps count from the first epoch seen. The ledger, which sees every attempt, moves them to their place.
+/// Numbers the step lines of one lane.
+///
+/// Steps count from the first epoch seen. The ledger, which sees every attempt, renumbers them later.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Epochs {
-    last: Option<Count>,
-    /// The epochs and the steps before this epoch.
-    passed: i64,
+pub struct EpochCounter {
+    /// The latest line that was accepted.
+    last: Option<EpochPosition>,
+    /// The number of epochs between the first one seen and the current one.
+    #[serde(rename = "passed")]
+    epochs_passed: i64,
+    /// The number of steps in those epochs, which is added to each printed count.
     offset: u64,
+    /// The largest rise of the count between two lines.
     stride: u64,
-    cycle: Cycle,
-    /// A process has begun or failed since the last report.
-    pub disturbed: bool,
+    #[serde(rename = "cycle")]
+    numbering: Cycle,
+    /// A start-up event or a failure has come since the latest line.
+    #[serde(rename = "disturbed")]
+    pub may_have_restarted: bool,
 }
 
-pub struct Counted {
+/// The step number that `EpochCounter` gave a line.
+pub struct NumberedStep {
     pub step: u64,
-    pub cycle: Cycle,
-    /// Its number cannot be compared with those before.
-    pub is_anew: bool,
+    pub numbering: Cycle,
+    /// The numbering began again, so `step` cannot be compared with earlier steps.
+    pub is_renumbered: bool,
 }
 
-enum Turn {
-    Epochs(i64),
-    Anew,
-    /// It is another loop's.
-    Foreign,
+/// How a step line relates to the previous one, and why.
+#[derive(Debug, PartialEq)]
+enum Transition {
+    SameEpoch,
+
+    // The epoch changed.
+    /// The printed epoch changed by this much. It falls when an earlier checkpoint is restored.
+    PrintedEpochChanged(i64),
+    /// The count fell to half or less after it had reached the end of the epoch.
+    CountWrapped,
+    /// A new bar of another length followed a finished or a shorter one.
+    BarReplaced,
+
+    // Training restarted, at an unknown epoch.
+    /// The count fell, or the length or the epoch label changed, after a start-up event or a failure.
+    ChangedAfterStartupOrFailure,
+    /// The bar lost its epoch label and its length, which only a restored bar does.
+    BarLostItsEpoch,
+    /// The length changed, and the count did not wrap.
+    LengthChanged,
+    /// The count fell, but not from the end of an epoch to the start of the next.
+    CountFell,
+
+    // The line belongs to another loop, and is ignored.
+    OtherRank,
+    /// It has another length, like a validation loop or a bar around the one that is followed.
+    OtherLoop,
 }
 
-impl Epochs {
-    pub fn count(&mut self, now: Count) -> Option<Counted> {
-        // A bar is reset before its label is.
-        if now.count == 0 && now.drawn_for.is_some() {
+impl EpochCounter {
+    /// Gives a line its step number. `None` if the line is not a step of the loop that is followed.
+    pub fn number(&mut self, line: EpochPosition) -> Option<NumberedStep> {
+        // A bar is reset to 0 before its label changes, so this frame may show the wrong epoch.
+        if line.count == 0 && line.bar_elapsed.is_some() {
             return None;
         }
-        let last = self.last.unwrap_or(now);
-        let (mut is_anew, had_passed) = (false, self.offset > 0);
-        match self.turn(&last, &now) {
-            Turn::Foreign => return None,
-            Turn::Epochs(0) => self.stride = self.stride.max(now.count.saturating_sub(last.count)),
-            Turn::Epochs(epochs) => is_anew = self.pass(epochs, &last, &now).is_none(),
-            Turn::Anew => is_anew = true,
-        }
-        if is_anew {
+        let last = self.last.unwrap_or(line);
+        let had_offset = self.offset > 0;
+        let is_reset = match self.classify(&last, &line) {
+            Transition::SameEpoch => {
+                self.stride = self.stride.max(line.count.saturating_sub(last.count));
+                false
+            }
+            Transition::PrintedEpochChanged(by) => self.change_epoch(by, &last, &line).is_none(),
+            Transition::CountWrapped | Transition::BarReplaced => {
+                self.change_epoch(1, &last, &line).is_none()
+            }
+            Transition::ChangedAfterStartupOrFailure
+            | Transition::BarLostItsEpoch
+            | Transition::LengthChanged
+            | Transition::CountFell => true,
+            Transition::OtherRank | Transition::OtherLoop => return None,
+        };
+        if is_reset {
             *self = Self::default();
         }
-        (self.last, self.disturbed) = (Some(now), false);
-        self.cycle = Cycle {
-            base_epoch: now.epoch.map(|epoch| epoch - self.passed).or(self.cycle.base_epoch),
-            length: now.length.or(self.cycle.length),
-            total_epochs: now.total_epochs.or(self.cycle.total_epochs),
-            ..self.cycle
+        self.last = Some(line);
+        self.may_have_restarted = false;
+        let base_epoch = line.epoch.map(|epoch| epoch - self.epochs_passed);
+        self.numbering = Cycle {
+            base_epoch: base_epoch.or(self.numbering.base_epoch),
+            length: line.length.or(self.numbering.length),
+            total_epochs: line.total_epochs.or(self.numbering.total_epochs),
+            ..self.numbering
         };
-        Some(Counted {
-            step: self.offset + now.count,
-            cycle: self.cycle,
-            is_anew: is_anew && (had_passed || now.drawn_for.is_some()),
+        Some(NumberedStep {
+            step: self.offset + line.count,
+            numbering: self.numbering,
+            is_renumbered: is_reset && (had_offset || line.bar_elapsed.is_some()),
         })
     }
 
-    fn turn(&self, last: &Count, now: &Count) -> Turn {
-        let fell = now.count < last.count;
-        let is_other_loop = now.length.zip(last.length).is_some_and(|(now, last)| now != last);
-        let epochs = now.epoch.zip(last.epoch).map(|(now, last)| now - last);
-        let had_finished =
-            last.length.is_none_or(|length| last.count + self.stride.max(length / 10) >= length);
-        let wraps = had_finished && 2 * now.count <= last.count.max(2);
-        match epochs {
-            Some(epochs) if epochs != 0 || !is_other_loop => Turn::Epochs(epochs),
-            _ if self.disturbed && (fell || is_other_loop || now.epoch != last.epoch) => Turn::Anew,
-            _ if now.rank != last.rank => Turn::Foreign,
-            // Only a restored bar forgets its epoch.
-            _ if last.epoch.is_some()
-                && now.epoch.is_none()
-                && now.length.is_none()
-                && now.drawn_for.is_some() =>
+    /// Decides how `line` relates to the `last` one. The first reason that applies wins.
+    fn classify(&self, last: &EpochPosition, line: &EpochPosition) -> Transition {
+        let fell = line.count < last.count;
+        let length_changed = line.length.zip(last.length).is_some_and(|(new, old)| new != old);
+        let epoch_change = line.epoch.zip(last.epoch).map(|(new, old)| new - old);
+        let had_finished = last.length.is_none_or(|length| {
+            last.count + self.stride.max(length / EPOCH_END_DIVISOR) >= length
+        });
+        let wrapped = had_finished && 2 * line.count <= last.count.max(2);
+        let is_bar = line.bar_elapsed.is_some();
+        match epoch_change {
+            Some(0) if !length_changed => Transition::SameEpoch,
+            Some(by) if by != 0 => Transition::PrintedEpochChanged(by),
+            _ if self.may_have_restarted
+                && (fell || length_changed || line.epoch != last.epoch) =>
             {
-                Turn::Anew
+                Transition::ChangedAfterStartupOrFailure
             }
-            _ if is_other_loop && epochs.is_none() && now.drawn_for.is_none() => {
-                if wraps {
-                    Turn::Epochs(1)
+            _ if line.rank != last.rank => Transition::OtherRank,
+            _ if is_bar
+                && last.epoch.is_some()
+                && line.epoch.is_none()
+                && line.length.is_none() =>
+            {
+                Transition::BarLostItsEpoch
+            }
+            None if length_changed && !is_bar && wrapped => Transition::CountWrapped,
+            None if length_changed && !is_bar => Transition::LengthChanged,
+            _ if length_changed => {
+                // A bar around the one that is followed has been drawn for longer.
+                let is_new =
+                    line.bar_elapsed < last.bar_elapsed.map(|seconds| seconds.max(NEW_BAR_SECS));
+                if epoch_change.is_none() && is_new && (had_finished || line.length > last.length) {
+                    Transition::BarReplaced
                 } else {
-                    Turn::Anew
+                    Transition::OtherLoop
                 }
             }
-            // A bar around the one that is followed has been there for longer.
-            _ if is_other_loop => {
-                let is_new = now.drawn_for < last.drawn_for.map(|seconds| seconds.max(2.0));
-                let takes_over =
-                    epochs.is_none() && is_new && (had_finished || now.length > last.length);
-                if takes_over { Turn::Epochs(1) } else { Turn::Foreign }
-            }
-            _ if fell && wraps => Turn::Epochs(1),
-            _ if fell => Turn::Anew,
-            _ => Turn::Epochs(0),
+            _ if fell && wrapped => Transition::CountWrapped,
+            _ if fell => Transition::CountFell,
+            _ => Transition::SameEpoch,
         }
     }
 
-    /// `None` if that leads to before the first epoch seen.
-    fn pass(&mut self, epochs: i64, last: &Count, now: &Count) -> Option<()> {
-        // Some logs name the epoch beside a count that runs through all of them.
-        let runs_on = match now.drawn_for {
+    /// Moves on `by` this many epochs. `None` if that leads to before the first epoch seen, or beyond
+    /// `MAX_STEP_OFFSET`.
+    fn change_epoch(&mut self, by: i64, last: &EpochPosition, line: &EpochPosition) -> Option<()> {
+        // Some logs print the epoch beside a count that runs through all epochs.
+        let count_continues = match line.bar_elapsed {
             Some(_) => {
-                now.count >= last.count
-                    && now.drawn_for >= last.drawn_for
+                line.count >= last.count
+                    && line.bar_elapsed >= last.bar_elapsed
                     && Some(last.count) != last.length
             }
-            None => now.count.cmp(&last.count) == epochs.cmp(&0),
+            None => line.count.cmp(&last.count) == by.cmp(&0),
         };
-        if epochs > 0 && !self.disturbed {
-            self.cycle.restarts.get_or_insert(!runs_on);
+        if by > 0 && !self.may_have_restarted {
+            self.numbering.restarts.get_or_insert(!count_continues);
         }
-        self.passed += epochs;
-        if self.cycle.restarts.unwrap_or(!runs_on) {
-            // A count from 0 ends one short of the length.
+        self.epochs_passed += by;
+        if self.numbering.restarts.unwrap_or(!count_continues) {
+            // A count that starts from 0 ends one stride short of the length.
             let reached =
-                last.count + if now.count == 0 && last.length.is_none() { self.stride } else { 0 };
-            let length = last.length.or(now.length).or(self.cycle.length).unwrap_or(0).max(reached);
-            self.cycle.length = Some(length);
-            let offset = i128::from(self.offset) + i128::from(epochs) * i128::from(length);
-            self.offset = u64::try_from(offset).ok().filter(|offset| *offset < 1 << 50)?;
+                last.count + if line.count == 0 && last.length.is_none() { self.stride } else { 0 };
+            let length =
+                last.length.or(line.length).or(self.numbering.length).unwrap_or(0).max(reached);
+            self.numbering.length = Some(length);
+            let offset = i128::from(self.offset) + i128::from(by) * i128::from(length);
+            self.offset = u64::try_from(offset).ok().filter(|offset| *offset < MAX_STEP_OFFSET)?;
         }
         Some(())
     }
@@ -147,16 +210,46 @@ impl Epochs {
 mod tests {
     use super::*;
 
-    /// Each report is an epoch (-1 for none), a count and a length (0 for none).
-    fn steps(reports: &[(i64, u64, u64)]) -> Vec<u64> {
-        let mut epochs = Epochs::default();
-        let count = |&(epoch, count, length): &(i64, u64, u64)| Count {
+    /// Takes an epoch (-1 for none), a count and a length (0 for none).
+    fn position((epoch, count, length): (i64, u64, u64)) -> EpochPosition {
+        EpochPosition {
             count,
             epoch: (epoch >= 0).then_some(epoch),
             length: (length > 0).then_some(length),
-            ..Count::default()
-        };
-        reports.iter().filter_map(|report| Some(epochs.count(count(report))?.step)).collect()
+            ..EpochPosition::default()
+        }
+    }
+
+    fn steps(lines: &[(i64, u64, u64)]) -> Vec<u64> {
+        let mut counter = EpochCounter::default();
+        lines.iter().filter_map(|line| Some(counter.number(position(*line))?.step)).collect()
+    }
+
+    #[test]
+    fn each_transition_names_its_reason() {
+        let text = |epoch, count, length| position((epoch, count, length));
+        let bar = |line, elapsed| EpochPosition { bar_elapsed: Some(elapsed), ..line };
+        let (midway, finished) = (text(-1, 20, 40), text(-1, 40, 40));
+        for (last, line, want) in [
+            (midway, finished, Transition::SameEpoch),
+            (text(3, 20, 40), text(1, 20, 40), Transition::PrintedEpochChanged(-2)),
+            (finished, text(-1, 1, 40), Transition::CountWrapped),
+            (finished, text(-1, 1, 50), Transition::CountWrapped),
+            (bar(finished, 60.0), bar(text(-1, 1, 30), 1.0), Transition::BarReplaced),
+            (bar(text(1, 20, 40), 9.0), bar(text(-1, 21, 0), 0.0), Transition::BarLostItsEpoch),
+            (midway, text(-1, 1, 50), Transition::LengthChanged),
+            (midway, text(-1, 1, 40), Transition::CountFell),
+            (midway, EpochPosition { rank: Some(1), ..midway }, Transition::OtherRank),
+            (bar(finished, 60.0), bar(text(-1, 2, 5), 120.0), Transition::OtherLoop),
+            (text(1, 40, 40), text(1, 1, 8), Transition::OtherLoop),
+        ] {
+            assert_eq!(EpochCounter::default().classify(&last, &line), want);
+        }
+        let after_failure = EpochCounter { may_have_restarted: true, ..EpochCounter::default() };
+        assert_eq!(
+            after_failure.classify(&finished, &text(-1, 1, 40)),
+            Transition::ChangedAfterStartupOrFailure
+        );
     }
 
     #[test]

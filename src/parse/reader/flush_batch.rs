@@ -1,179 +1,244 @@
-//! Events that arrived together. Buffered output and progress bars are held back, so the time of
-//! arrival is right only for the last of them, and the framework's own clock places the rest.
+//! Recovers the times of events that reached the log together.
+//!
+//! Python buffers stdout, and a runtime holds a progress bar back until a newline, so many lines can
+//! arrive at once. The time of arrival is then right only for the last of them. The others are placed
+//! by the timestamps, elapsed times and step times that they print.
 
 use serde::{Deserialize, Serialize};
 
-use super::pending_event::{BarReport, Body, PendingEvent, StepEvent, Timing};
-use crate::model::digest::LifecycleEvent;
-use crate::util::time::{Time, ZONE_UNIT};
+use super::pending_event::{BarUpdate, EventBody, PendingEvent, StepEvent, Timing};
+use crate::util::time::{DAY, Time, ZONE_UNIT};
 
-/// Records this close to a lump's first were flushed with it.
-const WINDOW: f64 = 0.05;
-const LARGEST: usize = 4096;
-/// A shorter delay is not worth leaving the runtime's stamp for.
-const LATE: f64 = 0.5;
+/// An event that arrives this soon after a batch's first was flushed together with it.
+const BATCH_WINDOW_SECS: f64 = 0.05;
+/// Bounds the memory of a batch. Further events start another.
+const MAX_BATCH_EVENTS: usize = 4096;
+/// A line that was buffered for less than this keeps its time of arrival.
+const MIN_LAG_SECS: f64 = 0.5;
+/// If a line seems to have been buffered for longer than this, its timestamp is not believed.
+const MAX_LAG_SECS: f64 = DAY;
+/// If even a batch's last line is this much later than usual, the job's time zone has changed.
+const ZONE_CHANGE_SECS: f64 = 0.9 * ZONE_UNIT;
+/// Keeps the events of a process that died just before those of the process that replaced it.
+const PROCESS_SEPARATION_SECS: f64 = 1e-4;
 
+/// The events that have arrived together, waiting until the batch is known to be complete.
+///
+/// Before each `push`, check `excludes`, and `drain` the batch if it is true.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FlushBatch {
-    held: Vec<PendingEvent>,
-    /// The least that arrival has been ahead of the framework's clock: its zone, in effect.
+    /// In the order of the log.
+    #[serde(rename = "held")]
+    events: Vec<PendingEvent>,
+    /// The smallest difference so far between a line's arrival and its printed timestamp. That line
+    /// was not buffered, so this is the offset of the job's clock, mostly its time zone.
     offset: Option<f64>,
-    last_stamp: Time,
-    /// Set when it is what was written from then on, while nobody was reading.
-    pub began_by: Option<Time>,
+    /// The last printed timestamp of the previous batch that had any.
+    #[serde(rename = "last_stamp")]
+    last_timestamp: Time,
+    /// Set if the batch is a backlog: the lines written since this time, while the log was not read.
+    #[serde(rename = "began_by")]
+    pub backlog_since: Option<Time>,
 }
 
 impl FlushBatch {
-    /// Whether something that arrives `at` is no part of it.
-    pub fn is_over(&self, at: Time) -> bool {
-        self.held.first().is_some_and(|first| (at - first.at).abs() > WINDOW)
-            || self.held.len() == LARGEST
+    /// Whether an event that arrives `at` belongs to the next batch.
+    pub fn excludes(&self, at: Time) -> bool {
+        self.events.first().is_some_and(|first| (at - first.at).abs() > BATCH_WINDOW_SECS)
+            || self.events.len() == MAX_BATCH_EVENTS
     }
 
     #[inline(always)]
-    pub fn push(&mut self, sighting: PendingEvent) {
-        self.held.push(sighting);
+    pub fn push(&mut self, event: PendingEvent) {
+        self.events.push(event);
     }
 
-    /// Empties it, with each event's time settled as far as the lump shows it.
-    pub fn settle(&mut self) -> std::vec::Drain<'_, PendingEvent> {
-        self.place_by_stamps();
-        if self.held.len() > 1 {
+    /// Removes all events, in order, with the best times that the batch can give them.
+    pub fn drain(&mut self) -> std::vec::Drain<'_, PendingEvent> {
+        self.place_by_timestamps();
+        if self.events.len() > 1 {
             self.date_bars();
-            self.place_life_by_life();
+            self.place_each_process();
         }
-        self.began_by = self.began_by.filter(|_| self.held.is_empty());
-        self.held.drain(..)
+        if !self.events.is_empty() {
+            self.backlog_since = None;
+        }
+        self.events.drain(..)
     }
 
-    fn place_by_stamps(&mut self) {
-        let last =
-            self.held.iter().rev().find_map(|held| Some((held.stamp?, held.at, held.stream)));
-        let Some((stamp, arrival, stream)) = last else { return };
-        // A delay of a zone's size is a change of zone, and a clock that stands still is no clock.
-        let ahead = arrival - stamp.time;
-        let advanced = stamp.time > std::mem::replace(&mut self.last_stamp, stamp.time);
+    /// Moves each buffered event back to its printed timestamp. Only the stream of the last
+    /// timestamp is treated, because each stream has its own buffer.
+    fn place_by_timestamps(&mut self) {
+        let mut newest_first = self.events.iter().rev();
+        let last = newest_first.find_map(|event| Some((event.timestamp?, event.at, event.stream)));
+        let Some((timestamp, arrival, stream)) = last else { return };
+        let ahead = arrival - timestamp.time;
+        // A timestamp that has not advanced may be a constant, so the old offset is not kept for it.
+        let advanced = timestamp.time > std::mem::replace(&mut self.last_timestamp, timestamp.time);
         let offset = self
             .offset
-            .filter(|offset| advanced && ahead - offset < 0.9 * ZONE_UNIT)
+            .filter(|offset| advanced && ahead - offset < ZONE_CHANGE_SECS)
             .map_or(ahead, |known| known.min(ahead));
         self.offset = Some(offset);
 
-        let mut placed = None;
-        for held in self.held.iter_mut().filter(|held| held.stream == stream) {
-            match (held.stamp, placed) {
-                (Some(stamp), _) => {
-                    let resolution = if stamp.whole_seconds { 1.0 } else { 0.0 };
-                    let lag = held.at - (stamp.time + offset);
-                    placed = (lag > LATE + resolution && lag < crate::util::time::DAY)
-                        .then_some(stamp.time + offset);
-                    if let Some(at) = placed {
-                        (held.at, held.lag, held.resolution) = (at, lag, resolution);
+        // The new time of the latest event with a timestamp, if that event was moved.
+        let mut moved_to = None;
+        for event in self.events.iter_mut().filter(|event| event.stream == stream) {
+            match (event.timestamp, moved_to) {
+                (Some(timestamp), _) => {
+                    let resolution = if timestamp.whole_seconds { 1.0 } else { 0.0 };
+                    let lag = event.at - (timestamp.time + offset);
+                    moved_to = (lag > MIN_LAG_SECS + resolution && lag < MAX_LAG_SECS)
+                        .then_some(timestamp.time + offset);
+                    if let Some(at) = moved_to {
+                        event.at = at;
+                        event.lag = lag;
+                        event.resolution = resolution;
                     }
                 }
-                (None, Some(at)) if matches!(held.body, Body::Mark(_)) => {
-                    (held.at, held.timing) = (at, Timing::Unknown)
+                (None, Some(at)) if matches!(event.body, EventBody::Lifecycle(_)) => {
+                    event.at = at;
+                    event.timing = Timing::Unknown;
                 }
                 (None, _) => {}
             }
         }
     }
 
-    /// Tells each frame of a bar what the later ones show of when the bar appeared.
+    /// Tightens each frame's `appeared_by` with what the later frames of its bar show.
     fn date_bars(&mut self) {
-        // Two profiles may read the same frames.
-        let mut laters: Vec<(usize, BarReport)> = Vec::new();
-        for report in self.held.iter_mut().rev().filter_map(PendingEvent::report) {
-            let Some(bar) = &mut report.bar else { continue };
-            let known = laters.iter().position(|(voice, _)| *voice == report.voice);
-            if let Some((_, later)) =
-                known.map(|index| laters.swap_remove(index)).filter(|(_, later)| later.bounded)
+        // The next frame, for each profile. Two profiles may read the same frames.
+        let mut next_frames: Vec<(usize, BarUpdate)> = Vec::new();
+        for line in self.events.iter_mut().rev().filter_map(PendingEvent::step_mut) {
+            let Some(bar) = &mut line.bar else { continue };
+            let known = next_frames.iter().position(|(profile, _)| *profile == line.profile);
+            if let Some((_, next)) = known.map(|index| next_frames.swap_remove(index))
+                && next.has_arrival_time
             {
-                let goes_on = later.frame.count >= bar.frame.count
-                    && later.frame.elapsed >= bar.frame.elapsed;
-                if goes_on && later.frame.total == bar.frame.total {
-                    bar.appeared_by = bar.appeared_by.min(later.appeared_by);
-                    bar.is_latest = later.is_latest && later.frame == bar.frame;
-                } else if bar.per_epoch && later.per_epoch && !goes_on {
+                let continues =
+                    next.frame.count >= bar.frame.count && next.frame.elapsed >= bar.frame.elapsed;
+                if continues && next.frame.total == bar.frame.total {
+                    bar.appeared_by = bar.appeared_by.min(next.appeared_by);
+                    bar.is_latest = next.is_latest && next.frame == bar.frame;
+                } else if bar.per_epoch && next.per_epoch && !continues {
                     // The next epoch's bar followed this frame.
                     bar.appeared_by = bar.appeared_by.min(
-                        later.appeared_by - bar.frame.at_least() - bar.frame.resolution() / 2.0,
+                        next.appeared_by - bar.frame.at_least() - bar.frame.resolution() / 2.0,
                     );
                     bar.is_latest = false;
                 }
             }
-            laters.push((report.voice, *bar));
+            next_frames.push((line.profile, *bar));
         }
     }
 
-    /// A log that is read late may bring a death and the restart after it in one lump.
-    fn place_life_by_life(&mut self) {
-        let is = |held: &PendingEvent, test: fn(&LifecycleEvent) -> bool| matches!(&held.body, Body::Mark(mark) if test(mark));
-        let (all, began_by) = (self.held.len(), self.began_by);
-        // In a file of its own, the failure is missing from between them.
-        let may_be_last = |held: &PendingEvent| {
-            is(held, |mark| mark.failure().is_some())
-                || (began_by.is_some() && !is(held, LifecycleEvent::begins))
-        };
-        let mut lump = self.held.as_mut_slice();
-        while let Some(begun) = lump.iter().rposition(|held| is(held, LifecycleEvent::begins))
-            && let Some(died) = lump[..begun].iter().rposition(may_be_last)
-        {
-            let (earlier, life) = lump.split_at_mut(died + 1);
-            place_by_step_times(life);
-            let start = life.iter().map(|held| held.at).fold(f64::MAX, f64::min);
-            earlier.iter_mut().for_each(|held| held.at = held.at.min(start - 1e-4));
-            lump = earlier;
+    /// Places the events by their step times, one process at a time from the last.
+    ///
+    /// A log that is read late may bring a failure and the restart after it in one batch, and steps
+    /// must not be counted back across that restart.
+    fn place_each_process(&mut self) {
+        let batch_length = self.events.len();
+        let mut events = self.events.as_mut_slice();
+        while let Some(restart) = last_restart(events, self.backlog_since.is_some()) {
+            let (Restart::AfterFailure(index) | Restart::InBacklog(index)) = restart;
+            let (earlier, process) = events.split_at_mut(index);
+            place_by_step_times(process);
+            let start = process.iter().map(|event| event.at).fold(f64::MAX, f64::min);
+            for event in earlier.iter_mut() {
+                event.at = event.at.min(start - PROCESS_SEPARATION_SECS);
+            }
+            events = earlier;
         }
-        place_by_step_times(lump);
-        // The first life went on from where the reading had stopped.
-        if let Some((began_by, first)) = began_by.filter(|_| lump.len() < all).zip(lump.first()) {
-            let early = (first.at - began_by).max(0.0);
-            lump.iter_mut()
-                .for_each(|held| (held.at, held.lag) = (held.at - early, held.lag + early));
+        place_by_step_times(events);
+        // The first process of a backlog continued from where the reading had stopped.
+        if events.len() < batch_length
+            && let Some((since, first)) = self.backlog_since.zip(events.first())
+        {
+            let too_late_by = (first.at - since).max(0.0);
+            for event in events {
+                event.at -= too_late_by;
+                event.lag += too_late_by;
+            }
         }
     }
 }
 
-/// Counts back from the last report by printed step times. Where there are none, the earlier
-/// reports are known to have happened, but not when.
-fn place_by_step_times(lump: &mut [PendingEvent]) {
-    // The next report, when it was printed, and whether that is known.
-    let mut later: Option<(StepEvent, Time, bool)> = None;
-    let (mut before, mut stream) = (f64::MAX, None);
-    for held in lump.iter_mut().rev() {
-        let Some(report) = held.report().copied().filter(|report| report.bar.is_none()) else {
-            if held.at > before
-                && stream == Some(held.stream)
-                && matches!(&held.body, Body::Mark(mark) if mark.failure().is_none())
+/// Why a batch is split into two processes, with the index of the later process's first event.
+enum Restart {
+    /// A start-up event follows a failure.
+    AfterFailure(usize),
+    /// In a backlog, a start-up event follows any other kind of event. The failure between them may
+    /// have gone to another file, such as the job's `.err`.
+    InBacklog(usize),
+}
+
+fn last_restart(events: &[PendingEvent], is_backlog: bool) -> Option<Restart> {
+    let last_startup = events.iter().rposition(PendingEvent::is_startup)?;
+    events[..last_startup].iter().enumerate().rev().find_map(|(index, event)| {
+        if event.is_failure() {
+            Some(Restart::AfterFailure(index + 1))
+        } else if is_backlog && !event.is_startup() {
+            Some(Restart::InBacklog(index + 1))
+        } else {
+            None
+        }
+    })
+}
+
+/// The step line after the one that `place_by_step_times` is placing.
+#[derive(Clone, Copy)]
+struct NextLine {
+    line: StepEvent,
+    at: Time,
+    is_time_known: bool,
+}
+
+/// Counts back from the last step line by the printed step times. Where there are none, the earlier
+/// lines become `Timing::Batched`. Progress bars are left to `Writer::time_bar_frame`.
+fn place_by_step_times(events: &mut [PendingEvent]) {
+    let mut next: Option<NextLine> = None;
+    // The time and the stream of the earliest step line that has been moved back so far.
+    let mut moved_to = f64::MAX;
+    let mut moved_stream = None;
+    for event in events.iter_mut().rev() {
+        let Some(line) = event.step_mut().copied().filter(|line| line.bar.is_none()) else {
+            // An event that was printed before that step line cannot be later than it.
+            if event.at > moved_to
+                && moved_stream == Some(event.stream)
+                && matches!(&event.body, EventBody::Lifecycle(lifecycle) if lifecycle.failure().is_none())
             {
-                (held.at, held.timing) = (before, Timing::Unknown);
+                event.at = moved_to;
+                event.timing = Timing::Unknown;
             }
             continue;
         };
-        let comparable =
-            |(next, ..): &(StepEvent, Time, bool)| next.voice == report.voice && held.lag == 0.0;
-        if let Some((next, next_at, is_known)) = later.filter(comparable) {
-            let steps = match (report.step, next.step) {
+        if let Some(next) = next
+            && next.line.profile == line.profile
+            && event.lag == 0.0
+        {
+            let steps = match (line.step, next.line.step) {
                 (Some(step), Some(next_step)) => next_step.checked_sub(step),
-                (None, None) => Some(u64::from(report.fingerprint != next.fingerprint)),
+                (None, None) => Some(u64::from(line.fingerprint != next.line.fingerprint)),
                 _ => None,
             };
-            let took = steps.and_then(|steps| {
-                if steps == 0 { Some(0.0) } else { Some(next.step_time? * steps as f64) }
+            let interval = steps.and_then(|steps| {
+                if steps == 0 { Some(0.0) } else { Some(next.line.step_time? * steps as f64) }
             });
-            match took.filter(|_| is_known && held.stamp.is_none()) {
-                Some(took) if took > 0.0 || before < f64::MAX => {
-                    (before, stream) = (next_at - took, Some(held.stream));
-                    (held.lag, held.at) = (held.at - before, before);
+            let can_count_back = next.is_time_known && event.timestamp.is_none();
+            match interval {
+                Some(interval) if can_count_back && (interval > 0.0 || moved_to < f64::MAX) => {
+                    moved_to = next.at - interval;
+                    moved_stream = Some(event.stream);
+                    event.lag = event.at - moved_to;
+                    event.at = moved_to;
                 }
-                _ if steps.is_some_and(|steps| steps > 0 || !is_known) => {
-                    held.timing = Timing::Lumped
+                _ if steps.is_some_and(|steps| steps > 0 || !next.is_time_known) => {
+                    event.timing = Timing::Batched;
                 }
                 _ => {}
             }
         }
-        later = Some((report, held.at, held.timing == Timing::Known));
+        next = Some(NextLine { line, at: event.at, is_time_known: event.timing == Timing::Known });
     }
 }

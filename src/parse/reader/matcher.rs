@@ -1,52 +1,65 @@
-//! Gives each candidate line to the rules that may want it.
+//! Tries each framed line against the rules whose literals it contains, and passes what they read to
+//! the recorder.
+//!
+//! A rule with `continues` reads one event from several lines. Such an event is a *block*.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::recorder::{Context, Recorder};
+use super::recorder::{LineContext, Recorder};
 use crate::model::digest::Digest;
 use crate::parse::frame::{Arrival, Line, Sink};
 use crate::parse::profile::{Candidates, Event, Kind, Library, Rule, Slot, Text};
 use crate::util::time::{self, Time};
 
-/// No event is longer, so that a loose `continues` cannot swallow a log.
-const MAX_BLOCK: usize = 500;
+/// A block ends after this many lines, so that a loose `continues` cannot consume a whole log.
+const MAX_BLOCK_LINES: usize = 500;
 
+/// The framer's sink for one source. At most one block is open at a time.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Matcher {
     #[serde(skip)]
     library: Arc<Library>,
     pub recorder: Recorder,
+    /// The rules to try on the current line. This and `event` are buffers that each line reuses.
     #[serde(skip)]
     candidates: Candidates,
-    /// Kept only for an author who asked.
+    /// Set only while `goodput profile` shows what the rules read from each line.
     #[serde(skip)]
     pub trace: Option<Vec<Traced>>,
     #[serde(skip)]
-    pub lines_taken: u64,
+    pub lines_matched: u64,
     #[serde(skip)]
     event: Event,
     block: Option<Block>,
+    /// What the open block's lines have given so far.
     block_event: Event,
-    block_head: Vec<u8>,
+    #[serde(rename = "block_head")]
+    block_first_line: Vec<u8>,
 }
 
-/// A line, and what a rule read from it if one took it.
+/// A line, and what a rule read from it if one matched.
 #[derive(Clone)]
+// RENAME: TracedLine
 pub struct Traced {
     pub line: Vec<u8>,
-    /// An event of several lines is told when it ends, with its first.
+    /// How many lines back `line` was. A block is traced when it ends, with its first line.
     pub lines_ago: u64,
+    /// The rule's index in the library, and the fields that it read.
+    // RENAME: matched
     pub taken: Option<(usize, IndexMap<String, String>)>,
 }
 
-/// An event of several lines, still open.
+/// A block whose last line has not been seen.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Block {
+    /// An index into the library's rules.
     rule: usize,
-    context: Context,
+    /// The context of the first line.
+    context: LineContext,
+    /// How many lines have followed the first, from any stream or rank.
     lines: usize,
 }
 
@@ -57,11 +70,11 @@ impl Matcher {
             library,
             candidates: Candidates::default(),
             trace: None,
-            lines_taken: 0,
+            lines_matched: 0,
             event: Event::default(),
             block: None,
             block_event: Event::default(),
-            block_head: Vec::new(),
+            block_first_line: Vec::new(),
         }
     }
 
@@ -70,80 +83,100 @@ impl Matcher {
         self.recorder.into_digest()
     }
 
+    /// Switches to another library. `old_names` are the value names of the previous one. An open block
+    /// must be closed first, or be repaired afterwards with `reopen_rule`.
     pub fn change_library(&mut self, old_names: &[String], library: Arc<Library>) {
         self.block_event.rename(old_names, &library.value_names);
         self.recorder.change_library(old_names, library.clone());
         self.library = library;
     }
 
+    /// The open block's rule, as its profile's name and its number within that profile.
     pub fn open_rule(&self) -> Option<(String, usize)> {
         let rule = &self.library.rules[self.block?.rule];
         Some((self.library.profiles[rule.profile].name.clone(), rule.number))
     }
 
+    /// Points the open block at the rule that `open_rule` named, or drops it if that rule is gone.
     pub fn reopen_rule(&mut self, wanted: Option<(String, usize)>) {
-        let is_it = |rule: &Rule| {
+        let is_wanted = |rule: &Rule| {
             let name = &self.library.profiles[rule.profile].name;
             rule.continues.is_some()
-                && wanted.as_ref().is_some_and(|own| (&own.0, own.1) == (name, rule.number))
+                && wanted
+                    .as_ref()
+                    .is_some_and(|(profile, number)| (profile, *number) == (name, rule.number))
         };
-        let rule = self.library.rules.iter().position(is_it);
+        let rule = self.library.rules.iter().position(is_wanted);
         self.block = self.block.zip(rule).map(|(block, rule)| Block { rule, ..block });
     }
 
-    /// Whether the open block took the line. Only its own stream and rank can end it.
+    /// Adds the line to the open block if it continues it, and returns whether it did. Any other line
+    /// of the same stream and rank closes the block.
     fn continue_block(&mut self, line: &Line<'_>) -> bool {
         let Some(block) = &mut self.block else { return false };
         let rule = &self.library.rules[block.rule];
-        let is_own = (block.context.stream, block.context.rank) == (line.stream, line.rank);
-        let continues =
-            is_own && rule.continues.as_ref().is_some_and(|pattern| pattern.is_match(line.text));
+        let is_same_writer = (block.context.stream, block.context.rank) == (line.stream, line.rank);
+        let continues = is_same_writer
+            && rule.continues.as_ref().is_some_and(|pattern| pattern.is_match(line.text));
         if continues {
             rule.read_fields(line.text, None, &mut self.block_event);
         }
         block.lines += 1;
-        if (is_own && !continues) || block.lines == MAX_BLOCK {
+        if (is_same_writer && !continues) || block.lines == MAX_BLOCK_LINES {
             self.close_block();
         }
         continues
     }
 
+    /// Ends the open block, if there is one, and records its event if that is complete.
     pub fn close_block(&mut self) {
         if let Some(block) = self.block.take() {
             let rule = &self.library.rules[block.rule];
             if rule.is_complete(&self.block_event) && self.recorder.applies(rule, &self.block_event)
             {
-                self.recorder.record(rule, &mut self.block_event, &self.block_head, block.context);
-                note(
+                self.recorder.record(
+                    rule,
+                    &mut self.block_event,
+                    &self.block_first_line,
+                    block.context,
+                );
+                trace_match(
                     &mut self.trace,
                     &self.library,
                     block.rule,
                     &self.block_event,
-                    (&self.block_head, block.lines),
+                    &self.block_first_line,
+                    block.lines,
                 );
             }
-            self.block_head.clear();
+            self.block_first_line.clear();
         }
     }
 
-    /// Gives a line to the rules in order. Returns whether any took it.
-    fn offer(&mut self, line: &Line<'_>, context: Context) -> bool {
+    /// Tries the candidate rules in order, and returns whether any matched.
+    ///
+    /// After a match, the rest of that profile's rules are skipped, unless the rule has `also`.
+    fn try_rules(&mut self, line: &Line<'_>, context: LineContext) -> bool {
         self.library.find_candidates(line.hits, &mut self.candidates);
-        // A line names one failure.
-        let (mut from, mut judged, mut was_taken) = (0, false, false);
+        let mut from = 0;
+        let mut has_matched = false;
+        // Only one rule may decide which failure a line shows, or that it shows none.
+        let mut is_failure_decided = false;
         while let Some(index) = self.candidates.next(from) {
             let rule = &self.library.rules[index];
-            let judges = rule.kind == Kind::Failure || (rule.kind == Kind::Ignore && !rule.weak);
+            let decides_failure =
+                rule.kind == Kind::Failure || (rule.kind == Kind::Ignore && !rule.weak);
             from = index + 1;
-            if (judges && judged)
-                || !read(rule, line, self.recorder.near(), &mut self.event)
+            if (decides_failure && is_failure_decided)
+                || !read(rule, line, self.recorder.approximate_date(), &mut self.event)
                 || (rule.continues.is_none() && !self.recorder.applies(rule, &self.event))
             {
                 continue;
             }
-            (judged, was_taken) = (judged || judges, true);
+            is_failure_decided |= decides_failure;
+            has_matched = true;
             if !rule.also {
-                // What a framework is known to have printed is not read again by a vaguer profile.
+                // Once a line is known to be one framework's, only the shared fragments may still read it.
                 let is_certain =
                     !rule.weak || (rule.kind != Kind::Ignore && self.recorder.has_identified(rule));
                 from = self.library.ends[rule.profile].max(if is_certain {
@@ -152,49 +185,56 @@ impl Matcher {
                     0
                 });
             }
-            if let Some(node) =
-                line.node.filter(|_| self.event.text(Text::Node).is_none() && judges)
+            if decides_failure
+                && let Some(node) = line.node
+                && self.event.text(Text::Node).is_none()
             {
                 self.event.set(Slot::Text(Text::Node), node, 1.0);
             }
             if rule.continues.is_none() {
                 self.recorder.record(rule, &mut self.event, line.text, context);
-                note(&mut self.trace, &self.library, index, &self.event, (line.text, 0));
+                trace_match(&mut self.trace, &self.library, index, &self.event, line.text, 0);
             } else {
                 self.close_block();
                 self.block = Some(Block { rule: index, context, lines: 0 });
                 std::mem::swap(&mut self.event, &mut self.block_event);
-                line.text.clone_into(&mut self.block_head);
+                line.text.clone_into(&mut self.block_first_line);
             }
         }
-        was_taken
+        has_matched
     }
 }
 
+/// Fills `event` if `rule` matches the line.
+///
+/// A rule that was converted from another tool's format may expect the line as `kubectl logs` shows it,
+/// so it is tried with the runtime's timestamp and the launchers' prefixes first.
 fn read(rule: &Rule, line: &Line<'_>, near: Time, event: &mut Event) -> bool {
     if !rule.is_foreign {
         return rule.read(line.text, line.nested, near, event);
     }
-    let stamped = match line.arrival {
+    let timestamped = match line.arrival {
         Arrival::At(at) | Arrival::After(at) => {
             Some([format!("{:.9} ", time::to_timestamp(at)).as_bytes(), line.prefixed].concat())
         }
         Arrival::Printed(_) | Arrival::Unknown => None,
     };
-    stamped
+    timestamped
         .as_deref()
         .into_iter()
         .chain([line.prefixed, line.text])
         .any(|text| rule.read(text, line.nested, near, event))
 }
 
+/// Adds a match to the trace, if one is being kept.
 #[inline(always)]
-fn note(
+fn trace_match(
     trace: &mut Option<Vec<Traced>>,
     library: &Library,
     rule: usize,
     event: &Event,
-    (line, lines_ago): (&[u8], usize),
+    line: &[u8],
+    lines_ago: usize,
 ) {
     if let Some(trace) = trace {
         trace.push(Traced {
@@ -208,11 +248,11 @@ fn note(
 impl Sink for Matcher {
     fn line(&mut self, line: &Line<'_>) {
         let continued = self.continue_block(line);
-        let context = self.recorder.see(line);
+        let context = self.recorder.observe_line(line);
         let is_candidate = !line.hits.is_empty() || self.library.wants_every_line();
-        let was_taken = continued || (is_candidate && self.offer(line, context));
-        self.lines_taken += u64::from(was_taken);
-        if let Some(trace) = self.trace.as_mut().filter(|_| !was_taken) {
+        let has_matched = continued || (is_candidate && self.try_rules(line, context));
+        self.lines_matched += u64::from(has_matched);
+        if !has_matched && let Some(trace) = &mut self.trace {
             trace.push(Traced { line: line.text.to_vec(), lines_ago: 0, taken: None });
         }
     }

@@ -1,6 +1,17 @@
-//! One source's way from bytes to its digest: frame, match, place in time, compact.
-//! It does no I/O and reads no clock, so `report` and `agent` get the same digest.
-//! Whatever the bytes, none of its methods panics: see `containment`.
+//! The reader: everything that turns the bytes of one source into its digest.
+//!
+//! Each stage owns the next, and a line passes through them in this order:
+//!
+//! | Stage | Does | With |
+//! |---|---|---|
+//! | `Reader` | decodes and frames the bytes | `earlier_file`, `containment`, `saved` |
+//! | `matcher` | tries the rules on each line | |
+//! | `recorder` | completes each event, and gives it a time | `clock`, `flush_batch`, `pending_event`, `profile_state`, `epochs`, `values`, `trial` |
+//! | `writer` | adds the event to the digest | |
+//!
+//! Three places decide whether training has restarted, and each has an enum of its reasons: `epochs`
+//! when a count falls, `flush_batch` within lines that arrived together, and `writer::restart` for a
+//! series of steps.
 
 mod clock;
 mod containment;
@@ -31,18 +42,39 @@ use matcher::Matcher;
 pub use matcher::Traced;
 pub use saved::Saved;
 
+/// Builds the digest of one source from its bytes.
+///
+/// # Calling order
+///
+/// 1. Make one with `new`, or restore one with `StoredReader::restore`.
+/// 2. Call `push` with each read, in order. Where the reads are cut makes no difference.
+///    - Between the files of a rotated log, call `next_file`.
+///    - Where bytes are missing, call `break_off` and `add_gap`.
+///    - To time a log that has no timestamps, call `caught_up` when all of it has been read, and
+///      `reading_live` before each later read.
+/// 3. Call `end` if the log is complete.
+/// 4. Call `into_digest`, on a clone if there is more to read.
+///
+/// # Guarantees
+///
+/// A reader does no I/O and reads no clock, so the same calls give the same digest. No bytes make a
+/// method panic: see `containment`. It has no lock, and the agent keeps it under that of its source.
+///
+/// The whole reader is stored, so the field and variant names of every type in it are part of the
+/// stored format. A renamed one needs `#[serde(rename)]`, and a new field needs a default.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Reader {
     #[serde(skip)]
     library: Arc<Library>,
-    /// The first bytes of the current file, while they are too few to tell its encoding.
+    /// The first bytes of the current file, while they are too few to decide its encoding.
     #[serde(default)]
     file_head: Vec<u8>,
     decoder: Decoder,
     framer: Framer,
     matcher: Matcher,
+    /// The number of bytes pushed, over all files.
     position: u64,
-    /// Of the profiles that it has read with.
+    /// The fingerprint of the library that was last used to read, which a restore does not change.
     fingerprint: u64,
     /// Once set, further bytes move the position and are not parsed.
     #[serde(default)]
@@ -50,7 +82,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// `written` is about when the log was written, for stamps that have no year.
+    /// `written` is about when the log was written, for timestamps that have no year.
     pub fn new(library: Arc<Library>, written: Time) -> Self {
         Self {
             matcher: Matcher::new(library.clone(), written),
@@ -64,11 +96,12 @@ impl Reader {
         }
     }
 
-    /// Replaces the `written` that it was made with. It has no effect once a line has given a date.
+    /// Replaces the `written` that was given to `new`. This has no effect once a line has given a date.
     pub fn set_written(&mut self, written: Time) {
         self.matcher.recorder.set_written(written);
     }
 
+    /// Reads the next bytes of the log, which may end anywhere in a line or a character.
     pub fn push(&mut self, bytes: &[u8], scratch: &mut Scratch) {
         self.position += bytes.len() as u64;
         if self.has_panicked {
@@ -97,49 +130,54 @@ impl Reader {
         self.parse(&head, scratch);
     }
 
-    /// The next bytes are those of the next rotation, and may go on with the same line.
+    /// Notes that the next bytes are those of the next rotation, which may continue the same line.
     pub fn next_file(&mut self) {
         self.contain(|reader| reader.parse_file_head(&mut Scratch::default()));
         self.framer.next_file();
         self.decoder.next_file();
     }
 
-    /// The log has ended, so its last line is whole even with no newline.
+    /// Notes that the log is complete, so that its last line is read even if it has no newline.
     pub fn end(&mut self, scratch: &mut Scratch) {
         self.contain(|reader| {
             reader.parse_file_head(scratch);
-            let (rest, search) = (reader.decoder.end(), &reader.library.search);
+            let rest = reader.decoder.end();
+            let search = &reader.library.search;
             reader.framer.push(&rest, search, scratch, &mut reader.matcher);
             reader.framer.end(search, scratch, &mut reader.matcher);
         });
     }
 
-    /// The next bytes do not follow from the last, so half a line will never be whole.
+    /// Drops any unfinished line, because the next bytes do not follow on from the last.
     pub fn break_off(&mut self, scratch: &mut Scratch) {
         self.contain(|reader| {
             reader.framer.break_off(&reader.library.search, scratch, &mut reader.matcher);
             reader.matcher.close_block();
         });
-        (self.file_head, self.decoder) = Default::default();
+        self.file_head = Vec::new();
+        self.decoder = Decoder::default();
     }
 
-    /// Something is missing between the last line and the next, as was `noticed` then. Nothing was
-    /// written between that line and `watched_until`.
-    pub fn gap(&mut self, loss: Loss, watched_until: Time, noticed: Time) {
-        self.contain(|reader| reader.matcher.recorder.gap(loss, watched_until, noticed));
+    /// Records that something is `missing` between the last line and the next.
+    ///
+    /// The gap starts at `watched_until`, up to which the log is known to have had no further lines.
+    /// It ends at the next line or, while there is none, at the time when it was `noticed`.
+    // RENAME: add_gap
+    pub fn gap(&mut self, missing: Loss, watched_until: Time, noticed: Time) {
+        self.contain(|reader| reader.matcher.recorder.add_gap(missing, watched_until, noticed));
     }
 
-    /// As `Digest::drop_before`.
+    /// Drops the history that compaction has replaced. See `Digest::drop_before`.
     pub fn drop_before(&mut self, cut: Time, is_alive: bool) {
         self.contain(|reader| reader.matcher.recorder.drop_before(cut, is_alive));
     }
 
-    /// Drops the oldest events for good, until the rest weigh at most `room`.
-    pub fn drop_oldest(&mut self, room: usize) {
-        self.contain(|reader| reader.matcher.recorder.drop_oldest(room));
+    /// Drops the oldest events for good, until the rest weigh at most `max_weight`.
+    pub fn drop_oldest(&mut self, max_weight: usize) {
+        self.contain(|reader| reader.matcher.recorder.drop_oldest(max_weight));
     }
 
-    /// Reads on with other profiles, and keeps what has been read.
+    /// Switches to other profiles for the lines to come, and keeps what has been read.
     pub fn change_library(&mut self, library: Arc<Library>) {
         self.contain(|reader| reader.matcher.close_block());
         self.fingerprint = library.fingerprint;
@@ -147,8 +185,10 @@ impl Reader {
         self.contain(|reader| reader.matcher.change_library(&old.value_names, library));
     }
 
-    /// What became of each line since the last call. The first call starts the trace, and one `at_end`
-    /// also gives what is unfinished.
+    /// Returns each line since the last call, with what the rules read from it.
+    ///
+    /// The first call turns tracing on. A call `at_end` also returns what is waiting for a next line.
+    // RENAME: take_trace
     pub fn trace(&mut self, at_end: bool) -> Vec<Traced> {
         if at_end {
             self.flush();
@@ -156,7 +196,7 @@ impl Reader {
         self.matcher.trace.replace(Vec::new()).unwrap_or_default()
     }
 
-    /// Records what is only waiting for its next line.
+    /// Records what is only waiting for a next line: a bar's latest redraw, or a multi-line event.
     fn flush(&mut self) {
         self.contain(|reader| {
             let search = &reader.library.search;
@@ -173,47 +213,53 @@ impl Reader {
         self.fingerprint
     }
 
-    /// As `Digest::weight`.
+    /// The estimate of the digest's memory. See `Digest::weight`.
     pub fn weight(&self) -> usize {
         self.matcher.recorder.weight()
     }
 
     /// The time of the latest line, on the log's own clock.
+    // RENAME: last_line_at
     pub fn last_line(&self) -> Option<Time> {
-        self.matcher.recorder.last_line()
+        self.matcher.recorder.last_line_at()
     }
 
-    /// By any rule, since it was made or restored.
+    /// How many lines any rule has matched since the reader was made or restored.
+    // RENAME: lines_matched
     pub fn lines_taken(&self) -> u64 {
-        self.matcher.lines_taken
+        self.matcher.lines_matched
     }
 
-    /// How often a value was not taken, because the source has named too many.
+    /// How often a value was dropped because the source has printed too many different names.
     pub fn names_refused(&self) -> u64 {
         self.matcher.recorder.names_refused()
     }
 
-    /// All that was there has been read, and its last line was `written` then.
+    /// Notes that everything in the log has been read, and when its last line was `written`. That time
+    /// dates a log that has no dates.
     pub fn caught_up(&mut self, written: Time) {
         self.contain(|reader| reader.matcher.recorder.caught_up(written));
     }
 
     /// Dates a log that has no dates, before its end has been read. `finished` is a copy of this
-    /// reader that has read on to the end and has `caught_up`.
+    /// reader that has read ahead to the end and has `caught_up`.
+    // RENAME: take_dates_from
     pub fn date_like(&mut self, finished: &Self) {
-        self.contain(|reader| reader.matcher.recorder.date_like(&finished.matcher.recorder));
+        self.contain(|reader| reader.matcher.recorder.take_dates_from(&finished.matcher.recorder));
     }
 
-    /// The bytes that follow were written just `now`.
+    /// Notes that the next bytes were written just before `now`, so that this can time their lines.
     pub fn reading_live(&mut self, now: Time) {
         self.matcher.recorder.reading_live(now);
     }
 
-    /// The latest time, if it is by the job's own stamps and so may be in any zone.
+    /// The latest time, if it comes from the job's own timestamps and so may be in any time zone.
+    // RENAME: framework_time
     pub fn own_clock(&self) -> Option<Time> {
-        self.matcher.recorder.own_clock()
+        self.matcher.recorder.framework_time()
     }
 
+    /// The number of bytes pushed, over all files.
     pub fn position(&self) -> u64 {
         self.position
     }
@@ -226,10 +272,10 @@ impl Reader {
         self.matcher.recorder.is_training()
     }
 
-    /// The digest so far. To go on reading, take it from a clone.
+    /// Returns the digest so far. To continue reading, call this on a clone.
     pub fn into_digest(mut self) -> Digest {
         self.flush();
-        let digest = containment::digest_of(self.matcher);
+        let digest = containment::try_into_digest(self.matcher);
         Digest {
             position: self.position,
             lines_cut: self.framer.lines_cut,

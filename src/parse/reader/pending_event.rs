@@ -1,4 +1,4 @@
-//! An event on its way into the digest, while its time is being settled.
+//! An event on its way into the digest, whose time may still change.
 
 use std::hash::Hasher;
 
@@ -15,95 +15,148 @@ use crate::parse::profile::{
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{Stamp, Time};
 
+/// An event with its best time so far.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PendingEvent {
-    pub body: Body,
+    pub body: EventBody,
     pub at: Time,
     pub timing: Timing,
-    /// How long after `at` it could be read.
+    /// How many seconds after `at` the line could be read.
     pub lag: f64,
+    /// How coarse `at` is, in seconds.
     pub resolution: f64,
-    /// The framework's own stamp.
-    pub stamp: Option<Stamp>,
+    /// The timestamp that the job printed in the line.
+    #[serde(rename = "stamp")]
+    pub timestamp: Option<Stamp>,
     pub stream: Stream,
 }
 
+/// What a pending event's `at` means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub enum Timing {
+    /// The event happened then.
     Known,
-    /// It was held back and arrived with later ones, so it happened at some time before `at`.
-    Lumped,
-    /// `at` only keeps it in order.
+    /// The event happened at some time before the next step line with a known time, usually because
+    /// both were flushed together.
+    #[serde(rename = "Lumped")]
+    Batched,
+    /// The time only keeps the event in order.
     Unknown,
 }
 enum_fallback!(Timing::Unknown);
 
+/// What a line reported. The rare kinds are boxed, so that step lines are cheap to move.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(remote = "Self")]
-pub enum Body {
+pub enum EventBody {
     Step(StepEvent),
-    /// Rare events are boxed, so that steps are cheap to move.
-    Mark(Box<LifecycleEvent>),
-    /// With their voice, and a printed duration.
+    #[serde(rename = "Mark")]
+    Lifecycle(Box<LifecycleEvent>),
+    /// An index into `Digest::profiles`, and the phase.
     PhaseStart(usize, Box<PhaseSpan>),
+    /// The same, and the duration that the line printed.
     PhaseEnd(usize, Box<PhaseSpan>, Option<f64>),
     /// Stored by a later version of goodput. It is dropped when it is written to the digest.
     Unknown,
 }
-enum_fallback!(Body::Unknown);
+enum_fallback!(EventBody::Unknown);
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// What a step line reported.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct StepEvent {
-    pub voice: usize,
+    /// An index into `Digest::profiles`.
+    #[serde(rename = "voice")]
+    pub profile: usize,
     pub step: Option<u64>,
+    /// The seconds that one step took.
     pub step_time: Option<f64>,
     pub epoch: Option<f64>,
     pub tflops: Option<f64>,
     pub total_steps: Option<u64>,
     pub rank: Option<u32>,
-    /// Of a line with no step number, to know it when another rank prints it too.
+    /// The hash of a line with no step number, to recognise another rank's copy of it. Otherwise 0.
     pub fingerprint: u64,
+    /// A weak rule matched the line before its profile was identified.
     pub weak: bool,
+    /// `None` if the line says nothing about the loss.
     pub loss_is_finite: Option<bool>,
-    pub cycle: Option<Cycle>,
-    /// Its number cannot be compared with those before.
-    pub is_anew: bool,
-    pub bar: Option<BarReport>,
+    /// Set if `step` was computed from a count within an epoch.
+    #[serde(rename = "cycle")]
+    pub epoch_numbering: Option<Cycle>,
+    /// That computation began again, so `step` cannot be compared with earlier steps.
+    #[serde(rename = "is_anew")]
+    pub is_renumbered: bool,
+    pub bar: Option<BarUpdate>,
 }
 
+/// A frame of a progress bar, and what is known about when it was drawn.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct BarReport {
+pub struct BarUpdate {
     pub frame: BarFrame,
-    /// Its clock may start again while training goes on.
+    /// The bar's count and elapsed time may restart while training continues.
     pub per_epoch: bool,
-    /// The bar cannot have appeared later, going by this frame and those that arrived with it.
+    /// The latest that the bar can have appeared, going by this frame and those that arrived with it.
     pub appeared_by: Time,
-    /// The frame was drawn no later than it arrived.
-    pub bounded: bool,
-    /// Nothing was drawn after it before it arrived.
+    /// The frame's time of arrival is known, and is an upper bound on when it was drawn.
+    #[serde(rename = "bounded")]
+    pub has_arrival_time: bool,
+    /// No different frame was drawn between this one and its arrival.
     pub is_latest: bool,
+}
+
+impl BarUpdate {
+    /// A frame that has not been timed yet.
+    pub fn new(frame: BarFrame, per_epoch: bool) -> Self {
+        Self { frame, per_epoch, appeared_by: 0.0, has_arrival_time: false, is_latest: true }
+    }
+
+    /// The bar's total, unless that may change with each epoch.
+    #[inline(always)]
+    pub fn fixed_total(&self) -> Option<u64> {
+        if self.per_epoch { None } else { self.frame.total }
+    }
 }
 
 impl StepEvent {
     pub fn lane(&self) -> Lane {
-        Lane { voice: self.voice, is_bar: self.bar.is_some() }
+        Lane { voice: self.profile, is_bar: self.bar.is_some() }
+    }
+
+    /// Whether two lines can be in one series: they have the same profile, both or neither have a step
+    /// number, and both are text or both are bars with the same total.
+    #[inline(always)]
+    pub fn is_same_kind(&self, other: &Self) -> bool {
+        self.profile == other.profile
+            && self.step.is_some() == other.step.is_some()
+            && self.bar.map(|bar| bar.fixed_total()) == other.bar.map(|bar| bar.fixed_total())
     }
 }
 
 impl PendingEvent {
-    pub fn report(&mut self) -> Option<&mut StepEvent> {
+    pub fn step_mut(&mut self) -> Option<&mut StepEvent> {
         match &mut self.body {
-            Body::Step(report) => Some(report),
+            EventBody::Step(line) => Some(line),
             _ => None,
         }
     }
+
+    #[inline]
+    pub fn is_startup(&self) -> bool {
+        matches!(&self.body, EventBody::Lifecycle(event) if event.begins())
+    }
+
+    #[inline]
+    pub fn is_failure(&self) -> bool {
+        matches!(&self.body, EventBody::Lifecycle(event) if event.failure().is_some())
+    }
 }
 
-impl Body {
-    /// With its times left at 0. An event that only changes values has none.
+impl EventBody {
+    /// Converts what a rule read, masking secrets and leaving the times at 0. `None` for an event that
+    /// only changes values.
     #[inline]
-    pub fn of(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Option<Self> {
+    pub fn from_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> Option<Self> {
         let text = |slot| event.text(slot).map(|name| mask_bytes(Form::Name, name));
         let phase = || PhaseSpan {
             name: text(Text::Phase).unwrap_or_else(|| rule.phase.clone()),
@@ -116,25 +169,22 @@ impl Body {
             end: 0.0,
             trial: None,
         };
-        let what = match rule.kind {
+        let kind = match rule.kind {
             Kind::Values | Kind::Ignore => return None,
-            Kind::Step => return Some(Self::Step(report(rule, voice, event, line))),
-            Kind::PhaseStart => return Some(Self::PhaseStart(voice, phase().into())),
+            Kind::Step => return Some(Self::Step(step_event(rule, profile, event, line))),
+            Kind::PhaseStart => return Some(Self::PhaseStart(profile, phase().into())),
             Kind::Phase | Kind::PhaseEnd => {
-                return Some(Self::PhaseEnd(voice, phase().into(), event.duration));
+                return Some(Self::PhaseEnd(profile, phase().into(), event.duration));
             }
-            Kind::Failure => {
-                let (node, evidence) = (text(Text::Node), mask_bytes(Form::Line, line));
-                EventKind::Failure(Failure {
-                    reason: text(Text::Reason)
-                        .and_then(|name| Reason::from_name(&name))
-                        .unwrap_or(rule.reason),
-                    role: rule.role,
-                    rank: event.rank,
-                    node,
-                    evidence,
-                })
-            }
+            Kind::Failure => EventKind::Failure(Failure {
+                reason: text(Text::Reason)
+                    .and_then(|name| Reason::from_name(&name))
+                    .unwrap_or(rule.reason),
+                role: rule.role,
+                rank: event.rank,
+                node: text(Text::Node),
+                evidence: mask_bytes(Form::Line, line),
+            }),
             Kind::Start => EventKind::Start,
             Kind::TrainStart => EventKind::TrainStart,
             Kind::SaveStart => EventKind::SaveStart,
@@ -146,30 +196,29 @@ impl Body {
             Kind::EvalDone => EventKind::EvalDone,
             Kind::End => EventKind::End,
         };
-        let path = |path| mask_captured_path(line, path);
-        let (step, duration, path, values) =
-            (event.step, event.duration, event.text(Text::Path).map(path), Vec::new());
-        Some(Self::Mark(Box::new(LifecycleEvent {
-            what,
-            voice,
+        Some(Self::Lifecycle(Box::new(LifecycleEvent {
+            what: kind,
+            voice: profile,
             rule: rule.number,
             at: 0.0,
             until: 0.0,
             timed: true,
-            step,
+            step: event.step,
             step_hint: event.step_hint,
             after: Vec::new(),
             just_before: Vec::new(),
             confirmed: rule.confirmed,
-            duration,
-            path,
-            values,
+            duration: event.duration,
+            path: event.text(Text::Path).map(|path| mask_captured_path(line, path)),
+            values: Vec::new(),
         })))
     }
 }
 
-/// The state stores the last report's fingerprint, to be compared with the next line's after a
-/// restart, so it must never change. It is what `DefaultHasher` gave when format 1 was written.
+/// Hashes a step line.
+///
+/// The last line's hash is stored, and is compared with the next line's after the agent restarts, so
+/// this function must never change. It gives what `DefaultHasher` gave when format 1 was released.
 fn fingerprint(line: &[u8]) -> u64 {
     let mut hasher = SipHasher13::new();
     hasher.write(&(line.len() as u64).to_le_bytes());
@@ -177,22 +226,16 @@ fn fingerprint(line: &[u8]) -> u64 {
     hasher.finish()
 }
 
-fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> StepEvent {
+fn step_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> StepEvent {
     let mut known = [None; TFLOPS + 1];
     for (id, value) in &event.values {
-        if let Some(own) = known.get_mut(*id) {
-            *own = Some(*value);
+        if let Some(slot) = known.get_mut(*id) {
+            *slot = Some(*value);
         }
     }
-    let bar = |frame| BarReport {
-        frame,
-        per_epoch: rule.per_epoch || !rule.counts_with_bar(),
-        appeared_by: 0.0,
-        bounded: false,
-        is_latest: true,
-    };
+    let bar = |frame| BarUpdate::new(frame, rule.per_epoch || !rule.counts_with_bar());
     StepEvent {
-        voice,
+        profile,
         step: event.step,
         step_time: event.step_time,
         epoch: known[EPOCH].filter(|epoch| epoch.is_finite()),
@@ -201,14 +244,15 @@ fn report(rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> StepEvent {
         rank: event.rank,
         fingerprint: if event.step.is_none() { fingerprint(line) } else { 0 },
         weak: rule.weak,
-        // A framework may print 0 in place of such a loss, or leave it out and count it.
+        // A framework may print 0 in place of a loss that is not finite, or omit that loss and
+        // print a count of NaN steps.
         loss_is_finite: match known[LOSS] {
             Some(0.0) => Some(!event.number(Slot::Value(GRADIENT_NORM)).is_some_and(f64::is_nan)),
             Some(loss) => Some(loss.is_finite()),
             None => event.counted.filter(|&(id, by)| id == NAN_DETECTED && by > 0.0).map(|_| false),
         },
-        cycle: None,
-        is_anew: false,
+        epoch_numbering: None,
+        is_renumbered: false,
         bar: event.bar.map(bar),
     }
 }

@@ -1,4 +1,10 @@
-//! Gives each event a time (rule 1 of the accounting) and hands it to the digest's writer.
+//! Gives each event that a rule has read a time, and hands it to the digest's writer.
+//!
+//! This implements accounting rule 1, "times come from the log". An event takes one of two paths:
+//!
+//! - If its line has a time of *arrival*, from the container runtime or from being read live, the
+//!   event waits in a `FlushBatch`, because the line may have been buffered.
+//! - Otherwise it is placed at once, by a timestamp or by the durations that the job printed.
 
 use std::sync::Arc;
 
@@ -6,56 +12,76 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
 use super::flush_batch::FlushBatch;
-use super::pending_event::{Body, PendingEvent, StepEvent, Timing};
+use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use super::profile_state::ProfileStates;
 use super::writer::Writer;
 use super::{trial, values};
 use crate::model::digest::{Digest, EventKind, Loss, TRIAL, TimeBasis};
 use crate::model::event::{Reason, Role};
-use crate::parse::frame::{Arrival, Line, SILENCE, Stream};
+use crate::parse::frame::{Arrival, Line, MIN_SILENCE_SECS, Stream};
 use crate::parse::profile::{Event, GPUS, Kind, Library, Rule, Slot, Text};
 use crate::parse::timestamp::loggers;
+use crate::util::text::printable;
 use crate::util::time::{Stamp, Time};
 
 /// How long after a write the agent may take to read it.
-const READING_RESOLUTION: f64 = 0.25;
-/// Failures of one sort this close together are one failure, as many ranks tell it.
-const BURST: f64 = 60.0;
+const READING_RESOLUTION_SECS: f64 = 0.25;
+/// Failures of one sort within this time are one failure that many ranks print.
+const REPEATED_FAILURE_SECS: f64 = 60.0;
+/// A framework may print only later when its start-up began. An earlier timestamp moves the source's
+/// start back by less than this, so that an unrelated date cannot.
+const MAX_BACKDATING_SECS: f64 = 3600.0;
+/// More GPUs than any job has, so such a number was misread.
+const MAX_GPUS: f64 = 1e7;
 
 /// What is known of a line apart from its text.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Context {
+pub struct LineContext {
     pub stream: Stream,
     pub rank: Option<u32>,
     arrival: Arrival,
-    stamp: Option<Stamp>,
+    /// The timestamp at the start of the line. It is looked for only if no runtime gave one.
+    #[serde(rename = "stamp")]
+    timestamp: Option<Stamp>,
 }
 
+/// The sort of a failure: its reason, its role, and whether it names a rank.
+type FailureSort = (Reason, Role, bool);
+
+/// Times the events of one source, and owns everything that is recorded about it.
+///
+/// The matcher calls `tick` for a runtime's timestamps, `observe_line` for each framed line, and then
+/// `record` for each event in that line. The batch is written before any event that bypasses it, so
+/// the writer gets events in the order of the log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Recorder {
     #[serde(skip)]
     library: Arc<Library>,
     clock: Clock,
-    lump: FlushBatch,
+    #[serde(rename = "lump")]
+    batch: FlushBatch,
     writer: Writer,
-    voices: ProfileStates,
-    /// Where a log with no stamps has got to: a step, and the time that training went on from it.
-    reckoned: Option<(Option<u64>, Time)>,
-    /// The sorts of failure seen since the last other event, and when each was last kept.
-    bursts: Vec<((Reason, Role, bool), Time)>,
+    #[serde(rename = "voices")]
+    profiles: ProfileStates,
+    /// What printed durations are added to, in a log with no times of arrival: the latest step, and
+    /// the time at which training continued from it.
+    #[serde(rename = "reckoned")]
+    anchor: Option<(Option<u64>, Time)>,
+    /// The sorts of failure seen since the last other event, and when each was last recorded.
+    #[serde(rename = "bursts")]
+    recent_failures: Vec<(FailureSort, Time)>,
 }
 
 impl Recorder {
     pub fn new(library: Arc<Library>, written: Time) -> Self {
-        let (lump, writer, voices) = Default::default();
         Self {
             library,
             clock: Clock::new(written),
-            lump,
-            writer,
-            voices,
-            reckoned: None,
-            bursts: Vec::new(),
+            batch: FlushBatch::default(),
+            writer: Writer::default(),
+            profiles: ProfileStates::default(),
+            anchor: None,
+            recent_failures: Vec::new(),
         }
     }
 
@@ -63,25 +89,27 @@ impl Recorder {
         self.writer.digest.is_training()
     }
 
-    /// About when the line being read was written.
-    pub fn near(&self) -> Time {
-        self.clock.near()
+    /// About when the current line was written.
+    pub fn approximate_date(&self) -> Time {
+        self.clock.approximate_date()
     }
 
     pub fn set_written(&mut self, written: Time) {
         self.clock.set_written(written);
     }
 
-    pub fn own_clock(&self) -> Option<Time> {
+    pub fn framework_time(&self) -> Option<Time> {
         (self.clock.basis == TimeBasis::Framework).then_some(self.clock.now)
     }
 
+    /// Writes the last batch, and adds the profiles' values to the digest.
     pub fn into_digest(mut self) -> Digest {
-        self.end_lump();
+        self.write_batch();
         let mut digest = Digest { basis: self.clock.basis, ..self.writer.digest };
-        for (voice, memory) in digest.voices.iter_mut().zip(self.voices.all) {
-            voice.values = memory.values.all_latest(&self.library.value_names);
-            (voice.samples, voice.earlier_values) = (memory.values.samples, memory.values.earlier);
+        for (profile, state) in digest.voices.iter_mut().zip(self.profiles.all) {
+            profile.values = state.values.all_latest(&self.library.value_names);
+            profile.samples = state.values.samples;
+            profile.earlier_values = state.values.earlier;
         }
         digest
     }
@@ -94,72 +122,82 @@ impl Recorder {
         self.writer.digest.weight()
     }
 
-    pub fn last_line(&self) -> Option<Time> {
+    pub fn last_line_at(&self) -> Option<Time> {
         self.writer.digest.span.map(|(_, last)| last)
     }
 
-    pub fn has_voices(&self) -> bool {
-        !self.voices.all.is_empty()
+    pub fn has_matched_a_profile(&self) -> bool {
+        !self.profiles.all.is_empty()
     }
 
     pub fn names_refused(&self) -> u64 {
-        self.voices.all.iter().map(|memory| memory.values.refused).sum()
+        self.profiles.all.iter().map(|state| state.values.refused).sum()
     }
 
-    pub fn is_sound(&self) -> bool {
-        self.voices.all.len() == self.writer.digest.voices.len() && self.writer.is_sound()
+    /// Whether the invariants hold that later calls rely on.
+    pub fn is_valid(&self) -> bool {
+        self.profiles.all.len() == self.writer.digest.voices.len() && self.writer.is_valid()
     }
 
-    pub fn gap(&mut self, loss: Loss, watched_until: Time, noticed: Time) {
-        self.end_lump();
-        let (now, is_dated) = (self.clock.now, self.clock.basis >= TimeBasis::Reading);
-        let [from, to] =
-            [watched_until, noticed].map(|at| if is_dated { at.max(now) } else { now });
-        self.writer.open_gap(loss, now, from, to.max(from));
-        self.lump.began_by = (loss == Loss::Times).then_some(from);
+    /// See `Reader::add_gap`.
+    pub fn add_gap(&mut self, missing: Loss, watched_until: Time, noticed: Time) {
+        self.write_batch();
+        let now = self.clock.now;
+        let is_dated = self.clock.basis >= TimeBasis::Reading;
+        let on_log_clock = |at: Time| if is_dated { at.max(now) } else { now };
+        let from = on_log_clock(watched_until);
+        self.writer.open_gap(missing, now, from, on_log_clock(noticed).max(from));
+        self.batch.backlog_since = (missing == Loss::Times).then_some(from);
     }
 
     pub fn drop_before(&mut self, cut: Time, is_alive: bool) {
         self.writer.drop_before(cut, is_alive);
         if self.writer.digest.span.is_none() {
-            (self.voices, self.lump) = Default::default();
+            self.profiles = ProfileStates::default();
+            self.batch = FlushBatch::default();
         }
     }
 
-    pub fn drop_oldest(&mut self, room: usize) {
-        self.writer.drop_oldest(room);
+    pub fn drop_oldest(&mut self, max_weight: usize) {
+        self.writer.drop_oldest(max_weight);
     }
 
     pub fn change_library(&mut self, old_names: &[String], library: Arc<Library>) {
-        self.voices.change_library(old_names, &library, &mut self.writer.digest);
+        self.profiles.change_library(old_names, &library, &mut self.writer.digest);
         self.library = library;
     }
 
+    /// Whether the rule's profile has been identified in this source.
     pub fn has_identified(&self, rule: &Rule) -> bool {
-        self.voices.find(rule).is_some_and(|voice| self.writer.digest.voices[voice].identified)
+        self.profiles
+            .find(rule)
+            .is_some_and(|profile| self.writer.digest.voices[profile].identified)
     }
 
-    /// Whether the rule's condition holds.
+    /// Whether the rule's `when` condition holds.
     pub fn applies(&self, rule: &Rule, event: &Event) -> bool {
-        rule.applies(event, |slot| self.latest(self.voices.find(rule), slot, event))
+        rule.applies(event, |slot| self.latest(self.profiles.find(rule), slot, event))
     }
 
-    /// What a name in a formula stands for, where the line itself does not give it.
-    fn latest(&self, voice: Option<usize>, slot: Slot, event: &Event) -> Option<f64> {
-        match slot {
-            Slot::Time => Some(event.stamp.map_or(self.clock.now, |stamp| stamp.time))
-                .filter(|_| event.stamp.is_some() || self.clock.basis >= TimeBasis::Reading),
-            _ => self.voices.latest(voice, slot, &self.library.value_names),
+    /// The value of a name in a formula, where the line itself does not give it.
+    fn latest(&self, profile: Option<usize>, slot: Slot, event: &Event) -> Option<f64> {
+        match (slot, event.stamp) {
+            (Slot::Time, Some(timestamp)) => Some(timestamp.time),
+            (Slot::Time, None) => {
+                (self.clock.basis >= TimeBasis::Reading).then_some(self.clock.now)
+            }
+            _ => self.profiles.latest(profile, slot, &self.library.value_names),
         }
     }
 
     pub fn caught_up(&mut self, written: Time) {
-        self.end_lump();
+        self.write_batch();
         let shift = self.clock.caught_up(written);
         self.shift(shift);
     }
 
-    pub fn date_like(&mut self, finished: &Self) {
+    /// Shifts an undated log so that its first line has the time that it has in `finished`.
+    pub fn take_dates_from(&mut self, finished: &Self) {
         let first_lines = self.writer.digest.first_line().zip(finished.writer.digest.first_line());
         if let Some((undated, dated)) = first_lines {
             self.caught_up(self.clock.now + dated - undated);
@@ -170,183 +208,214 @@ impl Recorder {
         self.clock.reading_live(now);
     }
 
+    /// Moves the clock to a runtime's timestamp. See `Sink::tick`.
     pub fn tick(&mut self, at: Time, silent_since: Option<Time>) {
         if self.clock.basis != TimeBasis::Runtime {
-            self.end_lump();
+            self.write_batch();
         }
-        let shift = self.clock.runtime(at);
+        let shift = self.clock.set_by_runtime(at);
         self.shift(shift);
-        self.alive(at, silent_since);
+        self.note_line_at(at, silent_since);
     }
 
-    /// Moves the clock by a line that no runtime stamped.
-    pub fn see(&mut self, line: &Line<'_>) -> Context {
-        let mut context =
-            Context { stream: line.stream, rank: line.rank, arrival: line.arrival, stamp: None };
-        context.stamp = match line.arrival {
+    /// Returns a line's context. If no runtime timed the line, moves the clock to the timestamp that
+    /// it starts with, or else to the time of the read.
+    pub fn observe_line(&mut self, line: &Line<'_>) -> LineContext {
+        let mut context = LineContext {
+            stream: line.stream,
+            rank: line.rank,
+            arrival: line.arrival,
+            timestamp: None,
+        };
+        context.timestamp = match line.arrival {
             Arrival::At(_) | Arrival::After(_) => return context,
-            Arrival::Printed(stamp) => Some(stamp),
-            Arrival::Unknown => loggers::in_line_head(line.text, self.clock.near())
-                .filter(|stamp| self.clock.believes(stamp)),
+            Arrival::Printed(timestamp) => Some(timestamp),
+            Arrival::Unknown => loggers::in_line_head(line.text, self.clock.approximate_date())
+                .filter(|timestamp| self.clock.accepts(timestamp)),
         };
         let before = self.clock.now;
-        if let Some(stamp) = context.stamp {
-            self.take_printed(stamp);
-        } else if let Some(at) = self.clock.read_at() {
+        if let Some(timestamp) = context.timestamp {
+            self.advance_by_timestamp(timestamp);
+        } else if let Some(at) = self.clock.set_by_read_time() {
             context.arrival = Arrival::At(at);
-            self.alive(at, Some(before).filter(|before| at - before >= SILENCE));
+            self.note_line_at(at, (at - before >= MIN_SILENCE_SECS).then_some(before));
         } else if self.writer.digest.span.is_none() {
             self.writer.digest.cover(before);
         }
         context
     }
 
-    fn take_printed(&mut self, stamp: Stamp) {
-        self.end_lump();
+    /// Moves the clock to a timestamp that the job printed.
+    fn advance_by_timestamp(&mut self, timestamp: Stamp) {
+        self.write_batch();
         let before = self.clock.now;
-        let shift = self.clock.printed(stamp, self.is_training());
+        let shift = self.clock.advance_by_timestamp(timestamp, self.is_training());
         self.shift(shift);
-        let (before, now) = (before + shift, self.clock.now);
-        // A framework may say later when its start-up began.
-        if let Some(at) = self
-            .clock
-            .of(stamp)
-            .filter(|at| now - at < 3600.0 && self.writer.digest.runs.is_empty())
+        let before = before + shift;
+        let now = self.clock.now;
+        if let Some(at) = self.clock.time_of(timestamp)
+            && now - at < MAX_BACKDATING_SECS
+            && self.writer.digest.runs.is_empty()
         {
             self.writer.digest.cover(at);
         }
-        self.alive(now, Some(before).filter(|before| now - before >= SILENCE));
-        self.writer.date_start(now);
+        self.note_line_at(now, (now - before >= MIN_SILENCE_SECS).then_some(before));
+        self.writer.date_untimed_start(now);
     }
 
-    fn alive(&mut self, at: Time, silent_since: Option<Time>) {
+    /// Notes that the source printed some line at `at`, which ends any gap or silence.
+    fn note_line_at(&mut self, at: Time, silent_since: Option<Time>) {
         self.writer.digest.cover(at);
         self.writer.close_gap(at);
         if let Some(since) = silent_since {
-            self.end_lump();
-            self.writer.silence(since, at);
+            self.write_batch();
+            self.writer.add_silence(since, at);
         }
     }
 
+    /// Applies a shift that the clock returned to everything that has been recorded.
     #[inline(always)]
     fn shift(&mut self, by: f64) {
         if by != 0.0 {
             self.writer.shift(by);
-            self.voices.all.iter_mut().for_each(|memory| memory.values.shift(by));
-            self.reckoned.iter_mut().for_each(|(_, at)| *at += by);
+            self.profiles.all.iter_mut().for_each(|state| state.values.shift(by));
+            self.anchor.iter_mut().for_each(|(_, at)| *at += by);
         }
     }
 
-    fn end_lump(&mut self) {
-        for sighting in self.lump.settle() {
-            self.writer.write(sighting);
+    fn write_batch(&mut self) {
+        for pending in self.batch.drain() {
+            self.writer.write(pending);
         }
     }
 
-    pub fn record(&mut self, rule: &Rule, event: &mut Event, line: &[u8], context: Context) {
+    /// Records the `event` that `rule` read from `line`, after completing it with the rule's formulas.
+    pub fn record(&mut self, rule: &Rule, event: &mut Event, line: &[u8], context: LineContext) {
         if rule.kind == Kind::Ignore {
             return;
         }
-        let voice = self.voices.hear(rule, &self.library, &mut self.writer.digest);
+        let profile = self.profiles.count_match(rule, &self.library, &mut self.writer.digest);
         // No input is known to make the parser panic, so tests install a profile of this name.
         debug_assert_ne!(self.library.profiles[rule.profile].name, "panics-in-debug-builds");
-        rule.derive(event, |slot, event| self.latest(Some(voice), slot, event));
+        rule.derive(event, |slot, event| self.latest(Some(profile), slot, event));
         event.rank = event.rank.or(context.rank);
-        let arrived = match context.arrival {
-            Arrival::At(at) | Arrival::After(at) => Some(at),
-            Arrival::Printed(_) | Arrival::Unknown => None,
-        };
-        let tells_no_time = event.stamp.or(context.stamp).is_none()
+        let prints_no_time = event.stamp.or(context.timestamp).is_none()
             && event.bar.is_none()
             && event.step_time.or(event.elapsed).is_none();
-        let arrived = arrived.or_else(|| {
-            (rule.kind == Kind::Step && tells_no_time).then(|| self.clock.live()).flatten()
-        });
-        if let (None, Some(stamp)) = (arrived, event.stamp) {
-            self.take_printed(stamp);
+        let arrived_at = match context.arrival {
+            Arrival::At(at) | Arrival::After(at) => Some(at),
+            _ if rule.kind == Kind::Step && prints_no_time => self.clock.advance_by_live_time(),
+            Arrival::Printed(_) | Arrival::Unknown => None,
+        };
+        if let (None, Some(timestamp)) = (arrived_at, event.stamp) {
+            self.advance_by_timestamp(timestamp);
         }
 
-        if let Some(body) = self.body(rule, voice, event, line) {
-            let stamp = event.stamp.or(context.stamp);
-            let resolution =
-                f64::from(event.elapsed.is_some() && !self.voices.all[voice].prints_fractions);
-            let (at, timing, lag) = (self.clock.now, Timing::Known, 0.0);
-            let sighting =
-                PendingEvent { body, at, timing, lag, resolution, stamp, stream: context.stream };
-            match arrived {
-                Some(at) => self.hold(PendingEvent { at, ..sighting }, line, context),
-                None => self.place(sighting, rule, event),
+        if let Some(body) = self.event_body(rule, profile, event, line) {
+            let has_whole_seconds =
+                event.elapsed.is_some() && !self.profiles.all[profile].prints_fractions;
+            let pending = PendingEvent {
+                body,
+                at: self.clock.now,
+                timing: Timing::Known,
+                lag: 0.0,
+                resolution: f64::from(has_whole_seconds),
+                timestamp: event.stamp.or(context.timestamp),
+                stream: context.stream,
+            };
+            match arrived_at {
+                Some(at) => self.add_to_batch(PendingEvent { at, ..pending }, line, context),
+                None => self.place_by_printed_times(pending, rule, event),
             }
         }
-        self.keep_values(rule, voice, event);
+        self.record_values(rule, profile, event);
     }
 
-    fn keep_values(&mut self, rule: &Rule, voice: usize, event: &Event) {
-        let (values, told) =
-            (&mut self.voices.all[voice].values, &mut self.writer.digest.voices[voice]);
+    /// Keeps the event's values, and what it says about the job, such as its model and its GPUs.
+    fn record_values(&mut self, rule: &Rule, profile: usize, event: &Event) {
+        let values = &mut self.profiles.all[profile].values;
+        let matched = &mut self.writer.digest.voices[profile];
         values.update(event, self.clock.now);
         if let Some(model) = event.text(Text::Model) {
-            told.model = Some(crate::util::text::printable(model));
+            matched.model = Some(printable(model));
         }
         if let Some(fold) = event.text(Text::Fold) {
-            told.fold = Some(crate::util::text::printable(fold));
-        } else if told.fold.is_some() && event.has_numbered_fold() {
-            told.fold = None;
+            matched.fold = Some(printable(fold));
+        } else if matched.fold.is_some() && event.has_numbered_fold() {
+            matched.fold = None;
         }
         if rule.kind != Kind::Step {
-            told.total_steps = event.total_steps.or(told.total_steps);
+            matched.total_steps = event.total_steps.or(matched.total_steps);
         } else if !event.values.is_empty() {
-            values.report(event, self.clock.now, &self.library.value_names);
+            values.add_step_line(event, self.clock.now, &self.library.value_names);
         }
         if rule.kind != Kind::Step
             && let Some(gpus) =
-                event.number(Slot::Value(GPUS)).filter(|gpus| (1.0..1e7).contains(gpus))
+                event.number(Slot::Value(GPUS)).filter(|gpus| (1.0..MAX_GPUS).contains(gpus))
         {
             self.writer.digest.add_size(self.clock.now, gpus as u32);
         }
     }
 
-    fn body(&mut self, rule: &Rule, voice: usize, event: &Event, line: &[u8]) -> Option<Body> {
-        if self.voices.is_wrapped(voice, &self.writer.digest) {
-            if let Some(step) = event.step.filter(|_| rule.kind == Kind::Step) {
-                self.voices.inner_steps.reach(step);
+    /// Builds what the writer needs of an event. `None` if only its values count: it has nothing else,
+    /// repeats a failure, belongs to another loop, or is part of a wrapped training.
+    fn event_body(
+        &mut self,
+        rule: &Rule,
+        profile: usize,
+        event: &Event,
+        line: &[u8],
+    ) -> Option<EventBody> {
+        if self.profiles.is_wrapped(profile, &self.writer.digest) {
+            if rule.kind == Kind::Step
+                && let Some(step) = event.step
+            {
+                self.profiles.inner_steps.observe(step);
             }
             return None;
         }
         match rule.kind {
-            Kind::Failure if self.repeats_failure(rule, event) => return None,
+            Kind::Failure if self.merge_repeated_failure(rule, event) => return None,
             Kind::Failure | Kind::Values => {}
-            _ => self.bursts.clear(),
+            _ => self.recent_failures.clear(),
         }
-        let (mut body, names) = (Body::of(rule, voice, event, line)?, &self.library.value_names);
-        let memory = &mut self.voices.all[voice];
+        let mut body = EventBody::from_event(rule, profile, event, line)?;
+        let names = &self.library.value_names;
+        let state = &mut self.profiles.all[profile];
         match &mut body {
-            Body::Step(report) => {
-                report.weak &= !self.writer.digest.voices[voice].identified;
-                if rule.per_epoch && !memory.number(report, event) {
+            EventBody::Step(step_line) => {
+                step_line.weak &= !self.writer.digest.voices[profile].identified;
+                if rule.per_epoch && !state.number_across_epochs(step_line, event) {
                     return None;
                 }
-                report.step.inspect(|step| memory.values.reach(*step, names));
+                if let Some(step) = step_line.step {
+                    state.values.archive_if_restarted(step, names);
+                }
                 if let (Some(step), Some(count), Some(elapsed)) =
-                    (report.step, event.step, event.elapsed)
+                    (step_line.step, event.step, event.elapsed)
                 {
-                    report.step_time = report.step_time.or(memory.step_time(step, count, elapsed));
+                    let derived = state.step_time_from_elapsed(step, count, elapsed);
+                    step_line.step_time = step_line.step_time.or(derived);
                 }
             }
-            Body::Mark(mark) => match mark.what {
-                EventKind::EvalDone => mark.values = values::all_of(event, names),
-                // The next job in this log will overwrite them.
-                EventKind::End => mark.values = self.voices.all_latest(names, &self.writer.digest),
-                _ if mark.begins() || mark.failure().is_some() => self.voices.disturb(),
+            EventBody::Lifecycle(lifecycle) => match lifecycle.what {
+                EventKind::EvalDone => lifecycle.values = values::visible_values(event, names),
+                // A later job in the same log would overwrite this job's final values.
+                EventKind::End => {
+                    lifecycle.values = self.profiles.all_latest(names, &self.writer.digest);
+                }
+                _ if lifecycle.begins() || lifecycle.failure().is_some() => {
+                    self.profiles.note_possible_restart();
+                }
                 _ => {}
             },
-            Body::Unknown => {}
-            Body::PhaseStart(_, span) | Body::PhaseEnd(_, span, _) => {
-                memory.site = span.site.take().or(memory.site.take());
-                span.site.clone_from(&memory.site);
+            EventBody::Unknown => {}
+            EventBody::PhaseStart(_, span) | EventBody::PhaseEnd(_, span, _) => {
+                state.site = span.site.take().or(state.site.take());
+                span.site.clone_from(&state.site);
                 if span.name == TRIAL {
-                    let steps =
-                        self.voices.inner_steps.take().filter(|_| rule.kind != Kind::PhaseStart);
+                    let inner_steps = self.profiles.inner_steps.take();
+                    let steps = if rule.kind == Kind::PhaseStart { None } else { inner_steps };
                     span.trial = Some(trial::result(event, names, event.step.or(steps)).into());
                 }
             }
@@ -354,114 +423,113 @@ impl Recorder {
         Some(body)
     }
 
-    fn repeats_failure(&mut self, rule: &Rule, event: &Event) -> bool {
-        let (sort, now) = ((rule.reason, rule.role, event.rank.is_some()), self.clock.now);
-        self.bursts.retain(|(_, kept)| (now - kept).abs() < BURST);
-        let repeats = self.bursts.iter().any(|(known, _)| *known == sort);
-        if repeats {
-            self.end_lump();
-            self.writer.failure_goes_on(now);
+    /// If a failure of the same sort has just been recorded, extends the last failure and returns true.
+    fn merge_repeated_failure(&mut self, rule: &Rule, event: &Event) -> bool {
+        let sort = (rule.reason, rule.role, event.rank.is_some());
+        let now = self.clock.now;
+        self.recent_failures.retain(|(_, at)| (now - at).abs() < REPEATED_FAILURE_SECS);
+        let is_repeat = self.recent_failures.iter().any(|(recent, _)| *recent == sort);
+        if is_repeat {
+            self.write_batch();
+            self.writer.extend_last_failure(now);
         } else {
-            self.bursts.push((sort, now));
+            self.recent_failures.push((sort, now));
         }
-        repeats
+        is_repeat
     }
 
     /// Keeps an event that has a time of arrival until it is known what arrived with it.
     #[inline(always)]
-    fn hold(&mut self, mut sighting: PendingEvent, line: &[u8], context: Context) {
-        let at = sighting.at;
-        if self.lump.is_over(at) {
-            self.end_lump();
+    fn add_to_batch(&mut self, mut pending: PendingEvent, line: &[u8], context: LineContext) {
+        let at = pending.at;
+        if self.batch.excludes(at) {
+            self.write_batch();
         }
-        sighting.stamp = sighting.stamp.or_else(|| loggers::in_line_head(line, at));
+        pending.timestamp = pending.timestamp.or_else(|| loggers::in_line_head(line, at));
         if self.clock.basis != TimeBasis::Runtime {
-            sighting.resolution = sighting.resolution.max(READING_RESOLUTION);
+            pending.resolution = pending.resolution.max(READING_RESOLUTION_SECS);
         }
-        if let Some(bar) = sighting.report().and_then(|report| report.bar.as_mut()) {
-            (bar.appeared_by, bar.bounded) =
-                (at - bar.frame.at_least(), matches!(context.arrival, Arrival::At(_)));
+        if let Some(bar) = pending.step_mut().and_then(|step_line| step_line.bar.as_mut()) {
+            bar.appeared_by = at - bar.frame.at_least();
+            bar.has_arrival_time = matches!(context.arrival, Arrival::At(_));
         }
-        self.lump.push(sighting);
+        self.batch.push(pending);
     }
 
-    /// Places an event by what the job printed: its stamp, or else its durations.
-    fn place(&mut self, mut sighting: PendingEvent, rule: &Rule, event: &Event) {
-        self.end_lump();
-        let resumed = self.reckoned.map_or(self.clock.now, |(_, at)| at);
-        let step = sighting.report().and_then(|report| report.step);
-        let printed = match (&mut sighting.body, sighting.stamp) {
-            (Body::Step(_), Some(stamp)) => {
-                self.clock.keep_up_with(stamp);
+    /// Writes an event that has no time of arrival, at its timestamp or else by its durations.
+    fn place_by_printed_times(&mut self, mut pending: PendingEvent, rule: &Rule, event: &Event) {
+        self.write_batch();
+        let anchor_at = self.anchor.map_or(self.clock.now, |(_, at)| at);
+        let step = pending.step_mut().and_then(|step_line| step_line.step);
+        let printed = match (&mut pending.body, pending.timestamp) {
+            (EventBody::Step(_), Some(timestamp)) => {
+                self.clock.correct_for_set_back(timestamp);
                 Some(self.clock.now)
             }
             (_, Some(_)) => Some(self.clock.now),
             (_, None) if rule.stamped_above && self.clock.basis == TimeBasis::Framework => {
                 Some(self.clock.now)
             }
-            (Body::Step(StepEvent { bar: Some(bar), .. }), None) => {
+            // The writer times a frame by its bar's elapsed time, and the clock follows that.
+            (EventBody::Step(StepEvent { bar: Some(bar), .. }), None) => {
                 bar.appeared_by = self.clock.now - bar.frame.at_least();
-                let is_redrawn = self.reckoned.is_some_and(|(known, _)| known == step);
-                if let Some(at) = self
-                    .writer
-                    .write(sighting)
-                    .map(|at| self.clock.reckon(at))
-                    .filter(|_| !is_redrawn)
-                {
-                    self.reckoned = Some((step, at));
+                let is_redrawn = self.anchor.is_some_and(|(anchor_step, _)| anchor_step == step);
+                if let Some(at) = self.writer.write(pending) {
+                    let at = self.clock.advance_by_durations(at);
+                    if !is_redrawn {
+                        self.anchor = Some((step, at));
+                    }
                 }
                 return;
             }
-            (Body::Step(report), None) => report.step_time.map(|step_time| {
-                let before = self.reckoned.and_then(|(step, _)| step);
-                let steps = report.step.map_or(Some(1), |step| step.checked_sub(before?));
-                // A printed clock tells how long all the steps of a first report took.
-                let first = event.elapsed.unwrap_or(step_time);
-                self.clock.reckon(
-                    resumed
-                        + steps
-                            .filter(|_| !report.is_anew)
-                            .map_or(first, |steps| step_time * steps as f64),
-                )
+            (EventBody::Step(step_line), None) => step_line.step_time.map(|step_time| {
+                let anchor_step = self.anchor.and_then(|(step, _)| step);
+                let steps = step_line.step.map_or(Some(1), |step| step.checked_sub(anchor_step?));
+                let interval = match steps {
+                    Some(steps) if !step_line.is_renumbered => step_time * steps as f64,
+                    // On a first step line, a printed elapsed time covers all the steps so far.
+                    _ => event.elapsed.unwrap_or(step_time),
+                };
+                self.clock.advance_by_durations(anchor_at + interval)
             }),
-            (_, None) => {
-                let took = event.duration.or(event.bar.map(|frame| frame.elapsed));
-                took.filter(|_| self.reckoned.is_some())
-                    .map(|took| self.clock.reckon(resumed + took))
+            (_, None) if self.anchor.is_some() => {
+                let duration = event.duration.or(event.bar.map(|frame| frame.elapsed));
+                duration.map(|duration| self.clock.advance_by_durations(anchor_at + duration))
             }
+            (_, None) => None,
         };
-        let (at, known) = printed.map_or_else(|| self.clock.unstamped(), |at| (at, true));
-        self.reckoned = match &sighting.body {
-            Body::Step(report) if known => Some((report.step, at)),
-            Body::Mark(mark) => match (&mark.what, self.reckoned) {
+        let (at, is_timed) =
+            printed.map_or_else(|| self.clock.advance_for_untimed_event(), |at| (at, true));
+        self.anchor = match &pending.body {
+            EventBody::Step(step_line) if is_timed => Some((step_line.step, at)),
+            EventBody::Lifecycle(lifecycle) => match (&lifecycle.what, self.anchor) {
                 (EventKind::Start, _) if self.writer.has_failed() => None,
-                (EventKind::Restore, _) => Some((mark.step, at)),
+                (EventKind::Restore, _) => Some((lifecycle.step, at)),
                 (EventKind::TrainStart, None) => Some((Some(0), at)),
                 (EventKind::TrainStart, Some((step, _))) => Some((step, at)),
-                // Printed step times leave pauses out. A bar's clock runs through them.
+                // Printed step times leave pauses out, whereas a bar's elapsed time includes them.
                 (EventKind::SaveReturned | EventKind::EvalDone, Some((step, _)))
-                    if known && !self.writer.follows_a_bar() =>
+                    if is_timed && !self.writer.follows_a_bar() =>
                 {
                     Some((step, at))
                 }
-                (_, reckoned) => reckoned,
+                (_, anchor) => anchor,
             },
-            _ => self.reckoned,
+            _ => self.anchor,
         };
-        let resolution = if sighting.stamp.is_some_and(|stamp| stamp.whole_seconds) {
+        let resolution = if pending.timestamp.is_some_and(|timestamp| timestamp.whole_seconds) {
             1.0
         } else {
-            sighting.resolution
+            pending.resolution
         };
-        let timing = match known {
-            true => Timing::Known,
-            false
-                if rule.kind == Kind::Step && self.library.profiles[rule.profile].tells_elapsed =>
-            {
-                Timing::Lumped
-            }
-            false => Timing::Unknown,
+        let timing = if is_timed {
+            Timing::Known
+        } else if rule.kind == Kind::Step && self.library.profiles[rule.profile].tells_elapsed {
+            // A later step line will print an elapsed time, which covers this step too.
+            Timing::Batched
+        } else {
+            Timing::Unknown
         };
-        self.writer.write(PendingEvent { at, timing, resolution, ..sighting });
+        self.writer.write(PendingEvent { at, timing, resolution, ..pending });
     }
 }

@@ -1,5 +1,8 @@
-//! A reader as it is stored: all of it, half lines included, so that it goes on exactly where it was.
-//! What it knows by its place in a library is stored by name, since the profiles may have changed.
+//! The stored form of a reader.
+//!
+//! The whole reader is stored, including its unfinished lines, so that it continues exactly where it
+//! was. A reader refers to values and rules by their index in the library. The profiles may change
+//! before it is restored, so their names are stored too.
 
 use std::sync::Arc;
 
@@ -10,17 +13,20 @@ use super::Reader;
 use crate::parse::profile::Library;
 
 #[derive(Serialize, Deserialize)]
+// RENAME: StoredReader
 pub struct Saved {
+    /// The library's value names, by `ValueId`. Empty if the reader has no values, to save space.
     value_names: Vec<String>,
-    /// The profile and the number of the rule whose event is still open.
+    /// The profile and the number of the rule whose multi-line event is still open.
     open_rule: Option<(String, usize)>,
     reader: Reader,
 }
 
 impl Reader {
+    // RENAME: to_stored
     pub fn save(&self) -> Saved {
         let open_rule = self.matcher.open_rule();
-        let has_values = open_rule.is_some() || self.matcher.recorder.has_voices();
+        let has_values = open_rule.is_some() || self.matcher.recorder.has_matched_a_profile();
         Saved {
             value_names: if has_values { self.library.value_names.clone() } else { Vec::new() },
             open_rule,
@@ -30,9 +36,10 @@ impl Reader {
 }
 
 impl Saved {
+    /// Returns the reader, which continues with the profiles of `library`. Fails if it is damaged.
     pub fn restore(self, library: Arc<Library>) -> Result<Reader> {
         let mut reader = self.reader;
-        ensure!(reader.matcher.recorder.is_sound(), "its digest contradicts itself");
+        ensure!(reader.matcher.recorder.is_valid(), "its digest contradicts itself");
         reader.matcher.change_library(&self.value_names, library.clone());
         reader.matcher.reopen_rule(self.open_rule);
         reader.library = library;
@@ -49,7 +56,7 @@ mod tests {
     use crate::util::codec;
 
     #[test]
-    fn a_reader_that_is_stored_anywhere_in_any_log_goes_on_to_the_same_digest() {
+    fn a_reader_that_is_stored_anywhere_in_any_log_continues_to_the_same_digest() {
         let patterns = ["samples/*.log", "samples/*/*.log", "recorded/*/pods/*/*/*.log"];
         let logs = patterns.iter().flat_map(|pattern| {
             glob::glob(&format!("{}/tests/{pattern}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -65,7 +72,8 @@ mod tests {
                 let saved: Saved = codec::decode(&codec::encode(&stored.save())).unwrap();
                 stored = saved.restore(BUILT_IN.clone()).unwrap();
             }
-            let [steady, stored] = [steady, stored].map(|each| format!("{:?}", each.into_digest()));
+            let [steady, stored] =
+                [steady, stored].map(|reader| format!("{:?}", reader.into_digest()));
             assert!(steady == stored, "{path:?}");
             tried += 1;
         }

@@ -1,3 +1,5 @@
+//! Tests of a whole reader, across read sizes, rotations, restarts and panics.
+
 use super::*;
 use crate::ledger::tests::script::{BUILT_IN, T0};
 use crate::parse::profile::Profile;
@@ -32,11 +34,11 @@ fn digest_in_reads_of(size: usize, files: &[Vec<u8>]) -> Digest {
 fn the_size_of_reads_changes_neither_the_encoding_nor_where_a_rotation_cuts_a_line() {
     let step = |n: u32| format!(" iteration {n}/ 9 | elapsed time per iteration (ms): 9.0 |");
     let time = |n: u32| format!("2026-03-01T10:00:0{n}Z");
-    let stamped = |n| format!("{} {}\n", time(n), step(n));
+    let timestamped = |n| format!("{} {}\n", time(n), step(n));
     let docker = |n| {
         format!("{{\"log\":\"{}\\n\",\"stream\":\"stdout\",\"time\":\"{}\"}}\n", step(n), time(n))
     };
-    let marked = format!("\u{feff}{}{}{}", stamped(1), stamped(2), stamped(3));
+    let marked = format!("\u{feff}{}{}{}", timestamped(1), timestamped(2), timestamped(3));
     let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
     let cases: [(&str, Vec<Vec<u8>>); 6] = [
         ("UTF-8 with a mark", vec![marked.clone().into()]),
@@ -49,13 +51,14 @@ fn the_size_of_reads_changes_neither_the_encoding_nor_where_a_rotation_cuts_a_li
         ),
         (
             "a last line with no newline",
-            vec![stamped(1).trim_end().into(), (stamped(2) + &stamped(3)).into()],
+            vec![timestamped(1).trim_end().into(), (timestamped(2) + &timestamped(3)).into()],
         ),
     ];
     for (case, files) in cases {
         let whole = digest_in_reads_of(usize::MAX, &files);
-        let reports: u64 = whole.runs.iter().flat_map(|run| &run.knots).map(|it| it.reports).sum();
-        assert_eq!((reports, whole.span), (3, Some((T0 + 1.0, T0 + 3.0))), "{case}");
+        let step_lines: u64 =
+            whole.runs.iter().flat_map(|series| &series.knots).map(|point| point.reports).sum();
+        assert_eq!((step_lines, whole.span), (3, Some((T0 + 1.0, T0 + 3.0))), "{case}");
         for size in [1, 2, 3, 7, 20, 64] {
             assert_eq!(digest_in_reads_of(size, &files), whole, "{case} in reads of {size}");
         }

@@ -1,4 +1,4 @@
-//! What a line tells of a search's trial.
+//! Reads the trials of a hyperparameter sweep: their parameters, results and numbers of steps.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,30 +7,36 @@ use crate::model::redact::{Form, Policy, mask_bytes, redact_hyperparameter_value
 use crate::parse::profile::{Event, Slot, Text};
 use crate::util::text::printable;
 
+/// A digest keeps many trials, so these bound the size of each. A longer `name=value` is cut.
 const MAX_PARAMETERS: usize = 32;
-const MAX_PAIR: usize = 128;
+const MAX_PAIR_BYTES: usize = 128;
 
+/// Counts the steps of the training that runs inside a trial.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct InnerSteps {
-    /// Those before the count last began again, as with an epoch or a fold.
+    /// The steps before the count last restarted, as it does with an epoch or a fold.
     before: u64,
+    /// The highest step since then.
     count: u64,
 }
 
 impl InnerSteps {
-    pub fn reach(&mut self, step: u64) {
+    /// Takes a printed step. One at half the count or less means that the count has restarted.
+    pub fn observe(&mut self, step: u64) {
         if step <= self.count / 2 {
             self.before = self.before.saturating_add(std::mem::take(&mut self.count));
         }
         self.count = self.count.max(step);
     }
 
+    /// Returns the total, if there were any steps, and starts again for the next trial.
     pub fn take(&mut self) -> Option<u64> {
         let Self { before, count } = std::mem::take(self);
         Some(before.saturating_add(count)).filter(|steps| *steps > 0)
     }
 }
 
+/// What the start or end line of a trial says about it.
 pub fn result(event: &Event, names: &[String], steps: Option<u64>) -> TrialResult {
     let objective = names.iter().position(|name| name == "hyperopt_trial_best_loss");
     TrialResult {
@@ -40,7 +46,8 @@ pub fn result(event: &Event, names: &[String], steps: Option<u64>) -> TrialResul
     }
 }
 
-/// The pairs of `'lr': 0.1, 'layers': [2, 4]`, in Python's spelling or JSON's, or of `lr=0.1, n=2`.
+/// Parses `'lr': 0.1, 'layers': [2, 4]`, as Python or JSON writes it, or `lr=0.1, n=2`. Secrets are
+/// masked.
 fn parameters(text: &[u8]) -> Vec<(String, String)> {
     let (mut depth, mut quote) = (0, None);
     let parts = text.split(|&byte| {
@@ -54,7 +61,7 @@ fn parameters(text: &[u8]) -> Vec<(String, String)> {
         byte == b',' && depth == 0 && quote.is_none()
     });
     let pair = |part: &[u8]| {
-        let pair = printable(&part[..part.len().min(MAX_PAIR)]);
+        let pair = printable(&part[..part.len().min(MAX_PAIR_BYTES)]);
         let (name, value) = pair.split_once([':', '='])?;
         let [name, value] = [name, value].map(|text| text.trim().trim_matches(['\'', '"']));
         let mut value = value.to_owned();
@@ -67,7 +74,7 @@ fn parameters(text: &[u8]) -> Vec<(String, String)> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn pairs_are_parted_only_by_commas_of_their_own() {
+    fn commas_inside_brackets_or_quotes_do_not_separate_parameters() {
         let pairs =
             super::parameters(b"'a': [1, 2], \"b\": \"x, y\", c=1e-3, 'hf_token': 'abc', none");
         let pairs: Vec<_> = pairs.iter().map(|(name, value)| (&**name, &**value)).collect();

@@ -1,4 +1,5 @@
-//! The latest reading of each value that one profile captured, and a thinned history of them.
+//! The values that one profile has read, such as the loss: the latest reading of each, and samples of
+//! their history.
 
 use std::collections::BTreeMap;
 
@@ -11,29 +12,39 @@ use crate::parse::profile::{
 use crate::util::text::printable;
 use crate::util::time::Time;
 
+/// Enough points for a chart. At this many, every other sample is dropped.
 const MAX_SAMPLES: usize = 256;
-const MAX_EARLIER: usize = 1024;
-/// Names taken from the log itself, by `other_fields`.
+/// Bounds `Values::earlier` in a log of many short jobs. The oldest readings are dropped.
+const MAX_EARLIER_READINGS: usize = 1024;
+/// Bounds the names that `other_fields` takes from the log itself.
 const MAX_OTHER_NAMES: usize = 128;
-/// A value, and the counter of the steps in which it was not finite.
-const WATCHED: [(ValueId, ValueId); 2] =
+/// Pairs of a value and the counter of the steps in which that value was not finite.
+const NON_FINITE_COUNTERS: [(ValueId, ValueId); 2] =
     [(LOSS, NAN_DETECTED), (GRADIENT_NORM, GRADIENT_EXPLOSIONS)];
 
+/// For each event, call `update`. For a step line, also call `archive_if_restarted` before that, and
+/// `add_step_line` after it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Values {
-    /// By the library's value id.
+    /// The values that profiles name, indexed by `ValueId`.
     named: Vec<Option<Reading>>,
+    /// The values whose names come from the log, or from a library that has been replaced.
     others: Vec<(String, Reading)>,
-    /// The last step that each of the watched counters counted, since ranks and redraws repeat it.
+    /// For each entry of `NON_FINITE_COUNTERS`, the last step that was counted. Ranks and redraws repeat
+    /// a step, and it must count once.
     counted_steps: [Option<u64>; 2],
     #[serde(deserialize_with = "Sample::deserialize_all")]
     pub samples: Vec<Sample>,
+    /// See `ProfileMatch::earlier_values`.
     pub earlier: Vec<(String, Reading)>,
     last_step: u64,
-    reports: u64,
-    /// One report in two to the power of this is sampled.
+    /// How many step lines with values there have been.
+    #[serde(rename = "reports")]
+    step_lines: u64,
+    /// One step line in two to the power of this is sampled.
     thinning: u32,
+    /// How often a value was dropped because of `MAX_OTHER_NAMES`.
     pub refused: u64,
 }
 
@@ -50,21 +61,23 @@ impl Values {
         &mut self.named[id]
     }
 
-    fn count(&mut self, id: ValueId, by: f64, at: Time) {
+    fn increment(&mut self, id: ValueId, by: f64, at: Time) {
         let reading = self.slot(id).get_or_insert(Reading { value: 0.0, at, counted: true });
-        (reading.value, reading.at) = (reading.value + by, at);
+        reading.value += by;
+        reading.at = at;
     }
 
+    /// Makes the event's values the latest readings, and adds to the counter that its rule names.
     pub fn update(&mut self, event: &Event, at: Time) {
         for &(id, value) in &event.values {
             *self.slot(id) = Some(Reading { value, at, counted: false });
         }
         if let Some((id, by)) = event.counted {
-            self.count(id, by, at);
+            self.increment(id, by, at);
         }
         for (name, value) in event.others() {
-            let (reading, has_room) =
-                (Reading { value, at, counted: false }, self.others.len() < MAX_OTHER_NAMES);
+            let reading = Reading { value, at, counted: false };
+            let has_room = self.others.len() < MAX_OTHER_NAMES;
             match self.others.iter_mut().find(|(known, _)| known.as_bytes() == name) {
                 Some((_, known)) => *known = reading,
                 None if has_room => self.others.push((printable(name), reading)),
@@ -73,30 +86,35 @@ impl Values {
         }
     }
 
-    /// Before `update`: a step far below the last may be another job's, whose values must not replace this one's.
-    pub fn reach(&mut self, step: u64, names: &[String]) {
+    /// Copies the latest values to `earlier` if `step` is less than half the previous one. Such a step
+    /// may belong to another job, whose values must not replace this one's.
+    pub fn archive_if_restarted(&mut self, step: u64, names: &[String]) {
         if step < std::mem::replace(&mut self.last_step, step).div_ceil(2) {
             self.earlier
                 .extend(self.all_latest(names).into_iter().filter(|(_, reading)| !reading.counted));
-            self.earlier.drain(..self.earlier.len().saturating_sub(MAX_EARLIER));
+            self.earlier.drain(..self.earlier.len().saturating_sub(MAX_EARLIER_READINGS));
         }
     }
 
-    /// Takes a step's values, after `update`.
-    pub fn report(&mut self, event: &Event, at: Time, names: &[String]) {
-        for (index, (watched, counter)) in WATCHED.into_iter().enumerate() {
+    /// Counts a step line's values that are not finite, and samples the line if it is due.
+    pub fn add_step_line(&mut self, event: &Event, at: Time, names: &[String]) {
+        for (index, (watched, counter)) in NON_FINITE_COUNTERS.into_iter().enumerate() {
             match self.latest(watched) {
                 Some(value)
                     if !value.is_finite() && event.values.iter().any(|(id, _)| *id == watched) =>
                 {
                     let last = std::mem::replace(&mut self.counted_steps[index], event.step);
-                    self.count(counter, f64::from(event.step.is_none() || last != event.step), at);
+                    self.increment(
+                        counter,
+                        f64::from(event.step.is_none() || last != event.step),
+                        at,
+                    );
                 }
-                Some(_) => self.count(counter, 0.0, at),
+                Some(_) => self.increment(counter, 0.0, at),
                 None => {}
             }
         }
-        if self.reports.trailing_zeros() >= self.thinning {
+        if self.step_lines.trailing_zeros() >= self.thinning {
             if self.samples.len() == MAX_SAMPLES {
                 self.samples = self.samples.drain(..).step_by(2).collect();
                 self.thinning += 1;
@@ -104,11 +122,11 @@ impl Values {
             self.samples.push(Sample::new(
                 at,
                 event.step,
-                &all_of(event, names),
+                &visible_values(event, names),
                 self.samples.last(),
             ));
         }
-        self.reports += 1;
+        self.step_lines += 1;
     }
 
     pub fn shift(&mut self, by: f64) {
@@ -121,8 +139,9 @@ impl Values {
         self.samples.iter_mut().for_each(|sample| sample.at += by);
     }
 
-    /// Moves to another library's ids. What it does not name is kept as it stands.
-    pub fn rename(&mut self, old: &[String], new: &[String]) {
+    /// Moves the readings from the ids of the `old` names to those of the `new`. A value that the new
+    /// library does not name is kept in `others`.
+    pub fn reindex(&mut self, old: &[String], new: &[String]) {
         for (name, reading) in old.iter().zip(std::mem::take(&mut self.named)) {
             match new.iter().position(|known| known == name) {
                 Some(id) => *self.slot(id) = reading,
@@ -131,6 +150,7 @@ impl Values {
         }
     }
 
+    /// The latest reading of each value that is not hidden, by name.
     pub fn all_latest(&self, names: &[String]) -> BTreeMap<String, Reading> {
         let mut values = BTreeMap::new();
         let named = names
@@ -149,7 +169,8 @@ impl Values {
     }
 }
 
-pub fn all_of(event: &Event, names: &[String]) -> Vec<(String, f64)> {
+/// The values of an event that are not hidden, with their names.
+pub fn visible_values(event: &Event, names: &[String]) -> Vec<(String, f64)> {
     let named = event
         .values
         .iter()

@@ -1,4 +1,9 @@
 //! Finds every occurrence of many literals in a buffer, far faster than lines can be split.
+//!
+//! The framer searches each read for the literals of all rules, and cuts out only the lines with a
+//! hit. `long` finds literals of 13 bytes or more by sampling. `short` finds the rest with SIMD, for
+//! which it uses `avx512` on processors that have it. Both find only a part of a literal, and give a
+//! `Candidate` to `Scan::verify`, which compares the whole.
 
 #[cfg(target_arch = "x86_64")]
 mod avx512;
@@ -6,29 +11,31 @@ mod long;
 mod short;
 
 use crate::util::text::is_same;
-use long::Long;
-use short::Short;
+use long::LongSearch;
+use short::ShortSearch;
 
 /// A literal's index in the list that the search was built from.
 pub type LiteralId = u32;
 
+/// One occurrence of a literal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hit {
+    /// The offset of its first byte in the text that was searched.
     pub at: usize,
     pub literal: LiteralId,
 }
 
-/// A literal that may start `offset` bytes before something was found.
+/// A literal that may start `offset` bytes before the place where a part of it was found.
 #[derive(Clone, Copy)]
-struct Lead {
+struct Candidate {
     offset: u32,
     literal: LiteralId,
-    /// Enough of the literal to rule out most places without fetching it.
+    /// The literal's length and its first and last byte, which rule out most places without loading it.
     length: u32,
     ends: [u8; 2],
 }
 
-impl Lead {
+impl Candidate {
     fn new(literal: LiteralId, text: &[u8], offset: usize) -> Self {
         Self {
             offset: offset as u32,
@@ -39,30 +46,37 @@ impl Lead {
     }
 }
 
-/// One text's search.
-struct Hunt<'a> {
+/// One call of `Search::find_all` in progress.
+struct Scan<'a> {
     literals: &'a [Vec<u8>],
     text: &'a [u8],
     hits: &'a mut Vec<Hit>,
 }
 
-impl Hunt<'_> {
+impl Scan<'_> {
+    /// Records a hit if the whole literal of `candidate` is there.
     #[inline(always)]
-    fn follow(&mut self, lead: Lead, found_at: usize) {
-        if let Some(at) = found_at.checked_sub(lead.offset as usize)
-            && let Some(found @ [first, .., last]) = self.text.get(at..at + lead.length as usize)
-            && [*first, *last] == lead.ends
-            && is_same(found, &self.literals[lead.literal as usize])
+    fn verify(&mut self, candidate: Candidate, found_at: usize) {
+        if let Some(at) = found_at.checked_sub(candidate.offset as usize)
+            && let Some(found @ [first, .., last]) =
+                self.text.get(at..at + candidate.length as usize)
+            && [*first, *last] == candidate.ends
+            && is_same(found, &self.literals[candidate.literal as usize])
         {
-            self.hits.push(Hit { at, literal: lead.literal });
+            self.hits.push(Hit { at, literal: candidate.literal });
         }
     }
 }
 
+/// A searcher for a fixed list of literals, each of at least two bytes.
+///
+/// It is built once for a library of profiles, which takes far longer than a search. It never
+/// changes afterwards, so all threads share it without a lock. Every engine gives the same hits, so
+/// results do not depend on the processor.
 pub struct Search {
     literals: Vec<Vec<u8>>,
-    long: Long,
-    short: Short,
+    long: LongSearch,
+    short: ShortSearch,
 }
 
 impl Default for Search {
@@ -73,30 +87,34 @@ impl Default for Search {
 
 impl Search {
     pub fn new(literals: Vec<Vec<u8>>) -> Self {
-        Self::with(literals, true)
+        Self::build(literals, true)
     }
 
-    fn with(literals: Vec<Vec<u8>>, may_use_avx512: bool) -> Self {
+    fn build(literals: Vec<Vec<u8>>, may_use_avx512: bool) -> Self {
         let (short, long): (Vec<_>, Vec<_>) = (0..)
             .zip(literals.iter().map(Vec::as_slice))
-            .partition(|(_, text)| text.len() < long::SHORTEST);
-        Self { long: Long::new(&long), short: Short::new(short, may_use_avx512), literals }
+            .partition(|(_, text)| text.len() < long::MIN_LITERAL_BYTES);
+        Self {
+            long: LongSearch::new(&long),
+            short: ShortSearch::new(short, may_use_avx512),
+            literals,
+        }
     }
 
     /// Replaces `hits` with all occurrences in `text`, in order, overlapping ones included.
     pub fn find_all(&self, text: &[u8], hits: &mut Vec<Hit>) {
         hits.clear();
-        let hunt = &mut Hunt { literals: &self.literals, text, hits };
-        self.long.find(hunt);
-        self.short.find(hunt);
+        let scan = &mut Scan { literals: &self.literals, text, hits };
+        self.long.find(scan);
+        self.short.find(scan);
         // Each search gives nearly sorted hits, which this sort merges in one pass.
         hits.sort();
     }
 }
 
-/// The places of the bits that are set, from the lowest.
+/// The positions of the bits that are set, from the lowest.
 #[inline(always)]
-fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lowest = (bits != 0).then_some(bits.trailing_zeros() as usize)?;
         bits &= bits - 1;
@@ -109,7 +127,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_finds_what_a_naive_search_finds() {
+    fn every_engine_finds_what_a_naive_search_finds() {
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..300 {
             let text: Vec<u8> = (0..rng.usize(30..300) * rng.usize(1..4).pow(3))
@@ -129,7 +147,7 @@ mod tests {
                 .collect();
             for may_use_avx512 in [false, true] {
                 let mut got = Vec::new();
-                Search::with(literals.clone(), may_use_avx512).find_all(&text, &mut got);
+                Search::build(literals.clone(), may_use_avx512).find_all(&text, &mut got);
                 assert_eq!(got, want);
             }
         }

@@ -1,4 +1,4 @@
-//! A spelling of time that a profile declares.
+//! Reads timestamps in a format that a profile declares, in `strftime` notation or as a Go layout.
 
 use std::sync::Arc;
 
@@ -7,7 +7,11 @@ use jiff::fmt::strtime::BrokenDownTime;
 use super::loggers::latest_midnight;
 use crate::util::time::{Spelling, Stamp, Time, midnight};
 
-/// What Go's layouts spell with the digits of one fixed instant. Of two that start alike, the longer is first.
+/// Any instant will do to test that a format can read what it writes.
+const TEST_TIME: Time = 1e9;
+
+/// The elements of a Go layout, each with its `strftime` equivalent. Of two that start alike, the
+/// longer comes first.
 const GO_PARTS: [(&str, &str); 25] = [
     ("January", "%B"),
     ("Jan", "%b"),
@@ -36,53 +40,56 @@ const GO_PARTS: [(&str, &str); 25] = [
     ("5", "%S%.f"),
 ];
 
-/// In the notation of `strftime`.
+/// A `strftime` format that gives at least a month, a day and a time of day.
 #[derive(Clone, Debug)]
+// RENAME: TimeFormat
 pub struct Format(Arc<str>);
 
 impl Format {
-    /// The error is a predicate, for the caller to name the subject.
+    /// Checks a format. The error reads "needs ...", so that the caller can put the key's name first.
     pub fn new(text: &str) -> Result<Self, String> {
-        let spelt = jiff::fmt::strtime::format(text, crate::util::time::to_timestamp(1e9));
+        let example = jiff::fmt::strtime::format(text, crate::util::time::to_timestamp(TEST_TIME));
         let format = Self(text.into());
-        match spelt {
-            Ok(spelt) if format.parse(spelt.as_bytes(), 1e9).is_some() => Ok(format),
+        match example {
+            Ok(example) if format.parse(example.as_bytes(), TEST_TIME).is_some() => Ok(format),
             _ => {
                 Err("needs a month, a day and a time of day, as in `%d.%m.%Y %H:%M:%S`".to_owned())
             }
         }
     }
 
-    /// The same spelling, in our notation.
+    /// Translates a Go layout, such as `2006-01-02 15:04:05`, to `strftime` notation.
     pub fn from_go_layout(mut layout: &str) -> Result<String, String> {
-        let mut ours = String::new();
+        let mut format = String::new();
         while let Some(next) = layout.chars().next() {
-            let (theirs, part) = GO_PARTS
+            let (element, directive) = GO_PARTS
                 .into_iter()
-                .find(|(theirs, _)| layout.starts_with(theirs))
+                .find(|(element, _)| layout.starts_with(element))
                 .unwrap_or((&layout[..next.len_utf8()], "?"));
-            ours += match part {
+            format += match directive {
                 "?" if next == '%' => "%%",
-                "?" => theirs,
-                part => part,
+                "?" => element,
+                directive => directive,
             };
-            layout = &layout[theirs.len()..];
+            layout = &layout[element.len()..];
             // Go reads a fraction after the seconds whether or not the layout has one.
             if let Some(fraction) = layout
                 .strip_prefix(['.', ','])
-                .filter(|rest| part.ends_with('f') && rest.starts_with(['0', '9']))
+                .filter(|rest| directive.ends_with('f') && rest.starts_with(['0', '9']))
             {
                 layout = fraction.trim_start_matches(['0', '9']);
             }
         }
         let remedy = "needs a month, a day and a time of day, as in `2006-01-02 15:04:05`";
-        Self::new(&ours).map(|_| ours).map_err(|_| remedy.to_owned())
+        Self::new(&format).map(|_| format).map_err(|_| remedy.to_owned())
     }
 
-    /// `near` is about when the line was written, and gives the year to a format that has none.
+    /// Reads the timestamp at the start of `text`, in this format or else in ISO 8601.
+    ///
+    /// `near` is about when the line was written, and gives the year if the format has none.
     pub fn parse(&self, text: &[u8], near: Time) -> Option<Stamp> {
         let read = |text: &[u8]| Some(BrokenDownTime::parse_prefix(&*self.0, text).ok()?.0);
-        // A comma may start the fraction.
+        // Python's loggers put a comma before the fraction of a second, and `jiff` expects a dot.
         let dotted: Vec<u8> =
             (0..text.len())
                 .map(|at| {
@@ -94,7 +101,7 @@ impl Format {
                 })
                 .collect();
         let Some(parts) = read(&dotted).or_else(|| read(text)) else {
-            return crate::util::time::parse(text).map(|(stamp, _)| stamp);
+            return crate::util::time::parse(text).map(|(timestamp, _)| timestamp);
         };
         let (month, day, clock) =
             (parts.month()?.into(), parts.day()?.into(), parts.to_time().ok()?);
@@ -130,7 +137,7 @@ mod tests {
         ] {
             let format = Format::new(&Format::from_go_layout(layout).unwrap()).unwrap();
             assert_eq!(
-                format.parse(text.as_bytes(), 0.0).map(|stamp| stamp.time),
+                format.parse(text.as_bytes(), 0.0).map(|timestamp| timestamp.time),
                 Some(1_772_402_405.25),
                 "{layout}"
             );

@@ -1,18 +1,26 @@
-//! The stamps that loggers put at the head of a line.
+//! Recognises the timestamps that common loggers put at the start of a line.
 
-use crate::util::time::{DAY, Spelling, Stamp, Time, midnight, pair, parse, time_of_day};
+use crate::util::time::{DAY, Spelling, Stamp, Time, midnight, parse, time_of_day, two_digits};
 
-const HEAD: usize = 96;
+/// How far into a line a timestamp is looked for, after a level and a logger's name.
+const HEAD_BYTES: usize = 96;
+/// How far into a line the `[` of a level is looked for, after a logger's name.
+const MAX_LOGGER_NAME_BYTES: usize = 32;
+/// A date with no year may be this far after `near`, which is only an estimate. A later one is taken
+/// to be in the previous year.
+const MAX_AHEAD_SECS: f64 = 30.0 * DAY;
 const LEVELS: [&[u8]; 5] = [b"INFO", b"WARN", b"ERROR", b"DEBUG", b"CRITICAL"];
 const MONTHS: &[u8; 36] = b"JanFebMarAprMayJunJulAugSepOctNovDec";
 const WEEKDAYS: &[u8; 21] = b"MonTueWedThuFriSatSun";
 
+/// Returns the timestamp at the start of `line`, after its log level, or early in a JSON object.
+///
 /// A date in the middle of a sentence is more often a build date or a sample of data, so it does
-/// not count. `near` is about when the line was written, for stamps with no year or no date.
+/// not count. `near` is about when the line was written, for timestamps with no year or no date.
 pub fn in_line_head(line: &[u8], near: Time) -> Option<Stamp> {
     let line = line.trim_ascii_start();
     let after_level = || {
-        memchr::memchr_iter(b':', &line[..line.len().min(HEAD)])
+        memchr::memchr_iter(b':', &line[..line.len().min(HEAD_BYTES)])
             .find_map(|colon| Some(parse(&line[colon.checked_sub("2026-03-01 10".len())?..])?.0))
     };
     match *line.first()? {
@@ -24,9 +32,9 @@ pub fn in_line_head(line: &[u8], near: Time) -> Option<Stamp> {
     }
 }
 
-/// `name [INFO] `.
+/// Whether the line starts like `name [INFO] `.
 fn names_level_in_brackets(line: &[u8]) -> bool {
-    let Some(head) = line.first_chunk::<32>() else { return false };
+    let Some(head) = line.first_chunk::<MAX_LOGGER_NAME_BYTES>() else { return false };
     memchr::memchr(b'[', head).is_some_and(|open| {
         open > 0 && LEVELS.iter().any(|level| line[open + 1..].starts_with(level))
     })
@@ -35,7 +43,7 @@ fn names_level_in_brackets(line: &[u8]) -> bool {
 fn at_start(text: &[u8], near: Time) -> Option<Stamp> {
     if text.first()?.is_ascii_digit() {
         let by_day = || day_first(text, near).or_else(|| clock_only(text, near));
-        parse(text).map(|(stamp, _)| stamp).or_else(|| numeric(text, near)).or_else(by_day)
+        parse(text).map(|(timestamp, _)| timestamp).or_else(|| numeric(text, near)).or_else(by_day)
     } else if text[0].is_ascii_uppercase() {
         glog(text, near).or_else(|| month_first(text, near))
     } else {
@@ -43,36 +51,43 @@ fn at_start(text: &[u8], near: Time) -> Option<Stamp> {
     }
 }
 
-/// `W0301 10:00:05`. Some drop the month's leading zero.
+/// Reads `W0301 10:00:05`. Some loggers drop the month's leading zero.
 fn glog(text: &[u8], near: Time) -> Option<Stamp> {
     let (month, rest) = match text {
-        [b'I' | b'W' | b'E' | b'F', _, _, _, _, b' ', ..] => (pair(text, 1)?, &text[3..]),
+        [b'I' | b'W' | b'E' | b'F', _, _, _, _, b' ', ..] => (two_digits(text, 1)?, &text[3..]),
         [b'I' | b'W' | b'E' | b'F', month @ b'1'..=b'9', _, _, b' ', ..] => {
             (i64::from(month - b'0'), &text[2..])
         }
         _ => return None,
     };
-    on_day(None, month, pair(rest, 0)?, &rest[3..], near)
+    on_day(None, month, two_digits(rest, 0)?, &rest[3..], near)
 }
 
-/// `03/01/2026 10:00:05`, `01.03.2026 10:00:05` and `03/01 10:00:05`.
+/// Reads `03/01/2026 10:00:05`, `01.03.2026 10:00:05` and `03/01 10:00:05`.
 fn numeric(text: &[u8], near: Time) -> Option<Stamp> {
-    let (first, [mark @ (b'/' | b'.' | b'-'), rest @ ..]) = digits(text, 2)? else { return None };
+    let (first, [separator @ (b'/' | b'.' | b'-'), rest @ ..]) = digits(text, 2)? else {
+        return None;
+    };
     let (second, rest) = digits(rest, 2)?;
-    let (year, rest) = match rest.strip_prefix(&[*mark]) {
-        // A short year could be at either end.
+    let (year, rest) = match rest.strip_prefix(&[*separator]) {
+        // With a two-digit year, as in `23-07-18`, the order is unknown, so that is refused.
         Some(rest) => {
             digits(rest, 4).filter(|(year, _)| *year > 99).map(|(year, rest)| (Some(year), rest))?
         }
         None => (None, rest),
     };
-    let (month, day) = if *mark == b'.' || first > 12 { (second, first) } else { (first, second) };
+    let (month, day) =
+        if *separator == b'.' || first > 12 { (second, first) } else { (first, second) };
     let clock = rest.strip_prefix(b",").unwrap_or(rest).strip_prefix(b" ")?;
-    let stamp = on_day(year, month, day, clock, near)?;
-    Some(if year.is_some() { Stamp { spelling: Spelling::EitherOrder, ..stamp } } else { stamp })
+    let timestamp = on_day(year, month, day, clock, near)?;
+    Some(if year.is_some() {
+        Stamp { spelling: Spelling::EitherOrder, ..timestamp }
+    } else {
+        timestamp
+    })
 }
 
-/// `01-Mar-2026 10:00:05` and `1 Mar 2026 10:00:05`.
+/// Reads `01-Mar-2026 10:00:05` and `1 Mar 2026 10:00:05`.
 fn day_first(text: &[u8], near: Time) -> Option<Stamp> {
     let (day, rest) = digits(text, 2)?;
     let (month, rest) = named(MONTHS, rest.get(1..)?)?;
@@ -80,7 +95,7 @@ fn day_first(text: &[u8], near: Time) -> Option<Stamp> {
     on_day(Some(2000 + year % 100), month, day, rest.get(1..)?, near)
 }
 
-/// `Mar  1 10:00:05`, `Mar 1, 2026 10:00:05` and `Sun Mar  1 10:00:05 2026`.
+/// Reads `Mar  1 10:00:05`, `Mar 1, 2026 10:00:05` and `Sun Mar  1 10:00:05 2026`.
 fn month_first(text: &[u8], near: Time) -> Option<Stamp> {
     let text = named(WEEKDAYS, text).map_or(text, |(_, rest)| rest.trim_ascii_start());
     let Some((month, rest)) = named(MONTHS, text) else { return day_first(text, near) };
@@ -95,7 +110,7 @@ fn month_first(text: &[u8], near: Time) -> Option<Stamp> {
     on_day(year.map(|(year, _)| year), month, day, rest, near)
 }
 
-/// `10:00:05`, on the day that puts it nearest.
+/// Reads `10:00:05`, on the day that puts it closest to `near`.
 fn clock_only(text: &[u8], near: Time) -> Option<Stamp> {
     let (seconds, length) = time_of_day(text)?;
     let time = ((near - seconds) / DAY).round() * DAY + seconds;
@@ -106,6 +121,7 @@ fn clock_only(text: &[u8], near: Time) -> Option<Stamp> {
     })
 }
 
+/// Reads the time of day in `clock`, with any AM or PM, and puts it on the given date.
 fn on_day(year: Option<i64>, month: i64, day: i64, clock: &[u8], near: Time) -> Option<Stamp> {
     let (seconds, length) = time_of_day(clock)?;
     let seconds = match &clock[length..] {
@@ -120,17 +136,19 @@ fn on_day(year: Option<i64>, month: i64, day: i64, clock: &[u8], near: Time) -> 
     Some(Stamp { time: midnight + seconds, spelling, whole_seconds: length == 8 })
 }
 
+/// The start of this month and day, in the latest year that does not put it well after `near`.
 pub fn latest_midnight(month: i64, day: i64, near: Time) -> Option<Time> {
     let year = 1970 + (near / (365.2425 * DAY)) as i64;
     let mut midnights = (year - 1..=year + 1).rev().filter_map(|year| midnight(year, month, day));
-    midnights.find(|&midnight| midnight <= near + 30.0 * DAY)
+    midnights.find(|&midnight| midnight <= near + MAX_AHEAD_SECS)
 }
 
-fn digits(text: &[u8], most: usize) -> Option<(i64, &[u8])> {
-    crate::util::text::digits(text, most).map(|(value, rest)| (value.into(), rest))
+fn digits(text: &[u8], max_digits: usize) -> Option<(i64, &[u8])> {
+    crate::util::text::digits(text, max_digits).map(|(value, rest)| (value.into(), rest))
 }
 
-/// Which of the three-letter names starts the text, from 1, and what follows the mark after it.
+/// Returns which of the three-letter `names` starts `text`, counting from 1, and the text after the
+/// separator that follows it.
 fn named<'a>(names: &[u8], text: &'a [u8]) -> Option<(i64, &'a [u8])> {
     let (name, [b' ' | b'-' | b'/' | b',', rest @ ..]) = text.split_first_chunk::<3>()? else {
         return None;
@@ -147,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn a_loggers_stamp_counts_and_a_date_in_a_sentence_does_not() {
+    fn a_loggers_timestamp_counts_and_a_date_in_a_sentence_does_not() {
         let near = instant("2026-01-02T00:00:00Z");
         for (line, want) in [
             (" [2026-03-01 10:00:05.5] iteration 1", Some("2026-03-01T10:00:05.5Z")),
@@ -173,7 +191,7 @@ mod tests {
             ("23-07-18 11:48:36 - x", None),
         ] {
             assert_eq!(
-                in_line_head(line.as_bytes(), near).map(|s| s.time),
+                in_line_head(line.as_bytes(), near).map(|timestamp| timestamp.time),
                 want.map(instant),
                 "{line}"
             );

@@ -1,39 +1,45 @@
-//! Dates a progress bar's frames by its own clock, since they arrive long after they are drawn.
+//! Times the frames of a progress bar by the elapsed time that they show.
+//!
+//! A bar prints no newline, so its frames can reach the log long after they were drawn. The writer
+//! estimates when the bar appeared, and adds each frame's elapsed time to that.
 
 use super::Writer;
-use crate::parse::reader::pending_event::{BarReport, StepEvent};
+use crate::parse::reader::pending_event::{BarUpdate, StepEvent};
 use crate::util::time::Time;
 
-/// The longest that a process takes to exit.
-const EXITING: f64 = 30.0;
+/// The longest that a process is assumed to take to exit after its traceback.
+const MAX_EXIT_SECS: f64 = 30.0;
+/// A bar prints whole seconds, so a smaller correction to its start is only rounding, and does not
+/// move the steps that are already written.
+const MIN_CORRECTION_SECS: f64 = 1.0;
 
 impl Writer {
-    /// A bar that hung and was flushed long after seems to have appeared late. Reports that came
-    /// promptly meanwhile show that it was already there.
-    pub(super) fn first_zero(&self, bar: &BarReport, arrival: Time) -> Time {
-        let drawn_for = arrival - bar.appeared_by;
-        let reported = self
-            .unnumbered_since_bar
-            .filter(|(first, last)| bar.bounded && last > first && drawn_for >= last - first);
-        let bar = &BarReport {
-            appeared_by: bar.appeared_by - self.held_back_by_death(bar, arrival),
-            ..*bar
-        };
-        self.earliest_start(bar).min(reported.map_or(f64::MAX, |(first, _)| first))
+    /// Estimates when a bar appeared, from its first frame.
+    ///
+    /// A bar that hung and was flushed long afterwards seems to have appeared late. Unnumbered step
+    /// lines that arrived promptly in the meantime show that it was already there.
+    pub(super) fn start_of_new_bar(&self, bar: &BarUpdate, arrival: Time) -> Time {
+        let elapsed = arrival - bar.appeared_by;
+        let text_lines = self.unnumbered_since_bar.filter(|(first, last)| {
+            bar.has_arrival_time && last > first && elapsed >= last - first
+        });
+        let bar =
+            &BarUpdate { appeared_by: bar.appeared_by - self.exit_delay(bar, arrival), ..*bar };
+        self.start_within_source(bar).min(text_lines.map_or(f64::MAX, |(first, _)| first))
     }
 
-    /// A bar on stdout comes out when its process exits, which takes seconds after a traceback.
-    fn held_back_by_death(&self, bar: &BarReport, arrival: Time) -> f64 {
-        let failed_at =
-            self.failed_at.filter(|at| bar.per_epoch && bar.bounded && bar.appeared_by < *at);
-        failed_at
+    /// The seconds between a failure and the arrival of a bar that was running when it happened, or
+    /// else 0. A bar on stdout is flushed when its process exits, some seconds after the traceback.
+    fn exit_delay(&self, bar: &BarUpdate, arrival: Time) -> f64 {
+        self.root_failure_at
+            .filter(|at| bar.per_epoch && bar.has_arrival_time && bar.appeared_by < *at)
             .map(|at| arrival - at)
-            .filter(|delay| (0.0..EXITING).contains(delay))
+            .filter(|delay| (0.0..MAX_EXIT_SECS).contains(delay))
             .unwrap_or(0.0)
     }
 
-    /// A bar cannot have appeared before the source's first line, unless it is that line.
-    fn earliest_start(&self, bar: &BarReport) -> Time {
+    /// The bar's `appeared_by`, but not before the source's first line, unless the bar may be that line.
+    fn start_within_source(&self, bar: &BarUpdate) -> Time {
         let arrival = bar.appeared_by + bar.frame.at_least();
         let first = self
             .digest
@@ -43,35 +49,43 @@ impl Writer {
         first.map_or(bar.appeared_by, |first| bar.appeared_by.max(first))
     }
 
-    pub(super) fn time_by_bar(
+    /// Returns when a frame of the series in `slot` was drawn, after updating when its bar appeared.
+    pub(super) fn time_bar_frame(
         &mut self,
         slot: usize,
-        report: &StepEvent,
-        bar: &BarReport,
+        line: &StepEvent,
+        bar: &BarUpdate,
         arrival: Time,
     ) -> Time {
-        let zero = if bar.bounded { self.earliest_start(bar) } else { f64::MAX };
-        let appeared = bar.appeared_by - self.held_back_by_death(bar, arrival);
+        let latest_start =
+            if bar.has_arrival_time { self.start_within_source(bar) } else { f64::MAX };
+        let appeared = bar.appeared_by - self.exit_delay(bar, arrival);
         let open = &mut self.open[slot];
-        let run = &mut self.digest.runs[open.index];
+        let series = &mut self.digest.runs[open.index];
         let last = open.last.bar.map_or(bar.frame, |last| last.frame);
-        let is_next_epoch =
-            report.cycle.is_some() && bar.frame.count == last.count && report.step > open.last.step;
+        // Some logs keep only the last frame of each epoch, so the count is the same each time.
+        let is_next_epoch = line.epoch_numbering.is_some()
+            && bar.frame.count == last.count
+            && line.step > open.last.step;
         if bar.per_epoch && (bar.frame.count < last.count || is_next_epoch) {
-            open.bar_zero = appeared.max(open.last_at - last.resolution());
+            open.bar_start = appeared.max(open.last_at - last.resolution());
         }
-        if zero < open.bar_zero {
-            if zero < open.bar_zero - 1.0 && !bar.per_epoch {
-                run.shift(zero - open.bar_zero);
+        // This frame was delayed less than the earlier ones, so they were placed too late.
+        if latest_start < open.bar_start {
+            if latest_start < open.bar_start - MIN_CORRECTION_SECS && !bar.per_epoch {
+                series.shift(latest_start - open.bar_start);
             }
-            open.bar_zero = zero;
+            open.bar_start = latest_start;
         }
-        // The bar rounds its seconds down.
-        let (at, resolution) = (open.bar_zero + bar.frame.at_least(), bar.frame.resolution());
-        match bar.bounded {
-            true if bar.is_latest && arrival - at < resolution => arrival,
-            true => (at + resolution / 2.0).min(arrival),
-            false => at + resolution / 2.0,
+        // The bar rounds its seconds down, so the frame was drawn within one resolution after this.
+        let earliest = open.bar_start + bar.frame.at_least();
+        let resolution = bar.frame.resolution();
+        if !bar.has_arrival_time {
+            earliest + resolution / 2.0
+        } else if bar.is_latest && arrival - earliest < resolution {
+            arrival
+        } else {
+            (earliest + resolution / 2.0).min(arrival)
         }
     }
 }

@@ -1,61 +1,90 @@
-//! Writes events, in order and with their times settled, into a digest.
+//! Writes timed events into a digest, in the order of the log.
+//!
+//! The writer drops the steps that several ranks print, merges repeated lifecycle events, and bounds
+//! what a source that shows no training can accumulate. `restart` decides when a step line starts a
+//! new series, `bars` times the frames of progress bars, and `history` handles gaps and compaction.
 
 mod bars;
 mod history;
+mod restart;
 
 use serde::{Deserialize, Serialize};
 
-use super::pending_event::{Body, PendingEvent, StepEvent, Timing};
+use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use crate::model::digest::{Bar, Digest, EventKind, Lane, LifecycleEvent, PhaseSpan, StepSeries};
 use crate::model::event::Role;
 use crate::parse::frame::Stream;
 use crate::util::time::Time;
 
-/// Of one attempt. Only its last failures can explain its end, and a job may survive any number.
+/// The most failures kept of one attempt. A job may survive any number, and only the last ones can
+/// explain its end.
 const MAX_FAILURES: usize = 1024;
+/// The most silences kept since the last step, as candidates for the wait before a restart.
 const MAX_SILENCES: usize = 8;
-/// For sources that are not known to train, and may draw bars and raise exceptions for ever.
-const MAX_IDLE_FAILURES: usize = 32;
-const MAX_IDLE_MARKS: usize = 2048;
-const MAX_IDLE_RUNS: usize = 64;
-const MAX_OPEN_RUNS: usize = 8;
+/// The limits for an *unidentified* source: one that shows no training so far. It may draw bars and
+/// raise exceptions for ever, but may also turn out to be a job, so its latest events are kept.
+const MAX_UNIDENTIFIED_FAILURES: usize = 32;
+const MAX_UNIDENTIFIED_EVENTS: usize = 2048;
+const MAX_UNIDENTIFIED_SERIES: usize = 64;
+/// How many events such a source drops at once, so that it does not shift the rest for each line.
+const EVENTS_DROPPED_AT_ONCE: usize = MAX_UNIDENTIFIED_EVENTS / 4;
+/// The most series that step lines can extend at one time. The oldest is closed for another.
+const MAX_OPEN_SERIES: usize = 8;
 
-/// Too short for a step.
-const INSTANT: f64 = 0.005;
+/// Less time than any step takes. A step line this soon after an event is for a step that ran before it.
+const MIN_STEP_SECS: f64 = 0.005;
+/// An equal event within this time is the same event, printed by another rank.
+const REPEAT_SECS: f64 = 1.0;
+/// A repeat this close to an untimed event confirms that event's time.
+const SAME_INSTANT_SECS: f64 = 1e-3;
 
+/// The digest under construction, and what is needed to extend it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Writer {
     pub digest: Digest,
-    open: Vec<OpenRun>,
-    /// Since the last step.
+    /// Oldest first. No two have the same kind of step line: see `StepEvent::is_same_kind`.
+    open: Vec<OpenSeries>,
+    /// The silences since the last step. They move to the digest if something starts after them.
     silences: Vec<(Time, Time)>,
+    /// A failure has come, and no step or start-up event since.
     failed: bool,
-    /// The last failure that a process does not work on after, as it may after a signal.
-    failed_at: Option<Time>,
-    /// The mark that a repeat would extend.
+    /// The time of the last failure that is a root cause. A process does no more work after one,
+    /// whereas it may after a signal.
+    #[serde(rename = "failed_at")]
+    root_failure_at: Option<Time>,
+    /// The index of the event that a repeat would extend: the last, unless it is a failure or a step
+    /// has followed it.
     repeatable: Option<usize>,
-    /// How many of the latest failure marks count towards the limit.
-    failures: usize,
+    /// How many of the latest failures count towards their limit.
+    #[serde(rename = "failures")]
+    failure_count: usize,
+    /// The latest step of each lane and its stream, since training last started or was restored.
     last_steps: Vec<(Lane, u64, Stream)>,
-    /// The first and the last report with no number since a bar was last drawn.
+    /// The times of the first and the last unnumbered step line since a bar was last drawn.
     unnumbered_since_bar: Option<(Time, Time)>,
-    /// The time of the line before the last gap, while none has come since.
+    /// The time of the line before the last gap, until another line closes that gap.
     gap_after: Option<Time>,
 }
 
-/// A run that further reports may extend.
+/// A series that further step lines may extend.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct OpenRun {
+struct OpenSeries {
+    /// An index into `Digest::series`.
     index: usize,
+    /// The latest step line that extended the series, with the latest frame of its bar.
     last: StepEvent,
+    /// The time of the latest step line, even one that repeated a step.
     last_at: Time,
-    /// A start, a restore or a failure has come since its last report.
-    disturbed: bool,
-    /// So has a failure of a kind that processes do not survive.
-    died: bool,
-    /// Where the bar's own clock started. It starts again each epoch, if the bar does.
-    bar_zero: Time,
+    /// A start-up event or a failure has come since `last`.
+    #[serde(rename = "disturbed")]
+    may_have_restarted: bool,
+    /// A failure that processes do not survive has come since `last`. Implies `may_have_restarted`.
+    #[serde(rename = "died")]
+    has_died: bool,
+    /// When the bar's elapsed time was 0. It moves with each epoch, if the bar restarts then.
+    #[serde(rename = "bar_zero")]
+    bar_start: Time,
 }
 
 impl Writer {
@@ -67,320 +96,297 @@ impl Writer {
         self.open.iter().any(|open| open.last.bar.is_some())
     }
 
+    /// Adds `by` seconds to every time.
     pub fn shift(&mut self, by: f64) {
         self.digest.shift(by);
-        self.silences.iter_mut().for_each(|(from, to)| (*from, *to) = (*from + by, *to + by));
-        self.open.iter_mut().for_each(|open| {
-            (open.last_at, open.bar_zero) = (open.last_at + by, open.bar_zero + by)
-        });
-        (self.unnumbered_since_bar, self.failed_at) = (None, None);
+        for (from, to) in &mut self.silences {
+            *from += by;
+            *to += by;
+        }
+        for open in &mut self.open {
+            open.last_at += by;
+            open.bar_start += by;
+        }
+        self.unnumbered_since_bar = None;
+        self.root_failure_at = None;
     }
 
-    /// Keeps the first silence, the latest and the longest.
-    pub fn silence(&mut self, from: Time, to: Time) {
+    /// Notes a silence. At the limit, the first, the latest and the longest ones are kept.
+    pub fn add_silence(&mut self, from: Time, to: Time) {
         if self.silences.len() == MAX_SILENCES {
-            let length = |index: &usize| self.silences[*index].1 - self.silences[*index].0;
+            let length = |index: &usize| {
+                let (from, to) = self.silences[*index];
+                to - from
+            };
             let shortest = (1..MAX_SILENCES).min_by(|a, b| length(a).total_cmp(&length(b)));
             self.silences.remove(shortest.unwrap_or(1));
         }
         self.silences.push((from, to));
     }
 
-    /// A process's first lines often have no stamp, and are nearer the next than the one before.
-    pub fn date_start(&mut self, at: Time) {
-        if let Some(mark) = self.digest.marks.last_mut().filter(|mark| {
-            mark.what == EventKind::Start && !mark.timed && self.repeatable.is_some()
-        }) {
-            (mark.at, mark.until, mark.timed) = (at, at, true);
+    /// Moves the last event to `at`, if it is a start with no time. A process's first lines often have
+    /// no timestamp, and are closer to the next timestamp than to the previous process's last.
+    pub fn date_untimed_start(&mut self, at: Time) {
+        if let Some(event) = self.digest.marks.last_mut()
+            && event.what == EventKind::Start
+            && !event.timed
+            && self.repeatable.is_some()
+        {
+            event.at = at;
+            event.until = at;
+            event.timed = true;
             self.keep_silences();
         }
     }
 
-    pub fn failure_goes_on(&mut self, at: Time) {
-        if let Some(mark) = self.digest.marks.last_mut().filter(|mark| mark.failure().is_some()) {
-            mark.until = mark.until.max(at);
+    /// Extends the last event to `at`, if it is a failure.
+    pub fn extend_last_failure(&mut self, at: Time) {
+        if let Some(event) = self.digest.marks.last_mut().filter(|event| event.failure().is_some())
+        {
+            event.until = event.until.max(at);
         }
     }
 
-    /// Returns the time that it was given, unless it only repeated a step.
-    pub fn write(&mut self, sighting: PendingEvent) -> Option<Time> {
-        let (at, timed) = (sighting.at, sighting.timing == Timing::Known);
-        match sighting.body {
-            Body::Step(ref report) => return self.step(report, &sighting),
-            Body::Mark(mark) => {
+    /// Writes an event, and returns its final time. `None` for a text line that repeated a step.
+    pub fn write(&mut self, pending: PendingEvent) -> Option<Time> {
+        let at = pending.at;
+        let timed = pending.timing == Timing::Known;
+        match pending.body {
+            EventBody::Step(ref line) => return self.write_step(line, &pending),
+            EventBody::Lifecycle(event) => {
                 let on_stream =
-                    self.last_steps.iter().filter(|(.., stream)| *stream == sighting.stream);
-                let after = on_stream.map(|&(lane, step, _)| (lane, step)).collect();
-                self.mark(LifecycleEvent { at, until: at, timed, after, ..*mark });
+                    self.last_steps.iter().filter(|(.., stream)| *stream == pending.stream);
+                let steps = on_stream.map(|&(lane, step, _)| (lane, step)).collect();
+                self.write_lifecycle(LifecycleEvent {
+                    at,
+                    until: at,
+                    timed,
+                    after: steps,
+                    ..*event
+                });
             }
-            Body::Unknown => return None,
-            Body::PhaseStart(voice, span) => self.digest.voices[voice].phases.start(PhaseSpan {
-                start: at,
-                end: at,
-                timed,
-                ..*span
-            }),
-            Body::PhaseEnd(voice, span, duration) => self.digest.voices[voice]
-                .phases
-                .end(PhaseSpan { start: at, end: at, timed, ..*span }, duration),
+            EventBody::PhaseStart(profile, span) => {
+                let span = PhaseSpan { start: at, end: at, timed, ..*span };
+                self.digest.voices[profile].phases.start(span);
+            }
+            EventBody::PhaseEnd(profile, span, duration) => {
+                let span = PhaseSpan { start: at, end: at, timed, ..*span };
+                self.digest.voices[profile].phases.end(span, duration);
+            }
+            EventBody::Unknown => return None,
         }
         self.digest.cover(at);
         Some(at)
     }
 
-    fn mark(&mut self, mark: LifecycleEvent) {
-        let is_failure = mark.failure().is_some();
-        let begins = mark.begins();
-        if begins {
-            self.note_beginning();
+    fn write_lifecycle(&mut self, event: LifecycleEvent) {
+        let is_failure = event.failure().is_some();
+        let is_startup = event.begins();
+        if is_startup {
+            self.note_possible_restart();
         }
-        if begins || is_failure {
-            let is_fatal = mark.is_fatal();
-            self.open
-                .iter_mut()
-                .for_each(|open| (open.disturbed, open.died) = (true, open.died || is_fatal));
+        if is_startup || is_failure {
+            let is_fatal = event.is_fatal();
+            for open in &mut self.open {
+                open.may_have_restarted = true;
+                open.has_died |= is_fatal;
+            }
         }
-        if begins || mark.what == EventKind::End {
+        if is_startup || event.what == EventKind::End {
             self.unnumbered_since_bar = None;
         }
-        if matches!(mark.what, EventKind::TrainStart | EventKind::Restore) {
+        if matches!(event.what, EventKind::TrainStart | EventKind::Restore) {
+            // Later steps start new series, except in a bar that has appeared and has no steps yet.
             self.last_steps.clear();
-            let runs = &self.digest.runs;
-            self.open.retain(|open| runs[open.index].knots.is_empty());
+            let series = &self.digest.runs;
+            self.open.retain(|open| series[open.index].knots.is_empty());
         }
-        self.failed = is_failure || (self.failed && !begins);
-        if mark.failure().is_some_and(|failure| failure.role == Role::Root) {
-            self.failed_at = Some(mark.at);
+        self.failed = is_failure || (self.failed && !is_startup);
+        if event.failure().is_some_and(|failure| failure.role == Role::Root) {
+            self.root_failure_at = Some(event.at);
         }
         if is_failure {
             self.make_room_for_failure();
         }
-        if !self.digest.is_training() && self.digest.marks.len() >= MAX_IDLE_MARKS {
-            self.digest.marks.drain(..MAX_IDLE_MARKS / 4);
-            self.failures =
-                self.digest.marks.iter().filter(|mark| mark.failure().is_some()).count()
+        if !self.digest.is_training() && self.digest.marks.len() >= MAX_UNIDENTIFIED_EVENTS {
+            self.digest.marks.drain(..EVENTS_DROPPED_AT_ONCE);
+            self.failure_count =
+                self.digest.marks.iter().filter(|kept| kept.failure().is_some()).count()
                     + usize::from(is_failure);
             self.repeatable = None;
         }
-        let repeated =
-            self.repeatable.and_then(|index| self.digest.marks.get_mut(index)).filter(|last| {
-                let is_ongoing = matches!(
-                    mark.what,
-                    EventKind::Start | EventKind::SaveProgress | EventKind::EvalStart
-                );
-                let is_same = (&last.what, last.voice, last.step, last.step_hint, &last.values)
-                    == (&mark.what, mark.voice, mark.step, mark.step_hint, &mark.values)
-                    && last.confirmed == mark.confirmed;
-                is_same && (is_ongoing || mark.at - last.until < 1.0)
-            });
-        match repeated {
-            Some(last) => {
-                (last.until, last.timed) = (
-                    last.until.max(mark.at),
-                    last.timed || (mark.timed && mark.at - last.at < 1e-3),
-                );
-                last.path = last.path.take().or(mark.path);
+        match self.repeatable.and_then(|index| self.digest.marks.get_mut(index)) {
+            Some(last) if is_repeat(last, &event) => {
+                last.until = last.until.max(event.at);
+                last.timed |= event.timed && event.at - last.at < SAME_INSTANT_SECS;
+                last.path = last.path.take().or(event.path);
             }
-            None => {
+            _ => {
                 self.repeatable = (!is_failure).then_some(self.digest.marks.len());
-                self.digest.marks.push(mark);
+                self.digest.marks.push(event);
             }
         }
     }
 
-    /// Training may have begun again, so what came before may explain an interruption.
-    fn note_beginning(&mut self) {
+    /// Training may have restarted here, so the silences and failures before this point may explain
+    /// an interruption, and are kept for good.
+    fn note_possible_restart(&mut self) {
         self.keep_silences();
         if self.digest.is_training() {
-            self.failures = 0;
+            self.failure_count = 0;
         }
     }
 
-    /// Something has begun, perhaps after one of them.
+    /// Moves the silences since the last step into the digest.
     fn keep_silences(&mut self) {
         self.digest.silences.append(&mut self.silences);
         if !self.digest.is_training() {
-            self.digest
-                .silences
-                .drain(..self.digest.silences.len().saturating_sub(MAX_IDLE_RUNS * MAX_SILENCES));
+            let limit = MAX_UNIDENTIFIED_SERIES * MAX_SILENCES;
+            self.digest.silences.drain(..self.digest.silences.len().saturating_sub(limit));
         }
     }
 
+    /// Counts one more failure or, at the limit, removes the oldest of those that count.
     fn make_room_for_failure(&mut self) {
-        let most = if self.digest.is_training() { MAX_FAILURES } else { MAX_IDLE_FAILURES };
-        if self.failures < most {
-            self.failures += 1;
+        let limit =
+            if self.digest.is_training() { MAX_FAILURES } else { MAX_UNIDENTIFIED_FAILURES };
+        if self.failure_count < limit {
+            self.failure_count += 1;
             return;
         }
         let newest_first = self.digest.marks.iter().enumerate().rev();
-        let mut failures = newest_first.filter(|(_, mark)| mark.failure().is_some());
-        if let Some((oldest, _)) = failures.nth(most - 1) {
+        let mut failures = newest_first.filter(|(_, event)| event.failure().is_some());
+        if let Some((oldest, _)) = failures.nth(limit - 1) {
             self.digest.marks.remove(oldest);
         }
     }
 
-    fn step(&mut self, report: &StepEvent, sighting: &PendingEvent) -> Option<Time> {
-        let track = |report: &StepEvent| {
-            (
-                report.voice,
-                report.step.is_some(),
-                report.bar.map(|bar| bar.frame.total.filter(|_| !bar.per_epoch)),
-            )
-        };
-        let known = self.open.iter().position(|open| track(&open.last) == track(report));
+    /// Adds a step line to its series. `line` is the body of `pending`.
+    fn write_step(&mut self, line: &StepEvent, pending: &PendingEvent) -> Option<Time> {
+        let known = self.open.iter().position(|open| open.last.is_same_kind(line));
         let slot = match known {
-            Some(slot)
-                if !report.is_anew && !self.starts_anew(&self.open[slot], report, sighting) =>
-            {
-                slot
-            }
-            _ => self.open_run(known, *report, sighting.at),
+            Some(slot) if self.restart_reason(&self.open[slot], line, pending).is_none() => slot,
+            _ => self.open_series(known, *line, pending.at),
         };
-        let (mut at, mut lag, mut resolution) = (sighting.at, sighting.lag, sighting.resolution);
-        if let Some(bar) = report.bar {
-            at = self.time_by_bar(slot, report, &bar, sighting.at);
-            (lag, resolution, self.unnumbered_since_bar) =
-                (sighting.at - at, bar.frame.resolution(), None);
-        } else if report.step.is_none() {
-            self.unnumbered_since_bar.get_or_insert((at, at)).1 = at;
+        let PendingEvent { mut at, mut lag, mut resolution, .. } = *pending;
+        if let Some(bar) = line.bar {
+            at = self.time_bar_frame(slot, line, &bar, pending.at);
+            lag = pending.at - at;
+            resolution = bar.frame.resolution();
+            self.unnumbered_since_bar = None;
+        } else if line.step.is_none() {
+            let (_, last) = self.unnumbered_since_bar.get_or_insert((at, at));
+            *last = at;
         }
         self.digest.cover(at);
 
         let open = &mut self.open[slot];
-        let run = &mut self.digest.runs[open.index];
-        let step = report.step.unwrap_or(run.last_step().unwrap_or(0) + 1);
-        let is_echo = report.step.is_none()
-            && run.last_step().is_some()
-            && report.fingerprint == open.last.fingerprint;
-        if sighting.timing == Timing::Lumped {
-            lag = run.knots.last().map_or(0.0, |last| at - last.at);
+        let series = &mut self.digest.runs[open.index];
+        let step = line.step.unwrap_or(series.last_step().unwrap_or(0) + 1);
+        let is_duplicate_line = line.step.is_none()
+            && series.last_step().is_some()
+            && line.fingerprint == open.last.fingerprint;
+        if pending.timing == Timing::Batched {
+            lag = series.knots.last().map_or(0.0, |last| at - last.at);
         }
-        if is_echo
-            || run.last_step() >= Some(step)
-            || report.bar.is_some_and(|bar| bar.frame.count == 0)
+        open.last_at = at;
+        // Another rank's copy, a redraw or an empty bar shows no new step.
+        if is_duplicate_line
+            || series.last_step() >= Some(step)
+            || line.bar.is_some_and(|bar| bar.frame.count == 0)
         {
-            (open.last.bar, open.last_at) = (report.bar, at);
-            return report.bar.map(|_| at);
+            open.last.bar = line.bar;
+            return line.bar.map(|_| at);
         }
-        open.last = *report;
-        (open.last_at, open.disturbed, open.died) = (at, false, false);
-        // Such a report was late through no habit of the job's.
+        open.last = *line;
+        open.may_have_restarted = false;
+        open.has_died = false;
+        // A line from a gap was late because the log was not read, and not because it was buffered.
         if self.digest.gaps.last().is_some_and(|gap| at - lag <= gap.to) {
             lag = 0.0;
         }
-        (run.lag, run.resolution) = (run.lag.max(lag), run.resolution.max(resolution));
-        (run.timed, run.step_time) =
-            (run.timed && sighting.timing != Timing::Unknown, report.step_time.or(run.step_time));
-        (run.total_steps, run.cycle) =
-            (report.total_steps.or(run.total_steps), report.cycle.or(run.cycle));
-        run.weak &= report.weak;
-        if let Some(is_finite) = report.loss_is_finite {
-            run.diverged = run.diverged.or(Some(step)).filter(|_| !is_finite);
+        series.lag = series.lag.max(lag);
+        series.resolution = series.resolution.max(resolution);
+        series.timed &= pending.timing != Timing::Unknown;
+        series.step_time = line.step_time.or(series.step_time);
+        series.total_steps = line.total_steps.or(series.total_steps);
+        series.cycle = line.epoch_numbering.or(series.cycle);
+        series.weak &= line.weak;
+        if let Some(is_finite) = line.loss_is_finite {
+            series.diverged = if is_finite { None } else { series.diverged.or(Some(step)) };
         }
-        if let Some(tflops) = report.tflops.filter(|_| run.last_step().is_some()) {
-            run.tflops = (run.tflops.0 + tflops, run.tflops.1 + 1);
+        if let Some(tflops) = line.tflops
+            && series.last_step().is_some()
+        {
+            let (sum, count) = series.tflops;
+            series.tflops = (sum + tflops, count + 1);
         }
-        if let Some(epoch) = report.epoch {
-            run.epochs = Some((run.epochs.map_or(epoch, |(first, _)| first), epoch));
+        if let Some(epoch) = line.epoch {
+            series.epochs = Some((series.epochs.map_or(epoch, |(first, _)| first), epoch));
         }
-        if sighting.timing == Timing::Known && resolution == 0.0 {
-            let just_before = self
-                .digest
-                .marks
-                .iter_mut()
-                .rev()
-                .take_while(|mark| mark.timed && (0.0..INSTANT).contains(&(at - mark.at)));
-            for mark in just_before.take_while(|mark| !mark.just_before.contains(&report.lane())) {
-                mark.just_before.push(report.lane());
+        if pending.timing == Timing::Known && resolution == 0.0 {
+            let newest_first = self.digest.marks.iter_mut().rev();
+            let just_now = newest_first
+                .take_while(|event| event.timed && (0.0..MIN_STEP_SECS).contains(&(at - event.at)));
+            for event in just_now.take_while(|event| !event.just_before.contains(&line.lane())) {
+                event.just_before.push(line.lane());
             }
         }
-        if sighting.timing == Timing::Lumped {
-            run.count(step);
+        if pending.timing == Timing::Batched {
+            series.count(step);
         } else {
-            run.push(step, at);
+            series.push(step, at);
         }
-        if report.step.is_some() {
-            let latest = (report.lane(), step, sighting.stream);
-            match self.last_steps.iter_mut().find(|(lane, ..)| *lane == latest.0) {
+        if line.step.is_some() {
+            let lane = line.lane();
+            let latest = (lane, step, pending.stream);
+            match self.last_steps.iter_mut().find(|(known, ..)| *known == lane) {
                 Some(known) => *known = latest,
                 None => self.last_steps.push(latest),
             }
         }
-        (self.failed, self.repeatable) = (false, None);
+        self.failed = false;
+        self.repeatable = None;
         self.silences.retain(|&(_, to)| to > at);
         Some(at)
     }
 
-    /// Whether the report shows that training began again, rather than a rank being late with it.
-    fn starts_anew(&self, open: &OpenRun, report: &StepEvent, sighting: &PendingEvent) -> bool {
-        let run = &self.digest.runs[open.index];
-        let Some((step, last_step)) = report.step.zip(run.last_step()) else {
-            let epoch_fell =
-                report.epoch.zip(open.last.epoch).is_some_and(|(epoch, last)| epoch < last);
-            let bar_reappeared =
-                report.bar.is_some_and(|bar| bar.frame.count == 0) && open.disturbed;
-            return if report.step.is_some() {
-                bar_reappeared
-            } else {
-                epoch_fell && report.rank == open.last.rank
-            };
-        };
-        if let Some((bar, last)) = report.bar.zip(open.last.bar) {
-            let clock_fell = bar.frame.elapsed + 1.0 < last.frame.elapsed && !bar.per_epoch;
-            return report.rank == open.last.rank && (step < last_step || clock_fell);
-        }
-        if step > last_step && !open.died {
-            return false;
-        }
-        let waited = sighting.at - open.last_at;
-        let long_enough = sighting.timing == Timing::Unknown
-            || (sighting.timing == Timing::Lumped && (open.disturbed || report.cycle.is_some()))
-            || waited > 0.5 * run.pace().or(run.step_time).unwrap_or(0.0).min(10.0);
-        let is_redone = step < last_step && report.rank == open.last.rank && long_enough;
-        // Sparse reports may go on from a checkpoint with no step repeated.
-        let is_long_after =
-            |pace: f64| waited > 10.0 + 2.0 * pace * step.saturating_sub(last_step) as f64;
-        is_redone
-            || (step <= last_step && open.disturbed && long_enough)
-            || (open.died && run.pace().is_some_and(is_long_after))
-    }
-
-    fn open_run(&mut self, replaces: Option<usize>, report: StepEvent, at: Time) -> usize {
-        if let Some(slot) = replaces.or((self.open.len() == MAX_OPEN_RUNS).then_some(0)) {
+    /// Starts a series for `line`, closing the one that it `replaces`. Returns its index in `open`.
+    fn open_series(&mut self, replaces: Option<usize>, line: StepEvent, at: Time) -> usize {
+        if let Some(slot) = replaces.or((self.open.len() == MAX_OPEN_SERIES).then_some(0)) {
             self.open.remove(slot);
         }
-        if !self.digest.is_training() && self.digest.runs.len() >= MAX_IDLE_RUNS {
-            self.forget_shortest_run();
+        if !self.digest.is_training() && self.digest.runs.len() >= MAX_UNIDENTIFIED_SERIES {
+            self.drop_shortest_closed_series();
         }
-        self.note_beginning();
-        let bar_zero = report.bar.map_or(at, |bar| self.first_zero(&bar, at));
-        if report.bar.is_some_and(|bar| {
+        self.note_possible_restart();
+        let bar_start = line.bar.map_or(at, |bar| self.start_of_new_bar(&bar, at));
+        // If this frame is the bar's first step, or a whole epoch, the source's time starts no later
+        // than the bar does.
+        if line.bar.is_some_and(|bar| {
             bar.frame.count == 1
-                || (report.cycle.is_some() && Some(bar.frame.count) == bar.frame.total)
+                || (line.epoch_numbering.is_some() && Some(bar.frame.count) == bar.frame.total)
         }) {
-            self.digest.cover(bar_zero);
+            self.digest.cover(bar_start);
         }
-        let bar = report.bar.map(|bar| Bar {
-            total: bar.frame.total.filter(|_| !bar.per_epoch),
-            appeared: bar_zero,
-        });
-        self.open.push(OpenRun {
+        let bar = line.bar.map(|bar| Bar { total: bar.fixed_total(), appeared: bar_start });
+        self.open.push(OpenSeries {
             index: self.digest.runs.len(),
-            last: report,
+            last: line,
             last_at: at,
-            disturbed: false,
-            died: false,
-            bar_zero,
+            may_have_restarted: false,
+            has_died: false,
+            bar_start,
         });
-        self.digest.runs.push(StepSeries::new(report.voice, report.step.is_some(), bar));
+        self.digest.runs.push(StepSeries::new(line.profile, line.step.is_some(), bar));
         self.open.len() - 1
     }
 
-    fn forget_shortest_run(&mut self) {
-        let runs = &self.digest.runs;
+    fn drop_shortest_closed_series(&mut self) {
+        let series = &self.digest.runs;
         let closed =
-            (0..runs.len()).filter(|index| self.open.iter().all(|open| open.index != *index));
-        if let Some(shortest) = closed.min_by_key(|&index| runs[index].reports()) {
+            (0..series.len()).filter(|index| self.open.iter().all(|open| open.index != *index));
+        if let Some(shortest) = closed.min_by_key(|&index| series[index].reports()) {
             self.digest.runs.remove(shortest);
             self.open
                 .iter_mut()
@@ -388,4 +394,15 @@ impl Writer {
                 .for_each(|open| open.index -= 1);
         }
     }
+}
+
+/// Whether `event` only repeats the `last` one, with no step between them. The lines of a start, of
+/// a checkpoint in progress or of an evaluation may repeat for as long as that goes on.
+fn is_repeat(last: &LifecycleEvent, event: &LifecycleEvent) -> bool {
+    let is_ongoing =
+        matches!(event.what, EventKind::Start | EventKind::SaveProgress | EventKind::EvalStart);
+    let is_equal = (&last.what, last.voice, last.step, last.step_hint, &last.values)
+        == (&event.what, event.voice, event.step, event.step_hint, &event.values)
+        && last.confirmed == event.confirmed;
+    is_equal && (is_ongoing || event.at - last.until < REPEAT_SECS)
 }
