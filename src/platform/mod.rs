@@ -1,3 +1,20 @@
+//! The agent's access to the outside world: files, the GPU driver, SQLite, systemd and the
+//! Kubernetes API.
+//!
+//! These modules do the I/O that `model`, `parse` and `ledger` may not. They do not know the
+//! agent's registry of sources; `collect`, `cluster` and `state` call them and keep the results.
+//!
+//! | Module | What it does |
+//! |---|---|
+//! | `logfile` | finds log files, and follows them through rotation |
+//! | `nvml` | samples the node's GPUs |
+//! | `profile_dir` | loads and reloads the user's profiles |
+//! | `store` | keeps the agent's state in SQLite |
+//! | `exchange` | shares jobs between agents, and elects a leader for each |
+//! | `kubernetes` | watches pods and workloads, and keeps the exchange in custom resources |
+//! | `health` | collects what each thread reports about itself, for probes and metrics |
+//! | `systemd` | reports that health to systemd |
+
 pub mod exchange;
 pub mod health;
 pub mod kubernetes;

@@ -1,8 +1,11 @@
-//! Async work that must not run on the main thread, which answers probes and renews leases.
+//! Starts extra Tokio runtimes, so that slow async work cannot delay the main thread, which answers
+//! probes and renews leases.
 
-use std::{future, io, thread};
+use std::{future, io};
 
 use tokio::runtime::{Builder, Handle};
+
+use super::worker;
 
 /// Starts a single-threaded runtime on a new thread, which lasts as long as the process.
 ///
@@ -16,7 +19,6 @@ pub fn start_on_new_thread(name: &str, max_blocking_threads: usize) -> io::Resul
         .enable_all()
         .build()?;
     let handle = runtime.handle().clone();
-    let thread = thread::Builder::new().name(name.to_owned());
-    thread.spawn(move || runtime.block_on(future::pending::<()>()))?;
+    worker::spawn_detached(name, move || runtime.block_on(future::pending::<()>()))?;
     Ok(handle)
 }

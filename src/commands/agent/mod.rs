@@ -204,7 +204,7 @@ async fn serve(
     let persister = [persister.start()?];
     let exports = otlp.start()?;
     let cluster_sync = Vec::from_iter(cluster_sync.map(ClusterSync::start).transpose()?);
-    let mut ended_workers: JoinSet<&str> = inputs
+    let mut ended_workers: JoinSet<String> = inputs
         .iter()
         .chain(&compactor)
         .chain(&persister)

@@ -1,4 +1,7 @@
-//! What is known of a GPU, as `/api/v1/gpus` shows it. `None` is unsupported or unknown.
+//! What is known about one GPU, as `/api/v1/gpus` shows it.
+//!
+//! A reading is `None` if the GPU does not support it, the call failed or the value was impossible.
+//! It is never replaced by zero.
 
 use std::collections::BTreeMap;
 
@@ -7,56 +10,64 @@ use serde::{Deserialize, Serialize};
 use super::tenancy::Tenancy;
 use crate::model::snapshot::Timestamp;
 
+/// One physical GPU: its identity, latest readings, running totals and holders.
+///
+/// `platform::nvml` hands out copies, so a `Device` is a snapshot and needs no lock.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Device {
-    /// As in `nvidia-smi`. It can change when the driver is loaded again.
+    /// The index that `nvidia-smi` shows. It can change when the driver is reloaded.
     pub index: u32,
-    /// Unknown only for a GPU that has never answered.
+    /// `None` only for a GPU that has never answered.
     pub uuid: Option<String>,
     pub model: Option<String>,
     /// The `N` of `/dev/nvidiaN`.
     pub minor_number: Option<u32>,
-    /// As in sysfs: `0000:1b:00.0`.
+    /// The PCI address as sysfs writes it: `0000:1b:00.0`.
     pub pci_address: Option<String>,
     pub state: State,
     /// Why the state is `Unresponsive` or `Lost`.
     pub problem: Option<String>,
-    /// All unknown unless the state is `Ok`.
+    /// Empty unless the state is `Ok`.
     #[serde(flatten)]
     pub readings: Readings,
     #[serde(flatten)]
     pub totals: Totals,
-    /// Left empty here, for whoever knows the jobs.
+    /// `platform::nvml` leaves this empty, and `collect::gpu_attribution` fills it in.
     #[serde(flatten)]
     pub tenancy: Tenancy,
 }
 
 impl Device {
-    /// The UUID, or else a stand-in that is unique on this node.
+    /// Returns the UUID, or for a GPU without one a name such as `gpu3` that is unique on this
+    /// node.
     pub fn id(&self) -> String {
         self.uuid.clone().unwrap_or_else(|| format!("gpu{}", self.index))
     }
 }
 
+/// Whether a GPU can be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: DeviceState
 pub enum State {
     #[default]
     Ok,
-    /// A call hangs, or every call fails.
+    /// An NVML call hangs, or every call fails.
     Unresponsive,
-    /// Off the bus, in need of a reset, or no longer listed.
+    /// The GPU has fallen off the bus, needs a reset, or is no longer listed by the driver.
     Lost,
-    /// The agent was told to let go of the driver.
+    /// The agent does not read the GPU, because the file of `--gpu-release-file` exists.
     Released,
 }
 
+/// The latest sample of one GPU.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Readings {
     pub sampled_at: Option<Timestamp>,
-    /// The share of time in which any kernel ran, even one that only waits for a peer.
+    /// The fraction of time in which any kernel ran, even one that only waits for a peer. A hung
+    /// collective can therefore read as 1.
     pub utilization: Option<f64>,
     pub memory_used_bytes: Option<u64>,
     pub memory_total_bytes: Option<u64>,
@@ -73,13 +84,14 @@ pub struct Readings {
     pub activity: Activity,
     pub pcie_bytes_per_second: Option<Traffic>,
     pub nvlink_bytes_per_second: Option<Traffic>,
-    /// Compute processes. Under MIG, go by those of the instances.
+    /// The compute processes. With MIG enabled, use the lists in `mig_instances` instead.
     pub processes: Option<Vec<Process>>,
     pub mig_enabled: Option<bool>,
     pub mig_instances: Vec<Instance>,
 }
 
-/// Means since the reading before, from 0 to 1.
+/// How busy the SMs, the tensor cores and the memory bus were since the previous reading, each as a
+/// mean from 0 to 1. Only Hopper and later GPUs report these.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Activity {
     #[serde(rename = "smActivity")]
@@ -90,57 +102,65 @@ pub struct Activity {
     pub memory: Option<f64>,
 }
 
-/// These never fall, and outlast a GPU's silence and the driver's reloading.
+/// A GPU's counters. They never decrease, and are kept while the GPU is unresponsive and when the
+/// driver is reloaded.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Totals {
-    /// Since the agent started.
+    /// The energy used since the agent started.
     pub energy_joules: Option<f64>,
     pub pcie_bytes: Option<Traffic>,
     pub nvlink_bytes: Option<Traffic>,
-    /// Both include what the driver had counted when the agent started.
+    /// Both ECC counts include the errors that the driver had counted before the agent started.
     pub corrected_ecc_errors: Option<u64>,
     pub uncorrected_ecc_errors: Option<u64>,
     pub last_corrected_ecc_error: Option<Timestamp>,
-    /// How many of each code. `None` if they cannot be listened for.
+    /// The number of Xids, by code. `None` if the agent cannot subscribe to this GPU's Xids.
     pub xids: Option<BTreeMap<String, u64>>,
-    /// Calls that failed though they are supported.
+    /// The number of NVML calls that failed although the GPU supports them.
     pub failed_readings: u64,
-    /// Values that NVML gave and that cannot be true. They are in no other field.
+    /// The number of values from NVML that cannot be true. They are left out of every other field.
     #[serde(default)]
     pub impossible_readings: u64,
 }
 
+/// Bytes, or bytes per second, in each direction of a link.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Traffic {
     pub receive: f64,
     pub transmit: f64,
 }
 
+/// The memory rows that the GPU has replaced by spare ones after ECC errors.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct RemappedRows {
     pub corrected: u64,
     pub uncorrected: u64,
-    /// A remapping waits for a reset.
+    /// A remapping is waiting for the GPU to be reset.
     pub pending: bool,
-    /// No spare row was left.
+    /// A remapping failed because no spare row was left.
     pub failed: bool,
 }
 
+/// A compute process on a GPU.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME: GpuProcess
 pub struct Process {
     pub pid: u32,
     pub memory_used_bytes: Option<u64>,
 }
 
+/// One partition of a GPU that has MIG (Multi-Instance GPU) enabled.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME: MigInstance
 pub struct Instance {
     pub index: u32,
     pub uuid: String,
     pub model: Option<String>,
-    /// Learnt from the first process that runs there: `nvml-wrapper` has no call for it.
+    /// `None` until a process has run on the instance. `nvml-wrapper` exposes the id only in the
+    /// list of processes.
     pub gpu_instance_id: Option<u32>,
     pub memory_used_bytes: Option<u64>,
     pub memory_total_bytes: Option<u64>,
@@ -150,7 +170,7 @@ pub struct Instance {
     pub jobs: Vec<String>,
 }
 
-/// Why the clocks are below their maximum.
+/// A reason why a GPU's clocks are below their maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Throttle {
@@ -166,7 +186,7 @@ pub enum Throttle {
 }
 
 impl Throttle {
-    /// In the order of NVML's bits, each with its name in JSON.
+    /// Every reason with its name in JSON, in the order of NVML's bits.
     pub const ALL: [(Self, &str); 9] = [
         (Self::Idle, "idle"),
         (Self::ClockSetting, "clock_setting"),
@@ -185,6 +205,7 @@ impl Throttle {
     }
 }
 
+/// The state of the agent's connection to NVIDIA's driver.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Driver {
     pub state: DriverState,
@@ -198,11 +219,11 @@ pub enum DriverState {
     #[default]
     Loading,
     Ok,
-    /// No library, no driver or no GPU.
+    /// The node has no NVML library, no driver or no GPU.
     Absent,
-    /// Loading or unloading hangs.
+    /// Loading or unloading NVML hangs.
     Unresponsive,
-    /// Told to let go, and not yet able to.
+    /// The release file exists, but the agent has not been able to unload NVML yet.
     Releasing,
     /// No handle is open, and the library is unloaded.
     Released,

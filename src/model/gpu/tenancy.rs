@@ -1,45 +1,53 @@
-//! Whose a GPU is, as `/api/v1/gpus` shows it. The sampler leaves all of it empty.
+//! Who holds a GPU, as `/api/v1/gpus` shows it. `collect::gpu_attribution` fills these types in.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::snapshot::Timestamp;
 
+/// Who holds one GPU at one moment. To hold a GPU is to have a process on it, or to have been
+/// allocated it by Kubernetes or Slurm.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tenancy {
-    /// The ids of the holders' jobs.
+    /// The ids of the holders' jobs, sorted and without duplicates.
     pub jobs: Vec<String>,
     pub holders: Vec<Holder>,
+    /// Whether there is more than one holder.
     pub shared: bool,
-    /// Unknown until holders have been looked for.
+    /// `None` until the first search for holders.
     pub usage: Option<Usage>,
     pub alerts: Vec<Alert>,
 }
 
+/// Whether a GPU is held, is free, or is in a state other than `Ok`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: Availability
 pub enum Usage {
     Held,
     Free,
     Unavailable,
 }
 
+/// A pod, container, Slurm job, systemd unit or process that holds all or part of a GPU.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME: GpuHolder
 pub struct Holder {
     pub kind: HolderKind,
     /// A pod's or unit's name, a container's or Slurm job's id, or a process's command.
     pub name: Option<String>,
     pub namespace: Option<String>,
     pub pod_uid: Option<String>,
-    /// Those of its pod that the operator has chosen.
+    /// The labels of the holder's pod that the operator has chosen to export.
     pub labels: std::collections::BTreeMap<String, String>,
+    /// The id of the holder's training job, if the agent knows of one.
     pub job: Option<String>,
     pub job_name: Option<String>,
-    /// Of the whole GPU.
+    /// The holder's fraction of the whole GPU, from 0 to 1.
     pub share: f64,
     pub pids: Vec<u32>,
-    /// The UUIDs of the MIG instances that make up its share.
+    /// The UUIDs of the MIG instances that make up the share.
     pub mig_instances: Vec<String>,
 }
 
@@ -51,7 +59,8 @@ pub enum HolderKind {
     Slurm,
     Unit,
     Process,
-    /// Processes that the agent cannot see.
+    /// Processes that NVML lists and that are not in the agent's `/proc`, as when it runs without
+    /// the host's PID namespace.
     #[default]
     Unknown,
 }
@@ -69,10 +78,13 @@ impl HolderKind {
     }
 }
 
+/// An alert about a GPU rather than about a job.
 #[derive(Clone, Serialize, Deserialize)]
+// RENAME: GpuAlert
 pub struct Alert {
     pub name: String,
     pub since: Timestamp,
+    /// A sentence that says what was observed.
     pub evidence: String,
 }
 

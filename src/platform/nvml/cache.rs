@@ -1,44 +1,57 @@
-//! The latest word from every GPU and from the driver. Each change of state is logged once.
+//! The latest state of the driver and of every GPU. Each change of state is logged once.
 
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
+use super::fault_log::FaultLog;
 use super::plausibility::MAX_XID;
-use super::probe::Trouble;
-use super::totals::{Counts, Meters};
+use super::probe::DeviceFailure;
+use super::totals::{Counters, PassCounts};
 use crate::model::gpu::device::{Device, Driver, DriverState, Readings, State};
-use crate::model::gpu::fault::Faults;
 use crate::model::snapshot;
 use crate::util::time;
 
+/// NVML's code for an Xid that it cannot identify.
+pub const UNKNOWN_XID: u64 = 999;
+
+/// What the NVML threads have learnt, for the rest of the agent to read.
+///
+/// The cache lives in one mutex, which must never be held across an NVML call. After loading NVML,
+/// the supervisor calls `expect_devices`. Each GPU's threads then call `identify`, followed by
+/// `record_sample` or `record_xid`. The watchdog calls `mark_unresponsive`.
+///
+/// A GPU that has given its UUID is never removed, so its totals survive a reload of the driver.
 pub struct GpuCache {
     pub driver: Driver,
-    pub faults: Faults,
-    /// Set while the library is being loaded or unloaded.
+    pub faults: FaultLog,
+    /// When the current load or unload of NVML began, if one is under way.
     pub driver_busy_since: Option<Instant>,
-    slots: Vec<Slot>,
+    entries: Vec<DeviceEntry>,
     is_released: bool,
-    patience: Duration,
+    /// How long a GPU or the driver may go without answering before it is unresponsive.
+    response_timeout: Duration,
 }
 
-pub struct Identity {
+/// The facts about a GPU that are read once, when a thread opens it.
+pub struct DeviceIdentity {
     pub uuid: String,
     pub model: Option<String>,
     pub minor_number: Option<u32>,
     pub pci_address: Option<String>,
 }
 
-struct Slot {
+struct DeviceEntry {
     device: Device,
-    meters: Meters,
-    heard: Instant,
+    counters: Counters,
+    /// When the GPU last answered, or when the wait for an answer was last restarted.
+    last_answer: Instant,
 }
 
-impl Slot {
+impl DeviceEntry {
     fn new(index: u32) -> Self {
         let device = Device { index, ..Device::default() };
-        Self { device, meters: Meters::default(), heard: Instant::now() }
+        Self { device, counters: Counters::default(), last_answer: Instant::now() }
     }
 
     fn awaits_first_reading(&self) -> bool {
@@ -50,92 +63,102 @@ impl Slot {
         if device.state != state {
             warn!(gpu = device.index, uuid = device.uuid, ?state, "{problem}");
         }
-        (device.state, device.problem) = (state, Some(problem.to_owned()));
+        device.state = state;
+        device.problem = Some(problem.to_owned());
         device.readings = Readings::default();
     }
 }
 
 impl GpuCache {
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(response_timeout: Duration) -> Self {
         Self {
             driver: Driver::default(),
-            faults: Faults::default(),
+            faults: FaultLog::default(),
             driver_busy_since: None,
-            slots: Vec::new(),
+            entries: Vec::new(),
             is_released: false,
-            patience,
+            response_timeout,
         }
     }
 
     pub fn devices(&self) -> Vec<Device> {
-        let known = self.slots.iter().filter(|slot| !slot.awaits_first_reading());
-        let mut devices: Vec<_> = known.map(|slot| slot.device.clone()).collect();
-        // A lost GPU keeps its index, which another may have taken.
+        let known = self.entries.iter().filter(|entry| !entry.awaits_first_reading());
+        let mut devices: Vec<_> = known.map(|entry| entry.device.clone()).collect();
+        // A lost GPU keeps its index, which another GPU may have taken since.
         devices.sort_by_cached_key(|device| (device.index, device.id()));
         devices
     }
 
-    pub fn has_heard_from_all(&self) -> bool {
+    pub fn is_first_pass_done(&self) -> bool {
         self.driver.state != DriverState::Loading
-            && !self.slots.iter().any(Slot::awaits_first_reading)
+            && !self.entries.iter().any(DeviceEntry::awaits_first_reading)
     }
 
-    /// Gives each GPU a slot before it is asked anything, so that one which never answers shows.
-    pub fn expect(&mut self, count: u32) {
-        for slot in &mut self.slots {
-            slot.heard = Instant::now();
-            if slot.device.index >= count {
-                slot.fail(State::Lost, "the driver no longer lists the GPU");
+    /// Adds an entry for each GPU before it is asked anything, so that a GPU that never answers
+    /// still shows up.
+    pub fn expect_devices(&mut self, count: u32) {
+        for entry in &mut self.entries {
+            entry.last_answer = Instant::now();
+            if entry.device.index >= count {
+                entry.fail(State::Lost, "the driver no longer lists the GPU");
             }
         }
         for index in 0..count {
-            if self.slots.iter().all(|slot| slot.device.index != index) {
-                self.slots.push(Slot::new(index));
+            if self.entries.iter().all(|entry| entry.device.index != index) {
+                self.entries.push(DeviceEntry::new(index));
             }
         }
     }
 
-    /// Totals go with the UUID, whatever index it has now.
-    pub fn identify(&mut self, index: u32, identity: Identity) {
-        self.slots.retain(|slot| slot.device.index != index || slot.device.uuid.is_some());
+    /// Records which GPU is at `index`. Totals follow the UUID if the driver has renumbered the
+    /// GPUs.
+    pub fn identify(&mut self, index: u32, identity: DeviceIdentity) {
+        self.entries.retain(|entry| entry.device.index != index || entry.device.uuid.is_some());
         let uuid = Some(identity.uuid);
-        if self.slots.iter().all(|slot| slot.device.uuid != uuid) {
-            let mut slot = Slot::new(index);
-            slot.device.uuid.clone_from(&uuid);
-            self.slots.push(slot);
+        if self.entries.iter().all(|entry| entry.device.uuid != uuid) {
+            let mut entry = DeviceEntry::new(index);
+            entry.device.uuid.clone_from(&uuid);
+            self.entries.push(entry);
         }
-        for slot in &mut self.slots {
-            let device = &mut slot.device;
+        for entry in &mut self.entries {
+            let device = &mut entry.device;
             if device.uuid == uuid {
                 device.index = index;
                 device.model = identity.model.clone().or(device.model.take());
                 device.minor_number = identity.minor_number.or(device.minor_number);
                 device.pci_address = identity.pci_address.clone().or(device.pci_address.take());
             } else if device.index == index {
-                slot.fail(State::Lost, "another GPU has taken the GPU's index");
+                entry.fail(State::Lost, "the driver now lists a different GPU at this index");
             }
         }
     }
 
-    pub fn post(&mut self, uuid: &str, counts: &Counts, readings: Result<Readings, Trouble>) {
-        let (now, is_released) = (snapshot::Timestamp(time::now()), self.is_released);
-        let Some(slot) = self.slot(uuid) else { return };
-        let impossible_before = slot.device.totals.impossible_readings;
-        let has_ecc_error = slot.meters.add(counts, now, &mut slot.device.totals);
-        if impossible_before == 0 && slot.device.totals.impossible_readings > 0 {
+    /// Records one pass of a GPU's sampler. The counters are added up even if the pass failed.
+    pub fn record_sample(
+        &mut self,
+        uuid: &str,
+        counts: &PassCounts,
+        readings: Result<Readings, DeviceFailure>,
+    ) {
+        let now = snapshot::Timestamp(time::now());
+        let is_released = self.is_released;
+        let Some(entry) = self.entry_for(uuid) else { return };
+        let impossible_before = entry.device.totals.impossible_readings;
+        let has_ecc_error = entry.counters.add(counts, now, &mut entry.device.totals);
+        if impossible_before == 0 && entry.device.totals.impossible_readings > 0 {
             warn!(
-                gpu = slot.device.index,
+                gpu = entry.device.index,
                 uuid,
                 "NVML gave an impossible reading, or a counter was reset; such readings are left out, \
                  and counted in goodput.gpu.impossible_readings"
             );
         }
-        slot.heard = Instant::now();
+        entry.last_answer = Instant::now();
         match readings {
-            Err(trouble) => slot.fail(trouble.state, &trouble.problem),
+            Err(failure) => entry.fail(failure.state, &failure.problem),
             Ok(_) if is_released => {}
             Ok(readings) => {
-                let device = &mut slot.device;
+                let device = &mut entry.device;
                 if device.problem.take().is_some() {
                     info!(gpu = device.index, uuid, "the GPU answers again");
                 }
@@ -148,73 +171,80 @@ impl GpuCache {
         }
     }
 
-    /// For a GPU that would not even give its UUID.
-    pub fn post_trouble(&mut self, index: u32, trouble: &Trouble) {
-        for slot in &mut self.slots {
-            if slot.device.index == index && slot.device.state != State::Lost {
-                slot.fail(trouble.state, &trouble.problem);
+    /// Records the failure of a GPU that could not be opened, and so is known only by its index.
+    pub fn record_open_failure(&mut self, index: u32, failure: &DeviceFailure) {
+        for entry in &mut self.entries {
+            if entry.device.index == index && entry.device.state != State::Lost {
+                entry.fail(failure.state, &failure.problem);
             }
         }
     }
 
+    /// Records that the GPU's Xids are being listened for, which makes their count zero instead of
+    /// unknown.
     pub fn expect_xids(&mut self, uuid: &str) {
-        if let Some(slot) = self.slot(uuid) {
-            slot.device.totals.xids.get_or_insert_default();
+        if let Some(entry) = self.entry_for(uuid) {
+            entry.device.totals.xids.get_or_insert_default();
         }
     }
 
-    pub fn post_xid(&mut self, uuid: &str, mut code: u64) {
-        // The event is real, but its code cannot be.
-        if let Some(slot) = self.slot(uuid).filter(|_| code > MAX_XID) {
-            slot.device.totals.impossible_readings += 1;
+    pub fn record_xid(&mut self, uuid: &str, mut code: u64) {
+        // An impossible code still means that a fault happened.
+        if code > MAX_XID
+            && let Some(entry) = self.entry_for(uuid)
+        {
+            entry.device.totals.impossible_readings += 1;
             code = UNKNOWN_XID;
         }
-        if let Some(xids) = self.slot(uuid).and_then(|slot| slot.device.totals.xids.as_mut()) {
+        if let Some(xids) = self.entry_for(uuid).and_then(|entry| entry.device.totals.xids.as_mut())
+        {
             *xids.entry(code.to_string()).or_default() += 1;
         }
         self.faults.add(snapshot::Timestamp(time::now()), uuid, Some(code));
     }
 
+    /// Records whether the release file exists. A change restarts each GPU's timeout.
     pub fn set_released(&mut self, is_released: bool) {
         if std::mem::replace(&mut self.is_released, is_released) == is_released {
             return;
         }
-        for slot in &mut self.slots {
-            slot.heard = Instant::now();
-            if is_released && slot.device.state == State::Ok {
-                (slot.device.state, slot.device.readings) = (State::Released, Readings::default());
+        for entry in &mut self.entries {
+            entry.last_answer = Instant::now();
+            if is_released && entry.device.state == State::Ok {
+                entry.device.state = State::Released;
+                entry.device.readings = Readings::default();
             }
         }
     }
 
-    /// Says whether that is news.
+    /// Sets the driver's state, and returns whether it changed, so that the caller logs each change
+    /// once.
     pub fn set_driver(&mut self, state: DriverState, problem: Option<String>) -> bool {
-        let is_news = self.driver.state != state || self.driver.problem != problem;
-        (self.driver.state, self.driver.problem) = (state, problem);
-        is_news
+        let has_changed = self.driver.state != state || self.driver.problem != problem;
+        self.driver.state = state;
+        self.driver.problem = problem;
+        has_changed
     }
 
-    pub fn report_silence(&mut self, now: Instant) {
-        let patience = self.patience;
-        let is_overdue = |since| now.saturating_duration_since(since) > patience;
+    /// Marks the driver and each GPU as unresponsive if it has not answered within the timeout.
+    pub fn mark_unresponsive(&mut self, now: Instant) {
+        let response_timeout = self.response_timeout;
+        let is_overdue = |since| now.saturating_duration_since(since) > response_timeout;
         let problem = "loading or unloading NVML hangs; look for NVRM in the kernel's log";
         if self.driver_busy_since.is_some_and(is_overdue)
             && self.set_driver(DriverState::Unresponsive, Some(problem.to_owned()))
         {
             warn!("{problem}");
         }
-        for slot in &mut self.slots {
-            let should_answer = matches!(slot.device.state, State::Ok | State::Released);
-            if should_answer && !self.is_released && is_overdue(slot.heard) {
-                slot.fail(State::Unresponsive, "the GPU does not answer");
+        for entry in &mut self.entries {
+            let should_answer = matches!(entry.device.state, State::Ok | State::Released);
+            if should_answer && !self.is_released && is_overdue(entry.last_answer) {
+                entry.fail(State::Unresponsive, "the GPU does not answer");
             }
         }
     }
 
-    fn slot(&mut self, uuid: &str) -> Option<&mut Slot> {
-        self.slots.iter_mut().find(|slot| slot.device.uuid.as_deref() == Some(uuid))
+    fn entry_for(&mut self, uuid: &str) -> Option<&mut DeviceEntry> {
+        self.entries.iter_mut().find(|entry| entry.device.uuid.as_deref() == Some(uuid))
     }
 }
-
-/// NVML's own code for an Xid that it cannot name.
-pub const UNKNOWN_XID: u64 = 999;

@@ -1,4 +1,4 @@
-//! The loaded library, and what its threads share.
+//! The loaded NVML library, and the state that the GPUs' threads share.
 
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex};
@@ -7,58 +7,68 @@ use std::time::Duration;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use super::cache::{GpuCache, Identity};
-use super::probe::{Probe, Trouble};
+use super::cache::{DeviceIdentity, GpuCache};
+use super::probe::{DeviceFailure, Probe};
 use crate::util::sync::lock;
 
-pub struct Library {
+/// NVML, loaded and initialised. Dropping the last reference shuts NVML down and unloads it.
+///
+/// The supervisor and each GPU thread hold an `Arc` of this. The threads return soon after
+/// `set_halted(true)`, unless they hang in a call.
+pub struct NvmlLibrary {
     pub nvml: Nvml,
-    pub board: Arc<Mutex<GpuCache>>,
+    pub cache: Arc<Mutex<GpuCache>>,
     is_halted: Mutex<bool>,
-    halting: Condvar,
+    halt_changed: Condvar,
 }
 
-impl Library {
-    pub fn load(path: Option<&Path>, board: Arc<Mutex<GpuCache>>) -> Result<Self, NvmlError> {
+impl NvmlLibrary {
+    pub fn load(path: Option<&Path>, cache: Arc<Mutex<GpuCache>>) -> Result<Self, NvmlError> {
         let nvml = match path {
             Some(path) => Nvml::builder().lib_path(path.as_os_str()).init(),
             None => Nvml::init(),
         }?;
-        Ok(Self { nvml, board, is_halted: Mutex::new(false), halting: Condvar::new() })
+        Ok(Self { nvml, cache, is_halted: Mutex::new(false), halt_changed: Condvar::new() })
     }
 
-    /// If not, it must never be dropped: `nvml-wrapper` would panic.
+    /// Returns whether the library has `nvmlShutdown`. One that lacks it must never be dropped,
+    /// because `nvml-wrapper` would panic.
     pub fn can_unload(&self) -> bool {
         self.nvml.lib().nvmlShutdown.is_ok()
     }
 
-    /// Finds the GPU at an index, tells the board who it is, and gives its handle and UUID.
-    pub fn open(&self, index: u32) -> Result<(nvml_wrapper::Device<'_>, String), Trouble> {
+    /// Returns the handle and the UUID of the GPU at `index`, and records its identity in the
+    /// cache.
+    pub fn open(&self, index: u32) -> Result<(nvml_wrapper::Device<'_>, String), DeviceFailure> {
         let gpu = self.nvml.device_by_index(index)?;
-        let (uuid, mut probe) = (gpu.uuid()?, Probe::default());
-        let pci = probe.take(gpu.pci_info());
-        let identity = Identity {
+        let uuid = gpu.uuid()?;
+        let mut probe = Probe::default();
+        let pci = probe.value_of(gpu.pci_info());
+        let identity = DeviceIdentity {
             uuid: uuid.clone(),
-            model: probe.take(gpu.name()),
-            minor_number: probe.take(gpu.minor_number()),
+            model: probe.value_of(gpu.name()),
+            minor_number: probe.value_of(gpu.minor_number()),
             pci_address: pci
                 .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device)),
         };
-        lock(&self.board).identify(index, identity);
+        lock(&self.cache).identify(index, identity);
         Ok((gpu, uuid))
     }
 
     pub fn set_halted(&self, is_halted: bool) {
         *lock(&self.is_halted) = is_halted;
-        self.halting.notify_all();
+        self.halt_changed.notify_all();
     }
 
     pub fn is_halted(&self) -> bool {
         *lock(&self.is_halted)
     }
 
-    /// Sleeps, unless or until the threads are told to end.
-    pub fn rest(&self, time: Duration) {
-        drop(self.halting.wait_timeout_while(lock(&self.is_halted), time, |halt| !*halt));
+    /// Sleeps for `duration`, or until the library is halted.
+    pub fn sleep_unless_halted(&self, duration: Duration) {
+        drop(
+            self.halt_changed
+                .wait_timeout_while(lock(&self.is_halted), duration, |is_halted| !*is_halted),
+        );
     }
 }

@@ -1,11 +1,26 @@
-//! This node's GPUs, read through NVML. Nothing here knows of jobs.
+//! Reads this node's GPUs through NVML, NVIDIA's management library. Nothing here knows about jobs;
+//! `collect::gpu_attribution` joins the readings to them.
 //!
-//! Any NVML call may hang for good. So only threads that nobody waits for make them, and they post
-//! what they learn on a board, whose lock is never held across a call.
+//! Any NVML call may hang forever when a GPU or its driver fails. So only threads that nobody waits
+//! for call NVML. They write their results into a `GpuCache`, whose lock is never held across a
+//! call, and the rest of the agent reads that cache through `GpuMonitor`.
+//!
+//! | Thread | File | What it does |
+//! |---|---|---|
+//! | `gpu-driver` | `driver` | loads and unloads NVML, and starts the next two for each GPU |
+//! | `gpuN` | `sampler` | reads GPU `N` once per interval |
+//! | `gpuN-xid` | `xid` | waits for that GPU's Xids (the driver's error reports) |
+//! | `gpu-watchdog` | this one | marks whatever has not answered in time as unresponsive |
+//!
+//! A reading passes through `probe` (did the call fail?), `plausibility` (can the value be true?)
+//! and `totals` (counters become running totals) on its way to `cache`. `activity` reads the
+//! metrics that only newer GPUs have, `fault_log` keeps recent faults, `library` is the loaded
+//! NVML, and `simulator` fills the cache for the demo.
 
 mod activity;
 mod cache;
 mod driver;
+mod fault_log;
 mod library;
 mod plausibility;
 mod probe;
@@ -22,42 +37,52 @@ use std::{io, thread};
 use crate::model::gpu::device::{Device, Driver};
 use crate::model::gpu::fault::Fault;
 use crate::util::sync::lock;
+use crate::util::worker;
 use cache::GpuCache;
 pub use settings::{Options, Settings};
 pub use simulator::Simulator;
 
+/// A handle to the latest state of the node's GPUs. Clones share one cache.
+///
+/// Every method copies data out under a short lock and never calls NVML, so any thread may call
+/// them, even while the driver hangs.
 #[derive(Clone)]
+// RENAME: GpuMonitor
 pub struct Gpus(Arc<Mutex<GpuCache>>);
 
 impl Gpus {
-    /// Returns at once; sampling goes on until the process ends.
+    /// Starts the threads and returns at once. Sampling goes on until the process exits.
     pub fn start(settings: Settings) -> io::Result<Self> {
-        let board = Arc::new(Mutex::new(GpuCache::new(settings.patience())));
-        let (watched, tick) = (board.clone(), settings.tick());
-        thread::Builder::new().name("gpu-watchdog".to_owned()).spawn(move || {
+        let cache = Arc::new(Mutex::new(GpuCache::new(settings.response_timeout())));
+        let watched = cache.clone();
+        let period = settings.watchdog_period();
+        worker::spawn_detached("gpu-watchdog", move || {
             loop {
-                thread::sleep(tick);
-                lock(&watched).report_silence(Instant::now());
+                thread::sleep(period);
+                lock(&watched).mark_unresponsive(Instant::now());
             }
         })?;
-        let keeper = driver::DriverSupervisor::new(settings, board.clone());
-        thread::Builder::new().name("gpu-driver".to_owned()).spawn(move || keeper.run())?;
-        Ok(Self(board))
+        let supervisor = driver::DriverSupervisor::new(settings, cache.clone());
+        worker::spawn_detached("gpu-driver", move || supervisor.run())?;
+        Ok(Self(cache))
     }
 
-    /// Every GPU seen since the start, by index. Never waits for NVML.
+    /// Returns every GPU seen since the agent started, sorted by index. A GPU that still awaits its
+    /// first reading is left out.
+    // RENAME: devices
     pub fn now(&self) -> Vec<Device> {
         lock(&self.0).devices()
     }
 
-    /// The newest few hundred, oldest first.
+    /// Returns the newest few hundred faults, oldest first.
     pub fn faults(&self) -> Vec<Fault> {
         lock(&self.0).faults.list()
     }
 
-    /// The driver and each GPU have answered once, or have been given up on.
+    /// Returns whether the driver and every GPU have either answered once or timed out.
+    // RENAME: is_first_pass_done
     pub fn has_heard_from_all(&self) -> bool {
-        lock(&self.0).has_heard_from_all()
+        lock(&self.0).is_first_pass_done()
     }
 
     pub fn driver(&self) -> Driver {

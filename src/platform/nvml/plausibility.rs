@@ -24,7 +24,8 @@ const MAX_REMAPPED_ROWS: u64 = 60_000;
 /// Activity is a ratio of two counters that are not read at one instant, so it can be slightly over 1.
 const ACTIVITY: RangeInclusive<f64> = 0.0..=1.05;
 
-/// NVIDIA's catalogue has codes of up to three digits.
+/// The highest plausible Xid. NVIDIA's catalogue has codes of up to three digits, and this leaves
+/// room for one more.
 pub const MAX_XID: u64 = 9999;
 
 /// Checks the readings that need no history, and counts the impossible ones.
@@ -34,7 +35,7 @@ pub struct RangeCheck {
 }
 
 impl RangeCheck {
-    /// Makes each impossible reading `None`.
+    /// Replaces each impossible reading by `None`.
     pub fn readings(&mut self, readings: &mut Readings) {
         for (name, reading, range) in [
             ("utilization", &mut readings.utilization, 0.0..=1.0),
@@ -73,7 +74,7 @@ impl RangeCheck {
         }
     }
 
-    /// For a reading that NVML defines as 0 or 1.
+    /// Converts a reading that NVML defines as 0 or 1. Any other value is impossible.
     pub fn flag(&mut self, name: &str, mut reading: Option<u64>) -> Option<bool> {
         self.keep_if(name, &mut reading, |value| *value <= 1);
         reading.map(|value| value == 1)
@@ -111,7 +112,7 @@ impl RangeCheck {
     }
 }
 
-/// What one kind of driver counter can do.
+/// The values and the rises that are possible for one kind of driver counter.
 pub struct CounterLimits {
     max_value: u64,
     max_rise_per_second: f64,
@@ -156,13 +157,15 @@ struct Sample {
 /// next ones decide: they go on either from the value before it, or from the new value.
 #[derive(Default)]
 pub struct CounterCheck {
+    /// The last reading that was believed.
     accepted: Option<Sample>,
+    /// A later reading that fell or jumped, and that no reading has confirmed yet.
     suspect: Option<Sample>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum CounterReading {
-    /// Nobody knows when this much was counted, so it is no rise.
+    /// The counter's first value. Nobody knows when that much was counted, so it is not a rise.
     First(u64),
     Rise(u64),
     Impossible,
@@ -186,6 +189,7 @@ impl CounterCheck {
             suspect.value < accepted.value && limits.allows_rise(zero, suspect)
         };
         let rise = match self.suspect {
+            // The counter rests at the suspect value. Believe it only if it looks like a reset.
             Some(suspect) if value == suspect.value => {
                 let has_lasted = |wait| at.saturating_duration_since(suspect.at) >= wait;
                 let is_confirmed = value > 0 || limits.zero_is_reset_after.is_some_and(has_lasted);
@@ -194,12 +198,15 @@ impl CounterCheck {
                 }
                 value
             }
+            // The counter jumped and goes on from there. The jump itself is not counted.
             Some(suspect)
                 if suspect.value > accepted.value && limits.allows_rise(suspect, sample) =>
             {
                 value - suspect.value
             }
+            // The usual case, and the end of a glitch.
             _ if limits.allows_rise(accepted, sample) => value - accepted.value,
+            // The counter fell and goes on from there.
             Some(suspect) if limits.allows_rise(suspect, sample) => {
                 if may_be_reset(suspect) {
                     value
@@ -221,7 +228,8 @@ impl CounterCheck {
 mod tests {
     use super::*;
 
-    /// The sum of the rises and the count of impossible readings, with one reading each 5 s.
+    /// Feeds `values` to a check 5 s apart. Returns the sum of the rises and the number of
+    /// impossible readings.
     fn follow(limits: &CounterLimits, values: &[u64]) -> (u64, usize) {
         let (mut check, start) = (CounterCheck::default(), Instant::now());
         let (mut total, mut impossible) = (0, 0);

@@ -1,4 +1,4 @@
-//! What NVML's errors mean for a reading, and for the GPU.
+//! Decides what an NVML error means: an unsupported reading, a failed reading, or a failed GPU.
 
 use nvml_wrapper::error::NvmlError;
 use tracing::debug;
@@ -6,17 +6,21 @@ use tracing::debug;
 use super::plausibility::RangeCheck;
 use crate::model::gpu::device::State;
 
-/// The outcomes of one pass over a GPU.
+/// Collects the outcomes of the NVML calls in one pass over a GPU. Pass each call's result through
+/// `value_of`, and call `outcome` at the end.
 #[derive(Default)]
 pub struct Probe {
+    /// The number of calls that failed although they are supported.
     pub failures: u64,
     pub check: RangeCheck,
     has_answer: bool,
-    worst: Option<Trouble>,
+    /// The first error that says that the GPU is lost, or else the latest error.
+    worst: Option<DeviceFailure>,
 }
 
 impl Probe {
-    pub fn take<T>(&mut self, reading: Result<T, NvmlError>) -> Option<T> {
+    /// Returns the value of a successful call, and records the error of a failed one.
+    pub fn value_of<T>(&mut self, reading: Result<T, NvmlError>) -> Option<T> {
         match reading {
             Ok(value) => {
                 self.has_answer = true;
@@ -34,10 +38,11 @@ impl Probe {
         None
     }
 
-    /// Readings fail singly, unless the GPU is lost or none succeeded.
-    pub fn verdict(self) -> Result<(), Trouble> {
-        let trouble = self.worst.filter(|worst| worst.state == State::Lost || !self.has_answer);
-        trouble.map_or(Ok(()), Err)
+    /// Returns an error if the GPU is lost, or if calls failed and none succeeded. Otherwise a
+    /// failed call costs only that one reading.
+    pub fn outcome(self) -> Result<(), DeviceFailure> {
+        let failure = self.worst.filter(|worst| worst.state == State::Lost || !self.has_answer);
+        failure.map_or(Ok(()), Err)
     }
 }
 
@@ -53,7 +58,7 @@ fn is_unsupported(error: &NvmlError) -> bool {
     )
 }
 
-impl From<NvmlError> for Trouble {
+impl From<NvmlError> for DeviceFailure {
     fn from(error: NvmlError) -> Self {
         /// `NVML_ERROR_GPU_NOT_FOUND`, which `nvml-wrapper` has no name for.
         const GPU_NOT_FOUND: u32 = 28;
@@ -67,7 +72,8 @@ impl From<NvmlError> for Trouble {
     }
 }
 
-pub struct Trouble {
+/// Why a whole GPU cannot be read: the state to give it, and a message for the user.
+pub struct DeviceFailure {
     pub state: State,
     pub problem: String,
 }

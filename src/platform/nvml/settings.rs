@@ -1,4 +1,4 @@
-//! The agent's GPU flags, and the times that follow from them.
+//! The agent's GPU flags, and the timeouts that follow from the sampling interval.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,6 +9,20 @@ use serde::Deserialize;
 
 use crate::util::duration;
 use crate::util::flags::{self, Switch};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
+/// NVML cannot compare activity samples that are closer together than this.
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_INTERVAL: Duration = Duration::from_secs(3600);
+/// Keeps a release request and a hung GPU from going unnoticed for a whole long interval.
+const MAX_WATCHDOG_PERIOD: Duration = Duration::from_secs(1);
+/// The bounds on how late a reading may be. A busy driver can take seconds over one call.
+const MIN_LATENESS: Duration = Duration::from_secs(3);
+const MAX_LATENESS: Duration = Duration::from_secs(10);
+/// A failed GPU or driver is retried after this many intervals, or after `MAX_RETRY_INTERVAL` if
+/// that is sooner. Fewer would show a recovery earlier, and call into a failing driver more often.
+const INTERVALS_PER_RETRY: u32 = 6;
+const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Args, Default, Deserialize)]
 #[group(id = "gpu")]
@@ -36,7 +50,7 @@ impl Options {
         let release_file = self.gpu_release_file.or(file.gpu_release_file);
         Settings {
             library: self.nvml_lib.or(file.nvml_lib),
-            interval: interval.map_or(Duration::from_secs(5), |interval| interval.0),
+            interval: interval.map_or(DEFAULT_INTERVAL, |interval| interval.0),
             release_file: release_file.unwrap_or_else(|| "/run/goodput/release-gpus".into()),
             exports_hardware: !self.no_hw_metrics.or(file.no_hw_metrics).unwrap_or(false),
         }
@@ -51,8 +65,7 @@ impl FromStr for Interval {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // NVML cannot compare activity samples that are closer than 100 ms.
-        let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
+        let allowed = MIN_INTERVAL..=MAX_INTERVAL;
         duration::parse(text)
             .and_then(|interval| Duration::try_from(interval).ok())
             .filter(|interval| allowed.contains(interval))
@@ -72,17 +85,18 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// How soon silence and the release file are noticed.
-    pub(super) fn tick(&self) -> Duration {
-        self.interval.min(Duration::from_secs(1))
+    /// How often the agent checks for overdue readings and for the release file.
+    pub(super) fn watchdog_period(&self) -> Duration {
+        self.interval.min(MAX_WATCHDOG_PERIOD)
     }
 
-    /// How long a GPU may go without a reading. A busy driver can take seconds over one call.
-    pub(super) fn patience(&self) -> Duration {
-        self.interval + (2 * self.interval).clamp(Duration::from_secs(3), Duration::from_secs(10))
+    /// How long a GPU may go without a reading before it is unresponsive.
+    pub(super) fn response_timeout(&self) -> Duration {
+        self.interval + (2 * self.interval).clamp(MIN_LATENESS, MAX_LATENESS)
     }
 
-    pub(super) fn retry(&self) -> Duration {
-        (6 * self.interval).min(Duration::from_secs(30))
+    /// How often the agent tries again to load NVML, or to read a GPU that has failed.
+    pub(super) fn retry_interval(&self) -> Duration {
+        (INTERVALS_PER_RETRY * self.interval).min(MAX_RETRY_INTERVAL)
     }
 }

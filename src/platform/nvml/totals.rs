@@ -1,4 +1,5 @@
-//! Totals that never fall, from counters that start again with the driver.
+//! Turns the driver's counters, which restart when the driver is reloaded, into totals that never
+//! decrease.
 
 use super::plausibility::{
     CounterCheck, CounterLimits, CounterReading, ECC_ERRORS, ENERGY_MILLIJOULES,
@@ -6,45 +7,47 @@ use super::plausibility::{
 use crate::model::gpu::device::{Totals, Traffic};
 use crate::model::snapshot::Timestamp;
 
-/// What one pass found.
+/// What one pass of a sampler contributes to a GPU's totals.
 #[derive(Default)]
-pub struct Counts {
+pub struct PassCounts {
+    /// This and the two ECC counts are the raw values of the driver's counters.
     pub millijoules: Option<u64>,
     pub corrected_ecc: Option<u64>,
     pub uncorrected_ecc: Option<u64>,
-    /// These four are since the pass before.
+    /// This and the fields below are increments since the previous pass.
     pub pcie_bytes: Option<Traffic>,
     pub nvlink_bytes: Option<Traffic>,
     pub failures: u64,
     pub impossible: u64,
 }
 
+/// The driver's counters of one GPU.
 #[derive(Default)]
-pub struct Meters {
-    energy: Meter,
-    corrected_ecc: Meter,
-    uncorrected_ecc: Meter,
+pub struct Counters {
+    energy: Counter,
+    corrected_ecc: Counter,
+    uncorrected_ecc: Counter,
 }
 
-impl Meters {
-    /// Says whether there is a new uncorrected ECC error.
-    pub fn add(&mut self, counts: &Counts, at: Timestamp, totals: &mut Totals) -> bool {
+impl Counters {
+    /// Adds one pass to `totals`. Returns whether there is a new uncorrected ECC error.
+    pub fn add(&mut self, counts: &PassCounts, at: Timestamp, totals: &mut Totals) -> bool {
         self.energy.read(counts.millijoules, &ENERGY_MILLIJOULES, totals);
-        totals.energy_joules = self.energy.first.map(|_| self.energy.risen as f64 / 1000.0);
+        totals.energy_joules = self.energy.first.map(|_| self.energy.total_rise as f64 / 1000.0);
         if self.corrected_ecc.read(counts.corrected_ecc, &ECC_ERRORS, totals) {
             totals.last_corrected_ecc_error = Some(at);
         }
         let has_new_error = self.uncorrected_ecc.read(counts.uncorrected_ecc, &ECC_ERRORS, totals);
         totals.corrected_ecc_errors = self.corrected_ecc.total();
         totals.uncorrected_ecc_errors = self.uncorrected_ecc.total();
-        for (total, more) in [
+        for (total, increment) in [
             (&mut totals.pcie_bytes, counts.pcie_bytes),
             (&mut totals.nvlink_bytes, counts.nvlink_bytes),
         ] {
-            if let Some(more) = more {
+            if let Some(increment) = increment {
                 let total = total.get_or_insert_default();
-                total.receive += more.receive;
-                total.transmit += more.transmit;
+                total.receive += increment.receive;
+                total.transmit += increment.transmit;
             }
         }
         totals.failed_readings += counts.failures;
@@ -53,21 +56,22 @@ impl Meters {
     }
 }
 
+/// One driver counter: its first value, and the sum of its plausible rises since then.
 #[derive(Default)]
-struct Meter {
+struct Counter {
     first: Option<u64>,
     check: CounterCheck,
-    risen: u64,
+    total_rise: u64,
 }
 
-impl Meter {
+impl Counter {
     /// Returns whether the counter rose. An impossible reading is counted in `totals`.
     fn read(&mut self, counter: Option<u64>, limits: &CounterLimits, totals: &mut Totals) -> bool {
         let Some(counter) = counter else { return false };
         match self.check.read(counter, std::time::Instant::now(), limits) {
             CounterReading::First(value) => self.first = Some(value),
             CounterReading::Rise(rise) => {
-                self.risen = self.risen.saturating_add(rise);
+                self.total_rise = self.total_rise.saturating_add(rise);
                 return rise > 0;
             }
             CounterReading::Impossible => totals.impossible_readings += 1,
@@ -77,6 +81,6 @@ impl Meter {
     }
 
     fn total(&self) -> Option<u64> {
-        Some(self.first?.saturating_add(self.risen))
+        Some(self.first?.saturating_add(self.total_rise))
     }
 }

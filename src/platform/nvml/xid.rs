@@ -1,4 +1,5 @@
-//! Listens for one GPU's Xids. NVML keeps no history of them.
+//! The thread that listens for one GPU's Xids, the error reports of NVIDIA's driver. NVML keeps no
+//! history of Xids, so one that is raised while nobody listens is missed.
 
 use std::time::Duration;
 
@@ -8,27 +9,30 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet};
 
 use super::cache::UNKNOWN_XID;
-use super::library::Library;
+use super::library::NvmlLibrary;
 use crate::util::sync::lock;
 
-pub fn run(library: &Library, index: u32, tick: Duration) {
+/// Records the Xids of the GPU at `index` until the library is halted, which is checked every
+/// `max_wait`. Returns at once if the GPU cannot be subscribed to.
+pub fn run(library: &NvmlLibrary, index: u32, max_wait: Duration) {
     let Ok((gpu, uuid)) = library.open(index) else { return };
     let Some(events) = subscribe(&gpu) else { return };
-    lock(&library.board).expect_xids(&uuid);
+    lock(&library.cache).expect_xids(&uuid);
     while !library.is_halted() {
-        match events.wait(tick.as_millis() as u32).map(|event| event.event_data) {
-            Ok(Some(XidError::Value(code))) => lock(&library.board).post_xid(&uuid, code),
-            Ok(Some(XidError::Unknown)) => lock(&library.board).post_xid(&uuid, UNKNOWN_XID),
+        match events.wait(max_wait.as_millis() as u32).map(|event| event.event_data) {
+            Ok(Some(XidError::Value(code))) => lock(&library.cache).record_xid(&uuid, code),
+            Ok(Some(XidError::Unknown)) => lock(&library.cache).record_xid(&uuid, UNKNOWN_XID),
             Ok(None) | Err(NvmlError::Timeout) => {}
-            // The Xid that says why may be yet to come, so a lost GPU is listened to as well.
-            Err(_) => library.rest(tick),
+            // Keep listening to a lost GPU: the Xid that explains the loss may still arrive.
+            Err(_) => library.sleep_unless_halted(max_wait),
         }
     }
 }
 
-/// Each GPU has a set of its own, because a failed registration frees the whole set.
+/// Subscribes to the GPU's Xids. Each GPU has a separate event set, because a failed registration
+/// frees the whole set.
 fn subscribe<'nvml>(gpu: &Device<'nvml>) -> Option<EventSet<'nvml>> {
-    // Without the first, `nvml-wrapper` panics when it drops a set.
+    // Without `nvmlEventSetFree`, `nvml-wrapper` panics when it drops a set.
     let symbols = gpu.nvml().lib();
     if symbols.nvmlEventSetFree.is_err() || symbols.nvmlEventSetWait_v2.is_err() {
         return None;
