@@ -1,3 +1,5 @@
+//! The stored record of how far one job has been exported. `output::progress` maintains it.
+
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -20,53 +22,65 @@ impl HoldsLogText for ExportProgress {
     }
 }
 
-/// For each lane, the start and the end of the last span sent.
-pub type SpanMarks = [(Time, Time); 3];
+/// The start and the end of the last span sent, for each lane: roots, timeline and phases.
+pub type LastSentSpans = [(Time, Time); 3];
 
-const MAX_ALERTS: usize = 64;
+/// Bounds the stored progress of a job whose alerts keep starting and stopping.
+const MAX_RAISED_ALERTS: usize = 64;
 
-/// What is stored of a job's spans.
+/// How far a job's spans have been sent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SpanProgress {
-    pub marks: SpanMarks,
-    /// The alerts that began to fire since the last root that was sent, and when.
-    pub raised: Vec<(Time, Firing)>,
+    #[serde(rename = "marks")]
+    pub last_sent: LastSentSpans,
+    /// The alerts that started to fire since the last root span that was sent, each with its time. They
+    /// become events of their root span.
+    #[serde(rename = "raised")]
+    pub raised_alerts: Vec<(Time, Firing)>,
+    /// The alerts that were firing at the last call of `record_new_alerts`.
     firing: Vec<Alert>,
 }
 
 impl SpanProgress {
-    pub fn note_alerts(&mut self, job: &Job, now: Time) {
-        let new = job.alert_details.iter().filter(|own| !self.firing.contains(&own.alert));
-        let until = job.timeline.last().map_or(now, |last| last.end);
-        self.raised.extend(
-            new.take(MAX_ALERTS.saturating_sub(self.raised.len())).map(|own| (until, own.clone())),
+    /// Adds the job's newly firing alerts to `raised_alerts`, dated at the end of its timeline.
+    pub fn record_new_alerts(&mut self, job: &Job, now: Time) {
+        let new = job.alert_details.iter().filter(|firing| !self.firing.contains(&firing.alert));
+        let raised_at = job.timeline.last().map_or(now, |last| last.end);
+        self.raised_alerts.extend(
+            new.take(MAX_RAISED_ALERTS.saturating_sub(self.raised_alerts.len()))
+                .map(|firing| (raised_at, firing.clone())),
         );
         self.firing.clone_from(&job.alerts);
     }
 }
 
+/// What has been exported of a job's metrics.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SeriesProgress {
+    /// When the finished job's final totals were first delivered. Its series expire a while after
+    /// that.
     pub finished_since: Option<Time>,
-    /// A reason that late evidence changes falls to 0. If it just ended, Prometheus would count
-    /// both for five minutes.
-    pub blames: BTreeSet<(Reason, Option<String>)>,
+    /// Every reason and node for which a series of interruptions has been exported. If a later log line
+    /// changes an interruption's cause, the old series must fall to 0. If it simply ended, Prometheus
+    /// would count both causes for five minutes.
+    #[serde(rename = "blames")]
+    pub interruption_causes: BTreeSet<(Reason, Option<String>)>,
 }
 
 impl SeriesProgress {
     pub fn merge(&mut self, other: Self) {
         self.finished_since = other.finished_since.or(self.finished_since);
-        self.blames.extend(other.blames);
+        self.interruption_causes.extend(other.interruption_causes);
     }
 }
 
 impl HoldsLogText for SeriesProgress {
     fn redact(&mut self, gate: &dyn Gate) {
-        for (reason, mut node) in std::mem::take(&mut self.blames) {
+        for (reason, mut node) in std::mem::take(&mut self.interruption_causes) {
             redact_optional(gate, Form::Name, &mut node);
-            self.blames.insert((reason, node));
+            self.interruption_causes.insert((reason, node));
         }
     }
 }

@@ -1,17 +1,29 @@
-//! How far each job has been exported. It is stored, and handed to whoever exports the job next.
+//! Tracks how far each job has been exported.
+//!
+//! This progress is stored with the agent's state, and passed to the agent that exports the job
+//! next, so that neither a restart nor a handover repeats or skips anything.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::metrics::jobs::{FINISHED_SERIES_TTL_SECS, JobSeries};
+#[cfg(test)]
+use super::traces::outbox::MIN_STABLE_SECS;
 use super::traces::outbox::Outbox;
 use super::traces::spans;
 use crate::model::export_progress::ExportProgress;
 use crate::model::redact::{HoldsLogText, Policy};
 use crate::model::snapshot::Job;
+#[cfg(test)]
+use crate::model::snapshot::Snapshot;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
+/// The export progress of all jobs, for both signals.
+///
+/// The exporters advance it. The agent's state and the exchange save it with `all_progress` or
+/// `progress_of`, load it with `restore`, and ask it whether a job may be compacted or forgotten.
+/// Code that needs both locks takes `series` first.
 #[derive(Default)]
 pub struct ExportTracker {
     pub series: Mutex<JobSeries>,
@@ -19,78 +31,84 @@ pub struct ExportTracker {
 }
 
 impl ExportTracker {
-    /// By `Job::key`.
+    /// Returns every job's progress, by `Job::key`.
+    // RENAME: all_progress
     pub fn marks(&self) -> BTreeMap<String, ExportProgress> {
-        let mut marks: BTreeMap<String, ExportProgress> = BTreeMap::new();
-        for (key, spans) in lock(&self.outbox).marks() {
-            marks.entry(key.clone()).or_default().spans = spans;
+        let mut progress: BTreeMap<String, ExportProgress> = BTreeMap::new();
+        for (key, spans) in lock(&self.outbox).all_progress() {
+            progress.entry(key.clone()).or_default().spans = spans;
         }
-        for (key, said) in &lock(&self.series).said {
-            marks.entry(key.clone()).or_default().series = said.clone();
+        for (key, series) in &lock(&self.series).progress {
+            progress.entry(key.clone()).or_default().series = series.clone();
         }
-        marks
+        progress
     }
 
+    // RENAME: progress_of
     pub fn marks_of(&self, key: &str) -> ExportProgress {
-        let series = lock(&self.series).said.get(key).cloned().unwrap_or_default();
-        ExportProgress { spans: lock(&self.outbox).marks_of(key), series }
+        let series = lock(&self.series).progress.get(key).cloned().unwrap_or_default();
+        ExportProgress { spans: lock(&self.outbox).progress_of(key), series }
     }
 
-    /// Of those and its own, it keeps whichever are further.
-    pub fn restore(&self, key: &str, mut marks: ExportProgress) {
-        // Marks name the nodes that were blamed, and those names are exported again as labels.
-        marks.redact(&Policy::Masked);
-        lock(&self.outbox).restore(key, marks.spans);
-        lock(&self.series).said.entry(key.to_owned()).or_default().merge(marks.series);
+    /// Merges a job's stored progress into the tracker, keeping the later position of each lane.
+    pub fn restore(&self, key: &str, mut progress: ExportProgress) {
+        // The progress names the nodes that were blamed, and those names are exported again as
+        // labels.
+        progress.redact(&Policy::Masked);
+        lock(&self.outbox).restore(key, progress.spans);
+        lock(&self.series).progress.entry(key.to_owned()).or_default().merge(progress.series);
     }
 
-    /// For a finished job that another agent has exported in full, and kept no marks of.
+    /// Marks a finished job as fully exported. Another agent has exported it, and kept no progress
+    /// for it.
     pub fn restore_as_sent(&self, job: &Job) {
-        let mut marks = ExportProgress::default();
-        marks.series.finished_since = Some(0.0);
-        self.restore(&job.key(), marks);
+        let mut progress = ExportProgress::default();
+        progress.series.finished_since = Some(0.0);
+        self.restore(&job.key(), progress);
         let mut outbox = lock(&self.outbox);
         spans::ended(job).iter().for_each(|span| outbox.mark_sent(job, span));
     }
 
-    /// Whether the job's final totals and all of its spans have been exported.
+    /// Returns whether the job's final totals and all of its spans have been exported.
     pub fn has_sent_all(&self, job: &Job) -> bool {
         let has_sent_totals = lock(&self.series)
-            .said
+            .progress
             .get(&job.key())
-            .is_some_and(|said| said.finished_since.is_some());
+            .is_some_and(|series| series.finished_since.is_some());
         has_sent_totals && self.unsent_from(job).is_none()
     }
 
-    /// The start of the job's first span that is still to be sent.
+    /// Returns the earliest start of the job's unsent spans.
     pub fn unsent_from(&self, job: &Job) -> Option<Time> {
         lock(&self.outbox).unsent_from(job)
     }
 
-    /// Whether all has been said of a job that has been over since then.
+    /// Returns whether a finished job's series have expired and all of its spans have been sent. If
+    /// metrics are not pushed, the series' lifetime may count from `over_since`, when the job
+    /// ended.
     pub fn is_done_with(&self, job: &Job, over_since: Time, now: Time) -> bool {
         let series = lock(&self.series);
-        let taken = series.said.get(&job.key()).and_then(|said| said.finished_since);
-        let since = taken.or((!series.are_pushed).then_some(over_since));
+        let delivered_at =
+            series.progress.get(&job.key()).and_then(|progress| progress.finished_since);
+        let since = delivered_at.or((!series.is_pushed).then_some(over_since));
         since.is_some_and(|since| now - since > FINISHED_SERIES_TTL_SECS)
             && self.unsent_from(job).is_none()
     }
 
-    /// One export to a collector that takes everything. Returns the job id of each point,
-    /// and a description of each span.
+    /// Simulates one export to a collector that accepts everything. Returns the job id of each
+    /// point, and a description of each span.
     #[cfg(test)]
-    pub fn push(
-        &self,
-        snapshot: &crate::model::snapshot::Snapshot,
-        now: Time,
-    ) -> (Vec<String>, Vec<String>) {
-        let (mut series, mut outbox) = (lock(&self.series), lock(&self.outbox));
-        (series.are_pushed, outbox.is_in_use) = (true, true);
+    // RENAME: simulate_export
+    pub fn push(&self, snapshot: &Snapshot, now: Time) -> (Vec<String>, Vec<String>) {
+        let mut series = lock(&self.series);
+        let mut outbox = lock(&self.outbox);
+        series.is_pushed = true;
+        outbox.is_in_use = true;
         let points = series.points(snapshot, &BTreeMap::new(), now).0;
-        series.taken(snapshot, now);
+        series.mark_delivered(snapshot, now);
         let labels = points.into_iter().flat_map(|point| point.labels);
         let ids = labels.filter(|(name, _)| name == "goodput.job.id").map(|(_, id)| id);
-        let due = outbox.due(snapshot, now, super::traces::outbox::SETTLING);
+        let due = outbox.due(snapshot, now, MIN_STABLE_SECS);
         due.iter().for_each(|(job, span)| outbox.mark_sent(job, span));
         let spans =
             due.iter().map(|(job, span)| format!("{} {} {}", job.id, span.name, span.start));
@@ -98,7 +116,8 @@ impl ExportTracker {
     }
 
     #[cfg(test)]
-    pub fn series_in(&self, snapshot: &crate::model::snapshot::Snapshot, now: Time) -> usize {
+    // RENAME: count_series
+    pub fn series_in(&self, snapshot: &Snapshot, now: Time) -> usize {
         lock(&self.series).points(snapshot, &BTreeMap::new(), now).0.len()
     }
 }

@@ -1,5 +1,4 @@
-//! The snapshot as metrics and traces. Each export states the whole truth again, so there is no
-//! queue to lose.
+//! The one source from which all of the agent's outputs read.
 
 mod snapshots;
 
@@ -10,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tracing::warn;
 
 use super::metrics::definitions::Point;
 use super::metrics::hardware::Hardware;
@@ -25,44 +25,64 @@ use crate::util::time;
 pub use snapshots::Freshness;
 use snapshots::Snapshots;
 
-/// Whoever keeps the jobs. The first three methods compute ledgers, so they can take long.
+/// How long a request waits for other nodes' data. After that, it is answered with what is known.
+const MAX_SYNC_WAIT: Duration = Duration::from_secs(2);
+
+/// The outputs' view of the agent's jobs. The agent's state implements it, so this layer need not
+/// import that one.
+///
+/// Any thread may call it. `snapshot`, `detailed_snapshot` and `detailed_job` compute ledgers and
+/// can block for long, so they must not run on the main thread or on `answers`.
 pub trait Jobs: Send + Sync {
+    /// Returns all jobs, without their detail.
     fn snapshot(&self, freshness: Freshness) -> Snapshot;
-    /// All jobs, each with its detail.
+    /// Returns all jobs, each with its detail.
     fn detailed_snapshot(&self) -> Snapshot;
-    /// The first job that is wanted, with its detail.
+    /// Returns the first job that `is_wanted` accepts, with its detail.
     fn detailed_job(&self, is_wanted: &dyn Fn(&Job) -> bool) -> Option<Job>;
-    /// Has other nodes' news read. The answer comes once that is done.
+    /// Asks for other nodes' latest data to be read from the exchange. The receiver completes once
+    /// that is done. Returns `None` if there is no exchange.
+    // RENAME: request_sync
     fn ask_others(&self) -> Option<oneshot::Receiver<()>> {
         None
     }
-    /// This node's name, and how many running containers have their logs followed.
+    /// Returns this node's name, and the number of running containers whose logs are followed.
     fn host(&self) -> (Option<String>, usize) {
         (None, 0)
     }
-    /// The profiles in use.
+    /// Returns the profiles in use.
     fn library(&self) -> Arc<Library> {
         Arc::default()
     }
-    /// The name of the user with this uid, if a Slurm job of theirs is known on this node.
+    /// Returns the name of the user with this uid, if a Slurm job of theirs is known on this node.
     fn slurm_user(&self, _uid: u32) -> Option<String> {
         None
     }
-    /// The feed's marks have moved, and are worth storing at once.
+    /// Signals that the export progress has advanced. It should be stored soon, or a restart would
+    /// send spans twice.
+    // RENAME: export_progress_changed
     fn marks_moved(&self);
 }
 
-/// What every output of the agent draws on.
+/// Everything that the outputs read: the jobs, the GPUs and the agent's health.
+///
+/// The agent has one feed, which the server and the OTLP exporters share. It caches nothing. An
+/// output awaits `snapshot`, and passes the result to `job_points` or to the outbox in
+/// `export_tracker`. The feed has no lock; its parts have their own.
 pub struct Feed {
     pub health: Arc<Health>,
+    // RENAME: gpus
     pub hardware: Hardware,
     pub jobs: Arc<dyn Jobs>,
     pub snapshots: Snapshots,
+    /// The operator's `--tag`s, which become attributes of every job.
     pub tags: BTreeMap<String, String>,
+    // RENAME: export_tracker
     pub exported: Arc<ExportTracker>,
 }
 
 impl Feed {
+    /// Starts the thread that computes snapshots.
     pub fn new(
         jobs: Arc<dyn Jobs>,
         health: Arc<Health>,
@@ -74,24 +94,27 @@ impl Feed {
         Ok(Self { health, hardware, jobs, snapshots, tags, exported: Arc::default() })
     }
 
-    /// Before a snapshot for somebody who asks. An exchange that is slow is not waited for.
+    /// Reads other nodes' latest data, before a snapshot that a client has requested. Waits at most
+    /// `MAX_SYNC_WAIT`.
+    // RENAME: sync_with_cluster
     pub async fn refresh(&self) {
-        if let Some(answer) = self.jobs.ask_others() {
-            _ = tokio::time::timeout(Duration::from_secs(2), answer).await;
+        if let Some(synced) = self.jobs.ask_others() {
+            _ = tokio::time::timeout(MAX_SYNC_WAIT, synced).await;
         }
     }
 
-    /// It is made on another thread, and shared with all outputs that are waiting for one.
+    /// Returns a new snapshot. It is computed on another thread, and shared by all outputs that are
+    /// waiting for one.
     pub async fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshots.get(Freshness::Recent).await
     }
 
-    /// Blocks while it computes every ledger.
+    /// Returns all jobs with their detail. Blocks while it computes every ledger.
     pub fn detailed_snapshot(&self) -> Snapshot {
         self.jobs.detailed_snapshot()
     }
 
-    /// Blocks while it computes that job's ledger.
+    /// Returns one job with its detail. Blocks while it computes the ledger.
     pub fn detailed_job(&self, is_wanted: &dyn Fn(&Job) -> bool) -> Option<Job> {
         self.jobs.detailed_job(is_wanted)
     }
@@ -104,33 +127,36 @@ impl Feed {
         self.jobs.slurm_user(uid)
     }
 
-    /// Of the agent itself, and of the node's GPUs.
+    /// Returns the points of the agent itself and of the node's GPUs.
     pub fn node_points(&self) -> Vec<Point> {
-        let of_gpus = holdings::tagged(self.hardware.points(), &self.tags);
-        let points = agent::health_points(&self.health).into_iter().chain(of_gpus);
+        let gpu_points = holdings::tagged(self.hardware.points(), &self.tags);
+        let points = agent::health_points(&self.health).into_iter().chain(gpu_points);
         points
             .map(|point| Point { start: point.start.or(Some(self.health.started())), ..point })
             .collect()
     }
 
+    /// Returns the points of a snapshot's jobs and sweeps, and updates the agent's gauges that
+    /// depend on them.
+    // RENAME: job_points
     pub fn points_of(&self, snapshot: &Snapshot) -> Vec<Point> {
         let catching_up = snapshot.jobs.iter().filter(|job| job.catching_up).count();
         self.health.jobs_catching_up.store(catching_up as u64, Relaxed);
         let (points, refused) =
             lock(&self.exported.series).points(snapshot, &self.tags, time::now());
         if self.health.refused.series.swap(refused, Relaxed) == 0 && refused > 0 {
-            tracing::warn!(
-                "{refused} series are past a limit, and are not exported; see docs/reliability.md"
+            warn!(
+                "{refused} series are not exported, because there are too many jobs, or a job has too many captured values or phases; the jobs' totals are kept first, and `goodput jobs` still shows every job"
             );
         }
         points
     }
-}
 
-impl Feed {
+    /// Returns the response of `/api/v1/node`.
     pub async fn node(&self) -> Node {
         let snapshot = self.snapshot().await;
-        let ((name, containers), gpus) = (self.jobs.host(), self.hardware.inventory().gpus);
+        let (name, containers) = self.jobs.host();
+        let gpus = self.hardware.inventory().gpus;
         let count = |usage| gpus.iter().filter(|gpu| gpu.tenancy.usage == Some(usage)).count();
         let mut gpu_models: Vec<String> = gpus.iter().filter_map(|gpu| gpu.model.clone()).collect();
         gpu_models.sort();

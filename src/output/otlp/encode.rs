@@ -17,10 +17,11 @@ use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans};
 use prost::Message;
 
 use super::resource::{Resources, attribute};
+use super::span_data::{scope, to_span_data};
 use crate::model::snapshot::Job;
 use crate::output::attributes::identity;
 use crate::output::metrics::definitions::{Kind, Metric, Point};
-use crate::output::traces::spans::{Span, scope};
+use crate::output::traces::spans::Span;
 use crate::util::time::Time;
 
 /// The points or spans of one export, addressed by index. They are encoded one request at a time,
@@ -69,7 +70,7 @@ impl ExportItems for SpanItems<'_> {
 
     fn encode(&self, index: usize) -> Self::Item {
         let (job, span) = &self.due[index];
-        span.to_otlp(job, &identity(job, self.tags)).into()
+        to_span_data(span, job, &identity(job, self.tags)).into()
     }
 
     fn request(&self, batch: Vec<(usize, Self::Item)>) -> Self::Request {

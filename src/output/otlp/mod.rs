@@ -6,7 +6,7 @@
 //! 2. `MetricExporter` has the feed turn the snapshot into points. `SpanExporter` asks the `Outbox`
 //!    which of the snapshot's spans are due.
 //! 3. `sender` splits these items into requests, and `encode` writes them as protobuf, under the
-//!    attributes from `resource`.
+//!    attributes from `resource`. A span first gets its ids in `span_data`.
 //! 4. `transport` sends each request through `http` or `grpc`, which classify the response in the
 //!    terms of `reply`. `error_reporter` counts and logs failures.
 //! 5. The exporter records which items are done in the feed's `ExportTracker`. There is no queue:
@@ -27,6 +27,7 @@ mod resource;
 mod schedule;
 mod sender;
 mod settings;
+mod span_data;
 mod transport;
 
 use std::sync::Arc;
@@ -38,7 +39,7 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use super::feed::{Feed, Freshness};
-use super::traces::outbox::SETTLING;
+use super::traces::outbox::MIN_STABLE_SECS;
 use crate::util::sync::lock;
 use crate::util::{runtime, time};
 use encode::{PointItems, SpanItems};
@@ -90,7 +91,7 @@ impl Otlp {
             info!("OTLP is off; set OTEL_EXPORTER_OTLP_ENDPOINT to turn it on");
             return Ok(Self { metrics: None, spans: None });
         }
-        lock(&feed.exported.series).are_pushed = metrics.is_some();
+        lock(&feed.exported.series).is_pushed = metrics.is_some();
         lock(&feed.exported.outbox).is_in_use = spans.is_some();
         let resources = Resources::from_env(agent)?;
         let metrics = metrics.map(|sender| {
@@ -153,7 +154,7 @@ impl SpanExporter {
 
     async fn export(&mut self, turn: ExportTurn) -> NextExport {
         let snapshot = self.feed.snapshots.get(freshness_for(turn)).await;
-        let stable_secs = if turn == ExportTurn::Final { 0.0 } else { SETTLING };
+        let stable_secs = if turn == ExportTurn::Final { 0.0 } else { MIN_STABLE_SECS };
         let due = lock(&self.feed.exported.outbox).due(&snapshot, time::now(), stable_secs);
         let spans = SpanItems { due: &due, tags: &self.feed.tags, resource: &self.resources.spans };
         let mark_sent = |done: &[usize]| {
@@ -198,7 +199,7 @@ impl MetricExporter {
         let next = self.sender.send(&points, count_done).await;
         if done_job_points == job_point_count {
             debug!(points = job_point_count, "every job point was accepted or dropped");
-            if lock(&self.feed.exported.series).taken(&snapshot, points.now) {
+            if lock(&self.feed.exported.series).mark_delivered(&snapshot, points.now) {
                 self.feed.jobs.marks_moved();
             }
         }

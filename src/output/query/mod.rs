@@ -1,5 +1,7 @@
-//! A period to narrow a snapshot to, and what to roll its jobs up by: the same in every command,
-//! and in the agent's queries.
+//! Narrows a snapshot to a period, and rolls its jobs up by namespace or label.
+//!
+//! The commands' `--since`, `--until` and `--by` and the API's query parameters share this code.
+//! `moment` parses the ends of a period, and `params` decodes a URL's query.
 
 mod moment;
 mod params;
@@ -19,21 +21,25 @@ use crate::util::time::{self, Time};
 use moment::Moment;
 pub use params::QueryParams;
 
+/// The period and the grouping that a user asked for. It displays as a URL's query.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
+// RENAME: JobQuery
 pub struct Scope {
-    /// Count only the time from then on: 2026-03-01, 2026-03-01T10:00+01:00, or 7d for that long ago
+    /// Count only the time from TIME on: 2026-03-01, 2026-03-01T10:00+01:00, or 7d for 7 days ago
     #[arg(long, value_name = "TIME")]
     pub since: Option<Moment>,
-    /// Count only the time before then. A date means its start, in UTC
+    /// Count only the time before TIME. A date means the start of that day, in UTC
     #[arg(long, value_name = "TIME")]
     pub until: Option<Moment>,
-    /// Roll the jobs up by namespace or by a label, weighted by GPU time
-    #[arg(long, value_name = "namespace|LABEL", value_parser = by)]
+    /// Group the jobs by namespace or by a label, and weight each group's figures by GPU time
+    #[arg(long, value_name = "namespace|LABEL", value_parser = parse_by)]
     pub by: Option<By>,
 }
 
-/// What a scope makes of a snapshot.
+/// The result of a query: the narrowed snapshot, with the period and the roll-up if they were asked
+/// for.
 #[derive(Debug, Serialize)]
+// RENAME: QueryResult
 pub struct Selection<S = Snapshot> {
     #[serde(flatten)]
     pub snapshot: S,
@@ -43,13 +49,14 @@ pub struct Selection<S = Snapshot> {
     pub rollup: Option<Rollup>,
 }
 
-/// The period that was asked for.
+/// The period that was asked for, as absolute times.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME: RequestedPeriod
 pub struct Asked {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
-    /// The names of those that are left out because nothing says when they ran.
+    /// The names of the jobs that are left out because their logs have no dates.
     pub undated_jobs: Vec<String>,
 }
 
@@ -59,7 +66,8 @@ impl From<Snapshot> for Selection {
     }
 }
 
-/// A job that is catching up, with what identifies and groups it, and every figure unknown.
+/// Returns a placeholder for a job that is catching up. It keeps the fields that identify and group
+/// the job, and every figure is unknown.
 fn without_figures(job: &Job) -> Job {
     let Job { id, name, namespace, kind, group, account, labels, nodes, status, .. } = job.clone();
     let mut job =
@@ -68,7 +76,7 @@ fn without_figures(job: &Job) -> Job {
     job
 }
 
-fn by(text: &str) -> Result<By, String> {
+fn parse_by(text: &str) -> Result<By, String> {
     let Ok(by) = printable(text.as_bytes()).parse();
     if text.is_empty() { Err("give `namespace`, or the key of a label".to_owned()) } else { Ok(by) }
 }
@@ -79,7 +87,7 @@ impl Scope {
         Ok(Self {
             since: params.moment("since")?,
             until: params.moment("until")?,
-            by: params.get("by").map(by).transpose()?,
+            by: params.get("by").map(parse_by).transpose()?,
         })
     }
 
@@ -95,7 +103,7 @@ impl Scope {
         ))
     }
 
-    /// Exits as for any other wrong usage.
+    /// Exits with a usage error if the period is empty.
     pub fn check_usage(&self) {
         if let Err(error) = self.check(time::now()) {
             clap::Error::raw(ErrorKind::ArgumentConflict, error + "\n").exit();
@@ -107,13 +115,14 @@ impl Scope {
         at(self.since, f64::MIN)..at(self.until, f64::MAX)
     }
 
-    /// The jobs must be the ledger's own. One that was read from JSON has lost its timeline, so
-    /// pass the scope on to whoever wrote that.
+    /// Applies the query to a snapshot that came from the ledger. A job that was read from JSON has
+    /// lost its timeline and cannot be narrowed, so send the query to the agent instead.
     pub fn select(&self, mut snapshot: Snapshot, now: Time) -> Selection {
-        let period = self.since.or(self.until).map(|_| {
-            let (period, mut undated_jobs) = (self.period(now), Vec::new());
+        let period = (self.since.is_some() || self.until.is_some()).then(|| {
+            let period = self.period(now);
+            let mut undated_jobs = Vec::new();
             let narrow = |job: Job| match job.training_start_time {
-                // The part of its logs that is not read yet may reach into the period.
+                // The unread part of the job's logs may reach into the period.
                 Some(start) if job.catching_up && start.0 < period.end => {
                     let placeholder = without_figures(&job);
                     ledger::within(job, &period).or(Some(placeholder))
@@ -130,7 +139,7 @@ impl Scope {
             snapshot.jobs =
                 std::mem::take(&mut snapshot.jobs).into_iter().filter_map(narrow).collect();
             let [since, until] =
-                [self.since, self.until].map(|own| Some(Timestamp(own?.as_of(now))));
+                [self.since, self.until].map(|moment| Some(Timestamp(moment?.as_of(now))));
             Asked { since, until, undated_jobs }
         });
         let rollup = self.by.clone().map(|by| Rollup::of(&snapshot.jobs, by));
@@ -138,7 +147,6 @@ impl Scope {
     }
 }
 
-/// As a URL's query.
 impl fmt::Display for Scope {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let by = self

@@ -1,4 +1,4 @@
-//! An end of a period, as people write it.
+//! Parses the start or end of a period, as people write it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,10 +11,12 @@ use crate::util::duration;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 
+/// An absolute time, or a time relative to now.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {
     At(Time),
-    /// In seconds. It moves with the clock, for a view that is drawn again.
+    /// This many seconds before now. It moves with the clock, which matters to a view that is
+    /// redrawn.
     Ago(f64),
 }
 
@@ -31,18 +33,19 @@ impl FromStr for Moment {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // As everywhere else, a time with no zone is UTC.
+        // As in logs, a time with no zone is UTC.
         let in_utc = |civil: DateTime| Offset::UTC.to_timestamp(civil).ok();
         let civil = || in_utc(text.strip_suffix(" UTC").unwrap_or(text).parse().ok()?);
         let instant = || text.parse::<Timestamp>().ok().or_else(civil);
-        let unix = text.parse().ok().and_then(time::from_unix).map(|stamp| Self::At(stamp.time));
+        let unix =
+            text.parse().ok().and_then(time::from_unix).map(|timestamp| Self::At(timestamp.time));
         unix.or_else(|| instant().map(|at| Self::At(at.as_duration().as_secs_f64())))
             .or_else(|| duration::parse(text).map(|span| Self::Ago(span.as_secs_f64().abs())))
             .or((text == "now").then_some(Self::Ago(0.0)))
             .ok_or_else(|| {
                 format!(
-                    "`{}` is no time; write it as in 2026-03-01, 2026-03-01T10:00+01:00, or 90m, 12h \
-                     or 7d for that long ago",
+                    "`{}` is not a time; write it as in 2026-03-01, 2026-03-01T10:00+01:00, or 90m, \
+                     12h or 7d for that long ago",
                     printable(text.as_bytes())
                 )
             })

@@ -1,4 +1,4 @@
-//! The routes that give jobs: all of them in more or less depth, or one with its history.
+//! The routes that return jobs: `/api/v1/jobs` and `/api/v1/jobs/{id}`.
 
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ struct Listings {
 pub fn routes(feed: Arc<Feed>) -> Router<Arc<Feed>> {
     let queue = |max_requests| RequestQueue::new(max_requests, feed.health.clone());
     let listings = Listings {
-        // These two are quick, so the port's limit on all requests is enough for them.
+        // These two kinds are quick, so the server's limit on all requests is enough.
         brief_lists: queue(Semaphore::MAX_PERMITS),
         full_lists: queue(Semaphore::MAX_PERMITS),
         detailed_lists: queue(MAX_DETAILED_LIST_REQUESTS),
@@ -42,26 +42,28 @@ pub fn routes(feed: Arc<Feed>) -> Router<Arc<Feed>> {
         feed,
     };
     Router::new()
-        .route("/api/v1/jobs", get(all))
-        .route("/api/v1/jobs/{id}", get(one))
+        .route("/api/v1/jobs", get(list_jobs))
+        .route("/api/v1/jobs/{id}", get(get_job))
         .with_state(Arc::new(listings))
 }
 
-/// A snapshot whose jobs were shortened only after all that rests on their lists was worked out.
+/// The response to `brief=true`: shortened jobs, with the suspect nodes computed from the full
+/// ones.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Brief {
+struct BriefSnapshot {
     jobs: Vec<Job>,
     suspect_nodes: Vec<SuspectNode>,
 }
 
-fn brief(Selection { snapshot, period, rollup }: Selection) -> Selection<Brief> {
-    let (suspect_nodes, mut jobs) = (snapshot.suspect_nodes(), snapshot.jobs);
+fn brief(Selection { snapshot, period, rollup }: Selection) -> Selection<BriefSnapshot> {
+    let suspect_nodes = snapshot.suspect_nodes();
+    let mut jobs = snapshot.jobs;
     jobs.iter_mut().for_each(Job::shorten);
-    Selection { snapshot: Brief { jobs, suspect_nodes }, period, rollup }
+    Selection { snapshot: BriefSnapshot { jobs, suspect_nodes }, period, rollup }
 }
 
-async fn all(
+async fn list_jobs(
     State(listings): State<Arc<Listings>>,
     Extension(viewer): Extension<Viewer>,
     uri: Uri,
@@ -93,7 +95,7 @@ async fn all(
     queue.answer(feed.snapshot(), move |snapshot| render(Arc::unwrap_or_clone(snapshot))).await
 }
 
-async fn one(
+async fn get_job(
     State(listings): State<Arc<Listings>>,
     Extension(viewer): Extension<Viewer>,
     Path(id): Path<String>,
@@ -103,11 +105,11 @@ async fn one(
     // A pod may claim any id, but only within its own namespace.
     let params = QueryParams::parse(uri.query().unwrap_or_default());
     let namespace = params.get("namespace").map(str::to_owned);
-    let is_it =
+    let is_wanted =
         move |job: &Job| job.id == id && (namespace.is_none() || job.namespace == namespace);
     let feed = listings.feed.clone();
     feed.refresh().await;
-    let render = move |()| match feed.detailed_job(&is_it) {
+    let render = move |()| match feed.detailed_job(&is_wanted) {
         Some(mut job) => {
             if let Some(filter) = viewer.filter(&feed) {
                 filter.apply_to_job(&mut job);

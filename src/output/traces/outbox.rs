@@ -1,63 +1,82 @@
-//! Decides which spans are due. It holds no spans for sending: they are derived again from the
-//! snapshot, so a failed export is simply tried again.
+//! Decides which spans are due to be sent.
 
 use std::collections::BTreeMap;
 
-use super::spans::{self, Lane, Span};
-use crate::model::export_progress::{SpanMarks, SpanProgress};
+use super::spans::{self, Span, SpanLane};
+use crate::model::export_progress::{LastSentSpans, SpanProgress};
 use crate::model::snapshot::{Job, Snapshot};
 use crate::util::fair_share;
 use crate::util::time::Time;
 
-/// A span is sent once it has ended and stayed the same for this long.
-pub const SETTLING: f64 = 10.0;
-/// Estimates such as the usual step time move a little with each new step. That is no change.
-const NUDGE: f64 = 0.5;
+/// A span is sent once it has ended and stayed the same for this long. A later log line can still
+/// move its bounds, and a span that has been sent cannot be corrected.
+pub const MIN_STABLE_SECS: f64 = 10.0;
+/// A span whose bounds move by less than this counts as unchanged. Estimates such as the typical
+/// step time shift a little with each new step.
+const TIME_TOLERANCE_SECS: f64 = 0.5;
 
+/// Tracks how far each job's spans have been sent.
+///
+/// The exporter calls `due` with each snapshot, and `mark_sent` for each span that is done, in the
+/// order given. The outbox is not a queue: `due` derives the spans from the snapshot again, so a
+/// failed export needs no cleanup. For each lane of a job, only the last sent span is remembered,
+/// and a correction to an earlier span is never sent.
+///
+/// `ExportTracker` holds the outbox behind a mutex.
 #[derive(Default)]
 pub struct Outbox {
-    /// Otherwise no span will ever be sent.
+    /// Whether traces are exported. If not, no span counts as unsent.
     pub is_in_use: bool,
-    jobs: BTreeMap<String, Progress>,
+    /// By `Job::key`.
+    jobs: BTreeMap<String, JobOutbox>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct JobOutbox {
     sent: SpanProgress,
-    /// The spans after those marks, and since when each has looked as it does.
+    /// The spans that were unsent at the last update, ordered by their ends, each with the time at
+    /// which it last changed.
     waiting: Vec<(Span, Time)>,
-    /// Nothing is waiting, and nothing will be unless the job changes from this.
+    /// The end of a finished job whose spans have all been sent. While the job still ends there,
+    /// its spans are not derived again.
     finished_at: Option<Time>,
 }
 
 impl Outbox {
-    /// The spans that have not changed for `settling` seconds, each lane in order. Namespaces take
-    /// turns, so that when a collector throttles, one's backlog does not hold up the others' spans.
+    /// Returns the unsent spans that have not changed for `min_stable_secs`, each lane in order,
+    /// and forgets the jobs that are not in `snapshot`.
+    ///
+    /// Namespaces take turns, so that if the collector throttles, one namespace's backlog does not
+    /// hold up the others.
     pub fn due<'a>(
         &mut self,
         snapshot: &'a Snapshot,
         now: Time,
-        settling: f64,
+        min_stable_secs: f64,
     ) -> Vec<(&'a Job, Span)> {
-        let (mut before, mut due) = (std::mem::take(&mut self.jobs), Vec::new());
+        let mut previous_jobs = std::mem::take(&mut self.jobs);
+        let mut due = Vec::new();
         for job in &snapshot.jobs {
-            let progress =
-                self.jobs.entry(job.key()).or_insert(before.remove(&job.key()).unwrap_or_default());
+            let progress = self
+                .jobs
+                .entry(job.key())
+                .or_insert(previous_jobs.remove(&job.key()).unwrap_or_default());
             if !job.is_exportable() {
                 continue;
             }
-            progress.sent.note_alerts(job, now);
+            progress.sent.record_new_alerts(job, now);
             let finished_at =
-                job.timeline.last().map(|last| last.end).filter(|_| job.status.is_final());
+                if job.status.is_final() { job.timeline.last().map(|last| last.end) } else { None };
             if finished_at.is_none() || finished_at != progress.finished_at {
                 progress.update(job, now);
-                progress.finished_at = finished_at.filter(|_| progress.waiting.is_empty());
+                progress.finished_at = if progress.waiting.is_empty() { finished_at } else { None };
             }
+            // A span that is still changing holds back the rest of its lane.
             let mut blocked = [false; 3];
             for (span, since) in &progress.waiting {
-                blocked[span.lane as usize] |= now - since < settling;
+                blocked[span.lane as usize] |= now - since < min_stable_secs;
                 if !blocked[span.lane as usize] {
-                    due.push((job, span.clone().with_alerts(&progress.sent.raised)));
+                    due.push((job, span.clone().with_alerts(&progress.sent.raised_alerts)));
                 }
             }
         }
@@ -66,59 +85,73 @@ impl Outbox {
 
     pub fn mark_sent(&mut self, job: &Job, span: &Span) {
         if let Some(progress) = self.jobs.get_mut(&job.key()) {
-            progress.sent.marks[span.lane as usize] = (span.start, span.end);
-            progress.sent.raised.retain(|(at, _)| span.lane != Lane::Attempt || *at > span.end);
+            progress.sent.last_sent[span.lane as usize] = (span.start, span.end);
+            progress
+                .sent
+                .raised_alerts
+                .retain(|(at, _)| span.lane != SpanLane::Attempt || *at > span.end);
         }
     }
 
-    pub fn marks(&self) -> impl Iterator<Item = (&String, SpanProgress)> {
-        self.jobs.iter().map(|(id, progress)| (id, progress.sent.clone()))
+    /// Returns the progress to store, for each job's key.
+    pub fn all_progress(&self) -> impl Iterator<Item = (&String, SpanProgress)> {
+        self.jobs.iter().map(|(key, progress)| (key, progress.sent.clone()))
     }
 
-    pub fn marks_of(&self, key: &str) -> SpanProgress {
+    pub fn progress_of(&self, key: &str) -> SpanProgress {
         self.jobs.get(key).map(|progress| progress.sent.clone()).unwrap_or_default()
     }
 
+    /// Merges stored progress into the outbox, keeping the later position of each lane.
     pub fn restore(&mut self, key: &str, mut sent: SpanProgress) {
-        let own = self.jobs.entry(key.to_owned()).or_default();
-        let lanes = sent.marks.iter_mut().zip(own.sent.marks);
-        lanes.filter(|(theirs, ours)| ours.1 > theirs.1).for_each(|(theirs, ours)| *theirs = ours);
-        if sent.marks != own.sent.marks || own.sent == SpanProgress::default() {
-            *own = Progress { sent, ..Progress::default() };
+        let progress = self.jobs.entry(key.to_owned()).or_default();
+        for (theirs, ours) in sent.last_sent.iter_mut().zip(progress.sent.last_sent) {
+            if ours.1 > theirs.1 {
+                *theirs = ours;
+            }
+        }
+        if sent.last_sent != progress.sent.last_sent || progress.sent == SpanProgress::default() {
+            *progress = JobOutbox { sent, ..JobOutbox::default() };
         }
     }
 
+    /// Returns the earliest start of the job's unsent spans.
     pub fn unsent_from(&self, job: &Job) -> Option<Time> {
         let sent =
-            self.jobs.get(&job.key()).map(|progress| progress.sent.marks).unwrap_or_default();
-        let spans = if self.is_in_use { unsent(job, sent) } else { Vec::new() };
+            self.jobs.get(&job.key()).map(|progress| progress.sent.last_sent).unwrap_or_default();
+        let spans = if self.is_in_use { unsent_spans(job, sent) } else { Vec::new() };
         spans.iter().map(|span| span.start).reduce(f64::min)
     }
 }
 
-fn unsent(job: &Job, sent: SpanMarks) -> Vec<Span> {
-    // A fault with one job's spans must not end the export of all.
+fn unsent_spans(job: &Job, sent: LastSentSpans) -> Vec<Span> {
+    // A panic on one job must not stop the export of all jobs.
     let mut spans = std::panic::catch_unwind(|| spans::ended(job)).unwrap_or_default();
-    // A span whose end a correction has moved past the mark is still the one that was sent.
+    // A correction may move a sent span's end later. Its start shows that it is the same span.
+    // Phases may overlap, so only their ends count.
     spans.retain(|span| match (span.lane, sent[span.lane as usize]) {
-        (Lane::Phase, (_, end)) => span.end > end,
+        (SpanLane::Phase, (_, end)) => span.end > end,
         (_, (start, end)) => span.start > start.midpoint(end) && span.end > end,
     });
     spans
 }
 
-impl Progress {
+impl JobOutbox {
+    /// Derives the unsent spans again. A span that has not changed keeps its time in `waiting`.
     fn update(&mut self, job: &Job, now: Time) {
         let since = |span: &Span| {
-            let from = self.waiting.partition_point(|(known, _)| known.end < span.end - NUDGE);
-            let mut near =
-                self.waiting[from..].iter().take_while(|(known, _)| known.end < span.end + NUDGE);
+            let from = self
+                .waiting
+                .partition_point(|(known, _)| known.end < span.end - TIME_TOLERANCE_SECS);
+            let mut near = self.waiting[from..]
+                .iter()
+                .take_while(|(known, _)| known.end < span.end + TIME_TOLERANCE_SECS);
             near.find(|(known, _)| {
-                known.name == span.name && (known.start - span.start).abs() < NUDGE
+                known.name == span.name && (known.start - span.start).abs() < TIME_TOLERANCE_SECS
             })
             .map_or(now, |(_, since)| *since)
         };
-        self.waiting = unsent(job, self.sent.marks)
+        self.waiting = unsent_spans(job, self.sent.last_sent)
             .into_iter()
             .map(|span| {
                 let since = since(&span);
@@ -153,13 +186,13 @@ mod tests {
     }
 
     fn send(outbox: &mut Outbox, snapshot: &Snapshot, now: Time) -> Vec<String> {
-        let due = outbox.due(snapshot, now, SETTLING);
+        let due = outbox.due(snapshot, now, MIN_STABLE_SECS);
         due.iter().for_each(|(job, span)| outbox.mark_sent(job, span));
         due.iter().map(|(_, span)| format!("{} {}", span.name, span.end - span.start)).collect()
     }
 
     #[test]
-    fn a_span_goes_once_after_it_has_ended_and_settled() {
+    fn a_span_is_sent_once_after_it_has_ended_and_stopped_changing() {
         let mut outbox = Outbox::default();
         let training = |startup| {
             snapshot(
@@ -169,7 +202,11 @@ mod tests {
         };
         assert!(send(&mut outbox, &training(50.0), 0.0).is_empty());
         assert!(send(&mut outbox, &training(60.0), 10.0).is_empty(), "it changed");
-        assert_eq!(outbox.due(&training(60.0), 20.0, SETTLING).len(), 1, "this export fails");
+        assert_eq!(
+            outbox.due(&training(60.0), 20.0, MIN_STABLE_SECS).len(),
+            1,
+            "this export fails"
+        );
         assert_eq!(send(&mut outbox, &training(60.0), 21.0), ["startup 60"]);
         for now in [22.0, 40.0] {
             assert!(
@@ -194,7 +231,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_attempt_goes_on_in_a_new_trace_each_hour() {
+    fn a_long_attempt_continues_in_a_new_trace_each_hour() {
         let mut outbox = Outbox::default();
         let job = snapshot(
             Status::Training,

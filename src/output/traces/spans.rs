@@ -1,90 +1,106 @@
-//! A job's timeline as traces: one for each attempt, and a new one each hour so that roots get sent.
+//! Derives spans from a job's timeline.
+//!
+//! Each attempt is one trace. Its root span is called `attempt`, and its children are the stretches
+//! of the timeline (`startup`, `train`, `checkpoint`, ...) and the phases that the log names. A
+//! span can be sent only after it ends, so a long attempt starts a new trace every hour.
 
-use std::time::{Duration, SystemTime};
+use opentelemetry::{KeyValue, Value};
 
-use opentelemetry::trace::{
-    Event, Link, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId, TraceState,
-};
-use opentelemetry::{Array, InstrumentationScope, KeyValue, Value};
-use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
+use crate::model::snapshot::{Category, Firing, Interruption, Job, Seconds, Segment};
+use crate::util::time::{DAY, Time};
 
-use crate::model::snapshot::{
-    Category, Firing, Interruption, Job, PerCategory, Seconds, Segment, Times,
-};
-use crate::output::attributes::Labels;
-use crate::util::text::stable_hash;
-use crate::util::time::Time;
+/// An attempt starts a new trace after this long. Until then, back ends hold its trace without a
+/// root.
+const MAX_TRACE_SECS: f64 = 3600.0;
+/// A longer timeline comes from a wrong date in the log, and gets no traces.
+const MAX_TIMELINE_SECS: f64 = 3.0 * 365.0 * DAY;
 
-const TRACE_LENGTH: f64 = 3600.0;
-/// A longer timeline comes of a wrong date in the log, and gets no traces.
-const LONGEST: f64 = 3.0 * 365.0 * crate::util::time::DAY;
-
-/// Spans of one lane follow each other in time, so one mark says how far it has been sent.
+/// A kind of span. The spans of one lane are sent in the order of their ends, so the last one sent
+/// shows how far the lane has been exported. The order of the variants indexes `LastSentSpans`,
+/// which is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum SpanLane {
+    /// The root of a trace.
     Attempt,
+    /// A stretch of the timeline.
     Timeline,
+    /// A phase that the log names.
     Phase,
 }
 
+/// One span of a job, before it gets its ids and the job's attributes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
-    pub lane: Lane,
+    pub lane: SpanLane,
     pub name: String,
     pub start: Time,
     pub end: Time,
-    attempt: usize,
-    /// The start of its trace's root, and of the root before that.
-    root: Time,
-    previous_root: Option<Time>,
-    /// Tells apart phases that start together.
-    key: String,
-    attributes: Vec<KeyValue>,
-    alerts: Vec<(Time, Firing)>,
+    /// The attempt's index, from 0.
+    pub attempt: usize,
+    /// The start of this span's trace, from which the trace id is derived.
+    pub root_start: Time,
+    /// For a root, the start of the job's previous trace, to which it links.
+    pub previous_root_start: Option<Time>,
+    /// Distinguishes phases that have the same name and start.
+    pub key: String,
+    pub attributes: Vec<KeyValue>,
+    /// For a root, the alerts that were raised during it, each with its time.
+    pub alerts: Vec<(Time, Firing)>,
 }
 
-/// The spans that have ended, each lane in order.
+/// Returns the job's spans that have ended, ordered by their ends.
+// RENAME: ended_spans
 pub fn ended(job: &Job) -> Vec<Span> {
-    let is_dated =
-        |now: &Time| job.training_start_time.is_some_and(|start| now - start.0 < LONGEST);
-    let Some(now) = job.timeline.last().map(|last| last.end).filter(is_dated) else {
+    let is_plausible = |timeline_end: &Time| {
+        job.training_start_time.is_some_and(|start| timeline_end - start.0 < MAX_TIMELINE_SECS)
+    };
+    let Some(timeline_end) = job.timeline.last().map(|last| last.end).filter(is_plausible) else {
         return Vec::new();
     };
-    let (mut spans, mut roots) = (Vec::new(), Vec::new());
+    let mut spans = Vec::new();
+    // Each trace's attempt and start.
+    let mut roots = Vec::new();
     for segments in job.timeline.chunk_by(|a, b| a.attempt == b.attempt) {
-        let (attempt, start, end) =
-            (segments[0].attempt, segments[0].start, segments[segments.len() - 1].end);
-        let start = job.cut_attempt_start.filter(|_| roots.is_empty()).unwrap_or(start);
-        let (first_root, hours) = (roots.len(), ((end - start) / TRACE_LENGTH).ceil() as usize);
+        let attempt = segments[0].attempt;
+        let end = segments[segments.len() - 1].end;
+        // Compaction may have removed the beginning of the first attempt from the timeline.
+        let start = match job.cut_attempt_start {
+            Some(start) if roots.is_empty() => start,
+            _ => segments[0].start,
+        };
+        let first_root = roots.len();
+        let hours = ((end - start) / MAX_TRACE_SECS).ceil() as usize;
         for hour in 0..hours.max(1) {
-            let root = start + hour as f64 * TRACE_LENGTH;
-            let previous_root = roots.last().map(|(_, start)| *start);
-            let name = "attempt".to_owned();
-            let (key, attributes) = Default::default();
+            let root_start = start + hour as f64 * MAX_TRACE_SECS;
+            let previous_root_start = roots.last().map(|(_, start)| *start);
             spans.push(Span {
-                lane: Lane::Attempt,
-                name,
-                start: root,
-                end: end.clamp(root, root + TRACE_LENGTH),
+                lane: SpanLane::Attempt,
+                name: "attempt".to_owned(),
+                start: root_start,
+                end: end.clamp(root_start, root_start + MAX_TRACE_SECS),
                 attempt,
-                root,
-                previous_root,
-                key,
-                attributes,
+                root_start,
+                previous_root_start,
+                key: String::new(),
+                attributes: Vec::new(),
                 alerts: Vec::new(),
             });
-            roots.push((attempt, root));
+            roots.push((attempt, root_start));
         }
-        for stretch in segments.chunk_by(|a, b| name(a.category) == name(b.category)) {
-            spans.extend(children(job, stretch, &roots[first_root..]));
+        for stretch in segments.chunk_by(|a, b| span_name(a.category) == span_name(b.category)) {
+            spans.extend(child_spans(job, stretch, &roots[first_root..]));
         }
     }
-    spans.retain(|span| job.status.is_final() || (span.end < now && span.end <= job.certain_until));
+    // A running job's last spans are still growing, and its timeline after `certain_until` is a
+    // guess.
+    spans.retain(|span| {
+        job.status.is_final() || (span.end < timeline_end && span.end <= job.certain_until)
+    });
 
     for phase in &job.phase_spans {
-        let Some(&(attempt, root)) =
-            roots.get(roots.partition_point(|(_, root)| *root <= phase.start).saturating_sub(1))
-        else {
+        let Some(&(attempt, root_start)) = roots.get(
+            roots.partition_point(|(_, root_start)| *root_start <= phase.start).saturating_sub(1),
+        ) else {
             continue;
         };
         let texts = [
@@ -93,19 +109,17 @@ pub fn ended(job: &Job) -> Vec<Span> {
             ("goodput.phase.outcome", phase.outcome.as_ref()),
             ("goodput.site", phase.site.as_ref()),
         ];
-        let attributes = known(texts.map(|(key, text)| (key, text.cloned())));
-        let (name, key) = (
-            phase.name.clone(),
-            [&phase.site, &phase.key].into_iter().flatten().cloned().collect::<Vec<_>>().join("/"),
-        );
+        let attributes = known_attributes(texts.map(|(key, text)| (key, text.cloned())));
+        let key =
+            [&phase.site, &phase.key].into_iter().flatten().cloned().collect::<Vec<_>>().join("/");
         spans.push(Span {
-            lane: Lane::Phase,
-            name,
+            lane: SpanLane::Phase,
+            name: phase.name.clone(),
             start: phase.start,
             end: phase.end,
             attempt,
-            root,
-            previous_root: None,
+            root_start,
+            previous_root_start: None,
             key,
             attributes,
             alerts: Vec::new(),
@@ -115,8 +129,9 @@ pub fn ended(job: &Job) -> Vec<Span> {
     spans
 }
 
-/// Whether steps are later thrown away does not change a `train` span.
-fn name(category: Category) -> Option<&'static str> {
+/// Returns the name of a category's spans, or `None` if it gets none. Lost work is also `train`, so
+/// that a later rollback does not change a span that has been sent.
+fn span_name(category: Category) -> Option<&'static str> {
     match category {
         Category::Productive | Category::LostWork => Some("train"),
         Category::Shutdown => None,
@@ -124,22 +139,29 @@ fn name(category: Category) -> Option<&'static str> {
     }
 }
 
-/// `stretch` holds segments of one name. Training is cut where a new trace starts.
-fn children(job: &Job, stretch: &[Segment], roots: &[(usize, Time)]) -> Vec<Span> {
+/// Returns the spans for `stretch`, a run of segments with the same span name. That is one span,
+/// except that `train` is split wherever a new trace starts.
+fn child_spans(job: &Job, stretch: &[Segment], roots: &[(usize, Time)]) -> Vec<Span> {
     let (first, last) = (stretch[0], stretch[stretch.len() - 1]);
-    let Some(name) = name(first.category) else { return Vec::new() };
-    let own = roots.partition_point(|(_, root)| *root <= first.start).saturating_sub(1);
-    let cuts = roots[own + 1..]
+    let Some(name) = span_name(first.category) else { return Vec::new() };
+    let first_root =
+        roots.partition_point(|(_, root_start)| *root_start <= first.start).saturating_sub(1);
+    let cuts = roots[first_root + 1..]
         .iter()
-        .map(|(_, root)| *root)
-        .take_while(|root| name == "train" && *root < last.end);
+        .map(|(_, root_start)| *root_start)
+        .take_while(|root_start| name == "train" && *root_start < last.end);
     let bounds: Vec<Time> = [first.start].into_iter().chain(cuts).chain([last.end]).collect();
 
     let mut attributes = Vec::new();
-    let interruption = || job.interruptions.iter().find(|each| each.attempt + 1 == first.attempt);
+    let interruption =
+        || job.interruptions.iter().find(|interruption| interruption.attempt + 1 == first.attempt);
     match first.category {
-        Category::Reschedule => attributes.extend(interruption().map(cause).unwrap_or_default()),
-        Category::Resume => attributes.extend(interruption().map(rollback).unwrap_or_default()),
+        Category::Reschedule => {
+            attributes.extend(interruption().map(cause_attributes).unwrap_or_default())
+        }
+        Category::Resume => {
+            attributes.extend(interruption().map(rollback_attributes).unwrap_or_default())
+        }
         Category::Checkpoint | Category::Evaluation | Category::Stall
             if job.current_step.is_some() =>
         {
@@ -147,164 +169,60 @@ fn children(job: &Job, stretch: &[Segment], roots: &[(usize, Time)]) -> Vec<Span
         }
         _ => {}
     }
-    let span = |(&[start, end], &(attempt, root)): (&[Time; 2], &(usize, Time))| {
-        let (name, key, attributes) = (name.to_owned(), String::new(), attributes.clone());
-        Span {
-            lane: Lane::Timeline,
-            name,
-            start,
-            end,
-            attempt,
-            root,
-            previous_root: None,
-            key,
-            attributes,
-            alerts: Vec::new(),
-        }
+    let span = |(&[start, end], &(attempt, root_start)): (&[Time; 2], &(usize, Time))| Span {
+        lane: SpanLane::Timeline,
+        name: name.to_owned(),
+        start,
+        end,
+        attempt,
+        root_start,
+        previous_root_start: None,
+        key: String::new(),
+        attributes: attributes.clone(),
+        alerts: Vec::new(),
     };
-    bounds.array_windows().zip(&roots[own..]).map(span).collect()
+    bounds.array_windows().zip(&roots[first_root..]).map(span).collect()
 }
 
-/// What is unknown gets no attribute.
-fn known<V: Into<Value>>(
+/// Returns an attribute for each value that is known.
+fn known_attributes<V: Into<Value>>(
     pairs: impl IntoIterator<Item = (&'static str, Option<V>)>,
 ) -> Vec<KeyValue> {
     pairs.into_iter().filter_map(|(key, value)| Some(KeyValue::new(key, value?))).collect()
 }
 
-fn cause(interruption: &Interruption) -> Vec<KeyValue> {
+/// Returns the attributes that say why an attempt was interrupted.
+pub fn cause_attributes(interruption: &Interruption) -> Vec<KeyValue> {
     let texts = [
         ("goodput.reason", Some(interruption.reason.name().to_owned())),
         ("goodput.node", interruption.node.clone()),
         ("goodput.gpu.uuid", interruption.gpu.clone()),
         ("goodput.evidence", interruption.evidence.clone()),
     ];
-    known(texts)
+    known_attributes(texts)
 }
 
-fn rollback(interruption: &Interruption) -> Vec<KeyValue> {
+/// Returns the attributes that say what an interruption cost, and its cause.
+fn rollback_attributes(interruption: &Interruption) -> Vec<KeyValue> {
     let steps = [
         ("goodput.checkpoint_step", interruption.checkpoint_step),
         ("goodput.last_step", interruption.last_step),
     ];
-    let steps = known(steps.map(|(key, step)| (key, step.map(|step| step as i64))));
-    let lost = known([
+    let steps = known_attributes(steps.map(|(key, step)| (key, step.map(|step| step as i64))));
+    let lost = known_attributes([
         ("goodput.lost_work", interruption.t_ch.map(Seconds::rounded)),
         ("goodput.gpu_time", interruption.gpu_seconds.map(Seconds::rounded)),
         ("goodput.cost", interruption.gpu_cost),
     ]);
-    [steps, lost, cause(interruption)].concat()
-}
-
-/// The job's totals up to `end`, and its caveats.
-fn totals(job: &Job, end: Time) -> Vec<KeyValue> {
-    let [listed, so_far] = [f64::MAX, end].map(|end| Times::between(&job.timeline, f64::MIN, end));
-    // What the timeline lacks of the whole is in the job's base.
-    let whole = job.times.0.unwrap_or(listed);
-    let times = Times(Some(PerCategory::from_fn(|category| {
-        so_far[category] + (whole[category] - listed[category])
-    })));
-    let seconds = |category: Category| {
-        Some(KeyValue::new(
-            format!("goodput.time.{}", category.name()),
-            Seconds(times.get(category)?).rounded(),
-        ))
-    };
-    let ratio =
-        times.share(Category::Productive).map(|ratio| KeyValue::new("goodput.job.ratio", ratio));
-    let caveats = Value::Array(Array::String(
-        job.caveats.iter().map(|caveat| caveat.to_string().into()).collect(),
-    ));
-    Category::ALL
-        .into_iter()
-        .filter_map(seconds)
-        .chain(ratio)
-        .chain([KeyValue::new("goodput.caveats", caveats)])
-        .collect()
+    [steps, lost, cause_attributes(interruption)].concat()
 }
 
 impl Span {
-    /// A root tells of the alerts that were raised by its end.
+    /// Attaches to a root span the alerts that were raised during it.
     pub fn with_alerts(self, raised: &[(Time, Firing)]) -> Self {
-        let own = raised
-            .iter()
-            .filter(|(at, _)| self.lane == Lane::Attempt && (self.start..=self.end).contains(at));
-        Self { alerts: own.cloned().collect(), ..self }
+        let alerts = raised.iter().filter(|(at, _)| {
+            self.lane == SpanLane::Attempt && (self.start..=self.end).contains(at)
+        });
+        Self { alerts: alerts.cloned().collect(), ..self }
     }
-
-    pub fn to_otlp(&self, job: &Job, identity: &Labels) -> SpanData {
-        let hash = |name: &str, key: &str, start: Time| {
-            stable_hash(&[
-                job.key().as_bytes(),
-                name.as_bytes(),
-                key.as_bytes(),
-                &((start * 1e3).round() as i64).to_le_bytes(),
-            ])
-        };
-        let context = |root: Time, span: u128| {
-            let trace = TraceId::from(hash("trace", "", root));
-            SpanContext::new(
-                trace,
-                SpanId::from(span as u64),
-                TraceFlags::SAMPLED,
-                false,
-                TraceState::NONE,
-            )
-        };
-        let root_context = |root: Time| context(root, hash("attempt", "", root));
-        let mut attributes: Vec<KeyValue> =
-            identity.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())).collect();
-        attributes.push(KeyValue::new("goodput.attempt", self.attempt as i64 + 1));
-        attributes.extend(self.attributes.iter().cloned());
-
-        let (mut status, mut links, mut parent) =
-            (Status::Unset, SpanLinks::default(), root_context(self.root).span_id());
-        if self.lane == Lane::Attempt {
-            parent = SpanId::INVALID;
-            links
-                .links
-                .extend(self.previous_root.map(|root| Link::with_context(root_context(root))));
-            attributes.extend(totals(job, self.end));
-            let died_here = |each: &&Interruption| {
-                each.attempt == self.attempt
-                    && each.t_interrupt.is_some_and(|at| at.0 < self.end + 1e-3)
-            };
-            if let Some(interruption) = job.interruptions.iter().find(died_here) {
-                status = Status::error(interruption.reason.name());
-                attributes.extend(cause(interruption));
-            }
-        }
-        let instant =
-            |at: Time| SystemTime::UNIX_EPOCH + Duration::from_micros((at * 1e6).round() as u64);
-        let mut events = SpanEvents::default();
-        events.events.extend(self.alerts.iter().map(|(at, firing)| {
-            let texts =
-                [("goodput.alert", firing.alert.name()), ("goodput.evidence", &firing.evidence)];
-            Event::new(
-                "alert",
-                instant(*at),
-                known(texts.map(|(key, text)| (key, Some(text.to_owned())))),
-                0,
-            )
-        }));
-        SpanData {
-            span_context: context(self.root, hash(&self.name, &self.key, self.start)),
-            parent_span_id: parent,
-            parent_span_is_remote: false,
-            span_kind: SpanKind::Internal,
-            name: self.name.clone().into(),
-            start_time: instant(self.start),
-            end_time: instant(self.end),
-            attributes,
-            dropped_attributes_count: 0,
-            events,
-            links,
-            status,
-            instrumentation_scope: scope(),
-        }
-    }
-}
-
-pub fn scope() -> InstrumentationScope {
-    InstrumentationScope::builder("goodput").with_version(env!("CARGO_PKG_VERSION")).build()
 }

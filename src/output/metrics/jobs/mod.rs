@@ -1,4 +1,4 @@
-//! The points of jobs and sweeps, and how long a finished job's go on.
+//! Turns the jobs and sweeps of a snapshot into points, and ends a finished job's series.
 
 mod limit;
 
@@ -13,21 +13,28 @@ use crate::output::attributes::{Labels, chosen, identity};
 use crate::util::time::Time;
 use limit::Counts;
 
-/// How long a finished job's series go on.
+/// How long a finished job's series are exported after its final totals were first delivered. It
+/// spans several scrapes or pushes.
 pub const FINISHED_SERIES_TTL_SECS: f64 = 300.0;
 
-/// What has been said of each job so far.
+/// Produces the points of jobs and sweeps, and remembers what has been exported of each job.
+///
+/// Every scrape and push calls `points`. A push then calls `mark_delivered` once the collector has
+/// the points. `ExportTracker` holds this behind a mutex.
 #[derive(Default)]
 pub struct JobSeries {
-    pub said: BTreeMap<String, SeriesProgress>,
-    /// A job's last totals have been said only once a collector has taken them.
-    pub are_pushed: bool,
-    /// The keys of the jobs that the last points had no room for.
+    /// By `Job::key`.
+    pub progress: BTreeMap<String, SeriesProgress>,
+    /// Whether metrics are pushed over OTLP. If not, points count as delivered as soon as they are
+    /// built.
+    pub is_pushed: bool,
+    /// The keys of the jobs that the series limit left out of the last points.
     left_out: BTreeSet<String>,
 }
 
 impl JobSeries {
-    /// The totals of all jobs and sweeps, and then the detail. Also returns how many are past a limit.
+    /// Returns the totals of all jobs and sweeps followed by their detail, and the number of series
+    /// that were left out because of a limit.
     pub fn points(
         &mut self,
         snapshot: &Snapshot,
@@ -35,86 +42,101 @@ impl JobSeries {
         now: Time,
     ) -> (Vec<Point>, u64) {
         let mut jobs = self.jobs_to_export(snapshot, now);
-        // Past the limit, a finished job waits for those that finished before it to leave.
+        // At the limit, running jobs come first. A newly finished job waits until the series of
+        // earlier ones expire.
         jobs.sort_by_cached_key(|job| {
-            (job.status.is_final(), self.said[&job.key()].finished_since.is_none())
+            (job.status.is_final(), self.progress[&job.key()].finished_since.is_none())
         });
-        let of_jobs = jobs.iter().map(|job| Subject::Job(job, &self.said[&job.key()]));
-        let subjects: Vec<Subject<'_>> =
-            snapshot.groups.iter().map(Subject::Sweep).chain(of_jobs).collect();
+        let job_owners = jobs.iter().map(|job| SeriesOwner::Job(job, &self.progress[&job.key()]));
+        let owners: Vec<SeriesOwner<'_>> =
+            snapshot.groups.iter().map(SeriesOwner::Sweep).chain(job_owners).collect();
         let wanted: Vec<_> =
-            subjects.iter().map(|subject| (subject.namespace(), subject.counts())).collect();
+            owners.iter().map(|owner| (owner.namespace(), owner.counts())).collect();
         let allowed = limit::allow(&wanted);
 
-        let (mut points, mut detail) = (Vec::new(), Vec::new());
-        for (subject, allowed) in subjects.iter().zip(&allowed) {
-            subject.add_points(Part::Totals, allowed.totals, tags, &mut points);
-            subject.add_points(Part::Detail, allowed.detail, tags, &mut detail);
+        let mut points = Vec::new();
+        let mut detail = Vec::new();
+        for (owner, allowed) in owners.iter().zip(&allowed) {
+            owner.add_points(SeriesTier::Totals, allowed.totals, tags, &mut points);
+            owner.add_points(SeriesTier::Detail, allowed.detail, tags, &mut detail);
         }
         points.append(&mut detail);
-        let all: usize = wanted.iter().map(|(_, counts)| counts.totals + counts.detail).sum();
-        let refused = (all - points.len()) as u64;
+        let wanted_count: usize =
+            wanted.iter().map(|(_, counts)| counts.totals + counts.detail).sum();
+        let refused = (wanted_count - points.len()) as u64;
 
-        let of_jobs = jobs.iter().zip(&allowed[snapshot.groups.len()..]);
-        self.left_out =
-            of_jobs.filter(|(_, allowed)| allowed.totals == 0).map(|(job, _)| job.key()).collect();
-        if !self.are_pushed {
-            self.taken(snapshot, now);
+        let allowances = jobs.iter().zip(&allowed[snapshot.groups.len()..]);
+        self.left_out = allowances
+            .filter(|(_, allowed)| allowed.totals == 0)
+            .map(|(job, _)| job.key())
+            .collect();
+        if !self.is_pushed {
+            self.mark_delivered(snapshot, now);
         }
         (points, refused)
     }
 
-    /// The live jobs, and the finished ones whose series have not ended. Brings `said` up to date.
+    /// Returns the running jobs, and the finished ones whose series have not expired. Updates
+    /// `progress`, and forgets the jobs that are not in `snapshot`.
     fn jobs_to_export<'a>(&mut self, snapshot: &'a Snapshot, now: Time) -> Vec<&'a Job> {
-        let (mut before, mut jobs) = (std::mem::take(&mut self.said), Vec::new());
+        let mut previous = std::mem::take(&mut self.progress);
+        let mut jobs = Vec::new();
         for job in &snapshot.jobs {
-            let said = before.remove(&job.key()).unwrap_or_default();
-            let said = self.said.entry(job.key()).or_insert(said);
+            let progress = previous.remove(&job.key()).unwrap_or_default();
+            let progress = self.progress.entry(job.key()).or_insert(progress);
             if !job.is_exportable() {
                 continue;
             }
             if !job.status.is_final() {
-                said.finished_since = None;
+                progress.finished_since = None;
             }
-            said.blames.extend(job.causes.iter().map(|each| (each.reason, each.node.clone())));
-            if said.finished_since.is_none_or(|since| now - since <= FINISHED_SERIES_TTL_SECS) {
+            progress
+                .interruption_causes
+                .extend(job.causes.iter().map(|cause| (cause.reason, cause.node.clone())));
+            if progress.finished_since.is_none_or(|since| now - since <= FINISHED_SERIES_TTL_SECS) {
                 jobs.push(job);
             }
         }
         jobs
     }
 
-    /// Notes that the last points were delivered. Returns whether a finished job was new among them.
-    pub fn taken(&mut self, snapshot: &Snapshot, now: Time) -> bool {
-        let mut is_news = false;
+    /// Records that the last points were delivered, which starts the expiry of finished jobs'
+    /// series. Returns whether that changed any job's progress.
+    pub fn mark_delivered(&mut self, snapshot: &Snapshot, now: Time) -> bool {
+        let mut has_changed = false;
         for job in snapshot.jobs.iter().filter(|job| job.status.is_final() && job.is_exportable()) {
-            if let Some(said) =
-                self.said.get_mut(&job.key()).filter(|own| own.finished_since.is_none())
+            if let Some(progress) = self
+                .progress
+                .get_mut(&job.key())
+                .filter(|progress| progress.finished_since.is_none())
                 && !self.left_out.contains(&job.key())
             {
-                (said.finished_since, is_news) = (Some(now), true);
+                progress.finished_since = Some(now);
+                has_changed = true;
             }
         }
-        is_news
+        has_changed
     }
 }
 
-/// Takes one series: its metric, its own labels and its value. An unknown value makes no series.
-type Add<'a> = dyn FnMut(&'static Metric, &[(&str, &str)], Option<f64>) + 'a;
+/// Receives one series: its metric, its labels apart from the owner's, and its value. An unknown
+/// value produces no series.
+type AddSeries<'a> = dyn FnMut(&'static Metric, &[(&str, &str)], Option<f64>) + 'a;
 
-/// What a set of series is about.
-enum Subject<'a> {
+/// The job or sweep that a set of series describes.
+enum SeriesOwner<'a> {
     Job(&'a Job, &'a SeriesProgress),
     Sweep(&'a SweepSums),
 }
 
+/// The two priorities of series, which `limit` explains.
 #[derive(Clone, Copy)]
-enum Part {
+enum SeriesTier {
     Totals,
     Detail,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> SeriesOwner<'a> {
     fn namespace(&self) -> Option<&'a str> {
         match *self {
             Self::Job(job, _) => job.namespace.as_deref(),
@@ -122,29 +144,30 @@ impl<'a> Subject<'a> {
         }
     }
 
-    fn list(&self, part: Part, add: &mut Add<'_>) {
-        match (self, part) {
-            (Self::Job(job, said), Part::Totals) => list_job_totals(job, said, add),
-            (Self::Job(job, _), Part::Detail) => list_job_detail(job, add),
-            (Self::Sweep(sweep), Part::Totals) => list_sweep_totals(sweep, add),
-            (Self::Sweep(_), Part::Detail) => {}
+    /// Passes each series of one tier to `add`.
+    fn list(&self, tier: SeriesTier, add: &mut AddSeries<'_>) {
+        match (self, tier) {
+            (Self::Job(job, progress), SeriesTier::Totals) => list_job_totals(job, progress, add),
+            (Self::Job(job, _), SeriesTier::Detail) => list_job_detail(job, add),
+            (Self::Sweep(sweep), SeriesTier::Totals) => list_sweep_totals(sweep, add),
+            (Self::Sweep(_), SeriesTier::Detail) => {}
         }
     }
 
-    /// It builds no point, so that series past the limit take no memory.
+    /// Counts the series without building points, so that those beyond the limit take no memory.
     fn counts(&self) -> Counts {
-        let count = |part| {
+        let count = |tier| {
             let mut count = 0;
-            self.list(part, &mut |_, _, value| count += usize::from(value.is_some()));
+            self.list(tier, &mut |_, _, value| count += usize::from(value.is_some()));
             count
         };
-        Counts { totals: count(Part::Totals), detail: count(Part::Detail) }
+        Counts { totals: count(SeriesTier::Totals), detail: count(SeriesTier::Detail) }
     }
 
-    /// Adds the first `count` series of that part.
+    /// Adds the first `count` series of one tier.
     fn add_points(
         &self,
-        part: Part,
+        tier: SeriesTier,
         count: usize,
         tags: &BTreeMap<String, String>,
         points: &mut Vec<Point>,
@@ -157,12 +180,12 @@ impl<'a> Subject<'a> {
             Self::Sweep(sweep) => (sweep_identity(sweep, tags), sweep.start),
         };
         let end = points.len() + count;
-        self.list(part, &mut |metric, labels, value| {
+        self.list(tier, &mut |metric, labels, value| {
             if let Some(value) = value
                 && points.len() < end
             {
-                let own = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
-                let labels = identity.iter().cloned().chain(own).collect();
+                let labels = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
+                let labels = identity.iter().cloned().chain(labels).collect();
                 points.push(Point { metric, labels, value, start });
             }
         });
@@ -176,13 +199,14 @@ fn sweep_identity(sweep: &SweepSums, tags: &BTreeMap<String, String>) -> Labels 
     identity
 }
 
-fn list_sweep_totals(group: &SweepSums, add: &mut Add<'_>) {
+fn list_sweep_totals(group: &SweepSums, add: &mut AddSeries<'_>) {
     add(GROUP_RATIO, &[], group.goodput());
     add(GROUP_START, &[], group.start);
     add(GROUP_SUMS_ONLY, &[], Some(group.is_sums_only.into()));
     add(GROUP_INTERRUPTIONS, &[], Some(group.interruptions as f64));
     for category in Category::ALL {
-        let seconds = |all: Option<PerCategory>| all.map(|all| Seconds(all[category]).rounded());
+        let seconds =
+            |times: Option<PerCategory>| times.map(|times| Seconds(times[category]).rounded());
         add(GROUP_TIME, &[("goodput.category", category.name())], seconds(group.times));
         add(GROUP_GPU_TIME, &[("goodput.category", category.name())], seconds(group.gpu_times));
     }
@@ -197,7 +221,7 @@ fn seconds(seconds: Option<Seconds>) -> Option<f64> {
     seconds.map(Seconds::rounded)
 }
 
-fn list_job_totals(job: &Job, said: &SeriesProgress, add: &mut Add<'_>) {
+fn list_job_totals(job: &Job, progress: &SeriesProgress, add: &mut AddSeries<'_>) {
     add(CATCHING_UP, &[], job.catching_up.then_some(1.0));
     add(RATIO, &[], job.goodput);
     add(RUNTIME_RATIO, &[], job.runtime_goodput);
@@ -213,8 +237,8 @@ fn list_job_totals(job: &Job, said: &SeriesProgress, add: &mut Add<'_>) {
             ("goodput.category", category.name()),
             ("goodput.currency", job.currency.as_deref().unwrap_or_default()),
         ];
-        add(GPU_TIME, &labels[..1], job.gpu_seconds.map(|own| own.get(category)));
-        add(COST, &labels, job.gpu_costs.map(|own| own.get(category)));
+        add(GPU_TIME, &labels[..1], job.gpu_seconds.map(|totals| totals.get(category)));
+        add(COST, &labels, job.gpu_costs.map(|totals| totals.get(category)));
     }
     add(GPUS, &[], job.gpus);
     add(ENERGY, &[], job.energy_joules);
@@ -234,32 +258,34 @@ fn list_job_totals(job: &Job, said: &SeriesProgress, add: &mut Add<'_>) {
     add(STEP_DURATION, &[], seconds(job.usual_step_time));
     add(CHECKPOINT_DURATION, &[], seconds(job.last_checkpoint_duration));
     add(CHECKPOINTS, &[], Some(job.checkpoint_count as f64));
-    for (reason, node) in &said.blames {
-        let blame = job.causes.iter().find(|each| (each.reason, &each.node) == (*reason, node));
+    for (reason, node) in &progress.interruption_causes {
+        let cause = job.causes.iter().find(|cause| (cause.reason, &cause.node) == (*reason, node));
         let labels: Vec<_> = [("goodput.reason", reason.name())]
             .into_iter()
             .chain(node.as_deref().map(|node| ("goodput.node", node)))
             .collect();
-        add(INTERRUPTIONS, &labels, Some(blame.map_or(0.0, |blame| blame.count as f64)));
+        add(INTERRUPTIONS, &labels, Some(cause.map_or(0.0, |cause| cause.count as f64)));
     }
 }
 
-fn list_job_detail(job: &Job, add: &mut Add<'_>) {
+fn list_job_detail(job: &Job, add: &mut AddSeries<'_>) {
     add(VALUE, &[("goodput.metric", "loss")], job.loss);
     for (name, value) in &job.metrics {
         add(VALUE, &[("goodput.metric", name)], Some(*value));
     }
     for (name, phase) in &job.phases {
-        let sites =
-            phase.sites.iter().map(|(site, part)| (Some(("goodput.site", site.as_str())), part));
+        let sites = phase
+            .sites
+            .iter()
+            .map(|(site, totals)| (Some(("goodput.site", site.as_str())), totals));
         let rest = if phase.sites.is_empty() { Some(phase) } else { phase.at_no_site.as_deref() };
-        for (site, part) in sites.chain(rest.map(|part| (None, part))) {
+        for (site, totals) in sites.chain(rest.map(|totals| (None, totals))) {
             let labels: Vec<_> =
                 [("goodput.phase", name.as_str())].into_iter().chain(site).collect();
-            add(PHASE_COUNT, &labels, Some(part.count as f64));
-            add(PHASE_TIME, &labels, seconds(part.total_time));
-            add(PHASE_DURATION, &labels, seconds(part.last_time));
-            for (outcome, count) in &part.outcomes {
+            add(PHASE_COUNT, &labels, Some(totals.count as f64));
+            add(PHASE_TIME, &labels, seconds(totals.total_time));
+            add(PHASE_DURATION, &labels, seconds(totals.last_time));
+            for (outcome, count) in &totals.outcomes {
                 add(
                     PHASE_OUTCOMES,
                     &[&labels[..], &[("goodput.phase.outcome", outcome)]].concat(),
@@ -275,7 +301,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_finished_jobs_series_go_on_for_five_minutes_and_hold_nothing_unknown() {
+    fn a_finished_jobs_series_last_five_minutes_and_omit_unknown_values() {
         let snapshot = Snapshot {
             jobs: vec![Job { status: Status::Succeeded, ..Job::default() }],
             ..Snapshot::default()
@@ -308,31 +334,32 @@ mod tests {
     }
 
     #[test]
-    fn a_job_that_ends_in_an_outage_is_stated_until_a_collector_has_taken_it() {
+    fn a_job_that_ends_in_an_outage_is_exported_until_a_collector_accepts_it() {
         let snapshot = Snapshot {
             jobs: vec![Job { status: Status::Succeeded, ..Job::default() }],
             ..Snapshot::default()
         };
-        let mut series = JobSeries { are_pushed: true, ..JobSeries::default() };
-        let is_stated = |series: &mut JobSeries, now| {
+        let mut series = JobSeries { is_pushed: true, ..JobSeries::default() };
+        let is_exported = |series: &mut JobSeries, now| {
             !series.points(&snapshot, &BTreeMap::new(), now).0.is_empty()
         };
-        assert!(is_stated(&mut series, 0.0) && is_stated(&mut series, 9000.0));
-        assert!(series.taken(&snapshot, 9000.0));
-        assert!(is_stated(&mut series, 9300.0) && !is_stated(&mut series, 9301.0));
+        assert!(is_exported(&mut series, 0.0) && is_exported(&mut series, 9000.0));
+        assert!(series.mark_delivered(&snapshot, 9000.0));
+        assert!(is_exported(&mut series, 9300.0) && !is_exported(&mut series, 9301.0));
     }
 
     #[test]
     fn a_job_with_too_many_series_keeps_its_totals_and_costs_no_other_job_any() {
         let metrics = (0..5000).map(|number| (number.to_string(), 1.0)).collect();
-        let wordy = Job { id: "a".to_owned(), metrics, ..Job::default() };
-        let snapshot = Snapshot { jobs: vec![wordy, Job::default()], ..Snapshot::default() };
+        let job_with_many_values = Job { id: "a".to_owned(), metrics, ..Job::default() };
+        let snapshot =
+            Snapshot { jobs: vec![job_with_many_values, Job::default()], ..Snapshot::default() };
         let (points, refused) = JobSeries::default().points(&snapshot, &BTreeMap::new(), 0.0);
         assert_eq!((points.len(), refused), (limit::MAX_SERIES_PER_JOB + 16, 1016));
         assert_eq!(points.iter().filter(|point| point.metric == CHECKPOINTS).count(), 2);
     }
 
-    /// Each has 16 series of totals.
+    /// Returns `count` jobs, each with 16 series of totals and `values` series of detail.
     fn jobs_in(namespace: &str, count: usize, values: usize) -> Vec<Job> {
         let job = |number| Job {
             id: format!("{namespace}-{number}"),
@@ -343,7 +370,8 @@ mod tests {
         (0..count).map(job).collect()
     }
 
-    /// For each namespace, how many jobs have their totals, and how many series of detail it has.
+    /// Returns for each namespace how many jobs have their totals exported, and how many series of
+    /// detail.
     fn exported<const N: usize>(jobs: [Vec<Job>; N]) -> [(usize, usize); N] {
         let snapshot = Snapshot { jobs: jobs.concat(), ..Snapshot::default() };
         let (points, _) = JobSeries::default().points(&snapshot, &BTreeMap::new(), 0.0);
@@ -351,8 +379,8 @@ mod tests {
         jobs.map(|jobs| {
             let label = ("k8s.namespace.name".to_owned(), jobs[0].namespace.clone().unwrap());
             let count = |metric| {
-                let of_metric = points.iter().filter(|point| point.metric == metric);
-                of_metric.filter(|point| point.labels.contains(&label)).count()
+                let metric_points = points.iter().filter(|point| point.metric == metric);
+                metric_points.filter(|point| point.labels.contains(&label)).count()
             };
             (count(CHECKPOINTS), count(VALUE))
         })
@@ -377,10 +405,10 @@ mod tests {
         let mut jobs = jobs_in("a", 4000, 0);
         jobs.iter_mut().for_each(|job| job.status = Status::Succeeded);
         let snapshot = Snapshot { jobs, ..Snapshot::default() };
-        let mut series = JobSeries { are_pushed: true, ..JobSeries::default() };
+        let mut series = JobSeries { is_pushed: true, ..JobSeries::default() };
         let jobs_exported = [0.0, 301.0, 602.0].map(|now| {
             let (points, _) = series.points(&snapshot, &BTreeMap::new(), now);
-            series.taken(&snapshot, now);
+            series.mark_delivered(&snapshot, now);
             points.len() / 16
         });
         assert_eq!(jobs_exported, [3125, 875, 0]);
