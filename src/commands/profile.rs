@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 
 use crate::model::event::MAX_LINE_BYTES;
+use crate::output::terminal::cell::Cell;
+use crate::output::terminal::table::{Column, Table};
 use crate::parse::frame::Scratch;
 use crate::parse::profile::{self, Library, Profile};
 use crate::parse::reader::{Reader, Traced};
@@ -126,31 +128,20 @@ fn list(out: &mut impl Write, mut profiles: Vec<Profile>) -> Result<()> {
     // Compiling the profiles reports any that are broken.
     Library::new(profiles.clone(), None)?;
     profiles.sort_by_key(Profile::is_fragment);
-    let row = |profile: &Profile| {
-        let kind = if profile.is_fragment() { "fragment" } else { "profile" };
-        let origin = if profile.is_built_in() { "built in" } else { &profile.origin };
-        let sentence = profile
-            .description()
-            .split(". ")
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches(['.', '\n']);
-        [profile.name(), kind, origin, sentence].map(|text| printable(text.as_bytes()))
-    };
-    let rows: Vec<_> = std::iter::once(["NAME", "KIND", "FROM", "DESCRIPTION"].map(str::to_owned))
-        .chain(profiles.iter().map(row))
-        .collect();
-    let [name_width, kind_width, origin_width] = [0, 1, 2]
-        .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    for [name, kind, origin, summary] in &rows {
-        writeln!(
-            out,
-            "{}",
-            format!("{name:name_width$}  {kind:kind_width$}  {origin:origin_width$}  {summary}")
-                .trim_end()
-        )?;
-    }
-    Ok(())
+    let table = Table::builder(&profiles)
+        .add(Column::left("NAME", ""), |profile| Cell::text(profile.name()))
+        .add(Column::left("KIND", ""), |profile| {
+            Cell::text(if profile.is_fragment() { "fragment" } else { "profile" })
+        })
+        .add(Column::left("FROM", ""), |profile| {
+            Cell::text(if profile.is_built_in() { "built in" } else { &profile.origin })
+        })
+        .add(Column::left("DESCRIPTION", "").sparse(), |profile| {
+            let first_sentence = profile.description().split(". ").next().unwrap_or_default();
+            Cell::text(first_sentence.trim_end_matches(['.', '\n']))
+        })
+        .build();
+    Ok(out.write_all(table.render(None).as_bytes())?)
 }
 
 fn check(out: &mut impl Write, directory: Option<&Path>, file: &Path) -> Result<()> {
@@ -300,8 +291,8 @@ impl Tally<'_> {
 
 /// Returns the line's letters, as a key that groups lines which differ only in their numbers.
 ///
-/// Returns `None` unless a number follows a word, as in `loss 2.3`. A date such as `2026-03-01` does
-/// not count as a number.
+/// Returns `None` unless a number follows a word, as in `loss 2.3`. A date such as `2026-03-01`
+/// does not count as a number.
 fn numeric_shape(line: &[u8]) -> Option<Vec<u8>> {
     let words = line.split(|byte| b" \t=:,|'\"[(".contains(byte)).filter(|word| !word.is_empty());
     let is_word = |word: &[u8]| word.len() > 1 && word[0].is_ascii_alphabetic();

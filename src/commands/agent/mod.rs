@@ -140,7 +140,8 @@ fn start_logging(default_level: Level) -> Result<()> {
     Ok(())
 }
 
-/// Starts every thread, waits for a reason to stop, and stops them as the module's comment describes.
+/// Starts every thread, waits for a reason to stop, and stops them as the module's comment
+/// describes.
 async fn serve(
     config: Config,
     gpus: Option<Gpus>,

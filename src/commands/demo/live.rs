@@ -48,7 +48,8 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Returns the agent's options for the simulated node under `root`.
 ///
-/// Environment variables are ignored, since they may name the state or the exchange of a real agent.
+/// Environment variables are ignored, since they may name the state or the exchange of a real
+/// agent.
 fn settings(options: &Options, root: &Path) -> Result<agent::Options> {
     let mut flags: Vec<OsString> = Vec::new();
     let mut add = |flag: &str, value: OsString| flags.extend([flag.into(), value]);

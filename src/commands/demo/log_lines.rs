@@ -7,7 +7,8 @@ pub enum Event {
     Start,
     Restore,
     TrainStart,
-    /// A step that took `took` seconds. The two random numbers, from 0 to 1, vary the logged values.
+    /// A step that took `took` seconds. The two random numbers, from 0 to 1, vary the logged
+    /// values.
     Step {
         took: f64,
         noise: f64,

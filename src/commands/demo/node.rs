@@ -1,5 +1,5 @@
-//! A simulated node in a directory: the jobs' pod logs, their entries in `/proc`, their cgroups, and
-//! the readings of the node's GPUs. The agent reads them as it would on a real node.
+//! A simulated node in a directory: the jobs' pod logs, their entries in `/proc`, their cgroups,
+//! and the readings of the node's GPUs. The agent reads them as it would on a real node.
 
 use std::fmt::Write as _;
 use std::fs::{self, File};
@@ -38,7 +38,7 @@ struct SimulatedJob {
 }
 
 impl SimulatedNode {
-    /// Creates the node's files under `root`, with the jobs' hitimeline up to `now`.
+    /// Creates the node's files under `root`, with the jobs' history up to `now`.
     pub fn new(root: &Path, now: Time) -> io::Result<Self> {
         let job = |(number, plan): (u32, &'static Plan)| {
             let timeline = Timeline::new(plan, now);

@@ -41,7 +41,8 @@ fn check_synchronisation() -> Check {
     }
 }
 
-/// Warns of a log that is dated in the future. This is never a failure, since a job may print any date.
+/// Warns of a log that is dated in the future. This is never a failure, since a job may print any
+/// date.
 fn against_logs(config: &Config) -> Option<Check> {
     let found = discover::find(&config.inputs.logs, Links::Safe).logs;
     let dated: Vec<(Time, &Path)> = found
@@ -77,7 +78,8 @@ fn latest_date(path: &Path) -> Option<Time> {
     Some(timestamp.map_or(changed, |(timestamp, _)| timestamp.time.max(changed)))
 }
 
-/// Returns one check for each peer whose time is recorded in `checks`, using its largest difference.
+/// Returns one check for each peer whose time is recorded in `checks`, using its largest
+/// difference.
 pub fn against_peers(checks: &[Check]) -> Vec<Check> {
     let mut clocks: Vec<_> = checks.iter().filter_map(|check| check.peer_clock.as_ref()).collect();
     clocks

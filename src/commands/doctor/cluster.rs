@@ -107,7 +107,7 @@ async fn query_api_server(config: &Config, checks: &mut Vec<Check>) -> Result<()
             false => Check::failed(
                 EXCHANGE,
                 "the custom resource goodputs.goodput.dev is not installed, so no job is exported",
-                "apply goodput's manifest again, or with Helm run: helm show crds CHART | kubectl apply -f -",
+                "apply goodput's manifest again, or with Helm run: helm show crds CHART | kubectl apply --server-side -f -",
             ),
         });
     }

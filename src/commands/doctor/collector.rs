@@ -1,4 +1,5 @@
-//! Checks that the OpenTelemetry collector accepts metrics and traces, with an empty export of each.
+//! Checks that the OpenTelemetry collector accepts metrics and traces, with an empty export of
+//! each.
 
 use super::check::{Check, DatedAnswer};
 use crate::commands::agent::config::Config;

@@ -1,4 +1,5 @@
-//! Checks that the GPUs can be read, and that the agent can find the processes and pods that use them.
+//! Checks that the GPUs can be read, and that the agent can find the processes and pods that use
+//! them.
 
 use std::fs;
 use std::time::Duration;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use super::check::{Check, counted};
 use crate::collect::gpu_attribution::{self, kubelet};
 use crate::commands::agent::config::Config;
-use crate::model::gpu::device::{Device, DriverState, State};
+use crate::model::gpu::device::{Device, DriverLoadError, DriverState, State};
 use crate::platform::nvml::{self, Gpus};
 
 const NVML: &str = "NVML";
@@ -37,7 +38,7 @@ pub async fn check(config: &Config) -> Vec<Check> {
         DriverState::Absent if config.gpu.library.is_none() && !has_nvidia_gpu() => {
             Check::skipped(NVML, "this machine has no NVIDIA GPU")
         }
-        DriverState::Absent => Check::failed(NVML, &problem, remedy_for_absence(&problem)),
+        DriverState::Absent => Check::failed(NVML, &problem, remedy_for_absence(driver.load_error)),
         DriverState::Released | DriverState::Releasing => Check::warning(
             NVML,
             "the release file exists, so the agent closes the driver and reads no GPU",
@@ -49,14 +50,18 @@ pub async fn check(config: &Config) -> Vec<Check> {
     }]
 }
 
-fn remedy_for_absence(problem: &str) -> &'static str {
-    if problem.contains("libloading") {
-        "install NVIDIA's driver, or name its libnvidia-ml.so.1 with --nvml-lib. A container needs \
+fn remedy_for_absence(load_error: Option<DriverLoadError>) -> &'static str {
+    match load_error {
+        Some(DriverLoadError::NoLibrary) => {
+            "install NVIDIA's driver, or name its libnvidia-ml.so.1 with --nvml-lib. A container needs \
          NVIDIA's runtime, with NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=utility"
-    } else if problem.contains("mismatch") {
-        "restart the node, so that the kernel module has the same version as the library"
-    } else {
-        "load NVIDIA's driver, and let this user or container open /dev/nvidia*, until nvidia-smi works here"
+        }
+        Some(DriverLoadError::VersionMismatch) => {
+            "restart the node, so that the kernel module has the same version as the library"
+        }
+        None => {
+            "load NVIDIA's driver, and let this user or container open /dev/nvidia*, until nvidia-smi works here"
+        }
     }
 }
 

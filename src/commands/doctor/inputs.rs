@@ -32,7 +32,8 @@ fn logs_under(path: &Path) -> Check {
             let seen = format!("{path:?} is not a valid glob: {}", error.msg);
             return Check::failed(NAME, seen, "correct --logs");
         }
-        // The agent's search silently skips directories that a glob cannot enter, so find them here.
+        // The agent's search silently skips directories that a glob cannot enter, so find them
+        // here.
         Some(Ok(matches)) => {
             faults.retain(|(fault_path, _)| fault_path != path);
             let unreadable = matches.filter_map(Result::err);

@@ -14,16 +14,17 @@ mod port;
 mod print;
 mod state;
 
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use anyhow::{Result, bail};
 use clap::Args;
 
 use super::agent::config::{self, Config};
 use crate::platform::profile_dir::ProfileDir;
+use crate::util::worker;
 use check::{Check, Outcome};
 
 /// How long to wait for the checks, which run in parallel. A dead mount or a hung driver would
@@ -100,9 +101,10 @@ fn start(
     config: &Arc<Config>,
     check: impl AsyncFnOnce(&Config) -> Vec<Check> + Send + 'static,
 ) -> Box<dyn FnOnce() -> Vec<Check>> {
-    let (config, deadline) = (config.clone(), Instant::now() + CHECK_TIMEOUT);
+    let config = config.clone();
+    let deadline = Instant::now() + CHECK_TIMEOUT;
     let (sender, result) = mpsc::channel();
-    _ = thread::Builder::new().name(name.to_owned()).spawn(move || {
+    _ = worker::spawn_detached(name, move || {
         if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
             _ = sender.send(runtime.block_on(check(&config)));
         }

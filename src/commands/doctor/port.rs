@@ -14,7 +14,8 @@ use crate::util::text::printable;
 use crate::util::time::{self, Time};
 
 const ACCESS: &str = "access";
-/// How long to wait for whatever is listening on the port. It may not be an agent, and never answer.
+/// How long to wait for whatever is listening on the port. It may not be an agent, and never
+/// answer.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// A certificate gets a warning in the last tenth of its life, but no earlier than this before it
 /// expires. The fraction spares short-lived certificates that are renewed automatically.

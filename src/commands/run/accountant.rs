@@ -35,8 +35,8 @@ type Ending = OnceLock<(Time, ExitStatus)>;
 
 /// The handle of the accounting thread.
 ///
-/// Call `start` before the command starts, `command_ended` as soon as it ends, and `finish` once all
-/// of its output is in the backlog.
+/// Call `start` before the command starts, `command_ended` as soon as it ends, and `finish` once
+/// all of its output is in the backlog.
 pub struct Accountant {
     backlog: Arc<Backlog>,
     ending: Arc<Ending>,

@@ -44,7 +44,8 @@ impl PendingSignals {
     }
 }
 
-/// The probe's main function. It answers each byte on stdin with a JSON line of the pending signals.
+/// The probe's main function. It answers each byte on stdin with a JSON line of the pending
+/// signals.
 pub fn run() -> anyhow::Result<()> {
     let pending = PendingSignals::open()?;
     while io::stdin().read(&mut [0])? > 0 {

@@ -5,7 +5,8 @@ use std::path::Path;
 
 const SCRIPT_EXTENSIONS: [&str; 7] = ["py", "sh", "bash", "ipynb", "jl", "R", "lua"];
 
-/// Returns the name of the first script, else that of the module in `python -m`, else the program's.
+/// Returns the name of the first script, else that of the module in `python -m`, else the
+/// program's.
 pub fn from_command(words: &[OsString]) -> String {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let file_name = |word: &str| word.rsplit('/').next().unwrap_or(word).to_owned();

@@ -1,5 +1,5 @@
-//! goodput's side of one output stream: starts the stream's relay, receives the relay's copies of the
-//! output, and restarts the relay if it dies.
+//! goodput's side of one output stream: starts the stream's relay, receives the relay's copies of
+//! the output, and restarts the relay if it dies.
 
 use std::io::{self, BufReader};
 use std::net::Shutdown;
@@ -57,7 +57,8 @@ fn destination(stream: Stream) -> BorrowedFd<'static> {
 }
 
 impl Outlet {
-    /// Starts the stream's relay. Returns the outlet, and the file that the command should write to.
+    /// Starts the stream's relay. Returns the outlet, and the file that the command should write
+    /// to.
     pub fn open(
         stream: Stream,
         backlog: &Arc<Backlog>,
@@ -121,8 +122,9 @@ fn start_relay(read_end: &OwnedFd, stream: Stream) -> io::Result<Arc<UnixStream>
 /// The thread that receives a relay's copies, and restarts the relay if it dies.
 struct RelaySupervisor {
     stream: Stream,
-    /// Kept open, so that the command gets no SIGPIPE if the relay dies. It is closed when the relay
-    /// ends normally, so that the command does get SIGPIPE once the reader of our output has left.
+    /// Kept open, so that the command gets no SIGPIPE if the relay dies. It is closed when the
+    /// relay ends normally, so that the command does get SIGPIPE once the reader of our output has
+    /// left.
     read_end: OwnedFd,
     link: Arc<Mutex<Link>>,
     backlog: Arc<Backlog>,

@@ -19,7 +19,8 @@ use super::backlog::{Backlog, Chunk, MAX_CHUNK_BYTES};
 use super::terminal;
 use crate::util::time;
 
-/// An upper bound on what a pty buffers. Unlike a pipe, a pty does not report all of its unread bytes.
+/// An upper bound on what a pty buffers. Unlike a pipe, a pty does not report all of its unread
+/// bytes.
 const MAX_PTY_BYTES: u64 = 256 << 10;
 
 /// The relay's main function.
@@ -85,7 +86,8 @@ impl Relay<'_> {
         }
     }
 
-    /// Forwards what has been written so far. This ends even if a child of the command keeps writing.
+    /// Forwards what has been written so far. This ends even if a child of the command keeps
+    /// writing.
     fn drain(&mut self) -> Option<()> {
         let unread = io::ioctl_fionread(stdin()).unwrap_or(0);
         let mut left = if rustix::termios::isatty(stdin()) { MAX_PTY_BYTES } else { unread };

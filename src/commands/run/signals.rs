@@ -18,7 +18,7 @@ use super::relay::is_ready;
 /// How long to wait before asking the probe. A scheduler that signals a job's processes one by one
 /// needs time to reach it.
 const PROBE_DELAY: Duration = Duration::from_millis(20);
-/// How often to compare signals with the probe before forwarding, if new ones keep arriving.
+/// How many times to compare signals with the probe before forwarding, if new ones keep arriving.
 const MAX_PROBE_ROUNDS: usize = 5;
 const STOP_SIGNALS: [Signal; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 /// The signals that a terminal sends to the whole foreground process group.
@@ -68,7 +68,8 @@ impl Signals {
         }
         let mut is_stopped = false;
         loop {
-            // Reap every child: the helpers, and also orphans if we are a container's first process.
+            // Reap every child: the helpers, and also orphans if we are a container's first
+            // process.
             let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
             while let Some((child, status)) = wait(changes)? {
                 if child.as_raw_pid() != command.as_raw() {
@@ -171,8 +172,9 @@ fn send(number: i32, to: Pid) {
     }
 }
 
-/// Installs a handler for SIGCHLD if we inherited it as ignored, since the kernel would then discard
-/// the command's exit status. Any handler will do, and tokio installs a permanent one in safe code.
+/// Installs a handler for SIGCHLD if we inherited it as ignored, since the kernel would then
+/// discard the command's exit status. Any handler will do, and tokio installs a permanent one in
+/// safe code.
 fn keep_exit_statuses() -> io::Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
 

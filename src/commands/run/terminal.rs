@@ -1,8 +1,8 @@
 //! The pty that the command writes to when our output is a terminal, so that it keeps its colours
 //! and progress bars.
 //!
-//! The pty carries only output. The real terminal stays the command's stdin and controlling terminal,
-//! so the keyboard and job control need no help.
+//! The pty carries only output. The real terminal stays the command's stdin and controlling
+//! terminal, so the keyboard and job control need no help.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -13,8 +13,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions, OutputModes};
 
-/// Opens a pty with the modes and size of the terminal `real`. Returns the end that the relay reads,
-/// and the end that the command writes to.
+/// Opens a pty with the modes and size of the terminal `real`. Returns the end that the relay
+/// reads, and the end that the command writes to.
 pub fn open_pty_like(real: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
     let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     pty::grantpt(&master)?;

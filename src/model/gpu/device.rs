@@ -211,6 +211,18 @@ pub struct Driver {
     pub state: DriverState,
     pub version: Option<String>,
     pub problem: Option<String>,
+    /// The kind of `problem` while the state is `Absent`, if it is one that has a specific remedy.
+    #[serde(skip)]
+    pub load_error: Option<DriverLoadError>,
+}
+
+/// Why NVIDIA's library could not be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DriverLoadError {
+    /// The library is missing or cannot be loaded.
+    NoLibrary,
+    /// The library and the kernel module have different versions, as after an upgrade.
+    VersionMismatch,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

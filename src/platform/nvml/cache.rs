@@ -8,7 +8,7 @@ use super::fault_log::FaultLog;
 use super::plausibility::MAX_XID;
 use super::probe::DeviceFailure;
 use super::totals::{Counters, PassCounts};
-use crate::model::gpu::device::{Device, Driver, DriverState, Readings, State};
+use crate::model::gpu::device::{Device, Driver, DriverLoadError, DriverState, Readings, State};
 use crate::model::snapshot;
 use crate::util::time;
 
@@ -223,6 +223,18 @@ impl GpuCache {
         let has_changed = self.driver.state != state || self.driver.problem != problem;
         self.driver.state = state;
         self.driver.problem = problem;
+        self.driver.load_error = None;
+        has_changed
+    }
+
+    /// Records that the driver is absent, and why. Returns whether that is a change.
+    pub fn set_driver_absent(
+        &mut self,
+        problem: &str,
+        load_error: Option<DriverLoadError>,
+    ) -> bool {
+        let has_changed = self.set_driver(DriverState::Absent, Some(problem.to_owned()));
+        self.driver.load_error = load_error;
         has_changed
     }
 

@@ -12,7 +12,7 @@ use super::cache::GpuCache;
 use super::library::NvmlLibrary;
 use super::settings::Settings;
 use super::{sampler, xid};
-use crate::model::gpu::device::DriverState;
+use crate::model::gpu::device::{DriverLoadError, DriverState};
 use crate::util::sync::lock;
 use crate::util::worker::Worker;
 
@@ -120,11 +120,14 @@ impl DriverSupervisor {
         let loaded = self.under_watchdog(Self::load);
         let library = match loaded {
             Ok(library) if !self.device_threads.is_empty() => library,
-            Ok(_) => return self.report_absence("the driver lists no GPU", false),
+            Ok(_) => return self.report_absence("the driver lists no GPU", None),
             Err(error) => {
-                let has_no_nvidia_software = self.settings.library.is_none()
-                    && matches!(error, NvmlError::LibloadingError(_));
-                return self.report_absence(&error.to_string(), has_no_nvidia_software);
+                let load_error = match error {
+                    NvmlError::LibloadingError(_) => Some(DriverLoadError::NoLibrary),
+                    NvmlError::LibRmVersionMismatch => Some(DriverLoadError::VersionMismatch),
+                    _ => None,
+                };
+                return self.report_absence(&error.to_string(), load_error);
             }
         };
         if lock(&self.cache).set_driver(DriverState::Ok, None) {
@@ -143,11 +146,13 @@ impl DriverSupervisor {
         }
     }
 
-    /// Records that there is no GPU to read. `is_expected` lowers the log level, for a node that
-    /// has no NVIDIA software at all.
-    fn report_absence(&mut self, problem: &str, is_expected: bool) {
+    /// Records that there is no GPU to read. That is normal on a node with no NVIDIA software at
+    /// all, and a warning otherwise.
+    fn report_absence(&mut self, problem: &str, load_error: Option<DriverLoadError>) {
+        let is_expected =
+            self.settings.library.is_none() && load_error == Some(DriverLoadError::NoLibrary);
         _ = self.unload();
-        if lock(&self.cache).set_driver(DriverState::Absent, Some(problem.to_owned())) {
+        if lock(&self.cache).set_driver_absent(problem, load_error) {
             let advice = "continuing with logs only, and retrying; if this node has GPUs, \
                           give the path of libnvidia-ml.so.1 with --nvml-lib";
             if is_expected {

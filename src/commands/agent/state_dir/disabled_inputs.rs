@@ -1,7 +1,7 @@
 //! Handles stored sources whose input has been turned off, or on again, since the agent last ran.
 //!
-//! A stored source waits for its input's thread to resume reading. With no such thread, its job would
-//! never time out, be exported or be forgotten.
+//! A stored source waits for its input's thread to resume reading. With no such thread, its job
+//! would never time out, be exported or be forgotten.
 
 use tracing::info;
 
@@ -28,8 +28,8 @@ pub fn reconcile(registry: &Registry, config: &Config, now: Time) {
             Position::Journal(_) => config.inputs.journal.is_some(),
             Position::File(_) | Position::Unset => continue,
         };
-        // A systemd unit has no file. Its source always counts as gone since its latest entry, though
-        // more entries may follow.
+        // A systemd unit has no file. Its source always counts as gone since its latest entry,
+        // though more entries may follow.
         let is_file = meta.position.file().is_some();
         let may_be_written = meta.exit.is_none() && (meta.gone_at.is_none() || !is_file);
         if !is_on && (may_be_written || meta.gone_at.is_none()) {
@@ -78,7 +78,8 @@ mod tests {
         options: Options,
     }
 
-    /// Simulates an agent that restarts with only `--logs`, and a running job's source in its state.
+    /// Simulates an agent that restarts with only `--logs`, and a running job's source in its
+    /// state.
     fn restarted_with(meta: SourceMeta) -> (Registry, Config) {
         let config = Flags::parse_from(["goodput", "--logs", "unused"]).options.resolve().unwrap();
         let registry = Registry::new(config.job_settings());

@@ -33,7 +33,7 @@ use crate::state::source::Position;
 use crate::util::fixable::Fixable;
 use crate::util::sync::lock;
 use crate::util::text::stable_hash;
-use crate::util::time;
+use crate::util::{time, worker};
 
 /// A stopping agent frees its port first, and its state only after its last export.
 const MAX_WAIT_FOR_STOPPING_AGENT: Duration = Duration::from_secs(30);
@@ -104,8 +104,9 @@ pub fn default_directory(config: &Config) -> Result<PathBuf> {
     Ok(directory)
 }
 
-/// Returns a name that is the same after a restart, and differs between agents that can run at once.
-/// It includes the node's name because the nodes of a cluster often share their home directories.
+/// Returns a name that is the same after a restart, and differs between agents that can run at
+/// once. It includes the node's name because the nodes of a cluster often share their home
+/// directories.
 fn agent_name(config: &Config) -> String {
     let node = utf8_percent_encode(&config.node.name, ESCAPED_IN_NODE_NAME);
     let ip = config.node.listen.ip();
@@ -134,8 +135,8 @@ fn hash_of_inputs(config: &Config) -> u64 {
     stable_hash(&inputs.iter().map(Vec::as_slice).collect::<Vec<_>>()) as u64
 }
 
-/// Waits for a previous agent to release `directory`. An agent that has locked the directory but does
-/// not listen on the port is taken to be stopping.
+/// Waits for a previous agent to release `directory`. An agent that has locked the directory but
+/// does not listen on the port is taken to be stopping.
 fn wait_for_stopping_agent(directory: &Path, address: SocketAddr) {
     let is_stopping =
         || address.port() != 0 && store::is_locked(directory) && server::reserve(address).is_ok();
@@ -169,7 +170,9 @@ fn forget_logs_no_longer_given(registry: &Registry, given: &[PathBuf]) {
     let paths: Vec<PathBuf> = stored.iter().map(|(path, _)| path.clone()).collect();
     let given = given.to_vec();
     let (sender, receiver) = mpsc::channel();
-    _ = thread::Builder::new().spawn(move || _ = sender.send(existing_outside(paths, &given)));
+    _ = worker::spawn_detached("log-search", move || {
+        _ = sender.send(existing_outside(paths, &given))
+    });
     let outside = receiver.recv_timeout(MAX_WAIT_FOR_LOG_SEARCH).unwrap_or_default();
     for (_, source) in stored.iter().filter(|(path, _)| outside.contains(path)) {
         registry.remove_source(source);
