@@ -1,4 +1,4 @@
-//! Readiness, status and the watchdog, for a systemd unit of `Type=notify`.
+//! Reports readiness, status and watchdog pings to systemd, for a unit of `Type=notify`.
 
 use std::convert::Infallible;
 use std::ffi::OsStr;
@@ -13,12 +13,16 @@ use tracing::{debug, warn};
 use super::health::Health;
 use crate::util::text;
 
-/// How often the status is brought up to date.
-const TICK: Duration = Duration::from_secs(1);
+/// How often the status is updated.
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+/// The watchdog is pinged at least this often per timeout, so that one late ping does no harm.
+const PINGS_PER_WATCHDOG_TIMEOUT: u32 = 4;
 
+/// The connection to systemd's notification socket. Outside systemd, every method does nothing.
 #[derive(Default)]
 pub struct Systemd {
     manager: Option<(UnixDatagram, SocketAddr)>,
+    /// The unit's `WatchdogSec`, if it applies to this process.
     watchdog: Option<Duration>,
 }
 
@@ -28,8 +32,9 @@ impl Systemd {
             return Self::default();
         };
         let number = |name| env::var(name).ok()?.parse::<u64>().ok();
-        let is_ours = number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(process::id()));
-        let watchdog = number("WATCHDOG_USEC").filter(|time| is_ours && *time > 0);
+        let is_for_this_process =
+            number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(process::id()));
+        let watchdog = number("WATCHDOG_USEC").filter(|time| is_for_this_process && *time > 0);
         Self::new(&name, watchdog.map(Duration::from_micros)).unwrap_or_else(|error| {
             warn!("cannot use NOTIFY_SOCKET {name:?}: {error}; unset it outside systemd");
             Self::default()
@@ -46,31 +51,37 @@ impl Systemd {
         Ok(Self { manager: Some((socket, address?)), watchdog })
     }
 
-    /// The unit is ready once it serves. A backlog or an unreadable log shows only in its status,
-    /// since a restart would help with neither.
+    /// Reports the agent's health until the future is dropped.
+    ///
+    /// The unit is ready as soon as the agent serves requests. A backlog or an unreadable log shows
+    /// only in the status, because a restart would help with neither.
     pub async fn report(&self, health: &Health) -> Infallible {
         if self.manager.is_none() {
             return future::pending().await;
         }
-        let mut told = None;
+        let mut last_sent = None;
         loop {
-            self.tell(health, &mut told);
-            tokio::time::sleep(self.watchdog.map_or(TICK, |limit| TICK.min(limit / 4))).await;
+            self.send_update(health, &mut last_sent);
+            tokio::time::sleep(self.watchdog.map_or(STATUS_INTERVAL, |limit| {
+                STATUS_INTERVAL.min(limit / PINGS_PER_WATCHDOG_TIMEOUT)
+            }))
+            .await;
         }
     }
 
-    /// `told` is the last status that systemd took. A full socket drops one, which is then sent again.
-    fn tell(&self, health: &Health, told: &mut Option<String>) {
+    /// Sends the status if it differs from `last_sent`, and pings the watchdog if the agent is
+    /// alive. A status that a full socket drops is sent again by the next call.
+    fn send_update(&self, health: &Health, last_sent: &mut Option<String>) {
         let status = match health.ready() {
             Ok(None) => "following the logs".to_owned(),
             Ok(Some(flaw)) => format!("degraded: {flaw}"),
             Err(reason) => reason,
         };
-        let ready = if told.is_none() { "READY=1\n" } else { "" };
-        if told.as_ref() != Some(&status)
+        let ready = if last_sent.is_none() { "READY=1\n" } else { "" };
+        if last_sent.as_ref() != Some(&status)
             && self.send(&format!("{ready}STATUS={}", text::printable(status.as_bytes())))
         {
-            *told = Some(status);
+            *last_sent = Some(status);
         }
         if self.watchdog.is_some() && health.alive().is_ok() {
             self.send("WATCHDOG=1");
@@ -96,12 +107,12 @@ mod tests {
 
     #[test]
     fn the_watchdog_is_fed_only_while_no_read_hangs() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("notify");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("notify");
         let manager = UnixDatagram::bind(&path).unwrap();
         manager.set_nonblocking(true).unwrap();
         let systemd = Systemd::new(path.as_os_str(), Some(Duration::from_secs(30))).unwrap();
-        let (health, mut told, mut buffer) = (Health::default(), None, [0; 512]);
+        let (health, mut last_sent, mut buffer) = (Health::default(), None, [0; 512]);
         for (silence, want) in [
             (1.0, &["READY=1\nSTATUS=following the logs", "WATCHDOG=1"][..]),
             (1.0, &["WATCHDOG=1"]),
@@ -111,7 +122,7 @@ mod tests {
         ] {
             let last_pass = Some(time::now() - silence);
             health.report("the logs", Input { has_caught_up: true, last_pass, ..Input::default() });
-            systemd.tell(&health, &mut told);
+            systemd.send_update(&health, &mut last_sent);
             for start in want {
                 let length = manager.recv(&mut buffer).unwrap();
                 assert!(buffer[..length].starts_with(start.as_bytes()), "{start}");

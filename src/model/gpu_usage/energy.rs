@@ -14,13 +14,13 @@ use crate::util::time::Time;
 const TARGET_POINTS: usize = 64;
 /// The newest points are never compacted: a job may have ended there without the ledger knowing yet.
 const UNCOMPACTED_POINTS: usize = 16;
-/// Only the boundaries of this many jobs are kept, the newest. An older job has as a rule been
-/// compacted into the workload's base, which stores its energy as a number.
+/// Only the boundaries of this many of the newest jobs are kept. An older job is normally in the
+/// workload's compacted history, which stores its energy as a number.
 const MAX_JOBS: usize = 512;
 /// How many of the newest points give the power at which a curve is extended.
 const POINTS_FOR_RECENT_POWER: usize = 12;
 
-/// Points are in order of time, and `total_joules` never decreases.
+/// Cumulative energy over time. Points are in order of time, and `total_joules` never decreases.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct EnergyCurve(Vec<Point>);
@@ -42,13 +42,13 @@ struct Point {
 pub struct JobBoundaries(Vec<Time>);
 
 impl JobBoundaries {
-    /// `jobs` are one workload's, oldest first.
-    pub fn of(jobs: &[Job]) -> Self {
+    /// Collects the boundaries of one workload's `jobs`, which are oldest first.
+    pub fn from_jobs(jobs: &[Job]) -> Self {
         let boundaries = jobs.iter().rev().take(MAX_JOBS).flat_map(|job| {
             let end = if job.status.is_final() { job.last_updated } else { None };
             [job.training_start_time, end]
         });
-        let mut times: Vec<Time> = boundaries.flatten().map(|instant| instant.0).collect();
+        let mut times: Vec<Time> = boundaries.flatten().map(|timestamp| timestamp.0).collect();
         times.sort_by(f64::total_cmp);
         Self(times)
     }
@@ -65,13 +65,14 @@ impl JobBoundaries {
 }
 
 impl EnergyCurve {
-    /// For a stored record that has no curve. Each holding's energy is spread evenly over its time.
-    pub fn from_holdings(holdings: &[Holding]) -> Self {
+    /// Builds a curve for a stored record that has none, by spreading each span's energy evenly
+    /// over its time.
+    pub fn from_holdings(spans: &[Holding]) -> Self {
         let mut curve = Self::default();
-        for holding in holdings {
-            if let Some(joules) = holding.joules {
-                curve.push(holding.from, 0.0, false);
-                curve.push(holding.to, joules, true);
+        for span in spans {
+            if let Some(joules) = span.joules {
+                curve.push(span.from, 0.0, false);
+                curve.push(span.to, joules, true);
             }
         }
         curve
@@ -148,7 +149,7 @@ impl EnergyCurve {
         }
     }
 
-    /// Puts in front what an earlier agent on the same node sampled before this curve began.
+    /// Prepends what an earlier agent on the same node sampled before this curve began.
     pub fn inherit(&mut self, earlier: &Self, boundaries: &JobBoundaries) {
         let start = self.0.first().map_or(f64::MAX, |first| first.at);
         let inherited = &earlier.0[..earlier.0.partition_point(|point| point.at < start)];

@@ -1,4 +1,8 @@
-//! What the ledger is told by its user and by the node, and not by the logs.
+//! Which GPUs a workload has held over time, the energy that they used, and their faults.
+//!
+//! This is the ledger's input that comes from the node rather than from the logs.
+//! `collect::gpu_attribution` takes the samples, and the ledger turns the result into each job's
+//! GPU count, cost and energy. The types are stored and shared between agents.
 
 mod energy;
 
@@ -11,45 +15,59 @@ use super::snapshot::Job;
 use crate::util::time::Time;
 use energy::{EnergyCurve, JobBoundaries};
 
+/// Bounds a workload's stored size. Past this many spans, short old ones are merged.
 const MAX_HOLDINGS: usize = 256;
+/// Bounds a workload's stored size. Past this many faults, the oldest are dropped.
 const MAX_FAULTS: usize = 256;
+/// A gap before a sample is bridged if it is shorter than this many times the sample's length.
+/// Sampling may be late, but after a longer gap nothing shows what was held.
+const MAX_BRIDGED_GAP_IN_SAMPLES: f64 = 2.0;
+/// GPU counts are sums of fractions, so two that differ by less than this are the same.
+const GPU_COUNT_TOLERANCE: f64 = 1e-9;
 
-/// What the node has seen of a workload's GPUs.
+/// One workload's use of GPUs on one node, or after [`GpuUsage::sum`] on several.
+///
+/// The workload calls `add` for each sample and `add_fault` for each fault, and calls
+/// `update_job_boundaries` whenever it has computed its jobs. The size is bounded, because old
+/// samples are merged.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuUsage {
-    /// In order of time.
+    /// What was held when, in order of time and without overlap.
     pub holdings: Vec<Holding>,
     pub faults: Vec<GpuFault>,
-    /// Of this node. Read it through `energy_curve`, since a stored record may lack it.
+    /// This node's energy. Read it through `energy_curve`, because a stored record may lack it.
     pub energy: EnergyCurve,
-    /// As of the last time that the workload's jobs were computed. Merging old samples never moves
-    /// energy across one of them.
+    /// When the workload's jobs started and ended, as last computed. Merging old samples never
+    /// moves energy across one of these times.
     pub job_boundaries: JobBoundaries,
-    /// In a sum of several nodes, the curve of each.
+    /// In a sum of several nodes, each node's curve.
     #[serde(skip)]
     pub energy_by_node: Vec<EnergyCurve>,
-    /// No other agent counts the GPUs that are missing here.
+    /// True for a sum of nodes, which stands for the whole job: no other agent accounts for GPUs
+    /// that are missing here. False if each node's agent counts only its own GPUs.
     #[serde(skip)]
+    // RENAME: covers_all_nodes
     pub is_for_all: bool,
 }
 
-/// A time in which it held the same.
+/// A span of time during which a workload held the same GPUs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: GpuSpan
 pub struct Holding {
     pub from: Time,
     pub to: Time,
-    /// A shared GPU counts as the workload's part of it.
+    /// The number of GPUs. A shared GPU counts as the workload's fraction of it.
     pub gpus: f64,
     pub model: String,
     pub is_shared: bool,
-    /// On this node, over the whole holding. It is not spread evenly over that time, so a job's
-    /// energy comes from `GpuUsage::joules_between`.
+    /// The energy used on this node over the whole span. It is not spread evenly over that time, so
+    /// a job's energy comes from `GpuUsage::joules_between`.
     pub joules: Option<f64>,
 }
 
-/// One that no application causes, on a GPU that the workload held.
+/// A hardware fault of a GPU that the workload held. Faults that applications cause are left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuFault {
@@ -60,18 +78,20 @@ pub struct GpuFault {
 }
 
 impl Holding {
-    /// How much of it lies between two instants.
+    /// Returns how many seconds of the span lie between `from` and `to`.
     pub fn overlap(&self, from: Time, to: Time) -> f64 {
         (self.to.min(to) - self.from.max(from)).max(0.0)
     }
 
+    /// Extends the span to the end of `later`, keeping the sum of their GPU-seconds.
     fn absorb(&mut self, later: &Self) {
-        let seconds = |own: &Self| own.gpus * (own.to - own.from);
+        let gpu_seconds = |span: &Self| span.gpus * (span.to - span.from);
         if (self.gpus, self.to) != (later.gpus, later.from) {
-            self.gpus = (seconds(self) + seconds(later)) / (later.to - self.from);
+            self.gpus = (gpu_seconds(self) + gpu_seconds(later)) / (later.to - self.from);
         }
         self.joules = self.joules.into_iter().chain(later.joules).reduce(|a, b| a + b);
-        (self.to, self.is_shared) = (later.to, self.is_shared || later.is_shared);
+        self.to = later.to;
+        self.is_shared |= later.is_shared;
     }
 }
 
@@ -82,11 +102,10 @@ impl GpuUsage {
             self.ensure_energy_curve();
             self.energy.add_sample(new.to, joules, &self.job_boundaries);
         }
-        // A sampling may be late, but after a longer gap nothing says what was held.
-        let patience = 2.0 * (new.to - new.from);
-        if let Some(last) = self.holdings.last_mut().filter(|last| new.from - last.to < patience) {
+        let max_gap = MAX_BRIDGED_GAP_IN_SAMPLES * (new.to - new.from);
+        if let Some(last) = self.holdings.last_mut().filter(|last| new.from - last.to < max_gap) {
             new.from = last.to.min(new.to);
-            if (last.gpus - new.gpus).abs() < 1e-9
+            if (last.gpus - new.gpus).abs() < GPU_COUNT_TOLERANCE
                 && (&last.model, last.is_shared) == (&new.model, new.is_shared)
             {
                 return last.absorb(&Holding { gpus: last.gpus, ..new });
@@ -94,7 +113,8 @@ impl GpuUsage {
         }
         self.holdings.push(new);
         if self.holdings.len() > MAX_HOLDINGS {
-            // The shortest pair is merged, if possible one that no job starts or ends in.
+            // Merge the shortest pair in the older half, if possible one in which no job starts or
+            // ends.
             let at = (0..MAX_HOLDINGS / 2).min_by_key(|at| {
                 let (from, to) = (self.holdings[*at].from, self.holdings[at + 1].to);
                 let has_boundary = self.job_boundaries.any_within(from, to);
@@ -106,11 +126,13 @@ impl GpuUsage {
         }
     }
 
-    /// Takes all of the workload's jobs, before they are shown. From then on no sample changes the
-    /// energy of those that are finished. Returns whether a job has started or ended, and
-    /// only then is `this` replaced.
+    /// Records when the workload's `jobs` started and ended. Call this with all of them before they
+    /// are shown; from then on, no sample changes a finished job's energy.
+    ///
+    /// Returns whether a job has started or ended. Only then is a shared `this` copied.
+    // RENAME: update_job_boundaries
     pub fn note_jobs(this: &mut Arc<Self>, jobs: &[Job]) -> bool {
-        let boundaries = JobBoundaries::of(jobs);
+        let boundaries = JobBoundaries::from_jobs(jobs);
         let has_changed = boundaries != this.job_boundaries;
         if has_changed {
             Arc::make_mut(this).job_boundaries = boundaries;
@@ -124,8 +146,8 @@ impl GpuUsage {
         self.job_boundaries.latest()
     }
 
-    /// For another node's record, which is written only now and then: assumes that the node went on
-    /// holding the same GPUs at the same power until `to`.
+    /// Assumes that the same GPUs were held at the same power until `to`. This is for another
+    /// node's record, which is written only now and then.
     pub fn extend(&mut self, to: Time) {
         self.ensure_energy_curve();
         self.energy.extend(to);
@@ -157,35 +179,35 @@ impl GpuUsage {
         by_node.reduce(|a, b| a + b)
     }
 
-    /// Takes over what an earlier agent on its node had seen before it.
+    /// Prepends what an earlier agent on the same node had recorded before this record began.
     pub fn inherit(&mut self, earlier: &Self) {
         self.ensure_energy_curve();
         self.energy.inherit(&earlier.energy_curve(), &earlier.job_boundaries);
         let from = self.holdings.first().map_or(f64::MAX, |first| first.from);
-        let before = earlier.holdings.iter().filter(|own| own.from < from);
+        let before = earlier.holdings.iter().filter(|span| span.from < from);
         self.holdings
-            .splice(..0, before.map(|own| Holding { to: own.to.min(from), ..own.clone() }));
+            .splice(..0, before.map(|span| Holding { to: span.to.min(from), ..span.clone() }));
         self.holdings.drain(..self.holdings.len().saturating_sub(2 * MAX_HOLDINGS));
         let from = self.faults.first().map_or(f64::MAX, |first| first.at);
-        self.faults.splice(..0, earlier.faults.iter().filter(|own| own.at < from).cloned());
+        self.faults.splice(..0, earlier.faults.iter().filter(|fault| fault.at < from).cloned());
     }
 
-    /// What several nodes hold together.
+    /// Returns what several nodes held together.
     pub fn sum(nodes: &[Self]) -> Self {
         let all = || nodes.iter().flat_map(|node| &node.holdings);
-        let mut edges: Vec<Time> = all().flat_map(|own| [own.from, own.to]).collect();
+        let mut edges: Vec<Time> = all().flat_map(|span| [span.from, span.to]).collect();
         edges.sort_by(f64::total_cmp);
         edges.dedup();
         let during = |&[from, to]: &[Time; 2]| {
             let covering = nodes.iter().filter_map(|node| {
-                let later = &node.holdings[node.holdings.partition_point(|own| own.to <= from)..];
-                let own = later.first().filter(|own| own.from <= from)?;
-                Some(Holding { from, to, joules: None, ..own.clone() })
+                let later = &node.holdings[node.holdings.partition_point(|span| span.to <= from)..];
+                let span = later.first().filter(|span| span.from <= from)?;
+                Some(Holding { from, to, joules: None, ..span.clone() })
             });
-            covering.reduce(|sum, own| Holding {
-                gpus: sum.gpus + own.gpus,
-                model: if sum.model == own.model { own.model } else { "mixed".to_owned() },
-                is_shared: sum.is_shared || own.is_shared,
+            covering.reduce(|sum, span| Holding {
+                gpus: sum.gpus + span.gpus,
+                model: if sum.model == span.model { span.model } else { "mixed".to_owned() },
+                is_shared: sum.is_shared || span.is_shared,
                 ..sum
             })
         };
@@ -200,12 +222,13 @@ impl GpuUsage {
         }
     }
 
-    /// Returns whether it is news.
+    /// Adds a fault, unless it is known already or older than the last one. Returns whether it was
+    /// added.
     pub fn add_fault(&mut self, fault: GpuFault) -> bool {
-        let is_news = self.faults.last().is_none_or(|last| last.at <= fault.at)
+        let is_new = self.faults.last().is_none_or(|last| last.at <= fault.at)
             && !self.faults.contains(&fault);
-        self.faults.extend(is_news.then_some(fault));
+        self.faults.extend(is_new.then_some(fault));
         self.faults.drain(..self.faults.len().saturating_sub(MAX_FAULTS));
-        is_news
+        is_new
     }
 }

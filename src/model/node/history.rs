@@ -1,4 +1,4 @@
-//! The last hour of each GPU and replica, in bounded memory.
+//! The last hour of each GPU's and each replica's readings, for `/api/v1/history`.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,20 +9,27 @@ use crate::model::gpu::device::Device;
 use crate::model::snapshot::Timestamp;
 use crate::util::time::Time;
 
-const STEP: f64 = 10.0;
-const SPAN: f64 = 3600.0;
+/// Samples are averaged over buckets of this length.
+const BUCKET_SECS: f64 = 10.0;
+const RETENTION_SECS: f64 = 3600.0;
+/// Bounds the memory on a node with many short jobs. The replicas that ended first are dropped.
 const MAX_REPLICAS: usize = 256;
 
+/// The recent readings of the node's GPUs and replicas. `add` is called once per sampling interval,
+/// and also drops what is too old.
 #[derive(Default)]
 pub struct History {
+    /// By `Device::id`: the GPU's latest index, and its readings.
     gpus: BTreeMap<String, (u32, Series)>,
+    /// By job id and unit: the replica's latest description, and its load.
     replicas: BTreeMap<(String, String), (Replica, Series)>,
 }
 
+/// Three quantities over time, oldest bucket first. `History::json` names the quantities.
 #[derive(Default)]
-struct Series(VecDeque<Step>);
+struct Series(VecDeque<Bucket>);
 
-struct Step {
+struct Bucket {
     start: Time,
     sums: [f64; 3],
     counts: [u16; 3],
@@ -30,32 +37,33 @@ struct Step {
 
 impl Series {
     fn add(&mut self, at: Time, values: [Option<f64>; 3]) {
-        let start = (at / STEP).floor() * STEP;
+        let start = (at / BUCKET_SECS).floor() * BUCKET_SECS;
         // The clock may have been set back.
         while self.0.pop_back_if(|last| last.start > start).is_some() {}
         if self.0.back().is_none_or(|last| last.start < start) {
-            self.0.push_back(Step { start, sums: [0.0; 3], counts: [0; 3] });
+            self.0.push_back(Bucket { start, sums: [0.0; 3], counts: [0; 3] });
         }
-        let Some(step) = self.0.back_mut() else { return };
-        for (slot, value) in values.into_iter().enumerate() {
-            step.sums[slot] += value.unwrap_or(0.0);
-            step.counts[slot] = step.counts[slot].saturating_add(value.is_some().into());
+        let Some(bucket) = self.0.back_mut() else { return };
+        for (column, value) in values.into_iter().enumerate() {
+            bucket.sums[column] += value.unwrap_or(0.0);
+            bucket.counts[column] = bucket.counts[column].saturating_add(value.is_some().into());
         }
     }
 
-    /// Says whether anything is left.
+    /// Drops the buckets that are too old, and returns whether any are left.
     fn trim(&mut self, now: Time) -> bool {
-        while self.0.pop_front_if(|first| first.start <= now - SPAN).is_some() {}
+        while self.0.pop_front_if(|first| first.start <= now - RETENTION_SECS).is_some() {}
         !self.0.is_empty()
     }
 
-    /// As columns, which is what a sparkline takes.
-    fn beside(&self, mut fields: Value, names: [&str; 3]) -> Value {
-        fields["times"] = self.0.iter().map(|step| json!(Timestamp(step.start))).collect();
-        for (slot, name) in names.into_iter().enumerate() {
-            let mean = |step: &Step| {
-                let mean = step.sums[slot] / f64::from(step.counts[slot]);
-                (step.counts[slot] > 0).then(|| (mean * 1e4).round() / 1e4)
+    /// Adds the series to the JSON object `fields` as one array per quantity, which is what a
+    /// sparkline takes.
+    fn add_columns(&self, mut fields: Value, names: [&str; 3]) -> Value {
+        fields["times"] = self.0.iter().map(|bucket| json!(Timestamp(bucket.start))).collect();
+        for (column, name) in names.into_iter().enumerate() {
+            let mean = |bucket: &Bucket| {
+                let mean = bucket.sums[column] / f64::from(bucket.counts[column]);
+                (bucket.counts[column] > 0).then(|| (mean * 1e4).round() / 1e4)
             };
             fields[name] = self.0.iter().map(mean).collect();
         }
@@ -67,9 +75,9 @@ impl History {
     pub fn add(&mut self, at: Time, devices: &[Device], replicas: &[Replica]) {
         for device in devices {
             let (index, series) = self.gpus.entry(device.id()).or_default();
-            let now = &device.readings;
-            let memory = now.memory_used_bytes.map(|bytes| bytes as f64);
-            series.add(at, [now.utilization, memory, now.power_watts]);
+            let readings = &device.readings;
+            let memory = readings.memory_used_bytes.map(|bytes| bytes as f64);
+            series.add(at, [readings.utilization, memory, readings.power_watts]);
             *index = device.index;
         }
         for replica in replicas {
@@ -82,8 +90,8 @@ impl History {
         self.gpus.retain(|_, (_, series)| series.trim(at));
         self.replicas.retain(|_, (_, series)| series.trim(at));
         while self.replicas.len() > MAX_REPLICAS {
-            let last_heard = |series: &Series| series.0.back().map(|step| step.start as i64);
-            let stalest = self.replicas.iter().min_by_key(|(_, (_, series))| last_heard(series));
+            let last_sampled = |series: &Series| series.0.back().map(|bucket| bucket.start as i64);
+            let stalest = self.replicas.iter().min_by_key(|(_, (_, series))| last_sampled(series));
             let Some(key) = stalest.map(|(key, _)| key.clone()) else { break };
             self.replicas.remove(&key);
         }
@@ -94,7 +102,7 @@ impl History {
         gpus.sort_by_key(|(_, (index, _))| *index);
         let gpus = gpus.into_iter().map(|(uuid, (index, series))| {
             let names = ["utilization", "memoryUsedBytes", "powerWatts"];
-            series.beside(json!({"uuid": uuid, "index": index}), names)
+            series.add_columns(json!({"uuid": uuid, "index": index}), names)
         });
         let replicas = self.replicas.values().map(|(replica, series)| {
             let fields = json!({
@@ -104,10 +112,11 @@ impl History {
                 "cpuLimitCores": replica.load.cpu_limit_cores,
                 "memoryLimitBytes": replica.load.memory_limit_bytes,
             });
-            series.beside(fields, ["cpuCores", "cpuUtilization", "memoryBytes"])
+            series.add_columns(fields, ["cpuCores", "cpuUtilization", "memoryBytes"])
         });
-        let (gpus, replicas): (Value, Value) = (gpus.collect(), replicas.collect());
-        json!({"stepSeconds": STEP, "gpus": gpus, "replicas": replicas})
+        let gpus: Value = gpus.collect();
+        let replicas: Value = replicas.collect();
+        json!({"stepSeconds": BUCKET_SECS, "gpus": gpus, "replicas": replicas})
     }
 }
 
@@ -115,20 +124,20 @@ impl History {
 mod tests {
     use super::*;
 
-    fn drawing(watts: Option<f64>) -> [Device; 1] {
+    fn gpu_drawing(watts: Option<f64>) -> [Device; 1] {
         let mut device = Device::default();
         device.readings.power_watts = watts;
         [device]
     }
 
     #[test]
-    fn a_step_is_the_mean_of_what_is_known_and_an_hour_is_kept() {
+    fn a_bucket_is_the_mean_of_what_is_known_and_an_hour_is_kept() {
         let mut history = History::default();
         for (at, watts) in [(0.0, Some(100.0)), (4.0, None), (8.0, Some(200.0)), (12.0, None)] {
-            history.add(at, &drawing(watts), &[]);
+            history.add(at, &gpu_drawing(watts), &[]);
         }
         assert_eq!(history.json()["gpus"][0]["powerWatts"], json!([150.0, null]));
-        (4..2000).for_each(|tick| history.add(f64::from(tick) * 5.0, &drawing(Some(1.0)), &[]));
+        (4..2000).for_each(|tick| history.add(f64::from(tick) * 5.0, &gpu_drawing(Some(1.0)), &[]));
         assert_eq!(history.json()["gpus"][0]["powerWatts"], json!(vec![1.0; 360]));
     }
 
@@ -137,11 +146,11 @@ mod tests {
         let mut history = History::default();
         for number in 0..300 {
             let replica = Replica { job: format!("{:03}", 999 - number), ..Replica::default() };
-            history.add(f64::from(number) * STEP, &[], &[replica]);
+            history.add(f64::from(number) * BUCKET_SECS, &[], &[replica]);
         }
         assert_eq!(history.replicas.len(), MAX_REPLICAS);
         assert_eq!(history.json()["replicas"][0]["job"], "700");
-        history.add(3000.0 + SPAN, &[], &[]);
+        history.add(3000.0 + RETENTION_SECS, &[], &[]);
         assert!(history.replicas.is_empty());
     }
 }

@@ -1,4 +1,5 @@
-//! One agent and its node, as `/api/v1/node` shows them.
+//! One agent and its node, as `/api/v1/node` shows them. `replica` describes the training replicas
+//! that run on the node, and `history` keeps the last hour of their load and of the GPUs' readings.
 
 pub mod history;
 pub mod replica;
@@ -9,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::snapshot::Timestamp;
 
-/// The labels that name a node's pool. The first that it has counts.
-const POOLS: [&str; 6] = [
+/// The labels that name a node's pool. The first one that the node has is used.
+const POOL_LABELS: [&str; 6] = [
     "pool",
     "cloud.google.com/gke-nodepool",
     "eks.amazonaws.com/nodegroup",
@@ -24,8 +25,9 @@ const POOLS: [&str; 6] = [
 pub struct Node {
     pub name: Option<String>,
     pub version: String,
-    /// When the agent started, and what time it is, both by its own clock.
+    /// When the agent started, by its clock.
     pub since: Option<Timestamp>,
+    /// The current time by the agent's clock.
     pub now: Option<Timestamp>,
     pub pool: Option<String>,
     pub labels: BTreeMap<String, String>,
@@ -33,14 +35,16 @@ pub struct Node {
     pub free_gpus: usize,
     pub unavailable_gpus: usize,
     pub gpu_models: Vec<String>,
-    /// Those that run, and whose logs the agent follows.
+    /// The number of running containers whose logs the agent follows.
     pub containers: usize,
-    /// Those that have not finished.
+    /// The node's unfinished jobs.
     pub jobs: Vec<Resident>,
 }
 
+/// A job that runs on the node.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: NodeJob
 pub struct Resident {
     pub id: String,
     pub name: String,
@@ -48,9 +52,9 @@ pub struct Resident {
 }
 
 impl Node {
-    /// Those that it has already stay.
+    /// Adds `labels`, keeping the value of any label that the node has already, and updates `pool`.
     pub fn add_labels(&mut self, labels: BTreeMap<String, String>) {
         self.labels = labels.into_iter().chain(std::mem::take(&mut self.labels)).collect();
-        self.pool = POOLS.iter().find_map(|key| self.labels.get(*key).cloned());
+        self.pool = POOL_LABELS.iter().find_map(|key| self.labels.get(*key).cloned());
     }
 }

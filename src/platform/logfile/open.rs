@@ -1,4 +1,4 @@
-//! Opening a log: whether it is safe to, whether it is compressed, and whether it is text at all.
+//! Opens a log file safely, decompresses it, and judges from its first bytes whether it is text.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -7,18 +7,25 @@ use std::path::Path;
 use encoding_rs::{Encoding, UTF_8};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, openat, statat};
 
-use super::gzip::Inflated;
+use super::gzip::BoundedGzipReader;
 use crate::parse::frame::{Scratch, after_nuls, pod_prefix};
 
 /// The size of a read: small enough to stay in the processor's cache while it is searched.
-const CHUNK: usize = 128 * 1024;
+const READ_BUFFER_BYTES: usize = 128 * 1024;
+/// How many bytes `is_text` examines.
+const TEXT_SAMPLE_BYTES: usize = 8192;
+/// A file that starts with this many bytes of whole lines of clean text is a log, whatever follows.
+const MIN_CLEAN_OPENING_BYTES: usize = 32;
+/// Otherwise, at most one byte in this many may be a control character. Random bytes have about
+/// one in eleven.
+const MIN_BYTES_PER_CONTROL_BYTE: usize = 20;
 
-/// Starts on a page. At the offset that `malloc` gives, the kernel copies into it four times as
-/// slowly on AMD processors.
+/// A read buffer that starts on a page boundary. At the offset that `malloc` gives, the kernel
+/// copies into it four times as slowly on AMD processors.
 #[repr(align(4096))]
-pub struct Buffer(pub [u8; CHUNK]);
+pub struct Buffer(pub [u8; READ_BUFFER_BYTES]);
 
-/// What all logs of a thread share.
+/// The buffers that one thread reuses for all the logs that it reads.
 pub struct ReadBuffers {
     pub buffer: Box<Buffer>,
     pub scratch: Scratch,
@@ -26,28 +33,32 @@ pub struct ReadBuffers {
 
 impl Default for ReadBuffers {
     fn default() -> Self {
-        Self { buffer: Box::new(Buffer([0; CHUNK])), scratch: Scratch::default() }
+        Self { buffer: Box::new(Buffer([0; READ_BUFFER_BYTES])), scratch: Scratch::default() }
     }
 }
 
-/// Follows no link in any part of the absolute path, and opens nothing that could hang or act on being
-/// opened. Whoever writes the log can swap any of it after it has been found.
+/// Opens the regular file at the absolute `path` for reading.
+///
+/// Whoever writes a log can replace any part of its path after it has been found. So this follows
+/// no symbolic link, and opens no pipe or device, which could hang or have side effects.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    let refused = || io::Error::new(io::ErrorKind::InvalidInput, "it is no regular file");
+    let refused = || io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file");
     let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let into_folder = flags | OFlags::PATH | OFlags::DIRECTORY;
-    let mut folder = openat(CWD, "/", into_folder, Mode::empty())?;
-    for part in path.parent().ok_or_else(refused)?.iter().skip(1) {
-        folder = openat(&folder, part, into_folder, Mode::empty())?;
+    let directory_flags = flags | OFlags::PATH | OFlags::DIRECTORY;
+    let mut directory = openat(CWD, "/", directory_flags, Mode::empty())?;
+    for component in path.parent().ok_or_else(refused)?.iter().skip(1) {
+        directory = openat(&directory, component, directory_flags, Mode::empty())?;
     }
     let name = path.file_name().ok_or_else(refused)?;
-    let kind = FileType::from_raw_mode(statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
+    let kind =
+        FileType::from_raw_mode(statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
     if kind != FileType::RegularFile {
         return Err(refused());
     }
     let reading = flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
-    let open = |more: OFlags| openat(&folder, name, reading | more, Mode::empty());
-    // Otherwise each read after a write changes the inode. Only its owner, or root, may ask for that.
+    let open = |extra_flags: OFlags| openat(&directory, name, reading | extra_flags, Mode::empty());
+    // Without `NOATIME`, each read after a write updates the inode. Only the file's owner and root
+    // may use the flag.
     let file = File::from(open(OFlags::NOATIME).or_else(|_| open(OFlags::empty()))?);
     if file.metadata()?.is_file() { Ok(file) } else { Err(refused()) }
 }
@@ -56,32 +67,35 @@ pub fn is_gzip(head: &[u8]) -> bool {
     head.starts_with(&[0x1f, 0x8b])
 }
 
-/// Goes by the bytes and not the name, so that a pipe works too.
+/// Wraps `input` in a gzip decoder if it starts like gzip. The file's name is not used, so this
+/// works for a pipe too.
 pub fn decompress<'a>(mut input: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
     let mut magic = Vec::new();
     input.by_ref().take(2).read_to_end(&mut magic)?;
     let is_gzip = is_gzip(&magic);
     let whole = Cursor::new(magic).chain(input);
-    Ok(if is_gzip { Box::new(Inflated::new(whole)) } else { Box::new(whole) })
+    Ok(if is_gzip { Box::new(BoundedGzipReader::new(whole)) } else { Box::new(whole) })
 }
 
-/// Judges a file by its first bytes.
+/// Returns whether a file that starts with `head` is text rather than binary data.
 pub fn is_text(head: &[u8]) -> bool {
     // UTF-16 is full of NULs, which would count against it below.
     if Encoding::for_bom(head).is_some_and(|(encoding, _)| encoding != UTF_8) {
         return true;
     }
     let text = after_nuls(head);
-    let text = &text[..text.len().min(8192)];
-    let is_foreign = |byte: &&u8| **byte < 0x20 && !matches!(byte, 0x07..=0x0d | 0x1b);
-    // A job may well dump bytes after its first lines.
+    let text = &text[..text.len().min(TEXT_SAMPLE_BYTES)];
+    let is_control = |byte: &&u8| **byte < 0x20 && !matches!(byte, 0x07..=0x0d | 0x1b);
+    // A job may dump binary data after its first lines.
     let opening = text.utf8_chunks().next().map_or("", |chunk| chunk.valid()).as_bytes();
-    let opening = opening.split(|byte| is_foreign(&byte)).next().unwrap_or_default();
-    memchr::memrchr(b'\n', opening) >= Some(32)
-        || text.iter().filter(is_foreign).count() * 20 <= text.len()
+    let opening = opening.split(|byte| is_control(&byte)).next().unwrap_or_default();
+    memchr::memrchr(b'\n', opening) >= Some(MIN_CLEAN_OPENING_BYTES)
+        || text.iter().filter(is_control).count() * MIN_BYTES_PER_CONTROL_BYTE <= text.len()
 }
 
-/// What an editor or a chat may have done to a log, going by its first bytes.
+/// Returns a warning if `head` shows that an editor or a chat program has altered the log. The
+/// warning follows the file's name in a sentence.
+// RENAME: formatting_warning
 pub fn flaw(head: &[u8]) -> Option<&'static str> {
     let starts_record =
         |line: &&[u8]| crate::util::time::parse(line).is_some() || pod_prefix(line).is_some();
@@ -99,22 +113,24 @@ pub fn flaw(head: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// Up to `limit` bytes of a regular file, decompressed. Pipes give `None`, and stay unread.
+/// Returns a reader of up to `limit` decompressed bytes of a regular file. Returns `None` for a
+/// pipe, which is left unread.
 pub fn contents(path: &Path, limit: u64) -> Option<impl BufRead> {
     Some(BufReader::new(open_regular(path).and_then(decompress).ok()?.take(limit)))
 }
 
-/// Whether `original` starts with all that can be read of `copy`, judged by at most `limit` bytes.
+/// Returns whether `original` starts with everything that can be read of `copy`. At most `limit`
+/// bytes are compared.
 pub fn is_prefix(copy: &Path, original: &Path, limit: u64) -> bool {
     let Some(mut original) = contents(original, limit) else { return false };
     // gzip lets only the owner read its output until that is complete.
     let Some(mut copy) = contents(copy, limit) else { return true };
     loop {
         // A file that is still being compressed ends in an error.
-        let Ok(ours @ [_, ..]) = copy.fill_buf() else { return true };
-        let Ok(theirs @ [_, ..]) = original.fill_buf() else { return false };
-        let length = ours.len().min(theirs.len());
-        if ours[..length] != theirs[..length] {
+        let Ok(copy_bytes @ [_, ..]) = copy.fill_buf() else { return true };
+        let Ok(original_bytes @ [_, ..]) = original.fill_buf() else { return false };
+        let length = copy_bytes.len().min(original_bytes.len());
+        if copy_bytes[..length] != original_bytes[..length] {
             return false;
         }
         copy.consume(length);

@@ -1,5 +1,5 @@
-//! The names that rotation gives: the kubelet's `0.log.20260301-100005.gz`, and logrotate's
-//! `train.log.2.gz` and `train.log-20260301`.
+//! Recognises and orders the names that rotation gives to a log's files: the kubelet's
+//! `0.log.20260301-100005.gz`, and logrotate's `train.log.2.gz` and `train.log-20260301`.
 
 use std::io;
 use std::io::ErrorKind::{NotFound, PermissionDenied};
@@ -11,10 +11,11 @@ use rustix::fs::Mode;
 
 use super::open;
 
-/// The agent compares files at every rotation, so it takes those that agree this far for copies.
-const BYTES_COMPARED: u64 = 256 * 1024;
+/// Two files that agree for this many bytes are taken for copies. The agent compares files at every
+/// rotation, so it does not read them in full.
+const MAX_COMPARED_BYTES: u64 = 256 * 1024;
 
-/// Sorts the files of one log from oldest to newest.
+/// What a file's name says about its age. Older files sort first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Age {
     Dated(String),
@@ -22,20 +23,21 @@ pub enum Age {
     Current,
 }
 
-/// The path that the file had when it was written, and how old a part of that log it is.
+/// Returns the path of the log that `file` belongs to, and the file's age within that log.
 pub fn split_rotation(file: &Path) -> (PathBuf, Age) {
     let Some(name) = file.file_name().and_then(|name| name.to_str()) else {
         return (file.to_owned(), Age::Current);
     };
     let name = name.strip_suffix(".gz").unwrap_or(name);
-    let rotated = EXTENSIONS.iter().find_map(|extension| {
+    let rotated = LOG_EXTENSIONS.iter().find_map(|extension| {
         let (current, suffix) =
             name.split_at(name.rfind(&format!(".{extension}"))? + 1 + extension.len());
         let suffix = suffix.strip_prefix(['.', '-']).filter(|suffix| {
             suffix.bytes().all(|byte| byte.is_ascii_digit() || b"-_".contains(&byte))
         })?;
         let is_unix_time = suffix.len() == 10 && suffix.starts_with(['1', '2']);
-        // A longer number than logrotate gives is more likely a job's id.
+        // logrotate's numbers are short, and its dates long. Anything in between is more likely a
+        // job's id.
         let age = match suffix.len() {
             1..=3 => Age::Numbered(std::cmp::Reverse(suffix.parse().ok()?)),
             8.. if suffix.starts_with("20") || is_unix_time => Age::Dated(suffix.to_owned()),
@@ -59,8 +61,8 @@ pub fn put_in_order(files: &mut Vec<PathBuf>) {
     // time of the last write.
     for file in unnumbered {
         let written = modified(&file);
-        let place = files.iter().position(|other| modified(other) > written);
-        files.insert(place.unwrap_or(files.len()), file);
+        let index = files.iter().position(|other| modified(other) > written);
+        files.insert(index.unwrap_or(files.len()), file);
     }
     files.extend(live);
 }
@@ -73,30 +75,32 @@ fn modified(file: &Path) -> Option<SystemTime> {
     file.symlink_metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
-/// A rotation exists twice while it is being compressed, and the plain file is the whole one.
-/// `gzip --keep` leaves a copy of the live file, which may have been rotated since.
+/// Returns whether `file` is a gzipped copy of another of the log's files.
+///
+/// A rotation exists twice while it is being compressed, and only the plain file is complete. `gzip
+/// --keep` leaves a copy of the live file, which may have been rotated since.
 fn is_compressed_copy(file: &Path, all: &[PathBuf]) -> bool {
     if !has_gzip_name(file) {
         return false;
     }
-    let is_copy_of = |original: &PathBuf| open::is_prefix(file, original, BYTES_COMPARED);
+    let is_copy_of = |original: &PathBuf| open::is_prefix(file, original, MAX_COMPARED_BYTES);
     match split_rotation(file).1 {
         Age::Current => all.iter().filter(|other| *other != file).any(is_copy_of),
         _ => is_copy_of(&file.with_extension("")),
     }
 }
 
-/// In a sticky directory such as `/tmp`, anyone can make a file that is named like a rotation of
-/// another user's log. There, a log's rotations must have its owner.
+/// Returns the user who must own the rotations of `log`, if it is in a sticky directory such as
+/// `/tmp`. Anyone can create a file there that is named like a rotation of another user's log.
 fn required_owner(log: &Path) -> Option<u32> {
     let is_sticky = Mode::from_raw_mode(log.parent()?.metadata().ok()?.mode()).contains(Mode::SVTX);
     is_sticky.then(|| log.symlink_metadata().ok().map(|file| file.uid()))?
 }
 
-/// The rotations that now exist of the log at `path`, oldest first and without compressed copies.
+/// Returns the rotations of the log at `path`, oldest first and without compressed copies.
 pub fn rotations_of(path: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = match path.parent().unwrap_or(path).read_dir() {
-        // A folder may let its files be opened, and not be listed.
+        // A directory may allow its files to be opened without allowing a listing.
         Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => return Ok(Vec::new()),
         entries => entries?,
     };
@@ -106,7 +110,9 @@ pub fn rotations_of(path: &Path) -> io::Result<Vec<PathBuf>> {
         .flatten()
         .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(name))
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
-        .filter(|entry| owner.is_none_or(|uid| entry.metadata().is_ok_and(|it| it.uid() == uid)))
+        .filter(|entry| {
+            owner.is_none_or(|uid| entry.metadata().is_ok_and(|metadata| metadata.uid() == uid))
+        })
         .map(|entry| entry.path());
     let mut files: Vec<PathBuf> = files.filter(|file| split_rotation(file).0 == path).collect();
     put_in_order(&mut files);
@@ -114,8 +120,8 @@ pub fn rotations_of(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files.iter().filter(is_rotation).cloned().collect())
 }
 
-/// What a file in a folder must be called to be taken for a log.
-pub const EXTENSIONS: [&str; 7] = ["log", "out", "err", "txt", "jsonl", "stdout", "stderr"];
+/// The extensions that make a file count as a log when a directory is searched.
+pub const LOG_EXTENSIONS: [&str; 7] = ["log", "out", "err", "txt", "jsonl", "stdout", "stderr"];
 
 #[cfg(test)]
 mod tests {

@@ -11,8 +11,8 @@ use crate::platform::logfile::open::{contents, is_prefix};
 /// Files are compared in full only if this many of their first bytes agree.
 const HEAD_BYTES: u64 = 4096;
 
-/// Removes each file whose whole text is the start of another's, and returns it with that other.
-/// Of equal files, the last stays.
+/// Removes each file whose whole text is the start of another file, and returns the pairs of copy
+/// and original. Of identical files, the last one stays.
 pub fn remove_copies(files: &mut Vec<PathBuf>) -> Vec<(PathBuf, PathBuf)> {
     if files.len() < 2 {
         return Vec::new();
@@ -27,7 +27,8 @@ pub fn remove_copies(files: &mut Vec<PathBuf>) -> Vec<(PathBuf, PathBuf)> {
     let mut by_head: Vec<usize> = (0..files.len()).collect();
     by_head.sort_by_key(|&index| &heads[index]);
 
-    let (mut is_removed, mut removed) = (vec![false; files.len()], Vec::new());
+    let mut is_removed = vec![false; files.len()];
+    let mut removed = Vec::new();
     for (index, head) in heads.iter().enumerate().filter(|(_, head)| !head.is_empty()) {
         let first = by_head.partition_point(|&other| heads[other] < *head);
         let original = (by_head[first..].iter().copied())

@@ -1,4 +1,9 @@
-//! Finds logs on disk, and works out which job each belongs to.
+//! Finds logs on disk, and works out from its path which job each belongs to.
+//!
+//! [`find`] expands the user's files, directories and globs into [`Log`]s. [`identify`] then gives
+//! each a job key and an origin, using `pod` for the kubelet's layout, `docker` for Docker's, and
+//! the file's name otherwise. `owner` decides which links are safe to follow, `copies` drops files
+//! that only repeat others, and `skipped` explains what a search left out.
 
 mod copies;
 mod docker;
@@ -12,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::open::open_regular;
-use super::rotation::{self, EXTENSIONS, split_rotation};
+use super::rotation::{self, LOG_EXTENSIONS, split_rotation};
 use crate::model::job_key::JobKey;
 use crate::model::origin::{Origin, Sighted};
 use crate::util::text::stable_hash;
@@ -22,42 +27,56 @@ pub use owner::is_trusted;
 pub use pod::without_generated_ending;
 pub use skipped::Skipped;
 
-const DEEPEST: usize = 12;
+/// How many levels of directories a search descends, which bounds its cost if it is pointed at a
+/// large tree.
+const MAX_SEARCH_DEPTH: usize = 12;
 
-/// One source: a file, and the rotations that hold its past.
+/// One log: a live file and its rotations.
 #[derive(Clone, Debug)]
+// RENAME: FoundLog
 pub struct Log {
-    /// Where the writer writes. Only rotations may be left.
+    /// The path that the writer writes to. The file may be gone, leaving only rotations.
     pub path: PathBuf,
-    /// Those of its files that were found, oldest first. One may be a copy of another.
+    /// The log's files that were found, oldest first. One may be a copy of another.
     pub files: Vec<PathBuf>,
-    /// The user gave it by name or by pattern, rather than by folder.
+    /// Whether the user gave the log by name or by glob, rather than by its directory.
+    // RENAME: is_named
     pub named: bool,
 }
 
+/// The result of a search for logs.
 #[derive(Default)]
+// RENAME: SearchResult
 pub struct Found {
     pub logs: Vec<Log>,
+    /// The directories that were searched.
+    // RENAME: directories
     pub folders: BTreeSet<PathBuf>,
     /// Paths that could not be searched.
+    // RENAME: errors
     pub faults: Vec<(PathBuf, io::Error)>,
-    /// Links that were not followed.
+    /// Links that were not followed, because `LinkPolicy::Safe` forbids it.
+    // RENAME: refused_links
     pub refused: Vec<PathBuf>,
-    /// What may be a log or hold some, and was left out. No list is empty.
+    /// Paths that may be logs or contain some, by the reason why they were left out. No list is
+    /// empty.
     pub skipped: BTreeMap<Skipped, Vec<PathBuf>>,
+    /// The files found so far, each with whether the user named it. Empty after the search.
     files: BTreeMap<PathBuf, bool>,
 }
 
-/// Which of the links that a path or a glob names are followed. In a folder none is.
+/// Which symbolic links are followed when a path or a glob names them. A link that is found by
+/// searching a directory is never followed.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME: LinkPolicy
 pub enum Links {
-    /// For a user who reads with their own permissions.
+    /// Every link, for a command that reads with its user's permissions.
     All,
-    /// For an agent that reads what others write.
+    /// Only links that cannot lead the agent to another user's files; see `owner::may_follow`.
     Safe,
 }
 
-/// Each path is a file, a folder or a glob.
+/// Finds the logs under `paths`, each of which is a file, a directory or a glob.
 pub fn find(paths: &[PathBuf], links: Links) -> Found {
     let mut found = Found::default();
     for given in paths {
@@ -83,7 +102,7 @@ pub fn find(paths: &[PathBuf], links: Links) -> Found {
                 }
                 // A pattern may match a pipe or a device, which only `report` can read.
                 Ok((false, file)) if links == Links::Safe && *given != path && !file.is_file() => {}
-                Ok((true, folder)) => found.search(&folder, 0),
+                Ok((true, directory)) => found.search(&directory, 0),
                 Ok((false, file)) => _ = found.files.insert(file, true),
                 Err(error) => found.faults.push((path, error)),
             }
@@ -108,13 +127,16 @@ pub fn find(paths: &[PathBuf], links: Links) -> Found {
     found
 }
 
-/// One spelling for each file, so that none is read twice. A pipe has no path to resolve.
+/// Returns the canonical path, so that no file is read twice under two names. A pipe has none, and
+/// keeps its absolute path.
 fn resolve(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path).or_else(|_| std::path::absolute(path))
 }
 
 impl Found {
-    /// Those of the files that exist, with no link resolved.
+    /// Returns those of `files` that exist as regular files. Nothing is searched, and no link is
+    /// followed.
+    // RENAME: from_exact_paths
     pub fn exactly<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Self {
         let log =
             |path: &PathBuf| Log { path: path.clone(), files: vec![path.clone()], named: true };
@@ -124,26 +146,27 @@ impl Found {
         }
     }
 
-    /// Follows no link and takes only regular files, so a folder cannot lead outside itself or hang a read.
-    fn search(&mut self, folder: &Path, depth: usize) {
-        let entries = match fs::read_dir(folder) {
+    /// Searches a directory recursively. It follows no link and takes only regular files, so the
+    /// search cannot leave the directory, and no read can hang on a pipe.
+    fn search(&mut self, directory: &Path, depth: usize) {
+        let entries = match fs::read_dir(directory) {
             Ok(entries) => entries,
             Err(error) if depth > 0 && error.kind() == io::ErrorKind::NotFound => return,
-            Err(error) => return self.faults.push((folder.to_owned(), error)),
+            Err(error) => return self.faults.push((directory.to_owned(), error)),
         };
-        self.folders.insert(folder.to_owned());
+        self.folders.insert(directory.to_owned());
         for entry in entries {
             match entry.and_then(|entry| Ok((entry.file_type()?, entry))) {
                 Ok((_, entry)) if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
-                Ok((kind, entry)) => self.take_entry(entry.path(), kind, depth),
+                Ok((kind, entry)) => self.add_entry(entry.path(), kind, depth),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return self.faults.push((folder.to_owned(), error)),
+                Err(error) => return self.faults.push((directory.to_owned(), error)),
             }
         }
     }
 
-    fn take_entry(&mut self, path: PathBuf, kind: fs::FileType, depth: usize) {
-        if kind.is_dir() && depth < DEEPEST {
+    fn add_entry(&mut self, path: PathBuf, kind: fs::FileType, depth: usize) {
+        if kind.is_dir() && depth < MAX_SEARCH_DEPTH {
             self.search(&path, depth + 1);
         } else if kind.is_dir() {
             self.skip(Skipped::TooDeep, path);
@@ -166,31 +189,34 @@ pub fn has_log_name(path: &Path) -> bool {
     has_log_extension(&split_rotation(path).0)
 }
 
-/// Whether it is a log's name with one more suffix. The kubelet compresses a rotation into a `.tmp`.
+/// Returns whether the name is a log's with one more suffix, such as `train.log.zst`. Lock files do
+/// not count, nor does the `.tmp` file into which the kubelet compresses a rotation.
 fn has_unknown_suffix(path: &Path) -> bool {
     path.extension().is_some_and(|suffix| suffix != "tmp" && suffix != "lock")
         && has_log_name(&path.with_extension(""))
 }
 
 fn has_log_extension(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
+    path.extension().is_some_and(|extension| LOG_EXTENSIONS.iter().any(|known| extension == *known))
 }
 
-/// The job that the log at `path` belongs to, and its place in it.
+/// Returns the key of the job that the log at `path` belongs to, and the log's origin.
 pub fn identify(path: &Path) -> (JobKey, Origin) {
     pod::identify(path).or_else(|| docker::identify(path)).unwrap_or_else(|| identify_file(path))
 }
 
-/// As `identify`, where anyone may have made the file. Only a runtime's is a container's, and any
-/// other is its owner's, so that nobody can add to another's job.
+/// Like [`identify`], for a directory in which anyone may have created the file.
+///
+/// Only a file of a trusted owner can be a container's log. Any other file belongs to a job of its
+/// owner, so that no user can add lines to another's job.
 pub fn identify_untrusted(path: &Path, file: &fs::Metadata) -> (JobKey, Origin) {
-    let container = Some(path).filter(|_| is_trusted(file)).map(identify);
+    let container = is_trusted(file).then(|| identify(path));
     container.filter(|(_, origin)| origin.container.is_some()).unwrap_or_else(|| {
         let (key, origin) = identify_file(path);
         let key = key.owned_by(file.uid());
-        // Nodes that were set up alike may give two files one inode, but not one time of birth.
-        let born = file.created().map_or(0.0, time::from_system);
-        let id = stable_hash(&[&file.ino().to_le_bytes(), &born.to_le_bytes()]) as u64;
+        // Identical nodes may give two files the same inode, but not the same creation time.
+        let created = file.created().map_or(0.0, time::from_system);
+        let id = stable_hash(&[&file.ino().to_le_bytes(), &created.to_le_bytes()]) as u64;
         let sighted = Some(Sighted { id, found_at: (time::now() * 1e3) as u64 });
         (key, Origin { owner: Some(owner::user_name(file.uid())), file: sighted, ..origin })
     })
@@ -201,11 +227,13 @@ fn identify_file(path: &Path) -> (JobKey, Origin) {
     let name = name.unwrap_or_default().to_string_lossy();
     let paired = without_stream(path);
     let unit = paired.as_ref().map_or_else(|| path.to_owned(), |stem| path.with_file_name(stem));
-    let folder = || {
-        path.parent().and_then(Path::file_name).map(|folder| folder.to_string_lossy().into_owned())
+    let directory = || {
+        path.parent()
+            .and_then(Path::file_name)
+            .map(|directory| directory.to_string_lossy().into_owned())
     };
     let name = paired
-        .and_then(|stem| if stem.is_empty() { folder() } else { Some(stem) })
+        .and_then(|stem| if stem.is_empty() { directory() } else { Some(stem) })
         .unwrap_or(name.into_owned());
     let origin = Origin {
         id: path.display().to_string(),
@@ -215,7 +243,8 @@ fn identify_file(path: &Path) -> (JobKey, Origin) {
     (JobKey::for_file(&name, unit), origin)
 }
 
-/// The name that a file of stdout shares with its file of stderr, if it is one of such a pair.
+/// If `path` is named like one of a pair of stdout and stderr files, returns the name that the two
+/// share: `train` for `train.out`.
 fn without_stream(path: &Path) -> Option<String> {
     let name = path.file_name()?.to_str()?;
     let stem = name.strip_suffix(".log").or(name.strip_suffix(".txt")).unwrap_or(name);
@@ -228,7 +257,8 @@ fn without_stream(path: &Path) -> Option<String> {
     number.map(|number| format!("{rest}.{number}")).or(is_stream.then(|| rest.to_owned()))
 }
 
-/// The same for each `POD/CONTAINER` in one file. Pods of one job go by the file's name.
+/// Identifies each `POD/CONTAINER` prefix in a file from `kubectl logs --prefix`. If all pods
+/// belong to one job, that job keeps the file's `key`.
 pub fn identify_pods<'a>(
     key: &JobKey,
     file: &Origin,
@@ -241,8 +271,8 @@ pub fn identify_pods<'a>(
         )
     };
     let mut pods: Vec<_> = prefixes.map(identify).collect();
-    if pods.iter().all(|(own, _)| *own == pods[0].0) {
-        pods.iter_mut().for_each(|(own, _)| *own = key.clone());
+    if pods.iter().all(|(pod_key, _)| *pod_key == pods[0].0) {
+        pods.iter_mut().for_each(|(pod_key, _)| *pod_key = key.clone());
     }
     pods
 }

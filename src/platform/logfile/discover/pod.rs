@@ -1,4 +1,6 @@
-//! What the kubelet's layout tells: `<namespace>_<pod>_<uid>/<container>/<restartCount>.log`.
+//! Identifies a log in the kubelet's layout,
+//! `<namespace>_<pod>_<uid>/<container>/<restartCount>.log`, and guesses the job from the pod's
+//! name.
 
 use std::path::Path;
 
@@ -6,8 +8,11 @@ use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::util::text::printable;
 
-/// Kubernetes generates endings from these, so that none spells a word.
-const GENERATED: &str = "bcdfghjklmnpqrstvwxz2456789";
+/// The characters of the random suffixes that Kubernetes generates. There are no vowels, so a word
+/// such as `train` is not mistaken for one.
+const GENERATED_SUFFIX_ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
+const GENERATED_SUFFIX_LENGTH: usize = 5;
+/// The roles that training operators put in pod names, as in `llama-worker-3`.
 const ROLES: [&str; 10] = [
     "master",
     "worker",
@@ -21,26 +26,29 @@ const ROLES: [&str; 10] = [
     "leader",
 ];
 
+/// Returns the job key and origin of a pod's log, or `None` for any other path.
 pub fn identify(path: &Path) -> Option<(JobKey, Origin)> {
     let mut parts = path.iter().rev().map(|part| part.to_str());
-    let (file, container, folder) = (parts.next()??, parts.next()??, parts.next()??);
-    let [namespace, pod, uid] = folder.split('_').collect::<Vec<_>>()[..] else { return None };
+    let file = parts.next()??;
+    let container = parts.next()??;
+    let directory = parts.next()??;
+    let [namespace, pod, uid] = directory.split('_').collect::<Vec<_>>()[..] else { return None };
     if !is_number(file.strip_suffix(".log")?) || [namespace, pod, uid].contains(&"") {
         return None;
     }
     let (mut key, origin) =
-        of_container(pod, container, format!("{folder}/{container}/{file}"), folder);
+        identify_container(pod, container, format!("{directory}/{container}/{file}"), directory);
     key.namespace = Some(printable(namespace.as_bytes()));
     Some((key, origin))
 }
 
-/// For the lines of `file` that start with this `POD/CONTAINER`.
+/// Returns the job key and origin of the lines in `file` that start with this `POD/CONTAINER`.
 pub fn identify_prefix(prefix: &str, file: &Origin) -> (JobKey, Origin) {
     let (pod, container) = prefix.split_once('/').unwrap_or((prefix, ""));
-    of_container(pod, container, format!("{}/{prefix}", file.id), pod)
+    identify_container(pod, container, format!("{}/{prefix}", file.id), pod)
 }
 
-fn of_container(pod: &str, container: &str, id: String, unit: &str) -> (JobKey, Origin) {
+fn identify_container(pod: &str, container: &str, id: String, unit: &str) -> (JobKey, Origin) {
     let (name, replica) = split_pod_name(pod);
     let origin = Origin {
         id,
@@ -52,15 +60,18 @@ fn of_container(pod: &str, container: &str, id: String, unit: &str) -> (JobKey, 
     (JobKey::new(name), origin)
 }
 
-/// The job's name, and the part that says which of its replicas this is.
+/// Splits a pod's name into the job's name and the part that names the replica: `llama` and
+/// `-worker-3`. The replica is `None` if only a random suffix tells the pod from its siblings.
 fn split_pod_name(pod: &str) -> (&str, Option<&str>) {
-    let without_role =
-        |name| strip(name, is_number).and_then(|name| strip(name, |last| ROLES.contains(&last)));
+    let without_role = |name| {
+        strip_last_word(name, is_number)
+            .and_then(|name| strip_last_word(name, |last| ROLES.contains(&last)))
+    };
     let generated = without_generated_ending(pod);
     let stable = generated.unwrap_or(pod);
-    let indexed = generated.and_then(|name| strip(name, is_number));
+    let indexed = generated.and_then(|name| strip_last_word(name, is_number));
     let name = (without_role(stable).or_else(|| indexed.and_then(without_role)).or(indexed))
-        .or_else(|| strip(stable, |last| last == "launcher"))
+        .or_else(|| strip_last_word(stable, |last| last == "launcher"))
         .unwrap_or(stable);
     // A pod with a fixed name is replaced by one of the same name.
     let replica =
@@ -68,13 +79,19 @@ fn split_pod_name(pod: &str) -> (&str, Option<&str>) {
     (name, replica)
 }
 
+/// Removes a random suffix such as `-x7k2p`. Returns `None` if the name has none.
+// RENAME: without_generated_suffix
 pub fn without_generated_ending(name: &str) -> Option<&str> {
-    strip(name, |last| last.len() == 5 && last.chars().all(|c| GENERATED.contains(c)))
+    strip_last_word(name, |last| {
+        last.len() == GENERATED_SUFFIX_LENGTH
+            && last.chars().all(|character| GENERATED_SUFFIX_ALPHABET.contains(character))
+    })
 }
 
-fn strip(name: &str, fits: fn(&str) -> bool) -> Option<&str> {
+/// Removes the last dash-separated word of `name` if it satisfies `matches`.
+fn strip_last_word(name: &str, matches: fn(&str) -> bool) -> Option<&str> {
     name.rsplit_once('-')
-        .filter(|(rest, last)| !rest.is_empty() && fits(last))
+        .filter(|(rest, last)| !rest.is_empty() && matches(last))
         .map(|(rest, _)| rest)
 }
 

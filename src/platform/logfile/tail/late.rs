@@ -8,34 +8,37 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use super::part::{Closed, Part, Piece};
+use super::open_file::{ClosedFile, OpenFile, ReadOutcome};
 use super::position::{EarlierFile, FilePosition, Fingerprint};
-use super::{MAX_HOLD, MAX_WRITER_PAUSE_SECS, Next, locate};
+use super::{MAX_DELETED_FILE_HOLD_SECS, MAX_WRITER_PAUSE_SECS, Next, locate};
 use crate::util::time::Time;
 
-/// Past this many for one log, the file that was written longest ago is no longer watched.
+/// How many files of one log are watched, each of which takes a descriptor. Past this, the file
+/// that was written longest ago is dropped.
 const MAX_EARLIER_FILES: usize = 4;
 
-/// Says that the follower has left a file, and will report late writes to it under `number`.
+/// A file that the follower has left, and whose late writes it will report under `number`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LeftFile {
     pub number: u64,
-    /// It was written after the next file, so the next file cannot hold the rest of its last line.
+    /// True if the file was written after the next one. Its writer is then still on it, so an
+    /// unfinished last line continues in this file and not in the next.
     pub keeps_last_line: bool,
 }
 
-/// What is known in memory of the bookmark's earlier files. All that must outlast a restart is in
-/// the bookmark.
+/// The descriptors of the position's earlier files. Everything that must survive a restart is in
+/// the position itself.
 #[derive(Default)]
 pub struct LateWrites {
-    /// By the numbers of the earlier files. One that is in neither map has to be searched for.
-    open: BTreeMap<u64, Part>,
-    closed: BTreeMap<u64, Closed>,
+    /// Both maps are keyed by `EarlierFile::number`. A file that is in neither has to be searched
+    /// for.
+    open: BTreeMap<u64, OpenFile>,
+    closed: BTreeMap<u64, ClosedFile>,
 }
 
-/// How a log's files may be searched and held.
+/// The follower's settings that reading late writes needs.
 #[derive(Clone, Copy)]
-pub struct Rules<'a> {
+pub struct LogSettings<'a> {
     pub path: &'a Path,
     pub has_rotations: bool,
     pub may_write_deleted_files: bool,
@@ -43,22 +46,33 @@ pub struct Rules<'a> {
 
 impl LateWrites {
     /// Starts to watch `left`, which has been read to its end. `next` is the file after it.
-    pub fn watch(&mut self, left: Part, next: &Part, bookmark: &mut FilePosition) -> LeftFile {
-        let earlier = &mut bookmark.earlier;
+    pub fn watch(
+        &mut self,
+        left: OpenFile,
+        next: &OpenFile,
+        position: &mut FilePosition,
+    ) -> LeftFile {
+        let earlier = &mut position.earlier;
         if earlier.len() >= MAX_EARLIER_FILES {
-            let worth = |file: &EarlierFile| (!file.place.is_gone, file.place.modified);
-            let least = (0..earlier.len()).reduce(|least, index| {
-                if worth(&earlier[index]) < worth(&earlier[least]) { index } else { least }
+            let keep_priority =
+                |file: &EarlierFile| (!file.progress.is_gone, file.progress.modified);
+            let lowest = (0..earlier.len()).reduce(|lowest, index| {
+                if keep_priority(&earlier[index]) < keep_priority(&earlier[lowest]) {
+                    index
+                } else {
+                    lowest
+                }
             });
-            self.forget(earlier.remove(least.unwrap_or(0)).number);
+            self.forget(earlier.remove(lowest.unwrap_or(0)).number);
         }
-        bookmark.files_left += 1;
-        let (number, keeps_last_line) = (bookmark.files_left, left.modified() > next.modified());
+        position.files_left += 1;
+        let number = position.files_left;
+        let keeps_last_line = left.modified() > next.modified();
         earlier.push(EarlierFile {
             number,
-            place: left.place(),
-            born: left.born(),
-            print_when_left: left.print().clone(),
+            progress: left.progress(),
+            created: left.created(),
+            fingerprint_when_left: left.fingerprint().clone(),
             has_late_writes: keeps_last_line,
         });
         self.open.insert(number, left);
@@ -75,85 +89,91 @@ impl LateWrites {
     }
 
     pub fn unread(&self) -> u64 {
-        self.open.values().map(Part::unread).sum()
+        self.open.values().map(OpenFile::unread).sum()
     }
 
     pub fn close_files(&mut self) {
         let open = std::mem::take(&mut self.open).into_iter();
-        self.closed.extend(open.filter_map(|(number, part)| Some((number, part.close()?))));
+        self.closed.extend(open.filter_map(|(number, opened)| Some((number, opened.close()?))));
     }
 
-    /// Whether any earlier file may have grown since `read` last returned `None`.
+    /// Returns whether any earlier file may have grown since `read` last returned `None`.
     pub fn has_changed(&self) -> bool {
-        !(self.open.values().all(Part::is_unchanged)
-            && self.closed.values().all(Closed::is_unchanged))
+        !(self.open.values().all(OpenFile::is_unchanged)
+            && self.closed.values().all(ClosedFile::is_unchanged))
     }
 
-    /// The next news of any earlier file, oldest file first. `None` once all are read to their ends.
+    /// Returns the next event of any earlier file, oldest file first, or `None` once all have been
+    /// read to their ends.
     pub fn read(
         &mut self,
-        rules: Rules<'_>,
-        bookmark: &mut FilePosition,
+        settings: LogSettings<'_>,
+        position: &mut FilePosition,
         buffer: &mut [u8],
         now: Time,
     ) -> io::Result<Option<Next>> {
-        let mut news = None;
-        for index in 0..bookmark.earlier.len() {
-            if news.is_none() && !bookmark.earlier[index].place.is_gone {
-                news = self.read_file(index, rules, bookmark, buffer, now)?;
+        let mut event = None;
+        for index in 0..position.earlier.len() {
+            if event.is_none() && !position.earlier[index].progress.is_gone {
+                event = self.read_file(index, settings, position, buffer, now)?;
             }
         }
-        // One with late writes is remembered, so that its compressed copy is not taken for new.
-        bookmark.earlier.retain(|file| !file.place.is_gone || file.has_late_writes);
-        Ok(news)
+        // A file with late writes stays in the list, so that its compressed copy is not taken for
+        // an unread rotation.
+        position.earlier.retain(|file| !file.progress.is_gone || file.has_late_writes);
+        Ok(event)
     }
 
     fn read_file(
         &mut self,
         index: usize,
-        rules: Rules<'_>,
-        bookmark: &mut FilePosition,
+        settings: LogSettings<'_>,
+        position: &mut FilePosition,
         buffer: &mut [u8],
         now: Time,
     ) -> io::Result<Option<Next>> {
-        let file = &bookmark.earlier[index];
+        let file = &position.earlier[index];
         let number = file.number;
-        if self.closed.get(&number).is_some_and(Closed::is_unchanged) {
+        if self.closed.get(&number).is_some_and(ClosedFile::is_unchanged) {
             return Ok(None);
         }
         if !self.open.contains_key(&number) {
             self.closed.remove(&number);
-            let found = locate::find_earlier(rules.path, rules.has_rotations, file, bookmark)?;
-            self.open.extend(found.map(|part| (number, part)));
+            let found =
+                locate::find_earlier(settings.path, settings.has_rotations, file, position)?;
+            self.open.extend(found.map(|opened| (number, opened)));
         }
-        let last_write = bookmark.written().unwrap_or(0.0);
-        let file = &mut bookmark.earlier[index];
-        let Some(part) = self.open.get_mut(&number) else {
-            // It was deleted while it was not open, with whatever it had gained by then.
+        let last_write = position.written().unwrap_or(0.0);
+        let file = &mut position.earlier[index];
+        let Some(opened) = self.open.get_mut(&number) else {
+            // The file was deleted while it was closed, along with whatever it had gained.
             return Ok(self.stop_watching(file, true));
         };
-        (file.place.id, file.born) = (part.id, part.born());
-        Ok(match part.read(buffer, now) {
-            Ok(Piece::Text(length)) => {
-                (file.place.print, file.has_late_writes) = (part.print().clone(), true);
-                file.place.modified = part.modified();
+        file.progress.id = opened.id;
+        file.created = opened.created();
+        Ok(match opened.read(buffer, now) {
+            Ok(ReadOutcome::Text(length)) => {
+                file.progress.fingerprint = opened.fingerprint().clone();
+                file.has_late_writes = true;
+                file.progress.modified = opened.modified();
                 Some(Next::Late { file: number, length })
             }
-            Ok(Piece::Nuls | Piece::Unripe) => Some(Next::Waiting),
-            // Someone has emptied it to make room, and its writer goes on.
-            Ok(Piece::Truncated) if file.has_late_writes => {
-                file.place.print = Fingerprint::default();
-                part.go_to(&file.place.print)?;
+            Ok(ReadOutcome::Nuls | ReadOutcome::PendingHole) => Some(Next::Waiting),
+            // Someone has emptied the file to free space, and its writer goes on writing to it.
+            Ok(ReadOutcome::Truncated) if file.has_late_writes => {
+                file.progress.fingerprint = Fingerprint::default();
+                opened.seek_past(&file.progress.fingerprint)?;
                 Some(Next::LateEnd { file: number, may_be_incomplete: true })
             }
-            Ok(Piece::End) if may_still_grow(part, file, rules, now) => None,
-            Err(error) if !part.is_compressed() || error.raw_os_error().is_some() => {
+            Ok(ReadOutcome::End) if may_still_grow(opened, file, settings, now) => None,
+            Err(error) if !opened.is_compressed() || error.raw_os_error().is_some() => {
                 return Err(error);
             }
             Err(_) => self.stop_watching(file, true),
-            // If no other file has been written since, nothing shows that its writer has left it.
-            Ok(Piece::End | Piece::Truncated) => {
-                let is_latest = file.place.modified >= last_write;
+            // If no other file has been written since, nothing shows that the writer has left this
+            // one.
+            Ok(ReadOutcome::End | ReadOutcome::Truncated) => {
+                let is_latest = file.progress.modified >= last_write;
                 self.stop_watching(file, is_latest)
             }
         })
@@ -161,17 +181,23 @@ impl LateWrites {
 
     fn stop_watching(&mut self, file: &mut EarlierFile, may_be_incomplete: bool) -> Option<Next> {
         self.forget(file.number);
-        file.place.is_gone = true;
+        file.progress.is_gone = true;
         file.has_late_writes.then_some(Next::LateEnd { file: file.number, may_be_incomplete })
     }
 }
 
-/// For a file that has been read to its end. An open file takes up disk space even once deleted.
-fn may_still_grow(part: &mut Part, file: &EarlierFile, rules: Rules<'_>, now: Time) -> bool {
-    let patience = match (rules.may_write_deleted_files, file.has_late_writes) {
-        (false, _) => return !part.is_compressed() && !part.is_deleted(),
-        (true, false) => MAX_HOLD,
+/// Returns whether a file that has been read to its end is worth keeping open. An open file takes
+/// up disk space even after it is deleted.
+fn may_still_grow(
+    opened: &mut OpenFile,
+    file: &EarlierFile,
+    settings: LogSettings<'_>,
+    now: Time,
+) -> bool {
+    let max_quiet_secs = match (settings.may_write_deleted_files, file.has_late_writes) {
+        (false, _) => return !opened.is_compressed() && !opened.is_deleted(),
+        (true, false) => MAX_DELETED_FILE_HOLD_SECS,
         (true, true) => MAX_WRITER_PAUSE_SECS,
     };
-    !part.is_compressed() && part.quiet_since_deleted(now) < patience
+    !opened.is_compressed() && opened.quiet_secs_since_deleted(now) < max_quiet_secs
 }

@@ -1,46 +1,54 @@
-//! Finds a bookmark among a log's files, whatever they have been renamed, copied or compressed to.
+//! Finds a stored position among a log's files, however they have been renamed, copied or
+//! compressed since.
+//!
+//! The inode is trusted only when it cannot have been reused. Otherwise the files are compared with
+//! the position's fingerprints, newest first.
 
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
-use super::part::{Fit, Part};
-use super::position::{EarlierFile, FileId, FilePosition, Fingerprint, Place};
+use super::open_file::{Comparison, OpenFile};
+use super::position::{EarlierFile, FileId, FilePosition, FileProgress, Fingerprint};
 use crate::platform::logfile::rotation;
 
-/// The most files of one log that are held at once.
-const MAX_HELD: usize = 16;
-/// Looks that may be spoilt by a rotation under way before one is believed.
-const TRIES: usize = 8;
+/// How many unread files of one log are opened at once, to bound the use of descriptors. The rest
+/// are found by a later listing.
+const MAX_OPEN_FILES: usize = 16;
+/// How often a search is repeated because a rotation changed the files while it ran.
+const MAX_SEARCH_TRIES: usize = 8;
+/// How long a start two different files may have in common. A match of inode and fingerprint is
+/// trusted at once only if more than this has been read.
+const MAX_BANNER_BYTES: u64 = 64 * 1024;
 
-/// A later file may have both the inode of an earlier one and this much of its start.
-const MAX_BANNER: u64 = 64 * 1024;
-
+/// Where reading continues.
 pub struct Located {
-    /// The bookmark's file, ready to be read on.
-    pub ours: Option<Part>,
-    /// Those written after it, oldest first. None is empty.
-    pub later: Vec<Part>,
+    /// The file that holds the position, ready to be read from there. `None` if no file does.
+    pub found_current: Option<OpenFile>,
+    /// The files that were written after it, oldest first. None is empty.
+    pub later: Vec<OpenFile>,
+    /// Whether any file after the position is a rotation rather than the live file.
     pub has_unread_rotations: bool,
 }
 
-/// Oldest first. The live file is last, if there is one.
+/// A log's files, oldest first. The live file is last, if it exists.
 type Listing = Vec<(PathBuf, FileId)>;
 
-/// `is_held` says that the bookmark's file is open, so that no other can have its inode.
+/// Finds `position` among the files of the log at `path`. `is_open` says that the follower has the
+/// position's file open, so that no other file can have its inode.
 pub fn locate(
     path: &Path,
     has_rotations: bool,
-    is_held: bool,
-    bookmark: &mut FilePosition,
+    is_open: bool,
+    position: &mut FilePosition,
 ) -> io::Result<Located> {
-    bookmark.aliases.retain(|(name, id)| id_of(name.as_ref()) == Some(*id));
-    in_steady_listing(path, has_rotations, |listing| among(listing, path, is_held, bookmark))
+    position.aliases.retain(|(name, id)| id_of(name.as_ref()) == Some(*id));
+    with_stable_listing(path, has_rotations, |listing| locate_in(listing, path, is_open, position))
 }
 
 /// Runs `search` on the log's files, and again if a rotation has changed them meanwhile.
-fn in_steady_listing<T>(
+fn with_stable_listing<T>(
     path: &Path,
     has_rotations: bool,
     mut search: impl FnMut(&Listing) -> io::Result<T>,
@@ -56,9 +64,10 @@ fn in_steady_listing<T>(
         return Err(error);
     }
     let mut listing = list()?;
-    for _ in 0..TRIES {
-        let (located, again) = (search(&listing), list()?);
-        if std::mem::replace(&mut listing, again) == listing {
+    for _ in 0..MAX_SEARCH_TRIES {
+        let located = search(&listing);
+        let listing_after = list()?;
+        if std::mem::replace(&mut listing, listing_after) == listing {
             return located;
         }
     }
@@ -69,103 +78,125 @@ fn id_of(path: &Path) -> Option<FileId> {
     fs::symlink_metadata(path).ok().map(|file| FileId::of(&file))
 }
 
-fn among(
+fn locate_in(
     listing: &Listing,
     path: &Path,
-    is_held: bool,
-    bookmark: &mut FilePosition,
+    is_open: bool,
+    position: &mut FilePosition,
 ) -> io::Result<Located> {
-    let (mut ours, first_unread) = match bookmark.place.clone() {
-        Some(place) => find(listing, path, &place, is_held, bookmark)?,
+    let (mut found_current, first_unread) = match position.progress.clone() {
+        Some(progress) => find(listing, path, &progress, is_open, position)?,
         None => (None, 0),
     };
     let unread = &listing[first_unread..];
     let mut later = Vec::new();
     for (file, _) in unread {
-        let mut part = Part::open(file)?;
-        // A rename that is taken back gives an earlier file the log's name again.
+        let mut candidate = OpenFile::open(file)?;
+        // If a rotation is undone, a file that is watched for late writes has the log's name again.
         let mut is_watched = false;
-        for earlier in bookmark.watched_files() {
-            is_watched |= is_same(&mut part, earlier)?;
+        for earlier in position.watched_files() {
+            is_watched |= is_same(&mut candidate, earlier)?;
         }
-        if part.length() > 0 && !is_watched {
-            later.push(part);
+        if candidate.length() > 0 && !is_watched {
+            later.push(candidate);
         }
-        if later.len() == MAX_HELD {
+        if later.len() == MAX_OPEN_FILES {
             break;
         }
     }
-    if let Some((place, found)) = bookmark.place.as_ref().zip(ours.as_mut()) {
-        // A copy has been made for rotation, and the original is yet to be truncated.
+    if let Some((progress, found)) = position.progress.as_ref().zip(found_current.as_mut()) {
+        // `copytruncate` has made its copy but not yet truncated the original. Stay on the
+        // original, or its text would be read a second time.
         if let [original] = later.as_mut_slice()
             && !found.is_compressed()
-            && (original.id == place.id
+            && (original.id == progress.id
                 || original
-                    .born()
-                    .zip(found.born())
+                    .created()
+                    .zip(found.created())
                     .is_some_and(|(original, copy)| original < copy))
-            && original.fit(&place.print)? == Fit::Holds
+            && original.compare(&progress.fingerprint)? == Comparison::Matches
             && original.goes_as_far_as(found)?
         {
             *found = later.remove(0);
         }
-        found.go_to(&place.print)?;
-        found.is_bookmarked = true;
+        found.seek_past(&progress.fingerprint)?;
+        found.holds_position = true;
     }
-    Ok(Located { ours, later, has_unread_rotations: unread.iter().any(|(file, _)| file != path) })
+    Ok(Located {
+        found_current,
+        later,
+        has_unread_rotations: unread.iter().any(|(file, _)| file != path),
+    })
 }
 
-/// The file that holds `place`, if one does, and the index of the first file that is all unread.
+/// Returns the file that holds `progress`, if any, and the index in `listing` of the first file
+/// that is wholly unread.
 fn find(
     listing: &Listing,
     path: &Path,
-    place: &Place,
-    is_held: bool,
-    bookmark: &mut FilePosition,
-) -> io::Result<(Option<Part>, usize)> {
-    let holder = |files: &Listing| -> io::Result<Option<(Part, usize)>> {
-        for (index, (file, _)) in files.iter().enumerate().filter(|(_, own)| own.1 == place.id) {
-            let mut part = Part::open(file)?;
-            if part.fit(&place.print)? == Fit::Holds {
-                return Ok(Some((part, index)));
+    progress: &FileProgress,
+    is_open: bool,
+    position: &mut FilePosition,
+) -> io::Result<(Option<OpenFile>, usize)> {
+    let match_by_inode = |files: &Listing| -> io::Result<Option<(OpenFile, usize)>> {
+        for (index, (file, _)) in files.iter().enumerate().filter(|(_, (_, id))| *id == progress.id)
+        {
+            let mut candidate = OpenFile::open(file)?;
+            if candidate.compare(&progress.fingerprint)? == Comparison::Matches {
+                return Ok(Some((candidate, index)));
             }
         }
         Ok(None)
     };
-    let is_sure = (is_held && !(place.print.is_faint() && is_live(listing, path, place)))
-        || place.print.end - place.print.head_at > MAX_BANNER;
-    if let Some((part, index)) = holder(listing)?.filter(|_| is_sure) {
-        return Ok((Some(part), index + 1));
+    let is_inode_conclusive = (is_open
+        && !(progress.fingerprint.is_too_short() && is_live(listing, path, progress)))
+        || progress.fingerprint.end - progress.fingerprint.head_at > MAX_BANNER_BYTES;
+    if let Some((candidate, index)) = match_by_inode(listing)?
+        && is_inode_conclusive
+    {
+        return Ok((Some(candidate), index + 1));
     }
-    let aliases = bookmark.aliases.iter().map(|(name, id)| (name.into(), *id)).collect();
-    let renamed = holder(&aliases)?.map(|(part, _)| part);
-    let was_truncated = !place.is_finished && is_live(listing, path, place);
+    let aliases = position.aliases.iter().map(|(name, id)| (name.into(), *id)).collect();
+    let renamed = match_by_inode(&aliases)?.map(|(candidate, _)| candidate);
+    let was_truncated = !progress.is_finished && is_live(listing, path, progress);
 
-    // By content, then. Of several copies the oldest is ours, and none is older than a file we passed.
-    let (mut copy, mut first_unread, mut first_newer) = (None, 0, 0);
+    // The inode is not conclusive, so compare contents, newest file first. Of several matching
+    // files the oldest is taken, and the search stops at a file that was already finished.
+    let mut copy = None;
+    let mut first_unread = 0;
+    let mut first_newer = 0;
     for (index, (file, _)) in listing.iter().enumerate().rev() {
-        let mut part = Part::open(file)?;
-        let fit = if renamed.is_some() { Fit::Differs } else { part.fit(&place.print)? };
-        let is_passed = file != path && is_passed(&mut part, place, bookmark)?;
-        if file != path && part.modified() < place.modified {
+        let mut candidate = OpenFile::open(file)?;
+        let comparison = if renamed.is_some() {
+            Comparison::Differs
+        } else {
+            candidate.compare(&progress.fingerprint)?
+        };
+        let is_passed = file != path && is_passed(&mut candidate, progress, position)?;
+        if file != path && candidate.modified() < progress.modified {
             first_newer = first_newer.max(index + 1);
         }
-        match fit {
+        match comparison {
             _ if is_passed => first_unread = index + 1,
-            Fit::Holds if copy.is_none() || part.modified() >= place.modified => {
-                copy = Some((part, index + 1))
+            Comparison::Matches if copy.is_none() || candidate.modified() >= progress.modified => {
+                copy = Some((candidate, index + 1))
             }
-            // The copy was made before the last lines that we read of the original.
-            Fit::Shorter(end)
-                if (was_truncated || part.is_compressed())
-                    && part.modified() <= place.modified
+            // The copy was made before the last read of the original, so it holds nothing new.
+            Comparison::Shorter(end)
+                if (was_truncated || candidate.is_compressed())
+                    && candidate.modified() <= progress.modified
                     && file != path
                     && copy.is_none() =>
             {
-                let mut head = place.print.head.clone();
-                head.truncate(end.saturating_sub(place.print.head_at) as usize);
-                let print = Fingerprint { head, tail: Vec::new(), end, ..place.print };
-                bookmark.pass(Place { id: part.id, print, ..Place::default() });
+                let mut head = progress.fingerprint.head.clone();
+                head.truncate(end.saturating_sub(progress.fingerprint.head_at) as usize);
+                let fingerprint =
+                    Fingerprint { head, tail: Vec::new(), end, ..progress.fingerprint };
+                position.pass(FileProgress {
+                    id: candidate.id,
+                    fingerprint,
+                    ..FileProgress::default()
+                });
                 first_unread = index + 1;
             }
             _ => {}
@@ -175,118 +206,137 @@ fn find(
         }
     }
     Ok(match copy {
-        Some((part, next)) => (Some(part), next),
+        Some((candidate, next)) => (Some(candidate), next),
         None => (renamed, first_unread.max(first_newer)),
     })
 }
 
-/// Whether the live file has the inode that held `place`.
-fn is_live(listing: &Listing, path: &Path, place: &Place) -> bool {
-    listing.last().is_some_and(|(file, id)| file == path && *id == place.id)
+/// Returns whether the live file has the inode of `progress`.
+fn is_live(listing: &Listing, path: &Path, progress: &FileProgress) -> bool {
+    listing.last().is_some_and(|(file, id)| file == path && *id == progress.id)
 }
 
-fn is_passed(part: &mut Part, place: &Place, bookmark: &FilePosition) -> io::Result<bool> {
-    // A script may write the same line to each new file, and such a match tells nothing.
-    for known in bookmark.passed.iter().filter(|known| known.print != place.print) {
-        if part.is_exactly(&known.print)? {
+/// Returns whether `candidate` is a file that the follower has already finished.
+fn is_passed(
+    candidate: &mut OpenFile,
+    progress: &FileProgress,
+    position: &FilePosition,
+) -> io::Result<bool> {
+    // A script may write the same line to each new file. A finished file with the same fingerprint
+    // as the current one therefore proves nothing.
+    for known in position.passed.iter().filter(|known| known.fingerprint != progress.fingerprint) {
+        if candidate.is_exactly(&known.fingerprint)? {
             return Ok(true);
         }
     }
-    is_earlier(part, bookmark)
+    is_earlier(candidate, position)
 }
 
-/// Whether it is one of the files that are read for their late writes, or a compressed copy of one.
-fn is_earlier(part: &mut Part, bookmark: &FilePosition) -> io::Result<bool> {
-    for file in &bookmark.earlier {
-        let may_be_copy =
-            file.has_late_writes && part.is_compressed() && !file.print_when_left.is_faint();
-        if (may_be_copy && part.fit(&file.print_when_left)? == Fit::Holds) || is_same(part, file)? {
+/// Returns whether `candidate` is one of the files that are watched for late writes, or a
+/// compressed copy of one.
+fn is_earlier(candidate: &mut OpenFile, position: &FilePosition) -> io::Result<bool> {
+    for file in &position.earlier {
+        let may_be_copy = file.has_late_writes
+            && candidate.is_compressed()
+            && !file.fingerprint_when_left.is_too_short();
+        if (may_be_copy && candidate.compare(&file.fingerprint_when_left)? == Comparison::Matches)
+            || is_same(candidate, file)?
+        {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-fn is_same(part: &mut Part, file: &EarlierFile) -> io::Result<bool> {
-    let print = &file.place.print;
-    Ok((part.id, part.born()) == (file.place.id, file.born)
-        && (print.head.is_empty() || part.fit(print)? == Fit::Holds))
+fn is_same(candidate: &mut OpenFile, file: &EarlierFile) -> io::Result<bool> {
+    let fingerprint = &file.progress.fingerprint;
+    Ok((candidate.id, candidate.created()) == (file.progress.id, file.created)
+        && (fingerprint.head.is_empty() || candidate.compare(fingerprint)? == Comparison::Matches))
 }
 
-/// An earlier file, or else its copy, ready to be read on.
+/// Finds and opens a file that is watched for late writes, or else a copy of it, ready to be read
+/// from where it was left.
 pub fn find_earlier(
     path: &Path,
     has_rotations: bool,
     file: &EarlierFile,
-    bookmark: &FilePosition,
-) -> io::Result<Option<Part>> {
-    let mut found = in_steady_listing(path, has_rotations, |listing| {
-        // It may have a name that no rotation gives, such as `train.log.old`.
-        let directory = path.parent().filter(|_| has_rotations).and_then(|it| it.read_dir().ok());
+    position: &FilePosition,
+) -> io::Result<Option<OpenFile>> {
+    let mut found = with_stable_listing(path, has_rotations, |listing| {
+        // The file may have a name that does not look like a rotation, such as `train.log.old`.
+        let directory = match path.parent() {
+            Some(parent) if has_rotations => parent.read_dir().ok(),
+            _ => None,
+        };
         let siblings = directory.into_iter().flatten().flatten();
-        let siblings = siblings.filter(|entry| entry.ino() == file.place.id.inode());
+        let siblings = siblings.filter(|entry| entry.ino() == file.progress.id.inode());
         let known = listing.iter().map(|(name, _)| name.clone());
-        let aliases = bookmark.aliases.iter().map(|(name, _)| name.into());
+        let aliases = position.aliases.iter().map(|(name, _)| name.into());
         for name in known.chain(aliases).chain(siblings.map(|entry| entry.path())) {
-            if id_of(&name) == Some(file.place.id) {
-                let mut part = Part::open(&name)?;
-                if is_same(&mut part, file)? {
-                    return Ok(Some(part));
+            if id_of(&name) == Some(file.progress.id) {
+                let mut candidate = OpenFile::open(&name)?;
+                if is_same(&mut candidate, file)? {
+                    return Ok(Some(candidate));
                 }
             }
         }
-        find_copy(listing, &file.place.print, bookmark)
+        find_copy(listing, &file.progress.fingerprint, position)
     })?;
-    if let Some(part) = &mut found {
-        part.go_to(&file.place.print)?;
+    if let Some(candidate) = &mut found {
+        candidate.seek_past(&file.progress.fingerprint)?;
     }
     Ok(found)
 }
 
-/// The rotation from before the bookmark's own file that holds `print`.
+/// Returns the rotation that matches `fingerprint` and is older than the position's file.
 fn find_copy(
     listing: &Listing,
-    print: &Fingerprint,
-    bookmark: &FilePosition,
-) -> io::Result<Option<Part>> {
-    let Some(place) = &bookmark.place else { return Ok(None) };
-    let mut own_index = 0;
+    fingerprint: &Fingerprint,
+    position: &FilePosition,
+) -> io::Result<Option<OpenFile>> {
+    let Some(progress) = &position.progress else { return Ok(None) };
+    let mut current_index = 0;
     for (index, (name, id)) in listing.iter().enumerate() {
-        if Part::open(name)?.fit(&place.print)? == Fit::Holds {
-            own_index = index;
-            if *id == place.id {
+        if OpenFile::open(name)?.compare(&progress.fingerprint)? == Comparison::Matches {
+            current_index = index;
+            if *id == progress.id {
                 break;
             }
         }
     }
     let mut copy = None;
-    for (name, _) in &listing[..own_index] {
-        let mut part = Part::open(name)?;
-        if part.is_exactly(print)? {
-            return Ok(Some(part));
+    for (name, _) in &listing[..current_index] {
+        let mut candidate = OpenFile::open(name)?;
+        if candidate.is_exactly(fingerprint)? {
+            return Ok(Some(candidate));
         }
         // Another file may start with all that was read of this one.
-        let mut is_copy = copy.is_none() && part.fit(print)? == Fit::Holds;
-        for other in bookmark.places().filter(|other| other.print.end > print.end) {
-            is_copy = is_copy && part.fit(&other.print)? != Fit::Holds;
+        let mut is_copy = copy.is_none() && candidate.compare(fingerprint)? == Comparison::Matches;
+        for other in position.all_progress().filter(|other| other.fingerprint.end > fingerprint.end)
+        {
+            is_copy = is_copy && candidate.compare(&other.fingerprint)? != Comparison::Matches;
         }
         if is_copy {
-            copy = Some(part);
+            copy = Some(candidate);
         }
     }
     Ok(copy)
 }
 
-/// The id of the file at `path`, if it is one of the bookmark's under another name.
-pub fn is_alias(bookmark: &FilePosition, path: &Path) -> Option<FileId> {
+/// Returns the id of the file at `path`, if that is one of the position's files under another name.
+pub fn is_alias(position: &FilePosition, path: &Path) -> Option<FileId> {
     let id = id_of(path)?;
-    let holds = |place: &Place| {
-        place.id == id
-            && Part::open(path).and_then(|mut part| part.fit(&place.print)).ok() == Some(Fit::Holds)
+    let holds = |progress: &FileProgress| {
+        progress.id == id
+            && OpenFile::open(path)
+                .and_then(|mut candidate| candidate.compare(&progress.fingerprint))
+                .ok()
+                == Some(Comparison::Matches)
     };
     let is_known =
-        bookmark.aliases.iter().any(|(name, known)| (name.as_ref(), *known) == (path, id));
-    // An inode that is known may since have gone to a new file of the same name.
-    let is_forgotten = bookmark.places().all(|place| place.id != id);
-    (bookmark.places().any(holds) || (is_known && is_forgotten)).then_some(id)
+        position.aliases.iter().any(|(name, known)| (name.as_ref(), *known) == (path, id));
+    // While the position has a fingerprint for the inode, that decides: a new file may have taken
+    // both the name and the inode of an alias.
+    let is_forgotten = position.all_progress().all(|progress| progress.id != id);
+    (position.all_progress().any(holds) || (is_known && is_forgotten)).then_some(id)
 }

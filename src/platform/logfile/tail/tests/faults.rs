@@ -1,4 +1,4 @@
-//! One test for each fault that other agents are known to have had.
+//! One test for each fault that other log collectors are known to have had.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
@@ -10,7 +10,7 @@ use crate::platform::logfile::tail::position::FileId;
 const OLD: &str = "0.log.20260301-100000";
 const NEWER: &str = "0.log.20260301-110000";
 
-fn after(text: &str) -> Rig {
+fn after_reading(text: &str) -> Rig {
     let mut rig = Rig::new();
     rig.append("0.log", text);
     assert_eq!(rig.poll(), text);
@@ -19,20 +19,20 @@ fn after(text: &str) -> Rig {
 
 #[test]
 fn a_new_file_that_reuses_a_deleted_files_inode_is_read_from_its_start() {
-    let mut rig = after("first job\n");
+    let mut rig = after_reading("first job\n");
     rig.restart();
     rig.remove("0.log");
     rig.append("0.log", "second job, which says more\n");
     // Not every file system hands the inode out again at once.
     let id = FileId::of(&fs::metadata(rig.path("0.log")).unwrap());
-    rig.follower.bookmark.place.as_mut().unwrap().id = id;
+    rig.follower.position.progress.as_mut().unwrap().id = id;
     assert_eq!(rig.poll(), "first job\nsecond job, which says more\n");
 }
 
 #[test]
 fn two_files_that_start_with_the_same_bytes_are_both_read() {
     let banner = "a banner that every file starts with\n".repeat(100);
-    let mut rig = after(&format!("{banner}one\n"));
+    let mut rig = after_reading(&format!("{banner}one\n"));
     rig.restart();
     rig.rename("0.log", OLD);
     rig.compress(OLD);
@@ -44,7 +44,7 @@ fn two_files_that_start_with_the_same_bytes_are_both_read() {
 
 #[test]
 fn rotation_while_the_agent_is_down_finishes_the_old_file_and_then_the_new() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     rig.restart();
     rig.append("0.log", "b\n");
     rig.rename("0.log", "0.log.2");
@@ -55,7 +55,7 @@ fn rotation_while_the_agent_is_down_finishes_the_old_file_and_then_the_new() {
 
 #[test]
 fn a_rotated_file_that_reappears_as_gz_counts_nothing_twice() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     rig.restart();
     rig.append("0.log", "b\n");
     rig.rename("0.log", OLD);
@@ -70,7 +70,7 @@ fn a_rotated_file_that_reappears_as_gz_counts_nothing_twice() {
 
 #[test]
 fn a_last_write_to_the_old_file_comes_before_the_new_file() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     rig.rename("0.log", OLD);
     rig.append("0.log", "c\n");
     assert_eq!(rig.read_now(), "a\n");
@@ -80,7 +80,7 @@ fn a_last_write_to_the_old_file_comes_before_the_new_file() {
 
 #[test]
 fn a_rename_that_is_taken_back_changes_nothing() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     rig.rename("0.log", OLD);
     rig.append(OLD, "b\n");
     rig.poll();
@@ -98,7 +98,7 @@ fn a_file_truncated_in_place_is_read_from_its_start() {
         ("same size 1\n", "same size 2\n"),
         (&format!("{banner}1\n"), &format!("{banner}2\n3\n")),
     ] {
-        let mut rig = after(old);
+        let mut rig = after_reading(old);
         rig.truncate();
         rig.append("0.log", new);
         // Times may be too coarse to show a change that keeps the size.
@@ -110,7 +110,7 @@ fn a_file_truncated_in_place_is_read_from_its_start() {
 
 #[test]
 fn copytruncate_gives_what_was_missed_from_the_copy() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     rig.append("0.log", "b\n");
     fs::copy(rig.path("0.log"), rig.path("0.log.1")).unwrap();
     rig.truncate();
@@ -123,7 +123,7 @@ fn copytruncate_gives_what_was_missed_from_the_copy() {
 
 #[test]
 fn a_copy_that_was_made_before_our_last_read_is_not_read_again() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     fs::copy(rig.path("0.log"), rig.path("0.log.1")).unwrap();
     rig.append("0.log", "b\n");
     rig.poll();
@@ -138,7 +138,7 @@ fn a_copy_that_was_made_before_our_last_read_is_not_read_again() {
 #[test]
 fn copytruncate_leaves_a_nul_run_which_is_skipped_and_shows_what_was_lost() {
     for (written, gaps) in [(5, vec![]), (1 << 40, vec![(1 << 40) - 5])] {
-        let mut rig = after("aaaa\n");
+        let mut rig = after_reading("aaaa\n");
         rig.truncate();
         let file = File::options().write(true).open(rig.path("0.log")).unwrap();
         file.write_all_at(b"b\n", written).unwrap();
@@ -148,7 +148,7 @@ fn copytruncate_leaves_a_nul_run_which_is_skipped_and_shows_what_was_lost() {
 
 #[test]
 fn a_nul_tail_that_is_later_overwritten_is_read_then() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     rig.append("0.log", "b\0\0\0\0\0\0\0\0\0\0");
     rig.poll();
     rig.waited += 3600.0;
@@ -160,7 +160,7 @@ fn a_nul_tail_that_is_later_overwritten_is_read_then() {
 
 #[test]
 fn nuls_with_text_behind_them_are_waited_for_within_a_time_limit() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     rig.append("0.log", "\0\0\0\0c\n");
     assert_eq!(rig.read_now(), "a\n");
     let file = File::options().write(true).open(rig.path("0.log")).unwrap();
@@ -175,18 +175,18 @@ fn nuls_with_text_behind_them_are_waited_for_within_a_time_limit() {
 
 #[test]
 fn a_stale_nfs_handle_is_reopened_checked_and_resumed() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     // The server has failed over, and the file has another id.
     fs::copy(rig.path("0.log"), rig.path("copy")).unwrap();
     rig.rename("copy", "0.log");
     rig.append("0.log", "b\n");
-    rig.follower.parts[0].is_stale = true;
+    rig.follower.files[0].is_stale = true;
     assert_eq!((rig.poll().to_owned(), rig.gaps), ("a\nb\n".to_owned(), vec![]));
 }
 
 #[test]
 fn a_slow_reader_pins_a_deleted_file_only_so_long_and_counts_the_bytes_lost() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     rig.append("0.log", "b".repeat(1000));
     rig.remove("0.log");
     (0..2).for_each(|_| assert_eq!(rig.step(), Next::Bytes(7, None)));
@@ -197,7 +197,7 @@ fn a_slow_reader_pins_a_deleted_file_only_so_long_and_counts_the_bytes_lost() {
 
 #[test]
 fn a_deleted_file_is_read_while_it_is_written_and_then_let_go() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     let file = File::options().append(true).open(rig.path("0.log")).unwrap();
     rig.remove("0.log");
     for _ in 0..20 {
@@ -213,7 +213,7 @@ fn a_deleted_file_is_read_while_it_is_written_and_then_let_go() {
 
 #[test]
 fn rotations_that_expire_while_the_agent_is_down_are_a_gap() {
-    let mut rig = after("a\n");
+    let mut rig = after_reading("a\n");
     rig.append("0.log", "1234567 more\n");
     rig.step();
     rig.restart();
@@ -233,7 +233,7 @@ fn a_damaged_rotation_costs_only_itself() {
 }
 
 #[test]
-fn a_file_or_a_folder_that_is_swapped_for_a_link_or_a_pipe_is_not_read() {
+fn a_file_or_a_directory_that_is_swapped_for_a_link_or_a_pipe_is_not_read() {
     let (mut rig, elsewhere) = (Rig::new(), tempfile::tempdir().unwrap());
     let next = |rig: &mut Rig| rig.follower.next(&mut [0; 9], 0.0).map_err(|error| error.kind());
     fs::write(elsewhere.path().join("0.log"), "secret\n").unwrap();
@@ -242,8 +242,8 @@ fn a_file_or_a_folder_that_is_swapped_for_a_link_or_a_pipe_is_not_read() {
     rig.remove("0.log");
     rustix::fs::mkfifoat(rustix::fs::CWD, rig.path("0.log"), 0o600.into()).unwrap();
     assert_eq!(next(&mut rig), Err(std::io::ErrorKind::InvalidInput));
-    fs::remove_dir_all(rig.folder.path()).unwrap();
-    symlink(elsewhere.path(), rig.folder.path()).unwrap();
+    fs::remove_dir_all(rig.directory.path()).unwrap();
+    symlink(elsewhere.path(), rig.directory.path()).unwrap();
     assert_eq!(next(&mut rig), Err(std::io::ErrorKind::NotADirectory));
-    fs::remove_file(rig.folder.path()).unwrap();
+    fs::remove_file(rig.directory.path()).unwrap();
 }

@@ -7,7 +7,8 @@ use super::Rig;
 
 const READ: &str = "a\nrotated\n";
 
-/// The follower has left the writer's file, which now has this name.
+/// Returns a rig whose follower has left the writer's file, which was renamed to `name`, and the
+/// writer's descriptor.
 fn after_rotation_to(name: &str) -> (Rig, File) {
     let mut rig = Rig::new();
     rig.append("0.log", "a\n");

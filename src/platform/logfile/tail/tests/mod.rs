@@ -1,4 +1,5 @@
-//! The follower against real files. Faults that involve more of the agent are in `tests/faults.rs`.
+//! Tests of the follower against real files. Faults that involve more of the agent are in
+//! `tests/it/faults.rs`.
 
 mod faults;
 mod late_writes;
@@ -13,25 +14,29 @@ use super::position::FilePosition;
 use super::{Boundary, Follower, Next};
 use crate::util::{codec, time};
 
+/// A follower of `0.log` in a temporary directory, with everything that it has returned.
 struct Rig {
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
     follower: Follower,
-    /// All bytes in the order given, late writes included.
+    /// All bytes in the order in which they were returned, late writes included.
     read: Vec<u8>,
     lines: Lines,
-    /// For each broken seam, the bytes known to be lost.
+    /// For each reported gap, the number of bytes known to be lost.
     gaps: Vec<u64>,
-    /// How far the follower's clock is ahead.
+    /// How many seconds the follower's clock is ahead of the real one.
     waited: f64,
+    /// The size of the read buffer.
     chunk: usize,
+    /// Whether the last read did not fill the buffer.
     was_short: bool,
 }
 
-/// The lines of a log in which no rotation cuts one in two, in the order in which they were ended.
+/// The lines of a log in the order in which they were completed, assuming that no rotation splits
+/// one.
 #[derive(Clone, Default)]
 struct Lines {
     whole: Vec<String>,
-    /// For the current file, and for each earlier one by its number.
+    /// The unfinished line of the current file (`None`), and of each earlier file by its number.
     unfinished: BTreeMap<Option<u64>, String>,
 }
 
@@ -47,12 +52,12 @@ impl Lines {
 
 impl Rig {
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().canonicalize().unwrap().join("0.log");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().canonicalize().unwrap().join("0.log");
         let follower = Follower::new(path, FilePosition::default());
         Self {
             follower,
-            folder,
+            directory,
             read: Vec::new(),
             lines: Lines::default(),
             gaps: Vec::new(),
@@ -90,7 +95,7 @@ impl Rig {
         self.remove(name);
     }
 
-    /// As gzip and logrotate do it.
+    /// Compresses a file and keeps its modification time, as gzip and logrotate do.
     fn compress_keeping_time(&self, name: &str) {
         let modified = self.path(name).metadata().unwrap().modified().unwrap();
         self.compress(name);
@@ -110,6 +115,7 @@ impl Rig {
         self.restart_from(&self.stored());
     }
 
+    /// Calls the follower once, as the agent does, and records the result.
     fn step(&mut self) -> Next {
         let mut buffer = vec![0; self.chunk];
         let next = match self.was_short && self.follower.was_at_end().unwrap() {
@@ -144,7 +150,7 @@ impl Rig {
         str::from_utf8(&self.read).unwrap()
     }
 
-    /// Reads all that there is, however long that takes.
+    /// Reads everything, and advances the clock whenever the follower wants to wait.
     fn poll(&mut self) -> &str {
         self.was_short = false;
         loop {

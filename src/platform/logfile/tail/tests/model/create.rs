@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 
-use crate::platform::logfile::tail::Next;
+use super::schedule::{self, ACTIONS_PER_SCHEDULE, Action};
 use crate::platform::logfile::tail::tests::{Lines, Rig};
 
 struct World {
@@ -26,16 +26,17 @@ struct World {
     /// The job's file is deleted, so that only the follower's descriptor can still reach it.
     needs_descriptor: bool,
     stored: (Vec<u8>, Lines),
-    /// Files' real clock is too coarse to tell the writes of a schedule apart.
+    /// A made-up modification time. The real one is too coarse to order a schedule's writes.
     clock: SystemTime,
     history: Vec<&'static str>,
 }
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (mut rig, mut rng) = (Rig::new(), Rng::with_seed(seed));
-        rig.chunk = [5, 64, 4096][rng.usize(..3)];
-        let (job, stored) = (open_log(&rig), (rig.stored(), Lines::default()));
+        let mut rng = Rng::with_seed(seed);
+        let rig = schedule::random_rig(&mut rng);
+        let job = open_log(&rig);
+        let stored = (rig.stored(), Lines::default());
         let mut world = Self {
             rig,
             ever_reopens: rng.bool(),
@@ -78,12 +79,13 @@ impl World {
         if self.job_file_age == 0 && !self.unwritten.is_empty() {
             self.write_as_job(false);
         }
-        let (mut file, line) = (open_log(&self.rig), format!("other {}\n", self.other_lines.len()));
+        let mut file = open_log(&self.rig);
+        let line = format!("other {}\n", self.other_lines.len());
         file.write_all(line.as_bytes()).unwrap();
         file.set_modified(self.tick()).unwrap();
         self.other_lines.push(line);
-        // Once its own file has no name, the follower has only times by which to tell which
-        // rotations are new. A real agent sees each file while it has the log's name.
+        // Once the follower's file is deleted, only modification times show which rotations are
+        // new. A real agent sees each file while it has the log's name.
         if self.needs_descriptor {
             self.rig.poll();
         }
@@ -112,7 +114,8 @@ impl World {
     fn reopen(&mut self) {
         if self.ever_reopens {
             self.write_as_job(false);
-            (self.job, self.job_file_age) = (open_log(&self.rig), 0);
+            self.job = open_log(&self.rig);
+            self.job_file_age = 0;
             self.write_as_job(false);
             if std::mem::take(&mut self.needs_descriptor) {
                 self.rig.poll();
@@ -148,13 +151,7 @@ impl World {
     }
 
     fn maybe_read(&mut self) {
-        for _ in 0..[0, 1, 3, 200][self.rng.usize(..4)] {
-            match self.rig.step() {
-                Next::Idle => return,
-                Next::Waiting => self.rig.waited += self.rng.f64(),
-                _ => {}
-            }
-        }
+        schedule::read_some(&mut self.rig, &mut self.rng);
     }
 
     fn store(&mut self) {
@@ -162,8 +159,7 @@ impl World {
     }
 
     fn act(&mut self) {
-        type Action = (&'static str, usize, fn(&mut World));
-        const ACTIONS: [Action; 11] = [
+        const ACTIONS: [Action<World>; 11] = [
             ("write", 8, |world| world.write_as_job(false)),
             ("write a part", 4, |world| world.write_as_job(true)),
             ("other writes", 5, World::write_as_other),
@@ -185,8 +181,7 @@ impl World {
                 }
             }),
         ];
-        let weighted = ACTIONS.iter().flat_map(|action| std::iter::repeat_n(action, action.1));
-        let (name, _, act) = self.rng.choice(weighted.collect::<Vec<_>>()).unwrap();
+        let (name, _, act) = schedule::choose(&ACTIONS, &mut self.rng);
         self.history.push(name);
         act(self);
     }
@@ -202,11 +197,11 @@ fn open_log(rig: &Rig) -> File {
 
 #[test]
 fn each_writers_lines_arrive_once_and_in_order_while_the_job_stays_on_a_rotated_file() {
-    let seeds = std::env::var("GOODPUT_TEST_SEEDS").map_or(500, |text| text.parse().unwrap());
+    let seeds = schedule::seed_count(500);
     let mut with_late_writes = 0;
     for seed in 0..seeds {
         let mut world = World::new(seed);
-        (0..50).for_each(|_| world.act());
+        (0..ACTIONS_PER_SCHEDULE).for_each(|_| world.act());
         world.write_as_job(false);
         world.rig.poll();
         let World { rig, history, job_lines, other_lines, .. } = &world;
@@ -225,7 +220,7 @@ fn each_writers_lines_arrive_once_and_in_order_while_the_job_stays_on_a_rotated_
             "seed {seed}: {history:?}\n{:?}",
             rig.gaps
         );
-        let earlier = &rig.follower.bookmark.earlier;
+        let earlier = &rig.follower.position.earlier;
         with_late_writes += u64::from(earlier.iter().any(|file| file.has_late_writes));
     }
     assert!(with_late_writes > seeds / 2, "only {with_late_writes} schedules had late writes");

@@ -1,8 +1,11 @@
-//! Random schedules of all that writers, rotation and the agent do to a log. Nothing is removed
-//! before the follower could have had it, so every byte must arrive, once and in order.
-//! `create` does the same for a writer that stays on a rotated file.
+//! Random schedules of everything that writers, rotation and the agent do to a log. Nothing is
+//! removed before the follower could have read it, so every byte must arrive, once and in order.
+//!
+//! `create` does the same for a writer that stays on a rotated file. `schedule` has what both
+//! share.
 
 mod create;
+mod schedule;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -11,14 +14,14 @@ use std::time::{Duration, SystemTime};
 use fastrand::Rng;
 
 use super::Rig;
-use crate::platform::logfile::tail::Next;
+use schedule::{ACTIONS_PER_SCHEDULE, Action};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Rotation {
     Kubelet,
     Numbered,
     CopyTruncate,
-    /// By a writer that does not append, and so leaves a hole.
+    /// `copytruncate` under a writer that does not append, and so leaves a hole.
     CopyTruncateWithHoles,
 }
 
@@ -35,17 +38,18 @@ struct World {
     rotations: Vec<(String, usize)>,
     /// Where in `written` the writer last opened its file.
     opened_at: usize,
-    /// The bookmark that was last stored, and how much had been read by then.
+    /// The position that was last stored, and how many bytes had been read by then.
     stored: (Vec<u8>, usize),
-    /// A file that the follower was in has been removed, so it cannot know that it lost nothing.
+    /// Set once a file that the follower was reading has been removed. The follower then cannot
+    /// know that it lost nothing.
     may_see_gap: bool,
     history: Vec<&'static str>,
 }
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (mut rig, mut rng) = (Rig::new(), Rng::with_seed(seed));
-        rig.chunk = [5, 64, 4096][rng.usize(..3)];
+        let mut rng = Rng::with_seed(seed);
+        let rig = schedule::random_rig(&mut rng);
         let all = [
             Rotation::Kubelet,
             Rotation::Numbered,
@@ -53,21 +57,19 @@ impl World {
             Rotation::CopyTruncateWithHoles,
         ];
         let rotation = all[rng.usize(..4)];
-        let (written, unwritten, rotations, history) = Default::default();
-        let (writer, stored) = (open(&rig, rotation), (rig.stored(), 0));
         Self {
+            writer: open(&rig, rotation),
+            stored: (rig.stored(), 0),
             rig,
             rng,
             rotation,
-            writer,
-            written,
-            unwritten,
+            written: Vec::new(),
+            unwritten: Vec::new(),
             lines: 0,
-            rotations,
+            rotations: Vec::new(),
             opened_at: 0,
-            stored,
             may_see_gap: false,
-            history,
+            history: Vec::new(),
         }
     }
 
@@ -75,7 +77,7 @@ impl World {
         if self.unwritten.is_empty() {
             self.lines += 1;
             let padding = format!("={:04}", self.lines).repeat([0, 0, 6, 120][self.rng.usize(..4)]);
-            // Files often start alike, and for longer than the follower remembers.
+            // Real files often start alike, and for longer than a fingerprint's head.
             let is_first = self.written.len() == self.opened_at;
             let banner = if is_first && !is_partial { "-".repeat(300) } else { String::new() };
             self.unwritten = format!("{banner}{0:04} {padding} {0:04}\n", self.lines).into_bytes();
@@ -91,12 +93,14 @@ impl World {
         self.writer.set_modified(self.clock()).unwrap();
     }
 
-    /// A schedule is over within a few ticks of the files' real clock.
+    /// Returns a made-up modification time. The real one is too coarse to order a schedule's
+    /// writes.
     fn clock(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_secs(1_772_359_200 + self.lines as u64)
     }
 
-    /// Two files with all the same bytes cannot be told apart once one is gone, so each gets a whole line.
+    /// Writes a whole numbered line. Two files with identical bytes cannot be told apart once one
+    /// is gone.
     fn make_distinct(&mut self) {
         self.write(false);
         self.write(false);
@@ -131,13 +135,18 @@ impl World {
             if self.rng.bool() {
                 self.write(false);
             }
-            (self.writer, self.opened_at) = (open(&self.rig, self.rotation), self.written.len());
+            self.reopen();
         } else {
             fs::copy(self.rig.path("0.log"), self.rig.path(&name)).unwrap();
             File::open(self.rig.path(&name)).unwrap().set_modified(self.clock()).unwrap();
             self.rig.truncate();
         }
         self.rotations.push((name, self.written.len()));
+    }
+
+    fn reopen(&mut self) {
+        self.writer = open(&self.rig, self.rotation);
+        self.opened_at = self.written.len();
     }
 
     fn compress_newest(&mut self) {
@@ -156,7 +165,8 @@ impl World {
         }
     }
 
-    /// With no rotation: it is emptied once it has been read, or deleted under the follower.
+    /// Empties the log after it has been read, or deletes it under the follower, without a
+    /// rotation.
     fn discard(&mut self, is_deleted: bool) {
         self.make_distinct();
         self.rig.poll();
@@ -170,18 +180,12 @@ impl World {
             self.rig.truncate();
         }
         self.store();
-        (self.writer, self.opened_at) = (open(&self.rig, self.rotation), self.written.len());
+        self.reopen();
         self.may_see_gap = true;
     }
 
     fn maybe_read(&mut self) {
-        for _ in 0..[0, 1, 3, 200][self.rng.usize(..4)] {
-            match self.rig.step() {
-                Next::Idle => return,
-                Next::Waiting => self.rig.waited += self.rng.f64(),
-                _ => {}
-            }
-        }
+        schedule::read_some(&mut self.rig, &mut self.rng);
     }
 
     fn store(&mut self) {
@@ -189,8 +193,7 @@ impl World {
     }
 
     fn act(&mut self) {
-        type Action = (&'static str, u32, fn(&mut World));
-        const ACTIONS: [Action; 11] = [
+        const ACTIONS: [Action<World>; 11] = [
             ("write", 8, |world| world.write(false)),
             ("write a part", 4, |world| world.write(true)),
             ("read", 8, World::maybe_read),
@@ -206,9 +209,7 @@ impl World {
                 world.rig.read.truncate(world.stored.1);
             }),
         ];
-        let weighted =
-            ACTIONS.iter().flat_map(|action| std::iter::repeat_n(action, action.1 as usize));
-        let (name, _, act) = self.rng.choice(weighted.collect::<Vec<_>>()).unwrap();
+        let (name, _, act) = schedule::choose(&ACTIONS, &mut self.rng);
         self.history.push(name);
         act(self);
     }
@@ -227,10 +228,10 @@ fn open(rig: &Rig, rotation: Rotation) -> File {
 
 #[test]
 fn over_a_thousand_random_schedules_every_line_arrives_once_and_in_order() {
-    let seeds = std::env::var("GOODPUT_TEST_SEEDS").map_or(1000, |text| text.parse().unwrap());
+    let seeds = schedule::seed_count(1000);
     for seed in 0..seeds {
         let mut world = World::new(seed);
-        (0..50).for_each(|_| world.act());
+        (0..ACTIONS_PER_SCHEDULE).for_each(|_| world.act());
         world.make_distinct();
         let read = world.rig.poll().to_owned();
         let (want, rotation, history) =
