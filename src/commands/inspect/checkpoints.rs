@@ -1,4 +1,7 @@
-//! `goodput checkpoints`.
+//! `goodput checkpoints`: lists a job's checkpoints, or picks one and optionally copies it.
+//!
+//! Knowledge of frameworks belongs in profiles, with one exception here: [`path_to_copy`] knows
+//! Megatron's directory layout.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,9 +11,9 @@ use clap::{ArgGroup, Args};
 use console::Style;
 use serde::Serialize;
 
-use super::client::Source;
-use super::direction::{self, Better};
-use super::{Format, copy};
+use super::client::Client;
+use super::direction::Better;
+use super::{OutputFormat, copy};
 use crate::model::redact::MASK;
 use crate::model::snapshot::detail::Save;
 use crate::output::terminal::cell::Cell;
@@ -20,139 +23,138 @@ pub const EXAMPLES: &str = "Examples:
   goodput checkpoints llama
   python train.py --resume \"$(goodput checkpoints llama --latest --quiet)\"
   goodput checkpoints llama --best --sort-by validation_loss
-  goodput checkpoints llama --step 4000 --output-dir ~/models";
+  goodput checkpoints llama --step 4000 --output-dir ~/models
+
+A checkpoint is \"rolled back\" if the job later resumed from an earlier one.";
 
 #[derive(Args)]
 #[group(id = "checkpoints")]
 #[command(group(ArgGroup::new("pick").args(["latest", "best", "step", "id"])))]
 pub struct Options {
-    /// Its name or id
+    /// The job's name or id
     job: String,
-    /// Pick the newest that no rollback has passed over
+    /// Pick the newest checkpoint that was not rolled back
     #[arg(long)]
     latest: bool,
-    /// Pick the one with the best validation value
+    /// Pick the checkpoint with the best value of the --sort-by metric
     #[arg(long, requires = "sort_by")]
     best: bool,
-    /// Pick the one of this step
+    /// Pick the checkpoint of this step
     #[arg(long)]
     step: Option<u64>,
-    /// Pick the one whose id starts so
+    /// Pick the checkpoint whose id starts with this text
     #[arg(long, alias = "uuid")]
     id: Option<String>,
-    /// The validation value to order them by, the best first. Losses, errors, perplexities and the
-    /// like are best when smallest, and other values when largest
+    /// Sort by this validation metric, the best first. Losses, errors, perplexities and the like are
+    /// best when smallest, and other metrics when largest
     #[arg(long, value_name = "NAME", conflicts_with_all = ["latest", "step", "id"])]
     sort_by: Option<String>,
-    /// The best has the smallest value, whatever the value's name
+    /// Treat the smallest value as the best, whatever the metric's name
     #[arg(long, requires = "sort_by")]
     smaller_is_better: bool,
-    /// The best has the largest value, whatever the value's name
+    /// Treat the largest value as the best, whatever the metric's name
     #[arg(long, requires = "sort_by", conflicts_with = "smaller_is_better")]
     larger_is_better: bool,
     /// Print only the path
     #[arg(short, long, conflicts_with = "format")]
     quiet: bool,
-    /// Copy the picked one into this folder, and give the copy's path
+    /// Copy the picked checkpoint into this directory, and print the copy's path
     #[arg(short, long, value_name = "DIR", requires = "pick")]
     output_dir: Option<PathBuf>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
+/// The output of `--json`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Listed<'a> {
-    /// Later checkpoints may be missing. As in a job, it is left out when false.
+struct CheckpointList<'a> {
+    /// True if later checkpoints may be missing. As in a job's JSON, it is left out when false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     catching_up: bool,
     checkpoints: &'a [Save],
 }
 
-pub async fn draw(options: Options, source: &Source) -> Result<String> {
+pub async fn render(options: Options, client: &Client) -> Result<String> {
     let is_picking =
         options.latest || options.best || options.step.is_some() || options.id.is_some();
-    // Picked from half a log, the latest checkpoint would resume training from long ago.
+    // The latest checkpoint of a half-read log would resume training from long ago.
     let job = if is_picking {
-        source.complete_detail(&options.job).await?
+        client.caught_up_detail(&options.job).await?
     } else {
-        let found = source.find(std::slice::from_ref(&options.job)).await?;
-        source.detail(&found[0]).await?
+        let found = client.find_jobs(std::slice::from_ref(&options.job)).await?;
+        client.detail(&found[0]).await?
     };
-    let all = job.detail.map(|detail| detail.checkpoints).unwrap_or_default();
-    let mut saves = all.clone();
-    if let Some(name) = &options.sort_by {
-        options.sort(&mut saves, name, source)?;
+    let oldest_first = job.detail.map(|detail| detail.checkpoints).unwrap_or_default();
+    let mut listed = oldest_first.clone();
+    if let Some(metric) = &options.sort_by {
+        options.sort(&mut listed, metric, client)?;
     }
-    if all.len() < job.checkpoint_count {
-        source.note(format!(
-            "only the last {} of {} checkpoints are kept on record",
-            all.len(),
+    if oldest_first.len() < job.checkpoint_count {
+        client.note(format!(
+            "goodput remembers only the last {} of this job's {} checkpoints",
+            oldest_first.len(),
             job.checkpoint_count
         ));
     }
     if is_picking {
-        let mut picked = options.pick(&saves).with_context(|| job.name.clone())?.clone();
-        let later = all.iter().skip_while(|save| **save != picked).skip(1);
-        let reuse = later
-            .filter(|save| {
-                save.checkpoint.path.is_some() && save.checkpoint.path == picked.checkpoint.path
-            })
-            .last();
-        let reuse =
-            reuse.map(|save| format!("a later save{} went to the same path", of_step(save)));
-        match &options.output_dir {
-            Some(folder) => {
-                let copied = copy::into(&to_copy(&picked, reuse)?, folder)?;
-                picked.checkpoint.path = Some(copied.to_string_lossy().into_owned());
-            }
-            None => reuse.into_iter().for_each(|reuse| source.note(reuse)),
+        let mut picked = options.pick(&listed).with_context(|| job.name.clone())?.clone();
+        let overwrite_warning = overwrite_warning(&picked, &oldest_first);
+        if let Some(directory) = &options.output_dir {
+            let copy = copy::into_directory(&path_to_copy(&picked, overwrite_warning)?, directory)?;
+            picked.checkpoint.path = Some(copy.to_string_lossy().into_owned());
+        } else if let Some(warning) = overwrite_warning {
+            client.note(format!("{warning}, and may have replaced this one"));
         }
-        saves = vec![picked];
-    } else if saves.is_empty() {
-        source.note(format!("the log of {} shows no checkpoint", job.name));
+        listed = vec![picked];
+    } else if listed.is_empty() {
+        client.note(format!("{}: {NO_CHECKPOINT}", job.name));
     }
-    match options.quiet {
-        true => saves.iter().map(|save| Ok(format!("{}\n", path_of(save)?))).collect(),
-        false => options.format.of(
-            &table(&saves, options.sort_by.as_ref()),
-            &Listed { catching_up: job.catching_up, checkpoints: &saves },
-        ),
+    if options.quiet {
+        return listed.iter().map(|entry| Ok(format!("{}\n", usable_path(entry)?))).collect();
     }
+    options.format.render(
+        &table(&listed, options.sort_by.as_deref()),
+        &CheckpointList { catching_up: job.catching_up, checkpoints: &listed },
+    )
 }
 
+const NO_CHECKPOINT: &str =
+    "the log shows no checkpoint; if the job writes them, see Caveats in `goodput describe`";
+
 impl Options {
-    /// Of equals, the newer comes first. Those with no such value come last.
-    fn sort(&self, saves: &mut [Save], name: &str, source: &Source) -> Result<()> {
-        let names: Vec<&str> = names(saves).into_iter().collect();
-        match names.as_slice() {
-            [] => bail!(
-                "no checkpoint has a validation value, since the log shows no evaluation at a saved step"
-            ),
-            _ if !names.contains(&name) => {
-                bail!("no checkpoint has `{name}`; they have {}", names.join(", "))
-            }
-            _ => {}
+    /// Puts the best checkpoint first, and the newer of two equal ones. Those without a value of
+    /// `metric` come last.
+    fn sort(&self, checkpoints: &mut [Save], metric: &str, client: &Client) -> Result<()> {
+        let known = Vec::from_iter(metric_names(checkpoints));
+        if known.is_empty() {
+            bail!(
+                "no checkpoint has a validation metric, since the log shows no evaluation at a \
+                 checkpoint's step; leave out --sort-by, and pick with --latest or --step"
+            );
+        } else if !known.contains(&metric) {
+            bail!("no checkpoint has the metric `{metric}`; they have {}", known.join(", "));
         }
-        let sign = match self.better(name, source) {
+        let sign = match self.better(metric, client) {
             Better::Smaller => 1.0,
             Better::Larger => -1.0,
         };
-        let rank = |save: &Save| value(save, name).map_or(f64::INFINITY, |value| sign * value);
-        saves.reverse();
-        saves.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+        let rank =
+            |entry: &Save| finite_value(entry, metric).map_or(f64::INFINITY, |value| sign * value);
+        checkpoints.reverse();
+        checkpoints.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
         Ok(())
     }
 
-    fn better(&self, name: &str, source: &Source) -> Better {
+    fn better(&self, metric: &str, client: &Client) -> Better {
         if self.smaller_is_better {
             Better::Smaller
         } else if self.larger_is_better {
             Better::Larger
         } else {
-            direction::of_metric(name).unwrap_or_else(|| {
-                source.note(format!(
-                    "assuming that the largest {name} is the best; \
+            Better::for_metric(metric).unwrap_or_else(|| {
+                client.note(format!(
+                    "assuming that the largest {metric} is the best; \
                      pass --larger-is-better or --smaller-is-better to say which it is"
                 ));
                 Better::Larger
@@ -160,112 +162,132 @@ impl Options {
         }
     }
 
-    fn pick<'a>(&self, saves: &'a [Save]) -> Result<&'a Save> {
-        if saves.is_empty() {
-            bail!("its log shows no checkpoint");
-        } else if let Some(name) = &self.sort_by {
-            return saves
+    /// Returns the checkpoint that the flags ask for. With `--sort-by`, `checkpoints` must be sorted,
+    /// and otherwise oldest first.
+    fn pick<'a>(&self, checkpoints: &'a [Save]) -> Result<&'a Save> {
+        if checkpoints.is_empty() {
+            bail!(NO_CHECKPOINT)
+        } else if let Some(metric) = &self.sort_by {
+            let best = checkpoints.iter().find(|entry| finite_value(entry, metric).is_some());
+            best.with_context(|| {
+                format!("{metric} is NaN or infinite for every checkpoint; pick one with --step")
+            })
+        } else if let Some(wanted) = self.step {
+            let nearest = checkpoints
                 .iter()
-                .find(|save| value(save, name).is_some())
-                .with_context(|| format!("no checkpoint has a finite {name}"));
-        } else if let Some(step) = self.step {
-            let steps = saves.iter().filter_map(|save| save.checkpoint.step);
-            let nearest = steps
-                .min_by_key(|own| own.abs_diff(step))
-                .map(|own| format!("; the nearest is of step {own}"));
-            let found = saves.iter().rfind(|save| save.checkpoint.step == Some(step));
-            return found.with_context(|| {
-                format!("no checkpoint is of step {step}{}", nearest.unwrap_or_default())
-            });
-        } else if let Some(start) = &self.id {
-            let fits = |save: &&Save| save.id.as_ref().is_some_and(|id| id.starts_with(start));
-            return match saves.iter().filter(fits).collect::<Vec<_>>()[..] {
+                .filter_map(|entry| entry.checkpoint.step)
+                .min_by_key(|step| step.abs_diff(wanted))
+                .map(|step| format!("; the nearest is at step {step}"));
+            let found = checkpoints.iter().rfind(|entry| entry.checkpoint.step == Some(wanted));
+            found.with_context(|| {
+                format!("there is no checkpoint at step {wanted}{}", nearest.unwrap_or_default())
+            })
+        } else if let Some(prefix) = &self.id {
+            let matches =
+                |entry: &&Save| entry.id.as_ref().is_some_and(|id| id.starts_with(prefix));
+            match checkpoints.iter().filter(matches).collect::<Vec<_>>()[..] {
                 [only] => Ok(only),
-                [] => bail!("no checkpoint's id starts with `{start}`"),
-                _ => bail!("several checkpoints' ids start with `{start}`; give more of it"),
-            };
+                [] => {
+                    bail!("no checkpoint's id starts with `{prefix}`; leave out --id to list them")
+                }
+                _ => bail!("several checkpoints' ids start with `{prefix}`; give more of the id"),
+            }
+        } else {
+            let latest = checkpoints.iter().rfind(|entry| !entry.lost);
+            latest.context("every checkpoint was rolled back; pick one with --step")
         }
-        saves
-            .iter()
-            .rfind(|save| !save.lost)
-            .context("a rollback has passed over each checkpoint; pick one with --step")
     }
 }
 
-fn names(saves: &[Save]) -> BTreeSet<&str> {
-    saves.iter().flat_map(|save| save.values.keys()).map(String::as_str).collect()
+fn metric_names(checkpoints: &[Save]) -> BTreeSet<&str> {
+    checkpoints.iter().flat_map(|entry| entry.values.keys()).map(String::as_str).collect()
 }
 
-fn value(save: &Save, name: &str) -> Option<f64> {
-    *save.values.get(name)?
+fn finite_value(entry: &Save, metric: &str) -> Option<f64> {
+    *entry.values.get(metric)?
 }
 
-fn of_step(save: &Save) -> String {
-    save.checkpoint.step.map(|step| format!(" of step {step}")).unwrap_or_default()
+/// Returns ` of step 40` for a message, or nothing if the step is unknown.
+fn step_phrase(entry: &Save) -> String {
+    entry.checkpoint.step.map(|step| format!(" of step {step}")).unwrap_or_default()
 }
 
-/// A path to resume from or to copy, so never one that is masked.
-fn path_of(save: &Save) -> Result<&str> {
-    let which = of_step(save);
-    match save.checkpoint.path.as_deref() {
+/// Returns a warning if a checkpoint after `picked` was written to the same path.
+fn overwrite_warning(picked: &Save, oldest_first: &[Save]) -> Option<String> {
+    let path = picked.checkpoint.path.as_ref()?;
+    let later = oldest_first.iter().skip_while(|entry| *entry != picked).skip(1);
+    let last = later.filter(|entry| entry.checkpoint.path.as_ref() == Some(path)).last()?;
+    Some(format!("a later checkpoint{} was written to the same path", step_phrase(last)))
+}
+
+/// Returns the checkpoint's path for resuming or copying. Fails if it is unknown or partly masked.
+fn usable_path(entry: &Save) -> Result<&str> {
+    let of_step = step_phrase(entry);
+    match entry.checkpoint.path.as_deref() {
         None => bail!(
-            "the log does not say where the checkpoint{which} is, or the agent withholds that from this user"
+            "the path of the checkpoint{of_step} is unknown: either the log does not print it, or \
+             the agent hides log text from you; if the agent has a token, pass --token-file"
         ),
         Some(path) if path.contains(MASK) => bail!(
-            "the path of the checkpoint{which} is masked as {path:?}, since it may hold a secret; take it from the job's log"
+            "the path of the checkpoint{of_step} is masked as {path:?}, since it may hold a secret; take it from the job's log"
         ),
         Some(path) => Ok(path),
     }
 }
 
-fn to_copy(save: &Save, reuse: Option<String>) -> Result<PathBuf> {
-    let path = Path::new(path_of(save)?);
-    // Megatron's log names only the folder that holds them all.
-    let own = save.checkpoint.step.map(|step| path.join(format!("iter_{step:07}")));
-    match (own.filter(|own| own.is_dir()), reuse) {
-        (Some(own), _) => Ok(own),
-        (None, Some(reuse)) => {
-            bail!("{reuse}, so {path:?} may no longer hold this one; copy it yourself if it does")
-        }
-        (None, None) => Ok(path.to_owned()),
+/// Returns the file or directory that holds this checkpoint and no other.
+///
+/// Megatron logs the same parent directory for every checkpoint, and writes each one to a subdirectory
+/// such as `iter_0004000`. If that subdirectory exists, it is the checkpoint. Otherwise the logged path
+/// is, unless a later checkpoint may have overwritten it.
+fn path_to_copy(entry: &Save, overwrite_warning: Option<String>) -> Result<PathBuf> {
+    let path = Path::new(usable_path(entry)?);
+    let megatron_directory = entry.checkpoint.step.map(|step| path.join(format!("iter_{step:07}")));
+    if let Some(directory) = megatron_directory.filter(|directory| directory.is_dir()) {
+        return Ok(directory);
     }
+    if let Some(warning) = overwrite_warning {
+        bail!("{warning}, so {path:?} may no longer hold this one; copy it yourself if it does");
+    }
+    Ok(path.to_owned())
 }
 
-fn table(saves: &[Save], sorted_by: Option<&String>) -> Table {
-    let mut table = Table::builder(saves);
+fn table(checkpoints: &[Save], sort_metric: Option<&str>) -> Table {
+    let mut table = Table::builder(checkpoints);
     table
-        .add(Column::right("STEP", "step"), |save| Cell::optional(save.checkpoint.step))
-        .add(Column::left("SAVED (UTC)", "timestamp").drop_priority(2), |save| {
-            Cell::time_to_second(save.checkpoint.timestamp)
+        .add(Column::right("STEP", "step"), |entry| Cell::optional(entry.checkpoint.step))
+        .add(Column::left("SAVED (UTC)", "timestamp").drop_priority(2), |entry| {
+            Cell::time_to_second(entry.checkpoint.timestamp)
         })
-        .add(Column::right("TOOK", "saveDuration").drop_priority(4), |save| {
-            Cell::duration(save.checkpoint.save_duration)
+        .add(Column::right("TOOK", "saveDuration").drop_priority(4), |entry| {
+            Cell::duration(entry.checkpoint.save_duration)
         })
-        .add(Column::csv_only("attempt"), |save| Cell::optional(save.attempt));
-    for name in names(saves) {
-        let spare = if sorted_by.is_some_and(|own| own == name) {
+        .add(Column::csv_only("attempt"), |entry| Cell::optional(entry.attempt));
+    for metric in metric_names(checkpoints) {
+        let drop_priority = if sort_metric == Some(metric) {
             0
-        } else if name.ends_with("loss") {
+        } else if metric.ends_with("loss") {
             1
         } else {
             5
         };
-        let column =
-            Column::right(&name.to_uppercase(), &format!("validation.{name}")).drop_priority(spare);
-        table.add_numbers(column, |save| save.values.get(name).map(|own| own.unwrap_or(f64::NAN)));
+        let column = Column::right(&metric.to_uppercase(), &format!("validation.{metric}"));
+        table.add_numbers(column.drop_priority(drop_priority), |entry| {
+            entry.values.get(metric).map(|value| value.unwrap_or(f64::NAN))
+        });
     }
     table
-        .add(Column::left("ID", "id").sparse().min_width(9).drop_priority(3), |save| {
-            Cell::optional(save.id.as_ref())
+        .add(Column::left("ID", "id").sparse().min_width(9).drop_priority(3), |entry| {
+            Cell::optional(entry.id.as_ref())
         })
-        .add(Column::left("PATH", "path").min_width(28).truncate_start(), |save| {
-            Cell::optional(save.checkpoint.path.as_ref())
+        .add(Column::left("PATH", "path").min_width(28).truncate_start(), |entry| {
+            Cell::optional(entry.checkpoint.path.as_ref())
         })
-        .add(Column::left("FATE", "lost").sparse(), |save| {
-            Cell::flag(save.lost, "lost").styled(Style::new().red())
+        .add(Column::left("NOTE", "lost").sparse(), |entry| {
+            Cell::flag(entry.lost, "rolled back").styled(Style::new().red())
         })
-        .add(Column::left("SOURCE", "inferred").sparse().drop_priority(1), |save| {
-            Cell::flag(save.checkpoint.inferred, "inferred")
+        .add(Column::left("SOURCE", "inferred").sparse().drop_priority(1), |entry| {
+            Cell::flag(entry.checkpoint.inferred, "inferred")
         })
         .build()
 }

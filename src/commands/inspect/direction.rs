@@ -1,4 +1,4 @@
-//! Whether a metric is better when smaller or when larger, judged by its name.
+//! Guesses from a metric's name whether smaller or larger values are better, for `checkpoints --sort-by`.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Better {
@@ -6,7 +6,7 @@ pub enum Better {
     Larger,
 }
 
-/// These also end compound words, as in `logloss`.
+/// Words that mean "smaller is better" even at the end of a compound, as in `logloss`.
 const SMALLER_ENDINGS: [&str; 6] = ["loss", "losses", "error", "errors", "perplexity", "entropy"];
 const SMALLER_WORDS: &str = "err ppl nll ce bce xent mse rmse msle rmsle mae mape smape rmsd \
     wer cer ter eer bpb bpc bpd bits fid fvd kid lpips ece brier crps kl kld divergence distance \
@@ -15,24 +15,26 @@ const LARGER_WORDS: &str = "acc accuracy f precision recall auc auroc auprc ap m
     bleu sacrebleu chrf rouge rougel rougelsum meteor em match pass ndcg mrr psnr ssim r correlation \
     pearson pearsonr spearman spearmanr likelihood reward rewards return win success";
 
-/// `None` if no word of the name is known. The last known word decides, so `reward_loss` is a loss
-/// and `error_detection_f1` is an F1 score.
-pub fn of_metric(name: &str) -> Option<Better> {
-    let words = words(name);
-    let better = words.iter().rev().find_map(|word| of_word(word))?;
-    // `neg_mean_squared_error` and `negative_log_likelihood` are negated, but `neg_pair_loss` is not.
-    let is_negated = words.array_windows().any(|[first, second]| {
-        ["neg", "negative"].contains(&first.as_str())
-            && ["log", "mean", "median", "root"].contains(&second.as_str())
-    });
-    Some(match better {
-        Better::Smaller if is_negated => Better::Larger,
-        Better::Larger if is_negated => Better::Smaller,
-        better => better,
-    })
+impl Better {
+    /// Returns the direction of a metric, or `None` if no word of its name is known. The last known
+    /// word decides, so `reward_loss` is a loss and `error_detection_f1` is an F1 score.
+    pub fn for_metric(name: &str) -> Option<Better> {
+        let words = words(name);
+        let better = words.iter().rev().find_map(|word| word_direction(word))?;
+        // `neg_mean_squared_error` and `negative_log_likelihood` are negated, but `neg_pair_loss` is not.
+        let is_negated = words.array_windows().any(|[first, second]| {
+            ["neg", "negative"].contains(&first.as_str())
+                && ["log", "mean", "median", "root"].contains(&second.as_str())
+        });
+        Some(match better {
+            Better::Smaller if is_negated => Better::Larger,
+            Better::Larger if is_negated => Better::Smaller,
+            better => better,
+        })
+    }
 }
 
-fn of_word(word: &str) -> Option<Better> {
+fn word_direction(word: &str) -> Option<Better> {
     let is_in = |list: &str| list.split_whitespace().any(|known| known == word);
     if is_in(SMALLER_WORDS) || SMALLER_ENDINGS.iter().any(|ending| word.ends_with(ending)) {
         Some(Better::Smaller)
@@ -41,9 +43,10 @@ fn of_word(word: &str) -> Option<Better> {
     }
 }
 
-/// The runs of letters in lower case: `val/top1Err` has `val`, `top` and `err`.
+/// Splits a name into lower-case words: `val/top1Err` has `val`, `top` and `err`.
 fn words(name: &str) -> Vec<String> {
-    let (mut spaced, mut previous) = (String::new(), ' ');
+    let mut spaced = String::new();
+    let mut previous = ' ';
     for character in name.chars() {
         if previous.is_lowercase() && character.is_uppercase() {
             spaced.push(' ');
@@ -70,7 +73,7 @@ mod tests {
             [(smaller, Some(Better::Smaller)), (larger, Some(Better::Larger)), (unknown, None)]
         {
             for name in names.split_whitespace() {
-                assert_eq!(of_metric(name), want, "{name}");
+                assert_eq!(Better::for_metric(name), want, "{name}");
             }
         }
     }

@@ -1,12 +1,12 @@
-//! `goodput gpus`.
+//! `goodput gpus`: a row for each GPU, with its readings and what uses it. `watch` shows the same table.
 
 use anyhow::Result;
 use clap::Args;
 use console::Style;
 use serde::{Deserialize, Serialize};
 
-use super::Format;
-use super::client::{Answers, Silent, Source};
+use super::OutputFormat;
+use super::client::{Client, Unanswered};
 use crate::model::gpu::device::{Device, Driver, DriverState, State};
 use crate::model::gpu::tenancy::{Tenancy, Usage};
 use crate::output::terminal::cell::{Cell, memory, percent, qualified_name};
@@ -20,25 +20,27 @@ pub const EXAMPLES: &str = "Examples:
 #[derive(Args)]
 #[group(id = "gpus")]
 pub struct Options {
-    /// Only those that are usable and that nobody holds
+    /// Only GPUs that are usable and not in use
     #[arg(long)]
     free: bool,
-    /// Only those of this node
+    /// Only the GPUs of this node
     #[arg(long, value_name = "NAME")]
     node: Vec<String>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
+/// The body of `/api/v1/gpus`.
 #[derive(Deserialize)]
-pub struct Inventory {
+pub struct GpusResponse {
     pub gpus: Vec<Device>,
     #[serde(default)]
     driver: Driver,
 }
 
+/// A GPU, with the node that it is in.
 #[derive(Serialize)]
-pub struct Gpu {
+pub struct NodeGpu {
     pub node: Option<String>,
     pool: Option<String>,
     usable: bool,
@@ -46,50 +48,61 @@ pub struct Gpu {
     pub device: Device,
 }
 
+/// The output of `--json`.
 #[derive(Serialize)]
-pub struct Listed {
-    pub gpus: Vec<Gpu>,
-    unanswered: Vec<Silent>,
+pub struct GpuList {
+    pub gpus: Vec<NodeGpu>,
+    unanswered: Vec<Unanswered>,
 }
 
-pub async fn draw(options: Options, source: &Source) -> Result<String> {
-    let mut listed = list(source, &options.node).await?;
-    listed.gpus.retain(|gpu| !options.free || gpu.device.tenancy.usage == Some(Usage::Free));
-    if listed.gpus.is_empty() {
-        source.note(format!("there is no {}GPU", if options.free { "free " } else { "" }));
+pub async fn render(options: Options, client: &Client) -> Result<String> {
+    let mut list = fetch(client, &options.node).await?;
+    list.gpus.retain(|gpu| !options.free || gpu.device.tenancy.usage == Some(Usage::Free));
+    if list.gpus.is_empty() {
+        let message = if options.free {
+            "no GPU is free; leave out --free to see what uses them"
+        } else {
+            "no GPU found; if there should be one, run `goodput doctor` on its node"
+        };
+        client.note(message.to_owned());
     }
-    options.format.of(&table(&listed.gpus), &listed)
+    options.format.render(&table(&list.gpus), &list)
 }
 
-pub async fn list(source: &Source, nodes: &[String]) -> Result<Listed> {
-    let Answers { given, silent } =
-        source.ask_each(nodes, async |agent| agent.get("/api/v1/gpus").await).await?;
+/// Returns the GPUs of `nodes`, or of every node if that is empty. With `--namespace`, GPUs that only
+/// other namespaces use are left out.
+pub async fn fetch(client: &Client, nodes: &[String]) -> Result<GpuList> {
+    let replies = client.ask_agents(nodes, async |agent| agent.get("/api/v1/gpus").await).await?;
     let mut gpus = Vec::new();
-    for (node, Inventory { gpus: devices, driver }) in given {
+    for (node, GpusResponse { gpus: devices, driver }) in replies.answered {
         let name = node.name.clone().unwrap_or_default();
         if !nodes.is_empty() && !nodes.contains(&name) {
             continue;
         }
-        if let Some(problem) = driver.problem.filter(|_| driver.state != DriverState::Absent) {
-            source.note(format!("the driver of {name}: {problem}"));
+        if driver.state != DriverState::Absent
+            && let Some(problem) = driver.problem
+        {
+            client.note(format!("the GPU driver on {name} has a problem: {problem}"));
         }
-        gpus.extend(devices.into_iter().map(|device| Gpu {
+        gpus.extend(devices.into_iter().map(|device| NodeGpu {
             node: node.name.clone(),
             pool: node.pool.clone(),
             usable: device.state == State::Ok && device.tenancy.usage != Some(Usage::Unavailable),
             device,
         }));
     }
-    let is_theirs = |gpu: &Gpu| {
-        gpu.device.tenancy.holders.iter().any(|holder| holder.namespace == source.namespace)
+    let is_used_in_namespace = |gpu: &NodeGpu| {
+        gpu.device.tenancy.holders.iter().any(|holder| holder.namespace == client.namespace)
     };
     gpus.retain(|gpu| {
-        source.namespace.is_none() || gpu.device.tenancy.holders.is_empty() || is_theirs(gpu)
+        client.namespace.is_none()
+            || gpu.device.tenancy.holders.is_empty()
+            || is_used_in_namespace(gpu)
     });
-    Ok(Listed { gpus, unanswered: silent })
+    Ok(GpuList { gpus, unanswered: replies.unanswered })
 }
 
-pub fn table(gpus: &[Gpu]) -> Table {
+pub fn table(gpus: &[NodeGpu]) -> Table {
     let bytes = |bytes: Option<u64>| bytes.map(|bytes| bytes as f64);
     Table::builder(gpus)
         .add(Column::left("NODE", "node").min_width(14), |gpu| Cell::optional(gpu.node.as_ref()))
@@ -102,14 +115,14 @@ pub fn table(gpus: &[Gpu]) -> Table {
             let model = gpu.device.model.as_deref().unwrap_or_default();
             Cell::text(model).displayed_as(short_model(model))
         })
-        .add(Column::left("USABLE", "usable").drop_priority(1), usable)
+        .add(Column::left("USABLE", "usable").drop_priority(1), usable_cell)
         .add(Column::right("UTIL", "utilization"), |gpu| {
             Cell::formatted(gpu.device.readings.utilization, percent)
         })
         .add(Column::right("MEMORY", "memoryUsedBytes").drop_priority(3), |gpu| {
-            let now = &gpu.device.readings;
-            Cell::formatted(bytes(now.memory_used_bytes), |used| {
-                memory(used, bytes(now.memory_total_bytes))
+            let readings = &gpu.device.readings;
+            Cell::formatted(bytes(readings.memory_used_bytes), |used| {
+                memory(used, bytes(readings.memory_total_bytes))
             })
         })
         .add(Column::csv_only("memoryTotalBytes"), |gpu| {
@@ -123,7 +136,9 @@ pub fn table(gpus: &[Gpu]) -> Table {
         .add(Column::right("POWER", "powerWatts").drop_priority(6), |gpu| {
             Cell::formatted(gpu.device.readings.power_watts, |watts| format!("{watts:.0} W"))
         })
-        .add(Column::left("JOB", "holders").min_width(20), |gpu| holders(&gpu.device.tenancy))
+        .add(Column::left("USED BY", "holders").min_width(20), |gpu| {
+            used_by_cell(&gpu.device.tenancy)
+        })
         .add(Column::csv_only("jobs"), |gpu| Cell::list(&gpu.device.tenancy.jobs))
         .add(Column::left("ALERTS", "alerts").sparse().drop_priority(2), |gpu| {
             Cell::list(gpu.device.tenancy.alerts.iter().map(|alert| &alert.name))
@@ -133,11 +148,12 @@ pub fn table(gpus: &[Gpu]) -> Table {
         .build()
 }
 
+/// Returns a GPU's model without the vendor, as in `H100 80GB HBM3`.
 pub fn short_model(model: &str) -> &str {
     model.trim_start_matches("NVIDIA ")
 }
 
-fn usable(gpu: &Gpu) -> Cell {
+fn usable_cell(gpu: &NodeGpu) -> Cell {
     let cell = Cell::text(gpu.usable.to_string());
     match gpu.device.state {
         _ if gpu.usable => cell.displayed_as("yes"),
@@ -148,7 +164,7 @@ fn usable(gpu: &Gpu) -> Cell {
     }
 }
 
-fn holders(tenancy: &Tenancy) -> Cell {
+fn used_by_cell(tenancy: &Tenancy) -> Cell {
     if tenancy.usage == Some(Usage::Free) {
         return Cell::text("FREE").styled(Style::new().green());
     }
@@ -157,7 +173,7 @@ fn holders(tenancy: &Tenancy) -> Cell {
         let name = match (&holder.job_name, &holder.name) {
             (Some(job), _) => named(job),
             (None, Some(name)) => format!("{} {}", holder.kind.name(), named(name)),
-            (None, None) => "an unseen process".to_owned(),
+            (None, None) => "an unidentified process".to_owned(),
         };
         if holder.share < 1.0 { format!("{name} ({})", percent(holder.share)) } else { name }
     }))

@@ -1,4 +1,15 @@
-//! The commands that show what agents know. They choose, sort and draw; the figures are the snapshot's.
+//! The commands that query running agents: `jobs`, `describe`, `checkpoints`, `gpus`, `nodes`,
+//! `metrics` and `watch`.
+//!
+//! They sit outside the pipeline, as clients of an agent's HTTP API or readers of the exchange. They
+//! filter, sort and format, and leave the accounting to the ledger.
+//!
+//! Each command has a file or directory of its name, with its `Options` and a `render` function that
+//! returns the text for stdout. The others are shared:
+//!
+//! - [`client`] fetches jobs and node data, from one agent or from a whole cluster.
+//! - [`lookup`] finds the job that a command-line argument names.
+//! - [`direction`] and [`copy`] help `checkpoints` to rank checkpoints and to copy one.
 
 mod checkpoints;
 mod client;
@@ -20,85 +31,86 @@ use console::Term;
 use serde::Serialize;
 
 use crate::output::query::Selection;
+use crate::output::terminal::job_csv;
 use crate::output::terminal::table::Table;
-use crate::output::terminal::text::terminal_width;
-use crate::output::terminal::{job_csv, text};
-use client::Source;
+use crate::output::terminal::text::{sanitize, terminal_width};
+use client::Client;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// List the jobs that are running or queued
     #[command(after_long_help = jobs::EXAMPLES)]
-    Jobs(Asking<jobs::Options>),
+    Jobs(WithClient<jobs::Options>),
     /// Show jobs in full: summary, attempts, interruptions, trials and steps
     #[command(after_long_help = describe::EXAMPLES)]
-    Describe(Asking<describe::Options>),
-    /// List a job's checkpoints, or pick one
+    Describe(WithClient<describe::Options>),
+    /// List a job's checkpoints, or pick one to resume from or copy
     #[command(after_long_help = checkpoints::EXAMPLES)]
-    Checkpoints(Asking<checkpoints::Options>),
-    /// List each GPU, and the job on it
+    Checkpoints(WithClient<checkpoints::Options>),
+    /// List each GPU, and the job that uses it
     #[command(after_long_help = gpus::EXAMPLES)]
-    Gpus(Asking<gpus::Options>),
-    /// List each agent, with its GPUs and jobs
+    Gpus(WithClient<gpus::Options>),
+    /// List each node that has an agent, with its GPUs and jobs
     #[command(after_long_help = nodes::EXAMPLES)]
-    Nodes(Asking<Format>),
-    /// Draw the last hour of CPU, memory and GPUs for every pod of a job
+    Nodes(WithClient<OutputFormat>),
+    /// Chart the last hour of CPU, memory and GPU use for every pod of a job
     #[command(after_long_help = metrics::EXAMPLES)]
-    Metrics(Asking<metrics::Options>),
-    /// Keep redrawing the alerts, jobs and GPUs
+    Metrics(WithClient<metrics::Options>),
+    /// Show alerts, jobs and GPUs, and keep refreshing them
     #[command(after_long_help = watch::EXAMPLES)]
-    Watch(Asking<watch::Options>),
+    Watch(WithClient<watch::Options>),
 }
 
+/// A command's options, together with the connection flags that all of these commands share.
 #[derive(Args)]
-pub struct Asking<View: Args> {
+pub struct WithClient<T: Args> {
     #[command(flatten)]
-    view: View,
+    options: T,
     #[command(flatten)]
-    source: client::Options,
+    connection: client::Options,
 }
 
-impl<View: Args> Asking<View> {
-    fn show(self, draw: impl AsyncFnOnce(View, &Source) -> Result<String>) -> Result<()> {
+impl<T: Args> WithClient<T> {
+    /// Connects, calls `render`, and prints the client's notes on stderr and the result on stdout.
+    fn run(self, render: impl AsyncFnOnce(T, &Client) -> Result<String>) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let drawn = runtime.block_on(async {
-            let source = Source::open(self.source).await?;
-            let drawn = draw(self.view, &source).await;
-            source
-                .take_notes()
-                .iter()
-                .for_each(|note| _ = writeln!(io::stderr(), "goodput: {note}"));
-            drawn
+        let rendered = runtime.block_on(async {
+            let client = Client::connect(self.connection).await?;
+            let rendered = render(self.options, &client).await;
+            for note in client.take_notes() {
+                _ = writeln!(io::stderr(), "goodput: {note}");
+            }
+            rendered
         });
-        // A look-up of a name that hangs must not hold up the exit.
+        // A DNS look-up that hangs must not delay the exit.
         runtime.shutdown_background();
-        // An error may quote whatever answered.
-        let plain =
-            |error| format!("{error:#}").lines().map(text::sanitize).collect::<Vec<_>>().join("\n");
-        print(&drawn.map_err(|error| anyhow!(plain(error)))?)
+        // An error may quote the response of any server.
+        let sanitized =
+            |error| format!("{error:#}").lines().map(sanitize).collect::<Vec<_>>().join("\n");
+        print(&rendered.map_err(|error| anyhow!(sanitized(error)))?)
     }
 }
 
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Jobs(asking) => {
-                asking.view.check_usage();
-                asking.show(jobs::draw)
+            Self::Jobs(command) => {
+                command.options.check_usage();
+                command.run(jobs::render)
             }
-            Self::Describe(asking) => asking.show(describe::draw),
-            Self::Checkpoints(asking) => asking.show(checkpoints::draw),
-            Self::Gpus(asking) => asking.show(gpus::draw),
-            Self::Nodes(asking) => asking.show(nodes::draw),
-            Self::Metrics(asking) => asking.show(metrics::draw),
-            Self::Watch(asking) => asking.show(watch::draw),
+            Self::Describe(command) => command.run(describe::render),
+            Self::Checkpoints(command) => command.run(checkpoints::render),
+            Self::Gpus(command) => command.run(gpus::render),
+            Self::Nodes(command) => command.run(nodes::render),
+            Self::Metrics(command) => command.run(metrics::render),
+            Self::Watch(command) => command.run(watch::render),
         }
     }
 }
 
 #[derive(Args, Clone, Copy)]
 #[group(id = "format", multiple = false)]
-pub struct Format {
+pub struct OutputFormat {
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -107,31 +119,33 @@ pub struct Format {
     csv: bool,
 }
 
-impl Format {
-    fn of(self, table: &Table, whole: &impl Serialize) -> Result<String> {
+impl OutputFormat {
+    /// Returns `json_value` for `--json`, and otherwise `table`, as CSV or for the terminal.
+    fn render(self, table: &Table, json_value: &impl Serialize) -> Result<String> {
         match self {
-            Self { json: true, .. } => json(whole),
+            Self { json: true, .. } => to_json(json_value),
             Self { csv: true, .. } => table.to_csv(),
-            _ => Ok(table.render(width())),
+            _ => Ok(table.render(stdout_width())),
         }
     }
 }
 
-fn json(value: &impl Serialize) -> Result<String> {
+fn to_json(value: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
 }
 
+/// Writes `text` to stdout. Unlike `print!`, this returns an error when the pipe is closed.
 pub fn print(text: &str) -> Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(text.as_bytes())?;
     Ok(out.flush()?)
 }
 
-/// For `report --csv`.
+/// Prints the CSV of `report --csv`, which has the same columns as that of `jobs --csv`.
 pub fn print_csv(selection: &Selection) -> Result<()> {
     print(&job_csv::selection_table(selection, None)?.to_csv()?)
 }
 
-fn width() -> Option<usize> {
+fn stdout_width() -> Option<usize> {
     terminal_width(&Term::stdout())
 }

@@ -1,11 +1,11 @@
-//! `goodput nodes`.
+//! `goodput nodes`: a row for each agent's node, with its GPUs and jobs.
 
 use anyhow::Result;
 use console::Style;
 use serde::Serialize;
 
-use super::Format;
-use super::client::{Silent, Source};
+use super::OutputFormat;
+use super::client::{Client, Unanswered};
 use super::gpus::short_model;
 use crate::model::node::Node;
 use crate::output::terminal::cell::{Cell, qualified_name};
@@ -15,23 +15,31 @@ pub const EXAMPLES: &str = "Examples:
   goodput nodes --kubernetes
   goodput nodes --exchange-dir /shared/goodput --token-file token --json";
 
-/// Every node has dozens of these, so only JSON and CSV have them.
-const ROUTINE_LABELS: [&str; 3] = ["kubernetes.io/", "k8s.io/", "nvidia.com/"];
+/// Every node has dozens of labels in these domains, so only JSON and CSV include them.
+const SYSTEM_LABEL_DOMAINS: [&str; 3] = ["kubernetes.io/", "k8s.io/", "nvidia.com/"];
 
+/// The output of `--json`.
 #[derive(Serialize)]
-struct Listed {
+struct NodeList {
     nodes: Vec<Node>,
-    unanswered: Vec<Silent>,
+    unanswered: Vec<Unanswered>,
 }
 
-pub async fn draw(format: Format, source: &Source) -> Result<String> {
-    let answers = source.ask_each(&[], async |_| Ok(())).await?;
-    let mut nodes: Vec<Node> = answers.given.into_iter().map(|(node, ())| node).collect();
-    for node in nodes.iter_mut().filter(|_| source.namespace.is_some()) {
-        node.jobs.retain(|job| job.namespace == source.namespace);
+pub async fn render(format: OutputFormat, client: &Client) -> Result<String> {
+    // Every reply comes with its node, so there is nothing more to ask for.
+    let replies = client.ask_agents(&[], async |_| Ok(())).await?;
+    let mut nodes: Vec<Node> = replies.answered.into_iter().map(|(node, ())| node).collect();
+    if client.namespace.is_some() {
+        for node in &mut nodes {
+            node.jobs.retain(|job| job.namespace == client.namespace);
+        }
     }
-    let count = |count: usize| Cell::optional(Some(count));
-    let table = Table::builder(&nodes)
+    format.render(&table(&nodes), &NodeList { nodes, unanswered: replies.unanswered })
+}
+
+fn table(nodes: &[Node]) -> Table {
+    let count = |count: usize| Cell::text(count.to_string());
+    Table::builder(nodes)
         .add(Column::left("NODE", "name").min_width(14), |node| {
             Cell::optional(node.name.as_ref()).styled(Style::new().bold())
         })
@@ -39,7 +47,7 @@ pub async fn draw(format: Format, source: &Source) -> Result<String> {
             Cell::optional(node.pool.as_ref())
         })
         .add(Column::left("VERSION", "version").drop_priority(7), |node| Cell::text(&node.version))
-        .add(Column::left("SINCE (UTC)", "since").drop_priority(2), |node| {
+        .add(Column::left("UP SINCE (UTC)", "since").drop_priority(2), |node| {
             Cell::time_to_minute(node.since)
         })
         .add(Column::right("GPUS", "gpus"), |node| count(node.gpus))
@@ -47,7 +55,7 @@ pub async fn draw(format: Format, source: &Source) -> Result<String> {
         .add(Column::right("UNUSABLE", "unavailableGpus").sparse().drop_priority(1), |node| {
             match node.unavailable_gpus {
                 0 => count(0).displayed_as(""),
-                some => count(some).styled(Style::new().red()),
+                unavailable => count(unavailable).styled(Style::new().red()),
             }
         })
         .add(Column::left("MODEL", "gpuModels").sparse().min_width(14).drop_priority(6), |node| {
@@ -64,12 +72,11 @@ pub async fn draw(format: Format, source: &Source) -> Result<String> {
             )
         })
         .add(Column::left("LABELS", "labels").sparse().min_width(16).drop_priority(5), |node| {
-            let mut own = node.labels.clone();
-            own.retain(|key, _| {
-                key != "pool" && !ROUTINE_LABELS.iter().any(|part| key.contains(part))
+            let mut custom_labels = node.labels.clone();
+            custom_labels.retain(|key, _| {
+                key != "pool" && !SYSTEM_LABEL_DOMAINS.iter().any(|domain| key.contains(domain))
             });
-            Cell::pairs(&node.labels).displayed_as(Cell::pairs(&own).display)
+            Cell::pairs(&node.labels).displayed_as(Cell::pairs(&custom_labels).display)
         })
-        .build();
-    format.of(&table, &Listed { nodes, unanswered: answers.silent })
+        .build()
 }

@@ -1,21 +1,24 @@
-//! `goodput watch`.
+//! `goodput watch`: redraws the alerts, jobs and GPUs at an interval.
 //!
-//! It draws over the last frame and sets no mode, so a signal leaves nothing to restore.
+//! Each frame is drawn over the previous one. No terminal mode is changed, so there is nothing to
+//! restore when a signal ends the command.
 
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 use console::{Style, Term, style};
 
-use super::client::Source;
-use super::gpus::{self, Gpu};
-use super::jobs::Listing;
+use super::client::Client;
+use super::gpus::{self, NodeGpu};
+use super::jobs::ListOptions;
+use super::{print, stdout_width};
 use crate::model::snapshot::{Job, Timestamp};
 use crate::output::query::Scope;
 use crate::output::terminal::cell::{Cell, full_name};
 use crate::output::terminal::table::{Column, Table};
-use crate::output::terminal::text::{sanitize, truncate, wrap};
+use crate::output::terminal::text::{truncate, wrap};
 use crate::util::time;
 
 pub const EXAMPLES: &str = "Examples:
@@ -23,68 +26,81 @@ pub const EXAMPLES: &str = "Examples:
   goodput watch --kubernetes --namespace nlp --sort goodput
   goodput watch --alerting --interval 30
 
-Ctrl-C ends it. In a pipe, each frame follows the last.";
+Press Ctrl-C to quit. In a pipe, each refresh is printed after the previous one.";
+
+const ONE_AGENT_INTERVAL: Duration = Duration::from_secs(2);
+/// Longer, because each refresh reads the whole exchange and asks every agent.
+const CLUSTER_INTERVAL: Duration = Duration::from_secs(10);
+/// A shortened section keeps its headings, one row, and the count of the lines left out.
+const MIN_SECTION_LINES: usize = 3;
+
+const CLEAR_SCREEN: &str = "\x1b[2J";
+const CURSOR_HOME: &str = "\x1b[H";
+const CLEAR_LINE: &str = "\x1b[K";
+const CLEAR_BELOW: &str = "\x1b[J";
 
 #[derive(Args)]
 #[group(id = "watch")]
 pub struct Options {
-    /// The wait between frames [default: 2 for one agent, 10 for a cluster]
-    #[arg(long, value_name = "SECONDS", value_parser = interval)]
+    /// The time between refreshes [default: 2 for one agent, 10 for a cluster]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_interval)]
     interval: Option<Duration>,
-    /// End after so many frames
+    /// Quit after this many refreshes
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// Leave out the GPUs, so that a cluster's agents need not be asked
+    /// Leave out the GPUs, which avoids a request to every agent of a cluster
     #[arg(long)]
     no_gpus: bool,
     #[command(flatten)]
-    listing: Listing,
+    list: ListOptions,
 }
 
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    let seconds =
-        text.trim_end_matches('s').parse().ok().filter(|own| (0.1..=86_400.0).contains(own));
-    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds, from 0.1 to 86400")
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    match text.trim_end_matches('s').parse() {
+        Ok(seconds @ 0.1..=86_400.0) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("give a number of seconds, from 0.1 to 86400"),
+    }
 }
 
-pub async fn draw(options: Options, source: &Source) -> Result<String> {
-    let usual = Duration::from_secs(if source.is_one_agent() { 2 } else { 10 });
-    let (screen, interval) = (Term::stdout(), options.interval.unwrap_or(usual));
-    let can_redraw = screen.is_term() && std::env::var("TERM").is_ok_and(|name| name != "dumb");
-    for number in 1.. {
-        let parts = match parts(&options, source).await {
-            Ok(parts) => parts,
-            // A mistake in the flags ends it, and an agent's restart does not.
-            Err(error) if number == 1 => return Err(error),
+/// Prints each frame itself, and so returns no text.
+pub async fn render(options: Options, client: &Client) -> Result<String> {
+    let default_interval =
+        if client.is_one_agent() { ONE_AGENT_INTERVAL } else { CLUSTER_INTERVAL };
+    let interval = options.interval.unwrap_or(default_interval);
+    let terminal = Term::stdout();
+    let can_redraw = terminal.is_term() && std::env::var("TERM").is_ok_and(|name| name != "dumb");
+    for frame_number in 1.. {
+        let is_first = frame_number == 1;
+        let sections = match sections(&options, client).await {
+            Ok(sections) => sections,
+            // A first failure is probably a wrong flag. A later one may be an agent that restarts.
+            Err(error) if is_first => return Err(error),
             Err(error) => vec![paragraph(&format!("{error:#}"), &Style::new().red())],
         };
         let now = time::to_timestamp(time::now()).strftime("%F %T UTC");
-        let title =
-            truncate(&format!("{now}, every {interval:?}"), super::width().unwrap_or(usize::MAX));
-        let height =
-            screen.size_checked().filter(|_| can_redraw).map(|(rows, _)| usize::from(rows));
-        let text = format!("{}\n", style(title).dim())
-            + &fit(parts, height.map(|rows| rows.saturating_sub(2)));
-        let frame = match (can_redraw, number) {
-            (false, 1) => text,
-            (false, _) => format!("\n{text}"),
-            // A line is cleared before it is drawn, since clearing after a full one takes its last letter.
-            (true, _) => {
-                let lines: String = text.lines().map(|line| format!("\x1b[K{line}\n")).collect();
-                format!("{}\x1b[H{lines}\x1b[J", if number == 1 { "\x1b[2J" } else { "" })
-            }
+        let title = format!("{now}, every {interval:?}");
+        let title = style(truncate(&title, stdout_width().unwrap_or(usize::MAX))).dim();
+        let max_lines = match terminal.size_checked() {
+            // The title and the cursor take a line each.
+            Some((rows, _)) if can_redraw => usize::from(rows).saturating_sub(2),
+            _ => usize::MAX,
         };
-        match super::print(&frame) {
-            Err(error)
-                if error
-                    .downcast_ref::<std::io::Error>()
-                    .is_some_and(|own| own.kind() == std::io::ErrorKind::BrokenPipe) =>
-            {
-                break;
-            }
+        let text = format!("{title}\n{}", fit_height(&sections, max_lines));
+        let frame = if can_redraw {
+            // Each line is cleared before it is drawn. Clearing after a full line erases its last letter.
+            let lines: String = text.lines().map(|line| format!("{CLEAR_LINE}{line}\n")).collect();
+            let clear = if is_first { CLEAR_SCREEN } else { "" };
+            format!("{clear}{CURSOR_HOME}{lines}{CLEAR_BELOW}")
+        } else if is_first {
+            text
+        } else {
+            format!("\n{text}")
+        };
+        match print(&frame) {
+            Err(error) if is_broken_pipe(&error) => break,
             printed => printed?,
         }
-        if options.count == Some(number) {
+        if options.count == Some(frame_number) {
             break;
         }
         tokio::time::sleep(interval).await;
@@ -92,77 +108,101 @@ pub async fn draw(options: Options, source: &Source) -> Result<String> {
     Ok(String::new())
 }
 
-async fn parts(options: &Options, source: &Source) -> Result<Vec<String>> {
-    let mut jobs = source.jobs(&Scope::default(), true).await?.snapshot.jobs;
-    options.listing.note_catching_up(&jobs, source);
-    let why_none = options.listing.choose(&mut jobs);
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}
+
+/// Fetches and renders the alerts, jobs, GPUs and notes. Empty sections are left out.
+async fn sections(options: &Options, client: &Client) -> Result<Vec<String>> {
+    let mut jobs = client.jobs(&Scope::default(), true).await?.snapshot.jobs;
+    options.list.note_catching_up(&jobs, client);
+    let why_empty = options.list.filter_and_sort(&mut jobs);
     let mut gpus = Vec::new();
     if !options.no_gpus {
-        match gpus::list(source, &[]).await {
-            Ok(listed) => gpus = listed.gpus,
-            Err(error) => source.note(format!("no GPUs: {error:#}")),
+        match gpus::fetch(client, &[]).await {
+            Ok(list) => gpus = list.gpus,
+            Err(error) => client.note(format!("cannot list the GPUs: {error:#}")),
         }
     }
-    let notes =
-        source.take_notes().into_iter().map(|note| paragraph(&note, &Style::new().yellow()));
-    let width = super::width();
-    let parts = [
-        alerts(&jobs, &gpus).render(width),
-        why_none.map_or(options.listing.table(&jobs).render(width), |why| {
-            paragraph(&why, &Style::new())
-        }),
+    let width = stdout_width();
+    let job_section = match why_empty {
+        Some(message) => paragraph(&message, &Style::new()),
+        None => options.list.table(&jobs).render(width),
+    };
+    let sections = [
+        alerts_table(&jobs, &gpus).render(width),
+        job_section,
         gpus::table(&gpus).render(width),
-        notes.collect(),
+        client.take_notes().iter().map(|note| paragraph(note, &Style::new().yellow())).collect(),
     ];
-    Ok(parts.into_iter().filter(|part| !part.is_empty()).collect())
+    Ok(sections.into_iter().filter(|section| !section.is_empty()).collect())
 }
 
-fn paragraph(text: &str, look: &Style) -> String {
-    let lines = wrap(&sanitize(text), super::width().unwrap_or(usize::MAX));
-    lines.into_iter().map(|line| format!("{}\n", look.apply_to(line))).collect()
+fn paragraph(text: &str, style: &Style) -> String {
+    let lines = wrap(text, stdout_width().unwrap_or(usize::MAX));
+    lines.into_iter().map(|line| format!("{}\n", style.apply_to(line))).collect()
 }
 
-fn alerts(jobs: &[Job], gpus: &[Gpu]) -> Table {
-    let mut rows: Vec<(String, String, Option<Timestamp>, String)> = Vec::new();
+/// An alert of a job or a GPU, or a GPU's fault.
+struct AlertRow {
+    name: String,
+    subject: String,
+    since: Option<Timestamp>,
+    explanation: String,
+}
+
+fn alerts_table(jobs: &[Job], gpus: &[NodeGpu]) -> Table {
+    let mut rows = Vec::new();
     for job in jobs {
-        let all = job.alert_details.iter();
-        rows.extend(all.map(|own| {
-            (own.alert.name().to_owned(), full_name(job), own.since, own.evidence.clone())
+        rows.extend(job.alert_details.iter().map(|firing| AlertRow {
+            name: firing.alert.name().to_owned(),
+            subject: full_name(job),
+            since: firing.since,
+            explanation: firing.evidence.clone(),
         }));
     }
-    for Gpu { node, device, .. } in gpus {
-        let name = format!("{} GPU {}", node.as_deref().unwrap_or_default(), device.index);
-        let all = device.tenancy.alerts.iter();
-        rows.extend(
-            all.map(|own| (own.name.clone(), name.clone(), Some(own.since), own.evidence.clone())),
-        );
-        let state = format!("{:?}", device.state).to_lowercase();
-        rows.extend(device.problem.clone().map(|problem| (state, name, None, problem)));
+    for NodeGpu { node, device, .. } in gpus {
+        let subject = format!("{} GPU {}", node.as_deref().unwrap_or_default(), device.index);
+        rows.extend(device.tenancy.alerts.iter().map(|alert| AlertRow {
+            name: alert.name.clone(),
+            subject: subject.clone(),
+            since: Some(alert.since),
+            explanation: alert.evidence.clone(),
+        }));
+        if let Some(problem) = &device.problem {
+            let name = format!("{:?}", device.state).to_lowercase();
+            rows.push(AlertRow { name, subject, since: None, explanation: problem.clone() });
+        }
     }
     Table::builder(&rows)
-        .add(Column::left("ALERT", ""), |row| Cell::text(&row.0).styled(Style::new().red().bold()))
-        .add(Column::left("ON", "").min_width(18), |row| Cell::text(&row.1))
-        .add(Column::left("SINCE (UTC)", "").drop_priority(2), |row| Cell::time_to_minute(row.2))
-        .row_notes(|row| Some(row.3.clone()))
+        .add(Column::left("ALERT", ""), |row| {
+            Cell::text(&row.name).styled(Style::new().red().bold())
+        })
+        .add(Column::left("ON", "").min_width(18), |row| Cell::text(&row.subject))
+        .add(Column::left("SINCE (UTC)", "").drop_priority(2), |row| {
+            Cell::time_to_minute(row.since)
+        })
+        .row_notes(|row| Some(row.explanation.clone()))
         .build()
 }
 
-/// Each part comes after a blank line. The longest give up lines until all fit.
-fn fit(parts: Vec<String>, height: Option<usize>) -> String {
-    let (lines, height): (Vec<Vec<&str>>, _) =
-        (parts.iter().map(|part| part.lines().collect()).collect(), height.unwrap_or(usize::MAX));
-    let taken = |most: usize| lines.iter().map(|own| own.len().min(most) + 1).sum::<usize>();
-    let longest = lines.iter().map(Vec::len).max().unwrap_or(0);
-    let most = (3..=longest).rev().find(|most| taken(*most) <= height).unwrap_or(3);
-    let mut shown = Vec::new();
-    for own in &lines {
-        let kept = if own.len() > most { most - 1 } else { own.len() };
-        shown.push(String::new());
-        shown.extend(own[..kept].iter().map(|line| (*line).to_owned()));
-        shown.extend(
-            (kept < own.len())
-                .then(|| style(format!("… {} more", own.len() - kept)).dim().to_string()),
-        );
+/// Joins the sections, each after a blank line, and shortens the longest until all fit in `max_lines`.
+fn fit_height(sections: &[String], max_lines: usize) -> String {
+    let sections: Vec<Vec<&str>> = sections.iter().map(|text| text.lines().collect()).collect();
+    let height_with =
+        |limit: usize| sections.iter().map(|lines| lines.len().min(limit) + 1).sum::<usize>();
+    let longest = sections.iter().map(Vec::len).max().unwrap_or(0);
+    let section_limit = (MIN_SECTION_LINES..=longest)
+        .rfind(|limit| height_with(*limit) <= max_lines)
+        .unwrap_or(MIN_SECTION_LINES);
+    let mut output = Vec::new();
+    for lines in &sections {
+        let kept = if lines.len() > section_limit { section_limit - 1 } else { lines.len() };
+        output.push(String::new());
+        output.extend(lines[..kept].iter().map(|line| (*line).to_owned()));
+        if kept < lines.len() {
+            output.push(style(format!("… {} more", lines.len() - kept)).dim().to_string());
+        }
     }
-    shown.into_iter().take(height).map(|line| line + "\n").collect()
+    output.into_iter().take(max_lines).map(|line| line + "\n").collect()
 }

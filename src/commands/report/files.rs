@@ -1,5 +1,5 @@
 //! Turns the paths on the command line into logs in which each line is read exactly once.
-//! Whatever is left out is named on stderr.
+//! Every file that is left out is named on stderr.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::{STDIN, shown, unreadable};
+use super::{STDIN, display_name, unreadable_error};
 use crate::platform::logfile::discover::{self, Found, Log, Skipped};
 use crate::platform::logfile::rotation;
 use crate::platform::logfile::tail::FileId;
 
+/// Returns the logs that `paths` name or contain, without duplicates. Fails if a path does not exist,
+/// or if a file that the user named cannot be read.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<Log>> {
     let (piped, on_disk): (Vec<PathBuf>, Vec<PathBuf>) =
         paths.iter().cloned().partition(|path| path == Path::new(STDIN));
@@ -21,13 +23,13 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<Log>> {
     for (path, error) in &found.faults {
         if error.kind() == ErrorKind::NotFound {
             bail!(
-                "{} does not exist; give a log file, a folder or a glob that matches, or - for standard input",
-                shown(path)
+                "{} does not exist; give a log file, a directory or a glob that matches a file, or - for standard input",
+                display_name(path)
             );
         } else if paths.contains(path) || found.logs.is_empty() {
-            return Err(unreadable(path, error));
+            return Err(unreadable_error(path, error));
         }
-        eprintln!("goodput: skipped: {}", unreadable(path, error));
+        eprintln!("goodput: skipped: {}", unreadable_error(path, error));
     }
     let mut logs = merge_logs_of_one_container(found.logs);
     for log in &mut logs {
@@ -44,7 +46,7 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<Log>> {
     Ok(logs)
 }
 
-/// Every file of the logs, by a path that can be opened.
+/// Returns every file of the logs, with `/dev/stdin` in place of `-`.
 pub fn paths_of(logs: &[Log]) -> impl Iterator<Item = &Path> {
     let files = logs.iter().flat_map(|log| &log.files);
     files.map(|file| if file == Path::new(STDIN) { Path::new("/dev/stdin") } else { file })
@@ -55,7 +57,7 @@ fn warn_of_skipped(found: &Found) {
         let mut paths = paths.clone();
         if *reason == Skipped::Link {
             let read: BTreeSet<&Path> = paths_of(&found.logs).collect();
-            // A link such as `latest.log` usually leads to something that is read anyway.
+            // A link such as `latest.log` usually leads to a file that is read anyway, which needs no warning.
             paths.retain(|link| match link.canonicalize() {
                 Ok(target) if target.is_dir() => !found.folders.contains(&target),
                 Ok(target) => discover::has_log_name(link) && !read.contains(target.as_path()),
@@ -68,10 +70,13 @@ fn warn_of_skipped(found: &Found) {
     }
 }
 
+/// Joins the logs that belong to the same container.
+///
 /// Two backups of `/var/log/pods` may each hold a part of the same container's log. The ledger
 /// takes only one source for each container, so those parts have to be read as one log.
 fn merge_logs_of_one_container(logs: Vec<Log>) -> Vec<Log> {
-    let (mut merged, mut index_by_id) = (Vec::<Log>::new(), BTreeMap::new());
+    let mut merged = Vec::<Log>::new();
+    let mut index_by_id = BTreeMap::new();
     for log in logs {
         let origin = discover::identify(&log.path).1;
         let index = match origin.container {
@@ -90,7 +95,7 @@ fn merge_logs_of_one_container(logs: Vec<Log>) -> Vec<Log> {
     merged
 }
 
-/// A file with two names would otherwise be two jobs.
+/// Keeps only the first name of a file that has several, since it would otherwise become two jobs.
 fn remove_hard_links(logs: &mut Vec<Log>) {
     let mut first_names: BTreeMap<FileId, PathBuf> = BTreeMap::new();
     for log in logs.iter_mut() {
@@ -112,5 +117,9 @@ fn remove_hard_links(logs: &mut Vec<Log>) {
 }
 
 fn warn_of_copy(copy: &Path, original: &Path) {
-    eprintln!("goodput: skipped {}: all of it is also in {}", shown(copy), shown(original));
+    eprintln!(
+        "goodput: skipped {}: all of it is also in {}",
+        display_name(copy),
+        display_name(original)
+    );
 }

@@ -1,4 +1,4 @@
-//! Reads each log to its end, with a progress bar for the long ones.
+//! Reads logs to their end, in parallel, and shows a progress bar if that takes long.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::readers::{ByPod, Readers};
-use super::{STDIN, shown, unreadable};
+use super::readers::{LogReaders, ReadersByPod};
+use super::{STDIN, display_name, unreadable_error};
 use crate::ledger::Source;
 use crate::model::job_key::JobKey;
 use crate::parse::profile::Library;
@@ -22,36 +22,46 @@ use crate::platform::logfile::open::{self, ReadBuffers};
 use crate::util::{parallel, time};
 
 /// Shorter reads show no progress bar, which would only flicker.
-const PATIENCE: Duration = Duration::from_millis(300);
+const PROGRESS_BAR_DELAY: Duration = Duration::from_millis(300);
+/// How much of a file is examined to decide whether it is text, and whether it has pod prefixes.
+const HEAD_BYTES: u64 = 8192;
 
-fn binary(path: &Path) -> anyhow::Error {
-    anyhow!("{} is binary, not a log; give the job's text output, plain or gzipped", shown(path))
+fn binary_file_error(path: &Path) -> anyhow::Error {
+    anyhow!(
+        "{} is binary, not a log; give the job's text output, plain or gzipped",
+        display_name(path)
+    )
 }
 
-pub struct Outcome {
+/// The result of reading one log, which has a source for each pod in it.
+pub struct ReadOutcome {
     pub sources: Result<Vec<(JobKey, Source)>>,
     pub warnings: Vec<String>,
 }
 
-/// One for each log, but none after a named log that cannot be read.
-pub fn read_all(logs: &[Log], library: Library) -> impl Iterator<Item = Outcome> {
-    let (library, progress) = (Arc::new(library), progress_bar(logs));
-    let (show_progress_at, failed_at) = (Instant::now() + PATIENCE, AtomicUsize::new(usize::MAX));
-    let input = || Input {
+/// Returns an outcome for each log, in order. The outcomes may end after a named log that cannot be
+/// read, since that ends the command.
+pub fn read_all(logs: &[Log], library: Library) -> impl Iterator<Item = ReadOutcome> {
+    let library = Arc::new(library);
+    let progress = progress_bar(logs);
+    let show_progress_at = Instant::now() + PROGRESS_BAR_DELAY;
+    let first_failed_index = AtomicUsize::new(usize::MAX);
+    let new_thread_state = || ReadingThread {
         library: library.clone(),
-        desk: ReadBuffers::default(),
+        buffers: ReadBuffers::default(),
         progress: progress.clone(),
         show_progress_at: Some(show_progress_at),
         warnings: Vec::new(),
     };
-    let read = |input: &mut Input, (index, log): (usize, &Log)| {
-        let sources = (index < failed_at.load(Relaxed)).then(|| input.sources(log))?;
+    let read = |thread: &mut ReadingThread, (index, log): (usize, &Log)| {
+        let sources =
+            (index < first_failed_index.load(Relaxed)).then(|| thread.read_sources(log))?;
         if sources.is_err() && log.named {
-            failed_at.fetch_min(index, Relaxed);
+            first_failed_index.fetch_min(index, Relaxed);
         }
-        Some(Outcome { sources, warnings: std::mem::take(&mut input.warnings) })
+        Some(ReadOutcome { sources, warnings: std::mem::take(&mut thread.warnings) })
     };
-    let outcomes = parallel::map(logs.iter().enumerate().collect(), input, read);
+    let outcomes = parallel::map(logs.iter().enumerate().collect(), new_thread_state, read);
     progress.finish_and_clear();
     outcomes.into_iter().map_while(|outcome| outcome)
 }
@@ -71,26 +81,28 @@ fn progress_bar(logs: &[Log]) -> ProgressBar {
         .with_style(ProgressStyle::with_template(template).expect("the template is fixed"))
 }
 
-/// What one thread reads with.
-struct Input {
+/// The state of one reading thread.
+struct ReadingThread {
     library: Arc<Library>,
-    desk: ReadBuffers,
+    buffers: ReadBuffers,
     progress: ProgressBar,
+    /// `None` once this thread has made the progress bar visible.
     show_progress_at: Option<Instant>,
+    /// The warnings about the log that is being read.
     warnings: Vec<String>,
 }
 
-impl Input {
-    fn sources(&mut self, log: &Log) -> Result<Vec<(JobKey, Source)>> {
+impl ReadingThread {
+    fn read_sources(&mut self, log: &Log) -> Result<Vec<(JobKey, Source)>> {
         let is_piped = log.path == Path::new(STDIN);
         let (key, origin) =
             discover::identify(if is_piped { Path::new("stdin") } else { &log.path });
         let readers = self.read(log)?;
-        // Its job says so too, but it may not have shown any training before that line.
+        // The job gets a caveat too, but there is no job if the log showed no training before that line.
         if readers.values().any(Reader::has_panicked) {
             self.warnings.push(format!(
                 "the parser failed on a line of {}, and the rest of it is not read; this is a bug in goodput, so please report it with the log",
-                shown(&log.path)
+                display_name(&log.path)
             ));
         }
         let pods = discover::identify_pods(&key, &origin, readers.keys());
@@ -100,10 +112,10 @@ impl Input {
         Ok(pods.into_iter().zip(readers.into_values()).map(source).collect())
     }
 
-    fn read(&mut self, log: &Log) -> Result<ByPod> {
-        let written = log.files.last().and_then(|file| file.metadata().ok()?.modified().ok());
-        let written = written.map_or_else(time::now, time::from_system);
-        let mut readers = Readers::new(self.library.clone(), written);
+    fn read(&mut self, log: &Log) -> Result<ReadersByPod> {
+        let modified_at = log.files.last().and_then(|file| file.metadata().ok()?.modified().ok());
+        let modified_at = modified_at.map_or_else(time::now, time::from_system);
+        let mut readers = LogReaders::new(self.library.clone(), modified_at);
         for file in &log.files {
             let raw: io::Result<Box<dyn Read + Send>> = if file == Path::new(STDIN) {
                 Ok(Box::new(io::stdin()))
@@ -111,11 +123,15 @@ impl Input {
                 File::open(file).map(|file| Box::new(file) as _)
             };
             let input = raw.and_then(|raw| open::decompress(self.progress.wrap_read(raw)));
-            self.read_file(file, input.map_err(|error| unreadable(file, &error))?, &mut readers)?;
-            readers.end_file(&mut self.desk.scratch);
+            self.read_file(
+                file,
+                input.map_err(|error| unreadable_error(file, &error))?,
+                &mut readers,
+            )?;
+            readers.end_file(&mut self.buffers.scratch);
         }
-        let (readers, warnings) = readers.finish(&mut self.desk.scratch);
-        let name = shown(&log.path);
+        let (readers, warnings) = readers.finish(&mut self.buffers.scratch);
+        let name = display_name(&log.path);
         self.warnings.extend(warnings.iter().map(|warning| format!("{name} has {warning}")));
         Ok(readers)
     }
@@ -124,40 +140,43 @@ impl Input {
         &mut self,
         file: &Path,
         mut input: impl Read,
-        readers: &mut Readers,
+        readers: &mut LogReaders,
     ) -> Result<()> {
-        const HEAD: u64 = 8192;
         let mut head = Vec::new();
-        let mut outcome = input.by_ref().take(HEAD).read_to_end(&mut head);
+        let mut outcome = input.by_ref().take(HEAD_BYTES).read_to_end(&mut head);
         if !open::is_text(&head) {
-            return Err(binary(file));
+            return Err(binary_file_error(file));
         }
         if let Some(flaw) = open::flaw(&head) {
-            self.warnings.push(format!("{} {flaw}", shown(file)));
+            self.warnings.push(format!("{} {flaw}", display_name(file)));
         }
+        // A file of nothing but NUL bytes passes `is_text`, so look for any other byte.
         let mut has_text = head.is_empty() || head.iter().any(|&byte| byte != 0);
-        readers.start_file(&head, &mut self.desk.scratch);
+        readers.start_file(&head, &mut self.buffers.scratch);
         while outcome.as_ref().is_ok_and(|length| *length > 0) {
-            outcome = input.read(&mut self.desk.buffer.0);
-            let bytes = &self.desk.buffer.0[..*outcome.as_ref().unwrap_or(&0)];
+            outcome = input.read(&mut self.buffers.buffer.0);
+            let bytes = &self.buffers.buffer.0[..*outcome.as_ref().unwrap_or(&0)];
             has_text = has_text || bytes.iter().any(|&byte| byte != 0);
-            readers.push(bytes, &mut self.desk.scratch);
+            readers.push(bytes, &mut self.buffers.scratch);
             if self.show_progress_at.take_if(|at| *at < Instant::now()).is_some() {
                 self.progress.set_draw_target(ProgressDrawTarget::stderr());
             }
         }
         match outcome {
             Err(error) if readers.is_empty() => {
-                bail!("cannot read {}: {error}; if it is compressed, copy it again", shown(file))
+                bail!(
+                    "cannot read {}: {error}; if it is compressed, copy it again",
+                    display_name(file)
+                )
             }
             Err(error) => {
-                readers.break_off(&mut self.desk.scratch);
+                readers.break_off(&mut self.buffers.scratch);
                 self.warnings.push(format!(
-                    "{} is damaged ({error}); the rest of it is not read",
-                    shown(file)
+                    "{} is damaged ({error}), so the report covers only its beginning; copy it again if you can",
+                    display_name(file)
                 ));
             }
-            Ok(_) if !has_text => return Err(binary(file)),
+            Ok(_) if !has_text => return Err(binary_file_error(file)),
             Ok(_) => {}
         }
         Ok(())

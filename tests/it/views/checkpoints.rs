@@ -33,7 +33,7 @@ fn each_way_of_picking_a_checkpoint_gives_one_path_and_a_copy_is_complete() {
     );
     let redone = run_against(&agent.address, "checkpoints tuning --step 30 --json").json();
     assert_eq!(redone["checkpoints"][0]["values"]["validation_loss"], 2.25);
-    pick("--step 31").assert_fails_with("the nearest is of step 30");
+    pick("--step 31").assert_fails_with("the nearest is at step 30");
     pick("--id 12").assert_fails_with("no checkpoint's id starts with `12`");
     pick("--best --sort-by bleu").assert_fails_with("they have validation_loss");
     assert_eq!(
@@ -50,7 +50,7 @@ fn each_way_of_picking_a_checkpoint_gives_one_path_and_a_copy_is_complete() {
     assert!(
         copies.join("step-40/first").is_symlink() && fs::read_dir(&copies).unwrap().count() == 1
     );
-    pick(&copy).assert_fails_with("is there already");
+    pick(&copy).assert_fails_with("already exists");
     pick(&format!("--latest --output-dir {}/step-40/in", checkpoint_directory.display()))
         .assert_fails_with("inside the checkpoint");
 }

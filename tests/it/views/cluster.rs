@@ -87,5 +87,5 @@ fn the_exchange_gives_the_same_figures_as_the_agent_and_an_unreachable_agent_is_
     assert!(via_exchange("jobs").text().contains("gpt"));
     via_exchange("metrics gpt").assert_fails_with("no agent has answered");
     Outcome::run(command("jobs --exchange-dir").arg(path("nowhere")))
-        .assert_fails_with("the agents' folder");
+        .assert_fails_with("the directory that the agents share");
 }

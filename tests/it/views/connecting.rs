@@ -52,8 +52,7 @@ fn the_agents_config_is_enough_to_connect_and_other_clients_are_told_which_flag_
     };
     assert!(trusting(&format!("--token-file {}", path("token"))).json()["jobs"].is_array());
     trusting("").assert_fails_with("needs its token; give --token-file");
-    trusting(&format!("--token-file {}", path("wrong")))
-        .assert_fails_with("does not take that token");
+    trusting(&format!("--token-file {}", path("wrong"))).assert_fails_with("rejected the token");
     trusting(&format!("--token-file {}", path("missing"))).assert_fails_with("cannot read");
     run_against(&url, &format!("jobs --ca-file {}", path("other")))
         .assert_fails_with("is not trusted");

@@ -15,14 +15,14 @@ use crate::output::server;
 const PACKAGED_CONFIG: &str = "/etc/goodput/goodput.yaml";
 
 /// How to reach the agent on this machine.
-pub struct Local {
+pub struct LocalAgent {
     pub url: Url,
     pub token_file: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub exchange_dir: Option<PathBuf>,
 }
 
-impl Local {
+impl LocalAgent {
     /// Reads the agent's variables, and the file that `GOODPUT_CONFIG` names or else the packaged
     /// one. Unknown keys are left for the agent to refuse.
     pub fn find() -> Result<Self> {

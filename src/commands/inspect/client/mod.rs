@@ -1,13 +1,22 @@
-//! Where the views get their answers: from one agent, or from the whole cluster.
+//! Fetches what the inspect commands show, from one agent or from a whole cluster.
+//!
+//! One agent answers over HTTP with finished figures. For a cluster, the client reads the jobs'
+//! records from the exchange and runs the ledger on them itself, so that no agent has to be reachable.
+//! GPUs and usage histories are not in the exchange, and for those it asks every agent.
+//!
+//! - [`options`] has the flags that choose where to connect, and [`local`] finds this machine's agent.
+//! - [`agent`] sends a request to one agent, through an HTTP client from [`http`].
+//! - [`fan_out`] finds a cluster's agents and asks them all.
 
 mod agent;
+mod fan_out;
+mod http;
 mod local;
 mod options;
-mod roll;
-mod trust;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -27,162 +36,191 @@ use crate::platform::exchange::{Backend, DirectoryBackend, JobRecords};
 use crate::platform::kubernetes::CliClient;
 use crate::state::workload::jobs_in;
 use crate::util::time;
-pub use agent::Agent;
-use local::Local;
+pub use agent::AgentClient;
+pub use fan_out::Unanswered;
+use http::HttpClients;
+use local::LocalAgent;
+use options::ClientTarget;
 pub use options::Options;
-use options::Target;
-pub use roll::{Answers, Silent};
-use trust::Trust;
 
-pub struct Source {
-    place: Place,
+/// A command's connection to one agent or to a cluster.
+///
+/// List jobs first, with [`Client::jobs`] or [`Client::find_jobs`], and then pass one of them to
+/// [`Client::detail`], which for a cluster reuses the records that the listing read. Warnings collect
+/// as notes until [`Client::take_notes`]. All text in the results is safe to print on a terminal.
+/// A client is used on one thread.
+pub struct Client {
+    endpoint: Endpoint,
+    /// The value of `--namespace`. Jobs of other namespaces are left out.
     pub namespace: Option<String>,
     token: Option<HeaderValue>,
-    trust: Trust,
-    /// As last read, each with the keys of its jobs.
-    dossiers: RefCell<Vec<(Vec<String>, JobRecords)>>,
+    http: HttpClients,
+    /// What the latest listing read from the exchange. Empty for one agent.
+    cached_records: RefCell<Vec<CachedRecords>>,
     notes: RefCell<Vec<String>>,
 }
 
-enum Place {
-    Agent(Agent),
-    Folder(PathBuf),
-    /// With the agents' namespace.
-    Kubernetes(CliClient, String),
+enum Endpoint {
+    Agent(AgentClient),
+    ExchangeDirectory(PathBuf),
+    Kubernetes { api: CliClient, agent_namespace: String },
 }
 
+/// One workload's records from the exchange, with the keys of the jobs that the ledger finds in them.
+struct CachedRecords {
+    job_keys: Vec<String>,
+    records: JobRecords,
+}
+
+/// Each workload's name in the exchange, with its records or the reason why they cannot be read.
+type ExchangeContents = Vec<(String, Result<JobRecords>)>;
+
+/// The body of `/api/v1/jobs`.
 #[derive(Deserialize)]
-struct Listed {
+struct JobsResponse {
     jobs: Vec<Job>,
     period: Option<Asked>,
 }
 
-impl Source {
-    pub async fn open(options: Options) -> Result<Self> {
+impl Client {
+    pub async fn connect(options: Options) -> Result<Self> {
         let target = options.target()?;
-        // This machine's own token goes only where its own agent's settings point.
-        let local = match (&target, Local::find()) {
-            (Target::Local, local) => Some(local?),
-            (Target::Agent(url), Ok(local)) => (local.url == *url).then_some(local),
-            (Target::Folder(root), Ok(local)) => {
+        // This machine's token is sent only to the agent or exchange that this machine's settings name.
+        let local = match (&target, LocalAgent::find()) {
+            (ClientTarget::LocalAgent, local) => Some(local?),
+            (ClientTarget::Agent(url), Ok(local)) => (local.url == *url).then_some(local),
+            (ClientTarget::ExchangeDirectory(root), Ok(local)) => {
                 (local.exchange_dir.as_ref() == Some(root)).then_some(local)
             }
             _ => None,
         };
-        let own_token = local.as_ref().and_then(|local| local.token_file.as_deref());
-        let (token, lack) = match (&options.token_file, own_token) {
-            (Some(path), _) => (
-                Some(
-                    agent::read_token(path)
-                        .context("give --token-file a file that holds the agent's token")?,
-                ),
-                None,
-            ),
-            (None, Some(path)) => match agent::read_token(path) {
-                Ok(token) => (Some(token), None),
-                Err(error) => (None, Some(format!("{error:#}"))),
-            },
-            (None, None) => (None, None),
-        };
-        let trust = Trust::new(
-            options.ca_file.as_deref(),
-            local.as_ref().and_then(|own| own.certificate.as_deref()),
-        )?;
-        let direct =
-            |url| anyhow::Ok(Place::Agent(Agent::direct(&trust, url, token.clone(), lack)?));
-        let place = match target {
-            Target::Local => {
-                direct(local.map(|local| local.url).context("no agent is set up here")?)?
+        let mut token = None;
+        let mut token_error = None;
+        if let Some(path) = &options.token_file {
+            let remedy = "give --token-file a file that holds the agent's token";
+            token = Some(agent::read_token(path).context(remedy)?);
+        } else if let Some(path) = local.as_ref().and_then(|local| local.token_file.as_deref()) {
+            // The user did not ask for this file, so a failure matters only if the agent refuses.
+            match agent::read_token(path) {
+                Ok(local_token) => token = Some(local_token),
+                Err(error) => token_error = Some(format!("{error:#}")),
             }
-            Target::Agent(url) => direct(url)?,
-            Target::Folder(root) => Place::Folder(root),
-            Target::Kubernetes(file) => Place::Kubernetes(
-                CliClient::connect(file.as_deref()).await?,
-                options.agent_namespace,
-            ),
+        }
+        let http = HttpClients::new(
+            options.ca_file.as_deref(),
+            local.as_ref().and_then(|local| local.certificate.as_deref()),
+        )?;
+        let one_agent =
+            |url| AgentClient::direct(&http, url, token.clone(), token_error).map(Endpoint::Agent);
+        let endpoint = match target {
+            ClientTarget::LocalAgent => {
+                one_agent(local.context("no agent is set up on this machine")?.url)?
+            }
+            ClientTarget::Agent(url) => one_agent(url)?,
+            ClientTarget::ExchangeDirectory(root) => Endpoint::ExchangeDirectory(root),
+            ClientTarget::Kubernetes { kubeconfig } => Endpoint::Kubernetes {
+                api: CliClient::connect(kubeconfig.as_deref()).await?,
+                agent_namespace: options.agent_namespace,
+            },
         };
-        let (dossiers, notes) = Default::default();
-        Ok(Self { place, namespace: options.namespace, token, trust, dossiers, notes })
+        Ok(Self {
+            endpoint,
+            namespace: options.namespace,
+            token,
+            http,
+            cached_records: RefCell::default(),
+            notes: RefCell::default(),
+        })
     }
 
     pub fn is_one_agent(&self) -> bool {
-        matches!(self.place, Place::Agent(_))
+        matches!(self.endpoint, Endpoint::Agent(_))
     }
 
-    /// Something to tell the user beside the result.
+    /// Adds a warning that is printed on stderr, so that it accompanies any output format.
     pub fn note(&self, note: String) {
         self.notes.borrow_mut().push(sanitize(&note));
     }
 
-    /// Warns of those among `jobs` that are catching up, in a way that shows beside any format.
+    /// Adds a note that names the `jobs` that are catching up, if there are any.
     pub fn note_catching_up<'a>(&self, jobs: impl IntoIterator<Item = &'a Job>) {
         const MAX_NAMES: usize = 3;
         let names: BTreeSet<String> =
             jobs.into_iter().filter(|job| job.catching_up).map(full_name).collect();
+        if names.is_empty() {
+            return;
+        }
         let mut listed =
             Vec::from_iter(names.iter().take(MAX_NAMES).map(String::as_str)).join(", ");
         if names.len() > MAX_NAMES {
             listed += &format!(" and {} more", names.len() - MAX_NAMES);
         }
-        if !names.is_empty() {
-            self.note(format!(
-                "the agent is still catching up with the logs of {listed}, so the figures are incomplete"
-            ));
-        }
+        self.note(format!(
+            "the agent is still catching up with the logs of {listed}, so the figures are \
+             incomplete; try again shortly"
+        ));
     }
 
     pub fn take_notes(&self) -> Vec<String> {
         self.notes.take()
     }
 
-    /// They are not rolled up. Brief ones lack the lists that grow with their history.
+    /// Lists the jobs in the scope's period, without a roll-up. With `is_brief`, an agent leaves out
+    /// the lists that grow with a job's history.
     pub async fn jobs(&self, scope: &Scope, is_brief: bool) -> Result<Selection> {
         let scope = Scope { by: None, ..scope.clone() };
-        let Listed { mut jobs, period } = match &self.place {
-            Place::Agent(agent) => {
+        let JobsResponse { mut jobs, period } = match &self.endpoint {
+            Endpoint::Agent(agent) => {
                 agent.get(&format!("/api/v1/jobs?brief={is_brief}&{scope}")).await?
             }
-            Place::Folder(root) => self.account(read_folder(root)?, &scope)?,
-            Place::Kubernetes(visitor, _) => {
-                self.account(self.read_cluster(visitor).await?, &scope)?
+            Endpoint::ExchangeDirectory(root) => {
+                self.compute_jobs(read_directory(root)?, &scope)?
+            }
+            Endpoint::Kubernetes { api, .. } => {
+                self.compute_jobs(self.read_custom_resources(api).await?, &scope)?
             }
         };
         jobs.retain(|job| self.namespace.is_none() || job.namespace == self.namespace);
         Ok(Selection { snapshot: Snapshot::of(jobs), period, rollup: None })
     }
 
-    /// The jobs that those words mean, in brief.
-    pub async fn find(&self, words: &[String]) -> Result<Vec<Job>> {
+    /// Returns the brief form of the job that each query names. See [`lookup::find`].
+    pub async fn find_jobs(&self, queries: &[String]) -> Result<Vec<Job>> {
         let all = self.jobs(&Scope::default(), true).await?.snapshot.jobs;
-        let one = |word: &String| {
-            let (job, note) = lookup::find(&all, word)?;
-            note.into_iter().for_each(|note| self.note(note));
-            Ok(job.clone())
-        };
-        words.iter().map(one).collect()
+        let mut found = Vec::new();
+        for query in queries {
+            let (job, note) = lookup::find(&all, query)?;
+            if let Some(note) = note {
+                self.note(note);
+            }
+            found.push(job.clone());
+        }
+        Ok(found)
     }
 
-    /// A job that has just been listed, with its history.
+    /// Returns a job from the latest listing with its full history.
     pub async fn detail(&self, job: &Job) -> Result<Job> {
         let job = self.fetch_detail(job).await?;
         self.note_catching_up([&job]);
         Ok(job)
     }
 
-    /// The job that `word` means, with its whole history, for a command whose output a script acts
-    /// on. If the job is catching up, this waits a while, and then fails.
-    pub async fn complete_detail(&self, word: &str) -> Result<Job> {
+    /// Returns the job that `query` names with its full history, for a command whose output a script
+    /// acts on. If the job is catching up, this waits for a while and then fails.
+    pub async fn caught_up_detail(&self, query: &str) -> Result<Job> {
         const MAX_WAIT: Duration = Duration::from_secs(30);
         const RETRY_INTERVAL: Duration = Duration::from_millis(500);
         let deadline = Instant::now() + MAX_WAIT;
         loop {
-            // The rest of the logs may hold a later run of that name, so it is looked up again.
+            // The unread part of the logs may hold a later job of that name, so look it up again.
             let listed = self.jobs(&Scope::default(), true).await?.snapshot.jobs;
-            let (job, note) = lookup::find(&listed, word)?;
+            let (job, note) = lookup::find(&listed, query)?;
             if !job.catching_up {
                 let job = self.fetch_detail(job).await?;
                 if !job.catching_up {
-                    note.into_iter().for_each(|note| self.note(note));
+                    if let Some(note) = note {
+                        self.note(note);
+                    }
                     return Ok(job);
                 }
             }
@@ -197,92 +235,111 @@ impl Source {
     }
 
     async fn fetch_detail(&self, job: &Job) -> Result<Job> {
-        let (key, mut found) = (job.key(), Vec::<Job>::new());
-        let is_it = |other: &Job| other.key() == key && other.name == job.name;
-        if let Place::Agent(agent) = &self.place {
+        let key = job.key();
+        let is_same_job = |other: &Job| other.key() == key && other.name == job.name;
+        let mut candidates = Vec::<Job>::new();
+        if let Endpoint::Agent(agent) = &self.endpoint {
             let id = utf8_percent_encode(&job.id, NON_ALPHANUMERIC);
-            found.push(agent.get(&format!("/api/v1/jobs/{id}")).await?);
+            candidates.push(agent.get(&format!("/api/v1/jobs/{id}")).await?);
             // A pod of another namespace may claim the same id.
-            if !found.iter().any(is_it) {
-                found = agent.get::<Listed>("/api/v1/jobs?detail=true").await?.jobs;
+            if !candidates.iter().any(is_same_job) {
+                candidates = agent.get::<JobsResponse>("/api/v1/jobs?detail=true").await?.jobs;
             }
         }
-        for (_, dossier) in self.dossiers.borrow().iter().filter(|(keys, _)| keys.contains(&key)) {
-            found.extend(typed::<Vec<Job>>(serde_json::to_value(jobs_in(
-                dossier,
-                time::now(),
-                true,
-            ))?)?);
+        for cached in self.cached_records.borrow().iter() {
+            if cached.job_keys.contains(&key) {
+                let jobs = jobs_in(&cached.records, time::now(), true);
+                candidates.extend(from_untrusted_json::<Vec<Job>>(serde_json::to_value(jobs)?)?);
+            }
         }
-        found.into_iter().find(is_it).with_context(|| format!("{} is no longer listed", job.name))
+        candidates.into_iter().find(is_same_job).with_context(|| {
+            format!("{} is no longer listed; `goodput jobs --all` lists every job", job.name)
+        })
     }
 
-    async fn read_cluster(&self, visitor: &CliClient) -> Result<Vec<(String, Result<JobRecords>)>> {
-        if let Some(all) = visitor.dossiers(self.namespace.as_deref()).await? {
-            return Ok(all);
+    /// Reads the exchange on Kubernetes. A user who may not list all namespaces gets the namespace of
+    /// their kubectl context.
+    async fn read_custom_resources(&self, api: &CliClient) -> Result<ExchangeContents> {
+        if let Some(contents) = api.dossiers(self.namespace.as_deref()).await? {
+            return Ok(contents);
         }
-        let own = self.namespace.as_deref().unwrap_or(visitor.namespace());
+        let namespace = self.namespace.as_deref().unwrap_or(api.namespace());
         if self.namespace.is_none()
-            && let Some(all) = visitor.dossiers(Some(own)).await?
+            && let Some(contents) = api.dossiers(Some(namespace)).await?
         {
-            self.note(format!("you may not read every namespace, so these are the jobs of {own}"));
-            return Ok(all);
+            self.note(format!(
+                "you may not read every namespace, so these are only the jobs of {namespace}; \
+                 choose another with --namespace"
+            ));
+            return Ok(contents);
         }
         bail!(
-            "you may not list goodputs.goodput.dev in the namespace {own}; give --namespace one of yours"
+            "you may not list goodputs.goodput.dev in the namespace {namespace}; give --namespace one \
+             of yours, or ask the cluster's administrator for that permission"
         )
     }
 
-    fn account(&self, read: Vec<(String, Result<JobRecords>)>, scope: &Scope) -> Result<Listed> {
-        let (now, mut jobs, mut kept) = (time::now(), Vec::new(), Vec::new());
-        for (name, dossier) in read {
-            match dossier {
-                Ok(dossier) => {
-                    let own = jobs_in(&dossier, now, false);
-                    kept.push((own.iter().map(|job| sanitize(&job.key())).collect(), dossier));
-                    jobs.extend(own);
+    /// Runs the ledger on the exchange's records, and returns what an agent would have answered.
+    fn compute_jobs(&self, contents: ExchangeContents, scope: &Scope) -> Result<JobsResponse> {
+        let now = time::now();
+        let mut jobs = Vec::new();
+        let mut cache = Vec::new();
+        for (name, records) in contents {
+            match records {
+                Ok(records) => {
+                    let workload_jobs = jobs_in(&records, now, false);
+                    // Sanitized like the keys of the listed jobs, with which they are compared.
+                    let job_keys = workload_jobs.iter().map(|job| sanitize(&job.key())).collect();
+                    cache.push(CachedRecords { job_keys, records });
+                    jobs.extend(workload_jobs);
                 }
                 Err(error) => self.note(format!("{name} is left out: {error:#}")),
             }
         }
-        self.dossiers.replace(kept);
-        typed(serde_json::to_value(scope.select(Snapshot::of(jobs), now))?)
+        self.cached_records.replace(cache);
+        from_untrusted_json(serde_json::to_value(scope.select(Snapshot::of(jobs), now))?)
     }
 }
 
-fn open_folder(root: &Path) -> Result<DirectoryBackend> {
-    for folder in [root.to_owned(), root.join("jobs"), root.join("nodes")] {
-        match std::fs::read_dir(&folder) {
-            Err(error) if folder == root || error.kind() != std::io::ErrorKind::NotFound => bail!(
-                "cannot read {folder:?}: {error}; give --exchange-dir the agents' folder, as a user of their group"
-            ),
-            _ => {}
+/// Opens an exchange directory for reading. Its subdirectories need not exist yet, but an unreadable
+/// one is an error, so that it is not mistaken for an empty cluster.
+fn open_directory(root: &Path) -> Result<DirectoryBackend> {
+    for directory in [root.to_owned(), root.join("jobs"), root.join("nodes")] {
+        if let Err(error) = std::fs::read_dir(&directory)
+            && (directory == root || error.kind() != ErrorKind::NotFound)
+        {
+            bail!(
+                "cannot read {directory:?}: {error}; give --exchange-dir the directory that the \
+                 agents share, and run this as a member of their group"
+            );
         }
     }
     Ok(DirectoryBackend::new(root, ""))
 }
 
-fn read_folder(root: &Path) -> Result<Vec<(String, Result<JobRecords>)>> {
-    let mut folder = open_folder(root)?;
-    let all = folder.list()?.into_iter().map(|(job, _)| {
-        let dossier = folder.read(&job).map(Option::unwrap_or_default);
-        folder.forget(&job);
-        (job.to_string(), dossier)
+fn read_directory(root: &Path) -> Result<ExchangeContents> {
+    let mut backend = open_directory(root)?;
+    let contents = backend.list()?.into_iter().map(|(job, _)| {
+        let records = backend.read(&job).map(Option::unwrap_or_default);
+        backend.forget(&job);
+        (job.to_string(), records)
     });
-    Ok(all.collect())
+    Ok(contents.collect())
 }
 
-/// All that comes from outside passes through here, so no view can print what a terminal acts on.
-fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {
-    fn scrub(value: Value) -> Value {
+/// Deserializes `value` after sanitizing every string and key in it. All data from agents and the
+/// exchange passes through here, so no command can print a terminal escape sequence from them.
+fn from_untrusted_json<T: DeserializeOwned>(value: Value) -> Result<T> {
+    fn sanitize_json(value: Value) -> Value {
         match value {
             Value::String(text) => Value::String(sanitize(&text)),
-            Value::Array(items) => items.into_iter().map(scrub).collect(),
-            Value::Object(fields) => {
-                fields.into_iter().map(|(key, own)| (sanitize(&key), scrub(own))).collect()
-            }
+            Value::Array(items) => items.into_iter().map(sanitize_json).collect(),
+            Value::Object(fields) => fields
+                .into_iter()
+                .map(|(key, field)| (sanitize(&key), sanitize_json(field)))
+                .collect(),
             other => other,
         }
     }
-    Ok(serde_json::from_value(scrub(value))?)
+    Ok(serde_json::from_value(sanitize_json(value))?)
 }

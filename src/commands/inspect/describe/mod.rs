@@ -1,4 +1,7 @@
-//! `goodput describe`.
+//! `goodput describe`: everything that is known about some jobs, as text, JSON or CSV.
+//!
+//! The summary is the text report of `goodput report`. [`tables`] builds the tables of attempts,
+//! interruptions and trials, and [`steps`] builds the table of steps.
 
 mod steps;
 mod tables;
@@ -8,15 +11,16 @@ use std::slice;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use console::{Term, style};
+use console::{Term, measure_text_width, style};
 
-use super::Format;
-use super::client::Source;
+use super::client::Client;
+use super::{OutputFormat, stdout_width, to_json};
+use crate::model::event::Reason;
 use crate::model::snapshot::{Job, Snapshot};
 use crate::output::file::{self, Kind};
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::Table;
-use crate::output::terminal::text::wrap;
+use crate::output::terminal::text::{ReportWriter, wrap};
 use crate::output::terminal::{job_csv, report};
 
 pub const EXAMPLES: &str = "Examples:
@@ -25,37 +29,44 @@ pub const EXAMPLES: &str = "Examples:
   goodput describe 4211 4212 --outdir tables
   goodput describe my-search --table trials --csv
 
-A JOB is a name, NAMESPACE/NAME, an id or its start, or a Slurm job id.";
+A JOB is a name, NAMESPACE/NAME, an id or the start of one, or a Slurm job id.
+An attempt is one start of a job, until it stops. After an interruption the job rolls back to a
+checkpoint (BACK TO), and the steps since that checkpoint are lost work.";
 
-/// A terminal gets about so many samples, beside every save and evaluation.
-const FEW_SAMPLES: usize = 12;
-/// A table starts with this many columns whatever the jobs and flags, so they identify an earlier file of it.
-const FIXED_COLUMNS: usize = 5;
+/// About how many ordinary steps a terminal shows, besides every checkpoint and evaluation.
+const SHOWN_STEP_SAMPLES: usize = 12;
+/// Each table starts with at least this many columns that no job or flag changes, so their headings
+/// identify a file as an earlier copy of that table.
+const FIXED_CSV_COLUMNS: usize = 5;
+const INDENT: &str = "  ";
+/// A value gets this much room even if its name nearly fills the line.
+const MIN_VALUE_WIDTH: usize = 10;
 
 #[derive(Args)]
 #[group(id = "describe")]
 pub struct Options {
-    /// Their names or ids
+    /// The jobs' names or ids
     #[arg(required = true, value_name = "JOB")]
     jobs: Vec<String>,
-    /// Add each value that the log gives
+    /// Show every metric that the log prints, such as the learning rate
     #[arg(long)]
     metrics: bool,
-    /// List every sample of the steps, as CSV and JSON do
+    /// List every step that goodput has kept, as CSV and JSON always do
     #[arg(long)]
     all_steps: bool,
-    /// Only this table [default: all, and with --csv the steps]
+    /// Show only this table [default: all of them, or the steps with --csv]
     #[arg(long, conflicts_with = "json")]
-    table: Option<Part>,
-    /// Write each table into this folder, as a CSV file
+    table: Option<Section>,
+    /// Write each table into this directory, as a CSV file
     #[arg(long, value_name = "DIR", conflicts_with = "format")]
     outdir: Option<PathBuf>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
+/// A section of the output. Its name is also its heading and, in lower case, its CSV file's name.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-enum Part {
+enum Section {
     Summary,
     Attempts,
     Interruptions,
@@ -63,100 +74,108 @@ enum Part {
     Steps,
 }
 
-pub async fn draw(options: Options, source: &Source) -> Result<String> {
+pub async fn render(options: Options, client: &Client) -> Result<String> {
     let mut jobs = Vec::new();
-    for job in source.find(&options.jobs).await? {
-        jobs.push(source.detail(&job).await?);
+    for job in client.find_jobs(&options.jobs).await? {
+        jobs.push(client.detail(&job).await?);
     }
-    if let Some(folder) = &options.outdir {
-        return options.write_files(&jobs, folder);
+    if let Some(directory) = &options.outdir {
+        return options.write_files(&jobs, directory);
     } else if options.format.json {
-        return super::json(&Snapshot::of(jobs));
+        return to_json(&Snapshot::of(jobs));
     } else if options.format.csv {
-        return options.whole(options.table.unwrap_or(Part::Steps), &jobs)?.to_csv();
+        return options.full_table(options.table.unwrap_or(Section::Steps), &jobs)?.to_csv();
     }
-    let rule = format!("\n{}\n\n", style("─".repeat(super::width().unwrap_or(80).min(100))).dim());
-    let pages = jobs.iter().map(|job| options.page(job)).collect::<Result<Vec<_>>>()?;
-    Ok(pages.join(&rule))
+    let mut separator = Vec::new();
+    ReportWriter::new(&mut separator, &Term::stdout()).separator()?;
+    let texts = jobs.iter().map(|job| options.render_job(job)).collect::<Result<Vec<_>>>()?;
+    Ok(texts.join(&(String::from_utf8(separator)? + "\n")))
 }
 
 impl Options {
-    fn parts(&self) -> impl Iterator<Item = Part> {
-        let all = Part::value_variants().iter().copied();
-        all.filter(|part| self.table.is_none_or(|only| only == *part))
+    fn sections(&self) -> impl Iterator<Item = Section> {
+        let all = Section::value_variants().iter().copied();
+        all.filter(|section| self.table.is_none_or(|only| only == *section))
     }
 
-    fn whole(&self, part: Part, jobs: &[Job]) -> Result<Table> {
-        Ok(match part {
-            Part::Summary => job_csv::jobs_table(jobs, None)?,
-            Part::Attempts => tables::attempts(jobs),
-            Part::Interruptions => tables::interruptions(jobs),
-            Part::Trials => tables::trials(jobs),
-            Part::Steps => steps::table(&steps::of(jobs), self.metrics),
+    /// Returns a section's table with all rows of all `jobs`.
+    fn full_table(&self, section: Section, jobs: &[Job]) -> Result<Table> {
+        Ok(match section {
+            Section::Summary => job_csv::jobs_table(jobs, None)?,
+            Section::Attempts => tables::attempts(jobs),
+            Section::Interruptions => tables::interruptions(jobs),
+            Section::Trials => tables::trials(jobs),
+            Section::Steps => steps::table(&steps::rows(jobs), self.metrics),
         })
     }
 
-    /// Returns their paths.
-    fn write_files(&self, jobs: &[Job], folder: &Path) -> Result<String> {
+    /// Writes a CSV file for each section, and returns the paths, one on each line.
+    fn write_files(&self, jobs: &[Job], directory: &Path) -> Result<String> {
         let mut files = Vec::new();
-        for part in self.parts() {
-            let csv = self.whole(part, jobs)?.to_csv()?;
-            let header = csv.split_inclusive(',').take(FIXED_COLUMNS).collect();
-            files.push((format!("{part:?}.csv").to_lowercase(), Kind::Table(header), csv));
+        for section in self.sections() {
+            let csv = self.full_table(section, jobs)?.to_csv()?;
+            let header = csv.split_inclusive(',').take(FIXED_CSV_COLUMNS).collect();
+            files.push((format!("{section:?}.csv").to_lowercase(), Kind::Table(header), csv));
         }
-        let paths = file::write_into(folder, files)?;
+        let paths = file::write_into(directory, files)?;
         Ok(paths.iter().map(|path| format!("{}\n", path.display())).collect())
     }
 
-    fn page(&self, job: &Job) -> Result<String> {
-        let (mut sections, jobs) = (Vec::new(), slice::from_ref(job));
-        for part in self.parts() {
-            let (table, remark) = match part {
-                Part::Summary => {
-                    sections.extend([summary(job)?, facts("Details", &details(job))]);
-                    let values = job
-                        .metrics
-                        .iter()
-                        .map(|(name, own)| (name.as_str(), Cell::number(Some(*own))));
-                    let values: Vec<_> = values.filter(|_| self.metrics).collect();
-                    sections.extend((!values.is_empty()).then(|| facts("Latest values", &values)));
-                    continue;
+    fn render_job(&self, job: &Job) -> Result<String> {
+        let mut blocks = Vec::new();
+        for section in self.sections() {
+            if section == Section::Summary {
+                blocks.push(summary(job)?);
+                blocks.push(name_value_list("Details", &details(job)));
+                if self.metrics && !job.metrics.is_empty() {
+                    blocks.push(name_value_list("Latest metrics", &latest_metrics(job)));
                 }
-                Part::Steps if !self.all_steps => {
-                    let mut rows = steps::of(jobs);
-                    let all = rows.len();
-                    steps::thin(&mut rows, FEW_SAMPLES);
-                    let remark = (rows.len() < all)
-                        .then(|| format!(" ({} of {all}; see --all-steps)", rows.len()));
-                    (steps::table(&rows, self.metrics), remark)
-                }
-                Part::Interruptions if job.interruptions.len() < job.interruption_count => {
-                    let remark = format!(
-                        " (the last {} of {})",
-                        job.interruptions.len(),
-                        job.interruption_count
-                    );
-                    (self.whole(part, jobs)?, Some(remark))
-                }
-                _ => (self.whole(part, jobs)?, None),
-            };
-            let title =
-                format!("{}{}", style(format!("{part:?}")).bold(), remark.unwrap_or_default());
-            let drawn = table.render(super::width().map(|width| width.saturating_sub(2)));
-            let lines: String = drawn.lines().map(|line| format!("  {line}\n")).collect();
-            match table.is_empty() {
-                false => sections.push(format!("{title}\n{lines}")),
-                true => sections.extend(self.table.map(|_| format!("{title}\n  none\n"))),
+            } else {
+                blocks.extend(self.render_table(section, job)?);
             }
         }
-        Ok(sections.join("\n"))
+        Ok(blocks.join("\n"))
+    }
+
+    /// Returns a section's heading and table. An empty table is left out, unless `--table` names it.
+    fn render_table(&self, section: Section, job: &Job) -> Result<Option<String>> {
+        let jobs = slice::from_ref(job);
+        let mut title = style(format!("{section:?}")).bold().to_string();
+        let table = if section == Section::Steps && !self.all_steps {
+            let mut rows = steps::rows(jobs);
+            let total = rows.len();
+            steps::downsample(&mut rows, SHOWN_STEP_SAMPLES);
+            if rows.len() < total {
+                title += &format!(" ({} of {total}; see --all-steps)", rows.len());
+            }
+            steps::table(&rows, self.metrics)
+        } else {
+            self.full_table(section, jobs)?
+        };
+        let width = stdout_width().map(|width| width.saturating_sub(INDENT.len()));
+        let mut lines: Vec<String> = table.render(width).lines().map(str::to_owned).collect();
+        if section == Section::Interruptions {
+            let kept = job.interruptions.len();
+            if kept < job.interruption_count {
+                title += &format!(" (the last {kept} of {})", job.interruption_count);
+            }
+            if job.interruptions.iter().any(|interruption| interruption.reason == Reason::Unknown) {
+                let help = wrap(report::UNKNOWN_CAUSE_HELP, width.unwrap_or(usize::MAX));
+                lines.extend(help.iter().map(|line| style(line).dim().to_string()));
+            }
+        }
+        if table.is_empty() {
+            return Ok(self.table.is_some().then(|| format!("{title}\n{INDENT}none\n")));
+        }
+        let body: String = lines.iter().map(|line| format!("{INDENT}{line}\n")).collect();
+        Ok(Some(format!("{title}\n{body}")))
     }
 }
 
-/// As `report` gives it, less the interruptions, which have their table.
+/// Returns the job's text report without the interruptions, which have their own table.
 fn summary(job: &Job) -> Result<String> {
-    let (mut text, job) =
-        (Vec::new(), Job { interruptions: Vec::new(), detail: None, ..job.clone() });
+    let job = Job { interruptions: Vec::new(), detail: None, ..job.clone() };
+    let mut text = Vec::new();
     report::write(&mut text, &Snapshot::of(vec![job]), &Term::stdout())?;
     Ok(String::from_utf8(text)?)
 }
@@ -178,18 +197,24 @@ fn details(job: &Job) -> [(&str, Cell); 12] {
     ]
 }
 
-fn facts(title: &str, facts: &[(&str, Cell)]) -> String {
-    let known = || facts.iter().filter(|(_, cell)| !cell.display.is_empty());
-    let widest = known().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-    let room = super::width().map_or(usize::MAX, |width| width.saturating_sub(widest + 4).max(10));
+fn latest_metrics(job: &Job) -> Vec<(&str, Cell)> {
+    job.metrics.iter().map(|(name, value)| (name.as_str(), Cell::number(Some(*value)))).collect()
+}
+
+/// Returns a heading, and each known value beside its name. Long values are wrapped.
+fn name_value_list(title: &str, entries: &[(&str, Cell)]) -> String {
+    let known = || entries.iter().filter(|(_, value)| !value.display.is_empty());
+    let name_width = known().map(|(name, _)| measure_text_width(name)).max().unwrap_or(0);
+    let value_width = stdout_width().map_or(usize::MAX, |width| {
+        width.saturating_sub(name_width + 2 * INDENT.len()).max(MIN_VALUE_WIDTH)
+    });
     let mut text = format!("{}\n", style(title).bold());
-    for (name, cell) in known() {
-        let names = [*name].into_iter().chain(std::iter::repeat(""));
-        text.extend(
-            names
-                .zip(wrap(&cell.display, room))
-                .map(|(name, line)| format!("  {name:widest$}  {line}\n")),
-        );
+    for (name, value) in known() {
+        for (index, line) in wrap(&value.display, value_width).iter().enumerate() {
+            let name = if index == 0 { name } else { "" };
+            let padding = " ".repeat(name_width - measure_text_width(name));
+            text += &format!("{INDENT}{name}{padding}{INDENT}{line}\n");
+        }
     }
     text
 }

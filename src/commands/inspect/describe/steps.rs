@@ -1,161 +1,183 @@
-//! A job's samples, saves and evaluations as one table, with a row for each step of each attempt.
+//! The table of steps. It merges a job's training samples, checkpoints and evaluations into one row
+//! for each step of each attempt.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use console::Style;
 
 use super::tables::by_job;
-use crate::model::snapshot::detail::{Sample, Save, Values};
+use crate::model::snapshot::detail::{Sample, Save};
 use crate::model::snapshot::{Job, Seconds, Timestamp};
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table};
 
+/// What is known about one step. The times and `is_lost` are those of its training sample, or else of
+/// its checkpoint, or else of its evaluation.
 #[derive(Default)]
-pub struct Step<'a> {
+pub struct StepRow<'a> {
     attempt: Option<usize>,
-    number: Option<u64>,
-    /// Those of the first thing that is known of it.
+    step: Option<u64>,
     at: Option<Timestamp>,
     offset: Option<Seconds>,
     is_lost: bool,
-    sample: Option<&'a Sample>,
-    save: Option<&'a Save>,
+    training: Option<&'a Sample>,
+    checkpoint: Option<&'a Save>,
     evaluation: Option<&'a Sample>,
 }
 
-pub fn of(jobs: &[Job]) -> Vec<(&Job, Step<'_>)> {
-    jobs.iter().flat_map(|job| of_job(job).into_iter().map(move |step| (job, step))).collect()
+impl StepRow<'_> {
+    /// Returns a row with the sample's position, and nothing in it yet.
+    fn at_sample(sample: &Sample) -> Self {
+        Self {
+            attempt: sample.attempt,
+            step: sample.step,
+            at: sample.timestamp,
+            offset: sample.offset,
+            is_lost: sample.lost,
+            ..Self::default()
+        }
+    }
+
+    /// A second checkpoint or evaluation of the same step needs its own row, and so does one whose
+    /// step is unknown.
+    fn can_merge(&self, other: &Self) -> bool {
+        other.step.is_some()
+            && self.checkpoint.and(other.checkpoint).is_none()
+            && self.evaluation.and(other.evaluation).is_none()
+    }
+
+    fn checkpoint_path(&self) -> Option<&str> {
+        self.checkpoint?.checkpoint.path.as_deref()
+    }
 }
 
-fn of_job(job: &Job) -> Vec<Step<'_>> {
+/// Returns the rows of all `jobs`, each job's in the order in which they happened.
+pub fn rows(jobs: &[Job]) -> Vec<(&Job, StepRow<'_>)> {
+    jobs.iter().flat_map(|job| job_rows(job).into_iter().map(move |row| (job, row))).collect()
+}
+
+fn job_rows(job: &Job) -> Vec<StepRow<'_>> {
     let Some(detail) = job.detail.as_deref() else { return Vec::new() };
-    let like = |own: &Sample| Step {
-        attempt: own.attempt,
-        number: own.step,
-        at: own.timestamp,
-        offset: own.offset,
-        is_lost: own.lost,
-        ..Step::default()
-    };
-    let mut steps: Vec<Step> =
-        detail.samples.iter().map(|own| Step { sample: Some(own), ..like(own) }).collect();
-    let saves = detail.checkpoints.iter().map(|own| Step {
-        attempt: own.attempt,
-        number: own.checkpoint.step,
-        at: own.checkpoint.timestamp,
-        offset: own.offset,
-        is_lost: own.lost,
-        save: Some(own),
-        ..Step::default()
+    let mut rows: Vec<StepRow> = detail
+        .samples
+        .iter()
+        .map(|sample| StepRow { training: Some(sample), ..StepRow::at_sample(sample) })
+        .collect();
+    let checkpoints = detail.checkpoints.iter().map(|entry| StepRow {
+        attempt: entry.attempt,
+        step: entry.checkpoint.step,
+        at: entry.checkpoint.timestamp,
+        offset: entry.offset,
+        is_lost: entry.lost,
+        checkpoint: Some(entry),
+        ..StepRow::default()
     });
-    let evaluations =
-        detail.evaluations.iter().map(|own| Step { evaluation: Some(own), ..like(own) });
-    let mut rows: BTreeMap<_, usize> =
-        steps.iter().enumerate().map(|(row, own)| ((own.attempt, own.number), row)).collect();
-    for new in saves.chain(evaluations) {
-        let key = (new.attempt, new.number);
-        // A second save or evaluation of one step gets a row of its own.
-        let has_room = |old: &&mut Step| {
-            old.save.and(new.save).is_none() && old.evaluation.and(new.evaluation).is_none()
-        };
-        match rows
-            .get(&key)
-            .filter(|_| new.number.is_some())
-            .map(|row| &mut steps[*row])
-            .filter(has_room)
-        {
-            Some(old) => {
-                (old.save, old.evaluation) =
-                    (old.save.or(new.save), old.evaluation.or(new.evaluation))
+    let evaluations = detail
+        .evaluations
+        .iter()
+        .map(|sample| StepRow { evaluation: Some(sample), ..StepRow::at_sample(sample) });
+    let mut index_by_step: BTreeMap<_, usize> =
+        rows.iter().enumerate().map(|(index, row)| ((row.attempt, row.step), index)).collect();
+    for new in checkpoints.chain(evaluations) {
+        let key = (new.attempt, new.step);
+        match index_by_step.get(&key).map(|index| &mut rows[*index]) {
+            Some(row) if row.can_merge(&new) => {
+                row.checkpoint = row.checkpoint.or(new.checkpoint);
+                row.evaluation = row.evaluation.or(new.evaluation);
             }
-            None => {
-                rows.insert(key, steps.len());
-                steps.push(new);
+            _ => {
+                index_by_step.insert(key, rows.len());
+                rows.push(new);
             }
         }
     }
-    if steps.iter().all(|step| step.offset.is_some()) {
-        steps.sort_by(|a, b| {
-            a.offset.map_or(0.0, |own| own.0).total_cmp(&b.offset.map_or(0.0, |own| own.0))
-        });
+    if rows.iter().all(|row| row.offset.is_some()) {
+        let seconds = |row: &StepRow| row.offset.map_or(0.0, |offset| offset.0);
+        rows.sort_by(|a, b| seconds(a).total_cmp(&seconds(b)));
     } else {
-        steps.sort_by_key(|step| (step.attempt, step.number));
+        rows.sort_by_key(|row| (row.attempt, row.step));
     }
-    steps
+    rows
 }
 
-/// Keeps each save and evaluation, the ends of each attempt, and about so many of the rest.
-pub fn thin(rows: &mut Vec<(&Job, Step<'_>)>, most: usize) {
-    let (stride, mut row) = (rows.len().div_ceil(most).max(1), 0);
-    let attempts: Vec<_> = rows.iter().map(|(_, step)| step.attempt).collect();
-    rows.retain(|(_, step)| {
-        let is_inner = row > 0
-            && attempts[row - 1] == step.attempt
-            && attempts.get(row + 1) == Some(&step.attempt);
-        row += 1;
-        !is_inner || row % stride == 0 || step.save.is_some() || step.evaluation.is_some()
+/// Keeps every checkpoint and evaluation, the first and last row of each attempt, and about
+/// `sample_count` evenly spaced other rows.
+pub fn downsample(rows: &mut Vec<(&Job, StepRow<'_>)>, sample_count: usize) {
+    let stride = rows.len().div_ceil(sample_count).max(1);
+    let attempts: Vec<_> = rows.iter().map(|(_, row)| row.attempt).collect();
+    let mut index = 0;
+    rows.retain(|(_, row)| {
+        let is_mid_attempt = index > 0
+            && attempts[index - 1] == row.attempt
+            && attempts.get(index + 1) == Some(&row.attempt);
+        index += 1;
+        !is_mid_attempt
+            || index % stride == 0
+            || row.checkpoint.is_some()
+            || row.evaluation.is_some()
     });
 }
 
-pub fn table(rows: &[(&Job, Step<'_>)], has_metrics: bool) -> Table {
-    let names = |values: for<'a> fn(&'a Step<'a>) -> Option<&'a Values>| -> BTreeSet<String> {
-        rows.iter().filter_map(|(_, step)| values(step)).flat_map(Values::keys).cloned().collect()
-    };
-    let (trained, validated) =
-        (names(|step| Some(&step.sample?.values)), names(|step| Some(&step.evaluation?.values)));
-    // One that is there and has no number was not finite.
-    let value = |sample: Option<&Sample>, name: &str| {
-        sample.and_then(|own| own.values.get(name)).map(|value| value.unwrap_or(f64::NAN))
-    };
+/// Returns the table. Of the training metrics it has only the loss, unless `has_all_metrics` is set.
+pub fn table(rows: &[(&Job, StepRow<'_>)], has_all_metrics: bool) -> Table {
+    let training_metrics = metric_names(rows.iter().filter_map(|(_, row)| row.training));
+    let validation_metrics = metric_names(rows.iter().filter_map(|(_, row)| row.evaluation));
     let mut table = by_job(rows);
     table
-        .add(Column::right("ATTEMPT", "attempt").drop_priority(2), |(_, step)| {
-            Cell::optional(step.attempt)
+        .add(Column::right("ATTEMPT", "attempt").drop_priority(2), |(_, row)| {
+            Cell::optional(row.attempt)
         })
-        .add(Column::right("STEP", "step"), |(_, step)| Cell::optional(step.number))
-        .add(Column::left("AT (UTC)", "timestamp").sparse().drop_priority(4), |(_, step)| {
-            Cell::time_to_second(step.at)
+        .add(Column::right("STEP", "step"), |(_, row)| Cell::optional(row.step))
+        .add(Column::left("AT (UTC)", "timestamp").sparse().drop_priority(4), |(_, row)| {
+            Cell::time_to_second(row.at)
         })
-        .add(Column::csv_only("offset"), |(_, step)| Cell::duration(step.offset))
-        .add_numbers(Column::right("LOSS", "loss").sparse(), |(_, step)| {
-            value(step.sample, "loss")
+        .add(Column::csv_only("offset"), |(_, row)| Cell::duration(row.offset))
+        .add_numbers(Column::right("LOSS", "loss").sparse(), |(_, row)| {
+            metric_value(row.training, "loss")
         });
-    for name in trained.iter().filter(|name| has_metrics && *name != "loss") {
-        let column = Column::right(&name.to_uppercase(), &format!("metrics.{name}"));
-        table.add_numbers(column.sparse().drop_priority(3), |(_, step)| value(step.sample, name));
+    if has_all_metrics {
+        for name in training_metrics.iter().filter(|name| **name != "loss") {
+            let column = Column::right(&name.to_uppercase(), &format!("metrics.{name}"));
+            table.add_numbers(column.sparse().drop_priority(3), |(_, row)| {
+                metric_value(row.training, name)
+            });
+        }
     }
-    for (index, name) in validated.iter().enumerate() {
-        let title = if name == "loss" || trained.contains(name) {
-            format!("eval {name}")
-        } else {
-            name.clone()
-        };
+    for (index, &name) in validation_metrics.iter().enumerate() {
+        let is_ambiguous = name == "loss" || training_metrics.contains(name);
+        let title = if is_ambiguous { format!("eval {name}") } else { name.to_owned() };
         let column = Column::right(&title.to_uppercase(), &format!("validation.{name}"));
-        let spare = if index == 0 || name.ends_with("loss") { 1 } else { 5 };
-        table.add_numbers(column.sparse().drop_priority(spare), |(_, step)| {
-            value(step.evaluation, name)
+        let drop_priority = if index == 0 || name.ends_with("loss") { 1 } else { 5 };
+        table.add_numbers(column.sparse().drop_priority(drop_priority), |(_, row)| {
+            metric_value(row.evaluation, name)
         });
     }
+    // On a terminal, validation metrics show well enough where an evaluation ran.
+    let evaluation_title = if validation_metrics.is_empty() { "EVALUATION" } else { "" };
     table
-        .add(
-            Column::left(if validated.is_empty() { "EVALUATION" } else { "" }, "evaluated")
-                .sparse()
-                .drop_priority(1),
-            |(_, step)| Cell::flag(step.evaluation.is_some(), "done"),
-        )
-        .add(Column::left("CHECKPOINT", "saved").sparse().min_width(14), |(_, step)| {
-            let path = step.save.and_then(|save| save.checkpoint.path.as_deref());
-            let name = path.and_then(|path| path.rsplit('/').find(|part| !part.is_empty()));
-            Cell::flag(step.save.is_some(), name.unwrap_or("saved")).styled(Style::new().cyan())
+        .add(Column::left(evaluation_title, "evaluated").sparse().drop_priority(1), |(_, row)| {
+            Cell::flag(row.evaluation.is_some(), "done")
         })
-        .add(Column::csv_only("checkpointPath"), |(_, step)| {
-            Cell::optional(step.save.and_then(|save| save.checkpoint.path.as_ref()))
+        .add(Column::left("CHECKPOINT", "saved").sparse().min_width(14), |(_, row)| {
+            let path = row.checkpoint_path().unwrap_or_default();
+            let name = path.rsplit('/').find(|part| !part.is_empty()).unwrap_or("saved");
+            Cell::flag(row.checkpoint.is_some(), name).styled(Style::new().cyan())
         })
-        .add(Column::csv_only("saveDuration"), |(_, step)| {
-            Cell::duration(step.save.and_then(|save| save.checkpoint.save_duration))
+        .add(Column::csv_only("checkpointPath"), |(_, row)| Cell::optional(row.checkpoint_path()))
+        .add(Column::csv_only("saveDuration"), |(_, row)| {
+            Cell::duration(row.checkpoint.and_then(|entry| entry.checkpoint.save_duration))
         })
-        .add(Column::left("FATE", "lost").sparse(), |(_, step)| {
-            Cell::flag(step.is_lost, "lost").styled(Style::new().red())
+        .add(Column::left("WORK", "lost").sparse(), |(_, row)| {
+            Cell::flag(row.is_lost, "lost").styled(Style::new().red())
         })
         .build()
+}
+
+fn metric_names<'a>(samples: impl Iterator<Item = &'a Sample>) -> BTreeSet<&'a str> {
+    samples.flat_map(|sample| sample.values.keys()).map(String::as_str).collect()
+}
+
+/// Returns NaN for a metric that was logged but was not finite, which JSON carries as `null`.
+fn metric_value(sample: Option<&Sample>, name: &str) -> Option<f64> {
+    Some(sample?.values.get(name)?.unwrap_or(f64::NAN))
 }

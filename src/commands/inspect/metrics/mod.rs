@@ -1,4 +1,7 @@
-//! `goodput metrics`.
+//! `goodput metrics`: the last hour of CPU, memory and GPU use, for each pod of a job.
+//!
+//! Only a node's agent has that node's history, so this asks the agents. [`pods`] merges their answers
+//! into one series for each pod and device, and [`chart`] draws those as sparklines.
 
 mod chart;
 mod pods;
@@ -8,140 +11,166 @@ use clap::Args;
 use console::style;
 use serde::Serialize;
 
-use super::Format;
-use super::client::{Silent, Source};
-use super::gpus::Inventory;
+use super::client::{AgentClient, Client, Unanswered};
+use super::{OutputFormat, stdout_width};
 use crate::model::snapshot::{Job, Status};
 use crate::output::query::Scope;
 use crate::output::terminal::cell::{Cell, full_name};
 use crate::output::terminal::table::{Column, Table};
 use crate::output::terminal::text::truncate;
-use pods::{History, Pod};
+use pods::{NodeHistory, PodUsage};
 
 pub const EXAMPLES: &str = "Examples:
   goodput metrics
   goodput metrics llama --kubernetes
   goodput metrics llama --replica 1 --job 3
 
-Each line spans the last hour, and goes from 0 to all that the pod may use.";
+Each chart spans the last hour, and its height goes from 0 to the pod's limit.
+Pods are labelled with the flags that select them, so job=3 is the pod with index 3.";
+
+/// The width of the charts when stdout is not a terminal.
+const DEFAULT_WIDTH: usize = 100;
+const MAX_PODS_IN_ERROR: usize = 8;
 
 #[derive(Args)]
 #[group(id = "metrics")]
 pub struct Options {
-    /// Its name or id [default: each job that runs]
+    /// The job's name or id [default: every running job]
     #[arg(value_name = "JOB")]
-    run: Option<String>,
-    /// Only the pods of this role
+    query: Option<String>,
+    /// Only pods with this role, such as worker
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
-    /// Only those of this replica: a JobSet's job index, or a LeaderWorkerSet's group
+    /// Only pods of this replica: a JobSet's job index, or a LeaderWorkerSet's group
     #[arg(long, value_name = "NUMBER")]
     replica: Option<u32>,
-    /// Only those with this index in their replica
-    #[arg(long, value_name = "NUMBER")]
-    job: Option<u32>,
+    /// Only pods with this index within their replica
+    #[arg(long = "job", value_name = "NUMBER")]
+    pod_index: Option<u32>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Serialize)]
-struct Run<'a> {
+struct JobUsage<'a> {
     id: &'a str,
     name: &'a str,
     namespace: Option<&'a str>,
     #[serde(skip)]
     job: &'a Job,
-    pods: Vec<Pod>,
+    pods: Vec<PodUsage>,
 }
 
+/// The output of `--json`.
 #[derive(Serialize)]
-struct Listed<'a> {
-    jobs: Vec<Run<'a>>,
-    unanswered: Vec<Silent>,
+struct JobUsageList<'a> {
+    jobs: Vec<JobUsage<'a>>,
+    unanswered: Vec<Unanswered>,
 }
 
-pub async fn draw(options: Options, source: &Source) -> Result<String> {
-    let (mut jobs, is_named) = match &options.run {
-        Some(word) => (source.find(std::slice::from_ref(word)).await?, true),
-        None => (source.jobs(&Scope::default(), true).await?.snapshot.jobs, false),
+pub async fn render(options: Options, client: &Client) -> Result<String> {
+    let is_named = options.query.is_some();
+    let mut jobs = match &options.query {
+        Some(query) => client.find_jobs(std::slice::from_ref(query)).await?,
+        None => client.jobs(&Scope::default(), true).await?.snapshot.jobs,
     };
     jobs.retain(|job| is_named || !(job.has_finished() || job.status == Status::Queued));
     jobs.sort_by_key(full_name);
-    let nodes = jobs.first().filter(|_| is_named).map_or(&[][..], |job| &job.nodes);
-    let ask = async |agent: &super::client::Agent| {
-        Ok((
-            agent.get::<History>("/api/v1/history").await?,
-            agent.get::<Inventory>("/api/v1/gpus").await?,
-        ))
+    let nodes: &[String] = if is_named { &jobs[0].nodes } else { &[] };
+    let fetch_history = async |agent: &AgentClient| {
+        Ok(NodeHistory {
+            usage: agent.get("/api/v1/history").await?,
+            inventory: agent.get("/api/v1/gpus").await?,
+        })
     };
-    let answers = source.ask_each(nodes, ask).await?;
-    let mut runs = Vec::new();
+    let replies = client.ask_agents(nodes, fetch_history).await?;
+    let has_answered =
+        |name: &String| replies.answered.iter().any(|(node, _)| node.name.as_ref() == Some(name));
+
+    let mut usages = Vec::new();
     for job in &jobs {
-        let mut pods = pods::of(job, &answers.given);
-        let known = pods.len();
-        chart::name(&mut pods);
-        let keys: Vec<String> = pods.iter().take(8).map(|pod| pod.label.clone()).collect();
-        pods.retain(|pod| options.admits(pod));
-        let is_elsewhere =
-            |node: &String| answers.given.iter().all(|(own, _)| own.name.as_ref() != Some(node));
-        if source.is_one_agent() && job.nodes.iter().any(is_elsewhere) {
-            source.note(format!(
-                "{} has run on other nodes too; see them with --kubernetes or --exchange-dir",
-                job.name
+        let name = &job.name;
+        if client.is_one_agent() && !job.nodes.iter().all(has_answered) {
+            client.note(format!(
+                "{name} has run on other nodes too; see them with --kubernetes or --exchange-dir"
             ));
         }
-        match (known, pods.len()) {
-            (0, _) => source.note(format!("nothing of {} was measured in the last hour; `goodput doctor` tells whether the agent can see its processes", job.name)),
-            (_, 0) if is_named => bail!("no pod of {} fits; it has {}{}", job.name, keys.join(", "), if known > keys.len() { " and more" } else { "" }),
-            (_, 0) => {}
-            _ => runs.push(Run { id: &job.id, name: &job.name, namespace: job.namespace.as_deref(), job, pods }),
+        let mut pods = pods::for_job(job, &replies.answered);
+        if pods.is_empty() {
+            client.note(format!(
+                "{name} has no CPU or GPU readings from the last hour; if it is running, \
+                 `goodput doctor` on its node shows whether the agent can see its processes"
+            ));
+            continue;
+        }
+        chart::assign_labels(&mut pods);
+        if is_named && !pods.iter().any(|pod| options.matches(pod)) {
+            let labels: Vec<&str> =
+                pods.iter().take(MAX_PODS_IN_ERROR).map(|pod| pod.label.as_str()).collect();
+            let more = if pods.len() > labels.len() { " and more" } else { "" };
+            bail!("no pod of {name} matches the filters; its pods are {}{more}", labels.join(", "));
+        }
+        pods.retain(|pod| options.matches(pod));
+        if !pods.is_empty() {
+            usages.push(JobUsage {
+                id: &job.id,
+                name,
+                namespace: job.namespace.as_deref(),
+                job,
+                pods,
+            });
         }
     }
     if jobs.is_empty() {
-        source.note("no job is running".to_owned());
+        client.note("no job is running; `goodput jobs --all` lists the others".to_owned());
     }
     if options.format.json || options.format.csv {
-        return options
-            .format
-            .of(&sheet(&runs), &Listed { jobs: runs, unanswered: answers.silent });
+        let table = csv_table(&usages);
+        let list = JobUsageList { jobs: usages, unanswered: replies.unanswered };
+        return options.format.render(&table, &list);
     }
-    let width = super::width().unwrap_or(100);
-    let page = |run: &Run| {
-        let Cell { display: shown, style: look, .. } = Cell::status(run.job);
-        let title = format!("{}  {}", style(full_name(run.job)).bold(), look.apply_to(shown));
-        format!("{}\n\n{}", truncate(&title, width), chart::draw(&run.pods, width))
+    let width = stdout_width().unwrap_or(DEFAULT_WIDTH);
+    let render_job = |usage: &JobUsage| {
+        let name = style(full_name(usage.job)).bold();
+        let status = Cell::status(usage.job);
+        let title = format!("{name}  {}", status.style.apply_to(status.display));
+        format!("{}\n\n{}", truncate(&title, width), chart::render(&usage.pods, width))
     };
-    Ok(runs.iter().map(page).collect::<Vec<_>>().join("\n"))
+    Ok(usages.iter().map(render_job).collect::<Vec<_>>().join("\n"))
 }
 
 impl Options {
-    fn admits(&self, pod: &Pod) -> bool {
+    fn matches(&self, pod: &PodUsage) -> bool {
         (self.group.is_none() || self.group == pod.group)
             && self.replica.is_none_or(|replica| replica == pod.replica)
-            && self.job.is_none_or(|job| job == pod.job)
+            && self.pod_index.is_none_or(|index| index == pod.index)
     }
 }
 
-/// A row for each reading.
-fn sheet(runs: &[Run]) -> Table {
+/// Returns a table with a row for each sample of each device.
+fn csv_table(usages: &[JobUsage]) -> Table {
     let mut rows = Vec::new();
-    for (run, pod) in runs.iter().flat_map(|run| run.pods.iter().map(move |pod| (run, pod))) {
-        for line in &pod.devices {
-            rows.extend(line.readings.iter().map(|reading| (run, pod, line, reading)));
+    for job in usages {
+        for pod in &job.pods {
+            for device in &pod.devices {
+                rows.extend(device.samples.iter().map(|sample| (job, pod, device, sample)));
+            }
         }
     }
     Table::builder(&rows)
-        .add(Column::csv_only("jobId"), |(run, ..)| Cell::text(run.id))
-        .add(Column::csv_only("name"), |(run, ..)| Cell::text(run.name))
+        .add(Column::csv_only("jobId"), |(job, ..)| Cell::text(job.id))
+        .add(Column::csv_only("name"), |(job, ..)| Cell::text(job.name))
         .add(Column::csv_only("group"), |(_, pod, ..)| Cell::optional(pod.group.as_ref()))
-        .add(Column::csv_only("replica"), |(_, pod, ..)| Cell::optional(Some(pod.replica)))
-        .add(Column::csv_only("job"), |(_, pod, ..)| Cell::optional(Some(pod.job)))
-        .add(Column::csv_only("device"), |(_, _, line, _)| Cell::text(line.name()))
-        .add(Column::csv_only("timestamp"), |(.., own)| Cell::time_to_second(Some(own.timestamp)))
-        .add(Column::csv_only("utilization"), |(.., own)| Cell::optional(own.utilization))
-        .add(Column::csv_only("memoryBytes"), |(.., own)| Cell::optional(own.memory_bytes))
-        .add(Column::csv_only("memoryLimitBytes"), |(_, _, line, _)| {
-            Cell::optional(line.memory_limit_bytes)
+        .add(Column::csv_only("replica"), |(_, pod, ..)| Cell::text(pod.replica.to_string()))
+        .add(Column::csv_only("job"), |(_, pod, ..)| Cell::text(pod.index.to_string()))
+        .add(Column::csv_only("device"), |(.., device, _)| Cell::text(device.name()))
+        .add(Column::csv_only("timestamp"), |(.., sample)| {
+            Cell::time_to_second(Some(sample.timestamp))
+        })
+        .add(Column::csv_only("utilization"), |(.., sample)| Cell::optional(sample.utilization))
+        .add(Column::csv_only("memoryBytes"), |(.., sample)| Cell::optional(sample.memory_bytes))
+        .add(Column::csv_only("memoryLimitBytes"), |(.., device, _)| {
+            Cell::optional(device.memory_limit_bytes)
         })
         .build()
 }
