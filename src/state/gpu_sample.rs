@@ -1,4 +1,5 @@
-//! What passes between those who know the GPUs and those who know the jobs.
+//! The data that passes between `collect::gpu_attribution`, which knows who holds each GPU, and the
+//! workloads, which know the jobs.
 
 use std::collections::BTreeMap;
 
@@ -8,38 +9,42 @@ use crate::model::job_key::JobKey;
 use crate::model::snapshot::Job;
 use crate::util::time::Time;
 
-/// Who held what at one sampling of the node's GPUs.
+/// Which workloads held which GPUs, at one sampling of the node's GPUs.
+// RENAME: GpuObservation
 pub struct Observation {
     pub at: Time,
-    /// Seconds from one to the next.
+    /// The seconds between two samplings.
     pub interval: f64,
     pub held: BTreeMap<JobKey, Vec<Held>>,
-    /// All that are remembered, oldest first.
+    /// All GPU faults that the node still remembers, oldest first. Most were in earlier
+    /// observations too.
     pub faults: Vec<Fault>,
 }
 
-/// One GPU, or a part of one, as one replica holds it.
+/// One GPU, or a part of one, that one replica holds.
 #[derive(Clone)]
+// RENAME: HeldGpu
 pub struct Held {
-    /// Of the whole GPU.
+    /// The UUID of the whole GPU, even if the replica holds only a part.
     pub uuid: String,
     pub model: Option<String>,
-    /// `Origin::unit` of the replica.
+    /// The replica's `Origin::unit`.
     pub unit: String,
-    /// Of the whole GPU, from 0 to 1. The shares of one GPU never add up to more.
+    /// The replica's fraction of the whole GPU. The shares of one GPU add up to at most 1.
     pub share: f64,
-    /// Another holder has a part of the GPU too.
+    /// Something else holds a part of the GPU too.
     pub is_shared: bool,
-    /// This replica's part of what the GPU used since the observation before.
+    /// The replica's part of the energy that the GPU has used since the previous observation.
     pub joules: Option<f64>,
-    /// Set once it has been held and unused for long enough to raise `idle_gpu`.
+    /// When the GPU fell idle. Only set once it has been idle for long enough to raise `idle_gpu`.
     pub idle_since: Option<Time>,
-    /// Of the whole GPU.
+    /// The readings of the whole GPU.
     pub readings: Readings,
 }
 
-/// The latest job of a workload.
+/// Identifies a workload's latest job, for labelling the GPUs that it holds.
 #[derive(Clone)]
+// RENAME: CurrentJob
 pub struct Current {
     pub id: String,
     pub name: String,
@@ -47,6 +52,7 @@ pub struct Current {
 }
 
 impl Current {
+    // RENAME: from_job
     pub fn of(job: &Job) -> Self {
         Self { id: job.id.clone(), name: job.name.clone(), namespace: job.namespace.clone() }
     }

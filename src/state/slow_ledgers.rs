@@ -24,7 +24,7 @@ pub struct SlowLedgers {
 }
 
 impl SlowLedgers {
-    /// Queues the workload, unless it is queued already.
+    /// Queues a computation of the workload's ledger, unless one is queued already.
     pub fn refresh(&self, key: &JobKey, workload: &Arc<Mutex<Workload>>, settings: &JobSettings) {
         let mut queue = lock(&self.queue);
         if queue.iter().any(|(_, queued)| Arc::ptr_eq(queued, workload)) {

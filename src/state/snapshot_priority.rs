@@ -1,5 +1,6 @@
-//! Lets requests for detail pause while a snapshot is made. The agent often has less than one core,
-//! and a scrape or an export would otherwise take twice as long beside them.
+//! Makes requests for job detail wait while a plain snapshot is computed. The agent often has less
+//! than one core, and a scrape or an export that ran beside such a request would take twice as
+//! long.
 
 use std::sync::{Condvar, Mutex};
 use std::time::Instant;
@@ -12,11 +13,11 @@ pub struct SnapshotPriority {
     finished: Condvar,
 }
 
-/// Dropping it ends the pause, also after a panic.
+/// Holds up `wait_for_snapshot` until it is dropped, which a panic does too.
 pub struct Pause<'a>(&'a SnapshotPriority);
 
 impl SnapshotPriority {
-    /// For the one thread that makes snapshots. It never waits for the others.
+    /// Starts a pause, without blocking. Only the one thread that makes snapshots may call this.
     pub fn pause_others(&self) -> Pause<'_> {
         *lock(&self.is_making_snapshot) = true;
         Pause(self)

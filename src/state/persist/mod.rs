@@ -1,4 +1,9 @@
-//! The thread that stores the state. Reading never waits for the disk.
+//! The thread that writes the agent's state to disk, so that reading logs never waits for a write.
+//! `records` decides what is stored, and `platform::store` is the database.
+//!
+//! Lines that were read but not stored are read again after a crash. So the intervals below only
+//! bound that repeated work, and what a crash can lose of a log that is then deleted or has no
+//! timestamps.
 
 pub mod records;
 
@@ -19,40 +24,51 @@ use crate::util::time;
 use crate::util::worker::{Stop, Worker};
 use records::Stored;
 
-/// What is not stored is read again, so these bound only the repeat, and how much of a log that
-/// vanishes or has no stamps a crash can cost.
-const TRAINING: Duration = Duration::from_secs(2);
-/// With many logs that train, one second for each, if a runtime has stamped them.
-const MANY: Duration = Duration::from_secs(10);
-const OTHERS: Duration = Duration::from_secs(30);
-/// After a commit has failed.
-const RETRY: Duration = Duration::from_secs(5);
+/// How often training logs are stored, when there are few of them.
+const MIN_COMMIT_INTERVAL: Duration = Duration::from_secs(2);
+/// If a container runtime timestamps all training logs, reading them again loses nothing. The
+/// interval is then one second for each such log, up to this limit.
+const MAX_COMMIT_INTERVAL: Duration = Duration::from_secs(10);
+/// How often everything is stored, including the logs that show no training.
+const FULL_COMMIT_INTERVAL: Duration = Duration::from_secs(30);
+/// The wait after a commit has failed.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
+/// After a commit, the thread sleeps this many times as long as the commit took. It thus takes a
+/// small share of a core, however large the state is and however often it is woken.
+const SLEEP_PER_COMMIT_TIME: u32 = 20;
+
+/// Loads the stored state, and then keeps it up to date.
+///
+/// Call `open` before any input starts, and then `start`. Stop the thread last, so that its final
+/// commit has everything. The thread also expires old sources and watches for a hung exchange, so
+/// it runs even if the agent keeps no state.
 pub struct Persister {
     state: AgentState,
     feed: Arc<Feed>,
+    /// `None` if the agent keeps no state.
     store: Option<Store>,
     stored: Stored,
 }
 
 impl Persister {
-    /// Gives the registry and the feed what the folder holds.
-    pub fn open(folder: Option<&Path>, state: AgentState, feed: Arc<Feed>) -> Result<Self> {
-        let mut keeper = Self { state, feed, store: None, stored: Stored::default() };
-        let Some(folder) = folder else { return Ok(keeper) };
-        let store = keeper.store.insert(Store::lock(folder)?);
-        match store
-            .load()
-            .and_then(|all| records::restore(all, &keeper.state, &keeper.feed.exported))
-        {
-            Ok(stored) => keeper.stored = stored,
+    /// Locks `directory`, and restores its contents into `state` and `feed`. A damaged database is
+    /// moved aside. With no directory, nothing is ever stored.
+    pub fn open(directory: Option<&Path>, state: AgentState, feed: Arc<Feed>) -> Result<Self> {
+        let mut persister = Self { state, feed, store: None, stored: Stored::default() };
+        let Some(directory) = directory else { return Ok(persister) };
+        let store = persister.store.insert(Store::lock(directory)?);
+        match store.load().and_then(|records| {
+            records::restore(records, &persister.state, &persister.feed.exported)
+        }) {
+            Ok(stored) => persister.stored = stored,
             Err(error) if error.is::<Damage>() => {
-                keeper.set_aside(&error, "the logs that remain")?
+                persister.set_aside(&error, "the logs that remain")?
             }
             Err(error) => return Err(error),
         }
-        keeper.commit(true);
-        Ok(keeper)
+        persister.commit(true);
+        Ok(persister)
     }
 
     pub fn start(self) -> std::io::Result<Worker> {
@@ -62,53 +78,65 @@ impl Persister {
     }
 
     fn run(mut self, stop: &Stop) {
-        let (mut all_at, mut due_at) = (time::now(), Instant::now());
-        let mut rest = Duration::ZERO;
+        let mut last_full_at = time::now();
+        let mut due_at = Instant::now();
+        let mut sleep = Duration::ZERO;
         loop {
-            // However large the state or eager the inputs, this takes a small share of a core.
-            std::thread::park_timeout(rest);
-            let is_urgent = self.state.registry.wait_for_persist_request(TRAINING);
-            let (began, now, is_last) = (Instant::now(), time::now(), stop.is_asked());
+            std::thread::park_timeout(sleep);
+            let is_urgent = self.state.registry.wait_for_persist_request(MIN_COMMIT_INTERVAL);
+            let started_at = Instant::now();
+            let now = time::now();
+            let is_last = stop.is_asked();
             self.state.check_for_hung_exchange(now);
-            let is_all = is_last || (now - all_at).abs() >= OTHERS.as_secs_f64();
-            if is_all {
+            let is_full =
+                is_last || (now - last_full_at).abs() >= FULL_COMMIT_INTERVAL.as_secs_f64();
+            if is_full {
                 self.state.registry.forget_expired(now);
-                all_at = now;
+                last_full_at = now;
             }
             let mut is_stored = true;
-            if is_all || is_urgent || began >= due_at {
-                is_stored = self.commit(is_all);
-                let pause = Duration::from_secs(self.stored.stamped_logs.unwrap_or(0).into());
-                due_at = began + if is_stored { pause.min(MANY) } else { Duration::ZERO };
+            if is_full || is_urgent || started_at >= due_at {
+                is_stored = self.commit(is_full);
+                let interval =
+                    Duration::from_secs(self.stored.timestamped_logs.unwrap_or(0).into());
+                due_at = started_at
+                    + if is_stored { interval.min(MAX_COMMIT_INTERVAL) } else { Duration::ZERO };
             }
-            rest = if is_stored { (20 * began.elapsed()).min(OTHERS) } else { RETRY };
+            sleep = if is_stored {
+                (SLEEP_PER_COMMIT_TIME * started_at.elapsed()).min(FULL_COMMIT_INTERVAL)
+            } else {
+                RETRY_INTERVAL
+            };
             if is_last {
                 return;
             }
         }
     }
 
-    /// Returns whether all went well. Unless `is_all`, logs that show no training are left for later.
-    fn commit(&mut self, mut is_all: bool) -> bool {
+    /// Writes what has changed, and returns whether that succeeded. Unless `is_full`, files that
+    /// show no training are left for later.
+    fn commit(&mut self, mut is_full: bool) -> bool {
         let Some(store) = &mut self.store else { return true };
         if store.has_vanished() {
             warn!("{:?} has been removed; writing it again", store.path());
             self.state.registry.health().state_resets.fetch_add(1, Relaxed);
-            (self.stored, is_all) = (Stored::default(), true);
+            self.stored = Stored::default();
+            is_full = true;
         }
-        let (changes, stored) = self.stored.changes(&self.state, &self.feed.exported, is_all);
-        let was = lock(&self.state.registry.health().state).clone();
-        if changes.is_empty() && was == Some(Ok(())) {
+        let (changes, stored) = self.stored.changes(&self.state, &self.feed.exported, is_full);
+        let previous_status = lock(&self.state.registry.health().state).clone();
+        if changes.is_empty() && previous_status == Some(Ok(())) {
             return true;
         }
-        let (outcome, path) = (store.commit(&changes), store.path());
-        let state = outcome.as_ref().copied().map_err(|error| {
+        let outcome = store.commit(&changes);
+        let path = store.path();
+        let status = outcome.as_ref().copied().map_err(|error| {
             format!(
                 "cannot write {path:?}: {error:#}; the state is only in memory until it can. Make room \
                  on that disk, or check its permissions"
             )
         });
-        match (&outcome, &state, was) {
+        match (&outcome, &status, previous_status) {
             (Err(error), ..) if error.is::<Damage>() => {
                 _ = self.set_aside(error, "memory").inspect_err(|error| error!("{error:#}"));
             }
@@ -119,15 +147,17 @@ impl Persister {
         if outcome.is_ok() {
             self.stored = stored;
         }
-        *lock(&self.state.registry.health().state) = Some(state);
+        *lock(&self.state.registry.health().state) = Some(status);
         outcome.is_ok()
     }
 
-    fn set_aside(&mut self, cause: &anyhow::Error, source: &str) -> Result<()> {
+    /// Renames the damaged database, so that the next commit writes a new one.
+    fn set_aside(&mut self, cause: &anyhow::Error, rebuilt_from: &str) -> Result<()> {
         let Some(store) = &mut self.store else { return Ok(()) };
-        let (path, aside) = (store.path(), store.set_aside()?);
+        let path = store.path();
+        let aside = store.set_aside()?;
         error!(
-            "{path:?} is damaged ({}); it is now {aside:?}, and the state is rebuilt from {source}",
+            "{path:?} is damaged ({}); it is now {aside:?}, and the state is rebuilt from {rebuilt_from}",
             cause.root_cause()
         );
         self.state.registry.health().state_resets.fetch_add(1, Relaxed);

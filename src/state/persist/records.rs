@@ -1,7 +1,11 @@
-//! What the agent stores, as records, and which of them have changed.
+//! The records in which the agent's state is stored: restoring the state from them, and finding
+//! those that must be written again.
+//!
+//! A source's record has its position and its reader together. All changes of one commit are
+//! written in one transaction.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
@@ -18,37 +22,41 @@ use crate::platform::store::{Change, Record};
 use crate::state::agent_state::AgentState;
 use crate::state::contain::contained;
 use crate::state::journal_position::ResumePoint;
-use crate::state::registry::Registry;
+use crate::state::settings::JobSettings;
 use crate::state::source::{SourceMeta, SourceState};
 use crate::state::workload::{ExportState, ExportVersion, Workload};
 use crate::util::codec::{Damage, decode, encode};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
+// The kinds of record. These strings are stored.
 const SOURCE: &str = "source";
-const BASE: &str = "base";
+const HISTORY: &str = "base";
 const GPUS: &str = "gpus";
 const EXPORT: &str = "export";
-const MARKS: &str = "marks";
+const EXPORT_PROGRESS: &str = "marks";
 const AGENT: &str = "agent";
 
 #[derive(Serialize, Deserialize)]
 struct SourceRecord {
     job: JobKey,
-    notes: SourceMeta,
+    #[serde(rename = "notes")]
+    meta: SourceMeta,
     reader: Saved,
 }
 
 #[derive(Serialize, Deserialize)]
-struct BaseRecord {
+struct HistoryRecord {
     job: JobKey,
-    base: Arc<CompactedHistory>,
+    #[serde(rename = "base")]
+    history: Arc<CompactedHistory>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct GpusRecord {
     job: JobKey,
-    hardware: Arc<GpuUsage>,
+    #[serde(rename = "hardware")]
+    gpu_usage: Arc<GpuUsage>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,41 +65,50 @@ struct ExportRecord {
     state: ExportState,
 }
 
+/// The one record that is about the agent, and not about a workload.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct AgentRecord {
     /// False in a state that was written by a version with no `ExportRecord`.
     has_export_records: bool,
-    /// When the agent was last known to be reading.
+    /// The time up to which all training logs had been read. A restored source is behind since
+    /// then.
     alive_at: Time,
     journal: Option<ResumePoint>,
 }
 
-/// What the store holds.
+/// The version of each record in the store, so that unchanged records are not written again. The
+/// records of a workload are keyed by `JobKey::stable_name`.
 #[derive(Default)]
+// RENAME: StoredVersions
 pub struct Stored {
-    /// The version of each, by its number.
+    /// Each source's `SourceState::version`, by its number.
     sources: BTreeMap<u64, u64>,
-    /// The cut of each.
-    bases: BTreeMap<String, Time>,
-    /// When each last held a GPU, and last had a fault.
-    gpus: BTreeMap<String, HardwareVersion>,
-    /// `None` for one that was not restored, and is to be replaced or removed.
+    /// The cut of each compacted history.
+    histories: BTreeMap<String, Time>,
+    gpus: BTreeMap<String, GpuUsageVersion>,
+    /// `None` for a record that was not restored, and is to be replaced or removed.
     exports: BTreeMap<String, Option<ExportVersion>>,
-    marks: BTreeMap<String, ExportProgress>,
-    /// How many logs of live jobs train, or `None` if a runtime does not stamp them all.
-    pub stamped_logs: Option<u32>,
+    /// How far each job has been exported, by `Job::key`.
+    export_progress: BTreeMap<String, ExportProgress>,
+    /// The number of training logs of running jobs, or `None` if any of them lacks the timestamps
+    /// of a container runtime.
+    pub timestamped_logs: Option<u32>,
 }
 
-/// Gives all of the records to the registry and the exporters, or none if any is damaged.
+/// Restores `state` and `exported` from `records`. If a record is damaged, this fails with `Damage`
+/// and restores nothing.
 pub fn restore(
     records: Vec<Record>,
     state: &AgentState,
     exported: &ExportTracker,
 ) -> Result<Stored> {
     let registry = &state.registry;
-    let (mut stored, mut agent) = (Stored::default(), AgentRecord::default());
-    let (mut sources, mut bases, mut gpus) = (Vec::new(), Vec::new(), Vec::new());
+    let mut stored = Stored::default();
+    let mut agent = AgentRecord::default();
+    let mut sources = Vec::new();
+    let mut histories = Vec::new();
+    let mut gpus = Vec::new();
     let mut exports = Vec::new();
     let damaged = |error: anyhow::Error| anyhow!(Damage(error.to_string()));
     for Record { kind, key, value } in records {
@@ -99,45 +116,50 @@ pub fn restore(
             SOURCE => {
                 let number: u64 = key.parse().map_err(|_| Damage(format!("a key is {key:?}")))?;
                 stored.sources.insert(number, 0);
-                let read = decode(&value).and_then(|SourceRecord { job, notes, reader }| {
-                    let library = state.profiles.library_for(notes.profile.as_deref());
-                    Ok((job, notes, reader.restore(library)?))
+                let read = decode(&value).and_then(|SourceRecord { job, meta, reader }| {
+                    let library = state.profiles.library_for(meta.profile.as_deref());
+                    Ok((job, meta, reader.restore(library)?))
                 });
                 match read {
                     Ok(source) => sources.push((number, source)),
                     Err(error) if error.is::<Damage>() => return Err(error),
-                    // It is as it was written, so the others are none the worse.
+                    // The bytes are intact but this version cannot use them. That does not affect
+                    // the other records.
                     Err(error) => {
-                        warn!("cannot take up a stored log ({error:#}); reading it again")
+                        warn!(
+                            "cannot restore the stored state of a log ({error:#}); reading the log again"
+                        )
                     }
                 }
             }
-            BASE => {
-                let record: BaseRecord = decode(&value).map_err(damaged)?;
-                stored.bases.insert(key, record.base.cut());
-                bases.push(record);
+            HISTORY => {
+                let record: HistoryRecord = decode(&value).map_err(damaged)?;
+                stored.histories.insert(key, record.history.cut());
+                histories.push(record);
             }
             GPUS => {
                 let record: GpusRecord = decode(&value).map_err(damaged)?;
-                stored.gpus.insert(key, version_of(&record.hardware));
+                stored.gpus.insert(key, GpuUsageVersion::new(&record.gpu_usage));
                 gpus.push(record);
             }
             EXPORT => exports.push((key, decode::<ExportRecord>(&value).map_err(damaged)?)),
-            MARKS => _ = stored.marks.insert(key, decode(&value).map_err(damaged)?),
+            EXPORT_PROGRESS => {
+                _ = stored.export_progress.insert(key, decode(&value).map_err(damaged)?)
+            }
             AGENT => agent = decode(&value).map_err(damaged)?,
             _ => {}
         }
     }
     sources.sort_by_key(|(number, _)| *number);
-    for (number, (job, notes, reader)) in sources {
-        registry.insert_source(job, number, SourceState::new(notes, reader, agent.alive_at));
+    for (number, (job, meta, reader)) in sources {
+        registry.insert_source(job, number, SourceState::new(meta, reader, agent.alive_at));
     }
     registry.reserve_source_numbers(stored.sources.keys().max().copied().unwrap_or(0));
-    for BaseRecord { job, base } in bases {
-        registry.update_workload(&job, |workload| workload.restore_history(base));
+    for HistoryRecord { job, history } in histories {
+        registry.update_workload(&job, |workload| workload.restore_history(history));
     }
-    for GpusRecord { job, hardware } in gpus {
-        registry.update_workload(&job, |workload| workload.restore_gpu_usage(hardware));
+    for GpusRecord { job, gpu_usage } in gpus {
+        registry.update_workload(&job, |workload| workload.restore_gpu_usage(gpu_usage));
     }
     for (key, ExportRecord { job, state }) in exports {
         registry.update_workload(&job, |workload| {
@@ -147,139 +169,201 @@ pub fn restore(
     }
     if registry.settings().has_exchange && !agent.has_export_records {
         for (key, workload) in registry.workloads().iter() {
-            let (marks, now) = (&stored.marks, agent.alive_at);
+            let (export_progress, now) = (&stored.export_progress, agent.alive_at);
             contained(key, || {
-                Workload::recover_pins(workload, key, marks, now, registry.settings())
+                Workload::recover_pins(workload, key, export_progress, now, registry.settings())
             });
         }
     }
-    stored.marks.iter().for_each(|(id, marks)| exported.restore(id, marks.clone()));
+    stored
+        .export_progress
+        .iter()
+        .for_each(|(id, export_progress)| exported.restore(id, export_progress.clone()));
     state.journal_position.set(agent.journal);
     Ok(stored)
 }
 
 impl Stored {
-    /// What would bring the store up to date, and what it would then hold. Unless `is_all`, files
-    /// that show no training are left as they are.
+    /// Returns the changes that bring the store up to date, and the versions that it will then
+    /// hold. Unless `is_full`, changes that are cheap to lose are left for later.
     pub fn changes(
         &self,
         state: &AgentState,
         exported: &ExportTracker,
-        is_all: bool,
+        is_full: bool,
     ) -> (Vec<Change>, Self) {
-        let registry = &state.registry;
-        // These are taken first, so that neither is ahead of the sources.
-        let (marks, journal) = (exported.marks(), state.journal_position.get());
-        let (mut next, mut changes) =
-            (Self { marks, stamped_logs: Some(0), ..Self::default() }, Vec::new());
-        let mut alive_at = time::now();
-        for (job, workload) in registry.workloads().iter() {
-            // A compaction in between would leave trimmed sources beside the base from before it.
-            let locked = lock(workload);
-            let (base, hardware) = (locked.history().cloned(), locked.gpu_usage().clone());
-            let mut changed = Vec::new();
-            for &(number, ref source) in locked.numbered_sources() {
-                let (source, known) = (lock(source), self.sources.get(&number).copied());
-                let matters = source.is_training()
-                    || base.is_some()
-                    || source.meta().position.file().is_none();
-                if source.is_training() && source.meta().gone_at.is_none() {
-                    if alive_at - source.meta().last_activity_at < registry.settings().timeout_secs
-                    {
-                        let is_stamped = source.reader().basis() == TimeBasis::Runtime;
-                        next.stamped_logs =
-                            next.stamped_logs.filter(|_| is_stamped).map(|it| it + 1);
-                    }
-                    alive_at = source
-                        .behind_since()
-                        .filter(|at| *at > 0.0)
-                        .map_or(alive_at, |at| at.min(alive_at));
-                }
-                if known == Some(source.version()) || source.is_rereading() || !(is_all || matters)
-                {
-                    next.sources.extend(known.map(|known| (number, known)));
-                    continue;
-                }
-                next.sources.insert(number, source.version());
-                let (job, notes, reader) =
-                    (job.clone(), source.meta().clone(), source.reader().save());
-                changed.push((number, SourceRecord { job, notes, reader }));
-            }
-            drop(locked);
-            changes
-                .extend(changed.into_iter().map(|(number, record)| put(SOURCE, number, &record)));
-            if !hardware.holdings.is_empty() {
-                let (key, version) = (job.stable_name(), version_of(&hardware));
-                let known = self
-                    .gpus
-                    .get(&key)
-                    .filter(|known| **known == version || (known.1 == version.1 && !is_all));
-                next.gpus.insert(key.clone(), known.copied().unwrap_or(version));
-                if known.is_none() {
-                    changes.push(put(GPUS, key, &GpusRecord { job: job.clone(), hardware }));
-                }
-            }
-            let export = self.due_export_record(&mut next, job, &lock(workload), registry, is_all);
-            changes.extend(export.map(|(key, record)| put(EXPORT, key, &record)));
-            if let Some(base) = base {
-                let key = job.stable_name();
-                next.bases.insert(key.clone(), base.cut());
-                if self.bases.get(&key) != Some(&base.cut()) {
-                    changes.push(put(BASE, key, &BaseRecord { job: job.clone(), base }));
-                }
+        // These two are taken first, so that neither is ahead of the sources.
+        let export_progress = exported.marks();
+        let journal = state.journal_position.get();
+        let mut commit = Commit {
+            stored: self,
+            next: Self { export_progress, timestamped_logs: Some(0), ..Self::default() },
+            changes: Vec::new(),
+            settings: state.registry.settings(),
+            is_full,
+            alive_at: time::now(),
+        };
+        for (job, workload) in state.registry.workloads().iter() {
+            commit.add_workload(job, workload);
+        }
+        let Commit { next, mut changes, alive_at, .. } = commit;
+        for (job, progress) in &next.export_progress {
+            if self.export_progress.get(job) != Some(progress) {
+                changes.push(put(EXPORT_PROGRESS, job, progress));
             }
         }
-        let moved = next.marks.iter().filter(|(id, own)| self.marks.get(*id) != Some(own));
-        changes.extend(moved.map(|(id, marks)| put(MARKS, id, marks)));
         changes.extend(removed(SOURCE, &self.sources, &next.sources));
-        changes.extend(removed(BASE, &self.bases, &next.bases));
+        changes.extend(removed(HISTORY, &self.histories, &next.histories));
         changes.extend(removed(GPUS, &self.gpus, &next.gpus));
         changes.extend(removed(EXPORT, &self.exports, &next.exports));
-        changes.extend(removed(MARKS, &self.marks, &next.marks));
-        let has_live_job = next.stamped_logs != Some(0);
-        if !changes.is_empty() || (is_all && has_live_job) {
+        changes.extend(removed(EXPORT_PROGRESS, &self.export_progress, &next.export_progress));
+        let has_running_job = next.timestamped_logs != Some(0);
+        if !changes.is_empty() || (is_full && has_running_job) {
             let agent = AgentRecord { has_export_records: true, alive_at, journal };
             changes.push(put(AGENT, "", &agent));
         }
         (changes, next)
     }
+}
 
-    /// The workload's `ExportRecord` with its key, if it is due. Notes in `next` what will be stored.
-    fn due_export_record(
-        &self,
-        next: &mut Self,
-        job: &JobKey,
-        workload: &Workload,
-        registry: &Registry,
-        is_all: bool,
-    ) -> Option<(String, ExportRecord)> {
-        let (version, key) = (workload.export_version()?, job.stable_name());
-        let kept =
-            self.exports.get(&key).copied().flatten().filter(|stored| {
-                *stored == version || !(is_all || version.is_urgent_after(*stored))
-            });
-        next.exports.insert(key.clone(), kept.or(Some(version)));
-        let record =
-            || ExportRecord { job: job.clone(), state: workload.export_state(registry.settings()) };
-        kept.is_none().then(|| (key, record()))
+/// The changes of one commit, while they are collected.
+struct Commit<'a> {
+    stored: &'a Stored,
+    /// What the store will hold. A record that is missing here is removed.
+    next: Stored,
+    changes: Vec<Change>,
+    settings: &'a JobSettings,
+    is_full: bool,
+    alive_at: Time,
+}
+
+impl Commit<'_> {
+    /// Copies what has changed under the locks, and encodes it after releasing them.
+    fn add_workload(&mut self, job: &JobKey, workload: &Mutex<Workload>) {
+        // The history and the sources are read under one lock. A compaction in between would leave
+        // trimmed sources beside the history from before it.
+        let locked = lock(workload);
+        let history = locked.history().cloned();
+        let gpu_usage = locked.gpu_usage().clone();
+        let mut changed_sources = Vec::new();
+        for (number, source) in locked.numbered_sources() {
+            let source = lock(source);
+            self.count_training_log(&source);
+            if self.is_source_due(*number, &source, history.is_some()) {
+                let meta = source.meta().clone();
+                let record =
+                    SourceRecord { job: job.clone(), meta, reader: source.reader().save() };
+                changed_sources.push((*number, record));
+            }
+        }
+        drop(locked);
+        for (number, record) in changed_sources {
+            self.changes.push(put(SOURCE, number, &record));
+        }
+        self.add_gpu_usage(job, gpu_usage);
+        self.add_export_state(job, workload);
+        if let Some(history) = history {
+            self.add_history(job, history);
+        }
+    }
+
+    /// Updates `timestamped_logs` and `alive_at`, if `source` is a training log that still exists.
+    fn count_training_log(&mut self, source: &SourceState) {
+        if !source.is_training() || source.meta().gone_at.is_some() {
+            return;
+        }
+        if self.alive_at - source.meta().last_activity_at < self.settings.timeout_secs {
+            self.next.timestamped_logs = match source.reader().basis() {
+                TimeBasis::Runtime => self.next.timestamped_logs.map(|count| count + 1),
+                _ => None,
+            };
+        }
+        // A new source is behind since time 0, which says nothing about the agent.
+        if let Some(since) = source.behind_since().filter(|since| *since > 0.0) {
+            self.alive_at = since.min(self.alive_at);
+        }
+    }
+
+    /// Returns whether to write the source's record, and notes the version that will be stored.
+    fn is_source_due(&mut self, number: u64, source: &SourceState, has_history: bool) -> bool {
+        let stored_version = self.stored.sources.get(&number).copied();
+        let is_urgent =
+            source.is_training() || has_history || source.meta().position.file().is_none();
+        let is_due = stored_version != Some(source.version())
+            && !source.is_rereading()
+            && (self.is_full || is_urgent);
+        let next_version = if is_due { Some(source.version()) } else { stored_version };
+        self.next.sources.extend(next_version.map(|version| (number, version)));
+        is_due
+    }
+
+    fn add_gpu_usage(&mut self, job: &JobKey, gpu_usage: Arc<GpuUsage>) {
+        if gpu_usage.holdings.is_empty() {
+            return;
+        }
+        let key = job.stable_name();
+        let version = GpuUsageVersion::new(&gpu_usage);
+        let kept = self.stored.gpus.get(&key).copied().filter(|stored| {
+            *stored == version || !(self.is_full || version.is_urgent_after(*stored))
+        });
+        self.next.gpus.insert(key.clone(), kept.unwrap_or(version));
+        if kept.is_none() {
+            self.changes.push(put(GPUS, key, &GpusRecord { job: job.clone(), gpu_usage }));
+        }
+    }
+
+    fn add_export_state(&mut self, job: &JobKey, workload: &Mutex<Workload>) {
+        let workload = lock(workload);
+        let Some(version) = workload.export_version() else { return };
+        let key = job.stable_name();
+        let kept = self.stored.exports.get(&key).copied().flatten().filter(|stored| {
+            *stored == version || !(self.is_full || version.is_urgent_after(*stored))
+        });
+        self.next.exports.insert(key.clone(), kept.or(Some(version)));
+        if kept.is_none() {
+            let state = workload.export_state(self.settings);
+            drop(workload);
+            self.changes.push(put(EXPORT, key, &ExportRecord { job: job.clone(), state }));
+        }
+    }
+
+    fn add_history(&mut self, job: &JobKey, history: Arc<CompactedHistory>) {
+        let key = job.stable_name();
+        self.next.histories.insert(key.clone(), history.cut());
+        if self.stored.histories.get(&key) != Some(&history.cut()) {
+            self.changes.push(put(HISTORY, key, &HistoryRecord { job: job.clone(), history }));
+        }
     }
 }
 
-/// When the GPUs were last sampled, and the times whose change is stored without delay: the last
-/// fault, and the last start or end of a job.
-type HardwareVersion = (Time, [Option<Time>; 2]);
+/// Changes whenever a `GpuUsage` does.
+#[derive(Clone, Copy, PartialEq)]
+struct GpuUsageVersion {
+    sampled_until: Time,
+    last_fault: Option<Time>,
+    last_job_boundary: Option<Time>,
+}
 
-fn version_of(hardware: &GpuUsage) -> HardwareVersion {
-    (
-        hardware.holdings.last().map_or(0.0, |last| last.to),
-        [hardware.faults.last().map(|last| last.at), hardware.latest_job_boundary()],
-    )
+impl GpuUsageVersion {
+    fn new(gpu_usage: &GpuUsage) -> Self {
+        Self {
+            sampled_until: gpu_usage.holdings.last().map_or(0.0, |holding| holding.to),
+            last_fault: gpu_usage.faults.last().map(|fault| fault.at),
+            last_job_boundary: gpu_usage.latest_job_boundary(),
+        }
+    }
+
+    /// A fault, or the start or end of a job, is stored at once. Mere samples can wait.
+    fn is_urgent_after(self, stored: Self) -> bool {
+        self.last_fault != stored.last_fault || self.last_job_boundary != stored.last_job_boundary
+    }
 }
 
 fn put(kind: &'static str, key: impl ToString, value: &impl Serialize) -> Change {
     Change { kind, key: key.to_string(), value: Some(encode(value)) }
 }
 
+/// Returns a deletion for each key that is in `before` but not in `after`.
 fn removed<'a, K: Ord + ToString, V>(
     kind: &'static str,
     before: &'a BTreeMap<K, V>,

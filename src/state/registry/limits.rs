@@ -1,15 +1,17 @@
-//! The limits on logs and on listed jobs, which all namespaces on a node share.
+//! The limits on sources and on listed jobs. All namespaces on a node share them, so no namespace
+//! may be able to crowd out the others.
 
 use std::collections::BTreeMap;
 
 use crate::model::snapshot::Job;
 use crate::util::fair_share;
 
+/// Bounds the memory and the time that a snapshot takes.
 pub const MAX_LISTED_JOBS: usize = 5000;
 /// Up to this many sources, any namespace may add one.
 const MAX_SOURCES: usize = 20_000;
-/// Further room, for namespaces that have few sources. A source that is followed is never given up for
-/// another, since its job would lose a part of its history.
+/// Room beyond `MAX_SOURCES`, for namespaces that have few sources. A reserve is needed because no
+/// source is ever evicted: its job would lose a part of its history.
 const RESERVED_SOURCES: usize = 2000;
 
 /// How many sources each namespace has.
@@ -20,11 +22,13 @@ pub struct SourceCounts {
 }
 
 impl SourceCounts {
-    /// A namespace may use the reserve while it has fewer sources than are left there. So it can take
-    /// at most half of what is left, and the namespace that filled the limit gets none.
+    /// Whether `namespace` may add a source. It may use the reserve while it has fewer sources than
+    /// the reserve has room left. So it takes at most half of that room, and the namespace that
+    /// filled the limit gets none.
     pub fn has_room_for(&self, namespace: &Option<String>) -> bool {
-        let left = (MAX_SOURCES + RESERVED_SOURCES).saturating_sub(self.total);
-        self.total < MAX_SOURCES || self.by_namespace.get(namespace).copied().unwrap_or(0) < left
+        let room_left = (MAX_SOURCES + RESERVED_SOURCES).saturating_sub(self.total);
+        self.total < MAX_SOURCES
+            || self.by_namespace.get(namespace).copied().unwrap_or(0) < room_left
     }
 
     pub fn add(&mut self, namespace: &Option<String>) {
@@ -33,18 +37,18 @@ impl SourceCounts {
     }
 
     pub fn remove(&mut self, namespace: &Option<String>, count: usize) {
-        let Some(held) = self.by_namespace.get_mut(namespace) else { return };
-        let count = count.min(*held);
-        *held -= count;
+        let Some(namespace_count) = self.by_namespace.get_mut(namespace) else { return };
+        let count = count.min(*namespace_count);
+        *namespace_count -= count;
         self.total -= count;
-        if *held == 0 {
+        if *namespace_count == 0 {
             self.by_namespace.remove(namespace);
         }
     }
 }
 
-/// Leaves out jobs of the namespaces that have the most: their finished ones first, and the oldest of
-/// those. Returns how many.
+/// Cuts `jobs` down to `MAX_LISTED_JOBS`, and returns how many were dropped. The namespaces with
+/// the most jobs lose theirs: finished jobs first, and the oldest of those.
 pub fn drop_excess_jobs(jobs: &mut Vec<Job>) -> usize {
     let excess = jobs.len().saturating_sub(MAX_LISTED_JOBS);
     if excess > 0 {
