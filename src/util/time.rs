@@ -65,8 +65,8 @@ pub fn parse(text: &[u8]) -> Option<(Stamp, usize)> {
     Some((timestamp, 11 + length + zone_length))
 }
 
-/// Reads a number as seconds or as milliseconds since the epoch, whichever gives a date between 2001
-/// and 2191.
+/// Reads a number as seconds or as milliseconds since the epoch, whichever gives a date between
+/// 2001 and 2191.
 pub fn from_unix(number: f64) -> Option<Stamp> {
     let time = [number, number / 1e3].into_iter().find(|time| (1e9..7e9).contains(time))?;
     Some(Stamp { time, spelling: Spelling::WithZone, whole_seconds: time.fract() == 0.0 })
@@ -79,7 +79,8 @@ pub fn two_digits(text: &[u8], at: usize) -> Option<i64> {
     (tens < 10 && ones < 10).then(|| i64::from(tens * 10 + ones))
 }
 
-/// For each of eight bytes, the two-digit number that starts there. One multiplication computes all.
+/// For each of eight bytes, the two-digit number that starts there. One multiplication computes
+/// all.
 struct DigitPairs(u64);
 
 impl DigitPairs {
@@ -99,8 +100,8 @@ impl DigitPairs {
     }
 }
 
-/// The start of a day in UTC. `None` outside the years 1970 to 2199, or for an impossible month or a
-/// day above 31.
+/// The start of a day in UTC. `None` outside the years 1970 to 2199, or for an impossible month or
+/// a day above 31.
 #[inline(always)]
 pub fn midnight(year: i64, month: i64, day: i64) -> Option<Time> {
     const DAYS_BEFORE: [i64; 12] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334];
@@ -114,7 +115,8 @@ pub fn midnight(year: i64, month: i64, day: i64) -> Option<Time> {
     Some(((year - 1970) * 365 + leap_days + DAYS_BEFORE[month as usize - 1] + day - 1) as f64 * DAY)
 }
 
-/// Reads `10:00:05` and any fraction, and returns the seconds since midnight and the length in bytes.
+/// Reads `10:00:05` and any fraction, and returns the seconds since midnight and the length in
+/// bytes.
 #[inline(always)]
 pub fn time_of_day(text: &[u8]) -> Option<(f64, usize)> {
     let head: &[u8; 8] = text.first_chunk()?;

@@ -32,7 +32,8 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(text.into_owned())
 }
 
-/// Parses `text`. An error names the file as `origin`, shows the line at fault, and ends with `help`.
+/// Parses `text`. An error names the file as `origin`, shows the line at fault, and ends with
+/// `help`.
 pub fn parse<T: DeserializeOwned>(origin: &str, text: &str, help: &str) -> Result<T> {
     serde_saphyr::from_str(text).map_err(|error| {
         let cause = error.render_with_formatter(&UserMessageFormatter).replace("<input>", origin);

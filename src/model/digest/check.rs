@@ -23,8 +23,8 @@ impl Digest {
         lanes.chain(events).chain(series).all(|profile| profile < self.voices.len())
     }
 
-    /// Whether every index is in range, every series is in order, and no step, count or time is NaN or
-    /// large enough to overflow.
+    /// Whether every index is in range, every series is in order, and no step, count or time is NaN
+    /// or large enough to overflow.
     // RENAME: is_valid
     pub fn is_sound(&self) -> bool {
         let periods = self.span.iter().chain(&self.silences).flat_map(|&(from, to)| [from, to]);

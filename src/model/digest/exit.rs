@@ -1,5 +1,5 @@
-//! Adds to a digest what its log does not say: how the process ended, as reported by whatever ran it,
-//! such as Slurm, systemd or `goodput run`.
+//! Adds to a digest what its log does not say: how the process ended, as reported by whatever ran
+//! it, such as Slurm, systemd or `goodput run`.
 //!
 //! A failure from outside the log is stored as an ordinary event of a made-up profile.
 

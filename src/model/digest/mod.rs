@@ -47,8 +47,8 @@ pub use weight::newest_beyond;
 
 /// Everything that the ledger knows of one source.
 ///
-/// A digest grows with a job's pauses and restarts, and not with its lines. It is a plain value with
-/// no lock: a `Reader` owns the one that is being written, and the ledger works on copies.
+/// A digest grows with a job's pauses and restarts, and not with its lines. It is a plain value
+/// with no lock: a `Reader` owns the one that is being written, and the ledger works on copies.
 ///
 /// All of its times are on the one clock that `basis` names, and every `profile` index in it points
 /// into `profiles`. Call `is_valid` before using a digest that was decoded. Field names are part of
@@ -56,7 +56,8 @@ pub use weight::newest_beyond;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Digest {
-    /// Bytes read. Of two digests that start at the same line, the one with more contains the other.
+    /// Bytes read. Of two digests that start at the same line, the one with more contains the
+    /// other.
     pub position: u64,
     pub basis: TimeBasis,
     /// The times of the first and the last line, whether or not a rule matched them. After
@@ -328,7 +329,8 @@ impl Digest {
         self.voices.iter().any(|profile| profile.identified)
     }
 
-    /// Whether the digest's times are real dates, which can be compared with those of other sources.
+    /// Whether the digest's times are real dates, which can be compared with those of other
+    /// sources.
     pub fn is_dated(&self) -> bool {
         self.basis >= TimeBasis::Reading
     }

@@ -33,7 +33,8 @@ pub struct Phases {
 pub struct PhaseTotals {
     pub name: String,
     pub site: Option<String>,
-    /// The phases had keys, so another replica's totals count different phases and not the same ones.
+    /// The phases had keys, so another replica's totals count different phases and not the same
+    /// ones.
     pub keyed: bool,
     pub count: u64,
     pub outcomes: BTreeMap<String, u64>,

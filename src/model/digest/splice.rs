@@ -71,7 +71,8 @@ impl Digest {
         joined
     }
 
-    /// Adds what a profile read after `end` in a later digest, and returns the profile's index here.
+    /// Adds what a profile read after `end` in a later digest, and returns the profile's index
+    /// here.
     fn merge_profile(&mut self, later: ProfileMatch, end: Time) -> usize {
         let known = self.voices.iter().position(|profile| profile.traits.name == later.traits.name);
         let index = known.unwrap_or_else(|| {

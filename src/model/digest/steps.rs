@@ -1,18 +1,19 @@
 //! Step lines, compacted into a polyline of step against time.
 //!
 //! An *interval* is the time between two consecutive step lines. A *stretch* is a sequence of
-//! intervals at about the same *pace*, in seconds per step. Only the step line that ends each stretch
-//! is kept, as a `StepPoint`. A pause has a stretch to itself, so its length is kept exactly.
+//! intervals at about the same *pace*, in seconds per step. Only the step line that ends each
+//! stretch is kept, as a `StepPoint`. A pause has a stretch to itself, so its length is kept
+//! exactly.
 
 use serde::{Deserialize, Serialize};
 
 use crate::util::time::Time;
 
-/// An interval ends its stretch if it deviates from the stretch's pace by this many times the jitter.
-/// The jitter is the lower third of deviations, so this is about four standard deviations.
+/// An interval ends its stretch if it deviates from the stretch's pace by this many times the
+/// jitter. The jitter is the lower third of deviations, so this is about four standard deviations.
 const OUTLIER_JITTERS: f64 = 9.0;
-/// However regular a job is, a deviation is tolerated up to the largest of these three. Lower values
-/// would show shorter pauses, and keep more points.
+/// However regular a job is, a deviation is tolerated up to the largest of these three. Lower
+/// values would show shorter pauses, and keep more points.
 const MIN_TOLERANCE_STEP_SHARE: f64 = 0.05;
 const MIN_TOLERANCE_INTERVAL_SHARE: f64 = 0.002;
 const MIN_TOLERANCE_SECS: f64 = 1e-4;
@@ -35,8 +36,8 @@ pub(super) const SAME_LINE_SECS: f64 = 1e-3;
 /// ledger derives attempts from all series and events.
 ///
 /// The steps of `points` rise strictly, lie between `first_step` and `last_step()`, and have times
-/// that never fall. Interpolating between two points gives the time of any step line to within about
-/// one step.
+/// that never fall. Interpolating between two points gives the time of any step line to within
+/// about one step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StepSeries {
@@ -322,8 +323,8 @@ impl StretchFit {
         let pace = time_so_far / steps_so_far;
         let deviation = (time - steps * pace).abs();
 
-        // The jitter is a running quantile, because a mean would be raised by the very pauses that it
-        // must expose.
+        // The jitter is a running quantile, because a mean would be raised by the very pauses that
+        // it must expose.
         let shorter = time.min(steps * pace);
         let min_tolerance = (MIN_TOLERANCE_STEP_SHARE * shorter / steps)
             .max(MIN_TOLERANCE_INTERVAL_SHARE * shorter)

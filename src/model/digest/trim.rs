@@ -8,8 +8,8 @@ use crate::util::time::Time;
 impl Digest {
     /// Drops everything before `at`, and returns for each series whether it was kept.
     ///
-    /// If the last line is before `at`, even the profiles are dropped, unless the source `is_alive`:
-    /// a quiet replica of the attempt that is still running.
+    /// If the last line is before `at`, even the profiles are dropped, unless the source
+    /// `is_alive`: a quiet replica of the attempt that is still running.
     pub fn drop_before(&mut self, at: Time, is_alive: bool) -> Vec<bool> {
         let Some((first, last)) = self.span.filter(|(first, _)| *first < at) else {
             return vec![true; self.runs.len()];
@@ -72,7 +72,8 @@ impl StepSeries {
     }
 
     /// Adds a point for the first step line from `at` on, if that lies inside a stretch. A job that
-    /// writes a checkpoint at every step line has a single stretch, so a cut must be able to split it.
+    /// writes a checkpoint at every step line has a single stretch, so a cut must be able to split
+    /// it.
     fn split_stretch_at(&mut self, at: Time) {
         /// A cut is chosen at a step line. The stretch may have grown since, which moves the line's
         /// interpolated time a little.

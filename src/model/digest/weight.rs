@@ -1,7 +1,7 @@
 //! Estimates the memory that a digest takes, which decides when its history is compacted.
 //!
-//! The estimate is a *weight*, whose unit is one `StepPoint`. Weights follow the memory that each item
-//! needs while a ledger is computed, which is about 500 bytes for a unit.
+//! The estimate is a *weight*, whose unit is one `StepPoint`. Weights follow the memory that each
+//! item needs while a ledger is computed, which is about 500 bytes for a unit.
 
 use super::{Digest, LifecycleEvent};
 use crate::util::time::Time;

@@ -1,9 +1,11 @@
-//! Removes from a line the escape sequences meant for a terminal, and the prefixes that launchers such
-//! as `torchrun`, `srun`, `mpirun` and Ray add, so that rules need to match only the framework's text.
+//! Removes from a line the escape sequences meant for a terminal, and the prefixes that launchers
+//! such as `torchrun`, `srun`, `mpirun` and Ray add, so that rules need to match only the
+//! framework's text.
 
 pub const ESCAPE: u8 = 0x1b;
 
-/// How far into a line the end of a host's or a task's name is looked for. Every line pays for this.
+/// How far into a line the end of a host's or a task's name is looked for. Every line pays for
+/// this.
 const MAX_NAME_BYTES: usize = 64;
 /// How far into a line the end of Ray's prefix is looked for.
 const MAX_RAY_PREFIX_BYTES: usize = 120;

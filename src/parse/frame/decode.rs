@@ -97,8 +97,8 @@ impl Decoder {
 
 /// Decodes `bytes`, and returns the text and the bytes of an incomplete last character.
 ///
-/// An `encoding_rs` decoder cannot be stored, so each read gets a new one, and the caller stores the
-/// bytes that the decoder was still holding.
+/// An `encoding_rs` decoder cannot be stored, so each read gets a new one, and the caller stores
+/// the bytes that the decoder was still holding.
 fn decode_whole_characters<'a>(encoding: &'static Encoding, bytes: &'a [u8]) -> (String, &'a [u8]) {
     let mut decoder = encoding.new_decoder_without_bom_handling();
     let capacity = decoder.max_utf8_buffer_length(bytes.len()).expect("a read is far below 2^62");

@@ -73,8 +73,8 @@ fn convert_record(line: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Converts the usual record without a JSON parser, which would double the time that `report` takes.
-/// Returns `None`, perhaps after writing to `out`, unless the record is a whole line with no
+/// Converts the usual record without a JSON parser, which would double the time that `report`
+/// takes. Returns `None`, perhaps after writing to `out`, unless the record is a whole line with no
 /// attributes and only ASCII escapes.
 fn convert_fast(line: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let rest = line.strip_prefix(OPENING)?.strip_suffix(br#""}"#)?;

@@ -1,11 +1,12 @@
 //! Cuts a log's bytes into clean lines, for the reader to match against the rules.
 //!
-//! A *record* is the bytes up to a newline, with the header that a container runtime may have put in
-//! front. A *line* is what the job printed. A runtime splits a long line into several records, and one
-//! record may hold many redraws of a progress bar, each of which counts as a line.
+//! A *record* is the bytes up to a newline, with the header that a container runtime may have put
+//! in front. A *line* is what the job printed. A runtime splits a long line into several records,
+//! and one record may hold many redraws of a progress bar, each of which counts as a line.
 //!
-//! In a log whose records have timestamps, only the lines that contain one of the profiles' literals
-//! are cut out. Of the others, just enough timestamps are parsed to move the clock and find silences.
+//! In a log whose records have timestamps, only the lines that contain one of the profiles'
+//! literals are cut out. Of the others, just enough timestamps are parsed to move the clock and
+//! find silences.
 //!
 //! `decode` and `docker` convert a file to UTF-8 records, `record` parses a record's header, and
 //! `clean` strips escape sequences and launchers' prefixes from a line.
@@ -75,8 +76,8 @@ enum_fallback!(Arrival::Unknown);
 /// Receives a framer's output.
 pub trait Sink {
     fn line(&mut self, line: &Line<'_>);
-    /// The runtime received a record at `at`. If a silence preceded it, `silent_since` is the time of
-    /// the previous record. Called before `line` for the same record.
+    /// The runtime received a record at `at`. If a silence preceded it, `silent_since` is the time
+    /// of the previous record. Called before `line` for the same record.
     fn tick(&mut self, at: Time, silent_since: Option<Time>);
     /// Whether the framer must also pass on the lines that contain no literal.
     fn wants_every_line(&self) -> bool;
@@ -134,11 +135,12 @@ struct PartialLine {
 /// Cuts one source's decoded bytes into lines.
 ///
 /// Call `push` with each read in order. The lines and silences that reach the sink do not depend on
-/// where the reads are cut. Call `next_file` between rotations, `break_off` where bytes are missing,
-/// and `end` after the last byte of a finished log.
+/// where the reads are cut. Call `next_file` between rotations, `break_off` where bytes are
+/// missing, and `end` after the last byte of a finished log.
 ///
-/// Between reads, a framer holds only unfinished text, of at most `MAX_LINE_BYTES` for the record and
-/// for each stream. All of it is stored with the reader, so field names are part of the stored format.
+/// Between reads, a framer holds only unfinished text, of at most `MAX_LINE_BYTES` for the record
+/// and for each stream. All of it is stored with the reader, so field names are part of the stored
+/// format.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Framer {
@@ -200,8 +202,8 @@ impl Framer {
         sink: &mut impl Sink,
     ) {
         let out = &mut Output { search, scratch: &mut scratch.line, sink };
-        // A rotation may cut a record in two, and the new file then continues it. If the new file starts
-        // with a timestamp, the writer died in the middle of that record instead.
+        // A rotation may cut a record in two, and the new file then continues it. If the new file
+        // starts with a timestamp, the writer died in the middle of that record instead.
         if !bytes.is_empty()
             && std::mem::take(&mut self.is_at_file_start)
             && self.is_mid_record()
@@ -249,8 +251,8 @@ impl Framer {
         }
     }
 
-    /// Drops the unfinished lines, because the next bytes do not continue them and they may end in half
-    /// a number. The latest redraw of a bar is still passed on, except in a CRI log.
+    /// Drops the unfinished lines, because the next bytes do not continue them and they may end in
+    /// half a number. The latest redraw of a bar is still passed on, except in a CRI log.
     pub fn break_off(&mut self, search: &Search, scratch: &mut Scratch, sink: &mut impl Sink) {
         if self.format != LogFormat::Cri {
             self.flush(search, scratch, sink);
@@ -287,8 +289,8 @@ impl Framer {
         self.partial_record = record;
     }
 
-    /// Keeps the start of a record for the next read. If it contains redraws or is too long to keep,
-    /// its text goes to its stream's line at once.
+    /// Keeps the start of a record for the next read. If it contains redraws or is too long to
+    /// keep, its text goes to its stream's line at once.
     fn keep_partial_record(&mut self, bytes: &[u8], out: &mut Output<'_, impl Sink>) {
         if let Some(header) = self.open_record {
             return self.append_to_line(&header, bytes, false, out);
@@ -371,8 +373,8 @@ impl Framer {
         }
     }
 
-    /// Moves the clock over records that contain no literal. Only the last timestamp is parsed, unless
-    /// it leaves room for a silence, which is then found by bisection.
+    /// Moves the clock over records that contain no literal. Only the last timestamp is parsed,
+    /// unless it leaves room for a silence, which is then found by bisection.
     fn skip_records(&mut self, records: &[u8], sink: &mut impl Sink) {
         let Some((_, body)) = records.split_last() else { return };
         let last_start = memrchr(b'\n', body).map_or(0, |end| end + 1);
@@ -471,8 +473,8 @@ impl Framer {
         }
     }
 
-    /// Cleans the text that a stream has assembled, and passes it on. Text that another writer appended
-    /// to a progress bar becomes a separate line.
+    /// Cleans the text that a stream has assembled, and passes it on. Text that another writer
+    /// appended to a progress bar becomes a separate line.
     fn emit_partial_line(&mut self, stream: Stream, out: &mut Output<'_, impl Sink>) {
         let line = &mut self.streams[stream as usize];
         self.lines_cut += u64::from(std::mem::take(&mut line.is_truncated));

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{self, Spelling, Stamp};
 
-/// The literals that find partial CRI records, which must not be skipped because a rule's literal may
-/// be split between two of them. Starting these at "std" would stop the search on every line.
+/// The literals that find partial CRI records, which must not be skipped because a rule's literal
+/// may be split between two of them. Starting these at "std" would stop the search on every line.
 // RENAME: PARTIAL_RECORD_LITERALS
 pub const PARTIAL_MARKS: [&[u8]; 2] = [b"t P ", b"r P "];
 /// A pod's name has at most 253 bytes, and a container's at most 63.

@@ -10,7 +10,8 @@ const ORDERING_STEP_SECS: f64 = 1e-5;
 /// Before any training, a forward jump of more than this shows that the earlier timestamp was an
 /// old date in a banner, such as a build date.
 const BANNER_JUMP_SECS: f64 = 30.0 * DAY;
-/// A jump of more than half a year, to a timestamp with a year, shows that the guessed year was wrong.
+/// A jump of more than half a year, to a timestamp with a year, shows that the guessed year was
+/// wrong.
 const WRONG_YEAR_JUMP_SECS: f64 = 180.0 * DAY;
 /// If the day was taken for the month, midnight looks like a jump of about a month.
 const SWAPPED_DATE_JUMP_SECS: f64 = 20.0 * DAY;
@@ -26,9 +27,9 @@ const WITHOUT_ZONE: usize = 1;
 
 /// The time that a source's log has reached.
 ///
-/// The clock starts at 0 with no basis, and switches whenever a more reliable kind of time turns up.
-/// The methods that can switch it return a *shift*: the seconds that the caller must add to every
-/// time recorded so far, to keep those on the same clock.
+/// The clock starts at 0 with no basis, and switches whenever a more reliable kind of time turns
+/// up. The methods that can switch it return a *shift*: the seconds that the caller must add to
+/// every time recorded so far, to keep those on the same clock.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Clock {
@@ -112,8 +113,8 @@ impl Clock {
         shift
     }
 
-    /// Whether to use a timestamp. In a log that has dates, a bare `10:00:05` is more likely to be a
-    /// duration.
+    /// Whether to use a timestamp. In a log that has dates, a bare `10:00:05` is more likely to be
+    /// a duration.
     pub fn accepts(&self, timestamp: &Stamp) -> bool {
         timestamp.spelling != Spelling::NoDate
             || (self.basis < TimeBasis::Runtime
@@ -125,8 +126,9 @@ impl Clock {
         Some(timestamp.time + self.offsets[offset_index(timestamp)]?)
     }
 
-    /// Takes the timestamp of a step line. Steps never go back in time, so if this one seems to, the
-    /// job's clock was set back, as at the end of summer time, and the offset makes up for that.
+    /// Takes the timestamp of a step line. Steps never go back in time, so if this one seems to,
+    /// the job's clock was set back, as at the end of summer time, and the offset makes up for
+    /// that.
     pub fn correct_for_set_back(&mut self, timestamp: Stamp) {
         let Some(offset) = &mut self.offsets[offset_index(timestamp)] else { return };
         let behind = self.now - (timestamp.time + *offset);
@@ -136,15 +138,16 @@ impl Clock {
         }
     }
 
-    /// Advances the clock to a time that was worked out from printed durations, and returns its time.
+    /// Advances the clock to a time that was worked out from printed durations, and returns its
+    /// time.
     pub fn advance_by_durations(&mut self, at: Time) -> Time {
         self.basis = self.basis.max(TimeBasis::Elapsed);
         self.now = self.now.max(at);
         self.now
     }
 
-    /// Returns a time for an event whose line has none, and whether that is a real time, as it may be
-    /// in a file that is read live. Otherwise it only keeps events in order.
+    /// Returns a time for an event whose line has none, and whether that is a real time, as it may
+    /// be in a file that is read live. Otherwise it only keeps events in order.
     pub fn advance_for_untimed_event(&mut self) -> (Time, bool) {
         let before = self.now;
         let has_moved = self.advance_by_live_time().is_some_and(|now| now > before);
@@ -152,8 +155,8 @@ impl Clock {
         (self.now, has_moved)
     }
 
-    /// If the file is read live, adds the real time that has passed since the clock was last brought
-    /// up to date, and returns the result.
+    /// If the file is read live, adds the real time that has passed since the clock was last
+    /// brought up to date, and returns the result.
     pub fn advance_by_live_time(&mut self) -> Option<Time> {
         let (read_at, updated_at) = self.live?;
         self.now = self.now + read_at - updated_at;
@@ -161,7 +164,8 @@ impl Clock {
         Some(self.now)
     }
 
-    /// Dates a log that has no dates, given when its latest line was `written`, and returns the shift.
+    /// Dates a log that has no dates, given when its latest line was `written`, and returns the
+    /// shift.
     pub fn caught_up(&mut self, written: Time) -> f64 {
         if self.basis >= TimeBasis::Reading {
             return 0.0;

@@ -1,7 +1,7 @@
 //! Lets a reader alternate between a log's current file and its rotated ones.
 //!
-//! A job keeps writing to a renamed file until it reopens its log. Each file has its own encoding and
-//! unfinished lines, while the events of all go to one digest.
+//! A job keeps writing to a renamed file until it reopens its log. Each file has its own encoding
+//! and unfinished lines, while the events of all go to one digest.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,11 +18,11 @@ pub struct FileState {
 }
 
 impl Reader {
-    /// Returns the state of the current file, for `in_earlier_file`. Call this before `next_file` or
-    /// `break_off`.
+    /// Returns the state of the current file, for `in_earlier_file`. Call this before `next_file`
+    /// or `break_off`.
     ///
-    /// If the file `keeps_last_line`, an unfinished line can continue only in that file. Otherwise it
-    /// may continue there or in the next file, so the reader keeps a copy.
+    /// If the file `keeps_last_line`, an unfinished line can continue only in that file. Otherwise
+    /// it may continue there or in the next file, so the reader keeps a copy.
     pub fn leave_file(&mut self, keeps_last_line: bool) -> FileState {
         self.contain(|reader| reader.parse_file_head(&mut Scratch::default()));
         let mut state = FileState::default();

@@ -32,7 +32,8 @@ pub struct EpochPosition {
 
 /// Numbers the step lines of one lane.
 ///
-/// Steps count from the first epoch seen. The ledger, which sees every attempt, renumbers them later.
+/// Steps count from the first epoch seen. The ledger, which sees every attempt, renumbers them
+/// later.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EpochCounter {
@@ -74,7 +75,8 @@ enum Transition {
     BarReplaced,
 
     // Training restarted, at an unknown epoch.
-    /// The count fell, or the length or the epoch label changed, after a start-up event or a failure.
+    /// The count fell, or the length or the epoch label changed, after a start-up event or a
+    /// failure.
     ChangedAfterStartupOrFailure,
     /// The bar lost its epoch label and its length, which only a restored bar does.
     BarLostItsEpoch,
@@ -176,8 +178,8 @@ impl EpochCounter {
         }
     }
 
-    /// Moves on `by` this many epochs. `None` if that leads to before the first epoch seen, or beyond
-    /// `MAX_STEP_OFFSET`.
+    /// Moves on `by` this many epochs. `None` if that leads to before the first epoch seen, or
+    /// beyond `MAX_STEP_OFFSET`.
     fn change_epoch(&mut self, by: i64, last: &EpochPosition, line: &EpochPosition) -> Option<()> {
         // Some logs print the epoch beside a count that runs through all epochs.
         let count_continues = match line.bar_elapsed {

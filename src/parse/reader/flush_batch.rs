@@ -1,8 +1,8 @@
 //! Recovers the times of events that reached the log together.
 //!
-//! Python buffers stdout, and a runtime holds a progress bar back until a newline, so many lines can
-//! arrive at once. The time of arrival is then right only for the last of them. The others are placed
-//! by the timestamps, elapsed times and step times that they print.
+//! Python buffers stdout, and a runtime holds a progress bar back until a newline, so many lines
+//! can arrive at once. The time of arrival is then right only for the last of them. The others are
+//! placed by the timestamps, elapsed times and step times that they print.
 
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +37,8 @@ pub struct FlushBatch {
     /// The last printed timestamp of the previous batch that had any.
     #[serde(rename = "last_stamp")]
     last_timestamp: Time,
-    /// Set if the batch is a backlog: the lines written since this time, while the log was not read.
+    /// Set if the batch is a backlog: the lines written since this time, while the log was not
+    /// read.
     #[serde(rename = "began_by")]
     pub backlog_since: Option<Time>,
 }
@@ -74,7 +75,8 @@ impl FlushBatch {
         let last = newest_first.find_map(|event| Some((event.timestamp?, event.at, event.stream)));
         let Some((timestamp, arrival, stream)) = last else { return };
         let ahead = arrival - timestamp.time;
-        // A timestamp that has not advanced may be a constant, so the old offset is not kept for it.
+        // A timestamp that has not advanced may be a constant, so the old offset is not kept for
+        // it.
         let advanced = timestamp.time > std::mem::replace(&mut self.last_timestamp, timestamp.time);
         let offset = self
             .offset
@@ -206,7 +208,8 @@ fn place_by_step_times(events: &mut [PendingEvent]) {
             // An event that was printed before that step line cannot be later than it.
             if event.at > moved_to
                 && moved_stream == Some(event.stream)
-                && matches!(&event.body, EventBody::Lifecycle(lifecycle) if lifecycle.failure().is_none())
+                && matches!(event.body, EventBody::Lifecycle(_))
+                && !event.is_failure()
             {
                 event.at = moved_to;
                 event.timing = Timing::Unknown;

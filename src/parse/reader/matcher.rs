@@ -1,5 +1,5 @@
-//! Tries each framed line against the rules whose literals it contains, and passes what they read to
-//! the recorder.
+//! Tries each framed line against the rules whose literals it contains, and passes what they read
+//! to the recorder.
 //!
 //! A rule with `continues` reads one event from several lines. Such an event is a *block*.
 
@@ -83,8 +83,8 @@ impl Matcher {
         self.recorder.into_digest()
     }
 
-    /// Switches to another library. `old_names` are the value names of the previous one. An open block
-    /// must be closed first, or be repaired afterwards with `reopen_rule`.
+    /// Switches to another library. `old_names` are the value names of the previous one. An open
+    /// block must be closed first, or be repaired afterwards with `reopen_rule`.
     pub fn change_library(&mut self, old_names: &[String], library: Arc<Library>) {
         self.block_event.rename(old_names, &library.value_names);
         self.recorder.change_library(old_names, library.clone());
@@ -110,8 +110,8 @@ impl Matcher {
         self.block = self.block.zip(rule).map(|(block, rule)| Block { rule, ..block });
     }
 
-    /// Adds the line to the open block if it continues it, and returns whether it did. Any other line
-    /// of the same stream and rank closes the block.
+    /// Adds the line to the open block if it continues it, and returns whether it did. Any other
+    /// line of the same stream and rank closes the block.
     fn continue_block(&mut self, line: &Line<'_>) -> bool {
         let Some(block) = &mut self.block else { return false };
         let rule = &self.library.rules[block.rule];
@@ -176,7 +176,8 @@ impl Matcher {
             is_failure_decided |= decides_failure;
             has_matched = true;
             if !rule.also {
-                // Once a line is known to be one framework's, only the shared fragments may still read it.
+                // Once a line is known to be one framework's, only the shared fragments may still
+                // read it.
                 let is_certain =
                     !rule.weak || (rule.kind != Kind::Ignore && self.recorder.has_identified(rule));
                 from = self.library.ends[rule.profile].max(if is_certain {
@@ -207,8 +208,8 @@ impl Matcher {
 
 /// Fills `event` if `rule` matches the line.
 ///
-/// A rule that was converted from another tool's format may expect the line as `kubectl logs` shows it,
-/// so it is tried with the runtime's timestamp and the launchers' prefixes first.
+/// A rule that was converted from a `LogProfile` manifest may expect the line as `kubectl logs`
+/// shows it, so it is tried with the runtime's timestamp and the launchers' prefixes first.
 fn read(rule: &Rule, line: &Line<'_>, near: Time, event: &mut Event) -> bool {
     if !rule.is_foreign {
         return rule.read(line.text, line.nested, near, event);

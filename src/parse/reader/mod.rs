@@ -9,9 +9,9 @@
 //! | `recorder` | completes each event, and gives it a time | `clock`, `flush_batch`, `pending_event`, `profile_state`, `epochs`, `values`, `trial` |
 //! | `writer` | adds the event to the digest | |
 //!
-//! Three places decide whether training has restarted, and each has an enum of its reasons: `epochs`
-//! when a count falls, `flush_batch` within lines that arrived together, and `writer::restart` for a
-//! series of steps.
+//! Three places decide whether training has restarted, and each has an enum of its reasons:
+//! `epochs` when a count falls, `flush_batch` within lines that arrived together, and
+//! `writer::restart` for a series of steps.
 
 mod clock;
 mod containment;
@@ -58,7 +58,8 @@ pub use saved::Saved;
 /// # Guarantees
 ///
 /// A reader does no I/O and reads no clock, so the same calls give the same digest. No bytes make a
-/// method panic: see `containment`. It has no lock, and the agent keeps it under that of its source.
+/// method panic: see `containment`. It has no lock, and the agent keeps it under that of its
+/// source.
 ///
 /// The whole reader is stored, so the field and variant names of every type in it are part of the
 /// stored format. A renamed one needs `#[serde(rename)]`, and a new field needs a default.
@@ -96,7 +97,8 @@ impl Reader {
         }
     }
 
-    /// Replaces the `written` that was given to `new`. This has no effect once a line has given a date.
+    /// Replaces the `written` that was given to `new`. This has no effect once a line has given a
+    /// date.
     pub fn set_written(&mut self, written: Time) {
         self.matcher.recorder.set_written(written);
     }
@@ -160,8 +162,8 @@ impl Reader {
 
     /// Records that something is `missing` between the last line and the next.
     ///
-    /// The gap starts at `watched_until`, up to which the log is known to have had no further lines.
-    /// It ends at the next line or, while there is none, at the time when it was `noticed`.
+    /// The gap starts at `watched_until`, up to which the log is known to have had no further
+    /// lines. It ends at the next line or, while there is none, at the time when it was `noticed`.
     // RENAME: add_gap
     pub fn gap(&mut self, missing: Loss, watched_until: Time, noticed: Time) {
         self.contain(|reader| reader.matcher.recorder.add_gap(missing, watched_until, noticed));
@@ -187,7 +189,8 @@ impl Reader {
 
     /// Returns each line since the last call, with what the rules read from it.
     ///
-    /// The first call turns tracing on. A call `at_end` also returns what is waiting for a next line.
+    /// The first call turns tracing on. A call `at_end` also returns what is waiting for a next
+    /// line.
     // RENAME: take_trace
     pub fn trace(&mut self, at_end: bool) -> Vec<Traced> {
         if at_end {
@@ -235,8 +238,8 @@ impl Reader {
         self.matcher.recorder.names_refused()
     }
 
-    /// Notes that everything in the log has been read, and when its last line was `written`. That time
-    /// dates a log that has no dates.
+    /// Notes that everything in the log has been read, and when its last line was `written`. That
+    /// time dates a log that has no dates.
     pub fn caught_up(&mut self, written: Time) {
         self.contain(|reader| reader.matcher.recorder.caught_up(written));
     }

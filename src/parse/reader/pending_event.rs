@@ -96,7 +96,8 @@ pub struct BarUpdate {
     pub frame: BarFrame,
     /// The bar's count and elapsed time may restart while training continues.
     pub per_epoch: bool,
-    /// The latest that the bar can have appeared, going by this frame and those that arrived with it.
+    /// The latest that the bar can have appeared, going by this frame and those that arrived with
+    /// it.
     pub appeared_by: Time,
     /// The frame's time of arrival is known, and is an upper bound on when it was drawn.
     #[serde(rename = "bounded")]
@@ -123,8 +124,8 @@ impl StepEvent {
         Lane { voice: self.profile, is_bar: self.bar.is_some() }
     }
 
-    /// Whether two lines can be in one series: they have the same profile, both or neither have a step
-    /// number, and both are text or both are bars with the same total.
+    /// Whether two lines can be in one series: they have the same profile, both or neither have a
+    /// step number, and both are text or both are bars with the same total.
     #[inline(always)]
     pub fn is_same_kind(&self, other: &Self) -> bool {
         self.profile == other.profile
@@ -153,8 +154,8 @@ impl PendingEvent {
 }
 
 impl EventBody {
-    /// Converts what a rule read, masking secrets and leaving the times at 0. `None` for an event that
-    /// only changes values.
+    /// Converts what a rule read, masking secrets and leaving the times at 0. `None` for an event
+    /// that only changes values.
     #[inline]
     pub fn from_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> Option<Self> {
         let text = |slot| event.text(slot).map(|name| mask_bytes(Form::Name, name));
@@ -217,8 +218,9 @@ impl EventBody {
 
 /// Hashes a step line.
 ///
-/// The last line's hash is stored, and is compared with the next line's after the agent restarts, so
-/// this function must never change. It gives what `DefaultHasher` gave when format 1 was released.
+/// The last line's hash is stored, and is compared with the next line's after the agent restarts,
+/// so this function must never change. It gives what `DefaultHasher` gave when format 1 was
+/// released.
 fn fingerprint(line: &[u8]) -> u64 {
     let mut hasher = SipHasher13::new();
     hasher.write(&(line.len() as u64).to_le_bytes());

@@ -1,5 +1,5 @@
-//! The parsing state of each profile that has matched in a source: what it has read so far that later
-//! lines build on.
+//! The parsing state of each profile that has matched in a source: what it has read so far that
+//! later lines build on.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use super::values::Values;
 use crate::model::digest::{Digest, ProfileMatch};
 use crate::parse::profile::{Event, Library, Rule, Slot, TOTAL_EPOCHS, is_hidden};
 
-/// A higher epoch number was misread. The limit also keeps the arithmetic on epochs from overflowing.
+/// A higher epoch number was misread. The limit also keeps the arithmetic on epochs from
+/// overflowing.
 const MAX_EPOCH: f64 = 1e9;
 
 /// Indexes into `ProfileState::epochs`.
@@ -58,8 +59,8 @@ impl ProfileStates {
         self.all.iter().position(|state| state.library_index == Some(rule.profile))
     }
 
-    /// Counts a line that `rule` matched, and returns the index of its profile. This adds the profile
-    /// to the digest at its first match, and marks it as identified after enough of them.
+    /// Counts a line that `rule` matched, and returns the index of its profile. This adds the
+    /// profile to the digest at its first match, and marks it as identified after enough of them.
     pub fn count_match(&mut self, rule: &Rule, library: &Library, digest: &mut Digest) -> usize {
         let flags = &library.profiles[rule.profile];
         let index = self.find(rule).unwrap_or_else(|| {
@@ -80,7 +81,8 @@ impl ProfileStates {
         index
     }
 
-    /// Whether a profile's lines come from a training that the wrapper runs. Only their values count.
+    /// Whether a profile's lines come from a training that the wrapper runs. Only their values
+    /// count.
     pub fn is_wrapped(&self, profile: usize, digest: &Digest) -> bool {
         let flags = &digest.voices[profile].traits;
         self.wrapper.is_some_and(|wrapper| {
@@ -118,7 +120,8 @@ impl ProfileStates {
             .collect()
     }
 
-    /// Notes a start-up event or a failure, after which a falling count is a restart and not an epoch.
+    /// Notes a start-up event or a failure, after which a falling count is a restart and not an
+    /// epoch.
     pub fn note_possible_restart(&mut self) {
         self.all
             .iter_mut()
@@ -140,8 +143,8 @@ impl ProfileStates {
 }
 
 impl ProfileState {
-    /// Replaces a line's count within its epoch by a step number that rises through the epochs. Returns
-    /// false if the line is not a step of the training loop.
+    /// Replaces a line's count within its epoch by a step number that rises through the epochs.
+    /// Returns false if the line is not a step of the training loop.
     pub fn number_across_epochs(&mut self, line: &mut StepEvent, event: &Event) -> bool {
         let Some(count) = line.step else { return false };
         let total_epochs =
@@ -164,8 +167,8 @@ impl ProfileState {
         true
     }
 
-    /// The mean step time since the previous line, from the `elapsed` time that each prints. That time
-    /// restarts whenever the printed `count` does. `step` is the count across epochs.
+    /// The mean step time since the previous line, from the `elapsed` time that each prints. That
+    /// time restarts whenever the printed `count` does. `step` is the count across epochs.
     pub fn step_time_from_elapsed(&mut self, step: u64, count: u64, elapsed: f64) -> Option<f64> {
         self.prints_fractions |= elapsed.fract() != 0.0;
         let offset = step - count;

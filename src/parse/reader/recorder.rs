@@ -28,8 +28,8 @@ use crate::util::time::{Stamp, Time};
 const READING_RESOLUTION_SECS: f64 = 0.25;
 /// Failures of one sort within this time are one failure that many ranks print.
 const REPEATED_FAILURE_SECS: f64 = 60.0;
-/// A framework may print only later when its start-up began. An earlier timestamp moves the source's
-/// start back by less than this, so that an unrelated date cannot.
+/// A framework may print only later when its start-up began. An earlier timestamp moves the
+/// source's start back by less than this, so that an unrelated date cannot.
 const MAX_BACKDATING_SECS: f64 = 3600.0;
 /// More GPUs than any job has, so such a number was misread.
 const MAX_GPUS: f64 = 1e7;
@@ -50,9 +50,9 @@ type FailureSort = (Reason, Role, bool);
 
 /// Times the events of one source, and owns everything that is recorded about it.
 ///
-/// The matcher calls `tick` for a runtime's timestamps, `observe_line` for each framed line, and then
-/// `record` for each event in that line. The batch is written before any event that bypasses it, so
-/// the writer gets events in the order of the log.
+/// The matcher calls `tick` for a runtime's timestamps, `observe_line` for each framed line, and
+/// then `record` for each event in that line. The batch is written before any event that bypasses
+/// it, so the writer gets events in the order of the log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Recorder {
     #[serde(skip)]
@@ -218,8 +218,8 @@ impl Recorder {
         self.note_line_at(at, silent_since);
     }
 
-    /// Returns a line's context. If no runtime timed the line, moves the clock to the timestamp that
-    /// it starts with, or else to the time of the read.
+    /// Returns a line's context. If no runtime timed the line, moves the clock to the timestamp
+    /// that it starts with, or else to the time of the read.
     pub fn observe_line(&mut self, line: &Line<'_>) -> LineContext {
         let mut context = LineContext {
             stream: line.stream,
@@ -289,7 +289,8 @@ impl Recorder {
         }
     }
 
-    /// Records the `event` that `rule` read from `line`, after completing it with the rule's formulas.
+    /// Records the `event` that `rule` read from `line`, after completing it with the rule's
+    /// formulas.
     pub fn record(&mut self, rule: &Rule, event: &mut Event, line: &[u8], context: LineContext) {
         if rule.kind == Kind::Ignore {
             return;
@@ -357,8 +358,8 @@ impl Recorder {
         }
     }
 
-    /// Builds what the writer needs of an event. `None` if only its values count: it has nothing else,
-    /// repeats a failure, belongs to another loop, or is part of a wrapped training.
+    /// Builds what the writer needs of an event. `None` if only its values count: it has nothing
+    /// else, repeats a failure, belongs to another loop, or is part of a wrapped training.
     fn event_body(
         &mut self,
         rule: &Rule,
@@ -423,7 +424,8 @@ impl Recorder {
         Some(body)
     }
 
-    /// If a failure of the same sort has just been recorded, extends the last failure and returns true.
+    /// If a failure of the same sort has just been recorded, extends the last failure and returns
+    /// true.
     fn merge_repeated_failure(&mut self, rule: &Rule, event: &Event) -> bool {
         let sort = (rule.reason, rule.role, event.rank.is_some());
         let now = self.clock.now;

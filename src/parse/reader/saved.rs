@@ -1,8 +1,8 @@
 //! The stored form of a reader.
 //!
-//! The whole reader is stored, including its unfinished lines, so that it continues exactly where it
-//! was. A reader refers to values and rules by their index in the library. The profiles may change
-//! before it is restored, so their names are stored too.
+//! The whole reader is stored, including its unfinished lines, so that it continues exactly where
+//! it was. A reader refers to values and rules by their index in the library. The profiles may
+//! change before it is restored, so their names are stored too.
 
 use std::sync::Arc;
 

@@ -1,5 +1,5 @@
-//! The values that one profile has read, such as the loss: the latest reading of each, and samples of
-//! their history.
+//! The values that one profile has read, such as the loss: the latest reading of each, and samples
+//! of their history.
 
 use std::collections::BTreeMap;
 
@@ -22,8 +22,8 @@ const MAX_OTHER_NAMES: usize = 128;
 const NON_FINITE_COUNTERS: [(ValueId, ValueId); 2] =
     [(LOSS, NAN_DETECTED), (GRADIENT_NORM, GRADIENT_EXPLOSIONS)];
 
-/// For each event, call `update`. For a step line, also call `archive_if_restarted` before that, and
-/// `add_step_line` after it.
+/// For each event, call `update`. For a step line, also call `archive_if_restarted` before that,
+/// and `add_step_line` after it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Values {
@@ -31,8 +31,8 @@ pub struct Values {
     named: Vec<Option<Reading>>,
     /// The values whose names come from the log, or from a library that has been replaced.
     others: Vec<(String, Reading)>,
-    /// For each entry of `NON_FINITE_COUNTERS`, the last step that was counted. Ranks and redraws repeat
-    /// a step, and it must count once.
+    /// For each entry of `NON_FINITE_COUNTERS`, the last step that was counted. Ranks and redraws
+    /// repeat a step, and it must count once.
     counted_steps: [Option<u64>; 2],
     #[serde(deserialize_with = "Sample::deserialize_all")]
     pub samples: Vec<Sample>,
@@ -86,8 +86,8 @@ impl Values {
         }
     }
 
-    /// Copies the latest values to `earlier` if `step` is less than half the previous one. Such a step
-    /// may belong to another job, whose values must not replace this one's.
+    /// Copies the latest values to `earlier` if `step` is less than half the previous one. Such a
+    /// step may belong to another job, whose values must not replace this one's.
     pub fn archive_if_restarted(&mut self, step: u64, names: &[String]) {
         if step < std::mem::replace(&mut self.last_step, step).div_ceil(2) {
             self.earlier
@@ -139,8 +139,8 @@ impl Values {
         self.samples.iter_mut().for_each(|sample| sample.at += by);
     }
 
-    /// Moves the readings from the ids of the `old` names to those of the `new`. A value that the new
-    /// library does not name is kept in `others`.
+    /// Moves the readings from the ids of the `old` names to those of the `new`. A value that the
+    /// new library does not name is kept in `others`.
     pub fn reindex(&mut self, old: &[String], new: &[String]) {
         for (name, reading) in old.iter().zip(std::mem::take(&mut self.named)) {
             match new.iter().position(|known| known == name) {

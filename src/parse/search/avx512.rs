@@ -1,8 +1,8 @@
 //! Finds the *heads* of short literals, their first four bytes, at 64 offsets at a time.
 //!
-//! AVX-512 VBMI looks a byte up in one instruction, where Teddy needs one for each half of the byte,
-//! and `aho-corasick` does not use it. The literals are dealt into eight *groups*, one for each bit of
-//! a table entry. An offset passes if some group allows all four bytes there.
+//! AVX-512 VBMI looks a byte up in one instruction, where Teddy needs one for each half of the
+//! byte, and `aho-corasick` does not use it. The literals are dealt into eight *groups*, one for
+//! each bit of a table entry. An offset passes if some group allows all four bytes there.
 
 use std::arch::x86_64::{
     __m512i, _mm512_and_si512, _mm512_permutexvar_epi8, _mm512_setr_epi64, _mm512_test_epi8_mask,
@@ -22,7 +22,8 @@ const MAX_LITERALS: usize = 32;
 /// The tables of the search. A value exists only on a processor that has the instructions, and the
 /// `unsafe` call in `find` relies on that.
 pub struct HeadSearch {
-    /// For each place in a head and each byte's low six bits, the groups that allow that byte there.
+    /// For each place in a head and each byte's low six bits, the groups that allow that byte
+    /// there.
     tables: [[u8; BLOCK_BYTES]; HEAD_BYTES],
     /// Each literal's head, and a mask of its bytes, since a literal may be shorter than a head.
     heads: [(u32, u32); MAX_LITERALS],
@@ -80,7 +81,8 @@ impl HeadSearch {
         }
     }
 
-    /// Sets a bit in `places` for each offset that passes, and returns a bit for each block with any.
+    /// Sets a bit in `places` for each offset that passes, and returns a bit for each block with
+    /// any.
     #[target_feature(enable = "avx512bw,avx512vbmi")]
     fn mark(&self, mut text: &[u8], places: &mut [u64]) -> u64 {
         let [a, b, c, d] = &self.tables;

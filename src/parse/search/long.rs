@@ -1,8 +1,9 @@
 //! Finds long literals by sampling, at nearly the same cost for any number of them.
 //!
-//! A *sample* is the six-byte word at every eighth offset of the text. Wherever a literal of 13 bytes
-//! or more occurs, it covers a whole sample. Each literal therefore registers eight consecutive words,
-//! its *probes*, one for each alignment. One look-up of its hash then rules out nearly every sample.
+//! A *sample* is the six-byte word at every eighth offset of the text. Wherever a literal of 13
+//! bytes or more occurs, it covers a whole sample. Each literal therefore registers eight
+//! consecutive words, its *probes*, one for each alignment. One look-up of its hash then rules out
+//! nearly every sample.
 
 use super::{Candidate, LiteralId, Scan, set_bits};
 
@@ -18,7 +19,8 @@ const BUCKET_SLOTS: usize = 32;
 const BUCKETS: usize = (1 << FILTER_BITS) / BUCKET_SLOTS;
 
 pub struct LongSearch {
-    /// For each hash, whether some probe has it. Packed into bits, it makes `report` a tenth slower.
+    /// For each hash, whether some probe has it. Packed into bits, it makes `report` a tenth
+    /// slower.
     filter: Box<[bool; 1 << FILTER_BITS]>,
     /// The probes' words and their literals, sorted by hash.
     probes: Vec<(u64, Candidate)>,
@@ -29,8 +31,8 @@ pub struct LongSearch {
 impl LongSearch {
     pub fn new(literals: &[(LiteralId, &[u8])]) -> Self {
         let (mut filter, mut probes) = (vec![false; 1 << FILTER_BITS], Vec::new());
-        // A word that many literals contain, such as "ration", is common in other lines too. Each literal
-        // is therefore probed where its words are rarest.
+        // A word that many literals contain, such as "ration", is common in other lines too. Each
+        // literal is therefore probed where its words are rarest.
         let mut occurrences = vec![0_u8; 1 << FILTER_BITS];
         for piece in literals.iter().flat_map(|(_, text)| text.windows(WORD_BYTES)) {
             occurrences[slot(word(piece))] = occurrences[slot(word(piece))].saturating_add(1);

@@ -1,9 +1,9 @@
 //! Finds every occurrence of many literals in a buffer, far faster than lines can be split.
 //!
 //! The framer searches each read for the literals of all rules, and cuts out only the lines with a
-//! hit. `long` finds literals of 13 bytes or more by sampling. `short` finds the rest with SIMD, for
-//! which it uses `avx512` on processors that have it. Both find only a part of a literal, and give a
-//! `Candidate` to `Scan::verify`, which compares the whole.
+//! hit. `long` finds literals of 13 bytes or more by sampling. `short` finds the rest with SIMD,
+//! for which it uses `avx512` on processors that have it. Both find only a part of a literal, and
+//! give a `Candidate` to `Scan::verify`, which compares the whole.
 
 #[cfg(target_arch = "x86_64")]
 mod avx512;
@@ -30,7 +30,8 @@ pub struct Hit {
 struct Candidate {
     offset: u32,
     literal: LiteralId,
-    /// The literal's length and its first and last byte, which rule out most places without loading it.
+    /// The literal's length and its first and last byte, which rule out most places without loading
+    /// it.
     length: u32,
     ends: [u8; 2],
 }

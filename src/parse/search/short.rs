@@ -1,7 +1,7 @@
 //! Finds short literals with SIMD.
 //!
-//! The search slows down with each literal, so it looks only for *anchors*: the literals that contain
-//! no other. Where an anchor is found, every literal that contains it is verified.
+//! The search slows down with each literal, so it looks only for *anchors*: the literals that
+//! contain no other. Where an anchor is found, every literal that contains it is verified.
 
 use aho_corasick::{AhoCorasick, Input, MatchKind, Span, packed};
 

@@ -46,7 +46,8 @@ const GO_PARTS: [(&str, &str); 25] = [
 pub struct Format(Arc<str>);
 
 impl Format {
-    /// Checks a format. The error reads "needs ...", so that the caller can put the key's name first.
+    /// Checks a format. The error reads "needs ...", so that the caller can put the key's name
+    /// first.
     pub fn new(text: &str) -> Result<Self, String> {
         let example = jiff::fmt::strtime::format(text, crate::util::time::to_timestamp(TEST_TIME));
         let format = Self(text.into());

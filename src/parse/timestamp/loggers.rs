@@ -6,8 +6,8 @@ use crate::util::time::{DAY, Spelling, Stamp, Time, midnight, parse, time_of_day
 const HEAD_BYTES: usize = 96;
 /// How far into a line the `[` of a level is looked for, after a logger's name.
 const MAX_LOGGER_NAME_BYTES: usize = 32;
-/// A date with no year may be this far after `near`, which is only an estimate. A later one is taken
-/// to be in the previous year.
+/// A date with no year may be this far after `near`, which is only an estimate. A later one is
+/// taken to be in the previous year.
 const MAX_AHEAD_SECS: f64 = 30.0 * DAY;
 const LEVELS: [&[u8]; 5] = [b"INFO", b"WARN", b"ERROR", b"DEBUG", b"CRITICAL"];
 const MONTHS: &[u8; 36] = b"JanFebMarAprMayJunJulAugSepOctNovDec";

@@ -38,7 +38,8 @@ impl Writer {
             .unwrap_or(0.0)
     }
 
-    /// The bar's `appeared_by`, but not before the source's first line, unless the bar may be that line.
+    /// The bar's `appeared_by`, but not before the source's first line, unless the bar may be that
+    /// line.
     fn start_within_source(&self, bar: &BarUpdate) -> Time {
         let arrival = bar.appeared_by + bar.frame.at_least();
         let first = self
@@ -49,7 +50,8 @@ impl Writer {
         first.map_or(bar.appeared_by, |first| bar.appeared_by.max(first))
     }
 
-    /// Returns when a frame of the series in `slot` was drawn, after updating when its bar appeared.
+    /// Returns when a frame of the series in `slot` was drawn, after updating when its bar
+    /// appeared.
     pub(super) fn time_bar_frame(
         &mut self,
         slot: usize,

@@ -8,8 +8,8 @@ use crate::util::time::Time;
 const MAX_GAPS: usize = 256;
 
 impl Writer {
-    /// Records a gap after the line at `last_line_at`. The gap lasts until the next line, or until `to`
-    /// while there is none. If no line has come since the previous gap, that one is extended.
+    /// Records a gap after the line at `last_line_at`. The gap lasts until the next line, or until
+    /// `to` while there is none. If no line has come since the previous gap, that one is extended.
     pub fn open_gap(&mut self, missing: Loss, last_line_at: Time, from: Time, to: Time) {
         let gaps = &mut self.digest.gaps;
         if gaps.len() == MAX_GAPS {
@@ -32,7 +32,8 @@ impl Writer {
         if let Some(last_line_at) = self.gap_after.take()
             && let Some(gap) = self.digest.gaps.last_mut()
         {
-            // A line from before the gap's start shows that the log's clock differs from the agent's.
+            // A line from before the gap's start shows that the log's clock differs from the
+            // agent's.
             let from = if gap.from <= at { gap.from } else { last_line_at.min(at) };
             gap.from = if from > 0.0 { from } else { at };
             gap.to = at;

@@ -1,8 +1,9 @@
 //! Writes timed events into a digest, in the order of the log.
 //!
-//! The writer drops the steps that several ranks print, merges repeated lifecycle events, and bounds
-//! what a source that shows no training can accumulate. `restart` decides when a step line starts a
-//! new series, `bars` times the frames of progress bars, and `history` handles gaps and compaction.
+//! The writer drops the steps that several ranks print, merges repeated lifecycle events, and
+//! bounds what a source that shows no training can accumulate. `restart` decides when a step line
+//! starts a new series, `bars` times the frames of progress bars, and `history` handles gaps and
+//! compaction.
 
 mod bars;
 mod history;
@@ -31,7 +32,8 @@ const EVENTS_DROPPED_AT_ONCE: usize = MAX_UNIDENTIFIED_EVENTS / 4;
 /// The most series that step lines can extend at one time. The oldest is closed for another.
 const MAX_OPEN_SERIES: usize = 8;
 
-/// Less time than any step takes. A step line this soon after an event is for a step that ran before it.
+/// Less time than any step takes. A step line this soon after an event is for a step that ran
+/// before it.
 const MIN_STEP_SECS: f64 = 0.005;
 /// An equal event within this time is the same event, printed by another rank.
 const REPEAT_SECS: f64 = 1.0;
@@ -53,8 +55,8 @@ pub struct Writer {
     /// whereas it may after a signal.
     #[serde(rename = "failed_at")]
     root_failure_at: Option<Time>,
-    /// The index of the event that a repeat would extend: the last, unless it is a failure or a step
-    /// has followed it.
+    /// The index of the event that a repeat would extend: the last, unless it is a failure or a
+    /// step has followed it.
     repeatable: Option<usize>,
     /// How many of the latest failures count towards their limit.
     #[serde(rename = "failures")]
@@ -124,8 +126,8 @@ impl Writer {
         self.silences.push((from, to));
     }
 
-    /// Moves the last event to `at`, if it is a start with no time. A process's first lines often have
-    /// no timestamp, and are closer to the next timestamp than to the previous process's last.
+    /// Moves the last event to `at`, if it is a start with no time. A process's first lines often
+    /// have no timestamp, and are closer to the next timestamp than to the previous process's last.
     pub fn date_untimed_start(&mut self, at: Time) {
         if let Some(event) = self.digest.marks.last_mut()
             && event.what == EventKind::Start
@@ -361,8 +363,8 @@ impl Writer {
         }
         self.note_possible_restart();
         let bar_start = line.bar.map_or(at, |bar| self.start_of_new_bar(&bar, at));
-        // If this frame is the bar's first step, or a whole epoch, the source's time starts no later
-        // than the bar does.
+        // If this frame is the bar's first step, or a whole epoch, the source's time starts no
+        // later than the bar does.
         if line.bar.is_some_and(|bar| {
             bar.frame.count == 1
                 || (line.epoch_numbering.is_some() && Some(bar.frame.count) == bar.frame.total)

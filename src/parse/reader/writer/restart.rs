@@ -1,7 +1,8 @@
 //! Decides whether a step line continues its series or shows that training restarted.
 //!
-//! A step that does not rise proves little, because ranks print the same steps slightly out of order.
-//! A restart here only starts a new series. The ledger decides whether that is a new attempt.
+//! A step that does not rise proves little, because ranks print the same steps slightly out of
+//! order. A restart here only starts a new series. The ledger decides whether that is a new
+//! attempt.
 
 use super::{OpenSeries, Writer};
 use crate::parse::reader::pending_event::{PendingEvent, StepEvent, Timing};
@@ -30,7 +31,8 @@ pub(super) enum RestartReason {
     BarClockFell,
     /// One rank's step fell, in a bar or too late to be a delayed copy.
     StepFell,
-    /// The step did not rise after a start-up event or a failure, and is too late to be a delayed copy.
+    /// The step did not rise after a start-up event or a failure, and is too late to be a delayed
+    /// copy.
     StepRepeatedAfterStartupOrFailure,
     /// The step line is overdue after a fatal failure. A job that prints few of its steps can
     /// continue from a checkpoint without repeating any that it had printed.
@@ -38,7 +40,8 @@ pub(super) enum RestartReason {
 }
 
 impl Writer {
-    /// Why `line` cannot extend the `open` series, or `None` if it can. `line` is the body of `pending`.
+    /// Why `line` cannot extend the `open` series, or `None` if it can. `line` is the body of
+    /// `pending`.
     pub(super) fn restart_reason(
         &self,
         open: &OpenSeries,
@@ -116,8 +119,8 @@ mod tests {
         StepEvent { bar: Some(BarUpdate::new(frame, false)), ..text(count) }
     }
 
-    /// Writes the `earlier` lines 4 s apart, lets `prepare` change their series, and judges a `line`
-    /// that comes `wait` seconds after them.
+    /// Writes the `earlier` lines 4 s apart, lets `prepare` change their series, and judges a
+    /// `line` that comes `wait` seconds after them.
     fn reason(
         earlier: &[StepEvent],
         prepare: fn(&mut OpenSeries),
