@@ -1,10 +1,11 @@
-//! One GPU from tick to tick: who holds it, the energy that it used, and how long it has been idle.
+//! Follows one GPU from tick to tick: its last known processes, its energy, and how long each
+//! holder has left it idle. Also builds the API's view of its holders.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::cgroup::Group;
-use super::process_scan::{Owner, ProcessScan, Who};
+use super::cgroup::CgroupOwner;
+use super::process_scan::{HolderId, HolderIdentity, ProcessScan};
 use super::shares::GpuShare;
 use crate::model::gpu::device::{Device, Instance, Process, State};
 use crate::model::gpu::tenancy::{Alert, Holder, HolderKind, Tenancy, Usage};
@@ -12,129 +13,159 @@ use crate::model::snapshot;
 use crate::state::gpu_sample::Current;
 use crate::util::time::Time;
 
+/// What is remembered about one GPU. Each tick calls each of the three methods once.
 #[derive(Default)]
 pub struct GpuTracker {
+    /// The last processes and MIG instances that NVML listed.
     processes: Option<Vec<Process>>,
     instances: Vec<Instance>,
+    /// The GPU's energy total at the previous tick.
     joules: Option<f64>,
-    /// On both clocks, since the wall's may jump.
-    unused_since: BTreeMap<Owner, (Instant, Time)>,
+    unused_since: BTreeMap<HolderId, Moment>,
+}
+
+/// One moment on two clocks: `instant` for durations, because the wall clock may jump, and `time`
+/// for display.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub instant: Instant,
+    pub time: Time,
 }
 
 impl GpuTracker {
-    /// The GPU as holders are found on it. One that is silent keeps its processes while they live.
-    pub fn recall(&mut self, device: &Device, census: &ProcessScan) -> Device {
+    /// Returns a copy of `device` in which to look for holders. If the GPU does not answer, the
+    /// copy has the processes that were last seen on it and are still alive, so that a job keeps a
+    /// failed GPU.
+    pub fn with_remembered_processes(&mut self, device: &Device, scan: &ProcessScan) -> Device {
         let mut device = device.clone();
         let readings = &mut device.readings;
         if device.state == State::Ok {
             self.instances.clone_from(&readings.mig_instances);
         } else {
             for instance in &mut self.instances {
-                keep_living(&mut instance.processes, census);
+                retain_alive(&mut instance.processes, scan);
                 instance.activity = Default::default();
             }
             readings.mig_instances.clone_from(&self.instances);
         }
         if readings.processes.is_none() {
-            keep_living(&mut self.processes, census);
+            retain_alive(&mut self.processes, scan);
             readings.processes.clone_from(&self.processes);
         }
         self.processes.clone_from(&readings.processes);
         device
     }
 
-    /// Since this was last asked.
-    pub fn joules(&mut self, device: &Device) -> Option<f64> {
+    /// Returns the energy used since the previous call.
+    pub fn take_joules(&mut self, device: &Device) -> Option<f64> {
         let total = device.totals.energy_joules?;
         Some((total - self.joules.replace(total).unwrap_or(0.0)).max(0.0))
     }
 
-    /// Since when each holder has left all that it holds unused, if that is `after` seconds or more.
-    pub fn idle(
+    /// Returns the holders that have left all of their share unused for `min_idle_secs` or more,
+    /// each with the time when that began.
+    pub fn update_idle(
         &mut self,
         device: &Device,
-        stakes: &BTreeMap<Owner, GpuShare>,
-        now: (Instant, Time),
-        after: f64,
-    ) -> BTreeMap<Owner, Time> {
-        let unused = stakes.iter().filter(|(_, it)| device.state == State::Ok && !it.may_be_used);
-        let since = |owner: &Owner| {
-            // A holder's job may become known while it idles.
+        gpu_shares: &BTreeMap<HolderId, GpuShare>,
+        now: Moment,
+        min_idle_secs: f64,
+    ) -> BTreeMap<HolderId, Time> {
+        let unused = gpu_shares
+            .iter()
+            .filter(|(_, gpu_share)| device.state == State::Ok && !gpu_share.may_be_used);
+        let since = |holder_id: &HolderId| {
+            // The holder's job may become known while it is idle, which must not restart the clock.
             let known = self.unused_since.iter().find(|(other, _)| {
-                other.who == owner.who && (other.member.is_none() || other.member == owner.member)
+                other.identity == holder_id.identity
+                    && (other.replica.is_none() || other.replica == holder_id.replica)
             });
             known.map_or(now, |(_, since)| *since)
         };
-        self.unused_since = unused.map(|(owner, _)| (owner.clone(), since(owner))).collect();
-        let all = self.unused_since.iter();
-        let long = all.filter(|(_, (since, _))| (now.0 - *since).as_secs_f64() >= after);
-        long.map(|(owner, (_, since))| (owner.clone(), *since)).collect()
+        self.unused_since =
+            unused.map(|(holder_id, _)| (holder_id.clone(), since(holder_id))).collect();
+        self.unused_since
+            .iter()
+            .filter(|(_, since)| (now.instant - since.instant).as_secs_f64() >= min_idle_secs)
+            .map(|(holder_id, since)| (holder_id.clone(), since.time))
+            .collect()
     }
 }
 
-fn keep_living(processes: &mut Option<Vec<Process>>, census: &ProcessScan) {
+fn retain_alive(processes: &mut Option<Vec<Process>>, scan: &ProcessScan) {
     if let Some(processes) = processes {
-        processes.retain(|process| census.processes.all.contains_key(&process.pid));
+        processes.retain(|process| scan.processes.all.contains_key(&process.pid));
     }
 }
 
+/// Describes a holder and its share for the API.
 pub fn holder(
-    owner: &Owner,
-    stake: &GpuShare,
+    holder_id: &HolderId,
+    gpu_share: &GpuShare,
     job: Option<&Current>,
-    census: &ProcessScan,
+    scan: &ProcessScan,
 ) -> Holder {
-    let member = owner.member.as_deref();
-    let (mut pod, mut pod_uid) = (None, None);
-    let (kind, name) = match &owner.who {
-        Who::Group(group @ Group::Pod(uid)) => {
-            pod = census.roster.groups.get(group).and_then(|member| member.pod.as_ref());
+    let replica = holder_id.replica.as_deref();
+    let mut pod = None;
+    let mut pod_uid = None;
+    let (kind, name) = match &holder_id.identity {
+        HolderIdentity::CgroupOwner(group @ CgroupOwner::Pod(uid)) => {
+            pod = scan.replica_index.groups.get(group).and_then(|replica| replica.pod.as_ref());
             pod_uid = Some(uid.clone());
             (HolderKind::Pod, None)
         }
-        Who::Pod(name) => {
+        HolderIdentity::Pod(name) => {
             pod = Some(name);
             (HolderKind::Pod, None)
         }
-        Who::Group(Group::Slurm(id)) => (HolderKind::Slurm, Some(id.to_string())),
-        Who::Group(Group::Sluid(id)) => (HolderKind::Slurm, Some(id.clone())),
-        Who::Group(Group::Container(id)) => (HolderKind::Container, Some(id.clone())),
-        Who::Group(Group::Unit(name)) => (HolderKind::Unit, Some(name.clone())),
-        Who::Writers | Who::Process(_) => {
-            let process = stake.pids.iter().find_map(|pid| census.processes.all.get(pid));
+        HolderIdentity::CgroupOwner(CgroupOwner::Slurm(id)) => {
+            (HolderKind::Slurm, Some(id.to_string()))
+        }
+        HolderIdentity::CgroupOwner(CgroupOwner::Sluid(id)) => {
+            (HolderKind::Slurm, Some(id.clone()))
+        }
+        HolderIdentity::CgroupOwner(CgroupOwner::Container(id)) => {
+            (HolderKind::Container, Some(id.clone()))
+        }
+        HolderIdentity::CgroupOwner(CgroupOwner::Unit(name)) => {
+            (HolderKind::Unit, Some(name.clone()))
+        }
+        HolderIdentity::Writers | HolderIdentity::Process(_) => {
+            let process = gpu_share.pids.iter().find_map(|pid| scan.processes.all.get(pid));
             (HolderKind::Process, process.map(|process| process.command.clone()))
         }
-        Who::Unseen => (HolderKind::Unknown, None),
+        HolderIdentity::Unseen => (HolderKind::Unknown, None),
     };
     Holder {
         kind,
         name: name.or(pod.map(|pod| pod.name.clone())),
-        namespace: pod.map(|pod| pod.namespace.clone()).or_else(|| member?.key.namespace.clone()),
+        namespace: pod.map(|pod| pod.namespace.clone()).or_else(|| replica?.key.namespace.clone()),
         pod_uid,
-        labels: member.map(|member| member.labels.clone()).unwrap_or_default(),
+        labels: replica.map(|replica| replica.labels.clone()).unwrap_or_default(),
         job: job.map(|job| job.id.clone()),
         job_name: job.map(|job| job.name.clone()),
-        share: stake.share,
-        pids: stake.pids.clone(),
-        mig_instances: stake.instances.clone(),
+        share: gpu_share.share,
+        pids: gpu_share.pids.clone(),
+        mig_instances: gpu_share.instances.clone(),
     }
 }
 
 pub fn idle_alert(holder: &Holder, since: Time, now: Time) -> Alert {
     let name = holder.name.as_ref().or(holder.pod_uid.as_ref());
-    let who = match (holder.kind, name, &holder.namespace) {
+    let subject = match (holder.kind, name, &holder.namespace) {
         (HolderKind::Pod, Some(name), Some(namespace)) => format!("pod {namespace}/{name}"),
         (HolderKind::Slurm, Some(id), _) => format!("Slurm job {id}"),
         (kind, Some(name), _) => format!("{} {name}", kind.name()),
         (_, None, _) => "a process that the agent cannot see".to_owned(),
     };
-    let what = if holder.mig_instances.is_empty() { "it" } else { "a MIG instance" };
-    let sign = if holder.pids.is_empty() { "with no process" } else { "at 1% utilization or less" };
+    let object = if holder.mig_instances.is_empty() { "it" } else { "a MIG instance" };
+    let symptom =
+        if holder.pids.is_empty() { "with no process" } else { "at 1% utilization or less" };
     let time = jiff::SignedDuration::from_secs((now - since).max(0.0) as i64);
     Alert {
         name: Alert::IDLE.to_owned(),
         since: snapshot::Timestamp(since),
-        evidence: format!("{who} has held {what} for {time:#} {sign}"),
+        evidence: format!("{subject} has held {object} for {time:#} {symptom}"),
     }
 }
 
@@ -145,6 +176,11 @@ pub fn tenancy(device: &Device, holders: Vec<Holder>, alerts: Vec<Alert>) -> Ten
         (State::Ok, false) => Usage::Held,
         _ => Usage::Unavailable,
     };
-    let (jobs, shared) = (jobs.into_iter().collect(), holders.len() > 1);
-    Tenancy { jobs, shared, usage: Some(usage), holders, alerts }
+    Tenancy {
+        jobs: jobs.into_iter().collect(),
+        shared: holders.len() > 1,
+        usage: Some(usage),
+        holders,
+        alerts,
+    }
 }

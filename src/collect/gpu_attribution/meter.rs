@@ -1,85 +1,92 @@
-//! A replica's CPU and memory, from its cgroups.
+//! Reads a replica's use of CPU and memory from its cgroups, in version 1 or 2.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::cgroup::Place;
+use super::cgroup::CgroupPath;
 use super::process_scan::Cgroups;
 use super::processes::read_text;
 use crate::model::node::replica::Load;
 
-/// Version 1 writes "no limit" as a number above this.
-const UNLIMITED: f64 = (1u64 << 60) as f64;
-/// How many first parts of a path a cgroup namespace may have hidden.
-const MAX_HIDDEN: usize = 4;
-const MAX_SEARCHED: usize = 4096;
-/// Limits are most of the files, and seldom change.
-const LIMITS_LAST: Duration = Duration::from_secs(60);
+/// Cgroup v1 writes "no memory limit" as a number above this.
+const UNLIMITED_BYTES: f64 = (1u64 << 60) as f64;
+/// How many leading components of a path a cgroup namespace may have hidden.
+const MAX_HIDDEN_COMPONENTS: usize = 4;
+/// Bounds each level of the search for those components.
+const MAX_DIRECTORIES_PER_LEVEL: usize = 4096;
+/// How long limits are cached. They are most of the files to read, and seldom change.
+const LIMITS_CACHE_TTL: Duration = Duration::from_secs(60);
 
+/// Measures one replica's load from one tick to the next.
 #[derive(Default)]
-pub struct Meter {
+pub struct LoadMeter {
     cgroups: Cgroups,
-    found: Vec<Cgroup>,
+    found: Vec<CgroupDirectories>,
+    /// The previous reading of the CPU time, and when it was taken.
     cpu_seconds: Option<(Instant, f64)>,
     limits: Option<(Instant, Load)>,
 }
 
-impl Meter {
+impl LoadMeter {
+    /// Returns the load of `cgroups`, which are mounted under `root`. CPU use is the mean since the
+    /// previous call, so the first call has none. `node_cores` is the CPU limit if no other is set.
     pub fn read(
         &mut self,
         root: &Path,
         cgroups: &Cgroups,
-        node: Option<f64>,
+        node_cores: Option<f64>,
         now: Instant,
     ) -> Load {
         if self.cgroups != *cgroups {
-            let found = cgroups.iter().map(|places| Cgroup::find(root, places)).collect();
+            let found = cgroups.iter().map(|paths| CgroupDirectories::find(root, paths)).collect();
             *self = Self { cgroups: cgroups.clone(), found, ..Self::default() };
         }
-        let sum = |read: fn(&Cgroup) -> Option<f64>| {
+        let sum = |read: fn(&CgroupDirectories) -> Option<f64>| {
             self.found.iter().map(read).reduce(|a, b| Some(a? + b?)).flatten()
         };
-        let used = sum(Cgroup::cpu_seconds);
+        let used = sum(CgroupDirectories::cpu_seconds);
         let before = std::mem::replace(&mut self.cpu_seconds, used.map(|used| (now, used)));
-        let cores =
-            used.zip(before).map(|(used, (at, was))| (used - was) / (now - at).as_secs_f64());
-        self.limits.take_if(|(at, _)| now - *at >= LIMITS_LAST);
+        let cores = used
+            .zip(before)
+            .map(|(used, (at, used_before))| (used - used_before) / (now - at).as_secs_f64());
+        self.limits.take_if(|(at, _)| now - *at >= LIMITS_CACHE_TTL);
         let (_, limits) = *self.limits.get_or_insert_with(|| {
-            let allowed = self.found.first().and_then(|first| first.allowed_cores().or(node));
+            let allowed = self.found.first().and_then(|first| first.allowed_cores().or(node_cores));
             let cpu_limit_cores =
-                sum(Cgroup::quota_cores).into_iter().chain(allowed).reduce(f64::min);
-            let memory_limit_bytes = sum(Cgroup::memory_limit);
+                sum(CgroupDirectories::quota_cores).into_iter().chain(allowed).reduce(f64::min);
+            let memory_limit_bytes = sum(CgroupDirectories::memory_limit);
             (now, Load { cpu_limit_cores, memory_limit_bytes, ..Load::default() })
         });
         Load {
-            // The count falls when a cgroup is made anew under its name.
+            // The CPU time falls if a cgroup is recreated under the same name.
             cpu_cores: cores.filter(|cores| cores.is_finite() && *cores >= 0.0),
-            memory_bytes: sum(Cgroup::working_set),
+            memory_bytes: sum(CgroupDirectories::working_set),
             ..limits
         }
     }
 }
 
-pub fn cores_of_node(proc_root: &Path) -> Option<f64> {
+pub fn node_core_count(proc_root: &Path) -> Option<f64> {
     let text = read_text(&proc_root.join("stat"))?;
     let cores = text.lines().filter(|line| line.starts_with("cpu") && !line.starts_with("cpu "));
     Some(cores.count() as f64).filter(|cores| *cores > 0.0)
 }
 
-/// Its folder in each hierarchy, by controller. That of version 2 is under the empty name.
-struct Cgroup(Vec<(&'static str, PathBuf)>);
+/// One cgroup's directory in each hierarchy, by controller. The empty name stands for cgroup v2.
+struct CgroupDirectories(Vec<(&'static str, PathBuf)>);
 
-impl Cgroup {
-    fn find(root: &Path, places: &[Place]) -> Self {
-        let folder = |controller: &'static str| {
-            let place =
-                places.iter().find(|it| it.controllers.split(',').any(|c| c == controller))?;
+impl CgroupDirectories {
+    fn find(root: &Path, paths: &[CgroupPath]) -> Self {
+        let directory = |controller: &'static str| {
+            let cgroup_path = paths.iter().find(|cgroup_path| {
+                cgroup_path.controllers.split(',').any(|name| name == controller)
+            })?;
             let is_hybrid = controller.is_empty() && !root.join("cgroup.controllers").exists();
-            let mount = root.join(if is_hybrid { "unified" } else { &place.controllers });
-            Some((controller, locate(mount, &place.path)?))
+            let mount = root.join(if is_hybrid { "unified" } else { &cgroup_path.controllers });
+            Some((controller, locate(mount, &cgroup_path.path)?))
         };
-        Self(["", "cpu", "cpuacct", "cpuset", "memory"].into_iter().filter_map(folder).collect())
+        Self(["", "cpu", "cpuacct", "cpuset", "memory"].into_iter().filter_map(directory).collect())
     }
 
     fn text(&self, controller: &str, file: &str) -> Option<String> {
@@ -102,7 +109,8 @@ impl Cgroup {
 
     fn quota_cores(&self) -> Option<f64> {
         if let Some(quota) = self.number("cpu", "cpu.cfs_quota_us") {
-            return Some(quota / self.number("cpu", "cpu.cfs_period_us")?).filter(|_| quota > 0.0);
+            let period = self.number("cpu", "cpu.cfs_period_us")?;
+            return (quota > 0.0).then(|| quota / period);
         }
         let text = self.text("", "cpu.max")?;
         let (quota, period) = text.trim().split_once(' ')?;
@@ -119,7 +127,8 @@ impl Cgroup {
         list.trim().split(',').map(count).sum()
     }
 
-    /// As the kubelet counts it when it evicts.
+    /// Returns the memory in use without the inactive page cache, which is what the kubelet evicts
+    /// by.
     fn working_set(&self) -> Option<f64> {
         let less_cache = |controller, file, cache| {
             let used = self.number(controller, file)?;
@@ -131,24 +140,27 @@ impl Cgroup {
 
     fn memory_limit(&self) -> Option<f64> {
         let v1 = self.number("memory", "memory.limit_in_bytes");
-        v1.or_else(|| self.number("", "memory.max")).filter(|bytes| *bytes < UNLIMITED)
+        v1.or_else(|| self.number("", "memory.max")).filter(|bytes| *bytes < UNLIMITED_BYTES)
     }
 }
 
-/// A path that starts with `/..` has lost the ancestors that it shares with the agent's cgroup.
+/// Returns the directory of the cgroup `path` under `mount`. A path that starts with `/..` has lost
+/// the ancestors that it shares with the agent's cgroup, so those are searched for.
 fn locate(mount: PathBuf, path: &str) -> Option<PathBuf> {
     let rest: PathBuf = path.split('/').filter(|part| !matches!(*part, "" | "..")).collect();
     if !path.starts_with("/..") {
         return Some(mount.join(rest));
     }
     let mut level = vec![mount];
-    for _ in 0..=MAX_HIDDEN {
-        if let Some(found) = level.iter().map(|above| above.join(&rest)).find(|it| it.is_dir()) {
+    for _ in 0..=MAX_HIDDEN_COMPONENTS {
+        if let Some(found) =
+            level.iter().map(|above| above.join(&rest)).find(|candidate| candidate.is_dir())
+        {
             return Some(found);
         }
         let entries = level.iter().flat_map(fs::read_dir).flatten().flatten();
-        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        level = folders.map(|entry| entry.path()).take(MAX_SEARCHED).collect();
+        let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        level = directories.map(|entry| entry.path()).take(MAX_DIRECTORIES_PER_LEVEL).collect();
     }
     None
 }
@@ -160,7 +172,8 @@ mod tests {
 
     /// The load after two seconds, in which the last file changes from 0 to what is given.
     fn load(membership: &str, files: &[(&str, &str)]) -> Load {
-        let (root, start) = (tempfile::tempdir().unwrap(), Instant::now());
+        let root = tempfile::tempdir().unwrap();
+        let start = Instant::now();
         let write = |name: &str, text: &str| {
             let path = root.path().join(name.replace('@', "system.slice/a.service"));
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -169,7 +182,8 @@ mod tests {
         files.iter().for_each(|(name, text)| write(name, text));
         let (counter, after) = files[files.len() - 1];
         write(counter, &after.replace('3', "0"));
-        let (cgroups, mut meter) = ([cgroup::parse(membership).places].into(), Meter::default());
+        let cgroups = [cgroup::parse(membership).paths].into();
+        let mut meter = LoadMeter::default();
         assert_eq!(meter.read(root.path(), &cgroups, Some(64.0), start).cpu_cores, None);
         write(counter, after);
         meter.read(root.path(), &cgroups, Some(64.0), start + Duration::from_secs(2))

@@ -1,7 +1,23 @@
-//! Who holds each GPU, and what each replica of a training job uses.
+//! Works out who holds each GPU, and how much CPU and memory each replica of a training job uses.
 //!
-//! Each tick joins the GPUs' readings to a census of the processes. The census reads all of `/proc`,
-//! so it is taken again only when something has changed, and otherwise seldom.
+//! The `holders` thread runs one *tick* per sampling interval. A GPU sample reaches a job as
+//! follows.
+//!
+//! 1. `platform::nvml` gives each GPU's latest readings, with the PIDs of its processes. `kubelet`
+//!    gives the GPUs that Kubernetes has allocated to each pod, named as in `device_id`.
+//! 2. `process_scan` maps a PID to a `HolderId`. `processes` reads `/proc`, and `cgroup` tells
+//!    which pod, container, Slurm job or systemd unit a process is in. `replica_index` maps that to
+//!    a replica whose log the agent follows. For a plain log file, `writers` finds the processes
+//!    that write it.
+//! 3. `shares` divides each GPU among its holders, as one `GpuShare` each.
+//! 4. `gpu_tracker` adds what needs earlier ticks: the energy used since the last one, and how long
+//!    a holder has been idle. It also builds the GPU's `Tenancy`, which the API shows.
+//! 5. The result goes two ways. The node's totals, with each replica's load from `meter`, go to
+//!    `output::metrics`. Each workload's shares go to the registry, which adds them to the
+//!    workload's `GpuUsage`. From that the ledger computes a job's GPU count, cost and energy.
+//!
+//! Scanning all of `/proc` is the expensive step, so it is repeated only when something has
+//! changed, and otherwise every few ticks.
 
 mod cgroup;
 mod device_id;
@@ -32,17 +48,24 @@ use crate::util::sync::lock;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 use crate::util::worker::Worker;
-use gpu_tracker::GpuTracker;
+use gpu_tracker::{GpuTracker, Moment};
 use kubelet::{Allocation, Kubelet};
-use meter::Meter;
+use meter::LoadMeter;
 use process_scan::ProcessScan;
-use replica_index::{Member, ReplicaIndex};
+use replica_index::{KnownReplica, ReplicaIndex};
 pub use settings::{Options, Settings};
 
-const TICKS_PER_CENSUS: u32 = 6;
+/// `/proc` is scanned at least this often, to notice changes that no GPU shows, such as a job that
+/// runs only on CPUs.
+const MAX_TICKS_BETWEEN_SCANS: u32 = 6;
+/// Bounds the number of replicas whose load is measured and exported.
 const MAX_REPLICAS: usize = 256;
+/// The first tick waits only for the GPUs' first readings, not for a whole interval.
+const MAX_FIRST_TICK_DELAY: Duration = Duration::from_secs(1);
 
-/// Must be called on the runtime, which asks the kubelet for it.
+/// Starts the thread, and returns it with the node's totals, which it updates on every tick.
+///
+/// Must be called inside a Tokio runtime, which then runs the requests to the kubelet.
 pub fn start(
     settings: Settings,
     interval: Duration,
@@ -50,17 +73,19 @@ pub fn start(
     gpus: Gpus,
 ) -> io::Result<(Worker, Arc<Mutex<Holdings>>)> {
     let holdings = Arc::new(Mutex::new(Holdings::of_node(registry.settings().node.clone())));
-    let (socket, runtime) = (settings.kubelet_socket.clone(), tokio::runtime::Handle::current());
-    let mut holders = Holders {
-        // Every second tick, however the ticks jitter.
+    let socket = settings.kubelet_socket.clone();
+    let runtime = tokio::runtime::Handle::current();
+    let mut attributor = Attributor {
+        // One and a half intervals means every second tick, even if the ticks jitter.
         kubelet: Kubelet::new(socket, interval * 3 / 2, runtime),
-        census: ProcessScan::new(settings.proc_root.clone()),
-        node_cores: meter::cores_of_node(&settings.proc_root),
+        scan: ProcessScan::new(settings.proc_root.clone()),
+        node_cores: meter::node_core_count(&settings.proc_root),
         holdings: holdings.clone(),
         last_tick: Instant::now(),
-        census_age: 0,
-        census_rests_on: Default::default(),
-        tenants: BTreeMap::new(),
+        ticks_since_scan: 0,
+        scanned_pids: BTreeSet::new(),
+        scanned_allocations: Vec::new(),
+        trackers: BTreeMap::new(),
         meters: BTreeMap::new(),
         settings,
         interval,
@@ -68,45 +93,51 @@ pub fn start(
         gpus,
     };
     let worker = Worker::start("holders", move |stop| {
-        // The first tick need not wait for a long interval, only for the first readings.
-        thread::park_timeout(interval.min(Duration::from_secs(1)));
+        thread::park_timeout(interval.min(MAX_FIRST_TICK_DELAY));
         while !stop.is_asked() {
-            holders.tick();
-            let rest = interval.saturating_sub(holders.last_tick.elapsed());
-            thread::park_timeout(rest.max(interval / 2));
+            attributor.tick();
+            let until_next_tick = interval.saturating_sub(attributor.last_tick.elapsed());
+            thread::park_timeout(until_next_tick.max(interval / 2));
         }
     })?;
     Ok((worker, holdings))
 }
 
-struct Holders {
+/// The state of the `holders` thread, which no other thread touches.
+///
+/// A tick never holds the lock on the node's totals while it calls the registry.
+struct Attributor {
     settings: Settings,
     interval: Duration,
     registry: Arc<Registry>,
     gpus: Gpus,
     holdings: Arc<Mutex<Holdings>>,
     kubelet: Kubelet,
-    census: ProcessScan,
-    /// In ticks.
-    census_age: u32,
-    /// The GPUs' processes and allocations when it was taken.
-    census_rests_on: (BTreeSet<u32>, Vec<Allocation>),
+    scan: ProcessScan,
+    /// The number of ticks since the last scan.
+    ticks_since_scan: u32,
+    /// The PIDs on the GPUs, and the kubelet's allocations, at the last scan. A change to either
+    /// triggers the next.
+    scanned_pids: BTreeSet<u32>,
+    scanned_allocations: Vec<Allocation>,
     node_cores: Option<f64>,
     last_tick: Instant,
     /// By `Device::id`.
-    tenants: BTreeMap<String, GpuTracker>,
-    meters: BTreeMap<Arc<Member>, Meter>,
+    trackers: BTreeMap<String, GpuTracker>,
+    meters: BTreeMap<Arc<KnownReplica>, LoadMeter>,
 }
 
 /// What one tick has found so far.
 struct Tick {
     now: Instant,
     at: Time,
+    /// The time since the previous tick.
     seconds: f64,
     allocations: Vec<Allocation>,
     has_mig: bool,
     held: BTreeMap<JobKey, Vec<Held>>,
-    gpus_of: BTreeMap<Arc<Member>, BTreeSet<String>>,
+    gpus_by_replica: BTreeMap<Arc<KnownReplica>, BTreeSet<String>>,
+    /// Caches each workload's latest job, because asking the registry may run a whole ledger.
     jobs: BTreeMap<JobKey, Option<Current>>,
 }
 
@@ -117,9 +148,10 @@ impl Tick {
     }
 }
 
-impl Holders {
+impl Attributor {
     fn tick(&mut self) {
-        let (now, mut devices) = (Instant::now(), self.gpus.now());
+        let now = Instant::now();
+        let mut devices = self.gpus.now();
         let mut tick = Tick {
             now,
             at: time::now(),
@@ -131,15 +163,16 @@ impl Holders {
             },
             has_mig: devices.iter().any(|device| !device.readings.mig_instances.is_empty()),
             held: BTreeMap::new(),
-            gpus_of: BTreeMap::new(),
+            gpus_by_replica: BTreeMap::new(),
             jobs: BTreeMap::new(),
         };
-        self.update_census(&devices, &tick);
-        self.tenants.retain(|id, _| devices.iter().any(|device| device.id() == *id));
-        let joules: Vec<_> = devices.iter_mut().map(|it| self.attribute(it, &mut tick)).collect();
+        self.update_scan(&devices, &tick);
+        self.trackers.retain(|id, _| devices.iter().any(|device| device.id() == *id));
+        let joules: Vec<_> =
+            devices.iter_mut().map(|device| self.attribute(device, &mut tick)).collect();
         let replicas = self.replicas(&mut tick);
         {
-            // At one stroke, so that no export sees only some GPUs' seconds.
+            // Update all GPUs under one lock, so that no export sees only some of their seconds.
             let mut holdings = lock(&self.holdings);
             for (device, joules) in devices.iter().zip(joules) {
                 holdings.spend(&device.tenancy, tick.seconds, joules);
@@ -154,57 +187,72 @@ impl Holders {
         });
     }
 
-    fn update_census(&mut self, devices: &[Device], tick: &Tick) {
-        let roster = ReplicaIndex::of(&self.registry, !devices.is_empty());
-        if devices.is_empty() && roster.training.is_empty() {
-            self.census = ProcessScan::new(self.settings.proc_root.clone());
+    fn update_scan(&mut self, devices: &[Device], tick: &Tick) {
+        let replica_index = ReplicaIndex::from_registry(&self.registry, !devices.is_empty());
+        if devices.is_empty() && replica_index.training.is_empty() {
+            self.scan = ProcessScan::new(self.settings.proc_root.clone());
             return;
         }
         let lists = devices.iter().flat_map(|device| {
-            let of_instances = device.readings.mig_instances.iter().map(|it| &it.processes);
-            of_instances.chain([&device.readings.processes])
+            let on_instances =
+                device.readings.mig_instances.iter().map(|instance| &instance.processes);
+            on_instances.chain([&device.readings.processes])
         });
         let pids: BTreeSet<_> = lists.flatten().flatten().map(|process| process.pid).collect();
-        let (known_pids, known_allocations) = &self.census_rests_on;
-        self.census_age += 1;
-        if self.census_age >= TICKS_PER_CENSUS
-            || self.census.processes.all.is_empty()
-            || roster != self.census.roster
-            || tick.allocations != *known_allocations
-            || pids != *known_pids
-            || pids.iter().any(|pid| self.census.processes.is_reused(*pid))
+
+        self.ticks_since_scan += 1;
+        if self.ticks_since_scan >= MAX_TICKS_BETWEEN_SCANS
+            || self.scan.processes.all.is_empty()
+            || replica_index != self.scan.replica_index
+            || tick.allocations != self.scanned_allocations
+            || pids != self.scanned_pids
+            || pids.iter().any(|pid| self.scan.processes.is_reused(*pid))
         {
-            self.census.take(roster, tick.now);
-            (self.census_age, self.census_rests_on) = (0, (pids, tick.allocations.clone()));
+            self.scan.refresh(replica_index, tick.now);
+            self.ticks_since_scan = 0;
+            self.scanned_pids = pids;
+            self.scanned_allocations.clone_from(&tick.allocations);
         }
     }
 
-    /// Fills in the GPU's tenancy, and gives the energy that it used since the last tick.
+    /// Finds the GPU's holders, fills in its tenancy, and adds each replica's share to `tick`.
+    /// Returns the energy that the GPU used since the last tick.
     fn attribute(&mut self, device: &mut Device, tick: &mut Tick) -> Option<f64> {
-        let (tenants, census) = (self.tenants.entry(device.id()).or_default(), &self.census);
-        // Under MIG, Slurm numbers instances and not GPUs.
-        let by_slurm = census.slurm_gpus.iter().filter(|it| it.0 == device.index && !tick.has_mig);
-        let by_slurm: Vec<_> = by_slurm.map(|(_, owner)| owner).collect();
-        let recalled = tenants.recall(device, census);
-        let stakes = shares::divide(&recalled, &tick.allocations, &by_slurm, census);
-        let idle = tenants.idle(device, &stakes, (tick.now, tick.at), self.settings.idle_after);
-        let (joules, mut holders, mut alerts) = (tenants.joules(device), Vec::new(), Vec::new());
-        for (owner, stake) in &stakes {
-            let job =
-                owner.member.as_ref().and_then(|member| tick.job(&self.registry, &member.key));
-            let holder = gpu_tracker::holder(owner, stake, job, census);
-            let idle_since = idle.get(owner).copied();
+        let tracker = self.trackers.entry(device.id()).or_default();
+        let scan = &self.scan;
+        // With MIG, Slurm's indexes refer to instances and not to GPUs, so they are not used.
+        let by_slurm =
+            scan.slurm_gpus.iter().filter(|(index, _)| *index == device.index && !tick.has_mig);
+        let by_slurm: Vec<_> = by_slurm.map(|(_, holder_id)| holder_id).collect();
+        let with_processes = tracker.with_remembered_processes(device, scan);
+        let gpu_shares = shares::divide(&with_processes, &tick.allocations, &by_slurm, scan);
+        let idle = tracker.update_idle(
+            device,
+            &gpu_shares,
+            Moment { instant: tick.now, time: tick.at },
+            self.settings.idle_after_secs,
+        );
+        let joules = tracker.take_joules(device);
+        let mut holders = Vec::new();
+        let mut alerts = Vec::new();
+        for (holder_id, gpu_share) in &gpu_shares {
+            let job = holder_id
+                .replica
+                .as_ref()
+                .and_then(|replica| tick.job(&self.registry, &replica.key));
+            let holder = gpu_tracker::holder(holder_id, gpu_share, job, scan);
+            let idle_since = idle.get(holder_id).copied();
             alerts.extend(idle_since.map(|since| gpu_tracker::idle_alert(&holder, since, tick.at)));
             holders.push(holder);
-            let Some(member) = &owner.member else { continue };
-            tick.gpus_of.entry(member.clone()).or_default().insert(device.id());
-            tick.held.entry(member.key.clone()).or_default().push(Held {
+            let Some(replica) = &holder_id.replica else { continue };
+            tick.gpus_by_replica.entry(replica.clone()).or_default().insert(device.id());
+            tick.held.entry(replica.key.clone()).or_default().push(Held {
                 uuid: device.id(),
                 model: device.model.clone(),
-                unit: member.unit.clone(),
-                share: stake.share,
-                is_shared: stakes.len() > 1,
-                joules: joules.map(|joules| joules * stake.share),
+                unit: replica.unit.clone(),
+                share: gpu_share.share,
+                is_shared: gpu_shares.len() > 1,
+                joules: joules.map(|joules| joules * gpu_share.share),
                 idle_since,
                 readings: device.readings.clone(),
             });
@@ -213,28 +261,30 @@ impl Holders {
         joules
     }
 
+    /// Returns the training replicas that have a process or a GPU, each with its current load.
     fn replicas(&mut self, tick: &mut Tick) -> Vec<Replica> {
-        let running = &self.census.running;
-        self.meters.retain(|member, _| running.contains_key(member));
-        let members: BTreeSet<_> = running.keys().chain(tick.gpus_of.keys()).cloned().collect();
-        let replica = |member: Arc<Member>| {
-            let job = tick.job(&self.registry, &member.key)?.clone();
-            let load = running.get(&member).map(|cgroups| {
-                let meter = self.meters.entry(member.clone()).or_default();
+        let running = &self.scan.running;
+        self.meters.retain(|replica, _| running.contains_key(replica));
+        let known_replicas: BTreeSet<_> =
+            running.keys().chain(tick.gpus_by_replica.keys()).cloned().collect();
+        let describe = |replica: Arc<KnownReplica>| {
+            let job = tick.job(&self.registry, &replica.key)?.clone();
+            let load = running.get(&replica).map(|cgroups| {
+                let meter = self.meters.entry(replica.clone()).or_default();
                 meter.read(&self.settings.cgroup_root, cgroups, self.node_cores, Instant::now())
             });
             Some(Replica {
                 job: job.id,
                 job_name: job.name,
                 namespace: job.namespace,
-                unit: printable(member.unit.as_bytes()),
-                pod: member.pod.as_ref().map(|pod| pod.name.clone()),
-                role: member.role.clone(),
-                place: member.place.clone(),
-                gpus: tick.gpus_of.get(&member).into_iter().flatten().cloned().collect(),
+                unit: printable(replica.unit.as_bytes()),
+                pod: replica.pod.as_ref().map(|pod| pod.name.clone()),
+                role: replica.role.clone(),
+                place: replica.place.clone(),
+                gpus: tick.gpus_by_replica.get(&replica).into_iter().flatten().cloned().collect(),
                 load: load.unwrap_or_default(),
             })
         };
-        members.into_iter().filter_map(replica).take(MAX_REPLICAS).collect()
+        known_replicas.into_iter().filter_map(describe).take(MAX_REPLICAS).collect()
     }
 }

@@ -1,125 +1,162 @@
-//! Whose each process is, as of the last look at all of them.
+//! Maps each process to the holder that it belongs to, as of the last scan of `/proc`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::cgroup::{Group, Place};
-use super::processes::{Process, Processes};
-use super::replica_index::{Member, PodName, ReplicaIndex};
+use super::cgroup::{CgroupOwner, CgroupPath};
+use super::processes::{HostProcess, ProcessTable};
+use super::replica_index::{KnownReplica, PodName, ReplicaIndex};
 use super::writers;
 
-/// One holder, whichever way it was found.
+/// Identifies one holder of a GPU, whether it was found by a process, by the kubelet or by Slurm.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Owner {
-    pub who: Who,
-    pub member: Option<Arc<Member>>,
+pub struct HolderId {
+    pub identity: HolderIdentity,
+    /// The replica that the holder is, if the agent follows its log.
+    pub replica: Option<Arc<KnownReplica>>,
 }
 
+/// What a holder is, as precisely as the agent can tell.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Who {
-    Group(Group),
-    /// A pod whose UID no log tells.
+pub enum HolderIdentity {
+    CgroupOwner(CgroupOwner),
+    /// A pod that the kubelet names, and whose UID is unknown because the agent follows no log of
+    /// it.
     Pod(PodName),
-    /// The writers of one log, outside any group.
+    /// The processes that write one log and have no cgroup owner.
     Writers,
+    /// A single process with neither a cgroup owner nor a log.
     Process(u32),
+    /// Processes that NVML lists and that are not in the agent's `/proc`.
     Unseen,
 }
 
-/// A replica's cgroups. A pod under mixed drivers has one for each container.
-pub type Cgroups = BTreeSet<Vec<Place>>;
+/// A replica's cgroups, each with its path in every hierarchy. A pod has one per container if the
+/// kubelet and the runtime use different cgroup drivers.
+pub type Cgroups = BTreeSet<Vec<CgroupPath>>;
 
+/// The node's processes joined with the replica index. `refresh` rebuilds it, and the other methods
+/// only read it.
 pub struct ProcessScan {
-    pub roster: ReplicaIndex,
-    pub processes: Processes,
-    /// The training replicas that have a process. One that shares its cgroup has none here.
-    pub running: BTreeMap<Arc<Member>, Cgroups>,
-    /// The indexes of the GPUs that Slurm gave each job.
-    pub slurm_gpus: BTreeSet<(u32, Owner)>,
+    pub replica_index: ReplicaIndex,
+    pub processes: ProcessTable,
+    /// The training replicas that have a process. The set is empty for a replica that shares its
+    /// cgroup, because the cgroup's load is not that replica's alone.
+    pub running: BTreeMap<Arc<KnownReplica>, Cgroups>,
+    /// The index of each GPU that Slurm has allocated, with the job that has it.
+    pub slurm_gpus: BTreeSet<(u32, HolderId)>,
+    /// The UIDs of the pods that have a process.
     live_pods: BTreeSet<String>,
-    writers: BTreeMap<u32, Arc<Member>>,
+    writers: BTreeMap<u32, Arc<KnownReplica>>,
 }
 
 impl ProcessScan {
     pub fn new(proc_root: PathBuf) -> Self {
-        let (roster, running, slurm_gpus, live_pods, writers) = Default::default();
-        let processes = Processes::new(proc_root);
-        Self { roster, processes, running, slurm_gpus, live_pods, writers }
+        Self {
+            replica_index: ReplicaIndex::default(),
+            processes: ProcessTable::new(proc_root),
+            running: BTreeMap::new(),
+            slurm_gpus: BTreeSet::new(),
+            live_pods: BTreeSet::new(),
+            writers: BTreeMap::new(),
+        }
     }
 
-    pub fn take(&mut self, roster: ReplicaIndex, now: Instant) {
+    pub fn refresh(&mut self, replica_index: ReplicaIndex, now: Instant) {
         self.processes.refresh(now);
-        self.writers = writers::find(&self.processes, &roster.files);
-        self.roster = roster;
-        let mut groups: BTreeMap<&Group, Vec<(u32, &Process)>> = BTreeMap::new();
-        let (mut running, mut slurm_gpus): (BTreeMap<_, Cgroups>, BTreeSet<_>) = Default::default();
+        self.writers = writers::find(&self.processes, &replica_index.files);
+        self.replica_index = replica_index;
+        let mut groups: BTreeMap<&CgroupOwner, Vec<(u32, &HostProcess)>> = BTreeMap::new();
+        let mut running: BTreeMap<_, Cgroups> = BTreeMap::new();
+        let mut slurm_gpus = BTreeSet::new();
         for (&pid, process) in &self.processes.all {
-            if let Some(member) = self.trainer(pid) {
-                running.entry(member).or_default();
+            if let Some(replica) = self.training_replica(pid) {
+                running.entry(replica).or_default();
             }
             if let Some(group) = &process.membership.group {
                 groups.entry(group).or_default().push((pid, process));
             }
         }
-        for (group, all) in &groups {
-            let sole = self.sole_trainer(group, all);
-            let member = sole.clone().or_else(|| self.roster.groups.get(group).cloned());
-            let owner = Owner { who: Who::Group((*group).clone()), member };
-            let indexes = all.iter().flat_map(|(_, process)| &process.slurm_gpus);
-            slurm_gpus.extend(indexes.map(|index| (*index, owner.clone())));
-            if let Some(member) = sole {
-                running.entry(member).or_default().extend(cgroups(all));
+        for (group, processes) in &groups {
+            let sole = self.sole_training_replica(group, processes);
+            let replica = sole.clone().or_else(|| self.replica_index.groups.get(group).cloned());
+            let holder_id =
+                HolderId { identity: HolderIdentity::CgroupOwner((*group).clone()), replica };
+            let indexes = processes.iter().flat_map(|(_, process)| &process.slurm_gpus);
+            slurm_gpus.extend(indexes.map(|index| (*index, holder_id.clone())));
+            if let Some(replica) = sole {
+                running.entry(replica).or_default().extend(cgroups(processes));
             }
         }
-        let uid =
-            |group: &Group| if let Group::Pod(uid) = group { Some(uid.clone()) } else { None };
+        let uid = |group: &CgroupOwner| {
+            if let CgroupOwner::Pod(uid) = group { Some(uid.clone()) } else { None }
+        };
         self.live_pods = groups.into_keys().filter_map(uid).collect();
-        (self.running, self.slurm_gpus) = (running, slurm_gpus);
+        self.running = running;
+        self.slurm_gpus = slurm_gpus;
     }
 
-    /// The replica that has the group to itself.
-    fn sole_trainer(&self, group: &Group, all: &[(u32, &Process)]) -> Option<Arc<Member>> {
-        let mut trainers: BTreeSet<_> =
-            all.iter().flat_map(|(pid, _)| self.trainer(*pid)).collect();
-        // A service such as sshd or cron starts jobs without being one.
-        let (first, _) = all.iter().min_by_key(|(_, process)| process.started)?;
-        let is_host = matches!(group, Group::Unit(_)) && self.trainer(*first).is_none();
-        trainers.pop_first().filter(|_| trainers.is_empty() && !is_host)
+    /// Returns the training replica that is the only one in `group`, if there is one.
+    fn sole_training_replica(
+        &self,
+        group: &CgroupOwner,
+        processes: &[(u32, &HostProcess)],
+    ) -> Option<Arc<KnownReplica>> {
+        let mut training_replicas: BTreeSet<_> =
+            processes.iter().flat_map(|(pid, _)| self.training_replica(*pid)).collect();
+        // A service such as sshd or cron starts jobs but is not one, which shows in its oldest
+        // process.
+        let (first, _) = processes.iter().min_by_key(|(_, process)| process.started)?;
+        let is_launcher =
+            matches!(group, CgroupOwner::Unit(_)) && self.training_replica(*first).is_none();
+        training_replicas.pop_first().filter(|_| training_replicas.is_empty() && !is_launcher)
     }
 
-    fn trainer(&self, pid: u32) -> Option<Arc<Member>> {
-        self.owner_of(pid).member.filter(|member| self.roster.trains(member))
+    fn training_replica(&self, pid: u32) -> Option<Arc<KnownReplica>> {
+        self.holder_of(pid).replica.filter(|replica| self.replica_index.is_training(replica))
     }
 
-    pub fn owner_of(&self, pid: u32) -> Owner {
+    /// Returns the holder that a process belongs to. Its replica is that of its cgroup if that
+    /// trains, or else that of the log that it writes.
+    pub fn holder_of(&self, pid: u32) -> HolderId {
         let Some(process) = self.processes.all.get(&pid) else {
-            return Owner { who: Who::Unseen, member: None };
+            return HolderId { identity: HolderIdentity::Unseen, replica: None };
         };
-        let (group, written) = (process.membership.group.as_ref(), self.writers.get(&pid));
-        let of_group = group.and_then(|group| self.roster.groups.get(group));
-        let member = of_group.filter(|member| self.roster.trains(member)).or(written).or(of_group);
-        let alone = if written.is_some() { Who::Writers } else { Who::Process(pid) };
-        Owner { who: group.cloned().map_or(alone, Who::Group), member: member.cloned() }
+        let (group, by_log) = (process.membership.group.as_ref(), self.writers.get(&pid));
+        let by_cgroup = group.and_then(|group| self.replica_index.groups.get(group));
+        let replica = by_cgroup
+            .filter(|replica| self.replica_index.is_training(replica))
+            .or(by_log)
+            .or(by_cgroup);
+        let without_group =
+            if by_log.is_some() { HolderIdentity::Writers } else { HolderIdentity::Process(pid) };
+        HolderId {
+            identity: group.cloned().map_or(without_group, HolderIdentity::CgroupOwner),
+            replica: replica.cloned(),
+        }
     }
 
-    /// `None` for a pod that has finished, which kubelets before 1.34 still list.
-    pub fn owner_named(&self, pod: &PodName) -> Option<Owner> {
-        let Some(uid) = self.roster.pods.get(pod) else {
-            return Some(Owner { who: Who::Pod(pod.clone()), member: None });
+    /// Returns the holder for a pod that the kubelet names. Returns `None` for a pod that has
+    /// finished, which kubelets before 1.34 still list.
+    pub fn holder_for_pod(&self, pod: &PodName) -> Option<HolderId> {
+        let Some(uid) = self.replica_index.pods.get(pod) else {
+            return Some(HolderId { identity: HolderIdentity::Pod(pod.clone()), replica: None });
         };
-        // Without the host's PIDs the agent sees no pod but its own.
+        // Without the host's PID namespace, the agent sees only its own pod, and cannot tell which
+        // have ended.
         let has_ended = self.live_pods.len() > 1 && !self.live_pods.contains(uid);
-        let group = Group::Pod(uid.clone());
-        let member = self.roster.groups.get(&group).cloned();
-        (!has_ended).then_some(Owner { who: Who::Group(group), member })
+        let group = CgroupOwner::Pod(uid.clone());
+        let replica = self.replica_index.groups.get(&group).cloned();
+        (!has_ended).then_some(HolderId { identity: HolderIdentity::CgroupOwner(group), replica })
     }
 }
 
-/// In v1 some of a Slurm job's processes are in only some hierarchies, which must not count twice.
-fn cgroups(all: &[(u32, &Process)]) -> Cgroups {
-    let each = all.iter().map(|(_, process)| &process.membership.places);
-    let most = each.clone().map(Vec::len).max();
-    each.filter(|places| Some(places.len()) == most).cloned().collect()
+/// Returns the cgroups of some processes. In cgroup v1, some of a Slurm job's processes are in only
+/// some of the hierarchies. Those are left out, so that the job is not counted twice.
+fn cgroups(processes: &[(u32, &HostProcess)]) -> Cgroups {
+    let path_lists = processes.iter().map(|(_, process)| &process.membership.paths);
+    let max_hierarchies = path_lists.clone().map(Vec::len).max();
+    path_lists.filter(|paths| Some(paths.len()) == max_hierarchies).cloned().collect()
 }

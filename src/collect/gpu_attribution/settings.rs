@@ -1,4 +1,4 @@
-//! The flags that say where to look for holders.
+//! The flags that say where to look for the holders of GPUs, and when a held GPU counts as idle.
 
 use std::path::PathBuf;
 
@@ -7,6 +7,8 @@ use serde::Deserialize;
 
 use crate::util::duration::Seconds;
 use crate::util::flags;
+
+const DEFAULT_IDLE_AFTER_SECS: f64 = 1800.0;
 
 #[derive(Args, Default, Deserialize)]
 #[group(id = "gpu_attribution")]
@@ -32,7 +34,7 @@ pub struct Options {
 #[derive(Clone)]
 pub struct Settings {
     pub kubelet_socket: PathBuf,
-    pub idle_after: f64,
+    pub idle_after_secs: f64,
     pub proc_root: PathBuf,
     pub cgroup_root: PathBuf,
 }
@@ -42,7 +44,10 @@ impl Options {
         let socket = self.pod_resources_socket.or(file.pod_resources_socket);
         Settings {
             kubelet_socket: socket.unwrap_or("/var/lib/kubelet/pod-resources/kubelet.sock".into()),
-            idle_after: self.idle_gpu_after.or(file.idle_gpu_after).map_or(1800.0, f64::from),
+            idle_after_secs: self
+                .idle_gpu_after
+                .or(file.idle_gpu_after)
+                .map_or(DEFAULT_IDLE_AFTER_SECS, f64::from),
             proc_root: self.proc_root.or(file.proc_root).unwrap_or("/proc".into()),
             cgroup_root: self.cgroup_root.or(file.cgroup_root).unwrap_or("/sys/fs/cgroup".into()),
         }

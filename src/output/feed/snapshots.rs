@@ -6,11 +6,12 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
-use std::{io, iter, thread};
+use std::{io, iter};
 
 use tokio::sync::oneshot;
 
 use crate::model::snapshot::Snapshot;
+use crate::util::worker;
 
 /// How up to date a snapshot must be. The stricter one is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +36,7 @@ pub struct Snapshots {
 impl Snapshots {
     pub fn start(make: impl Fn(Freshness) -> Snapshot + Send + 'static) -> io::Result<Self> {
         let (requests, inbox) = mpsc::channel();
-        thread::Builder::new().name("snapshots".to_owned()).spawn(move || {
+        worker::spawn_detached("snapshots", move || {
             while let Ok(first) = inbox.recv() {
                 answer(iter::once(first).chain(inbox.try_iter()).collect(), &make);
             }
