@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use tracing::warn;
 
@@ -12,7 +11,7 @@ use super::settings::JobSettings;
 use super::workload::Workload;
 use crate::model::job_key::JobKey;
 use crate::util::sync::lock;
-use crate::util::time;
+use crate::util::{time, worker};
 
 /// A workload stays at the front while its ledger is computed. So the thread runs exactly while the
 /// queue is not empty.
@@ -32,8 +31,9 @@ impl SlowLedgers {
         }
         if queue.is_empty() {
             let (queue, settings) = (self.queue.clone(), settings.clone());
-            let thread = thread::Builder::new().name("slow-ledgers".to_owned());
-            if let Err(error) = thread.spawn(move || drain(&queue, &settings)) {
+            if let Err(error) =
+                worker::spawn_detached("slow-ledgers", move || drain(&queue, &settings))
+            {
                 warn!(job = key.name, "cannot start a thread to update this job: {error}");
                 return;
             }

@@ -190,7 +190,8 @@ mod tests {
 
     #[test]
     fn a_settled_process_is_not_read_again_but_its_successor_is() {
-        let (root, start) = (tempfile::tempdir().unwrap(), Instant::now());
+        let root = tempfile::tempdir().unwrap();
+        let start = Instant::now();
         let mut processes = ProcessTable::new(root.path().to_owned());
         for (seconds, started, unit, want) in [
             (0, 5, "a", "a"),
