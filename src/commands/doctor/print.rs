@@ -60,7 +60,8 @@ fn wrap(message: &str, width: usize) -> Vec<String> {
         let options = textwrap::Options::new(width)
             .break_words(false)
             .word_splitter(WordSplitter::NoHyphenation);
-        textwrap::wrap(message, options).into_iter().map(String::from).collect()
+        let single_spaced = message.split_whitespace().collect::<Vec<_>>().join(" ");
+        textwrap::wrap(&single_spaced, options).into_iter().map(String::from).collect()
     }
 }
 
