@@ -30,7 +30,7 @@ fn start_up_restores_and_saves_have_deadlines() {
     assert_stalled_between(script.start(60.0, 0), 0.9 * HOUR, HOUR);
     script.train_to(20).save(20.0).train_to(40).begin_save();
     assert_stalled_between(&script, 0.49 * HOUR, 0.51 * HOUR);
-    assert!(script.job_after(HOUR).alert_details[0].evidence.starts_with("A save"));
+    assert!(script.job_after(HOUR).alert_details[0].evidence.starts_with("A checkpoint"));
     assert_stalled_between(script.new_pods(60.0).start(60.0, 20), 0.9 * HOUR, HOUR);
     assert_stalled_between(script.train_to(50).done().begin_save(), 0.49 * HOUR, 0.51 * HOUR);
 }

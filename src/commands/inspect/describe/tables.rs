@@ -50,6 +50,14 @@ pub fn attempts(jobs: &[Job]) -> Table {
         .add(Column::left("NODES", "nodes").sparse().min_width(12).drop_priority(3), |(_, own)| {
             Cell::list(&own.nodes)
         })
+        .add(
+            Column::left("WHY IT STARTED", "startReason").sparse().drop_priority(5),
+            |(_, attempt)| {
+                attempt.start_reason.map_or_else(Cell::default, |reason| {
+                    Cell::text(reason.code()).displayed_as(reason.description())
+                })
+            },
+        )
         .build()
 }
 
@@ -141,4 +149,21 @@ pub fn trials(jobs: &[Job]) -> Table {
         });
     }
     table.build()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_attempts_start_reason_is_words_on_a_wide_terminal_and_a_code_in_csv() {
+        let attempt = json!({"number": 2, "nodes": [], "outcome": "running", "startReason": "steps_went_back"});
+        let detail: Detail = serde_json::from_value(json!({"attempts": [attempt]})).unwrap();
+        let table = attempts(&[Job { detail: Some(detail.into()), ..Job::default() }]);
+        assert!(table.render(Some(120)).contains("steps went back"));
+        assert!(!table.render(Some(60)).contains("WHY"));
+        assert!(table.to_csv().unwrap().trim_end().ends_with(",steps_went_back"));
+    }
 }
