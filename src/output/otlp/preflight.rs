@@ -95,8 +95,8 @@ fn classify(failure: &Failure) -> Verdict {
         _ if failure.kind == FailureKind::NotOtlp => Verdict::NotOtlp,
         TlsFailed => Verdict::BadTls,
         Timeout | ConnectionFailed => Verdict::Unreachable,
-        // The endpoint needs `https://`. Only the server's text shows that, as in Go's "Client sent an
-        // HTTP request to an HTTPS server."
+        // The endpoint needs `https://`. Only the server's text shows that, as in Go's "Client sent
+        // an HTTP request to an HTTPS server."
         _ if failure.detail.contains("HTTPS") => Verdict::Unreachable,
         Http(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
         | Grpc(Code::Unauthenticated | Code::PermissionDenied) => Verdict::Unauthorized,

@@ -26,8 +26,8 @@ const NODE_PREFIXES: [&str; 7] = [
     "process.",
     "service.instance.",
 ];
-/// Prefixes of further attributes that differ between the agents of one cluster. As labels they would
-/// start new series whenever another agent takes over a job.
+/// Prefixes of further attributes that differ between the agents of one cluster. As labels they
+/// would start new series whenever another agent takes over a job.
 const PER_AGENT_PREFIXES: [&str; 7] = [
     "cloud.availability_zone",
     "cloud.resource_id",

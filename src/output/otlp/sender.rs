@@ -26,9 +26,9 @@ const MAX_UNEXPLAINED_FAILURES: u32 = 5;
 
 /// Sends one signal's exports to the collector. One task owns it, and calls `send` for each export.
 ///
-/// The sender keeps no items. An item is *done* once the collector has accepted it or the sender has
-/// dropped it, and the caller offers every other item again in the next export. Items are dropped,
-/// counted and logged in three cases:
+/// The sender keeps no items. An item is *done* once the collector has accepted it or the sender
+/// has dropped it, and the caller offers every other item again in the next export. Items are
+/// dropped, counted and logged in three cases:
 ///
 /// - The collector says that the request's data is invalid.
 /// - One item alone is too large for the collector.
@@ -64,8 +64,8 @@ impl Sender {
         }))
     }
 
-    /// Sends one export, and calls `on_done` with the indices of the items that are done. Each job's
-    /// items become done in order, with no gap.
+    /// Sends one export, and calls `on_done` with the indices of the items that are done. Each
+    /// job's items become done in order, with no gap.
     pub async fn send(
         &mut self,
         items: &impl ExportItems,
@@ -101,8 +101,8 @@ impl Sender {
                     Ok(partial) => {
                         self.errors.record_accepted(&partial, indices.len());
                         has_accepted_request = true;
-                        // A smaller size is kept only once it has worked. Otherwise a collector that
-                        // finds every request too large would shrink it to nothing.
+                        // A smaller size is kept only once it has worked. Otherwise a collector
+                        // that finds every request too large would shrink it to nothing.
                         self.max_request_bytes = max_bytes;
                     }
                     Err(failure) => match failure.kind {
