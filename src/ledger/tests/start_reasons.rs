@@ -90,7 +90,8 @@ fn a_second_training_bar_is_a_restart() {
             let bar = format!("{step}%|#| {step}/100 [00:{:02}<00:00, 2.0s/it]", 2 * step);
             log += &format!("{timestamp} \r {bar}\n");
             if step > 0 {
-                log += &format!("{timestamp} {{'loss': 1.0, 'epoch': {step}}}\n");
+                let values = format!("{{'loss': 1.0, 'learning_rate': 0.1, 'epoch': {step}}}");
+                log += &format!("{timestamp} {values}\n");
             }
         }
     }
@@ -112,8 +113,9 @@ fn higher_steps_after_a_fatal_failure_and_a_wait_are_a_restart() {
 
 #[test]
 fn higher_steps_after_the_end_of_training_are_a_restart() {
-    let workload = trained().done().wait(300.0).train_to(40).workload();
-    assert_second_attempt(workload, StepsAfterEnd);
+    let mut script = trained();
+    script.done().wait(300.0).start(60.0, 0).step = 20;
+    assert_second_attempt(script.train_to(40).workload(), StepsAfterEnd);
 }
 
 #[test]
