@@ -65,7 +65,7 @@ fn account(digest: Digest) {
     for view in [View::AsOfLastLine, View::Live { now: NOW + DAY, timed_out: false, timeout: DAY }]
     {
         for job in ledger::jobs(&workload, view) {
-            serde_json::to_string(&job).expect("a job can be shown");
+            serde_json::to_string(&job.job).expect("a job can be shown");
             spans::ended(&job);
         }
     }

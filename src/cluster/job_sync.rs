@@ -14,7 +14,7 @@ use super::sweep_sync::SweepSync;
 use super::sync_schedule::{BREATH, Role, SyncSchedule};
 use super::{Pass, SyncContext};
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Job, Status};
+use crate::model::snapshot::{AccountedJob, Status};
 use crate::platform::exchange::{
     JobRecords, JobStatusSummary, LeaderElection, LeaseState, NamespaceGone, SharedJob,
     SharedSource, TERM,
@@ -322,7 +322,7 @@ impl JobSync {
     ) -> PublishPlan {
         let (registry, key) = (&post.registry, &self.link.key.clone());
         let jobs = Workload::jobs(&self.workload, key, now, registry.settings());
-        self.status = jobs.last().map(|job: &Job| job.status);
+        self.status = jobs.last().map(|job: &AccountedJob| job.status);
         let own: Vec<SharedSource> = lock(&self.workload).shareable_sources(&post.pods, now);
         // Nothing trains, or the job is older than what is kept.
         if self.status.is_none() {

@@ -8,7 +8,7 @@ use super::SyncContext;
 use super::job_handle::JobHandle;
 use super::sweep_sync::SweepSync;
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Alert, Job, Status, SweepSums, Timestamp};
+use crate::model::snapshot::{AccountedJob, Alert, Status, SweepSums, Timestamp};
 use crate::platform::exchange::{
     JobRecords, JobStatusSummary, LeaderState, Pin, Pins, SharedJob, TERM,
 };
@@ -57,7 +57,7 @@ pub struct Leader {
 
 /// The ledger is most of a round's cost.
 struct Accounted {
-    jobs: Arc<[Job]>,
+    jobs: Arc<[AccountedJob]>,
     at: Time,
     local_version: u64,
     remote_version: u64,
@@ -66,7 +66,7 @@ struct Accounted {
 impl Accounted {
     /// Anything but a step leads to a write, which accounts afresh.
     fn holds_for(&self, workload: &Workload, now: Time) -> bool {
-        let is_training = |job: &Job| job.status == Status::Training && !job.is_half_read;
+        let is_training = |job: &AccountedJob| job.status == Status::Training && !job.is_half_read;
         (0.0..FRESH).contains(&(now - self.at))
             && self.remote_version == workload.remote_version()
             && (self.jobs.last().is_some_and(is_training)
@@ -168,7 +168,7 @@ impl Leader {
         if let Some(pod) = pod.as_ref().filter(|_| !job.is_half_read) {
             self.announce(post, pod, job, now);
         }
-        let is_over = |job: &Job| {
+        let is_over = |job: &AccountedJob| {
             let since = self.seen.get(&job.id).and_then(|(_, since)| *since);
             since.is_some_and(|since| {
                 let is_exported = post.registry.settings().exports(job);
@@ -202,22 +202,28 @@ impl Leader {
         })
     }
 
-    fn note_seen(&mut self, jobs: &[Job], now: Time) {
-        let entry = |job: &Job| {
+    fn note_seen(&mut self, jobs: &[AccountedJob], now: Time) {
+        let entry = |job: &AccountedJob| {
             let (first, over) = self.seen.get(&job.id).copied().unwrap_or((now, None));
             (job.id.clone(), (first, over.or(Some(now)).filter(|_| job.has_finished())))
         };
         self.seen = jobs.iter().map(entry).collect();
     }
 
-    fn propose_pins(&mut self, jobs: &[Job], pins: &Pins, subject: Option<&Subject>, now: Time) {
+    fn propose_pins(
+        &mut self,
+        jobs: &[AccountedJob],
+        pins: &Pins,
+        subject: Option<&Subject>,
+        now: Time,
+    ) {
         let unpinned = jobs.iter().filter(|job| !pins.contains(&job.id) && !job.is_half_read);
         self.proposed_pins = unpinned.filter_map(|job| self.pin(job, subject, now)).collect();
         self.steward.pins = pins.to_share(&self.proposed_pins, NEWEST_JOBS);
     }
 
     /// `None` while it is worth waiting for a better id.
-    fn pin(&self, job: &Job, subject: Option<&Subject>, now: Time) -> Option<Pin> {
+    fn pin(&self, job: &AccountedJob, subject: Option<&Subject>, now: Time) -> Option<Pin> {
         let (pin, schedule) = (Pin::of(job, now), &self.steward.schedule);
         let waited = now - self.seen.get(&job.id)?.0;
         let Some(owner) = subject.map(|own| &own.pod.owner).filter(|owner| owner.kind != "Pod")
@@ -236,9 +242,9 @@ impl Leader {
     }
 
     /// Gives the exporters the last leader's marks, and puts their own into the steward.
-    fn hand_over_marks(&mut self, post: &SyncContext, jobs: &[Job]) {
+    fn hand_over_marks(&mut self, post: &SyncContext, jobs: &[AccountedJob]) {
         let (steward, exported) = (&mut self.steward, &post.exported);
-        let end_of = |job: &Job| job.last_updated.map(|end| end.0);
+        let end_of = |job: &AccountedJob| job.last_updated.map(|end| end.0);
         if self.rounds < 2 {
             for job in jobs {
                 let was_sent =
@@ -251,7 +257,7 @@ impl Leader {
             }
         }
         let older = &jobs[..jobs.len().saturating_sub(NEWEST_JOBS)];
-        let is_sent = |job: &&Job| end_of(job).is_some() && exported.has_sent_all(job);
+        let is_sent = |job: &&AccountedJob| end_of(job).is_some() && exported.has_sent_all(job);
         let (sent, rest) = jobs.split_at(older.iter().take_while(is_sent).count());
         steward.exported_through = sent.last().and_then(end_of);
         let marks = rest.iter().map(|job| (job.key(), exported.marks_of(&job.key())));
@@ -262,7 +268,7 @@ impl Leader {
     fn report_trials(
         &mut self,
         key: &JobKey,
-        jobs: &[Job],
+        jobs: &[AccountedJob],
         pins: &Pins,
         sweeps: &mut BTreeMap<JobKey, SweepSync>,
         now: Time,
@@ -291,7 +297,7 @@ impl Leader {
         is_reported
     }
 
-    fn announce(&mut self, post: &mut SyncContext, pod: &Subject, job: &Job, now: Time) {
+    fn announce(&mut self, post: &mut SyncContext, pod: &Subject, job: &AccountedJob, now: Time) {
         let Some(overseer) = &mut post.overseer else { return };
         let stall = job.alert_details.iter().find(|firing| firing.alert == Alert::Stalled);
         if let Some(stall) = stall.filter(|_| !self.was_stalled) {
@@ -320,7 +326,7 @@ impl Leader {
     }
 }
 
-fn face(job: &Job, node: &str, now: Time) -> JobStatusSummary {
+fn face(job: &AccountedJob, node: &str, now: Time) -> JobStatusSummary {
     let alerts = Alert::ALL.iter().filter(|(alert, _)| job.alerts.contains(alert));
     let alerts: Vec<&str> = alerts.map(|(_, name)| *name).collect();
     let mut face = JobStatusSummary {
@@ -344,22 +350,20 @@ fn face(job: &Job, node: &str, now: Time) -> JobStatusSummary {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::snapshot::Job;
 
-    fn trial(is_half_read: bool) -> Job {
+    fn trial(is_half_read: bool) -> AccountedJob {
         let (id, group) = ("trial-1".to_owned(), Some("search".to_owned()));
-        Job {
-            id,
-            group,
-            goodput: Some(0.5),
+        AccountedJob {
+            job: Job { id, group, goodput: Some(0.5), catching_up: is_half_read, ..Job::default() },
             is_half_read,
-            catching_up: is_half_read,
-            ..Job::default()
+            ..AccountedJob::default()
         }
     }
 
     #[test]
     fn the_object_of_a_job_that_is_catching_up_says_so() {
-        let shown = |job: Job| {
+        let shown = |job: AccountedJob| {
             let status = serde_json::json!(face(&job, "node-a", 0.0));
             (status["catchingUp"].as_bool(), status["percent"].as_str().unwrap().to_owned())
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::ledger::Source;
-use crate::model::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::platform::exchange::{NoveltyCheck, SharedJob, SharedSource, Topic};
 use crate::util::time::Time;
 
@@ -42,7 +42,7 @@ pub struct PublishContext<'a> {
     pub is_last: bool,
     /// Steps are due.
     pub is_running: bool,
-    pub story: &'a dyn Fn(Vec<Source>) -> Vec<Job>,
+    pub story: &'a dyn Fn(Vec<Source>) -> Vec<AccountedJob>,
 }
 
 impl PublishPlans {

@@ -23,7 +23,7 @@ use crate::model::origin::Origin;
 use crate::model::redact::HoldsLogText;
 use crate::model::scheduler::SchedulerState;
 use crate::model::settings::AccountingConfig;
-use crate::model::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::util::time::{DAY, Time};
 use attempts::attempt::Attempt;
 use attempts::{job_split, split};
@@ -93,13 +93,13 @@ pub enum View {
 /// The workload's jobs, oldest first. The order of its sources does not matter.
 ///
 /// Every output gets its jobs from here, so this is where their log text passes the gate.
-pub fn jobs(workload: &LedgerInput, view: View) -> Vec<Job> {
+pub fn jobs(workload: &LedgerInput, view: View) -> Vec<AccountedJob> {
     let finished = workload.base.iter().flat_map(|base| base.finished_jobs());
-    let finished = finished.map(|job| Job {
-        detail: workload.setting.has_detail.then(|| detail::of_settled(&job).into()),
-        ..job
+    let finished = finished.map(|mut job| {
+        job.detail = workload.setting.has_detail.then(|| detail::of_settled(&job).into());
+        job
     });
-    let mut jobs: Vec<Job> = with_accounts(workload, view, |accounts, _| {
+    let mut jobs: Vec<AccountedJob> = with_accounts(workload, view, |accounts, _| {
         finished.chain(accounts.iter().map(|account| summary::of(workload, account))).collect()
     });
     jobs.iter_mut().for_each(|job| job.redact(&workload.setting.redaction));

@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::summary::coarse_timeline::{died_at, saved_at};
 use super::summary::runtime_goodput;
 use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice};
 use crate::model::snapshot::{
-    Amounts, Blame, Category, Caveat, Job, PerCategory, Period, Seconds, Times, Timestamp,
+    AccountedJob, Amounts, Blame, Category, Caveat, Job, PerCategory, Period, Seconds, Times,
+    Timestamp,
 };
 use crate::util::time::Time;
 
@@ -16,15 +16,16 @@ use crate::util::time::Time;
 const NEGLIGIBLE: f64 = 0.5;
 
 /// `None` if it did not run then, or has no dates.
-pub fn within(mut job: Job, period: &Range<Time>) -> Option<Job> {
-    let course = job.course.take().filter(|_| job.training_start_time.is_some());
-    let course = course.or_else(|| Some(CoarseTimeline::evenly(&job)?.into()))?;
-    let slices = if job.times.0.is_some() { course.slices(&job, &[]) } else { Vec::new() };
+pub fn within(accounted: AccountedJob, period: &Range<Time>) -> Option<Job> {
+    let AccountedJob { mut job, timeline, coarse_timeline: course, .. } = accounted;
+    job.training_start_time?;
+    let slices = if job.times.0.is_some() { course.slices(&job, &timeline) } else { Vec::new() };
     let lasted = job.training_time.map_or(0.0, |time| time.0);
     let end = slices.last().map_or(course.start + lasted, |last| last.end);
     let (since, until) = (period.start.max(course.start), period.end.min(end));
     let is_within = |at: Option<Timestamp>| at.is_some_and(|at| period.contains(&at.0));
-    let has_events = saved_at(&job).chain(died_at(&job)).any(|at| period.contains(&at));
+    let has_events =
+        job.checkpoint_times().chain(job.interruption_times()).any(|at| period.contains(&at));
     if since >= until && !has_events && !period.contains(&course.start) {
         return None;
     }
@@ -35,14 +36,17 @@ pub fn within(mut job: Job, period: &Range<Time>) -> Option<Job> {
         until: Timestamp(until),
         error_bound: Seconds(error),
     });
-    let all_events = || saved_at(&job).chain(died_at(&job)).all(|at| period.contains(&at));
+    let all_events =
+        || job.checkpoint_times().chain(job.interruption_times()).all(|at| period.contains(&at));
     if period.start <= course.start && period.end >= end && all_events() {
         return Some(job);
     }
 
-    let saves = life.unlisted(job.checkpoint_count, saved_at(&job), period, |own| own.checkpoints);
-    let deaths =
-        life.unlisted(job.interruption_count, died_at(&job), period, |own| own.interruptions);
+    let saves =
+        life.unlisted(job.checkpoint_count, job.checkpoint_times(), period, |own| own.checkpoints);
+    let deaths = life.unlisted(job.interruption_count, job.interruption_times(), period, |own| {
+        own.interruptions
+    });
     let has_all_unlisted = deaths + job.interruptions.len() == job.interruption_count;
     narrow_causes(&mut job, period, has_all_unlisted);
     job.checkpoints.retain(|each| is_within(each.timestamp));

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::event::Reason;
 use super::redact::{Form, Gate, HoldsLogText, redact_optional};
-use super::snapshot::{Alert, Firing, Job};
+use super::snapshot::{Alert, Firing};
+use crate::model::snapshot::AccountedJob;
 use crate::util::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,7 +45,7 @@ pub struct SpanProgress {
 
 impl SpanProgress {
     /// Adds the job's newly firing alerts to `raised_alerts`, dated at the end of its timeline.
-    pub fn record_new_alerts(&mut self, job: &Job, now: Time) {
+    pub fn record_new_alerts(&mut self, job: &AccountedJob, now: Time) {
         let new = job.alert_details.iter().filter(|firing| !self.firing.contains(&firing.alert));
         let raised_at = job.timeline.last().map_or(now, |last| last.end);
         self.raised_alerts.extend(

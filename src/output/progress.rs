@@ -13,9 +13,8 @@ use super::traces::outbox::Outbox;
 use super::traces::spans;
 use crate::model::export_progress::ExportProgress;
 use crate::model::redact::{HoldsLogText, Policy};
-use crate::model::snapshot::Job;
+use crate::model::snapshot::{AccountedJob, Snapshot};
 #[cfg(test)]
-use crate::model::snapshot::Snapshot;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -61,7 +60,7 @@ impl ExportTracker {
 
     /// Marks a finished job as fully exported. Another agent has exported it, and kept no progress
     /// for it.
-    pub fn restore_as_sent(&self, job: &Job) {
+    pub fn restore_as_sent(&self, job: &AccountedJob) {
         let mut progress = ExportProgress::default();
         progress.series.finished_since = Some(0.0);
         self.restore(&job.key(), progress);
@@ -70,7 +69,7 @@ impl ExportTracker {
     }
 
     /// Returns whether the job's final totals and all of its spans have been exported.
-    pub fn has_sent_all(&self, job: &Job) -> bool {
+    pub fn has_sent_all(&self, job: &AccountedJob) -> bool {
         let has_sent_totals = lock(&self.series)
             .progress
             .get(&job.key())
@@ -79,14 +78,14 @@ impl ExportTracker {
     }
 
     /// Returns the earliest start of the job's unsent spans.
-    pub fn unsent_from(&self, job: &Job) -> Option<Time> {
+    pub fn unsent_from(&self, job: &AccountedJob) -> Option<Time> {
         lock(&self.outbox).unsent_from(job)
     }
 
     /// Returns whether a finished job's series have expired and all of its spans have been sent. If
     /// metrics are not pushed, the series' lifetime may count from `over_since`, when the job
     /// ended.
-    pub fn is_done_with(&self, job: &Job, over_since: Time, now: Time) -> bool {
+    pub fn is_done_with(&self, job: &AccountedJob, over_since: Time, now: Time) -> bool {
         let series = lock(&self.series);
         let delivered_at =
             series.progress.get(&job.key()).and_then(|progress| progress.finished_since);

@@ -6,7 +6,7 @@ use super::board::Kind;
 use super::merging::{assert_alike, play};
 use super::world::World;
 use crate::ledger::tests::script::{OOM, Rank, Script};
-use crate::model::snapshot::{Alert, Category, Job, Status};
+use crate::model::snapshot::{AccountedJob, Alert, Category, Status};
 use crate::platform::exchange::{Address, TERM};
 use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
@@ -19,7 +19,7 @@ fn moving_job() -> Script {
     script
 }
 
-fn the_export(world: &World) -> (usize, Job) {
+fn the_export(world: &World) -> (usize, AccountedJob) {
     let mut all = world.exported();
     assert_eq!(all.len(), 1, "at {}", world.clock);
     all.remove(0)
@@ -39,7 +39,7 @@ fn watch(world: &mut World, script: &Script, mut mishap: impl FnMut(&mut World))
                 world.clock
             );
             (longest, last_export) = (longest.max(world.clock - last_export), world.clock);
-            ids.insert(job.id);
+            ids.insert(job.id.clone());
         }
     });
     assert_eq!(ids.len(), 1);

@@ -79,7 +79,7 @@ fn restart_all(world: &mut World, order: [usize; 2], is_killed: bool) {
 #[track_caller]
 fn assert_all_nodes_list(world: &mut World, exported: &Totals) {
     for node in 0..2 {
-        let ids = BTreeSet::from_iter(world.ask(node).into_iter().map(|job| job.id));
+        let ids = BTreeSet::from_iter(world.ask(node).into_iter().map(|job| job.id.clone()));
         assert_eq!(ids, exported.ids, "node {node}");
     }
 }
@@ -258,7 +258,7 @@ fn an_upgrade_from_a_state_with_no_pins_exports_nothing_again() {
         }
         restart_all(&mut world, [1, 0], false);
         assert_eq!(totals(&world), before, "deleted: {is_deleted}");
-        assert_eq!(BTreeSet::from([world.ask(0).remove(0).id]), before.ids);
+        assert_eq!(BTreeSet::from([world.ask(0)[0].id.clone()]), before.ids);
     }
 }
 
@@ -282,7 +282,10 @@ fn a_workload_of_hundreds_of_jobs_is_handed_over_with_all_ids_and_no_span_sent_a
     world.wait(200.0);
     let exported = world.exported();
     assert!(exported.iter().all(|(node, _)| *node == 1));
-    assert_eq!(BTreeSet::from_iter(exported.into_iter().map(|(_, job)| job.id)), before.ids);
+    assert_eq!(
+        BTreeSet::from_iter(exported.into_iter().map(|(_, job)| job.id.clone())),
+        before.ids
+    );
     assert_eq!(totals(&world), before);
 }
 

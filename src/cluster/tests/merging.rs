@@ -8,7 +8,7 @@ use crate::ledger::tests::script::{BUILT_IN, Script, T0, only, source};
 use crate::ledger::tests::simulated::{script as random_job, seeds};
 use crate::ledger::{self, View};
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Category, Job, Status};
+use crate::model::snapshot::{AccountedJob, Category, Status};
 use crate::platform::exchange::{JobRecords, SharedJob, SharedSource};
 
 #[test]
@@ -73,8 +73,8 @@ pub fn play(world: &mut World, script: &Script, mut meanwhile: impl FnMut(&mut W
 }
 
 #[track_caller]
-pub fn assert_alike(job: &Job, want: &Job, seconds: f64, context: &str) {
-    let counts = |job: &Job| {
+pub fn assert_alike(job: &AccountedJob, want: &AccountedJob, seconds: f64, context: &str) {
+    let counts = |job: &AccountedJob| {
         let causes: Vec<_> = job
             .interruptions
             .iter()
@@ -105,7 +105,7 @@ fn agents_that_share_a_job_as_it_runs_each_end_with_the_ledger_of_all_logs() {
         world.wait(30.0);
         let (exported, want) = (world.exported(), script.job());
         assert_eq!((exported.len(), want.status), (1, Status::Succeeded), "seed {seed}");
-        let answers: Vec<Job> = (0..5).flat_map(|node| world.ask(node)).collect();
+        let answers: Vec<AccountedJob> = (0..5).flat_map(|node| world.ask(node)).collect();
         assert_eq!(answers.len(), answers[0].nodes.len(), "seed {seed}");
         for job in answers.iter().chain([&exported[0].1]) {
             assert_alike(job, &want, 0.01, &format!("seed {seed}"));

@@ -10,7 +10,7 @@ use crate::ledger::tests::script::{BUILT_IN, T0};
 use crate::model::digest::Exit;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
-use crate::model::snapshot::{Job, Snapshot};
+use crate::model::snapshot::{AccountedJob, Snapshot};
 use crate::output::feed::Freshness;
 use crate::output::progress::ExportTracker;
 use crate::parse::frame::Scratch;
@@ -42,7 +42,7 @@ pub struct World {
 #[derive(Default)]
 pub struct Received {
     /// Each job once for every export that had its series.
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<AccountedJob>,
     pub spans: Vec<String>,
 }
 
@@ -237,13 +237,13 @@ impl World {
     }
 
     /// As its API would answer.
-    pub fn ask(&mut self, node: usize) -> Vec<Job> {
+    pub fn ask(&mut self, node: usize) -> Vec<AccountedJob> {
         self.tick(node, Pass::Asked);
         self.snapshot(node).jobs
     }
 
     /// Each with the node that exports it.
-    pub fn exported(&self) -> Vec<(usize, Job)> {
+    pub fn exported(&self) -> Vec<(usize, AccountedJob)> {
         let holders: BTreeSet<String> =
             lock(&self.board).leases.values().map(|own| own.holder.clone()).collect();
         // Asking a thousand nodes would take most of the time.

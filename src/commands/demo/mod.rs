@@ -20,7 +20,7 @@ use clap::Args;
 use super::report;
 use crate::ledger::{self, LedgerInput, Source, View};
 use crate::model::settings::{AccountingConfig, Prices};
-use crate::model::snapshot::{GpuSource, Snapshot};
+use crate::model::snapshot::{GpuSource, JobList};
 use crate::output::page;
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
@@ -103,9 +103,9 @@ pub fn run(options: &Options) -> Result<()> {
         ..AccountingConfig::default()
     });
     let workload = LedgerInput { setting: accounting, ..workload };
-    let snapshot = Snapshot::of(ledger::jobs(&workload, View::AsOfLastLine));
+    let snapshot = JobList::from_iter(ledger::jobs(&workload, View::AsOfLastLine));
     match &html {
-        Some(destination) => page::write(snapshot, None, destination),
+        Some(destination) => page::write(snapshot.into(), None, destination),
         None => report::print(&snapshot.into(), options.json),
     }
 }

@@ -80,7 +80,7 @@ pub fn run(options: Options) -> Result<()> {
     let html = options.html.map(|path| page::Destination::new(&path, inputs)).transpose()?;
     let snapshot = super::snapshot(&logs, library, options.job.as_deref(), accounting)?;
     match &html {
-        Some(destination) => page::write(snapshot, options.scope.by, destination),
+        Some(destination) => page::write(snapshot.into(), options.scope.by, destination),
         None if options.csv => inspect::print_csv(&super::select(snapshot, &options.scope)),
         None => super::print(&super::select(snapshot, &options.scope), options.json),
     }

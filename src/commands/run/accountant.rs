@@ -20,7 +20,7 @@ use crate::model::digest::{Exit, Failure, Loss, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
-use crate::model::snapshot::{Caveat, Snapshot};
+use crate::model::snapshot::{Caveat, JobList};
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
 use crate::platform::profile_dir;
@@ -40,7 +40,7 @@ type Ending = OnceLock<(Time, ExitStatus)>;
 pub struct Accountant {
     backlog: Arc<Backlog>,
     ending: Arc<Ending>,
-    report: Receiver<Result<Snapshot>>,
+    report: Receiver<Result<JobList>>,
 }
 
 impl Accountant {
@@ -60,7 +60,7 @@ impl Accountant {
         _ = self.ending.set((at, status));
     }
 
-    pub fn finish(self) -> Result<Snapshot> {
+    pub fn finish(self) -> Result<JobList> {
         self.backlog.close();
         let report = self.report.recv_timeout(REPORT_TIMEOUT / 2).or_else(|_| {
             self.backlog.keep_only_the_end();
@@ -75,7 +75,7 @@ impl Accountant {
     }
 }
 
-fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -> Result<Snapshot> {
+fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -> Result<JobList> {
     let library = profile_dir::load(options.profiles.as_deref(), options.profile.as_deref())
         .or_else(|error| {
             print_message(format_args!(
@@ -120,7 +120,7 @@ fn snapshot(
     start: Time,
     end: Time,
     status: ExitStatus,
-) -> Snapshot {
+) -> JobList {
     reader.push(&records::tick(end), &mut Scratch::default());
     let id = format!("run/{}/{start}", process::id());
     let origin = Origin { unit: id.clone(), id, ..Origin::default() };
@@ -131,7 +131,7 @@ fn snapshot(
     let mut jobs = ledger::jobs(&ledger::LedgerInput::new(key, vec![source]), View::AsOfLastLine);
     // The parser saw a container runtime's timestamps, but `records` made them from the read times.
     jobs.iter_mut().for_each(|job| job.time_basis = TimeBasis::Reading);
-    Snapshot::of(jobs)
+    JobList::from_iter(jobs)
 }
 
 /// Returns what the exit status says about why the command failed, or `None` if it succeeded.

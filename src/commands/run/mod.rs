@@ -41,7 +41,7 @@ use clap::{Args, Subcommand};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::io::Errno;
 
-use crate::model::snapshot::Snapshot;
+use crate::model::snapshot::JobList;
 use crate::output::file::{Kind, OutputFile};
 use crate::output::terminal::report;
 use crate::parse::frame::Stream;
@@ -209,7 +209,7 @@ fn status_after_lost_output(error: Errno) -> ExitStatus {
     ExitStatus::from_raw(1 << 8)
 }
 
-fn print_report(snapshot: &Snapshot, json: Option<&OutputFile>) {
+fn print_report(snapshot: &JobList, json: Option<&OutputFile>) {
     if let Some(file) = json {
         let text = serde_json::to_string_pretty(snapshot).map_err(anyhow::Error::from);
         if let Err(error) = text.and_then(|text| file.write((text + "\n").as_bytes())) {

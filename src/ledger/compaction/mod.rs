@@ -12,7 +12,7 @@ use super::totals::compacted::{CompactedHistory, CompactedJob};
 use super::totals::sums::Sums;
 use super::{LedgerInput, View, with_accounts};
 use crate::model::snapshot::coarse_timeline::CoarseTimeline;
-use crate::model::snapshot::{Category, Caveat, Job, Times, Timestamp};
+use crate::model::snapshot::{AccountedJob, Category, Caveat, Job, Times, Timestamp};
 use crate::util::time::Time;
 use cuts::JUST_BEFORE;
 
@@ -45,7 +45,7 @@ pub fn settle(
     workload: &LedgerInput,
     view: View,
     read_until: Time,
-    needed_from: &dyn Fn(&Job) -> Option<Time>,
+    needed_from: &dyn Fn(&AccountedJob) -> Option<Time>,
 ) -> Result<Compaction, NoCut> {
     with_accounts(workload, view, |accounts, numbering| {
         let forced = cuts::forced(workload, accounts, read_until);
@@ -54,7 +54,8 @@ pub fn settle(
         if accounts.is_empty() || (old_places.is_empty() && !is_forced) {
             return Err(NoCut::TooLittleHistory);
         }
-        let jobs: Vec<Job> = accounts.iter().map(|each| summary::of(workload, each)).collect();
+        let jobs: Vec<AccountedJob> =
+            accounts.iter().map(|each| summary::of(workload, each)).collect();
         let needed = jobs.iter().filter_map(needed_from).fold(f64::MAX, f64::min);
         let places = forced.unwrap_or_else(|| cuts::usual(&old_places, read_until.min(needed)));
         let history_starts = workload.base.as_ref().map_or(f64::MIN, |base| base.cut());
@@ -86,11 +87,20 @@ pub fn settle(
     })
 }
 
-fn keep_finished(base: &mut CompactedHistory, jobs: Vec<Job>) {
+fn keep_finished(base: &mut CompactedHistory, jobs: Vec<AccountedJob>) {
     let slices_each = (MAX_FINISHED_SLICES / jobs.len().max(1)).clamp(1, MAX_SLICES);
-    let course =
-        |job: &Job| Some((job.id.clone(), CoarseTimeline::of_finished(job, slices_each)?.into()));
-    base.courses = jobs.iter().filter_map(course).collect();
+    let coarse_timeline = |job: &AccountedJob| {
+        let whole = &job.coarse_timeline;
+        let compacted = whole.merged_slices(job, &job.timeline, f64::MAX, slices_each);
+        let merged = CoarseTimeline {
+            start: whole.start,
+            compacted,
+            prices: whole.prices.clone(),
+            allocations: Vec::new(),
+        };
+        (job.id.clone(), Arc::new(merged))
+    };
+    base.courses = jobs.iter().filter(|job| job.times.0.is_some()).map(coarse_timeline).collect();
 
     let listed_in_all = |listed_each: usize| -> usize {
         let lengths = jobs
@@ -102,11 +112,11 @@ fn keep_finished(base: &mut CompactedHistory, jobs: Vec<Job>) {
     while listed_in_all(listed_each) > MAX_FINISHED_LISTED {
         listed_each /= 2;
     }
-    base.finished = jobs.into_iter().map(|job| abridged(job, f64::MAX, listed_each)).collect();
+    base.finished = jobs.into_iter().map(|job| abridged(job.job, f64::MAX, listed_each)).collect();
 }
 
 /// All of a base that does not depend on what is left after the cut.
-fn fold(account: &Account<'_>, job: &Job, cut: Time) -> CompactedHistory {
+fn fold(account: &Account<'_>, job: &AccountedJob, cut: Time) -> CompactedHistory {
     let (chapters, old) = (&account.chapters, account.past.cloned().unwrap_or_default());
     let index =
         chapters.partition_point(|each| each.attempt.start <= cut + 2.0 * JUST_BEFORE).max(1) - 1;
@@ -152,11 +162,7 @@ fn fold(account: &Account<'_>, job: &Job, cut: Time) -> CompactedHistory {
         last_step: reported.map(|track| track.last().step as u64).or(old.last_step),
         size: account.sizes[index].clone(),
         saves: advice::recent_saves(account, cut),
-        timeline: job
-            .course
-            .as_ref()
-            .map(|own| own.coarse(job, cut, MAX_SLICES))
-            .unwrap_or_default(),
+        timeline: job.coarse_timeline.merged_slices(job, &job.timeline, cut, MAX_SLICES),
         job: Job::default(),
     };
     let alive = chapter.attempt.sources.iter().map(|each| each.source.origin.id.clone()).collect();
@@ -170,7 +176,7 @@ fn balance(
     workload: &LedgerInput,
     view: View,
     whole: &[Account<'_>],
-    jobs: &[Job],
+    jobs: &[AccountedJob],
 ) -> Option<(CompactedHistory, bool)> {
     let trimmed = LedgerInput { base: Some(Arc::new(base.clone())), ..workload.clone() };
     let (sums, rest, is_alike) = with_accounts(&trimmed, view, |accounts, _| {
@@ -188,7 +194,7 @@ fn balance(
     })?;
     let past = &mut base.past;
     past.sums = sums_of(&whole[0]).minus(&sums);
-    past.job = jobs[0].clone();
+    past.job = jobs[0].job.clone();
     // An inferred restore has no time to go by.
     past.job.restores.truncate(past.job.restores.len().saturating_sub(rest.restores.len()));
     past.job = abridged(std::mem::take(&mut past.job), past.cut, MAX_LISTED);
@@ -211,8 +217,7 @@ fn abridged(mut job: Job, cut: Time, most_listed: usize) -> Job {
     keep_newest(&mut job.interruptions, most_listed);
     keep_newest(&mut job.restores, most_listed);
     keep_newest(&mut job.scheduler_ids, MAX_LISTED);
-    let (timeline, phase_spans, alerts, alert_details) = Default::default();
-    Job { timeline, phase_spans, alerts, alert_details, detail: None, course: None, ..job }
+    Job { alerts: Vec::new(), alert_details: Vec::new(), detail: None, ..job }
 }
 
 fn keep_newest<T>(list: &mut Vec<T>, most: usize) {

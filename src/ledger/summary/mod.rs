@@ -3,7 +3,7 @@
 pub mod advice;
 mod alerts;
 mod caveats;
-pub mod coarse_timeline;
+mod coarse_timeline;
 mod cost;
 pub mod detail;
 mod ending;
@@ -19,9 +19,9 @@ use super::timeline::account::Account;
 use super::timeline::resolved_attempt::ResolvedAttempt;
 use crate::model::digest::TimeBasis;
 use crate::model::event::Reason;
-use crate::model::snapshot::coarse_timeline::CoarseTimeline;
 use crate::model::snapshot::{
-    Blame, Category, Checkpoint, Interruption, Job, Restore, Seconds, Status, Times, Timestamp,
+    AccountedJob, Blame, Category, Checkpoint, Interruption, Job, Restore, Seconds, Status, Times,
+    Timestamp,
 };
 use crate::util::text::stable_hash;
 use crate::util::time::Time;
@@ -46,7 +46,7 @@ impl Known {
     }
 }
 
-pub fn of(workload: &LedgerInput, account: &Account<'_>) -> Job {
+pub fn of(workload: &LedgerInput, account: &Account<'_>) -> AccountedJob {
     let (chapters, sources, sums) = (&account.chapters, account.sources(), sums_of(account));
     let tracks = || chapters.iter().filter_map(|chapter| chapter.track.as_ref());
     let numbered = || tracks().filter(|track| track.numbered);
@@ -156,15 +156,13 @@ pub fn of(workload: &LedgerInput, account: &Account<'_>) -> Job {
         training_start_time: known.instant(start),
         last_updated: known.instant(chapters[chapters.len() - 1].attempt.end),
         progress_age: last_report.and_then(|at| known.seconds((account.now - at).max(0.0))),
-        timeline: if known.durations { account.timeline.clone() } else { Vec::new() },
-        certain_until: certain_until(account),
-        phase_spans: if known.durations { values::phase_spans(account) } else { Vec::new() },
         ..Job::default()
     };
     add_membership(&mut job, account, start);
     cost::add(&mut job, account, &sums);
     alerts::raise(&mut job, account, known);
-    account.past.inspect(|past| past.complete(&mut job));
+    let mut timeline = if known.durations { account.timeline.clone() } else { Vec::new() };
+    account.past.inspect(|past| past.complete(&mut job, &mut timeline));
     if let Some(last) = job.checkpoints.last() {
         (job.last_checkpoint_step, job.last_checkpoint_time) = (last.step, last.timestamp);
         job.last_checkpoint_duration = last.save_duration;
@@ -176,10 +174,18 @@ pub fn of(workload: &LedgerInput, account: &Account<'_>) -> Job {
         job.time_left = None;
     }
     values::add_accounted(&mut job, account, &sums);
-    job.course = Some(CoarseTimeline::of(account, &sums, &job).into());
     job.advice = advice::of(&job, account, &sums);
     job.detail = workload.setting.has_detail.then(|| detail::of(account, &job, known).into());
-    job
+    AccountedJob {
+        timeline,
+        certain_until: certain_until(account),
+        cut_attempt_start: account.past.and_then(|past| past.attempt_start),
+        phase_spans: if known.durations { values::phase_spans(account) } else { Vec::new() },
+        coarse_timeline: coarse_timeline::build(account, &sums, &job).into(),
+        job,
+        is_half_read: false,
+        is_withheld: false,
+    }
 }
 
 fn add_membership(job: &mut Job, account: &Account<'_>, start: Time) {

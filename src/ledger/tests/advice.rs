@@ -3,7 +3,7 @@
 use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, only};
 use crate::ledger::View;
 use crate::model::snapshot::AdviceKind::{self, *};
-use crate::model::snapshot::{Advice, Blame, Job, Snapshot};
+use crate::model::snapshot::{AccountedJob, Advice, Blame, Job, JobList};
 
 const ECC: &str = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered";
 const LIMIT: &str = "slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT now DUE TO TIME LIMIT ***";
@@ -55,7 +55,7 @@ impl Story {
         self
     }
 
-    fn job(mut self) -> Job {
+    fn job(mut self) -> AccountedJob {
         self.train(3 * self.save_every + 10).job()
     }
 }
@@ -245,7 +245,8 @@ fn a_node_is_suspect_across_jobs_unless_all_nodes_fail_as_often() {
     assert_eq!(kinds(&once), []);
     let of_no_size =
         only(Script::new().start(60.0, 0).train_to(9).say_all(ECC).jobs(View::AsOfLastLine));
-    let mut snapshot = Snapshot::of(vec![once.clone(), Job { id: "b".into(), ..of_no_size }]);
+    let mut snapshot =
+        JobList::new(vec![once.job.clone(), Job { id: "b".into(), ..of_no_size.job }]);
     let [suspect] = &snapshot.suspect_nodes()[..] else { panic!() };
     assert_eq!((suspect.failures, suspect.jobs.len(), suspect.is_partial), (2, 2, true));
     assert_eq!(suspect.lost_seconds.unwrap().0.round(), 593.0 + 90.0);

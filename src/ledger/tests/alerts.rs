@@ -9,7 +9,7 @@ const HOUR: f64 = 3600.0;
 fn assert_stalled_between(script: &Script, not_yet: f64, by: f64) {
     assert_eq!(script.job_after(not_yet).alerts, []);
     let job = script.job_after(by);
-    assert_eq!((job.status, job.alerts), (Status::Stalled, vec![Alert::Stalled]));
+    assert_eq!((job.status, job.alerts.clone()), (Status::Stalled, vec![Alert::Stalled]));
 }
 
 #[test]

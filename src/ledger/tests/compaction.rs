@@ -12,7 +12,7 @@ use crate::ledger::compaction::{self, Compaction, NoCut, cuts};
 use crate::ledger::totals::compacted::CompactedHistory;
 use crate::ledger::{self, LedgerInput, Source, View};
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Category, Caveat, Job};
+use crate::model::snapshot::{AccountedJob, Category, Caveat};
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
 use crate::platform::logfile::discover;
@@ -44,7 +44,7 @@ impl Twins {
         if self.settled.values().map(Reader::weight).sum::<usize>() < cuts::MIN_WEIGHT_TO_COMPACT {
             return;
         }
-        let needed_from = |_: &Job| self.are_spans_unsent.then_some(T0);
+        let needed_from = |_: &AccountedJob| self.are_spans_unsent.then_some(T0);
         let Ok(Compaction { base, .. }) =
             compaction::settle(&self.workload(), VIEW, f64::MAX, &needed_from)
         else {
@@ -75,11 +75,14 @@ impl Twins {
 
     /// Every field must agree, and each list must be the end of the whole one.
     #[track_caller]
-    fn assert_alike(&self, tolerance: f64) -> Vec<Job> {
+    fn assert_alike(&self, tolerance: f64) -> Vec<AccountedJob> {
         let whole = ledger::jobs(&workload(&self.whole), VIEW);
         let settled = ledger::jobs(&self.workload(), VIEW);
         assert_eq!(whole.len(), settled.len());
-        let [want, got] = [&whole, &settled].map(|jobs| serde_json::to_value(jobs).unwrap());
+        let [want, got] = [&whole, &settled].map(|jobs| {
+            serde_json::to_value(Vec::from_iter(jobs.iter().map(|accounted| &accounted.job)))
+                .unwrap()
+        });
         compare("jobs", &want, &got, tolerance);
         settled
     }

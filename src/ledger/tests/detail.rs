@@ -10,15 +10,15 @@ use crate::ledger::totals::compacted;
 use crate::ledger::{self, LedgerInput, View, compaction};
 use crate::model::job_key::JobKey;
 use crate::model::settings::AccountingConfig;
-use crate::model::snapshot::{Category, Job, PerCategory};
+use crate::model::snapshot::{AccountedJob, Category, Job, PerCategory};
 use crate::util::codec;
 
-fn detailed(workload: LedgerInput) -> Job {
+fn detailed(workload: LedgerInput) -> AccountedJob {
     let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
     only(ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine))
 }
 
-fn of_logs(logs: &[(&str, &[u8])]) -> Job {
+fn of_logs(logs: &[(&str, &[u8])]) -> AccountedJob {
     let sources = logs.iter().map(|(path, log)| source(&BUILT_IN, path, [*log].into_iter()));
     detailed(crate::ledger::LedgerInput::new(&JobKey::new("job"), sources.collect()))
 }
@@ -103,13 +103,13 @@ fn a_rollback_shows_in_every_list() {
 #[test]
 fn it_comes_only_when_asked_for_and_survives_json() {
     let mut script = rolled_back();
-    assert!(serde_json::to_value(script.job()).unwrap().get("detail").is_none());
+    assert!(serde_json::to_value(script.job().job).unwrap().get("detail").is_none());
 
     script
         .logs
         .values_mut()
         .for_each(|log| *log = log.replace("2.5E+00 |", "nan | grad norm: nan |"));
-    let written = serde_json::to_string(&detailed(script.workload())).unwrap();
+    let written = serde_json::to_string(&detailed(script.workload()).job).unwrap();
     assert!(written.contains(r#""gradient_norm":null"#));
     let read: Job = serde_json::from_str(&written).unwrap();
     assert_eq!(serde_json::to_string(&read).unwrap(), written);

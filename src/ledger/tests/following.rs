@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::script::{OOM, Rank, Script};
-use crate::model::snapshot::{Advice, AdviceKind, Job};
+use crate::model::snapshot::{AccountedJob, Advice, AdviceKind};
 
 const HOUR: f64 = 3600.0;
 const STEP_TIME: f64 = 30.0;
@@ -23,7 +23,7 @@ impl Plan {
         Self { save_every, blocks, writes: 0.0, between_failures }
     }
 
-    fn run(self, seed: u64) -> Job {
+    fn run(self, seed: u64) -> AccountedJob {
         let (mut rng, mut script) = (Rng::with_seed(seed), Script::new());
         (script.step_time, script.log_interval, script.total_steps) = (STEP_TIME, 2, STEPS);
         let mut saved = 0;

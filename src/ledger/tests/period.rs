@@ -14,11 +14,11 @@ use crate::model::gpu_usage::{GpuUsage, Holding};
 use crate::model::scheduler::SchedulerState;
 use crate::model::settings::{AccountingConfig, Prices};
 use crate::model::snapshot::Category::*;
-use crate::model::snapshot::{Amounts, By, Caveat, Job, Rollup};
+use crate::model::snapshot::{AccountedJob, Amounts, By, Caveat, Job, Rollup};
 use crate::util::codec;
 use crate::util::time::{DAY, Time};
 
-fn priced(workload: LedgerInput) -> Vec<Job> {
+fn priced(workload: LedgerInput) -> Vec<AccountedJob> {
     let prices = ["3.6", "H100=7.2"].map(|text| text.parse().unwrap());
     let setting = Arc::new(AccountingConfig {
         prices: Prices::new(prices, None),
@@ -32,7 +32,7 @@ fn holding(from: f64, to: f64, gpus: f64, model: &str) -> Holding {
     Holding { from: T0 + from, to: T0 + to, gpus, model, is_shared: false, joules }
 }
 
-fn part(job: &Job, from: f64, to: f64) -> Job {
+fn part(job: &AccountedJob, from: f64, to: f64) -> Job {
     within(job.clone(), &(T0 + from..T0 + to)).unwrap()
 }
 
@@ -63,7 +63,7 @@ fn assert_close(got: &[f64], want: &[f64], case: impl std::fmt::Debug) {
 
 /// Cuts at random, and at the instants of events, where one could be counted twice or not at all.
 #[track_caller]
-fn assert_parts_add_up(job: &Job, rng: &mut Rng) {
+fn assert_parts_add_up(job: &AccountedJob, rng: &mut Rng) {
     let (start, length) = (job.training_start_time.unwrap().0, job.training_time.unwrap().0);
     let events = (job.checkpoints.iter().map(|own| own.timestamp))
         .chain(job.interruptions.iter().map(|own| own.t_interrupt))
@@ -124,7 +124,7 @@ fn a_period_has_the_time_the_cost_and_the_events_that_lie_in_it() {
     assert!(within(job.clone(), &(T0 - 9.0..T0)).is_none());
     assert!(within(job.clone(), &(T0 + 1900.0..f64::MAX)).is_none());
     let whole = part(&job, -1.0, 9000.0);
-    assert_eq!(Job { period: None, course: job.course.clone(), ..whole }, job);
+    assert_eq!(Job { period: None, ..whole }, job.job);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn gpu_time_follows_shares_models_and_what_stayed_held() {
     ];
     let hardware = Arc::new(GpuUsage { holdings, ..GpuUsage::default() });
     let job = only(priced(LedgerInput { hardware, ..example().workload() }));
-    let spent = |job: &Job, from, to| {
+    let spent = |job: &AccountedJob, from, to| {
         let part = part(job, from, to);
         (part.gpu_seconds.unwrap().total().round(), part.gpu_cost.unwrap(), part.energy_joules)
     };
@@ -166,7 +166,7 @@ fn adjacent_periods_add_up_to_the_whole() {
 
 /// Each category of a period must be within the bound that the settled job gives. Returns that.
 #[track_caller]
-fn assert_within_bound(whole: &Job, settled: &Job, period: Range<Time>) -> f64 {
+fn assert_within_bound(whole: &AccountedJob, settled: &AccountedJob, period: Range<Time>) -> f64 {
     let [want, got] = [whole, settled].map(|job| within(job.clone(), &period));
     let bound = got.as_ref().map_or(0.0, |got| got.period.as_ref().unwrap().error_bound.0);
     let is_told = got
@@ -262,9 +262,7 @@ fn jobs_that_have_gone_into_a_base_whole_keep_their_periods_in_bounded_room() {
         twins.read(&mut script.train_to(script.step + 5).done().logs);
     }
     let base = twins.base.clone().unwrap();
-    let sizes = base
-        .finished_jobs()
-        .map(|job| job.course.unwrap().coarse(&Job::default(), f64::MAX, 9999).len());
+    let sizes = base.finished_jobs().map(|job| job.coarse_timeline.compacted.len());
     assert!(base.finished.len() > 16 && (900..=1024).contains(&sizes.sum::<usize>()));
     assert!(codec::encode(&base.courses).len() < 64 * 1024);
 
@@ -273,7 +271,10 @@ fn jobs_that_have_gone_into_a_base_whole_keep_their_periods_in_bounded_room() {
         let setting = Arc::new(AccountingConfig { gpus, ..AccountingConfig::default() });
         let jobs = ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine);
         // A base keeps the prices that it was made with, which here are none.
-        jobs.into_iter().map(|job| Job { gpu_costs: job.gpu_seconds, ..job })
+        jobs.into_iter().map(|mut job| {
+            job.gpu_costs = job.gpu_seconds;
+            job
+        })
     };
     for (whole, settled) in account(twins.unsettled()).zip(account(twins.workload())).take(6) {
         let (start, length) =
@@ -282,16 +283,12 @@ fn jobs_that_have_gone_into_a_base_whole_keep_their_periods_in_bounded_room() {
             assert_within_bound(&whole, &settled, start + length / 3.0..f64::MAX) < 0.01 * length
         );
         assert_parts_add_up(&settled, &mut rng);
-        // An earlier version stored no course.
-        let bare = Job { course: None, ..settled };
-        assert_within_bound(&whole, &bare, start + length / 3.0..f64::MAX);
-        assert_parts_add_up(&bare, &mut rng);
     }
 }
 
 #[test]
 fn a_roll_up_by_label_adds_up_money_only_where_all_of_it_is_known_in_one_currency() {
-    let job = only(priced(example().workload()));
+    let job = only(priced(example().workload())).job;
     let of_team = |team: &str| Job { labels: [("team".into(), team.into())].into(), ..job.clone() };
     let jobs = [
         of_team("a"),

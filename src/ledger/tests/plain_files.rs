@@ -4,9 +4,9 @@ use super::script::{BUILT_IN, OOM, Rank, Script, account, assert_times, only};
 use crate::ledger::View;
 use crate::model::event::Reason;
 use crate::model::snapshot::Category::*;
-use crate::model::snapshot::{Job, Status};
+use crate::model::snapshot::{AccountedJob, Status};
 
-fn with_err(script: &Script, err: &str) -> Job {
+fn with_err(script: &Script, err: &str) -> AccountedJob {
     let out: String = script
         .logs
         .values()

@@ -5,10 +5,10 @@ use crate::ledger::View;
 use crate::model::digest::TimeBasis;
 use crate::model::event::Reason;
 use crate::model::snapshot::Category::*;
-use crate::model::snapshot::{Job, Seconds, Status};
+use crate::model::snapshot::{AccountedJob, Seconds, Status};
 
 /// The script's one log with each record's header and text passed through `edit`.
-fn rewritten(script: &Script, mut edit: impl FnMut(&str, &str) -> Option<String>) -> Job {
+fn rewritten(script: &Script, mut edit: impl FnMut(&str, &str) -> Option<String>) -> AccountedJob {
     let records = script
         .logs
         .values()
@@ -181,8 +181,11 @@ fn an_interruption_is_pending_until_the_restore_is_seen() {
         ],
     );
     assert_eq!((waiting.status, waiting.checkpoint_count), (Status::PendingRestart, 1));
-    assert_eq!(waiting.pending_interruption.unwrap().checkpoint_step, Some(20));
-    assert_eq!((script.job().status, script.job().pending_interruption), (Status::Failed, None));
+    assert_eq!(waiting.job.pending_interruption.unwrap().checkpoint_step, Some(20));
+    assert_eq!(
+        (script.job().status, script.job().job.pending_interruption),
+        (Status::Failed, None)
+    );
     assert_eq!(script.job_after(1e6), script.job());
 
     let starting = script.new_pods(100.0).say(Rank::First, "hello").job_after(5.0);
@@ -205,7 +208,7 @@ fn an_evaluation_that_prints_only_its_end_runs_from_the_step_before() {
 
 /// A Trainer log under `kubectl logs --timestamps`, with steps of two seconds. `pause` gives the
 /// line, if any, and the seconds that follow a step.
-fn trainer(pause: impl Fn(u64) -> (&'static str, u64)) -> Job {
+fn trainer(pause: impl Fn(u64) -> (&'static str, u64)) -> AccountedJob {
     let (mut log, mut clock) = (String::new(), 0);
     for step in 0..=100 {
         let stamp = format!("2026-03-01T10:{:02}:{:02}Z", clock / 60, clock % 60);

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use crate::ledger::{self, DEFAULT_TIMEOUT, LedgerInput, Source, View};
 use crate::model::job_key::JobKey;
 use crate::model::origin;
-use crate::model::snapshot::{Category, Job};
+use crate::model::snapshot::{AccountedJob, Category, Job};
 use crate::parse::frame::Scratch;
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
@@ -183,11 +183,11 @@ impl Script {
         self.wait(after)
     }
 
-    pub fn jobs(&self, view: View) -> Vec<Job> {
+    pub fn jobs(&self, view: View) -> Vec<AccountedJob> {
         account(&BUILT_IN, self.logs.iter().map(|(path, log)| (path.as_str(), log.as_str())), view)
     }
 
-    pub fn job(&self) -> Job {
+    pub fn job(&self) -> AccountedJob {
         only(self.jobs(View::AsOfLastLine))
     }
 
@@ -198,7 +198,7 @@ impl Script {
     }
 
     /// As the agent sees it after `seconds` of silence.
-    pub fn job_after(&self, seconds: f64) -> Job {
+    pub fn job_after(&self, seconds: f64) -> AccountedJob {
         only(self.jobs(View::Live {
             now: T0 + self.clock + seconds,
             timed_out: seconds > DEFAULT_TIMEOUT,
@@ -227,15 +227,16 @@ pub fn account<'a>(
     library: &Arc<Library>,
     logs: impl IntoIterator<Item = (&'a str, &'a str)>,
     view: View,
-) -> Vec<Job> {
+) -> Vec<AccountedJob> {
     let sources =
         logs.into_iter().map(|(path, log)| source(library, path, [log.as_bytes()].into_iter()));
     ledger::jobs(&crate::ledger::LedgerInput::new(&JobKey::new("gpt"), sources.collect()), view)
 }
 
 #[track_caller]
-pub fn only(jobs: Vec<Job>) -> Job {
-    let [job] = jobs.try_into().unwrap_or_else(|jobs: Vec<Job>| panic!("{} jobs", jobs.len()));
+pub fn only(jobs: Vec<AccountedJob>) -> AccountedJob {
+    let [job] =
+        jobs.try_into().unwrap_or_else(|jobs: Vec<AccountedJob>| panic!("{} jobs", jobs.len()));
     job
 }
 

@@ -18,7 +18,7 @@ use crate::ledger::checkpoints::restore::{Proof, Restored};
 use crate::ledger::normalize::epochs::Carried;
 use crate::model::redact::{Form, Gate, HoldsLogText, redact_optional};
 use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice};
-use crate::model::snapshot::{Caveat, Job, Timestamp};
+use crate::model::snapshot::{AccountedJob, Caveat, Job, Segment, Timestamp};
 use crate::util::time::Time;
 
 /// A log may name any number of failed nodes, values and phases. A base keeps this many of each.
@@ -70,9 +70,15 @@ impl CompactedHistory {
         self.past.cut
     }
 
-    pub fn finished_jobs(&self) -> impl Iterator<Item = Job> {
-        let course = |job: &Job| self.courses.get(&job.id).cloned();
-        self.finished.iter().map(move |job| Job { course: course(job), ..job.clone() })
+    pub fn finished_jobs(&self) -> impl Iterator<Item = AccountedJob> {
+        self.finished.iter().map(|job| {
+            // A job whose times are unknown has no slices, so nothing is stored for it.
+            let coarse_timeline = self.courses.get(&job.id).cloned().unwrap_or_else(|| {
+                let start = job.training_start_time.map_or(0.0, |start| start.0);
+                Arc::new(CoarseTimeline { start, ..CoarseTimeline::default() })
+            });
+            AccountedJob { job: job.clone(), coarse_timeline, ..AccountedJob::default() }
+        })
     }
 
     /// Forgets the `count` oldest finished jobs. The newest one always stays, since a job's id
@@ -156,10 +162,10 @@ impl CompactedJob {
     }
 
     /// Adds what is no sum to the job that the trimmed digests give.
-    pub fn complete(&self, job: &mut Job) {
+    pub fn complete(&self, job: &mut Job, timeline: &mut [Segment]) {
         let past = self.job.clone();
         let attempts = self.sums.attempts as usize;
-        job.timeline.iter_mut().for_each(|part| part.attempt += attempts);
+        timeline.iter_mut().for_each(|part| part.attempt += attempts);
         for each in &mut job.interruptions {
             (each.attempt, each.last_step) =
                 (each.attempt + attempts, each.last_step.or(self.last_step));
@@ -172,7 +178,7 @@ impl CompactedJob {
         job.restores.splice(..0, past.restores);
         job.interruptions.splice(..0, past.interruptions);
 
-        (job.id, job.cut_attempt_start) = (past.id, self.attempt_start);
+        job.id = past.id;
         job.first_step = past.first_step.or(job.first_step);
         job.highest_step = past.highest_step.max(job.highest_step);
         job.current_step = job.current_step.or(past.current_step);

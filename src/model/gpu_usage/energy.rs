@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Holding;
-use crate::model::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::util::time::Time;
 
 /// How many points compaction leaves, in addition to those at job boundaries.
@@ -43,7 +43,7 @@ pub struct JobBoundaries(Vec<Time>);
 
 impl JobBoundaries {
     /// Collects the boundaries of one workload's `jobs`, which are oldest first.
-    pub fn from_jobs(jobs: &[Job]) -> Self {
+    pub fn from_jobs(jobs: &[AccountedJob]) -> Self {
         let boundaries = jobs.iter().rev().take(MAX_JOBS).flat_map(|job| {
             let end = if job.status.is_final() { job.last_updated } else { None };
             [job.training_start_time, end]

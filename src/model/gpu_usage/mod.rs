@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::util::time::Time;
 use energy::{EnergyCurve, JobBoundaries};
 
@@ -131,7 +131,7 @@ impl GpuUsage {
     ///
     /// Returns whether a job has started or ended. Only then is a shared `this` copied.
     // RENAME: update_job_boundaries
-    pub fn note_jobs(this: &mut Arc<Self>, jobs: &[Job]) -> bool {
+    pub fn note_jobs(this: &mut Arc<Self>, jobs: &[AccountedJob]) -> bool {
         let boundaries = JobBoundaries::from_jobs(jobs);
         let has_changed = boundaries != this.job_boundaries;
         if has_changed {

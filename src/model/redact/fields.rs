@@ -12,7 +12,7 @@ use crate::model::digest::{
 };
 use crate::model::scheduler::SchedulerState;
 use crate::model::snapshot::detail::Detail;
-use crate::model::snapshot::{Job, Phase};
+use crate::model::snapshot::{AccountedJob, Job, Phase};
 
 pub trait HoldsLogText {
     /// Replaces each text that came from a log by what the gate lets out of it.
@@ -80,6 +80,13 @@ impl<T: HoldsLogText + Clone> HoldsLogText for Arc<T> {
     }
 }
 
+impl HoldsLogText for AccountedJob {
+    fn redact(&mut self, gate: &dyn Gate) {
+        self.job.redact(gate);
+        self.phase_spans.iter_mut().for_each(|span| span.redact(gate));
+    }
+}
+
 impl HoldsLogText for Job {
     fn redact(&mut self, gate: &dyn Gate) {
         for text in [&mut self.model, &mut self.fold, &mut self.description] {
@@ -108,7 +115,6 @@ impl HoldsLogText for Job {
             node == advice.node
         });
         redact_phases(gate, &mut self.phases);
-        self.phase_spans.iter_mut().for_each(|span| span.redact(gate));
         self.detail.iter_mut().for_each(|detail| detail.redact(gate));
     }
 }

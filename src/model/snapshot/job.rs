@@ -1,20 +1,18 @@
 //! One job, as users see it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::advice::Advice;
 use super::alert::{Alert, Firing};
 use super::caveat::Caveat;
-use super::coarse_timeline::CoarseTimeline;
 use super::detail;
 use super::events::{Blame, Checkpoint, Interruption, Phase, Restore};
 use super::gpus::{Amounts, GpuSource, whole_if_possible};
-use super::times::{Segment, Times};
+use super::times::Times;
 use super::units::{Seconds, Timestamp};
-use crate::model::digest::{PhaseSpan, TimeBasis};
+use crate::model::digest::TimeBasis;
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 
@@ -112,27 +110,6 @@ pub struct Job {
     /// Only where it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<Box<detail::Detail>>,
-
-    /// Every second of the job since its base's cut, in order. Empty where the categories are unknown.
-    #[serde(skip)]
-    pub timeline: Vec<Segment>,
-    /// When the attempt began that such a cut goes through.
-    #[serde(skip)]
-    pub cut_attempt_start: Option<Time>,
-    /// The agent has yet to read what its logs held when they were found. Implies `catching_up`.
-    #[serde(skip)]
-    pub is_half_read: bool,
-    /// Another agent exports it, or only its sweep's sums are exported.
-    #[serde(skip)]
-    pub is_withheld: bool,
-    /// Beyond this, the timeline is a guess that the next report will replace.
-    #[serde(skip)]
-    pub certain_until: Time,
-    #[serde(skip)]
-    pub phase_spans: Vec<PhaseSpan>,
-
-    #[serde(skip)]
-    pub course: Option<Arc<CoarseTimeline>>,
 }
 
 impl Job {
@@ -149,9 +126,14 @@ impl Job {
         }
     }
 
-    /// Half a log would pass for a job that has done less.
-    pub fn is_exportable(&self) -> bool {
-        !self.is_half_read && !self.is_withheld
+    /// Returns when each listed checkpoint was completed.
+    pub fn checkpoint_times(&self) -> impl Iterator<Item = Time> + Clone {
+        self.checkpoints.iter().filter_map(|checkpoint| Some(checkpoint.timestamp?.0))
+    }
+
+    /// Returns when each listed interruption happened.
+    pub fn interruption_times(&self) -> impl Iterator<Item = Time> + Clone {
+        self.interruptions.iter().filter_map(|interruption| Some(interruption.t_interrupt?.0))
     }
 
     /// Whether it is known to have finished. The unread part of a log may hold a restart.

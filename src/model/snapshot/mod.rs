@@ -1,6 +1,15 @@
-//! What goodput knows of each job. Every output reads this, and none does arithmetic of its own.
-//! The JSON names are a promise to users: add to them, and never change one.
+//! The results: what goodput knows about each job. The ledger writes these types, and every output
+//! reads them.
+//!
+//! - `Job` (`job`) is one job exactly as the JSON shows it. Its parts are in `times`, `gpus`,
+//!   `events`, `alert`, `advice`, `caveat` and `detail`.
+//! - `AccountedJob` adds the timeline and the `coarse_timeline`, which spans and periods need.
+//! - `rollup`, `sweep` and `suspects` combine several jobs.
+//!
+//! The JSON names are a promise to users, and `Job` is also stored with compacted history. Add
+//! fields and variants, and never rename one.
 
+mod accounted_job;
 mod advice;
 mod alert;
 mod category;
@@ -20,6 +29,7 @@ mod units;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
+pub use accounted_job::AccountedJob;
 pub use advice::{Advice, AdviceKind};
 pub use alert::{Alert, Firing};
 pub use category::{Category, PerCategory};
@@ -33,28 +43,56 @@ pub use sweep::SweepSums;
 pub use times::{Segment, Times};
 pub use units::{Seconds, Timestamp};
 
+/// Everything that one process has accounted for at one moment. Exporters read it as it is. Views
+/// turn it into a `JobList`, possibly narrowed to a period.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<AccountedJob>,
     /// The sweeps whose sums this agent exports.
+    // RENAME: sweeps
     pub groups: Vec<SweepSums>,
 }
 
 impl Snapshot {
-    pub fn of(jobs: Vec<Job>) -> Self {
+    // RENAME: from_jobs
+    pub fn of(jobs: Vec<AccountedJob>) -> Self {
         Self { jobs, groups: Vec::new() }
     }
+}
 
-    /// Across its jobs, so it stays true when they are narrowed down.
+/// Jobs to be shown to a user. Its JSON also has the suspect nodes among them.
+#[derive(Clone, Debug, Default)]
+pub struct JobList {
+    pub jobs: Vec<Job>,
+}
+
+impl JobList {
+    pub fn new(jobs: Vec<Job>) -> Self {
+        Self { jobs }
+    }
+
+    /// Computed on demand, so that it stays true when jobs are filtered out of the list.
     pub fn suspect_nodes(&self) -> Vec<SuspectNode> {
         suspect_nodes(&self.jobs)
     }
 }
 
-impl Serialize for Snapshot {
+impl FromIterator<AccountedJob> for JobList {
+    fn from_iter<I: IntoIterator<Item = AccountedJob>>(jobs: I) -> Self {
+        Self::new(jobs.into_iter().map(|accounted| accounted.job).collect())
+    }
+}
+
+impl From<Snapshot> for JobList {
+    fn from(snapshot: Snapshot) -> Self {
+        snapshot.jobs.into_iter().collect()
+    }
+}
+
+impl Serialize for JobList {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (Self { jobs, .. }, mut fields) = (self, serializer.serialize_struct("Snapshot", 2)?);
-        fields.serialize_field("jobs", jobs)?;
+        let mut fields = serializer.serialize_struct("JobList", 2)?;
+        fields.serialize_field("jobs", &self.jobs)?;
         fields.serialize_field("suspectNodes", &self.suspect_nodes())?;
         fields.end()
     }

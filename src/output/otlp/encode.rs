@@ -18,7 +18,7 @@ use prost::Message;
 
 use super::resource::{Resources, attribute};
 use super::span_data::{scope, to_span_data};
-use crate::model::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::output::attributes::identity;
 use crate::output::metrics::definitions::{Kind, Metric, Point};
 use crate::output::traces::spans::Span;
@@ -47,7 +47,7 @@ pub trait ExportItems {
 
 /// The spans of one export.
 pub struct SpanItems<'a> {
-    pub due: &'a [(&'a Job, Span)],
+    pub due: &'a [(&'a AccountedJob, Span)],
     pub tags: &'a BTreeMap<String, String>,
     pub resource: &'a Resource,
 }

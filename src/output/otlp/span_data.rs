@@ -9,7 +9,7 @@ use opentelemetry::trace::{
 use opentelemetry::{Array, InstrumentationScope, KeyValue, Value};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
-use crate::model::snapshot::{Category, Interruption, Job, PerCategory, Seconds, Times};
+use crate::model::snapshot::{AccountedJob, Category, Interruption, PerCategory, Seconds, Times};
 use crate::output::attributes::Labels;
 use crate::output::traces::spans::{Span, SpanLane, cause_attributes};
 use crate::util::text::stable_hash;
@@ -19,7 +19,7 @@ use crate::util::time::Time;
 ///
 /// Ids are hashes of the job, the span's name and its start. So every agent gives a span the same
 /// id, and a back end can recognise a span that is sent twice.
-pub fn to_span_data(span: &Span, job: &Job, identity: &Labels) -> SpanData {
+pub fn to_span_data(span: &Span, job: &AccountedJob, identity: &Labels) -> SpanData {
     let hash = |name: &str, key: &str, start: Time| {
         stable_hash(&[
             job.key().as_bytes(),
@@ -91,7 +91,7 @@ pub fn to_span_data(span: &Span, job: &Job, identity: &Labels) -> SpanData {
 
 /// Returns the attributes that a root span gets from its job: the totals up to `end`, and the
 /// caveats.
-fn totals_attributes(job: &Job, end: Time) -> Vec<KeyValue> {
+fn totals_attributes(job: &AccountedJob, end: Time) -> Vec<KeyValue> {
     let [listed, so_far] = [f64::MAX, end].map(|end| Times::between(&job.timeline, f64::MIN, end));
     // The job's totals also hold compacted history, which is no longer in its timeline.
     let whole = job.times.0.unwrap_or(listed);

@@ -15,7 +15,7 @@ use ring::digest::{SHA256, digest};
 
 use super::file::{Kind, OutputFile};
 use super::query::Selection;
-use crate::model::snapshot::{By, Rollup, Snapshot};
+use crate::model::snapshot::{By, JobList, Rollup};
 
 macro_rules! include_all {
     ($($file:literal),*) => { concat!($(include_str!($file)),*) };
@@ -112,7 +112,7 @@ impl Destination {
 }
 
 /// Writes the HTML report. The jobs must have their detail.
-pub fn write(snapshot: Snapshot, by: Option<By>, destination: &Destination) -> Result<()> {
+pub fn write(snapshot: JobList, by: Option<By>, destination: &Destination) -> Result<()> {
     let rollup = Some(Rollup::of(&snapshot.jobs, by.unwrap_or(By::Namespace)));
     let report = report(&Selection { rollup, ..snapshot.into() })?;
     match destination {

@@ -15,7 +15,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger;
-use crate::model::snapshot::{By, Job, Rollup, Snapshot, Status, Timestamp};
+use crate::model::snapshot::{AccountedJob, By, Job, JobList, Rollup, Snapshot, Status, Timestamp};
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 use moment::Moment;
@@ -40,7 +40,7 @@ pub struct Scope {
 /// for.
 #[derive(Debug, Serialize)]
 // RENAME: QueryResult
-pub struct Selection<S = Snapshot> {
+pub struct Selection<S = JobList> {
     #[serde(flatten)]
     pub snapshot: S,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,8 +60,8 @@ pub struct Asked {
     pub undated_jobs: Vec<String>,
 }
 
-impl From<Snapshot> for Selection {
-    fn from(snapshot: Snapshot) -> Self {
+impl From<JobList> for Selection {
+    fn from(snapshot: JobList) -> Self {
         Self { snapshot, period: None, rollup: None }
     }
 }
@@ -115,35 +115,43 @@ impl Scope {
         at(self.since, f64::MIN)..at(self.until, f64::MAX)
     }
 
-    /// Applies the query to a snapshot that came from the ledger. A job that was read from JSON has
-    /// lost its timeline and cannot be narrowed, so send the query to the agent instead.
-    pub fn select(&self, mut snapshot: Snapshot, now: Time) -> Selection {
-        let period = (self.since.is_some() || self.until.is_some()).then(|| {
-            let period = self.period(now);
-            let mut undated_jobs = Vec::new();
-            let narrow = |job: Job| match job.training_start_time {
-                // The unread part of the job's logs may reach into the period.
-                Some(start) if job.catching_up && start.0 < period.end => {
-                    let placeholder = without_figures(&job);
-                    ledger::within(job, &period).or(Some(placeholder))
-                }
-                Some(_) => ledger::within(job, &period),
-                None if job.status == Status::Queued => {
-                    (period.start <= now && now <= period.end).then_some(job)
-                }
-                None => {
-                    undated_jobs.push(job.name);
-                    None
-                }
-            };
-            snapshot.jobs =
-                std::mem::take(&mut snapshot.jobs).into_iter().filter_map(narrow).collect();
-            let [since, until] =
-                [self.since, self.until].map(|moment| Some(Timestamp(moment?.as_of(now))));
-            Asked { since, until, undated_jobs }
-        });
-        let rollup = self.by.clone().map(|by| Rollup::of(&snapshot.jobs, by));
-        Selection { snapshot, period, rollup }
+    /// Narrows the jobs to the period and rolls them up, as far as the scope asks for either.
+    pub fn select(&self, snapshot: Snapshot, now: Time) -> Selection {
+        let mut selection = if self.since.is_some() || self.until.is_some() {
+            self.narrow_to_period(snapshot.jobs, now)
+        } else {
+            Selection::from(JobList::from(snapshot))
+        };
+        selection.rollup = self.by.clone().map(|by| Rollup::of(&selection.snapshot.jobs, by));
+        selection
+    }
+
+    fn narrow_to_period(&self, jobs: Vec<AccountedJob>, now: Time) -> Selection {
+        let period = self.period(now);
+        let mut undated_jobs = Vec::new();
+        let narrow = |accounted: AccountedJob| match accounted.training_start_time {
+            // The part of the job's logs that is not read yet may reach into the period.
+            Some(start) if accounted.catching_up && start.0 < period.end => {
+                let placeholder = without_figures(&accounted);
+                ledger::within(accounted, &period).or(Some(placeholder))
+            }
+            Some(_) => ledger::within(accounted, &period),
+            None if accounted.status == Status::Queued => {
+                (period.start <= now && now <= period.end).then_some(accounted.job)
+            }
+            None => {
+                undated_jobs.push(accounted.job.name);
+                None
+            }
+        };
+        let jobs = JobList::new(jobs.into_iter().filter_map(narrow).collect());
+        let timestamp = |moment: Moment| Timestamp(moment.as_of(now));
+        let asked = Asked {
+            since: self.since.map(timestamp),
+            until: self.until.map(timestamp),
+            undated_jobs,
+        };
+        Selection { period: Some(asked), ..Selection::from(jobs) }
     }
 }
 
@@ -170,7 +178,7 @@ mod tests {
     #[test]
     fn a_job_that_is_catching_up_is_not_left_out_of_a_period_that_it_may_yet_reach() {
         let mut job = Script::new().start(60.0, 0).train_to(10).job();
-        let counts = |job: &Job, query| {
+        let counts = |job: &AccountedJob, query| {
             let (scope, snapshot) =
                 (Scope::from_query(&QueryParams::parse(query)), Snapshot::of(vec![job.clone()]));
             let rollup = scope.unwrap().select(snapshot, T0 + 86_400.0).rollup.unwrap();

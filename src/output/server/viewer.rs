@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use crate::model::redact::{FiguresOnly, Form, Gate, HoldsLogText, PublicNames};
-use crate::model::snapshot::{Caveat, Job};
+use crate::model::snapshot::{AccountedJob, Caveat, Job};
 use crate::output::feed::Feed;
 use crate::output::metrics::definitions::Point;
 
@@ -91,7 +91,7 @@ impl LogTextFilter {
 
     /// Replaces withheld label values by aliases, so that every series remains. `points` must come
     /// from `jobs`.
-    pub fn apply_to_points(&self, points: &mut [Point], jobs: &[Job]) {
+    pub fn apply_to_points(&self, points: &mut [Point], jobs: &[AccountedJob]) {
         let known_nodes: BTreeSet<&String> = jobs.iter().flat_map(|job| &job.nodes).collect();
         for point in points {
             let job_key = point.job_key();

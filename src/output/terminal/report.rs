@@ -11,7 +11,7 @@ use super::cell::{Cell, full_name, precise_percent};
 use super::text::{ReportWriter, truncate};
 use crate::model::event::Reason;
 use crate::model::snapshot::{
-    Alert, Category, GpuSource, Interruption, Job, Seconds, Snapshot, Status, SuspectNode,
+    Alert, Category, GpuSource, Interruption, Job, JobList, Seconds, Status, SuspectNode,
 };
 use crate::util::text::duration;
 use crate::util::time;
@@ -29,7 +29,7 @@ pub const UNKNOWN_CAUSE_HELP: &str = "The log does not say why the job stopped. 
     The scheduler may know: try `kubectl describe pod POD` or `sacct -j JOB_ID`.";
 
 /// Writes the report of each job to `out`, fitted to the width of `terminal`.
-pub fn write(out: &mut impl Write, snapshot: &Snapshot, terminal: &Term) -> io::Result<()> {
+pub fn write(out: &mut impl Write, snapshot: &JobList, terminal: &Term) -> io::Result<()> {
     let writer = &mut ReportWriter::new(out, terminal);
     for (index, job) in snapshot.jobs.iter().enumerate() {
         if index > 0 {
@@ -52,7 +52,7 @@ pub fn write(out: &mut impl Write, snapshot: &Snapshot, terminal: &Term) -> io::
 /// Writes a separator and the nodes on which jobs keep failing, or nothing if there are none.
 pub fn write_suspect_nodes(
     out: &mut impl Write,
-    snapshot: &Snapshot,
+    snapshot: &JobList,
     terminal: &Term,
 ) -> io::Result<()> {
     let suspects = snapshot.suspect_nodes();
@@ -362,7 +362,7 @@ mod tests {
     /// Returns the job's report as one line without styles.
     fn report_text(job: Job) -> String {
         let mut out = Vec::new();
-        write(&mut out, &Snapshot::of(vec![job]), &Term::stdout()).unwrap();
+        write(&mut out, &JobList::new(vec![job]), &Term::stdout()).unwrap();
         let text = String::from_utf8(out).unwrap();
         console::strip_ansi_codes(&text).split_whitespace().collect::<Vec<_>>().join(" ")
     }

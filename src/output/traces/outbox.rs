@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::spans::{self, Span, SpanLane};
 use crate::model::export_progress::{LastSentSpans, SpanProgress};
-use crate::model::snapshot::{Job, Snapshot};
+use crate::model::snapshot::{AccountedJob, Snapshot};
 use crate::util::fair_share;
 use crate::util::time::Time;
 
@@ -53,7 +53,7 @@ impl Outbox {
         snapshot: &'a Snapshot,
         now: Time,
         min_stable_secs: f64,
-    ) -> Vec<(&'a Job, Span)> {
+    ) -> Vec<(&'a AccountedJob, Span)> {
         let mut previous_jobs = std::mem::take(&mut self.jobs);
         let mut due = Vec::new();
         for job in &snapshot.jobs {
@@ -83,7 +83,7 @@ impl Outbox {
         fair_share::interleave(due, |&(job, _)| job.namespace.as_deref())
     }
 
-    pub fn mark_sent(&mut self, job: &Job, span: &Span) {
+    pub fn mark_sent(&mut self, job: &AccountedJob, span: &Span) {
         if let Some(progress) = self.jobs.get_mut(&job.key()) {
             progress.sent.last_sent[span.lane as usize] = (span.start, span.end);
             progress
@@ -116,7 +116,7 @@ impl Outbox {
     }
 
     /// Returns the earliest start of the job's unsent spans.
-    pub fn unsent_from(&self, job: &Job) -> Option<Time> {
+    pub fn unsent_from(&self, job: &AccountedJob) -> Option<Time> {
         let sent =
             self.jobs.get(&job.key()).map(|progress| progress.sent.last_sent).unwrap_or_default();
         let spans = if self.is_in_use { unsent_spans(job, sent) } else { Vec::new() };
@@ -124,7 +124,7 @@ impl Outbox {
     }
 }
 
-fn unsent_spans(job: &Job, sent: LastSentSpans) -> Vec<Span> {
+fn unsent_spans(job: &AccountedJob, sent: LastSentSpans) -> Vec<Span> {
     // A panic on one job must not stop the export of all jobs.
     let mut spans = std::panic::catch_unwind(|| spans::ended(job)).unwrap_or_default();
     // A correction may move a sent span's end later. Its start shows that it is the same span.
@@ -138,7 +138,7 @@ fn unsent_spans(job: &Job, sent: LastSentSpans) -> Vec<Span> {
 
 impl JobOutbox {
     /// Derives the unsent spans again. A span that has not changed keeps its time in `waiting`.
-    fn update(&mut self, job: &Job, now: Time) {
+    fn update(&mut self, job: &AccountedJob, now: Time) {
         let since = |span: &Span| {
             let from = self
                 .waiting
@@ -164,6 +164,7 @@ impl JobOutbox {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::snapshot::Job;
     use crate::model::snapshot::{Category, Segment, Status, Timestamp};
 
     fn snapshot(status: Status, parts: &[(Category, f64)]) -> Snapshot {
@@ -174,12 +175,11 @@ mod tests {
         };
         let timeline = parts.iter().map(segment).collect();
         Snapshot {
-            jobs: vec![Job {
-                status,
+            jobs: vec![AccountedJob {
+                job: Job { status, training_start_time: Some(Timestamp(1000.0)), ..Job::default() },
                 timeline,
-                training_start_time: Some(Timestamp(1000.0)),
                 certain_until: f64::MAX,
-                ..Job::default()
+                ..AccountedJob::default()
             }],
             ..Snapshot::default()
         }
@@ -221,7 +221,14 @@ mod tests {
         let job = |namespace: &str, hours: f64| {
             let parts = [(Category::Startup, 600.0), (Category::Productive, hours * 3600.0)];
             let job = snapshot(Status::Training, &parts).jobs.remove(0);
-            Job { id: namespace.to_owned(), namespace: Some(namespace.to_owned()), ..job }
+            AccountedJob {
+                job: Job {
+                    id: namespace.to_owned(),
+                    namespace: Some(namespace.to_owned()),
+                    ..job.job
+                },
+                ..job
+            }
         };
         let snapshot =
             Snapshot { jobs: vec![job("a", 50.0), job("z", 0.1)], ..Snapshot::default() };

@@ -6,7 +6,7 @@
 
 use opentelemetry::{KeyValue, Value};
 
-use crate::model::snapshot::{Category, Firing, Interruption, Job, Seconds, Segment};
+use crate::model::snapshot::{AccountedJob, Category, Firing, Interruption, Seconds, Segment};
 use crate::util::time::{DAY, Time};
 
 /// An attempt starts a new trace after this long. Until then, back ends hold its trace without a
@@ -50,7 +50,7 @@ pub struct Span {
 
 /// Returns the job's spans that have ended, ordered by their ends.
 // RENAME: ended_spans
-pub fn ended(job: &Job) -> Vec<Span> {
+pub fn ended(job: &AccountedJob) -> Vec<Span> {
     let is_plausible = |timeline_end: &Time| {
         job.training_start_time.is_some_and(|start| timeline_end - start.0 < MAX_TIMELINE_SECS)
     };
@@ -141,7 +141,7 @@ fn span_name(category: Category) -> Option<&'static str> {
 
 /// Returns the spans for `stretch`, a run of segments with the same span name. That is one span,
 /// except that `train` is split wherever a new trace starts.
-fn child_spans(job: &Job, stretch: &[Segment], roots: &[(usize, Time)]) -> Vec<Span> {
+fn child_spans(job: &AccountedJob, stretch: &[Segment], roots: &[(usize, Time)]) -> Vec<Span> {
     let (first, last) = (stretch[0], stretch[stretch.len() - 1]);
     let Some(name) = span_name(first.category) else { return Vec::new() };
     let first_root =

@@ -6,7 +6,7 @@ use super::*;
 use crate::ledger::View;
 use crate::ledger::tests::script::{account, assert_times, only};
 use crate::model::event::Reason;
-use crate::model::snapshot::{Category, Job, Seconds};
+use crate::model::snapshot::{AccountedJob, Category, Seconds};
 use crate::platform::profile_dir::read_profile;
 
 fn library(yaml: &str) -> Result<Library> {
@@ -16,7 +16,7 @@ fn library(yaml: &str) -> Result<Library> {
 }
 
 /// Each line of the log starts with the second at which the runtime got it.
-fn job(rules: &str, log: &str) -> Job {
+fn job(rules: &str, log: &str) -> AccountedJob {
     let library = Arc::new(library(&format!("name: mine\nrules:\n{rules}")).unwrap());
     let record = |line: &str| {
         let (second, text) = line.trim_start().split_once(' ').unwrap();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::shared_job::{SharedJob, SharedSource};
 use crate::model::digest::{Digest, EventKind, LifecycleEvent};
-use crate::model::snapshot::{Alert, Interruption, Job, Status, Timestamp};
+use crate::model::snapshot::{AccountedJob, Alert, Interruption, Job, Status, Timestamp};
 use crate::util::time::Time;
 
 /// So many nodes of each attempt tell all that they see, which makes a small job exact.
@@ -163,12 +163,12 @@ impl NoveltyCheck<'_> {
 
     /// Whether the ledger `with` the source tells another story than that `without` it: another
     /// attempt, an earlier or a stronger cause, a later end.
-    pub fn changes_story(&self, with: &[Job], without: &[Job]) -> bool {
+    pub fn changes_story(&self, with: &[AccountedJob], without: &[AccountedJob]) -> bool {
         let digest = &self.own.digest;
         // While it steps it is always a little ahead of the exchange.
         let is_ahead = !digest.has_exited()
             && digest.last_report().is_some_and(|at| at > self.overdue_before());
-        let differs = |(a, b): (&Job, &Job)| {
+        let differs = |(a, b): (&AccountedJob, &AccountedJob)| {
             let count = |job: &Job| (job.current_step, job.checkpoint_count);
             outline(a) != outline(b)
                 || is_moved(a.training_start_time, b.training_start_time)

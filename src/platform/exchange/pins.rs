@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::digest::TimeBasis;
-use crate::model::snapshot::{Category, Job};
+use crate::model::snapshot::{AccountedJob, Category};
 use crate::util::text::stable_hash;
 use crate::util::time::Time;
 
@@ -53,18 +53,18 @@ enum Match {
 }
 
 /// From the job's start to its last line. `None` if its log has no dates.
-fn lifetime(job: &Job) -> Option<std::ops::Range<Time>> {
+fn lifetime(job: &AccountedJob) -> Option<std::ops::Range<Time>> {
     let (start, end) = job.training_start_time.zip(job.last_updated)?;
     Some(start.0 - ROUNDING_SECS..end.0.max(start.0 + ROUNDING_SECS))
 }
 
 impl Pin {
     /// Pins the id that `job` has now.
-    pub fn of(job: &Job, now: Time) -> Self {
+    pub fn of(job: &AccountedJob, now: Time) -> Self {
         Self::with_id(job.id.clone(), job, now)
     }
 
-    pub fn with_id(id: String, job: &Job, now: Time) -> Self {
+    pub fn with_id(id: String, job: &AccountedJob, now: Time) -> Self {
         // Later lines can move the boundary between two jobs of one log, so a job's first step
         // identifies it better than its start.
         let first_step = job
@@ -79,7 +79,7 @@ impl Pin {
     }
 
     /// For a pod that claims a UID which no workload of its namespace is seen to have.
-    pub fn with_hashed_id(job: &Job, now: Time) -> Self {
+    pub fn with_hashed_id(job: &AccountedJob, now: Time) -> Self {
         Self::with_id(format!("{:016x}", stable_hash(&[job.key().as_bytes()]) as u64), job, now)
     }
 
@@ -128,7 +128,7 @@ impl Pins {
 
     /// Replaces the derived ids of a workload's listed jobs with the pinned ones. A job with no pin
     /// gets an id that no pin and no other job has.
-    pub fn apply(&mut self, jobs: &mut [Job]) {
+    pub fn apply(&mut self, jobs: &mut [AccountedJob]) {
         make_ids_unique(jobs);
         let mut renamed = BTreeMap::new();
         let pins = self.pin_of_each(jobs);
@@ -152,7 +152,7 @@ impl Pins {
     }
 
     /// Each pin is of one job at most, so two jobs never get one id.
-    fn pin_of_each(&self, jobs: &[Job]) -> Vec<Option<&Pin>> {
+    fn pin_of_each(&self, jobs: &[AccountedJob]) -> Vec<Option<&Pin>> {
         let numbered = || jobs.iter().enumerate();
         let by_derived_id: BTreeMap<&str, usize> =
             numbered().map(|(index, job)| (job.id.as_str(), index)).collect();
@@ -190,7 +190,7 @@ impl Pins {
         best.into_iter().map(|found| Some(found?.1)).collect()
     }
 
-    fn drop_oldest_unused(&mut self, listed: &[Job]) {
+    fn drop_oldest_unused(&mut self, listed: &[AccountedJob]) {
         if self.by_id.len() <= listed.len() + MAX_UNUSED_PINS {
             return;
         }
@@ -223,7 +223,7 @@ fn oldest_first<'a>(pins: impl Iterator<Item = &'a Pin>) -> Vec<&'a Pin> {
 }
 
 /// Slurm's job ids repeat, and so may a short hash among thousands of jobs.
-fn make_ids_unique(jobs: &mut [Job]) {
+fn make_ids_unique(jobs: &mut [AccountedJob]) {
     let mut counts: BTreeMap<String, u64> = BTreeMap::new();
     for job in jobs {
         let count = counts.entry(job.id.clone()).or_default();
@@ -234,7 +234,7 @@ fn make_ids_unique(jobs: &mut [Job]) {
     }
 }
 
-fn with_suffix(job: &Job, ordinal: u64) -> String {
+fn with_suffix(job: &AccountedJob, ordinal: u64) -> String {
     let start = job.training_start_time.map_or(0, |start| start.0 as i64);
     let hash = stable_hash(&[&start.to_le_bytes(), &ordinal.to_le_bytes()]);
     format!("{}-{:06x}", job.id, hash as u32 >> 8)
@@ -243,15 +243,19 @@ fn with_suffix(job: &Job, ordinal: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::snapshot::Job;
     use crate::model::snapshot::{Segment, Timestamp};
 
     /// Each job is its derived id, its start and its end. Its steps begin 20 s after its start.
-    fn jobs(time_basis: TimeBasis, jobs: &[(&str, Time, Time)]) -> Vec<Job> {
-        let job = |&(id, start, end): &(&str, Time, Time)| Job {
-            id: id.to_owned(),
-            time_basis,
-            training_start_time: Some(Timestamp(start)),
-            last_updated: Some(Timestamp(end)),
+    fn jobs(time_basis: TimeBasis, jobs: &[(&str, Time, Time)]) -> Vec<AccountedJob> {
+        let job = |&(id, start, end): &(&str, Time, Time)| AccountedJob {
+            job: Job {
+                id: id.to_owned(),
+                time_basis,
+                training_start_time: Some(Timestamp(start)),
+                last_updated: Some(Timestamp(end)),
+                ..Job::default()
+            },
             timeline: vec![Segment {
                 category: Category::Productive,
                 start: start + 20.0,
@@ -259,17 +263,17 @@ mod tests {
                 attempt: 0,
                 steps: (0.0, 9.0),
             }],
-            ..Job::default()
+            ..AccountedJob::default()
         };
         jobs.iter().map(job).collect()
     }
 
     /// Lists the jobs and pins them, as an agent with no exchange does. Returns their ids.
-    fn export_jobs(pins: &mut Pins, mut listed: Vec<Job>) -> Vec<String> {
+    fn export_jobs(pins: &mut Pins, mut listed: Vec<AccountedJob>) -> Vec<String> {
         let now = 1.0 + pins.version() as f64;
         pins.apply(&mut listed);
         pins.merge(listed.iter().map(|job| Pin::of(job, now)));
-        listed.into_iter().map(|job| job.id).collect()
+        listed.iter().map(|job| job.id.clone()).collect()
     }
 
     fn export(pins: &mut Pins, listed: &[(&str, Time, Time)]) -> Vec<String> {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::util::fair_share;
 
 /// Bounds the memory and the time that a snapshot takes.
@@ -49,10 +49,10 @@ impl SourceCounts {
 
 /// Cuts `jobs` down to `MAX_LISTED_JOBS`, and returns how many were dropped. The namespaces with
 /// the most jobs lose theirs: finished jobs first, and the oldest of those.
-pub fn drop_excess_jobs(jobs: &mut Vec<Job>) -> usize {
+pub fn drop_excess_jobs(jobs: &mut Vec<AccountedJob>) -> usize {
     let excess = jobs.len().saturating_sub(MAX_LISTED_JOBS);
     if excess > 0 {
-        let updated = |job: &Job| job.last_updated.map_or(0.0, |at| at.0);
+        let updated = |job: &AccountedJob| job.last_updated.map_or(0.0, |at| at.0);
         jobs.sort_by(|a, b| {
             a.status.is_final().cmp(&b.status.is_final()).then(updated(b).total_cmp(&updated(a)))
         });
@@ -65,6 +65,7 @@ pub fn drop_excess_jobs(jobs: &mut Vec<Job>) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::snapshot::Job;
     use crate::model::snapshot::{Status, Timestamp};
 
     #[test]
@@ -84,11 +85,13 @@ mod tests {
 
     #[test]
     fn a_namespace_with_too_many_jobs_loses_only_its_own_oldest() {
-        let job = |namespace: &str, status, at| Job {
-            namespace: Some(namespace.to_owned()),
-            status,
-            last_updated: Some(Timestamp(at)),
-            ..Job::default()
+        let job = |namespace: &str, status, at| {
+            AccountedJob::without_timeline(Job {
+                namespace: Some(namespace.to_owned()),
+                status,
+                last_updated: Some(Timestamp(at)),
+                ..Job::default()
+            })
         };
         let mut jobs = vec![job("small", Status::Succeeded, 0.0)];
         jobs.extend((1..=6000).map(|at| job("large", Status::Training, f64::from(at))));

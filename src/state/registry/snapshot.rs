@@ -10,7 +10,7 @@ use tracing::warn;
 use super::Registry;
 use super::limits::{self, MAX_LISTED_JOBS};
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Job, Snapshot, SweepSums};
+use crate::model::snapshot::{AccountedJob, Job, Snapshot, SweepSums};
 use crate::output::feed::Freshness;
 use crate::output::metrics::jobs::FINISHED_SERIES_TTL_SECS;
 use crate::state::contain::contained;
@@ -48,10 +48,13 @@ impl Registry {
     pub fn detailed_job(&self, is_wanted: &dyn Fn(&Job) -> bool) -> Option<Job> {
         let workloads = self.workloads();
         let now = time::now();
-        let (key, workload) = workloads
-            .iter()
-            .find(|(key, workload)| self.recent_jobs(key, workload, now).iter().any(is_wanted))?;
-        self.detailed_jobs(key, workload, time::now()).into_iter().find(is_wanted)
+        let (key, workload) = workloads.iter().find(|(key, workload)| {
+            self.recent_jobs(key, workload, now).iter().any(|job| is_wanted(job))
+        })?;
+        self.detailed_jobs(key, workload, time::now())
+            .into_iter()
+            .map(|accounted| accounted.job)
+            .find(is_wanted)
     }
 
     /// Returns a workload's latest job, or `None` if the workload shows no training. The answer is
@@ -60,10 +63,15 @@ impl Registry {
         let workload = lock(&self.workloads).get(key)?.clone();
         let now = time::now();
         let cached = lock(&workload).current_job(now);
-        cached.or_else(|| self.recent_jobs(key, &workload, now).last().map(Current::of))
+        cached.or_else(|| self.recent_jobs(key, &workload, now).last().map(|job| Current::of(job)))
     }
 
-    fn recent_jobs(&self, key: &JobKey, workload: &Arc<Mutex<Workload>>, now: Time) -> Vec<Job> {
+    fn recent_jobs(
+        &self,
+        key: &JobKey,
+        workload: &Arc<Mutex<Workload>>,
+        now: Time,
+    ) -> Vec<AccountedJob> {
         let recent = contained(key, || Workload::recent_jobs(workload, key, now, &self.settings));
         if recent.needs_refresh {
             self.slow_ledgers.refresh(key, workload, &self.settings);
@@ -71,18 +79,23 @@ impl Registry {
         recent.jobs
     }
 
-    fn detailed_jobs(&self, key: &JobKey, workload: &Mutex<Workload>, now: Time) -> Vec<Job> {
+    fn detailed_jobs(
+        &self,
+        key: &JobKey,
+        workload: &Mutex<Workload>,
+        now: Time,
+    ) -> Vec<AccountedJob> {
         contained(key, || Workload::jobs(workload, key, now, &self.settings.with_detail()))
     }
 
     fn snapshot_with(
         &self,
         now: Time,
-        list_jobs: impl Fn(&JobKey, &Arc<Mutex<Workload>>) -> Vec<Job>,
+        list_jobs: impl Fn(&JobKey, &Arc<Mutex<Workload>>) -> Vec<AccountedJob>,
     ) -> Snapshot {
         let workloads = self.workloads();
         let jobs = workloads.iter().flat_map(|(key, workload)| list_jobs(key, workload));
-        let mut jobs: Vec<Job> = jobs.collect();
+        let mut jobs: Vec<AccountedJob> = jobs.collect();
         // With an exchange, a sweep's leader adds up the trials of all nodes instead.
         let groups = if self.settings.has_exchange { Vec::new() } else { sum_sweeps(&jobs, now) };
         let excess = limits::drop_excess_jobs(&mut jobs);
@@ -96,7 +109,7 @@ impl Registry {
 }
 
 /// Adds up the trials of each sweep that has a running or recently finished trial.
-fn sum_sweeps(jobs: &[Job], now: Time) -> Vec<SweepSums> {
+fn sum_sweeps(jobs: &[AccountedJob], now: Time) -> Vec<SweepSums> {
     struct Sweep {
         sums: SweepSums,
         is_recent: bool,

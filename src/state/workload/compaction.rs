@@ -11,7 +11,7 @@ use tracing::warn;
 use super::{Reading, Workload, retention};
 use crate::ledger::{self, CompactedHistory, Compaction, NoCut};
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Caveat, Job};
+use crate::model::snapshot::{AccountedJob, Caveat};
 use crate::platform::health::Health;
 use crate::state::cluster_link::ClusterLink;
 use crate::state::contain::contained;
@@ -32,7 +32,7 @@ pub struct CompactionContext<'a> {
     pub health: &'a Health,
     pub cluster_link: &'a ClusterLink,
     /// Returns the time from which a job's spans have yet to be sent, so that history must stay.
-    pub unsent_from: &'a dyn Fn(&Job) -> Option<Time>,
+    pub unsent_from: &'a dyn Fn(&AccountedJob) -> Option<Time>,
 }
 
 /// The last compaction that made no cut, so that it is not repeated while nothing changes.
@@ -89,8 +89,8 @@ impl Workload {
         {
             let pins = locked.remote.pins.clone();
             drop(locked);
-            let needed_from = |job: &Job| {
-                let job = Job { id: pins.id_for(&job.id).to_owned(), ..job.clone() };
+            let needed_from = |job: &AccountedJob| {
+                let job = job.with_id(pins.id_for(&job.id));
                 unsent_from(&job).filter(|_| settings.exports(&job))
             };
             let outcome = contained(key, || {
@@ -196,7 +196,7 @@ fn next_base(
     read_until: Time,
     now: Time,
     settings: &JobSettings,
-    needed_from: &dyn Fn(&Job) -> Option<Time>,
+    needed_from: &dyn Fn(&AccountedJob) -> Option<Time>,
 ) -> Result<NextBase, NoCut> {
     let Compaction { mut base, drops_needed_history } =
         ledger::settle(&reading.workload, reading.view, read_until, needed_from)?;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Workload;
 use crate::model::export_progress::ExportProgress;
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::platform::exchange::{JobRecords, Pin, Pins, SharedJob};
 use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
@@ -86,10 +86,10 @@ impl Workload {
     ) {
         // These pins are inferred, so any pin that the exchange still has must win.
         let pinned_at = f64::MAX;
-        let recover = |job: Job| {
+        let recover = |job: AccountedJob| {
             let (derived, hashed) =
                 (Pin::of(&job, pinned_at), Pin::with_hashed_id(&job, pinned_at));
-            let hashed_key = Job { id: hashed.id().to_owned(), ..job }.key();
+            let hashed_key = job.with_id(hashed.id()).key();
             if marks.contains_key(&hashed_key) { hashed } else { derived }
         };
         let jobs = Self::jobs(workload, key, now, settings);

@@ -16,7 +16,7 @@ use super::{Progress, Reading, Version, Workload};
 use crate::ledger::{self, LiveSignals, View};
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
+use crate::model::snapshot::{AccountedJob, Alert, Firing, Status, Timestamp};
 use crate::state::gpu_sample::Current;
 use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
@@ -38,7 +38,7 @@ const MAX_CURRENT_JOB_AGE_SECS: f64 = 30.0;
 
 /// The result of one computation, and what it was computed from.
 pub(super) struct Ledger {
-    jobs: Vec<Job>,
+    jobs: Vec<AccountedJob>,
     version: Version,
     progress: Progress,
     live_signals: LiveSignals,
@@ -51,7 +51,7 @@ pub(super) struct Ledger {
 /// The answer of `Workload::recent_jobs`.
 #[derive(Default)]
 pub struct RecentJobs {
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<AccountedJob>,
     /// The jobs are from an outdated ledger. The caller must have `Workload::jobs` called in the
     /// background, which replaces it.
     pub needs_refresh: bool,
@@ -113,7 +113,7 @@ impl Workload {
         key: &JobKey,
         now: Time,
         settings: &JobSettings,
-    ) -> Vec<Job> {
+    ) -> Vec<AccountedJob> {
         let mut locked = lock(workload);
         let Some(reading) = locked.read_if_training(key, now, settings) else { return Vec::new() };
         let reusable = locked.ledger.clone().filter(|_| !settings.accounting.has_detail);
@@ -144,7 +144,7 @@ impl Workload {
                 let mut jobs = locked.list(&last, &reading, now, settings);
                 let age = (now - last.as_of).abs();
                 if age > MAX_UNMARKED_AGE_SECS {
-                    jobs.iter_mut().for_each(Job::mark_catching_up);
+                    jobs.iter_mut().for_each(|job| job.mark_catching_up());
                 }
                 (jobs, age >= SLOW_REFRESH_FACTOR * last.cpu_secs)
             }
@@ -177,7 +177,7 @@ impl Workload {
         reading: &Reading,
         now: Time,
         settings: &JobSettings,
-    ) -> Vec<Job> {
+    ) -> Vec<AccountedJob> {
         let mut ledger = Arc::new(Ledger::compute(reading, now));
         let mut locked = lock(workload);
         // A GPU sample that came during the computation may belong to a job that has just ended. No
@@ -214,12 +214,12 @@ impl Workload {
         reading: &Reading,
         now: Time,
         settings: &JobSettings,
-    ) -> Vec<Job> {
+    ) -> Vec<AccountedJob> {
         let progress = ledger.progress.max(reading.progress);
         let is_half_read = progress == Progress::HalfRead;
         // Ages count from the reading, so a log that was old when first read is listed too.
         let newest = ledger.jobs.last().and_then(|job| job.last_updated);
-        let age = |job: &Job| {
+        let age = |job: &AccountedJob| {
             now - reading.learnt_at
                 + newest.zip(job.last_updated).map_or(0.0, |(newest, own)| newest.0 - own.0)
         };
@@ -227,10 +227,11 @@ impl Workload {
             .jobs
             .iter()
             .filter(|job| !job.status.is_final() || age(job) <= settings.keep_finished_secs);
-        let mut listed: Vec<Job> = listed.map(|job| Job { is_half_read, ..job.clone() }).collect();
+        let mut listed: Vec<AccountedJob> =
+            listed.map(|job| AccountedJob { is_half_read, ..job.clone() }).collect();
         self.remote.apply_pins(&mut listed, now, settings);
         if progress != Progress::UpToDate {
-            listed.iter_mut().for_each(Job::mark_catching_up);
+            listed.iter_mut().for_each(|job| job.mark_catching_up());
         }
         if let Some(job) = listed.last_mut()
             && !is_half_read
@@ -243,7 +244,7 @@ impl Workload {
     }
 
     /// Raises the alerts that have no effect on the job's status. The ledger raises the others.
-    fn add_alerts(&self, job: &mut Job, reading: &Reading, now: Time) {
+    fn add_alerts(&self, job: &mut AccountedJob, reading: &Reading, now: Time) {
         self.witness.raise_alerts(job, now);
         if let (RemoteLag::Lost(node, since), Status::Training | Status::Stalled) =
             (&reading.hearing, job.status)

@@ -3,14 +3,14 @@
 use std::sync::{Arc, Mutex};
 
 use super::Workload;
-use crate::model::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::platform::exchange::{JobRecords, SharedJob};
 use crate::state::contain::contained;
 use crate::state::settings::JobSettings;
 use crate::util::time::Time;
 
 /// What an agent that reads none of its logs would list, by the rules of the one that exports it.
-pub fn jobs_in(dossier: &JobRecords, now: Time, has_detail: bool) -> Vec<Job> {
+pub fn jobs_in(dossier: &JobRecords, now: Time, has_detail: bool) -> Vec<AccountedJob> {
     let Some(key) = dossier.job.as_ref().filter(|key| !key.is_sweep()) else { return Vec::new() };
     let mut contents = SharedJob::default();
     contents.update(dossier, &[]);

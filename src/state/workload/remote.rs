@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::ledger::Source;
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::scheduler::SchedulerState;
-use crate::model::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::platform::exchange::{Pin, Pins, SharedJob, SharedSource};
 use crate::state::settings::JobSettings;
 use crate::state::source::SourceState;
@@ -129,7 +129,7 @@ impl Remote {
 
     /// Gives the listed jobs the ids that they have been exported under, and marks those that this
     /// agent does not export. With an exchange the leader pins new jobs; without one, this does.
-    pub fn apply_pins(&mut self, jobs: &mut [Job], now: Time, settings: &JobSettings) {
+    pub fn apply_pins(&mut self, jobs: &mut [AccountedJob], now: Time, settings: &JobSettings) {
         self.pins.apply(jobs);
         for job in jobs {
             let is_pinned = self.pins.contains(&job.id);

@@ -9,7 +9,7 @@ use crate::ledger::{self, Source, View};
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
-use crate::model::snapshot::Job;
+use crate::model::snapshot::AccountedJob;
 use crate::platform::exchange::{LeaderState, Pin, Pins, SharedJob, SharedSource, TERM};
 use crate::platform::kubernetes::{Pods, Subject};
 use crate::state::settings::JobSettings;
@@ -168,7 +168,7 @@ impl Workload {
         sources: Vec<Source>,
         now: Time,
         settings: &JobSettings,
-    ) -> Vec<Job> {
+    ) -> Vec<AccountedJob> {
         let view = View::Live { now, timed_out: false, timeout: settings.timeout_secs };
         let inputs = lock(workload).with(key, sources, now, settings);
         ledger::jobs(&inputs, view)

@@ -28,7 +28,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::lookup;
-use crate::model::snapshot::{Job, Snapshot};
+use crate::model::snapshot::{Job, JobList, Snapshot};
 use crate::output::query::{Asked, Scope, Selection};
 use crate::output::terminal::cell::full_name;
 use crate::output::terminal::text::sanitize;
@@ -181,7 +181,7 @@ impl Client {
             }
         };
         jobs.retain(|job| self.namespace.is_none() || job.namespace == self.namespace);
-        Ok(Selection { snapshot: Snapshot::of(jobs), period, rollup: None })
+        Ok(Selection { snapshot: JobList::new(jobs), period, rollup: None })
     }
 
     /// Returns the brief form of the job that each query names. See [`lookup::find`].
@@ -248,7 +248,7 @@ impl Client {
         }
         for cached in self.cached_records.borrow().iter() {
             if cached.job_keys.contains(&key) {
-                let jobs = jobs_in(&cached.records, time::now(), true);
+                let jobs = JobList::from_iter(jobs_in(&cached.records, time::now(), true)).jobs;
                 candidates.extend(from_untrusted_json::<Vec<Job>>(serde_json::to_value(jobs)?)?);
             }
         }

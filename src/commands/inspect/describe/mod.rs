@@ -16,7 +16,7 @@ use console::{Term, measure_text_width, style};
 use super::client::Client;
 use super::{OutputFormat, stdout_width, to_json};
 use crate::model::event::Reason;
-use crate::model::snapshot::{Job, Snapshot};
+use crate::model::snapshot::{Job, JobList};
 use crate::output::file::{self, Kind};
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::Table;
@@ -82,7 +82,7 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
     if let Some(directory) = &options.outdir {
         return options.write_files(&jobs, directory);
     } else if options.format.json {
-        return to_json(&Snapshot::of(jobs));
+        return to_json(&JobList::new(jobs));
     } else if options.format.csv {
         return options.full_table(options.table.unwrap_or(Section::Steps), &jobs)?.to_csv();
     }
@@ -176,7 +176,7 @@ impl Options {
 fn summary(job: &Job) -> Result<String> {
     let job = Job { interruptions: Vec::new(), detail: None, ..job.clone() };
     let mut text = Vec::new();
-    report::write(&mut text, &Snapshot::of(vec![job]), &Term::stdout())?;
+    report::write(&mut text, &JobList::new(vec![job]), &Term::stdout())?;
     Ok(String::from_utf8(text)?)
 }
 

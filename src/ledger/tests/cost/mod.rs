@@ -9,7 +9,7 @@ use crate::ledger::{self, LedgerInput, View};
 use crate::model::event::Reason;
 use crate::model::gpu_usage::{GpuFault, GpuUsage, Holding};
 use crate::model::settings::{AccountingConfig, Prices};
-use crate::model::snapshot::{Category, Caveat, GpuSource, Job, Seconds};
+use crate::model::snapshot::{AccountedJob, Category, Caveat, GpuSource, Seconds};
 
 /// 8 GPUs die at 885 s. 4 come at 1005 s, and finish at 1595 s.
 fn shrinking(last_words: &str) -> Script {
@@ -28,7 +28,7 @@ fn shrinking(last_words: &str) -> Script {
     script
 }
 
-fn account(script: &Script, prices: &[&str], hardware: GpuUsage) -> Job {
+fn account(script: &Script, prices: &[&str], hardware: GpuUsage) -> AccountedJob {
     let prices = Prices::new(prices.iter().map(|text| text.parse().unwrap()), None);
     let setting = Arc::new(AccountingConfig { prices, ..AccountingConfig::default() });
     let workload = LedgerInput { setting, hardware: Arc::new(hardware), ..script.workload() };

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::definitions::*;
 use crate::model::export_progress::SeriesProgress;
 use crate::model::snapshot::{
-    Alert, Category, Job, PerCategory, Seconds, Snapshot, Status, SweepSums,
+    AccountedJob, Alert, Category, Job, PerCategory, Seconds, Snapshot, Status, SweepSums,
 };
 use crate::output::attributes::{Labels, chosen, identity};
 use crate::util::time::Time;
@@ -78,7 +78,7 @@ impl JobSeries {
 
     /// Returns the running jobs, and the finished ones whose series have not expired. Updates
     /// `progress`, and forgets the jobs that are not in `snapshot`.
-    fn jobs_to_export<'a>(&mut self, snapshot: &'a Snapshot, now: Time) -> Vec<&'a Job> {
+    fn jobs_to_export<'a>(&mut self, snapshot: &'a Snapshot, now: Time) -> Vec<&'a AccountedJob> {
         let mut previous = std::mem::take(&mut self.progress);
         let mut jobs = Vec::new();
         for job in &snapshot.jobs {
@@ -303,7 +303,10 @@ mod tests {
     #[test]
     fn a_finished_jobs_series_last_five_minutes_and_omit_unknown_values() {
         let snapshot = Snapshot {
-            jobs: vec![Job { status: Status::Succeeded, ..Job::default() }],
+            jobs: vec![AccountedJob::without_timeline(Job {
+                status: Status::Succeeded,
+                ..Job::default()
+            })],
             ..Snapshot::default()
         };
         let mut series = JobSeries::default();
@@ -323,7 +326,11 @@ mod tests {
     #[test]
     fn a_job_that_is_catching_up_is_marked_and_a_half_read_one_has_no_series() {
         let marks_and_all = |catching_up, is_half_read| {
-            let snapshot = Snapshot::of(vec![Job { catching_up, is_half_read, ..Job::default() }]);
+            let snapshot = Snapshot::of(vec![AccountedJob {
+                job: Job { catching_up, ..Job::default() },
+                is_half_read,
+                ..AccountedJob::default()
+            }]);
             let (points, _) = JobSeries::default().points(&snapshot, &BTreeMap::new(), 0.0);
             (points.iter().filter(|point| point.metric == CATCHING_UP).count(), points.len())
         };
@@ -336,7 +343,10 @@ mod tests {
     #[test]
     fn a_job_that_ends_in_an_outage_is_exported_until_a_collector_accepts_it() {
         let snapshot = Snapshot {
-            jobs: vec![Job { status: Status::Succeeded, ..Job::default() }],
+            jobs: vec![AccountedJob::without_timeline(Job {
+                status: Status::Succeeded,
+                ..Job::default()
+            })],
             ..Snapshot::default()
         };
         let mut series = JobSeries { is_pushed: true, ..JobSeries::default() };
@@ -351,28 +361,33 @@ mod tests {
     #[test]
     fn a_job_with_too_many_series_keeps_its_totals_and_costs_no_other_job_any() {
         let metrics = (0..5000).map(|number| (number.to_string(), 1.0)).collect();
-        let job_with_many_values = Job { id: "a".to_owned(), metrics, ..Job::default() };
-        let snapshot =
-            Snapshot { jobs: vec![job_with_many_values, Job::default()], ..Snapshot::default() };
+        let job_with_many_values =
+            AccountedJob::without_timeline(Job { id: "a".to_owned(), metrics, ..Job::default() });
+        let snapshot = Snapshot {
+            jobs: vec![job_with_many_values, AccountedJob::default()],
+            ..Snapshot::default()
+        };
         let (points, refused) = JobSeries::default().points(&snapshot, &BTreeMap::new(), 0.0);
         assert_eq!((points.len(), refused), (limit::MAX_SERIES_PER_JOB + 16, 1016));
         assert_eq!(points.iter().filter(|point| point.metric == CHECKPOINTS).count(), 2);
     }
 
     /// Returns `count` jobs, each with 16 series of totals and `values` series of detail.
-    fn jobs_in(namespace: &str, count: usize, values: usize) -> Vec<Job> {
-        let job = |number| Job {
-            id: format!("{namespace}-{number}"),
-            namespace: Some(namespace.to_owned()),
-            metrics: (0..values).map(|number| (number.to_string(), 1.0)).collect(),
-            ..Job::default()
+    fn jobs_in(namespace: &str, count: usize, values: usize) -> Vec<AccountedJob> {
+        let job = |number| {
+            AccountedJob::without_timeline(Job {
+                id: format!("{namespace}-{number}"),
+                namespace: Some(namespace.to_owned()),
+                metrics: (0..values).map(|number| (number.to_string(), 1.0)).collect(),
+                ..Job::default()
+            })
         };
         (0..count).map(job).collect()
     }
 
     /// Returns for each namespace how many jobs have their totals exported, and how many series of
     /// detail.
-    fn exported<const N: usize>(jobs: [Vec<Job>; N]) -> [(usize, usize); N] {
+    fn exported<const N: usize>(jobs: [Vec<AccountedJob>; N]) -> [(usize, usize); N] {
         let snapshot = Snapshot { jobs: jobs.concat(), ..Snapshot::default() };
         let (points, _) = JobSeries::default().points(&snapshot, &BTreeMap::new(), 0.0);
         assert!(points.len() <= limit::MAX_SERIES);

@@ -14,7 +14,7 @@ pub fn from_snapshot(snapshot: &Snapshot, gpus: &[Device], now: Time) -> Trainin
     let live =
         snapshot.jobs.iter().filter(|job| !job.has_finished() && job.status != Status::Queued);
     TrainingMetrics {
-        sessions: live.clone().map(session).collect(),
+        sessions: live.clone().map(|job| session(job)).collect(),
         gpu: gpu_summary(gpus),
         active_k8s_jobs: live.filter(|job| job.kind.is_some()).count() as u32,
         timestamp: now as i64,

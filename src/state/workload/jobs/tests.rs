@@ -4,6 +4,7 @@ use std::thread;
 use super::*;
 use crate::ledger::tests::script::{BUILT_IN, OOM, Rank, Script, T0};
 use crate::model::origin::Origin;
+use crate::model::snapshot::AccountedJob;
 use crate::output::feed::Freshness;
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
@@ -62,7 +63,7 @@ impl Pod {
         self.read();
     }
 
-    fn job_in(&self, registry: &Registry, now: Time) -> Job {
+    fn job_in(&self, registry: &Registry, now: Time) -> AccountedJob {
         let jobs = registry.snapshot_at(now, Freshness::Recent).jobs;
         jobs.into_iter().find(|job| job.name == self.key.name).unwrap()
     }
