@@ -1,12 +1,13 @@
 //! An attempt: one start of a job until it stops, with the events of all its replicas (rule 2).
 
-use super::split::AttemptStart;
+use super::process_span::Restart;
 use super::track::Track;
 use crate::ledger::Source;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::model::digest::{Abandoned, EventKind, LifecycleEvent};
 use crate::model::event::{Confirmed, ProfileFlags, Reason};
 use crate::model::origin::{Membership, Scheduled};
+use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
 
 /// The clocks of two nodes are assumed to differ by less than this. A larger value would tolerate
@@ -44,6 +45,43 @@ pub struct Attempt<'a> {
     pub last_unnumbered: Option<Time>,
     /// Why the attempt died, or `None` if no line shows that it did.
     pub cause: Option<Cause>,
+}
+
+/// Why a process span opens a new attempt, and is not a replica of the current one.
+/// `split::opens_attempt` applies these rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttemptStart {
+    /// No span came before it.
+    FirstLine,
+    /// The span follows a restart inside its log, and no replica kept stepping through that.
+    RestartInLog(Restart),
+    /// The pod's owner, such as a JobSet, counts restarts of all its pods, and the count went up.
+    OwnerRestarted,
+    /// A container of the current attempt has ended, and was started again in the same pod.
+    ContainerRestarted,
+    /// The span takes the place of a replica that has ended, as a new pod with the same index does.
+    ReplicaReplaced,
+    /// The current attempt printed no step, and all its spans have ended, one of them in a failure.
+    NewLogAfterFailure,
+    /// The new log shows a process starting, although the current attempt was already training.
+    NewLogWithStartLine,
+    /// The new log has no start-up line, but it begins after all replicas that printed steps ended.
+    NewLogAfterLastLine,
+}
+
+impl From<AttemptStart> for StartReason {
+    fn from(start: AttemptStart) -> Self {
+        match start {
+            AttemptStart::FirstLine => Self::FirstLogLine,
+            AttemptStart::RestartInLog(restart) => restart.into(),
+            AttemptStart::OwnerRestarted => Self::WorkloadRestarted,
+            AttemptStart::ContainerRestarted => Self::ContainerRestarted,
+            AttemptStart::ReplicaReplaced => Self::ReplicaReplaced,
+            AttemptStart::NewLogAfterFailure => Self::NewLogAfterFailure,
+            AttemptStart::NewLogWithStartLine => Self::NewLogWithStartLine,
+            AttemptStart::NewLogAfterLastLine => Self::NewLogAfterLastLine,
+        }
+    }
 }
 
 /// A lifecycle event, with the source that logged it.

@@ -13,7 +13,7 @@
 //! | 2 | `parse::reader::flush_batch` | whether lines that arrived together hold a death and a restart | stored |
 //! | 3 | `parse::reader::writer` | whether a step line begins a new step series | stored |
 //! | 4 | `process_span` | whether a new process began within one source | [`Restart`](process_span::Restart) |
-//! | 5 | `split` | whether a process is a new attempt or a replica | [`AttemptStart`](split::AttemptStart) |
+//! | 5 | `split` | whether a process is a new attempt or a replica | [`AttemptStart`](attempt::AttemptStart) |
 //! | 6 | `job_split` | whether an attempt begins a new job | [`JobStart`](job_split::JobStart) |
 //!
 //! The first three run as a log is read, because the lines are not kept. Their results are stored

@@ -5,56 +5,19 @@
 
 use std::collections::HashMap;
 
-use super::attempt::{Attempt, Cause, MAX_CLOCK_SKEW_SECS, Sourced};
+use super::attempt::{Attempt, AttemptStart, Cause, MAX_CLOCK_SKEW_SECS, Sourced};
 use super::cause;
-use super::process_span::{self, ProcessSpan, Restart};
+use super::process_span::{self, ProcessSpan};
 use super::track::{SeriesPart, Track};
 use crate::ledger::normalize::lookup::MAX_DISORDER_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::model::digest::EventKind;
 use crate::model::event::{Reason, Role};
-use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
 
 /// A failure line within this time of a span's first or last line is taken to be that first or last
 /// output. The lines of one traceback are printed together.
 const TRACEBACK_SECS: f64 = 1.0;
-
-/// Why a process span opens a new attempt, and is not a replica of the current one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AttemptStart {
-    /// No span came before it.
-    FirstLine,
-    /// The span follows a restart inside its log, and no replica kept stepping through that.
-    RestartInLog(Restart),
-    /// The pod's owner, such as a JobSet, counts restarts of all its pods, and the count went up.
-    OwnerRestarted,
-    /// A container of the current attempt has ended, and was started again in the same pod.
-    ContainerRestarted,
-    /// The span takes the place of a replica that has ended, as a new pod with the same index does.
-    ReplicaReplaced,
-    /// The current attempt printed no step, and all its spans have ended, one of them in a failure.
-    NewLogAfterFailure,
-    /// The new log shows a process starting, although the current attempt was already training.
-    NewLogWithStartLine,
-    /// The new log has no start-up line, but it begins after all replicas that printed steps ended.
-    NewLogAfterLastLine,
-}
-
-impl From<AttemptStart> for StartReason {
-    fn from(start: AttemptStart) -> Self {
-        match start {
-            AttemptStart::FirstLine => Self::FirstLogLine,
-            AttemptStart::RestartInLog(restart) => restart.into(),
-            AttemptStart::OwnerRestarted => Self::WorkloadRestarted,
-            AttemptStart::ContainerRestarted => Self::ContainerRestarted,
-            AttemptStart::ReplicaReplaced => Self::ReplicaReplaced,
-            AttemptStart::NewLogAfterFailure => Self::NewLogAfterFailure,
-            AttemptStart::NewLogWithStartLine => Self::NewLogWithStartLine,
-            AttemptStart::NewLogAfterLastLine => Self::NewLogAfterLastLine,
-        }
-    }
-}
 
 /// An attempt while it is being put together.
 struct Draft<'a> {
