@@ -44,7 +44,7 @@ pub async fn check(config: &Config) -> Vec<Check> {
             "the release file exists, so the agent closes the driver and reads no GPU",
             format!("remove {:?} once the driver's upgrade has finished", config.gpu.release_file),
         ),
-        DriverState::Loading | DriverState::Unresponsive => {
+        DriverState::Loading | DriverState::Unresponsive | DriverState::Unknown => {
             Check::failed(NVML, "loading the library hangs", HUNG_GPU_FIX)
         }
     }]

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tenancy::Tenancy;
 use crate::model::snapshot::Timestamp;
+use crate::util::enum_fallback::enum_fallback;
 
 /// One physical GPU: its identity, latest readings, running totals and holders.
 ///
@@ -48,7 +49,7 @@ impl Device {
 
 /// Whether a GPU can be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 // RENAME: DeviceState
 pub enum State {
     #[default]
@@ -59,7 +60,10 @@ pub enum State {
     Lost,
     /// The agent does not read the GPU, because the file of `--gpu-release-file` exists.
     Released,
+    /// Written by a later version of goodput.
+    Unknown,
 }
+enum_fallback!(State::Unknown);
 
 /// The latest sample of one GPU.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -172,7 +176,7 @@ pub struct Instance {
 
 /// A reason why a GPU's clocks are below their maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Throttle {
     Idle,
     ClockSetting,
@@ -183,7 +187,10 @@ pub enum Throttle {
     HardwareThermal,
     PowerBrake,
     DisplayClock,
+    /// Written by a later version of goodput.
+    Unknown,
 }
+enum_fallback!(Throttle::Unknown);
 
 impl Throttle {
     /// Every reason with its name in JSON, in the order of NVML's bits.
@@ -226,7 +233,7 @@ pub enum DriverLoadError {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum DriverState {
     #[default]
     Loading,
@@ -239,4 +246,7 @@ pub enum DriverState {
     Releasing,
     /// No handle is open, and the library is unloaded.
     Released,
+    /// Written by a later version of goodput.
+    Unknown,
 }
+enum_fallback!(DriverState::Unknown);

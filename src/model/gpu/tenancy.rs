@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::snapshot::Timestamp;
+use crate::util::enum_fallback::enum_fallback;
 
 /// Who holds one GPU at one moment. To hold a GPU is to have a process on it, or to have been
 /// allocated it by Kubernetes or Slurm.
@@ -21,13 +22,14 @@ pub struct Tenancy {
 
 /// Whether a GPU is held, is free, or is in a state other than `Ok`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 // RENAME: Availability
 pub enum Usage {
     Held,
     Free,
     Unavailable,
 }
+enum_fallback!(Usage::Unavailable);
 
 /// A pod, container, Slurm job, systemd unit or process that holds all or part of a GPU.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -52,7 +54,7 @@ pub struct Holder {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum HolderKind {
     Pod,
     Container,
@@ -64,6 +66,7 @@ pub enum HolderKind {
     #[default]
     Unknown,
 }
+enum_fallback!(HolderKind::Unknown);
 
 impl HolderKind {
     pub fn name(self) -> &'static str {

@@ -140,7 +140,7 @@ impl<'a> GpuPoints<'a> {
             State::Ok => "ok",
             State::Unresponsive => "degraded",
             State::Lost => "failed",
-            State::Released => return,
+            State::Released | State::Unknown => return,
         };
         for state in ["ok", "predicted_failure", "degraded", "failed"] {
             self.add(STATUS, &[("hw.state", state)], Some(f64::from(state == current)));
