@@ -1,6 +1,7 @@
 //! `goodput report`: reads logs to their end, and computes their jobs as of the last line.
 //!
-//! [`command`] has the flags. It runs the pipeline once, with no agent and no stored state:
+//! The command runs the pipeline once, with no agent and no stored state. [`command`] has the flags,
+//! and calls these steps:
 //!
 //! 1. [`files`] turns the paths on the command line into logs.
 //! 2. [`input`] reads the logs in parallel, and [`readers`] splits a log that mixes several pods. Each

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use console::Style;
 
-use super::tables::by_job;
+use super::tables::with_job_columns;
 use crate::model::snapshot::detail::{Sample, Save};
 use crate::model::snapshot::{Job, Seconds, Timestamp};
 use crate::output::terminal::cell::Cell;
@@ -122,7 +122,7 @@ pub fn downsample(rows: &mut Vec<(&Job, StepRow<'_>)>, sample_count: usize) {
 pub fn table(rows: &[(&Job, StepRow<'_>)], has_all_metrics: bool) -> Table {
     let training_metrics = metric_names(rows.iter().filter_map(|(_, row)| row.training));
     let validation_metrics = metric_names(rows.iter().filter_map(|(_, row)| row.evaluation));
-    let mut table = by_job(rows);
+    let mut table = with_job_columns(rows);
     table
         .add(Column::right("ATTEMPT", "attempt").drop_priority(2), |(_, row)| {
             Cell::optional(row.attempt)

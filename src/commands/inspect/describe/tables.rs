@@ -1,4 +1,4 @@
-//! The tables of attempts, interruptions and trials. As CSV, one holds the rows of several jobs.
+//! The tables of attempts, interruptions and trials. In CSV, one table holds the rows of all jobs.
 
 use std::collections::BTreeSet;
 
@@ -9,14 +9,19 @@ use crate::model::snapshot::detail::{Detail, Outcome};
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table, TableBuilder};
 
-fn each<'a, T>(jobs: &'a [Job], list: impl Fn(&'a Detail) -> &'a Vec<T>) -> Vec<(&'a Job, &'a T)> {
-    let own = |job: &'a Job| {
+/// Returns the items of one list in each job's detail, each paired with its job.
+fn detail_rows<'a, T>(
+    jobs: &'a [Job],
+    list: impl Fn(&'a Detail) -> &'a Vec<T>,
+) -> Vec<(&'a Job, &'a T)> {
+    let job_rows = |job: &'a Job| {
         job.detail.as_deref().map(&list).into_iter().flatten().map(move |item| (job, item))
     };
-    jobs.iter().flat_map(own).collect()
+    jobs.iter().flat_map(job_rows).collect()
 }
 
-pub fn by_job<'a, 'b, T>(rows: &'a [(&'b Job, T)]) -> TableBuilder<'a, (&'b Job, T)> {
+/// Starts a table with the CSV columns that say which job each row belongs to.
+pub fn with_job_columns<'a, 'b, T>(rows: &'a [(&'b Job, T)]) -> TableBuilder<'a, (&'b Job, T)> {
     let mut table = Table::builder(rows);
     table
         .add(Column::csv_only("jobId"), |(job, _)| Cell::text(&job.id))
@@ -25,31 +30,34 @@ pub fn by_job<'a, 'b, T>(rows: &'a [(&'b Job, T)]) -> TableBuilder<'a, (&'b Job,
 }
 
 pub fn attempts(jobs: &[Job]) -> Table {
-    by_job(&each(jobs, |detail| &detail.attempts))
-        .add(Column::right("#", "attempt"), |(_, own)| Cell::optional(Some(own.number)))
-        .add(Column::left("START (UTC)", "start").drop_priority(1), |(_, own)| {
-            Cell::time_to_second(own.start)
+    with_job_columns(&detail_rows(jobs, |detail| &detail.attempts))
+        .add(Column::right("#", "attempt"), |(_, attempt)| Cell::optional(Some(attempt.number)))
+        .add(Column::left("START (UTC)", "start").drop_priority(1), |(_, attempt)| {
+            Cell::time_to_second(attempt.start)
         })
-        .add(Column::left("END", "end").drop_priority(4), |(_, own)| Cell::time_to_second(own.end))
-        .add(Column::right("LASTED", "duration"), |(_, own)| Cell::duration(own.duration))
-        .add(Column::right("FROM STEP", "firstStep").drop_priority(2), |(_, own)| {
-            Cell::optional(own.first_step)
+        .add(Column::left("END", "end").drop_priority(4), |(_, attempt)| {
+            Cell::time_to_second(attempt.end)
         })
-        .add(Column::right("TO STEP", "lastStep"), |(_, own)| Cell::optional(own.last_step))
-        .add(Column::left("OUTCOME", "outcome"), |(_, own)| {
-            let look = if own.outcome == Outcome::Interrupted {
+        .add(Column::right("LASTED", "duration"), |(_, attempt)| Cell::duration(attempt.duration))
+        .add(Column::right("FROM STEP", "firstStep").drop_priority(2), |(_, attempt)| {
+            Cell::optional(attempt.first_step)
+        })
+        .add(Column::right("TO STEP", "lastStep"), |(_, attempt)| Cell::optional(attempt.last_step))
+        .add(Column::left("OUTCOME", "outcome"), |(_, attempt)| {
+            let style = if attempt.outcome == Outcome::Interrupted {
                 Style::new().red()
             } else {
                 Style::new().green()
             };
-            Cell::text(format!("{:?}", own.outcome).to_lowercase()).styled(look)
+            Cell::text(format!("{:?}", attempt.outcome).to_lowercase()).styled(style)
         })
-        .add(Column::csv_only("reason"), |(_, own)| {
-            Cell::optional(own.reason.map(|reason| reason.name()))
+        .add(Column::csv_only("reason"), |(_, attempt)| {
+            Cell::optional(attempt.reason.map(|reason| reason.name()))
         })
-        .add(Column::left("NODES", "nodes").sparse().min_width(12).drop_priority(3), |(_, own)| {
-            Cell::list(&own.nodes)
-        })
+        .add(
+            Column::left("NODES", "nodes").sparse().min_width(12).drop_priority(3),
+            |(_, attempt)| Cell::list(&attempt.nodes),
+        )
         .add(
             Column::left("WHY IT STARTED", "startReason").sparse().drop_priority(5),
             |(_, attempt)| {
@@ -62,75 +70,90 @@ pub fn attempts(jobs: &[Job]) -> Table {
 }
 
 pub fn interruptions(jobs: &[Job]) -> Table {
-    let rows: Vec<_> = (jobs.iter())
+    let rows: Vec<_> = jobs
+        .iter()
         .flat_map(|job| {
+            // The list may have lost its oldest entries, so number from the end.
             let first = 1 + job.interruption_count.saturating_sub(job.interruptions.len());
             (first..).zip(&job.interruptions).map(move |numbered| (job, numbered))
         })
         .collect();
-    by_job(&rows)
+    with_job_columns(&rows)
         .add(Column::right("#", "interruption"), |(_, (number, _))| Cell::optional(Some(number)))
-        .add(Column::left("AT (UTC)", "tInterrupt").drop_priority(2), |(_, (_, own))| {
-            Cell::time_to_second(own.t_interrupt)
+        .add(Column::left("AT (UTC)", "tInterrupt").drop_priority(2), |(_, (_, interruption))| {
+            Cell::time_to_second(interruption.t_interrupt)
         })
-        .add(Column::left("REASON", "reason"), |(_, (_, own))| {
-            Cell::text(own.reason.name()).styled(Style::new().red())
+        .add(Column::left("REASON", "reason"), |(_, (_, interruption))| {
+            Cell::text(interruption.reason.name()).styled(Style::new().red())
         })
         .add(
             Column::left("NODE", "node").sparse().min_width(12).drop_priority(3),
-            |(_, (_, own))| Cell::optional(own.node.as_ref()),
+            |(_, (_, interruption))| Cell::optional(interruption.node.as_ref()),
         )
-        .add(Column::right("RANK", "rank").sparse().drop_priority(5), |(_, (_, own))| {
-            Cell::optional(own.rank)
+        .add(Column::right("RANK", "rank").sparse().drop_priority(5), |(_, (_, interruption))| {
+            Cell::optional(interruption.rank)
         })
-        .add(Column::right("STEP", "lastStep"), |(_, (_, own))| Cell::optional(own.last_step))
-        .add(Column::right("BACK TO", "checkpointStep").drop_priority(1), |(_, (_, own))| {
-            Cell::optional(own.checkpoint_step)
+        .add(Column::right("STEP", "lastStep"), |(_, (_, interruption))| {
+            Cell::optional(interruption.last_step)
         })
-        .add(Column::right("COST", "cost"), |(_, (_, own))| Cell::duration(own.cost))
-        .add(Column::right("LOST WORK", "tCh").drop_priority(4), |(_, (_, own))| {
-            Cell::duration(own.t_ch)
+        .add(
+            Column::right("BACK TO", "checkpointStep").drop_priority(1),
+            |(_, (_, interruption))| Cell::optional(interruption.checkpoint_step),
+        )
+        .add(Column::right("COST", "cost"), |(_, (_, interruption))| {
+            Cell::duration(interruption.cost)
         })
-        .add(Column::right("RESCHEDULE", "tRe").drop_priority(4), |(_, (_, own))| {
-            Cell::duration(own.t_re)
+        .add(Column::right("LOST WORK", "tCh").drop_priority(4), |(_, (_, interruption))| {
+            Cell::duration(interruption.t_ch)
         })
-        .add(Column::right("RESUME", "tRm").drop_priority(4), |(_, (_, own))| {
-            Cell::duration(own.t_rm)
+        .add(Column::right("RESCHEDULE", "tRe").drop_priority(4), |(_, (_, interruption))| {
+            Cell::duration(interruption.t_re)
         })
-        .add(Column::csv_only("gpuSeconds"), |(_, (_, own))| Cell::duration(own.gpu_seconds))
-        .add(Column::csv_only("gpuCost"), |(_, (_, own))| Cell::number(own.gpu_cost))
-        .add(Column::csv_only("evidence"), |(_, (_, own))| Cell::optional(own.evidence.as_ref()))
-        .row_notes(|(_, (_, own))| own.evidence.clone())
+        .add(Column::right("RESUME", "tRm").drop_priority(4), |(_, (_, interruption))| {
+            Cell::duration(interruption.t_rm)
+        })
+        .add(Column::csv_only("gpuSeconds"), |(_, (_, interruption))| {
+            Cell::duration(interruption.gpu_seconds)
+        })
+        .add(Column::csv_only("gpuCost"), |(_, (_, interruption))| {
+            Cell::number(interruption.gpu_cost)
+        })
+        .add(Column::csv_only("evidence"), |(_, (_, interruption))| {
+            Cell::optional(interruption.evidence.as_ref())
+        })
+        .row_notes(|(_, (_, interruption))| interruption.evidence.clone())
         .build()
 }
 
 pub fn trials(jobs: &[Job]) -> Table {
-    let rows = each(jobs, |detail| &detail.trials);
-    let mut table = by_job(&rows);
+    let rows = detail_rows(jobs, |detail| &detail.trials);
+    let mut table = with_job_columns(&rows);
     table
-        .add(Column::right("TRIAL", "trial").min_width(12), |(_, own)| {
-            Cell::optional(own.id.as_ref())
+        .add(Column::right("TRIAL", "trial").min_width(12), |(_, trial)| {
+            Cell::optional(trial.id.as_ref())
         })
-        .add(Column::left("STATE", "state"), |(_, own)| {
-            Cell::text(&own.state).styled(match own.state.as_str() {
+        .add(Column::left("STATE", "state"), |(_, trial)| {
+            Cell::text(&trial.state).styled(match trial.state.as_str() {
                 "complete" | "running" => Style::new().green(),
                 "failed" => Style::new().red(),
                 _ => Style::new().yellow(),
             })
         })
-        .add(Column::left("START (UTC)", "start").drop_priority(3), |(_, own)| {
-            Cell::time_to_second(own.start)
+        .add(Column::left("START (UTC)", "start").drop_priority(3), |(_, trial)| {
+            Cell::time_to_second(trial.start)
         })
-        .add(Column::left("END", "end").drop_priority(4), |(_, own)| Cell::time_to_second(own.end))
-        .add(Column::right("LASTED", "duration").drop_priority(1), |(_, own)| {
-            Cell::duration(own.duration)
+        .add(Column::left("END", "end").drop_priority(4), |(_, trial)| {
+            Cell::time_to_second(trial.end)
         })
-        .add(Column::right("STEPS", "steps").sparse().drop_priority(2), |(_, own)| {
-            Cell::optional(own.steps)
+        .add(Column::right("LASTED", "duration").drop_priority(1), |(_, trial)| {
+            Cell::duration(trial.duration)
         })
-        .add_numbers(Column::right("VALUE", "value"), |(_, own)| own.value)
-        .add(Column::left("HYPERPARAMETERS", "").sparse().min_width(36), |(_, own)| {
-            // A sampler's floats have seventeen digits.
+        .add(Column::right("STEPS", "steps").sparse().drop_priority(2), |(_, trial)| {
+            Cell::optional(trial.steps)
+        })
+        .add_numbers(Column::right("VALUE", "value"), |(_, trial)| trial.value)
+        .add(Column::left("HYPERPARAMETERS", "").sparse().min_width(36), |(_, trial)| {
+            // Sampled hyperparameters have up to seventeen digits, so show the shorter form.
             let short = |value: &String| {
                 value.parse().map_or(value.clone(), |number| {
                     let rounded = Cell::number(Some(number)).display;
@@ -138,14 +161,17 @@ pub fn trials(jobs: &[Job]) -> Table {
                 })
             };
             Cell::list(
-                own.hyperparameters.iter().map(|(name, value)| format!("{name}={}", short(value))),
+                trial
+                    .hyperparameters
+                    .iter()
+                    .map(|(name, value)| format!("{name}={}", short(value))),
             )
         });
     let names: BTreeSet<&String> =
-        rows.iter().flat_map(|(_, own)| own.hyperparameters.keys()).collect();
+        rows.iter().flat_map(|(_, trial)| trial.hyperparameters.keys()).collect();
     for name in names {
-        table.add(Column::csv_only(&format!("hyperparameters.{name}")), |(_, own)| {
-            Cell::optional(own.hyperparameters.get(name))
+        table.add(Column::csv_only(&format!("hyperparameters.{name}")), |(_, trial)| {
+            Cell::optional(trial.hyperparameters.get(name))
         });
     }
     table.build()
