@@ -97,7 +97,7 @@ fn an_invalid_period_or_one_without_jobs_gets_an_explanation() {
         (1..9).map(|step| megatron::step(step) + "\n").collect::<String>(),
     );
     for (flags, code, words) in [
-        ("--since soon", 2, "`soon` is no time; write it as in"),
+        ("--since soon", 2, "`soon` is not a time; write it as in"),
         ("--since 1d --until 2d", 2, "the period is empty"),
         ("--by=", 2, "the key of a label"),
         (

@@ -113,7 +113,7 @@ fn a_wrong_setting_is_named_without_printing_its_secret() {
         let collector = Collector::new(protocol, |_| Accept);
         for (name, value, words) in [
             ("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Bearer hunter2", "entry 2 is not key=value"),
-            ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "a=hunter2%0Ab", "entry 1 is no HTTP header"),
+            ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "a=hunter2%0Ab", "entry 1 is not an HTTP header"),
             ("OTEL_EXPORTER_OTLP_ENDPOINT", "ftp://me:hunter2@127.0.0.1", "write it as in http://"),
             ("OTEL_EXPORTER_OTLP_CERTIFICATE", "-----BEGIN hunter2", "give the path"),
             ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd", "use `gzip` or `none`"),
