@@ -13,8 +13,8 @@ use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 use crate::util::wakeup::Wakeup;
 
-/// A pass over the exchange that takes longer than this counts as hung. That leaves the leader
-/// time to extend its exports before its lease runs out.
+/// A pass over the exchange that takes longer than this counts as hung. A higher value tolerates
+/// slower storage, but risks that a lease runs out before the hang is noticed.
 const MAX_PASS_SECS: f64 = 12.0;
 
 /// The meeting point of the sync thread and everyone who waits for it.

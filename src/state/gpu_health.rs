@@ -1,4 +1,4 @@
-//! What a workload's GPUs have been doing lately, and the alerts that follow from that.
+//! Detects hung, slow and idle GPUs from a workload's recent GPU samples on this node.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -8,33 +8,60 @@ use crate::model::gpu::device::Throttle;
 use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
 use crate::util::time::Time;
 
-/// How many samplings a verdict rests on: two minutes of them, by default.
-const WINDOW: usize = 24;
-/// Of the power limit. A kernel that waits for a peer draws about a quarter of it, and training far more.
-const LOW_POWER: f64 = 0.45;
-const FLAT_POWER: f64 = 0.05;
-const BUSY: f64 = 0.95;
-const IDLE: f64 = 0.02;
-/// With fewer, none is out of line with the rest.
+/// The number of samplings that a verdict needs. That is two minutes at the default interval.
+const WINDOW_LEN: usize = 24;
+/// The most that a waiting GPU draws, as a fraction of its power limit. A kernel that waits for a
+/// peer draws about a quarter of the limit, and training draws far more.
+const MAX_WAITING_POWER: f64 = 0.45;
+/// The most that a waiting GPU's power varies over the window, as a fraction of its limit.
+const MAX_WAITING_POWER_SPREAD: f64 = 0.05;
+/// A kernel that waits for a peer spins, so its GPU's utilization stays at least this high.
+const MIN_WAITING_UTILIZATION: f64 = 0.95;
+/// A GPU that is not waiting counts as working if its mean utilization is above this.
+const MIN_WORKING_UTILIZATION: f64 = 0.1;
+/// A GPU whose mean utilization is at most this is idle, and so is not a straggler.
+const MAX_IDLE_UTILIZATION: f64 = 0.02;
+/// With fewer GPUs in a role than this, there is no majority for a straggler to differ from.
 const MIN_PEERS: usize = 3;
+/// A GPU whose mean utilization differs from its peers' median by more than this is a straggler.
+const MAX_UTILIZATION_DIFFERENCE: f64 = 0.25;
+/// A GPU whose mean clock rate is below this fraction of its peers' median is a straggler.
+const MIN_RELATIVE_CLOCK_RATE: f64 = 0.85;
+/// A GPU is a straggler if it was throttled in this many samplings of the window, including one of
+/// the last `RECENT_SAMPLINGS`.
+const MIN_THROTTLED_SAMPLINGS: usize = WINDOW_LEN * 3 / 4;
+const RECENT_SAMPLINGS: usize = 3;
 
+/// The last `WINDOW_LEN` samplings of the GPUs that one workload holds.
+///
+/// The workload calls `add` after each sampling. `activity` is an input of the ledger, which uses
+/// it to tell a hang from a job whose log is buffered. `raise_alerts` runs on the ledger's result.
+/// Neither reports anything once the samplings have stopped.
 #[derive(Default)]
 pub struct GpuHealthWindow {
-    /// Oldest first, with no sampling missing between them.
-    samplings: VecDeque<(Time, Vec<Sample>)>,
-    interval: f64,
+    /// Oldest first. A missed sampling empties the window, so there is no gap between these.
+    samplings: VecDeque<Sampling>,
+    interval_secs: f64,
 }
 
+struct Sampling {
+    at: Time,
+    samples: Vec<Sample>,
+}
+
+/// The readings of one GPU at one sampling.
 pub struct Sample {
     uuid: String,
+    /// The role of the replica that holds the GPU. GPUs with the same role are peers.
     role: String,
     is_shared: bool,
     idle_since: Option<Time>,
     utilization: Option<f64>,
     watts: Option<f64>,
-    limit: Option<f64>,
-    hertz: Option<f64>,
-    /// By something that is wrong with it. A power cap is how healthy GPUs run.
+    limit_watts: Option<f64>,
+    clock_hertz: Option<f64>,
+    /// The name of a throttle that indicates a problem. A power cap does not: healthy GPUs run at
+    /// it.
     throttle: Option<&'static str>,
 }
 
@@ -49,7 +76,7 @@ impl Sample {
         ];
         let throttle = Throttle::ALL.iter().find(|(reason, _)| {
             harmful.contains(reason)
-                && readings.throttle_reasons.iter().flatten().any(|own| own == reason)
+                && readings.throttle_reasons.iter().flatten().any(|active| active == reason)
         });
         Self {
             uuid: held.uuid.clone(),
@@ -58,156 +85,181 @@ impl Sample {
             idle_since: held.idle_since,
             utilization: readings.utilization,
             watts: readings.power_watts,
-            limit: readings.power_limit_watts,
-            hertz: readings.sm_clock_hertz,
+            limit_watts: readings.power_limit_watts,
+            clock_hertz: readings.sm_clock_hertz,
             throttle: throttle.map(|(_, name)| *name),
         }
     }
 }
 
 impl GpuHealthWindow {
-    pub fn add(&mut self, at: Time, interval: f64, samples: Vec<Sample>) {
+    pub fn add(&mut self, at: Time, interval_secs: f64, samples: Vec<Sample>) {
         if !self.is_fresh(at) {
             self.samplings.clear();
         }
-        self.samplings.drain(..self.samplings.len().saturating_sub(WINDOW - 1));
-        self.samplings.push_back((at, samples));
-        self.interval = interval;
+        self.samplings.drain(..self.samplings.len().saturating_sub(WINDOW_LEN - 1));
+        self.samplings.push_back(Sampling { at, samples });
+        self.interval_secs = interval_secs;
+    }
+
+    /// Returns how far apart two samplings may be and still count as consecutive.
+    fn max_gap_secs(&self) -> f64 {
+        3.0 * self.interval_secs + 2.0
     }
 
     fn is_fresh(&self, now: Time) -> bool {
-        self.samplings.back().is_some_and(|(at, _)| now - at < 3.0 * self.interval + 2.0)
+        self.samplings.back().is_some_and(|latest| now - latest.at < self.max_gap_secs())
     }
 
-    /// A GPU that fails may be taken from its holder before its fault is heard of.
+    fn latest_samples(&self) -> &[Sample] {
+        self.samplings.back().map_or(&[], |latest| &latest.samples)
+    }
+
+    /// Whether the workload held this GPU at about the time `at`. A failing GPU may be taken from
+    /// its holder before the driver reports the fault, so the latest sampling is not enough.
     pub fn held_around(&self, uuid: &str, at: Time) -> bool {
-        let near =
-            self.samplings.iter().filter(|(own, _)| (at - own).abs() < 3.0 * self.interval + 2.0);
-        near.flat_map(|(_, samples)| samples).any(|sample| sample.uuid == uuid)
+        let is_near = |sampling: &&Sampling| (at - sampling.at).abs() < self.max_gap_secs();
+        let near = self.samplings.iter().filter(is_near);
+        near.flat_map(|sampling| &sampling.samples).any(|sample| sample.uuid == uuid)
     }
 
     /// Returns what the GPUs have been doing throughout a full window that reaches up to `now`.
     pub fn activity(&self, now: Time) -> Option<GpuActivity> {
-        if self.samplings.len() < WINDOW || !self.is_fresh(now) {
+        if self.samplings.len() < WINDOW_LEN || !self.is_fresh(now) {
             return None;
         }
-        Some(GpuActivity { since: self.samplings[0].0, verdict: self.verdict()? })
+        Some(GpuActivity { since: self.samplings[0].at, verdict: self.verdict()? })
     }
 
     /// Raises the `idle_gpu` and `straggler` alerts, which do not affect the job's status.
     pub fn raise_alerts(&self, job: &mut Job, now: Time) {
-        let Some((_, latest)) = self.samplings.back().filter(|_| self.is_fresh(now)) else {
+        if !self.is_fresh(now) {
             return;
-        };
-        let idle: BTreeSet<_> = latest
-            .iter()
-            .filter(|own| own.idle_since.is_some())
-            .map(|own| own.uuid.as_str())
-            .collect();
-        if let Some(since) = latest.iter().filter_map(|own| own.idle_since).reduce(f64::min) {
-            let evidence = format!("Held and unused: {}.", Vec::from_iter(idle).join(", "));
+        }
+        let idle = || self.latest_samples().iter().filter(|sample| sample.idle_since.is_some());
+        if let Some(since) = idle().filter_map(|sample| sample.idle_since).reduce(f64::min) {
+            let uuids: BTreeSet<_> = idle().map(|sample| sample.uuid.as_str()).collect();
+            let evidence = format!("Held and unused: {}.", Vec::from_iter(uuids).join(", "));
             job.raise(Firing { alert: Alert::IdleGpu, since: Some(Timestamp(since)), evidence });
         }
-        if self.samplings.len() < WINDOW || job.status.is_final() {
-            return;
-        }
-        let start = self.samplings[0].0;
-        if let Some(evidence) = self.straggler().filter(|_| job.status == Status::Training) {
-            job.raise(Firing { alert: Alert::Straggler, since: Some(Timestamp(start)), evidence });
+        if self.samplings.len() >= WINDOW_LEN
+            && job.status == Status::Training
+            && let Some(evidence) = self.describe_straggler()
+        {
+            let since = Some(Timestamp(self.samplings[0].at));
+            job.raise(Firing { alert: Alert::Straggler, since, evidence });
         }
     }
 
-    /// The window's samples of each GPU that the workload has had to itself throughout.
-    fn series(&self) -> Vec<Vec<&Sample>> {
-        let latest = self.samplings.back().into_iter().flat_map(|(_, samples)| samples);
-        let of = |gpu: &Sample| {
-            let own = self
-                .samplings
+    /// Returns the samples of each GPU that the workload has had to itself throughout the window.
+    fn series_by_gpu(&self) -> Vec<Vec<&Sample>> {
+        let series_of = |gpu: &Sample| {
+            let is_exclusive = |sample: &&Sample| sample.uuid == gpu.uuid && !sample.is_shared;
+            self.samplings
                 .iter()
-                .map(|(_, all)| all.iter().find(|own| own.uuid == gpu.uuid && !own.is_shared));
-            own.collect::<Option<Vec<_>>>()
+                .map(|sampling| sampling.samples.iter().find(is_exclusive))
+                .collect()
         };
-        latest.filter_map(of).collect()
+        self.latest_samples().iter().filter_map(series_of).collect()
     }
 
+    /// The GPUs work if any of them does, and hang if none works and at least one waits. Not all
+    /// need to wait, because the rank that the others wait for may be idle.
     fn verdict(&self) -> Option<GpuVerdict> {
-        let (mut spinning, mut working) = (Vec::new(), 0);
-        for series in self.series() {
-            let (busy, watts) =
-                (range(&series, |own| own.utilization)?, range(&series, |own| own.watts)?);
-            let limit = range(&series, |own| own.limit)?.1;
-            if busy.0 >= BUSY
-                && watts.1 <= LOW_POWER * limit
-                && watts.1 - watts.0 <= FLAT_POWER * limit
+        let mut waiting = Vec::new();
+        let mut is_any_working = false;
+        for series in self.series_by_gpu() {
+            let utilization = extremes(&series, |sample| sample.utilization)?;
+            let watts = extremes(&series, |sample| sample.watts)?;
+            let limit = extremes(&series, |sample| sample.limit_watts)?.max;
+            if utilization.min >= MIN_WAITING_UTILIZATION
+                && watts.max <= MAX_WAITING_POWER * limit
+                && watts.max - watts.min <= MAX_WAITING_POWER_SPREAD * limit
             {
-                spinning.push((watts.1, limit));
-            } else if watts.1 > LOW_POWER * limit || mean(&series, |own| own.utilization)? > 0.1 {
-                working += 1;
+                waiting.push((watts.max, limit));
+            } else if watts.max > MAX_WAITING_POWER * limit
+                || mean(&series, |sample| sample.utilization)? > MIN_WORKING_UTILIZATION
+            {
+                is_any_working = true;
             }
         }
-        // The rank that the others wait for may be idle.
-        match spinning.first() {
-            _ if working > 0 => Some(GpuVerdict::Working),
-            Some((watts, limit)) => Some(GpuVerdict::Hung {
-                evidence: format!(
-                    "{} of its GPUs are fully busy at a flat {watts:.0} W of {limit:.0} W, as in a collective that hangs.",
-                    spinning.len()
-                ),
-            }),
-            None => None,
+        if is_any_working {
+            return Some(GpuVerdict::Working);
         }
+        let (watts, limit) = waiting.first()?;
+        let evidence = format!(
+            "{} of its GPUs are fully busy at a flat {watts:.0} W of {limit:.0} W, as in a collective that hangs.",
+            waiting.len()
+        );
+        Some(GpuVerdict::Hung { evidence })
     }
 
-    fn straggler(&self) -> Option<String> {
-        let all = self.series();
-        all.iter().find_map(|series| {
-            let (latest, uuid) = (series[WINDOW - 1], &series[0].uuid);
-            let throttled = series.iter().filter(|own| own.throttle.is_some()).count();
-            if let Some(reason) = series
-                .iter()
-                .rev()
-                .take(3)
-                .find_map(|own| own.throttle)
-                .filter(|_| 4 * throttled >= 3 * WINDOW)
-            {
-                return Some(format!("{uuid} is throttled: {reason}."));
-            }
-            let peers: Vec<_> = all.iter().filter(|other| other[0].role == latest.role).collect();
-            let beside_peers = |of: fn(&Sample) -> Option<f64>| {
-                let mut means =
-                    peers.iter().map(|other| mean(other, of)).collect::<Option<Vec<_>>>()?;
-                means.sort_by(f64::total_cmp);
-                Some((
-                    mean(series, of)?,
-                    *means.get(means.len() / 2).filter(|_| means.len() >= MIN_PEERS)?,
-                ))
-            };
-            let (busy, usual) =
-                beside_peers(|own| own.utilization).filter(|(busy, _)| *busy > IDLE)?;
-            if (busy - usual).abs() > 0.25 {
-                return Some(format!(
-                    "{uuid} is {:.0}% busy, and its peers {:.0}%.",
-                    100.0 * busy,
-                    100.0 * usual
-                ));
-            }
-            let (hertz, usual) =
-                beside_peers(|own| own.hertz).filter(|(own, usual)| *own < 0.85 * usual)?;
-            Some(format!(
-                "{uuid} runs at {:.0} MHz, and its peers at {:.0} MHz.",
-                hertz / 1e6,
-                usual / 1e6
-            ))
-        })
+    /// Describes the first GPU that is throttled, or that differs from its peers.
+    fn describe_straggler(&self) -> Option<String> {
+        let all = self.series_by_gpu();
+        all.iter()
+            .find_map(|series| describe_throttle(series).or_else(|| describe_outlier(series, &all)))
     }
 }
 
-fn range(series: &[&Sample], of: fn(&Sample) -> Option<f64>) -> Option<(f64, f64)> {
-    series.iter().try_fold((f64::MAX, f64::MIN), |(least, most), own| {
-        of(own).map(|value| (least.min(value), most.max(value)))
+fn describe_throttle(series: &[&Sample]) -> Option<String> {
+    let throttled_count = series.iter().filter(|sample| sample.throttle.is_some()).count();
+    if throttled_count < MIN_THROTTLED_SAMPLINGS {
+        return None;
+    }
+    let reason = series.iter().rev().take(RECENT_SAMPLINGS).find_map(|sample| sample.throttle)?;
+    Some(format!("{} is throttled: {reason}.", series[0].uuid))
+}
+
+/// Describes how one GPU's `series` differs from those of its peers among `all`, if it does.
+fn describe_outlier(series: &[&Sample], all: &[Vec<&Sample>]) -> Option<String> {
+    let Sample { uuid, role, .. } = series[WINDOW_LEN - 1];
+    let peers: Vec<_> = all.iter().filter(|other| other[0].role == *role).collect();
+    if peers.len() < MIN_PEERS {
+        return None;
+    }
+    let peer_median = |reading: SampleReading| {
+        let mut means = peers.iter().map(|peer| mean(peer, reading)).collect::<Option<Vec<_>>>()?;
+        means.sort_by(f64::total_cmp);
+        Some(means[means.len() / 2])
+    };
+    let utilization =
+        mean(series, |sample| sample.utilization).filter(|mean| *mean > MAX_IDLE_UTILIZATION)?;
+    let usual_utilization = peer_median(|sample| sample.utilization)?;
+    if (utilization - usual_utilization).abs() > MAX_UTILIZATION_DIFFERENCE {
+        return Some(format!(
+            "{uuid} is {:.0}% busy, and its peers {:.0}%.",
+            100.0 * utilization,
+            100.0 * usual_utilization
+        ));
+    }
+    let hertz = mean(series, |sample| sample.clock_hertz)?;
+    let usual_hertz = peer_median(|sample| sample.clock_hertz)?;
+    (hertz < MIN_RELATIVE_CLOCK_RATE * usual_hertz).then(|| {
+        format!(
+            "{uuid} runs at {:.0} MHz, and its peers at {:.0} MHz.",
+            hertz / 1e6,
+            usual_hertz / 1e6
+        )
     })
 }
 
-fn mean(series: &[&Sample], of: fn(&Sample) -> Option<f64>) -> Option<f64> {
-    Some(series.iter().map(|own| of(own)).sum::<Option<f64>>()? / series.len() as f64)
+/// Selects one reading of a sample.
+type SampleReading = fn(&Sample) -> Option<f64>;
+
+struct Extremes {
+    min: f64,
+    max: f64,
+}
+
+/// Returns `None` if any sample lacks the reading, as `mean` does.
+fn extremes(series: &[&Sample], reading: SampleReading) -> Option<Extremes> {
+    series.iter().try_fold(Extremes { min: f64::MAX, max: f64::MIN }, |so_far, sample| {
+        let value = reading(sample)?;
+        Some(Extremes { min: so_far.min.min(value), max: so_far.max.max(value) })
+    })
+}
+
+fn mean(series: &[&Sample], reading: SampleReading) -> Option<f64> {
+    Some(series.iter().map(|sample| reading(sample)).sum::<Option<f64>>()? / series.len() as f64)
 }

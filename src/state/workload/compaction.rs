@@ -1,14 +1,15 @@
 //! Keeps a workload's memory bounded, whatever its logs hold.
 //!
-//! Old history moves into the workload's base. Reading can outrun that, so each source pauses once
-//! its digest outweighs its allowance, and gets a new allowance after the next compaction.
+//! Old events are replaced by their totals in the workload's compacted history, which covers
+//! everything before a time called the cut. Reading can outrun compaction, so each source pauses
+//! once its digest outweighs its allowance, and gets a new allowance after the next compaction.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use tracing::warn;
 
-use super::{Reading, Workload, retention};
+use super::{Captured, Workload, retention};
 use crate::ledger::{self, CompactedHistory, Compaction, NoCut};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{AccountedJob, Caveat};
@@ -20,10 +21,13 @@ use crate::state::source::{MIN_ALLOWANCE, SourceHandle};
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
-/// The waits before a compaction that was held back is tried again: the first, and later ones.
+/// The wait before retrying a compaction that was held back, such as by spans that are not sent
+/// yet.
 const FIRST_RETRY_SECS: f64 = 2.0;
+/// The wait before further retries, while the load stays the same.
 const RETRY_SECS: f64 = 30.0;
-/// Each compaction copies the base's finished jobs, so a source may read this much more for each.
+/// Each compaction copies the history's finished jobs. So the allowance grows by this much for each
+/// of them, which keeps the total cost linear.
 const ALLOWANCE_PER_FINISHED_JOB: usize = 8;
 
 /// What a compaction needs besides its workload.
@@ -37,7 +41,7 @@ pub struct CompactionContext<'a> {
 
 /// The last compaction that made no cut, so that it is not repeated while nothing changes.
 #[derive(Default)]
-pub(super) struct FailedTry {
+pub(super) struct FailedCompaction {
     load: Load,
     retry_at: Time,
 }
@@ -47,7 +51,7 @@ pub(super) struct FailedTry {
 struct Load {
     weight: usize,
     limit: usize,
-    /// No source that is behind has anything to add before this.
+    /// The latest possible cut: no source has unread events before this time.
     read_until: Time,
 }
 
@@ -58,8 +62,11 @@ impl Load {
 }
 
 impl Workload {
-    /// Moves the base forward if there is enough history for that, and lets paused sources read on.
-    /// Returns whether any must stay paused. The workload is not locked while its ledger is computed.
+    /// Moves the cut forward if there are enough events for that, and resumes paused sources.
+    /// Returns whether any source must stay paused. The workload is not locked while its ledger is
+    /// computed.
+    ///
+    /// With an exchange, only the leader compacts routinely. Other nodes do so only over the limit.
     pub fn compact(
         workload: &Mutex<Self>,
         key: &JobKey,
@@ -71,21 +78,22 @@ impl Workload {
         // A source that pauses from now on has events that this compaction does not see.
         let all = locked.sources.iter().map(|(_, source)| source);
         let paused: Vec<SourceHandle> =
-            all.filter(|own| lock(own).awaits_compaction()).cloned().collect();
-        if let Some(base) = &locked.base {
-            // A log that is read late or again may hold events that the base stands for.
-            paused.iter().for_each(|source| lock(source).trim(base));
+            all.filter(|source| lock(source).awaits_compaction()).cloned().collect();
+        if let Some(history) = &locked.history {
+            // A log that is read late or re-read may hold events that the history already accounts
+            // for.
+            paused.iter().for_each(|source| lock(source).trim(history));
         }
         let mut load = locked.load(settings);
-        let is_leader = !settings.has_exchange || locked.remote.is_held;
-        // The latest cut wins in the exchange, so it must build on the base that is there.
-        if !is_leader && load.is_over_limit() && locked.remote.must_be_read_first(now) {
+        let is_leader = !settings.has_exchange || locked.remote.is_leader;
+        // The latest cut wins in the exchange, so this one must build on the history that is there.
+        if !is_leader && load.is_over_limit() && locked.remote.wait_for_fresh_read(now) {
             cluster_link.request_sync();
             return true;
         }
         if (is_leader || load.is_over_limit())
-            && locked.is_worth_a_try(load, now)
-            && let Some(reading) = locked.read_if_training(key, now, settings)
+            && locked.is_worth_compacting(load, now)
+            && let Some(captured) = locked.capture_if_training(key, now, settings)
         {
             let pins = locked.remote.pins.clone();
             drop(locked);
@@ -94,41 +102,44 @@ impl Workload {
                 unsent_from(&job).filter(|_| settings.exports(&job))
             };
             let outcome = contained(key, || {
-                Some(next_base(&reading, load.read_until, now, settings, &needed_from))
+                Some(next_history(&captured, load.read_until, now, settings, &needed_from))
             });
             locked = lock(workload);
-            if locked.revision != reading.version.revision {
-                // Its base or its set of sources has changed meanwhile. The next pass tries again.
+            if locked.revision != captured.version.revision {
+                // The history or the set of sources has changed meanwhile. The next pass tries
+                // again.
                 return !paused.is_empty();
             }
             match outcome.unwrap_or(Err(NoCut::TooLittleHistory)) {
-                Ok(NextBase { mut base, losses }) => {
+                Ok(NextHistory { mut history, losses }) => {
                     if !is_leader {
-                        base.add_caveat(Caveat::CompactedBeforeSync);
+                        history.add_caveat(Caveat::CompactedBeforeSync);
                     }
                     losses.report(key, health, &mut locked.has_warned_of_limit);
-                    locked.set_base(Arc::new(base));
+                    locked.set_history(Arc::new(history));
                     load = locked.load(settings);
                 }
-                Err(cause) => locked.note_failed_try(cause, load, now),
+                Err(cause) => locked.record_failed_compaction(cause, load, now),
             }
         }
-        let still_paused = paused.iter().filter(|own| !locked.resume(own, load, key, health));
+        let still_paused = paused.iter().filter(|source| !locked.resume(source, load, key, health));
         still_paused.count() > 0
     }
 
-    pub(super) fn set_base(&mut self, base: Arc<CompactedHistory>) {
-        self.sources.iter().for_each(|(_, source)| lock(source).trim(&base));
-        (self.base, self.failed_try) = (Some(base), FailedTry::default());
+    /// Replaces the history, and trims all sources to its cut.
+    pub(super) fn set_history(&mut self, history: Arc<CompactedHistory>) {
+        self.sources.iter().for_each(|(_, source)| lock(source).trim(&history));
+        self.history = Some(history);
+        self.failed_compaction = FailedCompaction::default();
         self.invalidate_ledger();
     }
 
     fn load(&self, settings: &JobSettings) -> Load {
-        let parts = self.remote.contents.parts.values();
-        let elsewhere = parts.filter(|part| Some(part.node()) != settings.node.as_deref());
-        let here = self.sources.iter().map(|(_, source)| lock(source).weight());
-        let weight: usize = here.chain(elsewhere.map(|part| part.digest.weight())).sum();
-        let limit = ledger::weight_limit(self.sources.len() + self.remote.contents.parts.len());
+        let parts = self.remote.shared_job.parts.values();
+        let remote = parts.filter(|shared| Some(shared.node()) != settings.node.as_deref());
+        let local = self.sources.iter().map(|(_, source)| lock(source).weight());
+        let weight: usize = local.chain(remote.map(|shared| shared.digest.weight())).sum();
+        let limit = ledger::weight_limit(self.sources.len() + self.remote.shared_job.parts.len());
         let unread_from = self.sources.iter().filter_map(|(_, source)| {
             let source = lock(source);
             // Over the limit, the other sources would wait for ever for one that cannot be read.
@@ -137,31 +148,31 @@ impl Workload {
         Load { weight, limit, read_until: unread_from.fold(f64::MAX, f64::min) }
     }
 
-    fn is_worth_a_try(&self, load: Load, now: Time) -> bool {
-        let FailedTry { load: before, retry_at } = self.failed_try;
+    fn is_worth_compacting(&self, load: Load, now: Time) -> bool {
+        let FailedCompaction { load: before, retry_at } = self.failed_compaction;
         let has_grown = load.weight > before.weight + before.weight / 8;
         load.weight >= ledger::MIN_WEIGHT_TO_COMPACT
             && load.read_until > f64::MIN
             && (has_grown || now >= retry_at || (load.is_over_limit() && load != before))
     }
 
-    fn note_failed_try(&mut self, cause: NoCut, load: Load, now: Time) {
+    fn record_failed_compaction(&mut self, cause: NoCut, load: Load, now: Time) {
         let retry_at = match cause {
             NoCut::TooLittleHistory => f64::MAX,
-            NoCut::HeldBack if load == self.failed_try.load => now + RETRY_SECS,
+            NoCut::HeldBack if load == self.failed_compaction.load => now + RETRY_SECS,
             NoCut::HeldBack => now + FIRST_RETRY_SECS,
         };
-        self.failed_try = FailedTry { load, retry_at };
+        self.failed_compaction = FailedCompaction { load, retry_at };
     }
 
-    /// Gives a paused source a new allowance, unless it must wait. Returns whether it reads on.
+    /// Gives a paused source a new allowance, unless it must wait. Returns whether it was resumed.
     fn resume(&mut self, source: &SourceHandle, load: Load, key: &JobKey, health: &Health) -> bool {
         let mut source = lock(source);
         // The cut cannot pass the source that is furthest behind, so only that one may grow.
         if load.is_over_limit() && source.unread_from() > load.read_until {
             return false;
         }
-        // So far over the limit, a forced compaction has been tried and has failed.
+        // To get this far over the limit, a forced compaction must have failed.
         if source.weight() > load.limit + MIN_ALLOWANCE {
             source.drop_oldest(load.limit / 2);
             health.drops.old_events.fetch_add(1, Relaxed);
@@ -172,16 +183,16 @@ impl Workload {
                 );
             }
         }
-        // Growing by half keeps the cost of the compactions that are held back linear.
+        // Growing by half each time keeps the total cost of failed compactions linear.
         let growth = (source.weight() / 2).min(load.limit.saturating_sub(load.weight));
-        let finished_jobs = self.base.as_ref().map_or(0, |base| base.finished.len());
+        let finished_jobs = self.history.as_ref().map_or(0, |history| history.finished.len());
         source.resume(growth.max(MIN_ALLOWANCE).max(finished_jobs * ALLOWANCE_PER_FINISHED_JOB));
         true
     }
 }
 
-struct NextBase {
-    base: CompactedHistory,
+struct NextHistory {
+    history: CompactedHistory,
     losses: Losses,
 }
 
@@ -191,18 +202,24 @@ struct Losses {
     finished_jobs: usize,
 }
 
-fn next_base(
-    reading: &Reading,
+fn next_history(
+    captured: &Captured,
     read_until: Time,
     now: Time,
     settings: &JobSettings,
     needed_from: &dyn Fn(&AccountedJob) -> Option<Time>,
-) -> Result<NextBase, NoCut> {
-    let Compaction { mut base, drops_needed_history } =
-        ledger::settle(&reading.workload, reading.view, read_until, needed_from)?;
-    retention::forget_expired(&mut base, settings.keep_finished_secs - (now - reading.learnt_at));
-    let finished_jobs = retention::forget_beyond_limit(&mut base, settings.has_exchange);
-    Ok(NextBase { base, losses: Losses { has_unsent_spans: drops_needed_history, finished_jobs } })
+) -> Result<NextHistory, NoCut> {
+    let Compaction { base: mut history, drops_needed_history } =
+        ledger::settle(&captured.input, captured.view, read_until, needed_from)?;
+    retention::forget_expired(
+        &mut history,
+        settings.keep_finished_secs - (now - captured.last_activity_at),
+    );
+    let finished_jobs = retention::forget_beyond_limit(&mut history, settings.has_exchange);
+    Ok(NextHistory {
+        history,
+        losses: Losses { has_unsent_spans: drops_needed_history, finished_jobs },
+    })
 }
 
 impl Losses {
@@ -213,7 +230,7 @@ impl Losses {
         let message = if self.finished_jobs > 0 {
             "this workload has too many finished jobs, so the oldest are forgotten early"
         } else if self.has_unsent_spans {
-            "this job's history has reached the memory limit, so its oldest spans will not be sent; its totals stay whole"
+            "this job's history has reached the memory limit, so its oldest spans will not be sent; its totals are not affected"
         } else {
             return;
         };

@@ -17,12 +17,15 @@ use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
+/// The ids under which a workload's jobs are exported, and this node's copy of their shared
+/// records.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ExportState {
     pins: Pins,
-    /// The job's object, as this node last knew it. `None` for an agent with no exchange.
-    dossier: Option<JobRecords>,
+    /// The job's records in the exchange, as this node last knew them. `None` with no exchange.
+    #[serde(rename = "dossier")]
+    records: Option<JobRecords>,
 }
 
 /// Changes whenever the `ExportState` does.
@@ -34,18 +37,19 @@ pub struct ExportVersion {
 }
 
 impl ExportVersion {
-    /// A running job's object changes every few seconds and is large, so it is stored less often.
-    /// A job's end is stored at once, since the deletion of its namespace often follows.
+    /// Whether the change since `stored` must be stored at once. A running job's records are large
+    /// and change every few seconds, so they can wait. New ids cannot, and neither can a job's end,
+    /// which the deletion of its namespace often follows.
     pub fn is_urgent_after(self, stored: Self) -> bool {
         self.pins != stored.pins || self.has_ended
     }
 }
 
 impl Workload {
-    /// `None` if there is nothing to store. A workload with no sources is not restored.
+    /// Returns `None` if there is nothing to store. That includes a workload with no sources.
     pub fn export_version(&self) -> Option<ExportVersion> {
         let remote = &self.remote;
-        let is_empty = remote.pins.is_empty() && remote.contents.dossier.is_empty();
+        let is_empty = remote.pins.is_empty() && remote.shared_job.dossier.is_empty();
         (!is_empty && !self.sources.is_empty()).then(|| ExportVersion {
             pins: remote.pins.version(),
             exchange: remote.version,
@@ -56,31 +60,31 @@ impl Workload {
     pub fn export_state(&self, settings: &JobSettings) -> ExportState {
         ExportState {
             pins: self.remote.pins.clone(),
-            dossier: settings.has_exchange.then(|| self.remote.contents.dossier.clone()),
+            records: settings.has_exchange.then(|| self.remote.shared_job.dossier.clone()),
         }
     }
 
     pub fn restore_export_state(&mut self, state: ExportState, settings: &JobSettings) {
         // The exchange has been turned off. Each node now exports its own part of the job, and
         // with the shared id they would all write one series.
-        if state.dossier.is_some() && !settings.has_exchange {
+        if state.records.is_some() && !settings.has_exchange {
             return;
         }
         self.invalidate_ledger();
         self.remote.pins = state.pins;
-        if let Some(dossier) = state.dossier {
-            let mut contents = SharedJob::default();
-            contents.update(&dossier, &[]);
-            self.set_shared_job(Arc::new(contents), false);
+        if let Some(records) = state.records {
+            let mut shared_job = SharedJob::default();
+            shared_job.update(&records, &[]);
+            self.set_shared_job(Arc::new(shared_job), false);
         }
     }
 
-    /// Migrates a state that has no `ExportState`. Its marks are stored by `Job::key`, so they show
-    /// whether a job had its derived id or the hashed one.
+    /// Migrates a state that has no `ExportState`. Export progress is stored by `Job::key`, so its
+    /// keys show whether a job was exported under its derived id or its hashed one.
     pub fn recover_pins(
         workload: &Mutex<Self>,
         key: &JobKey,
-        marks: &BTreeMap<String, ExportProgress>,
+        export_progress: &BTreeMap<String, ExportProgress>,
         now: Time,
         settings: &JobSettings,
     ) {
@@ -90,7 +94,7 @@ impl Workload {
             let (derived, hashed) =
                 (Pin::of(&job, pinned_at), Pin::with_hashed_id(&job, pinned_at));
             let hashed_key = job.with_id(hashed.id()).key();
-            if marks.contains_key(&hashed_key) { hashed } else { derived }
+            if export_progress.contains_key(&hashed_key) { hashed } else { derived }
         };
         let jobs = Self::jobs(workload, key, now, settings);
         lock(workload).remote.add_pins(jobs.into_iter().map(recover));

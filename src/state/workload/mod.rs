@@ -1,13 +1,22 @@
-//! The sources that go by one name, and the base that their old history has settled into.
+//! A workload: the sources under one job key, and all else that their jobs are computed from.
+//!
+//! This file has the type, its set of sources, and the capture of the ledger's inputs.
+//!
+//! - `jobs` runs the ledger, caches its result, and lists the jobs.
+//! - `compaction` moves old events into the compacted history, and `retention` bounds that history.
+//! - `remote` holds what the exchange has from other nodes, and `sharing` is the interface for
+//!   `cluster`. `copies` merges several nodes' copies of one file.
+//! - `export_state` is what must be stored for jobs to keep their ids across a restart.
+//! - `from_exchange` computes jobs from the exchange alone, for commands that run without an agent.
 
 mod compaction;
 mod copies;
 mod export_state;
+mod from_exchange;
 mod jobs;
-mod outside;
 mod remote;
 mod retention;
-mod shared;
+mod sharing;
 
 use std::sync::Arc;
 
@@ -22,35 +31,46 @@ use crate::platform::exchange::Pin;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 pub use compaction::CompactionContext;
-use compaction::FailedTry;
+use compaction::FailedCompaction;
 pub use export_state::{ExportState, ExportVersion};
-use jobs::Ledger;
-pub use outside::jobs_in;
-use remote::{Remote, RemoteLag};
+pub use from_exchange::jobs_in;
+use jobs::CachedLedger;
+use remote::{RemoteLag, RemoteState};
 
-/// How long a vanished log that showed no training is kept, in case its job turns out to train.
-const LINGER: f64 = 600.0;
+/// How long a source is kept after its log has gone, at the least. A log that shows no training may
+/// belong to a job whose other logs have yet to show it.
+const KEEP_GONE_SOURCE_SECS: f64 = 600.0;
 /// A log that has been behind for this long raises the `blind` alert.
 const BLIND_AFTER_SECS: f64 = 60.0;
 
+/// The sources under one job key, with their compacted history, their GPU use, and what other nodes
+/// have shared about them. The ledger turns these into one or more jobs.
+///
+/// A workload lives behind a mutex in the `Registry`, which adds and removes its sources. The
+/// methods lock the sources one at a time, so the caller must hold no source's lock. Functions that
+/// run the ledger take the mutex itself, and release it while they compute.
+///
+/// The history accounts for everything before its cut, and the sources for everything after. Both
+/// change under one hold of the lock, so that no event is counted twice or lost.
 #[derive(Default)]
 pub struct Workload {
-    /// Each with the number that it is stored under.
+    /// Each source, with the number that it is stored under.
     sources: Vec<(u64, SourceHandle)>,
-    base: Option<Arc<CompactedHistory>>,
-    hardware: Arc<GpuUsage>,
-    remote: Remote,
-    witness: GpuHealthWindow,
-    /// It is no longer in the registry's map, so nothing may be added to it.
+    /// `None` until the first compaction.
+    history: Option<Arc<CompactedHistory>>,
+    /// The GPUs that the workload has held on this node.
+    gpu_usage: Arc<GpuUsage>,
+    remote: RemoteState,
+    gpu_health: GpuHealthWindow,
     is_removed: bool,
-    /// When its jobs were last listed, and the latest of them.
+    /// When the jobs were last listed, and the latest of those jobs.
     current: Option<(Time, Current)>,
-    /// The last one that was computed. It may be outdated.
-    ledger: Option<Arc<Ledger>>,
+    /// The last ledger that was computed. It may be outdated.
+    ledger: Option<Arc<CachedLedger>>,
     /// Rises with each change to the ledger's inputs that no source's version shows.
     revision: u64,
-    failed_try: FailedTry,
-    /// The agent has logged that it reached a limit on memory, which it does once.
+    failed_compaction: FailedCompaction,
+    /// A warning about the memory limit has been logged. Each workload gets only one.
     has_warned_of_limit: bool,
 }
 
@@ -58,14 +78,15 @@ pub struct Workload {
 pub struct DetachedSource {
     number: u64,
     source: SourceHandle,
-    base: Option<Arc<CompactedHistory>>,
-    hardware: Arc<GpuUsage>,
+    history: Option<Arc<CompactedHistory>>,
+    gpu_usage: Arc<GpuUsage>,
     pins: Vec<Pin>,
 }
 
-/// Identifies a ledger's inputs, except for the time and the GPUs held. A later one is greater.
+/// Identifies a ledger's inputs, except for the time and the GPUs held. Later inputs compare
+/// greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Version {
+struct InputVersion {
     revision: u64,
     /// The sum of the versions of the sources and of the exchange.
     contents: u64,
@@ -73,7 +94,7 @@ struct Version {
 
 /// How much of a workload's logs has been read. A later variant is further behind.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Progress {
+enum ReadProgress {
     UpToDate,
     /// A log that had been read to its end has a backlog, or is being read again with new profiles.
     Behind,
@@ -81,106 +102,116 @@ enum Progress {
     HalfRead,
 }
 
-/// What its sources hold at one moment.
-struct Reading {
-    workload: ledger::LedgerInput,
+/// A copy of a workload's state at one moment, from which a ledger is computed without the lock.
+struct Captured {
+    input: ledger::LedgerInput,
     view: View,
-    version: Version,
-    learnt_at: Time,
-    progress: Progress,
+    version: InputVersion,
+    last_activity_at: Time,
+    progress: ReadProgress,
     /// The time of the last line read from a log that has a backlog. `f64::MAX` if none has.
     backlog_starts_at: Time,
-    hearing: RemoteLag,
+    remote_lag: RemoteLag,
 }
 
-impl Reading {
-    /// A measure of how long its ledger takes.
+impl Captured {
+    /// Returns the size of the inputs, which predicts how long the ledger takes.
     fn weight(&self) -> usize {
-        self.workload.sources.iter().map(|source| source.digest.weight()).sum()
+        self.input.sources.iter().map(|source| source.digest.weight()).sum()
     }
 }
 
 impl Workload {
-    /// When a source that trains last had news. Sidecars do not keep a job alive.
-    fn learnt_at(&self) -> Option<Time> {
+    /// Returns when a training log last had new lines on any node, or the scheduler last resumed or
+    /// ended the job. `None` if no log shows training. A sidecar's lines do not keep a job alive.
+    fn last_activity_at(&self) -> Option<Time> {
         let if_training =
             |source: &SourceState| source.is_training().then_some(source.meta().last_activity_at);
-        let here = self.sources.iter().filter_map(|(_, source)| if_training(&lock(source)));
-        let latest =
-            here.chain(self.remote.training().map(|part| part.learnt_at)).reduce(f64::max)?;
+        let local = self.sources.iter().filter_map(|(_, source)| if_training(&lock(source)));
+        let latest = local
+            .chain(self.remote.training_sources().map(|shared| shared.learnt_at))
+            .reduce(f64::max)?;
         let schedule = &self.remote.schedule;
         Some([schedule.resumed, schedule.ended].into_iter().flatten().fold(latest, f64::max))
     }
 
-    /// Changes with what has been read here.
+    /// Returns a number that changes whenever one of this node's sources does.
     pub fn local_version(&self) -> u64 {
         self.sources.iter().map(|(_, source)| lock(source).version() + 1).sum()
     }
 
+    /// Whether any log of the workload shows training, on any node.
     pub fn trains(&self) -> bool {
-        self.learnt_at().is_some()
+        self.last_activity_at().is_some()
     }
 
-    fn read(
+    /// Copies the ledger's inputs. Call this only for a workload that trains.
+    ///
+    /// This also updates each source in two ways: it becomes part of a job, so that its input reads
+    /// it promptly, and it gets back any published digest that this agent has lost. The latter must
+    /// happen under the same lock as the copy, or the figures could briefly go backwards.
+    fn capture(
         &self,
         key: &JobKey,
-        learnt_at: Time,
+        last_activity_at: Time,
         mut now: Time,
         settings: &JobSettings,
-    ) -> Reading {
-        let (mut sources, mut version) = (Vec::new(), self.remote.version);
+    ) -> Captured {
+        let mut sources = Vec::new();
+        let mut version = self.remote.version;
         let mut live_signals = LiveSignals {
-            gpus: self.witness.activity(now),
+            gpus: self.gpu_health.activity(now),
             unreadable_log: self.unreadable_log(now),
             is_half_read: false,
         };
         let mut backlog_starts_at = f64::MAX;
-        let mut progress = Progress::UpToDate;
+        let mut progress = ReadProgress::UpToDate;
         for (_, source) in &self.sources {
             let mut source = lock(source);
             source.mark_part_of_job();
-            self.remote.hand_down(&mut source);
-            let own = source.to_ledger_source();
+            self.remote.restore_published_digest(&mut source);
+            let ledger_source = source.to_ledger_source();
             version += source.version();
             let has_backlog =
                 source.is_training() && (source.is_half_read() || source.has_backlog());
             if source.is_half_read() {
-                progress = Progress::HalfRead;
+                progress = ReadProgress::HalfRead;
                 live_signals.is_half_read = true;
             } else if has_backlog || (source.is_training() && source.is_rereading()) {
-                progress = progress.max(Progress::Behind);
+                progress = progress.max(ReadProgress::Behind);
             }
-            // While a log is read again, its digest is still the complete one from before.
+            // While a log is re-read, its digest is still the complete one from before.
             if has_backlog
                 && !source.is_rereading()
-                && let Some((_, last_line)) = own.digest.span
+                && let Some((_, last_line)) = ledger_source.digest.span
             {
                 backlog_starts_at = backlog_starts_at.min(last_line);
             }
-            // What has not been read is no silence.
-            if let Some(since) =
-                source.behind_since().filter(|_| source.is_half_read() || source.is_training())
+            // Time whose lines are unread must not count as silence, so the ledger's clock stops
+            // there.
+            if (source.is_half_read() || source.is_training())
+                && let Some(since) = source.behind_since()
             {
                 now = now.min(since);
             }
-            sources.push(own);
+            sources.push(ledger_source);
         }
-        let hearing = self.remote.join(&mut sources, settings.node.as_deref(), now);
-        let (timeout, delay) =
-            (settings.timeout_secs, if let RemoteLag::Late(delay) = hearing { delay } else { 0.0 });
-        let timed_out = now - learnt_at > timeout && !self.remote.schedule.is_suspended;
-        Reading {
-            workload: ledger::LedgerInput {
+        let remote_lag = self.remote.merge_sources(&mut sources, settings.node.as_deref(), now);
+        let timeout = settings.timeout_secs;
+        let delay = if let RemoteLag::Late(delay) = remote_lag { delay } else { 0.0 };
+        let timed_out = now - last_activity_at > timeout && !self.remote.schedule.is_suspended;
+        Captured {
+            input: ledger::LedgerInput {
                 delay,
                 live_signals,
-                ..self.with(key, sources, now, settings)
+                ..self.ledger_input(key, sources, now, settings)
             },
             view: View::Live { now, timed_out, timeout },
-            version: Version { revision: self.revision, contents: version },
-            learnt_at,
+            version: InputVersion { revision: self.revision, contents: version },
+            last_activity_at,
             progress,
             backlog_starts_at,
-            hearing,
+            remote_lag,
         }
     }
 
@@ -201,7 +232,7 @@ impl Workload {
         })
     }
 
-    fn with(
+    fn ledger_input(
         &self,
         key: &JobKey,
         sources: Vec<Source>,
@@ -209,25 +240,27 @@ impl Workload {
         settings: &JobSettings,
     ) -> ledger::LedgerInput {
         let hardware = match settings.has_exchange {
-            true => self.remote.hardware(&self.hardware, settings.node.as_deref(), now).into(),
-            false => self.hardware.clone(),
+            true => {
+                self.remote.total_gpu_usage(&self.gpu_usage, settings.node.as_deref(), now).into()
+            }
+            false => self.gpu_usage.clone(),
         };
-        let (base, schedule) = (self.base.clone(), self.remote.schedule.clone());
         ledger::LedgerInput {
-            base,
+            base: self.history.clone(),
             setting: settings.accounting.clone(),
             hardware,
-            schedule,
-            ..crate::ledger::LedgerInput::new(&key, copies::join(sources))
+            schedule: self.remote.schedule.clone(),
+            ..ledger::LedgerInput::new(key, copies::merge_copies(sources))
         }
     }
 
-    /// Call this after changing the base, the GPU faults or the set of sources.
+    /// Call this after changing the history, the GPU faults or the set of sources.
     fn invalidate_ledger(&mut self) {
         self.revision += 1;
     }
 
-    /// Takes what it holds at one sampling of the GPUs. Returns whether a fault is news.
+    /// Records the GPUs that the workload `held` at one sampling, and any faults on them. Returns
+    /// whether there is a new fault.
     pub fn record_gpu_observation(
         &mut self,
         observation: &Observation,
@@ -236,39 +269,42 @@ impl Workload {
     ) -> bool {
         let Observation { at, interval, .. } = *observation;
         if let Some(first) = held.first() {
-            Arc::make_mut(&mut self.hardware).add(Holding {
+            Arc::make_mut(&mut self.gpu_usage).add(Holding {
                 from: at - interval,
                 to: at,
-                gpus: held.iter().map(|own| own.share).sum(),
-                model: if held.iter().all(|own| own.model == first.model) {
+                gpus: held.iter().map(|gpu| gpu.share).sum(),
+                model: if held.iter().all(|gpu| gpu.model == first.model) {
                     first.model.clone().unwrap_or_default()
                 } else {
                     "mixed".to_owned()
                 },
-                is_shared: held.iter().any(|own| own.is_shared),
-                joules: held.iter().map(|own| own.joules).reduce(|a, b| Some(a? + b?)).flatten(),
+                is_shared: held.iter().any(|gpu| gpu.is_shared),
+                joules: held.iter().map(|gpu| gpu.joules).reduce(|a, b| Some(a? + b?)).flatten(),
             });
             let samples =
-                held.iter().map(|own| Sample::new(own, self.role_of(&own.unit))).collect();
-            self.witness.add(at, interval, samples);
+                held.iter().map(|gpu| Sample::new(gpu, self.role_of_unit(&gpu.unit))).collect();
+            self.gpu_health.add(at, interval, samples);
         }
-        let mut is_news = false;
+        let mut has_new_fault = false;
         for fault in observation.faults.iter().filter(|fault| fault.can_end_a_job()) {
-            if self.witness.held_around(&fault.uuid, fault.time.0) {
-                let (uuid, evidence) = (fault.uuid.clone(), format!("The driver reported {fault}"));
+            if self.gpu_health.held_around(&fault.uuid, fault.time.0) {
+                let uuid = fault.uuid.clone();
+                let evidence = format!("The driver reported {fault}");
                 let fault = GpuFault { at: fault.time.0, uuid, node: node.cloned(), evidence };
-                is_news |= Arc::make_mut(&mut self.hardware).add_fault(fault);
+                has_new_fault |= Arc::make_mut(&mut self.gpu_usage).add_fault(fault);
             }
         }
-        // What it holds after its end changes no figure, so only a fault outdates its ledger.
-        if is_news {
+        // GPUs held after a job's end change no figure, and a running job's ledger expires by
+        // itself. So only a fault outdates the ledger.
+        if has_new_fault {
             self.invalidate_ledger();
         }
-        is_news
+        has_new_fault
     }
 
-    /// A replica's name less its numbers: `worker` for `-worker-3`.
-    fn role_of(&self, unit: &str) -> String {
+    /// Returns the unit's replica name without its digits, such as `-worker-` for `-worker-3`. GPUs
+    /// are only compared with others of the same role.
+    fn role_of_unit(&self, unit: &str) -> String {
         let origins = self.sources.iter().map(|(_, source)| lock(source).meta().origin.clone());
         let replica =
             origins.filter(|origin| origin.unit == unit).find_map(|origin| origin.replica.clone());
@@ -285,22 +321,22 @@ impl Workload {
     }
 
     pub(super) fn history(&self) -> Option<&Arc<CompactedHistory>> {
-        self.base.as_ref()
+        self.history.as_ref()
     }
 
     /// Returns the GPUs that the workload has held on this node.
     pub fn gpu_usage(&self) -> &Arc<GpuUsage> {
-        &self.hardware
+        &self.gpu_usage
     }
 
     /// Sets the stored history. The stored sources have been trimmed to it already.
     pub(super) fn restore_history(&mut self, history: Arc<CompactedHistory>) {
-        self.base = Some(history);
+        self.history = Some(history);
         self.invalidate_ledger();
     }
 
     pub(super) fn restore_gpu_usage(&mut self, gpu_usage: Arc<GpuUsage>) {
-        self.hardware = gpu_usage;
+        self.gpu_usage = gpu_usage;
         self.invalidate_ledger();
     }
 
@@ -316,15 +352,15 @@ impl Workload {
         self.invalidate_ledger();
         // A job's exported id moves along with the last of its training logs.
         let pins = if self.trains() { Vec::new() } else { self.remote.pins.take() };
-        let base = self.base.clone();
-        Some(DetachedSource { number, source, base, hardware: self.hardware.clone(), pins })
+        let history = self.history.clone();
+        Some(DetachedSource { number, source, history, gpu_usage: self.gpu_usage.clone(), pins })
     }
 
     /// Adds a source from another workload. A new workload also takes over that one's history.
     pub(super) fn attach_source(&mut self, detached: DetachedSource) {
-        if self.sources.is_empty() && self.base.is_none() {
-            self.base = detached.base;
-            self.hardware = detached.hardware;
+        if self.sources.is_empty() && self.history.is_none() {
+            self.history = detached.history;
+            self.gpu_usage = detached.gpu_usage;
         }
         self.remote.add_pins(detached.pins);
         self.add_source(detached.number, detached.source);
@@ -333,13 +369,14 @@ impl Workload {
     /// Removes the sources whose logs are gone and that no listed job needs. Returns how many.
     pub(super) fn forget_expired_sources(&mut self, now: Time, settings: &JobSettings) -> usize {
         let is_over = self
-            .learnt_at()
+            .last_activity_at()
             .is_none_or(|at| now - at > settings.timeout_secs.max(settings.keep_finished_secs));
         let count_before = self.sources.len();
         self.sources.retain(|(_, source)| {
             let mut source = lock(source);
-            let is_expired = source.meta().gone_at.is_some_and(|at| now - at > LINGER)
-                && (is_over || (source.meta().is_trimmed && source.digest().span.is_none()));
+            let is_expired =
+                source.meta().gone_at.is_some_and(|at| now - at > KEEP_GONE_SOURCE_SECS)
+                    && (is_over || (source.meta().is_trimmed && source.digest().span.is_none()));
             if is_expired {
                 source.mark_removed();
             }
@@ -360,7 +397,7 @@ impl Workload {
     /// Marks the workload as removed if it has no source and this agent is not its leader. If this
     /// returns true, the caller must take it out of the map before releasing its lock.
     pub(super) fn mark_removed_if_unused(&mut self) -> bool {
-        let is_unused = self.sources.is_empty() && !self.remote.is_held && !self.is_removed;
+        let is_unused = self.sources.is_empty() && !self.remote.is_leader && !self.is_removed;
         self.is_removed |= is_unused;
         is_unused
     }

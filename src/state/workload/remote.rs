@@ -1,4 +1,4 @@
-//! What the exchange says of a workload, and how that joins what this node reads.
+//! What the exchange holds about a workload, and how that is merged with what this node reads.
 
 use std::sync::Arc;
 
@@ -11,114 +11,143 @@ use crate::state::settings::JobSettings;
 use crate::state::source::SourceState;
 use crate::util::time::Time;
 
-/// Whoever tells a job's steps says something each minute, even if only that there are none.
-const UNHEARD: f64 = 150.0;
+/// The node that reads a job's steps publishes every minute, even if there are no new steps. After
+/// this long without a write, its agent counts as lost.
+const MAX_NODE_SILENCE_SECS: f64 = 150.0;
 
+/// A node is assumed to hold GPUs still, if a sample no older than this showed that it did.
+pub(super) const MAX_HOLDING_AGE_SECS: f64 = 30.0;
+/// Another node's steps are only waited for if they are this far ahead of the steps read here.
+const MIN_REMOTE_LEAD_SECS: f64 = 2.0;
+
+/// The part of a `Workload` that comes from the exchange. With no exchange, only `pins` is used.
 #[derive(Default)]
-pub struct Remote {
-    pub contents: Arc<SharedJob>,
-    /// Newer than that in the contents, while this agent holds the lease.
+pub struct RemoteState {
+    /// The job's records, as last read or written. They include what this node has published.
+    pub shared_job: Arc<SharedJob>,
+    /// What the scheduler reports. On the leader, this may be newer than the copy in `shared_job`.
     pub schedule: Arc<SchedulerState>,
-    /// The ids that its jobs have been exported under, by this node or by another.
+    /// The ids under which the workload's jobs have been exported, by any node.
     pub pins: Pins,
-    pub is_held: bool,
+    /// This agent holds the job's lease.
+    pub is_leader: bool,
+    /// This agent exports the jobs until this time, after which another may have the lease.
     pub exported_until: Time,
-    /// Rises with each change to what is known.
+    /// Rises with each change to `shared_job`, `schedule` or the pins from the exchange.
     pub version: u64,
-    /// When the job's object was last read, and since when compaction has waited for that.
+    /// When the job's records were last read.
     read_at: Time,
+    /// Since when compaction has been waiting for another read.
     awaited_since: Option<Time>,
 }
 
-/// How well the job's steps are heard.
+/// How late this node learns of the job's steps.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RemoteLag {
-    /// They are read here, or there are none to wait for.
+    /// The steps are read on this node, or there are none to wait for.
     Direct,
-    /// By that many seconds.
+    /// The steps come from another node, whose latest write is this many seconds old.
     Late(f64),
-    /// That node has said nothing since then.
+    /// The steps came from the named node, which has published nothing since the given time.
     Lost(String, Time),
 }
 
-impl Remote {
-    /// Whether a node that is not the leader must wait for a read of the exchange before it
-    /// compacts. If so, `is_awaited` holds until that read.
-    pub fn must_be_read_first(&mut self, now: Time) -> bool {
-        /// How old a read may be, and how long to wait for an exchange that does not answer.
-        const PATIENCE_SECS: f64 = 60.0;
-        now - self.read_at > PATIENCE_SECS
-            && now - *self.awaited_since.get_or_insert(now) < PATIENCE_SECS
+impl RemoteState {
+    /// Returns whether a node that is not the leader must wait for a read of the exchange before it
+    /// compacts. If so, `is_read_awaited` is true until that read.
+    pub fn wait_for_fresh_read(&mut self, now: Time) -> bool {
+        /// How old the last read may be. This is also how long to wait for an exchange that does
+        /// not answer.
+        const MAX_READ_AGE_SECS: f64 = 60.0;
+        now - self.read_at > MAX_READ_AGE_SECS
+            && now - *self.awaited_since.get_or_insert(now) < MAX_READ_AGE_SECS
     }
 
-    pub fn is_awaited(&self) -> bool {
+    pub fn is_read_awaited(&self) -> bool {
         self.awaited_since.is_some()
     }
 
-    pub fn note_read(&mut self, now: Time) {
-        (self.read_at, self.awaited_since) = (now, None);
+    pub fn record_read(&mut self, now: Time) {
+        self.read_at = now;
+        self.awaited_since = None;
     }
 
-    /// Adds the other nodes' sources to this one's.
-    pub fn join(&self, sources: &mut Vec<Source>, node: Option<&str>, now: Time) -> RemoteLag {
-        let here = sources.iter().filter_map(|own| own.digest.last_report()).reduce(f64::max);
-        let own_count = sources.len();
-        for part in self.contents.parts.values() {
-            let is_same =
-                |own: &&mut Source| Some(part.node()) == node && own.origin.id == part.origin.id;
-            match sources[..own_count].iter_mut().find(is_same) {
-                Some(own) if own.digest.position < part.digest.position => {
-                    own.digest = part.digest.clone()
+    /// Adds the published sources to the local `sources`. Where this node has both a local and a
+    /// published digest of a log, the one that has been read further is used.
+    pub fn merge_sources(
+        &self,
+        sources: &mut Vec<Source>,
+        node: Option<&str>,
+        now: Time,
+    ) -> RemoteLag {
+        let last_local_step =
+            sources.iter().filter_map(|local| local.digest.last_report()).reduce(f64::max);
+        let local_count = sources.len();
+        for shared in self.shared_job.parts.values() {
+            let is_same = |local: &&mut Source| {
+                Some(shared.node()) == node && local.origin.id == shared.origin.id
+            };
+            match sources[..local_count].iter_mut().find(is_same) {
+                Some(local) if local.digest.position < shared.digest.position => {
+                    local.digest = shared.digest.clone()
                 }
                 Some(_) => {}
-                None => sources.push(part.source()),
+                None => sources.push(shared.source()),
             }
         }
-        let lead = self.contents.lead().filter(|(_, at)| here.is_none_or(|here| here < at - 2.0));
+        let lead = self.shared_job.lead().filter(|(_, at)| {
+            last_local_step
+                .is_none_or(|last_local_step| last_local_step < at - MIN_REMOTE_LEAD_SECS)
+        });
         match lead.map(|(lead, _)| lead).filter(|lead| !lead.digest.has_exited()) {
             None => RemoteLag::Direct,
-            Some(lead) if now - lead.as_of > UNHEARD => {
+            Some(lead) if now - lead.as_of > MAX_NODE_SILENCE_SECS => {
                 RemoteLag::Lost(lead.node().to_owned(), lead.as_of)
             }
             Some(lead) => RemoteLag::Late((now - lead.as_of).max(0.0)),
         }
     }
 
-    /// An agent that has lost its state goes on from what it had said of the source.
-    pub fn hand_down(&self, source: &mut SourceState) {
-        if self.contents.parts.is_empty()
+    /// If this agent has lost its state, gives `source` back the digest that it published before.
+    /// The log itself may no longer have those lines.
+    pub fn restore_published_digest(&self, source: &mut SourceState) {
+        if self.shared_job.parts.is_empty()
             || source.is_half_read()
             || source.meta().inherited.is_some()
         {
             return;
         }
-        let copy = self.contents.parts.get(&SharedSource::key_of(&source.meta().origin));
-        if let Some(copy) = copy.filter(|copy| copy.found_at != source.meta().found_at)
-            && !source.digest().holds(&copy.digest)
+        let published = self.shared_job.parts.get(&SharedSource::key_of(&source.meta().origin));
+        if let Some(published) =
+            published.filter(|published| published.found_at != source.meta().found_at)
+            && !source.digest().holds(&published.digest)
         {
-            source.inherit(copy.digest.clone());
+            source.inherit(published.digest.clone());
         }
     }
 
-    pub fn hardware(&self, own: &GpuUsage, node: Option<&str>, now: Time) -> GpuUsage {
-        let mut nodes = vec![own.clone()];
-        for (name, (written, hardware)) in &self.contents.hardware {
+    /// Returns the GPU use of all nodes together, given that of this `node`.
+    pub fn total_gpu_usage(&self, local: &GpuUsage, node: Option<&str>, now: Time) -> GpuUsage {
+        let mut nodes = vec![local.clone()];
+        for (name, (published_at, hardware)) in &self.shared_job.hardware {
             let mut other = GpuUsage::clone(hardware);
             if Some(name.as_str()) == node {
                 nodes[0].inherit(&other);
                 continue;
             }
-            // What a node held when it last spoke, it holds until it should have spoken again.
-            if let Some(last) = other.holdings.last().filter(|last| written - last.to < 30.0) {
-                other.extend(now.clamp(last.to, last.to + UNHEARD));
+            // A node is assumed to keep its GPUs until its next write is overdue.
+            if let Some(last) =
+                other.holdings.last().filter(|last| published_at - last.to < MAX_HOLDING_AGE_SECS)
+            {
+                other.extend(now.clamp(last.to, last.to + MAX_NODE_SILENCE_SECS));
             }
             nodes.push(other);
         }
         GpuUsage::sum(&nodes)
     }
 
-    pub fn training(&self) -> impl Iterator<Item = &SharedSource> {
-        self.contents.parts.values().filter(|part| part.digest.is_training())
+    pub fn training_sources(&self) -> impl Iterator<Item = &SharedSource> {
+        self.shared_job.parts.values().filter(|shared| shared.digest.is_training())
     }
 
     pub fn add_pins(&mut self, pins: impl IntoIterator<Item = Pin>) {

@@ -1,3 +1,5 @@
+//! Tests of when a workload's ledger is reused, and of how jobs with unread logs are listed.
+
 use std::path::Path;
 use std::thread;
 
@@ -24,7 +26,8 @@ struct Pod {
 }
 
 impl Pod {
-    /// The first ten steps are read, but the agent does not know yet whether that is all.
+    /// Returns a pod whose first ten steps have been read, before the agent knows whether that is
+    /// all.
     fn half_read(registry: &Registry, name: &str, sweep: Option<&str>) -> Self {
         let (key, origin) = discover::identify(Path::new(&format!("ml_{name}_u1/main/0.log")));
         let origin = Origin { group: sweep.map(str::to_owned), ..origin };
@@ -68,21 +71,21 @@ impl Pod {
         jobs.into_iter().find(|job| job.name == self.key.name).unwrap()
     }
 
-    fn ledger(&self) -> Arc<Ledger> {
+    fn ledger(&self) -> Arc<CachedLedger> {
         lock(&self.workload).ledger.clone().unwrap()
     }
 
-    /// Sets what the last ledger cost, and so keeps the tests apart from this machine's speed.
+    /// Sets what the last ledger cost, so that the tests do not depend on the machine's speed.
     fn set_cpu_secs(&self, cpu_secs: f64) {
         Arc::get_mut(lock(&self.workload).ledger.as_mut().unwrap()).unwrap().cpu_secs = cpu_secs;
     }
 }
 
 #[track_caller]
-fn wait_until(is_so: impl Fn() -> bool) {
+fn wait_until(condition: impl Fn() -> bool) {
     let came_true = (0..6000).any(|_| {
         thread::sleep(Duration::from_millis(10));
-        is_so()
+        condition()
     });
     assert!(came_true);
 }
@@ -204,7 +207,7 @@ fn compaction_leaves_the_workload_unlocked_while_it_computes() {
     };
     Workload::compact(&pod.workload, &pod.key, pod.now(), &context);
     assert_eq!(was_unlocked.get(), Some(true));
-    assert!(lock(&pod.workload).base.is_some());
+    assert!(lock(&pod.workload).history.is_some());
 }
 
 #[test]
