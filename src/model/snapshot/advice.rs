@@ -1,4 +1,5 @@
-//! What a job should change, and what that would have saved it so far.
+//! Advice: a change to a job, and what that change would have saved so far.
+//! `ledger::summary::advice` computes it.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,17 +11,18 @@ use crate::util::enum_fallback::enum_fallback;
 #[serde(default, rename_all = "camelCase")]
 pub struct Advice {
     pub kind: AdviceKind,
+    /// What to do, in a few words.
     pub title: String,
-    /// Sentences that lead from what was seen to what is saved.
+    /// Sentences that lead from what was observed to the saving.
     pub arithmetic: String,
     pub saved_seconds: Option<Seconds>,
     pub saved_gpu_hours: Option<f64>,
     pub saved_cost: Option<f64>,
-    /// The job's, had it followed this advice alone.
+    /// The goodput that the job would have had with this change alone.
     pub goodput: Option<f64>,
-    /// Its other advice that saves some of the same time.
+    /// The job's other advice that saves some of the same time, so that the savings do not add up.
     pub overlaps: Vec<AdviceKind>,
-    /// Of steps between two saves.
+    /// The recommended training time between two checkpoints.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval_seconds: Option<Seconds>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,14 +43,14 @@ pub enum AdviceKind {
     SlowReschedule,
     HangTimeout,
     SuspectNode,
-    /// A later version's, in a job that it stored.
+    /// Written by a later version of goodput.
     #[default]
     Other,
 }
 enum_fallback!(AdviceKind::Other);
 
 impl AdviceKind {
-    /// Where the time that it saves is charged.
+    /// Returns the categories whose time this kind of advice reduces.
     pub fn categories(self) -> &'static [Category] {
         match self {
             Self::CheckpointInterval => &[Category::Checkpoint, Category::LostWork],

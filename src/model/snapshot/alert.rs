@@ -1,19 +1,29 @@
-//! Alerts, and what one of them waits for.
+//! Alerts: conditions of a running job that someone should look at. An alert is never stored. It is
+//! computed with the job, so it clears as soon as its cause is gone.
 
 use serde::{Deserialize, Serialize};
 
 use super::units::Timestamp;
 use crate::util::enum_fallback::enum_fallback;
 
+/// A kind of alert. `ledger::summary::alerts` raises those that follow from the logs and the
+/// status, and `state::gpu_health` raises `IdleGpu` and `Straggler`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Alert {
+    /// The job's status is `Stalled`.
     Stalled,
+    /// The agent cannot see the job's progress, so it would miss a stall.
     Blind,
+    /// Steps have been taking longer than they used to.
     Slow,
+    /// Attempts keep dying without writing a new checkpoint.
     CrashLoop,
+    /// The loss is NaN or infinite.
     Nan,
+    /// The job holds a GPU and does not use it.
     IdleGpu,
+    /// One of the job's GPUs is throttled, or behaves unlike the others.
     Straggler,
     /// Written by a later version of goodput.
     Other,
@@ -21,6 +31,7 @@ pub enum Alert {
 enum_fallback!(Alert::Other);
 
 impl Alert {
+    /// Every alert that this version raises, with its name in JSON and metrics.
     pub const ALL: [(Self, &str); 7] = [
         (Self::Stalled, "stalled"),
         (Self::Blind, "blind"),
@@ -36,10 +47,12 @@ impl Alert {
     }
 }
 
+/// An alert that is active now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: FiringAlert
 pub struct Firing {
     pub alert: Alert,
     pub since: Option<Timestamp>,
-    /// A sentence of ours, never a line of the log.
+    /// A sentence that goodput writes. It never quotes the log, so it needs no redaction.
     pub evidence: String,
 }

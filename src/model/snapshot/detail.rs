@@ -1,6 +1,7 @@
-//! A job's history, for the views that show one job. It is worked out only when asked for.
+//! A job's history, for the views that show one job. It is computed only on request.
 //!
-//! An `offset` is in seconds from the job's first line, so that a log with no dates has a timeline too.
+//! Every `offset` is in seconds from the job's first line, so that a log with no dates has a
+//! timeline too.
 
 use std::collections::BTreeMap;
 
@@ -13,29 +14,31 @@ use super::units::{Seconds, Timestamp};
 use crate::model::event::Reason;
 use crate::util::enum_fallback::enum_fallback;
 
-/// By name. One that was not finite is `None`.
+/// Captured values by name. A value that was NaN or infinite is `None`.
 pub type Values = BTreeMap<String, Option<f64>>;
 
-/// All lists are oldest first, and attempts count from 1.
+/// A job's history. Every list is oldest first, and attempts are numbered from 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Detail {
-    /// Every second of the job. Empty where the categories are unknown.
+    /// Covers every second of the job. Empty if the job's times are unknown.
     pub timeline: Vec<Span>,
     pub attempts: Vec<Attempt>,
     pub samples: Vec<Sample>,
     pub evaluations: Vec<Sample>,
-    /// One for each of the job's own `checkpoints`.
+    /// One entry for each of `Job::checkpoints`.
     pub checkpoints: Vec<Save>,
     pub trials: Vec<Trial>,
 }
 
+/// An interval of the job's timeline: one segment, or a slice of old history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME: TimelineEntry
 pub struct Span {
     pub offset: Seconds,
     pub duration: Seconds,
-    /// `None` for a slice of old history, which has `times` instead.
+    /// `None` for a slice of old history, which mixes categories and has `times` instead.
     #[serde(default, deserialize_with = "known_category")]
     pub category: Option<Category>,
     #[serde(
@@ -44,36 +47,39 @@ pub struct Span {
         skip_serializing_if = "BTreeMap::is_empty"
     )]
     pub times: BTreeMap<Category, Seconds>,
-    /// The wait for an attempt belongs to it.
+    /// The wait before an attempt belongs to that attempt.
     pub attempt: Option<usize>,
-    /// The steps done at its start and at its end.
+    /// The number of steps done when the interval starts. `to_step` is the number when it ends.
     pub from_step: u64,
     pub to_step: u64,
 }
 
+/// One start of the job, until it stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+// RENAME: AttemptDetail
 pub struct Attempt {
     pub number: usize,
     /// `None` if compaction has dropped the attempt's beginning, or if an older agent sent it.
     pub start_reason: Option<StartReason>,
     pub start: Option<Timestamp>,
-    /// `None` while it runs.
+    /// `None` while the attempt is running.
     pub end: Option<Timestamp>,
     pub offset: Option<Seconds>,
     pub duration: Option<Seconds>,
-    /// Its first and its last report.
+    /// The steps on the attempt's first and last step lines.
     pub first_step: Option<u64>,
     pub last_step: Option<u64>,
     pub nodes: Vec<String>,
     pub outcome: Outcome,
     pub reason: Option<Reason>,
-    /// The index, in the job's `interruptions`, of the one that ended it.
+    /// The index in `Job::interruptions` of the interruption that ended the attempt.
     pub interruption: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
+// RENAME: AttemptOutcome
 pub enum Outcome {
     Running,
     Interrupted,
@@ -83,47 +89,51 @@ pub enum Outcome {
 }
 enum_fallback!(Outcome::Unknown);
 
-/// The values of one step report, or of one evaluation.
+/// The values of one step line, or of one evaluation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ValueSample
 pub struct Sample {
     pub step: Option<u64>,
     pub timestamp: Option<Timestamp>,
     pub offset: Option<Seconds>,
-    /// `None` in old history.
+    /// `None` in compacted history.
     pub attempt: Option<usize>,
-    /// A rollback threw its step away.
+    /// A rollback discarded this step.
     pub lost: bool,
     pub values: Values,
 }
 
+/// A checkpoint, with its place in the job's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CheckpointDetail
 pub struct Save {
     #[serde(flatten)]
     pub checkpoint: Checkpoint,
-    /// The UUID that the log knows it by.
+    /// The last part of the checkpoint's path, if that is a UUID.
     pub id: Option<String>,
     pub offset: Option<Seconds>,
     pub attempt: Option<usize>,
-    /// Training went on from an earlier one.
+    /// Training later resumed from an earlier checkpoint.
     pub lost: bool,
-    /// Those of the evaluation of its step.
+    /// The results of the evaluation at the same step.
     pub values: Values,
 }
 
+/// One trial of a hyperparameter search that runs inside the job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trial {
     pub id: Option<String>,
-    /// `running`, or its outcome: `complete`, `pruned`, `failed` or the log's own word.
+    /// `running`, `interrupted`, `complete`, or the outcome that the log prints, such as `pruned`.
     pub state: String,
-    /// As the log spells them.
+    /// The values are text, exactly as the log prints them.
     pub hyperparameters: BTreeMap<String, String>,
     pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,
     pub duration: Option<Seconds>,
-    /// The steps that the training inside it reported.
+    /// The number of training steps that were logged during the trial.
     pub steps: Option<u64>,
-    /// Its objective.
+    /// The trial's objective value.
     pub value: Option<f64>,
 }
 
@@ -142,7 +152,7 @@ fn known_categories<'de, D: Deserializer<'de>>(
     Ok(times.filter_map(|(name, seconds)| Some((Category::from_name(&name)?, seconds))).collect())
 }
 
-/// JSON has `null` for a value that is not finite.
+/// Reads `null` as NaN, since JSON has no other way to write a value that is not finite.
 pub fn null_as_nan<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<BTreeMap<String, f64>, D::Error> {

@@ -1,4 +1,4 @@
-//! What has happened to a job: saves, restores, interruptions and phases.
+//! The events that a job lists: checkpoints, restores, interruptions and phases.
 
 use std::collections::BTreeMap;
 
@@ -7,35 +7,48 @@ use serde::{Deserialize, Serialize};
 use super::units::{Seconds, Timestamp};
 use crate::model::event::Reason;
 
+/// A checkpoint that was completed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
     pub step: Option<u64>,
     pub timestamp: Option<Timestamp>,
     pub path: Option<String>,
+    /// How long training waited for the checkpoint.
     pub save_duration: Option<Seconds>,
+    /// No line announced the checkpoint. It was inferred from a pause or from timer output.
     pub inferred: bool,
 }
 
+/// An attempt's resumption from a checkpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Restore {
     pub step: Option<u64>,
     pub timestamp: Option<Timestamp>,
     pub path: Option<String>,
+    /// No line named the step. It was inferred from the attempt's first step line.
     pub inferred: bool,
 }
 
+/// The death of an attempt, and what the job lost by it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Interruption {
+    /// When the checkpoint that the job went back to was completed.
     pub t_checkpoint: Option<Timestamp>,
+    /// When the attempt died.
     pub t_interrupt: Option<Timestamp>,
+    /// When the next attempt started.
     pub t_scheduled: Option<Timestamp>,
+    /// When the next attempt began to do steps.
     pub t_resumed: Option<Timestamp>,
+    /// The work since the checkpoint, which was lost.
     pub t_ch: Option<Seconds>,
+    /// The wait for the next attempt.
     pub t_re: Option<Seconds>,
+    /// The next attempt's time until its first step.
     pub t_rm: Option<Seconds>,
-    /// The sum of those three.
+    /// The sum of `t_ch`, `t_re` and `t_rm`.
     pub cost: Option<Seconds>,
     pub gpu_seconds: Option<Seconds>,
     pub gpu_cost: Option<f64>,
@@ -44,34 +57,38 @@ pub struct Interruption {
     pub last_step: Option<u64>,
     pub node: Option<String>,
     pub rank: Option<u32>,
-    /// The UUID of the GPU to blame.
+    /// The UUID of the GPU that caused it.
     pub gpu: Option<String>,
+    /// The log line that shows the reason.
     pub evidence: Option<String>,
-    /// The attempt that it ended.
+    /// The index of the attempt that died, which is 0 in an interruption that was read back.
     #[serde(skip)]
     pub attempt: usize,
 }
 
-/// How many interruptions had one reason, and one node to blame or none.
+/// The number of interruptions that had one reason and one node to blame, or no known node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CauseCount
 pub struct Blame {
     pub reason: Reason,
     pub node: Option<String>,
     pub count: u64,
 }
 
+/// The totals of one named phase that a profile recognises, such as a rollout or a federated round.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Phase {
     pub count: u64,
     pub total_time: Option<Seconds>,
     pub last_time: Option<Seconds>,
-    /// How many ended in each way.
+    /// How many times the phase ended with each outcome.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub outcomes: BTreeMap<String, u64>,
-    /// Each site's share, where lines name one.
+    /// The totals of each site, such as a federated client, for the lines that name one.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sites: BTreeMap<String, Phase>,
+    /// The totals of the lines that name no site. Metrics export them beside those of the sites.
     #[serde(skip)]
     pub at_no_site: Option<Box<Phase>>,
 }

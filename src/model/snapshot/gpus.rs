@@ -1,43 +1,46 @@
-//! A job's GPUs, and what they cost.
+//! Where a job's GPU count comes from, and its GPU time and cost by category.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::category::{Category, PerCategory};
-use super::units::Seconds;
+use super::units::rounded;
 use crate::util::enum_fallback::enum_fallback;
 
-/// Who says how many it has.
+/// Where the number of a job's GPUs comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
 pub enum GpuSource {
+    /// `--gpus`.
     Flag,
     Scheduler,
-    /// Those that it was seen to hold here.
+    /// The GPUs that agents saw the job's processes hold.
     Node,
     Log,
+    /// `goodput demo`.
     Simulated,
     /// Written by a later version of goodput.
     Unknown,
 }
 enum_fallback!(GpuSource::Unknown);
 
-/// GPU-seconds or money, in each category.
+/// GPU-seconds or money in each category. In JSON it is a map by `Category::name`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(from = "BTreeMap<String, f64>")]
 pub struct Amounts(pub PerCategory);
 
 impl Amounts {
+    /// Returns the amount rounded as in JSON.
     pub fn get(&self, category: Category) -> f64 {
-        Seconds(self.0[category]).rounded()
+        rounded(self.0[category])
     }
 
     pub fn total(&self) -> f64 {
         self.0.total()
     }
 
-    /// All that did not become progress.
+    /// Returns the total of every category except productive time.
     pub fn lost(&self) -> f64 {
         self.total() - self.0[Category::Productive]
     }
@@ -55,12 +58,12 @@ impl Serialize for Amounts {
     }
 }
 
-/// Eight GPUs are `8`, and half of one is `0.5`.
+/// Writes eight GPUs as `8`, not `8.0`, and half of one as `0.5`.
 pub fn whole_if_possible<S: Serializer>(
     gpus: &Option<f64>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    match gpus.map(|gpus| Seconds(gpus).rounded()) {
+    match gpus.map(rounded) {
         Some(gpus) if gpus.fract() == 0.0 => serializer.serialize_some(&(gpus as u64)),
         gpus => gpus.serialize(serializer),
     }

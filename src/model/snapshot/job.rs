@@ -1,4 +1,4 @@
-//! One job, as users see it.
+//! `Job`: one job exactly as the JSON shows it.
 
 use std::collections::BTreeMap;
 
@@ -6,37 +6,52 @@ use serde::{Deserialize, Serialize};
 
 use super::advice::Advice;
 use super::alert::{Alert, Firing};
+use super::category::Category;
 use super::caveat::Caveat;
 use super::detail;
 use super::events::{Blame, Checkpoint, Interruption, Phase, Restore};
 use super::gpus::{Amounts, GpuSource, whole_if_possible};
 use super::times::Times;
-use super::units::{Seconds, Timestamp};
+use super::units::{Seconds, Timestamp, rounded, rounded_hours};
 use crate::model::digest::TimeBasis;
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 
+/// One job as users see it, in `goodput report --json` and at `/api/v1/jobs`.
+///
+/// The ledger computes a `Job` from scratch every time. It is also read back, from another agent's
+/// JSON and from compacted history, so every field has a default. A figure that the logs cannot
+/// show is `None`, never 0. If `times` is known, it adds up to `training_time`. Lists are oldest
+/// first and may have lost their oldest entries to compaction, while the counts beside them are
+/// complete.
+///
+/// The timeline and the agent's flags are in `AccountedJob`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Job {
     pub id: String,
     pub name: String,
     pub namespace: Option<String>,
+    /// The highest-priority profile that identified the job's logs.
     pub profile: Option<String>,
+    /// The name of the model being trained, if the log prints it.
     pub model: Option<String>,
+    /// The cross-validation fold, if the log prints it.
     pub fold: Option<String>,
     pub nodes: Vec<String>,
+    /// The Slurm job ids of its attempts.
     pub scheduler_ids: Vec<String>,
+    /// The Slurm account.
     pub account: Option<String>,
-    /// Of the Kubernetes object that owns its pods.
+    /// The kind of the Kubernetes object that owns the job's pods.
     pub kind: Option<String>,
-    /// The sweep that it is a trial of.
+    /// The name of the sweep that the job is a trial of.
     pub group: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub priority: Option<i32>,
-    /// Its pods' annotation, or its Slurm comment.
+    /// From an annotation on the job's pods, or from its Slurm comment.
     pub description: Option<String>,
-    /// From its submission to its first line, which is no part of `training_time`.
+    /// From the job's submission to its first line. This is not part of `training_time`.
     pub queue_time: Option<Seconds>,
 
     pub time_basis: TimeBasis,
@@ -45,31 +60,42 @@ pub struct Job {
     /// earlier moment. It is left out of the JSON when false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub catching_up: bool,
-    /// Of a finished job, as its scheduler tells it. A signal is 128 and its number.
+    /// The exit code of a finished job. For a signal, it is 128 plus the signal's number.
     pub exit_code: Option<i32>,
 
     pub first_step: Option<u64>,
     pub current_step: Option<u64>,
+    /// Above `current_step` while the job repeats steps after a rollback.
     pub highest_step: Option<u64>,
     pub total_steps: Option<u64>,
+    /// The number of step lines.
     pub step_reports: u64,
+    /// The mean over all steps that no pause or stall delayed.
     pub avg_step_time: Option<Seconds>,
+    /// The typical time of the latest steps.
     pub usual_step_time: Option<Seconds>,
     pub avg_tflops_per_gpu: Option<f64>,
     pub loss: Option<f64>,
+    /// The latest of each value that the profiles capture, and the totals of their counters.
     #[serde(deserialize_with = "detail::null_as_nan")]
     pub metrics: BTreeMap<String, f64>,
 
-    /// The part of its life that the times, costs, checkpoints and interruptions are of, if not all.
+    /// Set if the times, costs, checkpoints and interruptions cover only a period of the job's
+    /// life.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub period: Option<Period>,
+    /// The job's wall-clock time, including the waits between attempts.
     pub training_time: Option<Seconds>,
     #[serde(flatten)]
     pub times: Times,
+    /// The productive share of `training_time`.
     pub goodput: Option<f64>,
+    /// See `Times::runtime_goodput`.
     pub runtime_goodput: Option<f64>,
+    /// The share of `training_time` that was not spent waiting to be rescheduled.
     pub scheduling_goodput: Option<f64>,
 
+    /// The number of GPUs in the latest attempt. A shared GPU counts as a fraction.
     #[serde(serialize_with = "whole_if_possible")]
     pub gpus: Option<f64>,
     pub gpu_source: Option<GpuSource>,
@@ -94,35 +120,41 @@ pub struct Job {
     pub attempt_count: usize,
     pub interruption_count: usize,
     pub interruptions: Vec<Interruption>,
+    /// All interruptions, including those no longer listed, counted by reason and node.
     pub causes: Vec<Blame>,
+    /// The last interruption, while the job has not yet resumed from it.
     pub pending_interruption: Option<Interruption>,
     pub phases: BTreeMap<String, Phase>,
     pub alerts: Vec<Alert>,
+    /// One entry for each of `alerts`. `raise` keeps the two lists in step.
     pub alert_details: Vec<Firing>,
     pub advice: Vec<Advice>,
     pub caveats: Vec<Caveat>,
     pub training_start_time: Option<Timestamp>,
     pub last_updated: Option<Timestamp>,
-    /// Since the last step, for a job that has not ended.
+    /// The time since the last step line. `None` once the job has ended.
     pub progress_age: Option<Seconds>,
-    /// Until its last step, if it goes on as it has and nothing fails.
+    /// The estimated time until the last step, if the job keeps its pace and nothing fails.
     pub time_left: Option<Seconds>,
-    /// Only where it was asked for.
+    /// Computed only on request, because it is large.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<Box<detail::Detail>>,
 }
 
 impl Job {
-    /// Empties the lists that grow with its history. Their counts stay.
+    /// Empties the lists that grow with the job's history, and keeps their counts.
     pub fn shorten(&mut self) {
-        (self.checkpoints, self.restores, self.interruptions) = Default::default();
+        self.checkpoints = Vec::new();
+        self.restores = Vec::new();
+        self.interruptions = Vec::new();
     }
 
-    /// A pod may claim any id, but only within its own namespace.
+    /// Returns a key that is unique across namespaces. A pod may claim any id, but cannot leave its
+    /// namespace.
     pub fn key(&self) -> String {
-        match self.namespace.as_ref().filter(|_| self.kind.is_some()) {
-            Some(namespace) => format!("{namespace}/{}", self.id),
-            None => self.id.clone(),
+        match &self.namespace {
+            Some(namespace) if self.kind.is_some() => format!("{namespace}/{}", self.id),
+            _ => self.id.clone(),
         }
     }
 
@@ -136,13 +168,15 @@ impl Job {
         self.interruptions.iter().filter_map(|interruption| Some(interruption.t_interrupt?.0))
     }
 
-    /// Whether it is known to have finished. The unread part of a log may hold a restart.
+    /// Returns whether the job is known to have finished. The unread part of a log may hold a
+    /// restart.
     pub fn has_finished(&self) -> bool {
         self.status.is_final() && !self.catching_up
     }
 
     pub fn mark_catching_up(&mut self) {
-        if !std::mem::replace(&mut self.catching_up, true) {
+        if !self.catching_up {
+            self.catching_up = true;
             self.caveats.insert(0, Caveat::CatchingUp);
         }
     }
@@ -164,28 +198,50 @@ impl Job {
         }
     }
 
+    /// Sets the job's GPU-seconds and their cost, and the four totals that follow from them.
+    // RENAME: set_gpu_time_and_cost
+    pub fn set_spending(&mut self, seconds: Option<Amounts>, costs: Option<Amounts>) {
+        self.gpu_seconds = seconds;
+        self.gpu_hours = seconds.map(|seconds| rounded_hours(seconds.total()));
+        self.lost_gpu_hours = seconds.map(|seconds| rounded_hours(seconds.lost()));
+        self.gpu_costs = costs;
+        self.gpu_cost = costs.map(|costs| rounded(costs.total()));
+        self.lost_gpu_cost = costs.map(|costs| rounded(costs.lost()));
+    }
+
+    /// Sets the job's times, and the three goodputs that follow from them.
+    pub fn set_times(&mut self, times: Times) {
+        self.times = times;
+        self.goodput = times.share(Category::Productive);
+        self.runtime_goodput = times.runtime_goodput();
+        self.scheduling_goodput = times.share(Category::Reschedule).map(|share| 1.0 - share);
+    }
+
+    /// Adds an alert, in place of any earlier one of the same kind.
     pub fn raise(&mut self, firing: Firing) {
-        self.clear(firing.alert);
+        self.alerts.retain(|alert| *alert != firing.alert);
+        self.alert_details.retain(|earlier| earlier.alert != firing.alert);
         self.alerts.push(firing.alert);
         self.alert_details.push(firing);
     }
-
-    pub fn clear(&mut self, alert: Alert) {
-        self.alerts.retain(|own| *own != alert);
-        self.alert_details.retain(|own| own.alert != alert);
-    }
 }
 
+/// Where a job is in its life. `ledger::timeline::status` decides it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub enum Status {
+    /// Its scheduler has suspended it, or has not started it yet.
     Queued,
+    /// The current attempt has not done a step yet.
     Initializing,
     Training,
+    /// It has shown no progress for longer than its stall deadline allows.
     Stalled,
+    /// Its last attempt has died, and it may still be restarted.
     PendingRestart,
     Succeeded,
     Failed,
+    /// No profile identifies its log.
     #[default]
     Unrecognized,
 }
@@ -212,23 +268,22 @@ impl Status {
     }
 }
 
+/// The part of a job's life that lies in the period that was asked for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Period {
     pub since: Timestamp,
     pub until: Timestamp,
-    /// The most by which a category may be off, where an end lies in settled history.
+    /// The most by which a category may be off, because the period begins or ends in compacted
+    /// history.
     pub error_bound: Seconds,
 }
 
-impl Job {
-    /// Sets its GPU-seconds and their cost, with the sums of both.
-    pub fn set_spending(&mut self, seconds: Option<Amounts>, money: Option<Amounts>) {
-        let hours = |seconds: f64| Seconds(seconds / 3600.0).rounded();
-        self.gpu_hours = seconds.map(|own| hours(own.total()));
-        self.lost_gpu_hours = seconds.map(|own| hours(own.lost()));
-        self.gpu_cost = money.map(|own| Seconds(own.total()).rounded());
-        self.lost_gpu_cost = money.map(|own| Seconds(own.lost()).rounded());
-        (self.gpu_seconds, self.gpu_costs) = (seconds, money);
+impl Period {
+    /// An error this small would change no decision, so it gets no caveat.
+    const MAX_NEGLIGIBLE_ERROR_SECS: f64 = 0.5;
+
+    pub fn is_approximate(&self) -> bool {
+        self.error_bound.0 > Self::MAX_NEGLIGIBLE_ERROR_SECS
     }
 }

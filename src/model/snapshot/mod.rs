@@ -41,7 +41,7 @@ pub use rollup::{By, Group, Rollup};
 pub use suspects::{SuspectNode, suspect_nodes};
 pub use sweep::SweepSums;
 pub use times::{Segment, Times};
-pub use units::{Seconds, Timestamp};
+pub use units::{Seconds, Timestamp, rounded, rounded_hours};
 
 /// Everything that one process has accounted for at one moment. Exporters read it as it is. Views
 /// turn it into a `JobList`, possibly narrowed to a period.

@@ -1,4 +1,4 @@
-//! Nodes that turn up in failures more often than chance explains, in one job or across many.
+//! Finds the nodes that cause failures more often than chance explains, in one job or across many.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,113 +6,130 @@ use serde::Serialize;
 
 use super::events::{Blame, Interruption};
 use super::job::Job;
-use super::units::{Seconds, Timestamp};
+use super::units::{Seconds, Timestamp, rounded};
 use crate::model::event::Reason;
 
-/// How likely it may be that some node of a sound cluster looks this bad.
-const BY_CHANCE: f64 = 0.1;
-/// Logs name only some of the nodes, so there are taken to be at least this many others.
-const MIN_OTHERS: usize = 8;
+/// The accepted probability that some node of a healthy cluster looks as bad as a suspect. A lower
+/// value would accuse fewer healthy nodes, and need more failures to find a bad one.
+const MAX_FALSE_ALARM_PROBABILITY: f64 = 0.1;
+/// One failure is no pattern, however healthy the other nodes are.
+const MIN_FAILURES: u64 = 2;
+/// Logs name only some of a cluster's nodes, so at least this many others are assumed to exist.
+const MIN_OTHER_NODES: usize = 8;
+/// Bounds the work for one node, since a count may come from another agent and be of any size.
+const MAX_POISSON_TERMS: u64 = 100_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SuspectNode {
     pub node: String,
     pub failures: u64,
-    /// Of the same kinds, on all other nodes together.
+    /// The failures of the same kinds on all other nodes together.
     pub failures_elsewhere: u64,
     pub reasons: BTreeMap<Reason, u64>,
-    /// The ids of the jobs that it interrupted.
+    /// The ids of the jobs that the node interrupted.
     pub jobs: Vec<String>,
     pub last_failure: Option<Timestamp>,
-    /// What those interruptions cost.
+    /// What the node's failures cost those jobs.
     pub lost_seconds: Option<Seconds>,
     pub lost_gpu_hours: Option<f64>,
-    /// Whether some job's part of those two is unknown, and left out.
+    /// Some job's share of `lost_seconds` or `lost_gpu_hours` is unknown, and is left out.
     pub is_partial: bool,
 }
 
 /// A job that runs out of memory, or raises an exception, would do so on any node.
-fn is_a_nodes_fault(reason: Reason) -> bool {
+fn can_be_caused_by_node(reason: Reason) -> bool {
     matches!(reason, Reason::Hardware | Reason::Network | Reason::Hang)
 }
 
-/// The worst first.
+/// Returns the suspect nodes, with the costliest first.
 pub fn suspect_nodes(jobs: &[Job]) -> Vec<SuspectNode> {
-    let mut blamed: BTreeMap<&String, SuspectNode> = BTreeMap::new();
-    for job in jobs {
-        let mut by_blame: BTreeMap<_, Vec<&Interruption>> = BTreeMap::new();
-        for each in &job.interruptions {
-            by_blame.entry((each.reason, each.node.as_ref())).or_default().push(each);
-        }
-        for blame in job.causes.iter().filter(|blame| is_a_nodes_fault(blame.reason)) {
-            if let Some(node) = &blame.node {
-                let listed = by_blame.remove(&(blame.reason, Some(node))).unwrap_or_default();
-                blamed.entry(node).or_default().add(job, node, blame, listed);
-            }
-        }
-    }
-    if blamed.values().all(|own| own.failures < 2) {
+    let blamed = failures_by_node(jobs);
+    if blamed.values().all(|node| node.failures < MIN_FAILURES) {
         return Vec::new();
     }
-    let all: u64 = blamed.values().map(|own| own.failures).sum();
-    let known = jobs.iter().flat_map(|job| &job.nodes).chain(blamed.keys().copied());
-    let others = (known.collect::<BTreeSet<_>>().len() - 1).max(MIN_OTHERS) as f64;
+    let all_failures: u64 = blamed.values().map(|node| node.failures).sum();
+    let known_nodes: BTreeSet<&String> =
+        jobs.iter().flat_map(|job| &job.nodes).chain(blamed.keys().copied()).collect();
+    let other_nodes = (known_nodes.len() - 1).max(MIN_OTHER_NODES) as f64;
+
     let mut suspects: Vec<SuspectNode> = blamed
         .into_values()
-        .map(|own| SuspectNode { failures_elsewhere: all - own.failures, ..own })
-        .filter(|own| {
-            let chance = at_least(own.failures, own.failures_elsewhere as f64 / others);
-            own.failures >= 2 && (others + 1.0) * chance <= BY_CHANCE
+        .map(|node| SuspectNode { failures_elsewhere: all_failures - node.failures, ..node })
+        .filter(|node| {
+            let expected = node.failures_elsewhere as f64 / other_nodes;
+            // Any of the nodes could have been the unlucky one.
+            let probability = (other_nodes + 1.0) * poisson_at_least(node.failures, expected);
+            node.failures >= MIN_FAILURES && probability <= MAX_FALSE_ALARM_PROBABILITY
         })
         .collect();
-    let rank = |own: &SuspectNode| (own.lost_gpu_hours.unwrap_or(0.0), own.failures);
-    suspects.sort_by(|a, b| rank(b).0.total_cmp(&rank(a).0).then(rank(b).1.cmp(&rank(a).1)));
+    let gpu_hours = |node: &SuspectNode| node.lost_gpu_hours.unwrap_or(0.0);
+    suspects
+        .sort_by(|a, b| gpu_hours(b).total_cmp(&gpu_hours(a)).then(b.failures.cmp(&a.failures)));
     suspects
 }
 
+fn failures_by_node(jobs: &[Job]) -> BTreeMap<&String, SuspectNode> {
+    let mut blamed: BTreeMap<&String, SuspectNode> = BTreeMap::new();
+    for job in jobs {
+        let mut by_cause: BTreeMap<_, Vec<&Interruption>> = BTreeMap::new();
+        for interruption in &job.interruptions {
+            let cause = (interruption.reason, interruption.node.as_ref());
+            by_cause.entry(cause).or_default().push(interruption);
+        }
+        for cause in job.causes.iter().filter(|cause| can_be_caused_by_node(cause.reason)) {
+            if let Some(node) = &cause.node {
+                let listed = by_cause.remove(&(cause.reason, Some(node))).unwrap_or_default();
+                blamed.entry(node).or_default().add(job, node, cause, listed);
+            }
+        }
+    }
+    blamed
+}
+
 impl SuspectNode {
-    /// `listed` are those of the job's interruptions that the blame is for.
-    fn add(&mut self, job: &Job, node: &String, blame: &Blame, listed: Vec<&Interruption>) {
-        let (reason, count) = (blame.reason, blame.count);
+    /// Adds a job's failures with one cause. `listed` has those that the job still lists.
+    fn add(&mut self, job: &Job, node: &String, cause: &Blame, listed: Vec<&Interruption>) {
         self.node.clone_from(node);
-        self.failures += count;
-        *self.reasons.entry(reason).or_default() += count;
+        self.failures += cause.count;
+        *self.reasons.entry(cause.reason).or_default() += cause.count;
         if self.jobs.last() != Some(&job.id) {
             self.jobs.push(job.id.clone());
         }
-        let times = listed.iter().filter_map(|each| each.t_interrupt).chain(self.last_failure);
-        self.last_failure = times.max_by(|a, b| a.0.total_cmp(&b.0));
+        let times = listed.iter().filter_map(|interruption| interruption.t_interrupt);
+        self.last_failure = times.chain(self.last_failure).max_by(|a, b| a.0.total_cmp(&b.0));
 
-        // Those that are no longer listed are taken to have cost what the listed ones did.
+        // A failure that is no longer listed is assumed to have cost as much as the listed ones.
         let sample = if listed.is_empty() { job.interruptions.iter().collect() } else { listed };
-        let total = |part: fn(&Interruption) -> Option<Seconds>| {
-            let sum: Option<f64> = sample.iter().map(|each| Some(part(each)?.0)).sum();
-            sum.filter(|_| !sample.is_empty()).map(|sum| sum * count as f64 / sample.len() as f64)
+        let estimate = |cost: fn(&Interruption) -> Option<Seconds>| {
+            let costs = sample.iter().map(|interruption| Some(cost(interruption)?.0));
+            let sum = costs.sum::<Option<f64>>()?;
+            (!sample.is_empty()).then(|| sum * cause.count as f64 / sample.len() as f64)
         };
-        let (seconds, gpu_seconds) = (total(|each| each.cost), total(|each| each.gpu_seconds));
+        let seconds = estimate(|interruption| interruption.cost);
+        let gpu_seconds = estimate(|interruption| interruption.gpu_seconds);
         self.is_partial |= seconds.is_none() || gpu_seconds.is_none();
         if let Some(seconds) = seconds {
             self.lost_seconds = Some(Seconds(self.lost_seconds.map_or(0.0, |sum| sum.0) + seconds));
         }
-        if let Some(seconds) = gpu_seconds {
-            let hours = self.lost_gpu_hours.unwrap_or(0.0) + seconds / 3600.0;
-            self.lost_gpu_hours = Some(Seconds(hours).rounded());
+        if let Some(gpu_seconds) = gpu_seconds {
+            let hours = self.lost_gpu_hours.unwrap_or(0.0) + gpu_seconds / 3600.0;
+            self.lost_gpu_hours = Some(rounded(hours));
         }
     }
 }
 
-/// The chance of `count` or more random events where `mean` are expected.
-fn at_least(count: u64, mean: f64) -> f64 {
+/// Returns the probability of `count` or more random events, where `mean` are expected.
+fn poisson_at_least(count: u64, mean: f64) -> f64 {
     if count as f64 <= mean {
         return 1.0;
     }
-    // In logarithms, since the first term may be too small for a float.
-    let mut term = -mean;
-    let mut fewer = 0.0;
-    for next in 1..=count.min(100_000) {
-        fewer += term.exp();
-        term += (mean / next as f64).ln();
+    // The terms are kept as logarithms, since the first may be too small for a float.
+    let mut log_term = -mean;
+    let mut probability_of_fewer = 0.0;
+    for next in 1..=count.min(MAX_POISSON_TERMS) {
+        probability_of_fewer += log_term.exp();
+        log_term += (mean / next as f64).ln();
     }
-    1.0 - fewer
+    1.0 - probability_of_fewer
 }

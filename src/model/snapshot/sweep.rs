@@ -1,4 +1,4 @@
-//! The sums of a sweep's trials.
+//! The totals of a sweep, which are exported beside its trials or in place of them.
 
 use std::collections::BTreeMap;
 
@@ -8,27 +8,32 @@ use super::category::{Category, PerCategory};
 use super::job::{Job, Status};
 use crate::util::time::Time;
 
+/// The totals of some trials of one sweep. Each trial is a job. Sums from several nodes are
+/// combined with `plus`, and travel through the exchange.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SweepSums {
     pub name: String,
     pub namespace: Option<String>,
     pub labels: BTreeMap<String, String>,
+    /// When the earliest trial started.
     pub start: Option<Time>,
+    /// The number of trials that have not finished.
     pub live: u64,
     pub succeeded: u64,
     pub failed: u64,
     pub interruptions: u64,
-    /// Of the trials whose logs tell them.
+    /// Seconds, summed over the trials whose times are known. `gpu_times` has GPU-seconds.
     pub times: Option<PerCategory>,
     pub gpu_times: Option<PerCategory>,
-    /// Its trials are not exported one by one.
+    /// The sweep's trials are not also exported one by one.
     #[serde(skip)]
     pub is_sums_only: bool,
 }
 
 impl SweepSums {
-    /// With that one trial in it. `None` for a job that is no trial.
+    /// Returns the sums of one trial, or `None` if the job is not part of a sweep.
+    // RENAME: from_trial
     pub fn of(job: &Job) -> Option<Self> {
         Some(Self {
             name: job.group.clone()?,
@@ -45,7 +50,7 @@ impl SweepSums {
         })
     }
 
-    /// A group has the labels that all of its trials share.
+    /// Adds the sums of other trials. Only the labels that all trials share are kept.
     pub fn plus(mut self, other: &Self) -> Self {
         let sum = |a: Option<PerCategory>, b: Option<PerCategory>| {
             a.into_iter().chain(b).reduce(|a, b| a + b)
@@ -63,9 +68,9 @@ impl SweepSums {
         }
     }
 
-    /// By GPU time where that is known.
+    /// Returns the productive share of the GPU time, or of the wall-clock time if that is unknown.
     pub fn goodput(&self) -> Option<f64> {
         let times = self.gpu_times.or(self.times)?;
-        Some(times[Category::Productive] / times.total()).filter(|it| it.is_finite())
+        Some(times[Category::Productive] / times.total()).filter(|share| share.is_finite())
     }
 }

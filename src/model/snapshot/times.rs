@@ -29,6 +29,17 @@ impl Times {
         Some(self.get(category)? / self.total().filter(|total| *total > 0.0)?)
     }
 
+    /// Returns goodput by NVIDIA's formula, which leaves rescheduling out of the total and does not
+    /// count stalls or evaluation as lost.
+    pub fn runtime_goodput(&self) -> Option<f64> {
+        let seconds = self.0?;
+        let running = seconds.total() - seconds[Category::Reschedule];
+        let overheads =
+            [Category::LostWork, Category::Startup, Category::Resume, Category::Checkpoint];
+        let overhead: f64 = overheads.into_iter().map(|category| seconds[category]).sum();
+        (running > 0.0).then(|| (1.0 - overhead / running).max(0.0))
+    }
+
     /// Returns the seconds in each category that a timeline has between `from` and `to`.
     pub fn between(timeline: &[Segment], from: Time, to: Time) -> PerCategory {
         let mut seconds = PerCategory::ZERO;

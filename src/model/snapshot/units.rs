@@ -1,17 +1,27 @@
-//! How JSON shows durations and instants.
+//! How durations, amounts and wall-clock times appear in JSON.
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::util::time::{self, Time};
 
-/// Shown to the microsecond, which is as fine as the times behind it.
+/// Rounds to six decimals, so that JSON does not show floating-point noise.
+pub fn rounded(amount: f64) -> f64 {
+    // Adding 0.0 turns -0.0 into 0.0.
+    (amount * 1e6).round() / 1e6 + 0.0
+}
+
+pub fn rounded_hours(seconds: f64) -> f64 {
+    rounded(seconds / 3600.0)
+}
+
+/// A duration. JSON shows it to the microsecond, which is the precision of the times behind it.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 pub struct Seconds(pub f64);
 
 impl Seconds {
     pub fn rounded(self) -> f64 {
-        (self.0 * 1e6).round() / 1e6 + 0.0
+        rounded(self.0)
     }
 }
 
@@ -21,7 +31,7 @@ impl Serialize for Seconds {
     }
 }
 
-/// Shown as RFC 3339.
+/// A wall-clock time. JSON shows it in RFC 3339.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timestamp(pub Time);
 
@@ -33,8 +43,8 @@ impl Serialize for Timestamp {
 
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let instant: jiff::Timestamp =
+        let timestamp: jiff::Timestamp =
             String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;
-        Ok(Self(instant.as_duration().as_secs_f64()))
+        Ok(Self(timestamp.as_duration().as_secs_f64()))
     }
 }
