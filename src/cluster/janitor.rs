@@ -1,5 +1,5 @@
-//! What one agent does for the whole cluster: it adopts the jobs that nobody exports, and removes
-//! those that have expired.
+//! The work that one agent does for the whole cluster: adopting jobs that have no leader, and
+//! removing expired jobs from the exchange.
 
 use std::collections::BTreeMap;
 
@@ -8,114 +8,126 @@ use tracing::{info, warn};
 
 use super::SyncContext;
 use crate::model::job_key::JobKey;
-use crate::platform::exchange::{Address, LeaderElection, Lease, TERM, Unreachable};
+use crate::platform::exchange::{JobAddress, LeaderElection, Lease, TERM, Unreachable};
 use crate::util::time::Time;
 
-/// Every agent looks at this lease, so each does that seldom.
-const CONTEST: f64 = 60.0;
-const ROUND: f64 = 15.0;
-/// A job's own nodes get this long to take it over first.
-const COURTESY: f64 = 10.0;
-/// How long a lease is kept whose job has no object.
+/// The mean time between an agent's reads of the janitor's lease. It is long, because every agent
+/// in the cluster reads that lease.
+const ELECTION_INTERVAL_SECS: f64 = 60.0;
+/// How often the janitor lists all leases. A shorter time finds orphans sooner, and costs more
+/// reads.
+const LEASE_SCAN_INTERVAL_SECS: f64 = 15.0;
+/// How long the janitor leaves a free lease alone, so that the job's own nodes can take it first.
+const ADOPTION_DELAY_SECS: f64 = 10.0;
+/// How long an expired lease is kept if its job has no object, in case its leader comes back.
 const LEADER_RETURN_SECS: f64 = 3600.0;
-const SWEEPING: f64 = 3600.0;
-/// In one round, so that no lease runs out meanwhile.
-const MAX_REMOVED: usize = 256;
+/// The longest time between searches for expired jobs. A search lists every job in the cluster.
+const CLEANUP_INTERVAL_SECS: f64 = 3600.0;
+/// Limits the length of a round, so that none of this agent's leases expires meanwhile.
+const MAX_REMOVALS_PER_ROUND: usize = 256;
 
+/// One agent's candidacy for janitor, and its work while it has the janitor's lease.
+///
+/// Every agent calls [`Self::tick`] on each tick, and [`Self::leave`] when it stops.
 #[derive(Default)]
 pub struct Janitor {
-    tenure: LeaderElection,
-    contest_at: Time,
-    round_at: Time,
-    sweep_at: Time,
-    /// Each with since when it has been so.
-    leases: BTreeMap<Address, (Lease, Time)>,
+    election: LeaderElection,
+    next_election_at: Time,
+    next_scan_at: Time,
+    next_cleanup_at: Time,
+    /// Every lease in the cluster, with when its current version was first seen.
+    leases: BTreeMap<JobAddress, (Lease, Time)>,
 }
 
 impl Janitor {
-    pub fn leave(&mut self, post: &mut SyncContext) -> Result<()> {
-        self.tenure.give_up(&mut *post.carrier, &Address::of_janitor())
+    pub fn leave(&mut self, context: &mut SyncContext) -> Result<()> {
+        self.election.release(&mut *context.backend, &JobAddress::janitor())
     }
 
-    /// Returns the jobs to adopt.
+    /// Does whatever is due. Returns the jobs to adopt, each with an election that can take its
+    /// lease at once.
     pub fn tick(
         &mut self,
-        post: &mut SyncContext,
+        context: &mut SyncContext,
         now: Time,
     ) -> Result<Vec<(JobKey, LeaderElection)>> {
-        if self.tenure.is_ours() || now >= self.contest_at {
-            self.tenure.pursue(
-                &mut *post.carrier,
-                &Address::of_janitor(),
-                (&post.node, TERM),
+        if self.election.is_ours() || now >= self.next_election_at {
+            self.election.acquire_or_renew(
+                &mut *context.backend,
+                &JobAddress::janitor(),
+                &context.node,
+                TERM,
                 true,
                 now,
             )?;
-            self.contest_at = now + CONTEST * (0.5 + post.rng.f64());
+            self.next_election_at = now + ELECTION_INTERVAL_SECS * (0.5 + context.rng.f64());
         }
-        if !self.tenure.is_ours() {
+        if !self.election.is_ours() {
             self.leases.clear();
         }
-        if !self.tenure.is_ours() || now < self.round_at {
+        if !self.election.is_ours() || now < self.next_scan_at {
             return Ok(Vec::new());
         }
         let mut before = std::mem::take(&mut self.leases);
-        for (job, lease) in post.carrier.leases()? {
+        for (job, lease) in context.backend.leases()? {
             let known = before.remove(&job).filter(|(known, _)| *known == lease);
             self.leases.insert(job, known.unwrap_or((lease, now)));
         }
-        self.round_at = now + ROUND;
-        if now >= self.sweep_at {
-            self.remove_expired(post, now)?;
+        self.next_scan_at = now + LEASE_SCAN_INTERVAL_SECS;
+        if now >= self.next_cleanup_at {
+            self.remove_expired(context, now)?;
         }
-        let is_orphan = |job: &Address, (lease, since): &mut (Lease, Time)| {
+        let is_orphan = |job: &JobAddress, (lease, since): &mut (Lease, Time)| {
             let term = if lease.holder.is_empty() { 0.0 } else { lease.seconds };
-            *job != Address::of_janitor() && now - *since > term + COURTESY
+            *job != JobAddress::janitor() && now - *since > term + ADOPTION_DELAY_SECS
         };
-        let (mut orphans, mut awaited) = (Vec::new(), Vec::new());
+        let mut orphans = Vec::new();
+        let mut awaiting_leader = Vec::new();
         for (job, (lease, since)) in self.leases.extract_if(.., is_orphan) {
-            match key_of(post, &job) {
-                Ok(Some(key)) if Address::of(&key) == job => {
+            match read_job_key(context, &job) {
+                Ok(Some(key)) if JobAddress::for_job(&key) == job => {
                     orphans.push((key, LeaderElection::after_watching(lease, since)))
                 }
-                // Its leader was away when its namespace was deleted. When that agent is back, the
-                // lease tells it that no other has exported the job's end.
+                // The leader was down when the job's namespace was deleted. When it comes back, its
+                // old lease shows it that no other agent has exported the job's end.
                 Ok(None) if job.namespace.is_some() && now - since < LEADER_RETURN_SECS => {
-                    awaited.push((job, (lease, since)));
+                    awaiting_leader.push((job, (lease, since)));
                 }
-                Ok(_) => post.carrier.remove_lease(&job, &lease)?,
+                Ok(_) => context.backend.remove_lease(&job, &lease)?,
                 Err(error) if error.is::<Unreachable>() => return Err(error),
                 Err(error) => warn!("cannot adopt {job}: {error:#}"),
             }
         }
-        self.leases.extend(awaited);
+        self.leases.extend(awaiting_leader);
         Ok(orphans)
     }
 
-    fn remove_expired(&mut self, post: &mut SyncContext, now: Time) -> Result<()> {
-        let mut expired = post.carrier.list()?;
+    fn remove_expired(&mut self, context: &mut SyncContext, now: Time) -> Result<()> {
+        let mut expired = context.backend.list()?;
         expired.retain(|(job, written)| {
-            now - written > post.registry.settings().keep_finished_secs
+            now - written > context.registry.settings().keep_finished_secs
                 && !self.leases.contains_key(job)
         });
-        if expired.len() <= MAX_REMOVED {
-            self.sweep_at = now + SWEEPING.min(post.registry.settings().keep_finished_secs / 2.0);
+        if expired.len() <= MAX_REMOVALS_PER_ROUND {
+            self.next_cleanup_at = now
+                + CLEANUP_INTERVAL_SECS.min(context.registry.settings().keep_finished_secs / 2.0);
         }
-        for (job, _) in expired.iter().take(MAX_REMOVED) {
-            post.carrier.remove(job)?;
+        for (job, _) in expired.iter().take(MAX_REMOVALS_PER_ROUND) {
+            context.backend.remove(job)?;
             info!("removed {job} from the exchange, since it is older than --keep-finished");
         }
         Ok(())
     }
 }
 
-/// Which job the object at this address is of. `None` if there is no such object.
-fn key_of(post: &mut SyncContext, job: &Address) -> Result<Option<JobKey>> {
+/// Reads which job the object at this address, or at its fallback, belongs to. `None` if there is
+/// no such object.
+fn read_job_key(context: &mut SyncContext, job: &JobAddress) -> Result<Option<JobKey>> {
     for address in [job.clone()].into_iter().chain(job.fallback()) {
-        post.carrier.forget(&address);
-        let read = post.carrier.read(&address);
-        post.carrier.forget(&address);
-        if let Some(key) = read?.and_then(|dossier| dossier.job) {
+        context.backend.forget(&address);
+        let read = context.backend.read(&address);
+        context.backend.forget(&address);
+        if let Some(key) = read?.and_then(|records| records.job) {
             return Ok(Some(key));
         }
     }

@@ -1,7 +1,8 @@
-//! One job's place in the exchange: all that has been read there, and its lease.
+//! Reads and writes one job's object in the exchange, and holds the election for its lease.
 //!
-//! The job's object is in the job's namespace. Once that has been deleted, the object goes to
-//! `Address::fallback`, so that the job's nodes can still agree on its end and on what has been sent.
+//! The object is in the job's namespace. Once that has been deleted, the object moves to
+//! `JobAddress::fallback`, so that the job's nodes can still agree on its end and on what has been
+//! exported.
 
 use anyhow::{Context, Result, bail};
 use tracing::info;
@@ -9,25 +10,34 @@ use tracing::info;
 use super::SyncContext;
 use crate::model::job_key::JobKey;
 use crate::platform::exchange::{
-    Address, JobRecords, JobStatusSummary, LeaderElection, LeaseState, NamespaceGone,
+    JobAddress, JobRecords, JobStatusSummary, LeaderElection, LeaseState, NamespaceGone,
 };
 use crate::util::time::Time;
 
-/// A large job is written less often, so that it costs no more than this many bytes a second.
-const RATE: f64 = 3000.0;
+/// A large job is written less often, so that its routine writes stay within this rate.
+const MAX_WRITE_BYTES_PER_SEC: f64 = 3000.0;
+/// Bounds how far other nodes lag behind the steps of even the largest job.
+const MAX_WRITE_INTERVAL_SECS: f64 = 60.0;
+/// How long after a write missing records count as lost. Until then, a read may just be stale.
+const REPAIR_DELAY_SECS: f64 = 10.0;
 
+/// This agent's access to one job or sweep in the exchange.
+///
+/// To publish, call [`Self::read`], change a clone of `records`, and pass that draft to
+/// [`Self::write`].
 pub struct JobHandle {
     pub key: JobKey,
-    pub address: Address,
-    pub dossier: JobRecords,
-    pub tenure: LeaderElection,
-    /// The exchange has lost some of that.
-    is_lacking: bool,
+    pub address: JobAddress,
+    /// Everything that has been read or written, merged. It survives the loss of the object.
+    pub records: JobRecords,
+    pub election: LeaderElection,
+    /// The last read lacked some of `records`, as after the object was deleted or damaged.
+    has_lost_records: bool,
     written_at: Time,
     pub read_at: Time,
     /// There was an object at `address` when it was last read or written.
     has_object: bool,
-    /// The same for the fallback address.
+    /// There was an object at the fallback address when it was last read or written.
     has_fallback_object: bool,
     /// Writes go to the fallback address.
     is_namespace_gone: bool,
@@ -40,10 +50,10 @@ impl JobHandle {
     pub fn new(key: &JobKey) -> Self {
         Self {
             key: key.clone(),
-            address: Address::of(key),
-            dossier: JobRecords::of(key),
-            tenure: LeaderElection::default(),
-            is_lacking: false,
+            address: JobAddress::for_job(key),
+            records: JobRecords::new(key),
+            election: LeaderElection::default(),
+            has_lost_records: false,
             read_at: 0.0,
             written_at: 0.0,
             has_object: false,
@@ -54,12 +64,15 @@ impl JobHandle {
         }
     }
 
-    pub fn pace(&self, post: &SyncContext) -> f64 {
-        (self.dossier.size() as f64 / RATE).clamp(post.carrier.pace(), 60.0)
+    /// Returns the seconds between two routine writes of this job.
+    pub fn write_interval(&self, context: &SyncContext) -> f64 {
+        (self.records.size() as f64 / MAX_WRITE_BYTES_PER_SEC)
+            .clamp(context.backend.write_interval(), MAX_WRITE_INTERVAL_SECS)
     }
 
+    /// Whether the exchange has lost records, which this agent should write again.
     pub fn needs_repair(&self, now: Time) -> bool {
-        self.is_lacking && now - self.written_at > 10.0
+        self.has_lost_records && now - self.written_at > REPAIR_DELAY_SECS
     }
 
     /// Whether the last read found an object, at either address.
@@ -67,145 +80,170 @@ impl JobHandle {
         self.has_object || self.has_fallback_object
     }
 
-    /// A pod that is newer than the last refusal may be in a new namespace of the same name, so
-    /// the next write tries that once more.
-    pub fn note_pod_started(&mut self, at: Time) {
+    /// Records that one of the job's pods started at `at`. If that is after the last refusal, the
+    /// namespace may have been created again, so the next write tries it once more.
+    pub fn record_pod_start(&mut self, at: Time) {
         self.is_namespace_gone &= at <= self.refused_at;
     }
 
-    /// The object will be read often from now on.
-    pub fn follow(&mut self, post: &mut SyncContext) {
+    /// Tells the backend that the object will be read often.
+    pub fn follow(&mut self, context: &mut SyncContext) {
         self.is_followed = true;
-        post.carrier.follow(&self.address);
-        if let Some(fallback) = self.address.fallback().filter(|_| self.has_fallback_object) {
-            post.carrier.follow(&fallback);
+        context.backend.follow(&self.address);
+        if self.has_fallback_object
+            && let Some(fallback) = self.address.fallback()
+        {
+            context.backend.follow(&fallback);
         }
     }
 
-    /// Undoes `follow`, and makes the next read a whole one.
-    pub fn forget(&mut self, post: &mut SyncContext) {
+    /// Undoes `follow`, and drops the backend's cached copy.
+    pub fn forget(&mut self, context: &mut SyncContext) {
         self.is_followed = false;
-        post.carrier.forget(&self.address);
+        context.backend.forget(&self.address);
         if let Some(fallback) = self.address.fallback() {
-            post.carrier.forget(&fallback);
+            context.backend.forget(&fallback);
         }
     }
 
-    /// Returns whether there was news.
-    pub fn read(&mut self, post: &mut SyncContext, now: Time) -> Result<bool> {
-        let read = self.fetch(post, &self.address)?;
+    /// Merges the exchange's copy into `records`. Returns whether that changed them.
+    pub fn read(&mut self, context: &mut SyncContext, now: Time) -> Result<bool> {
+        let read = self.fetch(context, &self.address)?;
         if let Some(read) = &read {
             self.has_object = !read.is_empty();
             self.is_namespace_gone &= !self.has_object;
         }
-        let mut has_news = read.as_ref().is_some_and(|read| self.dossier.merge(read));
-        if let Some(read) = read.filter(|_| !self.is_namespace_gone) {
-            self.is_lacking = self.dossier.has_more_than(&read);
+        let mut has_changed = read.as_ref().is_some_and(|read| self.records.merge(read));
+        if !self.is_namespace_gone
+            && let Some(read) = read
+        {
+            self.has_lost_records = self.records.has_more_than(&read);
         }
         // Most pods never train and have no object. They must not cost a second request.
-        let is_known_job = !self.dossier.is_empty()
+        let is_known_job = !self.records.is_empty()
             || self.is_namespace_gone
-            || matches!(self.tenure.standing, LeaseState::Ours | LeaseState::Others);
+            || matches!(self.election.state, LeaseState::Ours | LeaseState::HeldByOther);
         if is_known_job && !self.has_object {
-            has_news |= self.read_fallback(post)?;
+            has_changed |= self.read_fallback(context)?;
         }
         self.read_at = now;
-        Ok(has_news)
+        Ok(has_changed)
     }
 
-    fn read_fallback(&mut self, post: &mut SyncContext) -> Result<bool> {
+    fn read_fallback(&mut self, context: &mut SyncContext) -> Result<bool> {
         let Some(fallback) = self.address.fallback() else { return Ok(false) };
-        let Some(read) = self.fetch(post, &fallback)? else { return Ok(false) };
-        self.note_fallback_object(post, &fallback, !read.is_empty());
-        let has_news = self.dossier.merge(&read);
+        let Some(read) = self.fetch(context, &fallback)? else { return Ok(false) };
+        self.record_fallback_object(context, &fallback, !read.is_empty());
+        let has_changed = self.records.merge(&read);
         if self.is_namespace_gone {
-            self.is_lacking = self.dossier.has_more_than(&read);
+            self.has_lost_records = self.records.has_more_than(&read);
         }
-        Ok(has_news)
+        Ok(has_changed)
     }
 
-    fn note_fallback_object(&mut self, post: &mut SyncContext, fallback: &Address, exists: bool) {
+    fn record_fallback_object(
+        &mut self,
+        context: &mut SyncContext,
+        fallback: &JobAddress,
+        exists: bool,
+    ) {
         if exists && !self.has_fallback_object && self.is_followed {
-            post.carrier.follow(fallback);
+            context.backend.follow(fallback);
         }
         self.is_namespace_gone |= exists;
         self.has_fallback_object = exists;
     }
 
-    /// `None` if it is as it was last read or written.
-    fn fetch(&self, post: &mut SyncContext, address: &Address) -> Result<Option<JobRecords>> {
-        let read = post.carrier.read(address)?;
+    /// Reads the object at `address`. `None` if it is unchanged since the last read or write.
+    fn fetch(&self, context: &mut SyncContext, address: &JobAddress) -> Result<Option<JobRecords>> {
+        let read = context.backend.read(address)?;
         if read.as_ref().and_then(|read| read.job.as_ref()).is_some_and(|job| *job != self.key) {
-            post.carrier.forget(address);
-            bail!("{address} is another job's; rename this one");
+            context.backend.forget(address);
+            bail!("the exchange's object {address} belongs to another job; rename this job");
         }
         Ok(read)
     }
 
-    /// Returns `false` if the object must be read again first, as when another has written it.
+    /// Writes `draft`, which then becomes `records`. Returns `false` if the object must be read
+    /// again first, as when another agent has written it.
     pub fn write(
         &mut self,
-        post: &mut SyncContext,
+        context: &mut SyncContext,
         draft: JobRecords,
-        face: Option<&JobStatusSummary>,
+        summary: Option<&JobStatusSummary>,
         now: Time,
     ) -> Result<bool> {
         if !self.is_namespace_gone {
-            match self.write_in_namespace(post, draft.clone(), face, now) {
+            match self.write_in_namespace(context, draft.clone(), summary, now) {
                 Err(error) if error.is::<NamespaceGone>() && self.is_namespace_gone => info!(
                     job = self.key.name,
-                    "its namespace has been deleted, so its object is kept in the agents' namespace"
+                    "the job's namespace has been deleted, so its Goodput object moves to the agents' namespace"
                 ),
                 written => return written,
             }
         }
         let fallback = self.address.fallback().context("the job has no namespace")?;
-        let is_written = post.carrier.write(&fallback, &draft, face)?;
-        self.note_fallback_object(post, &fallback, true);
+        let is_written = context.backend.write(&fallback, &draft, summary)?;
+        self.record_fallback_object(context, &fallback, true);
         if is_written {
-            self.note_written(draft, now);
+            self.record_write(draft, now);
         }
         Ok(is_written)
     }
 
-    /// Like `write`, but fails with `NamespaceGone` where that would use the fallback address.
+    /// Like `write`, but fails with `NamespaceGone` instead of using the fallback address.
     pub fn write_in_namespace(
         &mut self,
-        post: &mut SyncContext,
+        context: &mut SyncContext,
         draft: JobRecords,
-        face: Option<&JobStatusSummary>,
+        summary: Option<&JobStatusSummary>,
         now: Time,
     ) -> Result<bool> {
         let fallback = self.address.fallback();
-        let is_written = post.carrier.write(&self.address, &draft, face).inspect_err(|error| {
-            if error.is::<NamespaceGone>() && fallback.is_some() {
-                (self.is_namespace_gone, self.has_object, self.refused_at) = (true, false, now);
-            }
-        })?;
+        let is_written =
+            context.backend.write(&self.address, &draft, summary).inspect_err(|error| {
+                if error.is::<NamespaceGone>() && fallback.is_some() {
+                    self.is_namespace_gone = true;
+                    self.has_object = false;
+                    self.refused_at = now;
+                }
+            })?;
         if is_written {
-            (self.is_namespace_gone, self.has_object) = (false, true);
-            self.note_written(draft, now);
+            self.is_namespace_gone = false;
+            self.has_object = true;
+            self.record_write(draft, now);
             // The namespace has been created again.
-            if let Some(fallback) = fallback.filter(|_| self.has_fallback_object) {
+            if self.has_fallback_object
+                && let Some(fallback) = fallback
+            {
                 self.has_fallback_object = false;
-                post.carrier.forget(&fallback);
-                post.carrier.remove(&fallback)?;
+                context.backend.forget(&fallback);
+                context.backend.remove(&fallback)?;
             }
         }
         Ok(is_written)
     }
 
-    fn note_written(&mut self, draft: JobRecords, now: Time) {
-        (self.dossier, self.is_lacking, self.written_at) = (draft, false, now);
+    fn record_write(&mut self, draft: JobRecords, now: Time) {
+        self.records = draft;
+        self.has_lost_records = false;
+        self.written_at = now;
     }
 
-    pub fn pursue(
+    pub fn acquire_or_renew(
         &mut self,
-        post: &mut SyncContext,
+        context: &mut SyncContext,
         seconds: f64,
         is_needed: bool,
         now: Time,
     ) -> Result<()> {
-        self.tenure.pursue(&mut *post.carrier, &self.address, (&post.node, seconds), is_needed, now)
+        self.election.acquire_or_renew(
+            &mut *context.backend,
+            &self.address,
+            &context.node,
+            seconds,
+            is_needed,
+            now,
+        )
     }
 }

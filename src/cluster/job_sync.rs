@@ -1,4 +1,5 @@
-//! One workload's part in the exchange: what to write, and whether to export.
+//! Keeps one workload in step with the exchange: syncs its sources, and takes the job's lease when
+//! that falls to this agent.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -8,11 +9,12 @@ use anyhow::Result;
 use super::backoff::Backoff;
 use super::change_detector::{self, ChangeDetector};
 use super::job_handle::JobHandle;
-use super::leader::Leader;
-use super::publish_plan::{PublishContext, PublishPlan, PublishPlans, SELDOM};
+use super::leader::{Leader, Round};
+use super::publish_plan::{PublishContext, PublishPlan, PublishPlanner, SLOW_REFRESH_SECS};
 use super::sweep_sync::SweepSync;
-use super::sync_schedule::{BREATH, Role, SyncSchedule};
+use super::sync_schedule::{MIN_SYNC_INTERVAL_SECS, NodeRole, SyncSchedule};
 use super::{Pass, SyncContext};
+use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{AccountedJob, Status};
 use crate::platform::exchange::{
@@ -23,201 +25,230 @@ use crate::state::workload::Workload;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
-/// So many nodes are ready to take the lease.
-const STANDING_BY: usize = 3;
-/// How long a log that shows no training may yet turn out to be a quiet rank's.
-const YOUNG: f64 = 3600.0;
+/// How many of the nodes that published last watch the lease. More would survive more failures at
+/// once, and cost more reads.
+const STANDBY_NODES: usize = 3;
+/// How long a log that shows no training is rechecked, in case it belongs to a quiet rank of a job
+/// that trains on another node.
+const QUIET_RANK_WINDOW_SECS: f64 = 3600.0;
 
+/// The protocol's state for one workload on this agent. The parent module describes the states.
+///
+/// `ClusterSync` calls [`Self::tick`] regularly, and [`Self::leave`] before it drops this value.
+/// The workload's lock is shared with the threads that read logs and answer queries, so it is never
+/// held during a request to the exchange.
 pub struct JobSync {
-    pub link: JobHandle,
+    pub handle: JobHandle,
     workload: Arc<Mutex<Workload>>,
-    contents: Arc<SharedJob>,
-    duty: Option<Box<Leader>>,
-    offers: PublishPlans,
-    signs: ChangeDetector,
-    /// Of the local sources, when they were last compared with the signs.
+    /// The handle's records, decoded. The workload has the same value.
+    shared: Arc<SharedJob>,
+    /// `Some` while this agent has the lease.
+    leader: Option<Box<Leader>>,
+    planner: PublishPlanner,
+    changes: ChangeDetector,
+    /// The local sources' version at the last check for changes. `None` if there are none to share,
+    /// or to force a check.
     version: Option<u64>,
-    gist: (u64, Option<Time>),
-    looks: SyncSchedule,
-    stands_by: bool,
+    /// A counter of the local sources' events, and the time of the last GPU fault, at that check.
+    activity: (u64, Option<Time>),
+    schedule: SyncSchedule,
+    /// This agent watches the lease, and takes it when it is free.
+    is_standby: bool,
+    /// The latest job's status at the last sync. `None` while no source is known to train.
     status: Option<Status>,
     backoff: Backoff,
 }
 
 impl JobSync {
-    /// It goes on from what the workload knows of the exchange, as after a restart.
-    pub fn new(mut link: JobHandle, workload: Arc<Mutex<Workload>>) -> Self {
-        let contents = lock(&workload).shared_job().clone();
-        link.dossier.merge(&contents.dossier);
+    /// Continues from the records that the workload already has, as after a restart of the agent.
+    pub fn new(mut handle: JobHandle, workload: Arc<Mutex<Workload>>) -> Self {
+        let shared = lock(&workload).shared_job().clone();
+        handle.records.merge(&shared.dossier);
         Self {
-            link,
+            handle,
             workload,
-            contents,
-            duty: None,
-            offers: PublishPlans::default(),
-            signs: ChangeDetector::default(),
+            shared,
+            leader: None,
+            planner: PublishPlanner::default(),
+            changes: ChangeDetector::default(),
             version: None,
-            gist: (0, None),
-            looks: SyncSchedule::new(),
-            stands_by: false,
+            activity: (0, None),
+            schedule: SyncSchedule::new(),
+            is_standby: false,
             status: None,
             backoff: Backoff::default(),
         }
     }
 
-    pub fn is_of(&self, workload: &Arc<Mutex<Workload>>) -> bool {
+    pub fn is_for(&self, workload: &Arc<Mutex<Workload>>) -> bool {
         Arc::ptr_eq(&self.workload, workload)
     }
 
-    pub fn adopt(&mut self, tenure: LeaderElection) {
-        if !self.link.tenure.is_ours() {
-            (self.link.tenure, self.stands_by) = (tenure, true);
+    /// Takes on a job that the janitor found without a leader. The next tick takes its lease.
+    pub fn adopt(&mut self, election: LeaderElection) {
+        if !self.handle.election.is_ours() {
+            self.handle.election = election;
+            self.is_standby = true;
             lock(&self.workload).set_leader(true);
         }
     }
 
+    /// Whether this agent leads the job, or the job has not finished.
     pub fn is_active(&self) -> bool {
-        self.duty.is_some() || self.is_live()
+        self.leader.is_some() || self.is_live()
     }
 
-    /// As far as is known, it trains on no node.
+    /// Whether the workload trains on no node, as far as this agent knows.
     pub fn is_dormant(&self) -> bool {
-        self.status.is_none() && self.duty.is_none() && !self.stands_by
+        self.status.is_none() && self.leader.is_none() && !self.is_standby
     }
 
-    /// `None` for one that is in no hurry.
+    /// Returns the time of the next scheduled sync, or `None` if the idle tick is soon enough.
     pub fn next_tick(&self) -> Option<Time> {
-        (self.is_active() || self.looks.next_at < f64::MAX && self.status.is_some())
-            .then_some(self.looks.next_at)
+        (self.is_active() || self.schedule.next_at < f64::MAX && self.status.is_some())
+            .then_some(self.schedule.next_at)
     }
 
-    pub fn leave(&mut self, post: &mut SyncContext) {
-        self.link.forget(post);
-        if let Some(overseer) = &mut post.overseer {
-            overseer.forget(&self.link.key);
+    /// Stops watching and exporting the job. This does not release the lease.
+    pub fn leave(&mut self, context: &mut SyncContext) {
+        self.handle.forget(context);
+        if let Some(workload_watcher) = &mut context.workload_watcher {
+            workload_watcher.forget(&self.handle.key);
         }
         lock(&self.workload).stop_leading();
     }
 
+    /// Checks for local changes, maintains the lease, and then reads and writes if either is due.
     pub fn tick(
         &mut self,
-        post: &mut SyncContext,
+        context: &mut SyncContext,
         sweeps: &mut BTreeMap<JobKey, SweepSync>,
         pass: Pass,
         now: Time,
     ) -> Result<()> {
-        self.notice(post, now);
-        self.keep_lease(post, false, now)?;
+        self.detect_changes(context, now);
+        self.maintain_lease(context, false, now)?;
         if pass != Pass::Last {
             self.backoff.check(now)?;
         }
-        let outcome = self.read_and_write(post, sweeps, pass, now);
-        self.backoff.note(outcome, now)
+        let outcome = self.read_and_write(context, sweeps, pass, now);
+        self.backoff.record(outcome, now)
     }
 
+    /// Runs a sync and the leader's round, whichever are due, and writes their changes together.
     fn read_and_write(
         &mut self,
-        post: &mut SyncContext,
+        context: &mut SyncContext,
         sweeps: &mut BTreeMap<JobKey, SweepSync>,
         pass: Pass,
         now: Time,
     ) -> Result<()> {
-        let is_due = now >= self.looks.next_at.min(self.routine_at(post, now))
-            || (pass == Pass::Last && self.looks.is_dirty && self.is_active());
-        let is_on_duty =
-            self.duty.as_ref().is_some_and(|duty| duty.is_due(now) || pass == Pass::Last);
+        let is_sync_due = now >= self.schedule.next_at.min(self.next_refresh_at(context, now))
+            || (pass == Pass::Last && self.schedule.is_dirty && self.is_active());
+        let is_round_due =
+            self.leader.as_ref().is_some_and(|leader| leader.is_due(now) || pass == Pass::Last);
         let is_awaited = lock(&self.workload).awaits_exchange_read();
-        if is_due || is_on_duty || is_awaited || (pass == Pass::Asked && self.is_stale(now)) {
-            self.read(post, now)?;
+        if is_sync_due
+            || is_round_due
+            || is_awaited
+            || (pass == Pass::Queried && self.is_stale(now))
+        {
+            self.read(context, now)?;
         }
-        if !is_due && !is_on_duty {
+        if !is_sync_due && !is_round_due {
             return Ok(());
         }
-        let mut draft = self.link.dossier.clone();
-        let offer = is_due.then(|| self.look(post, &mut draft, pass, now));
-        let has_more = draft != self.link.dossier;
+        let mut draft = self.handle.records.clone();
+        let plan = is_sync_due.then(|| self.draft_changes(context, &mut draft, pass, now));
+        let has_more = draft != self.handle.records;
         if has_more {
-            self.stands_by = true;
-            // So that a job in the exchange has a lease for as long as it needs one.
-            self.keep_lease(post, true, now)?;
+            self.is_standby = true;
+            // Create the lease before writing, so that the janitor can find the job if this agent
+            // dies.
+            self.maintain_lease(context, true, now)?;
         }
-        let may_repair = self.duty.is_some() || (self.is_live() && self.stands_by);
-        let is_writing = has_more || (may_repair && self.link.needs_repair(now));
-        let face = self.duty.as_mut().and_then(|duty| {
+        let may_repair = self.leader.is_some() || (self.is_live() && self.is_standby);
+        let is_writing = has_more || (may_repair && self.handle.needs_repair(now));
+        let summary = self.leader.as_mut().and_then(|leader| {
             let is_forced = is_writing || pass == Pass::Last;
-            duty.fulfil(post, (&self.link, &self.workload), sweeps, (&mut draft, is_forced), now)
+            let round = Round { handle: &self.handle, workload: &self.workload, is_forced };
+            leader.reconcile(context, round, sweeps, &mut draft, now)
         });
-        if is_writing || face.is_some() {
+        if is_writing || summary.is_some() {
             let workload = lock(&self.workload);
-            // Parts that have been trimmed to a base mean nothing without it.
-            if let Some(base) = workload.unpublished_history() {
-                draft.put_base(base, post.registry.settings().accounting.redaction);
+            // Sources that compaction has trimmed are meaningless without the compacted history.
+            if let Some(history) = workload.unpublished_history() {
+                draft.put_history(history, context.registry.settings().accounting.redaction);
             }
             drop(workload);
-            draft.thin(&self.contents, post.registry.settings().accounting.redaction);
-            if !self.write(post, draft, face.as_ref(), now)? {
+            draft.thin(&self.shared, context.registry.settings().accounting.redaction);
+            if !self.write(context, draft, summary.as_ref(), now)? {
                 return Ok(());
             }
-            self.take_in(offer.as_ref().map_or(&[], |offer| &offer.parts));
-            if let Some((duty, face)) = self.duty.as_mut().zip(face) {
-                duty.has_written(&self.workload, face, now);
+            self.update_workload(plan.as_ref().map_or(&[], |plan| &plan.sources));
+            if let Some((leader, summary)) = self.leader.as_mut().zip(summary) {
+                leader.record_write(&self.workload, summary, now);
             }
         }
-        if let Some(offer) = offer {
-            self.plan(post, &offer, now);
+        if let Some(plan) = plan {
+            self.finish_sync(context, &plan, now);
         }
         if pass == Pass::Last {
-            self.link.tenure.give_up(&mut *post.carrier, &self.link.address)?;
-        } else if self.duty.as_deref().is_some_and(Leader::is_done) {
-            self.link.tenure.end(&mut *post.carrier, &self.link.address)?;
+            self.handle.election.release(&mut *context.backend, &self.handle.address)?;
+        } else if self.leader.as_deref().is_some_and(Leader::is_done) {
+            self.handle.election.remove_lease(&mut *context.backend, &self.handle.address)?;
         }
-        self.follow_tenure(post, now)
+        self.apply_lease_state(context, now)
     }
 
-    /// Returns whether the draft has been written. If not, it plans any further try.
+    /// Writes the draft, and returns whether it was stored. After a lost race, schedules another
+    /// sync.
     fn write(
         &mut self,
-        post: &mut SyncContext,
+        context: &mut SyncContext,
         draft: JobRecords,
-        face: Option<&JobStatusSummary>,
+        summary: Option<&JobStatusSummary>,
         now: Time,
     ) -> Result<bool> {
         let written = if self.may_have_missed_the_end() {
-            self.link.write_in_namespace(post, draft, face, now)
+            self.handle.write_in_namespace(context, draft, summary, now)
         } else {
-            self.link.write(post, draft, face, now)
+            self.handle.write(context, draft, summary, now)
         };
         match written {
             Ok(true) => Ok(true),
             Ok(false) => {
-                self.looks.next_at = now + post.rng.f64() * BREATH;
+                self.schedule.next_at = now + context.rng.f64() * MIN_SYNC_INTERVAL_SECS;
                 Ok(false)
             }
             Err(error) if error.is::<NamespaceGone>() && self.may_have_missed_the_end() => {
-                self.stop_leading(post, now).map(|()| false)
+                self.stop_leading(context, now).map(|()| false)
             }
-            // It may never go through, and there is nothing left to export.
-            Err(error) if self.duty.as_deref().is_some_and(Leader::is_over) => {
-                self.stop_leading(post, now).and(Err(error))
+            // The write may never succeed, and there is nothing left to export.
+            Err(error) if self.leader.as_deref().is_some_and(Leader::is_over) => {
+                self.stop_leading(context, now).and(Err(error))
             }
             Err(error) => Err(error),
         }
     }
 
-    /// The job has been in the exchange, and now has neither an object nor a lease. If its
-    /// namespace is gone too, a leader has exported all of it, and this node's copy is outdated.
+    /// Whether the job was in the exchange before, but had neither an object nor a lease when this
+    /// agent became leader. If its namespace is gone too, an earlier leader has exported all of the
+    /// job, and this node's copy is outdated.
     fn may_have_missed_the_end(&self) -> bool {
-        self.link.tenure.is_newly_created()
-            && self.duty.as_deref().is_some_and(Leader::is_before_first_write)
-            && !self.link.has_any_object()
-            && !(self.link.dossier.is_empty() && lock(&self.workload).pins().is_empty())
+        self.handle.election.is_newly_created()
+            && self.leader.as_deref().is_some_and(Leader::is_before_first_write)
+            && !self.handle.has_any_object()
+            && !(self.handle.records.is_empty() && lock(&self.workload).pins().is_empty())
     }
 
     /// Removes the lease, and writes nothing more until a local source has news.
-    fn stop_leading(&mut self, post: &mut SyncContext, now: Time) -> Result<()> {
-        self.link.tenure.end(&mut *post.carrier, &self.link.address)?;
-        self.follow_tenure(post, now)?;
-        (self.status, self.looks.is_dirty, self.looks.next_at) = (None, false, f64::MAX);
+    fn stop_leading(&mut self, context: &mut SyncContext, now: Time) -> Result<()> {
+        self.handle.election.remove_lease(&mut *context.backend, &self.handle.address)?;
+        self.apply_lease_state(context, now)?;
+        self.status = None;
+        self.schedule.is_dirty = false;
+        self.schedule.next_at = f64::MAX;
         Ok(())
     }
 
@@ -229,201 +260,239 @@ impl JobSync {
         matches!(self.status, Some(Status::Training | Status::Stalled))
     }
 
-    /// Plans a look, if the local sources show a reason for one.
-    fn notice(&mut self, post: &mut SyncContext, now: Time) {
+    /// Schedules a sync if the local sources have changed.
+    fn detect_changes(&mut self, context: &mut SyncContext, now: Time) {
         let workload = lock(&self.workload);
-        let (version, gist) = workload.shareable_progress(&post.pods, now);
+        let (version, activity) = workload.shareable_progress(&context.pods, now);
         if version == self.version {
             return;
         }
         let last_fault = workload.gpu_usage().faults.last().map(|fault| fault.at);
-        let gist = (gist, last_fault);
+        let activity = (activity, last_fault);
         let was_known = std::mem::replace(&mut self.version, version).is_some();
-        let is_chatter = std::mem::replace(&mut self.gist, gist) == gist && was_known;
-        // It is no sign, and could only plan the look that is planned already.
-        if is_chatter && self.looks.next_at < f64::MAX && self.status.is_some() == workload.trains()
+        let has_no_new_event =
+            std::mem::replace(&mut self.activity, activity) == activity && was_known;
+        // The new lines matched no rule, and a sync is scheduled already, so skip building digests.
+        if has_no_new_event
+            && self.schedule.next_at < f64::MAX
+            && self.status.is_some() == workload.trains()
         {
-            return self.looks.note_chatter(now);
+            return self.schedule.record_unmatched_lines(now);
         }
-        let parts = workload.shareable_sources(&post.pods, now);
-        let topics = self.signs.update(&parts, last_fault);
-        let trains = parts.iter().any(|part| part.digest.is_training());
+        let sources = workload.shareable_sources(&context.pods, now);
+        let topics = self.changes.update(&sources, last_fault);
+        let trains = sources.iter().any(|source| source.digest.is_training());
         let is_first_training = trains && self.status.is_none();
         if is_first_training {
             self.status = Some(Status::Initializing);
         }
-        self.looks.note_change(
-            change_detector::size(&parts, &self.contents),
+        self.schedule.record_change(
+            change_detector::estimate_node_count(&sources, &self.shared),
             is_first_training,
             now,
         );
-        let is_prompt = self.looks.is_publisher(self.duty.is_some(), now)
-            || (trains && parts.iter().any(change_detector::is_first_rank));
-        self.looks.plan_for(&topics, &self.offers.echoed, is_prompt, &mut post.rng, now);
+        let is_prompt = self.schedule.is_publisher(self.leader.is_some(), now)
+            || (trains && sources.iter().any(change_detector::is_first_rank));
+        self.schedule.schedule_for_topics(
+            &topics,
+            &self.planner.covered_topics,
+            is_prompt,
+            &mut context.rng,
+            now,
+        );
     }
 
-    fn routine_at(&self, post: &SyncContext, now: Time) -> Time {
-        if self.status.is_none() || !(self.looks.is_dirty || self.is_running()) {
+    /// Returns when this node's published data is due for a refresh, or `f64::MAX` for never.
+    fn next_refresh_at(&self, context: &SyncContext, now: Time) -> Time {
+        if self.status.is_none() || !(self.schedule.is_dirty || self.is_running()) {
             return f64::MAX;
         }
-        let is_lead = self
-            .contents
-            .lead()
-            .is_some_and(|(lead, _)| lead.node() == post.node && !lead.digest.has_exited());
+        let has_latest_step = self.shared.lead().is_some_and(|(source, _)| {
+            source.node() == context.node && !source.digest.has_exited()
+        });
         let has_gpus = || {
-            self.contents.hardware.contains_key(&post.node) && lock(&self.workload).holds_gpus(now)
+            self.shared.hardware.contains_key(&context.node) && lock(&self.workload).holds_gpus(now)
         };
-        let role = Role { is_holder: self.duty.is_some(), is_lead };
-        self.looks.routine_at(
+        let role = NodeRole { is_leader: self.leader.is_some(), has_latest_step };
+        self.schedule.next_refresh_at(
             role,
             has_gpus,
-            self.link.pace(post),
-            post.registry.settings().timeout_secs,
+            self.handle.write_interval(context),
+            context.registry.settings().timeout_secs,
             now,
         )
     }
 
+    /// Whether the last read is too old to answer a query from.
     fn is_stale(&self, now: Time) -> bool {
-        self.version.is_some() && now - self.link.read_at > self.looks.shelf_life(self.status, now)
+        self.version.is_some()
+            && now - self.handle.read_at > self.schedule.max_read_age(self.status, now)
     }
 
-    fn read(&mut self, post: &mut SyncContext, now: Time) -> Result<()> {
-        let was_empty = self.link.dossier.is_empty();
-        if self.link.read(post, now)? {
-            let before = self.contents.clone();
-            self.take_in(&[]);
-            // Another leader has written since, so its marks and its schedule must be taken over.
-            if let Some(duty) = &mut self.duty
-                && before.steward != self.contents.steward
+    fn read(&mut self, context: &mut SyncContext, now: Time) -> Result<()> {
+        let was_empty = self.handle.records.is_empty();
+        if self.handle.read(context, now)? {
+            let before = self.shared.clone();
+            self.update_workload(&[]);
+            // Another leader has written in the meantime, so start again from its state.
+            if let Some(leader) = &mut self.leader
+                && before.steward != self.shared.steward
             {
-                **duty = Leader::new(&self.contents, now);
+                **leader = Leader::new(&self.shared, now);
             }
             if was_empty {
                 self.version = None;
-                self.looks.join_in(&mut post.rng, now);
+                self.schedule.schedule_join(&mut context.rng, now);
             }
         }
         lock(&self.workload).record_exchange_read(now);
         Ok(())
     }
 
-    fn take_in(&mut self, written: &[SharedSource]) {
-        Arc::make_mut(&mut self.contents).update(&self.link.dossier, written);
-        lock(&self.workload).set_shared_job(self.contents.clone(), self.duty.is_some());
+    /// Decodes the handle's records, and passes the result to the workload.
+    fn update_workload(&mut self, written: &[SharedSource]) {
+        Arc::make_mut(&mut self.shared).update(&self.handle.records, written);
+        lock(&self.workload).set_shared_job(self.shared.clone(), self.leader.is_some());
     }
 
-    /// Puts into the draft what this node should publish.
-    fn look(
+    /// Compares the local sources and GPU usage with the exchange, and adds to `draft` what this
+    /// node should publish.
+    fn draft_changes(
         &mut self,
-        post: &SyncContext,
+        context: &SyncContext,
         draft: &mut JobRecords,
         pass: Pass,
         now: Time,
     ) -> PublishPlan {
-        let (registry, key) = (&post.registry, &self.link.key.clone());
+        let registry = &context.registry;
+        let key = &self.handle.key.clone();
         let jobs = Workload::jobs(&self.workload, key, now, registry.settings());
         self.status = jobs.last().map(|job: &AccountedJob| job.status);
-        let own: Vec<SharedSource> = lock(&self.workload).shareable_sources(&post.pods, now);
+        let local: Vec<SharedSource> = lock(&self.workload).shareable_sources(&context.pods, now);
         // Nothing trains, or the job is older than what is kept.
         if self.status.is_none() {
-            let is_young = own.iter().any(|part| now - part.found_at < YOUNG);
-            return PublishPlan { is_unsettled: is_young, ..PublishPlan::default() };
+            let is_young =
+                local.iter().any(|source| now - source.found_at < QUIET_RANK_WINDOW_SECS);
+            return PublishPlan { may_have_more: is_young, ..PublishPlan::default() };
         }
         if self.is_live() {
-            let running = own.iter().filter(|part| !part.digest.has_exited());
-            running.for_each(|part| self.link.note_pod_started(part.found_at));
+            let running = local.iter().filter(|source| !source.digest.has_exited());
+            running.for_each(|source| self.handle.record_pod_start(source.found_at));
         }
-        let occasion = PublishContext {
-            contents: &self.contents,
-            pace: self.link.pace(post),
+        let inputs = PublishContext {
+            shared: &self.shared,
+            write_interval: self.handle.write_interval(context),
             now,
-            is_holder: self.duty.is_some(),
-            is_teller: self.looks.is_teller(now),
+            is_leader: self.leader.is_some(),
+            has_recent_news: self.schedule.has_recent_news(now),
             is_last: pass == Pass::Last,
             is_running: self.is_running(),
-            story: &|sources| {
+            compute_jobs: &|sources| {
                 Workload::jobs_from_sources(&self.workload, key, sources, now, registry.settings())
             },
         };
-        let offer = self.offers.choose(&own, &occasion);
-        offer
-            .parts
+        let plan = self.planner.choose(&local, &inputs);
+        plan.sources
             .iter()
-            .for_each(|part| draft.put_part(part, registry.settings().accounting.redaction));
+            .for_each(|source| draft.put_source(source, registry.settings().accounting.redaction));
 
         let workload = lock(&self.workload);
-        let (hardware, copy) = (workload.gpu_usage(), self.contents.hardware.get(&post.node));
-        let told = || self.contents.hardware.values().flat_map(|(_, each)| &each.faults);
-        let has_fault = hardware.faults.last().is_some_and(|own| {
-            let near: Vec<_> = told().filter(|other| (other.at - own.at).abs() < SELDOM).collect();
-            near.len() < 2 && !near.contains(&own)
+        let gpu_usage = workload.gpu_usage();
+        let copy = self.shared.hardware.get(&context.node);
+        let published_faults =
+            || self.shared.hardware.values().flat_map(|(_, usage)| &usage.faults);
+        // A GPU fault is published unless the exchange has it, or two others from about that time.
+        let has_fault = gpu_usage.faults.last().is_some_and(|fault| {
+            let near: Vec<_> = published_faults()
+                .filter(|other| (other.at - fault.at).abs() < SLOW_REFRESH_SECS)
+                .collect();
+            near.len() < 2 && !near.contains(&fault)
         });
-        let held_until =
-            |own: &crate::model::gpu_usage::GpuUsage| own.holdings.last().map(|last| last.to);
+        let held_until = |usage: &GpuUsage| usage.holdings.last().map(|last| last.to);
         let has_more = match copy {
             Some((at, copy)) => {
-                // Other nodes estimate this one's energy until it writes, so a job's end is told at once.
-                let is_urgent = hardware.latest_job_boundary() > copy.latest_job_boundary();
-                held_until(hardware) > held_until(copy) && (is_urgent || now - at >= SELDOM / 2.0)
+                // Other nodes estimate this node's energy until it writes, so a job's end is
+                // published at once.
+                let is_urgent = gpu_usage.latest_job_boundary() > copy.latest_job_boundary();
+                held_until(gpu_usage) > held_until(copy)
+                    && (is_urgent || now - at >= SLOW_REFRESH_SECS / 2.0)
             }
-            None => held_until(hardware).is_some(),
+            None => held_until(gpu_usage).is_some(),
         };
-        if has_fault || (has_more && (offer.is_core || !offer.parts.is_empty())) {
-            draft.put_hardware(&post.node, &workload.gpu_usage_to_publish(&post.node), now);
+        if has_fault || (has_more && (plan.is_core || !plan.sources.is_empty())) {
+            draft.put_gpu_usage(&context.node, &workload.gpu_usage_to_publish(&context.node), now);
         }
-        offer
+        plan
     }
 
-    /// Plans the next look, after one that has gone through.
-    fn plan(&mut self, post: &mut SyncContext, offer: &PublishPlan, now: Time) {
-        let has_published = !offer.parts.is_empty()
-            || self.contents.hardware.get(&post.node).is_some_and(|own| own.0 == now);
-        self.looks.note_look(offer, has_published, self.status.is_some(), now);
-        self.stands_by =
-            self.contents.nodes().iter().take(STANDING_BY).any(|node| *node == post.node);
-        self.link.tenure.doubt();
-        if offer.is_unsettled || (self.stands_by && self.is_live()) {
-            self.looks.plan_patrol(&mut post.rng, now);
+    /// Records a completed sync, and schedules the next one.
+    fn finish_sync(&mut self, context: &mut SyncContext, plan: &PublishPlan, now: Time) {
+        let has_published = !plan.sources.is_empty()
+            || self
+                .shared
+                .hardware
+                .get(&context.node)
+                .is_some_and(|(written_at, _)| *written_at == now);
+        self.schedule.record_sync(plan, has_published, self.status.is_some(), now);
+        self.is_standby =
+            self.shared.nodes().iter().take(STANDBY_NODES).any(|node| *node == context.node);
+        self.handle.election.recheck_soon();
+        if plan.may_have_more || (self.is_standby && self.is_live()) {
+            self.schedule.schedule_recheck(&mut context.rng, now);
         }
     }
 
-    fn keep_lease(&mut self, post: &mut SyncContext, is_writing: bool, now: Time) -> Result<()> {
-        if self.stands_by || self.link.tenure.is_ours() {
-            let is_live = self.is_live() && !self.link.dossier.is_empty();
-            let term = self.duty.as_deref().map_or(TERM, Leader::term);
-            // It may have ended since, and its holder with it.
-            let is_sure = self.link.read_at == now || now - self.looks.last_at <= 2.0 * BREATH;
-            let was = self.link.tenure.standing;
-            self.link.pursue(post, term, is_writing || (is_live && is_sure), now)?;
+    /// Renews the lease, or tries to take it if this agent is a standby.
+    fn maintain_lease(
+        &mut self,
+        context: &mut SyncContext,
+        is_writing: bool,
+        now: Time,
+    ) -> Result<()> {
+        if self.is_standby || self.handle.election.is_ours() {
+            let is_live = self.is_live() && !self.handle.records.is_empty();
+            let term = self.leader.as_deref().map_or(TERM, Leader::term);
+            // Create a missing lease only on a fresh status. The job may have ended since the last
+            // sync, and its leader may have removed the lease for that reason.
+            let is_status_fresh = self.handle.read_at == now
+                || now - self.schedule.last_at <= 2.0 * MIN_SYNC_INTERVAL_SECS;
+            let previous_state = self.handle.election.state;
+            self.handle.acquire_or_renew(
+                context,
+                term,
+                is_writing || (is_live && is_status_fresh),
+                now,
+            )?;
             if is_live
-                && (was, self.link.tenure.standing) == (LeaseState::Others, LeaseState::Absent)
+                && (previous_state, self.handle.election.state)
+                    == (LeaseState::HeldByOther, LeaseState::Absent)
             {
-                self.looks.next_at = now;
+                self.schedule.next_at = now;
             }
         }
-        self.follow_tenure(post, now)
+        self.apply_lease_state(context, now)
     }
 
-    /// Begins or ends the holder's duties.
-    fn follow_tenure(&mut self, post: &mut SyncContext, now: Time) -> Result<()> {
-        match (self.link.tenure.is_ours(), &self.duty) {
+    /// Starts or stops the leader's work and the export, to match the state of the lease.
+    fn apply_lease_state(&mut self, context: &mut SyncContext, now: Time) -> Result<()> {
+        match (self.handle.election.is_ours(), &self.leader) {
             (true, None) => {
-                if self.link.read_at < now {
-                    self.read(post, now)?;
+                if self.handle.read_at < now {
+                    self.read(context, now)?;
                 }
-                self.link.follow(post);
-                self.duty = Some(Leader::new(&self.contents, now).into());
+                self.handle.follow(context);
+                self.leader = Some(Leader::new(&self.shared, now).into());
                 lock(&self.workload).set_leader(true);
             }
-            (true, Some(duty)) if duty.is_ready(now) => {
-                lock(&self.workload).export_until(self.link.tenure.safe_until());
+            (true, Some(leader)) if leader.is_ready(now) => {
+                lock(&self.workload).export_until(self.handle.election.safe_until());
             }
             (false, Some(_)) => {
-                self.duty = None;
-                self.leave(post);
-                self.looks.no_later_than(now + SELDOM);
+                self.leader = None;
+                self.leave(context);
+                self.schedule.no_later_than(now + SLOW_REFRESH_SECS);
             }
-            (false, None) if self.stands_by => lock(&self.workload).set_leader(false),
+            (false, None) if self.is_standby => lock(&self.workload).set_leader(false),
             _ => {}
         }
         Ok(())

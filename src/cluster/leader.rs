@@ -1,5 +1,6 @@
-//! What the holder of a job's lease does for all nodes: asks the scheduler, fixes the job's id,
-//! hands on how far it has been exported, and shows it.
+//! The work that a job's leader does for all nodes: it watches the job's Kubernetes workload, pins
+//! the job's id, stores how far the job has been exported, and updates the status that `kubectl`
+//! shows.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -17,57 +18,82 @@ use crate::state::workload::Workload;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
-/// Between two rounds of its duties.
-const ROUND: f64 = 2.0;
-/// How old its figures may be, while the job only makes steps or is silent.
-const FRESH: f64 = 10.0;
-/// Between two writes that only bring the shown figures up to date.
-const SHOWN: f64 = 30.0;
-/// By then the first words of a job's other nodes have come, and with them its first source.
-const GATHERING: f64 = 3.0;
-/// And the API server's word on its workload.
-const CONFIRMATION: f64 = 8.0;
-/// And by then the last words, and with them the cause.
-const AFTERMATH: f64 = 15.0;
-/// Trials are many, and little is lost if a finished one is taken over late.
-const TERM_OF_FINISHED_TRIAL: f64 = 12.0 * TERM;
-/// The exchange has a pin and marks for each of a workload's newest jobs. Older jobs need them only
-/// if their id is not the derived one, or if they have not been exported in full.
-const NEWEST_JOBS: usize = 300;
+/// The time between the leader's rounds. If the leader is killed, about this much of its export
+/// progress is lost, and those spans are sent again.
+const RECONCILE_INTERVAL_SECS: f64 = 2.0;
+/// How long computed jobs are reused while the job only makes steps or is silent.
+const MAX_CACHE_AGE_SECS: f64 = 10.0;
+/// The least time between writes that only update the figures in the status summary.
+const SUMMARY_INTERVAL_SECS: f64 = 30.0;
+/// How long to wait before pinning an id that derives from the job's first source, so that other
+/// nodes can publish an earlier one.
+const FIRST_SOURCE_WAIT_SECS: f64 = 3.0;
+/// How long to wait for the API server to confirm a pod's workload before pinning an id.
+const OWNER_CONFIRMATION_WAIT_SECS: f64 = 8.0;
+/// How long after an end or an interruption to wait for other nodes' last lines, which may hold the
+/// cause.
+const LAST_LINES_WAIT_SECS: f64 = 15.0;
+/// The lease term of a finished trial. A sweep has many trials, and little is lost if a finished
+/// one is taken over late, so their leases are renewed rarely.
+const FINISHED_TRIAL_TERM_SECS: f64 = 12.0 * TERM;
+/// How many of a workload's newest jobs have a pin and export progress in the exchange. An older
+/// job needs them only if its id is not the derived one, or if it has not been exported in full.
+const MAX_TRACKED_JOBS: usize = 300;
+/// How long Kubernetes keeps an Event by default.
+const EVENT_TTL_SECS: f64 = 3600.0;
 
+/// The job that one call of [`Leader::reconcile`] works on.
+#[derive(Clone, Copy)]
+pub struct Round<'a> {
+    pub handle: &'a JobHandle,
+    pub workload: &'a Mutex<Workload>,
+    /// The job is about to be written anyway, so its summary must be computed afresh.
+    pub is_forced: bool,
+}
+
+/// The state of this agent's leadership of one job. It exists only while the agent has the lease.
+///
+/// Call [`Self::reconcile`] whenever [`Self::is_due`], and before any write of the job. If it
+/// returns a summary, write the draft, and call [`Self::record_write`] once that has succeeded.
+/// Export only after [`Self::is_ready`], and remove the lease once [`Self::is_done`].
 pub struct Leader {
-    steward: LeaderState,
-    /// Pins for new jobs. They take effect once the exchange has taken a write.
+    /// What the next leader needs, including changes that are not written yet.
+    leader_state: LeaderState,
+    /// Pins for new jobs. They take effect only once they are written to the exchange.
     proposed_pins: Vec<Pin>,
+    /// When this agent became leader.
     since: Time,
     rounds: u32,
-    due: Time,
+    next_round_at: Time,
+    /// The time and content of this leader's last write.
     written: Option<(Time, LeaderState, JobStatusSummary)>,
-    /// When each job was first seen, and first seen to be over.
+    /// By job id: when the job was first seen, and when it was first seen to be finished.
     seen: BTreeMap<String, (Time, Option<Time>)>,
-    /// When each trial was last reported to its sweep, and as what.
+    /// By job id: when each trial was last reported to its sweep, and with which figures.
     reported: BTreeMap<String, (Time, SweepSums)>,
-    accounted: Option<Accounted>,
+    cached: Option<CachedJobs>,
     was_stalled: bool,
     is_finished_trial: bool,
-    /// All has been exported, and with `is_done` written too.
+    /// Every job has finished and been exported.
     is_over: bool,
+    /// `is_over`, and nothing is left to write.
     is_done: bool,
 }
 
-/// The ledger is most of a round's cost.
-struct Accounted {
+/// The ledger's last result. It is cached because computing it is most of a round's cost.
+struct CachedJobs {
     jobs: Arc<[AccountedJob]>,
     at: Time,
     local_version: u64,
     remote_version: u64,
 }
 
-impl Accounted {
-    /// Anything but a step leads to a write, which accounts afresh.
-    fn holds_for(&self, workload: &Workload, now: Time) -> bool {
+impl CachedJobs {
+    /// Whether the cached jobs can be reused. Local changes to a training job are ignored, because
+    /// any event other than a step causes a write, which recomputes the jobs.
+    fn is_valid_for(&self, workload: &Workload, now: Time) -> bool {
         let is_training = |job: &AccountedJob| job.status == Status::Training && !job.is_half_read;
-        (0.0..FRESH).contains(&(now - self.at))
+        (0.0..MAX_CACHE_AGE_SECS).contains(&(now - self.at))
             && self.remote_version == workload.remote_version()
             && (self.jobs.last().is_some_and(is_training)
                 || self.local_version == workload.local_version())
@@ -75,17 +101,17 @@ impl Accounted {
 }
 
 impl Leader {
-    pub fn new(contents: &SharedJob, now: Time) -> Self {
+    pub fn new(shared: &SharedJob, now: Time) -> Self {
         Self {
-            steward: contents.steward.clone(),
+            leader_state: shared.steward.clone(),
             proposed_pins: Vec::new(),
             since: now,
             rounds: 0,
-            due: now,
+            next_round_at: now,
             written: None,
             seen: BTreeMap::new(),
             reported: BTreeMap::new(),
-            accounted: None,
+            cached: None,
             was_stalled: false,
             is_finished_trial: false,
             is_over: false,
@@ -94,10 +120,11 @@ impl Leader {
     }
 
     pub fn is_due(&self, now: Time) -> bool {
-        now >= self.due
+        now >= self.next_round_at
     }
 
-    /// The exporters then know how far the job has been exported.
+    /// Whether the previous leader's export progress has been restored, so that exporting can
+    /// begin.
     pub fn is_ready(&self, now: Time) -> bool {
         self.rounds > 1 && now > self.since
     }
@@ -110,102 +137,136 @@ impl Leader {
         self.is_done
     }
 
+    /// Returns the seconds for which to renew the lease.
     pub fn term(&self) -> f64 {
-        if self.is_finished_trial { TERM_OF_FINISHED_TRIAL } else { TERM }
+        if self.is_finished_trial { FINISHED_TRIAL_TERM_SECS } else { TERM }
     }
 
     pub fn is_before_first_write(&self) -> bool {
         self.written.is_none()
     }
 
-    pub fn has_written(&mut self, workload: &Mutex<Workload>, face: JobStatusSummary, now: Time) {
+    pub fn record_write(
+        &mut self,
+        workload: &Mutex<Workload>,
+        summary: JobStatusSummary,
+        now: Time,
+    ) {
         lock(workload).add_pins(self.proposed_pins.drain(..));
-        self.written = Some((now, self.steward.clone(), face));
+        self.written = Some((now, self.leader_state.clone(), summary));
     }
 
-    /// Returns the job's face if there is something to write, which is then in the draft.
-    pub fn fulfil(
+    /// Runs one round of the leader's work. If there is something to write, adds it to `draft` and
+    /// returns the job's status summary.
+    pub fn reconcile(
         &mut self,
-        post: &mut SyncContext,
-        (link, workload): (&JobHandle, &Mutex<Workload>),
+        context: &mut SyncContext,
+        Round { handle, workload, is_forced }: Round<'_>,
         sweeps: &mut BTreeMap<JobKey, SweepSync>,
-        (draft, is_forced): (&mut JobRecords, bool),
+        draft: &mut JobRecords,
         now: Time,
     ) -> Option<JobStatusSummary> {
-        let pod = post.overseer.as_ref().and_then(|_| lock(workload).subject(&link.key));
-        if let Some((overseer, pod)) = post.overseer.as_mut().zip(pod.as_ref()) {
-            overseer.update(&link.key, pod, Arc::make_mut(&mut self.steward.schedule), now);
+        let subject = if context.workload_watcher.is_some() {
+            lock(workload).subject(&handle.key)
+        } else {
+            None
+        };
+        if let Some((workload_watcher, subject)) =
+            context.workload_watcher.as_mut().zip(subject.as_ref())
+        {
+            workload_watcher.update(
+                &handle.key,
+                subject,
+                Arc::make_mut(&mut self.leader_state.schedule),
+                now,
+            );
         }
-        let (local_version, remote_version, has_new_base) = {
+        let (local_version, remote_version, has_new_history) = {
             let mut workload = lock(workload);
-            workload.set_leader_state(&self.steward);
-            self.accounted.take_if(|known| is_forced || !known.holds_for(&workload, now));
+            workload.set_leader_state(&self.leader_state);
+            self.cached.take_if(|known| is_forced || !known.is_valid_for(&workload, now));
             (
                 workload.local_version(),
                 workload.remote_version(),
                 workload.unpublished_history().is_some(),
             )
         };
-        let accounted = self.accounted.get_or_insert_with(|| {
-            let jobs = Workload::jobs(workload, &link.key, now, post.registry.settings());
-            Accounted { jobs: jobs.into(), at: now, local_version, remote_version }
+        let cached = self.cached.get_or_insert_with(|| {
+            let jobs = Workload::jobs(workload, &handle.key, now, context.registry.settings());
+            CachedJobs { jobs: jobs.into(), at: now, local_version, remote_version }
         });
-        let jobs = accounted.jobs.clone();
-        self.steward.rules = Some(post.registry.settings().to_rules());
+        let jobs = cached.jobs.clone();
+        self.leader_state.rules = Some(context.registry.settings().to_rules());
         let pins = lock(workload).pins().clone();
-        self.note_seen(&jobs, now);
-        self.propose_pins(&jobs, &pins, pod.as_ref(), now);
-        self.hand_over_marks(post, &jobs);
-        // The first write shows whether the job is still to be exported at all.
+        self.record_seen(&jobs, now);
+        self.propose_pins(&jobs, &pins, subject.as_ref(), now);
+        self.sync_export_progress(context, &jobs);
+        // Trials wait for the first write, which shows whether the job is still to be exported.
         let is_reported =
-            self.written.is_some() && self.report_trials(&link.key, &jobs, &pins, sweeps, now);
+            self.written.is_some() && self.report_trials(&handle.key, &jobs, &pins, sweeps, now);
         let Some(job) = jobs.last() else {
-            self.is_over = now - self.since > AFTERMATH;
-            (self.is_done, self.due) = (self.is_over, now + ROUND);
+            self.is_over = now - self.since > LAST_LINES_WAIT_SECS;
+            self.is_done = self.is_over;
+            self.next_round_at = now + RECONCILE_INTERVAL_SECS;
             return None;
         };
-        // The lines that are not read yet may end a stall, or give an interruption its cause.
-        if let Some(pod) = pod.as_ref().filter(|_| !job.is_half_read) {
-            self.announce(post, pod, job, now);
+        // Lines that are not read yet may end a stall, or give an interruption its cause.
+        if !job.is_half_read
+            && let Some(subject) = &subject
+        {
+            self.announce(context, subject, job, now);
         }
         let is_over = |job: &AccountedJob| {
             let since = self.seen.get(&job.id).and_then(|(_, since)| *since);
             since.is_some_and(|since| {
-                let is_exported = post.registry.settings().exports(job);
-                now - since > AFTERMATH
-                    && (!is_exported || post.exported.is_done_with(job, since, now))
+                let is_exported = context.registry.settings().exports(job);
+                now - since > LAST_LINES_WAIT_SECS
+                    && (!is_exported || context.exported.is_done_with(job, since, now))
             })
         };
         let is_final = job.status.is_final();
         self.is_finished_trial = is_final && job.group.is_some();
-        (self.rounds, self.due) =
-            (self.rounds + 1, now + if self.is_finished_trial { 2.5 * ROUND } else { ROUND });
-
-        let face = face(job, &post.node, now);
-        let is_wanted = self.written.as_ref().is_none_or(|(at, steward, shown)| {
-            let gist = |own: &JobStatusSummary| {
-                (own.status, own.interruption_count, own.alerts.clone(), own.id.clone())
+        self.rounds += 1;
+        self.next_round_at = now
+            + if self.is_finished_trial {
+                2.5 * RECONCILE_INTERVAL_SECS
+            } else {
+                RECONCILE_INTERVAL_SECS
             };
-            let has_moved = JobStatusSummary { as_of: shown.as_of, ..face.clone() } != *shown;
-            *steward != self.steward
+
+        let summary = status_summary(job, &context.node, now);
+        let needs_write = self.written.as_ref().is_none_or(|(at, leader_state, shown)| {
+            let key_facts = |status: &JobStatusSummary| {
+                (status.status, status.interruption_count, status.alerts.clone(), status.id.clone())
+            };
+            let has_changed = JobStatusSummary { as_of: shown.as_of, ..summary.clone() } != *shown;
+            *leader_state != self.leader_state
                 || !self.proposed_pins.is_empty()
-                || gist(shown) != gist(&face)
-                || (has_moved && now - at >= SHOWN)
+                || key_facts(shown) != key_facts(&summary)
+                || (has_changed && now - at >= SUMMARY_INTERVAL_SECS)
         });
         self.is_over = jobs.iter().all(is_over) && is_reported;
-        self.is_done = self.is_over && !is_wanted;
-        (is_wanted || is_forced || has_new_base).then(|| {
-            if self.written.as_ref().is_none_or(|(_, steward, _)| *steward != self.steward) {
-                draft.put_steward(&self.steward, post.registry.settings().accounting.redaction);
+        self.is_done = self.is_over && !needs_write;
+        (needs_write || is_forced || has_new_history).then(|| {
+            if self
+                .written
+                .as_ref()
+                .is_none_or(|(_, leader_state, _)| *leader_state != self.leader_state)
+            {
+                draft.put_leader_state(
+                    &self.leader_state,
+                    context.registry.settings().accounting.redaction,
+                );
             }
-            face
+            summary
         })
     }
 
-    fn note_seen(&mut self, jobs: &[AccountedJob], now: Time) {
+    fn record_seen(&mut self, jobs: &[AccountedJob], now: Time) {
         let entry = |job: &AccountedJob| {
             let (first, over) = self.seen.get(&job.id).copied().unwrap_or((now, None));
-            (job.id.clone(), (first, over.or(Some(now)).filter(|_| job.has_finished())))
+            let over = if job.has_finished() { over.or(Some(now)) } else { None };
+            (job.id.clone(), (first, over))
         };
         self.seen = jobs.iter().map(entry).collect();
     }
@@ -218,53 +279,62 @@ impl Leader {
         now: Time,
     ) {
         let unpinned = jobs.iter().filter(|job| !pins.contains(&job.id) && !job.is_half_read);
-        self.proposed_pins = unpinned.filter_map(|job| self.pin(job, subject, now)).collect();
-        self.steward.pins = pins.to_share(&self.proposed_pins, NEWEST_JOBS);
+        self.proposed_pins =
+            unpinned.filter_map(|job| self.choose_pin(job, subject, now)).collect();
+        self.leader_state.pins = pins.to_share(&self.proposed_pins, MAX_TRACKED_JOBS);
     }
 
-    /// `None` while it is worth waiting for a better id.
-    fn pin(&self, job: &AccountedJob, subject: Option<&Subject>, now: Time) -> Option<Pin> {
-        let (pin, schedule) = (Pin::of(job, now), &self.steward.schedule);
+    /// Returns the pin for a new job, or `None` while it is worth waiting for a better id.
+    fn choose_pin(&self, job: &AccountedJob, subject: Option<&Subject>, now: Time) -> Option<Pin> {
+        let pin = Pin::of(job, now);
+        let schedule = &self.leader_state.schedule;
         let waited = now - self.seen.get(&job.id)?.0;
-        let Some(owner) = subject.map(|own| &own.pod.owner).filter(|owner| owner.kind != "Pod")
+        let Some(owner) =
+            subject.map(|subject| &subject.pod.owner).filter(|owner| owner.kind != "Pod")
         else {
-            return (subject.is_some() || !job.scheduler_ids.is_empty() || waited >= GATHERING)
+            return (subject.is_some()
+                || !job.scheduler_ids.is_empty()
+                || waited >= FIRST_SOURCE_WAIT_SECS)
                 .then_some(pin);
         };
-        // A pod can claim any UID, so it stands only if a workload of its namespace has it.
+        // A pod can claim any UID, so the UID is used only if a workload in its namespace has it.
         let claims_uid = owner.uid.as_ref().is_some_and(|uid| job.id.starts_with(uid));
         match schedule.uid.is_some() && (!claims_uid || schedule.uid == owner.uid) {
             true => Some(pin),
-            false if waited < CONFIRMATION => None,
+            false if waited < OWNER_CONFIRMATION_WAIT_SECS => None,
             false if claims_uid => Some(Pin::with_hashed_id(job, now)),
             false => Some(pin),
         }
     }
 
-    /// Gives the exporters the last leader's marks, and puts their own into the steward.
-    fn hand_over_marks(&mut self, post: &SyncContext, jobs: &[AccountedJob]) {
-        let (steward, exported) = (&mut self.steward, &post.exported);
+    /// Gives the exporters the previous leader's progress in the first two rounds, and copies their
+    /// current progress into the leader's state in every round.
+    fn sync_export_progress(&mut self, context: &SyncContext, jobs: &[AccountedJob]) {
+        let leader_state = &mut self.leader_state;
+        let exported = &context.exported;
         let end_of = |job: &AccountedJob| job.last_updated.map(|end| end.0);
         if self.rounds < 2 {
             for job in jobs {
-                let was_sent =
-                    end_of(job).zip(steward.exported_through).is_some_and(|(end, to)| end <= to);
-                match steward.marks.get(&job.key()) {
-                    Some(marks) => exported.restore(&job.key(), marks.clone()),
+                let was_sent = end_of(job)
+                    .zip(leader_state.exported_through)
+                    .is_some_and(|(end, to)| end <= to);
+                match leader_state.export_progress.get(&job.key()) {
+                    Some(progress) => exported.restore(&job.key(), progress.clone()),
                     None if was_sent => exported.restore_as_sent(job),
                     None => {}
                 }
             }
         }
-        let older = &jobs[..jobs.len().saturating_sub(NEWEST_JOBS)];
+        let older = &jobs[..jobs.len().saturating_sub(MAX_TRACKED_JOBS)];
         let is_sent = |job: &&AccountedJob| end_of(job).is_some() && exported.has_sent_all(job);
         let (sent, rest) = jobs.split_at(older.iter().take_while(is_sent).count());
-        steward.exported_through = sent.last().and_then(end_of);
-        let marks = rest.iter().map(|job| (job.key(), exported.marks_of(&job.key())));
-        steward.marks = marks.filter(|(_, marks)| *marks != Default::default()).collect();
+        leader_state.exported_through = sent.last().and_then(end_of);
+        let progress = rest.iter().map(|job| (job.key(), exported.marks_of(&job.key())));
+        leader_state.export_progress =
+            progress.filter(|(_, progress)| *progress != Default::default()).collect();
     }
 
-    /// Returns whether the sweeps have all of it.
+    /// Passes the figures of trials to their sweeps. Returns whether all of them have been written.
     fn report_trials(
         &mut self,
         key: &JobKey,
@@ -277,13 +347,16 @@ impl Leader {
         let pinned = jobs.iter().filter(|job| pins.contains(&job.id));
         for (job, trial) in pinned.filter_map(|job| Some((job, SweepSums::of(job)?))) {
             if job.is_half_read {
-                // Its sweep keeps the last complete figures.
+                // The sweep keeps the last complete figures meanwhile.
                 is_reported = false;
                 continue;
             }
             let key = key.sweep(&trial.name);
-            let is_due = self.reported.get(&job.id).is_none_or(|(at, told)| {
-                *told != trial && (trial.live == 0 || told.live == 0 || now - at >= 2.0 * SHOWN)
+            let is_due = self.reported.get(&job.id).is_none_or(|(at, previous)| {
+                *previous != trial
+                    && (trial.live == 0
+                        || previous.live == 0
+                        || now - at >= 2.0 * SUMMARY_INTERVAL_SECS)
             });
             if is_due {
                 self.reported.insert(job.id.clone(), (now, trial.clone()));
@@ -297,39 +370,49 @@ impl Leader {
         is_reported
     }
 
-    fn announce(&mut self, post: &mut SyncContext, pod: &Subject, job: &AccountedJob, now: Time) {
-        let Some(overseer) = &mut post.overseer else { return };
+    /// Creates Kubernetes Events for a new stall, and for interruptions that have had none yet.
+    fn announce(
+        &mut self,
+        context: &mut SyncContext,
+        subject: &Subject,
+        job: &AccountedJob,
+        now: Time,
+    ) {
+        let Some(workload_watcher) = &mut context.workload_watcher else { return };
         let stall = job.alert_details.iter().find(|firing| firing.alert == Alert::Stalled);
-        if let Some(stall) = stall.filter(|_| !self.was_stalled) {
-            overseer.announce_stall(pod, job, stall);
+        if !self.was_stalled
+            && let Some(stall) = stall
+        {
+            workload_watcher.announce_stall(subject, job, stall);
         }
         self.was_stalled = stall.is_some();
 
-        let (id, count) = &self.steward.announced;
-        let mut told = if *id == job.id { *count } else { 0 };
+        let (id, count) = &self.leader_state.announced;
+        let mut announced_count = if *id == job.id { *count } else { 0 };
         let unlisted = job.interruption_count.saturating_sub(job.interruptions.len());
-        for (number, each) in
-            (unlisted + 1..).zip(&job.interruptions).skip(told.saturating_sub(unlisted))
+        for (number, interruption) in
+            (unlisted + 1..).zip(&job.interruptions).skip(announced_count.saturating_sub(unlisted))
         {
-            let age = each.t_interrupt.map_or(f64::MAX, |at| now - at.0);
-            // Kubernetes keeps events for an hour.
-            if age < AFTERMATH - ROUND
-                || (age < 3600.0 && !overseer.announce_interruption(pod, job, number, each))
+            let age = interruption.t_interrupt.map_or(f64::MAX, |at| now - at.0);
+            // Wait until the cause is known. Skip an interruption whose Event would have expired.
+            if age < LAST_LINES_WAIT_SECS - RECONCILE_INTERVAL_SECS
+                || (age < EVENT_TTL_SECS
+                    && !workload_watcher.announce_interruption(subject, job, number, interruption))
             {
                 break;
             }
-            told = number;
+            announced_count = number;
         }
-        if told > 0 {
-            self.steward.announced = (job.id.clone(), told);
+        if announced_count > 0 {
+            self.leader_state.announced = (job.id.clone(), announced_count);
         }
     }
 }
 
-fn face(job: &AccountedJob, node: &str, now: Time) -> JobStatusSummary {
+fn status_summary(job: &AccountedJob, node: &str, now: Time) -> JobStatusSummary {
     let alerts = Alert::ALL.iter().filter(|(alert, _)| job.alerts.contains(alert));
     let alerts: Vec<&str> = alerts.map(|(_, name)| *name).collect();
-    let mut face = JobStatusSummary {
+    let mut summary = JobStatusSummary {
         id: Some(job.id.clone()),
         status: job.status,
         catching_up: job.catching_up,
@@ -338,13 +421,13 @@ fn face(job: &AccountedJob, node: &str, now: Time) -> JobStatusSummary {
         gpus: job.gpus,
         alerts: Some(alerts.join(",")).filter(|all| !all.is_empty()),
         as_of: Some(Timestamp(now)),
-        ..JobStatusSummary::of(&job.name, job.goodput, job.lost_gpu_hours, node)
+        ..JobStatusSummary::new(&job.name, job.goodput, job.lost_gpu_hours, node)
     };
     if job.catching_up {
-        // Helm does not upgrade a definition's columns, so the mark goes into one that exists.
-        face.percent = Some("catching up".to_owned());
+        // Helm does not upgrade a custom resource's columns, so this goes into an existing one.
+        summary.percent = Some("catching up".to_owned());
     }
-    face
+    summary
 }
 
 #[cfg(test)]
@@ -353,7 +436,8 @@ mod tests {
     use crate::model::snapshot::Job;
 
     fn trial(is_half_read: bool) -> AccountedJob {
-        let (id, group) = ("trial-1".to_owned(), Some("search".to_owned()));
+        let id = "trial-1".to_owned();
+        let group = Some("search".to_owned());
         AccountedJob {
             job: Job { id, group, goodput: Some(0.5), catching_up: is_half_read, ..Job::default() },
             is_half_read,
@@ -364,7 +448,7 @@ mod tests {
     #[test]
     fn the_object_of_a_job_that_is_catching_up_says_so() {
         let shown = |job: AccountedJob| {
-            let status = serde_json::json!(face(&job, "node-a", 0.0));
+            let status = serde_json::json!(status_summary(&job, "node-a", 0.0));
             (status["catchingUp"].as_bool(), status["percent"].as_str().unwrap().to_owned())
         };
         assert_eq!(shown(trial(true)), (Some(true), "catching up".to_owned()));
@@ -373,12 +457,14 @@ mod tests {
 
     #[test]
     fn a_half_read_trial_is_not_reported_to_its_sweep_until_it_is_read() {
-        let (mut duty, mut pins) = (Leader::new(&SharedJob::default(), 0.0), Pins::default());
-        let (key, mut sweeps) = (JobKey::new("trial-1"), BTreeMap::new());
+        let mut leader = Leader::new(&SharedJob::default(), 0.0);
+        let mut pins = Pins::default();
+        let key = JobKey::new("trial-1");
+        let mut sweeps = BTreeMap::new();
         pins.merge([Pin::of(&trial(false), 0.0)]);
-        assert!(!duty.report_trials(&key, &[trial(true)], &pins, &mut sweeps, 1.0));
+        assert!(!leader.report_trials(&key, &[trial(true)], &pins, &mut sweeps, 1.0));
         assert!(sweeps.is_empty());
-        duty.report_trials(&key, &[trial(false)], &pins, &mut sweeps, 2.0);
+        leader.report_trials(&key, &[trial(false)], &pins, &mut sweeps, 2.0);
         assert!(sweeps[&key.sweep("search")].is_pending("trial-1"));
     }
 }

@@ -1,16 +1,17 @@
-//! Agents that die, forget, or cannot reach the exchange.
+//! Agents that die, lose their state, or cannot reach the exchange.
 
 use std::collections::BTreeSet;
 
-use super::board::Kind;
-use super::merging::{assert_alike, play};
+use super::memory_exchange::BackendKind;
+use super::merging::{assert_same_figures, play};
 use super::world::World;
 use crate::ledger::tests::script::{OOM, Rank, Script};
 use crate::model::snapshot::{AccountedJob, Alert, Category, Status};
-use crate::platform::exchange::{Address, TERM};
+use crate::platform::exchange::{JobAddress, TERM};
 use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 
+/// Returns a job of two pods that fails once and restarts in new pods, on other nodes.
 fn moving_job() -> Script {
     let mut script = Script::two_pods();
     script.step_time = 2.0;
@@ -19,49 +20,61 @@ fn moving_job() -> Script {
     script
 }
 
-fn the_export(world: &World) -> (usize, AccountedJob) {
-    let mut all = world.exported();
-    assert_eq!(all.len(), 1, "at {}", world.clock);
-    all.remove(0)
+/// Returns the only exported job, and the node that exports it.
+fn only_export(world: &World) -> (usize, AccountedJob) {
+    let mut exported = world.exported();
+    assert_eq!(exported.len(), 1, "at {}", world.clock);
+    exported.remove(0)
 }
 
-/// Checks after each line that no total is doubled or reset, and returns the longest time with no exporter.
-fn watch(world: &mut World, script: &Script, mut mishap: impl FnMut(&mut World)) -> f64 {
-    let (mut ids, mut last_export, mut longest) = (BTreeSet::new(), 20.0, 0.0_f64);
+/// Plays the script, calling `inject_failure` after each line and checking that no total is doubled
+/// or reset. Returns the longest time with no exporter, in seconds.
+fn play_and_check(
+    world: &mut World,
+    script: &Script,
+    mut inject_failure: impl FnMut(&mut World),
+) -> f64 {
+    let mut ids = BTreeSet::new();
+    let mut last_export = 20.0;
+    let mut longest_gap = 0.0_f64;
     play(world, script, |world| {
-        mishap(world);
-        let all = world.exported();
-        assert!(all.len() <= 1, "two export it at {}", world.clock);
-        for (_, job) in all {
+        inject_failure(world);
+        let exported = world.exported();
+        assert!(exported.len() <= 1, "two export it at {}", world.clock);
+        for (_, job) in exported {
             assert!(
                 (job.training_time.unwrap().0 - world.clock).abs() < 10.0,
                 "at {}: {job:?}",
                 world.clock
             );
-            (longest, last_export) = (longest.max(world.clock - last_export), world.clock);
+            longest_gap = longest_gap.max(world.clock - last_export);
+            last_export = world.clock;
             ids.insert(job.id.clone());
         }
     });
     assert_eq!(ids.len(), 1);
     world.wait(3.0 * TERM);
-    longest
+    longest_gap
 }
 
 #[test]
 fn whichever_agent_dies_and_loses_its_state_the_job_goes_on_as_one() {
     for seed in 0..16 {
-        let (script, kind) = (moving_job(), [Kind::Kubernetes, Kind::Folder][seed as usize / 8]);
+        let script = moving_job();
+        let kind = [BackendKind::Kubernetes, BackendKind::Directory][seed as usize / 8];
         let mut world = World::new(kind, 4, seed);
         world.nodes.iter_mut().for_each(|node| node.keeps_files = true);
-        let (dies_at, away) = (60.0 + 600.0 * world.rng.f64(), [1.0, 70.0][seed as usize % 2]);
-        let (mut victim, mut is_back) = (None, false);
-        let longest = watch(&mut world, &script, |world| match victim {
+        let dies_at = 60.0 + 600.0 * world.rng.f64();
+        let downtime = [1.0, 70.0][seed as usize % 2];
+        let mut victim = None;
+        let mut is_back = false;
+        let longest_gap = play_and_check(&mut world, &script, |world| match victim {
             None if world.clock > dies_at => {
                 victim =
-                    Some(if seed % 4 < 2 { the_export(world).0 } else { world.rng.usize(..4) });
+                    Some(if seed % 4 < 2 { only_export(world).0 } else { world.rng.usize(..4) });
                 world.kill(victim.unwrap());
             }
-            Some(node) if !is_back && world.clock > dies_at + away => {
+            Some(node) if !is_back && world.clock > dies_at + downtime => {
                 // Rotation has taken the head of each log.
                 for log in
                     world.nodes[node].files.values_mut().filter(|log| log.lines().count() > 90)
@@ -73,8 +86,8 @@ fn whichever_agent_dies_and_loses_its_state_the_job_goes_on_as_one() {
             }
             _ => {}
         });
-        assert!(longest < 3.0 * TERM, "seed {seed}: nobody exported it for {longest} s");
-        assert_alike(&the_export(&world).1, &script.job(), 0.01, &format!("seed {seed}"));
+        assert!(longest_gap < 3.0 * TERM, "seed {seed}: nobody exported it for {longest_gap} s");
+        assert_same_figures(&only_export(&world).1, &script.job(), 0.01, &format!("seed {seed}"));
     }
 }
 
@@ -92,11 +105,12 @@ fn clocks_some_seconds_apart_cost_no_more_than_those_seconds() {
             .save(6.0)
             .train_to(300)
             .done();
-        let mut world = World::new(Kind::Folder, 3, seed);
+        let mut world = World::new(BackendKind::Directory, 3, seed);
         (0..3).for_each(|node| world.nodes[node].skew = 8.0 * world.rng.f64() - 4.0);
-        watch(&mut world, &script, |_| {});
-        let (job, want) = (the_export(&world).1, script.job());
-        assert_alike(&job, &want, 17.0, &format!("seed {seed}"));
+        play_and_check(&mut world, &script, |_| {});
+        let job = only_export(&world).1;
+        let want = script.job();
+        assert_same_figures(&job, &want, 17.0, &format!("seed {seed}"));
         assert!(
             (job.goodput.unwrap() - want.goodput.unwrap()).abs() < 0.01,
             "seed {seed}: {job:#?}"
@@ -106,31 +120,39 @@ fn clocks_some_seconds_apart_cost_no_more_than_those_seconds() {
 
 #[test]
 fn an_agent_that_is_stopped_hands_its_job_over_within_seconds() {
-    let (script, mut world, mut stopped) = (moving_job(), World::new(Kind::Kubernetes, 4, 1), None);
-    let longest = watch(&mut world, &script, |world| {
+    let script = moving_job();
+    let mut world = World::new(BackendKind::Kubernetes, 4, 1);
+    let mut stopped = None;
+    let longest_gap = play_and_check(&mut world, &script, |world| {
         if stopped.is_none() && world.clock > 450.0 {
-            stopped = Some(the_export(world).0);
+            stopped = Some(only_export(world).0);
             world.stop(stopped.unwrap());
         }
     });
     assert!(stopped.is_some_and(|node| node < 2), "it has no more lines to read");
-    assert!(longest < 45.0, "{longest} s, with the 40 s in which no line comes");
-    assert_alike(&the_export(&world).1, &script.job(), 0.01, "");
+    assert!(longest_gap < 45.0, "{longest_gap} s, with the 40 s in which no line comes");
+    assert_same_figures(&only_export(&world).1, &script.job(), 0.01, "");
 }
 
 #[test]
 fn an_outage_or_a_wipe_of_the_exchange_loses_nothing() {
     for is_wiped in [false, true] {
-        let (script, mut world) = (moving_job(), World::new(Kind::Kubernetes, 4, 2));
-        watch(&mut world, &script, |world| {
-            let mut board = lock(&world.board);
-            board.is_down = (200.0..500.0).contains(&world.clock);
-            if is_wiped && board.is_down {
-                board.jobs.clear();
-                board.leases.clear();
+        let script = moving_job();
+        let mut world = World::new(BackendKind::Kubernetes, 4, 2);
+        play_and_check(&mut world, &script, |world| {
+            let mut exchange = lock(&world.exchange);
+            exchange.is_down = (200.0..500.0).contains(&world.clock);
+            if is_wiped && exchange.is_down {
+                exchange.jobs.clear();
+                exchange.leases.clear();
             }
         });
-        assert_alike(&the_export(&world).1, &script.job(), 0.01, &format!("wiped: {is_wiped}"));
+        assert_same_figures(
+            &only_export(&world).1,
+            &script.job(),
+            0.01,
+            &format!("wiped: {is_wiped}"),
+        );
     }
 }
 
@@ -140,51 +162,54 @@ fn a_job_whose_nodes_are_all_gone_is_adopted_and_in_the_end_removed() {
     script.start(20.0, 0).train_to(10).save(6.0).train_to(15).say(Rank::Last, OOM);
     let settings =
         JobSettings { timeout_secs: 1200.0, keep_finished_secs: 3600.0, ..JobSettings::default() };
-    let mut world = World::with_settings(Kind::Kubernetes, 3, 3, settings);
+    let mut world = World::with_settings(BackendKind::Kubernetes, 3, 3, settings);
     play(&mut world, &script, |_| {});
     world.wait(5.0);
-    let before = the_export(&world).1;
+    let before = only_export(&world).1;
     (0..2).for_each(|node| world.kill(node));
     world.wait(240.0);
-    let (node, job) = the_export(&world);
+    let (node, job) = only_export(&world);
     assert_eq!((node, &job.id, job.status), (2, &before.id, Status::PendingRestart));
     assert_eq!(job.times.get(Category::Productive), before.times.get(Category::Productive));
 
     world.wait(1500.0);
-    let board = world.board.clone();
-    let shown = lock(&board).jobs.values().next().unwrap().last().unwrap().face.clone().unwrap();
+    let exchange = world.exchange.clone();
+    let shown =
+        lock(&exchange).jobs.values().next().unwrap().last().unwrap().summary.clone().unwrap();
     assert_eq!((shown.status, shown.interruption_count), (Status::Failed, 1));
-    assert_eq!(Vec::from_iter(lock(&board).leases.keys()), [&Address::of_janitor()]);
+    assert_eq!(Vec::from_iter(lock(&exchange).leases.keys()), [&JobAddress::janitor()]);
     world.wait(5500.0);
-    assert!(lock(&board).jobs.is_empty());
+    assert!(lock(&exchange).jobs.is_empty());
 }
 
 #[test]
-fn a_silent_job_is_stalled_and_a_silent_agent_is_told_from_it() {
+fn a_silent_job_is_stalled_and_a_job_with_a_silent_agent_is_blind() {
     for is_agent_dead in [false, true] {
         let mut script = Script::two_pods();
         script.step_time = 1.0;
         script.start(20.0, 0).train_to(200);
-        let mut world = World::new(Kind::Kubernetes, 2, 4);
+        let mut world = World::new(BackendKind::Kubernetes, 2, 4);
         play(&mut world, &script, |world| {
-            let jobs = world.ask(0);
-            assert!(jobs.iter().all(|job| job.alerts.is_empty() && job.times.get(Category::Stall) <= Some(0.0)));
+            let jobs = world.query(0);
+            assert!(jobs.iter().all(
+                |job| job.alerts.is_empty() && job.times.get(Category::Stall) <= Some(0.0)
+            ));
         });
         if is_agent_dead {
             world.kill(1);
         }
         world.wait(50.0);
         assert_eq!(
-            world.ask(0)[0].alerts,
+            world.query(0)[0].alerts,
             if is_agent_dead { vec![] } else { vec![Alert::Stalled] }
         );
         world.wait(200.0);
-        assert_eq!(world.ask(0)[0].alerts.contains(&Alert::Blind), is_agent_dead);
+        assert_eq!(world.query(0)[0].alerts.contains(&Alert::Blind), is_agent_dead);
     }
 }
 
 #[test]
-fn a_long_job_settles_in_the_exchange_and_stays_small() {
+fn a_long_job_is_compacted_in_the_exchange_and_stays_small() {
     let mut script = Script::two_pods();
     script.step_time = 1.0;
     script.start(20.0, 0);
@@ -199,13 +224,14 @@ fn a_long_job_settles_in_the_exchange_and_stays_small() {
         }
     }
     script.train_to(4510).done();
-    let mut world = World::new(Kind::Kubernetes, 4, 5);
+    let mut world = World::new(BackendKind::Kubernetes, 4, 5);
     play(&mut world, &script, |_| {});
     world.wait(TERM);
-    let (want, largest) = (script.job(), world.traffic().largest);
-    for job in (0..4).flat_map(|node| world.ask(node)) {
-        assert!(job.checkpoints.len() < 700, "it has not settled");
-        assert_alike(&job, &want, 0.1, "");
+    let want = script.job();
+    let largest = world.traffic().largest;
+    for job in (0..4).flat_map(|node| world.query(node)) {
+        assert!(job.checkpoints.len() < 700, "the job has not been compacted");
+        assert_same_figures(&job, &want, 0.1, "");
     }
     assert!(largest < 150_000, "{largest} bytes");
 }

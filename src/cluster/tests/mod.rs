@@ -1,6 +1,10 @@
-mod board;
+//! Tests of the exchange protocol, with real agents on simulated time.
+//!
+//! `world` runs the agents, and `memory_exchange` is their backend. The other files hold the tests.
+
 mod failures;
 mod ids;
+mod memory_exchange;
 mod merging;
 mod scale;
 mod world;

@@ -1,8 +1,9 @@
-//! What the exchange costs. The figures in `docs/exchange.md` are those of:
+//! Measures the exchange's traffic. This command prints the figures in
+//! `docs/internals/exchange-protocol.md`:
 //!
-//! `cargo test --release --lib sharing::tests::scale -- --ignored --nocapture`
+//! `cargo test --release --lib cluster::tests::scale -- --ignored --nocapture`
 
-use super::board::{Kind, Traffic};
+use super::memory_exchange::{BackendKind, Traffic};
 use super::world::World;
 use crate::ledger::tests::script::{OOM, WATCHDOG};
 use crate::model::digest::{Exit, Failure};
@@ -12,10 +13,11 @@ use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 
 const START: &str = "[before the start of training step] datetime: now";
-const STEP_TIME: f64 = 5.0;
+const STEP_SECS: f64 = 5.0;
 
 fn step_line(step: u32) -> String {
-    let (loss, norm) = (2.0 + 1.0 / f64::from(step), f64::from(step * 7919 % 1000) / 1e3);
+    let loss = 2.0 + 1.0 / f64::from(step);
+    let norm = f64::from(step * 7919 % 1000) / 1e3;
     format!(
         " iteration {step}/ 9000 | consumed samples: {} | elapsed time per iteration (ms): 5000.0 | learning rate: {:.6E} | lm loss: {loss:.6E} | grad norm: {norm} |",
         512 * step,
@@ -23,7 +25,7 @@ fn step_line(step: u32) -> String {
     )
 }
 
-/// Pods that all print the same steps and saves.
+/// A job whose pods all log the same steps and checkpoints.
 struct Gang {
     name: String,
     nodes: Vec<usize>,
@@ -52,7 +54,7 @@ impl Gang {
         world.say(self.nodes[0], &self.path(0), START);
     }
 
-    /// It saves each five minutes, in no time.
+    /// Logs one step, and an instantaneous checkpoint every five minutes.
     fn step(&mut self, world: &mut World) {
         self.step += 1;
         self.say(world, &step_line(self.step));
@@ -67,13 +69,13 @@ impl Gang {
 
     fn train(&mut self, world: &mut World, steps: u32) {
         for _ in 0..steps {
-            world.wait(STEP_TIME);
+            world.wait(STEP_SECS);
             self.step(world);
         }
     }
 }
 
-fn show(what: &str, traffic: Traffic, seconds: f64, series: usize) {
+fn print_traffic(what: &str, traffic: Traffic, seconds: f64, series: usize) {
     let rate = |count: usize| count as f64 / seconds;
     println!(
         "{what}: {:.2} writes/s ({}), {:.2} lease writes/s, {:.1} reads/s, {:.0} kB/s written, {:.0} kB/s read, largest {:.1} kB, {series} series",
@@ -87,15 +89,21 @@ fn show(what: &str, traffic: Traffic, seconds: f64, series: usize) {
     );
 }
 
-/// Returns the writes while it trains, and while it fails twice and comes back.
-fn one_job(kind: Kind, nodes: usize) -> [usize; 2] {
+/// Runs one job on `nodes` nodes. Returns the number of writes while it trains, and the number
+/// while it fails and restarts twice.
+fn one_job(kind: BackendKind, nodes: usize) -> [usize; 2] {
     let mut world = World::new(kind, nodes, 1);
     let mut gang =
         Gang { name: "gpt".to_owned(), nodes: (0..nodes).collect(), attempt: 0, step: 0 };
     gang.start(&mut world);
     gang.train(&mut world, 70);
     let steady = world.traffic();
-    show(&format!("{kind:?}, {nodes} nodes, training"), steady, world.clock, world.series());
+    print_traffic(
+        &format!("{kind:?}, {nodes} nodes, training"),
+        steady,
+        world.clock,
+        world.series(),
+    );
 
     let began = world.clock;
     for culprit in [Some(nodes * 2 / 3), None] {
@@ -114,12 +122,13 @@ fn one_job(kind: Kind, nodes: usize) -> [usize; 2] {
         }
         world.wait(29.0);
         gang.nodes.rotate_left(nodes / 3);
-        (gang.attempt, gang.step) = (gang.attempt + 1, 60);
+        gang.attempt = gang.attempt + 1;
+        gang.step = 60;
         gang.start(&mut world);
         gang.train(&mut world, 12);
     }
     let failing = world.traffic();
-    show(
+    print_traffic(
         &format!("{kind:?}, {nodes} nodes, failing"),
         failing,
         world.clock - began,
@@ -130,21 +139,24 @@ fn one_job(kind: Kind, nodes: usize) -> [usize; 2] {
     let causes: Vec<_> = job
         .interruptions
         .iter()
-        .map(|each| (each.reason, each.node.clone(), each.last_step))
+        .map(|interruption| {
+            (interruption.reason, interruption.node.clone(), interruption.last_step)
+        })
         .collect();
     let culprit = Some(format!("node{}", nodes * 2 / 3));
     assert_eq!(causes, [(Reason::Oom, culprit, Some(70)), (Reason::Oom, None, Some(72))]);
     assert_eq!((job.status, job.checkpoint_count), (Status::Training, 1));
     assert!(
-        (job.times.get(Category::Productive).unwrap() - 72.0 * STEP_TIME).abs() < 0.1,
+        (job.times.get(Category::Productive).unwrap() - 72.0 * STEP_SECS).abs() < 0.1,
         "{job:#?}"
     );
     [steady.writes, failing.writes]
 }
 
 fn assert_writes_do_not_grow(few: usize, many: usize) {
-    for kind in [Kind::Kubernetes, Kind::Folder] {
-        let (small, large) = (one_job(kind, few), one_job(kind, many));
+    for kind in [BackendKind::Kubernetes, BackendKind::Directory] {
+        let small = one_job(kind, few);
+        let large = one_job(kind, many);
         assert!(
             large.iter().zip(small).all(|(large, small)| 2 * large <= 3 * small),
             "{small:?}, {large:?}"
@@ -166,7 +178,7 @@ fn a_thousand_nodes_in_one_job() {
 #[test]
 #[ignore = "takes a minute with --release"]
 fn five_hundred_jobs_at_once() {
-    let mut world = World::new(Kind::Kubernetes, 1000, 2);
+    let mut world = World::new(BackendKind::Kubernetes, 1000, 2);
     let gang = |job: usize| Gang {
         name: format!("job{job}"),
         nodes: vec![2 * job, 2 * job + 1],
@@ -174,12 +186,12 @@ fn five_hundred_jobs_at_once() {
         step: 0,
     };
     let mut gangs: Vec<Gang> = (0..500).map(gang).collect();
-    // Their digests then have all the samples that they will ever have.
+    // Log enough steps first that the digests have reached their full size.
     for gang in &mut gangs {
         world.clock = 0.0;
         gang.start(&mut world);
         for _ in 0..250 {
-            world.clock += STEP_TIME;
+            world.clock += STEP_SECS;
             gang.step(&mut world);
         }
     }
@@ -187,22 +199,22 @@ fn five_hundred_jobs_at_once() {
         world.traffic();
         for _ in 0..steps {
             for gang in &mut gangs {
-                world.wait(STEP_TIME / 500.0);
+                world.wait(STEP_SECS / 500.0);
                 gang.step(&mut world);
             }
         }
     }
-    show("500 jobs", world.traffic(), 24.0 * STEP_TIME, world.series());
+    print_traffic("500 jobs", world.traffic(), 24.0 * STEP_SECS, world.series());
     let exported = world.exported();
     assert_eq!(exported.iter().filter(|(_, job)| job.current_step >= Some(277)).count(), 500);
     assert_eq!(exported.len(), 500);
 }
 
-/// Each node runs one trial of thirty seconds after another.
+/// Runs a sweep in which each node runs one 30-second trial after another.
 fn sweep(trials: usize, nodes: usize, is_sums_only: bool) {
     let settings = JobSettings { is_sums_only, ..JobSettings::default() };
-    let (mut world, mut most_series) =
-        (World::with_settings(Kind::Kubernetes, nodes, 3, settings), 0);
+    let mut world = World::with_settings(BackendKind::Kubernetes, nodes, 3, settings);
+    let mut max_series = 0;
     for wave in 0..trials / nodes {
         for moment in 0..=6 {
             for node in 0..nodes {
@@ -219,25 +231,25 @@ fn sweep(trials: usize, nodes: usize, is_sums_only: bool) {
                         Exit { code: None, at: 0.0, failure: None, is_final: true },
                     );
                 }
-                world.wait(STEP_TIME / nodes as f64);
+                world.wait(STEP_SECS / nodes as f64);
             }
         }
-        most_series = most_series.max(world.series());
+        max_series = max_series.max(world.series());
     }
-    show(
+    print_traffic(
         &format!("{trials} trials, sums only: {is_sums_only}"),
         world.traffic(),
         world.clock,
-        most_series,
+        max_series,
     );
     world.wait(90.0);
     let groups: Vec<_> = world.snapshots().flat_map(|snapshot| snapshot.groups).collect();
     let [group] = &groups[..] else { panic!("{groups:?}") };
     assert_eq!((group.live, group.succeeded, group.failed), (0, trials as u64, 0));
     assert!((group.times.unwrap().total() - 30.0 * trials as f64).abs() < 0.01 * trials as f64);
-    assert_eq!(most_series < 20, is_sums_only);
+    assert_eq!(max_series < 20, is_sums_only);
     world.wait(400.0);
-    assert_eq!((world.series(), lock(&world.board).leases.len()), (0, 1));
+    assert_eq!((world.series(), lock(&world.exchange).leases.len()), (0, 1));
 }
 
 #[test]

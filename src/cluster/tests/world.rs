@@ -1,10 +1,10 @@
-//! A cluster of real agents, less their files and their clocks.
+//! A simulated cluster of real agents, with simulated logs, clocks and exchange.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::board::{Board, Client, Kind, Traffic};
+use super::memory_exchange::{BackendKind, MemoryBackend, MemoryExchange, Traffic};
 use crate::cluster::{ClusterSync, Pass, SyncContext};
 use crate::ledger::tests::script::{BUILT_IN, T0};
 use crate::model::digest::Exit;
@@ -24,59 +24,68 @@ use crate::state::workload::{CompactionContext, Workload};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
+/// The simulated cluster. Time passes only in `wait` and `run_until`, which tick each agent when it
+/// is due. A run is determined by its seed.
 pub struct World {
-    pub board: Arc<Mutex<Board>>,
-    pub nodes: Vec<Node>,
+    pub exchange: Arc<Mutex<MemoryExchange>>,
+    pub nodes: Vec<SimulatedNode>,
     /// Seconds since `T0`.
     pub clock: f64,
     pub rng: fastrand::Rng,
     settings: JobSettings,
-    /// When each agent is next to tick, in microseconds.
+    /// When each agent ticks next, in microseconds since `T0`, with its node.
     wakes: BTreeSet<(u64, usize)>,
     scratch: Scratch,
     /// `None` while the agents have no collector to push to.
-    collector: Option<Received>,
+    collector: Option<CollectorContents>,
 }
 
-/// All that the agents have pushed, in order.
+/// Everything that the agents have pushed to the collector, in order.
 #[derive(Default)]
-pub struct Received {
+pub struct CollectorContents {
     /// Each job once for every export that had its series.
     pub jobs: Vec<AccountedJob>,
     pub spans: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Node {
+pub struct SimulatedNode {
+    /// How many seconds this node's clock is ahead.
     pub skew: f64,
-    agent: Option<Agent>,
-    /// What is on its disk, where that is kept.
+    agent: Option<SimulatedAgent>,
+    /// The logs on the node's disk by path, if it `keeps_files`. A restarted agent reads them
+    /// again.
     pub files: BTreeMap<String, String>,
     pub keeps_files: bool,
-    /// Its agent's stored records by kind and key, where those are kept.
+    /// The agent's stored records by kind and key, if the node `keeps_state`.
     pub state: BTreeMap<(&'static str, String), Vec<u8>>,
     pub keeps_state: bool,
 }
 
-struct Agent {
+struct SimulatedAgent {
     state: AgentState,
     exported: Arc<ExportTracker>,
-    sharing: ClusterSync,
+    cluster_sync: ClusterSync,
     sources: BTreeMap<String, SourceHandle>,
-    settled_at: Time,
+    compacted_at: Time,
     pushed_at: Time,
     stored: Stored,
 }
 
 impl World {
-    pub fn new(kind: Kind, nodes: usize, seed: u64) -> Self {
+    pub fn new(kind: BackendKind, nodes: usize, seed: u64) -> Self {
         Self::with_settings(kind, nodes, seed, JobSettings::default())
     }
 
-    pub fn with_settings(kind: Kind, nodes: usize, seed: u64, settings: JobSettings) -> Self {
+    pub fn with_settings(
+        kind: BackendKind,
+        nodes: usize,
+        seed: u64,
+        settings: JobSettings,
+    ) -> Self {
         let mut world = Self {
-            board: Arc::default(),
-            nodes: (0..nodes).map(|_| Node::default()).collect(),
+            exchange: Arc::default(),
+            nodes: (0..nodes).map(|_| SimulatedNode::default()).collect(),
             clock: 0.0,
             rng: fastrand::Rng::with_seed(seed),
             settings,
@@ -84,7 +93,7 @@ impl World {
             scratch: Scratch::default(),
             collector: None,
         };
-        lock(&world.board).kind = kind;
+        lock(&world.exchange).kind = kind;
         (0..nodes).for_each(|node| world.start(node));
         world
     }
@@ -94,23 +103,23 @@ impl World {
     }
 
     pub fn start_collector(&mut self) {
-        self.collector = Some(Received::default());
+        self.collector = Some(CollectorContents::default());
     }
 
-    pub fn received(&self) -> &Received {
+    pub fn received(&self) -> &CollectorContents {
         self.collector.as_ref().unwrap()
     }
 
-    /// With no state, unless the node keeps it.
+    /// Starts the node's agent. It has no state, unless the node `keeps_state`.
     pub fn start(&mut self, node: usize) {
         let name = format!("node{node}");
         let settings =
             JobSettings { node: Some(name.clone()), has_exchange: true, ..self.settings.clone() };
         let state = AgentState::new(settings, BUILT_IN.clone());
         let exported = Arc::<ExportTracker>::default();
-        let post = SyncContext {
-            carrier: Box::new(Client::new(&self.board)),
-            overseer: None,
+        let context = SyncContext {
+            backend: Box::new(MemoryBackend::new(&self.exchange)),
+            workload_watcher: None,
             registry: state.registry.clone(),
             cluster_link: state.cluster_link.clone(),
             pods: Arc::default(),
@@ -118,7 +127,7 @@ impl World {
             node: name,
             rng: self.rng.fork(),
         };
-        let sharing = ClusterSync::new(post, None);
+        let cluster_sync = ClusterSync::new(context, None);
         self.kill(node);
         let records = self.nodes[node].state.clone().into_iter();
         let records =
@@ -130,32 +139,43 @@ impl World {
             let id = lock(&source).meta().origin.id.clone();
             sources.insert(id, source);
         }
-        let (settled_at, pushed_at) = (0.0, 0.0);
-        self.nodes[node].agent =
-            Some(Agent { state, exported, sharing, sources, settled_at, pushed_at, stored });
+        let compacted_at = 0.0;
+        let pushed_at = 0.0;
+        self.nodes[node].agent = Some(SimulatedAgent {
+            state,
+            exported,
+            cluster_sync,
+            sources,
+            compacted_at,
+            pushed_at,
+            stored,
+        });
         self.wakes.insert((((self.clock + 2.0 * self.rng.f64()) * 1e6) as u64, node));
         for (path, text) in self.nodes[node].files.clone() {
             self.read(node, &path, &text);
         }
     }
 
+    /// Ends the node's agent without letting it publish or release its leases.
     pub fn kill(&mut self, node: usize) {
         self.nodes[node].agent = None;
-        self.wakes.retain(|(_, own)| *own != node);
+        self.wakes.retain(|(_, waking)| *waking != node);
     }
 
+    /// Shuts the node's agent down in an orderly way.
     pub fn stop(&mut self, node: usize) {
         self.tick(node, Pass::Last);
         self.kill(node);
     }
 
+    /// Ticks the node's agent, and returns the seconds until its next tick. `None` if it is down.
     fn tick(&mut self, node: usize, pass: Pass) -> Option<f64> {
         let now = self.now_on(node);
-        lock(&self.board).now = T0 + self.clock;
-        let Node { agent, state, keeps_state, .. } = &mut self.nodes[node];
+        lock(&self.exchange).now = T0 + self.clock;
+        let SimulatedNode { agent, state, keeps_state, .. } = &mut self.nodes[node];
         let agent = agent.as_mut()?;
-        let is_due_to_settle = now - agent.settled_at > 30.0;
-        if is_due_to_settle {
+        let is_compaction_due = now - agent.compacted_at > 30.0;
+        if is_compaction_due {
             let context = CompactionContext {
                 settings: agent.state.registry.settings(),
                 health: agent.state.registry.health(),
@@ -166,14 +186,16 @@ impl World {
                 Workload::compact(workload, key, now, &context);
             }
             agent.state.registry.forget_expired(now);
-            agent.settled_at = now;
+            agent.compacted_at = now;
         }
-        if let Some(received) = self.collector.as_mut().filter(|_| now - agent.pushed_at > 5.0) {
+        if now - agent.pushed_at > 5.0
+            && let Some(received) = &mut self.collector
+        {
             agent.push(received, now);
         }
-        let next = agent.sharing.tick(pass, now);
+        let next = agent.cluster_sync.tick(pass, now);
         if *keeps_state {
-            agent.store(state, is_due_to_settle || pass == Pass::Last);
+            agent.store(state, is_compaction_due || pass == Pass::Last);
         }
         Some(next - now)
     }
@@ -184,8 +206,8 @@ impl World {
         {
             self.wakes.pop_first();
             self.clock = self.clock.max(at as f64 / 1e6);
-            let rest = self.tick(node, Pass::Regular).unwrap().max(0.01);
-            self.wakes.insert((((self.clock + rest) * 1e6) as u64, node));
+            let delay = self.tick(node, Pass::Regular).unwrap().max(0.01);
+            self.wakes.insert((((self.clock + delay) * 1e6) as u64, node));
         }
         self.clock = self.clock.max(clock);
     }
@@ -194,7 +216,7 @@ impl World {
         self.run_until(self.clock + seconds);
     }
 
-    /// `path` is below the kubelet's folder of logs.
+    /// Logs one line now. `path` is relative to the kubelet's log directory.
     pub fn say(&mut self, node: usize, path: &str, text: &str) {
         let record = format!("{:.6} stdout F {text}\n", time::to_timestamp(self.now_on(node)));
         if self.nodes[node].keeps_files {
@@ -203,9 +225,12 @@ impl World {
         self.read(node, path, &record);
     }
 
+    /// Passes complete CRI log records to the node's agent, if it is running.
     pub fn read(&mut self, node: usize, path: &str, records: &str) {
         let now = self.now_on(node);
-        let Some(Agent { state, sources, .. }) = &mut self.nodes[node].agent else { return };
+        let Some(SimulatedAgent { state, sources, .. }) = &mut self.nodes[node].agent else {
+            return;
+        };
         let (key, origin) = identify(path);
         let source = sources.entry(origin.id.clone()).or_insert_with(|| {
             state
@@ -236,19 +261,19 @@ impl World {
             .unwrap_or_default()
     }
 
-    /// As its API would answer.
-    pub fn ask(&mut self, node: usize) -> Vec<AccountedJob> {
-        self.tick(node, Pass::Asked);
+    /// Returns the jobs that the node's API would list.
+    pub fn query(&mut self, node: usize) -> Vec<AccountedJob> {
+        self.tick(node, Pass::Queried);
         self.snapshot(node).jobs
     }
 
-    /// Each with the node that exports it.
+    /// Returns the exported jobs, each with the node that exports it.
     pub fn exported(&self) -> Vec<(usize, AccountedJob)> {
-        let holders: BTreeSet<String> =
-            lock(&self.board).leases.values().map(|own| own.holder.clone()).collect();
-        // Asking a thousand nodes would take most of the time.
+        let leaders: BTreeSet<String> =
+            lock(&self.exchange).leases.values().map(|lease| lease.holder.clone()).collect();
+        // In a large cluster, query only the leaders, or this would dominate the test's time.
         let nodes = (0..self.nodes.len())
-            .filter(|node| self.nodes.len() < 50 || holders.contains(&format!("node{node}")));
+            .filter(|node| self.nodes.len() < 50 || leaders.contains(&format!("node{node}")));
         let jobs =
             nodes.flat_map(|node| self.snapshot(node).jobs.into_iter().map(move |job| (node, job)));
         jobs.filter(|(_, job)| job.is_exportable()).collect()
@@ -258,23 +283,23 @@ impl World {
         (0..self.nodes.len()).map(|node| self.snapshot(node))
     }
 
-    /// Of jobs and sweeps, on all nodes together.
+    /// Returns the number of series that all nodes together export for jobs and sweeps.
     pub fn series(&self) -> usize {
-        let of = |(node, snapshot): (usize, Snapshot)| {
+        let count = |(node, snapshot): (usize, Snapshot)| {
             let agent = self.nodes[node].agent.as_ref();
             agent.map_or(0, |agent| agent.exported.series_in(&snapshot, self.now_on(node)))
         };
-        self.snapshots().enumerate().map(of).sum()
+        self.snapshots().enumerate().map(count).sum()
     }
 
-    /// Since the last call.
+    /// Returns the exchange's traffic since the last call.
     pub fn traffic(&self) -> Traffic {
-        std::mem::take(&mut lock(&self.board).traffic)
+        std::mem::take(&mut lock(&self.exchange).traffic)
     }
 }
 
-impl Agent {
-    fn push(&mut self, received: &mut Received, now: Time) {
+impl SimulatedAgent {
+    fn push(&mut self, received: &mut CollectorContents, now: Time) {
         let snapshot = self.state.snapshot_at(now, Freshness::Exact);
         let (ids, spans) = self.exported.push(&snapshot, now);
         let ids = BTreeSet::from_iter(ids);
@@ -295,7 +320,7 @@ impl Agent {
     }
 }
 
-/// A pod whose name begins with `trial` is one of a sweep.
+/// Returns a log's job and origin. A pod whose name begins with `trial` belongs to a sweep.
 fn identify(path: &str) -> (JobKey, Origin) {
     let (key, origin) = discover::identify(Path::new(path));
     let group = key.name.starts_with("trial").then(|| "search".to_owned());

@@ -40,7 +40,7 @@ pub async fn join(
     };
     let watch = cluster.as_ref().map(|cluster| pods.watch(cluster, &node));
     if watch.is_some() {
-        pods.first_word().await;
+        pods.wait_for_first_answer().await;
     }
     let backend: Box<dyn Backend> = match (&config.exchange.storage, &cluster) {
         (Exchange::Directory(root), _) => {
@@ -68,8 +68,8 @@ pub async fn join(
     };
     let workload_watcher = cluster.map(|cluster| WorkloadWatcher::new(cluster, &node));
     let context = SyncContext {
-        carrier: backend,
-        overseer: workload_watcher,
+        backend,
+        workload_watcher,
         registry: state.registry.clone(),
         cluster_link: state.cluster_link.clone(),
         pods: pods.clone(),

@@ -40,7 +40,7 @@ pub struct Pins {
     /// From derived id to new id, for the jobs that the last `apply` renamed.
     #[serde(skip)]
     renamed: Arc<BTreeMap<String, String>>,
-    /// Rises with each change to `by_id`.
+    /// A counter that rises with each change to `by_id`.
     #[serde(skip)]
     version: u64,
 }
@@ -52,7 +52,7 @@ enum Match {
     ByDerivedId,
 }
 
-/// From the job's start to its last line. `None` if its log has no dates.
+/// Returns the time from the job's start to its last line. `None` if its log has no dates.
 fn lifetime(job: &AccountedJob) -> Option<std::ops::Range<Time>> {
     let (start, end) = job.training_start_time.zip(job.last_updated)?;
     Some(start.0 - ROUNDING_SECS..end.0.max(start.0 + ROUNDING_SECS))
@@ -60,6 +60,7 @@ fn lifetime(job: &AccountedJob) -> Option<std::ops::Range<Time>> {
 
 impl Pin {
     /// Pins the id that `job` has now.
+    // RENAME: for_job
     pub fn of(job: &AccountedJob, now: Time) -> Self {
         Self::with_id(job.id.clone(), job, now)
     }
@@ -78,7 +79,8 @@ impl Pin {
         Self { id, at, derived_id, pinned_at: now }
     }
 
-    /// For a pod that claims a UID which no workload of its namespace is seen to have.
+    /// Pins a hash in place of the derived id, for a pod that claims a UID which no workload in its
+    /// namespace has.
     pub fn with_hashed_id(job: &AccountedJob, now: Time) -> Self {
         Self::with_id(format!("{:016x}", stable_hash(&[job.key().as_bytes()]) as u64), job, now)
     }
@@ -105,7 +107,7 @@ impl Pins {
         self.version
     }
 
-    /// The id that the last `apply` gave to the job with this derived id.
+    /// Returns the id that the last `apply` gave to the job with this derived id.
     pub fn id_for<'a>(&'a self, derived_id: &'a str) -> &'a str {
         self.renamed.get(derived_id).map_or(derived_id, String::as_str)
     }
@@ -131,7 +133,7 @@ impl Pins {
     pub fn apply(&mut self, jobs: &mut [AccountedJob]) {
         make_ids_unique(jobs);
         let mut renamed = BTreeMap::new();
-        let pins = self.pin_of_each(jobs);
+        let pins = self.match_pins(jobs);
         for (job, pin) in jobs.iter_mut().zip(pins) {
             let id = match pin {
                 Some(pin) => pin.id.clone(),
@@ -151,8 +153,8 @@ impl Pins {
         }
     }
 
-    /// Each pin is of one job at most, so two jobs never get one id.
-    fn pin_of_each(&self, jobs: &[AccountedJob]) -> Vec<Option<&Pin>> {
+    /// Finds each job's pin. A pin matches at most one job, so two jobs never get the same id.
+    fn match_pins(&self, jobs: &[AccountedJob]) -> Vec<Option<&Pin>> {
         let numbered = || jobs.iter().enumerate();
         let by_derived_id: BTreeMap<&str, usize> =
             numbered().map(|(index, job)| (job.id.as_str(), index)).collect();
@@ -203,8 +205,8 @@ impl Pins {
         }
     }
 
-    /// Of these pins and the `proposed` ones, those that another node needs: the newest `limit`,
-    /// and any older one whose id is not the one that the ledger derives.
+    /// Returns the pins that another node needs, out of these and the `proposed` ones: the newest
+    /// `limit`, and any older one whose id differs from the derived id.
     pub fn to_share(&self, proposed: &[Pin], limit: usize) -> Vec<Pin> {
         let renamed: BTreeSet<&String> = self.renamed.values().collect();
         let pins = oldest_first(self.by_id.values().chain(proposed));
@@ -222,7 +224,8 @@ fn oldest_first<'a>(pins: impl Iterator<Item = &'a Pin>) -> Vec<&'a Pin> {
     pins
 }
 
-/// Slurm's job ids repeat, and so may a short hash among thousands of jobs.
+/// Adds a suffix to each repeated id. Slurm reuses job ids, and a short hash can collide among
+/// thousands of jobs.
 fn make_ids_unique(jobs: &mut [AccountedJob]) {
     let mut counts: BTreeMap<String, u64> = BTreeMap::new();
     for job in jobs {
@@ -333,7 +336,8 @@ mod tests {
 
     #[test]
     fn two_jobs_that_derive_one_id_get_two() {
-        let (mut pins, twins) = (Pins::default(), [("7", 0.0, 40.0), ("7", 50.0, 90.0)]);
+        let mut pins = Pins::default();
+        let twins = [("7", 0.0, 40.0), ("7", 50.0, 90.0)];
         let ids = export(&mut pins, &twins);
         assert!(ids[0] == "7" && ids[1] != "7", "{ids:?}");
         assert_eq!(export(&mut pins, &twins[1..]), ids[1..]);
@@ -345,7 +349,8 @@ mod tests {
         let starts = (0..).map(|number| 100.0 * f64::from(number));
         let mut listed: Vec<_> =
             names.iter().zip(starts).map(|(id, at)| (id.as_str(), at, at + 90.0)).collect();
-        let (mut leader, mut successor) = (Pins::default(), Pins::default());
+        let mut leader = Pins::default();
+        let mut successor = Pins::default();
         export(&mut leader, &listed);
         listed[7].0 = "derived-from-another-log";
         assert_eq!(export(&mut leader, &listed), names);

@@ -1,4 +1,4 @@
-//! What a job's records say.
+//! A job's records, decoded: its sources, GPU usage, compacted history and leader's state.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::job_records::{JobRecords, Record};
+use super::job_records::{ExchangeRecord, JobRecords};
 use super::pins::Pin;
 use crate::ledger::{CompactedHistory, Source};
 use crate::model::digest::Digest;
@@ -18,50 +18,71 @@ use crate::model::redact::{Gate, HoldsLogText, Policy};
 use crate::model::scheduler::SchedulerState;
 use crate::util::time::Time;
 
-const PART: &str = "part/";
-const GPUS: &str = "gpus/";
-const BASE: &str = "base";
-const STEWARD: &str = "steward";
-/// Above this many bytes, the curves of the oldest parts are thinned.
-const COMFORTABLE: usize = 200_000;
+// The keys of a job's records. They are stored, so their values must not change.
+const SOURCE_KEY_PREFIX: &str = "part/";
+const GPU_USAGE_KEY_PREFIX: &str = "gpus/";
+const HISTORY_KEY: &str = "base";
+const LEADER_STATE_KEY: &str = "steward";
+/// The size of a job's records above which the metric curves of its oldest sources are thinned.
+const THINNING_THRESHOLD_BYTES: usize = 200_000;
 
+/// What the exchange holds about one job, decoded.
+///
+/// Only [`Self::update`] fills it in. To change the exchange, call the `put_*` methods on a copy of
+/// `records`, write that copy, and then pass it to `update`.
 #[derive(Clone, Default)]
 pub struct SharedJob {
+    /// The published sources of all nodes, by [`SharedSource::key`].
+    // RENAME: sources
     pub parts: BTreeMap<String, SharedSource>,
-    /// By node, each with when it was written.
+    /// Each node's GPU usage, with the time at which the node published it.
+    // RENAME: gpu_usage
     pub hardware: BTreeMap<String, (Time, Arc<GpuUsage>)>,
+    // RENAME: history
     pub base: Option<Arc<CompactedHistory>>,
+    // RENAME: leader_state
     pub steward: LeaderState,
-    /// What it was read from.
+    /// The records that the other fields were decoded from.
+    // RENAME: records
     pub dossier: JobRecords,
 }
 
-/// One source, as its node last told of it. Times are by that node's clock.
+/// One source, as its node last published it. Times are by that node's clock.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SharedSource {
     pub origin: Arc<Origin>,
     pub digest: Arc<Digest>,
-    /// The source had nothing more to say until then.
+    /// The time up to which the digest is known to be complete.
     pub as_of: Time,
+    /// When the agent last saw activity in the source.
+    #[serde(rename = "learnt_at")]
+    // RENAME: last_activity_at
     pub learnt_at: Time,
-    /// When the agent began to read it. One that has lost its state has begun again.
+    /// When the agent began to read the source. This moves if the agent loses its state.
     pub found_at: Time,
 }
 
-/// What whoever exports the job leaves for the next.
+/// What a job's leader stores for its successor, so that a handover repeats and loses nothing.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LeaderState {
-    /// Those that `Pins::to_share` has chosen.
+    /// The job ids that have been exported, as chosen by [`super::Pins::to_share`].
     pub pins: Vec<Pin>,
-    /// By `Job::key`, for the newest jobs.
-    pub marks: BTreeMap<String, ExportProgress>,
-    /// Stands for the marks of older jobs: those that had ended by then have been exported in full.
+    /// How far each of the newest jobs has been exported, by `Job::key`.
+    #[serde(rename = "marks")]
+    pub export_progress: BTreeMap<String, ExportProgress>,
+    /// Jobs that had ended by this time have been exported in full, and are not in
+    /// `export_progress`.
     pub exported_through: Option<Time>,
+    /// What Kubernetes has reported about the job.
+    #[serde(rename = "schedule")]
+    // RENAME: scheduler_state
     pub schedule: Arc<SchedulerState>,
-    /// The id of the latest job, and how many of its interruptions have been announced.
+    /// The id of the latest job, and how many of its interruptions have had a Kubernetes Event.
     pub announced: (String, usize),
+    #[serde(rename = "rules")]
+    // RENAME: settings
     pub rules: Option<super::rules::Rules>,
 }
 
@@ -70,10 +91,12 @@ impl SharedSource {
         self.origin.node.as_deref().unwrap_or_default()
     }
 
+    // RENAME: to_ledger_source
     pub fn source(&self) -> Source {
         Source { origin: self.origin.clone(), digest: self.digest.clone() }
     }
 
+    /// Returns the times of the source's first and last lines.
     pub fn span(&self) -> (Time, Time) {
         self.digest.span.unwrap_or_default()
     }
@@ -82,17 +105,22 @@ impl SharedSource {
         Self::key_of(&self.origin)
     }
 
-    /// Files on two nodes may have one path.
+    /// Returns the key of a source's record. It includes the node, because files on two nodes can
+    /// have the same path.
+    // RENAME: key_for
     pub fn key_of(origin: &Origin) -> String {
-        format!("{PART}{}/{}", origin.node.as_deref().unwrap_or_default(), origin.id)
+        format!("{SOURCE_KEY_PREFIX}{}/{}", origin.node.as_deref().unwrap_or_default(), origin.id)
     }
 
-    /// Whether it tells of anything that an earlier copy does not.
+    /// Whether this source has anything that its published `copy` lacks.
     pub fn differs_from(&self, copy: &Self) -> bool {
-        let (own, other) = (&self.digest, &copy.digest);
-        let rest = |digest: &Digest| (digest.span, digest.is_over, digest.marks.len());
+        let ours = &self.digest;
+        let other = &copy.digest;
+        let extent = |digest: &Digest| (digest.span, digest.is_over, digest.marks.len());
         match self.progress().cmp(&copy.progress()) {
-            std::cmp::Ordering::Equal => rest(own) != rest(other) || self.origin != copy.origin,
+            std::cmp::Ordering::Equal => {
+                extent(ours) != extent(other) || self.origin != copy.origin
+            }
             order => order.is_gt(),
         }
     }
@@ -101,15 +129,17 @@ impl SharedSource {
         [self.digest.position, self.digest.has_exited().into()]
     }
 
+    /// Returns the record's version. Progress through the log comes first, so that a node's clock
+    /// only breaks ties.
     fn version(&self) -> [u64; 3] {
         let [position, has_exited] = self.progress();
         [position, has_exited, (self.as_of * 1e3) as u64]
     }
 
-    fn record(&self, policy: Policy) -> Record {
-        // Dates are all that a cut can be compared with.
+    fn record(&self, policy: Policy) -> ExchangeRecord {
+        // A log without dates cannot be compared with the cut, so compaction never drops it.
         let until = self.digest.is_dated().then(|| self.span().1);
-        Record::redacted(&self.version(), until, self, policy)
+        ExchangeRecord::redacted(&self.version(), until, self, policy)
     }
 }
 
@@ -122,42 +152,48 @@ impl HoldsLogText for SharedSource {
 impl HoldsLogText for LeaderState {
     fn redact(&mut self, gate: &dyn Gate) {
         self.schedule.redact(gate);
-        self.marks.values_mut().for_each(|marks| marks.redact(gate));
+        self.export_progress.values_mut().for_each(|progress| progress.redact(gate));
     }
 }
 
 impl SharedJob {
-    /// Reads the records that have changed, but for those of the parts just `written`. One that is
-    /// unsound is left out.
-    pub fn update(&mut self, dossier: &JobRecords, written: &[SharedSource]) {
-        self.parts.retain(|key, _| dossier.records.contains_key(key));
-        self.hardware.retain(|node, _| dossier.records.contains_key(&format!("{GPUS}{node}")));
-        let known = std::mem::replace(&mut self.dossier, dossier.clone()).records;
+    /// Decodes the records that have changed since the last call. A damaged record is skipped with
+    /// a warning. The sources in `written` were just encoded by this agent, and are taken as they
+    /// are.
+    pub fn update(&mut self, records: &JobRecords, written: &[SharedSource]) {
+        self.parts.retain(|key, _| records.entries.contains_key(key));
+        self.hardware.retain(|node, _| {
+            records.entries.contains_key(&format!("{GPU_USAGE_KEY_PREFIX}{node}"))
+        });
+        let known = std::mem::replace(&mut self.dossier, records.clone()).entries;
         for (key, record) in
-            dossier.records.iter().filter(|(key, own)| known.get(*key) != Some(own))
+            records.entries.iter().filter(|(key, record)| known.get(*key) != Some(record))
         {
-            let is_its =
-                |part: &&SharedSource| record.version == part.version() && part.key() == *key;
-            if let Some(part) = written.iter().find(is_its) {
-                self.parts.insert(key.clone(), part.clone());
-            } else if let Err(error) = self.take(key, record) {
-                let job = dossier.job.as_ref().map(|job| &job.name);
-                warn!(job, record = ?key, "a record in the exchange cannot be read, and is left out: {error:#}");
+            let matches_record =
+                |source: &&SharedSource| record.version == source.version() && source.key() == *key;
+            if let Some(source) = written.iter().find(matches_record) {
+                self.parts.insert(key.clone(), source.clone());
+            } else if let Err(error) = self.decode_record(key, record) {
+                let job = records.job.as_ref().map(|job| &job.name);
+                warn!(job, record = ?key, "ignoring a record in the exchange that cannot be read: {error:#}");
             }
         }
     }
 
-    fn take(&mut self, key: &str, record: &Record) -> Result<()> {
+    fn decode_record(&mut self, key: &str, record: &ExchangeRecord) -> Result<()> {
         match key {
-            BASE => self.base = Some(record.read()?),
-            STEWARD => self.steward = record.read()?,
-            _ if key.starts_with(PART) => {
-                let part: SharedSource = record.read()?;
-                ensure!(part.digest.is_sound() && part.key() == key, "it contradicts itself");
-                self.parts.insert(key.to_owned(), part);
+            HISTORY_KEY => self.base = Some(record.read()?),
+            LEADER_STATE_KEY => self.steward = record.read()?,
+            _ if key.starts_with(SOURCE_KEY_PREFIX) => {
+                let source: SharedSource = record.read()?;
+                ensure!(
+                    source.digest.is_sound() && source.key() == key,
+                    "the source's digest is invalid, or stored under the wrong key"
+                );
+                self.parts.insert(key.to_owned(), source);
             }
             _ => {
-                if let Some(node) = key.strip_prefix(GPUS) {
+                if let Some(node) = key.strip_prefix(GPU_USAGE_KEY_PREFIX) {
                     self.hardware.insert(node.to_owned(), record.read()?);
                 }
             }
@@ -165,55 +201,74 @@ impl SharedJob {
         Ok(())
     }
 
-    /// By their latest word, the latest first.
+    /// Returns the nodes that have published a source, the most recent first.
     pub fn nodes(&self) -> Vec<&str> {
-        let mut parts: Vec<&SharedSource> = self.parts.values().collect();
-        parts.sort_by(|a, b| b.as_of.total_cmp(&a.as_of));
-        let nodes: indexmap::IndexSet<&str> = parts.into_iter().map(SharedSource::node).collect();
+        let mut sources: Vec<&SharedSource> = self.parts.values().collect();
+        sources.sort_by(|a, b| b.as_of.total_cmp(&a.as_of));
+        let nodes: indexmap::IndexSet<&str> = sources.into_iter().map(SharedSource::node).collect();
         nodes.into_iter().collect()
     }
 
-    /// The part with the latest step report, and when that came.
+    /// Returns the source with the latest step line, and the time of that line.
+    // RENAME: latest_step_source
     pub fn lead(&self) -> Option<(&SharedSource, Time)> {
-        let all = self.parts.values().filter_map(|part| Some((part, part.digest.last_report()?)));
-        all.max_by(|a, b| a.1.total_cmp(&b.1))
+        let last_steps =
+            self.parts.values().filter_map(|source| Some((source, source.digest.last_report()?)));
+        last_steps.max_by(|a, b| a.1.total_cmp(&b.1))
     }
 }
 
 impl JobRecords {
-    pub fn put_part(&mut self, part: &SharedSource, policy: Policy) {
-        self.put(&part.key(), part.record(policy));
+    pub fn put_source(&mut self, source: &SharedSource, policy: Policy) {
+        self.put(&source.key(), source.record(policy));
     }
 
-    pub fn put_hardware(&mut self, node: &str, hardware: &Arc<GpuUsage>, now: Time) {
-        let (key, until) = (format!("{GPUS}{node}"), hardware.holdings.last().map(|last| last.to));
-        self.put(&key, Record::without_log_text(&self.next_version(&key), until, &(now, hardware)));
+    pub fn put_gpu_usage(&mut self, node: &str, gpu_usage: &Arc<GpuUsage>, now: Time) {
+        let key = format!("{GPU_USAGE_KEY_PREFIX}{node}");
+        let until = gpu_usage.holdings.last().map(|last| last.to);
+        self.put(
+            &key,
+            ExchangeRecord::without_log_text(&self.next_version(&key), until, &(now, gpu_usage)),
+        );
     }
 
-    pub fn put_base(&mut self, base: &CompactedHistory, policy: Policy) {
-        self.put(BASE, Record::redacted(&[(base.cut() * 1e6) as u64], None, base, policy));
-        self.cut_at(base.cut());
+    /// Stores the compacted history, and drops the records that it covers.
+    pub fn put_history(&mut self, history: &CompactedHistory, policy: Policy) {
+        self.put(
+            HISTORY_KEY,
+            ExchangeRecord::redacted(&[(history.cut() * 1e6) as u64], None, history, policy),
+        );
+        self.cut_at(history.cut());
     }
 
-    pub fn put_steward(&mut self, steward: &LeaderState, policy: Policy) {
-        self.put(STEWARD, Record::redacted(&self.next_version(STEWARD), None, steward, policy));
+    pub fn put_leader_state(&mut self, leader_state: &LeaderState, policy: Policy) {
+        self.put(
+            LEADER_STATE_KEY,
+            ExchangeRecord::redacted(
+                &self.next_version(LEADER_STATE_KEY),
+                None,
+                leader_state,
+                policy,
+            ),
+        );
     }
 
-    /// Makes room, where a job has had many attempts. Only curves and old phases pay for it.
-    pub fn thin(&mut self, contents: &SharedJob, policy: Policy) {
-        let mut parts: Vec<(&String, &SharedSource)> = contents.parts.iter().collect();
-        parts.sort_by(|a, b| a.1.as_of.total_cmp(&b.1.as_of));
-        for (key, part) in parts {
-            if self.size() <= COMFORTABLE {
+    /// Shrinks the oldest sources until the records fit in `THINNING_THRESHOLD_BYTES`, as a job
+    /// with many attempts needs. Only metric curves and old phases lose detail.
+    pub fn thin(&mut self, shared: &SharedJob, policy: Policy) {
+        let mut sources: Vec<(&String, &SharedSource)> = shared.parts.iter().collect();
+        sources.sort_by(|a, b| a.1.as_of.total_cmp(&b.1.as_of));
+        for (key, source) in sources {
+            if self.size() <= THINNING_THRESHOLD_BYTES {
                 return;
             }
-            // The record may be newer than what was read of it.
-            let read = contents.dossier.records.get(key);
-            let known = self.records.get(key).filter(|own| read == Some(own));
-            if let Some((known, digest)) = known.zip(part.digest.thinned()) {
-                let thinned = SharedSource { digest: digest.into(), ..part.clone() };
+            // Skip a record that is newer than its decoded copy.
+            let read = shared.dossier.entries.get(key);
+            let known = self.entries.get(key).filter(|record| read == Some(record));
+            if let Some((known, digest)) = known.zip(source.digest.thinned()) {
+                let thinned = SharedSource { digest: digest.into(), ..source.clone() };
                 let version = [known.version.as_slice(), &[1]].concat();
-                self.put(key, Record::redacted(&version, known.until, &thinned, policy));
+                self.put(key, ExchangeRecord::redacted(&version, known.until, &thinned, policy));
             }
         }
     }

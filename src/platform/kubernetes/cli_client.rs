@@ -1,4 +1,5 @@
-//! What the commands ask of the API server, with their user's own rights.
+//! The requests that commands such as `goodput jobs` make to the API server, with the user's
+//! credentials.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,26 +16,31 @@ use kube::client::Body;
 use kube::{Api, Client, Config, ResourceExt};
 use serde_json::Value;
 
-use super::{Cluster, PATIENCE, crd_backend, untyped};
-use crate::platform::exchange::{Address, JobRecords};
+use super::{Cluster, REQUEST_TIMEOUT, crd_backend, untyped};
+use crate::platform::exchange::{JobAddress, JobRecords};
 
-const AGENTS: &str = "app.kubernetes.io/name=goodput";
-/// A page of digests may be megabytes, and the line to a laptop slow.
-const MAX_WAIT: Duration = Duration::from_secs(60);
+/// Selects the agents' pods, as the Helm chart labels them.
+const AGENT_SELECTOR: &str = "app.kubernetes.io/name=goodput";
+/// The timeout of one request. A page of jobs may be megabytes, and a laptop's connection slow.
+const CLI_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A command's connection to the API server. Users often lack permissions, so each method says what
+/// it returns when the request is forbidden.
 #[derive(Clone)]
 pub struct CliClient(Client);
 
+/// One agent's pod, and how to reach it.
 pub struct AgentPod {
     pub node: String,
-    /// The Secret that it takes its token from.
+    /// The name of the Secret that holds the agent's token.
     pub secret: Option<String>,
-    /// Its port behind the API server's proxy, or why it has none.
+    /// The path of the agent's port behind the API server's proxy, or why the agent cannot be
+    /// reached.
     pub path: Result<String, String>,
 }
 
 impl CliClient {
-    /// With no file, it looks where kubectl does.
+    /// Loads credentials from `kubeconfig`, or else from where kubectl finds them.
     pub async fn connect(kubeconfig: Option<&Path>) -> Result<Self> {
         if kubeconfig.is_some() {
             return Ok(Self(Cluster::connect(kubeconfig).await?.client));
@@ -44,7 +50,7 @@ impl CliClient {
                 "neither KUBECONFIG nor ~/.kube/config names a cluster; give --kubeconfig a file"
             )
         })?;
-        config.connect_timeout = Some(PATIENCE);
+        config.connect_timeout = Some(REQUEST_TIMEOUT);
         Ok(Self(Client::try_from(config).context("cannot use the Kubernetes credentials")?))
     }
 
@@ -52,7 +58,9 @@ impl CliClient {
         self.0.default_namespace()
     }
 
-    /// Each with its object's name. `None` if this user may not list them.
+    /// Lists the jobs in the exchange, in one namespace or in all. Each comes with its object's
+    /// `namespace/name`. Returns `None` if the user may not list them.
+    // RENAME: list_job_records
     pub async fn dossiers(
         &self,
         namespace: Option<&str>,
@@ -64,43 +72,51 @@ impl CliClient {
         let read = |object: DynamicObject| {
             let bytes = BASE64_STANDARD.decode(object.data["digests"].as_str().unwrap_or_default());
             let name = format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
-            let dossier = bytes.map_err(Into::into).and_then(|bytes| JobRecords::decode(&bytes));
-            (name, dossier.and_then(|dossier| in_own_namespace(dossier, &object)))
+            let records = bytes.map_err(Into::into).and_then(|bytes| JobRecords::decode(&bytes));
+            (name, records.and_then(|records| check_namespace(records, &object)))
         };
-        pages(ListParams::default().limit(50), async |page| api.list(page).await, read).await
+        list_all_pages(ListParams::default().limit(50), async |page| api.list(page).await, read)
+            .await
     }
 
+    /// Lists the agents' pods. Fails if the user may not list them.
     pub async fn agents(&self, namespace: &str) -> Result<Vec<AgentPod>> {
         let api = untyped::<Pod>(&self.0, Some(namespace));
-        let chosen = ListParams::default().labels(AGENTS).limit(250);
-        let Some(pods) = pages(chosen, async |page| api.list(page).await, agent_pod).await? else {
+        let params = ListParams::default().labels(AGENT_SELECTOR).limit(250);
+        let Some(pods) =
+            list_all_pages(params, async |page| api.list(page).await, agent_pod).await?
+        else {
             bail!(
-                "you may not list the agents' pods in the namespace {namespace}; docs/commands.md \
-                 has the role that this needs"
+                "you may not list the agents' pods in the namespace {namespace}; ask for a role there \
+                 with `list` on pods and `get` on pods/proxy, or set --agent-namespace if the agents \
+                 run elsewhere"
             );
         };
         Ok(pods.into_iter().flatten().collect())
     }
 
-    /// `None` if this user may not read it.
+    /// Reads the agents' token from a Secret. Returns `None` if it is missing, or the user may not
+    /// read it.
     pub async fn token(&self, namespace: &str, secret: &str) -> Result<Option<Vec<u8>>> {
-        let secret = answer(untyped::<Secret>(&self.0, Some(namespace)).get_opt(secret)).await?;
+        let secret =
+            unless_forbidden(untyped::<Secret>(&self.0, Some(namespace)).get_opt(secret)).await?;
         Ok(secret
             .flatten()
             .and_then(|secret| BASE64_STANDARD.decode(secret.data["data"]["token"].as_str()?).ok()))
     }
 
-    /// By node. Empty if this user may not list them.
+    /// Returns each node's labels by node name, or nothing if the user may not list nodes.
     pub async fn node_labels(&self) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
         let api = untyped::<Node>(&self.0, None);
         let list = async |page: &ListParams| api.list_metadata(page).await;
-        let all = pages(ListParams::default().limit(500), list, |node| {
+        let all = list_all_pages(ListParams::default().limit(500), list, |node| {
             (node.name_any(), node.labels().clone())
         });
         Ok(all.await?.into_iter().flatten().collect())
     }
 
-    /// The API server keeps `Authorization` for itself, so the agent's goes in a header of its own.
+    /// Sends a GET request to an agent through the API server's proxy. The API server consumes
+    /// `Authorization`, so the agent's credentials go in a separate header.
     pub async fn through_proxy(
         &self,
         path: &str,
@@ -115,27 +131,30 @@ impl CliClient {
     }
 }
 
-/// Whoever may write one namespace's objects must not speak for another's jobs.
-fn in_own_namespace(dossier: JobRecords, object: &DynamicObject) -> Result<JobRecords> {
-    let fallback = dossier.job.as_ref().and_then(|job| Address::of(job).fallback());
-    match dossier.job.as_ref().and_then(|job| job.pod_namespace()) {
-        // Agents keep a deleted namespace's jobs in their own. A command cannot tell which that
-        // is, so it lists none of them, but such an object is no fault.
+/// Rejects records that describe a job in another namespace than their object's. Otherwise anyone
+/// who can write objects in one namespace could forge the jobs of another.
+fn check_namespace(records: JobRecords, object: &DynamicObject) -> Result<JobRecords> {
+    let fallback = records.job.as_ref().and_then(|job| JobAddress::for_job(job).fallback());
+    match records.job.as_ref().and_then(|job| job.pod_namespace()) {
+        // Agents move a deleted namespace's jobs into their own namespace. A command cannot verify
+        // which namespace that is, so it skips such an object without an error.
         Some(_) if fallback.is_some_and(|address| address.name == object.name_any()) => {
             Ok(JobRecords::default())
         }
         Some(claimed) if Some(claimed) != object.namespace().as_deref() => {
-            bail!("it tells of another namespace's job")
+            bail!("the object describes a job in another namespace")
         }
-        _ => Ok(dossier),
+        _ => Ok(records),
     }
 }
 
 fn agent_pod(pod: DynamicObject) -> Option<AgentPod> {
     fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
-        list.as_array()?.iter().find(|own| own["name"] == name)
+        list.as_array()?.iter().find(|item| item["name"] == name)
     }
-    let (name, namespace, spec) = (pod.name_any(), pod.namespace()?, &pod.data["spec"]);
+    let name = pod.name_any();
+    let namespace = pod.namespace()?;
+    let spec = &pod.data["spec"];
     let (agent, port) = spec["containers"].as_array()?.iter().find_map(|container| {
         Some((container, named(&container["ports"], "http")?["containerPort"].as_u64()?))
     })?;
@@ -145,7 +164,9 @@ fn agent_pod(pod: DynamicObject) -> Option<AgentPod> {
     let phase = pod.data["status"]["phase"].as_str().unwrap_or("Unknown");
     Some(AgentPod {
         node: spec["nodeName"].as_str().unwrap_or(&name).to_owned(),
-        secret: volume.and_then(|own| own["secret"]["secretName"].as_str()).map(str::to_owned),
+        secret: volume
+            .and_then(|volume| volume["secret"]["secretName"].as_str())
+            .map(str::to_owned),
         path: match phase {
             "Running" => {
                 Ok(format!("/api/v1/namespaces/{namespace}/pods/{scheme}:{name}:{port}/proxy"))
@@ -155,14 +176,15 @@ fn agent_pod(pod: DynamicObject) -> Option<AgentPod> {
     })
 }
 
-async fn pages<K: Clone, T>(
+/// Lists all pages, and converts each object with `read`. Returns `None` if listing is forbidden.
+async fn list_all_pages<K: Clone, T>(
     mut page: ListParams,
     list: impl AsyncFn(&ListParams) -> kube::Result<ObjectList<K>>,
     read: impl Fn(K) -> T,
 ) -> Result<Option<Vec<T>>> {
     let mut all = Vec::new();
     loop {
-        let Some(objects) = answer(list(&page)).await? else { return Ok(None) };
+        let Some(objects) = unless_forbidden(list(&page)).await? else { return Ok(None) };
         all.extend(objects.items.into_iter().map(&read));
         page.continue_token = objects.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {
@@ -171,15 +193,15 @@ async fn pages<K: Clone, T>(
     }
 }
 
-/// `None` if it is forbidden.
-async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>> {
-    match tokio::time::timeout(MAX_WAIT, request).await {
-        Ok(Ok(answer)) => Ok(Some(answer)),
+/// Awaits `request` with a timeout. Returns `None` if it is forbidden.
+async fn unless_forbidden<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>> {
+    match tokio::time::timeout(CLI_REQUEST_TIMEOUT, request).await {
+        Ok(Ok(response)) => Ok(Some(response)),
         Ok(Err(kube::Error::Api(status))) if status.code == 403 => Ok(None),
         Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
-            bail!("the API server does not take your credentials; log in again, as for kubectl")
+            bail!("the API server rejected your credentials; log in again, as for kubectl")
         }
-        Ok(Err(error)) => Err(super::explain(&error)),
-        Err(_) => bail!("the API server has not answered in {MAX_WAIT:?}"),
+        Ok(Err(error)) => Err(super::classify_error(&error)),
+        Err(_) => bail!("the API server has not answered in {CLI_REQUEST_TIMEOUT:?}"),
     }
 }

@@ -1,5 +1,5 @@
-//! The exchange in the API server: a `Goodput` object for each job, in the job's namespace, and a
-//! `Lease` in the agents' own, where no tenant can reach it.
+//! The exchange in the API server. Each job has a `Goodput` object in the job's namespace, and a
+//! `Lease` in the agents' namespace, where no tenant can change it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -17,37 +17,45 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::Cluster;
-use super::watch::{Change, Watch, by_name};
+use super::watch::{Watch, WatchEvent, by_name};
 use crate::platform::exchange::{
-    Address, Backend, JobRecords, JobStatusSummary, Lease, Newer, TERM,
+    Backend, JobAddress, JobRecords, JobStatusSummary, Lease, NewerFormat, TERM,
 };
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
 const LEASE_PREFIX: &str = "goodput-";
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "goodput");
-const ADDRESS: &str = "goodput.dev/address";
-const WRITTEN: &str = "goodput.dev/written";
+/// The annotations that let the janitor list jobs from their metadata alone.
+const ADDRESS_ANNOTATION: &str = "goodput.dev/address";
+const WRITTEN_ANNOTATION: &str = "goodput.dev/written";
 
+/// The [`Backend`] for `--kubernetes`. A write names the `resourceVersion` that was last read, so
+/// the API server refuses it if another agent has written since.
 pub struct CrdBackend {
     cluster: Cluster,
-    /// For the leases, for jobs that are no pods, and for jobs whose namespace has been deleted.
+    /// The agents' namespace. It holds the leases, the jobs that do not run in pods, and the jobs
+    /// whose namespace has been deleted.
     namespace: String,
-    /// Each as it was last read or written, less its digests.
-    known: BTreeMap<Address, Option<DynamicObject>>,
-    followed: BTreeMap<Address, (Arc<Mutex<Heard>>, Watch)>,
+    /// Each object as last read or written, without its records. `None` if it did not exist.
+    known: BTreeMap<JobAddress, Option<DynamicObject>>,
+    /// The watched objects. Each watch's task writes to the mutex.
+    followed: BTreeMap<JobAddress, (Arc<Mutex<WatchUpdate>>, Watch)>,
 }
 
+/// What a watch has delivered since its object was last read.
 #[derive(Default)]
-enum Heard {
-    /// The watch cannot be relied on, so the object must be asked for.
+enum WatchUpdate {
+    /// The watch has not started or has failed, so every read needs a request.
     #[default]
-    Deaf,
-    Nothing,
+    Unavailable,
+    Unchanged,
     Object(Box<DynamicObject>),
-    Doubt,
+    /// The object was deleted or listed again, so the next read needs a request.
+    Unknown,
 }
 
+/// Returns the `Goodput` custom resource.
 pub fn kind() -> ApiResource {
     ApiResource::from_gvk_with_plural(
         &GroupVersionKind::gvk("goodput.dev", "v1", "Goodput"),
@@ -61,7 +69,7 @@ impl CrdBackend {
         Self { cluster, namespace, known: BTreeMap::new(), followed: BTreeMap::new() }
     }
 
-    fn objects(&self, job: &Address) -> Api<DynamicObject> {
+    fn objects(&self, job: &JobAddress) -> Api<DynamicObject> {
         Api::namespaced_with(
             self.cluster.client.clone(),
             job.namespace.as_ref().unwrap_or(&self.namespace),
@@ -73,35 +81,37 @@ impl CrdBackend {
         Api::namespaced(self.cluster.client.clone(), &self.namespace)
     }
 
-    /// What the watch has brought, if that makes a request needless.
-    fn heard(&self, job: &Address) -> Option<Option<DynamicObject>> {
+    /// Takes the watch's update. Returns `None` if a request is needed, and `Some(None)` if the
+    /// object is unchanged.
+    fn watch_update(&self, job: &JobAddress) -> Option<Option<DynamicObject>> {
         let version = |object: &DynamicObject| object.resource_version()?.parse::<u64>().ok();
-        let (mut heard, known) = (lock(&self.followed.get(job)?.0), self.known.get(job)?);
-        match std::mem::replace(&mut *heard, Heard::Nothing) {
-            Heard::Nothing => Some(None),
-            // A write of our own may have overtaken it.
-            Heard::Object(object) => {
+        let mut watch_update = lock(&self.followed.get(job)?.0);
+        let known = self.known.get(job)?;
+        match std::mem::replace(&mut *watch_update, WatchUpdate::Unchanged) {
+            WatchUpdate::Unchanged => Some(None),
+            // Our own write may be newer than what the watch has delivered.
+            WatchUpdate::Object(object) => {
                 Some(Some(*object).filter(|new| known.as_ref().and_then(version) < version(new)))
             }
-            Heard::Doubt => None,
-            Heard::Deaf => {
-                *heard = Heard::Deaf;
+            WatchUpdate::Unknown => None,
+            WatchUpdate::Unavailable => {
+                *watch_update = WatchUpdate::Unavailable;
                 None
             }
         }
     }
 }
 
-/// Takes them out of the object.
-fn digests(object: &mut DynamicObject) -> Result<JobRecords> {
+/// Removes the records from the object, to keep the cached copy small, and decodes them.
+fn take_records(object: &mut DynamicObject) -> Result<JobRecords> {
     object.metadata.managed_fields = None;
     let text = object.data.get_mut("digests").map(Value::take).unwrap_or_default();
     JobRecords::decode(&BASE64_STANDARD.decode(text.as_str().unwrap_or_default())?)
 }
 
-fn lease_of(lease: coordination::Lease) -> Lease {
-    let (version, spec) =
-        (lease.resource_version().unwrap_or_default(), lease.spec.unwrap_or_default());
+fn convert_lease(lease: coordination::Lease) -> Lease {
+    let version = lease.resource_version().unwrap_or_default();
+    let spec = lease.spec.unwrap_or_default();
     Lease {
         holder: spec.holder_identity.unwrap_or_default(),
         seconds: spec.lease_duration_seconds.map_or(TERM, f64::from),
@@ -115,15 +125,15 @@ fn metadata(name: String) -> ObjectMeta {
 }
 
 impl Backend for CrdBackend {
-    fn pace(&self) -> f64 {
+    fn write_interval(&self) -> f64 {
         10.0
     }
 
-    fn read(&mut self, job: &Address) -> Result<Option<JobRecords>> {
-        let object = match self.heard(job) {
+    fn read(&mut self, job: &JobAddress) -> Result<Option<JobRecords>> {
+        let object = match self.watch_update(job) {
             Some(None) => return Ok(None),
             Some(object) => object,
-            None => self.cluster.ask(&[404], self.objects(job).get(&job.name))?,
+            None => self.cluster.request_blocking(&[404], self.objects(job).get(&job.name))?,
         };
         let version =
             |object: &Option<DynamicObject>| object.as_ref().map(ResourceExt::resource_version);
@@ -135,80 +145,91 @@ impl Backend for CrdBackend {
             return Ok(None);
         }
         let mut object = object;
-        let dossier = match object.as_mut().map(digests) {
-            Some(Err(error)) if error.is::<Newer>() => return Err(error).context(job.to_string()),
+        let records = match object.as_mut().map(take_records) {
+            Some(Err(error)) if error.is::<NewerFormat>() => {
+                return Err(error).context(job.to_string());
+            }
             Some(Err(error)) => {
-                warn!("{job} is damaged ({error:#}), and is left out until it is written again");
+                warn!(
+                    "the Goodput object {job} is damaged ({error:#}); ignoring it until an agent writes it again"
+                );
                 JobRecords::default()
             }
-            Some(Ok(dossier)) => dossier,
+            Some(Ok(records)) => records,
             None => JobRecords::default(),
         };
         self.known.insert(job.clone(), object);
-        Ok(Some(dossier))
+        Ok(Some(records))
     }
 
     fn write(
         &mut self,
-        job: &Address,
-        dossier: &JobRecords,
-        face: Option<&JobStatusSummary>,
+        job: &JobAddress,
+        records: &JobRecords,
+        summary: Option<&JobStatusSummary>,
     ) -> Result<bool> {
-        let (api, how) = (self.objects(job), PostParams::default());
-        // Without it, the next read asks the server.
+        let api = self.objects(job);
+        let params = PostParams::default();
+        // If the write fails, the cached copy stays removed, so the next read asks the server.
         let known = self.known.remove(job).flatten();
         let mut object = known.clone().unwrap_or_else(|| DynamicObject {
             metadata: metadata(job.name.clone()),
             ..DynamicObject::new("", &kind()).data(json!({}))
         });
-        let notes = [
-            (ADDRESS, job.to_string()),
-            (WRITTEN, format!("{:.0}", time::to_timestamp(time::now()))),
+        let annotations = [
+            (ADDRESS_ANNOTATION, job.to_string()),
+            (WRITTEN_ANNOTATION, format!("{:.0}", time::to_timestamp(time::now()))),
         ];
-        object.annotations_mut().extend(notes.map(|(key, value)| (key.to_owned(), value)));
-        object.data["digests"] = BASE64_STANDARD.encode(dossier.encode()?).into();
-        if let Some(face) = face {
-            object.data["status"] = json!(face);
+        object.annotations_mut().extend(annotations.map(|(key, value)| (key.to_owned(), value)));
+        object.data["digests"] = BASE64_STANDARD.encode(records.encode()?).into();
+        if let Some(summary) = summary {
+            object.data["status"] = json!(summary);
         }
         let written = match known {
-            Some(_) => self.cluster.ask(&[404, 409], api.replace(&job.name, &how, &object))?,
-            None => self.cluster.ask(&[409], api.create(&how, &object))?,
+            Some(_) => self
+                .cluster
+                .request_blocking(&[404, 409], api.replace(&job.name, &params, &object))?,
+            None => self.cluster.request_blocking(&[409], api.create(&params, &object))?,
         };
         let Some(mut written) = written else { return Ok(false) };
-        (written.metadata.managed_fields, written.data["digests"]) = (None, Value::Null);
+        written.metadata.managed_fields = None;
+        written.data["digests"] = Value::Null;
         self.known.insert(job.clone(), Some(written));
         Ok(true)
     }
 
-    fn follow(&mut self, job: &Address) {
-        let heard = Arc::<Mutex<Heard>>::default();
-        let shared = heard.clone();
+    fn follow(&mut self, job: &JobAddress) {
+        let watch_update = Arc::<Mutex<WatchUpdate>>::default();
+        let shared = watch_update.clone();
         let watch = self.cluster.watch(self.objects(job), by_name(&job.name), move |change| {
             *lock(&shared) = match change {
-                Change::Seen(object) => Heard::Object(Box::new(object)),
-                Change::Deleted(_) | Change::Listed(_) => Heard::Doubt,
-                Change::Failed(_) => Heard::Deaf,
+                WatchEvent::Applied(object) => WatchUpdate::Object(Box::new(object)),
+                WatchEvent::Deleted(_) | WatchEvent::Listed(_) => WatchUpdate::Unknown,
+                WatchEvent::Failed(_) => WatchUpdate::Unavailable,
             };
         });
-        self.followed.insert(job.clone(), (heard, watch));
+        self.followed.insert(job.clone(), (watch_update, watch));
     }
 
-    fn forget(&mut self, job: &Address) {
+    fn forget(&mut self, job: &JobAddress) {
         self.followed.remove(job);
         self.known.remove(job);
     }
 
-    fn list(&mut self) -> Result<Vec<(Address, Time)>> {
+    fn list(&mut self) -> Result<Vec<(JobAddress, Time)>> {
         let api = Api::<DynamicObject>::all_with(self.cluster.client.clone(), &kind());
-        let (mut all, mut page) = (Vec::new(), ListParams::default().limit(200));
+        let mut all = Vec::new();
+        let mut page = ListParams::default().limit(200);
         loop {
-            let Some(objects) = self.cluster.ask(&[], api.list_metadata(&page))? else {
+            let Some(objects) = self.cluster.request_blocking(&[], api.list_metadata(&page))?
+            else {
                 return Ok(all);
             };
             all.extend(objects.iter().filter_map(|object| {
-                let written: jiff::Timestamp = object.annotations().get(WRITTEN)?.parse().ok()?;
+                let written: jiff::Timestamp =
+                    object.annotations().get(WRITTEN_ANNOTATION)?.parse().ok()?;
                 Some((
-                    Address::parse(object.annotations().get(ADDRESS)?),
+                    JobAddress::parse(object.annotations().get(ADDRESS_ANNOTATION)?),
                     written.as_second() as f64,
                 ))
             }));
@@ -219,28 +240,29 @@ impl Backend for CrdBackend {
         }
     }
 
-    fn remove(&mut self, job: &Address) -> Result<()> {
+    fn remove(&mut self, job: &JobAddress) -> Result<()> {
         self.cluster
-            .ask(&[404], self.objects(job).delete(&job.name, &DeleteParams::default()))
+            .request_blocking(&[404], self.objects(job).delete(&job.name, &DeleteParams::default()))
             .map(drop)
     }
 
-    fn lease(&mut self, job: &Address) -> Result<Option<Lease>> {
+    fn lease(&mut self, job: &JobAddress) -> Result<Option<Lease>> {
         Ok(self
             .cluster
-            .ask(&[404], self.leases_api().get(&format!("{LEASE_PREFIX}{job}")))?
-            .map(lease_of))
+            .request_blocking(&[404], self.leases_api().get(&format!("{LEASE_PREFIX}{job}")))?
+            .map(convert_lease))
     }
 
     fn put_lease(
         &mut self,
-        job: &Address,
+        job: &JobAddress,
         known: Option<&Lease>,
         holder: &str,
         seconds: f64,
     ) -> Result<Option<Lease>> {
-        let (api, how, name) =
-            (self.leases_api(), PostParams::default(), format!("{LEASE_PREFIX}{job}"));
+        let api = self.leases_api();
+        let params = PostParams::default();
+        let name = format!("{LEASE_PREFIX}{job}");
         let lease = coordination::Lease {
             metadata: ObjectMeta {
                 resource_version: known.map(|known| known.version.clone()),
@@ -254,25 +276,37 @@ impl Backend for CrdBackend {
             }),
         };
         let written = match known {
-            Some(_) => self.cluster.ask(&[404, 409], api.replace(&name, &how, &lease))?,
-            None => self.cluster.ask(&[409], api.create(&how, &lease))?,
+            Some(_) => {
+                self.cluster.request_blocking(&[404, 409], api.replace(&name, &params, &lease))?
+            }
+            None => self.cluster.request_blocking(&[409], api.create(&params, &lease))?,
         };
-        Ok(written.map(lease_of))
+        Ok(written.map(convert_lease))
     }
 
-    fn remove_lease(&mut self, job: &Address, known: &Lease) -> Result<()> {
+    fn remove_lease(&mut self, job: &JobAddress, known: &Lease) -> Result<()> {
         let unchanged = Preconditions { resource_version: Some(known.version.clone()), uid: None };
-        let how = DeleteParams::default().preconditions(unchanged);
+        let params = DeleteParams::default().preconditions(unchanged);
         self.cluster
-            .ask(&[404, 409], self.leases_api().delete(&format!("{LEASE_PREFIX}{job}"), &how))
+            .request_blocking(
+                &[404, 409],
+                self.leases_api().delete(&format!("{LEASE_PREFIX}{job}"), &params),
+            )
             .map(drop)
     }
 
-    fn leases(&mut self) -> Result<Vec<(Address, Lease)>> {
-        let ours = ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
-        let all = self.cluster.ask(&[], self.leases_api().list(&ours))?.into_iter().flatten();
+    fn leases(&mut self) -> Result<Vec<(JobAddress, Lease)>> {
+        let managed = ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
+        let all = self
+            .cluster
+            .request_blocking(&[], self.leases_api().list(&managed))?
+            .into_iter()
+            .flatten();
         let named = |lease: coordination::Lease| {
-            Some((Address::parse(lease.name_any().strip_prefix(LEASE_PREFIX)?), lease_of(lease)))
+            Some((
+                JobAddress::parse(lease.name_any().strip_prefix(LEASE_PREFIX)?),
+                convert_lease(lease),
+            ))
         };
         Ok(all.filter_map(named).collect())
     }

@@ -1,11 +1,11 @@
-//! Stalls and interruptions as Kubernetes Events, on the job's workload.
+//! Reports stalls and interruptions as Kubernetes Events on the job's workload.
 
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use tracing::warn;
 
-use super::Stamp;
+use super::ApiTime;
 use super::workload_watcher::{Subject, WorkloadWatcher};
 use crate::model::snapshot::{Firing, Interruption, Job};
 use crate::platform::exchange::{NamespaceGone, Unreachable};
@@ -13,45 +13,46 @@ use crate::util::text::stable_hash;
 
 impl WorkloadWatcher {
     pub fn announce_stall(&self, subject: &Subject, job: &Job, stall: &Firing) {
-        let which = format!("{} {:?}", job.attempt_count, job.current_step);
+        let occurrence = format!("{} {:?}", job.attempt_count, job.current_step);
         self.announce(
             subject,
             job,
-            ("Stalled", &which),
+            "Stalled",
+            &occurrence,
             format!("{} is stalled. {}", job.name, stall.evidence),
         );
     }
 
-    /// `number` counts from 1. Returns `false` if it is worth trying again.
+    /// Creates the Event for the job's interruption `number`, counted from 1. Returns `false` if
+    /// the API server was unreachable, so that it is worth trying again.
     pub fn announce_interruption(
         &self,
         subject: &Subject,
         job: &Job,
         number: usize,
-        what: &Interruption,
+        interruption: &Interruption,
     ) -> bool {
-        let mut message = format!("{} was interrupted ({})", job.name, what.reason.name());
-        message.extend(what.node.as_ref().map(|node| format!(" on {node}")));
-        message.extend(what.last_step.map(|step| format!(" after step {step}")));
-        message.extend(what.t_ch.map(|lost| format!(", and lost {:.0} s of work", lost.0)));
-        message.extend(what.evidence.as_ref().map(|line| format!(": {line}")));
-        self.announce(subject, job, ("Interrupted", &number.to_string()), message)
+        let message = interruption_message(job, interruption);
+        self.announce(subject, job, "Interrupted", &number.to_string(), message)
     }
 
-    /// Its name rests on `which` it is, so that an agent that takes the job over does not repeat it.
+    /// Creates a warning Event. Its name is a hash of the job, the `reason` and the `occurrence`,
+    /// so a new leader cannot create a duplicate.
     fn announce(
         &self,
         subject: &Subject,
         job: &Job,
-        (reason, which): (&str, &str),
+        reason: &str,
+        occurrence: &str,
         message: String,
     ) -> bool {
-        let (owner, namespace) = (subject.pod.owner.clone(), Some(subject.namespace.clone()));
+        let owner = subject.pod.owner.clone();
+        let namespace = Some(subject.namespace.clone());
         let name = format!(
             "goodput.{:016x}",
-            stable_hash(&[&job.id, reason, which].map(str::as_bytes)) as u64
+            stable_hash(&[&job.id, reason, occurrence].map(str::as_bytes)) as u64
         );
-        let now = Some(Stamp::from(k8s_openapi::jiff::Timestamp::now()));
+        let now = Some(ApiTime::from(k8s_openapi::jiff::Timestamp::now()));
         let event = Event {
             metadata: ObjectMeta {
                 name: Some(name),
@@ -79,12 +80,42 @@ impl WorkloadWatcher {
             ..Event::default()
         };
         let api = Api::<Event>::namespaced(self.cluster.client.clone(), &subject.namespace);
-        match self.cluster.ask(&[409], api.create(&PostParams::default(), &event)) {
+        match self.cluster.request_blocking(&[409], api.create(&PostParams::default(), &event)) {
             Err(error) if !error.is::<NamespaceGone>() => {
                 warn!(job = job.name, "cannot create an Event: {error:#}");
                 !error.is::<Unreachable>()
             }
             _ => true,
         }
+    }
+}
+
+/// Describes an interruption. Anyone who can read the namespace's Events sees this text, so it must
+/// quote the log only through the `Job`, whose evidence the ledger has masked.
+fn interruption_message(job: &Job, interruption: &Interruption) -> String {
+    let mut message = format!("{} was interrupted ({})", job.name, interruption.reason.name());
+    message.extend(interruption.node.as_ref().map(|node| format!(" on {node}")));
+    message.extend(interruption.last_step.map(|step| format!(" after step {step}")));
+    message.extend(interruption.t_ch.map(|lost| format!(", and lost {:.0} s of work", lost.0)));
+    message.extend(interruption.evidence.as_ref().map(|line| format!(": {line}")));
+    message
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::tests::script::{Rank, Script};
+
+    #[test]
+    fn an_event_quotes_the_failure_line_with_its_secrets_masked() {
+        let line = "torch.OutOfMemoryError: CUDA out of memory. WANDB_API_KEY=hunter2";
+        let mut script = Script::two_pods();
+        script.start(20.0, 0).train_to(10).say(Rank::Last, line);
+        script.new_pods(40.0).start(20.0, 0).train_to(10);
+        let job = script.job();
+
+        let message = interruption_message(&job, &job.interruptions[0]);
+        assert!(message.ends_with("CUDA out of memory. WANDB_API_KEY=***"), "{message}");
+        assert!(!message.contains("hunter2"), "{message}");
     }
 }

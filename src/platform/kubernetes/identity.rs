@@ -1,5 +1,8 @@
-//! Which job a pod belongs to, and its place there. All of it is the pod's own claim, so none of
-//! it reaches beyond the pod's namespace.
+//! Works out from a pod's labels, annotations and owner which job it belongs to, and which replica
+//! it is.
+//!
+//! A pod's author controls all of those, so nothing here can place a pod in a job outside its
+//! namespace.
 
 use kube::ResourceExt;
 
@@ -15,49 +18,60 @@ const KUBEFLOW: &str = "training.kubeflow.org/";
 const VOLCANO: &str = "volcano.sh/";
 const LWS: &str = "leaderworkerset.sigs.k8s.io/";
 const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
-const GANGS: [&str; 2] = ["kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"];
+/// The labels that name a group of pods to be scheduled together.
+const POD_GROUP_LABELS: [&str; 2] =
+    ["kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"];
 
+/// A pod's job, and its place in that job.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Identity {
+pub struct PodIdentity {
     pub key: JobKey,
     pub membership: Membership,
+    /// The sweep that the job is a trial of.
     pub group: Option<String>,
-    /// The job ends with this pod.
+    /// The job consists of this pod alone, and ends with it.
     pub is_alone: bool,
 }
 
-/// One of goodput's own.
+/// Returns the pod's annotation `goodput.dev/NAME`, unless it is missing or empty.
 pub fn annotation(pod: &Pod, name: &str) -> Option<String> {
     let value = pod.annotations().get(&format!("goodput.dev/{name}"))?;
     Some(printable(value.as_bytes())).filter(|value| !value.is_empty())
 }
 
-pub fn is_set(pod: &Pod, name: &str) -> bool {
+pub fn is_annotation_true(pod: &Pod, name: &str) -> bool {
     annotation(pod, name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
-pub fn of(pod: &Pod, labels: &[Label]) -> Identity {
-    let (namespace, name, uid) =
-        (pod.namespace().unwrap_or_default(), pod.name_any(), pod.uid().unwrap_or_default());
-    let says = Says(pod);
-    // A JobSet's pods are a Job's too, and so are a launcher and a submitter.
-    let owners = [jobset, kubeflow, volcano, leader_worker_set, ray, job, gang, app];
-    let mut membership = owners.iter().find_map(|owner| owner(&says)).unwrap_or_else(|| {
-        let owner = Owner { uid: Some(uid.clone()), ..owner("v1", "Pod", &name, String::new()) };
-        Membership {
-            owner,
-            place: Place { index: Some(0), ..Place::default() },
-            ..Membership::default()
-        }
-    });
-    let chosen =
-        labels.iter().filter_map(|label| Some((label.name.clone(), says.text(&label.key)?)));
-    (membership.labels, membership.gpus, membership.priority) =
-        (chosen.collect(), pod.spec.gpus(), pod.spec.priority);
+/// Identifies the pod's job. `labels` are the pod labels to export with it.
+pub fn identify(pod: &Pod, labels: &[Label]) -> PodIdentity {
+    let namespace = pod.namespace().unwrap_or_default();
+    let name = pod.name_any();
+    let uid = pod.uid().unwrap_or_default();
+    let metadata = PodMetadata(pod);
+    // The first match wins. `job` comes late, because a JobSet's pods, an MPI launcher and a Ray
+    // submitter are all owned by a Job too.
+    let recognizers = [jobset, kubeflow, volcano, leader_worker_set, ray, job, pod_group, app];
+    let mut membership =
+        recognizers.iter().find_map(|recognize| recognize(&metadata)).unwrap_or_else(|| {
+            let owner =
+                Owner { uid: Some(uid.clone()), ..owner("v1", "Pod", &name, String::new()) };
+            Membership {
+                owner,
+                place: Place { index: Some(0), ..Place::default() },
+                ..Membership::default()
+            }
+        });
+    let exported_labels =
+        labels.iter().filter_map(|label| Some((label.name.clone(), metadata.text(&label.key)?)));
+    membership.labels = exported_labels.collect();
+    membership.gpus = pod.spec.gpus();
+    membership.priority = pod.spec.priority;
     membership.description = annotation(pod, "description");
 
     let owner = membership.owner.clone();
-    let mut group = annotation(pod, "group").or_else(|| says.text("katib.kubeflow.org/experiment"));
+    let mut group =
+        annotation(pod, "group").or_else(|| metadata.text("katib.kubeflow.org/experiment"));
     let mut is_alone = owner.kind == "Pod";
     let key = if let Some(run) = annotation(pod, "job") {
         membership.job_id =
@@ -66,25 +80,28 @@ pub fn of(pod: &Pod, labels: &[Label]) -> Identity {
             membership.place.role = Some(name);
         }
         JobKey::of_named_pods(&run, &namespace)
-    } else if is_set(pod, "trials") && !is_alone {
+    } else if is_annotation_true(pod, "trials") && !is_alone {
         let place = membership.place.ending().zip(owner.uid.as_ref());
-        (is_alone, membership.is_trial) = (place.is_none(), true);
+        is_alone = place.is_none();
+        membership.is_trial = true;
         let (name, id) = place.map_or((name, uid), |(ending, uid)| {
             (owner.name.clone() + &ending, format!("{uid}{ending}"))
         });
-        (membership.job_id, group) = (id, group.or(Some(owner.name)));
+        membership.job_id = id;
+        group = group.or(Some(owner.name));
         JobKey::of_pods(&name, &namespace, &membership.job_id)
     } else {
         membership.job_id = owner.uid.clone().unwrap_or_default();
         JobKey::of_pods(&owner.name, &namespace, owner.uid.as_ref().unwrap_or(&owner.kind))
     };
-    Identity { key, membership, group, is_alone }
+    PodIdentity { key, membership, group, is_alone }
 }
 
-struct Says<'a>(&'a Pod);
+/// Reads a pod's labels, annotations and controller.
+struct PodMetadata<'a>(&'a Pod);
 
-impl Says<'_> {
-    /// A label, or else an annotation.
+impl PodMetadata<'_> {
+    /// Returns the label `key`, or else the annotation, as printable text.
     fn text(&self, key: &str) -> Option<String> {
         let value = self.0.labels().get(key).or_else(|| self.0.annotations().get(key))?;
         Some(printable(value.as_bytes())).filter(|value| !value.is_empty())
@@ -94,21 +111,28 @@ impl Says<'_> {
         self.text(key)?.parse().ok()
     }
 
-    /// A label's value, and a selector of the pods that share it.
-    fn shared(&self, key: &str) -> Option<(String, String)> {
+    /// Returns a label's value, and a selector for the pods that have the same value.
+    fn label_with_selector(&self, key: &str) -> Option<(String, String)> {
         let value = self.0.labels().get(key).filter(|value| !value.is_empty())?;
         Some((value.clone(), format!("{key}={value}")))
     }
 
     fn controller(&self) -> Option<Owner> {
-        let own = self.0.owner_references().iter().find(|own| own.controller == Some(true))?;
-        let [api_version, kind, name, uid] = [&own.api_version, &own.kind, &own.name, &own.uid]
-            .map(|text| printable(text.as_bytes()));
+        let reference = self
+            .0
+            .owner_references()
+            .iter()
+            .find(|reference| reference.controller == Some(true))?;
+        let [api_version, kind, name, uid] =
+            [&reference.api_version, &reference.kind, &reference.name, &reference.uid]
+                .map(|text| printable(text.as_bytes()));
         Some(Owner { api_version, kind, name, uid: Some(uid), selector: String::new() })
     }
 
+    /// Returns the pod's controller if it is in this API group.
     fn controller_in(&self, group: &str) -> Option<Owner> {
-        self.controller().filter(|own| own.api_version.split('/').next() == Some(group))
+        self.controller()
+            .filter(|controller| controller.api_version.split('/').next() == Some(group))
     }
 }
 
@@ -131,33 +155,36 @@ fn member(
     Membership { owner, place: Place { role, replica, index }, ..Membership::default() }
 }
 
-/// A TrainJob is the JobSet of its name.
-fn jobset(says: &Says<'_>) -> Option<Membership> {
+/// Recognises a JobSet's pod. That includes a TrainJob's, which runs as a JobSet of the same name.
+fn jobset(metadata: &PodMetadata<'_>) -> Option<Membership> {
     let key = |name: &str| format!("{JOBSET}{name}");
-    let (name, selector) = says.shared(&key("jobset-name"))?;
-    let (uid, exact) = says.shared(&key("jobset-uid")).unzip();
+    let (name, selector) = metadata.label_with_selector(&key("jobset-name"))?;
+    let (uid, exact) = metadata.label_with_selector(&key("jobset-uid")).unzip();
     let owner = Owner {
         uid,
         ..owner("jobset.x-k8s.io/v1alpha2", "JobSet", &name, exact.unwrap_or(selector))
     };
     let member = member(
         owner,
-        says.text(&key("replicatedjob-name")),
-        says.number(&key("job-index")),
-        says.number(COMPLETION_INDEX),
+        metadata.text(&key("replicatedjob-name")),
+        metadata.number(&key("job-index")),
+        metadata.number(COMPLETION_INDEX),
     );
-    Some(Membership { attempt: says.number(&key("restart-attempt")), ..member })
+    Some(Membership { attempt: metadata.number(&key("restart-attempt")), ..member })
 }
 
-fn kubeflow(says: &Says<'_>) -> Option<Membership> {
-    let text = |name: &str| says.text(&format!("{KUBEFLOW}{name}"));
-    let (name, selector) = says.shared(&format!("{KUBEFLOW}job-name"))?;
-    let owner = match says.controller_in("kubeflow.org") {
-        Some(own) if own.kind != "MPIJob" || own.api_version.ends_with("/v1") => {
-            Owner { selector, ..own }
+fn kubeflow(metadata: &PodMetadata<'_>) -> Option<Membership> {
+    let text = |name: &str| metadata.text(&format!("{KUBEFLOW}{name}"));
+    let (name, selector) = metadata.label_with_selector(&format!("{KUBEFLOW}job-name"))?;
+    let owner = match metadata.controller_in("kubeflow.org") {
+        Some(controller)
+            if controller.kind != "MPIJob" || controller.api_version.ends_with("/v1") =>
+        {
+            Owner { selector, ..controller }
         }
-        // A Job stands between this one and its launcher, which so does not know its UID.
-        _ if text("operator-name").is_some_and(|own| own.contains("mpi")) => {
+        // A v2 MPIJob owns its launcher through a Job, so the launcher does not know the MPIJob's
+        // UID. Workers leave it out too, so that all get the same key.
+        _ if text("operator-name").is_some_and(|operator| operator.contains("mpi")) => {
             owner("kubeflow.org/v2beta1", "MPIJob", &name, selector)
         }
         _ => return None,
@@ -166,35 +193,38 @@ fn kubeflow(says: &Says<'_>) -> Option<Membership> {
     Some(member(owner, text("replica-type").or_else(|| text("job-role")), None, index))
 }
 
-fn volcano(says: &Says<'_>) -> Option<Membership> {
+fn volcano(metadata: &PodMetadata<'_>) -> Option<Membership> {
     let key = |name: &str| format!("{VOLCANO}{name}");
     let owner = Owner {
-        selector: says.shared(&key("job-name"))?.1,
-        ..says.controller_in("batch.volcano.sh")?
+        selector: metadata.label_with_selector(&key("job-name"))?.1,
+        ..metadata.controller_in("batch.volcano.sh")?
     };
-    let member = member(owner, says.text(&key("task-spec")), None, says.number(&key("task-index")));
-    Some(Membership { attempt: says.number(&key("job-version")), ..member })
+    let member =
+        member(owner, metadata.text(&key("task-spec")), None, metadata.number(&key("task-index")));
+    Some(Membership { attempt: metadata.number(&key("job-version")), ..member })
 }
 
-fn leader_worker_set(says: &Says<'_>) -> Option<Membership> {
-    let number = |name: &str| says.number(&format!("{LWS}{name}"));
-    let (name, selector) = says.shared(&format!("{LWS}name"))?;
+fn leader_worker_set(metadata: &PodMetadata<'_>) -> Option<Membership> {
+    let number = |name: &str| metadata.number(&format!("{LWS}{name}"));
+    let (name, selector) = metadata.label_with_selector(&format!("{LWS}name"))?;
     let owner = owner("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", &name, selector);
     Some(member(owner, None, number("group-index"), number("worker-index")))
 }
 
-/// A RayJob's driver prints in its submitter, and its GPUs are in a cluster that is named after it.
-fn ray(says: &Says<'_>) -> Option<Membership> {
-    let Some((cluster, selector)) = says.shared("ray.io/cluster") else {
+/// Recognises a Ray pod. A RayJob's driver logs in a submitter pod, while its GPUs are in a
+/// RayCluster that is named after the RayJob. Both belong to the RayJob.
+fn ray(metadata: &PodMetadata<'_>) -> Option<Membership> {
+    let Some((cluster, selector)) = metadata.label_with_selector("ray.io/cluster") else {
         let variable = |name: &str| {
-            let mut all = says.0.spec.containers.iter().flat_map(|own| &own.env);
-            all.find(|own| own.name == name).map(|own| own.value.as_str())
+            let mut variables =
+                metadata.0.spec.containers.iter().flat_map(|container| &container.env);
+            variables.find(|variable| variable.name == name).map(|variable| variable.value.as_str())
         };
         variable("RAY_JOB_SUBMISSION_ID")?;
         let (cluster, _) = variable("RAY_DASHBOARD_ADDRESS")?.split_once("-head-svc")?;
-        let name = says
+        let name = metadata
             .text("ray.io/originated-from-cr-name")
-            .or(says.controller_in("batch").map(|job| job.name))?;
+            .or(metadata.controller_in("batch").map(|job| job.name))?;
         let selector = format!("ray.io/cluster={}", printable(cluster.as_bytes()));
         return Some(member(
             owner("ray.io/v1", "RayJob", &name, selector),
@@ -206,31 +236,38 @@ fn ray(says: &Says<'_>) -> Option<Membership> {
     let job = without_generated_ending(&cluster).map(|name| name.trim_end_matches("-raycluster"));
     let owner = match job {
         Some(name) => owner("ray.io/v1", "RayJob", name, selector),
-        None => Owner { selector, ..says.controller_in("ray.io")? },
+        None => Owner { selector, ..metadata.controller_in("ray.io")? },
     };
-    let is_head = says.text("ray.io/node-type").is_some_and(|own| own == "head");
-    let role = if is_head { Some("head".to_owned()) } else { says.text("ray.io/group") };
+    let is_head = metadata.text("ray.io/node-type").is_some_and(|node_type| node_type == "head");
+    let role = if is_head { Some("head".to_owned()) } else { metadata.text("ray.io/group") };
     Some(member(owner, role, None, is_head.then_some(0)))
 }
 
-fn job(says: &Says<'_>) -> Option<Membership> {
-    let selector =
-        says.shared("batch.kubernetes.io/controller-uid").or_else(|| says.shared("controller-uid"));
-    let owner = Owner { selector: selector.unwrap_or_default().1, ..says.controller_in("batch")? };
-    Some(member(owner, None, None, says.number(COMPLETION_INDEX)))
+fn job(metadata: &PodMetadata<'_>) -> Option<Membership> {
+    let selector = metadata
+        .label_with_selector("batch.kubernetes.io/controller-uid")
+        .or_else(|| metadata.label_with_selector("controller-uid"));
+    let owner =
+        Owner { selector: selector.unwrap_or_default().1, ..metadata.controller_in("batch")? };
+    Some(member(owner, None, None, metadata.number(COMPLETION_INDEX)))
 }
 
-/// Pods with no workload, which a scheduler is to start together.
-fn gang(says: &Says<'_>) -> Option<Membership> {
+/// Recognises a pod that has no controller, but is scheduled as part of a group.
+fn pod_group(metadata: &PodMetadata<'_>) -> Option<Membership> {
+    if metadata.controller().is_some() {
+        return None;
+    }
     let (name, selector) =
-        GANGS.iter().find_map(|key| says.shared(key)).filter(|_| says.controller().is_none())?;
-    Some(member(owner("", "PodGroup", &name, selector), Some(says.0.name_any()), None, Some(0)))
+        POD_GROUP_LABELS.iter().find_map(|key| metadata.label_with_selector(key))?;
+    Some(member(owner("", "PodGroup", &name, selector), Some(metadata.0.name_any()), None, Some(0)))
 }
 
-/// A StatefulSet, a DaemonSet or a Deployment's ReplicaSet.
-fn app(says: &Says<'_>) -> Option<Membership> {
-    let selector =
-        says.shared("controller-revision-hash").or_else(|| says.shared("pod-template-hash"));
-    let owner = Owner { selector: selector.unwrap_or_default().1, ..says.controller_in("apps")? };
-    Some(member(owner, None, None, says.number("apps.kubernetes.io/pod-index")))
+/// Recognises a pod of a StatefulSet, a DaemonSet or a Deployment's ReplicaSet.
+fn app(metadata: &PodMetadata<'_>) -> Option<Membership> {
+    let selector = metadata
+        .label_with_selector("controller-revision-hash")
+        .or_else(|| metadata.label_with_selector("pod-template-hash"));
+    let owner =
+        Owner { selector: selector.unwrap_or_default().1, ..metadata.controller_in("apps")? };
+    Some(member(owner, None, None, metadata.number("apps.kubernetes.io/pod-index")))
 }

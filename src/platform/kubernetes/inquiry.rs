@@ -1,4 +1,4 @@
-//! What `goodput doctor` asks the API server.
+//! The requests that `goodput doctor` makes to the API server.
 
 use std::time::SystemTime;
 
@@ -10,42 +10,50 @@ use kube::Api;
 use kube::api::{DynamicObject, ListParams, PostParams};
 use kube::core::Request;
 
-use super::{Cluster, answer, crd_backend, pod};
+use super::{Cluster, crd_backend, pod, send_request};
 
 impl Cluster {
-    /// The server's version, and its time.
+    /// Returns the server's version, and its clock's time if the response has a `Date` header.
+    // RENAME: version_and_time
     pub async fn greet(&self) -> Result<(String, Option<SystemTime>)> {
-        let version = answer(&[], self.client.apiserver_version()).await?.unwrap_or_default();
+        let version = send_request(&[], self.client.apiserver_version()).await?.unwrap_or_default();
         let request = Request::new("/version").list(&ListParams::default())?;
-        let response = answer(&[], self.client.send(request.map(Into::into))).await?;
-        let date = response.and_then(|own| {
-            httpdate::parse_http_date(own.headers().get("date")?.to_str().ok()?).ok()
+        let response = send_request(&[], self.client.send(request.map(Into::into))).await?;
+        let date = response.and_then(|response| {
+            httpdate::parse_http_date(response.headers().get("date")?.to_str().ok()?).ok()
         });
         Ok((version.git_version, date))
     }
 
-    /// `resource` is as `kubectl` spells it: `jobs.batch`. With no namespace, that is in all of them.
+    /// Whether our credentials allow `verb` on `resource`, in one namespace or in all. `resource`
+    /// is spelt as for kubectl, such as `jobs.batch`.
+    // RENAME: is_allowed
     pub async fn may(&self, verb: &str, resource: &str, namespace: Option<&str>) -> Result<bool> {
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         let [verb, resource, group, namespace] =
-            [Some(verb), Some(resource), Some(group), namespace].map(|own| own.map(str::to_owned));
+            [Some(verb), Some(resource), Some(group), namespace]
+                .map(|text| text.map(str::to_owned));
         let resource_attributes =
             Some(ResourceAttributes { verb, resource, group, namespace, ..Default::default() });
         let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
-        let (api, review) =
-            (Api::all(self.client.clone()), SelfSubjectAccessReview { spec, ..Default::default() });
-        let reviewed = answer(&[], api.create(&PostParams::default(), &review)).await?;
-        Ok(reviewed.and_then(|own| own.status).is_some_and(|status| status.allowed))
+        let api = Api::all(self.client.clone());
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
+        let reviewed = send_request(&[], api.create(&PostParams::default(), &review)).await?;
+        Ok(reviewed.and_then(|review| review.status).is_some_and(|status| status.allowed))
     }
 
     pub async fn has_pods_on(&self, node: &str) -> Result<bool> {
         let api = Api::<DynamicObject>::all_with(self.client.clone(), &pod::resource());
-        let here = ListParams::default().fields(&format!("spec.nodeName={node}")).limit(1);
-        Ok(answer(&[], api.list_metadata(&here)).await?.is_some_and(|pods| !pods.items.is_empty()))
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}")).limit(1);
+        Ok(send_request(&[], api.list_metadata(&on_node))
+            .await?
+            .is_some_and(|pods| !pods.items.is_empty()))
     }
 
     pub async fn has_custom_resource(&self) -> Result<bool> {
         let api = Api::<DynamicObject>::all_with(self.client.clone(), &crd_backend::kind());
-        Ok(answer(&[404], api.list_metadata(&ListParams::default().limit(1))).await?.is_some())
+        Ok(send_request(&[404], api.list_metadata(&ListParams::default().limit(1)))
+            .await?
+            .is_some())
     }
 }

@@ -1,5 +1,16 @@
-//! All that is asked of the Kubernetes API: this node's pods, the workloads of the jobs that this
-//! agent exports, and the exchange.
+//! Everything that goodput asks of the Kubernetes API server.
+//!
+//! | Purpose | Files |
+//! |---|---|
+//! | which job each of this node's pods belongs to, and how it ended | `pods`, with `identity`, `ending` and `volume` |
+//! | what a leader learns about a job's workload and all its pods | `workload_watcher`, with `workload_pods` and `verdict` |
+//! | Events for stalls and interruptions | `events` |
+//! | the exchange, in custom resources and Leases | `crd_backend` |
+//! | requests from commands, and from `goodput doctor` | `cli_client`, `inquiry` |
+//! | used by all of these | [`Cluster`], `watch`, `pod`, `settings` |
+//!
+//! In this module a *workload* is the Kubernetes object that owns a job's pods, such as a Job or a
+//! JobSet.
 
 mod cli_client;
 mod crd_backend;
@@ -37,8 +48,14 @@ pub use settings::{Options, Settings};
 pub use watch::Watch;
 pub use workload_watcher::{Subject, WorkloadWatcher};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long the agent waits for a connection or a response. It is well below a lease's term,
+/// because requests block the thread that renews leases.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The agent's connection to the API server. A clone is cheap.
+///
+/// Watches run as tasks on the runtime that called [`Self::connect`]. Other threads make blocking
+/// requests through that runtime, so it must outlive them.
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
@@ -46,7 +63,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// With no file, it is the cluster that this pod runs in. Nothing is asked of it yet.
+    /// Loads credentials from `kubeconfig`, or else from this pod's service account. Makes no
+    /// request.
     pub async fn connect(kubeconfig: Option<&Path>) -> Result<Self> {
         let mut config = match kubeconfig {
             Some(file) => {
@@ -66,37 +84,41 @@ impl Cluster {
                 "mount the account's token, or give --kubeconfig a file",
             ))?,
         };
-        // Whoever asks knows better when to ask again.
-        (config.connect_timeout, config.default_retry) = (Some(PATIENCE), false);
+        // Callers decide when to retry.
+        config.connect_timeout = Some(REQUEST_TIMEOUT);
+        config.default_retry = false;
         let client = Client::try_from(config).context("cannot use the Kubernetes credentials")?;
         Ok(Self { client, runtime: Handle::current() })
     }
 
-    /// That of the agent's own pod, or of the kubeconfig's context.
+    /// Returns the namespace of the agent's pod, or of the kubeconfig's context.
     pub fn namespace(&self) -> &str {
         self.client.default_namespace()
     }
 
-    /// For a thread of its own. A refusal with one of the `expected` codes is `None`.
-    fn ask<T>(
+    /// Like [`send_request`], but blocks. Must not be called from an async task.
+    fn request_blocking<T>(
         &self,
         expected: &[u16],
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<Option<T>> {
-        self.runtime.block_on(answer(expected, request))
+        self.runtime.block_on(send_request(expected, request))
     }
 }
 
-async fn answer<T>(
+/// Awaits `request` with a timeout. Returns `None` if it fails with one of the `expected` HTTP
+/// status codes.
+async fn send_request<T>(
     expected: &[u16],
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<Option<T>> {
-    match tokio::time::timeout(PATIENCE, request).await {
-        Ok(Ok(answer)) => Ok(Some(answer)),
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+        Ok(Ok(response)) => Ok(Some(response)),
         Ok(Err(kube::Error::Api(status))) if expected.contains(&status.code) => Ok(None),
-        Ok(Err(error)) => Err(explain(&error)),
+        Ok(Err(error)) => Err(classify_error(&error)),
         Err(_) => {
-            Err(Unreachable(format!("the API server has not answered in {PATIENCE:?}")).into())
+            Err(Unreachable(format!("the API server has not answered in {REQUEST_TIMEOUT:?}"))
+                .into())
         }
     }
 }
@@ -108,7 +130,9 @@ fn is_namespace_gone(status: &kube::core::Status) -> bool {
     })
 }
 
-fn explain(error: &kube::Error) -> anyhow::Error {
+/// Converts a client error into one that callers can act on: [`NamespaceGone`], [`Unreachable`], or
+/// a refusal, with its remedy if one is known.
+fn classify_error(error: &kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) if is_namespace_gone(status) => {
             NamespaceGone(format!("the API server says: {}", status.message)).into()
@@ -116,13 +140,13 @@ fn explain(error: &kube::Error) -> anyhow::Error {
         kube::Error::Api(status) if status.code == 403 => {
             anyhow!(Fixable::new(
                 &status.message,
-                "give the agent's service account the chart's roles"
+                "give the agent's service account the roles from goodput's Helm chart"
             ))
         }
         kube::Error::Api(status) if status.code == 404 => {
             anyhow!(Fixable::new(
                 status.message.trim(),
-                "is its custom resource definition installed?"
+                "check that the custom resource definition is installed"
             ))
         }
         kube::Error::Api(status)
@@ -131,20 +155,23 @@ fn explain(error: &kube::Error) -> anyhow::Error {
             anyhow!("the API server says: {}", status.message)
         }
         _ => {
-            let cause =
-                std::iter::successors(Some(error as &dyn std::error::Error), |own| own.source());
+            let cause = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
+                error.source()
+            });
             let cause = cause.last().map(ToString::to_string).unwrap_or_default();
             Unreachable(format!("the API server does not answer: {cause}")).into()
         }
     }
 }
 
+/// Returns the API resource for a kind whose plural is its name plus `s`.
 fn resource(api_version: &str, kind: &str) -> Option<ApiResource> {
     let gvk = api_version.parse::<GroupVersion>().ok()?.with_kind(kind);
     Some(ApiResource::from_gvk_with_plural(&gvk, &format!("{}s", kind.to_lowercase())))
 }
 
-/// Those of a kind, as JSON. The code that reads a whole typed pod or node takes a tenth of a megabyte.
+/// Returns an API that reads objects of kind `K` as plain JSON. The code to deserialise a typed pod
+/// or node would add about 100 kB to the binary.
 fn untyped<K: Resource<DynamicType = ()>>(
     client: &Client,
     namespace: Option<&str>,
@@ -156,8 +183,8 @@ fn untyped<K: Resource<DynamicType = ()>>(
     }
 }
 
-type Stamp = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+type ApiTime = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-fn time_of(stamp: Option<&Stamp>) -> Option<Time> {
-    stamp.map(|stamp| stamp.0.as_second() as f64)
+fn to_time(timestamp: Option<&ApiTime>) -> Option<Time> {
+    timestamp.map(|timestamp| timestamp.0.as_second() as f64)
 }

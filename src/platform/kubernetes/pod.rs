@@ -1,14 +1,14 @@
-//! The few fields of a pod that are read.
+//! The few fields of a pod that goodput reads. Field names mirror the Kubernetes API's JSON.
 
 use std::collections::BTreeMap;
 
 use kube::core::{ApiResource, Object};
 use serde::Deserialize;
 
-use super::{Stamp, time_of};
+use super::{ApiTime, to_time};
 use crate::util::time::Time;
 
-pub type Pod = Object<Spec, Status>;
+pub type Pod = Object<PodSpec, PodStatus>;
 
 pub fn resource() -> ApiResource {
     ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&())
@@ -16,7 +16,7 @@ pub fn resource() -> ApiResource {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Spec {
+pub struct PodSpec {
     pub node_name: Option<String>,
     pub priority: Option<i32>,
     pub containers: Vec<Container>,
@@ -27,27 +27,27 @@ pub struct Spec {
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
-    pub env: Vec<Variable>,
-    pub volume_mounts: Vec<Mount>,
-    resources: Resources,
+    pub env: Vec<EnvVar>,
+    pub volume_mounts: Vec<VolumeMount>,
+    resources: ResourceRequirements,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Resources {
+struct ResourceRequirements {
     limits: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Variable {
+pub struct EnvVar {
     pub name: String,
     pub value: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Mount {
+pub struct VolumeMount {
     pub name: String,
     pub mount_path: String,
     pub sub_path: String,
@@ -60,27 +60,27 @@ pub struct Volume {
     pub name: String,
     pub empty_dir: Option<serde::de::IgnoredAny>,
     pub ephemeral: Option<serde::de::IgnoredAny>,
-    pub persistent_volume_claim: Option<Claim>,
+    pub persistent_volume_claim: Option<ClaimSource>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Claim {
+pub struct ClaimSource {
     pub claim_name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct PodStatus {
     pub phase: String,
     pub reason: String,
     pub message: String,
-    pub start_time: Option<Stamp>,
+    pub start_time: Option<ApiTime>,
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
 }
 
-/// Of any kind of object.
+/// An entry of `.status.conditions`, of a pod or of any other object.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
@@ -89,7 +89,7 @@ pub struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
-    pub last_transition_time: Option<Stamp>,
+    pub last_transition_time: Option<ApiTime>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -97,13 +97,13 @@ pub struct Condition {
 pub struct ContainerStatus {
     pub name: String,
     pub restart_count: u32,
-    pub state: State,
-    pub last_state: State,
+    pub state: ContainerState,
+    pub last_state: ContainerState,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct State {
+pub struct ContainerState {
     pub running: Option<serde::de::IgnoredAny>,
     pub terminated: Option<Terminated>,
 }
@@ -113,24 +113,25 @@ pub struct State {
 pub struct Terminated {
     pub exit_code: i32,
     pub reason: String,
-    pub finished_at: Option<Stamp>,
+    pub finished_at: Option<ApiTime>,
 }
 
 impl Container {
-    /// Whole ones. What a slice of one is worth, only its node knows.
+    /// Returns the number of whole GPUs that the container asks for. MIG slices are left out,
+    /// because only the node knows what share of a GPU they are.
     pub fn gpus(&self) -> u32 {
         let whole = self.resources.limits.iter().filter(|(name, _)| name.ends_with("/gpu"));
         whole.filter_map(|(_, count)| count.parse::<u32>().ok()).fold(0, u32::saturating_add)
     }
 }
 
-impl Spec {
+impl PodSpec {
     pub fn gpus(&self) -> u32 {
         self.containers.iter().map(Container::gpus).fold(0, u32::saturating_add)
     }
 }
 
-impl Status {
+impl PodStatus {
     pub fn is_terminal(&self) -> bool {
         ["Succeeded", "Failed"].contains(&self.phase.as_str())
     }
@@ -138,16 +139,18 @@ impl Status {
 
 impl Condition {
     pub fn since(&self) -> Option<Time> {
-        time_of(self.last_transition_time.as_ref())
+        to_time(self.last_transition_time.as_ref())
     }
 
-    /// The first that is true and of one of those kinds.
-    pub fn among<'a>(all: &'a [Self], kinds: &[&str]) -> Option<&'a Self> {
-        all.iter().find(|own| own.status == "True" && kinds.contains(&own.kind.as_str()))
+    /// Returns the first condition that is true and has one of these `kinds`.
+    pub fn find_true<'a>(conditions: &'a [Self], kinds: &[&str]) -> Option<&'a Self> {
+        conditions.iter().find(|condition| {
+            condition.status == "True" && kinds.contains(&condition.kind.as_str())
+        })
     }
 }
 
-/// As the kubelet names the folder of its logs.
+/// Returns `NAMESPACE_NAME_UID`, the name of the kubelet's log directory for the pod.
 pub fn unit(pod: &Pod) -> String {
     let parts = [&pod.metadata.namespace, &pod.metadata.name, &pod.metadata.uid];
     parts.map(|part| part.as_deref().unwrap_or_default()).join("_")

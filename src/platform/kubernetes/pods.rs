@@ -1,4 +1,4 @@
-//! This node's pods, as the API server last told of them.
+//! A cache of this node's pods, which a watch on the API server keeps up to date.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,42 +12,57 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::identity::{self, Identity};
+use super::identity::{self, PodIdentity};
 use super::pod::{self, Pod};
 use super::settings::Settings;
 use super::volume::VolumeFile;
-use super::watch::{Change, Watch};
-use super::{Cluster, answer, ending, time_of};
+use super::watch::{Watch, WatchEvent};
+use super::{Cluster, ending, send_request, to_time};
 use crate::model::digest::Exit;
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
-/// A deleted pod's logs may be found for this long after.
-const LINGER: f64 = 600.0;
+/// How long a deleted pod is remembered, because its logs may be found later. It is also how long a
+/// new log waits for its pod while the watch is down.
+const POD_RETENTION_SECS: f64 = 600.0;
 /// How long the watch may take to resume once the API server answers again.
 const WATCH_RECOVERY_SECS: f64 = 90.0;
-const MAX_EXITS: usize = 64;
+/// Bounds the memory of a pod in a crash loop. The oldest exits are dropped.
+const MAX_EXITS_PER_POD: usize = 64;
+/// How long a new log waits for its pod while the watch works.
+const POD_WAIT_SECS: f64 = 10.0;
 
+/// What the API server has reported about this node's pods. Empty without `--kubernetes`.
+///
+/// [`Self::watch`] starts the task that fills it, and any thread may read it. Readers poll
+/// [`Self::version`] to notice changes. No method calls other code with a lock held, so callers may
+/// hold any lock.
 #[derive(Default)]
 pub struct Pods {
     pub settings: Settings,
-    /// By the name of the folder of their logs.
+    /// The pods by the name of their log directory.
     known: Mutex<BTreeMap<String, Arc<Known>>>,
     version: AtomicU64,
-    /// `None` until the API server has first been heard from. With success, since when.
+    /// When the watch last listed all pods, or why it is failing. `None` before the first answer.
     state: watch::Sender<Option<Result<Time, String>>>,
-    /// When the exchange last could not be used.
+    /// When the exchange was last unusable.
     last_outage: Mutex<Option<Time>>,
 }
 
+/// What goodput needs to know about one pod.
 #[derive(Clone, Debug, PartialEq)]
+// RENAME: PodInfo
 pub struct Known {
-    pub identity: Identity,
+    pub identity: PodIdentity,
+    /// The pod has the annotation `goodput.dev/ignore`.
     pub is_ignored: bool,
+    /// The value of the annotation `goodput.dev/profile`.
     pub profile: Option<String>,
     pub started: Option<Time>,
+    /// How the pod's containers ended, by container name and restart count.
     pub exits: BTreeMap<(String, u32), Exit>,
     uid: String,
+    /// The file that the annotation `goodput.dev/log-file` names.
     file: Option<VolumeFile>,
     deleted_at: Option<Time>,
 }
@@ -57,17 +72,19 @@ impl Pods {
         Self { settings, ..Self::default() }
     }
 
+    /// Watches the pods on `node` until the result is dropped.
     pub fn watch(self: &Arc<Self>, cluster: &Cluster, node: &str) -> Watch {
-        let (pods, own) = (self.clone(), cluster.clone());
+        let pods = self.clone();
+        let task_cluster = cluster.clone();
         let api = Api::all_with(cluster.client.clone(), &pod::resource());
         let config = Config::default().fields(&format!("spec.nodeName={node}"));
         cluster.watch(api, config, move |change| match change {
-            Change::Seen(pod) => {
-                pods.take(&pod, false, time::now());
-                pods.find_volume(&own, &pod);
+            WatchEvent::Applied(pod) => {
+                pods.update(&pod, false, time::now());
+                pods.find_volume(&task_cluster, &pod);
             }
-            Change::Deleted(pod) => pods.take(&pod, true, time::now()),
-            Change::Listed(uids) => {
+            WatchEvent::Deleted(pod) => pods.update(&pod, true, time::now()),
+            WatchEvent::Listed(uids) => {
                 let now = time::now();
                 for pod in lock(&pods.known).values_mut().filter(|pod| !uids.contains(&pod.uid)) {
                     Arc::make_mut(pod).deleted_at.get_or_insert(now);
@@ -76,9 +93,9 @@ impl Pods {
                     info!(pods = uids.len(), "watching this node's pods");
                 }
             }
-            Change::Failed(error) => {
+            WatchEvent::Failed(error) => {
                 let fault = format!(
-                    "cannot watch this node's pods, so jobs go by their pods' names: {error:#}"
+                    "cannot watch this node's pods, so jobs are identified by pod name alone: {error:#}"
                 );
                 if pods
                     .state
@@ -91,91 +108,104 @@ impl Pods {
         })
     }
 
-    /// Returns once the API server has answered, or failed to.
-    pub async fn first_word(&self) {
-        _ = tokio::time::timeout(super::PATIENCE, self.state.subscribe().wait_for(Option::is_some))
-            .await;
+    /// Waits until the watch has listed the pods or failed, but no longer than a request's timeout.
+    pub async fn wait_for_first_answer(&self) {
+        _ = tokio::time::timeout(
+            super::REQUEST_TIMEOUT,
+            self.state.subscribe().wait_for(Option::is_some),
+        )
+        .await;
     }
 
-    pub(super) fn take(&self, pod: &Pod, is_deleted: bool, now: Time) {
+    /// Records a pod's latest state, and forgets pods that were deleted long ago.
+    pub(super) fn update(&self, pod: &Pod, is_deleted: bool, now: Time) {
         if !self.settings.admits(&pod.namespace().unwrap_or_default()) {
             return;
         }
-        let (unit, mut all) = (pod::unit(pod), lock(&self.known));
-        let before = all.get(&unit).cloned();
-        let identity = identity::of(pod, &self.settings.labels);
-        let mut exits = before.as_ref().map(|own| own.exits.clone()).unwrap_or_default();
-        // What happens to a pod after a container's end is not what ended it.
-        ending::of(pod, is_deleted)
+        let unit = pod::unit(pod);
+        let mut by_unit = lock(&self.known);
+        let before = by_unit.get(&unit).cloned();
+        let identity = identity::identify(pod, &self.settings.labels);
+        let mut exits = before.as_ref().map(|info| info.exits.clone()).unwrap_or_default();
+        // Keep the first report of each exit. What happens to the pod later is not what ended it.
+        ending::container_exits(pod, is_deleted)
             .into_iter()
             .for_each(|(run, exit)| _ = exits.entry(run).or_insert(exit));
-        if let Some(oldest) =
-            exits.keys().min_by_key(|(_, run)| *run).filter(|_| exits.len() > MAX_EXITS).cloned()
+        if exits.len() > MAX_EXITS_PER_POD
+            && let Some(oldest) = exits.keys().min_by_key(|(_, run)| *run).cloned()
         {
             exits.remove(&oldest);
         }
         let status = pod.status.clone().unwrap_or_default();
-        for container in status
-            .container_statuses
-            .iter()
-            .filter(|_| identity.is_alone && (is_deleted || status.is_terminal()))
-        {
-            exits
-                .entry((container.name.clone(), container.restart_count))
-                .and_modify(|exit| exit.is_final = true);
+        if identity.is_alone && (is_deleted || status.is_terminal()) {
+            for container in &status.container_statuses {
+                exits
+                    .entry((container.name.clone(), container.restart_count))
+                    .and_modify(|exit| exit.is_final = true);
+            }
         }
         let known = Known {
             identity,
-            is_ignored: identity::is_set(pod, "ignore"),
+            is_ignored: identity::is_annotation_true(pod, "ignore"),
             profile: identity::annotation(pod, "profile"),
-            started: time_of(status.start_time.as_ref()),
+            started: to_time(status.start_time.as_ref()),
             exits,
             uid: pod.uid().unwrap_or_default(),
-            file: before.as_ref().map_or_else(|| self.file_of(pod), |own| own.file.clone()),
+            file: before
+                .as_ref()
+                .map_or_else(|| self.annotated_log_file(pod), |info| info.file.clone()),
             deleted_at: is_deleted.then_some(now),
         };
         if before.is_none_or(|before| *before != known) {
-            all.insert(unit, Arc::new(known));
+            by_unit.insert(unit, Arc::new(known));
             self.version.fetch_add(1, Relaxed);
         }
-        all.retain(|_, pod| pod.deleted_at.is_none_or(|at| now - at < LINGER));
+        by_unit.retain(|_, pod| pod.deleted_at.is_none_or(|at| now - at < POD_RETENTION_SECS));
     }
 
-    fn file_of(&self, pod: &Pod) -> Option<VolumeFile> {
+    fn annotated_log_file(&self, pod: &Pod) -> Option<VolumeFile> {
         let path = identity::annotation(pod, "log-file")?;
         let file = match self.settings.pod_volumes {
-            Some(_) => VolumeFile::of(pod, &path),
-            None => Err(anyhow::anyhow!("the agent has no --pod-volumes")),
+            Some(_) => VolumeFile::from_pod(pod, &path),
+            None => Err(anyhow::anyhow!("start the agent with --pod-volumes to allow this")),
         };
         file.inspect_err(|error| {
-            warn!(pod = pod::unit(pod), "its log file {path:?} is not read: {error}")
+            warn!(
+                pod = pod::unit(pod),
+                "cannot read {path:?}, which the annotation goodput.dev/log-file names: {error}"
+            )
         })
         .ok()
     }
 
+    /// Looks up in the background which volume is bound to the claim that holds the pod's log file.
     fn find_volume(self: &Arc<Self>, cluster: &Cluster, pod: &Pod) {
-        let (unit, pods) = (pod::unit(pod), self.clone());
+        let unit = pod::unit(pod);
+        let pods = self.clone();
         let file =
-            self.get(&unit).and_then(|own| own.file.clone()).filter(|file| file.volume.is_none());
+            self.get(&unit).and_then(|info| info.file.clone()).filter(|file| file.volume.is_none());
         let Some(claim) = file.and_then(|file| file.claim) else { return };
         let api =
             super::untyped::<PersistentVolumeClaim>(&cluster.client, pod.namespace().as_deref());
         cluster.runtime.spawn(async move {
-            match answer(&[], api.get(&claim)).await {
+            match send_request(&[], api.get(&claim)).await {
                 Ok(claim) => {
-                    let mut all = lock(&pods.known);
+                    let mut by_unit = lock(&pods.known);
                     if let Some(file) =
-                        all.get_mut(&unit).and_then(|own| Arc::make_mut(own).file.as_mut())
+                        by_unit.get_mut(&unit).and_then(|info| Arc::make_mut(info).file.as_mut())
                     {
                         file.volume = claim
-                            .and_then(|own| {
-                                Some(own.data["spec"]["volumeName"].as_str()?.to_owned())
+                            .and_then(|claim| {
+                                Some(claim.data["spec"]["volumeName"].as_str()?.to_owned())
                             })
                             .filter(|name| !name.contains('/'));
                     }
                 }
                 Err(error) => {
-                    warn!(pod = unit, "cannot find the volume of its log file: {error:#}")
+                    warn!(
+                        pod = unit,
+                        "cannot find the volume that holds the pod's log file: {error:#}"
+                    )
                 }
             }
         });
@@ -185,40 +215,47 @@ impl Pods {
         lock(&self.known).get(unit).cloned()
     }
 
-    /// Rises with each change to a pod.
+    /// Returns a counter that rises with each change to a pod.
     pub fn version(&self) -> u64 {
         self.version.load(Relaxed)
     }
 
+    /// Returns why the watch is failing, if it is.
     pub fn fault(&self) -> Option<String> {
         self.state.borrow().clone()?.err()
     }
 
-    /// Whether the API server may yet say whose a log is that was found then.
+    /// Whether the API server may still report the pod of a log that was found at `found_at`.
+    // RENAME: may_yet_identify
     pub fn may_yet_name(&self, found_at: Time, now: Time) -> bool {
         self.settings.is_on
             && match *self.state.borrow() {
-                Some(Ok(since)) => now - since.max(found_at) < 10.0,
+                Some(Ok(since)) => now - since.max(found_at) < POD_WAIT_SECS,
                 _ => {
-                    now - found_at < LINGER
+                    now - found_at < POD_RETENTION_SECS
                         || lock(&self.last_outage).is_some_and(|at| now - at < WATCH_RECOVERY_SECS)
                 }
             }
     }
 
-    /// No new job is exported while the exchange is away, so waiting for its pod costs nothing.
-    /// Otherwise the exchange could be back a moment before the watch, and fix a job's name for good.
+    /// Records that the exchange is unusable, which makes logs wait longer for their pods.
+    ///
+    /// No new job is exported during an outage, so the wait costs nothing. Without it, the exchange
+    /// could recover just before the watch does, and fix a job's name from its pod's name for good.
+    // RENAME: record_exchange_outage
     pub fn note_exchange_outage(&self, now: Time) {
         *lock(&self.last_outage) = Some(now);
     }
 
-    /// The files that pods have named, each with its pod's unit and its container.
+    /// Returns the node's paths of the log files that pods name by annotation, each with its pod's
+    /// unit and its container. `root` is `--pod-volumes`.
     pub fn files(&self, root: &Path) -> BTreeMap<PathBuf, (String, String)> {
-        let all = lock(&self.known).clone().into_iter().filter(|(_, pod)| pod.deleted_at.is_none());
+        let by_unit =
+            lock(&self.known).clone().into_iter().filter(|(_, pod)| pod.deleted_at.is_none());
         let locate = |(unit, pod): (String, Arc<Known>)| {
             let file = pod.file.as_ref()?;
             Some((file.locate(&root.join(&pod.uid))?, (unit, file.container.clone())))
         };
-        all.filter_map(locate).collect()
+        by_unit.filter_map(locate).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The flags for Kubernetes.
+//! The agent's Kubernetes options, and the settings that they resolve to.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -77,6 +77,7 @@ impl FromStr for Label {
     }
 }
 
+/// The Kubernetes settings, after flags and the configuration file have been merged.
 #[derive(Clone, Default)]
 pub struct Settings {
     pub is_on: bool,
@@ -89,6 +90,7 @@ pub struct Settings {
 }
 
 impl Options {
+    /// Merges these flags with the configuration `file`. Flags win.
     pub fn resolve(self, file: Self) -> Result<Settings> {
         let kubeconfig = self.kubeconfig.or(file.kubeconfig);
         let settings = Settings {
@@ -110,6 +112,7 @@ impl Options {
 }
 
 impl Settings {
+    /// Whether the logs of pods in `namespace` are read.
     pub fn admits(&self, namespace: &str) -> bool {
         let is_in = |globs: &[NamespaceGlob]| globs.iter().any(|glob| glob.0.matches(namespace));
         (self.included.is_empty() || is_in(&self.included)) && !is_in(&self.excluded)

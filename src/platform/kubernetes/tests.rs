@@ -1,10 +1,11 @@
-//! Pods and workloads as their controllers make them. `tests/cluster` has the real API server.
+//! Tests with pods and workloads as their controllers create them. The scripts in `tests/cluster`
+//! use a real API server.
 
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::identity::{self, Identity};
+use super::identity::{self, PodIdentity};
 use super::pod::Pod;
 use super::pods::Pods;
 use super::volume::VolumeFile;
@@ -15,7 +16,8 @@ use crate::model::scheduler::Outcome;
 const NOON: &str = "2026-03-01T12:00:00Z";
 const LATER: &str = "2026-03-01T12:00:30Z";
 
-/// `owner` is its API version, kind and name.
+/// Builds a pod. `owner` is an API version, a kind and a name, separated by spaces, or empty.
+/// `more` adds fields to the pod's sections.
 fn pod(owner: &str, labels: Value, more: Value) -> Pod {
     let owners = match owner.split(' ').collect::<Vec<_>>()[..] {
         [version, kind, name] => {
@@ -25,8 +27,12 @@ fn pod(owner: &str, labels: Value, more: Value) -> Pod {
     };
     let metadata = json!({"name": "p", "namespace": "nlp", "uid": "pod-uid", "labels": labels, "ownerReferences": owners});
     let mut pod = json!({"metadata": metadata, "spec": {"nodeName": "n1"}});
-    for (part, fields) in more.as_object().into_iter().flatten() {
-        fields.as_object().unwrap().iter().for_each(|(key, value)| pod[part][key] = value.clone());
+    for (section, fields) in more.as_object().into_iter().flatten() {
+        fields
+            .as_object()
+            .unwrap()
+            .iter()
+            .for_each(|(key, value)| pod[section][key] = value.clone());
     }
     serde_json::from_value(pod).unwrap()
 }
@@ -35,8 +41,8 @@ fn annotated(annotations: Value) -> Value {
     json!({"metadata": {"annotations": annotations}})
 }
 
-fn of(pod: &Pod) -> Identity {
-    identity::of(pod, &[])
+fn identify(pod: &Pod) -> PodIdentity {
+    identity::identify(pod, &[])
 }
 
 #[test]
@@ -129,25 +135,27 @@ fn each_kind_of_workload_gives_the_job_and_the_pods_place() {
         (pod("argoproj.io/v1alpha1 Workflow flow", json!({}), json!({})), "Pod p pod-uid -0 "),
     ];
     for (pod, want) in &cases {
-        let Identity { key, membership: own, .. } = of(pod);
+        let PodIdentity { key, membership, .. } = identify(pod);
         let got = [
-            own.owner.kind,
+            membership.owner.kind,
             key.name,
-            own.job_id,
-            own.place.ending().unwrap_or_default(),
-            own.owner.selector,
+            membership.job_id,
+            membership.place.ending().unwrap_or_default(),
+            membership.owner.selector,
         ];
         assert_eq!(got.join(" "), *want);
     }
-    let key = |case: usize| of(&cases[case].0).key;
+    let key = |case: usize| identify(&cases[case].0).key;
     assert_eq!((key(5), key(10)), (key(6), key(11)));
 }
 
 #[test]
-fn annotations_tie_workloads_into_a_run_and_part_a_sweep_into_trials() {
-    let named =
-        |owner| of(&pod(owner, json!({}), annotated(json!({"goodput.dev/job": "run\u{1b}7"}))));
-    let (first, second) = (named("batch/v1 Job a"), named(""));
+fn annotations_tie_workloads_into_one_job_and_split_a_sweep_into_trials() {
+    let named = |owner| {
+        identify(&pod(owner, json!({}), annotated(json!({"goodput.dev/job": "run\u{1b}7"}))))
+    };
+    let first = named("batch/v1 Job a");
+    let second = named("");
     assert_eq!(
         (&first.key, &first.membership.job_id, second.is_alone),
         (&second.key, &second.membership.job_id, false)
@@ -155,14 +163,14 @@ fn annotations_tie_workloads_into_a_run_and_part_a_sweep_into_trials() {
     assert_eq!((first.key.name.as_str(), first.key.pod_namespace()), ("run 7", Some("nlp")));
 
     let trial = |index: Value| {
-        let notes = json!({"goodput.dev/trials": "true", "batch.kubernetes.io/job-completion-index": index});
-        let own = of(&pod("batch/v1 Job grid", json!({}), annotated(notes)));
-        (own.key.name, own.membership.job_id, own.group.unwrap(), own.is_alone)
+        let annotations = json!({"goodput.dev/trials": "true", "batch.kubernetes.io/job-completion-index": index});
+        let identity = identify(&pod("batch/v1 Job grid", json!({}), annotated(annotations)));
+        (identity.key.name, identity.membership.job_id, identity.group.unwrap(), identity.is_alone)
     };
     assert_eq!(trial("4".into()), ("grid-4".into(), "owner-uid-4".into(), "grid".into(), false));
     assert_eq!(trial("".into()), ("p".into(), "pod-uid".into(), "grid".into(), true));
     assert_eq!(
-        of(&pod("batch/v1 Job t", json!({"katib.kubeflow.org/experiment": "lr"}), json!({})))
+        identify(&pod("batch/v1 Job t", json!({"katib.kubeflow.org/experiment": "lr"}), json!({})))
             .group
             .unwrap(),
         "lr"
@@ -182,25 +190,25 @@ fn no_claim_of_a_pod_gives_it_the_key_of_another_namespaces_job() {
             json!({}),
             json!({"metadata": {"namespace": "rival", "annotations": annotations}}),
         );
-        let [own, theirs] =
-            [&rival, &victim].map(|pod| crate::platform::exchange::Address::of(&of(pod).key));
-        assert_eq!([own.namespace.unwrap(), theirs.namespace.unwrap()], ["rival", "nlp"]);
+        let [rivals, victims] = [&rival, &victim]
+            .map(|pod| crate::platform::exchange::JobAddress::for_job(&identify(pod).key));
+        assert_eq!([rivals.namespace.unwrap(), victims.namespace.unwrap()], ["rival", "nlp"]);
     }
 }
 
 #[test]
-fn chosen_labels_gpus_and_priority_come_along() {
+fn a_pods_identity_has_its_chosen_labels_gpus_and_priority() {
     let limits = |name: &str| json!({"resources": {"limits": {name: "4", "cpu": "2"}}});
     let spec = json!({"spec": {"priority": 100, "containers": [limits("nvidia.com/gpu"), limits("nvidia.com/mig-1g.10gb")]}});
     let labels =
         ["team", "queue=kueue.x-k8s.io/queue-name", "absent"].map(|text| text.parse().unwrap());
-    let own = identity::of(
+    let membership = identity::identify(
         &pod("", json!({"team": "a", "kueue.x-k8s.io/queue-name": "q", "x": "y"}), spec),
         &labels,
     )
     .membership;
     assert_eq!(
-        (json!(own.labels), own.gpus, own.priority),
+        (json!(membership.labels), membership.gpus, membership.priority),
         (json!({"team": "a", "queue": "q"}), 4, Some(100))
     );
 }
@@ -240,11 +248,12 @@ fn a_containers_end_has_the_reason_that_its_pod_shows() {
     ] {
         let status = json!({"conditions": conditions, "containerStatuses": [{"name": "main", "restartCount": 2, "state": state}]});
         let more = json!({"status": status, "metadata": {"deletionTimestamp": deletion, "deletionGracePeriodSeconds": 30}});
-        let [((_, run), exit)] = &ending::of(&pod("", json!({}), more), false)[..] else {
+        let [((_, run), exit)] = &ending::container_exits(&pod("", json!({}), more), false)[..]
+        else {
             panic!()
         };
         assert_eq!(
-            (*run, exit.failure.as_ref().map(|own| own.reason)),
+            (*run, exit.failure.as_ref().map(|failure| failure.reason)),
             (2, want),
             "{status} {deletion}"
         );
@@ -261,7 +270,7 @@ fn each_run_keeps_its_own_end_and_a_bare_pods_last_one_is_final() {
     ] {
         let container =
             json!({"name": "main", "restartCount": count, "state": state, "lastState": last});
-        pods.take(
+        pods.update(
             &pod(
                 "",
                 json!({}),
@@ -272,17 +281,17 @@ fn each_run_keeps_its_own_end_and_a_bare_pods_last_one_is_final() {
         );
     }
     let known = pods.get("nlp_p_pod-uid").unwrap();
-    let exits = known
-        .exits
-        .iter()
-        .map(|((_, run), exit)| (*run, exit.failure.as_ref().map(|own| own.reason), exit.is_final));
+    let exits = known.exits.iter().map(|((_, run), exit)| {
+        (*run, exit.failure.as_ref().map(|failure| failure.reason), exit.is_final)
+    });
     assert_eq!(Vec::from_iter(exits), [(0, Some(Reason::Oom), false), (1, None, true)]);
 }
 
 #[test]
-fn each_kind_of_workload_tells_whether_it_waits_or_has_ended() {
+fn each_kind_of_workload_reports_whether_it_is_suspended_or_has_ended() {
     let is = |kind: &str, reason: &str| json!({"conditions": [{"type": "Failed", "status": "False"}, {"type": kind, "status": "True", "reason": reason}]});
-    let (succeeded, failed) = (Some(Outcome::Succeeded), Some(Outcome::Failed));
+    let succeeded = Some(Outcome::Succeeded);
+    let failed = Some(Outcome::Failed);
     for (spec, status, want) in [
         (json!({}), json!({}), (false, None, None)),
         (json!({"suspend": true}), is("Suspended", ""), (true, None, None)),
@@ -316,9 +325,9 @@ fn each_kind_of_workload_tells_whether_it_waits_or_has_ended() {
         let workload =
             serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status}))
                 .unwrap();
-        let own = verdict::of(&workload, "Job");
+        let report = verdict::read(&workload, "Job");
         assert_eq!(
-            (own.is_suspended, own.outcome, own.failure.map(|it| it.reason)),
+            (report.is_suspended, report.outcome, report.failure.map(|failure| failure.reason)),
             want,
             "{spec} {status}"
         );
@@ -336,7 +345,8 @@ fn a_log_file_lies_within_one_of_the_pods_own_volumes_or_is_refused() {
         "volumes": [{"name": "scratch", "emptyDir": {}}, {"name": "host", "hostPath": {"path": "/"}}, {"name": "secret", "secret": {}}],
     }});
     let pod = pod("", json!({}), spec);
-    let file = VolumeFile::of(&pod, "/out/logs/train.log").unwrap().locate(Path::new("/pods/u"));
+    let file =
+        VolumeFile::from_pod(&pod, "/out/logs/train.log").unwrap().locate(Path::new("/pods/u"));
     assert_eq!(
         file.unwrap(),
         Path::new("/pods/u/volumes/kubernetes.io~empty-dir/scratch/run1/logs/train.log")
@@ -348,6 +358,6 @@ fn a_log_file_lies_within_one_of_the_pods_own_volumes_or_is_refused() {
         "/etc/passwd",
         "train.log",
     ] {
-        assert!(VolumeFile::of(&pod, path).is_err(), "{path}");
+        assert!(VolumeFile::from_pod(&pod, path).is_err(), "{path}");
     }
 }

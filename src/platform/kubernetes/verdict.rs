@@ -1,11 +1,11 @@
-//! What a workload's own status says: whether it waits, and how it ended.
+//! Reads a workload's status: whether it is suspended, and how it ended.
 
 use kube::ResourceExt;
 use kube::core::Object;
 use serde::Deserialize;
 
 use super::pod::Condition;
-use super::time_of;
+use super::to_time;
 use crate::model::digest::Failure;
 use crate::model::event::{Reason, Role};
 use crate::model::redact::{Form, mask_bytes};
@@ -13,45 +13,48 @@ use crate::model::scheduler::Outcome;
 use crate::util::text::printable;
 use crate::util::time::Time;
 
-/// Any of the kinds that own pods. Each has only some of these fields.
-pub type Workload = Object<Spec, Status>;
+/// An object of any kind that owns pods. Each kind has only some of these fields.
+pub type WorkloadObject = Object<WorkloadSpec, WorkloadStatus>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Spec {
+pub struct WorkloadSpec {
     suspend: Option<bool>,
+    /// Kubeflow's jobs have `suspend` in here.
     run_policy: Option<Box<Self>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct WorkloadStatus {
     pub conditions: Vec<Condition>,
-    /// Volcano's is an object, and a RayCluster's a word.
+    /// An object with a `phase` for Volcano, but a string for a RayCluster.
     state: serde_json::Value,
-    /// A RayJob's.
+    /// Only a RayJob has this field and the next.
     job_deployment_status: String,
     job_status: String,
 }
 
+/// A workload's status, in the same terms for every kind.
 #[derive(Clone, Debug, Default)]
-pub struct Verdict {
+pub struct WorkloadReport {
     pub uid: String,
-    /// The kind and the UID of what made it.
-    pub maker: Option<(String, String)>,
+    /// The kind and UID of the workload's own controller, such as a JobSet's TrainJob.
+    pub controller: Option<(String, String)>,
     pub submitted: Option<Time>,
     pub is_suspended: bool,
-    /// When it was suspended, or ended.
+    /// When the workload was suspended, or ended.
     pub since: Option<Time>,
     pub outcome: Option<Outcome>,
     pub failure: Option<Failure>,
 }
 
-pub fn of(workload: &Workload, kind: &str) -> Verdict {
-    let (spec, status) = (&workload.spec, workload.status.clone().unwrap_or_default());
-    let condition = |kinds: &[&str]| Condition::among(&status.conditions, kinds);
-    let (succeeded, failed) =
-        (condition(&["Complete", "Completed", "Succeeded"]), condition(&["Failed"]));
+pub fn read(workload: &WorkloadObject, kind: &str) -> WorkloadReport {
+    let spec = &workload.spec;
+    let status = workload.status.clone().unwrap_or_default();
+    let condition = |kinds: &[&str]| Condition::find_true(&status.conditions, kinds);
+    let succeeded = condition(&["Complete", "Completed", "Succeeded"]);
+    let failed = condition(&["Failed"]);
     let phase = status.state["phase"].as_str().unwrap_or(&status.job_deployment_status);
     let outcome = match phase {
         _ if failed.is_some() => Some(Outcome::Failed),
@@ -61,28 +64,30 @@ pub fn of(workload: &Workload, kind: &str) -> Verdict {
         _ => succeeded.map(|_| Outcome::Succeeded),
     };
     let failure = (outcome == Some(Outcome::Failed)).then(|| {
-        let (why, message) = failed.map_or((phase, ""), |own| (&own.reason, &own.message));
+        let (why, message) = failed.map_or((phase, ""), |failed| (&failed.reason, &failed.message));
         let (reason, role) = match why {
             "DeadlineExceeded" => (Reason::TimeLimit, Role::Scheduler),
             "Terminated" => (Reason::Killed, Role::Scheduler),
             _ => (Reason::Unknown, Role::Hint),
         };
-        let words = format!("{kind} {} failed: {why}. {message}", workload.name_any());
-        Failure::of_job(reason, role, mask_bytes(Form::Line, words.as_bytes()))
+        let evidence = format!("{kind} {} failed: {why}. {message}", workload.name_any());
+        Failure::of_job(reason, role, mask_bytes(Form::Line, evidence.as_bytes()))
     });
-    let is_suspended = spec.suspend.or(spec.run_policy.as_ref().and_then(|own| own.suspend))
+    let is_suspended = spec.suspend.or(spec.run_policy.as_ref().and_then(|policy| policy.suspend))
         == Some(true)
         || ["Aborting", "Aborted"].contains(&phase);
-    // A Job is marked as doomed when its pods are told to go, and as failed when they have.
-    let marked =
+    // A Job gets `FailureTarget` when its pods are told to stop, and `Failed` only once they have.
+    let deciding_condition =
         condition(&["FailureTarget"]).or(failed).or(succeeded).or(condition(&["Suspended"]));
-    let maker = workload.owner_references().iter().find(|own| own.controller == Some(true));
-    Verdict {
+    let controller =
+        workload.owner_references().iter().find(|reference| reference.controller == Some(true));
+    WorkloadReport {
         uid: workload.uid().unwrap_or_default(),
-        maker: maker.map(|own| (printable(own.kind.as_bytes()), own.uid.clone())),
-        submitted: time_of(workload.metadata.creation_timestamp.as_ref()),
+        controller: controller
+            .map(|reference| (printable(reference.kind.as_bytes()), reference.uid.clone())),
+        submitted: to_time(workload.metadata.creation_timestamp.as_ref()),
         is_suspended: is_suspended && outcome.is_none(),
-        since: marked.and_then(Condition::since),
+        since: deciding_condition.and_then(Condition::since),
         outcome,
         failure,
     }

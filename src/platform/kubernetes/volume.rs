@@ -1,4 +1,4 @@
-//! Where on the node a file lies that a pod has in one of its own volumes.
+//! Finds where on the node a file in one of a pod's volumes is.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -7,57 +7,71 @@ use kube::ResourceExt;
 
 use super::pod::Pod;
 
+/// A log file in an `emptyDir` or a persistent volume of a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VolumeFile {
     pub container: String,
-    /// Its folder goes by the name of the volume that this claim is bound to.
+    /// The PersistentVolumeClaim. `None` for an `emptyDir`.
     pub claim: Option<String>,
+    /// The name of the volume's directory on the node. For a claim this is the bound volume, and
+    /// `None` until that has been looked up.
     pub volume: Option<String>,
-    /// Has no `..` in it.
-    within: PathBuf,
+    /// The file's path within the volume. It never contains `..`.
+    relative_path: PathBuf,
 }
 
 impl VolumeFile {
-    /// `path` is as the pod's containers see it.
-    pub fn of(pod: &Pod, path: &str) -> Result<Self> {
+    /// Resolves `path`, as the pod's containers see it. Fails for other kinds of volume, such as a
+    /// `hostPath` or a Secret, so that a pod cannot have the agent read those.
+    pub fn from_pod(pod: &Pod, path: &str) -> Result<Self> {
         let mounts = pod.spec.containers.iter().flat_map(|container| {
-            let own = container.volume_mounts.iter();
-            own.filter_map(move |mount| {
+            let mounts = container.volume_mounts.iter();
+            mounts.filter_map(move |mount| {
                 Some((container, mount, Path::new(path).strip_prefix(&mount.mount_path).ok()?))
             })
         });
-        // The innermost mount, in the container that has the GPUs.
+        // Prefer the innermost mount, and then a container that has GPUs.
         let (container, mount, rest) = mounts
             .min_by_key(|(container, _, rest)| (rest.iter().count(), container.gpus() == 0))
             .ok_or_else(|| {
                 anyhow!(
-                    "it is in none of the pod's volumes; give the whole path, below a mountPath"
+                    "the file is in none of the pod's volumes; give an absolute path below a mountPath"
                 )
             })?;
-        let within = Path::new(&mount.sub_path).join(rest);
-        let is_plain = within.components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(is_plain && within.file_name().is_some(), "it must name a file, with no `..`");
-        ensure!(mount.sub_path_expr.is_empty(), "its mount has a subPathExpr; use a subPath");
+        let relative_path = Path::new(&mount.sub_path).join(rest);
+        let is_plain = relative_path.components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(
+            is_plain && relative_path.file_name().is_some(),
+            "the path must name a file, and have no `..`"
+        );
+        ensure!(
+            mount.sub_path_expr.is_empty(),
+            "the file's mount has a subPathExpr; use a subPath"
+        );
         let (claim, volume) = match pod.spec.volumes.iter().find(|volume| volume.name == mount.name)
         {
-            Some(own) if own.empty_dir.is_some() => (None, Some(own.name.clone())),
-            Some(own) if own.ephemeral.is_some() => {
-                (Some(format!("{}-{}", pod.name_any(), own.name)), None)
+            Some(volume) if volume.empty_dir.is_some() => (None, Some(volume.name.clone())),
+            Some(volume) if volume.ephemeral.is_some() => {
+                (Some(format!("{}-{}", pod.name_any(), volume.name)), None)
             }
-            Some(own) if let Some(claim) = &own.persistent_volume_claim => {
+            Some(volume) if let Some(claim) = &volume.persistent_volume_claim => {
                 (Some(claim.claim_name.clone()), None)
             }
             _ => {
-                bail!("its volume is not the pod's own; use an emptyDir or a PersistentVolumeClaim")
+                bail!(
+                    "this kind of volume is not supported; use an emptyDir or a PersistentVolumeClaim"
+                )
             }
         };
-        Ok(Self { container: container.name.clone(), claim, volume, within })
+        Ok(Self { container: container.name.clone(), claim, volume, relative_path })
     }
 
-    /// `pod` is the kubelet's folder for it. Whoever opens the result must follow no link.
+    /// Returns the file's path on the node. `pod` is the kubelet's directory for the pod. The pod
+    /// controls the volume's contents, so the caller must open the path without following links.
     pub fn locate(&self, pod: &Path) -> Option<PathBuf> {
-        let (volumes, name) = (pod.join("volumes"), self.volume.as_ref()?);
-        let folder =
+        let volumes = pod.join("volumes");
+        let name = self.volume.as_ref()?;
+        let directory =
             match self.claim {
                 None => volumes.join("kubernetes.io~empty-dir").join(name),
                 Some(_) => ["csi", "nfs", "local-volume"]
@@ -67,8 +81,8 @@ impl VolumeFile {
                             .join(if kind == "csi" { "mount" } else { "" })
                     })
                     .into_iter()
-                    .find(|folder| folder.is_dir())?,
+                    .find(|directory| directory.is_dir())?,
             };
-        Some(folder.join(&self.within))
+        Some(directory.join(&self.relative_path))
     }
 }

@@ -1,4 +1,4 @@
-//! A watch that goes on through any failure, until it is dropped.
+//! A watch on Kubernetes objects that recovers from any failure, and runs until it is dropped.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -11,19 +11,24 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::task::AbortHandle;
 
-use super::{Cluster, explain};
+use super::{Cluster, classify_error};
 
-/// A page of pods is all in memory at once.
-const PAGE: u32 = 20;
+/// The number of objects in one page of a list. It is small, because a whole page is in memory at
+/// once.
+const PAGE_SIZE: u32 = 20;
 
-pub enum Change<K> {
-    Seen(K),
+pub enum WatchEvent<K> {
+    /// The object was listed, created or changed.
+    Applied(K),
     Deleted(K),
-    /// These UIDs are all that there are. Any other has been deleted unseen.
+    /// A full list has finished, with these UIDs. Any other object was deleted while the watch was
+    /// down.
     Listed(BTreeSet<String>),
+    /// A request failed. The watch retries, and sends `Listed` once it works again.
     Failed(anyhow::Error),
 }
 
+/// A running watch. Dropping it stops the watch.
 pub struct Watch(AbortHandle);
 
 impl Drop for Watch {
@@ -37,11 +42,12 @@ pub fn by_name(name: &str) -> Config {
 }
 
 impl Cluster {
+    /// Starts a watch. `on_event` runs on the async runtime, so it must not block.
     pub(super) fn watch<K>(
         &self,
         api: Api<K>,
         config: Config,
-        mut take: impl FnMut(Change<K>) + Send + 'static,
+        mut on_event: impl FnMut(WatchEvent<K>) + Send + 'static,
     ) -> Watch
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -49,33 +55,37 @@ impl Cluster {
         let task = async move {
             loop {
                 let mut events = pin!(
-                    watcher::watcher(api.clone(), config.clone().page_size(PAGE)).default_backoff()
+                    watcher::watcher(api.clone(), config.clone().page_size(PAGE_SIZE))
+                        .default_backoff()
                 );
-                let (mut listed, mut is_listed) = (BTreeSet::new(), false);
+                let mut listed = BTreeSet::new();
+                let mut is_listed = false;
                 while let Some(event) = events.next().await {
                     match event {
                         Ok(Event::Init) => is_listed = false,
                         Ok(Event::InitApply(object)) => {
                             listed.extend(object.uid());
-                            take(Change::Seen(object));
+                            on_event(WatchEvent::Applied(object));
                         }
                         Ok(Event::InitDone) => {
                             is_listed = true;
-                            take(Change::Listed(std::mem::take(&mut listed)));
+                            on_event(WatchEvent::Listed(std::mem::take(&mut listed)));
                         }
-                        Ok(Event::Apply(object)) => take(Change::Seen(object)),
-                        Ok(Event::Delete(object)) => take(Change::Deleted(object)),
-                        // It has merely grown old, and is listed again.
+                        Ok(Event::Apply(object)) => on_event(WatchEvent::Applied(object)),
+                        Ok(Event::Delete(object)) => on_event(WatchEvent::Deleted(object)),
+                        // The resource version has expired. That is routine, and the watcher lists
+                        // again.
                         Err(Error::WatchError(status)) if status.code == 410 => {}
                         Err(error) => {
                             listed.clear();
-                            take(Change::Failed(match &error {
+                            on_event(WatchEvent::Failed(match &error {
                                 Error::InitialListFailed(cause)
                                 | Error::WatchStartFailed(cause)
-                                | Error::WatchFailed(cause) => explain(cause),
+                                | Error::WatchFailed(cause) => classify_error(cause),
                                 _ => error.into(),
                             }));
-                            // A watch that is resumed says nothing to show that it works again.
+                            // A resumed watch gives no sign that it works again, so start over with
+                            // a list.
                             if is_listed {
                                 break;
                             }

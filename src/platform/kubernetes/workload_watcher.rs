@@ -1,4 +1,7 @@
-//! Follows the workloads of the jobs that this agent exports, and all of their pods.
+//! Watches the Kubernetes workloads and pods of the jobs that this agent leads.
+//!
+//! They show what logs cannot: a job's GPU count, its queueing and suspension, evictions, dead
+//! nodes, and whether it has ended for good.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, Weak};
@@ -11,9 +14,9 @@ use serde::Deserialize;
 use tracing::{debug, warn};
 
 use super::pod::{self, Condition, Pod};
-use super::verdict::{self, Verdict, Workload};
-use super::watch::{Change, Watch, by_name};
-use super::workload_pods::{ASKING, WorkloadPods, note_size};
+use super::verdict::{self, WorkloadObject, WorkloadReport};
+use super::watch::{Watch, WatchEvent, by_name};
+use super::workload_pods::{NODE_CHECK_INTERVAL_SECS, WorkloadPods, record_gpu_count};
 use super::{Cluster, resource, untyped};
 use crate::model::digest::Failure;
 use crate::model::event::{Reason, Role};
@@ -24,8 +27,8 @@ use crate::model::scheduler::{Incident, Outcome, SchedulerState};
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
-/// The API groups whose workloads say how they are doing.
-const TELLING: [&str; 6] = [
+/// The API groups whose workloads have a status that `verdict` can read.
+const GROUPS_WITH_STATUS: [&str; 6] = [
     "batch",
     "jobset.x-k8s.io",
     "kubeflow.org",
@@ -33,32 +36,40 @@ const TELLING: [&str; 6] = [
     "leaderworkerset.x-k8s.io",
     "ray.io",
 ];
-/// Of one run, at a time.
-const MAX_OWNERS: usize = 8;
+/// Limits the pod watches of a job that ties several workloads together with `goodput.dev/job`.
+const MAX_WATCHED_OWNERS: usize = 8;
+/// Limits the list of a job's nodes, which is stored in the exchange.
 const MAX_NODES: usize = 8192;
 
+/// The watches for all jobs that this agent leads.
+///
+/// A job's leader calls [`Self::update`] in each round, which starts any missing watch, and
+/// [`Self::forget`] when it stops leading. Both run on the exchange's thread, and `update` may
+/// block on a request. Each watch's task shares one mutex with that thread, which is not held
+/// during a request.
 pub struct WorkloadWatcher {
     pub(super) cluster: Cluster,
     pub(super) node: String,
-    jobs: BTreeMap<JobKey, Overseen>,
-    /// A sweep's trials share theirs.
+    jobs: BTreeMap<JobKey, JobWatches>,
+    /// The workloads being watched, with their namespaces. The trials of a sweep share one watch.
     owners: Vec<(String, Owner, Weak<Watched<OwnerState>>)>,
 }
 
-/// A job, as its logs know it.
+/// What a job's sources say about its Kubernetes objects, and so what to watch.
+// RENAME: WatchTarget
 pub struct Subject {
     pub namespace: String,
-    /// Its latest.
+    /// The membership of the job's newest pod.
     pub pod: Membership,
-    /// The other workloads of a run that have pods.
+    /// The other workloads with running pods, if `goodput.dev/job` ties several into one job.
     pub other_owners: Vec<Owner>,
-    /// Its owner's, where the pod does not tell it.
+    /// The UID of the pod's owner, for when the pod does not give it.
     pub uid: Option<String>,
-    /// Those that train.
+    /// The names of the containers that train.
     pub containers: BTreeSet<String>,
 }
 
-struct Overseen {
+struct JobWatches {
     owner: Owner,
     workload: Option<Arc<Watched<OwnerState>>>,
     pods: Vec<(Owner, Watched<WorkloadPods>)>,
@@ -72,8 +83,8 @@ struct Watched<T> {
 #[derive(Default)]
 struct OwnerState {
     is_listed: bool,
-    /// The last that was heard stays, once it is gone.
-    verdict: Option<Verdict>,
+    /// The workload's last known status, which is kept after its deletion.
+    report: Option<WorkloadReport>,
     is_gone: bool,
 }
 
@@ -86,12 +97,12 @@ impl WorkloadWatcher {
         self.jobs.remove(job);
     }
 
-    /// Adds to the schedule what the API server has said since the last call.
+    /// Adds to `scheduler` what the API server has reported about the job since the last call.
     pub fn update(
         &mut self,
         job: &JobKey,
         subject: &Subject,
-        schedule: &mut SchedulerState,
+        scheduler: &mut SchedulerState,
         now: Time,
     ) {
         let owner = &subject.pod.owner;
@@ -100,114 +111,125 @@ impl WorkloadWatcher {
             Some(before) if before.owner == *owner => before.workload.clone(),
             _ => self.watch_owner(subject),
         };
-        // One of a run's bare pods says nothing of the others.
-        let speaks_for_job =
-            |own: &&Owner| !(subject.pod.is_trial || (job.is_tied() && own.kind == "Pod"));
-        let owners = [owner].into_iter().chain(&subject.other_owners).filter(speaks_for_job);
-        let mut known = before.map(|before| before.pods).unwrap_or_default();
-        let mut watch = |owner: &Owner| match known.iter().position(|(own, _)| own == owner) {
-            Some(index) => Some(known.swap_remove(index)),
-            None => Some((owner.clone(), self.watch_pods(subject, owner)?)),
+        // A trial's owner also has other trials' pods, and one bare pod of a tied job says nothing
+        // about the others. The pods of those owners are not watched.
+        let represents_job = |candidate: &&Owner| {
+            !(subject.pod.is_trial || (job.is_tied() && candidate.kind == "Pod"))
         };
-        let pods: Vec<_> = owners.take(MAX_OWNERS).filter_map(&mut watch).collect();
+        let owners = [owner].into_iter().chain(&subject.other_owners).filter(represents_job);
+        let mut known = before.map(|before| before.pods).unwrap_or_default();
+        let mut watch =
+            |owner: &Owner| match known.iter().position(|(candidate, _)| candidate == owner) {
+                Some(index) => Some(known.swap_remove(index)),
+                None => Some((owner.clone(), self.watch_pods(subject, owner)?)),
+            };
+        let pods: Vec<_> = owners.take(MAX_WATCHED_OWNERS).filter_map(&mut watch).collect();
 
-        let is_at_work =
+        let has_running_pods =
             |(_, pods): &(Owner, Watched<WorkloadPods>)| lock(&pods.state).outcome().is_none();
-        let others_go_on = pods.iter().filter(|(own, _)| own != owner).any(is_at_work);
-        if let Some(workload) = workload.as_ref().filter(|_| !others_go_on) {
+        let others_are_running =
+            pods.iter().filter(|(candidate, _)| candidate != owner).any(has_running_pods);
+        if !others_are_running && let Some(workload) = &workload {
             let state = lock(&workload.state);
-            // One that was never seen may be none that the pods have, whatever they seem to say.
-            let is_missed = state.verdict.is_some()
-                || schedule.uid.is_some()
-                || (!pods.is_empty() && !pods.iter().any(is_at_work));
-            let (verdict, is_gone) =
-                (state.verdict.clone(), state.is_listed && state.is_gone && is_missed);
+            // A workload that was never seen may not be the pods' real owner. Its absence counts as
+            // a deletion only once the pods are gone too.
+            let is_real_owner = state.report.is_some()
+                || scheduler.uid.is_some()
+                || (!pods.is_empty() && !pods.iter().any(has_running_pods));
+            let report = state.report.clone();
+            let is_gone = state.is_listed && state.is_gone && is_real_owner;
             drop(state);
-            self.take_verdict(subject, verdict, is_gone, schedule, now);
+            self.apply_report(subject, report, is_gone, scheduler, now);
         }
         if pods.iter().all(|(_, pods)| lock(&pods.state).is_listed) {
-            note_size(pods.iter().map(|(_, pods)| &*pods.state), schedule, now);
-            pods.iter().for_each(|(_, pods)| self.take_pods(&pods.state, schedule, now));
+            record_gpu_count(pods.iter().map(|(_, pods)| &*pods.state), scheduler, now);
+            pods.iter().for_each(|(_, pods)| self.apply_pods(&pods.state, scheduler, now));
         }
-        if let Some((_, pods)) =
-            pods.first().filter(|(own, _)| own.kind == "Pod" && schedule.outcome.is_none())
+        if let Some((_, pods)) = pods
+            .first()
+            .filter(|(candidate, _)| candidate.kind == "Pod" && scheduler.outcome.is_none())
         {
-            lock(&pods.state).outcome().into_iter().for_each(|outcome| schedule.end(outcome, now));
+            lock(&pods.state).outcome().into_iter().for_each(|outcome| scheduler.end(outcome, now));
         }
-        self.jobs.insert(job.clone(), Overseen { owner: owner.clone(), workload, pods });
+        self.jobs.insert(job.clone(), JobWatches { owner: owner.clone(), workload, pods });
     }
 
-    fn take_verdict(
+    /// Records the workload's deletion, suspension, resumption or end in `scheduler`.
+    fn apply_report(
         &self,
         subject: &Subject,
-        verdict: Option<Verdict>,
+        report: Option<WorkloadReport>,
         is_gone: bool,
-        schedule: &mut SchedulerState,
+        scheduler: &mut SchedulerState,
         now: Time,
     ) {
         let Owner { kind, name, .. } = &subject.pod.owner;
         let incident = |at: Time, is_late, failure| Incident { at, is_late, unit: None, failure };
-        if is_gone && verdict.as_ref().is_none_or(|own| own.outcome.is_none()) {
-            if schedule.outcome.is_none() {
+        if is_gone && report.as_ref().is_none_or(|report| report.outcome.is_none()) {
+            if scheduler.outcome.is_none() {
                 let failure = Failure::of_job(
                     Reason::Killed,
                     Role::Scheduler,
                     format!("{kind} {name} was deleted"),
                 );
-                schedule.add_incident(incident(now, true, failure));
-                schedule.end(Outcome::Failed, now);
+                scheduler.add_incident(incident(now, true, failure));
+                scheduler.end(Outcome::Failed, now);
             }
             return;
         }
-        let Some(verdict) = verdict else { return };
-        let at = verdict.since.unwrap_or(now);
-        if verdict.is_suspended && !schedule.is_suspended {
+        let Some(report) = report else { return };
+        let at = report.since.unwrap_or(now);
+        if report.is_suspended && !scheduler.is_suspended {
             let (at, why) = self
-                .eviction(subject, &verdict)
+                .kueue_eviction(subject, &report)
                 .unwrap_or((at, format!("{kind} {name} was suspended")));
             let failure = Failure::of_job(
                 Reason::Preempted,
                 Role::Scheduler,
                 mask_bytes(Form::Line, why.as_bytes()),
             );
-            schedule.add_incident(incident(at, false, failure));
-        } else if schedule.is_suspended && !verdict.is_suspended {
-            schedule.resumed = Some(now);
+            scheduler.add_incident(incident(at, false, failure));
+        } else if scheduler.is_suspended && !report.is_suspended {
+            scheduler.resumed = Some(now);
         }
-        schedule.is_suspended = verdict.is_suspended;
-        match verdict.outcome {
-            Some(outcome) if schedule.outcome.is_none() => {
-                verdict.failure.into_iter().for_each(|failure| {
-                    schedule.add_incident(incident(at, failure.role == Role::Hint, failure))
+        scheduler.is_suspended = report.is_suspended;
+        match report.outcome {
+            Some(outcome) if scheduler.outcome.is_none() => {
+                report.failure.into_iter().for_each(|failure| {
+                    scheduler.add_incident(incident(at, failure.role == Role::Hint, failure))
                 });
-                schedule.end(outcome, at);
+                scheduler.end(outcome, at);
             }
-            outcome => schedule.outcome = outcome,
+            outcome => scheduler.outcome = outcome,
         }
-        schedule.submitted = schedule.submitted.or(verdict.submitted);
-        schedule.uid = Some(verdict.uid);
-        schedule.kind = verdict.maker.map(|(kind, _)| kind).filter(|kind| kind == "TrainJob");
+        scheduler.submitted = scheduler.submitted.or(report.submitted);
+        scheduler.uid = Some(report.uid);
+        scheduler.kind = report.controller.map(|(kind, _)| kind).filter(|kind| kind == "TrainJob");
     }
 
-    /// Kueue evicts a workload by suspending it, and says why only on an object of its own.
-    fn eviction(&self, subject: &Subject, verdict: &Verdict) -> Option<(Time, String)> {
-        let uids =
-            verdict.maker.iter().fold(verdict.uid.clone(), |all, (_, uid)| format!("{all},{uid}"));
-        let own = ListParams::default().labels(&format!("kueue.x-k8s.io/job-uid in ({uids})"));
+    /// Returns when and why Kueue evicted the workload, if it did. Kueue evicts by suspending, and
+    /// gives the reason only on its own `Workload` object.
+    fn kueue_eviction(&self, subject: &Subject, report: &WorkloadReport) -> Option<(Time, String)> {
+        let uids = report
+            .controller
+            .iter()
+            .fold(report.uid.clone(), |all, (_, uid)| format!("{all},{uid}"));
+        let params = ListParams::default().labels(&format!("kueue.x-k8s.io/job-uid in ({uids})"));
         let found = ["v1beta2", "v1beta1"].into_iter().find_map(|version| {
             let kind = resource(&format!("kueue.x-k8s.io/{version}"), "Workload")?;
-            let api = Api::<Workload>::namespaced_with(
+            let api = Api::<WorkloadObject>::namespaced_with(
                 self.cluster.client.clone(),
                 &subject.namespace,
                 &kind,
             );
             self.cluster
-                .ask(&[404], api.list(&own))
+                .request_blocking(&[404], api.list(&params))
                 .inspect_err(|error| debug!("cannot ask Kueue: {error:#}"))
                 .ok()?
         })?;
         found.iter().find_map(|workload| {
-            let evicted = Condition::among(&workload.status.as_ref()?.conditions, &["Evicted"])?;
+            let evicted =
+                Condition::find_true(&workload.status.as_ref()?.conditions, &["Evicted"])?;
             Some((
                 evicted.since()?,
                 format!("Kueue evicted it: {}. {}", evicted.reason, evicted.message),
@@ -215,38 +237,49 @@ impl WorkloadWatcher {
         })
     }
 
-    fn take_pods(&self, state: &Mutex<WorkloadPods>, schedule: &mut SchedulerState, now: Time) {
+    /// Moves the pods' incidents and nodes into `scheduler`, and checks at most one node that may
+    /// have died.
+    fn apply_pods(&self, state: &Mutex<WorkloadPods>, scheduler: &mut SchedulerState, now: Time) {
         let mut state = lock(state);
         state.incidents.sort_by(|a, b| a.at.total_cmp(&b.at));
-        state.incidents.drain(..).for_each(|incident| schedule.add_incident(incident));
-        if state.nodes.iter().any(|node| schedule.nodes.binary_search(node).is_err()) {
-            state.nodes.extend(schedule.nodes.drain(..));
-            schedule.nodes = state.nodes.iter().take(MAX_NODES).cloned().collect();
+        state.incidents.drain(..).for_each(|incident| scheduler.add_incident(incident));
+        if state.nodes.iter().any(|node| scheduler.nodes.binary_search(node).is_err()) {
+            state.nodes.extend(scheduler.nodes.drain(..));
+            scheduler.nodes = state.nodes.iter().take(MAX_NODES).cloned().collect();
         }
-        let in_doubt = state.running.values_mut().filter(|pod| pod.ask_at <= now);
-        let Some(pod) = in_doubt.min_by(|a, b| a.ask_at.total_cmp(&b.ask_at)) else { return };
-        pod.ask_at = now + ASKING;
-        let (unit, node) = (pod.unit.clone(), pod.node.clone());
+        let due_for_check = state.running.values_mut().filter(|pod| pod.check_node_at <= now);
+        let Some(pod) = due_for_check.min_by(|a, b| a.check_node_at.total_cmp(&b.check_node_at))
+        else {
+            return;
+        };
+        pod.check_node_at = now + NODE_CHECK_INTERVAL_SECS;
+        let unit = pod.unit.clone();
+        let node = pod.node.clone();
         drop(state);
-        self.death_of(unit, node).into_iter().for_each(|incident| schedule.add_incident(incident));
+        self.node_failure(unit, node)
+            .into_iter()
+            .for_each(|incident| scheduler.add_incident(incident));
     }
 
-    fn death_of(&self, unit: String, name: String) -> Option<Incident> {
+    /// Returns a hardware incident for the pod `unit` if the node `name` is not ready.
+    fn node_failure(&self, unit: String, name: String) -> Option<Incident> {
         let api = untyped::<Node>(&self.cluster.client, None);
         let node = self
             .cluster
-            .ask(&[404], api.get(&name))
-            .inspect_err(|error| warn!("cannot ask after node {name}: {error:#}"));
+            .request_blocking(&[404], api.get(&name))
+            .inspect_err(|error| warn!("cannot check whether node {name} is ready: {error:#}"));
         let conditions = Vec::<Condition>::deserialize(&node.ok()??.data["status"]["conditions"]);
-        let ready =
-            conditions.ok()?.into_iter().find(|own| own.kind == "Ready" && own.status != "True")?;
-        let words = format!("Node {name} is not ready: {}", ready.message);
+        let ready = conditions
+            .ok()?
+            .into_iter()
+            .find(|condition| condition.kind == "Ready" && condition.status != "True")?;
+        let message = format!("Node {name} is not ready: {}", ready.message);
         let failure = Failure {
             node: Some(name),
             ..Failure::of_job(
                 Reason::Hardware,
                 Role::Root,
-                mask_bytes(Form::Line, words.as_bytes()),
+                mask_bytes(Form::Line, message.as_bytes()),
             )
         };
         Some(Incident { at: ready.since()?, is_late: false, unit: Some(unit), failure })
@@ -258,32 +291,40 @@ impl WorkloadWatcher {
     ) -> Option<Arc<Watched<OwnerState>>> {
         let owner = pod.owner.clone();
         self.owners.retain(|(.., watched)| watched.strong_count() > 0);
-        if let Some((.., watched)) =
-            self.owners.iter().find(|own| (&own.0, &own.1) == (namespace, &owner))
-        {
+        if let Some((.., watched)) = self.owners.iter().find(|(known_namespace, known_owner, _)| {
+            (known_namespace, known_owner) == (namespace, &owner)
+        }) {
             return watched.upgrade();
         }
         let kind = resource(&owner.api_version, &owner.kind)
-            .filter(|kind| TELLING.contains(&kind.group.as_str()))?;
-        let api = Api::<Workload>::namespaced_with(self.cluster.client.clone(), namespace, &kind);
+            .filter(|kind| GROUPS_WITH_STATUS.contains(&kind.group.as_str()))?;
+        let api =
+            Api::<WorkloadObject>::namespaced_with(self.cluster.client.clone(), namespace, &kind);
         let state = Arc::<Mutex<OwnerState>>::default();
-        let (shared, own, mut tell) = (state.clone(), owner.clone(), teller(&owner));
+        let shared = state.clone();
+        let watched_owner = owner.clone();
+        let mut warn_failure = warn_once(&owner);
         let watch = self.cluster.watch(api, by_name(&owner.name), move |change| {
-            let (mut state, is_it) =
-                (lock(&shared), |it: &Workload| own.uid.is_none() || it.uid() == own.uid);
+            let mut state = lock(&shared);
+            let is_owner = |object: &WorkloadObject| {
+                watched_owner.uid.is_none() || object.uid() == watched_owner.uid
+            };
             match change {
-                Change::Seen(it) if is_it(&it) => {
-                    (state.verdict, state.is_gone) = (Some(verdict::of(&it, &own.kind)), false)
+                WatchEvent::Applied(object) if is_owner(&object) => {
+                    state.report = Some(verdict::read(&object, &watched_owner.kind));
+                    state.is_gone = false;
                 }
-                Change::Deleted(it) if is_it(&it) => {
-                    (state.verdict, state.is_gone) = (Some(verdict::of(&it, &own.kind)), true)
+                WatchEvent::Deleted(object) if is_owner(&object) => {
+                    state.report = Some(verdict::read(&object, &watched_owner.kind));
+                    state.is_gone = true;
                 }
-                Change::Listed(uids) => {
-                    (state.is_listed, state.is_gone) =
-                        (true, state.verdict.as_ref().is_none_or(|own| !uids.contains(&own.uid)));
+                WatchEvent::Listed(uids) => {
+                    state.is_listed = true;
+                    state.is_gone =
+                        state.report.as_ref().is_none_or(|report| !uids.contains(&report.uid));
                 }
-                Change::Failed(error) => tell(error),
-                Change::Seen(_) | Change::Deleted(_) => {}
+                WatchEvent::Failed(error) => warn_failure(error),
+                WatchEvent::Applied(_) | WatchEvent::Deleted(_) => {}
             }
         });
         let watched = Arc::new(Watched { state, _watch: watch });
@@ -305,31 +346,39 @@ impl WorkloadWatcher {
         let api =
             Api::<Pod>::namespaced_with(self.cluster.client.clone(), namespace, &pod::resource());
         let state = Arc::<Mutex<WorkloadPods>>::default();
-        let (shared, containers, mut tell) = (state.clone(), containers.clone(), teller(&owner));
-        let is_its = move |pod: &Pod| owner.kind != "Pod" || pod.uid() == owner.uid;
+        let shared = state.clone();
+        let containers = containers.clone();
+        let mut warn_failure = warn_once(&owner);
+        let belongs_to_owner = move |pod: &Pod| owner.kind != "Pod" || pod.uid() == owner.uid;
         let watch = self.cluster.watch(api, config, move |change| {
             let mut state = lock(&shared);
             match change {
-                Change::Seen(pod) if is_its(&pod) => state.take(&pod, &containers, false),
-                Change::Deleted(pod) if is_its(&pod) => state.take(&pod, &containers, true),
-                Change::Listed(uids) => {
+                WatchEvent::Applied(pod) if belongs_to_owner(&pod) => {
+                    state.update(&pod, &containers, false)
+                }
+                WatchEvent::Deleted(pod) if belongs_to_owner(&pod) => {
+                    state.update(&pod, &containers, true)
+                }
+                WatchEvent::Listed(uids) => {
                     state.running.retain(|uid, _| uids.contains(uid));
                     state.is_listed = true;
                 }
-                Change::Failed(error) => tell(error),
-                Change::Seen(_) | Change::Deleted(_) => {}
+                WatchEvent::Failed(error) => warn_failure(error),
+                WatchEvent::Applied(_) | WatchEvent::Deleted(_) => {}
             }
         });
         Some(Watched { state, _watch: watch })
     }
 }
 
-/// Logs the first failure of a watch.
-fn teller(owner: &Owner) -> impl FnMut(anyhow::Error) + use<> {
+/// Returns a callback that logs only the first failure of a watch.
+fn warn_once(owner: &Owner) -> impl FnMut(anyhow::Error) + use<> {
     let mut subject = Some(format!("{} {}", owner.kind, owner.name));
     move |error| {
         if let Some(subject) = subject.take() {
-            warn!("cannot follow {subject}, so its size and its end go by its logs: {error:#}");
+            warn!(
+                "cannot watch {subject}, so its GPU count and its end are taken from its logs alone: {error:#}"
+            );
         }
     }
 }
