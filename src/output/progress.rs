@@ -13,8 +13,9 @@ use super::traces::outbox::Outbox;
 use super::traces::spans;
 use crate::model::export_progress::ExportProgress;
 use crate::model::redact::{HoldsLogText, Policy};
-use crate::model::snapshot::{AccountedJob, Snapshot};
+use crate::model::snapshot::AccountedJob;
 #[cfg(test)]
+use crate::model::snapshot::Snapshot;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
