@@ -111,7 +111,11 @@ impl ProcessScan {
         let (first, _) = processes.iter().min_by_key(|(_, process)| process.started)?;
         let is_launcher =
             matches!(group, CgroupOwner::Unit(_)) && self.training_replica(*first).is_none();
-        training_replicas.pop_first().filter(|_| training_replicas.is_empty() && !is_launcher)
+        if training_replicas.len() == 1 && !is_launcher {
+            training_replicas.pop_first()
+        } else {
+            None
+        }
     }
 
     fn training_replica(&self, pid: u32) -> Option<Arc<KnownReplica>> {

@@ -157,7 +157,7 @@ fn read_process(directory: &Path, known: Option<HostProcess>, now: Instant) -> O
             .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     };
     // A step on another node inherits the batch host's SLURM_JOB_GPUS.
-    let job_gpus = variable("SLURM_JOB_GPUS").filter(|_| membership.is_batch_step);
+    let job_gpus = if membership.is_batch_step { variable("SLURM_JOB_GPUS") } else { None };
     let gpus = job_gpus.or(variable("SLURM_STEP_GPUS")).unwrap_or_default();
     Some(HostProcess {
         slurm_gpus: gpus

@@ -119,10 +119,10 @@ fn add_allocations(claims: &mut Claims, allocated: &[&Allocation], scan: &Proces
             .find(|other| other.identity == holder_id.identity)
             .unwrap_or(holder_id)
             .clone();
-        claims
-            .entry(same)
-            .or_default()
-            .extend(unidentified.iter().filter(|_| holder_ids.len() == 1));
+        let pids = claims.entry(same).or_default();
+        if holder_ids.len() == 1 {
+            pids.extend(&unidentified);
+        }
     }
 }
 

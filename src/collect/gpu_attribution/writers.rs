@@ -87,7 +87,6 @@ fn written_through<'a>(link: &Path, target: &Path, logs: &[&'a PathBuf]) -> Opti
 fn sole_log<'a>(written: &[(u32, &'a Arc<KnownReplica>)]) -> Option<&'a Arc<KnownReplica>> {
     let standard = written.iter().find(|(descriptor, _)| matches!(descriptor, 1 | 2));
     let replicas: BTreeSet<_> = written.iter().map(|(_, replica)| *replica).collect();
-    standard
-        .map(|(_, replica)| *replica)
-        .or(replicas.first().copied().filter(|_| replicas.len() == 1))
+    let only = if replicas.len() == 1 { replicas.first().copied() } else { None };
+    standard.map(|(_, replica)| *replica).or(only)
 }
