@@ -1,4 +1,5 @@
-//! One followed log: its bytes go from the follower to the reader.
+//! Moves the bytes of one log file from its follower to its source, a few milliseconds at a time.
+//! The `files`, `volumes` and `slurm` threads all read through this.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -20,47 +21,62 @@ use crate::state::source::{SourceHandle, SourceState};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
-/// One log's share of a pass, so that a flood delays no other.
-const TURN: Duration = Duration::from_millis(5);
-/// How often a thread looks whether compaction has resumed a paused source.
-pub const PAUSE_POLL: Duration = Duration::from_millis(5);
-/// A shorter absence of the agent does not blur the times of reading.
-const BLINK: f64 = 5.0;
-/// A log that had rested this long before the agent stopped lost nothing by being removed.
-const AT_REST: f64 = 600.0;
+/// How long one log is read before the next gets its turn, so that a flood delays no other log.
+const TURN_DURATION: Duration = Duration::from_millis(5);
+/// How often a thread checks whether compaction has resumed a paused source. Compaction usually
+/// takes milliseconds.
+pub const PAUSE_POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// Lines with no timestamp are timed by when they are read. If the agent was down for longer than
+/// this while they were written, their times are recorded as lost. A quick restart stays below it.
+const MAX_UNNOTICED_DOWNTIME_SECS: f64 = 5.0;
+/// A log that was removed while the agent was down may have had unread lines. If it had been idle
+/// for this long when the agent stopped, it is taken to have been finished, and no gap is recorded.
+const MIN_IDLE_BEFORE_REMOVAL_SECS: f64 = 600.0;
 
-pub struct Log {
+/// One log file's follower, joined to the source that it feeds.
+///
+/// One thread owns a `FileSource`, and calls `read` whenever the returned [`NextRead`] says so. The
+/// methods lock the source themselves, so call them without that lock. They never hold it while
+/// reading the file. The follower's position is recorded under the same lock as the bytes before
+/// it, so a stored source never repeats or skips a line.
+pub struct FileSource {
     pub follower: Follower,
     pub source: SourceHandle,
+    /// Why the last turn failed. It is kept so that a lasting error is logged only once.
     pub fault: Option<String>,
-    /// Until the backlog has been read, when the agent that stored this log was last reading.
+    /// For a log that was followed before the agent restarted: when the previous agent last read it.
+    /// `None` once the log has been read to its end again.
     stopped_at: Option<Time>,
-    /// When it was last known to have been read to its end.
+    /// When the log was last known to have been read to its end.
     watched_until: Time,
+    /// Set while the source is paused and waits for its dates.
     lookahead: Option<Box<Lookahead>>,
 }
 
-/// When a log may have more to read.
+/// When a log should next be read. The most urgent variant is the least, so `min` combines logs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum More {
+pub enum NextRead {
+    /// The turn ended with bytes left to read.
     Now,
-    /// Once compaction has resumed it, which usually takes milliseconds.
+    /// Once compaction has resumed the source.
     AfterCompaction,
+    /// There are more bytes, but the follower cannot safely read them yet.
     Soon,
-    No,
+    /// The log was read to its end or is unreadable. Wait for a notification or the next poll.
+    OnChange,
 }
 
-impl Log {
-    /// `None` for a source that is no file.
-    pub fn of(source: SourceHandle) -> Option<Self> {
-        let own = lock(&source);
-        let file = own.meta().position.file()?;
+impl FileSource {
+    /// Continues from the position recorded in `source`. Returns `None` if the source is not a file.
+    pub fn new(source: SourceHandle) -> Option<Self> {
+        let state = lock(&source);
+        let file = state.meta().position.file()?;
         let mut follower = Follower::new(PathBuf::from(&file.path), file.read_position.clone());
-        if own.meta().origin.kind().is_container_output() {
+        if state.meta().origin.kind().is_container_output() {
             follower = follower.of_container_runtime();
         }
-        let stopped_at = file.is_live.then(|| own.behind_since().unwrap_or(0.0));
-        drop(own);
+        let stopped_at = file.is_live.then(|| state.behind_since().unwrap_or(0.0));
+        drop(state);
         Some(Self {
             follower,
             source,
@@ -71,19 +87,22 @@ impl Log {
         })
     }
 
-    /// All that it holds was written just now.
-    pub fn take_as_fresh(&mut self, now: Time) {
+    /// Declares that everything in the log was written just now, so that lines with no timestamp can
+    /// be timed by when they are read. Call this before the first `read`.
+    pub fn mark_as_just_written(&mut self, now: Time) {
         lock(&self.source).finish_first_read(now, now);
     }
 
-    pub fn claims(&mut self, path: &Path) -> bool {
-        let claims = self.follower.claims(path);
-        self.keep_bookmark_if_moved(&mut lock(&self.source));
-        claims
+    /// Returns whether `path` is another name for one of this log's files, and if so remembers it.
+    pub fn claim_alias(&mut self, path: &Path) -> bool {
+        let is_alias = self.follower.claims(path);
+        self.record_position_if_moved(&mut lock(&self.source));
+        is_alias
     }
 
-    /// Reads the log again with new profiles, so that they apply to all of it. Where that would
-    /// lose lines or times, they apply from here on. Returns whether there is something to read.
+    /// Switches to other profiles. The log is re-read from its start, so that they apply to all of it.
+    /// Where that would lose lines or times, they apply only to further lines. Returns whether a
+    /// re-read has started.
     pub fn use_library(&mut self, library: &Arc<Library>) -> bool {
         // Only this thread moves the reader, so these still hold once the lock is taken again.
         let (fingerprint, position) = {
@@ -105,273 +124,317 @@ impl Log {
 
         drop(source);
         self.follower.rewind();
-        (self.stopped_at, self.lookahead) = (None, None);
+        self.stopped_at = None;
+        self.lookahead = None;
         true
     }
 
-    /// Reads for one turn.
-    pub fn read(&mut self, desk: &mut ReadBuffers, registry: &Registry) -> More {
-        let (now, source) = (time::now(), lock(&self.source));
-        let (was_training, was_paused) = (source.is_training(), source.is_paused());
+    /// Reads for one turn, and records in the source how far behind it is. An error is logged, counted
+    /// and kept in `fault`.
+    pub fn read(&mut self, buffers: &mut ReadBuffers, registry: &Registry) -> NextRead {
+        let now = time::now();
+        let source = lock(&self.source);
+        let was_training = source.is_training();
+        let was_paused = source.is_paused();
         drop(source);
         let outcome = match was_paused {
-            true => Ok(self.prepare_for_compaction(desk, registry, now)),
-            false => self.read_turn(desk, registry, now),
+            true => Ok(self.prepare_for_compaction(buffers, registry, now)),
+            false => self.read_turn(buffers, registry, now),
         };
-        let (path, mut source) = (self.follower.path(), lock(&self.source));
+        let path = self.follower.path();
+        let mut source = lock(&self.source);
         source.report_panic(registry.health());
         if !was_paused && source.pause_if_over_allowance() {
             registry.request_compaction();
         }
         match outcome {
-            Ok(More::No) => source.mark_caught_up(),
+            Ok(NextRead::OnChange) => source.mark_caught_up(),
             Ok(_) => source.mark_behind(self.follower.has_read_backlog(), now),
-            Err(ref error) => source.mark_unreadable(unreadable(path, error), now),
+            Err(ref error) => source.mark_unreadable(unreadable_message(path, error), now),
         }
         if source.is_training() && !was_training {
             info!(?path, "found a training log");
         }
         let error = match outcome {
-            Ok(more) => {
+            Ok(next_read) => {
                 self.fault = None;
-                return more;
+                return next_read;
             }
             Err(error) => error,
         };
 
-        let fault = unreadable(path, &error);
+        let fault = unreadable_message(path, &error);
         if self.fault.as_ref() != Some(&fault) {
             registry.health().drops.read_errors.fetch_add(1, Relaxed);
             warn!("{fault}");
         }
         self.fault = Some(fault);
-        More::No
+        NextRead::OnChange
     }
 
-    /// One turn of a paused log. Compaction fixes its times, so they must be right before that.
+    /// Spends a paused log's turn on the lookahead, if its dates are not known yet. Compaction makes
+    /// times final, so they must be right first.
     fn prepare_for_compaction(
         &mut self,
-        desk: &mut ReadBuffers,
+        buffers: &mut ReadBuffers,
         registry: &Registry,
         now: Time,
-    ) -> More {
+    ) -> NextRead {
         let source = lock(&self.source);
         if !source.needs_dating() {
             self.lookahead = None;
-            return More::AfterCompaction;
+            return NextRead::AfterCompaction;
         }
-        let new = || Box::new(Lookahead::new(&self.follower, source.reader()));
-        let lookahead = self.lookahead.get_or_insert_with(new);
+        let start = || Box::new(Lookahead::new(&self.follower, source.reader()));
+        let lookahead = self.lookahead.get_or_insert_with(start);
         drop(source);
-        if let Some(written) = lookahead.read_turn(desk, Instant::now() + TURN, now) {
-            lock(&self.source).date_from_lookahead(&lookahead.reader, written);
+        if let Some(modified_at) = lookahead.read_turn(buffers, Instant::now() + TURN_DURATION, now)
+        {
+            lock(&self.source).date_from_lookahead(&lookahead.reader, modified_at);
             registry.request_compaction();
             self.lookahead = None;
         }
-        More::Now
+        NextRead::Now
     }
 
+    /// Applies the follower's events to the source, until the log or the turn ends.
     fn read_turn(
         &mut self,
-        desk: &mut ReadBuffers,
+        buffers: &mut ReadBuffers,
         registry: &Registry,
         now: Time,
-    ) -> io::Result<More> {
-        let (ends_at, shared) = (Instant::now() + TURN, self.source.clone());
+    ) -> io::Result<NextRead> {
+        let deadline = Instant::now() + TURN_DURATION;
+        let handle = self.source.clone();
         let mut was_short = false;
         loop {
+            // Stop after a read that reached the end. Reading again would chase a busy writer line by line.
             let next = match was_short && self.follower.was_at_end()? {
                 true => Next::Idle,
-                false => self.follower.next(&mut desk.buffer.0, now)?,
+                false => self.follower.next(&mut buffers.buffer.0, now)?,
             };
-            was_short = matches!(next, Next::Bytes(length, _) if length < desk.buffer.0.len());
+            was_short = matches!(next, Next::Bytes(length, _) if length < buffers.buffer.0.len());
             let has_bytes = matches!(next, Next::Bytes(..) | Next::Late { .. });
             let unread = self.follower.lag();
-            let source = &mut *lock(&shared);
+            let source = &mut *lock(&handle);
             match next {
-                Next::Bytes(length, seam) => {
-                    if let Some(seam) = seam {
-                        self.cross(seam, source, desk, registry, now);
+                Next::Bytes(length, boundary) => {
+                    if let Some(boundary) = boundary {
+                        self.cross_boundary(boundary, source, buffers, registry, now);
                     }
-                    self.take(length, None, source, desk, registry.health(), now);
+                    self.push_chunk(length, None, source, buffers, registry.health(), now);
                 }
                 Next::Late { file, length } => {
-                    self.take(length, Some(file), source, desk, registry.health(), now);
+                    self.push_chunk(length, Some(file), source, buffers, registry.health(), now);
                 }
                 Next::LateEnd { file, may_be_incomplete } => {
-                    source.end_earlier_file(file, may_be_incomplete, &mut desk.scratch);
+                    source.end_earlier_file(file, may_be_incomplete, &mut buffers.scratch);
                     if may_be_incomplete {
-                        self.note_gap(0, source, registry.health(), now);
+                        self.record_gap(0, source, registry.health(), now);
                     }
-                    self.keep_bookmark(source);
+                    self.record_position(source);
                 }
                 Next::Damaged(kind, cause) => {
-                    let (drops, path) = (&registry.health().drops, self.follower.path());
+                    let drops = &registry.health().drops;
+                    let path = self.follower.path();
                     let is_bomb = kind == io::ErrorKind::FileTooLarge;
-                    if is_bomb { &drops.bombs } else { &drops.read_errors }.fetch_add(1, Relaxed);
+                    let counter = if is_bomb { &drops.bombs } else { &drops.read_errors };
+                    counter.fetch_add(1, Relaxed);
                     warn!(
-                        "a compressed part of {path:?} is damaged ({cause}); the rest of it is not read"
+                        "a compressed file of the log {path:?} is damaged ({cause}); the rest of that file is skipped"
                     );
                 }
-                Next::Waiting => return Ok(More::Soon),
+                Next::Waiting => return Ok(NextRead::Soon),
                 Next::Gone { lost } => {
-                    let written = self.follower.bookmark().written().unwrap_or(0.0);
-                    let had_rested = self.stopped_at.is_some_and(|at| at - written > AT_REST);
-                    source.end_log(&mut desk.scratch);
-                    if let Some(lost) = lost.filter(|lost| *lost > 0 || !had_rested) {
-                        self.note_gap(lost, source, registry.health(), now);
+                    let modified_at = self.follower.bookmark().written().unwrap_or(0.0);
+                    let was_idle = self
+                        .stopped_at
+                        .is_some_and(|at| at - modified_at > MIN_IDLE_BEFORE_REMOVAL_SECS);
+                    source.end_log(&mut buffers.scratch);
+                    if let Some(lost) = lost.filter(|lost| *lost > 0 || !was_idle) {
+                        self.record_gap(lost, source, registry.health(), now);
                     }
-                    self.keep_bookmark(source);
+                    self.record_position(source);
                 }
                 Next::Idle => {
                     self.reach_end(source, registry, now);
-                    return Ok(More::No);
+                    return Ok(NextRead::OnChange);
                 }
             }
             if has_bytes {
                 source.set_unread_bytes(unread);
-                if Instant::now() >= ends_at {
-                    return Ok(More::Now);
+                if Instant::now() >= deadline {
+                    return Ok(NextRead::Now);
                 }
             }
         }
     }
 
-    fn cross(
+    /// Moves the source past a rotation or a truncation, and records a gap if bytes were lost.
+    fn cross_boundary(
         &mut self,
-        seam: Boundary,
+        boundary: Boundary,
         source: &mut SourceState,
-        desk: &mut ReadBuffers,
+        buffers: &mut ReadBuffers,
         registry: &Registry,
         now: Time,
     ) {
-        // The file that was left may soon be gone, and with it the means to read it again.
+        // Persist soon: once the previous file is deleted, its lines cannot be read again after a crash.
         if source.is_training() {
             registry.request_persist();
         }
         let left = self.follower.take_left_file();
-        let lost = source.cross_boundary(seam, left, self.follower.bookmark(), &mut desk.scratch);
+        let lost =
+            source.cross_boundary(boundary, left, self.follower.bookmark(), &mut buffers.scratch);
         if let Some(lost) = lost {
-            self.note_gap(lost, source, registry.health(), now);
+            self.record_gap(lost, source, registry.health(), now);
         }
     }
 
-    fn note_gap(&self, lost: u64, source: &mut SourceState, health: &Health, now: Time) {
-        // With no known zone, the job's own clock cannot be compared with ours.
+    /// Records that at least `lost` bytes are missing, between the last complete read and `now`.
+    fn record_gap(&self, lost: u64, source: &mut SourceState, health: &Health, now: Time) {
+        // The gap's times must be on the log's clock. If its time zone is unknown, they are given as 0.
         let zone = source
             .meta()
             .zone_offset_secs
             .or((source.reader().basis() != TimeBasis::Framework).then_some(0.0));
-        let [watched_until, noticed] =
+        let [watched_until, noticed_at] =
             [self.watched_until, now].map(|at| zone.map_or(0.0, |zone| at - zone));
-        source.record_gap(Loss::Bytes(lost), watched_until, noticed);
+        source.record_gap(Loss::Bytes(lost), watched_until, noticed_at);
         if lost > 0 || source.is_training() {
             health.lost_bytes.fetch_add(lost, Relaxed);
             health.drops.gaps.fetch_add(1, Relaxed);
-            warn!(path = ?self.follower.path(), bytes_known_lost = lost, "a log was truncated or removed, perhaps before all of it was read");
+            warn!(path = ?self.follower.path(), bytes_known_lost = lost, "a log was truncated or removed, perhaps before all of it was read; if this recurs, keep rotated logs for longer");
         }
     }
 
-    /// The bytes in the buffer are of the current file, unless they are of an `earlier_file`.
-    fn take(
+    /// Pushes the first `length` bytes of the buffer to the source. They are from the current file, or
+    /// from the rotated file with the number `earlier_file`.
+    fn push_chunk(
         &mut self,
         length: usize,
         earlier_file: Option<u64>,
         source: &mut SourceState,
-        desk: &mut ReadBuffers,
+        buffers: &mut ReadBuffers,
         health: &Health,
         now: Time,
     ) {
-        let (bytes, is_first) = (&desk.buffer.0[..length], source.reader().position() == 0);
-        self.keep_bookmark(source);
+        let bytes = &buffers.buffer.0[..length];
+        let is_first = source.reader().position() == 0;
+        self.record_position(source);
         let text = match earlier_file {
             Some(number) => source.reads_earlier_file(number).then_some(bytes.into()),
             None => source.filter_binary(bytes, health),
         };
         let Some(bytes) = text.as_deref() else { return };
         let is_live = source.meta().position.file().is_some_and(|file| file.is_live);
-        let is_news = !source.is_rereading();
-        let before = (source.reader().lines_cut(), source.reader().names_refused());
-        if is_first && let Some(written) = self.follower.bookmark().written() {
-            source.set_modified_time(written);
+        let is_first_reading = !source.is_rereading();
+        let before = ReaderDrops::from_reader(source.reader());
+        if is_first && let Some(modified_at) = self.follower.bookmark().written() {
+            source.set_modified_time(modified_at);
         }
+        // Lines with no timestamp get the time at which they arrived. For lines that were written while
+        // the agent was down, the file's modification time is the best estimate of that.
         match self.stopped_at {
             Some(stopped_at) => {
-                let written = self.follower.bookmark().written().unwrap_or(now);
-                let written = written.clamp(source.meta().last_activity_at.min(now), now);
-                if source.reader().basis() == TimeBasis::Reading && written - stopped_at > BLINK {
-                    source.record_gap(Loss::Times, stopped_at, written);
-                    self.stopped_at = Some(written);
+                let modified_at = self.follower.bookmark().written().unwrap_or(now);
+                let modified_at = modified_at.clamp(source.meta().last_activity_at.min(now), now);
+                if source.reader().basis() == TimeBasis::Reading
+                    && modified_at - stopped_at > MAX_UNNOTICED_DOWNTIME_SECS
+                {
+                    source.record_gap(Loss::Times, stopped_at, modified_at);
+                    self.stopped_at = Some(modified_at);
                 }
-                source.set_arrival_time(written);
+                source.set_arrival_time(modified_at);
             }
             None if is_live => source.set_arrival_time(now),
             None => {}
         }
         match earlier_file {
-            Some(number) => source.push_to_earlier_file(number, bytes, &mut desk.scratch, now),
-            None => source.push(bytes, &mut desk.scratch, now),
+            Some(number) => source.push_to_earlier_file(number, bytes, &mut buffers.scratch, now),
+            None => source.push(bytes, &mut buffers.scratch, now),
         }
-        if is_news {
-            count(health, source.reader(), bytes, before);
+        if is_first_reading {
+            count_read(health, source.reader(), bytes, before);
         }
     }
 
+    /// Records that the log has been read to its end, which may reveal its dates and its time zone.
     fn reach_end(&mut self, source: &mut SourceState, registry: &Registry, now: Time) {
-        let written = self.follower.bookmark().written().unwrap_or(now);
+        let modified_at = self.follower.bookmark().written().unwrap_or(now);
         if source.meta().position.file().is_some_and(|file| !file.is_live) {
-            source.finish_first_read(written, now);
+            source.finish_first_read(modified_at, now);
         }
         if source.is_half_read() && source.is_training() {
             registry.request_persist();
         }
-        source.infer_time_zone(written);
-        (self.stopped_at, self.watched_until) = (None, now);
-        self.keep_bookmark_if_moved(source);
+        source.infer_time_zone(modified_at);
+        self.stopped_at = None;
+        self.watched_until = now;
+        self.record_position_if_moved(source);
     }
 
-    fn keep_bookmark_if_moved(&self, source: &mut SourceState) {
+    /// Like `record_position`, but leaves an unchanged source alone, so that it is not stored again.
+    fn record_position_if_moved(&self, source: &mut SourceState) {
         if source
             .meta()
             .position
             .file()
             .is_some_and(|file| file.read_position != *self.follower.bookmark())
         {
-            self.keep_bookmark(source);
+            self.record_position(source);
         }
     }
 
-    fn keep_bookmark(&self, source: &mut SourceState) {
+    fn record_position(&self, source: &mut SourceState) {
         source.set_file_position(self.follower.bookmark());
     }
 
-    /// The writer has ended, so its last line is whole.
-    pub fn end(&mut self, desk: &mut ReadBuffers, health: &Health, now: Time) {
+    /// Finishes a log whose writer has exited. Its last line counts even without a newline.
+    pub fn end(&mut self, buffers: &mut ReadBuffers, health: &Health, now: Time) {
         let mut source = lock(&self.source);
-        source.end_log(&mut desk.scratch);
+        source.end_log(&mut buffers.scratch);
         source.report_panic(health);
         source.set_gone(true, now);
         source.mark_caught_up();
     }
 }
 
-/// `before` is the reader's lines cut and names refused before it took `bytes`.
-pub fn count(health: &Health, reader: &Reader, bytes: &[u8], before: (u64, u64)) {
-    health.bytes.fetch_add(bytes.len() as u64, Relaxed);
-    health.lines.fetch_add(bytecount::count(bytes, b'\n') as u64, Relaxed);
-    health.drops.long_lines.fetch_add(reader.lines_cut().saturating_sub(before.0), Relaxed);
-    health.drops.value_names.fetch_add(reader.names_refused().saturating_sub(before.1), Relaxed);
+/// A reader's running totals of what it has dropped.
+#[derive(Clone, Copy)]
+pub struct ReaderDrops {
+    long_lines: u64,
+    value_names: u64,
 }
 
-pub fn unreadable(path: &Path, error: &io::Error) -> String {
+impl ReaderDrops {
+    pub fn from_reader(reader: &Reader) -> Self {
+        Self { long_lines: reader.lines_cut(), value_names: reader.names_refused() }
+    }
+}
+
+/// Adds `bytes` to the agent's counters, with whatever `reader` has dropped since `before`.
+pub fn count_read(health: &Health, reader: &Reader, bytes: &[u8], before: ReaderDrops) {
+    let after = ReaderDrops::from_reader(reader);
+    health.bytes.fetch_add(bytes.len() as u64, Relaxed);
+    health.lines.fetch_add(bytecount::count(bytes, b'\n') as u64, Relaxed);
+    health.drops.long_lines.fetch_add(after.long_lines.saturating_sub(before.long_lines), Relaxed);
+    health
+        .drops
+        .value_names
+        .fetch_add(after.value_names.saturating_sub(before.value_names), Relaxed);
+}
+
+/// Returns the message for a path that cannot be read, with the remedy for that kind of error.
+pub fn unreadable_message(path: &Path, error: &io::Error) -> String {
     let remedy = match error.kind() {
         io::ErrorKind::PermissionDenied => {
             "run the agent as a user who may read it (root, for pod logs)"
         }
         io::ErrorKind::InvalidInput | io::ErrorKind::NotADirectory => {
-            "links, pipes and devices are not read"
+            "a log must be a regular file, not a link, a pipe or a device"
         }
-        _ => "trying again",
+        _ => "the agent will try again",
     };
     format!("cannot read {path:?}: {error}; {remedy}")
 }

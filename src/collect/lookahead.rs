@@ -1,8 +1,8 @@
 //! Finds the dates of a long backlog before it is compacted.
 //!
 //! A plain file's dates, or the time zone of its timestamps, come from comparing its last line with
-//! its modification time. Compaction fixes a log's times for good, and must begin long before the last
-//! line. So a second reader, which keeps no history, reads on to the end first.
+//! its modification time. Compaction makes a log's times final, and must begin long before the last
+//! line is read. So a second reader, which keeps almost no history, reads on to the end first.
 
 use std::time::Instant;
 
@@ -11,48 +11,55 @@ use crate::platform::logfile::open::ReadBuffers;
 use crate::platform::logfile::tail::{Boundary, Follower, Next};
 use crate::util::time::Time;
 
-/// The weight of the newest events that it keeps. A progress bar's times rest on its latest run.
-const KEPT_WEIGHT: usize = 1024;
+/// How much of the newest history the lookahead keeps, in the units of `Digest::weight`. It needs
+/// some, because a progress bar's times are derived from the latest series of steps.
+const MAX_KEPT_WEIGHT: usize = 1024;
 
+/// A copy of a log's follower and reader that runs ahead while the log's source is paused. Call
+/// `read_turn` until it returns a time, and then pass `reader` to
+/// `SourceState::date_from_lookahead`.
 pub struct Lookahead {
     follower: Follower,
     pub reader: Reader,
 }
 
 impl Lookahead {
-    /// `follower` and `reader` are at the same place in the log.
+    /// Copies `follower` and `reader`, which must be at the same position in the log.
     pub fn new(follower: &Follower, reader: &Reader) -> Self {
         Self { follower: follower.fork(), reader: reader.clone() }
     }
 
-    /// Reads until `ends_at`. At the end of the backlog, returns when that was written.
+    /// Reads until `deadline`. Returns the file's modification time once the backlog has been read,
+    /// and `None` if another turn is needed.
     pub fn read_turn(
         &mut self,
-        desk: &mut ReadBuffers,
-        ends_at: Instant,
+        buffers: &mut ReadBuffers,
+        deadline: Instant,
         now: Time,
     ) -> Option<Time> {
-        self.reader.drop_oldest(KEPT_WEIGHT);
+        self.reader.drop_oldest(MAX_KEPT_WEIGHT);
         while !self.follower.has_read_backlog() {
-            match self.follower.next(&mut desk.buffer.0, now) {
-                Ok(Next::Bytes(length, seam)) => {
-                    match seam {
+            match self.follower.next(&mut buffers.buffer.0, now) {
+                Ok(Next::Bytes(length, boundary)) => {
+                    match boundary {
                         Some(Boundary::Rotated) => self.reader.next_file(),
-                        Some(Boundary::Broken { .. }) => self.reader.break_off(&mut desk.scratch),
+                        Some(Boundary::Broken { .. }) => {
+                            self.reader.break_off(&mut buffers.scratch)
+                        }
                         None => {}
                     }
-                    self.reader.push(&desk.buffer.0[..length], &mut desk.scratch);
+                    self.reader.push(&buffers.buffer.0[..length], &mut buffers.scratch);
                 }
                 Ok(Next::Damaged(..) | Next::Late { .. } | Next::LateEnd { .. }) => {}
-                // The log's own reader will meet the same error, and report it.
+                // The source's follower will meet the same error later, and report it.
                 Ok(Next::Idle | Next::Waiting | Next::Gone { .. }) | Err(_) => break,
             }
-            if Instant::now() >= ends_at {
+            if Instant::now() >= deadline {
                 return None;
             }
         }
-        let written = self.follower.bookmark().written().unwrap_or(now);
-        self.reader.caught_up(written);
-        Some(written)
+        let modified_at = self.follower.bookmark().written().unwrap_or(now);
+        self.reader.caught_up(modified_at);
+        Some(modified_at)
     }
 }

@@ -1,4 +1,5 @@
-//! Gives pods' sources what the Kubernetes API says of them: their job, their profile and their end.
+//! Adds what the Kubernetes API knows to the sources of pods: the job key, the profile that an
+//! annotation asks for, and how each container exited.
 
 use std::path::Path;
 
@@ -6,48 +7,51 @@ use crate::model::digest::Exit;
 use crate::model::job_key::JobKey;
 use crate::model::origin::{Origin, SourceKind};
 use crate::platform::kubernetes::{Known, Pods};
+use crate::platform::logfile::discover;
 use crate::state::registry::Registry;
 use crate::state::source::SourceHandle;
 use crate::util::sync::lock;
 
-/// For a log that has just been found. `None` for one that is not to be read.
-pub fn name(
+/// Returns the job key and origin for a newly found log, given those that its path implies.
+/// Returns `None` if the log must not be read, because its pod or namespace is excluded.
+pub fn identify(
     registry: &Registry,
     pods: &Pods,
     (key, origin): (JobKey, Origin),
 ) -> Option<(JobKey, Origin)> {
-    match pods.get(&origin.unit).filter(|_| origin.is_of_pod()) {
-        Some(pod) => {
-            (!pod.is_ignored).then(|| (pod.identity.key.clone(), with(registry, origin, &pod)))
-        }
+    let pod = if origin.is_of_pod() { pods.get(&origin.unit) } else { None };
+    match pod {
+        Some(pod) => (!pod.is_ignored)
+            .then(|| (pod.identity.key.clone(), with_pod_metadata(registry, origin, &pod))),
         None => is_admitted(pods, &origin).then_some((key, origin)),
     }
 }
 
-/// Of a file in a volume of the pod whose logs are in the folder `unit`.
-pub fn in_volume(unit: &str, container: &str) -> (JobKey, Origin) {
-    let (key, origin) = crate::platform::logfile::discover::identify(
-        &Path::new(unit).join(container).join("0.log"),
-    );
+/// Returns the job key and origin for a file in a pod's volume. `unit` is the name of the pod's
+/// log directory, `<namespace>_<pod>_<uid>`.
+pub fn identify_volume_file(unit: &str, container: &str) -> (JobKey, Origin) {
+    let (key, origin) = discover::identify(&Path::new(unit).join(container).join("0.log"));
     (key, origin.into_volume_file())
 }
 
-/// Brings a source up to date with its pod.
-pub fn update(registry: &Registry, pods: &Pods, shared: &SourceHandle) {
-    let origin = lock(shared).meta().origin.clone();
-    let pod = pods.get(&origin.unit).filter(|_| origin.is_of_pod());
+/// Brings a source up to date with its pod, or removes the source if the pod is excluded. Call
+/// this with no lock held.
+pub fn update(registry: &Registry, pods: &Pods, handle: &SourceHandle) {
+    let origin = lock(handle).meta().origin.clone();
+    let pod = if origin.is_of_pod() { pods.get(&origin.unit) } else { None };
     if !is_admitted(pods, &origin) || pod.as_ref().is_some_and(|pod| pod.is_ignored) {
-        return registry.remove_source(shared);
+        return registry.remove_source(handle);
     }
     let Some(pod) = pod else { return };
-    // A log that is in the exchange under one name stays there, or it would count under two.
+    // The log was found before its pod was known, so it may be under the wrong job key. If it has
+    // been published to the exchange it keeps that key, or it would be counted under both.
     if origin.pod.is_none() {
-        lock(shared).set_origin(with(registry, (*origin).clone(), &pod));
+        lock(handle).set_origin(with_pod_metadata(registry, (*origin).clone(), &pod));
         if !registry.is_published(&origin) {
-            registry.move_source(shared, &pod.identity.key);
+            registry.move_source(handle, &pod.identity.key);
         }
     }
-    let mut source = lock(shared);
+    let mut source = lock(handle);
     let exit = match origin.kind() {
         SourceKind::Pod { container, restart: Some(restart), .. } => {
             pod.exits.get(&(container.to_owned(), restart))
@@ -55,22 +59,25 @@ pub fn update(registry: &Registry, pods: &Pods, shared: &SourceHandle) {
         _ => None,
     };
     if let Some(exit) = exit.filter(|exit| source.meta().exit.as_ref() != Some(exit)) {
-        // After a restart of the agent, the pod's status may no longer show why.
+        // Keep the first cause. After the agent restarts, the pod's status may no longer show it.
         let first_report = source.meta().exit.as_ref().unwrap_or(exit).clone();
         source.set_exit(Some(Exit { is_final: exit.is_final, ..first_report }));
         registry.request_persist();
     }
-    let not_before = pod.started.filter(|_| origin.is_in_volume);
+    let not_before = if origin.is_in_volume { pod.started } else { None };
     source.set_pod_options(pod.profile.as_deref(), not_before);
 }
 
+/// Whether the source is outside Kubernetes, or in a namespace that the agent follows.
 fn is_admitted(pods: &Pods, origin: &Origin) -> bool {
     origin.kind().pod().is_none_or(|pod| pods.settings.admits(pod.namespace))
 }
 
-fn with(registry: &Registry, origin: Origin, pod: &Known) -> Origin {
-    let (mut membership, group) = (pod.identity.membership.clone(), pod.identity.group.clone());
-    // Each node then exports its own part, and two must not write one series.
+fn with_pod_metadata(registry: &Registry, origin: Origin, pod: &Known) -> Origin {
+    let mut membership = pod.identity.membership.clone();
+    let group = pod.identity.group.clone();
+    // Without an exchange, each node exports its part of a job separately. The node's name in the id
+    // keeps two nodes from writing the same series.
     if !registry.settings().has_exchange && !pod.identity.is_alone && !membership.job_id.is_empty()
     {
         membership.job_id.extend(registry.settings().node.as_ref().map(|node| format!("-{node}")));

@@ -14,7 +14,7 @@ use crate::state::profiles::ActiveProfiles;
 use crate::util::worker::Worker;
 
 /// How often the directory is compared with what was loaded. The inputs take up to another second
-/// to notice new profiles.
+/// to notice the new profiles.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn start(
@@ -34,7 +34,7 @@ fn reload(directory: &mut ProfileDir, profiles: &ActiveProfiles, health: &Health
     let Some(reloaded) = directory.reload() else { return };
     for fault in &reloaded.faults {
         warn!(
-            "{fault:#}\nThat edit is not used: the profile stays as it was until the file is corrected."
+            "{fault:#}\nThe change was not applied. The previous version of the profile stays in use until you correct the file."
         );
     }
     health.broken_profiles.store(reloaded.faults.len() as u64, Relaxed);

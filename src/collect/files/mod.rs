@@ -1,6 +1,11 @@
-//! The thread that finds the logs under `--logs`, or those in pods' volumes, and reads them in turns.
+//! The thread that finds log files and reads them in turns. The agent runs one for the paths under
+//! `--logs`, and on Kubernetes another for files in pods' volumes.
+//!
+//! Each pass of the thread's loop takes the file notifications (`watch`), searches for logs if that
+//! is due (`schedule`), and gives one turn to each log that may have grown (`followed_log`). Then it
+//! sleeps, unless a log has more to read.
 
-mod entry;
+mod followed_log;
 mod schedule;
 mod watch;
 
@@ -15,7 +20,7 @@ use std::{fs, io, thread};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{debug, warn};
 
-use super::file_source::{Log, More, PAUSE_POLL, unreadable};
+use super::file_source::{FileSource, NextRead, PAUSE_POLL_INTERVAL, unreadable_message};
 use super::pod_metadata;
 use crate::platform::health::Input;
 use crate::platform::kubernetes::Pods;
@@ -29,23 +34,39 @@ use crate::state::source::{FileMeta, Position, SourceMeta};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 use crate::util::worker::{Stop, Worker};
-use entry::Entry;
-use schedule::{Coverage, Pace};
-use watch::Watch;
+use followed_log::FollowedLog;
+use schedule::{ReadSchedule, WatchCoverage};
+use watch::DirectoryWatcher;
 
-/// A file that appears with more than this was not written just now.
-const FRESH_BYTES: u64 = 16 * 1024;
-const MAX_HELD: u64 = 4096;
-/// So that no one user of a shared folder takes all the room.
-const MAX_OF_A_USER: usize = 5000;
+/// A new file counts as written just now if it is at most this large, and younger than
+/// `MAX_FRESH_AGE_SECS`. Any other was probably copied or moved here, so the time at which its lines
+/// are read says nothing about when they were written.
+const MAX_FRESH_BYTES: u64 = 16 * 1024;
+const MAX_FRESH_AGE_SECS: f64 = 60.0;
+/// The most files that stay open between turns. An open file is cheaper to check, and can still be
+/// read after it is deleted.
+const MAX_OPEN_FILES: u64 = 4096;
+/// The file descriptors that are set aside before the logs get half of the rest. The agent also
+/// needs descriptors for sockets, its state, the other inputs and a log's rotations.
+const RESERVED_DESCRIPTORS: u64 = 48;
+/// By how many files a log that is about to be read again may exceed the limit on open files.
+const EXTRA_FILES_WHILE_BUSY: usize = 4;
+/// The most logs of one untrusted user, so that nobody can use up the agent's limit on sources by
+/// filling a shared directory.
+const MAX_LOGS_PER_USER: usize = 5000;
 
+/// Where a thread looks for logs.
+// RENAME: LogScope
 pub enum Scope {
+    /// The files, directories and globs given to `--logs`.
     Paths(Vec<PathBuf>),
-    /// Below the kubelet's folder of pods. A tenant's volume may hang, so they have a thread of their own.
+    /// The files that pods name in their volumes, below this pods directory of the kubelet. A tenant's
+    /// volume may hang, so these are read by a separate thread.
     Volumes(PathBuf),
 }
 
 impl Scope {
+    /// Returns the input's name in health reports and messages.
     fn name(&self) -> &'static str {
         if self.is_volumes() { "logs in volumes" } else { "the logs" }
     }
@@ -55,120 +76,142 @@ impl Scope {
     }
 }
 
+/// Starts the thread. Once it is asked to stop, it searches once more and reads what is left.
 pub fn start(
     scope: Scope,
     registry: Arc<Registry>,
     profiles: Arc<ActiveProfiles>,
     pods: Arc<Pods>,
 ) -> io::Result<Worker> {
-    // A mount may be dead from the start, so the first pass is timed too.
+    // Start the liveness timer here, because a hung mount may block even the first pass.
     let last_pass = (!scope.is_volumes()).then(time::now);
     let input = Input { has_caught_up: scope.is_volumes(), last_pass, ..Input::default() };
     registry.health().report(scope.name(), input);
     let name = if scope.is_volumes() { "volumes" } else { "files" };
-    let watch = Watch::new()?;
+    let watch = DirectoryWatcher::new()?;
     let wake = watch.waker();
     Ok(Worker::start(name, move |stop| {
-        Files::new(scope, registry, profiles, pods, watch).run(&stop)
+        FileCollector::new(scope, registry, profiles, pods, watch).run(&stop)
     })?
     .woken_by(wake))
 }
 
-struct Files {
+/// The state of the thread, which no other thread touches. `logs` has one entry for each file source
+/// of this scope in the registry. A search drops the entries whose sources have been removed.
+struct FileCollector {
     scope: Scope,
-    /// Of the pods, when the sources were last held against them.
+    /// The version of `pods` with which the sources were last updated.
     pods_version: Option<u64>,
-    /// The library and the pods, when each log was last given its profiles.
-    profiles_rest_on: Option<(u64, Option<u64>)>,
+    /// What the logs' profiles were last chosen from. `None` forces them to be chosen again.
+    applied_profiles: Option<ProfileInputs>,
     registry: Arc<Registry>,
     profiles: Arc<ActiveProfiles>,
     pods: Arc<Pods>,
-    /// By the bytes of their paths, which compare many times faster than paths do.
-    logs: BTreeMap<OsString, Entry>,
-    watch: Watch,
-    desk: ReadBuffers,
-    /// Paths that could not be searched or were refused, so that each is told once.
-    told: BTreeSet<PathBuf>,
+    /// Keyed by path, as an `OsString` because that compares many times faster than a `PathBuf`.
+    logs: BTreeMap<OsString, FollowedLog>,
+    watch: DirectoryWatcher,
+    buffers: ReadBuffers,
+    /// The paths that the last search could not read or refused, so that each is logged once.
+    reported_paths: BTreeSet<PathBuf>,
     /// Why searches have left files out. Each reason is logged once, with its first examples.
-    skips_told: BTreeSet<Skipped>,
+    reported_skips: BTreeSet<Skipped>,
+    /// Why the last search was incomplete. A path that does not exist yet is no fault.
     search_fault: Option<String>,
     has_searched: bool,
     /// How many files may stay open between turns.
-    most_held: usize,
+    max_open_files: usize,
 }
 
-impl Files {
+/// The two things that decide which profiles a log gets.
+#[derive(Clone, Copy, PartialEq)]
+struct ProfileInputs {
+    library_fingerprint: u64,
+    pods_version: Option<u64>,
+}
+
+impl FileCollector {
+    /// Resumes the stored sources of `scope`, and raises the process's limit on open files.
     fn new(
         scope: Scope,
         registry: Arc<Registry>,
         profiles: Arc<ActiveProfiles>,
         pods: Arc<Pods>,
-        watch: Watch,
+        watch: DirectoryWatcher,
     ) -> Self {
         let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-        let wanted = maximum.map_or(4 * MAX_HELD, |most| most.min(4 * MAX_HELD));
+        let wanted =
+            maximum.map_or(4 * MAX_OPEN_FILES, |hard_limit| hard_limit.min(4 * MAX_OPEN_FILES));
         _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
         let allowed = getrlimit(Resource::Nofile).current.unwrap_or(wanted);
-        let stored = registry.sources().into_iter().filter(|(_, own)| {
-            let source = lock(own);
+        let stored = registry.sources().into_iter().filter(|(_, source)| {
+            let source = lock(source);
             let meta = source.meta();
             matches!(meta.position, Position::File(_))
                 && meta.origin.is_in_volume == scope.is_volumes()
         });
-        let stored = stored.filter_map(|(_, source)| Log::of(source));
+        let stored = stored.filter_map(|(_, source)| FileSource::new(source));
         Self {
-            logs: stored.map(|log| (log.follower.path().into(), Entry::new(log))).collect(),
+            logs: stored.map(|log| (log.follower.path().into(), FollowedLog::new(log))).collect(),
             pods_version: None,
-            profiles_rest_on: None,
+            applied_profiles: None,
             registry,
             profiles,
             pods,
             watch,
-            desk: ReadBuffers::default(),
-            told: BTreeSet::new(),
-            skips_told: BTreeSet::new(),
+            buffers: ReadBuffers::default(),
+            reported_paths: BTreeSet::new(),
+            reported_skips: BTreeSet::new(),
             search_fault: None,
             has_searched: false,
-            // The rest are for sockets, the state, the other inputs, and a log's rotations.
             // A volume cannot be unmounted while a file in it is open.
-            most_held: if scope.is_volumes() {
+            max_open_files: if scope.is_volumes() {
                 0
             } else {
-                (allowed.saturating_sub(48) / 2).min(MAX_HELD) as usize
+                (allowed.saturating_sub(RESERVED_DESCRIPTORS) / 2).min(MAX_OPEN_FILES) as usize
             },
             scope,
         }
     }
 
     fn run(&mut self, stop: &Stop) {
-        let (mut pace, mut is_stopping) = (Pace::new(), false);
+        let mut schedule = ReadSchedule::new();
+        let mut is_stopping = false;
         loop {
             let was_stopping = std::mem::replace(&mut is_stopping, stop.is_asked());
-            let (news, now) = (self.watch.news(), Instant::now());
-            if pace.is_search_due(news.moved, now) || is_stopping != was_stopping {
+            let changes = self.watch.take_changes();
+            let now = Instant::now();
+            if schedule.is_search_due(changes.needs_search, now) || is_stopping != was_stopping {
                 self.search();
-                pace.has_searched(self.coverage(), now);
+                schedule.record_search(self.coverage(), now);
             }
-            self.follow_pods();
-            if pace.is_poll_due(now) {
+            self.apply_pod_changes();
+            if schedule.is_poll_due(now) {
                 self.apply_profiles();
-                self.logs.values_mut().filter(|entry| !entry.is_notified).for_each(Entry::wake);
+                self.logs
+                    .values_mut()
+                    .filter(|entry| !entry.has_notifications)
+                    .for_each(FollowedLog::wake);
             }
-            let is_quiet = news.written.is_empty() && !news.moved;
-            news.written.iter().for_each(|file| self.note_write(file));
-            pace.let_bystanders_in(now, || {
-                self.logs.values_mut().map(Entry::end_wait).filter(|waited| *waited).count()
+            let is_quiet = changes.written.is_empty() && !changes.needs_search;
+            changes.written.iter().for_each(|file| self.note_write(file));
+            schedule.wake_background_if_due(now, || {
+                self.logs
+                    .values_mut()
+                    .map(FollowedLog::wake_if_deferred)
+                    .filter(|was_woken| *was_woken)
+                    .count()
             });
             match self.read_turns() {
-                More::Now => pace.was_behind = true,
-                More::AfterCompaction => thread::sleep(PAUSE_POLL),
-                More::No if is_stopping => return,
-                More::No if is_quiet => self.watch.wait(pace.next_task(now) - now),
-                More::No | More::Soon => thread::sleep(pace.gather()),
+                NextRead::Now => schedule.was_behind = true,
+                NextRead::AfterCompaction => thread::sleep(PAUSE_POLL_INTERVAL),
+                NextRead::OnChange if is_stopping => return,
+                NextRead::OnChange if is_quiet => self.watch.wait(schedule.next_due(now) - now),
+                NextRead::OnChange | NextRead::Soon => thread::sleep(schedule.batch_delay()),
             }
         }
     }
 
+    /// Handles a notification for `file`, which may be a log or one of its rotations.
     fn note_write(&mut self, file: &Path) {
         if let Some(entry) = self.logs.get_mut(file.as_os_str()) {
             entry.note_write();
@@ -178,42 +221,47 @@ impl Files {
         }
     }
 
-    fn coverage(&self) -> Coverage {
-        // A folder that does not exist yet, or that a glob may come to match, sends no notification.
+    fn coverage(&self) -> WatchCoverage {
+        // No notification comes for a directory that does not exist yet, or that a glob may match later.
         let covers_paths = matches!(&self.scope, Scope::Paths(paths) if paths.iter().all(|path| self.watch.covers(path)));
-        if !covers_paths || !self.logs.values().all(|entry| entry.is_notified) {
-            Coverage::Partial
-        } else if self.logs.values().all(Entry::is_calm) {
-            Coverage::Calm
+        if !covers_paths || !self.logs.values().all(|entry| entry.has_notifications) {
+            WatchCoverage::Partial
+        } else if self.logs.values().all(FollowedLog::is_stable) {
+            WatchCoverage::FullAndStable
         } else {
-            Coverage::Whole
+            WatchCoverage::Full
         }
     }
 
-    fn follow_pods(&mut self) {
+    /// Updates each source from its pod, if any pod has changed.
+    fn apply_pod_changes(&mut self) {
         let version = Some(self.pods.version());
         if std::mem::replace(&mut self.pods_version, version) != version {
             self.logs.values().for_each(|entry| {
-                pod_metadata::update(&self.registry, &self.pods, &entry.log.source)
+                pod_metadata::update(&self.registry, &self.pods, &entry.file_source.source)
             });
         }
     }
 
-    /// Gives each log its profiles, if those or the pods have changed.
+    /// Gives each log its profiles, if the profiles or the pods' annotations may have changed.
     fn apply_profiles(&mut self) {
-        let basis = Some((self.profiles.library().fingerprint, self.pods_version));
-        if std::mem::replace(&mut self.profiles_rest_on, basis) == basis {
+        let inputs = Some(ProfileInputs {
+            library_fingerprint: self.profiles.library().fingerprint,
+            pods_version: self.pods_version,
+        });
+        if std::mem::replace(&mut self.applied_profiles, inputs) == inputs {
             return;
         }
         for entry in self.logs.values_mut().filter(|entry| entry.is_listed) {
-            let profile = lock(&entry.log.source).meta().profile.clone();
+            let profile = lock(&entry.file_source.source).meta().profile.clone();
             let library = self.profiles.library_for(profile.as_deref());
-            if entry.log.use_library(&library) {
+            if entry.file_source.use_library(&library) {
                 entry.wake();
             }
         }
     }
 
+    /// Lists the logs of the scope, follows the new ones, and marks those that are gone.
     fn search(&mut self) {
         let (found, volumes) = match &self.scope {
             Scope::Paths(paths) => (discover::find(paths, Links::Safe), BTreeMap::new()),
@@ -224,71 +272,83 @@ impl Files {
         };
         let now = time::now();
         if !self.scope.is_volumes() {
-            self.tell_faults(&found);
+            self.report_search_faults(&found);
         }
-        self.logs.retain(|_, entry| !lock(&entry.log.source).is_removed());
-        let listed = self.take_up(&found.logs, &volumes, now);
+        self.logs.retain(|_, entry| !lock(&entry.file_source.source).is_removed());
+        let listed = self.follow_new_logs(&found.logs, &volumes, now);
         let parents = found.logs.iter().filter_map(|log| log.path.parent()).map(Path::to_owned);
-        self.watch.set(parents.chain(found.folders).filter(|_| volumes.is_empty()).collect());
-        // A stored log that this search does not find has been taken out of `--logs`.
-        let is_first_whole_search =
+        let directories = if volumes.is_empty() {
+            parents.chain(found.folders).collect()
+        } else {
+            BTreeSet::new()
+        };
+        self.watch.set_directories(directories);
+        // A stored log that still exists, but that the first search does not find, has been taken out of
+        // `--logs` since the agent last ran.
+        let is_first_complete_search =
             !self.has_searched && !self.scope.is_volumes() && self.search_fault.is_none();
         for (path, entry) in &mut self.logs {
             let path = Path::new(path);
             let was_listed = std::mem::replace(&mut entry.is_listed, listed.contains(path));
             entry.wake();
-            if was_listed && !entry.is_listed && entry.log.follower.open_files() == 0 {
-                // One that is still there is no longer among the paths that we may read.
+            if was_listed && !entry.is_listed && entry.file_source.follower.open_files() == 0 {
+                // A deleted log gets a last turn, to finish its source. A log that still exists is no longer among
+                // the paths that the agent may read.
                 let is_removed = fs::symlink_metadata(path).is_err();
-                entry.more = if is_removed { More::Now } else { More::No };
-                entry.log.fault = None;
-                let mut source = lock(&entry.log.source);
+                entry.next_read = if is_removed { NextRead::Now } else { NextRead::OnChange };
+                entry.file_source.fault = None;
+                let mut source = lock(&entry.file_source.source);
                 source.mark_caught_up();
-                if is_first_whole_search && !is_removed && source.meta().gone_at.is_none() {
+                if is_first_complete_search && !is_removed && source.meta().gone_at.is_none() {
                     source.set_input_off(true);
                 }
             }
-            let mut source = lock(&entry.log.source);
+            let mut source = lock(&entry.file_source.source);
             if entry.is_listed && source.meta().is_input_off {
                 source.set_input_off(false);
                 source.mark_half_read();
             }
-            source.set_gone(!entry.is_listed && entry.log.follower.open_files() == 0, now);
-            let is_watched = path.parent().is_some_and(|folder| self.watch.covers(folder));
-            entry.is_notified =
+            source.set_gone(!entry.is_listed && entry.file_source.follower.open_files() == 0, now);
+            let is_watched = path.parent().is_some_and(|directory| self.watch.covers(directory));
+            entry.has_notifications =
                 source.meta().origin.container.is_some() && (is_watched || !entry.is_listed);
         }
-        (self.has_searched, self.profiles_rest_on) = (true, None);
+        self.has_searched = true;
+        self.applied_profiles = None;
     }
 
-    fn tell_faults(&mut self, found: &Found) {
-        for (path, error) in found.faults.iter().filter(|(path, _)| !self.told.contains(path)) {
+    /// Logs what a search could not read or left out, unless that has been logged before.
+    fn report_search_faults(&mut self, found: &Found) {
+        for (path, error) in
+            found.faults.iter().filter(|(path, _)| !self.reported_paths.contains(path))
+        {
             match error.kind() {
                 io::ErrorKind::NotFound => warn!(
                     "{path:?} does not exist; waiting for it to appear. If it never will, correct --logs"
                 ),
-                _ => warn!("{}", unreadable(path, error)),
+                _ => warn!("{}", unreadable_message(path, error)),
             }
         }
-        for path in found.refused.iter().filter(|path| !self.told.contains(*path)) {
+        for path in found.refused.iter().filter(|path| !self.reported_paths.contains(*path)) {
             warn!(
-                "{path:?} is a link out of the paths given, or to another user's file, and is not read; give --logs its target"
+                "{path:?} is not read, because it is a link to a file outside --logs or to another user's file; to read it, give --logs its target"
             );
         }
         for (&reason, paths) in &found.skipped {
-            if self.skips_told.insert(reason) {
+            if self.reported_skips.insert(reason) {
                 warn!("{}", reason.message(paths));
             }
         }
         self.registry.health().refused.links.store(found.refused.len() as u64, Relaxed);
-        self.told =
+        self.reported_paths =
             found.faults.iter().map(|(path, _)| path).chain(&found.refused).cloned().collect();
         let denied = found.faults.iter().find(|(_, error)| error.kind() != io::ErrorKind::NotFound);
-        self.search_fault = denied.map(|(path, error)| unreadable(path, error));
+        self.search_fault = denied.map(|(path, error)| unreadable_message(path, error));
     }
 
-    /// Starts to follow those that are new. Returns the logs that have a file among them.
-    fn take_up(
+    /// Adds a source for each log in `found` that is new. Returns the paths of all followed logs that
+    /// the search has found, under their path or an alias.
+    fn follow_new_logs(
         &mut self,
         found: &[discover::Log],
         volumes: &BTreeMap<PathBuf, (String, String)>,
@@ -297,37 +357,45 @@ impl Files {
         let (known, new): (Vec<_>, Vec<_>) =
             found.iter().partition(|log| self.logs.contains_key(log.path.as_os_str()));
         let mut listed: BTreeSet<PathBuf> = known.iter().map(|log| log.path.clone()).collect();
-        let (mut holders, mut of_user) = (BTreeMap::new(), BTreeMap::new());
-        for (path, Entry { log, .. }) in self.logs.iter().filter(|_| !new.is_empty()) {
-            holders.extend(log.follower.bookmark().ids().map(|id| (id, PathBuf::from(path))));
-            *of_user.entry(lock(&log.source).meta().origin.owner.clone()).or_insert(0) += 1;
+        let mut log_by_file = BTreeMap::new();
+        let mut logs_per_user = BTreeMap::new();
+        if !new.is_empty() {
+            for (path, FollowedLog { file_source, .. }) in &self.logs {
+                log_by_file.extend(
+                    file_source.follower.bookmark().ids().map(|id| (id, PathBuf::from(path))),
+                );
+                let owner = lock(&file_source.source).meta().origin.owner.clone();
+                *logs_per_user.entry(owner).or_insert(0) += 1;
+            }
         }
-        let (mut refused, mut taken) = (0, BTreeSet::new());
+        let mut refused = 0;
+        let mut new_files = BTreeSet::new();
         for log in new {
             let Some(file) = log.files.last().and_then(|file| fs::symlink_metadata(file).ok())
             else {
                 continue;
             };
-            let holder = holders.get(&FileId::of(&file)).filter(|holder| {
-                self.logs
-                    .get_mut(holder.as_os_str())
-                    .is_some_and(|entry| entry.log.claims(&log.files[log.files.len() - 1]))
+            // A new path may be a followed file under another name, which must not be read twice.
+            let same_log = log_by_file.get(&FileId::of(&file)).filter(|same_log| {
+                self.logs.get_mut(same_log.as_os_str()).is_some_and(|entry| {
+                    entry.file_source.claim_alias(&log.files[log.files.len() - 1])
+                })
             });
-            if holder.is_some() || !taken.insert(FileId::of(&file)) {
-                listed.extend(holder.cloned());
+            if same_log.is_some() || !new_files.insert(FileId::of(&file)) {
+                listed.extend(same_log.cloned());
                 continue;
             }
             let in_volume = volumes
                 .get(&log.path)
-                .map(|(unit, container)| pod_metadata::in_volume(unit, container));
+                .map(|(unit, container)| pod_metadata::identify_volume_file(unit, container));
             let identity =
                 in_volume.unwrap_or_else(|| discover::identify_untrusted(&log.path, &file));
-            let Some((key, origin)) = pod_metadata::name(&self.registry, &self.pods, identity)
+            let Some((key, origin)) = pod_metadata::identify(&self.registry, &self.pods, identity)
             else {
                 continue;
             };
-            let owned = of_user.entry(origin.owner.clone()).or_insert(0);
-            let has_room = *owned < MAX_OF_A_USER || discover::is_trusted(&file);
+            let user_logs = logs_per_user.entry(origin.owner.clone()).or_insert(0);
+            let has_room = *user_logs < MAX_LOGS_PER_USER || discover::is_trusted(&file);
             let meta = SourceMeta {
                 position: Position::File(FileMeta::new(&log.path, FilePosition::default())),
                 profile: self.pods.get(&origin.unit).and_then(|pod| pod.profile.clone()),
@@ -337,64 +405,78 @@ impl Files {
                 let library = self.profiles.library_for(meta.profile.as_deref());
                 self.registry.add_source(key, origin, meta, library, now)
             });
-            let Some(mut own) = source.flatten().and_then(Log::of) else {
+            let Some(mut file_source) = source.flatten().and_then(FileSource::new) else {
                 refused += 1;
                 continue;
             };
             debug!(path = ?log.path, "following");
-            pod_metadata::update(&self.registry, &self.pods, &own.source);
+            pod_metadata::update(&self.registry, &self.pods, &file_source.source);
             let age = now - file.modified().map_or(0.0, time::from_system);
-            if self.has_searched && log.files.len() == 1 && file.len() <= FRESH_BYTES && age < 60.0
+            if self.has_searched
+                && log.files.len() == 1
+                && file.len() <= MAX_FRESH_BYTES
+                && age < MAX_FRESH_AGE_SECS
             {
-                own.take_as_fresh(now);
+                file_source.mark_as_just_written(now);
             }
-            *owned += 1;
+            *user_logs += 1;
             listed.insert(log.path.clone());
-            let entry = if self.has_searched { Entry::newcomer(own) } else { Entry::new(own) };
+            let entry = if self.has_searched {
+                FollowedLog::newly_appeared(file_source)
+            } else {
+                FollowedLog::new(file_source)
+            };
             self.logs.insert(log.path.clone().into(), entry);
         }
         if self.registry.health().refused.files.swap(refused, Relaxed) == 0 && refused > 0 {
             warn!(
-                "{refused} logs are past the limit on files, and are not read; narrow --logs, or remove old logs"
+                "{refused} logs are not read, because the agent has reached its limit on files; narrow --logs, or remove old logs"
             );
         }
         listed
     }
 
-    /// Gives each log that may have something to read one turn.
-    fn read_turns(&mut self) -> More {
-        let mut held: usize = self.logs.values().map(|entry| entry.log.follower.open_files()).sum();
+    /// Gives one turn to each log that is due, and reports the input's health. Returns when the most
+    /// urgent log should next be read.
+    fn read_turns(&mut self) -> NextRead {
+        let mut open_files: usize =
+            self.logs.values().map(|entry| entry.file_source.follower.open_files()).sum();
         let mut input =
             Input { has_caught_up: true, fault: self.search_fault.clone(), ..Input::default() };
-        let mut more = More::No;
+        let mut next_read = NextRead::OnChange;
         for entry in self.logs.values_mut() {
-            if entry.more != More::No {
-                held -= entry.log.follower.open_files();
-                entry.read(&mut self.desk, &self.registry);
+            if entry.next_read != NextRead::OnChange {
+                open_files -= entry.file_source.follower.open_files();
+                entry.read(&mut self.buffers, &self.registry);
                 self.registry.health().note_progress(self.scope.name());
-                let Entry { log, more: own, .. } = entry;
+                let file_source = &mut entry.file_source;
                 let (is_training, is_half_read) = {
-                    let source = lock(&log.source);
+                    let source = lock(&file_source.source);
                     (source.is_training(), source.is_half_read())
                 };
-                // Half of the room is kept for logs that train.
-                let room = if is_training { self.most_held } else { self.most_held / 2 };
-                if held + log.follower.open_files() > room + if *own < More::Soon { 4 } else { 0 } {
-                    log.follower.release();
+                // Half of the open files are reserved for training logs.
+                let budget =
+                    if is_training { self.max_open_files } else { self.max_open_files / 2 };
+                let extra =
+                    if entry.next_read < NextRead::Soon { EXTRA_FILES_WHILE_BUSY } else { 0 };
+                if open_files + file_source.follower.open_files() > budget + extra {
+                    file_source.follower.release();
                 }
-                held += log.follower.open_files();
+                open_files += file_source.follower.open_files();
                 input.has_caught_up &= !is_half_read;
-                more = more.min(*own);
+                next_read = next_read.min(entry.next_read);
             }
-            input.lag += entry.log.follower.lag();
-            input.fault = input.fault.or_else(|| entry.log.fault.clone());
+            input.lag += entry.file_source.follower.lag();
+            input.fault = input.fault.or_else(|| entry.file_source.fault.clone());
         }
         let input = match self.scope {
             Scope::Paths(..) => Input { last_pass: Some(time::now()), ..input },
-            // What a tenant does with its volume does not make the agent unhealthy.
+            // A tenant's hung or unreadable volume must not make the agent unhealthy.
             Scope::Volumes(_) => Input { fault: None, ..input },
         };
-        self.registry.health().report(self.scope.name(), Input { files: held as u64, ..input });
-        more
+        self.registry
+            .health()
+            .report(self.scope.name(), Input { files: open_files as u64, ..input });
+        next_read
     }
 }

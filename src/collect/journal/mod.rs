@@ -1,4 +1,7 @@
-//! The thread that follows systemd units through `journalctl`, from where it last was.
+//! The thread that follows systemd units through `journalctl`, resuming at the stored cursor.
+//!
+//! This file runs `journalctl`, `entries` parses its output, and `units` pushes each entry to the
+//! source of its unit.
 
 mod entries;
 mod units;
@@ -12,7 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tracing::{info, warn};
 
-use super::file_source::PAUSE_POLL;
+use super::file_source::PAUSE_POLL_INTERVAL;
 use crate::platform::health::Input;
 use crate::state::journal_position::{JournalCursor, JournalPosition, ResumePoint, Selection};
 use crate::state::profiles::ActiveProfiles;
@@ -20,17 +23,23 @@ use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::printable;
 use crate::util::worker::{Stop, Worker};
-use entries::Entry;
-use units::Units;
+use entries::JournalEntry;
+use units::UnitSources;
 
-const NAME: &str = "the journal";
-const RETRY: Duration = Duration::from_secs(3);
+/// The input's name in health reports and messages.
+const INPUT_NAME: &str = "the journal";
+/// How long to wait before running `journalctl` again after it has exited. No entry is missed
+/// meanwhile, because the next run starts at the cursor.
+const RETRY_INTERVAL: Duration = Duration::from_secs(3);
+/// How much of `journalctl`'s stderr is quoted in a message.
+const MAX_ERROR_TEXT_BYTES: u64 = 1024;
 
-struct Journal {
+struct JournalCollector {
     selection: Selection,
     registry: Arc<Registry>,
     position: Arc<JournalPosition>,
-    units: Units,
+    units: UnitSources,
+    /// The running `journalctl`. Shutdown kills it, which unblocks the thread's read.
     child: Arc<Mutex<Option<Child>>>,
 }
 
@@ -40,19 +49,20 @@ pub fn start(
     profiles: Arc<ActiveProfiles>,
     position: Arc<JournalPosition>,
 ) -> io::Result<Worker> {
-    registry.health().report(NAME, Input::default());
+    registry.health().report(INPUT_NAME, Input::default());
     let child = Arc::<Mutex<Option<Child>>>::default();
-    let units = Units::new(selection.clone(), registry.clone(), profiles);
-    let mut journal = Journal { selection, units, registry, position, child: child.clone() };
+    let units = UnitSources::new(selection.clone(), registry.clone(), profiles);
+    let mut journal =
+        JournalCollector { selection, units, registry, position, child: child.clone() };
     let worker = Worker::start("journal", move |stop| journal.run(&stop))?;
     Ok(worker.woken_by(move || _ = lock(&child).as_mut().map(Child::kill)))
 }
 
-impl Journal {
+impl JournalCollector {
     fn run(&mut self, stop: &Stop) {
         let mut fault = None;
         while !stop.is_asked() {
-            // Only a run that ends shows where the backlog does.
+            // Read the backlog without `--follow` first. Only the exit of `journalctl` shows where it ends.
             let outcome = self.read(false, stop).and_then(|()| {
                 if fault.take().is_some() {
                     info!("reading the journal again");
@@ -60,85 +70,95 @@ impl Journal {
                 self.report(None);
                 self.read(true, stop)
             });
-            if let Some(error) = outcome.err().filter(|_| !stop.is_asked()) {
+            if let Err(error) = outcome
+                && !stop.is_asked()
+            {
                 let message = format!(
-                    "cannot read the journal: {error:#}; the agent needs journalctl, and to run as \
-                     root or in the group systemd-journal"
+                    "cannot read the journal: {error:#}; check that journalctl is installed, and \
+                     that the agent runs as root or in the group systemd-journal"
                 );
                 if fault.replace(message.clone()).as_ref() != Some(&message) {
                     warn!("{message}");
                 }
                 self.report(Some(message));
             }
-            thread::park_timeout(RETRY);
+            thread::park_timeout(RETRY_INTERVAL);
         }
     }
 
+    /// Records that the backlog has been read, or else why the journal cannot be read.
     fn report(&mut self, fault: Option<String>) {
         self.units.set_fault(fault.as_ref());
         self.registry
             .health()
-            .report(NAME, Input { has_caught_up: true, fault, ..Input::default() });
+            .report(INPUT_NAME, Input { has_caught_up: true, fault, ..Input::default() });
         self.registry.request_persist();
     }
 
-    fn command(&self, follows: bool, from: Option<&JournalCursor>) -> Command {
+    fn command(&self, follow: bool, from: Option<&JournalCursor>) -> Command {
         let mut command = Command::new("journalctl");
-        // It would report its own exit to systemd as ours.
+        // Otherwise `journalctl` would notify systemd of its exit as if the agent had exited.
         command.env_remove("NOTIFY_SOCKET");
-        // Without --merge, following would pass over earlier boots.
+        // Without --merge, --follow would skip the entries of earlier boots.
         command.args(["--output=export", "--all", "--no-tail", "--merge", "--no-pager", "--quiet"]);
         command.arg(format!("--output-fields={}", units::FIELDS));
         if !self.selection.has_patterns() {
             command.args(self.selection.units.iter().map(|unit| format!("--unit={unit}")));
         }
         command.args(self.selection.folder.iter().map(|folder| format!("--directory={folder}")));
-        // --after-cursor would skip the next entry if that of the cursor has been removed.
+        // Not --after-cursor, which skips an unread entry if the cursor's entry has been removed.
         command.args(from.map(|cursor| format!("--cursor={}", cursor.0)));
-        command.args(follows.then_some("--follow"));
+        command.args(follow.then_some("--follow"));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
-    fn read(&mut self, follows: bool, stop: &Stop) -> Result<()> {
+    /// Runs `journalctl` from the stored cursor, and reads its entries until it exits.
+    fn read(&mut self, follow: bool, stop: &Stop) -> Result<()> {
         let resume = self.position.get();
-        let mut from = resume.filter(|own| own.selection == self.selection).map(|own| own.cursor);
+        let mut from =
+            resume.filter(|point| point.selection == self.selection).map(|point| point.cursor);
         let mut child =
-            self.command(follows, from.as_ref()).spawn().context("cannot run journalctl")?;
-        let (stdout, stderr) =
-            child.stdout.take().zip(child.stderr.take()).context("it has no pipes")?;
+            self.command(follow, from.as_ref()).spawn().context("cannot run journalctl")?;
+        let (stdout, stderr) = child
+            .stdout
+            .take()
+            .zip(child.stderr.take())
+            .context("cannot capture journalctl's output")?;
         *lock(&self.child) = Some(child);
-        let complaint = thread::spawn(|| first_words(stderr));
+        let error_text = thread::spawn(|| read_error_text(stderr));
         let mut input = BufReader::new(stdout);
         while !stop.is_asked()
-            && let Ok(Some(entry)) = Entry::read(&mut input)
+            && let Ok(Some(entry)) = JournalEntry::read(&mut input)
         {
             let Some(cursor) = entry.cursor() else { continue };
+            // The first entry should be the cursor's. If it is a later one, the journal has dropped entries.
             if from.take().is_some_and(|from| cursor.is_after(&from)) {
-                self.units.lose(entry.time().unwrap_or_default());
+                self.units.record_lost_entries(entry.time().unwrap_or_default());
             }
-            self.units.take(&entry);
+            self.units.push_entry(&entry);
             self.position.set(Some(ResumePoint { selection: self.selection.clone(), cursor }));
             while self.units.is_paused() && !stop.is_asked() {
-                thread::sleep(PAUSE_POLL);
+                thread::sleep(PAUSE_POLL_INTERVAL);
             }
         }
         drop(input);
-        let mut child = lock(&self.child).take().context("it is gone")?;
+        let mut child = lock(&self.child).take().context("the journalctl process is gone")?;
         if stop.is_asked() {
             _ = child.kill();
         }
-        let (status, complaint) = (child.wait()?, complaint.join().unwrap_or_default());
+        let (status, error_text) = (child.wait()?, error_text.join().unwrap_or_default());
         if !status.success() {
-            bail!("journalctl ended with {status}: {complaint}");
+            bail!("journalctl ended with {status}: {error_text}");
         }
         Ok(())
     }
 }
 
-fn first_words(mut stream: impl Read) -> String {
+/// Returns the start of `stream`. The rest is drained, so that the child never blocks on the pipe.
+fn read_error_text(mut stream: impl Read) -> String {
     let mut head = Vec::new();
-    _ = stream.by_ref().take(1024).read_to_end(&mut head);
+    _ = stream.by_ref().take(MAX_ERROR_TEXT_BYTES).read_to_end(&mut head);
     _ = io::copy(&mut stream, &mut io::sink());
     printable(&head)
 }

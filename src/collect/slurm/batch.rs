@@ -1,4 +1,4 @@
-//! A batch job, as `squeue` describes it.
+//! A Slurm batch job as `squeue` describes it: its owner, its state and its output files.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -10,6 +10,7 @@ use crate::model::redact::{Form, mask_bytes};
 use crate::util::text::printable;
 use crate::util::time::Time;
 
+/// The fields to ask `squeue` for, in the order in which `BatchJob::parse` expects them.
 pub const FIELDS: [&str; 19] = [
     "JobID",
     "ArrayJobID",
@@ -32,10 +33,11 @@ pub const FIELDS: [&str; 19] = [
     "STDERR",
 ];
 
+/// One row of `squeue`'s output. For a requeued job, it describes the latest start.
 #[derive(Clone, Debug, Default)]
-pub struct Batch {
+pub struct BatchJob {
     pub id: u64,
-    /// The array's id, and the task's.
+    /// For a task of a job array: the array's id and the task's index.
     pub array: Option<(u64, u64)>,
     pub uid: u32,
     pub gid: u32,
@@ -43,21 +45,26 @@ pub struct Batch {
     pub account: Option<String>,
     pub gpus: Option<u32>,
     pub name: String,
-    /// The run that its comment ties it to.
-    pub run: Option<String>,
+    /// The NAME in a `goodput.job=NAME` comment. A user's Slurm jobs with the same NAME form one job.
+    pub tied_job: Option<String>,
+    /// The job's comment, with secrets masked.
     pub comment: Option<String>,
+    /// The batch host: the node that runs the job's script.
     pub host: String,
-    pub folder: PathBuf,
+    pub work_dir: PathBuf,
     pub started: Option<Time>,
     ended: Option<Time>,
     state: String,
+    /// How the script ended, encoded as by `waitpid`.
     wait_status: u32,
-    patterns: [Vec<u8>; 2],
+    /// The job's `--output` and `--error`, with placeholders such as `%j` still in them.
+    output_patterns: [Vec<u8>; 2],
+    /// The job's name byte for byte, as `%x` puts it into a path.
     raw_name: Vec<u8>,
 }
 
-impl Batch {
-    /// From the values of `FIELDS`.
+impl BatchJob {
+    /// Parses the values of `FIELDS`. Returns `None` if one is missing or an id is not a number.
     pub fn parse(values: &[&[u8]]) -> Option<Self> {
         let [
             id,
@@ -72,54 +79,56 @@ impl Batch {
             ended,
             status,
             host,
-            all,
+            allocated,
             per_node,
             name,
             comment,
-            folder,
+            work_dir,
             out,
             err,
         ] = <[&[u8]; FIELDS.len()]>::try_from(values).ok()?;
         fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
             str::from_utf8(text).ok()?.trim().parse().ok()
         }
-        let known = |text: &[u8]| {
+        let non_null = |text: &[u8]| {
             Some(printable(text)).filter(|text| !["", "(null)"].contains(&text.as_str()))
         };
-        let (all, per_node) = (printable(all), printable(per_node));
-        let count =
-            |key: &str| all.split(',').find_map(|each| each.strip_prefix(key)?.parse::<u32>().ok());
-        // GPUs are in the allocation only where the cluster accounts for them.
-        let asked = per_node.split(',').find(|each| each.contains("gpu")).map(|each| {
-            each.rsplit([':', '=']).next().and_then(|count| count.parse().ok()).unwrap_or(1_u32)
+        let (allocated, per_node) = (printable(allocated), printable(per_node));
+        let count = |key: &str| {
+            allocated.split(',').find_map(|item| item.strip_prefix(key)?.parse::<u32>().ok())
+        };
+        // The allocation lists GPUs only if the cluster accounts for them. Otherwise use the request, such
+        // as `gres/gpu:a100:8`.
+        let gpus_per_node = per_node.split(',').find(|item| item.contains("gpu")).map(|item| {
+            item.rsplit([':', '=']).next().and_then(|count| count.parse().ok()).unwrap_or(1_u32)
         });
-        let run = printable(comment)
+        let tied_job = printable(comment)
             .split([' ', ',', ';'])
-            .find_map(|word| known(word.strip_prefix("goodput.job=")?.as_bytes()));
+            .find_map(|word| non_null(word.strip_prefix("goodput.job=")?.as_bytes()));
         Some(Self {
             id: number(id)?,
             array: number(array).zip(number(task)),
             uid: number(uid)?,
             gid: number(gid)?,
             user: printable(user),
-            account: known(account),
-            gpus: count("gres/gpu=").or_else(|| asked?.checked_mul(count("node=")?)),
+            account: non_null(account),
+            gpus: count("gres/gpu=").or_else(|| gpus_per_node?.checked_mul(count("node=")?)),
             name: printable(name),
-            run,
-            comment: known(mask_bytes(Form::Value, comment).as_bytes()),
+            tied_job,
+            comment: non_null(mask_bytes(Form::Value, comment).as_bytes()),
             host: printable(host),
-            folder: OsString::from_vec(folder.to_vec()).into(),
+            work_dir: OsString::from_vec(work_dir.to_vec()).into(),
             started: number(started),
             ended: number(ended),
             state: printable(state),
             wait_status: number(status).unwrap_or(0),
-            patterns: [out, err].map(<[u8]>::to_vec),
+            output_patterns: [out, err].map(<[u8]>::to_vec),
             raw_name: name.to_vec(),
         })
     }
 
-    /// As users know it.
-    pub fn shown_id(&self) -> String {
+    /// Returns the id as Slurm shows it to users: `1234`, or `1234_7` for a task of an array.
+    pub fn display_id(&self) -> String {
         self.array.map_or(self.id.to_string(), |(array, task)| format!("{array}_{task}"))
     }
 
@@ -128,7 +137,7 @@ impl Batch {
             .contains(&self.state.as_str())
     }
 
-    /// Whether its latest start has had a node.
+    /// Whether the job has been given a node since it was last queued.
     pub fn has_run(&self) -> bool {
         !["", "n/a"].contains(&self.host.as_str())
     }
@@ -137,10 +146,11 @@ impl Batch {
         ["COMPLETING", "STAGE_OUT"].contains(&self.state.as_str())
     }
 
-    /// `None` while it has not ended for good.
+    /// Returns how the job ended, or `None` if it is still queued, running or cleaning up.
     pub fn exit(&self) -> Option<Exit> {
-        let (code, signal) = (self.wait_status >> 8 & 0xff, self.wait_status & 0x7f);
-        let how = match self.state.as_str() {
+        let code = self.wait_status >> 8 & 0xff;
+        let signal = self.wait_status & 0x7f;
+        let cause = match self.state.as_str() {
             "COMPLETED" => None,
             "TIMEOUT" | "DEADLINE" => Some((Reason::TimeLimit, Role::Scheduler)),
             "CANCELLED" => Some((Reason::Killed, Role::Scheduler)),
@@ -153,41 +163,49 @@ impl Batch {
         };
         let evidence = format!(
             "Slurm says that job {} ended {}, with exit code {code}:{signal}",
-            self.shown_id(),
+            self.display_id(),
             self.state
         );
-        let failure = how.map(|(reason, role)| Failure::of_job(reason, role, evidence));
+        let failure = cause.map(|(reason, role)| Failure::of_job(reason, role, evidence));
         let code = Some(if signal > 0 { 128 + signal } else { code } as i32);
         Some(Exit { at: self.ended.unwrap_or(0.0), failure, is_final: true, code })
     }
 
-    /// The files of its stdout and stderr, each once. `exists` tells apart two ways to read a name.
-    pub fn outputs(&self, exists: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
-        let plain = self.folder.join(format!("slurm-{}.out", self.id));
-        let named = self.patterns.iter().filter(|own| !own.is_empty() && *own != b"(null)");
+    /// Returns the files of the job's stdout and stderr, without duplicates. `exists` is used to choose
+    /// between the two default names that a task of an array may have.
+    pub fn output_paths(&self, exists: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        let default_path = self.work_dir.join(format!("slurm-{}.out", self.id));
+        let named = self
+            .output_patterns
+            .iter()
+            .filter(|pattern| !pattern.is_empty() && *pattern != b"(null)");
         let mut paths: Vec<PathBuf> =
-            named.map(|pattern| self.folder.join(self.expand(pattern))).collect();
+            named.map(|pattern| self.work_dir.join(self.expand(pattern))).collect();
         if paths.is_empty() {
-            paths.push(plain.clone());
+            paths.push(default_path.clone());
         }
-        // `squeue` names a task's default file as if it were no task.
-        for path in paths.iter_mut().filter(|path| **path == plain && !exists(path)) {
-            path.set_file_name(format!("slurm-{}.out", self.shown_id()));
+        // For a task of an array, `squeue` shows `slurm-<job>.out` though the default is
+        // `slurm-<array>_<task>.out`.
+        for path in paths.iter_mut().filter(|path| **path == default_path && !exists(path)) {
+            path.set_file_name(format!("slurm-{}.out", self.display_id()));
         }
         paths.dedup();
         paths.retain(|path| path != Path::new("/dev/null"));
         paths
     }
 
-    /// By the "filename pattern" of sbatch, for the batch step.
+    /// Replaces the placeholders in `pattern` as Slurm does for the batch step. See "filename pattern"
+    /// in `man sbatch`.
     fn expand(&self, pattern: &[u8]) -> OsString {
         if pattern.contains(&b'\\') {
             return OsString::from_vec(
                 pattern.iter().copied().filter(|byte| *byte != b'\\').collect(),
             );
         }
+        // Outside an array, Slurm expands `%a` to its `NO_VAL`.
         let (array, task) = self.array.unwrap_or((self.id, u64::from(u32::MAX - 1)));
-        let (mut path, mut rest) = (Vec::new(), pattern);
+        let mut path = Vec::new();
+        let mut rest = pattern;
         while let Some(at) = memchr::memchr(b'%', rest) {
             let (width, after) =
                 crate::util::text::digits(&rest[at + 1..], 9).unwrap_or((0, &rest[at + 1..]));

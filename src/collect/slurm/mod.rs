@@ -1,10 +1,17 @@
-//! The thread that reads the output of the Slurm jobs whose batch host this node is. It polls, since
-//! a shared file system sends no notifications, and lists no folder.
+//! Reads the output of the Slurm jobs whose batch host is this node.
+//!
+//! Two threads do this, because Slurm's controller may be slow to answer and lines are timed by when
+//! they are read. The `slurm-poller` thread (`poller`) learns which jobs start and end, and sends
+//! that over a channel. The `slurm` thread (`outputs`) reads the jobs' files, with their owners'
+//! permissions (`owner`). `batch` parses what `squeue` says about a job.
+//!
+//! The files are polled, because a shared file system sends no notifications. Their directories are
+//! never listed.
 
 mod batch;
+mod outputs;
 mod owner;
 mod poller;
-mod runs;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -12,71 +19,86 @@ use std::{io, thread};
 
 use tracing::{info, warn};
 
-use super::file_source::{More, PAUSE_POLL};
+use super::file_source::{NextRead, PAUSE_POLL_INTERVAL};
 use crate::platform::health::Input;
 use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
 use crate::util::time;
 use crate::util::worker::{Stop, Worker};
+use outputs::JobOutputs;
 pub use poller::survey;
-use poller::{News, SlurmPoller};
-use runs::Runs;
+use poller::{JobEvent, SlurmPoller};
 
-const NAME: &str = "the output of Slurm's jobs";
-/// Most of these logs have no stamps, so this is how well their times are known.
-const POLL: Duration = Duration::from_millis(250);
+/// The input's name in health reports and messages.
+const INPUT_NAME: &str = "the output of Slurm's jobs";
+/// How often the files are checked. Most have no timestamps, so this is the precision of their times.
+const READ_INTERVAL: Duration = Duration::from_millis(250);
+/// How often the thread checks for new jobs while it has no file to read.
+const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Asking Slurm may take long, and has a thread of its own so that no line is timed late.
+/// Starts the two threads.
 pub fn start(registry: Arc<Registry>, profiles: Arc<ActiveProfiles>) -> io::Result<[Worker; 2]> {
-    registry.health().report(NAME, Input { last_pass: Some(time::now()), ..Input::default() });
-    let ((sender, news), runs) = (mpsc::channel(), Runs::new(registry.clone(), profiles));
-    let scout = SlurmPoller::new(sender, runs.unended());
+    registry
+        .health()
+        .report(INPUT_NAME, Input { last_pass: Some(time::now()), ..Input::default() });
+    let (sender, events) = mpsc::channel();
+    let outputs = JobOutputs::new(registry.clone(), profiles);
+    let poller = SlurmPoller::new(sender, outputs.unfinished_jobs());
     Ok([
-        Worker::start("slurm-scout", |stop| scout.run(&stop))?,
-        Worker::start("slurm", move |stop| read(runs, &news, &registry, &stop))?,
+        Worker::start("slurm-poller", |stop| poller.run(&stop))?,
+        Worker::start("slurm", move |stop| read(outputs, &events, &registry, &stop))?,
     ])
 }
 
-/// Whether this process could read as a job's owner.
+/// Checks that this process may switch to another user, as it must to read a job's output.
 pub fn try_another_user() -> io::Result<()> {
-    owner::Owner::new("nobody", 65534, 65534).act(|| ())
+    owner::JobOwner::new("nobody", 65534, 65534).run_as(|| ())
 }
 
-fn read(mut runs: Runs, news: &mpsc::Receiver<News>, registry: &Registry, stop: &Stop) {
-    let mut asked: Option<Result<(), String>> = None;
+/// The loop of the `slurm` thread: applies the poller's events, and gives each file a turn.
+fn read(
+    mut outputs: JobOutputs,
+    events: &mpsc::Receiver<JobEvent>,
+    registry: &Registry,
+    stop: &Stop,
+) {
+    let mut poll_result: Option<Result<(), String>> = None;
     loop {
-        let is_last = stop.is_asked();
-        for news in news.try_iter() {
-            match news {
-                News::Running(batch) => {
-                    // The job before it may have last words, and leave it its file.
-                    if runs.has_ended_jobs() {
-                        runs.read_turns();
+        let is_last_pass = stop.is_asked();
+        for event in events.try_iter() {
+            match event {
+                JobEvent::Running(batch) => {
+                    // Read the last lines of ended jobs first, because the new job may continue in the same file.
+                    if outputs.has_ended_jobs() {
+                        outputs.read_turns();
                     }
-                    runs.begin(&batch);
+                    outputs.begin(&batch);
                 }
-                News::Left(id, at, batch) => runs.end(id, at, batch.as_ref()),
-                News::Withdrawn(id) => runs.withdraw(id),
-                News::Outcome(outcome) => {
+                JobEvent::Left { id, left_at, batch } => outputs.end(id, left_at, batch.as_ref()),
+                JobEvent::Withdrawn(id) => outputs.withdraw(id),
+                JobEvent::PollResult(outcome) => {
                     match &outcome {
                         Ok(()) => info!("following Slurm's jobs"),
                         Err(fault) => warn!("{fault}"),
                     }
-                    asked = Some(outcome);
+                    poll_result = Some(outcome);
                 }
             }
         }
-        let (more, input) = runs.read_turns();
-        let (has_caught_up, fault) =
-            (input.has_caught_up && asked.is_some(), asked.clone().and_then(Result::err));
-        registry
-            .health()
-            .report(NAME, Input { has_caught_up, fault, last_pass: Some(time::now()), ..input });
-        match more {
-            More::Now => {}
-            More::AfterCompaction => thread::sleep(PAUSE_POLL),
-            _ if is_last => return,
-            _ => thread::park_timeout(if runs.is_empty() { 2 * POLL } else { POLL }),
+        let (next_read, input) = outputs.read_turns();
+        let has_caught_up = input.has_caught_up && poll_result.is_some();
+        let fault = poll_result.clone().and_then(Result::err);
+        registry.health().report(
+            INPUT_NAME,
+            Input { has_caught_up, fault, last_pass: Some(time::now()), ..input },
+        );
+        match next_read {
+            NextRead::Now => {}
+            NextRead::AfterCompaction => thread::sleep(PAUSE_POLL_INTERVAL),
+            _ if is_last_pass => return,
+            _ => {
+                thread::park_timeout(if outputs.is_empty() { IDLE_INTERVAL } else { READ_INTERVAL })
+            }
         }
     }
 }

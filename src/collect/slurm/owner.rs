@@ -1,4 +1,5 @@
-//! Acts as a job's owner, so that the agent reads nothing for a job that its owner could not.
+//! Runs file operations as a job's owner. Users choose their jobs' output paths, so the agent must
+//! not read anything for a job that its owner could not read.
 
 use std::ffi::CString;
 use std::io;
@@ -6,14 +7,16 @@ use std::io;
 use rustix::process::{Gid, Uid, getegid, geteuid, getgroups};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
+/// The user and the groups that a job runs as.
 #[derive(Clone)]
-pub struct Owner {
+pub struct JobOwner {
     uid: Uid,
     gid: Gid,
     groups: Vec<Gid>,
 }
 
-impl Owner {
+impl JobOwner {
+    /// Looks up the supplementary groups of `user`. If that fails, the owner has none.
     pub fn new(user: &str, uid: u32, gid: u32) -> Self {
         let listed = CString::new(user)
             .ok()
@@ -22,19 +25,20 @@ impl Owner {
         Self { uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), groups: groups.collect() }
     }
 
-    /// Only the calling thread changes. That also gets past a file server's `root_squash`.
-    pub fn act<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
-        let own = Self { uid: geteuid(), gid: getegid(), groups: getgroups()? };
-        if own.uid == self.uid {
+    /// Runs `work` with the owner's permissions, and then switches back. Only the calling thread
+    /// changes its ids. This also gives access on a file server with `root_squash`.
+    pub fn run_as<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+        let original = Self { uid: geteuid(), gid: getegid(), groups: getgroups()? };
+        if original.uid == self.uid {
             return Ok(work());
         }
         set_thread_groups(&self.groups)?;
-        let assumed = set_thread_res_gid(None, self.gid, None)
+        let switched = set_thread_res_gid(None, self.gid, None)
             .and_then(|()| set_thread_res_uid(None, self.uid, None));
-        let outcome = assumed.map(|()| work());
-        set_thread_res_uid(None, own.uid, None)?;
-        set_thread_res_gid(None, own.gid, None)?;
-        set_thread_groups(&own.groups)?;
+        let outcome = switched.map(|()| work());
+        set_thread_res_uid(None, original.uid, None)?;
+        set_thread_res_gid(None, original.gid, None)?;
+        set_thread_groups(&original.groups)?;
         Ok(outcome?)
     }
 }

@@ -1,6 +1,8 @@
-//! Learns which jobs have this node as their batch host, and how they end.
+//! Learns which Slurm jobs have this node as their batch host, and how they end.
 //!
-//! slurmd keeps a folder for each such job, so the controller is asked only when one comes or goes.
+//! slurmd keeps the script of each such job in its spool directory, as `job<id>/slurm_script`. The
+//! poller lists that directory, and queries the controller only when a script appears or disappears.
+//! That keeps the load on the controller low however many nodes run an agent.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -13,154 +15,185 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, bail};
 
-use super::batch::{Batch, FIELDS};
+use super::batch::{BatchJob, FIELDS};
 use crate::util::host::host_name;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 use crate::util::worker::Stop;
 
-const LOOK: Duration = Duration::from_millis(500);
-/// After the controller has not answered.
-const RETRY: Duration = Duration::from_secs(10);
+/// How often the spool directory is listed. It is local, so this is cheap.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How long to wait after a failed poll, so that the agents do not add to a controller's overload.
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// How often the delay between queries doubles for a job that is ending: up to 16 seconds.
+const MAX_DOUBLINGS_WHILE_ENDING: u32 = 5;
+/// The same for a requeued job, which may wait for hours: up to 64 seconds.
+const MAX_DOUBLINGS_WHILE_QUEUED: u32 = 7;
 
-pub enum News {
-    Running(Batch),
-    /// Its script has left this node, at that time if that was seen. Slurm may have forgotten it.
-    Left(u64, Option<Time>, Option<Batch>),
-    /// It was requeued, and has ended without starting again.
+/// What the poller sends to the thread that reads the jobs' output.
+pub enum JobEvent {
+    /// The job has started on this node, or was already running when the agent started.
+    Running(BatchJob),
+    /// The job has ended or been requeued.
+    Left {
+        id: u64,
+        /// When its script disappeared, if the poller saw that.
+        left_at: Option<Time>,
+        /// `None` if Slurm has already forgotten the job.
+        batch: Option<BatchJob>,
+    },
+    /// The job with this id was requeued, and has ended without starting again.
     Withdrawn(u64),
-    /// Of the last look.
-    Outcome(Result<(), String>),
+    /// The result of the first poll, and of each poll whose result differs from the one before.
+    PollResult(Result<(), String>),
 }
 
+/// The state of the `slurm-poller` thread. A job is in `jobs` from when its script appears until
+/// it has ended, or has started again on another node.
 pub struct SlurmPoller {
-    news: Sender<News>,
-    spool: Option<PathBuf>,
+    events: Sender<JobEvent>,
+    /// slurmd's spool directory. This and `node` are set by the first poll that reaches Slurm.
+    spool_dir: Option<PathBuf>,
     node: String,
-    jobs: BTreeMap<u64, Watched>,
+    jobs: BTreeMap<u64, TrackedJob>,
+}
+
+/// Identifies one copy of a job's script. A requeued job keeps its id, but gets a new copy.
+#[derive(Clone, Copy, PartialEq)]
+struct ScriptId {
+    inode: u64,
+    modified_at: i64,
 }
 
 #[derive(Default)]
-struct Watched {
-    /// Tells a requeued job's folder from the one before.
-    folder: Option<(u64, i64)>,
+struct TrackedJob {
+    /// The script for which an event has been sent. The job is not queried while that is in place.
+    script: Option<ScriptId>,
+    /// When the poller saw that script disappear.
     left_at: Option<Time>,
-    ask_at: Time,
-    asked: u32,
+    /// The earliest time for the next query.
+    query_at: Time,
+    query_count: u32,
     is_requeued: bool,
 }
 
-impl Watched {
-    /// After half a second, and then twice as long each time, for that many `doublings`.
-    fn ask_again(&mut self, now: Time, doublings: u32) {
-        self.ask_at = now + f64::from(1 << self.asked.min(doublings)) / 2.0;
-        self.asked += 1;
+impl TrackedJob {
+    /// Schedules the next query: after half a second at first, and then twice as long each time.
+    fn back_off(&mut self, now: Time, max_doublings: u32) {
+        self.query_at = now + f64::from(1 << self.query_count.min(max_doublings)) / 2.0;
+        self.query_count += 1;
     }
 }
 
 impl SlurmPoller {
-    /// `unended` are the jobs that were when the agent stopped, each with whether it was requeued.
-    pub fn new(news: Sender<News>, unended: BTreeMap<u64, bool>) -> Self {
-        let watched = |(id, is_requeued)| (id, Watched { is_requeued, ..Watched::default() });
+    /// `unfinished` has the ids of the jobs that had not ended when the agent last stopped, each with
+    /// whether it was waiting after a requeue.
+    pub fn new(events: Sender<JobEvent>, unfinished: BTreeMap<u64, bool>) -> Self {
+        let track = |(id, is_requeued)| (id, TrackedJob { is_requeued, ..TrackedJob::default() });
         Self {
-            news,
-            spool: None,
+            events,
+            spool_dir: None,
             node: String::new(),
-            jobs: unended.into_iter().map(watched).collect(),
+            jobs: unfinished.into_iter().map(track).collect(),
         }
     }
 
     pub fn run(mut self, stop: &Stop) {
-        let mut told = None;
+        let mut last_sent = None;
         while !stop.is_asked() {
-            let outcome = self.look().map_err(|error| {
-                format!("cannot ask Slurm: {error:#}; the agent needs scontrol and squeue, and to run as root on a compute node")
+            let outcome = self.poll().map_err(|error| {
+                format!("cannot ask Slurm: {error:#}; check that scontrol and squeue are installed, and that the agent runs as root on a compute node")
             });
-            let wait = if outcome.is_ok() { LOOK } else { RETRY };
-            if told.replace(outcome.clone()).as_ref() != Some(&outcome) {
-                _ = self.news.send(News::Outcome(outcome));
+            let wait = if outcome.is_ok() { POLL_INTERVAL } else { RETRY_INTERVAL };
+            if last_sent.replace(outcome.clone()).as_ref() != Some(&outcome) {
+                _ = self.events.send(JobEvent::PollResult(outcome));
             }
             thread::park_timeout(wait);
         }
     }
 
-    fn look(&mut self) -> Result<()> {
-        let spool = self.spool.clone().map_or_else(|| self.look_back(), Ok)?;
-        let entries = fs::read_dir(self.spool.insert(spool.clone()));
-        let here: BTreeMap<u64, (u64, i64)> = (entries
-            .with_context(|| format!("cannot list {}", spool.display()))?)
+    /// Lists the spool directory, and queries each job whose script has appeared, changed or gone.
+    fn poll(&mut self) -> Result<()> {
+        let spool_dir = self.spool_dir.clone().map_or_else(|| self.initialize(), Ok)?;
+        let entries = fs::read_dir(self.spool_dir.insert(spool_dir.clone()));
+        let scripts: BTreeMap<u64, ScriptId> = (entries
+            .with_context(|| format!("cannot list {}", spool_dir.display()))?)
         .flatten()
         .filter_map(|entry| {
             let id = entry.file_name().to_str()?.strip_prefix("job")?.parse().ok()?;
             let script = fs::metadata(entry.path().join("slurm_script")).ok()?;
-            Some((id, (script.ino(), script.mtime())))
+            Some((id, ScriptId { inode: script.ino(), modified_at: script.mtime() }))
         })
         .collect();
         let now = time::now();
-        for id in here.keys() {
+        for id in scripts.keys() {
             self.jobs.entry(*id).or_default();
         }
-        for (_, job) in self.jobs.iter_mut().filter(|(id, _)| !here.contains_key(id)) {
-            job.left_at = job.left_at.or(job.folder.map(|_| now));
+        for (_, job) in self.jobs.iter_mut().filter(|(id, _)| !scripts.contains_key(id)) {
+            job.left_at = job.left_at.or(job.script.map(|_| now));
         }
-        // Ends come first, since the next job may go on in the same file.
+        // Jobs that have ended come first, because a new job may continue in the same output file.
         let mut due: Vec<u64> = (self.jobs.iter())
             .filter(|(id, job)| {
-                (now >= job.ask_at || (job.is_requeued && here.contains_key(id)))
-                    && (job.folder.is_none() || job.folder.as_ref() != here.get(id))
+                (now >= job.query_at || (job.is_requeued && scripts.contains_key(id)))
+                    && (job.script.is_none() || job.script.as_ref() != scripts.get(id))
             })
             .map(|(id, _)| *id)
             .collect();
-        due.sort_by_key(|id| here.contains_key(id));
-        due.into_iter().try_for_each(|id| self.ask_about(id, here.get(&id).copied(), now))
+        due.sort_by_key(|id| scripts.contains_key(id));
+        due.into_iter().try_for_each(|id| self.query_job(id, scripts.get(&id).copied(), now))
     }
 
-    fn ask_about(&mut self, id: u64, folder: Option<(u64, i64)>, now: Time) -> Result<()> {
+    /// Queries one job, and sends an event if it has started or stopped. `script` is the job's script,
+    /// if that is in the spool directory.
+    fn query_job(&mut self, id: u64, script: Option<ScriptId>, now: Time) -> Result<()> {
         let batch = squeue(&format!("--jobs={id}"))?.into_iter().find(|batch| batch.id == id);
         let job = self.jobs.entry(id).or_default();
-        let news = match (batch, folder) {
+        let event = match (batch, script) {
             (Some(batch), Some(_)) if batch.is_running() => {
-                *job = Watched { folder, ..Watched::default() };
-                News::Running(batch)
+                *job = TrackedJob { script, ..TrackedJob::default() };
+                JobEvent::Running(batch)
             }
-            // Its epilog may take minutes, and a controller that was down hears of its end late.
+            // Slurm does not know the outcome yet. An epilog may take minutes, and a controller that was down
+            // learns of the end late.
             (Some(batch), _)
                 if batch.is_ending() || (batch.is_running() && batch.host == self.node) =>
             {
-                job.is_requeued &= folder.is_none();
-                job.ask_again(now, 5);
+                job.is_requeued &= script.is_none();
+                job.back_off(now, MAX_DOUBLINGS_WHILE_ENDING);
                 return Ok(());
             }
+            // The job has been requeued. Report that once, and keep checking whether it is cancelled.
             (Some(batch), None) if batch.exit().is_none() && !batch.is_running() => {
-                job.ask_again(now, 7);
+                job.back_off(now, MAX_DOUBLINGS_WHILE_QUEUED);
                 if std::mem::replace(&mut job.is_requeued, true) {
                     return Ok(());
                 }
-                News::Left(id, job.left_at, Some(batch))
+                JobEvent::Left { id, left_at: job.left_at, batch: Some(batch) }
             }
             (Some(batch), None) if job.is_requeued && batch.host != self.node => {
                 self.jobs.remove(&id);
-                // One that has started elsewhere is another agent's.
+                // A job that has started again elsewhere is followed by that node's agent.
                 if batch.is_running() || batch.has_run() {
                     return Ok(());
                 }
-                News::Withdrawn(id)
+                JobEvent::Withdrawn(id)
             }
             (batch, _) => {
-                let news = News::Left(id, job.left_at, batch);
-                // A folder that a crash of slurmd has left behind is asked about once.
-                *job = Watched { folder, ..Watched::default() };
-                self.jobs.retain(|own, _| *own != id || folder.is_some());
-                news
+                let event = JobEvent::Left { id, left_at: job.left_at, batch };
+                // Remember a script that a crash of slurmd has left behind, so that its job is queried only once.
+                *job = TrackedJob { script, ..TrackedJob::default() };
+                self.jobs.retain(|other_id, _| *other_id != id || script.is_some());
+                event
             }
         };
-        _ = self.news.send(news);
+        _ = self.events.send(event);
         Ok(())
     }
 
-    /// Takes up the jobs that ended here while the agent was away, as far as Slurm remembers them.
-    /// Returns slurmd's folder.
-    fn look_back(&mut self) -> Result<PathBuf> {
+    /// Finds this node's name in Slurm, and returns slurmd's spool directory. Also reports the jobs
+    /// that ended here while the agent was down, as far as Slurm remembers them.
+    fn initialize(&mut self) -> Result<PathBuf> {
         let text = |arguments: &[&str]| {
             run(Command::new("scontrol").args(arguments))
                 .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -171,29 +204,35 @@ impl SlurmPoller {
         let node = aliases.split_whitespace().next().unwrap_or(host);
         node.clone_into(&mut self.node);
         let config = text(&["show", "config"])?;
-        let spool =
+        let spool_dir =
             config.lines().find_map(|line| line.strip_prefix("SlurmdSpoolDir")?.split_once('='));
-        let spool = spool.context("scontrol shows no SlurmdSpoolDir")?.1.trim();
+        let spool_dir = spool_dir.context("scontrol shows no SlurmdSpoolDir")?.1.trim();
         let mut ended = squeue(&format!("--nodelist={node}"))?;
         ended.retain(|batch| batch.host == node && batch.exit().is_some());
         ended.sort_by_key(|batch| batch.started.map(|at| at as u64));
         for batch in ended {
             self.jobs.remove(&batch.id);
-            _ = self.news.send(News::Left(batch.id, None, Some(batch)));
+            _ = self.events.send(JobEvent::Left {
+                id: batch.id,
+                left_at: None,
+                batch: Some(batch),
+            });
         }
-        Ok(spool.replace("%n", node).replace("%h", host).into())
+        Ok(spool_dir.replace("%n", node).replace("%h", host).into())
     }
 }
 
-/// Looks once, as the agent does at its start. Returns this node's name and slurmd's folder.
+/// Polls once, for `goodput doctor`. Returns this node's name and slurmd's spool directory.
 pub fn survey() -> Result<(String, PathBuf)> {
-    let mut scout = SlurmPoller::new(std::sync::mpsc::channel().0, BTreeMap::new());
-    scout.look()?;
-    Ok((scout.node, scout.spool.unwrap_or_default()))
+    let mut poller = SlurmPoller::new(std::sync::mpsc::channel().0, BTreeMap::new());
+    poller.poll()?;
+    Ok((poller.node, poller.spool_dir.unwrap_or_default()))
 }
 
-fn squeue(filter: &str) -> Result<Vec<Batch>> {
-    // Users choose names and paths, and must not be able to forge a field such as the owner.
+/// Returns the jobs that match `filter`, which is an option of `squeue` such as `--jobs=12`.
+fn squeue(filter: &str) -> Result<Vec<BatchJob>> {
+    // The separator is random. Users choose names and paths, and could otherwise forge a field such as
+    // the owner.
     let separator = format!("|{:016x}|", RandomState::new().hash_one(0));
     let format = FIELDS.map(|field| format!("{field}:0{separator}")).join(",");
     let mut command = Command::new("squeue");
@@ -205,7 +244,7 @@ fn squeue(filter: &str) -> Result<Vec<Batch>> {
     let mut start = 0;
     let values = memchr::memmem::find_iter(&output, &separator)
         .map(|end| &output[std::mem::replace(&mut start, end + separator.len())..end]);
-    Ok(values.collect::<Vec<_>>().chunks(FIELDS.len()).filter_map(Batch::parse).collect())
+    Ok(values.collect::<Vec<_>>().chunks(FIELDS.len()).filter_map(BatchJob::parse).collect())
 }
 
 fn run(command: &mut Command) -> Result<Vec<u8>> {
