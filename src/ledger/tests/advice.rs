@@ -1,4 +1,4 @@
-//! Which advice a job gets, and above all which it does not.
+//! Which advice a job gets, and above all which advice it must not get.
 
 use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, only};
 use crate::ledger::View;
@@ -6,20 +6,22 @@ use crate::model::snapshot::AdviceKind::{self, *};
 use crate::model::snapshot::{AccountedJob, Advice, Blame, Job, JobList};
 
 const ECC: &str = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered";
-const LIMIT: &str = "slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT now DUE TO TIME LIMIT ***";
+const TIME_LIMIT_LINE: &str =
+    "slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT now DUE TO TIME LIMIT ***";
 const SIGTERM: &str = "[rank: 0] Received SIGTERM: 15";
-/// The steps that each attempt lives for. With saves every 500, each loses hundreds.
-const LIVES: [u64; 6] = [760, 1340, 290, 2210, 930, 1780];
+/// How many steps each attempt runs. With a checkpoint every 500 steps, most lose hundreds.
+const ATTEMPT_STEPS: [u64; 6] = [760, 1340, 290, 2210, 930, 1780];
 
-/// A job on 8 GPUs whose steps take 10 s.
-struct Story {
+/// Scripts a job on 8 GPUs whose steps take 10 s, and which saves a checkpoint periodically.
+struct CheckpointingJob {
     script: Script,
     save_every: u64,
     save_time: f64,
+    /// The step of the latest checkpoint.
     saved: u64,
 }
 
-impl Story {
+impl CheckpointingJob {
     fn new(save_every: u64, save_time: f64) -> Self {
         let mut script = Script::new();
         script.log_interval = 2;
@@ -45,23 +47,24 @@ impl Story {
         self.script.new_pods(wait).start(resume, self.saved);
     }
 
-    /// `die` ends each life.
-    fn live(mut self, lives: &[u64], die: impl Fn(&mut Self)) -> Self {
-        for steps in lives {
+    /// Runs one attempt for each number of steps, calls `end_attempt`, and restarts the job.
+    fn run_attempts(mut self, attempt_steps: &[u64], end_attempt: impl Fn(&mut Self)) -> Self {
+        for steps in attempt_steps {
             self.train(*steps).wait(3.0);
-            die(&mut self);
+            end_attempt(&mut self);
             self.restart(30.0, 60.0);
         }
         self
     }
 
+    /// Trains for three more checkpoint intervals, and returns the job.
     fn job(mut self) -> AccountedJob {
         self.train(3 * self.save_every + 10).job()
     }
 }
 
-fn saying(words: &str) -> impl Fn(&mut Story) {
-    move |story| _ = story.script.say(Rank::Last, words)
+fn dies_printing(line: &str) -> impl Fn(&mut CheckpointingJob) {
+    move |builder| _ = builder.script.say(Rank::Last, line)
 }
 
 fn kinds(job: &Job) -> Vec<AdviceKind> {
@@ -69,7 +72,7 @@ fn kinds(job: &Job) -> Vec<AdviceKind> {
 }
 
 #[track_caller]
-fn of_kind(job: &Job, kind: AdviceKind) -> &Advice {
+fn find_advice(job: &Job, kind: AdviceKind) -> &Advice {
     let advice = job.advice.iter().find(|advice| advice.kind == kind);
     advice.unwrap_or_else(|| panic!("{:#?}", job.advice))
 }
@@ -80,8 +83,9 @@ fn saved(advice: &Advice) -> f64 {
 
 #[test]
 fn random_failures_give_dalys_interval_with_its_arithmetic() {
-    let job = Story::new(500, 20.0).live(&LIVES, saying(OOM)).job();
-    let advice = of_kind(&job, CheckpointInterval);
+    let job =
+        CheckpointingJob::new(500, 20.0).run_attempts(&ATTEMPT_STEPS, dies_printing(OOM)).job();
+    let advice = find_advice(&job, CheckpointInterval);
     assert_eq!(advice.title, "Save every 75 steps (12m 30s), not every 500 steps (1h 23m)");
     assert_eq!(
         advice.arithmetic,
@@ -93,33 +97,45 @@ fn random_failures_give_dalys_interval_with_its_arithmetic() {
 }
 
 #[test]
-fn failures_that_are_few_or_not_random_are_no_reason_to_save_more_often() {
-    let story = || Story::new(500, 20.0);
-    let on_signal = |story: &mut Story| {
-        story.script.say_all(SIGTERM);
-        story.save();
+fn failures_that_are_few_or_not_random_do_not_call_for_more_checkpoints() {
+    let builder = || CheckpointingJob::new(500, 20.0);
+    let on_signal = |builder: &mut CheckpointingJob| {
+        builder.script.say_all(SIGTERM);
+        builder.save();
     };
-    let mut at_one_step = story().live(&[1900], saying(OOM));
-    at_one_step = at_one_step.live(&[400; 8], saying(OOM));
-    // Random failures that lose this much would call for it.
-    let losing = |story: Story| story.live(&[1990, 490], saying(OOM));
-    for (case, story) in [
-        ("two", losing(story())),
-        ("time limits", story().live(&LIVES, saying(LIMIT))),
-        ("like clockwork", story().live(&[1400, 1420, 1380, 1410, 1390], saying(OOM))),
+    let mut at_one_step = builder().run_attempts(&[1900], dies_printing(OOM));
+    at_one_step = at_one_step.run_attempts(&[400; 8], dies_printing(OOM));
+    // Two random failures. They lose enough work to call for the advice, but are too few.
+    let losing = |builder: CheckpointingJob| builder.run_attempts(&[1990, 490], dies_printing(OOM));
+    for (case, builder) in [
+        ("two", losing(builder())),
+        ("time limits", builder().run_attempts(&ATTEMPT_STEPS, dies_printing(TIME_LIMIT_LINE))),
+        (
+            "like clockwork",
+            builder().run_attempts(&[1400, 1420, 1380, 1410, 1390], dies_printing(OOM)),
+        ),
         ("at one step", at_one_step),
-        ("a crash loop", losing(story()).live(&[2, 8, 0, 4, 10, 0, 6], saying(OOM))),
-        ("saved on the signal", losing(story()).live(&LIVES, on_signal)),
-        ("saved with no word", losing(story()).live(&LIVES, |story| _ = story.save())),
-        ("planned exits", losing(story()).live(&LIVES, |story| _ = story.save().done())),
+        (
+            "a crash loop",
+            losing(builder()).run_attempts(&[2, 8, 0, 4, 10, 0, 6], dies_printing(OOM)),
+        ),
+        ("saved on the signal", losing(builder()).run_attempts(&ATTEMPT_STEPS, on_signal)),
+        (
+            "saved before a silent exit",
+            losing(builder()).run_attempts(&ATTEMPT_STEPS, |builder| _ = builder.save()),
+        ),
+        (
+            "planned exits",
+            losing(builder()).run_attempts(&ATTEMPT_STEPS, |builder| _ = builder.save().done()),
+        ),
         (
             "in saves",
-            story().live(&[500, 1500, 1000, 2500, 1000], |story| {
-                story.script.train_to(story.saved + 500).begin_save().wait(9.0).say_all(OOM);
+            builder().run_attempts(&[500, 1500, 1000, 2500, 1000], |builder| {
+                builder.script.train_to(builder.saved + 500).begin_save().wait(9.0).say_all(OOM);
             }),
         ),
     ] {
-        let job = story.job();
+        let job = builder.job();
         assert!(
             job.attempt_count > 2 && !kinds(&job).contains(&CheckpointInterval),
             "{case}: {:#?}",
@@ -129,11 +145,11 @@ fn failures_that_are_few_or_not_random_are_no_reason_to_save_more_often() {
 }
 
 #[test]
-fn with_no_failure_saves_can_still_be_too_frequent() {
-    let mut story = Story::new(10, 30.0);
-    story.train(4000);
-    let job = story.job();
-    let advice = of_kind(&job, CheckpointInterval);
+fn checkpoints_can_be_too_frequent_even_with_no_failure() {
+    let mut builder = CheckpointingJob::new(10, 30.0);
+    builder.train(4000);
+    let job = builder.job();
+    let advice = find_advice(&job, CheckpointInterval);
     assert!(advice.arithmetic.contains("No failure came in 11h 11m of steps; to be safe, take 3"));
     assert_eq!(advice.interval_steps, Some(88));
     assert_eq!(kinds(&job), [AsyncSaves, CheckpointInterval]);
@@ -142,20 +158,21 @@ fn with_no_failure_saves_can_still_be_too_frequent() {
 
 #[test]
 fn advice_that_has_been_followed_goes_away() {
-    let mut story = Story::new(500, 20.0).live(&LIVES, saying(OOM));
-    story.save_every = 75;
-    story.train(300);
-    assert!(!kinds(&story.job()).contains(&CheckpointInterval));
+    let mut builder =
+        CheckpointingJob::new(500, 20.0).run_attempts(&ATTEMPT_STEPS, dies_printing(OOM));
+    builder.save_every = 75;
+    builder.train(300);
+    assert!(!kinds(&builder.job()).contains(&CheckpointInterval));
 
-    let mut story = Story::new(10, 30.0);
-    let script = story.train(400);
+    let mut builder = CheckpointingJob::new(10, 30.0);
+    let script = builder.train(400);
     assert!(kinds(&script.job()).contains(&AsyncSaves));
     let step = script.train_to(410).begin_save().wait(3.0).release_save().step;
     assert!(!kinds(&script.train_to(414).finish_save(step).job()).contains(&AsyncSaves));
 }
 
 #[test]
-fn saves_that_may_be_asynchronous_already_are_not_advised_to_be() {
+fn async_checkpoints_are_not_advised_if_they_may_be_in_use_already() {
     let advised = |line: &dyn Fn(u64) -> String, save: Option<[&str; 2]>| {
         let mut script = Script::new();
         for step in 1..=205 {
@@ -187,27 +204,32 @@ fn saves_that_may_be_asynchronous_already_are_not_advised_to_be() {
 }
 
 #[test]
-fn time_limits_call_for_a_last_save_unless_there_is_one() {
-    let job = Story::new(500, 20.0).live(&[1400; 3], saying(LIMIT)).job();
-    assert_eq!(saved(of_kind(&job, TimeLimit)), 3.0 * (4003.0 - 20.0));
-    let job = Story::new(500, 20.0)
-        .live(&[1400; 3], |story| _ = story.save().wait(5.0).say_all(LIMIT))
+fn time_limits_call_for_a_final_checkpoint_unless_there_is_one() {
+    let job = CheckpointingJob::new(500, 20.0)
+        .run_attempts(&[1400; 3], dies_printing(TIME_LIMIT_LINE))
+        .job();
+    assert_eq!(saved(find_advice(&job, TimeLimit)), 3.0 * (4003.0 - 20.0));
+    let job = CheckpointingJob::new(500, 20.0)
+        .run_attempts(&[1400; 3], |builder| _ = builder.save().wait(5.0).say_all(TIME_LIMIT_LINE))
         .job();
     assert_eq!(kinds(&job), []);
 }
 
 #[test]
-fn slow_restarts_are_held_to_the_quick_ones_and_ranked_by_gpu_time() {
+fn slow_restarts_are_compared_with_quick_ones_and_ranked_by_gpu_time() {
     let restarting = |restarts: &[(f64, f64)]| {
-        let mut story = Story::new(100, 1.0);
+        let mut builder = CheckpointingJob::new(100, 1.0);
         for (wait, resume) in restarts {
-            story.train(100).one_step(10.0).one_step(10.0).say_all(OOM);
-            story.restart(*wait, *resume);
+            builder.train(100).one_step(10.0).one_step(10.0).say_all(OOM);
+            builder.restart(*wait, *resume);
         }
-        story.job()
+        builder.job()
     };
     let job = restarting(&[(3000.0, 60.0), (3000.0, 400.0), (3000.0, 60.0), (3000.0, 600.0)]);
-    let got = job.advice.iter().map(|own| (own.kind, saved(own), own.saved_gpu_hours.unwrap()));
+    let got = job
+        .advice
+        .iter()
+        .map(|advice| (advice.kind, saved(advice), advice.saved_gpu_hours.unwrap()));
     assert_eq!(
         got.collect::<Vec<_>>(),
         [(SlowResume, 880.0, 1.955556), (SlowReschedule, 4.0 * 2700.0, 0.0)]
@@ -218,35 +240,38 @@ fn slow_restarts_are_held_to_the_quick_ones_and_ranked_by_gpu_time() {
 }
 
 #[test]
-fn a_shorter_time_out_must_outlast_the_pauses_that_the_job_got_over() {
+fn an_advised_timeout_must_exceed_the_pauses_that_the_job_recovered_from() {
     let hanging = |evaluation: f64| {
-        let mut story = Story::new(100, 1.0);
-        story.train(50).evaluate(evaluation);
-        story.live(&[60, 110], |story| _ = story.script.wait(1817.0).say_all(WATCHDOG)).job()
+        let mut builder = CheckpointingJob::new(100, 1.0);
+        builder.train(50).evaluate(evaluation);
+        builder
+            .run_attempts(&[60, 110], |builder| _ = builder.script.wait(1817.0).say_all(WATCHDOG))
+            .job()
     };
     let job = hanging(100.0);
-    let advice = of_kind(&job, HangTimeout);
+    let advice = find_advice(&job, HangTimeout);
     assert_eq!((advice.timeout_seconds.unwrap().0, saved(advice)), (240.0, 2.0 * (1800.0 - 240.0)));
     assert_eq!(kinds(&hanging(1000.0)), []);
 }
 
 #[test]
-fn a_node_is_suspect_for_faults_of_its_own_and_not_for_the_jobs() {
-    let job = |words| Story::new(100, 1.0).live(&[150; 3], saying(words)).job();
+fn a_node_is_suspect_for_hardware_faults_and_not_for_the_jobs_errors() {
+    let job =
+        |line| CheckpointingJob::new(100, 1.0).run_attempts(&[150; 3], dies_printing(line)).job();
     let faulty = job(ECC);
-    let advice = of_kind(&faulty, SuspectNode);
+    let advice = find_advice(&faulty, SuspectNode);
     assert_eq!((advice.node.as_ref(), saved(advice)), (faulty.nodes.first(), 2.0 * 593.0));
     assert!(!kinds(&job(OOM)).contains(&SuspectNode));
 }
 
 #[test]
 fn a_node_is_suspect_across_jobs_unless_all_nodes_fail_as_often() {
-    let once = Story::new(100, 1.0).live(&[150], saying(ECC)).job();
+    let once = CheckpointingJob::new(100, 1.0).run_attempts(&[150], dies_printing(ECC)).job();
     assert_eq!(kinds(&once), []);
-    let of_no_size =
+    let without_gpu_count =
         only(Script::new().start(60.0, 0).train_to(9).say_all(ECC).jobs(View::AsOfLastLine));
     let mut snapshot =
-        JobList::new(vec![once.job.clone(), Job { id: "b".into(), ..of_no_size.job }]);
+        JobList::new(vec![once.job.clone(), Job { id: "b".into(), ..without_gpu_count.job }]);
     let [suspect] = &snapshot.suspect_nodes()[..] else { panic!() };
     assert_eq!((suspect.failures, suspect.jobs.len(), suspect.is_partial), (2, 2, true));
     assert_eq!(suspect.lost_seconds.unwrap().0.round(), 593.0 + 90.0);
@@ -256,5 +281,5 @@ fn a_node_is_suspect_across_jobs_unless_all_nodes_fail_as_often() {
     let causes = (0..100).map(|index| blame(index, 1 + index % 7)).chain([blame(100, 20)]);
     snapshot.jobs.push(Job { causes: causes.collect(), ..Job::default() });
     let suspects = snapshot.suspect_nodes();
-    assert_eq!(suspects.iter().map(|own| &own.node).collect::<Vec<_>>(), ["n100"]);
+    assert_eq!(suspects.iter().map(|suspect| &suspect.node).collect::<Vec<_>>(), ["n100"]);
 }

@@ -1,10 +1,11 @@
-//! Each alert that the logs raise: when it fires, and that it clears.
+//! The alerts that come from logs: when each fires, and that it clears.
 
 use super::script::{OOM, Rank, Script};
 use crate::model::snapshot::{Alert, Status};
 
 const HOUR: f64 = 3600.0;
 
+/// Asserts that the job has no alert after `not_yet` seconds of silence, and is stalled after `by`.
 #[track_caller]
 fn assert_stalled_between(script: &Script, not_yet: f64, by: f64) {
     assert_eq!(script.job_after(not_yet).alerts, []);
@@ -16,7 +17,8 @@ fn assert_stalled_between(script: &Script, not_yet: f64, by: f64) {
 fn silence_is_a_stall_within_two_reporting_intervals_and_thirty_seconds() {
     for (step_time, log_interval) in [(0.2, 1), (0.2, 100), (10.0, 1), (10.0, 10), (300.0, 1)] {
         let mut script = Script::new();
-        (script.step_time, script.log_interval) = (step_time, log_interval);
+        script.step_time = step_time;
+        script.log_interval = log_interval;
         let interval = step_time * log_interval as f64;
         script.start(60.0, 0).train_to(10 * log_interval);
         assert_stalled_between(&script, 2.0 * interval, 2.0 * interval + 30.0);
@@ -25,7 +27,7 @@ fn silence_is_a_stall_within_two_reporting_intervals_and_thirty_seconds() {
 }
 
 #[test]
-fn start_up_restores_and_saves_have_deadlines() {
+fn start_up_restores_and_checkpoints_have_deadlines() {
     let mut script = Script::new();
     assert_stalled_between(script.start(60.0, 0), 0.9 * HOUR, HOUR);
     script.train_to(20).save(20.0).train_to(40).begin_save();
@@ -45,7 +47,7 @@ fn an_evaluation_that_prints_only_its_end_is_expected_at_its_period() {
 }
 
 #[test]
-fn a_pause_that_recurs_without_a_word_is_expected_too() {
+fn a_recurring_pause_that_is_not_logged_is_expected_too() {
     let mut script = Script::new();
     script.start(60.0, 0);
     (1..=4).for_each(|turn| _ = script.train_to(50 * turn).wait(120.0));
@@ -54,7 +56,7 @@ fn a_pause_that_recurs_without_a_word_is_expected_too() {
 }
 
 #[test]
-fn neither_a_first_report_nor_a_new_pace_is_a_rhythm_to_miss() {
+fn a_first_step_line_or_a_slower_pace_does_not_cause_an_early_stall() {
     let mut script = Script::new();
     assert_stalled_between(script.start(60.0, 0).train_to(1), 0.9 * HOUR, 1.1 * HOUR);
     script.train_to(100).step_time = 50.0;
@@ -62,7 +64,7 @@ fn neither_a_first_report_nor_a_new_pace_is_a_rhythm_to_miss() {
 }
 
 #[test]
-fn a_loss_that_is_left_out_and_counted_is_not_finite() {
+fn a_count_of_nan_iterations_in_place_of_the_loss_fires_the_nan_alert() {
     let line = " iteration 21/ 900 | elapsed time per iteration (ms): 10000.0 | number of nan iterations: 1 |";
     let mut script = Script::new();
     script.start(60.0, 0).train_to(20).wait(10.0).say(Rank::Last, line);
@@ -70,7 +72,7 @@ fn a_loss_that_is_left_out_and_counted_is_not_finite() {
 }
 
 #[test]
-fn a_lasting_slowdown_is_slow_until_the_pace_is_back() {
+fn the_slow_alert_fires_on_a_lasting_slowdown_until_the_pace_recovers() {
     let mut script = Script::new();
     script.start(60.0, 0).train_to(200).one_step(500.0).train_to(205).step_time = 14.0;
     assert_eq!(script.train_to(210).job().alerts, []);
@@ -93,7 +95,7 @@ fn three_restarts_with_no_net_progress_are_a_crash_loop_until_it_gets_further() 
 }
 
 #[test]
-fn a_loss_that_is_not_finite_fires_until_it_is_again() {
+fn the_nan_alert_fires_until_the_loss_is_finite_again() {
     let mut script = Script::new();
     let line = " iteration 21/ 900 | elapsed time per iteration (ms): 10000.0 | lm loss: nan |";
     script.start(60.0, 0).train_to(20).wait(10.0).say(Rank::Last, line).step = 21;

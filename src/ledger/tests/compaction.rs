@@ -1,4 +1,5 @@
-//! A job whose old history is folded into a base, beside the same job with all of its history.
+//! Compaction must not change a job's figures. Each test compares a job whose old history has been
+//! compacted with the same job computed from all of its history.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,70 +22,76 @@ use crate::util::time::{self, DAY};
 
 const VIEW: View = View::AsOfLastLine;
 
-/// Reads each log twice: into a reader that drops its past, and one that does not.
+/// Reads each log twice: into a reader that is compacted as the agent would do it, and into one that
+/// keeps all of its history.
 #[derive(Default)]
-pub struct Twins {
+pub struct TwinReaders {
     whole: BTreeMap<String, Reader>,
-    settled: BTreeMap<String, Reader>,
-    pub base: Option<Arc<CompactedHistory>>,
+    compacted: BTreeMap<String, Reader>,
+    pub history: Option<Arc<CompactedHistory>>,
+    /// How many compactions there have been.
     pub cuts: usize,
+    /// Holds compaction back, as an exporter does that has not yet sent the job's spans.
     are_spans_unsent: bool,
 }
 
-impl Twins {
+impl TwinReaders {
+    /// Takes the text that `logs` has gained, and compacts if the readers have grown enough.
     pub fn read(&mut self, logs: &mut BTreeMap<String, String>) {
         for (path, text) in std::mem::take(logs) {
-            for readers in [&mut self.whole, &mut self.settled] {
+            for readers in [&mut self.whole, &mut self.compacted] {
                 let reader = readers
                     .entry(path.clone())
                     .or_insert_with(|| Reader::new(BUILT_IN.clone(), T0));
                 reader.push(text.as_bytes(), &mut Scratch::default());
             }
         }
-        if self.settled.values().map(Reader::weight).sum::<usize>() < cuts::MIN_WEIGHT_TO_COMPACT {
+        if self.compacted.values().map(Reader::weight).sum::<usize>() < cuts::MIN_WEIGHT_TO_COMPACT
+        {
             return;
         }
         let needed_from = |_: &AccountedJob| self.are_spans_unsent.then_some(T0);
         let Ok(Compaction { base, .. }) =
-            compaction::settle(&self.workload(), VIEW, f64::MAX, &needed_from)
+            compaction::settle(&self.compacted_input(), VIEW, f64::MAX, &needed_from)
         else {
             return;
         };
-        self.settled.retain(|path, reader| {
+        self.compacted.retain(|path, reader| {
             reader
                 .drop_before(base.cut(), base.is_alive(&discover::identify(Path::new(path)).1.id));
             reader.clone().into_digest().span.is_some()
         });
-        (self.base, self.cuts) =
-            (Some(codec::decode(&codec::encode(&base)).unwrap()), self.cuts + 1);
+        self.history = Some(codec::decode(&codec::encode(&base)).unwrap());
+        self.cuts += 1;
     }
 
-    /// With all of its history.
-    pub fn unsettled(&self) -> LedgerInput {
+    /// Returns the ledger's input with all of the history.
+    pub fn full_input(&self) -> LedgerInput {
         workload(&self.whole)
     }
 
-    pub fn workload(&self) -> LedgerInput {
-        LedgerInput { base: self.base.clone(), ..workload(&self.settled) }
+    pub fn compacted_input(&self) -> LedgerInput {
+        LedgerInput { base: self.history.clone(), ..workload(&self.compacted) }
     }
 
     fn stored_bytes(&self) -> usize {
-        let readers = self.settled.values().map(|reader| codec::encode(&reader.save()).len());
-        codec::encode(&self.base).len() + readers.sum::<usize>()
+        let readers = self.compacted.values().map(|reader| codec::encode(&reader.save()).len());
+        codec::encode(&self.history).len() + readers.sum::<usize>()
     }
 
-    /// Every field must agree, and each list must be the end of the whole one.
+    /// Asserts that both sides give the same jobs, within `tolerance` seconds, and returns the compacted
+    /// side's. A compacted job's lists may lack their oldest entries.
     #[track_caller]
-    fn assert_alike(&self, tolerance: f64) -> Vec<AccountedJob> {
+    fn assert_same_jobs(&self, tolerance: f64) -> Vec<AccountedJob> {
         let whole = ledger::jobs(&workload(&self.whole), VIEW);
-        let settled = ledger::jobs(&self.workload(), VIEW);
-        assert_eq!(whole.len(), settled.len());
-        let [want, got] = [&whole, &settled].map(|jobs| {
+        let compacted = ledger::jobs(&self.compacted_input(), VIEW);
+        assert_eq!(whole.len(), compacted.len());
+        let [want, got] = [&whole, &compacted].map(|jobs| {
             serde_json::to_value(Vec::from_iter(jobs.iter().map(|accounted| &accounted.job)))
                 .unwrap()
         });
         compare("jobs", &want, &got, tolerance);
-        settled
+        compacted
     }
 }
 
@@ -93,7 +100,7 @@ fn workload(readers: &BTreeMap<String, Reader>) -> LedgerInput {
         origin: Arc::new(discover::identify(Path::new(path)).1),
         digest: Arc::new(reader.clone().into_digest()),
     };
-    crate::ledger::LedgerInput::new(&JobKey::new("gpt"), readers.iter().map(source).collect())
+    LedgerInput::new(&JobKey::new("gpt"), readers.iter().map(source).collect())
 }
 
 #[track_caller]
@@ -116,7 +123,7 @@ fn compare(at: &str, want: &Value, got: &Value, tolerance: f64) {
         }
         (Value::Number(number), Value::Number(other)) if number.is_f64() => {
             let off = number.as_f64().unwrap() - other.as_f64().unwrap();
-            // These multiply the step time by every step.
+            // These figures multiply the step time by a number of steps, which magnifies its error.
             let is_product = at.contains("advice") || at.ends_with("timeLeft");
             let tolerance =
                 tolerance + if is_product { 0.005 * number.as_f64().unwrap() } else { 0.0 };
@@ -136,7 +143,7 @@ fn compare(at: &str, want: &Value, got: &Value, tolerance: f64) {
     }
 }
 
-/// Ten minutes of steps, and a save.
+/// Runs twenty steps of slightly varying length, and saves a checkpoint.
 pub fn train_and_save(script: &mut Script, rng: &mut Rng) {
     for _ in 0..20 {
         script.one_step(script.step_time * (0.98 + 0.04 * rng.f64()));
@@ -152,8 +159,9 @@ pub fn long_script() -> Script {
 }
 
 #[test]
-fn ninety_days_have_the_same_totals_with_settling_as_without_in_under_256_kib() {
-    let (mut script, mut rng, mut twins) = (long_script(), Rng::with_seed(90), Twins::default());
+fn ninety_days_compact_to_under_256_kib_with_the_same_totals() {
+    let (mut script, mut rng, mut twins) =
+        (long_script(), Rng::with_seed(90), TwinReaders::default());
     let (mut restarts, mut largest) = (0, 0);
     while script.clock < 90.0 * DAY {
         train_and_save(&mut script, &mut rng);
@@ -175,17 +183,17 @@ fn ninety_days_have_the_same_totals_with_settling_as_without_in_under_256_kib() 
                 largest = largest.max(twins.stored_bytes());
                 twins.read(&mut script.logs);
                 if twins.cuts == cuts + 1 && cuts % 16 == 0 {
-                    twins.assert_alike(0.01);
+                    twins.assert_same_jobs(0.01);
                 }
             }
         }
     }
     twins.read(&mut script.done().logs);
-    let job = only(twins.assert_alike(0.01));
+    let job = only(twins.assert_same_jobs(0.01));
     assert!(job.interruption_count == 500 && job.checkpoint_count > 12_000 && twins.cuts > 20);
     assert!(largest < 256 * 1024, "{largest} bytes");
 
-    let past = &twins.base.as_ref().unwrap().past;
+    let past = &twins.history.as_ref().unwrap().past;
     let coarse: f64 = past.timeline.iter().flat_map(|slice| slice.times.values()).sum();
     assert!(past.timeline.len() == 128 && (coarse - (past.cut - T0)).abs() < 0.1);
     let midnights = past.timeline.iter().filter(|slice| slice.end % DAY == 0.0);
@@ -193,8 +201,10 @@ fn ninety_days_have_the_same_totals_with_settling_as_without_in_under_256_kib() 
     println!("{} cuts, at most {largest} bytes, {} saves", twins.cuts, job.checkpoint_count);
 }
 
-pub fn settled_once() -> (Script, Twins) {
-    let (mut script, mut rng, mut twins) = (long_script(), Rng::with_seed(1), Twins::default());
+/// Returns a job of 14,000 steps whose history has been compacted once.
+pub fn compacted_once() -> (Script, TwinReaders) {
+    let (mut script, mut rng, mut twins) =
+        (long_script(), Rng::with_seed(1), TwinReaders::default());
     (0..700).for_each(|_| train_and_save(&mut script, &mut rng));
     twins.read(&mut script.logs);
     assert_eq!(twins.cuts, 1);
@@ -202,33 +212,33 @@ pub fn settled_once() -> (Script, Twins) {
 }
 
 #[test]
-fn a_rollback_into_the_base_is_charged_at_its_mean_step_time() {
+fn a_rollback_into_compacted_history_is_charged_at_its_mean_step_time() {
     for restored in [7000, 0] {
-        let (mut script, mut twins) = settled_once();
+        let (mut script, mut twins) = compacted_once();
         script.say(Rank::Last, OOM).new_pods(60.0).start(90.0, restored).train_to(restored + 30);
         twins.read(&mut script.logs);
-        // A twentieth of a percent of the 14,000 steps.
-        let job = only(twins.assert_alike(200.0));
+        // The tolerance is 0.05% of the time that the 14,000 steps took.
+        let job = only(twins.assert_same_jobs(200.0));
         let productive = job.times.get(Category::Productive).unwrap();
         assert!((productive / (29.0 * (restored + 30) as f64) - 1.0).abs() < 0.002, "{productive}");
     }
 }
 
 #[test]
-fn a_death_long_after_the_last_save_goes_back_to_that_save_in_the_base() {
-    let (mut script, mut twins) = settled_once();
+fn a_crash_long_after_the_last_checkpoint_finds_it_in_the_compacted_history() {
+    let (mut script, mut twins) = compacted_once();
     for _ in 0..900 {
         script.train_to(script.step + 10).evaluate(100.0);
     }
     twins.read(&mut script.logs);
     twins.read(&mut script.say(Rank::Last, OOM).logs);
-    let job = only(twins.assert_alike(200.0));
+    let job = only(twins.assert_same_jobs(200.0));
     assert_eq!((twins.cuts, job.interruptions[0].checkpoint_step), (2, Some(14_000)));
 }
 
 #[test]
-fn a_crash_loop_settles_too() {
-    let (mut script, mut twins) = settled_once();
+fn a_crash_loop_is_compacted_too() {
+    let (mut script, mut twins) = compacted_once();
     for turn in 0..90 {
         script.say_all(OOM).new_pods(60.0).start(90.0, 14_000);
         for _ in 0..3 {
@@ -241,26 +251,27 @@ fn a_crash_loop_settles_too() {
         twins.read(&mut script.logs);
     }
     twins.read(&mut script.train_to(14_003).logs);
-    // These attempts are too short to show a pace, and go by the printed one.
-    assert_eq!(only(twins.assert_alike(0.05)).attempt_count, 361);
-    assert!(twins.settled.len() < 250, "{} sources", twins.settled.len());
+    // These attempts are too short to measure a step time, so the printed one is used.
+    assert_eq!(only(twins.assert_same_jobs(0.05)).attempt_count, 361);
+    assert!(twins.compacted.len() < 250, "{} sources", twins.compacted.len());
 }
 
 #[test]
 fn jobs_that_follow_each_other_in_one_log_keep_their_ids_and_figures() {
-    let (mut script, mut rng, mut twins) = (Script::new(), Rng::with_seed(2), Twins::default());
+    let (mut script, mut rng, mut twins) =
+        (Script::new(), Rng::with_seed(2), TwinReaders::default());
     for saves in [100, 30, 900, 10, 200, 300, 50] {
         script.wait(600.0).start(90.0, 0);
         (0..saves).for_each(|_| train_and_save(&mut script, &mut rng));
         twins.read(&mut script.train_to(script.step + 5).done().logs);
-        twins.assert_alike(0.01);
+        twins.assert_same_jobs(0.01);
     }
-    assert!(twins.base.unwrap().finished.len() >= 3);
+    assert!(twins.history.unwrap().finished.len() >= 3);
 }
 
 #[test]
 fn steps_that_count_within_an_epoch_keep_their_numbers() {
-    let (mut script, mut twins) = (Script::new(), Twins::default());
+    let (mut script, mut twins) = (Script::new(), TwinReaders::default());
     for epoch in 0..1500 {
         for batch in 1..=10 {
             let line = format!("Epoch [{epoch}/2000] Step [{batch}/10] loss: 0.5");
@@ -275,23 +286,26 @@ fn steps_that_count_within_an_epoch_keep_their_numbers() {
         }
     }
     twins.read(&mut script.logs);
-    assert_eq!((only(twins.assert_alike(0.01)).current_step, twins.cuts > 1), (Some(15_000), true));
+    assert_eq!(
+        (only(twins.assert_same_jobs(0.01)).current_step, twins.cuts > 1),
+        (Some(15_000), true)
+    );
 }
 
 #[test]
 fn history_that_is_still_needed_is_not_cut() {
-    let (_, twins) = settled_once();
-    let (whole, cut) = (workload(&twins.whole), twins.base.unwrap().cut());
-    let settle = |read_until, needed| compaction::settle(&whole, VIEW, read_until, &|_| needed);
-    assert!(settle(f64::MAX, Some(cut - DAY)).unwrap().base.cut() < cut - DAY);
-    assert!(settle(cut - DAY, None).unwrap().base.cut() < cut - DAY);
-    assert_eq!(settle(f64::MAX, Some(T0)).err(), Some(NoCut::HeldBack));
+    let (_, twins) = compacted_once();
+    let (whole, cut) = (workload(&twins.whole), twins.history.unwrap().cut());
+    let compact = |read_until, needed| compaction::settle(&whole, VIEW, read_until, &|_| needed);
+    assert!(compact(f64::MAX, Some(cut - DAY)).unwrap().base.cut() < cut - DAY);
+    assert!(compact(cut - DAY, None).unwrap().base.cut() < cut - DAY);
+    assert_eq!(compact(f64::MAX, Some(T0)).err(), Some(NoCut::HeldBack));
 }
 
 #[test]
-fn history_is_compacted_however_few_reports_lie_between_checkpoints() {
+fn history_is_compacted_however_few_step_lines_lie_between_checkpoints() {
     for reports_between in 1..=3 {
-        let (mut script, mut twins) = (Script::new(), Twins::default());
+        let (mut script, mut twins) = (Script::new(), TwinReaders::default());
         for step in 1..=3000 * reports_between {
             script.wait(10.0).say(Rank::First, &format!("step {step} loss 2.5"));
             if step % reports_between == 0 {
@@ -301,7 +315,7 @@ fn history_is_compacted_however_few_reports_lie_between_checkpoints() {
                 twins.read(&mut script.logs);
             }
         }
-        let job = only(twins.assert_alike(0.01));
+        let job = only(twins.assert_same_jobs(0.01));
         assert_eq!(job.checkpoint_count, 3000);
         assert!(job.checkpoints.len() < 750, "{} are held", job.checkpoints.len());
     }
@@ -309,7 +323,7 @@ fn history_is_compacted_however_few_reports_lie_between_checkpoints() {
 
 #[test]
 fn checkpoints_that_are_inferred_from_pauses_count_once() {
-    let (mut script, mut twins) = (Script::new(), Twins::default());
+    let (mut script, mut twins) = (Script::new(), TwinReaders::default());
     script.say(Rank::First, "***** Running training *****");
     let mut elapsed = 0;
     for step in 1..=12_000 {
@@ -326,25 +340,25 @@ fn checkpoints_that_are_inferred_from_pauses_count_once() {
         }
     }
     assert!(twins.cuts > 1);
-    assert_eq!(only(twins.assert_alike(0.01)).checkpoint_count, 2999);
+    assert_eq!(only(twins.assert_same_jobs(0.01)).checkpoint_count, 2999);
 }
 
 #[test]
-fn a_thousand_trainings_in_one_log_all_stay() {
-    let (mut script, mut twins) = (Script::new(), Twins::default());
+fn a_thousand_jobs_in_one_log_are_all_kept() {
+    let (mut script, mut twins) = (Script::new(), TwinReaders::default());
     for training in 1..=1000 {
         script.wait(60.0).start(20.0, 0).train_to(4).save(3.0).train_to(8).done();
         if training % 250 == 0 {
             twins.read(&mut script.logs);
         }
     }
-    assert_eq!(twins.assert_alike(0.01).len(), 1000);
-    assert!(twins.base.unwrap().finished.len() > 900);
+    assert_eq!(twins.assert_same_jobs(0.01).len(), 1000);
+    assert!(twins.history.unwrap().finished.len() > 900);
 }
 
 #[test]
 fn over_the_memory_limit_history_is_compacted_though_its_spans_are_unsent() {
-    let (mut script, mut twins) = (Script::new(), Twins::default());
+    let (mut script, mut twins) = (Script::new(), TwinReaders::default());
     twins.are_spans_unsent = true;
     script.start(90.0, 0);
     for round in 1..=2 {
@@ -352,19 +366,19 @@ fn over_the_memory_limit_history_is_compacted_though_its_spans_are_unsent() {
         twins.read(&mut script.logs);
         assert_eq!(twins.cuts, round - 1);
     }
-    assert!(twins.settled.values().all(|reader| reader.weight() < cuts::weight_limit(1) * 3 / 4));
-    assert_eq!(only(twins.assert_alike(0.01)).checkpoint_count, 14_000);
+    assert!(twins.compacted.values().all(|reader| reader.weight() < cuts::weight_limit(1) * 3 / 4));
+    assert_eq!(only(twins.assert_same_jobs(0.01)).checkpoint_count, 14_000);
 }
 
 #[test]
-fn checkpoints_with_no_steps_between_them_are_counted_and_the_job_says_it_is_not_sure() {
-    let (mut script, mut twins) = (Script::new(), Twins::default());
+fn checkpoints_with_no_steps_between_them_are_counted_with_a_caveat() {
+    let (mut script, mut twins) = (Script::new(), TwinReaders::default());
     script.start(90.0, 0).train_to(100);
     (0..14_000).for_each(|_| _ = script.wait(5.0).save(20.0));
     twins.read(&mut script.logs);
-    assert!(twins.settled.values().all(|reader| reader.weight() < cuts::weight_limit(1) * 3 / 4));
-    let [whole, compacted] =
-        [twins.unsettled(), twins.workload()].map(|workload| only(ledger::jobs(&workload, VIEW)));
+    assert!(twins.compacted.values().all(|reader| reader.weight() < cuts::weight_limit(1) * 3 / 4));
+    let [whole, compacted] = [twins.full_input(), twins.compacted_input()]
+        .map(|workload| only(ledger::jobs(&workload, VIEW)));
     assert_eq!((compacted.checkpoint_count, &compacted.id), (whole.checkpoint_count, &whole.id));
     assert!(compacted.caveats.contains(&Caveat::InexactCompaction));
 }

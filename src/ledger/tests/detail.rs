@@ -1,4 +1,4 @@
-//! The lists that tell one job's history.
+//! A job's detail: the lists of its timeline, attempts, checkpoints, evaluations, samples and trials.
 
 use std::sync::Arc;
 
@@ -13,25 +13,26 @@ use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::{AccountedJob, Category, Job, PerCategory};
 use crate::util::codec;
 
-fn detailed(workload: LedgerInput) -> AccountedJob {
+fn job_with_detail(workload: LedgerInput) -> AccountedJob {
     let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
     only(ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine))
 }
 
-fn of_logs(logs: &[(&str, &[u8])]) -> AccountedJob {
+fn job_from_logs(logs: &[(&str, &[u8])]) -> AccountedJob {
     let sources = logs.iter().map(|(path, log)| source(&BUILT_IN, path, [*log].into_iter()));
-    detailed(crate::ledger::LedgerInput::new(&JobKey::new("job"), sources.collect()))
+    job_with_detail(LedgerInput::new(&JobKey::new("job"), sources.collect()))
 }
 
-/// Some fields of each entry of one of the detail's lists.
+/// Returns the JSON values of `fields`, for each entry of the detail's `list`.
 fn columns(job: &Job, list: &str, fields: &[&str]) -> Value {
     let list = serde_json::to_value(&job.detail).unwrap()[list].take();
     let row = |entry: &Value| fields.iter().map(|field| entry[field].clone()).collect::<Value>();
     list.as_array().unwrap().iter().map(row).collect()
 }
 
+/// Asserts that the detail's timeline has no gap, and adds up to the job's time in each category.
 #[track_caller]
-fn assert_every_second_is_told(job: &Job) {
+fn assert_timeline_covers_the_job(job: &Job) {
     let (mut times, mut reached) = (PerCategory::ZERO, 0.0);
     for span in &job.detail.as_ref().unwrap().timeline {
         assert!((span.offset.0 - reached).abs() < 1e-6, "{span:?} after {reached}");
@@ -55,7 +56,7 @@ fn rolled_back() -> Script {
 
 #[test]
 fn a_rollback_shows_in_every_list() {
-    let job = detailed(rolled_back().workload());
+    let job = job_with_detail(rolled_back().workload());
     assert_eq!(
         columns(&job, "timeline", &["category", "attempt", "offset", "fromStep", "toStep"]),
         json!([
@@ -92,7 +93,8 @@ fn a_rollback_shows_in_every_list() {
     assert_eq!(columns(&job, "evaluations", &["step", "lost"]), json!([[50, false], [70, true]]));
 
     let samples = &job.detail.as_ref().unwrap().samples;
-    let lost: Vec<_> = samples.iter().filter(|own| own.lost).filter_map(|own| own.step).collect();
+    let lost: Vec<_> =
+        samples.iter().filter(|sample| sample.lost).filter_map(|sample| sample.step).collect();
     assert_eq!((samples.len(), lost), (130, (51..=80).collect()));
     assert_eq!(
         columns(&job, "samples", &["step", "offset", "attempt", "values"])[80],
@@ -101,7 +103,7 @@ fn a_rollback_shows_in_every_list() {
 }
 
 #[test]
-fn it_comes_only_when_asked_for_and_survives_json() {
+fn the_detail_is_present_only_on_request_and_survives_json() {
     let mut script = rolled_back();
     assert!(serde_json::to_value(script.job().job).unwrap().get("detail").is_none());
 
@@ -109,7 +111,7 @@ fn it_comes_only_when_asked_for_and_survives_json() {
         .logs
         .values_mut()
         .for_each(|log| *log = log.replace("2.5E+00 |", "nan | grad norm: nan |"));
-    let written = serde_json::to_string(&detailed(script.workload()).job).unwrap();
+    let written = serde_json::to_string(&job_with_detail(script.workload()).job).unwrap();
     assert!(written.contains(r#""gradient_norm":null"#));
     let read: Job = serde_json::from_str(&written).unwrap();
     assert_eq!(serde_json::to_string(&read).unwrap(), written);
@@ -117,10 +119,10 @@ fn it_comes_only_when_asked_for_and_survives_json() {
 
 #[test]
 fn lines_with_no_step_number_get_the_steps_of_the_bar() {
-    let job = of_logs(&demo::RECORDING);
-    assert_every_second_is_told(&job);
+    let job = job_from_logs(&demo::RECORDING);
+    assert_timeline_covers_the_job(&job);
     let samples = &job.detail.as_ref().unwrap().samples;
-    let steps: Vec<_> = samples.iter().map(|own| (own.step.unwrap(), own.lost)).collect();
+    let steps: Vec<_> = samples.iter().map(|sample| (sample.step.unwrap(), sample.lost)).collect();
     let first = (10..=90).step_by(10).map(|step| (step, step > 80));
     let second = (90..=180).step_by(10).map(|step| (step, false));
     assert_eq!(steps, first.chain(second).collect::<Vec<_>>());
@@ -140,33 +142,33 @@ fn a_long_history_is_bounded_and_still_adds_up() {
                 .start(30.0, 4 * round);
         }
     }
-    let whole = detailed(script.train_to(10_020).workload());
-    assert_every_second_is_told(&whole);
+    let whole = job_with_detail(script.train_to(10_020).workload());
+    assert_timeline_covers_the_job(&whole);
     let detail = whole.detail.as_ref().unwrap();
     assert!(detail.timeline.len() < 4400 && detail.samples.len() <= 1024);
 
     let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
-    let settle = |script: &Script| {
+    let compact = |script: &Script| {
         let workload = LedgerInput { setting: setting.clone(), ..script.workload() };
         compaction::settle(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().base
     };
-    let base = codec::encode(&settle(&script));
+    let base = codec::encode(&compact(&script));
     let base: Option<Arc<compacted::CompactedHistory>> = Some(codec::decode(&base).unwrap());
     assert!(base.as_ref().unwrap().past.job.detail.is_none());
-    let settled = detailed(LedgerInput { base: base.clone(), ..script.workload() });
-    assert_every_second_is_told(&settled);
+    let compacted_job = job_with_detail(LedgerInput { base: base.clone(), ..script.workload() });
+    assert_timeline_covers_the_job(&compacted_job);
     let fields = ["number", "lastStep", "outcome", "reason", "interruption"];
-    let [want, got] = [&whole, &settled].map(|job| columns(job, "attempts", &fields));
+    let [want, got] = [&whole, &compacted_job].map(|job| columns(job, "attempts", &fields));
     assert!(want.as_array().unwrap().ends_with(got.as_array().unwrap()), "{want} {got}");
 
-    // Back into the base.
+    // Roll back to a checkpoint inside the compacted history.
     script.say(Rank::Last, OOM).new_pods(60.0).start(30.0, 4000).train_to(4020);
-    assert_every_second_is_told(&detailed(LedgerInput { base, ..script.workload() }));
+    assert_timeline_covers_the_job(&job_with_detail(LedgerInput { base, ..script.workload() }));
 }
 
 #[test]
-fn a_search_lists_its_trials() {
-    let job = of_logs(&[("search.log", include_bytes!("../../../tests/samples/optuna.log"))]);
+fn a_sweep_lists_its_trials() {
+    let job = job_from_logs(&[("search.log", include_bytes!("../../../tests/samples/optuna.log"))]);
     assert_eq!(
         columns(&job, "trials", &["id", "state", "hyperparameters", "duration", "steps", "value"]),
         json!([
@@ -183,7 +185,7 @@ fn a_search_lists_its_trials() {
 #[test]
 fn trials_that_ran_side_by_side_have_no_start_unless_the_log_gives_it() {
     let log = include_str!("../../../tests/samples/optuna.log").replace("Trial 0 ", "Trial 9 ");
-    let job = of_logs(&[("search.log", log.as_bytes())]);
+    let job = job_from_logs(&[("search.log", log.as_bytes())]);
     assert_eq!(columns(&job, "trials", &["start"]), json!(vec![[Value::Null]; 6]));
 
     let log = br#"{"goodput_event": "start", "time": 1772359200}
@@ -193,7 +195,7 @@ fn trials_that_ran_side_by_side_have_no_start_unless_the_log_gives_it() {
 "#;
     assert_eq!(
         columns(
-            &of_logs(&[("own.log", log)]),
+            &job_from_logs(&[("own.log", log)]),
             "trials",
             &["id", "state", "hyperparameters", "start", "value"]
         ),
@@ -206,7 +208,8 @@ fn trials_that_ran_side_by_side_have_no_start_unless_the_log_gives_it() {
 
 #[test]
 fn a_checkpoint_has_the_id_that_the_log_gives() {
-    let job = of_logs(&[("trial.log", include_bytes!("../../../tests/samples/determined.log"))]);
+    let job =
+        job_from_logs(&[("trial.log", include_bytes!("../../../tests/samples/determined.log"))]);
     assert_eq!(
         columns(&job, "checkpoints", &["step", "id", "values"])[0],
         json!([10, "0b7e4c52-1f3a-4d6e-9a08-5c2d7e9f1abc", {"eval_accuracy": 0.75, "validation_loss": 6.0}])

@@ -1,4 +1,4 @@
-//! The mistakes that other tools make, one test each.
+//! Cases that other goodput tools get wrong, with one test for each.
 
 use super::script::{OOM, Rank, Script, assert_times};
 use crate::model::snapshot::Category::*;
@@ -55,18 +55,21 @@ fn falling_back_to_an_older_checkpoint_loses_the_work_since_that_one() {
     ];
     assert_times(&job, &want);
     assert_eq!(
-        job.interruptions.iter().map(|each| each.t_ch.unwrap().rounded()).collect::<Vec<_>>(),
+        job.interruptions
+            .iter()
+            .map(|interruption| interruption.t_ch.unwrap().rounded())
+            .collect::<Vec<_>>(),
         [50.0, 230.0]
     );
 }
 
 #[test]
-fn an_asynchronous_save_costs_only_what_it_blocks() {
-    for (says_when_released, log_interval) in [(true, 1), (false, 1), (true, 10), (false, 10)] {
+fn an_async_checkpoint_costs_only_the_time_that_it_blocks() {
+    for (logs_release, log_interval) in [(true, 1), (false, 1), (true, 10), (false, 10)] {
         let mut script = Script::new();
         script.log_interval = log_interval;
         script.start(60.0, 0).train_to(100).begin_save().wait(4.0);
-        if says_when_released {
+        if logs_release {
             script.release_save();
         }
         let job = script.train_to(106).finish_save(100).train_to(200).job();
@@ -84,11 +87,11 @@ fn a_hang_that_recovers_is_a_stall() {
 
 #[test]
 fn a_restart_inside_the_container_is_an_interruption() {
-    for last_words in
+    for last_line in
         [OOM, "E api.py:869] failed (exitcode: -9) local_rank: 1", "a line that says nothing"]
     {
         let mut script = Script::new();
-        script.start(20.0, 0).train_to(20).save(10.0).train_to(30).say(Rank::Last, last_words);
+        script.start(20.0, 0).train_to(20).save(10.0).train_to(30).say(Rank::Last, last_line);
         let job = script.wait(45.0).start(20.0, 20).train_to(40).job();
         let want = [
             (Startup, 20.0),

@@ -1,11 +1,12 @@
-//! Periods of a job: by hand, against each other, and settled against unsettled.
+//! A job's figures for a period of time. They are checked against worked figures, by adding up
+//! adjacent periods, and by comparing a compacted job with its full history.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::compaction::{Twins, long_script, settled_once, train_and_save};
+use super::compaction::{TwinReaders, compacted_once, long_script, train_and_save};
 use super::script::{OOM, Rank, Script, T0, WATCHDOG, assert_times, only};
 use super::simulated::{self, seeds};
 use crate::ledger::period::within;
@@ -18,7 +19,7 @@ use crate::model::snapshot::{AccountedJob, Amounts, By, Caveat, Job, Rollup};
 use crate::util::codec;
 use crate::util::time::{DAY, Time};
 
-fn priced(workload: LedgerInput) -> Vec<AccountedJob> {
+fn priced_jobs(workload: LedgerInput) -> Vec<AccountedJob> {
     let prices = ["3.6", "H100=7.2"].map(|text| text.parse().unwrap());
     let setting = Arc::new(AccountingConfig {
         prices: Prices::new(prices, None),
@@ -32,12 +33,13 @@ fn holding(from: f64, to: f64, gpus: f64, model: &str) -> Holding {
     Holding { from: T0 + from, to: T0 + to, gpus, model, is_shared: false, joules }
 }
 
+/// Returns `job` narrowed to a period, which is given in seconds since `T0`.
 fn part(job: &AccountedJob, from: f64, to: f64) -> Job {
     within(job.clone(), &(T0 + from..T0 + to)).unwrap()
 }
 
-/// The example in `docs/accounting.md`, on 8 GPUs and then on 4.
-fn example() -> Script {
+/// Returns the manual's worked example, on 8 GPUs and then on 4.
+fn worked_example() -> Script {
     let mut script = Script::new();
     script.say(Rank::First, "using world size: 8").start(60.0, 0).train_to(50).save(20.0);
     script.train_to(80).wait(5.0).say(Rank::Last, OOM).new_pods(120.0);
@@ -46,10 +48,11 @@ fn example() -> Script {
     script
 }
 
-/// The nine times, GPU times and costs, and then the checkpoints and interruptions.
+/// Returns the times, GPU times and costs of the nine categories, and then the numbers of
+/// checkpoints and interruptions. All are 0 for `None`.
 fn figures(job: Option<&Job>) -> Vec<f64> {
     let Some(job) = job else { return vec![0.0; 29] };
-    let amounts = |own: Option<Amounts>| own.unwrap().0;
+    let amounts = |amounts: Option<Amounts>| amounts.unwrap().0;
     let all = [job.times.0.unwrap(), amounts(job.gpu_seconds), amounts(job.gpu_costs)];
     let all: Vec<f64> = all.into_iter().flat_map(|amounts| amounts.values()).collect();
     [all, vec![job.checkpoint_count as f64, job.interruption_count as f64]].concat()
@@ -61,12 +64,13 @@ fn assert_close(got: &[f64], want: &[f64], case: impl std::fmt::Debug) {
     assert!(got.iter().zip(want).all(is_close), "{case:?}:\n{got:.2?}\n{want:.2?}");
 }
 
-/// Cuts at random, and at the instants of events, where one could be counted twice or not at all.
+/// Splits `job` into periods, and asserts that they add up to the whole. Some splits are at the
+/// exact times of events, which could then be counted twice or not at all.
 #[track_caller]
 fn assert_parts_add_up(job: &AccountedJob, rng: &mut Rng) {
     let (start, length) = (job.training_start_time.unwrap().0, job.training_time.unwrap().0);
-    let events = (job.checkpoints.iter().map(|own| own.timestamp))
-        .chain(job.interruptions.iter().map(|own| own.t_interrupt))
+    let events = (job.checkpoints.iter().map(|checkpoint| checkpoint.timestamp))
+        .chain(job.interruptions.iter().map(|interruption| interruption.t_interrupt))
         .chain([job.training_start_time, job.last_updated]);
     let mut cuts = rng.choose_multiple(events.flatten().map(|at| at.0), 4);
     cuts.extend((0..rng.usize(1..8)).map(|_| start + length * (1.2 * rng.f64() - 0.1)));
@@ -77,7 +81,7 @@ fn assert_parts_add_up(job: &AccountedJob, rng: &mut Rng) {
         cuts.array_windows().filter_map(|[from, to]| within(job.clone(), &(*from..*to))).collect();
     let mut sum = figures(None);
     for part in &parts {
-        sum.iter_mut().zip(figures(Some(part))).for_each(|(sum, own)| *sum += own);
+        sum.iter_mut().zip(figures(Some(part))).for_each(|(sum, figure)| *sum += figure);
         let period = part.period.as_ref().unwrap();
         let off = part.training_time.unwrap().0 - (period.until.0 - period.since.0);
         assert!(off.abs() < 0.1, "{period:?} is off by {off}");
@@ -89,7 +93,7 @@ fn assert_parts_add_up(job: &AccountedJob, rng: &mut Rng) {
 
 #[test]
 fn a_period_has_the_time_the_cost_and_the_events_that_lie_in_it() {
-    let job = only(priced(example().workload()));
+    let job = only(priced_jobs(worked_example().workload()));
     let middle = part(&job, 500.0, 1100.0);
     assert_times(
         &middle,
@@ -103,7 +107,7 @@ fn a_period_has_the_time_the_cost_and_the_events_that_lie_in_it() {
     );
     let ratios = [middle.goodput, middle.scheduling_goodput, middle.runtime_goodput];
     assert_close(
-        &ratios.map(|own| 1000.0 * own.unwrap()),
+        &ratios.map(|ratio| 1000.0 * ratio.unwrap()),
         &[65.0 / 0.6, 800.0, 65.0 / 0.48],
         "ratios",
     );
@@ -113,7 +117,7 @@ fn a_period_has_the_time_the_cost_and_the_events_that_lie_in_it() {
         (1, 1, &job.causes)
     );
 
-    // What a rollback after the period threw away is lost in it.
+    // Work done in the period counts as lost, even if the rollback came after the period.
     let early = part(&job, 600.0, 700.0);
     assert_times(&early, &[(LostWork, 100.0)]);
     assert_eq!(
@@ -135,7 +139,7 @@ fn gpu_time_follows_shares_models_and_what_stayed_held() {
         holding(1005.0, 1900.0, 2.0, "H100"),
     ];
     let hardware = Arc::new(GpuUsage { holdings, ..GpuUsage::default() });
-    let job = only(priced(LedgerInput { hardware, ..example().workload() }));
+    let job = only(priced_jobs(LedgerInput { hardware, ..worked_example().workload() }));
     let spent = |job: &AccountedJob, from, to| {
         let part = part(job, from, to);
         (part.gpu_seconds.unwrap().total().round(), part.gpu_cost.unwrap(), part.energy_joules)
@@ -145,7 +149,7 @@ fn gpu_time_follows_shares_models_and_what_stayed_held() {
 
     let sizes = vec![(T0, 16), (T0 + 900.0, 0), (T0 + 1000.0, 32)];
     let schedule = Arc::new(SchedulerState { sizes, ..SchedulerState::default() });
-    let job = only(priced(LedgerInput { schedule, ..example().workload() }));
+    let job = only(priced_jobs(LedgerInput { schedule, ..worked_example().workload() }));
     assert_eq!(spent(&job, 890.0, 1010.0), (480.0, 0.48, None));
 }
 
@@ -160,20 +164,24 @@ fn adjacent_periods_add_up_to_the_whole() {
             (index == 0 || rng.u8(..4) > 0).then(|| holding(from, from + stretch, gpus, model))
         });
         let hardware = Arc::new(GpuUsage { holdings: holdings.collect(), ..GpuUsage::default() });
-        assert_parts_add_up(&only(priced(LedgerInput { hardware, ..script.workload() })), &mut rng);
+        assert_parts_add_up(
+            &only(priced_jobs(LedgerInput { hardware, ..script.workload() })),
+            &mut rng,
+        );
     }
 }
 
-/// Each category of a period must be within the bound that the settled job gives. Returns that.
+/// Asserts that each category's time in `period` is within the error bound that the compacted job
+/// states. Returns that bound.
 #[track_caller]
-fn assert_within_bound(whole: &AccountedJob, settled: &AccountedJob, period: Range<Time>) -> f64 {
-    let [want, got] = [whole, settled].map(|job| within(job.clone(), &period));
+fn assert_within_bound(whole: &AccountedJob, compacted: &AccountedJob, period: Range<Time>) -> f64 {
+    let [want, got] = [whole, compacted].map(|job| within(job.clone(), &period));
     let bound = got.as_ref().map_or(0.0, |got| got.period.as_ref().unwrap().error_bound.0);
-    let is_told = got
+    let has_caveat = got
         .iter()
         .flat_map(|got| &got.caveats)
         .any(|caveat| matches!(caveat, Caveat::PeriodApproximate { .. }));
-    assert_eq!(is_told, bound > 0.5);
+    assert_eq!(has_caveat, bound > 0.5);
     let [want, got] = [want, got].map(|job| figures(job.as_ref()));
     if bound == 0.0 {
         assert_close(&got, &want, &period);
@@ -186,8 +194,9 @@ fn assert_within_bound(whole: &AccountedJob, settled: &AccountedJob, period: Ran
 }
 
 #[test]
-fn settled_history_is_exact_for_whole_days_and_otherwise_within_its_bound() {
-    let (mut script, mut rng, mut twins) = (long_script(), Rng::with_seed(3), Twins::default());
+fn compacted_history_is_exact_for_whole_days_and_otherwise_within_its_bound() {
+    let (mut script, mut rng, mut twins) =
+        (long_script(), Rng::with_seed(3), TwinReaders::default());
     while script.clock < 20.0 * DAY {
         (0..rng.u32(1..16)).for_each(|_| train_and_save(&mut script, &mut rng));
         let saved = script.step;
@@ -202,46 +211,47 @@ fn settled_history_is_exact_for_whole_days_and_otherwise_within_its_bound() {
         }
     }
     twins.read(&mut script.train_to(script.step + 9).done().logs);
-    let (whole, settled) = (only(priced(twins.unsettled())), only(priced(twins.workload())));
-    assert!(twins.cuts > 3 && settled.interruptions.len() + 50 < settled.interruption_count);
+    let (whole, compacted) =
+        (only(priced_jobs(twins.full_input())), only(priced_jobs(twins.compacted_input())));
+    assert!(twins.cuts > 3 && compacted.interruptions.len() + 50 < compacted.interruption_count);
 
     let midnight = T0 - T0 % DAY;
     for day in 0..21 {
         let from = midnight + f64::from(day) * DAY;
-        assert_eq!(assert_within_bound(&whole, &settled, from..from + DAY), 0.0);
+        assert_eq!(assert_within_bound(&whole, &compacted, from..from + DAY), 0.0);
     }
-    let cut = twins.base.as_ref().unwrap().cut();
-    assert_eq!(assert_within_bound(&whole, &settled, cut..cut + 500.0), 0.0);
+    let cut = twins.history.as_ref().unwrap().cut();
+    assert_eq!(assert_within_bound(&whole, &compacted, cut..cut + 500.0), 0.0);
     let (mut widest, mut worst) = (0.0_f64, 0.0_f64);
     for _ in 0..200 {
         let from = T0 + 13.0 * DAY * rng.f64();
         let week = from..from + 7.0 * DAY;
-        widest = widest.max(assert_within_bound(&whole, &settled, week.clone()));
-        let [want, got] = [&whole, &settled].map(|job| within(job.clone(), &week).unwrap());
+        widest = widest.max(assert_within_bound(&whole, &compacted, week.clone()));
+        let [want, got] = [&whole, &compacted].map(|job| within(job.clone(), &week).unwrap());
         worst = worst.max(100.0 * (want.goodput.unwrap() - got.goodput.unwrap()).abs());
-        assert_within_bound(&whole, &settled, from..from + DAY * rng.f64());
-        assert_parts_add_up(&settled, &mut rng);
+        assert_within_bound(&whole, &compacted, from..from + DAY * rng.f64());
+        assert_parts_add_up(&compacted, &mut rng);
     }
     println!(
         "A week's goodput is off by at most {worst:.2} points; the widest bound is {widest:.0} s."
     );
     assert!(worst < 0.5 && widest > 0.0);
 
-    let first_day = within(settled.clone(), &(T0..T0 + DAY)).unwrap();
+    let first_day = within(compacted.clone(), &(T0..T0 + DAY)).unwrap();
     assert!(first_day.interruption_count > 0 && first_day.causes.is_empty());
     assert!(first_day.caveats.last().unwrap().to_string().contains("causes are unknown"));
-    let [want, got] = [whole, settled].map(|job| within(job, &(T0..cut)).unwrap().causes);
+    let [want, got] = [whole, compacted].map(|job| within(job, &(T0..cut)).unwrap().causes);
     assert_eq!(got, want);
 }
 
 #[test]
-fn a_rollback_into_settled_history_is_lost_where_the_work_was_done_also_after_later_cuts() {
-    let ((mut script, mut twins), mut rng) = (settled_once(), Rng::with_seed(4));
+fn a_rollback_into_compacted_history_loses_work_in_the_period_where_it_was_done() {
+    let ((mut script, mut twins), mut rng) = (compacted_once(), Rng::with_seed(4));
     script.say(Rank::Last, OOM).new_pods(60.0).start(90.0, 4000);
     for (saves, cuts) in [(3, 1), (900, 2)] {
         (0..saves).for_each(|_| train_and_save(&mut script, &mut rng));
         twins.read(&mut script.logs);
-        let job = only(priced(twins.workload()));
+        let job = only(priced_jobs(twins.compacted_input()));
         // Step 4000 was saved after a day and a third.
         let (kept, lost) = (part(&job, 0.0, 1.2 * DAY), part(&job, 1.6 * DAY, 4.0 * DAY));
         assert_eq!(
@@ -254,14 +264,15 @@ fn a_rollback_into_settled_history_is_lost_where_the_work_was_done_also_after_la
 }
 
 #[test]
-fn jobs_that_have_gone_into_a_base_whole_keep_their_periods_in_bounded_room() {
-    let (mut script, mut rng, mut twins) = (Script::new(), Rng::with_seed(2), Twins::default());
+fn fully_compacted_jobs_keep_their_periods_in_bounded_space() {
+    let (mut script, mut rng, mut twins) =
+        (Script::new(), Rng::with_seed(2), TwinReaders::default());
     for saves in [700, 30, 900].into_iter().chain([40; 30]) {
         script.wait(600.0).say(Rank::First, "using world size: 8").start(90.0, 0);
         (0..saves).for_each(|_| train_and_save(&mut script, &mut rng));
         twins.read(&mut script.train_to(script.step + 5).done().logs);
     }
-    let base = twins.base.clone().unwrap();
+    let base = twins.history.clone().unwrap();
     let sizes = base.finished_jobs().map(|job| job.coarse_timeline.compacted.len());
     assert!(base.finished.len() > 16 && (900..=1024).contains(&sizes.sum::<usize>()));
     assert!(codec::encode(&base.courses).len() < 64 * 1024);
@@ -270,36 +281,40 @@ fn jobs_that_have_gone_into_a_base_whole_keep_their_periods_in_bounded_room() {
     let account = |workload: LedgerInput| {
         let setting = Arc::new(AccountingConfig { gpus, ..AccountingConfig::default() });
         let jobs = ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine);
-        // A base keeps the prices that it was made with, which here are none.
+        // Compacted history keeps the prices that it was made with, and here there were none.
         jobs.into_iter().map(|mut job| {
             job.gpu_costs = job.gpu_seconds;
             job
         })
     };
-    for (whole, settled) in account(twins.unsettled()).zip(account(twins.workload())).take(6) {
+    for (whole, compacted) in
+        account(twins.full_input()).zip(account(twins.compacted_input())).take(6)
+    {
         let (start, length) =
             (whole.training_start_time.unwrap().0, whole.training_time.unwrap().0);
         assert!(
-            assert_within_bound(&whole, &settled, start + length / 3.0..f64::MAX) < 0.01 * length
+            assert_within_bound(&whole, &compacted, start + length / 3.0..f64::MAX) < 0.01 * length
         );
-        assert_parts_add_up(&settled, &mut rng);
+        assert_parts_add_up(&compacted, &mut rng);
     }
 }
 
 #[test]
 fn a_roll_up_by_label_adds_up_money_only_where_all_of_it_is_known_in_one_currency() {
-    let job = only(priced(example().workload())).job;
-    let of_team = |team: &str| Job { labels: [("team".into(), team.into())].into(), ..job.clone() };
+    let job = only(priced_jobs(worked_example().workload())).job;
+    let team_job =
+        |team: &str| Job { labels: [("team".into(), team.into())].into(), ..job.clone() };
     let jobs = [
-        of_team("a"),
-        of_team("a"),
-        of_team("b"),
-        Job { gpu_costs: None, gpu_cost: None, currency: None, ..of_team("b") },
+        team_job("a"),
+        team_job("a"),
+        team_job("b"),
+        Job { gpu_costs: None, gpu_cost: None, currency: None, ..team_job("b") },
         Job { currency: Some("EUR".into()), ..job.clone() },
-        Job { labels: of_team("c").labels, ..Job::default() },
+        Job { labels: team_job("c").labels, ..Job::default() },
     ];
     let rollup = Rollup::of(&jobs, By::Label("team".into()));
-    let got = rollup.groups.iter().map(|own| (own.key.as_deref(), own.job_count, own.gpu_cost));
+    let got =
+        rollup.groups.iter().map(|group| (group.key.as_deref(), group.job_count, group.gpu_cost));
     let cost = job.gpu_cost.unwrap();
     assert_eq!(
         got.collect::<Vec<_>>(),

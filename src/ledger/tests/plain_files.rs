@@ -1,4 +1,4 @@
-//! Files as Slurm leaves them: only some lines have stamps, and stderr may be apart.
+//! Plain files as Slurm writes them: only some lines have timestamps, and stderr may be a separate file.
 
 use super::script::{BUILT_IN, OOM, Rank, Script, account, assert_times, only};
 use crate::ledger::View;
@@ -6,7 +6,9 @@ use crate::model::event::Reason;
 use crate::model::snapshot::Category::*;
 use crate::model::snapshot::{AccountedJob, Status};
 
-fn with_err(script: &Script, err: &str) -> AccountedJob {
+/// Returns the job whose stdout is the script's text without the runtime's timestamps, and whose
+/// stderr is `err`.
+fn job_with_stderr(script: &Script, err: &str) -> AccountedJob {
     let out: String = script
         .logs
         .values()
@@ -24,10 +26,10 @@ fn start(script: &mut Script, step: u64) -> &mut Script {
 }
 
 #[test]
-fn an_unstamped_failure_explains_the_restart_and_does_not_fail_a_job_that_finished() {
+fn a_failure_with_no_timestamp_explains_the_restart_and_does_not_fail_a_finished_job() {
     let mut script = Script::new();
     start(&mut script, 0).train_to(20).save(20.0).train_to(30).wait(120.0);
-    let job = with_err(start(&mut script, 20).train_to(40).done(), OOM);
+    let job = job_with_stderr(start(&mut script, 20).train_to(40).done(), OOM);
     assert_times(
         &job,
         &[
@@ -46,13 +48,13 @@ fn an_unstamped_failure_explains_the_restart_and_does_not_fail_a_job_that_finish
 }
 
 #[test]
-fn an_unstamped_traceback_is_harmless_only_if_the_job_finished() {
+fn a_traceback_with_no_timestamp_is_harmless_only_if_the_job_finished() {
     let mut script = Script::new();
     assert_eq!(
-        with_err(start(&mut script, 0).train_to(20), "ValueError: x").status,
+        job_with_stderr(start(&mut script, 0).train_to(20), "ValueError: x").status,
         Status::Failed
     );
-    assert_eq!(with_err(script.done(), "ValueError: x").status, Status::Succeeded);
+    assert_eq!(job_with_stderr(script.done(), "ValueError: x").status, Status::Succeeded);
 }
 
 #[test]
@@ -61,19 +63,19 @@ fn a_traceback_takes_the_time_of_the_launchers_line_after_it() {
     let err = format!(
         "W0301 10:00:01.000000 1 x.py:1] hello\n{OOM}\nE0301 10:04:25.000000 1 api.py:1] failed (exitcode: 1)\n"
     );
-    let job = with_err(start(&mut script, 0).train_to(20), &err);
+    let job = job_with_stderr(start(&mut script, 0).train_to(20), &err);
     assert_times(&job, &[(Startup, 60.0), (LostWork, 205.0)]);
     assert_eq!(job.interruptions[0].reason, Reason::Oom);
 }
 
 #[test]
-fn an_evaluation_in_every_interval_is_told_by_the_printed_step_time() {
+fn an_evaluation_in_every_interval_is_measured_by_the_printed_step_time() {
     let mut script = Script::new();
     script.log_interval = 10;
     start(&mut script, 0);
     (1..10).for_each(|round| _ = script.train_to(10 * round).evaluate(50.0));
     assert_times(
-        &with_err(script.train_to(100), ""),
+        &job_with_stderr(script.train_to(100), ""),
         &[(Startup, 60.0), (Evaluation, 450.0), (Productive, 1000.0)],
     );
 }

@@ -1,4 +1,5 @@
-//! Recorded runs, replayed record by record as if they were live.
+//! Replays recorded jobs record by record, as if they were live, to check when `stalled` fires. Set
+//! `GOODPUT_TEST_RECORDED` to use another directory of recordings.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ fn time_of(record: &[u8]) -> Time {
     time::parse(record).unwrap().0.time
 }
 
-/// For each time that `stalled` was raised: after how much silence, and at which step.
+/// Describes each time that the `stalled` alert fired: after how much silence, and at which step.
 fn stalls(case: &Path) -> Vec<String> {
     let paths = glob::glob(&format!("{}/pods/*/*/*.log", case.display())).unwrap().flatten();
     let logs: Vec<_> = paths
@@ -29,8 +30,9 @@ fn stalls(case: &Path) -> Vec<String> {
     records.sort_by(|a, b| time_of(a.1).total_cmp(&time_of(b.1)));
     let (mut now, end) = (time_of(records[0].1), time_of(records[records.len() - 1].1));
     let mut readers: Vec<_> = logs.iter().map(|_| Reader::new(BUILT_IN.clone(), now)).collect();
-    let (mut records, mut stalls, mut was_stalled) =
-        (records.into_iter().peekable(), Vec::new(), false);
+    let mut records = records.into_iter().peekable();
+    let mut stalls = Vec::new();
+    let mut was_stalled = false;
     while now < end {
         while let Some((index, record)) = records.next_if(|(_, record)| time_of(record) <= now) {
             readers[index].push(record, &mut Scratch::default());
@@ -48,22 +50,20 @@ fn stalls(case: &Path) -> Vec<String> {
         let step = job.as_ref().and_then(|job| job.current_step);
         let stalled = job.filter(|job| job.alerts.contains(&Alert::Stalled));
         let is_new = !std::mem::replace(&mut was_stalled, stalled.is_some());
-        stalls.extend(
-            stalled
-                .filter(|_| is_new)
-                .map(|job| format!("{:?} at step {step:?}", job.progress_age)),
-        );
+        if is_new && let Some(job) = stalled {
+            stalls.push(format!("{:?} at step {step:?}", job.progress_age));
+        }
         now += 0.5;
     }
     stalls
 }
 
 #[test]
-fn no_run_without_a_hang_or_a_kill_is_ever_stalled() {
-    let own = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recorded");
-    let folder = std::env::var("GOODPUT_TEST_RECORDED").unwrap_or(own.to_owned());
+fn no_recorded_job_is_stalled_unless_it_hung_or_was_killed() {
+    let default_directory = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recorded");
+    let directory = std::env::var("GOODPUT_TEST_RECORDED").unwrap_or(default_directory.to_owned());
     let (mut healthy, mut caught) = (0, 0);
-    for truth in glob::glob(&format!("{folder}/*/truth.json")).unwrap().flatten() {
+    for truth in glob::glob(&format!("{directory}/*/truth.json")).unwrap().flatten() {
         let (case, text) = (truth.parent().unwrap(), std::fs::read(&truth).unwrap());
         let truth: serde_json::Value = serde_json::from_slice(&text).unwrap();
         let hung_for = truth["seconds"]["stall"].as_f64().unwrap_or(0.0);

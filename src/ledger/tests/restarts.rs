@@ -1,4 +1,5 @@
-//! Restarts that no new pod gives away, and new pods that are no restart (rules 2, 4 and 10).
+//! Restarts that happen without a new pod, and new pods that are not an interruption (rules 2, 4 and
+//! 10 of the accounting).
 
 use super::script::{OOM, Rank, Script, assert_times};
 use crate::model::event::Reason;
@@ -29,7 +30,7 @@ fn a_restart_that_only_rank_0_shows_is_seen_though_no_step_is_repeated() {
 }
 
 #[test]
-fn a_fatal_failure_and_a_long_wait_are_a_restart_though_the_next_report_is_higher() {
+fn a_fatal_failure_and_a_long_wait_are_a_restart_though_the_next_step_is_higher() {
     let mut script = Script::new();
     script.log_interval = 10;
     script
@@ -66,13 +67,13 @@ fn each_crash_of_a_loop_in_start_up_is_an_interruption() {
     let job = script.job();
     assert_times(&job, &[(Startup, 30.0), (Reschedule, 40.0), (Resume, 60.0)]);
     assert_eq!(
-        job.interruptions.iter().map(|each| each.reason).collect::<Vec<_>>(),
+        job.interruptions.iter().map(|interruption| interruption.reason).collect::<Vec<_>>(),
         [Reason::Exception; 3]
     );
 }
 
 #[test]
-fn an_attempt_that_is_killed_before_its_first_report_counts_once() {
+fn an_attempt_that_is_killed_before_its_first_step_line_counts_once() {
     let mut script = Script::new();
     script
         .start(60.0, 0)
@@ -98,7 +99,7 @@ fn an_attempt_that_is_killed_before_its_first_report_counts_once() {
 }
 
 #[test]
-fn a_pod_that_restores_a_planned_exit_goes_on_with_the_job() {
+fn a_pod_that_resumes_after_a_planned_exit_continues_the_job() {
     let mut script = Script::new();
     script
         .start(60.0, 0)
@@ -120,7 +121,7 @@ fn a_pod_that_restores_a_planned_exit_goes_on_with_the_job() {
 }
 
 #[test]
-fn an_attempt_whose_head_was_rotated_away_is_not_taken_to_have_restored_a_step_nobody_reached() {
+fn an_attempt_whose_first_lines_were_rotated_away_does_not_restore_an_unreached_step() {
     let mut script = Script::new();
     script
         .start(60.0, 0)
@@ -144,7 +145,7 @@ fn an_attempt_whose_head_was_rotated_away_is_not_taken_to_have_restored_a_step_n
 }
 
 #[test]
-fn a_hang_is_seen_in_an_attempt_of_only_two_reports() {
+fn a_hang_is_seen_in_an_attempt_with_only_two_step_lines() {
     let mut script = Script::new();
     script.log_interval = 10;
     let job = script.start(60.0, 0).train_to(15).wait(900.0).train_to(20).job();

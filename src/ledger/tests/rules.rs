@@ -1,4 +1,4 @@
-//! The numbered rules of `docs/accounting.md`, beyond the worked example.
+//! The numbered rules in the manual's page on accounting, beyond what the worked example covers.
 
 use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, assert_times, only};
 use crate::ledger::View;
@@ -7,48 +7,52 @@ use crate::model::event::Reason;
 use crate::model::snapshot::Category::*;
 use crate::model::snapshot::{AccountedJob, Seconds, Status};
 
-/// The script's one log with each record's header and text passed through `edit`.
+/// Returns the job of a plain file, whose lines `edit` makes from the runtime's timestamp and the
+/// text of each of the script's records.
 fn rewritten(script: &Script, mut edit: impl FnMut(&str, &str) -> Option<String>) -> AccountedJob {
     let records = script
         .logs
         .values()
         .flat_map(|log| log.lines())
         .map(|record| record.split_once(" stdout F ").unwrap());
-    let log: String = records.filter_map(|(stamp, text)| Some(edit(stamp, text)? + "\n")).collect();
+    let log: String =
+        records.filter_map(|(timestamp, text)| Some(edit(timestamp, text)? + "\n")).collect();
     only(account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine))
 }
 
-fn without_own_stamp(text: &str) -> &str {
+fn without_framework_timestamp(text: &str) -> &str {
     text.split_once("[2026").map_or(text, |(_, rest)| rest.split_once(']').unwrap().1)
 }
 
 #[test]
-fn records_that_arrive_in_lumps_are_placed_by_the_frameworks_clock() {
+fn lines_that_are_flushed_together_are_timed_by_the_frameworks_timestamps() {
     let mut script = Script::new();
     script.zone = 7200;
     script.start(60.0, 0).train_to(23).one_step(110.0).train_to(60);
     let log = script.logs.values_mut().next().unwrap();
     let records: Vec<(&str, &str)> =
         log.lines().map(|record| record.split_once(' ').unwrap()).collect();
-    let lumps = records[..2].chunks(1).chain(records[2..].chunks(10));
-    *log = lumps
-        .flat_map(|lump| {
-            lump.iter().map(|(_, rest)| format!("{} {rest}\n", lump[lump.len() - 1].0))
+    let batches = records[..2].chunks(1).chain(records[2..].chunks(10));
+    *log = batches
+        .flat_map(|batch| {
+            batch.iter().map(|(_, rest)| format!("{} {rest}\n", batch[batch.len() - 1].0))
         })
         .collect();
     assert_times(&script.job(), &[(Startup, 60.0), (Stall, 100.0), (Productive, 600.0)]);
 }
 
 #[test]
-fn each_kind_of_stamp_gives_the_same_steps_and_says_what_it_rests_on() {
+fn each_kind_of_timestamp_gives_the_same_steps_and_reports_its_time_basis() {
     let mut script = Script::new();
     script.start(0.0, 0).train_to(20);
-    let kubectl = rewritten(&script, |stamp, text| Some(format!("{stamp} {text}")));
-    let own = rewritten(&script, |_, text| Some(text.replace("now", "2026-03-01 10:00:00")));
-    let none = rewritten(&script, |_, text| Some(without_own_stamp(text).to_owned()));
-    for (job, basis) in
-        [(&kubectl, TimeBasis::Runtime), (&own, TimeBasis::Framework), (&none, TimeBasis::Elapsed)]
-    {
+    let kubectl = rewritten(&script, |timestamp, text| Some(format!("{timestamp} {text}")));
+    let framework = rewritten(&script, |_, text| Some(text.replace("now", "2026-03-01 10:00:00")));
+    let none = rewritten(&script, |_, text| Some(without_framework_timestamp(text).to_owned()));
+    for (job, basis) in [
+        (&kubectl, TimeBasis::Runtime),
+        (&framework, TimeBasis::Framework),
+        (&none, TimeBasis::Elapsed),
+    ] {
         assert_times(job, &[(Productive, 200.0)]);
         assert_eq!(
             (job.time_basis, job.training_start_time.is_some()),
@@ -85,16 +89,16 @@ fn a_step_that_several_ranks_print_counts_once() {
     let mut script = Script::new();
     script.start(60.0, 0).train_to(20);
     let mut previous = String::new();
-    let job = rewritten(&script, |stamp, text| {
+    let job = rewritten(&script, |timestamp, text| {
         let late = std::mem::replace(&mut previous, text.to_owned());
-        Some(format!("{stamp} 0: {text}\n{stamp} 1: {text}\n{stamp} 2: {late}"))
+        Some(format!("{timestamp} 0: {text}\n{timestamp} 1: {text}\n{timestamp} 2: {late}"))
     });
     assert_times(&job, &[(Startup, 60.0), (Productive, 200.0)]);
     assert_eq!((job.step_reports, job.attempt_count), (20, 1));
 }
 
 #[test]
-fn steps_that_a_save_proves_count_though_none_reported_them() {
+fn steps_that_a_checkpoint_proves_count_though_no_step_line_shows_them() {
     let mut script = Script::new();
     script.log_interval = 10;
     let job = script.start(60.0, 0).train_to(47).save(20.0).say(Rank::Last, OOM).job();
@@ -103,7 +107,7 @@ fn steps_that_a_save_proves_count_though_none_reported_them() {
 }
 
 #[test]
-fn a_restore_that_is_not_logged_is_inferred_from_the_first_report() {
+fn a_restore_that_is_not_logged_is_inferred_from_the_first_step_line() {
     let mut script = Script::new();
     script.log_interval = 10;
     script
@@ -131,7 +135,7 @@ fn a_restore_that_is_not_logged_is_inferred_from_the_first_report() {
 }
 
 #[test]
-fn pretrained_weights_are_no_restore() {
+fn loading_pretrained_weights_is_not_a_restore() {
     let mut script = Script::new();
     script.start(60.0, 5000).step = 0;
     let job = script.train_to(20).job();
@@ -206,20 +210,22 @@ fn an_evaluation_that_prints_only_its_end_runs_from_the_step_before() {
     );
 }
 
-/// A Trainer log under `kubectl logs --timestamps`, with steps of two seconds. `pause` gives the
-/// line, if any, and the seconds that follow a step.
-fn trainer(pause: impl Fn(u64) -> (&'static str, u64)) -> AccountedJob {
+/// Returns the job of a Hugging Face Trainer's log from `kubectl logs --timestamps`. Its steps take
+/// two seconds. `pause` returns the line to print after a step, and the seconds to wait.
+fn trainer_job(pause: impl Fn(u64) -> (&'static str, u64)) -> AccountedJob {
     let (mut log, mut clock) = (String::new(), 0);
     for step in 0..=100 {
-        let stamp = format!("2026-03-01T10:{:02}:{:02}Z", clock / 60, clock % 60);
+        let timestamp = format!("2026-03-01T10:{:02}:{:02}Z", clock / 60, clock % 60);
         log += &format!(
-            "{stamp} \r {step}%|#| {step}/100 [{:02}:{:02}<00:00, 2.0s/it]\n",
+            "{timestamp} \r {step}%|#| {step}/100 [{:02}:{:02}<00:00, 2.0s/it]\n",
             clock / 60,
             clock % 60
         );
         if step > 0 {
-            log +=
-                &format!("{stamp} {{'loss': 1.0, 'epoch': {step}}}\n{stamp} {}\n", pause(step).0);
+            log += &format!(
+                "{timestamp} {{'loss': 1.0, 'epoch': {step}}}\n{timestamp} {}\n",
+                pause(step).0
+            );
         }
         clock += 2 + if step > 0 { pause(step).1 } else { 0 };
     }
@@ -227,29 +233,33 @@ fn trainer(pause: impl Fn(u64) -> (&'static str, u64)) -> AccountedJob {
 }
 
 #[test]
-fn a_save_that_prints_only_its_start_costs_about_what_the_others_do_and_the_rest_is_a_stall() {
-    let job = trainer(|step| match step {
+fn a_checkpoint_that_logs_only_its_start_costs_the_usual_time_and_the_rest_is_a_stall() {
+    let job = trainer_job(|step| match step {
         20 | 40 | 80 => ("Saving model checkpoint to out", 10),
         60 => ("Saving model checkpoint to out", 310),
         _ => ("", 0),
     });
     assert_times(&job, &[(Checkpoint, 40.0), (Stall, 300.0), (Productive, 200.0)]);
     assert_eq!(
-        job.checkpoints.iter().map(|save| save.step.unwrap()).collect::<Vec<_>>(),
+        job.checkpoints.iter().map(|checkpoint| checkpoint.step.unwrap()).collect::<Vec<_>>(),
         [20, 40, 60, 80]
     );
 }
 
 #[test]
-fn silent_pauses_at_a_fixed_period_are_inferred_saves_and_others_are_stalls() {
-    let job = trainer(|step| ("", if step % 30 == 0 { 10 } else { 50 * u64::from(step == 47) }));
+fn periodic_unlogged_pauses_are_inferred_checkpoints_and_others_are_stalls() {
+    let job =
+        trainer_job(|step| ("", if step % 30 == 0 { 10 } else { 50 * u64::from(step == 47) }));
     assert_times(&job, &[(Checkpoint, 30.0), (Stall, 50.0), (Productive, 200.0)]);
     assert_eq!(
-        job.checkpoints.iter().map(|save| (save.step.unwrap(), save.inferred)).collect::<Vec<_>>(),
+        job.checkpoints
+            .iter()
+            .map(|checkpoint| (checkpoint.step.unwrap(), checkpoint.inferred))
+            .collect::<Vec<_>>(),
         [(30, true), (60, true), (90, true)]
     );
     assert_times(
-        &trainer(|step| ("", 10 * u64::from([13, 47, 58].contains(&step)))),
+        &trainer_job(|step| ("", 10 * u64::from([13, 47, 58].contains(&step)))),
         &[(Stall, 30.0), (Productive, 200.0)],
     );
 }
@@ -315,7 +325,7 @@ fn the_cause_is_the_earliest_root_and_names_a_node_only_if_one_is_to_blame() {
 }
 
 #[test]
-fn tracebacks_that_the_job_survives_are_no_failures() {
+fn tracebacks_that_the_job_survives_are_not_failures() {
     let mut script = Script::two_pods();
     script
         .say_all("ModuleNotFoundError: No module named 'apex'")
@@ -333,7 +343,7 @@ fn tracebacks_that_the_job_survives_are_no_failures() {
 }
 
 #[test]
-fn a_signal_is_the_cause_though_a_step_and_a_save_follow_it() {
+fn a_signal_is_the_cause_though_a_step_and_a_checkpoint_follow_it() {
     let job = Script::new()
         .start(60.0, 0)
         .train_to(20)
@@ -348,7 +358,7 @@ fn a_signal_is_the_cause_though_a_step_and_a_save_follow_it() {
 }
 
 #[test]
-fn a_save_after_the_end_marker_can_fail_the_job() {
+fn a_failed_checkpoint_after_the_end_of_training_fails_the_job() {
     let mut script = Script::new();
     script.start(60.0, 0).train_to(20).save(20.0).train_to(30).done().begin_save().wait(8.0);
     let job = script.say(Rank::First, "OSError: [Errno 28] No space left on device").job();
@@ -397,10 +407,11 @@ fn a_later_job_of_the_same_name_is_another_job() {
 }
 
 #[test]
-fn clocks_that_differ_between_nodes_do_not_move_a_save() {
+fn clock_skew_between_nodes_does_not_move_a_checkpoint() {
     for skew in [-4.0, 4.0] {
         let mut script = Script::two_pods();
-        (script.skew, script.step_time) = (skew, 1.0);
+        script.skew = skew;
+        script.step_time = 1.0;
         let job = script.start(60.0, 0).train_to(100).save(20.0).train_to(200).job();
         assert_eq!(
             [Checkpoint, Stall].map(|category| Seconds(job.times.get(category).unwrap()).rounded()),
@@ -423,7 +434,7 @@ fn a_sidecar_changes_nothing() {
 }
 
 #[test]
-fn reports_that_are_flushed_after_the_traceback_do_not_erase_it() {
+fn step_lines_that_are_flushed_after_a_traceback_do_not_erase_it() {
     for delay in ["00.001", "03"] {
         let mut script = Script::new();
         script.start(60.0, 0).train_to(30).say(Rank::Last, OOM);
@@ -431,7 +442,7 @@ fn reports_that_are_flushed_after_the_traceback_do_not_erase_it() {
         let mut records: Vec<String> = log.lines().map(str::to_owned).collect();
         let held: Vec<String> = records.drain(27..32).collect();
         records.extend(held.iter().map(|record| {
-            format!("2026-03-01T10:06:{delay}Z stdout F {}", without_own_stamp(record))
+            format!("2026-03-01T10:06:{delay}Z stdout F {}", without_framework_timestamp(record))
         }));
         *log = records.join("\n");
         assert_eq!(script.job().interruptions[0].reason, Reason::Oom, "{delay}");

@@ -1,4 +1,4 @@
-//! Random jobs whose truth is known, because the simulation keeps its own books.
+//! Random jobs whose true figures are known, because the simulation records them as it writes the logs.
 
 use fastrand::Rng;
 
@@ -8,28 +8,31 @@ use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Category, Status};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Saving {
+enum CheckpointMode {
     Blocking,
-    /// Whether it says when training goes on.
-    Background(bool),
+    /// `logs_release` is whether the log shows when the checkpoint stops blocking training.
+    Background {
+        logs_release: bool,
+    },
 }
 
+/// One random job, with hangs, crashes and rollbacks. `run` writes its logs to `script`.
 struct Simulation {
     rng: Rng,
     script: Script,
-    saving: Saving,
+    checkpoint_mode: CheckpointMode,
     save_every: u64,
     save_time: f64,
     evaluate_every: u64,
     jitter: f64,
-    /// The time of each step that still stands.
-    standing: Vec<f64>,
+    /// The duration of each step that has not been rolled back.
+    kept_step_secs: Vec<f64>,
     checkpoints: Vec<u64>,
-    /// A background save: its step, and the step after which it is done.
+    /// The checkpoint being written in the background: its step, and the step after which it is done.
     writing: Option<(u64, u64)>,
     restores: Vec<u64>,
-    blocked: f64,
-    evaluating: f64,
+    checkpoint_secs: f64,
+    evaluation_secs: f64,
 }
 
 impl Simulation {
@@ -41,18 +44,21 @@ impl Simulation {
         script.two_pods = rng.bool();
         script.zone = 3600 * rng.i32(-8..9);
         let mut simulation = Self {
-            saving: [Saving::Blocking, Saving::Background(true), Saving::Background(false)]
-                [rng.usize(..3)],
+            checkpoint_mode: [
+                CheckpointMode::Blocking,
+                CheckpointMode::Background { logs_release: true },
+                CheckpointMode::Background { logs_release: false },
+            ][rng.usize(..3)],
             save_every: [100, 130, 200][rng.usize(..3)],
             save_time: script.step_time * (0.5 + 6.0 * rng.f64()),
             evaluate_every: [250, 400, u64::MAX][rng.usize(..3)],
             jitter: 0.06 * rng.f64(),
-            standing: Vec::new(),
+            kept_step_secs: Vec::new(),
             checkpoints: Vec::new(),
             writing: None,
             restores: Vec::new(),
-            blocked: 0.0,
-            evaluating: 0.0,
+            checkpoint_secs: 0.0,
+            evaluation_secs: 0.0,
             rng,
             script,
         };
@@ -60,31 +66,32 @@ impl Simulation {
         simulation
     }
 
-    fn between(&mut self, least: f64, most: f64) -> f64 {
-        least + (most - least) * self.rng.f64()
+    fn random_between(&mut self, min: f64, max: f64) -> f64 {
+        min + (max - min) * self.rng.f64()
     }
 
     fn train(&mut self) {
-        let startup = self.between(20.0, 300.0);
+        let startup = self.random_between(20.0, 300.0);
         self.script.start(startup, 0);
         while self.script.step < self.script.total_steps {
-            let took = self.script.step_time * self.between(1.0 - self.jitter, 1.0 + self.jitter);
+            let took =
+                self.script.step_time * self.random_between(1.0 - self.jitter, 1.0 + self.jitter);
             match self.rng.u32(..1500) {
                 0..3 if self.restores.len() < 6 => {
                     self.die(took);
                     continue;
                 }
-                // A hang inside an attempt's first interval could not be told from its start-up.
+                // A hang before an attempt's first step line would look the same as a slow start-up.
                 3..5 if self.script.step
                     > self.restores.last().unwrap_or(&0) + self.script.log_interval =>
                 {
-                    let hang = self.script.step_time * self.between(30.0, 200.0);
+                    let hang = self.script.step_time * self.random_between(30.0, 200.0);
                     self.script.wait(hang);
                 }
                 _ => {}
             }
             self.script.one_step(took);
-            self.standing.push(took);
+            self.kept_step_secs.push(took);
             self.pause();
         }
         self.script.done();
@@ -94,6 +101,7 @@ impl Simulation {
         self.script.wait(3.0).say_all("exiting");
     }
 
+    /// Runs the evaluation and the checkpoint that are due after the current step.
     fn pause(&mut self) {
         let step = self.script.step;
         if let Some((saved, _)) = self.writing.take_if(|(_, until)| *until == step) {
@@ -101,21 +109,21 @@ impl Simulation {
             self.checkpoints.push(saved);
         }
         if step.is_multiple_of(self.evaluate_every) {
-            let took = self.script.step_time * self.between(4.0, 5.0);
+            let took = self.script.step_time * self.random_between(4.0, 5.0);
             self.script.evaluate(took);
-            self.evaluating += took;
+            self.evaluation_secs += took;
         }
         if step.is_multiple_of(self.save_every) && step < self.script.total_steps {
-            let took = self.save_time * self.between(0.9, 1.1);
-            self.blocked += took;
+            let took = self.save_time * self.random_between(0.9, 1.1);
+            self.checkpoint_secs += took;
             self.script.begin_save().wait(took);
-            match self.saving {
-                Saving::Blocking => {
+            match self.checkpoint_mode {
+                CheckpointMode::Blocking => {
                     self.script.finish_save(step);
                     self.checkpoints.push(step);
                 }
-                Saving::Background(says_so) => {
-                    if says_so {
+                CheckpointMode::Background { logs_release } => {
+                    if logs_release {
                         self.script.release_save();
                     }
                     self.writing = Some((step, step + self.rng.u64(3..40)));
@@ -124,9 +132,14 @@ impl Simulation {
         }
     }
 
+    /// Ends the attempt during a step, and starts the next one from the latest checkpoint or, now and
+    /// then, from the one before.
     fn die(&mut self, step_time: f64) {
-        let (into_step, away, resume) =
-            (step_time * self.rng.f64(), self.between(30.0, 900.0), self.between(20.0, 200.0));
+        let (into_step, downtime, resume) = (
+            step_time * self.rng.f64(),
+            self.random_between(30.0, 900.0),
+            self.random_between(20.0, 200.0),
+        );
         self.script.wait(into_step);
         let is_silent = match self.rng.u8(..4) {
             0 => true,
@@ -143,50 +156,56 @@ impl Simulation {
             }
         };
         match self.rng.u8(..3) {
-            0 if !is_silent => self.script.wait(away),
-            1 => self.script.new_containers(away),
-            _ => self.script.new_pods(away),
+            0 if !is_silent => self.script.wait(downtime),
+            1 => self.script.new_containers(downtime),
+            _ => self.script.new_pods(downtime),
         };
         if self.rng.u8(..4) == 0 {
             self.checkpoints.pop();
         }
         let restored = self.checkpoints.last().copied().unwrap_or(0);
-        self.standing.truncate(restored as usize);
+        self.kept_step_secs.truncate(restored as usize);
         self.restores.push(restored);
         self.writing = None;
         self.script.start(resume, restored);
     }
 }
 
+/// Returns the logs of the random job for `seed`.
 pub fn script(seed: u64) -> Script {
     Simulation::run(seed).script
 }
 
+/// Returns the seeds to test: as many as `GOODPUT_TEST_SEEDS` says, or else `default`.
 pub fn seeds(default: u64) -> std::ops::Range<u64> {
     0..std::env::var("GOODPUT_TEST_SEEDS").map_or(default, |count| count.parse().unwrap())
 }
 
 #[test]
 fn goodput_is_within_a_fifth_of_a_point_and_the_categories_add_up() {
-    let mut faults = Vec::new();
+    let mut mismatches = Vec::new();
     for seed in seeds(300) {
         let truth = Simulation::run(seed);
         let (job, wall) = (truth.script.job(), truth.script.clock);
-        let restores: Vec<u64> =
-            job.interruptions.iter().map(|each| each.checkpoint_step.unwrap()).collect();
+        let restores: Vec<u64> = job
+            .interruptions
+            .iter()
+            .map(|interruption| interruption.checkpoint_step.unwrap())
+            .collect();
         let points =
             |category, seconds: f64| 100.0 * (job.times.get(category).unwrap() - seconds) / wall;
         let errors = [
-            points(Category::Productive, truth.standing.iter().sum()),
-            points(Category::Checkpoint, truth.blocked),
-            points(Category::Evaluation, truth.evaluating),
+            points(Category::Productive, truth.kept_step_secs.iter().sum()),
+            points(Category::Checkpoint, truth.checkpoint_secs),
+            points(Category::Evaluation, truth.evaluation_secs),
         ];
-        // A save that never says when it let go, followed by a hang or a kill, is an estimate.
+        // Checkpoint time gets a wider margin. It is an estimate if a checkpoint does not log when it stops
+        // blocking, and a hang or a kill follows.
         if errors[0].abs() > 0.2
             || errors.iter().any(|error| error.abs() > 1.0)
             || restores != truth.restores
         {
-            faults.push(format!(
+            mismatches.push(format!(
                 "seed {seed}: points off {errors:.2?}, restores {restores:?} for {:?}",
                 truth.restores
             ));
@@ -197,22 +216,23 @@ fn goodput_is_within_a_fifth_of_a_point_and_the_categories_add_up() {
             job.timeline.array_windows().all(|[a, b]| a.end == b.start && a.start < a.end),
             "seed {seed}"
         );
-        let lost: f64 = job.interruptions.iter().map(|each| each.t_ch.unwrap().0).sum();
+        let lost: f64 =
+            job.interruptions.iter().map(|interruption| interruption.t_ch.unwrap().0).sum();
         assert!((job.times.get(Category::LostWork).unwrap() - lost).abs() < 1e-3, "seed {seed}");
     }
-    assert!(faults.is_empty(), "{faults:#?}");
+    assert!(mismatches.is_empty(), "{mismatches:#?}");
 }
 
 #[test]
-fn neither_the_order_of_files_nor_the_cutting_of_reads_changes_the_result() {
+fn neither_the_order_of_files_nor_the_size_of_reads_changes_the_result() {
     for seed in seeds(100) {
         let Simulation { mut rng, script, .. } = Simulation::run(seed);
-        let longest_read = [3, 200, 20_000][rng.usize(..3)];
+        let max_read_bytes = [3, 200, 20_000][rng.usize(..3)];
         let mut sources = Vec::new();
         for (path, log) in &script.logs {
             let mut rest = log.as_bytes();
             let reads = std::iter::from_fn(|| {
-                rest.split_off(..rng.usize(1..=longest_read).min(rest.len()))
+                rest.split_off(..rng.usize(1..=max_read_bytes).min(rest.len()))
                     .filter(|read| !read.is_empty())
             });
             sources.push(source(&BUILT_IN, path, reads));

@@ -1,11 +1,11 @@
-//! The worked example of `docs/accounting.md`.
+//! The worked example in the manual's page on accounting, checked field by field.
 
 use serde_json::json;
 
 use super::script::{OOM, Rank, Script};
 
 #[test]
-fn the_worked_example_comes_out_to_the_second() {
+fn the_worked_example_matches_to_the_second() {
     for two_pods in [false, true] {
         let mut script = Script::new();
         script.two_pods = two_pods;

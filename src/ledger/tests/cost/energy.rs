@@ -1,4 +1,4 @@
-//! A job's energy is what its GPUs used while it ran, and is final once the job is.
+//! A job's energy is what its GPUs used while it ran, and no longer changes once the job has ended.
 
 use std::sync::Arc;
 
@@ -11,13 +11,14 @@ const SAMPLE_SECS: f64 = 5.0;
 
 /// One GPU that a workload holds throughout, sampled as the agent does it.
 #[derive(Default)]
-struct Node {
+struct SampledGpu {
     hardware: GpuUsage,
     /// Seconds since the first line of the log.
     clock: f64,
 }
 
-impl Node {
+impl SampledGpu {
+    /// Adds samples until the clock reaches `until`, each with the power that `watts` returns.
     fn draw_until(&mut self, until: f64, mut watts: impl FnMut() -> f64) {
         while self.clock < until {
             let from = T0 + self.clock;
@@ -28,8 +29,8 @@ impl Node {
         }
     }
 
-    /// The energy of each job, as somebody who looks now sees it.
-    fn view(&mut self, script: &Script) -> Vec<f64> {
+    /// Returns the energy of each job, as a query at the current time would.
+    fn job_energies(&mut self, script: &Script) -> Vec<f64> {
         let workload =
             LedgerInput { hardware: Arc::new(self.hardware.clone()), ..script.workload() };
         let view = View::Live { now: T0 + self.clock, timed_out: false, timeout: DEFAULT_TIMEOUT };
@@ -40,73 +41,75 @@ impl Node {
         jobs.iter().map(|job| job.energy_joules.unwrap()).collect()
     }
 
+    /// Stores and reloads the usage, as a restart of the agent does.
     fn restart(&mut self) {
         self.hardware = codec::decode(&codec::encode(&self.hardware)).unwrap();
     }
 }
 
-/// It runs for 1,000 s.
+/// Scripts a whole job, which takes 1,000 s.
 fn train(script: &mut Script) -> &mut Script {
     script.start(100.0, 0).train_to(90).done()
 }
 
 #[test]
 fn a_finished_jobs_energy_stays_the_same_however_long_its_gpu_is_held_afterwards() {
-    let (mut script, mut node, mut rng) =
-        (Script::new(), Node::default(), fastrand::Rng::with_seed(1));
+    let (mut script, mut gpu, mut rng) =
+        (Script::new(), SampledGpu::default(), fastrand::Rng::with_seed(1));
     train(&mut script);
     let mut used = 0.0;
-    node.draw_until(1000.0, || {
+    gpu.draw_until(1000.0, || {
         let watts = f64::from(rng.u32(600..700));
         used += watts * SAMPLE_SECS;
         watts
     });
-    assert_eq!(node.view(&script), [used]);
+    assert_eq!(gpu.job_energies(&script), [used]);
     for hour in 1..=6 {
         // The power is like the job's, so only the job's boundaries keep its end on the curve.
-        node.draw_until(f64::from(hour) * 3600.0, || f64::from(rng.u32(300..1000)));
-        node.restart();
-        assert_eq!(node.view(&script), [used], "after {hour} h");
+        gpu.draw_until(f64::from(hour) * 3600.0, || f64::from(rng.u32(300..1000)));
+        gpu.restart();
+        assert_eq!(gpu.job_energies(&script), [used], "after {hour} h");
     }
-    assert!(node.hardware.energy.point_count() < 100);
+    assert!(gpu.hardware.energy.point_count() < 100);
 }
 
 #[test]
 fn two_jobs_that_hold_a_gpu_in_turn_each_get_what_they_used() {
-    let (mut script, mut node) = (Script::new(), Node::default());
+    let (mut script, mut gpu) = (Script::new(), SampledGpu::default());
     train(train(&mut script).new_pods(500.0));
-    // Nobody looks until all is over.
+    // The jobs are first computed after both have ended.
     for (until, watts) in [(1000.0, 700.0), (1500.0, 70.0), (2500.0, 200.0), (9000.0, 70.0)] {
-        node.draw_until(until, || watts);
+        gpu.draw_until(until, || watts);
     }
-    assert_eq!(node.view(&script), [700_000.0, 200_000.0]);
+    assert_eq!(gpu.job_energies(&script), [700_000.0, 200_000.0]);
 }
 
 #[test]
 fn a_log_whose_clock_is_ahead_gains_no_energy_after_its_end_was_seen() {
-    let (mut script, mut node) = (Script::new(), Node::default());
+    let (mut script, mut gpu) = (Script::new(), SampledGpu::default());
     train(&mut script);
-    node.draw_until(900.0, || 700.0);
-    assert_eq!(node.view(&script), [630_000.0]);
-    node.draw_until(2000.0, || 70.0);
-    assert_eq!(node.view(&script), [630_000.0]);
+    gpu.draw_until(900.0, || 700.0);
+    assert_eq!(gpu.job_energies(&script), [630_000.0]);
+    gpu.draw_until(2000.0, || 70.0);
+    assert_eq!(gpu.job_energies(&script), [630_000.0]);
 }
 
 #[test]
-fn a_record_with_no_curve_keeps_its_energy_when_sampling_goes_on() {
-    let (mut script, mut node) = (Script::new(), Node { clock: 2000.0, ..Node::default() });
+fn stored_usage_with_no_energy_curve_keeps_its_energy_when_sampling_continues() {
+    let (mut script, mut gpu) =
+        (Script::new(), SampledGpu { clock: 2000.0, ..SampledGpu::default() });
     train(&mut script);
     let (from, to, joules) = (T0, T0 + 2000.0, Some(800_000.0));
-    node.hardware.holdings = vec![Holding { from, to, gpus: 1.0, joules, ..Holding::default() }];
-    assert_eq!(node.view(&script), [400_000.0]);
-    node.draw_until(9000.0, || 70.0);
-    assert_eq!(node.view(&script), [400_000.0]);
+    gpu.hardware.holdings = vec![Holding { from, to, gpus: 1.0, joules, ..Holding::default() }];
+    assert_eq!(gpu.job_energies(&script), [400_000.0]);
+    gpu.draw_until(9000.0, || 70.0);
+    assert_eq!(gpu.job_energies(&script), [400_000.0]);
 }
 
 #[test]
-fn nodes_add_up_with_what_an_earlier_agent_sampled_and_what_a_node_has_not_yet_written() {
-    let (mut earlier, mut other) = (Node::default(), Node::default());
-    let mut here = Node { clock: 400.0, ..Node::default() };
+fn energy_sums_over_nodes_including_inherited_and_unpublished_samples() {
+    let (mut earlier, mut other) = (SampledGpu::default(), SampledGpu::default());
+    let mut here = SampledGpu { clock: 400.0, ..SampledGpu::default() };
     earlier.draw_until(400.0, || 700.0);
     here.draw_until(1000.0, || 100.0);
     here.hardware.inherit(&earlier.hardware);

@@ -1,4 +1,4 @@
-//! GPU time, money, energy and hardware causes.
+//! A job's GPU time and cost, and the GPU faults that explain its interruptions.
 
 mod energy;
 
@@ -11,8 +11,9 @@ use crate::model::gpu_usage::{GpuFault, GpuUsage, Holding};
 use crate::model::settings::{AccountingConfig, Prices};
 use crate::model::snapshot::{AccountedJob, Category, Caveat, GpuSource, Seconds};
 
-/// 8 GPUs die at 885 s. 4 come at 1005 s, and finish at 1595 s.
-fn shrinking(last_words: &str) -> Script {
+/// Scripts a job whose attempt on 8 GPUs dies at 885 s. Its next attempt, on 4 GPUs, runs from
+/// 1005 s to 1595 s.
+fn shrinking(last_line: &str) -> Script {
     let mut script = Script::new();
     script.say(Rank::First, "using world size: 8, data-parallel size: 2").start(60.0, 0);
     script.say(Rank::First, "NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 busId 1 - Init COMPLETE");
@@ -21,7 +22,7 @@ fn shrinking(last_words: &str) -> Script {
         .save(20.0)
         .train_to(80)
         .wait(5.0)
-        .say(Rank::Last, last_words)
+        .say(Rank::Last, last_line)
         .new_pods(120.0);
     script.say(Rank::First, "using world size: 4, data-parallel size: 1").start(90.0, 50);
     script.train_to(100).done();
@@ -45,7 +46,7 @@ fn gpu_time_follows_the_size_of_each_attempt_and_waiting_for_gpus_costs_none() {
     let job = account(&shrinking(OOM), &["3.6"], GpuUsage::default());
     let seconds = job.gpu_seconds.unwrap();
     assert_eq!(
-        Category::ALL.map(|each| seconds.get(each)),
+        Category::ALL.map(|category| seconds.get(category)),
         [6000.0, 2440.0, 480.0, 0.0, 360.0, 160.0, 0.0, 0.0, 0.0]
     );
     assert_eq!((job.gpus, job.gpu_source), (Some(4.0), Some(GpuSource::Log)));
@@ -77,7 +78,7 @@ fn gpus_that_stay_held_through_a_restart_are_charged_for_it_at_their_models_pric
 }
 
 #[test]
-fn a_share_that_changes_counts_as_it_was_and_a_node_counts_only_its_own_gpus() {
+fn gpu_time_follows_a_changing_share_and_a_node_counts_only_its_local_gpus() {
     let holdings = vec![holding(1005.0, 1105.0, 1.0, "H100"), holding(1105.0, 1595.0, 0.5, "H100")];
     let job = account(&shrinking(OOM), &[], GpuUsage { holdings, ..GpuUsage::default() });
     assert_eq!(job.gpu_seconds.unwrap().total().round(), (0.5_f64 * 885.0 + 100.0 + 245.0).round());
@@ -85,7 +86,7 @@ fn a_share_that_changes_counts_as_it_was_and_a_node_counts_only_its_own_gpus() {
 }
 
 #[test]
-fn lost_work_costs_what_the_attempt_that_did_it_had() {
+fn lost_work_is_charged_for_the_gpus_of_the_attempt_that_did_it() {
     let mut script = Script::new();
     script.say(Rank::First, "using world size: 8").start(60.0, 0).train_to(10).save(1.0);
     script.train_to(30).save(1.0).say(Rank::Last, OOM).new_pods(60.0);
@@ -100,14 +101,14 @@ fn lost_work_costs_what_the_attempt_that_did_it_had() {
 }
 
 #[test]
-fn with_no_size_the_cost_is_unknown() {
+fn with_no_gpu_count_the_cost_is_unknown() {
     let job = account(Script::new().start(60.0, 0).train_to(9), &["2"], GpuUsage::default());
     assert_eq!((job.gpus, job.gpu_hours, job.gpu_cost), (None, None, None));
 }
 
 #[test]
 fn a_fault_is_the_cause_only_if_no_progress_followed_it_and_no_other_failure_came_first() {
-    for (last_words, at, want) in [
+    for (last_line, at, want) in [
         (WATCHDOG, 882.0, Reason::Hardware),
         ("bye", 890.0, Reason::Hardware),
         (WATCHDOG, 700.0, Reason::Hang),
@@ -115,7 +116,7 @@ fn a_fault_is_the_cause_only_if_no_progress_followed_it_and_no_other_failure_cam
     ] {
         let (uuid, evidence) = ("GPU-a".to_owned(), "Xid 79".to_owned());
         let faults = vec![GpuFault { at: T0 + at, uuid, node: Some("n1".to_owned()), evidence }];
-        let job = account(&shrinking(last_words), &[], GpuUsage { faults, ..GpuUsage::default() });
+        let job = account(&shrinking(last_line), &[], GpuUsage { faults, ..GpuUsage::default() });
         let interruption = &job.interruptions[0];
         assert_eq!((interruption.reason, job.causes[0].reason), (want, want), "{at}");
         assert_eq!(interruption.gpu.as_deref(), (want == Reason::Hardware).then_some("GPU-a"));
@@ -123,16 +124,16 @@ fn a_fault_is_the_cause_only_if_no_progress_followed_it_and_no_other_failure_cam
 }
 
 #[test]
-fn holdings_take_bounded_room_and_keep_their_sums() {
+fn holdings_take_bounded_space_and_keep_their_sums() {
     let mut hardware = GpuUsage::default();
     for tick in 0..5000 {
         let from = 5.0 * f64::from(tick);
         hardware.add(holding(from, from + 5.0, [0.5, 1.0][tick as usize / 3 % 2], "H100"));
     }
-    let sum = |of: fn(&Holding) -> f64| hardware.holdings.iter().map(of).sum::<f64>().round();
-    let seconds = sum(|own| own.gpus * (own.to - own.from));
+    let sum = |field: fn(&Holding) -> f64| hardware.holdings.iter().map(field).sum::<f64>().round();
+    let seconds = sum(|holding| holding.gpus * (holding.to - holding.from));
     assert_eq!(
-        (hardware.holdings.len(), seconds, sum(|own| own.joules.unwrap())),
+        (hardware.holdings.len(), seconds, sum(|holding| holding.joules.unwrap())),
         (256, 18748.0, 9_373_750.0)
     );
 }
