@@ -89,7 +89,7 @@ safe while the agent is running. The exit code is 1 if a check fails.";
 
 /// Runs the `goodput` command with this process's arguments.
 pub fn main() -> ExitCode {
-    crate::model::redact::mask_panic_messages();
+    crate::platform::panic_hook::install();
     match run(parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has seen enough, as in `goodput jobs | head`.

@@ -14,12 +14,14 @@
 //! | `kubernetes` | watches pods and workloads, and keeps the exchange in custom resources |
 //! | `health` | collects what each thread reports about itself, for probes and metrics |
 //! | `systemd` | reports that health to systemd |
+//! | `panic_hook` | prints panics to stderr, with secrets masked |
 
 pub mod exchange;
 pub mod health;
 pub mod kubernetes;
 pub mod logfile;
 pub mod nvml;
+pub mod panic_hook;
 pub mod profile_dir;
 pub mod store;
 pub mod systemd;

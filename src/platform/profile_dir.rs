@@ -1,19 +1,22 @@
+//! Reads the user's profiles from disk, and reloads them when they change. `parse::profile`
+//! compiles them.
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result};
 
-use crate::parse::profile::load::{library_with, with_built_in};
-use crate::parse::profile::{Library, Profile};
+use crate::parse::profile::{Library, Profile, combine};
 use crate::util::fixable::Fixable;
 
 pub fn read_profile(file: &Path) -> Result<Profile> {
     Profile::parse(&file.display().to_string(), &crate::util::yaml::read(file)?)
 }
 
-/// `folder` holds more profiles. `only` is the name or the file of the one profile to use.
-pub fn load(folder: Option<&Path>, only: Option<&str>) -> Result<Library> {
-    let mut profiles = ProfileDir::open(folder)?.profiles();
+/// Compiles the built-in profiles and those in `directory`, for a command that never reloads them.
+/// `only` selects a single profile, by its name or by the path of its file.
+pub fn load(directory: Option<&Path>, only: Option<&str>) -> Result<Library> {
+    let mut profiles = ProfileDir::open(directory)?.profiles();
     let mut only = only.map(str::to_owned);
     if let Some(choice) = &mut only
         && profiles.iter().all(|profile| profile.name() != choice)
@@ -26,44 +29,53 @@ pub fn load(folder: Option<&Path>, only: Option<&str>) -> Result<Library> {
     Library::new(profiles, only.as_deref())
 }
 
-/// A folder of users' profiles, which may change.
+/// The directory that `--profiles` names, and the profiles last loaded from it.
+///
+/// `open` and `library` fail on any invalid file, so that a mistake stops start-up. After that,
+/// poll `reload`, which keeps the last valid version of a file that has become invalid.
 pub struct ProfileDir {
+    /// `None` if the user gave no directory, which leaves only the built-in profiles.
     path: Option<PathBuf>,
-    /// What each file held when last read, sound or not.
+    /// Each file's text when it was last read, valid or not, or the reason why it was unreadable.
     texts: BTreeMap<PathBuf, Result<String, String>>,
-    /// The last sound version of each.
-    sound: BTreeMap<PathBuf, Profile>,
+    /// The last valid version of each file.
+    valid: BTreeMap<PathBuf, Profile>,
 }
 
-/// What came of a change to the folder.
+/// The result of a change to the directory.
 pub struct Reloaded {
-    /// `None` if no edit could be taken.
+    /// The new library, or `None` if no edit was accepted.
     pub library: Option<Library>,
+    /// The reason for each edit that was rejected.
+    // RENAME: errors
     pub faults: Vec<Error>,
 }
 
 impl ProfileDir {
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let mut folder =
-            Self { path: path.map(Path::to_owned), texts: BTreeMap::new(), sound: BTreeMap::new() };
-        folder.texts = folder.read()?;
-        for (file, text) in &folder.texts {
-            folder.sound.insert(file.clone(), parse(file, text)?);
+        let mut profile_dir =
+            Self { path: path.map(Path::to_owned), texts: BTreeMap::new(), valid: BTreeMap::new() };
+        profile_dir.texts = profile_dir.read()?;
+        for (file, text) in &profile_dir.texts {
+            profile_dir.valid.insert(file.clone(), parse(file, text)?);
         }
-        Ok(folder)
+        Ok(profile_dir)
     }
 
-    /// The built-in profiles and the folder's, one of each name.
+    /// Returns the built-in profiles and the directory's, with one profile for each name.
     pub fn profiles(&self) -> Vec<Profile> {
-        with_built_in(&self.sound)
+        combine::profiles(&self.valid)
     }
 
     pub fn library(&self) -> Result<Library> {
-        library_with(&self.sound)
+        combine::library(&self.valid)
     }
 
-    /// `None` if nothing has changed. It goes by the files' text, so it sees a swap of the links
-    /// behind them, as in a ConfigMap. A file that has become unsound keeps its last sound version.
+    /// Reads the directory again, and applies the valid edits. Returns `None` if nothing has
+    /// changed.
+    ///
+    /// It compares the files' text, so it also notices when Kubernetes updates a ConfigMap by
+    /// swapping a symbolic link.
     pub fn reload(&mut self) -> Option<Reloaded> {
         let texts = self.read().unwrap_or_else(|error| {
             let mut texts = self.texts.clone();
@@ -73,59 +85,66 @@ impl ProfileDir {
         if texts == self.texts {
             return None;
         }
-        let (mut edits, mut faults) = (Vec::new(), Vec::new());
+        let (mut edits, mut errors) = (Vec::new(), Vec::new());
         edits.extend(
-            self.sound
+            self.valid
                 .keys()
                 .filter(|file| !texts.contains_key(*file))
                 .map(|file| (file.clone(), None)),
         );
         for (file, text) in &texts {
-            let known = self.sound.get(file).map(|profile| profile.fingerprint);
+            let loaded_fingerprint = self.valid.get(file).map(|profile| profile.fingerprint);
             match parse(file, text) {
-                Ok(profile) if known == Some(profile.fingerprint) => {}
+                Ok(profile) if loaded_fingerprint == Some(profile.fingerprint) => {}
                 Ok(profile) => edits.push((file.clone(), Some(profile))),
-                Err(fault) => faults.push(fault),
+                Err(error) => errors.push(error),
             }
         }
         self.texts = texts;
-        // Files that depend on each other may only work together. Failing that, each is tried alone.
-        let mut library = self.apply(&edits).ok().filter(|_| !edits.is_empty());
-        for edit in edits.chunks(1).take(if library.is_some() { 0 } else { usize::MAX }) {
-            match self.apply(edit) {
-                Ok(built) => library = Some(built),
-                Err(fault) => faults.push(fault),
+        // Files that depend on each other may be valid only together. If that fails, try each
+        // alone.
+        let mut library = if edits.is_empty() { None } else { self.apply(&edits).ok() };
+        if library.is_none() {
+            for edit in edits.chunks(1) {
+                match self.apply(edit) {
+                    Ok(built) => library = Some(built),
+                    Err(error) => errors.push(error),
+                }
             }
         }
-        Some(Reloaded { library, faults })
+        Some(Reloaded { library, faults: errors })
     }
 
+    /// Compiles the profiles with `edits`, in which `None` deletes a file. Keeps the edits only if
+    /// that succeeds.
     fn apply(&mut self, edits: &[(PathBuf, Option<Profile>)]) -> Result<Library> {
-        let mut edited = self.sound.clone();
+        let mut edited = self.valid.clone();
         for (file, profile) in edits.iter().cloned() {
             match profile {
                 Some(profile) => edited.insert(file, profile),
                 None => edited.remove(&file),
             };
         }
-        let library = library_with(&edited)?;
-        self.sound = edited;
+        let library = combine::library(&edited)?;
+        self.valid = edited;
         Ok(library)
     }
 
+    /// Returns the text of each YAML file in the directory.
     fn read(&self) -> Result<BTreeMap<PathBuf, Result<String, String>>> {
-        let Some(folder) = &self.path else { return Ok(BTreeMap::new()) };
-        let entries = folder.read_dir().with_context(|| {
+        let Some(directory) = &self.path else { return Ok(BTreeMap::new()) };
+        let entries = directory.read_dir().with_context(|| {
             Fixable::new(
-                format!("cannot read the profile folder {}", folder.display()),
-                "give --profiles a folder of .yaml files",
+                format!("cannot read the profile directory {}", directory.display()),
+                "set --profiles to a readable directory of .yaml files",
             )
         })?;
-        // Editors and ConfigMaps keep hidden files of their own.
-        let shown = entries
+        // Editors and ConfigMap volumes create hidden files, which are not profiles.
+        let visible = entries
             .flatten()
             .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-        let files = shown.map(|entry| entry.path()).filter(|path| is_yaml(path) && path.is_file());
+        let files =
+            visible.map(|entry| entry.path()).filter(|path| is_yaml(path) && path.is_file());
         let with_text = |file: PathBuf| {
             let text = crate::util::yaml::read(&file).map_err(|error| format!("{error:#}"));
             (file, text)

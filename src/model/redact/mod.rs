@@ -14,7 +14,6 @@
 mod fields;
 mod figures_only;
 mod mask;
-mod panics;
 mod random;
 mod secret_names;
 mod syntax;
@@ -26,7 +25,6 @@ use std::borrow::Cow;
 pub use fields::{HoldsLogText, redact_hyperparameter_value, redact_optional};
 pub use figures_only::{FiguresOnly, PublicNames};
 pub use mask::{MASK, mask_bytes, mask_captured_path};
-pub use panics::mask_panic_messages;
 
 /// What a text is used for, which decides how much of it must stay readable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,85 +1,106 @@
-//! Turns a rule as it was written into one that can read lines, or says what is wrong with it.
+//! Compiles a `RuleSpec` into a `Rule`, or explains what is wrong with it.
+//!
+//! Errors are for the profile's author. They give the cause and the remedy, and `library` puts the
+//! file, line and rule number in front.
 
 use super::bar;
 use super::event::{RESERVED, Slot};
 use super::fields::Field;
 use super::formula::Formula;
 use super::pattern::Pattern;
-use super::rule::Rule;
+use super::rule::{Capture, Rule};
 use super::spec::{Kind, RuleSpec};
 use crate::model::event::{Confirmed, Reason, Role};
 use crate::parse::timestamp::format::Format;
 
-/// Shorter literals stop the search on nearly every line of every pod.
-const SHORTEST_LITERAL: usize = 3;
+/// The shortest literal that a rule may have. A shorter one would be found in nearly every line of
+/// every pod, and the search for literals would save nothing.
+const MIN_LITERAL_BYTES: usize = 3;
 
-/// What a rule takes from the profile around it.
-pub struct Setting {
+/// What a rule needs to know about the profile that contains it.
+pub struct ProfileContext {
+    /// The profile's index in the library.
     pub profile: usize,
-    pub has_done_rule: bool,
+    /// Whether the profile, or one that it extends, has a `save_done` rule.
+    pub has_save_done_rule: bool,
     pub time_format: Option<Format>,
 }
 
-/// Lets any formula of the profile name what this rule derives, whichever of them comes first.
-pub fn declare(spec: &RuleSpec, names: &mut Vec<String>) {
-    spec.derive.keys().for_each(|name| _ = slot(name, names));
+/// A named group of a rule's pattern.
+struct NamedGroup<'a> {
+    index: usize,
+    /// The value that the group supplies.
+    value_name: &'a str,
+    /// The name in the pattern, which differs from `value_name` only in a `LogProfile`.
+    written_name: &'a str,
 }
 
-/// `names` is the library's list of value names, and grows by those that are new.
+/// Adds the names under `derive` to `value_names`. Call this for all of a profile's rules before
+/// compiling any, so that a formula can use a value that a later rule derives.
+pub fn declare_derived_names(spec: &RuleSpec, value_names: &mut Vec<String>) {
+    spec.derive.keys().for_each(|name| _ = slot(name, value_names));
+}
+
+/// Compiles the rule at index `number` in its profile. Adds the names of new values to
+/// `value_names`, the library's list.
 pub fn rule(
     spec: &RuleSpec,
     number: usize,
-    setting: &Setting,
-    names: &mut Vec<String>,
+    context: &ProfileContext,
+    value_names: &mut Vec<String>,
 ) -> Result<Rule, String> {
     let parse = |key: &str, text: &Option<String>| {
         let parsed = text.as_deref().map(Pattern::parse).transpose();
-        parsed.map_err(|error| format!("`{key}` is no valid pattern: {error}"))
+        parsed.map_err(|error| format!("`{key}` is not a valid regular expression: {error}"))
     };
     let (pattern, continues) =
         (parse("match", &spec.pattern)?, parse("continues", &spec.continues)?);
     let groups = groups(spec, pattern.as_ref());
     let is_read = |name: &str| {
-        spec.fields.contains_key(name) || groups.iter().any(|(_, group, _)| *group == name)
+        spec.fields.contains_key(name) || groups.iter().any(|group| group.value_name == name)
     };
     check_keys(spec, is_read)?;
 
     let scale = |name: &str| spec.units.get(name).map_or(1.0, |unit| unit.scale());
     let captures = (groups.iter())
-        .map(|&(index, name, written)| (index, slot(name, names), scale(written)))
+        .map(|group| Capture {
+            group: group.index,
+            slot: slot(group.value_name, value_names),
+            scale: scale(group.written_name),
+        })
         .collect();
     let fields = (spec.fields.iter())
-        .map(|(name, labels)| Field::new(slot(name, names), scale(name), &labels.0))
+        .map(|(name, labels)| Field::new(slot(name, value_names), scale(name), &labels.0))
         .collect();
     let step = (spec.event == Kind::Step && is_read("step")).then_some(Slot::Step);
-    let needs = spec.needs.0.iter().map(|name| slot(name, names)).chain(step).collect();
-    let targets: Vec<Slot> = spec.derive.keys().map(|name| slot(name, names)).collect();
-    let counter = spec.count.as_deref().map(|name| slot(name, names));
+    let needs = spec.needs.0.iter().map(|name| slot(name, value_names)).chain(step).collect();
+    let targets: Vec<Slot> = spec.derive.keys().map(|name| slot(name, value_names)).collect();
+    let counter = spec.count.as_deref().map(|name| slot(name, value_names));
     if counter.is_some_and(|slot| !matches!(slot, Slot::Value(_))) {
-        return Err("`count` takes a name of your own, not one that has a meaning".to_owned());
+        return Err("`count` names a reserved value, such as `step` or `duration`; choose another name for the counter".to_owned());
     }
 
     let formula = |key: &str, text: &String| {
         Formula::parse(text, &|name| {
-            find_slot(name, names).filter(|slot| !matches!(slot, Slot::Text(_)))
+            find_slot(name, value_names).filter(|slot| !matches!(slot, Slot::Text(_)))
         })
-        .map_err(|error| format!("the formula for `{key}` is wrong: {error}"))
+        .map_err(|error| format!("the formula for `{key}` is not valid: {error}"))
     };
     let formulas = (targets.into_iter().zip(&spec.derive))
         .map(|(slot, (name, text))| Ok((slot, formula(name, text)?)))
         .collect::<Result<_, String>>()?;
     let count_by = spec.count_by.as_ref().map(|text| formula("count_by", text)).transpose()?;
-    let is_confirmed = setting.has_done_rule && spec.event == Kind::SaveStart;
+    let expects_save_done = context.has_save_done_rule && spec.event == Kind::SaveStart;
     Ok(Rule {
         kind: spec.event,
-        profile: setting.profile,
+        profile: context.profile,
         number,
         weak: spec.weak,
         also: spec.also,
         per_epoch: spec.per_epoch,
         stamped_above: spec.stamped_above,
-        is_foreign: spec.foreign.is_some(),
-        confirmed: spec.confirmed.unwrap_or(if is_confirmed {
+        is_foreign: spec.log_profile.is_some(),
+        confirmed: spec.confirmed.unwrap_or(if expects_save_done {
             Confirmed::Always
         } else {
             Confirmed::Never
@@ -91,12 +112,12 @@ pub fn rule(
         productive: spec.productive,
         literals: literals(spec, pattern.as_ref())?,
         captures,
-        time_format: setting.time_format.clone(),
+        time_format: context.time_format.clone(),
         bar: spec.bar.clone(),
         fields,
         other_fields: spec.other_fields,
         needs,
-        every: spec.foreign.as_ref().map_or(1, |foreign| foreign.every),
+        step_interval: spec.log_profile.as_ref().map_or(1, |options| options.step_interval),
         when: spec.when.as_ref().map(|text| formula("when", text)).transpose()?,
         formulas,
         count: counter.map(|counter| (counter, count_by)),
@@ -105,33 +126,42 @@ pub fn rule(
     })
 }
 
-/// Each named group's index, its name here and its name as written. Of two that share a name here,
-/// the preferred one comes last.
-fn groups<'a>(spec: &RuleSpec, pattern: Option<&'a Pattern>) -> Vec<(usize, &'a str, &'a str)> {
+/// Returns the named groups of the rule's pattern. If two supply the same value, the preferred one
+/// comes last, so that it overwrites the other.
+fn groups<'a>(spec: &RuleSpec, pattern: Option<&'a Pattern>) -> Vec<NamedGroup<'a>> {
     let named = pattern.map(Pattern::named_groups).unwrap_or_default();
-    let Some(foreign) = &spec.foreign else {
-        return named.into_iter().map(|(index, name)| (index, name, name)).collect();
+    let Some(log_profile) = &spec.log_profile else {
+        return named
+            .into_iter()
+            .map(|(index, name)| NamedGroup { index, value_name: name, written_name: name })
+            .collect();
     };
-    let translate = |&(theirs, ours): &(&str, &'static str)| {
-        named.iter().find(|(_, name)| *name == theirs).map(|&(index, name)| (index, ours, name))
+    let translate = |&(group_name, value_name): &(&str, &'static str)| {
+        let &(index, written_name) = named.iter().find(|(_, name)| *name == group_name)?;
+        Some(NamedGroup { index, value_name, written_name })
     };
-    foreign.names.iter().rev().filter_map(translate).collect()
+    log_profile.group_names.iter().rev().filter_map(translate).collect()
 }
 
-fn find_slot(name: &str, names: &[String]) -> Option<Slot> {
+fn find_slot(name: &str, value_names: &[String]) -> Option<Slot> {
     let reserved = RESERVED.iter().find(|(reserved, _)| *reserved == name).map(|&(_, slot)| slot);
-    reserved.or_else(|| names.iter().position(|known| known == name).map(Slot::Value))
+    reserved.or_else(|| value_names.iter().position(|known| known == name).map(Slot::Value))
 }
 
-fn slot(name: &str, names: &mut Vec<String>) -> Slot {
-    find_slot(name, names).unwrap_or_else(|| {
-        names.push(name.to_owned());
-        Slot::Value(names.len() - 1)
+/// Returns the slot for `name`, adding the name to `value_names` if it is new.
+fn slot(name: &str, value_names: &mut Vec<String>) -> Slot {
+    find_slot(name, value_names).unwrap_or_else(|| {
+        value_names.push(name.to_owned());
+        Slot::Value(value_names.len() - 1)
     })
 }
 
+/// Rejects keys that are missing or do not fit together. `is_read` returns whether a group or a
+/// field of the rule supplies the named value.
 fn check_keys(spec: &RuleSpec, is_read: impl Fn(&str) -> bool) -> Result<(), String> {
-    let units = spec.units.keys().filter(|_| spec.foreign.is_none()).map(|name| ("units", name));
+    // A `LogProfile` keys its units by its own group names, so they are not checked.
+    let checked_units = if spec.log_profile.is_none() { Some(&spec.units) } else { None };
+    let units = checked_units.into_iter().flatten().map(|(name, _)| ("units", name));
     let mut named = units.chain(spec.needs.0.iter().map(|name| ("needs", name)));
     if let Some((key, name)) = named.find(|(_, name)| !is_read(name)) {
         return Err(format!(
@@ -141,43 +171,58 @@ fn check_keys(spec: &RuleSpec, is_read: impl Fn(&str) -> bool) -> Result<(), Str
     let is_failure = spec.event == Kind::Failure;
     let is_phase = matches!(spec.event, Kind::Phase | Kind::PhaseStart | Kind::PhaseEnd);
     let has_phase_keys = spec.phase.is_some() || spec.outcome.is_some() || spec.productive;
-    let empty_label = (spec.fields.values())
+    let has_empty_label = (spec.fields.values())
         .any(|labels| labels.0.is_empty() || labels.0.iter().any(String::is_empty));
     let needs_text =
         spec.needs.0.iter().any(|name| find_slot(name, &[]).is_some_and(Slot::is_text));
-    let faults = [
+    let checks = [
         (
             is_failure && spec.reason.is_none(),
-            "a failure needs a `reason`, such as `oom` or `exception`",
+            "`event: failure` needs a `reason`; add one, such as `oom` or `exception`",
         ),
         (
             !is_failure && (spec.reason.is_some() || spec.role.is_some()),
-            "`reason` and `role` belong to `event: failure`",
+            "`reason` and `role` apply only to `event: failure`; remove them or change `event`",
         ),
-        (is_phase && spec.phase.is_none() && !is_read("phase"), "name the phase with `phase`"),
+        (
+            is_phase && spec.phase.is_none() && !is_read("phase"),
+            "the phase has no name; set `phase`, or capture a value named `phase`",
+        ),
         (
             !is_phase && has_phase_keys,
-            "`phase`, `outcome` and `productive` belong to the phase events",
+            "`phase`, `outcome` and `productive` apply only to the events `phase`, `phase_start` and `phase_end`; remove them or change `event`",
         ),
-        (spec.per_epoch && spec.event != Kind::Step, "`per_epoch` belongs to `event: step`"),
+        (
+            spec.per_epoch && spec.event != Kind::Step,
+            "`per_epoch` applies only to `event: step`; remove it or change `event`",
+        ),
         (
             spec.confirmed.is_some() && !matches!(spec.event, Kind::SaveStart | Kind::SaveReturned),
-            "`confirmed` belongs to `save_start` and `save_returned`",
+            "`confirmed` applies only to the events `save_start` and `save_returned`; remove it or change `event`",
         ),
         (
             spec.count_by.is_some() && spec.count.is_none(),
-            "`count_by` needs `count`, the name of the counter",
+            "`count_by` has no counter to increase; name one with `count`",
         ),
         (
             spec.also && spec.continues.is_some(),
-            "`also` cannot share an event of several lines; drop it or `continues`",
+            "`also` cannot be combined with `continues`; remove one of them",
         ),
-        (needs_text, "`needs` takes only numbers; require a text with `match`"),
-        (empty_label, "a field has no label; give the words that the log prints before the value"),
+        (
+            needs_text,
+            "`needs` can name only numeric values; to require text such as `path`, capture it with `match`",
+        ),
+        (
+            has_empty_label,
+            "a field has no label; give the words that the log prints before the value",
+        ),
     ];
-    faults.into_iter().find(|(found, _)| *found).map_or(Ok(()), |(_, fault)| Err(fault.to_owned()))
+    let first_error = checks.into_iter().find(|(is_violated, _)| *is_violated);
+    first_error.map_or(Ok(()), |(_, message)| Err(message.to_owned()))
 }
 
+/// Returns the rule's literals, of which a line must contain one. Only a `LogProfile` rule may have
+/// none, and it is then tried on every line.
 fn literals(spec: &RuleSpec, pattern: Option<&Pattern>) -> Result<Vec<Vec<u8>>, String> {
     let bytes = |text: &str| text.as_bytes().to_vec();
     let literals: Vec<_> = match (&spec.bar, pattern) {
@@ -187,17 +232,22 @@ fn literals(spec: &RuleSpec, pattern: Option<&Pattern>) -> Result<Vec<Vec<u8>>, 
         (Some(_), _) => bar::LITERALS.map(bytes).to_vec(),
         (None, Some(pattern)) => pattern.required_literals(),
         (None, None) => {
-            return Err("it would take every line; give it `contains`, `match` or `bar`".to_owned());
+            return Err(
+                "the rule would match every line; give it `contains`, `match` or `bar`".to_owned()
+            );
         }
     };
-    if literals.is_empty() || literals.iter().any(|literal| literal.len() < SHORTEST_LITERAL) {
-        return spec.foreign.as_ref().map(|_| Vec::new()).ok_or(format!(
-            "it has no fixed text to search for; set `contains` to {SHORTEST_LITERAL} or more characters that its lines hold"
+    if literals.is_empty() || literals.iter().any(|literal| literal.len() < MIN_LITERAL_BYTES) {
+        if spec.log_profile.is_some() {
+            return Ok(Vec::new());
+        }
+        return Err(format!(
+            "the rule has no fixed text to search for; set `contains` to {MIN_LITERAL_BYTES} or more characters that occur in each of its lines"
         ));
     }
     if literals.iter().flatten().any(|byte| matches!(byte, b'\n' | b'\r')) {
         return Err(
-            "its text holds a line break; use `continues` for an event of several lines".to_owned()
+            "the rule's text contains a line break, but lines are matched one at a time; use `continues` for an event of several lines".to_owned()
         );
     }
     Ok(literals)

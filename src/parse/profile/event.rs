@@ -1,4 +1,4 @@
-//! What a rule read from a line.
+//! The values that a rule reads from a log line, and the slots in which they are kept.
 
 use std::ops::Range;
 
@@ -10,10 +10,12 @@ use crate::util::enum_fallback::enum_fallback;
 use crate::util::text::printable;
 use crate::util::time::{self, Stamp};
 
-/// An index into the library's list of value names.
+/// An index into `Library::value_names`. Only the ids of `KNOWN_VALUES` are the same in every
+/// library.
 pub type ValueId = usize;
 
-/// Values that the accounting reads or keeps. They come first in every library.
+/// The values that goodput itself refers to. They come first in every library, so the constants
+/// below are their ids.
 pub const KNOWN_VALUES: [&str; 10] = [
     "loss",
     "epoch",
@@ -34,35 +36,50 @@ pub const GRADIENT_NORM: ValueId = 4;
 pub const NAN_DETECTED: ValueId = 5;
 pub const GRADIENT_EXPLOSIONS: ValueId = 6;
 pub const GPUS: ValueId = 7;
-/// These two may be words: any name, and `true` or `false`.
+/// The cross-validation fold, which may be a number or a name.
 pub const FOLD: ValueId = 8;
+/// Whether the job is a hyperparameter search. A log may print a number, `true` or `false`.
 pub const IS_HYPEROPT: ValueId = 9;
 
-/// Such a value is for its own profile's formulas, and is shown nowhere.
+/// Returns whether the value is only for use in formulas, and is left out of every output.
 pub fn is_hidden(name: &str) -> bool {
     name.starts_with('_')
 }
 
-/// The most values that `other_fields` takes from one event.
-const MAX_OTHERS: usize = 128;
+/// The most values that `other_fields` takes from one event, which bounds the event's memory.
+const MAX_OTHER_FIELDS: usize = 128;
+/// The limit on step numbers and other counts. Below it, an `f64` holds every integer exactly.
+pub const MAX_COUNT: f64 = 1e15;
+/// A step or a pause that is printed as longer than this is taken for a misread number.
+const MAX_DURATION_SECS: f64 = 30.0 * time::DAY;
+/// About 30 years. A larger elapsed time is taken for a misread number, such as a Unix time.
+const MAX_ELAPSED_SECS: f64 = 1e9;
 
-/// Where a capture, field or formula puts its result.
+/// The part of an `Event` in which a capture group, field or formula puts its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
     Step,
+    /// A number that may be the step, such as one in a checkpoint's name.
     StepHint,
     TotalSteps,
+    /// The seconds that one step took.
     StepTime,
+    /// The seconds since training began, or since the epoch began if the rule has `per_epoch`.
     Elapsed,
+    /// The seconds for which a checkpoint blocked training, or that another event took.
     Duration,
     Rank,
+    /// The timestamp printed in the line.
     Time,
     Text(Text),
+    /// Any other number, such as the loss.
     Value(ValueId),
 }
 
+/// A slot that holds text. The variants' names are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
+// RENAME: TextSlot
 pub enum Text {
     Path,
     Node,
@@ -73,13 +90,15 @@ pub enum Text {
     Site,
     Outcome,
     Parameters,
-    /// A `fold` that is more than a number.
+    /// A `fold` that is not a plain number.
     Fold,
-    /// Stored by a later version of goodput. Nothing asks for it.
+    /// A slot that a later version of goodput stored. It is never read.
     Unknown,
 }
 enum_fallback!(Text::Unknown);
 
+/// The names that have a slot of their own. Any other name in a profile becomes a `Slot::Value`.
+// RENAME: RESERVED_SLOTS
 pub const RESERVED: [(&str, Slot); 17] = [
     ("step", Slot::Step),
     ("step_hint", Slot::StepHint),
@@ -111,26 +130,40 @@ impl Slot {
 pub struct BarFrame {
     pub count: u64,
     pub total: Option<u64>,
-    /// Whole seconds since the bar appeared.
+    /// The whole seconds since the bar appeared, as the bar prints them.
     pub elapsed: f64,
-    /// The same by its rate, where that is the mean since then and has the digits for it.
+    /// The same time, computed from the count and the rate. It is set only if the rate is the mean
+    /// since the bar appeared and is printed with enough digits.
+    #[serde(rename = "fine")]
+    // RENAME: precise_elapsed
     pub fine: Option<f64>,
 }
 
 impl BarFrame {
+    /// The width of the interval around `precise_elapsed` in which the true time lies.
+    // RENAME: PRECISE_RESOLUTION_SECS
     pub const FINE: f64 = 0.2;
 
+    /// Returns the uncertainty of the elapsed time, in seconds.
     pub fn resolution(&self) -> f64 {
         if self.fine.is_some() { Self::FINE } else { 1.0 }
     }
 
-    /// It was drawn between this long after the bar appeared and one resolution later.
+    /// Returns a lower bound on the seconds since the bar appeared. The true time is at most
+    /// `resolution` later.
+    // RENAME: min_elapsed
     pub fn at_least(&self) -> f64 {
         self.fine.map_or(self.elapsed, |seconds| (seconds - Self::FINE / 2.0).max(self.elapsed))
     }
 }
 
-/// Filled again for each line, so that reading allocates nothing once its buffers have grown.
+/// The values that one rule read from one line, or from several lines if the rule has `continues`.
+///
+/// `Rule::read` clears and fills the event, and `Rule::derive` adds the results of formulas. The
+/// reader reuses it for every line, so reading allocates nothing once the buffers have grown. An
+/// unfinished event of several lines is stored with the reader, so the fields' names are stored.
+///
+/// `Slot` describes the numeric fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Event {
@@ -141,21 +174,34 @@ pub struct Event {
     pub elapsed: Option<f64>,
     pub duration: Option<f64>,
     pub rank: Option<u32>,
+    #[serde(rename = "stamp")]
+    // RENAME: timestamp
     pub stamp: Option<Stamp>,
     pub bar: Option<BarFrame>,
-    /// A counter, and by how much the line raises it.
+    /// The rule's counter, and the amount by which this event increases it.
+    #[serde(rename = "counted")]
+    // RENAME: increment
     pub counted: Option<(ValueId, f64)>,
-    /// Of two with one id, the later counts.
+    /// If an id occurs twice, the later entry counts.
     pub values: Vec<(ValueId, f64)>,
+    /// The ranges index `bytes`. If a slot occurs twice, the later entry counts.
     texts: Vec<(Text, Range<usize>)>,
+    /// The values that `other_fields` found, each with the range of its name in `bytes`.
     others: Vec<(Range<usize>, f64)>,
     bytes: Vec<u8>,
 }
 
 impl Event {
     pub fn clear(&mut self) {
-        (self.step, self.total_steps, self.step_time, self.duration) = (None, None, None, None);
-        (self.step_hint, self.elapsed, self.rank, self.stamp, self.bar) = Default::default();
+        self.step = None;
+        self.total_steps = None;
+        self.step_time = None;
+        self.duration = None;
+        self.step_hint = None;
+        self.elapsed = None;
+        self.rank = None;
+        self.stamp = None;
+        self.bar = None;
         self.counted = None;
         self.texts.clear();
         self.values.clear();
@@ -171,14 +217,17 @@ impl Event {
         }
     }
 
-    /// A number that cannot be what its slot means, such as a negative duration, stays unknown.
+    /// Sets one of the numeric fields. An impossible number, such as a negative duration, makes the
+    /// field unknown.
     fn set_reserved(&mut self, slot: Slot, number: f64) {
-        let count = || (0.0..1e15).contains(&number).then_some((number + 0.5) as i64 as u64);
-        let seconds = || (0.0..30.0 * time::DAY).contains(&number).then_some(number);
+        let count = || (0.0..MAX_COUNT).contains(&number).then_some((number + 0.5) as i64 as u64);
+        let seconds = || (0.0..MAX_DURATION_SECS).contains(&number).then_some(number);
         match slot {
             Slot::Step => self.step = count(),
             Slot::StepHint => self.step_hint = count(),
-            Slot::Elapsed => self.elapsed = (0.0..1e9).contains(&number).then_some(number),
+            Slot::Elapsed => {
+                self.elapsed = (0.0..MAX_ELAPSED_SECS).contains(&number).then_some(number)
+            }
             Slot::TotalSteps => self.total_steps = count().filter(|&total| total > 0),
             Slot::StepTime => self.step_time = seconds(),
             Slot::Duration => self.duration = seconds(),
@@ -187,13 +236,14 @@ impl Event {
         }
     }
 
+    /// Parses `text` as the slot requires, and keeps the result. A number is multiplied by `scale`.
     pub fn set(&mut self, slot: Slot, text: &[u8], scale: f64) {
         if slot == Slot::Time {
-            self.stamp = (time::parse(text).map(|(stamp, _)| stamp))
+            self.stamp = (time::parse(text).map(|(timestamp, _)| timestamp))
                 .or_else(|| time::from_unix(number::number(text)?.0))
                 .or(self.stamp);
         } else if let Slot::Text(name) = slot {
-            let text = self.keep(text);
+            let text = self.store_text(text);
             self.texts.push((name, text));
         } else {
             let text = text.trim_ascii();
@@ -208,6 +258,7 @@ impl Event {
         }
     }
 
+    /// Handles the two values that a log may print as a word: `fold` and `is_hyperopt`.
     fn set_word(&mut self, slot: Slot, word: &[u8]) {
         match (slot, word) {
             (Slot::Value(FOLD), b"null" | b"None") => {}
@@ -218,27 +269,32 @@ impl Event {
         }
     }
 
-    /// Moves to another library's ids, and drops the values that it does not name.
+    /// Converts the value ids after a change of profiles, from indexes into `old` to indexes into
+    /// `new`. Values that `new` does not name are dropped.
+    // RENAME: remap_value_ids
     pub fn rename(&mut self, old: &[String], new: &[String]) {
-        let moved = |(id, value): (ValueId, f64)| {
+        let remap = |(id, value): (ValueId, f64)| {
             Some((new.iter().position(|name| Some(name) == old.get(id))?, value))
         };
-        self.values = self.values.drain(..).filter_map(moved).collect();
-        self.counted = self.counted.and_then(moved);
+        self.values = self.values.drain(..).filter_map(remap).collect();
+        self.counted = self.counted.and_then(remap);
     }
 
+    /// Adds a value that `other_fields` found, unless the event already has `MAX_OTHER_FIELDS`.
     pub fn add_other(&mut self, name: &[u8], value: f64) {
-        if self.others.len() < MAX_OTHERS {
-            let name = self.keep(name);
+        if self.others.len() < MAX_OTHER_FIELDS {
+            let name = self.store_text(name);
             self.others.push((name, value));
         }
     }
 
-    fn keep(&mut self, text: &[u8]) -> Range<usize> {
+    /// Copies `text` into `bytes`, and returns its range there.
+    fn store_text(&mut self, text: &[u8]) -> Range<usize> {
         self.bytes.extend_from_slice(text);
         self.bytes.len() - text.len()..self.bytes.len()
     }
 
+    /// Returns the number in `slot`. A progress bar's clock stands in for a missing `elapsed`.
     pub fn number(&self, slot: Slot) -> Option<f64> {
         match slot {
             Slot::Step => self.step.map(|step| step as f64),
@@ -249,30 +305,34 @@ impl Event {
             Slot::Duration => self.duration,
             Slot::Rank => self.rank.map(f64::from),
             Slot::Value(id) => {
-                self.values.iter().rfind(|(known, _)| *known == id).map(|&(_, value)| value)
+                self.values.iter().rfind(|(candidate, _)| *candidate == id).map(|&(_, value)| value)
             }
             Slot::Time | Slot::Text(_) => None,
         }
     }
 
+    /// Returns whether the line gave `fold` as a number, through the rule or through
+    /// `other_fields`.
     pub fn has_numbered_fold(&self) -> bool {
         self.number(Slot::Value(FOLD)).is_some() || self.others().any(|(name, _)| name == b"fold")
     }
 
+    /// Returns the text in a slot, unless it is missing or empty.
     pub fn text(&self, name: Text) -> Option<&[u8]> {
-        let (_, range) = self.texts.iter().rfind(|(known, _)| *known == name)?;
+        let (_, range) = self.texts.iter().rfind(|(candidate, _)| *candidate == name)?;
         Some(&self.bytes[range.clone()]).filter(|text| !text.is_empty())
     }
 
-    /// All that was read, as `profile test` and the examples name it.
+    /// Returns every value as text, by name. `goodput profile test` prints these, and an example's
+    /// `gives` is compared with them.
     pub fn readings(&self, names: &[String]) -> IndexMap<String, String> {
-        let shown = |slot| match slot {
+        let format_slot = |slot| match slot {
             Slot::Time => self.stamp.map(|stamp| time::to_timestamp(stamp.time).to_string()),
             Slot::Text(name) => self.text(name).map(printable),
             _ => self.number(slot).map(|number| number.to_string()),
         };
         let reserved =
-            RESERVED.iter().filter_map(|&(name, slot)| Some((name.to_owned(), shown(slot)?)));
+            RESERVED.iter().filter_map(|&(name, slot)| Some((name.to_owned(), format_slot(slot)?)));
         let named = self
             .values
             .iter()
@@ -286,7 +346,8 @@ impl Event {
         readings
     }
 
-    /// The fields that the rule did not name, as the line names them.
+    /// Returns the values that `other_fields` found, under the names that the line gives them.
+    // RENAME: other_fields
     pub fn others(&self) -> impl Iterator<Item = (&[u8], f64)> {
         self.others.iter().map(|(name, value)| (&self.bytes[name.clone()], *value))
     }

@@ -1,4 +1,5 @@
-//! Named fields in any order: `lm loss: 6.5`, `step=20`, `'lr': '1e-5'`, `| fps | 146 |`.
+//! Reads a rule's `fields`: values that follow a label, in any order and any common style, such as
+//! `lm loss: 6.5`, `step=20`, `'lr': '1e-5'` and `| fps | 146 |`.
 
 use memchr::memmem::Finder;
 
@@ -6,19 +7,26 @@ use super::event::{EPOCH, Event, FOLD, IS_HYPEROPT, Slot, TOTAL_EPOCHS};
 use super::number::{number, short_decimal};
 use crate::util::text::is_same;
 
+/// One entry under a rule's `fields`.
 pub struct Field {
     pub slot: Slot,
+    /// The factor that converts the value from the unit in which it is printed.
     pub scale: f64,
+    /// The texts that may precede the value, the preferred one first.
     pub labels: Vec<Finder<'static>>,
-    /// The first label and a colon, if a bare number follows them.
-    head: Option<Box<[u8]>>,
+    /// The first label followed by `: `, for `read_plain`. `None` for text, and for a step or an
+    /// epoch, which a total may follow as in `20 / 5000`.
+    plain_prefix: Option<Box<[u8]>>,
 }
 
-/// A line that lists its fields in the rule's order is read in one pass, with no search.
+/// Reads each of `fields` from `line` into `event`.
+///
+/// Each field is first looked for right after the previous one. A line that prints its fields in
+/// the rule's order is therefore read in one pass, with no search.
 pub fn read(fields: &[Field], line: &[u8], event: &mut Event) {
     let mut rest = line;
     for field in fields {
-        if let Some((_, after)) = rest.split_first_chunk().filter(|(own, _)| *own == b" | ") {
+        if let Some((_, after)) = rest.split_first_chunk().filter(|(start, _)| *start == b" | ") {
             rest = after;
         }
         if let Some(after) = field.read_plain(rest, event) {
@@ -40,17 +48,20 @@ pub fn read(fields: &[Field], line: &[u8], event: &mut Event) {
 impl Field {
     pub fn new(slot: Slot, scale: f64, labels: &[String]) -> Self {
         let is_plain = !slot.is_text() && !matches!(slot, Slot::Step | Slot::Value(EPOCH));
-        let head = labels.first().filter(|_| is_plain);
-        let head = head.map(|label| format!("{label}: ").into_bytes().into());
+        let plain_prefix = if is_plain { labels.first() } else { None };
+        let plain_prefix = plain_prefix.map(|label| format!("{label}: ").into_bytes().into());
         let labels = labels.iter().map(|label| Finder::new(label).into_owned()).collect();
-        Self { slot, scale, labels, head }
+        Self { slot, scale, labels, plain_prefix }
     }
 
-    /// The commonest case, `label: 1.5`.
+    /// Reads the commonest form, `label: 1.5 `, at the start of `text`. Returns the text after the
+    /// value.
     #[inline(always)]
     fn read_plain<'a>(&self, text: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
-        let head = self.head.as_ref()?;
-        let (_, value) = text.split_at_checked(head.len()).filter(|(own, _)| is_same(own, head))?;
+        let plain_prefix = self.plain_prefix.as_ref()?;
+        let (_, value) = text
+            .split_at_checked(plain_prefix.len())
+            .filter(|(start, _)| is_same(start, plain_prefix))?;
         let value = skip_spaces(value);
         let (found, length) =
             short_decimal(value).filter(|(_, length)| value.get(*length) == Some(&b' '))?;
@@ -58,19 +69,23 @@ impl Field {
         Some(&value[length..])
     }
 
-    /// `loss` is the one in `val loss 9 | loss 2`, but also the one in `lm loss 2`.
+    /// Reads the field from anywhere in `line`, and returns the text after its value.
+    ///
+    /// A label that follows another word is *qualified*, and is used only if no unqualified one has
+    /// a value. The label `loss` thus finds 2 in both `val loss 9 | loss 2` and `lm loss 2`.
     fn search<'a>(&self, line: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
         for label in &self.labels {
-            for takes_qualified in [false, true] {
+            for wants_qualified in [false, true] {
                 let (mut from, mut saw_qualified) = (0, false);
                 while let Some(at) = label.find(&line[from..]).map(|at| from + at) {
                     from = at + label.needle().len();
-                    let is_inside_a_name = at > 0 && in_name(line[at - 1]) && in_name(line[at]);
+                    let is_inside_a_name =
+                        at > 0 && is_name_byte(line[at - 1]) && is_name_byte(line[at]);
                     let is_qualified =
                         matches!(line[..at], [.., last, b' '] if last.is_ascii_lowercase());
                     saw_qualified |= is_qualified;
                     if !is_inside_a_name
-                        && is_qualified == takes_qualified
+                        && is_qualified == wants_qualified
                         && let Some(rest) = self.read_value(label.needle(), &line[from..], event)
                     {
                         return Some(rest);
@@ -84,14 +99,17 @@ impl Field {
         None
     }
 
-    /// Reads the value in `text`, which follows `label`, and returns what follows that.
+    /// Reads the value from `text`, which is the rest of the line after `label`. Returns the text
+    /// after the value.
     #[inline(always)]
     fn read_value<'a>(&self, label: &[u8], text: &'a [u8], event: &mut Event) -> Option<&'a [u8]> {
         let value = skip_separator(text);
-        if value.len() == text.len() && label.last().is_some_and(|&last| in_name(last)) {
+        // With no separator, the label is only the start of a longer name, as `top` is in `top5`.
+        if value.len() == text.len() && label.last().is_some_and(|&last| is_name_byte(last)) {
             return None;
         }
-        // Without a colon or an equals sign, the next word of a sentence would pass for the value.
+        // Require `:` or `=` before a word, or the next word of a sentence would be taken for the
+        // value.
         let may_be_a_word = matches!(self.slot, Slot::Value(FOLD | IS_HYPEROPT))
             && text[..text.len() - value.len()].iter().any(|byte| b":=".contains(byte));
         if self.slot.is_text() || may_be_a_word {
@@ -114,37 +132,42 @@ impl Field {
         }
     }
 
+    /// Reads a text value up to its closing quote or a delimiter, and returns the text after it.
+    /// `value` is `text` without its leading separator.
     fn read_text<'a>(&self, text: &[u8], value: &'a [u8], event: &mut Event) -> &'a [u8] {
         let quote = text[..text.len() - value.len()].last().filter(|byte| is_quote(**byte));
         let ends = |byte: &u8| quote.map_or(b" \t,|]}".contains(byte), |quote| byte == quote);
-        let (own, rest) = value.split_at(
-            value.iter().position(ends).filter(|_| self.slot != Slot::Time).unwrap_or(value.len()),
-        );
-        event.set(self.slot, own, 1.0);
+        // A timestamp may contain spaces, and its parser finds the end.
+        let end = if self.slot == Slot::Time { None } else { value.iter().position(ends) };
+        let (content, rest) = value.split_at(end.unwrap_or(value.len()));
+        event.set(self.slot, content, 1.0);
         rest
     }
 }
 
-/// `[ 10/40]`, `#10`, and Python's `tensor(0.5, …)` and `np.float64(0.5)`.
+/// Reads a number behind a prefix: `[ 10/40]`, `#10`, or Python's `tensor(0.5, …)` and
+/// `np.float64(0.5)`. The length that it returns includes the prefix.
 #[cold]
 fn wrapped_number(text: &[u8]) -> Option<(f64, usize)> {
-    let open = text.iter().take(16).position(|&byte| !in_name(byte))?;
+    const MAX_PREFIX_BYTES: usize = 16;
+    let open = text.iter().take(MAX_PREFIX_BYTES).position(|&byte| !is_name_byte(byte))?;
     let is_wrapped = if open == 0 { matches!(text[0], b'[' | b'#') } else { text[open] == b'(' };
+    if !is_wrapped {
+        return None;
+    }
     let inside = text[open + 1..].trim_ascii_start();
-    number(inside)
-        .filter(|_| is_wrapped)
-        .map(|(value, length)| (value, text.len() - inside.len() + length))
+    number(inside).map(|(value, length)| (value, text.len() - inside.len() + length))
 }
 
-/// The 5000 of `20/5000`.
+/// Reads the total after a slash, the 5000 of `20/5000`, and returns the text after it.
 fn read_total<'a>(slot: Slot, text: &'a [u8], event: &mut Event) -> &'a [u8] {
     let Some((total, length)) = number(text) else { return text };
     event.set_number(slot, total);
     &text[length..]
 }
 
-/// Takes every `name: number` and `name=number` that none of `named` reads, and that was not
-/// captured: `is_captured` is asked with where the number starts.
+/// Implements `other_fields`: adds each `name: number` and `name=number` in `line` that the rule
+/// does not already read. `is_captured` returns whether a capture group starts at an offset.
 pub fn read_others(
     line: &[u8],
     named: &[Field],
@@ -156,7 +179,7 @@ pub fn read_others(
         labels.any(|label| label.needle().rsplit(|&byte| byte == b' ').next() == Some(name))
     };
     for separator in memchr::memchr3_iter(b':', b'=', b'|', line) {
-        // Outside a table, a bar parts one field from the next.
+        // `|` separates a name from its value only in a table. Elsewhere it separates two fields.
         if line[separator] == b'|' && line[0] != b'|' {
             continue;
         }
@@ -164,7 +187,7 @@ pub fn read_others(
         let text = skip_separator(&line[separator..]);
         let Some((value, after)) = other_value(text) else { continue };
         let start = line.len() - text.len();
-        // A logger's `module:214]`.
+        // Loggers print their source location, as in `train.py:214` and `module:214]`.
         let is_line_number =
             line[separator..start] == *b":" && (name.ends_with(b".py") || after.starts_with(b"]"));
         if !is_line_number && !is_named(name) && !is_captured(start) {
@@ -173,32 +196,40 @@ pub fn read_others(
     }
 }
 
+/// Returns the name that ends `text`, or `None` if it is too long, does not start with a letter, or
+/// follows one of `HELD_OUT_WORDS`.
 fn name_at_end(text: &[u8]) -> Option<&[u8]> {
-    const LONGEST: usize = 64;
-    /// The `acc` of `val acc` must not pass for that of training.
-    const HELD_OUT: [&[u8]; 5] = [b"val", b"valid", b"validation", b"eval", b"test"];
+    const MAX_NAME_BYTES: usize = 64;
+    /// In `val acc: 0.9`, the name `acc` would be mistaken for the training accuracy.
+    const HELD_OUT_WORDS: [&[u8]; 5] = [b"val", b"valid", b"validation", b"eval", b"test"];
     let text = text.trim_ascii_end();
     let text =
         text.split_last().filter(|(last, _)| is_quote(**last)).map_or(text, |(_, rest)| rest);
-    let length = text.iter().rev().take(LONGEST + 1).take_while(|&&byte| in_name(byte)).count();
+    let length =
+        text.iter().rev().take(MAX_NAME_BYTES + 1).take_while(|&&byte| is_name_byte(byte)).count();
     let (before, name) = text.split_at(text.len() - length);
     let qualifier = before
         .strip_suffix(b" ")
         .and_then(|words| words.rsplit(|byte| b" \t".contains(byte)).next());
-    let is_held_out =
-        qualifier.is_some_and(|word| HELD_OUT.iter().any(|known| word.eq_ignore_ascii_case(known)));
-    (length <= LONGEST && name.first()?.is_ascii_alphabetic() && !is_held_out).then_some(name)
+    let is_held_out = qualifier.is_some_and(|word| {
+        HELD_OUT_WORDS.iter().any(|held_out| word.eq_ignore_ascii_case(held_out))
+    });
+    (length <= MAX_NAME_BYTES && name.first()?.is_ascii_alphabetic() && !is_held_out)
+        .then_some(name)
 }
 
-/// The number that starts `text`, and what follows. An address, a time of day or a bar's percentage is none.
+/// Returns the number that starts `text`, and the text after it. Rejects the start of an IP
+/// address, a time, a date, or a progress bar's percentage.
 fn other_value(text: &[u8]) -> Option<(f64, &[u8])> {
-    let (value, length) =
-        number(text).or_else(|| wrapped_number(text).filter(|_| text[0].is_ascii_alphabetic()))?;
+    let (value, length) = number(text).or_else(|| {
+        if text.first()?.is_ascii_alphabetic() { wrapped_number(text) } else { None }
+    })?;
     let after = &text[length..];
     (!matches!(after, [b'.' | b':' | b'-', b'0'..=b'9', ..] | [b'%', b'|', ..]))
         .then_some((value, after))
 }
 
+/// Skips what lies between a label and its value: quotes, spaces, and one `:`, `=` or `|`.
 #[inline(always)]
 fn skip_separator(text: &[u8]) -> &[u8] {
     fn skip(text: &[u8], wanted: impl Fn(u8) -> bool) -> &[u8] {
@@ -212,7 +243,7 @@ fn skip_separator(text: &[u8]) -> &[u8] {
     skip(text.trim_ascii_start(), is_quote)
 }
 
-/// Columns are padded with many.
+/// Skips leading spaces eight at a time, because frameworks pad their columns with many.
 #[inline(always)]
 fn skip_spaces(mut text: &[u8]) -> &[u8] {
     if text.first().is_some_and(|first| *first > b' ') {
@@ -234,7 +265,7 @@ fn is_quote(byte: u8) -> bool {
     matches!(byte, b'"' | b'\'')
 }
 
-fn in_name(byte: u8) -> bool {
+fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'/' | b'-' | b'.')
 }
 
@@ -243,8 +274,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_short_way_reads_numbers_as_the_library_does() {
-        let (mut rng, mut taken) = (fastrand::Rng::with_seed(4), 0);
+    fn short_decimal_agrees_with_fast_float() {
+        let (mut rng, mut parsed_count) = (fastrand::Rng::with_seed(4), 0);
         for _ in 0..100_000 {
             let text: Vec<u8> =
                 (0..rng.usize(1..20)).map(|_| b"00123456789..eE+- "[rng.usize(..18)]).collect();
@@ -255,9 +286,9 @@ mod tests {
                     "{}",
                     text.escape_ascii()
                 );
-                taken += 1;
+                parsed_count += 1;
             }
         }
-        assert!(taken > 10_000);
+        assert!(parsed_count > 10_000);
     }
 }

@@ -1,4 +1,4 @@
-//! How profiles replace, extend and include each other.
+//! Resolves how profiles replace, extend and include each other.
 
 use anyhow::{Result, bail};
 
@@ -6,28 +6,33 @@ use super::Profile;
 use super::spec::Kind;
 use crate::model::event::ProfileFlags;
 
-/// Above the built-in profiles, so that a user's own wins without a word about it.
+/// Higher than any built-in profile's priority, so that a user's profile wins without setting one.
 const DEFAULT_PRIORITY: i32 = 100;
-const MAX_LINEAGE: usize = 8;
+/// The longest chain of `extends`. The limit also catches cycles.
+const MAX_EXTENDS_DEPTH: usize = 8;
 
-/// A profile with all that it inherits.
-pub struct Resolved {
+/// A profile, and what follows from the profiles that it extends. Inherited rules are not copied:
+/// each base is a separate profile in the library.
+pub struct ResolvedProfile {
     pub profile: Profile,
-    pub traits: ProfileFlags,
-    pub has_done_rule: bool,
+    pub flags: ProfileFlags,
+    /// Whether the profile, or one that it extends, has a `save_done` rule.
+    pub has_save_done_rule: bool,
 }
 
-/// One profile of each name. A later one replaces an earlier one, or adds to it if it extends it.
-pub fn distinct(profiles: Vec<Profile>) -> Vec<Profile> {
+/// Returns one profile for each name, sorted by name. A later profile replaces an earlier one of
+/// the same name. If it also `extends` that name, the two are merged, with the later rules first.
+pub fn merge_by_name(profiles: Vec<Profile>) -> Vec<Profile> {
     let mut kept: Vec<Profile> = Vec::new();
     for mut profile in profiles {
-        let earlier = kept.iter().position(|known| known.name() == profile.name());
+        let earlier = kept.iter().position(|other| other.name() == profile.name());
         if let Some(earlier) = earlier.map(|index| kept.remove(index))
             && profile.spec.extends.as_deref() == Some(earlier.name())
         {
             let (spec, earlier) = (&mut profile.spec, earlier.spec);
             spec.inherit(&earlier);
-            (spec.fragment, spec.extends) = (earlier.fragment, earlier.extends);
+            spec.fragment = earlier.fragment;
+            spec.extends = earlier.extends;
             spec.priority = spec.priority.or(earlier.priority);
             spec.rules.extend(earlier.rules);
         }
@@ -37,9 +42,10 @@ pub fn distinct(profiles: Vec<Profile>) -> Vec<Profile> {
     kept
 }
 
-/// The profiles to use, with those that they extend and include. `only` names the one to start from.
-pub fn resolve(profiles: Vec<Profile>, only: Option<&str>) -> Result<Vec<Resolved>> {
-    let all = distinct(profiles);
+/// Returns the profiles to use, with the bases and fragments that they need. Starts from the
+/// profile named `only`, or else from every profile that is not a fragment.
+pub fn resolve(profiles: Vec<Profile>, only: Option<&str>) -> Result<Vec<ResolvedProfile>> {
+    let all = merge_by_name(profiles);
     let mut used: Vec<usize> = (0..all.len())
         .filter(|&index| {
             !all[index].is_fragment() && only.is_none_or(|name| name == all[index].name())
@@ -48,58 +54,63 @@ pub fn resolve(profiles: Vec<Profile>, only: Option<&str>) -> Result<Vec<Resolve
     if let (Some(name), []) = (only, used.as_slice()) {
         bail!(
             "there is no profile `{name}`; give one of {}, or the path of a profile file",
-            names(&all, false)
+            list_names(&all, false)
         );
     }
     let mut found = Vec::new();
+    // `used` is a work list: resolving one profile appends those that it needs.
     while let Some(&index) = used.get(found.len()) {
         let (profile, bases) = (&all[index], bases(&all, index)?);
         let lineage = || std::iter::once(profile).chain(bases.iter().map(|&base| &all[base]));
-        let has = |kinds: &[Kind]| lineage().any(|each| each.spec.has(kinds));
+        let has_rule_for = |kinds: &[Kind]| lineage().any(|other| other.spec.has_rule_for(kinds));
         let mut needed = bases.clone();
-        let included = lineage().find_map(|each| each.spec.include.as_ref());
+        let included = lineage().find_map(|other| other.spec.include.as_ref());
         let is_default =
-            |each: &&Profile| included.is_none() && !profile.is_fragment() && each.is_fragment();
+            |other: &&Profile| included.is_none() && !profile.is_fragment() && other.is_fragment();
         let defaults = all.iter().filter(is_default).map(Profile::name);
         for name in included.into_iter().flatten().map(String::as_str).chain(defaults) {
             let Some(fragment) =
-                all.iter().position(|each| each.is_fragment() && each.name() == name)
+                all.iter().position(|other| other.is_fragment() && other.name() == name)
             else {
                 bail!(
-                    "{}: `include` names `{name}`, which is no fragment; choose from {}",
+                    "{}: `include` names `{name}`, which is not a fragment; choose from {}",
                     profile.origin,
-                    names(&all, true)
+                    list_names(&all, true)
                 );
             };
             needed.push(fragment);
         }
         for index in needed {
-            used.extend((!used.contains(&index)).then_some(index));
+            if !used.contains(&index) {
+                used.push(index);
+            }
         }
-        found.push((index, traits(&lineage().collect::<Vec<_>>()), has(&[Kind::SaveDone])));
+        found.push((index, flags(&lineage().collect::<Vec<_>>()), has_rule_for(&[Kind::SaveDone])));
     }
     let mut all: Vec<_> = all.into_iter().map(Some).collect();
-    let take = |(index, traits, has_done_rule): (usize, ProfileFlags, bool)| {
-        Some(Resolved { profile: all[index].take()?, traits, has_done_rule })
+    let take = |(index, flags, has_save_done_rule): (usize, ProfileFlags, bool)| {
+        Some(ResolvedProfile { profile: all[index].take()?, flags, has_save_done_rule })
     };
     Ok(found.into_iter().filter_map(take).collect())
 }
 
-/// Those that it extends, the nearest first.
+/// Returns the indexes of the profiles that `all[index]` extends, the nearest first.
 fn bases(all: &[Profile], mut index: usize) -> Result<Vec<usize>> {
     let mut bases = Vec::new();
     while let Some(name) = &all[index].spec.extends {
         let (origin, is_fragment) = (&all[index].origin, all[index].is_fragment());
         let Some(base) =
-            all.iter().position(|each| each.name() == name && each.is_fragment() == is_fragment)
+            all.iter().position(|other| other.name() == name && other.is_fragment() == is_fragment)
         else {
             bail!(
-                "{origin}: `extends` names `{name}`, which is not there; choose from {}",
-                names(all, is_fragment)
+                "{origin}: `extends` names `{name}`, but there is nothing of that name to extend; choose from {}",
+                list_names(all, is_fragment)
             );
         };
-        if bases.len() == MAX_LINEAGE {
-            bail!("{origin}: `extends` leads in a circle through `{name}`; extend another profile");
+        if bases.len() == MAX_EXTENDS_DEPTH {
+            bail!(
+                "{origin}: `extends` forms a cycle through `{name}`, or a chain of more than {MAX_EXTENDS_DEPTH} profiles; extend another profile"
+            );
         }
         bases.push(base);
         index = base;
@@ -107,24 +118,25 @@ fn bases(all: &[Profile], mut index: usize) -> Result<Vec<usize>> {
     Ok(bases)
 }
 
-fn names(all: &[Profile], fragments: bool) -> String {
+/// Lists the names of the fragments, or of the other profiles, for an error message.
+fn list_names(all: &[Profile], fragments: bool) -> String {
     let of_kind = all.iter().filter(|profile| profile.is_fragment() == fragments);
     of_kind.map(Profile::name).collect::<Vec<_>>().join(", ")
 }
 
-/// `lineage` is the profile, and then those that it extends.
-fn traits(lineage: &[&Profile]) -> ProfileFlags {
-    let own = &lineage[0].spec;
+/// Returns the flags of `lineage[0]`. The rest of `lineage` is its bases, the nearest first.
+fn flags(lineage: &[&Profile]) -> ProfileFlags {
+    let declared = &lineage[0].spec;
     let mut spec = super::spec::ProfileSpec::default();
-    lineage.iter().for_each(|each| spec.inherit(&each.spec));
-    let has = |kinds: &[Kind]| lineage.iter().any(|each| each.spec.has(kinds));
-    let logs_saves =
-        has(&[Kind::SaveStart, Kind::SaveProgress, Kind::SaveReturned, Kind::SaveDone]);
+    lineage.iter().for_each(|other| spec.inherit(&other.spec));
+    let has_rule_for = |kinds: &[Kind]| lineage.iter().any(|other| other.spec.has_rule_for(kinds));
+    let logs_checkpoints =
+        has_rule_for(&[Kind::SaveStart, Kind::SaveProgress, Kind::SaveReturned, Kind::SaveDone]);
     ProfileFlags {
-        name: own.name.clone(),
+        name: declared.name.clone(),
         family: lineage[lineage.len() - 1].name().to_owned(),
-        priority: own.priority.unwrap_or(DEFAULT_PRIORITY),
-        fragment: own.fragment,
+        priority: declared.priority.unwrap_or(DEFAULT_PRIORITY),
+        fragment: declared.fragment,
         lines_to_identify: spec.lines_to_identify.unwrap_or(1),
         container: spec.container,
         zero_based: spec.zero_based.unwrap_or_default(),
@@ -134,9 +146,10 @@ fn traits(lineage: &[&Profile]) -> ProfileFlags {
         uneven_steps: spec.uneven_steps.unwrap_or_default(),
         wraps: spec.wraps.unwrap_or_default(),
         silent_steps: spec.silent_steps.unwrap_or_default(),
-        silent_saves: spec.silent_saves.unwrap_or(!logs_saves),
+        silent_saves: spec.silent_saves.unwrap_or(!logs_checkpoints),
         staged_saves: spec.staged_saves.unwrap_or(false),
-        silent_end: spec.silent_end.unwrap_or(!has(&[Kind::End])),
+        silent_end: spec.silent_end.unwrap_or(!has_rule_for(&[Kind::End])),
+        // `Library::new` sets these two from the compiled rules.
         tells_elapsed: false,
         draws_bars: false,
         caveat: spec.caveat,

@@ -1,4 +1,4 @@
-//! The profiles in use, compiled, and one search for the lines that any of them may want.
+//! The compiled rules of all profiles in use, and the index that finds the rules to try on a line.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, ensure};
 use indexmap::IndexMap;
 
-use super::compile::{self, Setting};
+use super::compile::{self, ProfileContext};
 use super::event::{KNOWN_VALUES, Slot};
-use super::inheritance::{self, Resolved};
+use super::inheritance::{self, ResolvedProfile};
 use super::rule::Rule;
 use super::spec::Kind;
 use super::{Profile, examples};
@@ -18,165 +18,208 @@ use crate::parse::frame::PARTIAL_MARKS;
 use crate::parse::search::{Hit, Search};
 use crate::parse::timestamp::format::Format;
 
-/// The default has no profiles. A stored reader holds it until it is given the real one.
+/// The compiled profiles that a reader uses.
+///
+/// A library does not change once built, and all readers share it through an `Arc`. A change of
+/// profiles builds a new one, in which the indexes of profiles, rules and values may differ.
+///
+/// A reader runs `search` over its input, passes each line's hits to `find_candidates`, and tries
+/// those `rules` in order.
+///
+/// The default library is empty. A reader that was just deserialized holds it until it is given the
+/// real one.
 #[derive(Default)]
 pub struct Library {
-    /// The most specific first, and fragments last.
+    /// Ordered by descending priority and then by name, with fragments last.
     pub profiles: Vec<Arc<ProfileFlags>>,
-    /// By profile, and in file order within each.
+    /// In the order of `profiles`, and in file order within each profile.
     pub rules: Vec<Rule>,
-    /// Where each profile's rules end.
+    /// For each profile, the index in `rules` just past its last rule.
+    // RENAME: profile_rule_ends
     pub ends: Vec<usize>,
+    /// The rules from this index on belong to fragments.
     pub first_fragment_rule: usize,
+    /// The name of each `ValueId`.
     pub value_names: Vec<String>,
+    /// Finds the literals of all rules in one pass.
     pub search: Search,
-    /// The profile that the user chose, so that nothing needs to identify it.
+    /// The profile that the user chose by name. A log needs no lines to identify it.
+    // RENAME: chosen_profile
     pub chosen: Option<usize>,
-    /// Of the profiles' text, where they come from a `Folder`.
+    /// A hash of the profiles' text, which shows whether a log was read with other profiles.
+    /// `combine::library` sets it, and `new` leaves it 0.
     pub fingerprint: u64,
-    /// Those that are not built in.
-    pub(super) own: Vec<Profile>,
+    /// The profiles that are not built in, which `only` compiles again.
+    pub(super) user_profiles: Vec<Profile>,
 
-    /// The rules behind each literal, and those that have none.
-    behind: Vec<RuleSet>,
-    always: RuleSet,
+    /// For each literal of `search`, the rules that have it.
+    rules_by_literal: Vec<RuleSet>,
+    /// The rules that have no literal, and are tried on every line.
+    rules_without_literal: RuleSet,
 }
 
-/// The words of a bit set that are not 0, each with its index.
+/// A sparse bit set of rule indexes: the 64-bit words that are not 0, each after its index.
 type RuleSet = Vec<(usize, u64)>;
 
-/// The rules worth trying on a line, as a bit each.
+/// The rules to try on one line, as a bit set of indexes into `Library::rules`.
 #[derive(Clone, Default)]
 pub struct Candidates(Vec<u64>);
 
 impl Candidates {
-    /// The first from the rule with this index on.
+    /// Returns the first candidate whose index is at least `from`.
     pub fn next(&self, from: usize) -> Option<usize> {
-        let (mut at, mut word) = (from / 64, self.0.get(from / 64)? & (u64::MAX << (from % 64)));
+        let mut word_index = from / 64;
+        let mut word = self.0.get(word_index)? & (u64::MAX << (from % 64));
         while word == 0 {
-            at += 1;
-            word = *self.0.get(at)?;
+            word_index += 1;
+            word = *self.0.get(word_index)?;
         }
-        Some(64 * at + word.trailing_zeros() as usize)
+        Some(64 * word_index + word.trailing_zeros() as usize)
     }
 }
 
 impl Library {
-    /// The names of the values, phases and outcomes that the profiles define.
+    /// Returns the names of the values, phases and outcomes that the profiles define.
     pub fn public_names(&self) -> PublicNames {
-        let of_rules = self.rules.iter().flat_map(|rule| rule.outcome.iter().chain([&rule.phase]));
-        PublicNames::new(self.value_names.iter().chain(of_rules).cloned())
+        let rule_names =
+            self.rules.iter().flat_map(|rule| rule.outcome.iter().chain([&rule.phase]));
+        PublicNames::new(self.value_names.iter().chain(rule_names).cloned())
     }
 
-    /// With `only`, just that profile is used, with what it extends and includes.
+    /// Compiles `profiles`, and checks their examples. With `only`, uses just the profile of that
+    /// name and whatever it extends and includes.
     pub fn new(profiles: Vec<Profile>, only: Option<&str>) -> Result<Self> {
         let mut used = inheritance::resolve(profiles, only)?;
-        used.sort_by(|a, b| order(&a.traits).cmp(&order(&b.traits)));
+        used.sort_by(|a, b| sort_key(&a.flags).cmp(&sort_key(&b.flags)));
 
-        // The least specific first, so that a formula can name the values of what it builds on.
+        // Compile fragments and low priorities first, so that a formula can use the values of the
+        // profiles that it builds on.
         let mut value_names = KNOWN_VALUES.map(str::to_owned).to_vec();
         let mut compiled = Vec::new();
-        for (index, each) in used.iter().enumerate().rev() {
-            compiled.push(compile_all(each, index, &mut value_names)?);
+        for (index, resolved) in used.iter().enumerate().rev() {
+            compiled.push(compile_profile(resolved, index, &mut value_names)?);
         }
         let (mut profiles, mut rules, mut ends) = (Vec::new(), Vec::new(), Vec::new());
-        for (Resolved { traits, .. }, own) in used.into_iter().zip(compiled.into_iter().rev()) {
-            let tells_elapsed =
-                own.iter().any(|rule| rule.kind == Kind::Step && rule.reads(Slot::Elapsed));
-            let draws_bars = own.iter().any(|rule| rule.kind == Kind::Step && rule.bar.is_some());
-            profiles.push(Arc::new(ProfileFlags { tells_elapsed, draws_bars, ..traits }));
-            rules.extend(own);
+        for (ResolvedProfile { flags, .. }, profile_rules) in
+            used.into_iter().zip(compiled.into_iter().rev())
+        {
+            let tells_elapsed = profile_rules
+                .iter()
+                .any(|rule| rule.kind == Kind::Step && rule.reads(Slot::Elapsed));
+            let draws_bars =
+                profile_rules.iter().any(|rule| rule.kind == Kind::Step && rule.bar.is_some());
+            profiles.push(Arc::new(ProfileFlags { tells_elapsed, draws_bars, ..flags }));
+            rules.extend(profile_rules);
             ends.push(rules.len());
         }
 
-        let (literals, behind, always) = index_literals(&rules);
+        let (literals, rules_by_literal, rules_without_literal) = index_literals(&rules);
         Ok(Self {
             first_fragment_rule: rules.partition_point(|rule| !profiles[rule.profile].fragment),
-            chosen: profiles.iter().position(|traits| Some(traits.name.as_str()) == only),
+            chosen: profiles.iter().position(|flags| Some(flags.name.as_str()) == only),
             fingerprint: 0,
-            own: Vec::new(),
+            user_profiles: Vec::new(),
             search: Search::new(literals),
             profiles,
             rules,
             ends,
             value_names,
-            behind,
-            always,
+            rules_by_literal,
+            rules_without_literal,
         })
     }
 
-    /// With just one of its profiles.
+    /// Returns a library with just the profile `name`, and whatever it extends and includes.
     pub fn only(&self, name: &str) -> Result<Self> {
-        let all = inheritance::distinct(
-            Profile::built_in().into_iter().chain(self.own.clone()).collect(),
+        let all = inheritance::merge_by_name(
+            Profile::built_in().into_iter().chain(self.user_profiles.clone()).collect(),
         );
         let fingerprint =
             self.fingerprint ^ crate::util::text::stable_hash(&[name.as_bytes()]) as u64;
         Ok(Self { fingerprint, ..Self::new(all, Some(name))? })
     }
 
-    /// Some rule has no fixed text, and is tried on every line.
+    /// Returns whether some rule has no literal, so that no line can be skipped.
     pub fn wants_every_line(&self) -> bool {
-        !self.always.is_empty()
+        !self.rules_without_literal.is_empty()
     }
 
+    /// Sets `candidates` to the rules to try on a line in which `search` found `hits`.
     pub fn find_candidates(&self, hits: &[Hit], candidates: &mut Candidates) {
         candidates.0.clear();
         candidates.0.resize(self.rules.len().div_ceil(64), 0);
         let mut add =
             |set: &RuleSet| set.iter().for_each(|&(index, word)| candidates.0[index] |= word);
-        add(&self.always);
-        let mut last = None;
-        for hit in hits.iter().filter(|hit| last.replace(hit.literal) != Some(hit.literal)) {
-            add(&self.behind[hit.literal as usize]);
+        add(&self.rules_without_literal);
+        let mut previous_literal = None;
+        for hit in
+            hits.iter().filter(|hit| previous_literal.replace(hit.literal) != Some(hit.literal))
+        {
+            add(&self.rules_by_literal[hit.literal as usize]);
         }
     }
 }
 
-fn order(traits: &ProfileFlags) -> (bool, Reverse<i32>, &str) {
-    (traits.fragment, Reverse(traits.priority), &traits.name)
+/// Returns the sort key of `Library::profiles`.
+fn sort_key(flags: &ProfileFlags) -> (bool, Reverse<i32>, &str) {
+    (flags.fragment, Reverse(flags.priority), &flags.name)
 }
 
-fn compile_all(resolved: &Resolved, index: usize, names: &mut Vec<String>) -> Result<Vec<Rule>> {
-    let Profile { origin, spec, is_trusted, .. } = &resolved.profile;
+/// Compiles and checks the rules of the profile at `index` in the library.
+fn compile_profile(
+    resolved: &ResolvedProfile,
+    index: usize,
+    value_names: &mut Vec<String>,
+) -> Result<Vec<Rule>> {
+    let Profile { origin, spec, is_built_in, .. } = &resolved.profile;
     ensure!(
         !spec.rules.is_empty() || spec.extends.is_some(),
-        "{origin}: the profile has no rules; add one with `event: step`"
+        "{origin}: the profile has no rules; add one with `event: step`, as `goodput profile --help` shows"
     );
     let time_format = (spec.time_format.as_deref().map(Format::new).transpose())
         .map_err(|cause| anyhow!("{origin}: `time_format` {cause}"))?;
-    let setting = Setting { profile: index, has_done_rule: resolved.has_done_rule, time_format };
-    spec.rules.iter().for_each(|rule| compile::declare(rule, names));
+    let context = ProfileContext {
+        profile: index,
+        has_save_done_rule: resolved.has_save_done_rule,
+        time_format,
+    };
+    spec.rules.iter().for_each(|rule| compile::declare_derived_names(rule, value_names));
     let mut rules = Vec::new();
     for (number, spec) in spec.rules.iter().enumerate() {
-        let fault = |cause: String| anyhow!("{}: {cause}", spec.place.as_ref().unwrap_or(origin));
-        rules.push(compile::rule(spec, number, &setting, names).map_err(fault)?);
-        for pattern in rules[number].patterns().filter(|_| !is_trusted) {
-            pattern.compile().map_err(|error| fault(error.clone()))?;
+        let with_location =
+            |cause: String| anyhow!("{}: {cause}", spec.location.as_ref().unwrap_or(origin));
+        rules.push(compile::rule(spec, number, &context, value_names).map_err(with_location)?);
+        if !is_built_in {
+            for pattern in rules[number].patterns() {
+                pattern.compile().map_err(|error| with_location(error.clone()))?;
+            }
         }
         for example in &spec.examples {
-            examples::check(&rules, number, example, names).map_err(fault)?;
+            examples::check(&rules, number, example, value_names).map_err(with_location)?;
         }
     }
     Ok(rules)
 }
 
-/// Each literal once, the rules behind each, and the rules that have none.
+/// Returns the distinct literals, the rules that have each literal, and the rules that have none.
 fn index_literals(rules: &[Rule]) -> (Vec<Vec<u8>>, Vec<RuleSet>, RuleSet) {
     let add = |set: &mut RuleSet, rule: usize| match set.last_mut() {
         Some((index, word)) if *index == rule / 64 => *word |= 1 << (rule % 64),
         _ => set.push((rule / 64, 1 << (rule % 64))),
     };
-    let mut behind: IndexMap<&[u8], RuleSet> =
-        PARTIAL_MARKS.into_iter().map(|mark| (mark, Vec::new())).collect();
-    let mut always = Vec::new();
+    // No rule has these literals. They make the search stop at the pieces of a split line.
+    let mut rules_by_literal: IndexMap<&[u8], RuleSet> =
+        PARTIAL_MARKS.into_iter().map(|literal| (literal, Vec::new())).collect();
+    let mut rules_without_literal = Vec::new();
     for (index, rule) in rules.iter().enumerate() {
-        rule.literals.iter().for_each(|literal| add(behind.entry(literal).or_default(), index));
+        rule.literals
+            .iter()
+            .for_each(|literal| add(rules_by_literal.entry(literal).or_default(), index));
         if rule.literals.is_empty() {
-            add(&mut always, index);
+            add(&mut rules_without_literal, index);
         }
     }
-    let (literals, behind) =
-        behind.into_iter().map(|(literal, set)| (literal.to_vec(), set)).unzip();
-    (literals, behind, always)
+    let (literals, rules_by_literal) =
+        rules_by_literal.into_iter().map(|(literal, set)| (literal.to_vec(), set)).unzip();
+    (literals, rules_by_literal, rules_without_literal)
 }

@@ -1,4 +1,5 @@
-//! `kind: LogProfile` manifests, read as profiles of our own.
+//! Translates NVIDIA's `kind: LogProfile` manifests into goodput profiles, so that they can be used
+//! unchanged.
 
 use std::collections::BTreeMap;
 
@@ -6,15 +7,17 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::spec::{Example, Foreign, Kind, ProfileSpec, RuleSpec, Unit};
+use super::spec::{Example, Kind, LogProfileOptions, ProfileSpec, RuleSpec, Unit};
 use crate::model::event::Confirmed;
 use crate::parse::timestamp::format::Format;
 
-const GROUPS: [&str; 2] = ["cre.nvidia.com", "nvcre.nvidia.com"];
-const HELP: &str = "docs/profiles.md says what is read of a LogProfile";
+/// The API groups under which `LogProfile` is published.
+const API_GROUPS: [&str; 2] = ["cre.nvidia.com", "nvcre.nvidia.com"];
+const HELP: &str = "a LogProfile needs `metadata.name`, and a `regex` in each entry of `spec.patterns`; `goodput profile --help` describes goodput's own format";
 
-/// Their groups and ours. Of two that mean the same, the first is preferred.
-const STEP_NAMES: [(&str, &str); 8] = [
+/// The groups of a step pattern, each with the value that it supplies. If two supply the same
+/// value, the first is preferred.
+const STEP_GROUPS: [(&str, &str); 8] = [
     ("globalStep", "step"),
     ("iteration", "step"),
     ("stepTiming", "step_time"),
@@ -24,47 +27,59 @@ const STEP_NAMES: [(&str, &str); 8] = [
     ("tflops", "tflops"),
     ("timestamp", "time"),
 ];
-const OTHER_NAMES: [(&str, &str); 4] =
+/// The groups of the other patterns, each with the value that it supplies.
+const OTHER_GROUPS: [(&str, &str); 4] =
     [("step", "step"), ("path", "path"), ("saveDuration", "duration"), ("timestamp", "time")];
+
+/// The keys under `spec.patterns` and their events, in the order in which the rules are tried.
+const PATTERN_KINDS: [(&str, Kind); 7] = [
+    ("warmupStep", Kind::Step),
+    ("trainingStep", Kind::Step),
+    ("checkpointDone", Kind::SaveDone),
+    ("checkpointSave", Kind::SaveStart),
+    ("checkpointLoaded", Kind::Restore),
+    ("checkpointRestore", Kind::Restore),
+    ("applicationStart", Kind::Start),
+];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Manifest {
     api_version: String,
     kind: String,
-    metadata: Metadata,
-    spec: Spec,
+    metadata: ManifestMetadata,
+    spec: ManifestSpec,
 }
 
 #[derive(Deserialize)]
-struct Metadata {
+struct ManifestMetadata {
     name: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
-    timestamp: Option<Timestamp>,
-    patterns: BTreeMap<String, Option<Pattern>>,
+struct ManifestSpec {
+    timestamp: Option<ManifestTimestamp>,
+    patterns: BTreeMap<String, Option<ManifestPattern>>,
     warmup_steps: Option<u32>,
     log_interval: Option<u64>,
     container_name: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Timestamp {
+struct ManifestTimestamp {
     layout: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Pattern {
+struct ManifestPattern {
     regex: Spanned<String>,
     example: Option<String>,
     #[serde(default)]
     units: BTreeMap<String, Unit>,
 }
 
-/// `None` if the text is no Kubernetes manifest.
+/// Translates a `LogProfile`. Returns `None` if `text` is not a Kubernetes manifest at all.
 pub fn convert(origin: &str, text: &str) -> Option<Result<ProfileSpec>> {
     let is_manifest =
         text.lines().any(|line| line.trim_start_matches([' ', '{', '"']).starts_with("apiVersion"));
@@ -75,25 +90,18 @@ fn translate(origin: &str, manifest: Manifest) -> Result<ProfileSpec> {
     let Manifest { api_version, kind, metadata, mut spec } = manifest;
     ensure!(
         kind == "LogProfile"
-            && api_version.split('/').next().is_some_and(|group| GROUPS.contains(&group)),
-        "{origin}: a {kind} of {api_version} is no profile; give a LogProfile of {}",
-        GROUPS.join(" or ")
+            && api_version.split('/').next().is_some_and(|group| API_GROUPS.contains(&group)),
+        "{origin}: this manifest is a {kind} of {api_version}, which is not a profile; use a LogProfile of {}",
+        API_GROUPS.join(" or ")
     );
-    let has_done = spec.patterns.get("checkpointDone").is_some_and(Option::is_some);
+    let has_checkpoint_done = spec.patterns.get("checkpointDone").is_some_and(Option::is_some);
     let mut rules = Vec::new();
-    for (key, kind) in [
-        ("warmupStep", Kind::Step),
-        ("trainingStep", Kind::Step),
-        ("checkpointDone", Kind::SaveDone),
-        ("checkpointSave", Kind::SaveStart),
-        ("checkpointLoaded", Kind::Restore),
-        ("checkpointRestore", Kind::Restore),
-        ("applicationStart", Kind::Start),
-    ] {
+    for (key, kind) in PATTERN_KINDS {
         let Some(pattern) = spec.patterns.remove(key).flatten() else { continue };
         let (line, column) = (pattern.regex.referenced.line(), pattern.regex.referenced.column());
-        let names = if kind == Kind::Step { STEP_NAMES.to_vec() } else { OTHER_NAMES.to_vec() };
-        let every = spec.log_interval.filter(|_| kind == Kind::Step).unwrap_or(1);
+        let group_names =
+            if kind == Kind::Step { STEP_GROUPS.to_vec() } else { OTHER_GROUPS.to_vec() };
+        let step_interval = if kind == Kind::Step { spec.log_interval.unwrap_or(1) } else { 1 };
         let rule = RuleSpec {
             event: kind,
             pattern: Some(from_re2(&pattern.regex.value)),
@@ -104,32 +112,35 @@ fn translate(origin: &str, manifest: Manifest) -> Result<ProfileSpec> {
                     .filter(|line| !line.is_empty())
                     .map(|line| Example { line, gives: BTreeMap::new() }),
             ),
-            // Its pattern is often one that every line of the logger matches.
+            // `applicationStart` often matches every line that the framework's logger prints.
             also: kind == Kind::Start,
-            foreign: Some(Foreign { names, every }),
-            place: Some(format!("{origin}:{line}:{column}: {key}")),
+            log_profile: Some(LogProfileOptions { group_names, step_interval }),
+            location: Some(format!("{origin}:{line}:{column}: {key}")),
             ..RuleSpec::default()
         };
         match key {
-            // A warm-up line is no report, but shows that the loop has begun.
+            // A warm-up line does not report a step, but shows that the process has started.
             "warmupStep" => rules.push(RuleSpec { event: Kind::Start, also: true, ..rule }),
+            // A line that gives the duration is printed after the checkpoint is complete.
             "checkpointSave" if pattern.regex.value.contains("<saveDuration>") => {
                 rules.push(RuleSpec { event: Kind::SaveReturned, also: true, ..rule.clone() });
                 rules.push(RuleSpec { event: Kind::SaveDone, ..rule });
             }
-            "checkpointSave" if !has_done => {
+            "checkpointSave" if !has_checkpoint_done => {
                 rules.push(RuleSpec { confirmed: Some(Confirmed::Never), ..rule })
             }
             _ => rules.push(rule),
         }
     }
+    // These two patterns are valid, but are not about training.
     spec.patterns.retain(|key, _| !matches!(key.as_str(), "bandwidthResult" | "networkTransport"));
     if let Some(key) = spec.patterns.keys().next() {
-        bail!("{origin}: `{key}` is no pattern of a LogProfile; {HELP}");
+        let known_keys = PATTERN_KINDS.map(|(key, _)| key).join(", ");
+        bail!("{origin}: `spec.patterns` has the unknown key `{key}`; choose from {known_keys}");
     }
     ensure!(
         !rules.is_empty(),
-        "{origin}: none of its patterns is about training; add `trainingStep`"
+        "{origin}: the LogProfile has no pattern about training; add `trainingStep` to `spec.patterns`"
     );
     let layout =
         spec.timestamp.and_then(|timestamp| timestamp.layout).filter(|layout| !layout.is_empty());
@@ -146,45 +157,53 @@ fn translate(origin: &str, manifest: Manifest) -> Result<ProfileSpec> {
     })
 }
 
-/// Go's patterns are ours, but for `\Q…\E`, `\<`, `\>`, and brackets and braces that stand for themselves.
+/// Translates a pattern from Go's RE2 syntax to Rust's. They differ in `\Q…\E`, `\<` and `\>`, and
+/// in where brackets, braces, `&` and `~` are literal.
 fn from_re2(pattern: &str) -> String {
-    let (mut ours, mut rest, mut class_start) = (String::new(), pattern, None);
+    let mut translated = String::new();
+    let mut rest = pattern;
+    // Inside a character class, the length of the pattern from the class's first member on. A `]`
+    // in that position is a literal.
+    let mut class_start = None;
     while let Some(next) = rest.chars().next() {
         rest = &rest[next.len_utf8()..];
         match next {
             '\\' if rest.starts_with('Q') => {
                 let (quoted, after) = rest[1..].split_once("\\E").unwrap_or((&rest[1..], ""));
-                ours += &regex_syntax::escape(quoted);
+                translated += &regex_syntax::escape(quoted);
                 rest = after;
             }
             '\\' if rest.starts_with(['<', '>']) => {}
             '\\' => {
-                let braced = rest.find('}').filter(|_| rest.starts_with("x{")).map(|end| end + 1);
+                let braced =
+                    if rest.starts_with("x{") { rest.find('}').map(|end| end + 1) } else { None };
                 let length = braced.or(rest.chars().next().map(char::len_utf8)).unwrap_or(0);
-                ours.extend(["\\", &rest[..length]]);
+                translated.extend(["\\", &rest[..length]]);
                 rest = &rest[length..];
             }
             '[' if class_start.is_none() => {
-                ours.push('[');
+                translated.push('[');
                 class_start = Some(rest.strip_prefix('^').unwrap_or(rest).len());
             }
-            '[' if let Some(end) = rest.find(":]").filter(|_| rest.starts_with(':')) => {
-                ours.extend(["[", &rest[..end + 2]]);
+            '[' if rest.starts_with(':')
+                && let Some(end) = rest.find(":]") =>
+            {
+                translated.extend(["[", &rest[..end + 2]]);
                 rest = &rest[end + 2..];
             }
             ']' if class_start.is_some_and(|start| rest.len() + 1 < start) => {
-                ours.push(']');
+                translated.push(']');
                 class_start = None;
             }
-            '[' | '&' | '~' => ours.extend(['\\', next]),
-            '{' if !is_repetition(rest) => ours += "\\{",
-            _ => ours.push(next),
+            '[' | '&' | '~' => translated.extend(['\\', next]),
+            '{' if !is_repetition(rest) => translated += "\\{",
+            _ => translated.push(next),
         }
     }
-    ours
+    translated
 }
 
-/// Whether the text after a `{` is like `2,4}`.
+/// Returns whether the text after a `{` is a repetition count, such as `2,4}`.
 fn is_repetition(text: &str) -> bool {
     text.split_once('}').is_some_and(|(counts, _)| {
         counts.starts_with(|c: char| c.is_ascii_digit())
@@ -198,15 +217,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_only_go_allows_means_the_same_here() {
-        for (theirs, line) in [
+    fn go_only_syntax_keeps_its_meaning() {
+        for (go_pattern, line) in [
             (r"^{'loss': \d{1,2}}$", "{'loss': 12}"),
             (r"^\Q[a.b]\E \<x\>$", "[a.b] <x>"),
             (r"^[[\]]+[]a][[:digit:]][^[]$", "[]]7x"),
         ] {
             assert!(
-                Pattern::parse(&from_re2(theirs)).unwrap().is_match(line.as_bytes()),
-                "{theirs}"
+                Pattern::parse(&from_re2(go_pattern)).unwrap().is_match(line.as_bytes()),
+                "{go_pattern}"
             );
         }
     }

@@ -1,6 +1,32 @@
-//! Profiles: YAML rules, compiled into one matcher. All knowledge of frameworks is in them.
+//! Compiles profiles into the rules that `parse::reader` tries on log lines.
+//!
+//! A profile is a YAML file that says which lines of one framework's log are steps, checkpoints,
+//! failures and so on. All that goodput knows about frameworks is in the files under `profiles/`. A
+//! *fragment* is a profile whose rules apply under every framework, such as those for CUDA errors.
+//! `SCHEMA` describes every key.
+//!
+//! # From YAML to a `Library`
+//!
+//! This happens at start-up, and again when a user's profile changes. `platform::profile_dir` reads
+//! the files.
+//!
+//! 1. `Profile::parse` deserializes the text into the types of `spec`. `log_profile` translates
+//!    NVIDIA's `LogProfile` manifests into the same types.
+//! 2. `combine` adds the user's profiles to the built-in ones, which `build.rs` embeds.
+//! 3. `inheritance` resolves `extends` and `include`.
+//! 4. `compile` turns each `RuleSpec` into a `Rule`, and `examples` tests the rule on its sample
+//!    lines.
+//! 5. `library` orders the rules, and indexes them by their *literals*: fixed text that a line must
+//!    contain for a rule to be tried.
+//!
+//! # From a line to an `Event`
+//!
+//! This is the hot path. `Rule::read` fills an `event::Event` with the help of `bar` (progress
+//! bars), `pattern` and `outline` (regular expressions), `fields` (`name: value` pairs) and
+//! `number`. `Rule::derive` then adds the results of each `formula`.
 
 mod bar;
+pub mod combine;
 mod compile;
 mod event;
 mod examples;
@@ -8,7 +34,6 @@ mod fields;
 mod formula;
 mod inheritance;
 mod library;
-pub mod load;
 mod log_profile;
 mod number;
 mod outline;
@@ -33,37 +58,44 @@ pub use rule::Rule;
 pub use spec::Kind;
 use spec::ProfileSpec;
 
-/// Every file under `profiles/`: its path, and its keys as JSON with no examples.
+/// The profiles under `profiles/`, as `build.rs` embeds them: each file's path, and its content as
+/// JSON without the examples.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
+/// The JSON Schema of a profile, which `goodput profile schema` prints.
 pub const SCHEMA: &str = include_str!("../../../profiles/schema.json");
 
-/// A parsed profile, and where it came from.
+/// One profile file, parsed but not compiled.
+///
+/// Its keys are known to be valid. Its patterns, formulas and examples, and the profiles that it
+/// refers to, are checked only by `Library::new`.
 #[derive(Clone)]
 pub struct Profile {
+    /// The file's path, with which every error about the profile starts.
     pub origin: String,
     spec: ProfileSpec,
-    /// The tests check the built-in ones, which spares each start compiling every pattern.
-    is_trusted: bool,
-    /// Of its text, unless it is built in.
+    /// Tests check the built-in profiles, so their patterns need not be compiled at every start.
+    is_built_in: bool,
+    /// A hash of the file's text, or 0 for a built-in profile.
     pub fingerprint: u128,
 }
 
 impl Profile {
+    /// Parses a goodput profile or a `LogProfile` manifest. Errors name the file as `origin`.
     pub fn parse(origin: &str, text: &str) -> Result<Self> {
         let spec = match log_profile::convert(origin, text) {
             Some(converted) => converted?,
-            None => parse_own(origin, text)?,
+            None => parse_native(origin, text)?,
         };
         let fingerprint = crate::util::text::stable_hash(&[text.as_bytes()]);
-        Ok(Self { origin: origin.to_owned(), spec, is_trusted: false, fingerprint })
+        Ok(Self { origin: origin.to_owned(), spec, is_built_in: false, fingerprint })
     }
 
     pub fn built_in() -> Vec<Self> {
         let parse = |&(origin, json): &(&str, &str)| Self {
             origin: origin.to_owned(),
             spec: serde_json::from_str(json).expect("the tests load each built-in profile"),
-            is_trusted: true,
+            is_built_in: true,
             fingerprint: 0,
         };
         BUILT_IN.iter().map(parse).collect()
@@ -78,32 +110,35 @@ impl Profile {
     }
 
     pub fn is_built_in(&self) -> bool {
-        self.is_trusted
+        self.is_built_in
     }
 
     pub fn description(&self) -> &str {
         &self.spec.description
     }
 
-    /// How many rules and how many examples it has.
+    /// Returns the number of rules, and the number of examples.
+    // RENAME: rule_and_example_counts
     pub fn size(&self) -> (usize, usize) {
         (self.spec.rules.len(), self.spec.rules.iter().map(|rule| rule.examples.len()).sum())
     }
 }
 
-fn parse_own(origin: &str, text: &str) -> Result<ProfileSpec> {
+/// Parses a profile in goodput's format, and notes each rule's line and column for error messages.
+fn parse_native(origin: &str, text: &str) -> Result<ProfileSpec> {
     #[derive(Deserialize)]
-    struct Places {
+    struct RuleLocations {
         #[serde(default)]
         rules: Vec<Spanned<serde::de::IgnoredAny>>,
     }
-    const HELP: &str = "docs/profiles.md lists the keys of a profile";
+    const HELP: &str =
+        "`goodput profile --help` has an example, and `goodput profile schema` describes every key";
     let mut spec: ProfileSpec = crate::util::yaml::parse(origin, text, HELP)?;
     ensure!(!spec.name.is_empty(), "{origin}: the profile has no name; add `name: my-profile`");
-    let places: Places = crate::util::yaml::parse(origin, text, HELP)?;
-    for (number, (rule, place)) in (1..).zip(spec.rules.iter_mut().zip(places.rules)) {
-        let (line, column) = (place.referenced.line(), place.referenced.column());
-        rule.place = Some(format!("{origin}:{line}:{column}: rule {number}"));
+    let locations: RuleLocations = crate::util::yaml::parse(origin, text, HELP)?;
+    for (number, (rule, span)) in (1..).zip(spec.rules.iter_mut().zip(locations.rules)) {
+        let (line, column) = (span.referenced.line(), span.referenced.column());
+        rule.location = Some(format!("{origin}:{line}:{column}: rule {number}"));
     }
     Ok(spec)
 }

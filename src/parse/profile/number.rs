@@ -1,4 +1,7 @@
-/// The number at the start of `text`, and its length. Commas or underscores may group thousands.
+//! Parses the numbers in log lines, with a fast path for short decimals.
+
+/// Returns the number at the start of `text`, and its length in bytes. Commas or underscores may
+/// separate thousands, as in `3,177`.
 #[inline(always)]
 pub fn number(text: &[u8]) -> Option<(f64, usize)> {
     match short_decimal(text) {
@@ -9,6 +12,7 @@ pub fn number(text: &[u8]) -> Option<(f64, usize)> {
     }
 }
 
+/// The slow path of `number`. It also reads signs, long numbers, `nan`, `inf` and separators.
 fn any_number(text: &[u8]) -> Option<(f64, usize)> {
     let (mut value, mut length) = fast_float2::parse_partial::<f64, _>(text).ok()?;
     if !value.is_finite() && text.get(length).is_some_and(u8::is_ascii_alphabetic) {
@@ -19,17 +23,21 @@ fn any_number(text: &[u8]) -> Option<(f64, usize)> {
             && group.iter().take(4).take_while(|byte| byte.is_ascii_digit()).count() == 3
             && let Ok((part, part_length)) = fast_float2::parse_partial::<f64, _>(group)
         {
-            (value, length) = (value * 1000.0 + part, length + 1 + part_length);
+            value = value * 1000.0 + part;
+            length += 1 + part_length;
         }
     }
     Some((value, length))
 }
 
-/// Nearly every number in a log, at half the library's cost. With so few digits and so small an
-/// exponent, both factors are exact and the result is correctly rounded.
+/// Parses an unsigned decimal such as `6.52` or `1.5e-04`, at half the cost of `fast_float2`.
+/// Nearly every number in a log has this form. Returns `None` for any other text.
+///
+/// With at most 15 digits and a power of ten up to 1e15, both operands are exact as `f64`, so their
+/// product or quotient is correctly rounded.
 #[inline(always)]
 pub fn short_decimal(text: &[u8]) -> Option<(f64, usize)> {
-    const POWERS: [f64; 16] =
+    const POWERS_OF_TEN: [f64; 16] =
         [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
     let (whole, point) = read_digits(text, 0, 0);
     let (mantissa, end) = if text.get(point) == Some(&b'.') {
@@ -43,7 +51,7 @@ pub fn short_decimal(text: &[u8]) -> Option<(f64, usize)> {
     if !matches!(text.get(end), Some(b'e' | b'E')) {
         let is_whole = end == point;
         return Some((
-            if is_whole { whole as f64 } else { mantissa as f64 / POWERS[end - point - 1] },
+            if is_whole { whole as f64 } else { mantissa as f64 / POWERS_OF_TEN[end - point - 1] },
             end,
         ));
     }
@@ -57,11 +65,12 @@ pub fn short_decimal(text: &[u8]) -> Option<(f64, usize)> {
         _ => return None,
     };
     let exponent = exponent - end.saturating_sub(point + 1) as i64;
-    let power = POWERS.get(exponent.unsigned_abs() as usize)?;
+    let power = POWERS_OF_TEN.get(exponent.unsigned_abs() as usize)?;
     Some((if exponent < 0 { mantissa as f64 / power } else { mantissa as f64 * power }, length))
 }
 
-/// Appends the digits from `at` on to `value`, and says where they end.
+/// Appends the digits that start at `at` to `value`. Returns the new value and the offset after the
+/// last digit. The value wraps on overflow, so callers must check the number of digits.
 #[inline(always)]
 fn read_digits(text: &[u8], mut value: i64, mut at: usize) -> (i64, usize) {
     while let Some(byte) = text.get(at) {
@@ -69,7 +78,8 @@ fn read_digits(text: &[u8], mut value: i64, mut at: usize) -> (i64, usize) {
         if digit > 9 {
             break;
         }
-        (value, at) = (value.wrapping_mul(10).wrapping_add(digit as i64), at + 1);
+        value = value.wrapping_mul(10).wrapping_add(digit as i64);
+        at += 1;
     }
     (value, at)
 }

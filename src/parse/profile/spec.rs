@@ -1,4 +1,7 @@
-//! A profile as its author writes it. `docs/profiles.md` describes each key.
+//! A profile as its author writes it, deserialized from YAML.
+//!
+//! Field names are the released profile keys. `profiles/schema.json` describes each one, and a test
+//! keeps the schema and these types in step.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +12,7 @@ use crate::model::event::{Confirmed, ProfileAdvice, Reason, Role};
 use crate::util::enum_fallback::strict_option;
 use crate::util::yaml::Texts;
 
+/// The top-level keys of a profile. `None` means that the key is inherited or has its default.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProfileSpec {
@@ -38,7 +42,8 @@ pub struct ProfileSpec {
 }
 
 impl ProfileSpec {
-    /// Takes from the profile that it extends whatever it does not say itself, rules apart.
+    /// Copies from `base` each inheritable setting that this profile leaves unset. Rules and
+    /// `priority` are not copied.
     pub fn inherit(&mut self, base: &Self) {
         macro_rules! unless_set {
             ($($($key:ident).+),+) => {
@@ -59,12 +64,14 @@ impl ProfileSpec {
         unless_set!(caveat, advice.steps, advice.step_numbers, advice.saves, advice.restores);
     }
 
-    pub fn has(&self, kinds: &[Kind]) -> bool {
+    /// Returns whether this file has a rule for any of `kinds`. Inherited rules do not count.
+    pub fn has_rule_for(&self, kinds: &[Kind]) -> bool {
         self.rules.iter().any(|rule| kinds.contains(&rule.event))
     }
 }
 
-/// In a profile an unknown key is a slip. In a stored digest it is a later version's.
+/// Deserializes `ProfileAdvice` strictly. In a profile an unknown key is a typo, whereas a stored
+/// digest may have keys from a later version of goodput.
 #[derive(Deserialize)]
 #[serde(remote = "ProfileAdvice", deny_unknown_fields)]
 struct AdviceSpec {
@@ -74,6 +81,7 @@ struct AdviceSpec {
     restores: Option<String>,
 }
 
+/// One entry under `rules`. `compile::rule` checks that its keys fit together.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RuleSpec {
@@ -117,47 +125,62 @@ pub struct RuleSpec {
     pub productive: bool,
     #[serde(default)]
     pub examples: Vec<Example>,
-    /// Set for patterns that were written for another tool.
+    /// Set if the rule was translated from a `LogProfile`.
     #[serde(skip)]
-    pub foreign: Option<Foreign>,
-    /// Where it was written, for messages.
+    pub log_profile: Option<LogProfileOptions>,
+    /// The rule's position for error messages, as in `mine.yaml:3:3: rule 1`. Embedded profiles
+    /// have none.
     #[serde(skip)]
-    pub place: Option<String>,
+    pub location: Option<String>,
 }
 
-/// Such a pattern sees the line as `kubectl logs --timestamps` prints it, and needs no fixed text.
+/// What a rule from a `LogProfile` needs beyond the ordinary keys. Such a rule sees a line as
+/// `kubectl logs --timestamps` prints it, and needs no literal.
 #[derive(Clone, Debug, Default)]
-pub struct Foreign {
-    /// What its groups are called here.
-    pub names: Vec<(&'static str, &'static str)>,
-    /// Steps that are no multiple of this are dropped.
-    pub every: u64,
+pub struct LogProfileOptions {
+    /// Pairs of a group's name in the pattern and the name of the value that it supplies.
+    pub group_names: Vec<(&'static str, &'static str)>,
+    /// Only steps that are multiples of this are kept.
+    pub step_interval: u64,
 }
 
+/// The event that a rule's lines report, which is the rule's `event` key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: RuleKind
 pub enum Kind {
+    /// The process has started.
     Start,
+    /// The first step is about to begin.
     TrainStart,
     Step,
+    /// A checkpoint has begun.
     SaveStart,
+    /// A checkpoint is being written.
     SaveProgress,
+    /// A checkpoint no longer blocks training, though it may still be written in the background.
     SaveReturned,
+    /// A checkpoint is complete.
     SaveDone,
     Restore,
     EvalStart,
     EvalDone,
+    /// Training has finished.
     End,
     Failure,
+    /// One occurrence of a phase that the profile names, reported by a single line.
     Phase,
     PhaseStart,
     PhaseEnd,
+    /// The line supplies only values, such as the batch size.
     #[default]
     Values,
+    /// The line means nothing. Matching it keeps later rules from misreading it.
     Ignore,
 }
 
 impl Kind {
+    /// Returns the name that profiles use, such as `save_start`.
     pub fn name(self) -> String {
         serde_json::to_value(self)
             .ok()
@@ -166,6 +189,7 @@ impl Kind {
     }
 }
 
+/// The unit in which a log prints a value.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Unit {
@@ -181,7 +205,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// To seconds, ratios or bytes.
+    /// Returns the factor that converts a value to seconds, a ratio or bytes.
     pub fn scale(self) -> f64 {
         match self {
             Self::Us => 1e-6,
@@ -197,17 +221,22 @@ impl Unit {
     }
 }
 
+/// The `bar` key: which tqdm progress bars a rule matches.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BarSpec {
-    /// What the text before the bar starts with; empty for a bar that has none, `*` for any.
+    /// The start of the text before the bar. Empty means a bar with no label, and `*` means any
+    /// bar.
     #[serde(default)]
     pub label: String,
+    /// Whether the bar must be drawn below another bar. `None` accepts both.
     pub nested: Option<bool>,
+    /// Whether the printed rate is the mean since the bar started, and not a moving average.
     #[serde(default)]
     pub mean_rate: bool,
 }
 
+/// A sample `line`, and the values that the rule must read from it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Example {

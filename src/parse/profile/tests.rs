@@ -1,4 +1,5 @@
-//! The profile format, against the shapes of log that frameworks print.
+//! Tests the profile format on the kinds of line that frameworks print, and the errors for invalid
+//! profiles.
 
 use std::sync::Arc;
 
@@ -9,13 +10,15 @@ use crate::model::event::Reason;
 use crate::model::snapshot::{AccountedJob, Category, Seconds};
 use crate::platform::profile_dir::read_profile;
 
+/// Compiles the built-in profiles and `yaml`, whose file is named `mine.yaml`.
 fn library(yaml: &str) -> Result<Library> {
     let mut profiles = Profile::built_in();
     profiles.push(Profile::parse("mine.yaml", yaml)?);
     Library::new(profiles, None)
 }
 
-/// Each line of the log starts with the second at which the runtime got it.
+/// Returns the job that a profile with `rules` finds in `log`. Each line of `log` starts with the
+/// second at which the container runtime received it.
 fn job(rules: &str, log: &str) -> AccountedJob {
     let library = Arc::new(library(&format!("name: mine\nrules:\n{rules}")).unwrap());
     let record = |line: &str| {
@@ -33,7 +36,7 @@ fn job(rules: &str, log: &str) -> AccountedJob {
 }
 
 #[test]
-fn every_built_in_rule_has_examples_and_they_hold() {
+fn every_built_in_rule_has_examples_that_pass() {
     let profiles: Vec<_> =
         BUILT_IN.iter().map(|(origin, _)| read_profile(origin.as_ref()).unwrap()).collect();
     for profile in &profiles {
@@ -99,7 +102,7 @@ fn a_table_of_several_lines_is_one_step() {
 }
 
 #[test]
-fn a_bar_that_restarts_each_epoch_is_no_restart() {
+fn a_bar_that_resets_each_epoch_is_not_a_restart() {
     let rules = r"- {event: step, bar: {label: Epoch}, match: '^Epoch (?<epoch>\d+)', per_epoch: true, fields: {loss: loss}}";
     let frame = |at: u32, epoch: u32| {
         format!("\rEpoch {epoch}: 1%|#| {at}/10 [00:{:02}<00:01, 2.0s/it, loss=0.{epoch}]", 2 * at)
@@ -133,7 +136,7 @@ fn keyed_phases_may_overlap_and_single_events_are_counted() {
 }
 
 #[test]
-fn a_productive_phase_is_no_stall() {
+fn a_productive_phase_is_not_a_stall() {
     let rules = "
 - {event: step, contains: step, fields: {step: step}}
 - {event: phase_start, phase: rollout, productive: true, contains: rolling}
@@ -156,7 +159,7 @@ fn values_are_derived_and_counted() {
 }
 
 #[test]
-fn where_profiles_stack_each_kind_of_event_comes_from_the_most_specific() {
+fn each_kind_of_event_comes_from_the_highest_priority_profile_that_matches() {
     let rules = "- {event: step, contains: my step, fields: {step: my step}}";
     let step = |at: u32| {
         format!(
@@ -180,12 +183,15 @@ fn where_profiles_stack_each_kind_of_event_comes_from_the_most_specific() {
 }
 
 #[test]
-fn a_wrong_profile_gets_its_file_its_line_the_cause_and_the_remedy() {
+fn errors_name_the_file_the_line_the_cause_and_the_remedy() {
     for (rule, want) in [
         ("{event: stepp, contains: abc}", "unknown variant `stepp`"),
         ("{event: step, contain: abc}", "unknown field `contain`"),
-        ("{event: step}", "mine.yaml:3:3: rule 1: it would take every line; give it `contains`"),
-        ("{event: step, match: 'abc('}", "`match` is no valid pattern"),
+        (
+            "{event: step}",
+            "mine.yaml:3:3: rule 1: the rule would match every line; give it `contains`",
+        ),
+        ("{event: step, match: 'abc('}", "`match` is not a valid regular expression"),
         (r"{event: step, match: '\d+'}", "no fixed text to search for; set `contains`"),
         ("{event: step, match: 'abc(x{1000}){1000}'}", "make it simpler"),
         ("{event: failure, contains: abc}", "needs a `reason`"),
@@ -201,11 +207,11 @@ fn a_wrong_profile_gets_its_file_its_line_the_cause_and_the_remedy() {
         ),
         (
             "{event: end, contains: abc}\n- {event: step, contains: abcd, examples: [{line: abcd}]}",
-            "mine.yaml:4:3: rule 2: rule 1 takes",
+            "mine.yaml:4:3: rule 2: rule 1 comes first and also matches",
         ),
         (
             "{event: step, contains: abc}\ninclude: [nope]",
-            "`nope`, which is no fragment; choose from",
+            "`nope`, which is not a fragment; choose from",
         ),
     ] {
         let error = library(&format!("name: mine\nrules:\n- {rule}\n")).err().unwrap().to_string();
@@ -225,7 +231,7 @@ fn each_of_a_fields_labels_has_its_own_word_boundary() {
 fn the_schema_and_the_manual_know_each_key_and_choice_that_the_parser_does() {
     let schema: serde_json::Value = serde_json::from_str(SCHEMA).unwrap();
     let manual = include_str!("../../../docs/reference/profiles.md");
-    for (wrong, place) in [
+    for (invalid_yaml, pointer) in [
         ("x: 1", "/properties"),
         ("advice: {x: 1}", "/properties/advice/properties"),
         ("rules: [{x: 1}]", "/definitions/rule/properties"),
@@ -239,32 +245,35 @@ fn the_schema_and_the_manual_know_each_key_and_choice_that_the_parser_does() {
         ),
         ("rules: [{reason: x}]", "/definitions/rule/properties/reason/enum"),
     ] {
-        let error = Profile::parse("mine.yaml", wrong).err().unwrap().to_string();
+        let error = Profile::parse("mine.yaml", invalid_yaml).err().unwrap().to_string();
         let listed = error.lines().next().unwrap().split_once("expected one of").unwrap().1;
         let mut known: Vec<&str> =
             listed.split([',', ' ', '`']).filter(|word| !word.is_empty()).collect();
-        let mut told: Vec<&str> = match schema.pointer(place).unwrap() {
+        let mut in_schema: Vec<&str> = match schema.pointer(pointer).unwrap() {
             serde_json::Value::Object(keys) => keys.keys().map(String::as_str).collect(),
             choices => {
-                choices.as_array().unwrap().iter().map(|each| each.as_str().unwrap()).collect()
+                choices.as_array().unwrap().iter().map(|choice| choice.as_str().unwrap()).collect()
             }
         };
         known.sort_unstable();
-        told.sort_unstable();
-        assert_eq!(told, known, "{place}");
-        for word in known.iter().filter(|_| !wrong.contains("reason")) {
-            assert!(manual.contains(&format!("`{word}")), "{word}");
+        in_schema.sort_unstable();
+        assert_eq!(in_schema, known, "{pointer}");
+        if !invalid_yaml.contains("reason") {
+            for word in known {
+                assert!(manual.contains(&format!("`{word}")), "{word}");
+            }
         }
     }
 }
 
 #[test]
-fn a_number_in_a_checkpoints_name_is_believed_only_where_it_fits() {
+fn a_number_in_a_checkpoint_path_is_its_step_only_if_it_fits_the_logged_steps() {
     let rules = r"
 - {event: step, contains: step, fields: {step: step}}
 - {event: save_done, match: 'wrote (?<path>\S+)'}";
     let log = "10 step 10\n20 step 20\n25 wrote a/25.pt\n30 step 30\n31 wrote a/20260301.pt\n41 step 40\n42 wrote a/epoch-2.pt\n52 step 50";
-    let steps: Vec<_> = job(rules, log).checkpoints.iter().map(|save| save.step.unwrap()).collect();
+    let steps: Vec<_> =
+        job(rules, log).checkpoints.iter().map(|checkpoint| checkpoint.step.unwrap()).collect();
     assert_eq!(steps, [25, 30, 40]);
 }
 
