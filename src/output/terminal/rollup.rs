@@ -14,6 +14,7 @@ use crate::util::text::printable;
 
 const CATCHING_UP_LABEL: &str = "  catching up";
 const GPUS_UNKNOWN_LABEL: &str = "  GPUs unknown";
+const LARGEST_LOSS_TITLE: &str = "MOSTLY TO";
 const LEGEND: &str = "LOST is the GPU-hours that made no progress. MOSTLY TO is their main cause.";
 
 /// The text of one row. The rows beneath a group's main row leave most fields blank.
@@ -45,8 +46,10 @@ pub fn write(
         let bounds: Vec<String> = since.into_iter().chain(until).collect();
         writer.paragraph("", &bounds.join(" "), &Style::new().dim())?;
     }
-    write!(writer.out, "\n{}", table(rollup).render(Some(writer.width)))?;
-    if rollup.total.lost_gpu_hours.is_some() {
+    let table = table(rollup).render(Some(writer.width));
+    write!(writer.out, "\n{table}")?;
+    // A narrow terminal drops the columns that the legend explains.
+    if rollup.total.lost_gpu_hours.is_some() && table.contains(LARGEST_LOSS_TITLE) {
         writeln!(writer.out)?;
         writer.paragraph("", LEGEND, &Style::new().dim())?;
     }
@@ -78,7 +81,7 @@ fn table(rollup: &Rollup) -> Table {
         .add(column("GOODPUT", 0), |row| cell(row, &row.goodput))
         .add(column("GPU-HOURS", 1), |row| cell(row, &row.gpu_hours))
         .add(column("LOST", 2), |row| cell(row, &row.lost_gpu_hours))
-        .add(column("MOSTLY TO", 3), |row| cell(row, &row.largest_loss))
+        .add(column(LARGEST_LOSS_TITLE, 3), |row| cell(row, &row.largest_loss))
         .add(column(&cost_title, 4), |row| cell(row, &row.cost))
         .add(column("FAILURES", 5), |row| cell(row, &row.failures))
         .build()
