@@ -1,4 +1,8 @@
-//! What the targets in `fuzz/` run. Whatever the bytes, none may panic, hang or run out of memory.
+//! The bodies of the fuzz targets in `fuzz/`. No input may make one panic, hang or run out of
+//! memory.
+//!
+//! They are in the library so that they can reach private modules, and so that unit tests can run
+//! them.
 
 use std::sync::{Arc, LazyLock};
 
@@ -14,19 +18,22 @@ use crate::platform::profile_dir;
 use crate::util::codec;
 use crate::util::time::{DAY, Time};
 
+/// A fixed time, 1 March 2026, so that an input always behaves the same way.
 const NOW: Time = 1_772_359_200.0;
 
 static BUILT_IN: LazyLock<Arc<Library>> =
     LazyLock::new(|| Arc::new(profile_dir::load(None, None).expect("the built-in profiles load")));
 
-/// A log, from its bytes to its spans.
+/// Runs `log` through the parser, the ledger and the export of spans. The size of each read depends
+/// on the log's length, so the fuzzer varies where lines are split.
 pub fn framing(log: &[u8]) {
     let digest = read(&BUILT_IN, log, 64 + log.len() % 1000);
-    assert!(digest.is_sound(), "it could not be stored: {digest:?}");
+    assert!(digest.is_sound(), "the digest could not be stored: {digest:?}");
     account(digest);
 }
 
-/// A profile that loads is tried on its own text, which holds its examples.
+/// Compiles `text` as a profile. If it is valid, reads the same text as a log, because its examples
+/// are lines that its rules match.
 pub fn profile(text: &[u8]) {
     let parsed = Profile::parse("fuzz.yaml", &String::from_utf8_lossy(text));
     if let Ok(library) = parsed.and_then(|profile| Library::new(vec![profile], None)) {
@@ -34,27 +41,30 @@ pub fn profile(text: &[u8]) {
     }
 }
 
-/// A digest as it is stored, less the compression that no fuzzer would get through.
+/// Decodes a stored digest and accounts for it. The input is not compressed, because a fuzzer would
+/// never get past the gzip checksum.
 pub fn digest(plain: &[u8]) {
     if let Some(digest) = codec::decode_plain(plain).ok().filter(Digest::is_sound) {
         account(digest);
     }
 }
 
-/// A seed for `digest`.
+/// Returns the encoded digest of `log`, as a seed for `digest`. Most samples are dropped to keep it
+/// small.
 pub fn digest_of(log: &[u8]) -> Vec<u8> {
     let mut digest = read(&BUILT_IN, log, usize::MAX);
-    digest.voices.iter_mut().for_each(|voice| voice.samples.truncate(1));
+    digest.voices.iter_mut().for_each(|profile| profile.samples.truncate(1));
     rmp_serde::to_vec_named(&digest).expect("a digest can be encoded")
 }
 
-fn read(library: &Arc<Library>, log: &[u8], chunk: usize) -> Digest {
+fn read(library: &Arc<Library>, log: &[u8], read_size: usize) -> Digest {
     let (mut reader, mut scratch) = (Reader::new(library.clone(), NOW), Scratch::default());
-    log.chunks(chunk).for_each(|bytes| reader.push(bytes, &mut scratch));
+    log.chunks(read_size).for_each(|bytes| reader.push(bytes, &mut scratch));
     reader.end(&mut scratch);
     reader.into_digest()
 }
 
+/// Computes the digest's jobs, both as a report and as a live agent would, and renders them.
 fn account(digest: Digest) {
     let source = Source { origin: Arc::default(), digest: Arc::new(digest) };
     let setting = Arc::new(settings::AccountingConfig { has_detail: true, ..Default::default() });
@@ -65,7 +75,7 @@ fn account(digest: Digest) {
     for view in [View::AsOfLastLine, View::Live { now: NOW + DAY, timed_out: false, timeout: DAY }]
     {
         for job in ledger::jobs(&workload, view) {
-            serde_json::to_string(&job.job).expect("a job can be shown");
+            serde_json::to_string(&job.job).expect("a job can be serialized");
             spans::ended(&job);
         }
     }
@@ -74,7 +84,7 @@ fn account(digest: Digest) {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn each_target_takes_its_seeds() {
+    fn each_target_accepts_its_seeds() {
         let read =
             |path: &str| std::fs::read(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let log = read("tests/samples/megatron-lm.log");
@@ -90,12 +100,12 @@ mod tests {
     }
 
     #[test]
-    fn what_fuzzing_has_found_stays_fixed() {
+    fn inputs_that_fuzzing_found_do_not_panic() {
         super::framing(include_bytes!("../tests/fuzzed/framing-attempt-of-no-length"));
     }
 
     #[test]
-    fn a_step_that_leaps_does_not_become_endless_silent_saves() {
+    fn a_huge_jump_in_steps_does_not_infer_endless_checkpoints() {
         let (mut log, mut at) = (String::new(), super::NOW);
         for step in (1..=40).chain([900_000_000_000_000_u64]) {
             at += if step % 10 == 1 { 30.0 } else { 1.0 };

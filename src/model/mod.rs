@@ -1,3 +1,21 @@
+//! The data types that the stages of the pipeline pass to each other.
+//!
+//! This layer does no I/O and reads no clock. Many of its types are stored or sent to other agents
+//! with their field and variant names, so a rename needs `#[serde(rename)]`.
+//!
+//! | Module | What it holds |
+//! |---|---|
+//! | `event` | the profile flags and failure reasons that both the parser and the ledger use |
+//! | `digest` | one log's events, which `parse` writes and `ledger` reads |
+//! | `origin`, `job_key` | where a log comes from, and the key that groups logs into a workload |
+//! | `scheduler` | what Kubernetes reports about a whole workload |
+//! | `settings` | the operator's deadlines and prices |
+//! | `gpu`, `gpu_usage` | the node's GPUs, and a workload's use of them |
+//! | `snapshot` | the results, which `ledger` writes and `output` reads |
+//! | `node` | one agent and its node, as the API shows them |
+//! | `export_progress` | how far each job has been exported |
+//! | `redact` | the masking of secrets in any text that came from a log |
+
 pub mod digest;
 pub mod event;
 pub mod export_progress;

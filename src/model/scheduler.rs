@@ -1,4 +1,4 @@
-//! What the scheduler knows of a whole job, and no single node can see.
+//! What Kubernetes reports about a whole workload, which no single node can see in its logs.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,90 +7,129 @@ use super::event::{Reason, Role};
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 
+/// Bounds the size of the state that agents share. The oldest incidents are dropped first.
 const MAX_INCIDENTS: usize = 256;
-const MAX_SIZES: usize = 512;
-/// Pods that fail, or that come and go, this close together do so for one reason.
-const TOGETHER: f64 = 20.0;
-/// The longest that a pod is taken to need for leaving once it has been told to.
-const GRACE: f64 = 600.0;
-/// The scheduler's times are whole seconds, and by another clock.
+/// Bounds the history of GPU counts in the same way.
+const MAX_GPU_COUNTS: usize = 512;
+/// Similar incidents on two pods are enough to show that no single node is to blame.
+const MAX_SIMILAR_INCIDENTS: usize = 2;
+/// Kubernetes gives times in whole seconds, so a pod's incidents closer than this are the same one.
+const DUPLICATE_WINDOW_SECS: f64 = 1.0;
+/// Pods that fail, start or stop within this time of each other are taken to have one cause.
+const SAME_CAUSE_WINDOW_SECS: f64 = 20.0;
+/// The longest that a pod is assumed to need to exit after it is told to stop.
+const MAX_TERMINATION_SECS: f64 = 600.0;
+/// The slack in comparing the scheduler's times with a log's. The scheduler's are whole seconds,
+/// and come from another clock.
+// RENAME: CLOCK_TOLERANCE_SECS
 pub const COARSE: f64 = 5.0;
 
+/// The scheduler's view of one workload.
+///
+/// The workload's leader fills it from Kubernetes objects, and shares it through the exchange. The
+/// ledger combines it with the digests. The default means that nothing is known. Change `incidents`
+/// and `gpu_counts` only through the methods, which keep them ordered and bounded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SchedulerState {
-    /// Of its workload, and the kind of what made that, where its pods do not tell.
+    /// The UID of the workload's Kubernetes object.
     pub uid: Option<String>,
+    /// The kind of the object that created the workload, such as `TrainJob`, if its pods do not
+    /// show that.
     pub kind: Option<String>,
     pub submitted: Option<Time>,
     pub is_suspended: bool,
+    /// When the workload was last resumed after a suspension.
     pub resumed: Option<Time>,
     pub outcome: Option<Outcome>,
     pub ended: Option<Time>,
-    /// In order of time.
+    /// Ordered by time.
     pub incidents: Vec<Incident>,
-    /// From each of those times on, its pods held that many GPUs.
+    /// The number of GPUs that the workload's pods held from each time on, ordered by time.
+    #[serde(rename = "sizes")]
+    // RENAME: gpu_counts
     pub sizes: Vec<(Time, u32)>,
-    /// Sorted.
+    /// The nodes on which the workload's pods have run, sorted by name.
     pub nodes: Vec<String>,
 }
 
+/// How the scheduler says that a workload ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
+// RENAME: SchedulerOutcome
 pub enum Outcome {
     Succeeded,
     Failed,
 }
 enum_fallback!(Outcome::Failed);
 
+/// A failure that the scheduler reports, such as a preemption or a lost node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Incident {
     pub at: Time,
-    /// It was only noticed then, and may have come at any time since the last line.
+    /// `at` is only when the failure was noticed. It may have happened at any time since the last
+    /// log line.
     #[serde(default)]
     pub is_late: bool,
-    /// The pod that it ended. With none, it ended them all.
+    /// The pod that the incident ended, as `Origin::unit` names it. `None` means all of the pods.
     pub unit: Option<String>,
     pub failure: Failure,
 }
 
 impl Incident {
-    /// Whether that is the deletion of a pod, and came of this.
+    /// Returns whether `failure`, at the time `at`, is the deletion of a pod that this incident
+    /// caused.
     pub fn explains(&self, at: Time, failure: &Failure) -> bool {
-        (self.at - COARSE..self.at + GRACE).contains(&at)
+        (self.at - COARSE..self.at + MAX_TERMINATION_SECS).contains(&at)
             && (failure.reason, failure.role) == (Reason::Killed, Role::Scheduler)
     }
 }
 
 impl SchedulerState {
     pub fn end(&mut self, outcome: Outcome, at: Time) {
-        (self.outcome, self.ended, self.is_suspended) = (Some(outcome), Some(at), false);
+        self.outcome = Some(outcome);
+        self.ended = Some(at);
+        self.is_suspended = false;
     }
 
-    /// For a job whose last line came then. A run may go on in another workload.
+    /// Returns the outcome for a job whose last log line came at `last_line`.
+    ///
+    /// `is_tied` means that the user has declared several workloads to be one run. Lines after this
+    /// workload ended then come from its successor, and the outcome does not apply.
     pub fn outcome_after(&self, last_line: Time, is_tied: bool) -> Option<Outcome> {
-        self.outcome.filter(|_| !is_tied || self.ended.is_some_and(|at| last_line < at + TOGETHER))
+        let applies =
+            !is_tied || self.ended.is_some_and(|ended| last_line < ended + SAME_CAUSE_WINDOW_SECS);
+        if applies { self.outcome } else { None }
     }
 
-    /// Of many alike, two are kept: enough to show that no one node is to blame.
+    /// Adds an incident, unless it is a duplicate or `MAX_SIMILAR_INCIDENTS` like it are already
+    /// known at about that time.
     pub fn add_incident(&mut self, new: Incident) {
-        let kind = |own: &Incident| (own.failure.reason, own.failure.role, own.unit.is_some());
-        let alike = || {
-            let all = self.incidents.iter();
-            all.filter(|old| kind(old) == kind(&new) && (old.at - new.at).abs() < TOGETHER)
+        let kind = |incident: &Incident| {
+            (incident.failure.reason, incident.failure.role, incident.unit.is_some())
         };
-        let is_repeat = |old: &Incident| old.unit == new.unit && (old.at - new.at).abs() < 1.0;
-        if alike().count() < 2 && !alike().any(is_repeat) {
+        let similar = || {
+            self.incidents.iter().filter(|old| {
+                kind(old) == kind(&new) && (old.at - new.at).abs() < SAME_CAUSE_WINDOW_SECS
+            })
+        };
+        let is_duplicate = |old: &Incident| {
+            old.unit == new.unit && (old.at - new.at).abs() < DUPLICATE_WINDOW_SECS
+        };
+        if similar().count() < MAX_SIMILAR_INCIDENTS && !similar().any(is_duplicate) {
             self.incidents.insert(self.incidents.partition_point(|old| old.at <= new.at), new);
             self.incidents.drain(..self.incidents.len().saturating_sub(MAX_INCIDENTS));
         }
     }
 
+    /// Records that the workload holds `gpus` GPUs from `at` on. Changes in one direction within
+    /// `SAME_CAUSE_WINDOW_SECS` are merged, so pods that start one by one make a single entry.
+    // RENAME: set_gpu_count
     pub fn set_size(&mut self, at: Time, gpus: u32) {
         match self.sizes.as_mut_slice() {
             [.., (_, last)] if *last == gpus => {}
             [.., (_, before), (since, last)]
-                if at - *since < TOGETHER && (*before < *last) == (*last < gpus) =>
+                if at - *since < SAME_CAUSE_WINDOW_SECS && (*before < *last) == (*last < gpus) =>
             {
                 *last = gpus;
             }
@@ -99,14 +138,16 @@ impl SchedulerState {
                 self.sizes.push((at, gpus));
             }
         }
-        self.sizes.drain(..self.sizes.len().saturating_sub(MAX_SIZES));
+        self.sizes.drain(..self.sizes.len().saturating_sub(MAX_GPU_COUNTS));
     }
 
-    /// Each size between two instants, with the seconds for which it held.
+    /// Returns each non-zero GPU count between `from` and `to`, with the seconds for which it held.
+    // RENAME: gpu_counts_between
     pub fn sizes_between(&self, from: Time, to: Time) -> impl Iterator<Item = (f64, f64)> {
         let ends = self.sizes.iter().skip(1).map(|(at, _)| *at).chain([f64::MAX]);
-        let all = self.sizes.iter().zip(ends);
-        all.map(move |((start, gpus), end)| (f64::from(*gpus), end.min(to) - start.max(from)))
+        let intervals = self.sizes.iter().zip(ends);
+        intervals
+            .map(move |((start, gpus), end)| (f64::from(*gpus), end.min(to) - start.max(from)))
             .filter(|(gpus, seconds)| *gpus > 0.0 && *seconds > 0.0)
     }
 }

@@ -1,3 +1,5 @@
+//! The operator's settings that affect how jobs are accounted: deadlines, prices and redaction.
+
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
@@ -6,78 +8,94 @@ use serde::{Deserialize, Serialize};
 use super::redact::Policy;
 use super::snapshot::GpuSource;
 
-const HOUR: f64 = 3600.0;
+const SECS_PER_HOUR: f64 = 3600.0;
+/// Far above the price of a GPU-hour in any currency. It keeps costs finite.
+const MAX_PRICE: f64 = 1e9;
 
+/// The settings that the ledger takes along with a workload's digests. `report` and the agent build
+/// it from their flags.
 #[derive(Clone, Debug, Default)]
 pub struct AccountingConfig {
     pub deadlines: Deadlines,
     pub prices: Prices,
-    /// Beats all that is known of the job's size.
+    /// A GPU count that overrides every other source, and where it came from.
     pub gpus: Option<(u32, GpuSource)>,
-    /// Gives each job its `detail`.
+    /// Whether to compute each job's `detail`: its samples, checkpoints and trials.
     pub has_detail: bool,
-    /// The jobs are the demo's, and as large as their logs say.
+    /// Whether the jobs are those of `goodput demo`, whose GPU counts are taken from their logs.
     pub is_simulated: bool,
-    /// How much of the logs' text the jobs may hold.
+    /// How much log text the computed jobs may contain.
     pub redaction: Policy,
 }
 
-/// How long each may take before the job counts as stalled, in seconds.
+/// The seconds that each activity may take before the job counts as stalled. The field names are
+/// stored, and are the names that `--deadline` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Deadlines {
     pub startup: f64,
     pub restore: f64,
+    /// The deadline for writing a checkpoint.
     pub save: f64,
     pub evaluation: f64,
 }
 
 impl Default for Deadlines {
     fn default() -> Self {
-        Self { startup: HOUR, restore: HOUR, save: HOUR / 2.0, evaluation: 2.0 * HOUR }
+        Self {
+            startup: SECS_PER_HOUR,
+            restore: SECS_PER_HOUR,
+            save: SECS_PER_HOUR / 2.0,
+            evaluation: 2.0 * SECS_PER_HOUR,
+        }
     }
 }
 
+/// The price of a GPU-hour for each GPU model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Prices {
-    /// Of a GPU-hour, by a part of the model's name in lower case. Every model has the empty part.
+    /// The key is a part of the model's name, in lower case. The empty key matches every model.
     by_model: BTreeMap<String, f64>,
     pub currency: String,
 }
 
-/// `2.5`, or `H100=2.5`.
+/// One value of `--gpu-price`: `2.5` for every model, or `H100=2.5` for one.
 #[derive(Clone, Debug)]
-pub struct Price(String, f64);
+pub struct Price {
+    model: String,
+    per_hour: f64,
+}
 
 impl FromStr for Price {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (model, price) = text.rsplit_once('=').unwrap_or(("", text));
-        let price = price.trim().parse().ok().filter(|price| (0.0..1e9).contains(price));
-        price.map(|price| Self(model.trim().to_lowercase(), price)).ok_or_else(|| {
-            format!("`{text}` is no price of a GPU-hour; write it as in 2.5 or H100=2.5")
-        })
+        let price = price.trim().parse().ok().filter(|price| (0.0..MAX_PRICE).contains(price));
+        price.map(|per_hour| Self { model: model.trim().to_lowercase(), per_hour }).ok_or_else(
+            || format!("`{text}` is not a price per GPU-hour; write it as in 2.5 or H100=2.5"),
+        )
     }
 }
 
 impl Prices {
     pub fn new(prices: impl IntoIterator<Item = Price>, currency: Option<String>) -> Self {
-        let by_model = prices.into_iter().map(|Price(model, price)| (model, price)).collect();
+        let by_model = prices.into_iter().map(|price| (price.model, price.per_hour)).collect();
         let currency =
-            currency.map_or("USD".to_owned(), |own| crate::util::text::printable(own.as_bytes()));
+            currency.map_or("USD".to_owned(), |code| crate::util::text::printable(code.as_bytes()));
         Self { by_model, currency }
     }
 
-    /// By the longest part that it has as whole words: an A100 is no A10.
+    /// Returns the price of one GPU-second of `model`. The longest key that occurs in the model's
+    /// name as whole words applies, so a price for `A10` does not match an `A100`.
     pub fn per_second(&self, model: &str) -> Option<f64> {
         let words = |text: &str| {
             let spaced = text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), " ");
-            spaced.split_whitespace().fold(" ".to_owned(), |all, word| all + word + " ")
+            spaced.split_whitespace().fold(" ".to_owned(), |joined, word| joined + word + " ")
         };
-        let fitting = self.by_model.iter().filter(|(part, _)| words(model).contains(&words(part)));
-        fitting.max_by_key(|(part, _)| part.len()).map(|(_, price)| price / HOUR)
+        let matching = self.by_model.iter().filter(|(part, _)| words(model).contains(&words(part)));
+        matching.max_by_key(|(part, _)| part.len()).map(|(_, price)| price / SECS_PER_HOUR)
     }
 
     pub fn is_empty(&self) -> bool {

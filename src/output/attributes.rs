@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::snapshot::Job;
-use crate::util::labels::name as prometheus_name;
+use crate::util::labels::prometheus_name;
 
 /// Attributes as pairs of name and value. The names are OTLP's, with dots.
 pub type Labels = Vec<(String, String)>;

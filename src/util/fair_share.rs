@@ -1,11 +1,13 @@
-//! Divides a limit among tenants, so that one that asks for too much costs the others nothing.
+//! Divides a limit among tenants, such as namespaces, so that one that asks for too much cannot
+//! crowd out the others.
 
 use std::collections::BTreeMap;
 
-/// The indexes of `items`, each a tenant and a size, in the order in which to serve them.
+/// Returns the indexes of `items` in the order in which to serve them. Each item is a tenant and a
+/// size.
 ///
-/// The next item is always one of the tenant that has been served least so far, so the order is fair
-/// wherever it is cut off. Each tenant's items stay in their order.
+/// The next item always belongs to the tenant that has been served least so far, so the order is
+/// fair wherever it is cut off. Each tenant's items keep their order.
 pub fn order<Tenant: Ord>(items: impl IntoIterator<Item = (Tenant, usize)>) -> Vec<usize> {
     let mut served: BTreeMap<Tenant, usize> = BTreeMap::new();
     let mut turns = Vec::new();
@@ -18,7 +20,7 @@ pub fn order<Tenant: Ord>(items: impl IntoIterator<Item = (Tenant, usize)>) -> V
     turns.into_iter().map(|(_, index)| index).collect()
 }
 
-/// `items` in the `order` of their tenants, where each item has the same size.
+/// Reorders `items` so that their tenants take turns. This is `order` for items of equal size.
 pub fn interleave<Item, Tenant: Ord>(
     items: Vec<Item>,
     tenant_of: impl Fn(&Item) -> Tenant,
@@ -28,8 +30,8 @@ pub fn interleave<Item, Tenant: Ord>(
     order.into_iter().filter_map(|index| items[index].take()).collect()
 }
 
-/// Each demand's share of `limit`, by max-min fairness: a demand below an equal share is met in full,
-/// and the larger ones get equal parts of the rest.
+/// Returns each demand's share of `limit`, by max-min fairness: a demand below an equal share is
+/// met in full, and the larger ones get equal parts of the rest.
 pub fn divide(limit: usize, demands: &[usize]) -> Vec<usize> {
     let mut smallest_first: Vec<usize> = (0..demands.len()).collect();
     smallest_first.sort_by_key(|index| demands[*index]);

@@ -1,26 +1,31 @@
+//! Checks the names of OTLP attributes, and converts OTLP names to those that Prometheus uses.
+
 use anyhow::{Result, bail};
 
-pub use self::name as prometheus_name;
+/// Labels that goodput or Prometheus sets, besides those that start with `goodput_`.
+const RESERVED_LABELS: [&str; 3] = ["k8s_namespace_name", "job", "instance"];
 
-/// Checks a name that the operator has chosen for an attribute.
+/// Returns `name` if the operator may use it for an attribute, as in `--tag`.
+// RENAME: check_attribute_name
 pub fn attribute_name(name: &str) -> Result<String> {
     if !name.starts_with(|c: char| c.is_ascii_alphabetic())
         || !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c))
     {
         bail!(
-            "`{name}` is no name for an attribute; begin with a letter, and use only digits and ._-/ besides"
+            "`{name}` is not a valid attribute name; start with a letter, and use only letters, digits and ._-/"
         );
     }
-    // Prometheus would merge it with a label of ours or of its own.
+    // Prometheus would merge an attribute with a reserved label of the same name.
     let label = prometheus_name(name);
-    if label.starts_with("goodput_")
-        || ["k8s_namespace_name", "job", "instance"].contains(&label.as_str())
-    {
-        bail!("the key `{name}` is taken; choose another");
+    if label.starts_with("goodput_") || RESERVED_LABELS.contains(&label.as_str()) {
+        bail!(
+            "the name `{name}` clashes with a label that goodput or Prometheus sets; choose another"
+        );
     }
     Ok(name.to_owned())
 }
 
-pub fn name(otlp_name: &str) -> String {
+/// Returns the name that Prometheus gives an OTLP metric or attribute: `k8s.pod` becomes `k8s_pod`.
+pub fn prometheus_name(otlp_name: &str) -> String {
     otlp_name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }

@@ -1,3 +1,12 @@
+//! Small helpers that know nothing of jobs, logs or GPUs. Every other layer may import them.
+//!
+//! Each file stands alone:
+//!
+//! - Formats: `codec` (stored data), `enum_fallback`, `yaml`, `duration`, `time`, `text`, `labels`.
+//! - Arithmetic: `statistics`, `fair_share`.
+//! - Threads: `worker`, `runtime`, `parallel`, `wakeup`, `sync`.
+//! - Commands: `flags`, `fixable` (errors with a remedy), `host`.
+
 pub mod codec;
 pub mod duration;
 pub mod enum_fallback;

@@ -1,9 +1,10 @@
-//! Text from logs and file names, made fit to show and to key things by. `redact` masks secrets.
+//! Formats, cleans, compares and hashes text. Masking secrets is the job of `model::redact`.
 
 /// The most characters kept of an evidence line, a path or a name.
 pub const MAX_TEXT_CHARS: usize = 300;
 
-/// Seconds as people say them, to two or three digits.
+/// Formats seconds for people to read, as in `0.25s`, `9.5s`, `3m 05s` or `2d 04h`.
+// RENAME: format_duration
 pub fn duration(seconds: f64) -> String {
     let whole = seconds.round() as u64;
     match whole {
@@ -16,13 +17,16 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// A space in place of what a terminal would act on.
+/// Returns a space for a control character or a bidirectional override, and any other character
+/// unchanged. A log could otherwise rewrite what a terminal shows.
+// RENAME: blank_if_control
 pub fn harmless(c: char) -> char {
-    let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if c.is_control() || reorders { ' ' } else { c }
+    let is_bidi_override = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if c.is_control() || is_bidi_override { ' ' } else { c }
 }
 
-/// Bounded, and free of anything that a terminal would act on.
+/// Returns `bytes` as trimmed text that is safe to print to a terminal. Text longer than
+/// `MAX_TEXT_CHARS` is cut, and ends with `…`.
 pub fn printable(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(4 * (MAX_TEXT_CHARS + 1))]);
     let mut chars = text.trim().chars().map(harmless);
@@ -33,33 +37,39 @@ pub fn printable(bytes: &[u8]) -> String {
     kept
 }
 
-/// `==` with no call, for the short texts that are compared many times in each line.
+/// Compares two slices as `==` does, but without a call to `memcmp` for lengths from 4 to 63. The
+/// parser compares such short texts many times in each line.
 #[inline(always)]
+// RENAME: bytes_equal
 pub fn is_same(one: &[u8], other: &[u8]) -> bool {
+    // The first and the last `N` bytes together cover any slice of up to `2 * N` bytes.
     #[inline(always)]
-    fn ends<const N: usize>(one: &[u8], other: &[u8]) -> bool {
+    fn ends_equal<const N: usize>(one: &[u8], other: &[u8]) -> bool {
         one.first_chunk::<N>() == other.first_chunk() && one.last_chunk::<N>() == other.last_chunk()
     }
     match one.len() {
         length if length != other.len() => false,
-        4..8 => ends::<4>(one, other),
-        8..16 => ends::<8>(one, other),
-        16..32 => ends::<16>(one, other),
-        32..64 => ends::<32>(one, other),
+        4..8 => ends_equal::<4>(one, other),
+        8..16 => ends_equal::<8>(one, other),
+        16..32 => ends_equal::<16>(one, other),
+        32..64 => ends_equal::<32>(one, other),
         _ => one == other,
     }
 }
 
-/// The whole number of at `most` digits, no more than nine, that starts `text`, and what follows it.
+/// Parses up to `max_digits` digits at the start of `text`, and returns the number and the rest.
+/// `max_digits` must be at most 9, so that the number fits.
 #[inline]
-pub fn digits(text: &[u8], most: usize) -> Option<(u32, &[u8])> {
-    let (digits, rest) =
-        text.split_at(text.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count());
+// RENAME: leading_number
+pub fn digits(text: &[u8], max_digits: usize) -> Option<(u32, &[u8])> {
+    let (digits, rest) = text
+        .split_at(text.iter().take(max_digits).take_while(|byte| byte.is_ascii_digit()).count());
     (!digits.is_empty())
         .then(|| (digits.iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0')), rest))
 }
 
-/// FNV-1a with a final mix. Job and span ids rest on it, so it must never change.
+/// Hashes `parts` with 128-bit FNV-1a and a final mix. Job ids and span ids are derived from the
+/// result, so it must never change.
 pub fn stable_hash(parts: &[&[u8]]) -> u128 {
     const PRIME: u128 = (1 << 88) + 0x13b;
     let bytes = parts.iter().flat_map(|part| part.iter().chain(&[0xff]));

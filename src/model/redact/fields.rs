@@ -1,11 +1,11 @@
-//! Where log text is, in each type that leaves the process.
+//! Lists the fields that hold log text, for each type that leaves the process.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::mask::MASK;
-use super::secret_names::{Secrecy, hides, secrecy};
+use super::secret_names::{Secrecy, is_secret_value, secrecy};
 use super::{Form, Gate};
 use crate::model::digest::{
     Digest, EventKind, Failure, PhaseSpan, PhaseTotals, ProfileMatch, Sample,
@@ -14,34 +14,35 @@ use crate::model::scheduler::SchedulerState;
 use crate::model::snapshot::detail::Detail;
 use crate::model::snapshot::{AccountedJob, Job, Phase};
 
+/// A type with fields that hold text from a log.
 pub trait HoldsLogText {
-    /// Replaces each text that came from a log by what the gate lets out of it.
-    fn redact(&mut self, gate: &dyn Gate);
+    /// Replaces each such text with what `redactor` allows of it.
+    fn redact(&mut self, redactor: &dyn Gate);
 }
 
-/// `None` if the gate lets the text out unchanged.
-fn replacement(gate: &dyn Gate, form: Form, text: &str) -> Option<String> {
-    match gate.pass(form, text) {
+/// Returns the redacted text, or `None` if `text` is unchanged.
+fn replacement(redactor: &dyn Gate, form: Form, text: &str) -> Option<String> {
+    match redactor.pass(form, text) {
         Cow::Borrowed(_) => None,
         Cow::Owned(replacement) => Some(replacement),
     }
 }
 
-fn redact_text(gate: &dyn Gate, form: Form, text: &mut String) {
-    if let Some(replacement) = replacement(gate, form, text) {
+fn redact_text(redactor: &dyn Gate, form: Form, text: &mut String) {
+    if let Some(replacement) = replacement(redactor, form, text) {
         *text = replacement;
     }
 }
 
-/// A text that is withheld becomes `None`.
-pub fn redact_optional(gate: &dyn Gate, form: Form, text: &mut Option<String>) {
-    text.iter_mut().for_each(|text| redact_text(gate, form, text));
+/// Redacts an optional text, and sets it to `None` if it is withheld.
+pub fn redact_optional(redactor: &dyn Gate, form: Form, text: &mut Option<String>) {
+    text.iter_mut().for_each(|text| redact_text(redactor, form, text));
     text.take_if(|text| text.is_empty());
 }
 
-/// Two names that are masked alike are numbered, so that neither entry is lost.
-fn redact_keys<V>(gate: &dyn Gate, map: &mut BTreeMap<String, V>) {
-    let renamed = |name: &String| Some((name.clone(), replacement(gate, Form::Name, name)?));
+/// Redacts a map's keys. If two keys become equal, one gets a number, so that no entry is lost.
+fn redact_keys<V>(redactor: &dyn Gate, map: &mut BTreeMap<String, V>) {
+    let renamed = |name: &String| Some((name.clone(), replacement(redactor, Form::Name, name)?));
     for (old_name, new_name) in Vec::from_iter(map.keys().filter_map(renamed)) {
         let Some(value) = map.remove(&old_name) else { continue };
         let numbered = (2..).map(|number| format!("{new_name}~{number}"));
@@ -51,179 +52,183 @@ fn redact_keys<V>(gate: &dyn Gate, map: &mut BTreeMap<String, V>) {
     }
 }
 
-/// Profiles take any `name=number` on a line for a metric, even `password=123456`.
+/// Returns whether a value of this name may be shown as a metric. A profile with `other_fields`
+/// reads any `name=number` in a line, even `password=123456`.
 fn is_metric(name: &str) -> bool {
     secrecy(name) != Some(Secrecy::Certain)
 }
 
-fn redact_metrics<V>(gate: &dyn Gate, metrics: &mut BTreeMap<String, V>) {
+fn redact_metrics<V>(redactor: &dyn Gate, metrics: &mut BTreeMap<String, V>) {
     metrics.retain(|name, _| is_metric(name));
-    redact_keys(gate, metrics);
+    redact_keys(redactor, metrics);
 }
 
-fn redact_metric_list<V>(gate: &dyn Gate, metrics: &mut Vec<(String, V)>) {
+fn redact_metric_list<V>(redactor: &dyn Gate, metrics: &mut Vec<(String, V)>) {
     metrics.retain(|(name, _)| is_metric(name));
-    metrics.iter_mut().for_each(|(name, _)| redact_text(gate, Form::Name, name));
+    metrics.iter_mut().for_each(|(name, _)| redact_text(redactor, Form::Name, name));
 }
 
-/// A withheld value becomes the mask, since the hyperparameter itself stays listed.
-pub fn redact_hyperparameter_value(gate: &dyn Gate, name: &str, value: &mut String) {
-    redact_text(gate, Form::Value, value);
-    if value.is_empty() || secrecy(name).is_some_and(|secrecy| hides(secrecy, value)) {
+/// Redacts the value of the hyperparameter `name`. A withheld value becomes `MASK`, because the
+/// hyperparameter itself stays listed.
+pub fn redact_hyperparameter_value(redactor: &dyn Gate, name: &str, value: &mut String) {
+    redact_text(redactor, Form::Value, value);
+    if value.is_empty() || secrecy(name).is_some_and(|secrecy| is_secret_value(secrecy, value)) {
         MASK.clone_into(value);
     }
 }
 
 impl<T: HoldsLogText + Clone> HoldsLogText for Arc<T> {
-    fn redact(&mut self, gate: &dyn Gate) {
-        Arc::make_mut(self).redact(gate);
+    fn redact(&mut self, redactor: &dyn Gate) {
+        Arc::make_mut(self).redact(redactor);
     }
 }
 
 impl HoldsLogText for AccountedJob {
-    fn redact(&mut self, gate: &dyn Gate) {
-        self.job.redact(gate);
-        self.phase_spans.iter_mut().for_each(|span| span.redact(gate));
+    fn redact(&mut self, redactor: &dyn Gate) {
+        self.job.redact(redactor);
+        self.phase_spans.iter_mut().for_each(|span| span.redact(redactor));
     }
 }
 
 impl HoldsLogText for Job {
-    fn redact(&mut self, gate: &dyn Gate) {
+    fn redact(&mut self, redactor: &dyn Gate) {
         for text in [&mut self.model, &mut self.fold, &mut self.description] {
-            redact_optional(gate, Form::Value, text);
+            redact_optional(redactor, Form::Value, text);
         }
-        redact_metrics(gate, &mut self.metrics);
+        redact_metrics(redactor, &mut self.metrics);
         let checkpoints = self.checkpoints.iter_mut().map(|checkpoint| &mut checkpoint.path);
         for path in checkpoints.chain(self.restores.iter_mut().map(|restore| &mut restore.path)) {
-            redact_optional(gate, Form::Path, path);
+            redact_optional(redactor, Form::Path, path);
         }
-        // A node that the job is known to have run on was named by an agent, and not by the log.
+        // A name in `self.nodes` came from an agent and not from the log, so it needs no redaction.
         let redact_node = |node: &mut Option<String>| {
             if node.as_ref().is_some_and(|node| !self.nodes.contains(node)) {
-                redact_optional(gate, Form::Name, node);
+                redact_optional(redactor, Form::Name, node);
             }
         };
         for interruption in self.interruptions.iter_mut().chain(&mut self.pending_interruption) {
-            redact_optional(gate, Form::Line, &mut interruption.evidence);
+            redact_optional(redactor, Form::Line, &mut interruption.evidence);
             redact_node(&mut interruption.node);
         }
         self.causes.iter_mut().for_each(|cause| redact_node(&mut cause.node));
-        // Advice to avoid a node has the node's name in its sentences, and is no use without it.
+        // Advice to avoid a node has the node's name in its text, and is useless without it.
         self.advice.retain(|advice| {
             let mut node = advice.node.clone();
             redact_node(&mut node);
             node == advice.node
         });
-        redact_phases(gate, &mut self.phases);
-        self.detail.iter_mut().for_each(|detail| detail.redact(gate));
+        redact_phases(redactor, &mut self.phases);
+        self.detail.iter_mut().for_each(|detail| detail.redact(redactor));
     }
 }
 
-fn redact_phases(gate: &dyn Gate, phases: &mut BTreeMap<String, Phase>) {
-    redact_keys(gate, phases);
+fn redact_phases(redactor: &dyn Gate, phases: &mut BTreeMap<String, Phase>) {
+    redact_keys(redactor, phases);
     for phase in phases.values_mut() {
-        redact_keys(gate, &mut phase.outcomes);
-        phase.at_no_site.iter_mut().for_each(|rest| redact_keys(gate, &mut rest.outcomes));
-        redact_phases(gate, &mut phase.sites);
+        redact_keys(redactor, &mut phase.outcomes);
+        phase.at_no_site.iter_mut().for_each(|rest| redact_keys(redactor, &mut rest.outcomes));
+        redact_phases(redactor, &mut phase.sites);
     }
 }
 
 impl HoldsLogText for Detail {
-    fn redact(&mut self, gate: &dyn Gate) {
+    fn redact(&mut self, redactor: &dyn Gate) {
         for sample in self.samples.iter_mut().chain(&mut self.evaluations) {
-            redact_metrics(gate, &mut sample.values);
+            redact_metrics(redactor, &mut sample.values);
         }
-        for save in &mut self.checkpoints {
-            redact_optional(gate, Form::Path, &mut save.checkpoint.path);
-            redact_optional(gate, Form::Path, &mut save.id);
-            redact_metrics(gate, &mut save.values);
+        for checkpoint in &mut self.checkpoints {
+            redact_optional(redactor, Form::Path, &mut checkpoint.checkpoint.path);
+            redact_optional(redactor, Form::Path, &mut checkpoint.id);
+            redact_metrics(redactor, &mut checkpoint.values);
         }
         for trial in &mut self.trials {
-            redact_optional(gate, Form::Name, &mut trial.id);
-            redact_text(gate, Form::Name, &mut trial.state);
+            redact_optional(redactor, Form::Name, &mut trial.id);
+            redact_text(redactor, Form::Name, &mut trial.state);
             for (name, value) in &mut trial.hyperparameters {
-                redact_hyperparameter_value(gate, name, value);
+                redact_hyperparameter_value(redactor, name, value);
             }
-            redact_keys(gate, &mut trial.hyperparameters);
+            redact_keys(redactor, &mut trial.hyperparameters);
         }
     }
 }
 
 impl HoldsLogText for Digest {
-    fn redact(&mut self, gate: &dyn Gate) {
-        self.voices.iter_mut().for_each(|voice| voice.redact(gate));
-        for mark in &mut self.marks {
-            redact_optional(gate, Form::Path, &mut mark.path);
-            redact_metric_list(gate, &mut mark.values);
-            if let EventKind::Failure(failure) = &mut mark.what {
-                failure.redact(gate);
+    fn redact(&mut self, redactor: &dyn Gate) {
+        self.voices.iter_mut().for_each(|profile| profile.redact(redactor));
+        for event in &mut self.marks {
+            redact_optional(redactor, Form::Path, &mut event.path);
+            redact_metric_list(redactor, &mut event.values);
+            if let EventKind::Failure(failure) = &mut event.what {
+                failure.redact(redactor);
             }
         }
     }
 }
 
 impl HoldsLogText for ProfileMatch {
-    fn redact(&mut self, gate: &dyn Gate) {
-        redact_optional(gate, Form::Value, &mut self.model);
-        redact_optional(gate, Form::Value, &mut self.fold);
-        redact_metrics(gate, &mut self.values);
-        redact_metric_list(gate, &mut self.earlier_values);
-        redact_samples(gate, &mut self.samples);
-        self.phases.totals.iter_mut().for_each(|totals| totals.redact(gate));
-        self.phases.spans_mut().for_each(|span| span.redact(gate));
+    fn redact(&mut self, redactor: &dyn Gate) {
+        redact_optional(redactor, Form::Value, &mut self.model);
+        redact_optional(redactor, Form::Value, &mut self.fold);
+        redact_metrics(redactor, &mut self.values);
+        redact_metric_list(redactor, &mut self.earlier_values);
+        redact_samples(redactor, &mut self.samples);
+        self.phases.totals.iter_mut().for_each(|totals| totals.redact(redactor));
+        self.phases.spans_mut().for_each(|span| span.redact(redactor));
     }
 }
 
-/// Hundreds of samples share their names, so each name is judged once.
-fn redact_samples(gate: &dyn Gate, samples: &mut [Sample]) {
+/// Redacts the names of the samples' values. Hundreds of samples share the same names, so a list
+/// that was found clean is not checked again for the next sample.
+fn redact_samples(redactor: &dyn Gate, samples: &mut [Sample]) {
     let mut clean_names: Vec<Arc<str>> = Vec::new();
     for sample in samples {
         let names = || sample.values.iter().map(|(name, _)| name);
         if names().eq(&clean_names) {
             continue;
         }
-        if names().all(|name| is_metric(name) && replacement(gate, Form::Name, name).is_none()) {
+        if names().all(|name| is_metric(name) && replacement(redactor, Form::Name, name).is_none())
+        {
             clean_names = names().cloned().collect();
             continue;
         }
         let owned = sample.values.iter().map(|(name, value)| (name.to_string(), *value));
         let mut values: Vec<(String, f64)> = owned.collect();
-        redact_metric_list(gate, &mut values);
+        redact_metric_list(redactor, &mut values);
         *sample = Sample::new(sample.at, sample.step, &values, None);
     }
 }
 
 impl HoldsLogText for Failure {
-    fn redact(&mut self, gate: &dyn Gate) {
-        redact_text(gate, Form::Line, &mut self.evidence);
-        redact_optional(gate, Form::Name, &mut self.node);
+    fn redact(&mut self, redactor: &dyn Gate) {
+        redact_text(redactor, Form::Line, &mut self.evidence);
+        redact_optional(redactor, Form::Name, &mut self.node);
     }
 }
 
 impl HoldsLogText for PhaseTotals {
-    fn redact(&mut self, gate: &dyn Gate) {
-        redact_text(gate, Form::Name, &mut self.name);
-        redact_optional(gate, Form::Name, &mut self.site);
-        redact_keys(gate, &mut self.outcomes);
+    fn redact(&mut self, redactor: &dyn Gate) {
+        redact_text(redactor, Form::Name, &mut self.name);
+        redact_optional(redactor, Form::Name, &mut self.site);
+        redact_keys(redactor, &mut self.outcomes);
     }
 }
 
 impl HoldsLogText for PhaseSpan {
-    fn redact(&mut self, gate: &dyn Gate) {
-        redact_text(gate, Form::Name, &mut self.name);
+    fn redact(&mut self, redactor: &dyn Gate) {
+        redact_text(redactor, Form::Name, &mut self.name);
         for text in [&mut self.key, &mut self.site, &mut self.outcome] {
-            redact_optional(gate, Form::Name, text);
+            redact_optional(redactor, Form::Name, text);
         }
         for (name, value) in self.trial.iter_mut().flat_map(|trial| &mut trial.parameters) {
-            redact_hyperparameter_value(gate, name, value);
-            redact_text(gate, Form::Name, name);
+            redact_hyperparameter_value(redactor, name, value);
+            redact_text(redactor, Form::Name, name);
         }
     }
 }
 
 /// A workload's status message may quote its log.
 impl HoldsLogText for SchedulerState {
-    fn redact(&mut self, gate: &dyn Gate) {
-        self.incidents.iter_mut().for_each(|incident| incident.failure.redact(gate));
+    fn redact(&mut self, redactor: &dyn Gate) {
+        self.incidents.iter_mut().for_each(|incident| incident.failure.redact(redactor));
     }
 }

@@ -1,4 +1,5 @@
-//! The gate for a local user who may not read a job's log: figures, and no word of the log.
+//! The redactor for a local user who may not read a job's log. That user sees the job's figures,
+//! and no text from the log.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -21,7 +22,7 @@ const LEDGER_NAMES: [&str; 9] = [
     "running",
 ];
 
-/// The names that goodput and its profiles define. They tell nothing of what a log says.
+/// The names that goodput and its profiles define. They reveal nothing about a log's content.
 pub struct PublicNames(HashSet<String>);
 
 impl PublicNames {
@@ -30,11 +31,12 @@ impl PublicNames {
     }
 }
 
-/// Withholds lines, paths and values. A name that the log chose gets an alias, so that its figures
-/// stay apart from the others and still add up.
+/// Withholds lines, paths and values. A name that came from the log is replaced by an alias, so
+/// that its figures stay separate from the others and still add up.
 pub struct FiguresOnly<'a> {
     pub public_names: &'a PublicNames,
-    /// Aliases differ between jobs, so nobody can learn one by writing the name in a log of their own.
+    /// Makes aliases differ between jobs, so that users cannot learn a name's alias by printing the
+    /// name in their own job's log.
     pub job_key: &'a str,
 }
 

@@ -1,4 +1,4 @@
-//! Replaces the parts of a text that the rules hide.
+//! Replaces the parts of a text that `syntax` and `random` find with `***`.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -9,23 +9,25 @@ use super::{Form, random, syntax};
 use crate::util::text::{MAX_TEXT_CHARS, harmless, printable};
 
 pub const MASK: &str = "***";
-/// The letters in the tag of a mask such as `***~kqzvbnwe`.
+/// The length of the tag in a mask such as `***~kqzvbnwe`. The tag is a hash of the hidden text.
 const TAG_LETTERS: usize = 8;
-/// How much of a line is examined. Masking shortens a line, so this is more than is kept of it.
+/// How much of a text is examined; the rest is dropped. Masking shortens a text, so this is more
+/// than the length that is kept.
 const MAX_EXAMINED_BYTES: usize = 8 * MAX_TEXT_CHARS;
 /// A text that still changes after this many rounds of masking is hidden whole.
 const MAX_ROUNDS: usize = 4;
 
-/// Bytes from a log as printable, bounded and masked text.
+/// Returns bytes from a log as printable, bounded and masked text.
 pub fn mask_bytes(form: Form, bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_EXAMINED_BYTES)]);
     let text: String = text.chars().map(harmless).collect();
     mask(form, text.trim()).into_owned()
 }
 
-/// As `mask_bytes`, for a path that a pattern has cut out of `line`. A loose pattern can cut into a
-/// secret and leave behind the name that announces it: from `:s3,secret=hunter2:bucket/step-20`,
-/// the generic profile takes `hunter2:bucket/step-20`.
+/// Like `mask_bytes`, for a path that a pattern captured from `line`.
+///
+/// A loose pattern can start inside a secret, and so leave out the name that marks it as one. From
+/// `:s3,secret=hunter2:bucket/step-20`, the generic profile captures `hunter2:bucket/step-20`.
 pub fn mask_captured_path(line: &[u8], path: &[u8]) -> String {
     let before = memchr::memmem::find(line, path).map_or(&[][..], |start| &line[..start]);
     let prefix = before.rsplit(u8::is_ascii_whitespace).next().unwrap_or_default();
@@ -44,7 +46,8 @@ pub fn mask_captured_path(line: &[u8], path: &[u8]) -> String {
     }
 }
 
-/// Masking its own result changes nothing, so a text reads the same however many exits it passed.
+/// Returns `text` with its secrets masked. Masking the result again changes nothing, so a text is
+/// the same however many times it has been redacted.
 pub fn mask(form: Form, text: &str) -> Cow<'_, str> {
     let mut text = Cow::Borrowed(text);
     for _ in 0..MAX_ROUNDS {
@@ -56,14 +59,15 @@ pub fn mask(form: Form, text: &str) -> Cow<'_, str> {
     Cow::Owned(MASK.to_owned())
 }
 
-/// `None` if there is nothing to hide or to cut.
+/// Applies the rules once. Returns `None` if there is nothing to hide or to truncate.
 fn mask_once(form: Form, whole: &str) -> Option<String> {
     let text = &whole[..whole.floor_char_boundary(MAX_EXAMINED_BYTES)];
     let random_parts = random::find(form, text);
     let mut hidden = syntax::find(form, text);
     hidden.extend(random_parts.iter().cloned());
     if form == Form::Path {
-        // Earlier versions stored paths that start inside a secret, as `mask_captured_path` shows.
+        // A path that an earlier version stored may start inside a secret: see
+        // `mask_captured_path`.
         let remote = text.split('/').next().and_then(|first_part| first_part.split_once(':'));
         hidden.extend(remote.map_or(Vec::new(), |(remote, _)| random::find(Form::Line, remote)));
     }
@@ -74,8 +78,8 @@ fn mask_once(form: Form, whole: &str) -> Option<String> {
     for part in merged(hidden).into_iter().filter(|part| !is_mask(&text[part.clone()])) {
         masked.push_str(&text[copied_to..part.start]);
         masked.push_str(MASK);
-        // A tag keeps two paths or names apart. It would also confirm a guess at a weak password,
-        // so only a part that holds something unguessable gets one.
+        // A tag keeps two masked paths or names distinct. It would also confirm a guess at a weak
+        // password, so only a part that contains a random string gets one.
         if form != Form::Line && random_parts.iter().any(|random| part.contains(&random.start)) {
             masked.push('~');
             masked.extend(tag(&text[part.clone()]));
@@ -86,7 +90,7 @@ fn mask_once(form: Form, whole: &str) -> Option<String> {
     Some(printable(masked.as_bytes()))
 }
 
-/// In order, with those that touch or overlap joined, and without the empty ones.
+/// Sorts the ranges, joins those that touch or overlap, and drops the empty ones.
 fn merged(mut parts: Vec<Range<usize>>) -> Vec<Range<usize>> {
     parts.retain(|part| !part.is_empty());
     parts.sort_unstable_by_key(|part| part.start);
@@ -100,7 +104,8 @@ fn merged(mut parts: Vec<Range<usize>>) -> Vec<Range<usize>> {
     parts
 }
 
-/// Letters only, because the ledger takes a number in a checkpoint's name for its step.
+/// Returns a short hash of `hidden`. It has only letters, because the ledger may take a number in a
+/// checkpoint's path for its step.
 fn tag(hidden: &str) -> Vec<char> {
     let hash = digest(&SHA256, hidden.as_bytes());
     hash.as_ref()[..TAG_LETTERS].iter().map(|byte| char::from(b'a' + byte % 26)).collect()

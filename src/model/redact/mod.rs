@@ -1,15 +1,25 @@
-//! The one gate for text that comes from a log. `docs/log-text.md` lists what it lets out.
+//! Masks secrets in text that came from a log, before it leaves the process.
 //!
-//! Log text leaves the process in two shapes, and each has a single exit that applies a [`Policy`]:
+//! Log text leaves in two shapes. Each has a single exit, which applies a [`Policy`]:
 //!
-//! - as a `Job`, from `ledger::jobs`. Every table, route, metric, span and Event is made from those.
-//! - as a record of the exchange, from `Record::redacted`.
+//! - As a `Job`, from `ledger::jobs`. Every table, route, metric, span and Kubernetes Event is made
+//!   from jobs.
+//! - As a record in the exchange, from `Record::redacted`.
 //!
 //! The exits do not trust their input, so they also cover what an earlier version stored and what
-//! another node sent. The reader masks the text of rare events as well, because only it sees a
-//! line before it is cut to length, and so that the stored state holds less.
+//! another node sent. The reader masks the text of rare events too, because only the reader sees a
+//! line before it is truncated, and so that the stored state holds fewer secrets.
 //!
-//! A new field that holds log text must be added to its type's [`HoldsLogText`] in `fields`.
+//! **A new field that holds log text must be added to its type's [`HoldsLogText`].**
+//!
+//! | File | What it does |
+//! |---|---|
+//! | `fields` | passes each text field of a type to a `Redactor` |
+//! | `mask` | replaces the parts of a text that `syntax` and `random` find |
+//! | `syntax` | finds secrets by their position, such as in a URL or after `=` |
+//! | `random` | finds secrets by their appearance |
+//! | `secret_names` | recognises names such as `password` and `HF_TOKEN` |
+//! | `figures_only` | withholds all text, from users who may not read the log |
 
 mod fields;
 mod figures_only;
@@ -28,29 +38,34 @@ pub use mask::{MASK, mask_bytes, mask_captured_path};
 
 /// What a text is used for, which decides how much of it must stay readable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: TextForm
 pub enum Form {
-    /// A whole line or message, quoted as evidence. It can hold anything, so it is masked most.
+    /// A whole line or message, quoted as evidence. It can contain anything, so it is masked most.
     Line,
-    /// Where a checkpoint is. Users resume from it, so `epoch=3` and hexadecimal ids stay.
+    /// A checkpoint's location. Users resume from it, so `epoch=3` and hexadecimal ids are kept.
     Path,
-    /// A name that figures are filed under: of a metric, a phase, a site, an outcome or a node.
+    /// A name by which figures are grouped: that of a metric, phase, site, outcome or node.
     Name,
-    /// A short text that no figure is filed under: a model, a fold, a hyperparameter's value.
+    /// A short text by which no figures are grouped: a model, a fold or a hyperparameter's value.
     Value,
 }
 
-/// Decides what is let out of one text.
+/// Decides how much of each text may be shown.
+// RENAME: Redactor
 pub trait Gate {
-    /// Borrowed means unchanged, and empty means withheld. A `Form::Name` is never withheld.
+    /// Returns the text to show. A borrowed result means unchanged, and an empty one means
+    /// withheld. A `TextForm::Name` is never withheld, because its figures need a key.
+    // RENAME: apply
     fn pass<'a>(&self, form: Form, text: &'a str) -> Cow<'a, str>;
 }
 
-/// How much log text the operator lets out.
+/// How much log text the operator allows in outputs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Policy {
+    /// All text is shown, with secrets masked.
     #[default]
     Masked,
-    /// `--no-evidence`: no lines at all, and the other forms masked.
+    /// `--no-evidence`: log lines are withheld, and other text is masked.
     NoEvidence,
 }
 

@@ -1,57 +1,63 @@
 //! Finds strings that look random, as keys and tokens do.
 //!
-//! No list of key formats is complete, so the test is the other way round: a long run of letters
-//! and digits is let out only if it reads as words, like `OutOfMemoryError` or `Conv2dBackward0`.
+//! No list of key formats is complete, so the test works the other way round: a long *run* of
+//! letters and digits is shown only if it reads as words, like `OutOfMemoryError` or
+//! `Conv2dBackward0`.
 
 use std::ops::Range;
 
 use super::Form;
 
-/// Keys of these issuers are hidden even if they happen to read as words.
+/// The prefixes of well-known keys, which are hidden even if they happen to read as words.
 const ISSUER_PREFIXES: [&str; 9] =
     ["hf_", "ghp_", "gho_", "ghs_", "sk-", "AIza", "AKIA", "ASIA", "eyJ"];
-/// The same, for prefixes that no ordinary name has, whose keys may be broken up by `-` and `_`.
+/// Key prefixes that no ordinary name has. These keys are hidden even if `-` and `_` break them
+/// into short runs.
 const UNMISTAKABLE_PREFIXES: [&str; 6] =
     ["github_pat_", "glpat-", "nvapi-", "wandb_v1_", "xoxb-", "xoxp-"];
 const MIN_KEY_LENGTH: usize = 16;
 const UUID_LENGTH: usize = 36;
 const VOWELS: &[u8] = b"aeiouy";
-/// A shorter run cannot be told from an abbreviation.
+/// A shorter run is never hidden by itself, because it could be an abbreviation.
 const MIN_JUDGED_LENGTH: usize = 5;
 
-/// How long a run that does not read as words must be, to be hidden.
+/// The length from which a run that does not read as words is hidden, by its alphabet.
 struct MinLengths {
-    /// With capitals and small letters, as in base 64.
+    /// For a run with both upper-case and lower-case letters, as in base 64.
     mixed_case: usize,
     hexadecimal: usize,
     other: usize,
 }
 
 impl MinLengths {
-    fn of(form: Form, text: &str, run: &str) -> Self {
+    fn for_run(form: Form, text: &str, run: &str) -> Self {
         let has_digit = run.bytes().any(|byte| byte.is_ascii_digit());
-        let (mixed_case, hexadecimal, other) = match form {
-            Form::Line if has_digit => (8, 12, 12),
-            Form::Line => (16, 16, 16),
-            Form::Name | Form::Value => (16, 20, 24),
+        match form {
+            Form::Line if has_digit => Self { mixed_case: 8, hexadecimal: 12, other: 12 },
+            Form::Line => Self { mixed_case: 16, hexadecimal: 16, other: 16 },
+            Form::Name | Form::Value => Self { mixed_case: 16, hexadecimal: 20, other: 24 },
             // A web address may grant access by its path alone.
-            Form::Path if text.starts_with("http") => (16, 20, 24),
+            Form::Path if text.starts_with("http") => {
+                Self { mixed_case: 16, hexadecimal: 20, other: 24 }
+            }
             // MLflow, the Hugging Face cache and git name directories by hexadecimal ids.
-            Form::Path => (20, usize::MAX, 32),
-        };
-        Self { mixed_case, hexadecimal, other }
+            Form::Path => Self { mixed_case: 20, hexadecimal: usize::MAX, other: 32 },
+        }
     }
 }
 
+/// Returns the byte ranges of `text` that look like keys. They may overlap.
 pub fn find(form: Form, text: &str) -> Vec<Range<usize>> {
-    let (mut found, mut chain) = (Vec::new(), Chain::default());
+    let (mut found, mut chain) = (Vec::new(), RunChain::default());
     let mut uuid_end = 0;
     for range in alphanumeric_runs(text) {
         if form == Form::Line && starts_with_uuid(&text[range.start..]) {
-            // Some services issue UUIDs as keys. That of a GPU says which device to replace.
-            let is_of_gpu = ["GPU-", "MIG-"].iter().any(|it| text[..range.start].ends_with(it));
+            // Some services issue UUIDs as keys. A GPU's UUID stays, because it says which device
+            // to replace.
+            let is_gpu_uuid =
+                ["GPU-", "MIG-"].iter().any(|prefix| text[..range.start].ends_with(prefix));
             uuid_end = range.start + UUID_LENGTH;
-            found.extend((!is_of_gpu).then_some(range.start..uuid_end));
+            found.extend((!is_gpu_uuid).then_some(range.start..uuid_end));
         }
         if range.end <= uuid_end {
             continue;
@@ -69,7 +75,7 @@ pub fn find(form: Form, text: &str) -> Vec<Range<usize>> {
         }
         let is_mixed_case = run.bytes().any(|byte| byte.is_ascii_uppercase())
             && run.bytes().any(|byte| byte.is_ascii_lowercase());
-        let min_lengths = MinLengths::of(form, text, run);
+        let min_lengths = MinLengths::for_run(form, text, run);
         let min_length = if run.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             min_lengths.hexadecimal
         } else if is_mixed_case {
@@ -96,9 +102,9 @@ fn alphanumeric_runs(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Unreadable runs that are joined by the punctuation of base 64, and so may be one key.
+/// Unreadable runs that are joined by base 64's punctuation, and so may be a single key.
 #[derive(Default)]
-struct Chain {
+struct RunChain {
     /// From the start of the first unreadable run to the end of the last.
     range: Range<usize>,
     total_length: usize,
@@ -107,9 +113,10 @@ struct Chain {
     scanned_to: usize,
 }
 
-impl Chain {
+impl RunChain {
     fn is_continued_at(&self, text: &str, start: usize) -> bool {
-        /// Readable parts of a key are short. Those of a path end the chain.
+        /// A key may contain a short readable part by chance. A longer one, as in a path, ends the
+        /// chain.
         const MAX_GAP: usize = 12;
         self.total_length > 0
             && start - self.range.end <= MAX_GAP
@@ -123,6 +130,7 @@ impl Chain {
         self.range = start..run.end;
     }
 
+    /// Returns the chain's range if it is long enough to be a key. A name such as
     /// `Llama3B_LoRA16_SFTv2_bs32GA4` is unreadable too, but has only short runs.
     fn into_key(self) -> Option<Range<usize>> {
         const MIN_TOTAL_LENGTH: usize = 20;
@@ -132,8 +140,10 @@ impl Chain {
     }
 }
 
+/// Returns the range of the key at `start`, if the text there has a known issuer's prefix.
 fn issued_key(text: &str, start: usize) -> Option<Range<usize>> {
     let rest = &text[start..];
+    // These bytes are the first letters of all the prefixes. Extend them when adding a prefix.
     if rest.len() < MIN_KEY_LENGTH || !b"hgsAenwx".contains(&rest.as_bytes()[0]) {
         return None;
     }
@@ -146,7 +156,7 @@ fn issued_key(text: &str, start: usize) -> Option<Range<usize>> {
     let is_key = if UNMISTAKABLE_PREFIXES.contains(prefix) {
         key.len() >= MIN_KEY_LENGTH
     } else {
-        // Not `hf_hub_download_cache`.
+        // Requiring a long run leaves names such as `hf_hub_download_cache` visible.
         alphanumeric_runs(key).take(3).any(|run| run.len() >= MIN_KEY_LENGTH)
     };
     is_key.then_some(start..start + key.len())
@@ -160,7 +170,7 @@ fn starts_with_uuid(text: &str) -> bool {
     text.as_bytes().get(..UUID_LENGTH).is_some_and(|head| head.iter().enumerate().all(fits))
 }
 
-/// Whether a run is a number or timestamp, or is mostly made of pronounceable words.
+/// Returns whether a run is a number or a timestamp, or is mostly made of pronounceable words.
 fn is_readable(run: &str) -> bool {
     const MAX_NUMBER_LENGTH: usize = 15;
     const MAX_ACRONYMS: usize = 2;
@@ -168,34 +178,40 @@ fn is_readable(run: &str) -> bool {
     if letters <= 1 {
         return run.len() <= MAX_NUMBER_LENGTH;
     }
-    let (mut numbers, mut acronyms, mut in_acronyms, mut in_words, mut count) = (0, 0, 0, 0, 0);
+    let mut piece_count = 0;
+    let mut numbers = 0;
+    let mut acronyms = 0;
+    let mut acronym_letters = 0;
+    let mut word_letters = 0;
     for piece in pieces(run.as_bytes()) {
-        count += 1;
+        piece_count += 1;
         if piece[0].is_ascii_digit() {
             numbers += 1;
         } else if (2..=6).contains(&piece.len()) && piece[1].is_ascii_uppercase() {
             acronyms += 1;
-            in_acronyms += piece.len();
+            acronym_letters += piece.len();
         } else if is_pronounceable(piece) {
-            in_words += piece.len();
+            word_letters += piece.len();
         }
     }
     let count_of =
         |set: &[u8]| run.bytes().filter(|b| set.contains(&b.to_ascii_lowercase())).count();
-    // In English over a third of the letters are vowels, and one in a hundred is among those four.
+    // In English, over a third of the letters are vowels, and about one in a hundred is j, q, x or
+    // z.
     let has_english_letters = run.len() < MIN_KEY_LENGTH
-        || (4 * count_of(VOWELS) >= letters - in_acronyms && 10 * count_of(b"jqxz") <= letters);
+        || (4 * count_of(VOWELS) >= letters - acronym_letters && 10 * count_of(b"jqxz") <= letters);
     let max_numbers = if run.len() < MIN_KEY_LENGTH { 3 } else { 2 };
     has_english_letters
         && numbers <= max_numbers
         && acronyms <= MAX_ACRONYMS
-        && run.len() >= 3 * count
-        && 2 * in_words >= letters
-        && 3 * (in_words + in_acronyms) >= 2 * letters
+        && run.len() >= 3 * piece_count
+        && 2 * word_letters >= letters
+        && 3 * (word_letters + acronym_letters) >= 2 * letters
         && !run.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// `HTTPSConnectionPool2` gives `HTTPS`, `Connection`, `Pool` and `2`.
+/// Splits a run into words, acronyms and numbers: `HTTPSConnectionPool2` gives `HTTPS`,
+/// `Connection`, `Pool` and `2`.
 fn pieces(mut run: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let count = |from: usize, is_wanted: fn(&u8) -> bool| {
@@ -204,7 +220,7 @@ fn pieces(mut run: &[u8]) -> impl Iterator<Item = &[u8]> {
         let capitals = count(0, u8::is_ascii_uppercase);
         let length = match (capitals, count(capitals, u8::is_ascii_lowercase)) {
             (0, 0) => count(0, u8::is_ascii_digit),
-            (0 | 1, small_letters) => capitals + small_letters,
+            (0 | 1, lowercase) => capitals + lowercase,
             (_, 0) => capitals,
             // The last capital begins the next word.
             _ => capitals - 1,

@@ -1,11 +1,15 @@
-//! Names that announce a secret. They matter where a value would otherwise be let out: a number, a
-//! part of a path, a hyperparameter, or the next word of a sentence.
+//! Recognises names whose values are secrets.
+//!
+//! This matters where a value would otherwise be shown: a number, a part of a path, a
+//! hyperparameter, or the next word of a sentence.
 
+/// How strongly a name suggests that its value is a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Secrecy {
-    /// As in `password`: whatever follows is hidden.
+    /// A name such as `password`. Its value is always hidden.
     Certain,
-    /// As in `token`, which also ends `loss_per_token`: a small number may follow.
+    /// A name such as `token`, which also ends `loss_per_token`. Its value is hidden unless it is a
+    /// small number.
     Likely,
 }
 
@@ -28,7 +32,8 @@ const CERTAIN_ENDINGS: [&str; 14] = [
 const LIKELY_ENDINGS: [&str; 8] =
     ["token", "key", "keyid", "pass", "pw", "auth", "sig", "signature"];
 
-/// Goes by how the name ends, whatever its case and separators: `HF_TOKEN`, `X-Api-Key`, `dbPassword2`.
+/// Classifies a name by its last letters, ignoring case, digits and separators, as in `HF_TOKEN`,
+/// `X-Api-Key` and `dbPassword2`. Returns `None` for an ordinary name.
 pub fn secrecy(name: &str) -> Option<Secrecy> {
     let ends_with = |ending: &&str| {
         let mut letters = name.bytes().rev().filter(u8::is_ascii_alphabetic);
@@ -41,8 +46,9 @@ pub fn secrecy(name: &str) -> Option<Secrecy> {
     }
 }
 
-/// Whether the value of a name with this secrecy is hidden. `key=3` and `loss_per_token=0.53` stay.
-pub fn hides(secrecy: Secrecy, value: &str) -> bool {
+/// Returns whether `value` must be hidden after a name of this secrecy. `key=3` and
+/// `loss_per_token=0.53` stay visible.
+pub fn is_secret_value(secrecy: Secrecy, value: &str) -> bool {
     const MAX_WHOLE_DIGITS: usize = 3;
     let digits = value.bytes().take_while(u8::is_ascii_digit).count();
     let is_small_number = (1..=MAX_WHOLE_DIGITS).contains(&digits)

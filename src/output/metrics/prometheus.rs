@@ -6,11 +6,11 @@
 use std::fmt::Write;
 
 use super::definitions::{Kind, Metric, Point};
-use crate::util::labels::name;
+use crate::util::labels::prometheus_name;
 
 /// Returns a metric's name in Prometheus, with the suffixes for its unit and kind.
 fn metric_name(metric: &Metric) -> String {
-    let mut full_name = name(metric.name);
+    let mut full_name = prometheus_name(metric.name);
     let unit = match metric.unit {
         "s" => "_seconds",
         "By" => "_bytes",
@@ -43,7 +43,7 @@ pub fn text(mut points: Vec<Point>) -> String {
             let labels: Vec<String> = point
                 .labels
                 .iter()
-                .map(|(key, value)| format!("{}=\"{}\"", name(key), escape(value)))
+                .map(|(key, value)| format!("{}=\"{}\"", prometheus_name(key), escape(value)))
                 .collect();
             let labels =
                 if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };

@@ -14,7 +14,7 @@ use opentelemetry_sdk::resource::{ResourceDetector, TelemetryResourceDetector};
 use super::settings::{pairs, variable};
 use crate::output::attributes::Labels;
 use crate::output::metrics::definitions::Point;
-use crate::util::labels::{attribute_name, name as prometheus_name};
+use crate::util::labels::{attribute_name, prometheus_name};
 
 /// Prefixes of the attributes that name one agent or its node.
 const NODE_PREFIXES: [&str; 7] = [

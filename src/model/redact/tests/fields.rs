@@ -1,4 +1,5 @@
-//! Plants a word in every text that a profile can capture, and searches what leaves the process.
+//! Plants a word in every text that a profile can capture, and searches for it in what leaves the
+//! process.
 
 use std::sync::Arc;
 
@@ -11,34 +12,38 @@ use crate::model::redact::figures_only::FiguresOnly;
 use crate::model::settings::AccountingConfig;
 use crate::parse::profile::{RESERVED, Slot};
 
-/// Each text is `planted` and its slot's name. That is harmless, so only `FiguresOnly` removes it.
-fn planted_log(trainings: u64) -> LedgerInput {
+/// Returns a workload of `attempts` attempts, in which each text is `planted_` and its slot's name.
+/// Those words are not secrets, so only `FiguresOnly` removes them.
+fn planted_log(attempts: u64) -> LedgerInput {
     let mut script = Script::new();
-    let mut say = |kind: &str, fields: &str| {
+    let mut print_event = |kind: &str, fields: &str| {
         script.wait(30.0).say(Rank::Last, &format!(r#"{{"goodput_event": "{kind}", {fields}}}"#));
     };
     let phase = r#""key": "planted_key", "site": "planted_site", "outcome": "planted_outcome""#;
-    for first_step in (0..trainings).map(|attempt| 10 * attempt) {
-        say("start", r#""model": "planted_model", "fold": "planted_fold""#);
-        say("restore", &format!(r#""step": {first_step}, "path": "planted_path""#));
+    for first_step in (0..attempts).map(|attempt| 10 * attempt) {
+        print_event("start", r#""model": "planted_model", "fold": "planted_fold""#);
+        print_event("restore", &format!(r#""step": {first_step}, "path": "planted_path""#));
         for step in first_step + 1..=first_step + 10 {
-            say("step", &format!(r#""step": {step}, "loss": 2.5, "planted_metric": 1"#));
+            print_event("step", &format!(r#""step": {step}, "loss": 2.5, "planted_metric": 1"#));
         }
-        say("phase_start", &format!(r#""phase": "planted_phase", {phase}"#));
-        say("phase_end", &format!(r#""phase": "planted_phase", {phase}"#));
+        print_event("phase_start", &format!(r#""phase": "planted_phase", {phase}"#));
+        print_event("phase_end", &format!(r#""phase": "planted_phase", {phase}"#));
         let parameters = r#""parameters": {"planted_parameters": "planted_value"}"#;
-        say("phase_end", &format!(r#""phase": "trial", {phase}, {parameters}"#));
-        say("phase_start", r#""phase": "planted_unfinished""#);
+        print_event("phase_end", &format!(r#""phase": "trial", {phase}, {parameters}"#));
+        print_event("phase_start", r#""phase": "planted_unfinished""#);
         let step = first_step + 10;
-        say("eval_done", &format!(r#""step": {step}, "planted_result": 1"#));
-        say("save_done", &format!(r#""step": {step}, "path": "planted_path""#));
-        say("failure", r#""reason": "hardware", "node": "planted_node", "note": planted_line"#);
+        print_event("eval_done", &format!(r#""step": {step}, "planted_result": 1"#));
+        print_event("save_done", &format!(r#""step": {step}, "path": "planted_path""#));
+        print_event(
+            "failure",
+            r#""reason": "hardware", "node": "planted_node", "note": planted_line"#,
+        );
     }
     let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
     LedgerInput { setting, ..script.workload() }
 }
 
-/// `Debug` shows every field, also those that are not serialized.
+/// Searches the `Debug` output, because that shows every field, even those that are not serialized.
 #[track_caller]
 fn assert_all_is_withheld(mut holder: impl HoldsLogText + std::fmt::Debug) {
     assert!(format!("{holder:?}").contains("planted_line"));
@@ -60,7 +65,7 @@ fn the_planted_log_fills_every_text_that_a_profile_can_capture() {
 }
 
 #[test]
-fn the_gate_reaches_every_text_of_a_job_a_digest_and_a_base() {
+fn redaction_reaches_every_text_of_a_job_a_digest_and_a_compacted_history() {
     let workload = planted_log(3);
     ledger::jobs(&workload, View::AsOfLastLine).into_iter().for_each(assert_all_is_withheld);
     assert_all_is_withheld(workload.sources[0].digest.clone());
@@ -82,14 +87,14 @@ fn withholding_text_changes_no_figure() {
     assert_eq!(figures(&withheld), figures(&job));
 }
 
-/// As in a digest that an earlier version stored, or that another node sent.
+/// A digest that an earlier version stored, or that another node sent, may be unmasked.
 #[test]
 fn text_that_reaches_the_ledger_unmasked_leaves_it_masked() {
     let mut workload = planted_log(2);
     let digest: &mut Digest = Arc::make_mut(&mut workload.sources[0].digest);
-    for mark in &mut digest.marks {
-        mark.path = mark.path.as_ref().map(|_| "s3://bob:swordfish@bucket/run".to_owned());
-        if let EventKind::Failure(failure) = &mut mark.what {
+    for event in &mut digest.marks {
+        event.path = event.path.as_ref().map(|_| "s3://bob:swordfish@bucket/run".to_owned());
+        if let EventKind::Failure(failure) = &mut event.what {
             "RuntimeError: failed: curl -u bob:swordfish".clone_into(&mut failure.evidence);
         }
     }
@@ -105,7 +110,7 @@ fn text_that_reaches_the_ledger_unmasked_leaves_it_masked() {
 }
 
 #[test]
-fn metrics_that_are_masked_alike_are_both_kept_and_a_password_is_no_metric() {
+fn metrics_with_the_same_masked_name_are_both_kept_and_a_password_is_dropped() {
     let metrics = [("a:x@loss", 1.0), ("a:y@loss", 2.0), ("db_password", 1234.0), ("token", 3.0)];
     let metrics = metrics.map(|(name, value)| (name.to_owned(), value)).into();
     let mut job = crate::model::snapshot::Job { metrics, ..Default::default() };

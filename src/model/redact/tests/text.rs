@@ -1,4 +1,4 @@
-//! What is masked in a text, and what stays readable. Every secret here is made up.
+//! Tests what is masked in a text, and what stays readable. Every secret here is made up.
 
 use crate::model::redact::Form;
 use crate::model::redact::mask::{mask_bytes, mask_captured_path};
@@ -14,7 +14,7 @@ fn random_text(rng: &mut fastrand::Rng, alphabet: &str, length: usize) -> String
     (0..length).map(|_| char::from(alphabet.as_bytes()[rng.usize(..alphabet.len())])).collect()
 }
 
-/// The password is an ordinary word, so only its place gives it away.
+/// The password is an ordinary word, so only its position shows that it is a secret.
 #[test]
 fn a_line_loses_arguments_credentials_queries_and_assigned_values() {
     for (line, want) in [
@@ -120,7 +120,7 @@ fn ordinary_paths_and_names_stay_whole() {
 }
 
 #[test]
-fn a_path_loses_its_credentials_and_keeps_its_place() {
+fn a_path_loses_its_credentials_and_keeps_its_location() {
     for (path, want) in [
         ("s3://bob:sword/fish@bucket/step-20", "s3://***@bucket/step-20"),
         ("zip::https://swordfish@host/step-20", "zip::https://***@host/step-20"),
@@ -136,7 +136,7 @@ fn a_path_loses_its_credentials_and_keeps_its_place() {
 }
 
 #[test]
-fn a_path_that_was_captured_from_inside_a_secret_is_masked_by_what_stood_before_it() {
+fn a_path_captured_from_inside_a_secret_is_masked_using_the_text_before_it() {
     for (line, path, want) in [
         ("saved :s3,id=bob,x=swordfish:bucket/20", "swordfish:bucket/20", "***:bucket/20"),
         ("saved :s3,x='sword/fish':bucket/20", "sword/fish", "***"),
@@ -162,8 +162,8 @@ fn paths_that_differ_only_in_a_masked_key_stay_distinct() {
 }
 
 #[test]
-fn over_99_in_100_random_keys_are_masked_with_nothing_to_announce_them() {
-    const TRIALS: usize = 1000;
+fn over_99_in_100_random_keys_are_masked_by_appearance_alone() {
+    const KEY_COUNT: usize = 1000;
     let (base_64, url_safe) = (format!("{BASE_62}+/"), format!("{BASE_62}-_"));
     let mut rng = fastrand::Rng::with_seed(2);
     for (alphabet, length) in [
@@ -176,15 +176,18 @@ fn over_99_in_100_random_keys_are_masked_with_nothing_to_announce_them() {
         (&url_safe, 40),
     ] {
         for form in
-            [Form::Line, Form::Name].into_iter().filter(|it| *it == Form::Line || length >= 24)
+            [Form::Line, Form::Name].into_iter().filter(|form| *form == Form::Line || length >= 24)
         {
             let mut is_missed = || {
                 let key = random_text(&mut rng, alphabet, length);
                 let masked = mask(form, &format!("refused ({key})"));
                 (0..=length - 16).any(|start| masked.contains(&key[start..start + 16]))
             };
-            let missed = (0..TRIALS).filter(|_| is_missed()).count();
-            assert!(100 * missed < TRIALS, "{form:?}: {missed} keys of {length} from {alphabet}");
+            let missed = (0..KEY_COUNT).filter(|_| is_missed()).count();
+            assert!(
+                100 * missed < KEY_COUNT,
+                "{form:?}: {missed} keys of {length} from {alphabet}"
+            );
         }
     }
 }
