@@ -1,6 +1,23 @@
-//! A job's digests, turned into a timeline and totals by the rules in `docs/accounting.md`.
+//! The ledger: computes jobs, with their timelines and totals, from the digests of their logs.
 //!
-//! It is a function of the digests and a given "now": it does no I/O and reads no clock.
+//! `parse` turns each log into a digest, and `output` shows what the ledger returns. The ledger is
+//! a pure function of a `LedgerInput` and a `View`: it does no I/O, reads no clock and keeps no
+//! state. It starts from scratch every time, so a late line can correct what earlier lines
+//! suggested. `docs/reference/accounting.md` states its rules.
+//!
+//! `jobs` runs these stages in order:
+//!
+//! - `normalize` puts all sources on one clock and one step numbering, and decides which profile to
+//!   believe about each kind of event.
+//! - `attempts` splits the events into attempts, and groups the attempts into jobs.
+//! - `checkpoints` finds each attempt's checkpoints and evaluations, and the step that it resumed
+//!   from.
+//! - `timeline` assigns every second to a category, applies the rollbacks and decides the status.
+//!   Its result is one `Account` for each job.
+//! - `summary` turns each account into an `AccountedJob`, with costs, alerts, advice and caveats.
+//!
+//! Two more operations build on those. `compaction` replaces old history by the sums in `totals`,
+//! so that a job of any length fits in bounded memory. `period` narrows a computed job to a period.
 
 mod attempts;
 mod checkpoints;
@@ -38,28 +55,43 @@ use timeline::account::Account;
 use timeline::passes;
 pub use totals::compacted::CompactedHistory;
 
-/// How long a job may be silent before it counts as over.
+/// How long a job may be silent before it counts as over, unless the user sets another timeout. It
+/// must outlast a wait in a busy queue, or a restart would be listed as a new job.
+// RENAME: DEFAULT_TIMEOUT_SECS
 pub const DEFAULT_TIMEOUT: f64 = DAY;
 
-/// The sources that go by one name. They may hold several jobs, one after another.
+/// Everything that is known about one workload, which is the sources that share a job key. A
+/// workload may hold several jobs, one after another.
+///
+/// The large parts are behind `Arc`s, so the agent can copy this under its locks and run the ledger
+/// without them.
 #[derive(Clone)]
 pub struct LedgerInput {
     pub name: String,
     pub namespace: Option<String>,
-    /// The user said that all of it is one run.
+    /// The user has said that all sources are one job, so the workload is never split into several.
+    // RENAME: is_one_job
     pub tied: bool,
     pub sources: Vec<Source>,
+    /// What is kept of the history that the digests have dropped.
+    // RENAME: compacted
     pub base: Option<Arc<CompactedHistory>>,
+    // RENAME: config
     pub setting: Arc<AccountingConfig>,
+    /// The GPUs that agents have seen the workload hold, and their faults.
+    // RENAME: gpu_usage
     pub hardware: Arc<GpuUsage>,
+    /// What Kubernetes or Slurm says about the workload.
+    // RENAME: scheduler
     pub schedule: Arc<SchedulerState>,
-    /// How late its steps are heard of, where another node reads them.
+    /// How late the workload's step lines arrive, if another node reads them. Otherwise 0.
+    // RENAME: remote_lag_secs
     pub delay: f64,
     pub live_signals: LiveSignals,
 }
 
 impl LedgerInput {
-    /// A workload with no compacted history, default settings and no GPU samples.
+    /// Returns a workload with no compacted history, default settings and no GPU samples.
     pub fn new(key: &JobKey, sources: Vec<Source>) -> Self {
         Self {
             name: key.name.clone(),
@@ -76,67 +108,74 @@ impl LedgerInput {
     }
 }
 
+/// One log: where it comes from, and its events.
 #[derive(Clone)]
 pub struct Source {
     pub origin: Arc<Origin>,
     pub digest: Arc<Digest>,
 }
 
+/// The moment from which the ledger looks at a workload.
 #[derive(Clone, Copy, Debug)]
 pub enum View {
-    /// The logs are all there is.
+    /// The logs were read once, as by `goodput report`. Time stops at their last line.
     AsOfLastLine,
-    /// The job may go on. It is over once nothing has been learnt of it for too long.
+    /// The logs are being followed, so silence until `now` counts. `timed_out` says that nothing
+    /// has been heard of the workload for `timeout` seconds, so that its last job is over.
     Live { now: Time, timed_out: bool, timeout: f64 },
 }
 
-/// The workload's jobs, oldest first. The order of its sources does not matter.
+/// Returns the workload's jobs, oldest first. The order of its sources does not matter.
 ///
-/// Every output gets its jobs from here, so this is where their log text passes the gate.
+/// Every output gets its jobs from here, so this is where their log text is redacted.
 pub fn jobs(workload: &LedgerInput, view: View) -> Vec<AccountedJob> {
-    let finished = workload.base.iter().flat_map(|base| base.finished_jobs());
-    let finished = finished.map(|mut job| {
-        job.detail = workload.setting.has_detail.then(|| detail::of_settled(&job).into());
-        job
-    });
-    let mut jobs: Vec<AccountedJob> = with_accounts(workload, view, |accounts, _| {
-        finished.chain(accounts.iter().map(|account| summary::of(workload, account))).collect()
-    });
+    let mut jobs: Vec<AccountedJob> =
+        workload.base.iter().flat_map(|history| history.finished_jobs()).collect();
+    if workload.setting.has_detail {
+        for job in &mut jobs {
+            job.detail = Some(Box::new(detail::from_totals(job)));
+        }
+    }
+    with_accounts(workload, view, |accounts, _| jobs.extend(accounts.iter().map(summary::summarize)));
     jobs.iter_mut().for_each(|job| job.redact(&workload.setting.redaction));
     jobs
 }
 
-/// Gives `read` the account of each job that has not gone into the base whole.
+/// Runs every stage before `summary`, and calls `read` with the account of each job that has not been
+/// compacted entirely. The accounts borrow from this function's locals, so they cannot be returned.
 fn with_accounts<T>(
     workload: &LedgerInput,
     view: View,
     read: impl FnOnce(&[Account<'_>], &Numbering) -> T,
 ) -> T {
-    let base = workload.base.as_deref();
-    let trimmed = base.map(|base| base.trim(&workload.sources));
+    let history = workload.base.as_deref();
+    let trimmed = history.map(|history| history.trim(&workload.sources));
     let mut sources = alignment::on_one_clock(trimmed.as_ref().unwrap_or(&workload.sources));
     incidents::explain_incidents(&workload.schedule, &mut sources);
-    let authority = precedence::ProfilePrecedence::new(&sources);
-    let numbering = epochs::renumber(&mut sources, &authority, base.map(|base| &base.epochs));
-    checkpoint_numbers::resolve(&mut sources, &authority);
-    let evidence = normalize::accepted_events(&sources, &authority);
-    let attempts = split::into_attempts(&evidence);
-    let timeout = if let View::Live { timeout, .. } = view { timeout } else { DEFAULT_TIMEOUT };
-    let runs = job_split::into_jobs(&attempts, workload.tied, timeout);
+    let precedence = precedence::ProfilePrecedence::new(&sources);
+    let epoch_numbering =
+        epochs::renumber(&mut sources, &precedence, history.map(|history| &history.epochs));
+    checkpoint_numbers::resolve(&mut sources, &precedence);
+    let events = normalize::accepted_events(&sources, &precedence);
 
+    let attempts = split::into_attempts(&events);
+    let timeout = if let View::Live { timeout, .. } = view { timeout } else { DEFAULT_TIMEOUT };
+    let jobs = job_split::into_jobs(&attempts, workload.tied, timeout);
+
+    let has_finished_jobs = history.is_some_and(|history| !history.finished.is_empty());
     let mut accounts = Vec::new();
-    for (index, job) in runs.iter().enumerate() {
-        // A job that another has followed is over.
-        let is_last = index + 1 == runs.len();
-        let view = if is_last { view } else { View::Live { now: 0.0, timed_out: true, timeout } };
-        let past = base.map(|base| &base.past).filter(|_| index == 0);
-        if runs.len() == 1 || past.is_some() || job.attempts.iter().any(Attempt::shows_training) {
-            let is_first = accounts.is_empty() && base.is_none_or(|base| base.finished.is_empty());
-            accounts.push(Account {
-                is_first,
-                ..passes::account_for(workload, *job, view, is_last, past)
-            });
+    for (index, job) in jobs.iter().enumerate() {
+        let compacted = if index == 0 { history.map(|history| &history.past) } else { None };
+        // A stretch of log that shows no training is a job only if the workload has nothing else.
+        let shows_training = compacted.is_some() || job.attempts.iter().any(Attempt::shows_training);
+        if !shows_training && jobs.len() > 1 {
+            continue;
         }
+        // A job that another has followed is over.
+        let is_last = index + 1 == jobs.len();
+        let view = if is_last { view } else { View::Live { now: 0.0, timed_out: true, timeout } };
+        let account = passes::account_for(workload, *job, view, is_last, compacted);
+        accounts.push(Account { is_first: accounts.is_empty() && !has_finished_jobs, ..account });
     }
-    read(&accounts, &numbering)
+    read(&accounts, &epoch_numbering)
 }

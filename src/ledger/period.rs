@@ -1,167 +1,197 @@
-//! A job's figures for a period. It starts from the whole job, so work that a later rollback threw
-//! away is lost in the period that did it, and periods that adjoin add up.
+//! Narrows a job's figures to a period, for `--since` and `--until`.
+//!
+//! The whole job is accounted first, and its slices are then summed over the period. So work that a
+//! later rollback discarded counts as lost in the period when it was done, and the figures of
+//! adjoining periods add up.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::summary::runtime_goodput;
-use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice};
+use crate::model::snapshot::coarse_timeline::Slice;
 use crate::model::snapshot::{
-    AccountedJob, Amounts, Blame, Category, Caveat, Job, PerCategory, Period, Seconds, Times,
-    Timestamp,
+    AccountedJob, Amounts, Blame, Caveat, Job, PerCategory, Period, Seconds, Times, Timestamp,
 };
 use crate::util::time::Time;
 
-/// An error that is not worth a caveat, in seconds.
-const NEGLIGIBLE: f64 = 0.5;
+/// A smaller share of a slice inside a period is floating-point noise.
+const MIN_OVERLAP_SHARE: f64 = 1e-9;
 
-/// `None` if it did not run then, or has no dates.
+/// Returns the job with only the figures and events of `period`. Returns `None` if the job did not
+/// run then, or if its log has no dates.
+// RENAME: narrow_to_period
 pub fn within(accounted: AccountedJob, period: &Range<Time>) -> Option<Job> {
-    let AccountedJob { mut job, timeline, coarse_timeline: course, .. } = accounted;
+    let AccountedJob { mut job, timeline, coarse_timeline, .. } = accounted;
     job.training_start_time?;
-    let slices = if job.times.0.is_some() { course.slices(&job, &timeline) } else { Vec::new() };
-    let lasted = job.training_time.map_or(0.0, |time| time.0);
-    let end = slices.last().map_or(course.start + lasted, |last| last.end);
-    let (since, until) = (period.start.max(course.start), period.end.min(end));
-    let is_within = |at: Option<Timestamp>| at.is_some_and(|at| period.contains(&at.0));
-    let has_events =
-        job.checkpoint_times().chain(job.interruption_times()).any(|at| period.contains(&at));
-    if since >= until && !has_events && !period.contains(&course.start) {
+    let start = coarse_timeline.start;
+    let slices = if job.times.0.is_some() { coarse_timeline.slices(&job, &timeline) } else { Vec::new() };
+    let training_secs = job.training_time.map_or(0.0, |seconds| seconds.0);
+    let end = slices.last().map_or(start + training_secs, |last| last.end);
+    let life = SlicedLife { start, end, slices, prices: &coarse_timeline.prices };
+
+    // An event at the job's very end, and a job of no length, still belong to some period.
+    let event_times = || job.checkpoint_times().chain(job.interruption_times());
+    let has_some_event = event_times().any(|at| period.contains(&at));
+    let has_all_events = event_times().all(|at| period.contains(&at));
+    let since = period.start.max(start);
+    let until = period.end.min(end).max(since);
+    if since == until && !has_some_event && !period.contains(&start) {
         return None;
     }
-    let (until, life) = (until.max(since), Life { course: &course, slices: &slices, end });
-    let error = life.error(since..until);
-    job.period = Some(Period {
-        since: Timestamp(since),
-        until: Timestamp(until),
-        error_bound: Seconds(error),
-    });
-    let all_events =
-        || job.checkpoint_times().chain(job.interruption_times()).all(|at| period.contains(&at));
-    if period.start <= course.start && period.end >= end && all_events() {
-        return Some(job);
-    }
 
-    let saves =
-        life.unlisted(job.checkpoint_count, job.checkpoint_times(), period, |own| own.checkpoints);
-    let deaths = life.unlisted(job.interruption_count, job.interruption_times(), period, |own| {
-        own.interruptions
-    });
-    let has_all_unlisted = deaths + job.interruptions.len() == job.interruption_count;
-    narrow_causes(&mut job, period, has_all_unlisted);
-    job.checkpoints.retain(|each| is_within(each.timestamp));
-    job.restores.retain(|each| is_within(each.timestamp));
-    job.interruptions.retain(|each| is_within(each.t_interrupt));
-    job.checkpoint_count = job.checkpoints.len() + saves;
-    job.interruption_count = job.interruptions.len() + deaths;
-    let costs: Vec<f64> =
-        job.checkpoints.iter().filter_map(|own| Some(own.save_duration?.0)).collect();
-    job.avg_checkpoint_duration =
-        (!costs.is_empty()).then(|| Seconds(costs.iter().sum::<f64>() / costs.len() as f64));
-    life.narrow_figures(&mut job, since..until);
-
-    if error > NEGLIGIBLE {
-        job.caveats.push(Caveat::PeriodApproximate { error_secs: error });
+    let error_secs = life.error_bound(since..until);
+    let covered =
+        Period { since: Timestamp(since), until: Timestamp(until), error_bound: Seconds(error_secs) };
+    let covers_whole_job = period.start <= start && period.end >= end && has_all_events;
+    if !covers_whole_job {
+        if covered.is_approximate() {
+            job.caveats.push(Caveat::PeriodApproximate { error_secs });
+        }
+        narrow_events(&mut job, &life, period);
+        narrow_times(&mut job, &life, since..until);
+        narrow_costs(&mut job, &life, since..until);
     }
-    if saves + deaths > 0 {
-        let are_causes_known = has_all_unlisted || deaths == 0;
-        job.caveats.push(Caveat::PeriodHasUnlistedEvents { are_causes_known });
-    }
+    job.period = Some(covered);
     Some(job)
 }
 
-/// Those that are no longer listed have no times, so a period has all of their causes or none.
-fn narrow_causes(job: &mut Job, period: &Range<Time>, has_all_unlisted: bool) {
-    let whole = job.causes.iter().filter(|_| has_all_unlisted);
-    let mut counts: BTreeMap<_, u64> =
-        whole.map(|blame| ((blame.reason, blame.node.clone()), blame.count)).collect();
-    for each in &job.interruptions {
-        let count = counts.entry((each.reason, each.node.clone())).or_default();
-        let is_within = each.t_interrupt.is_some_and(|at| period.contains(&at.0));
-        *count = (*count + u64::from(is_within)).saturating_sub(has_all_unlisted.into());
+fn narrow_events(job: &mut Job, life: &SlicedLife<'_>, period: &Range<Time>) {
+    let unlisted_checkpoints =
+        life.count_unlisted(job.checkpoint_count, job.checkpoint_times(), period, |slice| slice.checkpoints);
+    let unlisted_interruptions =
+        life.count_unlisted(job.interruption_count, job.interruption_times(), period, |slice| slice.interruptions);
+    let has_all_unlisted = unlisted_interruptions + job.interruptions.len() == job.interruption_count;
+    narrow_causes(job, period, has_all_unlisted);
+
+    job.checkpoints.retain(|checkpoint| is_in(period, checkpoint.timestamp));
+    job.restores.retain(|restore| is_in(period, restore.timestamp));
+    job.interruptions.retain(|interruption| is_in(period, interruption.t_interrupt));
+    job.checkpoint_count = job.checkpoints.len() + unlisted_checkpoints;
+    job.interruption_count = job.interruptions.len() + unlisted_interruptions;
+    let durations: Vec<f64> =
+        job.checkpoints.iter().filter_map(|checkpoint| Some(checkpoint.save_duration?.0)).collect();
+    job.avg_checkpoint_duration = (!durations.is_empty())
+        .then(|| Seconds(durations.iter().sum::<f64>() / durations.len() as f64));
+
+    if unlisted_checkpoints + unlisted_interruptions > 0 {
+        let are_causes_known = has_all_unlisted || unlisted_interruptions == 0;
+        job.caveats.push(Caveat::PeriodHasUnlistedEvents { are_causes_known });
     }
-    let counted = counts.into_iter().filter(|(_, count)| *count > 0);
-    job.causes = counted.map(|((reason, node), count)| Blame { reason, node, count }).collect();
 }
 
-struct Life<'a> {
-    course: &'a CoarseTimeline,
-    slices: &'a [Slice],
+fn is_in(period: &Range<Time>, timestamp: Option<Timestamp>) -> bool {
+    timestamp.is_some_and(|Timestamp(at)| period.contains(&at))
+}
+
+/// Interruptions that are no longer listed have no times. So a period gets their causes only if it
+/// `has_all_unlisted` ones, and otherwise only the causes of the listed ones.
+fn narrow_causes(job: &mut Job, period: &Range<Time>, has_all_unlisted: bool) {
+    let mut counts = BTreeMap::new();
+    if has_all_unlisted {
+        counts.extend(job.causes.iter().map(|cause| ((cause.reason, cause.node.clone()), cause.count)));
+    }
+    for interruption in &job.interruptions {
+        let count: &mut u64 = counts.entry((interruption.reason, interruption.node.clone())).or_default();
+        let is_in_period = is_in(period, interruption.t_interrupt);
+        if has_all_unlisted && !is_in_period {
+            *count = count.saturating_sub(1);
+        } else if !has_all_unlisted && is_in_period {
+            *count += 1;
+        }
+    }
+    let remaining = counts.into_iter().filter(|(_, count)| *count > 0);
+    job.causes = remaining.map(|((reason, node), count)| Blame { reason, node, count }).collect();
+}
+
+fn narrow_times(job: &mut Job, life: &SlicedLife<'_>, period: Range<Time>) {
+    let wall_time = job.training_time.map(|_| period.end - period.start);
+    job.set_times(Times(job.times.0.map(|_| life.sum(period, |slice| slice.times))));
+    job.training_time = job.times.total().or(wall_time).map(Seconds);
+}
+
+fn narrow_costs(job: &mut Job, life: &SlicedLife<'_>, period: Range<Time>) {
+    // Slices do not keep energy, so a period's part of it is unknown.
+    job.energy_joules = None;
+    let gpu_seconds = job.gpu_seconds.map(|_| life.sum(period.clone(), |slice| slice.gpu_times));
+    let priced = |slice: &Slice| {
+        let price = life.prices.get(&slice.model).or(life.prices.values().next()).unwrap_or(&1.0);
+        slice.gpu_times.map(|seconds| seconds * price)
+    };
+    // A slice has the price of only its main GPU model. So prices only decide the period's share of
+    // the job's cost, which is exact.
+    let costs = job.gpu_costs.map(|Amounts(total)| {
+        let in_period = life.sum(period, priced);
+        let whole = life.sum(f64::MIN..f64::MAX, priced);
+        PerCategory::from_fn(|category| {
+            if whole[category] > 0.0 { total[category] * in_period[category] / whole[category] } else { 0.0 }
+        })
+    });
+    job.set_spending(gpu_seconds.map(Amounts), costs.map(Amounts));
+}
+
+/// A job's whole life. `slices` is empty if the job's times are unknown.
+struct SlicedLife<'a> {
+    start: Time,
     end: Time,
+    slices: Vec<Slice>,
+    prices: &'a BTreeMap<u32, f64>,
 }
 
-impl Life<'_> {
-    /// Each slice, with the share of it that lies in a period.
+impl SlicedLife<'_> {
+    /// Returns each slice with the share of it that lies in a period.
     fn shares(&self, period: Range<Time>) -> impl Iterator<Item = (&Slice, f64)> {
-        let starts = [self.course.start].into_iter().chain(self.slices.iter().map(|own| own.end));
+        let starts = [self.start].into_iter().chain(self.slices.iter().map(|slice| slice.end));
         self.slices.iter().zip(starts).map(move |(slice, start)| {
             let overlap = slice.end.min(period.end) - start.max(period.start);
             (slice, if overlap > 0.0 { overlap / (slice.end - start) } else { 0.0 })
         })
     }
 
+    /// Sums some amounts over a period, as if each slice had its amounts spread evenly.
     fn sum(&self, period: Range<Time>, amounts: impl Fn(&Slice) -> PerCategory) -> PerCategory {
-        let inside = self.shares(period).filter(|(_, share)| *share > 0.0);
-        inside.fold(PerCategory::ZERO, |sum, (slice, share)| {
-            sum + amounts(slice).map(|amount| share * amount)
-        })
+        let mut sum = PerCategory::ZERO;
+        for (slice, share) in self.shares(period).filter(|(_, share)| *share > 0.0) {
+            sum += amounts(slice).map(|amount| share * amount);
+        }
+        sum
     }
 
-    /// The most by which a category can be wrong: a slice's part of it may lie all at one end.
-    fn error(&self, period: Range<Time>) -> f64 {
-        let cut_through = self.shares(period).filter(|(_, share)| (1e-9..1.0).contains(share));
-        let worst = |(slice, share): (&Slice, f64)| {
+    /// Returns the most by which `sum` can be wrong about a category's seconds. Where the period
+    /// ends inside a slice, all of a category's time may in truth lie on one side.
+    fn error_bound(&self, period: Range<Time>) -> f64 {
+        let worst_error = |(slice, share): (&Slice, f64)| {
             let length = slice.times.total();
-            let errors = slice.times.map(|seconds| {
+            let errors = slice.times.values().map(|seconds| {
+                let estimate = share * seconds;
                 let least = (seconds - (1.0 - share) * length).max(0.0);
-                (share * seconds - least).max(seconds.min(share * length) - share * seconds)
+                let most = seconds.min(share * length);
+                (estimate - least).max(most - estimate)
             });
-            errors.values().fold(0.0, f64::max)
+            errors.fold(0.0, f64::max)
         };
-        cut_through.map(worst).sum()
+        let partly_inside =
+            self.shares(period).filter(|(_, share)| (MIN_OVERLAP_SHARE..1.0).contains(share));
+        partly_inside.map(worst_error).sum()
     }
 
-    /// How many of a job's events lie in a period and are not among the `listed`, which are the newest.
-    fn unlisted(
+    /// Estimates how many events of one kind lie in a period and are too old to be listed. The job
+    /// has had `total` of them, and `listed` has the times of the newest.
+    fn count_unlisted(
         &self,
-        all: usize,
+        total: usize,
         listed: impl Iterator<Item = Time> + Clone,
         period: &Range<Time>,
-        count: fn(&Slice) -> f64,
+        count_in: fn(&Slice) -> f64,
     ) -> usize {
-        let unlisted = all.saturating_sub(listed.clone().count());
-        let last = listed.fold(self.end, f64::min);
-        // Rounding the running count, and not the period's, lets periods add up.
-        let before = |at: Time| {
-            let shares = self.shares(f64::MIN..at).map(|(slice, share)| share * count(slice));
-            if at >= last { unlisted } else { (shares.sum::<f64>().round() as usize).min(unlisted) }
+        let unlisted = total.saturating_sub(listed.clone().count());
+        let first_listed_at = listed.fold(self.end, f64::min);
+        // Rounding the running count, and not the period's, makes adjoining periods add up.
+        let count_before = |at: Time| {
+            if at >= first_listed_at {
+                return unlisted;
+            }
+            let counts = self.shares(f64::MIN..at).map(|(slice, share)| share * count_in(slice));
+            (counts.sum::<f64>().round() as usize).min(unlisted)
         };
-        before(period.end).saturating_sub(before(period.start))
-    }
-
-    fn narrow_figures(&self, job: &mut Job, period: Range<Time>) {
-        let times = Times(job.times.0.map(|_| self.sum(period.clone(), |slice| slice.times)));
-        let length = job.training_time.map(|_| period.end - period.start);
-        (job.times, job.training_time) = (times, times.total().or(length).map(Seconds));
-        (job.goodput, job.runtime_goodput) =
-            (times.share(Category::Productive), runtime_goodput(&times));
-        job.scheduling_goodput = times.share(Category::Reschedule).map(|share| 1.0 - share);
-        // It is summed for as long as the same GPUs are held, so no part of it is known.
-        job.energy_joules = None;
-
-        let seconds = job.gpu_seconds.map(|_| self.sum(period.clone(), |slice| slice.gpu_times));
-        let prices = &self.course.prices;
-        let priced = |slice: &Slice| {
-            let price = prices.get(&slice.model).or(prices.values().next()).unwrap_or(&1.0);
-            slice.gpu_times.map(|seconds| seconds * price)
-        };
-        // A slice may have had several models, so its price gives only its share of the total.
-        let money = job.gpu_costs.map(|total| {
-            let (part, whole) = (self.sum(period, priced), self.sum(f64::MIN..f64::MAX, priced));
-            PerCategory::from_fn(|at| {
-                if whole[at] > 0.0 { total.0[at] * part[at] / whole[at] } else { 0.0 }
-            })
-        });
-        job.set_spending(seconds.map(Amounts), money.map(Amounts));
+        count_before(period.end).saturating_sub(count_before(period.start))
     }
 }

@@ -204,7 +204,7 @@ test("markup in any text that the agent sends stays text", async () => {
   assert.ok(about.startsWith(`About ${MARKUP}`), about);
   assert.ok(about.includes(`Queued for 1m 30s Priority 7 Group ${MARKUP}`), about);
   assert.deepEqual(await textsOf(page, ".about .chip"), [`${MARKUP}=${MARKUP}`]);
-  await page.getByText("Keep off node-17").click();
+  await page.getByText("Exclude the node node-17").click();
   assert.ok((await textsOf(page, ".advice [open] > p"))[0].endsWith(MARKUP));
   await page.getByRole("link", { name: "GPUs" }).click();
   await page.getByText(`Simulated H100${MARKUP}`).first().waitFor();

@@ -1,154 +1,180 @@
-//! Chooses where a workload's history may be cut for compaction.
+//! Proposes the times at which a workload's history may be cut for compaction.
+//!
+//! A cut lies just before a step line or an attempt's start, so that it never separates a checkpoint
+//! or an evaluation from the step line before it. Enough recent history always stays exact for the
+//! ledger to learn the job's step time and the cost of its pauses.
 
 use crate::ledger::LedgerInput;
 use crate::ledger::attempts::track::Stretch;
 use crate::ledger::timeline::account::Account;
+use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::model::digest::newest_beyond;
 use crate::util::time::Time;
 
 /// A workload whose digests weigh less than this has too little history to compact.
 pub const MIN_WEIGHT_TO_COMPACT: usize = 2048;
 /// The memory limit of one workload, in the units of `Digest::weight`. Above it, history is
-/// compacted even if its spans are unsent, or if no cut leaves the later figures as they were.
+/// compacted even if its spans are unsent, or if every cut changes the later figures.
 const MAX_WEIGHT: usize = 80 * 1024;
 
-/// How much history stays whole, in the ledger's own units: see `places`.
-const KEPT: usize = 768;
-const ATTEMPT_WEIGHT: usize = 16;
-/// The steps after a cut must show a pace, so this many stretches stay, or this many intervals.
-const STRETCHES_KEPT: usize = 3;
-const INTERVALS_KEPT: f64 = 64.0;
-/// How many cuts to try for one that leaves the later history reading as it did.
-const TRIES: usize = 4;
-/// Tries lie this many places apart. It is a prime, so that in a loop they fall on different events.
-const BETWEEN_TRIES: usize = 23;
-/// A cut lies this many seconds before a report or a start.
-pub const JUST_BEFORE: f64 = 1e-4;
+/// How many units of recent history stay exact. More would cost memory and time in every run of the
+/// ledger. A stretch of steps at one pace is one unit, and the constants below give the others.
+const KEPT_UNITS: usize = 768;
+const ATTEMPT_UNITS: usize = 16;
+/// For a checkpoint or an evaluation, including the two stretches that it usually creates.
+const PAUSE_UNITS: usize = 3;
 
-/// Each source may keep some recent history, so a job with many ranks has a higher limit.
+/// An attempt's steps after a cut must show its pace. So this many of its stretches stay, or this
+/// many intervals between step lines, whichever is reached first.
+const KEPT_STRETCHES: usize = 3;
+const KEPT_INTERVALS: f64 = 64.0;
+
+/// How many cuts are tried. Each try costs one more run of the ledger.
+const MAX_CANDIDATES: usize = 4;
+/// Candidates lie this many units apart. It is a prime, so that in a job that repeats one pattern
+/// they fall on different kinds of event.
+const CANDIDATE_SPACING_UNITS: usize = 23;
+/// How far a cut lies before its step line or start, so that rounding cannot put that line before it.
+pub const CUT_MARGIN_SECS: f64 = 1e-4;
+
+/// Returns a workload's memory limit. Each source may keep some recent history, so a job with many
+/// ranks has a higher limit.
 pub fn weight_limit(sources: usize) -> usize {
     MAX_WEIGHT + sources * MIN_WEIGHT_TO_COMPACT
 }
 
-/// The report or the start that a cut lies just before.
+/// A step line or an attempt's start, just before which a cut may lie.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct CutPoint {
     pub at: Time,
-    /// The index of the account that the cut goes through.
-    pub account: usize,
+    /// The index, among the workload's accounts, of the job that the cut goes through.
+    pub job_index: usize,
 }
 
-impl Place {
+impl CutPoint {
     pub fn cut(self) -> Time {
-        self.at - JUST_BEFORE
+        self.at - CUT_MARGIN_SECS
     }
 }
 
-/// The places that leave the usual amount of history after them, oldest first.
-pub fn old_places(accounts: &[Account<'_>]) -> Vec<Place> {
-    let mut places = places(accounts);
-    let old = places.len().saturating_sub(KEPT);
-    places.truncate(if old >= KEPT { old } else { 0 });
-    places
+/// Returns the points that leave `KEPT_UNITS` after them, oldest first. It returns none until there
+/// are as many units again to compact, so that compaction is rare.
+pub fn old_points(accounts: &[Account<'_>]) -> Vec<CutPoint> {
+    let mut points = all_points(accounts);
+    let old = points.len().saturating_sub(KEPT_UNITS);
+    points.truncate(if old >= KEPT_UNITS { old } else { 0 });
+    points
 }
 
-/// The cuts to try, best first. None is later than `limit`, and each frees enough to be worth it.
-pub fn usual(old_places: &[Place], limit: Time) -> Vec<Place> {
-    let allowed = &old_places[..old_places.partition_point(|place| place.at <= limit)];
-    tries(allowed.get(KEPT / 2..).unwrap_or_default())
+/// Returns the cuts to try, best first. None is later than `limit`, and each compacts at least half
+/// of `KEPT_UNITS`.
+pub fn candidates(old_points: &[CutPoint], limit: Time) -> Vec<CutPoint> {
+    let allowed = &old_points[..old_points.partition_point(|point| point.at <= limit)];
+    spaced_from_newest(allowed.get(KEPT_UNITS / 2..).unwrap_or_default())
 }
 
-/// The cuts to try for a workload that is over its memory limit, or `None` if it is not. They aim
-/// to bring it to half of the limit, whatever the ledger makes of its events.
-pub fn forced(workload: &LedgerInput, accounts: &[Account<'_>], limit: Time) -> Option<Vec<Place>> {
-    // Other nodes' digests may still hold what the base has taken over.
-    let last_cut = workload.base.as_ref().map_or(f64::MIN, |base| base.cut());
+/// Returns the cuts to try for a workload that is over its memory limit, or `None` if it is not.
+///
+/// They aim to bring the workload down to between a half and three quarters of the limit, whatever
+/// the ledger makes of its events. None is later than `limit`.
+pub fn forced_candidates(
+    workload: &LedgerInput,
+    accounts: &[Account<'_>],
+    limit: Time,
+) -> Option<Vec<CutPoint>> {
+    // Other nodes' digests may still hold events that have been compacted already.
+    let previous_cut = workload.base.as_ref().map_or(f64::MIN, |history| history.cut());
     let events = || {
         let all = workload.sources.iter().flat_map(|source| source.digest.weighted_events());
-        all.filter(|(at, _)| *at >= last_cut)
+        all.filter(|(at, _)| *at >= previous_cut)
     };
     let max_weight = weight_limit(workload.sources.len());
     if events().map(|(_, weight)| weight).sum::<usize>() <= max_weight {
         return None;
     }
-    let target = newest_beyond(events(), max_weight / 2)?.min(limit);
+    let latest = newest_beyond(events(), max_weight / 2)?.min(limit);
     let earliest = newest_beyond(events(), 3 * max_weight / 4)?;
 
-    let mut places = places(accounts);
-    places.retain(|place| place.at <= target && (place.at >= earliest || target < earliest));
-    let mut cuts = tries(&places);
-    // A log may have no report for very long, as when it only evaluates.
-    let begun = accounts.partition_point(|account| account.chapters[0].attempt.start <= target);
-    cuts.push(Place { at: target, account: begun.saturating_sub(1) });
-    Some(cuts)
+    let mut points = all_points(accounts);
+    points.retain(|point| point.at <= latest && (point.at >= earliest || latest < earliest));
+    let mut candidates = spaced_from_newest(&points);
+    // As a last resort, cut anywhere. A job that only evaluates may have no step line for very long.
+    let started = accounts.partition_point(|account| account.chapters[0].attempt.start <= latest);
+    candidates.push(CutPoint { at: latest, job_index: started.saturating_sub(1) });
+    Some(candidates)
 }
 
-fn tries(places: &[Place]) -> Vec<Place> {
-    let mut tries: Vec<Place> =
-        places.iter().rev().step_by(BETWEEN_TRIES).take(TRIES).copied().collect();
-    tries.dedup_by_key(|place| place.at);
-    tries
+fn spaced_from_newest(points: &[CutPoint]) -> Vec<CutPoint> {
+    let spaced = points.iter().rev().step_by(CANDIDATE_SPACING_UNITS);
+    let mut candidates: Vec<CutPoint> = spaced.take(MAX_CANDIDATES).copied().collect();
+    candidates.dedup_by_key(|point| point.at);
+    candidates
 }
 
-/// Where a cut may be, in order. Each place is listed once for each unit of history that it stands
-/// for: a change of pace is 1, a checkpoint or an evaluation is 3, and an attempt is 16.
-fn places(accounts: &[Account<'_>]) -> Vec<Place> {
-    let mut places = Vec::new();
-    for (index, account) in accounts.iter().enumerate() {
-        let mut add = |at: Time, weight: usize| {
-            places.extend(std::iter::repeat_n(Place { at, account: index }, weight));
-        };
-        for chapter in &account.chapters {
-            let attempt = chapter.attempt;
-            add(attempt.start, ATTEMPT_WEIGHT);
-            let stretches = chapter.track.as_ref().map_or(&[][..], |track| &track.stretches);
-            let latest = latest_place(stretches);
-            // A mark belongs to the report before it, so the cut must not part them.
-            let place_of = |at: Time| {
-                if stretches.is_empty() {
-                    return at;
-                }
-                let report = latest.and_then(|latest| report_before(stretches, at.min(latest)));
-                report.unwrap_or(attempt.start)
-            };
-            stretches.iter().for_each(|stretch| add(place_of(stretch.to.at), 1));
-            // A checkpoint that is inferred from a pause has no line, so only its stretches count.
-            let logged = chapter.pauses.iter().filter(|pause| pause.seen < f64::MAX);
-            for at in logged.map(|pause| pause.seen.min(attempt.end)) {
-                // A pause that delays one report has made two stretches, which are counted above.
-                let around = stretches.get(stretches.partition_point(|part| part.to.at <= at));
-                let has_stretches = around.is_some_and(|stretch| stretch.intervals == 1.0);
-                add(place_of(at), if has_stretches { 1 } else { 3 });
-            }
+/// Returns every possible point in order. Each is repeated once for every unit of history that it
+/// stands for, so that an index into the list measures history.
+fn all_points(accounts: &[Account<'_>]) -> Vec<CutPoint> {
+    let mut points = Vec::new();
+    for (job_index, account) in accounts.iter().enumerate() {
+        for attempt in &account.chapters {
+            for_each_point(attempt, |at, units| {
+                points.extend(std::iter::repeat_n(CutPoint { at, job_index }, units));
+            });
         }
     }
-    places.sort_by(|a, b| a.at.total_cmp(&b.at));
-    places
+    points.sort_by(|a, b| a.at.total_cmp(&b.at));
+    points
 }
 
-/// The last report that has enough steps after it to show a pace.
-fn latest_place(stretches: &[Stretch]) -> Option<Time> {
-    let mut intervals_wanted = INTERVALS_KEPT;
+/// Calls `add` with the time and the units of each point in one attempt.
+fn for_each_point(resolved: &ResolvedAttempt<'_>, mut add: impl FnMut(Time, usize)) {
+    let attempt = resolved.attempt;
+    add(attempt.start, ATTEMPT_UNITS);
+    let stretches = resolved.track.as_ref().map_or(&[][..], |track| &track.stretches);
+    let latest = latest_allowed_step_line(stretches);
+    let point_before = |at: Time| {
+        if stretches.is_empty() {
+            return at;
+        }
+        let step_line = latest.and_then(|latest| step_line_before(stretches, at.min(latest)));
+        step_line.unwrap_or(attempt.start)
+    };
+    for stretch in stretches {
+        add(point_before(stretch.to.at), 1);
+    }
+    // A checkpoint that is inferred from a pause has no line, so only its stretches count.
+    let logged_pauses = resolved.pauses.iter().filter(|pause| pause.seen < f64::MAX);
+    for at in logged_pauses.map(|pause| pause.seen.min(attempt.end)) {
+        // A pause that delays one step line has created two stretches, which are counted above.
+        let around = stretches.get(stretches.partition_point(|stretch| stretch.to.at <= at));
+        let has_own_stretch = around.is_some_and(|stretch| stretch.intervals == 1.0);
+        add(point_before(at), if has_own_stretch { 1 } else { PAUSE_UNITS });
+    }
+}
+
+/// Returns the last step line that has enough steps after it to show the attempt's pace.
+fn latest_allowed_step_line(stretches: &[Stretch]) -> Option<Time> {
+    let mut intervals_wanted = KEPT_INTERVALS;
     let mut newest_first = stretches.iter().rev();
-    for stretch in newest_first.by_ref().take(STRETCHES_KEPT) {
+    for stretch in newest_first.by_ref().take(KEPT_STRETCHES) {
         if stretch.intervals > intervals_wanted {
-            return Some(time_of_report(stretch, stretch.intervals - intervals_wanted));
+            return Some(time_after_intervals(stretch, stretch.intervals - intervals_wanted));
         }
         intervals_wanted -= stretch.intervals;
     }
     newest_first.next().map(|stretch| stretch.to.at)
 }
 
-/// The last report that is no later than `at`, unless that is the attempt's first.
-fn report_before(stretches: &[Stretch], at: Time) -> Option<Time> {
-    let (ended, later) = stretches.split_at(stretches.partition_point(|part| part.to.at <= at));
+/// Returns the last step line that is no later than `at`, unless that is the attempt's first.
+fn step_line_before(stretches: &[Stretch], at: Time) -> Option<Time> {
+    let (ended, later) = stretches.split_at(stretches.partition_point(|stretch| stretch.to.at <= at));
     let inside = later.first().and_then(|stretch| {
-        let passed = ((at - stretch.from.at) / stretch.length() * stretch.intervals).floor();
-        (passed >= 1.0).then(|| time_of_report(stretch, passed))
+        let intervals = ((at - stretch.from.at) / stretch.length() * stretch.intervals).floor();
+        (intervals >= 1.0).then(|| time_after_intervals(stretch, intervals))
     });
     inside.or(ended.last().map(|stretch| stretch.to.at))
 }
 
-fn time_of_report(stretch: &Stretch, intervals: f64) -> Time {
+fn time_after_intervals(stretch: &Stretch, intervals: f64) -> Time {
     stretch.from.at + stretch.length() * intervals / stretch.intervals
 }

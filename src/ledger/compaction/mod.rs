@@ -1,226 +1,278 @@
-//! Compaction: folds all of a workload's history before a cut into a base.
+//! Compaction: replaces a workload's history before a cut by totals, so that memory stays bounded.
+//!
+//! `compact` is pure. It returns a new `CompactedHistory`, and the agent then stores that and drops
+//! the events before the cut from its digests. For each cut that `cuts` proposes:
+//!
+//! 1. `state_at_cut` records what the ledger will need of the time before the cut, such as the last
+//!    checkpoint.
+//! 2. `balance` runs the ledger again on the trimmed digests. It stores the difference between the
+//!    whole job's sums and the trimmed job's, and checks that the rest of the job reads as before.
+//!
+//! The first cut that passes the check is used. If none does, a workload that is over its memory
+//! limit is cut anyway, and its job gets a caveat.
 
 pub mod cuts;
 
 use std::sync::Arc;
 
 use super::checkpoints::restore::{Proof, Restored};
-use super::summary::sums::sums_of;
-use super::summary::{self, advice};
+use super::summary::advice::checkpoint_cadence::recent_checkpoints;
+use super::summary::{summarize, sums};
 use super::timeline::account::Account;
 use super::totals::compacted::{CompactedHistory, CompactedJob};
 use super::totals::sums::Sums;
 use super::{LedgerInput, View, with_accounts};
 use crate::model::snapshot::coarse_timeline::CoarseTimeline;
-use crate::model::snapshot::{AccountedJob, Category, Caveat, Job, Times, Timestamp};
+use crate::model::snapshot::{AccountedJob, Category, Caveat, Job, Times};
 use crate::util::time::Time;
-use cuts::JUST_BEFORE;
+use cuts::CUT_MARGIN_SECS;
 
-/// How many entries from before the cut each of a job's lists keeps.
+/// How many compacted entries each of a job's lists keeps, and how many slices its timeline keeps.
+/// Both trade the size of the stored record against the detail of old history.
 const MAX_LISTED: usize = 128;
 const MAX_SLICES: usize = 128;
-/// For all finished jobs of a workload together. Each job keeps its totals, and at least one slice.
+/// The same limits for all finished jobs of a workload together. Each job keeps its totals and at
+/// least one slice.
 const MAX_FINISHED_LISTED: usize = 32 * 1024;
 const MAX_FINISHED_SLICES: usize = 1024;
 
-/// A later base for a workload.
+/// The result of a successful compaction.
 pub struct Compaction {
+    // RENAME: history
     pub base: CompactedHistory,
-    /// The workload was over its memory limit, so history that was still needed went into the base.
+    /// The workload was over its memory limit, so history that was still needed has been compacted.
     pub drops_needed_history: bool,
 }
 
-/// Why a workload's base stays where it is.
+/// Why a workload was not compacted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NoCut {
-    /// Nothing will change that until its logs grow.
+    /// There is no point in trying again until the workload's logs have grown.
     TooLittleHistory,
-    /// It has old history, but no cut is possible now.
+    /// The workload has old history, but it is still needed or no cut passed the check.
     HeldBack,
 }
 
-/// No cut is made after `read_until`. None is made after what `needed_from` gives for a job either,
-/// unless the workload is over its memory limit.
+/// Compacts a workload's old history, together with what was compacted before.
+///
+/// The cut is never after `read_until`. `needed_from` returns the time from which a job's exact
+/// timeline is still needed, as for unsent spans. The cut is not after that either, unless the
+/// workload is over its memory limit.
+// RENAME: compact
 pub fn settle(
     workload: &LedgerInput,
     view: View,
     read_until: Time,
     needed_from: &dyn Fn(&AccountedJob) -> Option<Time>,
 ) -> Result<Compaction, NoCut> {
-    with_accounts(workload, view, |accounts, numbering| {
-        let forced = cuts::forced(workload, accounts, read_until);
+    with_accounts(workload, view, |accounts, epoch_numbering| {
+        let forced = cuts::forced_candidates(workload, accounts, read_until);
         let is_forced = forced.is_some();
-        let old_places = if is_forced { Vec::new() } else { cuts::old_places(accounts) };
-        if accounts.is_empty() || (old_places.is_empty() && !is_forced) {
+        let old_points = if is_forced { Vec::new() } else { cuts::old_points(accounts) };
+        if accounts.is_empty() || (old_points.is_empty() && !is_forced) {
             return Err(NoCut::TooLittleHistory);
         }
-        let jobs: Vec<AccountedJob> =
-            accounts.iter().map(|each| summary::of(workload, each)).collect();
-        let needed = jobs.iter().filter_map(needed_from).fold(f64::MAX, f64::min);
-        let places = forced.unwrap_or_else(|| cuts::usual(&old_places, read_until.min(needed)));
-        let history_starts = workload.base.as_ref().map_or(f64::MIN, |base| base.cut());
-        let history_starts = history_starts.max(accounts[0].chapters[0].attempt.start);
+        let jobs: Vec<AccountedJob> = accounts.iter().map(summarize).collect();
+        let needed_at = jobs.iter().filter_map(needed_from).fold(f64::MAX, f64::min);
+        let candidates =
+            forced.unwrap_or_else(|| cuts::candidates(&old_points, read_until.min(needed_at)));
+        let previous_cut = workload.base.as_ref().map_or(f64::MIN, |history| history.cut());
+        let earliest_event = previous_cut.max(accounts[0].chapters[0].attempt.start);
 
         let mut chosen = None;
-        for place in places.into_iter().filter(|place| place.cut() > history_starts) {
-            let (cut, index) = (place.cut(), place.account);
-            let mut base = fold(&accounts[index], &jobs[index], cut);
-            base.epochs = numbering.at(cut);
-            // The ledger of the trimmed digests does not need the finished jobs, which may be many.
-            match balance(base, workload, view, &accounts[index..], &jobs[index..]) {
-                Some((base, true)) => {
-                    chosen = Some((base, place));
+        for point in candidates.into_iter().filter(|point| point.cut() > earliest_event) {
+            let index = point.job_index;
+            let mut history = state_at_cut(&accounts[index], &jobs[index], point.cut());
+            history.epochs = epoch_numbering.at(point.cut());
+            // The finished jobs may be many, so they are added only once a cut has been chosen.
+            match balance(history, workload, view, &accounts[index..], &jobs[index]) {
+                Some(Balanced { history, is_exact: true }) => {
+                    chosen = Some((history, point));
                     break;
                 }
-                Some((mut base, false)) if is_forced && chosen.is_none() => {
-                    base.add_caveat(Caveat::InexactCompaction);
-                    chosen = Some((base, place));
+                Some(Balanced { mut history, .. }) if is_forced && chosen.is_none() => {
+                    history.add_caveat(Caveat::InexactCompaction);
+                    chosen = Some((history, point));
                 }
                 _ => {}
             }
         }
-        let (mut base, place) = chosen.ok_or(NoCut::HeldBack)?;
-        let earlier = workload.base.iter().flat_map(|old| old.finished_jobs());
-        keep_finished(&mut base, earlier.chain(jobs.into_iter().take(place.account)).collect());
-        base.past.limit_names();
-        Ok(Compaction { base, drops_needed_history: place.at > needed })
+        let (mut history, point) = chosen.ok_or(NoCut::HeldBack)?;
+        let finished_earlier = workload.base.iter().flat_map(|previous| previous.finished_jobs());
+        let finished = finished_earlier.chain(jobs.into_iter().take(point.job_index)).collect();
+        add_finished_jobs(&mut history, finished);
+        history.past.limit_names();
+        Ok(Compaction { base: history, drops_needed_history: point.at > needed_at })
     })
 }
 
-fn keep_finished(base: &mut CompactedHistory, jobs: Vec<AccountedJob>) {
-    let slices_each = (MAX_FINISHED_SLICES / jobs.len().max(1)).clamp(1, MAX_SLICES);
-    let coarse_timeline = |job: &AccountedJob| {
-        let whole = &job.coarse_timeline;
-        let compacted = whole.merged_slices(job, &job.timeline, f64::MAX, slices_each);
-        let merged = CoarseTimeline {
-            start: whole.start,
-            compacted,
-            prices: whole.prices.clone(),
-            allocations: Vec::new(),
-        };
-        (job.id.clone(), Arc::new(merged))
-    };
-    base.courses = jobs.iter().filter(|job| job.times.0.is_some()).map(coarse_timeline).collect();
+/// Returns the parts of a compacted history that do not depend on what is left after the cut.
+fn state_at_cut(account: &Account<'_>, job: &AccountedJob, cut: Time) -> CompactedHistory {
+    let previous = account.past.cloned().unwrap_or_default();
+    let attempts = &account.chapters;
+    // A cut just before an attempt's start belongs to that attempt.
+    let started = attempts.partition_point(|resolved| resolved.attempt.start <= just_after(cut));
+    let index = started.max(1) - 1;
 
-    let listed_in_all = |listed_each: usize| -> usize {
-        let lengths = jobs
-            .iter()
-            .flat_map(|job| [job.checkpoints.len(), job.interruptions.len(), job.restores.len()]);
-        lengths.map(|length| length.min(listed_each)).sum()
-    };
-    let mut listed_each = MAX_LISTED;
-    while listed_in_all(listed_each) > MAX_FINISHED_LISTED {
-        listed_each /= 2;
+    let before_cut = || account.timeline.iter().take_while(|segment| segment.start < cut);
+    let mut step_time = previous.step_time;
+    for segment in before_cut().filter(|segment| segment.category == Category::Productive) {
+        let (from_step, to_step) = segment.steps;
+        step_time.add(segment.length(), to_step - from_step);
     }
-    base.finished = jobs.into_iter().map(|job| abridged(job.job, f64::MAX, listed_each)).collect();
-}
+    let earlier_start = if index == 0 { previous.attempt_start } else { None };
+    let first_segment = before_cut().find(|segment| segment.attempt == index);
+    let earlier_tracks = attempts[..index].iter().filter_map(|attempt| attempt.track.as_ref());
+    let last_numbered = earlier_tracks.rev().find(|track| track.numbered);
+    let checkpoint = checkpoint_at_cut(account, index, cut);
 
-/// All of a base that does not depend on what is left after the cut.
-fn fold(account: &Account<'_>, job: &AccountedJob, cut: Time) -> CompactedHistory {
-    let (chapters, old) = (&account.chapters, account.past.cloned().unwrap_or_default());
-    let index =
-        chapters.partition_point(|each| each.attempt.start <= cut + 2.0 * JUST_BEFORE).max(1) - 1;
-    let chapter = &chapters[index];
-    let saved = chapter
-        .pauses
-        .iter()
-        .rfind(|save| save.complete && save.step.is_some() && save.done.unwrap_or(save.seen) < cut);
-    let is_trusted =
-        |own: &Restored| index > 0 || account.past.is_none() || own.proof == Proof::Logged;
-    let checkpoint = (saved.map(|save| Restored::at_save(save, Proof::Assumed)))
-        .or(chapter.restored.clone().filter(is_trusted))
-        .or(index.checked_sub(1).map(|before| chapters[before].safe.clone()))
-        .or(account.past.map(CompactedJob::last_checkpoint))
-        .unwrap_or_else(|| Restored::scratch(Proof::Assumed));
-
-    // Work that a death after the cut has thrown away still stood at the cut.
-    let later = Times::between(&account.timeline, cut, f64::MAX);
-    let lost_later = chapters[index..].iter().filter_map(|each| each.rollback.as_ref());
-    let work = sums_of(account).times[Category::Productive]
-        + lost_later.map(|rollback| rollback.lost()).sum::<f64>()
-        - later[Category::Productive]
-        - later[Category::LostWork];
-    let before = || account.timeline.iter().take_while(|part| part.start < cut);
-    let mut pace = old.pace;
-    for part in before().filter(|part| part.category == Category::Productive) {
-        pace.add(part.length(), part.steps.1 - part.steps.0);
-    }
-    let attempt_start = before().find(|part| part.attempt == index).map(|part| part.start);
-    let reported = chapters[..index]
-        .iter()
-        .rev()
-        .find_map(|each| each.track.as_ref().filter(|track| track.numbered));
-    let past = CompactedJob {
+    let job_at_cut = CompactedJob {
         cut,
-        start: account.past.map_or(chapters[0].start, |past| past.start),
+        start: account.start(),
         is_inner: account.is_inner(),
-        attempt_start: old.attempt_start.filter(|_| index == 0).or(attempt_start),
+        attempt_start: earlier_start.or(first_segment.map(|segment| segment.start)),
         sums: Sums::default(),
-        work: work.max(0.0),
-        pace,
+        productive_secs: productive_secs_at_cut(account, index, cut),
+        step_time,
         checkpoint: (checkpoint.step, checkpoint.label),
-        last_step: reported.map(|track| track.last().step as u64).or(old.last_step),
+        last_step: last_numbered.map(|track| track.last().step as u64).or(previous.last_step),
         size: account.sizes[index].clone(),
-        saves: advice::recent_saves(account, cut),
+        recent_checkpoints: recent_checkpoints(account, cut),
         timeline: job.coarse_timeline.merged_slices(job, &job.timeline, cut, MAX_SLICES),
         job: Job::default(),
     };
-    let alive = chapter.attempt.sources.iter().map(|each| each.source.origin.id.clone()).collect();
-    CompactedHistory { past, alive, ..CompactedHistory::default() }
+    let sources = attempts[index].attempt.sources.iter();
+    let live_sources = sources.map(|events| events.source.origin.id.clone()).collect();
+    CompactedHistory { past: job_at_cut, live_sources, ..CompactedHistory::default() }
 }
 
-/// Gives the base the sums that the trimmed digests lack, and says whether they tell the story
-/// after the cut as the whole ones do.
+/// Returns a time just after the step line or the start that a cut lies before.
+fn just_after(cut: Time) -> Time {
+    cut + 2.0 * CUT_MARGIN_SECS
+}
+
+/// Returns the checkpoint that the job would go back to if it died at the cut.
+fn checkpoint_at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> Restored {
+    let attempt = &account.chapters[attempt_index];
+    let written = attempt.pauses.iter().rfind(|pause| {
+        pause.complete && pause.step.is_some() && pause.done.unwrap_or(pause.seen) < cut
+    });
+    // An attempt whose beginning is compacted seems to have restored the step at the previous cut.
+    let is_beginning_compacted = attempt_index == 0 && account.past.is_some();
+    let restored = (attempt.restored.clone())
+        .filter(|restored| !is_beginning_compacted || restored.proof == Proof::Logged);
+    (written.map(|pause| Restored::at_save(pause, Proof::Assumed)))
+        .or(restored)
+        .or(account.chapters[..attempt_index].last().map(|previous| previous.safe.clone()))
+        .or(account.past.map(CompactedJob::last_checkpoint))
+        .unwrap_or_else(|| Restored::scratch(Proof::Assumed))
+}
+
+/// Returns the job's productive time as it was at the cut. That includes work which a failure after
+/// the cut has since discarded.
+fn productive_secs_at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> f64 {
+    let after_cut = Times::between(&account.timeline, cut, f64::MAX);
+    let later_attempts = account.chapters[attempt_index..].iter();
+    let later_rollbacks = later_attempts.filter_map(|attempt| attempt.rollback.as_ref());
+    let seconds = sums::add_up(account).times[Category::Productive]
+        + later_rollbacks.map(|rollback| rollback.lost()).sum::<f64>()
+        - after_cut[Category::Productive]
+        - after_cut[Category::LostWork];
+    seconds.max(0.0)
+}
+
+struct Balanced {
+    history: CompactedHistory,
+    /// The trimmed digests give the same jobs and attempts after the cut as the whole ones.
+    is_exact: bool,
+}
+
+/// Adds to `history` whatever the trimmed digests lack. `whole_accounts` starts with the job that
+/// the cut goes through, and `whole_job` is that job's summary.
 fn balance(
-    mut base: CompactedHistory,
+    mut history: CompactedHistory,
     workload: &LedgerInput,
     view: View,
-    whole: &[Account<'_>],
-    jobs: &[AccountedJob],
-) -> Option<(CompactedHistory, bool)> {
-    let trimmed = LedgerInput { base: Some(Arc::new(base.clone())), ..workload.clone() };
-    let (sums, rest, is_alike) = with_accounts(&trimmed, view, |accounts, _| {
-        let story = |account: &Account<'_>| {
-            let own = account.chapters.iter().filter(|each| each.attempt.end > base.cut());
-            let ends = own.map(|each| {
-                let track = each.track.as_ref().filter(|track| track.numbered);
-                (each.rollback.is_some(), track.map(|track| track.last().step))
-            });
-            (account.status, ends.collect::<Vec<_>>())
-        };
-        let (first, is_alike) =
-            (accounts.first()?, accounts.iter().map(story).eq(whole.iter().map(story)));
-        Some((sums_of(first), summary::of(&trimmed, first), is_alike))
+    whole_accounts: &[Account<'_>],
+    whole_job: &Job,
+) -> Option<Balanced> {
+    let cut = history.cut();
+    let trimmed = LedgerInput { base: Some(Arc::new(history.clone())), ..workload.clone() };
+    let (trimmed_sums, trimmed_job, has_same_outline) = with_accounts(&trimmed, view, |accounts, _| {
+        let outline = |account: &Account<'_>| outline_after(account, cut);
+        let has_same_outline = accounts.iter().map(outline).eq(whole_accounts.iter().map(outline));
+        let first = accounts.first()?;
+        Some((sums::add_up(first), summarize(first).job, has_same_outline))
     })?;
-    let past = &mut base.past;
-    past.sums = sums_of(&whole[0]).minus(&sums);
-    past.job = jobs[0].job.clone();
-    // An inferred restore has no time to go by.
-    past.job.restores.truncate(past.job.restores.len().saturating_sub(rest.restores.len()));
-    past.job = abridged(std::mem::take(&mut past.job), past.cut, MAX_LISTED);
-    past.job.metrics.retain(|name, _| !rest.metrics.contains_key(name));
+
+    let mut job = whole_job.clone();
+    // An inferred restore has no time, so restores are split at the cut by their number.
+    job.restores.truncate(job.restores.len().saturating_sub(trimmed_job.restores.len()));
+    job.metrics.retain(|name, _| !trimmed_job.metrics.contains_key(name));
     // The caveat about gaps is rebuilt from the sums, since its numbers keep growing.
-    past.job
-        .caveats
-        .retain(|caveat| !matches!(caveat, Caveat::LogGap { .. }) && !rest.has_caveat(caveat));
-    let is_as_timed = rest.goodput.is_some() == jobs[0].goodput.is_some();
-    Some((base, is_alike && is_as_timed))
+    job.caveats
+        .retain(|caveat| !matches!(caveat, Caveat::LogGap { .. }) && !trimmed_job.has_caveat(caveat));
+    history.past.job = for_storage(job, cut, MAX_LISTED);
+    history.past.sums = sums::add_up(&whole_accounts[0]).minus(&trimmed_sums);
+
+    let is_exact = has_same_outline && trimmed_job.goodput.is_some() == whole_job.goodput.is_some();
+    Some(Balanced { history, is_exact })
 }
 
-/// With only the newest entries of its lists that came before `cut`.
-fn abridged(mut job: Job, cut: Time, most_listed: usize) -> Job {
-    let is_before = |at: Option<Timestamp>| at.is_some_and(|at| at.0 < cut);
-    job.checkpoints.retain(|each| is_before(each.timestamp));
+/// Returns what a cut must not change: the job's status, and for each attempt after the cut whether
+/// it died and which step it reached.
+fn outline_after(account: &Account<'_>, cut: Time) -> impl PartialEq + use<> {
+    let attempts = account.chapters.iter().filter(|resolved| resolved.attempt.end > cut);
+    let ends = attempts.map(|attempt| {
+        let track = attempt.track.as_ref().filter(|track| track.numbered);
+        (attempt.rollback.is_some(), track.map(|track| track.last().step))
+    });
+    (account.status, ends.collect::<Vec<_>>())
+}
+
+/// Stores the jobs that ended before the cut. They share the limits on slices and list entries.
+fn add_finished_jobs(history: &mut CompactedHistory, jobs: Vec<AccountedJob>) {
+    let slices_per_job = (MAX_FINISHED_SLICES / jobs.len().max(1)).clamp(1, MAX_SLICES);
+    for job in jobs.iter().filter(|job| job.times.0.is_some()) {
+        let whole = &job.coarse_timeline;
+        let merged = CoarseTimeline {
+            start: whole.start,
+            compacted: whole.merged_slices(job, &job.timeline, f64::MAX, slices_per_job),
+            prices: whole.prices.clone(),
+            allocations: Vec::new(),
+        };
+        history.courses.insert(job.id.clone(), Arc::new(merged));
+    }
+
+    let total_entries = |max_listed: usize| -> usize {
+        let lengths = jobs
+            .iter()
+            .flat_map(|job| [job.checkpoints.len(), job.interruptions.len(), job.restores.len()]);
+        lengths.map(|length| length.min(max_listed)).sum()
+    };
+    let mut max_listed = MAX_LISTED;
+    while total_entries(max_listed) > MAX_FINISHED_LISTED {
+        max_listed /= 2;
+    }
+    history.finished =
+        jobs.into_iter().map(|accounted| for_storage(accounted.job, f64::MAX, max_listed)).collect();
+}
+
+/// Returns a job without its alerts and detail, and with only the newest entries before `cut` in
+/// each of its lists.
+fn for_storage(mut job: Job, cut: Time, max_listed: usize) -> Job {
+    job.checkpoints.retain(|checkpoint| checkpoint.timestamp.is_some_and(|at| at.0 < cut));
+    // An attempt may die at the very time when the next one, which the cut lies before, starts.
     job.interruptions
-        .retain(|each| each.t_interrupt.is_some_and(|at| at.0 < cut + 2.0 * JUST_BEFORE));
-    keep_newest(&mut job.checkpoints, most_listed);
-    keep_newest(&mut job.interruptions, most_listed);
-    keep_newest(&mut job.restores, most_listed);
+        .retain(|interruption| interruption.t_interrupt.is_some_and(|at| at.0 < just_after(cut)));
+    keep_newest(&mut job.checkpoints, max_listed);
+    keep_newest(&mut job.interruptions, max_listed);
+    keep_newest(&mut job.restores, max_listed);
     keep_newest(&mut job.scheduler_ids, MAX_LISTED);
     Job { alerts: Vec::new(), alert_details: Vec::new(), detail: None, ..job }
 }
 
-fn keep_newest<T>(list: &mut Vec<T>, most: usize) {
-    list.drain(..list.len().saturating_sub(most));
+fn keep_newest<T>(list: &mut Vec<T>, count: usize) {
+    list.drain(..list.len().saturating_sub(count));
     list.shrink_to_fit();
 }

@@ -1,8 +1,10 @@
-//! The alerts that a job's logs raise by themselves. None is stored, so each clears with its cause.
+//! Raises the alerts that follow from a job's logs and its status.
+//!
+//! Each alert has a function here that returns a `Finding` while its condition holds. To add one,
+//! add a variant to `Alert` and a function to the list in `raise`. The outputs take it from there.
 
-use super::Known;
+use super::clock::JobClock;
 use crate::ledger::attempts::track::Stretch;
-use crate::ledger::checkpoints::restore::Restored;
 use crate::ledger::live_signals::{GpuActivity, GpuVerdict};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
@@ -10,30 +12,37 @@ use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
-/// How much slower than before a job must step, for how many reports and seconds.
-const SLOWER: f64 = 1.25;
-const SLOW_INTERVALS: f64 = 12.0;
-const SLOW_SECONDS: f64 = 60.0;
-const FRUITLESS_RESTARTS: usize = 3;
+/// A job is slow once its steps take this many times their earlier median. A lower factor would
+/// report smaller slowdowns, and more ordinary variation.
+const SLOW_FACTOR: f64 = 1.25;
+/// The slowdown must last for this many step lines and this long, so that neither a few slow steps
+/// nor a brief disturbance of very fast ones raises the alert.
+const MIN_SLOW_STEP_LINES: f64 = 12.0;
+const MIN_SLOW_SECS: f64 = 60.0;
+/// This many attempts in a row must die with no new checkpoint. Two may be bad luck.
+const MIN_CRASH_LOOP_ATTEMPTS: usize = 3;
 
-pub fn raise(job: &mut Job, account: &Account<'_>, known: Known) {
+/// Since when an alert's condition has held, and the sentence that explains it to users.
+struct Finding {
+    since: Time,
+    evidence: String,
+}
+
+pub fn raise(job: &mut Job, account: &Account<'_>, clock: JobClock) {
     let signals = &account.workload.live_signals;
     if !account.status.can_alert() || signals.is_half_read {
         return;
     }
-    let is_stalled = account.status == Status::Stalled;
-    let stalled = if is_stalled { account.vigil.as_ref() } else { None };
-    let is_stepping = is_stalled || account.status == Status::Training;
     let from_logs = [
-        (Alert::Stalled, stalled.map(|deadline| (deadline.due, deadline.evidence.clone()))),
-        (Alert::Blind, blind(account)),
-        (Alert::Slow, is_stepping.then(|| slow(account)).flatten()),
+        (Alert::Stalled, stalled(account)),
+        (Alert::Blind, log_abandoned(account)),
+        (Alert::Slow, slow(account)),
         (Alert::CrashLoop, crash_loop(&account.chapters)),
-        (Alert::Nan, nan(&account.chapters[account.chapters.len() - 1])),
+        (Alert::Nan, nan(account.last_attempt())),
     ];
-    for (alert, found) in from_logs {
-        if let Some((since, evidence)) = found {
-            job.raise(Firing { alert, since: known.instant(since), evidence });
+    for (alert, finding) in from_logs {
+        if let Some(Finding { since, evidence }) = finding {
+            job.raise(Firing { alert, since: clock.timestamp(since), evidence });
         }
     }
 
@@ -42,7 +51,7 @@ pub fn raise(job: &mut Job, account: &Account<'_>, known: Known) {
     let mut raise_observed = |alert, since, evidence: &String| {
         job.raise(Firing { alert, since: Some(Timestamp(since)), evidence: evidence.clone() });
     };
-    if is_stalled
+    if account.status == Status::Stalled
         && let Some(GpuActivity { since, verdict: GpuVerdict::Hung { evidence } }) =
             account.gpu_activity()
     {
@@ -53,85 +62,105 @@ pub fn raise(job: &mut Job, account: &Account<'_>, known: Known) {
     }
 }
 
-fn blind(account: &Account<'_>) -> Option<(Time, String)> {
-    let (cause, since) = account.chapters.last()?.attempt.abandoned()?;
-    Some((since, cause.explanation().to_owned()))
+fn stalled(account: &Account<'_>) -> Option<Finding> {
+    let deadline = account.vigil.as_ref()?;
+    (account.status == Status::Stalled)
+        .then(|| Finding { since: deadline.due, evidence: deadline.evidence.clone() })
 }
 
-/// Against the job's pace before, in the attempts of the same size.
-fn slow(account: &Account<'_>) -> Option<(Time, String)> {
-    let last =
-        account.chapters.last().filter(|last| !last.attempt.steps_are(|own| own.uneven_steps))?;
-    let (usual, track) = (last.layout.usual?, last.track.as_ref().filter(|track| track.timed)?);
-    let pace = |part: &Stretch| part.length() / part.steps();
-    let size = |index: usize| account.sizes[index].as_ref().map(|size| size.gpus);
-    let alike = account
-        .chapters
-        .iter()
-        .enumerate()
-        .filter(|(index, _)| size(*index) == size(account.chapters.len() - 1));
-    let tracks = alike.filter_map(|(_, chapter)| {
-        chapter.track.as_ref().filter(|own| own.numbered == track.numbered)
-    });
-    let regular: Vec<&Stretch> =
-        tracks.flat_map(|own| &own.stretches).filter(|part| part.is_regular()).collect();
-    let baseline = median(regular.iter().map(|part| (pace(part), part.intervals)))?;
+fn log_abandoned(account: &Account<'_>) -> Option<Finding> {
+    let (cause, since) = account.last_attempt().attempt.abandoned()?;
+    Some(Finding { since, evidence: cause.explanation().to_owned() })
+}
 
-    let slow_since = track
-        .stretches
-        .iter()
-        .rposition(|part| part.is_regular() && pace(part) < SLOWER * baseline);
-    let recent = &track.stretches[slow_since.map_or(0, |index| index + 1)..];
-    let (since, intervals) =
-        (recent.first()?.from.at, recent.iter().map(|part| part.intervals).sum::<f64>());
-    let is_lasting = intervals >= SLOW_INTERVALS && track.last().at - since >= SLOW_SECONDS;
-    (is_lasting && usual.step_time >= SLOWER * baseline).then(|| {
-        let step_time = usual.step_time;
-        (since, format!("The last {intervals} reports show {step_time:.3} s a step, against {baseline:.3} s before."))
+fn slow(account: &Account<'_>) -> Option<Finding> {
+    let last = account.last_attempt();
+    let track = last.track.as_ref().filter(|track| track.timed)?;
+    let is_training = matches!(account.status, Status::Training | Status::Stalled);
+    if !is_training || last.attempt.steps_are(|profile| profile.uneven_steps) {
+        return None;
+    }
+    let current = last.layout.usual?.step_time;
+    let normal = normal_step_time(account, track.numbered)?;
+
+    let is_normal =
+        |stretch: &Stretch| stretch.is_regular() && step_time(stretch) < SLOW_FACTOR * normal;
+    let first_slow = track.stretches.iter().rposition(is_normal).map_or(0, |index| index + 1);
+    let slow_stretches = &track.stretches[first_slow..];
+    let since = slow_stretches.first()?.from.at;
+    let step_lines: f64 = slow_stretches.iter().map(|stretch| stretch.intervals).sum();
+    let is_lasting = step_lines >= MIN_SLOW_STEP_LINES && track.last().at - since >= MIN_SLOW_SECS;
+    (is_lasting && current >= SLOW_FACTOR * normal).then(|| Finding {
+        since,
+        evidence: format!(
+            "The last {step_lines} step lines show {current:.3} s a step, against {normal:.3} s \
+             before."
+        ),
     })
 }
 
-fn crash_loop(chapters: &[ResolvedAttempt<'_>]) -> Option<(Time, String)> {
-    let deaths =
-        chapters.iter().rev().filter_map(|chapter| Some((chapter, &chapter.rollback.as_ref()?.to)));
-    let (_, to) = deaths.clone().next()?;
-    let is_fruitless = |(chapter, own): &(&ResolvedAttempt<'_>, &Restored)| {
-        let began_at = chapter.restored.as_ref().map_or(own.step, |restored| restored.step);
-        began_at >= to.step
+/// Returns the median step time of all attempts that had as many GPUs as the last one.
+fn normal_step_time(account: &Account<'_>, is_numbered: bool) -> Option<f64> {
+    let gpus = |index: usize| account.sizes[index].as_ref().map(|count| count.gpus);
+    let current_gpus = gpus(account.chapters.len() - 1);
+    let stretches = (account.chapters.iter().enumerate())
+        .filter(|(index, _)| gpus(*index) == current_gpus)
+        .filter_map(|(_, attempt)| attempt.track.as_ref())
+        .filter(|track| track.numbered == is_numbered)
+        .flat_map(|track| &track.stretches)
+        .filter(|stretch| stretch.is_regular());
+    median(stretches.map(|stretch| (step_time(stretch), stretch.intervals)))
+}
+
+fn step_time(stretch: &Stretch) -> f64 {
+    stretch.length() / stretch.steps()
+}
+
+fn crash_loop(attempts: &[ResolvedAttempt<'_>]) -> Option<Finding> {
+    let deaths_newest_first =
+        attempts.iter().rev().filter_map(|attempt| Some((attempt, &attempt.rollback.as_ref()?.to)));
+    let (_, checkpoint) = deaths_newest_first.clone().next()?;
+    // An attempt that began at or after the checkpoint that the job still goes back to gained nothing.
+    let fruitless: Vec<&ResolvedAttempt<'_>> = deaths_newest_first
+        .take_while(|(attempt, rolled_back_to)| {
+            attempt.restored.as_ref().unwrap_or(rolled_back_to).step >= checkpoint.step
+        })
+        .map(|(attempt, _)| attempt)
+        .collect();
+
+    let furthest_step =
+        fruitless.iter().map(|attempt| attempt.layout.step).fold(checkpoint.step, f64::max);
+    let last = attempts.last()?;
+    let has_recovered = last.rollback.is_none()
+        && (last.safe.step > checkpoint.step || last.layout.step > furthest_step);
+    if fruitless.len() < MIN_CRASH_LOOP_ATTEMPTS || has_recovered {
+        return None;
+    }
+    let restart_point = match checkpoint.label {
+        _ if checkpoint.step <= 0.0 => "the beginning".to_owned(),
+        Some(step) if step > 0 => format!("step {step}"),
+        _ => "the same checkpoint".to_owned(),
     };
-    let fruitless: Vec<&ResolvedAttempt<'_>> =
-        deaths.take_while(is_fruitless).map(|(chapter, _)| chapter).collect();
-    let (first, last) = (fruitless.last()?, chapters.last()?);
-    let furthest = fruitless.iter().map(|chapter| chapter.layout.step).fold(to.step, f64::max);
-    let has_recovered =
-        last.rollback.is_none() && (last.safe.step > to.step || last.layout.step > furthest);
-    (fruitless.len() >= FRUITLESS_RESTARTS && !has_recovered).then(|| {
-        let from = to
-            .label
-            .filter(|step| *step > 0)
-            .map_or("its last checkpoint".to_owned(), |step| format!("step {step}"));
-        let from = if to.step > 0.0 { from } else { "its start".to_owned() };
-        (
-            first.layout.cursor,
-            format!(
-                "At least {} attempts in a row have died with nothing saved beyond {from}.",
-                fruitless.len()
-            ),
-        )
+    Some(Finding {
+        since: fruitless.last()?.layout.cursor,
+        evidence: format!(
+            "At least {} attempts in a row have died without writing a new checkpoint, so the job \
+             keeps restarting from {restart_point}.",
+            fruitless.len()
+        ),
     })
 }
 
-fn nan(chapter: &ResolvedAttempt<'_>) -> Option<(Time, String)> {
-    let track = chapter.track.as_ref()?;
+fn nan(attempt: &ResolvedAttempt<'_>) -> Option<Finding> {
+    let track = attempt.track.as_ref()?;
     let step = track.diverged?;
-    let within =
-        track.stretches.iter().find(|part| part.to.step >= step as f64).filter(|_| track.numbered);
-    let since = within.map_or(track.last().at, |part| {
-        part.to.at - (part.to.step - step as f64) * part.length() / part.steps()
+    if !track.numbered {
+        let evidence = "The loss is NaN or infinite.".to_owned();
+        return Some(Finding { since: track.last().at, evidence });
+    }
+    let containing = track.stretches.iter().find(|stretch| stretch.to.step >= step as f64);
+    let since = containing.map_or(track.last().at, |stretch| {
+        stretch.to.at - (stretch.to.step - step as f64) * stretch.length() / stretch.steps()
     });
-    let evidence = match track.numbered {
-        true => format!("The loss has not been finite since step {step}."),
-        false => "The loss is not finite.".to_owned(),
-    };
-    Some((since, evidence))
+    Some(Finding { since, evidence: format!("The loss has been NaN or infinite since step {step}.") })
 }

@@ -1,6 +1,6 @@
 //! Decides which caveats a job's logs call for. Their codes and texts are in `Caveat`.
 
-use crate::ledger::attempts::track::Track;
+use super::clock::JobClock;
 use crate::ledger::checkpoints::restore::Proof;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
@@ -11,8 +11,8 @@ use crate::model::snapshot::{Caveat, Remedy, Status};
 /// Step lines that reach the log more than this late were buffered, and not just read late.
 const MAX_UNBUFFERED_LAG_SECS: f64 = 1.0;
 
-/// Returns the caveats in the order that users see them. `is_timed` says that every step has a time.
-pub fn find(account: &Account<'_>, sums: &Sums, basis: TimeBasis, is_timed: bool) -> Vec<Caveat> {
+/// Returns the caveats in the order that users see them. 
+pub fn find(account: &Account<'_>, sums: &Sums, clock: JobClock) -> Vec<Caveat> {
     let abandoned = abandoned_cause(account).map(Caveat::Abandoned);
     let mut finder = Finder { account, sums, found: Vec::from_iter(abandoned) };
     let Some(profile) = account.profiles.first() else {
@@ -23,8 +23,8 @@ pub fn find(account: &Account<'_>, sums: &Sums, basis: TimeBasis, is_timed: bool
     finder.found.extend(from_profiles.map(|text| Caveat::FromProfile(text.trim().to_owned())));
     finder.found.dedup();
     finder.add_if(account.workload.setting.is_simulated, Caveat::Simulated);
-    finder.check_steps(&profile.advice, basis, is_timed);
-    finder.check_checkpoints(&profile.advice, is_timed);
+    finder.check_steps(&profile.advice, clock.basis, clock.are_steps_timed);
+    finder.check_checkpoints(&profile.advice, clock.are_steps_timed);
     finder.check_restores(&profile.advice);
     finder.check_endings(profile.silent_end);
     finder.check_unread_lines();
@@ -45,12 +45,12 @@ impl Finder<'_> {
     }
 
     fn has_steps(&self) -> bool {
-        tracks(self.account).next().is_some()
+        self.account.tracks().next().is_some()
     }
 
     fn check_steps(&mut self, advice: &ProfileAdvice, basis: TimeBasis, is_timed: bool) {
         let account = self.account;
-        let steps_are_due = self.sums.saves > 0.0
+        let steps_are_due = self.sums.checkpoints_begun > 0.0
             || account.hides_steps()
             || account.status != Status::Initializing;
         self.add_if(!self.has_steps() && steps_are_due, Caveat::NoSteps(remedy(&advice.steps)));
@@ -58,7 +58,7 @@ impl Finder<'_> {
         self.add_if(is_timed && basis == TimeBasis::Elapsed, Caveat::ElapsedTimeOnly);
         self.add_if(basis == TimeBasis::Framework, Caveat::PrintedTimestamps);
 
-        let unnumbered = || tracks(account).filter(|track| !track.numbered);
+        let unnumbered = || account.tracks().filter(|track| !track.numbered);
         let is_buffered = unnumbered().any(|track| track.lag > MAX_UNBUFFERED_LAG_SECS);
         let numbering_remedy = remedy(&advice.step_numbers);
         self.add_if(unnumbered().next().is_some(), Caveat::UnnumberedSteps(numbering_remedy));
@@ -70,7 +70,7 @@ impl Finder<'_> {
         let mut rollbacks = attempts.iter().filter_map(|attempt| attempt.rollback.as_ref());
         let may_be_unlogged = self.account.profiles.iter().any(|profile| profile.silent_saves)
             || rollbacks.any(|rollback| rollback.to.proof == Proof::Assumed);
-        let has_checkpoints = self.sums.saves > 0.0;
+        let has_checkpoints = self.sums.checkpoints_begun > 0.0;
         self.add_if(
             self.has_steps() && !has_checkpoints && may_be_unlogged,
             Caveat::NoCheckpoints(remedy(&advice.saves)),
@@ -103,7 +103,7 @@ impl Finder<'_> {
     fn check_endings(&mut self, may_end_silently: bool) {
         let account = self.account;
         let attempts = &account.chapters;
-        let last = attempts[attempts.len() - 1].attempt;
+        let last = account.last_attempt().attempt;
 
         let died_silently =
             attempts.iter().any(|attempt| attempt.rollback.is_some() && attempt.cause.is_none());
@@ -154,10 +154,6 @@ fn remedy(advice: &Option<String>) -> Remedy {
     advice.as_ref().map(|text| text.trim().to_owned())
 }
 
-fn tracks<'a>(account: &'a Account<'_>) -> impl Iterator<Item = &'a Track> {
-    account.chapters.iter().filter_map(|attempt| attempt.track.as_ref())
-}
-
 /// Returns the digest of each source, once for every attempt that the source is part of.
 fn digests<'a>(account: &'a Account<'_>) -> impl Iterator<Item = &'a Digest> {
     let sources = account.chapters.iter().flat_map(|resolved| &resolved.attempt.sources);
@@ -170,7 +166,7 @@ fn abandoned_cause(account: &Account<'_>) -> Option<Abandoned> {
     if !account.is_last {
         return None;
     }
-    let last = account.chapters.last()?.attempt;
+    let last = account.last_attempt().attempt;
     let has_ended = last.ended_at().is_some() || last.reached_total();
     let mut causes = digests(account).filter_map(|digest| digest.abandoned);
     causes.find(|cause| *cause == Abandoned::ParserPanic || !has_ended)

@@ -19,7 +19,7 @@ pub fn build(account: &Account<'_>, sums: &Sums, job: &Job) -> CoarseTimeline {
         Some((model_key(model), account.workload.setting.prices.per_second(priced_as)?))
     };
     CoarseTimeline {
-        start: account.past.map_or(account.chapters[0].start, |compacted| compacted.start),
+        start: account.start(),
         compacted: account.past.map(|compacted| compacted.timeline.clone()).unwrap_or_default(),
         prices: sums.gpu_times.keys().filter_map(price).collect(),
         allocations: if job.gpu_seconds.is_some() { allocations(account) } else { Vec::new() },
@@ -60,11 +60,11 @@ fn allocations(account: &Account<'_>) -> Vec<Allocation> {
 
 fn allocation(account: &Account<'_>, segment: &Segment) -> Allocation {
     let charges = cost::charges(account, segment);
-    let gpu_seconds: f64 = charges.iter().map(|(_, seconds)| seconds).sum();
-    let largest = charges.iter().max_by(|(_, a), (_, b)| a.total_cmp(b));
+    let largest = charges.iter().max_by(|a, b| a.gpu_seconds.total_cmp(&b.gpu_seconds));
+let model = model_key(largest.map_or("", |charge| charge.model));
     Allocation {
         until: segment.end,
-        gpus: gpu_seconds / segment.length(),
-        model: model_key(largest.map_or("", |(model, _)| model)),
+        gpus: cost::total_gpu_seconds(charges) / segment.length(),
+        model,
     }
 }

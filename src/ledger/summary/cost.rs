@@ -1,140 +1,188 @@
-//! What a job's time cost: GPU-seconds by its size in each attempt, energy and money.
+//! What a job's time cost: GPU-seconds, energy and money.
+//!
+//! An attempt's time is charged at that attempt's GPU count. A wait between attempts is charged only
+//! for the GPUs that the job is known to have kept. An empty model name means an unknown model.
 
 use std::collections::BTreeMap;
 
-use crate::ledger::LedgerInput;
 use crate::ledger::timeline::account::Account;
-use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
+use crate::ledger::totals::gpu_count::GpuCount;
 use crate::ledger::totals::sums::Sums;
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::snapshot::{
-    Amounts, Category, Caveat, GpuSource, Job, PerCategory, Seconds, Segment,
+    Amounts, Category, Caveat, GpuSource, Interruption, Job, PerCategory, Seconds, Segment, rounded,
 };
 use crate::util::time::Time;
 
-/// The GPU-seconds that it went on holding between attempts, by model.
-fn held_in_wait<'a>(
+/// A job's energy gets a caveat if agents measured less than this share of its GPU time. The margin
+/// covers the time before the job's processes open their GPUs.
+const MIN_MEASURED_SHARE: f64 = 0.9;
+
+/// Some GPU time on one model.
+pub struct Charge<'a> {
+    pub model: &'a str,
+    pub gpu_seconds: f64,
+}
+
+/// Returns the GPU time of one segment of the job's timeline. It is empty if the number of GPUs is
+/// unknown, and may have one model more than once.
+pub fn charges<'a>(account: &'a Account<'_>, segment: &Segment) -> Vec<Charge<'a>> {
+    let Segment { start, end, attempt, .. } = *segment;
+    if segment.category == Category::Reschedule {
+        // The wait may be for an attempt that has not started yet.
+        return held_while_waiting(account, attempt.min(account.sizes.len() - 1), start, end);
+    }
+    let Some(count) = &account.sizes[attempt] else { return Vec::new() };
+    let usage = &*account.workload.hardware;
+    let mut charges = Vec::new();
+    let mut unobserved_secs = segment.length();
+    // A job's share of a GPU can change within an attempt, so observed time is charged as observed.
+    if count.source == GpuSource::Node {
+        unobserved_secs -= usage.holdings.iter().map(|held| held.overlap(start, end)).sum::<f64>();
+        charges.extend(observed_between(usage, start, end));
+    }
+    charges.push(Charge { model: &count.model, gpu_seconds: unobserved_secs * count.gpus });
+    charges
+}
+
+pub fn total_gpu_seconds<'a>(charges: impl IntoIterator<Item = Charge<'a>>) -> f64 {
+    charges.into_iter().map(|charge| charge.gpu_seconds).sum()
+}
+
+/// Returns the GPU time that the job kept between two attempts.
+fn held_while_waiting<'a>(
     account: &'a Account<'_>,
     attempt: usize,
     from: Time,
     to: Time,
-) -> Vec<(&'a str, f64)> {
-    let LedgerInput { schedule, hardware, .. } = account.workload;
+) -> Vec<Charge<'a>> {
+    let scheduler = &account.workload.schedule;
     match &account.sizes[attempt] {
-        Some(size) if size.source == GpuSource::Scheduler && !schedule.sizes.is_empty() => {
-            let sizes = schedule.sizes_between(from, to);
-            sizes.map(|(gpus, seconds)| (size.model.as_str(), gpus * seconds)).collect()
+        Some(count) if count.source == GpuSource::Scheduler && !scheduler.sizes.is_empty() => {
+            let charge = |(gpus, seconds): (f64, f64)| Charge {
+                model: &count.model,
+                gpu_seconds: gpus * seconds,
+            };
+            scheduler.sizes_between(from, to).map(charge).collect()
         }
-        _ => held_between(hardware, from, to).collect(),
+        _ => observed_between(&account.workload.hardware, from, to).collect(),
     }
 }
 
-/// Adds the account's GPU-seconds by model, and the seconds for which its size is unknown.
-pub fn add_to(sums: &mut Sums, account: &Account<'_>) {
-    let mut charge = |attempt: usize, category: Category, seconds: f64| {
-        let (all, gpus) = match &account.sizes[attempt] {
-            Some(size) => (sums.gpu_times.entry(size.model.clone()).or_default(), size.gpus),
-            None => (&mut sums.unsized_times, 1.0),
-        };
-        all[category] += seconds * gpus;
+/// Returns the GPU time that agents saw the job hold.
+fn observed_between(usage: &GpuUsage, from: Time, to: Time) -> impl Iterator<Item = Charge<'_>> {
+    let charges = usage.holdings.iter().map(move |held| Charge {
+        model: &held.model,
+        gpu_seconds: held.gpus * held.overlap(from, to),
+    });
+    charges.filter(|charge| charge.gpu_seconds > 0.0)
+}
+
+/// Adds the account's GPU-seconds by model, and the seconds in which its GPU count is unknown.
+pub fn add_gpu_times(sums: &mut Sums, account: &Account<'_>) {
+    // Compacted work that a rollback has discarded is valued at the first remaining attempt's GPUs.
+    let (times, gpus) = match &account.sizes[0] {
+        Some(count) => (sums.gpu_times.entry(count.model.clone()).or_default(), count.gpus),
+        None => (&mut sums.times_without_gpu_count, 1.0),
     };
-    charge(0, Category::Productive, -account.lost_in_past);
-    charge(0, Category::LostWork, account.lost_in_past);
-    for part in &account.timeline {
-        if part.category != Category::Reschedule && account.sizes[part.attempt].is_none() {
-            sums.unsized_times[part.category] += part.length();
+    times[Category::Productive] -= account.lost_in_past * gpus;
+    times[Category::LostWork] += account.lost_in_past * gpus;
+
+    for segment in &account.timeline {
+        if segment.category != Category::Reschedule && account.sizes[segment.attempt].is_none() {
+            sums.times_without_gpu_count[segment.category] += segment.length();
         }
-        for (model, seconds) in charges(account, part) {
-            sums.gpu_times.entry(model.to_owned()).or_default()[part.category] += seconds;
+        for Charge { model, gpu_seconds } in charges(account, segment) {
+            sums.gpu_times.entry(model.to_owned()).or_default()[segment.category] += gpu_seconds;
         }
     }
 }
 
-/// The GPU-seconds of a part of its timeline, by model.
-pub fn charges<'a>(account: &'a Account<'_>, part: &Segment) -> Vec<(&'a str, f64)> {
-    let (hardware, Segment { start, end, attempt, .. }) = (&*account.workload.hardware, *part);
-    if part.category == Category::Reschedule {
-        return held_in_wait(account, attempt.min(account.sizes.len() - 1), start, end);
-    }
-    let Some(size) = &account.sizes[attempt] else { return Vec::new() };
-    let (mut charges, mut unseen) = (Vec::new(), part.length());
-    // A share can change in the middle of an attempt, so what was seen is taken as it was.
-    if size.source == GpuSource::Node {
-        unseen -= hardware.holdings.iter().map(|own| own.overlap(start, end)).sum::<f64>();
-        charges.extend(held_between(hardware, start, end));
-    }
-    charges.push((&size.model, unseen * size.gpus));
-    charges
-}
-
-/// The GPU-seconds that the node saw held, by model.
-fn held_between(hardware: &GpuUsage, from: Time, to: Time) -> impl Iterator<Item = (&str, f64)> {
-    let all = hardware
-        .holdings
-        .iter()
-        .map(move |own| (own.model.as_str(), own.gpus * own.overlap(from, to)));
-    all.filter(|(_, seconds)| *seconds > 0.0)
-}
-
-/// A finished job's energy lies between the same two times that `JobBoundaries` protects.
-fn energy_joules(job: &Job, hardware: &GpuUsage, now: Time) -> Option<f64> {
-    let end = if job.status.is_final() { job.last_updated?.0 } else { now };
-    hardware.joules_between(job.training_start_time?.0, end).map(f64::round)
-}
-
-/// Fills in the job and the interruptions of its account.
+/// Adds the GPU figures of the job and of its interruptions, and the caveats about them. The job
+/// must already have its times, its status and its interruptions.
 pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
-    let Some(Some(size)) = account.sizes.last() else { return };
-    let (prices, hardware) = (&account.workload.setting.prices, &*account.workload.hardware);
-    (job.gpus, job.gpu_source, job.gpus_shared) =
-        (Some(size.gpus), Some(size.source), size.is_shared);
-    job.gpu_model = Some(size.model.clone()).filter(|model| !model.is_empty());
-    let start = *account.lifetime().start();
-    job.energy_joules = energy_joules(job, hardware, account.now);
+    let Some(Some(latest)) = account.sizes.last() else { return };
+    let prices = &account.workload.setting.prices;
+    job.gpus = Some(latest.gpus);
+    job.gpu_source = Some(latest.source);
+    job.gpus_shared = latest.is_shared;
+    job.gpu_model = Some(latest.model.clone()).filter(|model| !model.is_empty());
+    job.energy_joules = energy_joules(job, account);
     if job.goodput.is_none() {
         return;
     }
 
-    let mut by_model: BTreeMap<&str, PerCategory> =
-        sums.gpu_times.iter().map(|(model, own)| (model.as_str(), *own)).collect();
-    *by_model.entry(&size.model).or_default() +=
-        sums.unsized_times.map(|seconds| seconds * size.gpus);
-    // Attempts from before the agent's time are taken to have had the same kind.
-    let price = |model: &str| prices.per_second(if model.is_empty() { &size.model } else { model });
-    let total = |worth: &dyn Fn(&str) -> Option<f64>| {
-        by_model.iter().try_fold(PerCategory::ZERO, |sum, (model, own)| {
-            let worth = worth(model)?;
-            Some(sum + own.map(|seconds| seconds.max(0.0) * worth))
-        })
-    };
-    let (seconds, money) = (total(&|_| Some(1.0)).map(Amounts), total(&price).map(Amounts));
-    job.set_spending(seconds, money);
-    job.currency = money.map(|_| prices.currency.clone());
+    // Attempts from before the agent's time are assumed to have had the latest attempt's model.
+    let price_per_second =
+        |model: &str| prices.per_second(if model.is_empty() { &latest.model } else { model });
+    let by_model = gpu_times_by_model(sums, latest);
+    let gpu_seconds = weighted_sum(&by_model, |_| Some(1.0));
+    let costs = weighted_sum(&by_model, price_per_second);
+    job.set_spending(gpu_seconds, costs);
+    job.currency = costs.map(|_| prices.currency.clone());
+    for interruption in &mut job.interruptions {
+        let gpu_seconds = gpu_seconds_lost(account, interruption);
+        let model = account.sizes[interruption.attempt].as_ref().map_or("", |count| &count.model);
+        interruption.gpu_seconds = Some(Seconds(gpu_seconds));
+        interruption.gpu_cost = price_per_second(model).map(|price| rounded(gpu_seconds * price));
+    }
 
-    let sampled: f64 = held_between(hardware, start, account.now).map(|(_, seconds)| seconds).sum();
-    if job.energy_joules.is_some() && sampled < 0.9 * seconds.map_or(0.0, |own| own.total()) {
+    let start = *account.lifetime().start();
+    let measured = total_gpu_seconds(observed_between(&account.workload.hardware, start, account.now));
+    let charged = gpu_seconds.map_or(0.0, |seconds| seconds.total());
+    if job.energy_joules.is_some() && measured < MIN_MEASURED_SHARE * charged {
         job.caveats.push(Caveat::EnergyPartlySampled);
     }
-    if size.is_partial {
+    if latest.is_partial {
         job.caveats.push(Caveat::GpusOnOtherNodes);
     }
-    if money.is_none() && !prices.is_empty() {
+    if costs.is_none() && !prices.is_empty() {
         job.caveats.push(Caveat::NoMatchingPrice);
     }
-    for each in &mut job.interruptions {
-        let gpus = |attempt: usize| {
-            account.sizes.get(attempt).and_then(|own| Some(own.as_ref()?.gpus)).unwrap_or(0.0)
-        };
-        let [waited, resuming] = [each.t_re, each.t_rm].map(|own| own.map_or(0.0, |own| own.0));
-        let ResolvedAttempt { layout, rollback, .. } = &account.chapters[each.attempt];
-        let shares = rollback.iter().flat_map(|rollback| &rollback.lost_by_attempt);
-        let (died, lost) =
-            (layout.cursor, shares.map(|(attempt, seconds)| seconds * gpus(*attempt)).sum::<f64>());
-        let held: f64 =
-            held_in_wait(account, each.attempt, died, died + waited).iter().map(|own| own.1).sum();
-        let seconds = lost + held + resuming * gpus(each.attempt + 1);
-        let model = account.sizes[each.attempt].as_ref().map_or("", |own| &own.model);
-        each.gpu_seconds = Some(Seconds(seconds));
-        each.gpu_cost = price(model).map(|price| Seconds(seconds * price).rounded());
+}
+
+/// Returns the energy from the job's start to its end. `JobBoundaries` keeps the energy between
+/// those two times from changing once the job has finished.
+fn energy_joules(job: &Job, account: &Account<'_>) -> Option<f64> {
+    let end = if job.status.is_final() { job.last_updated?.0 } else { account.now };
+    account.workload.hardware.joules_between(job.training_start_time?.0, end).map(f64::round)
+}
+
+/// Time with an unknown GPU count is assumed to have had the GPUs of the latest attempt.
+fn gpu_times_by_model<'a>(sums: &'a Sums, latest: &'a GpuCount) -> BTreeMap<&'a str, PerCategory> {
+    let mut by_model: BTreeMap<&str, PerCategory> =
+        sums.gpu_times.iter().map(|(model, times)| (model.as_str(), *times)).collect();
+    *by_model.entry(&latest.model).or_default() +=
+        sums.times_without_gpu_count.map(|seconds| seconds * latest.gpus);
+    by_model
+}
+
+/// Returns the sum of each model's GPU-seconds times its weight, or `None` if one has no weight.
+fn weighted_sum(
+    by_model: &BTreeMap<&str, PerCategory>,
+    weight_of: impl Fn(&str) -> Option<f64>,
+) -> Option<Amounts> {
+    let mut sum = PerCategory::ZERO;
+    for (model, times) in by_model {
+        let weight = weight_of(model)?;
+        sum += times.map(|seconds| seconds.max(0.0) * weight);
     }
+    Some(Amounts(sum))
+}
+
+/// Returns the GPU time of an interruption's lost work, of its wait, and of the resume after it.
+fn gpu_seconds_lost(account: &Account<'_>, interruption: &Interruption) -> f64 {
+    let gpus = |attempt: usize| {
+        account.sizes.get(attempt).and_then(Option::as_ref).map_or(0.0, |count| count.gpus)
+    };
+    let index = interruption.attempt;
+    let attempt = &account.chapters[index];
+    let lost_work = attempt.rollback.iter().flat_map(|rollback| &rollback.lost_by_attempt);
+    let in_lost_work: f64 = lost_work.map(|(attempt, seconds)| seconds * gpus(*attempt)).sum();
+
+    let died_at = attempt.layout.cursor;
+    let wait_secs = interruption.t_re.map_or(0.0, |seconds| seconds.0);
+    let in_wait = total_gpu_seconds(held_while_waiting(account, index, died_at, died_at + wait_secs));
+    let resume_secs = interruption.t_rm.map_or(0.0, |seconds| seconds.0);
+    in_lost_work + in_wait + resume_secs * gpus(index + 1)
 }

@@ -1,138 +1,172 @@
-use super::advice::checkpoint_cadence::saves;
+//! Collects a job's `FailureStats`, and decides which of its failures were random.
+//!
+//! The best interval between checkpoints depends on the rate of random failures per second of
+//! training. A crash loop, a time limit or a bug at one step would distort that rate.
+
+use super::advice::checkpoint_cadence::checkpoint_costs;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
-use crate::ledger::totals::checkpoint_cost::Save;
+use crate::ledger::totals::checkpoint_cost::CheckpointCost;
 use crate::ledger::totals::failure_stats::FailureStats;
 use crate::model::event::Reason;
 use crate::model::snapshot::{Category, Times};
 
-/// An attempt that dies within this much time on steps is taken for part of a crash loop. That
-/// time is left out of every attempt, which keeps the rate of the other failures true.
-const SETTLING_IN: f64 = 120.0;
+/// An attempt that dies within this much training time counts as part of a crash loop. The same
+/// time is left out of every attempt's exposure, so that the rate of other failures stays unbiased.
+const CRASH_LOOP_SECS: f64 = 120.0;
+/// An attempt that stalled for longer than this before its time limit was ended by the hang. It
+/// could not have written a last checkpoint.
+const MIN_FATAL_HANG_SECS: f64 = 120.0;
+/// Two attempts in a row that die for one reason within this many steps hit the same bug. Which
+/// step was the last to be logged can differ by one.
+const MAX_REPEAT_DISTANCE_STEPS: f64 = 1.0;
+/// A failure that is logged this soon after a checkpoint's end is taken to have come during it,
+/// since many logs have timestamps in whole seconds.
+const CHECKPOINT_END_TOLERANCE_SECS: f64 = 1.0;
+/// A checkpoint that comes before this share of the usual interval has passed is unscheduled. The
+/// margin allows for intervals that are set in minutes, and so vary in steps.
+const MIN_SCHEDULED_INTERVAL_SHARE: f64 = 0.95;
 
-enum Death {
+enum FailureKind {
     Random,
     TimeLimit,
-    /// It would have come at the same step on any day.
-    Foreseeable,
-    /// No interval would have changed what it cost.
-    Unrelated,
+    /// It would have happened at the same step in any run.
+    Repeatable,
+    /// No interval between checkpoints would have changed what it cost.
+    IndependentOfInterval,
 }
 
-/// For how long an attempt stalled before it died.
-fn hang(chapter: &ResolvedAttempt<'_>) -> Option<f64> {
-    let last = chapter.layout.segments.last().filter(|last| last.category == Category::Stall)?;
-    chapter.rollback.is_some().then(|| last.length())
-}
-
-fn death(account: &Account<'_>, index: usize, saves: &[Save]) -> Death {
-    let chapter = &account.chapters[index];
-    let reason =
-        |own: &ResolvedAttempt<'_>| own.cause.as_ref().map_or(Reason::Unknown, |own| own.reason);
-    let is_repeat = account.chapters[..index].last().is_some_and(|before| {
-        before.rollback.is_some()
-            && reason(before) == reason(chapter)
-            && (before.layout.step - chapter.layout.step).abs() <= 1.0
-    });
-    let is_cancelled = reason(chapter) == Reason::Killed && index + 1 == account.chapters.len();
-    if chapter.attempt.ended_at().is_some() || is_cancelled || died_saving(chapter, saves) {
-        return Death::Unrelated;
-    }
-    // One that hung for minutes first could not have saved, and it is the hang that ended it.
-    let is_hung = hang(chapter) > Some(SETTLING_IN);
-    match reason(chapter) {
-        Reason::TimeLimit if !is_hung => Death::TimeLimit,
-        Reason::Nan | Reason::Storage => Death::Foreseeable,
-        _ if is_repeat => Death::Foreseeable,
-        _ => Death::Random,
-    }
-}
-
-/// Whether it died in a save, or saved because it was told that it would die. Time in saves is no
-/// exposure, so leaving out the first kind keeps the rate true.
-fn died_saving(chapter: &ResolvedAttempt<'_>, saves: &[Save]) -> bool {
-    let layout = &chapter.layout;
-    let last = chapter
-        .pauses
-        .iter()
-        .enumerate()
-        .skip(layout.next_pause)
-        .rfind(|own| own.1.is_checkpoint());
-    let Some((index, save)) = last else { return false };
-    let told = chapter.cause.as_ref().map(|cause| cause.at);
-    if told.map_or(!save.complete, |at| at <= layout.pause_ends[index] + 1.0) {
-        return true;
-    }
-    // A handler of the signal may print nothing but its save, which then comes out of turn.
-    let may_be_signalled = chapter.cause.as_ref().is_none_or(|cause| {
-        matches!(cause.reason, Reason::Preempted | Reason::Killed | Reason::TimeLimit)
-    });
-    let Some(step) = save.saved_step().filter(|_| may_be_signalled) else { return false };
-    let usual = saves.last().and_then(|own| own.steps);
-    let before = chapter.pauses[..index].iter().rfind(|own| own.complete);
-    let since = step - before.and_then(|own| own.saved_step()).unwrap_or(chapter.base());
-    usual.is_none_or(|usual| since < 0.95 * usual)
-}
-
-/// Less its past.
-pub fn failure_stats_of(account: &Account<'_>) -> FailureStats {
-    let mut record = FailureStats::default();
-    for (index, chapter) in account.chapters.iter().enumerate() {
-        let saves = saves(account, index);
-        for cost in saves.iter().filter(|save| save.is_blocking).filter_map(|save| save.cost) {
-            record.blocking.add(cost, 1.0);
+/// Returns the statistics of the account's attempts, without those of its compacted history.
+pub fn collect(account: &Account<'_>) -> FailureStats {
+    let mut stats = FailureStats::default();
+    for (index, attempt) in account.chapters.iter().enumerate() {
+        let checkpoints = checkpoint_costs(account, index);
+        let blocking = checkpoints.iter().filter(|checkpoint| checkpoint.is_blocking);
+        for seconds in blocking.filter_map(|checkpoint| checkpoint.blocking_secs) {
+            stats.blocking_checkpoints.add(seconds, 1.0);
         }
-        let times = Times::between(&chapter.layout.segments, f64::MIN, f64::MAX);
-        if let Some(before) = account.chapters[..index].last() {
-            record.waits.add((chapter.start - before.layout.cursor).max(0.0));
-            if chapter.track.is_some() {
-                record.resumes.add(times[Category::Resume]);
+        let times = Times::between(&attempt.layout.segments, f64::MIN, f64::MAX);
+        if let Some(previous) = account.chapters[..index].last() {
+            stats.waits.add((attempt.start - previous.layout.cursor).max(0.0));
+            if attempt.track.is_some() {
+                stats.resumes.add(times[Category::Resume]);
             }
         }
-        add_pauses(&mut record, chapter);
-        let stepping = times[Category::Productive] + times[Category::LostWork];
-        add_ending(&mut record, account, index, &saves, stepping);
+        add_pauses(&mut stats, attempt);
+        let training_secs = times[Category::Productive] + times[Category::LostWork];
+        add_exposure_and_failure(&mut stats, account, index, &checkpoints, training_secs);
     }
-    record
+    stats
 }
 
-fn add_pauses(record: &mut FailureStats, chapter: &ResolvedAttempt<'_>) {
-    let mut paused = 0.0;
-    for part in &chapter.layout.segments {
-        match part.category {
+fn add_pauses(stats: &mut FailureStats, attempt: &ResolvedAttempt<'_>) {
+    let mut paused_secs = 0.0;
+    for segment in &attempt.layout.segments {
+        match segment.category {
             Category::Checkpoint | Category::Evaluation | Category::Stall => {
-                paused += part.length()
+                paused_secs += segment.length();
             }
-            Category::Productive if paused > 0.0 => {
-                record.survived.add(std::mem::take(&mut paused))
+            Category::Productive if paused_secs > 0.0 => {
+                stats.survived_pauses.add(paused_secs);
+                paused_secs = 0.0;
             }
             _ => {}
         }
     }
-    hang(chapter).into_iter().for_each(|seconds| record.hangs.add(seconds));
+    if let Some(seconds) = hang_secs(attempt) {
+        stats.hangs.add(seconds);
+    }
 }
 
-fn add_ending(
-    record: &mut FailureStats,
+fn add_exposure_and_failure(
+    stats: &mut FailureStats,
     account: &Account<'_>,
     index: usize,
-    saves: &[Save],
-    stepping: f64,
+    checkpoints: &[CheckpointCost],
+    training_secs: f64,
 ) {
-    let chapter = &account.chapters[index];
-    // The attempt that a cut goes through has long settled in.
-    let began = account.past.filter(|_| index == 0).and_then(|past| past.attempt_start);
-    let exposed = (stepping - if began.is_some() { 0.0 } else { SETTLING_IN }).max(0.0);
-    record.exposure += exposed;
-    let Some(rollback) = &chapter.rollback else { return };
-    match death(account, index, saves) {
-        Death::Random if exposed > 0.0 => {
-            let life = chapter.layout.cursor - began.unwrap_or(chapter.start);
-            record.lives.add(life, 1.0);
-            record.squared_lives += life * life;
+    let attempt = &account.chapters[index];
+    let start_before_cut = match account.past {
+        Some(compacted) if index == 0 => compacted.attempt_start,
+        _ => None,
+    };
+    // An attempt that began before the cut has had its first minutes left out already.
+    let left_out_secs = if start_before_cut.is_some() { 0.0 } else { CRASH_LOOP_SECS };
+    let exposure_secs = (training_secs - left_out_secs).max(0.0);
+    stats.exposure_secs += exposure_secs;
+
+    let Some(rollback) = &attempt.rollback else { return };
+    match classify_failure(account, index, checkpoints) {
+        FailureKind::Random if exposure_secs > 0.0 => {
+            let lifetime = attempt.layout.cursor - start_before_cut.unwrap_or(attempt.start);
+            stats.lifetimes.add(lifetime, 1.0);
+            stats.squared_lifetimes += lifetime * lifetime;
         }
-        Death::TimeLimit => record.limits.add(rollback.lost(), 1.0),
-        Death::Foreseeable if exposed > 0.0 => record.others += 1.0,
+        FailureKind::TimeLimit => stats.time_limit_losses.add(rollback.lost(), 1.0),
+        FailureKind::Repeatable if exposure_secs > 0.0 => stats.repeatable_failures += 1.0,
         _ => {}
     }
+}
+
+/// Returns how long an attempt stalled right before it died.
+fn hang_secs(attempt: &ResolvedAttempt<'_>) -> Option<f64> {
+    let last = attempt.layout.segments.last()?;
+    (last.category == Category::Stall && attempt.rollback.is_some()).then(|| last.length())
+}
+
+fn failure_reason(attempt: &ResolvedAttempt<'_>) -> Reason {
+    attempt.cause.as_ref().map_or(Reason::Unknown, |cause| cause.reason)
+}
+
+fn classify_failure(
+    account: &Account<'_>,
+    index: usize,
+    checkpoints: &[CheckpointCost],
+) -> FailureKind {
+    let resolved = &account.chapters[index];
+    let reason = failure_reason(resolved);
+    let had_finished = resolved.attempt.ended_at().is_some();
+    let was_cancelled = reason == Reason::Killed && index + 1 == account.chapters.len();
+    if had_finished || was_cancelled || died_at_checkpoint(resolved, checkpoints) {
+        return FailureKind::IndependentOfInterval;
+    }
+    let is_repeat = account.chapters[..index].last().is_some_and(|previous| {
+        previous.rollback.is_some()
+            && failure_reason(previous) == reason
+            && (previous.layout.step - resolved.layout.step).abs() <= MAX_REPEAT_DISTANCE_STEPS
+    });
+    let had_hung = hang_secs(resolved) > Some(MIN_FATAL_HANG_SECS);
+    match reason {
+        Reason::TimeLimit if !had_hung => FailureKind::TimeLimit,
+        Reason::Nan | Reason::Storage => FailureKind::Repeatable,
+        _ if is_repeat => FailureKind::Repeatable,
+        _ => FailureKind::Random,
+    }
+}
+
+/// Returns whether an attempt died while it wrote a checkpoint, or wrote one because it was about to
+/// be stopped. Time in checkpoints is not exposure, so failures in them must not be counted either.
+fn died_at_checkpoint(attempt: &ResolvedAttempt<'_>, checkpoints: &[CheckpointCost]) -> bool {
+    let mut after_last_step = attempt.pauses.iter().enumerate().skip(attempt.layout.next_pause);
+    let Some((index, last)) = after_last_step.rfind(|(_, pause)| pause.is_checkpoint()) else {
+        return false;
+    };
+    let failed_before_its_end = match &attempt.cause {
+        Some(cause) => cause.at <= attempt.layout.pause_ends[index] + CHECKPOINT_END_TOLERANCE_SECS,
+        None => !last.complete,
+    };
+    if failed_before_its_end {
+        return true;
+    }
+
+    // A signal handler may log nothing but its checkpoint, which then comes earlier than scheduled.
+    let may_be_signalled = attempt.cause.as_ref().is_none_or(|cause| {
+        matches!(cause.reason, Reason::Preempted | Reason::Killed | Reason::TimeLimit)
+    });
+    let Some(step) = last.saved_step() else { return false };
+    let previous = attempt.pauses[..index].iter().rfind(|pause| pause.complete);
+    let interval = step - previous.and_then(|pause| pause.saved_step()).unwrap_or(attempt.base());
+    let usual_interval = checkpoints.last().and_then(|checkpoint| checkpoint.interval_steps);
+    may_be_signalled
+        && usual_interval.is_none_or(|usual| interval < MIN_SCHEDULED_INTERVAL_SHARE * usual)
 }

@@ -1,196 +1,230 @@
-//! A job's captured values and phases, from all of its sources.
+//! Combines the values and phases that profiles captured in all of a job's sources.
+//!
+//! The sources of one attempt are replicas, which print the same things, so they are not added up.
+//! The sources of different attempts are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use super::clock::JobClock;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::digest::{EventKind, PhaseSpan, PhaseTotals, Reading};
-use crate::model::snapshot::{Job, Phase, Seconds};
+use crate::model::digest::{EventKind, PhaseSpan, PhaseTotals, ProfileMatch, Reading};
+use crate::model::snapshot::{Job, Phase, Seconds, rounded};
 use crate::util::time::Time;
 
-/// The job's sources, by the attempt in which each first took part. Those of one attempt are replicas.
-fn by_attempt<'a>(account: &Account<'a>) -> Vec<Vec<&'a SourceEvents<'a>>> {
-    let mut seen = std::collections::BTreeSet::new();
-    let mut is_new = |each: &&'a SourceEvents<'a>| seen.insert(&each.source.origin.id);
-    account
-        .chapters
-        .iter()
-        .map(|chapter| chapter.attempt.sources.iter().copied().filter(&mut is_new).collect())
-        .collect()
+/// A value this long before the job's first line still belongs to the job. Its time may come from a
+/// timestamp that has only whole seconds.
+const START_TOLERANCE_SECS: f64 = 1.0;
+
+/// A value that one profile last read in one source.
+struct Captured<'a> {
+    name: &'a String,
+    reading: Reading,
+    /// The priority of that profile.
+    priority: i32,
 }
 
-/// The readings of one source that are this job's, with the priority of their profile.
-fn readings_of<'a>(
-    each: &'a SourceEvents<'a>,
-    life: RangeInclusive<Time>,
-) -> impl Iterator<Item = (i32, &'a String, Reading)> {
-    let voices = each.source.digest.voices.iter();
-    let heard = voices.filter(|voice| voice.identified || each.authority.hears(&voice.traits));
-    let all = heard.flat_map(|voice| {
-        let earlier = voice.earlier_values.iter().map(|(name, reading)| (name, reading));
-        earlier.chain(&voice.values).map(|(name, reading)| (voice.traits.priority, name, *reading))
-    });
-    all.filter(move |(.., reading)| (life.start() - 1.0..=*life.end()).contains(&reading.at))
+/// Adds what the logs print: the model's name, the latest values and the phases.
+pub fn add_captured(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
+    job.model = most_specific(account, |profile| profile.model.as_ref());
+    job.metrics = latest_values(account, sums);
+    // The latest such line may count only a group of ranks. `Job::gpus` has the job's number.
+    job.metrics.remove("gpus");
+    job.loss = job.metrics.remove("loss");
+    job.phases = phases(sums, clock.has_times());
 }
 
-/// Tallies add up over attempts, and not over replicas.
-pub fn tallies(account: &Account<'_>) -> BTreeMap<String, f64> {
-    let (life, mut tallies) = (account.lifetime(), BTreeMap::new());
-    for replicas in by_attempt(account) {
-        let mut most: BTreeMap<&String, f64> = BTreeMap::new();
-        for each in replicas {
-            let earlier_end = each.index.ends.last_before(each.marks_before(*life.start()));
-            let earlier_job = earlier_end.map(|position| each.marks[position]);
-            let before = |name: &String| {
-                earlier_job
-                    .and_then(|end| end.values.iter().rfind(|(known, _)| known == name))
-                    .map_or(0.0, |(_, count)| *count)
-            };
-            for (_, name, reading) in readings_of(each, life.clone()).filter(|own| own.2.counted) {
-                let count = most.entry(name).or_default();
-                *count = count.max(reading.value - before(name));
-            }
-        }
-        for (name, count) in most {
-            *tallies.entry(name.clone()).or_default() += count;
-        }
-    }
-    tallies
-}
-
-/// Each value as the most specific profile last read it, and the tallies.
-pub fn values(account: &Account<'_>, sums: &Sums) -> BTreeMap<String, f64> {
-    let last = account.chapters[account.chapters.len() - 1].attempt;
-    let at_end: BTreeMap<String, f64> =
-        last.marks_of(EventKind::End).flat_map(|mark| mark.values.iter().cloned()).collect();
-    let mut values = at_end.clone();
-    let sources = by_attempt(account).into_iter().flatten();
-    let all = sources.flat_map(|each| readings_of(each, account.lifetime()));
-    let mut latest: Vec<_> = all.filter(|(.., reading)| !reading.counted).collect();
-    latest.sort_by(|a, b| a.0.cmp(&b.0).then(a.2.at.total_cmp(&b.2.at)));
-    values.extend(sums.tallies.clone());
-    // Where a later job has overwritten a specific profile's reading, the one at the end marker stands.
-    let top = account.profiles.first().map_or(i32::MIN, |traits| traits.priority);
-    let ended_at = last.ended_at();
-    latest.retain(|(priority, name, reading)| {
-        *priority >= top || !at_end.contains_key(*name) || Some(reading.at) > ended_at
-    });
-    values.extend(latest.into_iter().map(|(_, name, reading)| (name.clone(), reading.value)));
-    values
-}
-
-/// Adds the values that the ledger knows, where no line gave them.
-pub fn add_accounted(job: &mut Job, account: &Account<'_>, sums: &Sums) {
-    let printed = account
-        .chapters
-        .iter()
-        .rev()
-        .find_map(|chapter| chapter.track.as_ref())
-        .and_then(|track| track.step_time);
-    let step_time =
-        job.usual_step_time.map(|seconds| seconds.0).or(printed).filter(|seconds| *seconds > 0.0);
-    let shows_saves = sums.saves > 0.0;
-    let accounted = [
+/// Adds the values that the ledger can work out itself, where no line gave them.
+pub fn add_derived(job: &mut Job, account: &Account<'_>, sums: &Sums) {
+    let printed_step_time = account.tracks().next_back().and_then(|track| track.step_time);
+    let step_time = (job.usual_step_time.map(|seconds| seconds.0))
+        .or(printed_step_time)
+        .filter(|seconds| *seconds > 0.0);
+    let has_checkpoints = sums.checkpoints_begun > 0.0;
+    let is_search = job.metrics.keys().any(|name| name.starts_with("hyperopt_"));
+    let derived = [
         ("batches_processed", job.current_step.map(|step| step as f64)),
-        ("iteration_seconds", step_time.map(|seconds| Seconds(seconds).rounded())),
-        ("batches_per_second", step_time.map(|seconds| Seconds(1.0 / seconds).rounded())),
+        ("iteration_seconds", step_time.map(rounded)),
+        ("batches_per_second", step_time.map(|seconds| rounded(1.0 / seconds))),
         ("current_epoch", job.metrics.get("epoch").copied()),
-        (
-            "is_hyperopt",
-            job.metrics.keys().any(|name| name.starts_with("hyperopt_")).then_some(1.0),
-        ),
-        ("checkpoint_saves", shows_saves.then_some(job.checkpoint_count as f64)),
+        ("is_hyperopt", is_search.then_some(1.0)),
+        ("checkpoint_saves", has_checkpoints.then_some(job.checkpoint_count as f64)),
     ];
-    for (name, value) in accounted {
+    for (name, value) in derived {
         if let Some(value) = value {
             job.metrics.entry(name.to_owned()).or_insert(value);
         }
     }
-    let named = by_attempt(account).into_iter().flatten().flat_map(SourceEvents::voices);
-    let named =
-        named.filter(|voice| voice.fold.is_some()).max_by_key(|voice| voice.traits.priority);
-    job.fold =
-        named.and_then(|voice| voice.fold.clone()).or(job.metrics.get("fold").map(f64::to_string));
-    if shows_saves {
-        // A line that tells of a failed save may tell of one of these.
+    job.fold = most_specific(account, |profile| profile.fold.as_ref())
+        .or(job.metrics.get("fold").map(f64::to_string));
+    if has_checkpoints {
+        // A logged checkpoint failure may be one of the interrupted ones, so they are not added.
         let failures = job.metrics.entry("checkpoint_failures".to_owned()).or_default();
-        *failures = failures.max(sums.saves_cut_short);
+        *failures = failures.max(sums.checkpoints_interrupted);
     }
 }
 
-pub fn model(account: &Account<'_>) -> Option<String> {
-    let voices = by_attempt(account).into_iter().flatten().flat_map(SourceEvents::voices);
-    voices
-        .filter(|voice| voice.model.is_some())
-        .max_by_key(|voice| voice.traits.priority)?
-        .model
-        .clone()
+/// Groups the job's sources by the first attempt that each is part of.
+fn replicas_by_attempt<'a>(account: &Account<'a>) -> Vec<Vec<&'a SourceEvents<'a>>> {
+    let mut seen = BTreeSet::new();
+    let mut is_new = |events: &&'a SourceEvents<'a>| seen.insert(&events.source.origin.id);
+    let attempts = account.chapters.iter().map(|resolved| resolved.attempt);
+    attempts.map(|attempt| attempt.sources.iter().copied().filter(&mut is_new).collect()).collect()
 }
 
+/// Returns each of the job's sources once, in the order of their attempts.
+fn sources_in_order<'a>(account: &Account<'a>) -> impl Iterator<Item = &'a SourceEvents<'a>> {
+    replicas_by_attempt(account).into_iter().flatten()
+}
+
+/// Returns a text from the profile with the highest priority that captured it.
+fn most_specific(
+    account: &Account<'_>,
+    text: fn(&ProfileMatch) -> Option<&String>,
+) -> Option<String> {
+    let profiles = sources_in_order(account).flat_map(SourceEvents::voices);
+    let with_text = profiles.filter(|profile| text(profile).is_some());
+    text(with_text.max_by_key(|profile| profile.traits.priority)?).cloned()
+}
+
+/// Returns the values that were captured in one source during the job's lifetime.
+fn captured_in<'a>(
+    events: &'a SourceEvents<'a>,
+    lifetime: RangeInclusive<Time>,
+) -> impl Iterator<Item = Captured<'a>> {
+    let period = lifetime.start() - START_TOLERANCE_SECS..=*lifetime.end();
+    (events.source.digest.voices.iter())
+        .filter(|profile| profile.identified || events.authority.hears(&profile.traits))
+        .flat_map(|profile| {
+            let priority = profile.traits.priority;
+            let earlier = profile.earlier_values.iter().map(|(name, reading)| (name, reading));
+            let readings = earlier.chain(&profile.values);
+            readings.map(move |(name, &reading)| Captured { name, reading, priority })
+        })
+        .filter(move |captured| period.contains(&captured.reading.at))
+}
+
+/// Returns the totals of the profiles' counters, such as the number of skipped batches.
+pub fn counters(account: &Account<'_>) -> BTreeMap<String, f64> {
+    let lifetime = account.lifetime();
+    let mut totals = BTreeMap::new();
+    for replicas in replicas_by_attempt(account) {
+        let mut highest: BTreeMap<&String, f64> = BTreeMap::new();
+        for events in replicas {
+            // A counter runs on through all jobs of a log. An earlier job's end line has its share.
+            let earlier_end = events.index.ends.last_before(events.marks_before(*lifetime.start()));
+            let earlier_values = earlier_end.map_or(&[][..], |index| &events.marks[index].values);
+            let captured = captured_in(events, lifetime.clone());
+            for Captured { name, reading, .. } in captured.filter(|value| value.reading.counted) {
+                let earlier = earlier_values.iter().rfind(|(earlier, _)| earlier == name);
+                let count = highest.entry(name).or_default();
+                *count = count.max(reading.value - earlier.map_or(0.0, |(_, count)| *count));
+            }
+        }
+        for (name, count) in highest {
+            *totals.entry(name.clone()).or_default() += count;
+        }
+    }
+    totals
+}
+
+/// Returns each value as the profile with the highest priority last read it, and the counters.
+fn latest_values(account: &Account<'_>, sums: &Sums) -> BTreeMap<String, f64> {
+    let last = account.last_attempt().attempt;
+    let at_end_line: BTreeMap<String, f64> =
+        last.marks_of(EventKind::End).flat_map(|event| event.values.iter().cloned()).collect();
+
+    let mut gauges: Vec<Captured<'_>> = sources_in_order(account)
+        .flat_map(|events| captured_in(events, account.lifetime()))
+        .filter(|captured| !captured.reading.counted)
+        .collect();
+    gauges.sort_by(|a, b| a.priority.cmp(&b.priority).then(a.reading.at.total_cmp(&b.reading.at)));
+    // A later job in the same log may have overwritten the best profile's reading. The copy that was
+    // taken at the end line then beats what a lesser profile read before that line.
+    let top_priority = account.profiles.first().map_or(i32::MIN, |profile| profile.priority);
+    let ended_at = last.ended_at();
+    gauges.retain(|gauge| {
+        gauge.priority >= top_priority
+            || !at_end_line.contains_key(gauge.name)
+            || Some(gauge.reading.at) > ended_at
+    });
+
+    // Later entries replace earlier ones.
+    let mut values = at_end_line;
+    values.extend(sums.counters.clone());
+    values.extend(gauges.into_iter().map(|gauge| (gauge.name.clone(), gauge.reading.value)));
+    values
+}
+
+/// Returns the completed phases that the job's digests still list.
 pub fn phase_spans(account: &Account<'_>) -> Vec<PhaseSpan> {
-    by_attempt(account)
-        .into_iter()
-        .flatten()
-        .flat_map(|each| spans_of(each, account.lifetime()))
-        .cloned()
-        .collect()
+    let spans = sources_in_order(account).flat_map(|events| phases_in(events, account.lifetime()));
+    spans.cloned().collect()
 }
 
-fn spans_of<'a>(
-    each: &SourceEvents<'a>,
-    life: RangeInclusive<Time>,
+fn phases_in<'a>(
+    events: &SourceEvents<'a>,
+    lifetime: RangeInclusive<Time>,
 ) -> impl Iterator<Item = &'a PhaseSpan> + use<'a> {
-    each.voices().flat_map(|voice| &voice.phases.ended).filter(move |span| life.contains(&span.end))
+    let spans = events.voices().flat_map(|profile| &profile.phases.ended);
+    spans.filter(move |span| lifetime.contains(&span.end))
 }
 
+/// Returns the totals of each phase and site, with separate entries for each attempt.
 pub fn phase_totals(account: &Account<'_>) -> Vec<PhaseTotals> {
-    // Where another job wrote to the sources too, their totals are not this one's.
+    // A digest's totals cover its whole source. If another job wrote to that source too, this job's
+    // totals are added up from the phases that are still listed.
     let shares_sources = !account.is_last || account.is_inner();
-    let totals_of = |each: &SourceEvents<'_>| {
+    let totals_in = |events: &SourceEvents<'_>| {
         let mut totals = Vec::new();
         if shares_sources {
-            spans_of(each, account.lifetime()).for_each(|span| PhaseTotals::add(&mut totals, span));
+            for span in phases_in(events, account.lifetime()) {
+                PhaseTotals::add(&mut totals, span);
+            }
         } else {
-            totals.extend(each.voices().flat_map(|voice| voice.phases.totals.iter().cloned()));
+            totals.extend(events.voices().flat_map(|profile| profile.phases.totals.iter().cloned()));
         }
         totals
     };
     let mut all: Vec<PhaseTotals> = Vec::new();
-    for replicas in by_attempt(account) {
-        let mut own: Vec<PhaseTotals> = replicas.into_iter().flat_map(totals_of).collect();
-        // Replicas that print the same phases tell of the same ones.
-        own.sort_by(|a, b| (&a.name, &a.site, b.count).cmp(&(&b.name, &b.site, a.count)));
-        own.dedup_by(|a, b| !a.keyed && (&a.name, &a.site) == (&b.name, &b.site));
-        all.extend(own);
+    for replicas in replicas_by_attempt(account) {
+        let mut totals: Vec<PhaseTotals> = replicas.into_iter().flat_map(totals_in).collect();
+        // Replicas print the same phases, so only the highest count is kept. Phases with keys are
+        // different ones in each replica.
+        totals.sort_by(|a, b| (&a.name, &a.site, b.count).cmp(&(&b.name, &b.site, a.count)));
+        totals.dedup_by(|a, b| !a.keyed && (&a.name, &a.site) == (&b.name, &b.site));
+        all.extend(totals);
     }
     all
 }
 
-pub fn phases(sums: &Sums, are_timed: bool) -> BTreeMap<String, Phase> {
-    let mut all = sums.phases.clone();
-    all.sort_by(|a, b| a.last.unwrap_or_default().0.total_cmp(&b.last.unwrap_or_default().0));
+fn phases(sums: &Sums, has_times: bool) -> BTreeMap<String, Phase> {
+    // The entry that ended last is added last, and so sets `last_time`.
+    let last_end = |totals: &PhaseTotals| totals.last.map_or(0.0, |(end, _)| end);
+    let mut entries: Vec<&PhaseTotals> = sums.phases.iter().collect();
+    entries.sort_by(|a, b| last_end(a).total_cmp(&last_end(b)));
 
     let add = |phase: &mut Phase, totals: &PhaseTotals| {
         phase.count += totals.count;
-        totals.outcomes.iter().for_each(|(outcome, count)| {
-            *phase.outcomes.entry(outcome.clone()).or_default() += count
-        });
-        if let Some((time, (_, last))) = totals.time.zip(totals.last).filter(|_| are_timed) {
-            phase.total_time = Some(Seconds(phase.total_time.map_or(0.0, |sum| sum.0) + time));
-            phase.last_time = Some(Seconds(last));
+        for (outcome, count) in &totals.outcomes {
+            *phase.outcomes.entry(outcome.clone()).or_default() += count;
+        }
+        if has_times && let (Some(seconds), Some((_, last_secs))) = (totals.time, totals.last) {
+            phase.total_time = Some(Seconds(phase.total_time.map_or(0.0, |sum| sum.0) + seconds));
+            phase.last_time = Some(Seconds(last_secs));
         }
     };
     let mut phases: BTreeMap<String, Phase> = BTreeMap::new();
-    for totals in &all {
+    for totals in entries {
         let phase = phases.entry(totals.name.clone()).or_default();
         add(phase, totals);
-        let part = match &totals.site {
+        let at_site = match &totals.site {
             Some(site) => phase.sites.entry(site.clone()).or_default(),
             None => phase.at_no_site.get_or_insert_default(),
         };
-        add(part, totals);
+        add(at_site, totals);
     }
     phases
 }

@@ -86,12 +86,13 @@ fn random_failures_give_dalys_interval_with_its_arithmetic() {
     let job =
         CheckpointingJob::new(500, 20.0).run_attempts(&ATTEMPT_STEPS, dies_printing(OOM)).job();
     let advice = find_advice(&job, CheckpointInterval);
-    assert_eq!(advice.title, "Save every 75 steps (12m 30s), not every 500 steps (1h 23m)");
+    assert_eq!(advice.title, "Checkpoint every 75 steps (12m 30s), not every 500 steps (1h 23m)");
     assert_eq!(
         advice.arithmetic,
-        "A save blocks for 20.0s. 6 failures came in 1d 00h of steps: one in 4h 02m. Young's interval \
-         is √(2 × 20.0s × 4h 02m) = 12m 43s, and Daly's is 12m 30s. Saves and lost work then take \
-         1h 03m in place of 3h 52m, which saves 2h 48m."
+        "A checkpoint blocks training for 20.0s. The job had 6 failures in 1d 00h of training, or one \
+         every 4h 02m. The best interval is √(2 × 20.0s × 4h 02m) = 12m 43s by Young's formula, and \
+         12m 30s by Daly's more exact one. Checkpoints and lost work then take 1h 03m instead of \
+         3h 52m, which saves 2h 48m."
     );
     assert!((advice.saved_gpu_hours.unwrap() - 8.0 * saved(advice) / 3600.0).abs() < 0.01);
 }
@@ -150,7 +151,7 @@ fn checkpoints_can_be_too_frequent_even_with_no_failure() {
     builder.train(4000);
     let job = builder.job();
     let advice = find_advice(&job, CheckpointInterval);
-    assert!(advice.arithmetic.contains("No failure came in 11h 11m of steps; to be safe, take 3"));
+    assert!(advice.arithmetic.contains("no failure in 11h 11m of training; to be safe, assume 3"));
     assert_eq!(advice.interval_steps, Some(88));
     assert_eq!(kinds(&job), [AsyncSaves, CheckpointInterval]);
     assert_eq!((&advice.overlaps[..], saved(&job.advice[0])), (&[AsyncSaves][..], 403.0 * 27.0));

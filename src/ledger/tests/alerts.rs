@@ -101,7 +101,7 @@ fn the_nan_alert_fires_until_the_loss_is_finite_again() {
     script.start(60.0, 0).train_to(20).wait(10.0).say(Rank::Last, line).step = 21;
     assert_eq!(
         script.job().alert_details[0].evidence,
-        "The loss has not been finite since step 21."
+        "The loss has been NaN or infinite since step 21."
     );
     assert_eq!(script.train_to(22).job().alerts, []);
 }

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::ledger::attempts::track::Track;
 use super::resolved_attempt::ResolvedAttempt;
 use super::stall_deadline::StallDeadline;
 use crate::ledger::LedgerInput;
@@ -55,7 +56,21 @@ pub struct Account<'a> {
 }
 
 impl<'a> Account<'a> {
-    /// Returns the sources of all attempts, each once, sorted by id.
+    /// Returns the time of the job's first line, even if that is compacted.
+pub fn start(&self) -> Time {
+self.past.map_or(self.chapters[0].start, |compacted| compacted.start)
+}
+
+pub fn last_attempt(&self) -> &ResolvedAttempt<'a> {
+&self.chapters[self.chapters.len() - 1]
+}
+
+/// Returns the steps of each attempt that has any, oldest first.
+pub fn tracks(&self) -> impl DoubleEndedIterator<Item = &Track> {
+self.chapters.iter().filter_map(|resolved| resolved.track.as_ref())
+}
+
+/// Returns the sources of all attempts, each once, sorted by id.
     pub fn sources(&self) -> Vec<&'a SourceEvents<'a>> {
         let all = self.chapters.iter().flat_map(|resolved| &resolved.attempt.sources);
         let mut sources: Vec<&'a SourceEvents<'a>> = all.copied().collect();
@@ -82,9 +97,7 @@ impl<'a> Account<'a> {
     /// Returns the period from the job's first line, even if that is compacted, to its last. It is
     /// slightly wider, so that it includes both lines despite rounding.
     pub fn lifetime(&self) -> RangeInclusive<Time> {
-        let start = self.past.map_or(self.chapters[0].start, |compacted| compacted.start);
-        let end = self.chapters[self.chapters.len() - 1].attempt.end;
-        start - TIE_BREAK_SECS..=end + TIE_BREAK_SECS
+        self.start() - TIE_BREAK_SECS..=self.last_attempt().attempt.end + TIE_BREAK_SECS
     }
 
     /// Whether the job began in the middle of a source.

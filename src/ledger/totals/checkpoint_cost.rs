@@ -1,20 +1,29 @@
+//! What one checkpoint cost. Advice on checkpoints is based on the latest few of these.
+
 use serde::{Deserialize, Serialize};
 
 use crate::util::time::Time;
 
-/// A checkpoint that steps followed. One at an exit says nothing of the interval, and has no steps
-/// to run beside.
+/// A completed checkpoint that more steps followed. A checkpoint at an attempt's exit gets none: it
+/// says nothing about the interval, and there are no steps that it could have overlapped with.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Save {
+pub struct CheckpointCost {
     pub at: Time,
-    /// Since the checkpoint before it.
-    pub steps: Option<f64>,
-    pub cost: Option<f64>,
-    /// From when it let training go on until it was durable.
-    pub write_time: f64,
-    /// The log shows that training waited for all of it.
+    /// The number of steps since the previous checkpoint.
+    #[serde(rename = "steps")]
+    pub interval_steps: Option<f64>,
+    /// How long training waited.
+    #[serde(rename = "cost")]
+    pub blocking_secs: Option<f64>,
+    /// From when training continued until the checkpoint was durable.
+    #[serde(rename = "write_time")]
+    pub background_secs: f64,
+    /// The log shows that training waited for the whole write.
     pub is_blocking: bool,
+    /// The log shows that the write went on in the background. Both flags are false if the log
+    /// does not say.
     pub is_background: bool,
+    /// The checkpoint is only a recurring pause that no line explains.
     pub is_inferred: bool,
 }

@@ -1,15 +1,16 @@
-//! A workload's history before a cut, folded up so that its digests can drop it.
+//! A workload's compacted history: what is kept of the time before a cut, once the digests have
+//! dropped those events.
 //!
-//! The ledger of the trimmed digests is worked out like any other, and the base adds what it lacks.
-//! Since that is a difference of two whole ledgers, whatever the cut does to the steps next to it
-//! cancels out.
+//! The ledger accounts for the trimmed digests as it would for any others, and then adds the stored
+//! sums. Those are the difference between the whole job and the trimmed job when the cut was made,
+//! so any error that the cut causes in the steps next to it cancels out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint_cost::Save;
+use super::checkpoint_cost::CheckpointCost;
 use super::gpu_count::GpuCount;
 use super::mean::Mean;
 use super::sums::Sums;
@@ -18,50 +19,77 @@ use crate::ledger::checkpoints::restore::{Proof, Restored};
 use crate::ledger::normalize::epochs::Carried;
 use crate::model::redact::{Form, Gate, HoldsLogText, redact_optional};
 use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice};
-use crate::model::snapshot::{AccountedJob, Caveat, Job, Segment, Timestamp};
+use crate::model::snapshot::{AccountedJob, Caveat, Job, Segment, };
 use crate::util::time::Time;
 
-/// A log may name any number of failed nodes, values and phases. A base keeps this many of each.
+/// A log may name any number of failed nodes, values and phases. This many of each are stored.
 const MAX_NAMES: usize = 1024;
-/// The nodes that a job has run on. The largest clusters have fewer.
+/// Limits the stored list of the nodes that a job has run on. The largest clusters have fewer.
 const MAX_NODES: usize = 32 * 1024;
+/// A digest that has been trimmed starts at the cut, give or take this much rounding.
+const CUT_ROUNDING_SECS: f64 = 1e-5;
 
+/// Everything that is kept of a workload's history before a cut.
+///
+/// `ledger::compact` creates it. The agent stores it, shares it through the exchange, and passes it
+/// to every later run of the ledger. Each new one includes the previous one, so of two histories of
+/// one workload the one with the later cut wins. It is only valid together with digests that have
+/// been trimmed to its cut, which `trim` ensures.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CompactedHistory {
+    /// The job that was running at the cut.
+    #[serde(rename = "past")]
+    // RENAME: job_at_cut
     pub past: CompactedJob,
-    /// The ids of the sources of the attempt that the cut goes through.
-    pub alive: Vec<String>,
+    /// The ids of the sources of the attempt that was running at the cut.
+    #[serde(rename = "alive")]
+    pub live_sources: Vec<String>,
     pub epochs: Carried,
-    /// The jobs that were over before it.
+    /// The jobs that had ended before the cut, oldest first.
     pub finished: Vec<Job>,
-    /// Their coarse timelines, by id.
+    /// The timelines of the finished jobs whose times are known, by job id.
+    #[serde(rename = "courses")]
+    // RENAME: finished_timelines
     pub courses: BTreeMap<String, Arc<CoarseTimeline>>,
 }
 
-/// Of the job that the cut goes through.
+/// The part before the cut of the job that the cut goes through.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CompactedJob {
     pub cut: Time,
+    /// The time of the job's first line.
     pub start: Time,
+    /// The job began in the middle of a source.
+    #[serde(rename = "is_inner")]
+    // RENAME: starts_mid_source
     pub is_inner: bool,
-    /// Of the attempt that the cut goes through, with the wait for it.
+    /// The start of the attempt that the cut goes through, including the wait before it.
     pub attempt_start: Option<Time>,
-    /// The whole job's, less those of the trimmed digests.
+    /// The sums of the whole job minus those of its trimmed digests.
     pub sums: Sums,
-    /// The seconds of work that stood at the cut, and its seconds per step.
-    pub work: f64,
-    pub pace: Mean,
-    /// The step of its last checkpoint, and the number that the log gave it.
+    /// The job's productive time as it was at the cut. No later rollback can discard more.
+    #[serde(rename = "work")]
+    pub productive_secs: f64,
+    /// The seconds per step of that productive time.
+    #[serde(rename = "pace")]
+    pub step_time: Mean,
+    /// The step of the last checkpoint, and its number in the log. Read it with `last_checkpoint`.
     pub checkpoint: (f64, Option<u64>),
+    /// The last step of the attempts that ended before the cut.
     pub last_step: Option<u64>,
+    /// The GPUs of the attempt that the cut goes through.
+    #[serde(rename = "size")]
+    // RENAME: gpu_count
     pub size: Option<GpuCount>,
-    /// Its last few.
-    pub saves: Vec<Save>,
+    /// Oldest first. Advice needs them.
+    #[serde(rename = "saves")]
+    pub recent_checkpoints: Vec<CheckpointCost>,
+    /// The job from its start to the cut.
     pub timeline: Vec<Slice>,
-    /// As it was when the cut was made, with the entries of its lists that came before the cut,
-    /// and the values and caveats that the trimmed digests no longer give.
+    /// The job as it was when the cut was made. Its lists have only entries from before the cut,
+    /// and it has only the values and caveats that the trimmed digests no longer give.
     pub job: Job,
 }
 
@@ -72,7 +100,7 @@ impl CompactedHistory {
 
     pub fn finished_jobs(&self) -> impl Iterator<Item = AccountedJob> {
         self.finished.iter().map(|job| {
-            // A job whose times are unknown has no slices, so nothing is stored for it.
+            // A job whose times are unknown has no slices, so no timeline is stored for it.
             let coarse_timeline = self.courses.get(&job.id).cloned().unwrap_or_else(|| {
                 let start = job.training_start_time.map_or(0.0, |start| start.0);
                 Arc::new(CoarseTimeline { start, ..CoarseTimeline::default() })
@@ -85,11 +113,13 @@ impl CompactedHistory {
     /// depends on whether any job came before it. Returns how many were forgotten.
     pub fn forget_finished(&mut self, count: usize) -> usize {
         let count = count.min(self.finished.len().saturating_sub(1));
-        self.finished.drain(..count).for_each(|job| _ = self.courses.remove(&job.id));
+        for job in self.finished.drain(..count) {
+            self.courses.remove(&job.id);
+        }
         count
     }
 
-    /// For the job that the cut goes through, for the rest of its life.
+    /// Gives the job that the cut goes through a caveat, for the rest of its life.
     pub fn add_caveat(&mut self, caveat: Caveat) {
         self.past.job.add_caveat(caveat);
     }
@@ -98,15 +128,18 @@ impl CompactedHistory {
         self.cut() < other.cut()
     }
 
-    pub fn is_alive(&self, source: &str) -> bool {
-        self.alive.iter().any(|id| id == source)
+    /// Returns whether a source is part of the attempt that the cut goes through.
+    // RENAME: was_live_at_cut
+    pub fn is_alive(&self, source_id: &str) -> bool {
+        self.live_sources.iter().any(|id| id == source_id)
     }
 
-    /// Sources drop their past themselves, but one may turn up late or be read again.
+    /// Returns the sources without their events before the cut. The agent drops those itself, but a
+    /// source may be found late, or be read again.
     pub fn trim(&self, sources: &[Source]) -> Vec<Source> {
         let mut sources = sources.to_vec();
         for Source { origin, digest } in &mut sources {
-            if digest.span.is_some_and(|(first, _)| first < self.cut() - 1e-5) {
+            if digest.span.is_some_and(|(first, _)| first < self.cut() - CUT_ROUNDING_SECS) {
                 Arc::make_mut(digest).drop_before(self.cut(), self.is_alive(&origin.id));
             }
         }
@@ -117,89 +150,100 @@ impl CompactedHistory {
 impl HoldsLogText for CompactedHistory {
     fn redact(&mut self, gate: &dyn Gate) {
         self.finished.iter_mut().chain([&mut self.past.job]).for_each(|job| job.redact(gate));
-        // Tallies are left as they are, since only profiles name them.
+        // The names of counters come from profiles and not from logs, so they are left alone.
         let sums = &mut self.past.sums;
         sums.phases.iter_mut().for_each(|totals| totals.redact(gate));
-        for ((reason, mut node), count) in std::mem::take(&mut sums.blames) {
+        for ((reason, mut node), count) in std::mem::take(&mut sums.causes) {
             redact_optional(gate, Form::Name, &mut node);
-            *sums.blames.entry((reason, node)).or_default() += count;
+            *sums.causes.entry((reason, node)).or_default() += count;
         }
     }
 }
 
 impl CompactedJob {
-    /// Keeps the base small however many names the log holds. Counts of interruptions stay whole.
+    /// Keeps the record small however many names the log holds. Interruptions on the rarest nodes
+    /// lose their node, but are still counted.
     pub fn limit_names(&mut self) {
-        let blames = &mut self.sums.blames;
-        let mut named: Vec<_> = blames.keys().filter(|(_, node)| node.is_some()).cloned().collect();
-        named.sort_by(|a, b| blames[b].total_cmp(&blames[a]));
-        for rare in named.into_iter().skip(MAX_NAMES) {
-            let count = blames.remove(&rare).unwrap_or(0.0);
-            *blames.entry((rare.0, None)).or_default() += count;
+        let causes = &mut self.sums.causes;
+        let mut with_node: Vec<_> = causes.keys().filter(|(_, node)| node.is_some()).cloned().collect();
+        with_node.sort_by(|a, b| causes[b].total_cmp(&causes[a]));
+        for (reason, node) in with_node.into_iter().skip(MAX_NAMES) {
+            let count = causes.remove(&(reason, node)).unwrap_or(0.0);
+            *causes.entry((reason, None)).or_default() += count;
         }
         self.sums.phases.truncate(MAX_NAMES);
         while self.job.metrics.len() > MAX_NAMES {
             self.job.metrics.pop_last();
         }
         self.job.nodes.truncate(MAX_NODES);
-        // These are worked out again from the sums.
-        (self.job.causes, self.job.phases) = Default::default();
+        // These two are computed from the sums every time.
+        self.job.causes = Vec::new();
+        self.job.phases = BTreeMap::new();
     }
 
+    /// Returns the checkpoint that the job goes back to if it dies before it writes another.
     pub fn last_checkpoint(&self) -> Restored {
-        let (step, label) = self.checkpoint;
-        Restored { step, label, ..Restored::scratch(Proof::Assumed) }
+        let (step, step_number) = self.checkpoint;
+        Restored { step, label: step_number, ..Restored::scratch(Proof::Assumed) }
     }
 
-    /// What a rollback to step `kept` takes of the work before the cut, at its mean step time.
-    pub fn work_between(&self, kept: f64, step_at_cut: f64) -> f64 {
-        match self.pace.get() {
-            Some(pace) if kept > 0.0 => {
-                ((step_at_cut - kept) * pace).clamp(0.0, self.work.max(0.0))
+    /// Estimates how many seconds of work before the cut a rollback to `kept_step` discards.
+    pub fn work_between(&self, kept_step: f64, step_at_cut: f64) -> f64 {
+        match self.step_time.get() {
+            Some(step_time) if kept_step > 0.0 => {
+                ((step_at_cut - kept_step) * step_time).clamp(0.0, self.productive_secs.max(0.0))
             }
-            _ => self.work,
+            _ => self.productive_secs,
         }
     }
 
-    /// Adds what is no sum to the job that the trimmed digests give.
-    pub fn complete(&self, job: &mut Job, timeline: &mut [Segment]) {
-        let past = self.job.clone();
-        let attempts = self.sums.attempts as usize;
-        timeline.iter_mut().for_each(|part| part.attempt += attempts);
-        for each in &mut job.interruptions {
-            (each.attempt, each.last_step) =
-                (each.attempt + attempts, each.last_step.or(self.last_step));
-            let save = past.checkpoints.iter().rfind(|save| save.step == each.checkpoint_step);
-            each.t_checkpoint = each.t_checkpoint.or(save.and_then(|save| save.timestamp));
+    /// Completes a job that was computed from trimmed digests with everything that is not a sum.
+    /// Also renumbers the attempts in its `timeline`, to count from the job's first.
+    pub fn merge_into(&self, job: &mut Job, timeline: &mut [Segment]) {
+        let earlier = self.job.clone();
+        let earlier_attempts = self.sums.attempts as usize;
+        timeline.iter_mut().for_each(|segment| segment.attempt += earlier_attempts);
+        for interruption in &mut job.interruptions {
+            interruption.attempt += earlier_attempts;
+            interruption.last_step = interruption.last_step.or(self.last_step);
+            interruption.t_checkpoint = interruption.t_checkpoint.or_else(|| {
+                let mut checkpoints = earlier.checkpoints.iter();
+                checkpoints.rfind(|checkpoint| checkpoint.step == interruption.checkpoint_step)?.timestamp
+            });
         }
-        let is_later = |at: Option<Timestamp>| at.is_none_or(|at| at.0 >= self.cut);
-        job.checkpoints.retain(|each| is_later(each.timestamp));
-        job.checkpoints.splice(..0, past.checkpoints);
-        job.restores.splice(..0, past.restores);
-        job.interruptions.splice(..0, past.interruptions);
+        job.checkpoints.retain(|checkpoint| checkpoint.timestamp.is_none_or(|at| at.0 >= self.cut));
+        job.checkpoints.splice(..0, earlier.checkpoints);
+        job.restores.splice(..0, earlier.restores);
+        job.interruptions.splice(..0, earlier.interruptions);
 
-        job.id = past.id;
-        job.first_step = past.first_step.or(job.first_step);
-        job.highest_step = past.highest_step.max(job.highest_step);
-        job.current_step = job.current_step.or(past.current_step);
-        job.total_steps = job.total_steps.or(past.total_steps);
-        job.usual_step_time = job.usual_step_time.or(past.usual_step_time);
-        (job.loss, job.model) = (job.loss.or(past.loss), job.model.take().or(past.model));
-        job.fold = job.fold.take().or(past.fold);
-        for (name, value) in past.metrics {
+        // For these, the earlier value wins.
+        job.id = earlier.id;
+        job.first_step = earlier.first_step.or(job.first_step);
+        job.labels.extend(earlier.labels);
+
+        // For these, the earlier value only fills a gap.
+        job.current_step = job.current_step.or(earlier.current_step);
+        job.total_steps = job.total_steps.or(earlier.total_steps);
+        job.usual_step_time = job.usual_step_time.or(earlier.usual_step_time);
+        job.loss = job.loss.or(earlier.loss);
+        job.model = job.model.take().or(earlier.model);
+        job.fold = job.fold.take().or(earlier.fold);
+        for (name, value) in earlier.metrics {
             job.metrics.entry(name).or_insert(value);
         }
-        job.labels.extend(past.labels);
-        job.scheduler_ids = union(past.scheduler_ids, &job.scheduler_ids);
-        past.caveats.into_iter().for_each(|caveat| job.add_caveat(caveat));
-        job.nodes = union(past.nodes, &job.nodes);
+
+        job.highest_step = earlier.highest_step.max(job.highest_step);
+        job.scheduler_ids = union(earlier.scheduler_ids, &job.scheduler_ids);
+        earlier.caveats.into_iter().for_each(|caveat| job.add_caveat(caveat));
+        job.nodes = union(earlier.nodes, &job.nodes);
         job.nodes.sort();
     }
 }
 
+/// Appends the names of `second` that `first` does not have.
 fn union(mut first: Vec<String>, second: &[String]) -> Vec<String> {
     let known: BTreeSet<&String> = first.iter().collect();
-    let more: Vec<String> = second.iter().filter(|each| !known.contains(each)).cloned().collect();
-    first.extend(more);
+    let new: Vec<String> = second.iter().filter(|name| !known.contains(name)).cloned().collect();
+    first.extend(new);
     first
 }

@@ -1,54 +1,68 @@
-//! The sums that advice needs beyond the categories, above all which failures came by chance.
+//! The sums that advice needs besides the categories, above all how often the job fails at random.
 
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Histogram;
 use super::mean::Mean;
 
+/// The lifetimes of attempts that die at random have a standard deviation about equal to their
+/// mean. Below this fraction of the mean, the failures are regular.
+const MAX_REGULAR_DEVIATION: f64 = 0.1;
+
+/// All durations are in seconds. `summary::failure_stats` says which failures count as random.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FailureStats {
-    /// The time on steps in which a random failure would have been counted.
-    pub exposure: f64,
-    /// The lives of the attempts that such a failure ended, and the sum of their squares.
-    pub lives: Mean,
-    pub squared_lives: f64,
-    /// The work lost by attempts that ran into their time limit.
-    pub limits: Mean,
-    /// Other deaths that lost work since a save.
-    pub others: f64,
-    /// What the saves cost that training waited for.
-    pub blocking: Mean,
+    /// The training time in which a random failure would have been counted.
+    #[serde(rename = "exposure")]
+    pub exposure_secs: f64,
+    /// The lifetimes of the attempts that a random failure ended.
+    #[serde(rename = "lives")]
+    pub lifetimes: Mean,
+    /// The sum of the squares of those lifetimes.
+    #[serde(rename = "squared_lives")]
+    pub squared_lifetimes: f64,
+    /// The work lost by each attempt that ran into its time limit.
+    #[serde(rename = "limits")]
+    pub time_limit_losses: Mean,
+    /// The number of failures that would have happened at the same step in any run.
+    #[serde(rename = "others")]
+    pub repeatable_failures: f64,
+    /// The durations of the checkpoints that training waited for in full.
+    #[serde(rename = "blocking")]
+    pub blocking_checkpoints: Mean,
+    /// From the end of each attempt to the start of the next.
     pub waits: Histogram,
+    /// From the start of each later attempt to its first step.
     pub resumes: Histogram,
-    /// The stalls that ended in a death, and the pauses of any kind that steps followed.
+    /// The stalls that ended with the attempt's death.
     pub hangs: Histogram,
-    pub survived: Histogram,
+    /// The checkpoints, evaluations and stalls after which training continued.
+    #[serde(rename = "survived")]
+    pub survived_pauses: Histogram,
 }
 
 impl FailureStats {
-    pub fn add_all(&mut self, other: &Self, sign: f64) {
-        self.exposure += sign * other.exposure;
-        self.squared_lives += sign * other.squared_lives;
-        self.others += sign * other.others;
-        for (own, theirs) in [
-            (&mut self.lives, other.lives),
-            (&mut self.limits, other.limits),
-            (&mut self.blocking, other.blocking),
-        ] {
-            own.add(sign * theirs.0, sign * theirs.1);
-        }
-        self.waits.add_all(&other.waits, sign);
-        self.resumes.add_all(&other.resumes, sign);
-        self.hangs.add_all(&other.hangs, sign);
-        self.survived.add_all(&other.survived, sign);
+    /// Adds `other` if `sign` is 1, and subtracts it if it is -1.
+    pub fn add_signed(&mut self, other: &Self, sign: f64) {
+        self.exposure_secs += sign * other.exposure_secs;
+        self.lifetimes.add_signed(other.lifetimes, sign);
+        self.squared_lifetimes += sign * other.squared_lifetimes;
+        self.time_limit_losses.add_signed(other.time_limit_losses, sign);
+        self.repeatable_failures += sign * other.repeatable_failures;
+        self.blocking_checkpoints.add_signed(other.blocking_checkpoints, sign);
+        self.waits.add_signed(&other.waits, sign);
+        self.resumes.add_signed(&other.resumes, sign);
+        self.hangs.add_signed(&other.hangs, sign);
+        self.survived_pauses.add_signed(&other.survived_pauses, sign);
     }
 
-    /// Whether its failures come like clockwork, as a leak's do, or those of a limit that no line
-    /// names. Lives that end at random vary by about as much as they are long.
+    /// Returns whether attempts die after nearly the same time, as with a memory leak or with a time
+    /// limit that no line names.
     pub fn fails_regularly(&self) -> bool {
-        self.lives.get().is_some_and(|mean| {
-            self.squared_lives / self.lives.1 - mean * mean < (0.1 * mean).powi(2)
+        self.lifetimes.get().is_some_and(|mean| {
+            let variance = self.squared_lifetimes / self.lifetimes.count() - mean * mean;
+            variance < (MAX_REGULAR_DEVIATION * mean).powi(2)
         })
     }
 }

@@ -1,38 +1,45 @@
-//! Durations by their size, in a form that adds up and subtracts like any other sum.
+//! A histogram of durations, which can be added and subtracted like any other sum.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::mean::Mean;
+use super::mean::{Mean, ROUNDING_NOISE};
 
-/// Four buckets to each doubling, from a second up.
+/// The durations in one bucket then differ by at most 19%. Bucket numbers are stored, so this
+/// cannot change.
+const BUCKETS_PER_DOUBLING: f64 = 4.0;
+
+/// Durations in logarithmic buckets, from one second up. Each bucket keeps its exact mean.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Histogram(BTreeMap<u8, Mean>);
 
 impl Histogram {
     pub fn add(&mut self, seconds: f64) {
-        // Round figures are common, and must not lie on an edge.
-        self.0.entry((4.0 * seconds.log2() + 0.5) as u8).or_default().add(seconds, 1.0);
+        // Rounding to the nearest keeps common values, such as 2 s or 8 s, off a bucket's edge.
+        let bucket = (BUCKETS_PER_DOUBLING * seconds.log2() + 0.5) as u8;
+        self.0.entry(bucket).or_default().add(seconds, 1.0);
     }
 
-    pub fn add_all(&mut self, other: &Self, sign: f64) {
-        for (bucket, Mean(sum, count)) in &other.0 {
-            self.0.entry(*bucket).or_default().add(sign * sum, sign * count);
+    /// Adds the durations of `other` if `sign` is 1, and subtracts them if it is -1.
+    pub fn add_signed(&mut self, other: &Self, sign: f64) {
+        for (bucket, durations) in &other.0 {
+            self.0.entry(*bucket).or_default().add_signed(*durations, sign);
         }
-        self.0.retain(|_, own| own.1 != 0.0 || own.0.abs() > 1e-6);
+        self.0.retain(|_, bucket| bucket.count() != 0.0 || bucket.sum().abs() > ROUNDING_NOISE);
     }
 
-    /// The mean and the count of each bucket, the shortest first.
+    /// Returns the mean and the count of each bucket, with the shortest durations first.
     fn buckets(&self) -> impl DoubleEndedIterator<Item = (f64, f64)> {
-        self.0.values().filter_map(|own| Some((own.get()?, own.1)))
+        self.0.values().filter_map(|bucket| Some((bucket.get()?, bucket.count())))
     }
 
-    /// Those that took more than about `seconds`.
+    /// Returns the durations of the buckets whose mean is above `seconds`.
     pub fn above(&self, seconds: f64) -> Mean {
         let mut above = Mean::default();
-        let longer = self.buckets().filter(|(mean, _)| *mean > seconds);
-        longer.for_each(|(mean, count)| above.add(mean * count, count));
+        for (mean, count) in self.buckets().filter(|(mean, _)| *mean > seconds) {
+            above.add(mean * count, count);
+        }
         above
     }
 
@@ -41,14 +48,14 @@ impl Histogram {
     }
 
     pub fn lower_quartile(&self) -> Option<f64> {
-        let mut to_go = self.all().1 / 4.0;
+        let mut remaining = self.all().count() / 4.0;
         self.buckets().find_map(|(mean, count)| {
-            to_go -= count;
-            (to_go <= 0.0).then_some(mean)
+            remaining -= count;
+            (remaining <= 0.0).then_some(mean)
         })
     }
 
-    /// To within a fifth.
+    /// Returns the longest duration, to within the width of a bucket.
     pub fn longest(&self) -> Option<f64> {
         self.buckets().next_back().map(|(mean, _)| mean)
     }

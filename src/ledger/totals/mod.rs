@@ -1,3 +1,14 @@
+//! The data that outlives compaction: a job's running totals and its compacted history.
+//!
+//! These types are stored in the agent's state and shared through the exchange, so their serde
+//! names must not change. They are plain data. `summary` computes them from an account, and
+//! `compaction` decides what is kept.
+//!
+//! - `compacted` has `CompactedHistory`, the stored record, which contains all the others.
+//! - `sums` has every figure that adds up over a job's life. `failure_stats` has those that only
+//!   advice needs. Both are built from `mean` and `histogram`.
+//! - `checkpoint_cost` and `gpu_count` describe one checkpoint, and one attempt's GPUs.
+
 pub mod checkpoint_cost;
 pub mod compacted;
 pub mod failure_stats;

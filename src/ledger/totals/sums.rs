@@ -1,4 +1,4 @@
-//! All that adds up over a job's life.
+//! Every figure that adds up over a job's life.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,78 +15,93 @@ use crate::model::snapshot::PerCategory;
 /// Interruptions by their reason, and by the node to blame if there is one.
 pub type CauseCounts = BTreeMap<(Reason, Option<String>), f64>;
 
-/// Counts are floats too, since a base holds a difference of sums, which may be below zero.
+/// A job's totals, which `summary::sums` adds up.
+///
+/// Compaction stores the difference between two of these, so every field must support addition and
+/// subtraction. That is also why counts are floats: a difference may be negative.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sums {
     pub times: PerCategory,
-    /// GPU-seconds by model, and the seconds in which the job's size was unknown.
+    /// GPU-seconds, by the name of the GPU model.
     pub gpu_times: BTreeMap<String, PerCategory>,
-    pub unsized_times: PerCategory,
-    pub reports: f64,
+    /// The seconds that are missing from `gpu_times`, because the number of GPUs was unknown.
+    #[serde(rename = "unsized_times")]
+    pub times_without_gpu_count: PerCategory,
+    #[serde(rename = "reports")]
+    pub step_lines: f64,
     pub attempts: f64,
+    /// The checkpoints that were completed.
     pub checkpoints: f64,
-    /// Saves that were begun, and those of them that a death cut short.
-    pub saves: f64,
-    pub saves_cut_short: f64,
+    #[serde(rename = "saves")]
+    pub checkpoints_begun: f64,
+    /// The checkpoints that were left incomplete by an attempt that died.
+    #[serde(rename = "saves_cut_short")]
+    pub checkpoints_interrupted: f64,
+    /// Seconds per step, over the steps that nothing delayed.
     pub step_time: Mean,
-    pub save_time: Mean,
+    #[serde(rename = "save_time")]
+    pub checkpoint_time: Mean,
     pub tflops: Mean,
+    /// The number of places where part of a log was removed before it was read.
     pub gaps: f64,
     pub bytes_lost: f64,
-    #[serde(deserialize_with = "merge_equal_causes")]
-    pub blames: CauseCounts,
-    pub tallies: BTreeMap<String, f64>,
+    #[serde(rename = "blames", deserialize_with = "merge_equal_causes")]
+    pub causes: CauseCounts,
+    /// The totals of the counters that profiles define.
+    #[serde(rename = "tallies")]
+    pub counters: BTreeMap<String, f64>,
+    /// One phase and site may have several entries.
     pub phases: Vec<PhaseTotals>,
-    pub record: FailureStats,
+    #[serde(rename = "record")]
+    pub failure_stats: FailureStats,
 }
 
 impl Sums {
+    pub fn add(&mut self, other: &Self) {
+        self.add_numbers(other, 1.0);
+        self.phases.extend(other.phases.iter().cloned());
+    }
+
     pub fn minus(mut self, other: &Self) -> Self {
         self.add_numbers(other, -1.0);
-        self.blames.retain(|_, count| *count != 0.0);
-        self.tallies.retain(|_, count| *count != 0.0);
+        self.causes.retain(|_, count| *count != 0.0);
+        self.counters.retain(|_, count| *count != 0.0);
         let mut phases = PhaseTotals::merged(&self.phases);
-        for theirs in &other.phases {
-            phases
-                .iter_mut()
-                .filter(|own| own.is_like(theirs))
-                .for_each(|own| own.subtract(theirs));
+        for subtracted in &other.phases {
+            for totals in phases.iter_mut().filter(|totals| totals.is_like(subtracted)) {
+                totals.subtract(subtracted);
+            }
         }
         phases.retain(|totals| totals.count > 0);
         Self { phases, ..self }
     }
 
-    pub fn add_numbers(&mut self, other: &Self, sign: f64) {
-        self.record.add_all(&other.record, sign);
-        self.times += other.times.map(|seconds| sign * seconds);
-        self.unsized_times += other.unsized_times.map(|seconds| sign * seconds);
-        let mut other = other.clone();
-        self.numbers().zip(other.numbers()).for_each(|(own, theirs)| *own += sign * *theirs);
-        for (model, theirs) in other.gpu_times {
-            *self.gpu_times.entry(model).or_default() += theirs.map(|seconds| sign * seconds);
+    /// Adds everything but the phases of `other` if `sign` is 1, and subtracts it if it is -1.
+    fn add_numbers(&mut self, other: &Self, sign: f64) {
+        let signed = |amounts: PerCategory| amounts.map(|amount| sign * amount);
+        self.times += signed(other.times);
+        for (model, gpu_times) in &other.gpu_times {
+            *self.gpu_times.entry(model.clone()).or_default() += signed(*gpu_times);
         }
-        for (blame, count) in other.blames {
-            *self.blames.entry(blame).or_default() += sign * count;
+        self.times_without_gpu_count += signed(other.times_without_gpu_count);
+        self.step_lines += sign * other.step_lines;
+        self.attempts += sign * other.attempts;
+        self.checkpoints += sign * other.checkpoints;
+        self.checkpoints_begun += sign * other.checkpoints_begun;
+        self.checkpoints_interrupted += sign * other.checkpoints_interrupted;
+        self.step_time.add_signed(other.step_time, sign);
+        self.checkpoint_time.add_signed(other.checkpoint_time, sign);
+        self.tflops.add_signed(other.tflops, sign);
+        self.gaps += sign * other.gaps;
+        self.bytes_lost += sign * other.bytes_lost;
+        for (cause, count) in &other.causes {
+            *self.causes.entry(cause.clone()).or_default() += sign * count;
         }
-        for (name, count) in other.tallies {
-            *self.tallies.entry(name).or_default() += sign * count;
+        for (name, count) in &other.counters {
+            *self.counters.entry(name.clone()).or_default() += sign * count;
         }
-    }
-
-    fn numbers(&mut self) -> impl Iterator<Item = &mut f64> {
-        let means = [&mut self.step_time, &mut self.save_time, &mut self.tflops];
-        let counts = [
-            &mut self.reports,
-            &mut self.attempts,
-            &mut self.checkpoints,
-            &mut self.saves,
-            &mut self.saves_cut_short,
-            &mut self.gaps,
-            &mut self.bytes_lost,
-        ];
-        let means = means.into_iter().flat_map(|Mean(sum, count)| [sum, count]);
-        counts.into_iter().chain(means)
+        self.failure_stats.add_signed(&other.failure_stats, sign);
     }
 }
 

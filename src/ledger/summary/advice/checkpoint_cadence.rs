@@ -1,95 +1,118 @@
-//! How a job saves now. Only its latest saves count, so advice that has been followed goes away.
+//! How often a job writes checkpoints, and what each costs it.
+//!
+//! Only the latest checkpoints count, so advice goes away soon after it has been followed.
 
-use super::STILL_BLOCKING;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
-use crate::ledger::totals::checkpoint_cost::Save;
+use crate::ledger::totals::checkpoint_cost::CheckpointCost;
 use crate::model::snapshot::Job;
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
-/// How many saves tell their cost, and how many of those their interval and kind.
-const RECENT: usize = 16;
-const LATEST: usize = 5;
-const FEWEST: usize = 3;
+/// The share of a checkpoint's write that is assumed to block training even if the write is
+/// asynchronous, while the state is copied to host memory.
+pub const ASYNC_BLOCKING_SHARE: f64 = 0.1;
+/// The cost is the mean of this many checkpoints, since it varies with the load on the storage.
+const COST_WINDOW: usize = 16;
+/// The interval and the kind of write are settings, so fewer checkpoints show them. A median of
+/// five follows a change after three.
+const SETTINGS_WINDOW: usize = 5;
+/// With fewer known costs, a slow first checkpoint would dominate their mean.
+const MIN_CHECKPOINTS: usize = 3;
 
+/// A job's current way of checkpointing. The fields summarise those of `CheckpointCost`.
+#[derive(Default)]
 pub struct CheckpointCadence {
-    /// Between two saves: the steps, and their time.
-    pub steps: f64,
-    pub interval: f64,
-    pub cost: f64,
-    pub write_time: f64,
+    pub interval_steps: f64,
+    /// The training time between two checkpoints.
+    pub interval_secs: f64,
+    pub blocking_secs: f64,
+    pub background_secs: f64,
+    /// Training waited in full for each of the latest checkpoints.
     pub is_blocking: bool,
+    /// Some of the latest checkpoints are only recurring pauses.
     pub is_inferred: bool,
 }
 
 impl CheckpointCadence {
-    pub fn of(job: &Job, account: &Account<'_>) -> Option<Self> {
-        let recent = recent_saves(account, f64::MAX);
-        let latest = &recent[recent.len().saturating_sub(LATEST)..];
-        let steps = median(latest.iter().filter_map(|save| Some((save.steps?, 1.0))))?;
+    /// Returns `None` if the job has too few checkpoints, or their cost or interval is unknown.
+    pub fn for_job(job: &Job, account: &Account<'_>) -> Option<Self> {
+        let recent = recent_checkpoints(account, f64::MAX);
+        let latest = &recent[recent.len().saturating_sub(SETTINGS_WINDOW)..];
+        let interval_steps =
+            median(latest.iter().filter_map(|checkpoint| Some((checkpoint.interval_steps?, 1.0))))?;
         let step_time = job.usual_step_time.or(job.avg_step_time)?.0;
-        let is_background = latest.iter().any(|save| save.is_background);
-        let alike = || recent.iter().filter(|save| save.is_background == is_background);
-        let costs: Vec<f64> = alike().filter_map(|save| save.cost).collect();
-        let habit = Self {
-            steps,
-            interval: steps * step_time,
-            cost: costs.iter().sum::<f64>() / costs.len() as f64,
-            write_time: median(alike().map(|save| (save.write_time, 1.0)))?,
-            is_blocking: latest.iter().all(|save| save.is_blocking),
-            is_inferred: latest.iter().any(|save| save.is_inferred),
+
+        // After a switch to asynchronous writes, the earlier costs no longer apply.
+        let is_background = latest.iter().any(|checkpoint| checkpoint.is_background);
+        let comparable = || recent.iter().filter(|checkpoint| checkpoint.is_background == is_background);
+        let costs: Vec<f64> = comparable().filter_map(|checkpoint| checkpoint.blocking_secs).collect();
+        let cadence = Self {
+            interval_steps,
+            interval_secs: interval_steps * step_time,
+            blocking_secs: costs.iter().sum::<f64>() / costs.len() as f64,
+            background_secs: median(comparable().map(|checkpoint| (checkpoint.background_secs, 1.0)))?,
+            is_blocking: latest.iter().all(|checkpoint| checkpoint.is_blocking),
+            is_inferred: latest.iter().any(|checkpoint| checkpoint.is_inferred),
         };
-        (costs.len() >= FEWEST && habit.cost > 0.0 && habit.interval > 0.0).then_some(habit)
+        let is_known = cadence.blocking_secs > 0.0 && cadence.interval_secs > 0.0;
+        (costs.len() >= MIN_CHECKPOINTS && is_known).then_some(cadence)
     }
 }
 
-/// The last few before an instant, oldest first.
-pub fn recent_saves(account: &Account<'_>, before: Time) -> Vec<Save> {
-    let mut recent = Vec::new();
-    for index in (0..account.chapters.len()).rev() {
-        if recent.len() < RECENT {
-            recent.extend(saves(account, index).into_iter().rev().filter(|save| save.at < before));
-        }
-    }
-    recent.extend(account.past.iter().flat_map(|past| past.saves.iter().rev().cloned()));
-    recent.truncate(RECENT);
+/// Returns the last `COST_WINDOW` checkpoints before a time, oldest first.
+pub fn recent_checkpoints(account: &Account<'_>, before: Time) -> Vec<CheckpointCost> {
+    let attempts_newest_first = (0..account.chapters.len()).rev();
+    let since_cut = attempts_newest_first
+        .flat_map(|index| checkpoint_costs(account, index).into_iter().rev())
+        .filter(|checkpoint| checkpoint.at < before);
+    let before_cut = account.past.iter().flat_map(|compacted| compacted.recent_checkpoints.iter().rev());
+    let mut recent: Vec<_> = since_cut.chain(before_cut.cloned()).take(COST_WINDOW).collect();
     recent.reverse();
     recent
 }
 
-/// Those of one attempt.
-pub fn saves(account: &Account<'_>, index: usize) -> Vec<Save> {
-    let chapter = &account.chapters[index];
-    let may_be_staged = account.profiles.iter().any(|traits| traits.staged_saves);
-    let settled = account.past.filter(|_| index == 0).map(|past| past.checkpoint.0);
-    let mut last = settled.unwrap_or(chapter.base().max(0.0));
-    let followed = chapter.pauses.iter().enumerate().take(chapter.layout.next_pause);
-    let save = |(at, pause): (usize, &Pause)| {
-        let step = pause.saved_step().filter(|_| pause.complete)?;
-        let (steps, cost) = (step - std::mem::replace(&mut last, step), chapter.cost_of(at));
-        Some(Save {
+/// Returns the checkpoints of one attempt that were completed, and that more steps followed.
+pub fn checkpoint_costs(account: &Account<'_>, attempt_index: usize) -> Vec<CheckpointCost> {
+    let attempt = &account.chapters[attempt_index];
+    let may_be_staged = account.profiles.iter().any(|profile| profile.staged_saves);
+    let mut previous_step = match account.past {
+        Some(compacted) if attempt_index == 0 => compacted.last_checkpoint().step,
+        _ => attempt.base().max(0.0),
+    };
+    let cost = |(index, pause): (usize, &Pause)| {
+        if !pause.complete {
+            return None;
+        }
+        let step = pause.saved_step()?;
+        let interval_steps = step - previous_step;
+        previous_step = step;
+        let may_be_asynchronous = pause.is_background()
+            || pause.is_inferred()
+            || may_be_staged
+            || pause.returned_unconfirmed();
+        Some(CheckpointCost {
             at: pause.seen,
-            steps: Some(steps).filter(|steps| *steps > 0.0),
-            cost,
-            write_time: write_time(chapter, at),
-            is_blocking: !(pause.is_background()
-                || pause.is_inferred()
-                || may_be_staged
-                || pause.returned_unconfirmed()),
+            interval_steps: (interval_steps > 0.0).then_some(interval_steps),
+            blocking_secs: attempt.cost_of(index),
+            background_secs: background_secs(attempt, index),
+            is_blocking: !may_be_asynchronous,
             is_background: pause.is_background(),
             is_inferred: pause.is_inferred() && !pause.is_measured(),
         })
     };
-    followed.filter_map(save).collect()
+    attempt.pauses.iter().enumerate().take(attempt.layout.next_pause).filter_map(cost).collect()
 }
 
-fn write_time(chapter: &ResolvedAttempt<'_>, index: usize) -> f64 {
-    let (pause, cost) = (&chapter.pauses[index], chapter.layout.costs[index]);
+/// Returns how long a checkpoint was still being written after training had continued. That is
+/// estimated from the blocking time if the log does not show the write's end.
+fn background_secs(attempt: &ResolvedAttempt<'_>, pause_index: usize) -> f64 {
+    let pause = &attempt.pauses[pause_index];
+    let blocking_secs = attempt.layout.costs[pause_index];
     match pause.done {
-        Some(done) if pause.is_background() => (done - pause.seen - cost).max(0.0),
-        None if pause.returned_unconfirmed() => cost / STILL_BLOCKING - cost,
+        Some(done) if pause.is_background() => (done - pause.seen - blocking_secs).max(0.0),
+        None if pause.returned_unconfirmed() => blocking_secs / ASYNC_BLOCKING_SHARE - blocking_secs,
         _ => 0.0,
     }
 }

@@ -1,134 +1,176 @@
-//! The interval between saves at which saving and losing work cost the least (Young and Daly).
+//! Advice on the interval at which checkpoints and lost work together cost the least.
+//!
+//! It follows Young's and Daly's formulas. The failure rate comes from few failures, so advice is
+//! given only if it still helps at the unfavourable end of that rate's confidence interval.
 
-use super::advice;
 use super::checkpoint_cadence::CheckpointCadence;
+use super::new_advice;
 use crate::ledger::totals::failure_stats::FailureStats;
 use crate::model::snapshot::{Advice, AdviceKind, Category, Job, Seconds};
 use crate::util::text::duration;
 
-/// Fewer say too little of their rate.
+/// Fewer failures than this say too little about their rate.
 const MIN_FAILURES: f64 = 3.0;
-/// The normal quantile of 90%.
-const SURE: f64 = 1.28;
+/// The 90% quantile of the normal distribution, which gives an 80% confidence interval.
+const Z_90: f64 = 1.28;
+/// A Poisson count is skewed, so these move the ends of the normal approximation to the exact ones.
+const LOWER_BOUND_CORRECTION: f64 = 0.3;
+const UPPER_BOUND_CORRECTION: f64 = 1.2;
 
-pub fn advise(job: &Job, habit: &CheckpointCadence, record: &FailureStats) -> Option<Advice> {
-    if record.exposure <= 0.0 {
+/// A number of failures in some training time.
+struct FailureRate {
+    observed: f64,
+    /// The number that the advice is computed for.
+    assumed: f64,
+    /// The end of the confidence interval that speaks against the advice.
+    unfavourable: f64,
+    training_secs: f64,
+}
+
+impl FailureRate {
+    /// Returns the rate that can justify a shorter interval, which counts only random failures.
+    fn for_shortening(stats: &FailureStats) -> Option<Self> {
+        let failures = stats.lifetimes.count().round();
+        (failures >= MIN_FAILURES && !stats.fails_regularly()).then(|| Self {
+            observed: failures,
+            assumed: failures,
+            unfavourable: failures - Z_90 * failures.sqrt() + LOWER_BOUND_CORRECTION,
+            training_secs: stats.exposure_secs,
+        })
+    }
+
+    /// Returns the rate that can justify a longer interval. That makes every failure lose more work,
+    /// so all of them count.
+    fn for_lengthening(stats: &FailureStats) -> Self {
+        let random = stats.lifetimes.count().round();
+        let failures = (random + stats.time_limit_losses.count() + stats.repeatable_failures).round();
+        let upper_bound = failures + Z_90 * (failures + 1.0).sqrt() + UPPER_BOUND_CORRECTION;
+        Self {
+            observed: failures,
+            assumed: if failures < MIN_FAILURES { upper_bound.ceil() } else { failures },
+            unfavourable: upper_bound,
+            training_secs: stats.exposure_secs,
+        }
+    }
+
+    /// Returns the mean training time between failures.
+    fn mtbf_secs(&self) -> f64 {
+        self.training_secs / self.assumed
+    }
+}
+
+pub fn change_interval(job: &Job, cadence: &CheckpointCadence, stats: &FailureStats) -> Option<Advice> {
+    if stats.exposure_secs <= 0.0 {
         return None;
     }
-    let random = record.lives.1.round();
-    let may_shorten = random >= MIN_FAILURES && !record.fails_regularly();
-    let fewest = random - SURE * random.sqrt() + 0.3;
-    let shorter = Rate { seen: random, assumed: random, adverse: fewest, over: record.exposure };
-    // A longer interval makes every death lose more, random or not.
-    let all = (random + record.limits.1 + record.others).round();
-    let most = all + SURE * (all + 1.0).sqrt() + 1.2;
-    let assumed = if all < MIN_FAILURES { most.ceil() } else { all };
-    let longer = Rate { seen: all, assumed, adverse: most, over: record.exposure };
+    let best_steps = |rate: &FailureRate| best_interval_steps(cadence, rate.mtbf_secs());
+    let is_shorter = |rate: &FailureRate| best_steps(rate) < cadence.interval_steps;
+    let rate = FailureRate::for_shortening(stats)
+        .filter(is_shorter)
+        .or_else(|| Some(FailureRate::for_lengthening(stats)).filter(|rate| !is_shorter(rate)))?;
+    let interval_steps = best_steps(&rate);
+    let interval_secs = cadence.interval_secs * interval_steps / cadence.interval_steps;
 
-    let (rate, steps) = [(&shorter, true), (&longer, false)]
-        .into_iter()
-        .filter(|(_, is_shorter)| may_shorten || !is_shorter)
-        .map(|(rate, is_shorter)| (rate, best_steps(habit, rate.over / rate.assumed), is_shorter))
-        .find(|(_, steps, is_shorter)| (*steps < habit.steps) == *is_shorter)
-        .map(|(rate, steps, _)| (rate, steps))?;
-    let interval = habit.interval * steps / habit.steps;
-    let waste_at = |interval: f64, failures: f64| waste(habit, interval, rate.over / failures);
-    if waste_at(interval, rate.adverse) >= waste_at(habit.interval, rate.adverse) {
+    let unfavourable_mtbf_secs = rate.training_secs / rate.unfavourable;
+    if waste(cadence, interval_secs, unfavourable_mtbf_secs)
+        >= waste(cadence, cadence.interval_secs, unfavourable_mtbf_secs)
+    {
         return None;
     }
 
-    let work = job.times.get(Category::Productive)?;
-    let spent = job.times.get(Category::Checkpoint)? + job.times.get(Category::LostWork)?;
-    // Bad luck is not promised back, and nor is what the job never lost.
-    let now = spent.min(work * waste_at(habit.interval, rate.assumed));
-    let then = work * waste_at(interval, rate.assumed);
+    let times = job.times.0?;
+    let expected_waste_secs =
+        |interval_secs| times[Category::Productive] * waste(cadence, interval_secs, rate.mtbf_secs());
+    // The saving includes neither what the job lost by bad luck, nor what it was lucky not to lose.
+    let actual_waste_secs = times[Category::Checkpoint] + times[Category::LostWork];
+    let waste_before = actual_waste_secs.min(expected_waste_secs(cadence.interval_secs));
+    let waste_after = expected_waste_secs(interval_secs);
+    let saved_secs = waste_before - waste_after;
+
     let is_numbered = job.current_step.is_some();
-    let spelled = |steps: f64, seconds: f64| match steps.round() {
+    let describe = |steps: f64, seconds: f64| match steps.round() {
         _ if !is_numbered => duration(seconds),
         1.0 => format!("step ({})", duration(seconds)),
         steps => format!("{steps} steps ({})", duration(seconds)),
     };
     let title = format!(
-        "Save every {}, not every {}",
-        spelled(steps, interval),
-        spelled(habit.steps, habit.interval)
+        "Checkpoint every {}, not every {}",
+        describe(interval_steps, interval_secs),
+        describe(cadence.interval_steps, cadence.interval_secs)
     );
     let arithmetic = format!(
-        "{} Saves and lost work then take {} in place of {}, which saves {}.",
-        reasoning(habit, rate, job.interruption_count as f64 - rate.seen),
-        duration(then),
-        duration(now),
-        duration(now - then),
+        "{} Checkpoints and lost work then take {} instead of {}, which saves {}.",
+        explain(cadence, &rate, job.interruption_count as f64 - rate.observed),
+        duration(waste_after),
+        duration(waste_before),
+        duration(saved_secs),
     );
     Some(Advice {
-        interval_seconds: Some(Seconds(interval)),
-        interval_steps: is_numbered.then_some(steps as u64),
-        ..advice(AdviceKind::CheckpointInterval, title, arithmetic, now - then)
+        interval_seconds: Some(Seconds(interval_secs)),
+        interval_steps: is_numbered.then_some(interval_steps as u64),
+        ..new_advice(AdviceKind::CheckpointInterval, title, arithmetic, saved_secs)
     })
 }
 
-/// Counts of failures, `over` some time on steps.
-struct Rate {
-    seen: f64,
-    assumed: f64,
-    /// The end of their 80% confidence interval that speaks against the advice.
-    adverse: f64,
-    over: f64,
-}
-
-fn reasoning(habit: &CheckpointCadence, rate: &Rate, left_out: f64) -> String {
-    let between = rate.over / rate.assumed;
-    let inferred = if habit.is_inferred { ", if the pauses that recur are saves" } else { "" };
-    let apart = if left_out > 0.0 {
-        format!(" ({left_out} more did not look random)")
-    } else {
-        String::new()
-    };
-    let failures = match rate.seen {
-        0.0 => "No failure".to_owned(),
+/// Returns the sentences that lead from the observations to the best interval. `uncounted` is the
+/// number of the job's interruptions that are not part of `rate`.
+fn explain(cadence: &CheckpointCadence, rate: &FailureRate, uncounted: f64) -> String {
+    let cost = duration(cadence.blocking_secs);
+    let mtbf = duration(rate.mtbf_secs());
+    let mut text = format!("A checkpoint blocks training for {cost}");
+    if cadence.is_inferred {
+        text += ", assuming that the recurring pauses are checkpoints";
+    }
+    let failures = match rate.observed {
+        0.0 => "no failure".to_owned(),
         1.0 => "1 failure".to_owned(),
-        seen => format!("{seen} failures"),
+        count => format!("{count} failures"),
     };
-    let allowing = match rate.assumed {
-        assumed if assumed > rate.seen => format!("; to be safe, take {assumed}"),
-        _ => String::new(),
-    };
-    let (cost, best) = (duration(habit.cost), daly(habit.cost, between));
-    let floor = match habit.write_time {
-        write if write > best => format!(", but writing one takes {}", duration(write)),
-        _ => String::new(),
-    };
-    let (over, between) = (duration(rate.over), duration(between));
-    format!(
-        "A save blocks for {cost}{inferred}. {failures} came in {over} of steps{apart}{allowing}: one in \
-         {between}. Young's interval is √(2 × {cost} × {between}) = {}, and Daly's is {}{floor}.",
-        duration((2.0 * habit.cost * rate.over / rate.assumed).sqrt()),
-        duration(best),
-    )
+    text += &format!(". The job had {failures} in {} of training", duration(rate.training_secs));
+    if uncounted > 0.0 {
+        text += &format!(" (not counting {uncounted} that did not look random)");
+    }
+    if rate.assumed > rate.observed {
+        text += &format!("; to be safe, assume {}", rate.assumed);
+    }
+
+    let young_secs = (2.0 * cadence.blocking_secs * rate.training_secs / rate.assumed).sqrt();
+    let daly_secs = daly_interval(cadence.blocking_secs, rate.mtbf_secs());
+    text += &format!(
+        ", or one every {mtbf}. The best interval is √(2 × {cost} × {mtbf}) = {} by Young's formula, \
+         and {} by Daly's more exact one",
+        duration(young_secs),
+        duration(daly_secs),
+    );
+    if cadence.background_secs > daly_secs {
+        text += &format!(", but writing a checkpoint takes {}", duration(cadence.background_secs));
+    }
+    text + "."
 }
 
-/// To two digits, since the optimum is flat.
-fn best_steps(habit: &CheckpointCadence, between_failures: f64) -> f64 {
-    let interval = daly(habit.cost, between_failures).max(habit.write_time);
-    let steps = (interval * habit.steps / habit.interval).max(1.0);
+/// The result is rounded to two significant digits, since the optimum is flat.
+fn best_interval_steps(cadence: &CheckpointCadence, mtbf_secs: f64) -> f64 {
+    let seconds = daly_interval(cadence.blocking_secs, mtbf_secs).max(cadence.background_secs);
+    let steps = (seconds * cadence.interval_steps / cadence.interval_secs).max(1.0);
     let unit = 10_f64.powf((steps.log10().floor() - 1.0).max(0.0));
     (steps / unit).round() * unit
 }
 
-/// Daly's estimate of the best time on steps between two saves.
-fn daly(cost: f64, between_failures: f64) -> f64 {
-    let ratio = cost / (2.0 * between_failures);
+/// Returns Daly's higher-order estimate of the best training time between two checkpoints.
+fn daly_interval(blocking_secs: f64, mtbf_secs: f64) -> f64 {
+    let ratio = blocking_secs / (2.0 * mtbf_secs);
     if ratio >= 1.0 {
-        return between_failures;
+        return mtbf_secs;
     }
-    (2.0 * cost * between_failures).sqrt() * (1.0 + ratio.sqrt() / 3.0 + ratio / 9.0) - cost
+    let young_secs = (2.0 * blocking_secs * mtbf_secs).sqrt();
+    young_secs * (1.0 + ratio.sqrt() / 3.0 + ratio / 9.0) - blocking_secs
 }
 
-/// The expected seconds of saves and lost work for each second of work that stands. An interval is
-/// tried until it passes, with its save and the write behind that, without a failure.
-fn waste(habit: &CheckpointCadence, interval: f64, between_failures: f64) -> f64 {
-    let tries = ((interval + habit.cost) / between_failures).exp_m1();
-    between_failures * tries * (habit.write_time / between_failures).exp() / interval - 1.0
+/// Returns the expected seconds of checkpoints and lost work for each productive second. An interval
+/// is repeated until it passes without a failure, including its checkpoint and the background write.
+fn waste(cadence: &CheckpointCadence, interval_secs: f64, mtbf_secs: f64) -> f64 {
+    let failures = ((interval_secs + cadence.blocking_secs) / mtbf_secs).exp_m1();
+    mtbf_secs * failures * (cadence.background_secs / mtbf_secs).exp() / interval_secs - 1.0
 }
 
 #[cfg(test)]
@@ -137,13 +179,14 @@ mod tests {
 
     #[test]
     fn no_interval_wastes_clearly_less_than_dalys() {
-        for (cost, between) in [(1.0, 86_400.0), (60.0, 7200.0), (300.0, 900.0), (900.0, 300.0)] {
-            let (steps, interval, write_time, is_blocking, is_inferred) = Default::default();
-            let habit =
-                CheckpointCadence { steps, interval, cost, write_time, is_blocking, is_inferred };
-            let tried = (1..20_000).map(|seconds| waste(&habit, seconds.into(), between));
-            let least = tried.fold(f64::MAX, f64::min);
-            assert!(waste(&habit, daly(cost, between), between) < 1.001 * least, "{cost}");
+        for (blocking_secs, mtbf_secs) in
+            [(1.0, 86_400.0), (60.0, 7200.0), (300.0, 900.0), (900.0, 300.0)]
+        {
+            let cadence = CheckpointCadence { blocking_secs, ..CheckpointCadence::default() };
+            let waste_at = |interval_secs: f64| waste(&cadence, interval_secs, mtbf_secs);
+            let least = (1..20_000).map(f64::from).map(waste_at).fold(f64::MAX, f64::min);
+            let dalys = waste_at(daly_interval(blocking_secs, mtbf_secs));
+            assert!(dalys < 1.001 * least, "{blocking_secs}");
         }
     }
 }

@@ -1,126 +1,87 @@
-//! What to fix first, by the rules in `docs/advice.md`.
+//! Works out what a job should change first, and what that would have saved it so far.
 //!
-//! It rests on sums and on the latest saves, so settling a job's history does not change it.
+//! `interval` advises on how often to checkpoint, `checkpoints` on how and when, and `restarts` on
+//! hangs, slow restarts and bad nodes. Each says how many seconds its advice saves, and this file
+//! turns those into GPU-hours, money and goodput. `docs/reference/advice.md` has the formulas.
+//!
+//! Advice depends only on the job's sums and on its latest checkpoints (`checkpoint_cadence`), so
+//! compaction does not change it.
 
 pub mod checkpoint_cadence;
+mod checkpoints;
 mod interval;
 mod restarts;
 
 use crate::ledger::timeline::account::Account;
-use crate::ledger::totals::failure_stats::FailureStats;
 use crate::ledger::totals::sums::Sums;
-use crate::model::snapshot::{Advice, AdviceKind, Amounts, Job, Seconds, suspect_nodes};
-use crate::util::text::duration;
+use crate::model::snapshot::{Advice, AdviceKind, Amounts, Job, Seconds, rounded, rounded_hours};
 use checkpoint_cadence::CheckpointCadence;
-pub use checkpoint_cadence::recent_saves;
 
-/// Advice that saves less of the job's time than this is left out.
-const WORTH_TELLING: f64 = 0.005;
-/// An asynchronous save still blocks while the state is copied to host memory.
-const STILL_BLOCKING: f64 = 0.1;
-const MAX_NODES: usize = 3;
+/// Advice is left out unless it saves this share of the job's time, and at least this long. Smaller
+/// savings would distract from the advice that matters.
+const MIN_SAVED_SHARE: f64 = 0.005;
+const MIN_SAVED_SECS: f64 = 1.0;
 
-/// For a job that has all its other figures. The most GPU time saved comes first.
-pub fn of(job: &Job, account: &Account<'_>, sums: &Sums) -> Vec<Advice> {
-    let Some(total) = job.times.total() else { return Vec::new() };
-    let (record, habit) = (&sums.record, CheckpointCadence::of(job, account));
-    let habit = habit.as_ref();
-    let found = [
-        habit.and_then(|habit| interval::advise(job, habit, record)),
-        habit.and_then(|habit| async_saves(habit, record)),
-        habit.and_then(|habit| time_limit(habit, record)),
-        restarts::slow_resume(record),
-        restarts::slow_reschedule(record),
-        restarts::hang_timeout(job, record),
-    ];
-    let mut all: Vec<Advice> = (found.into_iter().flatten().chain(nodes(job)))
-        .filter(|advice| saved(advice) >= (WORTH_TELLING * total).max(1.0))
-        .map(|advice| valued(advice, job, total))
+/// Returns the advice for a job that has all its other figures, with the most GPU time saved first.
+pub fn advise(job: &Job, account: &Account<'_>, sums: &Sums) -> Vec<Advice> {
+    let Some(total_secs) = job.times.total() else { return Vec::new() };
+    let stats = &sums.failure_stats;
+    let mut candidates = Vec::new();
+    if let Some(cadence) = CheckpointCadence::for_job(job, account) {
+        candidates.extend(interval::change_interval(job, &cadence, stats));
+        candidates.extend(checkpoints::write_asynchronously(&cadence, stats));
+        candidates.extend(checkpoints::write_before_time_limit(&cadence, stats));
+    }
+    candidates.extend(restarts::slow_resume(stats));
+    candidates.extend(restarts::slow_reschedule(stats));
+    candidates.extend(restarts::hang_timeout(job, stats));
+    candidates.extend(restarts::suspect_nodes(job));
+
+    let mut list: Vec<Advice> = candidates
+        .into_iter()
+        .filter(|advice| saved_secs(advice) >= (MIN_SAVED_SHARE * total_secs).max(MIN_SAVED_SECS))
+        .map(|advice| with_value(advice, job, total_secs))
         .collect();
     let gpu_hours = |advice: &Advice| advice.saved_gpu_hours.unwrap_or(0.0);
-    all.sort_by(|a, b| gpu_hours(b).total_cmp(&gpu_hours(a)).then(saved(b).total_cmp(&saved(a))));
-
-    let mut kinds: Vec<AdviceKind> = all.iter().map(|advice| advice.kind).collect();
-    kinds.sort_by_key(|kind| *kind as u8);
-    kinds.dedup();
-    for Advice { kind, overlaps, .. } in &mut all {
-        let shares_time = |other: &&AdviceKind| {
-            *other != kind && other.categories().iter().any(|own| kind.categories().contains(own))
-        };
-        overlaps.extend(kinds.iter().filter(shares_time));
-    }
-    all
+    list.sort_by(|a, b| {
+        gpu_hours(b).total_cmp(&gpu_hours(a)).then(saved_secs(b).total_cmp(&saved_secs(a)))
+    });
+    mark_overlaps(&mut list);
+    list
 }
 
-fn advice(kind: AdviceKind, title: String, arithmetic: String, saved: f64) -> Advice {
-    Advice { kind, title, arithmetic, saved_seconds: Some(Seconds(saved)), ..Advice::default() }
+fn new_advice(kind: AdviceKind, title: String, arithmetic: String, saved_secs: f64) -> Advice {
+    Advice { kind, title, arithmetic, saved_seconds: Some(Seconds(saved_secs)), ..Advice::default() }
 }
 
-fn saved(advice: &Advice) -> f64 {
+fn saved_secs(advice: &Advice) -> f64 {
     advice.saved_seconds.map_or(0.0, |seconds| seconds.0)
 }
 
-/// A second that is saved is worth what the job paid for a second in the same categories.
-fn valued(advice: Advice, job: &Job, total: f64) -> Advice {
+/// Values each saved second at what the job paid for a second in the same categories.
+fn with_value(advice: Advice, job: &Job, total_secs: f64) -> Advice {
     let categories = || advice.kind.categories().iter().copied();
-    let spent: f64 = categories().filter_map(|category| job.times.get(category)).sum();
-    let share = (saved(&advice) / spent).min(1.0);
-    let part = |all: Amounts| share * categories().map(|category| all.get(category)).sum::<f64>();
+    let spent_secs: f64 = categories().filter_map(|category| job.times.get(category)).sum();
+    let share = (saved_secs(&advice) / spent_secs).min(1.0);
+    let saved = |spent: Amounts| share * categories().map(|category| spent.get(category)).sum::<f64>();
+    let shorter_total_secs = total_secs - share * spent_secs;
     Advice {
-        saved_gpu_hours: job.gpu_seconds.map(|all| Seconds(part(all) / 3600.0).rounded()),
-        saved_cost: job.gpu_costs.map(|all| Seconds(part(all)).rounded()),
-        goodput: job.goodput.map(|now| Seconds(now * total / (total - share * spent)).rounded()),
+        saved_gpu_hours: job.gpu_seconds.map(|spent| rounded_hours(saved(spent))),
+        saved_cost: job.gpu_costs.map(|spent| rounded(saved(spent))),
+        goodput: job.goodput.map(|goodput| rounded(goodput * total_secs / shorter_total_secs)),
         ..advice
     }
 }
 
-fn async_saves(habit: &CheckpointCadence, record: &FailureStats) -> Option<Advice> {
-    let (count, cost) = (record.blocking.1.round(), record.blocking.get()?);
-    // A write has to end before the next begins.
-    let hidden = ((1.0 - STILL_BLOCKING) * cost).min(habit.interval);
-    let how = if hidden < habit.interval {
-        "If only a tenth of that blocks, to copy the state to host memory".to_owned()
-    } else {
-        format!("If each is written during the {} of steps before the next", duration(hidden))
-    };
-    let arithmetic = format!(
-        "{count} saves blocked training for {} each. {how}, that saves {count} × {} = {}.",
-        duration(cost),
-        duration(hidden),
-        duration(count * hidden),
-    );
-    let title = "Save asynchronously".to_owned();
-    habit.is_blocking.then(|| advice(AdviceKind::AsyncSaves, title, arithmetic, count * hidden))
-}
-
-fn time_limit(habit: &CheckpointCadence, record: &FailureStats) -> Option<Advice> {
-    let (lost, count) = (record.limits.0, record.limits.1.round());
-    let save = habit.cost + habit.write_time;
-    let (saved, lost) = (lost - count * save, duration(lost));
-    let arithmetic = format!(
-        "The time limit ended {count} attempts, and {lost} of their work was thrown away. A last \
-         save in each saves {lost} − {count} × {} = {}.",
-        duration(save),
-        duration(saved),
-    );
-    let title = "Save just before the time limit".to_owned();
-    (count >= 2.0).then(|| advice(AdviceKind::TimeLimit, title, arithmetic, saved))
-}
-
-fn nodes(job: &Job) -> impl Iterator<Item = Advice> {
-    let suspects = suspect_nodes(std::slice::from_ref(job)).into_iter().take(MAX_NODES);
-    suspects.filter_map(|suspect| {
-        let (count, node) = (suspect.failures, suspect.node);
-        let each = suspect.lost_seconds?.0 / count as f64;
-        let (saved, each) = (each * (count - 1) as f64, duration(each));
-        let arithmetic = format!(
-            "{node} is to blame for {count} failures, and all other nodes for {}. Each cost about \
-             {each}. Leaving it out after the first saves {} × {each} = {}.",
-            suspect.failures_elsewhere,
-            count - 1,
-            duration(saved),
-        );
-        let advice = advice(AdviceKind::SuspectNode, format!("Keep off {node}"), arithmetic, saved);
-        Some(Advice { node: Some(node), ..advice })
-    })
+/// Lists with each advice the other kinds that save time in one of the same categories.
+fn mark_overlaps(list: &mut [Advice]) {
+    let mut kinds: Vec<AdviceKind> = list.iter().map(|advice| advice.kind).collect();
+    kinds.sort_by_key(|kind| *kind as u8);
+    kinds.dedup();
+    for Advice { kind, overlaps, .. } in list {
+        let shares_category = |other: &AdviceKind| {
+            other.categories().iter().any(|category| kind.categories().contains(category))
+        };
+        overlaps.extend(kinds.iter().filter(|other| *other != kind && shares_category(other)));
+    }
 }

@@ -1,68 +1,117 @@
-//! The time from a job's last step before a failure to its first after it.
+//! Advice on what failures cost besides lost work: hangs, waits, slow resumes and bad nodes.
 
-use super::advice;
+use super::new_advice;
 use crate::ledger::totals::failure_stats::FailureStats;
 use crate::ledger::totals::histogram::Histogram;
-use crate::model::snapshot::{Advice, AdviceKind, Job, Seconds};
+use crate::model::snapshot::{self, Advice, AdviceKind, Job, Seconds};
 use crate::util::text::duration;
 
+/// Fewer restarts than this do not show what is typical for the job.
 const MIN_RESTARTS: f64 = 3.0;
-/// What a wait or a resume is held to where even the job's quick ones take longer.
-const TARGET: f64 = 300.0;
-/// How much longer than that they must take on average.
-const SLOW: f64 = 1.5;
+/// The target for a wait or a resume is the job's own fast ones, but never more than this. Otherwise
+/// a job whose restarts are all slow would get no advice.
+const MAX_TARGET_SECS: f64 = 300.0;
+/// Restarts must take this many times the target on average. Less is ordinary variation.
+const MIN_SLOWNESS_FACTOR: f64 = 1.5;
+/// A recommended hang timeout is this many times the longest gap between steps so far, and at least
+/// this long. A timeout that kills a healthy job costs more than one that is a little late.
+const TIMEOUT_SAFETY_FACTOR: f64 = 2.0;
+const MIN_TIMEOUT_MINUTES: f64 = 2.0;
+/// Keeps many bad nodes from crowding out the other advice. `suspectNodes` lists them all.
+const MAX_ADVISED_NODES: usize = 3;
 
-pub fn slow_resume(record: &FailureStats) -> Option<Advice> {
-    let (arithmetic, saved) = excess(&record.resumes, "from their first line to their first step")?;
-    let title = "Resume sooner: look at loading, compiling and skipping data".to_owned();
-    Some(advice(AdviceKind::SlowResume, title, arithmetic, saved))
+pub fn slow_resume(stats: &FailureStats) -> Option<Advice> {
+    speed_up(
+        AdviceKind::SlowResume,
+        "Resume faster: check checkpoint loading, compilation and data skipping",
+        &stats.resumes,
+        "from their first log line to their first step",
+    )
 }
 
-pub fn slow_reschedule(record: &FailureStats) -> Option<Advice> {
-    let (arithmetic, saved) = excess(&record.waits, "to begin after the attempt before")?;
-    let title = "Restart sooner: requeue at once, and keep the nodes or spares".to_owned();
-    Some(advice(AdviceKind::SlowReschedule, title, arithmetic, saved))
+pub fn slow_reschedule(stats: &FailureStats) -> Option<Advice> {
+    speed_up(
+        AdviceKind::SlowReschedule,
+        "Restart sooner: requeue at once, and keep the job's nodes or have spare ones",
+        &stats.waits,
+        "to start after the previous attempt had ended",
+    )
 }
 
-/// The arithmetic, and what is saved if none takes longer than the job's own quick ones.
-fn excess(times: &Histogram, what: &str) -> Option<(String, f64)> {
-    let (all, quick) = (times.all(), times.lower_quartile()?);
-    let (mean, target) = (all.get()?, quick.min(TARGET));
-    let slow = times.above(target);
-    let (count, each) = (slow.1.round(), slow.get()?);
-    let (saved, aim) = (count * (each - target), duration(target));
-    let held_to = if quick <= TARGET {
-        format!("The quickest quarter took up to about {aim}. If none takes longer")
+/// Returns what is saved if no restart takes longer than the job's own fast ones. `measured`
+/// completes the sentence "3 restarts took 9m on average …".
+fn speed_up(kind: AdviceKind, title: &str, durations: &Histogram, measured: &str) -> Option<Advice> {
+    let restarts = durations.all().count().round();
+    let mean_secs = durations.all().get()?;
+    let fast_secs = durations.lower_quartile()?;
+    let target_secs = fast_secs.min(MAX_TARGET_SECS);
+    if restarts < MIN_RESTARTS || mean_secs < MIN_SLOWNESS_FACTOR * target_secs {
+        return None;
+    }
+    let slow = durations.above(target_secs);
+    let slow_count = slow.count().round();
+    let slow_mean_secs = slow.get()?;
+    let saved_secs = slow_count * (slow_mean_secs - target_secs);
+
+    let target = duration(target_secs);
+    let assumption = if fast_secs <= MAX_TARGET_SECS {
+        format!("The fastest quarter took up to about {target}. If none takes longer")
     } else {
-        format!("If they can be brought down to {aim}")
+        format!("If they can be brought down to {target}")
     };
     let arithmetic = format!(
-        "{} restarts took {} on average {what}. {held_to}, that saves {count} × ({} − {aim}) = {}.",
-        all.1.round(),
-        duration(mean),
-        duration(each),
-        duration(saved),
+        "{restarts} restarts took {} on average {measured}. {assumption}, that saves {slow_count} × \
+         ({} − {target}) = {}.",
+        duration(mean_secs),
+        duration(slow_mean_secs),
+        duration(saved_secs),
     );
-    (all.1.round() >= MIN_RESTARTS && mean >= SLOW * target).then_some((arithmetic, saved))
+    Some(new_advice(kind, title.to_owned(), arithmetic, saved_secs))
 }
 
-pub fn hang_timeout(job: &Job, record: &FailureStats) -> Option<Advice> {
-    let longest = job.avg_step_time?.0 + record.survived.longest().unwrap_or(0.0);
-    let minutes = (2.0 * longest / 60.0).ceil().max(2.0);
-    let (timeout, hangs) = (60.0 * minutes, record.hangs.above(60.0 * minutes));
-    let (count, each) = (hangs.1.round(), hangs.get()?);
-    let saved = count * (each - timeout);
-    let sat = if count == 1.0 { "1 attempt".to_owned() } else { format!("{count} attempts each") };
+pub fn hang_timeout(job: &Job, stats: &FailureStats) -> Option<Advice> {
+    let longest_gap_secs = job.avg_step_time?.0 + stats.survived_pauses.longest().unwrap_or(0.0);
+    let minutes = (TIMEOUT_SAFETY_FACTOR * longest_gap_secs / 60.0).ceil().max(MIN_TIMEOUT_MINUTES);
+    let timeout_secs = 60.0 * minutes;
+    let hangs = stats.hangs.above(timeout_secs);
+    let count = hangs.count().round();
+    let mean_secs = hangs.get()?;
+    let saved_secs = count * (mean_secs - timeout_secs);
+
+    let attempts = if count == 1.0 { "1 attempt".to_owned() } else { format!("{count} attempts each") };
     let arithmetic = format!(
-        "{sat} hung for {each} before being ended. The longest step that the job got over took about \
-         {}, pauses included, so {minutes}m leaves room. That saves {count} × ({each} − {minutes}m) = {}.",
-        duration(longest),
-        duration(saved),
-        each = duration(each),
+        "{attempts} hung for {hang} before being stopped. Otherwise the job never went more than about \
+         {} between two steps, including checkpoints and evaluation, so a timeout of {minutes}m is safe. \
+         That saves {count} × ({hang} − {minutes}m) = {}.",
+        duration(longest_gap_secs),
+        duration(saved_secs),
+        hang = duration(mean_secs),
     );
     let title = format!("Time out hangs after {minutes}m without a step");
     Some(Advice {
-        timeout_seconds: Some(Seconds(timeout)),
-        ..advice(AdviceKind::HangTimeout, title, arithmetic, saved)
+        timeout_seconds: Some(Seconds(timeout_secs)),
+        ..new_advice(AdviceKind::HangTimeout, title, arithmetic, saved_secs)
+    })
+}
+
+pub fn suspect_nodes(job: &Job) -> impl Iterator<Item = Advice> {
+    let suspects = snapshot::suspect_nodes(std::slice::from_ref(job));
+    suspects.into_iter().take(MAX_ADVISED_NODES).filter_map(|suspect| {
+        let node = suspect.node;
+        let mean_cost_secs = suspect.lost_seconds?.0 / suspect.failures as f64;
+        // Nobody could have known about the node before its first failure.
+        let avoidable = suspect.failures - 1;
+        let saved_secs = mean_cost_secs * avoidable as f64;
+        let arithmetic = format!(
+            "{node} caused {} failures, and all other nodes together caused {}. Each cost about \
+             {cost}. Excluding the node after its first failure saves {avoidable} × {cost} = {}.",
+            suspect.failures,
+            suspect.failures_elsewhere,
+            duration(saved_secs),
+            cost = duration(mean_cost_secs),
+        );
+        let title = format!("Exclude the node {node}");
+        let advice = new_advice(AdviceKind::SuspectNode, title, arithmetic, saved_secs);
+        Some(Advice { node: Some(node), ..advice })
     })
 }

@@ -1,206 +1,223 @@
-//! A job's history as lists, for the views that show one job.
+//! Builds a job's `Detail`: its history as lists, for the views that show one job.
+//!
+//! This file lists the attempts, evaluations and checkpoints. `timeline`, `samples` and `trials`
+//! build the lists of the same names. Nothing here affects the job's figures.
 
 mod samples;
 mod timeline;
 mod trials;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Known, saved_at};
+use super::clock::{JobClock, round_to_millis};
+use super::events::completed_at;
 use crate::ledger::normalize::lookup::Intervals;
 use crate::ledger::timeline::account::Account;
-use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::model::digest::EventKind;
 use crate::model::snapshot::detail::{Attempt, Detail, Outcome, Sample, Save, Values};
 use crate::model::snapshot::{Category, Checkpoint, Job, Seconds, Status};
 use crate::util::time::Time;
 
-/// Of each list, the newest are kept.
+/// Bounds each list, and with that the size of a job's JSON. A chart has about this many pixels.
 const MAX_LISTED: usize = 1024;
 
-/// Puts an account's times and attempts as users see them.
-#[derive(Clone, Copy)]
-struct Teller<'a> {
+/// An account, with what is needed to show its times and its attempts as users see them.
+struct Context<'a> {
     account: &'a Account<'a>,
-    known: Known,
-    start: Time,
-    /// The attempts that lie wholly in its past.
-    settled: usize,
-    /// For each attempt, the steps that a rollback threw away.
-    lost_steps: &'a [Intervals],
+    clock: JobClock,
+    /// The number of attempts that lie entirely in compacted history.
+    compacted_attempts: usize,
+    /// For each attempt, the ranges of steps that a rollback discarded.
+    lost_steps: Vec<Intervals>,
 }
 
-impl Teller<'_> {
+impl<'a> Context<'a> {
+    fn new(account: &'a Account<'a>, clock: JobClock) -> Self {
+        let mut lost_steps = vec![Vec::new(); account.chapters.len()];
+        for segment in account.timeline.iter().filter(|segment| segment.category == Category::LostWork) {
+            lost_steps[segment.attempt].push(segment.steps);
+        }
+        Self {
+            account,
+            clock,
+            compacted_attempts: account.past.map_or(0, |compacted| compacted.sums.attempts as usize),
+            lost_steps: lost_steps.into_iter().map(|lost| Intervals::new(lost.into_iter())).collect(),
+        }
+    }
+
+    /// Returns the seconds from the job's first line.
     fn offset(&self, at: Time) -> Option<Seconds> {
-        self.known.seconds(to_the_millisecond(at - self.start).max(0.0))
+        self.clock.duration(round_to_millis(at - self.account.start()).max(0.0))
     }
 
-    fn number(&self, chapter: usize) -> usize {
-        self.settled + chapter + 1
+    /// Converts an index into the account's attempts to a number that counts from 1 over the job's
+    /// whole life.
+    fn attempt_number(&self, index: usize) -> usize {
+        self.compacted_attempts + index + 1
     }
 
-    /// Whether a rollback threw away what an attempt did at a step.
-    fn is_lost(&self, chapter: usize, step: f64) -> bool {
-        self.lost_steps[chapter].any_encloses(step, step.next_down())
+    /// Returns whether a rollback discarded what an attempt did at a step.
+    fn is_lost(&self, attempt_index: usize, step: f64) -> bool {
+        self.lost_steps[attempt_index].any_encloses(step, step.next_down())
     }
 }
 
-fn lost_steps(account: &Account<'_>) -> Vec<Intervals> {
-    let mut steps = vec![Vec::new(); account.chapters.len()];
-    for part in account.timeline.iter().filter(|part| part.category == Category::LostWork) {
-        steps[part.attempt].push(part.steps);
-    }
-    steps.into_iter().map(|lost| Intervals::new(lost.into_iter())).collect()
-}
-
-/// `job` is the account's, and otherwise complete.
-pub fn of(account: &Account<'_>, job: &Job, known: Known) -> Detail {
-    let teller = Teller {
-        account,
-        known,
-        start: account.past.map_or(account.chapters[0].start, |past| past.start),
-        settled: account.past.map_or(0, |past| past.sums.attempts as usize),
-        lost_steps: &lost_steps(account),
-    };
-    let attempts = account.chapters.len().saturating_sub(MAX_LISTED)..account.chapters.len();
+/// `job` is the summary of `account`, and must be complete apart from its detail.
+pub fn from_account(account: &Account<'_>, job: &Job, clock: JobClock) -> Detail {
+    let context = &Context::new(account, clock);
+    let attempt_count = account.chapters.len();
+    let listed_attempts = attempt_count.saturating_sub(MAX_LISTED)..attempt_count;
     let evaluations: Vec<Sample> =
-        (0..account.chapters.len()).flat_map(|chapter| evaluations(teller, chapter)).collect();
+        (0..attempt_count).flat_map(|index| evaluations(context, index)).collect();
     Detail {
-        timeline: timeline::of(teller, job),
-        attempts: attempts.map(|index| attempt(teller, index, job)).collect(),
-        samples: samples::of(teller),
-        checkpoints: saves(teller, job, &evaluations),
-        evaluations: newest(evaluations),
-        trials: newest(trials::of(teller)),
+        timeline: timeline::from_account(context, job),
+        attempts: listed_attempts.map(|index| attempt(context, index, job)).collect(),
+        samples: samples::list(context),
+        checkpoints: checkpoints(context, job, &evaluations),
+        evaluations: keep_newest(evaluations),
+        trials: keep_newest(trials::list(context)),
     }
 }
 
-/// For a job that has gone into a base whole, which keeps little more than its totals.
-pub fn of_settled(job: &Job) -> Detail {
+/// Returns the detail of a job that has been compacted entirely, of which little more than the
+/// totals is left.
+pub fn from_totals(job: &Job) -> Detail {
     Detail {
-        timeline: timeline::of_settled(job),
-        checkpoints: job.checkpoints.iter().map(|own| bare_save(own, job)).collect(),
+        timeline: timeline::from_totals(job),
+        checkpoints: checkpoints_without_history(job),
         ..Detail::default()
     }
 }
 
-fn attempt(teller: Teller<'_>, index: usize, job: &Job) -> Attempt {
-    let (account, chapter) = (teller.account, &teller.account.chapters[index]);
+fn attempt(context: &Context<'_>, index: usize, job: &Job) -> Attempt {
+    let Context { account, clock, compacted_attempts, .. } = *context;
+    let resolved = &account.chapters[index];
     let is_last = index + 1 == account.chapters.len();
-    let outcome = match chapter.rollback {
+    let outcome = match resolved.rollback {
         Some(_) => Outcome::Interrupted,
         None if is_last && account.status != Status::Succeeded => Outcome::Running,
         None => Outcome::Finished,
     };
-    let cut = account.past.filter(|_| index == 0);
-    let (start, end) =
-        (cut.and_then(|past| past.attempt_start).unwrap_or(chapter.start), chapter.layout.cursor);
-    let track = chapter.track.as_ref().filter(|track| track.numbered);
-    let nodes: BTreeSet<_> =
-        chapter.attempt.sources.iter().filter_map(|each| each.source.origin.node.clone()).collect();
-    // Those that a base keeps have forgotten their attempts, and come first.
-    let interruption = chapter.rollback.as_ref().and_then(|_| {
-        job.interruptions.iter().rposition(|each| each.attempt == teller.settled + index)
+    // The cut goes through the first remaining attempt, so that one's beginning is compacted.
+    let compacted = if index == 0 { account.past } else { None };
+    let start = compacted.and_then(|compacted| compacted.attempt_start).unwrap_or(resolved.start);
+    let end = resolved.layout.cursor;
+    let track = resolved.track.as_ref().filter(|track| track.numbered);
+    let first_step = match compacted {
+        None => track.map(|track| track.first_step as u64),
+        Some(_) if compacted_attempts == 0 => job.first_step,
+        Some(_) => None,
+    };
+    let sources = resolved.attempt.sources.iter();
+    let nodes: BTreeSet<_> = sources.filter_map(|events| events.source.origin.node.clone()).collect();
+    // Compacted interruptions come first and all claim attempt 0, so the search is from the end.
+    let interruption = resolved.rollback.as_ref().and_then(|_| {
+        job.interruptions.iter().rposition(|listed| listed.attempt == compacted_attempts + index)
     });
     Attempt {
-        number: teller.number(index),
+        number: context.attempt_number(index),
         start_reason: account.attempt_start_reason(index),
-        start: teller.known.instant(start),
-        end: teller.known.instant(end).filter(|_| outcome != Outcome::Running),
-        offset: teller.offset(start),
-        duration: teller.known.seconds(to_the_millisecond(end - start)),
-        first_step: match cut {
-            Some(_) => job.first_step.filter(|_| teller.settled == 0),
-            None => track.map(|track| track.first_step as u64),
-        },
+        start: clock.timestamp(start),
+        end: if outcome == Outcome::Running { None } else { clock.timestamp(end) },
+        offset: context.offset(start),
+        duration: clock.duration(round_to_millis(end - start)),
+        first_step,
         last_step: track.map(|track| track.last().step as u64),
         nodes: nodes.into_iter().collect(),
         outcome,
-        reason: interruption.map(|at| job.interruptions[at].reason),
+        reason: interruption.map(|position| job.interruptions[position].reason),
         interruption,
     }
 }
 
-fn evaluations(teller: Teller<'_>, index: usize) -> impl Iterator<Item = Sample> {
-    let chapter = &teller.account.chapters[index];
-    let ended = chapter.pauses.iter().enumerate().filter(|(_, pause)| !pause.is_checkpoint());
-    ended.filter_map(move |(at, pause)| {
+/// Returns the results of one attempt's evaluations.
+fn evaluations(context: &Context<'_>, attempt_index: usize) -> impl Iterator<Item = Sample> {
+    let resolved = &context.account.chapters[attempt_index];
+    let pauses = resolved.pauses.iter().enumerate().filter(|(_, pause)| !pause.is_checkpoint());
+    pauses.filter_map(move |(index, pause)| {
         let (first, last) = pause.results?;
-        let lines = chapter.attempt.marks[first..=last].iter().map(|line| line.mark);
-        let ended = chapter.layout.pause_ends[at].max(chapter.start);
+        let events = resolved.attempt.marks[first..=last].iter().map(|sourced| sourced.mark);
+        let results = events.filter(|event| event.what == EventKind::EvalDone);
+        let end = resolved.layout.pause_ends[index].max(resolved.start);
         Some(Sample {
             step: pause.label,
-            timestamp: teller.known.instant(ended),
-            offset: teller.offset(ended),
-            attempt: Some(teller.number(index)),
-            lost: pause.saved_step().is_some_and(|step| teller.is_lost(index, step)),
-            values: values(
-                lines.filter(|mark| mark.what == EventKind::EvalDone).flat_map(|own| &own.values),
-            ),
+            timestamp: context.clock.timestamp(end),
+            offset: context.offset(end),
+            attempt: Some(context.attempt_number(attempt_index)),
+            lost: pause.saved_step().is_some_and(|step| context.is_lost(attempt_index, step)),
+            values: finite_values(results.flat_map(|event| &event.values)),
         })
     })
 }
 
-fn saves(teller: Teller<'_>, job: &Job, evaluations: &[Sample]) -> Vec<Save> {
-    let completed = |(index, chapter): (usize, &ResolvedAttempt<'_>)| {
-        let own = chapter.pauses.iter().enumerate().filter(|(_, pause)| pause.complete);
-        own.map(|(at, pause)| (index, saved_at(chapter, at), pause.saved_step()))
-            .collect::<Vec<_>>()
-    };
-    let cut = teller.account.past.map_or(f64::MIN, |past| past.cut);
-    let whole = teller.account.chapters.iter().enumerate().flat_map(completed);
-    let whole: Vec<_> = whole.filter(|(_, at, _)| *at >= cut).collect();
-    let by_step: std::collections::BTreeMap<_, _> =
-        evaluations.iter().filter_map(|own| Some(((own.step?, own.attempt?), own))).collect();
-
-    let mut saves: Vec<Save> = job.checkpoints.iter().map(|own| bare_save(own, job)).collect();
-    // The job's list begins with those that its base keeps.
-    for (save, &(index, at, step)) in saves.iter_mut().rev().zip(whole.iter().rev()) {
-        let number = teller.number(index);
-        (save.offset, save.attempt) = (teller.offset(at), Some(number));
-        save.lost = step.is_some_and(|step| teller.is_lost(index, step));
-        // The attempt that restored it may be the one that evaluated it.
-        let evaluation = save.checkpoint.step.and_then(|step| {
-            let last_attempt = if save.lost { number } else { usize::MAX };
-            let later = by_step.range((step, number)..=(step, last_attempt));
-            later.map(|(_, own)| own).find(|own| own.attempt == save.attempt || !own.lost)
-        });
-        save.values = evaluation.map(|own| own.values.clone()).unwrap_or_default();
+/// Returns an entry for each of the job's checkpoints. Those since the cut also get their attempt,
+/// whether they were lost, and the results of the evaluation at their step.
+fn checkpoints(context: &Context<'_>, job: &Job, evaluations: &[Sample]) -> Vec<Save> {
+    let cut = context.account.past.map_or(f64::MIN, |compacted| compacted.cut);
+    let mut since_cut = Vec::new();
+    for (attempt_index, attempt) in context.account.chapters.iter().enumerate() {
+        for (index, pause) in attempt.pauses.iter().enumerate().filter(|(_, pause)| pause.complete) {
+            let at = completed_at(attempt, index);
+            if at >= cut {
+                since_cut.push((attempt_index, at, pause.saved_step()));
+            }
+        }
     }
-    saves
+    let by_step_and_attempt: BTreeMap<_, _> = evaluations
+        .iter()
+        .filter_map(|evaluation| Some(((evaluation.step?, evaluation.attempt?), evaluation)))
+        .collect();
+
+    let mut entries = checkpoints_without_history(job);
+    // The job's list begins with its compacted checkpoints, so the two lists are aligned at the end.
+    for (entry, &(attempt_index, at, step)) in entries.iter_mut().rev().zip(since_cut.iter().rev()) {
+        let number = context.attempt_number(attempt_index);
+        entry.offset = context.offset(at);
+        entry.attempt = Some(number);
+        entry.lost = step.is_some_and(|step| context.is_lost(attempt_index, step));
+        // A later attempt that restored the checkpoint may be the one that evaluated it.
+        let evaluation = entry.checkpoint.step.and_then(|step| {
+            let last_attempt = if entry.lost { number } else { usize::MAX };
+            by_step_and_attempt
+                .range((step, number)..=(step, last_attempt))
+                .map(|(_, evaluation)| evaluation)
+                .find(|evaluation| evaluation.attempt == entry.attempt || !evaluation.lost)
+        });
+        entry.values = evaluation.map(|evaluation| evaluation.values.clone()).unwrap_or_default();
+    }
+    entries
 }
 
-fn bare_save(checkpoint: &Checkpoint, job: &Job) -> Save {
-    let is_uuid = |part: &&str| {
-        part.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-            && part.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
-    };
-    // A UUID further up is that of the run, and all its checkpoints share it.
-    let name =
-        checkpoint.path.as_deref().and_then(|path| path.trim_end_matches('/').rsplit('/').next());
-    let since = checkpoint.timestamp.zip(job.training_start_time);
-    Save {
+fn checkpoints_without_history(job: &Job) -> Vec<Save> {
+    let entry = |checkpoint: &Checkpoint| Save {
         checkpoint: checkpoint.clone(),
-        id: name.filter(is_uuid).map(str::to_owned),
-        offset: since.map(|(at, start)| Seconds(to_the_millisecond(at.0 - start.0))),
+        id: checkpoint.path.as_deref().and_then(checkpoint_uuid).map(str::to_owned),
+        offset: (checkpoint.timestamp.zip(job.training_start_time))
+            .map(|(at, start)| Seconds(round_to_millis(at.0 - start.0))),
         attempt: None,
         lost: false,
         values: Values::new(),
-    }
+    };
+    job.checkpoints.iter().map(entry).collect()
 }
 
-fn values<'a, Name: ToString + 'a>(named: impl IntoIterator<Item = &'a (Name, f64)>) -> Values {
-    named
-        .into_iter()
-        .map(|(name, value)| (name.to_string(), value.is_finite().then_some(*value)))
-        .collect()
+/// Returns the last part of a path if that is a UUID. A UUID earlier in the path identifies the job,
+/// and all of its checkpoints share it.
+fn checkpoint_uuid(path: &str) -> Option<&str> {
+    let name = path.trim_end_matches('/').rsplit('/').next()?;
+    let is_uuid = name.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && name.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
+    is_uuid.then_some(name)
 }
 
-fn to_the_millisecond(seconds: f64) -> f64 {
-    (seconds * 1e3).round() / 1e3
+fn finite_values<'a, Name: ToString + 'a>(
+    values: impl IntoIterator<Item = &'a (Name, f64)>,
+) -> Values {
+    let entry = |(name, value): &(Name, f64)| (name.to_string(), value.is_finite().then_some(*value));
+    values.into_iter().map(entry).collect()
 }
 
-fn newest<T>(mut list: Vec<T>) -> Vec<T> {
+fn keep_newest<T>(mut list: Vec<T>) -> Vec<T> {
     list.drain(..list.len().saturating_sub(MAX_LISTED));
     list
 }

@@ -1,6 +1,9 @@
-//! The digests' samples of captured values, placed on the job's own steps and times.
+//! Lists a job's captured values over time, such as its loss curve.
+//!
+//! A digest's sample has the time when its line arrived, and may have no step. This file gives each
+//! sample a step, and the time when that step was really done.
 
-use super::{MAX_LISTED, Teller, values};
+use super::{Context, MAX_LISTED, finite_values};
 use crate::ledger::attempts::track::Track;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
@@ -9,141 +12,167 @@ use crate::model::snapshot::detail::Sample;
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
-/// Lines that arrive closer together than this were held in a buffer.
-const LUMP: f64 = 0.02;
+/// Lines that arrive closer together than this were flushed from one buffer.
+const MAX_FLUSH_GAP_SECS: f64 = 0.02;
+/// An interpolated step may be this many steps off. The logging interval is searched for within
+/// that distance of the median gap between samples.
+const INTERPOLATION_ERROR_STEPS: i32 = 2;
+/// With a shorter logging interval, any step is within that error of a multiple.
+const MIN_SNAP_INTERVAL_STEPS: f64 = 4.0;
+/// Steps are snapped only if none moves by more than this share of the interval, or by more than
+/// this many steps. Otherwise the job does not log at a fixed interval.
+const MAX_SNAP_SHARE: f64 = 0.25;
+const MAX_SNAP_STEPS: f64 = 3.0;
 
-pub fn of(teller: Teller<'_>) -> Vec<Sample> {
-    let chapters = &teller.account.chapters;
-    let mut samples: Vec<Sample> =
-        (0..chapters.len()).flat_map(|at| of_attempt(teller, at)).collect();
-    if let Some(past) = teller.account.past {
-        let life = *teller.account.lifetime().start();
-        let reached = samples.first().and_then(|first| first.step).filter(|_| teller.settled > 0);
-        samples.splice(..0, before_the_cut(teller, life, past.cut, reached));
+/// The samples that one profile took from one source.
+#[derive(Default)]
+struct Series<'a> {
+    samples: Vec<&'a digest::Sample>,
+    /// The step numbers on those lines are the job's steps.
+    has_job_steps: bool,
+}
+
+pub fn list(context: &Context<'_>) -> Vec<Sample> {
+    let attempts = 0..context.account.chapters.len();
+    let mut samples: Vec<Sample> = attempts.flat_map(|index| in_attempt(context, index)).collect();
+    if let Some(compacted) = context.account.past {
+        let has_restarted = context.compacted_attempts > 0;
+        let next_step = if has_restarted { samples.first().and_then(|first| first.step) } else { None };
+        samples.splice(..0, before_cut(context, compacted.cut, next_step));
     }
-    // The last is kept, and with it the latest values.
-    let (stride, last) = (samples.len().div_ceil(MAX_LISTED), samples.len().saturating_sub(1));
-    let kept = samples.into_iter().enumerate().filter(|(at, _)| (last - at) % stride == 0);
+    // Thinning counts from the end, so that the latest values are always kept.
+    let stride = samples.len().div_ceil(MAX_LISTED);
+    let last = samples.len().saturating_sub(1);
+    let kept = samples.into_iter().enumerate().filter(|(index, _)| (last - index) % stride == 0);
     kept.map(|(_, sample)| sample).collect()
 }
 
-/// Replicas print the same values, so the one that says the most speaks for all.
-fn fullest<'a>(
-    sources: &[&'a SourceEvents<'a>],
-    from: Time,
-    until: Time,
-) -> Option<(Vec<&'a digest::Sample>, bool)> {
-    let heard = sources.iter().flat_map(|each| each.voices().map(move |voice| (*each, voice)));
-    let candidate = |(each, voice): (&'a SourceEvents<'a>, &'a ProfileMatch)| {
-        let own = voice.samples.iter().filter(|sample| (from..until).contains(&sample.at));
-        let own: Vec<_> = own.collect();
-        let steps = each.authority.stepper().is_some_and(|traits| traits.name == voice.traits.name);
+/// Returns the most informative series between two times. Replicas print the same values, so one
+/// series stands for all of them.
+fn best_series<'a>(sources: &[&'a SourceEvents<'a>], from: Time, until: Time) -> Option<Series<'a>> {
+    let ranked = |events: &'a SourceEvents<'a>, profile: &'a ProfileMatch| {
+        let samples: Vec<_> =
+            profile.samples.iter().filter(|sample| (from..until).contains(&sample.at)).collect();
+        let step_profile = events.authority.stepper();
+        let is_step_profile = step_profile.is_some_and(|flags| flags.name == profile.traits.name);
         let has_loss =
-            own.iter().any(|sample| sample.values.iter().any(|(name, _)| &**name == "loss"));
-        // A count that starts again each epoch is not the job's step.
-        let is_numbered = steps && !each.index.counts_within_epochs;
-        ((!own.is_empty(), has_loss, steps, own.len()), (own, is_numbered))
+            samples.iter().any(|sample| sample.values.iter().any(|(name, _)| &**name == "loss"));
+        let rank = (!samples.is_empty(), has_loss, is_step_profile, samples.len());
+        // A counter that starts again in each epoch is not the job's step.
+        let has_job_steps = is_step_profile && !events.index.counts_within_epochs;
+        (rank, Series { samples, has_job_steps })
     };
-    heard.map(candidate).max_by_key(|(rank, _)| *rank).map(|(_, best)| best)
+    let candidates =
+        sources.iter().flat_map(|events| events.voices().map(move |profile| ranked(events, profile)));
+    candidates.max_by_key(|(rank, _)| *rank).map(|(_, series)| series)
 }
 
-fn of_attempt(teller: Teller<'_>, index: usize) -> Vec<Sample> {
-    let (account, chapter) = (teller.account, &teller.account.chapters[index]);
+fn in_attempt(context: &Context<'_>, index: usize) -> Vec<Sample> {
+    let account = context.account;
+    let resolved = &account.chapters[index];
     let from = match account.past {
-        Some(past) if index == 0 => past.cut,
-        _ => chapter.attempt.start,
+        Some(compacted) if index == 0 => compacted.cut,
+        _ => resolved.attempt.start,
     };
     let next = account.chapters.get(index + 1);
     let until = next.map_or(*account.lifetime().end(), |next| next.attempt.start);
-    let Some((own, is_numbered)) = fullest(&chapter.attempt.sources, from, until) else {
+    let Some(series) = best_series(&resolved.attempt.sources, from, until) else {
         return Vec::new();
     };
-    let (track, steps) = (chapter.track.as_ref(), steps(&own, is_numbered, chapter));
+
+    let track = resolved.track.as_ref();
+    let is_numbered = track.is_some_and(|track| track.numbered);
     let mut samples: Vec<Sample> = Vec::new();
-    for (sample, step) in own.into_iter().zip(steps) {
-        let at = track.zip(step).map_or(sample.at, |(track, step)| time_of(track, step));
-        let shown = step.filter(|_| track.is_some_and(|track| track.numbered));
-        let shown = shown.map(|step| step.round() as u64);
-        // Other ranks, and redraws of a bar, tell of the same step again.
-        match samples.last_mut().filter(|last| shown.is_some() && last.step == shown) {
-            Some(last) => last.values.extend(values(&*sample.values)),
-            None => samples.push(Sample {
-                step: shown,
-                timestamp: teller.known.instant(at),
-                offset: teller.offset(at),
-                attempt: Some(teller.number(index)),
-                lost: step.is_some_and(|step| teller.is_lost(index, step.round())),
-                values: values(&*sample.values),
+    for (sample, step) in series.samples.iter().zip(steps_of(&series, resolved)) {
+        let at = track.zip(step).map_or(sample.at, |(track, step)| time_of_step(track, step));
+        let shown_step = if is_numbered { step.map(|step| step.round() as u64) } else { None };
+        let values = finite_values(&*sample.values);
+        match samples.last_mut() {
+            // Other ranks, and redraws of a progress bar, log the same step again.
+            Some(last) if shown_step.is_some() && last.step == shown_step => last.values.extend(values),
+            _ => samples.push(Sample {
+                step: shown_step,
+                timestamp: context.clock.timestamp(at),
+                offset: context.offset(at),
+                attempt: Some(context.attempt_number(index)),
+                lost: step.is_some_and(|step| context.is_lost(index, step.round())),
+                values,
             }),
         }
     }
     samples
 }
 
-/// Where on the track each lies. Lines with no number that arrived together share the steps
-/// since the line before them.
-fn steps(
-    samples: &[&digest::Sample],
-    is_numbered: bool,
-    chapter: &ResolvedAttempt<'_>,
-) -> Vec<Option<f64>> {
-    let (mut steps, mut before) = (Vec::new(), chapter.base().max(0.0));
-    for lump in samples.chunk_by(|a, b| b.step.is_none() && b.at - a.at < LUMP) {
-        let reached = chapter.track.as_ref().and_then(|track| track.step_at(lump[0].at));
-        for (index, sample) in lump.iter().enumerate() {
-            let share = (index + 1) as f64 / lump.len() as f64;
-            let printed = sample.step.filter(|_| is_numbered).map(|step| step as f64);
-            steps.push(printed.or(reached.map(|reached| before + (reached - before) * share)));
+/// Returns the step of each sample. Lines without a step number that were flushed together are
+/// spread evenly over the steps since the line before them.
+fn steps_of(series: &Series<'_>, attempt: &ResolvedAttempt<'_>) -> Vec<Option<f64>> {
+    let mut steps = Vec::new();
+    let mut previous = attempt.base().max(0.0);
+    for batch in series.samples.chunk_by(|a, b| b.step.is_none() && b.at - a.at < MAX_FLUSH_GAP_SECS) {
+        let reached = attempt.track.as_ref().and_then(|track| track.step_at(batch[0].at));
+        for (index, sample) in batch.iter().enumerate() {
+            let printed = if series.has_job_steps { sample.step.map(|step| step as f64) } else { None };
+            let share = (index + 1) as f64 / batch.len() as f64;
+            steps.push(printed.or(reached.map(|reached| previous + (reached - previous) * share)));
         }
-        before = steps.last().copied().flatten().unwrap_or(before);
+        previous = steps.last().copied().flatten().unwrap_or(previous);
     }
-    if samples.iter().all(|sample| sample.step.is_none()) {
-        snap(&mut steps);
+    if series.samples.iter().all(|sample| sample.step.is_none()) {
+        snap_to_logging_interval(&mut steps);
     }
     steps
 }
 
-/// The track is interpolated, and may be a step or two off. Lines come at multiples of a stride.
-fn snap(steps: &mut [Option<f64>]) {
+/// Moves interpolated steps, such as 49, 101 and 150, to the multiples at which the job logs.
+fn snap_to_logging_interval(steps: &mut [Option<f64>]) {
     let known: Vec<f64> = steps.iter().flatten().copied().collect();
     let gaps = known.array_windows().map(|[earlier, later]| (later - earlier, 1.0));
-    let Some(gap) = median(gaps).filter(|gap| *gap >= 4.0) else { return };
-    let nearest = |step: f64, stride: f64| (step / stride).round() * stride;
-    let error = |stride: f64| {
-        known.iter().map(|step| (step - nearest(*step, stride)).abs()).fold(0.0, f64::max)
+    let Some(gap) = median(gaps).filter(|gap| *gap >= MIN_SNAP_INTERVAL_STEPS) else { return };
+    let snapped = |step: f64, interval: f64| (step / interval).round() * interval;
+    let largest_move = |interval: f64| {
+        known.iter().map(|step| (step - snapped(*step, interval)).abs()).fold(0.0, f64::max)
     };
-    let strides = (-2..=2).map(|more| gap.round() + f64::from(more)).filter(|own| *own >= 4.0);
-    let best = strides.min_by(|a, b| error(*a).total_cmp(&error(*b)));
-    if let Some(stride) = best.filter(|stride| error(*stride) <= (stride / 4.0).min(3.0)) {
-        steps.iter_mut().flatten().for_each(|step| *step = nearest(*step, stride));
+    let best = (-INTERPOLATION_ERROR_STEPS..=INTERPOLATION_ERROR_STEPS)
+        .map(|error| gap.round() + f64::from(error))
+        .filter(|interval| *interval >= MIN_SNAP_INTERVAL_STEPS)
+        .min_by(|a, b| largest_move(*a).total_cmp(&largest_move(*b)));
+    if let Some(interval) = best
+        && largest_move(interval) <= (MAX_SNAP_SHARE * interval).min(MAX_SNAP_STEPS)
+    {
+        steps.iter_mut().flatten().for_each(|step| *step = snapped(*step, interval));
     }
 }
 
-/// When a step was done, which may be long before its line could be read.
-fn time_of(track: &Track, step: f64) -> Time {
-    let within = track.stretches.get(track.stretches.partition_point(|part| part.to.step < step));
-    within.map_or(track.last().at, |part| {
-        part.from.at + part.length() * ((step - part.from.step) / part.steps()).clamp(0.0, 1.0)
+/// Returns when a step was done, which may be long before its line reached the log.
+fn time_of_step(track: &Track, step: f64) -> Time {
+    let index = track.stretches.partition_point(|stretch| stretch.to.step < step);
+    track.stretches.get(index).map_or(track.last().at, |stretch| {
+        let share = ((step - stretch.from.step) / stretch.steps()).clamp(0.0, 1.0);
+        stretch.from.at + stretch.length() * share
     })
 }
 
-/// A source that goes on keeps its samples when a base takes its past. With the attempts gone,
-/// one was lost if a later one has no higher step.
-fn before_the_cut(teller: Teller<'_>, from: Time, cut: Time, mut next: Option<u64>) -> Vec<Sample> {
-    let sources = &teller.account.chapters[0].attempt.sources;
-    let (own, is_numbered) = fullest(sources, from, cut).unwrap_or_default();
+/// Returns the samples from before the cut, which a source keeps for as long as it is written to.
+///
+/// Their attempts are gone, so a sample counts as lost if a later one has a lower step.
+/// `next_step` is the step of the first sample after the cut.
+fn before_cut(context: &Context<'_>, cut: Time, next_step: Option<u64>) -> Vec<Sample> {
+    let account = context.account;
+    let sources = &account.chapters[0].attempt.sources;
+    let series = best_series(sources, *account.lifetime().start(), cut).unwrap_or_default();
+    let mut lowest_later_step = next_step;
     let mut samples = Vec::new();
-    for sample in own.into_iter().rev() {
-        let step = sample.step.filter(|_| is_numbered);
+    for sample in series.samples.into_iter().rev() {
+        let step = if series.has_job_steps { sample.step } else { None };
         samples.push(Sample {
             step,
-            timestamp: teller.known.instant(sample.at),
-            offset: teller.offset(sample.at),
+            timestamp: context.clock.timestamp(sample.at),
+            offset: context.offset(sample.at),
             attempt: None,
-            lost: step.zip(next).is_some_and(|(step, next)| step > next),
-            values: values(&*sample.values),
+            lost: step.zip(lowest_later_step).is_some_and(|(step, later)| step > later),
+            values: finite_values(&*sample.values),
         });
-        next = step.into_iter().chain(next).min();
+        lowest_later_step = step.into_iter().chain(lowest_later_step).min();
     }
     samples.reverse();
     samples

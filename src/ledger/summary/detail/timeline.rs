@@ -1,102 +1,117 @@
-//! Every second of a job in a list of bounded length: old history in slices, the rest whole.
+//! Lists every second of a job in a bounded number of entries: old history in slices that mix
+//! categories, and recent history segment by segment.
 
-use super::{Teller, to_the_millisecond};
-use crate::model::snapshot::coarse_timeline::Slice;
+use std::collections::BTreeMap;
+
+use super::Context;
+use crate::ledger::summary::clock::round_to_millis;
+use crate::model::snapshot::coarse_timeline::{MIN_ROLLBACK_SECS, Slice};
 use crate::model::snapshot::detail::Span;
 use crate::model::snapshot::{Category, Job, PerCategory, Seconds, Segment, Times};
 use crate::util::time::Time;
 
-const MAX_WHOLE: usize = 4096;
-/// What comes before those is joined into about this many slices.
-const SLICES: f64 = 256.0;
+/// The newest segments are listed exactly, and all older ones are merged into about `OLDER_SLICES`.
+/// The two limits trade the size of the JSON against how far the page can zoom in.
+const MAX_EXACT_SEGMENTS: usize = 4096;
+const OLDER_SLICES: f64 = 256.0;
 
-pub fn of(teller: Teller<'_>, job: &Job) -> Vec<Span> {
+/// A point in a job's life.
+#[derive(Clone, Copy)]
+struct Position {
+    offset_secs: f64,
+    step: u64,
+}
+
+impl Position {
+    fn at_start(job: &Job) -> Self {
+        Self { offset_secs: 0.0, step: job.first_step.unwrap_or(0).saturating_sub(1) }
+    }
+}
+
+pub fn from_account(context: &Context<'_>, job: &Job) -> Vec<Span> {
     let Some(totals) = job.times.0 else { return Vec::new() };
-    let segments = &teller.account.timeline;
-    let mut slices = teller.account.past.map(|past| past.timeline.clone()).unwrap_or_default();
-    let productive = Category::Productive;
-    let since = Times::between(segments, f64::MIN, f64::MAX)[productive];
-    take_back(&mut slices, totals[productive] - since);
+    let account = context.account;
+    let mut slices = account.past.map(|compacted| compacted.timeline.clone()).unwrap_or_default();
+    let since_cut = Times::between(&account.timeline, f64::MIN, f64::MAX);
+    roll_back_to(&mut slices, totals[Category::Productive] - since_cut[Category::Productive]);
+    let first_exact = account.timeline.len().saturating_sub(MAX_EXACT_SEGMENTS);
+    let (older, exact) = account.timeline.split_at(first_exact);
+    slices.extend(merge_into_slices(older));
 
-    let (old, whole) = segments.split_at(segments.len().saturating_sub(MAX_WHOLE));
-    slices.extend(joined(old));
-
-    let offset = |at: Time| to_the_millisecond(at - teller.start).max(0.0);
-    let mut spans: Vec<Span> = Vec::new();
-    let mut from = (0.0, job.first_step.unwrap_or(0).saturating_sub(1));
+    let offset_of = |at: Time| round_to_millis(at - account.start()).max(0.0);
+    let mut entries: Vec<Span> = Vec::new();
+    let mut position = Position::at_start(job);
     for slice in &slices {
-        let to = (offset(slice.end), slice.step.round() as u64);
-        spans.push(mixed(from, to, slice.times));
-        from = to;
+        let end = Position { offset_secs: offset_of(slice.end), step: slice.step.round() as u64 };
+        entries.push(mixed_entry(position, end, slice.times));
+        position = end;
     }
-    for part in whole {
-        let end = offset(part.end);
-        spans.extend((end > from.0).then(|| Span {
-            offset: Seconds(from.0),
-            duration: Seconds(to_the_millisecond(end - from.0)),
-            category: Some(part.category),
-            times: Default::default(),
-            attempt: Some(teller.number(part.attempt)),
-            from_step: part.steps.0.round() as u64,
-            to_step: part.steps.1.round() as u64,
-        }));
-        from.0 = end.max(from.0);
+    let mut offset_secs = position.offset_secs;
+    for segment in exact {
+        let end_offset_secs = offset_of(segment.end);
+        if end_offset_secs > offset_secs {
+            let (from_step, to_step) = segment.steps;
+            entries.push(Span {
+                offset: Seconds(offset_secs),
+                duration: Seconds(round_to_millis(end_offset_secs - offset_secs)),
+                category: Some(segment.category),
+                times: BTreeMap::new(),
+                attempt: Some(context.attempt_number(segment.attempt)),
+                from_step: from_step.round() as u64,
+                to_step: to_step.round() as u64,
+            });
+            offset_secs = end_offset_secs;
+        }
     }
-    spans
+    entries
 }
 
-pub fn of_settled(job: &Job) -> Vec<Span> {
-    let from = (0.0, job.first_step.unwrap_or(0).saturating_sub(1));
-    let whole = |times: PerCategory| {
-        mixed(from, (to_the_millisecond(times.total()), job.current_step.unwrap_or(0)), times)
-    };
-    job.times.0.map(whole).into_iter().collect()
+/// Returns one entry for the whole job.
+pub fn from_totals(job: &Job) -> Vec<Span> {
+    let Some(times) = job.times.0 else { return Vec::new() };
+    let end =
+        Position { offset_secs: round_to_millis(times.total()), step: job.current_step.unwrap_or(0) };
+    vec![mixed_entry(Position::at_start(job), end, times)]
 }
 
-fn mixed(from: (f64, u64), to: (f64, u64), times: PerCategory) -> Span {
-    let times = times.map(to_the_millisecond).iter();
+fn mixed_entry(start: Position, end: Position, times: PerCategory) -> Span {
+    let times = times.map(round_to_millis).iter().filter(|(_, seconds)| *seconds > 0.0);
     Span {
-        offset: Seconds(from.0),
-        duration: Seconds(to_the_millisecond(to.0 - from.0)),
+        offset: Seconds(start.offset_secs),
+        duration: Seconds(round_to_millis(end.offset_secs - start.offset_secs)),
         category: None,
-        times: times
-            .filter(|(_, time)| *time > 0.0)
-            .map(|(of, time)| (of, Seconds(time)))
-            .collect(),
+        times: times.map(|(category, seconds)| (category, Seconds(seconds))).collect(),
         attempt: None,
-        from_step: from.1,
-        to_step: to.1,
+        from_step: start.step,
+        to_step: end.step,
     }
 }
 
-/// A base's slices are as they were at its cut. A rollback since then has taken the newest of
-/// their work, and left only `standing` seconds.
-fn take_back(slices: &mut [Slice], standing: f64) {
-    let [productive, lost] = [Category::Productive, Category::LostWork];
-    let mut excess = slices.iter().map(|slice| slice.times[productive]).sum::<f64>() - standing;
+/// Turns the newest productive time of compacted slices into lost work, until `productive_secs` are
+/// left. The slices were made at the cut, and a rollback may have reached them since.
+fn roll_back_to(slices: &mut [Slice], productive_secs: f64) {
+    let at_cut: f64 = slices.iter().map(|slice| slice.times[Category::Productive]).sum();
+    let mut excess = at_cut - productive_secs;
     for slice in slices.iter_mut().rev() {
-        if excess < 1.0 {
+        if excess < MIN_ROLLBACK_SECS {
             break;
         }
-        let taken = excess.min(slice.times[productive]);
-        slice.times[productive] -= taken;
-        slice.times[lost] += taken;
-        excess -= taken;
+        let lost = excess.min(slice.times[Category::Productive]);
+        slice.times[Category::Productive] -= lost;
+        slice.times[Category::LostWork] += lost;
+        excess -= lost;
     }
 }
 
-fn joined(segments: &[Segment]) -> Vec<Slice> {
+/// Merges segments into slices of about equal length.
+fn merge_into_slices(segments: &[Segment]) -> Vec<Slice> {
     let Some((first, last)) = segments.first().zip(segments.last()) else { return Vec::new() };
-    let place =
-        |part: &Segment| ((part.start - first.start) / (last.end - first.start) * SLICES) as usize;
-    let slice = |parts: &[Segment]| {
-        let last = parts[parts.len() - 1];
-        Slice {
-            end: last.end,
-            step: last.steps.1,
-            times: Times::between(parts, f64::MIN, f64::MAX),
-            ..Slice::default()
-        }
+    let slice_index = |segment: &Segment| {
+        ((segment.start - first.start) / (last.end - first.start) * OLDER_SLICES) as usize
     };
-    segments.chunk_by(|a, b| place(a) == place(b)).map(slice).collect()
+    let merge = |segments: &[Segment]| {
+        let Segment { end, steps: (_, step), .. } = segments[segments.len() - 1];
+        Slice { end, step, times: Times::between(segments, f64::MIN, f64::MAX), ..Slice::default() }
+    };
+    segments.chunk_by(|a, b| slice_index(a) == slice_index(b)).map(merge).collect()
 }

@@ -61,7 +61,7 @@ fn the_planted_log_fills_every_text_that_a_profile_can_capture() {
     for name in names.chain(["fold", "metric", "result", "value", "line"]) {
         assert!(shown.contains(&format!("planted_{name}")), "{name} is not planted");
     }
-    assert!(shown.contains("Keep off planted_node"));
+    assert!(shown.contains("Exclude the node planted_node"));
 }
 
 #[test]

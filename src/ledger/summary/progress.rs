@@ -1,0 +1,75 @@
+//! How far a job has got, how fast it steps, and when it will end or how it did.
+
+use super::clock::JobClock;
+use crate::ledger::attempts::track::Track;
+use crate::ledger::timeline::account::Account;
+use crate::ledger::totals::sums::Sums;
+use crate::model::snapshot::{Category, Job, Seconds, Status};
+use crate::util::time::Time;
+
+pub fn add_steps(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
+    let numbered = || account.tracks().filter(|track| track.numbered);
+    job.first_step = numbered().next().map(|track| track.first_step as u64);
+    job.current_step = numbered().next_back().map(|track| track.last().step as u64);
+    job.highest_step = numbered().map(|track| track.last().step as u64).max();
+    let total_on_step_lines = account.tracks().filter_map(|track| track.total_steps).next_back();
+    job.total_steps = total_on_step_lines
+        .or_else(|| account.sources().iter().find_map(|events| events.declared_total()));
+    job.step_reports = sums.step_lines as u64;
+
+    let attempts = account.chapters.iter();
+    let paced = attempts.filter(|attempt| attempt.track.as_ref().is_some_and(Track::shows_pace));
+    let latest_baseline = paced.filter_map(|attempt| attempt.layout.usual).next_back();
+    job.usual_step_time = latest_baseline.and_then(|baseline| clock.duration(baseline.step_time));
+    let mean_step_time = sums.step_time.get().and_then(|mean| clock.duration(mean));
+    job.avg_step_time = mean_step_time.or(job.usual_step_time);
+    job.avg_tflops_per_gpu = sums.tflops.get();
+}
+
+/// Adds a finished job's exit code, or a running job's time since its last step and time left.
+pub fn add_outlook(job: &mut Job, account: &Account<'_>, clock: JobClock) {
+    if account.status.is_final() {
+        job.exit_code = exit_code(account);
+    } else if !account.workload.live_signals.is_half_read {
+        let age = last_step_line_at(account).map(|at| (account.now - at).max(0.0));
+        job.progress_age = age.and_then(|seconds| clock.duration(seconds));
+        job.time_left = time_left(job);
+    }
+}
+
+fn last_step_line_at(account: &Account<'_>) -> Option<Time> {
+    let times = account.chapters.iter().flat_map(|resolved| {
+        [resolved.track.as_ref().map(|track| track.last().at), resolved.attempt.last_unnumbered]
+    });
+    times.flatten().reduce(f64::max)
+}
+
+/// Estimates the remaining steps at the usual step time, with the same share of checkpoints and
+/// evaluation as so far.
+fn time_left(job: &Job) -> Option<Seconds> {
+    if job.status != Status::Training {
+        return None;
+    }
+    let steps = job.total_steps?.checked_sub(job.current_step?)?;
+    let Seconds(step_time) = job.usual_step_time?;
+    let times = job.times.0.unwrap_or_default();
+    let in_steps = times[Category::Productive] + times[Category::LostWork];
+    let in_pauses = times[Category::Checkpoint] + times[Category::Evaluation];
+    let overhead = if in_steps > 0.0 { in_pauses / in_steps } else { 0.0 };
+    Some(Seconds((steps as f64 * step_time * (1.0 + overhead)).round()))
+}
+
+/// Returns the code of the first process of the last attempt to fail, since the others only fail
+/// because of it. A job that succeeded never gets a failing code.
+fn exit_code(account: &Account<'_>) -> Option<i32> {
+    struct Exit {
+        code: i32,
+        at: Time,
+    }
+    let digests = account.last_attempt().attempt.sources.iter().map(|events| &events.source.digest);
+    digests
+        .filter_map(|digest| Some(Exit { code: digest.exit_code?, at: digest.span?.1 }))
+        .filter(|exit| exit.code == 0 || account.status == Status::Failed)
+        .min_by(|a, b| (a.code == 0).cmp(&(b.code == 0)).then(a.at.total_cmp(&b.at)))
+        .map(|exit| exit.code)
+}
