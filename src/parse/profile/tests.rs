@@ -186,6 +186,9 @@ fn each_kind_of_event_comes_from_the_highest_priority_profile_that_matches() {
 fn errors_name_the_file_the_line_the_cause_and_the_remedy() {
     for (rule, want) in [
         ("{event: stepp, contains: abc}", "unknown variant `stepp`"),
+        ("{event: failure, contains: abc, reason: ooom}", "unknown variant `ooom`"),
+        ("{event: failure, contains: abc, role: rot}", "unknown variant `rot`"),
+        ("{event: save_returned, contains: abc, confirmed: maybe}", "unknown variant `maybe`"),
         ("{event: step, contain: abc}", "unknown field `contain`"),
         (
             "{event: step}",
