@@ -25,7 +25,7 @@ fn with_step_lines() -> Script {
 fn without_step_lines() -> Script {
     let mut script = Script::new();
     script.say(Rank::First, "GPU available: True (cuda), used: True");
-    script.say(Rank::First, "LOCAL_RANK: 0 - CUDA_VISIBLE_DEVICES: [0]");
+    script.say(Rank::First, "0.005     Total estimated model params size (MB)");
     script
 }
 

@@ -5,7 +5,7 @@ use crate::ledger::View;
 use crate::model::digest::TimeBasis;
 use crate::model::event::Reason;
 use crate::model::snapshot::Category::*;
-use crate::model::snapshot::{AccountedJob, Seconds, Status};
+use crate::model::snapshot::{AccountedJob, Caveat, Seconds, Status};
 
 /// Returns the job of a plain file, whose lines `edit` makes from the runtime's timestamp and the
 /// text of each of the script's records.
@@ -447,4 +447,18 @@ fn step_lines_that_are_flushed_after_a_traceback_do_not_erase_it() {
         *log = records.join("\n");
         assert_eq!(script.job().interruptions[0].reason, Reason::Oom, "{delay}");
     }
+}
+
+#[test]
+fn the_end_line_that_a_caveat_recommends_finishes_the_job() {
+    let mut script = Script::new();
+    for step in 1..=30 {
+        script.wait(10.0).say(Rank::First, &format!("step {step} loss 2.5"));
+    }
+    let end_line = r#"{"goodput_event": "end"}"#;
+    assert!(script.job().caveats.contains(&Caveat::NoEndLine));
+    assert!(Caveat::NoEndLine.to_string().contains(end_line));
+
+    let job = script.say(Rank::First, end_line).job();
+    assert_eq!((job.status, job.current_step), (Status::Succeeded, Some(30)));
 }

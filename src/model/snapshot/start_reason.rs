@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::util::enum_fallback::enum_fallback;
+
 /// What showed that an attempt began. For a job's first attempt, it is what showed that the job
 /// began.
 ///
 /// The serialised names are public, as `startReason`, and must not change. The exact rules are on
 /// the enums in `ledger::attempts` that convert into this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum StartReason {
     // A job began.
     FirstLogLine,
@@ -36,9 +38,9 @@ pub enum StartReason {
     StepsAfterEnd,
 
     /// A reason that a newer agent sent, and that this version does not know.
-    #[serde(other)]
     Other,
 }
+enum_fallback!(StartReason::Other);
 
 impl StartReason {
     /// Returns the reason's name in JSON and CSV.
