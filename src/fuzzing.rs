@@ -16,7 +16,7 @@ use crate::parse::profile::{Library, Profile};
 use crate::parse::reader::Reader;
 use crate::platform::profile_dir;
 use crate::util::codec;
-use crate::util::time::{DAY, Time};
+use crate::util::time::{SECS_PER_DAY, Time};
 
 /// A fixed time, 1 March 2026, so that an input always behaves the same way.
 const NOW: Time = 1_772_359_200.0;
@@ -28,7 +28,7 @@ static BUILT_IN: LazyLock<Arc<Library>> =
 /// on the log's length, so the fuzzer varies where lines are split.
 pub fn framing(log: &[u8]) {
     let digest = read(&BUILT_IN, log, 64 + log.len() % 1000);
-    assert!(digest.is_sound(), "the digest could not be stored: {digest:?}");
+    assert!(digest.is_valid(), "the digest could not be stored: {digest:?}");
     account(digest);
 }
 
@@ -44,7 +44,7 @@ pub fn profile(text: &[u8]) {
 /// Decodes a stored digest and accounts for it. The input is not compressed, because a fuzzer would
 /// never get past the gzip checksum.
 pub fn digest(plain: &[u8]) {
-    if let Some(digest) = codec::decode_plain(plain).ok().filter(Digest::is_sound) {
+    if let Some(digest) = codec::decode_plain(plain).ok().filter(Digest::is_valid) {
         account(digest);
     }
 }
@@ -53,7 +53,7 @@ pub fn digest(plain: &[u8]) {
 /// small.
 pub fn digest_of(log: &[u8]) -> Vec<u8> {
     let mut digest = read(&BUILT_IN, log, usize::MAX);
-    digest.voices.iter_mut().for_each(|profile| profile.samples.truncate(1));
+    digest.profiles.iter_mut().for_each(|profile| profile.samples.truncate(1));
     rmp_serde::to_vec_named(&digest).expect("a digest can be encoded")
 }
 
@@ -69,14 +69,16 @@ fn account(digest: Digest) {
     let source = Source { origin: Arc::default(), digest: Arc::new(digest) };
     let setting = Arc::new(settings::AccountingConfig { has_detail: true, ..Default::default() });
     let workload = ledger::LedgerInput {
-        setting,
+        config: setting,
         ..crate::ledger::LedgerInput::new(&JobKey::new("fuzz"), vec![source])
     };
-    for view in [View::AsOfLastLine, View::Live { now: NOW + DAY, timed_out: false, timeout: DAY }]
-    {
+    for view in [
+        View::AsOfLastLine,
+        View::Live { now: NOW + SECS_PER_DAY, timed_out: false, timeout: SECS_PER_DAY },
+    ] {
         for job in ledger::jobs(&workload, view) {
             serde_json::to_string(&job.job).expect("a job can be serialized");
-            spans::ended(&job);
+            spans::ended_spans(&job);
         }
     }
 }
@@ -92,7 +94,7 @@ mod tests {
         assert!(
             crate::util::codec::decode_plain::<crate::model::digest::Digest>(&seed)
                 .unwrap()
-                .is_sound()
+                .is_valid()
         );
         super::framing(&log);
         super::digest(&seed);

@@ -12,9 +12,9 @@ const MAX_DELAY_SECS: f64 = 300.0;
 /// The retry state of one job. Call [`Self::check`] before each try, and [`Self::record`] after it.
 /// The wait is half of the time for which tries have been refused.
 #[derive(Default)]
-pub struct Backoff(Option<Refusal>);
+pub struct Backoff(Option<RefusedWrite>);
 
-struct Refusal {
+struct RefusedWrite {
     /// The time of the first refusal in the current series.
     since: Time,
     retry_at: Time,
@@ -38,7 +38,7 @@ impl Backoff {
             Err(error) => {
                 let since = self.0.as_ref().map_or(now, |refusal| refusal.since);
                 let retry_at = now + ((now - since) / 2.0).min(MAX_DELAY_SECS);
-                self.0 = Some(Refusal { since, retry_at, message: format!("{error:#}") });
+                self.0 = Some(RefusedWrite { since, retry_at, message: format!("{error:#}") });
             }
         }
         outcome

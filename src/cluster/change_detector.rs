@@ -35,9 +35,10 @@ impl ChangeDetector {
             // The constant times make a topic count once: when the source appears, logs its first
             // step, or exits cleanly.
             let mut latest = BTreeMap::from([(EventTopic::Start, 0.0)]);
-            latest
-                .extend(digest.marks.iter().map(|event| (EventTopic::from_event(event), event.at)));
-            latest.extend(digest.last_report().map(|_| (EventTopic::Steps, 0.0)));
+            latest.extend(
+                digest.events.iter().map(|event| (EventTopic::from_event(event), event.at)),
+            );
+            latest.extend(digest.last_step_line_at().map(|_| (EventTopic::Steps, 0.0)));
             latest.extend(digest.exited_cleanly.then_some((EventTopic::Echo, f64::MAX)));
             current.extend(latest.into_iter().map(|(topic, at)| ((origin.id.clone(), topic), at)));
         }
@@ -55,12 +56,14 @@ pub fn estimate_node_count(local: &[SharedSource], shared: &SharedJob) -> f64 {
     let implied_nodes = |source: &SharedSource| {
         let index =
             source.origin.replica.as_ref().and_then(|name| name.rsplit('-').next()?.parse().ok());
-        let nodes_for_gpus = source.digest.sizes.last().map(|(_, gpus)| gpus / GPUS_PER_NODE);
+        let nodes_for_gpus = source.digest.gpu_counts.last().map(|(_, gpus)| gpus / GPUS_PER_NODE);
         index.max(nodes_for_gpus).unwrap_or(0_u32)
     };
     let from_sources =
-        local.iter().chain(shared.parts.values()).map(implied_nodes).max().unwrap_or(0);
-    (shared.steward.schedule.nodes.len() as f64).max(from_sources.into()).min(MAX_ESTIMATED_NODES)
+        local.iter().chain(shared.sources.values()).map(implied_nodes).max().unwrap_or(0);
+    (shared.leader_state.scheduler_state.nodes.len() as f64)
+        .max(from_sources.into())
+        .min(MAX_ESTIMATED_NODES)
 }
 
 /// Returns the seconds to wait before a sync, on a node that has had nothing to add so far. Starts

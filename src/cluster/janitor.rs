@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use super::SyncContext;
 use crate::model::job_key::JobKey;
-use crate::platform::exchange::{JobAddress, LeaderElection, Lease, TERM, Unreachable};
+use crate::platform::exchange::{JobAddress, LEASE_TERM_SECS, LeaderElection, Lease, Unreachable};
 use crate::util::time::Time;
 
 /// The mean time between an agent's reads of the janitor's lease. It is long, because every agent
@@ -56,7 +56,7 @@ impl Janitor {
                 &mut *context.backend,
                 &JobAddress::janitor(),
                 &context.node,
-                TERM,
+                LEASE_TERM_SECS,
                 true,
                 now,
             )?;

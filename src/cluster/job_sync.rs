@@ -18,8 +18,8 @@ use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{AccountedJob, Status};
 use crate::platform::exchange::{
-    JobRecords, JobStatusSummary, LeaderElection, LeaseState, NamespaceGone, SharedJob,
-    SharedSource, TERM,
+    JobRecords, JobStatusSummary, LEASE_TERM_SECS, LeaderElection, LeaseState, NamespaceGone,
+    SharedJob, SharedSource,
 };
 use crate::state::workload::Workload;
 use crate::util::sync::lock;
@@ -63,7 +63,7 @@ impl JobSync {
     /// Continues from the records that the workload already has, as after a restart of the agent.
     pub fn new(mut handle: JobHandle, workload: Arc<Mutex<Workload>>) -> Self {
         let shared = lock(&workload).shared_job().clone();
-        handle.records.merge(&shared.dossier);
+        handle.records.merge(&shared.records);
         Self {
             handle,
             workload,
@@ -307,11 +307,12 @@ impl JobSync {
         if self.status.is_none() || !(self.schedule.is_dirty || self.is_running()) {
             return f64::MAX;
         }
-        let has_latest_step = self.shared.lead().is_some_and(|(source, _)| {
+        let has_latest_step = self.shared.latest_step_source().is_some_and(|(source, _)| {
             source.node() == context.node && !source.digest.has_exited()
         });
         let has_gpus = || {
-            self.shared.hardware.contains_key(&context.node) && lock(&self.workload).holds_gpus(now)
+            self.shared.gpu_usage.contains_key(&context.node)
+                && lock(&self.workload).holds_gpus(now)
         };
         let role = NodeRole { is_leader: self.leader.is_some(), has_latest_step };
         self.schedule.next_refresh_at(
@@ -336,7 +337,7 @@ impl JobSync {
             self.update_workload(&[]);
             // Another leader has written in the meantime, so start again from its state.
             if let Some(leader) = &mut self.leader
-                && before.steward != self.shared.steward
+                && before.leader_state != self.shared.leader_state
             {
                 **leader = Leader::new(&self.shared, now);
             }
@@ -398,9 +399,9 @@ impl JobSync {
 
         let workload = lock(&self.workload);
         let gpu_usage = workload.gpu_usage();
-        let copy = self.shared.hardware.get(&context.node);
+        let copy = self.shared.gpu_usage.get(&context.node);
         let published_faults =
-            || self.shared.hardware.values().flat_map(|(_, usage)| &usage.faults);
+            || self.shared.gpu_usage.values().flat_map(|(_, usage)| &usage.faults);
         // A GPU fault is published unless the exchange has it, or two others from about that time.
         let has_fault = gpu_usage.faults.last().is_some_and(|fault| {
             let near: Vec<_> = published_faults()
@@ -430,7 +431,7 @@ impl JobSync {
         let has_published = !plan.sources.is_empty()
             || self
                 .shared
-                .hardware
+                .gpu_usage
                 .get(&context.node)
                 .is_some_and(|(written_at, _)| *written_at == now);
         self.schedule.record_sync(plan, has_published, self.status.is_some(), now);
@@ -451,7 +452,7 @@ impl JobSync {
     ) -> Result<()> {
         if self.is_standby || self.handle.election.is_ours() {
             let is_live = self.is_live() && !self.handle.records.is_empty();
-            let term = self.leader.as_deref().map_or(TERM, Leader::term);
+            let term = self.leader.as_deref().map_or(LEASE_TERM_SECS, Leader::term);
             // Create a missing lease only on a fresh status. The job may have ended since the last
             // sync, and its leader may have removed the lease for that reason.
             let is_status_fresh = self.handle.read_at == now

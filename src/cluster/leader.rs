@@ -11,9 +11,9 @@ use super::sweep_sync::SweepSync;
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{AccountedJob, Alert, Status, SweepSums, Timestamp};
 use crate::platform::exchange::{
-    JobRecords, JobStatusSummary, LeaderState, Pin, Pins, SharedJob, TERM,
+    JobRecords, JobStatusSummary, LEASE_TERM_SECS, LeaderState, Pin, Pins, SharedJob,
 };
-use crate::platform::kubernetes::Subject;
+use crate::platform::kubernetes::WatchTarget;
 use crate::state::workload::Workload;
 use crate::util::sync::lock;
 use crate::util::time::Time;
@@ -35,7 +35,7 @@ const OWNER_CONFIRMATION_WAIT_SECS: f64 = 8.0;
 const LAST_LINES_WAIT_SECS: f64 = 15.0;
 /// The lease term of a finished trial. A sweep has many trials, and little is lost if a finished
 /// one is taken over late, so their leases are renewed rarely.
-const FINISHED_TRIAL_TERM_SECS: f64 = 12.0 * TERM;
+const FINISHED_TRIAL_TERM_SECS: f64 = 12.0 * LEASE_TERM_SECS;
 /// How many of a workload's newest jobs have a pin and export progress in the exchange. An older
 /// job needs them only if its id is not the derived one, or if it has not been exported in full.
 const MAX_TRACKED_JOBS: usize = 300;
@@ -103,7 +103,7 @@ impl CachedJobs {
 impl Leader {
     pub fn new(shared: &SharedJob, now: Time) -> Self {
         Self {
-            leader_state: shared.steward.clone(),
+            leader_state: shared.leader_state.clone(),
             proposed_pins: Vec::new(),
             since: now,
             rounds: 0,
@@ -139,7 +139,7 @@ impl Leader {
 
     /// Returns the seconds for which to renew the lease.
     pub fn term(&self) -> f64 {
-        if self.is_finished_trial { FINISHED_TRIAL_TERM_SECS } else { TERM }
+        if self.is_finished_trial { FINISHED_TRIAL_TERM_SECS } else { LEASE_TERM_SECS }
     }
 
     pub fn is_before_first_write(&self) -> bool {
@@ -167,7 +167,7 @@ impl Leader {
         now: Time,
     ) -> Option<JobStatusSummary> {
         let subject = if context.workload_watcher.is_some() {
-            lock(workload).subject(&handle.key)
+            lock(workload).kubernetes_subject(&handle.key)
         } else {
             None
         };
@@ -177,7 +177,7 @@ impl Leader {
             workload_watcher.update(
                 &handle.key,
                 subject,
-                Arc::make_mut(&mut self.leader_state.schedule),
+                Arc::make_mut(&mut self.leader_state.scheduler_state),
                 now,
             );
         }
@@ -196,7 +196,7 @@ impl Leader {
             CachedJobs { jobs: jobs.into(), at: now, local_version, remote_version }
         });
         let jobs = cached.jobs.clone();
-        self.leader_state.rules = Some(context.registry.settings().to_rules());
+        self.leader_state.settings = Some(context.registry.settings().to_rules());
         let pins = lock(workload).pins().clone();
         self.record_seen(&jobs, now);
         self.propose_pins(&jobs, &pins, subject.as_ref(), now);
@@ -221,7 +221,7 @@ impl Leader {
             since.is_some_and(|since| {
                 let is_exported = context.registry.settings().exports(job);
                 now - since > LAST_LINES_WAIT_SECS
-                    && (!is_exported || context.exported.is_done_with(job, since, now))
+                    && (!is_exported || context.export_tracker.is_done_with(job, since, now))
             })
         };
         let is_final = job.status.is_final();
@@ -275,7 +275,7 @@ impl Leader {
         &mut self,
         jobs: &[AccountedJob],
         pins: &Pins,
-        subject: Option<&Subject>,
+        subject: Option<&WatchTarget>,
         now: Time,
     ) {
         let unpinned = jobs.iter().filter(|job| !pins.contains(&job.id) && !job.is_half_read);
@@ -285,9 +285,14 @@ impl Leader {
     }
 
     /// Returns the pin for a new job, or `None` while it is worth waiting for a better id.
-    fn choose_pin(&self, job: &AccountedJob, subject: Option<&Subject>, now: Time) -> Option<Pin> {
-        let pin = Pin::of(job, now);
-        let schedule = &self.leader_state.schedule;
+    fn choose_pin(
+        &self,
+        job: &AccountedJob,
+        subject: Option<&WatchTarget>,
+        now: Time,
+    ) -> Option<Pin> {
+        let pin = Pin::for_job(job, now);
+        let schedule = &self.leader_state.scheduler_state;
         let waited = now - self.seen.get(&job.id)?.0;
         let Some(owner) =
             subject.map(|subject| &subject.pod.owner).filter(|owner| owner.kind != "Pod")
@@ -311,7 +316,7 @@ impl Leader {
     /// current progress into the leader's state in every round.
     fn sync_export_progress(&mut self, context: &SyncContext, jobs: &[AccountedJob]) {
         let leader_state = &mut self.leader_state;
-        let exported = &context.exported;
+        let exported = &context.export_tracker;
         let end_of = |job: &AccountedJob| job.last_updated.map(|end| end.0);
         if self.rounds < 2 {
             for job in jobs {
@@ -329,7 +334,7 @@ impl Leader {
         let is_sent = |job: &&AccountedJob| end_of(job).is_some() && exported.has_sent_all(job);
         let (sent, rest) = jobs.split_at(older.iter().take_while(is_sent).count());
         leader_state.exported_through = sent.last().and_then(end_of);
-        let progress = rest.iter().map(|job| (job.key(), exported.marks_of(&job.key())));
+        let progress = rest.iter().map(|job| (job.key(), exported.progress_of(&job.key())));
         leader_state.export_progress =
             progress.filter(|(_, progress)| *progress != Default::default()).collect();
     }
@@ -345,7 +350,7 @@ impl Leader {
     ) -> bool {
         let mut is_reported = true;
         let pinned = jobs.iter().filter(|job| pins.contains(&job.id));
-        for (job, trial) in pinned.filter_map(|job| Some((job, SweepSums::of(job)?))) {
+        for (job, trial) in pinned.filter_map(|job| Some((job, SweepSums::from_trial(job)?))) {
             if job.is_half_read {
                 // The sweep keeps the last complete figures meanwhile.
                 is_reported = false;
@@ -374,7 +379,7 @@ impl Leader {
     fn announce(
         &mut self,
         context: &mut SyncContext,
-        subject: &Subject,
+        subject: &WatchTarget,
         job: &AccountedJob,
         now: Time,
     ) {
@@ -461,7 +466,7 @@ mod tests {
         let mut pins = Pins::default();
         let key = JobKey::new("trial-1");
         let mut sweeps = BTreeMap::new();
-        pins.merge([Pin::of(&trial(false), 0.0)]);
+        pins.merge([Pin::for_job(&trial(false), 0.0)]);
         assert!(!leader.report_trials(&key, &[trial(true)], &pins, &mut sweeps, 1.0));
         assert!(sweeps.is_empty());
         leader.report_trials(&key, &[trial(false)], &pins, &mut sweeps, 2.0);

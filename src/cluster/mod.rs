@@ -86,10 +86,12 @@ use tracing::{info, warn};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{SweepSums, Timestamp};
 use crate::output::progress::ExportTracker;
-use crate::platform::exchange::{AgentRegistration, Backend, LeaderElection, TERM, Unreachable};
+use crate::platform::exchange::{
+    AgentRegistration, Backend, LEASE_TERM_SECS, LeaderElection, Unreachable,
+};
 use crate::platform::kubernetes::{Pods, WorkloadWatcher};
 use crate::state::cluster_link::ClusterLink;
-use crate::state::contain::contained;
+use crate::state::contain::catch_job_panic;
 use crate::state::registry::{Registry, Workloads};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
@@ -121,8 +123,7 @@ pub struct SyncContext {
     pub cluster_link: Arc<ClusterLink>,
     pub pods: Arc<Pods>,
     /// How far this agent has exported each job.
-    // RENAME: export_tracker
-    pub exported: Arc<ExportTracker>,
+    pub export_tracker: Arc<ExportTracker>,
     /// This node's name.
     pub node: String,
     pub rng: fastrand::Rng,
@@ -144,13 +145,13 @@ pub struct ClusterSync {
     registration: Option<AgentRegistration>,
     next_registration_at: Time,
     /// The current failures, by job. The key `None` is a failure that holds up all jobs.
-    faults: BTreeMap<Option<JobKey>, Fault>,
+    faults: BTreeMap<Option<JobKey>, SyncFault>,
     last_tick: Time,
     /// When the dormant jobs next get a tick.
     next_dormant_tick_at: Time,
 }
 
-struct Fault {
+struct SyncFault {
     message: String,
     retry_at: Time,
 }
@@ -191,7 +192,7 @@ impl ClusterSync {
 
     fn run(mut self, stop: &Stop) {
         let link = self.context.cluster_link.clone();
-        while !stop.is_asked() {
+        while !stop.is_requested() {
             let next = link.run_pass(|is_awaited| {
                 self.tick(if is_awaited { Pass::Queried } else { Pass::Regular }, time::now())
             });
@@ -204,7 +205,7 @@ impl ClusterSync {
 
     /// Does whatever is due at `now`. Returns when to call this again.
     pub fn tick(&mut self, pass: Pass, now: Time) -> Time {
-        if now < std::mem::replace(&mut self.last_tick, now) - TERM {
+        if now < std::mem::replace(&mut self.last_tick, now) - LEASE_TERM_SECS {
             warn!("the clock has been set back; reading the exchange again");
             self.jobs.values_mut().for_each(|job| job.leave(&mut self.context));
             self.jobs.clear();
@@ -228,7 +229,7 @@ impl ClusterSync {
         }
         if self.faults.contains_key(&None) {
             self.context.registry.extend_exports_during_outage(now);
-            self.context.pods.note_exchange_outage(now);
+            self.context.pods.record_exchange_outage(now);
         }
         *lock(&self.context.registry.health().exchange_fault) =
             self.faults.values().next().map(|fault| fault.message.clone());
@@ -311,7 +312,7 @@ impl ClusterSync {
             }
             let context = &mut self.context;
             let sweeps = &mut self.sweeps;
-            let outcome = contained(key, || Some(job.tick(context, sweeps, pass, now)));
+            let outcome = catch_job_panic(key, || Some(job.tick(context, sweeps, pass, now)));
             reads += usize::from(job.handle.read_at == now);
             let outcome = outcome.unwrap_or_else(|| {
                 bail!("computing its figures failed; this is a bug in goodput, so please report it")
@@ -354,7 +355,10 @@ impl ClusterSync {
                 // jobs go first next time.
                 self.faults.insert(
                     Some(key),
-                    Fault { message: error.to_string(), retry_at: now + 2.0 * RETRY_DELAY_SECS },
+                    SyncFault {
+                        message: error.to_string(),
+                        retry_at: now + 2.0 * RETRY_DELAY_SECS,
+                    },
                 );
                 return Err(error);
             }
@@ -382,7 +386,7 @@ impl ClusterSync {
             .health()
             .exchange_failures
             .fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        if self.faults.insert(key, Fault { message: message.clone(), retry_at }).is_none() {
+        if self.faults.insert(key, SyncFault { message: message.clone(), retry_at }).is_none() {
             warn!("{message}");
         }
     }

@@ -69,8 +69,8 @@ impl PublishPlanner {
                 redundant.insert(key, state);
                 continue;
             }
-            let copy = shared.parts.get(&key);
-            let silent_secs = now - source.learnt_at;
+            let copy = shared.sources.get(&key);
+            let silent_secs = now - source.last_activity_at;
             let novelty = NoveltyCheck {
                 local: source,
                 shared: &shared,
@@ -101,10 +101,11 @@ impl PublishPlanner {
             };
             let topics = novelty.topics();
             let changes_ledger = || {
-                let ledger_sources =
-                    |shared: &SharedJob| shared.parts.values().map(SharedSource::source).collect();
+                let ledger_sources = |shared: &SharedJob| {
+                    shared.sources.values().map(SharedSource::to_ledger_source).collect()
+                };
                 let mut with_source = shared.clone();
-                with_source.parts.insert(key.clone(), source.clone());
+                with_source.sources.insert(key.clone(), source.clone());
                 novelty.changes_ledger(
                     &(inputs.compute_jobs)(ledger_sources(&with_source)),
                     &(inputs.compute_jobs)(ledger_sources(&shared)),
@@ -122,7 +123,7 @@ impl PublishPlanner {
             }
             plan.has_news |= is_news;
             if is_news || is_routine {
-                shared.parts.insert(key, source.clone());
+                shared.sources.insert(key, source.clone());
                 plan.sources.push(source.clone());
             } else if silent_secs > FINAL_AFTER_SECS {
                 redundant.insert(key, state);

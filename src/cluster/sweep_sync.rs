@@ -9,7 +9,7 @@ use super::{Pass, SyncContext, TrialReports};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Amounts, Status, SweepSums, Timestamp};
 use crate::output::metrics::jobs::FINISHED_SERIES_TTL_SECS;
-use crate::platform::exchange::{JobStatusSummary, LeaderElection, SweepRecords, TERM};
+use crate::platform::exchange::{JobStatusSummary, LEASE_TERM_SECS, LeaderElection, SweepRecords};
 use crate::util::time::Time;
 
 /// The mean time between one agent's syncs of a sweep, however many trials it leads. All agents
@@ -19,7 +19,7 @@ const SYNC_INTERVAL_SECS: f64 = 15.0;
 const CORRECTION_WINDOW_SECS: f64 = 30.0;
 /// How long after its last report an agent watches the sweep's lease. That is long enough to see
 /// the lease expire.
-const STANDBY_SECS: f64 = 2.0 * TERM;
+const STANDBY_SECS: f64 = 2.0 * LEASE_TERM_SECS;
 
 /// The protocol's state for one sweep on this agent.
 ///
@@ -79,7 +79,7 @@ impl SweepSync {
 
     /// Maintains the lease, syncs if that is due, and passes the sums to the exporters.
     pub fn tick(&mut self, context: &mut SyncContext, pass: Pass, now: Time) -> Result<()> {
-        self.handle.acquire_or_renew(context, TERM, !self.pending.is_empty(), now)?;
+        self.handle.acquire_or_renew(context, LEASE_TERM_SECS, !self.pending.is_empty(), now)?;
         self.is_adopted = false;
         let is_leader = self.handle.election.is_ours();
         if (now >= self.next_sync_at || pass == Pass::Last)

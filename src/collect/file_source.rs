@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::lookahead::Lookahead;
-use crate::model::digest::{Loss, TimeBasis};
+use crate::model::digest::{Missing, TimeBasis};
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
 use crate::platform::health::Health;
 use crate::platform::logfile::open::ReadBuffers;
-use crate::platform::logfile::tail::{Boundary, Follower, Next};
+use crate::platform::logfile::tail::{Boundary, FollowEvent, Follower};
 use crate::state::registry::Registry;
 use crate::state::source::{SourceHandle, SourceState};
 use crate::util::sync::lock;
@@ -73,7 +73,7 @@ impl FileSource {
         let file = state.meta().position.file()?;
         let mut follower = Follower::new(PathBuf::from(&file.path), file.read_position.clone());
         if state.meta().origin.kind().is_container_output() {
-            follower = follower.of_container_runtime();
+            follower = follower.written_by_container_runtime();
         }
         let stopped_at = file.is_live.then(|| state.behind_since().unwrap_or(0.0));
         drop(state);
@@ -95,7 +95,7 @@ impl FileSource {
 
     /// Returns whether `path` is another name for one of this log's files, and if so remembers it.
     pub fn claim_alias(&mut self, path: &Path) -> bool {
-        let is_alias = self.follower.claims(path);
+        let is_alias = self.follower.claim_alias(path);
         self.record_position_if_moved(&mut lock(&self.source));
         is_alias
     }
@@ -112,7 +112,7 @@ impl FileSource {
         if fingerprint == library.fingerprint {
             return false;
         }
-        let holds_all = self.follower.holds_all(position);
+        let holds_all = self.follower.live_file_holds_all(position);
         let mut source = lock(&self.source);
         let reader = source.reader();
         let would_lose_times = reader.basis() == TimeBasis::Reading && reader.is_training();
@@ -210,43 +210,45 @@ impl FileSource {
         loop {
             // Stop after a read that reached the end. Reading again would chase a busy writer line by line.
             let next = match was_short && self.follower.was_at_end()? {
-                true => Next::Idle,
+                true => FollowEvent::Idle,
                 false => self.follower.next(&mut buffers.buffer.0, now)?,
             };
-            was_short = matches!(next, Next::Bytes(length, _) if length < buffers.buffer.0.len());
-            let has_bytes = matches!(next, Next::Bytes(..) | Next::Late { .. });
-            let unread = self.follower.lag();
+            was_short =
+                matches!(next, FollowEvent::Bytes(length, _) if length < buffers.buffer.0.len());
+            let has_bytes = matches!(next, FollowEvent::Bytes(..) | FollowEvent::Late { .. });
+            let unread = self.follower.unread_bytes();
             let source = &mut *lock(&handle);
             match next {
-                Next::Bytes(length, boundary) => {
+                FollowEvent::Bytes(length, boundary) => {
                     if let Some(boundary) = boundary {
                         self.cross_boundary(boundary, source, buffers, registry, now);
                     }
                     self.push_chunk(length, None, source, buffers, registry.health(), now);
                 }
-                Next::Late { file, length } => {
+                FollowEvent::Late { file, length } => {
                     self.push_chunk(length, Some(file), source, buffers, registry.health(), now);
                 }
-                Next::LateEnd { file, may_be_incomplete } => {
+                FollowEvent::LateEnd { file, may_be_incomplete } => {
                     source.end_earlier_file(file, may_be_incomplete, &mut buffers.scratch);
                     if may_be_incomplete {
                         self.record_gap(0, source, registry.health(), now);
                     }
                     self.record_position(source);
                 }
-                Next::Damaged(kind, cause) => {
+                FollowEvent::Damaged(kind, cause) => {
                     let drops = &registry.health().drops;
                     let path = self.follower.path();
                     let is_bomb = kind == io::ErrorKind::FileTooLarge;
-                    let counter = if is_bomb { &drops.bombs } else { &drops.read_errors };
+                    let counter =
+                        if is_bomb { &drops.decompression_bombs } else { &drops.read_errors };
                     counter.fetch_add(1, Relaxed);
                     warn!(
                         "a compressed file of the log {path:?} is damaged ({cause}); the rest of that file is skipped"
                     );
                 }
-                Next::Waiting => return Ok(NextRead::Soon),
-                Next::Gone { lost } => {
-                    let modified_at = self.follower.bookmark().written().unwrap_or(0.0);
+                FollowEvent::Waiting => return Ok(NextRead::Soon),
+                FollowEvent::Gone { lost } => {
+                    let modified_at = self.follower.position().last_write_time().unwrap_or(0.0);
                     let was_idle = self
                         .stopped_at
                         .is_some_and(|at| at - modified_at > MIN_IDLE_BEFORE_REMOVAL_SECS);
@@ -256,7 +258,7 @@ impl FileSource {
                     }
                     self.record_position(source);
                 }
-                Next::Idle => {
+                FollowEvent::Idle => {
                     self.reach_end(source, registry, now);
                     return Ok(NextRead::OnChange);
                 }
@@ -285,7 +287,7 @@ impl FileSource {
         }
         let left = self.follower.take_left_file();
         let lost =
-            source.cross_boundary(boundary, left, self.follower.bookmark(), &mut buffers.scratch);
+            source.cross_boundary(boundary, left, self.follower.position(), &mut buffers.scratch);
         if let Some(lost) = lost {
             self.record_gap(lost, source, registry.health(), now);
         }
@@ -300,7 +302,7 @@ impl FileSource {
             .or((source.reader().basis() != TimeBasis::Framework).then_some(0.0));
         let [watched_until, noticed_at] =
             [self.watched_until, now].map(|at| zone.map_or(0.0, |zone| at - zone));
-        source.record_gap(Loss::Bytes(lost), watched_until, noticed_at);
+        source.record_gap(Missing::Bytes(lost), watched_until, noticed_at);
         if lost > 0 || source.is_training() {
             health.lost_bytes.fetch_add(lost, Relaxed);
             health.drops.gaps.fetch_add(1, Relaxed);
@@ -330,19 +332,19 @@ impl FileSource {
         let is_live = source.meta().position.file().is_some_and(|file| file.is_live);
         let is_first_reading = !source.is_rereading();
         let before = ReaderDrops::from_reader(source.reader());
-        if is_first && let Some(modified_at) = self.follower.bookmark().written() {
+        if is_first && let Some(modified_at) = self.follower.position().last_write_time() {
             source.set_modified_time(modified_at);
         }
         // Lines with no timestamp get the time at which they arrived. For lines that were written while
         // the agent was down, the file's modification time is the best estimate of that.
         match self.stopped_at {
             Some(stopped_at) => {
-                let modified_at = self.follower.bookmark().written().unwrap_or(now);
+                let modified_at = self.follower.position().last_write_time().unwrap_or(now);
                 let modified_at = modified_at.clamp(source.meta().last_activity_at.min(now), now);
                 if source.reader().basis() == TimeBasis::Reading
                     && modified_at - stopped_at > MAX_UNNOTICED_DOWNTIME_SECS
                 {
-                    source.record_gap(Loss::Times, stopped_at, modified_at);
+                    source.record_gap(Missing::Times, stopped_at, modified_at);
                     self.stopped_at = Some(modified_at);
                 }
                 source.set_arrival_time(modified_at);
@@ -361,7 +363,7 @@ impl FileSource {
 
     /// Records that the log has been read to its end, which may reveal its dates and its time zone.
     fn reach_end(&mut self, source: &mut SourceState, registry: &Registry, now: Time) {
-        let modified_at = self.follower.bookmark().written().unwrap_or(now);
+        let modified_at = self.follower.position().last_write_time().unwrap_or(now);
         if source.meta().position.file().is_some_and(|file| !file.is_live) {
             source.finish_first_read(modified_at, now);
         }
@@ -380,14 +382,14 @@ impl FileSource {
             .meta()
             .position
             .file()
-            .is_some_and(|file| file.read_position != *self.follower.bookmark())
+            .is_some_and(|file| file.read_position != *self.follower.position())
         {
             self.record_position(source);
         }
     }
 
     fn record_position(&self, source: &mut SourceState) {
-        source.set_file_position(self.follower.bookmark());
+        source.set_file_position(self.follower.position());
     }
 
     /// Finishes a log whose writer has exited. Its last line counts even without a newline.

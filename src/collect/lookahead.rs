@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use crate::parse::reader::Reader;
 use crate::platform::logfile::open::ReadBuffers;
-use crate::platform::logfile::tail::{Boundary, Follower, Next};
+use crate::platform::logfile::tail::{Boundary, FollowEvent, Follower};
 use crate::util::time::Time;
 
 /// How much of the newest history the lookahead keeps, in the units of `Digest::weight`. It needs
@@ -40,7 +40,7 @@ impl Lookahead {
         self.reader.drop_oldest(MAX_KEPT_WEIGHT);
         while !self.follower.has_read_backlog() {
             match self.follower.next(&mut buffers.buffer.0, now) {
-                Ok(Next::Bytes(length, boundary)) => {
+                Ok(FollowEvent::Bytes(length, boundary)) => {
                     match boundary {
                         Some(Boundary::Rotated) => self.reader.next_file(),
                         Some(Boundary::Broken { .. }) => {
@@ -50,15 +50,20 @@ impl Lookahead {
                     }
                     self.reader.push(&buffers.buffer.0[..length], &mut buffers.scratch);
                 }
-                Ok(Next::Damaged(..) | Next::Late { .. } | Next::LateEnd { .. }) => {}
+                Ok(
+                    FollowEvent::Damaged(..)
+                    | FollowEvent::Late { .. }
+                    | FollowEvent::LateEnd { .. },
+                ) => {}
                 // The source's follower will meet the same error later, and report it.
-                Ok(Next::Idle | Next::Waiting | Next::Gone { .. }) | Err(_) => break,
+                Ok(FollowEvent::Idle | FollowEvent::Waiting | FollowEvent::Gone { .. })
+                | Err(_) => break,
             }
             if Instant::now() >= deadline {
                 return None;
             }
         }
-        let modified_at = self.follower.bookmark().written().unwrap_or(now);
+        let modified_at = self.follower.position().last_write_time().unwrap_or(now);
         self.reader.caught_up(modified_at);
         Some(modified_at)
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::model::digest::Exit;
 use crate::model::job_key::JobKey;
 use crate::model::origin::{Origin, SourceKind};
-use crate::platform::kubernetes::{Known, Pods};
+use crate::platform::kubernetes::{PodInfo, Pods};
 use crate::platform::logfile::discover;
 use crate::state::registry::Registry;
 use crate::state::source::SourceHandle;
@@ -19,7 +19,7 @@ pub fn identify(
     pods: &Pods,
     (key, origin): (JobKey, Origin),
 ) -> Option<(JobKey, Origin)> {
-    let pod = if origin.is_of_pod() { pods.get(&origin.unit) } else { None };
+    let pod = if origin.is_from_pod() { pods.get(&origin.unit) } else { None };
     match pod {
         Some(pod) => (!pod.is_ignored)
             .then(|| (pod.identity.key.clone(), with_pod_metadata(registry, origin, &pod))),
@@ -38,7 +38,7 @@ pub fn identify_volume_file(unit: &str, container: &str) -> (JobKey, Origin) {
 /// this with no lock held.
 pub fn update(registry: &Registry, pods: &Pods, handle: &SourceHandle) {
     let origin = lock(handle).meta().origin.clone();
-    let pod = if origin.is_of_pod() { pods.get(&origin.unit) } else { None };
+    let pod = if origin.is_from_pod() { pods.get(&origin.unit) } else { None };
     if !is_admitted(pods, &origin) || pod.as_ref().is_some_and(|pod| pod.is_ignored) {
         return registry.remove_source(handle);
     }
@@ -73,7 +73,7 @@ fn is_admitted(pods: &Pods, origin: &Origin) -> bool {
     origin.kind().pod().is_none_or(|pod| pods.settings.admits(pod.namespace))
 }
 
-fn with_pod_metadata(registry: &Registry, origin: Origin, pod: &Known) -> Origin {
+fn with_pod_metadata(registry: &Registry, origin: Origin, pod: &PodInfo) -> Origin {
     let mut membership = pod.identity.membership.clone();
     let group = pod.identity.group.clone();
     // Without an exchange, each node exports its part of a job separately. The node's name in the id
@@ -82,5 +82,5 @@ fn with_pod_metadata(registry: &Registry, origin: Origin, pod: &Known) -> Origin
     {
         membership.job_id.extend(registry.settings().node.as_ref().map(|node| format!("-{node}")));
     }
-    Origin { replica: membership.place.ending(), group, pod: Some(membership), ..origin }
+    Origin { replica: membership.place.name_suffix(), group, pod: Some(membership), ..origin }
 }

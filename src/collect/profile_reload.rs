@@ -23,7 +23,7 @@ pub fn start(
     health: Arc<Health>,
 ) -> io::Result<Worker> {
     Worker::start("profiles", move |stop| {
-        while !stop.is_asked() {
+        while !stop.is_requested() {
             reload(&mut directory, &profiles, &health);
             thread::park_timeout(CHECK_INTERVAL);
         }
@@ -32,12 +32,12 @@ pub fn start(
 
 fn reload(directory: &mut ProfileDir, profiles: &ActiveProfiles, health: &Health) {
     let Some(reloaded) = directory.reload() else { return };
-    for fault in &reloaded.faults {
+    for fault in &reloaded.errors {
         warn!(
             "{fault:#}\nThe change was not applied. The previous version of the profile stays in use until you correct the file."
         );
     }
-    health.broken_profiles.store(reloaded.faults.len() as u64, Relaxed);
+    health.broken_profiles.store(reloaded.errors.len() as u64, Relaxed);
     if let Some(library) = reloaded.library {
         info!("reloaded the profiles");
         profiles.replace(Arc::new(library));

@@ -8,7 +8,7 @@ use clap::{Command, Subcommand};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use crate::output::file::{self, Kind};
+use crate::output::file::{self, OutputKind};
 
 const COMPLETIONS_EXAMPLES: &str = "Examples:
   source <(goodput completions bash)
@@ -59,7 +59,7 @@ impl Manual {
                 let mut pages = Vec::new();
                 while let Some(command) = pending.pop() {
                     let name = format!("{}.1", command.get_display_name().unwrap_or("goodput"));
-                    pages.push((name, Kind::ManPage, man_page(command)?));
+                    pages.push((name, OutputKind::ManPage, man_page(command)?));
                     pending.extend(command.get_subcommands());
                 }
                 file::write_into(&directory, pages).map(drop)

@@ -14,7 +14,7 @@ use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table};
 use crate::parse::frame::Scratch;
 use crate::parse::profile::{self, Library, Profile};
-use crate::parse::reader::{Reader, Traced};
+use crate::parse::reader::{Reader, TracedLine};
 use crate::platform::logfile::open;
 use crate::platform::profile_dir::{self, ProfileDir, read_profile};
 use crate::util::text::printable;
@@ -147,7 +147,7 @@ fn list(out: &mut impl Write, mut profiles: Vec<Profile>) -> Result<()> {
 fn check(out: &mut impl Write, directory: Option<&Path>, file: &Path) -> Result<()> {
     let profile = read_profile(file)?;
     let name = printable(profile.name().as_bytes());
-    let (rules, examples) = profile.size();
+    let (rules, examples) = profile.rule_and_example_counts();
     Library::new(
         ProfileDir::open(directory)?.profiles().into_iter().chain([profile]).collect(),
         None,
@@ -181,7 +181,7 @@ fn test(out: &mut impl Write, library: Library, log: &Path) -> Result<()> {
     };
     let mut piece = Vec::new();
     let mut line_number = 1;
-    reader.trace(false);
+    reader.take_trace(false);
     while input
         .by_ref()
         .take(MAX_LINE_BYTES as u64)
@@ -195,12 +195,12 @@ fn test(out: &mut impl Write, library: Library, log: &Path) -> Result<()> {
                 "the parser failed on line {line_number}; this is a bug in goodput, so please report it"
             );
         }
-        tally.record(out, line_number, reader.trace(false))?;
+        tally.record(out, line_number, reader.take_trace(false))?;
         line_number += u64::from(piece.ends_with(b"\n"));
         piece.clear();
     }
     reader.end(&mut scratch);
-    tally.record(out, line_number, reader.trace(true))?;
+    tally.record(out, line_number, reader.take_trace(true))?;
     Ok(tally.print_summary(out)?)
 }
 
@@ -235,9 +235,9 @@ impl Tally<'_> {
         &mut self,
         out: &mut impl Write,
         line_number: u64,
-        traced: Vec<Traced>,
+        traced: Vec<TracedLine>,
     ) -> io::Result<()> {
-        for Traced { line, lines_ago, taken } in traced {
+        for TracedLine { line, lines_ago, matched: taken } in traced {
             if let Some((rule, readings)) = taken {
                 self.matches_by_rule[rule] += 1;
                 let readings: String =
@@ -266,7 +266,7 @@ impl Tally<'_> {
     fn print_summary(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "\nLines matched by each rule:")?;
         for (rule, count) in self.matches_by_rule.iter().enumerate() {
-            if *count > 0 || Some(self.library.rules[rule].profile) == self.library.chosen {
+            if *count > 0 || Some(self.library.rules[rule].profile) == self.library.chosen_profile {
                 writeln!(out, "{count:>7}  {}", self.rule_name(rule))?;
             }
         }
@@ -350,7 +350,8 @@ mod tests {
         let mut listed: Vec<_> =
             table.lines().skip(1).filter_map(|row| row.split(' ').next()).collect();
         let library = profile_dir::load(None, Some("goodput")).unwrap();
-        let rules = library.rules.iter().filter(|rule| Some(rule.profile) == library.chosen);
+        let rules =
+            library.rules.iter().filter(|rule| Some(rule.profile) == library.chosen_profile);
         let mut known: Vec<_> = rules.map(|rule| rule.kind.name()).collect();
         listed.sort_unstable();
         known.sort_unstable();

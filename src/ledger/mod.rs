@@ -41,15 +41,15 @@ use crate::model::redact::HoldsLogText;
 use crate::model::scheduler::SchedulerState;
 use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::AccountedJob;
-use crate::util::time::{DAY, Time};
+use crate::util::time::{SECS_PER_DAY, Time};
 use attempts::attempt::Attempt;
 use attempts::{job_split, split};
 pub use compaction::cuts::{MIN_WEIGHT_TO_COMPACT, weight_limit};
-pub use compaction::{Compaction, NoCut, settle};
+pub use compaction::{Compaction, NoCut, compact};
 pub use live_signals::{GpuActivity, GpuVerdict, LiveSignals, UnreadableLog};
-use normalize::epochs::{self, Numbering};
+use normalize::epochs::{self, Renumbering};
 use normalize::{alignment, checkpoint_numbers, incidents, precedence};
-pub use period::within;
+pub use period::narrow_to_period;
 use summary::detail;
 use timeline::account::Account;
 use timeline::passes;
@@ -57,8 +57,7 @@ pub use totals::compacted::CompactedHistory;
 
 /// How long a job may be silent before it counts as over, unless the user sets another timeout. It
 /// must outlast a wait in a busy queue, or a restart would be listed as a new job.
-// RENAME: DEFAULT_TIMEOUT_SECS
-pub const DEFAULT_TIMEOUT: f64 = DAY;
+pub const DEFAULT_TIMEOUT_SECS: f64 = SECS_PER_DAY;
 
 /// Everything that is known about one workload, which is the sources that share a job key. A
 /// workload may hold several jobs, one after another.
@@ -70,23 +69,17 @@ pub struct LedgerInput {
     pub name: String,
     pub namespace: Option<String>,
     /// The user has said that all sources are one job, so the workload is never split into several.
-    // RENAME: is_one_job
-    pub tied: bool,
+    pub is_one_job: bool,
     pub sources: Vec<Source>,
     /// What is kept of the history that the digests have dropped.
-    // RENAME: compacted
-    pub base: Option<Arc<CompactedHistory>>,
-    // RENAME: config
-    pub setting: Arc<AccountingConfig>,
+    pub compacted: Option<Arc<CompactedHistory>>,
+    pub config: Arc<AccountingConfig>,
     /// The GPUs that agents have seen the workload hold, and their faults.
-    // RENAME: gpu_usage
-    pub hardware: Arc<GpuUsage>,
+    pub gpu_usage: Arc<GpuUsage>,
     /// What Kubernetes or Slurm says about the workload.
-    // RENAME: scheduler
-    pub schedule: Arc<SchedulerState>,
+    pub scheduler: Arc<SchedulerState>,
     /// How late the workload's step lines arrive, if another node reads them. Otherwise 0.
-    // RENAME: remote_lag_secs
-    pub delay: f64,
+    pub remote_lag_secs: f64,
     pub live_signals: LiveSignals,
 }
 
@@ -96,13 +89,13 @@ impl LedgerInput {
         Self {
             name: key.name.clone(),
             namespace: key.namespace.clone(),
-            tied: key.is_tied(),
+            is_one_job: key.is_tied(),
             sources,
-            base: None,
-            setting: Default::default(),
-            hardware: Default::default(),
-            schedule: Default::default(),
-            delay: 0.0,
+            compacted: None,
+            config: Default::default(),
+            gpu_usage: Default::default(),
+            scheduler: Default::default(),
+            remote_lag_secs: 0.0,
             live_signals: LiveSignals::default(),
         }
     }
@@ -130,14 +123,16 @@ pub enum View {
 /// Every output gets its jobs from here, so this is where their log text is redacted.
 pub fn jobs(workload: &LedgerInput, view: View) -> Vec<AccountedJob> {
     let mut jobs: Vec<AccountedJob> =
-        workload.base.iter().flat_map(|history| history.finished_jobs()).collect();
-    if workload.setting.has_detail {
+        workload.compacted.iter().flat_map(|history| history.finished_jobs()).collect();
+    if workload.config.has_detail {
         for job in &mut jobs {
             job.detail = Some(Box::new(detail::from_totals(job)));
         }
     }
-    with_accounts(workload, view, |accounts, _| jobs.extend(accounts.iter().map(summary::summarize)));
-    jobs.iter_mut().for_each(|job| job.redact(&workload.setting.redaction));
+    with_accounts(workload, view, |accounts, _| {
+        jobs.extend(accounts.iter().map(summary::summarize))
+    });
+    jobs.iter_mut().for_each(|job| job.redact(&workload.config.redaction));
     jobs
 }
 
@@ -146,12 +141,12 @@ pub fn jobs(workload: &LedgerInput, view: View) -> Vec<AccountedJob> {
 fn with_accounts<T>(
     workload: &LedgerInput,
     view: View,
-    read: impl FnOnce(&[Account<'_>], &Numbering) -> T,
+    read: impl FnOnce(&[Account<'_>], &Renumbering) -> T,
 ) -> T {
-    let history = workload.base.as_deref();
+    let history = workload.compacted.as_deref();
     let trimmed = history.map(|history| history.trim(&workload.sources));
     let mut sources = alignment::on_one_clock(trimmed.as_ref().unwrap_or(&workload.sources));
-    incidents::explain_incidents(&workload.schedule, &mut sources);
+    incidents::explain_incidents(&workload.scheduler, &mut sources);
     let precedence = precedence::ProfilePrecedence::new(&sources);
     let epoch_numbering =
         epochs::renumber(&mut sources, &precedence, history.map(|history| &history.epochs));
@@ -159,15 +154,17 @@ fn with_accounts<T>(
     let events = normalize::accepted_events(&sources, &precedence);
 
     let attempts = split::into_attempts(&events);
-    let timeout = if let View::Live { timeout, .. } = view { timeout } else { DEFAULT_TIMEOUT };
-    let jobs = job_split::into_jobs(&attempts, workload.tied, timeout);
+    let timeout =
+        if let View::Live { timeout, .. } = view { timeout } else { DEFAULT_TIMEOUT_SECS };
+    let jobs = job_split::into_jobs(&attempts, workload.is_one_job, timeout);
 
     let has_finished_jobs = history.is_some_and(|history| !history.finished.is_empty());
     let mut accounts = Vec::new();
     for (index, job) in jobs.iter().enumerate() {
-        let compacted = if index == 0 { history.map(|history| &history.past) } else { None };
+        let compacted = if index == 0 { history.map(|history| &history.job_at_cut) } else { None };
         // A stretch of log that shows no training is a job only if the workload has nothing else.
-        let shows_training = compacted.is_some() || job.attempts.iter().any(Attempt::shows_training);
+        let shows_training =
+            compacted.is_some() || job.attempts.iter().any(Attempt::shows_training);
         if !shows_training && jobs.len() > 1 {
             continue;
         }

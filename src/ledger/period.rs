@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use crate::model::snapshot::coarse_timeline::Slice;
 use crate::model::snapshot::{
-    AccountedJob, Amounts, Blame, Caveat, Job, PerCategory, Period, Seconds, Times, Timestamp,
+    AccountedJob, Amounts, CauseCount, Caveat, Job, PerCategory, Period, Seconds, Times, Timestamp,
 };
 use crate::util::time::Time;
 
@@ -18,12 +18,12 @@ const MIN_OVERLAP_SHARE: f64 = 1e-9;
 
 /// Returns the job with only the figures and events of `period`. Returns `None` if the job did not
 /// run then, or if its log has no dates.
-// RENAME: narrow_to_period
-pub fn within(accounted: AccountedJob, period: &Range<Time>) -> Option<Job> {
+pub fn narrow_to_period(accounted: AccountedJob, period: &Range<Time>) -> Option<Job> {
     let AccountedJob { mut job, timeline, coarse_timeline, .. } = accounted;
     job.training_start_time?;
     let start = coarse_timeline.start;
-    let slices = if job.times.0.is_some() { coarse_timeline.slices(&job, &timeline) } else { Vec::new() };
+    let slices =
+        if job.times.0.is_some() { coarse_timeline.slices(&job, &timeline) } else { Vec::new() };
     let training_secs = job.training_time.map_or(0.0, |seconds| seconds.0);
     let end = slices.last().map_or(start + training_secs, |last| last.end);
     let life = SlicedLife { start, end, slices, prices: &coarse_timeline.prices };
@@ -39,8 +39,11 @@ pub fn within(accounted: AccountedJob, period: &Range<Time>) -> Option<Job> {
     }
 
     let error_secs = life.error_bound(since..until);
-    let covered =
-        Period { since: Timestamp(since), until: Timestamp(until), error_bound: Seconds(error_secs) };
+    let covered = Period {
+        since: Timestamp(since),
+        until: Timestamp(until),
+        error_bound: Seconds(error_secs),
+    };
     let covers_whole_job = period.start <= start && period.end >= end && has_all_events;
     if !covers_whole_job {
         if covered.is_approximate() {
@@ -56,10 +59,15 @@ pub fn within(accounted: AccountedJob, period: &Range<Time>) -> Option<Job> {
 
 fn narrow_events(job: &mut Job, life: &SlicedLife<'_>, period: &Range<Time>) {
     let unlisted_checkpoints =
-        life.count_unlisted(job.checkpoint_count, job.checkpoint_times(), period, |slice| slice.checkpoints);
+        life.count_unlisted(job.checkpoint_count, job.checkpoint_times(), period, |slice| {
+            slice.checkpoints
+        });
     let unlisted_interruptions =
-        life.count_unlisted(job.interruption_count, job.interruption_times(), period, |slice| slice.interruptions);
-    let has_all_unlisted = unlisted_interruptions + job.interruptions.len() == job.interruption_count;
+        life.count_unlisted(job.interruption_count, job.interruption_times(), period, |slice| {
+            slice.interruptions
+        });
+    let has_all_unlisted =
+        unlisted_interruptions + job.interruptions.len() == job.interruption_count;
     narrow_causes(job, period, has_all_unlisted);
 
     job.checkpoints.retain(|checkpoint| is_in(period, checkpoint.timestamp));
@@ -87,10 +95,13 @@ fn is_in(period: &Range<Time>, timestamp: Option<Timestamp>) -> bool {
 fn narrow_causes(job: &mut Job, period: &Range<Time>, has_all_unlisted: bool) {
     let mut counts = BTreeMap::new();
     if has_all_unlisted {
-        counts.extend(job.causes.iter().map(|cause| ((cause.reason, cause.node.clone()), cause.count)));
+        counts.extend(
+            job.causes.iter().map(|cause| ((cause.reason, cause.node.clone()), cause.count)),
+        );
     }
     for interruption in &job.interruptions {
-        let count: &mut u64 = counts.entry((interruption.reason, interruption.node.clone())).or_default();
+        let count: &mut u64 =
+            counts.entry((interruption.reason, interruption.node.clone())).or_default();
         let is_in_period = is_in(period, interruption.t_interrupt);
         if has_all_unlisted && !is_in_period {
             *count = count.saturating_sub(1);
@@ -99,7 +110,8 @@ fn narrow_causes(job: &mut Job, period: &Range<Time>, has_all_unlisted: bool) {
         }
     }
     let remaining = counts.into_iter().filter(|(_, count)| *count > 0);
-    job.causes = remaining.map(|((reason, node), count)| Blame { reason, node, count }).collect();
+    job.causes =
+        remaining.map(|((reason, node), count)| CauseCount { reason, node, count }).collect();
 }
 
 fn narrow_times(job: &mut Job, life: &SlicedLife<'_>, period: Range<Time>) {
@@ -122,10 +134,14 @@ fn narrow_costs(job: &mut Job, life: &SlicedLife<'_>, period: Range<Time>) {
         let in_period = life.sum(period, priced);
         let whole = life.sum(f64::MIN..f64::MAX, priced);
         PerCategory::from_fn(|category| {
-            if whole[category] > 0.0 { total[category] * in_period[category] / whole[category] } else { 0.0 }
+            if whole[category] > 0.0 {
+                total[category] * in_period[category] / whole[category]
+            } else {
+                0.0
+            }
         })
     });
-    job.set_spending(gpu_seconds.map(Amounts), costs.map(Amounts));
+    job.set_gpu_time_and_cost(gpu_seconds.map(Amounts), costs.map(Amounts));
 }
 
 /// A job's whole life. `slices` is empty if the job's times are unknown.

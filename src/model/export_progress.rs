@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::event::Reason;
-use super::redact::{Form, Gate, HoldsLogText, redact_optional};
-use super::snapshot::{Alert, Firing};
+use super::redact::{HoldsLogText, Redactor, TextForm, redact_optional};
+use super::snapshot::{Alert, FiringAlert};
 use crate::model::snapshot::AccountedJob;
 use crate::util::time::Time;
 
@@ -18,7 +18,7 @@ pub struct ExportProgress {
 }
 
 impl HoldsLogText for ExportProgress {
-    fn redact(&mut self, gate: &dyn Gate) {
+    fn redact(&mut self, gate: &dyn Redactor) {
         self.series.redact(gate);
     }
 }
@@ -38,7 +38,7 @@ pub struct SpanProgress {
     /// The alerts that started to fire since the last root span that was sent, each with its time. They
     /// become events of their root span.
     #[serde(rename = "raised")]
-    pub raised_alerts: Vec<(Time, Firing)>,
+    pub raised_alerts: Vec<(Time, FiringAlert)>,
     /// The alerts that were firing at the last call of `record_new_alerts`.
     firing: Vec<Alert>,
 }
@@ -78,9 +78,9 @@ impl SeriesProgress {
 }
 
 impl HoldsLogText for SeriesProgress {
-    fn redact(&mut self, gate: &dyn Gate) {
+    fn redact(&mut self, gate: &dyn Redactor) {
         for (reason, mut node) in std::mem::take(&mut self.interruption_causes) {
-            redact_optional(gate, Form::Name, &mut node);
+            redact_optional(gate, TextForm::Name, &mut node);
             self.interruption_causes.insert((reason, node));
         }
     }

@@ -49,26 +49,24 @@ impl JobKey {
         }
     }
 
-    // RENAME: in_namespace
-    pub fn of(name: &str, namespace: Option<String>) -> Self {
+    pub fn in_namespace(name: &str, namespace: Option<String>) -> Self {
         Self { namespace, ..Self::new(name) }
     }
 
     /// Returns the key for logs that the user declares to be one job.
     pub fn tied(name: &str, namespace: Option<String>) -> Self {
-        Self { tied: true, ..Self::of(name, namespace) }
+        Self { tied: true, ..Self::in_namespace(name, namespace) }
     }
 
     /// Returns the key for a Kubernetes workload. `id` tells apart workloads that reuse a name.
-    // RENAME: for_pods
-    pub fn of_pods(name: &str, namespace: &str, id: &str) -> Self {
-        Self::of(name, Some(namespace.to_owned())).with_scope(format!("{KUBERNETES_PREFIX}{id}"))
+    pub fn for_pods(name: &str, namespace: &str, id: &str) -> Self {
+        Self::in_namespace(name, Some(namespace.to_owned()))
+            .with_scope(format!("{KUBERNETES_PREFIX}{id}"))
     }
 
     /// Returns the key for pods that name their job themselves, whichever workloads own them.
-    // RENAME: for_tied_pods
-    pub fn of_named_pods(name: &str, namespace: &str) -> Self {
-        Self { tied: true, ..Self::of_pods(name, namespace, "") }
+    pub fn for_tied_pods(name: &str, namespace: &str) -> Self {
+        Self { tied: true, ..Self::for_pods(name, namespace, "") }
     }
 
     /// Returns the key for a plain file. A `.out` and its `.err` must pass the same `path`.
@@ -89,7 +87,7 @@ impl JobKey {
 
     /// Returns the key for a Slurm job, which the jobs that continue it will share.
     pub fn for_slurm_job(name: &str, user: &str, job_id: u64) -> Self {
-        Self::of(name, Some(user.to_owned())).with_scope(format!("slurm/{job_id}"))
+        Self::in_namespace(name, Some(user.to_owned())).with_scope(format!("slurm/{job_id}"))
     }
 
     /// Returns the key for Slurm jobs that their user declares to be one job.
@@ -100,8 +98,8 @@ impl JobKey {
     /// Returns the key of the sweep called `name`, of which this workload is a trial.
     pub fn sweep(&self, name: &str) -> Self {
         match self.pod_namespace() {
-            Some(namespace) => Self::of_pods(name, namespace, SWEEP),
-            None => Self::of(name, self.namespace.clone()).with_scope(SWEEP),
+            Some(namespace) => Self::for_pods(name, namespace, SWEEP),
+            None => Self::in_namespace(name, self.namespace.clone()).with_scope(SWEEP),
         }
     }
 
@@ -156,7 +154,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_key_keeps_its_stored_scope() {
-        let pods = JobKey::of_pods("a", "ml", "u1");
+        let pods = JobKey::for_pods("a", "ml", "u1");
         let slurm = JobKey::for_slurm_job("a", "ann", 42);
         for (key, scope, pod_namespace, is_sweep) in [
             (pods.sweep("s"), "kubernetes/sweep", Some("ml"), true),

@@ -39,13 +39,13 @@ pub struct Origin {
     /// The name of the sweep of which the source's job is a trial.
     pub group: Option<String>,
     /// Set for a Slurm job's output.
-    pub scheduled: Option<Scheduled>,
+    pub scheduled: Option<BatchJobInfo>,
     /// Set once the Kubernetes API has described the source's pod.
-    pub pod: Option<Membership>,
+    pub pod: Option<PodMembership>,
     /// The source is a file that a container writes to a volume, and not the container's output.
     pub is_in_volume: bool,
     /// Set for a plain file, which other nodes may see too.
-    pub file: Option<Sighted>,
+    pub file: Option<FileIdentity>,
 }
 
 /// What kind of log a source is, with the names that its `Origin` encodes.
@@ -127,7 +127,12 @@ impl Origin {
     }
 
     /// `stream` counts the output files of the start of `job` at `started`.
-    pub fn for_slurm_output(job: u64, started: f64, stream: usize, scheduled: Scheduled) -> Self {
+    pub fn for_slurm_output(
+        job: u64,
+        started: f64,
+        stream: usize,
+        scheduled: BatchJobInfo,
+    ) -> Self {
         let unit = format!("{SLURM_PREFIX}{job}/{started}");
         Self { id: format!("{unit}/{stream}"), unit, scheduled: Some(scheduled), ..Self::default() }
     }
@@ -166,15 +171,13 @@ impl Origin {
     }
 
     /// Whether the kind is `Pod` or `PodVolume`. This is cheaper than `kind`.
-    // RENAME: is_from_pod
-    pub fn is_of_pod(&self) -> bool {
+    pub fn is_from_pod(&self) -> bool {
         self.container.as_ref().is_some_and(|name| !name.is_empty())
     }
 
     /// Whether the two are a `.out` and its `.err`, or containers of one pod. The nodes are
     /// compared too, because different files on two nodes may have the same path.
-    // RENAME: is_in_same_unit
-    pub fn is_beside(&self, other: &Self) -> bool {
+    pub fn is_in_same_unit(&self, other: &Self) -> bool {
         self.unit == other.unit
             && self.node.as_ref().zip(other.node.as_ref()).is_none_or(|(a, b)| a == b)
     }
@@ -182,8 +185,7 @@ impl Origin {
 
 /// Recognizes a file on a shared file system that several nodes read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: FileIdentity
-pub struct Sighted {
+pub struct FileIdentity {
     /// A hash of the inode and the creation time, which is the same on all nodes.
     pub id: u64,
     /// When this node found the file, in milliseconds since the epoch.
@@ -193,8 +195,7 @@ pub struct Sighted {
 /// What a batch scheduler reports about the job that writes a source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: BatchJobInfo
-pub struct Scheduled {
+pub struct BatchJobInfo {
     /// The job's id, as the scheduler shows it to users.
     pub id: String,
     pub account: Option<String>,
@@ -205,13 +206,12 @@ pub struct Scheduled {
 /// A pod's part in a job, according to the Kubernetes API.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: PodMembership
-pub struct Membership {
+pub struct PodMembership {
     pub job_id: String,
-    pub owner: Owner,
+    pub owner: PodOwner,
     /// The owner is a sweep, and each place in it is a separate job.
     pub is_trial: bool,
-    pub place: Place,
+    pub place: PodPlace,
     /// How often the owner has restarted all of its pods, if the owner counts that.
     pub attempt: Option<u32>,
     pub gpus: u32,
@@ -224,8 +224,7 @@ pub struct Membership {
 /// The Kubernetes object that a pod belongs to, or the pod itself if it has no owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: PodOwner
-pub struct Owner {
+pub struct PodOwner {
     pub api_version: String,
     pub kind: String,
     pub name: String,
@@ -238,8 +237,7 @@ pub struct Owner {
 /// A pod's position among the pods of its owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: PodPlace
-pub struct Place {
+pub struct PodPlace {
     pub role: Option<String>,
     /// A JobSet's job index, or a LeaderWorkerSet's group.
     pub replica: Option<u32>,
@@ -247,10 +245,9 @@ pub struct Place {
     pub index: Option<u32>,
 }
 
-impl Place {
+impl PodPlace {
     /// Returns the place as it would end a pod's name: `-worker-3`. `None` if pods have no index.
-    // RENAME: name_suffix
-    pub fn ending(&self) -> Option<String> {
+    pub fn name_suffix(&self) -> Option<String> {
         self.index?;
         let numbers = [self.replica, self.index].into_iter().flatten();
         let parts = self.role.clone().into_iter().chain(numbers.map(|number| number.to_string()));
@@ -271,7 +268,7 @@ mod tests {
             ..Origin::default()
         };
         let pod = Some(PodId { namespace: "ml", name: "gpt-0", uid: "u1" });
-        let slurm = Origin::for_slurm_output(42, 1700.0, 1, Scheduled::default());
+        let slurm = Origin::for_slurm_output(42, 1700.0, 1, BatchJobInfo::default());
         for (origin, id, kind) in [
             (
                 output.clone(),

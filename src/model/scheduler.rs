@@ -21,8 +21,7 @@ const SAME_CAUSE_WINDOW_SECS: f64 = 20.0;
 const MAX_TERMINATION_SECS: f64 = 600.0;
 /// The slack in comparing the scheduler's times with a log's. The scheduler's are whole seconds,
 /// and come from another clock.
-// RENAME: CLOCK_TOLERANCE_SECS
-pub const COARSE: f64 = 5.0;
+pub const CLOCK_TOLERANCE_SECS: f64 = 5.0;
 
 /// The scheduler's view of one workload.
 ///
@@ -41,14 +40,13 @@ pub struct SchedulerState {
     pub is_suspended: bool,
     /// When the workload was last resumed after a suspension.
     pub resumed: Option<Time>,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<SchedulerOutcome>,
     pub ended: Option<Time>,
     /// Ordered by time.
     pub incidents: Vec<Incident>,
     /// The number of GPUs that the workload's pods held from each time on, ordered by time.
     #[serde(rename = "sizes")]
-    // RENAME: gpu_counts
-    pub sizes: Vec<(Time, u32)>,
+    pub gpu_counts: Vec<(Time, u32)>,
     /// The nodes on which the workload's pods have run, sorted by name.
     pub nodes: Vec<String>,
 }
@@ -56,12 +54,11 @@ pub struct SchedulerState {
 /// How the scheduler says that a workload ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
-// RENAME: SchedulerOutcome
-pub enum Outcome {
+pub enum SchedulerOutcome {
     Succeeded,
     Failed,
 }
-enum_fallback!(Outcome::Failed);
+enum_fallback!(SchedulerOutcome::Failed);
 
 /// A failure that the scheduler reports, such as a preemption or a lost node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,13 +77,13 @@ impl Incident {
     /// Returns whether `failure`, at the time `at`, is the deletion of a pod that this incident
     /// caused.
     pub fn explains(&self, at: Time, failure: &Failure) -> bool {
-        (self.at - COARSE..self.at + MAX_TERMINATION_SECS).contains(&at)
+        (self.at - CLOCK_TOLERANCE_SECS..self.at + MAX_TERMINATION_SECS).contains(&at)
             && (failure.reason, failure.role) == (Reason::Killed, Role::Scheduler)
     }
 }
 
 impl SchedulerState {
-    pub fn end(&mut self, outcome: Outcome, at: Time) {
+    pub fn end(&mut self, outcome: SchedulerOutcome, at: Time) {
         self.outcome = Some(outcome);
         self.ended = Some(at);
         self.is_suspended = false;
@@ -96,7 +93,7 @@ impl SchedulerState {
     ///
     /// `is_tied` means that the user has declared several workloads to be one run. Lines after this
     /// workload ended then come from its successor, and the outcome does not apply.
-    pub fn outcome_after(&self, last_line: Time, is_tied: bool) -> Option<Outcome> {
+    pub fn outcome_after(&self, last_line: Time, is_tied: bool) -> Option<SchedulerOutcome> {
         let applies =
             !is_tied || self.ended.is_some_and(|ended| last_line < ended + SAME_CAUSE_WINDOW_SECS);
         if applies { self.outcome } else { None }
@@ -124,9 +121,8 @@ impl SchedulerState {
 
     /// Records that the workload holds `gpus` GPUs from `at` on. Changes in one direction within
     /// `SAME_CAUSE_WINDOW_SECS` are merged, so pods that start one by one make a single entry.
-    // RENAME: set_gpu_count
-    pub fn set_size(&mut self, at: Time, gpus: u32) {
-        match self.sizes.as_mut_slice() {
+    pub fn set_gpu_count(&mut self, at: Time, gpus: u32) {
+        match self.gpu_counts.as_mut_slice() {
             [.., (_, last)] if *last == gpus => {}
             [.., (_, before), (since, last)]
                 if at - *since < SAME_CAUSE_WINDOW_SECS && (*before < *last) == (*last < gpus) =>
@@ -135,17 +131,16 @@ impl SchedulerState {
             }
             known => {
                 let at = known.last().map_or(at, |(since, _)| since.max(at));
-                self.sizes.push((at, gpus));
+                self.gpu_counts.push((at, gpus));
             }
         }
-        self.sizes.drain(..self.sizes.len().saturating_sub(MAX_GPU_COUNTS));
+        self.gpu_counts.drain(..self.gpu_counts.len().saturating_sub(MAX_GPU_COUNTS));
     }
 
     /// Returns each non-zero GPU count between `from` and `to`, with the seconds for which it held.
-    // RENAME: gpu_counts_between
-    pub fn sizes_between(&self, from: Time, to: Time) -> impl Iterator<Item = (f64, f64)> {
-        let ends = self.sizes.iter().skip(1).map(|(at, _)| *at).chain([f64::MAX]);
-        let intervals = self.sizes.iter().zip(ends);
+    pub fn gpu_counts_between(&self, from: Time, to: Time) -> impl Iterator<Item = (f64, f64)> {
+        let ends = self.gpu_counts.iter().skip(1).map(|(at, _)| *at).chain([f64::MAX]);
+        let intervals = self.gpu_counts.iter().zip(ends);
         intervals
             .map(move |((start, gpus), end)| (f64::from(*gpus), end.min(to) - start.max(from)))
             .filter(|(gpus, seconds)| *gpus > 0.0 && *seconds > 0.0)

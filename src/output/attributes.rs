@@ -10,8 +10,7 @@ pub type Labels = Vec<(String, String)>;
 
 /// Returns the attributes of every point and span of a job. None of them names the exporting node,
 /// so a series continues when another agent takes the job over.
-// RENAME: job_attributes
-pub fn identity(job: &Job, tags: &BTreeMap<String, String>) -> Labels {
+pub fn job_attributes(job: &Job, tags: &BTreeMap<String, String>) -> Labels {
     let names = [
         ("goodput.job.id", Some(&job.id)),
         ("goodput.job.name", Some(&job.name)),
@@ -19,13 +18,12 @@ pub fn identity(job: &Job, tags: &BTreeMap<String, String>) -> Labels {
         ("goodput.group.name", job.group.as_ref()),
     ];
     let names = names.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.clone())));
-    names.chain(chosen(&job.labels, tags)).collect()
+    names.chain(merge_tags(&job.labels, tags)).collect()
 }
 
 /// Merges a pod's labels with the operator's `--tag`s. If both have the same name in Prometheus,
 /// the tag wins.
-// RENAME: merge_tags
-pub fn chosen(labels: &BTreeMap<String, String>, tags: &BTreeMap<String, String>) -> Labels {
+pub fn merge_tags(labels: &BTreeMap<String, String>, tags: &BTreeMap<String, String>) -> Labels {
     let is_free =
         |name: &String| tags.keys().all(|tag| prometheus_name(tag) != prometheus_name(name));
     labels.clone().into_iter().filter(|(name, _)| is_free(name)).chain(tags.clone()).collect()

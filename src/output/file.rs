@@ -23,8 +23,7 @@ const HEAD_BYTES: u64 = 1024;
 
 /// What an output file holds, which decides the existing files that it may replace.
 #[derive(Clone)]
-// RENAME: OutputKind
-pub enum Kind {
+pub enum OutputKind {
     HtmlReport,
     JsonReport,
     /// A CSV table whose header starts with this text.
@@ -32,7 +31,7 @@ pub enum Kind {
     ManPage,
 }
 
-impl Kind {
+impl OutputKind {
     fn name(&self) -> &'static str {
         match self {
             Self::HtmlReport => "an HTML report",
@@ -92,19 +91,20 @@ struct JsonReport {
 #[derive(Clone)]
 pub struct OutputFile {
     path: PathBuf,
-    kind: Kind,
+    kind: OutputKind,
 }
 
 impl OutputFile {
     /// Fails if writing to `path` would destroy something. Nothing on disk is changed yet.
     pub fn new(
         path: &Path,
-        kind: Kind,
+        kind: OutputKind,
         inputs: impl IntoIterator<Item = impl AsRef<Path>>,
     ) -> Result<Self> {
         let output = Self { path: path.to_owned(), kind };
         if let Some(file) = fs::metadata(path).ok().filter(Metadata::is_file) {
-            let is_output = |input: Metadata| FileId::of(&input) == FileId::of(&file);
+            let is_output =
+                |input: Metadata| FileId::from_metadata(&input) == FileId::from_metadata(&file);
             if inputs.into_iter().any(|input| fs::metadata(input).is_ok_and(is_output)) {
                 output.refuse("it is also an input")?;
             }
@@ -114,8 +114,7 @@ impl OutputFile {
     }
 
     /// Returns the path in a form that is safe to print on a terminal.
-    // RENAME: printable_path
-    pub fn shown(&self) -> String {
+    pub fn printable_path(&self) -> String {
         printable(self.path.as_os_str().as_encoded_bytes())
     }
 
@@ -132,7 +131,7 @@ impl OutputFile {
         written.with_context(|| {
             format!(
                 "cannot write {}; choose an existing directory that has room and that you may write to",
-                self.shown()
+                self.printable_path()
             )
         })
     }
@@ -161,7 +160,7 @@ impl OutputFile {
     }
 
     fn refuse(&self, cause: &str) -> Result<()> {
-        bail!("will not overwrite {}: {cause}; {}", self.shown(), self.kind.remedy())
+        bail!("will not overwrite {}: {cause}; {}", self.printable_path(), self.kind.remedy())
     }
 
     /// Returns this process's stdout or stderr, if the path leads there. Reopening `/dev/stdout` would
@@ -185,7 +184,10 @@ impl OutputFile {
 
 /// Writes each file, given as its name, kind and contents, into `directory`, which need not exist.
 /// If one of them may not be replaced, none is written.
-pub fn write_into(directory: &Path, files: Vec<(String, Kind, String)>) -> Result<Vec<PathBuf>> {
+pub fn write_into(
+    directory: &Path,
+    files: Vec<(String, OutputKind, String)>,
+) -> Result<Vec<PathBuf>> {
     let no_inputs: [&Path; 0] = [];
     let mut outputs = Vec::new();
     for (name, kind, contents) in files {

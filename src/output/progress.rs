@@ -32,8 +32,7 @@ pub struct ExportTracker {
 
 impl ExportTracker {
     /// Returns every job's progress, by `Job::key`.
-    // RENAME: all_progress
-    pub fn marks(&self) -> BTreeMap<String, ExportProgress> {
+    pub fn all_progress(&self) -> BTreeMap<String, ExportProgress> {
         let mut progress: BTreeMap<String, ExportProgress> = BTreeMap::new();
         for (key, spans) in lock(&self.outbox).all_progress() {
             progress.entry(key.clone()).or_default().spans = spans;
@@ -44,8 +43,7 @@ impl ExportTracker {
         progress
     }
 
-    // RENAME: progress_of
-    pub fn marks_of(&self, key: &str) -> ExportProgress {
+    pub fn progress_of(&self, key: &str) -> ExportProgress {
         let series = lock(&self.series).progress.get(key).cloned().unwrap_or_default();
         ExportProgress { spans: lock(&self.outbox).progress_of(key), series }
     }
@@ -66,7 +64,7 @@ impl ExportTracker {
         progress.series.finished_since = Some(0.0);
         self.restore(&job.key(), progress);
         let mut outbox = lock(&self.outbox);
-        spans::ended(job).iter().for_each(|span| outbox.mark_sent(job, span));
+        spans::ended_spans(job).iter().for_each(|span| outbox.mark_sent(job, span));
     }
 
     /// Returns whether the job's final totals and all of its spans have been exported.
@@ -98,8 +96,7 @@ impl ExportTracker {
     /// Simulates one export to a collector that accepts everything. Returns the job id of each
     /// point, and a description of each span.
     #[cfg(test)]
-    // RENAME: simulate_export
-    pub fn push(&self, snapshot: &Snapshot, now: Time) -> (Vec<String>, Vec<String>) {
+    pub fn simulate_export(&self, snapshot: &Snapshot, now: Time) -> (Vec<String>, Vec<String>) {
         let mut series = lock(&self.series);
         let mut outbox = lock(&self.outbox);
         series.is_pushed = true;
@@ -116,8 +113,7 @@ impl ExportTracker {
     }
 
     #[cfg(test)]
-    // RENAME: count_series
-    pub fn series_in(&self, snapshot: &Snapshot, now: Time) -> usize {
+    pub fn count_series(&self, snapshot: &Snapshot, now: Time) -> usize {
         lock(&self.series).points(snapshot, &BTreeMap::new(), now).0.len()
     }
 }

@@ -22,9 +22,9 @@ pub struct Health {
     pub bytes: AtomicU64,
     /// Log bytes that are known to have been removed before they were read.
     pub lost_bytes: AtomicU64,
-    pub drops: Drops,
-    pub refused: Refused,
-    pub turned_away: TurnedAway,
+    pub drops: DropCounts,
+    pub refused: OverLimitCounts,
+    pub turned_away: TurnedAwayCounts,
     /// The profile files whose latest edit is invalid.
     pub broken_profiles: AtomicU64,
     /// As of the last snapshot that was turned into metrics.
@@ -41,20 +41,18 @@ pub struct Health {
     pub pods_fault: Mutex<Option<String>>,
     pub exchange_failures: AtomicU64,
     /// Each input's latest report, by a name that suits a message, such as "the logs".
-    inputs: Mutex<BTreeMap<&'static str, Input>>,
+    inputs: Mutex<BTreeMap<&'static str, InputStatus>>,
     started: StartTime,
 }
 
 /// Counts of input and history that were skipped or discarded, by reason.
 #[derive(Default)]
-// RENAME: DropCounts
-pub struct Drops {
+pub struct DropCounts {
     pub long_lines: AtomicU64,
     pub binary_files: AtomicU64,
     pub read_errors: AtomicU64,
     /// Compressed logs that were abandoned because they expand too far.
-    // RENAME: decompression_bombs
-    pub bombs: AtomicU64,
+    pub decompression_bombs: AtomicU64,
     /// Times that part of a log was found missing.
     pub gaps: AtomicU64,
     /// Names of captured values that were refused.
@@ -70,8 +68,7 @@ pub struct Drops {
 
 /// How many items of each kind are being ignored now because of a limit.
 #[derive(Default)]
-// RENAME: OverLimitCounts
-pub struct Refused {
+pub struct OverLimitCounts {
     pub files: AtomicU64,
     pub links: AtomicU64,
     pub jobs: AtomicU64,
@@ -80,25 +77,21 @@ pub struct Refused {
 
 /// Counts of the requests that the server refused, and of the connections that it evicted.
 #[derive(Default)]
-// RENAME: TurnedAwayCounts
-pub struct TurnedAway {
+pub struct TurnedAwayCounts {
     pub denied: AtomicU64,
     pub too_large: AtomicU64,
     pub busy: AtomicU64,
     /// Connections that were evicted to make room.
-    // RENAME: evicted
-    pub displaced: AtomicU64,
+    pub evicted: AtomicU64,
 }
 
 /// The state of one thread that reads logs, as of its last pass.
 #[derive(Default)]
-// RENAME: InputStatus
-pub struct Input {
+pub struct InputStatus {
     /// The log files that are open.
     pub files: u64,
     /// The bytes that have been written and not read yet.
-    // RENAME: lag_bytes
-    pub lag: u64,
+    pub lag_bytes: u64,
     /// Whether the logs that existed at startup have been read.
     pub has_caught_up: bool,
     /// When the thread last made progress. `None` for an input that may block for ever by design,
@@ -128,7 +121,7 @@ impl Default for StartTime {
 
 impl Health {
     /// Replaces an input's status. An input that has caught up once stays caught up.
-    pub fn report(&self, name: &'static str, mut input: Input) {
+    pub fn report(&self, name: &'static str, mut input: InputStatus) {
         let mut inputs = lock(&self.inputs);
         input.has_caught_up |= inputs.get(name).is_some_and(|before| before.has_caught_up);
         inputs.insert(name, input);
@@ -143,7 +136,7 @@ impl Health {
         }
     }
 
-    pub fn sum_over_inputs(&self, count: fn(&Input) -> u64) -> u64 {
+    pub fn sum_over_inputs(&self, count: fn(&InputStatus) -> u64) -> u64 {
         lock(&self.inputs).values().map(count).sum()
     }
 
@@ -152,10 +145,10 @@ impl Health {
     }
 
     /// Fails with the reason if a read hangs. This is the state of `/healthz`.
-    // RENAME: liveness
-    pub fn alive(&self) -> Result<(), String> {
-        let is_stuck =
-            |input: &Input| input.last_pass.is_some_and(|at| time::now() - at > MAX_READ_SECS);
+    pub fn liveness(&self) -> Result<(), String> {
+        let is_stuck = |input: &InputStatus| {
+            input.last_pass.is_some_and(|at| time::now() - at > MAX_READ_SECS)
+        };
         match lock(&self.inputs).iter().find(|(_, input)| is_stuck(input)) {
             Some((name, _)) => Err(format!(
                 "a read of {name} has hung for over {MAX_READ_SECS} s; check the file system that holds them"
@@ -166,9 +159,8 @@ impl Health {
 
     /// Fails with the reason if the agent hangs, cannot read an input, or is still catching up.
     /// Otherwise returns the problem that degrades it, if any. This is the state of `/readyz`.
-    // RENAME: readiness
-    pub fn ready(&self) -> Result<Option<String>, String> {
-        self.alive()?;
+    pub fn readiness(&self) -> Result<Option<String>, String> {
+        self.liveness()?;
         let inputs = lock(&self.inputs);
         if let Some(fault) = inputs.values().find_map(|input| input.fault.clone()) {
             return Err(fault);

@@ -7,7 +7,7 @@ use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, Write};
 use std::{panic, thread};
 
-use crate::model::redact::{Form, mask_bytes};
+use crate::model::redact::{TextForm, mask_bytes};
 
 /// Replaces the process's panic hook. Call it before any log is read.
 pub fn install() {
@@ -29,7 +29,7 @@ pub fn install() {
 
 /// Returns the text that the hook prints before the backtrace.
 fn masked_report(thread_name: &str, location: &str, message: &str) -> String {
-    let message = mask_bytes(Form::Line, message.as_bytes());
+    let message = mask_bytes(TextForm::Line, message.as_bytes());
     format!("thread '{thread_name}' panicked at {location}:\n{message}")
 }
 

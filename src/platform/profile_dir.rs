@@ -47,8 +47,7 @@ pub struct Reloaded {
     /// The new library, or `None` if no edit was accepted.
     pub library: Option<Library>,
     /// The reason for each edit that was rejected.
-    // RENAME: errors
-    pub faults: Vec<Error>,
+    pub errors: Vec<Error>,
 }
 
 impl ProfileDir {
@@ -112,7 +111,7 @@ impl ProfileDir {
                 }
             }
         }
-        Some(Reloaded { library, faults: errors })
+        Some(Reloaded { library, errors })
     }
 
     /// Compiles the profiles with `edits`, in which `None` deletes a file. Keeps the edits only if

@@ -31,16 +31,14 @@ const HEADER_PREFIX_BYTES: u64 = 72;
 /// The write version of a database that uses a write-ahead log.
 const WAL_WRITE_VERSION: u8 = 2;
 
-// RENAME: StoredRecord
-pub struct Record {
+pub struct StoredRecord {
     pub kind: String,
     pub key: String,
     pub value: Vec<u8>,
 }
 
 /// One record to write or remove.
-// RENAME: RecordChange
-pub struct Change {
+pub struct RecordChange {
     pub kind: &'static str,
     pub key: String,
     /// `None` removes the record.
@@ -87,7 +85,7 @@ impl Store {
 
     /// Returns every record. If the error is a `Damage`, the caller should call `set_aside` and
     /// start with no state.
-    pub fn load(&mut self) -> Result<Vec<Record>> {
+    pub fn load(&mut self) -> Result<Vec<StoredRecord>> {
         let path = self.path();
         if read_header(&path)?.is_none() {
             return Ok(Vec::new());
@@ -111,7 +109,7 @@ impl Store {
             let mut query = connection.prepare("SELECT kind, key, value FROM records")?;
             query
                 .query_map([], |row| {
-                    Ok(Record { kind: row.get(0)?, key: row.get(1)?, value: row.get(2)? })
+                    Ok(StoredRecord { kind: row.get(0)?, key: row.get(1)?, value: row.get(2)? })
                 })?
                 .collect::<rusqlite::Result<Vec<_>>>()
         };
@@ -141,11 +139,11 @@ impl Store {
     }
 
     /// Applies all `changes` in one transaction.
-    pub fn commit(&mut self, changes: &[Change]) -> Result<()> {
+    pub fn commit(&mut self, changes: &[RecordChange]) -> Result<()> {
         let mut connection = self.connection.take().map_or_else(|| self.create(), Ok)?;
         let mut write = || {
             let transaction = connection.transaction()?;
-            for Change { kind, key, value } in changes {
+            for RecordChange { kind, key, value } in changes {
                 match value {
                     Some(value) => transaction
                         .prepare_cached("INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?3")?
@@ -207,8 +205,7 @@ pub fn is_locked(directory: &Path) -> bool {
 
 /// Checks that the directory's file is writable and is goodput's, without opening the database,
 /// because an agent may be using it.
-// RENAME: check_file
-pub fn inspect(directory: &Path) -> Result<()> {
+pub fn check_file(directory: &Path) -> Result<()> {
     let path = directory.join(FILE_NAME);
     let Some(header) = read_header(&path)? else { return Ok(()) };
     File::options().append(true).open(&path).with_context(|| {

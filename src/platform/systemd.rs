@@ -72,7 +72,7 @@ impl Systemd {
     /// Sends the status if it differs from `last_sent`, and pings the watchdog if the agent is
     /// alive. A status that a full socket drops is sent again by the next call.
     fn send_update(&self, health: &Health, last_sent: &mut Option<String>) {
-        let status = match health.ready() {
+        let status = match health.readiness() {
             Ok(None) => "following the logs".to_owned(),
             Ok(Some(flaw)) => format!("degraded: {flaw}"),
             Err(reason) => reason,
@@ -83,7 +83,7 @@ impl Systemd {
         {
             *last_sent = Some(status);
         }
-        if self.watchdog.is_some() && health.alive().is_ok() {
+        if self.watchdog.is_some() && health.liveness().is_ok() {
             self.send("WATCHDOG=1");
         }
     }
@@ -101,7 +101,7 @@ impl Systemd {
 
 #[cfg(test)]
 mod tests {
-    use super::super::health::Input;
+    use super::super::health::InputStatus;
     use super::*;
     use crate::util::time;
 
@@ -121,7 +121,10 @@ mod tests {
             (1.0, &["STATUS=following the logs", "WATCHDOG=1"]),
         ] {
             let last_pass = Some(time::now() - silence);
-            health.report("the logs", Input { has_caught_up: true, last_pass, ..Input::default() });
+            health.report(
+                "the logs",
+                InputStatus { has_caught_up: true, last_pass, ..InputStatus::default() },
+            );
             systemd.send_update(&health, &mut last_sent);
             for start in want {
                 let length = manager.recv(&mut buffer).unwrap();

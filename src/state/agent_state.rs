@@ -46,8 +46,8 @@ impl AgentState {
     }
 
     fn with_led_sweeps(&self, mut snapshot: Snapshot, now: Time) -> Snapshot {
-        snapshot.groups.extend(self.cluster_link.exported_sweeps(now));
-        for sums in &mut snapshot.groups {
+        snapshot.sweeps.extend(self.cluster_link.exported_sweeps(now));
+        for sums in &mut snapshot.sweeps {
             sums.is_sums_only = self.registry.settings().is_sums_only;
         }
         snapshot
@@ -81,7 +81,7 @@ impl Jobs for AgentState {
         self.registry.detailed_job(is_wanted)
     }
 
-    fn ask_others(&self) -> Option<oneshot::Receiver<()>> {
+    fn request_sync(&self) -> Option<oneshot::Receiver<()>> {
         self.registry.settings().has_exchange.then(|| self.cluster_link.request_sync_and_notify())
     }
 
@@ -113,7 +113,7 @@ impl Jobs for AgentState {
         })
     }
 
-    fn marks_moved(&self) {
+    fn export_progress_changed(&self) {
         self.registry.request_persist();
     }
 }

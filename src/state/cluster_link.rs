@@ -41,7 +41,7 @@ struct LedSweep {
 impl ClusterLink {
     /// Asks the sync thread to start its next pass now.
     pub fn request_sync(&self) {
-        self.wakeup.ring();
+        self.wakeup.notify();
     }
 
     /// Like `request_sync`, and returns a receiver that resolves when that pass has ended.

@@ -29,7 +29,7 @@ pub fn start(
             cluster_link: &cluster_link,
             unsent_from: &|job| exported.unsent_from(job),
         };
-        while !stop.is_asked() {
+        while !stop.is_requested() {
             let mut is_any_paused = false;
             for (key, workload) in registry.workloads().iter() {
                 is_any_paused |= Workload::compact(workload, key, time::now(), &context);

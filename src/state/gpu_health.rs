@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::gpu_sample::Held;
+use super::gpu_sample::HeldGpu;
 use crate::ledger::{GpuActivity, GpuVerdict};
 use crate::model::gpu::device::Throttle;
-use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
+use crate::model::snapshot::{Alert, FiringAlert, Job, Status, Timestamp};
 use crate::util::time::Time;
 
 /// The number of samplings that a verdict needs. That is two minutes at the default interval.
@@ -46,11 +46,11 @@ pub struct GpuHealthWindow {
 
 struct Sampling {
     at: Time,
-    samples: Vec<Sample>,
+    samples: Vec<HealthSample>,
 }
 
 /// The readings of one GPU at one sampling.
-pub struct Sample {
+pub struct HealthSample {
     uuid: String,
     /// The role of the replica that holds the GPU. GPUs with the same role are peers.
     role: String,
@@ -65,8 +65,8 @@ pub struct Sample {
     throttle: Option<&'static str>,
 }
 
-impl Sample {
-    pub fn new(held: &Held, role: String) -> Self {
+impl HealthSample {
+    pub fn new(held: &HeldGpu, role: String) -> Self {
         let readings = &held.readings;
         let harmful = [
             Throttle::HardwareSlowdown,
@@ -93,7 +93,7 @@ impl Sample {
 }
 
 impl GpuHealthWindow {
-    pub fn add(&mut self, at: Time, interval_secs: f64, samples: Vec<Sample>) {
+    pub fn add(&mut self, at: Time, interval_secs: f64, samples: Vec<HealthSample>) {
         if !self.is_fresh(at) {
             self.samplings.clear();
         }
@@ -111,7 +111,7 @@ impl GpuHealthWindow {
         self.samplings.back().is_some_and(|latest| now - latest.at < self.max_gap_secs())
     }
 
-    fn latest_samples(&self) -> &[Sample] {
+    fn latest_samples(&self) -> &[HealthSample] {
         self.samplings.back().map_or(&[], |latest| &latest.samples)
     }
 
@@ -140,21 +140,26 @@ impl GpuHealthWindow {
         if let Some(since) = idle().filter_map(|sample| sample.idle_since).reduce(f64::min) {
             let uuids: BTreeSet<_> = idle().map(|sample| sample.uuid.as_str()).collect();
             let evidence = format!("Held and unused: {}.", Vec::from_iter(uuids).join(", "));
-            job.raise(Firing { alert: Alert::IdleGpu, since: Some(Timestamp(since)), evidence });
+            job.raise(FiringAlert {
+                alert: Alert::IdleGpu,
+                since: Some(Timestamp(since)),
+                evidence,
+            });
         }
         if self.samplings.len() >= WINDOW_LEN
             && job.status == Status::Training
             && let Some(evidence) = self.describe_straggler()
         {
             let since = Some(Timestamp(self.samplings[0].at));
-            job.raise(Firing { alert: Alert::Straggler, since, evidence });
+            job.raise(FiringAlert { alert: Alert::Straggler, since, evidence });
         }
     }
 
     /// Returns the samples of each GPU that the workload has had to itself throughout the window.
-    fn series_by_gpu(&self) -> Vec<Vec<&Sample>> {
-        let series_of = |gpu: &Sample| {
-            let is_exclusive = |sample: &&Sample| sample.uuid == gpu.uuid && !sample.is_shared;
+    fn series_by_gpu(&self) -> Vec<Vec<&HealthSample>> {
+        let series_of = |gpu: &HealthSample| {
+            let is_exclusive =
+                |sample: &&HealthSample| sample.uuid == gpu.uuid && !sample.is_shared;
             self.samplings
                 .iter()
                 .map(|sampling| sampling.samples.iter().find(is_exclusive))
@@ -202,7 +207,7 @@ impl GpuHealthWindow {
     }
 }
 
-fn describe_throttle(series: &[&Sample]) -> Option<String> {
+fn describe_throttle(series: &[&HealthSample]) -> Option<String> {
     let throttled_count = series.iter().filter(|sample| sample.throttle.is_some()).count();
     if throttled_count < MIN_THROTTLED_SAMPLINGS {
         return None;
@@ -212,8 +217,8 @@ fn describe_throttle(series: &[&Sample]) -> Option<String> {
 }
 
 /// Describes how one GPU's `series` differs from those of its peers among `all`, if it does.
-fn describe_outlier(series: &[&Sample], all: &[Vec<&Sample>]) -> Option<String> {
-    let Sample { uuid, role, .. } = series[WINDOW_LEN - 1];
+fn describe_outlier(series: &[&HealthSample], all: &[Vec<&HealthSample>]) -> Option<String> {
+    let HealthSample { uuid, role, .. } = series[WINDOW_LEN - 1];
     let peers: Vec<_> = all.iter().filter(|other| other[0].role == *role).collect();
     if peers.len() < MIN_PEERS {
         return None;
@@ -245,7 +250,7 @@ fn describe_outlier(series: &[&Sample], all: &[Vec<&Sample>]) -> Option<String> 
 }
 
 /// Selects one reading of a sample.
-type SampleReading = fn(&Sample) -> Option<f64>;
+type SampleReading = fn(&HealthSample) -> Option<f64>;
 
 struct Extremes {
     min: f64,
@@ -253,13 +258,13 @@ struct Extremes {
 }
 
 /// Returns `None` if any sample lacks the reading, as `mean` does.
-fn extremes(series: &[&Sample], reading: SampleReading) -> Option<Extremes> {
+fn extremes(series: &[&HealthSample], reading: SampleReading) -> Option<Extremes> {
     series.iter().try_fold(Extremes { min: f64::MAX, max: f64::MIN }, |so_far, sample| {
         let value = reading(sample)?;
         Some(Extremes { min: so_far.min.min(value), max: so_far.max.max(value) })
     })
 }
 
-fn mean(series: &[&Sample], reading: SampleReading) -> Option<f64> {
+fn mean(series: &[&HealthSample], reading: SampleReading) -> Option<f64> {
     Some(series.iter().map(|sample| reading(sample)).sum::<Option<f64>>()? / series.len() as f64)
 }

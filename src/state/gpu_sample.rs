@@ -10,12 +10,11 @@ use crate::model::snapshot::Job;
 use crate::util::time::Time;
 
 /// Which workloads held which GPUs, at one sampling of the node's GPUs.
-// RENAME: GpuObservation
-pub struct Observation {
+pub struct GpuObservation {
     pub at: Time,
     /// The seconds between two samplings.
     pub interval: f64,
-    pub held: BTreeMap<JobKey, Vec<Held>>,
+    pub held: BTreeMap<JobKey, Vec<HeldGpu>>,
     /// All GPU faults that the node still remembers, oldest first. Most were in earlier
     /// observations too.
     pub faults: Vec<Fault>,
@@ -23,8 +22,7 @@ pub struct Observation {
 
 /// One GPU, or a part of one, that one replica holds.
 #[derive(Clone)]
-// RENAME: HeldGpu
-pub struct Held {
+pub struct HeldGpu {
     /// The UUID of the whole GPU, even if the replica holds only a part.
     pub uuid: String,
     pub model: Option<String>,
@@ -44,16 +42,14 @@ pub struct Held {
 
 /// Identifies a workload's latest job, for labelling the GPUs that it holds.
 #[derive(Clone)]
-// RENAME: CurrentJob
-pub struct Current {
+pub struct CurrentJob {
     pub id: String,
     pub name: String,
     pub namespace: Option<String>,
 }
 
-impl Current {
-    // RENAME: from_job
-    pub fn of(job: &Job) -> Self {
+impl CurrentJob {
+    pub fn from_job(job: &Job) -> Self {
         Self { id: job.id.clone(), name: job.name.clone(), namespace: job.namespace.clone() }
     }
 }

@@ -27,23 +27,21 @@ impl JournalPosition {
 /// skips the entries that it has already read.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ResumePoint {
-    pub selection: Selection,
+    pub selection: JournalSelection,
     pub cursor: JournalCursor,
 }
 
 /// The part of the journal that the agent follows.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-// RENAME: JournalSelection
-pub struct Selection {
+pub struct JournalSelection {
     /// Names of systemd units, or glob patterns for them.
     pub units: Vec<String>,
     /// A directory of journal files to read instead of the system's journal.
     #[serde(rename = "folder")]
-    // RENAME: directory
-    pub folder: Option<String>,
+    pub directory: Option<String>,
 }
 
-impl Selection {
+impl JournalSelection {
     /// Whether any unit is given as a glob. The agent must then filter entries itself, because
     /// `journalctl` matches a glob only against the units that have logged before it starts.
     pub fn has_patterns(&self) -> bool {

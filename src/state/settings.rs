@@ -5,12 +5,12 @@ use std::sync::Arc;
 use crate::model::redact::Policy;
 use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::Job;
-use crate::platform::exchange::Rules;
+use crate::platform::exchange::SharedSettings;
 
 /// How the agent accounts for, lists and exports jobs. Fixed when the agent starts.
 ///
 /// The ledger needs only `accounting`. A job's leader publishes the part that affects figures as
-/// `Rules`, so that a command that reads the exchange computes the same figures.
+/// `SharedSettings`, so that a command that reads the exchange computes the same figures.
 #[derive(Clone)]
 pub struct JobSettings {
     pub accounting: Arc<AccountingConfig>,
@@ -29,14 +29,20 @@ pub struct JobSettings {
 impl Default for JobSettings {
     /// The settings of an unnamed agent with no flags.
     fn default() -> Self {
-        Self { has_exchange: false, ..Self::from_rules(Rules::default()) }
+        Self { has_exchange: false, ..Self::from_rules(SharedSettings::default()) }
     }
 }
 
 impl JobSettings {
     /// Returns the settings for reading a job whose leader published `rules` in the exchange.
-    pub fn from_rules(rules: Rules) -> Self {
-        let Rules { deadlines, prices, timeout, keep, has_evidence } = rules;
+    pub fn from_rules(rules: SharedSettings) -> Self {
+        let SharedSettings {
+            deadlines,
+            prices,
+            timeout_secs: timeout,
+            keep_finished_secs: keep,
+            has_evidence,
+        } = rules;
         let redaction = Policy::new(has_evidence);
         let accounting =
             AccountingConfig { deadlines, prices, redaction, ..AccountingConfig::default() };
@@ -51,12 +57,12 @@ impl JobSettings {
     }
 
     /// Returns the settings that a leader publishes in the exchange.
-    pub fn to_rules(&self) -> Rules {
-        Rules {
+    pub fn to_rules(&self) -> SharedSettings {
+        SharedSettings {
             deadlines: self.accounting.deadlines,
             prices: self.accounting.prices.clone(),
-            timeout: self.timeout_secs,
-            keep: self.keep_finished_secs,
+            timeout_secs: self.timeout_secs,
+            keep_finished_secs: self.keep_finished_secs,
             has_evidence: self.accounting.redaction != Policy::NoEvidence,
         }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tracing::warn;
 
-use super::contain::contained;
+use super::contain::catch_job_panic;
 use super::settings::JobSettings;
 use super::workload::Workload;
 use crate::model::job_key::JobKey;
@@ -15,11 +15,11 @@ use crate::util::{time, worker};
 
 /// A workload stays at the front while its ledger is computed. So the thread runs exactly while the
 /// queue is not empty.
-type Queue = Mutex<VecDeque<(JobKey, Arc<Mutex<Workload>>)>>;
+type PendingLedgers = Mutex<VecDeque<(JobKey, Arc<Mutex<Workload>>)>>;
 
 #[derive(Default)]
 pub struct SlowLedgers {
-    queue: Arc<Queue>,
+    queue: Arc<PendingLedgers>,
 }
 
 impl SlowLedgers {
@@ -42,10 +42,10 @@ impl SlowLedgers {
     }
 }
 
-fn drain(queue: &Queue, settings: &JobSettings) {
+fn drain(queue: &PendingLedgers, settings: &JobSettings) {
     let mut next = lock(queue).front().cloned();
     while let Some((key, workload)) = next {
-        contained(&key, || Workload::jobs(&workload, &key, time::now(), settings));
+        catch_job_panic(&key, || Workload::jobs(&workload, &key, time::now(), settings));
         let mut queue = lock(queue);
         queue.pop_front();
         next = queue.front().cloned();

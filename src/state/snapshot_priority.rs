@@ -14,13 +14,13 @@ pub struct SnapshotPriority {
 }
 
 /// Holds up `wait_for_snapshot` until it is dropped, which a panic does too.
-pub struct Pause<'a>(&'a SnapshotPriority);
+pub struct SnapshotGuard<'a>(&'a SnapshotPriority);
 
 impl SnapshotPriority {
     /// Starts a pause, without blocking. Only the one thread that makes snapshots may call this.
-    pub fn pause_others(&self) -> Pause<'_> {
+    pub fn pause_others(&self) -> SnapshotGuard<'_> {
         *lock(&self.is_making_snapshot) = true;
-        Pause(self)
+        SnapshotGuard(self)
     }
 
     /// Blocks while a snapshot is being made, but not past `deadline`.
@@ -31,7 +31,7 @@ impl SnapshotPriority {
     }
 }
 
-impl Drop for Pause<'_> {
+impl Drop for SnapshotGuard<'_> {
     fn drop(&mut self) {
         *lock(&self.0.is_making_snapshot) = false;
         self.0.finished.notify_all();

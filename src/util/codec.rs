@@ -43,8 +43,7 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// Like `encode`, but without compression, for a value that is mostly compressed already. The
 /// result is still gzip, with its checksum.
-// RENAME: encode_uncompressed
-pub fn encode_as_it_is(value: &impl Serialize) -> Vec<u8> {
+pub fn encode_uncompressed(value: &impl Serialize) -> Vec<u8> {
     gzip(&encode_plain(value), Compression::none())
 }
 
@@ -110,7 +109,8 @@ mod tests {
             let (bits, max_byte) = (rng.u32(1..19), rng.u8(..));
             let length = rng.usize(..1 << bits);
             let value = ByteBuf::from(Vec::from_iter((0..length).map(|_| rng.u8(..=max_byte))));
-            let mut compressed = if rng.bool() { encode(&value) } else { encode_as_it_is(&value) };
+            let mut compressed =
+                if rng.bool() { encode(&value) } else { encode_uncompressed(&value) };
             assert_eq!(decode::<ByteBuf>(&compressed).unwrap(), value);
             *compressed.last_mut().unwrap() ^= 1;
             assert!(decode::<ByteBuf>(&compressed).unwrap_err().is::<Damage>());

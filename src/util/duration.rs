@@ -14,9 +14,9 @@ pub fn parse(text: &str) -> Option<SignedDuration> {
 
 /// A duration longer than zero, as the value of a setting.
 #[derive(Clone, Copy)]
-pub struct Seconds(pub f64);
+pub struct PositiveSeconds(pub f64);
 
-impl FromStr for Seconds {
+impl FromStr for PositiveSeconds {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -27,8 +27,8 @@ impl FromStr for Seconds {
     }
 }
 
-impl From<Seconds> for f64 {
-    fn from(seconds: Seconds) -> Self {
+impl From<PositiveSeconds> for f64 {
+    fn from(seconds: PositiveSeconds) -> Self {
         seconds.0
     }
 }
@@ -47,10 +47,10 @@ mod tests {
             ("PT5M", 300.0),
             ("2 weeks", 1_209_600.0),
         ] {
-            assert_eq!(text.parse::<Seconds>().unwrap().0, want, "{text}");
+            assert_eq!(text.parse::<PositiveSeconds>().unwrap().0, want, "{text}");
         }
         for text in ["", "7", "0s", "-1h", "1h ago", "1mo"] {
-            assert!(text.parse::<Seconds>().is_err(), "{text}");
+            assert!(text.parse::<PositiveSeconds>().is_err(), "{text}");
         }
     }
 }

@@ -13,7 +13,7 @@ use clap::builder::BoolishValueParser;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::yaml::Texts;
+use super::yaml::StringList;
 
 /// Adds `switch()` to clap's `#[arg(...)]` attribute, for a field of type `Option<bool>`.
 pub trait Switch {
@@ -53,7 +53,7 @@ where
     D: Deserializer<'de>,
     T: FromStr<Err: Display>,
 {
-    parse_all(Texts::deserialize(deserializer)?.0)
+    parse_all(StringList::deserialize(deserializer)?.0)
 }
 
 /// Deserializes the values of a repeatable `KEY=VALUE` flag. Besides the forms of `list`, it takes
@@ -68,7 +68,7 @@ where
     enum Pairs {
         Map(BTreeMap<String, serde_json::Value>),
         Number(f64),
-        List(Texts),
+        List(StringList),
     }
 
     let join = |(key, value): (String, serde_json::Value)| match value.as_str() {

@@ -6,8 +6,7 @@ use anyhow::{Result, bail};
 const RESERVED_LABELS: [&str; 3] = ["k8s_namespace_name", "job", "instance"];
 
 /// Returns `name` if the operator may use it for an attribute, as in `--tag`.
-// RENAME: check_attribute_name
-pub fn attribute_name(name: &str) -> Result<String> {
+pub fn check_attribute_name(name: &str) -> Result<String> {
     if !name.starts_with(|c: char| c.is_ascii_alphabetic())
         || !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c))
     {

@@ -4,8 +4,7 @@
 pub const MAX_TEXT_CHARS: usize = 300;
 
 /// Formats seconds for people to read, as in `0.25s`, `9.5s`, `3m 05s` or `2d 04h`.
-// RENAME: format_duration
-pub fn duration(seconds: f64) -> String {
+pub fn format_duration(seconds: f64) -> String {
     let whole = seconds.round() as u64;
     match whole {
         _ if seconds < 0.005 => "0s".to_owned(),
@@ -19,8 +18,7 @@ pub fn duration(seconds: f64) -> String {
 
 /// Returns a space for a control character or a bidirectional override, and any other character
 /// unchanged. A log could otherwise rewrite what a terminal shows.
-// RENAME: blank_if_control
-pub fn harmless(c: char) -> char {
+pub fn blank_if_control(c: char) -> char {
     let is_bidi_override = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if c.is_control() || is_bidi_override { ' ' } else { c }
 }
@@ -29,7 +27,7 @@ pub fn harmless(c: char) -> char {
 /// `MAX_TEXT_CHARS` is cut, and ends with `…`.
 pub fn printable(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(4 * (MAX_TEXT_CHARS + 1))]);
-    let mut chars = text.trim().chars().map(harmless);
+    let mut chars = text.trim().chars().map(blank_if_control);
     let mut kept: String = chars.by_ref().take(MAX_TEXT_CHARS).collect();
     if chars.next().is_some() {
         kept.push('…');
@@ -40,8 +38,7 @@ pub fn printable(bytes: &[u8]) -> String {
 /// Compares two slices as `==` does, but without a call to `memcmp` for lengths from 4 to 63. The
 /// parser compares such short texts many times in each line.
 #[inline(always)]
-// RENAME: bytes_equal
-pub fn is_same(one: &[u8], other: &[u8]) -> bool {
+pub fn bytes_equal(one: &[u8], other: &[u8]) -> bool {
     // The first and the last `N` bytes together cover any slice of up to `2 * N` bytes.
     #[inline(always)]
     fn ends_equal<const N: usize>(one: &[u8], other: &[u8]) -> bool {
@@ -60,8 +57,7 @@ pub fn is_same(one: &[u8], other: &[u8]) -> bool {
 /// Parses up to `max_digits` digits at the start of `text`, and returns the number and the rest.
 /// `max_digits` must be at most 9, so that the number fits.
 #[inline]
-// RENAME: leading_number
-pub fn digits(text: &[u8], max_digits: usize) -> Option<(u32, &[u8])> {
+pub fn leading_number(text: &[u8], max_digits: usize) -> Option<(u32, &[u8])> {
     let (digits, rest) = text
         .split_at(text.iter().take(max_digits).take_while(|byte| byte.is_ascii_digit()).count());
     (!digits.is_empty())

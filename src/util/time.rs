@@ -9,18 +9,15 @@ use crate::util::enum_fallback::enum_fallback;
 /// Seconds since the Unix epoch. For present dates, an `f64` resolves a quarter of a microsecond.
 pub type Time = f64;
 
-// RENAME: SECS_PER_DAY
-pub const DAY: f64 = 86_400.0;
+pub const SECS_PER_DAY: f64 = 86_400.0;
 
 /// A date and time as a log printed it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: LogTimestamp
-pub struct Stamp {
+pub struct LogTimestamp {
     /// The time, read as UTC if no zone was printed.
     pub time: Time,
     #[serde(rename = "spelling")]
-    // RENAME: style
-    pub spelling: Spelling,
+    pub style: TimestampStyle,
     /// No fraction of a second was printed.
     pub whole_seconds: bool,
 }
@@ -28,8 +25,7 @@ pub struct Stamp {
 /// What a timestamp leaves out or leaves ambiguous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
-// RENAME: TimestampStyle
-pub enum Spelling {
+pub enum TimestampStyle {
     WithZone,
     NoZone,
     /// glog's `W0301 10:00:05`, whose year is a guess.
@@ -39,13 +35,13 @@ pub enum Spelling {
     /// `10:00:05`, which may also be a duration.
     NoDate,
 }
-enum_fallback!(Spelling::NoZone);
+enum_fallback!(TimestampStyle::NoZone);
 
 /// Reads a timestamp such as `2026-03-01T10:00:05.123+01:00` or `2026/03/01 10:00:05,123` from the
 /// start of `text`, and returns it with its length in bytes.
 ///
 /// This runs for every line that is framed, so it is not left to a date library.
-pub fn parse(text: &[u8]) -> Option<(Stamp, usize)> {
+pub fn parse(text: &[u8]) -> Option<(LogTimestamp, usize)> {
     let head: &[u8; 11] = text.first_chunk()?;
     if !matches!(head[4], b'-' | b'/')
         || head[7] != head[4]
@@ -57,19 +53,22 @@ pub fn parse(text: &[u8]) -> Option<(Stamp, usize)> {
     let midnight = midnight(date.at(0) * 100 + date.at(2), date.at(5), two_digits(head, 8)?)?;
     let (seconds, length) = time_of_day(&text[11..])?;
     let (spelling, offset, zone_length) = match zone(&text[11 + length..]) {
-        Some((offset, zone_length)) => (Spelling::WithZone, offset, zone_length),
-        None => (Spelling::NoZone, 0.0, 0),
+        Some((offset, zone_length)) => (TimestampStyle::WithZone, offset, zone_length),
+        None => (TimestampStyle::NoZone, 0.0, 0),
     };
-    let timestamp =
-        Stamp { time: midnight - offset + seconds, spelling, whole_seconds: length == 8 };
+    let timestamp = LogTimestamp {
+        time: midnight - offset + seconds,
+        style: spelling,
+        whole_seconds: length == 8,
+    };
     Some((timestamp, 11 + length + zone_length))
 }
 
 /// Reads a number as seconds or as milliseconds since the epoch, whichever gives a date between
 /// 2001 and 2191.
-pub fn from_unix(number: f64) -> Option<Stamp> {
+pub fn from_unix(number: f64) -> Option<LogTimestamp> {
     let time = [number, number / 1e3].into_iter().find(|time| (1e9..7e9).contains(time))?;
-    Some(Stamp { time, spelling: Spelling::WithZone, whole_seconds: time.fract() == 0.0 })
+    Some(LogTimestamp { time, style: TimestampStyle::WithZone, whole_seconds: time.fract() == 0.0 })
 }
 
 /// Reads the two-digit number at offset `at`.
@@ -112,7 +111,10 @@ pub fn midnight(year: i64, month: i64, day: i64) -> Option<Time> {
     let last_february = year as u32 - u32::from(month <= 2);
     let leap_days = i64::from(last_february / 4 - last_february / 100 + last_february / 400)
         - LEAP_DAYS_BEFORE_1970;
-    Some(((year - 1970) * 365 + leap_days + DAYS_BEFORE[month as usize - 1] + day - 1) as f64 * DAY)
+    Some(
+        ((year - 1970) * 365 + leap_days + DAYS_BEFORE[month as usize - 1] + day - 1) as f64
+            * SECS_PER_DAY,
+    )
 }
 
 /// Reads `10:00:05` and any fraction, and returns the seconds since midnight and the length in
@@ -157,14 +159,14 @@ fn zone(text: &[u8]) -> Option<(f64, usize)> {
 }
 
 /// Every time zone in use is a whole number of quarter hours from UTC.
-// RENAME: ZONE_UNIT_SECS
-pub const ZONE_UNIT: f64 = 900.0;
+pub const ZONE_UNIT_SECS: f64 = 900.0;
 /// No time zone is more than 14 hours from UTC. The extra hour allows for delay.
 const MAX_ZONE_OFFSET_SECS: f64 = 15.0 * 3600.0;
 
 /// Rounds the `difference` between two clocks to a zone offset. `None` if it is too large for one.
 pub fn nearest_zone(difference: f64) -> Option<f64> {
-    (difference.abs() < MAX_ZONE_OFFSET_SECS).then(|| (difference / ZONE_UNIT).round() * ZONE_UNIT)
+    (difference.abs() < MAX_ZONE_OFFSET_SECS)
+        .then(|| (difference / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS)
 }
 
 /// Converts a time for formatting, to the nearest microsecond.

@@ -17,8 +17,7 @@ pub struct Wakeup {
 }
 
 impl Wakeup {
-    // RENAME: notify
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         *lock(&self.is_notified) = true;
         self.condvar.notify_all();
     }

@@ -42,8 +42,7 @@ pub struct Worker {
 pub struct Stop(Arc<AtomicBool>);
 
 impl Stop {
-    // RENAME: is_requested
-    pub fn is_asked(&self) -> bool {
+    pub fn is_requested(&self) -> bool {
         self.0.load(Ordering::Acquire)
     }
 }
@@ -127,7 +126,7 @@ mod tests {
     #[tokio::test]
     async fn stopping_wakes_a_parked_thread_and_one_that_waits_on_a_channel() {
         let parked = Worker::start("parked", |stop| {
-            while !stop.is_asked() {
+            while !stop.is_requested() {
                 thread::park();
             }
         });

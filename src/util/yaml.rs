@@ -59,28 +59,27 @@ fn no_break_space_hint(text: &str) -> Option<String> {
 
 /// A YAML value that may be written as one string or as a list of strings.
 #[derive(Clone, Debug, Default)]
-// RENAME: StringList
-pub struct Texts(pub Vec<String>);
+pub struct StringList(pub Vec<String>);
 
-impl<'de> Deserialize<'de> for Texts {
+impl<'de> Deserialize<'de> for StringList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct OneOrMany;
         impl<'de> Visitor<'de> for OneOrMany {
-            type Value = Texts;
+            type Value = StringList;
 
             fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
                 formatter.write_str("a text or a list of texts")
             }
 
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Texts, E> {
-                Ok(Texts(vec![text.to_owned()]))
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<StringList, E> {
+                Ok(StringList(vec![text.to_owned()]))
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Texts, A::Error> {
-                Vec::deserialize(value::SeqAccessDeserializer::new(list)).map(Texts)
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<StringList, A::Error> {
+                Vec::deserialize(value::SeqAccessDeserializer::new(list)).map(StringList)
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, _: A) -> Result<Texts, A::Error> {
+            fn visit_map<A: MapAccess<'de>>(self, _: A) -> Result<StringList, A::Error> {
                 Err(de::Error::custom(
                     "expected a text; put it in quotes if it holds a colon or a brace",
                 ))

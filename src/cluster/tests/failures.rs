@@ -7,7 +7,7 @@ use super::merging::{assert_same_figures, play};
 use super::world::World;
 use crate::ledger::tests::script::{OOM, Rank, Script};
 use crate::model::snapshot::{AccountedJob, Alert, Category, Status};
-use crate::platform::exchange::{JobAddress, TERM};
+use crate::platform::exchange::{JobAddress, LEASE_TERM_SECS};
 use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 
@@ -15,8 +15,8 @@ use crate::util::sync::lock;
 fn moving_job() -> Script {
     let mut script = Script::two_pods();
     script.step_time = 2.0;
-    script.start(20.0, 0).train_to(100).save(6.0).train_to(150).say(Rank::Last, OOM);
-    script.new_pods(40.0).start(20.0, 100).train_to(200).save(6.0).train_to(300).done();
+    script.start(20.0, 0).train_to(100).save(6.0).train_to(150).print(Rank::Last, OOM);
+    script.new_pods(40.0).start(20.0, 100).train_to(200).save(6.0).train_to(300).finish_training();
     script
 }
 
@@ -53,7 +53,7 @@ fn play_and_check(
         }
     });
     assert_eq!(ids.len(), 1);
-    world.wait(3.0 * TERM);
+    world.wait(3.0 * LEASE_TERM_SECS);
     longest_gap
 }
 
@@ -86,7 +86,10 @@ fn whichever_agent_dies_and_loses_its_state_the_job_goes_on_as_one() {
             }
             _ => {}
         });
-        assert!(longest_gap < 3.0 * TERM, "seed {seed}: nobody exported it for {longest_gap} s");
+        assert!(
+            longest_gap < 3.0 * LEASE_TERM_SECS,
+            "seed {seed}: nobody exported it for {longest_gap} s"
+        );
         assert_same_figures(&only_export(&world).1, &script.job(), 0.01, &format!("seed {seed}"));
     }
 }
@@ -96,7 +99,7 @@ fn clocks_some_seconds_apart_cost_no_more_than_those_seconds() {
     for seed in 0..12 {
         let mut script = Script::two_pods();
         script.step_time = 2.0;
-        script.start(20.0, 0).train_to(100).save(6.0).train_to(150).say(Rank::Last, OOM);
+        script.start(20.0, 0).train_to(100).save(6.0).train_to(150).print(Rank::Last, OOM);
         // The next pods may seem to start before the last ones have ended.
         script
             .new_pods([2.0, 40.0][seed as usize % 2])
@@ -104,7 +107,7 @@ fn clocks_some_seconds_apart_cost_no_more_than_those_seconds() {
             .train_to(200)
             .save(6.0)
             .train_to(300)
-            .done();
+            .finish_training();
         let mut world = World::new(BackendKind::Directory, 3, seed);
         (0..3).for_each(|node| world.nodes[node].skew = 8.0 * world.rng.f64() - 4.0);
         play_and_check(&mut world, &script, |_| {});
@@ -159,7 +162,7 @@ fn an_outage_or_a_wipe_of_the_exchange_loses_nothing() {
 #[test]
 fn a_job_whose_nodes_are_all_gone_is_adopted_and_in_the_end_removed() {
     let mut script = Script::two_pods();
-    script.start(20.0, 0).train_to(10).save(6.0).train_to(15).say(Rank::Last, OOM);
+    script.start(20.0, 0).train_to(10).save(6.0).train_to(15).print(Rank::Last, OOM);
     let settings =
         JobSettings { timeout_secs: 1200.0, keep_finished_secs: 3600.0, ..JobSettings::default() };
     let mut world = World::with_settings(BackendKind::Kubernetes, 3, 3, settings);
@@ -218,15 +221,15 @@ fn a_long_job_is_compacted_in_the_exchange_and_stays_small() {
         if round % 100 == 0 {
             script
                 .train_to(5 * round + 3)
-                .say(Rank::Last, OOM)
+                .print(Rank::Last, OOM)
                 .new_pods(20.0)
                 .start(10.0, 5 * round);
         }
     }
-    script.train_to(4510).done();
+    script.train_to(4510).finish_training();
     let mut world = World::new(BackendKind::Kubernetes, 4, 5);
     play(&mut world, &script, |_| {});
-    world.wait(TERM);
+    world.wait(LEASE_TERM_SECS);
     let want = script.job();
     let largest = world.traffic().largest;
     for job in (0..4).flat_map(|node| world.query(node)) {

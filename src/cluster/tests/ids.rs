@@ -23,7 +23,7 @@ const LEADER_DONE_SECS: f64 = 2.0 * FINISHED_SERIES_TTL_SECS;
 fn short_job() -> Script {
     let mut script = Script::two_pods();
     script.step_time = 2.0;
-    script.start(20.0, 0).train_to(20).save(6.0).train_to(30).done();
+    script.start(20.0, 0).train_to(20).save(6.0).train_to(30).finish_training();
     script
 }
 
@@ -138,7 +138,7 @@ fn a_node_that_was_down_until_after_the_deletion_does_not_export_the_job_again()
 #[test]
 fn a_leader_that_was_down_during_the_deletion_exports_the_rest_of_its_job() {
     let mut script = Script::new();
-    script.start(20.0, 0).train_to(10).done();
+    script.start(20.0, 0).train_to(10).finish_training();
     let mut world = world_with_state(BackendKind::Kubernetes, 2, 7);
     play(&mut world, &script, |_| {});
     world.wait(3.0);
@@ -187,7 +187,7 @@ fn a_job_that_is_running_when_its_namespace_is_deleted_is_exported_to_its_end_an
 fn a_sweep_keeps_its_sums_when_its_namespace_is_deleted_and_the_agents_restart() {
     let mut trial = Script::new();
     trial.step_time = 2.0;
-    trial.start(20.0, 0).train_to(10).done();
+    trial.start(20.0, 0).train_to(10).finish_training();
     let log = trial.logs.values().next().unwrap();
     let mut world = world_with_state(BackendKind::Kubernetes, 2, 8);
     world.wait(trial.clock);
@@ -196,7 +196,7 @@ fn a_sweep_keeps_its_sums_when_its_namespace_is_deleted_and_the_agents_restart()
     }
     world.wait(SPANS_SENT_SECS);
     let sums = |world: &World| {
-        let sweeps = world.snapshots().flat_map(|snapshot| snapshot.groups);
+        let sweeps = world.snapshots().flat_map(|snapshot| snapshot.sweeps);
         let seconds = |times: PerCategory| times.total().round();
         Vec::from_iter(sweeps.map(|sweep| (sweep.succeeded, sweep.times.map(seconds))))
     };
@@ -222,7 +222,7 @@ fn a_sweep_keeps_its_sums_when_its_namespace_is_deleted_and_the_agents_restart()
 fn a_namespace_that_is_created_again_gets_the_object_back() {
     let mut script = Script::two_pods();
     script.step_time = 2.0;
-    script.start(20.0, 0).train_to(20).save(6.0).train_to(40).say(Rank::Last, OOM);
+    script.start(20.0, 0).train_to(20).save(6.0).train_to(40).print(Rank::Last, OOM);
     script.new_pods(100.0).start(20.0, 20).train_to(60);
     let mut world = world_with_state(BackendKind::Kubernetes, 2, 3);
     let namespaces = |world: &World| {
@@ -283,7 +283,7 @@ fn a_workload_of_hundreds_of_jobs_is_handed_over_with_all_ids_and_no_span_sent_a
     let mut script = Script::new();
     script.step_time = 0.1;
     for _ in 0..JOBS {
-        script.start(0.2, 0).train_to(3).done().wait(0.1);
+        script.start(0.2, 0).train_to(3).finish_training().wait(0.1);
     }
     let mut world = world_with_state(BackendKind::Kubernetes, 2, 5);
     world.wait(script.clock);

@@ -101,8 +101,8 @@ impl MemoryExchange {
     }
 
     fn count_read(&mut self, bytes: usize) {
-        self.traffic.reads = self.traffic.reads + 1;
-        self.traffic.bytes_read = self.traffic.bytes_read + bytes;
+        self.traffic.reads += 1;
+        self.traffic.bytes_read += bytes;
     }
 }
 
@@ -150,8 +150,8 @@ impl Backend for MemoryBackend {
                 bytes * 4 / 3 + OBJECT_OVERHEAD_BYTES
             };
             let traffic = &mut exchange.traffic;
-            traffic.writes = traffic.writes + 1;
-            traffic.bytes_written = traffic.bytes_written + size;
+            traffic.writes += 1;
+            traffic.bytes_written += size;
             traffic.largest = traffic.largest.max(size);
             let versions = exchange.jobs.entry(job.clone()).or_default();
             let mut records = records.clone();
@@ -224,8 +224,8 @@ impl Backend for MemoryBackend {
         seconds: f64,
     ) -> Result<Option<Lease>> {
         self.request(|exchange| {
-            exchange.counter = exchange.counter + 1;
-            exchange.traffic.lease_writes = exchange.traffic.lease_writes + 1;
+            exchange.counter += 1;
+            exchange.traffic.lease_writes += 1;
             exchange.traffic.bytes_read += LEASE_BYTES;
             let lease =
                 Lease { holder: holder.to_owned(), seconds, version: exchange.counter.to_string() };

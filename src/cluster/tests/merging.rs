@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::memory_exchange::BackendKind;
 use super::world::World;
-use crate::ledger::tests::script::{BUILT_IN, Script, T0, only, source};
+use crate::ledger::tests::script::{BUILT_IN, Script, T0, only_job, parse_source};
 use crate::ledger::tests::simulated::{script as random_job, seeds};
 use crate::ledger::{self, View};
 use crate::model::job_key::JobKey;
@@ -20,7 +20,7 @@ fn digests_merged_in_any_order_and_any_number_of_times_give_the_ledger_of_all_lo
         let mut copies = Vec::new();
         for (path, log) in &script.logs {
             for length in [rng.usize(..log.len()), rng.usize(..log.len()), log.len()] {
-                let parsed = source(&BUILT_IN, path, [&log.as_bytes()[..length]].into_iter());
+                let parsed = parse_source(&BUILT_IN, path, [&log.as_bytes()[..length]].into_iter());
                 // Clocks do not decide which copy wins.
                 let published = SharedSource {
                     origin: parsed.origin,
@@ -50,9 +50,13 @@ fn digests_merged_in_any_order_and_any_number_of_times_give_the_ledger_of_all_lo
         shared.update(&one, &[]);
         let workload = crate::ledger::LedgerInput::new(
             &key,
-            shared.parts.values().map(SharedSource::source).collect(),
+            shared.sources.values().map(SharedSource::to_ledger_source).collect(),
         );
-        assert_eq!(only(ledger::jobs(&workload, View::AsOfLastLine)), script.job(), "seed {seed}");
+        assert_eq!(
+            only_job(ledger::jobs(&workload, View::AsOfLastLine)),
+            script.job(),
+            "seed {seed}"
+        );
     }
 }
 

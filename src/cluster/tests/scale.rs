@@ -112,7 +112,8 @@ fn one_job(kind: BackendKind, nodes: usize) -> [usize; 2] {
             world.say(gang.nodes[rank], &gang.path(rank), line);
         }
         world.wait(1.0);
-        let failure = Some(Failure::of_job(Reason::Unknown, Role::Hint, "exit code 1".to_owned()));
+        let failure =
+            Some(Failure::for_whole_job(Reason::Unknown, Role::Hint, "exit code 1".to_owned()));
         for rank in 0..nodes {
             world.exit(
                 gang.nodes[rank],
@@ -122,7 +123,7 @@ fn one_job(kind: BackendKind, nodes: usize) -> [usize; 2] {
         }
         world.wait(29.0);
         gang.nodes.rotate_left(nodes / 3);
-        gang.attempt = gang.attempt + 1;
+        gang.attempt += 1;
         gang.step = 60;
         gang.start(&mut world);
         gang.train(&mut world, 12);
@@ -243,7 +244,7 @@ fn sweep(trials: usize, nodes: usize, is_sums_only: bool) {
         max_series,
     );
     world.wait(90.0);
-    let groups: Vec<_> = world.snapshots().flat_map(|snapshot| snapshot.groups).collect();
+    let groups: Vec<_> = world.snapshots().flat_map(|snapshot| snapshot.sweeps).collect();
     let [group] = &groups[..] else { panic!("{groups:?}") };
     assert_eq!((group.live, group.succeeded, group.failed), (0, trials as u64, 0));
     assert!((group.times.unwrap().total() - 30.0 * trials as f64).abs() < 0.01 * trials as f64);

@@ -15,9 +15,9 @@ use crate::output::feed::Freshness;
 use crate::output::progress::ExportTracker;
 use crate::parse::frame::Scratch;
 use crate::platform::logfile::discover;
-use crate::platform::store::Record;
+use crate::platform::store::StoredRecord;
 use crate::state::agent_state::AgentState;
-use crate::state::persist::records::{self, Stored};
+use crate::state::persist::records::{self, StoredVersions};
 use crate::state::settings::JobSettings;
 use crate::state::source::{SourceHandle, SourceMeta};
 use crate::state::workload::{CompactionContext, Workload};
@@ -69,7 +69,7 @@ struct SimulatedAgent {
     sources: BTreeMap<String, SourceHandle>,
     compacted_at: Time,
     pushed_at: Time,
-    stored: Stored,
+    stored: StoredVersions,
 }
 
 impl World {
@@ -123,7 +123,7 @@ impl World {
             registry: state.registry.clone(),
             cluster_link: state.cluster_link.clone(),
             pods: Arc::default(),
-            exported: exported.clone(),
+            export_tracker: exported.clone(),
             node: name,
             rng: self.rng.fork(),
         };
@@ -131,7 +131,7 @@ impl World {
         self.kill(node);
         let records = self.nodes[node].state.clone().into_iter();
         let records =
-            records.map(|((kind, key), value)| Record { kind: kind.to_owned(), key, value });
+            records.map(|((kind, key), value)| StoredRecord { kind: kind.to_owned(), key, value });
         let stored = records::restore(records.collect(), &state, &exported).unwrap();
         let mut sources = BTreeMap::new();
         for (_, source) in state.registry.sources() {
@@ -287,7 +287,7 @@ impl World {
     pub fn series(&self) -> usize {
         let count = |(node, snapshot): (usize, Snapshot)| {
             let agent = self.nodes[node].agent.as_ref();
-            agent.map_or(0, |agent| agent.exported.series_in(&snapshot, self.now_on(node)))
+            agent.map_or(0, |agent| agent.exported.count_series(&snapshot, self.now_on(node)))
         };
         self.snapshots().enumerate().map(count).sum()
     }
@@ -301,7 +301,7 @@ impl World {
 impl SimulatedAgent {
     fn push(&mut self, received: &mut CollectorContents, now: Time) {
         let snapshot = self.state.snapshot_at(now, Freshness::Exact);
-        let (ids, spans) = self.exported.push(&snapshot, now);
+        let (ids, spans) = self.exported.simulate_export(&snapshot, now);
         let ids = BTreeSet::from_iter(ids);
         received.jobs.extend(snapshot.jobs.into_iter().filter(|job| ids.contains(&job.id)));
         received.spans.extend(spans);

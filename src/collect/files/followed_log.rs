@@ -55,12 +55,12 @@ impl FollowedLog {
     pub fn is_stable(&self) -> bool {
         let FileSource { follower, fault, .. } = &self.file_source;
         let is_in_place = self.is_listed && !follower.has_aliases();
-        fault.is_none() && (is_in_place || follower.open_files() == 0)
+        fault.is_none() && (is_in_place || follower.open_file_count() == 0)
     }
 
     /// Makes the next pass read the log, unless there is no file left to read.
     pub fn wake(&mut self) {
-        if self.is_listed || self.file_source.follower.open_files() > 0 {
+        if self.is_listed || self.file_source.follower.open_file_count() > 0 {
             self.next_read = NextRead::Now;
         }
     }

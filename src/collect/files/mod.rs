@@ -22,9 +22,9 @@ use tracing::{debug, warn};
 
 use super::file_source::{FileSource, NextRead, PAUSE_POLL_INTERVAL, unreadable_message};
 use super::pod_metadata;
-use crate::platform::health::Input;
+use crate::platform::health::InputStatus;
 use crate::platform::kubernetes::Pods;
-use crate::platform::logfile::discover::{self, Found, Links, Skipped};
+use crate::platform::logfile::discover::{self, LinkPolicy, SearchResult, Skipped};
 use crate::platform::logfile::open::ReadBuffers;
 use crate::platform::logfile::rotation;
 use crate::platform::logfile::tail::{FileId, FilePosition};
@@ -56,8 +56,7 @@ const EXTRA_FILES_WHILE_BUSY: usize = 4;
 const MAX_LOGS_PER_USER: usize = 5000;
 
 /// Where a thread looks for logs.
-// RENAME: LogScope
-pub enum Scope {
+pub enum LogScope {
     /// The files, directories and globs given to `--logs`.
     Paths(Vec<PathBuf>),
     /// The files that pods name in their volumes, below this pods directory of the kubelet. A tenant's
@@ -65,7 +64,7 @@ pub enum Scope {
     Volumes(PathBuf),
 }
 
-impl Scope {
+impl LogScope {
     /// Returns the input's name in health reports and messages.
     fn name(&self) -> &'static str {
         if self.is_volumes() { "logs in volumes" } else { "the logs" }
@@ -78,14 +77,15 @@ impl Scope {
 
 /// Starts the thread. Once it is asked to stop, it searches once more and reads what is left.
 pub fn start(
-    scope: Scope,
+    scope: LogScope,
     registry: Arc<Registry>,
     profiles: Arc<ActiveProfiles>,
     pods: Arc<Pods>,
 ) -> io::Result<Worker> {
     // Start the liveness timer here, because a hung mount may block even the first pass.
     let last_pass = (!scope.is_volumes()).then(time::now);
-    let input = Input { has_caught_up: scope.is_volumes(), last_pass, ..Input::default() };
+    let input =
+        InputStatus { has_caught_up: scope.is_volumes(), last_pass, ..InputStatus::default() };
     registry.health().report(scope.name(), input);
     let name = if scope.is_volumes() { "volumes" } else { "files" };
     let watch = DirectoryWatcher::new()?;
@@ -99,7 +99,7 @@ pub fn start(
 /// The state of the thread, which no other thread touches. `logs` has one entry for each file source
 /// of this scope in the registry. A search drops the entries whose sources have been removed.
 struct FileCollector {
-    scope: Scope,
+    scope: LogScope,
     /// The version of `pods` with which the sources were last updated.
     pods_version: Option<u64>,
     /// What the logs' profiles were last chosen from. `None` forces them to be chosen again.
@@ -132,7 +132,7 @@ struct ProfileInputs {
 impl FileCollector {
     /// Resumes the stored sources of `scope`, and raises the process's limit on open files.
     fn new(
-        scope: Scope,
+        scope: LogScope,
         registry: Arc<Registry>,
         profiles: Arc<ActiveProfiles>,
         pods: Arc<Pods>,
@@ -177,7 +177,7 @@ impl FileCollector {
         let mut schedule = ReadSchedule::new();
         let mut is_stopping = false;
         loop {
-            let was_stopping = std::mem::replace(&mut is_stopping, stop.is_asked());
+            let was_stopping = std::mem::replace(&mut is_stopping, stop.is_requested());
             let changes = self.watch.take_changes();
             let now = Instant::now();
             if schedule.is_search_due(changes.needs_search, now) || is_stopping != was_stopping {
@@ -223,7 +223,7 @@ impl FileCollector {
 
     fn coverage(&self) -> WatchCoverage {
         // No notification comes for a directory that does not exist yet, or that a glob may match later.
-        let covers_paths = matches!(&self.scope, Scope::Paths(paths) if paths.iter().all(|path| self.watch.covers(path)));
+        let covers_paths = matches!(&self.scope, LogScope::Paths(paths) if paths.iter().all(|path| self.watch.covers(path)));
         if !covers_paths || !self.logs.values().all(|entry| entry.has_notifications) {
             WatchCoverage::Partial
         } else if self.logs.values().all(FollowedLog::is_stable) {
@@ -264,10 +264,10 @@ impl FileCollector {
     /// Lists the logs of the scope, follows the new ones, and marks those that are gone.
     fn search(&mut self) {
         let (found, volumes) = match &self.scope {
-            Scope::Paths(paths) => (discover::find(paths, Links::Safe), BTreeMap::new()),
-            Scope::Volumes(root) => {
+            LogScope::Paths(paths) => (discover::find(paths, LinkPolicy::Safe), BTreeMap::new()),
+            LogScope::Volumes(root) => {
                 let files = self.pods.files(&root.canonicalize().unwrap_or(root.clone()));
-                (Found::exactly(files.keys()), files)
+                (SearchResult::from_exact_paths(files.keys()), files)
             }
         };
         let now = time::now();
@@ -278,7 +278,7 @@ impl FileCollector {
         let listed = self.follow_new_logs(&found.logs, &volumes, now);
         let parents = found.logs.iter().filter_map(|log| log.path.parent()).map(Path::to_owned);
         let directories = if volumes.is_empty() {
-            parents.chain(found.folders).collect()
+            parents.chain(found.directories).collect()
         } else {
             BTreeSet::new()
         };
@@ -291,7 +291,7 @@ impl FileCollector {
             let path = Path::new(path);
             let was_listed = std::mem::replace(&mut entry.is_listed, listed.contains(path));
             entry.wake();
-            if was_listed && !entry.is_listed && entry.file_source.follower.open_files() == 0 {
+            if was_listed && !entry.is_listed && entry.file_source.follower.open_file_count() == 0 {
                 // A deleted log gets a last turn, to finish its source. A log that still exists is no longer among
                 // the paths that the agent may read.
                 let is_removed = fs::symlink_metadata(path).is_err();
@@ -308,7 +308,10 @@ impl FileCollector {
                 source.set_input_off(false);
                 source.mark_half_read();
             }
-            source.set_gone(!entry.is_listed && entry.file_source.follower.open_files() == 0, now);
+            source.set_gone(
+                !entry.is_listed && entry.file_source.follower.open_file_count() == 0,
+                now,
+            );
             let is_watched = path.parent().is_some_and(|directory| self.watch.covers(directory));
             entry.has_notifications =
                 source.meta().origin.container.is_some() && (is_watched || !entry.is_listed);
@@ -318,9 +321,9 @@ impl FileCollector {
     }
 
     /// Logs what a search could not read or left out, unless that has been logged before.
-    fn report_search_faults(&mut self, found: &Found) {
+    fn report_search_faults(&mut self, found: &SearchResult) {
         for (path, error) in
-            found.faults.iter().filter(|(path, _)| !self.reported_paths.contains(path))
+            found.errors.iter().filter(|(path, _)| !self.reported_paths.contains(path))
         {
             match error.kind() {
                 io::ErrorKind::NotFound => warn!(
@@ -329,7 +332,7 @@ impl FileCollector {
                 _ => warn!("{}", unreadable_message(path, error)),
             }
         }
-        for path in found.refused.iter().filter(|path| !self.reported_paths.contains(*path)) {
+        for path in found.refused_links.iter().filter(|path| !self.reported_paths.contains(*path)) {
             warn!(
                 "{path:?} is not read, because it is a link to a file outside --logs or to another user's file; to read it, give --logs its target"
             );
@@ -339,10 +342,15 @@ impl FileCollector {
                 warn!("{}", reason.message(paths));
             }
         }
-        self.registry.health().refused.links.store(found.refused.len() as u64, Relaxed);
-        self.reported_paths =
-            found.faults.iter().map(|(path, _)| path).chain(&found.refused).cloned().collect();
-        let denied = found.faults.iter().find(|(_, error)| error.kind() != io::ErrorKind::NotFound);
+        self.registry.health().refused.links.store(found.refused_links.len() as u64, Relaxed);
+        self.reported_paths = found
+            .errors
+            .iter()
+            .map(|(path, _)| path)
+            .chain(&found.refused_links)
+            .cloned()
+            .collect();
+        let denied = found.errors.iter().find(|(_, error)| error.kind() != io::ErrorKind::NotFound);
         self.search_fault = denied.map(|(path, error)| unreadable_message(path, error));
     }
 
@@ -350,7 +358,7 @@ impl FileCollector {
     /// the search has found, under their path or an alias.
     fn follow_new_logs(
         &mut self,
-        found: &[discover::Log],
+        found: &[discover::FoundLog],
         volumes: &BTreeMap<PathBuf, (String, String)>,
         now: Time,
     ) -> BTreeSet<PathBuf> {
@@ -362,7 +370,7 @@ impl FileCollector {
         if !new.is_empty() {
             for (path, FollowedLog { file_source, .. }) in &self.logs {
                 log_by_file.extend(
-                    file_source.follower.bookmark().ids().map(|id| (id, PathBuf::from(path))),
+                    file_source.follower.position().ids().map(|id| (id, PathBuf::from(path))),
                 );
                 let owner = lock(&file_source.source).meta().origin.owner.clone();
                 *logs_per_user.entry(owner).or_insert(0) += 1;
@@ -376,12 +384,12 @@ impl FileCollector {
                 continue;
             };
             // A new path may be a followed file under another name, which must not be read twice.
-            let same_log = log_by_file.get(&FileId::of(&file)).filter(|same_log| {
+            let same_log = log_by_file.get(&FileId::from_metadata(&file)).filter(|same_log| {
                 self.logs.get_mut(same_log.as_os_str()).is_some_and(|entry| {
                     entry.file_source.claim_alias(&log.files[log.files.len() - 1])
                 })
             });
-            if same_log.is_some() || !new_files.insert(FileId::of(&file)) {
+            if same_log.is_some() || !new_files.insert(FileId::from_metadata(&file)) {
                 listed.extend(same_log.cloned());
                 continue;
             }
@@ -440,13 +448,16 @@ impl FileCollector {
     /// urgent log should next be read.
     fn read_turns(&mut self) -> NextRead {
         let mut open_files: usize =
-            self.logs.values().map(|entry| entry.file_source.follower.open_files()).sum();
-        let mut input =
-            Input { has_caught_up: true, fault: self.search_fault.clone(), ..Input::default() };
+            self.logs.values().map(|entry| entry.file_source.follower.open_file_count()).sum();
+        let mut input = InputStatus {
+            has_caught_up: true,
+            fault: self.search_fault.clone(),
+            ..InputStatus::default()
+        };
         let mut next_read = NextRead::OnChange;
         for entry in self.logs.values_mut() {
             if entry.next_read != NextRead::OnChange {
-                open_files -= entry.file_source.follower.open_files();
+                open_files -= entry.file_source.follower.open_file_count();
                 entry.read(&mut self.buffers, &self.registry);
                 self.registry.health().note_progress(self.scope.name());
                 let file_source = &mut entry.file_source;
@@ -459,24 +470,24 @@ impl FileCollector {
                     if is_training { self.max_open_files } else { self.max_open_files / 2 };
                 let extra =
                     if entry.next_read < NextRead::Soon { EXTRA_FILES_WHILE_BUSY } else { 0 };
-                if open_files + file_source.follower.open_files() > budget + extra {
-                    file_source.follower.release();
+                if open_files + file_source.follower.open_file_count() > budget + extra {
+                    file_source.follower.close_files();
                 }
-                open_files += file_source.follower.open_files();
+                open_files += file_source.follower.open_file_count();
                 input.has_caught_up &= !is_half_read;
                 next_read = next_read.min(entry.next_read);
             }
-            input.lag += entry.file_source.follower.lag();
+            input.lag_bytes += entry.file_source.follower.unread_bytes();
             input.fault = input.fault.or_else(|| entry.file_source.fault.clone());
         }
         let input = match self.scope {
-            Scope::Paths(..) => Input { last_pass: Some(time::now()), ..input },
+            LogScope::Paths(..) => InputStatus { last_pass: Some(time::now()), ..input },
             // A tenant's hung or unreadable volume must not make the agent unhealthy.
-            Scope::Volumes(_) => Input { fault: None, ..input },
+            LogScope::Volumes(_) => InputStatus { fault: None, ..input },
         };
         self.registry
             .health()
-            .report(self.scope.name(), Input { files: open_files as u64, ..input });
+            .report(self.scope.name(), InputStatus { files: open_files as u64, ..input });
         next_read
     }
 }

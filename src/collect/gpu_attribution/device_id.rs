@@ -1,6 +1,6 @@
 //! The names by which Kubernetes' device plugins and DRA drivers refer to a GPU or a MIG instance.
 
-use crate::model::gpu::device::{Device, Instance};
+use crate::model::gpu::device::{Device, MigInstance};
 
 /// Bounds an id from the kubelet. A real UUID is much shorter.
 const MAX_UUID_BYTES: usize = 128;
@@ -54,7 +54,7 @@ impl DeviceId {
     }
 
     /// Returns whether this id names `instance` or the whole of `gpu`.
-    pub fn covers(&self, gpu: &Device, instance: Option<&Instance>) -> bool {
+    pub fn covers(&self, gpu: &Device, instance: Option<&MigInstance>) -> bool {
         match self {
             Self::Uuid(uuid) => {
                 gpu.uuid.as_ref() == Some(uuid)

@@ -7,27 +7,27 @@ use std::time::Instant;
 use super::cgroup::CgroupOwner;
 use super::process_scan::{HolderId, HolderIdentity, ProcessScan};
 use super::shares::GpuShare;
-use crate::model::gpu::device::{Device, Instance, Process, State};
-use crate::model::gpu::tenancy::{Alert, Holder, HolderKind, Tenancy, Usage};
+use crate::model::gpu::device::{Device, DeviceState, GpuProcess, MigInstance};
+use crate::model::gpu::tenancy::{Availability, GpuAlert, GpuHolder, HolderKind, Tenancy};
 use crate::model::snapshot;
-use crate::state::gpu_sample::Current;
+use crate::state::gpu_sample::CurrentJob;
 use crate::util::time::Time;
 
 /// What is remembered about one GPU. Each tick calls each of the three methods once.
 #[derive(Default)]
 pub struct GpuTracker {
     /// The last processes and MIG instances that NVML listed.
-    processes: Option<Vec<Process>>,
-    instances: Vec<Instance>,
+    processes: Option<Vec<GpuProcess>>,
+    instances: Vec<MigInstance>,
     /// The GPU's energy total at the previous tick.
     joules: Option<f64>,
-    unused_since: BTreeMap<HolderId, Moment>,
+    unused_since: BTreeMap<HolderId, TickTime>,
 }
 
 /// One moment on two clocks: `instant` for durations, because the wall clock may jump, and `time`
 /// for display.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct TickTime {
     pub instant: Instant,
     pub time: Time,
 }
@@ -39,7 +39,7 @@ impl GpuTracker {
     pub fn with_remembered_processes(&mut self, device: &Device, scan: &ProcessScan) -> Device {
         let mut device = device.clone();
         let readings = &mut device.readings;
-        if device.state == State::Ok {
+        if device.state == DeviceState::Ok {
             self.instances.clone_from(&readings.mig_instances);
         } else {
             for instance in &mut self.instances {
@@ -68,12 +68,12 @@ impl GpuTracker {
         &mut self,
         device: &Device,
         gpu_shares: &BTreeMap<HolderId, GpuShare>,
-        now: Moment,
+        now: TickTime,
         min_idle_secs: f64,
     ) -> BTreeMap<HolderId, Time> {
         let unused = gpu_shares
             .iter()
-            .filter(|(_, gpu_share)| device.state == State::Ok && !gpu_share.may_be_used);
+            .filter(|(_, gpu_share)| device.state == DeviceState::Ok && !gpu_share.may_be_used);
         let since = |holder_id: &HolderId| {
             // The holder's job may become known while it is idle, which must not restart the clock.
             let known = self.unused_since.iter().find(|(other, _)| {
@@ -92,7 +92,7 @@ impl GpuTracker {
     }
 }
 
-fn retain_alive(processes: &mut Option<Vec<Process>>, scan: &ProcessScan) {
+fn retain_alive(processes: &mut Option<Vec<GpuProcess>>, scan: &ProcessScan) {
     if let Some(processes) = processes {
         processes.retain(|process| scan.processes.all.contains_key(&process.pid));
     }
@@ -102,9 +102,9 @@ fn retain_alive(processes: &mut Option<Vec<Process>>, scan: &ProcessScan) {
 pub fn holder(
     holder_id: &HolderId,
     gpu_share: &GpuShare,
-    job: Option<&Current>,
+    job: Option<&CurrentJob>,
     scan: &ProcessScan,
-) -> Holder {
+) -> GpuHolder {
     let replica = holder_id.replica.as_deref();
     let mut pod = None;
     let mut pod_uid = None;
@@ -136,7 +136,7 @@ pub fn holder(
         }
         HolderIdentity::Unseen => (HolderKind::Unknown, None),
     };
-    Holder {
+    GpuHolder {
         kind,
         name: name.or(pod.map(|pod| pod.name.clone())),
         namespace: pod.map(|pod| pod.namespace.clone()).or_else(|| replica?.key.namespace.clone()),
@@ -150,7 +150,7 @@ pub fn holder(
     }
 }
 
-pub fn idle_alert(holder: &Holder, since: Time, now: Time) -> Alert {
+pub fn idle_alert(holder: &GpuHolder, since: Time, now: Time) -> GpuAlert {
     let name = holder.name.as_ref().or(holder.pod_uid.as_ref());
     let subject = match (holder.kind, name, &holder.namespace) {
         (HolderKind::Pod, Some(name), Some(namespace)) => format!("pod {namespace}/{name}"),
@@ -162,19 +162,19 @@ pub fn idle_alert(holder: &Holder, since: Time, now: Time) -> Alert {
     let symptom =
         if holder.pids.is_empty() { "with no process" } else { "at 1% utilization or less" };
     let time = jiff::SignedDuration::from_secs((now - since).max(0.0) as i64);
-    Alert {
-        name: Alert::IDLE.to_owned(),
+    GpuAlert {
+        name: GpuAlert::IDLE.to_owned(),
         since: snapshot::Timestamp(since),
         evidence: format!("{subject} has held {object} for {time:#} {symptom}"),
     }
 }
 
-pub fn tenancy(device: &Device, holders: Vec<Holder>, alerts: Vec<Alert>) -> Tenancy {
+pub fn tenancy(device: &Device, holders: Vec<GpuHolder>, alerts: Vec<GpuAlert>) -> Tenancy {
     let jobs: BTreeSet<_> = holders.iter().filter_map(|holder| holder.job.clone()).collect();
     let usage = match (device.state, holders.is_empty()) {
-        (State::Ok, true) => Usage::Free,
-        (State::Ok, false) => Usage::Held,
-        _ => Usage::Unavailable,
+        (DeviceState::Ok, true) => Availability::Free,
+        (DeviceState::Ok, false) => Availability::Held,
+        _ => Availability::Unavailable,
     };
     Tenancy {
         jobs: jobs.into_iter().collect(),

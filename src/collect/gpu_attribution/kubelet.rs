@@ -29,7 +29,7 @@ const MAX_ALLOCATIONS: usize = 4096;
 
 /// A GPU or MIG instance that the kubelet has allocated to a pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Allocation {
+pub struct PodAllocation {
     pub pod: PodName,
     pub device: DeviceId,
 }
@@ -45,7 +45,7 @@ pub struct Kubelet {
 
 #[derive(Default)]
 struct RequestState {
-    answer: Option<(Instant, Vec<Allocation>)>,
+    answer: Option<(Instant, Vec<PodAllocation>)>,
     asked_at: Option<Instant>,
     is_asking: bool,
     is_failing: bool,
@@ -58,7 +58,7 @@ impl Kubelet {
 
     /// Returns the latest answer, or nothing if that is too old. Starts the next request if one is
     /// due.
-    pub fn allocations(&self, now: Instant) -> Vec<Allocation> {
+    pub fn allocations(&self, now: Instant) -> Vec<PodAllocation> {
         let mut state = lock(&self.state);
         let is_due = !state.is_asking && state.asked_at.is_none_or(|at| now - at >= self.period);
         // If the socket cannot even be checked, try it anyway, so that the error is logged.
@@ -173,7 +173,7 @@ struct CdiDevice {
 }
 
 impl ListResponse {
-    fn allocations(&self) -> Vec<Allocation> {
+    fn allocations(&self) -> Vec<PodAllocation> {
         let mut all = Vec::new();
         for pod in &self.pods {
             let name = PodName {
@@ -181,7 +181,7 @@ impl ListResponse {
                 name: printable(pod.name.as_bytes()),
             };
             let devices = pod.containers.iter().flat_map(ContainerResources::device_ids);
-            all.extend(devices.map(|device| Allocation { pod: name.clone(), device }));
+            all.extend(devices.map(|device| PodAllocation { pod: name.clone(), device }));
         }
         // The kubelet's order is random, and a change of order must not look like a change of
         // allocations.

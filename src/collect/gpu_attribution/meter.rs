@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::cgroup::CgroupPath;
 use super::process_scan::Cgroups;
 use super::processes::read_text;
-use crate::model::node::replica::Load;
+use crate::model::node::replica::ReplicaLoad;
 
 /// Cgroup v1 writes "no memory limit" as a number above this.
 const UNLIMITED_BYTES: f64 = (1u64 << 60) as f64;
@@ -25,7 +25,7 @@ pub struct LoadMeter {
     found: Vec<CgroupDirectories>,
     /// The previous reading of the CPU time, and when it was taken.
     cpu_seconds: Option<(Instant, f64)>,
-    limits: Option<(Instant, Load)>,
+    limits: Option<(Instant, ReplicaLoad)>,
 }
 
 impl LoadMeter {
@@ -37,7 +37,7 @@ impl LoadMeter {
         cgroups: &Cgroups,
         node_cores: Option<f64>,
         now: Instant,
-    ) -> Load {
+    ) -> ReplicaLoad {
         if self.cgroups != *cgroups {
             let found = cgroups.iter().map(|paths| CgroupDirectories::find(root, paths)).collect();
             *self = Self { cgroups: cgroups.clone(), found, ..Self::default() };
@@ -56,9 +56,9 @@ impl LoadMeter {
             let cpu_limit_cores =
                 sum(CgroupDirectories::quota_cores).into_iter().chain(allowed).reduce(f64::min);
             let memory_limit_bytes = sum(CgroupDirectories::memory_limit);
-            (now, Load { cpu_limit_cores, memory_limit_bytes, ..Load::default() })
+            (now, ReplicaLoad { cpu_limit_cores, memory_limit_bytes, ..ReplicaLoad::default() })
         });
-        Load {
+        ReplicaLoad {
             // The CPU time falls if a cgroup is recreated under the same name.
             cpu_cores: cores.filter(|cores| cores.is_finite() && *cores >= 0.0),
             memory_bytes: sum(CgroupDirectories::working_set),
@@ -171,7 +171,7 @@ mod tests {
     use super::*;
 
     /// The load after two seconds, in which the last file changes from 0 to what is given.
-    fn load(membership: &str, files: &[(&str, &str)]) -> Load {
+    fn load(membership: &str, files: &[(&str, &str)]) -> ReplicaLoad {
         let root = tempfile::tempdir().unwrap();
         let start = Instant::now();
         let write = |name: &str, text: &str| {

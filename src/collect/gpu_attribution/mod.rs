@@ -39,17 +39,17 @@ use std::{io, thread};
 use crate::model::gpu::device::Device;
 use crate::model::job_key::JobKey;
 use crate::model::node::replica::Replica;
-use crate::output::metrics::holdings::Holdings;
-use crate::platform::nvml::Gpus;
-use crate::state::contain::contained;
-use crate::state::gpu_sample::{Current, Held, Observation};
+use crate::output::metrics::holdings::NodeUsage;
+use crate::platform::nvml::GpuMonitor;
+use crate::state::contain::catch_job_panic;
+use crate::state::gpu_sample::{CurrentJob, GpuObservation, HeldGpu};
 use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 use crate::util::worker::Worker;
-use gpu_tracker::{GpuTracker, Moment};
-use kubelet::{Allocation, Kubelet};
+use gpu_tracker::{GpuTracker, TickTime};
+use kubelet::{Kubelet, PodAllocation};
 use meter::LoadMeter;
 use process_scan::ProcessScan;
 use replica_index::{KnownReplica, ReplicaIndex};
@@ -70,9 +70,9 @@ pub fn start(
     settings: Settings,
     interval: Duration,
     registry: Arc<Registry>,
-    gpus: Gpus,
-) -> io::Result<(Worker, Arc<Mutex<Holdings>>)> {
-    let holdings = Arc::new(Mutex::new(Holdings::of_node(registry.settings().node.clone())));
+    gpus: GpuMonitor,
+) -> io::Result<(Worker, Arc<Mutex<NodeUsage>>)> {
+    let holdings = Arc::new(Mutex::new(NodeUsage::new(registry.settings().node.clone())));
     let socket = settings.kubelet_socket.clone();
     let runtime = tokio::runtime::Handle::current();
     let mut attributor = Attributor {
@@ -94,7 +94,7 @@ pub fn start(
     };
     let worker = Worker::start("holders", move |stop| {
         thread::park_timeout(interval.min(MAX_FIRST_TICK_DELAY));
-        while !stop.is_asked() {
+        while !stop.is_requested() {
             attributor.tick();
             let until_next_tick = interval.saturating_sub(attributor.last_tick.elapsed());
             thread::park_timeout(until_next_tick.max(interval / 2));
@@ -110,8 +110,8 @@ struct Attributor {
     settings: Settings,
     interval: Duration,
     registry: Arc<Registry>,
-    gpus: Gpus,
-    holdings: Arc<Mutex<Holdings>>,
+    gpus: GpuMonitor,
+    holdings: Arc<Mutex<NodeUsage>>,
     kubelet: Kubelet,
     scan: ProcessScan,
     /// The number of ticks since the last scan.
@@ -119,7 +119,7 @@ struct Attributor {
     /// The PIDs on the GPUs, and the kubelet's allocations, at the last scan. A change to either
     /// triggers the next.
     scanned_pids: BTreeSet<u32>,
-    scanned_allocations: Vec<Allocation>,
+    scanned_allocations: Vec<PodAllocation>,
     node_cores: Option<f64>,
     last_tick: Instant,
     /// By `Device::id`.
@@ -133,17 +133,17 @@ struct Tick {
     at: Time,
     /// The time since the previous tick.
     seconds: f64,
-    allocations: Vec<Allocation>,
+    allocations: Vec<PodAllocation>,
     has_mig: bool,
-    held: BTreeMap<JobKey, Vec<Held>>,
+    held: BTreeMap<JobKey, Vec<HeldGpu>>,
     gpus_by_replica: BTreeMap<Arc<KnownReplica>, BTreeSet<String>>,
     /// Caches each workload's latest job, because asking the registry may run a whole ledger.
-    jobs: BTreeMap<JobKey, Option<Current>>,
+    jobs: BTreeMap<JobKey, Option<CurrentJob>>,
 }
 
 impl Tick {
-    fn job(&mut self, registry: &Registry, key: &JobKey) -> Option<&Current> {
-        let ask = || contained(key, || registry.current_job(key));
+    fn job(&mut self, registry: &Registry, key: &JobKey) -> Option<&CurrentJob> {
+        let ask = || catch_job_panic(key, || registry.current_job(key));
         self.jobs.entry(key.clone()).or_insert_with(ask).as_ref()
     }
 }
@@ -151,7 +151,7 @@ impl Tick {
 impl Attributor {
     fn tick(&mut self) {
         let now = Instant::now();
-        let mut devices = self.gpus.now();
+        let mut devices = self.gpus.devices();
         let mut tick = Tick {
             now,
             at: time::now(),
@@ -175,11 +175,11 @@ impl Attributor {
             // Update all GPUs under one lock, so that no export sees only some of their seconds.
             let mut holdings = lock(&self.holdings);
             for (device, joules) in devices.iter().zip(joules) {
-                holdings.spend(&device.tenancy, tick.seconds, joules);
+                holdings.add_gpu_time(&device.tenancy, tick.seconds, joules);
             }
             holdings.publish(tick.at, devices, replicas);
         }
-        self.registry.record_gpu_observation(&Observation {
+        self.registry.record_gpu_observation(&GpuObservation {
             at: tick.at,
             interval: self.interval.as_secs_f64(),
             held: tick.held,
@@ -229,7 +229,7 @@ impl Attributor {
         let idle = tracker.update_idle(
             device,
             &gpu_shares,
-            Moment { instant: tick.now, time: tick.at },
+            TickTime { instant: tick.now, time: tick.at },
             self.settings.idle_after_secs,
         );
         let joules = tracker.take_joules(device);
@@ -246,7 +246,7 @@ impl Attributor {
             holders.push(holder);
             let Some(replica) = &holder_id.replica else { continue };
             tick.gpus_by_replica.entry(replica.clone()).or_default().insert(device.id());
-            tick.held.entry(replica.key.clone()).or_default().push(Held {
+            tick.held.entry(replica.key.clone()).or_default().push(HeldGpu {
                 uuid: device.id(),
                 model: device.model.clone(),
                 unit: replica.unit.clone(),

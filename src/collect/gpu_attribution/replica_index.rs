@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::cgroup::CgroupOwner;
 use crate::model::job_key::JobKey;
-use crate::model::origin::{Origin, Place, SourceKind};
+use crate::model::origin::{Origin, PodPlace, SourceKind};
 use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::printable;
@@ -19,7 +19,7 @@ pub struct KnownReplica {
     /// The `Origin::unit` of the replica's logs.
     pub unit: String,
     pub role: Option<String>,
-    pub place: Option<Place>,
+    pub place: Option<PodPlace>,
     pub pod: Option<PodName>,
     pub labels: BTreeMap<String, String>,
 }
@@ -117,11 +117,11 @@ fn group_of(key: &JobKey, origin: &Origin) -> Option<CgroupOwner> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::origin::Scheduled;
+    use crate::model::origin::BatchJobInfo;
 
     #[test]
     fn sources_of_slurm_and_the_journal_go_by_their_cgroups() {
-        let batch = Origin::for_slurm_output(42, 1.7e9, 0, Scheduled::default());
+        let batch = Origin::for_slurm_output(42, 1.7e9, 0, BatchJobInfo::default());
         let key = |unit| JobKey::for_journal_unit("train", unit);
         assert_eq!(group_of(&key(""), &batch), Some(CgroupOwner::Slurm(42)));
         let service = Origin::for_journal_unit("0f3a", "my_big_train.service");

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Deserialize;
 
-use crate::util::duration::Seconds;
+use crate::util::duration::PositiveSeconds;
 use crate::util::flags;
 
 const DEFAULT_IDLE_AFTER_SECS: f64 = 1800.0;
@@ -22,7 +22,7 @@ pub struct Options {
     /// [default: 30m]
     #[arg(long, value_name = "DURATION", env = "GOODPUT_IDLE_GPU_AFTER")]
     #[serde(deserialize_with = "flags::value")]
-    pub idle_gpu_after: Option<Seconds>,
+    pub idle_gpu_after: Option<PositiveSeconds>,
     /// Where the host's /proc is mounted [default: /proc]
     #[arg(long, value_name = "DIR", env = "GOODPUT_PROC_ROOT")]
     pub proc_root: Option<PathBuf>,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::cgroup::CgroupOwner;
-use super::kubelet::Allocation;
+use super::kubelet::PodAllocation;
 use super::process_scan::{HolderId, HolderIdentity, ProcessScan};
-use crate::model::gpu::device::{Device, Instance, Process};
+use crate::model::gpu::device::{Device, GpuProcess, MigInstance};
 
 /// The namespaces in which the KAI and Run:ai schedulers run placeholder pods. Such a pod is
 /// allocated a GPU only to reserve it for other pods that use fractions of it.
@@ -39,7 +39,7 @@ type Claims = BTreeMap<HolderId, Vec<u32>>;
 /// its holders. `by_slurm` are the jobs whose environment names this GPU.
 pub fn divide(
     gpu: &Device,
-    allocations: &[Allocation],
+    allocations: &[PodAllocation],
     by_slurm: &[&HolderId],
     scan: &ProcessScan,
 ) -> BTreeMap<HolderId, GpuShare> {
@@ -50,7 +50,8 @@ pub fn divide(
     if parts.is_empty() {
         parts.push(None);
     }
-    let fraction = |part: Option<&Instance>| part.map_or(1.0, |instance| fraction(gpu, instance));
+    let fraction =
+        |part: Option<&MigInstance>| part.map_or(1.0, |instance| fraction(gpu, instance));
     let whole = parts.iter().map(|part| fraction(*part)).sum::<f64>().max(1.0);
     for part in parts {
         let processes = part.map_or(&readings.processes, |instance| &instance.processes);
@@ -76,7 +77,7 @@ pub fn divide(
     gpu_shares
 }
 
-fn claims_by_process(processes: &[Process], scan: &ProcessScan) -> Claims {
+fn claims_by_process(processes: &[GpuProcess], scan: &ProcessScan) -> Claims {
     let mut claims = Claims::new();
     for process in processes {
         claims.entry(scan.holder_of(process.pid)).or_default().push(process.pid);
@@ -85,12 +86,12 @@ fn claims_by_process(processes: &[Process], scan: &ProcessScan) -> Claims {
 }
 
 /// Adds the pods that the kubelet has allocated this GPU or instance to.
-fn add_allocations(claims: &mut Claims, allocated: &[&Allocation], scan: &ProcessScan) {
+fn add_allocations(claims: &mut Claims, allocated: &[&PodAllocation], scan: &ProcessScan) {
     let is_server = |pid: &u32| {
         scan.processes.all.get(pid).is_some_and(|process| process.command == MPS_SERVER)
     };
     let is_reserved =
-        |allocation: &Allocation| RESERVING_NAMESPACES.contains(&&*allocation.pod.namespace);
+        |allocation: &PodAllocation| RESERVING_NAMESPACES.contains(&&*allocation.pod.namespace);
     let is_in_use = !claims.is_empty();
     let allocated = allocated.iter().filter(|allocation| !(is_in_use && is_reserved(allocation)));
     let holder_ids: Vec<_> =
@@ -127,7 +128,7 @@ fn add_allocations(claims: &mut Claims, allocated: &[&Allocation], scan: &Proces
 }
 
 /// Returns an instance's fraction of the GPU's compute slices, or else of its memory.
-fn fraction(gpu: &Device, instance: &Instance) -> f64 {
+fn fraction(gpu: &Device, instance: &MigInstance) -> f64 {
     let model = gpu.model.as_deref().unwrap_or_default();
     let is_small = model.contains("A30") || model.contains("RTX");
     let total_slices = if is_small { SMALL_GPU_COMPUTE_SLICES } else { COMPUTE_SLICES };
@@ -144,7 +145,7 @@ fn slices(model: &str) -> Option<f64> {
     profile.split_once('.')?.0.strip_suffix(['g', 'c'])?.parse::<u8>().ok().map(f64::from)
 }
 
-fn is_unused(gpu: &Device, instance: Option<&Instance>) -> bool {
+fn is_unused(gpu: &Device, instance: Option<&MigInstance>) -> bool {
     let is_low = |share: f64| share <= MAX_UNUSED_UTILIZATION;
     match instance {
         // Utilization covers only the last moment, and activity the whole interval.

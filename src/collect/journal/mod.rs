@@ -16,8 +16,10 @@ use anyhow::{Context, Result, bail};
 use tracing::{info, warn};
 
 use super::file_source::PAUSE_POLL_INTERVAL;
-use crate::platform::health::Input;
-use crate::state::journal_position::{JournalCursor, JournalPosition, ResumePoint, Selection};
+use crate::platform::health::InputStatus;
+use crate::state::journal_position::{
+    JournalCursor, JournalPosition, JournalSelection, ResumePoint,
+};
 use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
 use crate::util::sync::lock;
@@ -35,7 +37,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 const MAX_ERROR_TEXT_BYTES: u64 = 1024;
 
 struct JournalCollector {
-    selection: Selection,
+    selection: JournalSelection,
     registry: Arc<Registry>,
     position: Arc<JournalPosition>,
     units: UnitSources,
@@ -44,12 +46,12 @@ struct JournalCollector {
 }
 
 pub fn start(
-    selection: Selection,
+    selection: JournalSelection,
     registry: Arc<Registry>,
     profiles: Arc<ActiveProfiles>,
     position: Arc<JournalPosition>,
 ) -> io::Result<Worker> {
-    registry.health().report(INPUT_NAME, Input::default());
+    registry.health().report(INPUT_NAME, InputStatus::default());
     let child = Arc::<Mutex<Option<Child>>>::default();
     let units = UnitSources::new(selection.clone(), registry.clone(), profiles);
     let mut journal =
@@ -61,7 +63,7 @@ pub fn start(
 impl JournalCollector {
     fn run(&mut self, stop: &Stop) {
         let mut fault = None;
-        while !stop.is_asked() {
+        while !stop.is_requested() {
             // Read the backlog without `--follow` first. Only the exit of `journalctl` shows where it ends.
             let outcome = self.read(false, stop).and_then(|()| {
                 if fault.take().is_some() {
@@ -71,7 +73,7 @@ impl JournalCollector {
                 self.read(true, stop)
             });
             if let Err(error) = outcome
-                && !stop.is_asked()
+                && !stop.is_requested()
             {
                 let message = format!(
                     "cannot read the journal: {error:#}; check that journalctl is installed, and \
@@ -89,9 +91,10 @@ impl JournalCollector {
     /// Records that the backlog has been read, or else why the journal cannot be read.
     fn report(&mut self, fault: Option<String>) {
         self.units.set_fault(fault.as_ref());
-        self.registry
-            .health()
-            .report(INPUT_NAME, Input { has_caught_up: true, fault, ..Input::default() });
+        self.registry.health().report(
+            INPUT_NAME,
+            InputStatus { has_caught_up: true, fault, ..InputStatus::default() },
+        );
         self.registry.request_persist();
     }
 
@@ -105,7 +108,7 @@ impl JournalCollector {
         if !self.selection.has_patterns() {
             command.args(self.selection.units.iter().map(|unit| format!("--unit={unit}")));
         }
-        command.args(self.selection.folder.iter().map(|folder| format!("--directory={folder}")));
+        command.args(self.selection.directory.iter().map(|folder| format!("--directory={folder}")));
         // Not --after-cursor, which skips an unread entry if the cursor's entry has been removed.
         command.args(from.map(|cursor| format!("--cursor={}", cursor.0)));
         command.args(follow.then_some("--follow"));
@@ -128,7 +131,7 @@ impl JournalCollector {
         *lock(&self.child) = Some(child);
         let error_text = thread::spawn(|| read_error_text(stderr));
         let mut input = BufReader::new(stdout);
-        while !stop.is_asked()
+        while !stop.is_requested()
             && let Ok(Some(entry)) = JournalEntry::read(&mut input)
         {
             let Some(cursor) = entry.cursor() else { continue };
@@ -138,13 +141,13 @@ impl JournalCollector {
             }
             self.units.push_entry(&entry);
             self.position.set(Some(ResumePoint { selection: self.selection.clone(), cursor }));
-            while self.units.is_paused() && !stop.is_asked() {
+            while self.units.is_paused() && !stop.is_requested() {
                 thread::sleep(PAUSE_POLL_INTERVAL);
             }
         }
         drop(input);
         let mut child = lock(&self.child).take().context("the journalctl process is gone")?;
-        if stop.is_asked() {
+        if stop.is_requested() {
             _ = child.kill();
         }
         let (status, error_text) = (child.wait()?, error_text.join().unwrap_or_default());

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::entries::JournalEntry;
 use crate::collect::file_source::{ReaderDrops, count_read};
-use crate::model::digest::{Exit, Failure, Loss};
+use crate::model::digest::{Exit, Failure, Missing};
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::parse::frame::{self, Scratch};
-use crate::state::journal_position::Selection;
+use crate::state::journal_position::JournalSelection;
 use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
 use crate::state::source::{SourceHandle, SourceMeta};
@@ -38,7 +38,7 @@ const LINES_PER_WEIGHT_CHECK: u64 = 256;
 /// The journal's thread calls `push_entry` for each entry, and then waits while `is_paused`. Each
 /// source skips the entries that it has already read, so it is safe to push an entry twice.
 pub struct UnitSources {
-    selection: Selection,
+    selection: JournalSelection,
     registry: Arc<Registry>,
     profiles: Arc<ActiveProfiles>,
     /// Keyed by `Origin::id`.
@@ -62,7 +62,7 @@ enum EntryAuthor {
 
 impl UnitSources {
     pub fn new(
-        selection: Selection,
+        selection: JournalSelection,
         registry: Arc<Registry>,
         profiles: Arc<ActiveProfiles>,
     ) -> Self {
@@ -102,7 +102,7 @@ impl UnitSources {
         self.registry.health().drops.gaps.fetch_add(1, Relaxed);
         for mut source in self.sources.values().map(|source| lock(source)) {
             if source.meta().exit.is_none() {
-                source.record_gap(Loss::Bytes(0), 0.0, until);
+                source.record_gap(Missing::Bytes(0), 0.0, until);
             }
         }
     }
@@ -143,7 +143,7 @@ impl UnitSources {
         }
         if author == EntryAuthor::Journald {
             self.registry.health().drops.gaps.fetch_add(1, Relaxed);
-            source.record_gap(Loss::Bytes(0), 0.0, at);
+            source.record_gap(Missing::Bytes(0), 0.0, at);
             return Some(());
         }
         // The entry is pushed as a record in the container runtime's format, which carries its time. A
@@ -157,10 +157,10 @@ impl UnitSources {
         let mut records = Vec::new();
         let timestamp = format!("{:.6}", time::to_timestamp(at));
         frame::write_cri(&timestamp, author != EntryAuthor::Unit, &text, &mut records);
-        let batch = reader.lines_taken() / LINES_PER_WEIGHT_CHECK;
+        let batch = reader.lines_matched() / LINES_PER_WEIGHT_CHECK;
         source.push(&records, &mut self.scratch, now);
         let reader = source.reader();
-        let ends_batch = reader.lines_taken() / LINES_PER_WEIGHT_CHECK != batch;
+        let ends_batch = reader.lines_matched() / LINES_PER_WEIGHT_CHECK != batch;
         count_read(self.registry.health(), reader, &text, before);
         source.report_panic(self.registry.health());
         if ends_batch && source.pause_if_over_allowance() {
@@ -223,5 +223,10 @@ fn failed_exit(result: &str, at: Time) -> Exit {
         _ => (Reason::Unknown, Role::Hint),
     };
     let evidence = format!("systemd says that the unit failed: {}", printable(result.as_bytes()));
-    Exit { at, failure: Some(Failure::of_job(reason, role, evidence)), is_final: false, code: None }
+    Exit {
+        at,
+        failure: Some(Failure::for_whole_job(reason, role, evidence)),
+        is_final: false,
+        code: None,
+    }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::model::digest::{Exit, Failure};
 use crate::model::event::{Reason, Role};
-use crate::model::redact::{Form, mask_bytes};
+use crate::model::redact::{TextForm, mask_bytes};
 use crate::util::text::printable;
 use crate::util::time::Time;
 
@@ -115,7 +115,7 @@ impl BatchJob {
             gpus: count("gres/gpu=").or_else(|| gpus_per_node?.checked_mul(count("node=")?)),
             name: printable(name),
             tied_job,
-            comment: non_null(mask_bytes(Form::Value, comment).as_bytes()),
+            comment: non_null(mask_bytes(TextForm::Value, comment).as_bytes()),
             host: printable(host),
             work_dir: OsString::from_vec(work_dir.to_vec()).into(),
             started: number(started),
@@ -166,7 +166,7 @@ impl BatchJob {
             self.display_id(),
             self.state
         );
-        let failure = cause.map(|(reason, role)| Failure::of_job(reason, role, evidence));
+        let failure = cause.map(|(reason, role)| Failure::for_whole_job(reason, role, evidence));
         let code = Some(if signal > 0 { 128 + signal } else { code } as i32);
         Some(Exit { at: self.ended.unwrap_or(0.0), failure, is_final: true, code })
     }
@@ -207,8 +207,8 @@ impl BatchJob {
         let mut path = Vec::new();
         let mut rest = pattern;
         while let Some(at) = memchr::memchr(b'%', rest) {
-            let (width, after) =
-                crate::util::text::digits(&rest[at + 1..], 9).unwrap_or((0, &rest[at + 1..]));
+            let (width, after) = crate::util::text::leading_number(&rest[at + 1..], 9)
+                .unwrap_or((0, &rest[at + 1..]));
             let padded = |number: u64| {
                 format!("{number:0width$}", width = width.min(10) as usize).into_bytes()
             };

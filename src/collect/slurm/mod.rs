@@ -20,7 +20,7 @@ use std::{io, thread};
 use tracing::{info, warn};
 
 use super::file_source::{NextRead, PAUSE_POLL_INTERVAL};
-use crate::platform::health::Input;
+use crate::platform::health::InputStatus;
 use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
 use crate::util::time;
@@ -40,7 +40,7 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 pub fn start(registry: Arc<Registry>, profiles: Arc<ActiveProfiles>) -> io::Result<[Worker; 2]> {
     registry
         .health()
-        .report(INPUT_NAME, Input { last_pass: Some(time::now()), ..Input::default() });
+        .report(INPUT_NAME, InputStatus { last_pass: Some(time::now()), ..InputStatus::default() });
     let (sender, events) = mpsc::channel();
     let outputs = JobOutputs::new(registry.clone(), profiles);
     let poller = SlurmPoller::new(sender, outputs.unfinished_jobs());
@@ -64,7 +64,7 @@ fn read(
 ) {
     let mut poll_result: Option<Result<(), String>> = None;
     loop {
-        let is_last_pass = stop.is_asked();
+        let is_last_pass = stop.is_requested();
         for event in events.try_iter() {
             match event {
                 JobEvent::Running(batch) => {
@@ -90,7 +90,7 @@ fn read(
         let fault = poll_result.clone().and_then(Result::err);
         registry.health().report(
             INPUT_NAME,
-            Input { has_caught_up, fault, last_pass: Some(time::now()), ..input },
+            InputStatus { has_caught_up, fault, last_pass: Some(time::now()), ..input },
         );
         match next_read {
             NextRead::Now => {}

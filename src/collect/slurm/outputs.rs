@@ -13,10 +13,10 @@ use crate::collect::file_source::{FileSource, NextRead};
 use crate::model::digest::{Exit, Failure};
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
-use crate::model::origin::{Origin, Scheduled};
-use crate::platform::health::Input;
+use crate::model::origin::{BatchJobInfo, Origin};
+use crate::platform::health::InputStatus;
 use crate::platform::logfile::open::ReadBuffers;
-use crate::platform::logfile::tail::{FilePosition, Follower, Next};
+use crate::platform::logfile::tail::{FilePosition, FollowEvent, Follower};
 use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
 use crate::state::source::{FileMeta, Position, SlurmWriter, SourceMeta};
@@ -152,7 +152,7 @@ impl JobOutputs {
                 let past = owner.run_as(|| skip_earlier_starts(path, &read_position, started, now));
                 read_position = past.ok().flatten().unwrap_or(read_position);
             }
-            let scheduled = Scheduled {
+            let scheduled = BatchJobInfo {
                 id: batch.display_id(),
                 account: batch.account.clone(),
                 gpus: batch.gpus,
@@ -196,7 +196,7 @@ impl JobOutputs {
         }
         let requeue = batch.map(|batch| {
             let evidence = format!("Slurm requeued job {}", batch.display_id());
-            let failure = Some(Failure::of_job(Reason::Unknown, Role::Hint, evidence));
+            let failure = Some(Failure::for_whole_job(Reason::Unknown, Role::Hint, evidence));
             Exit { at: at.unwrap_or(0.0), failure, is_final: false, code: None }
         });
         let exit = ended.and_then(BatchJob::exit).or(requeue);
@@ -258,9 +258,9 @@ impl JobOutputs {
 
     /// Gives each file one turn, and closes those of ended jobs that have been read to their end.
     /// Returns when to read next, and the input's health.
-    pub fn read_turns(&mut self) -> (NextRead, Input) {
+    pub fn read_turns(&mut self) -> (NextRead, InputStatus) {
         let mut next_read = NextRead::OnChange;
-        let mut input = Input { has_caught_up: true, ..Input::default() };
+        let mut input = InputStatus { has_caught_up: true, ..InputStatus::default() };
         let library = self.profiles.library();
         for OpenOutput { file_source, owner, .. } in &mut self.open {
             let read = || {
@@ -270,8 +270,8 @@ impl JobOutputs {
             next_read = next_read.min(owner.run_as(read).unwrap_or(NextRead::OnChange));
             self.registry.health().note_progress(super::INPUT_NAME);
             input.has_caught_up &= !lock(&file_source.source).is_half_read();
-            input.files += file_source.follower.open_files() as u64;
-            input.lag += file_source.follower.lag();
+            input.files += file_source.follower.open_file_count() as u64;
+            input.lag_bytes += file_source.follower.unread_bytes();
         }
         self.close(|open| {
             let is_read = open.file_source.fault.is_some()
@@ -335,11 +335,11 @@ fn skip_earlier_starts(
     let mut buffer = ReadBuffers::default().buffer;
     let mut remaining = file.len();
     while remaining > 0
-        && let Next::Bytes(length, _) = follower.next(&mut buffer.0, now).ok()?
+        && let FollowEvent::Bytes(length, _) = follower.next(&mut buffer.0, now).ok()?
     {
         remaining = remaining.saturating_sub(length.max(1) as u64);
     }
-    Some(follower.bookmark().clone())
+    Some(follower.position().clone())
 }
 
 /// Returns `path` with its symbolic links resolved. The file itself need not exist yet.

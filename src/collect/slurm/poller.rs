@@ -100,7 +100,7 @@ impl SlurmPoller {
 
     pub fn run(mut self, stop: &Stop) {
         let mut last_sent = None;
-        while !stop.is_asked() {
+        while !stop.is_requested() {
             let outcome = self.poll().map_err(|error| {
                 format!("cannot ask Slurm: {error:#}; check that scontrol and squeue are installed, and that the agent runs as root on a compute node")
             });

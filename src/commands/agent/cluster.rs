@@ -73,7 +73,7 @@ pub async fn join(
         registry: state.registry.clone(),
         cluster_link: state.cluster_link.clone(),
         pods: pods.clone(),
-        exported: exported.clone(),
+        export_tracker: exported.clone(),
         node,
         rng: fastrand::Rng::new(),
     };

@@ -47,14 +47,14 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::cluster::ClusterSync;
-use crate::collect::files::{self, Scope};
+use crate::collect::files::{self, LogScope};
 use crate::collect::{gpu_attribution, journal, profile_reload, slurm};
 use crate::output::feed::Feed;
-use crate::output::metrics::hardware::Hardware;
-use crate::output::otlp::Otlp;
+use crate::output::metrics::hardware::GpuFeed;
+use crate::output::otlp::OtlpExporters;
 use crate::output::server::{Access, Server};
 use crate::platform::kubernetes::Pods;
-use crate::platform::nvml::Gpus;
+use crate::platform::nvml::GpuMonitor;
 use crate::platform::profile_dir::ProfileDir;
 use crate::platform::systemd::Systemd;
 use crate::state::agent_state::AgentState;
@@ -75,7 +75,7 @@ pub fn run(options: Options) -> Result<()> {
 /// address once the port is open.
 pub fn run_simulated(
     options: Options,
-    gpus: Gpus,
+    gpus: GpuMonitor,
     on_listening: &dyn Fn(SocketAddr),
 ) -> Result<()> {
     let mut config = options.resolve()?;
@@ -84,7 +84,11 @@ pub fn run_simulated(
     run_with(config, Some(gpus), on_listening)
 }
 
-fn run_with(config: Config, gpus: Option<Gpus>, on_listening: &dyn Fn(SocketAddr)) -> Result<()> {
+fn run_with(
+    config: Config,
+    gpus: Option<GpuMonitor>,
+    on_listening: &dyn Fn(SocketAddr),
+) -> Result<()> {
     share_one_heap();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .max_blocking_threads(2)
@@ -144,42 +148,42 @@ fn start_logging(default_level: Level) -> Result<()> {
 /// describes.
 async fn serve(
     config: Config,
-    gpus: Option<Gpus>,
+    gpus: Option<GpuMonitor>,
     on_listening: &dyn Fn(SocketAddr),
 ) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let access = Access::open(&config.access, config.node.listen)?;
+    let access = Access::from_settings(&config.access, config.node.listen)?;
     let profile_dir = ProfileDir::open(config.inputs.profiles.as_deref())?;
     let state = AgentState::new(config.job_settings(), Arc::new(profile_dir.library()?));
     let AgentState { registry, profiles, cluster_link, journal_position } = state.clone();
     let pods = Arc::new(Pods::new(config.kubernetes.clone()));
-    let gpus = gpus.map_or_else(|| Gpus::start(config.gpu.clone()), Ok)?;
+    let gpus = gpus.map_or_else(|| GpuMonitor::start(config.gpu.clone()), Ok)?;
     let (attribution, holdings) = gpu_attribution::start(
         config.gpu_attribution.clone(),
         config.gpu.interval,
         registry.clone(),
         gpus.clone(),
     )?;
-    let hardware = Hardware::new(gpus, holdings, config.gpu.exports_hardware);
+    let hardware = GpuFeed::new(gpus, holdings, config.gpu.exports_hardware);
     let feed = Arc::new(Feed::new(
         Arc::new(state.clone()),
         registry.health().clone(),
         hardware,
         config.node.tags.clone(),
     )?);
-    let otlp = Otlp::from_env(feed.clone(), &config.identity())?;
+    let otlp = OtlpExporters::from_env(feed.clone(), &config.identity())?;
     let persister = state_dir::open(&config, &state, &feed)?;
     let server = Server::bind(config.node.listen, access, feed.clone())?;
     on_listening(server.address()?);
     let systemd = Systemd::from_env();
 
     let (_pod_watch, cluster_sync) =
-        cluster::join(&config, &state, &pods, &feed.exported, server.address()?).await?;
+        cluster::join(&config, &state, &pods, &feed.export_tracker, server.address()?).await?;
 
     let follow_files =
         |scope| files::start(scope, registry.clone(), profiles.clone(), pods.clone());
-    let mut inputs = vec![follow_files(Scope::Paths(config.inputs.logs))?, attribution];
+    let mut inputs = vec![follow_files(LogScope::Paths(config.inputs.logs))?, attribution];
     if config.inputs.profiles.is_some() {
         inputs.push(profile_reload::start(
             profile_dir,
@@ -188,7 +192,7 @@ async fn serve(
         )?);
     }
     if let Some(root) = config.kubernetes.pod_volumes {
-        inputs.push(follow_files(Scope::Volumes(root))?);
+        inputs.push(follow_files(LogScope::Volumes(root))?);
     }
     if let Some(selection) = config.inputs.journal {
         inputs.push(journal::start(
@@ -201,7 +205,8 @@ async fn serve(
     if config.inputs.slurm {
         inputs.extend(slurm::start(registry.clone(), profiles)?);
     }
-    let compactor = [compactor::start(registry.clone(), cluster_link, feed.exported.clone())?];
+    let compactor =
+        [compactor::start(registry.clone(), cluster_link, feed.export_tracker.clone())?];
     let persister = [persister.start()?];
     let exports = otlp.start()?;
     let cluster_sync = Vec::from_iter(cluster_sync.map(ClusterSync::start).transpose()?);

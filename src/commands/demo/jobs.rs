@@ -1,27 +1,27 @@
 //! The jobs that `goodput demo --serve` simulates.
 
-use super::plan::{Incident, LogFormat, LossCurve, Periodic, Plan};
+use super::plan::{Framework, LossCurve, Periodic, Plan, PlannedIncident};
 
 const MINUTE: f64 = 60.0;
 const HOUR: f64 = 3600.0;
 
-const fn crash(message: &'static str, downtime: f64) -> Incident {
-    Incident::Crash { silence: 2.0, message, downtime }
+const fn crash(message: &'static str, downtime: f64) -> PlannedIncident {
+    PlannedIncident::Crash { silence: 2.0, message, downtime }
 }
 
 const ECC: &str =
     "node-17: [rank139]: RuntimeError: CUDA error: uncorrectable ECC error encountered";
 const NVLINK: &str = "node-17: [rank141]: RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution";
 const WATCHDOG: &str = "[rank3]:[E ProcessGroupNCCL.cpp:694] [Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=48211, OpType=ALLREDUCE) ran for 1800030 milliseconds before timing out.";
-const HANG: Incident =
-    Incident::Crash { silence: 30.0 * MINUTE, message: WATCHDOG, downtime: 3.0 * MINUTE };
+const HANG: PlannedIncident =
+    PlannedIncident::Crash { silence: 30.0 * MINUTE, message: WATCHDOG, downtime: 3.0 * MINUTE };
 const OOM: &str = "[rank5]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB. GPU 5 has a total capacity of 79.11 GiB of which 1.02 GiB is free.";
 
 pub const PLANS: [Plan; 5] = [
     Plan {
         namespace: "llm",
         name: "pretrain-70b",
-        log_format: LogFormat::Megatron,
+        log_format: Framework::Megatron,
         gpus: 512,
         pods: &[&[0, 1], &[2, 3]],
         age: 14.0 * HOUR,
@@ -33,7 +33,7 @@ pub const PLANS: [Plan; 5] = [
         loss: LossCurve { initial: 10.8, floor: 1.8 },
         incidents: &[
             (2.75 * HOUR, crash(ECC, 16.0 * MINUTE)),
-            (4.2 * HOUR, Incident::Stall(11.0 * MINUTE)),
+            (4.2 * HOUR, PlannedIncident::Stall(11.0 * MINUTE)),
             (7.05 * HOUR, HANG),
             (10.3 * HOUR, crash(NVLINK, 24.0 * MINUTE)),
         ],
@@ -43,7 +43,7 @@ pub const PLANS: [Plan; 5] = [
     Plan {
         namespace: "llm",
         name: "chat-sft",
-        log_format: LogFormat::Torchtitan,
+        log_format: Framework::Torchtitan,
         gpus: 16,
         pods: &[&[4, 5]],
         age: 47.0 * MINUTE,
@@ -60,7 +60,7 @@ pub const PLANS: [Plan; 5] = [
     Plan {
         namespace: "alignment",
         name: "reward-model",
-        log_format: LogFormat::Torchtitan,
+        log_format: Framework::Torchtitan,
         gpus: 64,
         pods: &[&[6]],
         age: 3.0 * HOUR,
@@ -76,7 +76,7 @@ pub const PLANS: [Plan; 5] = [
     Plan {
         namespace: "vision",
         name: "vit-large",
-        log_format: LogFormat::GoodputEvents,
+        log_format: Framework::GoodputEvents,
         gpus: 32,
         pods: &[&[]],
         age: 30.0 * HOUR,
@@ -93,7 +93,7 @@ pub const PLANS: [Plan; 5] = [
     Plan {
         namespace: "vision",
         name: "lr-sweep",
-        log_format: LogFormat::Sweep,
+        log_format: Framework::Sweep,
         gpus: 8,
         pods: &[&[]],
         age: 8.0 * HOUR,

@@ -32,7 +32,7 @@ pub fn run(options: &Options) -> Result<()> {
     thread::scope(|scope| {
         scope.spawn(move || {
             loop {
-                simulator.post(|gpu| node.readings(gpu));
+                simulator.sample(|gpu| node.readings(gpu));
                 if ended.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout) {
                     return;
                 }

@@ -1,9 +1,9 @@
 //! The lines that a simulated job logs, in the format of its framework.
 
-use super::plan::{LogFormat, LossCurve, Plan};
+use super::plan::{Framework, LossCurve, Plan};
 
 #[derive(Clone, Copy)]
-pub enum Event {
+pub enum DemoEvent {
     Start,
     Restore,
     TrainStart,
@@ -22,14 +22,14 @@ pub enum Event {
 }
 
 /// Returns the text that the job logs for `event`, which may be empty or have several lines.
-pub fn for_event(plan: &Plan, event: Event, step: u64) -> String {
+pub fn for_event(plan: &Plan, event: DemoEvent, step: u64) -> String {
     let LossCurve { initial, floor } = plan.loss;
     let loss = floor + (initial - floor) / (1.0 + step as f64 / 150.0).powf(0.6);
     match plan.log_format {
-        LogFormat::Megatron => megatron(plan, event, step, loss),
-        LogFormat::Torchtitan => torchtitan(plan, event, step, loss),
-        LogFormat::GoodputEvents => goodput_events(plan, event, step, loss),
-        LogFormat::Sweep => sweep(plan, event, step),
+        Framework::Megatron => megatron(plan, event, step, loss),
+        Framework::Torchtitan => torchtitan(plan, event, step, loss),
+        Framework::GoodputEvents => goodput_events(plan, event, step, loss),
+        Framework::Sweep => sweep(plan, event, step),
     }
 }
 
@@ -37,16 +37,16 @@ fn noisy(loss: f64, noise: f64) -> f64 {
     loss * (0.975 + 0.05 * noise)
 }
 
-fn megatron(plan: &Plan, event: Event, step: u64, loss: f64) -> String {
+fn megatron(plan: &Plan, event: DemoEvent, step: u64, loss: f64) -> String {
     let Plan { gpus, total_steps, .. } = plan;
     let directory = format!("/checkpoints/{}", plan.name);
     match event {
-        Event::Start => format!("using world size: {gpus}, data-parallel size: {}", gpus / 32),
-        Event::Restore => {
+        DemoEvent::Start => format!("using world size: {gpus}, data-parallel size: {}", gpus / 32),
+        DemoEvent::Restore => {
             format!("  successfully loaded checkpoint from {directory} at iteration {step}")
         }
-        Event::TrainStart => "[before the start of training step]".to_owned(),
-        Event::Step { took, noise, second_noise } => format!(
+        DemoEvent::TrainStart => "[before the start of training step]".to_owned(),
+        DemoEvent::Step { took, noise, second_noise } => format!(
             " iteration {step:8}/{total_steps:8} | elapsed time per iteration (ms): {:.1} | throughput per GPU \
              (TFLOP/s/GPU): {:.1} | learning rate: {:.3E} | lm loss: {:.6E} | grad norm: {:.3} |",
             took * 1e3,
@@ -55,49 +55,51 @@ fn megatron(plan: &Plan, event: Event, step: u64, loss: f64) -> String {
             noisy(loss, noise),
             loss * (0.1 + 0.05 * second_noise),
         ),
-        Event::EvalStart => "Evaluating on 2560 samples".to_owned(),
-        Event::EvalDone => {
+        DemoEvent::EvalStart => "Evaluating on 2560 samples".to_owned(),
+        DemoEvent::EvalDone => {
             format!(" validation loss at iteration {step} | lm loss value: {:.6E} |", 1.04 * loss)
         }
-        Event::CheckpointStart => {
+        DemoEvent::CheckpointStart => {
             format!("saving checkpoint at iteration {step:7} to {directory} in torch_dist format")
         }
-        Event::CheckpointDone => {
+        DemoEvent::CheckpointDone => {
             format!("  successfully saved checkpoint from iteration {step:7} to {directory}")
         }
-        Event::End => "[after training is done]".to_owned(),
+        DemoEvent::End => "[after training is done]".to_owned(),
     }
 }
 
-fn torchtitan(plan: &Plan, event: Event, step: u64, loss: f64) -> String {
+fn torchtitan(plan: &Plan, event: DemoEvent, step: u64, loss: f64) -> String {
     let Plan { name, gpus, total_steps, .. } = plan;
     match event {
-        Event::Start => {
+        DemoEvent::Start => {
             format!("Starting job: {name}\nBuilding 1-D device mesh with ['dp_shard'], [{gpus}]")
         }
-        Event::Restore => format!("Loading the checkpoint from /checkpoints/{name}/step-{step}."),
-        Event::TrainStart => format!(
+        DemoEvent::Restore => {
+            format!("Loading the checkpoint from /checkpoints/{name}/step-{step}.")
+        }
+        DemoEvent::TrainStart => format!(
             "Trainer is initialized with local batch size 1, total steps {total_steps} (warmup 200)\n\
              Training starts at step {}",
             step + 1
         ),
-        Event::Step { took, noise, second_noise } => format!(
+        DemoEvent::Step { took, noise, second_noise } => format!(
             "step: {step}  loss: {:.5}  grad_norm: {:.4}  memory: 70.10GiB(88.50%)  tps: {:.0}  tflops: {:.2}  mfu: 36.40%",
             noisy(loss, noise),
             loss * (0.6 + 0.3 * second_noise),
             8192.0 / took,
             360.0 * plan.step_time / took,
         ),
-        Event::EvalStart => String::new(),
-        Event::EvalDone => format!(
+        DemoEvent::EvalStart => String::new(),
+        DemoEvent::EvalDone => format!(
             "validate step: {step}  loss: {:.4}  memory: 70.10GiB(88.50%)  tps: 9,000",
             1.04 * loss
         ),
-        Event::CheckpointStart => "Saving the checkpoint.".to_owned(),
-        Event::CheckpointDone => {
+        DemoEvent::CheckpointStart => "Saving the checkpoint.".to_owned(),
+        DemoEvent::CheckpointDone => {
             format!("Finished saving the checkpoint in {:.2} seconds.", plan.checkpoints.duration)
         }
-        Event::End => "Training completed".to_owned(),
+        DemoEvent::End => "Training completed".to_owned(),
     }
 }
 
@@ -105,21 +107,21 @@ fn json_line(event: &str, fields: &str) -> String {
     format!(r#"{{"goodput_event": "{event}", {fields}}}"#)
 }
 
-fn goodput_events(plan: &Plan, event: Event, step: u64, loss: f64) -> String {
+fn goodput_events(plan: &Plan, event: DemoEvent, step: u64, loss: f64) -> String {
     let step_field = format!(r#""step": {step}"#);
     let checkpoint_fields = format!(r#"{step_field}, "path": "/checkpoints/{}/{step}""#, plan.name);
     match event {
-        Event::Start => json_line(
+        DemoEvent::Start => json_line(
             "start",
             &format!(r#""gpus": {}, "total_steps": {}"#, plan.gpus, plan.total_steps),
         ),
-        Event::Restore => json_line("restore", &checkpoint_fields),
-        Event::TrainStart => json_line("train_start", &step_field),
-        Event::Step { noise, .. } => {
+        DemoEvent::Restore => json_line("restore", &checkpoint_fields),
+        DemoEvent::TrainStart => json_line("train_start", &step_field),
+        DemoEvent::Step { noise, .. } => {
             json_line("step", &format!(r#"{step_field}, "loss": {:.4}"#, noisy(loss, noise)))
         }
-        Event::EvalStart => json_line("eval_start", &step_field),
-        Event::EvalDone => {
+        DemoEvent::EvalStart => json_line("eval_start", &step_field),
+        DemoEvent::EvalDone => {
             let accuracy = 1.0 - loss / plan.loss.initial;
             let loss = 1.04 * loss;
             json_line(
@@ -129,21 +131,21 @@ fn goodput_events(plan: &Plan, event: Event, step: u64, loss: f64) -> String {
                 ),
             )
         }
-        Event::CheckpointStart => json_line("save_start", &step_field),
-        Event::CheckpointDone => json_line("save_done", &checkpoint_fields),
-        Event::End => json_line("end", &step_field),
+        DemoEvent::CheckpointStart => json_line("save_start", &step_field),
+        DemoEvent::CheckpointDone => json_line("save_done", &checkpoint_fields),
+        DemoEvent::End => json_line("end", &step_field),
     }
 }
 
-fn sweep(plan: &Plan, event: Event, step: u64) -> String {
+fn sweep(plan: &Plan, event: DemoEvent, step: u64) -> String {
     let trial = |number: u64| format!(r#""phase": "trial", "key": "{number}""#);
     match event {
-        Event::TrainStart | Event::CheckpointDone if step < plan.total_steps => {
+        DemoEvent::TrainStart | DemoEvent::CheckpointDone if step < plan.total_steps => {
             goodput_events(plan, event, step, 0.0)
                 + "\n"
                 + &json_line("phase_start", &trial(step + 1))
         }
-        Event::Step { noise: rate, second_noise: decay, .. } => {
+        DemoEvent::Step { noise: rate, second_noise: decay, .. } => {
             let LossCurve { initial: worst, floor: best } = plan.loss;
             let loss = best + (worst - best) * (2.0 * (rate - 0.4).powi(2) + (decay - 0.5).powi(2));
             let parameters = format!(

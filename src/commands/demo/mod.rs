@@ -102,10 +102,10 @@ pub fn run(options: &Options) -> Result<()> {
         has_detail: options.html.is_some(),
         ..AccountingConfig::default()
     });
-    let workload = LedgerInput { setting: accounting, ..workload };
+    let workload = LedgerInput { config: accounting, ..workload };
     let snapshot = JobList::from_iter(ledger::jobs(&workload, View::AsOfLastLine));
     match &html {
-        Some(destination) => page::write(snapshot.into(), None, destination),
+        Some(destination) => page::write(snapshot, None, destination),
         None => report::print(&snapshot.into(), options.json),
     }
 }

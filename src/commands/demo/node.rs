@@ -10,8 +10,8 @@ use fastrand::Rng;
 
 use super::jobs::PLANS;
 use super::plan::Plan;
-use super::timeline::{Activity, Timeline};
-use crate::model::gpu::device::{Process, Readings};
+use super::timeline::{DemoActivity, Timeline};
+use crate::model::gpu::device::{GpuProcess, Readings};
 use crate::util::time::{self, Time};
 
 pub const GPUS: u32 = 8;
@@ -32,7 +32,7 @@ struct SimulatedJob {
     plan: &'static Plan,
     timeline: Timeline,
     attempt: u32,
-    activity: Activity,
+    activity: DemoActivity,
     /// The CPU time that each pod has used in this attempt.
     cpu_seconds: Vec<f64>,
 }
@@ -48,7 +48,7 @@ impl SimulatedNode {
                 plan,
                 timeline,
                 attempt: 0,
-                activity: Activity::Stopped,
+                activity: DemoActivity::Stopped,
                 cpu_seconds,
             }
         };
@@ -67,10 +67,10 @@ impl SimulatedNode {
             job.write_logs(&self.root, now)?;
             for pod in 0..job.plan.pods.len() {
                 let cores = match job.activity {
-                    Activity::Stopped => continue,
-                    Activity::CpuWork => 11.0,
-                    Activity::Computing => 6.0,
-                    Activity::Hanging => 1.0,
+                    DemoActivity::Stopped => continue,
+                    DemoActivity::CpuWork => 11.0,
+                    DemoActivity::Computing => 6.0,
+                    DemoActivity::Hanging => 1.0,
                 };
                 job.cpu_seconds[pod] += seconds * cores * (0.8 + 0.4 * self.rng.f64());
                 job.write_process(&self.root, pod)?;
@@ -82,17 +82,17 @@ impl SimulatedNode {
     pub fn readings(&mut self, gpu: u32) -> Readings {
         let holder = self.jobs.iter().find_map(|job| {
             let pod = job.plan.pods.iter().position(|gpus| gpus.contains(&gpu))?;
-            (job.activity != Activity::Stopped).then(|| (job.activity, job.pid(pod)))
+            (job.activity != DemoActivity::Stopped).then(|| (job.activity, job.pid(pod)))
         });
         let noise = self.rng.f64();
         // A collective that hangs keeps a kernel running, at little power.
         let (utilization, watts, memory) = match holder.unwrap_or_default().0 {
-            Activity::Stopped => (0.0, 71.0, 0),
-            Activity::CpuWork => (0.02 + 0.05 * noise, 120.0 + 15.0 * noise, 68 * GIB),
-            Activity::Computing => (0.9 + 0.1 * noise, 590.0 + 80.0 * noise, 71 * GIB),
-            Activity::Hanging => (1.0, 140.0, 71 * GIB),
+            DemoActivity::Stopped => (0.0, 71.0, 0),
+            DemoActivity::CpuWork => (0.02 + 0.05 * noise, 120.0 + 15.0 * noise, 68 * GIB),
+            DemoActivity::Computing => (0.9 + 0.1 * noise, 590.0 + 80.0 * noise, 71 * GIB),
+            DemoActivity::Hanging => (1.0, 140.0, 71 * GIB),
         };
-        let process = holder.map(|(_, pid)| Process { pid, memory_used_bytes: Some(memory) });
+        let process = holder.map(|(_, pid)| GpuProcess { pid, memory_used_bytes: Some(memory) });
         Readings {
             utilization: Some((100.0 * utilization).round() / 100.0),
             memory_used_bytes: Some(memory),
@@ -121,7 +121,7 @@ impl SimulatedJob {
         while let Some(entry) = self.timeline.next(now) {
             let timestamp = time::to_timestamp(entry.at);
             self.attempt = entry.attempt;
-            if self.activity == Activity::Stopped {
+            if self.activity == DemoActivity::Stopped {
                 self.cpu_seconds.fill(0.0);
                 logs.iter_mut().for_each(|log| {
                     _ = writeln!(log, "{timestamp} stdout F NCCL INFO Bootstrap : Using eth0")
@@ -132,7 +132,7 @@ impl SimulatedJob {
                 .lines()
                 .for_each(|line| _ = writeln!(logs[0], "{timestamp} stdout F {line}"));
             self.activity = entry.activity;
-            if self.activity == Activity::Stopped {
+            if self.activity == DemoActivity::Stopped {
                 self.append(root, &mut logs)?;
                 for pod in 0..logs.len() {
                     // Attempts that ended before the demo started never had these files.

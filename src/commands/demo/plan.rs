@@ -4,7 +4,7 @@
 pub struct Plan {
     pub namespace: &'static str,
     pub name: &'static str,
-    pub log_format: LogFormat,
+    pub log_format: Framework,
     /// The GPUs of the whole job, most of which are on other nodes.
     pub gpus: u32,
     /// For each of the job's pods on this node, the indexes of its GPUs. The first pod logs steps.
@@ -18,7 +18,7 @@ pub struct Plan {
     pub evaluations: Periodic,
     pub loss: LossCurve,
     /// Each incident with its time since the job's start, in order.
-    pub incidents: &'static [(f64, Incident)],
+    pub incidents: &'static [(f64, PlannedIncident)],
     /// The incidents repeat with this period.
     pub incident_period: f64,
 }
@@ -38,7 +38,7 @@ pub struct LossCurve {
 }
 
 #[derive(Clone, Copy)]
-pub enum Incident {
+pub enum PlannedIncident {
     /// The job makes no progress for this long, and then continues.
     Stall(f64),
     /// The job hangs for `silence`, dies with `message`, and gets new pods after `downtime`.
@@ -46,7 +46,7 @@ pub enum Incident {
 }
 
 #[derive(Clone, Copy)]
-pub enum LogFormat {
+pub enum Framework {
     Megatron,
     Torchtitan,
     /// One `goodput_event` JSON line for each event.

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 
-use super::log_lines::{self, Event};
-use super::plan::{Incident, Plan};
+use super::log_lines::{self, DemoEvent};
+use super::plan::{Plan, PlannedIncident};
 use crate::util::time::Time;
 
 /// A moment at which the job logs something or changes its activity.
@@ -16,11 +16,11 @@ pub struct Entry {
     /// The logged lines, if any.
     pub text: String,
     /// What the job does from this moment on.
-    pub activity: Activity,
+    pub activity: DemoActivity,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Activity {
+pub enum DemoActivity {
     #[default]
     Stopped,
     /// Starting, stalling or writing a checkpoint, with the GPUs nearly idle.
@@ -71,25 +71,25 @@ impl Timeline {
         self.upcoming.pop_front_if(|entry| entry.at <= now)
     }
 
-    fn push(&mut self, after: f64, text: String, activity: Activity) {
+    fn push(&mut self, after: f64, text: String, activity: DemoActivity) {
         self.clock += after;
         self.upcoming.push_back(Entry { at: self.clock, attempt: self.attempt, text, activity });
     }
 
-    fn log(&mut self, after: f64, event: Event, activity: Activity) {
+    fn log(&mut self, after: f64, event: DemoEvent, activity: DemoActivity) {
         self.push(after, log_lines::for_event(self.plan, event, self.step), activity);
     }
 
     fn start(&mut self) {
         self.step = self.checkpoint_step;
-        self.log(0.0, Event::Start, Activity::CpuWork);
+        self.log(0.0, DemoEvent::Start, DemoActivity::CpuWork);
         if self.checkpoint_step > 0 {
-            self.log(self.plan.startup / 2.0, Event::Restore, Activity::CpuWork);
+            self.log(self.plan.startup / 2.0, DemoEvent::Restore, DemoActivity::CpuWork);
         }
-        self.log(self.plan.startup, Event::TrainStart, Activity::Computing);
+        self.log(self.plan.startup, DemoEvent::TrainStart, DemoActivity::Computing);
     }
 
-    fn due_incident(&mut self) -> Option<Incident> {
+    fn due_incident(&mut self) -> Option<PlannedIncident> {
         let incidents = self.plan.incidents;
         let (at, incident) = incidents[self.incidents.checked_rem(incidents.len())?];
         let at = at + (self.incidents / incidents.len()) as f64 * self.plan.incident_period;
@@ -100,13 +100,13 @@ impl Timeline {
 
     fn generate(&mut self) {
         match self.due_incident() {
-            Some(Incident::Stall(seconds)) => {
-                self.push(0.0, String::new(), Activity::CpuWork);
-                self.push(seconds, String::new(), Activity::Computing);
+            Some(PlannedIncident::Stall(seconds)) => {
+                self.push(0.0, String::new(), DemoActivity::CpuWork);
+                self.push(seconds, String::new(), DemoActivity::Computing);
             }
-            Some(Incident::Crash { silence, message, downtime }) => {
-                self.push(0.0, String::new(), Activity::Hanging);
-                self.push(silence, message.to_owned(), Activity::Stopped);
+            Some(PlannedIncident::Crash { silence, message, downtime }) => {
+                self.push(0.0, String::new(), DemoActivity::Hanging);
+                self.push(silence, message.to_owned(), DemoActivity::Stopped);
                 self.clock += downtime;
                 self.attempt += 1;
                 self.start();
@@ -118,20 +118,20 @@ impl Timeline {
     fn take_step(&mut self) {
         let Plan { step_time, checkpoints, evaluations, total_steps, .. } = *self.plan;
         let took = step_time * (0.99 + 0.02 * self.rng.f64());
-        let event = Event::Step { took, noise: self.rng.f64(), second_noise: self.rng.f64() };
+        let event = DemoEvent::Step { took, noise: self.rng.f64(), second_noise: self.rng.f64() };
         self.step += 1;
-        self.log(took, event, Activity::Computing);
+        self.log(took, event, DemoActivity::Computing);
         if self.step.is_multiple_of(evaluations.every_steps) {
-            self.log(0.001, Event::EvalStart, Activity::Computing);
-            self.log(evaluations.duration, Event::EvalDone, Activity::Computing);
+            self.log(0.001, DemoEvent::EvalStart, DemoActivity::Computing);
+            self.log(evaluations.duration, DemoEvent::EvalDone, DemoActivity::Computing);
         }
         if self.step.is_multiple_of(checkpoints.every_steps) {
-            self.log(0.001, Event::CheckpointStart, Activity::CpuWork);
-            self.log(checkpoints.duration, Event::CheckpointDone, Activity::Computing);
+            self.log(0.001, DemoEvent::CheckpointStart, DemoActivity::CpuWork);
+            self.log(checkpoints.duration, DemoEvent::CheckpointDone, DemoActivity::Computing);
             self.checkpoint_step = self.step;
         }
         if self.step == total_steps {
-            self.log(1.0, Event::End, Activity::Stopped);
+            self.log(1.0, DemoEvent::End, DemoActivity::Stopped);
         }
     }
 }

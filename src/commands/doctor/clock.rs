@@ -6,9 +6,9 @@ use std::process::Command;
 
 use super::check::{Check, counted};
 use crate::commands::agent::config::Config;
-use crate::platform::logfile::discover::{self, Links};
+use crate::platform::logfile::discover::{self, LinkPolicy};
 use crate::platform::logfile::open;
-use crate::util::time::{self, Spelling, Time};
+use crate::util::time::{self, Time, TimestampStyle};
 
 const NAME: &str = "clock";
 const SYNCHRONISE_FIX: &str = "run chrony or systemd-timesyncd";
@@ -44,7 +44,7 @@ fn check_synchronisation() -> Check {
 /// Warns of a log that is dated in the future. This is never a failure, since a job may print any
 /// date.
 fn against_logs(config: &Config) -> Option<Check> {
-    let found = discover::find(&config.inputs.logs, Links::Safe).logs;
+    let found = discover::find(&config.inputs.logs, LinkPolicy::Safe).logs;
     let dated: Vec<(Time, &Path)> = found
         .iter()
         .filter_map(|log| Some((latest_date(&log.path)?, log.path.as_path())))
@@ -73,7 +73,7 @@ fn latest_date(path: &Path) -> Option<Time> {
     file.seek(SeekFrom::Start(metadata.len().saturating_sub(TAIL_BYTES))).ok()?;
     file.take(TAIL_BYTES).read_to_end(&mut tail).ok()?;
     let mut timestamps = tail.rsplit(|byte| *byte == b'\n').filter_map(time::parse);
-    let timestamp = timestamps.find(|(timestamp, _)| timestamp.spelling == Spelling::WithZone);
+    let timestamp = timestamps.find(|(timestamp, _)| timestamp.style == TimestampStyle::WithZone);
     let changed = time::from_system(metadata.modified().ok()?);
     Some(timestamp.map_or(changed, |(timestamp, _)| timestamp.time.max(changed)))
 }

@@ -52,7 +52,7 @@ async fn query_api_server(config: &Config, checks: &mut Vec<Check>) -> Result<()
     let settings = &config.kubernetes;
     let asked_at = time::now();
     let cluster = Cluster::connect(settings.kubeconfig.as_deref()).await?;
-    let (version, date) = cluster.greet().await?;
+    let (version, date) = cluster.version_and_time().await?;
     let answer = date.map(|date| DatedAnswer { date, asked_at, answered_at: time::now() });
     checks.push(
         Check::ok(API, format!("Kubernetes {version} answers")).with_date("the API server", answer),
@@ -135,7 +135,7 @@ async fn describe_denied(cluster: &Cluster, wanted: &[Permission<'_>]) -> Result
     for &Permission { verbs, resource, namespace } in wanted {
         let mut denied_verbs = Vec::new();
         for verb in verbs.split(' ') {
-            if !cluster.may(verb, resource, namespace).await? {
+            if !cluster.is_allowed(verb, resource, namespace).await? {
                 denied_verbs.push(verb);
             }
         }
@@ -178,7 +178,7 @@ fn examine_directory(root: &Path) -> Result<Check> {
         return Ok(Check::ok(EXCHANGE, format!("{root:?} can be created")));
     }
     let mut backend = DirectoryBackend::new(root, "");
-    let (agents, jobs) = (backend.introductions()?.len(), backend.list()?.len());
+    let (agents, jobs) = (backend.registered_agents()?.len(), backend.list()?.len());
     let check = match fs::metadata(root)?.mode() & 0o002 {
         0 => Check::ok(
             EXCHANGE,

@@ -3,10 +3,10 @@
 
 use super::check::{Check, DatedAnswer};
 use crate::commands::agent::config::Config;
-use crate::output::otlp::{Preflight, Verdict};
+use crate::output::otlp::{Preflight, PreflightVerdict};
 
 pub async fn check(_: &Config) -> Vec<Check> {
-    let [metrics, traces] = Preflight::of_both_signals().await;
+    let [metrics, traces] = Preflight::run_for_both_signals().await;
     [("OTLP metrics", metrics), ("OTLP traces", traces)]
         .map(|(name, preflight)| match preflight {
             Err(error) => Check::from_error(name, &error, "correct that variable"),
@@ -21,53 +21,55 @@ pub async fn check(_: &Config) -> Vec<Check> {
 
 /// Turns the collector's answer into a check, with the fix for that kind of answer.
 fn explain(name: &str, preflight: Preflight) -> Check {
-    let Preflight { target, verdict, words, date } = preflight;
+    let Preflight { target, verdict, message: words, date } = preflight;
     let seen = format!("{target}: {words}");
     let check = match verdict {
-        Verdict::Taken => Check::ok(name, format!("{target} accepted an empty export")),
-        Verdict::Doubtful => Check::warning(
+        PreflightVerdict::Accepted => Check::ok(name, format!("{target} accepted an empty export")),
+        PreflightVerdict::Inconclusive => Check::warning(
             name,
             seen,
             "check that this is a collector, and watch goodput.agent.export_failures",
         ),
-        Verdict::Wants(protocol) => Check::failed(
+        PreflightVerdict::WrongProtocol(protocol) => Check::failed(
             name,
             seen,
             format!(
                 "the collector speaks {protocol} there: set OTEL_EXPORTER_OTLP_PROTOCOL={protocol}, or use its other port"
             ),
         ),
-        Verdict::Unreachable => Check::failed(
+        PreflightVerdict::Unreachable => Check::failed(
             name,
             seen,
             "start the collector, or correct OTEL_EXPORTER_OTLP_ENDPOINT: its host, http:// or https://, \
              and its port, usually 4318 for http/protobuf and 4317 for grpc",
         ),
-        Verdict::BadTls => Check::failed(
+        PreflightVerdict::BadTls => Check::failed(
             name,
             seen,
             "set OTEL_EXPORTER_OTLP_CERTIFICATE to the authority behind the collector's certificate, and \
              _CLIENT_CERTIFICATE and _CLIENT_KEY if it requires a client certificate. If it has no TLS, use http://",
         ),
-        Verdict::Unauthorized => Check::failed(
+        PreflightVerdict::Unauthorized => Check::failed(
             name,
             seen,
             "put the collector's credentials in OTEL_EXPORTER_OTLP_HEADERS, as in authorization=Bearer%20TOKEN",
         ),
-        Verdict::NoSuchSignal => Check::failed(
+        PreflightVerdict::NoSuchSignal => Check::failed(
             name,
             seen,
             "correct the endpoint's path, or give the collector a pipeline for this signal. \
              OTEL_METRICS_EXPORTER=none or OTEL_TRACES_EXPORTER=none turns one off",
         ),
-        Verdict::NotOtlp => Check::failed(
+        PreflightVerdict::NotOtlp => Check::failed(
             name,
             seen,
             "a proxy or another service answers there, so nothing would be delivered: set \
              OTEL_EXPORTER_OTLP_ENDPOINT to the collector itself, or put the proxy's credentials in \
              OTEL_EXPORTER_OTLP_HEADERS",
         ),
-        Verdict::Refused => Check::failed(name, seen, "see the collector's log, and any proxy's"),
+        PreflightVerdict::Refused => {
+            Check::failed(name, seen, "see the collector's log, and any proxy's")
+        }
     };
     let answer =
         date.map(|(date, [asked_at, answered_at])| DatedAnswer { date, asked_at, answered_at });

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::check::{Check, counted};
 use crate::collect::gpu_attribution::{self, kubelet};
 use crate::commands::agent::config::Config;
-use crate::model::gpu::device::{Device, DriverLoadError, DriverState, State};
-use crate::platform::nvml::{self, Gpus};
+use crate::model::gpu::device::{Device, DeviceState, DriverLoadError, DriverState};
+use crate::platform::nvml::{self, GpuMonitor};
 
 const NVML: &str = "NVML";
 const HUNG_GPU_FIX: &str =
@@ -17,20 +17,20 @@ const HUNG_GPU_FIX: &str =
 pub async fn check(config: &Config) -> Vec<Check> {
     // The wait for a hung call grows with the interval, and must end before doctor's own timeout.
     let interval = config.gpu.interval.min(Duration::from_secs(5));
-    let gpus = match Gpus::start(nvml::Settings { interval, ..config.gpu.clone() }) {
+    let gpus = match GpuMonitor::start(nvml::Settings { interval, ..config.gpu.clone() }) {
         Ok(gpus) => gpus,
         Err(error) => {
             return vec![Check::failed(NVML, error.to_string(), "raise the limit on threads")];
         }
     };
-    while !gpus.has_heard_from_all() {
+    while !gpus.is_first_pass_done() {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     let driver = gpus.driver();
     let problem = driver.problem.unwrap_or_default();
     vec![match driver.state {
         DriverState::Ok => {
-            let mut checks = devices(&gpus.now(), driver.version);
+            let mut checks = devices(&gpus.devices(), driver.version);
             checks.push(processes(&config.gpu_attribution));
             checks.extend(kubelet(&config.gpu_attribution).await);
             return checks;
@@ -79,7 +79,7 @@ fn has_nvidia_gpu() -> bool {
 
 fn devices(devices: &[Device], version: Option<String>) -> Vec<Check> {
     let (healthy, faulty): (Vec<_>, Vec<_>) =
-        devices.iter().partition(|gpu| gpu.state == State::Ok);
+        devices.iter().partition(|gpu| gpu.state == DeviceState::Ok);
     let version = version.map(|version| format!(" through driver {version}")).unwrap_or_default();
     let read = Check::ok(NVML, format!("read {}{version}", counted(healthy.len(), "GPU")));
     let failed = faulty.iter().map(|gpu| {

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail};
 use super::check::{Check, counted};
 use crate::collect::slurm;
 use crate::commands::agent::config::Config;
-use crate::platform::logfile::discover::{self, Links};
+use crate::platform::logfile::discover::{self, LinkPolicy};
 use crate::platform::logfile::open::open_regular;
-use crate::state::journal_position::Selection;
+use crate::state::journal_position::JournalSelection;
 use crate::util::fixable::Fixable;
 use crate::util::text::printable;
 
@@ -24,8 +24,8 @@ pub async fn logs(config: &Config) -> Vec<Check> {
 
 fn logs_under(path: &Path) -> Check {
     const NAME: &str = "logs";
-    let found = discover::find(&[path.to_owned()], Links::Safe);
-    let mut faults = found.faults;
+    let found = discover::find(&[path.to_owned()], LinkPolicy::Safe);
+    let mut faults = found.errors;
     let pattern = path.to_str().filter(|text| !path.exists() && text.contains(['*', '?', '[']));
     match pattern.map(glob::glob) {
         Some(Err(error)) => {
@@ -51,7 +51,7 @@ fn logs_under(path: &Path) -> Check {
     }
     if let Some((first, error)) = faults.first() {
         unreadable(first, error, faults.len() - 1)
-    } else if let Some(link) = found.refused.first() {
+    } else if let Some(link) = found.refused_links.first() {
         Check::failed(
             NAME,
             format!(
@@ -121,10 +121,10 @@ pub async fn journal(config: &Config) -> Vec<Check> {
 }
 
 /// Returns whether journalctl shows any entry, of `unit` if one is given.
-fn has_entries(selection: &Selection, unit: Option<&str>) -> Result<bool> {
+fn has_entries(selection: &JournalSelection, unit: Option<&str>) -> Result<bool> {
     let mut command = Command::new("journalctl");
     command.args(["--output=export", "--merge", "--no-pager", "--lines=1"]);
-    command.args(selection.folder.iter().map(|folder| format!("--directory={folder}")));
+    command.args(selection.directory.iter().map(|folder| format!("--directory={folder}")));
     command.args(unit.map(|unit| format!("--unit={unit}")));
     let output = command
         .output()

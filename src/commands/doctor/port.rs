@@ -19,10 +19,10 @@ const ACCESS: &str = "access";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// A certificate gets a warning in the last tenth of its life, but no earlier than this before it
 /// expires. The fraction spares short-lived certificates that are renewed automatically.
-const MAX_EXPIRY_NOTICE_SECS: f64 = 14.0 * time::DAY;
+const MAX_EXPIRY_NOTICE_SECS: f64 = 14.0 * time::SECS_PER_DAY;
 
 pub async fn check(config: &Config) -> Vec<Check> {
-    let mut checks = match Access::open(&config.access, config.node.listen) {
+    let mut checks = match Access::from_settings(&config.access, config.node.listen) {
         Ok(access) => check_access(&access, &config.access),
         Err(error) => vec![Check::from_error(ACCESS, &error, "correct the token and TLS settings")],
     };
@@ -32,7 +32,7 @@ pub async fn check(config: &Config) -> Vec<Check> {
 
 fn check_access(access: &Access, settings: &server::Settings) -> Vec<Check> {
     let warning = |flaw: Fixable| Check::warning(ACCESS, flaw.cause, flaw.remedy);
-    let mut checks: Vec<Check> = access.flaws().into_iter().map(warning).collect();
+    let mut checks: Vec<Check> = access.warnings().into_iter().map(warning).collect();
     // File modes do not matter in a pod, which has no other users.
     let secrets = settings.token_file.iter().chain(&settings.tls_key);
     for path in secrets.filter(|path| !super::is_in_a_pod() && is_public(path)) {
@@ -47,7 +47,8 @@ fn check_access(access: &Access, settings: &server::Settings) -> Vec<Check> {
             }
         });
     }
-    checks.extend(access.validity().map(|(from, until)| check_certificate(from, until)));
+    checks
+        .extend(access.certificate_validity().map(|(from, until)| check_certificate(from, until)));
     checks
 }
 
@@ -81,7 +82,7 @@ fn check_certificate(from: Time, until: Time) -> Check {
 fn check_address(address: SocketAddr) -> Check {
     const NAME: &str = "port";
     // This binds without listening, which does not keep an agent from starting meanwhile.
-    let Err(error) = server::reserve(address) else {
+    let Err(error) = server::bind_socket(address) else {
         return Check::ok(NAME, format!("{address} is free"));
     };
     let is_taken = error.kind() == io::ErrorKind::AddrInUse;

@@ -67,7 +67,7 @@ fn examine(directory: &Path, config: &Config) -> io::Result<Check> {
     if existing == directory {
         accessat(CWD, directory, Access::READ_OK, AtFlags::EACCESS)?;
     }
-    match store::inspect(directory) {
+    match store::check_file(directory) {
         Err(error) if error.is::<Damage>() => {
             return Ok(Check::warning(
                 NAME,

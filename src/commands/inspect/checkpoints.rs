@@ -15,7 +15,7 @@ use super::client::Client;
 use super::direction::Better;
 use super::{OutputFormat, copy};
 use crate::model::redact::MASK;
-use crate::model::snapshot::detail::Save;
+use crate::model::snapshot::detail::CheckpointDetail;
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table};
 
@@ -72,7 +72,7 @@ struct CheckpointList<'a> {
     /// True if later checkpoints may be missing. As in a job's JSON, it is left out when false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     catching_up: bool,
-    checkpoints: &'a [Save],
+    checkpoints: &'a [CheckpointDetail],
 }
 
 pub async fn render(options: Options, client: &Client) -> Result<String> {
@@ -125,7 +125,12 @@ const NO_CHECKPOINT: &str =
 impl Options {
     /// Puts the best checkpoint first, and the newer of two equal ones. Those without a value of
     /// `metric` come last.
-    fn sort(&self, checkpoints: &mut [Save], metric: &str, client: &Client) -> Result<()> {
+    fn sort(
+        &self,
+        checkpoints: &mut [CheckpointDetail],
+        metric: &str,
+        client: &Client,
+    ) -> Result<()> {
         let known = Vec::from_iter(metric_names(checkpoints));
         if known.is_empty() {
             bail!(
@@ -139,8 +144,9 @@ impl Options {
             Better::Smaller => 1.0,
             Better::Larger => -1.0,
         };
-        let rank =
-            |entry: &Save| finite_value(entry, metric).map_or(f64::INFINITY, |value| sign * value);
+        let rank = |entry: &CheckpointDetail| {
+            finite_value(entry, metric).map_or(f64::INFINITY, |value| sign * value)
+        };
         checkpoints.reverse();
         checkpoints.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
         Ok(())
@@ -164,7 +170,7 @@ impl Options {
 
     /// Returns the checkpoint that the flags ask for. With `--sort-by`, `checkpoints` must be sorted,
     /// and otherwise oldest first.
-    fn pick<'a>(&self, checkpoints: &'a [Save]) -> Result<&'a Save> {
+    fn pick<'a>(&self, checkpoints: &'a [CheckpointDetail]) -> Result<&'a CheckpointDetail> {
         if checkpoints.is_empty() {
             bail!(NO_CHECKPOINT)
         } else if let Some(metric) = &self.sort_by {
@@ -183,8 +189,9 @@ impl Options {
                 format!("there is no checkpoint at step {wanted}{}", nearest.unwrap_or_default())
             })
         } else if let Some(prefix) = &self.id {
-            let matches =
-                |entry: &&Save| entry.id.as_ref().is_some_and(|id| id.starts_with(prefix));
+            let matches = |entry: &&CheckpointDetail| {
+                entry.id.as_ref().is_some_and(|id| id.starts_with(prefix))
+            };
             match checkpoints.iter().filter(matches).collect::<Vec<_>>()[..] {
                 [only] => Ok(only),
                 [] => {
@@ -199,21 +206,24 @@ impl Options {
     }
 }
 
-fn metric_names(checkpoints: &[Save]) -> BTreeSet<&str> {
+fn metric_names(checkpoints: &[CheckpointDetail]) -> BTreeSet<&str> {
     checkpoints.iter().flat_map(|entry| entry.values.keys()).map(String::as_str).collect()
 }
 
-fn finite_value(entry: &Save, metric: &str) -> Option<f64> {
+fn finite_value(entry: &CheckpointDetail, metric: &str) -> Option<f64> {
     *entry.values.get(metric)?
 }
 
 /// Returns ` of step 40` for a message, or nothing if the step is unknown.
-fn step_phrase(entry: &Save) -> String {
+fn step_phrase(entry: &CheckpointDetail) -> String {
     entry.checkpoint.step.map(|step| format!(" of step {step}")).unwrap_or_default()
 }
 
 /// Returns a warning if a checkpoint after `picked` was written to the same path.
-fn overwrite_warning(picked: &Save, oldest_first: &[Save]) -> Option<String> {
+fn overwrite_warning(
+    picked: &CheckpointDetail,
+    oldest_first: &[CheckpointDetail],
+) -> Option<String> {
     let path = picked.checkpoint.path.as_ref()?;
     let later = oldest_first.iter().skip_while(|entry| *entry != picked).skip(1);
     let last = later.filter(|entry| entry.checkpoint.path.as_ref() == Some(path)).last()?;
@@ -221,7 +231,7 @@ fn overwrite_warning(picked: &Save, oldest_first: &[Save]) -> Option<String> {
 }
 
 /// Returns the checkpoint's path for resuming or copying. Fails if it is unknown or partly masked.
-fn usable_path(entry: &Save) -> Result<&str> {
+fn usable_path(entry: &CheckpointDetail) -> Result<&str> {
     let of_step = step_phrase(entry);
     match entry.checkpoint.path.as_deref() {
         None => bail!(
@@ -240,7 +250,7 @@ fn usable_path(entry: &Save) -> Result<&str> {
 /// Megatron logs the same parent directory for every checkpoint, and writes each one to a subdirectory
 /// such as `iter_0004000`. If that subdirectory exists, it is the checkpoint. Otherwise the logged path
 /// is, unless a later checkpoint may have overwritten it.
-fn path_to_copy(entry: &Save, overwrite_warning: Option<String>) -> Result<PathBuf> {
+fn path_to_copy(entry: &CheckpointDetail, overwrite_warning: Option<String>) -> Result<PathBuf> {
     let path = Path::new(usable_path(entry)?);
     let megatron_directory = entry.checkpoint.step.map(|step| path.join(format!("iter_{step:07}")));
     if let Some(directory) = megatron_directory.filter(|directory| directory.is_dir()) {
@@ -252,7 +262,7 @@ fn path_to_copy(entry: &Save, overwrite_warning: Option<String>) -> Result<PathB
     Ok(path.to_owned())
 }
 
-fn table(checkpoints: &[Save], sort_metric: Option<&str>) -> Table {
+fn table(checkpoints: &[CheckpointDetail], sort_metric: Option<&str>) -> Table {
     let mut table = Table::builder(checkpoints);
     table
         .add(Column::right("STEP", "step"), |entry| Cell::optional(entry.checkpoint.step))

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::OutputFormat;
 use super::client::{Client, Unanswered};
-use crate::model::gpu::device::{Device, Driver, DriverState, State};
-use crate::model::gpu::tenancy::{Tenancy, Usage};
+use crate::model::gpu::device::{Device, DeviceState, Driver, DriverState};
+use crate::model::gpu::tenancy::{Availability, Tenancy};
 use crate::output::terminal::cell::{Cell, memory, percent, qualified_name};
 use crate::output::terminal::table::{Column, Table};
 
@@ -57,7 +57,7 @@ pub struct GpuList {
 
 pub async fn render(options: Options, client: &Client) -> Result<String> {
     let mut list = fetch(client, &options.node).await?;
-    list.gpus.retain(|gpu| !options.free || gpu.device.tenancy.usage == Some(Usage::Free));
+    list.gpus.retain(|gpu| !options.free || gpu.device.tenancy.usage == Some(Availability::Free));
     if list.gpus.is_empty() {
         let message = if options.free {
             "no GPU is free; leave out --free to see what uses them"
@@ -87,7 +87,8 @@ pub async fn fetch(client: &Client, nodes: &[String]) -> Result<GpuList> {
         gpus.extend(devices.into_iter().map(|device| NodeGpu {
             node: node.name.clone(),
             pool: node.pool.clone(),
-            usable: device.state == State::Ok && device.tenancy.usage != Some(Usage::Unavailable),
+            usable: device.state == DeviceState::Ok
+                && device.tenancy.usage != Some(Availability::Unavailable),
             device,
         }));
     }
@@ -157,7 +158,7 @@ fn usable_cell(gpu: &NodeGpu) -> Cell {
     let cell = Cell::text(gpu.usable.to_string());
     match gpu.device.state {
         _ if gpu.usable => cell.displayed_as("yes"),
-        State::Ok => cell.displayed_as("no").styled(Style::new().red()),
+        DeviceState::Ok => cell.displayed_as("no").styled(Style::new().red()),
         state => {
             cell.displayed_as(format!("no: {state:?}").to_lowercase()).styled(Style::new().red())
         }
@@ -165,7 +166,7 @@ fn usable_cell(gpu: &NodeGpu) -> Cell {
 }
 
 fn used_by_cell(tenancy: &Tenancy) -> Cell {
-    if tenancy.usage == Some(Usage::Free) {
+    if tenancy.usage == Some(Availability::Free) {
         return Cell::text("FREE").styled(Style::new().green());
     }
     Cell::list(tenancy.holders.iter().map(|holder| {

@@ -11,7 +11,7 @@ use glob::Pattern;
 use super::client::Client;
 use super::{OutputFormat, stdout_width, to_json};
 use crate::model::snapshot::{Job, Rollup, Status};
-use crate::output::query::Scope;
+use crate::output::query::JobQuery;
 use crate::output::terminal::cell::{Cell, end_time, job_owner, precise_percent};
 use crate::output::terminal::table::{Column, Table};
 use crate::output::terminal::{job_csv, report, rollup};
@@ -32,7 +32,7 @@ pub struct Options {
     #[command(flatten)]
     list: ListOptions,
     #[command(flatten)]
-    scope: Scope,
+    scope: JobQuery,
     #[command(flatten)]
     format: OutputFormat,
     /// Print only the jobs' ids
@@ -142,7 +142,7 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
     }
     let jobs = &selection.snapshot.jobs;
     // The roll-up covers only the jobs that passed the filters, so the agent cannot compute it.
-    selection.rollup = scope.by.map(|by| Rollup::of(jobs, by));
+    selection.rollup = scope.by.map(|by| Rollup::new(jobs, by));
     match &selection.rollup {
         _ if format.json => to_json(&selection),
         _ if format.csv => {

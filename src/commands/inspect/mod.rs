@@ -30,7 +30,7 @@ use clap::{Args, Subcommand};
 use console::Term;
 use serde::Serialize;
 
-use crate::output::query::Selection;
+use crate::output::query::QueryResult;
 use crate::output::terminal::job_csv;
 use crate::output::terminal::table::Table;
 use crate::output::terminal::text::{sanitize, terminal_width};
@@ -142,7 +142,7 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 /// Prints the CSV of `report --csv`, which has the same columns as that of `jobs --csv`.
-pub fn print_csv(selection: &Selection) -> Result<()> {
+pub fn print_csv(selection: &QueryResult) -> Result<()> {
     print(&job_csv::selection_table(selection, None)?.to_csv()?)
 }
 

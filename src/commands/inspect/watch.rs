@@ -15,7 +15,7 @@ use super::gpus::{self, NodeGpu};
 use super::jobs::ListOptions;
 use super::{print, stdout_width};
 use crate::model::snapshot::{Job, Timestamp};
-use crate::output::query::Scope;
+use crate::output::query::JobQuery;
 use crate::output::terminal::cell::{Cell, full_name};
 use crate::output::terminal::table::{Column, Table};
 use crate::output::terminal::text::{truncate, wrap};
@@ -114,7 +114,7 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 
 /// Fetches and renders the alerts, jobs, GPUs and notes. Empty sections are left out.
 async fn sections(options: &Options, client: &Client) -> Result<Vec<String>> {
-    let mut jobs = client.jobs(&Scope::default(), true).await?.snapshot.jobs;
+    let mut jobs = client.jobs(&JobQuery::default(), true).await?.snapshot.jobs;
     options.list.note_catching_up(&jobs, client);
     let why_empty = options.list.filter_and_sort(&mut jobs);
     let mut gpus = Vec::new();

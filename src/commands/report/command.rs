@@ -10,7 +10,7 @@ use crate::commands::inspect;
 use crate::model::settings::{AccountingConfig, Price, Prices};
 use crate::model::snapshot::GpuSource;
 use crate::output::page;
-use crate::output::query::Scope;
+use crate::output::query::JobQuery;
 use crate::platform::profile_dir;
 
 pub const EXAMPLES: &str = "Examples:
@@ -45,7 +45,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME", requires = "gpu_price")]
     currency: Option<String>,
     #[command(flatten)]
-    scope: Scope,
+    scope: JobQuery,
     /// Print CSV instead of a table: a row for each job, or for each group of --by
     #[arg(long, conflicts_with_all = ["json", "html"])]
     csv: bool,

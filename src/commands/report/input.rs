@@ -17,7 +17,7 @@ use crate::ledger::Source;
 use crate::model::job_key::JobKey;
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
-use crate::platform::logfile::discover::{self, Log};
+use crate::platform::logfile::discover::{self, FoundLog};
 use crate::platform::logfile::open::{self, ReadBuffers};
 use crate::util::{parallel, time};
 
@@ -34,14 +34,14 @@ fn binary_file_error(path: &Path) -> anyhow::Error {
 }
 
 /// The result of reading one log, which has a source for each pod in it.
-pub struct ReadOutcome {
+pub struct ReadLog {
     pub sources: Result<Vec<(JobKey, Source)>>,
     pub warnings: Vec<String>,
 }
 
 /// Returns an outcome for each log, in order. The outcomes may end after a named log that cannot be
 /// read, since that ends the command.
-pub fn read_all(logs: &[Log], library: Library) -> impl Iterator<Item = ReadOutcome> {
+pub fn read_all(logs: &[FoundLog], library: Library) -> impl Iterator<Item = ReadLog> {
     let library = Arc::new(library);
     let progress = progress_bar(logs);
     let show_progress_at = Instant::now() + PROGRESS_BAR_DELAY;
@@ -53,20 +53,20 @@ pub fn read_all(logs: &[Log], library: Library) -> impl Iterator<Item = ReadOutc
         show_progress_at: Some(show_progress_at),
         warnings: Vec::new(),
     };
-    let read = |thread: &mut ReadingThread, (index, log): (usize, &Log)| {
+    let read = |thread: &mut ReadingThread, (index, log): (usize, &FoundLog)| {
         let sources =
             (index < first_failed_index.load(Relaxed)).then(|| thread.read_sources(log))?;
-        if sources.is_err() && log.named {
+        if sources.is_err() && log.is_named {
             first_failed_index.fetch_min(index, Relaxed);
         }
-        Some(ReadOutcome { sources, warnings: std::mem::take(&mut thread.warnings) })
+        Some(ReadLog { sources, warnings: std::mem::take(&mut thread.warnings) })
     };
     let outcomes = parallel::map(logs.iter().enumerate().collect(), new_thread_state, read);
     progress.finish_and_clear();
     outcomes.into_iter().map_while(|outcome| outcome)
 }
 
-fn progress_bar(logs: &[Log]) -> ProgressBar {
+fn progress_bar(logs: &[FoundLog]) -> ProgressBar {
     let sizes = logs
         .iter()
         .flat_map(|log| &log.files)
@@ -93,7 +93,7 @@ struct ReadingThread {
 }
 
 impl ReadingThread {
-    fn read_sources(&mut self, log: &Log) -> Result<Vec<(JobKey, Source)>> {
+    fn read_sources(&mut self, log: &FoundLog) -> Result<Vec<(JobKey, Source)>> {
         let is_piped = log.path == Path::new(STDIN);
         let (key, origin) =
             discover::identify(if is_piped { Path::new("stdin") } else { &log.path });
@@ -112,7 +112,7 @@ impl ReadingThread {
         Ok(pods.into_iter().zip(readers.into_values()).map(source).collect())
     }
 
-    fn read(&mut self, log: &Log) -> Result<ReadersByPod> {
+    fn read(&mut self, log: &FoundLog) -> Result<ReadersByPod> {
         let modified_at = log.files.last().and_then(|file| file.metadata().ok()?.modified().ok());
         let modified_at = modified_at.map_or_else(time::now, time::from_system);
         let mut readers = LogReaders::new(self.library.clone(), modified_at);
@@ -147,7 +147,7 @@ impl ReadingThread {
         if !open::is_text(&head) {
             return Err(binary_file_error(file));
         }
-        if let Some(flaw) = open::flaw(&head) {
+        if let Some(flaw) = open::formatting_warning(&head) {
             self.warnings.push(format!("{} {flaw}", display_name(file)));
         }
         // A file of nothing but NUL bytes passes `is_text`, so look for any other byte.

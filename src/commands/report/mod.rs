@@ -25,13 +25,13 @@ use crate::ledger::{self, LedgerInput, Source, View};
 use crate::model::job_key::JobKey;
 use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::{Caveat, Snapshot};
-use crate::output::query::{Scope, Selection};
+use crate::output::query::{JobQuery, QueryResult};
 use crate::output::terminal::{report, rollup};
 use crate::parse::profile::Library;
-use crate::platform::logfile::discover::Log;
+use crate::platform::logfile::discover::FoundLog;
 use crate::util::text::printable;
 use crate::util::{parallel, time};
-use input::ReadOutcome;
+use input::ReadLog;
 
 /// The path that stands for standard input.
 const STDIN: &str = "-";
@@ -41,18 +41,18 @@ const STDIN: &str = "-";
 /// A log that the user named must be readable. One that was found in a directory is skipped with a
 /// warning.
 pub fn snapshot(
-    logs: &[Log],
+    logs: &[FoundLog],
     library: Library,
     job_name: Option<&str>,
     config: AccountingConfig,
 ) -> Result<Snapshot> {
-    let chosen_profile = library.chosen.map(|index| library.profiles[index].clone());
+    let chosen_profile = library.chosen_profile.map(|index| library.profiles[index].clone());
     let sources = read_sources(logs, library)?;
     let searched = sources.iter().map(|source| &source.key).collect::<BTreeSet<_>>().len();
     let workloads = group_into_workloads(sources, job_name);
     let config = Arc::new(config);
     let account = |(): &mut (), workload| {
-        ledger::jobs(&LedgerInput { setting: config.clone(), ..workload }, View::AsOfLastLine)
+        ledger::jobs(&LedgerInput { config: config.clone(), ..workload }, View::AsOfLastLine)
     };
     let mut jobs: Vec<_> = parallel::map(workloads, || (), account).into_iter().flatten().collect();
     for job in jobs.iter_mut().filter(|job| job.gpus.is_none() && !config.prices.is_empty()) {
@@ -72,7 +72,7 @@ pub fn snapshot(
              `goodput profile --help`."
         );
     }
-    Ok(Snapshot::of(jobs))
+    Ok(Snapshot::from_jobs(jobs))
 }
 
 /// A source that has been read, with the key of its workload.
@@ -83,20 +83,19 @@ struct KeyedSource {
     source: Source,
 }
 
-fn read_sources(logs: &[Log], library: Library) -> Result<Vec<KeyedSource>> {
+fn read_sources(logs: &[FoundLog], library: Library) -> Result<Vec<KeyedSource>> {
     let mut all_sources = Vec::new();
     let mut empty_logs = Vec::new();
-    for (log, ReadOutcome { sources, warnings }) in logs.iter().zip(input::read_all(logs, library))
-    {
+    for (log, ReadLog { sources, warnings }) in logs.iter().zip(input::read_all(logs, library)) {
         warnings.iter().for_each(|warning| eprintln!("goodput: {warning}"));
         match sources {
-            Ok(sources) if sources.is_empty() => empty_logs.extend(log.named.then_some(log)),
+            Ok(sources) if sources.is_empty() => empty_logs.extend(log.is_named.then_some(log)),
             Ok(sources) => {
                 for (key, source) in sources {
-                    all_sources.push(KeyedSource { key, is_named: log.named, source });
+                    all_sources.push(KeyedSource { key, is_named: log.is_named, source });
                 }
             }
-            Err(error) if log.named => return Err(error),
+            Err(error) if log.is_named => return Err(error),
             Err(error) => eprintln!("goodput: skipped: {error}"),
         }
     }
@@ -138,7 +137,7 @@ fn group_into_workloads(sources: Vec<KeyedSource>, job_name: Option<&str>) -> Ve
 
 /// Applies the period and the grouping. Warns on stderr of jobs that have no dates, and of a period
 /// that has no jobs.
-pub fn select(snapshot: Snapshot, scope: &Scope) -> Selection {
+pub fn select(snapshot: Snapshot, scope: &JobQuery) -> QueryResult {
     let times = snapshot.jobs.iter().flat_map(|job| [job.training_start_time, job.last_updated]);
     let times: Vec<f64> = times.flatten().map(|at| at.0).collect();
     let first = times.iter().copied().reduce(f64::min);
@@ -159,7 +158,7 @@ pub fn select(snapshot: Snapshot, scope: &Scope) -> Selection {
 }
 
 /// Prints the selection as JSON, as a roll-up if it has one, or as a report on each job.
-pub fn print(selection: &Selection, as_json: bool) -> Result<()> {
+pub fn print(selection: &QueryResult, as_json: bool) -> Result<()> {
     let snapshot = &selection.snapshot;
     let terminal = console::Term::stdout();
     let mut out = io::BufWriter::new(io::stdout().lock());

@@ -9,13 +9,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::digest::Loss;
+use crate::model::digest::Missing;
 use crate::model::event::MAX_LINE_BYTES;
 use crate::parse::frame::{Decoder, Scratch, pod_prefix};
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
 use crate::util::text::printable;
-use crate::util::time::{self, Spelling, Time};
+use crate::util::time::{self, Time, TimestampStyle};
 
 /// Limits the pods read from one log, since the ledger's time grows faster than their number.
 const MAX_PODS: usize = 4096;
@@ -123,7 +123,7 @@ impl LogReaders {
         self.splitter = None;
         for reader in self.by_pod.values_mut() {
             reader.break_off(scratch);
-            reader.gap(Loss::Bytes(0), f64::MIN, f64::MIN);
+            reader.add_gap(Missing::Bytes(0), f64::MIN, f64::MIN);
         }
     }
 
@@ -165,7 +165,7 @@ impl LogReaders {
 fn header_length(line: &[u8]) -> usize {
     let prefix = pod_prefix(line).map_or(0, |pod| pod.len() + "[pod/] ".len());
     let timestamp = time::parse(&line[prefix..]).filter(|(timestamp, length)| {
-        timestamp.spelling == Spelling::WithZone && line.get(prefix + length) == Some(&b' ')
+        timestamp.style == TimestampStyle::WithZone && line.get(prefix + length) == Some(&b' ')
     });
     prefix + timestamp.map_or(0, |(_, length)| length + 1)
 }

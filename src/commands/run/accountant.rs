@@ -16,7 +16,7 @@ use super::backlog::Backlog;
 use super::records::{self, Records};
 use super::{Options, name, print_message};
 use crate::ledger::{self, Source, View};
-use crate::model::digest::{Exit, Failure, Loss, TimeBasis};
+use crate::model::digest::{Exit, Failure, Missing, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
@@ -94,7 +94,7 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
         }
         if chunk.skipped > 0 {
             // Without a gap, the skipped output would look like a stall.
-            reader.gap(Loss::Skipped, 0.0, chunk.read_at);
+            reader.add_gap(Missing::Skipped, 0.0, chunk.read_at);
         }
         skipped += chunk.skipped;
         reader.push(records.format(&chunk), &mut scratch);
@@ -107,8 +107,10 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
         None => JobKey::new(&name::from_command(&options.command)),
     };
     let mut snapshot = snapshot(&key, reader, start, end, status);
-    for job in snapshot.jobs.iter_mut().filter(|_| skipped > 0) {
-        job.caveats.push(Caveat::OutputSkipped { bytes: skipped });
+    if skipped > 0 {
+        for job in &mut snapshot.jobs {
+            job.caveats.push(Caveat::OutputSkipped { bytes: skipped });
+        }
     }
     Ok(snapshot)
 }
@@ -144,5 +146,5 @@ fn failure(status: ExitStatus) -> Option<Failure> {
         Some(Signal::SIGKILL | Signal::SIGINT | Signal::SIGHUP) => (Reason::Killed, Role::Signal),
         _ => (Reason::Unknown, Role::Hint),
     };
-    Some(Failure::of_job(reason, role, format!("The command ended with {status}")))
+    Some(Failure::for_whole_job(reason, role, format!("The command ended with {status}")))
 }

@@ -66,12 +66,12 @@ impl Chunk {
 /// since the end of a log matters most for the report.
 #[derive(Default)]
 pub struct Backlog {
-    queue: Mutex<Queue>,
+    queue: Mutex<PendingChunks>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct Queue {
+struct PendingChunks {
     chunks: VecDeque<Chunk>,
     memory_bytes: usize,
     /// The bytes dropped since each stream's last chunk was popped, indexed by `Stream`.
@@ -79,7 +79,7 @@ struct Queue {
     is_closed: bool,
 }
 
-impl Queue {
+impl PendingChunks {
     /// Drops the oldest chunks until the rest fit in `max_bytes`.
     fn trim(&mut self, max_bytes: usize) {
         while self.memory_bytes > max_bytes

@@ -42,7 +42,7 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::io::Errno;
 
 use crate::model::snapshot::JobList;
-use crate::output::file::{Kind, OutputFile};
+use crate::output::file::{OutputFile, OutputKind};
 use crate::output::terminal::report;
 use crate::parse::frame::Stream;
 use crate::util::time;
@@ -191,7 +191,11 @@ pub fn run(options: Options) -> ! {
 /// Checks the destination of `--json`, which must not overwrite a file that the command uses.
 fn json_output(options: &Options) -> Result<Option<OutputFile>> {
     let inputs = options.command.iter().map(Path::new).chain([Path::new("/dev/stdin")]);
-    options.json.as_ref().map(|path| OutputFile::new(path, Kind::JsonReport, inputs)).transpose()
+    options
+        .json
+        .as_ref()
+        .map(|path| OutputFile::new(path, OutputKind::JsonReport, inputs))
+        .transpose()
 }
 
 /// Returns the status to exit with when the command succeeded but some of its output was lost.

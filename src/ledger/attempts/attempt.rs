@@ -6,7 +6,7 @@ use crate::ledger::Source;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::model::digest::{Abandoned, EventKind, LifecycleEvent};
 use crate::model::event::{Confirmed, ProfileFlags, Reason};
-use crate::model::origin::{Membership, Scheduled};
+use crate::model::origin::{BatchJobInfo, PodMembership};
 use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
 
@@ -33,16 +33,13 @@ pub struct Attempt<'a> {
     /// Never empty. The first source is the one whose line opened the attempt.
     pub sources: Vec<&'a SourceEvents<'a>>,
     /// The attempt starts in the middle of its first source.
-    // RENAME: starts_mid_source
-    pub is_inner: bool,
+    pub starts_mid_source: bool,
     /// The lifecycle events of all replicas, sorted by time.
-    // RENAME: events
-    pub marks: Vec<Sourced<'a>>,
+    pub events: Vec<SourcedEvent<'a>>,
     /// `None` if the attempt printed no step line.
     pub track: Option<Track>,
     /// When the last step line with no step number came. That may be after the end of the track.
-    // RENAME: last_unnumbered_step_at
-    pub last_unnumbered: Option<Time>,
+    pub last_unnumbered_step_at: Option<Time>,
     /// Why the attempt died, or `None` if no line shows that it did.
     pub cause: Option<Cause>,
 }
@@ -86,84 +83,84 @@ impl From<AttemptStart> for StartReason {
 
 /// A lifecycle event, with the source that logged it.
 #[derive(Clone, Copy)]
-// RENAME: SourcedEvent
-pub struct Sourced<'a> {
-    // RENAME: event
-    pub mark: &'a LifecycleEvent,
-    // RENAME: source_events
-    pub from: &'a SourceEvents<'a>,
+pub struct SourcedEvent<'a> {
+    pub event: &'a LifecycleEvent,
+    pub source_events: &'a SourceEvents<'a>,
 }
 
-impl<'a> Sourced<'a> {
+impl<'a> SourcedEvent<'a> {
     /// Returns the flags of the profile that matched the event.
-    // RENAME: profile
-    pub fn traits(&self) -> &'a ProfileFlags {
-        self.from.traits(self.mark.voice)
+    pub fn profile(&self) -> &'a ProfileFlags {
+        self.source_events.profile(self.event.profile)
     }
 
     /// Whether the event belongs to a checkpoint that counts only once it prints a done line.
     pub fn requires_done_line(&self) -> bool {
-        match self.mark.confirmed {
+        match self.event.confirmed {
             Confirmed::Always => true,
-            Confirmed::Sometimes => self.from.authority.logs_checkpoint_done,
+            Confirmed::Sometimes => self.source_events.precedence.logs_checkpoint_done,
             Confirmed::Never => false,
         }
     }
 
     /// Whether a step line followed the event in the same instant.
     pub fn precedes_step_line(&self) -> bool {
-        let digest = &self.from.source.digest;
-        self.mark.just_before.iter().any(|lane| self.from.authority.counts_steps(*lane, digest))
+        let digest = &self.source_events.source.digest;
+        self.event
+            .lanes_right_after
+            .iter()
+            .any(|lane| self.source_events.precedence.counts_steps(*lane, digest))
     }
 
     /// Returns the last step that was printed before the event, on the same stream.
     pub fn previous_step(&self) -> Option<u64> {
-        self.from.authority.step_before(self.mark, &self.from.source.digest)
+        self.source_events.precedence.step_before(self.event, &self.source_events.source.digest)
     }
 }
 
 impl<'a> Attempt<'a> {
     /// Returns the attempt's events of one kind, in order.
-    // RENAME: events_of_kind
-    pub fn marks_of(&self, kind: EventKind) -> impl DoubleEndedIterator<Item = &'a LifecycleEvent> {
-        self.marks.iter().map(|line| line.mark).filter(move |event| event.what == kind)
+    pub fn events_of_kind(
+        &self,
+        kind: EventKind,
+    ) -> impl DoubleEndedIterator<Item = &'a LifecycleEvent> {
+        self.events.iter().map(|line| line.event).filter(move |event| event.kind == kind)
     }
 
     /// Whether the profile that counts the job's steps has a flag.
-    // RENAME: step_profile_has
-    pub fn steps_are(&self, flag: impl Fn(&ProfileFlags) -> bool) -> bool {
-        self.sources[0].authority.stepper().is_some_and(flag)
+    pub fn step_profile_has(&self, flag: impl Fn(&ProfileFlags) -> bool) -> bool {
+        self.sources[0].precedence.step_profile().is_some_and(flag)
     }
 
     /// Whether the attempt has a step line, or an event that a framework's profile matched.
     pub fn shows_training(&self) -> bool {
-        self.track.is_some() || self.marks.iter().any(|line| !line.traits().fragment)
+        self.track.is_some() || self.events.iter().any(|line| !line.profile().fragment)
     }
 
     /// Returns when the training loop began, if a line with a timestamp says so.
     pub fn loop_began(&self) -> Option<Time> {
-        self.marks_of(EventKind::TrainStart).find(|event| event.timed).map(|event| event.at)
+        self.events_of_kind(EventKind::TrainStart).find(|event| event.timed).map(|event| event.at)
     }
 
     /// Returns the time of the end-of-training line, unless training went on after it.
-    // RENAME: end_line_at
-    pub fn ended_at(&self) -> Option<Time> {
+    pub fn end_line_at(&self) -> Option<Time> {
         let last_step_at = self.numbered_track().map_or(f64::MIN, |track| track.last().at);
-        let mut ends = self.marks_of(EventKind::End).map(|event| event.at);
+        let mut ends = self.events_of_kind(EventKind::End).map(|event| event.at);
         ends.find(|at| *at > last_step_at - MAX_CLOCK_SKEW_SECS)
     }
 
     /// Returns a time by which training had ended: that of the end-of-training line, or that of the
     /// attempt's last line if the end-of-training line has no timestamp.
     pub fn ended_by(&self) -> Option<Time> {
-        let at = self.ended_at()?;
-        let is_timed = self.marks_of(EventKind::End).any(|event| event.at == at && event.timed);
+        let at = self.end_line_at()?;
+        let is_timed =
+            self.events_of_kind(EventKind::End).any(|event| event.at == at && event.timed);
         Some(if is_timed { at } else { self.end })
     }
 
     /// Whether the attempt ended without a failure, as its log or its exit status says.
     pub fn succeeded(&self) -> bool {
-        self.has_no_failure() && (self.ended_at().is_some() || self.exited_cleanly())
+        self.has_no_failure() && (self.end_line_at().is_some() || self.exited_cleanly())
     }
 
     /// Whether the attempt's process is known to have exited with success. If the attempt has
@@ -178,7 +175,7 @@ impl<'a> Attempt<'a> {
 
     /// Whether the scheduler or the launcher has said that it will not start the job again.
     pub fn is_final(&self) -> bool {
-        self.sources_ending_here().any(|source| source.digest.is_over)
+        self.sources_ending_here().any(|source| source.digest.exit_is_final)
     }
 
     /// Returns why, and since when, one of the attempt's training logs is no longer read. That does
@@ -197,18 +194,18 @@ impl<'a> Attempt<'a> {
         self.sources.iter().filter(|events| events.span.1 <= self.end).map(|events| events.source)
     }
 
-    pub fn pods(&self) -> impl Iterator<Item = &'a Membership> {
+    pub fn pods(&self) -> impl Iterator<Item = &'a PodMembership> {
         self.sources.iter().filter_map(|events| events.source.origin.pod.as_ref())
     }
 
     /// Returns the batch scheduler's job that ran the attempt.
-    pub fn scheduled(&self) -> Option<&'a Scheduled> {
+    pub fn scheduled(&self) -> Option<&'a BatchJobInfo> {
         self.sources.iter().find_map(|events| events.source.origin.scheduled.as_ref())
     }
 
     /// Whether the attempt shows neither a cause of death nor an unfinished checkpoint.
     pub fn has_no_failure(&self) -> bool {
-        self.cause.is_none() && !self.save_is_unfinished()
+        self.cause.is_none() && !self.has_unfinished_checkpoint()
     }
 
     pub fn reached_total(&self) -> bool {
@@ -218,7 +215,7 @@ impl<'a> Attempt<'a> {
     /// Returns how many steps remain after the last step line, if the total is known.
     pub fn steps_left(&self) -> Option<f64> {
         let track = self.numbered_track()?;
-        let is_zero_based = self.steps_are(|profile| profile.zero_based);
+        let is_zero_based = self.step_profile_has(|profile| profile.zero_based);
         Some(track.total_steps? as f64 - track.last().step - f64::from(is_zero_based))
     }
 
@@ -227,16 +224,15 @@ impl<'a> Attempt<'a> {
     }
 
     /// Whether the last checkpoint must print a done line, and has not.
-    // RENAME: has_unfinished_checkpoint
-    pub fn save_is_unfinished(&self) -> bool {
-        let Some(start) = self.marks.iter().rfind(|line| line.mark.what == EventKind::SaveStart)
+    pub fn has_unfinished_checkpoint(&self) -> bool {
+        let Some(start) = self.events.iter().rfind(|line| line.event.kind == EventKind::SaveStart)
         else {
             return false;
         };
         let finishes_it = |done: &LifecycleEvent| {
-            done.at >= start.mark.at && (done.step.is_none() || done.step >= start.mark.step)
+            done.at >= start.event.at && (done.step.is_none() || done.step >= start.event.step)
         };
-        start.requires_done_line() && !self.marks_of(EventKind::SaveDone).any(finishes_it)
+        start.requires_done_line() && !self.events_of_kind(EventKind::SaveDone).any(finishes_it)
     }
 }
 

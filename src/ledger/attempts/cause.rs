@@ -8,7 +8,7 @@
 //! E0301 10:04:25.000000 1 api.py:1] failed (exitcode: 1)                a hint
 //! ```
 
-use super::attempt::{Attempt, Cause, Sourced};
+use super::attempt::{Attempt, Cause, SourcedEvent};
 use super::track::Track;
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, TIE_BREAK_SECS};
 use crate::model::digest::{EventKind, Failure};
@@ -35,16 +35,16 @@ const MAX_FAULT_DELAY_SECS: f64 = 15.0;
 #[derive(Clone, Copy)]
 struct FailureLine<'a> {
     failure: &'a Failure,
-    line: Sourced<'a>,
+    line: SourcedEvent<'a>,
 }
 
 impl<'a> FailureLine<'a> {
-    fn new(line: Sourced<'a>) -> Option<Self> {
-        Some(Self { failure: line.mark.failure()?, line })
+    fn new(line: SourcedEvent<'a>) -> Option<Self> {
+        Some(Self { failure: line.event.failure()?, line })
     }
 
     fn at(&self) -> Time {
-        self.line.mark.at
+        self.line.event.at
     }
 
     fn role(&self) -> Role {
@@ -53,7 +53,7 @@ impl<'a> FailureLine<'a> {
 
     /// Returns the node that the line names, or else the node that logged it.
     fn node(&self) -> Option<&'a String> {
-        self.failure.node.as_ref().or(self.line.from.source.origin.node.as_ref())
+        self.failure.node.as_ref().or(self.line.source_events.source.origin.node.as_ref())
     }
 }
 
@@ -69,7 +69,7 @@ pub fn from_logs(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
         Some(cause) if matches!(cause.reason, Reason::Exception | Reason::Unknown) => {
             Some(Cause { reason: Reason::Nan, node: None, ..cause })
         }
-        None if was_replaced && attempt.ended_at().is_none() && !attempt.reached_total() => {
+        None if was_replaced && attempt.end_line_at().is_none() && !attempt.reached_total() => {
             let evidence = if numbered {
                 format!("The loss was not finite from step {diverged_step} on.")
             } else {
@@ -86,8 +86,10 @@ pub fn from_logs(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
 /// cause if no progress followed it, and no other failure came clearly before it.
 pub fn with_gpu_faults(attempt: &Attempt<'_>, faults: &[GpuFault]) -> Option<Cause> {
     let logged = attempt.cause.as_ref();
-    let last_checkpoint_at =
-        attempt.marks_of(EventKind::SaveDone).next_back().map_or(attempt.start, |event| event.at);
+    let last_checkpoint_at = attempt
+        .events_of_kind(EventKind::SaveDone)
+        .next_back()
+        .map_or(attempt.start, |event| event.at);
     let earliest = survived_until(attempt).max(last_checkpoint_at) - MAX_DISORDER_SECS;
     // A process that a fault kills outright may have run for another interval after its last line.
     let silent_until = attempt.end + attempt.track.as_ref().map_or(0.0, Track::last_interval_secs);
@@ -107,18 +109,18 @@ pub fn with_gpu_faults(attempt: &Attempt<'_>, faults: &[GpuFault]) -> Option<Cau
 }
 
 /// Returns the cause that the failures among these lines point to. The lines are in order of time.
-pub fn from_lines<'a>(lines: impl Iterator<Item = Sourced<'a>>) -> Option<Cause> {
+pub fn from_lines<'a>(lines: impl Iterator<Item = SourcedEvent<'a>>) -> Option<Cause> {
     blame(lines.filter_map(FailureLine::new).collect())
 }
 
 /// Returns the cause that the attempt's failure lines point to, leaving out the harmless ones.
 fn logged_cause(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
     let survived_until = survived_until(attempt);
-    let all = attempt.marks.iter().copied().filter_map(FailureLine::new);
+    let all = attempt.events.iter().copied().filter_map(FailureLine::new);
     let mut failures: Vec<FailureLine<'_>> =
-        all.filter(|failure| failure.line.mark.until > survived_until).collect();
-    if let Some(ended_at) = attempt.ended_at()
-        && !attempt.save_is_unfinished()
+        all.filter(|failure| failure.line.event.until > survived_until).collect();
+    if let Some(ended_at) = attempt.end_line_at()
+        && !attempt.has_unfinished_checkpoint()
     {
         // Shutting down prints errors, such as `Exception ignored in: <function f>`. After the end
         // of training, only a root cause is a failure.
@@ -128,7 +130,7 @@ fn logged_cause(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
         }
     }
     let ended_attempt = |failure: &FailureLine<'_>| {
-        let event = failure.line.mark;
+        let event = failure.line.event;
         event.is_fatal() || event.until > attempt.end - MAX_DYING_SECS
     };
     if was_replaced || failures.iter().any(ended_attempt) { blame(failures) } else { None }
@@ -137,8 +139,8 @@ fn logged_cause(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
 /// Returns the time up to which failures were harmless, because the attempt got further afterwards.
 fn survived_until(attempt: &Attempt<'_>) -> Time {
     let stepped = attempt.track.as_ref().map(|track| stepped_until(attempt, track));
-    let loop_began = attempt.marks_of(EventKind::TrainStart).next().map(|event| event.at);
-    let restored = attempt.marks_of(EventKind::Restore).next().map(|event| event.at);
+    let loop_began = attempt.events_of_kind(EventKind::TrainStart).next().map(|event| event.at);
+    let restored = attempt.events_of_kind(EventKind::Restore).next().map(|event| event.at);
     [stepped, loop_began, restored].into_iter().flatten().fold(f64::MIN, f64::max)
 }
 
@@ -154,12 +156,12 @@ fn stepped_until(attempt: &Attempt<'_>, track: &Track) -> Time {
     };
 
     // A signal is handled at the end of the current step, so a step line may still follow it.
-    let last_signal = attempt.marks.iter().rfind(|line| {
-        let role = line.mark.failure().map(|failure| failure.role);
+    let last_signal = attempt.events.iter().rfind(|line| {
+        let role = line.event.failure().map(|failure| failure.role);
         matches!(role, Some(Role::Signal | Role::Scheduler))
     });
     let earliest_fatal_signal = stepped_until - track.last_interval_secs() - MAX_DYING_SECS;
-    match last_signal.map(|line| line.mark.at - TIE_BREAK_SECS) {
+    match last_signal.map(|line| line.event.at - TIE_BREAK_SECS) {
         Some(before_signal) if before_signal > earliest_fatal_signal => {
             before_signal.min(stepped_until)
         }
@@ -219,7 +221,8 @@ fn launcher_summary<'a>(
         is_same_worker
             && other.role() == Role::Hint
             && other.failure.node.is_some()
-            && other.line.from.source.origin.unit == blamed.line.from.source.origin.unit
+            && other.line.source_events.source.origin.unit
+                == blamed.line.source_events.source.origin.unit
     })
 }
 

@@ -105,7 +105,7 @@ fn opens_job(job: &[Attempt<'_>], later: &[Attempt<'_>], timeout_secs: f64) -> O
 
 /// Returns the attempt's last restore line, unless that restores step 0.
 fn last_restore<'a>(attempt: &Attempt<'a>) -> Option<&'a LifecycleEvent> {
-    attempt.marks_of(EventKind::Restore).next_back().filter(|event| event.step != Some(0))
+    attempt.events_of_kind(EventKind::Restore).next_back().filter(|event| event.step != Some(0))
 }
 
 fn is_from_scratch(attempt: &Attempt<'_>) -> bool {

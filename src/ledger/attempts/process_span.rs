@@ -45,11 +45,11 @@ impl ProcessSpan<'_> {
 
     /// Whether the span has a start-up, restore or start-of-training line.
     pub fn shows_process_starting(&self) -> bool {
-        self.events.iter().any(|event| event.begins())
+        self.events.iter().any(|event| event.is_startup())
     }
 
     pub fn begins_training_loop(&self) -> bool {
-        self.events.iter().any(|event| event.what == EventKind::TrainStart)
+        self.events.iter().any(|event| event.kind == EventKind::TrainStart)
     }
 }
 
@@ -100,7 +100,7 @@ impl From<Restart> for StartReason {
 
 /// Something that a new process would print, but that a running one may print too.
 #[derive(Clone, Copy)]
-enum Candidate<'a> {
+enum RestartSign<'a> {
     /// A start-up, restore or start-of-training line.
     Line(&'a LifecycleEvent),
     ProgressBar,
@@ -113,13 +113,13 @@ enum Candidate<'a> {
 /// Returns the source's process spans, oldest first. There is at least one.
 pub fn split_at_restarts<'a>(source: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a>> {
     let all_series = series_that_show_restarts(source);
-    let mut points: Vec<&StepPoint> = all_series.iter().flat_map(|series| &series.knots).collect();
+    let mut points: Vec<&StepPoint> = all_series.iter().flat_map(|series| &series.points).collect();
     points.sort_by(|a, b| a.at.total_cmp(&b.at));
     let index = RestartIndex::new(source);
 
     let events_between = |from: Time, to: Time| {
-        let first = source.marks_before(from);
-        first..source.marks_before(to).max(first)
+        let first = source.count_events_before(from);
+        first..source.count_events_before(to).max(first)
     };
     let span = |restart: Option<Restart>, start: Time, end: Time, next_start: Time| {
         let first_point = points.get(points.partition_point(|point| point.at < start));
@@ -128,7 +128,7 @@ pub fn split_at_restarts<'a>(source: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a
             restart,
             start,
             end,
-            events: &source.marks[events_between(start, next_start)],
+            events: &source.events[events_between(start, next_start)],
             first_step_at: first_point.map(|point| point.at).filter(|at| *at < next_start),
         }
     };
@@ -165,7 +165,7 @@ fn series_that_show_restarts<'a>(source: &SourceEvents<'a>) -> Vec<&'a StepSerie
     let (mut chosen, unnumbered): (Vec<&StepSeries>, Vec<&StepSeries>) =
         source.series.iter().partition(|series| series.numbered);
     let last_numbered_at =
-        chosen.iter().filter_map(|series| Some(series.knots.last()?.at)).reduce(f64::max);
+        chosen.iter().filter_map(|series| Some(series.points.last()?.at)).reduce(f64::max);
     match last_numbered_at {
         None => chosen.extend(unnumbered),
         Some(at) => {
@@ -181,19 +181,19 @@ fn series_that_show_restarts<'a>(source: &SourceEvents<'a>) -> Vec<&'a StepSerie
 fn candidates<'a>(
     source: &SourceEvents<'a>,
     all_series: &[&StepSeries],
-) -> Vec<(Time, Candidate<'a>)> {
-    let start_lines = source.marks.iter().filter(|event| event.begins());
-    let mut candidates: Vec<(Time, Candidate<'a>)> =
-        start_lines.map(|event| (event.at, Candidate::Line(event))).collect();
+) -> Vec<(Time, RestartSign<'a>)> {
+    let start_lines = source.events.iter().filter(|event| event.is_startup());
+    let mut candidates: Vec<(Time, RestartSign<'a>)> =
+        start_lines.map(|event| (event.at, RestartSign::Line(event))).collect();
 
     let mut previous_bar_end = f64::MIN;
     for bar in all_series.iter().filter(|series| series.bar.is_some()) {
         if let Some(start) = bar.start() {
             // A bar's time is only good to a second, but it did appear after the previous bar.
             let at = start.max(previous_bar_end + MIN_SEPARATION_SECS);
-            candidates.push((at, Candidate::ProgressBar));
+            candidates.push((at, RestartSign::ProgressBar));
         }
-        previous_bar_end = bar.knots.last().map_or(previous_bar_end, |point| point.at);
+        previous_bar_end = bar.points.last().map_or(previous_bar_end, |point| point.at);
     }
 
     let mut previous_last_step = None;
@@ -202,7 +202,7 @@ fn candidates<'a>(
         if lines.numbered {
             previous_last_step = lines.last_step();
         }
-        candidates.extend(lines.start().map(|at| (at, Candidate::StepLines { repeats_a_step })));
+        candidates.extend(lines.start().map(|at| (at, RestartSign::StepLines { repeats_a_step })));
     }
     candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
     candidates
@@ -226,7 +226,7 @@ struct RestartIndex<'a> {
 
 impl<'a> RestartIndex<'a> {
     fn new(source: &'a SourceEvents<'a>) -> Self {
-        let events = source.marks.as_slice();
+        let events = source.events.as_slice();
         let mut silences = source.source.digest.silences.clone();
         silences.sort_by(|a, b| a.0.total_cmp(&b.0));
         let silence_follows = |event: &LifecycleEvent| {
@@ -236,8 +236,8 @@ impl<'a> RestartIndex<'a> {
         };
         let mut start_lines: BTreeMap<_, Positions> = BTreeMap::new();
         for (position, event) in events.iter().enumerate() {
-            if event.what == EventKind::Start {
-                start_lines.entry((event.voice, event.rule)).or_default().push(position);
+            if event.kind == EventKind::Start {
+                start_lines.entry((event.profile, event.rule)).or_default().push(position);
             }
         }
         Self {
@@ -247,10 +247,10 @@ impl<'a> RestartIndex<'a> {
             failures_before_silence: Positions::matching(events, |event| {
                 event.failure().is_some() && silence_follows(event)
             }),
-            loop_starts: Positions::matching(events, |event| event.what == EventKind::TrainStart),
+            loop_starts: Positions::matching(events, |event| event.kind == EventKind::TrainStart),
             ends: &source.index.ends,
             checkpoints_and_ends: Positions::matching(events, |event| {
-                matches!(event.what, EventKind::SaveStart | EventKind::SaveDone | EventKind::End)
+                matches!(event.kind, EventKind::SaveStart | EventKind::SaveDone | EventKind::End)
             }),
             start_lines,
             silences,
@@ -261,7 +261,7 @@ impl<'a> RestartIndex<'a> {
     /// step series on either side of it, and `recent` are the events between `last` and it.
     fn restart_after_steps(
         &self,
-        candidate: Candidate<'_>,
+        candidate: RestartSign<'_>,
         recent: &Range<usize>,
         last: &StepPoint,
         next: Option<&StepPoint>,
@@ -271,20 +271,20 @@ impl<'a> RestartIndex<'a> {
         match candidate {
             // A running job prints start-up lines too, as when NCCL sets up another communicator.
             // So it takes a failure, and steps that did not keep their pace.
-            Candidate::Line(line) if line.what == EventKind::Start => {
+            RestartSign::Line(line) if line.kind == EventKind::Start => {
                 let keeps_pace = steps_continue && next.is_some_and(|next| next.intervals > 1);
                 (has_failed && !keeps_pace).then_some(Restart::StartAfterFailure)
             }
-            Candidate::Line(_) if has_failed => Some(Restart::StartAfterFailure),
-            Candidate::Line(line)
-                if line.what == EventKind::Restore && line.step >= Some(last.step) =>
+            RestartSign::Line(_) if has_failed => Some(Restart::StartAfterFailure),
+            RestartSign::Line(line)
+                if line.kind == EventKind::Restore && line.step >= Some(last.step) =>
             {
                 Some(Restart::Restored)
             }
             // If steps do continue, this is another rank's buffered output, arriving late.
-            Candidate::Line(_) => (!steps_continue).then_some(Restart::TrainingBeganAgain),
-            Candidate::ProgressBar => Some(Restart::NewProgressBar),
-            Candidate::StepLines { repeats_a_step } => {
+            RestartSign::Line(_) => (!steps_continue).then_some(Restart::TrainingBeganAgain),
+            RestartSign::ProgressBar => Some(Restart::NewProgressBar),
+            RestartSign::StepLines { repeats_a_step } => {
                 if repeats_a_step || !steps_continue {
                     Some(Restart::StepsWentBack)
                 } else if has_failed {
@@ -300,7 +300,7 @@ impl<'a> RestartIndex<'a> {
     /// rank that never prints steps. `so_far` are the span's events before the candidate.
     fn restart_before_any_step(
         &self,
-        candidate: Candidate<'_>,
+        candidate: RestartSign<'_>,
         so_far: &Range<usize>,
     ) -> Option<Restart> {
         let loop_start = self.loop_starts.first_in(so_far);
@@ -309,21 +309,22 @@ impl<'a> RestartIndex<'a> {
         let has_died = self.fatal_failures.any_in(so_far)
             || loop_start.is_some_and(|start| self.failures.any_in(&(start..so_far.end)));
         match candidate {
-            Candidate::Line(_) if has_died => Some(Restart::StartAfterFailure),
-            Candidate::Line(line) if line.what == EventKind::Start => {
-                let same_line = self.start_lines.get(&(line.voice, line.rule))?.first_in(so_far)?;
+            RestartSign::Line(_) if has_died => Some(Restart::StartAfterFailure),
+            RestartSign::Line(line) if line.kind == EventKind::Start => {
+                let same_line =
+                    self.start_lines.get(&(line.profile, line.rule))?.first_in(so_far)?;
                 let crashed = self.failures_before_silence.any_in(&(same_line..so_far.end));
                 crashed.then_some(Restart::StartLineRepeated)
             }
-            Candidate::Line(line) => {
+            RestartSign::Line(line) => {
                 let loop_began_long_ago = loop_start.is_some_and(|start| {
                     line.at - self.events[start].at > MAX_RANK_START_SPREAD_SECS
                 });
                 let has_trained = self.checkpoints_and_ends.any_in(so_far)
-                    && (line.what == EventKind::Restore || loop_start.is_some());
+                    && (line.kind == EventKind::Restore || loop_start.is_some());
                 (loop_began_long_ago || has_trained).then_some(Restart::TrainingBeganAgain)
             }
-            Candidate::ProgressBar | Candidate::StepLines { .. } => {
+            RestartSign::ProgressBar | RestartSign::StepLines { .. } => {
                 let last_event = self.events[so_far.clone()].last();
                 (has_died && last_event.is_some_and(|event| event.is_fatal()))
                     .then_some(Restart::StepsAfterFailure)
@@ -338,13 +339,13 @@ impl<'a> RestartIndex<'a> {
         let recent = &self.events[recent];
         let old_until = recent
             .iter()
-            .filter(|event| !matches!(event.what, EventKind::Start | EventKind::Restore))
+            .filter(|event| !matches!(event.kind, EventKind::Start | EventKind::Restore))
             .map(|event| event.until)
             .fold(alive_at, f64::max)
             .min(restart_at);
         let new_by = recent
             .iter()
-            .find(|event| event.begins() && event.timed && event.at > old_until)
+            .find(|event| event.is_startup() && event.timed && event.at > old_until)
             .map_or(restart_at, |event| event.at);
 
         let starts = old_until - MAX_DISORDER_SECS..new_by;

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::attempt::{Attempt, AttemptStart, Cause, MAX_CLOCK_SKEW_SECS, Sourced};
+use super::attempt::{Attempt, AttemptStart, Cause, MAX_CLOCK_SKEW_SECS, SourcedEvent};
 use super::cause;
 use super::process_span::{self, ProcessSpan};
 use super::track::{SeriesPart, Track};
@@ -24,7 +24,7 @@ struct Draft<'a> {
     start_reason: AttemptStart,
     /// Sorted by their starts. The first span opened the attempt.
     spans: Vec<ProcessSpan<'a>>,
-    events: Vec<Sourced<'a>>,
+    events: Vec<SourcedEvent<'a>>,
     series_parts: Vec<SeriesPart<'a>>,
 }
 
@@ -38,7 +38,7 @@ pub fn into_attempts<'a>(sources: &'a [SourceEvents<'a>]) -> Vec<Attempt<'a>> {
     for (index, draft) in drafts.into_iter().enumerate() {
         let mut attempt = draft.finish(starts.get(index + 1).copied());
         if let Some(previous) = attempts.last()
-            && attempt.is_inner
+            && attempt.starts_mid_source
         {
             attempt.earliest = previous.end;
         }
@@ -102,7 +102,7 @@ fn opens_attempt(span: &ProcessSpan<'_>, current: &[ProcessSpan<'_>]) -> Option<
         return Some(AttemptStart::ReplicaReplaced);
     }
     // A `.err` and its `.out` are one process, and a pod's containers run side by side.
-    if current.iter().any(|other| other.origin().is_beside(span.origin())) {
+    if current.iter().any(|other| other.origin().is_in_same_unit(span.origin())) {
         return None;
     }
 
@@ -120,7 +120,7 @@ fn opens_attempt(span: &ProcessSpan<'_>, current: &[ProcessSpan<'_>]) -> Option<
 /// Returns how `span` follows on from a span that has ended, if it runs in the same place.
 fn succeeds_ended_span(span: &ProcessSpan<'_>, ended: &ProcessSpan<'_>) -> Option<AttemptStart> {
     let (new, old) = (span.origin(), ended.origin());
-    if new.id == old.id && new.is_beside(old) {
+    if new.id == old.id && new.is_in_same_unit(old) {
         return Some(
             span.restart.map_or(AttemptStart::ReplicaReplaced, AttemptStart::RestartInLog),
         );
@@ -141,7 +141,7 @@ fn succeeds_ended_span(span: &ProcessSpan<'_>, ended: &ProcessSpan<'_>) -> Optio
 /// the start of the new one by as much as their clocks can differ.
 fn replaces_pod(span: &ProcessSpan<'_>, old: &SourceEvents<'_>) -> bool {
     let (new_origin, old_origin) = (span.origin(), &old.source.origin);
-    new_origin.is_of_pod()
+    new_origin.is_from_pod()
         && new_origin.replica.is_some()
         && new_origin.container == old_origin.container
         && new_origin.replica == old_origin.replica
@@ -186,7 +186,7 @@ fn is_quiet_replica(span: &ProcessSpan<'_>, current: &[ProcessSpan<'_>]) -> bool
     if span.first_step_at.is_some() {
         return false;
     }
-    let Some(failure) = first_event.failure() else { return !first_event.begins() };
+    let Some(failure) = first_event.failure() else { return !first_event.is_startup() };
     let fails_with_the_others = first_event.at - span.start < TRACEBACK_SECS
         && current.iter().any(|other| span.start - other.end < MAX_DISORDER_SECS);
     failure.role == Role::Echo || fails_with_the_others
@@ -214,19 +214,19 @@ fn assign_events<'a>(sources: &'a [SourceEvents<'a>], starts: &[Time], drafts: &
             starts.partition_point(|start| *start <= at).saturating_sub(1).min(max_index)
         };
 
-        for &event in &source.marks {
+        for &event in &source.events {
             let mut index = attempt_at(event.at);
             // One line may end a training and begin the next. The end belongs to the earlier one.
-            if event.what == EventKind::End && starts[index] == event.at {
+            if event.kind == EventKind::End && starts[index] == event.at {
                 index = index.saturating_sub(1);
             }
-            drafts[index].events.push(Sourced { mark: event, from: source });
+            drafts[index].events.push(SourcedEvent { event, source_events: source });
         }
         for series in &source.series {
             // Steps at an even pace did not restart. If they cross the start of an attempt, the
             // clocks differ, so they are kept together.
             let parts = series
-                .knots
+                .points
                 .chunk_by(|a, b| b.intervals > 1 || attempt_at(a.at) == attempt_at(b.at));
             for points in parts {
                 let part = SeriesPart { source_index, series, points };
@@ -240,7 +240,7 @@ impl<'a> Draft<'a> {
     /// Builds the attempt. `next_start` is the start of the attempt that follows it, if one does.
     fn finish(self, next_start: Option<Time>) -> Attempt<'a> {
         let Self { start_reason, spans, mut events, series_parts } = self;
-        events.sort_by(|a, b| a.mark.at.total_cmp(&b.mark.at));
+        events.sort_by(|a, b| a.event.at.total_cmp(&b.event.at));
 
         let mut track = Track::merge(&series_parts);
         if let Some(track) = &mut track
@@ -254,7 +254,7 @@ impl<'a> Draft<'a> {
         let start = spans[0].start;
         let latest_end = next_start.unwrap_or(f64::MAX);
         let span_ends = spans.iter().map(|span| span.end).filter(|end| *end <= latest_end);
-        let event_ends = events.iter().map(|line| line.mark.until);
+        let event_ends = events.iter().map(|line| line.event.until);
         let last_step_at = track.as_ref().map(|track| track.last().at);
         let end = span_ends.chain(event_ends).chain(last_step_at).fold(start, f64::max);
 
@@ -272,11 +272,11 @@ impl<'a> Draft<'a> {
             start_reason,
             earliest: start,
             end: end.min(latest_end),
-            is_inner: start > sources[0].span.0,
+            starts_mid_source: start > sources[0].span.0,
             sources,
-            marks: events,
+            events,
             track,
-            last_unnumbered: last_unnumbered_step_at,
+            last_unnumbered_step_at,
             cause: None,
         };
         attempt.cause = cause::from_logs(&attempt, next_start.is_some());
@@ -296,8 +296,10 @@ fn explain_with_undated_failures(attempts: &mut [Attempt<'_>], source: &SourceEv
     let Some((last, replaced)) = attempts.split_last_mut() else { return };
     let mut candidates = replaced.iter_mut().rev().chain([last]);
     if let Some(attempt) = candidates.find(|attempt| is_unexplained(attempt)) {
-        let lines =
-            source.undated_failures.iter().map(|event| Sourced { mark: event, from: source });
+        let lines = source
+            .undated_failures
+            .iter()
+            .map(|event| SourcedEvent { event, source_events: source });
         attempt.cause = cause::from_lines(lines).map(|cause| Cause { at: attempt.end, ..cause });
     }
 }

@@ -29,11 +29,11 @@ pub struct SeriesPart<'a> {
 
 impl SeriesPart<'_> {
     fn starts_series(&self) -> bool {
-        self.series.knots.first() == self.points.first()
+        self.series.points.first() == self.points.first()
     }
 
     fn ends_series(&self) -> bool {
-        self.series.knots.last() == self.points.last()
+        self.series.points.last() == self.points.last()
     }
 
     fn first_step(&self) -> u64 {
@@ -41,13 +41,13 @@ impl SeriesPart<'_> {
     }
 
     fn step_lines(&self) -> u64 {
-        self.points.iter().map(|point| point.reports).sum()
+        self.points.iter().map(|point| point.step_lines).sum()
     }
 }
 
 /// A step, and the time at which it ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Point {
+pub struct TrackPoint {
     pub step: f64,
     pub at: Time,
 }
@@ -56,8 +56,8 @@ pub struct Point {
 /// differs from its neighbours. Its steps rise, and its time never goes back.
 #[derive(Clone, Copy, Debug)]
 pub struct Stretch {
-    pub from: Point,
-    pub to: Point,
+    pub from: TrackPoint,
+    pub to: TrackPoint,
     /// How many reporting intervals the stretch holds, at least 1.
     pub intervals: f64,
     /// The mean seconds by which an interval missed the stretch's pace.
@@ -66,13 +66,12 @@ pub struct Stretch {
 
 impl Stretch {
     /// Returns a stretch of one interval.
-    pub fn single(from: Point, to: Point) -> Self {
-        Self { from, to: Point { at: to.at.max(from.at), ..to }, intervals: 1.0, spread: 0.0 }
+    pub fn single(from: TrackPoint, to: TrackPoint) -> Self {
+        Self { from, to: TrackPoint { at: to.at.max(from.at), ..to }, intervals: 1.0, spread: 0.0 }
     }
 
     /// Returns the stretch's duration in seconds.
-    // RENAME: duration
-    pub fn length(&self) -> f64 {
+    pub fn duration(&self) -> f64 {
         self.to.at - self.from.at
     }
 
@@ -82,12 +81,12 @@ impl Stretch {
 
     /// Returns the mean seconds per step, pauses included.
     pub fn step_secs(&self) -> f64 {
-        self.length() / self.steps()
+        self.duration() / self.steps()
     }
 
     /// Returns the mean seconds between two step lines.
     pub fn interval_secs(&self) -> f64 {
-        self.length() / self.intervals
+        self.duration() / self.intervals
     }
 
     /// Whether the stretch has enough intervals to be the job's pace.
@@ -119,11 +118,10 @@ pub struct Track {
     /// The step of the first step line. It is below `first.step` if that line's time is unknown.
     pub first_step: f64,
     /// The first step line whose time is known.
-    pub first: Point,
+    pub first: TrackPoint,
     pub stretches: Vec<Stretch>,
     /// How many step lines there are, with those of several replicas counted once.
-    // RENAME: step_lines
-    pub reports: u64,
+    pub step_lines: u64,
     /// The steps from one step line to the next.
     pub stride: f64,
     /// One tick of the clock, in seconds.
@@ -168,7 +166,7 @@ impl Track {
             track.extend(part, offset);
         }
         let last_parts = parts.iter().filter(|part| part.ends_series());
-        track.diverged = last_parts.filter_map(|part| part.series.diverged).min();
+        track.diverged = last_parts.filter_map(|part| part.series.diverged_at_step).min();
         Some(track)
     }
 
@@ -179,15 +177,15 @@ impl Track {
             numbered: series.numbered,
             timed: series.timed,
             first_step: part.first_step() as f64 + offset,
-            first: Point { step: part.points[0].step as f64 + offset, at: part.points[0].at },
+            first: TrackPoint { step: part.points[0].step as f64 + offset, at: part.points[0].at },
             stretches: Vec::new(),
-            reports: part.points[0].reports,
+            step_lines: part.points[0].step_lines,
             stride: series.stride as f64,
             resolution: series.resolution,
             lag: series.lag,
             step_time: series.step_time,
             total_steps: series.total_steps,
-            epoch_length: series.cycle.and_then(|cycle| cycle.length),
+            epoch_length: series.epoch_numbering.and_then(|cycle| cycle.length),
             tflops: (0.0, 0),
             diverged: None,
             bar_appeared: None,
@@ -198,7 +196,7 @@ impl Track {
             track.tflops = series.tflops;
             track.bar_appeared = series.bar.map(|bar| bar.appeared);
             track.epochs = series.epochs.map(|(first, last)| {
-                let per_line = (last - first) / (series.reports() as f64 - 1.0);
+                let per_line = (last - first) / (series.step_line_count() as f64 - 1.0);
                 EpochProgress { first, per_line: per_line.is_normal().then_some(per_line) }
             });
         }
@@ -211,7 +209,7 @@ impl Track {
         let mut previous_step: Option<f64> = None;
         for point in part.points {
             let from = self.last();
-            let to = Point { step: point.step as f64 + offset, at: point.at };
+            let to = TrackPoint { step: point.step as f64 + offset, at: point.at };
             if to.step > from.step {
                 // Another replica may already have covered the start of this stretch.
                 let new_share = previous_step
@@ -221,7 +219,7 @@ impl Track {
                     spread: point.spread,
                     ..Stretch::single(from, to)
                 });
-                self.reports += (point.reports as f64 * new_share).round().max(1.0) as u64;
+                self.step_lines += (point.step_lines as f64 * new_share).round().max(1.0) as u64;
                 self.timed &= part.series.timed;
             }
             previous_step = Some(to.step);
@@ -229,7 +227,7 @@ impl Track {
     }
 
     /// Returns the last step line.
-    pub fn last(&self) -> Point {
+    pub fn last(&self) -> TrackPoint {
         self.stretches.last().map_or(self.first, |stretch| stretch.to)
     }
 
@@ -240,7 +238,7 @@ impl Track {
 
     /// Whether the track gives a time per step. One step line does only if it prints that time.
     pub fn shows_pace(&self) -> bool {
-        self.numbered && (self.reports > 1 || self.step_time.is_some())
+        self.numbered && (self.step_lines > 1 || self.step_time.is_some())
     }
 
     /// Whether the first step line is the first of a training. A single step line is assumed to be,
@@ -286,7 +284,7 @@ impl Track {
         let at = at + if self.timed { STREAM_SWAP_SECS + self.resolution / 2.0 } else { 0.0 };
         (at >= self.first.at).then(|| {
             let Some(stretch) = self.stretch_at(at) else { return self.last().step };
-            let elapsed_intervals = (at - stretch.from.at) / stretch.length() * stretch.intervals;
+            let elapsed_intervals = (at - stretch.from.at) / stretch.duration() * stretch.intervals;
             let whole_intervals = (elapsed_intervals + INTERPOLATION_SLACK_INTERVALS)
                 .floor()
                 .min(stretch.intervals - 1.0);

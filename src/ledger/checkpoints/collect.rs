@@ -4,7 +4,7 @@
 //! line belongs to. If there is none, the line begins a new pause.
 
 use super::pause::{self, Announcement, Pause, PauseKind};
-use crate::ledger::attempts::attempt::{Attempt, Sourced};
+use crate::ledger::attempts::attempt::{Attempt, SourcedEvent};
 use crate::ledger::attempts::track::Track;
 use crate::model::digest::{EventKind, LifecycleEvent};
 use crate::model::event::Reason;
@@ -25,12 +25,12 @@ pub fn pauses(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
     let mut collector = Collector {
         track,
         is_numbered: track.is_none_or(|track| track.numbered),
-        end_line_at: attempt.ended_at(),
+        end_line_at: attempt.end_line_at(),
         pauses: Vec::new(),
         oldest_open_evaluation: 0,
     };
-    for (position, line) in attempt.marks.iter().enumerate() {
-        if let Some(kind) = PauseKind::for_event(&line.mark.what) {
+    for (position, line) in attempt.events.iter().enumerate() {
+        if let Some(kind) = PauseKind::for_event(&line.event.kind) {
             collector.add_line(kind, line, position);
         }
     }
@@ -40,11 +40,11 @@ pub fn pauses(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
     // If the framework prints no steps, no later step can confirm a checkpoint. Each one is then
     // trusted, unless the attempt died of a failed write.
     let trusts_all = track.is_none()
-        && attempt.marks.iter().any(|line| line.traits().silent_steps)
+        && attempt.events.iter().any(|line| line.profile().silent_steps)
         && attempt.cause.as_ref().is_none_or(|cause| cause.reason != Reason::Storage);
     for pause in &mut pauses {
         let step_followed = pause.step.is_some() && last_step > pause.step;
-        let end_followed = end_line_at.is_some_and(|end| pause.seen <= end);
+        let end_followed = end_line_at.is_some_and(|end| pause.first_line_at <= end);
         pause.finish(last_step, trusts_all || step_followed || end_followed);
     }
     pause::sort(&mut pauses);
@@ -73,10 +73,10 @@ struct Placement {
 
 impl Collector<'_> {
     /// `position` is that of the line among the attempt's events.
-    fn add_line(&mut self, kind: PauseKind, line: &Sourced<'_>, position: usize) {
-        let event = line.mark;
+    fn add_line(&mut self, kind: PauseKind, line: &SourcedEvent<'_>, position: usize) {
+        let event = line.event;
         let placement = self.place(line);
-        let existing = if event.what == EventKind::EvalDone {
+        let existing = if event.kind == EventKind::EvalDone {
             self.evaluation_for_result(event, placement)
         } else {
             self.recent_pause_for(kind, event, placement.step)
@@ -92,9 +92,9 @@ impl Collector<'_> {
                 pause.step = placement.step;
             }
         }
-        if event.what == EventKind::EvalDone {
-            let first = pause.results.map_or(position, |(first, _)| first);
-            pause.results = Some((first, position));
+        if event.kind == EventKind::EvalDone {
+            let first = pause.result_events.map_or(position, |(first, _)| first);
+            pause.result_events = Some((first, position));
         }
         pause.record_line(line, self.track);
     }
@@ -112,7 +112,7 @@ impl Collector<'_> {
             pause.late_step = placement.step;
         }
         if self.is_numbered {
-            pause.label = placement.step.map(|step| step as u64);
+            pause.step_number = placement.step.map(|step| step as u64);
         }
         self.pauses.push(pause);
         self.pauses.len() - 1
@@ -120,8 +120,8 @@ impl Collector<'_> {
 
     /// Places a line by the step that it names, or else by the step line before it on its stream,
     /// or else by its time.
-    fn place(&self, line: &Sourced<'_>) -> Placement {
-        let event = line.mark;
+    fn place(&self, line: &SourcedEvent<'_>) -> Placement {
+        let event = line.event;
         let on_track =
             |step: Option<u64>| if self.is_numbered { step.map(|step| step as f64) } else { None };
         let Some(track) = self.track else {
@@ -150,7 +150,7 @@ impl Collector<'_> {
     ) -> Option<usize> {
         let awaits_result = |pause: &Pause| {
             pause.kind == PauseKind::Evaluation
-                && pause.done.is_none()
+                && pause.done_at.is_none()
                 && (result.step.is_none() || pause.step <= placement.step)
         };
         let open = (self.oldest_open_evaluation..self.pauses.len())
@@ -165,8 +165,8 @@ impl Collector<'_> {
         if placement.before_step_line.is_some() && latest.late_step != placement.step {
             return None;
         }
-        let is_same_step = result.step.is_some() && result.step == latest.label;
-        let just_ended = latest.done > Some(result.at - SAME_PAUSE_SECS);
+        let is_same_step = result.step.is_some() && result.step == latest.step_number;
+        let just_ended = latest.done_at > Some(result.at - SAME_PAUSE_SECS);
         let adds_to_latest = (is_same_step && latest.start.is_some())
             || (just_ended && (is_same_step || result.duration == latest.duration));
         adds_to_latest.then_some(index)
@@ -182,9 +182,9 @@ impl Collector<'_> {
         // The final checkpoint after the end of training is a new one, even at the same step. Only
         // a line that finishes an earlier checkpoint belongs to one from before the end.
         let end = self.end_line_at.unwrap_or(f64::MAX);
-        let may_cross_end = event.what == EventKind::SaveDone
-            || (event.what == EventKind::SaveProgress && event.at == end);
-        let is_on_same_side = |pause: &Pause| (pause.seen < end) == (event.at < end);
+        let may_cross_end = event.kind == EventKind::SaveDone
+            || (event.kind == EventKind::SaveProgress && event.at == end);
+        let is_on_same_side = |pause: &Pause| (pause.first_line_at < end) == (event.at < end);
 
         let newest_first = self.pauses.iter().enumerate().rev();
         newest_first
@@ -198,7 +198,7 @@ impl Collector<'_> {
 }
 
 fn is_done_line(event: &LifecycleEvent) -> bool {
-    matches!(event.what, EventKind::SaveDone | EventKind::EvalDone)
+    matches!(event.kind, EventKind::SaveDone | EventKind::EvalDone)
 }
 
 /// Returns a line's position on the track if the line of its step was printed only after it, as in
@@ -212,11 +212,11 @@ fn is_done_line(event: &LifecycleEvent) -> bool {
 ///
 /// `last_printed` is the last step that seems to have been printed before the line.
 fn position_before_step_line(
-    line: &Sourced<'_>,
+    line: &SourcedEvent<'_>,
     track: &Track,
     last_printed: Option<f64>,
 ) -> Option<f64> {
-    let event = line.mark;
+    let event = line.event;
     // A line that was placed by its time seems to follow a step line of the same instant.
     let is_one_line_ahead =
         line.precedes_step_line() && (!track.numbered || line.previous_step().is_none());
@@ -229,7 +229,7 @@ fn position_before_step_line(
         Some(_) if !track.numbered => false,
         Some(named) => {
             last_printed.map_or(named >= next_printed, |printed| named > printed)
-                && line.from.authority.stepper()?.late_reports
+                && line.source_events.precedence.step_profile()?.late_reports
         }
         // A pause that prints only its end runs from the step line before it. If that were the
         // step line of the same instant, the pause would have taken no time.
@@ -241,21 +241,21 @@ fn position_before_step_line(
 
 /// Whether a line that followed `step` is part of an earlier pause of its kind.
 fn belongs_to(event: &LifecycleEvent, step: Option<f64>, pause: &Pause) -> bool {
-    match (&event.what, event.step) {
+    match (&event.kind, event.step) {
         // An evaluation's bar is drawn once more after its result is printed.
-        (EventKind::EvalStart, _) if pause.done.is_some() => {
-            pause.step == step && pause.done > Some(event.at - SAME_PAUSE_SECS)
+        (EventKind::EvalStart, _) if pause.done_at.is_some() => {
+            pause.step == step && pause.done_at > Some(event.at - SAME_PAUSE_SECS)
         }
         // Redrawing the training bar may reveal one more step in the middle of an evaluation.
         (EventKind::EvalStart, _) => {
             pause.step == step || pause.blocked_until > Some(event.at - BAR_REDRAW_SECS)
         }
-        (_, Some(_)) if pause.names_step => pause.label == event.step,
-        (EventKind::SaveDone, None) => pause.done.is_none() || pause.saved_step() == step,
+        (_, Some(_)) if pause.names_step => pause.step_number == event.step,
+        (EventKind::SaveDone, None) => pause.done_at.is_none() || pause.saved_step() == step,
         // Buffered step lines may come out between a checkpoint's first two lines.
         (EventKind::SaveProgress, None)
             if pause.announcement == Announcement::Started
-                && event.at - pause.seen < SAME_PAUSE_SECS =>
+                && event.at - pause.first_line_at < SAME_PAUSE_SECS =>
         {
             true
         }

@@ -48,20 +48,20 @@ impl CheckpointIndex {
     /// Adds the checkpoints among the pauses of one attempt.
     pub fn add(&mut self, attempt: usize, pauses: &[Pause]) {
         for (index, pause) in pauses.iter().enumerate().filter(|(_, pause)| pause.is_checkpoint()) {
-            self.by_step_number.insert(pause.label, pause.saved_step());
+            self.by_step_number.insert(pause.step_number, pause.saved_step());
             let Some(step) = pause.saved_step() else { continue };
             let location = PauseLocation { attempt, pause: index };
-            let checkpoint = IndexedCheckpoint { location, step, step_number: pause.label };
+            let checkpoint = IndexedCheckpoint { location, step, step_number: pause.step_number };
             let at_step = self.by_step.entry(step.into()).or_insert(CheckpointsAtStep {
                 first: checkpoint,
                 latest: checkpoint,
                 latest_complete: None,
             });
             at_step.latest = checkpoint;
-            if pause.complete {
+            if pause.is_complete {
                 at_step.latest_complete = Some(location);
             }
-            if pause.complete || !pause.requires_done_line() {
+            if pause.is_complete || !pause.requires_done_line() {
                 self.restorable.insert(step.into());
             }
         }

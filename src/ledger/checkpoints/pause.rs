@@ -8,7 +8,7 @@
 //! successfully saved checkpoint from iteration 100 to /ckpt       done
 //! ```
 
-use crate::ledger::attempts::attempt::Sourced;
+use crate::ledger::attempts::attempt::SourcedEvent;
 use crate::ledger::attempts::track::Track;
 use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::model::digest::{EventKind, LifecycleEvent};
@@ -105,14 +105,12 @@ pub struct Pause {
     /// The step that the pause followed, if that step's line was printed only after the pause.
     pub(super) late_step: Option<f64>,
     /// The step as the log numbers it, if the pause's lines or the step lines have numbers.
-    // RENAME: step_number
-    pub label: Option<u64>,
+    pub step_number: Option<u64>,
     /// One of the pause's own lines gave `step_number`.
     pub(super) names_step: bool,
     /// The time of the pause's first line. An unlogged checkpoint has none, and holds `f64::MAX`,
     /// or the time of the end-of-training line if it came after the last step.
-    // RENAME: first_line_at
-    pub seen: Time,
+    pub first_line_at: Time,
     /// The time of its start line, if that has a timestamp.
     pub start: Option<Time>,
     /// The latest time at which training is known to have been blocked.
@@ -120,15 +118,12 @@ pub struct Pause {
     /// The seconds that one of its lines printed, or an estimate from the job's other checkpoints.
     pub duration: Option<f64>,
     /// The time of its done line.
-    // RENAME: done_at
-    pub done: Option<Time>,
+    pub done_at: Option<Time>,
     pub path: Option<String>,
     /// The pause is a checkpoint that can be restored. Never true for an evaluation.
-    // RENAME: is_complete
-    pub complete: bool,
+    pub is_complete: bool,
     /// For an evaluation, the positions of its first and last result among the attempt's events.
-    // RENAME: result_events
-    pub results: Option<(usize, usize)>,
+    pub result_events: Option<(usize, usize)>,
     pub(super) announcement: Announcement,
     done_line: DoneLine,
     cost_basis: CostBasis,
@@ -144,16 +139,16 @@ impl Pause {
             kind,
             step: None,
             late_step: None,
-            label: None,
+            step_number: None,
             names_step: false,
-            seen: first_line_at,
+            first_line_at,
             start: None,
             blocked_until: None,
             duration: None,
-            done: None,
+            done_at: None,
             path: None,
-            complete: false,
-            results: None,
+            is_complete: false,
+            result_events: None,
             announcement: Announcement::Unannounced,
             done_line: DoneLine::NotRequired,
             cost_basis: CostBasis::Delay,
@@ -166,8 +161,8 @@ impl Pause {
     pub fn unlogged_checkpoint(step: f64, track: &Track, ended_by: Time) -> Self {
         Self {
             step: Some(step),
-            label: track.numbered.then_some(step as u64),
-            complete: true,
+            step_number: track.numbered.then_some(step as u64),
+            is_complete: true,
             ..Self::new(PauseKind::Checkpoint, ended_by)
         }
     }
@@ -189,7 +184,7 @@ impl Pause {
     /// Whether the pause is a checkpoint with no start, progress or done line. It is known only by
     /// the delay that it caused, or by a timer that another rank printed.
     pub fn is_inferred(&self) -> bool {
-        self.is_checkpoint() && self.done.is_none() && !self.is_announced()
+        self.is_checkpoint() && self.done_at.is_none() && !self.is_announced()
     }
 
     /// Whether the pause is a checkpoint that is complete only once it prints a done line.
@@ -198,9 +193,8 @@ impl Pause {
     }
 
     /// Whether a line said that training continues, but none said that the checkpoint is written.
-    // RENAME: returned_without_done_line
-    pub fn returned_unconfirmed(&self) -> bool {
-        self.has_returned && self.done.is_none()
+    pub fn returned_without_done_line(&self) -> bool {
+        self.has_returned && self.done_at.is_none()
     }
 
     fn is_announced(&self) -> bool {
@@ -243,7 +237,9 @@ impl Pause {
     pub fn ran_in_background_silently(&self, delay: f64) -> bool {
         self.has_only_start_and_done()
             && (self.is_background()
-                || delay < MIN_BLOCKING_SHARE * self.known_cost(self.seen) - BLOCKING_MARGIN_SECS)
+                || delay
+                    < MIN_BLOCKING_SHARE * self.known_cost(self.first_line_at)
+                        - BLOCKING_MARGIN_SECS)
     }
 
     /// Stops taking the time from the start line to the done line as the cost, if the checkpoint
@@ -259,22 +255,22 @@ impl Pause {
     fn has_only_start_and_done(&self) -> bool {
         self.requires_done_line()
             && self.start.is_some()
-            && self.done.is_some()
+            && self.done_at.is_some()
             && !self.has_returned
             && self.duration.is_none()
     }
 
     /// Updates the pause with one of its lines.
-    pub(super) fn record_line(&mut self, line: &Sourced<'_>, track: Option<&Track>) {
-        let event = line.mark;
+    pub(super) fn record_line(&mut self, line: &SourcedEvent<'_>, track: Option<&Track>) {
+        let event = line.event;
         if self.path.is_none() {
             self.path.clone_from(&event.path);
         }
         if event.step.is_some() {
-            self.label = event.step;
+            self.step_number = event.step;
             self.names_step = true;
         }
-        match event.what {
+        match event.kind {
             EventKind::SaveStart | EventKind::EvalStart => self.record_start(line),
             EventKind::SaveProgress => self.record_progress(event),
             EventKind::SaveReturned => self.record_return(line),
@@ -282,8 +278,8 @@ impl Pause {
         }
     }
 
-    fn record_start(&mut self, line: &Sourced<'_>) {
-        let event = line.mark;
+    fn record_start(&mut self, line: &SourcedEvent<'_>) {
+        let event = line.event;
         self.start = self.start.or(event.timed.then_some(event.at));
         self.announcement = self.announcement.max(Announcement::Started);
         self.done_line = match self.done_line {
@@ -309,8 +305,8 @@ impl Pause {
         }
     }
 
-    fn record_return(&mut self, line: &Sourced<'_>) {
-        let event = line.mark;
+    fn record_return(&mut self, line: &SourcedEvent<'_>) {
+        let event = line.event;
         if line.requires_done_line() {
             self.done_line = match self.done_line {
                 DoneLine::NotRequired | DoneLine::Required => DoneLine::Required,
@@ -326,13 +322,13 @@ impl Pause {
             self.cost_basis = CostBasis::Measured;
         }
         // A line with a duration is a timer, which blocking checkpoints print too.
-        if event.duration.is_none() && self.done.is_none() {
+        if event.duration.is_none() && self.done_at.is_none() {
             self.write_mode = WriteMode::Background;
         }
     }
 
     fn record_done(&mut self, event: &LifecycleEvent, track: Option<&Track>) {
-        self.done = Some(event.at);
+        self.done_at = Some(event.at);
         let step_before_done = track.and_then(|track| {
             track.step_at(event.at - MIN_STEP_BEFORE_DONE_SECS - track.resolution)
         });
@@ -364,10 +360,10 @@ impl Pause {
         if !self.is_checkpoint() {
             return;
         }
-        if self.requires_done_line() && self.done.is_none() && last_step > self.step {
+        if self.requires_done_line() && self.done_at.is_none() && last_step > self.step {
             self.write_mode = WriteMode::Background;
         }
-        self.complete = self.done.is_some() || (!self.requires_done_line() && was_outlived);
+        self.is_complete = self.done_at.is_some() || (!self.requires_done_line() && was_outlived);
     }
 }
 
@@ -378,7 +374,7 @@ pub fn sort(pauses: &mut [Pause]) {
     // pause with a start line is sorted by its middle.
     let time = |pause: &Pause| {
         let to_middle = |start: Time| (pause.known_cost(start) / 2.0).max(TIE_BREAK_SECS);
-        pause.seen + pause.start.map_or(0.0, to_middle)
+        pause.first_line_at + pause.start.map_or(0.0, to_middle)
     };
     pauses.sort_by(|a, b| step(a).total_cmp(&step(b)).then_with(|| time(a).total_cmp(&time(b))));
 }

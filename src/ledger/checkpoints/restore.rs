@@ -20,19 +20,16 @@ pub struct Restored {
     /// The step on the track. 0 means from scratch.
     pub step: f64,
     /// The step as the log numbers it. It differs from `step` if the step lines have no numbers.
-    // RENAME: step_number
-    pub label: Option<u64>,
+    pub step_number: Option<u64>,
     /// The time of the restore line.
     pub at: Option<Time>,
     pub path: Option<String>,
-    // RENAME: basis
-    pub proof: Proof,
+    pub basis: RestoreBasis,
 }
 
 /// How the ledger knows a restored step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-// RENAME: RestoreBasis
-pub enum Proof {
+pub enum RestoreBasis {
     /// The attempt printed a restore line.
     Logged,
     /// The attempt's first step line, checkpoint or evaluation implies the step.
@@ -43,20 +40,18 @@ pub enum Proof {
 }
 
 impl Restored {
-    // RENAME: from_checkpoint
-    pub fn at_save(checkpoint: &Pause, basis: Proof) -> Self {
+    pub fn from_checkpoint(checkpoint: &Pause, basis: RestoreBasis) -> Self {
         let step = checkpoint.saved_step().unwrap_or(0.0);
-        Self { step, label: checkpoint.label, proof: basis, ..Self::default() }
+        Self { step, step_number: checkpoint.step_number, basis, ..Self::default() }
     }
 
-    // RENAME: from_scratch
-    pub fn scratch(basis: Proof) -> Self {
-        Self { label: Some(0), proof: basis, ..Self::default() }
+    pub fn from_scratch(basis: RestoreBasis) -> Self {
+        Self { step_number: Some(0), basis, ..Self::default() }
     }
 
     fn inferred_from(checkpoint: IndexedCheckpoint) -> Self {
         let IndexedCheckpoint { step, step_number, .. } = checkpoint;
-        Self { step, label: step_number, proof: Proof::Inferred, ..Self::default() }
+        Self { step, step_number, basis: RestoreBasis::Inferred, ..Self::default() }
     }
 }
 
@@ -85,7 +80,7 @@ pub fn for_numbered_steps(
     let logged = logged_restore(attempt);
     // Loading another run's step 5000 and then printing step 1 is pretrained weights, not a restore.
     if let Some(logged) = &logged
-        && logged.label.is_some()
+        && logged.step_number.is_some()
         && track.is_none_or(|track| logged.step <= track.first_step)
     {
         let logged = logged.clone();
@@ -98,7 +93,9 @@ pub fn for_numbered_steps(
 
     let named_step = pauses
         .iter()
-        .find(|pause| pause.names_step && track.is_none_or(|track| pause.seen < track.first.at))
+        .find(|pause| {
+            pause.names_step && track.is_none_or(|track| pause.first_line_at < track.first.at)
+        })
         .and_then(Pause::saved_step);
     let Some(track) = track else {
         return Some(Restored::inferred_from(context.checkpoints.at_step(named_step?)?.latest));
@@ -106,7 +103,7 @@ pub fn for_numbered_steps(
     let step = infer_step(attempt, track, named_step, context);
     if step > context.reached + track.stride
         && context.assumed.step > 0.0
-        && !attempt.marks.iter().any(|line| line.mark.begins())
+        && !attempt.events.iter().any(|line| line.event.is_startup())
     {
         // No earlier attempt got that far, and the log has no start-up lines. Its beginning was
         // rotated away, so its first step line says nothing about the restore.
@@ -114,12 +111,15 @@ pub fn for_numbered_steps(
     }
 
     let step = step.max(0.0);
-    let inferred =
-        Restored { step, label: Some(step as u64), ..Restored::scratch(Proof::Inferred) };
+    let inferred = Restored {
+        step,
+        step_number: Some(step as u64),
+        ..Restored::from_scratch(RestoreBasis::Inferred)
+    };
     Some(match logged {
         // The restore line has no step, but it does confirm that there was a restore.
-        Some(Restored { label: None, at, path, .. }) => {
-            Restored { at, path, proof: Proof::Logged, ..inferred }
+        Some(Restored { step_number: None, at, path, .. }) => {
+            Restored { at, path, basis: RestoreBasis::Logged, ..inferred }
         }
         _ => inferred,
     })
@@ -133,14 +133,14 @@ pub fn for_unnumbered_steps(
     context: &RestoreContext<'_>,
 ) -> Restored {
     let by_epoch = infer_from_epoch(track, context);
-    match logged_restore(attempt).filter(|logged| logged.label.is_some()) {
+    match logged_restore(attempt).filter(|logged| logged.step_number.is_some()) {
         Some(logged) if context.has_step_numbers => logged,
         Some(logged) => {
             let fallback = by_epoch.as_ref().unwrap_or(context.assumed);
             place_by_number(logged, context.checkpoints, fallback)
         }
         None => by_epoch.unwrap_or_else(|| Restored {
-            proof: Proof::Assumed,
+            basis: RestoreBasis::Assumed,
             at: None,
             path: None,
             ..context.assumed.clone()
@@ -152,10 +152,10 @@ pub fn for_unnumbered_steps(
 /// as one. If there are several, the last one wins.
 fn logged_restore(attempt: &Attempt<'_>) -> Option<Restored> {
     let events = || {
-        let all = attempt.marks.iter().map(|line| line.mark);
-        all.filter(|event| matches!(event.what, EventKind::Restore | EventKind::TrainStart))
+        let all = attempt.events.iter().map(|line| line.event);
+        all.filter(|event| matches!(event.kind, EventKind::Restore | EventKind::TrainStart))
     };
-    let at = events().rfind(|event| event.what == EventKind::Restore || event.step.is_some())?.at;
+    let at = events().rfind(|event| event.kind == EventKind::Restore || event.step.is_some())?.at;
     let step_number = events().filter_map(|event| event.step).next_back();
     let path = events()
         .filter(|event| event.step.is_none() || event.step == step_number)
@@ -163,10 +163,10 @@ fn logged_restore(attempt: &Attempt<'_>) -> Option<Restored> {
         .next_back();
     Some(Restored {
         step: step_number.unwrap_or(0) as f64,
-        label: step_number,
+        step_number,
         at: Some(at),
         path,
-        proof: Proof::Logged,
+        basis: RestoreBasis::Logged,
     })
 }
 
@@ -200,7 +200,8 @@ fn infer_step(
         && first_step > stride
     {
         named
-    } else if attempt.steps_are(|profile| profile.zero_based) && (first_step + 1.0) % stride == 0.0
+    } else if attempt.step_profile_has(|profile| profile.zero_based)
+        && (first_step + 1.0) % stride == 0.0
     {
         first_step - stride
     } else if first_step % stride != 0.0 {
@@ -227,7 +228,7 @@ fn max_undrawn_steps(track: &Track) -> f64 {
 fn infer_from_epoch(track: &Track, context: &RestoreContext<'_>) -> Option<Restored> {
     let lines_before = (track.epochs?.first / context.epochs_per_line? - 1.0).round().max(0.0);
     if lines_before == 0.0 {
-        return Some(Restored::scratch(Proof::Inferred));
+        return Some(Restored::from_scratch(RestoreBasis::Inferred));
     }
     if context.has_step_numbers {
         // A count of lines is no position on a track of step numbers.
@@ -238,7 +239,7 @@ fn infer_from_epoch(track: &Track, context: &RestoreContext<'_>) -> Option<Resto
         Some(checkpoint) if (checkpoint.step - lines_before).abs() < lines_before => {
             Restored::inferred_from(checkpoint)
         }
-        _ => Restored { step: lines_before, proof: Proof::Inferred, ..Restored::default() },
+        _ => Restored { step: lines_before, basis: RestoreBasis::Inferred, ..Restored::default() },
     })
 }
 
@@ -249,10 +250,10 @@ fn place_by_number(
     checkpoints: &CheckpointIndex,
     fallback: &Restored,
 ) -> Restored {
-    let step = if logged.label == Some(0) {
+    let step = if logged.step_number == Some(0) {
         0.0
     } else {
-        checkpoints.step_for_number(logged.label).unwrap_or(fallback.step)
+        checkpoints.step_for_number(logged.step_number).unwrap_or(fallback.step)
     };
     Restored { step, ..logged }
 }

@@ -96,7 +96,7 @@ impl UnloggedCheckpoints {
         // A step number that leaps is no sign of a million checkpoints, so there is at most one for
         // each step line.
         let mut checkpoints: Vec<Pause> = multiples(track, self.period_steps)
-            .take(track.reports.min(MAX_CHECKPOINTS_PER_ATTEMPT) as usize)
+            .take(track.step_lines.min(MAX_CHECKPOINTS_PER_ATTEMPT) as usize)
             .map(|step| Pause::unlogged_checkpoint(step, track, f64::MAX))
             .collect();
 

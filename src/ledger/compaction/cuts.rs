@@ -8,7 +8,7 @@ use crate::ledger::LedgerInput;
 use crate::ledger::attempts::track::Stretch;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
-use crate::model::digest::newest_beyond;
+use crate::model::digest::newest_to_drop;
 use crate::util::time::Time;
 
 /// A workload whose digests weigh less than this has too little history to compact.
@@ -83,7 +83,7 @@ pub fn forced_candidates(
     limit: Time,
 ) -> Option<Vec<CutPoint>> {
     // Other nodes' digests may still hold events that have been compacted already.
-    let previous_cut = workload.base.as_ref().map_or(f64::MIN, |history| history.cut());
+    let previous_cut = workload.compacted.as_ref().map_or(f64::MIN, |history| history.cut());
     let events = || {
         let all = workload.sources.iter().flat_map(|source| source.digest.weighted_events());
         all.filter(|(at, _)| *at >= previous_cut)
@@ -92,14 +92,14 @@ pub fn forced_candidates(
     if events().map(|(_, weight)| weight).sum::<usize>() <= max_weight {
         return None;
     }
-    let latest = newest_beyond(events(), max_weight / 2)?.min(limit);
-    let earliest = newest_beyond(events(), 3 * max_weight / 4)?;
+    let latest = newest_to_drop(events(), max_weight / 2)?.min(limit);
+    let earliest = newest_to_drop(events(), 3 * max_weight / 4)?;
 
     let mut points = all_points(accounts);
     points.retain(|point| point.at <= latest && (point.at >= earliest || latest < earliest));
     let mut candidates = spaced_from_newest(&points);
     // As a last resort, cut anywhere. A job that only evaluates may have no step line for very long.
-    let started = accounts.partition_point(|account| account.chapters[0].attempt.start <= latest);
+    let started = accounts.partition_point(|account| account.attempts[0].attempt.start <= latest);
     candidates.push(CutPoint { at: latest, job_index: started.saturating_sub(1) });
     Some(candidates)
 }
@@ -116,7 +116,7 @@ fn spaced_from_newest(points: &[CutPoint]) -> Vec<CutPoint> {
 fn all_points(accounts: &[Account<'_>]) -> Vec<CutPoint> {
     let mut points = Vec::new();
     for (job_index, account) in accounts.iter().enumerate() {
-        for attempt in &account.chapters {
+        for attempt in &account.attempts {
             for_each_point(attempt, |at, units| {
                 points.extend(std::iter::repeat_n(CutPoint { at, job_index }, units));
             });
@@ -143,8 +143,8 @@ fn for_each_point(resolved: &ResolvedAttempt<'_>, mut add: impl FnMut(Time, usiz
         add(point_before(stretch.to.at), 1);
     }
     // A checkpoint that is inferred from a pause has no line, so only its stretches count.
-    let logged_pauses = resolved.pauses.iter().filter(|pause| pause.seen < f64::MAX);
-    for at in logged_pauses.map(|pause| pause.seen.min(attempt.end)) {
+    let logged_pauses = resolved.pauses.iter().filter(|pause| pause.first_line_at < f64::MAX);
+    for at in logged_pauses.map(|pause| pause.first_line_at.min(attempt.end)) {
         // A pause that delays one step line has created two stretches, which are counted above.
         let around = stretches.get(stretches.partition_point(|stretch| stretch.to.at <= at));
         let has_own_stretch = around.is_some_and(|stretch| stretch.intervals == 1.0);
@@ -167,14 +167,15 @@ fn latest_allowed_step_line(stretches: &[Stretch]) -> Option<Time> {
 
 /// Returns the last step line that is no later than `at`, unless that is the attempt's first.
 fn step_line_before(stretches: &[Stretch], at: Time) -> Option<Time> {
-    let (ended, later) = stretches.split_at(stretches.partition_point(|stretch| stretch.to.at <= at));
+    let (ended, later) =
+        stretches.split_at(stretches.partition_point(|stretch| stretch.to.at <= at));
     let inside = later.first().and_then(|stretch| {
-        let intervals = ((at - stretch.from.at) / stretch.length() * stretch.intervals).floor();
+        let intervals = ((at - stretch.from.at) / stretch.duration() * stretch.intervals).floor();
         (intervals >= 1.0).then(|| time_after_intervals(stretch, intervals))
     });
     inside.or(ended.last().map(|stretch| stretch.to.at))
 }
 
 fn time_after_intervals(stretch: &Stretch, intervals: f64) -> Time {
-    stretch.from.at + stretch.length() * intervals / stretch.intervals
+    stretch.from.at + stretch.duration() * intervals / stretch.intervals
 }

@@ -15,7 +15,7 @@ pub mod cuts;
 
 use std::sync::Arc;
 
-use super::checkpoints::restore::{Proof, Restored};
+use super::checkpoints::restore::{RestoreBasis, Restored};
 use super::summary::advice::checkpoint_cadence::recent_checkpoints;
 use super::summary::{summarize, sums};
 use super::timeline::account::Account;
@@ -38,8 +38,7 @@ const MAX_FINISHED_SLICES: usize = 1024;
 
 /// The result of a successful compaction.
 pub struct Compaction {
-    // RENAME: history
-    pub base: CompactedHistory,
+    pub history: CompactedHistory,
     /// The workload was over its memory limit, so history that was still needed has been compacted.
     pub drops_needed_history: bool,
 }
@@ -58,8 +57,7 @@ pub enum NoCut {
 /// The cut is never after `read_until`. `needed_from` returns the time from which a job's exact
 /// timeline is still needed, as for unsent spans. The cut is not after that either, unless the
 /// workload is over its memory limit.
-// RENAME: compact
-pub fn settle(
+pub fn compact(
     workload: &LedgerInput,
     view: View,
     read_until: Time,
@@ -76,14 +74,14 @@ pub fn settle(
         let needed_at = jobs.iter().filter_map(needed_from).fold(f64::MAX, f64::min);
         let candidates =
             forced.unwrap_or_else(|| cuts::candidates(&old_points, read_until.min(needed_at)));
-        let previous_cut = workload.base.as_ref().map_or(f64::MIN, |history| history.cut());
-        let earliest_event = previous_cut.max(accounts[0].chapters[0].attempt.start);
+        let previous_cut = workload.compacted.as_ref().map_or(f64::MIN, |history| history.cut());
+        let earliest_event = previous_cut.max(accounts[0].attempts[0].attempt.start);
 
         let mut chosen = None;
         for point in candidates.into_iter().filter(|point| point.cut() > earliest_event) {
             let index = point.job_index;
             let mut history = state_at_cut(&accounts[index], &jobs[index], point.cut());
-            history.epochs = epoch_numbering.at(point.cut());
+            history.epochs = epoch_numbering.at_cut(point.cut());
             // The finished jobs may be many, so they are added only once a cut has been chosen.
             match balance(history, workload, view, &accounts[index..], &jobs[index]) {
                 Some(Balanced { history, is_exact: true }) => {
@@ -98,18 +96,19 @@ pub fn settle(
             }
         }
         let (mut history, point) = chosen.ok_or(NoCut::HeldBack)?;
-        let finished_earlier = workload.base.iter().flat_map(|previous| previous.finished_jobs());
+        let finished_earlier =
+            workload.compacted.iter().flat_map(|previous| previous.finished_jobs());
         let finished = finished_earlier.chain(jobs.into_iter().take(point.job_index)).collect();
         add_finished_jobs(&mut history, finished);
-        history.past.limit_names();
-        Ok(Compaction { base: history, drops_needed_history: point.at > needed_at })
+        history.job_at_cut.limit_names();
+        Ok(Compaction { history, drops_needed_history: point.at > needed_at })
     })
 }
 
 /// Returns the parts of a compacted history that do not depend on what is left after the cut.
 fn state_at_cut(account: &Account<'_>, job: &AccountedJob, cut: Time) -> CompactedHistory {
-    let previous = account.past.cloned().unwrap_or_default();
-    let attempts = &account.chapters;
+    let previous = account.compacted.cloned().unwrap_or_default();
+    let attempts = &account.attempts;
     // A cut just before an attempt's start belongs to that attempt.
     let started = attempts.partition_point(|resolved| resolved.attempt.start <= just_after(cut));
     let index = started.max(1) - 1;
@@ -129,21 +128,21 @@ fn state_at_cut(account: &Account<'_>, job: &AccountedJob, cut: Time) -> Compact
     let job_at_cut = CompactedJob {
         cut,
         start: account.start(),
-        is_inner: account.is_inner(),
+        starts_mid_source: account.starts_mid_source(),
         attempt_start: earlier_start.or(first_segment.map(|segment| segment.start)),
         sums: Sums::default(),
         productive_secs: productive_secs_at_cut(account, index, cut),
         step_time,
-        checkpoint: (checkpoint.step, checkpoint.label),
+        checkpoint: (checkpoint.step, checkpoint.step_number),
         last_step: last_numbered.map(|track| track.last().step as u64).or(previous.last_step),
-        size: account.sizes[index].clone(),
+        gpu_count: account.gpu_counts[index].clone(),
         recent_checkpoints: recent_checkpoints(account, cut),
         timeline: job.coarse_timeline.merged_slices(job, &job.timeline, cut, MAX_SLICES),
         job: Job::default(),
     };
     let sources = attempts[index].attempt.sources.iter();
     let live_sources = sources.map(|events| events.source.origin.id.clone()).collect();
-    CompactedHistory { past: job_at_cut, live_sources, ..CompactedHistory::default() }
+    CompactedHistory { job_at_cut, live_sources, ..CompactedHistory::default() }
 }
 
 /// Returns a time just after the step line or the start that a cut lies before.
@@ -153,29 +152,31 @@ fn just_after(cut: Time) -> Time {
 
 /// Returns the checkpoint that the job would go back to if it died at the cut.
 fn checkpoint_at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> Restored {
-    let attempt = &account.chapters[attempt_index];
+    let attempt = &account.attempts[attempt_index];
     let written = attempt.pauses.iter().rfind(|pause| {
-        pause.complete && pause.step.is_some() && pause.done.unwrap_or(pause.seen) < cut
+        pause.is_complete
+            && pause.step.is_some()
+            && pause.done_at.unwrap_or(pause.first_line_at) < cut
     });
     // An attempt whose beginning is compacted seems to have restored the step at the previous cut.
-    let is_beginning_compacted = attempt_index == 0 && account.past.is_some();
+    let is_beginning_compacted = attempt_index == 0 && account.compacted.is_some();
     let restored = (attempt.restored.clone())
-        .filter(|restored| !is_beginning_compacted || restored.proof == Proof::Logged);
-    (written.map(|pause| Restored::at_save(pause, Proof::Assumed)))
+        .filter(|restored| !is_beginning_compacted || restored.basis == RestoreBasis::Logged);
+    (written.map(|pause| Restored::from_checkpoint(pause, RestoreBasis::Assumed)))
         .or(restored)
-        .or(account.chapters[..attempt_index].last().map(|previous| previous.safe.clone()))
-        .or(account.past.map(CompactedJob::last_checkpoint))
-        .unwrap_or_else(|| Restored::scratch(Proof::Assumed))
+        .or(account.attempts[..attempt_index].last().map(|previous| previous.resume_point.clone()))
+        .or(account.compacted.map(CompactedJob::last_checkpoint))
+        .unwrap_or_else(|| Restored::from_scratch(RestoreBasis::Assumed))
 }
 
 /// Returns the job's productive time as it was at the cut. That includes work which a failure after
 /// the cut has since discarded.
 fn productive_secs_at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> f64 {
     let after_cut = Times::between(&account.timeline, cut, f64::MAX);
-    let later_attempts = account.chapters[attempt_index..].iter();
+    let later_attempts = account.attempts[attempt_index..].iter();
     let later_rollbacks = later_attempts.filter_map(|attempt| attempt.rollback.as_ref());
     let seconds = sums::add_up(account).times[Category::Productive]
-        + later_rollbacks.map(|rollback| rollback.lost()).sum::<f64>()
+        + later_rollbacks.map(|rollback| rollback.lost_secs()).sum::<f64>()
         - after_cut[Category::Productive]
         - after_cut[Category::LostWork];
     seconds.max(0.0)
@@ -197,23 +198,26 @@ fn balance(
     whole_job: &Job,
 ) -> Option<Balanced> {
     let cut = history.cut();
-    let trimmed = LedgerInput { base: Some(Arc::new(history.clone())), ..workload.clone() };
-    let (trimmed_sums, trimmed_job, has_same_outline) = with_accounts(&trimmed, view, |accounts, _| {
-        let outline = |account: &Account<'_>| outline_after(account, cut);
-        let has_same_outline = accounts.iter().map(outline).eq(whole_accounts.iter().map(outline));
-        let first = accounts.first()?;
-        Some((sums::add_up(first), summarize(first).job, has_same_outline))
-    })?;
+    let trimmed = LedgerInput { compacted: Some(Arc::new(history.clone())), ..workload.clone() };
+    let (trimmed_sums, trimmed_job, has_same_outline) =
+        with_accounts(&trimmed, view, |accounts, _| {
+            let outline = |account: &Account<'_>| outline_after(account, cut);
+            let has_same_outline =
+                accounts.iter().map(outline).eq(whole_accounts.iter().map(outline));
+            let first = accounts.first()?;
+            Some((sums::add_up(first), summarize(first).job, has_same_outline))
+        })?;
 
     let mut job = whole_job.clone();
     // An inferred restore has no time, so restores are split at the cut by their number.
     job.restores.truncate(job.restores.len().saturating_sub(trimmed_job.restores.len()));
     job.metrics.retain(|name, _| !trimmed_job.metrics.contains_key(name));
     // The caveat about gaps is rebuilt from the sums, since its numbers keep growing.
-    job.caveats
-        .retain(|caveat| !matches!(caveat, Caveat::LogGap { .. }) && !trimmed_job.has_caveat(caveat));
-    history.past.job = for_storage(job, cut, MAX_LISTED);
-    history.past.sums = sums::add_up(&whole_accounts[0]).minus(&trimmed_sums);
+    job.caveats.retain(|caveat| {
+        !matches!(caveat, Caveat::LogGap { .. }) && !trimmed_job.has_caveat(caveat)
+    });
+    history.job_at_cut.job = for_storage(job, cut, MAX_LISTED);
+    history.job_at_cut.sums = sums::add_up(&whole_accounts[0]).minus(&trimmed_sums);
 
     let is_exact = has_same_outline && trimmed_job.goodput.is_some() == whole_job.goodput.is_some();
     Some(Balanced { history, is_exact })
@@ -222,7 +226,7 @@ fn balance(
 /// Returns what a cut must not change: the job's status, and for each attempt after the cut whether
 /// it died and which step it reached.
 fn outline_after(account: &Account<'_>, cut: Time) -> impl PartialEq + use<> {
-    let attempts = account.chapters.iter().filter(|resolved| resolved.attempt.end > cut);
+    let attempts = account.attempts.iter().filter(|resolved| resolved.attempt.end > cut);
     let ends = attempts.map(|attempt| {
         let track = attempt.track.as_ref().filter(|track| track.numbered);
         (attempt.rollback.is_some(), track.map(|track| track.last().step))
@@ -241,7 +245,7 @@ fn add_finished_jobs(history: &mut CompactedHistory, jobs: Vec<AccountedJob>) {
             prices: whole.prices.clone(),
             allocations: Vec::new(),
         };
-        history.courses.insert(job.id.clone(), Arc::new(merged));
+        history.finished_timelines.insert(job.id.clone(), Arc::new(merged));
     }
 
     let total_entries = |max_listed: usize| -> usize {
@@ -254,8 +258,10 @@ fn add_finished_jobs(history: &mut CompactedHistory, jobs: Vec<AccountedJob>) {
     while total_entries(max_listed) > MAX_FINISHED_LISTED {
         max_listed /= 2;
     }
-    history.finished =
-        jobs.into_iter().map(|accounted| for_storage(accounted.job, f64::MAX, max_listed)).collect();
+    history.finished = jobs
+        .into_iter()
+        .map(|accounted| for_storage(accounted.job, f64::MAX, max_listed))
+        .collect();
 }
 
 /// Returns a job without its alerts and detail, and with only the newest entries before `cut` in

@@ -65,12 +65,13 @@ fn shows_training(source: &Source) -> bool {
             .zip(source.origin.container.as_ref())
             .is_none_or(|(wanted, actual)| wanted == actual)
     };
-    let mut matches = source.digest.voices.iter();
+    let mut matches = source.digest.profiles.iter();
     matches.any(|matched| matched.identified && is_in_container(&matched.traits.container))
 }
 
 fn first_numbered_step(digest: &Digest) -> Option<u64> {
-    let series = digest.runs.iter().find(|series| series.numbered && !series.knots.is_empty())?;
+    let series =
+        digest.series.iter().find(|series| series.numbered && !series.points.is_empty())?;
     Some(series.first_step)
 }
 
@@ -91,7 +92,7 @@ fn shift_for_undated(source: &Source, placed: &[Source]) -> Option<f64> {
 pub fn is_companion(source: &Source, sources: &[Source]) -> bool {
     // `None` (no steps) < `Some(false)` (steps with no times) < `Some(true)` (timed steps).
     let step_detail = |source: &Source| {
-        source.digest.runs.iter().map(|series| series.timed && !series.knots.is_empty()).max()
+        source.digest.series.iter().map(|series| series.timed && !series.points.is_empty()).max()
     };
     source.origin.container.is_none()
         && !matches!(source.digest.basis, TimeBasis::Runtime | TimeBasis::Reading)
@@ -108,7 +109,7 @@ pub fn is_companion(source: &Source, sources: &[Source]) -> bool {
 /// ```
 fn date_failures(digest: &mut Digest) {
     let mut next_failure_at = None;
-    for event in digest.marks.iter_mut().rev() {
+    for event in digest.events.iter_mut().rev() {
         if event.failure().is_none() {
             next_failure_at = None;
         } else if event.timed {

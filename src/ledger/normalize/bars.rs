@@ -93,7 +93,7 @@ fn start(series: &StepSeries) -> Time {
 }
 
 fn end(series: &StepSeries) -> Time {
-    series.knots.last().map_or_else(|| start(series), |point| point.at)
+    series.points.last().map_or_else(|| start(series), |point| point.at)
 }
 
 fn duration(series: &StepSeries) -> f64 {

@@ -31,7 +31,7 @@ pub fn resolve(sources: &mut [Source], precedence: &ProfilePrecedence) {
     // The step that each number has stood for, for a restore that no step line follows.
     let mut step_by_number = BTreeMap::new();
     for (source_index, Source { digest, .. }) in sources.iter().enumerate() {
-        for (event_index, event) in digest.marks.iter().enumerate() {
+        for (event_index, event) in digest.events.iter().enumerate() {
             if event.step.is_some() {
                 continue;
             }
@@ -44,7 +44,7 @@ pub fn resolve(sources: &mut [Source], precedence: &ProfilePrecedence) {
         }
     }
     for (source_index, event_index, step) in resolved {
-        Arc::make_mut(&mut sources[source_index].digest).marks[event_index].step = Some(step);
+        Arc::make_mut(&mut sources[source_index].digest).events[event_index].step = Some(step);
     }
 }
 
@@ -55,21 +55,21 @@ fn numbered_series<'a>(
 ) -> Vec<&'a StepSeries> {
     let mut all_series: Vec<&StepSeries> = Vec::new();
     for Source { digest, .. } in sources {
-        all_series.extend(digest.runs.iter().filter(|series| {
+        all_series.extend(digest.series.iter().filter(|series| {
             series.numbered
-                && !series.knots.is_empty()
+                && !series.points.is_empty()
                 && precedence.counts_steps(series.lane(), digest)
         }));
     }
-    all_series.sort_by(|a, b| a.knots[0].at.total_cmp(&b.knots[0].at));
+    all_series.sort_by(|a, b| a.points[0].at.total_cmp(&b.points[0].at));
     all_series
 }
 
 /// Returns the number that may be the event's step: the one that its rule captured, or else the one
 /// in its path. A path is weaker evidence, so it is used only where a step line can check it.
 fn candidate_number(event: &LifecycleEvent, job_has_steps: bool) -> Option<u64> {
-    let follows_step_line = !event.after.is_empty() && event.just_before.is_empty();
-    let can_be_checked = job_has_steps && (event.what == EventKind::Restore || follows_step_line);
+    let follows_step_line = !event.previous_steps.is_empty() && event.lanes_right_after.is_empty();
+    let can_be_checked = job_has_steps && (event.kind == EventKind::Restore || follows_step_line);
     if event.step_hint.is_none() && can_be_checked {
         only_number_in_name(event.path.as_ref()?)
     } else {
@@ -97,15 +97,15 @@ fn step_for(
 ) -> Option<u64> {
     if all_series.is_empty() {
         // A job with no step lines of any kind has nothing that could contradict the number.
-        return precedence.stepper().is_none().then_some(number);
+        return precedence.step_profile().is_none().then_some(number);
     }
-    if !event.timed && digest.runs.is_empty() {
+    if !event.timed && digest.series.is_empty() {
         // The event has no time and its file has no steps, so nothing shows what it should fit.
         return None;
     }
-    if event.what == EventKind::Restore {
+    if event.kind == EventKind::Restore {
         let next = all_series.partition_point(|series| {
-            series.knots[0].at < event.at - MAX_DISORDER_SECS * series.resolution
+            series.points[0].at < event.at - MAX_DISORDER_SECS * series.resolution
         });
         return match all_series.get(next) {
             Some(series) => fit_before_series(number, series),
@@ -113,7 +113,7 @@ fn step_for(
         };
     }
     let begun =
-        all_series.partition_point(|series| series.knots[0].at < event.at + SAME_INSTANT_SECS);
+        all_series.partition_point(|series| series.points[0].at < event.at + SAME_INSTANT_SECS);
     let series = all_series[begun.saturating_sub(1)];
     match precedence.step_before(event, digest) {
         Some(previous) => fit(number, previous..=previous + series.stride, previous, 0),
@@ -130,7 +130,7 @@ fn fit_before_series(number: u64, series: &StepSeries) -> Option<u64> {
 
 /// Fits the number of an event that came during the series, but on another stream than its steps.
 fn fit_by_time(number: u64, series: &StepSeries, event: &LifecycleEvent) -> Option<u64> {
-    let points = &series.knots;
+    let points = &series.points;
     let next = points.partition_point(|point| point.at <= event.at);
     let from = points[next.saturating_sub(1)];
     let to = points[next.min(points.len() - 1)];

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::lookup::{MAX_DISORDER_SECS, MAX_PLAUSIBLE_STEP, between};
 use super::precedence::ProfilePrecedence;
 use crate::ledger::Source;
-use crate::model::digest::{Cycle, Digest, EventKind, LifecycleEvent, StepSeries};
+use crate::model::digest::{Digest, EpochNumbering, EventKind, LifecycleEvent, StepSeries};
 use crate::util::time::Time;
 
 /// How a job numbers its epochs, as far as all of its step series together show that.
@@ -37,8 +37,7 @@ struct EpochScheme {
 }
 
 /// What [`renumber`] did. Compaction keeps the part that still applies after its cut.
-// RENAME: EpochNumbering
-pub struct Numbering {
+pub struct Renumbering {
     scheme: Option<EpochScheme>,
     /// One for each step series, in the order of their starts.
     series: Vec<RenumberedSeries>,
@@ -55,20 +54,21 @@ struct RenumberedSeries {
 /// compacted history, so that later steps keep their numbers.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: CompactedEpochs
-pub struct Carried {
+pub struct CompactedEpochs {
     #[serde(rename = "calendar")]
     scheme: Option<EpochScheme>,
     /// The steps that were added to the series which the cut goes through.
     offset: u64,
 }
 
-impl Numbering {
+impl Renumbering {
     /// Returns what a compaction with this cut has to keep.
-    // RENAME: at_cut
-    pub fn at(&self, cut: Time) -> Carried {
+    pub fn at_cut(&self, cut: Time) -> CompactedEpochs {
         let cut_series = self.series.iter().find(|series| series.ended_at >= cut);
-        Carried { scheme: self.scheme, offset: cut_series.map_or(0, |series| series.offset) }
+        CompactedEpochs {
+            scheme: self.scheme,
+            offset: cut_series.map_or(0, |series| series.offset),
+        }
     }
 }
 
@@ -78,7 +78,7 @@ struct EpochSeries {
     start: Time,
     source_index: usize,
     series_index: usize,
-    cycle: Cycle,
+    cycle: EpochNumbering,
     is_bar: bool,
 }
 
@@ -86,8 +86,8 @@ struct EpochSeries {
 pub fn renumber(
     sources: &mut [Source],
     precedence: &ProfilePrecedence,
-    compacted: Option<&Carried>,
-) -> Numbering {
+    compacted: Option<&CompactedEpochs>,
+) -> Renumbering {
     let all_series = epoch_series(sources, precedence);
     let earlier_scheme = compacted.and_then(|compacted| compacted.scheme);
     let scheme = EpochScheme::infer(&all_series, precedence, earlier_scheme);
@@ -104,43 +104,43 @@ pub fn renumber(
         let digest = Arc::make_mut(&mut sources[source_index].digest);
         let events =
             events_by_source.entry(source_index).or_insert_with(|| EventsByTime::new(digest));
-        let series = &digest.runs[series_index];
+        let series = &digest.series[series_index];
         let offset = match compacted {
             Some(compacted) if series.is_trimmed && cycle.base_epoch.is_none() => compacted.offset,
             _ => {
-                let first_at = series.knots.first().map_or(start, |point| point.at);
+                let first_at = series.points.first().map_or(start, |point| point.at);
                 let previous = renumbered
                     .iter()
                     .rfind(|earlier| earlier.ended_at <= first_at + MAX_DISORDER_SECS);
                 let reached = previous.map_or(0, |previous| previous.last_step);
-                let restore = events.last_restore(series).map(|position| &digest.marks[position]);
+                let restore = events.last_restore(series).map(|position| &digest.events[position]);
                 scheme.steps_before(series, restore, reached).min(MAX_PLAUSIBLE_STEP)
             }
         };
         add_offset(digest, events, series_index, offset);
 
-        let series = &mut digest.runs[series_index];
+        let series = &mut digest.series[series_index];
         let total_epochs = cycle.total_epochs.or(scheme.total_epochs);
         series.total_steps = match total_epochs.zip(cycle.length.or(scheme.steps_per_epoch)) {
             Some((epochs, length)) if scheme.count_restarts => epochs.checked_mul(length),
             _ if length_is_total => cycle.length.map(|length| length + offset),
             _ => None,
         };
-        if let Some(last) = series.knots.last() {
+        if let Some(last) = series.points.last() {
             renumbered.push(RenumberedSeries { ended_at: last.at, last_step: last.step, offset });
         }
     }
     let scheme = if all_series.is_empty() { earlier_scheme } else { Some(scheme) };
-    Numbering { scheme, series: renumbered }
+    Renumbering { scheme, series: renumbered }
 }
 
 /// Returns the series that count the job's steps within epochs, sorted by their starts.
 fn epoch_series(sources: &[Source], precedence: &ProfilePrecedence) -> Vec<EpochSeries> {
     let mut found = Vec::new();
     for (source_index, Source { digest, .. }) in sources.iter().enumerate() {
-        for (series_index, series) in digest.runs.iter().enumerate() {
+        for (series_index, series) in digest.series.iter().enumerate() {
             if precedence.counts_steps(series.lane(), digest)
-                && let Some((start, cycle)) = series.start().zip(series.cycle)
+                && let Some((start, cycle)) = series.start().zip(series.epoch_numbering)
             {
                 let is_bar = series.bar.is_some();
                 found.push(EpochSeries { start, source_index, series_index, cycle, is_bar });
@@ -159,7 +159,8 @@ impl EpochScheme {
         earlier: Option<Self>,
     ) -> Self {
         let cycles = || all_series.iter().map(|found| found.cycle);
-        let declared_first_epoch = precedence.stepper().and_then(|profile| profile.first_epoch);
+        let declared_first_epoch =
+            precedence.step_profile().and_then(|profile| profile.first_epoch);
         let first_epoch = match declared_first_epoch {
             Some(epoch) => i64::from(epoch),
             None => cycles()
@@ -193,7 +194,7 @@ impl EpochScheme {
         restore: Option<&LifecycleEvent>,
         reached: u64,
     ) -> u64 {
-        let cycle = series.cycle.unwrap_or_default();
+        let cycle = series.epoch_numbering.unwrap_or_default();
         let length = cycle.length.or(self.steps_per_epoch).unwrap_or(0);
         if !self.count_restarts || length == 0 {
             return 0;
@@ -229,16 +230,16 @@ struct EventsByTime {
 impl EventsByTime {
     fn new(digest: &Digest) -> Self {
         let mut all: Vec<(Time, usize)> =
-            digest.marks.iter().map(|event| event.at).zip(0..).collect();
+            digest.events.iter().map(|event| event.at).zip(0..).collect();
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         let is_restore =
-            |(_, position): &(Time, usize)| digest.marks[*position].what == EventKind::Restore;
+            |(_, position): &(Time, usize)| digest.events[*position].kind == EventKind::Restore;
         Self { restores: all.iter().copied().filter(is_restore).collect(), all }
     }
 
     /// Returns the position of the last restore up to the first step line of the series.
     fn last_restore(&self, series: &StepSeries) -> Option<usize> {
-        let first_at = series.knots.first().map_or(f64::MAX, |point| point.at);
+        let first_at = series.points.first().map_or(f64::MAX, |point| point.at);
         let earlier = &self.restores[..self.restores.partition_point(|(at, _)| *at <= first_at)];
         earlier.last().map(|(_, position)| *position)
     }
@@ -246,16 +247,16 @@ impl EventsByTime {
 
 /// Adds `offset` to the steps of one series, and to the steps that events recorded while it ran.
 fn add_offset(digest: &mut Digest, events: &EventsByTime, series_index: usize, offset: u64) {
-    let lane = digest.runs[series_index].lane();
-    let start = digest.runs[series_index].start().unwrap_or_default();
-    let next_start = digest.runs[series_index + 1..]
+    let lane = digest.series[series_index].lane();
+    let start = digest.series[series_index].start().unwrap_or_default();
+    let next_start = digest.series[series_index + 1..]
         .iter()
         .filter(|later| later.lane() == lane)
         .find_map(StepSeries::start)
         .unwrap_or(f64::MAX);
-    digest.runs[series_index].renumber(offset);
+    digest.series[series_index].renumber(offset);
     for (_, position) in between(&events.all, start..next_start, |(at, _)| *at) {
-        for (step_lane, step) in &mut digest.marks[*position].after {
+        for (step_lane, step) in &mut digest.events[*position].previous_steps {
             if *step_lane == lane {
                 *step += offset;
             }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::lookup::TIE_BREAK_SECS;
 use crate::ledger::Source;
 use crate::model::event::Role;
-use crate::model::scheduler::{COARSE, Incident, SchedulerState};
+use crate::model::scheduler::{CLOCK_TOLERANCE_SECS, Incident, SchedulerState};
 use crate::util::time::Time;
 
 /// The scheduler rounds times down to whole seconds, so an incident may be this much later than
@@ -46,11 +46,14 @@ fn explain_exits(incident: &Incident, sources: &mut [Source]) -> bool {
     let mut caused_any = false;
     for source in sources {
         if had_begun(source, incident)
-            && source.digest.exit().is_some_and(|(at, failure)| incident.explains(at, failure))
+            && source
+                .digest
+                .failed_exit()
+                .is_some_and(|(at, failure)| incident.explains(at, failure))
         {
             caused_any = true;
             if incident.failure.role != Role::Hint {
-                Arc::make_mut(&mut source.digest).reword_exit(incident.failure.clone());
+                Arc::make_mut(&mut source.digest).set_exit_failure(incident.failure.clone());
             }
         }
     }
@@ -78,8 +81,9 @@ fn choose_source(incident: &Incident, sources: &[Source]) -> Option<(usize, Time
     if source.digest.has_exited() {
         // The exit is already recorded. The incident adds something only if it hit another pod
         // before that exit.
-        let is_new_fact =
-            incident.unit.is_some() && !is_its_pod(source) && incident.at < last_line + COARSE;
+        let is_new_fact = incident.unit.is_some()
+            && !is_its_pod(source)
+            && incident.at < last_line + CLOCK_TOLERANCE_SECS;
         return is_new_fact.then_some((index, incident.at.min(last_line)));
     }
     // A node may be found dead long after another pod has taken over. The failure still has to

@@ -38,24 +38,24 @@ pub fn accepted_events<'a>(
     for source in sources {
         let digest = &source.digest;
         let mut events: Vec<&LifecycleEvent> = digest
-            .marks
+            .events
             .iter()
-            .filter(|event| event.what != EventKind::Unknown)
-            .filter(|event| precedence.accepts(&event.what, &digest.voices[event.voice].traits))
+            .filter(|event| event.kind != EventKind::Unknown)
+            .filter(|event| precedence.accepts(&event.kind, &digest.profiles[event.profile].traits))
             .collect();
         events.sort_by(|a, b| a.at.total_cmp(&b.at));
         let step_series: Vec<&StepSeries> = digest
-            .runs
+            .series
             .iter()
             .filter(|series| precedence.counts_steps(series.lane(), digest))
             .collect();
         let mut source_events = SourceEvents {
             source,
-            authority: precedence,
+            precedence,
             span: digest.span.unwrap_or_default(),
-            marks: events,
+            events,
             undated_failures: Vec::new(),
-            has_unplaced: false,
+            has_unplaced_events: false,
             series: step_series,
             index: EventIndex::default(),
         };
@@ -66,7 +66,7 @@ pub fn accepted_events<'a>(
     }
     bars::keep_training_bars(&mut accepted);
     for source in &mut accepted {
-        source.index = EventIndex::new(&source.marks, &source.series);
+        source.index = EventIndex::new(&source.events, &source.series);
     }
     accepted
 }
@@ -74,7 +74,7 @@ pub fn accepted_events<'a>(
 /// Drops the events of a companion file that cannot be placed among the steps of the other file.
 /// The failures after its last timestamp are set aside, since they can still explain a restart.
 fn drop_unplaceable_events(companion: &mut SourceEvents<'_>) {
-    let events = &mut companion.marks;
+    let events = &mut companion.events;
     let first_undated = events.iter().rposition(|event| event.timed).map_or(0, |last| last + 1);
     companion.undated_failures =
         events.extract_if(first_undated.., |event| event.failure().is_some()).collect();
@@ -82,11 +82,11 @@ fn drop_unplaceable_events(companion: &mut SourceEvents<'_>) {
     let is_placeable = |event: &&LifecycleEvent| {
         event.timed
             || event.step.is_some()
-            || event.what == EventKind::End
+            || event.kind == EventKind::End
             || event.failure().is_some()
     };
-    companion.has_unplaced =
-        events.iter().any(|event| !is_placeable(event) && event.what != EventKind::Start);
+    companion.has_unplaced_events =
+        events.iter().any(|event| !is_placeable(event) && event.kind != EventKind::Start);
     events.retain(is_placeable);
     companion.series.clear();
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::ledger::Source;
-use crate::model::digest::{Digest, EventKind, Lane, LifecycleEvent, StepSeries};
+use crate::model::digest::{Digest, EventKind, LifecycleEvent, StepLane, StepSeries};
 use crate::model::event::ProfileFlags;
 
 /// A profile's numbered step lines replace its progress bar once it has this many. With fewer, the
@@ -108,7 +108,7 @@ impl ProfilePrecedence {
             end: precedence.choose_event_source(sources, Topic::End),
         };
         precedence.logs_checkpoint_done = events_with_profiles(sources).any(|(event, profile)| {
-            event.what == EventKind::SaveDone && precedence.accepts(&event.what, profile)
+            event.kind == EventKind::SaveDone && precedence.accepts(&event.kind, profile)
         });
         precedence.step_source = precedence.choose_step_source(sources);
         precedence
@@ -117,7 +117,7 @@ impl ProfilePrecedence {
     fn choose_event_source(&self, sources: &[Source], topic: Topic) -> Option<Arc<ProfileFlags>> {
         events_with_profiles(sources)
             .filter(|(event, profile)| {
-                Topic::for_event(&event.what) == Some(topic) && self.hears(profile)
+                Topic::for_event(&event.kind) == Some(topic) && self.takes_part(profile)
             })
             .map(|(_, profile)| profile)
             .max_by_key(|profile| (profile.priority, &profile.name))
@@ -130,14 +130,16 @@ impl ProfilePrecedence {
         let all_series: Vec<(&StepSeries, &Arc<ProfileFlags>)> = sources
             .iter()
             .flat_map(|Source { digest, .. }| {
-                digest.runs.iter().map(|series| (series, &digest.voices[series.voice].traits))
+                digest.series.iter().map(|series| (series, &digest.profiles[series.profile].traits))
             })
-            .filter(|(_, profile)| self.hears(profile))
+            .filter(|(_, profile)| self.takes_part(profile))
             .collect();
         let series_of = |wanted: &ProfileFlags| -> Vec<&StepSeries> {
             all_series
                 .iter()
-                .filter(|(series, profile)| profile.name == wanted.name && !series.knots.is_empty())
+                .filter(|(series, profile)| {
+                    profile.name == wanted.name && !series.points.is_empty()
+                })
                 .map(|(series, _)| *series)
                 .collect()
         };
@@ -149,15 +151,15 @@ impl ProfilePrecedence {
         let best = candidates.into_iter().max_by_key(|profile| {
             let matched = series_of(profile);
             let is_distinctive = matched.iter().any(|series| !series.weak);
-            let is_numbered = matched.iter().any(|series| series.numbered && series.reports() > 1);
+            let is_numbered =
+                matched.iter().any(|series| series.numbered && series.step_line_count() > 1);
             (is_distinctive, is_numbered, profile.priority)
         })?;
         Some(StepSource { profile: best.clone(), lanes: CountedLanes::choose(&series_of(best)) })
     }
 
     /// Whether the profile has any part in this job.
-    // RENAME: takes_part
-    pub fn hears(&self, profile: &ProfileFlags) -> bool {
+    pub fn takes_part(&self, profile: &ProfileFlags) -> bool {
         profile.fragment || self.families.contains(&profile.family)
     }
 
@@ -167,24 +169,28 @@ impl ProfilePrecedence {
         let is_source_of = |topic: Topic| {
             self.event_sources.get(topic).is_some_and(|best| best.family == profile.family)
         };
-        self.hears(profile) && (profile.fragment || Topic::for_event(kind).is_none_or(is_source_of))
+        self.takes_part(profile)
+            && (profile.fragment || Topic::for_event(kind).is_none_or(is_source_of))
     }
 
     /// Returns the profile whose steps count, or `None` if no source has a step line.
-    // RENAME: step_profile
-    pub fn stepper(&self) -> Option<&ProfileFlags> {
+    pub fn step_profile(&self) -> Option<&ProfileFlags> {
         self.step_source.as_ref().map(|source| &*source.profile)
     }
 
     /// Returns the last step that was printed before the event, on the same stream.
     pub fn step_before(&self, event: &LifecycleEvent, digest: &Digest) -> Option<u64> {
-        event.after.iter().find(|(lane, _)| self.counts_steps(*lane, digest)).map(|(_, step)| *step)
+        event
+            .previous_steps
+            .iter()
+            .find(|(lane, _)| self.counts_steps(*lane, digest))
+            .map(|(_, step)| *step)
     }
 
     /// Whether the step reports of this lane of the digest are the job's steps.
-    pub fn counts_steps(&self, lane: Lane, digest: &Digest) -> bool {
+    pub fn counts_steps(&self, lane: StepLane, digest: &Digest) -> bool {
         self.step_source.as_ref().is_some_and(|source| {
-            digest.voices[lane.voice].traits.name == source.profile.name
+            digest.profiles[lane.profile].traits.name == source.profile.name
                 && source.lanes.includes(lane)
         })
     }
@@ -195,7 +201,7 @@ impl CountedLanes {
         let numbered_lines: u64 = all_series
             .iter()
             .filter(|series| series.numbered && series.bar.is_none())
-            .map(|series| series.reports())
+            .map(|series| series.step_line_count())
             .sum();
         if numbered_lines >= MIN_LINES_TO_REPLACE_BAR {
             Self::Lines
@@ -206,7 +212,7 @@ impl CountedLanes {
         }
     }
 
-    fn includes(self, lane: Lane) -> bool {
+    fn includes(self, lane: StepLane) -> bool {
         match self {
             Self::Lines => !lane.is_bar,
             Self::Bars => lane.is_bar,
@@ -217,7 +223,7 @@ impl CountedLanes {
 
 fn identified_families(sources: &[Source]) -> Vec<String> {
     let identified = || {
-        let matches = sources.iter().flat_map(|source| &source.digest.voices);
+        let matches = sources.iter().flat_map(|source| &source.digest.profiles);
         matches.filter(|matched| matched.identified).map(|matched| &matched.traits)
     };
     let has_wrapper = identified().any(|profile| profile.wraps);
@@ -235,6 +241,6 @@ fn events_with_profiles(
     sources: &[Source],
 ) -> impl Iterator<Item = (&LifecycleEvent, &Arc<ProfileFlags>)> {
     sources.iter().flat_map(|Source { digest, .. }| {
-        digest.marks.iter().map(|event| (event, &digest.voices[event.voice].traits))
+        digest.events.iter().map(|event| (event, &digest.profiles[event.profile].traits))
     })
 }

@@ -13,20 +13,17 @@ use crate::util::time::Time;
 /// events and steps from here and not from the digest, which also holds the rejected ones.
 pub struct SourceEvents<'a> {
     pub source: &'a Source,
-    // RENAME: precedence
-    pub authority: &'a ProfilePrecedence,
+    pub precedence: &'a ProfilePrecedence,
     /// The times of the source's first and last line.
     pub span: (Time, Time),
     /// The lifecycle events, sorted by time.
-    // RENAME: events
-    pub marks: Vec<&'a LifecycleEvent>,
+    pub events: Vec<&'a LifecycleEvent>,
     /// The failures after the last timestamp of a companion file, such as a `.err`. They may belong
     /// to any attempt, so they are not in `events`.
     pub undated_failures: Vec<&'a LifecycleEvent>,
     /// A companion file logged checkpoints, evaluations or restores with neither a time nor a step.
     /// They are not in `events`.
-    // RENAME: has_unplaced_events
-    pub has_unplaced: bool,
+    pub has_unplaced_events: bool,
     /// The step series that count training steps.
     pub series: Vec<&'a StepSeries>,
     pub index: EventIndex,
@@ -51,43 +48,40 @@ impl EventIndex {
         let numbered = all_series.iter().filter(|series| series.numbered);
         let mut numbered_starts: Vec<Time> = numbered.filter_map(|series| series.start()).collect();
         numbered_starts.sort_by(f64::total_cmp);
-        let stretches = all_series.iter().flat_map(|series| series.knots.array_windows());
+        let stretches = all_series.iter().flat_map(|series| series.points.array_windows());
         let steady = stretches.filter(|[_, to]| to.intervals > 1);
         let timed = || all_series.iter().filter(|series| series.timed);
         Self {
-            ends: Positions::matching(events, |event| event.what == EventKind::End),
+            ends: Positions::matching(events, |event| event.kind == EventKind::End),
             numbered_starts,
             steady_stretches: Intervals::new(steady.map(|[from, to]| (from.at, to.at))),
             has_timed_numbered_steps: timed().any(|series| series.numbered),
             has_timed_unnumbered_steps: timed().any(|series| !series.numbered),
-            counts_within_epochs: all_series.iter().any(|series| series.cycle.is_some()),
+            counts_within_epochs: all_series.iter().any(|series| series.epoch_numbering.is_some()),
         }
     }
 }
 
 impl<'a> SourceEvents<'a> {
     /// Returns the flags of the profile that an event or a series refers to by this index.
-    // RENAME: profile
-    pub fn traits(&self, profile_index: usize) -> &'a ProfileFlags {
-        &self.source.digest.voices[profile_index].traits
+    pub fn profile(&self, profile_index: usize) -> &'a ProfileFlags {
+        &self.source.digest.profiles[profile_index].traits
     }
 
     /// Returns what each profile matched in the source, for the profiles that take part in the job.
-    // RENAME: profile_matches
-    pub fn voices(&self) -> impl Iterator<Item = &'a ProfileMatch> + use<'a> {
-        let precedence = self.authority;
-        self.source.digest.voices.iter().filter(|matched| precedence.hears(&matched.traits))
+    pub fn profile_matches(&self) -> impl Iterator<Item = &'a ProfileMatch> + use<'a> {
+        let precedence = self.precedence;
+        self.source.digest.profiles.iter().filter(|matched| precedence.takes_part(&matched.traits))
     }
 
     /// Returns how many of the source's events came before `at`.
-    // RENAME: count_events_before
-    pub fn marks_before(&self, at: Time) -> usize {
-        self.marks.partition_point(|event| event.at < at)
+    pub fn count_events_before(&self, at: Time) -> usize {
+        self.events.partition_point(|event| event.at < at)
     }
 
     /// Returns the job's total steps, if a line other than a step line gave them.
     pub fn declared_total(&self) -> Option<u64> {
-        self.voices()
+        self.profile_matches()
             .filter_map(|matched| Some((matched.traits.priority, matched.total_steps?)))
             .max()
             .map(|(_, total)| total)

@@ -8,7 +8,7 @@ use crate::ledger::attempts::track::Stretch;
 use crate::ledger::live_signals::{GpuActivity, GpuVerdict};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
-use crate::model::snapshot::{Alert, Firing, Job, Status, Timestamp};
+use crate::model::snapshot::{Alert, FiringAlert, Job, Status, Timestamp};
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
@@ -37,19 +37,19 @@ pub fn raise(job: &mut Job, account: &Account<'_>, clock: JobClock) {
         (Alert::Stalled, stalled(account)),
         (Alert::Blind, log_abandoned(account)),
         (Alert::Slow, slow(account)),
-        (Alert::CrashLoop, crash_loop(&account.chapters)),
+        (Alert::CrashLoop, crash_loop(&account.attempts)),
         (Alert::Nan, nan(account.last_attempt())),
     ];
     for (alert, finding) in from_logs {
         if let Some(Finding { since, evidence }) = finding {
-            job.raise(Firing { alert, since: clock.timestamp(since), evidence });
+            job.raise(FiringAlert { alert, since: clock.timestamp(since), evidence });
         }
     }
 
     // The agent's own observations have wall-clock times even if the log has none. They replace
     // the log's evidence for the same alert.
     let mut raise_observed = |alert, since, evidence: &String| {
-        job.raise(Firing { alert, since: Some(Timestamp(since)), evidence: evidence.clone() });
+        job.raise(FiringAlert { alert, since: Some(Timestamp(since)), evidence: evidence.clone() });
     };
     if account.status == Status::Stalled
         && let Some(GpuActivity { since, verdict: GpuVerdict::Hung { evidence } }) =
@@ -63,7 +63,7 @@ pub fn raise(job: &mut Job, account: &Account<'_>, clock: JobClock) {
 }
 
 fn stalled(account: &Account<'_>) -> Option<Finding> {
-    let deadline = account.vigil.as_ref()?;
+    let deadline = account.stall_deadline.as_ref()?;
     (account.status == Status::Stalled)
         .then(|| Finding { since: deadline.due, evidence: deadline.evidence.clone() })
 }
@@ -77,10 +77,10 @@ fn slow(account: &Account<'_>) -> Option<Finding> {
     let last = account.last_attempt();
     let track = last.track.as_ref().filter(|track| track.timed)?;
     let is_training = matches!(account.status, Status::Training | Status::Stalled);
-    if !is_training || last.attempt.steps_are(|profile| profile.uneven_steps) {
+    if !is_training || last.attempt.step_profile_has(|profile| profile.uneven_steps) {
         return None;
     }
-    let current = last.layout.usual?.step_time;
+    let current = last.timeline.baseline?.step_time;
     let normal = normal_step_time(account, track.numbered)?;
 
     let is_normal =
@@ -101,9 +101,9 @@ fn slow(account: &Account<'_>) -> Option<Finding> {
 
 /// Returns the median step time of all attempts that had as many GPUs as the last one.
 fn normal_step_time(account: &Account<'_>, is_numbered: bool) -> Option<f64> {
-    let gpus = |index: usize| account.sizes[index].as_ref().map(|count| count.gpus);
-    let current_gpus = gpus(account.chapters.len() - 1);
-    let stretches = (account.chapters.iter().enumerate())
+    let gpus = |index: usize| account.gpu_counts[index].as_ref().map(|count| count.gpus);
+    let current_gpus = gpus(account.attempts.len() - 1);
+    let stretches = (account.attempts.iter().enumerate())
         .filter(|(index, _)| gpus(*index) == current_gpus)
         .filter_map(|(_, attempt)| attempt.track.as_ref())
         .filter(|track| track.numbered == is_numbered)
@@ -113,7 +113,7 @@ fn normal_step_time(account: &Account<'_>, is_numbered: bool) -> Option<f64> {
 }
 
 fn step_time(stretch: &Stretch) -> f64 {
-    stretch.length() / stretch.steps()
+    stretch.duration() / stretch.steps()
 }
 
 fn crash_loop(attempts: &[ResolvedAttempt<'_>]) -> Option<Finding> {
@@ -129,20 +129,20 @@ fn crash_loop(attempts: &[ResolvedAttempt<'_>]) -> Option<Finding> {
         .collect();
 
     let furthest_step =
-        fruitless.iter().map(|attempt| attempt.layout.step).fold(checkpoint.step, f64::max);
+        fruitless.iter().map(|attempt| attempt.timeline.step).fold(checkpoint.step, f64::max);
     let last = attempts.last()?;
     let has_recovered = last.rollback.is_none()
-        && (last.safe.step > checkpoint.step || last.layout.step > furthest_step);
+        && (last.resume_point.step > checkpoint.step || last.timeline.step > furthest_step);
     if fruitless.len() < MIN_CRASH_LOOP_ATTEMPTS || has_recovered {
         return None;
     }
-    let restart_point = match checkpoint.label {
+    let restart_point = match checkpoint.step_number {
         _ if checkpoint.step <= 0.0 => "the beginning".to_owned(),
         Some(step) if step > 0 => format!("step {step}"),
         _ => "the same checkpoint".to_owned(),
     };
     Some(Finding {
-        since: fruitless.last()?.layout.cursor,
+        since: fruitless.last()?.timeline.cursor,
         evidence: format!(
             "At least {} attempts in a row have died without writing a new checkpoint, so the job \
              keeps restarting from {restart_point}.",
@@ -160,7 +160,10 @@ fn nan(attempt: &ResolvedAttempt<'_>) -> Option<Finding> {
     }
     let containing = track.stretches.iter().find(|stretch| stretch.to.step >= step as f64);
     let since = containing.map_or(track.last().at, |stretch| {
-        stretch.to.at - (stretch.to.step - step as f64) * stretch.length() / stretch.steps()
+        stretch.to.at - (stretch.to.step - step as f64) * stretch.duration() / stretch.steps()
     });
-    Some(Finding { since, evidence: format!("The loss has been NaN or infinite since step {step}.") })
+    Some(Finding {
+        since,
+        evidence: format!("The loss has been NaN or infinite since step {step}."),
+    })
 }

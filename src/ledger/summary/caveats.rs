@@ -1,17 +1,17 @@
 //! Decides which caveats a job's logs call for. Their codes and texts are in `Caveat`.
 
 use super::clock::JobClock;
-use crate::ledger::checkpoints::restore::Proof;
+use crate::ledger::checkpoints::restore::RestoreBasis;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::digest::{Abandoned, Digest, Loss, TimeBasis};
+use crate::model::digest::{Abandoned, Digest, Missing, TimeBasis};
 use crate::model::event::ProfileAdvice;
 use crate::model::snapshot::{Caveat, Remedy, Status};
 
 /// Step lines that reach the log more than this late were buffered, and not just read late.
 const MAX_UNBUFFERED_LAG_SECS: f64 = 1.0;
 
-/// Returns the caveats in the order that users see them. 
+/// Returns the caveats in the order that users see them.
 pub fn find(account: &Account<'_>, sums: &Sums, clock: JobClock) -> Vec<Caveat> {
     let abandoned = abandoned_cause(account).map(Caveat::Abandoned);
     let mut finder = Finder { account, sums, found: Vec::from_iter(abandoned) };
@@ -22,7 +22,7 @@ pub fn find(account: &Account<'_>, sums: &Sums, clock: JobClock) -> Vec<Caveat> 
     let from_profiles = account.profiles.iter().filter_map(|profile| profile.caveat.as_ref());
     finder.found.extend(from_profiles.map(|text| Caveat::FromProfile(text.trim().to_owned())));
     finder.found.dedup();
-    finder.add_if(account.workload.setting.is_simulated, Caveat::Simulated);
+    finder.add_if(account.workload.config.is_simulated, Caveat::Simulated);
     finder.check_steps(&profile.advice, clock.basis, clock.are_steps_timed);
     finder.check_checkpoints(&profile.advice, clock.are_steps_timed);
     finder.check_restores(&profile.advice);
@@ -66,10 +66,10 @@ impl Finder<'_> {
     }
 
     fn check_checkpoints(&mut self, advice: &ProfileAdvice, is_timed: bool) {
-        let attempts = &self.account.chapters;
+        let attempts = &self.account.attempts;
         let mut rollbacks = attempts.iter().filter_map(|attempt| attempt.rollback.as_ref());
         let may_be_unlogged = self.account.profiles.iter().any(|profile| profile.silent_saves)
-            || rollbacks.any(|rollback| rollback.to.proof == Proof::Assumed);
+            || rollbacks.any(|rollback| rollback.to.basis == RestoreBasis::Assumed);
         let has_checkpoints = self.sums.checkpoints_begun > 0.0;
         self.add_if(
             self.has_steps() && !has_checkpoints && may_be_unlogged,
@@ -81,35 +81,40 @@ impl Finder<'_> {
         let from_pauses = checkpoints().any(|pause| pause.is_inferred() && !pause.is_measured());
         let from_timers = checkpoints().any(|pause| pause.is_inferred() && pause.is_measured());
         let has_unknown_end = checkpoints()
-            .any(|pause| !pause.is_measured() && !pause.is_inferred() && pause.complete);
+            .any(|pause| !pause.is_measured() && !pause.is_inferred() && pause.is_complete);
         self.add_if(from_pauses, Caveat::CheckpointsFromPauses(remedy(&advice.saves)));
         self.add_if(from_timers, Caveat::CheckpointsFromTimers(remedy(&advice.saves)));
         self.add_if(is_timed && has_unknown_end, Caveat::CheckpointEndUnknown);
     }
 
     fn check_restores(&mut self, advice: &ProfileAdvice) {
-        let restarts = &self.account.chapters[1..];
-        let has_restore = |proof: Proof| {
+        let restarts = &self.account.attempts[1..];
+        let has_restore = |proof: RestoreBasis| {
             let mut restores = restarts.iter().filter_map(|attempt| attempt.restored.as_ref());
-            restores.any(|restored| restored.proof == proof)
+            restores.any(|restored| restored.basis == proof)
         };
         self.add_if(
-            has_restore(Proof::Inferred),
+            has_restore(RestoreBasis::Inferred),
             Caveat::RestoreInferred(remedy(&advice.restores)),
         );
-        self.add_if(has_restore(Proof::Assumed), Caveat::RestoreAssumed(remedy(&advice.restores)));
+        self.add_if(
+            has_restore(RestoreBasis::Assumed),
+            Caveat::RestoreAssumed(remedy(&advice.restores)),
+        );
     }
 
     fn check_endings(&mut self, may_end_silently: bool) {
         let account = self.account;
-        let attempts = &account.chapters;
+        let attempts = &account.attempts;
         let last = account.last_attempt().attempt;
 
         let died_silently =
             attempts.iter().any(|attempt| attempt.rollback.is_some() && attempt.cause.is_none());
         self.add_if(died_silently, Caveat::NoFailureMessage);
         self.add_if(
-            last.ended_at().is_some() && last.save_is_unfinished() && last.cause.is_none(),
+            last.end_line_at().is_some()
+                && last.has_unfinished_checkpoint()
+                && last.cause.is_none(),
             Caveat::LastCheckpointUnfinished,
         );
         let has_undated_failure = attempts.iter().any(|resolved| {
@@ -118,16 +123,16 @@ impl Finder<'_> {
         });
         self.add_if(has_undated_failure, Caveat::UndatedFailures);
 
-        let has_proof_of_end = last.ended_at().is_some()
+        let has_proof_of_end = last.end_line_at().is_some()
             || last.reached_total()
             || last.exited_cleanly()
-            || account.workload.schedule.outcome.is_some();
+            || account.workload.scheduler.outcome.is_some();
         self.add_if(
             account.status == Status::Succeeded && !has_proof_of_end,
             Caveat::AssumedFinished,
         );
         let mut sources = attempts.iter().flat_map(|resolved| &resolved.attempt.sources);
-        self.add_if(sources.any(|events| events.has_unplaced), Caveat::UndatedEvents);
+        self.add_if(sources.any(|events| events.has_unplaced_events), Caveat::UndatedEvents);
         let is_running = matches!(account.status, Status::Training | Status::Stalled);
         self.add_if(
             may_end_silently && is_running && self.has_steps() && last.steps_left().is_none(),
@@ -142,7 +147,10 @@ impl Finder<'_> {
             Caveat::EventsDropped,
         );
         self.add_if(digests(account).any(|digest| digest.lines_cut > 0), Caveat::LinesTruncated);
-        self.add_if(account.gaps().iter().any(|gap| gap.loss == Loss::Times), Caveat::ReadLate);
+        self.add_if(
+            account.gaps().iter().any(|gap| gap.missing == Missing::Times),
+            Caveat::ReadLate,
+        );
         self.add_if(
             self.sums.gaps > 0.0,
             Caveat::LogGap { gaps: self.sums.gaps as u64, min_bytes: self.sums.bytes_lost as u64 },
@@ -156,7 +164,7 @@ fn remedy(advice: &Option<String>) -> Remedy {
 
 /// Returns the digest of each source, once for every attempt that the source is part of.
 fn digests<'a>(account: &'a Account<'_>) -> impl Iterator<Item = &'a Digest> {
-    let sources = account.chapters.iter().flat_map(|resolved| &resolved.attempt.sources);
+    let sources = account.attempts.iter().flat_map(|resolved| &resolved.attempt.sources);
     sources.map(|events| &*events.source.digest)
 }
 
@@ -167,7 +175,7 @@ fn abandoned_cause(account: &Account<'_>) -> Option<Abandoned> {
         return None;
     }
     let last = account.last_attempt().attempt;
-    let has_ended = last.ended_at().is_some() || last.reached_total();
+    let has_ended = last.end_line_at().is_some() || last.reached_total();
     let mut causes = digests(account).filter_map(|digest| digest.abandoned);
     causes.find(|cause| *cause == Abandoned::ParserPanic || !has_ended)
 }
@@ -175,7 +183,7 @@ fn abandoned_cause(account: &Account<'_>) -> Option<Abandoned> {
 /// Returns a profile whose step rule matched, although it did not identify the log.
 fn likely_profile(account: &Account<'_>) -> Option<String> {
     digests(account).find_map(|digest| {
-        let series = digest.runs.first()?;
-        Some(digest.voices[series.voice].traits.name.clone())
+        let series = digest.series.first()?;
+        Some(digest.profiles[series.profile].traits.name.clone())
     })
 }

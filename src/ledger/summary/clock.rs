@@ -34,12 +34,15 @@ impl JobClock {
         });
         let best_basis =
             sources.iter().map(|events| events.source.digest.basis).max().unwrap_or_default();
-        let basis = step_sources.map(|events| events.source.digest.basis).min().unwrap_or(best_basis);
+        let basis =
+            step_sources.map(|events| events.source.digest.basis).min().unwrap_or(best_basis);
         let are_steps_timed = basis > TimeBasis::None && account.tracks().all(|track| track.timed);
         Self {
             basis,
             are_steps_timed,
-            has_durations: are_steps_timed && !account.profiles.is_empty() && !account.hides_steps(),
+            has_durations: are_steps_timed
+                && !account.profiles.is_empty()
+                && !account.hides_steps(),
             has_dates: best_basis >= TimeBasis::Reading,
         }
     }

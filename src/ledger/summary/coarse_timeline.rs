@@ -3,7 +3,7 @@
 use super::cost;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::snapshot::coarse_timeline::{Allocation, CoarseTimeline};
+use crate::model::snapshot::coarse_timeline::{CoarseTimeline, PaidInterval};
 use crate::model::snapshot::{Category, Job, Segment};
 use crate::util::text::stable_hash;
 use crate::util::time::Time;
@@ -16,11 +16,14 @@ pub fn build(account: &Account<'_>, sums: &Sums, job: &Job) -> CoarseTimeline {
             Some(latest) if model.is_empty() => latest,
             _ => model,
         };
-        Some((model_key(model), account.workload.setting.prices.per_second(priced_as)?))
+        Some((model_key(model), account.workload.config.prices.per_second(priced_as)?))
     };
     CoarseTimeline {
         start: account.start(),
-        compacted: account.past.map(|compacted| compacted.timeline.clone()).unwrap_or_default(),
+        compacted: account
+            .compacted
+            .map(|compacted| compacted.timeline.clone())
+            .unwrap_or_default(),
         prices: sums.gpu_times.keys().filter_map(price).collect(),
         allocations: if job.gpu_seconds.is_some() { allocations(account) } else { Vec::new() },
     }
@@ -32,10 +35,10 @@ fn model_key(model: &str) -> u32 {
 }
 
 /// Splits the timeline wherever the job's GPUs can change, and asks `cost` about each piece.
-fn allocations(account: &Account<'_>) -> Vec<Allocation> {
-    let holdings = account.workload.hardware.holdings.iter();
+fn allocations(account: &Account<'_>) -> Vec<PaidInterval> {
+    let holdings = account.workload.gpu_usage.holdings.iter();
     let held_changes = holdings.flat_map(|holding| [holding.from, holding.to]);
-    let scheduler_changes = account.workload.schedule.sizes.iter().map(|(at, _)| *at);
+    let scheduler_changes = account.workload.scheduler.gpu_counts.iter().map(|(at, _)| *at);
     let mut changes: Vec<Time> = held_changes.chain(scheduler_changes).collect();
     changes.sort_by(f64::total_cmp);
 
@@ -58,11 +61,11 @@ fn allocations(account: &Account<'_>) -> Vec<Allocation> {
     allocations
 }
 
-fn allocation(account: &Account<'_>, segment: &Segment) -> Allocation {
+fn allocation(account: &Account<'_>, segment: &Segment) -> PaidInterval {
     let charges = cost::charges(account, segment);
     let largest = charges.iter().max_by(|a, b| a.gpu_seconds.total_cmp(&b.gpu_seconds));
-let model = model_key(largest.map_or("", |charge| charge.model));
-    Allocation {
+    let model = model_key(largest.map_or("", |charge| charge.model));
+    PaidInterval {
         until: segment.end,
         gpus: cost::total_gpu_seconds(charges) / segment.length(),
         model,

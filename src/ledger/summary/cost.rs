@@ -30,10 +30,10 @@ pub fn charges<'a>(account: &'a Account<'_>, segment: &Segment) -> Vec<Charge<'a
     let Segment { start, end, attempt, .. } = *segment;
     if segment.category == Category::Reschedule {
         // The wait may be for an attempt that has not started yet.
-        return held_while_waiting(account, attempt.min(account.sizes.len() - 1), start, end);
+        return held_while_waiting(account, attempt.min(account.gpu_counts.len() - 1), start, end);
     }
-    let Some(count) = &account.sizes[attempt] else { return Vec::new() };
-    let usage = &*account.workload.hardware;
+    let Some(count) = &account.gpu_counts[attempt] else { return Vec::new() };
+    let usage = &*account.workload.gpu_usage;
     let mut charges = Vec::new();
     let mut unobserved_secs = segment.length();
     // A job's share of a GPU can change within an attempt, so observed time is charged as observed.
@@ -56,16 +56,16 @@ fn held_while_waiting<'a>(
     from: Time,
     to: Time,
 ) -> Vec<Charge<'a>> {
-    let scheduler = &account.workload.schedule;
-    match &account.sizes[attempt] {
-        Some(count) if count.source == GpuSource::Scheduler && !scheduler.sizes.is_empty() => {
+    let scheduler = &account.workload.scheduler;
+    match &account.gpu_counts[attempt] {
+        Some(count) if count.source == GpuSource::Scheduler && !scheduler.gpu_counts.is_empty() => {
             let charge = |(gpus, seconds): (f64, f64)| Charge {
                 model: &count.model,
                 gpu_seconds: gpus * seconds,
             };
-            scheduler.sizes_between(from, to).map(charge).collect()
+            scheduler.gpu_counts_between(from, to).map(charge).collect()
         }
-        _ => observed_between(&account.workload.hardware, from, to).collect(),
+        _ => observed_between(&account.workload.gpu_usage, from, to).collect(),
     }
 }
 
@@ -81,15 +81,16 @@ fn observed_between(usage: &GpuUsage, from: Time, to: Time) -> impl Iterator<Ite
 /// Adds the account's GPU-seconds by model, and the seconds in which its GPU count is unknown.
 pub fn add_gpu_times(sums: &mut Sums, account: &Account<'_>) {
     // Compacted work that a rollback has discarded is valued at the first remaining attempt's GPUs.
-    let (times, gpus) = match &account.sizes[0] {
+    let (times, gpus) = match &account.gpu_counts[0] {
         Some(count) => (sums.gpu_times.entry(count.model.clone()).or_default(), count.gpus),
         None => (&mut sums.times_without_gpu_count, 1.0),
     };
-    times[Category::Productive] -= account.lost_in_past * gpus;
-    times[Category::LostWork] += account.lost_in_past * gpus;
+    times[Category::Productive] -= account.lost_before_cut * gpus;
+    times[Category::LostWork] += account.lost_before_cut * gpus;
 
     for segment in &account.timeline {
-        if segment.category != Category::Reschedule && account.sizes[segment.attempt].is_none() {
+        if segment.category != Category::Reschedule && account.gpu_counts[segment.attempt].is_none()
+        {
             sums.times_without_gpu_count[segment.category] += segment.length();
         }
         for Charge { model, gpu_seconds } in charges(account, segment) {
@@ -101,8 +102,8 @@ pub fn add_gpu_times(sums: &mut Sums, account: &Account<'_>) {
 /// Adds the GPU figures of the job and of its interruptions, and the caveats about them. The job
 /// must already have its times, its status and its interruptions.
 pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
-    let Some(Some(latest)) = account.sizes.last() else { return };
-    let prices = &account.workload.setting.prices;
+    let Some(Some(latest)) = account.gpu_counts.last() else { return };
+    let prices = &account.workload.config.prices;
     job.gpus = Some(latest.gpus);
     job.gpu_source = Some(latest.source);
     job.gpus_shared = latest.is_shared;
@@ -118,17 +119,19 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
     let by_model = gpu_times_by_model(sums, latest);
     let gpu_seconds = weighted_sum(&by_model, |_| Some(1.0));
     let costs = weighted_sum(&by_model, price_per_second);
-    job.set_spending(gpu_seconds, costs);
+    job.set_gpu_time_and_cost(gpu_seconds, costs);
     job.currency = costs.map(|_| prices.currency.clone());
     for interruption in &mut job.interruptions {
         let gpu_seconds = gpu_seconds_lost(account, interruption);
-        let model = account.sizes[interruption.attempt].as_ref().map_or("", |count| &count.model);
+        let model =
+            account.gpu_counts[interruption.attempt].as_ref().map_or("", |count| &count.model);
         interruption.gpu_seconds = Some(Seconds(gpu_seconds));
         interruption.gpu_cost = price_per_second(model).map(|price| rounded(gpu_seconds * price));
     }
 
     let start = *account.lifetime().start();
-    let measured = total_gpu_seconds(observed_between(&account.workload.hardware, start, account.now));
+    let measured =
+        total_gpu_seconds(observed_between(&account.workload.gpu_usage, start, account.now));
     let charged = gpu_seconds.map_or(0.0, |seconds| seconds.total());
     if job.energy_joules.is_some() && measured < MIN_MEASURED_SHARE * charged {
         job.caveats.push(Caveat::EnergyPartlySampled);
@@ -145,7 +148,7 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
 /// those two times from changing once the job has finished.
 fn energy_joules(job: &Job, account: &Account<'_>) -> Option<f64> {
     let end = if job.status.is_final() { job.last_updated?.0 } else { account.now };
-    account.workload.hardware.joules_between(job.training_start_time?.0, end).map(f64::round)
+    account.workload.gpu_usage.joules_between(job.training_start_time?.0, end).map(f64::round)
 }
 
 /// Time with an unknown GPU count is assumed to have had the GPUs of the latest attempt.
@@ -173,16 +176,17 @@ fn weighted_sum(
 /// Returns the GPU time of an interruption's lost work, of its wait, and of the resume after it.
 fn gpu_seconds_lost(account: &Account<'_>, interruption: &Interruption) -> f64 {
     let gpus = |attempt: usize| {
-        account.sizes.get(attempt).and_then(Option::as_ref).map_or(0.0, |count| count.gpus)
+        account.gpu_counts.get(attempt).and_then(Option::as_ref).map_or(0.0, |count| count.gpus)
     };
     let index = interruption.attempt;
-    let attempt = &account.chapters[index];
+    let attempt = &account.attempts[index];
     let lost_work = attempt.rollback.iter().flat_map(|rollback| &rollback.lost_by_attempt);
     let in_lost_work: f64 = lost_work.map(|(attempt, seconds)| seconds * gpus(*attempt)).sum();
 
-    let died_at = attempt.layout.cursor;
+    let died_at = attempt.timeline.cursor;
     let wait_secs = interruption.t_re.map_or(0.0, |seconds| seconds.0);
-    let in_wait = total_gpu_seconds(held_while_waiting(account, index, died_at, died_at + wait_secs));
+    let in_wait =
+        total_gpu_seconds(held_while_waiting(account, index, died_at, died_at + wait_secs));
     let resume_secs = interruption.t_rm.map_or(0.0, |seconds| seconds.0);
     in_lost_work + in_wait + resume_secs * gpus(index + 1)
 }

@@ -2,18 +2,18 @@
 
 use super::clock::JobClock;
 use crate::ledger::attempts::track::Track;
-use crate::ledger::checkpoints::restore::Proof;
+use crate::ledger::checkpoints::restore::RestoreBasis;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::sums::Sums;
 use crate::model::event::Reason;
-use crate::model::snapshot::{Blame, Category, Checkpoint, Interruption, Job, Restore, Times};
+use crate::model::snapshot::{Category, CauseCount, Checkpoint, Interruption, Job, Restore, Times};
 use crate::util::time::Time;
 
 /// Adds the events since the last compaction, and the counts over the job's whole life.
 pub fn add_lists(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
     let mut latest_track = None;
-    for (index, attempt) in account.chapters.iter().enumerate() {
+    for (index, attempt) in account.attempts.iter().enumerate() {
         latest_track = attempt.track.as_ref().or(latest_track);
         job.checkpoints.extend(checkpoints(attempt, clock));
         job.restores.extend(restore(attempt, clock));
@@ -23,7 +23,7 @@ pub fn add_lists(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobCl
     job.checkpoint_count = sums.checkpoints as usize;
     job.avg_checkpoint_duration = sums.checkpoint_time.get().and_then(|mean| clock.duration(mean));
     for ((reason, node), count) in sums.causes.iter().filter(|(_, count)| **count > 0.0) {
-        job.causes.push(Blame { reason: *reason, node: node.clone(), count: *count as u64 });
+        job.causes.push(CauseCount { reason: *reason, node: node.clone(), count: *count as u64 });
     }
     job.interruption_count = job.causes.iter().map(|cause| cause.count as usize).sum();
 }
@@ -42,7 +42,7 @@ pub fn add_latest(job: &mut Job, account: &Account<'_>) {
 
 /// Returns whether an attempt has died, and no later one has resumed training yet.
 fn is_waiting_to_resume(account: &Account<'_>) -> bool {
-    let attempts = &account.chapters;
+    let attempts = &account.attempts;
     let Some(died) = attempts.iter().rposition(|attempt| attempt.rollback.is_some()) else {
         return false;
     };
@@ -51,28 +51,28 @@ fn is_waiting_to_resume(account: &Account<'_>) -> bool {
 
 /// Returns when the checkpoint that is the attempt's pause number `pause_index` was completed.
 pub fn completed_at(attempt: &ResolvedAttempt<'_>, pause_index: usize) -> Time {
-    attempt.pauses[pause_index].done.unwrap_or(attempt.layout.pause_ends[pause_index])
+    attempt.pauses[pause_index].done_at.unwrap_or(attempt.timeline.pause_ends[pause_index])
 }
 
 fn checkpoints(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> impl Iterator<Item = Checkpoint> {
-    let completed = attempt.pauses.iter().enumerate().filter(|(_, pause)| pause.complete);
+    let completed = attempt.pauses.iter().enumerate().filter(|(_, pause)| pause.is_complete);
     completed.map(move |(index, pause)| Checkpoint {
-        step: pause.label,
+        step: pause.step_number,
         timestamp: clock.timestamp(completed_at(attempt, index)),
         path: pause.path.clone(),
-        save_duration: attempt.cost_of(index).and_then(|seconds| clock.duration(seconds)),
+        save_duration: attempt.pause_cost(index).and_then(|seconds| clock.duration(seconds)),
         inferred: pause.is_inferred(),
     })
 }
 
 fn restore(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> Option<Restore> {
     let restored = attempt.restored.as_ref()?;
-    let is_logged = restored.proof == Proof::Logged;
+    let is_logged = restored.basis == RestoreBasis::Logged;
     // A first attempt that starts at step 5000 may only have lost the head of its log.
-    let is_evident = restored.proof == Proof::Inferred && attempt.layout.attempt > 0;
-    let is_from_checkpoint = restored.step > 0.0 || restored.label > Some(0);
+    let is_evident = restored.basis == RestoreBasis::Inferred && attempt.timeline.attempt_index > 0;
+    let is_from_checkpoint = restored.step > 0.0 || restored.step_number > Some(0);
     ((is_logged || is_evident) && is_from_checkpoint).then(|| Restore {
-        step: restored.label,
+        step: restored.step_number,
         timestamp: restored.at.and_then(|at| clock.timestamp(at)),
         path: restored.path.clone(),
         inferred: !is_logged,
@@ -87,36 +87,39 @@ fn interruption(
     latest_track: Option<&Track>,
     clock: JobClock,
 ) -> Option<Interruption> {
-    let attempt = &account.chapters[index];
+    let attempt = &account.attempts[index];
     let rollback = attempt.rollback.as_ref()?;
     let cause = attempt.cause.as_ref();
-    let next = account.chapters.get(index + 1);
+    let next = account.attempts.get(index + 1);
 
-    let died_at = attempt.layout.cursor;
+    let died_at = attempt.timeline.cursor;
     let wait_secs = match next {
         Some(next) => Some(next.start - died_at),
         None if account.status.is_final() => None,
         None => Some(account.now - died_at),
     };
-    let resume_secs = next.and_then(|next| Times::of(&next.layout.segments).get(Category::Resume));
+    let resume_secs =
+        next.and_then(|next| Times::from_segments(&next.timeline.segments).get(Category::Resume));
     let first_steps = next.and_then(|next| {
-        next.layout.segments.iter().find(|segment| segment.category == Category::Productive)
+        next.timeline.segments.iter().find(|segment| segment.category == Category::Productive)
     });
-    let total_secs = rollback.lost() + wait_secs.unwrap_or(0.0) + resume_secs.unwrap_or(0.0);
+    let total_secs = rollback.lost_secs() + wait_secs.unwrap_or(0.0) + resume_secs.unwrap_or(0.0);
     Some(Interruption {
         t_checkpoint: rollback.checkpoint.and_then(|location| {
-            clock.timestamp(completed_at(&account.chapters[location.attempt], location.pause))
+            clock.timestamp(completed_at(&account.attempts[location.attempt], location.pause))
         }),
         t_interrupt: clock.timestamp(died_at),
         t_scheduled: next.and_then(|next| clock.timestamp(next.start)),
         t_resumed: first_steps.and_then(|segment| clock.timestamp(segment.start)),
-        t_ch: clock.duration(rollback.lost()),
+        t_ch: clock.duration(rollback.lost_secs()),
         t_re: wait_secs.and_then(|seconds| clock.duration(seconds)),
         t_rm: resume_secs.and_then(|seconds| clock.duration(seconds)),
         cost: clock.duration(total_secs),
         reason: cause.map_or(Reason::Unknown, |cause| cause.reason),
-        checkpoint_step: rollback.to.label,
-        last_step: latest_track.filter(|track| track.numbered).map(|track| track.last().step as u64),
+        checkpoint_step: rollback.to.step_number,
+        last_step: latest_track
+            .filter(|track| track.numbered)
+            .map(|track| track.last().step as u64),
         node: cause.and_then(|cause| cause.node.clone()),
         rank: cause.and_then(|cause| cause.rank),
         evidence: cause.map(|cause| cause.evidence.clone()).filter(|line| !line.is_empty()),

@@ -27,7 +27,7 @@ const CHECKPOINT_END_TOLERANCE_SECS: f64 = 1.0;
 /// margin allows for intervals that are set in minutes, and so vary in steps.
 const MIN_SCHEDULED_INTERVAL_SHARE: f64 = 0.95;
 
-enum FailureKind {
+enum FailurePattern {
     Random,
     TimeLimit,
     /// It would have happened at the same step in any run.
@@ -39,15 +39,15 @@ enum FailureKind {
 /// Returns the statistics of the account's attempts, without those of its compacted history.
 pub fn collect(account: &Account<'_>) -> FailureStats {
     let mut stats = FailureStats::default();
-    for (index, attempt) in account.chapters.iter().enumerate() {
+    for (index, attempt) in account.attempts.iter().enumerate() {
         let checkpoints = checkpoint_costs(account, index);
         let blocking = checkpoints.iter().filter(|checkpoint| checkpoint.is_blocking);
         for seconds in blocking.filter_map(|checkpoint| checkpoint.blocking_secs) {
             stats.blocking_checkpoints.add(seconds, 1.0);
         }
-        let times = Times::between(&attempt.layout.segments, f64::MIN, f64::MAX);
-        if let Some(previous) = account.chapters[..index].last() {
-            stats.waits.add((attempt.start - previous.layout.cursor).max(0.0));
+        let times = Times::between(&attempt.timeline.segments, f64::MIN, f64::MAX);
+        if let Some(previous) = account.attempts[..index].last() {
+            stats.waits.add((attempt.start - previous.timeline.cursor).max(0.0));
             if attempt.track.is_some() {
                 stats.resumes.add(times[Category::Resume]);
             }
@@ -61,7 +61,7 @@ pub fn collect(account: &Account<'_>) -> FailureStats {
 
 fn add_pauses(stats: &mut FailureStats, attempt: &ResolvedAttempt<'_>) {
     let mut paused_secs = 0.0;
-    for segment in &attempt.layout.segments {
+    for segment in &attempt.timeline.segments {
         match segment.category {
             Category::Checkpoint | Category::Evaluation | Category::Stall => {
                 paused_secs += segment.length();
@@ -85,8 +85,8 @@ fn add_exposure_and_failure(
     checkpoints: &[CheckpointCost],
     training_secs: f64,
 ) {
-    let attempt = &account.chapters[index];
-    let start_before_cut = match account.past {
+    let attempt = &account.attempts[index];
+    let start_before_cut = match account.compacted {
         Some(compacted) if index == 0 => compacted.attempt_start,
         _ => None,
     };
@@ -97,20 +97,20 @@ fn add_exposure_and_failure(
 
     let Some(rollback) = &attempt.rollback else { return };
     match classify_failure(account, index, checkpoints) {
-        FailureKind::Random if exposure_secs > 0.0 => {
-            let lifetime = attempt.layout.cursor - start_before_cut.unwrap_or(attempt.start);
+        FailurePattern::Random if exposure_secs > 0.0 => {
+            let lifetime = attempt.timeline.cursor - start_before_cut.unwrap_or(attempt.start);
             stats.lifetimes.add(lifetime, 1.0);
             stats.squared_lifetimes += lifetime * lifetime;
         }
-        FailureKind::TimeLimit => stats.time_limit_losses.add(rollback.lost(), 1.0),
-        FailureKind::Repeatable if exposure_secs > 0.0 => stats.repeatable_failures += 1.0,
+        FailurePattern::TimeLimit => stats.time_limit_losses.add(rollback.lost_secs(), 1.0),
+        FailurePattern::Repeatable if exposure_secs > 0.0 => stats.repeatable_failures += 1.0,
         _ => {}
     }
 }
 
 /// Returns how long an attempt stalled right before it died.
 fn hang_secs(attempt: &ResolvedAttempt<'_>) -> Option<f64> {
-    let last = attempt.layout.segments.last()?;
+    let last = attempt.timeline.segments.last()?;
     (last.category == Category::Stall && attempt.rollback.is_some()).then(|| last.length())
 }
 
@@ -122,38 +122,41 @@ fn classify_failure(
     account: &Account<'_>,
     index: usize,
     checkpoints: &[CheckpointCost],
-) -> FailureKind {
-    let resolved = &account.chapters[index];
+) -> FailurePattern {
+    let resolved = &account.attempts[index];
     let reason = failure_reason(resolved);
-    let had_finished = resolved.attempt.ended_at().is_some();
-    let was_cancelled = reason == Reason::Killed && index + 1 == account.chapters.len();
+    let had_finished = resolved.attempt.end_line_at().is_some();
+    let was_cancelled = reason == Reason::Killed && index + 1 == account.attempts.len();
     if had_finished || was_cancelled || died_at_checkpoint(resolved, checkpoints) {
-        return FailureKind::IndependentOfInterval;
+        return FailurePattern::IndependentOfInterval;
     }
-    let is_repeat = account.chapters[..index].last().is_some_and(|previous| {
+    let is_repeat = account.attempts[..index].last().is_some_and(|previous| {
         previous.rollback.is_some()
             && failure_reason(previous) == reason
-            && (previous.layout.step - resolved.layout.step).abs() <= MAX_REPEAT_DISTANCE_STEPS
+            && (previous.timeline.step - resolved.timeline.step).abs() <= MAX_REPEAT_DISTANCE_STEPS
     });
     let had_hung = hang_secs(resolved) > Some(MIN_FATAL_HANG_SECS);
     match reason {
-        Reason::TimeLimit if !had_hung => FailureKind::TimeLimit,
-        Reason::Nan | Reason::Storage => FailureKind::Repeatable,
-        _ if is_repeat => FailureKind::Repeatable,
-        _ => FailureKind::Random,
+        Reason::TimeLimit if !had_hung => FailurePattern::TimeLimit,
+        Reason::Nan | Reason::Storage => FailurePattern::Repeatable,
+        _ if is_repeat => FailurePattern::Repeatable,
+        _ => FailurePattern::Random,
     }
 }
 
 /// Returns whether an attempt died while it wrote a checkpoint, or wrote one because it was about to
 /// be stopped. Time in checkpoints is not exposure, so failures in them must not be counted either.
 fn died_at_checkpoint(attempt: &ResolvedAttempt<'_>, checkpoints: &[CheckpointCost]) -> bool {
-    let mut after_last_step = attempt.pauses.iter().enumerate().skip(attempt.layout.next_pause);
+    let mut after_last_step =
+        attempt.pauses.iter().enumerate().skip(attempt.timeline.first_trailing_pause);
     let Some((index, last)) = after_last_step.rfind(|(_, pause)| pause.is_checkpoint()) else {
         return false;
     };
     let failed_before_its_end = match &attempt.cause {
-        Some(cause) => cause.at <= attempt.layout.pause_ends[index] + CHECKPOINT_END_TOLERANCE_SECS,
-        None => !last.complete,
+        Some(cause) => {
+            cause.at <= attempt.timeline.pause_ends[index] + CHECKPOINT_END_TOLERANCE_SECS
+        }
+        None => !last.is_complete,
     };
     if failed_before_its_end {
         return true;
@@ -164,8 +167,9 @@ fn died_at_checkpoint(attempt: &ResolvedAttempt<'_>, checkpoints: &[CheckpointCo
         matches!(cause.reason, Reason::Preempted | Reason::Killed | Reason::TimeLimit)
     });
     let Some(step) = last.saved_step() else { return false };
-    let previous = attempt.pauses[..index].iter().rfind(|pause| pause.complete);
-    let interval = step - previous.and_then(|pause| pause.saved_step()).unwrap_or(attempt.base());
+    let previous = attempt.pauses[..index].iter().rfind(|pause| pause.is_complete);
+    let interval =
+        step - previous.and_then(|pause| pause.saved_step()).unwrap_or(attempt.base_step());
     let usual_interval = checkpoints.last().and_then(|checkpoint| checkpoint.interval_steps);
     may_be_signalled
         && usual_interval.is_none_or(|usual| interval < MIN_SCHEDULED_INTERVAL_SHARE * usual)

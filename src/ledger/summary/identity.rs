@@ -8,12 +8,12 @@ use crate::util::text::stable_hash;
 /// Returns a job that has only these fields filled in.
 pub fn identify(account: &Account<'_>) -> Job {
     let workload = account.workload;
-    let batch_jobs = || account.chapters.iter().filter_map(|resolved| resolved.attempt.scheduled());
+    let batch_jobs = || account.attempts.iter().filter_map(|resolved| resolved.attempt.scheduled());
     let mut scheduler_ids: Vec<String> = batch_jobs().map(|batch| batch.id.clone()).collect();
     scheduler_ids.dedup();
     let log_owner = || account.sources()[0].source.origin.owner.clone();
     // A later job of the same workload did not wait in the queue.
-    let submitted = if account.is_first { workload.schedule.submitted } else { None };
+    let submitted = if account.is_first { workload.scheduler.submitted } else { None };
     let mut job = Job {
         id: job_id(account),
         name: workload.name.clone(),
@@ -35,7 +35,7 @@ fn nodes(account: &Account<'_>) -> Vec<String> {
         sources.filter_map(|events| events.source.origin.node.clone()).collect();
     // The scheduler describes only the workload's latest job.
     if account.is_last {
-        nodes.extend(account.workload.schedule.nodes.iter().cloned());
+        nodes.extend(account.workload.scheduler.nodes.iter().cloned());
     }
     nodes.sort();
     nodes.dedup();
@@ -44,13 +44,13 @@ fn nodes(account: &Account<'_>) -> Vec<String> {
 
 /// Adds what the job's pods, or its Slurm record, say about it.
 fn add_metadata(job: &mut Job, account: &Account<'_>) {
-    let sources = account.chapters.iter().flat_map(|resolved| &resolved.attempt.sources);
+    let sources = account.attempts.iter().flat_map(|resolved| &resolved.attempt.sources);
     let origins = || sources.clone().map(|events| &events.source.origin);
     let pods = || origins().filter_map(|origin| origin.pod.as_ref());
 
     let owner_kind = pods().next_back().map(|pod| pod.owner.kind.clone());
-    let bare_pod = origins().any(|origin| origin.is_of_pod()).then(|| "Pod".to_owned());
-    job.kind = account.workload.schedule.kind.clone().or(owner_kind).or(bare_pod);
+    let bare_pod = origins().any(|origin| origin.is_from_pod()).then(|| "Pod".to_owned());
+    job.kind = account.workload.scheduler.kind.clone().or(owner_kind).or(bare_pod);
     job.group = origins().find_map(|origin| origin.group.clone());
     job.priority = pods().rev().find_map(|pod| pod.priority);
     job.description = origins().rev().find_map(|origin| {
@@ -69,21 +69,21 @@ fn job_id(account: &Account<'_>) -> String {
     let hash = hash_of_start(account);
     let with_suffix = |id: &str| format!("{id}-{:06x}", hash as u32 >> 8);
 
-    let first_pod = account.chapters.iter().find_map(|resolved| resolved.attempt.pods().next());
+    let first_pod = account.attempts.iter().find_map(|resolved| resolved.attempt.pods().next());
     if let Some(pod) = first_pod
         && !pod.job_id.is_empty()
     {
         return if account.is_first { pod.job_id.clone() } else { with_suffix(&pod.job_id) };
     }
-    if let Some(uid) = &account.workload.schedule.uid
+    if let Some(uid) = &account.workload.scheduler.uid
         && account.is_first
         && account.is_last
     {
         return uid.clone();
     }
-    let first_attempt = account.chapters[0].attempt;
+    let first_attempt = account.attempts[0].attempt;
     match first_attempt.scheduled() {
-        Some(batch) if first_attempt.is_inner => with_suffix(&batch.id),
+        Some(batch) if first_attempt.starts_mid_source => with_suffix(&batch.id),
         Some(batch) => batch.id.clone(),
         None => format!("{hash:016x}"),
     }
@@ -91,10 +91,10 @@ fn job_id(account: &Account<'_>) -> String {
 
 /// Hashes the job's name, its first source, and where in that source the job starts.
 fn hash_of_start(account: &Account<'_>) -> u64 {
-    let attempt = account.chapters[0].attempt;
+    let attempt = account.attempts[0].attempt;
     let events = attempt.sources[0];
-    let source_start = events.source.digest.began.unwrap_or(events.span.0);
-    let offset_secs = if attempt.is_inner {
+    let source_start = events.source.digest.original_start.unwrap_or(events.span.0);
+    let offset_secs = if attempt.starts_mid_source {
         (attempt.start - source_start).round().to_string()
     } else {
         String::new()

@@ -54,7 +54,7 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     cost::add(&mut job, account, &sums);
     alerts::raise(&mut job, account, clock);
 
-    if let Some(compacted) = account.past {
+    if let Some(compacted) = account.compacted {
         compacted.merge_into(&mut job, &mut timeline);
     }
 
@@ -63,18 +63,18 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     progress::add_outlook(&mut job, account, clock);
     values::add_derived(&mut job, account, &sums);
     job.advice = advice::advise(&job, account, &sums);
-    if account.workload.setting.has_detail {
+    if account.workload.config.has_detail {
         job.detail = Some(Box::new(detail::from_account(account, &job, clock)));
     }
     AccountedJob {
         timeline,
         certain_until: certain_until(account),
-        cut_attempt_start: account.past.and_then(|compacted| compacted.attempt_start),
+        cut_attempt_start: account.compacted.and_then(|compacted| compacted.attempt_start),
         phase_spans: if clock.has_durations { values::phase_spans(account) } else { Vec::new() },
         coarse_timeline: Arc::new(coarse_timeline::build(account, &sums, &job)),
         job,
         is_half_read: false,
-        is_withheld: false,
+        is_exported_elsewhere: false,
     }
 }
 
@@ -94,8 +94,8 @@ fn add_times(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock)
 fn certain_until(account: &Account<'_>) -> Time {
     let last = account.last_attempt();
     match account.status {
-        Status::Succeeded | Status::Failed | Status::PendingRestart => last.layout.cursor,
-        Status::Queued if last.rollback.is_some() => last.layout.cursor,
-        _ => last.layout.last_step_at.unwrap_or(last.start),
+        Status::Succeeded | Status::Failed | Status::PendingRestart => last.timeline.cursor,
+        Status::Queued if last.rollback.is_some() => last.timeline.cursor,
+        _ => last.timeline.last_step_at.unwrap_or(last.start),
     }
 }

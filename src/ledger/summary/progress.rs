@@ -17,9 +17,9 @@ pub fn add_steps(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobCl
         .or_else(|| account.sources().iter().find_map(|events| events.declared_total()));
     job.step_reports = sums.step_lines as u64;
 
-    let attempts = account.chapters.iter();
+    let attempts = account.attempts.iter();
     let paced = attempts.filter(|attempt| attempt.track.as_ref().is_some_and(Track::shows_pace));
-    let latest_baseline = paced.filter_map(|attempt| attempt.layout.usual).next_back();
+    let latest_baseline = paced.filter_map(|attempt| attempt.timeline.baseline).next_back();
     job.usual_step_time = latest_baseline.and_then(|baseline| clock.duration(baseline.step_time));
     let mean_step_time = sums.step_time.get().and_then(|mean| clock.duration(mean));
     job.avg_step_time = mean_step_time.or(job.usual_step_time);
@@ -38,8 +38,11 @@ pub fn add_outlook(job: &mut Job, account: &Account<'_>, clock: JobClock) {
 }
 
 fn last_step_line_at(account: &Account<'_>) -> Option<Time> {
-    let times = account.chapters.iter().flat_map(|resolved| {
-        [resolved.track.as_ref().map(|track| track.last().at), resolved.attempt.last_unnumbered]
+    let times = account.attempts.iter().flat_map(|resolved| {
+        [
+            resolved.track.as_ref().map(|track| track.last().at),
+            resolved.attempt.last_unnumbered_step_at,
+        ]
     });
     times.flatten().reduce(f64::max)
 }

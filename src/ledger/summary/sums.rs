@@ -4,7 +4,7 @@ use super::{cost, failure_stats, values};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::sums::Sums;
-use crate::model::digest::Loss;
+use crate::model::digest::Missing;
 use crate::model::event::Reason;
 use crate::model::snapshot::{Category, Times};
 
@@ -17,19 +17,19 @@ pub fn add_up(account: &Account<'_>) -> Sums {
         failure_stats: failure_stats::collect(account),
         ..Sums::default()
     };
-    sums.times[Category::Productive] -= account.lost_in_past;
-    sums.times[Category::LostWork] += account.lost_in_past;
-    for attempt in &account.chapters {
+    sums.times[Category::Productive] -= account.lost_before_cut;
+    sums.times[Category::LostWork] += account.lost_before_cut;
+    for attempt in &account.attempts {
         add_attempt(&mut sums, attempt);
     }
     cost::add_gpu_times(&mut sums, account);
     for gap in account.gaps() {
-        if let Loss::Bytes(bytes) = gap.loss {
+        if let Missing::Bytes(bytes) = gap.missing {
             sums.gaps += 1.0;
             sums.bytes_lost += bytes as f64;
         }
     }
-    if let Some(compacted) = account.past {
+    if let Some(compacted) = account.compacted {
         sums.add(&compacted.sums);
     }
     sums
@@ -38,11 +38,12 @@ pub fn add_up(account: &Account<'_>) -> Sums {
 fn add_attempt(sums: &mut Sums, attempt: &ResolvedAttempt<'_>) {
     sums.attempts += 1.0;
     if let Some(track) = &attempt.track {
-        sums.step_lines += track.reports as f64;
+        sums.step_lines += track.step_lines as f64;
         let (tflops_sum, tflops_count) = track.tflops;
         sums.tflops.add(tflops_sum, tflops_count as f64);
         if track.shows_pace() {
-            sums.step_time.add(attempt.layout.undisturbed.seconds, attempt.layout.undisturbed.steps);
+            sums.step_time
+                .add(attempt.timeline.undisturbed.seconds, attempt.timeline.undisturbed.steps);
         }
     }
     let has_died = attempt.rollback.is_some();
@@ -51,9 +52,9 @@ fn add_attempt(sums: &mut Sums, attempt: &ResolvedAttempt<'_>) {
             continue;
         }
         sums.checkpoints_begun += 1.0;
-        if pause.complete {
+        if pause.is_complete {
             sums.checkpoints += 1.0;
-            if let Some(seconds) = attempt.cost_of(index) {
+            if let Some(seconds) = attempt.pause_cost(index) {
                 sums.checkpoint_time.add(seconds, 1.0);
             }
         } else if has_died {

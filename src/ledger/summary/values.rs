@@ -10,7 +10,7 @@ use super::clock::JobClock;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::digest::{EventKind, PhaseSpan, PhaseTotals, ProfileMatch, Reading};
+use crate::model::digest::{EventKind, PhaseSpan, PhaseTotals, ProfileMatch, ValueReading};
 use crate::model::snapshot::{Job, Phase, Seconds, rounded};
 use crate::util::time::Time;
 
@@ -19,9 +19,9 @@ use crate::util::time::Time;
 const START_TOLERANCE_SECS: f64 = 1.0;
 
 /// A value that one profile last read in one source.
-struct Captured<'a> {
+struct LatestValue<'a> {
     name: &'a String,
-    reading: Reading,
+    reading: ValueReading,
     /// The priority of that profile.
     priority: i32,
 }
@@ -70,7 +70,7 @@ pub fn add_derived(job: &mut Job, account: &Account<'_>, sums: &Sums) {
 fn replicas_by_attempt<'a>(account: &Account<'a>) -> Vec<Vec<&'a SourceEvents<'a>>> {
     let mut seen = BTreeSet::new();
     let mut is_new = |events: &&'a SourceEvents<'a>| seen.insert(&events.source.origin.id);
-    let attempts = account.chapters.iter().map(|resolved| resolved.attempt);
+    let attempts = account.attempts.iter().map(|resolved| resolved.attempt);
     attempts.map(|attempt| attempt.sources.iter().copied().filter(&mut is_new).collect()).collect()
 }
 
@@ -84,7 +84,7 @@ fn most_specific(
     account: &Account<'_>,
     text: fn(&ProfileMatch) -> Option<&String>,
 ) -> Option<String> {
-    let profiles = sources_in_order(account).flat_map(SourceEvents::voices);
+    let profiles = sources_in_order(account).flat_map(SourceEvents::profile_matches);
     let with_text = profiles.filter(|profile| text(profile).is_some());
     text(with_text.max_by_key(|profile| profile.traits.priority)?).cloned()
 }
@@ -93,15 +93,15 @@ fn most_specific(
 fn captured_in<'a>(
     events: &'a SourceEvents<'a>,
     lifetime: RangeInclusive<Time>,
-) -> impl Iterator<Item = Captured<'a>> {
+) -> impl Iterator<Item = LatestValue<'a>> {
     let period = lifetime.start() - START_TOLERANCE_SECS..=*lifetime.end();
-    (events.source.digest.voices.iter())
-        .filter(|profile| profile.identified || events.authority.hears(&profile.traits))
+    (events.source.digest.profiles.iter())
+        .filter(|profile| profile.identified || events.precedence.takes_part(&profile.traits))
         .flat_map(|profile| {
             let priority = profile.traits.priority;
             let earlier = profile.earlier_values.iter().map(|(name, reading)| (name, reading));
             let readings = earlier.chain(&profile.values);
-            readings.map(move |(name, &reading)| Captured { name, reading, priority })
+            readings.map(move |(name, &reading)| LatestValue { name, reading, priority })
         })
         .filter(move |captured| period.contains(&captured.reading.at))
 }
@@ -114,10 +114,13 @@ pub fn counters(account: &Account<'_>) -> BTreeMap<String, f64> {
         let mut highest: BTreeMap<&String, f64> = BTreeMap::new();
         for events in replicas {
             // A counter runs on through all jobs of a log. An earlier job's end line has its share.
-            let earlier_end = events.index.ends.last_before(events.marks_before(*lifetime.start()));
-            let earlier_values = earlier_end.map_or(&[][..], |index| &events.marks[index].values);
+            let earlier_end =
+                events.index.ends.last_before(events.count_events_before(*lifetime.start()));
+            let earlier_values = earlier_end.map_or(&[][..], |index| &events.events[index].values);
             let captured = captured_in(events, lifetime.clone());
-            for Captured { name, reading, .. } in captured.filter(|value| value.reading.counted) {
+            for LatestValue { name, reading, .. } in
+                captured.filter(|value| value.reading.is_counter)
+            {
                 let earlier = earlier_values.iter().rfind(|(earlier, _)| earlier == name);
                 let count = highest.entry(name).or_default();
                 *count = count.max(reading.value - earlier.map_or(0.0, |(_, count)| *count));
@@ -133,18 +136,20 @@ pub fn counters(account: &Account<'_>) -> BTreeMap<String, f64> {
 /// Returns each value as the profile with the highest priority last read it, and the counters.
 fn latest_values(account: &Account<'_>, sums: &Sums) -> BTreeMap<String, f64> {
     let last = account.last_attempt().attempt;
-    let at_end_line: BTreeMap<String, f64> =
-        last.marks_of(EventKind::End).flat_map(|event| event.values.iter().cloned()).collect();
+    let at_end_line: BTreeMap<String, f64> = last
+        .events_of_kind(EventKind::End)
+        .flat_map(|event| event.values.iter().cloned())
+        .collect();
 
-    let mut gauges: Vec<Captured<'_>> = sources_in_order(account)
+    let mut gauges: Vec<LatestValue<'_>> = sources_in_order(account)
         .flat_map(|events| captured_in(events, account.lifetime()))
-        .filter(|captured| !captured.reading.counted)
+        .filter(|captured| !captured.reading.is_counter)
         .collect();
     gauges.sort_by(|a, b| a.priority.cmp(&b.priority).then(a.reading.at.total_cmp(&b.reading.at)));
     // A later job in the same log may have overwritten the best profile's reading. The copy that was
     // taken at the end line then beats what a lesser profile read before that line.
     let top_priority = account.profiles.first().map_or(i32::MIN, |profile| profile.priority);
-    let ended_at = last.ended_at();
+    let ended_at = last.end_line_at();
     gauges.retain(|gauge| {
         gauge.priority >= top_priority
             || !at_end_line.contains_key(gauge.name)
@@ -168,7 +173,7 @@ fn phases_in<'a>(
     events: &SourceEvents<'a>,
     lifetime: RangeInclusive<Time>,
 ) -> impl Iterator<Item = &'a PhaseSpan> + use<'a> {
-    let spans = events.voices().flat_map(|profile| &profile.phases.ended);
+    let spans = events.profile_matches().flat_map(|profile| &profile.phases.ended);
     spans.filter(move |span| lifetime.contains(&span.end))
 }
 
@@ -176,7 +181,7 @@ fn phases_in<'a>(
 pub fn phase_totals(account: &Account<'_>) -> Vec<PhaseTotals> {
     // A digest's totals cover its whole source. If another job wrote to that source too, this job's
     // totals are added up from the phases that are still listed.
-    let shares_sources = !account.is_last || account.is_inner();
+    let shares_sources = !account.is_last || account.starts_mid_source();
     let totals_in = |events: &SourceEvents<'_>| {
         let mut totals = Vec::new();
         if shares_sources {
@@ -184,7 +189,9 @@ pub fn phase_totals(account: &Account<'_>) -> Vec<PhaseTotals> {
                 PhaseTotals::add(&mut totals, span);
             }
         } else {
-            totals.extend(events.voices().flat_map(|profile| profile.phases.totals.iter().cloned()));
+            totals.extend(
+                events.profile_matches().flat_map(|profile| profile.phases.totals.iter().cloned()),
+            );
         }
         totals
     };

@@ -1,9 +1,9 @@
 //! Which advice a job gets, and above all which advice it must not get.
 
-use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, only};
+use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, only_job};
 use crate::ledger::View;
 use crate::model::snapshot::AdviceKind::{self, *};
-use crate::model::snapshot::{AccountedJob, Advice, Blame, Job, JobList};
+use crate::model::snapshot::{AccountedJob, Advice, CauseCount, Job, JobList};
 
 const ECC: &str = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered";
 const TIME_LIMIT_LINE: &str =
@@ -25,7 +25,7 @@ impl CheckpointingJob {
     fn new(save_every: u64, save_time: f64) -> Self {
         let mut script = Script::new();
         script.log_interval = 2;
-        script.say(Rank::First, "using world size: 8").start(60.0, 0);
+        script.print(Rank::First, "using world size: 8").start(60.0, 0);
         Self { script, save_every, save_time, saved: 0 }
     }
 
@@ -64,7 +64,7 @@ impl CheckpointingJob {
 }
 
 fn dies_printing(line: &str) -> impl Fn(&mut CheckpointingJob) {
-    move |builder| _ = builder.script.say(Rank::Last, line)
+    move |builder| _ = builder.script.print(Rank::Last, line)
 }
 
 fn kinds(job: &Job) -> Vec<AdviceKind> {
@@ -101,7 +101,7 @@ fn random_failures_give_dalys_interval_with_its_arithmetic() {
 fn failures_that_are_few_or_not_random_do_not_call_for_more_checkpoints() {
     let builder = || CheckpointingJob::new(500, 20.0);
     let on_signal = |builder: &mut CheckpointingJob| {
-        builder.script.say_all(SIGTERM);
+        builder.script.print_all(SIGTERM);
         builder.save();
     };
     let mut at_one_step = builder().run_attempts(&[1900], dies_printing(OOM));
@@ -127,12 +127,13 @@ fn failures_that_are_few_or_not_random_do_not_call_for_more_checkpoints() {
         ),
         (
             "planned exits",
-            losing(builder()).run_attempts(&ATTEMPT_STEPS, |builder| _ = builder.save().done()),
+            losing(builder())
+                .run_attempts(&ATTEMPT_STEPS, |builder| _ = builder.save().finish_training()),
         ),
         (
             "in saves",
             builder().run_attempts(&[500, 1500, 1000, 2500, 1000], |builder| {
-                builder.script.train_to(builder.saved + 500).begin_save().wait(9.0).say_all(OOM);
+                builder.script.train_to(builder.saved + 500).begin_save().wait(9.0).print_all(OOM);
             }),
         ),
     ] {
@@ -177,15 +178,15 @@ fn async_checkpoints_are_not_advised_if_they_may_be_in_use_already() {
     let advised = |line: &dyn Fn(u64) -> String, save: Option<[&str; 2]>| {
         let mut script = Script::new();
         for step in 1..=205 {
-            script.wait(10.0).say(Rank::First, &line(step));
+            script.wait(10.0).print(Rank::First, &line(step));
             match save {
                 _ if step % 20 > 0 => {}
-                Some([start, end]) => _ = script.say_all(start).wait(40.0).say_all(end),
+                Some([start, end]) => _ = script.print_all(start).wait(40.0).print_all(end),
                 None => _ = script.wait(40.0),
             }
         }
         let logs = script.logs.iter().map(|(path, log)| (path.as_str(), log.as_str()));
-        let job = only(account(&BUILT_IN, logs, View::AsOfLastLine));
+        let job = only_job(account(&BUILT_IN, logs, View::AsOfLastLine));
         assert_eq!(job.checkpoint_count, 10);
         kinds(&job).contains(&AsyncSaves)
     };
@@ -211,7 +212,7 @@ fn time_limits_call_for_a_final_checkpoint_unless_there_is_one() {
         .job();
     assert_eq!(saved(find_advice(&job, TimeLimit)), 3.0 * (4003.0 - 20.0));
     let job = CheckpointingJob::new(500, 20.0)
-        .run_attempts(&[1400; 3], |builder| _ = builder.save().wait(5.0).say_all(TIME_LIMIT_LINE))
+        .run_attempts(&[1400; 3], |builder| _ = builder.save().wait(5.0).print_all(TIME_LIMIT_LINE))
         .job();
     assert_eq!(kinds(&job), []);
 }
@@ -221,7 +222,7 @@ fn slow_restarts_are_compared_with_quick_ones_and_ranked_by_gpu_time() {
     let restarting = |restarts: &[(f64, f64)]| {
         let mut builder = CheckpointingJob::new(100, 1.0);
         for (wait, resume) in restarts {
-            builder.train(100).one_step(10.0).one_step(10.0).say_all(OOM);
+            builder.train(100).one_step(10.0).one_step(10.0).print_all(OOM);
             builder.restart(*wait, *resume);
         }
         builder.job()
@@ -246,7 +247,7 @@ fn an_advised_timeout_must_exceed_the_pauses_that_the_job_recovered_from() {
         let mut builder = CheckpointingJob::new(100, 1.0);
         builder.train(50).evaluate(evaluation);
         builder
-            .run_attempts(&[60, 110], |builder| _ = builder.script.wait(1817.0).say_all(WATCHDOG))
+            .run_attempts(&[60, 110], |builder| _ = builder.script.wait(1817.0).print_all(WATCHDOG))
             .job()
     };
     let job = hanging(100.0);
@@ -270,7 +271,7 @@ fn a_node_is_suspect_across_jobs_unless_all_nodes_fail_as_often() {
     let once = CheckpointingJob::new(100, 1.0).run_attempts(&[150], dies_printing(ECC)).job();
     assert_eq!(kinds(&once), []);
     let without_gpu_count =
-        only(Script::new().start(60.0, 0).train_to(9).say_all(ECC).jobs(View::AsOfLastLine));
+        only_job(Script::new().start(60.0, 0).train_to(9).print_all(ECC).jobs(View::AsOfLastLine));
     let mut snapshot =
         JobList::new(vec![once.job.clone(), Job { id: "b".into(), ..without_gpu_count.job }]);
     let [suspect] = &snapshot.suspect_nodes()[..] else { panic!() };
@@ -278,7 +279,7 @@ fn a_node_is_suspect_across_jobs_unless_all_nodes_fail_as_often() {
     assert_eq!(suspect.lost_seconds.unwrap().0.round(), 593.0 + 90.0);
 
     let blame =
-        |index: u64, count| Blame { node: Some(format!("n{index}")), count, ..once.causes[0] };
+        |index: u64, count| CauseCount { node: Some(format!("n{index}")), count, ..once.causes[0] };
     let causes = (0..100).map(|index| blame(index, 1 + index % 7)).chain([blame(100, 20)]);
     snapshot.jobs.push(Job { causes: causes.collect(), ..Job::default() });
     let suspects = snapshot.suspect_nodes();

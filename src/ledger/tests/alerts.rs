@@ -34,7 +34,11 @@ fn start_up_restores_and_checkpoints_have_deadlines() {
     assert_stalled_between(&script, 0.49 * HOUR, 0.51 * HOUR);
     assert!(script.job_after(HOUR).alert_details[0].evidence.starts_with("A checkpoint"));
     assert_stalled_between(script.new_pods(60.0).start(60.0, 20), 0.9 * HOUR, HOUR);
-    assert_stalled_between(script.train_to(50).done().begin_save(), 0.49 * HOUR, 0.51 * HOUR);
+    assert_stalled_between(
+        script.train_to(50).finish_training().begin_save(),
+        0.49 * HOUR,
+        0.51 * HOUR,
+    );
 }
 
 #[test]
@@ -67,7 +71,7 @@ fn a_first_step_line_or_a_slower_pace_does_not_cause_an_early_stall() {
 fn a_count_of_nan_iterations_in_place_of_the_loss_fires_the_nan_alert() {
     let line = " iteration 21/ 900 | elapsed time per iteration (ms): 10000.0 | number of nan iterations: 1 |";
     let mut script = Script::new();
-    script.start(60.0, 0).train_to(20).wait(10.0).say(Rank::Last, line);
+    script.start(60.0, 0).train_to(20).wait(10.0).print(Rank::Last, line);
     assert_eq!(script.job().alerts, [Alert::Nan]);
 }
 
@@ -88,7 +92,7 @@ fn three_restarts_with_no_net_progress_are_a_crash_loop_until_it_gets_further() 
     let mut script = Script::new();
     script.start(60.0, 0).train_to(50).save(5.0).train_to(60);
     for fruitless in 0..=3 {
-        let job = script.say(Rank::Last, OOM).new_pods(60.0).start(60.0, 50).train_to(60).job();
+        let job = script.print(Rank::Last, OOM).new_pods(60.0).start(60.0, 50).train_to(60).job();
         assert_eq!(job.alerts.contains(&Alert::CrashLoop), fruitless == 3, "{fruitless}");
     }
     assert_eq!(script.train_to(70).job().alerts, []);
@@ -98,7 +102,7 @@ fn three_restarts_with_no_net_progress_are_a_crash_loop_until_it_gets_further() 
 fn the_nan_alert_fires_until_the_loss_is_finite_again() {
     let mut script = Script::new();
     let line = " iteration 21/ 900 | elapsed time per iteration (ms): 10000.0 | lm loss: nan |";
-    script.start(60.0, 0).train_to(20).wait(10.0).say(Rank::Last, line).step = 21;
+    script.start(60.0, 0).train_to(20).wait(10.0).print(Rank::Last, line).step = 21;
     assert_eq!(
         script.job().alert_details[0].evidence,
         "The loss has been NaN or infinite since step 21."

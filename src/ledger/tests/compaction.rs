@@ -8,7 +8,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::script::{BUILT_IN, OOM, Rank, Script, T0, WATCHDOG, only};
+use super::script::{BUILT_IN, OOM, Rank, Script, T0, WATCHDOG, only_job};
 use crate::ledger::compaction::{self, Compaction, NoCut, cuts};
 use crate::ledger::totals::compacted::CompactedHistory;
 use crate::ledger::{self, LedgerInput, Source, View};
@@ -18,7 +18,7 @@ use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
 use crate::platform::logfile::discover;
 use crate::util::codec;
-use crate::util::time::{self, DAY};
+use crate::util::time::{self, SECS_PER_DAY};
 
 const VIEW: View = View::AsOfLastLine;
 
@@ -51,14 +51,16 @@ impl TwinReaders {
             return;
         }
         let needed_from = |_: &AccountedJob| self.are_spans_unsent.then_some(T0);
-        let Ok(Compaction { base, .. }) =
-            compaction::settle(&self.compacted_input(), VIEW, f64::MAX, &needed_from)
+        let Ok(Compaction { history: base, .. }) =
+            compaction::compact(&self.compacted_input(), VIEW, f64::MAX, &needed_from)
         else {
             return;
         };
         self.compacted.retain(|path, reader| {
-            reader
-                .drop_before(base.cut(), base.is_alive(&discover::identify(Path::new(path)).1.id));
+            reader.drop_before(
+                base.cut(),
+                base.was_live_at_cut(&discover::identify(Path::new(path)).1.id),
+            );
             reader.clone().into_digest().span.is_some()
         });
         self.history = Some(codec::decode(&codec::encode(&base)).unwrap());
@@ -71,11 +73,12 @@ impl TwinReaders {
     }
 
     pub fn compacted_input(&self) -> LedgerInput {
-        LedgerInput { base: self.history.clone(), ..workload(&self.compacted) }
+        LedgerInput { compacted: self.history.clone(), ..workload(&self.compacted) }
     }
 
     fn stored_bytes(&self) -> usize {
-        let readers = self.compacted.values().map(|reader| codec::encode(&reader.save()).len());
+        let readers =
+            self.compacted.values().map(|reader| codec::encode(&reader.to_stored()).len());
         codec::encode(&self.history).len() + readers.sum::<usize>()
     }
 
@@ -154,7 +157,7 @@ pub fn train_and_save(script: &mut Script, rng: &mut Rng) {
 pub fn long_script() -> Script {
     let mut script = Script::two_pods();
     (script.step_time, script.total_steps) = (29.0, 900_000);
-    script.say(Rank::First, "using world size: 64").start(90.0, 0);
+    script.print(Rank::First, "using world size: 64").start(90.0, 0);
     script
 }
 
@@ -163,19 +166,19 @@ fn ninety_days_compact_to_under_256_kib_with_the_same_totals() {
     let (mut script, mut rng, mut twins) =
         (long_script(), Rng::with_seed(90), TwinReaders::default());
     let (mut restarts, mut largest) = (0, 0);
-    while script.clock < 90.0 * DAY {
+    while script.clock < 90.0 * SECS_PER_DAY {
         train_and_save(&mut script, &mut rng);
         let saved = script.step;
         if rng.u32(..200) == 0 {
             script.one_step(900.0).train_to(saved + 20).evaluate(120.0).save(20.0);
-        } else if restarts < 500 && script.clock > f64::from(restarts + 1) * 0.179 * DAY {
+        } else if restarts < 500 && script.clock > f64::from(restarts + 1) * 0.179 * SECS_PER_DAY {
             script.train_to(saved + rng.u64(..20)).wait(9.0);
-            script.say(Rank::Last, [OOM, WATCHDOG, "bye"][rng.usize(..3)]);
+            script.print(Rank::Last, [OOM, WATCHDOG, "bye"][rng.usize(..3)]);
             let older = if rng.u32(..10) == 0 { 40 } else { 0 };
             let size = format!("using world size: {}", [64, 48][rng.usize(..2)]);
             script
                 .new_pods(30.0 + 300.0 * rng.f64())
-                .say(Rank::First, &size)
+                .print(Rank::First, &size)
                 .start(90.0, saved - older);
             restarts += 1;
             if restarts % 4 == 0 {
@@ -188,16 +191,19 @@ fn ninety_days_compact_to_under_256_kib_with_the_same_totals() {
             }
         }
     }
-    twins.read(&mut script.done().logs);
-    let job = only(twins.assert_same_jobs(0.01));
+    twins.read(&mut script.finish_training().logs);
+    let job = only_job(twins.assert_same_jobs(0.01));
     assert!(job.interruption_count == 500 && job.checkpoint_count > 12_000 && twins.cuts > 20);
     assert!(largest < 256 * 1024, "{largest} bytes");
 
-    let past = &twins.history.as_ref().unwrap().past;
+    let past = &twins.history.as_ref().unwrap().job_at_cut;
     let coarse: f64 = past.timeline.iter().flat_map(|slice| slice.times.values()).sum();
     assert!(past.timeline.len() == 128 && (coarse - (past.cut - T0)).abs() < 0.1);
-    let midnights = past.timeline.iter().filter(|slice| slice.end % DAY == 0.0);
-    assert_eq!(midnights.count() as f64, (past.cut / DAY).floor() - (T0 / DAY).floor());
+    let midnights = past.timeline.iter().filter(|slice| slice.end % SECS_PER_DAY == 0.0);
+    assert_eq!(
+        midnights.count() as f64,
+        (past.cut / SECS_PER_DAY).floor() - (T0 / SECS_PER_DAY).floor()
+    );
     println!("{} cuts, at most {largest} bytes, {} saves", twins.cuts, job.checkpoint_count);
 }
 
@@ -215,10 +221,10 @@ pub fn compacted_once() -> (Script, TwinReaders) {
 fn a_rollback_into_compacted_history_is_charged_at_its_mean_step_time() {
     for restored in [7000, 0] {
         let (mut script, mut twins) = compacted_once();
-        script.say(Rank::Last, OOM).new_pods(60.0).start(90.0, restored).train_to(restored + 30);
+        script.print(Rank::Last, OOM).new_pods(60.0).start(90.0, restored).train_to(restored + 30);
         twins.read(&mut script.logs);
         // The tolerance is 0.05% of the time that the 14,000 steps took.
-        let job = only(twins.assert_same_jobs(200.0));
+        let job = only_job(twins.assert_same_jobs(200.0));
         let productive = job.times.get(Category::Productive).unwrap();
         assert!((productive / (29.0 * (restored + 30) as f64) - 1.0).abs() < 0.002, "{productive}");
     }
@@ -231,8 +237,8 @@ fn a_crash_long_after_the_last_checkpoint_finds_it_in_the_compacted_history() {
         script.train_to(script.step + 10).evaluate(100.0);
     }
     twins.read(&mut script.logs);
-    twins.read(&mut script.say(Rank::Last, OOM).logs);
-    let job = only(twins.assert_same_jobs(200.0));
+    twins.read(&mut script.print(Rank::Last, OOM).logs);
+    let job = only_job(twins.assert_same_jobs(200.0));
     assert_eq!((twins.cuts, job.interruptions[0].checkpoint_step), (2, Some(14_000)));
 }
 
@@ -240,11 +246,11 @@ fn a_crash_long_after_the_last_checkpoint_finds_it_in_the_compacted_history() {
 fn a_crash_loop_is_compacted_too() {
     let (mut script, mut twins) = compacted_once();
     for turn in 0..90 {
-        script.say_all(OOM).new_pods(60.0).start(90.0, 14_000);
+        script.print_all(OOM).new_pods(60.0).start(90.0, 14_000);
         for _ in 0..3 {
             script
                 .train_to(14_000 + turn % 3)
-                .say_all(OOM)
+                .print_all(OOM)
                 .new_containers(30.0)
                 .start(90.0, 14_000);
         }
@@ -252,7 +258,7 @@ fn a_crash_loop_is_compacted_too() {
     }
     twins.read(&mut script.train_to(14_003).logs);
     // These attempts are too short to measure a step time, so the printed one is used.
-    assert_eq!(only(twins.assert_same_jobs(0.05)).attempt_count, 361);
+    assert_eq!(only_job(twins.assert_same_jobs(0.05)).attempt_count, 361);
     assert!(twins.compacted.len() < 250, "{} sources", twins.compacted.len());
 }
 
@@ -263,7 +269,7 @@ fn jobs_that_follow_each_other_in_one_log_keep_their_ids_and_figures() {
     for saves in [100, 30, 900, 10, 200, 300, 50] {
         script.wait(600.0).start(90.0, 0);
         (0..saves).for_each(|_| train_and_save(&mut script, &mut rng));
-        twins.read(&mut script.train_to(script.step + 5).done().logs);
+        twins.read(&mut script.train_to(script.step + 5).finish_training().logs);
         twins.assert_same_jobs(0.01);
     }
     assert!(twins.history.unwrap().finished.len() >= 3);
@@ -275,11 +281,11 @@ fn steps_that_count_within_an_epoch_keep_their_numbers() {
     for epoch in 0..1500 {
         for batch in 1..=10 {
             let line = format!("Epoch [{epoch}/2000] Step [{batch}/10] loss: 0.5");
-            script.wait(10.0).say(Rank::First, &line);
+            script.wait(10.0).print(Rank::First, &line);
         }
-        script.wait(70.0).say(Rank::First, &format!("Saved checkpoint to /c/epoch{epoch}.pt"));
+        script.wait(70.0).print(Rank::First, &format!("Saved checkpoint to /c/epoch{epoch}.pt"));
         if epoch == 99 {
-            script.say(Rank::First, OOM).new_pods(60.0);
+            script.print(Rank::First, OOM).new_pods(60.0);
         }
         if epoch % 100 == 0 {
             twins.read(&mut script.logs);
@@ -287,7 +293,7 @@ fn steps_that_count_within_an_epoch_keep_their_numbers() {
     }
     twins.read(&mut script.logs);
     assert_eq!(
-        (only(twins.assert_same_jobs(0.01)).current_step, twins.cuts > 1),
+        (only_job(twins.assert_same_jobs(0.01)).current_step, twins.cuts > 1),
         (Some(15_000), true)
     );
 }
@@ -296,9 +302,11 @@ fn steps_that_count_within_an_epoch_keep_their_numbers() {
 fn history_that_is_still_needed_is_not_cut() {
     let (_, twins) = compacted_once();
     let (whole, cut) = (workload(&twins.whole), twins.history.unwrap().cut());
-    let compact = |read_until, needed| compaction::settle(&whole, VIEW, read_until, &|_| needed);
-    assert!(compact(f64::MAX, Some(cut - DAY)).unwrap().base.cut() < cut - DAY);
-    assert!(compact(cut - DAY, None).unwrap().base.cut() < cut - DAY);
+    let compact = |read_until, needed| compaction::compact(&whole, VIEW, read_until, &|_| needed);
+    assert!(
+        compact(f64::MAX, Some(cut - SECS_PER_DAY)).unwrap().history.cut() < cut - SECS_PER_DAY
+    );
+    assert!(compact(cut - SECS_PER_DAY, None).unwrap().history.cut() < cut - SECS_PER_DAY);
     assert_eq!(compact(f64::MAX, Some(T0)).err(), Some(NoCut::HeldBack));
 }
 
@@ -307,15 +315,15 @@ fn history_is_compacted_however_few_step_lines_lie_between_checkpoints() {
     for reports_between in 1..=3 {
         let (mut script, mut twins) = (Script::new(), TwinReaders::default());
         for step in 1..=3000 * reports_between {
-            script.wait(10.0).say(Rank::First, &format!("step {step} loss 2.5"));
+            script.wait(10.0).print(Rank::First, &format!("step {step} loss 2.5"));
             if step % reports_between == 0 {
-                script.wait(2.0).say(Rank::First, &format!("Saved checkpoint to /c/step-{step}"));
+                script.wait(2.0).print(Rank::First, &format!("Saved checkpoint to /c/step-{step}"));
             }
             if step % (100 * reports_between) == 0 {
                 twins.read(&mut script.logs);
             }
         }
-        let job = only(twins.assert_same_jobs(0.01));
+        let job = only_job(twins.assert_same_jobs(0.01));
         assert_eq!(job.checkpoint_count, 3000);
         assert!(job.checkpoints.len() < 750, "{} are held", job.checkpoints.len());
     }
@@ -324,30 +332,30 @@ fn history_is_compacted_however_few_step_lines_lie_between_checkpoints() {
 #[test]
 fn checkpoints_that_are_inferred_from_pauses_count_once() {
     let (mut script, mut twins) = (Script::new(), TwinReaders::default());
-    script.say(Rank::First, "***** Running training *****");
+    script.print(Rank::First, "***** Running training *****");
     let mut elapsed = 0;
     for step in 1..=12_000 {
         let took = if step > 1 && step % 4 == 1 { 4 } else { 1 };
         elapsed += took;
         let clock = format!("{}:{:02}:{:02}", elapsed / 3600, elapsed / 60 % 60, elapsed % 60);
         let bar = format!(" 10%|#| {step}/90000 [{clock}<00:10,  1.00s/it]");
-        script.wait(f64::from(took)).say(Rank::First, &bar);
+        script.wait(f64::from(took)).print(Rank::First, &bar);
         if step % 4 == 0 {
-            script.say(Rank::First, "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 0.1}");
+            script.print(Rank::First, "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 0.1}");
         }
         if step % 2400 == 0 {
             twins.read(&mut script.logs);
         }
     }
     assert!(twins.cuts > 1);
-    assert_eq!(only(twins.assert_same_jobs(0.01)).checkpoint_count, 2999);
+    assert_eq!(only_job(twins.assert_same_jobs(0.01)).checkpoint_count, 2999);
 }
 
 #[test]
 fn a_thousand_jobs_in_one_log_are_all_kept() {
     let (mut script, mut twins) = (Script::new(), TwinReaders::default());
     for training in 1..=1000 {
-        script.wait(60.0).start(20.0, 0).train_to(4).save(3.0).train_to(8).done();
+        script.wait(60.0).start(20.0, 0).train_to(4).save(3.0).train_to(8).finish_training();
         if training % 250 == 0 {
             twins.read(&mut script.logs);
         }
@@ -367,7 +375,7 @@ fn over_the_memory_limit_history_is_compacted_though_its_spans_are_unsent() {
         assert_eq!(twins.cuts, round - 1);
     }
     assert!(twins.compacted.values().all(|reader| reader.weight() < cuts::weight_limit(1) * 3 / 4));
-    assert_eq!(only(twins.assert_same_jobs(0.01)).checkpoint_count, 14_000);
+    assert_eq!(only_job(twins.assert_same_jobs(0.01)).checkpoint_count, 14_000);
 }
 
 #[test]
@@ -378,7 +386,7 @@ fn checkpoints_with_no_steps_between_them_are_counted_with_a_caveat() {
     twins.read(&mut script.logs);
     assert!(twins.compacted.values().all(|reader| reader.weight() < cuts::weight_limit(1) * 3 / 4));
     let [whole, compacted] = [twins.full_input(), twins.compacted_input()]
-        .map(|workload| only(ledger::jobs(&workload, VIEW)));
+        .map(|workload| only_job(ledger::jobs(&workload, VIEW)));
     assert_eq!((compacted.checkpoint_count, &compacted.id), (whole.checkpoint_count, &whole.id));
     assert!(compacted.caveats.contains(&Caveat::InexactCompaction));
 }

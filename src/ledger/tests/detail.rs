@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::script::{BUILT_IN, OOM, Rank, Script, only, source};
+use super::script::{BUILT_IN, OOM, Rank, Script, only_job, parse_source};
 use crate::commands::demo;
 use crate::ledger::totals::compacted;
 use crate::ledger::{self, LedgerInput, View, compaction};
@@ -15,11 +15,11 @@ use crate::util::codec;
 
 fn job_with_detail(workload: LedgerInput) -> AccountedJob {
     let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
-    only(ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine))
+    only_job(ledger::jobs(&LedgerInput { config: setting, ..workload }, View::AsOfLastLine))
 }
 
 fn job_from_logs(logs: &[(&str, &[u8])]) -> AccountedJob {
-    let sources = logs.iter().map(|(path, log)| source(&BUILT_IN, path, [*log].into_iter()));
+    let sources = logs.iter().map(|(path, log)| parse_source(&BUILT_IN, path, [*log].into_iter()));
     job_with_detail(LedgerInput::new(&JobKey::new("job"), sources.collect()))
 }
 
@@ -49,14 +49,14 @@ fn assert_timeline_covers_the_job(job: &Job) {
 fn rolled_back() -> Script {
     let mut script = Script::two_pods();
     script.start(60.0, 0).train_to(50).evaluate(10.0).save(20.0).train_to(70).evaluate(10.0);
-    script.save(20.0).train_to(80).wait(5.0).say(Rank::Last, OOM);
-    script.new_pods(120.0).start(90.0, 50).train_to(100).done();
+    script.save(20.0).train_to(80).wait(5.0).print(Rank::Last, OOM);
+    script.new_pods(120.0).start(90.0, 50).train_to(100).finish_training();
     script
 }
 
 #[test]
 fn a_rollback_shows_in_every_list() {
-    let job = job_with_detail(rolled_back().workload());
+    let job = job_with_detail(rolled_back().ledger_input());
     assert_eq!(
         columns(&job, "timeline", &["category", "attempt", "offset", "fromStep", "toStep"]),
         json!([
@@ -111,7 +111,7 @@ fn the_detail_is_present_only_on_request_and_survives_json() {
         .logs
         .values_mut()
         .for_each(|log| *log = log.replace("2.5E+00 |", "nan | grad norm: nan |"));
-    let written = serde_json::to_string(&job_with_detail(script.workload()).job).unwrap();
+    let written = serde_json::to_string(&job_with_detail(script.ledger_input()).job).unwrap();
     assert!(written.contains(r#""gradient_norm":null"#));
     let read: Job = serde_json::from_str(&written).unwrap();
     assert_eq!(serde_json::to_string(&read).unwrap(), written);
@@ -137,33 +137,37 @@ fn a_long_history_is_bounded_and_still_adds_up() {
         if round % 500 == 0 {
             script
                 .train_to(4 * round + 2)
-                .say(Rank::Last, OOM)
+                .print(Rank::Last, OOM)
                 .new_pods(60.0)
                 .start(30.0, 4 * round);
         }
     }
-    let whole = job_with_detail(script.train_to(10_020).workload());
+    let whole = job_with_detail(script.train_to(10_020).ledger_input());
     assert_timeline_covers_the_job(&whole);
     let detail = whole.detail.as_ref().unwrap();
     assert!(detail.timeline.len() < 4400 && detail.samples.len() <= 1024);
 
     let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
     let compact = |script: &Script| {
-        let workload = LedgerInput { setting: setting.clone(), ..script.workload() };
-        compaction::settle(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().base
+        let workload = LedgerInput { config: setting.clone(), ..script.ledger_input() };
+        compaction::compact(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().history
     };
     let base = codec::encode(&compact(&script));
     let base: Option<Arc<compacted::CompactedHistory>> = Some(codec::decode(&base).unwrap());
-    assert!(base.as_ref().unwrap().past.job.detail.is_none());
-    let compacted_job = job_with_detail(LedgerInput { base: base.clone(), ..script.workload() });
+    assert!(base.as_ref().unwrap().job_at_cut.job.detail.is_none());
+    let compacted_job =
+        job_with_detail(LedgerInput { compacted: base.clone(), ..script.ledger_input() });
     assert_timeline_covers_the_job(&compacted_job);
     let fields = ["number", "lastStep", "outcome", "reason", "interruption"];
     let [want, got] = [&whole, &compacted_job].map(|job| columns(job, "attempts", &fields));
     assert!(want.as_array().unwrap().ends_with(got.as_array().unwrap()), "{want} {got}");
 
     // Roll back to a checkpoint inside the compacted history.
-    script.say(Rank::Last, OOM).new_pods(60.0).start(30.0, 4000).train_to(4020);
-    assert_timeline_covers_the_job(&job_with_detail(LedgerInput { base, ..script.workload() }));
+    script.print(Rank::Last, OOM).new_pods(60.0).start(30.0, 4000).train_to(4020);
+    assert_timeline_covers_the_job(&job_with_detail(LedgerInput {
+        compacted: base,
+        ..script.ledger_input()
+    }));
 }
 
 #[test]

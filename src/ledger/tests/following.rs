@@ -37,9 +37,9 @@ impl Scenario {
             script.start(90.0, saved);
             let dies_at = script.clock - self.mean_secs_between_failures * (1.0 - rng.f64()).ln();
             if self.attempt(&mut script, &mut rng, dies_at, &mut saved).is_some() {
-                return script.done().job();
+                return script.finish_training().job();
             }
-            script.say(Rank::Last, OOM).new_pods(60.0);
+            script.print(Rank::Last, OOM).new_pods(60.0);
         }
     }
 

@@ -1,9 +1,10 @@
 //! The agent's observations decide a job's status together with its log, and every field that
 //! depends on the status agrees with it.
 
-use super::script::{Rank, Script, T0, only};
+use super::script::{Rank, Script, T0, only_job};
 use crate::ledger::{
-    self, DEFAULT_TIMEOUT, GpuActivity, GpuVerdict, LedgerInput, LiveSignals, UnreadableLog, View,
+    self, DEFAULT_TIMEOUT_SECS, GpuActivity, GpuVerdict, LedgerInput, LiveSignals, UnreadableLog,
+    View,
 };
 use crate::model::snapshot::{Alert, Job, Status};
 
@@ -11,8 +12,8 @@ const SILENCE_SECS: f64 = 600.0;
 
 fn job_after_silence(script: &Script, live_signals: LiveSignals) -> Job {
     let now = T0 + script.clock + SILENCE_SECS;
-    let view = View::Live { now, timed_out: false, timeout: DEFAULT_TIMEOUT };
-    only(ledger::jobs(&LedgerInput { live_signals, ..script.workload() }, view)).job
+    let view = View::Live { now, timed_out: false, timeout: DEFAULT_TIMEOUT_SECS };
+    only_job(ledger::jobs(&LedgerInput { live_signals, ..script.ledger_input() }, view)).job
 }
 
 fn with_step_lines() -> Script {
@@ -24,8 +25,8 @@ fn with_step_lines() -> Script {
 /// Lightning may train without printing any step.
 fn without_step_lines() -> Script {
     let mut script = Script::new();
-    script.say(Rank::First, "GPU available: True (cuda), used: True");
-    script.say(Rank::First, "0.005     Total estimated model params size (MB)");
+    script.print(Rank::First, "GPU available: True (cuda), used: True");
+    script.print(Rank::First, "0.005     Total estimated model params size (MB)");
     script
 }
 

@@ -10,7 +10,7 @@ fn a_crash_before_the_first_checkpoint_loses_all_the_work() {
     script
         .start(60.0, 0)
         .train_to(30)
-        .say(Rank::Last, OOM)
+        .print(Rank::Last, OOM)
         .new_pods(100.0)
         .start(60.0, 0)
         .train_to(40);
@@ -41,8 +41,8 @@ fn falling_back_to_an_older_checkpoint_loses_the_work_since_that_one() {
         .train_to(40)
         .save(10.0)
         .train_to(45)
-        .say(Rank::Last, OOM);
-    script.new_pods(100.0).start(60.0, 40).train_to(43).say(Rank::Last, OOM);
+        .print(Rank::Last, OOM);
+    script.new_pods(100.0).start(60.0, 40).train_to(43).print(Rank::Last, OOM);
     script.new_pods(100.0).start(60.0, 20).train_to(50);
     let job = script.job();
     let want = [
@@ -91,7 +91,7 @@ fn a_restart_inside_the_container_is_an_interruption() {
         [OOM, "E api.py:869] failed (exitcode: -9) local_rank: 1", "a line that says nothing"]
     {
         let mut script = Script::new();
-        script.start(20.0, 0).train_to(20).save(10.0).train_to(30).say(Rank::Last, last_line);
+        script.start(20.0, 0).train_to(20).save(10.0).train_to(30).print(Rank::Last, last_line);
         let job = script.wait(45.0).start(20.0, 20).train_to(40).job();
         let want = [
             (Startup, 20.0),
@@ -126,7 +126,7 @@ fn the_wall_clock_runs_across_restarts() {
             .train_to(10 * round + 10)
             .save(10.0)
             .train_to(10 * round + 15)
-            .say(Rank::Last, OOM)
+            .print(Rank::Last, OOM)
             .new_containers(40.0);
     }
     let job = script.start(30.0, 50).train_to(60).job();
@@ -145,7 +145,7 @@ fn the_wall_clock_runs_across_restarts() {
 #[test]
 fn a_finished_jobs_ratio_does_not_drift() {
     let mut script = Script::new();
-    script.start(60.0, 0).train_to(20).done();
+    script.start(60.0, 0).train_to(20).finish_training();
     for silence in [0.0, 3600.0, 1e7] {
         assert_eq!(script.job_after(silence), script.job());
     }
@@ -161,7 +161,7 @@ fn a_node_that_is_not_on_utc_changes_nothing() {
             .train_to(20)
             .save(20.0)
             .train_to(30)
-            .say(Rank::Last, OOM)
+            .print(Rank::Last, OOM)
             .new_pods(50.0)
             .start(60.0, 20)
             .train_to(40)

@@ -7,12 +7,12 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::compaction::compacted_once;
-use super::script::{OOM, Rank, Script, only};
+use super::script::{OOM, Rank, Script, only_job};
 use crate::ledger::totals::sums::Sums;
 use crate::ledger::{self, CompactedHistory, LedgerInput, View};
 use crate::model::digest::{Digest, EventKind};
 use crate::model::event::Reason;
-use crate::model::snapshot::detail::Outcome;
+use crate::model::snapshot::detail::AttemptOutcome;
 use crate::model::snapshot::{Alert, Caveat, GpuSource, Job, Status};
 use crate::util::codec::{decode_plain, encode_plain};
 
@@ -34,11 +34,11 @@ fn with_strings_replaced<T: Serialize + DeserializeOwned>(value: &T, pairs: &[(&
 /// Returns a job that ran out of memory, after `edit` has rewritten its digest.
 fn job_with_digest(edit: impl FnOnce(&Digest) -> Digest) -> Job {
     let mut script = Script::new();
-    script.start(60.0, 0).train_to(10).save(20.0).train_to(15).say(Rank::Last, OOM);
-    let mut workload = script.workload();
+    script.start(60.0, 0).train_to(10).save(20.0).train_to(15).print(Rank::Last, OOM);
+    let mut workload = script.ledger_input();
     let [source] = &mut workload.sources[..] else { panic!("the script has one log") };
     source.digest = Arc::new(edit(&source.digest));
-    only(ledger::jobs(&workload, View::AsOfLastLine)).job
+    only_job(ledger::jobs(&workload, View::AsOfLastLine)).job
 }
 
 #[test]
@@ -54,8 +54,8 @@ fn a_digest_with_an_unknown_reason_and_role_keeps_its_failure() {
 fn a_digest_with_an_unknown_event_that_has_data_loses_only_that_event() {
     let job = job_with_digest(|digest| {
         let read = with_strings_replaced(digest, &[("failure", "data_stall")]);
-        assert_eq!(read.marks.len(), digest.marks.len());
-        assert_eq!(read.marks.last().unwrap().what, EventKind::Unknown);
+        assert_eq!(read.events.len(), digest.events.len());
+        assert_eq!(read.events.last().unwrap().kind, EventKind::Unknown);
         read
     });
     assert_eq!((job.current_step, job.checkpoint_count, job.interruption_count), (Some(15), 1, 0));
@@ -72,12 +72,12 @@ fn interruptions_with_different_unknown_reasons_are_all_counted() {
 #[test]
 fn a_compacted_history_with_unknown_variants_keeps_its_totals() {
     let (_, twins) = compacted_once();
-    let mut history = CompactedHistory::clone(twins.compacted_input().base.as_ref().unwrap());
-    history.past.job.gpu_source = Some(GpuSource::Simulated);
+    let mut history = CompactedHistory::clone(twins.compacted_input().compacted.as_ref().unwrap());
+    history.job_at_cut.job.gpu_source = Some(GpuSource::Simulated);
     let read = with_strings_replaced(&history, &[("Training", "Paused"), ("simulated", "cloud")]);
-    assert_eq!(read.past.job.status, Status::Unrecognized);
-    assert_eq!(read.past.job.gpu_source, Some(GpuSource::Unknown));
-    assert_eq!(read.past.sums.times, history.past.sums.times);
+    assert_eq!(read.job_at_cut.job.status, Status::Unrecognized);
+    assert_eq!(read.job_at_cut.job.gpu_source, Some(GpuSource::Unknown));
+    assert_eq!(read.job_at_cut.sums.times, history.job_at_cut.sums.times);
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_later_agents_json_is_read() {
     assert_eq!((job.status, job.alerts), (Status::Unrecognized, vec![Alert::Other, Alert::Slow]));
     let detail = job.detail.unwrap();
     assert_eq!((detail.timeline[0].category, detail.timeline[0].times.len()), (None, 1));
-    assert_eq!(detail.attempts[0].outcome, Outcome::Unknown);
+    assert_eq!(detail.attempts[0].outcome, AttemptOutcome::Unknown);
 }
 
 #[test]
@@ -107,10 +107,12 @@ fn a_caveat_that_was_compacted_in_a_released_wording_is_listed_once() {
         line, so a silent hang before a kill reads as rescheduling.";
     let (mut script, mut twins) = compacted_once();
     let caveats = |input: LedgerInput| {
-        let mut history = CompactedHistory::clone(input.base.as_ref().unwrap());
+        let mut history = CompactedHistory::clone(input.compacted.as_ref().unwrap());
         history.add_caveat(Caveat::Other(RELEASED.to_owned()));
         let base = Some(Arc::new(decode_plain(&encode_plain(&history)).unwrap()));
-        only(ledger::jobs(&LedgerInput { base, ..input }, View::AsOfLastLine)).job.caveats
+        only_job(ledger::jobs(&LedgerInput { compacted: base, ..input }, View::AsOfLastLine))
+            .job
+            .caveats
     };
     assert_eq!(caveats(twins.compacted_input()), [Caveat::NoFailureMessage]);
 

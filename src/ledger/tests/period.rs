@@ -7,17 +7,17 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::compaction::{TwinReaders, compacted_once, long_script, train_and_save};
-use super::script::{OOM, Rank, Script, T0, WATCHDOG, assert_times, only};
+use super::script::{OOM, Rank, Script, T0, WATCHDOG, assert_times, only_job};
 use super::simulated::{self, seeds};
-use crate::ledger::period::within;
+use crate::ledger::period::narrow_to_period;
 use crate::ledger::{self, LedgerInput, View};
-use crate::model::gpu_usage::{GpuUsage, Holding};
+use crate::model::gpu_usage::{GpuSpan, GpuUsage};
 use crate::model::scheduler::SchedulerState;
 use crate::model::settings::{AccountingConfig, Prices};
 use crate::model::snapshot::Category::*;
-use crate::model::snapshot::{AccountedJob, Amounts, By, Caveat, Job, Rollup};
+use crate::model::snapshot::{AccountedJob, Amounts, Caveat, GroupBy, Job, Rollup};
 use crate::util::codec;
-use crate::util::time::{DAY, Time};
+use crate::util::time::{SECS_PER_DAY, Time};
 
 fn priced_jobs(workload: LedgerInput) -> Vec<AccountedJob> {
     let prices = ["3.6", "H100=7.2"].map(|text| text.parse().unwrap());
@@ -25,26 +25,26 @@ fn priced_jobs(workload: LedgerInput) -> Vec<AccountedJob> {
         prices: Prices::new(prices, None),
         ..AccountingConfig::default()
     });
-    ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine)
+    ledger::jobs(&LedgerInput { config: setting, ..workload }, View::AsOfLastLine)
 }
 
-fn holding(from: f64, to: f64, gpus: f64, model: &str) -> Holding {
+fn holding(from: f64, to: f64, gpus: f64, model: &str) -> GpuSpan {
     let (model, joules) = (model.to_owned(), Some(to - from));
-    Holding { from: T0 + from, to: T0 + to, gpus, model, is_shared: false, joules }
+    GpuSpan { from: T0 + from, to: T0 + to, gpus, model, is_shared: false, joules }
 }
 
 /// Returns `job` narrowed to a period, which is given in seconds since `T0`.
 fn part(job: &AccountedJob, from: f64, to: f64) -> Job {
-    within(job.clone(), &(T0 + from..T0 + to)).unwrap()
+    narrow_to_period(job.clone(), &(T0 + from..T0 + to)).unwrap()
 }
 
 /// Returns the manual's worked example, on 8 GPUs and then on 4.
 fn worked_example() -> Script {
     let mut script = Script::new();
-    script.say(Rank::First, "using world size: 8").start(60.0, 0).train_to(50).save(20.0);
-    script.train_to(80).wait(5.0).say(Rank::Last, OOM).new_pods(120.0);
-    script.say(Rank::First, "using world size: 4").start(90.0, 50).train_to(69).wait(300.0);
-    script.train_to(100).done().wait(5.0).say_all("exiting");
+    script.print(Rank::First, "using world size: 8").start(60.0, 0).train_to(50).save(20.0);
+    script.train_to(80).wait(5.0).print(Rank::Last, OOM).new_pods(120.0);
+    script.print(Rank::First, "using world size: 4").start(90.0, 50).train_to(69).wait(300.0);
+    script.train_to(100).finish_training().wait(5.0).print_all("exiting");
     script
 }
 
@@ -77,8 +77,10 @@ fn assert_parts_add_up(job: &AccountedJob, rng: &mut Rng) {
     cuts.extend([f64::MIN, f64::MAX]);
     cuts.sort_by(f64::total_cmp);
     cuts.dedup();
-    let parts: Vec<Job> =
-        cuts.array_windows().filter_map(|[from, to]| within(job.clone(), &(*from..*to))).collect();
+    let parts: Vec<Job> = cuts
+        .array_windows()
+        .filter_map(|[from, to]| narrow_to_period(job.clone(), &(*from..*to)))
+        .collect();
     let mut sum = figures(None);
     for part in &parts {
         sum.iter_mut().zip(figures(Some(part))).for_each(|(sum, figure)| *sum += figure);
@@ -93,7 +95,7 @@ fn assert_parts_add_up(job: &AccountedJob, rng: &mut Rng) {
 
 #[test]
 fn a_period_has_the_time_the_cost_and_the_events_that_lie_in_it() {
-    let job = only(priced_jobs(worked_example().workload()));
+    let job = only_job(priced_jobs(worked_example().ledger_input()));
     let middle = part(&job, 500.0, 1100.0);
     assert_times(
         &middle,
@@ -125,8 +127,8 @@ fn a_period_has_the_time_the_cost_and_the_events_that_lie_in_it() {
         (0, 0, None)
     );
 
-    assert!(within(job.clone(), &(T0 - 9.0..T0)).is_none());
-    assert!(within(job.clone(), &(T0 + 1900.0..f64::MAX)).is_none());
+    assert!(narrow_to_period(job.clone(), &(T0 - 9.0..T0)).is_none());
+    assert!(narrow_to_period(job.clone(), &(T0 + 1900.0..f64::MAX)).is_none());
     let whole = part(&job, -1.0, 9000.0);
     assert_eq!(Job { period: None, ..whole }, job.job);
 }
@@ -139,7 +141,10 @@ fn gpu_time_follows_shares_models_and_what_stayed_held() {
         holding(1005.0, 1900.0, 2.0, "H100"),
     ];
     let hardware = Arc::new(GpuUsage { holdings, ..GpuUsage::default() });
-    let job = only(priced_jobs(LedgerInput { hardware, ..worked_example().workload() }));
+    let job = only_job(priced_jobs(LedgerInput {
+        gpu_usage: hardware,
+        ..worked_example().ledger_input()
+    }));
     let spent = |job: &AccountedJob, from, to| {
         let part = part(job, from, to);
         (part.gpu_seconds.unwrap().total().round(), part.gpu_cost.unwrap(), part.energy_joules)
@@ -148,8 +153,11 @@ fn gpu_time_follows_shares_models_and_what_stayed_held() {
     assert_eq!(spent(&job, 935.0, 1105.0), (260.0, 0.46, None));
 
     let sizes = vec![(T0, 16), (T0 + 900.0, 0), (T0 + 1000.0, 32)];
-    let schedule = Arc::new(SchedulerState { sizes, ..SchedulerState::default() });
-    let job = only(priced_jobs(LedgerInput { schedule, ..worked_example().workload() }));
+    let schedule = Arc::new(SchedulerState { gpu_counts: sizes, ..SchedulerState::default() });
+    let job = only_job(priced_jobs(LedgerInput {
+        scheduler: schedule,
+        ..worked_example().ledger_input()
+    }));
     assert_eq!(spent(&job, 890.0, 1010.0), (480.0, 0.48, None));
 }
 
@@ -165,7 +173,7 @@ fn adjacent_periods_add_up_to_the_whole() {
         });
         let hardware = Arc::new(GpuUsage { holdings: holdings.collect(), ..GpuUsage::default() });
         assert_parts_add_up(
-            &only(priced_jobs(LedgerInput { hardware, ..script.workload() })),
+            &only_job(priced_jobs(LedgerInput { gpu_usage: hardware, ..script.ledger_input() })),
             &mut rng,
         );
     }
@@ -175,7 +183,7 @@ fn adjacent_periods_add_up_to_the_whole() {
 /// states. Returns that bound.
 #[track_caller]
 fn assert_within_bound(whole: &AccountedJob, compacted: &AccountedJob, period: Range<Time>) -> f64 {
-    let [want, got] = [whole, compacted].map(|job| within(job.clone(), &period));
+    let [want, got] = [whole, compacted].map(|job| narrow_to_period(job.clone(), &period));
     let bound = got.as_ref().map_or(0.0, |got| got.period.as_ref().unwrap().error_bound.0);
     let has_caveat = got
         .iter()
@@ -197,39 +205,40 @@ fn assert_within_bound(whole: &AccountedJob, compacted: &AccountedJob, period: R
 fn compacted_history_is_exact_for_whole_days_and_otherwise_within_its_bound() {
     let (mut script, mut rng, mut twins) =
         (long_script(), Rng::with_seed(3), TwinReaders::default());
-    while script.clock < 20.0 * DAY {
+    while script.clock < 20.0 * SECS_PER_DAY {
         (0..rng.u32(1..16)).for_each(|_| train_and_save(&mut script, &mut rng));
         let saved = script.step;
         script
             .train_to(saved + rng.u64(..20))
             .wait(9.0)
-            .say(Rank::Last, [OOM, WATCHDOG][rng.usize(..2)]);
+            .print(Rank::Last, [OOM, WATCHDOG][rng.usize(..2)]);
         let size = format!("using world size: {}", [64, 48][rng.usize(..2)]);
-        script.new_pods(30.0 + 900.0 * rng.f64()).say(Rank::First, &size).start(90.0, saved);
+        script.new_pods(30.0 + 900.0 * rng.f64()).print(Rank::First, &size).start(90.0, saved);
         if rng.u8(..8) == 0 {
             twins.read(&mut script.logs);
         }
     }
-    twins.read(&mut script.train_to(script.step + 9).done().logs);
+    twins.read(&mut script.train_to(script.step + 9).finish_training().logs);
     let (whole, compacted) =
-        (only(priced_jobs(twins.full_input())), only(priced_jobs(twins.compacted_input())));
+        (only_job(priced_jobs(twins.full_input())), only_job(priced_jobs(twins.compacted_input())));
     assert!(twins.cuts > 3 && compacted.interruptions.len() + 50 < compacted.interruption_count);
 
-    let midnight = T0 - T0 % DAY;
+    let midnight = T0 - T0 % SECS_PER_DAY;
     for day in 0..21 {
-        let from = midnight + f64::from(day) * DAY;
-        assert_eq!(assert_within_bound(&whole, &compacted, from..from + DAY), 0.0);
+        let from = midnight + f64::from(day) * SECS_PER_DAY;
+        assert_eq!(assert_within_bound(&whole, &compacted, from..from + SECS_PER_DAY), 0.0);
     }
     let cut = twins.history.as_ref().unwrap().cut();
     assert_eq!(assert_within_bound(&whole, &compacted, cut..cut + 500.0), 0.0);
     let (mut widest, mut worst) = (0.0_f64, 0.0_f64);
     for _ in 0..200 {
-        let from = T0 + 13.0 * DAY * rng.f64();
-        let week = from..from + 7.0 * DAY;
+        let from = T0 + 13.0 * SECS_PER_DAY * rng.f64();
+        let week = from..from + 7.0 * SECS_PER_DAY;
         widest = widest.max(assert_within_bound(&whole, &compacted, week.clone()));
-        let [want, got] = [&whole, &compacted].map(|job| within(job.clone(), &week).unwrap());
+        let [want, got] =
+            [&whole, &compacted].map(|job| narrow_to_period(job.clone(), &week).unwrap());
         worst = worst.max(100.0 * (want.goodput.unwrap() - got.goodput.unwrap()).abs());
-        assert_within_bound(&whole, &compacted, from..from + DAY * rng.f64());
+        assert_within_bound(&whole, &compacted, from..from + SECS_PER_DAY * rng.f64());
         assert_parts_add_up(&compacted, &mut rng);
     }
     println!(
@@ -237,23 +246,27 @@ fn compacted_history_is_exact_for_whole_days_and_otherwise_within_its_bound() {
     );
     assert!(worst < 0.5 && widest > 0.0);
 
-    let first_day = within(compacted.clone(), &(T0..T0 + DAY)).unwrap();
+    let first_day = narrow_to_period(compacted.clone(), &(T0..T0 + SECS_PER_DAY)).unwrap();
     assert!(first_day.interruption_count > 0 && first_day.causes.is_empty());
     assert!(first_day.caveats.last().unwrap().to_string().contains("causes are unknown"));
-    let [want, got] = [whole, compacted].map(|job| within(job, &(T0..cut)).unwrap().causes);
+    let [want, got] =
+        [whole, compacted].map(|job| narrow_to_period(job, &(T0..cut)).unwrap().causes);
     assert_eq!(got, want);
 }
 
 #[test]
 fn a_rollback_into_compacted_history_loses_work_in_the_period_where_it_was_done() {
     let ((mut script, mut twins), mut rng) = (compacted_once(), Rng::with_seed(4));
-    script.say(Rank::Last, OOM).new_pods(60.0).start(90.0, 4000);
+    script.print(Rank::Last, OOM).new_pods(60.0).start(90.0, 4000);
     for (saves, cuts) in [(3, 1), (900, 2)] {
         (0..saves).for_each(|_| train_and_save(&mut script, &mut rng));
         twins.read(&mut script.logs);
-        let job = only(priced_jobs(twins.compacted_input()));
+        let job = only_job(priced_jobs(twins.compacted_input()));
         // Step 4000 was saved after a day and a third.
-        let (kept, lost) = (part(&job, 0.0, 1.2 * DAY), part(&job, 1.6 * DAY, 4.0 * DAY));
+        let (kept, lost) = (
+            part(&job, 0.0, 1.2 * SECS_PER_DAY),
+            part(&job, 1.6 * SECS_PER_DAY, 4.0 * SECS_PER_DAY),
+        );
         assert_eq!(
             (twins.cuts, kept.times.get(LostWork), lost.goodput),
             (cuts, Some(0.0), Some(0.0))
@@ -268,19 +281,19 @@ fn fully_compacted_jobs_keep_their_periods_in_bounded_space() {
     let (mut script, mut rng, mut twins) =
         (Script::new(), Rng::with_seed(2), TwinReaders::default());
     for saves in [700, 30, 900].into_iter().chain([40; 30]) {
-        script.wait(600.0).say(Rank::First, "using world size: 8").start(90.0, 0);
+        script.wait(600.0).print(Rank::First, "using world size: 8").start(90.0, 0);
         (0..saves).for_each(|_| train_and_save(&mut script, &mut rng));
-        twins.read(&mut script.train_to(script.step + 5).done().logs);
+        twins.read(&mut script.train_to(script.step + 5).finish_training().logs);
     }
     let base = twins.history.clone().unwrap();
     let sizes = base.finished_jobs().map(|job| job.coarse_timeline.compacted.len());
     assert!(base.finished.len() > 16 && (900..=1024).contains(&sizes.sum::<usize>()));
-    assert!(codec::encode(&base.courses).len() < 64 * 1024);
+    assert!(codec::encode(&base.finished_timelines).len() < 64 * 1024);
 
     let gpus = Some((8, crate::model::snapshot::GpuSource::Flag));
     let account = |workload: LedgerInput| {
         let setting = Arc::new(AccountingConfig { gpus, ..AccountingConfig::default() });
-        let jobs = ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine);
+        let jobs = ledger::jobs(&LedgerInput { config: setting, ..workload }, View::AsOfLastLine);
         // Compacted history keeps the prices that it was made with, and here there were none.
         jobs.into_iter().map(|mut job| {
             job.gpu_costs = job.gpu_seconds;
@@ -301,7 +314,7 @@ fn fully_compacted_jobs_keep_their_periods_in_bounded_space() {
 
 #[test]
 fn a_roll_up_by_label_adds_up_money_only_where_all_of_it_is_known_in_one_currency() {
-    let job = only(priced_jobs(worked_example().workload())).job;
+    let job = only_job(priced_jobs(worked_example().ledger_input())).job;
     let team_job =
         |team: &str| Job { labels: [("team".into(), team.into())].into(), ..job.clone() };
     let jobs = [
@@ -312,7 +325,7 @@ fn a_roll_up_by_label_adds_up_money_only_where_all_of_it_is_known_in_one_currenc
         Job { currency: Some("EUR".into()), ..job.clone() },
         Job { labels: team_job("c").labels, ..Job::default() },
     ];
-    let rollup = Rollup::of(&jobs, By::Label("team".into()));
+    let rollup = Rollup::new(&jobs, GroupBy::Label("team".into()));
     let got =
         rollup.groups.iter().map(|group| (group.key.as_deref(), group.job_count, group.gpu_cost));
     let cost = job.gpu_cost.unwrap();

@@ -1,6 +1,6 @@
 //! Plain files as Slurm writes them: only some lines have timestamps, and stderr may be a separate file.
 
-use super::script::{BUILT_IN, OOM, Rank, Script, account, assert_times, only};
+use super::script::{BUILT_IN, OOM, Rank, Script, account, assert_times, only_job};
 use crate::ledger::View;
 use crate::model::event::Reason;
 use crate::model::snapshot::Category::*;
@@ -15,13 +15,13 @@ fn job_with_stderr(script: &Script, err: &str) -> AccountedJob {
         .flat_map(|log| log.lines())
         .map(|record| record.split_once(" F ").unwrap().1.to_owned() + "\n")
         .collect();
-    only(account(&BUILT_IN, [("job.out", out.as_str()), ("job.err", err)], View::AsOfLastLine))
+    only_job(account(&BUILT_IN, [("job.out", out.as_str()), ("job.err", err)], View::AsOfLastLine))
 }
 
 fn start(script: &mut Script, step: u64) -> &mut Script {
     script
-        .say(Rank::First, "using world size: 8")
-        .say(Rank::First, "TS building the model")
+        .print(Rank::First, "using world size: 8")
+        .print(Rank::First, "TS building the model")
         .start(60.0, step)
 }
 
@@ -29,7 +29,7 @@ fn start(script: &mut Script, step: u64) -> &mut Script {
 fn a_failure_with_no_timestamp_explains_the_restart_and_does_not_fail_a_finished_job() {
     let mut script = Script::new();
     start(&mut script, 0).train_to(20).save(20.0).train_to(30).wait(120.0);
-    let job = job_with_stderr(start(&mut script, 20).train_to(40).done(), OOM);
+    let job = job_with_stderr(start(&mut script, 20).train_to(40).finish_training(), OOM);
     assert_times(
         &job,
         &[
@@ -54,7 +54,10 @@ fn a_traceback_with_no_timestamp_is_harmless_only_if_the_job_finished() {
         job_with_stderr(start(&mut script, 0).train_to(20), "ValueError: x").status,
         Status::Failed
     );
-    assert_eq!(job_with_stderr(script.done(), "ValueError: x").status, Status::Succeeded);
+    assert_eq!(
+        job_with_stderr(script.finish_training(), "ValueError: x").status,
+        Status::Succeeded
+    );
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::script::BUILT_IN;
-use crate::ledger::{self, DEFAULT_TIMEOUT, Source, View};
+use crate::ledger::{self, DEFAULT_TIMEOUT_SECS, Source, View};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::Alert;
 use crate::parse::frame::Scratch;
@@ -41,7 +41,7 @@ fn stalls(case: &Path) -> Vec<String> {
             origin: origin.clone(),
             digest: Arc::new(reader.clone().into_digest()),
         });
-        let view = View::Live { now, timed_out: false, timeout: DEFAULT_TIMEOUT };
+        let view = View::Live { now, timed_out: false, timeout: DEFAULT_TIMEOUT_SECS };
         let job = ledger::jobs(
             &crate::ledger::LedgerInput::new(&JobKey::new("job"), sources.collect()),
             view,

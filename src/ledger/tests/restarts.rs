@@ -38,7 +38,7 @@ fn a_fatal_failure_and_a_long_wait_are_a_restart_though_the_next_step_is_higher(
         .train_to(50)
         .save(20.0)
         .train_to(52)
-        .say(Rank::Last, OOM)
+        .print(Rank::Last, OOM)
         .wait(300.0)
         .step = 50;
     let job = script.train_to(100).job();
@@ -59,9 +59,9 @@ fn each_crash_of_a_loop_in_start_up_is_an_interruption() {
     let mut script = Script::new();
     for _ in 0..3 {
         script
-            .say(Rank::First, "using world size: 8")
+            .print(Rank::First, "using world size: 8")
             .wait(30.0)
-            .say(Rank::First, "FileNotFoundError: data")
+            .print(Rank::First, "FileNotFoundError: data")
             .wait(20.0);
     }
     let job = script.job();
@@ -79,7 +79,7 @@ fn an_attempt_that_is_killed_before_its_first_step_line_counts_once() {
         .start(60.0, 0)
         .train_to(50)
         .save(20.0)
-        .say(Rank::Last, OOM)
+        .print(Rank::Last, OOM)
         .wait(100.0)
         .start(40.0, 50)
         .wait(300.0)
@@ -105,8 +105,8 @@ fn a_pod_that_resumes_after_a_planned_exit_continues_the_job() {
         .start(60.0, 0)
         .train_to(50)
         .save(20.0)
-        .say(Rank::First, "[exiting program after 9.3 minutes]");
-    let job = script.new_pods(120.0).start(90.0, 50).train_to(100).done().job();
+        .print(Rank::First, "[exiting program after 9.3 minutes]");
+    let job = script.new_pods(120.0).start(90.0, 50).train_to(100).finish_training().job();
     assert_times(
         &job,
         &[
@@ -128,7 +128,7 @@ fn an_attempt_whose_first_lines_were_rotated_away_does_not_restore_an_unreached_
         .train_to(10)
         .save(20.0)
         .train_to(30)
-        .say(Rank::Last, OOM)
+        .print(Rank::Last, OOM)
         .new_pods(100.0 + 470.0)
         .step = 57;
     let job = script.train_to(100).job();

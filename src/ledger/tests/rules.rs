@@ -1,6 +1,6 @@
 //! The numbered rules in the manual's page on accounting, beyond what the worked example covers.
 
-use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, assert_times, only};
+use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, account, assert_times, only_job};
 use crate::ledger::View;
 use crate::model::digest::TimeBasis;
 use crate::model::event::Reason;
@@ -17,7 +17,7 @@ fn rewritten(script: &Script, mut edit: impl FnMut(&str, &str) -> Option<String>
         .map(|record| record.split_once(" stdout F ").unwrap());
     let log: String =
         records.filter_map(|(timestamp, text)| Some(edit(timestamp, text)? + "\n")).collect();
-    only(account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine))
+    only_job(account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine))
 }
 
 fn without_framework_timestamp(text: &str) -> &str {
@@ -64,7 +64,7 @@ fn each_kind_of_timestamp_gives_the_same_steps_and_reports_its_time_basis() {
 #[test]
 fn steps_with_no_times_give_null_and_not_zero() {
     let log = "{'loss': 2.0, 'epoch': 0.1}\n{'loss': 1.5, 'epoch': 0.2}\n";
-    let job = only(account(&BUILT_IN, [("train.log", log)], View::AsOfLastLine));
+    let job = only_job(account(&BUILT_IN, [("train.log", log)], View::AsOfLastLine));
     assert_eq!(
         (job.goodput, job.training_time, job.times.0, job.current_step),
         (None, None, None, None)
@@ -101,7 +101,7 @@ fn a_step_that_several_ranks_print_counts_once() {
 fn steps_that_a_checkpoint_proves_count_though_no_step_line_shows_them() {
     let mut script = Script::new();
     script.log_interval = 10;
-    let job = script.start(60.0, 0).train_to(47).save(20.0).say(Rank::Last, OOM).job();
+    let job = script.start(60.0, 0).train_to(47).save(20.0).print(Rank::Last, OOM).job();
     assert_times(&job, &[(Startup, 60.0), (Checkpoint, 20.0), (Productive, 470.0)]);
     assert_eq!((job.current_step, job.interruptions[0].checkpoint_step), (Some(40), Some(47)));
 }
@@ -115,7 +115,7 @@ fn a_restore_that_is_not_logged_is_inferred_from_the_first_step_line() {
         .train_to(45)
         .save(20.0)
         .train_to(70)
-        .say(Rank::Last, OOM)
+        .print(Rank::Last, OOM)
         .new_pods(100.0)
         .start(60.0, 0)
         .step = 45;
@@ -146,8 +146,8 @@ fn loading_pretrained_weights_is_not_a_restore() {
 #[test]
 fn work_comes_back_when_a_later_attempt_restores_it_after_all() {
     let mut script = Script::new();
-    script.start(60.0, 0).train_to(50).save(20.0).say(Rank::Last, OOM);
-    script.new_pods(100.0).start(60.0, 0).train_to(10).say(Rank::Last, OOM);
+    script.start(60.0, 0).train_to(50).save(20.0).print(Rank::Last, OOM);
+    script.new_pods(100.0).start(60.0, 0).train_to(10).print(Rank::Last, OOM);
     let job = script.new_pods(100.0).start(60.0, 50).train_to(60).job();
     assert_times(
         &job,
@@ -172,7 +172,7 @@ fn an_interruption_is_pending_until_the_restore_is_seen() {
         .train_to(30)
         .begin_save()
         .wait(5.0)
-        .say(Rank::Last, OOM);
+        .print(Rank::Last, OOM);
     let waiting = script.job_after(100.0);
     assert_times(
         &waiting,
@@ -192,7 +192,7 @@ fn an_interruption_is_pending_until_the_restore_is_seen() {
     );
     assert_eq!(script.job_after(1e6), script.job());
 
-    let starting = script.new_pods(100.0).say(Rank::First, "hello").job_after(5.0);
+    let starting = script.new_pods(100.0).print(Rank::First, "hello").job_after(5.0);
     assert_eq!(
         (starting.status, starting.pending_interruption.is_some()),
         (Status::Initializing, true)
@@ -229,7 +229,7 @@ fn trainer_job(pause: impl Fn(u64) -> (&'static str, u64)) -> AccountedJob {
         }
         clock += 2 + if step > 0 { pause(step).1 } else { 0 };
     }
-    only(account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine))
+    only_job(account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine))
 }
 
 #[test]
@@ -278,7 +278,7 @@ fn in_an_attempt_that_dies_one_interval_is_lost_work_and_the_rest_a_stall() {
         .train_to(20)
         .save(20.0)
         .wait(600.0)
-        .say(Rank::Last, WATCHDOG)
+        .print(Rank::Last, WATCHDOG)
         .job();
     assert_times(
         &job,
@@ -312,9 +312,9 @@ fn the_cause_is_the_earliest_root_and_names_a_node_only_if_one_is_to_blame() {
         let job = Script::two_pods()
             .start(60.0, 0)
             .train_to(20)
-            .say(Rank::First, first_rank)
+            .print(Rank::First, first_rank)
             .wait(5.0)
-            .say(Rank::Last, last_rank)
+            .print(Rank::Last, last_rank)
             .job();
         assert_eq!(
             (job.interruptions[0].reason, job.interruptions[0].node.as_deref()),
@@ -328,16 +328,16 @@ fn the_cause_is_the_earliest_root_and_names_a_node_only_if_one_is_to_blame() {
 fn tracebacks_that_the_job_survives_are_not_failures() {
     let mut script = Script::two_pods();
     script
-        .say_all("ModuleNotFoundError: No module named 'apex'")
+        .print_all("ModuleNotFoundError: No module named 'apex'")
         .start(60.0, 0)
         .train_to(10)
-        .say(Rank::First, "OSError: retrying");
+        .print(Rank::First, "OSError: retrying");
     script
         .train_to(20)
-        .done()
-        .say_all("Exception ignored in: <function f>")
-        .say_all("AttributeError: x")
-        .say_all(WATCHDOG);
+        .finish_training()
+        .print_all("Exception ignored in: <function f>")
+        .print_all("AttributeError: x")
+        .print_all(WATCHDOG);
     let job = script.job();
     assert_eq!((job.status, job.attempt_count, job.interruption_count), (Status::Succeeded, 1, 0));
 }
@@ -347,7 +347,7 @@ fn a_signal_is_the_cause_though_a_step_and_a_checkpoint_follow_it() {
     let job = Script::new()
         .start(60.0, 0)
         .train_to(20)
-        .say(Rank::First, "got signal: 15")
+        .print(Rank::First, "got signal: 15")
         .train_to(21)
         .save(20.0)
         .job();
@@ -360,8 +360,15 @@ fn a_signal_is_the_cause_though_a_step_and_a_checkpoint_follow_it() {
 #[test]
 fn a_failed_checkpoint_after_the_end_of_training_fails_the_job() {
     let mut script = Script::new();
-    script.start(60.0, 0).train_to(20).save(20.0).train_to(30).done().begin_save().wait(8.0);
-    let job = script.say(Rank::First, "OSError: [Errno 28] No space left on device").job();
+    script
+        .start(60.0, 0)
+        .train_to(20)
+        .save(20.0)
+        .train_to(30)
+        .finish_training()
+        .begin_save()
+        .wait(8.0);
+    let job = script.print(Rank::First, "OSError: [Errno 28] No space left on device").job();
     assert_times(
         &job,
         &[(Startup, 60.0), (Checkpoint, 28.0), (LostWork, 100.0), (Productive, 200.0)],
@@ -395,7 +402,7 @@ fn silence_is_a_stall_until_the_time_out_and_then_the_ledger_stops_at_the_last_l
 fn a_later_job_of_the_same_name_is_another_job() {
     for in_new_pod in [false, true] {
         let mut script = Script::new();
-        let first = script.start(60.0, 0).train_to(20).done().job();
+        let first = script.start(60.0, 0).train_to(20).finish_training().job();
         if in_new_pod {
             script.new_pods(0.0);
         }
@@ -437,7 +444,7 @@ fn a_sidecar_changes_nothing() {
 fn step_lines_that_are_flushed_after_a_traceback_do_not_erase_it() {
     for delay in ["00.001", "03"] {
         let mut script = Script::new();
-        script.start(60.0, 0).train_to(30).say(Rank::Last, OOM);
+        script.start(60.0, 0).train_to(30).print(Rank::Last, OOM);
         let log = script.logs.values_mut().next().unwrap();
         let mut records: Vec<String> = log.lines().map(str::to_owned).collect();
         let held: Vec<String> = records.drain(27..32).collect();
@@ -453,12 +460,12 @@ fn step_lines_that_are_flushed_after_a_traceback_do_not_erase_it() {
 fn the_end_line_that_a_caveat_recommends_finishes_the_job() {
     let mut script = Script::new();
     for step in 1..=30 {
-        script.wait(10.0).say(Rank::First, &format!("step {step} loss 2.5"));
+        script.wait(10.0).print(Rank::First, &format!("step {step} loss 2.5"));
     }
     let end_line = r#"{"goodput_event": "end"}"#;
     assert!(script.job().caveats.contains(&Caveat::NoEndLine));
     assert!(Caveat::NoEndLine.to_string().contains(end_line));
 
-    let job = script.say(Rank::First, end_line).job();
+    let job = script.print(Rank::First, end_line).job();
     assert_eq!((job.status, job.current_step), (Status::Succeeded, Some(30)));
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use crate::ledger::{self, DEFAULT_TIMEOUT, LedgerInput, Source, View};
+use crate::ledger::{self, DEFAULT_TIMEOUT_SECS, LedgerInput, Source, View};
 use crate::model::job_key::JobKey;
 use crate::model::origin;
 use crate::model::snapshot::{AccountedJob, Category, Job};
@@ -92,8 +92,7 @@ impl Script {
     }
 
     /// Appends a line to the log of `rank`. `TS` in the text becomes the framework's timestamp.
-    // RENAME: print
-    pub fn say(&mut self, rank: Rank, text: &str) -> &mut Self {
+    pub fn print(&mut self, rank: Rank, text: &str) -> &mut Self {
         let index = usize::from(self.two_pods && matches!(rank, Rank::Last));
         let pod_suffix: String =
             [self.pod_generation / 100, self.pod_generation / 10, self.pod_generation]
@@ -113,10 +112,9 @@ impl Script {
     }
 
     /// Appends a line to the log of each pod.
-    // RENAME: print_all
-    pub fn say_all(&mut self, text: &str) -> &mut Self {
-        self.say(Rank::First, text);
-        if self.two_pods { self.say(Rank::Last, text) } else { self }
+    pub fn print_all(&mut self, text: &str) -> &mut Self {
+        self.print(Rank::First, text);
+        if self.two_pods { self.print(Rank::Last, text) } else { self }
     }
 
     pub fn wait(&mut self, seconds: f64) -> &mut Self {
@@ -126,13 +124,13 @@ impl Script {
 
     /// Prints a start-up that takes `seconds`, and restores `step` unless that is 0.
     pub fn start(&mut self, seconds: f64, step: u64) -> &mut Self {
-        self.say_all("NCCL INFO Bootstrap : Using eth0").wait(seconds / 2.0);
+        self.print_all("NCCL INFO Bootstrap : Using eth0").wait(seconds / 2.0);
         if step > 0 {
-            self.say(Rank::First, &format!("  successfully loaded checkpoint from /ckpt [ t 1/1, p 1/1 ] at iteration {step}"));
+            self.print(Rank::First, &format!("  successfully loaded checkpoint from /ckpt [ t 1/1, p 1/1 ] at iteration {step}"));
         }
         self.step = step;
         self.wait(seconds / 2.0)
-            .say(Rank::First, "[before the start of training step] datetime: now")
+            .print(Rank::First, "[before the start of training step] datetime: now")
     }
 
     /// Runs one step that takes `seconds`. The step line still prints `step_time`, as after a hang.
@@ -145,7 +143,7 @@ impl Script {
             " TS iteration {step:8}/{total:8} | elapsed time per iteration (ms): {milliseconds:.1} | lm loss: 2.5E+00 |"
         );
         if self.wait(seconds).step.is_multiple_of(self.log_interval) {
-            self.say(Rank::Last, &line)
+            self.print(Rank::Last, &line)
         } else {
             self
         }
@@ -159,7 +157,7 @@ impl Script {
     }
 
     pub fn begin_save(&mut self) -> &mut Self {
-        self.say(
+        self.print(
             Rank::First,
             &format!(
                 "TS saving checkpoint at iteration {:7} to /ckpt in torch_dist format",
@@ -170,7 +168,7 @@ impl Script {
 
     /// Prints that an asynchronous checkpoint no longer blocks training. `finish_save` comes later.
     pub fn release_save(&mut self) -> &mut Self {
-        self.say(
+        self.print(
             Rank::First,
             &format!(
                 "  TS scheduled an async checkpoint save at iteration {:7} to /ckpt",
@@ -180,7 +178,7 @@ impl Script {
     }
 
     pub fn finish_save(&mut self, step: u64) -> &mut Self {
-        self.say(
+        self.print(
             Rank::First,
             &format!("  TS successfully saved checkpoint from iteration {step:7} to /ckpt"),
         )
@@ -196,12 +194,11 @@ impl Script {
     pub fn evaluate(&mut self, seconds: f64) -> &mut Self {
         let line =
             format!(" validation loss at iteration {} | lm loss value: 2.6E+00 |", self.step);
-        self.wait(seconds).say(Rank::Last, &line)
+        self.wait(seconds).print(Rank::Last, &line)
     }
 
-    // RENAME: finish_training
-    pub fn done(&mut self) -> &mut Self {
-        self.say(Rank::First, "[after training is done] datetime: now")
+    pub fn finish_training(&mut self) -> &mut Self {
+        self.print(Rank::First, "[after training is done] datetime: now")
     }
 
     /// Waits `after` seconds, and sends further lines to the logs of replacement pods.
@@ -223,30 +220,29 @@ impl Script {
 
     /// Returns the script's only job as of its last line, as `goodput report` would show it.
     pub fn job(&self) -> AccountedJob {
-        only(self.jobs(View::AsOfLastLine))
+        only_job(self.jobs(View::AsOfLastLine))
     }
 
     /// Returns the parsed logs, for tests that add to the ledger's input.
-    // RENAME: ledger_input
-    pub fn workload(&self) -> LedgerInput {
-        let read =
-            |(path, log): (&String, &String)| source(&BUILT_IN, path, [log.as_bytes()].into_iter());
+    pub fn ledger_input(&self) -> LedgerInput {
+        let read = |(path, log): (&String, &String)| {
+            parse_source(&BUILT_IN, path, [log.as_bytes()].into_iter())
+        };
         LedgerInput::new(&JobKey::new("gpt"), self.logs.iter().map(read).collect())
     }
 
     /// Returns the script's only job as the agent would show it after `seconds` of silence.
     pub fn job_after(&self, seconds: f64) -> AccountedJob {
-        only(self.jobs(View::Live {
+        only_job(self.jobs(View::Live {
             now: T0 + self.clock + seconds,
-            timed_out: seconds > DEFAULT_TIMEOUT,
-            timeout: DEFAULT_TIMEOUT,
+            timed_out: seconds > DEFAULT_TIMEOUT_SECS,
+            timeout: DEFAULT_TIMEOUT_SECS,
         }))
     }
 }
 
 /// Parses a log that arrives in the chunks `reads`. A replica `-1` is placed on `node-1`.
-// RENAME: parse_source
-pub fn source<'a>(
+pub fn parse_source<'a>(
     library: &Arc<Library>,
     path: &str,
     reads: impl Iterator<Item = &'a [u8]>,
@@ -268,14 +264,14 @@ pub fn account<'a>(
     logs: impl IntoIterator<Item = (&'a str, &'a str)>,
     view: View,
 ) -> Vec<AccountedJob> {
-    let sources =
-        logs.into_iter().map(|(path, log)| source(library, path, [log.as_bytes()].into_iter()));
+    let sources = logs
+        .into_iter()
+        .map(|(path, log)| parse_source(library, path, [log.as_bytes()].into_iter()));
     ledger::jobs(&LedgerInput::new(&JobKey::new("gpt"), sources.collect()), view)
 }
 
-// RENAME: only_job
 #[track_caller]
-pub fn only(jobs: Vec<AccountedJob>) -> AccountedJob {
+pub fn only_job(jobs: Vec<AccountedJob>) -> AccountedJob {
     let [job] =
         jobs.try_into().unwrap_or_else(|jobs: Vec<AccountedJob>| panic!("{} jobs", jobs.len()));
     job

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, only, source};
+use super::script::{BUILT_IN, OOM, Rank, Script, WATCHDOG, only_job, parse_source};
 use crate::ledger::{self, View, period};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Category, Status};
@@ -94,11 +94,11 @@ impl Simulation {
             self.kept_step_secs.push(took);
             self.pause();
         }
-        self.script.done();
+        self.script.finish_training();
         if let Some((step, _)) = self.writing {
             self.script.wait(1.0).finish_save(step);
         }
-        self.script.wait(3.0).say_all("exiting");
+        self.script.wait(3.0).print_all("exiting");
     }
 
     /// Runs the evaluation and the checkpoint that are due after the current step.
@@ -144,14 +144,14 @@ impl Simulation {
         let is_silent = match self.rng.u8(..4) {
             0 => true,
             1 => {
-                self.script.wait(600.0).say_all(WATCHDOG);
+                self.script.wait(600.0).print_all(WATCHDOG);
                 false
             }
             _ => {
                 self.script
-                    .say(Rank::Last, OOM)
+                    .print(Rank::Last, OOM)
                     .wait(1.0)
-                    .say_all("Sending process 7 closing signal SIGTERM");
+                    .print_all("Sending process 7 closing signal SIGTERM");
                 false
             }
         };
@@ -235,11 +235,11 @@ fn neither_the_order_of_files_nor_the_size_of_reads_changes_the_result() {
                 rest.split_off(..rng.usize(1..=max_read_bytes).min(rest.len()))
                     .filter(|read| !read.is_empty())
             });
-            sources.push(source(&BUILT_IN, path, reads));
+            sources.push(parse_source(&BUILT_IN, path, reads));
         }
         rng.shuffle(&mut sources);
         assert_eq!(
-            only(ledger::jobs(
+            only_job(ledger::jobs(
                 &crate::ledger::LedgerInput::new(&JobKey::new("gpt"), sources),
                 View::AsOfLastLine
             )),
@@ -291,7 +291,7 @@ fn damaged_logs_never_panic_and_their_timelines_have_no_gap_or_overlap() {
                     _ => lines[a].truncate(at + 1),
                 }
             }
-            source(&BUILT_IN, path, lines.iter().map(Vec::as_slice))
+            parse_source(&BUILT_IN, path, lines.iter().map(Vec::as_slice))
         };
         for job in ledger::jobs(
             &crate::ledger::LedgerInput::new(
@@ -312,7 +312,7 @@ fn damaged_logs_never_panic_and_their_timelines_have_no_gap_or_overlap() {
             );
             let promises = job.advice.iter().filter_map(|advice| advice.goodput);
             let middle = job.timeline.get(job.timeline.len() / 2).map_or(0.0, |part| part.start);
-            let later = period::within(job.clone(), &(middle..f64::MAX));
+            let later = period::narrow_to_period(job.clone(), &(middle..f64::MAX));
             let mut ratios = promises.chain(later.and_then(|later| later.goodput));
             assert!(ratios.all(|goodput| (0.0..=1.0).contains(&goodput)), "seed {seed}");
         }

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::script::{BUILT_IN, OOM, Rank, Script, source};
-use crate::ledger::{self, DEFAULT_TIMEOUT, LedgerInput, View};
+use super::script::{BUILT_IN, OOM, Rank, Script, parse_source};
+use crate::ledger::{self, DEFAULT_TIMEOUT_SECS, LedgerInput, View};
 use crate::model::job_key::JobKey;
-use crate::model::origin::{Membership, Origin, Scheduled};
+use crate::model::origin::{BatchJobInfo, Origin, PodMembership};
 use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::start_reason::StartReason::{self, *};
 
 /// Returns the start reason of each attempt of each job.
 fn start_reasons(workload: LedgerInput) -> Vec<Vec<Option<StartReason>>> {
     let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
-    let jobs = ledger::jobs(&LedgerInput { setting, ..workload }, View::AsOfLastLine);
+    let jobs = ledger::jobs(&LedgerInput { config: setting, ..workload }, View::AsOfLastLine);
     let details = jobs.iter().map(|job| job.detail.as_ref().unwrap());
     details
         .map(|detail| detail.attempts.iter().map(|attempt| attempt.start_reason).collect())
@@ -39,7 +39,7 @@ fn trained() -> Script {
 /// Returns a workload of unrelated plain files.
 fn plain_files<'a>(logs: impl IntoIterator<Item = &'a String>) -> LedgerInput {
     let sources = logs.into_iter().enumerate().map(|(index, log)| {
-        source(&BUILT_IN, &format!("run-{index}.log"), [log.as_bytes()].into_iter())
+        parse_source(&BUILT_IN, &format!("run-{index}.log"), [log.as_bytes()].into_iter())
     });
     LedgerInput::new(&JobKey::new("gpt"), sources.collect())
 }
@@ -55,29 +55,29 @@ fn with_origins(mut workload: LedgerInput, edit: impl Fn(u32, &mut Origin)) -> L
 #[test]
 fn a_start_up_line_after_a_failure_is_a_restart() {
     let mut script = trained();
-    script.train_to(30).say(Rank::Last, OOM).wait(100.0).start(60.0, 20).train_to(40);
-    assert_second_attempt(script.workload(), StartAfterFailure);
+    script.train_to(30).print(Rank::Last, OOM).wait(100.0).start(60.0, 20).train_to(40);
+    assert_second_attempt(script.ledger_input(), StartAfterFailure);
 }
 
 #[test]
 fn a_start_up_line_that_repeats_after_a_traceback_is_a_restart() {
     let mut script = Script::new();
     for _ in 0..2 {
-        script.say(Rank::First, "using world size: 8").wait(30.0);
-        script.say(Rank::First, "FileNotFoundError: data").wait(20.0);
+        script.print(Rank::First, "using world size: 8").wait(30.0);
+        script.print(Rank::First, "FileNotFoundError: data").wait(20.0);
     }
-    assert_second_attempt(script.workload(), StartLineRepeated);
+    assert_second_attempt(script.ledger_input(), StartLineRepeated);
 }
 
 #[test]
 fn a_restore_of_the_last_step_is_a_restart() {
-    let workload = trained().wait(100.0).start(60.0, 20).train_to(40).workload();
+    let workload = trained().wait(100.0).start(60.0, 20).train_to(40).ledger_input();
     assert_second_attempt(workload, CheckpointRestored);
 }
 
 #[test]
 fn a_second_start_of_training_is_a_restart_if_no_higher_step_follows() {
-    let workload = trained().wait(100.0).start(60.0, 0).train_to(10).workload();
+    let workload = trained().wait(100.0).start(60.0, 0).train_to(10).ledger_input();
     assert_second_attempt(workload, TrainingBeganAgain);
 }
 
@@ -102,25 +102,25 @@ fn a_second_training_bar_is_a_restart() {
 fn steps_that_go_back_are_a_restart() {
     let mut script = trained();
     script.train_to(30).wait(300.0).step = 20;
-    assert_second_attempt(script.train_to(40).workload(), StepsWentBack);
+    assert_second_attempt(script.train_to(40).ledger_input(), StepsWentBack);
 }
 
 #[test]
 fn higher_steps_after_a_fatal_failure_and_a_wait_are_a_restart() {
-    let workload = trained().say(Rank::Last, OOM).wait(300.0).train_to(40).workload();
+    let workload = trained().print(Rank::Last, OOM).wait(300.0).train_to(40).ledger_input();
     assert_second_attempt(workload, StepsAfterFailure);
 }
 
 #[test]
 fn higher_steps_after_the_end_of_training_are_a_restart() {
     let mut script = trained();
-    script.done().wait(300.0).start(60.0, 0).step = 20;
-    assert_second_attempt(script.train_to(40).workload(), StepsAfterEnd);
+    script.finish_training().wait(300.0).start(60.0, 0).step = 20;
+    assert_second_attempt(script.train_to(40).ledger_input(), StepsAfterEnd);
 }
 
 #[test]
 fn a_restarted_container_begins_an_attempt() {
-    let workload = trained().new_containers(100.0).start(60.0, 20).train_to(40).workload();
+    let workload = trained().new_containers(100.0).start(60.0, 20).train_to(40).ledger_input();
     assert_second_attempt(workload, ContainerRestarted);
 }
 
@@ -128,16 +128,16 @@ fn a_restarted_container_begins_an_attempt() {
 fn a_pod_in_the_place_of_another_begins_an_attempt() {
     // With a negative wait, the old pod's last line comes after the new pod's first.
     for wait in [100.0, -5.0] {
-        let workload = trained().new_pods(wait).start(60.0, 20).train_to(40).workload();
+        let workload = trained().new_pods(wait).start(60.0, 20).train_to(40).ledger_input();
         assert_second_attempt(workload, ReplicaReplaced);
     }
 }
 
 #[test]
 fn a_higher_restart_count_of_the_pods_owner_begins_an_attempt() {
-    let workload = trained().new_pods(100.0).start(60.0, 20).train_to(40).workload();
+    let workload = trained().new_pods(100.0).start(60.0, 20).train_to(40).ledger_input();
     let workload = with_origins(workload, |index, origin| {
-        origin.pod = Some(Membership { attempt: Some(index), ..Membership::default() });
+        origin.pod = Some(PodMembership { attempt: Some(index), ..PodMembership::default() });
     });
     assert_second_attempt(workload, WorkloadRestarted);
 }
@@ -145,7 +145,7 @@ fn a_higher_restart_count_of_the_pods_owner_begins_an_attempt() {
 #[test]
 fn a_new_file_after_a_failure_in_start_up_begins_an_attempt() {
     let mut script = Script::new();
-    script.start(60.0, 0).say(Rank::Last, OOM).new_pods(10.0).start(60.0, 0).train_to(20);
+    script.start(60.0, 0).print(Rank::Last, OOM).new_pods(10.0).start(60.0, 0).train_to(20);
     assert_second_attempt(plain_files(script.logs.values()), NewLogAfterFailure);
 }
 
@@ -168,7 +168,8 @@ fn a_new_file_of_steps_after_the_last_line_begins_an_attempt() {
 
 #[test]
 fn training_from_scratch_after_a_success_begins_a_job() {
-    let workload = trained().done().new_pods(100.0).start(60.0, 0).train_to(10).workload();
+    let workload =
+        trained().finish_training().new_pods(100.0).start(60.0, 0).train_to(10).ledger_input();
     assert_second_job(workload, PreviousJobFinished);
 }
 
@@ -177,13 +178,13 @@ fn training_from_scratch_after_the_last_step_begins_a_job() {
     let mut script = Script::new();
     script.total_steps = 20;
     script.start(60.0, 0).train_to(20).new_pods(100.0).start(60.0, 0).train_to(10);
-    assert_second_job(script.workload(), PreviousJobReachedTotal);
+    assert_second_job(script.ledger_input(), PreviousJobReachedTotal);
 }
 
 #[test]
 fn a_new_pod_after_the_time_out_begins_a_job() {
     let workload =
-        trained().new_pods(DEFAULT_TIMEOUT + 1.0).start(60.0, 20).train_to(40).workload();
+        trained().new_pods(DEFAULT_TIMEOUT_SECS + 1.0).start(60.0, 20).train_to(40).ledger_input();
     assert_second_job(workload, PreviousJobTimedOut);
 }
 
@@ -193,7 +194,8 @@ fn another_slurm_job_begins_a_job_unless_it_continues_the_steps() {
         let mut script = trained();
         script.new_pods(100.0).start(60.0, step).train_to(40);
         with_origins(plain_files(script.logs.values()), |index, origin| {
-            origin.scheduled = Some(Scheduled { id: index.to_string(), ..Scheduled::default() });
+            origin.scheduled =
+                Some(BatchJobInfo { id: index.to_string(), ..BatchJobInfo::default() });
         })
     };
     assert_second_job(restoring(0), NewSchedulerJob);
@@ -206,9 +208,10 @@ fn the_attempt_that_a_compaction_cuts_has_no_start_reason() {
     for round in 0..120 {
         script.start(30.0, 5 * round).train_to(5 * round + 5).save(10.0).new_containers(40.0);
     }
-    let workload = script.workload();
-    let compaction = ledger::settle(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap();
-    let jobs = start_reasons(LedgerInput { base: Some(Arc::new(compaction.base)), ..workload });
+    let workload = script.ledger_input();
+    let compaction = ledger::compact(&workload, View::AsOfLastLine, f64::MAX, &|_| None).unwrap();
+    let jobs =
+        start_reasons(LedgerInput { compacted: Some(Arc::new(compaction.history)), ..workload });
     assert_eq!(jobs[0][..2], [None, Some(ContainerRestarted)]);
 }
 

@@ -9,10 +9,16 @@ fn the_worked_example_matches_to_the_second() {
     for two_pods in [false, true] {
         let mut script = Script::new();
         script.two_pods = two_pods;
-        script.start(60.0, 0).train_to(50).save(20.0).train_to(80).wait(5.0).say(Rank::Last, OOM);
-        script.new_pods(120.0).start(90.0, 50).train_to(69).one_step(310.0).train_to(100).done();
+        script.start(60.0, 0).train_to(50).save(20.0).train_to(80).wait(5.0).print(Rank::Last, OOM);
+        script
+            .new_pods(120.0)
+            .start(90.0, 50)
+            .train_to(69)
+            .one_step(310.0)
+            .train_to(100)
+            .finish_training();
         let job =
-            serde_json::to_value(script.wait(5.0).say(Rank::First, "exiting").job().job).unwrap();
+            serde_json::to_value(script.wait(5.0).print(Rank::First, "exiting").job().job).unwrap();
 
         let want = json!({
             "status": "Succeeded", "trainingTime": 1900.0, "productiveTime": 1000.0, "lostWorkTime": 305.0,

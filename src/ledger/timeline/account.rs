@@ -2,11 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use crate::ledger::attempts::track::Track;
 use super::resolved_attempt::ResolvedAttempt;
 use super::stall_deadline::StallDeadline;
 use crate::ledger::LedgerInput;
 use crate::ledger::attempts::job_split::JobStart;
+use crate::ledger::attempts::track::Track;
 use crate::ledger::live_signals::GpuActivity;
 use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
@@ -31,48 +31,43 @@ pub struct Account<'a> {
     /// The profiles that identified the job's logs, with the highest priority first.
     pub profiles: Vec<&'a ProfileFlags>,
     /// Oldest first. A segment's `attempt` is an index into this list.
-    // RENAME: attempts
-    pub chapters: Vec<ResolvedAttempt<'a>>,
+    pub attempts: Vec<ResolvedAttempt<'a>>,
     pub timeline: Vec<Segment>,
     pub status: Status,
     /// Where the timeline stops: the present for a running job, and otherwise its last line.
     pub now: Time,
     /// The job's history before the cut, if it has been compacted.
-    // RENAME: compacted
-    pub past: Option<&'a CompactedJob>,
+    pub compacted: Option<&'a CompactedJob>,
     /// The seconds of work before that cut which later rollbacks discarded.
-    // RENAME: lost_before_cut
-    pub lost_in_past: f64,
+    pub lost_before_cut: f64,
     /// The workload has no earlier job.
     pub is_first: bool,
     /// The workload has no later job.
     pub is_last: bool,
     /// One for each attempt.
-    // RENAME: gpu_counts
-    pub sizes: Vec<Option<GpuCount>>,
+    pub gpu_counts: Vec<Option<GpuCount>>,
     /// When the job counts as stalled unless it shows progress. Set only while it is running.
-    // RENAME: stall_deadline
-    pub vigil: Option<StallDeadline>,
+    pub stall_deadline: Option<StallDeadline>,
 }
 
 impl<'a> Account<'a> {
     /// Returns the time of the job's first line, even if that is compacted.
-pub fn start(&self) -> Time {
-self.past.map_or(self.chapters[0].start, |compacted| compacted.start)
-}
+    pub fn start(&self) -> Time {
+        self.compacted.map_or(self.attempts[0].start, |compacted| compacted.start)
+    }
 
-pub fn last_attempt(&self) -> &ResolvedAttempt<'a> {
-&self.chapters[self.chapters.len() - 1]
-}
+    pub fn last_attempt(&self) -> &ResolvedAttempt<'a> {
+        &self.attempts[self.attempts.len() - 1]
+    }
 
-/// Returns the steps of each attempt that has any, oldest first.
-pub fn tracks(&self) -> impl DoubleEndedIterator<Item = &Track> {
-self.chapters.iter().filter_map(|resolved| resolved.track.as_ref())
-}
+    /// Returns the steps of each attempt that has any, oldest first.
+    pub fn tracks(&self) -> impl DoubleEndedIterator<Item = &Track> {
+        self.attempts.iter().filter_map(|resolved| resolved.track.as_ref())
+    }
 
-/// Returns the sources of all attempts, each once, sorted by id.
+    /// Returns the sources of all attempts, each once, sorted by id.
     pub fn sources(&self) -> Vec<&'a SourceEvents<'a>> {
-        let all = self.chapters.iter().flat_map(|resolved| &resolved.attempt.sources);
+        let all = self.attempts.iter().flat_map(|resolved| &resolved.attempt.sources);
         let mut sources: Vec<&'a SourceEvents<'a>> = all.copied().collect();
         sources.sort_by_key(|events| &events.source.origin.id);
         sources.dedup_by_key(|events| &events.source.origin.id);
@@ -83,8 +78,8 @@ self.chapters.iter().filter_map(|resolved| resolved.track.as_ref())
     /// job began. It is `None` if compaction has dropped the beginning of the attempt.
     pub fn attempt_start_reason(&self, index: usize) -> Option<StartReason> {
         if index > 0 {
-            Some(self.chapters[index].attempt.start_reason.into())
-        } else if self.past.is_some() {
+            Some(self.attempts[index].attempt.start_reason.into())
+        } else if self.compacted.is_some() {
             None
         } else if self.is_first {
             // Any earlier attempts showed no training and are not listed, so they are no reason.
@@ -101,9 +96,10 @@ self.chapters.iter().filter_map(|resolved| resolved.track.as_ref())
     }
 
     /// Whether the job began in the middle of a source.
-    // RENAME: starts_mid_source
-    pub fn is_inner(&self) -> bool {
-        self.past.map_or(self.chapters[0].attempt.is_inner, |compacted| compacted.is_inner)
+    pub fn starts_mid_source(&self) -> bool {
+        self.compacted.map_or(self.attempts[0].attempt.starts_mid_source, |compacted| {
+            compacted.starts_mid_source
+        })
     }
 
     /// Returns the gaps in the job's logs that may hide something. A gap cannot once the job has
@@ -118,8 +114,8 @@ self.chapters.iter().filter_map(|resolved| resolved.track.as_ref())
         for events in self.sources() {
             let (_, last_line) = events.span;
             let next =
-                self.chapters.partition_point(|resolved| resolved.attempt.start <= last_line);
-            let until = self.chapters.get(next).map_or(job_end, |resolved| resolved.attempt.start);
+                self.attempts.partition_point(|resolved| resolved.attempt.start <= last_line);
+            let until = self.attempts.get(next).map_or(job_end, |resolved| resolved.attempt.start);
             let all = events.source.digest.gaps.iter();
             gaps.extend(all.filter(|gap| gap.to >= *lifetime.start() && gap.from < until));
         }
@@ -131,14 +127,14 @@ self.chapters.iter().filter_map(|resolved| resolved.track.as_ref())
     pub fn gpu_activity(&self) -> Option<&'a GpuActivity> {
         let signals = &self.workload.live_signals;
         let activity = signals.gpus.as_ref()?;
-        let deadline = self.vigil.as_ref()?;
-        (deadline.is_withheld && deadline.since < activity.since && !signals.is_half_read)
+        let deadline = self.stall_deadline.as_ref()?;
+        (deadline.are_steps_hidden && deadline.since < activity.since && !signals.is_half_read)
             .then_some(activity)
     }
 
     /// Whether the job has printed no step, and its framework may train without printing any.
     pub fn hides_steps(&self) -> bool {
-        self.chapters.iter().all(|resolved| resolved.track.is_none())
+        self.attempts.iter().all(|resolved| resolved.track.is_none())
             && self.profiles.first().is_some_and(|profile| profile.silent_steps)
     }
 }

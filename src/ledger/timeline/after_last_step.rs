@@ -49,7 +49,7 @@ pub fn lay_out(
     end: Time,
     remote_delay_secs: f64,
 ) {
-    let trailing_pauses = inputs.pauses.iter().enumerate().skip(timeline.next_pause);
+    let trailing_pauses = inputs.pauses.iter().enumerate().skip(timeline.first_trailing_pause);
     if inputs.track.is_none() && timeline.segments.is_empty() {
         // The attempt never got to a step, so all of it is start-up.
         for (index, pause) in trailing_pauses {
@@ -92,7 +92,7 @@ impl<'a> Tail<'a> {
         ending: AttemptEnd,
         end: Time,
     ) -> Self {
-        let baseline = timeline.usual.unwrap_or(StepBaseline::assumed(0.0));
+        let baseline = timeline.baseline.unwrap_or(StepBaseline::assumed(0.0));
         let stride = match inputs.track {
             Some(track) => track.stride,
             // With no step lines, only checkpoints show progress, so their distance is the stride.
@@ -102,7 +102,7 @@ impl<'a> Tail<'a> {
                 steps.fold(1.0, f64::max)
             }
         };
-        let has_pace = timeline.usual.is_some() && !inputs.has_uneven_steps;
+        let has_pace = timeline.baseline.is_some() && !inputs.has_uneven_steps;
         Self {
             inputs,
             ending,
@@ -141,13 +141,17 @@ impl<'a> Tail<'a> {
         if pause.is_measured() {
             return known;
         }
-        let next_pause_at =
-            self.inputs.pauses.get(index + 1).map(|next| next.began().unwrap_or(next.seen));
+        let next_pause_at = self
+            .inputs
+            .pauses
+            .get(index + 1)
+            .map(|next| next.began().unwrap_or(next.first_line_at));
         let stopped_at = match self.ending {
             AttemptEnd::Finished { end_line_at: at } | AttemptEnd::Died { failure_at: at } => at,
             AttemptEnd::Running { .. } => None,
         };
-        let limits = [next_pause_at, stopped_at.filter(|at| *at >= pause.seen), Some(self.end)];
+        let limits =
+            [next_pause_at, stopped_at.filter(|at| *at >= pause.first_line_at), Some(self.end)];
         let available = limits.into_iter().flatten().fold(f64::MAX, f64::min) - from;
 
         // Otherwise steps that no line has shown yet may have followed the pause.
@@ -155,7 +159,7 @@ impl<'a> Tail<'a> {
             pause.requires_done_line() || matches!(self.ending, AttemptEnd::Finished { .. });
         let steps_followed = matches!(
             self.ending,
-            AttemptEnd::Running { stepping_until: Some(at) } if at > pause.seen + self.stall_threshold
+            AttemptEnd::Running { stepping_until: Some(at) } if at > pause.first_line_at + self.stall_threshold
         );
         let estimate = match self.inputs.typical_costs.get(pause.kind) {
             Some(typical)
@@ -180,7 +184,7 @@ impl<'a> Tail<'a> {
                 if steps_left < self.stride { steps_left.max(0.0) } else { 0.0 }
             }
             // Without numbers, up to one more interval may have run, unless a pause came first.
-            Some(_) if timeline.next_pause == self.inputs.pauses.len() => self.stride,
+            Some(_) if timeline.first_trailing_pause == self.inputs.pauses.len() => self.stride,
             _ => 0.0,
         };
         let steps_until = end_line_at.unwrap_or(self.end).min(self.end);

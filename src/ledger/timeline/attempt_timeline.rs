@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::step_baseline::{BaselineEstimator, StepBaseline, StretchTiming};
-use crate::ledger::attempts::track::{Point, Stretch, Track};
+use crate::ledger::attempts::track::{Stretch, Track, TrackPoint};
 use crate::ledger::checkpoints::pause::{Pause, PauseKind};
 use crate::ledger::checkpoints::unlogged::SlowInterval;
 use crate::ledger::normalize::lookup::Positions;
@@ -96,8 +96,7 @@ pub struct AllowedSilence {
 pub struct AttemptTimeline {
     pub segments: Vec<Segment>,
     /// For each pause, the seconds that were charged to it.
-    // RENAME: pause_costs
-    pub costs: Vec<f64>,
+    pub pause_costs: Vec<f64>,
     /// For each pause, the time at which it stopped blocking.
     pub pause_ends: Vec<Time>,
     /// In order. Unlogged checkpoints are inferred from these.
@@ -105,21 +104,18 @@ pub struct AttemptTimeline {
     /// The steps of the stretches that nothing disturbed, from which the mean step time comes.
     pub undisturbed: StepTotals,
     /// The usual step time at the end of the attempt.
-    // RENAME: baseline
-    pub usual: Option<StepBaseline>,
+    pub baseline: Option<StepBaseline>,
     pub last_step_at: Option<Time>,
     /// Set only for an attempt that is still running.
     pub allowed_silence: Option<AllowedSilence>,
     /// The attempt's index in its job's account.
-    // RENAME: attempt_index
-    pub attempt: usize,
+    pub attempt_index: usize,
     /// The time up to which the attempt is laid out.
     pub cursor: Time,
     /// The last step done at the cursor.
     pub step: f64,
     /// The index of the first pause after the last step. A step followed each earlier pause.
-    // RENAME: first_trailing_pause
-    pub next_pause: usize,
+    pub first_trailing_pause: usize,
 }
 
 impl AttemptTimeline {
@@ -130,7 +126,7 @@ impl AttemptTimeline {
                 category,
                 start: self.cursor,
                 end: until,
-                attempt: self.attempt,
+                attempt: self.attempt_index,
                 steps: (self.step, step),
             });
             self.cursor = until;
@@ -147,7 +143,7 @@ impl AttemptTimeline {
     pub fn charge_pause(&mut self, index: usize, pause: &Pause, cost: f64, limit: Time) {
         let from = self.cursor;
         self.charge(pause.category(), (from + cost).min(limit));
-        self.costs[index] += self.cursor - from;
+        self.pause_costs[index] += self.cursor - from;
         self.pause_ends[index] = self.cursor;
     }
 }
@@ -191,11 +187,11 @@ impl TimelineInputs<'_> {
 
     /// Lays out the attempt up to its last step. `restored_later` is the step that the next attempt
     /// restored, with that attempt's start. It proves that this attempt got that far by then.
-    pub fn lay_out(&self, restored_later: Option<Point>) -> AttemptTimeline {
+    pub fn lay_out(&self, restored_later: Option<TrackPoint>) -> AttemptTimeline {
         let mut timeline = AttemptTimeline {
-            costs: vec![0.0; self.pauses.len()],
-            pause_ends: self.pauses.iter().map(|pause| pause.seen).collect(),
-            attempt: self.attempt_index,
+            pause_costs: vec![0.0; self.pauses.len()],
+            pause_ends: self.pauses.iter().map(|pause| pause.first_line_at).collect(),
+            attempt_index: self.attempt_index,
             cursor: self.start,
             step: self.base_step,
             ..AttemptTimeline::default()
@@ -212,10 +208,10 @@ impl TimelineInputs<'_> {
             }
         }
         let pace = self.baseline_estimator(&stretches);
-        timeline.usual = printed_baseline.or_else(|| pace.at_end());
+        timeline.baseline = printed_baseline.or_else(|| pace.at_end());
         let Some(first) = first else { return timeline };
 
-        let first_baseline = printed_pace.at_start().or(timeline.usual);
+        let first_baseline = printed_pace.at_start().or(timeline.baseline);
         self.lay_out_beginning(&mut timeline, first, first_baseline);
         for (index, timing) in pace.timings.iter().enumerate() {
             if timing.stretch.is_regular() && !timing.is_disturbed {
@@ -232,24 +228,27 @@ impl TimelineInputs<'_> {
     fn unprinted_steps(
         &self,
         baseline: Option<StepBaseline>,
-        restored_later: Option<Point>,
-    ) -> Vec<Point> {
+        restored_later: Option<TrackPoint>,
+    ) -> Vec<TrackPoint> {
         // When a step should have ended, going by the last known one and the pauses since.
-        let expected_at = |last: Point, step: f64, paused_secs: f64| match baseline {
+        let expected_at = |last: TrackPoint, step: f64, paused_secs: f64| match baseline {
             Some(baseline) if last.at > f64::MIN => {
                 Some(last.at + paused_secs + (step - last.step) * baseline.step_time)
             }
             _ => None,
         };
-        let mut last = self.track.map_or(Point { step: self.base_step, at: f64::MIN }, Track::last);
+        let mut last =
+            self.track.map_or(TrackPoint { step: self.base_step, at: f64::MIN }, Track::last);
         let mut paused_secs = 0.0;
         let mut points = Vec::new();
         for pause in &self.pauses[self.pauses_in(last.step, f64::MAX)] {
             if let Some(step) = pause.step.filter(|step| *step > last.step) {
                 let at = pause.began().unwrap_or_else(|| {
-                    pause.seen.min(expected_at(last, step, paused_secs).unwrap_or(f64::MAX))
+                    pause
+                        .first_line_at
+                        .min(expected_at(last, step, paused_secs).unwrap_or(f64::MAX))
                 });
-                last = Point { step, at: at.max(last.at) };
+                last = TrackPoint { step, at: at.max(last.at) };
                 paused_secs = 0.0;
                 points.push(last);
             }
@@ -259,7 +258,7 @@ impl TimelineInputs<'_> {
             && restored.step > last.step
             && let Some(expected) = expected_at(last, restored.step, paused_secs)
         {
-            points.push(Point { step: restored.step, at: restored.at.min(expected) });
+            points.push(TrackPoint { step: restored.step, at: restored.at.min(expected) });
         }
         points
     }
@@ -280,7 +279,7 @@ impl TimelineInputs<'_> {
                 || pauses.len() as f64 >= MAX_PAUSES_PER_INTERVAL * stretch.intervals);
         let paused_secs = if pauses_skew_pace {
             let costs = self.known_costs(stretch, pauses, stretch.step_secs());
-            costs.iter().sum::<f64>().min(stretch.length())
+            costs.iter().sum::<f64>().min(stretch.duration())
         } else {
             0.0
         };
@@ -315,9 +314,10 @@ impl TimelineInputs<'_> {
         if !checkpoint.is_background() {
             return None;
         }
-        let overlap = checkpoint.done?.min(stretch.to.at) - checkpoint.seen.max(stretch.from.at);
+        let overlap =
+            checkpoint.done_at?.min(stretch.to.at) - checkpoint.first_line_at.max(stretch.from.at);
         let min_overlap = if stretch.is_regular() {
-            MIN_BACKGROUND_OVERLAP_SHARE * stretch.length()
+            MIN_BACKGROUND_OVERLAP_SHARE * stretch.duration()
         } else {
             0.0
         };
@@ -345,13 +345,15 @@ impl TimelineInputs<'_> {
     fn lay_out_beginning(
         &self,
         timeline: &mut AttemptTimeline,
-        first: Point,
+        first: TrackPoint,
         baseline: Option<StepBaseline>,
     ) {
         let base_step = self.base_step.min(first.step - 1.0);
         let pauses = self.pauses_in(base_step + BEFORE_FIRST_STEP_STEPS, first.step);
-        let paused_secs: f64 =
-            self.pauses[pauses.clone()].iter().map(|pause| pause.known_cost(pause.seen)).sum();
+        let paused_secs: f64 = self.pauses[pauses.clone()]
+            .iter()
+            .map(|pause| pause.known_cost(pause.first_line_at))
+            .sum();
         // With uneven steps, the start of the loop is better evidence than the usual step time.
         let by_baseline = if self.has_uneven_steps && self.loop_began.is_some() {
             None
@@ -377,7 +379,7 @@ impl TimelineInputs<'_> {
         }
         timeline.charge(self.opening_category(), steps_began);
 
-        let first_steps = Stretch::single(Point { step: base_step, at: steps_began }, first);
+        let first_steps = Stretch::single(TrackPoint { step: base_step, at: steps_began }, first);
         let step_time = baseline.map_or(0.0, |usual| usual.step_time);
         let costs = self.known_costs(&first_steps, pauses.clone(), step_time);
         self.lay_out_stretch(timeline, &first_steps, pauses, &costs, Leftover::NONE);
@@ -409,10 +411,10 @@ impl TimelineInputs<'_> {
         leftover: Leftover,
     ) {
         let total_cost: f64 = costs.iter().sum();
-        let scale = (stretch.length() / total_cost).min(1.0);
+        let scale = (stretch.duration() / total_cost).min(1.0);
         // The seconds that are kept free for the pauses still to come, and for the leftover.
-        let mut reserved = (total_cost * scale + leftover.seconds).min(stretch.length());
-        let step_time = (stretch.length() - reserved) / stretch.steps();
+        let mut reserved = (total_cost * scale + leftover.seconds).min(stretch.duration());
+        let step_time = (stretch.duration() - reserved) / stretch.steps();
         for (index, cost) in pauses.clone().zip(costs) {
             let pause = &self.pauses[index];
             let cost = cost * scale;
@@ -428,7 +430,7 @@ impl TimelineInputs<'_> {
         }
         timeline.charge(leftover.category, (timeline.cursor + leftover.seconds).min(stretch.to.at));
         timeline.charge_steps(Category::Productive, stretch.to.at, stretch.to.step);
-        timeline.next_pause = pauses.end;
+        timeline.first_trailing_pause = pauses.end;
         timeline.last_step_at = Some(timeline.cursor);
     }
 }

@@ -52,7 +52,7 @@ impl TimelineInputs<'_> {
                 if pause.is_measured() { None } else { self.typical_costs.get(pause.kind) };
             *cost = cost.max(estimate.unwrap_or(0.0)).min(max_cost);
         }
-        timeline.undisturbed.seconds += stretch.length() - costs.iter().sum::<f64>();
+        timeline.undisturbed.seconds += stretch.duration() - costs.iter().sum::<f64>();
         timeline.undisturbed.steps += stretch.steps();
         self.lay_out_stretch(timeline, stretch, pauses, &costs, Leftover::NONE);
     }
@@ -74,10 +74,10 @@ impl TimelineInputs<'_> {
         let mut costs = self.known_costs(stretch, pause_indexes.clone(), step_time);
 
         // A pause that took longer than it delayed the steps must have run beside them.
-        let excess = stretch.length() - stretch.steps() * baseline.step_time;
+        let excess = stretch.duration() - stretch.steps() * baseline.step_time;
         let claimed: f64 = costs.iter().sum();
         let margin = OVERCLAIM_MARGIN_STEP_SHARE * baseline.step_time;
-        let baseline_applies = excess > -tolerance.noise - MAX_DEFICIT_SHARE * stretch.length();
+        let baseline_applies = excess > -tolerance.noise - MAX_DEFICIT_SHARE * stretch.duration();
         if claimed > excess.max(0.0) + tolerance.noise + margin && baseline_applies {
             reduce_costs(claimed - excess.max(0.0), pauses, &mut costs);
         }
@@ -99,7 +99,7 @@ impl TimelineInputs<'_> {
                 .slow_intervals
                 .push(SlowInterval { stretch: *stretch, excess_secs: unexplained });
         } else if !timing.is_disturbed {
-            timeline.undisturbed.seconds += stretch.length();
+            timeline.undisturbed.seconds += stretch.duration();
             timeline.undisturbed.steps += stretch.steps();
         }
         self.lay_out_stretch(timeline, stretch, pause_indexes, &costs, leftover);
@@ -150,7 +150,7 @@ impl TimelineInputs<'_> {
             stretch.is_regular() || seconds <= tolerance.stall + background_delay;
         if may_be_background && let Some(index) = self.background_checkpoint(stretch) {
             if seconds > tolerance.deviation {
-                timeline.costs[index] += seconds;
+                timeline.pause_costs[index] += seconds;
                 return Leftover { category: Category::Checkpoint, seconds };
             }
         } else if seconds > tolerance.stall && !stretch.is_regular() {

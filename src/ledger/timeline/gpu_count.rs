@@ -27,7 +27,7 @@ pub fn per_attempt(
         .collect();
 
     // If each node counts only its own GPUs, the count in the log would add the others' twice.
-    let is_per_node = !workload.hardware.is_for_all
+    let is_per_node = !workload.gpu_usage.covers_all_nodes
         && counts.iter().flatten().any(|count| count.source == GpuSource::Node);
     if is_per_node {
         for count in &mut counts {
@@ -55,10 +55,10 @@ fn for_attempt(
     now: Time,
 ) -> Option<GpuCount> {
     let end = if next_start.is_none() && attempt.cause.is_none() { now } else { attempt.end };
-    let covers_all_nodes = workload.hardware.is_for_all;
+    let covers_all_nodes = workload.gpu_usage.covers_all_nodes;
 
     // The GPUs that the job was seen to hold, each time with the seconds that fall in this attempt.
-    let held: Vec<_> = (workload.hardware.holdings.iter())
+    let held: Vec<_> = (workload.gpu_usage.holdings.iter())
         .map(|holding| (holding, holding.overlap(attempt.start, end)))
         .filter(|(_, seconds)| *seconds > 0.0)
         .collect();
@@ -69,15 +69,17 @@ fn for_attempt(
 
     let logged = logged_count(attempt, next_start).map(f64::from);
     let samples_miss_some = logged.zip(sampled).is_some_and(|(all, seen)| all > seen.ceil());
-    let allocated = median(workload.schedule.sizes_between(attempt.start, end)).or_else(|| {
-        // Requests that fall short of the logged count leave out pods whose logs are not known.
-        let is_whole_job = |gpus: &f64| !covers_all_nodes || logged.is_none_or(|all| all <= *gpus);
-        requested_by_pods(attempt).filter(is_whole_job)
-    });
+    let allocated =
+        median(workload.scheduler.gpu_counts_between(attempt.start, end)).or_else(|| {
+            // Requests that fall short of the logged count leave out pods whose logs are not known.
+            let is_whole_job =
+                |gpus: &f64| !covers_all_nodes || logged.is_none_or(|all| all <= *gpus);
+            requested_by_pods(attempt).filter(is_whole_job)
+        });
 
-    let (gpus, source) = if let Some((gpus, source)) = workload.setting.gpus {
+    let (gpus, source) = if let Some((gpus, source)) = workload.config.gpus {
         (gpus.into(), source)
-    } else if workload.setting.is_simulated
+    } else if workload.config.is_simulated
         && let Some(gpus) = logged
     {
         (gpus, GpuSource::Simulated)
@@ -100,7 +102,7 @@ fn for_attempt(
 /// Returns the largest GPU count that the attempt printed, as in `using world size: 8`.
 fn logged_count(attempt: &Attempt<'_>, next_start: Option<Time>) -> Option<u32> {
     let period = attempt.start..next_start.unwrap_or(f64::MAX);
-    let printed = attempt.sources.iter().flat_map(|events| &events.source.digest.sizes);
+    let printed = attempt.sources.iter().flat_map(|events| &events.source.digest.gpu_counts);
     // The line may be the one that starts an attempt, and then belongs to that attempt.
     printed.filter(|(at, _)| period.contains(&(at + TIE_BREAK_SECS))).map(|(_, gpus)| *gpus).max()
 }

@@ -25,7 +25,7 @@ use super::{gpu_count, rollback, stall_deadline};
 use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::attempts::cause;
 use crate::ledger::attempts::job_split::JobAttempts;
-use crate::ledger::attempts::track::Point;
+use crate::ledger::attempts::track::TrackPoint;
 use crate::ledger::checkpoints::index::CheckpointIndex;
 use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
 use crate::ledger::normalize::lookup::Positions;
@@ -48,8 +48,12 @@ pub fn account_for<'a>(
     let last_attempt = &job.attempts[job.attempts.len() - 1];
     let end = JobEnd::decide(workload, last_attempt, &profiles, view, is_last);
 
-    let layout =
-        JobLayout { attempts: job.attempts, compacted, end, remote_delay_secs: workload.delay };
+    let layout = JobLayout {
+        attempts: job.attempts,
+        compacted,
+        end,
+        remote_delay_secs: workload.remote_lag_secs,
+    };
     let mut attempts = layout.resolve_and_lay_out(None);
     if may_have_unlogged_checkpoints(&attempts, &profiles)
         && let Some(unlogged) = resolved_attempt::find_unlogged_checkpoints(&attempts)
@@ -60,28 +64,28 @@ pub fn account_for<'a>(
     let last_attempt_died = matches!(end.last_attempt, AttemptEnd::Died { .. });
     let joined = rollback::apply(&mut attempts, last_attempt_died, end.timeline_end, compacted);
     for resolved in attempts.iter_mut().filter(|resolved| resolved.rollback.is_some()) {
-        resolved.cause = cause::with_gpu_faults(resolved.attempt, &workload.hardware.faults);
+        resolved.cause = cause::with_gpu_faults(resolved.attempt, &workload.gpu_usage.faults);
     }
     let stall_deadline = if end.status == Status::Training {
-        stall_deadline::for_running_job(&attempts, &profiles, &workload.setting.deadlines)
+        stall_deadline::for_running_job(&attempts, &profiles, &workload.config.deadlines)
     } else {
         None
     };
-    let count_at_cut = compacted.and_then(|compacted| compacted.size.as_ref());
+    let count_at_cut = compacted.and_then(|compacted| compacted.gpu_count.as_ref());
     let mut account = Account {
         workload,
         start_reason: job.start_reason,
         profiles,
-        chapters: attempts,
+        attempts,
         timeline: joined.segments,
         status: end.status,
         now: end.timeline_end,
-        past: compacted,
-        lost_in_past: joined.lost_before_cut,
+        compacted,
+        lost_before_cut: joined.lost_before_cut,
         is_first: true,
         is_last,
-        sizes: gpu_count::per_attempt(job.attempts, workload, count_at_cut, end.timeline_end),
-        vigil: stall_deadline,
+        gpu_counts: gpu_count::per_attempt(job.attempts, workload, count_at_cut, end.timeline_end),
+        stall_deadline,
     };
     account.status = status::refine(&account, end.present);
     account
@@ -91,7 +95,7 @@ pub fn account_for<'a>(
 fn identified_profiles<'a>(attempts: &[Attempt<'a>]) -> Vec<&'a ProfileFlags> {
     let sources = attempts.iter().flat_map(|attempt| &attempt.sources);
     let mut profiles: Vec<&ProfileFlags> = sources
-        .flat_map(|events| events.voices())
+        .flat_map(|events| events.profile_matches())
         .filter(|matched| matched.identified)
         .map(|matched| &*matched.traits)
         .collect();
@@ -145,7 +149,7 @@ impl<'a> JobLayout<'a> {
         typical_costs: TypicalCosts,
         mut fallback_baseline: Option<StepBaseline>,
     ) {
-        let step_profile = self.attempts[0].sources[0].authority.stepper();
+        let step_profile = self.attempts[0].sources[0].precedence.step_profile();
         let mut previous_end: Option<Time> = None;
         let mut checkpoints = CheckpointIndex::default();
         for index in 0..attempts.len() {
@@ -160,7 +164,7 @@ impl<'a> JobLayout<'a> {
                 start,
                 earliest: previous_end.unwrap_or(attempt.earliest),
                 loop_began: bar_appeared.or(attempt.loop_began()),
-                base_step: resolved.base(),
+                base_step: resolved.base_step(),
                 track: resolved.track.as_ref(),
                 pauses: &resolved.pauses,
                 checkpoint_positions: Positions::matching(&resolved.pauses, |pause| {
@@ -179,7 +183,7 @@ impl<'a> JobLayout<'a> {
             let mut timeline = inputs.lay_out(restored_later);
             after_last_step::lay_out(&inputs, &mut timeline, ending, end, self.remote_delay_secs);
 
-            if let Some(baseline) = timeline.usual
+            if let Some(baseline) = timeline.baseline
                 && timeline.undisturbed.steps > 0.0
                 && (baseline.is_reliable() || fallback_baseline.is_none())
             {
@@ -187,7 +191,7 @@ impl<'a> JobLayout<'a> {
             }
             previous_end = Some(timeline.cursor);
             attempts[index].start = timeline.segments.first().map_or(start, |first| first.start);
-            attempts[index].layout = timeline;
+            attempts[index].timeline = timeline;
         }
     }
 
@@ -211,8 +215,8 @@ impl<'a> JobLayout<'a> {
 fn best_baseline(attempts: &[ResolvedAttempt<'_>]) -> Option<StepBaseline> {
     attempts
         .iter()
-        .filter(|resolved| resolved.layout.undisturbed.steps > 0.0)
-        .filter_map(|resolved| resolved.layout.usual)
+        .filter(|resolved| resolved.timeline.undisturbed.steps > 0.0)
+        .filter_map(|resolved| resolved.timeline.baseline)
         .max_by(|a, b| a.intervals.total_cmp(&b.intervals))
 }
 
@@ -221,17 +225,17 @@ fn best_baseline(attempts: &[ResolvedAttempt<'_>]) -> Option<StepBaseline> {
 fn restore_without_checkpoint(
     next: &ResolvedAttempt<'_>,
     checkpoints: &CheckpointIndex,
-) -> Option<Point> {
+) -> Option<TrackPoint> {
     let restored = next.restored.as_ref()?;
     let is_known = resolved_attempt::restored_checkpoint(checkpoints, restored).is_some();
-    (!is_known).then_some(Point { step: restored.step, at: next.attempt.start })
+    (!is_known).then_some(TrackPoint { step: restored.step, at: next.attempt.start })
 }
 
 /// Returns the periods of an attempt that are never a stall, however long (rule 6): the phases that
 /// a profile calls productive, and the times in which the log was lost or not read.
 fn excused_periods(attempt: &Attempt<'_>, end: Time) -> Vec<Range<Time>> {
     let phases = || {
-        let matches = attempt.sources.iter().flat_map(|events| events.voices());
+        let matches = attempt.sources.iter().flat_map(|events| events.profile_matches());
         matches.map(|matched| &matched.phases)
     };
     let ended_phases = phases()

@@ -9,7 +9,7 @@ use crate::ledger::attempts::track::Track;
 use crate::ledger::checkpoints::collect;
 use crate::ledger::checkpoints::index::{CheckpointIndex, PauseLocation};
 use crate::ledger::checkpoints::pause::{self, Pause, PauseKind};
-use crate::ledger::checkpoints::restore::{self, Proof, RestoreContext, Restored};
+use crate::ledger::checkpoints::restore::{self, RestoreBasis, RestoreContext, Restored};
 use crate::ledger::checkpoints::unlogged::{AttemptDelays, UnloggedCheckpoints};
 use crate::util::statistics::median;
 use crate::util::time::Time;
@@ -28,11 +28,9 @@ pub struct ResolvedAttempt<'a> {
     /// What the attempt continued from, once its log shows that.
     pub restored: Option<Restored>,
     /// Where the next attempt continues if nothing says otherwise: the last complete checkpoint.
-    // RENAME: resume_point
-    pub safe: Restored,
+    pub resume_point: Restored,
     /// The attempt's own timeline, in which its steps are productive even if they were lost later.
-    // RENAME: timeline
-    pub layout: AttemptTimeline,
+    pub timeline: AttemptTimeline,
     /// Where that timeline starts. It is before the first line if the log begins with a step line.
     pub start: Time,
     /// Set if the attempt was interrupted.
@@ -44,11 +42,12 @@ pub struct ResolvedAttempt<'a> {
 impl ResolvedAttempt<'_> {
     /// Returns the last step done before the attempt. From scratch that is 0, or -1 if the
     /// framework's first step is step 0.
-    // RENAME: base_step
-    pub fn base(&self) -> f64 {
+    pub fn base_step(&self) -> f64 {
         match &self.restored {
             Some(restored) if restored.step > 0.0 => restored.step,
-            _ if self.track.is_some() && self.attempt.steps_are(|profile| profile.zero_based) => {
+            _ if self.track.is_some()
+                && self.attempt.step_profile_has(|profile| profile.zero_based) =>
+            {
                 -1.0
             }
             _ => 0.0,
@@ -56,14 +55,13 @@ impl ResolvedAttempt<'_> {
     }
 
     /// Returns the seconds for which the pause with this index blocked training, if that is known.
-    // RENAME: pause_cost
-    pub fn cost_of(&self, index: usize) -> Option<f64> {
-        let cost = self.layout.costs[index];
+    pub fn pause_cost(&self, index: usize) -> Option<f64> {
+        let cost = self.timeline.pause_costs[index];
         (self.pauses[index].is_measured() || cost > 0.0).then_some(cost)
     }
 
     fn pauses_with_costs(&self) -> impl Iterator<Item = (&Pause, f64)> {
-        self.pauses.iter().zip(self.layout.costs.iter().copied())
+        self.pauses.iter().zip(self.timeline.pause_costs.iter().copied())
     }
 }
 
@@ -80,8 +78,7 @@ pub struct Rollback {
 
 impl Rollback {
     /// Returns the seconds of lost work.
-    // RENAME: lost_secs
-    pub fn lost(&self) -> f64 {
+    pub fn lost_secs(&self) -> f64 {
         self.lost_by_attempt.values().sum()
     }
 }
@@ -104,11 +101,11 @@ pub fn resolve<'a>(
                 if let Some(track) = &previous.track {
                     last_printed_step = track.last().step;
                 }
-                previous.safe.clone()
+                previous.resume_point.clone()
             }
-            None => {
-                compacted_checkpoint.clone().unwrap_or_else(|| Restored::scratch(Proof::Assumed))
-            }
+            None => compacted_checkpoint
+                .clone()
+                .unwrap_or_else(|| Restored::from_scratch(RestoreBasis::Assumed)),
         };
         let context = RestoreContext {
             checkpoints: &checkpoints,
@@ -141,7 +138,7 @@ fn resolve_attempt<'a>(
             track.assign_step_numbers(found.step, job_steps.stride_without_numbers(track));
             restored = Some(found);
         }
-        Some(track) if track.reports == 1 => {
+        Some(track) if track.step_lines == 1 => {
             track.stride = job_steps.stride_of_single_line(attempt, track);
         }
         _ => {}
@@ -151,26 +148,28 @@ fn resolve_attempt<'a>(
         restored = restore::for_numbered_steps(attempt, track.as_ref(), &pauses, context);
     }
     if let Some((track, unlogged)) = track.as_ref().zip(unlogged) {
-        pauses.extend(unlogged.checkpoints(track, &pauses, attempt.ended_at()));
+        pauses.extend(unlogged.checkpoints(track, &pauses, attempt.end_line_at()));
         pause::sort(&mut pauses);
     }
 
     // After a cut, the first step line is only the first that was kept, and implies no restore.
     let trusted_restore =
-        restored.as_ref().filter(|restored| !is_cut || restored.proof == Proof::Logged);
-    let resume_point = match pauses.iter().rfind(|pause| pause.complete && pause.step.is_some()) {
-        Some(checkpoint) => Restored::at_save(checkpoint, Proof::Assumed),
-        None => {
-            Restored { proof: Proof::Assumed, ..trusted_restore.unwrap_or(context.assumed).clone() }
-        }
+        restored.as_ref().filter(|restored| !is_cut || restored.basis == RestoreBasis::Logged);
+    let resume_point = match pauses.iter().rfind(|pause| pause.is_complete && pause.step.is_some())
+    {
+        Some(checkpoint) => Restored::from_checkpoint(checkpoint, RestoreBasis::Assumed),
+        None => Restored {
+            basis: RestoreBasis::Assumed,
+            ..trusted_restore.unwrap_or(context.assumed).clone()
+        },
     };
     ResolvedAttempt {
         attempt,
         track,
         pauses,
         restored,
-        safe: resume_point,
-        layout: AttemptTimeline::default(),
+        resume_point,
+        timeline: AttemptTimeline::default(),
         start: attempt.start,
         rollback: None,
         cause: None,
@@ -197,12 +196,12 @@ impl JobSteps {
             has_numbers: numbered().next().is_some() || tracks().next().is_none(),
             epochs_per_line: tracks()
                 .filter(|track| !track.numbered)
-                .max_by_key(|track| track.reports)
+                .max_by_key(|track| track.step_lines)
                 .and_then(|track| track.epochs?.per_line),
             step_time: numbered().filter_map(median_step_time).next_back(),
             stride: numbered()
-                .filter(|track| track.reports > 1)
-                .max_by_key(|track| track.reports)
+                .filter(|track| track.step_lines > 1)
+                .max_by_key(|track| track.step_lines)
                 .map(|track| track.stride),
         }
     }
@@ -247,20 +246,21 @@ pub fn learn_from_other_checkpoints(attempts: &mut [ResolvedAttempt<'_>]) {
     // With a checkpoint in every interval, no interval has an excess. But the end-of-training line
     // times the last checkpoint, and that serves as an estimate for the others.
     let final_checkpoint_cost = attempts.iter().find_map(|resolved| {
-        let end_line_at = resolved.attempt.ended_at()?;
-        let mut trailing = resolved.pauses_with_costs().skip(resolved.layout.next_pause);
-        let (_, cost) =
-            trailing.find(|(pause, _)| pause.is_checkpoint() && pause.seen < end_line_at)?;
+        let end_line_at = resolved.attempt.end_line_at()?;
+        let mut trailing =
+            resolved.pauses_with_costs().skip(resolved.timeline.first_trailing_pause);
+        let (_, cost) = trailing
+            .find(|(pause, _)| pause.is_checkpoint() && pause.first_line_at < end_line_at)?;
         Some(cost)
     });
 
     for resolved in attempts {
-        let needs_estimate = resolved.layout.undisturbed.steps == 0.0;
-        let has_ended = resolved.attempt.ended_at().is_some();
+        let needs_estimate = resolved.timeline.undisturbed.steps == 0.0;
+        let has_ended = resolved.attempt.end_line_at().is_some();
         let checkpoints =
             resolved.pauses.iter_mut().enumerate().filter(|(_, pause)| pause.is_checkpoint());
         for (index, checkpoint) in checkpoints {
-            let step_followed = index < resolved.layout.next_pause;
+            let step_followed = index < resolved.timeline.first_trailing_pause;
             // After the last step of a finished job, a checkpoint has nothing to run beside.
             if job_saves_in_background && (step_followed || !has_ended) {
                 checkpoint.move_to_background();
@@ -279,9 +279,9 @@ pub fn learn_from_other_checkpoints(attempts: &mut [ResolvedAttempt<'_>]) {
 fn pauses_followed_by_steps<'a>(
     attempts: &'a [ResolvedAttempt<'_>],
 ) -> impl Iterator<Item = (&'a Pause, f64)> {
-    attempts
-        .iter()
-        .flat_map(|resolved| resolved.pauses_with_costs().take(resolved.layout.next_pause))
+    attempts.iter().flat_map(|resolved| {
+        resolved.pauses_with_costs().take(resolved.timeline.first_trailing_pause)
+    })
 }
 
 /// Returns the median cost of each kind of pause, in attempts that have been laid out.
@@ -307,7 +307,7 @@ pub fn restored_checkpoint(
     restored: &Restored,
 ) -> Option<PauseLocation> {
     let at_step = checkpoints.at_step(restored.step)?;
-    let was_loaded = restored.proof != Proof::Assumed;
+    let was_loaded = restored.basis != RestoreBasis::Assumed;
     at_step.latest_complete.or(was_loaded.then_some(at_step.latest.location))
 }
 
@@ -316,7 +316,7 @@ pub fn find_unlogged_checkpoints(attempts: &[ResolvedAttempt<'_>]) -> Option<Unl
     let delays: Vec<AttemptDelays<'_>> = attempts
         .iter()
         .filter_map(|resolved| {
-            let slow_intervals = &resolved.layout.slow_intervals;
+            let slow_intervals = &resolved.timeline.slow_intervals;
             Some(AttemptDelays { track: resolved.track.as_ref()?, slow_intervals })
         })
         .collect();

@@ -29,7 +29,7 @@ pub fn apply(
     now: Time,
     compacted: Option<&CompactedJob>,
 ) -> JoinedTimeline {
-    let first = &attempts[0].layout;
+    let first = &attempts[0].timeline;
     let first_timed =
         first.segments.iter().find(|segment| segment.length() > MAX_UNTIMED_SEGMENT_SECS);
     let step_at_cut = first_timed.map_or(first.step, |segment| segment.steps.0);
@@ -52,9 +52,9 @@ pub fn apply(
         let to = with_known_restore
             .first_in(&(index + 1..attempts.len()))
             .and_then(|later| attempts[later].restored.clone())
-            .unwrap_or_else(|| resolved.safe.clone());
+            .unwrap_or_else(|| resolved.resume_point.clone());
         let was_interrupted =
-            next.is_none() || !resolved.attempt.succeeded() || to.step < resolved.layout.step;
+            next.is_none() || !resolved.attempt.succeeded() || to.step < resolved.timeline.step;
         if !was_interrupted {
             continue;
         }
@@ -64,7 +64,7 @@ pub fn apply(
         let kept_step = if to.step > 0.0 || checkpoint.is_some() { to.step } else { f64::MIN };
         history.roll_back(index, kept_step, checkpoint.map(|location| location.attempt));
         if let Some(location) = checkpoint {
-            attempts[location.attempt].pauses[location.pause].complete = true;
+            attempts[location.attempt].pauses[location.pause].is_complete = true;
             checkpoints.confirm(to.step, location);
         }
         let discarded = compacted.map_or(0.0, |job| job.work_between(kept_step, step_at_cut));
@@ -112,7 +112,7 @@ struct WorkHistory {
 impl WorkHistory {
     /// Adds an attempt's segments, and the wait from its end to `next_start`.
     fn add_attempt(&mut self, resolved: &ResolvedAttempt<'_>, index: usize, next_start: Time) {
-        let timeline = &resolved.layout;
+        let timeline = &resolved.timeline;
         for segment in &timeline.segments {
             self.push(*segment);
         }

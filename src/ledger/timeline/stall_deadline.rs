@@ -31,8 +31,7 @@ pub struct StallDeadline {
     /// The sentence for the `stalled` alert.
     pub evidence: String,
     /// The job's step lines reach the log late or never, so its GPUs show more than its log does.
-    // RENAME: are_steps_hidden
-    pub is_withheld: bool,
+    pub are_steps_hidden: bool,
 }
 
 /// Returns the deadline for the job's last attempt, or `None` if silence shows nothing about it.
@@ -59,7 +58,7 @@ fn fixed_deadline(since: Time, limit_secs: f64, activity: &str, key: &str) -> St
             "{activity} has taken longer than its deadline of {limit_secs:.0} s. If that is normal \
              for this job, raise it with --deadline {key}=DURATION."
         ),
-        is_withheld: false,
+        are_steps_hidden: false,
     }
 }
 
@@ -88,9 +87,9 @@ impl RunningJob<'_> {
                 .any(|events| events.source.digest.basis == TimeBasis::Runtime);
         let may_be_stepping = bar_may_be_buffered
             || profiles.first().is_some_and(|profile| profile.silent_steps)
-            || self.current.layout.last_step_at.is_some();
+            || self.current.timeline.last_step_at.is_some();
         if may_be_stepping {
-            StallDeadline { due: f64::MAX, is_withheld: true, ..deadline }
+            StallDeadline { due: f64::MAX, are_steps_hidden: true, ..deadline }
         } else {
             deadline
         }
@@ -98,11 +97,11 @@ impl RunningJob<'_> {
 
     /// Returns the latest pause, if nothing shows that training has continued since it began.
     fn open_pause(&self) -> Option<&Pause> {
-        let pause = self.current.pauses[self.current.layout.next_pause..].last()?;
+        let pause = self.current.pauses[self.current.timeline.first_trailing_pause..].last()?;
         let is_open = !pause.is_measured()
             && !pause.is_background()
-            && pause.done.is_none()
-            && Some(pause.seen) > self.current.attempt.last_unnumbered;
+            && pause.done_at.is_none()
+            && Some(pause.first_line_at) > self.current.attempt.last_unnumbered_step_at;
         is_open.then_some(pause)
     }
 
@@ -115,7 +114,7 @@ impl RunningJob<'_> {
     }
 
     fn during_pause(&self, pause: &Pause, track: &Track) -> StallDeadline {
-        let last_sign = pause.blocked_until.unwrap_or(pause.seen).max(pause.seen);
+        let last_sign = pause.blocked_until.unwrap_or(pause.first_line_at).max(pause.first_line_at);
         let since = last_sign.min(self.current.attempt.end);
         let limit_secs = self.limit_secs(pause.kind);
         let deadline = match pause.kind {
@@ -128,12 +127,12 @@ impl RunningJob<'_> {
     }
 
     fn between_steps(&self, track: &Track) -> Option<StallDeadline> {
-        let (attempt, timeline) = (self.current.attempt, &self.current.layout);
+        let (attempt, timeline) = (self.current.attempt, &self.current.timeline);
         let silence = timeline.allowed_silence?;
         // A single step line does not show how many steps come between two.
         let mut tracks = self.attempts.iter().filter_map(|resolved| resolved.track.as_ref());
-        if !silence.seconds.is_finite() || !tracks.any(|track| track.reports > 1) {
-            if attempt.steps_are(|profile| profile.uneven_steps) {
+        if !silence.seconds.is_finite() || !tracks.any(|track| track.step_lines > 1) {
+            if attempt.step_profile_has(|profile| profile.uneven_steps) {
                 return None;
             }
             let activity = "The wait for the second step line";
@@ -147,7 +146,7 @@ impl RunningJob<'_> {
 
         // The first one or two intervals may be those between lines that were flushed together.
         // Until the pace is reliable, the job may be silent for as long as its start-up took.
-        let learning_secs = if timeline.usual.is_some_and(|baseline| baseline.is_reliable()) {
+        let learning_secs = if timeline.baseline.is_some_and(|baseline| baseline.is_reliable()) {
             0.0
         } else {
             (track.first.at - attempt.start).min(self.deadlines.startup) + GRACE_SECS
@@ -155,7 +154,7 @@ impl RunningJob<'_> {
         let grace_secs = if track.bar_appeared.is_some() { BAR_GRACE_SECS } else { GRACE_SECS };
         let pause_secs = self.expected_pause_secs(track);
 
-        let interval = timeline.usual.map_or(0.0, |baseline| baseline.step_time * track.stride);
+        let interval = timeline.baseline.map_or(0.0, |baseline| baseline.step_time * track.stride);
         let last_progress = if track.numbered {
             format!("step {}", track.last().step)
         } else {
@@ -168,14 +167,14 @@ impl RunningJob<'_> {
                 "The job has logged no progress since {last_progress}. It usually logs a step every \
                  {interval:.1} s."
             ),
-            is_withheld: track.lag > interval.max(MIN_WITHHELD_LAG_SECS),
+            are_steps_hidden: track.lag > interval.max(MIN_WITHHELD_LAG_SECS),
         })
     }
 
     /// Returns the extra time for the pauses that may come before the next step line: one that is
     /// open, those that log only their end and are due, and an unlogged checkpoint that is due.
     fn expected_pause_secs(&self, track: &Track) -> f64 {
-        let step = self.current.layout.step;
+        let step = self.current.timeline.step;
         let is_expected = |kind: &PauseKind| {
             self.open_pause().is_some_and(|pause| pause.kind == *kind)
                 || self.is_unannounced_pause_due(*kind, step, track.stride)

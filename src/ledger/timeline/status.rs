@@ -10,7 +10,7 @@ use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::live_signals::GpuVerdict;
 use crate::ledger::{LedgerInput, View};
 use crate::model::event::ProfileFlags;
-use crate::model::scheduler::Outcome;
+use crate::model::scheduler::SchedulerOutcome;
 use crate::model::snapshot::{Category, Status};
 use crate::util::time::Time;
 
@@ -52,7 +52,7 @@ impl JobEnd {
         is_last_job: bool,
     ) -> Self {
         let outcome = if is_last_job {
-            workload.schedule.outcome_after(attempt.end, workload.tied)
+            workload.scheduler.outcome_after(attempt.end, workload.is_one_job)
         } else {
             None
         };
@@ -81,8 +81,8 @@ impl JobEnd {
             let status =
                 if liveness == Liveness::Live { Status::PendingRestart } else { Status::Failed };
             end(AttemptEnd::died(attempt), status, now)
-        } else if attempt.ended_at().is_some()
-            && attempt.save_is_unfinished()
+        } else if attempt.end_line_at().is_some()
+            && attempt.has_unfinished_checkpoint()
             && liveness != Liveness::Over
         {
             // Training has ended, but its last checkpoint is still being written.
@@ -95,7 +95,7 @@ impl JobEnd {
             // The last step is done, and the job is wrapping up.
             end(AttemptEnd::finished(attempt), Status::Training, now)
         } else {
-            let running = AttemptEnd::Running { stepping_until: attempt.last_unnumbered };
+            let running = AttemptEnd::Running { stepping_until: attempt.last_unnumbered_step_at };
             end(running, Status::Training, now)
         }
     }
@@ -106,15 +106,16 @@ impl JobEnd {
 fn has_succeeded(
     attempt: &Attempt<'_>,
     liveness: Liveness,
-    outcome: Option<Outcome>,
+    outcome: Option<SchedulerOutcome>,
     ends_silently: bool,
     now: Time,
 ) -> bool {
-    let has_end_line = attempt.ended_at().is_some();
+    let has_end_line = attempt.end_line_at().is_some();
     let did_all_steps = attempt.reached_total()
         && (liveness != Liveness::Live || now - attempt.end > MAX_WRAP_UP_SECS);
-    let log_shows_success = (has_end_line || did_all_steps) && !attempt.save_is_unfinished();
-    let runner_reports_success = attempt.exited_cleanly() || outcome == Some(Outcome::Succeeded);
+    let log_shows_success = (has_end_line || did_all_steps) && !attempt.has_unfinished_checkpoint();
+    let runner_reports_success =
+        attempt.exited_cleanly() || outcome == Some(SchedulerOutcome::Succeeded);
     // With no end line to expect and no total to reach, falling silent is how such a job finishes.
     let finished_silently = ends_silently
         && liveness == Liveness::Over
@@ -127,7 +128,7 @@ fn has_succeeded(
 
 /// Returns the final status of an account whose `status` is still that of its [`JobEnd`].
 pub fn refine(account: &Account<'_>, present: Time) -> Status {
-    let is_overdue = account.vigil.as_ref().is_some_and(|deadline| present > deadline.due);
+    let is_overdue = account.stall_deadline.as_ref().is_some_and(|deadline| present > deadline.due);
     let gpus = account.gpu_activity().map(|activity| &activity.verdict);
     let gpus_hang = matches!(gpus, Some(GpuVerdict::Hung { .. }));
     // A job is only called stalled if the agent would have seen its progress, and its GPUs show none.
@@ -141,9 +142,9 @@ pub fn refine(account: &Account<'_>, present: Time) -> Status {
         .timeline
         .last()
         .is_some_and(|last| !matches!(last.category, Category::Startup | Category::Resume));
-    let has_step_line = account.chapters.last().is_some_and(|last| last.track.is_some());
+    let has_step_line = account.attempts.last().is_some_and(|last| last.track.is_some());
     match account.status {
-        _ if account.is_last && account.workload.schedule.is_suspended => Status::Queued,
+        _ if account.is_last && account.workload.scheduler.is_suspended => Status::Queued,
         Status::Training if gpus_hang => status_if_silent,
         Status::Training if account.profiles.is_empty() => Status::Unrecognized,
         Status::Training if is_overdue => status_if_silent,

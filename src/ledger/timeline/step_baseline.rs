@@ -212,7 +212,7 @@ fn window<'a>(timings: impl Iterator<Item = &'a StretchTiming>, using: Using) ->
         }
         let intervals = stretch.intervals.min(intervals_wanted);
         samples.push(PaceSample {
-            step_time: (stretch.length() - paused_secs).max(0.0) / stretch.steps(),
+            step_time: (stretch.duration() - paused_secs).max(0.0) / stretch.steps(),
             steps_per_interval: stretch.steps() / stretch.intervals,
             spread: stretch.spread,
             intervals,

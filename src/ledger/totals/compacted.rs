@@ -15,11 +15,11 @@ use super::gpu_count::GpuCount;
 use super::mean::Mean;
 use super::sums::Sums;
 use crate::ledger::Source;
-use crate::ledger::checkpoints::restore::{Proof, Restored};
-use crate::ledger::normalize::epochs::Carried;
-use crate::model::redact::{Form, Gate, HoldsLogText, redact_optional};
+use crate::ledger::checkpoints::restore::{RestoreBasis, Restored};
+use crate::ledger::normalize::epochs::CompactedEpochs;
+use crate::model::redact::{HoldsLogText, Redactor, TextForm, redact_optional};
 use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice};
-use crate::model::snapshot::{AccountedJob, Caveat, Job, Segment, };
+use crate::model::snapshot::{AccountedJob, Caveat, Job, Segment};
 use crate::util::time::Time;
 
 /// A log may name any number of failed nodes, values and phases. This many of each are stored.
@@ -40,18 +40,16 @@ const CUT_ROUNDING_SECS: f64 = 1e-5;
 pub struct CompactedHistory {
     /// The job that was running at the cut.
     #[serde(rename = "past")]
-    // RENAME: job_at_cut
-    pub past: CompactedJob,
+    pub job_at_cut: CompactedJob,
     /// The ids of the sources of the attempt that was running at the cut.
     #[serde(rename = "alive")]
     pub live_sources: Vec<String>,
-    pub epochs: Carried,
+    pub epochs: CompactedEpochs,
     /// The jobs that had ended before the cut, oldest first.
     pub finished: Vec<Job>,
     /// The timelines of the finished jobs whose times are known, by job id.
     #[serde(rename = "courses")]
-    // RENAME: finished_timelines
-    pub courses: BTreeMap<String, Arc<CoarseTimeline>>,
+    pub finished_timelines: BTreeMap<String, Arc<CoarseTimeline>>,
 }
 
 /// The part before the cut of the job that the cut goes through.
@@ -63,8 +61,7 @@ pub struct CompactedJob {
     pub start: Time,
     /// The job began in the middle of a source.
     #[serde(rename = "is_inner")]
-    // RENAME: starts_mid_source
-    pub is_inner: bool,
+    pub starts_mid_source: bool,
     /// The start of the attempt that the cut goes through, including the wait before it.
     pub attempt_start: Option<Time>,
     /// The sums of the whole job minus those of its trimmed digests.
@@ -81,8 +78,7 @@ pub struct CompactedJob {
     pub last_step: Option<u64>,
     /// The GPUs of the attempt that the cut goes through.
     #[serde(rename = "size")]
-    // RENAME: gpu_count
-    pub size: Option<GpuCount>,
+    pub gpu_count: Option<GpuCount>,
     /// Oldest first. Advice needs them.
     #[serde(rename = "saves")]
     pub recent_checkpoints: Vec<CheckpointCost>,
@@ -95,16 +91,17 @@ pub struct CompactedJob {
 
 impl CompactedHistory {
     pub fn cut(&self) -> Time {
-        self.past.cut
+        self.job_at_cut.cut
     }
 
     pub fn finished_jobs(&self) -> impl Iterator<Item = AccountedJob> {
         self.finished.iter().map(|job| {
             // A job whose times are unknown has no slices, so no timeline is stored for it.
-            let coarse_timeline = self.courses.get(&job.id).cloned().unwrap_or_else(|| {
-                let start = job.training_start_time.map_or(0.0, |start| start.0);
-                Arc::new(CoarseTimeline { start, ..CoarseTimeline::default() })
-            });
+            let coarse_timeline =
+                self.finished_timelines.get(&job.id).cloned().unwrap_or_else(|| {
+                    let start = job.training_start_time.map_or(0.0, |start| start.0);
+                    Arc::new(CoarseTimeline { start, ..CoarseTimeline::default() })
+                });
             AccountedJob { job: job.clone(), coarse_timeline, ..AccountedJob::default() }
         })
     }
@@ -114,14 +111,14 @@ impl CompactedHistory {
     pub fn forget_finished(&mut self, count: usize) -> usize {
         let count = count.min(self.finished.len().saturating_sub(1));
         for job in self.finished.drain(..count) {
-            self.courses.remove(&job.id);
+            self.finished_timelines.remove(&job.id);
         }
         count
     }
 
     /// Gives the job that the cut goes through a caveat, for the rest of its life.
     pub fn add_caveat(&mut self, caveat: Caveat) {
-        self.past.job.add_caveat(caveat);
+        self.job_at_cut.job.add_caveat(caveat);
     }
 
     pub fn is_before(&self, other: &Self) -> bool {
@@ -129,8 +126,7 @@ impl CompactedHistory {
     }
 
     /// Returns whether a source is part of the attempt that the cut goes through.
-    // RENAME: was_live_at_cut
-    pub fn is_alive(&self, source_id: &str) -> bool {
+    pub fn was_live_at_cut(&self, source_id: &str) -> bool {
         self.live_sources.iter().any(|id| id == source_id)
     }
 
@@ -140,7 +136,7 @@ impl CompactedHistory {
         let mut sources = sources.to_vec();
         for Source { origin, digest } in &mut sources {
             if digest.span.is_some_and(|(first, _)| first < self.cut() - CUT_ROUNDING_SECS) {
-                Arc::make_mut(digest).drop_before(self.cut(), self.is_alive(&origin.id));
+                Arc::make_mut(digest).drop_before(self.cut(), self.was_live_at_cut(&origin.id));
             }
         }
         sources
@@ -148,13 +144,13 @@ impl CompactedHistory {
 }
 
 impl HoldsLogText for CompactedHistory {
-    fn redact(&mut self, gate: &dyn Gate) {
-        self.finished.iter_mut().chain([&mut self.past.job]).for_each(|job| job.redact(gate));
+    fn redact(&mut self, gate: &dyn Redactor) {
+        self.finished.iter_mut().chain([&mut self.job_at_cut.job]).for_each(|job| job.redact(gate));
         // The names of counters come from profiles and not from logs, so they are left alone.
-        let sums = &mut self.past.sums;
+        let sums = &mut self.job_at_cut.sums;
         sums.phases.iter_mut().for_each(|totals| totals.redact(gate));
         for ((reason, mut node), count) in std::mem::take(&mut sums.causes) {
-            redact_optional(gate, Form::Name, &mut node);
+            redact_optional(gate, TextForm::Name, &mut node);
             *sums.causes.entry((reason, node)).or_default() += count;
         }
     }
@@ -165,7 +161,8 @@ impl CompactedJob {
     /// lose their node, but are still counted.
     pub fn limit_names(&mut self) {
         let causes = &mut self.sums.causes;
-        let mut with_node: Vec<_> = causes.keys().filter(|(_, node)| node.is_some()).cloned().collect();
+        let mut with_node: Vec<_> =
+            causes.keys().filter(|(_, node)| node.is_some()).cloned().collect();
         with_node.sort_by(|a, b| causes[b].total_cmp(&causes[a]));
         for (reason, node) in with_node.into_iter().skip(MAX_NAMES) {
             let count = causes.remove(&(reason, node)).unwrap_or(0.0);
@@ -184,7 +181,7 @@ impl CompactedJob {
     /// Returns the checkpoint that the job goes back to if it dies before it writes another.
     pub fn last_checkpoint(&self) -> Restored {
         let (step, step_number) = self.checkpoint;
-        Restored { step, label: step_number, ..Restored::scratch(Proof::Assumed) }
+        Restored { step, step_number, ..Restored::from_scratch(RestoreBasis::Assumed) }
     }
 
     /// Estimates how many seconds of work before the cut a rollback to `kept_step` discards.
@@ -208,7 +205,9 @@ impl CompactedJob {
             interruption.last_step = interruption.last_step.or(self.last_step);
             interruption.t_checkpoint = interruption.t_checkpoint.or_else(|| {
                 let mut checkpoints = earlier.checkpoints.iter();
-                checkpoints.rfind(|checkpoint| checkpoint.step == interruption.checkpoint_step)?.timestamp
+                checkpoints
+                    .rfind(|checkpoint| checkpoint.step == interruption.checkpoint_step)?
+                    .timestamp
             });
         }
         job.checkpoints.retain(|checkpoint| checkpoint.timestamp.is_none_or(|at| at.0 >= self.cut));

@@ -69,7 +69,9 @@ impl Sums {
         self.counters.retain(|_, count| *count != 0.0);
         let mut phases = PhaseTotals::merged(&self.phases);
         for subtracted in &other.phases {
-            for totals in phases.iter_mut().filter(|totals| totals.is_like(subtracted)) {
+            for totals in
+                phases.iter_mut().filter(|totals| totals.has_same_name_and_site(subtracted))
+            {
                 totals.subtract(subtracted);
             }
         }

@@ -10,31 +10,30 @@ const MAX_MAGNITUDE: f64 = 1e17;
 
 impl Digest {
     fn has_valid_profile_indexes(&self) -> bool {
-        let lanes = self.marks.iter().flat_map(|event| {
+        let lanes = self.events.iter().flat_map(|event| {
             event
-                .after
+                .previous_steps
                 .iter()
                 .map(|(lane, _)| lane)
-                .chain(&event.just_before)
-                .map(|lane| lane.voice)
+                .chain(&event.lanes_right_after)
+                .map(|lane| lane.profile)
         });
-        let events = self.marks.iter().map(|event| event.voice);
-        let series = self.runs.iter().map(|series| series.voice);
-        lanes.chain(events).chain(series).all(|profile| profile < self.voices.len())
+        let events = self.events.iter().map(|event| event.profile);
+        let series = self.series.iter().map(|series| series.profile);
+        lanes.chain(events).chain(series).all(|profile| profile < self.profiles.len())
     }
 
     /// Whether every index is in range, every series is in order, and no step, count or time is NaN
     /// or large enough to overflow.
-    // RENAME: is_valid
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         let periods = self.span.iter().chain(&self.silences).flat_map(|&(from, to)| [from, to]);
         let gaps = self.gaps.iter().flat_map(|gap| [gap.from, gap.to]);
-        let events = self.marks.iter().flat_map(|event| {
-            let steps = event.after.iter().map(|(_, step)| step);
+        let events = self.events.iter().flat_map(|event| {
+            let steps = event.previous_steps.iter().map(|(_, step)| step);
             let steps = steps.chain(&event.step).chain(&event.step_hint).map(|step| *step as f64);
             steps.chain([event.at, event.until]).chain(event.duration)
         });
-        let phases = self.voices.iter().map(|profile| &profile.phases).flat_map(|phases| {
+        let phases = self.profiles.iter().map(|profile| &profile.phases).flat_map(|phases| {
             let spans = phases.ended.iter().chain(phases.open());
             let counts = phases
                 .totals
@@ -44,34 +43,34 @@ impl Digest {
         });
         self.has_valid_profile_indexes()
             && periods.chain(gaps).chain(events).chain(phases).all(is_in_range)
-            && self.runs.iter().all(StepSeries::is_valid)
+            && self.series.iter().all(StepSeries::is_valid)
     }
 }
 
 impl StepSeries {
     fn is_valid(&self) -> bool {
-        let steps = self.knots.iter().map(|point| point.step);
-        let numbering = self.cycle.unwrap_or_default();
+        let steps = self.points.iter().map(|point| point.step);
+        let numbering = self.epoch_numbering.unwrap_or_default();
         let (_, tflops_count) = self.tflops;
         let counts = [self.first_step, self.stride, tflops_count]
             .into_iter()
             .chain(
-                [self.last_step(), self.diverged, self.total_steps, numbering.length]
+                [self.last_step(), self.diverged_at_step, self.total_steps, numbering.length]
                     .into_iter()
                     .flatten(),
             )
             .map(|count| count as f64)
             .chain(numbering.base_epoch.map(|epoch| epoch as f64));
-        let points = self.knots.iter().flat_map(|point| [point.at, point.spread]);
+        let points = self.points.iter().flat_map(|point| [point.at, point.spread]);
         let line_counts =
-            self.knots.iter().map(|point| point.reports as f64 + point.intervals as f64);
+            self.points.iter().map(|point| point.step_lines as f64 + point.intervals as f64);
         let times =
             [self.resolution, self.lag].into_iter().chain(self.step_time).chain(self.start());
         self.stride > 0
             && counts.chain(points).chain(times).chain([line_counts.sum()]).all(is_in_range)
             && steps.clone().is_sorted_by(|a, b| a < b)
             && steps.clone().all(|step| self.first_step <= step && Some(step) <= self.last_step())
-            && self.knots.iter().is_sorted_by_key(|point| point.at)
+            && self.points.iter().is_sorted_by_key(|point| point.at)
     }
 }
 

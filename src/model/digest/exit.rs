@@ -29,8 +29,7 @@ pub struct Exit {
 
 impl Failure {
     /// A failure that blames no rank and no node.
-    // RENAME: for_whole_job
-    pub fn of_job(reason: Reason, role: Role, evidence: String) -> Self {
+    pub fn for_whole_job(reason: Reason, role: Role, evidence: String) -> Self {
         Self { reason, role, rank: None, node: None, evidence }
     }
 }
@@ -39,9 +38,9 @@ impl Digest {
     /// Records the exit, no earlier than the last line.
     pub fn add_exit(&mut self, exit: Exit) {
         let at = self.span.map_or(exit.at, |(_, last)| last.max(exit.at));
-        self.cover(at);
+        self.extend_span(at);
         self.exited_cleanly = exit.failure.is_none();
-        self.is_over = exit.is_final;
+        self.exit_is_final = exit.is_final;
         self.exit_code = exit.code;
         if let Some(failure) = exit.failure {
             self.add_external_failure(EXIT_PROFILE, at, failure);
@@ -50,55 +49,53 @@ impl Digest {
 
     /// Records a failure that a scheduler reported, and that the process may have survived.
     pub fn add_failure(&mut self, at: Time, failure: Failure) {
-        self.cover(at);
+        self.extend_span(at);
         self.add_external_failure("scheduler", at, failure);
     }
 
     pub fn has_exited(&self) -> bool {
-        self.exited_cleanly || self.exit().is_some()
+        self.exited_cleanly || self.failed_exit().is_some()
     }
 
     /// When and why the process exited, if it is known to have failed.
-    // RENAME: failed_exit
-    pub fn exit(&self) -> Option<(Time, &Failure)> {
-        let event = &self.marks[self.exit_index()?];
+    pub fn failed_exit(&self) -> Option<(Time, &Failure)> {
+        let event = &self.events[self.exit_index()?];
         Some((event.at, event.failure()?))
     }
 
     /// Replaces the cause of a failed exit, if there is one.
-    // RENAME: set_exit_failure
-    pub fn reword_exit(&mut self, failure: Failure) {
+    pub fn set_exit_failure(&mut self, failure: Failure) {
         if let Some(index) = self.exit_index() {
-            self.marks[index].what = EventKind::Failure(failure);
+            self.events[index].kind = EventKind::Failure(failure);
         }
     }
 
     fn exit_index(&self) -> Option<usize> {
         let profile =
-            self.voices.iter().rposition(|profile| profile.traits.name == EXIT_PROFILE)?;
-        self.marks.iter().rposition(|event| event.voice == profile)
+            self.profiles.iter().rposition(|profile| profile.traits.name == EXIT_PROFILE)?;
+        self.events.iter().rposition(|event| event.profile == profile)
     }
 
     fn add_external_failure(&mut self, profile_name: &str, at: Time, failure: Failure) {
         let name = profile_name.to_owned();
         let flags =
             ProfileFlags { family: name.clone(), name, fragment: true, ..ProfileFlags::default() };
-        self.marks.push(LifecycleEvent {
-            what: EventKind::Failure(failure),
-            voice: self.voices.len(),
+        self.events.push(LifecycleEvent {
+            kind: EventKind::Failure(failure),
+            profile: self.profiles.len(),
             rule: 0,
             at,
             until: at,
             timed: true,
             step: None,
             step_hint: None,
-            after: Vec::new(),
-            just_before: Vec::new(),
+            previous_steps: Vec::new(),
+            lanes_right_after: Vec::new(),
             confirmed: Confirmed::Never,
             duration: None,
             path: None,
             values: Vec::new(),
         });
-        self.voices.push(ProfileMatch { traits: Arc::new(flags), ..ProfileMatch::default() });
+        self.profiles.push(ProfileMatch { traits: Arc::new(flags), ..ProfileMatch::default() });
     }
 }

@@ -42,8 +42,8 @@ use crate::util::time::Time;
 pub use exit::Exit;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
 pub use sample::Sample;
-pub use steps::{Bar, Cycle, Lane, StepPoint, StepSeries};
-pub use weight::newest_beyond;
+pub use steps::{EpochNumbering, ProgressBar, StepLane, StepPoint, StepSeries};
+pub use weight::newest_to_drop;
 
 /// Everything that the ledger knows of one source.
 ///
@@ -65,37 +65,31 @@ pub struct Digest {
     pub span: Option<(Time, Time)>,
     /// The profiles that matched a line, in the order of their first match.
     #[serde(rename = "voices")]
-    // RENAME: profiles
-    pub voices: Vec<ProfileMatch>,
+    pub profiles: Vec<ProfileMatch>,
     /// The series of steps, in the order in which they began. They may overlap in time.
     #[serde(rename = "runs")]
-    // RENAME: series
-    pub runs: Vec<StepSeries>,
+    pub series: Vec<StepSeries>,
     /// Starts, checkpoints, restores, evaluations and failures, in the order of the log.
     #[serde(rename = "marks")]
-    // RENAME: events
-    pub marks: Vec<LifecycleEvent>,
+    pub events: Vec<LifecycleEvent>,
     /// The start and end of periods with no lines that came between a step and a start-up event or
     /// a new series. One of them may be the wait for a restart.
     pub silences: Vec<(Time, Time)>,
     pub gaps: Vec<Gap>,
     /// The numbers of GPUs that the job logged, each with its time.
     #[serde(rename = "sizes")]
-    // RENAME: gpu_counts
-    pub sizes: Vec<(Time, u32)>,
+    pub gpu_counts: Vec<(Time, u32)>,
     /// How many lines were longer than `MAX_LINE_BYTES`, and lost their ends.
     pub lines_cut: u64,
     /// The time of the source's first line, set once compaction has removed that line from `span`.
     #[serde(rename = "began")]
-    // RENAME: original_start
-    pub began: Option<Time>,
+    pub original_start: Option<Time>,
     /// The source's process is known to have exited with success.
     pub exited_cleanly: bool,
     pub exit_code: Option<i32>,
     /// Whatever ran the process will not start it again.
     #[serde(rename = "is_over")]
-    // RENAME: exit_is_final
-    pub is_over: bool,
+    pub exit_is_final: bool,
     /// Set if the rest of the source will not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub abandoned: Option<Abandoned>,
@@ -138,15 +132,13 @@ pub struct Gap {
     pub from: Time,
     pub to: Time,
     #[serde(rename = "loss")]
-    // RENAME: missing
-    pub loss: Loss,
+    pub missing: Missing,
 }
 
 /// What is missing from the log in a gap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
-// RENAME: Missing
-pub enum Loss {
+pub enum Missing {
     /// At least this many bytes were removed before they were read. With 0, the number is unknown.
     Bytes(u64),
     /// Only the times: lines that are timed by when they are read were read late.
@@ -154,12 +146,11 @@ pub enum Loss {
     /// Lines that were skipped because output came faster than it could be read.
     Skipped,
 }
-enum_fallback!(Loss::Bytes(0));
+enum_fallback!(Missing::Bytes(0));
 
-impl Loss {
+impl Missing {
     /// Describes two gaps as one. Missing bytes add up, and take precedence over the other kinds.
-    // RENAME: merge
-    pub fn and(self, other: Self) -> Self {
+    pub fn merge(self, other: Self) -> Self {
         match (self, other) {
             (Self::Bytes(one), Self::Bytes(other)) => Self::Bytes(one.saturating_add(other)),
             (missing @ Self::Bytes(_), _) | (_, missing) => missing,
@@ -190,7 +181,6 @@ enum_fallback!(TimeBasis::None);
 #[serde(default)]
 pub struct ProfileMatch {
     #[serde(rename = "traits")]
-    // RENAME: flags
     pub traits: Arc<ProfileFlags>,
     /// The profile matched enough lines that only its framework prints, or the user chose it.
     pub identified: bool,
@@ -200,10 +190,10 @@ pub struct ProfileMatch {
     /// The name of the latest cross-validation fold, unless that is only a number.
     pub fold: Option<String>,
     /// The latest reading of each value, such as `loss`.
-    pub values: BTreeMap<String, Reading>,
+    pub values: BTreeMap<String, ValueReading>,
     /// The values as they stood each time that the step number fell to less than half. Such a fall
     /// may be another job in the same log, and the earlier job keeps these.
-    pub earlier_values: Vec<(String, Reading)>,
+    pub earlier_values: Vec<(String, ValueReading)>,
     /// The values of evenly spaced step lines, for charts.
     #[serde(deserialize_with = "Sample::deserialize_all")]
     pub samples: Vec<Sample>,
@@ -214,12 +204,10 @@ pub struct ProfileMatch {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LifecycleEvent {
     #[serde(rename = "what")]
-    // RENAME: kind
-    pub what: EventKind,
+    pub kind: EventKind,
     /// An index into `Digest::profiles`.
     #[serde(rename = "voice")]
-    // RENAME: profile
-    pub voice: usize,
+    pub profile: usize,
     /// The number of the rule within its profile, which distinguishes two wordings of one event.
     pub rule: usize,
     pub at: Time,
@@ -232,13 +220,11 @@ pub struct LifecycleEvent {
     pub step_hint: Option<u64>,
     /// The last step that each lane printed before the event, on the same stream.
     #[serde(rename = "after")]
-    // RENAME: previous_steps
-    pub after: Vec<(Lane, u64)>,
+    pub previous_steps: Vec<(StepLane, u64)>,
     /// The lanes that printed a step within milliseconds after the event, too soon for that step to
     /// have run in between.
     #[serde(rename = "just_before")]
-    // RENAME: lanes_right_after
-    pub just_before: Vec<Lane>,
+    pub lanes_right_after: Vec<StepLane>,
     pub confirmed: Confirmed,
     /// The duration that the line printed, in seconds.
     pub duration: Option<f64>,
@@ -286,21 +272,18 @@ pub struct Failure {
 
 /// A value that a profile read, and when.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: ValueReading
-pub struct Reading {
+pub struct ValueReading {
     pub value: f64,
     pub at: Time,
     /// The value is a count of lines, which starts from 0 in each source.
     #[serde(rename = "counted")]
-    // RENAME: is_counter
-    pub counted: bool,
+    pub is_counter: bool,
 }
 
 impl LifecycleEvent {
     /// Whether the event is one that a process prints as it starts up.
-    // RENAME: is_startup
-    pub fn begins(&self) -> bool {
-        matches!(self.what, EventKind::Start | EventKind::TrainStart | EventKind::Restore)
+    pub fn is_startup(&self) -> bool {
+        matches!(self.kind, EventKind::Start | EventKind::TrainStart | EventKind::Restore)
     }
 
     /// Whether the event is a failure that processes do not survive. A bare exception is not,
@@ -310,13 +293,12 @@ impl LifecycleEvent {
     }
 
     /// The highest step that any lane had printed before the event.
-    // RENAME: previous_step
-    pub fn after_step(&self) -> Option<u64> {
-        self.after.iter().map(|(_, step)| *step).max()
+    pub fn previous_step(&self) -> Option<u64> {
+        self.previous_steps.iter().map(|(_, step)| *step).max()
     }
 
     pub fn failure(&self) -> Option<&Failure> {
-        match &self.what {
+        match &self.kind {
             EventKind::Failure(failure) => Some(failure),
             _ => None,
         }
@@ -326,7 +308,7 @@ impl LifecycleEvent {
 impl Digest {
     /// Whether some training framework is known to have written this source.
     pub fn is_training(&self) -> bool {
-        self.voices.iter().any(|profile| profile.identified)
+        self.profiles.iter().any(|profile| profile.identified)
     }
 
     /// Whether the digest's times are real dates, which can be compared with those of other
@@ -336,42 +318,38 @@ impl Digest {
     }
 
     /// The time of the source's first line, even if compaction has removed that line.
-    // RENAME: first_line_at
-    pub fn first_line(&self) -> Option<Time> {
-        self.began.or(self.span.map(|(first, _)| first))
+    pub fn first_line_at(&self) -> Option<Time> {
+        self.original_start.or(self.span.map(|(first, _)| first))
     }
 
     /// The time of the last step line of any identified profile.
-    // RENAME: last_step_line_at
-    pub fn last_report(&self) -> Option<Time> {
-        self.reported_by(f64::MAX)
+    pub fn last_step_line_at(&self) -> Option<Time> {
+        self.last_step_line_until(f64::MAX)
     }
 
     /// The time of the last step line of any identified profile that is no later than `at`.
-    // RENAME: last_step_line_until
-    pub fn reported_by(&self, at: Time) -> Option<Time> {
-        let identified = self.runs.iter().filter(|series| self.voices[series.voice].identified);
+    pub fn last_step_line_until(&self, at: Time) -> Option<Time> {
+        let identified =
+            self.series.iter().filter(|series| self.profiles[series.profile].identified);
         identified.filter_map(|series| series.last_step_line_until(at)).reduce(f64::max)
     }
 
     /// Records a number of GPUs that the job logged, unless it has just logged one as high.
-    // RENAME: add_gpu_count
-    pub fn add_size(&mut self, at: Time, gpus: u32) {
+    pub fn add_gpu_count(&mut self, at: Time, gpus: u32) {
         /// The ranks of one start, and the smaller process groups that they form, log their sizes
         /// within this long of each other.
         const SAME_START_SECS: f64 = 20.0;
         /// Bounds the memory of a job that restarts without end. The oldest counts are dropped.
         const MAX_GPU_COUNTS: usize = 512;
-        match self.sizes.last().filter(|(since, _)| at - since < SAME_START_SECS) {
+        match self.gpu_counts.last().filter(|(since, _)| at - since < SAME_START_SECS) {
             Some((_, known)) if *known >= gpus => {}
-            _ => self.sizes.push((at, gpus)),
+            _ => self.gpu_counts.push((at, gpus)),
         }
-        self.sizes.drain(..self.sizes.len().saturating_sub(MAX_GPU_COUNTS));
+        self.gpu_counts.drain(..self.gpu_counts.len().saturating_sub(MAX_GPU_COUNTS));
     }
 
     /// Widens `span` to include `at`.
-    // RENAME: extend_span
-    pub fn cover(&mut self, at: Time) {
+    pub fn extend_span(&mut self, at: Time) {
         self.span = Some(self.span.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
     }
 
@@ -379,17 +357,17 @@ impl Digest {
     pub fn shift(&mut self, by: f64) {
         let periods =
             (self.span.iter_mut().chain(&mut self.silences)).flat_map(|(from, to)| [from, to]);
-        let events = self.marks.iter_mut().flat_map(|event| [&mut event.at, &mut event.until]);
+        let events = self.events.iter_mut().flat_map(|event| [&mut event.at, &mut event.until]);
         let gaps = self.gaps.iter_mut().flat_map(|gap| [&mut gap.from, &mut gap.to]);
-        let gpu_counts = self.sizes.iter_mut().map(|(at, _)| at);
+        let gpu_counts = self.gpu_counts.iter_mut().map(|(at, _)| at);
         periods
             .chain(events)
             .chain(gaps)
             .chain(gpu_counts)
-            .chain(&mut self.began)
+            .chain(&mut self.original_start)
             .for_each(|time| *time += by);
-        self.runs.iter_mut().for_each(|series| series.shift(by));
-        for profile in &mut self.voices {
+        self.series.iter_mut().for_each(|series| series.shift(by));
+        for profile in &mut self.profiles {
             profile.values.values_mut().for_each(|reading| reading.at += by);
             profile.earlier_values.iter_mut().for_each(|(_, reading)| reading.at += by);
             profile.samples.iter_mut().for_each(|sample| sample.at += by);

@@ -77,8 +77,7 @@ pub struct TrialResult {
 }
 
 impl PhaseTotals {
-    // RENAME: has_same_name_and_site
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub fn has_same_name_and_site(&self, other: &Self) -> bool {
         (&self.name, &self.site) == (&other.name, &other.site)
     }
 
@@ -86,7 +85,7 @@ impl PhaseTotals {
     pub fn merged(all: &[Self]) -> Vec<Self> {
         let mut merged: Vec<Self> = Vec::new();
         for totals in all {
-            let Some(sum) = merged.iter_mut().find(|sum| sum.is_like(totals)) else {
+            let Some(sum) = merged.iter_mut().find(|sum| sum.has_same_name_and_site(totals)) else {
                 merged.push(totals.clone());
                 continue;
             };

@@ -3,8 +3,8 @@
 //! An agent that has lost its state may find only the end of a log, while the exchange still has
 //! the digest that the agent published earlier.
 
-use super::steps::{Lane, SAME_LINE_SECS, StepSeries};
-use super::{Digest, Gap, Loss, ProfileMatch};
+use super::steps::{SAME_LINE_SECS, StepLane, StepSeries};
+use super::{Digest, Gap, Missing, ProfileMatch};
 use crate::util::time::Time;
 
 /// The joined samples are thinned to as many as a reader keeps.
@@ -12,9 +12,8 @@ const MAX_SAMPLES: usize = 256;
 
 impl Digest {
     /// Whether this digest has everything that an `earlier` digest of the same source has.
-    // RENAME: contains
-    pub fn holds(&self, earlier: &Self) -> bool {
-        let first_lines = self.first_line().zip(earlier.first_line());
+    pub fn contains(&self, earlier: &Self) -> bool {
+        let first_lines = self.first_line_at().zip(earlier.first_line_at());
         let starts_alike = first_lines.is_some_and(|(a, b)| (a - b).abs() < SAME_LINE_SECS);
         starts_alike && self.position >= earlier.position
     }
@@ -29,44 +28,51 @@ impl Digest {
         else {
             return joined;
         };
-        joined.cover(last);
+        joined.extend_span(last);
         if first > end {
-            joined.gaps.push(Gap { from: end, to: first, loss: Loss::Bytes(0) });
+            joined.gaps.push(Gap { from: end, to: first, missing: Missing::Bytes(0) });
         }
         joined.gaps.extend(later.gaps.iter().filter(|gap| gap.from >= end));
         let last_silence = self.silences.last();
         joined
             .silences
             .extend(later.silences.iter().filter(|silence| last_silence < Some(silence)));
-        joined.sizes.extend(later.sizes.iter().filter(|(at, _)| *at > end));
+        joined.gpu_counts.extend(later.gpu_counts.iter().filter(|(at, _)| *at > end));
 
         // For each profile of `later`, its index in `joined`.
         let new_indexes: Vec<usize> =
-            later.voices.drain(..).map(|profile| joined.merge_profile(profile, end)).collect();
-        let restarted_at =
-            later.marks.iter().find(|event| event.begins() && event.at > end).map(|event| event.at);
+            later.profiles.drain(..).map(|profile| joined.merge_profile(profile, end)).collect();
+        let restarted_at = later
+            .events
+            .iter()
+            .find(|event| event.is_startup() && event.at > end)
+            .map(|event| event.at);
         let has_new_steps =
-            |series: &StepSeries| series.knots.last().is_some_and(|last| last.at > end);
-        let mut lanes_seen: Vec<Lane> = Vec::new();
-        for mut series in later.runs.into_iter().filter(has_new_steps) {
-            series.voice = new_indexes[series.voice];
+            |series: &StepSeries| series.points.last().is_some_and(|last| last.at > end);
+        let mut lanes_seen: Vec<StepLane> = Vec::new();
+        for mut series in later.series.into_iter().filter(has_new_steps) {
+            series.profile = new_indexes[series.profile];
             let is_first_of_lane = !lanes_seen.contains(&series.lane());
             lanes_seen.push(series.lane());
-            let earlier = joined.runs.iter_mut().rfind(|earlier| earlier.lane() == series.lane());
+            let earlier = joined.series.iter_mut().rfind(|earlier| earlier.lane() == series.lane());
             let may_continue =
                 is_first_of_lane && restarted_at.is_none_or(|at| series.start() < Some(at));
             match earlier.filter(|earlier| may_continue && is_same_series(earlier, &series, end)) {
                 Some(earlier) => earlier.extend_from(&series),
-                None => joined.runs.extend(series.drop_before(end).then_some(series)),
+                None => joined.series.extend(series.drop_before(end).then_some(series)),
             }
         }
-        for mut event in later.marks.into_iter().filter(|event| event.at > end) {
-            let lanes = event.after.iter_mut().map(|(lane, _)| lane).chain(&mut event.just_before);
+        for mut event in later.events.into_iter().filter(|event| event.at > end) {
+            let lanes = event
+                .previous_steps
+                .iter_mut()
+                .map(|(lane, _)| lane)
+                .chain(&mut event.lanes_right_after);
             lanes
-                .map(|lane| &mut lane.voice)
-                .chain([&mut event.voice])
+                .map(|lane| &mut lane.profile)
+                .chain([&mut event.profile])
                 .for_each(|profile| *profile = new_indexes[*profile]);
-            joined.marks.push(event);
+            joined.events.push(event);
         }
         joined
     }
@@ -74,19 +80,20 @@ impl Digest {
     /// Adds what a profile read after `end` in a later digest, and returns the profile's index
     /// here.
     fn merge_profile(&mut self, later: ProfileMatch, end: Time) -> usize {
-        let known = self.voices.iter().position(|profile| profile.traits.name == later.traits.name);
+        let known =
+            self.profiles.iter().position(|profile| profile.traits.name == later.traits.name);
         let index = known.unwrap_or_else(|| {
-            self.voices
+            self.profiles
                 .push(ProfileMatch { traits: later.traits.clone(), ..ProfileMatch::default() });
-            self.voices.len() - 1
+            self.profiles.len() - 1
         });
-        let profile = &mut self.voices[index];
+        let profile = &mut self.profiles[index];
         profile.identified |= later.identified;
         profile.total_steps = later.total_steps.or(profile.total_steps);
         profile.model = later.model.or(profile.model.take());
         for (name, mut reading) in later.values {
             // Both digests may have counted the same lines, so a counter takes the larger value.
-            let before = profile.values.get(&name).filter(|before| before.counted);
+            let before = profile.values.get(&name).filter(|before| before.is_counter);
             reading.value = before.map_or(reading.value, |before| before.value.max(reading.value));
             profile.values.insert(name, reading);
         }
@@ -100,16 +107,17 @@ impl Digest {
 
 /// Whether `later` can be the continuation of `earlier`, whose digest ends at `end`.
 fn is_same_series(earlier: &StepSeries, later: &StepSeries, end: Time) -> bool {
-    let numbering =
-        |series: &StepSeries| (series.numbered, series.cycle.map(|epochs| epochs.base_epoch));
-    let overlaps = later.knots.first().is_some_and(|point| point.at <= end);
+    let numbering = |series: &StepSeries| {
+        (series.numbered, series.epoch_numbering.map(|epochs| epochs.base_epoch))
+    };
+    let overlaps = later.points.first().is_some_and(|point| point.at <= end);
     numbering(earlier) == numbering(later)
         && (overlaps || !later.numbered || Some(later.first_step) > earlier.last_step())
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::ledger::tests::script::{BUILT_IN, OOM, Rank, Script, only, source};
+    use crate::ledger::tests::script::{BUILT_IN, OOM, Rank, Script, only_job, parse_source};
     use crate::ledger::{self, Source, View};
     use crate::model::job_key::JobKey;
     use crate::model::snapshot::Category;
@@ -117,27 +125,29 @@ mod tests {
     #[test]
     fn two_digests_that_overlap_anywhere_give_the_ledger_of_one() {
         let mut script = Script::new();
-        script.start(60.0, 0).train_to(40).save(20.0).train_to(60).wait(3.0).say(Rank::Last, OOM);
-        script.wait(90.0).start(50.0, 40).train_to(80).save(20.0).train_to(99).done();
+        script.start(60.0, 0).train_to(40).save(20.0).train_to(60).wait(3.0).print(Rank::Last, OOM);
+        script.wait(90.0).start(50.0, 40).train_to(80).save(20.0).train_to(99).finish_training();
         let (whole, (path, log)) = (script.job(), script.logs.first_key_value().unwrap());
         let lines: Vec<&str> = log.split_inclusive('\n').collect();
-        let read =
-            |lines: &[&str]| source(&BUILT_IN, path, lines.iter().map(|line| line.as_bytes()));
+        let read = |lines: &[&str]| {
+            parse_source(&BUILT_IN, path, lines.iter().map(|line| line.as_bytes()))
+        };
         let mut rng = fastrand::Rng::with_seed(6);
         for _ in 0..200 {
             let lost_at = rng.usize(5..lines.len() - 5);
             let kept_from = rng.usize(1..lost_at);
             let (earlier, later) = (read(&lines[..lost_at]), read(&lines[kept_from..]));
             assert!(
-                !later.digest.holds(&earlier.digest) && read(&lines).digest.holds(&earlier.digest)
+                !later.digest.contains(&earlier.digest)
+                    && read(&lines).digest.contains(&earlier.digest)
             );
             let digest = earlier.digest.followed_by((*later.digest).clone());
-            assert!(digest.is_sound());
+            assert!(digest.is_valid());
             let workload = crate::ledger::LedgerInput::new(
                 &JobKey::new("gpt"),
                 vec![Source { digest: digest.into(), ..earlier }],
             );
-            let job = only(ledger::jobs(&workload, View::AsOfLastLine));
+            let job = only_job(ledger::jobs(&workload, View::AsOfLastLine));
             let counts = |job: &crate::model::snapshot::Job| {
                 (job.step_reports, job.checkpoint_count, job.interruption_count, job.status)
             };

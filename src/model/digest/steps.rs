@@ -43,23 +43,20 @@ pub(super) const SAME_LINE_SECS: f64 = 1e-3;
 pub struct StepSeries {
     /// An index into `Digest::profiles`.
     #[serde(rename = "voice")]
-    // RENAME: profile
-    pub voice: usize,
+    pub profile: usize,
     /// False if the lines have no step number. Steps here then count the lines.
     pub numbered: bool,
     /// Set for a progress bar, which may turn out to count something other than training.
-    pub bar: Option<Bar>,
+    pub bar: Option<ProgressBar>,
     /// Every line was matched by a weak rule before its profile was identified, so another program
     /// may have printed them.
     pub weak: bool,
     /// Set if the printed count may restart each epoch. Steps then count from the first epoch seen.
     #[serde(rename = "cycle")]
-    // RENAME: epoch_numbering
-    pub cycle: Option<Cycle>,
+    pub epoch_numbering: Option<EpochNumbering>,
     /// The step since which every loss has been NaN or infinite.
     #[serde(rename = "diverged")]
-    // RENAME: diverged_at_step
-    pub diverged: Option<u64>,
+    pub diverged_at_step: Option<u64>,
     pub first_step: u64,
     /// The usual number of steps between step lines. At least 1.
     pub stride: u64,
@@ -77,8 +74,7 @@ pub struct StepSeries {
     /// The sum and the number of the printed TFLOP/s, leaving out those of the first step line.
     pub tflops: (f64, u64),
     #[serde(rename = "knots")]
-    // RENAME: points
-    pub knots: Vec<StepPoint>,
+    pub points: Vec<StepPoint>,
     /// Compaction has removed the first step lines.
     pub is_trimmed: bool,
     fit: StretchFit,
@@ -86,8 +82,7 @@ pub struct StepSeries {
 
 /// The progress bar whose frames are a series' step lines.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: ProgressBar
-pub struct Bar {
+pub struct ProgressBar {
     /// The count at which the bar is full. `None` if it shows none, or may restart each epoch.
     pub total: Option<u64>,
     /// When the bar's elapsed time was 0.
@@ -97,20 +92,17 @@ pub struct Bar {
 /// A lane: step lines that share a numbering. Each profile has one for its text lines, and one for
 /// its progress bars.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: StepLane
-pub struct Lane {
+pub struct StepLane {
     /// An index into `Digest::profiles`.
     #[serde(rename = "voice")]
-    // RENAME: profile
-    pub voice: usize,
+    pub profile: usize,
     pub is_bar: bool,
 }
 
 /// How a series' steps relate to the epochs that its log prints.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: EpochNumbering
-pub struct Cycle {
+pub struct EpochNumbering {
     /// The epoch that the steps count from, as the log numbers it.
     pub base_epoch: Option<i64>,
     /// The number of steps in an epoch.
@@ -130,8 +122,7 @@ pub struct StepPoint {
     /// The number of step lines since the previous point. It exceeds `intervals` if some were
     /// flushed together and could not be timed.
     #[serde(rename = "reports")]
-    // RENAME: step_lines
-    pub reports: u64,
+    pub step_lines: u64,
     /// The mean deviation of an interval from the stretch's pace, in seconds, beyond the clock's
     /// resolution.
     pub spread: f64,
@@ -160,56 +151,47 @@ struct StretchFit {
 }
 
 impl StepSeries {
-    pub fn new(profile: usize, numbered: bool, bar: Option<Bar>) -> Self {
-        Self {
-            voice: profile,
-            numbered,
-            bar,
-            stride: 1,
-            timed: true,
-            weak: true,
-            ..Self::default()
-        }
+    pub fn new(profile: usize, numbered: bool, bar: Option<ProgressBar>) -> Self {
+        Self { profile, numbered, bar, stride: 1, timed: true, weak: true, ..Self::default() }
     }
 
     pub fn last_step(&self) -> Option<u64> {
         self.fit.last_step
     }
 
-    pub fn lane(&self) -> Lane {
-        Lane { voice: self.voice, is_bar: self.bar.is_some() }
+    pub fn lane(&self) -> StepLane {
+        StepLane { profile: self.profile, is_bar: self.bar.is_some() }
     }
 
     /// Adds `by` to every step number.
     pub fn renumber(&mut self, by: u64) {
-        let point_steps = self.knots.iter_mut().map(|point| &mut point.step);
+        let point_steps = self.points.iter_mut().map(|point| &mut point.step);
         point_steps
             .chain([&mut self.first_step])
             .chain(&mut self.fit.last_step)
-            .chain(&mut self.diverged)
+            .chain(&mut self.diverged_at_step)
             .for_each(|step| *step += by);
     }
 
-    // RENAME: step_line_count
-    pub fn reports(&self) -> u64 {
-        self.knots.iter().map(|point| point.reports).sum()
+    pub fn step_line_count(&self) -> u64 {
+        self.points.iter().map(|point| point.step_lines).sum()
     }
 
     /// When the progress bar appeared, or else the time of the first point.
     pub fn start(&self) -> Option<Time> {
-        self.bar.map(|bar| bar.appeared).or(self.knots.first().map(|point| point.at))
+        self.bar.map(|bar| bar.appeared).or(self.points.first().map(|point| point.at))
     }
 
     /// Seconds per step in the last stretch.
     pub fn pace(&self) -> Option<f64> {
-        let [.., from, to] = self.knots.as_slice() else { return None };
+        let [.., from, to] = self.points.as_slice() else { return None };
         Some((to.at - from.at) / (to.step - from.step) as f64)
     }
 
     /// The time of the last step line that is no later than `at`, interpolated within its stretch.
     pub(super) fn last_step_line_until(&self, at: Time) -> Option<Time> {
         let (before, after) =
-            self.knots.split_at(self.knots.partition_point(|point| point.at <= at));
+            self.points.split_at(self.points.partition_point(|point| point.at <= at));
         let from = before.last()?.at;
         let interval = after.first().map(|to| (to.at - from) / to.intervals.max(1) as f64);
         Some(interval.map_or(from, |interval| from + ((at - from) / interval).floor() * interval))
@@ -218,9 +200,9 @@ impl StepSeries {
     /// Appends the step lines of `later` that come after this series' last. `later` is the same
     /// series as another digest of the source has it.
     pub(super) fn extend_from(&mut self, later: &Self) {
-        for (index, point) in later.knots.iter().enumerate() {
-            let Some(&last) = self.knots.last() else { return };
-            let from = later.knots[index.saturating_sub(1)];
+        for (index, point) in later.points.iter().enumerate() {
+            let Some(&last) = self.points.last() else { return };
+            let from = later.points[index.saturating_sub(1)];
             let new_share = if self.numbered {
                 (point.step as f64 - last.step as f64) / (point.step - from.step) as f64
             } else {
@@ -235,31 +217,30 @@ impl StepSeries {
                 } else {
                     last.step + new_part(point.step - from.step)
                 };
-                self.knots.push(StepPoint {
+                self.points.push(StepPoint {
                     step,
                     at: point.at.max(last.at),
                     intervals: new_part(point.intervals),
-                    reports: new_part(point.reports),
+                    step_lines: new_part(point.step_lines),
                     ..*point
                 });
                 self.fit.last_step = self.fit.last_step.max(Some(step));
             }
         }
-        self.diverged = later.diverged;
+        self.diverged_at_step = later.diverged_at_step;
         self.step_time = later.step_time.or(self.step_time);
         self.epochs = self.epochs.zip(later.epochs).map(|((first, _), (_, last))| (first, last));
     }
 
     /// Adds `by` seconds to every time.
     pub fn shift(&mut self, by: f64) {
-        self.knots.iter_mut().for_each(|point| point.at += by);
+        self.points.iter_mut().for_each(|point| point.at += by);
         self.bar.iter_mut().for_each(|bar| bar.appeared += by);
     }
 
     /// Adds a step line whose time is unknown, because it was flushed together with a later one.
     /// `step` must be above every earlier step.
-    // RENAME: push_untimed
-    pub fn count(&mut self, step: u64) {
+    pub fn push_untimed(&mut self, step: u64) {
         match self.fit.last_step.replace(step) {
             None => self.first_step = step,
             Some(last) => {
@@ -280,10 +261,10 @@ impl StepSeries {
     /// Adds a step line, by moving the last point or adding another. `step` must be above every
     /// earlier step.
     pub fn push(&mut self, step: u64, at: Time) {
-        self.count(step);
+        self.push_untimed(step);
         let step_lines = std::mem::take(&mut self.fit.pending_lines);
-        let at = self.knots.last().map_or(at, |last| at.max(last.at));
-        if let [.., from, last] = self.knots.as_mut_slice()
+        let at = self.points.last().map_or(at, |last| at.max(last.at));
+        if let [.., from, last] = self.points.as_mut_slice()
             && let Some(deviation) = self.fit.try_extend(from, last, step, at, self.resolution)
         {
             let spread = last.spread + (deviation - last.spread) / last.intervals as f64;
@@ -291,16 +272,16 @@ impl StepSeries {
                 step,
                 at,
                 intervals: last.intervals + 1,
-                reports: last.reports + step_lines,
+                step_lines: last.step_lines + step_lines,
                 spread,
             };
         } else {
             self.fit.allowed_paces = (0.0, f64::MAX);
-            self.knots.push(StepPoint {
+            self.points.push(StepPoint {
                 step,
                 at,
-                intervals: u64::from(!self.knots.is_empty()),
-                reports: step_lines,
+                intervals: u64::from(!self.points.is_empty()),
+                step_lines,
                 spread: 0.0,
             });
         }
@@ -367,7 +348,7 @@ mod tests {
     #[test]
     fn a_pause_gets_a_stretch_to_itself() {
         let (series, _) = series_with((1..=100).map(|step| if step == 70 { 310.0 } else { 10.0 }));
-        let steps: Vec<u64> = series.knots.iter().map(|point| point.step).collect();
+        let steps: Vec<u64> = series.points.iter().map(|point| point.step).collect();
         assert_eq!(steps, [0, 69, 70, 100]);
     }
 
@@ -375,9 +356,9 @@ mod tests {
     fn jittery_steps_shrink_a_hundredfold_and_each_is_placed_to_within_a_step() {
         let mut rng = fastrand::Rng::with_seed(3);
         let (series, times) = series_with((0..100_000).map(|_| 0.95 + 0.1 * rng.f64()));
-        assert!(series.knots.len() < 1000, "{} points", series.knots.len());
-        assert_eq!(series.reports(), 100_001);
-        for [from, to] in series.knots.array_windows() {
+        assert!(series.points.len() < 1000, "{} points", series.points.len());
+        assert_eq!(series.step_line_count(), 100_001);
+        for [from, to] in series.points.array_windows() {
             for step in from.step..to.step {
                 let placed = from.at
                     + (to.at - from.at) * (step - from.step) as f64 / (to.step - from.step) as f64;

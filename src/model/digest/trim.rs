@@ -12,21 +12,26 @@ impl Digest {
     /// `is_alive`: a quiet replica of the attempt that is still running.
     pub fn drop_before(&mut self, at: Time, is_alive: bool) -> Vec<bool> {
         let Some((first, last)) = self.span.filter(|(first, _)| *first < at) else {
-            return vec![true; self.runs.len()];
+            return vec![true; self.series.len()];
         };
-        let began = self.began.or(Some(first));
+        let began = self.original_start.or(Some(first));
         if last < at && !is_alive {
-            *self = Self { position: self.position, basis: self.basis, began, ..Self::default() };
+            *self = Self {
+                position: self.position,
+                basis: self.basis,
+                original_start: began,
+                ..Self::default()
+            };
             return Vec::new();
         }
         self.span = Some((at, last.max(at)));
-        self.began = began;
-        self.marks.retain(|event| event.at >= at);
-        self.sizes.retain(|(logged_at, _)| *logged_at >= at);
+        self.original_start = began;
+        self.events.retain(|event| event.at >= at);
+        self.gpu_counts.retain(|(logged_at, _)| *logged_at >= at);
         self.silences.retain(|(from, _)| *from >= at);
-        let kept: Vec<bool> = self.runs.iter_mut().map(|series| series.drop_before(at)).collect();
+        let kept: Vec<bool> = self.series.iter_mut().map(|series| series.drop_before(at)).collect();
         let mut is_kept = kept.iter();
-        self.runs.retain(|_| is_kept.next() == Some(&true));
+        self.series.retain(|_| is_kept.next() == Some(&true));
         kept
     }
 
@@ -36,14 +41,14 @@ impl Digest {
         const MAX_SAMPLES: usize = 16;
         const MAX_PHASES: usize = 64;
         let mut thinned = self.clone();
-        for ProfileMatch { samples, phases, .. } in &mut thinned.voices {
+        for ProfileMatch { samples, phases, .. } in &mut thinned.profiles {
             let stride = samples.len().div_ceil(MAX_SAMPLES).max(1);
             *samples = samples.drain(..).step_by(stride).collect();
             phases.ended.drain(..phases.ended.len().saturating_sub(MAX_PHASES));
         }
         let size = |digest: &Self| -> usize {
             digest
-                .voices
+                .profiles
                 .iter()
                 .map(|profile| profile.samples.len() + profile.phases.ended.len())
                 .sum()
@@ -60,9 +65,9 @@ impl StepSeries {
         }
         let (first_step, last_step) = (self.first_step, self.last_step().unwrap_or_default());
         self.split_stretch_at(at);
-        self.knots.drain(..self.knots.partition_point(|point| point.at < at));
-        let Some(head) = self.knots.first_mut() else { return false };
-        *head = StepPoint { intervals: 0, reports: 1, spread: 0.0, ..*head };
+        self.points.drain(..self.points.partition_point(|point| point.at < at));
+        let Some(head) = self.points.first_mut() else { return false };
+        *head = StepPoint { intervals: 0, step_lines: 1, spread: 0.0, ..*head };
         let share = (head.step - first_step) as f64 / (last_step - first_step).max(1) as f64;
         self.epochs = self.epochs.map(|(first, last)| (first + share * (last - first), last));
         self.bar.iter_mut().for_each(|bar| bar.appeared = head.at);
@@ -78,8 +83,8 @@ impl StepSeries {
         /// A cut is chosen at a step line. The stretch may have grown since, which moves the line's
         /// interpolated time a little.
         const SLACK_IN_INTERVALS: f64 = 0.25;
-        let index = self.knots.partition_point(|point| point.at < at);
-        let Some([from, to]) = self.knots.get_mut(index.saturating_sub(1)..=index) else { return };
+        let index = self.points.partition_point(|point| point.at < at);
+        let Some([from, to]) = self.points.get_mut(index.saturating_sub(1)..=index) else { return };
         let interval = (to.at - from.at) / to.intervals as f64;
         let passed = (((at - from.at) / interval - SLACK_IN_INTERVALS).ceil() as u64).max(1);
         if passed >= to.intervals {
@@ -91,11 +96,11 @@ impl StepSeries {
             step: from.step + share(to.step - from.step),
             at: (from.at + interval * passed as f64).max(at).min(to.at),
             intervals: passed,
-            reports: share(to.reports),
+            step_lines: share(to.step_lines),
             spread: to.spread,
         };
         to.intervals -= passed;
-        to.reports -= split.reports;
-        self.knots.insert(index, split);
+        to.step_lines -= split.step_lines;
+        self.points.insert(index, split);
     }
 }

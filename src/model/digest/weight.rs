@@ -21,9 +21,10 @@ impl Digest {
 
     /// The time and the weight of each item that `drop_before` can drop, in no order.
     pub fn weighted_events(&self) -> impl Iterator<Item = (Time, usize)> {
-        let events = self.marks.iter().map(|event| (event.at, event.weight()));
-        let series = self.runs.iter().filter_map(|series| Some((series.start()?, SERIES_WEIGHT)));
-        let points = self.runs.iter().flat_map(|series| &series.knots).map(|point| (point.at, 1));
+        let events = self.events.iter().map(|event| (event.at, event.weight()));
+        let series = self.series.iter().filter_map(|series| Some((series.start()?, SERIES_WEIGHT)));
+        let points =
+            self.series.iter().flat_map(|series| &series.points).map(|point| (point.at, 1));
         let silences = self.silences.iter().map(|(from, _)| (*from, 1));
         events.chain(series).chain(points).chain(silences)
     }
@@ -31,8 +32,7 @@ impl Digest {
 
 /// The time of the newest of the weighted `events` that must be dropped for the newer ones to weigh
 /// at most `max_weight`. `None` if all fit.
-// RENAME: newest_to_drop
-pub fn newest_beyond(
+pub fn newest_to_drop(
     events: impl Iterator<Item = (Time, usize)>,
     max_weight: usize,
 ) -> Option<Time> {

@@ -26,7 +26,7 @@ pub struct Device {
     pub minor_number: Option<u32>,
     /// The PCI address as sysfs writes it: `0000:1b:00.0`.
     pub pci_address: Option<String>,
-    pub state: State,
+    pub state: DeviceState,
     /// Why the state is `Unresponsive` or `Lost`.
     pub problem: Option<String>,
     /// Empty unless the state is `Ok`.
@@ -50,8 +50,7 @@ impl Device {
 /// Whether a GPU can be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
-// RENAME: DeviceState
-pub enum State {
+pub enum DeviceState {
     #[default]
     Ok,
     /// An NVML call hangs, or every call fails.
@@ -63,7 +62,7 @@ pub enum State {
     /// Written by a later version of goodput.
     Unknown,
 }
-enum_fallback!(State::Unknown);
+enum_fallback!(DeviceState::Unknown);
 
 /// The latest sample of one GPU.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -89,9 +88,9 @@ pub struct Readings {
     pub pcie_bytes_per_second: Option<Traffic>,
     pub nvlink_bytes_per_second: Option<Traffic>,
     /// The compute processes. With MIG enabled, use the lists in `mig_instances` instead.
-    pub processes: Option<Vec<Process>>,
+    pub processes: Option<Vec<GpuProcess>>,
     pub mig_enabled: Option<bool>,
-    pub mig_instances: Vec<Instance>,
+    pub mig_instances: Vec<MigInstance>,
 }
 
 /// How busy the SMs, the tensor cores and the memory bus were since the previous reading, each as a
@@ -149,8 +148,7 @@ pub struct RemappedRows {
 /// A compute process on a GPU.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME: GpuProcess
-pub struct Process {
+pub struct GpuProcess {
     pub pid: u32,
     pub memory_used_bytes: Option<u64>,
 }
@@ -158,8 +156,7 @@ pub struct Process {
 /// One partition of a GPU that has MIG (Multi-Instance GPU) enabled.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME: MigInstance
-pub struct Instance {
+pub struct MigInstance {
     pub index: u32,
     pub uuid: String,
     pub model: Option<String>,
@@ -170,7 +167,7 @@ pub struct Instance {
     pub memory_total_bytes: Option<u64>,
     #[serde(flatten)]
     pub activity: Activity,
-    pub processes: Option<Vec<Process>>,
+    pub processes: Option<Vec<GpuProcess>>,
     pub jobs: Vec<String>,
 }
 

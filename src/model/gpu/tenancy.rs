@@ -12,30 +12,28 @@ use crate::util::enum_fallback::enum_fallback;
 pub struct Tenancy {
     /// The ids of the holders' jobs, sorted and without duplicates.
     pub jobs: Vec<String>,
-    pub holders: Vec<Holder>,
+    pub holders: Vec<GpuHolder>,
     /// Whether there is more than one holder.
     pub shared: bool,
     /// `None` until the first search for holders.
-    pub usage: Option<Usage>,
-    pub alerts: Vec<Alert>,
+    pub usage: Option<Availability>,
+    pub alerts: Vec<GpuAlert>,
 }
 
 /// Whether a GPU is held, is free, or is in a state other than `Ok`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
-// RENAME: Availability
-pub enum Usage {
+pub enum Availability {
     Held,
     Free,
     Unavailable,
 }
-enum_fallback!(Usage::Unavailable);
+enum_fallback!(Availability::Unavailable);
 
 /// A pod, container, Slurm job, systemd unit or process that holds all or part of a GPU.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME: GpuHolder
-pub struct Holder {
+pub struct GpuHolder {
     pub kind: HolderKind,
     /// A pod's or unit's name, a container's or Slurm job's id, or a process's command.
     pub name: Option<String>,
@@ -83,14 +81,13 @@ impl HolderKind {
 
 /// An alert about a GPU rather than about a job.
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME: GpuAlert
-pub struct Alert {
+pub struct GpuAlert {
     pub name: String,
     pub since: Timestamp,
     /// A sentence that says what was observed.
     pub evidence: String,
 }
 
-impl Alert {
+impl GpuAlert {
     pub const IDLE: &str = "idle_gpu";
 }

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Holding;
+use super::GpuSpan;
 use crate::model::snapshot::AccountedJob;
 use crate::util::time::Time;
 
@@ -23,11 +23,11 @@ const POINTS_FOR_RECENT_POWER: usize = 12;
 /// Cumulative energy over time. Points are in order of time, and `total_joules` never decreases.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct EnergyCurve(Vec<Point>);
+pub struct EnergyCurve(Vec<EnergyPoint>);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Point {
+struct EnergyPoint {
     at: Time,
     total_joules: f64,
     /// True if the rise since the previous point is that of several samples, and is taken to be
@@ -67,7 +67,7 @@ impl JobBoundaries {
 impl EnergyCurve {
     /// Builds a curve for a stored record that has none, by spreading each span's energy evenly
     /// over its time.
-    pub fn from_holdings(spans: &[Holding]) -> Self {
+    pub fn from_holdings(spans: &[GpuSpan]) -> Self {
         let mut curve = Self::default();
         for span in spans {
             if let Some(joules) = span.joules {
@@ -111,7 +111,7 @@ impl EnergyCurve {
         let last = self.0.last().copied().unwrap_or_default();
         // The wall clock may have been set back.
         let at = at.max(last.at);
-        self.0.push(Point { at, total_joules: last.total_joules + joules, is_merged });
+        self.0.push(EnergyPoint { at, total_joules: last.total_joules + joules, is_merged });
     }
 
     /// The energy sampled after `from` and up to `to`, or `None` if nothing was sampled then.
@@ -161,7 +161,7 @@ impl EnergyCurve {
     }
 }
 
-fn interpolate(before: &Point, after: &Point, at: Time) -> f64 {
+fn interpolate(before: &EnergyPoint, after: &EnergyPoint, at: Time) -> f64 {
     let share = if after.at > before.at { (at - before.at) / (after.at - before.at) } else { 1.0 };
     before.total_joules + share * (after.total_joules - before.total_joules)
 }

@@ -34,7 +34,7 @@ const GPU_COUNT_TOLERANCE: f64 = 1e-9;
 #[serde(default)]
 pub struct GpuUsage {
     /// What was held when, in order of time and without overlap.
-    pub holdings: Vec<Holding>,
+    pub holdings: Vec<GpuSpan>,
     pub faults: Vec<GpuFault>,
     /// This node's energy. Read it through `energy_curve`, because a stored record may lack it.
     pub energy: EnergyCurve,
@@ -47,15 +47,13 @@ pub struct GpuUsage {
     /// True for a sum of nodes, which stands for the whole job: no other agent accounts for GPUs
     /// that are missing here. False if each node's agent counts only its own GPUs.
     #[serde(skip)]
-    // RENAME: covers_all_nodes
-    pub is_for_all: bool,
+    pub covers_all_nodes: bool,
 }
 
 /// A span of time during which a workload held the same GPUs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: GpuSpan
-pub struct Holding {
+pub struct GpuSpan {
     pub from: Time,
     pub to: Time,
     /// The number of GPUs. A shared GPU counts as the workload's fraction of it.
@@ -77,7 +75,7 @@ pub struct GpuFault {
     pub evidence: String,
 }
 
-impl Holding {
+impl GpuSpan {
     /// Returns how many seconds of the span lie between `from` and `to`.
     pub fn overlap(&self, from: Time, to: Time) -> f64 {
         (self.to.min(to) - self.from.max(from)).max(0.0)
@@ -97,7 +95,7 @@ impl Holding {
 
 impl GpuUsage {
     /// Adds one sample.
-    pub fn add(&mut self, mut new: Holding) {
+    pub fn add(&mut self, mut new: GpuSpan) {
         if let Some(joules) = new.joules {
             self.ensure_energy_curve();
             self.energy.add_sample(new.to, joules, &self.job_boundaries);
@@ -108,7 +106,7 @@ impl GpuUsage {
             if (last.gpus - new.gpus).abs() < GPU_COUNT_TOLERANCE
                 && (&last.model, last.is_shared) == (&new.model, new.is_shared)
             {
-                return last.absorb(&Holding { gpus: last.gpus, ..new });
+                return last.absorb(&GpuSpan { gpus: last.gpus, ..new });
             }
         }
         self.holdings.push(new);
@@ -130,8 +128,7 @@ impl GpuUsage {
     /// are shown; from then on, no sample changes a finished job's energy.
     ///
     /// Returns whether a job has started or ended. Only then is a shared `this` copied.
-    // RENAME: update_job_boundaries
-    pub fn note_jobs(this: &mut Arc<Self>, jobs: &[AccountedJob]) -> bool {
+    pub fn update_job_boundaries(this: &mut Arc<Self>, jobs: &[AccountedJob]) -> bool {
         let boundaries = JobBoundaries::from_jobs(jobs);
         let has_changed = boundaries != this.job_boundaries;
         if has_changed {
@@ -186,7 +183,7 @@ impl GpuUsage {
         let from = self.holdings.first().map_or(f64::MAX, |first| first.from);
         let before = earlier.holdings.iter().filter(|span| span.from < from);
         self.holdings
-            .splice(..0, before.map(|span| Holding { to: span.to.min(from), ..span.clone() }));
+            .splice(..0, before.map(|span| GpuSpan { to: span.to.min(from), ..span.clone() }));
         self.holdings.drain(..self.holdings.len().saturating_sub(2 * MAX_HOLDINGS));
         let from = self.faults.first().map_or(f64::MAX, |first| first.at);
         self.faults.splice(..0, earlier.faults.iter().filter(|fault| fault.at < from).cloned());
@@ -202,9 +199,9 @@ impl GpuUsage {
             let covering = nodes.iter().filter_map(|node| {
                 let later = &node.holdings[node.holdings.partition_point(|span| span.to <= from)..];
                 let span = later.first().filter(|span| span.from <= from)?;
-                Some(Holding { from, to, joules: None, ..span.clone() })
+                Some(GpuSpan { from, to, joules: None, ..span.clone() })
             });
-            covering.reduce(|sum, span| Holding {
+            covering.reduce(|sum, span| GpuSpan {
                 gpus: sum.gpus + span.gpus,
                 model: if sum.model == span.model { span.model } else { "mixed".to_owned() },
                 is_shared: sum.is_shared || span.is_shared,
@@ -217,7 +214,7 @@ impl GpuUsage {
             holdings: edges.array_windows().filter_map(during).collect(),
             faults,
             energy_by_node: nodes.iter().map(|node| node.energy_curve().into_owned()).collect(),
-            is_for_all: true,
+            covers_all_nodes: true,
             ..Self::default()
         }
     }

@@ -20,14 +20,14 @@ const MAX_REPLICAS: usize = 256;
 #[derive(Default)]
 pub struct History {
     /// By `Device::id`: the GPU's latest index, and its readings.
-    gpus: BTreeMap<String, (u32, Series)>,
+    gpus: BTreeMap<String, (u32, BucketSeries)>,
     /// By job id and unit: the replica's latest description, and its load.
-    replicas: BTreeMap<(String, String), (Replica, Series)>,
+    replicas: BTreeMap<(String, String), (Replica, BucketSeries)>,
 }
 
 /// Three quantities over time, oldest bucket first. `History::json` names the quantities.
 #[derive(Default)]
-struct Series(VecDeque<Bucket>);
+struct BucketSeries(VecDeque<Bucket>);
 
 struct Bucket {
     start: Time,
@@ -35,7 +35,7 @@ struct Bucket {
     counts: [u16; 3],
 }
 
-impl Series {
+impl BucketSeries {
     fn add(&mut self, at: Time, values: [Option<f64>; 3]) {
         let start = (at / BUCKET_SECS).floor() * BUCKET_SECS;
         // The clock may have been set back.
@@ -90,7 +90,8 @@ impl History {
         self.gpus.retain(|_, (_, series)| series.trim(at));
         self.replicas.retain(|_, (_, series)| series.trim(at));
         while self.replicas.len() > MAX_REPLICAS {
-            let last_sampled = |series: &Series| series.0.back().map(|bucket| bucket.start as i64);
+            let last_sampled =
+                |series: &BucketSeries| series.0.back().map(|bucket| bucket.start as i64);
             let stalest = self.replicas.iter().min_by_key(|(_, (_, series))| last_sampled(series));
             let Some(key) = stalest.map(|(key, _)| key.clone()) else { break };
             self.replicas.remove(&key);

@@ -38,14 +38,13 @@ pub struct Node {
     /// The number of running containers whose logs the agent follows.
     pub containers: usize,
     /// The node's unfinished jobs.
-    pub jobs: Vec<Resident>,
+    pub jobs: Vec<NodeJob>,
 }
 
 /// A job that runs on the node.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: NodeJob
-pub struct Resident {
+pub struct NodeJob {
     pub id: String,
     pub name: String,
     pub namespace: Option<String>,

@@ -13,15 +13,15 @@ pub struct Replica {
     /// The replica's name within the job, such as `worker-3`.
     pub role: Option<String>,
     /// The replica's role and index as separate fields, if the Kubernetes API gives them.
-    pub place: Option<crate::model::origin::Place>,
+    pub place: Option<crate::model::origin::PodPlace>,
     /// The `Device::id` of each GPU that the replica holds.
     pub gpus: Vec<String>,
-    pub load: Load,
+    pub load: ReplicaLoad,
 }
 
 /// A replica's use of CPU and memory, from its cgroups.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Load {
+pub struct ReplicaLoad {
     pub cpu_cores: Option<f64>,
     /// The CPU quota, or the number of cores that the replica may run on if that is lower or there
     /// is no quota.
@@ -30,7 +30,7 @@ pub struct Load {
     pub memory_limit_bytes: Option<f64>,
 }
 
-impl Load {
+impl ReplicaLoad {
     pub fn cpu_utilization(self) -> Option<f64> {
         Some((self.cpu_cores? / self.cpu_limit_cores.filter(|cores| *cores > 0.0)?).min(1.0))
     }

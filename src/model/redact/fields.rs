@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::mask::MASK;
 use super::secret_names::{Secrecy, is_secret_value, secrecy};
-use super::{Form, Gate};
+use super::{Redactor, TextForm};
 use crate::model::digest::{
     Digest, EventKind, Failure, PhaseSpan, PhaseTotals, ProfileMatch, Sample,
 };
@@ -17,32 +17,33 @@ use crate::model::snapshot::{AccountedJob, Job, Phase};
 /// A type with fields that hold text from a log.
 pub trait HoldsLogText {
     /// Replaces each such text with what `redactor` allows of it.
-    fn redact(&mut self, redactor: &dyn Gate);
+    fn redact(&mut self, redactor: &dyn Redactor);
 }
 
 /// Returns the redacted text, or `None` if `text` is unchanged.
-fn replacement(redactor: &dyn Gate, form: Form, text: &str) -> Option<String> {
-    match redactor.pass(form, text) {
+fn replacement(redactor: &dyn Redactor, form: TextForm, text: &str) -> Option<String> {
+    match redactor.apply(form, text) {
         Cow::Borrowed(_) => None,
         Cow::Owned(replacement) => Some(replacement),
     }
 }
 
-fn redact_text(redactor: &dyn Gate, form: Form, text: &mut String) {
+fn redact_text(redactor: &dyn Redactor, form: TextForm, text: &mut String) {
     if let Some(replacement) = replacement(redactor, form, text) {
         *text = replacement;
     }
 }
 
 /// Redacts an optional text, and sets it to `None` if it is withheld.
-pub fn redact_optional(redactor: &dyn Gate, form: Form, text: &mut Option<String>) {
+pub fn redact_optional(redactor: &dyn Redactor, form: TextForm, text: &mut Option<String>) {
     text.iter_mut().for_each(|text| redact_text(redactor, form, text));
     text.take_if(|text| text.is_empty());
 }
 
 /// Redacts a map's keys. If two keys become equal, one gets a number, so that no entry is lost.
-fn redact_keys<V>(redactor: &dyn Gate, map: &mut BTreeMap<String, V>) {
-    let renamed = |name: &String| Some((name.clone(), replacement(redactor, Form::Name, name)?));
+fn redact_keys<V>(redactor: &dyn Redactor, map: &mut BTreeMap<String, V>) {
+    let renamed =
+        |name: &String| Some((name.clone(), replacement(redactor, TextForm::Name, name)?));
     for (old_name, new_name) in Vec::from_iter(map.keys().filter_map(renamed)) {
         let Some(value) = map.remove(&old_name) else { continue };
         let numbered = (2..).map(|number| format!("{new_name}~{number}"));
@@ -58,56 +59,56 @@ fn is_metric(name: &str) -> bool {
     secrecy(name) != Some(Secrecy::Certain)
 }
 
-fn redact_metrics<V>(redactor: &dyn Gate, metrics: &mut BTreeMap<String, V>) {
+fn redact_metrics<V>(redactor: &dyn Redactor, metrics: &mut BTreeMap<String, V>) {
     metrics.retain(|name, _| is_metric(name));
     redact_keys(redactor, metrics);
 }
 
-fn redact_metric_list<V>(redactor: &dyn Gate, metrics: &mut Vec<(String, V)>) {
+fn redact_metric_list<V>(redactor: &dyn Redactor, metrics: &mut Vec<(String, V)>) {
     metrics.retain(|(name, _)| is_metric(name));
-    metrics.iter_mut().for_each(|(name, _)| redact_text(redactor, Form::Name, name));
+    metrics.iter_mut().for_each(|(name, _)| redact_text(redactor, TextForm::Name, name));
 }
 
 /// Redacts the value of the hyperparameter `name`. A withheld value becomes `MASK`, because the
 /// hyperparameter itself stays listed.
-pub fn redact_hyperparameter_value(redactor: &dyn Gate, name: &str, value: &mut String) {
-    redact_text(redactor, Form::Value, value);
+pub fn redact_hyperparameter_value(redactor: &dyn Redactor, name: &str, value: &mut String) {
+    redact_text(redactor, TextForm::Value, value);
     if value.is_empty() || secrecy(name).is_some_and(|secrecy| is_secret_value(secrecy, value)) {
         MASK.clone_into(value);
     }
 }
 
 impl<T: HoldsLogText + Clone> HoldsLogText for Arc<T> {
-    fn redact(&mut self, redactor: &dyn Gate) {
+    fn redact(&mut self, redactor: &dyn Redactor) {
         Arc::make_mut(self).redact(redactor);
     }
 }
 
 impl HoldsLogText for AccountedJob {
-    fn redact(&mut self, redactor: &dyn Gate) {
+    fn redact(&mut self, redactor: &dyn Redactor) {
         self.job.redact(redactor);
         self.phase_spans.iter_mut().for_each(|span| span.redact(redactor));
     }
 }
 
 impl HoldsLogText for Job {
-    fn redact(&mut self, redactor: &dyn Gate) {
+    fn redact(&mut self, redactor: &dyn Redactor) {
         for text in [&mut self.model, &mut self.fold, &mut self.description] {
-            redact_optional(redactor, Form::Value, text);
+            redact_optional(redactor, TextForm::Value, text);
         }
         redact_metrics(redactor, &mut self.metrics);
         let checkpoints = self.checkpoints.iter_mut().map(|checkpoint| &mut checkpoint.path);
         for path in checkpoints.chain(self.restores.iter_mut().map(|restore| &mut restore.path)) {
-            redact_optional(redactor, Form::Path, path);
+            redact_optional(redactor, TextForm::Path, path);
         }
         // A name in `self.nodes` came from an agent and not from the log, so it needs no redaction.
         let redact_node = |node: &mut Option<String>| {
             if node.as_ref().is_some_and(|node| !self.nodes.contains(node)) {
-                redact_optional(redactor, Form::Name, node);
+                redact_optional(redactor, TextForm::Name, node);
             }
         };
         for interruption in self.interruptions.iter_mut().chain(&mut self.pending_interruption) {
-            redact_optional(redactor, Form::Line, &mut interruption.evidence);
+            redact_optional(redactor, TextForm::Line, &mut interruption.evidence);
             redact_node(&mut interruption.node);
         }
         self.causes.iter_mut().for_each(|cause| redact_node(&mut cause.node));
@@ -122,7 +123,7 @@ impl HoldsLogText for Job {
     }
 }
 
-fn redact_phases(redactor: &dyn Gate, phases: &mut BTreeMap<String, Phase>) {
+fn redact_phases(redactor: &dyn Redactor, phases: &mut BTreeMap<String, Phase>) {
     redact_keys(redactor, phases);
     for phase in phases.values_mut() {
         redact_keys(redactor, &mut phase.outcomes);
@@ -132,18 +133,18 @@ fn redact_phases(redactor: &dyn Gate, phases: &mut BTreeMap<String, Phase>) {
 }
 
 impl HoldsLogText for Detail {
-    fn redact(&mut self, redactor: &dyn Gate) {
+    fn redact(&mut self, redactor: &dyn Redactor) {
         for sample in self.samples.iter_mut().chain(&mut self.evaluations) {
             redact_metrics(redactor, &mut sample.values);
         }
         for checkpoint in &mut self.checkpoints {
-            redact_optional(redactor, Form::Path, &mut checkpoint.checkpoint.path);
-            redact_optional(redactor, Form::Path, &mut checkpoint.id);
+            redact_optional(redactor, TextForm::Path, &mut checkpoint.checkpoint.path);
+            redact_optional(redactor, TextForm::Path, &mut checkpoint.id);
             redact_metrics(redactor, &mut checkpoint.values);
         }
         for trial in &mut self.trials {
-            redact_optional(redactor, Form::Name, &mut trial.id);
-            redact_text(redactor, Form::Name, &mut trial.state);
+            redact_optional(redactor, TextForm::Name, &mut trial.id);
+            redact_text(redactor, TextForm::Name, &mut trial.state);
             for (name, value) in &mut trial.hyperparameters {
                 redact_hyperparameter_value(redactor, name, value);
             }
@@ -153,12 +154,12 @@ impl HoldsLogText for Detail {
 }
 
 impl HoldsLogText for Digest {
-    fn redact(&mut self, redactor: &dyn Gate) {
-        self.voices.iter_mut().for_each(|profile| profile.redact(redactor));
-        for event in &mut self.marks {
-            redact_optional(redactor, Form::Path, &mut event.path);
+    fn redact(&mut self, redactor: &dyn Redactor) {
+        self.profiles.iter_mut().for_each(|profile| profile.redact(redactor));
+        for event in &mut self.events {
+            redact_optional(redactor, TextForm::Path, &mut event.path);
             redact_metric_list(redactor, &mut event.values);
-            if let EventKind::Failure(failure) = &mut event.what {
+            if let EventKind::Failure(failure) = &mut event.kind {
                 failure.redact(redactor);
             }
         }
@@ -166,9 +167,9 @@ impl HoldsLogText for Digest {
 }
 
 impl HoldsLogText for ProfileMatch {
-    fn redact(&mut self, redactor: &dyn Gate) {
-        redact_optional(redactor, Form::Value, &mut self.model);
-        redact_optional(redactor, Form::Value, &mut self.fold);
+    fn redact(&mut self, redactor: &dyn Redactor) {
+        redact_optional(redactor, TextForm::Value, &mut self.model);
+        redact_optional(redactor, TextForm::Value, &mut self.fold);
         redact_metrics(redactor, &mut self.values);
         redact_metric_list(redactor, &mut self.earlier_values);
         redact_samples(redactor, &mut self.samples);
@@ -179,14 +180,15 @@ impl HoldsLogText for ProfileMatch {
 
 /// Redacts the names of the samples' values. Hundreds of samples share the same names, so a list
 /// that was found clean is not checked again for the next sample.
-fn redact_samples(redactor: &dyn Gate, samples: &mut [Sample]) {
+fn redact_samples(redactor: &dyn Redactor, samples: &mut [Sample]) {
     let mut clean_names: Vec<Arc<str>> = Vec::new();
     for sample in samples {
         let names = || sample.values.iter().map(|(name, _)| name);
         if names().eq(&clean_names) {
             continue;
         }
-        if names().all(|name| is_metric(name) && replacement(redactor, Form::Name, name).is_none())
+        if names()
+            .all(|name| is_metric(name) && replacement(redactor, TextForm::Name, name).is_none())
         {
             clean_names = names().cloned().collect();
             continue;
@@ -199,36 +201,36 @@ fn redact_samples(redactor: &dyn Gate, samples: &mut [Sample]) {
 }
 
 impl HoldsLogText for Failure {
-    fn redact(&mut self, redactor: &dyn Gate) {
-        redact_text(redactor, Form::Line, &mut self.evidence);
-        redact_optional(redactor, Form::Name, &mut self.node);
+    fn redact(&mut self, redactor: &dyn Redactor) {
+        redact_text(redactor, TextForm::Line, &mut self.evidence);
+        redact_optional(redactor, TextForm::Name, &mut self.node);
     }
 }
 
 impl HoldsLogText for PhaseTotals {
-    fn redact(&mut self, redactor: &dyn Gate) {
-        redact_text(redactor, Form::Name, &mut self.name);
-        redact_optional(redactor, Form::Name, &mut self.site);
+    fn redact(&mut self, redactor: &dyn Redactor) {
+        redact_text(redactor, TextForm::Name, &mut self.name);
+        redact_optional(redactor, TextForm::Name, &mut self.site);
         redact_keys(redactor, &mut self.outcomes);
     }
 }
 
 impl HoldsLogText for PhaseSpan {
-    fn redact(&mut self, redactor: &dyn Gate) {
-        redact_text(redactor, Form::Name, &mut self.name);
+    fn redact(&mut self, redactor: &dyn Redactor) {
+        redact_text(redactor, TextForm::Name, &mut self.name);
         for text in [&mut self.key, &mut self.site, &mut self.outcome] {
-            redact_optional(redactor, Form::Name, text);
+            redact_optional(redactor, TextForm::Name, text);
         }
         for (name, value) in self.trial.iter_mut().flat_map(|trial| &mut trial.parameters) {
             redact_hyperparameter_value(redactor, name, value);
-            redact_text(redactor, Form::Name, name);
+            redact_text(redactor, TextForm::Name, name);
         }
     }
 }
 
 /// A workload's status message may quote its log.
 impl HoldsLogText for SchedulerState {
-    fn redact(&mut self, redactor: &dyn Gate) {
+    fn redact(&mut self, redactor: &dyn Redactor) {
         self.incidents.iter_mut().for_each(|incident| incident.failure.redact(redactor));
     }
 }

@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use super::mask::MASK;
-use super::{Form, Gate};
+use super::{Redactor, TextForm};
 
 /// Names that the ledger gives to values and to the states of trials.
 const LEDGER_NAMES: [&str; 9] = [
@@ -40,19 +40,19 @@ pub struct FiguresOnly<'a> {
     pub job_key: &'a str,
 }
 
-impl Gate for FiguresOnly<'_> {
-    fn pass<'a>(&self, form: Form, text: &'a str) -> Cow<'a, str> {
+impl Redactor for FiguresOnly<'_> {
+    fn apply<'a>(&self, form: TextForm, text: &'a str) -> Cow<'a, str> {
         /// Random and never stored, so that an alias cannot be checked against a guess.
         static ALIAS_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         // The number of a trial or a fold is a figure.
         let is_small_number = text.parse::<u16>().is_ok();
         match form {
-            Form::Name | Form::Value if is_small_number => Cow::Borrowed(text),
-            Form::Name if self.public_names.0.contains(text) => Cow::Borrowed(text),
-            Form::Name => {
+            TextForm::Name | TextForm::Value if is_small_number => Cow::Borrowed(text),
+            TextForm::Name if self.public_names.0.contains(text) => Cow::Borrowed(text),
+            TextForm::Name => {
                 format!("{MASK}~{:016x}", ALIAS_KEY.hash_one((self.job_key, text))).into()
             }
-            Form::Line | Form::Path | Form::Value => Cow::Owned(String::new()),
+            TextForm::Line | TextForm::Path | TextForm::Value => Cow::Owned(String::new()),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use ring::digest::{SHA256, digest};
 
-use super::{Form, random, syntax};
-use crate::util::text::{MAX_TEXT_CHARS, harmless, printable};
+use super::{TextForm, random, syntax};
+use crate::util::text::{MAX_TEXT_CHARS, blank_if_control, printable};
 
 pub const MASK: &str = "***";
 /// The length of the tag in a mask such as `***~kqzvbnwe`. The tag is a hash of the hidden text.
@@ -18,9 +18,9 @@ const MAX_EXAMINED_BYTES: usize = 8 * MAX_TEXT_CHARS;
 const MAX_ROUNDS: usize = 4;
 
 /// Returns bytes from a log as printable, bounded and masked text.
-pub fn mask_bytes(form: Form, bytes: &[u8]) -> String {
+pub fn mask_bytes(form: TextForm, bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_EXAMINED_BYTES)]);
-    let text: String = text.chars().map(harmless).collect();
+    let text: String = text.chars().map(blank_if_control).collect();
     mask(form, text.trim()).into_owned()
 }
 
@@ -32,7 +32,7 @@ pub fn mask_captured_path(line: &[u8], path: &[u8]) -> String {
     let before = memchr::memmem::find(line, path).map_or(&[][..], |start| &line[..start]);
     let prefix = before.rsplit(u8::is_ascii_whitespace).next().unwrap_or_default();
     if !prefix.contains(&b'=') {
-        return mask_bytes(Form::Path, path);
+        return mask_bytes(TextForm::Path, path);
     }
     // The pattern may also have stopped at a quote or a comma inside the secret.
     let mut rest = line[before.len()..].split(u8::is_ascii_whitespace);
@@ -40,15 +40,15 @@ pub fn mask_captured_path(line: &[u8], path: &[u8]) -> String {
     match syntax::end_of_secret_at(&format!("{prefix}{rest}"), prefix.len()) {
         Some(end) => {
             let after_secret = path.get(end - prefix.len()..).unwrap_or_default();
-            mask_bytes(Form::Path, &[MASK.as_bytes(), after_secret].concat())
+            mask_bytes(TextForm::Path, &[MASK.as_bytes(), after_secret].concat())
         }
-        None => mask_bytes(Form::Path, path),
+        None => mask_bytes(TextForm::Path, path),
     }
 }
 
 /// Returns `text` with its secrets masked. Masking the result again changes nothing, so a text is
 /// the same however many times it has been redacted.
-pub fn mask(form: Form, text: &str) -> Cow<'_, str> {
+pub fn mask(form: TextForm, text: &str) -> Cow<'_, str> {
     let mut text = Cow::Borrowed(text);
     for _ in 0..MAX_ROUNDS {
         match mask_once(form, &text) {
@@ -60,16 +60,17 @@ pub fn mask(form: Form, text: &str) -> Cow<'_, str> {
 }
 
 /// Applies the rules once. Returns `None` if there is nothing to hide or to truncate.
-fn mask_once(form: Form, whole: &str) -> Option<String> {
+fn mask_once(form: TextForm, whole: &str) -> Option<String> {
     let text = &whole[..whole.floor_char_boundary(MAX_EXAMINED_BYTES)];
     let random_parts = random::find(form, text);
     let mut hidden = syntax::find(form, text);
     hidden.extend(random_parts.iter().cloned());
-    if form == Form::Path {
+    if form == TextForm::Path {
         // A path that an earlier version stored may start inside a secret: see
         // `mask_captured_path`.
         let remote = text.split('/').next().and_then(|first_part| first_part.split_once(':'));
-        hidden.extend(remote.map_or(Vec::new(), |(remote, _)| random::find(Form::Line, remote)));
+        hidden
+            .extend(remote.map_or(Vec::new(), |(remote, _)| random::find(TextForm::Line, remote)));
     }
     if hidden.is_empty() && whole.len() <= MAX_TEXT_CHARS {
         return None;
@@ -80,7 +81,8 @@ fn mask_once(form: Form, whole: &str) -> Option<String> {
         masked.push_str(MASK);
         // A tag keeps two masked paths or names distinct. It would also confirm a guess at a weak
         // password, so only a part that contains a random string gets one.
-        if form != Form::Line && random_parts.iter().any(|random| part.contains(&random.start)) {
+        if form != TextForm::Line && random_parts.iter().any(|random| part.contains(&random.start))
+        {
             masked.push('~');
             masked.extend(tag(&text[part.clone()]));
         }

@@ -38,8 +38,7 @@ pub use mask::{MASK, mask_bytes, mask_captured_path};
 
 /// What a text is used for, which decides how much of it must stay readable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: TextForm
-pub enum Form {
+pub enum TextForm {
     /// A whole line or message, quoted as evidence. It can contain anything, so it is masked most.
     Line,
     /// A checkpoint's location. Users resume from it, so `epoch=3` and hexadecimal ids are kept.
@@ -51,12 +50,10 @@ pub enum Form {
 }
 
 /// Decides how much of each text may be shown.
-// RENAME: Redactor
-pub trait Gate {
+pub trait Redactor {
     /// Returns the text to show. A borrowed result means unchanged, and an empty one means
     /// withheld. A `TextForm::Name` is never withheld, because its figures need a key.
-    // RENAME: apply
-    fn pass<'a>(&self, form: Form, text: &'a str) -> Cow<'a, str>;
+    fn apply<'a>(&self, form: TextForm, text: &'a str) -> Cow<'a, str>;
 }
 
 /// How much log text the operator allows in outputs.
@@ -75,10 +72,10 @@ impl Policy {
     }
 }
 
-impl Gate for Policy {
-    fn pass<'a>(&self, form: Form, text: &'a str) -> Cow<'a, str> {
+impl Redactor for Policy {
+    fn apply<'a>(&self, form: TextForm, text: &'a str) -> Cow<'a, str> {
         match (self, form) {
-            (Self::NoEvidence, Form::Line) => Cow::Owned(String::new()),
+            (Self::NoEvidence, TextForm::Line) => Cow::Owned(String::new()),
             _ => mask::mask(form, text),
         }
     }

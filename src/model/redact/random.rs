@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::Form;
+use super::TextForm;
 
 /// The prefixes of well-known keys, which are hidden even if they happen to read as words.
 const ISSUER_PREFIXES: [&str; 9] =
@@ -30,28 +30,28 @@ struct MinLengths {
 }
 
 impl MinLengths {
-    fn for_run(form: Form, text: &str, run: &str) -> Self {
+    fn for_run(form: TextForm, text: &str, run: &str) -> Self {
         let has_digit = run.bytes().any(|byte| byte.is_ascii_digit());
         match form {
-            Form::Line if has_digit => Self { mixed_case: 8, hexadecimal: 12, other: 12 },
-            Form::Line => Self { mixed_case: 16, hexadecimal: 16, other: 16 },
-            Form::Name | Form::Value => Self { mixed_case: 16, hexadecimal: 20, other: 24 },
+            TextForm::Line if has_digit => Self { mixed_case: 8, hexadecimal: 12, other: 12 },
+            TextForm::Line => Self { mixed_case: 16, hexadecimal: 16, other: 16 },
+            TextForm::Name | TextForm::Value => Self { mixed_case: 16, hexadecimal: 20, other: 24 },
             // A web address may grant access by its path alone.
-            Form::Path if text.starts_with("http") => {
+            TextForm::Path if text.starts_with("http") => {
                 Self { mixed_case: 16, hexadecimal: 20, other: 24 }
             }
             // MLflow, the Hugging Face cache and git name directories by hexadecimal ids.
-            Form::Path => Self { mixed_case: 20, hexadecimal: usize::MAX, other: 32 },
+            TextForm::Path => Self { mixed_case: 20, hexadecimal: usize::MAX, other: 32 },
         }
     }
 }
 
 /// Returns the byte ranges of `text` that look like keys. They may overlap.
-pub fn find(form: Form, text: &str) -> Vec<Range<usize>> {
+pub fn find(form: TextForm, text: &str) -> Vec<Range<usize>> {
     let (mut found, mut chain) = (Vec::new(), RunChain::default());
     let mut uuid_end = 0;
     for range in alphanumeric_runs(text) {
-        if form == Form::Line && starts_with_uuid(&text[range.start..]) {
+        if form == TextForm::Line && starts_with_uuid(&text[range.start..]) {
             // Some services issue UUIDs as keys. A GPU's UUID stays, because it says which device
             // to replace.
             let is_gpu_uuid =

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::Form;
+use super::TextForm;
 use super::secret_names::{Secrecy, is_secret_value, secrecy};
 
 type HiddenRanges = Vec<Range<usize>>;
@@ -15,7 +15,7 @@ const QUOTES: [char; 3] = ['\'', '"', '`'];
 const CLOSING_PUNCTUATION: [char; 10] = ['\'', '"', '`', ')', ']', '}', '>', ',', ';', '.'];
 
 /// Returns the byte ranges of `text` to hide. They may overlap, and are in no order.
-pub fn find(form: Form, text: &str) -> HiddenRanges {
+pub fn find(form: TextForm, text: &str) -> HiddenRanges {
     let mut hidden = HiddenRanges::new();
     // Every rule needs one of these bytes, and most names and paths have none.
     if !text.bytes().any(|byte| matches!(byte, b' ' | b'=' | b':' | b'@' | b'?' | b'\'' | b'"')) {
@@ -26,7 +26,7 @@ pub fn find(form: Form, text: &str) -> HiddenRanges {
         hide_url_credentials(form, text, (start, word), &mut hidden);
         hide_url_query(form, (start, word), &mut hidden);
     }
-    let remote_options = if form == Form::Line { None } else { rclone_options(text) };
+    let remote_options = if form == TextForm::Line { None } else { rclone_options(text) };
     hide_assigned_values(
         form,
         text,
@@ -34,7 +34,7 @@ pub fn find(form: Form, text: &str) -> HiddenRanges {
         &mut hidden,
     );
     hidden.extend(remote_options);
-    if form != Form::Path {
+    if form != TextForm::Path {
         hide_words_after_secret_names(text, &mut hidden);
         hide_byte_strings(text, &mut hidden);
     }
@@ -57,11 +57,11 @@ fn split_with_offsets<'a>(
 }
 
 /// Hides all the arguments of a command, because any of them may be a password.
-fn hide_command_line(form: Form, text: &str, hidden: &mut HiddenRanges) {
+fn hide_command_line(form: TextForm, text: &str, hidden: &mut HiddenRanges) {
     /// What follows the quoted command in the errors of Python's `subprocess`.
     const SUBPROCESS_ENDINGS: [&str; 3] =
         ["' returned non-zero exit", "' timed out after", "' died with"];
-    let after_program = if form == Form::Line { after_program(text) } else { None };
+    let after_program = if form == TextForm::Line { after_program(text) } else { None };
     let Some(start) = after_program.into_iter().chain(after_first_option(text)).min() else {
         return;
     };
@@ -114,7 +114,7 @@ fn after_program(text: &str) -> Option<usize> {
 /// Hides the `user:password` of a URL. A password may contain `/`, `?` or `@`, so the credentials
 /// extend to the last `@`.
 fn hide_url_credentials(
-    form: Form,
+    form: TextForm,
     text: &str,
     (start, word): (usize, &str),
     hidden: &mut HiddenRanges,
@@ -128,7 +128,7 @@ fn hide_url_credentials(
         let after_colon = authority.split_once(':').map(|(_, rest)| rest);
         if let Some(at) = address.rfind('@') {
             // In a name or a path, `recall@10` and `/Users/me@example.com/run` are not credentials.
-            let is_credential = form == Form::Line
+            let is_credential = form == TextForm::Line
                 || authority.find(':').is_some_and(|colon| colon < at)
                 || (has_scheme && authority.contains('@') && !names_container);
             let opening = address.len() - address.trim_start_matches(['\'', '"', '(', '<']).len();
@@ -149,10 +149,11 @@ fn is_not_a_port(after_colon: &str) -> bool {
 }
 
 /// Hides a URL's query and fragment, except for the parameters in `KEPT_NUMBERS`.
-fn hide_url_query(form: Form, (start, word): (usize, &str), hidden: &mut HiddenRanges) {
+fn hide_url_query(form: TextForm, (start, word): (usize, &str), hidden: &mut HiddenRanges) {
     /// Numeric parameters that distinguish one checkpoint from another.
     const KEPT_NUMBERS: [&str; 4] = ["step", "epoch", "version", "generation"];
-    let word = if form == Form::Line { word.trim_end_matches(CLOSING_PUNCTUATION) } else { word };
+    let word =
+        if form == TextForm::Line { word.trim_end_matches(CLOSING_PUNCTUATION) } else { word };
     let Some(mark) = word.find(|c| c == '?' || c == '#' && word.contains("://")) else { return };
     let query_start = start + mark + 1;
     let mut previous_end = None;
@@ -245,9 +246,9 @@ fn is_common_word(word: &str) -> bool {
 /// In a line, every value that is written as code is hidden unless `is_harmless` accepts it. In
 /// other forms, where `epoch=3` and `optimizer=adam` are usual, a value is hidden only if its name
 /// suggests a secret.
-fn hide_assigned_values(form: Form, text: &str, from: usize, hidden: &mut HiddenRanges) {
+fn hide_assigned_values(form: TextForm, text: &str, from: usize, hidden: &mut HiddenRanges) {
     // A connection string such as `Server=db;Uid=bob` is not an ordinary name or path.
-    let hides_by_default = form == Form::Line || text.contains(';');
+    let hides_by_default = form == TextForm::Line || text.contains(';');
     let mut hidden_to = 0;
     for (sign, _) in text.match_indices(['=', ':']).filter(|(sign, _)| *sign >= from) {
         let Some(assignment) = Assignment::at(text, sign) else { continue };
@@ -259,7 +260,7 @@ fn hide_assigned_values(form: Form, text: &str, from: usize, hidden: &mut Hidden
         }
         let length = match assignment.quote {
             Some(quote) => quoted_length(value, quote),
-            None if form == Form::Path => value.find(['/', '&']).unwrap_or(value.len()),
+            None if form == TextForm::Path => value.find(['/', '&']).unwrap_or(value.len()),
             // Nothing shows where a password with spaces in it ends.
             None if is_secret => value.len(),
             None => {

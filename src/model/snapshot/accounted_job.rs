@@ -36,15 +36,14 @@ pub struct AccountedJob {
     /// `Job::catching_up`.
     pub is_half_read: bool,
     /// Another agent exports this job, or only the sums of its sweep are exported.
-    // RENAME: is_exported_elsewhere
-    pub is_withheld: bool,
+    pub is_exported_elsewhere: bool,
 }
 
 impl AccountedJob {
     /// Returns whether this agent exports the job. A half-read job is not exported, since its
     /// counters would appear to go back.
     pub fn is_exportable(&self) -> bool {
-        !self.is_half_read && !self.is_withheld
+        !self.is_half_read && !self.is_exported_elsewhere
     }
 
     /// Returns a copy that goes by another id.

@@ -1,13 +1,19 @@
-//! Alerts: conditions of a running job that someone should look at. An alert is never stored. It is
-//! computed with the job, so it clears as soon as its cause is gone.
+//! Alerts: conditions of a running job that someone should look at. An alert is computed with the
+//! job each time, so it clears as soon as its cause is gone.
 
 use serde::{Deserialize, Serialize};
 
 use super::units::Timestamp;
 use crate::util::enum_fallback::enum_fallback;
 
-/// A kind of alert. `ledger::summary::alerts` raises those that follow from the logs and the
-/// status, and `state::gpu_health` raises `IdleGpu` and `Straggler`.
+/// A kind of alert. To add one:
+///
+/// 1. Add a variant here and in [`Alert::ALL`]. The JSON, the metric `goodput.job.alert`, span
+///    events and the `Goodput` resource then carry it.
+/// 2. Raise it in `ledger::summary::alerts` if it follows from the logs and the status, or in
+///    `state::gpu_health` if it follows from GPU samples, as `IdleGpu` and `Straggler` do.
+/// 3. Give it a label in `output::terminal::report`, and in `output/page/labels.js` if its name is
+///    not clear enough. Describe it in `docs/operate/alerts.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Alert {
@@ -49,8 +55,7 @@ impl Alert {
 
 /// An alert that is active now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: FiringAlert
-pub struct Firing {
+pub struct FiringAlert {
     pub alert: Alert,
     pub since: Option<Timestamp>,
     /// A sentence that goodput writes. It never quotes the log, so it needs no redaction.

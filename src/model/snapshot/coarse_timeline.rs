@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::category::{Category, PerCategory};
 use super::job::Job;
 use super::times::Segment;
-use crate::util::time::{DAY, Time};
+use crate::util::time::{SECS_PER_DAY, Time};
 
 /// Compaction itself can shift the steps next to the cut by less than this, so a smaller change in
 /// productive time is not treated as a rollback.
@@ -49,12 +49,12 @@ pub struct CoarseTimeline {
     pub prices: BTreeMap<u32, f64>,
     /// The GPUs that the job paid for after the cut, in order.
     #[serde(skip)]
-    pub allocations: Vec<Allocation>,
+    pub allocations: Vec<PaidInterval>,
 }
 
 /// An interval in which a job paid for the same GPUs. It starts where the previous one ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Allocation {
+pub struct PaidInterval {
     pub until: Time,
     pub gpus: f64,
     /// As `Slice::model`.
@@ -102,16 +102,18 @@ impl CoarseTimeline {
         max_slices: usize,
     ) -> Vec<Slice> {
         let end = timeline.last().map_or(self.cut(), |last| last.end).min(until);
-        let midnights =
-            (0..max_slices).rev().map(|days_back| ((end / DAY).floor() - days_back as f64) * DAY);
+        let midnights = (0..max_slices)
+            .rev()
+            .map(|days_back| ((end / SECS_PER_DAY).floor() - days_back as f64) * SECS_PER_DAY);
         let boundaries: Vec<Time> = midnights.chain([end]).collect();
         // The cost of merging the slice at `index` with the next one: their length relative to
         // their age, which is below 1, plus 1 if that would blur two days or two GPU models.
         let merge_cost = |slices: &[Slice], index: usize| {
             let (first, second) = (&slices[index], &slices[index + 1]);
             let start = index.checked_sub(1).map_or(self.start, |before| slices[before].end);
-            let is_boundary = first.end % DAY == 0.0 || first.has_other_gpu_model_than(second);
-            f64::from(is_boundary) + (second.end - start) / (end - start + DAY)
+            let is_boundary =
+                first.end % SECS_PER_DAY == 0.0 || first.has_other_gpu_model_than(second);
+            f64::from(is_boundary) + (second.end - start) / (end - start + SECS_PER_DAY)
         };
 
         let mut merged: Vec<Slice> = Vec::new();
@@ -179,7 +181,7 @@ impl CoarseTimeline {
             let ends = allocation.map(|allocation| allocation.until).into_iter().chain(boundary);
             let end = ends.filter(|end| *end > from).fold(segment.end, f64::min);
 
-            let Allocation { gpus, model, .. } = allocation.unwrap_or_default();
+            let PaidInterval { gpus, model, .. } = allocation.unwrap_or_default();
             let steps_done = (last_step - first_step) * (end - segment.start) / segment.length();
             let mut slice = Slice { end, step: first_step + steps_done, model, ..Slice::default() };
             slice.times[category] = end - from;

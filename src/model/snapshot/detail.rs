@@ -22,20 +22,19 @@ pub type Values = BTreeMap<String, Option<f64>>;
 #[serde(default, rename_all = "camelCase")]
 pub struct Detail {
     /// Covers every second of the job. Empty if the job's times are unknown.
-    pub timeline: Vec<Span>,
-    pub attempts: Vec<Attempt>,
-    pub samples: Vec<Sample>,
-    pub evaluations: Vec<Sample>,
+    pub timeline: Vec<TimelineEntry>,
+    pub attempts: Vec<AttemptDetail>,
+    pub samples: Vec<ValueSample>,
+    pub evaluations: Vec<ValueSample>,
     /// One entry for each of `Job::checkpoints`.
-    pub checkpoints: Vec<Save>,
+    pub checkpoints: Vec<CheckpointDetail>,
     pub trials: Vec<Trial>,
 }
 
 /// An interval of the job's timeline: one segment, or a slice of old history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME: TimelineEntry
-pub struct Span {
+pub struct TimelineEntry {
     pub offset: Seconds,
     pub duration: Seconds,
     /// `None` for a slice of old history, which mixes categories and has `times` instead.
@@ -57,8 +56,7 @@ pub struct Span {
 /// One start of the job, until it stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME: AttemptDetail
-pub struct Attempt {
+pub struct AttemptDetail {
     pub number: usize,
     /// `None` if compaction has dropped the attempt's beginning, or if an older agent sent it.
     pub start_reason: Option<StartReason>,
@@ -71,7 +69,7 @@ pub struct Attempt {
     pub first_step: Option<u64>,
     pub last_step: Option<u64>,
     pub nodes: Vec<String>,
-    pub outcome: Outcome,
+    pub outcome: AttemptOutcome,
     pub reason: Option<Reason>,
     /// The index in `Job::interruptions` of the interruption that ended the attempt.
     pub interruption: Option<usize>,
@@ -79,20 +77,18 @@ pub struct Attempt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
-// RENAME: AttemptOutcome
-pub enum Outcome {
+pub enum AttemptOutcome {
     Running,
     Interrupted,
     Finished,
     /// Written by a later version of goodput.
     Unknown,
 }
-enum_fallback!(Outcome::Unknown);
+enum_fallback!(AttemptOutcome::Unknown);
 
 /// The values of one step line, or of one evaluation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: ValueSample
-pub struct Sample {
+pub struct ValueSample {
     pub step: Option<u64>,
     pub timestamp: Option<Timestamp>,
     pub offset: Option<Seconds>,
@@ -105,8 +101,7 @@ pub struct Sample {
 
 /// A checkpoint, with its place in the job's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: CheckpointDetail
-pub struct Save {
+pub struct CheckpointDetail {
     #[serde(flatten)]
     pub checkpoint: Checkpoint,
     /// The last part of the checkpoint's path, if that is a UUID.

@@ -68,8 +68,7 @@ pub struct Interruption {
 
 /// The number of interruptions that had one reason and one node to blame, or no known node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: CauseCount
-pub struct Blame {
+pub struct CauseCount {
     pub reason: Reason,
     pub node: Option<String>,
     pub count: u64,

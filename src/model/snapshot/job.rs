@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::advice::Advice;
-use super::alert::{Alert, Firing};
+use super::alert::{Alert, FiringAlert};
 use super::category::Category;
 use super::caveat::Caveat;
 use super::detail;
-use super::events::{Blame, Checkpoint, Interruption, Phase, Restore};
+use super::events::{CauseCount, Checkpoint, Interruption, Phase, Restore};
 use super::gpus::{Amounts, GpuSource, whole_if_possible};
 use super::times::Times;
 use super::units::{Seconds, Timestamp, rounded, rounded_hours};
@@ -121,13 +121,13 @@ pub struct Job {
     pub interruption_count: usize,
     pub interruptions: Vec<Interruption>,
     /// All interruptions, including those no longer listed, counted by reason and node.
-    pub causes: Vec<Blame>,
+    pub causes: Vec<CauseCount>,
     /// The last interruption, while the job has not yet resumed from it.
     pub pending_interruption: Option<Interruption>,
     pub phases: BTreeMap<String, Phase>,
     pub alerts: Vec<Alert>,
     /// One entry for each of `alerts`. `raise` keeps the two lists in step.
-    pub alert_details: Vec<Firing>,
+    pub alert_details: Vec<FiringAlert>,
     pub advice: Vec<Advice>,
     pub caveats: Vec<Caveat>,
     pub training_start_time: Option<Timestamp>,
@@ -199,8 +199,7 @@ impl Job {
     }
 
     /// Sets the job's GPU-seconds and their cost, and the four totals that follow from them.
-    // RENAME: set_gpu_time_and_cost
-    pub fn set_spending(&mut self, seconds: Option<Amounts>, costs: Option<Amounts>) {
+    pub fn set_gpu_time_and_cost(&mut self, seconds: Option<Amounts>, costs: Option<Amounts>) {
         self.gpu_seconds = seconds;
         self.gpu_hours = seconds.map(|seconds| rounded_hours(seconds.total()));
         self.lost_gpu_hours = seconds.map(|seconds| rounded_hours(seconds.lost()));
@@ -218,7 +217,7 @@ impl Job {
     }
 
     /// Adds an alert, in place of any earlier one of the same kind.
-    pub fn raise(&mut self, firing: Firing) {
+    pub fn raise(&mut self, firing: FiringAlert) {
         self.alerts.retain(|alert| *alert != firing.alert);
         self.alert_details.retain(|earlier| earlier.alert != firing.alert);
         self.alerts.push(firing.alert);

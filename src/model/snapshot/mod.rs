@@ -31,13 +31,13 @@ use serde::{Serialize, Serializer};
 
 pub use accounted_job::AccountedJob;
 pub use advice::{Advice, AdviceKind};
-pub use alert::{Alert, Firing};
+pub use alert::{Alert, FiringAlert};
 pub use category::{Category, PerCategory};
 pub use caveat::{Caveat, Remedy};
-pub use events::{Blame, Checkpoint, Interruption, Phase, Restore};
+pub use events::{CauseCount, Checkpoint, Interruption, Phase, Restore};
 pub use gpus::{Amounts, GpuSource};
 pub use job::{Job, Period, Status};
-pub use rollup::{By, Group, Rollup};
+pub use rollup::{GroupBy, Rollup, RollupGroup};
 pub use suspects::{SuspectNode, suspect_nodes};
 pub use sweep::SweepSums;
 pub use times::{Segment, Times};
@@ -49,14 +49,12 @@ pub use units::{Seconds, Timestamp, rounded, rounded_hours};
 pub struct Snapshot {
     pub jobs: Vec<AccountedJob>,
     /// The sweeps whose sums this agent exports.
-    // RENAME: sweeps
-    pub groups: Vec<SweepSums>,
+    pub sweeps: Vec<SweepSums>,
 }
 
 impl Snapshot {
-    // RENAME: from_jobs
-    pub fn of(jobs: Vec<AccountedJob>) -> Self {
-        Self { jobs, groups: Vec::new() }
+    pub fn from_jobs(jobs: Vec<AccountedJob>) -> Self {
+        Self { jobs, sweeps: Vec::new() }
     }
 }
 

@@ -18,13 +18,12 @@ const MAX_SUGGESTED_KEYS: usize = 12;
 
 /// What jobs are grouped by.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: GroupBy
-pub enum By {
+pub enum GroupBy {
     Namespace,
     Label(String),
 }
 
-impl By {
+impl GroupBy {
     fn key_of<'a>(&self, job: &'a Job) -> Option<&'a String> {
         match self {
             Self::Namespace => job.namespace.as_ref(),
@@ -35,7 +34,7 @@ impl By {
     }
 }
 
-impl FromStr for By {
+impl FromStr for GroupBy {
     type Err = Infallible;
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
@@ -43,13 +42,13 @@ impl FromStr for By {
     }
 }
 
-impl fmt::Display for By {
+impl fmt::Display for GroupBy {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(if let Self::Label(key) = self { key } else { "namespace" })
     }
 }
 
-impl Serialize for By {
+impl Serialize for GroupBy {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
@@ -57,18 +56,17 @@ impl Serialize for By {
 
 #[derive(Debug, Serialize)]
 pub struct Rollup {
-    pub by: By,
+    pub by: GroupBy,
     /// Sorted by GPU time, with the largest first.
-    pub groups: Vec<Group>,
-    pub total: Group,
+    pub groups: Vec<RollupGroup>,
+    pub total: RollupGroup,
     pub caveats: Vec<String>,
 }
 
 /// The totals of the jobs that have one namespace, or one value of a label.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME: RollupGroup
-pub struct Group {
+pub struct RollupGroup {
     /// `None` for the jobs that have no such namespace or label, and for the total.
     pub key: Option<String>,
     pub job_count: usize,
@@ -101,23 +99,24 @@ pub struct Group {
 }
 
 impl Rollup {
-    // RENAME: new
-    pub fn of(jobs: &[Job], by: By) -> Self {
+    pub fn new(jobs: &[Job], by: GroupBy) -> Self {
         let mut jobs_by_key: BTreeMap<Option<&String>, Vec<&Job>> = BTreeMap::new();
         for job in jobs {
             jobs_by_key.entry(by.key_of(job)).or_default().push(job);
         }
-        let mut groups: Vec<Group> =
-            jobs_by_key.into_iter().map(|(key, jobs)| Group::new(key.cloned(), &jobs)).collect();
+        let mut groups: Vec<RollupGroup> = jobs_by_key
+            .into_iter()
+            .map(|(key, jobs)| RollupGroup::new(key.cloned(), &jobs))
+            .collect();
         // A group whose GPU time is unknown goes last.
-        let hours = |group: &Group| group.gpu_hours.unwrap_or(-1.0);
+        let hours = |group: &RollupGroup| group.gpu_hours.unwrap_or(-1.0);
         groups.sort_by(|a, b| hours(b).total_cmp(&hours(a)));
-        let total = Group::new(None, &jobs.iter().collect::<Vec<_>>());
+        let total = RollupGroup::new(None, &jobs.iter().collect::<Vec<_>>());
         Self { caveats: caveats(jobs, &by, &total), by, groups, total }
     }
 }
 
-impl Group {
+impl RollupGroup {
     fn new(key: Option<String>, jobs: &[&Job]) -> Self {
         let timed = jobs.iter().copied().filter(|job| job.times.0.is_some());
         let (with_gpus, without_gpus): (Vec<&Job>, Vec<&Job>) =
@@ -174,7 +173,7 @@ fn weighted_mean(values: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
 }
 
 /// Returns the notes on a roll-up as a whole. They are only shown, and never stored or compared.
-fn caveats(jobs: &[Job], by: &By, total: &Group) -> Vec<String> {
+fn caveats(jobs: &[Job], by: &GroupBy, total: &RollupGroup) -> Vec<String> {
     let count = |applies: fn(&Job) -> bool| jobs.iter().filter(|job| applies(job)).count();
     let mut caveats = Vec::new();
     let mut add = |affected: usize, problem: &str| {
@@ -213,7 +212,7 @@ fn caveats(jobs: &[Job], by: &By, total: &Group) -> Vec<String> {
         caveats.push("Costs in different currencies are not added up.".to_owned());
     }
     let has_no_key = !jobs.is_empty() && jobs.iter().all(|job| by.key_of(job).is_none());
-    if matches!(by, By::Label(_)) && has_no_key {
+    if matches!(by, GroupBy::Label(_)) && has_no_key {
         let labels: BTreeSet<&str> =
             jobs.iter().flat_map(|job| job.labels.keys()).map(String::as_str).collect();
         let choices: Vec<&str> =

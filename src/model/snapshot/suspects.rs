@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::events::{Blame, Interruption};
+use super::events::{CauseCount, Interruption};
 use super::job::Job;
 use super::units::{Seconds, Timestamp, rounded};
 use crate::model::event::Reason;
@@ -89,7 +89,7 @@ fn failures_by_node(jobs: &[Job]) -> BTreeMap<&String, SuspectNode> {
 
 impl SuspectNode {
     /// Adds a job's failures with one cause. `listed` has those that the job still lists.
-    fn add(&mut self, job: &Job, node: &String, cause: &Blame, listed: Vec<&Interruption>) {
+    fn add(&mut self, job: &Job, node: &String, cause: &CauseCount, listed: Vec<&Interruption>) {
         self.node.clone_from(node);
         self.failures += cause.count;
         *self.reasons.entry(cause.reason).or_default() += cause.count;

@@ -33,8 +33,7 @@ pub struct SweepSums {
 
 impl SweepSums {
     /// Returns the sums of one trial, or `None` if the job is not part of a sweep.
-    // RENAME: from_trial
-    pub fn of(job: &Job) -> Option<Self> {
+    pub fn from_trial(job: &Job) -> Option<Self> {
         Some(Self {
             name: job.group.clone()?,
             namespace: job.namespace.clone(),

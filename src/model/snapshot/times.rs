@@ -49,8 +49,7 @@ impl Times {
         seconds
     }
 
-    // RENAME: from_segments
-    pub fn of<'a>(segments: impl IntoIterator<Item = &'a Segment>) -> Self {
+    pub fn from_segments<'a>(segments: impl IntoIterator<Item = &'a Segment>) -> Self {
         let mut seconds = PerCategory::ZERO;
         for segment in segments {
             seconds[segment.category] += segment.length();

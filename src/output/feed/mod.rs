@@ -12,18 +12,18 @@ use tokio::sync::oneshot;
 use tracing::warn;
 
 use super::metrics::definitions::Point;
-use super::metrics::hardware::Hardware;
+use super::metrics::hardware::GpuFeed;
 use super::metrics::{agent, holdings};
 use super::progress::ExportTracker;
-use crate::model::gpu::tenancy::Usage;
-use crate::model::node::{Node, Resident};
+use crate::model::gpu::tenancy::Availability;
+use crate::model::node::{Node, NodeJob};
 use crate::model::snapshot::{Job, Snapshot, Timestamp};
 use crate::parse::profile::Library;
 use crate::platform::health::Health;
 use crate::util::sync::lock;
 use crate::util::time;
 pub use snapshots::Freshness;
-use snapshots::Snapshots;
+use snapshots::SnapshotThread;
 
 /// How long a request waits for other nodes' data. After that, it is answered with what is known.
 const MAX_SYNC_WAIT: Duration = Duration::from_secs(2);
@@ -42,8 +42,7 @@ pub trait Jobs: Send + Sync {
     fn detailed_job(&self, is_wanted: &dyn Fn(&Job) -> bool) -> Option<Job>;
     /// Asks for other nodes' latest data to be read from the exchange. The receiver completes once
     /// that is done. Returns `None` if there is no exchange.
-    // RENAME: request_sync
-    fn ask_others(&self) -> Option<oneshot::Receiver<()>> {
+    fn request_sync(&self) -> Option<oneshot::Receiver<()>> {
         None
     }
     /// Returns this node's name, and the number of running containers whose logs are followed.
@@ -60,8 +59,7 @@ pub trait Jobs: Send + Sync {
     }
     /// Signals that the export progress has advanced. It should be stored soon, or a restart would
     /// send spans twice.
-    // RENAME: export_progress_changed
-    fn marks_moved(&self);
+    fn export_progress_changed(&self);
 }
 
 /// Everything that the outputs read: the jobs, the GPUs and the agent's health.
@@ -71,14 +69,12 @@ pub trait Jobs: Send + Sync {
 /// `export_tracker`. The feed has no lock; its parts have their own.
 pub struct Feed {
     pub health: Arc<Health>,
-    // RENAME: gpus
-    pub hardware: Hardware,
+    pub gpus: GpuFeed,
     pub jobs: Arc<dyn Jobs>,
-    pub snapshots: Snapshots,
+    pub snapshots: SnapshotThread,
     /// The operator's `--tag`s, which become attributes of every job.
     pub tags: BTreeMap<String, String>,
-    // RENAME: export_tracker
-    pub exported: Arc<ExportTracker>,
+    pub export_tracker: Arc<ExportTracker>,
 }
 
 impl Feed {
@@ -86,19 +82,18 @@ impl Feed {
     pub fn new(
         jobs: Arc<dyn Jobs>,
         health: Arc<Health>,
-        hardware: Hardware,
+        hardware: GpuFeed,
         tags: BTreeMap<String, String>,
     ) -> io::Result<Self> {
         let source = jobs.clone();
-        let snapshots = Snapshots::start(move |freshness| source.snapshot(freshness))?;
-        Ok(Self { health, hardware, jobs, snapshots, tags, exported: Arc::default() })
+        let snapshots = SnapshotThread::start(move |freshness| source.snapshot(freshness))?;
+        Ok(Self { health, gpus: hardware, jobs, snapshots, tags, export_tracker: Arc::default() })
     }
 
     /// Reads other nodes' latest data, before a snapshot that a client has requested. Waits at most
     /// `MAX_SYNC_WAIT`.
-    // RENAME: sync_with_cluster
-    pub async fn refresh(&self) {
-        if let Some(synced) = self.jobs.ask_others() {
+    pub async fn sync_with_cluster(&self) {
+        if let Some(synced) = self.jobs.request_sync() {
             _ = tokio::time::timeout(MAX_SYNC_WAIT, synced).await;
         }
     }
@@ -129,7 +124,7 @@ impl Feed {
 
     /// Returns the points of the agent itself and of the node's GPUs.
     pub fn node_points(&self) -> Vec<Point> {
-        let gpu_points = holdings::tagged(self.hardware.points(), &self.tags);
+        let gpu_points = holdings::apply_tags(self.gpus.points(), &self.tags);
         let points = agent::health_points(&self.health).into_iter().chain(gpu_points);
         points
             .map(|point| Point { start: point.start.or(Some(self.health.started())), ..point })
@@ -138,12 +133,11 @@ impl Feed {
 
     /// Returns the points of a snapshot's jobs and sweeps, and updates the agent's gauges that
     /// depend on them.
-    // RENAME: job_points
-    pub fn points_of(&self, snapshot: &Snapshot) -> Vec<Point> {
+    pub fn job_points(&self, snapshot: &Snapshot) -> Vec<Point> {
         let catching_up = snapshot.jobs.iter().filter(|job| job.catching_up).count();
         self.health.jobs_catching_up.store(catching_up as u64, Relaxed);
         let (points, refused) =
-            lock(&self.exported.series).points(snapshot, &self.tags, time::now());
+            lock(&self.export_tracker.series).points(snapshot, &self.tags, time::now());
         if self.health.refused.series.swap(refused, Relaxed) == 0 && refused > 0 {
             warn!(
                 "{refused} series are not exported, because there are too many jobs, or a job has too many captured values or phases; the jobs' totals are kept first, and `goodput jobs` still shows every job"
@@ -156,12 +150,12 @@ impl Feed {
     pub async fn node(&self) -> Node {
         let snapshot = self.snapshot().await;
         let (name, containers) = self.jobs.host();
-        let gpus = self.hardware.inventory().gpus;
+        let gpus = self.gpus.inventory().gpus;
         let count = |usage| gpus.iter().filter(|gpu| gpu.tenancy.usage == Some(usage)).count();
         let mut gpu_models: Vec<String> = gpus.iter().filter_map(|gpu| gpu.model.clone()).collect();
         gpu_models.sort();
         gpu_models.dedup();
-        let jobs = snapshot.jobs.iter().filter(|job| !job.has_finished()).map(|job| Resident {
+        let jobs = snapshot.jobs.iter().filter(|job| !job.has_finished()).map(|job| NodeJob {
             id: job.id.clone(),
             name: job.name.clone(),
             namespace: job.namespace.clone(),
@@ -172,8 +166,8 @@ impl Feed {
             since: Some(Timestamp(self.health.started())),
             now: Some(Timestamp(time::now())),
             gpus: gpus.len(),
-            free_gpus: count(Usage::Free),
-            unavailable_gpus: count(Usage::Unavailable),
+            free_gpus: count(Availability::Free),
+            unavailable_gpus: count(Availability::Unavailable),
             gpu_models,
             containers,
             jobs: jobs.collect(),

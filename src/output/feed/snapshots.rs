@@ -28,12 +28,11 @@ struct SnapshotRequest {
 }
 
 /// A handle to the thread. Dropping it ends the thread.
-// RENAME: SnapshotThread
-pub struct Snapshots {
+pub struct SnapshotThread {
     requests: mpsc::Sender<SnapshotRequest>,
 }
 
-impl Snapshots {
+impl SnapshotThread {
     pub fn start(make: impl Fn(Freshness) -> Snapshot + Send + 'static) -> io::Result<Self> {
         let (requests, inbox) = mpsc::channel();
         worker::spawn_detached("snapshots", move || {
@@ -71,7 +70,7 @@ mod tests {
     #[tokio::test]
     async fn requests_that_arrive_during_a_snapshot_share_the_next() {
         let ((started, starts), (finish, may_finish)) = (mpsc::channel(), mpsc::channel::<()>());
-        let snapshots = Snapshots::start(move |freshness| {
+        let snapshots = SnapshotThread::start(move |freshness| {
             started.send(freshness).unwrap();
             _ = may_finish.recv();
             Snapshot::default()
@@ -89,7 +88,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_fails_only_the_requests_that_it_was_for() {
-        let snapshots = Snapshots::start(|freshness| {
+        let snapshots = SnapshotThread::start(|freshness| {
             assert_eq!(freshness, Freshness::Recent, "as the test intends");
             Snapshot::default()
         })

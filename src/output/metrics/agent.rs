@@ -22,7 +22,7 @@ pub fn health_points(health: &Health) -> Vec<Point> {
         (definitions::DROPS, reason("long_line"), &drops.long_lines),
         (definitions::DROPS, reason("binary_file"), &drops.binary_files),
         (definitions::DROPS, reason("read_error"), &drops.read_errors),
-        (definitions::DROPS, reason("decompression"), &drops.bombs),
+        (definitions::DROPS, reason("decompression"), &drops.decompression_bombs),
         (definitions::DROPS, reason("gap"), &drops.gaps),
         (definitions::DROPS, reason("value_name"), &drops.value_names),
         (definitions::DROPS, reason("parser_panic"), &drops.parser_panics),
@@ -36,7 +36,7 @@ pub fn health_points(health: &Health) -> Vec<Point> {
         (definitions::TURNED_AWAY, reason("denied"), &health.turned_away.denied),
         (definitions::TURNED_AWAY, reason("too_large"), &health.turned_away.too_large),
         (definitions::TURNED_AWAY, reason("busy"), &health.turned_away.busy),
-        (definitions::TURNED_AWAY, reason("displaced"), &health.turned_away.displaced),
+        (definitions::TURNED_AWAY, reason("displaced"), &health.turned_away.evicted),
         (definitions::EXPORT_FAILURES, signal("metrics"), &health.metric_exports.failures),
         (definitions::EXPORT_FAILURES, signal("traces"), &health.span_exports.failures),
         (definitions::EXPORT_REJECTED, signal("metrics"), &health.metric_exports.rejected),
@@ -45,7 +45,7 @@ pub fn health_points(health: &Health) -> Vec<Point> {
     let is_stored = lock(&health.state).as_ref().is_some_and(Result::is_ok);
     let gauges = [
         (definitions::FILES, None, health.sum_over_inputs(|input| input.files)),
-        (definitions::LAG, None, health.sum_over_inputs(|input| input.lag)),
+        (definitions::LAG, None, health.sum_over_inputs(|input| input.lag_bytes)),
         (definitions::STATE_STORED, None, is_stored.into()),
     ];
     let counts = counts.map(|(metric, label, count)| (metric, label, count.load(Relaxed)));

@@ -11,15 +11,14 @@ use crate::util::time::Time;
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Metric {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: MetricKind,
     /// The unit in UCUM, as OpenTelemetry requires. A word in braces only says what is counted.
     pub unit: &'static str,
     pub help: &'static str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: MetricKind
-pub enum Kind {
+pub enum MetricKind {
     Gauge,
     /// A running total that can also fall, when a later log line corrects the accounting.
     Sum,
@@ -52,7 +51,7 @@ impl Point {
 /// tests.
 macro_rules! declare {
     ($all:ident: $($constant:ident = $kind:ident($name:literal, $unit:literal, $help:literal);)*) => {
-        $(pub const $constant: &Metric = &Metric { name: $name, kind: Kind::$kind, unit: $unit, help: $help };)*
+        $(pub const $constant: &Metric = &Metric { name: $name, kind: MetricKind::$kind, unit: $unit, help: $help };)*
         #[cfg(test)]
         const $all: &[&Metric] = &[$($constant),*];
     };

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
-use super::definitions::{Kind, Metric, Point, declare};
-use super::holdings::Holdings;
-use crate::model::gpu::device::{Activity, Device, Driver, State, Throttle, Traffic};
+use super::definitions::{Metric, MetricKind, Point, declare};
+use super::holdings::NodeUsage;
+use crate::model::gpu::device::{Activity, Device, DeviceState, Driver, Throttle, Traffic};
 use crate::model::gpu::fault::Fault;
 use crate::output::attributes::Labels;
-use crate::platform::nvml::Gpus;
+use crate::platform::nvml::GpuMonitor;
 use crate::util::sync::lock;
 
 declare! { GPU_METRICS:
@@ -41,33 +41,31 @@ declare! { GPU_METRICS:
 }
 
 /// Joins the GPUs' latest readings with their holders. Every output reads the GPUs through it.
-// RENAME: GpuFeed
-pub struct Hardware {
-    gpus: Gpus,
-    holdings: Arc<Mutex<Holdings>>,
+pub struct GpuFeed {
+    gpus: GpuMonitor,
+    holdings: Arc<Mutex<NodeUsage>>,
     /// False with `--no-hw-metrics`. The points of `holdings` are exported either way.
     exports_readings: bool,
 }
 
 /// The response of `/api/v1/gpus`.
 #[derive(Serialize)]
-// RENAME: GpuInventory
-pub struct Inventory {
+pub struct GpuInventory {
     pub gpus: Vec<Device>,
     pub driver: Driver,
     pub faults: Vec<Fault>,
 }
 
-impl Hardware {
-    pub fn new(gpus: Gpus, holdings: Arc<Mutex<Holdings>>, exports_readings: bool) -> Self {
+impl GpuFeed {
+    pub fn new(gpus: GpuMonitor, holdings: Arc<Mutex<NodeUsage>>, exports_readings: bool) -> Self {
         Self { gpus, holdings, exports_readings }
     }
 
     /// Returns the GPUs, each with its holders.
     fn devices(&self) -> Vec<Device> {
-        let mut devices = self.gpus.now();
+        let mut devices = self.gpus.devices();
         let holdings = lock(&self.holdings);
-        devices.iter_mut().for_each(|device| holdings.describe(device));
+        devices.iter_mut().for_each(|device| holdings.fill_in_holders(device));
         devices
     }
 
@@ -76,8 +74,12 @@ impl Hardware {
         lock(&self.holdings).history.json()
     }
 
-    pub fn inventory(&self) -> Inventory {
-        Inventory { gpus: self.devices(), driver: self.gpus.driver(), faults: self.gpus.faults() }
+    pub fn inventory(&self) -> GpuInventory {
+        GpuInventory {
+            gpus: self.devices(),
+            driver: self.gpus.driver(),
+            faults: self.gpus.faults(),
+        }
     }
 
     pub fn points(&self) -> Vec<Point> {
@@ -136,11 +138,11 @@ impl<'a> GpuPoints<'a> {
     fn status(&mut self, device: &Device) {
         let is_out_of_spare_rows = device.readings.remapped_rows.is_some_and(|rows| rows.failed);
         let current = match device.state {
-            State::Ok if is_out_of_spare_rows => "predicted_failure",
-            State::Ok => "ok",
-            State::Unresponsive => "degraded",
-            State::Lost => "failed",
-            State::Released | State::Unknown => return,
+            DeviceState::Ok if is_out_of_spare_rows => "predicted_failure",
+            DeviceState::Ok => "ok",
+            DeviceState::Unresponsive => "degraded",
+            DeviceState::Lost => "failed",
+            DeviceState::Released | DeviceState::Unknown => return,
         };
         for state in ["ok", "predicted_failure", "degraded", "failed"] {
             self.add(STATUS, &[("hw.state", state)], Some(f64::from(state == current)));

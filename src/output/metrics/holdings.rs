@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::definitions::{Kind, Metric, Point, declare};
+use super::definitions::{Metric, MetricKind, Point, declare};
 use crate::model::gpu::device::Device;
-use crate::model::gpu::tenancy::{Alert, HolderKind, Tenancy, Usage};
+use crate::model::gpu::tenancy::{Availability, GpuAlert, HolderKind, Tenancy};
 use crate::model::node::history::History;
 use crate::model::node::replica::Replica;
-use crate::output::attributes::{Labels, chosen};
+use crate::output::attributes::{Labels, merge_tags};
 use crate::util::time::Time;
 
 /// Beyond this many series of GPU time, a new holder is counted under its namespace alone. The room
@@ -43,29 +43,26 @@ struct GpuTotals {
 /// After each sample, the thread that attributes GPUs calls `add_gpu_time` for every GPU, and then
 /// `publish`. The outputs read it through `GpuFeed`. They share it behind one mutex.
 #[derive(Default)]
-// RENAME: NodeUsage
-pub struct Holdings {
+pub struct NodeUsage {
     pub history: History,
     node: Option<String>,
     /// By `Device::id`.
     tenancies: BTreeMap<String, Tenancy>,
     /// By state, and by the holder's namespace and labels.
-    totals: BTreeMap<(Usage, Labels), GpuTotals>,
+    totals: BTreeMap<(Availability, Labels), GpuTotals>,
     replicas: Vec<Replica>,
 }
 
-impl Holdings {
-    // RENAME: new
-    pub fn of_node(node: Option<String>) -> Self {
+impl NodeUsage {
+    pub fn new(node: Option<String>) -> Self {
         Self { node, ..Self::default() }
     }
 
     /// Adds one GPU's last `seconds` and `joules` to the totals. Each holder gets its share, and
     /// the rest counts as free.
-    // RENAME: add_gpu_time
-    pub fn spend(&mut self, tenancy: &Tenancy, seconds: f64, joules: Option<f64>) {
+    pub fn add_gpu_time(&mut self, tenancy: &Tenancy, seconds: f64, joules: Option<f64>) {
         // Every state has a series from the start, even at 0.
-        for usage in [Usage::Held, Usage::Free, Usage::Unavailable] {
+        for usage in [Availability::Held, Availability::Free, Availability::Unavailable] {
             self.totals.entry((usage, Labels::new())).or_default();
         }
         let mut add = |usage, holder_labels: Labels, share: f64| {
@@ -76,14 +73,14 @@ impl Holdings {
                 *totals.joules.get_or_insert(0.0) += share * joules;
             }
         };
-        if tenancy.usage == Some(Usage::Unavailable) {
-            return add(Usage::Unavailable, Labels::new(), 1.0);
+        if tenancy.usage == Some(Availability::Unavailable) {
+            return add(Availability::Unavailable, Labels::new(), 1.0);
         }
         let mut free_share = 1.0;
         for holder in &tenancy.holders {
             let namespace = holder.namespace.clone().map(|name| (NAMESPACE.to_owned(), name));
             add(
-                Usage::Held,
+                Availability::Held,
                 namespace.into_iter().chain(holder.labels.clone()).collect(),
                 holder.share,
             );
@@ -91,12 +88,12 @@ impl Holdings {
         }
         // Anything smaller is a rounding error.
         if free_share > 1e-9 {
-            add(Usage::Free, Labels::new(), free_share);
+            add(Availability::Free, Labels::new(), free_share);
         }
     }
 
     /// Returns the key in `totals` for a holder, with as many of its labels as there is room for.
-    fn totals_key(&self, usage: Usage, labels: Labels) -> (Usage, Labels) {
+    fn totals_key(&self, usage: Availability, labels: Labels) -> (Availability, Labels) {
         let mut key = (usage, labels);
         if self.totals.contains_key(&key) {
             return key;
@@ -124,8 +121,7 @@ impl Holdings {
     }
 
     /// Fills in who holds a device and its MIG instances.
-    // RENAME: fill_in_holders
-    pub fn describe(&self, device: &mut Device) {
+    pub fn fill_in_holders(&self, device: &mut Device) {
         device.tenancy = self.tenancies.get(&device.id()).cloned().unwrap_or_default();
         for instance in &mut device.readings.mig_instances {
             let holders = device.tenancy.holders.iter();
@@ -145,9 +141,9 @@ impl Holdings {
         };
         for ((usage, holder_labels), totals) in &self.totals {
             let state = match usage {
-                Usage::Held => "held",
-                Usage::Free => "free",
-                Usage::Unavailable => "unavailable",
+                Availability::Held => "held",
+                Availability::Free => "free",
+                Availability::Unavailable => "unavailable",
             };
             let labels =
                 [self.labels(&[("goodput.gpu.state", Some(state))]), holder_labels.clone()]
@@ -156,8 +152,9 @@ impl Holdings {
             add(ENERGY, &labels, totals.joules);
         }
         for (id, tenancy) in &self.tenancies {
-            let is_idle = tenancy.alerts.iter().any(|alert| alert.name == Alert::IDLE);
-            let labels = self.labels(&[("hw.id", Some(id)), ("goodput.alert", Some(Alert::IDLE))]);
+            let is_idle = tenancy.alerts.iter().any(|alert| alert.name == GpuAlert::IDLE);
+            let labels =
+                self.labels(&[("hw.id", Some(id)), ("goodput.alert", Some(GpuAlert::IDLE))]);
             add(ALERT, &labels, Some(is_idle.into()));
             self.owners(id, tenancy).iter().for_each(|labels| add(OWNER, labels, Some(1.0)));
         }
@@ -204,13 +201,12 @@ impl Holdings {
 
 /// Adds the operator's tags to the node's totals, so that they can be grouped like jobs. A tag may
 /// replace the only label in which two totals differ, and those are then added up.
-// RENAME: apply_tags
-pub fn tagged(points: Vec<Point>, tags: &BTreeMap<String, String>) -> Vec<Point> {
+pub fn apply_tags(points: Vec<Point>, tags: &BTreeMap<String, String>) -> Vec<Point> {
     let (totals, mut points): (Vec<_>, Vec<_>) =
         points.into_iter().partition(|point| [GPU_TIME, ENERGY].contains(&point.metric));
     let mut sums = BTreeMap::new();
     for total in totals {
-        let labels = chosen(&total.labels.into_iter().collect(), tags);
+        let labels = merge_tags(&total.labels.into_iter().collect(), tags);
         *sums.entry((total.metric, labels)).or_insert(0.0) += total.value;
     }
     let point = |((metric, labels), value)| Point { metric, labels, value, start: None };
@@ -221,7 +217,7 @@ pub fn tagged(points: Vec<Point>, tags: &BTreeMap<String, String>) -> Vec<Point>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::gpu::tenancy::Holder;
+    use crate::model::gpu::tenancy::GpuHolder;
 
     #[test]
     fn the_manual_lists_every_metric() {
@@ -234,27 +230,27 @@ mod tests {
     #[test]
     fn a_tag_that_hides_the_holders_label_leaves_one_series_with_all_the_time() {
         let team = |name: &str| BTreeMap::from([("team".to_owned(), name.to_owned())]);
-        let holder = |name| Holder { labels: team(name), share: 0.5, ..Holder::default() };
-        let (mut holdings, holders) = (Holdings::default(), vec![holder("a"), holder("b")]);
-        holdings.spend(&Tenancy { holders, ..Tenancy::default() }, 4.0, None);
-        let points = tagged(holdings.points(), &team("all"));
+        let holder = |name| GpuHolder { labels: team(name), share: 0.5, ..GpuHolder::default() };
+        let (mut holdings, holders) = (NodeUsage::default(), vec![holder("a"), holder("b")]);
+        holdings.add_gpu_time(&Tenancy { holders, ..Tenancy::default() }, 4.0, None);
+        let points = apply_tags(holdings.points(), &team("all"));
         assert_eq!(points.iter().map(|point| point.value).collect::<Vec<_>>(), [0.0, 4.0, 0.0]);
         assert!(points.iter().all(|point| point.labels[1..] == Vec::from_iter(team("all"))));
     }
 
     #[test]
     fn a_namespace_with_many_labels_leaves_room_for_other_namespaces() {
-        let mut holdings = Holdings::default();
+        let mut holdings = NodeUsage::default();
         let runs = (0..1000).map(|run| ("a", run)).chain([("z", 0)]);
         for (namespace, run) in runs {
             let labels = BTreeMap::from([("run".to_owned(), run.to_string())]);
             let namespace = Some(namespace.to_owned());
-            let holders = vec![Holder { namespace, labels, share: 1.0, ..Holder::default() }];
-            holdings.spend(&Tenancy { holders, ..Tenancy::default() }, 1.0, None);
+            let holders = vec![GpuHolder { namespace, labels, share: 1.0, ..GpuHolder::default() }];
+            holdings.add_gpu_time(&Tenancy { holders, ..Tenancy::default() }, 1.0, None);
         }
         let seconds = |labels: &[(&str, &str)]| {
             let labels = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
-            holdings.totals[&(Usage::Held, labels.collect())].seconds
+            holdings.totals[&(Availability::Held, labels.collect())].seconds
         };
         assert_eq!(seconds(&[(NAMESPACE, "z"), ("run", "0")]), 1.0);
         assert_eq!((seconds(&[(NAMESPACE, "a")]), seconds(&[])), (900.0, 0.0));
@@ -262,11 +258,11 @@ mod tests {
 
     #[test]
     fn no_time_or_energy_is_lost_beyond_the_limit_on_namespaces() {
-        let mut holdings = Holdings::default();
+        let mut holdings = NodeUsage::default();
         for number in 0..1000 {
             let namespace = Some(number.to_string());
-            let holders = vec![Holder { namespace, share: 0.25, ..Holder::default() }];
-            holdings.spend(&Tenancy { holders, ..Tenancy::default() }, 4.0, Some(8.0));
+            let holders = vec![GpuHolder { namespace, share: 0.25, ..GpuHolder::default() }];
+            holdings.add_gpu_time(&Tenancy { holders, ..Tenancy::default() }, 4.0, Some(8.0));
         }
         let total = |metric| -> f64 {
             holdings
@@ -277,7 +273,7 @@ mod tests {
                 .sum()
         };
         assert_eq!((total(GPU_TIME), total(ENERGY)), (4000.0, 8000.0));
-        assert_eq!(holdings.totals[&(Usage::Free, Labels::new())].seconds, 3000.0);
+        assert_eq!(holdings.totals[&(Availability::Free, Labels::new())].seconds, 3000.0);
         assert_eq!(holdings.totals.len(), MAX_NAMESPACES);
     }
 }

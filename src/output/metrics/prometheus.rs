@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use super::definitions::{Kind, Metric, Point};
+use super::definitions::{Metric, MetricKind, Point};
 use crate::util::labels::prometheus_name;
 
 /// Returns a metric's name in Prometheus, with the suffixes for its unit and kind.
@@ -19,13 +19,13 @@ fn metric_name(metric: &Metric) -> String {
         "Hz" => "_hertz",
         "J" => "_joules",
         "W" => "_watts",
-        "1" if metric.kind == Kind::Gauge => "_ratio",
+        "1" if metric.kind == MetricKind::Gauge => "_ratio",
         _ => "",
     };
     if !full_name.ends_with(unit) {
         full_name += unit;
     }
-    full_name + if metric.kind == Kind::Counter { "_total" } else { "" }
+    full_name + if metric.kind == MetricKind::Counter { "_total" } else { "" }
 }
 
 /// Returns the body of a scrape.
@@ -35,7 +35,7 @@ pub fn text(mut points: Vec<Point>) -> String {
     for family in points.chunk_by(|a, b| a.metric == b.metric) {
         let (metric, full_name) = (family[0].metric, metric_name(family[0].metric));
         // A `Sum` may fall, which Prometheus would take for a counter's reset.
-        let kind = if metric.kind == Kind::Counter { "counter" } else { "gauge" };
+        let kind = if metric.kind == MetricKind::Counter { "counter" } else { "gauge" };
         _ = writeln!(out, "# HELP {full_name} {}\n# TYPE {full_name} {kind}", metric.help);
         for point in family {
             let escape =

@@ -19,8 +19,8 @@ use prost::Message;
 use super::resource::{Resources, attribute};
 use super::span_data::{scope, to_span_data};
 use crate::model::snapshot::AccountedJob;
-use crate::output::attributes::identity;
-use crate::output::metrics::definitions::{Kind, Metric, Point};
+use crate::output::attributes::job_attributes;
+use crate::output::metrics::definitions::{Metric, MetricKind, Point};
 use crate::output::traces::spans::Span;
 use crate::util::time::Time;
 
@@ -70,7 +70,7 @@ impl ExportItems for SpanItems<'_> {
 
     fn encode(&self, index: usize) -> Self::Item {
         let (job, span) = &self.due[index];
-        to_span_data(span, job, &identity(job, self.tags)).into()
+        to_span_data(span, job, &job_attributes(job, self.tags)).into()
     }
 
     fn request(&self, batch: Vec<(usize, Self::Item)>) -> Self::Request {
@@ -123,7 +123,7 @@ impl ExportItems for PointItems<'_> {
     fn encode(&self, index: usize) -> Self::Item {
         let (point, _) = self.get(index);
         let nanoseconds = |at: Time| ((at * 1e6).round() as u64).saturating_mul(1000);
-        let start = if point.metric.kind == Kind::Gauge { None } else { point.start };
+        let start = if point.metric.kind == MetricKind::Gauge { None } else { point.start };
         let labels = point.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let labels = labels.chain(self.resources.added_labels(point));
         NumberDataPoint {
@@ -153,11 +153,11 @@ impl ExportItems for PointItems<'_> {
 
 fn encode_metric((metric, data_points): (&Metric, Vec<NumberDataPoint>)) -> wire::Metric {
     let data = match metric.kind {
-        Kind::Gauge => Data::Gauge(wire::Gauge { data_points }),
-        Kind::Sum | Kind::Counter => Data::Sum(wire::Sum {
+        MetricKind::Gauge => Data::Gauge(wire::Gauge { data_points }),
+        MetricKind::Sum | MetricKind::Counter => Data::Sum(wire::Sum {
             data_points,
             aggregation_temporality: AggregationTemporality::Cumulative.into(),
-            is_monotonic: metric.kind == Kind::Counter,
+            is_monotonic: metric.kind == MetricKind::Counter,
         }),
     };
     wire::Metric {

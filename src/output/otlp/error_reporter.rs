@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::{info, warn};
 
-use super::reply::{Failure, FailureKind, PartialSuccess};
+use super::reply::{ExportFailure, ExportFailureKind, PartialSuccess};
 use super::settings::ExporterSettings;
-use crate::model::redact::{Form, mask_bytes};
+use crate::model::redact::{TextForm, mask_bytes};
 use crate::platform::health::ExportCounts;
 
 /// Shorter words in a header value, such as `Bearer` or a tenant's number, are not treated as
@@ -66,10 +66,10 @@ impl ErrorReporter {
     }
 
     /// Records that the `count` items of a failed request will not be sent again.
-    pub fn record_dropped(&mut self, failure: &Failure, count: usize) {
+    pub fn record_dropped(&mut self, failure: &ExportFailure, count: usize) {
         self.counts.rejected.fetch_add(count as u64, Relaxed);
         let remedy = match failure.kind {
-            FailureKind::Unexplained => {
+            ExportFailureKind::Unexplained => {
                 "dropping one job's data, because the collector keeps failing on it and accepts other data. Check the collector's log"
             }
             _ => {
@@ -80,13 +80,15 @@ impl ErrorReporter {
     }
 
     /// Records that a failed request's items are left for a later export.
-    pub fn record_postponed(&mut self, failure: &Failure) {
+    pub fn record_postponed(&mut self, failure: &ExportFailure) {
         let remedy = match failure.kind {
-            FailureKind::Retryable(_) => "retrying. Check the collector and OTEL_EXPORTER_OTLP_*",
-            FailureKind::Misconfigured => {
+            ExportFailureKind::Retryable(_) => {
+                "retrying. Check the collector and OTEL_EXPORTER_OTLP_*"
+            }
+            ExportFailureKind::Misconfigured => {
                 "trying again at each export. Check the collector and the endpoint, protocol, headers and certificates in OTEL_EXPORTER_OTLP_*"
             }
-            FailureKind::NotOtlp => {
+            ExportFailureKind::NotOtlp => {
                 "trying again at each export. Check the endpoint in OTEL_EXPORTER_OTLP_*, and whether a proxy in front of the collector wants a login"
             }
             _ => "trying again at each export. Check the collector's log",
@@ -107,7 +109,7 @@ impl ErrorReporter {
         }
     }
 
-    fn record_failure(&mut self, failure: &Failure, remedy: &str) {
+    fn record_failure(&mut self, failure: &ExportFailure, remedy: &str) {
         if !std::mem::replace(&mut self.is_failing, true) {
             self.counts.failures.fetch_add(1, Relaxed);
         }
@@ -127,6 +129,6 @@ impl ErrorReporter {
     /// Returns a server's text without secrets or control characters.
     pub fn redact(&self, text: &str) -> String {
         let mask = |text: String, secret: &String| text.replace(secret, "***");
-        mask_bytes(Form::Value, self.secrets.iter().fold(text.to_owned(), mask).as_bytes())
+        mask_bytes(TextForm::Value, self.secrets.iter().fold(text.to_owned(), mask).as_bytes())
     }
 }

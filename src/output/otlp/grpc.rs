@@ -14,7 +14,8 @@ use tonic_types::StatusExt;
 
 use super::Signal;
 use super::reply::{
-    ExportResponse, Failure, FailureKind, FailureStatus, MAX_RESPONSE_BYTES, PartialSuccess, Reply,
+    ExportFailure, ExportFailureKind, ExportResponse, FailureStatus, MAX_RESPONSE_BYTES,
+    PartialSuccess, Reply,
 };
 use super::settings::{ExporterSettings, USER_AGENT};
 
@@ -72,10 +73,10 @@ impl GrpcClient {
         let channel = self.channel.take().unwrap_or_else(|| self.endpoint.connect_lazy());
         let outcome = self.call(channel.clone(), request).await;
         if let Some(error) = outcome.as_ref().err().and_then(Status::source) {
-            return Err(Failure::from_connection_error(error));
+            return Err(ExportFailure::from_connection_error(error));
         }
         self.channel = Some(channel);
-        outcome.map_err(|status| Failure {
+        outcome.map_err(|status| ExportFailure {
             kind: classify(&status),
             status: FailureStatus::Grpc(status.code()),
             detail: status.message().to_owned(),
@@ -124,26 +125,28 @@ fn tls_config(settings: &ExporterSettings) -> ClientTlsConfig {
 }
 
 /// Classifies an error by the table in the OTLP specification.
-fn classify(status: &Status) -> FailureKind {
+fn classify(status: &Status) -> ExportFailureKind {
     let retry = status.get_details_retry_info().map(|info| info.retry_delay.unwrap_or_default());
     match status.code() {
-        Code::Internal | Code::Unknown if is_not_grpc(status) => FailureKind::NotOtlp,
+        Code::Internal | Code::Unknown if is_not_grpc(status) => ExportFailureKind::NotOtlp,
         Code::ResourceExhausted | Code::OutOfRange if retry.is_none() && is_about_size(status) => {
-            FailureKind::TooLarge
+            ExportFailureKind::TooLarge
         }
-        Code::ResourceExhausted => retry.map_or(FailureKind::Misconfigured, FailureKind::Retryable),
+        Code::ResourceExhausted => {
+            retry.map_or(ExportFailureKind::Misconfigured, ExportFailureKind::Retryable)
+        }
         Code::Cancelled
         | Code::DeadlineExceeded
         | Code::Aborted
         | Code::OutOfRange
         | Code::Unavailable
-        | Code::DataLoss => FailureKind::Retryable(retry.unwrap_or_default()),
-        Code::InvalidArgument | Code::AlreadyExists => FailureKind::InvalidData,
+        | Code::DataLoss => ExportFailureKind::Retryable(retry.unwrap_or_default()),
+        Code::InvalidArgument | Code::AlreadyExists => ExportFailureKind::InvalidData,
         Code::Unauthenticated | Code::PermissionDenied | Code::Unimplemented | Code::NotFound => {
-            FailureKind::Misconfigured
+            ExportFailureKind::Misconfigured
         }
         Code::Ok | Code::Unknown | Code::Internal | Code::FailedPrecondition => {
-            FailureKind::Unexplained
+            ExportFailureKind::Unexplained
         }
     }
 }

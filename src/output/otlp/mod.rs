@@ -43,12 +43,12 @@ use super::traces::outbox::MIN_STABLE_SECS;
 use crate::util::sync::lock;
 use crate::util::{runtime, time};
 use encode::{PointItems, SpanItems};
-pub use preflight::{Preflight, Verdict};
+pub use preflight::{Preflight, PreflightVerdict};
 pub use resource::AgentIdentity;
 use resource::Resources;
 use schedule::{ExportSchedule, ExportTurn, FINAL_EXPORT_TIMEOUT, NextExport};
 use sender::Sender;
-use settings::Intervals;
+use settings::ExportIntervals;
 
 /// A kind of telemetry, in OTLP's terms.
 #[derive(Clone, Copy)]
@@ -67,32 +67,30 @@ impl Signal {
 }
 
 /// The exporters that the environment turns on, each with its interval. They are not running yet.
-// RENAME: OtlpExporters
-pub struct Otlp {
+pub struct OtlpExporters {
     metrics: Option<(MetricExporter, Duration)>,
     spans: Option<(SpanExporter, Duration)>,
 }
 
 /// A handle to the running exporters. The agent calls `flush` when it stops.
-// RENAME: RunningExporters
-pub struct Exports {
+pub struct RunningExporters {
     stop: watch::Sender<()>,
     tasks: JoinSet<()>,
 }
 
-impl Otlp {
+impl OtlpExporters {
     /// Reads the `OTEL_*` variables, and tells the feed which signals are on. Fails if a variable
     /// is invalid.
     pub fn from_env(feed: Arc<Feed>, agent: &AgentIdentity) -> Result<Self> {
-        let intervals = Intervals::from_env()?;
+        let intervals = ExportIntervals::from_env()?;
         let metrics = Sender::from_env(Signal::Metrics, &feed.health.metric_exports)?;
         let spans = Sender::from_env(Signal::Traces, &feed.health.span_exports)?;
         if metrics.is_none() && spans.is_none() {
             info!("OTLP is off; set OTEL_EXPORTER_OTLP_ENDPOINT to turn it on");
             return Ok(Self { metrics: None, spans: None });
         }
-        lock(&feed.exported.series).is_pushed = metrics.is_some();
-        lock(&feed.exported.outbox).is_in_use = spans.is_some();
+        lock(&feed.export_tracker.series).is_pushed = metrics.is_some();
+        lock(&feed.export_tracker.outbox).is_in_use = spans.is_some();
         let resources = Resources::from_env(agent)?;
         let metrics = metrics.map(|sender| {
             let (feed, resources) = (feed.clone(), resources.clone());
@@ -103,10 +101,10 @@ impl Otlp {
     }
 
     /// Starts the thread `exports`, unless both signals are off.
-    pub fn start(self) -> Result<Exports> {
+    pub fn start(self) -> Result<RunningExporters> {
         let (stop, mut tasks) = (watch::Sender::new(()), JoinSet::new());
         if self.metrics.is_none() && self.spans.is_none() {
-            return Ok(Exports { stop, tasks });
+            return Ok(RunningExporters { stop, tasks });
         }
         // Each signal may need a blocking thread, to look up its collector's name.
         let runtime = runtime::start_on_new_thread("exports", 2)?;
@@ -118,7 +116,7 @@ impl Otlp {
             let schedule = ExportSchedule::new(Signal::Traces, interval, stop.subscribe());
             tasks.spawn_on(exporter.run(schedule), &runtime);
         }
-        Ok(Exports { stop, tasks })
+        Ok(RunningExporters { stop, tasks })
     }
 }
 
@@ -128,7 +126,7 @@ fn freshness_for(turn: ExportTurn) -> Freshness {
     if turn == ExportTurn::Final { Freshness::Exact } else { Freshness::Recent }
 }
 
-impl Exports {
+impl RunningExporters {
     /// Exports once more, with every span that has ended, and waits up to `FINAL_EXPORT_TIMEOUT`.
     pub async fn flush(self) {
         self.stop.send_replace(());
@@ -155,15 +153,15 @@ impl SpanExporter {
     async fn export(&mut self, turn: ExportTurn) -> NextExport {
         let snapshot = self.feed.snapshots.get(freshness_for(turn)).await;
         let stable_secs = if turn == ExportTurn::Final { 0.0 } else { MIN_STABLE_SECS };
-        let due = lock(&self.feed.exported.outbox).due(&snapshot, time::now(), stable_secs);
+        let due = lock(&self.feed.export_tracker.outbox).due(&snapshot, time::now(), stable_secs);
         let spans = SpanItems { due: &due, tags: &self.feed.tags, resource: &self.resources.spans };
         let mark_sent = |done: &[usize]| {
-            let mut outbox = lock(&self.feed.exported.outbox);
+            let mut outbox = lock(&self.feed.export_tracker.outbox);
             for &index in done {
                 let (job, span) = &due[index];
                 outbox.mark_sent(job, span);
             }
-            self.feed.jobs.marks_moved();
+            self.feed.jobs.export_progress_changed();
         };
         self.sender.send(&spans, mark_sent).await
     }
@@ -186,7 +184,7 @@ impl MetricExporter {
     async fn export(&mut self, turn: ExportTurn) -> NextExport {
         let snapshot = self.feed.snapshots.get(freshness_for(turn)).await;
         let points = PointItems {
-            job_points: self.feed.points_of(&snapshot),
+            job_points: self.feed.job_points(&snapshot),
             agent_points: self.feed.node_points(),
             resources: &self.resources,
             now: time::now(),
@@ -199,8 +197,8 @@ impl MetricExporter {
         let next = self.sender.send(&points, count_done).await;
         if done_job_points == job_point_count {
             debug!(points = job_point_count, "every job point was accepted or dropped");
-            if lock(&self.feed.exported.series).mark_delivered(&snapshot, points.now) {
-                self.feed.jobs.marks_moved();
+            if lock(&self.feed.export_tracker.series).mark_delivered(&snapshot, points.now) {
+                self.feed.jobs.export_progress_changed();
             }
         }
         next

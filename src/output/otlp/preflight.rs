@@ -11,9 +11,9 @@ use tonic::Code;
 use super::Signal;
 
 use super::error_reporter::ErrorReporter;
-use super::reply::{Failure, FailureKind, FailureStatus};
+use super::reply::{ExportFailure, ExportFailureKind, FailureStatus};
 use super::resource::{AgentIdentity, Resources};
-use super::settings::{ExporterSettings, Intervals, Protocol};
+use super::settings::{ExportIntervals, ExporterSettings, Protocol};
 use super::transport::Transport;
 
 use crate::util::time::{self, Time};
@@ -25,25 +25,20 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Preflight {
     /// The endpoint and the protocol.
     pub target: String,
-    pub verdict: Verdict,
+    pub verdict: PreflightVerdict,
     /// The error, or the collector's warning.
-    // RENAME: message
-    pub words: String,
+    pub message: String,
     /// The response's `Date` header, with the local times at which the request left and the
     /// response came.
     pub date: Option<(SystemTime, [Time; 2])>,
 }
 
-// RENAME: PreflightVerdict
-pub enum Verdict {
-    // RENAME: Accepted
-    Taken,
+pub enum PreflightVerdict {
+    Accepted,
     /// The server answered, but the answer does not show whether it would accept a real export.
-    // RENAME: Inconclusive
-    Doubtful,
+    Inconclusive,
     /// The server accepts the export over this other protocol.
-    // RENAME: WrongProtocol
-    Wants(&'static str),
+    WrongProtocol(&'static str),
     Unreachable,
     BadTls,
     Unauthorized,
@@ -58,14 +53,13 @@ pub enum Verdict {
 impl Preflight {
     /// Tests metrics and traces, in that order. A signal that is off gives `None`, and invalid
     /// settings give an error.
-    // RENAME: run_for_both_signals
-    pub async fn of_both_signals() -> [Result<Option<Self>>; 2] {
+    pub async fn run_for_both_signals() -> [Result<Option<Self>>; 2] {
         tokio::join!(Self::run(Signal::Metrics), Self::run(Signal::Traces)).into()
     }
 
     async fn run(signal: Signal) -> Result<Option<Self>> {
         // The agent would refuse to start with invalid intervals or resource attributes.
-        Intervals::from_env()?;
+        ExportIntervals::from_env()?;
         let Some(mut settings) = ExporterSettings::from_env(signal)? else { return Ok(None) };
         Resources::from_env(&AgentIdentity::default())?;
         settings.timeout = settings.timeout.min(MAX_TIMEOUT);
@@ -76,45 +70,49 @@ impl Preflight {
         let date = transport.date().map(|date| (date, [sent_at, time::now()]));
         let errors = ErrorReporter::new(&settings, Arc::default());
         let (verdict, words) = match reply {
-            Ok(partial) if partial.message.is_empty() => (Verdict::Taken, String::new()),
-            Ok(partial) => (Verdict::Doubtful, String::from_utf8_lossy(&partial.message).into()),
+            Ok(partial) if partial.message.is_empty() => {
+                (PreflightVerdict::Accepted, String::new())
+            }
+            Ok(partial) => {
+                (PreflightVerdict::Inconclusive, String::from_utf8_lossy(&partial.message).into())
+            }
             Err(failure) => {
                 let verdict = try_other_protocol(settings).await.unwrap_or(classify(&failure));
                 let colon = if failure.detail.is_empty() { "" } else { ": " };
                 (verdict, format!("{}{colon}{}", failure.status, failure.detail))
             }
         };
-        Ok(Some(Self { target, verdict, words: errors.redact(&words), date }))
+        Ok(Some(Self { target, verdict, message: errors.redact(&words), date }))
     }
 }
 
-fn classify(failure: &Failure) -> Verdict {
+fn classify(failure: &ExportFailure) -> PreflightVerdict {
     use FailureStatus::{ConnectionFailed, Grpc, Http, Timeout, TlsFailed};
 
     match failure.status {
-        _ if failure.kind == FailureKind::NotOtlp => Verdict::NotOtlp,
-        TlsFailed => Verdict::BadTls,
-        Timeout | ConnectionFailed => Verdict::Unreachable,
+        _ if failure.kind == ExportFailureKind::NotOtlp => PreflightVerdict::NotOtlp,
+        TlsFailed => PreflightVerdict::BadTls,
+        Timeout | ConnectionFailed => PreflightVerdict::Unreachable,
         // The endpoint needs `https://`. Only the server's text shows that, as in Go's "Client sent
         // an HTTP request to an HTTPS server."
-        _ if failure.detail.contains("HTTPS") => Verdict::Unreachable,
+        _ if failure.detail.contains("HTTPS") => PreflightVerdict::Unreachable,
         Http(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-        | Grpc(Code::Unauthenticated | Code::PermissionDenied) => Verdict::Unauthorized,
+        | Grpc(Code::Unauthenticated | Code::PermissionDenied) => PreflightVerdict::Unauthorized,
         Http(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED)
-        | Grpc(Code::Unimplemented | Code::NotFound) => Verdict::NoSuchSignal,
+        | Grpc(Code::Unimplemented | Code::NotFound) => PreflightVerdict::NoSuchSignal,
         // Some back ends reject an export for being empty.
-        _ if failure.kind == FailureKind::InvalidData => Verdict::Doubtful,
-        _ => Verdict::Refused,
+        _ if failure.kind == ExportFailureKind::InvalidData => PreflightVerdict::Inconclusive,
+        _ => PreflightVerdict::Refused,
     }
 }
 
 /// Returns a verdict if the endpoint accepts the other protocol. Ports 4317 (gRPC) and 4318 (HTTP)
 /// are easily mixed up.
-async fn try_other_protocol(mut settings: ExporterSettings) -> Option<Verdict> {
+async fn try_other_protocol(mut settings: ExporterSettings) -> Option<PreflightVerdict> {
     settings.protocol = match settings.protocol {
         Protocol::Grpc => Protocol::Http,
         Protocol::Http => Protocol::Grpc,
     };
     let reply = Transport::new(&settings).ok()?.send(()).await.ok()?;
-    reply.message.is_empty().then(|| Verdict::Wants(settings.protocol_name()))
+    reply.message.is_empty().then(|| PreflightVerdict::WrongProtocol(settings.protocol_name()))
 }

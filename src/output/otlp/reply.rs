@@ -10,7 +10,7 @@ use tonic::Code;
 /// The most bytes that are read of a response. A real one holds a count and a short message.
 pub const MAX_RESPONSE_BYTES: usize = 64 * 1024;
 
-pub type Reply = Result<PartialSuccess, Failure>;
+pub type Reply = Result<PartialSuccess, ExportFailure>;
 
 /// The collector's response to an export. The messages for metrics and traces differ only in their
 /// fields' names, so this type decodes both.
@@ -39,8 +39,8 @@ impl PartialSuccess {
 }
 
 /// A request that the collector did not accept.
-pub struct Failure {
-    pub kind: FailureKind,
+pub struct ExportFailure {
+    pub kind: ExportFailureKind,
     pub status: FailureStatus,
     /// An explanation. It may quote the server, so pass it through `ErrorReporter::redact` before
     /// showing it.
@@ -74,7 +74,7 @@ impl fmt::Display for FailureStatus {
 
 /// What a failure means for the request's items. `Sender` acts on this.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FailureKind {
+pub enum ExportFailureKind {
     /// OTLP defines the error as retryable. Holds the delay that the server asked for, or zero.
     Retryable(Duration),
     /// The request is too large for the server.
@@ -90,10 +90,10 @@ pub enum FailureKind {
     Unexplained,
 }
 
-impl Failure {
+impl ExportFailure {
     pub fn timeout(limit: Duration) -> Self {
         Self {
-            kind: FailureKind::Retryable(Duration::ZERO),
+            kind: ExportFailureKind::Retryable(Duration::ZERO),
             status: FailureStatus::Timeout,
             detail: format!("waited {} ms", limit.as_millis()),
         }
@@ -103,9 +103,9 @@ impl Failure {
     pub fn from_connection_error(error: &(dyn Error + 'static)) -> Self {
         let causes = || std::iter::successors(Some(error), |&error| cause(error));
         let (kind, status) = if causes().any(is_tls_error) {
-            (FailureKind::Misconfigured, FailureStatus::TlsFailed)
+            (ExportFailureKind::Misconfigured, FailureStatus::TlsFailed)
         } else {
-            (FailureKind::Retryable(Duration::ZERO), FailureStatus::ConnectionFailed)
+            (ExportFailureKind::Retryable(Duration::ZERO), FailureStatus::ConnectionFailed)
         };
         let detail = causes().last().unwrap_or(error).to_string();
         Self { kind, status, detail }

@@ -14,7 +14,7 @@ use opentelemetry_sdk::resource::{ResourceDetector, TelemetryResourceDetector};
 use super::settings::{pairs, variable};
 use crate::output::attributes::Labels;
 use crate::output::metrics::definitions::Point;
-use crate::util::labels::{attribute_name, prometheus_name};
+use crate::util::labels::{check_attribute_name, prometheus_name};
 
 /// Prefixes of the attributes that name one agent or its node.
 const NODE_PREFIXES: [&str; 7] = [
@@ -81,7 +81,7 @@ impl Resources {
         let (service, mut others): (BTreeMap<_, _>, BTreeMap<_, _>) =
             shared.clone().into_iter().partition(|(key, _)| SERVICE_KEYS.contains(&key.as_str()));
         others.retain(|key, _| {
-            !starts_with_any(key, &PER_AGENT_PREFIXES) && attribute_name(key).is_ok()
+            !starts_with_any(key, &PER_AGENT_PREFIXES) && check_attribute_name(key).is_ok()
         });
         for (key, default) in [
             ("host.name", agent.node.as_deref()),

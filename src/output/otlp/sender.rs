@@ -11,7 +11,7 @@ use tracing::info;
 use super::Signal;
 use super::encode::ExportItems;
 use super::error_reporter::ErrorReporter;
-use super::reply::FailureKind;
+use super::reply::ExportFailureKind;
 use super::schedule::NextExport;
 use super::settings::ExporterSettings;
 use super::transport::Transport;
@@ -77,7 +77,7 @@ impl Sender {
         let outcome = self.send_requests(items, on_done).await;
         self.errors.end_export(outcome.is_ok());
         match outcome {
-            Err(FailureKind::Retryable(delay)) => NextExport::Retry(delay),
+            Err(ExportFailureKind::Retryable(delay)) => NextExport::Retry(delay),
             _ => NextExport::AfterInterval,
         }
     }
@@ -87,7 +87,7 @@ impl Sender {
         &mut self,
         items: &impl ExportItems,
         mut on_done: impl FnMut(&[usize]),
-    ) -> Result<(), FailureKind> {
+    ) -> Result<(), ExportFailureKind> {
         let mut max_bytes = self.max_request_bytes;
         let mut has_accepted_request = false;
         let mut failing_jobs = BTreeMap::new();
@@ -106,14 +106,14 @@ impl Sender {
                         self.max_request_bytes = max_bytes;
                     }
                     Err(failure) => match failure.kind {
-                        FailureKind::TooLarge if indices.len() > 1 => {
+                        ExportFailureKind::TooLarge if indices.len() > 1 => {
                             max_bytes = batch.bytes / 2;
                             continue;
                         }
-                        FailureKind::TooLarge | FailureKind::InvalidData => {
+                        ExportFailureKind::TooLarge | ExportFailureKind::InvalidData => {
                             self.errors.record_dropped(&failure, indices.len());
                         }
-                        FailureKind::Unexplained => {
+                        ExportFailureKind::Unexplained => {
                             let job = items.job_key(indices[0]);
                             let failures = self.failing_jobs.get(&job).map_or(0, |failures| {
                                 failures.saturating_add(has_accepted_request.into())

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Signal;
-use crate::model::redact::{Form, mask_bytes};
+use crate::model::redact::{TextForm, mask_bytes};
 use crate::util::fixable::Fixable;
 
 pub const USER_AGENT: &str = concat!("goodput/", env!("CARGO_PKG_VERSION"));
@@ -15,7 +15,7 @@ pub const USER_AGENT: &str = concat!("goodput/", env!("CARGO_PKG_VERSION"));
 /// The settings for sending one signal.
 pub struct ExporterSettings {
     pub signal: Signal,
-    pub endpoint: EnvVar,
+    pub endpoint: SettingVariable,
     pub protocol: Protocol,
     pub headers: HeaderMap,
     pub is_gzipped: bool,
@@ -35,7 +35,7 @@ pub enum Protocol {
 }
 
 /// The environment variable that supplied a setting. Errors quote its name.
-pub struct EnvVar {
+pub struct SettingVariable {
     pub name: String,
     pub value: String,
     /// False for a variable of one signal, such as `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`.
@@ -43,12 +43,12 @@ pub struct EnvVar {
 }
 
 /// The time between two exports of each signal.
-pub struct Intervals {
+pub struct ExportIntervals {
     pub metrics: Duration,
     pub spans: Duration,
 }
 
-impl Intervals {
+impl ExportIntervals {
     pub fn from_env() -> Result<Self> {
         Ok(Self {
             metrics: milliseconds("OTEL_METRIC_EXPORT_INTERVAL", 60_000)?,
@@ -108,7 +108,7 @@ impl ExporterSettings {
         let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
         let rest = rest.split(['?', '#']).next().unwrap_or_default();
         let rest = rest.rsplit('@').next().unwrap_or_default();
-        mask_bytes(Form::Value, format!("{scheme}{rest}").as_bytes())
+        mask_bytes(TextForm::Value, format!("{scheme}{rest}").as_bytes())
     }
 
     /// Returns the message for a failure to set up TLS, which names the variables to check.
@@ -162,18 +162,18 @@ pub fn pairs(name: &str, list: &str) -> Result<Vec<(String, String)>> {
 }
 
 /// Returns the signal's variable for a setting, or else the variable for all signals.
-fn signal_variable(signal: Signal, setting: &str) -> Option<EnvVar> {
+fn signal_variable(signal: Signal, setting: &str) -> Option<SettingVariable> {
     let signal_name = format!("OTEL_EXPORTER_OTLP_{}_{setting}", signal.name().to_uppercase());
     [(signal_name, false), (format!("OTEL_EXPORTER_OTLP_{setting}"), true)].into_iter().find_map(
         |(name, is_for_all_signals)| {
-            variable(&name).map(|value| EnvVar { name, value, is_for_all_signals })
+            variable(&name).map(|value| SettingVariable { name, value, is_for_all_signals })
         },
     )
 }
 
 /// Returns the choice that the variable names, or `None` if it is unset.
-fn choose<T>(var: Option<EnvVar>, choices: [(&str, T); 2]) -> Result<Option<T>> {
-    let Some(EnvVar { name, value, .. }) = var else { return Ok(None) };
+fn choose<T>(var: Option<SettingVariable>, choices: [(&str, T); 2]) -> Result<Option<T>> {
+    let Some(SettingVariable { name, value, .. }) = var else { return Ok(None) };
     let (one, other) = (choices[0].0, choices[1].0);
     match choices.into_iter().find(|(word, _)| value.eq_ignore_ascii_case(word)) {
         Some((_, choice)) => Ok(Some(choice)),
@@ -183,7 +183,7 @@ fn choose<T>(var: Option<EnvVar>, choices: [(&str, T); 2]) -> Result<Option<T>> 
     }
 }
 
-fn headers(EnvVar { name, value: list, .. }: EnvVar) -> Result<HeaderMap> {
+fn headers(SettingVariable { name, value: list, .. }: SettingVariable) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for ((key, value), position) in pairs(&name, &list)?.into_iter().zip(1..) {
         let (Ok(key), Ok(mut value)) = (HeaderName::try_from(key), HeaderValue::try_from(value))
@@ -202,7 +202,7 @@ fn headers(EnvVar { name, value: list, .. }: EnvVar) -> Result<HeaderMap> {
 }
 
 /// Reads the PEM file that the variable names.
-fn pem(EnvVar { name, value: path, .. }: EnvVar) -> Result<Vec<u8>> {
+fn pem(SettingVariable { name, value: path, .. }: SettingVariable) -> Result<Vec<u8>> {
     if path.contains("-----BEGIN ") {
         bail!(Fixable::new(
             format!("{name} holds the PEM text itself"),

@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::grpc::GrpcClient;
 use super::http::HttpClient;
-use super::reply::{Failure, Reply};
+use super::reply::{ExportFailure, Reply};
 use super::settings::{ExporterSettings, Protocol};
 
 pub struct Transport {
@@ -52,6 +52,6 @@ impl Transport {
             }
         };
         let reply = tokio::time::timeout(self.timeout, reply).await;
-        reply.unwrap_or_else(|_| Err(Failure::timeout(self.timeout)))
+        reply.unwrap_or_else(|_| Err(ExportFailure::timeout(self.timeout)))
     }
 }

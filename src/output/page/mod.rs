@@ -13,9 +13,9 @@ use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA256, digest};
 
-use super::file::{Kind, OutputFile};
-use super::query::Selection;
-use crate::model::snapshot::{By, JobList, Rollup};
+use super::file::{OutputFile, OutputKind};
+use super::query::QueryResult;
+use crate::model::snapshot::{GroupBy, JobList, Rollup};
 
 macro_rules! include_all {
     ($($file:literal),*) => { concat!($(include_str!($file)),*) };
@@ -81,7 +81,7 @@ pub async fn serve() -> impl IntoResponse {
 }
 
 /// Returns the page with `selection` embedded as JSON.
-fn report(selection: &Selection) -> Result<String> {
+fn report(selection: &QueryResult) -> Result<String> {
     // In JSON, `<` can only occur inside a string. Escaping it keeps log text from closing the
     // element.
     let json = serde_json::to_string(selection)?.replace('<', r"\u003c");
@@ -103,23 +103,26 @@ impl Destination {
         if path == Path::new("-") {
             return Ok(Self::Stdout);
         }
-        let file = OutputFile::new(path, Kind::HtmlReport, inputs)?;
+        let file = OutputFile::new(path, OutputKind::HtmlReport, inputs)?;
         if path.parent().is_some_and(|parent| !Path::new(".").join(parent).is_dir()) {
-            bail!("cannot write {}; give --html a file in a directory that exists", file.shown());
+            bail!(
+                "cannot write {}; give --html a file in a directory that exists",
+                file.printable_path()
+            );
         }
         Ok(Self::File(file))
     }
 }
 
 /// Writes the HTML report. The jobs must have their detail.
-pub fn write(snapshot: JobList, by: Option<By>, destination: &Destination) -> Result<()> {
-    let rollup = Some(Rollup::of(&snapshot.jobs, by.unwrap_or(By::Namespace)));
-    let report = report(&Selection { rollup, ..snapshot.into() })?;
+pub fn write(snapshot: JobList, by: Option<GroupBy>, destination: &Destination) -> Result<()> {
+    let rollup = Some(Rollup::new(&snapshot.jobs, by.unwrap_or(GroupBy::Namespace)));
+    let report = report(&QueryResult { rollup, ..snapshot.into() })?;
     match destination {
         Destination::Stdout => io::stdout().write_all(report.as_bytes())?,
         Destination::File(file) => {
             file.write(report.as_bytes())?;
-            eprintln!("goodput: wrote {}; open it in a browser", file.shown());
+            eprintln!("goodput: wrote {}; open it in a browser", file.printable_path());
         }
     }
     Ok(())

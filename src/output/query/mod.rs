@@ -15,7 +15,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger;
-use crate::model::snapshot::{AccountedJob, By, Job, JobList, Rollup, Snapshot, Status, Timestamp};
+use crate::model::snapshot::{
+    AccountedJob, GroupBy, Job, JobList, Rollup, Snapshot, Status, Timestamp,
+};
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 use moment::Moment;
@@ -23,8 +25,7 @@ pub use params::QueryParams;
 
 /// The period and the grouping that a user asked for. It displays as a URL's query.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
-// RENAME: JobQuery
-pub struct Scope {
+pub struct JobQuery {
     /// Count only the time from TIME on: 2026-03-01, 2026-03-01T10:00+01:00, or 7d for 7 days ago
     #[arg(long, value_name = "TIME")]
     pub since: Option<Moment>,
@@ -33,18 +34,17 @@ pub struct Scope {
     pub until: Option<Moment>,
     /// Group the jobs by namespace or by a label, and weight each group's figures by GPU time
     #[arg(long, value_name = "namespace|LABEL", value_parser = parse_by)]
-    pub by: Option<By>,
+    pub by: Option<GroupBy>,
 }
 
 /// The result of a query: the narrowed snapshot, with the period and the roll-up if they were asked
 /// for.
 #[derive(Debug, Serialize)]
-// RENAME: QueryResult
-pub struct Selection<S = JobList> {
+pub struct QueryResult<S = JobList> {
     #[serde(flatten)]
     pub snapshot: S,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub period: Option<Asked>,
+    pub period: Option<RequestedPeriod>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollup: Option<Rollup>,
 }
@@ -52,15 +52,14 @@ pub struct Selection<S = JobList> {
 /// The period that was asked for, as absolute times.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-// RENAME: RequestedPeriod
-pub struct Asked {
+pub struct RequestedPeriod {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     /// The names of the jobs that are left out because their logs have no dates.
     pub undated_jobs: Vec<String>,
 }
 
-impl From<JobList> for Selection {
+impl From<JobList> for QueryResult {
     fn from(snapshot: JobList) -> Self {
         Self { snapshot, period: None, rollup: None }
     }
@@ -76,12 +75,12 @@ fn without_figures(job: &Job) -> Job {
     job
 }
 
-fn parse_by(text: &str) -> Result<By, String> {
+fn parse_by(text: &str) -> Result<GroupBy, String> {
     let Ok(by) = printable(text.as_bytes()).parse();
     if text.is_empty() { Err("give `namespace`, or the key of a label".to_owned()) } else { Ok(by) }
 }
 
-impl Scope {
+impl JobQuery {
     /// Reads `since`, `until` and `by` from a URL's query, and ignores its other parameters.
     pub fn from_query(params: &QueryParams) -> Result<Self, String> {
         Ok(Self {
@@ -116,26 +115,26 @@ impl Scope {
     }
 
     /// Narrows the jobs to the period and rolls them up, as far as the scope asks for either.
-    pub fn select(&self, snapshot: Snapshot, now: Time) -> Selection {
+    pub fn select(&self, snapshot: Snapshot, now: Time) -> QueryResult {
         let mut selection = if self.since.is_some() || self.until.is_some() {
             self.narrow_to_period(snapshot.jobs, now)
         } else {
-            Selection::from(JobList::from(snapshot))
+            QueryResult::from(JobList::from(snapshot))
         };
-        selection.rollup = self.by.clone().map(|by| Rollup::of(&selection.snapshot.jobs, by));
+        selection.rollup = self.by.clone().map(|by| Rollup::new(&selection.snapshot.jobs, by));
         selection
     }
 
-    fn narrow_to_period(&self, jobs: Vec<AccountedJob>, now: Time) -> Selection {
+    fn narrow_to_period(&self, jobs: Vec<AccountedJob>, now: Time) -> QueryResult {
         let period = self.period(now);
         let mut undated_jobs = Vec::new();
         let narrow = |accounted: AccountedJob| match accounted.training_start_time {
             // The part of the job's logs that is not read yet may reach into the period.
             Some(start) if accounted.catching_up && start.0 < period.end => {
                 let placeholder = without_figures(&accounted);
-                ledger::within(accounted, &period).or(Some(placeholder))
+                ledger::narrow_to_period(accounted, &period).or(Some(placeholder))
             }
-            Some(_) => ledger::within(accounted, &period),
+            Some(_) => ledger::narrow_to_period(accounted, &period),
             None if accounted.status == Status::Queued => {
                 (period.start <= now && now <= period.end).then_some(accounted.job)
             }
@@ -146,16 +145,16 @@ impl Scope {
         };
         let jobs = JobList::new(jobs.into_iter().filter_map(narrow).collect());
         let timestamp = |moment: Moment| Timestamp(moment.as_of(now));
-        let asked = Asked {
+        let asked = RequestedPeriod {
             since: self.since.map(timestamp),
             until: self.until.map(timestamp),
             undated_jobs,
         };
-        Selection { period: Some(asked), ..Selection::from(jobs) }
+        QueryResult { period: Some(asked), ..QueryResult::from(jobs) }
     }
 }
 
-impl fmt::Display for Scope {
+impl fmt::Display for JobQuery {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let by = self
             .by
@@ -179,8 +178,10 @@ mod tests {
     fn a_job_that_is_catching_up_is_not_left_out_of_a_period_that_it_may_yet_reach() {
         let mut job = Script::new().start(60.0, 0).train_to(10).job();
         let counts = |job: &AccountedJob, query| {
-            let (scope, snapshot) =
-                (Scope::from_query(&QueryParams::parse(query)), Snapshot::of(vec![job.clone()]));
+            let (scope, snapshot) = (
+                JobQuery::from_query(&QueryParams::parse(query)),
+                Snapshot::from_jobs(vec![job.clone()]),
+            );
             let rollup = scope.unwrap().select(snapshot, T0 + 86_400.0).rollup.unwrap();
             (rollup.total.job_count, rollup.total.catching_up_job_count)
         };
@@ -192,10 +193,10 @@ mod tests {
 
     #[test]
     fn a_query_is_read_whether_it_was_typed_or_encoded_and_is_written_back() {
-        let want = Scope {
+        let want = JobQuery {
             since: "2026-03-01T09:00Z".parse().ok(),
             until: Some(Moment::Ago(7200.0)),
-            by: Some(By::Label("example.com/a&b".to_owned())),
+            by: Some(GroupBy::Label("example.com/a&b".to_owned())),
         };
         for query in [
             "since=2026-03-01T10:00+01:00&until=2h&by=example.com/a%26b&other=1",
@@ -203,11 +204,14 @@ mod tests {
             &want.to_string(),
         ] {
             assert_eq!(
-                Scope::from_query(&QueryParams::parse(query)).as_ref(),
+                JobQuery::from_query(&QueryParams::parse(query)).as_ref(),
                 Ok(&want),
                 "{query}"
             );
         }
-        assert_eq!(Scope::from_query(&QueryParams::parse("since=&until")), Ok(Scope::default()));
+        assert_eq!(
+            JobQuery::from_query(&QueryParams::parse("since=&until")),
+            Ok(JobQuery::default())
+        );
     }
 }

@@ -73,8 +73,7 @@ impl Authorization {
 impl Access {
     /// Reads the token and the certificate. Fails if the settings contradict each other, or would
     /// leave a network address unprotected without `--insecure-no-token`.
-    // RENAME: from_settings
-    pub fn open(settings: &Settings, address: SocketAddr) -> Result<Self> {
+    pub fn from_settings(settings: &Settings, address: SocketAddr) -> Result<Self> {
         let is_loopback = address.ip().to_canonical().is_loopback();
         let rule = match (settings.token_file.clone(), settings.is_open) {
             (Some(_), true) => {
@@ -107,8 +106,7 @@ impl Access {
     }
 
     /// Returns a warning, with its remedy, for each setting that works but is unsafe.
-    // RENAME: warnings
-    pub fn flaws(&self) -> Vec<Fixable> {
+    pub fn warnings(&self) -> Vec<Fixable> {
         let mut warnings = Vec::new();
         match &self.rule {
             AccessRule::Token(token) if token.get().is_short => {
@@ -130,8 +128,7 @@ impl Access {
     }
 
     /// Returns the first and the last time at which the TLS certificate is valid.
-    // RENAME: certificate_validity
-    pub fn validity(&self) -> Option<(Time, Time)> {
+    pub fn certificate_validity(&self) -> Option<(Time, Time)> {
         self.tls.as_ref()?.get().validity()
     }
 

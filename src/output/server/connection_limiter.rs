@@ -163,7 +163,7 @@ impl ConnectionLimiter {
 
     fn evict(&self, state: &mut LimiterState, id: u64) {
         state.remove(id);
-        self.health.turned_away.displaced.fetch_add(1, Relaxed);
+        self.health.turned_away.evicted.fetch_add(1, Relaxed);
     }
 }
 

@@ -13,8 +13,8 @@ use super::tests::{status, wait_until};
 use super::*;
 use crate::model::snapshot::{Job, Snapshot};
 use crate::output::feed::{Freshness, Jobs};
-use crate::output::metrics::hardware::Hardware;
-use crate::output::metrics::holdings::Holdings;
+use crate::output::metrics::hardware::GpuFeed;
+use crate::output::metrics::holdings::NodeUsage;
 use crate::platform::nvml::Simulator;
 
 /// Each computation waits while the test holds the write lock of its kind.
@@ -40,13 +40,13 @@ impl Jobs for BlockableJobs {
         Some(Job::default())
     }
 
-    fn marks_moved(&self) {}
+    fn export_progress_changed(&self) {}
 }
 
 /// Returns the feed, and a function that sends a request.
 fn serve(jobs: Arc<BlockableJobs>) -> (Arc<Feed>, impl Fn(&str) -> TcpStream) {
-    let holdings = Arc::new(Mutex::new(Holdings::of_node(None)));
-    let hardware = Hardware::new(Simulator::new(0, "").gpus(), holdings, false);
+    let holdings = Arc::new(Mutex::new(NodeUsage::new(None)));
+    let hardware = GpuFeed::new(Simulator::new(0, "").gpus(), holdings, false);
     let feed = Arc::new(Feed::new(jobs, Arc::default(), hardware, Default::default()).unwrap());
     let served = feed.clone();
     let (sender, address) = mpsc::channel();
@@ -54,7 +54,7 @@ fn serve(jobs: Arc<BlockableJobs>) -> (Arc<Feed>, impl Fn(&str) -> TcpStream) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
             let address = ([127, 0, 0, 1], 0).into();
-            let access = Access::open(&Settings::default(), address).unwrap();
+            let access = Access::from_settings(&Settings::default(), address).unwrap();
             let server = Server::bind(address, access, served).unwrap();
             sender.send(server.address().unwrap()).unwrap();
             server.run().await;

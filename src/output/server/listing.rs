@@ -17,7 +17,7 @@ use super::queue::RequestQueue;
 use super::viewer::Viewer;
 use crate::model::snapshot::{Job, Snapshot, SuspectNode};
 use crate::output::feed::Feed;
-use crate::output::query::{QueryParams, Scope, Selection};
+use crate::output::query::{JobQuery, QueryParams, QueryResult};
 use crate::util::time;
 
 /// The number of queues in `Listings`. Each needs a worker thread while it is in use.
@@ -56,11 +56,11 @@ struct BriefSnapshot {
     suspect_nodes: Vec<SuspectNode>,
 }
 
-fn brief(Selection { snapshot, period, rollup }: Selection) -> Selection<BriefSnapshot> {
+fn brief(QueryResult { snapshot, period, rollup }: QueryResult) -> QueryResult<BriefSnapshot> {
     let suspect_nodes = snapshot.suspect_nodes();
     let mut jobs = snapshot.jobs;
     jobs.iter_mut().for_each(Job::shorten);
-    Selection { snapshot: BriefSnapshot { jobs, suspect_nodes }, period, rollup }
+    QueryResult { snapshot: BriefSnapshot { jobs, suspect_nodes }, period, rollup }
 }
 
 async fn list_jobs(
@@ -72,7 +72,7 @@ async fn list_jobs(
     let params = QueryParams::parse(uri.query().unwrap_or_default());
     let is_brief = params.is_true("brief");
     let has_detail = params.is_true("detail");
-    let scope = Scope::from_query(&params);
+    let scope = JobQuery::from_query(&params);
     let scope = match scope.and_then(|scope| scope.check(time::now()).map(|()| scope)) {
         Ok(scope) => scope,
         Err(error) => return (StatusCode::BAD_REQUEST, error + "\n").into_response(),
@@ -86,7 +86,7 @@ async fn list_jobs(
         if is_brief { json(&brief(selection), &headers) } else { json(&selection, &headers) }
     };
     let feed = listings.feed.clone();
-    feed.refresh().await;
+    feed.sync_with_cluster().await;
     if has_detail {
         let render = move |()| render(feed.detailed_snapshot());
         return listings.detailed_lists.answer(async {}, render).await;
@@ -108,7 +108,7 @@ async fn get_job(
     let is_wanted =
         move |job: &Job| job.id == id && (namespace.is_none() || job.namespace == namespace);
     let feed = listings.feed.clone();
-    feed.refresh().await;
+    feed.sync_with_cluster().await;
     let render = move |()| match feed.detailed_job(&is_wanted) {
         Some(mut job) => {
             if let Some(filter) = viewer.filter(&feed) {

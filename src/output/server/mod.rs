@@ -71,7 +71,7 @@ impl Server {
     /// Starts listening on `address`, and starts the thread `answers`. No request is answered
     /// before `run`.
     pub fn bind(address: SocketAddr, access: Access, feed: Arc<Feed>) -> Result<Self> {
-        access.flaws().iter().for_each(|warning| warn!("{warning}"));
+        access.warnings().iter().for_each(|warning| warn!("{warning}"));
         let (health, limits) = (feed.health.clone(), ServerLimits::for_this_process());
         let routes = routes::routes(feed.clone()).merge(grpc::routes(feed)?);
         let server = Self::with_routes(address, access, routes, health, limits)?;
@@ -86,7 +86,7 @@ impl Server {
         health: Arc<Health>,
         limits: ServerLimits,
     ) -> Result<Self> {
-        let listener = reserve(address).and_then(|socket| socket.listen(LISTEN_BACKLOG)).with_context(|| {
+        let listener = bind_socket(address).and_then(|socket| socket.listen(LISTEN_BACKLOG)).with_context(|| {
             format!(
                 "cannot listen on {address}; stop the program that uses it, or choose another address with --listen"
             )
@@ -131,8 +131,7 @@ impl Server {
 }
 
 /// Binds a socket to `address`, without listening on it.
-// RENAME: bind_socket
-pub fn reserve(address: SocketAddr) -> io::Result<TcpSocket> {
+pub fn bind_socket(address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     // Connections inherit these sizes. By default the kernel buffers megabytes for each slow

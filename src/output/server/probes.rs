@@ -26,12 +26,14 @@ pub fn routes(health: Arc<Health>) -> Router {
         .route(
             "/healthz",
             get(async |State(health): HealthState, access| {
-                probe_response(health.alive().map(|()| None), access)
+                probe_response(health.liveness().map(|()| None), access)
             }),
         )
         .route(
             "/readyz",
-            get(async |State(health): HealthState, access| probe_response(health.ready(), access)),
+            get(async |State(health): HealthState, access| {
+                probe_response(health.readiness(), access)
+            }),
         )
         .with_state(health.clone())
         .merge(health::routes(health))

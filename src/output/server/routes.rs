@@ -22,8 +22,8 @@ pub fn routes(feed: Arc<Feed>) -> Router {
     Router::new()
         .route("/", get(page::serve))
         .merge(listing::routes(feed.clone()))
-        .route("/api/v1/gpus", json_route(|feed| feed.hardware.inventory()))
-        .route("/api/v1/history", json_route(|feed| feed.hardware.history()))
+        .route("/api/v1/gpus", json_route(|feed| feed.gpus.inventory()))
+        .route("/api/v1/history", json_route(|feed| feed.gpus.history()))
         .route("/api/v1/node", get(node))
         .route("/metrics", get(metrics))
         .fallback((
@@ -50,7 +50,7 @@ async fn metrics(
     headers: HeaderMap,
 ) -> Response {
     let snapshot = feed.snapshot().await;
-    let mut points = feed.points_of(&snapshot);
+    let mut points = feed.job_points(&snapshot);
     if let Some(filter) = viewer.filter(&feed) {
         filter.apply_to_points(&mut points, &snapshot.jobs);
     }

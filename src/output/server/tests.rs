@@ -46,7 +46,7 @@ fn start(limits: ServerLimits, routes: Router) -> TestServer {
     thread::spawn(move || {
         Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             let address = ([127, 0, 0, 1], 0).into();
-            let access = Access::open(&Settings::default(), address).unwrap();
+            let access = Access::from_settings(&Settings::default(), address).unwrap();
             let server =
                 Server::with_routes(address, access, routes, server_health, limits).unwrap();
             sender.send(server.listener.local_addr().unwrap()).unwrap();
@@ -172,7 +172,7 @@ fn too_many_unread_bytes_evict_the_slowest_reader() {
         clients.map(|client| wait_for_close(client) > LARGE_RESPONSE_BYTES),
         [true, true, true, false, false]
     );
-    assert_eq!(server.health.turned_away.displaced.load(Relaxed), 2);
+    assert_eq!(server.health.turned_away.evicted.load(Relaxed), 2);
 }
 
 #[test]
@@ -193,7 +193,7 @@ fn a_new_connection_evicts_only_one_of_the_same_kind() {
     let (first, mut second) = (client(), client());
     let mut unauthenticated: Vec<TcpStream> = (0..12).map(|_| server.send("")).collect();
     unauthenticated.drain(..8).for_each(|connection| assert_eq!(wait_for_close(connection), 0));
-    assert_eq!(server.health.turned_away.displaced.load(Relaxed), 8);
+    assert_eq!(server.health.turned_away.evicted.load(Relaxed), 8);
     let _third = client();
     wait_for_close(first);
     second.write_all(b"GET /small HTTP/1.1\r\n\r\n").unwrap();

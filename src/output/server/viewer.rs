@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use crate::model::redact::{FiguresOnly, Form, Gate, HoldsLogText, PublicNames};
+use crate::model::redact::{FiguresOnly, HoldsLogText, PublicNames, Redactor, TextForm};
 use crate::model::snapshot::{AccountedJob, Caveat, Job};
 use crate::output::feed::Feed;
 use crate::output::metrics::definitions::Point;
@@ -101,7 +101,7 @@ impl LogTextFilter {
                 let is_public = !name.starts_with("goodput.")
                     || PUBLIC_LABELS.contains(&name.as_str())
                     || (name == "goodput.node" && known_nodes.contains(&*value));
-                if !is_public && let Cow::Owned(alias) = gate.pass(Form::Name, value) {
+                if !is_public && let Cow::Owned(alias) = gate.apply(TextForm::Name, value) {
                     *value = alias;
                 }
             }
@@ -153,7 +153,7 @@ mod tests {
         let session = proto.split("message TrainingSession").nth(1).unwrap().split('}').next();
         let fields = session.unwrap().lines().filter_map(|line| line.split_once(" = "));
         let names: Vec<&str> = fields.filter_map(|(field, _)| field.rsplit(' ').next()).collect();
-        let withheld = names.iter().filter(|name| gate.pass(Form::Name, name) != **name);
+        let withheld = names.iter().filter(|name| gate.apply(TextForm::Name, name) != **name);
         // These two are fields of the job, not names of its values.
         assert_eq!((names.len(), Vec::from_iter(withheld)), (36, vec![&"model", &"catching_up"]));
     }

@@ -6,7 +6,7 @@ use console::Style;
 
 use super::text::sanitize;
 use crate::model::snapshot::{Job, Seconds, Status, Timestamp};
-use crate::util::text::duration;
+use crate::util::text::format_duration;
 use crate::util::time;
 
 const MIB: f64 = (1 << 20) as f64;
@@ -62,7 +62,7 @@ impl Cell {
     }
 
     pub fn duration(seconds: Option<Seconds>) -> Self {
-        Self::formatted(seconds.map(Seconds::rounded), duration)
+        Self::formatted(seconds.map(Seconds::rounded), format_duration)
     }
 
     /// Returns a time that is shown as in `Mar 01 10:07`.

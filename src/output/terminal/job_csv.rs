@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::cell::{Cell, end_time, job_owner};
 use super::table::{Column, Table, TableBuilder};
 use crate::model::snapshot::{Category, Job, Rollup};
-use crate::output::query::Selection;
+use crate::output::query::QueryResult;
 
 const JOB_COLUMNS: &str = "id name namespace owner kind group status profile currentStep totalSteps \
     goodput runtimeGoodput schedulingGoodput trainingStartTime endTime timeLeft queueTime trainingTime \
@@ -18,7 +18,7 @@ const GROUP_COLUMNS: &str = "key jobCount interruptionCount checkpointCount good
     unsizedTime unsizedGoodput";
 
 /// Returns a table of the selection's groups if it has a roll-up, and otherwise of its jobs.
-pub fn selection_table(selection: &Selection, owner_label: Option<&str>) -> Result<Table> {
+pub fn selection_table(selection: &QueryResult, owner_label: Option<&str>) -> Result<Table> {
     match &selection.rollup {
         Some(rollup) => groups_table(rollup),
         None => jobs_table(&selection.snapshot.jobs, owner_label),

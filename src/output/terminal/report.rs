@@ -13,7 +13,7 @@ use crate::model::event::Reason;
 use crate::model::snapshot::{
     Alert, Category, GpuSource, Interruption, Job, JobList, Seconds, Status, SuspectNode,
 };
-use crate::util::text::duration;
+use crate::util::text::format_duration;
 use crate::util::time;
 
 /// A job with more interruptions lists only its costliest, to keep the report about a screen long.
@@ -75,7 +75,7 @@ fn write_title(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<(
     let facts = [
         job.profile.as_ref().map(|profile| format!("{profile} profile")),
         job.current_step.map(|step| format!("step {step}{of_total}")),
-        job.avg_step_time.map(|time| format!("{}/step", duration(time.0))),
+        job.avg_step_time.map(|time| format!("{}/step", format_duration(time.0))),
         job.loss.map(|loss| format!("loss {loss:.4}")),
         (checkpoints > 0).then(|| count_of(checkpoints, "checkpoint")),
     ];
@@ -83,7 +83,7 @@ fn write_title(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<(
 }
 
 fn write_goodput(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
-    let total = job.training_time.map(|time| duration(time.0));
+    let total = job.training_time.map(|time| format_duration(time.0));
     let when = match &job.period {
         Some(period) => {
             let since = format_utc(period.since.0);
@@ -117,7 +117,8 @@ fn write_categories(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Res
             continue;
         };
         let label = category_label(category);
-        let row = format!("  {label:<11}{:>10}{:>7}", duration(seconds), precise_percent(share));
+        let row =
+            format!("  {label:<11}{:>10}{:>7}", format_duration(seconds), precise_percent(share));
         let colour = match category {
             Category::Productive => Color::Green,
             Category::LostWork | Category::Stall => Color::Red,
@@ -221,7 +222,7 @@ fn write_advice(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<
             .collect();
         let saved_gpu_hours = advice.saved_gpu_hours.filter(|hours| *hours > 0.0);
         let gains = [
-            advice.saved_seconds.map(|time| format!("would save {}", duration(time.0))),
+            advice.saved_seconds.map(|time| format!("would save {}", format_duration(time.0))),
             saved_gpu_hours.map(|hours| format_cost(job, hours, advice.saved_cost)),
             advice.goodput.map(|goodput| format!("goodput would be {}", precise_percent(goodput))),
             (!overlapping.is_empty())
@@ -260,9 +261,10 @@ fn describe_rollback(interruption: &Interruption, is_pending: bool) -> String {
 
 /// Returns a line such as `cost 41.5s = 7.1s lost work + 28.6s reschedule + 5.8s resume`.
 fn describe_time_cost(interruption: &Interruption) -> Option<String> {
-    let total = duration(interruption.cost?.0);
+    let total = format_duration(interruption.cost?.0);
     let term = |seconds: Option<Seconds>, category: Category| {
-        seconds.map(|seconds| format!("{} {}", duration(seconds.0), category_label(category)))
+        seconds
+            .map(|seconds| format!("{} {}", format_duration(seconds.0), category_label(category)))
     };
     let terms = [
         term(interruption.t_ch, Category::LostWork),
@@ -282,7 +284,7 @@ fn describe_suspect_node(suspect: &SuspectNode) -> String {
         count_of(suspect.jobs.len(), "job"),
         suspect.failures_elsewhere,
     );
-    let lost_time = suspect.lost_seconds.map(|time| duration(time.0));
+    let lost_time = suspect.lost_seconds.map(|time| format_duration(time.0));
     let cost = join_known([lost_time, suspect.lost_gpu_hours.map(format_gpu_hours)], " and ");
     if !cost.is_empty() {
         let at_least = if suspect.is_partial { "at least " } else { "" };

@@ -8,8 +8,8 @@ use super::cell::{Cell, precise_percent};
 use super::report::{category_label, format_utc};
 use super::table::{Column, Table, UNKNOWN};
 use super::text::ReportWriter;
-use crate::model::snapshot::{Category, Group, Rollup};
-use crate::output::query::Asked;
+use crate::model::snapshot::{Category, Rollup, RollupGroup};
+use crate::output::query::RequestedPeriod;
 use crate::util::text::printable;
 
 const CATCHING_UP_LABEL: &str = "  catching up";
@@ -35,7 +35,7 @@ struct RollupRow {
 pub fn write(
     out: &mut impl Write,
     rollup: &Rollup,
-    period: Option<&Asked>,
+    period: Option<&RequestedPeriod>,
     terminal: &Term,
 ) -> io::Result<()> {
     let mut writer = ReportWriter::new(out, terminal);
@@ -91,7 +91,7 @@ fn table(rollup: &Rollup) -> Table {
 /// jobs whose number of GPUs is unknown, if it has any. `table_currency` is named in the heading.
 fn group_rows(
     label: String,
-    group: &Group,
+    group: &RollupGroup,
     table_currency: Option<&String>,
     hour_decimals: usize,
 ) -> Vec<RollupRow> {
@@ -134,7 +134,7 @@ fn group_rows(
 }
 
 /// Returns the unproductive category that took the most of the group's GPU time.
-fn largest_loss(group: &Group) -> Option<Category> {
+fn largest_loss(group: &RollupGroup) -> Option<Category> {
     let seconds = group.gpu_seconds?;
     Category::ALL
         .into_iter()

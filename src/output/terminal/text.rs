@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use console::{Style, Term, measure_text_width, style, truncate_str};
 use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm};
 
-use crate::util::text::harmless;
+use crate::util::text::blank_if_control;
 
 /// The width of a report that is written to a pipe or a file.
 const DEFAULT_REPORT_WIDTH: usize = 80;
@@ -23,7 +23,7 @@ pub fn terminal_width(terminal: &Term) -> Option<usize> {
 
 /// Replaces control characters, including the start of an escape sequence, with spaces.
 pub fn sanitize(text: &str) -> String {
-    text.chars().map(harmless).collect()
+    text.chars().map(blank_if_control).collect()
 }
 
 /// Shortens `text` to `width`, and marks the cut with an ellipsis. The text may be styled.

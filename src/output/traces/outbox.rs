@@ -126,7 +126,7 @@ impl Outbox {
 
 fn unsent_spans(job: &AccountedJob, sent: LastSentSpans) -> Vec<Span> {
     // A panic on one job must not stop the export of all jobs.
-    let mut spans = std::panic::catch_unwind(|| spans::ended(job)).unwrap_or_default();
+    let mut spans = std::panic::catch_unwind(|| spans::ended_spans(job)).unwrap_or_default();
     // A correction may move a sent span's end later. Its start shows that it is the same span.
     // Phases may overlap, so only their ends count.
     spans.retain(|span| match (span.lane, sent[span.lane as usize]) {

@@ -6,14 +6,14 @@
 
 use opentelemetry::{KeyValue, Value};
 
-use crate::model::snapshot::{AccountedJob, Category, Firing, Interruption, Seconds, Segment};
-use crate::util::time::{DAY, Time};
+use crate::model::snapshot::{AccountedJob, Category, FiringAlert, Interruption, Seconds, Segment};
+use crate::util::time::{SECS_PER_DAY, Time};
 
 /// An attempt starts a new trace after this long. Until then, back ends hold its trace without a
 /// root.
 const MAX_TRACE_SECS: f64 = 3600.0;
 /// A longer timeline comes from a wrong date in the log, and gets no traces.
-const MAX_TIMELINE_SECS: f64 = 3.0 * 365.0 * DAY;
+const MAX_TIMELINE_SECS: f64 = 3.0 * 365.0 * SECS_PER_DAY;
 
 /// A kind of span. The spans of one lane are sent in the order of their ends, so the last one sent
 /// shows how far the lane has been exported. The order of the variants indexes `LastSentSpans`,
@@ -45,12 +45,11 @@ pub struct Span {
     pub key: String,
     pub attributes: Vec<KeyValue>,
     /// For a root, the alerts that were raised during it, each with its time.
-    pub alerts: Vec<(Time, Firing)>,
+    pub alerts: Vec<(Time, FiringAlert)>,
 }
 
 /// Returns the job's spans that have ended, ordered by their ends.
-// RENAME: ended_spans
-pub fn ended(job: &AccountedJob) -> Vec<Span> {
+pub fn ended_spans(job: &AccountedJob) -> Vec<Span> {
     let is_plausible = |timeline_end: &Time| {
         job.training_start_time.is_some_and(|start| timeline_end - start.0 < MAX_TIMELINE_SECS)
     };
@@ -219,7 +218,7 @@ fn rollback_attributes(interruption: &Interruption) -> Vec<KeyValue> {
 
 impl Span {
     /// Attaches to a root span the alerts that were raised during it.
-    pub fn with_alerts(self, raised: &[(Time, Firing)]) -> Self {
+    pub fn with_alerts(self, raised: &[(Time, FiringAlert)]) -> Self {
         let alerts = raised.iter().filter(|(at, _)| {
             self.lane == SpanLane::Attempt && (self.start..=self.end).contains(at)
         });

@@ -97,7 +97,7 @@ pub fn strip_prefixes(line: &[u8]) -> StrippedLine<'_> {
 type AfterPrefix<'a> = Option<(&'a [u8], Option<u32>)>;
 
 fn number(text: &[u8]) -> Option<(u32, &[u8])> {
-    crate::util::text::digits(text, MAX_RANK_DIGITS)
+    crate::util::text::leading_number(text, MAX_RANK_DIGITS)
 }
 
 /// Strips `[rank3]:`, `[default3]:`, `[1,3]<stdout>:` and `[rank=3] ||`.

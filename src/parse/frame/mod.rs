@@ -24,13 +24,13 @@ use serde::{Deserialize, Serialize};
 use super::search::{Hit, Search};
 use crate::model::event::MAX_LINE_BYTES;
 use crate::util::enum_fallback::enum_fallback;
-use crate::util::time::{self, Stamp, Time};
+use crate::util::time::{self, LogTimestamp, Time};
 pub use clean::strip_prefixes;
 use clean::{ESCAPE, StrippedLine};
 pub use decode::Decoder;
 pub use docker::write_cri;
 use record::Header;
-pub use record::{PARTIAL_MARKS, Stream, pod_prefix};
+pub use record::{PARTIAL_RECORD_LITERALS, Stream, pod_prefix};
 
 /// The shortest time between two lines that counts as a silence, in which a restart could fit.
 pub const MIN_SILENCE_SECS: f64 = 2.0;
@@ -69,7 +69,7 @@ pub enum Arrival {
     /// The runtime received an earlier piece of the line at this time, so the rest may be later.
     After(Time),
     /// The job itself printed this timestamp. A runtime would have put one on every line.
-    Printed(Stamp),
+    Printed(LogTimestamp),
 }
 enum_fallback!(Arrival::Unknown);
 

@@ -11,12 +11,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::util::enum_fallback::enum_fallback;
-use crate::util::time::{self, Spelling, Stamp};
+use crate::util::time::{self, LogTimestamp, TimestampStyle};
 
 /// The literals that find partial CRI records, which must not be skipped because a rule's literal
 /// may be split between two of them. Starting these at "std" would stop the search on every line.
-// RENAME: PARTIAL_RECORD_LITERALS
-pub const PARTIAL_MARKS: [&[u8]; 2] = [b"t P ", b"r P "];
+pub const PARTIAL_RECORD_LITERALS: [&[u8]; 2] = [b"t P ", b"r P "];
 /// A pod's name has at most 253 bytes, and a container's at most 63.
 const MAX_POD_PREFIX_BYTES: usize = 320;
 
@@ -34,7 +33,7 @@ enum_fallback!(Stream::Stdout);
 #[serde(default)]
 pub struct Header {
     #[serde(rename = "stamp")]
-    pub timestamp: Option<Stamp>,
+    pub timestamp: Option<LogTimestamp>,
     pub stream: Stream,
     pub is_cri: bool,
     /// The line continues in this stream's next record.
@@ -61,7 +60,7 @@ impl Header {
             return Some(Self { length: length + header.length, ..header });
         }
         let (timestamp, length) = time::parse(&record[1..])
-            .filter(|(timestamp, _)| timestamp.spelling == Spelling::WithZone)?;
+            .filter(|(timestamp, _)| timestamp.style == TimestampStyle::WithZone)?;
         let rest = record[1 + length..].strip_prefix(b"] ")?;
         let rest = rest[rest.iter().take_while(|byte| byte.is_ascii_hexdigit()).count()..]
             .trim_ascii_start();
@@ -77,7 +76,7 @@ impl Header {
             return Self::default();
         };
         let rest = &record[timestamp_length..];
-        if timestamp.spelling != Spelling::WithZone
+        if timestamp.style != TimestampStyle::WithZone
             || record[10] != b'T'
             || !matches!(rest, [] | [b' ' | b'\r', ..])
         {

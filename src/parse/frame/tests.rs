@@ -33,8 +33,9 @@ impl Sink for Collected {
 
 /// Frames `log` for the literal "step", and checks that no size of read changes the outcome.
 fn frame(log: &[u8]) -> Collected {
-    let search =
-        Search::new([&b"step"[..]].into_iter().chain(PARTIAL_MARKS).map(<[u8]>::to_vec).collect());
+    let search = Search::new(
+        [&b"step"[..]].into_iter().chain(PARTIAL_RECORD_LITERALS).map(<[u8]>::to_vec).collect(),
+    );
     let read = |size: usize| {
         let (mut framer, mut scratch, mut collected) =
             (Framer::default(), Scratch::default(), Collected::default());

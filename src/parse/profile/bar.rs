@@ -51,7 +51,7 @@ pub fn parse(line: &[u8], spec: &BarSpec) -> Option<BarFrame> {
         .then(|| elapsed_from_rate(rest, count))
         .flatten()
         .filter(|seconds| (elapsed - 0.1..elapsed + 1.1).contains(seconds));
-    let frame = BarFrame { count: count as u64, total, elapsed, fine: precise };
+    let frame = BarFrame { count: count as u64, total, elapsed, precise_elapsed: precise };
     ((0.0..MAX_COUNT).contains(&count) && elapsed < MAX_ELAPSED_SECS).then_some(frame)
 }
 
@@ -61,5 +61,5 @@ fn elapsed_from_rate(text: &[u8], count: f64) -> Option<f64> {
     let text = text[memchr::memchr(b',', text)? + 1..].trim_ascii_start();
     let (rate, length) = number(text)?;
     let seconds = if text[length..].starts_with(b"s/") { count * rate } else { count / rate };
-    (seconds * RATE_RESOLUTION / rate < BarFrame::FINE).then_some(seconds)
+    (seconds * RATE_RESOLUTION / rate < BarFrame::PRECISE_RESOLUTION_SECS).then_some(seconds)
 }

@@ -4,14 +4,14 @@
 //! file, line and rule number in front.
 
 use super::bar;
-use super::event::{RESERVED, Slot};
+use super::event::{RESERVED_SLOTS, Slot};
 use super::fields::Field;
 use super::formula::Formula;
 use super::pattern::Pattern;
 use super::rule::{Capture, Rule};
-use super::spec::{Kind, RuleSpec};
+use super::spec::{RuleKind, RuleSpec};
 use crate::model::event::{Confirmed, Reason, Role};
-use crate::parse::timestamp::format::Format;
+use crate::parse::timestamp::format::TimeFormat;
 
 /// The shortest literal that a rule may have. A shorter one would be found in nearly every line of
 /// every pod, and the search for literals would save nothing.
@@ -23,7 +23,7 @@ pub struct ProfileContext {
     pub profile: usize,
     /// Whether the profile, or one that it extends, has a `save_done` rule.
     pub has_save_done_rule: bool,
-    pub time_format: Option<Format>,
+    pub time_format: Option<TimeFormat>,
 }
 
 /// A named group of a rule's pattern.
@@ -72,7 +72,7 @@ pub fn rule(
     let fields = (spec.fields.iter())
         .map(|(name, labels)| Field::new(slot(name, value_names), scale(name), &labels.0))
         .collect();
-    let step = (spec.event == Kind::Step && is_read("step")).then_some(Slot::Step);
+    let step = (spec.event == RuleKind::Step && is_read("step")).then_some(Slot::Step);
     let needs = spec.needs.0.iter().map(|name| slot(name, value_names)).chain(step).collect();
     let targets: Vec<Slot> = spec.derive.keys().map(|name| slot(name, value_names)).collect();
     let counter = spec.count.as_deref().map(|name| slot(name, value_names));
@@ -90,7 +90,7 @@ pub fn rule(
         .map(|(slot, (name, text))| Ok((slot, formula(name, text)?)))
         .collect::<Result<_, String>>()?;
     let count_by = spec.count_by.as_ref().map(|text| formula("count_by", text)).transpose()?;
-    let expects_save_done = context.has_save_done_rule && spec.event == Kind::SaveStart;
+    let expects_save_done = context.has_save_done_rule && spec.event == RuleKind::SaveStart;
     Ok(Rule {
         kind: spec.event,
         profile: context.profile,
@@ -99,7 +99,7 @@ pub fn rule(
         also: spec.also,
         per_epoch: spec.per_epoch,
         stamped_above: spec.stamped_above,
-        is_foreign: spec.log_profile.is_some(),
+        is_from_log_profile: spec.log_profile.is_some(),
         confirmed: spec.confirmed.unwrap_or(if expects_save_done {
             Confirmed::Always
         } else {
@@ -144,7 +144,8 @@ fn groups<'a>(spec: &RuleSpec, pattern: Option<&'a Pattern>) -> Vec<NamedGroup<'
 }
 
 fn find_slot(name: &str, value_names: &[String]) -> Option<Slot> {
-    let reserved = RESERVED.iter().find(|(reserved, _)| *reserved == name).map(|&(_, slot)| slot);
+    let reserved =
+        RESERVED_SLOTS.iter().find(|(reserved, _)| *reserved == name).map(|&(_, slot)| slot);
     reserved.or_else(|| value_names.iter().position(|known| known == name).map(Slot::Value))
 }
 
@@ -168,8 +169,9 @@ fn check_keys(spec: &RuleSpec, is_read: impl Fn(&str) -> bool) -> Result<(), Str
             "`{key}` names `{name}`, which the rule does not read; capture it or list it in `fields`"
         ));
     }
-    let is_failure = spec.event == Kind::Failure;
-    let is_phase = matches!(spec.event, Kind::Phase | Kind::PhaseStart | Kind::PhaseEnd);
+    let is_failure = spec.event == RuleKind::Failure;
+    let is_phase =
+        matches!(spec.event, RuleKind::Phase | RuleKind::PhaseStart | RuleKind::PhaseEnd);
     let has_phase_keys = spec.phase.is_some() || spec.outcome.is_some() || spec.productive;
     let has_empty_label = (spec.fields.values())
         .any(|labels| labels.0.is_empty() || labels.0.iter().any(String::is_empty));
@@ -193,11 +195,12 @@ fn check_keys(spec: &RuleSpec, is_read: impl Fn(&str) -> bool) -> Result<(), Str
             "`phase`, `outcome` and `productive` apply only to the events `phase`, `phase_start` and `phase_end`; remove them or change `event`",
         ),
         (
-            spec.per_epoch && spec.event != Kind::Step,
+            spec.per_epoch && spec.event != RuleKind::Step,
             "`per_epoch` applies only to `event: step`; remove it or change `event`",
         ),
         (
-            spec.confirmed.is_some() && !matches!(spec.event, Kind::SaveStart | Kind::SaveReturned),
+            spec.confirmed.is_some()
+                && !matches!(spec.event, RuleKind::SaveStart | RuleKind::SaveReturned),
             "`confirmed` applies only to the events `save_start` and `save_returned`; remove it or change `event`",
         ),
         (

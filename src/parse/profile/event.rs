@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::number;
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::text::printable;
-use crate::util::time::{self, Stamp};
+use crate::util::time::{self, LogTimestamp};
 
 /// An index into `Library::value_names`. Only the ids of `KNOWN_VALUES` are the same in every
 /// library.
@@ -51,7 +51,7 @@ const MAX_OTHER_FIELDS: usize = 128;
 /// The limit on step numbers and other counts. Below it, an `f64` holds every integer exactly.
 pub const MAX_COUNT: f64 = 1e15;
 /// A step or a pause that is printed as longer than this is taken for a misread number.
-const MAX_DURATION_SECS: f64 = 30.0 * time::DAY;
+const MAX_DURATION_SECS: f64 = 30.0 * time::SECS_PER_DAY;
 /// About 30 years. A larger elapsed time is taken for a misread number, such as a Unix time.
 const MAX_ELAPSED_SECS: f64 = 1e9;
 
@@ -71,7 +71,7 @@ pub enum Slot {
     Rank,
     /// The timestamp printed in the line.
     Time,
-    Text(Text),
+    Text(TextSlot),
     /// Any other number, such as the loss.
     Value(ValueId),
 }
@@ -79,8 +79,7 @@ pub enum Slot {
 /// A slot that holds text. The variants' names are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
-// RENAME: TextSlot
-pub enum Text {
+pub enum TextSlot {
     Path,
     Node,
     Model,
@@ -95,11 +94,10 @@ pub enum Text {
     /// A slot that a later version of goodput stored. It is never read.
     Unknown,
 }
-enum_fallback!(Text::Unknown);
+enum_fallback!(TextSlot::Unknown);
 
 /// The names that have a slot of their own. Any other name in a profile becomes a `Slot::Value`.
-// RENAME: RESERVED_SLOTS
-pub const RESERVED: [(&str, Slot); 17] = [
+pub const RESERVED_SLOTS: [(&str, Slot); 17] = [
     ("step", Slot::Step),
     ("step_hint", Slot::StepHint),
     ("total_steps", Slot::TotalSteps),
@@ -108,15 +106,15 @@ pub const RESERVED: [(&str, Slot); 17] = [
     ("duration", Slot::Duration),
     ("rank", Slot::Rank),
     ("time", Slot::Time),
-    ("path", Slot::Text(Text::Path)),
-    ("node", Slot::Text(Text::Node)),
-    ("model", Slot::Text(Text::Model)),
-    ("reason", Slot::Text(Text::Reason)),
-    ("phase", Slot::Text(Text::Phase)),
-    ("key", Slot::Text(Text::Key)),
-    ("site", Slot::Text(Text::Site)),
-    ("outcome", Slot::Text(Text::Outcome)),
-    ("parameters", Slot::Text(Text::Parameters)),
+    ("path", Slot::Text(TextSlot::Path)),
+    ("node", Slot::Text(TextSlot::Node)),
+    ("model", Slot::Text(TextSlot::Model)),
+    ("reason", Slot::Text(TextSlot::Reason)),
+    ("phase", Slot::Text(TextSlot::Phase)),
+    ("key", Slot::Text(TextSlot::Key)),
+    ("site", Slot::Text(TextSlot::Site)),
+    ("outcome", Slot::Text(TextSlot::Outcome)),
+    ("parameters", Slot::Text(TextSlot::Parameters)),
 ];
 
 impl Slot {
@@ -135,25 +133,24 @@ pub struct BarFrame {
     /// The same time, computed from the count and the rate. It is set only if the rate is the mean
     /// since the bar appeared and is printed with enough digits.
     #[serde(rename = "fine")]
-    // RENAME: precise_elapsed
-    pub fine: Option<f64>,
+    pub precise_elapsed: Option<f64>,
 }
 
 impl BarFrame {
     /// The width of the interval around `precise_elapsed` in which the true time lies.
-    // RENAME: PRECISE_RESOLUTION_SECS
-    pub const FINE: f64 = 0.2;
+    pub const PRECISE_RESOLUTION_SECS: f64 = 0.2;
 
     /// Returns the uncertainty of the elapsed time, in seconds.
     pub fn resolution(&self) -> f64 {
-        if self.fine.is_some() { Self::FINE } else { 1.0 }
+        if self.precise_elapsed.is_some() { Self::PRECISE_RESOLUTION_SECS } else { 1.0 }
     }
 
     /// Returns a lower bound on the seconds since the bar appeared. The true time is at most
     /// `resolution` later.
-    // RENAME: min_elapsed
-    pub fn at_least(&self) -> f64 {
-        self.fine.map_or(self.elapsed, |seconds| (seconds - Self::FINE / 2.0).max(self.elapsed))
+    pub fn min_elapsed(&self) -> f64 {
+        self.precise_elapsed.map_or(self.elapsed, |seconds| {
+            (seconds - Self::PRECISE_RESOLUTION_SECS / 2.0).max(self.elapsed)
+        })
     }
 }
 
@@ -175,17 +172,15 @@ pub struct Event {
     pub duration: Option<f64>,
     pub rank: Option<u32>,
     #[serde(rename = "stamp")]
-    // RENAME: timestamp
-    pub stamp: Option<Stamp>,
+    pub timestamp: Option<LogTimestamp>,
     pub bar: Option<BarFrame>,
     /// The rule's counter, and the amount by which this event increases it.
     #[serde(rename = "counted")]
-    // RENAME: increment
-    pub counted: Option<(ValueId, f64)>,
+    pub increment: Option<(ValueId, f64)>,
     /// If an id occurs twice, the later entry counts.
     pub values: Vec<(ValueId, f64)>,
     /// The ranges index `bytes`. If a slot occurs twice, the later entry counts.
-    texts: Vec<(Text, Range<usize>)>,
+    texts: Vec<(TextSlot, Range<usize>)>,
     /// The values that `other_fields` found, each with the range of its name in `bytes`.
     others: Vec<(Range<usize>, f64)>,
     bytes: Vec<u8>,
@@ -200,9 +195,9 @@ impl Event {
         self.step_hint = None;
         self.elapsed = None;
         self.rank = None;
-        self.stamp = None;
+        self.timestamp = None;
         self.bar = None;
-        self.counted = None;
+        self.increment = None;
         self.texts.clear();
         self.values.clear();
         self.others.clear();
@@ -239,9 +234,9 @@ impl Event {
     /// Parses `text` as the slot requires, and keeps the result. A number is multiplied by `scale`.
     pub fn set(&mut self, slot: Slot, text: &[u8], scale: f64) {
         if slot == Slot::Time {
-            self.stamp = (time::parse(text).map(|(timestamp, _)| timestamp))
+            self.timestamp = (time::parse(text).map(|(timestamp, _)| timestamp))
                 .or_else(|| time::from_unix(number::number(text)?.0))
-                .or(self.stamp);
+                .or(self.timestamp);
         } else if let Slot::Text(name) = slot {
             let text = self.store_text(text);
             self.texts.push((name, text));
@@ -262,7 +257,7 @@ impl Event {
     fn set_word(&mut self, slot: Slot, word: &[u8]) {
         match (slot, word) {
             (Slot::Value(FOLD), b"null" | b"None") => {}
-            (Slot::Value(FOLD), _) => self.set(Slot::Text(Text::Fold), word, 1.0),
+            (Slot::Value(FOLD), _) => self.set(Slot::Text(TextSlot::Fold), word, 1.0),
             (Slot::Value(IS_HYPEROPT), b"true" | b"True") => self.set_number(slot, 1.0),
             (Slot::Value(IS_HYPEROPT), b"false" | b"False") => self.set_number(slot, 0.0),
             _ => {}
@@ -271,13 +266,12 @@ impl Event {
 
     /// Converts the value ids after a change of profiles, from indexes into `old` to indexes into
     /// `new`. Values that `new` does not name are dropped.
-    // RENAME: remap_value_ids
-    pub fn rename(&mut self, old: &[String], new: &[String]) {
+    pub fn remap_value_ids(&mut self, old: &[String], new: &[String]) {
         let remap = |(id, value): (ValueId, f64)| {
             Some((new.iter().position(|name| Some(name) == old.get(id))?, value))
         };
         self.values = self.values.drain(..).filter_map(remap).collect();
-        self.counted = self.counted.and_then(remap);
+        self.increment = self.increment.and_then(remap);
     }
 
     /// Adds a value that `other_fields` found, unless the event already has `MAX_OTHER_FIELDS`.
@@ -314,11 +308,12 @@ impl Event {
     /// Returns whether the line gave `fold` as a number, through the rule or through
     /// `other_fields`.
     pub fn has_numbered_fold(&self) -> bool {
-        self.number(Slot::Value(FOLD)).is_some() || self.others().any(|(name, _)| name == b"fold")
+        self.number(Slot::Value(FOLD)).is_some()
+            || self.other_fields().any(|(name, _)| name == b"fold")
     }
 
     /// Returns the text in a slot, unless it is missing or empty.
-    pub fn text(&self, name: Text) -> Option<&[u8]> {
+    pub fn text(&self, name: TextSlot) -> Option<&[u8]> {
         let (_, range) = self.texts.iter().rfind(|(candidate, _)| *candidate == name)?;
         Some(&self.bytes[range.clone()]).filter(|text| !text.is_empty())
     }
@@ -327,28 +322,28 @@ impl Event {
     /// `gives` is compared with them.
     pub fn readings(&self, names: &[String]) -> IndexMap<String, String> {
         let format_slot = |slot| match slot {
-            Slot::Time => self.stamp.map(|stamp| time::to_timestamp(stamp.time).to_string()),
+            Slot::Time => self.timestamp.map(|stamp| time::to_timestamp(stamp.time).to_string()),
             Slot::Text(name) => self.text(name).map(printable),
             _ => self.number(slot).map(|number| number.to_string()),
         };
-        let reserved =
-            RESERVED.iter().filter_map(|&(name, slot)| Some((name.to_owned(), format_slot(slot)?)));
+        let reserved = RESERVED_SLOTS
+            .iter()
+            .filter_map(|&(name, slot)| Some((name.to_owned(), format_slot(slot)?)));
         let named = self
             .values
             .iter()
-            .chain(&self.counted)
+            .chain(&self.increment)
             .map(|&(id, value)| (names[id].clone(), value.to_string()));
         let mut readings: IndexMap<_, _> = reserved.chain(named).collect();
-        readings.extend(self.text(Text::Fold).map(|fold| ("fold".to_owned(), printable(fold))));
-        for (name, value) in self.others() {
+        readings.extend(self.text(TextSlot::Fold).map(|fold| ("fold".to_owned(), printable(fold))));
+        for (name, value) in self.other_fields() {
             readings.entry(printable(name)).or_insert(value.to_string());
         }
         readings
     }
 
     /// Returns the values that `other_fields` found, under the names that the line gives them.
-    // RENAME: other_fields
-    pub fn others(&self) -> impl Iterator<Item = (&[u8], f64)> {
+    pub fn other_fields(&self) -> impl Iterator<Item = (&[u8], f64)> {
         self.others.iter().map(|(name, value)| (&self.bytes[name.clone()], *value))
     }
 }

@@ -27,7 +27,7 @@ pub fn check(
         .line
         .lines()
         .map(str::as_bytes)
-        .map(|line| if rule.is_foreign { line } else { strip_prefixes(line).text });
+        .map(|line| if rule.is_from_log_profile { line } else { strip_prefixes(line).text });
     let first = lines.next().unwrap_or_default();
     let (nested, mut event) = (rule.wants_nested_bar(), Event::default());
     let mut matches_example = |rule: &Rule| {
@@ -35,7 +35,8 @@ pub fn check(
         (rule.literals.is_empty() || rule.literals.iter().any(is_in_line))
             && rule.read(first, nested, EXAMPLE_TIME, &mut event)
     };
-    let ends_matching = |rule: &Rule| !rule.also && !rule.has_condition() && !rule.is_foreign;
+    let ends_matching =
+        |rule: &Rule| !rule.also && !rule.has_condition() && !rule.is_from_log_profile;
     if let Some(earlier) =
         rules[..index].iter().position(|rule| ends_matching(rule) && matches_example(rule))
     {
@@ -45,7 +46,7 @@ pub fn check(
         ));
     }
     // A `LogProfile`'s `logInterval` may reject the example's step, although the pattern is right.
-    if !(matches_example(rule) || (rule.is_foreign && event.step.is_some())) {
+    if !(matches_example(rule) || (rule.is_from_log_profile && event.step.is_some())) {
         return Err(format!(
             "the rule does not match its example `{}`; correct the rule or the example",
             example.line.trim_end()
@@ -62,8 +63,8 @@ pub fn check(
     }
     rule.derive(&mut event, |_, _| None);
     if rule.captures.iter().any(|capture| capture.slot == Slot::Time)
-        && event.stamp.is_none()
-        && !rule.is_foreign
+        && event.timestamp.is_none()
+        && !rule.is_from_log_profile
     {
         return Err("the rule reads no `time` from its example; check the `time` group, and set `time_format` unless the timestamp is Unix time or looks like 2026-03-01 10:00:05".to_owned());
     }

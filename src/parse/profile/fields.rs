@@ -5,7 +5,7 @@ use memchr::memmem::Finder;
 
 use super::event::{EPOCH, Event, FOLD, IS_HYPEROPT, Slot, TOTAL_EPOCHS};
 use super::number::{number, short_decimal};
-use crate::util::text::is_same;
+use crate::util::text::bytes_equal;
 
 /// One entry under a rule's `fields`.
 pub struct Field {
@@ -61,7 +61,7 @@ impl Field {
         let plain_prefix = self.plain_prefix.as_ref()?;
         let (_, value) = text
             .split_at_checked(plain_prefix.len())
-            .filter(|(start, _)| is_same(start, plain_prefix))?;
+            .filter(|(start, _)| bytes_equal(start, plain_prefix))?;
         let value = skip_spaces(value);
         let (found, length) =
             short_decimal(value).filter(|(_, length)| value.get(*length) == Some(&b' '))?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::Profile;
-use super::spec::Kind;
+use super::spec::RuleKind;
 use crate::model::event::ProfileFlags;
 
 /// Higher than any built-in profile's priority, so that a user's profile wins without setting one.
@@ -62,7 +62,8 @@ pub fn resolve(profiles: Vec<Profile>, only: Option<&str>) -> Result<Vec<Resolve
     while let Some(&index) = used.get(found.len()) {
         let (profile, bases) = (&all[index], bases(&all, index)?);
         let lineage = || std::iter::once(profile).chain(bases.iter().map(|&base| &all[base]));
-        let has_rule_for = |kinds: &[Kind]| lineage().any(|other| other.spec.has_rule_for(kinds));
+        let has_rule_for =
+            |kinds: &[RuleKind]| lineage().any(|other| other.spec.has_rule_for(kinds));
         let mut needed = bases.clone();
         let included = lineage().find_map(|other| other.spec.include.as_ref());
         let is_default =
@@ -85,7 +86,11 @@ pub fn resolve(profiles: Vec<Profile>, only: Option<&str>) -> Result<Vec<Resolve
                 used.push(index);
             }
         }
-        found.push((index, flags(&lineage().collect::<Vec<_>>()), has_rule_for(&[Kind::SaveDone])));
+        found.push((
+            index,
+            flags(&lineage().collect::<Vec<_>>()),
+            has_rule_for(&[RuleKind::SaveDone]),
+        ));
     }
     let mut all: Vec<_> = all.into_iter().map(Some).collect();
     let take = |(index, flags, has_save_done_rule): (usize, ProfileFlags, bool)| {
@@ -129,9 +134,14 @@ fn flags(lineage: &[&Profile]) -> ProfileFlags {
     let declared = &lineage[0].spec;
     let mut spec = super::spec::ProfileSpec::default();
     lineage.iter().for_each(|other| spec.inherit(&other.spec));
-    let has_rule_for = |kinds: &[Kind]| lineage.iter().any(|other| other.spec.has_rule_for(kinds));
-    let logs_checkpoints =
-        has_rule_for(&[Kind::SaveStart, Kind::SaveProgress, Kind::SaveReturned, Kind::SaveDone]);
+    let has_rule_for =
+        |kinds: &[RuleKind]| lineage.iter().any(|other| other.spec.has_rule_for(kinds));
+    let logs_checkpoints = has_rule_for(&[
+        RuleKind::SaveStart,
+        RuleKind::SaveProgress,
+        RuleKind::SaveReturned,
+        RuleKind::SaveDone,
+    ]);
     ProfileFlags {
         name: declared.name.clone(),
         family: lineage[lineage.len() - 1].name().to_owned(),
@@ -148,7 +158,7 @@ fn flags(lineage: &[&Profile]) -> ProfileFlags {
         silent_steps: spec.silent_steps.unwrap_or_default(),
         silent_saves: spec.silent_saves.unwrap_or(!logs_checkpoints),
         staged_saves: spec.staged_saves.unwrap_or(false),
-        silent_end: spec.silent_end.unwrap_or(!has_rule_for(&[Kind::End])),
+        silent_end: spec.silent_end.unwrap_or(!has_rule_for(&[RuleKind::End])),
         // `Library::new` sets these two from the compiled rules.
         tells_elapsed: false,
         draws_bars: false,

@@ -10,13 +10,13 @@ use super::compile::{self, ProfileContext};
 use super::event::{KNOWN_VALUES, Slot};
 use super::inheritance::{self, ResolvedProfile};
 use super::rule::Rule;
-use super::spec::Kind;
+use super::spec::RuleKind;
 use super::{Profile, examples};
 use crate::model::event::ProfileFlags;
 use crate::model::redact::PublicNames;
-use crate::parse::frame::PARTIAL_MARKS;
+use crate::parse::frame::PARTIAL_RECORD_LITERALS;
 use crate::parse::search::{Hit, Search};
-use crate::parse::timestamp::format::Format;
+use crate::parse::timestamp::format::TimeFormat;
 
 /// The compiled profiles that a reader uses.
 ///
@@ -35,8 +35,7 @@ pub struct Library {
     /// In the order of `profiles`, and in file order within each profile.
     pub rules: Vec<Rule>,
     /// For each profile, the index in `rules` just past its last rule.
-    // RENAME: profile_rule_ends
-    pub ends: Vec<usize>,
+    pub profile_rule_ends: Vec<usize>,
     /// The rules from this index on belong to fragments.
     pub first_fragment_rule: usize,
     /// The name of each `ValueId`.
@@ -44,8 +43,7 @@ pub struct Library {
     /// Finds the literals of all rules in one pass.
     pub search: Search,
     /// The profile that the user chose by name. A log needs no lines to identify it.
-    // RENAME: chosen_profile
-    pub chosen: Option<usize>,
+    pub chosen_profile: Option<usize>,
     /// A hash of the profiles' text, which shows whether a log was read with other profiles.
     /// `combine::library` sets it, and `new` leaves it 0.
     pub fingerprint: u64,
@@ -105,9 +103,9 @@ impl Library {
         {
             let tells_elapsed = profile_rules
                 .iter()
-                .any(|rule| rule.kind == Kind::Step && rule.reads(Slot::Elapsed));
+                .any(|rule| rule.kind == RuleKind::Step && rule.reads(Slot::Elapsed));
             let draws_bars =
-                profile_rules.iter().any(|rule| rule.kind == Kind::Step && rule.bar.is_some());
+                profile_rules.iter().any(|rule| rule.kind == RuleKind::Step && rule.bar.is_some());
             profiles.push(Arc::new(ProfileFlags { tells_elapsed, draws_bars, ..flags }));
             rules.extend(profile_rules);
             ends.push(rules.len());
@@ -116,13 +114,13 @@ impl Library {
         let (literals, rules_by_literal, rules_without_literal) = index_literals(&rules);
         Ok(Self {
             first_fragment_rule: rules.partition_point(|rule| !profiles[rule.profile].fragment),
-            chosen: profiles.iter().position(|flags| Some(flags.name.as_str()) == only),
+            chosen_profile: profiles.iter().position(|flags| Some(flags.name.as_str()) == only),
             fingerprint: 0,
             user_profiles: Vec::new(),
             search: Search::new(literals),
             profiles,
             rules,
-            ends,
+            profile_rule_ends: ends,
             value_names,
             rules_by_literal,
             rules_without_literal,
@@ -176,7 +174,7 @@ fn compile_profile(
         !spec.rules.is_empty() || spec.extends.is_some(),
         "{origin}: the profile has no rules; add one with `event: step`, as `goodput profile --help` shows"
     );
-    let time_format = (spec.time_format.as_deref().map(Format::new).transpose())
+    let time_format = (spec.time_format.as_deref().map(TimeFormat::new).transpose())
         .map_err(|cause| anyhow!("{origin}: `time_format` {cause}"))?;
     let context = ProfileContext {
         profile: index,
@@ -209,7 +207,7 @@ fn index_literals(rules: &[Rule]) -> (Vec<Vec<u8>>, Vec<RuleSet>, RuleSet) {
     };
     // No rule has these literals. They make the search stop at the pieces of a split line.
     let mut rules_by_literal: IndexMap<&[u8], RuleSet> =
-        PARTIAL_MARKS.into_iter().map(|literal| (literal, Vec::new())).collect();
+        PARTIAL_RECORD_LITERALS.into_iter().map(|literal| (literal, Vec::new())).collect();
     let mut rules_without_literal = Vec::new();
     for (index, rule) in rules.iter().enumerate() {
         rule.literals

@@ -7,9 +7,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::spec::{Example, Kind, LogProfileOptions, ProfileSpec, RuleSpec, Unit};
+use super::spec::{Example, LogProfileOptions, ProfileSpec, RuleKind, RuleSpec, Unit};
 use crate::model::event::Confirmed;
-use crate::parse::timestamp::format::Format;
+use crate::parse::timestamp::format::TimeFormat;
 
 /// The API groups under which `LogProfile` is published.
 const API_GROUPS: [&str; 2] = ["cre.nvidia.com", "nvcre.nvidia.com"];
@@ -32,14 +32,14 @@ const OTHER_GROUPS: [(&str, &str); 4] =
     [("step", "step"), ("path", "path"), ("saveDuration", "duration"), ("timestamp", "time")];
 
 /// The keys under `spec.patterns` and their events, in the order in which the rules are tried.
-const PATTERN_KINDS: [(&str, Kind); 7] = [
-    ("warmupStep", Kind::Step),
-    ("trainingStep", Kind::Step),
-    ("checkpointDone", Kind::SaveDone),
-    ("checkpointSave", Kind::SaveStart),
-    ("checkpointLoaded", Kind::Restore),
-    ("checkpointRestore", Kind::Restore),
-    ("applicationStart", Kind::Start),
+const PATTERN_KINDS: [(&str, RuleKind); 7] = [
+    ("warmupStep", RuleKind::Step),
+    ("trainingStep", RuleKind::Step),
+    ("checkpointDone", RuleKind::SaveDone),
+    ("checkpointSave", RuleKind::SaveStart),
+    ("checkpointLoaded", RuleKind::Restore),
+    ("checkpointRestore", RuleKind::Restore),
+    ("applicationStart", RuleKind::Start),
 ];
 
 #[derive(Deserialize)]
@@ -100,8 +100,8 @@ fn translate(origin: &str, manifest: Manifest) -> Result<ProfileSpec> {
         let Some(pattern) = spec.patterns.remove(key).flatten() else { continue };
         let (line, column) = (pattern.regex.referenced.line(), pattern.regex.referenced.column());
         let group_names =
-            if kind == Kind::Step { STEP_GROUPS.to_vec() } else { OTHER_GROUPS.to_vec() };
-        let step_interval = if kind == Kind::Step { spec.log_interval.unwrap_or(1) } else { 1 };
+            if kind == RuleKind::Step { STEP_GROUPS.to_vec() } else { OTHER_GROUPS.to_vec() };
+        let step_interval = if kind == RuleKind::Step { spec.log_interval.unwrap_or(1) } else { 1 };
         let rule = RuleSpec {
             event: kind,
             pattern: Some(from_re2(&pattern.regex.value)),
@@ -113,18 +113,18 @@ fn translate(origin: &str, manifest: Manifest) -> Result<ProfileSpec> {
                     .map(|line| Example { line, gives: BTreeMap::new() }),
             ),
             // `applicationStart` often matches every line that the framework's logger prints.
-            also: kind == Kind::Start,
+            also: kind == RuleKind::Start,
             log_profile: Some(LogProfileOptions { group_names, step_interval }),
             location: Some(format!("{origin}:{line}:{column}: {key}")),
             ..RuleSpec::default()
         };
         match key {
             // A warm-up line does not report a step, but shows that the process has started.
-            "warmupStep" => rules.push(RuleSpec { event: Kind::Start, also: true, ..rule }),
+            "warmupStep" => rules.push(RuleSpec { event: RuleKind::Start, also: true, ..rule }),
             // A line that gives the duration is printed after the checkpoint is complete.
             "checkpointSave" if pattern.regex.value.contains("<saveDuration>") => {
-                rules.push(RuleSpec { event: Kind::SaveReturned, also: true, ..rule.clone() });
-                rules.push(RuleSpec { event: Kind::SaveDone, ..rule });
+                rules.push(RuleSpec { event: RuleKind::SaveReturned, also: true, ..rule.clone() });
+                rules.push(RuleSpec { event: RuleKind::SaveDone, ..rule });
             }
             "checkpointSave" if !has_checkpoint_done => {
                 rules.push(RuleSpec { confirmed: Some(Confirmed::Never), ..rule })
@@ -144,7 +144,7 @@ fn translate(origin: &str, manifest: Manifest) -> Result<ProfileSpec> {
     );
     let layout =
         spec.timestamp.and_then(|timestamp| timestamp.layout).filter(|layout| !layout.is_empty());
-    let time_format = (layout.as_deref().map(Format::from_go_layout).transpose())
+    let time_format = (layout.as_deref().map(TimeFormat::from_go_layout).transpose())
         .map_err(|cause| anyhow!("{origin}: `timestamp.layout` {cause}"))?;
     Ok(ProfileSpec {
         name: metadata.name,

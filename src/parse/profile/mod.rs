@@ -48,15 +48,15 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 #[cfg(test)]
-pub use event::RESERVED;
+pub use event::RESERVED_SLOTS;
 pub use event::{
     BarFrame, EPOCH, Event, GPUS, GRADIENT_EXPLOSIONS, GRADIENT_NORM, LOSS, NAN_DETECTED, Slot,
-    TFLOPS, TOTAL_EPOCHS, Text, ValueId, is_hidden,
+    TFLOPS, TOTAL_EPOCHS, TextSlot, ValueId, is_hidden,
 };
 pub use library::{Candidates, Library};
 pub use rule::Rule;
-pub use spec::Kind;
 use spec::ProfileSpec;
+pub use spec::RuleKind;
 
 /// The profiles under `profiles/`, as `build.rs` embeds them: each file's path, and its content as
 /// JSON without the examples.
@@ -118,8 +118,7 @@ impl Profile {
     }
 
     /// Returns the number of rules, and the number of examples.
-    // RENAME: rule_and_example_counts
-    pub fn size(&self) -> (usize, usize) {
+    pub fn rule_and_example_counts(&self) -> (usize, usize) {
         (self.spec.rules.len(), self.spec.rules.iter().map(|rule| rule.examples.len()).sum())
     }
 }

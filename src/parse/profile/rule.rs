@@ -5,9 +5,9 @@ use super::event::{Event, Slot};
 use super::fields::{self, Field};
 use super::formula::{self, Formula};
 use super::pattern::{Groups, Pattern};
-use super::spec::{BarSpec, Kind};
+use super::spec::{BarSpec, RuleKind};
 use crate::model::event::{Confirmed, Reason, Role};
-use crate::parse::timestamp::format::Format;
+use crate::parse::timestamp::format::TimeFormat;
 use crate::util::time::Time;
 
 /// One rule of a profile, checked and compiled. It is immutable, and shared by all readers.
@@ -22,7 +22,7 @@ use crate::util::time::Time;
 ///
 /// Fields without a comment hold the profile key of the same name.
 pub struct Rule {
-    pub kind: Kind,
+    pub kind: RuleKind,
     /// The index of the rule's profile in `Library::profiles`.
     pub profile: usize,
     /// The rule's index within its profile. Messages show it plus one.
@@ -34,8 +34,7 @@ pub struct Rule {
     pub per_epoch: bool,
     pub stamped_above: bool,
     /// The rule comes from a `LogProfile`, so it reads a line with its prefixes still in place.
-    // RENAME: is_from_log_profile
-    pub is_foreign: bool,
+    pub is_from_log_profile: bool,
     pub confirmed: Confirmed,
     pub reason: Reason,
     pub role: Role,
@@ -50,7 +49,7 @@ pub struct Rule {
     /// The `match` key.
     pub(super) pattern: Option<Pattern>,
     pub(super) captures: Vec<Capture>,
-    pub(super) time_format: Option<Format>,
+    pub(super) time_format: Option<TimeFormat>,
     pub(super) bar: Option<BarSpec>,
     pub(super) fields: Vec<Field>,
     pub(super) other_fields: bool,
@@ -102,7 +101,7 @@ impl Rule {
         }
         let Some(frame) = bar::parse(line, wanted) else { return false };
         event.bar = Some(frame);
-        if self.kind == Kind::Step && self.counts_with_bar() {
+        if self.kind == RuleKind::Step && self.counts_with_bar() {
             event.step = Some(frame.count);
             event.total_steps = frame.total;
         }
@@ -113,7 +112,7 @@ impl Rule {
         for &Capture { group, slot, scale } in &self.captures {
             match (groups.get(group, line), &self.time_format) {
                 (Some(text), Some(format)) if slot == Slot::Time => {
-                    event.stamp = format.parse(text, near).or(event.stamp);
+                    event.timestamp = format.parse(text, near).or(event.timestamp);
                 }
                 (Some(text), _) => event.set(slot, text, scale),
                 (None, _) => {}
@@ -173,7 +172,8 @@ impl Rule {
             let amount = count_by
                 .as_ref()
                 .map_or(Some(1.0), |formula| formula.evaluate(&|slot| event.number(slot)));
-            event.counted = amount.filter(|amount| amount.is_finite()).map(|amount| (*id, amount));
+            event.increment =
+                amount.filter(|amount| amount.is_finite()).map(|amount| (*id, amount));
         }
     }
 

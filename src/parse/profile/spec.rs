@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::event::{Confirmed, ProfileAdvice, Reason, Role};
 use crate::util::enum_fallback::strict_option;
-use crate::util::yaml::Texts;
+use crate::util::yaml::StringList;
 
 /// The top-level keys of a profile. `None` means that the key is inherited or has its default.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -65,7 +65,7 @@ impl ProfileSpec {
     }
 
     /// Returns whether this file has a rule for any of `kinds`. Inherited rules do not count.
-    pub fn has_rule_for(&self, kinds: &[Kind]) -> bool {
+    pub fn has_rule_for(&self, kinds: &[RuleKind]) -> bool {
         self.rules.iter().any(|rule| kinds.contains(&rule.event))
     }
 }
@@ -85,14 +85,14 @@ struct AdviceSpec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RuleSpec {
-    pub event: Kind,
+    pub event: RuleKind,
     #[serde(default)]
-    pub contains: Texts,
+    pub contains: StringList,
     #[serde(rename = "match")]
     pub pattern: Option<String>,
     pub bar: Option<BarSpec>,
     #[serde(default)]
-    pub needs: Texts,
+    pub needs: StringList,
     pub when: Option<String>,
     pub continues: Option<String>,
     #[serde(default)]
@@ -100,7 +100,7 @@ pub struct RuleSpec {
     #[serde(default)]
     pub weak: bool,
     #[serde(default)]
-    pub fields: IndexMap<String, Texts>,
+    pub fields: IndexMap<String, StringList>,
     #[serde(default)]
     pub other_fields: bool,
     #[serde(default)]
@@ -147,8 +147,7 @@ pub struct LogProfileOptions {
 /// The event that a rule's lines report, which is the rule's `event` key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME: RuleKind
-pub enum Kind {
+pub enum RuleKind {
     /// The process has started.
     Start,
     /// The first step is about to begin.
@@ -179,7 +178,7 @@ pub enum Kind {
     Ignore,
 }
 
-impl Kind {
+impl RuleKind {
     /// Returns the name that profiles use, such as `save_start`.
     pub fn name(self) -> String {
         serde_json::to_value(self)

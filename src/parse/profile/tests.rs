@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::ledger::View;
-use crate::ledger::tests::script::{account, assert_times, only};
+use crate::ledger::tests::script::{account, assert_times, only_job};
 use crate::model::event::Reason;
 use crate::model::snapshot::{AccountedJob, Category, Seconds};
 use crate::platform::profile_dir::read_profile;
@@ -28,7 +28,7 @@ fn job(rules: &str, log: &str) -> AccountedJob {
             crate::util::time::to_timestamp(1e9 + second.parse::<f64>().unwrap())
         )
     };
-    only(account(
+    only_job(account(
         &library,
         [("train.log", log.split('\n').map(record).collect::<String>().as_str())],
         View::AsOfLastLine,

@@ -3,23 +3,23 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::digest::TimeBasis;
-use crate::util::time::{self, DAY, Spelling, Stamp, Time, ZONE_UNIT};
+use crate::util::time::{self, LogTimestamp, SECS_PER_DAY, Time, TimestampStyle, ZONE_UNIT_SECS};
 
 /// How far each event with no time moves the clock, only to keep events in order.
 const ORDERING_STEP_SECS: f64 = 1e-5;
 /// Before any training, a forward jump of more than this shows that the earlier timestamp was an
 /// old date in a banner, such as a build date.
-const BANNER_JUMP_SECS: f64 = 30.0 * DAY;
+const BANNER_JUMP_SECS: f64 = 30.0 * SECS_PER_DAY;
 /// A jump of more than half a year, to a timestamp with a year, shows that the guessed year was
 /// wrong.
-const WRONG_YEAR_JUMP_SECS: f64 = 180.0 * DAY;
+const WRONG_YEAR_JUMP_SECS: f64 = 180.0 * SECS_PER_DAY;
 /// If the day was taken for the month, midnight looks like a jump of about a month.
-const SWAPPED_DATE_JUMP_SECS: f64 = 20.0 * DAY;
+const SWAPPED_DATE_JUMP_SECS: f64 = 20.0 * SECS_PER_DAY;
 /// A timestamp this far ahead is not believed, because the clock could not go back afterwards.
-const MAX_JUMP_SECS: f64 = 365.0 * DAY;
+const MAX_JUMP_SECS: f64 = 365.0 * SECS_PER_DAY;
 /// A step line this far in the past shows that the job's clock was set back. A smaller difference
 /// is nearer to no change of zone than to any.
-const CLOCK_SET_BACK_SECS: f64 = 0.5 * ZONE_UNIT;
+const CLOCK_SET_BACK_SECS: f64 = 0.5 * ZONE_UNIT_SECS;
 
 /// Indexes into `Clock::offsets`.
 const WITH_ZONE: usize = 0;
@@ -41,7 +41,7 @@ pub struct Clock {
     year_is_a_guess: bool,
     /// The style of the latest printed timestamp.
     #[serde(rename = "spelling")]
-    last_style: Option<Spelling>,
+    last_style: Option<TimestampStyle>,
     /// About when the log was written.
     written: Time,
     /// Set while the file is read as it is written: the agent's time at the latest read, and its
@@ -77,12 +77,12 @@ impl Clock {
     }
 
     /// Advances the clock to a timestamp that the job printed, and returns the shift.
-    pub fn advance_by_timestamp(&mut self, timestamp: Stamp, is_training: bool) -> f64 {
+    pub fn advance_by_timestamp(&mut self, timestamp: LogTimestamp, is_training: bool) -> f64 {
         let index = offset_index(timestamp);
         let ahead = timestamp.time - self.now;
-        let style = timestamp.spelling;
+        let style = timestamp.style;
         let previous_style = self.last_style.replace(style);
-        let has_year = !matches!(style, Spelling::NoYear | Spelling::NoDate);
+        let has_year = !matches!(style, TimestampStyle::NoYear | TimestampStyle::NoDate);
         let mut shift = 0.0;
         if self.basis < TimeBasis::Framework || (!is_training && ahead > BANNER_JUMP_SECS) {
             // This is the first timestamp to be believed.
@@ -91,15 +91,16 @@ impl Clock {
             self.offsets = [None; 2];
             self.offsets[index] = Some(0.0);
         } else if (self.year_is_a_guess && has_year && ahead.abs() > WRONG_YEAR_JUMP_SECS)
-            || (previous_style == Some(Spelling::NoDate) && style != Spelling::NoDate)
+            || (previous_style == Some(TimestampStyle::NoDate) && style != TimestampStyle::NoDate)
         {
             // The year or the date was guessed until now.
-            shift = (ahead / DAY).round() * DAY;
-        } else if (previous_style, style) == (Some(Spelling::EitherOrder), Spelling::EitherOrder)
+            shift = (ahead / SECS_PER_DAY).round() * SECS_PER_DAY;
+        } else if (previous_style, style)
+            == (Some(TimestampStyle::EitherOrder), TimestampStyle::EitherOrder)
             && ahead.abs() > SWAPPED_DATE_JUMP_SECS
         {
             // What was taken for the month was the day.
-            shift = (ahead / DAY).floor() * DAY;
+            shift = (ahead / SECS_PER_DAY).floor() * SECS_PER_DAY;
         }
         self.basis = TimeBasis::Framework;
         self.now += shift;
@@ -115,25 +116,25 @@ impl Clock {
 
     /// Whether to use a timestamp. In a log that has dates, a bare `10:00:05` is more likely to be
     /// a duration.
-    pub fn accepts(&self, timestamp: &Stamp) -> bool {
-        timestamp.spelling != Spelling::NoDate
+    pub fn accepts(&self, timestamp: &LogTimestamp) -> bool {
+        timestamp.style != TimestampStyle::NoDate
             || (self.basis < TimeBasis::Runtime
-                && self.last_style.is_none_or(|style| style == Spelling::NoDate))
+                && self.last_style.is_none_or(|style| style == TimestampStyle::NoDate))
     }
 
     /// A timestamp's time on this clock. `None` until the clock has seen one of its kind.
-    pub fn time_of(&self, timestamp: Stamp) -> Option<Time> {
+    pub fn time_of(&self, timestamp: LogTimestamp) -> Option<Time> {
         Some(timestamp.time + self.offsets[offset_index(timestamp)]?)
     }
 
     /// Takes the timestamp of a step line. Steps never go back in time, so if this one seems to,
     /// the job's clock was set back, as at the end of summer time, and the offset makes up for
     /// that.
-    pub fn correct_for_set_back(&mut self, timestamp: Stamp) {
+    pub fn correct_for_set_back(&mut self, timestamp: LogTimestamp) {
         let Some(offset) = &mut self.offsets[offset_index(timestamp)] else { return };
         let behind = self.now - (timestamp.time + *offset);
         if behind > CLOCK_SET_BACK_SECS {
-            *offset += (behind / ZONE_UNIT).ceil() * ZONE_UNIT;
+            *offset += (behind / ZONE_UNIT_SECS).ceil() * ZONE_UNIT_SECS;
             self.now = timestamp.time + *offset;
         }
     }
@@ -195,6 +196,6 @@ impl Clock {
     }
 }
 
-fn offset_index(timestamp: Stamp) -> usize {
-    if timestamp.spelling == Spelling::WithZone { WITH_ZONE } else { WITHOUT_ZONE }
+fn offset_index(timestamp: LogTimestamp) -> usize {
+    if timestamp.style == TimestampStyle::WithZone { WITH_ZONE } else { WITHOUT_ZONE }
 }

@@ -35,7 +35,7 @@ impl Reader {
         self.framer.lines_cut = lines_cut;
         // The ledger and the stored state rely on a digest's invariants.
         let is_usable = try_into_digest(self.matcher.clone())
-            .is_some_and(|digest| digest.is_sound())
+            .is_some_and(|digest| digest.is_valid())
             && self.matcher.recorder.is_valid();
         if !is_usable {
             self.matcher = Matcher::new(self.library.clone(), 0.0);

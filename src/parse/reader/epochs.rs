@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::digest::Cycle;
+use crate::model::digest::EpochNumbering;
 
 /// An epoch counts as finished if its last line was within a tenth of its length from the end, or
 /// within one stride. Its very last steps are often not printed.
@@ -47,7 +47,7 @@ pub struct EpochCounter {
     /// The largest rise of the count between two lines.
     stride: u64,
     #[serde(rename = "cycle")]
-    numbering: Cycle,
+    numbering: EpochNumbering,
     /// A start-up event or a failure has come since the latest line.
     #[serde(rename = "disturbed")]
     pub may_have_restarted: bool,
@@ -56,7 +56,7 @@ pub struct EpochCounter {
 /// The step number that `EpochCounter` gave a line.
 pub struct NumberedStep {
     pub step: u64,
-    pub numbering: Cycle,
+    pub numbering: EpochNumbering,
     /// The numbering began again, so `step` cannot be compared with earlier steps.
     pub is_renumbered: bool,
 }
@@ -121,7 +121,7 @@ impl EpochCounter {
         self.last = Some(line);
         self.may_have_restarted = false;
         let base_epoch = line.epoch.map(|epoch| epoch - self.epochs_passed);
-        self.numbering = Cycle {
+        self.numbering = EpochNumbering {
             base_epoch: base_epoch.or(self.numbering.base_epoch),
             length: line.length.or(self.numbering.length),
             total_epochs: line.total_epochs.or(self.numbering.total_epochs),

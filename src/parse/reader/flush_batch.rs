@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::pending_event::{BarUpdate, EventBody, PendingEvent, StepEvent, Timing};
-use crate::util::time::{DAY, Time, ZONE_UNIT};
+use crate::util::time::{SECS_PER_DAY, Time, ZONE_UNIT_SECS};
 
 /// An event that arrives this soon after a batch's first was flushed together with it.
 const BATCH_WINDOW_SECS: f64 = 0.05;
@@ -16,9 +16,9 @@ const MAX_BATCH_EVENTS: usize = 4096;
 /// A line that was buffered for less than this keeps its time of arrival.
 const MIN_LAG_SECS: f64 = 0.5;
 /// If a line seems to have been buffered for longer than this, its timestamp is not believed.
-const MAX_LAG_SECS: f64 = DAY;
+const MAX_LAG_SECS: f64 = SECS_PER_DAY;
 /// If even a batch's last line is this much later than usual, the job's time zone has changed.
-const ZONE_CHANGE_SECS: f64 = 0.9 * ZONE_UNIT;
+const ZONE_CHANGE_SECS: f64 = 0.9 * ZONE_UNIT_SECS;
 /// Keeps the events of a process that died just before those of the process that replaced it.
 const PROCESS_SEPARATION_SECS: f64 = 1e-4;
 
@@ -126,7 +126,7 @@ impl FlushBatch {
                 } else if bar.per_epoch && next.per_epoch && !continues {
                     // The next epoch's bar followed this frame.
                     bar.appeared_by = bar.appeared_by.min(
-                        next.appeared_by - bar.frame.at_least() - bar.frame.resolution() / 2.0,
+                        next.appeared_by - bar.frame.min_elapsed() - bar.frame.resolution() / 2.0,
                     );
                     bar.is_latest = false;
                 }
@@ -143,7 +143,7 @@ impl FlushBatch {
         let batch_length = self.events.len();
         let mut events = self.events.as_mut_slice();
         while let Some(restart) = last_restart(events, self.backlog_since.is_some()) {
-            let (Restart::AfterFailure(index) | Restart::InBacklog(index)) = restart;
+            let (RestartInBatch::AfterFailure(index) | RestartInBatch::InBacklog(index)) = restart;
             let (earlier, process) = events.split_at_mut(index);
             place_by_step_times(process);
             let start = process.iter().map(|event| event.at).fold(f64::MAX, f64::min);
@@ -167,7 +167,7 @@ impl FlushBatch {
 }
 
 /// Why a batch is split into two processes, with the index of the later process's first event.
-enum Restart {
+enum RestartInBatch {
     /// A start-up event follows a failure.
     AfterFailure(usize),
     /// In a backlog, a start-up event follows any other kind of event. The failure between them may
@@ -175,13 +175,13 @@ enum Restart {
     InBacklog(usize),
 }
 
-fn last_restart(events: &[PendingEvent], is_backlog: bool) -> Option<Restart> {
+fn last_restart(events: &[PendingEvent], is_backlog: bool) -> Option<RestartInBatch> {
     let last_startup = events.iter().rposition(PendingEvent::is_startup)?;
     events[..last_startup].iter().enumerate().rev().find_map(|(index, event)| {
         if event.is_failure() {
-            Some(Restart::AfterFailure(index + 1))
+            Some(RestartInBatch::AfterFailure(index + 1))
         } else if is_backlog && !event.is_startup() {
-            Some(Restart::InBacklog(index + 1))
+            Some(RestartInBatch::InBacklog(index + 1))
         } else {
             None
         }

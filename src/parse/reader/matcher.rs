@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::recorder::{LineContext, Recorder};
 use crate::model::digest::Digest;
 use crate::parse::frame::{Arrival, Line, Sink};
-use crate::parse::profile::{Candidates, Event, Kind, Library, Rule, Slot, Text};
+use crate::parse::profile::{Candidates, Event, Library, Rule, RuleKind, Slot, TextSlot};
 use crate::util::time::{self, Time};
 
 /// A block ends after this many lines, so that a loose `continues` cannot consume a whole log.
@@ -28,7 +28,7 @@ pub struct Matcher {
     candidates: Candidates,
     /// Set only while `goodput profile` shows what the rules read from each line.
     #[serde(skip)]
-    pub trace: Option<Vec<Traced>>,
+    pub trace: Option<Vec<TracedLine>>,
     #[serde(skip)]
     pub lines_matched: u64,
     #[serde(skip)]
@@ -42,14 +42,12 @@ pub struct Matcher {
 
 /// A line, and what a rule read from it if one matched.
 #[derive(Clone)]
-// RENAME: TracedLine
-pub struct Traced {
+pub struct TracedLine {
     pub line: Vec<u8>,
     /// How many lines back `line` was. A block is traced when it ends, with its first line.
     pub lines_ago: u64,
     /// The rule's index in the library, and the fields that it read.
-    // RENAME: matched
-    pub taken: Option<(usize, IndexMap<String, String>)>,
+    pub matched: Option<(usize, IndexMap<String, String>)>,
 }
 
 /// A block whose last line has not been seen.
@@ -86,7 +84,7 @@ impl Matcher {
     /// Switches to another library. `old_names` are the value names of the previous one. An open
     /// block must be closed first, or be repaired afterwards with `reopen_rule`.
     pub fn change_library(&mut self, old_names: &[String], library: Arc<Library>) {
-        self.block_event.rename(old_names, &library.value_names);
+        self.block_event.remap_value_ids(old_names, &library.value_names);
         self.recorder.change_library(old_names, library.clone());
         self.library = library;
     }
@@ -165,7 +163,7 @@ impl Matcher {
         while let Some(index) = self.candidates.next(from) {
             let rule = &self.library.rules[index];
             let decides_failure =
-                rule.kind == Kind::Failure || (rule.kind == Kind::Ignore && !rule.weak);
+                rule.kind == RuleKind::Failure || (rule.kind == RuleKind::Ignore && !rule.weak);
             from = index + 1;
             if (decides_failure && is_failure_decided)
                 || !read(rule, line, self.recorder.approximate_date(), &mut self.event)
@@ -178,9 +176,9 @@ impl Matcher {
             if !rule.also {
                 // Once a line is known to be one framework's, only the shared fragments may still
                 // read it.
-                let is_certain =
-                    !rule.weak || (rule.kind != Kind::Ignore && self.recorder.has_identified(rule));
-                from = self.library.ends[rule.profile].max(if is_certain {
+                let is_certain = !rule.weak
+                    || (rule.kind != RuleKind::Ignore && self.recorder.has_identified(rule));
+                from = self.library.profile_rule_ends[rule.profile].max(if is_certain {
                     self.library.first_fragment_rule
                 } else {
                     0
@@ -188,9 +186,9 @@ impl Matcher {
             }
             if decides_failure
                 && let Some(node) = line.node
-                && self.event.text(Text::Node).is_none()
+                && self.event.text(TextSlot::Node).is_none()
             {
-                self.event.set(Slot::Text(Text::Node), node, 1.0);
+                self.event.set(Slot::Text(TextSlot::Node), node, 1.0);
             }
             if rule.continues.is_none() {
                 self.recorder.record(rule, &mut self.event, line.text, context);
@@ -211,7 +209,7 @@ impl Matcher {
 /// A rule that was converted from a `LogProfile` manifest may expect the line as `kubectl logs`
 /// shows it, so it is tried with the runtime's timestamp and the launchers' prefixes first.
 fn read(rule: &Rule, line: &Line<'_>, near: Time, event: &mut Event) -> bool {
-    if !rule.is_foreign {
+    if !rule.is_from_log_profile {
         return rule.read(line.text, line.nested, near, event);
     }
     let timestamped = match line.arrival {
@@ -230,7 +228,7 @@ fn read(rule: &Rule, line: &Line<'_>, near: Time, event: &mut Event) -> bool {
 /// Adds a match to the trace, if one is being kept.
 #[inline(always)]
 fn trace_match(
-    trace: &mut Option<Vec<Traced>>,
+    trace: &mut Option<Vec<TracedLine>>,
     library: &Library,
     rule: usize,
     event: &Event,
@@ -238,10 +236,10 @@ fn trace_match(
     lines_ago: usize,
 ) {
     if let Some(trace) = trace {
-        trace.push(Traced {
+        trace.push(TracedLine {
             line: line.to_vec(),
             lines_ago: lines_ago as u64,
-            taken: Some((rule, event.readings(&library.value_names))),
+            matched: Some((rule, event.readings(&library.value_names))),
         });
     }
 }
@@ -254,7 +252,7 @@ impl Sink for Matcher {
         let has_matched = continued || (is_candidate && self.try_rules(line, context));
         self.lines_matched += u64::from(has_matched);
         if !has_matched && let Some(trace) = &mut self.trace {
-            trace.push(Traced { line: line.text.to_vec(), lines_ago: 0, taken: None });
+            trace.push(TracedLine { line: line.text.to_vec(), lines_ago: 0, matched: None });
         }
     }
 

@@ -35,12 +35,12 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::{Decoder, Framer, Scratch, after_nuls};
 use super::profile::Library;
-use crate::model::digest::{Abandoned, Digest, Loss, TimeBasis};
+use crate::model::digest::{Abandoned, Digest, Missing, TimeBasis};
 use crate::util::time::Time;
 pub use earlier_file::FileState;
 use matcher::Matcher;
-pub use matcher::Traced;
-pub use saved::Saved;
+pub use matcher::TracedLine;
+pub use saved::StoredReader;
 
 /// Builds the digest of one source from its bytes.
 ///
@@ -164,8 +164,7 @@ impl Reader {
     ///
     /// The gap starts at `watched_until`, up to which the log is known to have had no further
     /// lines. It ends at the next line or, while there is none, at the time when it was `noticed`.
-    // RENAME: add_gap
-    pub fn gap(&mut self, missing: Loss, watched_until: Time, noticed: Time) {
+    pub fn add_gap(&mut self, missing: Missing, watched_until: Time, noticed: Time) {
         self.contain(|reader| reader.matcher.recorder.add_gap(missing, watched_until, noticed));
     }
 
@@ -191,8 +190,7 @@ impl Reader {
     ///
     /// The first call turns tracing on. A call `at_end` also returns what is waiting for a next
     /// line.
-    // RENAME: take_trace
-    pub fn trace(&mut self, at_end: bool) -> Vec<Traced> {
+    pub fn take_trace(&mut self, at_end: bool) -> Vec<TracedLine> {
         if at_end {
             self.flush();
         }
@@ -222,14 +220,12 @@ impl Reader {
     }
 
     /// The time of the latest line, on the log's own clock.
-    // RENAME: last_line_at
-    pub fn last_line(&self) -> Option<Time> {
+    pub fn last_line_at(&self) -> Option<Time> {
         self.matcher.recorder.last_line_at()
     }
 
     /// How many lines any rule has matched since the reader was made or restored.
-    // RENAME: lines_matched
-    pub fn lines_taken(&self) -> u64 {
+    pub fn lines_matched(&self) -> u64 {
         self.matcher.lines_matched
     }
 
@@ -246,8 +242,7 @@ impl Reader {
 
     /// Dates a log that has no dates, before its end has been read. `finished` is a copy of this
     /// reader that has read ahead to the end and has `caught_up`.
-    // RENAME: take_dates_from
-    pub fn date_like(&mut self, finished: &Self) {
+    pub fn take_dates_from(&mut self, finished: &Self) {
         self.contain(|reader| reader.matcher.recorder.take_dates_from(&finished.matcher.recorder));
     }
 
@@ -257,8 +252,7 @@ impl Reader {
     }
 
     /// The latest time, if it comes from the job's own timestamps and so may be in any time zone.
-    // RENAME: framework_time
-    pub fn own_clock(&self) -> Option<Time> {
+    pub fn framework_time(&self) -> Option<Time> {
         self.matcher.recorder.framework_time()
     }
 

@@ -5,15 +5,18 @@ use std::hash::Hasher;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
-use crate::model::digest::{Cycle, EventKind, Failure, Lane, LifecycleEvent, PhaseSpan};
+use crate::model::digest::{
+    EpochNumbering, EventKind, Failure, LifecycleEvent, PhaseSpan, StepLane,
+};
 use crate::model::event::Reason;
-use crate::model::redact::{Form, mask_bytes, mask_captured_path};
+use crate::model::redact::{TextForm, mask_bytes, mask_captured_path};
 use crate::parse::frame::Stream;
 use crate::parse::profile::{
-    BarFrame, EPOCH, Event, GRADIENT_NORM, Kind, LOSS, NAN_DETECTED, Rule, Slot, TFLOPS, Text,
+    BarFrame, EPOCH, Event, GRADIENT_NORM, LOSS, NAN_DETECTED, Rule, RuleKind, Slot, TFLOPS,
+    TextSlot,
 };
 use crate::util::enum_fallback::enum_fallback;
-use crate::util::time::{Stamp, Time};
+use crate::util::time::{LogTimestamp, Time};
 
 /// An event with its best time so far.
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,7 +30,7 @@ pub struct PendingEvent {
     pub resolution: f64,
     /// The timestamp that the job printed in the line.
     #[serde(rename = "stamp")]
-    pub timestamp: Option<Stamp>,
+    pub timestamp: Option<LogTimestamp>,
     pub stream: Stream,
 }
 
@@ -83,7 +86,7 @@ pub struct StepEvent {
     pub loss_is_finite: Option<bool>,
     /// Set if `step` was computed from a count within an epoch.
     #[serde(rename = "cycle")]
-    pub epoch_numbering: Option<Cycle>,
+    pub epoch_numbering: Option<EpochNumbering>,
     /// That computation began again, so `step` cannot be compared with earlier steps.
     #[serde(rename = "is_anew")]
     pub is_renumbered: bool,
@@ -120,8 +123,8 @@ impl BarUpdate {
 }
 
 impl StepEvent {
-    pub fn lane(&self) -> Lane {
-        Lane { voice: self.profile, is_bar: self.bar.is_some() }
+    pub fn lane(&self) -> StepLane {
+        StepLane { profile: self.profile, is_bar: self.bar.is_some() }
     }
 
     /// Whether two lines can be in one series: they have the same profile, both or neither have a
@@ -144,7 +147,7 @@ impl PendingEvent {
 
     #[inline]
     pub fn is_startup(&self) -> bool {
-        matches!(&self.body, EventBody::Lifecycle(event) if event.begins())
+        matches!(&self.body, EventBody::Lifecycle(event) if event.is_startup())
     }
 
     #[inline]
@@ -158,12 +161,12 @@ impl EventBody {
     /// that only changes values.
     #[inline]
     pub fn from_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> Option<Self> {
-        let text = |slot| event.text(slot).map(|name| mask_bytes(Form::Name, name));
+        let text = |slot| event.text(slot).map(|name| mask_bytes(TextForm::Name, name));
         let phase = || PhaseSpan {
-            name: text(Text::Phase).unwrap_or_else(|| rule.phase.clone()),
-            key: text(Text::Key),
-            site: text(Text::Site),
-            outcome: text(Text::Outcome).or_else(|| rule.outcome.clone()),
+            name: text(TextSlot::Phase).unwrap_or_else(|| rule.phase.clone()),
+            key: text(TextSlot::Key),
+            site: text(TextSlot::Site),
+            outcome: text(TextSlot::Outcome).or_else(|| rule.outcome.clone()),
             timed: true,
             productive: rule.productive,
             start: 0.0,
@@ -171,46 +174,46 @@ impl EventBody {
             trial: None,
         };
         let kind = match rule.kind {
-            Kind::Values | Kind::Ignore => return None,
-            Kind::Step => return Some(Self::Step(step_event(rule, profile, event, line))),
-            Kind::PhaseStart => return Some(Self::PhaseStart(profile, phase().into())),
-            Kind::Phase | Kind::PhaseEnd => {
+            RuleKind::Values | RuleKind::Ignore => return None,
+            RuleKind::Step => return Some(Self::Step(step_event(rule, profile, event, line))),
+            RuleKind::PhaseStart => return Some(Self::PhaseStart(profile, phase().into())),
+            RuleKind::Phase | RuleKind::PhaseEnd => {
                 return Some(Self::PhaseEnd(profile, phase().into(), event.duration));
             }
-            Kind::Failure => EventKind::Failure(Failure {
-                reason: text(Text::Reason)
+            RuleKind::Failure => EventKind::Failure(Failure {
+                reason: text(TextSlot::Reason)
                     .and_then(|name| Reason::from_name(&name))
                     .unwrap_or(rule.reason),
                 role: rule.role,
                 rank: event.rank,
-                node: text(Text::Node),
-                evidence: mask_bytes(Form::Line, line),
+                node: text(TextSlot::Node),
+                evidence: mask_bytes(TextForm::Line, line),
             }),
-            Kind::Start => EventKind::Start,
-            Kind::TrainStart => EventKind::TrainStart,
-            Kind::SaveStart => EventKind::SaveStart,
-            Kind::SaveProgress => EventKind::SaveProgress,
-            Kind::SaveReturned => EventKind::SaveReturned,
-            Kind::SaveDone => EventKind::SaveDone,
-            Kind::Restore => EventKind::Restore,
-            Kind::EvalStart => EventKind::EvalStart,
-            Kind::EvalDone => EventKind::EvalDone,
-            Kind::End => EventKind::End,
+            RuleKind::Start => EventKind::Start,
+            RuleKind::TrainStart => EventKind::TrainStart,
+            RuleKind::SaveStart => EventKind::SaveStart,
+            RuleKind::SaveProgress => EventKind::SaveProgress,
+            RuleKind::SaveReturned => EventKind::SaveReturned,
+            RuleKind::SaveDone => EventKind::SaveDone,
+            RuleKind::Restore => EventKind::Restore,
+            RuleKind::EvalStart => EventKind::EvalStart,
+            RuleKind::EvalDone => EventKind::EvalDone,
+            RuleKind::End => EventKind::End,
         };
         Some(Self::Lifecycle(Box::new(LifecycleEvent {
-            what: kind,
-            voice: profile,
+            kind,
+            profile,
             rule: rule.number,
             at: 0.0,
             until: 0.0,
             timed: true,
             step: event.step,
             step_hint: event.step_hint,
-            after: Vec::new(),
-            just_before: Vec::new(),
+            previous_steps: Vec::new(),
+            lanes_right_after: Vec::new(),
             confirmed: rule.confirmed,
             duration: event.duration,
-            path: event.text(Text::Path).map(|path| mask_captured_path(line, path)),
+            path: event.text(TextSlot::Path).map(|path| mask_captured_path(line, path)),
             values: Vec::new(),
         })))
     }
@@ -251,7 +254,9 @@ fn step_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> StepEv
         loss_is_finite: match known[LOSS] {
             Some(0.0) => Some(!event.number(Slot::Value(GRADIENT_NORM)).is_some_and(f64::is_nan)),
             Some(loss) => Some(loss.is_finite()),
-            None => event.counted.filter(|&(id, by)| id == NAN_DETECTED && by > 0.0).map(|_| false),
+            None => {
+                event.increment.filter(|&(id, by)| id == NAN_DETECTED && by > 0.0).map(|_| false)
+            }
         },
         epoch_numbering: None,
         is_renumbered: false,

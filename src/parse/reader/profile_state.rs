@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::epochs::{EpochCounter, EpochPosition};
 use super::pending_event::StepEvent;
 use super::trial::InnerSteps;
-use super::values::Values;
+use super::values::ValueHistory;
 use crate::model::digest::{Digest, ProfileMatch};
 use crate::parse::profile::{Event, Library, Rule, Slot, TOTAL_EPOCHS, is_hidden};
 
@@ -42,7 +42,7 @@ pub struct ProfileState {
     /// How many lines were matched by rules that are not weak.
     #[serde(rename = "telling_lines")]
     identifying_lines: u32,
-    pub values: Values,
+    pub values: ValueHistory,
     /// The site that a line last named, which is the default for later phases.
     pub site: Option<String>,
     /// One counter for each lane.
@@ -68,14 +68,15 @@ impl ProfileStates {
                 library_index: Some(rule.profile),
                 ..ProfileState::default()
             });
-            digest.voices.push(ProfileMatch { traits: flags.clone(), ..ProfileMatch::default() });
+            digest.profiles.push(ProfileMatch { traits: flags.clone(), ..ProfileMatch::default() });
             self.all.len() - 1
         });
         let lines = &mut self.all[index].identifying_lines;
         *lines = lines.saturating_add(u32::from(!rule.weak));
-        if !flags.fragment && (*lines >= flags.lines_to_identify.max(1) || library.chosen.is_some())
+        if !flags.fragment
+            && (*lines >= flags.lines_to_identify.max(1) || library.chosen_profile.is_some())
         {
-            digest.voices[index].identified = true;
+            digest.profiles[index].identified = true;
             self.wrapper = self.wrapper.or(flags.wraps.then_some(index));
         }
         index
@@ -84,9 +85,9 @@ impl ProfileStates {
     /// Whether a profile's lines come from a training that the wrapper runs. Only their values
     /// count.
     pub fn is_wrapped(&self, profile: usize, digest: &Digest) -> bool {
-        let flags = &digest.voices[profile].traits;
+        let flags = &digest.profiles[profile].traits;
         self.wrapper.is_some_and(|wrapper| {
-            !flags.fragment && flags.family != digest.voices[wrapper].traits.family
+            !flags.fragment && flags.family != digest.profiles[wrapper].traits.family
         })
     }
 
@@ -109,7 +110,7 @@ impl ProfileStates {
         let mut profiles: Vec<_> = self
             .all
             .iter()
-            .zip(&digest.voices)
+            .zip(&digest.profiles)
             .filter(|(_, profile)| profile.identified || profile.traits.fragment)
             .collect();
         profiles.sort_by_key(|(_, profile)| profile.traits.priority);
@@ -131,7 +132,7 @@ impl ProfileStates {
 
     /// Finds each profile and each value by name in a `new` library.
     pub fn change_library(&mut self, old_names: &[String], new: &Library, digest: &mut Digest) {
-        for (state, profile) in self.all.iter_mut().zip(&mut digest.voices) {
+        for (state, profile) in self.all.iter_mut().zip(&mut digest.profiles) {
             state.values.reindex(old_names, &new.value_names);
             state.library_index =
                 new.profiles.iter().position(|flags| flags.name == profile.traits.name);

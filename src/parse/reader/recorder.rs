@@ -16,13 +16,13 @@ use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use super::profile_state::ProfileStates;
 use super::writer::Writer;
 use super::{trial, values};
-use crate::model::digest::{Digest, EventKind, Loss, TRIAL, TimeBasis};
+use crate::model::digest::{Digest, EventKind, Missing, TRIAL, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::parse::frame::{Arrival, Line, MIN_SILENCE_SECS, Stream};
-use crate::parse::profile::{Event, GPUS, Kind, Library, Rule, Slot, Text};
+use crate::parse::profile::{Event, GPUS, Library, Rule, RuleKind, Slot, TextSlot};
 use crate::parse::timestamp::loggers;
 use crate::util::text::printable;
-use crate::util::time::{Stamp, Time};
+use crate::util::time::{LogTimestamp, Time};
 
 /// How long after a write the agent may take to read it.
 const READING_RESOLUTION_SECS: f64 = 0.25;
@@ -42,7 +42,7 @@ pub struct LineContext {
     arrival: Arrival,
     /// The timestamp at the start of the line. It is looked for only if no runtime gave one.
     #[serde(rename = "stamp")]
-    timestamp: Option<Stamp>,
+    timestamp: Option<LogTimestamp>,
 }
 
 /// The sort of a failure: its reason, its role, and whether it names a rank.
@@ -106,7 +106,7 @@ impl Recorder {
     pub fn into_digest(mut self) -> Digest {
         self.write_batch();
         let mut digest = Digest { basis: self.clock.basis, ..self.writer.digest };
-        for (profile, state) in digest.voices.iter_mut().zip(self.profiles.all) {
+        for (profile, state) in digest.profiles.iter_mut().zip(self.profiles.all) {
             profile.values = state.values.all_latest(&self.library.value_names);
             profile.samples = state.values.samples;
             profile.earlier_values = state.values.earlier;
@@ -136,18 +136,18 @@ impl Recorder {
 
     /// Whether the invariants hold that later calls rely on.
     pub fn is_valid(&self) -> bool {
-        self.profiles.all.len() == self.writer.digest.voices.len() && self.writer.is_valid()
+        self.profiles.all.len() == self.writer.digest.profiles.len() && self.writer.is_valid()
     }
 
     /// See `Reader::add_gap`.
-    pub fn add_gap(&mut self, missing: Loss, watched_until: Time, noticed: Time) {
+    pub fn add_gap(&mut self, missing: Missing, watched_until: Time, noticed: Time) {
         self.write_batch();
         let now = self.clock.now;
         let is_dated = self.clock.basis >= TimeBasis::Reading;
         let on_log_clock = |at: Time| if is_dated { at.max(now) } else { now };
         let from = on_log_clock(watched_until);
         self.writer.open_gap(missing, now, from, on_log_clock(noticed).max(from));
-        self.batch.backlog_since = (missing == Loss::Times).then_some(from);
+        self.batch.backlog_since = (missing == Missing::Times).then_some(from);
     }
 
     pub fn drop_before(&mut self, cut: Time, is_alive: bool) {
@@ -171,7 +171,7 @@ impl Recorder {
     pub fn has_identified(&self, rule: &Rule) -> bool {
         self.profiles
             .find(rule)
-            .is_some_and(|profile| self.writer.digest.voices[profile].identified)
+            .is_some_and(|profile| self.writer.digest.profiles[profile].identified)
     }
 
     /// Whether the rule's `when` condition holds.
@@ -181,7 +181,7 @@ impl Recorder {
 
     /// The value of a name in a formula, where the line itself does not give it.
     fn latest(&self, profile: Option<usize>, slot: Slot, event: &Event) -> Option<f64> {
-        match (slot, event.stamp) {
+        match (slot, event.timestamp) {
             (Slot::Time, Some(timestamp)) => Some(timestamp.time),
             (Slot::Time, None) => {
                 (self.clock.basis >= TimeBasis::Reading).then_some(self.clock.now)
@@ -198,7 +198,8 @@ impl Recorder {
 
     /// Shifts an undated log so that its first line has the time that it has in `finished`.
     pub fn take_dates_from(&mut self, finished: &Self) {
-        let first_lines = self.writer.digest.first_line().zip(finished.writer.digest.first_line());
+        let first_lines =
+            self.writer.digest.first_line_at().zip(finished.writer.digest.first_line_at());
         if let Some((undated, dated)) = first_lines {
             self.caught_up(self.clock.now + dated - undated);
         }
@@ -240,13 +241,13 @@ impl Recorder {
             context.arrival = Arrival::At(at);
             self.note_line_at(at, (at - before >= MIN_SILENCE_SECS).then_some(before));
         } else if self.writer.digest.span.is_none() {
-            self.writer.digest.cover(before);
+            self.writer.digest.extend_span(before);
         }
         context
     }
 
     /// Moves the clock to a timestamp that the job printed.
-    fn advance_by_timestamp(&mut self, timestamp: Stamp) {
+    fn advance_by_timestamp(&mut self, timestamp: LogTimestamp) {
         self.write_batch();
         let before = self.clock.now;
         let shift = self.clock.advance_by_timestamp(timestamp, self.is_training());
@@ -255,9 +256,9 @@ impl Recorder {
         let now = self.clock.now;
         if let Some(at) = self.clock.time_of(timestamp)
             && now - at < MAX_BACKDATING_SECS
-            && self.writer.digest.runs.is_empty()
+            && self.writer.digest.series.is_empty()
         {
-            self.writer.digest.cover(at);
+            self.writer.digest.extend_span(at);
         }
         self.note_line_at(now, (now - before >= MIN_SILENCE_SECS).then_some(before));
         self.writer.date_untimed_start(now);
@@ -265,7 +266,7 @@ impl Recorder {
 
     /// Notes that the source printed some line at `at`, which ends any gap or silence.
     fn note_line_at(&mut self, at: Time, silent_since: Option<Time>) {
-        self.writer.digest.cover(at);
+        self.writer.digest.extend_span(at);
         self.writer.close_gap(at);
         if let Some(since) = silent_since {
             self.write_batch();
@@ -292,7 +293,7 @@ impl Recorder {
     /// Records the `event` that `rule` read from `line`, after completing it with the rule's
     /// formulas.
     pub fn record(&mut self, rule: &Rule, event: &mut Event, line: &[u8], context: LineContext) {
-        if rule.kind == Kind::Ignore {
+        if rule.kind == RuleKind::Ignore {
             return;
         }
         let profile = self.profiles.count_match(rule, &self.library, &mut self.writer.digest);
@@ -300,15 +301,15 @@ impl Recorder {
         debug_assert_ne!(self.library.profiles[rule.profile].name, "panics-in-debug-builds");
         rule.derive(event, |slot, event| self.latest(Some(profile), slot, event));
         event.rank = event.rank.or(context.rank);
-        let prints_no_time = event.stamp.or(context.timestamp).is_none()
+        let prints_no_time = event.timestamp.or(context.timestamp).is_none()
             && event.bar.is_none()
             && event.step_time.or(event.elapsed).is_none();
         let arrived_at = match context.arrival {
             Arrival::At(at) | Arrival::After(at) => Some(at),
-            _ if rule.kind == Kind::Step && prints_no_time => self.clock.advance_by_live_time(),
+            _ if rule.kind == RuleKind::Step && prints_no_time => self.clock.advance_by_live_time(),
             Arrival::Printed(_) | Arrival::Unknown => None,
         };
-        if let (None, Some(timestamp)) = (arrived_at, event.stamp) {
+        if let (None, Some(timestamp)) = (arrived_at, event.timestamp) {
             self.advance_by_timestamp(timestamp);
         }
 
@@ -321,7 +322,7 @@ impl Recorder {
                 timing: Timing::Known,
                 lag: 0.0,
                 resolution: f64::from(has_whole_seconds),
-                timestamp: event.stamp.or(context.timestamp),
+                timestamp: event.timestamp.or(context.timestamp),
                 stream: context.stream,
             };
             match arrived_at {
@@ -335,26 +336,26 @@ impl Recorder {
     /// Keeps the event's values, and what it says about the job, such as its model and its GPUs.
     fn record_values(&mut self, rule: &Rule, profile: usize, event: &Event) {
         let values = &mut self.profiles.all[profile].values;
-        let matched = &mut self.writer.digest.voices[profile];
+        let matched = &mut self.writer.digest.profiles[profile];
         values.update(event, self.clock.now);
-        if let Some(model) = event.text(Text::Model) {
+        if let Some(model) = event.text(TextSlot::Model) {
             matched.model = Some(printable(model));
         }
-        if let Some(fold) = event.text(Text::Fold) {
+        if let Some(fold) = event.text(TextSlot::Fold) {
             matched.fold = Some(printable(fold));
         } else if matched.fold.is_some() && event.has_numbered_fold() {
             matched.fold = None;
         }
-        if rule.kind != Kind::Step {
+        if rule.kind != RuleKind::Step {
             matched.total_steps = event.total_steps.or(matched.total_steps);
         } else if !event.values.is_empty() {
             values.add_step_line(event, self.clock.now, &self.library.value_names);
         }
-        if rule.kind != Kind::Step
+        if rule.kind != RuleKind::Step
             && let Some(gpus) =
                 event.number(Slot::Value(GPUS)).filter(|gpus| (1.0..MAX_GPUS).contains(gpus))
         {
-            self.writer.digest.add_size(self.clock.now, gpus as u32);
+            self.writer.digest.add_gpu_count(self.clock.now, gpus as u32);
         }
     }
 
@@ -368,7 +369,7 @@ impl Recorder {
         line: &[u8],
     ) -> Option<EventBody> {
         if self.profiles.is_wrapped(profile, &self.writer.digest) {
-            if rule.kind == Kind::Step
+            if rule.kind == RuleKind::Step
                 && let Some(step) = event.step
             {
                 self.profiles.inner_steps.observe(step);
@@ -376,8 +377,8 @@ impl Recorder {
             return None;
         }
         match rule.kind {
-            Kind::Failure if self.merge_repeated_failure(rule, event) => return None,
-            Kind::Failure | Kind::Values => {}
+            RuleKind::Failure if self.merge_repeated_failure(rule, event) => return None,
+            RuleKind::Failure | RuleKind::Values => {}
             _ => self.recent_failures.clear(),
         }
         let mut body = EventBody::from_event(rule, profile, event, line)?;
@@ -385,7 +386,7 @@ impl Recorder {
         let state = &mut self.profiles.all[profile];
         match &mut body {
             EventBody::Step(step_line) => {
-                step_line.weak &= !self.writer.digest.voices[profile].identified;
+                step_line.weak &= !self.writer.digest.profiles[profile].identified;
                 if rule.per_epoch && !state.number_across_epochs(step_line, event) {
                     return None;
                 }
@@ -399,13 +400,13 @@ impl Recorder {
                     step_line.step_time = step_line.step_time.or(derived);
                 }
             }
-            EventBody::Lifecycle(lifecycle) => match lifecycle.what {
+            EventBody::Lifecycle(lifecycle) => match lifecycle.kind {
                 EventKind::EvalDone => lifecycle.values = values::visible_values(event, names),
                 // A later job in the same log would overwrite this job's final values.
                 EventKind::End => {
                     lifecycle.values = self.profiles.all_latest(names, &self.writer.digest);
                 }
-                _ if lifecycle.begins() || lifecycle.failure().is_some() => {
+                _ if lifecycle.is_startup() || lifecycle.failure().is_some() => {
                     self.profiles.note_possible_restart();
                 }
                 _ => {}
@@ -416,7 +417,7 @@ impl Recorder {
                 span.site.clone_from(&state.site);
                 if span.name == TRIAL {
                     let inner_steps = self.profiles.inner_steps.take();
-                    let steps = if rule.kind == Kind::PhaseStart { None } else { inner_steps };
+                    let steps = if rule.kind == RuleKind::PhaseStart { None } else { inner_steps };
                     span.trial = Some(trial::result(event, names, event.step.or(steps)).into());
                 }
             }
@@ -452,7 +453,7 @@ impl Recorder {
             pending.resolution = pending.resolution.max(READING_RESOLUTION_SECS);
         }
         if let Some(bar) = pending.step_mut().and_then(|step_line| step_line.bar.as_mut()) {
-            bar.appeared_by = at - bar.frame.at_least();
+            bar.appeared_by = at - bar.frame.min_elapsed();
             bar.has_arrival_time = matches!(context.arrival, Arrival::At(_));
         }
         self.batch.push(pending);
@@ -474,7 +475,7 @@ impl Recorder {
             }
             // The writer times a frame by its bar's elapsed time, and the clock follows that.
             (EventBody::Step(StepEvent { bar: Some(bar), .. }), None) => {
-                bar.appeared_by = self.clock.now - bar.frame.at_least();
+                bar.appeared_by = self.clock.now - bar.frame.min_elapsed();
                 let is_redrawn = self.anchor.is_some_and(|(anchor_step, _)| anchor_step == step);
                 if let Some(at) = self.writer.write(pending) {
                     let at = self.clock.advance_by_durations(at);
@@ -504,7 +505,7 @@ impl Recorder {
             printed.map_or_else(|| self.clock.advance_for_untimed_event(), |at| (at, true));
         self.anchor = match &pending.body {
             EventBody::Step(step_line) if is_timed => Some((step_line.step, at)),
-            EventBody::Lifecycle(lifecycle) => match (&lifecycle.what, self.anchor) {
+            EventBody::Lifecycle(lifecycle) => match (&lifecycle.kind, self.anchor) {
                 (EventKind::Start, _) if self.writer.has_failed() => None,
                 (EventKind::Restore, _) => Some((lifecycle.step, at)),
                 (EventKind::TrainStart, None) => Some((Some(0), at)),
@@ -526,7 +527,7 @@ impl Recorder {
         };
         let timing = if is_timed {
             Timing::Known
-        } else if rule.kind == Kind::Step && self.library.profiles[rule.profile].tells_elapsed {
+        } else if rule.kind == RuleKind::Step && self.library.profiles[rule.profile].tells_elapsed {
             // A later step line will print an elapsed time, which covers this step too.
             Timing::Batched
         } else {

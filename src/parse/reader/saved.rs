@@ -13,8 +13,7 @@ use super::Reader;
 use crate::parse::profile::Library;
 
 #[derive(Serialize, Deserialize)]
-// RENAME: StoredReader
-pub struct Saved {
+pub struct StoredReader {
     /// The library's value names, by `ValueId`. Empty if the reader has no values, to save space.
     value_names: Vec<String>,
     /// The profile and the number of the rule whose multi-line event is still open.
@@ -23,11 +22,10 @@ pub struct Saved {
 }
 
 impl Reader {
-    // RENAME: to_stored
-    pub fn save(&self) -> Saved {
+    pub fn to_stored(&self) -> StoredReader {
         let open_rule = self.matcher.open_rule();
         let has_values = open_rule.is_some() || self.matcher.recorder.has_matched_a_profile();
-        Saved {
+        StoredReader {
             value_names: if has_values { self.library.value_names.clone() } else { Vec::new() },
             open_rule,
             reader: self.clone(),
@@ -35,7 +33,7 @@ impl Reader {
     }
 }
 
-impl Saved {
+impl StoredReader {
     /// Returns the reader, which continues with the profiles of `library`. Fails if it is damaged.
     pub fn restore(self, library: Arc<Library>) -> Result<Reader> {
         let mut reader = self.reader;
@@ -69,7 +67,8 @@ mod tests {
             for piece in log.chunks(rng.usize(20..60) + log.len() / 40) {
                 steady.push(piece, &mut scratch);
                 stored.push(piece, &mut scratch);
-                let saved: Saved = codec::decode(&codec::encode(&stored.save())).unwrap();
+                let saved: StoredReader =
+                    codec::decode(&codec::encode(&stored.to_stored())).unwrap();
                 stored = saved.restore(BUILT_IN.clone()).unwrap();
             }
             let [steady, stored] =
@@ -88,7 +87,7 @@ mod tests {
         reader.push(line, &mut Scratch::default());
         let fewer = Arc::new(profile_dir::load(None, Some("megatron-lm")).unwrap());
         assert_ne!(fewer.value_names, BUILT_IN.value_names);
-        let digest = reader.save().restore(fewer).unwrap().into_digest();
-        assert_eq!(digest.voices[0].values["learning_rate"].value, 0.5);
+        let digest = reader.to_stored().restore(fewer).unwrap().into_digest();
+        assert_eq!(digest.profiles[0].values["learning_rate"].value, 0.5);
     }
 }

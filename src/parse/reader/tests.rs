@@ -10,7 +10,7 @@ fn library_of(profile: &str) -> Arc<Library> {
 }
 
 fn after_restart(reader: &Reader) -> Reader {
-    let saved: Saved = codec::decode(&codec::encode(&reader.save())).unwrap();
+    let saved: StoredReader = codec::decode(&codec::encode(&reader.to_stored())).unwrap();
     saved.restore(reader.library.clone()).unwrap()
 }
 
@@ -56,8 +56,12 @@ fn the_size_of_reads_changes_neither_the_encoding_nor_where_a_rotation_cuts_a_li
     ];
     for (case, files) in cases {
         let whole = digest_in_reads_of(usize::MAX, &files);
-        let step_lines: u64 =
-            whole.runs.iter().flat_map(|series| &series.knots).map(|point| point.reports).sum();
+        let step_lines: u64 = whole
+            .series
+            .iter()
+            .flat_map(|series| &series.points)
+            .map(|point| point.step_lines)
+            .sum();
         assert_eq!((step_lines, whole.span), (3, Some((T0 + 1.0, T0 + 3.0))), "{case}");
         for size in [1, 2, 3, 7, 20, 64] {
             assert_eq!(digest_in_reads_of(size, &files), whole, "{case} in reads of {size}");
@@ -100,7 +104,7 @@ fn a_panic_keeps_what_was_read_before_it_however_the_log_is_read() {
             }
             let digest = reader.into_digest();
             assert_eq!(
-                (digest.abandoned, digest.runs[0].last_step(), digest.position),
+                (digest.abandoned, digest.series[0].last_step(), digest.position),
                 (Some(Abandoned::ParserPanic), Some(2), log.len() as u64),
                 "{ending:?} in reads of {size}"
             );

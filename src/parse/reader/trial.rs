@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::digest::TrialResult;
-use crate::model::redact::{Form, Policy, mask_bytes, redact_hyperparameter_value};
-use crate::parse::profile::{Event, Slot, Text};
+use crate::model::redact::{Policy, TextForm, mask_bytes, redact_hyperparameter_value};
+use crate::parse::profile::{Event, Slot, TextSlot};
 use crate::util::text::printable;
 
 /// A digest keeps many trials, so these bound the size of each. A longer `name=value` is cut.
@@ -40,7 +40,7 @@ impl InnerSteps {
 pub fn result(event: &Event, names: &[String], steps: Option<u64>) -> TrialResult {
     let objective = names.iter().position(|name| name == "hyperopt_trial_best_loss");
     TrialResult {
-        parameters: event.text(Text::Parameters).map(parameters).unwrap_or_default(),
+        parameters: event.text(TextSlot::Parameters).map(parameters).unwrap_or_default(),
         value: objective.and_then(|id| event.number(Slot::Value(id))),
         steps,
     }
@@ -66,7 +66,7 @@ fn parameters(text: &[u8]) -> Vec<(String, String)> {
         let [name, value] = [name, value].map(|text| text.trim().trim_matches(['\'', '"']));
         let mut value = value.to_owned();
         redact_hyperparameter_value(&Policy::Masked, name, &mut value);
-        Some((mask_bytes(Form::Name, name.as_bytes()), value))
+        Some((mask_bytes(TextForm::Name, name.as_bytes()), value))
     };
     parts.filter_map(pair).take(MAX_PARAMETERS).collect()
 }

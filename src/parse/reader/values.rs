@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::digest::{Reading, Sample};
+use crate::model::digest::{Sample, ValueReading};
 use crate::parse::profile::{
     Event, GRADIENT_EXPLOSIONS, GRADIENT_NORM, LOSS, NAN_DETECTED, ValueId, is_hidden,
 };
@@ -14,7 +14,7 @@ use crate::util::time::Time;
 
 /// Enough points for a chart. At this many, every other sample is dropped.
 const MAX_SAMPLES: usize = 256;
-/// Bounds `Values::earlier` in a log of many short jobs. The oldest readings are dropped.
+/// Bounds `ValueHistory::earlier` in a log of many short jobs. The oldest readings are dropped.
 const MAX_EARLIER_READINGS: usize = 1024;
 /// Bounds the names that `other_fields` takes from the log itself.
 const MAX_OTHER_NAMES: usize = 128;
@@ -26,18 +26,18 @@ const NON_FINITE_COUNTERS: [(ValueId, ValueId); 2] =
 /// and `add_step_line` after it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Values {
+pub struct ValueHistory {
     /// The values that profiles name, indexed by `ValueId`.
-    named: Vec<Option<Reading>>,
+    named: Vec<Option<ValueReading>>,
     /// The values whose names come from the log, or from a library that has been replaced.
-    others: Vec<(String, Reading)>,
+    others: Vec<(String, ValueReading)>,
     /// For each entry of `NON_FINITE_COUNTERS`, the last step that was counted. Ranks and redraws
     /// repeat a step, and it must count once.
     counted_steps: [Option<u64>; 2],
     #[serde(deserialize_with = "Sample::deserialize_all")]
     pub samples: Vec<Sample>,
     /// See `ProfileMatch::earlier_values`.
-    pub earlier: Vec<(String, Reading)>,
+    pub earlier: Vec<(String, ValueReading)>,
     last_step: u64,
     /// How many step lines with values there have been.
     #[serde(rename = "reports")]
@@ -48,13 +48,13 @@ pub struct Values {
     pub refused: u64,
 }
 
-impl Values {
+impl ValueHistory {
     pub fn latest(&self, id: ValueId) -> Option<f64> {
         self.named.get(id)?.map(|reading| reading.value)
     }
 
     #[inline(always)]
-    fn slot(&mut self, id: ValueId) -> &mut Option<Reading> {
+    fn slot(&mut self, id: ValueId) -> &mut Option<ValueReading> {
         if self.named.len() <= id {
             self.named.resize(id + 1, None);
         }
@@ -62,7 +62,8 @@ impl Values {
     }
 
     fn increment(&mut self, id: ValueId, by: f64, at: Time) {
-        let reading = self.slot(id).get_or_insert(Reading { value: 0.0, at, counted: true });
+        let reading =
+            self.slot(id).get_or_insert(ValueReading { value: 0.0, at, is_counter: true });
         reading.value += by;
         reading.at = at;
     }
@@ -70,13 +71,13 @@ impl Values {
     /// Makes the event's values the latest readings, and adds to the counter that its rule names.
     pub fn update(&mut self, event: &Event, at: Time) {
         for &(id, value) in &event.values {
-            *self.slot(id) = Some(Reading { value, at, counted: false });
+            *self.slot(id) = Some(ValueReading { value, at, is_counter: false });
         }
-        if let Some((id, by)) = event.counted {
+        if let Some((id, by)) = event.increment {
             self.increment(id, by, at);
         }
-        for (name, value) in event.others() {
-            let reading = Reading { value, at, counted: false };
+        for (name, value) in event.other_fields() {
+            let reading = ValueReading { value, at, is_counter: false };
             let has_room = self.others.len() < MAX_OTHER_NAMES;
             match self.others.iter_mut().find(|(known, _)| known.as_bytes() == name) {
                 Some((_, known)) => *known = reading,
@@ -90,8 +91,9 @@ impl Values {
     /// step may belong to another job, whose values must not replace this one's.
     pub fn archive_if_restarted(&mut self, step: u64, names: &[String]) {
         if step < std::mem::replace(&mut self.last_step, step).div_ceil(2) {
-            self.earlier
-                .extend(self.all_latest(names).into_iter().filter(|(_, reading)| !reading.counted));
+            self.earlier.extend(
+                self.all_latest(names).into_iter().filter(|(_, reading)| !reading.is_counter),
+            );
             self.earlier.drain(..self.earlier.len().saturating_sub(MAX_EARLIER_READINGS));
         }
     }
@@ -151,7 +153,7 @@ impl Values {
     }
 
     /// The latest reading of each value that is not hidden, by name.
-    pub fn all_latest(&self, names: &[String]) -> BTreeMap<String, Reading> {
+    pub fn all_latest(&self, names: &[String]) -> BTreeMap<String, ValueReading> {
         let mut values = BTreeMap::new();
         let named = names
             .iter()
@@ -161,7 +163,7 @@ impl Values {
             self.others.iter().cloned().chain(named).filter(|(name, _)| !is_hidden(name))
         {
             let latest = values.entry(name).or_insert(reading);
-            if reading.at >= latest.at && !reading.counted {
+            if reading.at >= latest.at && !reading.is_counter {
                 *latest = reading;
             }
         }
@@ -176,5 +178,5 @@ pub fn visible_values(event: &Event, names: &[String]) -> Vec<(String, f64)> {
         .iter()
         .filter(|(id, _)| !is_hidden(&names[*id]))
         .map(|&(id, value)| (names[id].clone(), value));
-    named.chain(event.others().map(|(name, value)| (printable(name), value))).collect()
+    named.chain(event.other_fields().map(|(name, value)| (printable(name), value))).collect()
 }

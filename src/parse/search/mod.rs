@@ -10,7 +10,7 @@ mod avx512;
 mod long;
 mod short;
 
-use crate::util::text::is_same;
+use crate::util::text::bytes_equal;
 use long::LongSearch;
 use short::ShortSearch;
 
@@ -62,7 +62,7 @@ impl Scan<'_> {
             && let Some(found @ [first, .., last]) =
                 self.text.get(at..at + candidate.length as usize)
             && [*first, *last] == candidate.ends
-            && is_same(found, &self.literals[candidate.literal as usize])
+            && bytes_equal(found, &self.literals[candidate.literal as usize])
         {
             self.hits.push(Hit { at, literal: candidate.literal });
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::fmt::strtime::BrokenDownTime;
 
 use super::loggers::latest_midnight;
-use crate::util::time::{Spelling, Stamp, Time, midnight};
+use crate::util::time::{LogTimestamp, Time, TimestampStyle, midnight};
 
 /// Any instant will do to test that a format can read what it writes.
 const TEST_TIME: Time = 1e9;
@@ -42,10 +42,9 @@ const GO_PARTS: [(&str, &str); 25] = [
 
 /// A `strftime` format that gives at least a month, a day and a time of day.
 #[derive(Clone, Debug)]
-// RENAME: TimeFormat
-pub struct Format(Arc<str>);
+pub struct TimeFormat(Arc<str>);
 
-impl Format {
+impl TimeFormat {
     /// Checks a format. The error reads "needs ...", so that the caller can put the key's name
     /// first.
     pub fn new(text: &str) -> Result<Self, String> {
@@ -88,7 +87,7 @@ impl Format {
     /// Reads the timestamp at the start of `text`, in this format or else in ISO 8601.
     ///
     /// `near` is about when the line was written, and gives the year if the format has none.
-    pub fn parse(&self, text: &[u8], near: Time) -> Option<Stamp> {
+    pub fn parse(&self, text: &[u8], near: Time) -> Option<LogTimestamp> {
         let read = |text: &[u8]| Some(BrokenDownTime::parse_prefix(&*self.0, text).ok()?.0);
         // Python's loggers put a comma before the fraction of a second, and `jiff` expects a dot.
         let dotted: Vec<u8> =
@@ -108,15 +107,16 @@ impl Format {
             (parts.month()?.into(), parts.day()?.into(), parts.to_time().ok()?);
         let seconds = clock.duration_since(jiff::civil::Time::midnight()).as_secs_f64();
         let (midnight, spelling) = match (parts.year(), parts.offset()) {
-            (None, _) => (latest_midnight(month, day, near)?, Spelling::NoYear),
-            (Some(year), None) => (midnight(year.into(), month, day)?, Spelling::NoZone),
-            (Some(year), Some(zone)) => {
-                (midnight(year.into(), month, day)? - f64::from(zone.seconds()), Spelling::WithZone)
-            }
+            (None, _) => (latest_midnight(month, day, near)?, TimestampStyle::NoYear),
+            (Some(year), None) => (midnight(year.into(), month, day)?, TimestampStyle::NoZone),
+            (Some(year), Some(zone)) => (
+                midnight(year.into(), month, day)? - f64::from(zone.seconds()),
+                TimestampStyle::WithZone,
+            ),
         };
-        Some(Stamp {
+        Some(LogTimestamp {
             time: midnight + seconds,
-            spelling,
+            style: spelling,
             whole_seconds: parts.subsec_nanosecond().is_none(),
         })
     }
@@ -136,13 +136,15 @@ mod tests {
             ("02/01/2006 03:04:05.000 PM", "01/03/2026 10:00:05.250 PM"),
             ("Mon Jan _2 15:04:05 2006", "Sun Mar  1 22:00:05.25 2026"),
         ] {
-            let format = Format::new(&Format::from_go_layout(layout).unwrap()).unwrap();
+            let format = TimeFormat::new(&TimeFormat::from_go_layout(layout).unwrap()).unwrap();
             assert_eq!(
                 format.parse(text.as_bytes(), 0.0).map(|timestamp| timestamp.time),
                 Some(1_772_402_405.25),
                 "{layout}"
             );
         }
-        assert!(Format::from_go_layout("15:04").is_err() && Format::new("%Y-%m-%").is_err());
+        assert!(
+            TimeFormat::from_go_layout("15:04").is_err() && TimeFormat::new("%Y-%m-%").is_err()
+        );
     }
 }

@@ -1,6 +1,8 @@
 //! Recognises the timestamps that common loggers put at the start of a line.
 
-use crate::util::time::{DAY, Spelling, Stamp, Time, midnight, parse, time_of_day, two_digits};
+use crate::util::time::{
+    LogTimestamp, SECS_PER_DAY, Time, TimestampStyle, midnight, parse, time_of_day, two_digits,
+};
 
 /// How far into a line a timestamp is looked for, after a level and a logger's name.
 const HEAD_BYTES: usize = 96;
@@ -8,7 +10,7 @@ const HEAD_BYTES: usize = 96;
 const MAX_LOGGER_NAME_BYTES: usize = 32;
 /// A date with no year may be this far after `near`, which is only an estimate. A later one is
 /// taken to be in the previous year.
-const MAX_AHEAD_SECS: f64 = 30.0 * DAY;
+const MAX_AHEAD_SECS: f64 = 30.0 * SECS_PER_DAY;
 const LEVELS: [&[u8]; 5] = [b"INFO", b"WARN", b"ERROR", b"DEBUG", b"CRITICAL"];
 const MONTHS: &[u8; 36] = b"JanFebMarAprMayJunJulAugSepOctNovDec";
 const WEEKDAYS: &[u8; 21] = b"MonTueWedThuFriSatSun";
@@ -17,7 +19,7 @@ const WEEKDAYS: &[u8; 21] = b"MonTueWedThuFriSatSun";
 ///
 /// A date in the middle of a sentence is more often a build date or a sample of data, so it does
 /// not count. `near` is about when the line was written, for timestamps with no year or no date.
-pub fn in_line_head(line: &[u8], near: Time) -> Option<Stamp> {
+pub fn in_line_head(line: &[u8], near: Time) -> Option<LogTimestamp> {
     let line = line.trim_ascii_start();
     let after_level = || {
         memchr::memchr_iter(b':', &line[..line.len().min(HEAD_BYTES)])
@@ -40,7 +42,7 @@ fn names_level_in_brackets(line: &[u8]) -> bool {
     })
 }
 
-fn at_start(text: &[u8], near: Time) -> Option<Stamp> {
+fn at_start(text: &[u8], near: Time) -> Option<LogTimestamp> {
     if text.first()?.is_ascii_digit() {
         let by_day = || day_first(text, near).or_else(|| clock_only(text, near));
         parse(text).map(|(timestamp, _)| timestamp).or_else(|| numeric(text, near)).or_else(by_day)
@@ -52,7 +54,7 @@ fn at_start(text: &[u8], near: Time) -> Option<Stamp> {
 }
 
 /// Reads `W0301 10:00:05`. Some loggers drop the month's leading zero.
-fn glog(text: &[u8], near: Time) -> Option<Stamp> {
+fn glog(text: &[u8], near: Time) -> Option<LogTimestamp> {
     let (month, rest) = match text {
         [b'I' | b'W' | b'E' | b'F', _, _, _, _, b' ', ..] => (two_digits(text, 1)?, &text[3..]),
         [b'I' | b'W' | b'E' | b'F', month @ b'1'..=b'9', _, _, b' ', ..] => {
@@ -64,7 +66,7 @@ fn glog(text: &[u8], near: Time) -> Option<Stamp> {
 }
 
 /// Reads `03/01/2026 10:00:05`, `01.03.2026 10:00:05` and `03/01 10:00:05`.
-fn numeric(text: &[u8], near: Time) -> Option<Stamp> {
+fn numeric(text: &[u8], near: Time) -> Option<LogTimestamp> {
     let (first, [separator @ (b'/' | b'.' | b'-'), rest @ ..]) = digits(text, 2)? else {
         return None;
     };
@@ -81,14 +83,14 @@ fn numeric(text: &[u8], near: Time) -> Option<Stamp> {
     let clock = rest.strip_prefix(b",").unwrap_or(rest).strip_prefix(b" ")?;
     let timestamp = on_day(year, month, day, clock, near)?;
     Some(if year.is_some() {
-        Stamp { spelling: Spelling::EitherOrder, ..timestamp }
+        LogTimestamp { style: TimestampStyle::EitherOrder, ..timestamp }
     } else {
         timestamp
     })
 }
 
 /// Reads `01-Mar-2026 10:00:05` and `1 Mar 2026 10:00:05`.
-fn day_first(text: &[u8], near: Time) -> Option<Stamp> {
+fn day_first(text: &[u8], near: Time) -> Option<LogTimestamp> {
     let (day, rest) = digits(text, 2)?;
     let (month, rest) = named(MONTHS, rest.get(1..)?)?;
     let (year, rest) = digits(rest, 4)?;
@@ -96,7 +98,7 @@ fn day_first(text: &[u8], near: Time) -> Option<Stamp> {
 }
 
 /// Reads `Mar  1 10:00:05`, `Mar 1, 2026 10:00:05` and `Sun Mar  1 10:00:05 2026`.
-fn month_first(text: &[u8], near: Time) -> Option<Stamp> {
+fn month_first(text: &[u8], near: Time) -> Option<LogTimestamp> {
     let text = named(WEEKDAYS, text).map_or(text, |(_, rest)| rest.trim_ascii_start());
     let Some((month, rest)) = named(MONTHS, text) else { return day_first(text, near) };
     let (day, rest) = digits(rest.trim_ascii_start(), 2)?;
@@ -111,40 +113,46 @@ fn month_first(text: &[u8], near: Time) -> Option<Stamp> {
 }
 
 /// Reads `10:00:05`, on the day that puts it closest to `near`.
-fn clock_only(text: &[u8], near: Time) -> Option<Stamp> {
+fn clock_only(text: &[u8], near: Time) -> Option<LogTimestamp> {
     let (seconds, length) = time_of_day(text)?;
-    let time = ((near - seconds) / DAY).round() * DAY + seconds;
-    matches!(text.get(length), Some(b' ' | b']')).then_some(Stamp {
+    let time = ((near - seconds) / SECS_PER_DAY).round() * SECS_PER_DAY + seconds;
+    matches!(text.get(length), Some(b' ' | b']')).then_some(LogTimestamp {
         time,
-        spelling: Spelling::NoDate,
+        style: TimestampStyle::NoDate,
         whole_seconds: length == 8,
     })
 }
 
 /// Reads the time of day in `clock`, with any AM or PM, and puts it on the given date.
-fn on_day(year: Option<i64>, month: i64, day: i64, clock: &[u8], near: Time) -> Option<Stamp> {
+fn on_day(
+    year: Option<i64>,
+    month: i64,
+    day: i64,
+    clock: &[u8],
+    near: Time,
+) -> Option<LogTimestamp> {
     let (seconds, length) = time_of_day(clock)?;
     let seconds = match &clock[length..] {
-        [b' ', b'A', b'M', ..] => seconds % (DAY / 2.0),
-        [b' ', b'P', b'M', ..] => seconds % (DAY / 2.0) + DAY / 2.0,
+        [b' ', b'A', b'M', ..] => seconds % (SECS_PER_DAY / 2.0),
+        [b' ', b'P', b'M', ..] => seconds % (SECS_PER_DAY / 2.0) + SECS_PER_DAY / 2.0,
         _ => seconds,
     };
     let (midnight, spelling) = match year {
-        Some(year) => (midnight(year, month, day)?, Spelling::NoZone),
-        None => (latest_midnight(month, day, near)?, Spelling::NoYear),
+        Some(year) => (midnight(year, month, day)?, TimestampStyle::NoZone),
+        None => (latest_midnight(month, day, near)?, TimestampStyle::NoYear),
     };
-    Some(Stamp { time: midnight + seconds, spelling, whole_seconds: length == 8 })
+    Some(LogTimestamp { time: midnight + seconds, style: spelling, whole_seconds: length == 8 })
 }
 
 /// The start of this month and day, in the latest year that does not put it well after `near`.
 pub fn latest_midnight(month: i64, day: i64, near: Time) -> Option<Time> {
-    let year = 1970 + (near / (365.2425 * DAY)) as i64;
+    let year = 1970 + (near / (365.2425 * SECS_PER_DAY)) as i64;
     let mut midnights = (year - 1..=year + 1).rev().filter_map(|year| midnight(year, month, day));
     midnights.find(|&midnight| midnight <= near + MAX_AHEAD_SECS)
 }
 
 fn digits(text: &[u8], max_digits: usize) -> Option<(i64, &[u8])> {
-    crate::util::text::digits(text, max_digits).map(|(value, rest)| (value.into(), rest))
+    crate::util::text::leading_number(text, max_digits).map(|(value, rest)| (value.into(), rest))
 }
 
 /// Returns which of the three-letter `names` starts `text`, counting from 1, and the text after the

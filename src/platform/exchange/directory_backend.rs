@@ -20,7 +20,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::election::TERM;
+use super::election::LEASE_TERM_SECS;
 use super::job_records::{JobRecords, MAX_ENCODED_BYTES, NewerFormat};
 use super::{AgentRegistration, Backend, JobAddress, Lease, Unreachable};
 use crate::platform::logfile::open;
@@ -68,8 +68,7 @@ impl DirectoryBackend {
     }
 
     /// Returns the agents that have registered in the directory. Unreadable entries are skipped.
-    // RENAME: registered_agents
-    pub fn introductions(&self) -> Result<Vec<AgentRegistration>> {
+    pub fn registered_agents(&self) -> Result<Vec<AgentRegistration>> {
         let directory = self.root.join("nodes");
         let read = |name: &String| serde_json::from_slice(&read(&directory.join(name)).ok()?).ok();
         Ok(self.list_names(&directory)?.iter().filter_map(read).collect())
@@ -296,7 +295,7 @@ impl Backend for DirectoryBackend {
         // lease as held by an unknown node.
         let bytes = read(&directory.join(number.to_string())).unwrap_or_default();
         let LeaseFile { holder, seconds } = serde_json::from_slice(&bytes)
-            .unwrap_or_else(|_| LeaseFile { holder: "?".to_owned(), seconds: TERM });
+            .unwrap_or_else(|_| LeaseFile { holder: "?".to_owned(), seconds: LEASE_TERM_SECS });
         Ok(Some(Lease { holder, seconds, version: number.to_string() }))
     }
 

@@ -7,8 +7,7 @@ use crate::util::time::Time;
 
 /// How long a lease normally lasts. The leader renews it three times in that period, so one missed
 /// renewal does not lose it.
-// RENAME: LEASE_TERM_SECS
-pub const TERM: f64 = 30.0;
+pub const LEASE_TERM_SECS: f64 = 30.0;
 /// How soon to read the lease again after another agent has changed it first.
 const LOST_RACE_RETRY_SECS: f64 = 1.0;
 
@@ -114,7 +113,7 @@ impl LeaderElection {
         self.seen = backend.put_lease(job, known, node, seconds)?.map(|lease| (lease, now));
         self.state = if self.seen.is_some() { LeaseState::Ours } else { LeaseState::Unknown };
         self.next_request_at = match self.seen {
-            Some(_) if seconds > TERM => now + seconds - TERM,
+            Some(_) if seconds > LEASE_TERM_SECS => now + seconds - LEASE_TERM_SECS,
             Some(_) => now + seconds / 3.0,
             None => now + LOST_RACE_RETRY_SECS,
         };
@@ -125,7 +124,8 @@ impl LeaderElection {
     /// is, if the lease was absent, or another agent holds it for an extended term.
     pub fn recheck_soon(&mut self) {
         if self.state == LeaseState::Absent
-            || self.seen.as_ref().is_some_and(|(lease, _)| lease.seconds > TERM) && !self.is_ours()
+            || self.seen.as_ref().is_some_and(|(lease, _)| lease.seconds > LEASE_TERM_SECS)
+                && !self.is_ours()
         {
             self.next_request_at = 0.0;
         }
@@ -137,7 +137,7 @@ impl LeaderElection {
         if let Some((lease, _)) = std::mem::take(self).seen
             && was_ours
         {
-            backend.put_lease(job, Some(&lease), "", TERM)?;
+            backend.put_lease(job, Some(&lease), "", LEASE_TERM_SECS)?;
         }
         Ok(())
     }

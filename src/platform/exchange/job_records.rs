@@ -94,7 +94,7 @@ impl JobRecords {
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let bytes = codec::encode_as_it_is(self);
+        let bytes = codec::encode_uncompressed(self);
         ensure!(
             bytes.len() <= MAX_ENCODED_BYTES,
             "the job's records exceed the exchange's limit of {MAX_ENCODED_BYTES} bytes"

@@ -34,11 +34,11 @@ use crate::model::job_key::JobKey;
 use crate::model::snapshot::{Status, Timestamp};
 use crate::util::time::Time;
 pub use directory_backend::DirectoryBackend;
-pub use election::{LeaderElection, LeaseState, TERM};
+pub use election::{LEASE_TERM_SECS, LeaderElection, LeaseState};
 pub use job_records::{JobRecords, NewerFormat};
 pub use novelty::{EventTopic, NoveltyCheck};
 pub use pins::{Pin, Pins};
-pub use rules::Rules;
+pub use rules::SharedSettings;
 pub use shared_job::{LeaderState, SharedJob, SharedSource};
 pub use sweep::SweepRecords;
 

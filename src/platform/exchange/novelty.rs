@@ -37,7 +37,7 @@ pub enum EventTopic {
 impl EventTopic {
     pub fn from_event(event: &LifecycleEvent) -> Self {
         use crate::model::event::Role;
-        match &event.what {
+        match &event.kind {
             EventKind::Start | EventKind::TrainStart => Self::Start,
             EventKind::Restore => Self::Restore,
             EventKind::SaveStart
@@ -70,7 +70,7 @@ impl NoveltyCheck<'_> {
     /// Returns other nodes' sources that overlap the local source in time.
     fn peers(&self) -> impl Iterator<Item = &SharedSource> {
         let (first, last) = self.local.span();
-        self.shared.parts.values().filter(move |other| {
+        self.shared.sources.values().filter(move |other| {
             let margin = if other.digest.has_exited() { 0.0 } else { SAME_EVENT_WINDOW_SECS };
             other.node() != self.local.node()
                 && other.span().1 + margin >= first
@@ -84,7 +84,7 @@ impl NoveltyCheck<'_> {
     /// Kubernetes owner, or if it logs a metric that none of them does. Once the source is in the
     /// exchange, peers precede it by node name. Until then, all of them do.
     pub fn is_core(&self) -> bool {
-        let is_in_exchange = self.shared.parts.contains_key(&self.local.key());
+        let is_in_exchange = self.shared.sources.contains_key(&self.local.key());
         let preceding =
             || self.peers().filter(|other| !is_in_exchange || other.node() < self.local.node());
         let published: BTreeSet<&String> =
@@ -106,7 +106,7 @@ impl NoveltyCheck<'_> {
 
     /// Whether the source logged the metric `name` so long ago that a peer would have published it.
     fn is_metric_overdue(&self, name: &String) -> bool {
-        let samples = self.local.digest.voices.iter().flat_map(|profile| &profile.samples);
+        let samples = self.local.digest.profiles.iter().flat_map(|profile| &profile.samples);
         let mut old = samples.filter(|sample| sample.at < self.overdue_before());
         old.any(|sample| sample.values.iter().any(|(metric, _)| **metric == **name))
     }
@@ -117,24 +117,24 @@ impl NoveltyCheck<'_> {
 
     /// Whether this source has the latest step line in the exchange.
     pub fn has_latest_step(&self) -> bool {
-        self.shared.lead().is_some_and(|(source, _)| source.key() == self.local.key())
+        self.shared.latest_step_source().is_some_and(|(source, _)| source.key() == self.local.key())
     }
 
     /// Whether the source has steps that another node should have published by now.
     pub fn has_overdue_steps(&self) -> bool {
-        let last_published = self.shared.lead().map_or(f64::MIN, |(_, at)| at);
+        let last_published = self.shared.latest_step_source().map_or(f64::MIN, |(_, at)| at);
         self.local
             .digest
-            .reported_by(self.overdue_before())
+            .last_step_line_until(self.overdue_before())
             .is_some_and(|at| at > last_published + 2.0 * TIME_TOLERANCE_SECS)
     }
 
     /// Returns the topics of the source's events, other than failures. A topic maps to `true` if
     /// one of its events is neither in a peer nor in the source's published copy.
     pub fn topics(&self) -> BTreeMap<EventTopic, bool> {
-        let copy = self.shared.parts.get(&self.local.key());
+        let copy = self.shared.sources.get(&self.local.key());
         let mut published: Vec<&LifecycleEvent> =
-            self.peers().chain(copy).flat_map(|source| &source.digest.marks).collect();
+            self.peers().chain(copy).flat_map(|source| &source.digest.events).collect();
         published.sort_by(|a, b| a.at.total_cmp(&b.at));
         let is_published = |event: &LifecycleEvent| {
             let near = published
@@ -142,14 +142,14 @@ impl NoveltyCheck<'_> {
                 .iter();
             near.take_while(|other| other.at <= event.at + SAME_EVENT_WINDOW_SECS).any(|other| {
                 let is_same = event.step.is_some()
-                    || event.begins()
-                    || other.after_step() == event.after_step();
-                (&other.what, other.step) == (&event.what, event.step) && is_same
+                    || event.is_startup()
+                    || other.previous_step() == event.previous_step();
+                (&other.kind, other.step) == (&event.kind, event.step) && is_same
             })
         };
         let digest = &self.local.digest;
-        let events = digest.marks.iter().filter(|event| {
-            let profile = &digest.voices[event.voice];
+        let events = digest.events.iter().filter(|event| {
+            let profile = &digest.profiles[event.profile];
             // The node that published the last event of this topic is about to publish this one.
             let is_awaited = self.covered_topics.contains(&EventTopic::from_event(event))
                 && self.now - event.at < TIME_TOLERANCE_SECS;
@@ -167,9 +167,9 @@ impl NoveltyCheck<'_> {
     /// Whether the source's latest overdue phase is missing from the exchange. Phases that differ
     /// in key or site may each be logged by a different node.
     pub fn has_unpublished_phases(&self) -> bool {
-        let copy = self.shared.parts.get(&self.local.key());
-        let published = || self.peers().chain(copy).flat_map(|source| &source.digest.voices);
-        let profiles = self.local.digest.voices.iter().filter(|profile| profile.identified);
+        let copy = self.shared.sources.get(&self.local.key());
+        let published = || self.peers().chain(copy).flat_map(|source| &source.digest.profiles);
+        let profiles = self.local.digest.profiles.iter().filter(|profile| profile.identified);
         let mut latest = profiles.filter_map(|profile| {
             profile.phases.ended.iter().rfind(|span| span.end < self.overdue_before())
         });
@@ -187,7 +187,7 @@ impl NoveltyCheck<'_> {
         let digest = &self.local.digest;
         // A source that is making steps is always slightly ahead of the exchange.
         let is_ahead = !digest.has_exited()
-            && digest.last_report().is_some_and(|at| at > self.overdue_before());
+            && digest.last_step_line_at().is_some_and(|at| at > self.overdue_before());
         let differs = |(a, b): (&AccountedJob, &AccountedJob)| {
             let count = |job: &Job| (job.current_step, job.checkpoint_count);
             outline(a) != outline(b)
@@ -202,7 +202,7 @@ impl NoveltyCheck<'_> {
 
 fn metric_names(digest: &Digest) -> impl Iterator<Item = &String> {
     digest
-        .voices
+        .profiles
         .iter()
         .filter(|profile| profile.identified)
         .flat_map(|profile| profile.values.keys())

@@ -60,8 +60,7 @@ fn lifetime(job: &AccountedJob) -> Option<std::ops::Range<Time>> {
 
 impl Pin {
     /// Pins the id that `job` has now.
-    // RENAME: for_job
-    pub fn of(job: &AccountedJob, now: Time) -> Self {
+    pub fn for_job(job: &AccountedJob, now: Time) -> Self {
         Self::with_id(job.id.clone(), job, now)
     }
 
@@ -275,7 +274,7 @@ mod tests {
     fn export_jobs(pins: &mut Pins, mut listed: Vec<AccountedJob>) -> Vec<String> {
         let now = 1.0 + pins.version() as f64;
         pins.apply(&mut listed);
-        pins.merge(listed.iter().map(|job| Pin::of(job, now)));
+        pins.merge(listed.iter().map(|job| Pin::for_job(job, now)));
         listed.iter().map(|job| job.id.clone()).collect()
     }
 
@@ -326,7 +325,7 @@ mod tests {
     #[test]
     fn of_two_nodes_pins_for_one_job_the_earlier_wins_in_either_order() {
         let job = &jobs(TimeBasis::Runtime, &[("derived", 0.0, 800.0)])[0];
-        let both = [Pin::with_id("z".to_owned(), job, 1.0), Pin::of(job, 2.0)];
+        let both = [Pin::with_id("z".to_owned(), job, 1.0), Pin::for_job(job, 2.0)];
         for order in [[0, 1], [1, 0]] {
             let mut pins = Pins::default();
             pins.merge(order.map(|index| both[index].clone()));

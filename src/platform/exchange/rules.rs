@@ -2,37 +2,34 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::DEFAULT_TIMEOUT;
+use crate::ledger::DEFAULT_TIMEOUT_SECS;
 use crate::model::settings::{Deadlines, Prices};
-use crate::util::time::DAY;
+use crate::util::time::SECS_PER_DAY;
 
 /// The settings that a job's figures depend on. A command that reads the exchange without an agent
 /// uses them to compute the same figures as the leader.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: SharedSettings
-pub struct Rules {
+pub struct SharedSettings {
     pub deadlines: Deadlines,
     pub prices: Prices,
     /// The value of `--job-timeout`.
     #[serde(rename = "timeout")]
-    // RENAME: timeout_secs
-    pub timeout: f64,
+    pub timeout_secs: f64,
     /// The value of `--keep-finished`.
     #[serde(rename = "keep")]
-    // RENAME: keep_finished_secs
-    pub keep: f64,
+    pub keep_finished_secs: f64,
     /// False with `--no-evidence`.
     pub has_evidence: bool,
 }
 
-impl Default for Rules {
+impl Default for SharedSettings {
     fn default() -> Self {
         Self {
             deadlines: Deadlines::default(),
             prices: Prices::default(),
-            timeout: DEFAULT_TIMEOUT,
-            keep: 14.0 * DAY,
+            timeout_secs: DEFAULT_TIMEOUT_SECS,
+            keep_finished_secs: 14.0 * SECS_PER_DAY,
             has_evidence: true,
         }
     }

@@ -14,7 +14,7 @@ use crate::model::digest::Digest;
 use crate::model::export_progress::ExportProgress;
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::origin::Origin;
-use crate::model::redact::{Gate, HoldsLogText, Policy};
+use crate::model::redact::{HoldsLogText, Policy, Redactor};
 use crate::model::scheduler::SchedulerState;
 use crate::util::time::Time;
 
@@ -33,18 +33,13 @@ const THINNING_THRESHOLD_BYTES: usize = 200_000;
 #[derive(Clone, Default)]
 pub struct SharedJob {
     /// The published sources of all nodes, by [`SharedSource::key`].
-    // RENAME: sources
-    pub parts: BTreeMap<String, SharedSource>,
+    pub sources: BTreeMap<String, SharedSource>,
     /// Each node's GPU usage, with the time at which the node published it.
-    // RENAME: gpu_usage
-    pub hardware: BTreeMap<String, (Time, Arc<GpuUsage>)>,
-    // RENAME: history
-    pub base: Option<Arc<CompactedHistory>>,
-    // RENAME: leader_state
-    pub steward: LeaderState,
+    pub gpu_usage: BTreeMap<String, (Time, Arc<GpuUsage>)>,
+    pub history: Option<Arc<CompactedHistory>>,
+    pub leader_state: LeaderState,
     /// The records that the other fields were decoded from.
-    // RENAME: records
-    pub dossier: JobRecords,
+    pub records: JobRecords,
 }
 
 /// One source, as its node last published it. Times are by that node's clock.
@@ -57,8 +52,7 @@ pub struct SharedSource {
     pub as_of: Time,
     /// When the agent last saw activity in the source.
     #[serde(rename = "learnt_at")]
-    // RENAME: last_activity_at
-    pub learnt_at: Time,
+    pub last_activity_at: Time,
     /// When the agent began to read the source. This moves if the agent loses its state.
     pub found_at: Time,
 }
@@ -77,13 +71,11 @@ pub struct LeaderState {
     pub exported_through: Option<Time>,
     /// What Kubernetes has reported about the job.
     #[serde(rename = "schedule")]
-    // RENAME: scheduler_state
-    pub schedule: Arc<SchedulerState>,
+    pub scheduler_state: Arc<SchedulerState>,
     /// The id of the latest job, and how many of its interruptions have had a Kubernetes Event.
     pub announced: (String, usize),
     #[serde(rename = "rules")]
-    // RENAME: settings
-    pub rules: Option<super::rules::Rules>,
+    pub settings: Option<super::rules::SharedSettings>,
 }
 
 impl SharedSource {
@@ -91,8 +83,7 @@ impl SharedSource {
         self.origin.node.as_deref().unwrap_or_default()
     }
 
-    // RENAME: to_ledger_source
-    pub fn source(&self) -> Source {
+    pub fn to_ledger_source(&self) -> Source {
         Source { origin: self.origin.clone(), digest: self.digest.clone() }
     }
 
@@ -102,13 +93,12 @@ impl SharedSource {
     }
 
     pub fn key(&self) -> String {
-        Self::key_of(&self.origin)
+        Self::key_for(&self.origin)
     }
 
     /// Returns the key of a source's record. It includes the node, because files on two nodes can
     /// have the same path.
-    // RENAME: key_for
-    pub fn key_of(origin: &Origin) -> String {
+    pub fn key_for(origin: &Origin) -> String {
         format!("{SOURCE_KEY_PREFIX}{}/{}", origin.node.as_deref().unwrap_or_default(), origin.id)
     }
 
@@ -116,7 +106,7 @@ impl SharedSource {
     pub fn differs_from(&self, copy: &Self) -> bool {
         let ours = &self.digest;
         let other = &copy.digest;
-        let extent = |digest: &Digest| (digest.span, digest.is_over, digest.marks.len());
+        let extent = |digest: &Digest| (digest.span, digest.exit_is_final, digest.events.len());
         match self.progress().cmp(&copy.progress()) {
             std::cmp::Ordering::Equal => {
                 extent(ours) != extent(other) || self.origin != copy.origin
@@ -144,14 +134,14 @@ impl SharedSource {
 }
 
 impl HoldsLogText for SharedSource {
-    fn redact(&mut self, gate: &dyn Gate) {
+    fn redact(&mut self, gate: &dyn Redactor) {
         self.digest.redact(gate);
     }
 }
 
 impl HoldsLogText for LeaderState {
-    fn redact(&mut self, gate: &dyn Gate) {
-        self.schedule.redact(gate);
+    fn redact(&mut self, gate: &dyn Redactor) {
+        self.scheduler_state.redact(gate);
         self.export_progress.values_mut().for_each(|progress| progress.redact(gate));
     }
 }
@@ -161,18 +151,18 @@ impl SharedJob {
     /// a warning. The sources in `written` were just encoded by this agent, and are taken as they
     /// are.
     pub fn update(&mut self, records: &JobRecords, written: &[SharedSource]) {
-        self.parts.retain(|key, _| records.entries.contains_key(key));
-        self.hardware.retain(|node, _| {
+        self.sources.retain(|key, _| records.entries.contains_key(key));
+        self.gpu_usage.retain(|node, _| {
             records.entries.contains_key(&format!("{GPU_USAGE_KEY_PREFIX}{node}"))
         });
-        let known = std::mem::replace(&mut self.dossier, records.clone()).entries;
+        let known = std::mem::replace(&mut self.records, records.clone()).entries;
         for (key, record) in
             records.entries.iter().filter(|(key, record)| known.get(*key) != Some(record))
         {
             let matches_record =
                 |source: &&SharedSource| record.version == source.version() && source.key() == *key;
             if let Some(source) = written.iter().find(matches_record) {
-                self.parts.insert(key.clone(), source.clone());
+                self.sources.insert(key.clone(), source.clone());
             } else if let Err(error) = self.decode_record(key, record) {
                 let job = records.job.as_ref().map(|job| &job.name);
                 warn!(job, record = ?key, "ignoring a record in the exchange that cannot be read: {error:#}");
@@ -182,19 +172,19 @@ impl SharedJob {
 
     fn decode_record(&mut self, key: &str, record: &ExchangeRecord) -> Result<()> {
         match key {
-            HISTORY_KEY => self.base = Some(record.read()?),
-            LEADER_STATE_KEY => self.steward = record.read()?,
+            HISTORY_KEY => self.history = Some(record.read()?),
+            LEADER_STATE_KEY => self.leader_state = record.read()?,
             _ if key.starts_with(SOURCE_KEY_PREFIX) => {
                 let source: SharedSource = record.read()?;
                 ensure!(
-                    source.digest.is_sound() && source.key() == key,
+                    source.digest.is_valid() && source.key() == key,
                     "the source's digest is invalid, or stored under the wrong key"
                 );
-                self.parts.insert(key.to_owned(), source);
+                self.sources.insert(key.to_owned(), source);
             }
             _ => {
                 if let Some(node) = key.strip_prefix(GPU_USAGE_KEY_PREFIX) {
-                    self.hardware.insert(node.to_owned(), record.read()?);
+                    self.gpu_usage.insert(node.to_owned(), record.read()?);
                 }
             }
         }
@@ -203,17 +193,18 @@ impl SharedJob {
 
     /// Returns the nodes that have published a source, the most recent first.
     pub fn nodes(&self) -> Vec<&str> {
-        let mut sources: Vec<&SharedSource> = self.parts.values().collect();
+        let mut sources: Vec<&SharedSource> = self.sources.values().collect();
         sources.sort_by(|a, b| b.as_of.total_cmp(&a.as_of));
         let nodes: indexmap::IndexSet<&str> = sources.into_iter().map(SharedSource::node).collect();
         nodes.into_iter().collect()
     }
 
     /// Returns the source with the latest step line, and the time of that line.
-    // RENAME: latest_step_source
-    pub fn lead(&self) -> Option<(&SharedSource, Time)> {
-        let last_steps =
-            self.parts.values().filter_map(|source| Some((source, source.digest.last_report()?)));
+    pub fn latest_step_source(&self) -> Option<(&SharedSource, Time)> {
+        let last_steps = self
+            .sources
+            .values()
+            .filter_map(|source| Some((source, source.digest.last_step_line_at()?)));
         last_steps.max_by(|a, b| a.1.total_cmp(&b.1))
     }
 }
@@ -256,14 +247,14 @@ impl JobRecords {
     /// Shrinks the oldest sources until the records fit in `THINNING_THRESHOLD_BYTES`, as a job
     /// with many attempts needs. Only metric curves and old phases lose detail.
     pub fn thin(&mut self, shared: &SharedJob, policy: Policy) {
-        let mut sources: Vec<(&String, &SharedSource)> = shared.parts.iter().collect();
+        let mut sources: Vec<(&String, &SharedSource)> = shared.sources.iter().collect();
         sources.sort_by(|a, b| a.1.as_of.total_cmp(&b.1.as_of));
         for (key, source) in sources {
             if self.size() <= THINNING_THRESHOLD_BYTES {
                 return;
             }
             // Skip a record that is newer than its decoded copy.
-            let read = shared.dossier.entries.get(key);
+            let read = shared.records.entries.get(key);
             let known = self.entries.get(key).filter(|record| read == Some(record));
             if let Some((known, digest)) = known.zip(source.digest.thinned()) {
                 let thinned = SharedSource { digest: digest.into(), ..source.clone() };

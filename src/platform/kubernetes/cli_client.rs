@@ -60,8 +60,7 @@ impl CliClient {
 
     /// Lists the jobs in the exchange, in one namespace or in all. Each comes with its object's
     /// `namespace/name`. Returns `None` if the user may not list them.
-    // RENAME: list_job_records
-    pub async fn dossiers(
+    pub async fn list_job_records(
         &self,
         namespace: Option<&str>,
     ) -> Result<Option<Vec<(String, Result<JobRecords>)>>> {

@@ -19,7 +19,7 @@ use tracing::warn;
 use super::Cluster;
 use super::watch::{Watch, WatchEvent, by_name};
 use crate::platform::exchange::{
-    Backend, JobAddress, JobRecords, JobStatusSummary, Lease, NewerFormat, TERM,
+    Backend, JobAddress, JobRecords, JobStatusSummary, LEASE_TERM_SECS, Lease, NewerFormat,
 };
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
@@ -114,7 +114,7 @@ fn convert_lease(lease: coordination::Lease) -> Lease {
     let spec = lease.spec.unwrap_or_default();
     Lease {
         holder: spec.holder_identity.unwrap_or_default(),
-        seconds: spec.lease_duration_seconds.map_or(TERM, f64::from),
+        seconds: spec.lease_duration_seconds.map_or(LEASE_TERM_SECS, f64::from),
         version,
     }
 }

@@ -6,7 +6,7 @@ use super::pod::{Condition, ContainerStatus, Pod, Terminated};
 use super::to_time;
 use crate::model::digest::{Exit, Failure};
 use crate::model::event::{Reason, Role};
-use crate::model::redact::{Form, mask_bytes};
+use crate::model::redact::{TextForm, mask_bytes};
 use crate::util::time::Time;
 
 /// How long after a container's exit an eviction may be recorded, and still count as its cause.
@@ -53,7 +53,7 @@ fn exit(pod: &Pod, container: &str, ended: &Terminated) -> Exit {
             pod.name_any(),
             ended.reason
         );
-        Some(Failure::of_job(reason, role, mask_bytes(Form::Line, message.as_bytes())))
+        Some(Failure::for_whole_job(reason, role, mask_bytes(TextForm::Line, message.as_bytes())))
     };
     // The kubelet marks a pod that it evicts only after it has stopped the pod.
     let is_cause = |(since, _): &(Time, Failure)| at == 0.0 || *since <= at + EVICTION_LAG_SECS;
@@ -77,7 +77,7 @@ pub fn eviction(pod: &Pod) -> Option<(Time, Failure)> {
         let node = if role == Role::Root { pod.spec.node_name.clone() } else { None };
         Failure {
             node,
-            ..Failure::of_job(reason, role, mask_bytes(Form::Line, evidence.as_bytes()))
+            ..Failure::for_whole_job(reason, role, mask_bytes(TextForm::Line, evidence.as_bytes()))
         }
     };
     let grace = pod.metadata.deletion_grace_period_seconds.unwrap_or(0) as f64;
@@ -111,5 +111,9 @@ pub fn eviction(pod: &Pod) -> Option<(Time, Failure)> {
 }
 
 fn deletion(pod: &Pod) -> Failure {
-    Failure::of_job(Reason::Killed, Role::Scheduler, format!("Pod {} was deleted", pod.name_any()))
+    Failure::for_whole_job(
+        Reason::Killed,
+        Role::Scheduler,
+        format!("Pod {} was deleted", pod.name_any()),
+    )
 }

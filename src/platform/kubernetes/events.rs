@@ -6,13 +6,13 @@ use kube::api::{ObjectMeta, PostParams};
 use tracing::warn;
 
 use super::ApiTime;
-use super::workload_watcher::{Subject, WorkloadWatcher};
-use crate::model::snapshot::{Firing, Interruption, Job};
+use super::workload_watcher::{WatchTarget, WorkloadWatcher};
+use crate::model::snapshot::{FiringAlert, Interruption, Job};
 use crate::platform::exchange::{NamespaceGone, Unreachable};
 use crate::util::text::stable_hash;
 
 impl WorkloadWatcher {
-    pub fn announce_stall(&self, subject: &Subject, job: &Job, stall: &Firing) {
+    pub fn announce_stall(&self, subject: &WatchTarget, job: &Job, stall: &FiringAlert) {
         let occurrence = format!("{} {:?}", job.attempt_count, job.current_step);
         self.announce(
             subject,
@@ -27,7 +27,7 @@ impl WorkloadWatcher {
     /// the API server was unreachable, so that it is worth trying again.
     pub fn announce_interruption(
         &self,
-        subject: &Subject,
+        subject: &WatchTarget,
         job: &Job,
         number: usize,
         interruption: &Interruption,
@@ -40,7 +40,7 @@ impl WorkloadWatcher {
     /// so a new leader cannot create a duplicate.
     fn announce(
         &self,
-        subject: &Subject,
+        subject: &WatchTarget,
         job: &Job,
         reason: &str,
         occurrence: &str,
@@ -110,7 +110,7 @@ mod tests {
     fn an_event_quotes_the_failure_line_with_its_secrets_masked() {
         let line = "torch.OutOfMemoryError: CUDA out of memory. WANDB_API_KEY=hunter2";
         let mut script = Script::two_pods();
-        script.start(20.0, 0).train_to(10).say(Rank::Last, line);
+        script.start(20.0, 0).train_to(10).print(Rank::Last, line);
         script.new_pods(40.0).start(20.0, 0).train_to(10);
         let job = script.job();
 

@@ -9,8 +9,8 @@ use kube::ResourceExt;
 use super::pod::Pod;
 use super::settings::Label;
 use crate::model::job_key::JobKey;
-use crate::model::origin::{Membership, Owner, Place};
-use crate::platform::logfile::discover::without_generated_ending;
+use crate::model::origin::{PodMembership, PodOwner, PodPlace};
+use crate::platform::logfile::discover::without_generated_suffix;
 use crate::util::text::{printable, stable_hash};
 
 const JOBSET: &str = "jobset.sigs.k8s.io/";
@@ -26,7 +26,7 @@ const POD_GROUP_LABELS: [&str; 2] =
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodIdentity {
     pub key: JobKey,
-    pub membership: Membership,
+    pub membership: PodMembership,
     /// The sweep that the job is a trial of.
     pub group: Option<String>,
     /// The job consists of this pod alone, and ends with it.
@@ -55,11 +55,11 @@ pub fn identify(pod: &Pod, labels: &[Label]) -> PodIdentity {
     let mut membership =
         recognizers.iter().find_map(|recognize| recognize(&metadata)).unwrap_or_else(|| {
             let owner =
-                Owner { uid: Some(uid.clone()), ..owner("v1", "Pod", &name, String::new()) };
-            Membership {
+                PodOwner { uid: Some(uid.clone()), ..owner("v1", "Pod", &name, String::new()) };
+            PodMembership {
                 owner,
-                place: Place { index: Some(0), ..Place::default() },
-                ..Membership::default()
+                place: PodPlace { index: Some(0), ..PodPlace::default() },
+                ..PodMembership::default()
             }
         });
     let exported_labels =
@@ -79,9 +79,9 @@ pub fn identify(pod: &Pod, labels: &[Label]) -> PodIdentity {
         if std::mem::take(&mut is_alone) {
             membership.place.role = Some(name);
         }
-        JobKey::of_named_pods(&run, &namespace)
+        JobKey::for_tied_pods(&run, &namespace)
     } else if is_annotation_true(pod, "trials") && !is_alone {
-        let place = membership.place.ending().zip(owner.uid.as_ref());
+        let place = membership.place.name_suffix().zip(owner.uid.as_ref());
         is_alone = place.is_none();
         membership.is_trial = true;
         let (name, id) = place.map_or((name, uid), |(ending, uid)| {
@@ -89,10 +89,10 @@ pub fn identify(pod: &Pod, labels: &[Label]) -> PodIdentity {
         });
         membership.job_id = id;
         group = group.or(Some(owner.name));
-        JobKey::of_pods(&name, &namespace, &membership.job_id)
+        JobKey::for_pods(&name, &namespace, &membership.job_id)
     } else {
         membership.job_id = owner.uid.clone().unwrap_or_default();
-        JobKey::of_pods(&owner.name, &namespace, owner.uid.as_ref().unwrap_or(&owner.kind))
+        JobKey::for_pods(&owner.name, &namespace, owner.uid.as_ref().unwrap_or(&owner.kind))
     };
     PodIdentity { key, membership, group, is_alone }
 }
@@ -117,7 +117,7 @@ impl PodMetadata<'_> {
         Some((value.clone(), format!("{key}={value}")))
     }
 
-    fn controller(&self) -> Option<Owner> {
+    fn controller(&self) -> Option<PodOwner> {
         let reference = self
             .0
             .owner_references()
@@ -126,18 +126,18 @@ impl PodMetadata<'_> {
         let [api_version, kind, name, uid] =
             [&reference.api_version, &reference.kind, &reference.name, &reference.uid]
                 .map(|text| printable(text.as_bytes()));
-        Some(Owner { api_version, kind, name, uid: Some(uid), selector: String::new() })
+        Some(PodOwner { api_version, kind, name, uid: Some(uid), selector: String::new() })
     }
 
     /// Returns the pod's controller if it is in this API group.
-    fn controller_in(&self, group: &str) -> Option<Owner> {
+    fn controller_in(&self, group: &str) -> Option<PodOwner> {
         self.controller()
             .filter(|controller| controller.api_version.split('/').next() == Some(group))
     }
 }
 
-fn owner(api_version: &str, kind: &str, name: &str, selector: String) -> Owner {
-    Owner {
+fn owner(api_version: &str, kind: &str, name: &str, selector: String) -> PodOwner {
+    PodOwner {
         api_version: api_version.to_owned(),
         kind: kind.to_owned(),
         name: name.to_owned(),
@@ -147,20 +147,20 @@ fn owner(api_version: &str, kind: &str, name: &str, selector: String) -> Owner {
 }
 
 fn member(
-    owner: Owner,
+    owner: PodOwner,
     role: Option<String>,
     replica: Option<u32>,
     index: Option<u32>,
-) -> Membership {
-    Membership { owner, place: Place { role, replica, index }, ..Membership::default() }
+) -> PodMembership {
+    PodMembership { owner, place: PodPlace { role, replica, index }, ..PodMembership::default() }
 }
 
 /// Recognises a JobSet's pod. That includes a TrainJob's, which runs as a JobSet of the same name.
-fn jobset(metadata: &PodMetadata<'_>) -> Option<Membership> {
+fn jobset(metadata: &PodMetadata<'_>) -> Option<PodMembership> {
     let key = |name: &str| format!("{JOBSET}{name}");
     let (name, selector) = metadata.label_with_selector(&key("jobset-name"))?;
     let (uid, exact) = metadata.label_with_selector(&key("jobset-uid")).unzip();
-    let owner = Owner {
+    let owner = PodOwner {
         uid,
         ..owner("jobset.x-k8s.io/v1alpha2", "JobSet", &name, exact.unwrap_or(selector))
     };
@@ -170,17 +170,17 @@ fn jobset(metadata: &PodMetadata<'_>) -> Option<Membership> {
         metadata.number(&key("job-index")),
         metadata.number(COMPLETION_INDEX),
     );
-    Some(Membership { attempt: metadata.number(&key("restart-attempt")), ..member })
+    Some(PodMembership { attempt: metadata.number(&key("restart-attempt")), ..member })
 }
 
-fn kubeflow(metadata: &PodMetadata<'_>) -> Option<Membership> {
+fn kubeflow(metadata: &PodMetadata<'_>) -> Option<PodMembership> {
     let text = |name: &str| metadata.text(&format!("{KUBEFLOW}{name}"));
     let (name, selector) = metadata.label_with_selector(&format!("{KUBEFLOW}job-name"))?;
     let owner = match metadata.controller_in("kubeflow.org") {
         Some(controller)
             if controller.kind != "MPIJob" || controller.api_version.ends_with("/v1") =>
         {
-            Owner { selector, ..controller }
+            PodOwner { selector, ..controller }
         }
         // A v2 MPIJob owns its launcher through a Job, so the launcher does not know the MPIJob's
         // UID. Workers leave it out too, so that all get the same key.
@@ -193,18 +193,18 @@ fn kubeflow(metadata: &PodMetadata<'_>) -> Option<Membership> {
     Some(member(owner, text("replica-type").or_else(|| text("job-role")), None, index))
 }
 
-fn volcano(metadata: &PodMetadata<'_>) -> Option<Membership> {
+fn volcano(metadata: &PodMetadata<'_>) -> Option<PodMembership> {
     let key = |name: &str| format!("{VOLCANO}{name}");
-    let owner = Owner {
+    let owner = PodOwner {
         selector: metadata.label_with_selector(&key("job-name"))?.1,
         ..metadata.controller_in("batch.volcano.sh")?
     };
     let member =
         member(owner, metadata.text(&key("task-spec")), None, metadata.number(&key("task-index")));
-    Some(Membership { attempt: metadata.number(&key("job-version")), ..member })
+    Some(PodMembership { attempt: metadata.number(&key("job-version")), ..member })
 }
 
-fn leader_worker_set(metadata: &PodMetadata<'_>) -> Option<Membership> {
+fn leader_worker_set(metadata: &PodMetadata<'_>) -> Option<PodMembership> {
     let number = |name: &str| metadata.number(&format!("{LWS}{name}"));
     let (name, selector) = metadata.label_with_selector(&format!("{LWS}name"))?;
     let owner = owner("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", &name, selector);
@@ -213,7 +213,7 @@ fn leader_worker_set(metadata: &PodMetadata<'_>) -> Option<Membership> {
 
 /// Recognises a Ray pod. A RayJob's driver logs in a submitter pod, while its GPUs are in a
 /// RayCluster that is named after the RayJob. Both belong to the RayJob.
-fn ray(metadata: &PodMetadata<'_>) -> Option<Membership> {
+fn ray(metadata: &PodMetadata<'_>) -> Option<PodMembership> {
     let Some((cluster, selector)) = metadata.label_with_selector("ray.io/cluster") else {
         let variable = |name: &str| {
             let mut variables =
@@ -233,27 +233,27 @@ fn ray(metadata: &PodMetadata<'_>) -> Option<Membership> {
             Some(0),
         ));
     };
-    let job = without_generated_ending(&cluster).map(|name| name.trim_end_matches("-raycluster"));
+    let job = without_generated_suffix(&cluster).map(|name| name.trim_end_matches("-raycluster"));
     let owner = match job {
         Some(name) => owner("ray.io/v1", "RayJob", name, selector),
-        None => Owner { selector, ..metadata.controller_in("ray.io")? },
+        None => PodOwner { selector, ..metadata.controller_in("ray.io")? },
     };
     let is_head = metadata.text("ray.io/node-type").is_some_and(|node_type| node_type == "head");
     let role = if is_head { Some("head".to_owned()) } else { metadata.text("ray.io/group") };
     Some(member(owner, role, None, is_head.then_some(0)))
 }
 
-fn job(metadata: &PodMetadata<'_>) -> Option<Membership> {
+fn job(metadata: &PodMetadata<'_>) -> Option<PodMembership> {
     let selector = metadata
         .label_with_selector("batch.kubernetes.io/controller-uid")
         .or_else(|| metadata.label_with_selector("controller-uid"));
     let owner =
-        Owner { selector: selector.unwrap_or_default().1, ..metadata.controller_in("batch")? };
+        PodOwner { selector: selector.unwrap_or_default().1, ..metadata.controller_in("batch")? };
     Some(member(owner, None, None, metadata.number(COMPLETION_INDEX)))
 }
 
 /// Recognises a pod that has no controller, but is scheduled as part of a group.
-fn pod_group(metadata: &PodMetadata<'_>) -> Option<Membership> {
+fn pod_group(metadata: &PodMetadata<'_>) -> Option<PodMembership> {
     if metadata.controller().is_some() {
         return None;
     }
@@ -263,11 +263,11 @@ fn pod_group(metadata: &PodMetadata<'_>) -> Option<Membership> {
 }
 
 /// Recognises a pod of a StatefulSet, a DaemonSet or a Deployment's ReplicaSet.
-fn app(metadata: &PodMetadata<'_>) -> Option<Membership> {
+fn app(metadata: &PodMetadata<'_>) -> Option<PodMembership> {
     let selector = metadata
         .label_with_selector("controller-revision-hash")
         .or_else(|| metadata.label_with_selector("pod-template-hash"));
     let owner =
-        Owner { selector: selector.unwrap_or_default().1, ..metadata.controller_in("apps")? };
+        PodOwner { selector: selector.unwrap_or_default().1, ..metadata.controller_in("apps")? };
     Some(member(owner, None, None, metadata.number("apps.kubernetes.io/pod-index")))
 }

@@ -14,8 +14,7 @@ use super::{Cluster, crd_backend, pod, send_request};
 
 impl Cluster {
     /// Returns the server's version, and its clock's time if the response has a `Date` header.
-    // RENAME: version_and_time
-    pub async fn greet(&self) -> Result<(String, Option<SystemTime>)> {
+    pub async fn version_and_time(&self) -> Result<(String, Option<SystemTime>)> {
         let version = send_request(&[], self.client.apiserver_version()).await?.unwrap_or_default();
         let request = Request::new("/version").list(&ListParams::default())?;
         let response = send_request(&[], self.client.send(request.map(Into::into))).await?;
@@ -27,8 +26,12 @@ impl Cluster {
 
     /// Whether our credentials allow `verb` on `resource`, in one namespace or in all. `resource`
     /// is spelt as for kubectl, such as `jobs.batch`.
-    // RENAME: is_allowed
-    pub async fn may(&self, verb: &str, resource: &str, namespace: Option<&str>) -> Result<bool> {
+    pub async fn is_allowed(
+        &self,
+        verb: &str,
+        resource: &str,
+        namespace: Option<&str>,
+    ) -> Result<bool> {
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         let [verb, resource, group, namespace] =
             [Some(verb), Some(resource), Some(group), namespace]

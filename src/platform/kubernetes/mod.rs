@@ -43,10 +43,10 @@ use crate::util::fixable::Fixable;
 use crate::util::time::Time;
 pub use cli_client::{AgentPod, CliClient};
 pub use crd_backend::CrdBackend;
-pub use pods::{Known, Pods};
+pub use pods::{PodInfo, Pods};
 pub use settings::{Options, Settings};
 pub use watch::Watch;
-pub use workload_watcher::{Subject, WorkloadWatcher};
+pub use workload_watcher::{WatchTarget, WorkloadWatcher};
 
 /// How long the agent waits for a connection or a response. It is well below a lease's term,
 /// because requests block the thread that renews leases.

@@ -41,7 +41,7 @@ const POD_WAIT_SECS: f64 = 10.0;
 pub struct Pods {
     pub settings: Settings,
     /// The pods by the name of their log directory.
-    known: Mutex<BTreeMap<String, Arc<Known>>>,
+    known: Mutex<BTreeMap<String, Arc<PodInfo>>>,
     version: AtomicU64,
     /// When the watch last listed all pods, or why it is failing. `None` before the first answer.
     state: watch::Sender<Option<Result<Time, String>>>,
@@ -51,8 +51,7 @@ pub struct Pods {
 
 /// What goodput needs to know about one pod.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: PodInfo
-pub struct Known {
+pub struct PodInfo {
     pub identity: PodIdentity,
     /// The pod has the annotation `goodput.dev/ignore`.
     pub is_ignored: bool,
@@ -144,7 +143,7 @@ impl Pods {
                     .and_modify(|exit| exit.is_final = true);
             }
         }
-        let known = Known {
+        let known = PodInfo {
             identity,
             is_ignored: identity::is_annotation_true(pod, "ignore"),
             profile: identity::annotation(pod, "profile"),
@@ -211,7 +210,7 @@ impl Pods {
         });
     }
 
-    pub fn get(&self, unit: &str) -> Option<Arc<Known>> {
+    pub fn get(&self, unit: &str) -> Option<Arc<PodInfo>> {
         lock(&self.known).get(unit).cloned()
     }
 
@@ -226,8 +225,7 @@ impl Pods {
     }
 
     /// Whether the API server may still report the pod of a log that was found at `found_at`.
-    // RENAME: may_yet_identify
-    pub fn may_yet_name(&self, found_at: Time, now: Time) -> bool {
+    pub fn may_yet_identify(&self, found_at: Time, now: Time) -> bool {
         self.settings.is_on
             && match *self.state.borrow() {
                 Some(Ok(since)) => now - since.max(found_at) < POD_WAIT_SECS,
@@ -242,8 +240,7 @@ impl Pods {
     ///
     /// No new job is exported during an outage, so the wait costs nothing. Without it, the exchange
     /// could recover just before the watch does, and fix a job's name from its pod's name for good.
-    // RENAME: record_exchange_outage
-    pub fn note_exchange_outage(&self, now: Time) {
+    pub fn record_exchange_outage(&self, now: Time) {
         *lock(&self.last_outage) = Some(now);
     }
 
@@ -252,7 +249,7 @@ impl Pods {
     pub fn files(&self, root: &Path) -> BTreeMap<PathBuf, (String, String)> {
         let by_unit =
             lock(&self.known).clone().into_iter().filter(|(_, pod)| pod.deleted_at.is_none());
-        let locate = |(unit, pod): (String, Arc<Known>)| {
+        let locate = |(unit, pod): (String, Arc<PodInfo>)| {
             let file = pod.file.as_ref()?;
             Some((file.locate(&root.join(&pod.uid))?, (unit, file.container.clone())))
         };

@@ -9,7 +9,7 @@ use glob::Pattern;
 use serde::Deserialize;
 
 use crate::util::flags::{self, Switch};
-use crate::util::labels::attribute_name;
+use crate::util::labels::check_attribute_name;
 
 #[derive(Args, Default, Deserialize)]
 #[group(id = "pods")]
@@ -73,7 +73,7 @@ impl FromStr for Label {
                 "`{text}` names no label; write it as in team or queue=kueue.x-k8s.io/queue-name"
             );
         }
-        Ok(Self { name: attribute_name(name)?, key: key.to_owned() })
+        Ok(Self { name: check_attribute_name(name)?, key: key.to_owned() })
     }
 }
 

@@ -11,7 +11,7 @@ use super::pods::Pods;
 use super::volume::VolumeFile;
 use super::{ending, verdict};
 use crate::model::event::Reason;
-use crate::model::scheduler::Outcome;
+use crate::model::scheduler::SchedulerOutcome;
 
 const NOON: &str = "2026-03-01T12:00:00Z";
 const LATER: &str = "2026-03-01T12:00:30Z";
@@ -140,7 +140,7 @@ fn each_kind_of_workload_gives_the_job_and_the_pods_place() {
             membership.owner.kind,
             key.name,
             membership.job_id,
-            membership.place.ending().unwrap_or_default(),
+            membership.place.name_suffix().unwrap_or_default(),
             membership.owner.selector,
         ];
         assert_eq!(got.join(" "), *want);
@@ -290,8 +290,8 @@ fn each_run_keeps_its_own_end_and_a_bare_pods_last_one_is_final() {
 #[test]
 fn each_kind_of_workload_reports_whether_it_is_suspended_or_has_ended() {
     let is = |kind: &str, reason: &str| json!({"conditions": [{"type": "Failed", "status": "False"}, {"type": kind, "status": "True", "reason": reason}]});
-    let succeeded = Some(Outcome::Succeeded);
-    let failed = Some(Outcome::Failed);
+    let succeeded = Some(SchedulerOutcome::Succeeded);
+    let failed = Some(SchedulerOutcome::Failed);
     for (spec, status, want) in [
         (json!({}), json!({}), (false, None, None)),
         (json!({"suspend": true}), is("Suspended", ""), (true, None, None)),

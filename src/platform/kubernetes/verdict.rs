@@ -8,8 +8,8 @@ use super::pod::Condition;
 use super::to_time;
 use crate::model::digest::Failure;
 use crate::model::event::{Reason, Role};
-use crate::model::redact::{Form, mask_bytes};
-use crate::model::scheduler::Outcome;
+use crate::model::redact::{TextForm, mask_bytes};
+use crate::model::scheduler::SchedulerOutcome;
 use crate::util::text::printable;
 use crate::util::time::Time;
 
@@ -45,7 +45,7 @@ pub struct WorkloadReport {
     pub is_suspended: bool,
     /// When the workload was suspended, or ended.
     pub since: Option<Time>,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<SchedulerOutcome>,
     pub failure: Option<Failure>,
 }
 
@@ -57,13 +57,13 @@ pub fn read(workload: &WorkloadObject, kind: &str) -> WorkloadReport {
     let failed = condition(&["Failed"]);
     let phase = status.state["phase"].as_str().unwrap_or(&status.job_deployment_status);
     let outcome = match phase {
-        _ if failed.is_some() => Some(Outcome::Failed),
-        "Failed" | "Terminated" => Some(Outcome::Failed),
-        "Complete" if status.job_status != "SUCCEEDED" => Some(Outcome::Failed),
-        "Complete" | "Completed" => Some(Outcome::Succeeded),
-        _ => succeeded.map(|_| Outcome::Succeeded),
+        _ if failed.is_some() => Some(SchedulerOutcome::Failed),
+        "Failed" | "Terminated" => Some(SchedulerOutcome::Failed),
+        "Complete" if status.job_status != "SUCCEEDED" => Some(SchedulerOutcome::Failed),
+        "Complete" | "Completed" => Some(SchedulerOutcome::Succeeded),
+        _ => succeeded.map(|_| SchedulerOutcome::Succeeded),
     };
-    let failure = (outcome == Some(Outcome::Failed)).then(|| {
+    let failure = (outcome == Some(SchedulerOutcome::Failed)).then(|| {
         let (why, message) = failed.map_or((phase, ""), |failed| (&failed.reason, &failed.message));
         let (reason, role) = match why {
             "DeadlineExceeded" => (Reason::TimeLimit, Role::Scheduler),
@@ -71,7 +71,7 @@ pub fn read(workload: &WorkloadObject, kind: &str) -> WorkloadReport {
             _ => (Reason::Unknown, Role::Hint),
         };
         let evidence = format!("{kind} {} failed: {why}. {message}", workload.name_any());
-        Failure::of_job(reason, role, mask_bytes(Form::Line, evidence.as_bytes()))
+        Failure::for_whole_job(reason, role, mask_bytes(TextForm::Line, evidence.as_bytes()))
     });
     let is_suspended = spec.suspend.or(spec.run_policy.as_ref().and_then(|policy| policy.suspend))
         == Some(true)

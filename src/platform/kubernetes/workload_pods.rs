@@ -9,7 +9,7 @@ use super::pod::{self, Condition, Pod};
 use super::{ending, to_time};
 use crate::model::digest::Failure;
 use crate::model::event::{Reason, Role};
-use crate::model::scheduler::{Incident, Outcome, SchedulerState};
+use crate::model::scheduler::{Incident, SchedulerOutcome, SchedulerState};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
@@ -52,11 +52,11 @@ struct Readiness {
 impl WorkloadPods {
     /// Returns `None` while a pod may still be running. Whether the outcome is a success is
     /// meaningful only for a job of one pod.
-    pub fn outcome(&self) -> Option<Outcome> {
+    pub fn outcome(&self) -> Option<SchedulerOutcome> {
         (self.is_listed && self.running.is_empty()).then_some(if self.has_succeeded {
-            Outcome::Succeeded
+            SchedulerOutcome::Succeeded
         } else {
-            Outcome::Failed
+            SchedulerOutcome::Failed
         })
     }
 
@@ -145,8 +145,8 @@ pub fn record_gpu_count<'a>(
             latest = latest.max(pod.since);
         }
     }
-    let has_grown = gpus > scheduler.sizes.last().map_or(0, |(_, before)| *before);
-    if has_grown || !scheduler.sizes.is_empty() {
-        scheduler.set_size(if has_grown { latest } else { now }, gpus);
+    let has_grown = gpus > scheduler.gpu_counts.last().map_or(0, |(_, before)| *before);
+    if has_grown || !scheduler.gpu_counts.is_empty() {
+        scheduler.set_gpu_count(if has_grown { latest } else { now }, gpus);
     }
 }

@@ -21,9 +21,9 @@ use super::{Cluster, resource, untyped};
 use crate::model::digest::Failure;
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
-use crate::model::origin::{Membership, Owner};
-use crate::model::redact::{Form, mask_bytes};
-use crate::model::scheduler::{Incident, Outcome, SchedulerState};
+use crate::model::origin::{PodMembership, PodOwner};
+use crate::model::redact::{TextForm, mask_bytes};
+use crate::model::scheduler::{Incident, SchedulerOutcome, SchedulerState};
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -52,17 +52,16 @@ pub struct WorkloadWatcher {
     pub(super) node: String,
     jobs: BTreeMap<JobKey, JobWatches>,
     /// The workloads being watched, with their namespaces. The trials of a sweep share one watch.
-    owners: Vec<(String, Owner, Weak<Watched<OwnerState>>)>,
+    owners: Vec<(String, PodOwner, Weak<Watched<OwnerState>>)>,
 }
 
 /// What a job's sources say about its Kubernetes objects, and so what to watch.
-// RENAME: WatchTarget
-pub struct Subject {
+pub struct WatchTarget {
     pub namespace: String,
     /// The membership of the job's newest pod.
-    pub pod: Membership,
+    pub pod: PodMembership,
     /// The other workloads with running pods, if `goodput.dev/job` ties several into one job.
-    pub other_owners: Vec<Owner>,
+    pub other_owners: Vec<PodOwner>,
     /// The UID of the pod's owner, for when the pod does not give it.
     pub uid: Option<String>,
     /// The names of the containers that train.
@@ -70,9 +69,9 @@ pub struct Subject {
 }
 
 struct JobWatches {
-    owner: Owner,
+    owner: PodOwner,
     workload: Option<Arc<Watched<OwnerState>>>,
-    pods: Vec<(Owner, Watched<WorkloadPods>)>,
+    pods: Vec<(PodOwner, Watched<WorkloadPods>)>,
 }
 
 struct Watched<T> {
@@ -101,7 +100,7 @@ impl WorkloadWatcher {
     pub fn update(
         &mut self,
         job: &JobKey,
-        subject: &Subject,
+        subject: &WatchTarget,
         scheduler: &mut SchedulerState,
         now: Time,
     ) {
@@ -113,20 +112,20 @@ impl WorkloadWatcher {
         };
         // A trial's owner also has other trials' pods, and one bare pod of a tied job says nothing
         // about the others. The pods of those owners are not watched.
-        let represents_job = |candidate: &&Owner| {
+        let represents_job = |candidate: &&PodOwner| {
             !(subject.pod.is_trial || (job.is_tied() && candidate.kind == "Pod"))
         };
         let owners = [owner].into_iter().chain(&subject.other_owners).filter(represents_job);
         let mut known = before.map(|before| before.pods).unwrap_or_default();
         let mut watch =
-            |owner: &Owner| match known.iter().position(|(candidate, _)| candidate == owner) {
+            |owner: &PodOwner| match known.iter().position(|(candidate, _)| candidate == owner) {
                 Some(index) => Some(known.swap_remove(index)),
                 None => Some((owner.clone(), self.watch_pods(subject, owner)?)),
             };
         let pods: Vec<_> = owners.take(MAX_WATCHED_OWNERS).filter_map(&mut watch).collect();
 
         let has_running_pods =
-            |(_, pods): &(Owner, Watched<WorkloadPods>)| lock(&pods.state).outcome().is_none();
+            |(_, pods): &(PodOwner, Watched<WorkloadPods>)| lock(&pods.state).outcome().is_none();
         let others_are_running =
             pods.iter().filter(|(candidate, _)| candidate != owner).any(has_running_pods);
         if !others_are_running && let Some(workload) = &workload {
@@ -157,23 +156,23 @@ impl WorkloadWatcher {
     /// Records the workload's deletion, suspension, resumption or end in `scheduler`.
     fn apply_report(
         &self,
-        subject: &Subject,
+        subject: &WatchTarget,
         report: Option<WorkloadReport>,
         is_gone: bool,
         scheduler: &mut SchedulerState,
         now: Time,
     ) {
-        let Owner { kind, name, .. } = &subject.pod.owner;
+        let PodOwner { kind, name, .. } = &subject.pod.owner;
         let incident = |at: Time, is_late, failure| Incident { at, is_late, unit: None, failure };
         if is_gone && report.as_ref().is_none_or(|report| report.outcome.is_none()) {
             if scheduler.outcome.is_none() {
-                let failure = Failure::of_job(
+                let failure = Failure::for_whole_job(
                     Reason::Killed,
                     Role::Scheduler,
                     format!("{kind} {name} was deleted"),
                 );
                 scheduler.add_incident(incident(now, true, failure));
-                scheduler.end(Outcome::Failed, now);
+                scheduler.end(SchedulerOutcome::Failed, now);
             }
             return;
         }
@@ -183,10 +182,10 @@ impl WorkloadWatcher {
             let (at, why) = self
                 .kueue_eviction(subject, &report)
                 .unwrap_or((at, format!("{kind} {name} was suspended")));
-            let failure = Failure::of_job(
+            let failure = Failure::for_whole_job(
                 Reason::Preempted,
                 Role::Scheduler,
-                mask_bytes(Form::Line, why.as_bytes()),
+                mask_bytes(TextForm::Line, why.as_bytes()),
             );
             scheduler.add_incident(incident(at, false, failure));
         } else if scheduler.is_suspended && !report.is_suspended {
@@ -209,7 +208,11 @@ impl WorkloadWatcher {
 
     /// Returns when and why Kueue evicted the workload, if it did. Kueue evicts by suspending, and
     /// gives the reason only on its own `Workload` object.
-    fn kueue_eviction(&self, subject: &Subject, report: &WorkloadReport) -> Option<(Time, String)> {
+    fn kueue_eviction(
+        &self,
+        subject: &WatchTarget,
+        report: &WorkloadReport,
+    ) -> Option<(Time, String)> {
         let uids = report
             .controller
             .iter()
@@ -276,10 +279,10 @@ impl WorkloadWatcher {
         let message = format!("Node {name} is not ready: {}", ready.message);
         let failure = Failure {
             node: Some(name),
-            ..Failure::of_job(
+            ..Failure::for_whole_job(
                 Reason::Hardware,
                 Role::Root,
-                mask_bytes(Form::Line, message.as_bytes()),
+                mask_bytes(TextForm::Line, message.as_bytes()),
             )
         };
         Some(Incident { at: ready.since()?, is_late: false, unit: Some(unit), failure })
@@ -287,7 +290,7 @@ impl WorkloadWatcher {
 
     fn watch_owner(
         &mut self,
-        Subject { namespace, pod, .. }: &Subject,
+        WatchTarget { namespace, pod, .. }: &WatchTarget,
     ) -> Option<Arc<Watched<OwnerState>>> {
         let owner = pod.owner.clone();
         self.owners.retain(|(.., watched)| watched.strong_count() > 0);
@@ -334,8 +337,8 @@ impl WorkloadWatcher {
 
     fn watch_pods(
         &self,
-        Subject { namespace, containers, .. }: &Subject,
-        owner: &Owner,
+        WatchTarget { namespace, containers, .. }: &WatchTarget,
+        owner: &PodOwner,
     ) -> Option<Watched<WorkloadPods>> {
         let owner = owner.clone();
         let config = match owner.selector.as_str() {
@@ -372,7 +375,7 @@ impl WorkloadWatcher {
 }
 
 /// Returns a callback that logs only the first failure of a watch.
-fn warn_once(owner: &Owner) -> impl FnMut(anyhow::Error) + use<> {
+fn warn_once(owner: &PodOwner) -> impl FnMut(anyhow::Error) + use<> {
     let mut subject = Some(format!("{} {}", owner.kind, owner.name));
     move |error| {
         if let Some(subject) = subject.take() {

@@ -95,8 +95,7 @@ pub fn is_text(head: &[u8]) -> bool {
 
 /// Returns a warning if `head` shows that an editor or a chat program has altered the log. The
 /// warning follows the file's name in a sentence.
-// RENAME: formatting_warning
-pub fn flaw(head: &[u8]) -> Option<&'static str> {
+pub fn formatting_warning(head: &[u8]) -> Option<&'static str> {
     let starts_record =
         |line: &&[u8]| crate::util::time::parse(line).is_some() || pod_prefix(line).is_some();
     let records = head.split(|&byte| byte == b'\r').filter(starts_record);

@@ -8,7 +8,9 @@ use super::fault_log::FaultLog;
 use super::plausibility::MAX_XID;
 use super::probe::DeviceFailure;
 use super::totals::{Counters, PassCounts};
-use crate::model::gpu::device::{Device, Driver, DriverLoadError, DriverState, Readings, State};
+use crate::model::gpu::device::{
+    Device, DeviceState, Driver, DriverLoadError, DriverState, Readings,
+};
 use crate::model::snapshot;
 use crate::util::time;
 
@@ -55,10 +57,10 @@ impl DeviceEntry {
     }
 
     fn awaits_first_reading(&self) -> bool {
-        self.device.state == State::Ok && self.device.readings.sampled_at.is_none()
+        self.device.state == DeviceState::Ok && self.device.readings.sampled_at.is_none()
     }
 
-    fn fail(&mut self, state: State, problem: &str) {
+    fn fail(&mut self, state: DeviceState, problem: &str) {
         let device = &mut self.device;
         if device.state != state {
             warn!(gpu = device.index, uuid = device.uuid, ?state, "{problem}");
@@ -100,7 +102,7 @@ impl GpuCache {
         for entry in &mut self.entries {
             entry.last_answer = Instant::now();
             if entry.device.index >= count {
-                entry.fail(State::Lost, "the driver no longer lists the GPU");
+                entry.fail(DeviceState::Lost, "the driver no longer lists the GPU");
             }
         }
         for index in 0..count {
@@ -128,7 +130,7 @@ impl GpuCache {
                 device.minor_number = identity.minor_number.or(device.minor_number);
                 device.pci_address = identity.pci_address.clone().or(device.pci_address.take());
             } else if device.index == index {
-                entry.fail(State::Lost, "the driver now lists a different GPU at this index");
+                entry.fail(DeviceState::Lost, "the driver now lists a different GPU at this index");
             }
         }
     }
@@ -162,7 +164,7 @@ impl GpuCache {
                 if device.problem.take().is_some() {
                     info!(gpu = device.index, uuid, "the GPU answers again");
                 }
-                device.state = State::Ok;
+                device.state = DeviceState::Ok;
                 device.readings = Readings { sampled_at: Some(now), ..readings };
             }
         }
@@ -174,7 +176,7 @@ impl GpuCache {
     /// Records the failure of a GPU that could not be opened, and so is known only by its index.
     pub fn record_open_failure(&mut self, index: u32, failure: &DeviceFailure) {
         for entry in &mut self.entries {
-            if entry.device.index == index && entry.device.state != State::Lost {
+            if entry.device.index == index && entry.device.state != DeviceState::Lost {
                 entry.fail(failure.state, &failure.problem);
             }
         }
@@ -210,8 +212,8 @@ impl GpuCache {
         }
         for entry in &mut self.entries {
             entry.last_answer = Instant::now();
-            if is_released && entry.device.state == State::Ok {
-                entry.device.state = State::Released;
+            if is_released && entry.device.state == DeviceState::Ok {
+                entry.device.state = DeviceState::Released;
                 entry.device.readings = Readings::default();
             }
         }
@@ -249,9 +251,10 @@ impl GpuCache {
             warn!("{problem}");
         }
         for entry in &mut self.entries {
-            let should_answer = matches!(entry.device.state, State::Ok | State::Released);
+            let should_answer =
+                matches!(entry.device.state, DeviceState::Ok | DeviceState::Released);
             if should_answer && !self.is_released && is_overdue(entry.last_answer) {
-                entry.fail(State::Unresponsive, "the GPU does not answer");
+                entry.fail(DeviceState::Unresponsive, "the GPU does not answer");
             }
         }
     }

@@ -47,10 +47,9 @@ pub use simulator::Simulator;
 /// Every method copies data out under a short lock and never calls NVML, so any thread may call
 /// them, even while the driver hangs.
 #[derive(Clone)]
-// RENAME: GpuMonitor
-pub struct Gpus(Arc<Mutex<GpuCache>>);
+pub struct GpuMonitor(Arc<Mutex<GpuCache>>);
 
-impl Gpus {
+impl GpuMonitor {
     /// Starts the threads and returns at once. Sampling goes on until the process exits.
     pub fn start(settings: Settings) -> io::Result<Self> {
         let cache = Arc::new(Mutex::new(GpuCache::new(settings.response_timeout())));
@@ -69,8 +68,7 @@ impl Gpus {
 
     /// Returns every GPU seen since the agent started, sorted by index. A GPU that still awaits its
     /// first reading is left out.
-    // RENAME: devices
-    pub fn now(&self) -> Vec<Device> {
+    pub fn devices(&self) -> Vec<Device> {
         lock(&self.0).devices()
     }
 
@@ -80,8 +78,7 @@ impl Gpus {
     }
 
     /// Returns whether the driver and every GPU have either answered once or timed out.
-    // RENAME: is_first_pass_done
-    pub fn has_heard_from_all(&self) -> bool {
+    pub fn is_first_pass_done(&self) -> bool {
         lock(&self.0).is_first_pass_done()
     }
 

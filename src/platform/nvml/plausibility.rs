@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tracing::debug;
 
-use crate::model::gpu::device::{Activity, Process, Readings, Throttle, Traffic};
+use crate::model::gpu::device::{Activity, GpuProcess, Readings, Throttle, Traffic};
 
 const MAX_WATTS: f64 = 5000.0;
 const POWER_WATTS: RangeInclusive<f64> = 0.0..=MAX_WATTS;
@@ -92,7 +92,7 @@ impl RangeCheck {
         self.keep_if("used memory", used, |bytes| *bytes <= total.unwrap_or(MAX_MEMORY_BYTES));
     }
 
-    fn processes(&mut self, processes: &mut Option<Vec<Process>>) {
+    fn processes(&mut self, processes: &mut Option<Vec<GpuProcess>>) {
         for process in processes.iter_mut().flatten() {
             let used = &mut process.memory_used_bytes;
             self.keep_if("process memory", used, |bytes| *bytes <= MAX_MEMORY_BYTES);
@@ -138,7 +138,7 @@ pub const ECC_ERRORS: CounterLimits = CounterLimits {
 const COUNTER_LAG_SECS: f64 = 2.0;
 
 impl CounterLimits {
-    fn allows_rise(&self, from: Sample, to: Sample) -> bool {
+    fn allows_rise(&self, from: CounterSample, to: CounterSample) -> bool {
         let seconds = to.at.saturating_duration_since(from.at).as_secs_f64() + COUNTER_LAG_SECS;
         let rise = to.value.checked_sub(from.value);
         rise.is_some_and(|rise| rise as f64 <= self.max_rise_per_second * seconds)
@@ -146,7 +146,7 @@ impl CounterLimits {
 }
 
 #[derive(Clone, Copy)]
-struct Sample {
+struct CounterSample {
     value: u64,
     at: Instant,
 }
@@ -158,9 +158,9 @@ struct Sample {
 #[derive(Default)]
 pub struct CounterCheck {
     /// The last reading that was believed.
-    accepted: Option<Sample>,
+    accepted: Option<CounterSample>,
     /// A later reading that fell or jumped, and that no reading has confirmed yet.
-    suspect: Option<Sample>,
+    suspect: Option<CounterSample>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -178,14 +178,14 @@ impl CounterCheck {
         if value > limits.max_value {
             return CounterReading::Impossible;
         }
-        let sample = Sample { value, at };
+        let sample = CounterSample { value, at };
         let Some(accepted) = self.accepted else {
             self.accepted = Some(sample);
             return CounterReading::First(value);
         };
         // A reset or a wrap starts from zero, so the first value after it was counted too.
-        let may_be_reset = |suspect: Sample| {
-            let zero = Sample { value: 0, ..accepted };
+        let may_be_reset = |suspect: CounterSample| {
+            let zero = CounterSample { value: 0, ..accepted };
             suspect.value < accepted.value && limits.allows_rise(zero, suspect)
         };
         let rise = match self.suspect {

@@ -4,7 +4,7 @@ use nvml_wrapper::error::NvmlError;
 use tracing::debug;
 
 use super::plausibility::RangeCheck;
-use crate::model::gpu::device::State;
+use crate::model::gpu::device::DeviceState;
 
 /// Collects the outcomes of the NVML calls in one pass over a GPU. Pass each call's result through
 /// `value_of`, and call `outcome` at the end.
@@ -30,7 +30,7 @@ impl Probe {
             Err(error) => {
                 debug!(%error, "a GPU reading failed");
                 self.failures += 1;
-                if self.worst.as_ref().is_none_or(|worst| worst.state != State::Lost) {
+                if self.worst.as_ref().is_none_or(|worst| worst.state != DeviceState::Lost) {
                     self.worst = Some(error.into());
                 }
             }
@@ -41,7 +41,8 @@ impl Probe {
     /// Returns an error if the GPU is lost, or if calls failed and none succeeded. Otherwise a
     /// failed call costs only that one reading.
     pub fn outcome(self) -> Result<(), DeviceFailure> {
-        let failure = self.worst.filter(|worst| worst.state == State::Lost || !self.has_answer);
+        let failure =
+            self.worst.filter(|worst| worst.state == DeviceState::Lost || !self.has_answer);
         failure.map_or(Ok(()), Err)
     }
 }
@@ -65,8 +66,8 @@ impl From<NvmlError> for DeviceFailure {
         let state = match error {
             NvmlError::GpuLost
             | NvmlError::ResetRequired
-            | NvmlError::UnexpectedVariant(GPU_NOT_FOUND) => State::Lost,
-            _ => State::Unresponsive,
+            | NvmlError::UnexpectedVariant(GPU_NOT_FOUND) => DeviceState::Lost,
+            _ => DeviceState::Unresponsive,
         };
         Self { state, problem: format!("NVML says: {error}") }
     }
@@ -74,6 +75,6 @@ impl From<NvmlError> for DeviceFailure {
 
 /// Why a whole GPU cannot be read: the state to give it, and a message for the user.
 pub struct DeviceFailure {
-    pub state: State,
+    pub state: DeviceState,
     pub problem: String,
 }

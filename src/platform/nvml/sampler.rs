@@ -16,7 +16,9 @@ use super::activity::{self, GpmWindow};
 use super::library::NvmlLibrary;
 use super::probe::Probe;
 use super::totals::PassCounts;
-use crate::model::gpu::device::{Instance, Process, Readings, RemappedRows, Throttle, Traffic};
+use crate::model::gpu::device::{
+    GpuProcess, MigInstance, Readings, RemappedRows, Throttle, Traffic,
+};
 use crate::util::sync::lock;
 
 /// Values that are slow to read or rarely change are read once in this many passes, which is once a
@@ -170,7 +172,7 @@ impl Sampler<'_> {
         readings
     }
 
-    fn instances(&mut self, probe: &mut Probe) -> Vec<Instance> {
+    fn instances(&mut self, probe: &mut Probe) -> Vec<MigInstance> {
         let slot_count =
             probe.value_of(self.gpu.mig_device_count()).unwrap_or(0).min(MAX_MIG_INSTANCES);
         let mut previous = std::mem::take(&mut self.mig_states);
@@ -189,7 +191,7 @@ impl Sampler<'_> {
                 _ => None,
             };
             let memory = probe.value_of(handle.memory_info());
-            instances.push(Instance {
+            instances.push(MigInstance {
                 index,
                 uuid: uuid.clone(),
                 model: probe.value_of(handle.name()),
@@ -234,8 +236,8 @@ impl Sampler<'_> {
     }
 }
 
-fn processes(running: &[ProcessInfo]) -> Vec<Process> {
-    let process = |info: &ProcessInfo| Process {
+fn processes(running: &[ProcessInfo]) -> Vec<GpuProcess> {
+    let process = |info: &ProcessInfo| GpuProcess {
         pid: info.pid,
         memory_used_bytes: match info.used_gpu_memory {
             UsedGpuMemory::Used(bytes) => Some(bytes),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::Gpus;
+use super::GpuMonitor;
 use super::cache::{DeviceIdentity, GpuCache};
 use super::totals::PassCounts;
 use crate::model::gpu::device::{DriverState, Readings};
@@ -11,7 +11,7 @@ use crate::util::sync::lock;
 
 /// Fills a cache with made-up readings, so that the rest of the agent treats them like real ones.
 pub struct Simulator {
-    gpus: Gpus,
+    gpus: GpuMonitor,
     /// The energy counter of each GPU, by index.
     joules: Vec<f64>,
     last_sample: Instant,
@@ -29,17 +29,16 @@ impl Simulator {
                 DeviceIdentity { uuid, model, minor_number: None, pci_address: None },
             );
         }
-        let gpus = Gpus(Arc::new(Mutex::new(cache)));
+        let gpus = GpuMonitor(Arc::new(Mutex::new(cache)));
         Self { gpus, joules: vec![0.0; count as usize], last_sample: Instant::now() }
     }
 
-    pub fn gpus(&self) -> Gpus {
+    pub fn gpus(&self) -> GpuMonitor {
         self.gpus.clone()
     }
 
     /// Records one sample for each GPU. `readings_of` takes the GPU's index.
-    // RENAME: sample
-    pub fn post(&mut self, mut readings_of: impl FnMut(u32) -> Readings) {
+    pub fn sample(&mut self, mut readings_of: impl FnMut(u32) -> Readings) {
         let seconds =
             std::mem::replace(&mut self.last_sample, Instant::now()).elapsed().as_secs_f64();
         for (index, joules) in (0..).zip(&mut self.joules) {

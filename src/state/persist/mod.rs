@@ -22,7 +22,7 @@ use crate::util::codec::Damage;
 use crate::util::sync::lock;
 use crate::util::time;
 use crate::util::worker::{Stop, Worker};
-use records::Stored;
+use records::StoredVersions;
 
 /// How often training logs are stored, when there are few of them.
 const MIN_COMMIT_INTERVAL: Duration = Duration::from_secs(2);
@@ -48,18 +48,18 @@ pub struct Persister {
     feed: Arc<Feed>,
     /// `None` if the agent keeps no state.
     store: Option<Store>,
-    stored: Stored,
+    stored: StoredVersions,
 }
 
 impl Persister {
     /// Locks `directory`, and restores its contents into `state` and `feed`. A damaged database is
     /// moved aside. With no directory, nothing is ever stored.
     pub fn open(directory: Option<&Path>, state: AgentState, feed: Arc<Feed>) -> Result<Self> {
-        let mut persister = Self { state, feed, store: None, stored: Stored::default() };
+        let mut persister = Self { state, feed, store: None, stored: StoredVersions::default() };
         let Some(directory) = directory else { return Ok(persister) };
         let store = persister.store.insert(Store::lock(directory)?);
         match store.load().and_then(|records| {
-            records::restore(records, &persister.state, &persister.feed.exported)
+            records::restore(records, &persister.state, &persister.feed.export_tracker)
         }) {
             Ok(stored) => persister.stored = stored,
             Err(error) if error.is::<Damage>() => {
@@ -86,7 +86,7 @@ impl Persister {
             let is_urgent = self.state.registry.wait_for_persist_request(MIN_COMMIT_INTERVAL);
             let started_at = Instant::now();
             let now = time::now();
-            let is_last = stop.is_asked();
+            let is_last = stop.is_requested();
             self.state.check_for_hung_exchange(now);
             let is_full =
                 is_last || (now - last_full_at).abs() >= FULL_COMMIT_INTERVAL.as_secs_f64();
@@ -120,10 +120,11 @@ impl Persister {
         if store.has_vanished() {
             warn!("{:?} has been removed; writing it again", store.path());
             self.state.registry.health().state_resets.fetch_add(1, Relaxed);
-            self.stored = Stored::default();
+            self.stored = StoredVersions::default();
             is_full = true;
         }
-        let (changes, stored) = self.stored.changes(&self.state, &self.feed.exported, is_full);
+        let (changes, stored) =
+            self.stored.changes(&self.state, &self.feed.export_tracker, is_full);
         let previous_status = lock(&self.state.registry.health().state).clone();
         if changes.is_empty() && previous_status == Some(Ok(())) {
             return true;
@@ -161,7 +162,7 @@ impl Persister {
             cause.root_cause()
         );
         self.state.registry.health().state_resets.fetch_add(1, Relaxed);
-        self.stored = Stored::default();
+        self.stored = StoredVersions::default();
         Ok(())
     }
 }

@@ -17,10 +17,10 @@ use crate::model::export_progress::ExportProgress;
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::output::progress::ExportTracker;
-use crate::parse::reader::Saved;
-use crate::platform::store::{Change, Record};
+use crate::parse::reader::StoredReader;
+use crate::platform::store::{RecordChange, StoredRecord};
 use crate::state::agent_state::AgentState;
-use crate::state::contain::contained;
+use crate::state::contain::catch_job_panic;
 use crate::state::journal_position::ResumePoint;
 use crate::state::settings::JobSettings;
 use crate::state::source::{SourceMeta, SourceState};
@@ -42,7 +42,7 @@ struct SourceRecord {
     job: JobKey,
     #[serde(rename = "notes")]
     meta: SourceMeta,
-    reader: Saved,
+    reader: StoredReader,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,8 +80,7 @@ struct AgentRecord {
 /// The version of each record in the store, so that unchanged records are not written again. The
 /// records of a workload are keyed by `JobKey::stable_name`.
 #[derive(Default)]
-// RENAME: StoredVersions
-pub struct Stored {
+pub struct StoredVersions {
     /// Each source's `SourceState::version`, by its number.
     sources: BTreeMap<u64, u64>,
     /// The cut of each compacted history.
@@ -99,19 +98,19 @@ pub struct Stored {
 /// Restores `state` and `exported` from `records`. If a record is damaged, this fails with `Damage`
 /// and restores nothing.
 pub fn restore(
-    records: Vec<Record>,
+    records: Vec<StoredRecord>,
     state: &AgentState,
     exported: &ExportTracker,
-) -> Result<Stored> {
+) -> Result<StoredVersions> {
     let registry = &state.registry;
-    let mut stored = Stored::default();
+    let mut stored = StoredVersions::default();
     let mut agent = AgentRecord::default();
     let mut sources = Vec::new();
     let mut histories = Vec::new();
     let mut gpus = Vec::new();
     let mut exports = Vec::new();
     let damaged = |error: anyhow::Error| anyhow!(Damage(error.to_string()));
-    for Record { kind, key, value } in records {
+    for StoredRecord { kind, key, value } in records {
         match kind.as_str() {
             SOURCE => {
                 let number: u64 = key.parse().map_err(|_| Damage(format!("a key is {key:?}")))?;
@@ -170,7 +169,7 @@ pub fn restore(
     if registry.settings().has_exchange && !agent.has_export_records {
         for (key, workload) in registry.workloads().iter() {
             let (export_progress, now) = (&stored.export_progress, agent.alive_at);
-            contained(key, || {
+            catch_job_panic(key, || {
                 Workload::recover_pins(workload, key, export_progress, now, registry.settings())
             });
         }
@@ -183,7 +182,7 @@ pub fn restore(
     Ok(stored)
 }
 
-impl Stored {
+impl StoredVersions {
     /// Returns the changes that bring the store up to date, and the versions that it will then
     /// hold. Unless `is_full`, changes that are cheap to lose are left for later.
     pub fn changes(
@@ -191,9 +190,9 @@ impl Stored {
         state: &AgentState,
         exported: &ExportTracker,
         is_full: bool,
-    ) -> (Vec<Change>, Self) {
+    ) -> (Vec<RecordChange>, Self) {
         // These two are taken first, so that neither is ahead of the sources.
-        let export_progress = exported.marks();
+        let export_progress = exported.all_progress();
         let journal = state.journal_position.get();
         let mut commit = Commit {
             stored: self,
@@ -228,10 +227,10 @@ impl Stored {
 
 /// The changes of one commit, while they are collected.
 struct Commit<'a> {
-    stored: &'a Stored,
+    stored: &'a StoredVersions,
     /// What the store will hold. A record that is missing here is removed.
-    next: Stored,
-    changes: Vec<Change>,
+    next: StoredVersions,
+    changes: Vec<RecordChange>,
     settings: &'a JobSettings,
     is_full: bool,
     alive_at: Time,
@@ -252,7 +251,7 @@ impl Commit<'_> {
             if self.is_source_due(*number, &source, history.is_some()) {
                 let meta = source.meta().clone();
                 let record =
-                    SourceRecord { job: job.clone(), meta, reader: source.reader().save() };
+                    SourceRecord { job: job.clone(), meta, reader: source.reader().to_stored() };
                 changed_sources.push((*number, record));
             }
         }
@@ -359,8 +358,8 @@ impl GpuUsageVersion {
     }
 }
 
-fn put(kind: &'static str, key: impl ToString, value: &impl Serialize) -> Change {
-    Change { kind, key: key.to_string(), value: Some(encode(value)) }
+fn put(kind: &'static str, key: impl ToString, value: &impl Serialize) -> RecordChange {
+    RecordChange { kind, key: key.to_string(), value: Some(encode(value)) }
 }
 
 /// Returns a deletion for each key that is in `before` but not in `after`.
@@ -368,7 +367,7 @@ fn removed<'a, K: Ord + ToString, V>(
     kind: &'static str,
     before: &'a BTreeMap<K, V>,
     after: &'a BTreeMap<K, V>,
-) -> impl Iterator<Item = Change> {
+) -> impl Iterator<Item = RecordChange> {
     let keys = before.keys().filter(|key| !after.contains_key(key));
-    keys.map(move |key| Change { kind, key: key.to_string(), value: None })
+    keys.map(move |key| RecordChange { kind, key: key.to_string(), value: None })
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::gpu_sample::Observation;
+use super::gpu_sample::GpuObservation;
 use super::settings::JobSettings;
 use super::slow_ledgers::SlowLedgers;
 use super::snapshot_priority::SnapshotPriority;
@@ -70,7 +70,7 @@ impl Registry {
 
     /// Wakes the persister, after a change that would be hard to recover after a crash.
     pub fn request_persist(&self) {
-        self.persist_wakeup.ring();
+        self.persist_wakeup.notify();
     }
 
     /// Sleeps until `request_persist` or the timeout. Returns whether there was a request.
@@ -80,7 +80,7 @@ impl Registry {
 
     /// Wakes the compactor, after a source has paused to wait for it.
     pub fn request_compaction(&self) {
-        self.compaction_wakeup.ring();
+        self.compaction_wakeup.notify();
     }
 
     pub(super) fn wait_for_compaction_request(&self, timeout: Duration) {
@@ -183,7 +183,7 @@ impl Registry {
     }
 
     /// Gives each workload its part of one sampling of the node's GPUs.
-    pub fn record_gpu_observation(&self, observation: &Observation) {
+    pub fn record_gpu_observation(&self, observation: &GpuObservation) {
         let node = self.settings.node.as_ref();
         for (key, workload) in self.workloads().iter() {
             let held = observation.held.get(key).map_or(&[][..], Vec::as_slice);

@@ -13,8 +13,8 @@ use crate::model::job_key::JobKey;
 use crate::model::snapshot::{AccountedJob, Job, Snapshot, SweepSums};
 use crate::output::feed::Freshness;
 use crate::output::metrics::jobs::FINISHED_SERIES_TTL_SECS;
-use crate::state::contain::contained;
-use crate::state::gpu_sample::Current;
+use crate::state::contain::catch_job_panic;
+use crate::state::gpu_sample::CurrentJob;
 use crate::state::workload::Workload;
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
@@ -30,7 +30,7 @@ impl Registry {
         self.snapshot_with(now, |key, workload| match freshness {
             Freshness::Recent => self.recent_jobs(key, workload, now),
             Freshness::Exact => {
-                contained(key, || Workload::jobs(workload, key, now, &self.settings))
+                catch_job_panic(key, || Workload::jobs(workload, key, now, &self.settings))
             }
         })
     }
@@ -59,11 +59,13 @@ impl Registry {
 
     /// Returns a workload's latest job, or `None` if the workload shows no training. The answer is
     /// usually cached, and may be some seconds old.
-    pub fn current_job(&self, key: &JobKey) -> Option<Current> {
+    pub fn current_job(&self, key: &JobKey) -> Option<CurrentJob> {
         let workload = lock(&self.workloads).get(key)?.clone();
         let now = time::now();
         let cached = lock(&workload).current_job(now);
-        cached.or_else(|| self.recent_jobs(key, &workload, now).last().map(|job| Current::of(job)))
+        cached.or_else(|| {
+            self.recent_jobs(key, &workload, now).last().map(|job| CurrentJob::from_job(job))
+        })
     }
 
     fn recent_jobs(
@@ -72,7 +74,8 @@ impl Registry {
         workload: &Arc<Mutex<Workload>>,
         now: Time,
     ) -> Vec<AccountedJob> {
-        let recent = contained(key, || Workload::recent_jobs(workload, key, now, &self.settings));
+        let recent =
+            catch_job_panic(key, || Workload::recent_jobs(workload, key, now, &self.settings));
         if recent.needs_refresh {
             self.slow_ledgers.refresh(key, workload, &self.settings);
         }
@@ -85,7 +88,7 @@ impl Registry {
         workload: &Mutex<Workload>,
         now: Time,
     ) -> Vec<AccountedJob> {
-        contained(key, || Workload::jobs(workload, key, now, &self.settings.with_detail()))
+        catch_job_panic(key, || Workload::jobs(workload, key, now, &self.settings.with_detail()))
     }
 
     fn snapshot_with(
@@ -104,7 +107,7 @@ impl Registry {
                 "there are over {MAX_LISTED_JOBS} jobs, so the oldest jobs of the namespaces that have the most are not listed; shorten --keep-finished"
             );
         }
-        Snapshot { jobs, groups }
+        Snapshot { jobs, sweeps: groups }
     }
 }
 
@@ -116,7 +119,7 @@ fn sum_sweeps(jobs: &[AccountedJob], now: Time) -> Vec<SweepSums> {
     }
     let mut sweeps: BTreeMap<_, Sweep> = BTreeMap::new();
     for job in jobs {
-        let Some(trial) = SweepSums::of(job) else { continue };
+        let Some(trial) = SweepSums::from_trial(job) else { continue };
         let is_recent = trial.live > 0
             || job.last_updated.is_some_and(|at| now - at.0 < 2.0 * FINISHED_SERIES_TTL_SECS);
         let key = (trial.namespace.clone(), trial.name.clone());

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::ledger::tests::script::{BUILT_IN, T0};
-use crate::util::time::DAY;
+use crate::util::time::SECS_PER_DAY;
 
 fn add_source(registry: &Registry, name: &str) -> SourceHandle {
     let (key, meta) = (JobKey::new(name), SourceMeta::default());
@@ -18,7 +18,7 @@ fn a_removed_or_expired_source_is_flagged_and_a_moved_one_is_not() {
     lock(&expired).set_gone(true, T0);
     assert!(!lock(&expired).is_removed());
 
-    registry.forget_expired(T0 + DAY);
+    registry.forget_expired(T0 + SECS_PER_DAY);
     let flags = [moved, removed, expired].map(|source| lock(&source).is_removed());
     assert_eq!(flags, [false, true, true]);
     assert_eq!(Vec::from_iter(registry.workloads().keys()), [&JobKey::new("d")]);

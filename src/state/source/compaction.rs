@@ -59,7 +59,7 @@ impl SourceState {
     /// Returns the earliest time that an unread event could have. History may be compacted up to
     /// there. `f64::MIN` means that nothing is known, and `f64::MAX` that nothing is unread.
     pub(in crate::state) fn unread_from(&self) -> Time {
-        let last_line = self.reader.last_line();
+        let last_line = self.reader.last_line_at();
         let is_undated = last_line.is_some() && self.reader.basis() < TimeBasis::Reading;
         if is_undated || self.is_rereading() {
             return f64::MIN;
@@ -84,7 +84,7 @@ impl SourceState {
         }
         let cut = history.cut();
         let cut_in_log_time = cut - self.meta.zone_offset_secs.unwrap_or(0.0);
-        let is_alive = history.is_alive(&self.meta.origin.id);
+        let is_alive = history.was_live_at_cut(&self.meta.origin.id);
         self.reader_mut().drop_before(cut_in_log_time, is_alive);
         let meta = self.meta_mut();
         if let Some(inherited) = &mut meta.inherited {

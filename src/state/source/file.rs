@@ -184,14 +184,14 @@ impl SourceState {
     /// Takes the date and the time zone from `lookahead`, a copy of this source's reader that has
     /// read on to the end of the file.
     pub fn date_from_lookahead(&mut self, lookahead: &Reader, modified_at: Time) {
-        self.reader_mut().date_like(lookahead);
-        self.set_zone(lookahead.own_clock(), modified_at);
+        self.reader_mut().take_dates_from(lookahead);
+        self.set_zone(lookahead.framework_time(), modified_at);
         self.has_looked_ahead = true;
     }
 
     /// Infers the time zone of the log's timestamps. Call this at the end of the file.
     pub fn infer_time_zone(&mut self, modified_at: Time) {
-        self.set_zone(self.reader.own_clock(), modified_at);
+        self.set_zone(self.reader.framework_time(), modified_at);
     }
 
     /// If the last timestamp differs from the modification time by about a zone's offset, the log

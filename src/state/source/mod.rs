@@ -15,7 +15,7 @@ use tracing::error;
 
 use super::journal_position::JournalCursor;
 use crate::ledger::Source;
-use crate::model::digest::{Abandoned, Digest, Exit, Loss, TimeBasis};
+use crate::model::digest::{Abandoned, Digest, Exit, Missing, TimeBasis};
 use crate::model::origin::Origin;
 use crate::parse::frame::Scratch;
 use crate::parse::profile::Library;
@@ -173,7 +173,7 @@ impl SourceState {
         }
         if digest.span.is_some() && !digest.has_exited() {
             if is_on_wall_clock && let Some(at) = meta.started {
-                digest.cover(at);
+                digest.extend_span(at);
             }
             if let Some(exit) = meta.exit.clone() {
                 digest.add_exit(Exit { at: if is_on_wall_clock { exit.at } else { 0.0 }, ..exit });
@@ -208,8 +208,8 @@ impl SourceState {
 
     /// Records that something is missing between the last line and the next, as noticed at
     /// `noticed_at`. Nothing was written between the last line and `watched_until`.
-    pub fn record_gap(&mut self, loss: Loss, watched_until: Time, noticed_at: Time) {
-        self.reader_mut().gap(loss, watched_until, noticed_at);
+    pub fn record_gap(&mut self, loss: Missing, watched_until: Time, noticed_at: Time) {
+        self.reader_mut().add_gap(loss, watched_until, noticed_at);
     }
 
     /// Records that the log has ended, so its last line is complete even without a newline.

@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use tracing::warn;
 
-use super::{Captured, Workload, retention};
+use super::{Workload, WorkloadCopy, retention};
 use crate::ledger::{self, CompactedHistory, Compaction, NoCut};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{AccountedJob, Caveat};
 use crate::platform::health::Health;
 use crate::state::cluster_link::ClusterLink;
-use crate::state::contain::contained;
+use crate::state::contain::catch_job_panic;
 use crate::state::settings::JobSettings;
 use crate::state::source::{MIN_ALLOWANCE, SourceHandle};
 use crate::util::sync::lock;
@@ -42,20 +42,20 @@ pub struct CompactionContext<'a> {
 /// The last compaction that made no cut, so that it is not repeated while nothing changes.
 #[derive(Default)]
 pub(super) struct FailedCompaction {
-    load: Load,
+    load: CompactionLoad,
     retry_at: Time,
 }
 
 /// How much a workload holds, and how much of that could be compacted.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Load {
+struct CompactionLoad {
     weight: usize,
     limit: usize,
     /// The latest possible cut: no source has unread events before this time.
     read_until: Time,
 }
 
-impl Load {
+impl CompactionLoad {
     fn is_over_limit(self) -> bool {
         self.weight > self.limit
     }
@@ -99,9 +99,9 @@ impl Workload {
             drop(locked);
             let needed_from = |job: &AccountedJob| {
                 let job = job.with_id(pins.id_for(&job.id));
-                unsent_from(&job).filter(|_| settings.exports(&job))
+                if settings.exports(&job) { unsent_from(&job) } else { None }
             };
-            let outcome = contained(key, || {
+            let outcome = catch_job_panic(key, || {
                 Some(next_history(&captured, load.read_until, now, settings, &needed_from))
             });
             locked = lock(workload);
@@ -134,21 +134,21 @@ impl Workload {
         self.invalidate_ledger();
     }
 
-    fn load(&self, settings: &JobSettings) -> Load {
-        let parts = self.remote.shared_job.parts.values();
+    fn load(&self, settings: &JobSettings) -> CompactionLoad {
+        let parts = self.remote.shared_job.sources.values();
         let remote = parts.filter(|shared| Some(shared.node()) != settings.node.as_deref());
         let local = self.sources.iter().map(|(_, source)| lock(source).weight());
         let weight: usize = local.chain(remote.map(|shared| shared.digest.weight())).sum();
-        let limit = ledger::weight_limit(self.sources.len() + self.remote.shared_job.parts.len());
+        let limit = ledger::weight_limit(self.sources.len() + self.remote.shared_job.sources.len());
         let unread_from = self.sources.iter().filter_map(|(_, source)| {
             let source = lock(source);
             // Over the limit, the other sources would wait for ever for one that cannot be read.
             (weight <= limit || source.is_being_read()).then(|| source.unread_from())
         });
-        Load { weight, limit, read_until: unread_from.fold(f64::MAX, f64::min) }
+        CompactionLoad { weight, limit, read_until: unread_from.fold(f64::MAX, f64::min) }
     }
 
-    fn is_worth_compacting(&self, load: Load, now: Time) -> bool {
+    fn is_worth_compacting(&self, load: CompactionLoad, now: Time) -> bool {
         let FailedCompaction { load: before, retry_at } = self.failed_compaction;
         let has_grown = load.weight > before.weight + before.weight / 8;
         load.weight >= ledger::MIN_WEIGHT_TO_COMPACT
@@ -156,7 +156,7 @@ impl Workload {
             && (has_grown || now >= retry_at || (load.is_over_limit() && load != before))
     }
 
-    fn record_failed_compaction(&mut self, cause: NoCut, load: Load, now: Time) {
+    fn record_failed_compaction(&mut self, cause: NoCut, load: CompactionLoad, now: Time) {
         let retry_at = match cause {
             NoCut::TooLittleHistory => f64::MAX,
             NoCut::HeldBack if load == self.failed_compaction.load => now + RETRY_SECS,
@@ -166,7 +166,13 @@ impl Workload {
     }
 
     /// Gives a paused source a new allowance, unless it must wait. Returns whether it was resumed.
-    fn resume(&mut self, source: &SourceHandle, load: Load, key: &JobKey, health: &Health) -> bool {
+    fn resume(
+        &mut self,
+        source: &SourceHandle,
+        load: CompactionLoad,
+        key: &JobKey,
+        health: &Health,
+    ) -> bool {
         let mut source = lock(source);
         // The cut cannot pass the source that is furthest behind, so only that one may grow.
         if load.is_over_limit() && source.unread_from() > load.read_until {
@@ -203,14 +209,14 @@ struct Losses {
 }
 
 fn next_history(
-    captured: &Captured,
+    captured: &WorkloadCopy,
     read_until: Time,
     now: Time,
     settings: &JobSettings,
     needed_from: &dyn Fn(&AccountedJob) -> Option<Time>,
 ) -> Result<NextHistory, NoCut> {
-    let Compaction { base: mut history, drops_needed_history } =
-        ledger::settle(&captured.input, captured.view, read_until, needed_from)?;
+    let Compaction { history: mut history, drops_needed_history } =
+        ledger::compact(&captured.input, captured.view, read_until, needed_from)?;
     retention::forget_expired(
         &mut history,
         settings.keep_finished_secs - (now - captured.last_activity_at),

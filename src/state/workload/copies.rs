@@ -19,7 +19,7 @@ pub fn merge_copies(mut sources: Vec<Source>) -> Vec<Source> {
     sources.dedup_by(|later, first| {
         let is_copy = file_key(first).is_some() && file_key(first) == file_key(later);
         if is_copy {
-            if later.digest.holds(&first.digest) {
+            if later.digest.contains(&first.digest) {
                 first.digest = later.digest.clone();
             } else if later.digest.position > first.digest.position {
                 let mut merged = first.digest.followed_by((*later.digest).clone());

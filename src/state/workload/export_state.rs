@@ -49,7 +49,7 @@ impl Workload {
     /// Returns `None` if there is nothing to store. That includes a workload with no sources.
     pub fn export_version(&self) -> Option<ExportVersion> {
         let remote = &self.remote;
-        let is_empty = remote.pins.is_empty() && remote.shared_job.dossier.is_empty();
+        let is_empty = remote.pins.is_empty() && remote.shared_job.records.is_empty();
         (!is_empty && !self.sources.is_empty()).then(|| ExportVersion {
             pins: remote.pins.version(),
             exchange: remote.version,
@@ -60,7 +60,7 @@ impl Workload {
     pub fn export_state(&self, settings: &JobSettings) -> ExportState {
         ExportState {
             pins: self.remote.pins.clone(),
-            records: settings.has_exchange.then(|| self.remote.shared_job.dossier.clone()),
+            records: settings.has_exchange.then(|| self.remote.shared_job.records.clone()),
         }
     }
 
@@ -92,7 +92,7 @@ impl Workload {
         let pinned_at = f64::MAX;
         let recover = |job: AccountedJob| {
             let (derived, hashed) =
-                (Pin::of(&job, pinned_at), Pin::with_hashed_id(&job, pinned_at));
+                (Pin::for_job(&job, pinned_at), Pin::with_hashed_id(&job, pinned_at));
             let hashed_key = job.with_id(hashed.id()).key();
             if export_progress.contains_key(&hashed_key) { hashed } else { derived }
         };

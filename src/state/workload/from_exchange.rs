@@ -6,23 +6,22 @@ use std::sync::{Arc, Mutex};
 use super::Workload;
 use crate::model::snapshot::AccountedJob;
 use crate::platform::exchange::{JobRecords, SharedJob};
-use crate::state::contain::contained;
+use crate::state::contain::catch_job_panic;
 use crate::state::settings::JobSettings;
 use crate::util::time::Time;
 
 /// Returns the jobs in `records`, computed with the settings that their leader published. These are
 /// the jobs that an agent with none of their logs would list.
-// RENAME: jobs_from_records
-pub fn jobs_in(records: &JobRecords, now: Time, has_detail: bool) -> Vec<AccountedJob> {
+pub fn jobs_from_records(records: &JobRecords, now: Time, has_detail: bool) -> Vec<AccountedJob> {
     let Some(key) = records.job.as_ref().filter(|key| !key.is_sweep()) else { return Vec::new() };
     let mut shared_job = SharedJob::default();
     shared_job.update(records, &[]);
     let mut settings =
-        JobSettings::from_rules(shared_job.steward.rules.clone().unwrap_or_default());
+        JobSettings::from_rules(shared_job.leader_state.settings.clone().unwrap_or_default());
     if has_detail {
         settings = settings.with_detail();
     }
-    contained(key, || {
+    catch_job_panic(key, || {
         let mut workload = Workload::default();
         workload.set_shared_job(Arc::new(shared_job), false);
         Workload::jobs(&Mutex::new(workload), key, now, &settings)

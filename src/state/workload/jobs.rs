@@ -13,12 +13,12 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 
 use super::remote::RemoteLag;
-use super::{Captured, InputVersion, ReadProgress, Workload};
+use super::{InputVersion, ReadProgress, Workload, WorkloadCopy};
 use crate::ledger::{self, LiveSignals, View};
 use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{AccountedJob, Alert, Firing, Status, Timestamp};
-use crate::state::gpu_sample::Current;
+use crate::model::snapshot::{AccountedJob, Alert, FiringAlert, Status, Timestamp};
+use crate::state::gpu_sample::CurrentJob;
 use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
 use crate::util::time::Time;
@@ -60,7 +60,7 @@ pub struct RecentJobs {
 }
 
 impl CachedLedger {
-    fn compute(captured: &Captured, now: Time) -> Self {
+    fn compute(captured: &WorkloadCopy, now: Time) -> Self {
         let mut view = captured.view;
         if let View::Live { now, .. } = &mut view {
             // The time that the unread lines cover would otherwise count as a stall.
@@ -81,7 +81,7 @@ impl CachedLedger {
 
     /// Whether a new computation would give the same jobs, ignoring up to `tolerance_secs` of
     /// elapsed time.
-    fn is_current(&self, captured: &Captured, now: Time, tolerance_secs: f64) -> bool {
+    fn is_current(&self, captured: &WorkloadCopy, now: Time, tolerance_secs: f64) -> bool {
         // Passing time never changes a finished job.
         let is_finished = self.jobs.iter().all(|job| job.status.is_final());
         let is_recent = (now - self.as_of).abs() <= tolerance_secs
@@ -95,7 +95,7 @@ impl CachedLedger {
     }
 
     /// Whether to list this outdated result, because a new one would take too long to wait for.
-    fn can_stand_in_for(&self, captured: &Captured) -> bool {
+    fn can_stand_in_for(&self, captured: &WorkloadCopy) -> bool {
         let growth = (captured.weight() as f64 / self.weight.max(1) as f64).max(1.0);
         // `/readyz` has just turned to 200, which promises complete figures.
         let has_just_caught_up =
@@ -164,7 +164,7 @@ impl Workload {
     }
 
     /// Returns the latest job, if the jobs were listed a short while ago.
-    pub fn current_job(&self, now: Time) -> Option<Current> {
+    pub fn current_job(&self, now: Time) -> Option<CurrentJob> {
         let (listed_at, job) = self.current.as_ref()?;
         (now - listed_at <= MAX_CURRENT_JOB_AGE_SECS).then(|| job.clone())
     }
@@ -174,14 +174,14 @@ impl Workload {
         key: &JobKey,
         now: Time,
         settings: &JobSettings,
-    ) -> Option<Captured> {
+    ) -> Option<WorkloadCopy> {
         Some(self.capture(key, self.last_activity_at()?, now, settings))
     }
 
     fn compute_and_list(
         workload: &Mutex<Self>,
         key: &JobKey,
-        captured: &Captured,
+        captured: &WorkloadCopy,
         now: Time,
         settings: &JobSettings,
     ) -> Vec<AccountedJob> {
@@ -211,7 +211,7 @@ impl Workload {
         let is_newest = self.ledger.as_ref().is_none_or(|last| last.version <= ledger.version);
         is_newest
             && ledger.progress != ReadProgress::HalfRead
-            && GpuUsage::note_jobs(&mut self.gpu_usage, &ledger.jobs)
+            && GpuUsage::update_job_boundaries(&mut self.gpu_usage, &ledger.jobs)
     }
 
     /// Returns those of the ledger's jobs that have not expired, with their exported ids and the
@@ -219,7 +219,7 @@ impl Workload {
     fn list(
         &mut self,
         ledger: &CachedLedger,
-        captured: &Captured,
+        captured: &WorkloadCopy,
         now: Time,
         settings: &JobSettings,
     ) -> Vec<AccountedJob> {
@@ -247,12 +247,12 @@ impl Workload {
         {
             self.add_alerts(job, captured, now);
         }
-        self.current = listed.last().map(|job| (now, Current::of(job)));
+        self.current = listed.last().map(|job| (now, CurrentJob::from_job(job)));
         listed
     }
 
     /// Raises the alerts that have no effect on the job's status. The ledger raises the others.
-    fn add_alerts(&self, job: &mut AccountedJob, captured: &Captured, now: Time) {
+    fn add_alerts(&self, job: &mut AccountedJob, captured: &WorkloadCopy, now: Time) {
         self.gpu_health.raise_alerts(job, now);
         if let (RemoteLag::Lost(node, since), Status::Training | Status::Stalled) =
             (&captured.remote_lag, job.status)
@@ -260,7 +260,11 @@ impl Workload {
             let evidence = format!(
                 "The job's steps are logged on {node}, whose agent has fallen silent. Check that agent."
             );
-            job.raise(Firing { alert: Alert::Blind, since: Some(Timestamp(*since)), evidence });
+            job.raise(FiringAlert {
+                alert: Alert::Blind,
+                since: Some(Timestamp(*since)),
+                evidence,
+            });
         }
     }
 }

@@ -20,12 +20,12 @@ mod sharing;
 
 use std::sync::Arc;
 
-use super::gpu_health::{GpuHealthWindow, Sample};
-use super::gpu_sample::{Current, Held, Observation};
+use super::gpu_health::{GpuHealthWindow, HealthSample};
+use super::gpu_sample::{CurrentJob, GpuObservation, HeldGpu};
 use super::settings::JobSettings;
 use super::source::{SourceHandle, SourceState};
 use crate::ledger::{self, CompactedHistory, LiveSignals, Source, UnreadableLog, View};
-use crate::model::gpu_usage::{GpuFault, GpuUsage, Holding};
+use crate::model::gpu_usage::{GpuFault, GpuSpan, GpuUsage};
 use crate::model::job_key::JobKey;
 use crate::platform::exchange::Pin;
 use crate::util::sync::lock;
@@ -33,7 +33,7 @@ use crate::util::time::Time;
 pub use compaction::CompactionContext;
 use compaction::FailedCompaction;
 pub use export_state::{ExportState, ExportVersion};
-pub use from_exchange::jobs_in;
+pub use from_exchange::jobs_from_records;
 use jobs::CachedLedger;
 use remote::{RemoteLag, RemoteState};
 
@@ -64,7 +64,7 @@ pub struct Workload {
     gpu_health: GpuHealthWindow,
     is_removed: bool,
     /// When the jobs were last listed, and the latest of those jobs.
-    current: Option<(Time, Current)>,
+    current: Option<(Time, CurrentJob)>,
     /// The last ledger that was computed. It may be outdated.
     ledger: Option<Arc<CachedLedger>>,
     /// Rises with each change to the ledger's inputs that no source's version shows.
@@ -103,7 +103,7 @@ enum ReadProgress {
 }
 
 /// A copy of a workload's state at one moment, from which a ledger is computed without the lock.
-struct Captured {
+struct WorkloadCopy {
     input: ledger::LedgerInput,
     view: View,
     version: InputVersion,
@@ -114,7 +114,7 @@ struct Captured {
     remote_lag: RemoteLag,
 }
 
-impl Captured {
+impl WorkloadCopy {
     /// Returns the size of the inputs, which predicts how long the ledger takes.
     fn weight(&self) -> usize {
         self.input.sources.iter().map(|source| source.digest.weight()).sum()
@@ -129,7 +129,7 @@ impl Workload {
             |source: &SourceState| source.is_training().then_some(source.meta().last_activity_at);
         let local = self.sources.iter().filter_map(|(_, source)| if_training(&lock(source)));
         let latest = local
-            .chain(self.remote.training_sources().map(|shared| shared.learnt_at))
+            .chain(self.remote.training_sources().map(|shared| shared.last_activity_at))
             .reduce(f64::max)?;
         let schedule = &self.remote.schedule;
         Some([schedule.resumed, schedule.ended].into_iter().flatten().fold(latest, f64::max))
@@ -156,7 +156,7 @@ impl Workload {
         last_activity_at: Time,
         mut now: Time,
         settings: &JobSettings,
-    ) -> Captured {
+    ) -> WorkloadCopy {
         let mut sources = Vec::new();
         let mut version = self.remote.version;
         let mut live_signals = LiveSignals {
@@ -200,9 +200,9 @@ impl Workload {
         let timeout = settings.timeout_secs;
         let delay = if let RemoteLag::Late(delay) = remote_lag { delay } else { 0.0 };
         let timed_out = now - last_activity_at > timeout && !self.remote.schedule.is_suspended;
-        Captured {
+        WorkloadCopy {
             input: ledger::LedgerInput {
-                delay,
+                remote_lag_secs: delay,
                 live_signals,
                 ..self.ledger_input(key, sources, now, settings)
             },
@@ -246,10 +246,10 @@ impl Workload {
             false => self.gpu_usage.clone(),
         };
         ledger::LedgerInput {
-            base: self.history.clone(),
-            setting: settings.accounting.clone(),
-            hardware,
-            schedule: self.remote.schedule.clone(),
+            compacted: self.history.clone(),
+            config: settings.accounting.clone(),
+            gpu_usage: hardware,
+            scheduler: self.remote.schedule.clone(),
             ..ledger::LedgerInput::new(key, copies::merge_copies(sources))
         }
     }
@@ -263,13 +263,13 @@ impl Workload {
     /// whether there is a new fault.
     pub fn record_gpu_observation(
         &mut self,
-        observation: &Observation,
-        held: &[Held],
+        observation: &GpuObservation,
+        held: &[HeldGpu],
         node: Option<&String>,
     ) -> bool {
-        let Observation { at, interval, .. } = *observation;
+        let GpuObservation { at, interval, .. } = *observation;
         if let Some(first) = held.first() {
-            Arc::make_mut(&mut self.gpu_usage).add(Holding {
+            Arc::make_mut(&mut self.gpu_usage).add(GpuSpan {
                 from: at - interval,
                 to: at,
                 gpus: held.iter().map(|gpu| gpu.share).sum(),
@@ -281,8 +281,10 @@ impl Workload {
                 is_shared: held.iter().any(|gpu| gpu.is_shared),
                 joules: held.iter().map(|gpu| gpu.joules).reduce(|a, b| Some(a? + b?)).flatten(),
             });
-            let samples =
-                held.iter().map(|gpu| Sample::new(gpu, self.role_of_unit(&gpu.unit))).collect();
+            let samples = held
+                .iter()
+                .map(|gpu| HealthSample::new(gpu, self.role_of_unit(&gpu.unit)))
+                .collect();
             self.gpu_health.add(at, interval, samples);
         }
         let mut has_new_fault = false;

@@ -81,9 +81,9 @@ impl RemoteState {
         now: Time,
     ) -> RemoteLag {
         let last_local_step =
-            sources.iter().filter_map(|local| local.digest.last_report()).reduce(f64::max);
+            sources.iter().filter_map(|local| local.digest.last_step_line_at()).reduce(f64::max);
         let local_count = sources.len();
-        for shared in self.shared_job.parts.values() {
+        for shared in self.shared_job.sources.values() {
             let is_same = |local: &&mut Source| {
                 Some(shared.node()) == node && local.origin.id == shared.origin.id
             };
@@ -92,10 +92,10 @@ impl RemoteState {
                     local.digest = shared.digest.clone()
                 }
                 Some(_) => {}
-                None => sources.push(shared.source()),
+                None => sources.push(shared.to_ledger_source()),
             }
         }
-        let lead = self.shared_job.lead().filter(|(_, at)| {
+        let lead = self.shared_job.latest_step_source().filter(|(_, at)| {
             last_local_step
                 .is_none_or(|last_local_step| last_local_step < at - MIN_REMOTE_LEAD_SECS)
         });
@@ -111,16 +111,16 @@ impl RemoteState {
     /// If this agent has lost its state, gives `source` back the digest that it published before.
     /// The log itself may no longer have those lines.
     pub fn restore_published_digest(&self, source: &mut SourceState) {
-        if self.shared_job.parts.is_empty()
+        if self.shared_job.sources.is_empty()
             || source.is_half_read()
             || source.meta().inherited.is_some()
         {
             return;
         }
-        let published = self.shared_job.parts.get(&SharedSource::key_of(&source.meta().origin));
+        let published = self.shared_job.sources.get(&SharedSource::key_for(&source.meta().origin));
         if let Some(published) =
             published.filter(|published| published.found_at != source.meta().found_at)
-            && !source.digest().holds(&published.digest)
+            && !source.digest().contains(&published.digest)
         {
             source.inherit(published.digest.clone());
         }
@@ -129,7 +129,7 @@ impl RemoteState {
     /// Returns the GPU use of all nodes together, given that of this `node`.
     pub fn total_gpu_usage(&self, local: &GpuUsage, node: Option<&str>, now: Time) -> GpuUsage {
         let mut nodes = vec![local.clone()];
-        for (name, (published_at, hardware)) in &self.shared_job.hardware {
+        for (name, (published_at, hardware)) in &self.shared_job.gpu_usage {
             let mut other = GpuUsage::clone(hardware);
             if Some(name.as_str()) == node {
                 nodes[0].inherit(&other);
@@ -147,7 +147,7 @@ impl RemoteState {
     }
 
     pub fn training_sources(&self) -> impl Iterator<Item = &SharedSource> {
-        self.shared_job.parts.values().filter(|shared| shared.digest.is_training())
+        self.shared_job.sources.values().filter(|shared| shared.digest.is_training())
     }
 
     pub fn add_pins(&mut self, pins: impl IntoIterator<Item = Pin>) {
@@ -163,10 +163,10 @@ impl RemoteState {
         for job in jobs {
             let is_pinned = self.pins.contains(&job.id);
             if !settings.has_exchange && !is_pinned && !job.is_half_read {
-                self.pins.merge([Pin::of(job, now)]);
+                self.pins.merge([Pin::for_job(job, now)]);
             }
             let is_ours = !settings.has_exchange || (is_pinned && now < self.exported_until);
-            job.is_withheld = !is_ours || !settings.exports(job);
+            job.is_exported_elsewhere = !is_ours || !settings.exports(job);
         }
     }
 }

@@ -53,9 +53,7 @@ mod tests {
             description: Some(description()),
             ..Job::default()
         };
-        let mut history = CompactedHistory::default();
-        history.finished = (1..=jobs).rev().map(job).collect();
-        history
+        CompactedHistory { finished: (1..=jobs).rev().map(job).collect(), ..Default::default() }
     }
 
     #[test]

@@ -11,8 +11,8 @@ use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::model::snapshot::AccountedJob;
-use crate::platform::exchange::{LeaderState, Pin, Pins, SharedJob, SharedSource, TERM};
-use crate::platform::kubernetes::{Pods, Subject};
+use crate::platform::exchange::{LEASE_TERM_SECS, LeaderState, Pin, Pins, SharedJob, SharedSource};
+use crate::platform::kubernetes::{Pods, WatchTarget};
 use crate::state::settings::JobSettings;
 use crate::state::source::SourceHandle;
 use crate::util::sync::lock;
@@ -90,9 +90,9 @@ impl Workload {
                 .pod
                 .as_ref()
                 .is_some_and(|pod| SERVICE_OWNER_KINDS.contains(&pod.owner.kind.as_str()));
-            let awaits_pod_metadata = origin.is_of_pod()
+            let awaits_pod_metadata = origin.is_from_pod()
                 && origin.pod.is_none()
-                && pods.may_yet_name(source.meta().found_at, now);
+                && pods.may_yet_identify(source.meta().found_at, now);
             let is_in_job = if training_containers.is_empty() {
                 !is_service
             } else {
@@ -112,11 +112,11 @@ impl Workload {
             let source = lock(source);
             *version.get_or_insert(self.gpu_usage.faults.len() as u64) += source.version() + 1;
             let has_begun = u64::from(
-                source.reader().last_line().is_some() || source.meta().inherited.is_some(),
+                source.reader().last_line_at().is_some() || source.meta().inherited.is_some(),
             );
             let has_ended =
                 source.meta().exit.as_ref().map_or(0, |exit| 1 + u64::from(exit.is_final));
-            event_count += has_begun + source.reader().lines_taken() + has_ended;
+            event_count += has_begun + source.reader().lines_matched() + has_ended;
         }
         (version, event_count)
     }
@@ -133,7 +133,7 @@ impl Workload {
                 origin,
                 digest,
                 as_of,
-                learnt_at: meta.last_activity_at,
+                last_activity_at: meta.last_activity_at,
                 found_at: meta.found_at,
             }
         };
@@ -149,12 +149,12 @@ impl Workload {
         let is_later = |shared: &&Arc<ledger::CompactedHistory>| {
             self.history.as_ref().is_none_or(|local| local.is_before(shared))
         };
-        if let Some(history) = shared_job.base.as_ref().filter(is_later) {
+        if let Some(history) = shared_job.history.as_ref().filter(is_later) {
             self.set_history(history.clone());
         }
-        self.remote.add_pins(shared_job.steward.pins.iter().cloned());
+        self.remote.add_pins(shared_job.leader_state.pins.iter().cloned());
         if !is_leader {
-            self.set_leader_state(&shared_job.steward);
+            self.set_leader_state(&shared_job.leader_state);
         }
         self.remote.shared_job = shared_job;
         self.remote.version += 1;
@@ -162,21 +162,21 @@ impl Workload {
 
     /// Takes over what the leader has learned from the scheduler.
     pub fn set_leader_state(&mut self, leader_state: &LeaderState) {
-        if self.remote.schedule != leader_state.schedule {
-            self.remote.schedule = leader_state.schedule.clone();
+        if self.remote.schedule != leader_state.scheduler_state {
+            self.remote.schedule = leader_state.scheduler_state.clone();
             self.remote.version += 1;
         }
     }
 
     /// Whether this source has been published under the workload's key.
     pub fn is_published(&self, origin: &Origin) -> bool {
-        self.remote.shared_job.parts.contains_key(&SharedSource::key_of(origin))
+        self.remote.shared_job.sources.contains_key(&SharedSource::key_for(origin))
     }
 
     /// Returns the compacted history, if it is later than the one in the exchange.
     pub fn unpublished_history(&self) -> Option<&Arc<ledger::CompactedHistory>> {
         self.history.as_ref().filter(|local| {
-            self.remote.shared_job.base.as_ref().is_none_or(|shared| shared.is_before(local))
+            self.remote.shared_job.history.as_ref().is_none_or(|shared| shared.is_before(local))
         })
     }
 
@@ -197,7 +197,7 @@ impl Workload {
     /// Returns this node's GPU use, including what it published before it lost its state.
     pub fn gpu_usage_to_publish(&self, node: &str) -> Arc<GpuUsage> {
         let mut gpu_usage = self.gpu_usage.clone();
-        if let Some((_, earlier)) = self.remote.shared_job.hardware.get(node) {
+        if let Some((_, earlier)) = self.remote.shared_job.gpu_usage.get(node) {
             Arc::make_mut(&mut gpu_usage).inherit(earlier);
         }
         gpu_usage
@@ -218,18 +218,18 @@ impl Workload {
             if self.remote.merge_sources(&mut sources, settings.node.as_deref(), now)
                 == RemoteLag::Direct
             {
-                self.remote.exported_until = self.remote.exported_until.max(now + TERM);
+                self.remote.exported_until = self.remote.exported_until.max(now + LEASE_TERM_SECS);
             }
         }
     }
 
     /// Returns what to watch in Kubernetes for this job, based on its most recently started pod.
     /// `None` if the API has described none of its pods.
-    // RENAME: kubernetes_subject
-    pub fn subject(&self, key: &JobKey) -> Option<Subject> {
+    pub fn kubernetes_subject(&self, key: &JobKey) -> Option<WatchTarget> {
         let training_containers = self.training_containers();
         let local = self.sources.iter().map(|(_, source)| lock(source).to_ledger_source());
-        let all = local.chain(self.remote.shared_job.parts.values().map(SharedSource::source));
+        let all = local
+            .chain(self.remote.shared_job.sources.values().map(SharedSource::to_ledger_source));
         let pods = all.filter(|source| {
             source.origin.pod.is_some() && training_containers.contains(&source.origin.container)
         });
@@ -244,7 +244,7 @@ impl Workload {
                 owner.filter(|owner| **owner != pod.owner && !owners.contains(*owner)).cloned(),
             );
         }
-        Some(Subject {
+        Some(WatchTarget {
             namespace: key.pod_namespace()?.to_owned(),
             pod,
             other_owners: owners,

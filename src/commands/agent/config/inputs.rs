@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use serde::Deserialize;
 
-use crate::state::journal_position::Selection;
+use crate::state::journal_position::JournalSelection;
 use crate::util::flags::{self, Switch};
 
 /// Where the kubelet writes the logs of pods.
@@ -38,7 +38,7 @@ pub struct Options {
 pub struct Settings {
     /// Files, directories and globs. Empty if only the journal or Slurm is followed.
     pub logs: Vec<PathBuf>,
-    pub journal: Option<Selection>,
+    pub journal: Option<JournalSelection>,
     pub slurm: bool,
     pub profiles: Option<PathBuf>,
 }
@@ -55,7 +55,8 @@ impl Options {
         if logs.is_empty() && units.is_empty() && !slurm {
             logs.push(DEFAULT_LOGS.into());
         }
-        let journal = (!units.is_empty()).then_some(Selection { units, folder: journal_dir });
+        let journal =
+            (!units.is_empty()).then_some(JournalSelection { units, directory: journal_dir });
         Ok(Settings { logs, journal, slurm, profiles: self.profiles.or(file.profiles) })
     }
 }

@@ -6,14 +6,14 @@ use anyhow::{Result, bail};
 use clap::Args;
 use serde::Deserialize;
 
-use crate::ledger::DEFAULT_TIMEOUT;
+use crate::ledger::DEFAULT_TIMEOUT_SECS;
 use crate::model::redact::Policy;
 use crate::model::settings::{AccountingConfig, Deadlines, Price, Prices};
-use crate::util::duration::Seconds;
+use crate::util::duration::PositiveSeconds;
 use crate::util::flags::{self, Switch};
-use crate::util::time::DAY;
+use crate::util::time::SECS_PER_DAY;
 
-const DEFAULT_KEEP_FINISHED_SECS: f64 = 14.0 * DAY;
+const DEFAULT_KEEP_FINISHED_SECS: f64 = 14.0 * SECS_PER_DAY;
 
 #[derive(Args, Default, Deserialize)]
 #[group(id = "jobs")]
@@ -22,11 +22,11 @@ pub struct Options {
     /// Count a job as failed once it has logged nothing for this long [default: 24h]
     #[arg(long, value_name = "DURATION", env = "GOODPUT_JOB_TIMEOUT")]
     #[serde(deserialize_with = "flags::value")]
-    job_timeout: Option<Seconds>,
+    job_timeout: Option<PositiveSeconds>,
     /// Keep a finished job listed for this long [default: 14d]
     #[arg(long, value_name = "DURATION", env = "GOODPUT_KEEP_FINISHED")]
     #[serde(deserialize_with = "flags::value")]
-    keep_finished: Option<Seconds>,
+    keep_finished: Option<PositiveSeconds>,
     /// Count a job as stalled once its startup, a restore, a checkpoint (`save`) or an evaluation
     /// has taken this long [default: startup=1h,restore=1h,save=30m,evaluation=2h]
     #[arg(long, value_name = "PHASE=DURATION", env = "GOODPUT_DEADLINE", value_delimiter = ',')]
@@ -63,7 +63,7 @@ impl Options {
         let timeout = self.job_timeout.or(file.job_timeout);
         let keep_finished = self.keep_finished.or(file.keep_finished);
         Settings {
-            timeout_secs: timeout.map_or(DEFAULT_TIMEOUT, f64::from),
+            timeout_secs: timeout.map_or(DEFAULT_TIMEOUT_SECS, f64::from),
             keep_finished_secs: keep_finished.map_or(DEFAULT_KEEP_FINISHED_SECS, f64::from),
             accounting: AccountingConfig {
                 deadlines,
@@ -80,7 +80,7 @@ impl Options {
 struct PhaseDeadline {
     /// Selects the named phase's deadline.
     field: fn(&mut Deadlines) -> &mut f64,
-    limit: Seconds,
+    limit: PositiveSeconds,
 }
 
 impl FromStr for PhaseDeadline {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::util::flags;
 use crate::util::host::host_name;
-use crate::util::labels::attribute_name;
+use crate::util::labels::check_attribute_name;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9477);
 
@@ -89,7 +89,7 @@ impl FromStr for Tag {
     fn from_str(text: &str) -> Result<Self> {
         match text.split_once('=') {
             Some((key, value)) if !key.is_empty() => {
-                Ok(Self { key: attribute_name(key)?, value: value.to_owned() })
+                Ok(Self { key: check_attribute_name(key)?, value: value.to_owned() })
             }
             _ => bail!("`{text}` is not a tag; write KEY=VALUE, as in cluster=east"),
         }

@@ -70,7 +70,7 @@ mod tests {
     use crate::parse::reader::Reader;
     use crate::state::journal_position::JournalCursor;
     use crate::state::source::{FileMeta, SourceMeta, SourceState};
-    use crate::util::time::DAY;
+    use crate::util::time::SECS_PER_DAY;
 
     #[derive(Parser)]
     struct Flags {
@@ -130,7 +130,7 @@ mod tests {
                 .snapshot_at(T0 + registry.settings().timeout_secs + 10.0, Freshness::Exact)
                 .jobs;
             assert!(jobs[0].status.is_final());
-            registry.forget_expired(T0 + 30.0 * DAY);
+            registry.forget_expired(T0 + 30.0 * SECS_PER_DAY);
             assert!(registry.sources().is_empty());
         }
     }

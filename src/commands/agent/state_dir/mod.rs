@@ -24,7 +24,7 @@ use super::config::Config;
 use super::config::state::StateDir;
 use crate::output::feed::Feed;
 use crate::output::server;
-use crate::platform::logfile::discover::{self, Links};
+use crate::platform::logfile::discover::{self, LinkPolicy};
 use crate::platform::store;
 use crate::state::agent_state::AgentState;
 use crate::state::persist::Persister;
@@ -138,8 +138,9 @@ fn hash_of_inputs(config: &Config) -> u64 {
 /// Waits for a previous agent to release `directory`. An agent that has locked the directory but
 /// does not listen on the port is taken to be stopping.
 fn wait_for_stopping_agent(directory: &Path, address: SocketAddr) {
-    let is_stopping =
-        || address.port() != 0 && store::is_locked(directory) && server::reserve(address).is_ok();
+    let is_stopping = || {
+        address.port() != 0 && store::is_locked(directory) && server::bind_socket(address).is_ok()
+    };
     if is_stopping() {
         info!("waiting for the previous agent to release {directory:?}");
         let deadline = Instant::now() + MAX_WAIT_FOR_STOPPING_AGENT;
@@ -184,8 +185,8 @@ fn forget_logs_no_longer_given(registry: &Registry, given: &[PathBuf]) {
 
 /// Returns the `paths` that exist but that a search of `given` does not find.
 fn existing_outside(paths: Vec<PathBuf>, given: &[PathBuf]) -> BTreeSet<PathBuf> {
-    let found = discover::find(given, Links::All);
-    if found.faults.iter().any(|(_, error)| error.kind() != std::io::ErrorKind::NotFound) {
+    let found = discover::find(given, LinkPolicy::All);
+    if found.errors.iter().any(|(_, error)| error.kind() != std::io::ErrorKind::NotFound) {
         // A directory that could not be searched may contain any of the paths.
         return BTreeSet::new();
     }

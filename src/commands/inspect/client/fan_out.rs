@@ -121,7 +121,7 @@ impl Client {
     /// Returns the agents that have registered their URLs in an exchange directory.
     fn registered_agents(&self, root: &Path) -> Result<AgentsByNode> {
         let mut agents = Vec::new();
-        for registration in open_directory(root)?.introductions()? {
+        for registration in open_directory(root)?.registered_agents()? {
             let agent = parse_agent_url(&registration.url)
                 .map_err(|_| anyhow!("its agent registered an invalid URL, `{}`", registration.url))
                 .and_then(|url| AgentClient::direct(&self.http, url, self.token.clone(), None));

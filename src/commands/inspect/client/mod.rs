@@ -29,12 +29,12 @@ use serde_json::Value;
 
 use super::lookup;
 use crate::model::snapshot::{Job, JobList, Snapshot};
-use crate::output::query::{Asked, Scope, Selection};
+use crate::output::query::{JobQuery, QueryResult, RequestedPeriod};
 use crate::output::terminal::cell::full_name;
 use crate::output::terminal::text::sanitize;
 use crate::platform::exchange::{Backend, DirectoryBackend, JobRecords};
 use crate::platform::kubernetes::CliClient;
-use crate::state::workload::jobs_in;
+use crate::state::workload::jobs_from_records;
 use crate::util::time;
 pub use agent::AgentClient;
 pub use fan_out::Unanswered;
@@ -79,7 +79,7 @@ type ExchangeContents = Vec<(String, Result<JobRecords>)>;
 #[derive(Deserialize)]
 struct JobsResponse {
     jobs: Vec<Job>,
-    period: Option<Asked>,
+    period: Option<RequestedPeriod>,
 }
 
 impl Client {
@@ -167,8 +167,8 @@ impl Client {
 
     /// Lists the jobs in the scope's period, without a roll-up. With `is_brief`, an agent leaves out
     /// the lists that grow with a job's history.
-    pub async fn jobs(&self, scope: &Scope, is_brief: bool) -> Result<Selection> {
-        let scope = Scope { by: None, ..scope.clone() };
+    pub async fn jobs(&self, scope: &JobQuery, is_brief: bool) -> Result<QueryResult> {
+        let scope = JobQuery { by: None, ..scope.clone() };
         let JobsResponse { mut jobs, period } = match &self.endpoint {
             Endpoint::Agent(agent) => {
                 agent.get(&format!("/api/v1/jobs?brief={is_brief}&{scope}")).await?
@@ -181,12 +181,12 @@ impl Client {
             }
         };
         jobs.retain(|job| self.namespace.is_none() || job.namespace == self.namespace);
-        Ok(Selection { snapshot: JobList::new(jobs), period, rollup: None })
+        Ok(QueryResult { snapshot: JobList::new(jobs), period, rollup: None })
     }
 
     /// Returns the brief form of the job that each query names. See [`lookup::find`].
     pub async fn find_jobs(&self, queries: &[String]) -> Result<Vec<Job>> {
-        let all = self.jobs(&Scope::default(), true).await?.snapshot.jobs;
+        let all = self.jobs(&JobQuery::default(), true).await?.snapshot.jobs;
         let mut found = Vec::new();
         for query in queries {
             let (job, note) = lookup::find(&all, query)?;
@@ -213,7 +213,7 @@ impl Client {
         let deadline = Instant::now() + MAX_WAIT;
         loop {
             // The unread part of the logs may hold a later job of that name, so look it up again.
-            let listed = self.jobs(&Scope::default(), true).await?.snapshot.jobs;
+            let listed = self.jobs(&JobQuery::default(), true).await?.snapshot.jobs;
             let (job, note) = lookup::find(&listed, query)?;
             if !job.catching_up {
                 let job = self.fetch_detail(job).await?;
@@ -248,7 +248,8 @@ impl Client {
         }
         for cached in self.cached_records.borrow().iter() {
             if cached.job_keys.contains(&key) {
-                let jobs = JobList::from_iter(jobs_in(&cached.records, time::now(), true)).jobs;
+                let jobs =
+                    JobList::from_iter(jobs_from_records(&cached.records, time::now(), true)).jobs;
                 candidates.extend(from_untrusted_json::<Vec<Job>>(serde_json::to_value(jobs)?)?);
             }
         }
@@ -260,12 +261,12 @@ impl Client {
     /// Reads the exchange on Kubernetes. A user who may not list all namespaces gets the namespace of
     /// their kubectl context.
     async fn read_custom_resources(&self, api: &CliClient) -> Result<ExchangeContents> {
-        if let Some(contents) = api.dossiers(self.namespace.as_deref()).await? {
+        if let Some(contents) = api.list_job_records(self.namespace.as_deref()).await? {
             return Ok(contents);
         }
         let namespace = self.namespace.as_deref().unwrap_or(api.namespace());
         if self.namespace.is_none()
-            && let Some(contents) = api.dossiers(Some(namespace)).await?
+            && let Some(contents) = api.list_job_records(Some(namespace)).await?
         {
             self.note(format!(
                 "you may not read every namespace, so these are only the jobs of {namespace}; \
@@ -280,14 +281,14 @@ impl Client {
     }
 
     /// Runs the ledger on the exchange's records, and returns what an agent would have answered.
-    fn compute_jobs(&self, contents: ExchangeContents, scope: &Scope) -> Result<JobsResponse> {
+    fn compute_jobs(&self, contents: ExchangeContents, scope: &JobQuery) -> Result<JobsResponse> {
         let now = time::now();
         let mut jobs = Vec::new();
         let mut cache = Vec::new();
         for (name, records) in contents {
             match records {
                 Ok(records) => {
-                    let workload_jobs = jobs_in(&records, now, false);
+                    let workload_jobs = jobs_from_records(&records, now, false);
                     // Sanitized like the keys of the listed jobs, with which they are compared.
                     let job_keys = workload_jobs.iter().map(|job| sanitize(&job.key())).collect();
                     cache.push(CachedRecords { job_keys, records });
@@ -297,7 +298,7 @@ impl Client {
             }
         }
         self.cached_records.replace(cache);
-        from_untrusted_json(serde_json::to_value(scope.select(Snapshot::of(jobs), now))?)
+        from_untrusted_json(serde_json::to_value(scope.select(Snapshot::from_jobs(jobs), now))?)
     }
 }
 

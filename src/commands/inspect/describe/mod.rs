@@ -17,7 +17,7 @@ use super::client::Client;
 use super::{OutputFormat, stdout_width, to_json};
 use crate::model::event::Reason;
 use crate::model::snapshot::{Job, JobList};
-use crate::output::file::{self, Kind};
+use crate::output::file::{self, OutputKind};
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::Table;
 use crate::output::terminal::text::{ReportWriter, wrap};
@@ -115,7 +115,7 @@ impl Options {
         for section in self.sections() {
             let csv = self.full_table(section, jobs)?.to_csv()?;
             let header = csv.split_inclusive(',').take(FIXED_CSV_COLUMNS).collect();
-            files.push((format!("{section:?}.csv").to_lowercase(), Kind::Table(header), csv));
+            files.push((format!("{section:?}.csv").to_lowercase(), OutputKind::Table(header), csv));
         }
         let paths = file::write_into(directory, files)?;
         Ok(paths.iter().map(|path| format!("{}\n", path.display())).collect())

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use console::Style;
 
 use super::tables::with_job_columns;
-use crate::model::snapshot::detail::{Sample, Save};
+use crate::model::snapshot::detail::{CheckpointDetail, ValueSample};
 use crate::model::snapshot::{Job, Seconds, Timestamp};
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table};
@@ -20,14 +20,14 @@ pub struct StepRow<'a> {
     at: Option<Timestamp>,
     offset: Option<Seconds>,
     is_lost: bool,
-    training: Option<&'a Sample>,
-    checkpoint: Option<&'a Save>,
-    evaluation: Option<&'a Sample>,
+    training: Option<&'a ValueSample>,
+    checkpoint: Option<&'a CheckpointDetail>,
+    evaluation: Option<&'a ValueSample>,
 }
 
 impl StepRow<'_> {
     /// Returns a row with the sample's position, and nothing in it yet.
-    fn at_sample(sample: &Sample) -> Self {
+    fn at_sample(sample: &ValueSample) -> Self {
         Self {
             attempt: sample.attempt,
             step: sample.step,
@@ -173,11 +173,11 @@ pub fn table(rows: &[(&Job, StepRow<'_>)], has_all_metrics: bool) -> Table {
         .build()
 }
 
-fn metric_names<'a>(samples: impl Iterator<Item = &'a Sample>) -> BTreeSet<&'a str> {
+fn metric_names<'a>(samples: impl Iterator<Item = &'a ValueSample>) -> BTreeSet<&'a str> {
     samples.flat_map(|sample| sample.values.keys()).map(String::as_str).collect()
 }
 
 /// Returns NaN for a metric that was logged but was not finite, which JSON carries as `null`.
-fn metric_value(sample: Option<&Sample>, name: &str) -> Option<f64> {
+fn metric_value(sample: Option<&ValueSample>, name: &str) -> Option<f64> {
     Some(sample?.values.get(name)?.unwrap_or(f64::NAN))
 }

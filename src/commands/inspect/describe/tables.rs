@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use console::Style;
 
 use crate::model::snapshot::Job;
-use crate::model::snapshot::detail::{Detail, Outcome};
+use crate::model::snapshot::detail::{AttemptOutcome, Detail};
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table, TableBuilder};
 
@@ -44,7 +44,7 @@ pub fn attempts(jobs: &[Job]) -> Table {
         })
         .add(Column::right("TO STEP", "lastStep"), |(_, attempt)| Cell::optional(attempt.last_step))
         .add(Column::left("OUTCOME", "outcome"), |(_, attempt)| {
-            let style = if attempt.outcome == Outcome::Interrupted {
+            let style = if attempt.outcome == AttemptOutcome::Interrupted {
                 Style::new().red()
             } else {
                 Style::new().green()

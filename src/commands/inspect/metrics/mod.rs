@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::client::{AgentClient, Client, Unanswered};
 use super::{OutputFormat, stdout_width};
 use crate::model::snapshot::{Job, Status};
-use crate::output::query::Scope;
+use crate::output::query::JobQuery;
 use crate::output::terminal::cell::{Cell, full_name};
 use crate::output::terminal::table::{Column, Table};
 use crate::output::terminal::text::truncate;
@@ -72,7 +72,7 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
     let is_named = options.query.is_some();
     let mut jobs = match &options.query {
         Some(query) => client.find_jobs(std::slice::from_ref(query)).await?,
-        None => client.jobs(&Scope::default(), true).await?.snapshot.jobs,
+        None => client.jobs(&JobQuery::default(), true).await?.snapshot.jobs,
     };
     jobs.retain(|job| is_named || !(job.has_finished() || job.status == Status::Queued));
     jobs.sort_by_key(full_name);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::commands::inspect::gpus::GpusResponse;
 use crate::model::node::Node;
-use crate::model::origin::Place;
+use crate::model::origin::PodPlace;
 use crate::model::snapshot::{Job, Timestamp};
 use crate::util::time;
 
@@ -34,7 +34,7 @@ struct HistoryEntry {
     namespace: Option<String>,
     pod: Option<String>,
     replica: Option<String>,
-    place: Option<Place>,
+    place: Option<PodPlace>,
     gpus: Vec<String>,
     memory_limit_bytes: Option<f64>,
     times: Vec<Timestamp>,
@@ -202,10 +202,10 @@ fn join_devices(earlier: Vec<DeviceUsage>, mut later: Vec<DeviceUsage>) -> Vec<D
 }
 
 /// Parses a pod's position from the end of its name: `3`, `worker-3` or `worker-1-3`.
-fn parse_place(name_suffix: &str) -> Place {
+fn parse_place(name_suffix: &str) -> PodPlace {
     let mut parts: Vec<&str> = name_suffix.split('-').filter(|part| !part.is_empty()).collect();
     let mut pop_number = || parts.pop_if(|last| last.parse::<u32>().is_ok())?.parse().ok();
     let index = pop_number();
     let replica = pop_number();
-    Place { role: (!parts.is_empty()).then(|| parts.join("-")), replica, index }
+    PodPlace { role: (!parts.is_empty()).then(|| parts.join("-")), replica, index }
 }

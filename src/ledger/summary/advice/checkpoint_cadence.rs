@@ -46,13 +46,17 @@ impl CheckpointCadence {
 
         // After a switch to asynchronous writes, the earlier costs no longer apply.
         let is_background = latest.iter().any(|checkpoint| checkpoint.is_background);
-        let comparable = || recent.iter().filter(|checkpoint| checkpoint.is_background == is_background);
-        let costs: Vec<f64> = comparable().filter_map(|checkpoint| checkpoint.blocking_secs).collect();
+        let comparable =
+            || recent.iter().filter(|checkpoint| checkpoint.is_background == is_background);
+        let costs: Vec<f64> =
+            comparable().filter_map(|checkpoint| checkpoint.blocking_secs).collect();
         let cadence = Self {
             interval_steps,
             interval_secs: interval_steps * step_time,
             blocking_secs: costs.iter().sum::<f64>() / costs.len() as f64,
-            background_secs: median(comparable().map(|checkpoint| (checkpoint.background_secs, 1.0)))?,
+            background_secs: median(
+                comparable().map(|checkpoint| (checkpoint.background_secs, 1.0)),
+            )?,
             is_blocking: latest.iter().all(|checkpoint| checkpoint.is_blocking),
             is_inferred: latest.iter().any(|checkpoint| checkpoint.is_inferred),
         };
@@ -63,11 +67,12 @@ impl CheckpointCadence {
 
 /// Returns the last `COST_WINDOW` checkpoints before a time, oldest first.
 pub fn recent_checkpoints(account: &Account<'_>, before: Time) -> Vec<CheckpointCost> {
-    let attempts_newest_first = (0..account.chapters.len()).rev();
+    let attempts_newest_first = (0..account.attempts.len()).rev();
     let since_cut = attempts_newest_first
         .flat_map(|index| checkpoint_costs(account, index).into_iter().rev())
         .filter(|checkpoint| checkpoint.at < before);
-    let before_cut = account.past.iter().flat_map(|compacted| compacted.recent_checkpoints.iter().rev());
+    let before_cut =
+        account.compacted.iter().flat_map(|compacted| compacted.recent_checkpoints.iter().rev());
     let mut recent: Vec<_> = since_cut.chain(before_cut.cloned()).take(COST_WINDOW).collect();
     recent.reverse();
     recent
@@ -75,14 +80,14 @@ pub fn recent_checkpoints(account: &Account<'_>, before: Time) -> Vec<Checkpoint
 
 /// Returns the checkpoints of one attempt that were completed, and that more steps followed.
 pub fn checkpoint_costs(account: &Account<'_>, attempt_index: usize) -> Vec<CheckpointCost> {
-    let attempt = &account.chapters[attempt_index];
+    let attempt = &account.attempts[attempt_index];
     let may_be_staged = account.profiles.iter().any(|profile| profile.staged_saves);
-    let mut previous_step = match account.past {
+    let mut previous_step = match account.compacted {
         Some(compacted) if attempt_index == 0 => compacted.last_checkpoint().step,
-        _ => attempt.base().max(0.0),
+        _ => attempt.base_step().max(0.0),
     };
     let cost = |(index, pause): (usize, &Pause)| {
-        if !pause.complete {
+        if !pause.is_complete {
             return None;
         }
         let step = pause.saved_step()?;
@@ -91,28 +96,38 @@ pub fn checkpoint_costs(account: &Account<'_>, attempt_index: usize) -> Vec<Chec
         let may_be_asynchronous = pause.is_background()
             || pause.is_inferred()
             || may_be_staged
-            || pause.returned_unconfirmed();
+            || pause.returned_without_done_line();
         Some(CheckpointCost {
-            at: pause.seen,
+            at: pause.first_line_at,
             interval_steps: (interval_steps > 0.0).then_some(interval_steps),
-            blocking_secs: attempt.cost_of(index),
+            blocking_secs: attempt.pause_cost(index),
             background_secs: background_secs(attempt, index),
             is_blocking: !may_be_asynchronous,
             is_background: pause.is_background(),
             is_inferred: pause.is_inferred() && !pause.is_measured(),
         })
     };
-    attempt.pauses.iter().enumerate().take(attempt.layout.next_pause).filter_map(cost).collect()
+    attempt
+        .pauses
+        .iter()
+        .enumerate()
+        .take(attempt.timeline.first_trailing_pause)
+        .filter_map(cost)
+        .collect()
 }
 
 /// Returns how long a checkpoint was still being written after training had continued. That is
 /// estimated from the blocking time if the log does not show the write's end.
 fn background_secs(attempt: &ResolvedAttempt<'_>, pause_index: usize) -> f64 {
     let pause = &attempt.pauses[pause_index];
-    let blocking_secs = attempt.layout.costs[pause_index];
-    match pause.done {
-        Some(done) if pause.is_background() => (done - pause.seen - blocking_secs).max(0.0),
-        None if pause.returned_unconfirmed() => blocking_secs / ASYNC_BLOCKING_SHARE - blocking_secs,
+    let blocking_secs = attempt.timeline.pause_costs[pause_index];
+    match pause.done_at {
+        Some(done) if pause.is_background() => {
+            (done - pause.first_line_at - blocking_secs).max(0.0)
+        }
+        None if pause.returned_without_done_line() => {
+            blocking_secs / ASYNC_BLOCKING_SHARE - blocking_secs
+        }
         _ => 0.0,
     }
 }

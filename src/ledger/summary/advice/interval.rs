@@ -7,7 +7,7 @@ use super::checkpoint_cadence::CheckpointCadence;
 use super::new_advice;
 use crate::ledger::totals::failure_stats::FailureStats;
 use crate::model::snapshot::{Advice, AdviceKind, Category, Job, Seconds};
-use crate::util::text::duration;
+use crate::util::text::format_duration;
 
 /// Fewer failures than this say too little about their rate.
 const MIN_FAILURES: f64 = 3.0;
@@ -43,7 +43,8 @@ impl FailureRate {
     /// so all of them count.
     fn for_lengthening(stats: &FailureStats) -> Self {
         let random = stats.lifetimes.count().round();
-        let failures = (random + stats.time_limit_losses.count() + stats.repeatable_failures).round();
+        let failures =
+            (random + stats.time_limit_losses.count() + stats.repeatable_failures).round();
         let upper_bound = failures + Z_90 * (failures + 1.0).sqrt() + UPPER_BOUND_CORRECTION;
         Self {
             observed: failures,
@@ -59,7 +60,11 @@ impl FailureRate {
     }
 }
 
-pub fn change_interval(job: &Job, cadence: &CheckpointCadence, stats: &FailureStats) -> Option<Advice> {
+pub fn change_interval(
+    job: &Job,
+    cadence: &CheckpointCadence,
+    stats: &FailureStats,
+) -> Option<Advice> {
     if stats.exposure_secs <= 0.0 {
         return None;
     }
@@ -79,8 +84,9 @@ pub fn change_interval(job: &Job, cadence: &CheckpointCadence, stats: &FailureSt
     }
 
     let times = job.times.0?;
-    let expected_waste_secs =
-        |interval_secs| times[Category::Productive] * waste(cadence, interval_secs, rate.mtbf_secs());
+    let expected_waste_secs = |interval_secs| {
+        times[Category::Productive] * waste(cadence, interval_secs, rate.mtbf_secs())
+    };
     // The saving includes neither what the job lost by bad luck, nor what it was lucky not to lose.
     let actual_waste_secs = times[Category::Checkpoint] + times[Category::LostWork];
     let waste_before = actual_waste_secs.min(expected_waste_secs(cadence.interval_secs));
@@ -89,9 +95,9 @@ pub fn change_interval(job: &Job, cadence: &CheckpointCadence, stats: &FailureSt
 
     let is_numbered = job.current_step.is_some();
     let describe = |steps: f64, seconds: f64| match steps.round() {
-        _ if !is_numbered => duration(seconds),
-        1.0 => format!("step ({})", duration(seconds)),
-        steps => format!("{steps} steps ({})", duration(seconds)),
+        _ if !is_numbered => format_duration(seconds),
+        1.0 => format!("step ({})", format_duration(seconds)),
+        steps => format!("{steps} steps ({})", format_duration(seconds)),
     };
     let title = format!(
         "Checkpoint every {}, not every {}",
@@ -101,9 +107,9 @@ pub fn change_interval(job: &Job, cadence: &CheckpointCadence, stats: &FailureSt
     let arithmetic = format!(
         "{} Checkpoints and lost work then take {} instead of {}, which saves {}.",
         explain(cadence, &rate, job.interruption_count as f64 - rate.observed),
-        duration(waste_after),
-        duration(waste_before),
-        duration(saved_secs),
+        format_duration(waste_after),
+        format_duration(waste_before),
+        format_duration(saved_secs),
     );
     Some(Advice {
         interval_seconds: Some(Seconds(interval_secs)),
@@ -115,8 +121,8 @@ pub fn change_interval(job: &Job, cadence: &CheckpointCadence, stats: &FailureSt
 /// Returns the sentences that lead from the observations to the best interval. `uncounted` is the
 /// number of the job's interruptions that are not part of `rate`.
 fn explain(cadence: &CheckpointCadence, rate: &FailureRate, uncounted: f64) -> String {
-    let cost = duration(cadence.blocking_secs);
-    let mtbf = duration(rate.mtbf_secs());
+    let cost = format_duration(cadence.blocking_secs);
+    let mtbf = format_duration(rate.mtbf_secs());
     let mut text = format!("A checkpoint blocks training for {cost}");
     if cadence.is_inferred {
         text += ", assuming that the recurring pauses are checkpoints";
@@ -126,7 +132,8 @@ fn explain(cadence: &CheckpointCadence, rate: &FailureRate, uncounted: f64) -> S
         1.0 => "1 failure".to_owned(),
         count => format!("{count} failures"),
     };
-    text += &format!(". The job had {failures} in {} of training", duration(rate.training_secs));
+    text +=
+        &format!(". The job had {failures} in {} of training", format_duration(rate.training_secs));
     if uncounted > 0.0 {
         text += &format!(" (not counting {uncounted} that did not look random)");
     }
@@ -139,11 +146,14 @@ fn explain(cadence: &CheckpointCadence, rate: &FailureRate, uncounted: f64) -> S
     text += &format!(
         ", or one every {mtbf}. The best interval is √(2 × {cost} × {mtbf}) = {} by Young's formula, \
          and {} by Daly's more exact one",
-        duration(young_secs),
-        duration(daly_secs),
+        format_duration(young_secs),
+        format_duration(daly_secs),
     );
     if cadence.background_secs > daly_secs {
-        text += &format!(", but writing a checkpoint takes {}", duration(cadence.background_secs));
+        text += &format!(
+            ", but writing a checkpoint takes {}",
+            format_duration(cadence.background_secs)
+        );
     }
     text + "."
 }

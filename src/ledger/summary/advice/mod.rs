@@ -51,7 +51,13 @@ pub fn advise(job: &Job, account: &Account<'_>, sums: &Sums) -> Vec<Advice> {
 }
 
 fn new_advice(kind: AdviceKind, title: String, arithmetic: String, saved_secs: f64) -> Advice {
-    Advice { kind, title, arithmetic, saved_seconds: Some(Seconds(saved_secs)), ..Advice::default() }
+    Advice {
+        kind,
+        title,
+        arithmetic,
+        saved_seconds: Some(Seconds(saved_secs)),
+        ..Advice::default()
+    }
 }
 
 fn saved_secs(advice: &Advice) -> f64 {
@@ -63,7 +69,8 @@ fn with_value(advice: Advice, job: &Job, total_secs: f64) -> Advice {
     let categories = || advice.kind.categories().iter().copied();
     let spent_secs: f64 = categories().filter_map(|category| job.times.get(category)).sum();
     let share = (saved_secs(&advice) / spent_secs).min(1.0);
-    let saved = |spent: Amounts| share * categories().map(|category| spent.get(category)).sum::<f64>();
+    let saved =
+        |spent: Amounts| share * categories().map(|category| spent.get(category)).sum::<f64>();
     let shorter_total_secs = total_secs - share * spent_secs;
     Advice {
         saved_gpu_hours: job.gpu_seconds.map(|spent| rounded_hours(saved(spent))),

@@ -4,7 +4,7 @@ use super::new_advice;
 use crate::ledger::totals::failure_stats::FailureStats;
 use crate::ledger::totals::histogram::Histogram;
 use crate::model::snapshot::{self, Advice, AdviceKind, Job, Seconds};
-use crate::util::text::duration;
+use crate::util::text::format_duration;
 
 /// Fewer restarts than this do not show what is typical for the job.
 const MIN_RESTARTS: f64 = 3.0;
@@ -40,7 +40,12 @@ pub fn slow_reschedule(stats: &FailureStats) -> Option<Advice> {
 
 /// Returns what is saved if no restart takes longer than the job's own fast ones. `measured`
 /// completes the sentence "3 restarts took 9m on average …".
-fn speed_up(kind: AdviceKind, title: &str, durations: &Histogram, measured: &str) -> Option<Advice> {
+fn speed_up(
+    kind: AdviceKind,
+    title: &str,
+    durations: &Histogram,
+    measured: &str,
+) -> Option<Advice> {
     let restarts = durations.all().count().round();
     let mean_secs = durations.all().get()?;
     let fast_secs = durations.lower_quartile()?;
@@ -53,7 +58,7 @@ fn speed_up(kind: AdviceKind, title: &str, durations: &Histogram, measured: &str
     let slow_mean_secs = slow.get()?;
     let saved_secs = slow_count * (slow_mean_secs - target_secs);
 
-    let target = duration(target_secs);
+    let target = format_duration(target_secs);
     let assumption = if fast_secs <= MAX_TARGET_SECS {
         format!("The fastest quarter took up to about {target}. If none takes longer")
     } else {
@@ -62,9 +67,9 @@ fn speed_up(kind: AdviceKind, title: &str, durations: &Histogram, measured: &str
     let arithmetic = format!(
         "{restarts} restarts took {} on average {measured}. {assumption}, that saves {slow_count} × \
          ({} − {target}) = {}.",
-        duration(mean_secs),
-        duration(slow_mean_secs),
-        duration(saved_secs),
+        format_duration(mean_secs),
+        format_duration(slow_mean_secs),
+        format_duration(saved_secs),
     );
     Some(new_advice(kind, title.to_owned(), arithmetic, saved_secs))
 }
@@ -78,14 +83,15 @@ pub fn hang_timeout(job: &Job, stats: &FailureStats) -> Option<Advice> {
     let mean_secs = hangs.get()?;
     let saved_secs = count * (mean_secs - timeout_secs);
 
-    let attempts = if count == 1.0 { "1 attempt".to_owned() } else { format!("{count} attempts each") };
+    let attempts =
+        if count == 1.0 { "1 attempt".to_owned() } else { format!("{count} attempts each") };
     let arithmetic = format!(
         "{attempts} hung for {hang} before being stopped. Otherwise the job never went more than about \
          {} between two steps, including checkpoints and evaluation, so a timeout of {minutes}m is safe. \
          That saves {count} × ({hang} − {minutes}m) = {}.",
-        duration(longest_gap_secs),
-        duration(saved_secs),
-        hang = duration(mean_secs),
+        format_duration(longest_gap_secs),
+        format_duration(saved_secs),
+        hang = format_duration(mean_secs),
     );
     let title = format!("Time out hangs after {minutes}m without a step");
     Some(Advice {
@@ -107,8 +113,8 @@ pub fn suspect_nodes(job: &Job) -> impl Iterator<Item = Advice> {
              {cost}. Excluding the node after its first failure saves {avoidable} × {cost} = {}.",
             suspect.failures,
             suspect.failures_elsewhere,
-            duration(saved_secs),
-            cost = duration(mean_cost_secs),
+            format_duration(saved_secs),
+            cost = format_duration(mean_cost_secs),
         );
         let title = format!("Exclude the node {node}");
         let advice = new_advice(AdviceKind::SuspectNode, title, arithmetic, saved_secs);

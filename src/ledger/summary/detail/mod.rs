@@ -14,7 +14,9 @@ use super::events::completed_at;
 use crate::ledger::normalize::lookup::Intervals;
 use crate::ledger::timeline::account::Account;
 use crate::model::digest::EventKind;
-use crate::model::snapshot::detail::{Attempt, Detail, Outcome, Sample, Save, Values};
+use crate::model::snapshot::detail::{
+    AttemptDetail, AttemptOutcome, CheckpointDetail, Detail, ValueSample, Values,
+};
 use crate::model::snapshot::{Category, Checkpoint, Job, Seconds, Status};
 use crate::util::time::Time;
 
@@ -33,15 +35,22 @@ struct Context<'a> {
 
 impl<'a> Context<'a> {
     fn new(account: &'a Account<'a>, clock: JobClock) -> Self {
-        let mut lost_steps = vec![Vec::new(); account.chapters.len()];
-        for segment in account.timeline.iter().filter(|segment| segment.category == Category::LostWork) {
+        let mut lost_steps = vec![Vec::new(); account.attempts.len()];
+        for segment in
+            account.timeline.iter().filter(|segment| segment.category == Category::LostWork)
+        {
             lost_steps[segment.attempt].push(segment.steps);
         }
         Self {
             account,
             clock,
-            compacted_attempts: account.past.map_or(0, |compacted| compacted.sums.attempts as usize),
-            lost_steps: lost_steps.into_iter().map(|lost| Intervals::new(lost.into_iter())).collect(),
+            compacted_attempts: account
+                .compacted
+                .map_or(0, |compacted| compacted.sums.attempts as usize),
+            lost_steps: lost_steps
+                .into_iter()
+                .map(|lost| Intervals::new(lost.into_iter()))
+                .collect(),
         }
     }
 
@@ -65,9 +74,9 @@ impl<'a> Context<'a> {
 /// `job` is the summary of `account`, and must be complete apart from its detail.
 pub fn from_account(account: &Account<'_>, job: &Job, clock: JobClock) -> Detail {
     let context = &Context::new(account, clock);
-    let attempt_count = account.chapters.len();
+    let attempt_count = account.attempts.len();
     let listed_attempts = attempt_count.saturating_sub(MAX_LISTED)..attempt_count;
-    let evaluations: Vec<Sample> =
+    let evaluations: Vec<ValueSample> =
         (0..attempt_count).flat_map(|index| evaluations(context, index)).collect();
     Detail {
         timeline: timeline::from_account(context, job),
@@ -89,19 +98,19 @@ pub fn from_totals(job: &Job) -> Detail {
     }
 }
 
-fn attempt(context: &Context<'_>, index: usize, job: &Job) -> Attempt {
+fn attempt(context: &Context<'_>, index: usize, job: &Job) -> AttemptDetail {
     let Context { account, clock, compacted_attempts, .. } = *context;
-    let resolved = &account.chapters[index];
-    let is_last = index + 1 == account.chapters.len();
+    let resolved = &account.attempts[index];
+    let is_last = index + 1 == account.attempts.len();
     let outcome = match resolved.rollback {
-        Some(_) => Outcome::Interrupted,
-        None if is_last && account.status != Status::Succeeded => Outcome::Running,
-        None => Outcome::Finished,
+        Some(_) => AttemptOutcome::Interrupted,
+        None if is_last && account.status != Status::Succeeded => AttemptOutcome::Running,
+        None => AttemptOutcome::Finished,
     };
     // The cut goes through the first remaining attempt, so that one's beginning is compacted.
-    let compacted = if index == 0 { account.past } else { None };
+    let compacted = if index == 0 { account.compacted } else { None };
     let start = compacted.and_then(|compacted| compacted.attempt_start).unwrap_or(resolved.start);
-    let end = resolved.layout.cursor;
+    let end = resolved.timeline.cursor;
     let track = resolved.track.as_ref().filter(|track| track.numbered);
     let first_step = match compacted {
         None => track.map(|track| track.first_step as u64),
@@ -109,16 +118,17 @@ fn attempt(context: &Context<'_>, index: usize, job: &Job) -> Attempt {
         Some(_) => None,
     };
     let sources = resolved.attempt.sources.iter();
-    let nodes: BTreeSet<_> = sources.filter_map(|events| events.source.origin.node.clone()).collect();
+    let nodes: BTreeSet<_> =
+        sources.filter_map(|events| events.source.origin.node.clone()).collect();
     // Compacted interruptions come first and all claim attempt 0, so the search is from the end.
     let interruption = resolved.rollback.as_ref().and_then(|_| {
         job.interruptions.iter().rposition(|listed| listed.attempt == compacted_attempts + index)
     });
-    Attempt {
+    AttemptDetail {
         number: context.attempt_number(index),
         start_reason: account.attempt_start_reason(index),
         start: clock.timestamp(start),
-        end: if outcome == Outcome::Running { None } else { clock.timestamp(end) },
+        end: if outcome == AttemptOutcome::Running { None } else { clock.timestamp(end) },
         offset: context.offset(start),
         duration: clock.duration(round_to_millis(end - start)),
         first_step,
@@ -131,16 +141,16 @@ fn attempt(context: &Context<'_>, index: usize, job: &Job) -> Attempt {
 }
 
 /// Returns the results of one attempt's evaluations.
-fn evaluations(context: &Context<'_>, attempt_index: usize) -> impl Iterator<Item = Sample> {
-    let resolved = &context.account.chapters[attempt_index];
+fn evaluations(context: &Context<'_>, attempt_index: usize) -> impl Iterator<Item = ValueSample> {
+    let resolved = &context.account.attempts[attempt_index];
     let pauses = resolved.pauses.iter().enumerate().filter(|(_, pause)| !pause.is_checkpoint());
     pauses.filter_map(move |(index, pause)| {
-        let (first, last) = pause.results?;
-        let events = resolved.attempt.marks[first..=last].iter().map(|sourced| sourced.mark);
-        let results = events.filter(|event| event.what == EventKind::EvalDone);
-        let end = resolved.layout.pause_ends[index].max(resolved.start);
-        Some(Sample {
-            step: pause.label,
+        let (first, last) = pause.result_events?;
+        let events = resolved.attempt.events[first..=last].iter().map(|sourced| sourced.event);
+        let results = events.filter(|event| event.kind == EventKind::EvalDone);
+        let end = resolved.timeline.pause_ends[index].max(resolved.start);
+        Some(ValueSample {
+            step: pause.step_number,
             timestamp: context.clock.timestamp(end),
             offset: context.offset(end),
             attempt: Some(context.attempt_number(attempt_index)),
@@ -152,11 +162,17 @@ fn evaluations(context: &Context<'_>, attempt_index: usize) -> impl Iterator<Ite
 
 /// Returns an entry for each of the job's checkpoints. Those since the cut also get their attempt,
 /// whether they were lost, and the results of the evaluation at their step.
-fn checkpoints(context: &Context<'_>, job: &Job, evaluations: &[Sample]) -> Vec<Save> {
-    let cut = context.account.past.map_or(f64::MIN, |compacted| compacted.cut);
+fn checkpoints(
+    context: &Context<'_>,
+    job: &Job,
+    evaluations: &[ValueSample],
+) -> Vec<CheckpointDetail> {
+    let cut = context.account.compacted.map_or(f64::MIN, |compacted| compacted.cut);
     let mut since_cut = Vec::new();
-    for (attempt_index, attempt) in context.account.chapters.iter().enumerate() {
-        for (index, pause) in attempt.pauses.iter().enumerate().filter(|(_, pause)| pause.complete) {
+    for (attempt_index, attempt) in context.account.attempts.iter().enumerate() {
+        for (index, pause) in
+            attempt.pauses.iter().enumerate().filter(|(_, pause)| pause.is_complete)
+        {
             let at = completed_at(attempt, index);
             if at >= cut {
                 since_cut.push((attempt_index, at, pause.saved_step()));
@@ -170,7 +186,8 @@ fn checkpoints(context: &Context<'_>, job: &Job, evaluations: &[Sample]) -> Vec<
 
     let mut entries = checkpoints_without_history(job);
     // The job's list begins with its compacted checkpoints, so the two lists are aligned at the end.
-    for (entry, &(attempt_index, at, step)) in entries.iter_mut().rev().zip(since_cut.iter().rev()) {
+    for (entry, &(attempt_index, at, step)) in entries.iter_mut().rev().zip(since_cut.iter().rev())
+    {
         let number = context.attempt_number(attempt_index);
         entry.offset = context.offset(at);
         entry.attempt = Some(number);
@@ -188,8 +205,8 @@ fn checkpoints(context: &Context<'_>, job: &Job, evaluations: &[Sample]) -> Vec<
     entries
 }
 
-fn checkpoints_without_history(job: &Job) -> Vec<Save> {
-    let entry = |checkpoint: &Checkpoint| Save {
+fn checkpoints_without_history(job: &Job) -> Vec<CheckpointDetail> {
+    let entry = |checkpoint: &Checkpoint| CheckpointDetail {
         checkpoint: checkpoint.clone(),
         id: checkpoint.path.as_deref().and_then(checkpoint_uuid).map(str::to_owned),
         offset: (checkpoint.timestamp.zip(job.training_start_time))
@@ -213,7 +230,8 @@ fn checkpoint_uuid(path: &str) -> Option<&str> {
 fn finite_values<'a, Name: ToString + 'a>(
     values: impl IntoIterator<Item = &'a (Name, f64)>,
 ) -> Values {
-    let entry = |(name, value): &(Name, f64)| (name.to_string(), value.is_finite().then_some(*value));
+    let entry =
+        |(name, value): &(Name, f64)| (name.to_string(), value.is_finite().then_some(*value));
     values.into_iter().map(entry).collect()
 }
 

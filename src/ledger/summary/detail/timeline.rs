@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::Context;
 use crate::ledger::summary::clock::round_to_millis;
 use crate::model::snapshot::coarse_timeline::{MIN_ROLLBACK_SECS, Slice};
-use crate::model::snapshot::detail::Span;
+use crate::model::snapshot::detail::TimelineEntry;
 use crate::model::snapshot::{Category, Job, PerCategory, Seconds, Segment, Times};
 use crate::util::time::Time;
 
@@ -17,21 +17,22 @@ const OLDER_SLICES: f64 = 256.0;
 
 /// A point in a job's life.
 #[derive(Clone, Copy)]
-struct Position {
+struct JobPosition {
     offset_secs: f64,
     step: u64,
 }
 
-impl Position {
+impl JobPosition {
     fn at_start(job: &Job) -> Self {
         Self { offset_secs: 0.0, step: job.first_step.unwrap_or(0).saturating_sub(1) }
     }
 }
 
-pub fn from_account(context: &Context<'_>, job: &Job) -> Vec<Span> {
+pub fn from_account(context: &Context<'_>, job: &Job) -> Vec<TimelineEntry> {
     let Some(totals) = job.times.0 else { return Vec::new() };
     let account = context.account;
-    let mut slices = account.past.map(|compacted| compacted.timeline.clone()).unwrap_or_default();
+    let mut slices =
+        account.compacted.map(|compacted| compacted.timeline.clone()).unwrap_or_default();
     let since_cut = Times::between(&account.timeline, f64::MIN, f64::MAX);
     roll_back_to(&mut slices, totals[Category::Productive] - since_cut[Category::Productive]);
     let first_exact = account.timeline.len().saturating_sub(MAX_EXACT_SEGMENTS);
@@ -39,10 +40,11 @@ pub fn from_account(context: &Context<'_>, job: &Job) -> Vec<Span> {
     slices.extend(merge_into_slices(older));
 
     let offset_of = |at: Time| round_to_millis(at - account.start()).max(0.0);
-    let mut entries: Vec<Span> = Vec::new();
-    let mut position = Position::at_start(job);
+    let mut entries: Vec<TimelineEntry> = Vec::new();
+    let mut position = JobPosition::at_start(job);
     for slice in &slices {
-        let end = Position { offset_secs: offset_of(slice.end), step: slice.step.round() as u64 };
+        let end =
+            JobPosition { offset_secs: offset_of(slice.end), step: slice.step.round() as u64 };
         entries.push(mixed_entry(position, end, slice.times));
         position = end;
     }
@@ -51,7 +53,7 @@ pub fn from_account(context: &Context<'_>, job: &Job) -> Vec<Span> {
         let end_offset_secs = offset_of(segment.end);
         if end_offset_secs > offset_secs {
             let (from_step, to_step) = segment.steps;
-            entries.push(Span {
+            entries.push(TimelineEntry {
                 offset: Seconds(offset_secs),
                 duration: Seconds(round_to_millis(end_offset_secs - offset_secs)),
                 category: Some(segment.category),
@@ -67,16 +69,18 @@ pub fn from_account(context: &Context<'_>, job: &Job) -> Vec<Span> {
 }
 
 /// Returns one entry for the whole job.
-pub fn from_totals(job: &Job) -> Vec<Span> {
+pub fn from_totals(job: &Job) -> Vec<TimelineEntry> {
     let Some(times) = job.times.0 else { return Vec::new() };
-    let end =
-        Position { offset_secs: round_to_millis(times.total()), step: job.current_step.unwrap_or(0) };
-    vec![mixed_entry(Position::at_start(job), end, times)]
+    let end = JobPosition {
+        offset_secs: round_to_millis(times.total()),
+        step: job.current_step.unwrap_or(0),
+    };
+    vec![mixed_entry(JobPosition::at_start(job), end, times)]
 }
 
-fn mixed_entry(start: Position, end: Position, times: PerCategory) -> Span {
+fn mixed_entry(start: JobPosition, end: JobPosition, times: PerCategory) -> TimelineEntry {
     let times = times.map(round_to_millis).iter().filter(|(_, seconds)| *seconds > 0.0);
-    Span {
+    TimelineEntry {
         offset: Seconds(start.offset_secs),
         duration: Seconds(round_to_millis(end.offset_secs - start.offset_secs)),
         category: None,

@@ -28,7 +28,7 @@ pub fn list(context: &Context<'_>) -> Vec<Trial> {
     // A log may show only the end of each trial. If trials ran one at a time, that is also the start
     // of the next one.
     let is_serial = phases.array_windows().all(|[a, b]| a.number() < b.number())
-        && (account.chapters.iter())
+        && (account.attempts.iter())
             .all(|resolved| resolved.attempt.sources.len() <= MAX_SOURCES_OF_ONE_PROCESS);
 
     let mut trials = Vec::new();
@@ -36,8 +36,8 @@ pub fn list(context: &Context<'_>) -> Vec<Trial> {
     for phase in phases {
         let span = phase.span;
         let attempts_started =
-            account.chapters.partition_point(|resolved| resolved.attempt.start <= span.end);
-        let resolved = &account.chapters[attempts_started.saturating_sub(1)];
+            account.attempts.partition_point(|resolved| resolved.attempt.start <= span.end);
+        let resolved = &account.attempts[attempts_started.saturating_sub(1)];
         let start = if span.timed {
             Some(span.start)
         } else if is_serial {
@@ -51,7 +51,7 @@ pub fn list(context: &Context<'_>) -> Vec<Trial> {
         };
         let end = (!phase.is_open).then_some(span.end);
 
-        let is_attempt_running = attempts_started == account.chapters.len()
+        let is_attempt_running = attempts_started == account.attempts.len()
             && resolved.rollback.is_none()
             && !account.status.is_final();
         let state = match &span.outcome {
@@ -66,7 +66,9 @@ pub fn list(context: &Context<'_>) -> Vec<Trial> {
             hyperparameters: result.parameters.into_iter().collect(),
             start: start.and_then(|at| clock.timestamp(at)),
             end: end.and_then(|at| clock.timestamp(at)),
-            duration: start.zip(end).and_then(|(start, end)| clock.duration(round_to_millis(end - start))),
+            duration: start
+                .zip(end)
+                .and_then(|(start, end)| clock.duration(round_to_millis(end - start))),
             steps: result.steps,
             value: result.value.filter(|value| value.is_finite()),
         });
@@ -78,7 +80,7 @@ pub fn list(context: &Context<'_>) -> Vec<Trial> {
 /// Returns the job's trials in the order of their ends, followed by those that have not ended.
 fn trial_phases<'a>(account: &Account<'a>) -> Vec<TrialPhase<'a>> {
     let mut phases = Vec::new();
-    for profile in account.sources().into_iter().flat_map(|events| events.voices()) {
+    for profile in account.sources().into_iter().flat_map(|events| events.profile_matches()) {
         phases.extend(profile.phases.ended.iter().map(|span| TrialPhase { span, is_open: false }));
         phases.extend(profile.phases.open().map(|span| TrialPhase { span, is_open: true }));
     }

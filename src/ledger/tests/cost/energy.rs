@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::ledger::tests::script::{Script, T0};
-use crate::ledger::{self, DEFAULT_TIMEOUT, LedgerInput, View};
-use crate::model::gpu_usage::{GpuUsage, Holding};
+use crate::ledger::{self, DEFAULT_TIMEOUT_SECS, LedgerInput, View};
+use crate::model::gpu_usage::{GpuSpan, GpuUsage};
 use crate::util::codec;
 
 const SAMPLE_SECS: f64 = 5.0;
@@ -25,18 +25,19 @@ impl SampledGpu {
             self.clock += SAMPLE_SECS;
             let joules = Some(watts() * SAMPLE_SECS);
             let to = T0 + self.clock;
-            self.hardware.add(Holding { from, to, gpus: 1.0, joules, ..Holding::default() });
+            self.hardware.add(GpuSpan { from, to, gpus: 1.0, joules, ..GpuSpan::default() });
         }
     }
 
     /// Returns the energy of each job, as a query at the current time would.
     fn job_energies(&mut self, script: &Script) -> Vec<f64> {
         let workload =
-            LedgerInput { hardware: Arc::new(self.hardware.clone()), ..script.workload() };
-        let view = View::Live { now: T0 + self.clock, timed_out: false, timeout: DEFAULT_TIMEOUT };
+            LedgerInput { gpu_usage: Arc::new(self.hardware.clone()), ..script.ledger_input() };
+        let view =
+            View::Live { now: T0 + self.clock, timed_out: false, timeout: DEFAULT_TIMEOUT_SECS };
         let jobs = ledger::jobs(&workload, view);
-        let mut hardware = workload.hardware;
-        GpuUsage::note_jobs(&mut hardware, &jobs);
+        let mut hardware = workload.gpu_usage;
+        GpuUsage::update_job_boundaries(&mut hardware, &jobs);
         self.hardware = Arc::unwrap_or_clone(hardware);
         jobs.iter().map(|job| job.energy_joules.unwrap()).collect()
     }
@@ -49,7 +50,7 @@ impl SampledGpu {
 
 /// Scripts a whole job, which takes 1,000 s.
 fn train(script: &mut Script) -> &mut Script {
-    script.start(100.0, 0).train_to(90).done()
+    script.start(100.0, 0).train_to(90).finish_training()
 }
 
 #[test]
@@ -100,7 +101,7 @@ fn stored_usage_with_no_energy_curve_keeps_its_energy_when_sampling_continues() 
         (Script::new(), SampledGpu { clock: 2000.0, ..SampledGpu::default() });
     train(&mut script);
     let (from, to, joules) = (T0, T0 + 2000.0, Some(800_000.0));
-    gpu.hardware.holdings = vec![Holding { from, to, gpus: 1.0, joules, ..Holding::default() }];
+    gpu.hardware.holdings = vec![GpuSpan { from, to, gpus: 1.0, joules, ..GpuSpan::default() }];
     assert_eq!(gpu.job_energies(&script), [400_000.0]);
     gpu.draw_until(9000.0, || 70.0);
     assert_eq!(gpu.job_energies(&script), [400_000.0]);

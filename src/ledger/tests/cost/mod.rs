@@ -4,10 +4,10 @@ mod energy;
 
 use std::sync::Arc;
 
-use super::script::{OOM, Rank, Script, T0, WATCHDOG, only};
+use super::script::{OOM, Rank, Script, T0, WATCHDOG, only_job};
 use crate::ledger::{self, LedgerInput, View};
 use crate::model::event::Reason;
-use crate::model::gpu_usage::{GpuFault, GpuUsage, Holding};
+use crate::model::gpu_usage::{GpuFault, GpuSpan, GpuUsage};
 use crate::model::settings::{AccountingConfig, Prices};
 use crate::model::snapshot::{AccountedJob, Category, Caveat, GpuSource, Seconds};
 
@@ -15,30 +15,32 @@ use crate::model::snapshot::{AccountedJob, Category, Caveat, GpuSource, Seconds}
 /// 1005 s to 1595 s.
 fn shrinking(last_line: &str) -> Script {
     let mut script = Script::new();
-    script.say(Rank::First, "using world size: 8, data-parallel size: 2").start(60.0, 0);
-    script.say(Rank::First, "NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 busId 1 - Init COMPLETE");
+    script.print(Rank::First, "using world size: 8, data-parallel size: 2").start(60.0, 0);
+    script
+        .print(Rank::First, "NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 busId 1 - Init COMPLETE");
     script
         .train_to(50)
         .save(20.0)
         .train_to(80)
         .wait(5.0)
-        .say(Rank::Last, last_line)
+        .print(Rank::Last, last_line)
         .new_pods(120.0);
-    script.say(Rank::First, "using world size: 4, data-parallel size: 1").start(90.0, 50);
-    script.train_to(100).done();
+    script.print(Rank::First, "using world size: 4, data-parallel size: 1").start(90.0, 50);
+    script.train_to(100).finish_training();
     script
 }
 
 fn account(script: &Script, prices: &[&str], hardware: GpuUsage) -> AccountedJob {
     let prices = Prices::new(prices.iter().map(|text| text.parse().unwrap()), None);
     let setting = Arc::new(AccountingConfig { prices, ..AccountingConfig::default() });
-    let workload = LedgerInput { setting, hardware: Arc::new(hardware), ..script.workload() };
-    only(ledger::jobs(&workload, View::AsOfLastLine))
+    let workload =
+        LedgerInput { config: setting, gpu_usage: Arc::new(hardware), ..script.ledger_input() };
+    only_job(ledger::jobs(&workload, View::AsOfLastLine))
 }
 
-fn holding(from: f64, to: f64, gpus: f64, model: &str) -> Holding {
+fn holding(from: f64, to: f64, gpus: f64, model: &str) -> GpuSpan {
     let (model, joules) = (model.to_owned(), Some(500.0 * gpus * (to - from)));
-    Holding { from: T0 + from, to: T0 + to, gpus, model, is_shared: gpus < 1.0, joules }
+    GpuSpan { from: T0 + from, to: T0 + to, gpus, model, is_shared: gpus < 1.0, joules }
 }
 
 #[test]
@@ -88,13 +90,13 @@ fn gpu_time_follows_a_changing_share_and_a_node_counts_only_its_local_gpus() {
 #[test]
 fn lost_work_is_charged_for_the_gpus_of_the_attempt_that_did_it() {
     let mut script = Script::new();
-    script.say(Rank::First, "using world size: 8").start(60.0, 0).train_to(10).save(1.0);
-    script.train_to(30).save(1.0).say(Rank::Last, OOM).new_pods(60.0);
+    script.print(Rank::First, "using world size: 8").start(60.0, 0).train_to(10).save(1.0);
+    script.train_to(30).save(1.0).print(Rank::Last, OOM).new_pods(60.0);
     script
-        .say(Rank::First, "using world size: 4")
+        .print(Rank::First, "using world size: 4")
         .start(60.0, 30)
         .train_to(40)
-        .say(Rank::Last, OOM);
+        .print(Rank::Last, OOM);
     script.new_pods(60.0).start(60.0, 10).train_to(20);
     let job = account(&script, &[], GpuUsage::default());
     assert_eq!(job.interruptions[1].gpu_seconds.unwrap().rounded(), 1600.0 + 400.0 + 240.0);
@@ -130,7 +132,7 @@ fn holdings_take_bounded_space_and_keep_their_sums() {
         let from = 5.0 * f64::from(tick);
         hardware.add(holding(from, from + 5.0, [0.5, 1.0][tick as usize / 3 % 2], "H100"));
     }
-    let sum = |field: fn(&Holding) -> f64| hardware.holdings.iter().map(field).sum::<f64>().round();
+    let sum = |field: fn(&GpuSpan) -> f64| hardware.holdings.iter().map(field).sum::<f64>().round();
     let seconds = sum(|holding| holding.gpus * (holding.to - holding.from));
     assert_eq!(
         (hardware.holdings.len(), seconds, sum(|holding| holding.joules.unwrap())),

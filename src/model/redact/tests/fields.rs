@@ -10,14 +10,14 @@ use crate::model::redact::Policy;
 use crate::model::redact::fields::HoldsLogText;
 use crate::model::redact::figures_only::FiguresOnly;
 use crate::model::settings::AccountingConfig;
-use crate::parse::profile::{RESERVED, Slot};
+use crate::parse::profile::{RESERVED_SLOTS, Slot};
 
 /// Returns a workload of `attempts` attempts, in which each text is `planted_` and its slot's name.
 /// Those words are not secrets, so only `FiguresOnly` removes them.
 fn planted_log(attempts: u64) -> LedgerInput {
     let mut script = Script::new();
     let mut print_event = |kind: &str, fields: &str| {
-        script.wait(30.0).say(Rank::Last, &format!(r#"{{"goodput_event": "{kind}", {fields}}}"#));
+        script.wait(30.0).print(Rank::Last, &format!(r#"{{"goodput_event": "{kind}", {fields}}}"#));
     };
     let phase = r#""key": "planted_key", "site": "planted_site", "outcome": "planted_outcome""#;
     for first_step in (0..attempts).map(|attempt| 10 * attempt) {
@@ -40,7 +40,7 @@ fn planted_log(attempts: u64) -> LedgerInput {
         );
     }
     let setting = Arc::new(AccountingConfig { has_detail: true, ..AccountingConfig::default() });
-    LedgerInput { setting, ..script.workload() }
+    LedgerInput { config: setting, ..script.ledger_input() }
 }
 
 /// Searches the `Debug` output, because that shows every field, even those that are not serialized.
@@ -55,7 +55,7 @@ fn assert_all_is_withheld(mut holder: impl HoldsLogText + std::fmt::Debug) {
 #[test]
 fn the_planted_log_fills_every_text_that_a_profile_can_capture() {
     let shown = format!("{:?}", ledger::jobs(&planted_log(3), View::AsOfLastLine));
-    let texts = RESERVED.iter().filter(|(_, slot)| matches!(slot, Slot::Text(_)));
+    let texts = RESERVED_SLOTS.iter().filter(|(_, slot)| matches!(slot, Slot::Text(_)));
     // A reason is turned into one of a fixed set, and its text is not kept.
     let names = texts.map(|(name, _)| *name).filter(|name| *name != "reason");
     for name in names.chain(["fold", "metric", "result", "value", "line"]) {
@@ -70,7 +70,7 @@ fn redaction_reaches_every_text_of_a_job_a_digest_and_a_compacted_history() {
     ledger::jobs(&workload, View::AsOfLastLine).into_iter().for_each(assert_all_is_withheld);
     assert_all_is_withheld(workload.sources[0].digest.clone());
     let long = planted_log(200);
-    let base = ledger::settle(&long, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().base;
+    let base = ledger::compact(&long, View::AsOfLastLine, f64::MAX, &|_| None).unwrap().history;
     assert_all_is_withheld(base);
 }
 
@@ -92,16 +92,16 @@ fn withholding_text_changes_no_figure() {
 fn text_that_reaches_the_ledger_unmasked_leaves_it_masked() {
     let mut workload = planted_log(2);
     let digest: &mut Digest = Arc::make_mut(&mut workload.sources[0].digest);
-    for event in &mut digest.marks {
+    for event in &mut digest.events {
         event.path = event.path.as_ref().map(|_| "s3://bob:swordfish@bucket/run".to_owned());
-        if let EventKind::Failure(failure) = &mut event.what {
+        if let EventKind::Failure(failure) = &mut event.kind {
             "RuntimeError: failed: curl -u bob:swordfish".clone_into(&mut failure.evidence);
         }
     }
     for (policy, evidence) in
         [(Policy::Masked, Some("RuntimeError: failed: curl ***")), (Policy::NoEvidence, None)]
     {
-        Arc::make_mut(&mut workload.setting).redaction = policy;
+        Arc::make_mut(&mut workload.config).redaction = policy;
         let job = ledger::jobs(&workload, View::AsOfLastLine).remove(0);
         assert_eq!(job.interruptions[0].evidence.as_deref(), evidence);
         assert_eq!(job.checkpoints[0].path.as_deref(), Some("s3://***@bucket/run"));

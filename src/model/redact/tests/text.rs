@@ -1,12 +1,12 @@
 //! Tests what is masked in a text, and what stays readable. Every secret here is made up.
 
-use crate::model::redact::Form;
+use crate::model::redact::TextForm;
 use crate::model::redact::mask::{mask_bytes, mask_captured_path};
 
-const FORMS: [Form; 4] = [Form::Line, Form::Path, Form::Name, Form::Value];
+const FORMS: [TextForm; 4] = [TextForm::Line, TextForm::Path, TextForm::Name, TextForm::Value];
 const BASE_62: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
 
-fn mask(form: Form, text: &str) -> String {
+fn mask(form: TextForm, text: &str) -> String {
     mask_bytes(form, text.as_bytes())
 }
 
@@ -57,7 +57,7 @@ fn a_line_loses_arguments_credentials_queries_and_assigned_values() {
         ("Invalid header value b'swordfish'", "Invalid header value b'***'"),
         ("-----BEGIN RSA PRIVATE KEY----- swordfish", "-----BEGIN ***"),
     ] {
-        assert_eq!(mask(Form::Line, line), want);
+        assert_eq!(mask(TextForm::Line, line), want);
     }
 }
 
@@ -85,7 +85,7 @@ fn ordinary_failure_lines_stay_whole() {
         "The driver reported Xid 79 on GPU-8f0c2b1e-5a47-4c11-9d0c-3e6b7a90d2f4",
         r#"{"goodput_event": "failure", "reason": "oom", "rank": 3, "node": "gpu-17"}"#,
     ] {
-        assert_eq!(mask(Form::Line, line), line);
+        assert_eq!(mask(TextForm::Line, line), line);
     }
 }
 
@@ -104,7 +104,7 @@ fn ordinary_paths_and_names_stay_whole() {
         "https://store/run?step=20",
         r"C:\runs\best.pt",
     ] {
-        assert_eq!(mask(Form::Path, path), path);
+        assert_eq!(mask(TextForm::Path, path), path);
     }
     for name in [
         "recall@10",
@@ -115,7 +115,7 @@ fn ordinary_paths_and_names_stay_whole() {
         "lr=0.1,optimizer=adam",
         "2024 Q1",
     ] {
-        assert_eq!(mask(Form::Name, name), name);
+        assert_eq!(mask(TextForm::Name, name), name);
     }
 }
 
@@ -131,7 +131,7 @@ fn a_path_loses_its_credentials_and_keeps_its_location() {
         ("/mnt/token=swordfish/step-20", "/mnt/token=***/step-20"),
         ("Endpoint=e;Anything=swordfish/step-20", "Endpoint=***/step-20"),
     ] {
-        assert_eq!(mask(Form::Path, path), want);
+        assert_eq!(mask(TextForm::Path, path), want);
     }
 }
 
@@ -154,7 +154,7 @@ fn paths_that_differ_only_in_a_masked_key_stay_distinct() {
     let mut masked = std::collections::BTreeSet::new();
     for _ in 0..1000 {
         let key = random_text(&mut rng, BASE_62, 32);
-        let path = mask(Form::Path, &format!("gs://bucket/{key}/model.pt"));
+        let path = mask(TextForm::Path, &format!("gs://bucket/{key}/model.pt"));
         assert!(path.starts_with("gs://bucket/***~") && path.ends_with("/model.pt"), "{path}");
         assert!(!path.contains(|c: char| c.is_ascii_digit()), "{path} would hint at a step");
         assert!(masked.insert(path));
@@ -175,8 +175,9 @@ fn over_99_in_100_random_keys_are_masked_by_appearance_alone() {
         (&base_64, 40),
         (&url_safe, 40),
     ] {
-        for form in
-            [Form::Line, Form::Name].into_iter().filter(|form| *form == Form::Line || length >= 24)
+        for form in [TextForm::Line, TextForm::Name]
+            .into_iter()
+            .filter(|form| *form == TextForm::Line || length >= 24)
         {
             let mut is_missed = || {
                 let key = random_text(&mut rng, alphabet, length);
@@ -200,7 +201,7 @@ fn keys_that_read_as_words_are_masked_by_their_issuers_prefix_or_as_a_uuid() {
         "eyJmadeupheaderwords.made.upsignature",
         "6654eb4f-a7a6-4b76-8d9d-be182b4e20d7",
     ] {
-        assert_eq!(mask(Form::Line, &format!("refused {key} twice")), "refused *** twice");
+        assert_eq!(mask(TextForm::Line, &format!("refused {key} twice")), "refused *** twice");
     }
 }
 

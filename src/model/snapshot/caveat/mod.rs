@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::model::digest::Abandoned;
 use crate::model::event::MAX_LINE_BYTES;
-use crate::util::text::duration;
+use crate::util::text::format_duration;
 
 /// A profile's advice on how to make its framework log what is missing.
 pub type Remedy = Option<String>;
@@ -357,7 +357,9 @@ impl fmt::Display for Caveat {
                 " {bytes} bytes of output, so it may have missed steps and checkpoints. The \
                  command's output was still passed on in full."
             ),
-            Self::PeriodApproximate { error_secs } => write!(out, " {}.", duration(*error_secs)),
+            Self::PeriodApproximate { error_secs } => {
+                write!(out, " {}.", format_duration(*error_secs))
+            }
             Self::PeriodHasUnlistedEvents { are_causes_known: false } => {
                 out.write_str(" Their causes are unknown.")
             }

@@ -17,8 +17,7 @@ const RESERVED_FOR_DETAIL: usize = 1000;
 
 /// The number of series of one job or sweep.
 #[derive(Clone, Copy, Default)]
-// RENAME: SeriesCounts
-pub struct Counts {
+pub struct SeriesCounts {
     pub totals: usize,
     pub detail: usize,
 }
@@ -26,13 +25,13 @@ pub struct Counts {
 /// Returns how many series each job or sweep in `wanted` may export. Each entry comes with its
 /// namespace, and earlier entries of a namespace are preferred. An entry that gets no totals gets
 /// no detail either.
-pub fn allow(wanted: &[(Option<&str>, Counts)]) -> Vec<Counts> {
+pub fn allow(wanted: &[(Option<&str>, SeriesCounts)]) -> Vec<SeriesCounts> {
     let totals_of = |index: usize| wanted[index].1.totals.min(MAX_SERIES_PER_JOB);
     let detail_of =
         |index: usize| wanted[index].1.detail.min(MAX_SERIES_PER_JOB - totals_of(index));
     let reserved = (0..wanted.len()).map(detail_of).sum::<usize>().min(RESERVED_FOR_DETAIL);
 
-    let mut allowed = vec![Counts::default(); wanted.len()];
+    let mut allowed = vec![SeriesCounts::default(); wanted.len()];
     let mut room = MAX_SERIES - reserved;
     let mut by_namespace: BTreeMap<Option<&str>, Vec<usize>> = BTreeMap::new();
     for index in

@@ -9,9 +9,9 @@ use crate::model::export_progress::SeriesProgress;
 use crate::model::snapshot::{
     AccountedJob, Alert, Category, Job, PerCategory, Seconds, Snapshot, Status, SweepSums,
 };
-use crate::output::attributes::{Labels, chosen, identity};
+use crate::output::attributes::{Labels, job_attributes, merge_tags};
 use crate::util::time::Time;
-use limit::Counts;
+use limit::SeriesCounts;
 
 /// How long a finished job's series are exported after its final totals were first delivered. It
 /// spans several scrapes or pushes.
@@ -49,7 +49,7 @@ impl JobSeries {
         });
         let job_owners = jobs.iter().map(|job| SeriesOwner::Job(job, &self.progress[&job.key()]));
         let owners: Vec<SeriesOwner<'_>> =
-            snapshot.groups.iter().map(SeriesOwner::Sweep).chain(job_owners).collect();
+            snapshot.sweeps.iter().map(SeriesOwner::Sweep).chain(job_owners).collect();
         let wanted: Vec<_> =
             owners.iter().map(|owner| (owner.namespace(), owner.counts())).collect();
         let allowed = limit::allow(&wanted);
@@ -65,7 +65,7 @@ impl JobSeries {
             wanted.iter().map(|(_, counts)| counts.totals + counts.detail).sum();
         let refused = (wanted_count - points.len()) as u64;
 
-        let allowances = jobs.iter().zip(&allowed[snapshot.groups.len()..]);
+        let allowances = jobs.iter().zip(&allowed[snapshot.sweeps.len()..]);
         self.left_out = allowances
             .filter(|(_, allowed)| allowed.totals == 0)
             .map(|(job, _)| job.key())
@@ -155,13 +155,13 @@ impl<'a> SeriesOwner<'a> {
     }
 
     /// Counts the series without building points, so that those beyond the limit take no memory.
-    fn counts(&self) -> Counts {
+    fn counts(&self) -> SeriesCounts {
         let count = |tier| {
             let mut count = 0;
             self.list(tier, &mut |_, _, value| count += usize::from(value.is_some()));
             count
         };
-        Counts { totals: count(SeriesTier::Totals), detail: count(SeriesTier::Detail) }
+        SeriesCounts { totals: count(SeriesTier::Totals), detail: count(SeriesTier::Detail) }
     }
 
     /// Adds the first `count` series of one tier.
@@ -176,7 +176,9 @@ impl<'a> SeriesOwner<'a> {
             return;
         }
         let (identity, start) = match self {
-            Self::Job(job, _) => (identity(job, tags), job.training_start_time.map(|at| at.0)),
+            Self::Job(job, _) => {
+                (job_attributes(job, tags), job.training_start_time.map(|at| at.0))
+            }
             Self::Sweep(sweep) => (sweep_identity(sweep, tags), sweep.start),
         };
         let end = points.len() + count;
@@ -193,7 +195,7 @@ impl<'a> SeriesOwner<'a> {
 }
 
 fn sweep_identity(sweep: &SweepSums, tags: &BTreeMap<String, String>) -> Labels {
-    let mut identity = chosen(&sweep.labels, tags);
+    let mut identity = merge_tags(&sweep.labels, tags);
     identity.push(("goodput.group.name".to_owned(), sweep.name.clone()));
     identity.extend(sweep.namespace.clone().map(|name| ("k8s.namespace.name".to_owned(), name)));
     identity
@@ -326,7 +328,7 @@ mod tests {
     #[test]
     fn a_job_that_is_catching_up_is_marked_and_a_half_read_one_has_no_series() {
         let marks_and_all = |catching_up, is_half_read| {
-            let snapshot = Snapshot::of(vec![AccountedJob {
+            let snapshot = Snapshot::from_jobs(vec![AccountedJob {
                 job: Job { catching_up, ..Job::default() },
                 is_half_read,
                 ..AccountedJob::default()

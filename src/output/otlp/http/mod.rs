@@ -13,7 +13,7 @@ use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, DATE, HeaderValue, RETRY_A
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Certificate, Client, Identity, StatusCode, Url};
 
-use super::reply::{Failure, FailureKind, FailureStatus, Reply};
+use super::reply::{ExportFailure, ExportFailureKind, FailureStatus, Reply};
 use super::settings::{ExporterSettings, USER_AGENT};
 use body::ResponseBody;
 
@@ -72,7 +72,7 @@ impl HttpClient {
         let body = if self.is_gzipped { gzip(&body) } else { body };
         let sent = self.client.post(self.url.clone()).body(body).send().await;
         let response =
-            sent.map_err(|error| Failure::from_connection_error(&error.without_url()))?;
+            sent.map_err(|error| ExportFailure::from_connection_error(&error.without_url()))?;
         let status = response.status();
         let date = response.headers().get(DATE).and_then(|value| value.to_str().ok());
         self.date = date.and_then(|text| httpdate::parse_http_date(text).ok());
@@ -80,8 +80,8 @@ impl HttpClient {
         let delay = delay.and_then(|text| retry_after(text, SystemTime::now())).unwrap_or_default();
         let body = ResponseBody::read(response).await;
         if status.is_success() {
-            return body.as_otlp_reply().ok_or_else(|| Failure {
-                kind: FailureKind::NotOtlp,
+            return body.as_otlp_reply().ok_or_else(|| ExportFailure {
+                kind: ExportFailureKind::NotOtlp,
                 status: FailureStatus::HttpWithoutOtlp(status),
                 detail: body.text(),
             });
@@ -91,27 +91,32 @@ impl HttpClient {
         let detail = tonic_types::Status::decode(&body.bytes[..])
             .map_or_else(|_| body.text(), |status| status.message);
         let kind = classify(status, &body, &detail, delay);
-        Err(Failure { kind, status: FailureStatus::Http(status), detail })
+        Err(ExportFailure { kind, status: FailureStatus::Http(status), detail })
     }
 }
 
 /// Classifies a status other than 2xx. `delay` is from the `Retry-After` header.
-fn classify(status: StatusCode, body: &ResponseBody, detail: &str, delay: Duration) -> FailureKind {
+fn classify(
+    status: StatusCode,
+    body: &ResponseBody,
+    detail: &str,
+    delay: Duration,
+) -> ExportFailureKind {
     match status.as_u16() {
-        429 | 502..=504 => FailureKind::Retryable(delay),
-        413 => FailureKind::TooLarge,
+        429 | 502..=504 => ExportFailureKind::Retryable(delay),
+        413 => ExportFailureKind::TooLarge,
         // The OpenTelemetry Collector answers this where the specification says 413.
-        400 if detail.contains("body too large") => FailureKind::TooLarge,
+        400 if detail.contains("body too large") => ExportFailureKind::TooLarge,
         // Go's and nginx's answers to plain text on a TLS port.
         400 if detail.contains("to an HTTPS server") || detail.contains("to HTTPS port") => {
-            FailureKind::Misconfigured
+            ExportFailureKind::Misconfigured
         }
         // A web page comes from a proxy. It is not the receiver's verdict on the items.
-        400 | 422 if body.is_page() => FailureKind::Unexplained,
-        400 | 422 => FailureKind::InvalidData,
-        300..=399 => FailureKind::NotOtlp,
-        401..=407 | 410 | 415 | 501 => FailureKind::Misconfigured,
-        _ => FailureKind::Unexplained,
+        400 | 422 if body.is_page() => ExportFailureKind::Unexplained,
+        400 | 422 => ExportFailureKind::InvalidData,
+        300..=399 => ExportFailureKind::NotOtlp,
+        401..=407 | 410 | 415 | 501 => ExportFailureKind::Misconfigured,
+        _ => ExportFailureKind::Unexplained,
     }
 }
 

@@ -33,9 +33,9 @@ impl HealthService {
     /// Returns readiness for the empty service name, and liveness for `MonitoringService`.
     fn status(&self, service: &str) -> ServingStatus {
         let is_serving = match service {
-            "" => self.0.ready().is_ok(),
+            "" => self.0.readiness().is_ok(),
             // One unreadable log does not stop this service from answering for the others.
-            MONITORING => self.0.alive().is_ok(),
+            MONITORING => self.0.liveness().is_ok(),
             _ => return ServingStatus::ServiceUnknown,
         };
         if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing }

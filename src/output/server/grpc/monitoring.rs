@@ -47,9 +47,9 @@ impl Monitoring {
 
 impl MetricsSource {
     async fn read(&self, viewer: Viewer) -> TrainingMetrics {
-        self.feed.refresh().await;
+        self.feed.sync_with_cluster().await;
         let mut snapshot = self.feed.snapshot().await;
-        let gpus = self.feed.hardware.inventory().gpus;
+        let gpus = self.feed.gpus.inventory().gpus;
         if let Some(filter) = viewer.filter(&self.feed) {
             Arc::make_mut(&mut snapshot).jobs.iter_mut().for_each(|job| filter.apply_to_job(job));
         }

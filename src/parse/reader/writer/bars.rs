@@ -41,12 +41,12 @@ impl Writer {
     /// The bar's `appeared_by`, but not before the source's first line, unless the bar may be that
     /// line.
     fn start_within_source(&self, bar: &BarUpdate) -> Time {
-        let arrival = bar.appeared_by + bar.frame.at_least();
+        let arrival = bar.appeared_by + bar.frame.min_elapsed();
         let first = self
             .digest
             .span
             .map(|(first, _)| first)
-            .filter(|first| !self.digest.marks.is_empty() && *first < arrival);
+            .filter(|first| !self.digest.events.is_empty() && *first < arrival);
         first.map_or(bar.appeared_by, |first| bar.appeared_by.max(first))
     }
 
@@ -63,7 +63,7 @@ impl Writer {
             if bar.has_arrival_time { self.start_within_source(bar) } else { f64::MAX };
         let appeared = bar.appeared_by - self.exit_delay(bar, arrival);
         let open = &mut self.open[slot];
-        let series = &mut self.digest.runs[open.index];
+        let series = &mut self.digest.series[open.index];
         let last = open.last.bar.map_or(bar.frame, |last| last.frame);
         // Some logs keep only the last frame of each epoch, so the count is the same each time.
         let is_next_epoch = line.epoch_numbering.is_some()
@@ -80,7 +80,7 @@ impl Writer {
             open.bar_start = latest_start;
         }
         // The bar rounds its seconds down, so the frame was drawn within one resolution after this.
-        let earliest = open.bar_start + bar.frame.at_least();
+        let earliest = open.bar_start + bar.frame.min_elapsed();
         let resolution = bar.frame.resolution();
         if !bar.has_arrival_time {
             earliest + resolution / 2.0

@@ -12,7 +12,9 @@ mod restart;
 use serde::{Deserialize, Serialize};
 
 use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
-use crate::model::digest::{Bar, Digest, EventKind, Lane, LifecycleEvent, PhaseSpan, StepSeries};
+use crate::model::digest::{
+    Digest, EventKind, LifecycleEvent, PhaseSpan, ProgressBar, StepLane, StepSeries,
+};
 use crate::model::event::Role;
 use crate::parse::frame::Stream;
 use crate::util::time::Time;
@@ -62,7 +64,7 @@ pub struct Writer {
     #[serde(rename = "failures")]
     failure_count: usize,
     /// The latest step of each lane and its stream, since training last started or was restored.
-    last_steps: Vec<(Lane, u64, Stream)>,
+    last_steps: Vec<(StepLane, u64, Stream)>,
     /// The times of the first and the last unnumbered step line since a bar was last drawn.
     unnumbered_since_bar: Option<(Time, Time)>,
     /// The time of the line before the last gap, until another line closes that gap.
@@ -129,8 +131,8 @@ impl Writer {
     /// Moves the last event to `at`, if it is a start with no time. A process's first lines often
     /// have no timestamp, and are closer to the next timestamp than to the previous process's last.
     pub fn date_untimed_start(&mut self, at: Time) {
-        if let Some(event) = self.digest.marks.last_mut()
-            && event.what == EventKind::Start
+        if let Some(event) = self.digest.events.last_mut()
+            && event.kind == EventKind::Start
             && !event.timed
             && self.repeatable.is_some()
         {
@@ -143,7 +145,7 @@ impl Writer {
 
     /// Extends the last event to `at`, if it is a failure.
     pub fn extend_last_failure(&mut self, at: Time) {
-        if let Some(event) = self.digest.marks.last_mut().filter(|event| event.failure().is_some())
+        if let Some(event) = self.digest.events.last_mut().filter(|event| event.failure().is_some())
         {
             event.until = event.until.max(at);
         }
@@ -163,27 +165,27 @@ impl Writer {
                     at,
                     until: at,
                     timed,
-                    after: steps,
+                    previous_steps: steps,
                     ..*event
                 });
             }
             EventBody::PhaseStart(profile, span) => {
                 let span = PhaseSpan { start: at, end: at, timed, ..*span };
-                self.digest.voices[profile].phases.start(span);
+                self.digest.profiles[profile].phases.start(span);
             }
             EventBody::PhaseEnd(profile, span, duration) => {
                 let span = PhaseSpan { start: at, end: at, timed, ..*span };
-                self.digest.voices[profile].phases.end(span, duration);
+                self.digest.profiles[profile].phases.end(span, duration);
             }
             EventBody::Unknown => return None,
         }
-        self.digest.cover(at);
+        self.digest.extend_span(at);
         Some(at)
     }
 
     fn write_lifecycle(&mut self, event: LifecycleEvent) {
         let is_failure = event.failure().is_some();
-        let is_startup = event.begins();
+        let is_startup = event.is_startup();
         if is_startup {
             self.note_possible_restart();
         }
@@ -194,14 +196,14 @@ impl Writer {
                 open.has_died |= is_fatal;
             }
         }
-        if is_startup || event.what == EventKind::End {
+        if is_startup || event.kind == EventKind::End {
             self.unnumbered_since_bar = None;
         }
-        if matches!(event.what, EventKind::TrainStart | EventKind::Restore) {
+        if matches!(event.kind, EventKind::TrainStart | EventKind::Restore) {
             // Later steps start new series, except in a bar that has appeared and has no steps yet.
             self.last_steps.clear();
-            let series = &self.digest.runs;
-            self.open.retain(|open| series[open.index].knots.is_empty());
+            let series = &self.digest.series;
+            self.open.retain(|open| series[open.index].points.is_empty());
         }
         self.failed = is_failure || (self.failed && !is_startup);
         if event.failure().is_some_and(|failure| failure.role == Role::Root) {
@@ -210,22 +212,22 @@ impl Writer {
         if is_failure {
             self.make_room_for_failure();
         }
-        if !self.digest.is_training() && self.digest.marks.len() >= MAX_UNIDENTIFIED_EVENTS {
-            self.digest.marks.drain(..EVENTS_DROPPED_AT_ONCE);
+        if !self.digest.is_training() && self.digest.events.len() >= MAX_UNIDENTIFIED_EVENTS {
+            self.digest.events.drain(..EVENTS_DROPPED_AT_ONCE);
             self.failure_count =
-                self.digest.marks.iter().filter(|kept| kept.failure().is_some()).count()
+                self.digest.events.iter().filter(|kept| kept.failure().is_some()).count()
                     + usize::from(is_failure);
             self.repeatable = None;
         }
-        match self.repeatable.and_then(|index| self.digest.marks.get_mut(index)) {
+        match self.repeatable.and_then(|index| self.digest.events.get_mut(index)) {
             Some(last) if is_repeat(last, &event) => {
                 last.until = last.until.max(event.at);
                 last.timed |= event.timed && event.at - last.at < SAME_INSTANT_SECS;
                 last.path = last.path.take().or(event.path);
             }
             _ => {
-                self.repeatable = (!is_failure).then_some(self.digest.marks.len());
-                self.digest.marks.push(event);
+                self.repeatable = (!is_failure).then_some(self.digest.events.len());
+                self.digest.events.push(event);
             }
         }
     }
@@ -256,10 +258,10 @@ impl Writer {
             self.failure_count += 1;
             return;
         }
-        let newest_first = self.digest.marks.iter().enumerate().rev();
+        let newest_first = self.digest.events.iter().enumerate().rev();
         let mut failures = newest_first.filter(|(_, event)| event.failure().is_some());
         if let Some((oldest, _)) = failures.nth(limit - 1) {
-            self.digest.marks.remove(oldest);
+            self.digest.events.remove(oldest);
         }
     }
 
@@ -280,16 +282,16 @@ impl Writer {
             let (_, last) = self.unnumbered_since_bar.get_or_insert((at, at));
             *last = at;
         }
-        self.digest.cover(at);
+        self.digest.extend_span(at);
 
         let open = &mut self.open[slot];
-        let series = &mut self.digest.runs[open.index];
+        let series = &mut self.digest.series[open.index];
         let step = line.step.unwrap_or(series.last_step().unwrap_or(0) + 1);
         let is_duplicate_line = line.step.is_none()
             && series.last_step().is_some()
             && line.fingerprint == open.last.fingerprint;
         if pending.timing == Timing::Batched {
-            lag = series.knots.last().map_or(0.0, |last| at - last.at);
+            lag = series.points.last().map_or(0.0, |last| at - last.at);
         }
         open.last_at = at;
         // Another rank's copy, a redraw or an empty bar shows no new step.
@@ -312,10 +314,11 @@ impl Writer {
         series.timed &= pending.timing != Timing::Unknown;
         series.step_time = line.step_time.or(series.step_time);
         series.total_steps = line.total_steps.or(series.total_steps);
-        series.cycle = line.epoch_numbering.or(series.cycle);
+        series.epoch_numbering = line.epoch_numbering.or(series.epoch_numbering);
         series.weak &= line.weak;
         if let Some(is_finite) = line.loss_is_finite {
-            series.diverged = if is_finite { None } else { series.diverged.or(Some(step)) };
+            series.diverged_at_step =
+                if is_finite { None } else { series.diverged_at_step.or(Some(step)) };
         }
         if let Some(tflops) = line.tflops
             && series.last_step().is_some()
@@ -327,15 +330,17 @@ impl Writer {
             series.epochs = Some((series.epochs.map_or(epoch, |(first, _)| first), epoch));
         }
         if pending.timing == Timing::Known && resolution == 0.0 {
-            let newest_first = self.digest.marks.iter_mut().rev();
+            let newest_first = self.digest.events.iter_mut().rev();
             let just_now = newest_first
                 .take_while(|event| event.timed && (0.0..MIN_STEP_SECS).contains(&(at - event.at)));
-            for event in just_now.take_while(|event| !event.just_before.contains(&line.lane())) {
-                event.just_before.push(line.lane());
+            for event in
+                just_now.take_while(|event| !event.lanes_right_after.contains(&line.lane()))
+            {
+                event.lanes_right_after.push(line.lane());
             }
         }
         if pending.timing == Timing::Batched {
-            series.count(step);
+            series.push_untimed(step);
         } else {
             series.push(step, at);
         }
@@ -358,7 +363,7 @@ impl Writer {
         if let Some(slot) = replaces.or((self.open.len() == MAX_OPEN_SERIES).then_some(0)) {
             self.open.remove(slot);
         }
-        if !self.digest.is_training() && self.digest.runs.len() >= MAX_UNIDENTIFIED_SERIES {
+        if !self.digest.is_training() && self.digest.series.len() >= MAX_UNIDENTIFIED_SERIES {
             self.drop_shortest_closed_series();
         }
         self.note_possible_restart();
@@ -369,27 +374,27 @@ impl Writer {
             bar.frame.count == 1
                 || (line.epoch_numbering.is_some() && Some(bar.frame.count) == bar.frame.total)
         }) {
-            self.digest.cover(bar_start);
+            self.digest.extend_span(bar_start);
         }
-        let bar = line.bar.map(|bar| Bar { total: bar.fixed_total(), appeared: bar_start });
+        let bar = line.bar.map(|bar| ProgressBar { total: bar.fixed_total(), appeared: bar_start });
         self.open.push(OpenSeries {
-            index: self.digest.runs.len(),
+            index: self.digest.series.len(),
             last: line,
             last_at: at,
             may_have_restarted: false,
             has_died: false,
             bar_start,
         });
-        self.digest.runs.push(StepSeries::new(line.profile, line.step.is_some(), bar));
+        self.digest.series.push(StepSeries::new(line.profile, line.step.is_some(), bar));
         self.open.len() - 1
     }
 
     fn drop_shortest_closed_series(&mut self) {
-        let series = &self.digest.runs;
+        let series = &self.digest.series;
         let closed =
             (0..series.len()).filter(|index| self.open.iter().all(|open| open.index != *index));
-        if let Some(shortest) = closed.min_by_key(|&index| series[index].reports()) {
-            self.digest.runs.remove(shortest);
+        if let Some(shortest) = closed.min_by_key(|&index| series[index].step_line_count()) {
+            self.digest.series.remove(shortest);
             self.open
                 .iter_mut()
                 .filter(|open| open.index > shortest)
@@ -402,9 +407,9 @@ impl Writer {
 /// a checkpoint in progress or of an evaluation may repeat for as long as that goes on.
 fn is_repeat(last: &LifecycleEvent, event: &LifecycleEvent) -> bool {
     let is_ongoing =
-        matches!(event.what, EventKind::Start | EventKind::SaveProgress | EventKind::EvalStart);
-    let is_equal = (&last.what, last.voice, last.step, last.step_hint, &last.values)
-        == (&event.what, event.voice, event.step, event.step_hint, &event.values)
+        matches!(event.kind, EventKind::Start | EventKind::SaveProgress | EventKind::EvalStart);
+    let is_equal = (&last.kind, last.profile, last.step, last.step_hint, &last.values)
+        == (&event.kind, event.profile, event.step, event.step_hint, &event.values)
         && last.confirmed == event.confirmed;
     is_equal && (is_ongoing || event.at - last.until < REPEAT_SECS)
 }

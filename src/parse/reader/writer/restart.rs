@@ -51,7 +51,7 @@ impl Writer {
         if line.is_renumbered {
             return Some(RestartReason::Renumbered);
         }
-        let series = &self.digest.runs[open.index];
+        let series = &self.digest.series[open.index];
         let is_same_rank = || line.rank == open.last.rank;
         let Some(step) = line.step else {
             let fell = line.epoch.zip(open.last.epoch).is_some_and(|(epoch, last)| epoch < last);
@@ -115,7 +115,7 @@ mod tests {
     }
 
     fn bar(count: u64, elapsed: f64) -> StepEvent {
-        let frame = BarFrame { count, total: Some(100), elapsed, fine: None };
+        let frame = BarFrame { count, total: Some(100), elapsed, precise_elapsed: None };
         StepEvent { bar: Some(BarUpdate::new(frame, false)), ..text(count) }
     }
 

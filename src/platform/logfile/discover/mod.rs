@@ -1,6 +1,6 @@
 //! Finds logs on disk, and works out from its path which job each belongs to.
 //!
-//! [`find`] expands the user's files, directories and globs into [`Log`]s. [`identify`] then gives
+//! [`find`] expands the user's files, directories and globs into [`FoundLog`]s. [`identify`] then gives
 //! each a job key and an origin, using `pod` for the kubelet's layout, `docker` for Docker's, and
 //! the file's name otherwise. `owner` decides which links are safe to follow, `copies` drops files
 //! that only repeat others, and `skipped` explains what a search left out.
@@ -19,12 +19,12 @@ use std::{fs, io};
 use super::open::open_regular;
 use super::rotation::{self, LOG_EXTENSIONS, split_rotation};
 use crate::model::job_key::JobKey;
-use crate::model::origin::{Origin, Sighted};
+use crate::model::origin::{FileIdentity, Origin};
 use crate::util::text::stable_hash;
 use crate::util::time;
 pub use copies::remove_copies;
 pub use owner::is_trusted;
-pub use pod::without_generated_ending;
+pub use pod::without_generated_suffix;
 pub use skipped::Skipped;
 
 /// How many levels of directories a search descends, which bounds its cost if it is pointed at a
@@ -33,31 +33,25 @@ const MAX_SEARCH_DEPTH: usize = 12;
 
 /// One log: a live file and its rotations.
 #[derive(Clone, Debug)]
-// RENAME: FoundLog
-pub struct Log {
+pub struct FoundLog {
     /// The path that the writer writes to. The file may be gone, leaving only rotations.
     pub path: PathBuf,
     /// The log's files that were found, oldest first. One may be a copy of another.
     pub files: Vec<PathBuf>,
     /// Whether the user gave the log by name or by glob, rather than by its directory.
-    // RENAME: is_named
-    pub named: bool,
+    pub is_named: bool,
 }
 
 /// The result of a search for logs.
 #[derive(Default)]
-// RENAME: SearchResult
-pub struct Found {
-    pub logs: Vec<Log>,
+pub struct SearchResult {
+    pub logs: Vec<FoundLog>,
     /// The directories that were searched.
-    // RENAME: directories
-    pub folders: BTreeSet<PathBuf>,
+    pub directories: BTreeSet<PathBuf>,
     /// Paths that could not be searched.
-    // RENAME: errors
-    pub faults: Vec<(PathBuf, io::Error)>,
+    pub errors: Vec<(PathBuf, io::Error)>,
     /// Links that were not followed, because `LinkPolicy::Safe` forbids it.
-    // RENAME: refused_links
-    pub refused: Vec<PathBuf>,
+    pub refused_links: Vec<PathBuf>,
     /// Paths that may be logs or contain some, by the reason why they were left out. No list is
     /// empty.
     pub skipped: BTreeMap<Skipped, Vec<PathBuf>>,
@@ -68,8 +62,7 @@ pub struct Found {
 /// Which symbolic links are followed when a path or a glob names them. A link that is found by
 /// searching a directory is never followed.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: LinkPolicy
-pub enum Links {
+pub enum LinkPolicy {
     /// Every link, for a command that reads with its user's permissions.
     All,
     /// Only links that cannot lead the agent to another user's files; see `owner::may_follow`.
@@ -77,8 +70,8 @@ pub enum Links {
 }
 
 /// Finds the logs under `paths`, each of which is a file, a directory or a glob.
-pub fn find(paths: &[PathBuf], links: Links) -> Found {
-    let mut found = Found::default();
+pub fn find(paths: &[PathBuf], links: LinkPolicy) -> SearchResult {
+    let mut found = SearchResult::default();
     for given in paths {
         let pattern =
             given.to_str().filter(|text| !given.exists() && text.contains(['*', '?', '[']));
@@ -96,28 +89,33 @@ pub fn find(paths: &[PathBuf], links: Links) -> Found {
             match fs::metadata(&path).and_then(|metadata| Ok((metadata.is_dir(), resolve(&path)?)))
             {
                 Ok((_, target))
-                    if links == Links::Safe && !owner::may_follow(given, &path, &target) =>
+                    if links == LinkPolicy::Safe && !owner::may_follow(given, &path, &target) =>
                 {
-                    found.refused.push(path);
+                    found.refused_links.push(path);
                 }
                 // A pattern may match a pipe or a device, which only `report` can read.
-                Ok((false, file)) if links == Links::Safe && *given != path && !file.is_file() => {}
+                Ok((false, file))
+                    if links == LinkPolicy::Safe && *given != path && !file.is_file() => {}
                 Ok((true, directory)) => found.search(&directory, 0),
                 Ok((false, file)) => _ = found.files.insert(file, true),
-                Err(error) => found.faults.push((path, error)),
+                Err(error) => found.errors.push((path, error)),
             }
         }
     }
-    let mut logs: BTreeMap<PathBuf, Log> = BTreeMap::new();
+    let mut logs: BTreeMap<PathBuf, FoundLog> = BTreeMap::new();
     for (file, named) in std::mem::take(&mut found.files) {
         let path = split_rotation(&file).0;
-        let log = logs.entry(path.clone()).or_insert(Log { path, files: Vec::new(), named });
+        let log = logs.entry(path.clone()).or_insert(FoundLog {
+            path,
+            files: Vec::new(),
+            is_named: named,
+        });
         log.files.push(file);
-        log.named |= named;
+        log.is_named |= named;
     }
     // A path that the user also named is read after all.
     for paths in found.skipped.values_mut() {
-        paths.retain(|path| !logs.contains_key(path) && !found.folders.contains(path));
+        paths.retain(|path| !logs.contains_key(path) && !found.directories.contains(path));
     }
     found.skipped.retain(|_, paths| !paths.is_empty());
     for mut log in logs.into_values() {
@@ -133,13 +131,15 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path).or_else(|_| std::path::absolute(path))
 }
 
-impl Found {
+impl SearchResult {
     /// Returns those of `files` that exist as regular files. Nothing is searched, and no link is
     /// followed.
-    // RENAME: from_exact_paths
-    pub fn exactly<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Self {
-        let log =
-            |path: &PathBuf| Log { path: path.clone(), files: vec![path.clone()], named: true };
+    pub fn from_exact_paths<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Self {
+        let log = |path: &PathBuf| FoundLog {
+            path: path.clone(),
+            files: vec![path.clone()],
+            is_named: true,
+        };
         Self {
             logs: files.filter(|path| open_regular(path).is_ok()).map(log).collect(),
             ..Self::default()
@@ -152,15 +152,15 @@ impl Found {
         let entries = match fs::read_dir(directory) {
             Ok(entries) => entries,
             Err(error) if depth > 0 && error.kind() == io::ErrorKind::NotFound => return,
-            Err(error) => return self.faults.push((directory.to_owned(), error)),
+            Err(error) => return self.errors.push((directory.to_owned(), error)),
         };
-        self.folders.insert(directory.to_owned());
+        self.directories.insert(directory.to_owned());
         for entry in entries {
             match entry.and_then(|entry| Ok((entry.file_type()?, entry))) {
                 Ok((_, entry)) if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
                 Ok((kind, entry)) => self.add_entry(entry.path(), kind, depth),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return self.faults.push((directory.to_owned(), error)),
+                Err(error) => return self.errors.push((directory.to_owned(), error)),
             }
         }
     }
@@ -217,7 +217,7 @@ pub fn identify_untrusted(path: &Path, file: &fs::Metadata) -> (JobKey, Origin) 
         // Identical nodes may give two files the same inode, but not the same creation time.
         let created = file.created().map_or(0.0, time::from_system);
         let id = stable_hash(&[&file.ino().to_le_bytes(), &created.to_le_bytes()]) as u64;
-        let sighted = Some(Sighted { id, found_at: (time::now() * 1e3) as u64 });
+        let sighted = Some(FileIdentity { id, found_at: (time::now() * 1e3) as u64 });
         (key, Origin { owner: Some(owner::user_name(file.uid())), file: sighted, ..origin })
     })
 }

@@ -67,7 +67,7 @@ fn split_pod_name(pod: &str) -> (&str, Option<&str>) {
         strip_last_word(name, is_number)
             .and_then(|name| strip_last_word(name, |last| ROLES.contains(&last)))
     };
-    let generated = without_generated_ending(pod);
+    let generated = without_generated_suffix(pod);
     let stable = generated.unwrap_or(pod);
     let indexed = generated.and_then(|name| strip_last_word(name, is_number));
     let name = (without_role(stable).or_else(|| indexed.and_then(without_role)).or(indexed))
@@ -80,8 +80,7 @@ fn split_pod_name(pod: &str) -> (&str, Option<&str>) {
 }
 
 /// Removes a random suffix such as `-x7k2p`. Returns `None` if the name has none.
-// RENAME: without_generated_suffix
-pub fn without_generated_ending(name: &str) -> Option<&str> {
+pub fn without_generated_suffix(name: &str) -> Option<&str> {
     strip_last_word(name, |last| {
         last.len() == GENERATED_SUFFIX_LENGTH
             && last.chars().all(|character| GENERATED_SUFFIX_ALPHABET.contains(character))

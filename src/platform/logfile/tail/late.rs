@@ -10,7 +10,7 @@ use std::path::Path;
 
 use super::open_file::{ClosedFile, OpenFile, ReadOutcome};
 use super::position::{EarlierFile, FilePosition, Fingerprint};
-use super::{MAX_DELETED_FILE_HOLD_SECS, MAX_WRITER_PAUSE_SECS, Next, locate};
+use super::{FollowEvent, MAX_DELETED_FILE_HOLD_SECS, MAX_WRITER_PAUSE_SECS, locate};
 use crate::util::time::Time;
 
 /// How many files of one log are watched, each of which takes a descriptor. Past this, the file
@@ -111,7 +111,7 @@ impl LateWrites {
         position: &mut FilePosition,
         buffer: &mut [u8],
         now: Time,
-    ) -> io::Result<Option<Next>> {
+    ) -> io::Result<Option<FollowEvent>> {
         let mut event = None;
         for index in 0..position.earlier.len() {
             if event.is_none() && !position.earlier[index].progress.is_gone {
@@ -131,7 +131,7 @@ impl LateWrites {
         position: &mut FilePosition,
         buffer: &mut [u8],
         now: Time,
-    ) -> io::Result<Option<Next>> {
+    ) -> io::Result<Option<FollowEvent>> {
         let file = &position.earlier[index];
         let number = file.number;
         if self.closed.get(&number).is_some_and(ClosedFile::is_unchanged) {
@@ -143,7 +143,7 @@ impl LateWrites {
                 locate::find_earlier(settings.path, settings.has_rotations, file, position)?;
             self.open.extend(found.map(|opened| (number, opened)));
         }
-        let last_write = position.written().unwrap_or(0.0);
+        let last_write = position.last_write_time().unwrap_or(0.0);
         let file = &mut position.earlier[index];
         let Some(opened) = self.open.get_mut(&number) else {
             // The file was deleted while it was closed, along with whatever it had gained.
@@ -156,14 +156,14 @@ impl LateWrites {
                 file.progress.fingerprint = opened.fingerprint().clone();
                 file.has_late_writes = true;
                 file.progress.modified = opened.modified();
-                Some(Next::Late { file: number, length })
+                Some(FollowEvent::Late { file: number, length })
             }
-            Ok(ReadOutcome::Nuls | ReadOutcome::PendingHole) => Some(Next::Waiting),
+            Ok(ReadOutcome::Nuls | ReadOutcome::PendingHole) => Some(FollowEvent::Waiting),
             // Someone has emptied the file to free space, and its writer goes on writing to it.
             Ok(ReadOutcome::Truncated) if file.has_late_writes => {
                 file.progress.fingerprint = Fingerprint::default();
                 opened.seek_past(&file.progress.fingerprint)?;
-                Some(Next::LateEnd { file: number, may_be_incomplete: true })
+                Some(FollowEvent::LateEnd { file: number, may_be_incomplete: true })
             }
             Ok(ReadOutcome::End) if may_still_grow(opened, file, settings, now) => None,
             Err(error) if !opened.is_compressed() || error.raw_os_error().is_some() => {
@@ -179,10 +179,15 @@ impl LateWrites {
         })
     }
 
-    fn stop_watching(&mut self, file: &mut EarlierFile, may_be_incomplete: bool) -> Option<Next> {
+    fn stop_watching(
+        &mut self,
+        file: &mut EarlierFile,
+        may_be_incomplete: bool,
+    ) -> Option<FollowEvent> {
         self.forget(file.number);
         file.progress.is_gone = true;
-        file.has_late_writes.then_some(Next::LateEnd { file: file.number, may_be_incomplete })
+        file.has_late_writes
+            .then_some(FollowEvent::LateEnd { file: file.number, may_be_incomplete })
     }
 }
 

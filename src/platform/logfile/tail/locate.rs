@@ -75,7 +75,7 @@ fn with_stable_listing<T>(
 }
 
 fn id_of(path: &Path) -> Option<FileId> {
-    fs::symlink_metadata(path).ok().map(|file| FileId::of(&file))
+    fs::symlink_metadata(path).ok().map(|file| FileId::from_metadata(&file))
 }
 
 fn locate_in(

@@ -70,8 +70,7 @@ const MAX_TRUNCATIONS_PER_CALL: u32 = 3;
 
 /// The result of one call of [`Follower::next`].
 #[derive(Debug, PartialEq)]
-// RENAME: FollowEvent
-pub enum Next {
+pub enum FollowEvent {
     /// This many bytes, possibly none, are at the start of the buffer. The boundary is set if they
     /// do not continue the previous bytes in the same file.
     Bytes(usize, Option<Boundary>),
@@ -185,8 +184,7 @@ impl Follower {
 
     /// Marks the log as written by a container runtime. A runtime reopens a log that it rotates, so
     /// deleted rotations need not be kept open.
-    // RENAME: written_by_container_runtime
-    pub fn of_container_runtime(self) -> Self {
+    pub fn written_by_container_runtime(self) -> Self {
         Self { may_write_deleted_files: false, ..self }
     }
 
@@ -200,19 +198,16 @@ impl Follower {
         &self.path
     }
 
-    // RENAME: position
-    pub fn bookmark(&self) -> &FilePosition {
+    pub fn position(&self) -> &FilePosition {
         &self.position
     }
 
-    // RENAME: open_file_count
-    pub fn open_files(&self) -> usize {
+    pub fn open_file_count(&self) -> usize {
         self.files.len() + usize::from(self.leaving.is_some()) + self.late.open_files()
     }
 
     /// Returns how many bytes on disk are known to be unread.
-    // RENAME: unread_bytes
-    pub fn lag(&self) -> u64 {
+    pub fn unread_bytes(&self) -> u64 {
         self.files.iter().map(OpenFile::unread).sum::<u64>() + self.late.unread()
     }
 
@@ -226,19 +221,18 @@ impl Follower {
 
     /// Returns whether all `read` bytes that have been returned so far are still in the live file,
     /// so that reading the log again would lose nothing.
-    // RENAME: live_file_holds_all
-    pub fn holds_all(&self, read: u64) -> bool {
+    pub fn live_file_holds_all(&self, read: u64) -> bool {
         self.position.progress.as_ref().is_some_and(|progress| {
-            let is_there =
-                |metadata: Metadata| FileId::of(&metadata) == progress.id && metadata.len() >= read;
+            let is_there = |metadata: Metadata| {
+                FileId::from_metadata(&metadata) == progress.id && metadata.len() >= read
+            };
             progress.fingerprint.end == read && fs::symlink_metadata(&self.path).is_ok_and(is_there)
         })
     }
 
     /// Returns whether `path` is another name for one of this log's files, as after `mv train.log
     /// old.log`. If so, the name is remembered as an alias.
-    // RENAME: claim_alias
-    pub fn claims(&mut self, path: &Path) -> bool {
+    pub fn claim_alias(&mut self, path: &Path) -> bool {
         let alias_id = locate::is_alias(&self.position, path);
         if let Some(id) = alias_id {
             self.position.aliases.retain(|(known, _)| known != path);
@@ -269,9 +263,8 @@ impl Follower {
 
     /// Closes all files, to free descriptors. The follower finds its position again when the log
     /// changes.
-    // RENAME: close_files
-    pub fn release(&mut self) {
-        if self.lag() > 0 || self.files.len() > 1 || self.leaving.is_some() {
+    pub fn close_files(&mut self) {
+        if self.unread_bytes() > 0 || self.files.len() > 1 || self.leaving.is_some() {
             self.last_checked = None;
         }
         let id_at_path = self.last_checked.flatten().map(|state| state.id);
@@ -284,7 +277,7 @@ impl Follower {
 
     /// Reads the next bytes into `buffer`, or says why there are none. After an error, the next
     /// call lists the log's files again.
-    pub fn next(&mut self, buffer: &mut [u8], now: Time) -> io::Result<Next> {
+    pub fn next(&mut self, buffer: &mut [u8], now: Time) -> io::Result<FollowEvent> {
         let mut outcome = self.advance(buffer, now);
         // After an NFS server fails over, the files must be opened again.
         if outcome
@@ -318,7 +311,7 @@ impl Follower {
         self.leave_at = None;
     }
 
-    fn advance(&mut self, buffer: &mut [u8], now: Time) -> io::Result<Next> {
+    fn advance(&mut self, buffer: &mut [u8], now: Time) -> io::Result<FollowEvent> {
         let Self { has_rotations, may_write_deleted_files, .. } = *self;
         let settings = LogSettings { path: &self.path, has_rotations, may_write_deleted_files };
         if let Some(event) = self.late.read(settings, &mut self.position, buffer, now)? {
@@ -348,15 +341,15 @@ impl Follower {
                         && self.late.has_changed() =>
                 {
                     file.seek_past(&before)?;
-                    return Ok(Next::Bytes(0, None));
+                    return Ok(FollowEvent::Bytes(0, None));
                 }
                 Ok(ReadOutcome::Text(length)) => {
-                    return Ok(Next::Bytes(length, self.advance_position()));
+                    return Ok(FollowEvent::Bytes(length, self.advance_position()));
                 }
-                Ok(ReadOutcome::Nuls) => return Ok(Next::Bytes(0, None)),
-                Ok(ReadOutcome::PendingHole) => return Ok(Next::Waiting),
+                Ok(ReadOutcome::Nuls) => return Ok(FollowEvent::Bytes(0, None)),
+                Ok(ReadOutcome::PendingHole) => return Ok(FollowEvent::Waiting),
                 Ok(ReadOutcome::Truncated) if truncations == MAX_TRUNCATIONS_PER_CALL => {
-                    return Ok(Next::Waiting);
+                    return Ok(FollowEvent::Waiting);
                 }
                 Ok(ReadOutcome::Truncated) => {
                     truncations += 1;
@@ -370,7 +363,7 @@ impl Follower {
                 // An error without an OS code comes from the gzip decoder.
                 Err(error) if file.is_compressed() && error.raw_os_error().is_none() => {
                     self.abandon_file(0);
-                    return Ok(Next::Damaged(error.kind(), error.to_string()));
+                    return Ok(FollowEvent::Damaged(error.kind(), error.to_string()));
                 }
                 Err(error) => return Err(error),
             }
@@ -383,7 +376,7 @@ impl Follower {
         &mut self,
         has_just_listed: &mut bool,
         now: Time,
-    ) -> io::Result<Option<Next>> {
+    ) -> io::Result<Option<FollowEvent>> {
         if self.files.len() == 1 {
             self.backlog_end = None;
             if !std::mem::replace(has_just_listed, true) && self.relist_if_changed()? {
@@ -392,17 +385,17 @@ impl Follower {
             let quiet_secs = self.files[0].quiet_secs_since_deleted(now);
             let is_deleted = self.files[0].is_deleted();
             if is_deleted && self.awaits_reopening(now) {
-                return Ok(Some(Next::Idle));
+                return Ok(Some(FollowEvent::Idle));
             }
             if is_deleted && self.files[0].holds_position {
                 self.position.progress.iter_mut().for_each(|progress| progress.is_finished = true);
             }
             if quiet_secs < DELETED_FILE_LINGER_SECS {
-                return Ok(Some(Next::Idle));
+                return Ok(Some(FollowEvent::Idle));
             }
             self.finish_file();
             self.leaving = None;
-            return Ok(Some(Next::Gone { lost: self.lost.take() }));
+            return Ok(Some(FollowEvent::Gone { lost: self.lost.take() }));
         }
         if self.files.len() == 2 {
             // For a rotation from before the follower started, the grace period counts from the
@@ -412,7 +405,7 @@ impl Follower {
             if !self.files[0].is_compressed()
                 && now < *self.leave_at.get_or_insert(since + ROTATION_GRACE_SECS)
             {
-                return Ok(Some(Next::Waiting));
+                return Ok(Some(FollowEvent::Waiting));
             }
             // The live file may have been copied and truncated while it waited its turn.
             if !*has_just_listed && !self.files[1].is_deleted() {
@@ -465,16 +458,16 @@ impl Follower {
         self.finish_file();
     }
 
-    fn with_nothing_open(&mut self) -> Next {
+    fn with_nothing_open(&mut self) -> FollowEvent {
         let is_missing = || fs::symlink_metadata(&self.path).is_err();
         if let Some(progress) = &mut self.position.progress
             && self.lost.is_some()
             && is_missing()
         {
             progress.is_finished = true;
-            return Next::Gone { lost: self.lost.take() };
+            return FollowEvent::Gone { lost: self.lost.take() };
         }
-        Next::Idle
+        FollowEvent::Idle
     }
 
     /// Moves the position past the bytes that were just read, and returns the boundary before them.
@@ -508,10 +501,10 @@ impl Follower {
         let is_reading_live_file = live
             .as_ref()
             .zip(self.files.front())
-            .is_some_and(|(metadata, file)| FileId::of(metadata) == file.id);
+            .is_some_and(|(metadata, file)| FileId::from_metadata(metadata) == file.id);
         let metadata = live.or_else(|| fs::metadata(self.path.parent()?).ok());
         let state = metadata.map(|metadata| PathState {
-            id: FileId::of(&metadata),
+            id: FileId::from_metadata(&metadata),
             length: metadata.len(),
             ctime: metadata.ctime(),
             ctime_nsec: metadata.ctime_nsec(),

@@ -60,7 +60,7 @@ pub struct ClosedFile {
 impl ClosedFile {
     pub fn is_unchanged(&self) -> bool {
         let file = self.path.symlink_metadata();
-        file.is_ok_and(|file| (FileId::of(&file), file.len()) == (self.id, self.length))
+        file.is_ok_and(|file| (FileId::from_metadata(&file), file.len()) == (self.id, self.length))
     }
 }
 
@@ -103,7 +103,7 @@ impl OpenFile {
         let mut magic = [0; 2];
         let is_compressed = file.read_at(&mut magic, 0)? == 2 && open::is_gzip(&magic);
         let mut opened = Self {
-            id: FileId::of(&metadata),
+            id: FileId::from_metadata(&metadata),
             path: path.to_owned(),
             holds_position: false,
             file,

@@ -93,8 +93,7 @@ pub struct Fingerprint {
 }
 
 impl FileId {
-    // RENAME: from_metadata
-    pub fn of(file: &Metadata) -> Self {
+    pub fn from_metadata(file: &Metadata) -> Self {
         Self(file.dev(), file.ino())
     }
 
@@ -137,8 +136,7 @@ impl FileProgress {
 
 impl FilePosition {
     /// Returns when the log was last written to, as far as it has been read.
-    // RENAME: last_write_time
-    pub fn written(&self) -> Option<Time> {
+    pub fn last_write_time(&self) -> Option<Time> {
         let all_progress =
             self.progress.iter().chain(self.earlier.iter().map(|file| &file.progress));
         all_progress.map(|progress| progress.modified).reduce(f64::max).filter(|at| *at > 0.0)

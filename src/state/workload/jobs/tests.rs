@@ -115,7 +115,7 @@ fn a_running_jobs_ledger_is_reused_until_its_log_grows_or_time_passes() {
 fn a_finished_jobs_ledger_outlasts_time_and_requests_for_detail() {
     let registry = Registry::default();
     let mut pod = Pod::up_to_date(&registry, "a");
-    pod.script.done();
+    pod.script.finish_training();
     pod.read();
     assert_eq!(pod.job_in(&registry, pod.now()).status, Status::Succeeded);
     let first = pod.ledger();
@@ -215,7 +215,7 @@ fn a_half_read_job_is_marked_has_no_alerts_and_is_not_exported() {
     let registry = Registry::default();
     let mut pod = Pod::half_read(&registry, "a", None);
     // The stall that this line ends in is long over, in the part that is not read yet.
-    pod.script.wait(3000.0).say(Rank::First, "some other output");
+    pod.script.wait(3000.0).print(Rank::First, "some other output");
     pod.read();
     let (last_line, now) = (pod.script.clock, pod.now() + 7200.0);
     lock(&pod.source).set_behind_since(now);
@@ -254,7 +254,7 @@ fn a_backlog_in_a_followed_log_is_marked_until_its_end_and_is_no_stall() {
 fn a_log_that_is_read_again_keeps_its_last_complete_figures_and_is_marked() {
     let registry = Registry::default();
     let mut pod = Pod::up_to_date(&registry, "a");
-    pod.script.say(Rank::First, OOM);
+    pod.script.print(Rank::First, OOM);
     pod.read();
     let (now, log) = (pod.now(), pod.log());
     let job = || registry.snapshot_at(now, Freshness::Exact).jobs.remove(0);
@@ -279,7 +279,7 @@ fn a_sweep_has_no_sums_while_one_of_its_trials_is_half_read() {
     let registry = Registry::default();
     let trials = ["a", "b"].map(|name| Pod::half_read(&registry, name, Some("search")));
     let live_counts = || {
-        let groups = registry.snapshot_at(trials[0].now(), Freshness::Exact).groups;
+        let groups = registry.snapshot_at(trials[0].now(), Freshness::Exact).sweeps;
         Vec::from_iter(groups.iter().map(|sums| sums.live))
     };
     lock(&trials[0].source).mark_caught_up();

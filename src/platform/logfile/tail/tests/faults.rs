@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
 
 use super::Rig;
-use crate::platform::logfile::tail::Next;
+use crate::platform::logfile::tail::FollowEvent;
 use crate::platform::logfile::tail::position::FileId;
 
 const OLD: &str = "0.log.20260301-100000";
@@ -24,7 +24,7 @@ fn a_new_file_that_reuses_a_deleted_files_inode_is_read_from_its_start() {
     rig.remove("0.log");
     rig.append("0.log", "second job, which says more\n");
     // Not every file system hands the inode out again at once.
-    let id = FileId::of(&fs::metadata(rig.path("0.log")).unwrap());
+    let id = FileId::from_metadata(&fs::metadata(rig.path("0.log")).unwrap());
     rig.follower.position.progress.as_mut().unwrap().id = id;
     assert_eq!(rig.poll(), "first job\nsecond job, which says more\n");
 }
@@ -189,10 +189,10 @@ fn a_slow_reader_pins_a_deleted_file_only_so_long_and_counts_the_bytes_lost() {
     let mut rig = after_reading("a\n");
     rig.append("0.log", "b".repeat(1000));
     rig.remove("0.log");
-    (0..2).for_each(|_| assert_eq!(rig.step(), Next::Bytes(7, None)));
+    (0..2).for_each(|_| assert_eq!(rig.step(), FollowEvent::Bytes(7, None)));
     rig.waited += 301.0;
     rig.poll();
-    assert_eq!((rig.follower.open_files(), rig.gaps), (0, vec![986]));
+    assert_eq!((rig.follower.open_file_count(), rig.gaps), (0, vec![986]));
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn a_deleted_file_is_read_while_it_is_written_and_then_let_go() {
     assert_eq!(rig.poll().len(), 22);
     rig.waited += 31.0;
     rig.poll();
-    assert_eq!((rig.follower.open_files(), rig.gaps), (0, vec![]));
+    assert_eq!((rig.follower.open_file_count(), rig.gaps), (0, vec![]));
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn the_same_line_in_each_new_file_hides_neither_late_writes_nor_a_file() {
         want += &format!("{count}\nrotated\n");
         assert_eq!(rig.poll(), want);
     }
-    assert_eq!((rig.follower.open_files(), rig.gaps), (5, vec![]));
+    assert_eq!((rig.follower.open_file_count(), rig.gaps), (5, vec![]));
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn a_deleted_file_is_held_through_its_writers_pauses_and_then_let_go_with_a_gap(
     assert_eq!(rig.poll(), format!("{READ}b\nb\nb\n"));
     rig.waited += 3601.0;
     rig.poll();
-    assert_eq!((rig.follower.open_files(), rig.gaps), (1, vec![0]));
+    assert_eq!((rig.follower.open_file_count(), rig.gaps), (1, vec![0]));
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_deleted_file_with_no_late_writes_is_let_go_sooner_and_with_no_gap() {
     rig.poll();
     rig.waited += 301.0;
     assert_eq!(rig.poll(), READ);
-    assert_eq!((rig.follower.open_files(), rig.gaps), (1, vec![]));
+    assert_eq!((rig.follower.open_file_count(), rig.gaps), (1, vec![]));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::position::FilePosition;
-use super::{Boundary, Follower, Next};
+use super::{Boundary, FollowEvent, Follower};
 use crate::util::{codec, time};
 
 /// A follower of `0.log` in a temporary directory, with everything that it has returned.
@@ -103,7 +103,7 @@ impl Rig {
     }
 
     fn stored(&self) -> Vec<u8> {
-        codec::encode(self.follower.bookmark())
+        codec::encode(self.follower.position())
     }
 
     fn restart_from(&mut self, stored: &[u8]) {
@@ -116,27 +116,27 @@ impl Rig {
     }
 
     /// Calls the follower once, as the agent does, and records the result.
-    fn step(&mut self) -> Next {
+    fn step(&mut self) -> FollowEvent {
         let mut buffer = vec![0; self.chunk];
         let next = match self.was_short && self.follower.was_at_end().unwrap() {
-            true => Next::Idle,
+            true => FollowEvent::Idle,
             false => self.follower.next(&mut buffer, time::now() + self.waited).unwrap(),
         };
-        self.was_short = matches!(next, Next::Bytes(length, _) if length < self.chunk);
+        self.was_short = matches!(next, FollowEvent::Bytes(length, _) if length < self.chunk);
         if let Some(left) = self.follower.take_left_file() {
             let last_line = self.lines.unfinished.remove(&None).unwrap_or_default();
             self.lines.unfinished.insert(Some(left.number), last_line);
         }
-        if let Next::Bytes(length, _) | Next::Late { length, .. } = next {
+        if let FollowEvent::Bytes(length, _) | FollowEvent::Late { length, .. } = next {
             self.read.extend(buffer[..length].iter().filter(|byte| **byte != 0));
-            let file = if let Next::Late { file, .. } = next { Some(file) } else { None };
+            let file = if let FollowEvent::Late { file, .. } = next { Some(file) } else { None };
             self.lines.add(file, &buffer[..length]);
         }
-        if let Next::LateEnd { may_be_incomplete: true, .. } = next {
+        if let FollowEvent::LateEnd { may_be_incomplete: true, .. } = next {
             self.gaps.push(0);
         }
-        if let Next::Bytes(_, Some(Boundary::Broken { lost })) | Next::Gone { lost: Some(lost) } =
-            next
+        if let FollowEvent::Bytes(_, Some(Boundary::Broken { lost }))
+        | FollowEvent::Gone { lost: Some(lost) } = next
         {
             self.gaps.push(lost);
         }
@@ -146,7 +146,7 @@ impl Rig {
     /// Reads what can be read without waiting.
     fn read_now(&mut self) -> &str {
         self.was_short = false;
-        while !matches!(self.step(), Next::Idle | Next::Waiting) {}
+        while !matches!(self.step(), FollowEvent::Idle | FollowEvent::Waiting) {}
         str::from_utf8(&self.read).unwrap()
     }
 
@@ -155,8 +155,8 @@ impl Rig {
         self.was_short = false;
         loop {
             match self.step() {
-                Next::Idle => return str::from_utf8(&self.read).unwrap(),
-                Next::Waiting => self.waited += 0.25,
+                FollowEvent::Idle => return str::from_utf8(&self.read).unwrap(),
+                FollowEvent::Waiting => self.waited += 0.25,
                 _ => {}
             }
         }

@@ -171,7 +171,7 @@ impl World {
             ("store", 3, World::store),
             ("close", 2, |world| {
                 if !world.needs_descriptor {
-                    world.rig.follower.release();
+                    world.rig.follower.close_files();
                 }
             }),
             ("crash", 3, |world| {

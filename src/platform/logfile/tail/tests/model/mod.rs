@@ -203,7 +203,7 @@ impl World {
             ("truncate", 1, |world| world.discard(false)),
             ("delete", 1, |world| world.discard(true)),
             ("store", 3, World::store),
-            ("close", 1, |world| world.rig.follower.release()),
+            ("close", 1, |world| world.rig.follower.close_files()),
             ("crash", 3, |world| {
                 world.rig.restart_from(&world.stored.0);
                 world.rig.read.truncate(world.stored.1);

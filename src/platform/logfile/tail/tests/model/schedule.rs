@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::platform::logfile::tail::Next;
+use crate::platform::logfile::tail::FollowEvent;
 use crate::platform::logfile::tail::tests::Rig;
 
 pub const ACTIONS_PER_SCHEDULE: usize = 50;
@@ -32,8 +32,8 @@ pub fn choose<W>(actions: &[Action<W>], rng: &mut Rng) -> Action<W> {
 pub fn read_some(rig: &mut Rig, rng: &mut Rng) {
     for _ in 0..[0, 1, 3, 200][rng.usize(..4)] {
         match rig.step() {
-            Next::Idle => return,
-            Next::Waiting => rig.waited += rng.f64(),
+            FollowEvent::Idle => return,
+            FollowEvent::Waiting => rig.waited += rng.f64(),
             _ => {}
         }
     }
