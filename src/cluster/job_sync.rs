@@ -95,7 +95,7 @@ impl JobSync {
 
     /// Whether this agent leads the job, or the job has not finished.
     pub fn is_active(&self) -> bool {
-        self.leader.is_some() || self.is_live()
+        self.leader.is_some() || self.is_unfinished()
     }
 
     /// Whether the workload trains on no node, as far as this agent knows.
@@ -160,15 +160,15 @@ impl JobSync {
         }
         let mut draft = self.handle.records.clone();
         let plan = is_sync_due.then(|| self.draft_changes(context, &mut draft, pass, now));
-        let has_more = draft != self.handle.records;
-        if has_more {
+        let has_draft_changes = draft != self.handle.records;
+        if has_draft_changes {
             self.is_standby = true;
             // Create the lease before writing, so that the janitor can find the job if this agent
             // dies.
             self.maintain_lease(context, true, now)?;
         }
-        let may_repair = self.leader.is_some() || (self.is_live() && self.is_standby);
-        let is_writing = has_more || (may_repair && self.handle.needs_repair(now));
+        let may_repair = self.leader.is_some() || (self.is_unfinished() && self.is_standby);
+        let is_writing = has_draft_changes || (may_repair && self.handle.needs_repair(now));
         let summary = self.leader.as_mut().and_then(|leader| {
             let is_forced = is_writing || pass == Pass::Last;
             let round = Round { handle: &self.handle, workload: &self.workload, is_forced };
@@ -252,11 +252,11 @@ impl JobSync {
         Ok(())
     }
 
-    fn is_live(&self) -> bool {
+    fn is_unfinished(&self) -> bool {
         self.status.is_some_and(|status| !status.is_final())
     }
 
-    fn is_running(&self) -> bool {
+    fn is_training_or_stalled(&self) -> bool {
         matches!(self.status, Some(Status::Training | Status::Stalled))
     }
 
@@ -304,7 +304,7 @@ impl JobSync {
 
     /// Returns when this node's published data is due for a refresh, or `f64::MAX` for never.
     fn next_refresh_at(&self, context: &SyncContext, now: Time) -> Time {
-        if self.status.is_none() || !(self.schedule.is_dirty || self.is_running()) {
+        if self.status.is_none() || !(self.schedule.is_dirty || self.is_training_or_stalled()) {
             return f64::MAX;
         }
         let has_latest_step = self.shared.latest_step_source().is_some_and(|(source, _)| {
@@ -376,7 +376,7 @@ impl JobSync {
                 local.iter().any(|source| now - source.found_at < QUIET_RANK_WINDOW_SECS);
             return PublishPlan { may_have_more: is_young, ..PublishPlan::default() };
         }
-        if self.is_live() {
+        if self.is_unfinished() {
             let running = local.iter().filter(|source| !source.digest.has_exited());
             running.for_each(|source| self.handle.record_pod_start(source.found_at));
         }
@@ -387,7 +387,7 @@ impl JobSync {
             is_leader: self.leader.is_some(),
             has_recent_news: self.schedule.has_recent_news(now),
             is_last: pass == Pass::Last,
-            is_running: self.is_running(),
+            is_running: self.is_training_or_stalled(),
             compute_jobs: &|sources| {
                 Workload::jobs_from_sources(&self.workload, key, sources, now, registry.settings())
             },
@@ -410,7 +410,7 @@ impl JobSync {
             near.len() < 2 && !near.contains(&fault)
         });
         let held_until = |usage: &GpuUsage| usage.holdings.last().map(|last| last.to);
-        let has_more = match copy {
+        let is_gpu_usage_due = match copy {
             Some((at, copy)) => {
                 // Other nodes estimate this node's energy until it writes, so a job's end is
                 // published at once.
@@ -420,7 +420,7 @@ impl JobSync {
             }
             None => held_until(gpu_usage).is_some(),
         };
-        if has_fault || (has_more && (plan.is_core || !plan.sources.is_empty())) {
+        if has_fault || (is_gpu_usage_due && (plan.is_core || !plan.sources.is_empty())) {
             draft.put_gpu_usage(&context.node, &workload.gpu_usage_to_publish(&context.node), now);
         }
         plan
@@ -438,7 +438,7 @@ impl JobSync {
         self.is_standby =
             self.shared.nodes().iter().take(STANDBY_NODES).any(|node| *node == context.node);
         self.handle.election.recheck_soon();
-        if plan.may_have_more || (self.is_standby && self.is_live()) {
+        if plan.may_have_more || (self.is_standby && self.is_unfinished()) {
             self.schedule.schedule_recheck(&mut context.rng, now);
         }
     }
@@ -451,7 +451,7 @@ impl JobSync {
         now: Time,
     ) -> Result<()> {
         if self.is_standby || self.handle.election.is_ours() {
-            let is_live = self.is_live() && !self.handle.records.is_empty();
+            let is_unfinished = self.is_unfinished() && !self.handle.records.is_empty();
             let term = self.leader.as_deref().map_or(LEASE_TERM_SECS, Leader::term);
             // Create a missing lease only on a fresh status. The job may have ended since the last
             // sync, and its leader may have removed the lease for that reason.
@@ -461,10 +461,10 @@ impl JobSync {
             self.handle.acquire_or_renew(
                 context,
                 term,
-                is_writing || (is_live && is_status_fresh),
+                is_writing || (is_unfinished && is_status_fresh),
                 now,
             )?;
-            if is_live
+            if is_unfinished
                 && (previous_state, self.handle.election.state)
                     == (LeaseState::HeldByOther, LeaseState::Absent)
             {

@@ -11,10 +11,12 @@ use tracing::{info, warn};
 use crate::platform::health::Health;
 use crate::platform::profile_dir::ProfileDir;
 use crate::state::profiles::ActiveProfiles;
+use crate::util::sync::lock;
+use crate::util::time;
 use crate::util::worker::Worker;
 
-/// How often the directory is compared with what was loaded. The inputs take up to another second
-/// to notice the new profiles.
+/// How often the directory is compared with what was loaded. Each input switches to the new
+/// profiles before it next reads.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn start(
@@ -24,6 +26,7 @@ pub fn start(
 ) -> io::Result<Worker> {
     Worker::start("profiles", move |stop| {
         while !stop.is_requested() {
+            *lock(&health.profiles_read_at) = Some(time::now());
             reload(&mut directory, &profiles, &health);
             thread::park_timeout(CHECK_INTERVAL);
         }
@@ -37,9 +40,10 @@ fn reload(directory: &mut ProfileDir, profiles: &ActiveProfiles, health: &Health
             "{fault:#}\nThe change was not applied. The previous version of the profile stays in use until you correct the file."
         );
     }
-    health.broken_profiles.store(reloaded.errors.len() as u64, Relaxed);
     if let Some(library) = reloaded.library {
-        info!("reloaded the profiles");
         profiles.replace(Arc::new(library));
+        info!("reloaded the profiles");
     }
+    // The metric changes last, so that a user who sees it can rely on the new profiles being in use.
+    health.broken_profiles.store(reloaded.errors.len() as u64, Relaxed);
 }

@@ -53,7 +53,8 @@ pub struct ProfileFlags {
     pub staged_saves: bool,
     /// Some step rule reads `elapsed`, so a step line with no time can be placed between two that
     /// have one. This is computed from the rules, and is not a profile key.
-    pub tells_elapsed: bool,
+    #[serde(rename = "tells_elapsed")]
+    pub prints_elapsed: bool,
     /// Some step rule reads a progress bar. This is computed from the rules, and is not a profile
     /// key.
     pub draws_bars: bool,

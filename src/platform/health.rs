@@ -15,7 +15,7 @@ const MAX_READ_SECS: f64 = 120.0;
 /// Any thread may update the counters, and no counter depends on another. Each input thread calls
 /// `report` when it starts and after every pass. `/healthz` and `/readyz` call `liveness` and
 /// `readiness` on the main thread, so never hold one of these locks during I/O. The lock order is
-/// `inputs`, `pods_fault`, `exchange_fault`, `state`.
+/// `inputs`, `pods_fault`, `exchange_fault`, `profiles_read_at`, `state`.
 #[derive(Default)]
 pub struct Health {
     pub lines: AtomicU64,
@@ -27,6 +27,8 @@ pub struct Health {
     pub turned_away: TurnedAwayCounts,
     /// The profile files whose latest edit is invalid.
     pub broken_profiles: AtomicU64,
+    /// When the latest read of `--profiles` began. `None` without that flag.
+    pub profiles_read_at: Mutex<Option<Time>>,
     /// As of the last snapshot that was turned into metrics.
     pub jobs_catching_up: AtomicU64,
     /// How often a damaged or missing state file was replaced by an empty one.
@@ -169,6 +171,34 @@ impl Health {
         }
         let cluster_fault =
             lock(&self.pods_fault).clone().or_else(|| lock(&self.exchange_fault).clone());
-        Ok(lock(&self.state).clone().and_then(Result::err).or(cluster_fault))
+        let fault = cluster_fault.or_else(|| self.profiles_fault());
+        Ok(lock(&self.state).clone().and_then(Result::err).or(fault))
+    }
+
+    /// A hung `--profiles` directory only degrades the agent: the loaded profiles still work, and
+    /// a restarted agent would hang on the same directory.
+    fn profiles_fault(&self) -> Option<String> {
+        let read_at = (*lock(&self.profiles_read_at))?;
+        (time::now() - read_at > MAX_READ_SECS).then(|| {
+            format!(
+                "a read of --profiles has hung for over {MAX_READ_SECS} s, so edits are not applied; check the file system that holds it"
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hung_profile_directory_degrades_the_agent_but_fails_no_probe() {
+        let health = Health::default();
+        *lock(&health.profiles_read_at) = Some(time::now());
+        assert_eq!(health.readiness(), Ok(None));
+
+        *lock(&health.profiles_read_at) = Some(time::now() - 2.0 * MAX_READ_SECS);
+        assert!(health.readiness().unwrap().unwrap().contains("--profiles has hung"));
+        assert_eq!(health.liveness(), Ok(()));
     }
 }

@@ -458,7 +458,7 @@ fn doctor_names_what_is_wrong_with_the_collectors_settings() {
         let authority = collector.path("leaf.pem").display().to_string();
         for (setting, value, words) in [
             ("PROTOCOL", other, format!("set OTEL_EXPORTER_OTLP_PROTOCOL={protocol}")),
-            ("HEADERS", "authorization=Bearer%20wrong", "put its credentials".to_owned()),
+            ("HEADERS", "authorization=Bearer%20wrong", "the collector's credentials".to_owned()),
             ("CERTIFICATE", &authority, "the authority behind".to_owned()),
             ("ENDPOINT", &format!("http://127.0.0.1:{}", collector.port), "https://".to_owned()),
         ] {

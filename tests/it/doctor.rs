@@ -95,7 +95,7 @@ fn every_setting_that_stops_the_agent_from_starting_is_a_failure_with_a_fix() {
         ("--config @late.yaml", None, "configuration", "write it as in 90s"),
         ("", Some(("GOODPUT_LOG", "loud")), "configuration", "use error, warn"),
         ("--profiles @profiles", None, "profiles", "own.yaml"),
-        ("--profiles @nothing", None, "profiles", "give --profiles a folder"),
+        ("--profiles @nothing", None, "profiles", "set --profiles to a readable directory"),
         ("--state-dir @typo.yaml/state", None, "state", "a directory that the agent may write"),
         ("--state-dir @newer", None, "state", "upgrade goodput"),
         ("--token-file @nothing", None, "access", "give --token-file a file"),

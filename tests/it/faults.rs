@@ -216,7 +216,7 @@ fn links_pipes_and_devices_neither_hang_the_agent_nor_lead_it_out_of_the_directo
     append(&inside, job.steps(3));
     append(&secret, job.steps(4));
     symlink(&secret, logs.path().join("link.log")).unwrap();
-    symlink(secret.parent().unwrap(), logs.path().join("folder")).unwrap();
+    symlink(secret.parent().unwrap(), logs.path().join("directory")).unwrap();
     symlink(logs.path(), logs.path().join("loop")).unwrap();
     symlink("/dev/zero", logs.path().join("zero.log")).unwrap();
     symlink(&secret, logs.path().join("real/a.log.1")).unwrap();

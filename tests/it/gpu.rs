@@ -219,9 +219,9 @@ fn a_missing_library_or_driver_is_logged_once_and_retried() {
     let node = Node::start(&nvml);
     node.wait_for_fields("/driver", json!({"state": "absent"}));
     node.wait_for_two_retries();
-    assert_eq!((node.field("/gpus"), node.stderr_count("logs alone")), (json!([]), 1));
+    assert_eq!((node.field("/gpus"), node.stderr_count("logs only")), (json!([]), 1));
     nvml.install();
-    wait_for("the new reason", || (node.stderr_count("logs alone") == 2).then_some(()));
+    wait_for("the new reason", || (node.stderr_count("logs only") == 2).then_some(()));
     nvml.set("driver", "init", "ok");
     node.wait_for_fields("/gpus/0", json!({"utilization": 0.97}));
 }

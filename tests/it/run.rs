@@ -472,7 +472,7 @@ fn the_command_survives_the_death_of_goodputs_helper_processes() {
         Session::on_pipes(directory.run(&[], &format!("trap 'echo got' TERM; {WAIT_FOR_USR2}")));
     session.wait_for_output("ready");
     kill(session.helper_process("output-relay"), SIGKILL).unwrap();
-    kill(session.helper_process("signal-witness"), SIGKILL).unwrap();
+    kill(session.helper_process("signal-probe"), SIGKILL).unwrap();
     session.wait_for_output("replaced");
     kill(session.id(), SIGTERM).unwrap();
     session.wait_for_output("got");

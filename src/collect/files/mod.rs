@@ -185,8 +185,8 @@ impl FileCollector {
                 schedule.record_search(self.coverage(), now);
             }
             self.apply_pod_changes();
+            self.apply_profiles();
             if schedule.is_poll_due(now) {
-                self.apply_profiles();
                 self.logs
                     .values_mut()
                     .filter(|entry| !entry.has_notifications)

@@ -108,7 +108,9 @@ impl JournalCollector {
         if !self.selection.has_patterns() {
             command.args(self.selection.units.iter().map(|unit| format!("--unit={unit}")));
         }
-        command.args(self.selection.directory.iter().map(|folder| format!("--directory={folder}")));
+        command.args(
+            self.selection.directory.iter().map(|directory| format!("--directory={directory}")),
+        );
         // Not --after-cursor, which skips an unread entry if the cursor's entry has been removed.
         command.args(from.map(|cursor| format!("--cursor={}", cursor.0)));
         command.args(follow.then_some("--follow"));

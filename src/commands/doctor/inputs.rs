@@ -124,7 +124,7 @@ pub async fn journal(config: &Config) -> Vec<Check> {
 fn has_entries(selection: &JournalSelection, unit: Option<&str>) -> Result<bool> {
     let mut command = Command::new("journalctl");
     command.args(["--output=export", "--merge", "--no-pager", "--lines=1"]);
-    command.args(selection.directory.iter().map(|folder| format!("--directory={folder}")));
+    command.args(selection.directory.iter().map(|directory| format!("--directory={directory}")));
     command.args(unit.map(|unit| format!("--unit={unit}")));
     let output = command
         .output()

@@ -76,7 +76,7 @@ pub struct Options {
 pub enum Helper {
     #[command(hide = true)]
     Relay,
-    #[command(hide = true, name = "witness")]
+    #[command(hide = true, name = "probe")]
     SignalProbe,
 }
 
@@ -84,7 +84,7 @@ impl Helper {
     pub fn run(self) -> Result<()> {
         _ = nix::sys::prctl::set_name(match self {
             Self::Relay => c"output-relay",
-            Self::SignalProbe => c"signal-witness",
+            Self::SignalProbe => c"signal-probe",
         });
         match self {
             Self::Relay => relay::run(),
@@ -99,7 +99,7 @@ impl Helper {
     fn command(self) -> Command {
         let (program_name, subcommand) = match self {
             Self::Relay => ("output", "relay"),
-            Self::SignalProbe => ("signal", "witness"),
+            Self::SignalProbe => ("signal", "probe"),
         };
         let mut command = Command::new("/proc/self/exe");
         command.arg0(program_name).arg(subcommand).stderr(Stdio::null());

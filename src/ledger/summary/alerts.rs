@@ -1,7 +1,8 @@
 //! Raises the alerts that follow from a job's logs and its status.
 //!
-//! Each alert has a function here that returns a `Finding` while its condition holds. To add one,
-//! add a variant to `Alert` and a function to the list in `raise`. The outputs take it from there.
+//! Each alert has a function here that returns a `Finding` while its condition holds. `Alert` lists
+//! the steps to add one. Read from the `Account`, because `raise` runs before the job has its
+//! compacted history and its `last_checkpoint_*` fields.
 
 use super::clock::JobClock;
 use crate::ledger::attempts::track::Stretch;

@@ -101,7 +101,7 @@ pub fn add_gpu_times(sums: &mut Sums, account: &Account<'_>) {
 
 /// Adds the GPU figures of the job and of its interruptions, and the caveats about them. The job
 /// must already have its times, its status and its interruptions.
-pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums) {
+pub fn add_gpu_figures(job: &mut Job, account: &Account<'_>, sums: &Sums) {
     let Some(Some(latest)) = account.gpu_counts.last() else { return };
     let prices = &account.workload.config.prices;
     job.gpus = Some(latest.gpus);

@@ -51,7 +51,7 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     events::add_lists(&mut job, account, &sums, clock);
     values::add_captured(&mut job, account, &sums, clock);
     job.caveats = caveats::find(account, &sums, clock);
-    cost::add(&mut job, account, &sums);
+    cost::add_gpu_figures(&mut job, account, &sums);
     alerts::raise(&mut job, account, clock);
 
     if let Some(compacted) = account.compacted {

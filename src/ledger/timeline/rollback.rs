@@ -10,8 +10,8 @@ use crate::ledger::totals::compacted::CompactedJob;
 use crate::model::snapshot::{Category, Segment};
 use crate::util::time::Time;
 
-/// The steps up to the first step line after a compaction's cut get almost no time. A segment this
-/// short is theirs, so the step at the cut is where the next one starts.
+/// After a compaction, the steps before the first remaining step line get a segment of almost no
+/// length. Segments up to this long are skipped when finding the step at the cut.
 const MAX_UNTIMED_SEGMENT_SECS: f64 = 1e-3;
 
 /// A job's timeline, with all rollbacks applied.

@@ -6,7 +6,8 @@ use super::{Digest, ProfileMatch};
 use crate::util::time::Time;
 
 impl Digest {
-    /// Drops everything before `at`, and returns for each series whether it was kept.
+    /// Drops the steps, events, silences and GPU counts before `at`. Samples, phases and gaps stay.
+    /// Returns for each series whether it was kept, or an empty list if the digest was cleared.
     ///
     /// If the last line is before `at`, even the profiles are dropped, unless the source
     /// `is_alive`: a quiet replica of the attempt that is still running.

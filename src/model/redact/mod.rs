@@ -4,7 +4,7 @@
 //!
 //! - As a `Job`, from `ledger::jobs`. Every table, route, metric, span and Kubernetes Event is made
 //!   from jobs.
-//! - As a record in the exchange, from `Record::redacted`.
+//! - As a record in the exchange, from `ExchangeRecord::redacted`.
 //!
 //! The exits do not trust their input, so they also cover what an earlier version stored and what
 //! another node sent. The reader masks the text of rare events too, because only the reader sees a

@@ -11,8 +11,9 @@ use crate::util::time::Time;
 
 /// A job as this process's own ledger computed it.
 ///
-/// Only such a job can be narrowed to a period (`ledger::within`) or turned into spans, since both
-/// need its timeline. A `Job` that was read from JSON, or that has been narrowed, has none.
+/// Only such a job can be narrowed to a period (`ledger::narrow_to_period`) or turned into spans,
+/// since both need its timeline. A `Job` that was read from JSON, or that has been narrowed, has
+/// none.
 ///
 /// `ledger::jobs` creates it, and the agent then sets the two flags at the end. It dereferences to
 /// its `Job`, so that the public figures are read in the same way from both types.

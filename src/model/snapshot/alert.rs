@@ -14,6 +14,8 @@ use crate::util::enum_fallback::enum_fallback;
 ///    `state::gpu_health` if it follows from GPU samples, as `IdleGpu` and `Straggler` do.
 /// 3. Give it a label in `output::terminal::report`, and in `output/page/labels.js` if its name is
 ///    not clear enough. Describe it in `docs/operate/alerts.md`.
+/// 4. Test it in `ledger/tests/alerts.rs`, or in `tests/it/alerts.rs` if it needs GPUs. The
+///    Prometheus rule `GoodputJobInTrouble` fires for it without any change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Alert {

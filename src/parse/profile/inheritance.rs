@@ -160,7 +160,7 @@ fn flags(lineage: &[&Profile]) -> ProfileFlags {
         staged_saves: spec.staged_saves.unwrap_or(false),
         silent_end: spec.silent_end.unwrap_or(!has_rule_for(&[RuleKind::End])),
         // `Library::new` sets these two from the compiled rules.
-        tells_elapsed: false,
+        prints_elapsed: false,
         draws_bars: false,
         caveat: spec.caveat,
         advice: spec.advice,

@@ -101,12 +101,12 @@ impl Library {
         for (ResolvedProfile { flags, .. }, profile_rules) in
             used.into_iter().zip(compiled.into_iter().rev())
         {
-            let tells_elapsed = profile_rules
+            let prints_elapsed = profile_rules
                 .iter()
                 .any(|rule| rule.kind == RuleKind::Step && rule.reads(Slot::Elapsed));
             let draws_bars =
                 profile_rules.iter().any(|rule| rule.kind == RuleKind::Step && rule.bar.is_some());
-            profiles.push(Arc::new(ProfileFlags { tells_elapsed, draws_bars, ..flags }));
+            profiles.push(Arc::new(ProfileFlags { prints_elapsed, draws_bars, ..flags }));
             rules.extend(profile_rules);
             ends.push(rules.len());
         }

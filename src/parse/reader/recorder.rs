@@ -527,7 +527,8 @@ impl Recorder {
         };
         let timing = if is_timed {
             Timing::Known
-        } else if rule.kind == RuleKind::Step && self.library.profiles[rule.profile].tells_elapsed {
+        } else if rule.kind == RuleKind::Step && self.library.profiles[rule.profile].prints_elapsed
+        {
             // A later step line will print an elapsed time, which covers this step too.
             Timing::Batched
         } else {

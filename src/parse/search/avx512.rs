@@ -57,7 +57,7 @@ impl HeadSearch {
     /// Calls `found` with the literal's index and the offset, for each head that occurs in `text`.
     #[inline(always)]
     pub fn find(&self, text: &[u8], mut found: impl FnMut(usize, usize)) {
-        let (mut start, mut places) = (0, [0; BATCH_BLOCKS]);
+        let (mut start, mut offset_masks) = (0, [0; BATCH_BLOCKS]);
         while start < text.len() {
             let mut rest = &text[start..];
             let mut padded;
@@ -66,38 +66,38 @@ impl HeadSearch {
                 padded[..rest.len()].copy_from_slice(rest);
                 rest = &padded;
             }
-            let places =
-                &mut places[..BATCH_BLOCKS.min((rest.len() - (HEAD_BYTES - 1)) / BLOCK_BYTES)];
+            let offset_masks = &mut offset_masks
+                [..BATCH_BLOCKS.min((rest.len() - (HEAD_BYTES - 1)) / BLOCK_BYTES)];
             #[allow(unsafe_code, reason = "no safe call picks code by the processor")]
             // SAFETY: `new` checked that the processor has the features that `mark` enables.
-            let blocks = unsafe { self.mark(rest, places) };
+            let blocks = unsafe { self.mark(rest, offset_masks) };
             for block in set_bits(blocks) {
-                for at in set_bits(places[block]).map(|place| BLOCK_BYTES * block + place) {
+                for at in set_bits(offset_masks[block]).map(|offset| BLOCK_BYTES * block + offset) {
                     let bytes = *rest[at..].first_chunk().expect("a head is within its window");
                     self.identify(bytes, |literal| found(literal, start + at));
                 }
             }
-            start += BLOCK_BYTES * places.len();
+            start += BLOCK_BYTES * offset_masks.len();
         }
     }
 
-    /// Sets a bit in `places` for each offset that passes, and returns a bit for each block with
+    /// Sets a bit in `offset_masks` for each offset that passes, and returns a bit for each block with
     /// any.
     #[target_feature(enable = "avx512bw,avx512vbmi")]
-    fn mark(&self, mut text: &[u8], places: &mut [u64]) -> u64 {
+    fn mark(&self, mut text: &[u8], offset_masks: &mut [u64]) -> u64 {
         let [a, b, c, d] = &self.tables;
         let (tables, mut blocks) = ([load(a), load(b), load(c), load(d)], 0);
-        for (block, places) in places.iter_mut().enumerate() {
+        for (block, mask) in offset_masks.iter_mut().enumerate() {
             let Some(window) = text.first_chunk::<WINDOW_BYTES>() else { break };
             let groups = |place: usize| {
                 let bytes = window[place..].first_chunk().expect("a block is within its window");
                 _mm512_permutexvar_epi8(load(bytes), tables[place])
             };
-            *places = _mm512_test_epi8_mask(
+            *mask = _mm512_test_epi8_mask(
                 _mm512_and_si512(groups(0), groups(1)),
                 _mm512_and_si512(groups(2), groups(3)),
             );
-            blocks |= u64::from(*places != 0) << block;
+            blocks |= u64::from(*mask != 0) << block;
             text = &text[BLOCK_BYTES..];
         }
         blocks

@@ -99,22 +99,22 @@ impl Cluster {
     /// Like [`send_request`], but blocks. Must not be called from an async task.
     fn request_blocking<T>(
         &self,
-        expected: &[u16],
+        tolerated_statuses: &[u16],
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<Option<T>> {
-        self.runtime.block_on(send_request(expected, request))
+        self.runtime.block_on(send_request(tolerated_statuses, request))
     }
 }
 
-/// Awaits `request` with a timeout. Returns `None` if it fails with one of the `expected` HTTP
-/// status codes.
+/// Awaits `request` with a timeout. Returns `None` if it fails with an HTTP status in
+/// `tolerated_statuses`.
 async fn send_request<T>(
-    expected: &[u16],
+    tolerated_statuses: &[u16],
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<Option<T>> {
     match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(Ok(response)) => Ok(Some(response)),
-        Ok(Err(kube::Error::Api(status))) if expected.contains(&status.code) => Ok(None),
+        Ok(Err(kube::Error::Api(status))) if tolerated_statuses.contains(&status.code) => Ok(None),
         Ok(Err(error)) => Err(classify_error(&error)),
         Err(_) => {
             Err(Unreachable(format!("the API server has not answered in {REQUEST_TIMEOUT:?}"))

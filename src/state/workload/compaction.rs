@@ -75,7 +75,8 @@ impl Workload {
     ) -> bool {
         let CompactionContext { settings, health, cluster_link, unsent_from } = *context;
         let mut locked = lock(workload);
-        // A source that pauses from now on has events that this compaction does not see.
+        // Only sources that are already paused may be resumed below. One that pauses later has
+        // events that this compaction has not seen.
         let all = locked.sources.iter().map(|(_, source)| source);
         let paused: Vec<SourceHandle> =
             all.filter(|source| lock(source).awaits_compaction()).cloned().collect();

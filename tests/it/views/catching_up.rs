@@ -65,7 +65,7 @@ fn after_a_restart_every_view_marks_the_job_until_its_backlog_is_read() {
         assert_eq!(csv_rows(&shown(words))[0]["catchingUp"], "true", "{words}");
     }
     assert_eq!(csv_rows(&shown("jobs --by namespace --csv"))[0]["catchingUpJobCount"], "1");
-    assert_eq!(shown("jobs --state succeeded"), "", "only the note tells of it");
+    assert_eq!(shown("jobs --state succeeded"), "", "only the note mentions it");
 
     let mut pick = command("checkpoints gpt --latest --json");
     let pick = pick.args(["--agent", &agent.address]).stdout(Stdio::piped()).spawn().unwrap();

@@ -151,14 +151,15 @@ impl Caveat {
     pub(super) fn from_text(text: String) -> Self {
         let current = RECOGNIZED.iter().map(|caveat| (caveat, caveat.opening()));
         let earlier = EARLIER_WORDINGS.iter().map(|(caveat, opening)| (caveat, *opening));
-        let recognized = current.chain(earlier).find_map(|(caveat, opening)| {
-            Some(caveat.clone().with_details(text.strip_prefix(opening)?))
-        });
+        let recognized = current
+            .chain(earlier)
+            .find_map(|(caveat, opening)| caveat.clone().with_details(text.strip_prefix(opening)?));
         recognized.unwrap_or(Self::Other(text))
     }
 
-    /// Fills in the caveat's data from the text that follows its opening.
-    fn with_details(mut self, details: &str) -> Self {
+    /// Fills in the caveat's data from the text that follows its opening. Returns `None` if that
+    /// text shows the sentence to be another one, such as a profile's, that only starts the same.
+    fn with_details(mut self, details: &str) -> Option<Self> {
         match &mut self {
             Self::NoSteps(remedy)
             | Self::UnnumberedSteps(remedy)
@@ -174,6 +175,9 @@ impl Caveat {
                 *likely_profile =
                     between(details, "pass --profile ", ". If not").map(str::to_owned);
             }
+            Self::LogGap { .. } if !details.contains(" removed before they were read") => {
+                return None;
+            }
             Self::LogGap { gaps, min_bytes } => {
                 let number = |before, after| between(details, before, after)?.parse().ok();
                 *gaps = number(" in ", " places").unwrap_or(1);
@@ -181,7 +185,7 @@ impl Caveat {
             }
             _ => {}
         }
-        self
+        Some(self)
     }
 }
 
@@ -205,6 +209,7 @@ mod tests {
             Caveat::Unrecognized { likely_profile: Some("my.trainer".to_owned()) },
             Caveat::LogGap { gaps: 3, min_bytes: 4096 },
             Caveat::Other("A later version wrote this.".to_owned()),
+            Caveat::Other("The log has a gap during evaluation.".to_owned()),
         ];
         for caveat in RECOGNIZED.iter().chain(&with_details) {
             let text: String = decode_plain(&encode_plain(caveat)).unwrap();

@@ -1,4 +1,4 @@
-//! Tells from their contents which files only repeat another file.
+//! Finds, by their contents, the files that only repeat another file.
 //!
 //! Names cannot tell: `train.log.gz` beside `train.log` is a copy after `gzip --keep` or during
 //! compression, and is an earlier part of the log after `gzip` and a restart.
