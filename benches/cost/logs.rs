@@ -278,8 +278,8 @@ impl Pod {
         self.print(&line);
     }
 
-    /// Logs as the Hugging Face Trainer does. A progress bar redraws itself without a newline, so the
-    /// runtime writes several frames as one record. A line of metrics follows.
+    /// Logs as the Hugging Face Trainer does. A progress bar redraws itself without a newline, so
+    /// the runtime writes several frames as one record. A line of metrics follows.
     fn draw_bars(&mut self) {
         const TOTAL: u64 = 9_000_000;
         if self.step == 0 {

@@ -1,11 +1,11 @@
 //! Measures goodput's CPU time and memory, and exits 1 if a figure misses its target.
 //! `docs/internals/performance.md` describes the method.
 //!
-//! `cargo bench` runs every part, and `cargo bench -- PART...` runs the named ones. Set `GOODPUT` to
-//! measure another binary. `cargo bench -- logs` only writes the generated logs, for a profiler.
+//! `cargo bench` runs every part, and `cargo bench -- PART...` runs the named ones. Set `GOODPUT`
+//! to measure another binary. `cargo bench -- logs` only writes the generated logs, for a profiler.
 //!
-//! Each entry of [`PARTS`] is a module. They share `logs`, which generates the input, `usage`, which
-//! measures a process, and `targets`, which prints the verdicts.
+//! Each entry of [`PARTS`] is a module. They share `logs`, which generates the input, `usage`,
+//! which measures a process, and `targets`, which prints the verdicts.
 
 mod agent;
 #[allow(dead_code, reason = "the benchmarks use only some of the test helpers")]

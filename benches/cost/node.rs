@@ -232,7 +232,8 @@ fn p99_latency_ms(agent: &Agent, LoggingPod { pod, log }: &mut LoggingPod) -> Re
     Ok(times[LATENCY_SAMPLES * 99 / 100].as_secs_f64() * 1e3)
 }
 
-/// Writes step lines, which cost the most to parse, as fast as possible. Returns the MiB per second.
+/// Writes step lines, which cost the most to parse, as fast as possible. Returns the MiB per
+/// second.
 fn flood(path: &Path, should_stop: &AtomicBool) -> Result<f64> {
     let mut pod = Pod::new(0, Timestamp::now());
     let began = Instant::now();

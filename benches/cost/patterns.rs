@@ -14,7 +14,8 @@ pub struct Patterns {
     pub events: &'static [&'static str],
 }
 
-/// The rules of `profiles/megatron-lm.yaml`. Rules that share a word are represented by one literal.
+/// The rules of `profiles/megatron-lm.yaml`. Rules that share a word are represented by one
+/// literal.
 pub const MEGATRON: Patterns = Patterns {
     step_literal: "elapsed time per iteration",
     step: r"\] iteration +(?P<step>\d+)/ *(?P<total_steps>\d+)",
@@ -51,8 +52,8 @@ pub const MINIMAL: Patterns = Patterns {
     events: &["successfully saved checkpoint", "CUDA out of memory", "Watchdog caught collective"],
 };
 
-/// Some rules of `profiles/hf-trainer.yaml`. Each log record holds ten frames of a progress bar. The
-/// other tools read one of them, and goodput reads all ten.
+/// Some rules of `profiles/hf-trainer.yaml`. Each log record holds ten frames of a progress bar.
+/// The other tools read one of them, and goodput reads all ten.
 pub const TRAINER: Patterns = Patterns {
     step_literal: "s/it]",
     step: r"\| (?P<step>\d+)/",

@@ -102,7 +102,8 @@ fn mtail(input: &Input, patterns: &Patterns) -> Result<(Usage, u64)> {
     let mut command = Command::new("mtail");
     let mut logs = input.directory.path().join("*/*/*.log");
     if input.kind == Kind::Gzip {
-        // mtail cannot read a compressed file and hangs on a named pipe, so gzip writes a file first.
+        // mtail cannot read a compressed file and hangs on a named pipe, so gzip writes a file
+        // first.
         logs = scratch.path().join("inflated.log");
         command = Command::new("sh");
         command.args(["-ec", r#"gzip -dc "$0" >"$1"; shift; exec mtail "$@""#]);
@@ -119,7 +120,8 @@ fn mtail(input: &Input, patterns: &Patterns) -> Result<(Usage, u64)> {
 const GO_TUNING: [(&str, &str); 2] = [("GOMAXPROCS", "1"), ("GOGC", "800")];
 
 /// Runs the filelog receiver in a cheap configuration. It drops lines that contain none of the
-/// literals before it tries a pattern, does not parse the runtime's header, and exports only counts.
+/// literals before it tries a pattern, does not parse the runtime's header, and exports only
+/// counts.
 fn filelog(otelcol: &str, input: &Input, patterns: &Patterns) -> Result<(Usage, u64)> {
     let scratch = tempfile::tempdir()?;
     let [config, counts] = ["config.yaml", "counts.jsonl"].map(|name| scratch.path().join(name));

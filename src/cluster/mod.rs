@@ -45,7 +45,8 @@
 //! |---|---|---|
 //! | check for new local events | 0.5, or 2 with no active job | `ACTIVE_TICK_SECS`, `IDLE_TICK_SECS` |
 //! | write interval | 10, or 5 in a directory; up to 60 for a large job | `JobHandle::write_interval` |
-//! | wait of a node that is not core | up to 2, plus 1 per 50 nodes | `change_detector::sync_delay` |
+//! | wait of a node that is not core | up to 2, plus 1 per 50 nodes | `sync_delay` |
+//! | the same, for a start or a secondary failure | up to 2, plus 4 per 50 nodes | `sync_delay` |
 //! | refresh of other published sources | 60 | `SLOW_REFRESH_SECS` |
 //! | recheck by a node that adds nothing | from 5, doubling to 600 | `MAX_RECHECK_INTERVAL_SECS` |
 //! | lease term, renewed every third of it | 30 | `LEASE_TERM_SECS` |

@@ -44,8 +44,8 @@ pub struct FileSource {
     pub source: SourceHandle,
     /// Why the last turn failed. It is kept so that a lasting error is logged only once.
     pub fault: Option<String>,
-    /// For a log that was followed before the agent restarted: when the previous agent last read it.
-    /// `None` once the log has been read to its end again.
+    /// For a log that was followed before the agent restarted: when the previous agent last read
+    /// it. `None` once the log has been read to its end again.
     stopped_at: Option<Time>,
     /// When the log was last known to have been read to its end.
     watched_until: Time,
@@ -67,7 +67,8 @@ pub enum NextRead {
 }
 
 impl FileSource {
-    /// Continues from the position recorded in `source`. Returns `None` if the source is not a file.
+    /// Continues from the position recorded in `source`. Returns `None` if the source is not a
+    /// file.
     pub fn new(source: SourceHandle) -> Option<Self> {
         let state = lock(&source);
         let file = state.meta().position.file()?;
@@ -87,8 +88,8 @@ impl FileSource {
         })
     }
 
-    /// Declares that everything in the log was written just now, so that lines with no timestamp can
-    /// be timed by when they are read. Call this before the first `read`.
+    /// Declares that everything in the log was written just now, so that lines with no timestamp
+    /// can be timed by when they are read. Call this before the first `read`.
     pub fn mark_as_just_written(&mut self, now: Time) {
         lock(&self.source).finish_first_read(now, now);
     }
@@ -100,9 +101,9 @@ impl FileSource {
         is_alias
     }
 
-    /// Switches to other profiles. The log is re-read from its start, so that they apply to all of it.
-    /// Where that would lose lines or times, they apply only to further lines. Returns whether a
-    /// re-read has started.
+    /// Switches to other profiles. The log is re-read from its start, so that they apply to all of
+    /// it. Where that would lose lines or times, they apply only to further lines. Returns whether
+    /// a re-read has started.
     pub fn use_library(&mut self, library: &Arc<Library>) -> bool {
         // Only this thread moves the reader, so these still hold once the lock is taken again.
         let (fingerprint, position) = {
@@ -129,8 +130,8 @@ impl FileSource {
         true
     }
 
-    /// Reads for one turn, and records in the source how far behind it is. An error is logged, counted
-    /// and kept in `fault`.
+    /// Reads for one turn, and records in the source how far behind it is. An error is logged,
+    /// counted and kept in `fault`.
     pub fn read(&mut self, buffers: &mut ReadBuffers, registry: &Registry) -> NextRead {
         let now = time::now();
         let source = lock(&self.source);
@@ -172,8 +173,8 @@ impl FileSource {
         NextRead::OnChange
     }
 
-    /// Spends a paused log's turn on the lookahead, if its dates are not known yet. Compaction makes
-    /// times final, so they must be right first.
+    /// Spends a paused log's turn on the lookahead, if its dates are not known yet. Compaction
+    /// makes times final, so they must be right first.
     fn prepare_for_compaction(
         &mut self,
         buffers: &mut ReadBuffers,
@@ -208,7 +209,8 @@ impl FileSource {
         let handle = self.source.clone();
         let mut was_short = false;
         loop {
-            // Stop after a read that reached the end. Reading again would chase a busy writer line by line.
+            // Stop after a read that reached the end. Reading again would chase a busy writer line
+            // by line.
             let next = match was_short && self.follower.was_at_end()? {
                 true => FollowEvent::Idle,
                 false => self.follower.next(&mut buffers.buffer.0, now)?,
@@ -281,7 +283,8 @@ impl FileSource {
         registry: &Registry,
         now: Time,
     ) {
-        // Persist soon: once the previous file is deleted, its lines cannot be read again after a crash.
+        // Persist soon: once the previous file is deleted, its lines cannot be read again after a
+        // crash.
         if source.is_training() {
             registry.request_persist();
         }
@@ -295,7 +298,8 @@ impl FileSource {
 
     /// Records that at least `lost` bytes are missing, between the last complete read and `now`.
     fn record_gap(&self, lost: u64, source: &mut SourceState, health: &Health, now: Time) {
-        // The gap's times must be on the log's clock. If its time zone is unknown, they are given as 0.
+        // The gap's times must be on the log's clock. If its time zone is unknown, they are given
+        // as 0.
         let zone = source
             .meta()
             .zone_offset_secs
@@ -310,8 +314,8 @@ impl FileSource {
         }
     }
 
-    /// Pushes the first `length` bytes of the buffer to the source. They are from the current file, or
-    /// from the rotated file with the number `earlier_file`.
+    /// Pushes the first `length` bytes of the buffer to the source. They are from the current file,
+    /// or from the rotated file with the number `earlier_file`.
     fn push_chunk(
         &mut self,
         length: usize,
@@ -335,8 +339,8 @@ impl FileSource {
         if is_first && let Some(modified_at) = self.follower.position().last_write_time() {
             source.set_modified_time(modified_at);
         }
-        // Lines with no timestamp get the time at which they arrived. For lines that were written while
-        // the agent was down, the file's modification time is the best estimate of that.
+        // Lines with no timestamp get the time at which they arrived. For lines that were written
+        // while the agent was down, the file's modification time is the best estimate of that.
         match self.stopped_at {
             Some(stopped_at) => {
                 let modified_at = self.follower.position().last_write_time().unwrap_or(now);
@@ -376,7 +380,8 @@ impl FileSource {
         self.record_position_if_moved(source);
     }
 
-    /// Like `record_position`, but leaves an unchanged source alone, so that it is not stored again.
+    /// Like `record_position`, but leaves an unchanged source alone, so that it is not stored
+    /// again.
     fn record_position_if_moved(&self, source: &mut SourceState) {
         if source
             .meta()

@@ -22,13 +22,13 @@
 //! 3. In a turn, the `Follower` from `platform::logfile::tail` reads a chunk into the thread's
 //!    buffer. No lock is held during the read.
 //! 4. The `FileSource` locks the source, records the new file position, and calls
-//!    `SourceState::push`. That hands the chunk to the source's `parse::reader::Reader`, which turns
-//!    lines into events in the source's digest.
+//!    `SourceState::push`. That hands the chunk to the source's `parse::reader::Reader`, which
+//!    turns lines into events in the source's digest.
 //! 5. If the digest has grown too large, the source pauses until `state::compactor` has compacted
 //!    it. Where the log's dates are not known yet, `lookahead` finds them first.
 //!
-//! The journal has no files to follow, so `journal` calls `SourceState::push` for each entry itself.
-//! Nothing here computes a job. The outputs ask the registry for jobs when they need them.
+//! The journal has no files to follow, so `journal` calls `SourceState::push` for each entry
+//! itself. Nothing here computes a job. The outputs ask the registry for jobs when they need them.
 
 mod file_source;
 pub mod files;

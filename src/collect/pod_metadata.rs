@@ -76,8 +76,8 @@ fn is_admitted(pods: &Pods, origin: &Origin) -> bool {
 fn with_pod_metadata(registry: &Registry, origin: Origin, pod: &PodInfo) -> Origin {
     let mut membership = pod.identity.membership.clone();
     let group = pod.identity.group.clone();
-    // Without an exchange, each node exports its part of a job separately. The node's name in the id
-    // keeps two nodes from writing the same series.
+    // Without an exchange, each node exports its part of a job separately. The node's name in the
+    // id keeps two nodes from writing the same series.
     if !registry.settings().has_exchange && !pod.identity.is_alone && !membership.job_id.is_empty()
     {
         membership.job_id.extend(registry.settings().node.as_ref().map(|node| format!("-{node}")));

@@ -44,6 +44,7 @@ fn reload(directory: &mut ProfileDir, profiles: &ActiveProfiles, health: &Health
         profiles.replace(Arc::new(library));
         info!("reloaded the profiles");
     }
-    // The metric changes last, so that a user who sees it can rely on the new profiles being in use.
+    // The metric changes last, so that a user who sees it can rely on the new profiles being in
+    // use.
     health.broken_profiles.store(reloaded.errors.len() as u64, Relaxed);
 }

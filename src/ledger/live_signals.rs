@@ -4,8 +4,9 @@ use crate::util::time::Time;
 
 /// The agent's observations that bear on the status of a workload's latest job.
 ///
-/// They are inputs of the ledger so that `timeline::status` is the only place that decides a status,
-/// and everything derived from it agrees. A command that only reads files leaves them empty.
+/// They are inputs of the ledger so that `timeline::status` is the only place that decides a
+/// status, and everything derived from it agrees. A command that only reads files leaves them
+/// empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LiveSignals {
     pub gpus: Option<GpuActivity>,

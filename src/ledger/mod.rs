@@ -136,8 +136,9 @@ pub fn jobs(workload: &LedgerInput, view: View) -> Vec<AccountedJob> {
     jobs
 }
 
-/// Runs every stage before `summary`, and calls `read` with the account of each job that has not been
-/// compacted entirely. The accounts borrow from this function's locals, so they cannot be returned.
+/// Runs every stage before `summary`, and calls `read` with the account of each job that has not
+/// been compacted entirely. The accounts borrow from this function's locals, so they cannot be
+/// returned.
 fn with_accounts<T>(
     workload: &LedgerInput,
     view: View,

@@ -35,8 +35,8 @@ const MAX_RAISED_ALERTS: usize = 64;
 pub struct SpanProgress {
     #[serde(rename = "marks")]
     pub last_sent: LastSentSpans,
-    /// The alerts that started to fire since the last root span that was sent, each with its time. They
-    /// become events of their root span.
+    /// The alerts that started to fire since the last root span that was sent, each with its time.
+    /// They become events of their root span.
     #[serde(rename = "raised")]
     pub raised_alerts: Vec<(Time, FiringAlert)>,
     /// The alerts that were firing at the last call of `record_new_alerts`.
@@ -63,9 +63,9 @@ pub struct SeriesProgress {
     /// When the finished job's final totals were first delivered. Its series expire a while after
     /// that.
     pub finished_since: Option<Time>,
-    /// Every reason and node for which a series of interruptions has been exported. If a later log line
-    /// changes an interruption's cause, the old series must fall to 0. If it simply ended, Prometheus
-    /// would count both causes for five minutes.
+    /// Every reason and node for which a series of interruptions has been exported. If a later log
+    /// line changes an interruption's cause, the old series must fall to 0. If it simply ended,
+    /// Prometheus would count both causes for five minutes.
     #[serde(rename = "blames")]
     pub interruption_causes: BTreeSet<(Reason, Option<String>)>,
 }

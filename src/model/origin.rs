@@ -1,4 +1,5 @@
-//! Where a source's log comes from, and what the scheduler reports about the process that writes it.
+//! Where a source's log comes from, and what the scheduler reports about the process that writes
+//! it.
 
 use std::collections::BTreeMap;
 

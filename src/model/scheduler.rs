@@ -91,8 +91,9 @@ impl SchedulerState {
 
     /// Returns the outcome for a job whose last log line came at `last_line`.
     ///
-    /// `is_tied` means that the user has declared several workloads to be one run. Lines after this
-    /// workload ended then come from its successor, and the outcome does not apply.
+    /// `is_tied` (the ledger's `is_one_job`) means that the user has declared several of the
+    /// scheduler's workloads to be one job. Lines well after this one ended then come from its
+    /// successor, and the outcome does not apply.
     pub fn outcome_after(&self, last_line: Time, is_tied: bool) -> Option<SchedulerOutcome> {
         let applies =
             !is_tied || self.ended.is_some_and(|ended| last_line < ended + SAME_CAUSE_WINDOW_SECS);

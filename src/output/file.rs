@@ -1,9 +1,9 @@
 //! Writes the output files that a user names, without destroying anything else. Every command that
 //! writes such a file goes through here.
 //!
-//! A mistake such as `goodput report --html *.out` makes the first log the output file. So an existing
-//! file is replaced only if it is empty or an earlier output of the same kind, and never if it is an
-//! input.
+//! A mistake such as `goodput report --html *.out` makes the first log the output file. So an
+//! existing file is replaced only if it is empty or an earlier output of the same kind, and never
+//! if it is an input.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufReader, Read, Write};
@@ -163,8 +163,8 @@ impl OutputFile {
         bail!("will not overwrite {}: {cause}; {}", self.printable_path(), self.kind.remedy())
     }
 
-    /// Returns this process's stdout or stderr, if the path leads there. Reopening `/dev/stdout` would
-    /// truncate the file that it is redirected to, and so lose what was printed before.
+    /// Returns this process's stdout or stderr, if the path leads there. Reopening `/dev/stdout`
+    /// would truncate the file that it is redirected to, and so lose what was printed before.
     fn standard_stream(&self) -> Option<Box<dyn Write>> {
         let target = rustix::fs::stat(&self.path).ok()?;
         let is_target = |stream| {

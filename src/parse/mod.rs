@@ -16,9 +16,9 @@
 //!    header, and strips the launcher's `[rank0]:`.
 //! 4. `reader::matcher` tries the rules whose literals were found. `profile` compiled those rules
 //!    from YAML. One of them reads an `Event`: step 20 of 900, which took 0.95 s.
-//! 5. `reader::recorder` gives the event a time. Here that is the header's, which may still be moved
-//!    back if the line turns out to have been buffered. Without a header, the time comes from a
-//!    timestamp that `timestamp` finds in the line, or from the printed step time.
+//! 5. `reader::recorder` gives the event a time. Here that is the header's, which may still be
+//!    moved back if the line turns out to have been buffered. Without a header, the time comes from
+//!    a timestamp that `timestamp` finds in the line, or from the printed step time.
 //! 6. `reader::writer` adds the step to a `StepSeries` of the `Digest`, or starts a new series if
 //!    training seems to have restarted.
 //!

@@ -20,7 +20,8 @@ const MAX_PASS_SECS: f64 = 12.0;
 /// The meeting point of the sync thread and everyone who waits for it.
 ///
 /// The sync thread alternates `run_pass` and `wait_for_request`, and calls `set_sweep`. Other
-/// threads call the remaining methods. An agent with no exchange has a link too, but no sync thread.
+/// threads call the remaining methods. An agent with no exchange has a link too, but no sync
+/// thread.
 #[derive(Default)]
 pub struct ClusterLink {
     wakeup: Wakeup,

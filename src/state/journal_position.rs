@@ -60,7 +60,8 @@ impl JournalSelection {
     }
 }
 
-/// The position of a journal entry, as `journalctl` prints it: `s=<sequence>;i=<index>;...;t=<time>`.
+/// The position of a journal entry, as `journalctl` prints it:
+/// `s=<sequence>;i=<index>;...;t=<time>`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JournalCursor(pub String);
 

@@ -67,7 +67,8 @@ impl Node {
     }
 }
 
-/// Returns the log of a job whose last step was just now, and whose next is not due for 500 seconds.
+/// Returns the log of a job whose last step was just now, and whose next is not due for 500
+/// seconds.
 fn slow_steps() -> String {
     let mut job = Megatron::starting(2500);
     let steps =

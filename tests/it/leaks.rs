@@ -32,8 +32,8 @@ const JOB_ROUTES: [&str; 4] = [
     "/metrics",
 ];
 
-/// A job that failed once and is training again, with `PRIVATE_WORD` and a secret in every text that
-/// a profile captures.
+/// A job that failed once and is training again, with `PRIVATE_WORD` and a secret in every text
+/// that a profile captures.
 struct JobWithSecrets {
     directory: tempfile::TempDir,
 }

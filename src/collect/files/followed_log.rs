@@ -18,8 +18,8 @@ pub struct FollowedLog {
     pub next_read: NextRead,
     /// Whether the last search found the log, under its path or an alias.
     pub is_listed: bool,
-    /// Whether file notifications can be relied on, so that the log need not be polled. That is only
-    /// true of pods' logs, which are on a local disk.
+    /// Whether file notifications can be relied on, so that the log need not be polled. That is
+    /// only true of pods' logs, which are on a local disk.
     pub has_notifications: bool,
     may_be_starting_until: Option<Instant>,
     /// Whether this is a *background log*: a container's log that belongs to no training job. The
@@ -50,8 +50,8 @@ impl FollowedLog {
         }
     }
 
-    /// Whether the log needs no timed search: it is readable, and no renamed or deleted file of it is
-    /// still open.
+    /// Whether the log needs no timed search: it is readable, and no renamed or deleted file of it
+    /// is still open.
     pub fn is_stable(&self) -> bool {
         let FileSource { follower, fault, .. } = &self.file_source;
         let is_in_place = self.is_listed && !follower.has_aliases();

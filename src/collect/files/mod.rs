@@ -2,8 +2,8 @@
 //! `--logs`, and on Kubernetes another for files in pods' volumes.
 //!
 //! Each pass of the thread's loop takes the file notifications (`watch`), searches for logs if that
-//! is due (`schedule`), and gives one turn to each log that may have grown (`followed_log`). Then it
-//! sleeps, unless a log has more to read.
+//! is due (`schedule`), and gives one turn to each log that may have grown (`followed_log`). Then
+//! it sleeps, unless a log has more to read.
 
 mod followed_log;
 mod schedule;
@@ -39,8 +39,8 @@ use schedule::{ReadSchedule, WatchCoverage};
 use watch::DirectoryWatcher;
 
 /// A new file counts as written just now if it is at most this large, and younger than
-/// `MAX_FRESH_AGE_SECS`. Any other was probably copied or moved here, so the time at which its lines
-/// are read says nothing about when they were written.
+/// `MAX_FRESH_AGE_SECS`. Any other was probably copied or moved here, so the time at which its
+/// lines are read says nothing about when they were written.
 const MAX_FRESH_BYTES: u64 = 16 * 1024;
 const MAX_FRESH_AGE_SECS: f64 = 60.0;
 /// The most files that stay open between turns. An open file is cheaper to check, and can still be
@@ -59,8 +59,8 @@ const MAX_LOGS_PER_USER: usize = 5000;
 pub enum LogScope {
     /// The files, directories and globs given to `--logs`.
     Paths(Vec<PathBuf>),
-    /// The files that pods name in their volumes, below this pods directory of the kubelet. A tenant's
-    /// volume may hang, so these are read by a separate thread.
+    /// The files that pods name in their volumes, below this pods directory of the kubelet. A
+    /// tenant's volume may hang, so these are read by a separate thread.
     Volumes(PathBuf),
 }
 
@@ -96,8 +96,9 @@ pub fn start(
     .woken_by(wake))
 }
 
-/// The state of the thread, which no other thread touches. `logs` has one entry for each file source
-/// of this scope in the registry. A search drops the entries whose sources have been removed.
+/// The state of the thread, which no other thread touches. `logs` has one entry for each file
+/// source of this scope in the registry. A search drops the entries whose sources have been
+/// removed.
 struct FileCollector {
     scope: LogScope,
     /// The version of `pods` with which the sources were last updated.
@@ -222,7 +223,8 @@ impl FileCollector {
     }
 
     fn coverage(&self) -> WatchCoverage {
-        // No notification comes for a directory that does not exist yet, or that a glob may match later.
+        // No notification comes for a directory that does not exist yet, or that a glob may match
+        // later.
         let covers_paths = matches!(&self.scope, LogScope::Paths(paths) if paths.iter().all(|path| self.watch.covers(path)));
         if !covers_paths || !self.logs.values().all(|entry| entry.has_notifications) {
             WatchCoverage::Partial
@@ -283,8 +285,8 @@ impl FileCollector {
             BTreeSet::new()
         };
         self.watch.set_directories(directories);
-        // A stored log that still exists, but that the first search does not find, has been taken out of
-        // `--logs` since the agent last ran.
+        // A stored log that still exists, but that the first search does not find, has been taken
+        // out of `--logs` since the agent last ran.
         let is_first_complete_search =
             !self.has_searched && !self.scope.is_volumes() && self.search_fault.is_none();
         for (path, entry) in &mut self.logs {
@@ -292,8 +294,8 @@ impl FileCollector {
             let was_listed = std::mem::replace(&mut entry.is_listed, listed.contains(path));
             entry.wake();
             if was_listed && !entry.is_listed && entry.file_source.follower.open_file_count() == 0 {
-                // A deleted log gets a last turn, to finish its source. A log that still exists is no longer among
-                // the paths that the agent may read.
+                // A deleted log gets a last turn, to finish its source. A log that still exists is
+                // no longer among the paths that the agent may read.
                 let is_removed = fs::symlink_metadata(path).is_err();
                 entry.next_read = if is_removed { NextRead::Now } else { NextRead::OnChange };
                 entry.file_source.fault = None;
@@ -354,8 +356,8 @@ impl FileCollector {
         self.search_fault = denied.map(|(path, error)| unreadable_message(path, error));
     }
 
-    /// Adds a source for each log in `found` that is new. Returns the paths of all followed logs that
-    /// the search has found, under their path or an alias.
+    /// Adds a source for each log in `found` that is new. Returns the paths of all followed logs
+    /// that the search has found, under their path or an alias.
     fn follow_new_logs(
         &mut self,
         found: &[discover::FoundLog],
@@ -444,8 +446,8 @@ impl FileCollector {
         listed
     }
 
-    /// Gives one turn to each log that is due, and reports the input's health. Returns when the most
-    /// urgent log should next be read.
+    /// Gives one turn to each log that is due, and reports the input's health. Returns when the
+    /// most urgent log should next be read.
     fn read_turns(&mut self) -> NextRead {
         let mut open_files: usize =
             self.logs.values().map(|entry| entry.file_source.follower.open_file_count()).sum();

@@ -64,7 +64,8 @@ impl DirectoryWatcher {
         })
     }
 
-    /// Returns a function that interrupts `wait`, for shutdown. After a call, `wait` never blocks again.
+    /// Returns a function that interrupts `wait`, for shutdown. After a call, `wait` never blocks
+    /// again.
     pub fn waker(&self) -> impl Fn() + use<> {
         let wake_fd = self.wake_fd.clone();
         move || _ = rustix::io::write(&wake_fd, &1_u64.to_ne_bytes())

@@ -36,7 +36,8 @@ impl JournalEntry {
                 value = line.split_off(at + 1);
                 line.pop();
             } else {
-                // A value with control characters is in binary form: its length, its bytes and a newline.
+                // A value with control characters is in binary form: its length, its bytes and a
+                // newline.
                 let mut length = [0; 8];
                 input.read_exact(&mut length)?;
                 let mut field = input.take(u64::from_le_bytes(length));

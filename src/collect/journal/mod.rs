@@ -64,7 +64,8 @@ impl JournalCollector {
     fn run(&mut self, stop: &Stop) {
         let mut fault = None;
         while !stop.is_requested() {
-            // Read the backlog without `--follow` first. Only the exit of `journalctl` shows where it ends.
+            // Read the backlog without `--follow` first. Only the exit of `journalctl` shows where
+            // it ends.
             let outcome = self.read(false, stop).and_then(|()| {
                 if fault.take().is_some() {
                     info!("reading the journal again");
@@ -137,7 +138,8 @@ impl JournalCollector {
             && let Ok(Some(entry)) = JournalEntry::read(&mut input)
         {
             let Some(cursor) = entry.cursor() else { continue };
-            // The first entry should be the cursor's. If it is a later one, the journal has dropped entries.
+            // The first entry should be the cursor's. If it is a later one, the journal has dropped
+            // entries.
             if from.take().is_some_and(|from| cursor.is_after(&from)) {
                 self.units.record_lost_entries(entry.time().unwrap_or_default());
             }

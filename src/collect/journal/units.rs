@@ -1,5 +1,5 @@
-//! Pushes each journal entry to its source. Every invocation (start) of a unit is a separate source,
-//! as every start of a container is.
+//! Pushes each journal entry to its source. Every invocation (start) of a unit is a separate
+//! source, as every start of a container is.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -85,8 +85,8 @@ impl UnitSources {
         }
     }
 
-    /// Marks all sources as unreadable, so that their jobs do not count as stalled. With `None`, marks
-    /// them as caught up.
+    /// Marks all sources as unreadable, so that their jobs do not count as stalled. With `None`,
+    /// marks them as caught up.
     pub fn set_fault(&mut self, fault: Option<&String>) {
         self.has_caught_up = true;
         for mut source in self.sources.values().map(|source| lock(source)) {
@@ -97,7 +97,8 @@ impl UnitSources {
         }
     }
 
-    /// Records that entries before `until` were removed unread. Any running unit may have lost some.
+    /// Records that entries before `until` were removed unread. Any running unit may have lost
+    /// some.
     pub fn record_lost_entries(&mut self, until: Time) {
         self.registry.health().drops.gaps.fetch_add(1, Relaxed);
         for mut source in self.sources.values().map(|source| lock(source)) {
@@ -109,8 +110,8 @@ impl UnitSources {
 
     /// Applies one entry to its unit's source. Returns `None` if the entry is skipped.
     pub fn push_entry(&mut self, entry: &JournalEntry) -> Option<()> {
-        // Any process can forge a field whose name has no leading underscore. Such fields are trusted only
-        // from journald and from PID 1.
+        // Any process can forge a field whose name has no leading underscore. Such fields are
+        // trusted only from journald and from PID 1.
         let (author, prefix) = match (entry.get("_PID"), entry.get("_TRANSPORT")) {
             (_, Some("driver")) => (EntryAuthor::Journald, "OBJECT_SYSTEMD_"),
             (Some("1"), _) if entry.get("UNIT").is_some() => (EntryAuthor::Systemd, ""),
@@ -146,8 +147,9 @@ impl UnitSources {
             source.record_gap(Missing::Bytes(0), 0.0, at);
             return Some(());
         }
-        // The entry is pushed as a record in the container runtime's format, which carries its time. A
-        // message from systemd becomes an empty line, which only shows that the unit existed then.
+        // The entry is pushed as a record in the container runtime's format, which carries its
+        // time. A message from systemd becomes an empty line, which only shows that the unit
+        // existed then.
         let mut text =
             if author == EntryAuthor::Unit { entry.message().to_vec() } else { Vec::new() };
         // journald splits a long line into several entries, and marks all but the last.

@@ -45,7 +45,8 @@ pub struct BatchJob {
     pub account: Option<String>,
     pub gpus: Option<u32>,
     pub name: String,
-    /// The NAME in a `goodput.job=NAME` comment. A user's Slurm jobs with the same NAME form one job.
+    /// The NAME in a `goodput.job=NAME` comment. A user's Slurm jobs with the same NAME form one
+    /// job.
     pub tied_job: Option<String>,
     /// The job's comment, with secrets masked.
     pub comment: Option<String>,
@@ -97,8 +98,8 @@ impl BatchJob {
         let count = |key: &str| {
             allocated.split(',').find_map(|item| item.strip_prefix(key)?.parse::<u32>().ok())
         };
-        // The allocation lists GPUs only if the cluster accounts for them. Otherwise use the request, such
-        // as `gres/gpu:a100:8`.
+        // The allocation lists GPUs only if the cluster accounts for them. Otherwise use the
+        // request, such as `gres/gpu:a100:8`.
         let gpus_per_node = per_node.split(',').find(|item| item.contains("gpu")).map(|item| {
             item.rsplit([':', '=']).next().and_then(|count| count.parse().ok()).unwrap_or(1_u32)
         });
@@ -171,8 +172,8 @@ impl BatchJob {
         Some(Exit { at: self.ended.unwrap_or(0.0), failure, is_final: true, code })
     }
 
-    /// Returns the files of the job's stdout and stderr, without duplicates. `exists` is used to choose
-    /// between the two default names that a task of an array may have.
+    /// Returns the files of the job's stdout and stderr, without duplicates. `exists` is used to
+    /// choose between the two default names that a task of an array may have.
     pub fn output_paths(&self, exists: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
         let default_path = self.work_dir.join(format!("slurm-{}.out", self.id));
         let named = self
@@ -194,8 +195,8 @@ impl BatchJob {
         paths
     }
 
-    /// Replaces the placeholders in `pattern` as Slurm does for the batch step. See "filename pattern"
-    /// in `man sbatch`.
+    /// Replaces the placeholders in `pattern` as Slurm does for the batch step. See "filename
+    /// pattern" in `man sbatch`.
     fn expand(&self, pattern: &[u8]) -> OsString {
         if pattern.contains(&b'\\') {
             return OsString::from_vec(

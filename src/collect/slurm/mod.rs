@@ -1,9 +1,9 @@
 //! Reads the output of the Slurm jobs whose batch host is this node.
 //!
-//! Two threads do this, because Slurm's controller may be slow to answer and lines are timed by when
-//! they are read. The `slurm-poller` thread (`poller`) learns which jobs start and end, and sends
-//! that over a channel. The `slurm` thread (`outputs`) reads the jobs' files, with their owners'
-//! permissions (`owner`). `batch` parses what `squeue` says about a job.
+//! Two threads do this, because Slurm's controller may be slow to answer and lines are timed by
+//! when they are read. The `slurm-poller` thread (`poller`) learns which jobs start and end, and
+//! sends that over a channel. The `slurm` thread (`outputs`) reads the jobs' files, with their
+//! owners' permissions (`owner`). `batch` parses what `squeue` says about a job.
 //!
 //! The files are polled, because a shared file system sends no notifications. Their directories are
 //! never listed.
@@ -31,7 +31,8 @@ use poller::{JobEvent, SlurmPoller};
 
 /// The input's name in health reports and messages.
 const INPUT_NAME: &str = "the output of Slurm's jobs";
-/// How often the files are checked. Most have no timestamps, so this is the precision of their times.
+/// How often the files are checked. Most have no timestamps, so this is the precision of their
+/// times.
 const READ_INTERVAL: Duration = Duration::from_millis(250);
 /// How often the thread checks for new jobs while it has no file to read.
 const IDLE_INTERVAL: Duration = Duration::from_millis(500);
@@ -68,7 +69,8 @@ fn read(
         for event in events.try_iter() {
             match event {
                 JobEvent::Running(batch) => {
-                    // Read the last lines of ended jobs first, because the new job may continue in the same file.
+                    // Read the last lines of ended jobs first, because the new job may continue in
+                    // the same file.
                     if outputs.has_ended_jobs() {
                         outputs.read_turns();
                     }

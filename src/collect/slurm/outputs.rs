@@ -77,7 +77,8 @@ impl JobOutputs {
         self.open.iter().any(|open| open.ended.is_some())
     }
 
-    /// Returns the ids of the jobs that have not ended, each with whether it is waiting after a requeue.
+    /// Returns the ids of the jobs that have not ended, each with whether it is waiting after a
+    /// requeue.
     pub fn unfinished_jobs(&self) -> BTreeMap<u64, bool> {
         let latest: BTreeMap<u64, bool> =
             self.known().into_iter().map(|known| (known.writer.job, known.is_over)).collect();
@@ -114,8 +115,8 @@ impl JobOutputs {
             gid: batch.gid,
             family,
         };
-        // If the job's files are still open, keep reading them. After a requeue that the agent did not see,
-        // only the log itself can show where one start's lines end.
+        // If the job's files are still open, keep reading them. After a requeue that the agent did
+        // not see, only the log itself can show where one start's lines end.
         let mut still_open =
             self.open.iter().filter(|open| open.job == job && open.ended.is_none()).peekable();
         if still_open.peek().is_some() {
@@ -137,7 +138,8 @@ impl JobOutputs {
             Vec::new()
         });
         paths.dedup();
-        // Slurm's start time is rounded down, and must not fall before the previous job's last line.
+        // Slurm's start time is rounded down, and must not fall before the previous job's last
+        // line.
         let before = self.registry.sources().into_iter().filter(|(other_key, _)| *other_key == key);
         let last_line = before
             .filter_map(|(_, source)| Some(lock(&source).digest().span?.1))
@@ -148,7 +150,8 @@ impl JobOutputs {
             let Some(mut read_position) = self.start_position(path, &writer) else { continue };
             let is_fresh = now - started < MAX_FRESH_AGE_SECS && batch.is_running();
             if is_fresh && self.registry.settings().has_exchange {
-                // The file may hold an earlier start's lines, which that start's batch host has already published.
+                // The file may hold an earlier start's lines, which that start's batch host has
+                // already published.
                 let past = owner.run_as(|| skip_earlier_starts(path, &read_position, started, now));
                 read_position = past.ok().flatten().unwrap_or(read_position);
             }
@@ -185,8 +188,8 @@ impl JobOutputs {
         self.registry.request_persist();
     }
 
-    /// Records that a job has ended or been requeued. `at` is when its script left this node, if the
-    /// poller saw that. `batch` is `None` if Slurm has forgotten the job.
+    /// Records that a job has ended or been requeued. `at` is when its script left this node, if
+    /// the poller saw that. `batch` is `None` if Slurm has forgotten the job.
     pub fn end(&mut self, job: u64, at: Option<Time>, batch: Option<&BatchJob>) {
         let ended = batch.filter(|batch| batch.exit().is_some());
         let is_open = self.open.iter().any(|open| open.job == job);
@@ -224,8 +227,9 @@ impl JobOutputs {
         known
     }
 
-    /// Returns where `writer`'s lines begin in `path`: after those of the user's last job that wrote to
-    /// it. Returns `None` if another job is still writing the file, or a later one has written it.
+    /// Returns where `writer`'s lines begin in `path`: after those of the user's last job that
+    /// wrote to it. Returns `None` if another job is still writing the file, or a later one has
+    /// written it.
     fn start_position(&mut self, path: &Path, writer: &SlurmWriter) -> Option<FilePosition> {
         self.close(|open| open.ended.is_some() && open.file_source.follower.path() == path);
         let earlier = self.registry.sources().into_iter().filter_map(|(_, source)| {
@@ -297,7 +301,8 @@ impl OpenOutput {
 
 /// Chooses the job key for a start of a Slurm job. In order of preference, that is the key named in
 /// its comment, that of its earlier starts, that of the last ended job of its family, or a new one.
-/// Within one key, the ledger joins two Slurm jobs only if the later resumes the earlier one's steps.
+/// Within one key, the ledger joins two Slurm jobs only if the later resumes the earlier one's
+/// steps.
 fn choose_job_key(batch: &BatchJob, writer: &SlurmWriter, known: &[KnownSource]) -> JobKey {
     let latest_of = |key: &JobKey| known.iter().rfind(|other| other.key == *key);
     let can_be_continued = |other: &&KnownSource| {

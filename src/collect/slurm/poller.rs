@@ -1,8 +1,8 @@
 //! Learns which Slurm jobs have this node as their batch host, and how they end.
 //!
 //! slurmd keeps the script of each such job in its spool directory, as `job<id>/slurm_script`. The
-//! poller lists that directory, and queries the controller only when a script appears or disappears.
-//! That keeps the load on the controller low however many nodes run an agent.
+//! poller lists that directory, and queries the controller only when a script appears or
+//! disappears. That keeps the load on the controller low however many nodes run an agent.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -86,8 +86,8 @@ impl TrackedJob {
 }
 
 impl SlurmPoller {
-    /// `unfinished` has the ids of the jobs that had not ended when the agent last stopped, each with
-    /// whether it was waiting after a requeue.
+    /// `unfinished` has the ids of the jobs that had not ended when the agent last stopped, each
+    /// with whether it was waiting after a requeue.
     pub fn new(events: Sender<JobEvent>, unfinished: BTreeMap<u64, bool>) -> Self {
         let track = |(id, is_requeued)| (id, TrackedJob { is_requeued, ..TrackedJob::default() });
         Self {
@@ -144,8 +144,8 @@ impl SlurmPoller {
         due.into_iter().try_for_each(|id| self.query_job(id, scripts.get(&id).copied(), now))
     }
 
-    /// Queries one job, and sends an event if it has started or stopped. `script` is the job's script,
-    /// if that is in the spool directory.
+    /// Queries one job, and sends an event if it has started or stopped. `script` is the job's
+    /// script, if that is in the spool directory.
     fn query_job(&mut self, id: u64, script: Option<ScriptId>, now: Time) -> Result<()> {
         let batch = squeue(&format!("--jobs={id}"))?.into_iter().find(|batch| batch.id == id);
         let job = self.jobs.entry(id).or_default();
@@ -154,8 +154,8 @@ impl SlurmPoller {
                 *job = TrackedJob { script, ..TrackedJob::default() };
                 JobEvent::Running(batch)
             }
-            // Slurm does not know the outcome yet. An epilog may take minutes, and a controller that was down
-            // learns of the end late.
+            // Slurm does not know the outcome yet. An epilog may take minutes, and a controller
+            // that was down learns of the end late.
             (Some(batch), _)
                 if batch.is_ending() || (batch.is_running() && batch.host == self.node) =>
             {
@@ -163,7 +163,8 @@ impl SlurmPoller {
                 job.back_off(now, MAX_DOUBLINGS_WHILE_ENDING);
                 return Ok(());
             }
-            // The job has been requeued. Report that once, and keep checking whether it is cancelled.
+            // The job has been requeued. Report that once, and keep checking whether it is
+            // cancelled.
             (Some(batch), None) if batch.exit().is_none() && !batch.is_running() => {
                 job.back_off(now, MAX_DOUBLINGS_WHILE_QUEUED);
                 if std::mem::replace(&mut job.is_requeued, true) {
@@ -181,7 +182,8 @@ impl SlurmPoller {
             }
             (batch, _) => {
                 let event = JobEvent::Left { id, left_at: job.left_at, batch };
-                // Remember a script that a crash of slurmd has left behind, so that its job is queried only once.
+                // Remember a script that a crash of slurmd has left behind, so that its job is
+                // queried only once.
                 *job = TrackedJob { script, ..TrackedJob::default() };
                 self.jobs.retain(|other_id, _| *other_id != id || script.is_some());
                 event
@@ -231,8 +233,8 @@ pub fn survey() -> Result<(String, PathBuf)> {
 
 /// Returns the jobs that match `filter`, which is an option of `squeue` such as `--jobs=12`.
 fn squeue(filter: &str) -> Result<Vec<BatchJob>> {
-    // The separator is random. Users choose names and paths, and could otherwise forge a field such as
-    // the owner.
+    // The separator is random. Users choose names and paths, and could otherwise forge a field such
+    // as the owner.
     let separator = format!("|{:016x}|", RandomState::new().hash_one(0));
     let format = FIELDS.map(|field| format!("{field}:0{separator}")).join(",");
     let mut command = Command::new("squeue");

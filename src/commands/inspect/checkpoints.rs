@@ -45,8 +45,8 @@ pub struct Options {
     /// Pick the checkpoint whose id starts with this text
     #[arg(long, alias = "uuid")]
     id: Option<String>,
-    /// Sort by this validation metric, the best first. Losses, errors, perplexities and the like are
-    /// best when smallest, and other metrics when largest
+    /// Sort by this validation metric, the best first. Losses, errors, perplexities and the like
+    /// are best when smallest, and other metrics when largest
     #[arg(long, value_name = "NAME", conflicts_with_all = ["latest", "step", "id"])]
     sort_by: Option<String>,
     /// Treat the smallest value as the best, whatever the metric's name
@@ -168,8 +168,8 @@ impl Options {
         }
     }
 
-    /// Returns the checkpoint that the flags ask for. With `--sort-by`, `checkpoints` must be sorted,
-    /// and otherwise oldest first.
+    /// Returns the checkpoint that the flags ask for. With `--sort-by`, `checkpoints` must be
+    /// sorted, and otherwise oldest first.
     fn pick<'a>(&self, checkpoints: &'a [CheckpointDetail]) -> Result<&'a CheckpointDetail> {
         if checkpoints.is_empty() {
             bail!(NO_CHECKPOINT)
@@ -247,9 +247,9 @@ fn usable_path(entry: &CheckpointDetail) -> Result<&str> {
 
 /// Returns the file or directory that holds this checkpoint and no other.
 ///
-/// Megatron logs the same parent directory for every checkpoint, and writes each one to a subdirectory
-/// such as `iter_0004000`. If that subdirectory exists, it is the checkpoint. Otherwise the logged path
-/// is, unless a later checkpoint may have overwritten it.
+/// Megatron logs the same parent directory for every checkpoint, and writes each one to a
+/// subdirectory such as `iter_0004000`. If that subdirectory exists, it is the checkpoint.
+/// Otherwise the logged path is, unless a later checkpoint may have overwritten it.
 fn path_to_copy(entry: &CheckpointDetail, overwrite_warning: Option<String>) -> Result<PathBuf> {
     let path = Path::new(usable_path(entry)?);
     let megatron_directory = entry.checkpoint.step.map(|step| path.join(format!("iter_{step:07}")));

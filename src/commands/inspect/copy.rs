@@ -1,7 +1,7 @@
 //! Copies a checkpoint for `goodput checkpoints --output-dir`.
 //!
-//! The copy is made under a temporary name and then renamed, so a partial copy is never mistaken for
-//! a checkpoint.
+//! The copy is made under a temporary name and then renamed, so a partial copy is never mistaken
+//! for a checkpoint.
 
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};

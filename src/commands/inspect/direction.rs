@@ -1,4 +1,5 @@
-//! Guesses from a metric's name whether smaller or larger values are better, for `checkpoints --sort-by`.
+//! Guesses from a metric's name whether smaller or larger values are better, for `checkpoints
+//! --sort-by`.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Better {
@@ -21,7 +22,8 @@ impl Better {
     pub fn for_metric(name: &str) -> Option<Better> {
         let words = words(name);
         let better = words.iter().rev().find_map(|word| word_direction(word))?;
-        // `neg_mean_squared_error` and `negative_log_likelihood` are negated, but `neg_pair_loss` is not.
+        // `neg_mean_squared_error` and `negative_log_likelihood` are negated, but `neg_pair_loss`
+        // is not.
         let is_negated = words.array_windows().any(|[first, second]| {
             ["neg", "negative"].contains(&first.as_str())
                 && ["log", "mean", "median", "root"].contains(&second.as_str())

@@ -1,4 +1,5 @@
-//! `goodput gpus`: a row for each GPU, with its readings and what uses it. `watch` shows the same table.
+//! `goodput gpus`: a row for each GPU, with its readings and what uses it. `watch` shows the same
+//! table.
 
 use anyhow::Result;
 use clap::Args;
@@ -69,8 +70,8 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
     options.format.render(&table(&list.gpus), &list)
 }
 
-/// Returns the GPUs of `nodes`, or of every node if that is empty. With `--namespace`, GPUs that only
-/// other namespaces use are left out.
+/// Returns the GPUs of `nodes`, or of every node if that is empty. With `--namespace`, GPUs that
+/// only other namespaces use are left out.
 pub async fn fetch(client: &Client, nodes: &[String]) -> Result<GpuList> {
     let replies = client.ask_agents(nodes, async |agent| agent.get("/api/v1/gpus").await).await?;
     let mut gpus = Vec::new();

@@ -161,8 +161,8 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
 }
 
 impl ListOptions {
-    /// Applies the filters, the order and the limit. If no job passes the filters, returns a message
-    /// that says why.
+    /// Applies the filters, the order and the limit. If no job passes the filters, returns a
+    /// message that says why.
     pub fn filter_and_sort(&self, jobs: &mut Vec<Job>) -> Option<String> {
         let known = jobs.len();
         jobs.retain(|job| self.matches(job));
@@ -187,7 +187,8 @@ impl ListOptions {
     }
 
     /// Warns of the jobs that are catching up. Call this before `filter_and_sort`: a filter or the
-    /// limit may drop a job because of its outdated figures, and the note is then the only sign of it.
+    /// limit may drop a job because of its outdated figures, and the note is then the only sign of
+    /// it.
     pub fn note_catching_up(&self, jobs: &[Job], client: &Client) {
         client.note_catching_up(jobs.iter().filter(|job| self.matches_name(job)));
     }
@@ -213,8 +214,8 @@ impl ListOptions {
             && (!self.alerting || !job.alerts.is_empty())
     }
 
-    /// Orders two jobs by the sort key. The most interesting come first, such as the newest or those
-    /// with the worst goodput. Jobs without a value come last, even with `--reverse`.
+    /// Orders two jobs by the sort key. The most interesting come first, such as the newest or
+    /// those with the worst goodput. Jobs without a value come last, even with `--reverse`.
     fn compare(&self, a: &Job, b: &Job) -> Ordering {
         // Each key is a text or a number, and the other half is the same for all jobs.
         let key = |job: &Job| -> Option<(String, f64)> {

@@ -14,8 +14,8 @@ const MAX_LISTED_MATCHES: usize = 10;
 
 /// Returns the job that `query` names, and a note for the user if there was a choice.
 ///
-/// The query is tried as an id, then as a name or `NAMESPACE/NAME`, then as a scheduler's id, and last
-/// as the start of an id. If several jobs of the same full name match, the latest is returned.
+/// The query is tried as an id, then as a name or `NAMESPACE/NAME`, then as a scheduler's id, and
+/// last as the start of an id. If several jobs of the same full name match, the latest is returned.
 pub fn find<'a>(jobs: &'a [Job], query: &str) -> Result<(&'a Job, Option<String>)> {
     let matchers: [&dyn Fn(&Job) -> bool; 4] = [
         &|job| job.id == query || job.key() == query,

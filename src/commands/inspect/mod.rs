@@ -1,11 +1,11 @@
 //! The commands that query running agents: `jobs`, `describe`, `checkpoints`, `gpus`, `nodes`,
 //! `metrics` and `watch`.
 //!
-//! They sit outside the pipeline, as clients of an agent's HTTP API or readers of the exchange. They
-//! filter, sort and format, and leave the accounting to the ledger.
+//! They sit outside the pipeline, as clients of an agent's HTTP API or readers of the exchange.
+//! They filter, sort and format, and leave the accounting to the ledger.
 //!
-//! Each command has a file or directory of its name, with its `Options` and a `render` function that
-//! returns the text for stdout. The others are shared:
+//! Each command has a file or directory of its name, with its `Options` and a `render` function
+//! that returns the text for stdout. The others are shared:
 //!
 //! - [`client`] fetches jobs and node data, from one agent or from a whole cluster.
 //! - [`lookup`] finds the job that a command-line argument names.

@@ -87,7 +87,8 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
         };
         let text = format!("{title}\n{}", fit_height(&sections, max_lines));
         let frame = if can_redraw {
-            // Each line is cleared before it is drawn. Clearing after a full line erases its last letter.
+            // Each line is cleared before it is drawn. Clearing after a full line erases its last
+            // letter.
             let lines: String = text.lines().map(|line| format!("{CLEAR_LINE}{line}\n")).collect();
             let clear = if is_first { CLEAR_SCREEN } else { "" };
             format!("{clear}{CURSOR_HOME}{lines}{CLEAR_BELOW}")
@@ -186,7 +187,8 @@ fn alerts_table(jobs: &[Job], gpus: &[NodeGpu]) -> Table {
         .build()
 }
 
-/// Joins the sections, each after a blank line, and shortens the longest until all fit in `max_lines`.
+/// Joins the sections, each after a blank line, and shortens the longest until all fit in
+/// `max_lines`.
 fn fit_height(sections: &[String], max_lines: usize) -> String {
     let sections: Vec<Vec<&str>> = sections.iter().map(|text| text.lines().collect()).collect();
     let height_with =

@@ -13,8 +13,8 @@ use crate::platform::logfile::discover::{self, FoundLog, SearchResult, Skipped};
 use crate::platform::logfile::rotation;
 use crate::platform::logfile::tail::FileId;
 
-/// Returns the logs that `paths` name or contain, without duplicates. Fails if a path does not exist,
-/// or if a file that the user named cannot be read.
+/// Returns the logs that `paths` name or contain, without duplicates. Fails if a path does not
+/// exist, or if a file that the user named cannot be read.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<FoundLog>> {
     let (piped, on_disk): (Vec<PathBuf>, Vec<PathBuf>) =
         paths.iter().cloned().partition(|path| path == Path::new(STDIN));
@@ -57,7 +57,8 @@ fn warn_of_skipped(found: &SearchResult) {
         let mut paths = paths.clone();
         if *reason == Skipped::Link {
             let read: BTreeSet<&Path> = paths_of(&found.logs).collect();
-            // A link such as `latest.log` usually leads to a file that is read anyway, which needs no warning.
+            // A link such as `latest.log` usually leads to a file that is read anyway, which needs
+            // no warning.
             paths.retain(|link| match link.canonicalize() {
                 Ok(target) if target.is_dir() => !found.directories.contains(&target),
                 Ok(target) => discover::has_log_name(link) && !read.contains(target.as_path()),

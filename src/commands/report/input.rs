@@ -98,7 +98,8 @@ impl ReadingThread {
         let (key, origin) =
             discover::identify(if is_piped { Path::new("stdin") } else { &log.path });
         let readers = self.read(log)?;
-        // The job gets a caveat too, but there is no job if the log showed no training before that line.
+        // The job gets a caveat too, but there is no job if the log showed no training before that
+        // line.
         if readers.values().any(Reader::has_panicked) {
             self.warnings.push(format!(
                 "the parser failed on a line of {}, and the rest of it is not read; this is a bug in goodput, so please report it with the log",

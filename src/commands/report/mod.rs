@@ -1,11 +1,11 @@
 //! `goodput report`: reads logs to their end, and computes their jobs as of the last line.
 //!
-//! The command runs the pipeline once, with no agent and no stored state. [`command`] has the flags,
-//! and calls these steps:
+//! The command runs the pipeline once, with no agent and no stored state. [`command`] has the
+//! flags, and calls these steps:
 //!
 //! 1. [`files`] turns the paths on the command line into logs.
-//! 2. [`input`] reads the logs in parallel, and [`readers`] splits a log that mixes several pods. Each
-//!    source becomes a digest.
+//! 2. [`input`] reads the logs in parallel, and [`readers`] splits a log that mixes several pods.
+//!    Each source becomes a digest.
 //! 3. [`snapshot`] groups the sources into workloads, and runs the ledger on each.
 //! 4. [`select`] applies `--since`, `--until` and `--by`, and [`print()`] writes the result.
 

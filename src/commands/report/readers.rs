@@ -25,8 +25,8 @@ pub type ReadersByPod = BTreeMap<Option<String>, Reader>;
 
 /// The readers of one log, which may consist of several rotated files.
 ///
-/// For each file, call `start_file`, then `push` for the remaining bytes, then `break_off` if reading
-/// failed, and then `end_file`. Call `finish` after the last file.
+/// For each file, call `start_file`, then `push` for the remaining bytes, then `break_off` if
+/// reading failed, and then `end_file`. Call `finish` after the last file.
 pub struct LogReaders {
     library: Arc<Library>,
     modified_at: Time,
@@ -98,7 +98,8 @@ impl LogReaders {
             text[..header_length(text)].clone_into(&mut splitter.latest_header);
         } else if starts_line {
             self.lines_without_prefix += u64::from(is_counted);
-            // One line with no timestamp would make the reader distrust all of kubectl's timestamps.
+            // One line with no timestamp would make the reader distrust all of kubectl's
+            // timestamps.
             if header_length(text) == 0 {
                 text.splice(..0, splitter.latest_header.iter().copied());
             }
@@ -140,7 +141,8 @@ impl LogReaders {
         self.by_pod.values().all(|reader| reader.position() == 0)
     }
 
-    /// Returns the readers that have read something, and warnings that complete the sentence "LOG has …".
+    /// Returns the readers that have read something, and warnings that complete the sentence "LOG
+    /// has …".
     pub fn finish(mut self, scratch: &mut Scratch) -> (ReadersByPod, Vec<String>) {
         self.by_pod.values_mut().for_each(|reader| reader.end(scratch));
         self.by_pod.retain(|_, reader| reader.position() > 0);
@@ -161,7 +163,8 @@ impl LogReaders {
     }
 }
 
-/// Returns the length of what kubectl put before the line: a pod prefix, a timestamp, both or neither.
+/// Returns the length of what kubectl put before the line: a pod prefix, a timestamp, both or
+/// neither.
 fn header_length(line: &[u8]) -> usize {
     let prefix = pod_prefix(line).map_or(0, |pod| pod.len() + "[pod/] ".len());
     let timestamp = time::parse(&line[prefix..]).filter(|(timestamp, length)| {

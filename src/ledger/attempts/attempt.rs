@@ -189,7 +189,8 @@ impl<'a> Attempt<'a> {
             .find_map(|source| Some((source.digest.abandoned?, source.digest.span?.1)))
     }
 
-    /// Returns the sources that hold no later attempt. A source's exit applies only to its last one.
+    /// Returns the sources that hold no later attempt. A source's exit applies only to its last
+    /// one.
     fn sources_ending_here(&self) -> impl Iterator<Item = &Source> {
         self.sources.iter().filter(|events| events.span.1 <= self.end).map(|events| events.source)
     }

@@ -160,7 +160,8 @@ pub fn split_at_restarts<'a>(source: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a
 }
 
 /// Returns the step series whose starts may be restarts. Beside numbered steps, lines without
-/// numbers mostly repeat what a progress bar has shown already, and arrive too late to say anything.
+/// numbers mostly repeat what a progress bar has shown already, and arrive too late to say
+/// anything.
 fn series_that_show_restarts<'a>(source: &SourceEvents<'a>) -> Vec<&'a StepSeries> {
     let (mut chosen, unnumbered): (Vec<&StepSeries>, Vec<&StepSeries>) =
         source.series.iter().partition(|series| series.numbered);

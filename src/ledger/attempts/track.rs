@@ -154,7 +154,8 @@ impl Track {
                 (!part.series.timed, part.first_step(), Reverse(part.step_lines()))
             });
         } else {
-            // Without numbers the lines of two replicas cannot be matched up, so one replica is used.
+            // Without numbers the lines of two replicas cannot be matched up, so one replica is
+            // used.
             let fullest = parts.iter().max_by_key(|part| part.step_lines())?.source_index;
             parts.retain(|part| part.source_index == fullest);
         }

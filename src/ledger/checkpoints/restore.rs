@@ -1,7 +1,7 @@
 //! Decides which step an attempt continued from (rule 4).
 //!
-//! The best evidence is a restore line. Next comes the step that a checkpoint or an evaluation names
-//! before the first step line, and last the first step line itself.
+//! The best evidence is a restore line. Next comes the step that a checkpoint or an evaluation
+//! names before the first step line, and last the first step line itself.
 
 use super::index::{CheckpointIndex, IndexedCheckpoint};
 use super::pause::Pause;
@@ -78,7 +78,8 @@ pub fn for_numbered_steps(
     context: &RestoreContext<'_>,
 ) -> Option<Restored> {
     let logged = logged_restore(attempt);
-    // Loading another run's step 5000 and then printing step 1 is pretrained weights, not a restore.
+    // Loading another run's step 5000 and then printing step 1 is pretrained weights, not a
+    // restore.
     if let Some(logged) = &logged
         && logged.step_number.is_some()
         && track.is_none_or(|track| logged.step <= track.first_step)

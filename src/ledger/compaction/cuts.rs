@@ -1,8 +1,8 @@
 //! Proposes the times at which a workload's history may be cut for compaction.
 //!
-//! A cut lies just before a step line or an attempt's start, so that it never separates a checkpoint
-//! or an evaluation from the step line before it. Enough recent history always stays exact for the
-//! ledger to learn the job's step time and the cost of its pauses.
+//! A cut lies just before a step line or an attempt's start, so that it never separates a
+//! checkpoint or an evaluation from the step line before it. Enough recent history always stays
+//! exact for the ledger to learn the job's step time and the cost of its pauses.
 
 use crate::ledger::LedgerInput;
 use crate::ledger::attempts::track::Stretch;
@@ -34,7 +34,8 @@ const MAX_CANDIDATES: usize = 4;
 /// Candidates lie this many units apart. It is a prime, so that in a job that repeats one pattern
 /// they fall on different kinds of event.
 const CANDIDATE_SPACING_UNITS: usize = 23;
-/// How far a cut lies before its step line or start, so that rounding cannot put that line before it.
+/// How far a cut lies before its step line or start, so that rounding cannot put that line before
+/// it.
 pub const CUT_MARGIN_SECS: f64 = 1e-4;
 
 /// Returns a workload's memory limit. Each source may keep some recent history, so a job with many
@@ -98,7 +99,8 @@ pub fn forced_candidates(
     let mut points = all_points(accounts);
     points.retain(|point| point.at <= latest && (point.at >= earliest || latest < earliest));
     let mut candidates = spaced_from_newest(&points);
-    // As a last resort, cut anywhere. A job that only evaluates may have no step line for very long.
+    // As a last resort, cut anywhere. A job that only evaluates may have no step line for very
+    // long.
     let started = accounts.partition_point(|account| account.attempts[0].attempt.start <= latest);
     candidates.push(CutPoint { at: latest, job_index: started.saturating_sub(1) });
     Some(candidates)
@@ -112,7 +114,8 @@ fn spaced_from_newest(points: &[CutPoint]) -> Vec<CutPoint> {
 }
 
 /// Returns every possible point in order. Each is repeated once for every unit of history that it
-/// stands for, so that an index into the list measures history.
+/// stands for, so that an index into the list measures history. A stretch of steps is one unit, and
+/// `for_each_point` weighs attempts and pauses.
 fn all_points(accounts: &[Account<'_>]) -> Vec<CutPoint> {
     let mut points = Vec::new();
     for (job_index, account) in accounts.iter().enumerate() {

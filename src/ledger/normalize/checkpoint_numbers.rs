@@ -19,7 +19,8 @@ const SAME_INSTANT_SECS: f64 = 1e-9;
 /// from the one after the event that search starts.
 const PACE_STRETCHES: usize = 4;
 const PACE_POINTS_BACK: usize = 3;
-/// A stretch counts as at least this long, so that step lines with one timestamp have a finite pace.
+/// A stretch counts as at least this long, so that step lines with one timestamp have a finite
+/// pace.
 const MIN_STRETCH_SECS: f64 = 1e-3;
 /// Caps the allowed mismatch, so that a step number that leaps cannot overflow the arithmetic.
 const MAX_SLACK_STEPS: f64 = 1e6;

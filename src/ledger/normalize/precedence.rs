@@ -20,7 +20,8 @@ const MIN_LINES_TO_REPLACE_BAR: u64 = 3;
 /// family of profiles, plus the fragments. Starts and failures come from every profile that takes
 /// part.
 pub struct ProfilePrecedence {
-    /// The families of the identified profiles. If a framework wraps others, only its family is here.
+    /// The families of the identified profiles. If a framework wraps others, only its family is
+    /// here.
     families: Vec<String>,
     step_source: Option<StepSource>,
     event_sources: EventSources,

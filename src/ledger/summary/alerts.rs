@@ -2,7 +2,8 @@
 //!
 //! Each alert has a function here that returns a `Finding` while its condition holds. `Alert` lists
 //! the steps to add one. Read from the `Account`, because `raise` runs before the job has its
-//! compacted history and its `last_checkpoint_*` fields.
+//! compacted history, its `last_checkpoint_*` fields, and derived values such as
+//! `batches_per_second`.
 
 use super::clock::JobClock;
 use crate::ledger::attempts::track::Stretch;
@@ -121,7 +122,8 @@ fn crash_loop(attempts: &[ResolvedAttempt<'_>]) -> Option<Finding> {
     let deaths_newest_first =
         attempts.iter().rev().filter_map(|attempt| Some((attempt, &attempt.rollback.as_ref()?.to)));
     let (_, checkpoint) = deaths_newest_first.clone().next()?;
-    // An attempt that began at or after the checkpoint that the job still goes back to gained nothing.
+    // An attempt that began at or after the checkpoint that the job still goes back to gained
+    // nothing.
     let fruitless: Vec<&ResolvedAttempt<'_>> = deaths_newest_first
         .take_while(|(attempt, rolled_back_to)| {
             attempt.restored.as_ref().unwrap_or(rolled_back_to).step >= checkpoint.step

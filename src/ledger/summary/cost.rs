@@ -1,7 +1,8 @@
 //! What a job's time cost: GPU-seconds, energy and money.
 //!
-//! An attempt's time is charged at that attempt's GPU count. A wait between attempts is charged only
-//! for the GPUs that the job is known to have kept. An empty model name means an unknown model.
+//! An attempt's time is charged at that attempt's GPU count. A wait between attempts is charged
+//! only for the GPUs that the job is known to have kept. An empty model name means an unknown
+//! model.
 
 use std::collections::BTreeMap;
 

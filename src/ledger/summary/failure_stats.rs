@@ -144,8 +144,9 @@ fn classify_failure(
     }
 }
 
-/// Returns whether an attempt died while it wrote a checkpoint, or wrote one because it was about to
-/// be stopped. Time in checkpoints is not exposure, so failures in them must not be counted either.
+/// Returns whether an attempt died while it wrote a checkpoint, or wrote one because it was about
+/// to be stopped. Time in checkpoints is not exposure, so failures in them must not be counted
+/// either.
 fn died_at_checkpoint(attempt: &ResolvedAttempt<'_>, checkpoints: &[CheckpointCost]) -> bool {
     let mut after_last_step =
         attempt.pauses.iter().enumerate().skip(attempt.timeline.first_trailing_pause);

@@ -14,7 +14,8 @@
 //! | `alerts` | the alerts that follow from the logs and the status |
 //! | `advice`, `detail`, `coarse_timeline` | what needs all of the above |
 //!
-//! Every time and duration goes through a `JobClock`, which drops those that the logs cannot support.
+//! Every time and duration goes through a `JobClock`, which drops those that the logs cannot
+//! support.
 
 pub mod advice;
 mod alerts;

@@ -1,7 +1,8 @@
 //! Combines the values and phases that profiles captured in all of a job's sources.
 //!
 //! The sources of one attempt are replicas, which print the same things, so they are not added up.
-//! The sources of different attempts are.
+//! Counters and phases are added up across attempts. Any other value, such as the loss, is the
+//! latest reading of the profile with the highest priority.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -146,8 +147,8 @@ fn latest_values(account: &Account<'_>, sums: &Sums) -> BTreeMap<String, f64> {
         .filter(|captured| !captured.reading.is_counter)
         .collect();
     gauges.sort_by(|a, b| a.priority.cmp(&b.priority).then(a.reading.at.total_cmp(&b.reading.at)));
-    // A later job in the same log may have overwritten the best profile's reading. The copy that was
-    // taken at the end line then beats what a lesser profile read before that line.
+    // A later job in the same log may have overwritten the best profile's reading. The copy that
+    // was taken at the end line then beats what a lesser profile read before that line.
     let top_priority = account.profiles.first().map_or(i32::MIN, |profile| profile.priority);
     let ended_at = last.end_line_at();
     gauges.retain(|gauge| {

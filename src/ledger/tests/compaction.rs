@@ -22,8 +22,8 @@ use crate::util::time::{self, SECS_PER_DAY};
 
 const VIEW: View = View::AsOfLastLine;
 
-/// Reads each log twice: into a reader that is compacted as the agent would do it, and into one that
-/// keeps all of its history.
+/// Reads each log twice: into a reader that is compacted as the agent would do it, and into one
+/// that keeps all of its history.
 #[derive(Default)]
 pub struct TwinReaders {
     whole: BTreeMap<String, Reader>,
@@ -82,8 +82,8 @@ impl TwinReaders {
         codec::encode(&self.history).len() + readers.sum::<usize>()
     }
 
-    /// Asserts that both sides give the same jobs, within `tolerance` seconds, and returns the compacted
-    /// side's. A compacted job's lists may lack their oldest entries.
+    /// Asserts that both sides give the same jobs, within `tolerance` seconds, and returns the
+    /// compacted side's. A compacted job's lists may lack their oldest entries.
     #[track_caller]
     fn assert_same_jobs(&self, tolerance: f64) -> Vec<AccountedJob> {
         let whole = ledger::jobs(&workload(&self.whole), VIEW);

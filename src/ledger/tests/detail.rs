@@ -1,4 +1,5 @@
-//! A job's detail: the lists of its timeline, attempts, checkpoints, evaluations, samples and trials.
+//! A job's detail: the lists of its timeline, attempts, checkpoints, evaluations, samples and
+//! trials.
 
 use std::sync::Arc;
 

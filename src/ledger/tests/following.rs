@@ -1,5 +1,5 @@
-//! Tests that following the advice gains the goodput that it promises. A simulated job that fails at
-//! random is run once to get the advice, and again with the advice applied.
+//! Tests that following the advice gains the goodput that it promises. A simulated job that fails
+//! at random is run once to get the advice, and again with the advice applied.
 
 use fastrand::Rng;
 
@@ -43,8 +43,8 @@ impl Scenario {
         }
     }
 
-    /// Trains to the last step, keeping the latest complete checkpoint in `saved`. Returns `None` if
-    /// the clock reaches `dies_at` first.
+    /// Trains to the last step, keeping the latest complete checkpoint in `saved`. Returns `None`
+    /// if the clock reaches `dies_at` first.
     fn attempt(
         self,
         script: &mut Script,
@@ -86,8 +86,9 @@ impl Scenario {
     }
 }
 
-/// Asserts that the scenario that `follow` derives from the advice gains about the promised goodput.
-/// The second run fails at other times than the first, so only the means over all seeds can agree.
+/// Asserts that the scenario that `follow` derives from the advice gains about the promised
+/// goodput. The second run fails at other times than the first, so only the means over all seeds
+/// can agree.
 #[track_caller]
 fn assert_promise_kept(scenario: Scenario, kind: AdviceKind, follow: impl Fn(&Advice) -> Scenario) {
     let seeds = std::env::var("GOODPUT_TEST_SEEDS").map_or(8, |count| count.parse().unwrap());

@@ -1,8 +1,9 @@
 //! Tests of the accounting. They start from log text, which goes through the real framer, profiles
 //! and digests before it reaches the ledger.
 //!
-//! Most tests write their logs with `script::Script`. `simulated` and `following` generate random jobs,
-//! and `replay` uses recorded ones. Set `GOODPUT_TEST_SEEDS` to change the number of random jobs.
+//! Most tests write their logs with `script::Script`. `simulated` and `following` generate random
+//! jobs, and `replay` uses recorded ones. Set `GOODPUT_TEST_SEEDS` to change the number of random
+//! jobs.
 
 mod advice;
 mod alerts;

@@ -1,4 +1,5 @@
-//! Plain files as Slurm writes them: only some lines have timestamps, and stderr may be a separate file.
+//! Plain files as Slurm writes them: only some lines have timestamps, and stderr may be a separate
+//! file.
 
 use super::script::{BUILT_IN, OOM, Rank, Script, account, assert_times, only_job};
 use crate::ledger::View;

@@ -1,5 +1,5 @@
-//! Restarts that happen without a new pod, and new pods that are not an interruption (rules 2, 4 and
-//! 10 of the accounting).
+//! Restarts that happen without a new pod, and new pods that are not an interruption (rules 2, 4
+//! and 10 of the accounting).
 
 use super::script::{OOM, Rank, Script, assert_times};
 use crate::model::event::Reason;

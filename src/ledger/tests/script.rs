@@ -1,5 +1,5 @@
-//! Helpers for tests throughout the crate: [`Script`] writes the pod logs of an imaginary Megatron-LM
-//! job, and the functions below it compute jobs from log text.
+//! Helpers for tests throughout the crate: [`Script`] writes the pod logs of an imaginary
+//! Megatron-LM job, and the functions below it compute jobs from log text.
 
 use std::collections::BTreeMap;
 use std::path::Path;

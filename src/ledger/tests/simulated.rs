@@ -1,4 +1,5 @@
-//! Random jobs whose true figures are known, because the simulation records them as it writes the logs.
+//! Random jobs whose true figures are known, because the simulation records them as it writes the
+//! logs.
 
 use fastrand::Rng;
 
@@ -28,7 +29,8 @@ struct Simulation {
     /// The duration of each step that has not been rolled back.
     kept_step_secs: Vec<f64>,
     checkpoints: Vec<u64>,
-    /// The checkpoint being written in the background: its step, and the step after which it is done.
+    /// The checkpoint being written in the background: its step, and the step after which it is
+    /// done.
     writing: Option<(u64, u64)>,
     restores: Vec<u64>,
     checkpoint_secs: f64,
@@ -81,7 +83,8 @@ impl Simulation {
                     self.die(took);
                     continue;
                 }
-                // A hang before an attempt's first step line would look the same as a slow start-up.
+                // A hang before an attempt's first step line would look the same as a slow
+                // start-up.
                 3..5 if self.script.step
                     > self.restores.last().unwrap_or(&0) + self.script.log_interval =>
                 {
@@ -132,8 +135,8 @@ impl Simulation {
         }
     }
 
-    /// Ends the attempt during a step, and starts the next one from the latest checkpoint or, now and
-    /// then, from the one before.
+    /// Ends the attempt during a step, and starts the next one from the latest checkpoint or, now
+    /// and then, from the one before.
     fn die(&mut self, step_time: f64) {
         let (into_step, downtime, resume) = (
             step_time * self.rng.f64(),
@@ -199,8 +202,8 @@ fn goodput_is_within_a_fifth_of_a_point_and_the_categories_add_up() {
             points(Category::Checkpoint, truth.checkpoint_secs),
             points(Category::Evaluation, truth.evaluation_secs),
         ];
-        // Checkpoint time gets a wider margin. It is an estimate if a checkpoint does not log when it stops
-        // blocking, and a hang or a kill follows.
+        // Checkpoint time gets a wider margin. It is an estimate if a checkpoint does not log when
+        // it stops blocking, and a hang or a kill follows.
         if errors[0].abs() > 0.2
             || errors.iter().any(|error| error.abs() > 1.0)
             || restores != truth.restores

@@ -18,8 +18,8 @@ const MAX_PAUSES_PER_INTERVAL: f64 = 0.5;
 /// A regular stretch is slowed by a background checkpoint only if that overlaps more than this
 /// share of it.
 const MIN_BACKGROUND_OVERLAP_SHARE: f64 = 0.5;
-/// If an attempt's first step line comes within this time of its start, its log has no start-up, and
-/// the steps of that line ran before the start.
+/// If an attempt's first step line comes within this time of its start, its log has no start-up,
+/// and the steps of that line ran before the start.
 const MIN_STARTUP_SECS: f64 = 1.0;
 /// A pause less than this many steps past the restored step came before the attempt's first step.
 const BEFORE_FIRST_STEP_STEPS: f64 = 0.5;
@@ -324,8 +324,9 @@ impl TimelineInputs<'_> {
         (overlap > min_overlap).then_some(index)
     }
 
-    /// Returns what the lines of each of a stretch's pauses show that it cost. A pause with no start
-    /// line begins once its step, at `step_time` seconds each, and the pause before it have ended.
+    /// Returns what the lines of each of a stretch's pauses show that it cost. A pause with no
+    /// start line begins once its step, at `step_time` seconds each, and the pause before it have
+    /// ended.
     pub fn known_costs(&self, stretch: &Stretch, pauses: Range<usize>, step_time: f64) -> Vec<f64> {
         let mut previous_end = stretch.from.at;
         let mut costs = Vec::with_capacity(pauses.len());
@@ -340,8 +341,8 @@ impl TimelineInputs<'_> {
         costs
     }
 
-    /// Lays out the time up to the `first` step line. Its steps are credited at the usual step time,
-    /// and what comes before them is start-up (rule 3).
+    /// Lays out the time up to the `first` step line. Its steps are credited at the usual step
+    /// time, and what comes before them is start-up (rule 3).
     fn lay_out_beginning(
         &self,
         timeline: &mut AttemptTimeline,
@@ -400,8 +401,9 @@ impl TimelineInputs<'_> {
         }
     }
 
-    /// Lays a stretch's steps, its pauses and its leftover end to end. `costs` has one entry for each
-    /// pause, and they are scaled down if they do not fit. The steps get the time that remains.
+    /// Lays a stretch's steps, its pauses and its leftover end to end. `costs` has one entry for
+    /// each pause, and they are scaled down if they do not fit. The steps get the time that
+    /// remains.
     pub fn lay_out_stretch(
         &self,
         timeline: &mut AttemptTimeline,

@@ -1,5 +1,5 @@
-//! Explains a stretch's excess, the time that it took beyond its steps at the usual pace, as pauses,
-//! a stall or chance (rules 5 and 6).
+//! Explains a stretch's excess, the time that it took beyond its steps at the usual pace, as
+//! pauses, a stall or chance (rules 5 and 6).
 
 use super::attempt_timeline::{AttemptTimeline, Leftover, TimelineInputs};
 use super::step_baseline::{NOISE_DEVIATIONS, StepBaseline, StretchTiming};
@@ -9,8 +9,8 @@ use crate::ledger::checkpoints::unlogged::SlowInterval;
 use crate::model::snapshot::Category;
 
 /// A digest keeps an interval in a steady stretch if it is off by up to this many ticks of the
-/// clock, plus the larger of these shares of a step and of an interval. They mirror the tolerance in
-/// `model::digest::steps`.
+/// clock, plus the larger of these shares of a step and of an interval. They mirror the tolerance
+/// in `model::digest::steps`.
 const STEADY_TOLERANCE_TICKS: f64 = 2.0;
 const STEADY_TOLERANCE_STEP_SHARE: f64 = 0.05;
 const STEADY_TOLERANCE_INTERVAL_SHARE: f64 = 0.002;

@@ -10,8 +10,9 @@ use crate::model::snapshot::GpuSource;
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
-/// Returns the GPU count of each attempt. An attempt that shows none gets that of the attempt before
-/// it, or else of the one after it. `compacted` is the count at the cut of the job's history.
+/// Returns the GPU count of each attempt. An attempt that shows none gets that of the attempt
+/// before it, or else of the one after it. `compacted` is the count at the cut of the job's
+/// history.
 pub fn per_attempt(
     attempts: &[Attempt<'_>],
     workload: &LedgerInput,

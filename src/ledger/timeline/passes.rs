@@ -5,9 +5,9 @@
 //! 1. **What a pause usually costs.** If a checkpoint prints only its start and the next step is
 //!    five minutes late, the job's other checkpoints say how much of that is a stall. So the
 //!    attempts are laid out once to measure their pauses, and again with what that showed.
-//! 2. **Where unlogged checkpoints are.** They show only as a pattern among the delays of a finished
-//!    layout. They also change what a restart can have restored. So if a pattern is found, the
-//!    attempts are resolved again with those checkpoints, and both layouts are repeated.
+//! 2. **Where unlogged checkpoints are.** They show only as a pattern among the delays of a
+//!    finished layout. They also change what a restart can have restored. So if a pattern is found,
+//!    the attempts are resolved again with those checkpoints, and both layouts are repeated.
 //!
 //! That makes two layouts for most jobs, and never more than four. Rollbacks, causes and the status
 //! are worked out once, from the last layout.

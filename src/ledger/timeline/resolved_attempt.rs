@@ -176,7 +176,8 @@ fn resolve_attempt<'a>(
     }
 }
 
-/// What the step lines of all of a job's attempts show, for attempts whose own lines show too little.
+/// What the step lines of all of a job's attempts show, for attempts whose own lines show too
+/// little.
 struct JobSteps {
     /// Some attempt's step lines have numbers, or no attempt has step lines.
     has_numbers: bool,
@@ -300,8 +301,8 @@ pub fn typical_cost(attempts: &[ResolvedAttempt<'_>], kind: PauseKind) -> Option
     )
 }
 
-/// Returns the checkpoint that a restore loaded: the latest complete one of its step. An unconfirmed
-/// one counts only if the restore is more than an assumption.
+/// Returns the checkpoint that a restore loaded: the latest complete one of its step. An
+/// unconfirmed one counts only if the restore is more than an assumption.
 pub fn restored_checkpoint(
     checkpoints: &CheckpointIndex,
     restored: &Restored,

@@ -179,8 +179,8 @@ impl WorkHistory {
         }
     }
 
-    /// Makes the work in a checkpoint productive again. An attempt in between had gone further back,
-    /// but now this checkpoint is used after all. See the test
+    /// Makes the work up to `kept_step` productive again, when a checkpoint of attempt `saved_by`
+    /// is restored after another attempt had rolled back to an older one. See the test
     /// `work_comes_back_when_a_later_attempt_restores_it_after_all`.
     fn recover(&mut self, saved_by: usize, kept_step: f64) {
         // Each of these sets holds all the work to recover, so it is enough to scan the smaller.

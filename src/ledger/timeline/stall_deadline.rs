@@ -49,7 +49,8 @@ pub fn for_running_job(
     }
 }
 
-/// Returns the deadline of an activity that has a limit set by `--deadline`. `key` is its name there.
+/// Returns the deadline of an activity that has a limit set by `--deadline`. `key` is its name
+/// there.
 fn fixed_deadline(since: Time, limit_secs: f64, activity: &str, key: &str) -> StallDeadline {
     StallDeadline {
         since,

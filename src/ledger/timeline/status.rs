@@ -26,7 +26,8 @@ pub struct JobEnd {
     /// Where the job's timeline stops.
     pub timeline_end: Time,
     /// The time to compare with the stall deadline. It may be after `timeline_end`, because the
-    /// timeline stops at the last line once training has ended, but a last checkpoint can still hang.
+    /// timeline stops at the last line once training has ended, but a last checkpoint can still
+    /// hang.
     pub present: Time,
 }
 
@@ -63,7 +64,8 @@ impl JobEnd {
             View::AsOfLastLine => Liveness::Unknown,
         };
         let present = match view {
-            // A log that is no longer read is not silent, so the job's clock stops at its last line.
+            // A log that is no longer read is not silent, so the job's clock stops at its last
+            // line.
             View::Live { now, .. } => attempt.abandoned().map_or(now, |(_, since)| since),
             View::AsOfLastLine => attempt.end,
         };
@@ -131,7 +133,8 @@ pub fn refine(account: &Account<'_>, present: Time) -> Status {
     let is_overdue = account.stall_deadline.as_ref().is_some_and(|deadline| present > deadline.due);
     let gpus = account.gpu_activity().map(|activity| &activity.verdict);
     let gpus_hang = matches!(gpus, Some(GpuVerdict::Hung { .. }));
-    // A job is only called stalled if the agent would have seen its progress, and its GPUs show none.
+    // A job is only called stalled if the agent would have seen its progress, and its GPUs show
+    // none.
     let status_if_silent =
         if account.workload.live_signals.is_log_current() && gpus != Some(&GpuVerdict::Working) {
             Status::Stalled

@@ -1,4 +1,5 @@
-//! Estimates how long steps should take, from the undisturbed intervals around them (rules 3 and 6).
+//! Estimates how long steps should take, from the undisturbed intervals around them (rules 3 and
+//! 6).
 
 use crate::ledger::attempts::track::Stretch;
 use crate::util::statistics::median;

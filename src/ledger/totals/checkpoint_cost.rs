@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::util::time::Time;
 
-/// A completed checkpoint that more steps followed. A checkpoint at an attempt's exit gets none: it
-/// says nothing about the interval, and there are no steps that it could have overlapped with.
+/// The cost of a completed checkpoint that more steps followed. A checkpoint at an attempt's exit
+/// is left out: it says nothing about the interval, and no steps could have overlapped with it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CheckpointCost {

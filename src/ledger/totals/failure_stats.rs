@@ -57,8 +57,8 @@ impl FailureStats {
         self.survived_pauses.add_signed(&other.survived_pauses, sign);
     }
 
-    /// Returns whether attempts die after nearly the same time, as with a memory leak or with a time
-    /// limit that no line names.
+    /// Returns whether attempts die after nearly the same time, as with a memory leak or with a
+    /// time limit that no line names.
     pub fn fails_regularly(&self) -> bool {
         self.lifetimes.get().is_some_and(|mean| {
             let variance = self.squared_lifetimes / self.lifetimes.count() - mean * mean;

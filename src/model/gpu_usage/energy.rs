@@ -1,8 +1,8 @@
 //! The energy that one workload's GPUs have used on one node, as a cumulative curve.
 //!
-//! The GPU sampler does not know where jobs start and end, so the ledger reads each job's energy off
-//! this curve. A sample counts whole, for the job that was running when it was taken. Samples that
-//! arrive after a job has ended therefore cannot change that job's energy.
+//! The GPU sampler does not know where jobs start and end, so the ledger reads each job's energy
+//! off this curve. A sample counts whole, for the job that was running when it was taken. Samples
+//! that arrive after a job has ended therefore cannot change that job's energy.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,8 @@ use crate::util::time::Time;
 
 /// How many points compaction leaves, in addition to those at job boundaries.
 const TARGET_POINTS: usize = 64;
-/// The newest points are never compacted: a job may have ended there without the ledger knowing yet.
+/// The newest points are never compacted: a job may have ended there without the ledger knowing
+/// yet.
 const UNCOMPACTED_POINTS: usize = 16;
 /// Only the boundaries of this many of the newest jobs are kept. An older job is normally in the
 /// workload's compacted history, which stores its energy as a number.
@@ -88,8 +89,8 @@ impl EnergyCurve {
     }
 
     pub fn add_sample(&mut self, at: Time, joules: f64, boundaries: &JobBoundaries) {
-        // A sample can arrive after a job is seen to have ended and yet have an earlier time, as when
-        // the log's clock is ahead. It must not add to an energy that has been shown as final.
+        // A sample can arrive after a job is seen to have ended and yet have an earlier time, as
+        // when the log's clock is ahead. It must not add to an energy that has been shown as final.
         let at = boundaries.latest().map_or(at, |latest| at.max(latest.next_up()));
         self.push(at, joules, false);
         self.compact(boundaries);

@@ -9,9 +9,11 @@ use crate::util::enum_fallback::enum_fallback;
 /// A kind of alert. To add one:
 ///
 /// 1. Add a variant here and in [`Alert::ALL`]. The JSON, the metric `goodput.job.alert`, span
-///    events and the `Goodput` resource then carry it.
-/// 2. Raise it in `ledger::summary::alerts` if it follows from the logs and the status, or in
-///    `state::gpu_health` if it follows from GPU samples, as `IdleGpu` and `Straggler` do.
+///    events and the `Goodput` resource then carry it. A variant that is missing from `ALL` still
+///    compiles, but has no metric.
+/// 2. If it follows from the logs and the status, write its function in `ledger::summary::alerts`
+///    and list that in `raise`. If it follows from GPU samples, as `IdleGpu` and `Straggler` do,
+///    raise it in `state::gpu_health`.
 /// 3. Give it a label in `output::terminal::report`, and in `output/page/labels.js` if its name is
 ///    not clear enough. Describe it in `docs/operate/alerts.md`.
 /// 4. Test it in `ledger/tests/alerts.rs`, or in `tests/it/alerts.rs` if it needs GPUs. The
@@ -23,7 +25,7 @@ pub enum Alert {
     Stalled,
     /// The agent cannot see the job's progress, so it would miss a stall.
     Blind,
-    /// Steps have been taking longer than they used to.
+    /// Steps have been taking longer than they used to, so throughput has fallen.
     Slow,
     /// Attempts keep dying without writing a new checkpoint.
     CrashLoop,

@@ -51,8 +51,8 @@ pub enum PreflightVerdict {
 }
 
 impl Preflight {
-    /// Tests metrics and traces, in that order. A signal that is off gives `None`, and invalid
-    /// settings give an error.
+    /// Tests both signals concurrently, and returns the results as `[metrics, traces]`. A signal
+    /// that is off gives `None`, and invalid settings give an error.
     pub async fn run_for_both_signals() -> [Result<Option<Self>>; 2] {
         tokio::join!(Self::run(Signal::Metrics), Self::run(Signal::Traces)).into()
     }

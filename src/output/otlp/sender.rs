@@ -45,7 +45,8 @@ pub struct Sender {
     /// Starts at `MAX_REQUEST_BYTES`, and shrinks if the collector wants smaller requests.
     max_request_bytes: usize,
     /// The jobs that got an unexplained error in the previous export, by `ExportItems::job_key`,
-    /// each with the number of failures that count against it.
+    /// each with the number of repeats that count towards `MAX_UNEXPLAINED_FAILURES`. A repeat
+    /// counts only if the collector accepted another request of the same export.
     failing_jobs: BTreeMap<String, u32>,
 }
 

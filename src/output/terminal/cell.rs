@@ -137,8 +137,8 @@ pub fn full_name(job: &Job) -> String {
     qualified_name(job.namespace.as_ref(), &job.name)
 }
 
-/// Returns the job's owner: the value of `owner_label` for a Kubernetes job, if a label is given, and
-/// otherwise the namespace. Outside Kubernetes, a job's namespace is its user.
+/// Returns the job's owner: the value of `owner_label` for a Kubernetes job, if a label is given,
+/// and otherwise the namespace. Outside Kubernetes, a job's namespace is its user.
 pub fn job_owner<'a>(job: &'a Job, owner_label: Option<&str>) -> Option<&'a str> {
     match owner_label {
         Some(key) if job.kind.is_some() => job.labels.get(key).map(String::as_str),

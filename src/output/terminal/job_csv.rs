@@ -1,4 +1,5 @@
-//! Jobs and roll-ups as CSV. The columns are taken from their JSON, so both formats use the same names.
+//! Jobs and roll-ups as CSV. The columns are taken from their JSON, so both formats use the same
+//! names.
 
 use anyhow::Result;
 use serde_json::Value;

@@ -1,13 +1,13 @@
 //! Renders jobs for a terminal, and as CSV.
 //!
-//! This is an end of the pipeline: the ledger has computed every figure, and these files only format
-//! them. The commands decide what to show and where to print it.
+//! This is an end of the pipeline: the ledger has computed every figure, and these files only
+//! format them. The commands decide what to show and where to print it.
 //!
 //! - [`text`] sanitizes, truncates and wraps text, and finds the terminal's width.
-//! - [`cell`] formats one value, and [`table`] lays cells out to fit a terminal or as CSV. Every table
-//!   of every command is built with these two.
-//! - [`report`] is the text report of each job, [`rollup`] is the table of `--by`, and [`job_csv`] is
-//!   both as CSV.
+//! - [`cell`] formats one value, and [`table`] lays cells out to fit a terminal or as CSV. Every
+//!   table of every command is built with these two.
+//! - [`report`] is the text report of each job, [`rollup`] is the table of `--by`, and [`job_csv`]
+//!   is both as CSV.
 //!
 //! Names and log lines come from users' jobs, so a terminal must not interpret them. Cells and
 //! paragraphs therefore sanitize their text first, and apply a style afterwards.

@@ -1,5 +1,5 @@
-//! The text report that `report`, `run`, `demo` and `describe` print: a job's goodput, where its time
-//! went, and its cost, alerts, interruptions, advice and caveats.
+//! The text report that `report`, `run`, `demo` and `describe` print: a job's goodput, where its
+//! time went, and its cost, alerts, interruptions, advice and caveats.
 //!
 //! The labels of reasons and alerts match those of the web page, in `page/labels.js`.
 
@@ -180,7 +180,8 @@ fn write_interruptions(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::
         let marker = format!("  {number}. ");
         let indent = " ".repeat(marker.len());
         writer.paragraph(&marker, &describe_interruption(interruption), &Style::new())?;
-        // Without a profile, neither steps nor checkpoints are known, and so neither is the rollback.
+        // Without a profile, neither steps nor checkpoints are known, and so neither is the
+        // rollback.
         if job.profile.is_some() {
             let is_pending = number == count && job.pending_interruption.is_some();
             let rollback = describe_rollback(interruption, is_pending);

@@ -87,8 +87,9 @@ fn table(rollup: &Rollup) -> Table {
         .build()
 }
 
-/// Returns a group's main row, followed by a row for its jobs that are catching up and a row for its
-/// jobs whose number of GPUs is unknown, if it has any. `table_currency` is named in the heading.
+/// Returns a group's main row, followed by a row for its jobs that are catching up and a row for
+/// its jobs whose number of GPUs is unknown, if it has any. `table_currency` is named in the
+/// heading.
 fn group_rows(
     label: String,
     group: &RollupGroup,

@@ -49,8 +49,8 @@ impl Column {
         Self::left("", csv_key)
     }
 
-    /// Lets a narrow terminal drop the column. The highest priority is dropped first, and the default
-    /// of 0 is never dropped.
+    /// Lets a narrow terminal drop the column. The highest priority is dropped first, and the
+    /// default of 0 is never dropped.
     pub fn drop_priority(self, drop_priority: u8) -> Self {
         Self { drop_priority, ..self }
     }
@@ -248,8 +248,8 @@ impl Table {
     }
 }
 
-/// Puts an apostrophe before text that a spreadsheet would run as a formula. Some spreadsheets split
-/// fields at semicolons, so the text after each semicolon is checked too.
+/// Puts an apostrophe before text that a spreadsheet would run as a formula. Some spreadsheets
+/// split fields at semicolons, so the text after each semicolon is checked too.
 fn escape_formulas(text: &str) -> String {
     if text.parse::<f64>().is_ok_and(f64::is_finite) {
         return text.to_owned();

@@ -55,8 +55,8 @@ fn wrap_with(text: &str, options: textwrap::Options<'_>) -> Vec<String> {
 
 /// Writes the headings and wrapped paragraphs of a report.
 ///
-/// All text is sanitized, so pass styles as arguments and not inside the text. A word that is longer
-/// than a line stays whole, so that a path can be copied.
+/// All text is sanitized, so pass styles as arguments and not inside the text. A word that is
+/// longer than a line stays whole, so that a path can be copied.
 pub struct ReportWriter<'a, W> {
     pub out: &'a mut W,
     pub width: usize,

@@ -81,8 +81,8 @@ impl HeadSearch {
         }
     }
 
-    /// Sets a bit in `offset_masks` for each offset that passes, and returns a bit for each block with
-    /// any.
+    /// Sets a bit in `offset_masks` for each offset that passes, and returns a bit for each block
+    /// with any.
     #[target_feature(enable = "avx512bw,avx512vbmi")]
     fn mark(&self, mut text: &[u8], offset_masks: &mut [u64]) -> u64 {
         let [a, b, c, d] = &self.tables;

@@ -136,7 +136,8 @@ impl Pins {
         for (job, pin) in jobs.iter_mut().zip(pins) {
             let id = match pin {
                 Some(pin) => pin.id.clone(),
-                // An earlier job has turned up, and derives the id that a later one has.
+                // This job has no pin, but its derived id is pinned to another job. That happens
+                // when an earlier job's logs are found after a later job was pinned.
                 None if self.contains(&job.id) => with_suffix(job, 0),
                 None => continue,
             };

@@ -15,13 +15,15 @@ use crate::util::labels::check_attribute_name;
 #[group(id = "pods")]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Options {
-    /// Ask the API server which job each pod belongs to, and share jobs with other agents through it
+    /// Ask the API server which job each pod belongs to, and share jobs with other agents through
+    /// it
     #[arg(long, env = "GOODPUT_KUBERNETES", switch())]
     pub kubernetes: Option<bool>,
     /// Connect with this file instead of the pod's service account. Implies --kubernetes
     #[arg(long, value_name = "FILE", env = "GOODPUT_KUBECONFIG")]
     pub kubeconfig: Option<PathBuf>,
-    /// The namespace of the Leases that elect a leader for each job [default: the agent's namespace]
+    /// The namespace of the Leases that elect a leader for each job [default: the agent's
+    /// namespace]
     #[arg(long, value_name = "NAME", env = "GOODPUT_LEASE_NAMESPACE")]
     pub lease_namespace: Option<String>,
     /// Read only the logs of pods in these namespaces

@@ -1,8 +1,8 @@
 //! Decides which of NVML's readings are physically possible.
 //!
 //! A failing GPU or driver can report success with a nonsense value, such as a utilization of
-//! 808334905%. Every numeric reading passes through this module. An impossible one becomes unknown and
-//! is counted. The limits are far above any real GPU's, so that new hardware is not rejected.
+//! 808334905%. Every numeric reading passes through this module. An impossible one becomes unknown
+//! and is counted. The limits are far above any real GPU's, so that new hardware is not rejected.
 
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
@@ -21,7 +21,8 @@ const MAX_MEMORY_BYTES: u64 = 16 << 40;
 const PCIE_BYTES_PER_SECOND: RangeInclusive<f64> = 0.0..=1e12;
 const NVLINK_BYTES_PER_SECOND: RangeInclusive<f64> = 0.0..=50e12;
 const MAX_REMAPPED_ROWS: u64 = 60_000;
-/// Activity is a ratio of two counters that are not read at one instant, so it can be slightly over 1.
+/// Activity is a ratio of two counters that are not read at one instant, so it can be slightly over
+/// 1.
 const ACTIVITY: RangeInclusive<f64> = 0.0..=1.05;
 
 /// The highest plausible Xid. NVIDIA's catalogue has codes of up to three digits, and this leaves
@@ -134,7 +135,8 @@ pub const ECC_ERRORS: CounterLimits = CounterLimits {
     zero_is_reset_after: Some(Duration::from_secs(60)),
 };
 
-/// The driver updates its counters in steps, so a rise may cover this much more time than has passed.
+/// The driver updates its counters in steps, so a rise may cover this much more time than has
+/// passed.
 const COUNTER_LAG_SECS: f64 = 2.0;
 
 impl CounterLimits {
@@ -153,8 +155,8 @@ struct CounterSample {
 
 /// Turns the readings of a driver's counter into rises that can be added up.
 ///
-/// One reading cannot tell a glitch from a reset. So a reading that falls or jumps is set aside, and the
-/// next ones decide: they go on either from the value before it, or from the new value.
+/// One reading cannot tell a glitch from a reset. So a reading that falls or jumps is set aside,
+/// and the next ones decide: they go on either from the value before it, or from the new value.
 #[derive(Default)]
 pub struct CounterCheck {
     /// The last reading that was believed.

@@ -26,8 +26,9 @@ use records::StoredVersions;
 
 /// How often training logs are stored, when there are few of them.
 const MIN_COMMIT_INTERVAL: Duration = Duration::from_secs(2);
-/// If a container runtime timestamps all training logs, reading them again loses nothing. The
-/// interval is then one second for each such log, up to this limit.
+/// The longest interval between commits of training logs. If a container runtime timestamps all of
+/// them, reading them again after a crash loses nothing, so commits can be rarer: every N seconds
+/// for N running logs, from `MIN_COMMIT_INTERVAL` up to this limit.
 const MAX_COMMIT_INTERVAL: Duration = Duration::from_secs(10);
 /// How often everything is stored, including the logs that show no training.
 const FULL_COMMIT_INTERVAL: Duration = Duration::from_secs(30);

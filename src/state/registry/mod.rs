@@ -37,8 +37,8 @@ pub type Workloads = Arc<BTreeMap<JobKey, Arc<Mutex<Workload>>>>;
 /// the handle once `SourceState::is_removed`. The outputs take snapshots. The persister restores
 /// everything before the inputs start, and later calls `forget_expired`.
 ///
-/// A source belongs to one workload at a time. It has a number that is unique in the registry, under
-/// which it is stored.
+/// A source belongs to one workload at a time. It has a number that is unique in the registry,
+/// under which it is stored.
 ///
 /// The methods lock workloads and sources, so the caller must hold neither. The exceptions are
 /// `settings`, `health` and the `request_*` methods.

@@ -24,7 +24,8 @@ const LAYERS: &[&[&str]] = &[
 /// tests get the same figures from the same log.
 const PURE_MODULES: &[&str] = &["model", "parse", "ledger"];
 
-/// Paths, macros and methods that do I/O or read a clock. Each matches any run of a path's segments.
+/// Paths, macros and methods that do I/O or read a clock. Each matches any run of a path's
+/// segments.
 const IMPURE_PATHS: &str = "std::fs std::net std::env std::process std::thread \
     stdin stdout stderr print println eprint eprintln tracing tokio rustix nix \
     time::now Instant::now Timestamp::now Zoned::now SystemTime std::time::Instant yaml::read \
@@ -124,7 +125,8 @@ fn layer_violations(tree: &SourceTree) -> BTreeSet<String> {
 }
 
 /// Returns the imports that are part of a cycle among the children of any one module. An import by
-/// or of a descendant counts for that child. A module and its own descendants may import each other.
+/// or of a descendant counts for that child. A module and its own descendants may import each
+/// other.
 fn import_cycles(tree: &SourceTree) -> BTreeSet<String> {
     let imports = tree.imports();
     let mut sibling_imports = Vec::new();

@@ -38,8 +38,8 @@ pub struct Unanswered {
 type AgentsByNode = Vec<(String, Result<AgentClient>)>;
 
 impl Client {
-    /// Calls `ask` for the agent of each of `nodes`, or for every agent if `nodes` is empty. A client
-    /// of one agent always asks that agent. Failures become notes, unless no agent answers.
+    /// Calls `ask` for the agent of each of `nodes`, or for every agent if `nodes` is empty. A
+    /// client of one agent always asks that agent. Failures become notes, unless no agent answers.
     pub async fn ask_agents<T>(
         &self,
         nodes: &[String],

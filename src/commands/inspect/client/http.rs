@@ -26,8 +26,8 @@ pub struct HttpClients {
 }
 
 impl HttpClients {
-    /// Trusts the certificates in `ca_file`, or else the certificate of this machine's agent, if that is
-    /// given and readable.
+    /// Trusts the certificates in `ca_file`, or else the certificate of this machine's agent, if
+    /// that is given and readable.
     pub fn new(ca_file: Option<&Path>, local_certificate: Option<&Path>) -> Result<Self> {
         let read = |path: &Path| {
             let certificates: Vec<_> =
@@ -43,8 +43,8 @@ impl HttpClients {
         Ok(Self { certificates, without_tls: OnceCell::new(), with_tls: OnceCell::new() })
     }
 
-    /// Returns the client for the URL's scheme. The client follows no redirect and uses no proxy, so
-    /// a token reaches only the intended host.
+    /// Returns the client for the URL's scheme. The client follows no redirect and uses no proxy,
+    /// so a token reaches only the intended host.
     pub fn for_url(&self, url: &Url) -> Result<Client> {
         let is_encrypted = url.scheme() == "https";
         let cached = if is_encrypted { &self.with_tls } else { &self.without_tls };

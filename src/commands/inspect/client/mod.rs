@@ -1,10 +1,11 @@
 //! Fetches what the inspect commands show, from one agent or from a whole cluster.
 //!
 //! One agent answers over HTTP with finished figures. For a cluster, the client reads the jobs'
-//! records from the exchange and runs the ledger on them itself, so that no agent has to be reachable.
-//! GPUs and usage histories are not in the exchange, and for those it asks every agent.
+//! records from the exchange and runs the ledger on them itself, so that no agent has to be
+//! reachable. GPUs and usage histories are not in the exchange, and for those it asks every agent.
 //!
-//! - [`options`] has the flags that choose where to connect, and [`local`] finds this machine's agent.
+//! - [`options`] has the flags that choose where to connect, and [`local`] finds this machine's
+//!   agent.
 //! - [`agent`] sends a request to one agent, through an HTTP client from [`http`].
 //! - [`fan_out`] finds a cluster's agents and asks them all.
 
@@ -46,9 +47,9 @@ pub use options::Options;
 /// A command's connection to one agent or to a cluster.
 ///
 /// List jobs first, with [`Client::jobs`] or [`Client::find_jobs`], and then pass one of them to
-/// [`Client::detail`], which for a cluster reuses the records that the listing read. Warnings collect
-/// as notes until [`Client::take_notes`]. All text in the results is safe to print on a terminal.
-/// A client is used on one thread.
+/// [`Client::detail`], which for a cluster reuses the records that the listing read. Warnings
+/// collect as notes until [`Client::take_notes`]. All text in the results is safe to print on a
+/// terminal. A client is used on one thread.
 pub struct Client {
     endpoint: Endpoint,
     /// The value of `--namespace`. Jobs of other namespaces are left out.
@@ -66,7 +67,8 @@ enum Endpoint {
     Kubernetes { api: CliClient, agent_namespace: String },
 }
 
-/// One workload's records from the exchange, with the keys of the jobs that the ledger finds in them.
+/// One workload's records from the exchange, with the keys of the jobs that the ledger finds in
+/// them.
 struct CachedRecords {
     job_keys: Vec<String>,
     records: JobRecords,
@@ -85,7 +87,8 @@ struct JobsResponse {
 impl Client {
     pub async fn connect(options: Options) -> Result<Self> {
         let target = options.target()?;
-        // This machine's token is sent only to the agent or exchange that this machine's settings name.
+        // This machine's token is sent only to the agent or exchange that this machine's settings
+        // name.
         let local = match (&target, LocalAgent::find()) {
             (ClientTarget::LocalAgent, local) => Some(local?),
             (ClientTarget::Agent(url), Ok(local)) => (local.url == *url).then_some(local),
@@ -165,8 +168,8 @@ impl Client {
         self.notes.take()
     }
 
-    /// Lists the jobs in the scope's period, without a roll-up. With `is_brief`, an agent leaves out
-    /// the lists that grow with a job's history.
+    /// Lists the jobs in the scope's period, without a roll-up. With `is_brief`, an agent leaves
+    /// out the lists that grow with a job's history.
     pub async fn jobs(&self, scope: &JobQuery, is_brief: bool) -> Result<QueryResult> {
         let scope = JobQuery { by: None, ..scope.clone() };
         let JobsResponse { mut jobs, period } = match &self.endpoint {
@@ -205,8 +208,8 @@ impl Client {
         Ok(job)
     }
 
-    /// Returns the job that `query` names with its full history, for a command whose output a script
-    /// acts on. If the job is catching up, this waits for a while and then fails.
+    /// Returns the job that `query` names with its full history, for a command whose output a
+    /// script acts on. If the job is catching up, this waits for a while and then fails.
     pub async fn caught_up_detail(&self, query: &str) -> Result<Job> {
         const MAX_WAIT: Duration = Duration::from_secs(30);
         const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -258,8 +261,8 @@ impl Client {
         })
     }
 
-    /// Reads the exchange on Kubernetes. A user who may not list all namespaces gets the namespace of
-    /// their kubectl context.
+    /// Reads the exchange on Kubernetes. A user who may not list all namespaces gets the namespace
+    /// of their kubectl context.
     async fn read_custom_resources(&self, api: &CliClient) -> Result<ExchangeContents> {
         if let Some(contents) = api.list_job_records(self.namespace.as_deref()).await? {
             return Ok(contents);
@@ -302,8 +305,8 @@ impl Client {
     }
 }
 
-/// Opens an exchange directory for reading. Its subdirectories need not exist yet, but an unreadable
-/// one is an error, so that it is not mistaken for an empty cluster.
+/// Opens an exchange directory for reading. Its subdirectories need not exist yet, but an
+/// unreadable one is an error, so that it is not mistaken for an empty cluster.
 fn open_directory(root: &Path) -> Result<DirectoryBackend> {
     for directory in [root.to_owned(), root.join("jobs"), root.join("nodes")] {
         if let Err(error) = std::fs::read_dir(&directory)

@@ -7,17 +7,19 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use reqwest::Url;
 
-// `target` reads the variables of the first four flags. If clap read them, it would report a conflict
-// between one flag and another flag's variable.
+// `target` reads the variables of the first four flags. If clap read them, it would report a
+// conflict between one flag and another flag's variable.
 #[derive(Args)]
 #[group(id = "source")]
 #[command(next_help_heading = "Connection")]
 pub struct Options {
-    /// Query the agent at this URL [default: this machine's, or http://127.0.0.1:9477] [env: GOODPUT_AGENT]
+    /// Query the agent at this URL [default: this machine's, or http://127.0.0.1:9477] [env:
+    /// GOODPUT_AGENT]
     #[arg(long, value_name = "URL", value_parser = parse_agent_url)]
     #[arg(conflicts_with_all = ["exchange_dir", "kubeconfig", "kubernetes"])]
     agent: Option<Url>,
-    /// Query a whole cluster, through the directory that its agents share [env: GOODPUT_EXCHANGE_DIR]
+    /// Query a whole cluster, through the directory that its agents share [env:
+    /// GOODPUT_EXCHANGE_DIR]
     #[arg(long, value_name = "DIR", conflicts_with_all = ["kubeconfig", "kubernetes"])]
     exchange_dir: Option<PathBuf>,
     /// Query the whole Kubernetes cluster of kubectl's current context [env: GOODPUT_KUBERNETES]
@@ -35,7 +37,8 @@ pub struct Options {
     /// A file with the agents' token [default: the local agent's token file, or the agents' Secret]
     #[arg(long, value_name = "FILE", env = "GOODPUT_TOKEN_FILE")]
     pub token_file: Option<PathBuf>,
-    /// A PEM file with the agents' certificate or its certificate authority [default: the system's authorities]
+    /// A PEM file with the agents' certificate or its certificate authority [default: the system's
+    /// authorities]
     #[arg(long, value_name = "FILE", env = "GOODPUT_CA_FILE")]
     pub ca_file: Option<PathBuf>,
 }

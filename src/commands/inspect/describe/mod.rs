@@ -137,7 +137,8 @@ impl Options {
         Ok(blocks.join("\n"))
     }
 
-    /// Returns a section's heading and table. An empty table is left out, unless `--table` names it.
+    /// Returns a section's heading and table. An empty table is left out, unless `--table` names
+    /// it.
     fn render_table(&self, section: Section, job: &Job) -> Result<Option<String>> {
         let jobs = slice::from_ref(job);
         let mut title = style(format!("{section:?}")).bold().to_string();

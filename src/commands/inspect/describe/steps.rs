@@ -11,8 +11,8 @@ use crate::model::snapshot::{Job, Seconds, Timestamp};
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table};
 
-/// What is known about one step. The times and `is_lost` are those of its training sample, or else of
-/// its checkpoint, or else of its evaluation.
+/// What is known about one step. The times and `is_lost` are those of its training sample, or else
+/// of its checkpoint, or else of its evaluation.
 #[derive(Default)]
 pub struct StepRow<'a> {
     attempt: Option<usize>,
@@ -118,7 +118,8 @@ pub fn downsample(rows: &mut Vec<(&Job, StepRow<'_>)>, sample_count: usize) {
     });
 }
 
-/// Returns the table. Of the training metrics it has only the loss, unless `has_all_metrics` is set.
+/// Returns the table. Of the training metrics it has only the loss, unless `has_all_metrics` is
+/// set.
 pub fn table(rows: &[(&Job, StepRow<'_>)], has_all_metrics: bool) -> Table {
     let training_metrics = metric_names(rows.iter().filter_map(|(_, row)| row.training));
     let validation_metrics = metric_names(rows.iter().filter_map(|(_, row)| row.evaluation));

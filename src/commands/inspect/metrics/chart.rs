@@ -1,4 +1,5 @@
-//! Draws pods' usage as sparklines. All rows share one time axis, so that they can be compared by eye.
+//! Draws pods' usage as sparklines. All rows share one time axis, so that they can be compared by
+//! eye.
 //!
 //! ```text
 //!               UTILIZATION        MEMORY                    NODE
@@ -30,8 +31,8 @@ const MAX_CURRENT_AGE_SECS: f64 = 120.0;
 /// A GPU below this utilization is drawn in red.
 const IDLE_GPU_UTILIZATION: f64 = 0.1;
 
-/// Labels each pod as in `group=worker replica=1 job=0`. The group and the replica are included only
-/// where they tell pods apart.
+/// Labels each pod as in `group=worker replica=1 job=0`. The group and the replica are included
+/// only where they tell pods apart.
 pub fn assign_labels(pods: &mut [PodUsage]) {
     let has_groups = pods.iter().any(|pod| pod.group != pods[0].group);
     for position in 0..pods.len() {
@@ -89,8 +90,8 @@ impl ChartLayout {
         format!("{indent}{}", style(text.trim_end()).dim())
     }
 
-    /// Returns a device's name, sparklines and current values. Without a memory limit, the top of the
-    /// memory sparkline is `default_limit_bytes`.
+    /// Returns a device's name, sparklines and current values. Without a memory limit, the top of
+    /// the memory sparkline is `default_limit_bytes`.
     fn device_row(&self, device: &DeviceUsage, default_limit_bytes: f64) -> String {
         let Self { device_width, sparkline_width, memory_width, .. } = *self;
         let colour = |utilization: f64| match device.gpu {

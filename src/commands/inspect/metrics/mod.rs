@@ -1,7 +1,7 @@
 //! `goodput metrics`: the last hour of CPU, memory and GPU use, for each pod of a job.
 //!
-//! Only a node's agent has that node's history, so this asks the agents. [`pods`] merges their answers
-//! into one series for each pod and device, and [`chart`] draws those as sparklines.
+//! Only a node's agent has that node's history, so this asks the agents. [`pods`] merges their
+//! answers into one series for each pod and device, and [`chart`] draws those as sparklines.
 
 mod chart;
 mod pods;

@@ -44,8 +44,8 @@ struct HistoryEntry {
     memory_bytes: Vec<Option<f64>>,
 }
 
-/// The usage at one position in a job, such as worker 3. If a pod replaced another at that position,
-/// its samples follow those of the earlier pod.
+/// The usage at one position in a job, such as worker 3. If a pod replaced another at that
+/// position, its samples follow those of the earlier pod.
 #[derive(Default, Serialize)]
 pub struct PodUsage {
     pub group: Option<String>,
@@ -78,7 +78,8 @@ pub struct DeviceUsage {
 #[serde(rename_all = "camelCase")]
 pub struct UsageSample {
     pub timestamp: Timestamp,
-    /// Measured by the clock of the sample's agent, so that nodes whose clocks differ still line up.
+    /// Measured by the clock of the sample's agent, so that nodes whose clocks differ still line
+    /// up.
     #[serde(skip)]
     pub age_secs: f64,
     pub utilization: Option<f64>,

@@ -39,8 +39,8 @@ impl FailureRate {
         })
     }
 
-    /// Returns the rate that can justify a longer interval. That makes every failure lose more work,
-    /// so all of them count.
+    /// Returns the rate that can justify a longer interval. That makes every failure lose more
+    /// work, so all of them count.
     fn for_lengthening(stats: &FailureStats) -> Self {
         let random = stats.lifetimes.count().round();
         let failures =
@@ -176,8 +176,9 @@ fn daly_interval(blocking_secs: f64, mtbf_secs: f64) -> f64 {
     young_secs * (1.0 + ratio.sqrt() / 3.0 + ratio / 9.0) - blocking_secs
 }
 
-/// Returns the expected seconds of checkpoints and lost work for each productive second. An interval
-/// is repeated until it passes without a failure, including its checkpoint and the background write.
+/// Returns the expected seconds of checkpoints and lost work for each productive second. An
+/// interval is repeated until it passes without a failure, including its checkpoint and the
+/// background write.
 fn waste(cadence: &CheckpointCadence, interval_secs: f64, mtbf_secs: f64) -> f64 {
     let failures = ((interval_secs + cadence.blocking_secs) / mtbf_secs).exp_m1();
     mtbf_secs * failures * (cadence.background_secs / mtbf_secs).exp() / interval_secs - 1.0

@@ -8,8 +8,8 @@ use crate::util::text::format_duration;
 
 /// Fewer restarts than this do not show what is typical for the job.
 const MIN_RESTARTS: f64 = 3.0;
-/// The target for a wait or a resume is the job's own fast ones, but never more than this. Otherwise
-/// a job whose restarts are all slow would get no advice.
+/// The target for a wait or a resume is the job's own fast ones, but never more than this.
+/// Otherwise a job whose restarts are all slow would get no advice.
 const MAX_TARGET_SECS: f64 = 300.0;
 /// Restarts must take this many times the target on average. Less is ordinary variation.
 const MIN_SLOWNESS_FACTOR: f64 = 1.5;

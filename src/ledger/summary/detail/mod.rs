@@ -185,7 +185,8 @@ fn checkpoints(
         .collect();
 
     let mut entries = checkpoints_without_history(job);
-    // The job's list begins with its compacted checkpoints, so the two lists are aligned at the end.
+    // The job's list begins with its compacted checkpoints, so the two lists are aligned at the
+    // end.
     for (entry, &(attempt_index, at, step)) in entries.iter_mut().rev().zip(since_cut.iter().rev())
     {
         let number = context.attempt_number(attempt_index);
@@ -218,8 +219,8 @@ fn checkpoints_without_history(job: &Job) -> Vec<CheckpointDetail> {
     job.checkpoints.iter().map(entry).collect()
 }
 
-/// Returns the last part of a path if that is a UUID. A UUID earlier in the path identifies the job,
-/// and all of its checkpoints share it.
+/// Returns the last part of a path if that is a UUID. A UUID earlier in the path identifies the
+/// job, and all of its checkpoints share it.
 fn checkpoint_uuid(path: &str) -> Option<&str> {
     let name = path.trim_end_matches('/').rsplit('/').next()?;
     let is_uuid = name.split('-').map(str::len).eq([8, 4, 4, 4, 12])

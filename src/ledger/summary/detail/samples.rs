@@ -19,8 +19,9 @@ const MAX_FLUSH_GAP_SECS: f64 = 0.02;
 const INTERPOLATION_ERROR_STEPS: i32 = 2;
 /// With a shorter logging interval, any step is within that error of a multiple.
 const MIN_SNAP_INTERVAL_STEPS: f64 = 4.0;
-/// Steps are snapped only if none moves by more than this share of the interval, or by more than
-/// this many steps. Otherwise the job does not log at a fixed interval.
+/// Samples' steps are snapped (rounded to multiples of the logging interval) only if every move is
+/// within both limits: this share of the interval, and this many steps. Otherwise the job does not
+/// log at a fixed interval.
 const MAX_SNAP_SHARE: f64 = 0.25;
 const MAX_SNAP_STEPS: f64 = 3.0;
 

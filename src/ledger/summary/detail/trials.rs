@@ -25,8 +25,8 @@ impl TrialPhase<'_> {
 pub fn list(context: &Context<'_>) -> Vec<Trial> {
     let Context { account, clock, .. } = *context;
     let phases = trial_phases(account);
-    // A log may show only the end of each trial. If trials ran one at a time, that is also the start
-    // of the next one.
+    // A log may show only the end of each trial. If trials ran one at a time, that is also the
+    // start of the next one.
     let is_serial = phases.array_windows().all(|[a, b]| a.number() < b.number())
         && (account.attempts.iter())
             .all(|resolved| resolved.attempt.sources.len() <= MAX_SOURCES_OF_ONE_PROCESS);

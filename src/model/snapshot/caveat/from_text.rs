@@ -1,8 +1,8 @@
 //! Reads a caveat back from its text, in the current wording or an earlier one.
 //!
-//! Stored records hold caveats as sentences, which every released version can read. This is the only
-//! place that looks at their words. Without it, a job whose compacted history has an old wording
-//! would list that beside the new one.
+//! Stored records hold caveats as sentences, which every released version can read. This is the
+//! only place that looks at their words. Without it, a job whose compacted history has an old
+//! wording would list that beside the new one.
 
 use super::Caveat;
 use crate::model::digest::Abandoned;

@@ -1,9 +1,9 @@
 //! Finds logs on disk, and works out from its path which job each belongs to.
 //!
-//! [`find`] expands the user's files, directories and globs into [`FoundLog`]s. [`identify`] then gives
-//! each a job key and an origin, using `pod` for the kubelet's layout, `docker` for Docker's, and
-//! the file's name otherwise. `owner` decides which links are safe to follow, `copies` drops files
-//! that only repeat others, and `skipped` explains what a search left out.
+//! [`find`] expands the user's files, directories and globs into [`FoundLog`]s. [`identify`] then
+//! gives each a job key and an origin, using `pod` for the kubelet's layout, `docker` for Docker's,
+//! and the file's name otherwise. `owner` decides which links are safe to follow, `copies` drops
+//! files that only repeat others, and `skipped` explains what a search left out.
 
 mod copies;
 mod docker;
