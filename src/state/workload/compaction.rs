@@ -216,7 +216,7 @@ fn next_history(
     settings: &JobSettings,
     needed_from: &dyn Fn(&AccountedJob) -> Option<Time>,
 ) -> Result<NextHistory, NoCut> {
-    let Compaction { history: mut history, drops_needed_history } =
+    let Compaction { mut history, drops_needed_history } =
         ledger::compact(&captured.input, captured.view, read_until, needed_from)?;
     retention::forget_expired(
         &mut history,
