@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use console::{Term, style};
-use textwrap::WordSplitter;
 
 use super::check::{Check, Outcome};
+use crate::output::terminal::text::wrap_whole_words;
 
 /// The last column is never narrower than this, even if its lines then overflow the terminal.
 const MIN_TEXT_WIDTH: usize = 20;
@@ -56,12 +56,7 @@ fn wrap(message: &str, width: usize) -> Vec<String> {
     if message.contains('\n') {
         message.lines().map(str::to_owned).collect()
     } else {
-        // Flags and paths stay whole, so that they can be copied.
-        let options = textwrap::Options::new(width)
-            .break_words(false)
-            .word_splitter(WordSplitter::NoHyphenation);
-        let single_spaced = message.split_whitespace().collect::<Vec<_>>().join(" ");
-        textwrap::wrap(&single_spaced, options).into_iter().map(String::from).collect()
+        wrap_whole_words(message, width)
     }
 }
 

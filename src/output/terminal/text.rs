@@ -40,6 +40,11 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
     wrap_with(text, textwrap::Options::new(width))
 }
 
+/// Like `wrap`, but a word that is longer than a line stays whole, so that a path can be copied.
+pub fn wrap_whole_words(text: &str, width: usize) -> Vec<String> {
+    wrap_with(text, textwrap::Options::new(width).break_words(false))
+}
+
 fn wrap_with(text: &str, options: textwrap::Options<'_>) -> Vec<String> {
     let single_spaced = sanitize(text).split_whitespace().collect::<Vec<_>>().join(" ");
     if single_spaced.is_empty() {
@@ -115,8 +120,7 @@ impl<'a, W: Write> ReportWriter<'a, W> {
     }
 
     fn lines(&self, text: &str, indent: usize) -> Vec<String> {
-        let options = textwrap::Options::new(self.width.saturating_sub(indent));
-        wrap_with(text, options.break_words(false))
+        wrap_whole_words(text, self.width.saturating_sub(indent))
     }
 }
 
