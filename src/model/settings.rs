@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::redact::Policy;
 use super::snapshot::GpuSource;
+use crate::util::time::SECS_PER_DAY;
 
+/// How long a finished job stays listed, unless `--keep-finished` says otherwise.
+pub const DEFAULT_KEEP_FINISHED_SECS: f64 = 14.0 * SECS_PER_DAY;
 const SECS_PER_HOUR: f64 = 3600.0;
 /// Far above the price of a GPU-hour in any currency. It keeps costs finite.
 const MAX_PRICE: f64 = 1e9;

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::DEFAULT_TIMEOUT_SECS;
-use crate::model::settings::{Deadlines, Prices};
-use crate::util::time::SECS_PER_DAY;
+use crate::model::settings::{DEFAULT_KEEP_FINISHED_SECS, Deadlines, Prices};
 
 /// The settings that a job's figures depend on. A command that reads the exchange without an agent
 /// uses them to compute the same figures as the leader.
@@ -29,7 +28,7 @@ impl Default for SharedSettings {
             deadlines: Deadlines::default(),
             prices: Prices::default(),
             timeout_secs: DEFAULT_TIMEOUT_SECS,
-            keep_finished_secs: 14.0 * SECS_PER_DAY,
+            keep_finished_secs: DEFAULT_KEEP_FINISHED_SECS,
             has_evidence: true,
         }
     }

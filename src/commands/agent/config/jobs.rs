@@ -8,12 +8,11 @@ use serde::Deserialize;
 
 use crate::ledger::DEFAULT_TIMEOUT_SECS;
 use crate::model::redact::Policy;
-use crate::model::settings::{AccountingConfig, Deadlines, Price, Prices};
+use crate::model::settings::{
+    AccountingConfig, DEFAULT_KEEP_FINISHED_SECS, Deadlines, Price, Prices,
+};
 use crate::util::duration::PositiveSeconds;
 use crate::util::flags::{self, Switch};
-use crate::util::time::SECS_PER_DAY;
-
-const DEFAULT_KEEP_FINISHED_SECS: f64 = 14.0 * SECS_PER_DAY;
 
 #[derive(Args, Default, Deserialize)]
 #[group(id = "jobs")]
