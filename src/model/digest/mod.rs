@@ -186,6 +186,10 @@ pub struct ProfileMatch {
     pub identified: bool,
     /// The planned number of steps, if a line other than a step line gave it.
     pub total_steps: Option<u64>,
+    /// The totals that `total_steps` has replaced, oldest first, each with the time at which that
+    /// happened. They belong to earlier jobs in the same log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_totals: Vec<(Time, u64)>,
     pub model: Option<String>,
     /// The name of the latest cross-validation fold, unless that is only a number.
     pub fold: Option<String>,
@@ -225,6 +229,9 @@ pub struct LifecycleEvent {
     /// have run in between.
     #[serde(rename = "just_before")]
     pub lanes_right_after: Vec<StepLane>,
+    /// The event is a start line that a process prints only once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_launch: bool,
     pub confirmed: Confirmed,
     /// The duration that the line printed, in seconds.
     pub duration: Option<f64>,
@@ -278,6 +285,25 @@ pub struct ValueReading {
     /// The value is a count of lines, which starts from 0 in each source.
     #[serde(rename = "counted")]
     pub is_counter: bool,
+}
+
+impl ProfileMatch {
+    /// Records the planned number of steps that a line printed `at` this time.
+    pub fn declare_total(&mut self, total: u64, at: Time) {
+        /// Bounds the memory of a log whose total keeps changing. The oldest are dropped.
+        const MAX_EARLIER_TOTALS: usize = 256;
+        if let Some(earlier) = self.total_steps.replace(total).filter(|earlier| *earlier != total) {
+            self.earlier_totals.push((at, earlier));
+            let surplus = self.earlier_totals.len().saturating_sub(MAX_EARLIER_TOTALS);
+            self.earlier_totals.drain(..surplus);
+        }
+    }
+
+    /// Returns the planned number of steps of the job that was training `at` this time.
+    pub fn total_at(&self, at: Time) -> Option<u64> {
+        let replaced_later = self.earlier_totals.iter().find(|(replaced_at, _)| *replaced_at >= at);
+        replaced_later.map(|(_, total)| *total).or(self.total_steps)
+    }
 }
 
 impl LifecycleEvent {
@@ -370,6 +396,7 @@ impl Digest {
         for profile in &mut self.profiles {
             profile.values.values_mut().for_each(|reading| reading.at += by);
             profile.earlier_values.iter_mut().for_each(|(_, reading)| reading.at += by);
+            profile.earlier_totals.iter_mut().for_each(|(at, _)| *at += by);
             profile.samples.iter_mut().for_each(|sample| sample.at += by);
             profile.phases.shift(by);
         }

@@ -77,6 +77,12 @@ pub struct StepSeries {
     pub points: Vec<StepPoint>,
     /// Compaction has removed the first step lines.
     pub is_trimmed: bool,
+    /// Set if the series began only because the step number went back, with no start-up line,
+    /// failure or end line to explain that. It is the most step lines that an earlier detour of the
+    /// same lane had. A *detour* is a series after which the one before it went on, such as another
+    /// rank's buffered lines, an evaluation's counter or a stray number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unexplained_fall: Option<u64>,
     fit: StretchFit,
 }
 
@@ -161,6 +167,12 @@ impl StepSeries {
 
     pub fn lane(&self) -> StepLane {
         StepLane { profile: self.profile, is_bar: self.bar.is_some() }
+    }
+
+    /// Whether the series is more likely a detour than a restart: nothing explains its fall, and it
+    /// is a single line, or not much longer than the detours before it.
+    pub fn is_likely_detour(&self) -> bool {
+        self.unexplained_fall.is_some_and(|longest| self.step_line_count() <= 1 + 2 * longest)
     }
 
     /// Adds `by` to every step number.

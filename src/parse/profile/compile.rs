@@ -98,6 +98,7 @@ pub fn rule(
         weak: spec.weak,
         also: spec.also,
         per_epoch: spec.per_epoch,
+        once: spec.once,
         stamped_above: spec.stamped_above,
         is_from_log_profile: spec.log_profile.is_some(),
         confirmed: spec.confirmed.unwrap_or(if expects_save_done {
@@ -197,6 +198,10 @@ fn check_keys(spec: &RuleSpec, is_read: impl Fn(&str) -> bool) -> Result<(), Str
         (
             spec.per_epoch && spec.event != RuleKind::Step,
             "`per_epoch` applies only to `event: step`; remove it or change `event`",
+        ),
+        (
+            spec.once && spec.event != RuleKind::Start,
+            "`once` applies only to `event: start`; remove it or change `event`",
         ),
         (
             spec.confirmed.is_some()

@@ -32,6 +32,7 @@ pub struct Rule {
     /// Later rules are still tried on a line that this rule matched.
     pub also: bool,
     pub per_epoch: bool,
+    pub once: bool,
     pub stamped_above: bool,
     /// The rule comes from a `LogProfile`, so it reads a line with its prefixes still in place.
     pub is_from_log_profile: bool,

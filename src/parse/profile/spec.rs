@@ -112,6 +112,8 @@ pub struct RuleSpec {
     #[serde(default)]
     pub per_epoch: bool,
     #[serde(default)]
+    pub once: bool,
+    #[serde(default)]
     pub stamped_above: bool,
     #[serde(default, deserialize_with = "strict_option")]
     pub confirmed: Option<Confirmed>,

@@ -46,9 +46,12 @@ pub struct EpochCounter {
     offset: u64,
     /// The largest rise of the count between two lines.
     stride: u64,
+    /// The highest count in the current epoch. The last line may be a slower rank's, or an
+    /// evaluation's.
+    highest_count: u64,
     #[serde(rename = "cycle")]
     numbering: EpochNumbering,
-    /// A start-up event or a failure has come since the latest line.
+    /// A start-up event, a failure or an end line has come since the latest line.
     #[serde(rename = "disturbed")]
     pub may_have_restarted: bool,
 }
@@ -64,6 +67,7 @@ pub struct NumberedStep {
 /// How a step line relates to the previous one, and why.
 #[derive(Debug, PartialEq)]
 enum Transition {
+    /// The count may have fallen. The writer decides whether that is a restart.
     SameEpoch,
 
     // The epoch changed.
@@ -82,8 +86,6 @@ enum Transition {
     BarLostItsEpoch,
     /// The length changed, and the count did not wrap.
     LengthChanged,
-    /// The count fell, but not from the end of an epoch to the start of the next.
-    CountFell,
 
     // The line belongs to another loop, and is ignored.
     OtherRank,
@@ -111,13 +113,13 @@ impl EpochCounter {
             }
             Transition::ChangedAfterStartupOrFailure
             | Transition::BarLostItsEpoch
-            | Transition::LengthChanged
-            | Transition::CountFell => true,
+            | Transition::LengthChanged => true,
             Transition::OtherRank | Transition::OtherLoop => return None,
         };
         if is_reset {
             *self = Self::default();
         }
+        self.highest_count = self.highest_count.max(line.count);
         self.last = Some(line);
         self.may_have_restarted = false;
         let base_epoch = line.epoch.map(|epoch| epoch - self.epochs_passed);
@@ -173,7 +175,6 @@ impl EpochCounter {
                 }
             }
             _ if fell && wrapped => Transition::CountWrapped,
-            _ if fell => Transition::CountFell,
             _ => Transition::SameEpoch,
         }
     }
@@ -181,6 +182,7 @@ impl EpochCounter {
     /// Moves on `by` this many epochs. `None` if that leads to before the first epoch seen, or
     /// beyond `MAX_STEP_OFFSET`.
     fn change_epoch(&mut self, by: i64, last: &EpochPosition, line: &EpochPosition) -> Option<()> {
+        let highest_count = std::mem::take(&mut self.highest_count).max(last.count);
         // Some logs print the epoch beside a count that runs through all epochs.
         let count_continues = match line.bar_elapsed {
             Some(_) => {
@@ -188,7 +190,7 @@ impl EpochCounter {
                     && line.bar_elapsed >= last.bar_elapsed
                     && Some(last.count) != last.length
             }
-            None => line.count.cmp(&last.count) == by.cmp(&0),
+            None => line.count.cmp(&highest_count) == by.cmp(&0),
         };
         if by > 0 && !self.may_have_restarted {
             self.numbering.restarts.get_or_insert(!count_continues);
@@ -196,8 +198,8 @@ impl EpochCounter {
         self.epochs_passed += by;
         if self.numbering.restarts.unwrap_or(!count_continues) {
             // A count that starts from 0 ends one stride short of the length.
-            let reached =
-                last.count + if line.count == 0 && last.length.is_none() { self.stride } else { 0 };
+            let reached = highest_count
+                + if line.count == 0 && last.length.is_none() { self.stride } else { 0 };
             let length =
                 last.length.or(line.length).or(self.numbering.length).unwrap_or(0).max(reached);
             self.numbering.length = Some(length);
@@ -240,7 +242,7 @@ mod tests {
             (bar(finished, 60.0), bar(text(-1, 1, 30), 1.0), Transition::BarReplaced),
             (bar(text(1, 20, 40), 9.0), bar(text(-1, 21, 0), 0.0), Transition::BarLostItsEpoch),
             (midway, text(-1, 1, 50), Transition::LengthChanged),
-            (midway, text(-1, 1, 40), Transition::CountFell),
+            (midway, text(-1, 1, 40), Transition::SameEpoch),
             (midway, EpochPosition { rank: Some(1), ..midway }, Transition::OtherRank),
             (bar(finished, 60.0), bar(text(-1, 2, 5), 120.0), Transition::OtherLoop),
             (text(1, 40, 40), text(1, 1, 8), Transition::OtherLoop),
@@ -280,7 +282,7 @@ mod tests {
     fn with_no_epoch_only_a_finished_count_wraps() {
         assert_eq!(
             steps(&[(-1, 39, 40), (-1, 40, 40), (-1, 1, 40), (-1, 2, 40), (-1, 1, 40)]),
-            [39, 40, 41, 42, 1]
+            [39, 40, 41, 42, 41]
         );
     }
 }

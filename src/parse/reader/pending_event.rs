@@ -211,6 +211,7 @@ impl EventBody {
             step_hint: event.step_hint,
             previous_steps: Vec::new(),
             lanes_right_after: Vec::new(),
+            is_launch: rule.once,
             confirmed: rule.confirmed,
             duration: event.duration,
             path: event.text(TextSlot::Path).map(|path| mask_captured_path(line, path)),

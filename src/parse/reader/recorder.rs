@@ -347,7 +347,9 @@ impl Recorder {
             matched.fold = None;
         }
         if rule.kind != RuleKind::Step {
-            matched.total_steps = event.total_steps.or(matched.total_steps);
+            if let Some(total) = event.total_steps {
+                matched.declare_total(total, self.clock.now);
+            }
         } else if !event.values.is_empty() {
             values.add_step_line(event, self.clock.now, &self.library.value_names);
         }
@@ -405,6 +407,7 @@ impl Recorder {
                 // A later job in the same log would overwrite this job's final values.
                 EventKind::End => {
                     lifecycle.values = self.profiles.all_latest(names, &self.writer.digest);
+                    self.profiles.note_possible_restart();
                 }
                 _ if lifecycle.is_startup() || lifecycle.failure().is_some() => {
                     self.profiles.note_possible_restart();

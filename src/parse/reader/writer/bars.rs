@@ -25,7 +25,14 @@ impl Writer {
         });
         let bar =
             &BarUpdate { appeared_by: bar.appeared_by - self.exit_delay(bar, arrival), ..*bar };
-        self.start_within_source(bar).min(text_lines.map_or(f64::MAX, |(first, _)| first))
+        let start =
+            self.start_within_source(bar).min(text_lines.map_or(f64::MAX, |(first, _)| first));
+        if bar.has_arrival_time {
+            return start;
+        }
+        // With only the order of the lines to go by, a bar cannot precede its process's start-up.
+        let startup = self.digest.events.last().filter(|event| event.is_startup());
+        startup.map_or(start, |startup| start.max(startup.at.next_up()))
     }
 
     /// The seconds between a failure and the arrival of a bar that was running when it happened, or

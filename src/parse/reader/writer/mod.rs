@@ -2,10 +2,11 @@
 //!
 //! The writer drops the steps that several ranks print, merges repeated lifecycle events, and
 //! bounds what a source that shows no training can accumulate. `restart` decides when a step line
-//! starts a new series, `bars` times the frames of progress bars, and `history` handles gaps and
+//! starts a new series, `detours` takes that back if the old series goes on, `bars` times the frames of progress bars, and `history` handles gaps and
 //! compaction.
 
 mod bars;
+mod detours;
 mod history;
 mod restart;
 
@@ -39,6 +40,8 @@ const MAX_OPEN_SERIES: usize = 8;
 const MIN_STEP_SECS: f64 = 0.005;
 /// An equal event within this time is the same event, printed by another rank.
 const REPEAT_SECS: f64 = 1.0;
+/// The same for the line that each rank prints as it is launched.
+const LAUNCH_REPEAT_SECS: f64 = 10.0;
 /// A repeat this close to an untimed event confirms that event's time.
 const SAME_INSTANT_SECS: f64 = 1e-3;
 
@@ -80,7 +83,7 @@ struct OpenSeries {
     last: StepEvent,
     /// The time of the latest step line, even one that repeated a step.
     last_at: Time,
-    /// A start-up event or a failure has come since `last`.
+    /// A start-up event, a failure or an end line has come since `last`.
     #[serde(rename = "disturbed")]
     may_have_restarted: bool,
     /// A failure that processes do not survive has come since `last`. Implies `may_have_restarted`.
@@ -89,6 +92,12 @@ struct OpenSeries {
     /// When the bar's elapsed time was 0. It moves with each epoch, if the bar restarts then.
     #[serde(rename = "bar_zero")]
     bar_start: Time,
+    /// The most step lines that a detour from this series, or from those before it, has had.
+    #[serde(default)]
+    longest_detour: u64,
+    /// The step of the previous line, if that was ignored because it was implausibly far ahead.
+    #[serde(default)]
+    leap: Option<u64>,
 }
 
 impl Writer {
@@ -189,7 +198,7 @@ impl Writer {
         if is_startup {
             self.note_possible_restart();
         }
-        if is_startup || is_failure {
+        if is_startup || is_failure || event.kind == EventKind::End {
             let is_fatal = event.is_fatal();
             for open in &mut self.open {
                 open.may_have_restarted = true;
@@ -269,7 +278,13 @@ impl Writer {
     fn write_step(&mut self, line: &StepEvent, pending: &PendingEvent) -> Option<Time> {
         let known = self.open.iter().position(|open| open.last.is_same_kind(line));
         let slot = match known {
-            Some(slot) if self.restart_reason(&self.open[slot], line, pending).is_none() => slot,
+            Some(slot) if self.end_detour(slot, line, pending.at) => slot,
+            Some(slot) if self.restart_reason(&self.open[slot], line, pending).is_none() => {
+                if self.is_out_of_place(slot, line, pending) {
+                    return None;
+                }
+                slot
+            }
             _ => self.open_series(known, *line, pending.at),
         };
         let PendingEvent { mut at, mut lag, mut resolution, .. } = *pending;
@@ -360,6 +375,9 @@ impl Writer {
 
     /// Starts a series for `line`, closing the one that it `replaces`. Returns its index in `open`.
     fn open_series(&mut self, replaces: Option<usize>, line: StepEvent, at: Time) -> usize {
+        let replaced = replaces.map(|slot| self.open[slot]);
+        let longest_detour = replaced.map_or(0, |replaced| replaced.longest_detour);
+        let is_unexplained = replaced.is_some_and(|replaced| !replaced.may_have_restarted);
         if let Some(slot) = replaces.or((self.open.len() == MAX_OPEN_SERIES).then_some(0)) {
             self.open.remove(slot);
         }
@@ -384,8 +402,12 @@ impl Writer {
             may_have_restarted: false,
             has_died: false,
             bar_start,
+            longest_detour,
+            leap: None,
         });
-        self.digest.series.push(StepSeries::new(line.profile, line.step.is_some(), bar));
+        let mut series = StepSeries::new(line.profile, line.step.is_some(), bar);
+        series.unexplained_fall = (is_unexplained && series.numbered).then_some(longest_detour);
+        self.digest.series.push(series);
         self.open.len() - 1
     }
 
@@ -394,18 +416,24 @@ impl Writer {
         let closed =
             (0..series.len()).filter(|index| self.open.iter().all(|open| open.index != *index));
         if let Some(shortest) = closed.min_by_key(|&index| series[index].step_line_count()) {
-            self.digest.series.remove(shortest);
-            self.open
-                .iter_mut()
-                .filter(|open| open.index > shortest)
-                .for_each(|open| open.index -= 1);
+            self.remove_series(shortest);
         }
+    }
+
+    /// Removes a series that is not open.
+    fn remove_series(&mut self, index: usize) {
+        self.digest.series.remove(index);
+        self.open.iter_mut().filter(|open| open.index > index).for_each(|open| open.index -= 1);
     }
 }
 
 /// Whether `event` only repeats the `last` one, with no step between them. The lines of a start, of
 /// a checkpoint in progress or of an evaluation may repeat for as long as that goes on.
 fn is_repeat(last: &LifecycleEvent, event: &LifecycleEvent) -> bool {
+    if last.is_launch || event.is_launch {
+        let is_same_rule = (last.profile, last.rule) == (event.profile, event.rule);
+        return is_same_rule && event.at - last.until < LAUNCH_REPEAT_SECS;
+    }
     let is_ongoing =
         matches!(event.kind, EventKind::Start | EventKind::SaveProgress | EventKind::EvalStart);
     let is_equal = (&last.kind, last.profile, last.step, last.step_hint, &last.values)

@@ -29,7 +29,7 @@ pub(super) enum RestartReason {
     EmptyBarReappeared,
     /// The elapsed time of one rank's bar fell, and the bar does not restart each epoch.
     BarClockFell,
-    /// One rank's step fell, in a bar or too late to be a delayed copy.
+    /// One rank's step fell, in a new bar or too late to be a delayed copy.
     StepFell,
     /// The step did not rise after a start-up event or a failure, and is too late to be a delayed
     /// copy.
@@ -63,14 +63,23 @@ impl Writer {
                 .then_some(RestartReason::EmptyBarReappeared);
         };
         if let Some((bar, last)) = line.bar.zip(open.last.bar) {
-            let clock_fell =
-                bar.frame.elapsed + BAR_CLOCK_SLACK_SECS < last.frame.elapsed && !bar.per_epoch;
+            // Ranks that share a log draw the same bar a little apart, in count and in time.
+            let clock_was_reset = bar.frame.elapsed + BAR_CLOCK_SLACK_SECS
+                < if open.may_have_restarted {
+                    last.frame.elapsed
+                } else {
+                    last.frame.elapsed / 2.0
+                };
+            let was_full = last.frame.total == Some(last.frame.count);
+            let is_new_bar = clock_was_reset
+                || open.may_have_restarted
+                || (was_full && 2 * bar.frame.count < last.frame.count);
             return if !is_same_rank() {
                 None
             } else if step < last_step {
-                Some(RestartReason::StepFell)
+                is_new_bar.then_some(RestartReason::StepFell)
             } else {
-                clock_fell.then_some(RestartReason::BarClockFell)
+                (clock_was_reset && !bar.per_epoch).then_some(RestartReason::BarClockFell)
             };
         }
         if step > last_step && !open.has_died {
@@ -170,10 +179,15 @@ mod tests {
 
     #[test]
     fn a_bar_restarts_its_series_only_for_a_reason() {
-        let frames = [bar(1, 4.0), bar(2, 8.0)];
-        assert_eq!(reason(&frames, |_| {}, 0.0, bar(2, 7.0)), None);
-        assert_eq!(reason(&frames, |_| {}, 0.0, bar(1, 9.0)), Some(StepFell));
-        assert_eq!(reason(&frames, |_| {}, 0.0, bar(3, 4.0)), Some(BarClockFell));
+        let frames = [bar(1, 4.0), bar(2, 8.0), bar(3, 12.0)];
+        assert_eq!(reason(&frames, |_| {}, 0.0, bar(3, 11.0)), None);
+        assert_eq!(reason(&frames, |_| {}, 0.0, bar(2, 8.0)), None);
+        assert_eq!(reason(&frames, |_| {}, 0.0, bar(1, 4.0)), Some(StepFell));
+        assert_eq!(
+            reason(&frames, |open| open.may_have_restarted = true, 0.0, bar(2, 8.0)),
+            Some(StepFell)
+        );
+        assert_eq!(reason(&frames, |_| {}, 0.0, bar(4, 4.0)), Some(BarClockFell));
         assert_eq!(reason(&[bar(0, 0.0)], |_| {}, 0.0, bar(0, 0.0)), None);
         assert_eq!(
             reason(&[bar(0, 0.0)], |open| open.may_have_restarted = true, 0.0, bar(0, 0.0)),
