@@ -98,6 +98,14 @@ rules:
       - line: "`Trainer.fit` stopped: `max_epochs=5` reached."
       - line: "Monitored metric val_loss did not improve in the last 3 records. Best score: 0.4. Signaling Trainer to stop."
 
+  # Lightning catches Ctrl-C, and reports it with a warning in place of a traceback.
+  - event: failure
+    contains: "Detected KeyboardInterrupt, attempting graceful shutdown"
+    reason: killed
+    role: signal
+    examples:
+      - line: "Detected KeyboardInterrupt, attempting graceful shutdown ..."
+
   - event: failure
     contains: Handling auto-requeue signal
     reason: time_limit

@@ -1,0 +1,86 @@
+name: speechbrain
+description: SpeechBrain recipes. Each epoch counts as one step, which includes its validation.
+priority: 47
+uneven_steps: true
+caveat: >-
+  SpeechBrain does not log when an epoch's validation starts, so validation is counted as productive. To separate it,
+  print {"goodput_event": "eval_start"} in on_stage_start and {"goodput_event": "eval_done"} in on_stage_end.
+advice:
+  steps: Call train_logger.log_stats at the end of each epoch, and include the log of rank 0.
+  saves: Give the Brain a checkpointer, and include the log of rank 0.
+
+# This variable carries state from one line to the next:
+#   _stage  0 at launch, 1 once the process has looked for a checkpoint, and 2 once it trains
+rules:
+  # The same line is in train_log.txt, without the logger's name.
+  - event: step
+    contains: "speechbrain.utils.train_logger"
+    match: '[Ee]poch: (?<step>\d+)\b.* - train '
+    fields: {loss: train loss, validation_loss: valid loss, learning_rate: lr, eval_accuracy: valid ACC}
+    derive: {current_epoch: step, epoch_loss: loss, _stage: "2"}
+    examples:
+      - line: "2026-03-01 10:20:00,000 - speechbrain.utils.train_logger - INFO - epoch: 3, lr: 1.00e-03 - train loss: 7.50e-01 - valid loss: 8.10e-01, valid WER: 21.40"
+        gives: {step: 3, loss: 0.75, validation_loss: 0.81}
+
+  - event: save_done
+    contains: "Saved an end-of-epoch checkpoint in "
+    match: 'checkpoint in (?<path>.*\S)'
+    examples:
+      - line: "2026-03-01 10:20:02,000 - speechbrain.utils.checkpoints - INFO - Saved an end-of-epoch checkpoint in results/save/CKPT+2026-03-01+10-20-00+00"
+        gives: {path: results/save/CKPT+2026-03-01+10-20-00+00}
+
+  - event: start
+    contains: "Beginning experiment!"
+    derive: {_stage: "0"}
+    once: true
+    weak: true
+    examples:
+      - line: "2026-03-01 10:00:00,000 - speechbrain.core - INFO - Beginning experiment!"
+
+  # fit() loads the latest checkpoint. Any later load is of the best one, for the final test.
+  - event: restore
+    contains: &load "Loading a checkpoint from "
+    match: 'Loading a checkpoint from (?<path>.*\S)'
+    when: _stage < 1
+    derive: {_stage: "1"}
+    weak: true
+    examples:
+      - line: &loading "2026-03-01 10:00:05,000 - speechbrain.utils.checkpoints - INFO - Loading a checkpoint from results/save/CKPT+2026-03-01+09-00-00+00"
+
+  - event: end
+    contains: *load
+    when: _stage > 0
+    also: true
+    weak: true
+    examples:
+      - line: *loading
+
+  - event: eval_start
+    contains: *load
+    weak: true
+    examples:
+      - line: *loading
+
+  - event: eval_done
+    contains: "Epoch loaded: "
+    weak: true
+    examples:
+      - line: "2026-03-01 12:01:00,000 - speechbrain.utils.train_logger - INFO - Epoch loaded: 18 - test loss: 6.20e-01, test WER: 17.90"
+
+  - event: train_start
+    contains: "Going into epoch "
+    match: 'Going into epoch (?<_epoch>\d+)'
+    when: _stage < 2
+    derive: {step: _epoch - 1, _stage: "2"}
+    examples:
+      - line: "2026-03-01 10:00:06,000 - speechbrain.utils.epoch_loop - INFO - Going into epoch 4"
+        gives: {step: 3}
+
+  # log.txt lists the recipe's hyperparameters.
+  - event: values
+    contains: "number_of_epochs: "
+    match: '^number_of_epochs: (?<total_steps>\d+)'
+    weak: true
+    examples:
+      - line: "number_of_epochs: 20"
+        gives: {total_steps: 20}

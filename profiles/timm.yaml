@@ -1,0 +1,95 @@
+name: timm
+description: >-
+  The train.py of timm (PyTorch Image Models), and its forks. Step numbers continue across epochs. It prints no
+  timestamps, so time is often added up from the printed step times.
+priority: 43
+zero_based: true
+first_epoch: 0
+silent_saves: false
+advice:
+  steps: Include the log of rank 0.
+  saves: Raise --checkpoint-hist. timm logs an epoch's checkpoint only if it is among that many best ones.
+
+# These variables carry state from one line to the next:
+#   _restored    1 if the process has loaded a checkpoint
+#   _from_one    1 if the script numbers its epochs from 1, as some forks do
+#   _in_epoch    1 from a step line before an epoch's last until the epoch's end
+rules:
+  - event: step
+    contains: "%)]  Loss: "
+    match: 'Train: (?<_epoch>\d+) \[ *(?<step>\d+)/(?<total_steps>\d+) \( *\d+%\)\]'
+    per_epoch: true
+    fields: {loss: Loss, step_time: Time, learning_rate: LR}
+    derive:
+      _from_one: or(_from_one, (_epoch > 0) * (_epoch < 2) * (1 - or(_restored, 0))) * (_epoch > 0)
+      epoch: _epoch - _from_one
+      _in_epoch: step + 1 < total_steps
+    examples:
+      - line: "Train: 3 [  50/1250 (  4%)]  Loss: 5.10 (5.20)  Time: 0.400s, 2560.00/s  (0.450s, 2275.56/s)  LR: 1.000e-03  Data: 0.010 (0.050)"
+        gives: {epoch: 3, step: 50, total_steps: 1250, loss: 5.1, learning_rate: 0.001}
+
+  # The line names the batch and the last batch, both from 0. The mean time per batch is in parentheses.
+  - event: eval_done
+    contains: &evaluation ["Test: [", "Test (EMA): ["]
+    match: '\[ *(?<_batch>\d+)/(?<_last>\d+)\]  Time: \S+ \((?<_mean>[\d.]+)\)  Loss: +\S+ \( *(?<validation_loss>[^)]+)\)(?:  \w+@1: +\S+ \( *(?<eval_accuracy>[\d.]+)\))?'
+    when: _batch + 1 > _last
+    units: {eval_accuracy: percent}
+    derive: {duration: _mean * (_last + 1), _in_epoch: "0"}
+    weak: true
+    examples:
+      - line: "Test: [  39/39]  Time: 0.100 (0.250)  Loss:   1.500 ( 1.700)  Acc@1:  70.000 ( 62.500)  Acc@5:  90.000 ( 84.000)"
+        gives: {duration: 10, validation_loss: 1.7, eval_accuracy: 0.625}
+
+  - event: eval_start
+    contains: *evaluation
+    match: '\[ *\d+/\d+\]  Time: '
+    derive: {_in_epoch: "0"}
+    weak: true
+    examples:
+      - line: "Test: [   0/39]  Time: 2.100 (2.100)  Loss:   1.500 ( 1.500)"
+
+  - event: save_done
+    contains: "Current checkpoints:"
+    weak: true
+    examples:
+      - line: "Current checkpoints:"
+
+  # Pretrained weights print "Loaded state_dict from checkpoint" instead.
+  - event: restore
+    contains: "Loaded checkpoint '"
+    match: "Loaded checkpoint '(?<path>[^']+)' \\(epoch \\d+\\)"
+    derive: {_restored: "1"}
+    weak: true
+    examples:
+      - line: "Loaded checkpoint 'output/last.pth.tar' (epoch 3)"
+        gives: {path: output/last.pth.tar}
+
+  - event: start
+    contains: ["Training with a single process on ", "Training in distributed mode with multiple processes"]
+    match: 'single process|Process 0, '
+    once: true
+    weak: true
+    examples:
+      - line: Training with a single process on 1 device (cuda).
+
+  - event: train_start
+    contains: "Scheduled epochs: "
+    match: 'Scheduled epochs: (?<total_epochs>\d+)'
+    examples:
+      - line: "Scheduled epochs: 300 (epochs + cooldown_epochs). LR stepped per epoch."
+        gives: {total_epochs: 300}
+
+  # timm catches Ctrl-C and prints its usual last line, which then comes in the middle of an epoch.
+  - event: failure
+    contains: "*** Best metric: "
+    when: _in_epoch
+    reason: killed
+    weak: true
+    examples:
+      - line: &best "*** Best metric: 76.1 (epoch 287)"
+
+  - event: end
+    contains: "*** Best metric: "
+    weak: true
+    examples:
+      - line: *best
