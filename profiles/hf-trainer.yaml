@@ -118,12 +118,14 @@ rules:
       - line: "[transformers]   Total optimization steps = 12,500"
         gives: {total_steps: 12500}
 
+  # Scripts have copied this line too, so it counts only with no logger's prefix, or with that of Trainer.
   - event: values
     contains: "(w. parallel, distributed"
-    match: 'accumulation\) = (?<global_batch_size>[\d,]+)'
+    match: '(?:^|\|trainer\.py:.*|transformers.*) +Total train .*accumulation\) = (?<global_batch_size>[\d,]+)'
     examples:
       - line: "  Total train batch size (w. parallel, distributed & accumulation) = 256"
         gives: {global_batch_size: 256}
+      - line: "[INFO|trainer.py:2525] 2026-03-01 10:00:00,500 >>   Total train batch size (w. parallel, distributed & accumulation) = 256"
 
   - event: restore
     match: 'Loading model from (?<path>\S*checkpoint-(?<step>\d+))/?\.$'

@@ -25,6 +25,21 @@ rules:
       - line: "I0301 10:00:05.123456 1401 metric_logger.py:214] completed step: 19, seconds: 0.812, TFLOP/s/device: 240.475, Tokens/s/device: 5040.0, total_weights: 8192, loss: 6.512"
         gives: {step: 19, step_time: 0.812, tflops: 240.475, loss: 6.512, total_weights: 8192}
 
+  # The training engine prints only the metrics that a step has.
+  - event: step
+    contains: ", total_weights: "
+    match: '\] Completed step: \d+, '
+    fields:
+      step: Completed step
+      learning_rate: learning_rate
+      loss: loss
+      gradient_norm: gradient_norm
+      step_time: step_time
+      tflops: tflops
+    examples:
+      - line: "I0301 10:00:05.123456 1401 metrics.py:192] Completed step: 19, learning_rate: 0.001, loss: 6.512, total_weights: 8192.000, step_time: 0.812"
+        gives: {step: 19, loss: 6.512, step_time: 0.812}
+
   - event: start
     match: 'Config param steps: (?<total_steps>-?\d+)'
     weak: true
@@ -70,15 +85,30 @@ rules:
         gives: {step: 100, validation_loss: 6.4}
 
   - event: failure
-    match: 'Training stopped: .*preempted'
+    match: 'Training stopped: .*(?:preempted|termination signal)'
     reason: preempted
     role: signal
     weak: true
     examples:
       - line: "Training stopped: Job is preempted."
+      - line: "Training stopped: Job received termination signal (SIGTERM)."
+
+  # MaxText catches these errors and exits normally, so there is no traceback.
+  - event: failure
+    contains: "Training stopped: Checkpointing failed."
+    reason: storage
+    count: checkpoint_failures
+    examples:
+      - line: "Training stopped: Checkpointing failed. Timed out writing /ckpt/100"
+
+  - event: failure
+    contains: "Training stopped: `next(self.data_iterator)` failed"
+    reason: exception
+    examples:
+      - line: "Training stopped: `next(self.data_iterator)` failed with <class 'OSError'> exception: (bad record)."
 
   - event: end
-    match: 'Training stopped: Target loss'
+    contains: ["Training stopped: Target loss", "Training stopped: You may have run out of training data"]
     weak: true
     examples:
       - line: "Training stopped: Target loss config.target_eval_loss=2.69 is achieved."

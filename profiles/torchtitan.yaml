@@ -32,10 +32,11 @@ rules:
         gives: {step: 20, loss: nothing}
 
   - event: start
-    contains: "- Starting job: "
+    contains: ["- Starting job: ", "- torchtitan version: "]
     weak: true
     examples:
       - line: "[titan] 2026-03-01 10:00:00,000 - root - INFO - Starting job: Llama 3 8B training"
+      - line: "[titan] 2026-03-01 10:00:00,000 - root - INFO - torchtitan version: 0.2.0 (0.0.0 means __version__ is not defined correctly)."
 
   - event: values
     contains: "Trainer is initialized with"
@@ -50,6 +51,14 @@ rules:
     weak: true
     examples:
       - line: "2026-03-01 10:00:01,000 - root - INFO - Building llama3 8B with TransformerModelArgs(dim=4096)"
+        gives: {model: llama3 8B}
+
+  - event: values
+    contains: " total parameters"
+    match: 'INFO - Model (?<model>\S+ \S+) size: '
+    weak: true
+    examples:
+      - line: "2026-03-01 10:00:01,000 - root - INFO - Model llama3 8B size: 8,030,261,248 total parameters"
         gives: {model: llama3 8B}
 
   - event: train_start

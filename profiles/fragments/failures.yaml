@@ -7,10 +7,19 @@ fragment: true
 priority: 0
 
 rules:
-  # Python prints these tracebacks from destructors and exit handlers, and then keeps running.
+  # Python prints these tracebacks from destructors, exit handlers and its logger, and then keeps running. The
+  # threads are those of Weights & Biases, which often outlive their connection at exit.
   - event: ignore
-    contains: [Exception ignored in, Exception ignored while, Exception ignored on]
-    continues: '^(?:Traceback|\s|[\w.]+(?:Error|Exception)\b)'
+    contains:
+      - Exception ignored in
+      - Exception ignored while
+      - Exception ignored on
+      - Error in atexit._run_exitfuncs
+      - "--- Logging error ---"
+      - Exception in thread ChkStopThr
+      - Exception in thread IntMsgThr
+      - Exception in thread NetStatThr
+    continues: '^(?:Traceback|\s|$|During handling|The above exception|[\w.]+(?:Error|Exception|Interrupt)\b)'
     examples:
       - line: |
           Exception ignored in: <function Pool.__del__ at 0x7f00>
@@ -18,10 +27,27 @@ rules:
             File "pool.py", line 271, in __del__
           AttributeError: 'NoneType' object has no attribute 'dumps'
 
+  # A warning may quote an error that the program has caught, or that it only fears.
+  - event: ignore
+    contains: ["UserWarning: ", "FutureWarning: ", "RuntimeWarning: ", "DeprecationWarning: "]
+    examples:
+      - line: "tuner.py:40: UserWarning: CUDA out of memory, trying a smaller batch"
+
+  # A traceback quotes the source of each frame, which may name any error.
+  - event: ignore
+    contains: [MemoryError, ResourceExhaustedError]
+    match: '^\s+(?:except|raise|if) '
+    examples:
+      - line: "    except torch.cuda.OutOfMemoryError:"
+
   - event: failure
     contains:
       - CUDA out of memory
       - HIP out of memory
+      - NPU out of memory
+      - XPU out of memory
+      - MPS backend out of memory
+      - Ran out of memory in memory space
       - "CUDA error: out of memory"
       - "Cuda failure 2 'out of memory'"
       - CUBLAS_STATUS_ALLOC_FAILED
@@ -38,6 +64,7 @@ rules:
     examples:
       - line: "[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
       - line: "RuntimeError: DataLoader worker (pid 42) is killed by signal: Killed."
+      - line: "RuntimeError: XLA:TPU compile permanent error. Ran out of memory in memory space hbm."
 
   - event: failure
     contains:
@@ -108,11 +135,16 @@ rules:
       - Watchdog caught collective operation timeout
       - "watchdog got stuck for"
       - Timed out waiting
-    match: 'Watchdog caught|watchdog got stuck|Timed out waiting \d+ms for'
+      - dump signal due to a collective timeout
+      - "Operation timed out after "
+      - " due to timeout - "
+    match: 'Watchdog caught|watchdog got stuck|Timed out waiting \d+ms for|dump signal|\] Operation timed out after \d+ ms|Aborting process on rank'
     reason: hang
     role: echo
     examples:
       - line: "[E301 10:10:05.100000 ProcessGroupNCCL.cpp:694] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8, OpType=ALLREDUCE) ran for 600030 milliseconds before timing out."
+      - line: "[E301 10:10:05.100000 Work.cpp:90] [TC][rank=1][name=default] Operation timed out after 600000 ms"
+      - line: "[TC][rank=1][name=default] Aborting process on rank 1 due to timeout - timeout watchdog detected operation timeout"
 
   # Survivors also print these network errors when a peer dies. As echoes, they count as the cause only if no
   # rank logged a root cause.
@@ -127,27 +159,31 @@ rules:
     examples:
       - line: "n1:10:20 [0] transport/net_ib.cc:1698 NCCL WARN NET/IB : Got completion from peer 10.0.0.2<4000> with status=12 opcode=0 len=0 vendor err 129"
 
+  # PyTorch's warnings that the TCPStore has gone are left out. Ranks print them whenever rank 0 exits first.
   - event: failure
     contains:
-      - 'Failed to check the "should dump" flag on TCPStore'
       - Connection closed by peer
       - DistNetworkError
       - DistBackendError
       - NCCL communicator was aborted
-    match: 'should dump|^[\w.]*Error: '
+      - Aborting process on rank
+    match: '^[\w.]*Error: |Aborting process on rank \d+ due to error'
     reason: unknown
     role: echo
     examples:
-      - line: '[W301 10:00:06.100000 ProcessGroupNCCL.cpp:1783] Failed to check the "should dump" flag on TCPStore'
+      - line: "[TC][rank=1][name=default] Aborting process on rank 1 due to error - watchdog detected operation error"
       - line: "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.2]:4000"
 
-  # The shell prints this line when SIGKILL ends one of its child processes.
+  # The shell prints this when SIGKILL ends one of its child processes. It may follow a progress bar, which
+  # prints no newline.
   - event: failure
     contains: Killed
-    match: '^(?:\S+: line \d+: +\d+ )?Killed(?:$|  )'
+    match: '(?:^|[\]\d])Killed *$|(?:: line \d+: +\d+|^\[\d+\][+-]? ) Killed(?:$|  )'
     reason: killed
     examples:
       - line: "run.sh: line 12:  4242 Killed                  python train.py"
+      - line: "120it [01:00,  2.00it/s]Killed"
+      - line: " 12/400 [>....] - ETA: 40s - loss: 0.6931Killed"
 
   - event: failure
     contains: [Segmentation fault, Bus error (core dumped), Aborted (core dumped)]

@@ -17,6 +17,12 @@ rules:
       - line: "[process=0] Finished blocking save in 2.10 seconds. Continuing save @ /ckpt/100."
         gives: {duration: 2.1, path: /ckpt/100}
 
+  - event: save_returned
+    match: 'Finished blocking save\. Time taken: (?<duration>[\d.]+)'
+    examples:
+      - line: "Finished blocking save. Time taken: 2.100000s. Continuing background save to /ckpt/100."
+        gives: {duration: 2.1}
+
   - event: save_done
     contains: [Save Finalize is done on all hosts, Finished synchronous save]
     match: '\[step=(?<step>\d+)\]'

@@ -19,11 +19,23 @@ rules:
       - "got signal: 15"
       - "failed (exitcode: -15)"
       - Main process received SIGTERM
+      - Terminating with signal 15
     reason: preempted
     role: signal
     examples:
       - line: "W0301 10:00:05.123000 4242 api.py:719] Received 15 death signal, shutting down workers"
       - line: "torch.distributed.elastic.multiprocessing.api.SignalException: Process 7 got signal: 15"
+      - line: "LAUNCH INFO 2026-03-01 10:00:05,123 Terminating with signal 15"
+
+  # SIGINT is Ctrl-C, and SIGHUP is a terminal that was closed.
+  - event: failure
+    contains: [" death signal, shutting down", " got signal: ", "Terminating with signal "]
+    match: 'Received (?:[12]|Signals\.SIG(?:INT|HUP)) death|(?:got signal:|Terminating with signal) [12]\b'
+    reason: killed
+    role: signal
+    examples:
+      - line: "W0301 10:00:05.123000 4242 api.py:719] Received Signals.SIGINT death signal, shutting down workers"
+      - line: "torch.distributed.elastic.multiprocessing.api.SignalException: Process 7 got signal: 1"
 
   - event: failure
     contains:
