@@ -42,7 +42,6 @@ use crate::model::scheduler::SchedulerState;
 use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::AccountedJob;
 use crate::util::time::{SECS_PER_DAY, Time};
-use attempts::attempt::Attempt;
 use attempts::{job_split, split};
 pub use compaction::cuts::{MIN_WEIGHT_TO_COMPACT, weight_limit};
 pub use compaction::{Compaction, NoCut, compact};
@@ -147,6 +146,8 @@ fn with_accounts<T>(
     let history = workload.compacted.as_deref();
     let trimmed = history.map(|history| history.trim(&workload.sources));
     let mut sources = alignment::on_one_clock(trimmed.as_ref().unwrap_or(&workload.sources));
+    normalize::drop_detours(&mut sources);
+    normalize::bars::identify_by_lone_bar(&mut sources);
     incidents::explain_incidents(&workload.scheduler, &mut sources);
     let precedence = precedence::ProfilePrecedence::new(&sources);
     let epoch_numbering =
@@ -163,14 +164,13 @@ fn with_accounts<T>(
     let mut accounts = Vec::new();
     for (index, job) in jobs.iter().enumerate() {
         let compacted = if index == 0 { history.map(|history| &history.job_at_cut) } else { None };
+        let is_last = index + 1 == jobs.len();
+        let may_be_starting = is_last && matches!(view, View::Live { timed_out: false, .. });
         // A stretch of log that shows no training is a job only if the workload has nothing else.
-        let shows_training =
-            compacted.is_some() || job.attempts.iter().any(Attempt::shows_training);
-        if !shows_training && jobs.len() > 1 {
+        if compacted.is_none() && jobs.len() > 1 && !job.shows_training(may_be_starting) {
             continue;
         }
         // A job that another has followed is over.
-        let is_last = index + 1 == jobs.len();
         let view = if is_last { view } else { View::Live { now: 0.0, timed_out: true, timeout } };
         let account = passes::account_for(workload, *job, view, is_last, compacted);
         accounts.push(Account { is_first: accounts.is_empty() && !has_finished_jobs, ..account });

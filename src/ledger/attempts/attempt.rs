@@ -137,6 +137,18 @@ impl<'a> Attempt<'a> {
         self.track.is_some() || self.events.iter().any(|line| !line.profile().fragment)
     }
 
+    /// Whether the attempt got as far as its training loop, which a step line, a start-of-training
+    /// line or a checkpoint shows.
+    pub fn began_training(&self) -> bool {
+        let is_in_loop = |line: &SourcedEvent<'_>| {
+            matches!(
+                line.event.kind,
+                EventKind::TrainStart | EventKind::SaveStart | EventKind::SaveDone
+            ) || (line.event.kind == EventKind::End && line.profile().silent_steps)
+        };
+        self.track.is_some() || self.events.iter().any(is_in_loop)
+    }
+
     /// Returns when the training loop began, if a line with a timestamp says so.
     pub fn loop_began(&self) -> Option<Time> {
         self.events_of_kind(EventKind::TrainStart).find(|event| event.timed).map(|event| event.at)
@@ -144,9 +156,12 @@ impl<'a> Attempt<'a> {
 
     /// Returns the time of the end-of-training line, unless training went on after it.
     pub fn end_line_at(&self) -> Option<Time> {
-        let last_step_at = self.numbered_track().map_or(f64::MIN, |track| track.last().at);
-        let mut ends = self.events_of_kind(EventKind::End).map(|event| event.at);
-        ends.find(|at| *at > last_step_at - MAX_CLOCK_SKEW_SECS)
+        let earliest = self.numbered_track().map_or(f64::MIN, |track| {
+            // Without times, only the total shows that later step lines were merely buffered.
+            let may_be_late = track.timed || self.reached_total();
+            track.last().at - if may_be_late { MAX_CLOCK_SKEW_SECS } else { 0.0 }
+        });
+        self.events_of_kind(EventKind::End).map(|event| event.at).find(|at| *at >= earliest)
     }
 
     /// Returns a time by which training had ended: that of the end-of-training line, or that of the
@@ -161,6 +176,11 @@ impl<'a> Attempt<'a> {
     /// Whether the attempt ended without a failure, as its log or its exit status says.
     pub fn succeeded(&self) -> bool {
         self.has_no_failure() && (self.end_line_at().is_some() || self.exited_cleanly())
+    }
+
+    /// Whether the attempt ended without a failure, or did all its steps and shows none.
+    pub fn finished(&self) -> bool {
+        self.succeeded() || (self.has_no_failure() && self.reached_total())
     }
 
     /// Whether the attempt's process is known to have exited with success. If the attempt has
@@ -211,6 +231,31 @@ impl<'a> Attempt<'a> {
 
     pub fn reached_total(&self) -> bool {
         self.steps_left().is_some_and(|left| left <= 0.0)
+    }
+
+    /// Whether no further step line is due before the total, because the loop prints only some of
+    /// its steps, or counts them from 0.
+    pub fn printed_last_step_line(&self) -> bool {
+        let Some((track, left)) = self.numbered_track().zip(self.steps_left()) else {
+            return false;
+        };
+        left < track.stride || (track.first_step == 0.0 && left <= track.stride)
+    }
+
+    /// Whether an attempt that has printed its last step line also shows that it did the remaining
+    /// steps: only the count from 0 is short of the total, or a checkpoint or an evaluation followed.
+    pub fn did_unprinted_last_steps(&self) -> bool {
+        let Some(track) = self.numbered_track() else { return false };
+        let mut later =
+            self.events.iter().rev().take_while(|line| line.event.at >= track.last().at);
+        let is_wrapping_up = later.any(|line| {
+            matches!(
+                line.event.kind,
+                EventKind::SaveStart | EventKind::SaveDone | EventKind::EvalDone
+            )
+        });
+        let is_one_short = track.first_step == 0.0 && self.steps_left() == Some(1.0);
+        self.printed_last_step_line() && (is_wrapping_up || is_one_short)
     }
 
     /// Returns how many steps remain after the last step line, if the total is known.

@@ -1,6 +1,7 @@
 //! Divides a workload's attempts into jobs, since several jobs may use one name in turn (rule 10).
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, AttemptStart};
+use super::process_span::Restart;
 use super::track::Track;
 use crate::model::digest::{EventKind, LifecycleEvent};
 use crate::model::snapshot::start_reason::StartReason;
@@ -9,6 +10,8 @@ use crate::model::snapshot::start_reason::StartReason;
 /// chain. Up to one interval ran before the last checkpoint without being printed, and another runs
 /// before the next job's first step line.
 const MAX_CHAIN_GAP_INTERVALS: f64 = 2.0;
+/// No training process exits and starts again in less time than this.
+const MIN_RESTART_SECS: f64 = 2.0;
 
 /// Why an attempt begins a new job, and does not continue the previous one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,11 +24,17 @@ pub enum JobStart {
     /// The previous attempt printed its last step, though no end-of-training line, and the new one
     /// trains from scratch.
     PreviousReachedTotal,
-    /// The new attempt runs in another pod or file, after a silence of at least the job time-out.
+    /// The new attempt follows a silence of at least the job time-out, and does not continue the
+    /// steps of the earlier ones.
     PreviousTimedOut,
     /// The batch scheduler gave the new attempt another job id, and its steps do not continue those
     /// of the earlier attempts.
     OtherSchedulerJob,
+    /// The new attempt trains from scratch in the same log, for another number of steps.
+    OtherExperiment,
+    /// The new attempt trains from scratch in the same log, and nothing shows that the previous one
+    /// died or fell short.
+    CountBeganAgain,
 }
 
 impl From<JobStart> for StartReason {
@@ -36,6 +45,8 @@ impl From<JobStart> for StartReason {
             JobStart::PreviousReachedTotal => Self::PreviousJobReachedTotal,
             JobStart::PreviousTimedOut => Self::PreviousJobTimedOut,
             JobStart::OtherSchedulerJob => Self::NewSchedulerJob,
+            JobStart::OtherExperiment => Self::OtherExperiment,
+            JobStart::CountBeganAgain => Self::CountBeganAgain,
         }
     }
 }
@@ -45,6 +56,29 @@ impl From<JobStart> for StartReason {
 pub struct JobAttempts<'a> {
     pub attempts: &'a [Attempt<'a>],
     pub start_reason: JobStart,
+    /// Why the next job began, if there is one.
+    pub next_start_reason: Option<JobStart>,
+}
+
+impl JobAttempts<'_> {
+    /// Whether the attempts are worth listing beside other jobs. A launch that was appended to a log
+    /// and neither trained nor failed only evaluated a model, unless it `may_be_starting` still.
+    pub fn shows_training(&self, may_be_starting: bool) -> bool {
+        self.attempts.iter().any(|attempt| {
+            attempt.began_training()
+                || (attempt.shows_training()
+                    && (may_be_starting || !attempt.starts_mid_source || attempt.cause.is_some()))
+        })
+    }
+
+    /// Whether the job is taken to have finished only because the next one followed it without any
+    /// sign of a death.
+    pub fn gave_way_to_next_job(&self) -> bool {
+        matches!(
+            self.next_start_reason,
+            Some(JobStart::CountBeganAgain | JobStart::PreviousReachedTotal)
+        )
+    }
 }
 
 /// Returns the jobs that the attempts form, oldest first. If `is_tied`, the user has said that all
@@ -60,13 +94,21 @@ pub fn into_jobs<'a>(
     for index in 1..attempts.len() {
         let so_far = &attempts[first..index];
         if !is_tied && let Some(reason) = opens_job(so_far, &attempts[index..], timeout_secs) {
-            jobs.push(JobAttempts { attempts: so_far, start_reason });
+            jobs.push(JobAttempts {
+                attempts: so_far,
+                start_reason,
+                next_start_reason: Some(reason),
+            });
             first = index;
             start_reason = reason;
         }
     }
     if first < attempts.len() {
-        jobs.push(JobAttempts { attempts: &attempts[first..], start_reason });
+        jobs.push(JobAttempts {
+            attempts: &attempts[first..],
+            start_reason,
+            next_start_reason: None,
+        });
     }
     jobs
 }
@@ -84,23 +126,67 @@ fn opens_job(job: &[Attempt<'_>], later: &[Attempt<'_>], timeout_secs: f64) -> O
     let is_same_pod_or_file = next.sources.iter().any(|new| {
         previous.sources.iter().any(|old| new.source.origin.unit == old.source.origin.unit)
     });
-    // A suspended Kubernetes workload keeps its UID, and is the same job however long it waits.
+    // A suspended Kubernetes workload keeps its UID, and a requeued Slurm job its id. Each is the
+    // same job however long it waits.
     let is_in_time = next.start - previous.end < timeout_secs
-        || previous.pods().zip(next.pods()).any(|(pod, _)| pod.owner.uid.is_some());
+        || previous.pods().zip(next.pods()).any(|(pod, _)| pod.owner.uid.is_some())
+        || scheduler_jobs.is_some();
+    // A launch that stops in start-up shows nothing, so the first one that trains decides.
+    let next_training = || later.iter().find(|attempt| attempt.began_training());
 
     if previous.succeeded() {
         // A planned exit leaves steps to do, as in `[exiting program after 9.3 minutes]`.
-        let resumes_planned_exit =
-            previous.steps_left() > Some(0.0) && last_restore(next).is_some() && is_in_time;
-        let continues = !is_from_scratch(next) && (is_same_pod_or_file || resumes_planned_exit);
-        (!continues).then_some(JobStart::PreviousSucceeded)
-    } else if previous.has_no_failure() && previous.reached_total() && next.track.is_some() {
-        is_from_scratch(next).then_some(JobStart::PreviousReachedTotal)
-    } else {
-        // A requeued job keeps its id, and is the same job however long it waits.
-        let continues = is_same_pod_or_file || is_in_time || scheduler_jobs.is_some();
-        (!continues).then_some(JobStart::PreviousTimedOut)
+        let resumes_planned_exit = previous.steps_left() > Some(0.0)
+            && last_restore(next).is_some()
+            && (is_in_time || continues_chain(job, later));
+        let continues = !is_from_scratch(next)
+            && (resumes_planned_exit || (is_same_pod_or_file && next.began_training()));
+        return (!continues).then_some(JobStart::PreviousSucceeded);
     }
+    if previous.has_no_failure() && previous.printed_last_step_line() {
+        let begins_anew = next_training().map_or(next.starts_mid_source, is_from_scratch);
+        return begins_anew.then_some(JobStart::PreviousReachedTotal);
+    }
+    if next.starts_mid_source
+        && previous.track.is_some()
+        && let Some(training) = next_training()
+        && last_restore(training).is_none()
+        && is_from_scratch(training)
+        && let Some(reason) = is_other_run(previous, training)
+    {
+        return Some(reason);
+    }
+    if is_in_time || (is_same_pod_or_file && !next.starts_mid_source) || continues_chain(job, later)
+    {
+        return None;
+    }
+    // In one file, only training from scratch shows that a late launch is another job's.
+    let continues = is_same_pod_or_file
+        && previous.track.is_some()
+        && next_training().is_some_and(|training| !is_from_scratch(training));
+    (!continues).then_some(JobStart::PreviousTimedOut)
+}
+
+/// Decides whether `next`, which trains from scratch later in the same log, is another run and not
+/// a second try of `previous`.
+fn is_other_run(previous: &Attempt<'_>, next: &Attempt<'_>) -> Option<JobStart> {
+    let (old, new) = previous.track.as_ref().zip(next.track.as_ref())?;
+    let differ = |old: Option<u64>, new: Option<u64>| old.zip(new).is_some_and(|(a, b)| a != b);
+    if previous.cause.is_none() {
+        // Nothing shows a death if the run may have been at its end, or if the next steps came too
+        // soon for another process to have started.
+        let may_have_ended = previous.steps_left().is_none()
+            && previous.step_profile_has(|profile| profile.silent_end);
+        let usual_wait_secs = old.last_interval_secs().max(new.last_interval_secs());
+        let is_same_process = old.timed
+            && next.sources[0].source.digest.is_dated()
+            && next.start_reason == AttemptStart::RestartInLog(Restart::StepsWentBack)
+            && new.first.at - old.last().at < usual_wait_secs + MIN_RESTART_SECS;
+        if may_have_ended || is_same_process {
+            return Some(JobStart::CountBeganAgain);
+        }
+    }
+    differ(old.total_steps, new.total_steps).then_some(JobStart::OtherExperiment)
 }
 
 /// Returns the attempt's last restore line, unless that restores step 0.
@@ -108,8 +194,16 @@ fn last_restore<'a>(attempt: &Attempt<'a>) -> Option<&'a LifecycleEvent> {
     attempt.events_of_kind(EventKind::Restore).next_back().filter(|event| event.step != Some(0))
 }
 
+/// Whether the attempt counts its steps from the beginning. If it loaded a checkpoint first, that
+/// may have been only for its weights.
 fn is_from_scratch(attempt: &Attempt<'_>) -> bool {
-    last_restore(attempt).is_none() && attempt.track.as_ref().is_none_or(Track::starts_from_scratch)
+    match (&attempt.track, last_restore(attempt)) {
+        (track, None) => track.as_ref().is_none_or(Track::starts_from_scratch),
+        (Some(track), Some(_)) => {
+            track.numbered && track.step_lines > 1 && track.starts_from_scratch()
+        }
+        (None, Some(_)) => false,
+    }
 }
 
 /// Whether the `later` attempts take up the steps where the `chain` of scheduler jobs left them.

@@ -17,6 +17,11 @@ use crate::util::time::Time;
 /// Ranks that share a log report the start of training within this time of each other. A later
 /// report comes from a new process.
 const MAX_RANK_START_SPREAD_SECS: f64 = 60.0;
+/// The same for the line that each rank prints as it is launched. Nodes come up one by one.
+const MAX_LAUNCH_SPREAD_SECS: f64 = 120.0;
+/// No process stops, is launched again and trains in less time than this. A launch line between two
+/// rising steps that are closer is another rank's buffered output.
+const MIN_RELAUNCH_SECS: f64 = 5.0;
 /// Buffered step lines with no numbers may arrive this long after a progress bar showed the same
 /// steps. Only a series that starts later than that can be a new process.
 const MAX_UNNUMBERED_LAG_SECS: f64 = 60.0;
@@ -67,6 +72,8 @@ pub enum Restart {
     /// A process that had printed no step printed the same start-up line again, after a traceback
     /// that a silence followed. This is a crash loop in start-up.
     StartLineRepeated,
+    /// A line that a process prints only once, as it is launched, came again.
+    Relaunched,
     /// A restore line names the last printed step, or a later one. No step is repeated then, so the
     /// step lines alone would not show the restart.
     Restored,
@@ -88,6 +95,7 @@ impl From<Restart> for StartReason {
         match restart {
             Restart::StartAfterFailure => Self::StartAfterFailure,
             Restart::StartLineRepeated => Self::StartLineRepeated,
+            Restart::Relaunched => Self::Relaunched,
             Restart::Restored => Self::CheckpointRestored,
             Restart::TrainingBeganAgain => Self::TrainingBeganAgain,
             Restart::NewProgressBar => Self::NewProgressBar,
@@ -271,10 +279,18 @@ impl<'a> RestartIndex<'a> {
         let steps_continue = next.is_some_and(|next| next.step > last.step);
         match candidate {
             // A running job prints start-up lines too, as when NCCL sets up another communicator.
-            // So it takes a failure, and steps that did not keep their pace.
+            // So it takes a failure or a launch line, and steps that did not keep their pace.
             RestartSign::Line(line) if line.kind == EventKind::Start => {
                 let keeps_pace = steps_continue && next.is_some_and(|next| next.intervals > 1);
-                (has_failed && !keeps_pace).then_some(Restart::StartAfterFailure)
+                let had_no_time = steps_continue
+                    && next.is_some_and(|next| next.at - last.at < MIN_RELAUNCH_SECS);
+                if keeps_pace {
+                    None
+                } else if has_failed {
+                    Some(Restart::StartAfterFailure)
+                } else {
+                    (line.is_launch && !had_no_time).then_some(Restart::Relaunched)
+                }
             }
             RestartSign::Line(_) if has_failed => Some(Restart::StartAfterFailure),
             RestartSign::Line(line)
@@ -315,7 +331,12 @@ impl<'a> RestartIndex<'a> {
                 let same_line =
                     self.start_lines.get(&(line.profile, line.rule))?.first_in(so_far)?;
                 let crashed = self.failures_before_silence.any_in(&(same_line..so_far.end));
-                crashed.then_some(Restart::StartLineRepeated)
+                let is_much_later = line.at - self.events[same_line].at > MAX_LAUNCH_SPREAD_SECS;
+                if crashed {
+                    Some(Restart::StartLineRepeated)
+                } else {
+                    (line.is_launch && is_much_later).then_some(Restart::Relaunched)
+                }
             }
             RestartSign::Line(line) => {
                 let loop_began_long_ago = loop_start.is_some_and(|start| {

@@ -247,7 +247,8 @@ impl<'a> Draft<'a> {
             && track.numbered
             && track.total_steps.is_none()
         {
-            let declared = spans.iter().find_map(|span| span.source_events.declared_total());
+            let declared =
+                spans.iter().find_map(|span| span.source_events.declared_total(track.last().at));
             track.total_steps = declared.filter(|total| track.last().step <= *total as f64);
         }
 

@@ -26,6 +26,8 @@ pub struct CheckpointIndex {
     restorable: BTreeSet<StepKey>,
     /// For each step number that the log gave, the step on the track of the latest such checkpoint.
     by_step_number: BTreeMap<Option<u64>, Option<f64>>,
+    /// The latest checkpoint that was written to each path.
+    by_path: BTreeMap<String, IndexedCheckpoint>,
 }
 
 /// The checkpoints of one step. A step has several if training went back and repeated it.
@@ -52,6 +54,7 @@ impl CheckpointIndex {
             let Some(step) = pause.saved_step() else { continue };
             let location = PauseLocation { attempt, pause: index };
             let checkpoint = IndexedCheckpoint { location, step, step_number: pause.step_number };
+            self.by_path.extend(pause.path.clone().map(|path| (path, checkpoint)));
             let at_step = self.by_step.entry(step.into()).or_insert(CheckpointsAtStep {
                 first: checkpoint,
                 latest: checkpoint,
@@ -69,6 +72,10 @@ impl CheckpointIndex {
 
     pub fn at_step(&self, step: f64) -> Option<&CheckpointsAtStep> {
         self.by_step.get(&step.into())
+    }
+
+    pub fn with_path(&self, path: &str) -> Option<IndexedCheckpoint> {
+        self.by_path.get(path).copied()
     }
 
     /// Records that a checkpoint was complete after all, because a restore has loaded it.

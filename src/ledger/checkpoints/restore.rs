@@ -25,6 +25,9 @@ pub struct Restored {
     pub at: Option<Time>,
     pub path: Option<String>,
     pub basis: RestoreBasis,
+    /// The attempt counts its steps from the beginning again, although it keeps the work up to
+    /// `step`.
+    pub counts_anew: bool,
 }
 
 /// How the ledger knows a restored step.
@@ -78,6 +81,11 @@ pub fn for_numbered_steps(
     context: &RestoreContext<'_>,
 ) -> Option<Restored> {
     let logged = logged_restore(attempt);
+    if let Some((logged, track)) = logged.as_ref().zip(track)
+        && let Some(restored) = restore_with_new_count(logged, track, context)
+    {
+        return Some(restored);
+    }
     // Loading another run's step 5000 and then printing step 1 is pretrained weights, not a
     // restore.
     if let Some(logged) = &logged
@@ -168,6 +176,23 @@ fn logged_restore(attempt: &Attempt<'_>) -> Option<Restored> {
         at: Some(at),
         path,
         basis: RestoreBasis::Logged,
+        counts_anew: false,
+    })
+}
+
+/// Returns the restore of an attempt that loaded one of the job's own checkpoints by its path, and
+/// then counted from the beginning, as a script does that does not store its step counter.
+fn restore_with_new_count(
+    logged: &Restored,
+    track: &Track,
+    context: &RestoreContext<'_>,
+) -> Option<Restored> {
+    let checkpoint = context.checkpoints.with_path(logged.path.as_ref()?)?;
+    (track.first_step <= track.stride && checkpoint.step >= track.first_step).then(|| Restored {
+        step: checkpoint.step,
+        step_number: checkpoint.step_number,
+        counts_anew: true,
+        ..logged.clone()
     })
 }
 
@@ -201,9 +226,10 @@ fn infer_step(
         && first_step > stride
     {
         named
-    } else if attempt.step_profile_has(|profile| profile.zero_based)
-        && (first_step + 1.0) % stride == 0.0
+    } else if (first_step + 1.0) % stride == 0.0
+        && (stride > 2.0 || attempt.step_profile_has(|profile| profile.zero_based))
     {
+        // A count from 0 that prints every twentieth step prints 19, 39 and so on.
         first_step - stride
     } else if first_step % stride != 0.0 {
         // A step line off the usual stride is printed for the attempt's very first step.

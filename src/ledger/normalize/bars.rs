@@ -5,13 +5,16 @@
 //!  50%|#####     | 20/40 [00:02<00:02, 10.00it/s]        an evaluation, or loading data
 //! ```
 //!
-//! Only the total tells them apart, so this module looks for the totals of the training bars.
+//! Mostly only the total tells them apart, so this module looks for the totals of the training bars.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::lookup::{Intervals, between};
 use super::source_events::SourceEvents;
-use crate::model::digest::StepSeries;
+use crate::ledger::Source;
+use crate::model::digest::{EventKind, StepSeries};
+use crate::model::event::Reason;
 use crate::util::time::Time;
 
 /// Step lines that go on for more than this many times a bar's duration do not belong to that bar.
@@ -22,6 +25,44 @@ const MAX_LINES_AFTER_BAR_SECS: f64 = 2.0;
 /// A new bar flushes stdout, so step lines that end within this time of its start were printed
 /// before it.
 const FLUSH_ON_NEW_BAR_SECS: f64 = 0.5;
+
+/// How many events on each side of a bar are searched for an end of training. Only a final
+/// checkpoint and evaluation lie between the two, and the limit keeps the ledger linear.
+const MAX_EVENTS_SEARCHED: usize = 32;
+/// A lone bar identifies a log only if it was drawn this often and ran for this long.
+const MIN_LONE_BAR_FRAMES: u64 = 10;
+const MIN_LONE_BAR_SECS: f64 = 10.0;
+
+/// Attributes a workload that no profile has identified to the profile that reads its progress bar.
+///
+/// Trainer draws its bar on stderr and prints its losses to stdout, which Python buffers. While it
+/// runs, or after it was killed, the log may therefore hold nothing but an unfinished bar. A process
+/// that finishes or raises an exception flushes stdout, so its lone bar is some other program's.
+pub fn identify_by_lone_bar(sources: &mut [Source]) {
+    if sources.iter().any(|source| source.digest.is_training()) {
+        return;
+    }
+    for source in sources {
+        let digest = &source.digest;
+        let mut failures = digest.events.iter().filter_map(|event| event.failure());
+        if digest.exited_cleanly || failures.any(|failure| failure.reason == Reason::Exception) {
+            continue;
+        }
+        let longest = (digest.series.iter())
+            .filter(|series| bar_total(series).is_some())
+            .max_by(|a, b| duration(a).total_cmp(&duration(b)));
+        if let Some(bar) = longest
+            && !is_full(bar)
+            && bar.step_line_count() >= MIN_LONE_BAR_FRAMES
+            && duration(bar) >= MIN_LONE_BAR_SECS
+        {
+            let profile = bar.profile;
+            let matched = &mut Arc::make_mut(&mut source.digest).profiles[profile];
+            matched.identified = true;
+            matched.is_guess = true;
+        }
+    }
+}
 
 /// Drops every bar whose total is not a training total. Step lines, and bars with no total, stay.
 ///
@@ -36,10 +77,38 @@ pub fn keep_training_bars(sources: &mut [SourceEvents<'_>]) {
         training_totals.extend(total_of_longest_bar(sources));
     }
     for source in sources {
-        source.series.retain(|series| {
-            bar_total(series).is_none_or(|total| training_totals.contains(&total))
+        let mut series = std::mem::take(&mut source.series);
+        series.retain(|series| {
+            bar_total(series).is_none_or(|total| {
+                training_totals.contains(&total) && !is_final_evaluation(series, source)
+            })
         });
+        source.series = series;
     }
+}
+
+/// Whether a bar that follows the end of training belongs to an evaluation, whatever its total. The
+/// bar of another training would have a start before it, or an end-of-training line of its own.
+fn is_final_evaluation(bar: &StepSeries, source: &SourceEvents<'_>) -> bool {
+    let first_frame_at = bar.points.first().map_or(start(bar), |point| point.at);
+    let (before, after) = source.events.split_at(source.count_events_before(first_frame_at));
+    let is_boundary = |kind: &EventKind| {
+        matches!(kind, EventKind::End | EventKind::TrainStart | EventKind::Restore)
+    };
+    let recent = before.iter().rev().take(MAX_EVENTS_SEARCHED);
+    let follows_end =
+        recent.map(|event| &event.kind).find(|kind| is_boundary(kind)) == Some(&EventKind::End);
+    let is_announced = before.last().is_some_and(|event| event.kind == EventKind::EvalStart);
+    let next = after.iter().take(MAX_EVENTS_SEARCHED).find(|event| is_boundary(&event.kind));
+    // The launcher's line at exit ends every process, and so says nothing about this bar.
+    let has_own_end = next.is_some_and(|event| {
+        event.kind == EventKind::End && !source.profile(event.profile).fragment
+    });
+    follows_end && (is_announced || (is_full(bar) && !has_own_end))
+}
+
+fn is_full(bar: &StepSeries) -> bool {
+    bar.last_step() >= bar_total(bar)
 }
 
 /// Adds the totals that the source declared, or that its step lines confirm. A bar that runs inside
@@ -49,12 +118,12 @@ fn add_confirmed_totals(source: &SourceEvents<'_>, totals: &mut BTreeSet<u64>) {
         source.series.iter().partition(|series| series.bar.is_some());
     lines.sort_by(|a, b| start(a).total_cmp(&start(b)));
     let bar_spans = Intervals::new(bars.iter().map(|bar| (start(bar), end(bar))));
-    let declared_total = source.declared_total();
     for bar in bars {
         let Some(total) = bar_total(bar) else { continue };
         let is_nested = || bar_spans.any_encloses(start(bar), end(bar));
         if !totals.contains(&total)
-            && (declared_total == Some(total) || (has_step_lines(bar, &lines) && !is_nested()))
+            && (source.declared_total(end(bar)) == Some(total)
+                || (has_step_lines(bar, &lines) && !is_nested()))
         {
             totals.insert(total);
         }

@@ -5,6 +5,8 @@
 //! digests:
 //!
 //! 1. `alignment` drops sidecars and puts the sources on one clock.
+//!    [`drop_detours`] removes step numbers that are out of place, and `bars` lets a lone progress
+//!    bar identify a log.
 //! 2. `incidents` adds the failures that only the scheduler saw.
 //! 3. `precedence` chooses the profile to trust for each kind of event.
 //! 4. `epochs` turns step counts that restart every epoch into steps of the job.
@@ -16,7 +18,7 @@
 //! the sorted indexes that all stages use.
 
 pub mod alignment;
-mod bars;
+pub mod bars;
 pub mod checkpoint_numbers;
 pub mod epochs;
 pub mod incidents;
@@ -24,10 +26,22 @@ pub mod lookup;
 pub mod precedence;
 pub mod source_events;
 
+use std::sync::Arc;
+
 use super::Source;
 use crate::model::digest::{EventKind, LifecycleEvent, StepSeries};
 use precedence::ProfilePrecedence;
 use source_events::{EventIndex, SourceEvents};
+
+/// Removes each step series that may yet turn out to be a detour, such as another rank's buffered
+/// lines or a stray number. If it is a restart after all, it comes back once it is long enough.
+pub fn drop_detours(sources: &mut [Source]) {
+    for source in sources {
+        if source.digest.series.iter().any(StepSeries::is_likely_detour) {
+            Arc::make_mut(&mut source.digest).series.retain(|series| !series.is_likely_detour());
+        }
+    }
+}
 
 /// Returns the events that the ledger accepts from each source, in the order of `sources`.
 pub fn accepted_events<'a>(

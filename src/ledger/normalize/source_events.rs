@@ -79,10 +79,11 @@ impl<'a> SourceEvents<'a> {
         self.events.partition_point(|event| event.at < at)
     }
 
-    /// Returns the job's total steps, if a line other than a step line gave them.
-    pub fn declared_total(&self) -> Option<u64> {
+    /// Returns the total steps of the job that was training `at` this time, if a line other than a
+    /// step line gave them.
+    pub fn declared_total(&self, at: Time) -> Option<u64> {
         self.profile_matches()
-            .filter_map(|matched| Some((matched.traits.priority, matched.total_steps?)))
+            .filter_map(|matched| Some((matched.traits.priority, matched.total_at(at)?)))
             .max()
             .map(|(_, total)| total)
     }

@@ -13,8 +13,9 @@ pub fn add_steps(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobCl
     job.current_step = numbered().next_back().map(|track| track.last().step as u64);
     job.highest_step = numbered().map(|track| track.last().step as u64).max();
     let total_on_step_lines = account.tracks().filter_map(|track| track.total_steps).next_back();
+    let training_at = account.tracks().next_back().map_or(account.now, |track| track.last().at);
     job.total_steps = total_on_step_lines
-        .or_else(|| account.sources().iter().find_map(|events| events.declared_total()));
+        .or_else(|| account.sources().iter().find_map(|events| events.declared_total(training_at)));
     job.step_reports = sums.step_lines as u64;
 
     let attempts = account.attempts.iter();

@@ -45,8 +45,7 @@ pub fn account_for<'a>(
     compacted: Option<&'a CompactedJob>,
 ) -> Account<'a> {
     let profiles = identified_profiles(job.attempts);
-    let last_attempt = &job.attempts[job.attempts.len() - 1];
-    let end = JobEnd::decide(workload, last_attempt, &profiles, view, is_last);
+    let end = JobEnd::decide(workload, job, &profiles, view, is_last);
 
     let layout = JobLayout {
         attempts: job.attempts,
@@ -203,7 +202,7 @@ impl<'a> JobLayout<'a> {
                 died @ AttemptEnd::Died { .. } => (died, attempt.end),
                 ending => (ending, self.end.timeline_end),
             }
-        } else if attempt.succeeded() {
+        } else if attempt.finished() {
             (AttemptEnd::finished(attempt), attempt.end)
         } else {
             (AttemptEnd::died(attempt), attempt.end)

@@ -44,7 +44,7 @@ impl ResolvedAttempt<'_> {
     /// framework's first step is step 0.
     pub fn base_step(&self) -> f64 {
         match &self.restored {
-            Some(restored) if restored.step > 0.0 => restored.step,
+            Some(restored) if restored.step > 0.0 && !restored.counts_anew => restored.step,
             _ if self.track.is_some()
                 && self.attempt.step_profile_has(|profile| profile.zero_based) =>
             {
@@ -160,6 +160,7 @@ fn resolve_attempt<'a>(
         Some(checkpoint) => Restored::from_checkpoint(checkpoint, RestoreBasis::Assumed),
         None => Restored {
             basis: RestoreBasis::Assumed,
+            counts_anew: false,
             ..trusted_restore.unwrap_or(context.assumed).clone()
         },
     };

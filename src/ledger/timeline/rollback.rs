@@ -54,7 +54,7 @@ pub fn apply(
             .and_then(|later| attempts[later].restored.clone())
             .unwrap_or_else(|| resolved.resume_point.clone());
         let was_interrupted =
-            next.is_none() || !resolved.attempt.succeeded() || to.step < resolved.timeline.step;
+            next.is_none() || !resolved.attempt.finished() || to.step < resolved.timeline.step;
         if !was_interrupted {
             continue;
         }

@@ -7,6 +7,7 @@
 use super::account::Account;
 use super::after_last_step::AttemptEnd;
 use crate::ledger::attempts::attempt::Attempt;
+use crate::ledger::attempts::job_split::JobAttempts;
 use crate::ledger::live_signals::GpuVerdict;
 use crate::ledger::{LedgerInput, View};
 use crate::model::event::ProfileFlags;
@@ -43,15 +44,16 @@ enum Liveness {
 }
 
 impl JobEnd {
-    /// `attempt` is the job's last. `is_last_job` says that the workload has no later job, so that
-    /// the scheduler's verdict is about this one.
+    /// `is_last_job` says that the workload has no later job, so that the scheduler's verdict is
+    /// about this one.
     pub fn decide(
         workload: &LedgerInput,
-        attempt: &Attempt<'_>,
+        job: JobAttempts<'_>,
         profiles: &[&ProfileFlags],
         view: View,
         is_last_job: bool,
     ) -> Self {
+        let attempt = &job.attempts[job.attempts.len() - 1];
         let outcome = if is_last_job {
             workload.scheduler.outcome_after(attempt.end, workload.is_one_job)
         } else {
@@ -89,7 +91,9 @@ impl JobEnd {
         {
             // Training has ended, but its last checkpoint is still being written.
             end(AttemptEnd::finished(attempt), Status::Training, attempt.end)
-        } else if has_succeeded(attempt, liveness, outcome, ends_silently, now) {
+        } else if job.gave_way_to_next_job()
+            || has_succeeded(attempt, liveness, outcome, ends_silently, now)
+        {
             end(AttemptEnd::finished(attempt), Status::Succeeded, attempt.end)
         } else if liveness == Liveness::Over {
             end(AttemptEnd::died(attempt), Status::Failed, now)
@@ -113,8 +117,11 @@ fn has_succeeded(
     now: Time,
 ) -> bool {
     let has_end_line = attempt.end_line_at().is_some();
-    let did_all_steps = attempt.reached_total()
-        && (liveness != Liveness::Live || now - attempt.end > MAX_WRAP_UP_SECS);
+    let did_all_steps = if liveness == Liveness::Live {
+        attempt.reached_total() && now - attempt.end > MAX_WRAP_UP_SECS
+    } else {
+        attempt.reached_total() || (outcome.is_none() && attempt.did_unprinted_last_steps())
+    };
     let log_shows_success = (has_end_line || did_all_steps) && !attempt.has_unfinished_checkpoint();
     let runner_reports_success =
         attempt.exited_cleanly() || outcome == Some(SchedulerOutcome::Succeeded);

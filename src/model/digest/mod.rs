@@ -184,6 +184,9 @@ pub struct ProfileMatch {
     pub traits: Arc<ProfileFlags>,
     /// The profile matched enough lines that only its framework prints, or the user chose it.
     pub identified: bool,
+    /// Only a progress bar suggests the profile. The ledger sets this on its copy of the digest.
+    #[serde(skip)]
+    pub is_guess: bool,
     /// The planned number of steps, if a line other than a step line gave it.
     pub total_steps: Option<u64>,
     /// The totals that `total_steps` has replaced, oldest first, each with the time at which that

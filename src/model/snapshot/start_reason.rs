@@ -18,6 +18,8 @@ pub enum StartReason {
     PreviousJobReachedTotal,
     PreviousJobTimedOut,
     NewSchedulerJob,
+    OtherExperiment,
+    CountBeganAgain,
 
     // An attempt began in a new log.
     WorkloadRestarted,
@@ -30,6 +32,7 @@ pub enum StartReason {
     // An attempt began in the middle of a log.
     StartAfterFailure,
     StartLineRepeated,
+    Relaunched,
     CheckpointRestored,
     TrainingBeganAgain,
     NewProgressBar,
@@ -57,6 +60,8 @@ impl StartReason {
             Self::PreviousJobReachedTotal => "previous job did all steps",
             Self::PreviousJobTimedOut => "previous job had timed out",
             Self::NewSchedulerJob => "new Slurm job",
+            Self::OtherExperiment => "other number of steps",
+            Self::CountBeganAgain => "counted from the start again",
             Self::WorkloadRestarted => "all pods were restarted",
             Self::ContainerRestarted => "container was restarted",
             Self::ReplicaReplaced => "replica was replaced",
@@ -65,6 +70,7 @@ impl StartReason {
             Self::NewLogAfterLastLine => "new log after the old ended",
             Self::StartAfterFailure => "start-up after a failure",
             Self::StartLineRepeated => "start-up was repeated",
+            Self::Relaunched => "launched again",
             Self::CheckpointRestored => "checkpoint was restored",
             Self::TrainingBeganAgain => "training began again",
             Self::NewProgressBar => "new progress bar",
