@@ -421,6 +421,8 @@ fn status_summary(job: &AccountedJob, node: &str, now: Time) -> JobStatusSummary
         id: Some(job.id.clone()),
         status: job.status,
         catching_up: job.catching_up,
+        confidence: job.confidence,
+        estimate_reason: job.estimate_reason().map(ToString::to_string),
         current_step: job.current_step,
         interruption_count: job.interruption_count,
         gpus: job.gpus,
@@ -428,9 +430,11 @@ fn status_summary(job: &AccountedJob, node: &str, now: Time) -> JobStatusSummary
         as_of: Some(Timestamp(now)),
         ..JobStatusSummary::new(&job.name, job.goodput, job.lost_gpu_hours, node)
     };
+    // Helm does not upgrade a custom resource's columns, so these marks go into an existing one.
     if job.catching_up {
-        // Helm does not upgrade a custom resource's columns, so this goes into an existing one.
         summary.percent = Some("catching up".to_owned());
+    } else if job.is_estimate() {
+        summary.percent = summary.percent.map(|percent| format!("~{percent}"));
     }
     summary
 }

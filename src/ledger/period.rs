@@ -9,7 +9,8 @@ use std::ops::Range;
 
 use crate::model::snapshot::coarse_timeline::Slice;
 use crate::model::snapshot::{
-    AccountedJob, Amounts, CauseCount, Caveat, Job, PerCategory, Period, Seconds, Times, Timestamp,
+    AccountedJob, Amounts, CauseCount, Caveat, Confidence, Job, PerCategory, Period, Seconds,
+    Times, Timestamp,
 };
 use crate::util::time::Time;
 
@@ -46,7 +47,10 @@ pub fn narrow_to_period(accounted: AccountedJob, period: &Range<Time>) -> Option
     };
     let covers_whole_job = period.start <= start && period.end >= end && has_all_events;
     if !covers_whole_job {
-        if covered.is_approximate() {
+        if error_secs > Confidence::MAX_MEASURED_ERROR * (until - since) && covered.is_approximate()
+        {
+            job.mark_estimate(Caveat::PeriodApproximate { error_secs });
+        } else if covered.is_approximate() {
             job.caveats.push(Caveat::PeriodApproximate { error_secs });
         }
         narrow_events(&mut job, &life, period);
@@ -116,7 +120,8 @@ fn narrow_causes(job: &mut Job, period: &Range<Time>, has_all_unlisted: bool) {
 
 fn narrow_times(job: &mut Job, life: &SlicedLife<'_>, period: Range<Time>) {
     let wall_time = job.training_time.map(|_| period.end - period.start);
-    job.set_times(Times(job.times.0.map(|_| life.sum(period, |slice| slice.times))));
+    let times = Times(job.times.0.map(|_| life.sum(period, |slice| slice.times)));
+    job.set_times(times, job.is_only_starting());
     job.training_time = job.times.total().or(wall_time).map(Seconds);
 }
 

@@ -14,6 +14,7 @@ spec:
         - {name: Job, type: string, jsonPath: .status.job}
         - {name: Status, type: string, jsonPath: .status.status}
         - {name: Goodput, type: string, jsonPath: .status.percent}
+        - {name: Confidence, type: string, jsonPath: .status.confidence}
         - {name: Step, type: integer, jsonPath: .status.currentStep}
         - {name: Interruptions, type: integer, jsonPath: .status.interruptionCount}
         - {name: Lost GPU-h, type: number, jsonPath: .status.lostGpuHours}
@@ -21,6 +22,7 @@ spec:
         - {name: GPUs, type: number, jsonPath: .status.gpus, priority: 1}
         - {name: Alerts, type: string, jsonPath: .status.alerts, priority: 1}
         - {name: Exporter, type: string, jsonPath: .status.exporter, priority: 1}
+        - {name: Estimate reason, type: string, jsonPath: .status.estimateReason, priority: 1}
       schema:
         openAPIV3Schema:
           description: How much of a training job's time became progress. goodput's agents maintain this object, so do not edit it.
@@ -40,7 +42,9 @@ spec:
                 status: {type: string, description: "Queued, Initializing, Training, Stalled, PendingRestart, Succeeded or Failed."}
                 catchingUp: {type: boolean, description: "True while the agent is still reading the job's logs. The other fields then describe an earlier moment."}
                 goodput: {type: number, description: "Productive time divided by total time, from 0 to 1."}
-                percent: {type: string, description: The goodput formatted as a percentage.}
+                percent: {type: string, description: "The goodput formatted as a percentage, after a ~ if it is an estimate."}
+                confidence: {type: string, description: "measured if the log shows what the goodput needs, and otherwise estimated."}
+                estimateReason: {type: string, description: "The main reason why the goodput is an estimate, and its remedy."}
                 currentStep: {type: integer, description: The latest step that the job logged.}
                 interruptionCount: {type: integer, description: The number of times that the job has been interrupted.}
                 gpus: {type: number, description: The number of GPUs in the job's latest attempt.}

@@ -25,7 +25,8 @@ pub const EXAMPLES: &str = "Examples:
   goodput checkpoints llama --best --sort-by validation_loss
   goodput checkpoints llama --step 4000 --output-dir ~/models
 
-A checkpoint is \"rolled back\" if the job later resumed from an earlier one.";
+A checkpoint is \"rolled back\" if the job later resumed from an earlier one. It is \"diverged\" if
+it was saved after the loss became NaN or infinite for good, and is then never picked.";
 
 #[derive(Args)]
 #[group(id = "checkpoints")]
@@ -33,7 +34,7 @@ A checkpoint is \"rolled back\" if the job later resumed from an earlier one.";
 pub struct Options {
     /// The job's name or id
     job: String,
-    /// Pick the newest checkpoint that was not rolled back
+    /// Pick the newest checkpoint that was not rolled back, and has not diverged
     #[arg(long)]
     latest: bool,
     /// Pick the checkpoint with the best value of the --sort-by metric
@@ -98,12 +99,21 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
         ));
     }
     if is_picking {
-        let mut picked = options.pick(&listed).with_context(|| job.name.clone())?.clone();
-        let overwrite_warning = overwrite_warning(&picked, &oldest_first);
+        let mut picked = options.pick_usable(&listed).with_context(|| job.name.clone())?;
+        let overwritten_by = last_at_same_path(&picked, &oldest_first);
+        let overwrite_warning = overwritten_by.map(|later| {
+            format!("a later checkpoint{} was written to the same path", step_phrase(later))
+        });
         if let Some(directory) = &options.output_dir {
             let copy = copy::into_directory(&path_to_copy(&picked, overwrite_warning)?, directory)?;
             picked.checkpoint.path = Some(copy.to_string_lossy().into_owned());
         } else if let Some(warning) = overwrite_warning {
+            if options.quiet && overwritten_by.is_some_and(|later| later.checkpoint.diverged) {
+                bail!(
+                    "{warning} after the loss had diverged, so resuming from that path may load \
+                     it; leave out --quiet to see the path"
+                );
+            }
             client.note(format!("{warning}, and may have replaced this one"));
         }
         listed = vec![picked];
@@ -120,7 +130,7 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
 }
 
 const NO_CHECKPOINT: &str =
-    "the log shows no checkpoint; if the job writes them, see Caveats in `goodput describe`";
+    "the log shows no checkpoint; if the job writes them, have it log a line for each";
 
 impl Options {
     /// Puts the best checkpoint first, and the newer of two equal ones. Those without a value of
@@ -165,6 +175,20 @@ impl Options {
                 ));
                 Better::Larger
             })
+        }
+    }
+
+    /// Picks among the checkpoints that were not saved after a divergence.
+    fn pick_usable(&self, checkpoints: &[CheckpointDetail]) -> Result<CheckpointDetail> {
+        let mut usable = checkpoints.to_vec();
+        usable.retain(|entry| !entry.checkpoint.diverged);
+        match self.pick(&usable) {
+            Ok(picked) => Ok(picked.clone()),
+            Err(_) if self.pick(checkpoints).is_ok() => bail!(
+                "every checkpoint that fits was saved after the loss had diverged, and is unusable; \
+                 run `goodput checkpoints JOB` to list them"
+            ),
+            Err(error) => Err(error),
         }
     }
 
@@ -219,15 +243,14 @@ fn step_phrase(entry: &CheckpointDetail) -> String {
     entry.checkpoint.step.map(|step| format!(" of step {step}")).unwrap_or_default()
 }
 
-/// Returns a warning if a checkpoint after `picked` was written to the same path.
-fn overwrite_warning(
+/// Returns the last checkpoint after `picked` that was written to the same path.
+fn last_at_same_path<'a>(
     picked: &CheckpointDetail,
-    oldest_first: &[CheckpointDetail],
-) -> Option<String> {
+    oldest_first: &'a [CheckpointDetail],
+) -> Option<&'a CheckpointDetail> {
     let path = picked.checkpoint.path.as_ref()?;
     let later = oldest_first.iter().skip_while(|entry| *entry != picked).skip(1);
-    let last = later.filter(|entry| entry.checkpoint.path.as_ref() == Some(path)).last()?;
-    Some(format!("a later checkpoint{} was written to the same path", step_phrase(last)))
+    later.filter(|entry| entry.checkpoint.path.as_ref() == Some(path)).last()
 }
 
 /// Returns the checkpoint's path for resuming or copying. Fails if it is unknown or partly masked.
@@ -294,10 +317,12 @@ fn table(checkpoints: &[CheckpointDetail], sort_metric: Option<&str>) -> Table {
             Cell::optional(entry.checkpoint.path.as_ref())
         })
         .add(Column::left("NOTE", "lost").sparse(), |entry| {
-            Cell::flag(entry.lost, "rolled back").styled(Style::new().red())
+            let label = if entry.checkpoint.diverged { "diverged" } else { "rolled back" };
+            Cell::flag(entry.lost || entry.checkpoint.diverged, label).styled(Style::new().red())
         })
         .add(Column::left("SOURCE", "inferred").sparse().drop_priority(1), |entry| {
             Cell::flag(entry.checkpoint.inferred, "inferred")
         })
+        .add(Column::csv_only("diverged"), |entry| Cell::optional(Some(entry.checkpoint.diverged)))
         .build()
 }

@@ -10,9 +10,9 @@ use glob::Pattern;
 
 use super::client::Client;
 use super::{OutputFormat, stdout_width, to_json};
-use crate::model::snapshot::{Job, Rollup, Status};
+use crate::model::snapshot::{Caveat, Job, Rollup, Status};
 use crate::output::query::JobQuery;
-use crate::output::terminal::cell::{Cell, end_time, job_owner, precise_percent};
+use crate::output::terminal::cell::{Cell, end_time, goodput_percent, job_owner};
 use crate::output::terminal::table::{Column, Table};
 use crate::output::terminal::{job_csv, report, rollup};
 
@@ -22,7 +22,8 @@ pub const EXAMPLES: &str = "Examples:
   goodput jobs --all --state failed --sort lost --limit 10
   goodput jobs --exchange-dir /shared/goodput --since 7d --by team --csv
 
-GOODPUT is the share of the job's time that became progress. LEFT is the estimated time to its last step.";
+GOODPUT is the share of the job's time that became progress, and ~ marks an estimate.
+LEFT is the estimated time to its last step.";
 
 const SHORT_ID_LENGTH: usize = 8;
 
@@ -156,8 +157,24 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
             report::write_suspect_nodes(&mut text, &selection.snapshot, &terminal)?;
             Ok(String::from_utf8(text)?)
         }
-        _ => Ok(list.table(jobs).render(if list.wide { None } else { stdout_width() })),
+        _ => {
+            if let Some(note) = estimates_note(jobs) {
+                client.note(note);
+            }
+            Ok(list.table(jobs).render(if list.wide { None } else { stdout_width() }))
+        }
     }
+}
+
+/// Returns a note on the estimates among the jobs. It has room for the reason of only one.
+fn estimates_note(jobs: &[Job]) -> Option<String> {
+    let mut estimates = jobs.iter().filter_map(|job| Some((job, job.estimate_reason()?)));
+    let (job, reason) = estimates.next()?;
+    let mut note = format!("~ marks an estimate. {}: {reason}", job.name);
+    if estimates.next().is_some() {
+        note += " `goodput describe JOB` gives the other jobs' reasons.";
+    }
+    Some(note)
 }
 
 impl ListOptions {
@@ -273,7 +290,13 @@ impl ListOptions {
                 // Rounded down, so that only the last step shows as 100%.
                 Cell::formatted(progress(job), |share| format!("{:.0}%", (100.0 * share).floor()))
             })
-            .add(Column::right("GOODPUT", ""), |job| Cell::formatted(job.goodput, precise_percent))
+            .add(Column::right("GOODPUT", ""), |job| {
+                Cell::formatted(job.goodput, |ratio| goodput_percent(ratio, job.confidence))
+            })
+            .add(Column::left("ESTIMATE", "").sparse().drop_priority(5), |job| {
+                Cell::optional(job.estimate_reason().map(Caveat::code))
+                    .styled(Style::new().yellow())
+            })
             .add(Column::left("START (UTC)", "").drop_priority(6), |job| {
                 Cell::time_to_minute(job.training_start_time)
             })

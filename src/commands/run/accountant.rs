@@ -109,7 +109,7 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
     let mut snapshot = snapshot(&key, reader, start, end, status);
     if skipped > 0 {
         for job in &mut snapshot.jobs {
-            job.caveats.push(Caveat::OutputSkipped { bytes: skipped });
+            job.mark_estimate(Caveat::OutputSkipped { bytes: skipped });
         }
     }
     Ok(snapshot)

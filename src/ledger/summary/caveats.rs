@@ -1,15 +1,15 @@
 //! Decides which caveats a job's logs call for. Their codes and texts are in `Caveat`.
+//!
+//! `doubts` adds those that put some of the job's time in doubt, and `confidence` then drops the
+//! ones that are too small to matter.
 
 use super::clock::JobClock;
-use crate::ledger::checkpoints::restore::RestoreBasis;
+use super::doubts;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
 use crate::model::digest::{Abandoned, Digest, Missing, TimeBasis};
 use crate::model::event::ProfileAdvice;
 use crate::model::snapshot::{Caveat, Remedy, Status};
-
-/// Step lines that reach the log more than this late were buffered, and not just read late.
-const MAX_UNBUFFERED_LAG_SECS: f64 = 1.0;
 
 /// Returns the caveats in the order that users see them.
 pub fn find(account: &Account<'_>, sums: &Sums, clock: JobClock) -> Vec<Caveat> {
@@ -24,10 +24,13 @@ pub fn find(account: &Account<'_>, sums: &Sums, clock: JobClock) -> Vec<Caveat> 
     finder.found.dedup();
     finder.add_if(account.workload.config.is_simulated, Caveat::Simulated);
     finder.check_steps(&profile.advice, clock.basis, clock.are_steps_timed);
-    finder.check_checkpoints(&profile.advice, clock.are_steps_timed);
-    finder.check_restores(&profile.advice);
-    finder.check_endings(profile.silent_end);
+    finder.check_checkpoints(&profile.advice);
+    finder.check_endings();
     finder.check_unread_lines();
+    for doubt in doubts::find(account) {
+        let is_new = !finder.found.iter().any(|caveat| caveat.is_same_as(&doubt.caveat));
+        finder.add_if(is_new, doubt.caveat);
+    }
     finder.found
 }
 
@@ -56,54 +59,22 @@ impl Finder<'_> {
         self.add_if(!self.has_steps() && steps_are_due, Caveat::NoSteps(remedy(&advice.steps)));
         self.add_if(!is_timed, Caveat::NoTimestamps);
         self.add_if(is_timed && basis == TimeBasis::Elapsed, Caveat::ElapsedTimeOnly);
-        self.add_if(basis == TimeBasis::Framework, Caveat::PrintedTimestamps);
-
-        let unnumbered = || account.tracks().filter(|track| !track.numbered);
-        let is_buffered = unnumbered().any(|track| track.lag > MAX_UNBUFFERED_LAG_SECS);
-        let numbering_remedy = remedy(&advice.step_numbers);
-        self.add_if(unnumbered().next().is_some(), Caveat::UnnumberedSteps(numbering_remedy));
-        self.add_if(is_buffered, Caveat::BufferedSteps(remedy(&advice.steps)));
+        let has_unnumbered = account.tracks().any(|track| !track.numbered);
+        self.add_if(has_unnumbered, Caveat::UnnumberedSteps(remedy(&advice.step_numbers)));
     }
 
-    fn check_checkpoints(&mut self, advice: &ProfileAdvice, is_timed: bool) {
+    fn check_checkpoints(&mut self, advice: &ProfileAdvice) {
         let attempts = &self.account.attempts;
-        let mut rollbacks = attempts.iter().filter_map(|attempt| attempt.rollback.as_ref());
-        let may_be_unlogged = self.account.profiles.iter().any(|profile| profile.silent_saves)
-            || rollbacks.any(|rollback| rollback.to.basis == RestoreBasis::Assumed);
-        let has_checkpoints = self.sums.checkpoints_begun > 0.0;
-        self.add_if(
-            self.has_steps() && !has_checkpoints && may_be_unlogged,
-            Caveat::NoCheckpoints(remedy(&advice.saves)),
-        );
-
-        let pauses = || attempts.iter().flat_map(|attempt| &attempt.pauses);
-        let checkpoints = || pauses().filter(|pause| pause.is_checkpoint());
-        let from_pauses = checkpoints().any(|pause| pause.is_inferred() && !pause.is_measured());
-        let from_timers = checkpoints().any(|pause| pause.is_inferred() && pause.is_measured());
-        let has_unknown_end = checkpoints()
-            .any(|pause| !pause.is_measured() && !pause.is_inferred() && pause.is_complete);
+        let inferred = || {
+            attempts.iter().flat_map(|attempt| &attempt.pauses).filter(|pause| pause.is_inferred())
+        };
+        let from_pauses = inferred().any(|pause| !pause.is_measured());
+        let from_timers = inferred().any(|pause| pause.is_measured());
         self.add_if(from_pauses, Caveat::CheckpointsFromPauses(remedy(&advice.saves)));
         self.add_if(from_timers, Caveat::CheckpointsFromTimers(remedy(&advice.saves)));
-        self.add_if(is_timed && has_unknown_end, Caveat::CheckpointEndUnknown);
     }
 
-    fn check_restores(&mut self, advice: &ProfileAdvice) {
-        let restarts = &self.account.attempts[1..];
-        let has_restore = |proof: RestoreBasis| {
-            let mut restores = restarts.iter().filter_map(|attempt| attempt.restored.as_ref());
-            restores.any(|restored| restored.basis == proof)
-        };
-        self.add_if(
-            has_restore(RestoreBasis::Inferred),
-            Caveat::RestoreInferred(remedy(&advice.restores)),
-        );
-        self.add_if(
-            has_restore(RestoreBasis::Assumed),
-            Caveat::RestoreAssumed(remedy(&advice.restores)),
-        );
-    }
-
-    fn check_endings(&mut self, may_end_silently: bool) {
+    fn check_endings(&mut self) {
         let account = self.account;
         let attempts = &account.attempts;
         let last = account.last_attempt().attempt;
@@ -123,21 +94,12 @@ impl Finder<'_> {
         });
         self.add_if(has_undated_failure, Caveat::UndatedFailures);
 
-        let has_proof_of_end = last.end_line_at().is_some()
-            || last.reached_total()
-            || last.exited_cleanly()
-            || account.workload.scheduler.outcome.is_some();
-        self.add_if(
-            account.status == Status::Succeeded && !has_proof_of_end,
-            Caveat::AssumedFinished,
-        );
+        self.add_if(account.is_assumed_finished(), Caveat::AssumedFinished);
         let mut sources = attempts.iter().flat_map(|resolved| &resolved.attempt.sources);
         self.add_if(sources.any(|events| events.has_unplaced_events), Caveat::UndatedEvents);
-        let is_running = matches!(account.status, Status::Training | Status::Stalled);
-        self.add_if(
-            may_end_silently && is_running && self.has_steps() && last.steps_left().is_none(),
-            Caveat::NoEndLine,
-        );
+        // While a followed job keeps its pace, it is plainly still training.
+        let is_status_open = account.status == Status::Stalled || account.now <= last.end;
+        self.add_if(account.may_have_ended_silently() && is_status_open, Caveat::NoEndLine);
     }
 
     fn check_unread_lines(&mut self) {
@@ -158,7 +120,7 @@ impl Finder<'_> {
     }
 }
 
-fn remedy(advice: &Option<String>) -> Remedy {
+pub fn remedy(advice: &Option<String>) -> Remedy {
     advice.as_ref().map(|text| text.trim().to_owned())
 }
 

@@ -15,7 +15,8 @@ pub struct JobClock {
     pub basis: TimeBasis,
     /// Every step line has a time.
     pub are_steps_timed: bool,
-    /// The job's time can be divided into categories.
+    /// The job's time can be divided into categories. That of a job which ended without training
+    /// cannot, since it may have done other work, such as an evaluation.
     pub has_durations: bool,
     /// Some source has wall-clock times.
     has_dates: bool,
@@ -42,7 +43,8 @@ impl JobClock {
             are_steps_timed,
             has_durations: are_steps_timed
                 && !account.profiles.is_empty()
-                && !account.hides_steps(),
+                && !account.hides_steps()
+                && (account.has_trained() || !account.status.is_final()),
             has_dates: best_basis >= TimeBasis::Reading,
         }
     }

@@ -110,7 +110,7 @@ pub fn add_gpu_figures(job: &mut Job, account: &Account<'_>, sums: &Sums) {
     job.gpus_shared = latest.is_shared;
     job.gpu_model = Some(latest.model.clone()).filter(|model| !model.is_empty());
     job.energy_joules = energy_joules(job, account);
-    if job.goodput.is_none() {
+    if job.goodput.is_none() && !job.is_only_starting() {
         return;
     }
 

@@ -9,7 +9,8 @@
 //! | `progress` | steps, step times, time left, exit code |
 //! | `events` | checkpoints, restores, interruptions |
 //! | `values` | captured values and phases |
-//! | `caveats` | what the logs hide |
+//! | `caveats`, `doubts` | what the logs hide, and how much time that could move |
+//! | `confidence` | whether goodput is measured or an estimate |
 //! | `cost` | GPU time, energy, money |
 //! | `alerts` | the alerts that follow from the logs and the status |
 //! | `advice`, `detail`, `coarse_timeline` | what needs all of the above |
@@ -22,8 +23,10 @@ mod alerts;
 mod caveats;
 mod clock;
 mod coarse_timeline;
+mod confidence;
 mod cost;
 pub mod detail;
+mod doubts;
 mod events;
 mod failure_stats;
 mod identity;
@@ -63,6 +66,7 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     events::add_latest(&mut job, account);
     progress::add_outlook(&mut job, account, clock);
     values::add_derived(&mut job, account, &sums);
+    confidence::judge(&mut job, &sums);
     job.advice = advice::advise(&job, account, &sums);
     if account.workload.config.has_detail {
         job.detail = Some(Box::new(detail::from_account(account, &job, clock)));
@@ -83,7 +87,7 @@ fn add_times(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock)
     job.time_basis = clock.basis;
     // Adding compacted history can leave a category slightly below zero.
     let times = Times(clock.has_durations.then(|| sums.times.map(|seconds| seconds.max(0.0))));
-    job.set_times(times);
+    job.set_times(times, !account.has_trained());
     let wall_time = clock.has_times().then_some(account.now - account.start());
     job.training_time = times.total().or(wall_time).map(Seconds);
     job.training_start_time = clock.timestamp(account.start());

@@ -1,6 +1,6 @@
 //! Adds up a job's `Sums` from its account and its compacted history.
 
-use super::{cost, failure_stats, values};
+use super::{cost, doubts, failure_stats, values};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::sums::Sums;
@@ -29,6 +29,9 @@ pub fn add_up(account: &Account<'_>) -> Sums {
             sums.bytes_lost += bytes as f64;
         }
     }
+    for doubt in doubts::find(account) {
+        *sums.doubts.entry(doubt.caveat.code().to_owned()).or_default() += doubt.seconds;
+    }
     if let Some(compacted) = account.compacted {
         sums.add(&compacted.sums);
     }
@@ -37,6 +40,7 @@ pub fn add_up(account: &Account<'_>) -> Sums {
 
 fn add_attempt(sums: &mut Sums, attempt: &ResolvedAttempt<'_>) {
     sums.attempts += 1.0;
+    sums.survived_stalls += doubts::survived_stalls(attempt).count() as f64;
     if let Some(track) = &attempt.track {
         sums.step_lines += track.step_lines as f64;
         let (tflops_sum, tflops_count) = track.tflops;

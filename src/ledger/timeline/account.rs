@@ -12,10 +12,10 @@ use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::ledger::totals::compacted::CompactedJob;
 use crate::ledger::totals::gpu_count::GpuCount;
-use crate::model::digest::Gap;
+use crate::model::digest::{EventKind, Gap};
 use crate::model::event::ProfileFlags;
 use crate::model::snapshot::start_reason::StartReason;
-use crate::model::snapshot::{Segment, Status};
+use crate::model::snapshot::{Category, Segment, Status};
 use crate::util::time::Time;
 
 /// Everything that the ledger has worked out about one job, before it is summarised for users.
@@ -132,9 +132,52 @@ impl<'a> Account<'a> {
             .then_some(activity)
     }
 
+    /// Whether the job has a goodput. It must have done a step, or have been interrupted after its
+    /// training loop began, in which case it made no progress.
+    pub fn has_trained(&self) -> bool {
+        let is_work = |segment: &Segment| segment.category == Category::Productive;
+        let has_steps = |resolved: &ResolvedAttempt<'_>| {
+            resolved.track.is_some() || resolved.timeline.segments.iter().any(is_work)
+        };
+        self.attempts.iter().any(has_steps)
+            || self.compacted.is_some_and(|compacted| compacted.job.goodput.is_some())
+            || self.attempts.iter().any(died_in_training_loop)
+    }
+
+    /// Whether the job counts as succeeded only because it fell silent.
+    pub fn is_assumed_finished(&self) -> bool {
+        let last = self.last_attempt().attempt;
+        let has_proof_of_end = last.end_line_at().is_some()
+            || last.reached_total()
+            || last.exited_cleanly()
+            || self.workload.scheduler.outcome.is_some();
+        self.status == Status::Succeeded && !has_proof_of_end
+    }
+
+    /// Whether the job counts as running, although its log would look the same if it had finished.
+    pub fn may_have_ended_silently(&self) -> bool {
+        matches!(self.status, Status::Training | Status::Stalled)
+            && self.profiles.first().is_some_and(|profile| profile.silent_end)
+            && self.tracks().next().is_some()
+            && self.last_attempt().attempt.steps_left().is_none()
+    }
+
     /// Whether the job has printed no step, and its framework may train without printing any.
     pub fn hides_steps(&self) -> bool {
         self.attempts.iter().all(|resolved| resolved.track.is_none())
             && self.profiles.first().is_some_and(|profile| profile.silent_steps)
     }
+}
+
+/// Whether the attempt was interrupted after a start-of-training line, a restore, or a training bar
+/// at 0.
+fn died_in_training_loop(resolved: &ResolvedAttempt<'_>) -> bool {
+    let attempt = resolved.attempt;
+    let has_line = |kind: EventKind| attempt.events_of_kind(kind).next().is_some();
+    let mut bars =
+        attempt.sources.iter().flat_map(|events| &events.series).filter_map(|series| series.bar);
+    resolved.rollback.is_some()
+        && (has_line(EventKind::TrainStart)
+            || has_line(EventKind::Restore)
+            || bars.any(|bar| (attempt.start..=attempt.end).contains(&bar.appeared)))
 }

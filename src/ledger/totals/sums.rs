@@ -46,6 +46,10 @@ pub struct Sums {
     /// The number of places where part of a log was removed before it was read.
     pub gaps: f64,
     pub bytes_lost: f64,
+    /// The seconds that each caveat could move into or out of productive time, by its code.
+    pub doubts: BTreeMap<String, f64>,
+    /// The number of stalls that more steps followed.
+    pub survived_stalls: f64,
     #[serde(rename = "blames", deserialize_with = "merge_equal_causes")]
     pub causes: CauseCounts,
     /// The totals of the counters that profiles define.
@@ -97,6 +101,10 @@ impl Sums {
         self.tflops.add_signed(other.tflops, sign);
         self.gaps += sign * other.gaps;
         self.bytes_lost += sign * other.bytes_lost;
+        self.survived_stalls += sign * other.survived_stalls;
+        for (code, seconds) in &other.doubts {
+            *self.doubts.entry(code.clone()).or_default() += sign * seconds;
+        }
         for (cause, count) in &other.causes {
             *self.causes.entry(cause.clone()).or_default() += sign * count;
         }

@@ -18,6 +18,9 @@ pub struct Checkpoint {
     pub save_duration: Option<Seconds>,
     /// No line announced the checkpoint. It was inferred from a pause or from timer output.
     pub inferred: bool,
+    /// The checkpoint was saved after the loss had diverged, so training cannot continue from it.
+    #[serde(default)]
+    pub diverged: bool,
 }
 
 /// An attempt's resumption from a checkpoint.

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::advice::Advice;
 use super::alert::{Alert, FiringAlert};
 use super::category::Category;
-use super::caveat::Caveat;
+use super::caveat::{self, Caveat};
+use super::confidence::Confidence;
 use super::detail;
 use super::events::{CauseCount, Checkpoint, Interruption, Phase, Restore};
 use super::gpus::{Amounts, GpuSource, whole_if_possible};
@@ -76,6 +77,11 @@ pub struct Job {
     pub usual_step_time: Option<Seconds>,
     pub avg_tflops_per_gpu: Option<f64>,
     pub loss: Option<f64>,
+    /// The loss became NaN or infinite and stayed so, and the job has not gone back to a checkpoint
+    /// from before that.
+    pub diverged: bool,
+    /// The first step that is lost work for that reason, if the log numbers its steps.
+    pub diverged_step: Option<u64>,
     /// The latest of each value that the profiles capture, and the totals of their counters.
     #[serde(deserialize_with = "detail::null_as_nan")]
     pub metrics: BTreeMap<String, f64>,
@@ -88,8 +94,10 @@ pub struct Job {
     pub training_time: Option<Seconds>,
     #[serde(flatten)]
     pub times: Times,
-    /// The productive share of `training_time`.
+    /// The productive share of `training_time`. `None` until the job has done a step.
     pub goodput: Option<f64>,
+    /// `None` where `goodput` is, and in a job that an earlier version computed.
+    pub confidence: Option<Confidence>,
     /// See `Times::runtime_goodput`.
     pub runtime_goodput: Option<f64>,
     /// The share of `training_time` that was not spent waiting to be rescheduled.
@@ -129,6 +137,8 @@ pub struct Job {
     /// One entry for each of `alerts`. `raise` keeps the two lists in step.
     pub alert_details: Vec<FiringAlert>,
     pub advice: Vec<Advice>,
+    /// For an estimate, the main reason comes first. See `estimate_reason`.
+    #[serde(flatten, with = "caveat::fields")]
     pub caveats: Vec<Caveat>,
     pub training_start_time: Option<Timestamp>,
     pub last_updated: Option<Timestamp>,
@@ -181,6 +191,44 @@ impl Job {
         }
     }
 
+    /// Returns whether the job has spent time, but only on starting. It then has times, so that its
+    /// counters never go back, but no goodput and no lost GPU time.
+    pub fn is_only_starting(&self) -> bool {
+        self.goodput.is_none() && self.times.total() > Some(0.0)
+    }
+
+    pub fn is_estimate(&self) -> bool {
+        self.confidence == Some(Confidence::Estimated)
+    }
+
+    /// Returns the main reason why the job's goodput is an estimate, if it is one.
+    pub fn estimate_reason(&self) -> Option<&Caveat> {
+        let first = self.caveats.iter().find(|caveat| **caveat != Caveat::CatchingUp);
+        if self.is_estimate() { first } else { None }
+    }
+
+    /// Adds a caveat that alone makes the job's goodput an estimate.
+    pub fn mark_estimate(&mut self, reason: Caveat) {
+        if self.goodput.is_some() && !self.is_estimate() {
+            self.confidence = Some(Confidence::Estimated);
+            self.caveats.insert(usize::from(self.catching_up).min(self.caveats.len()), reason);
+        } else {
+            self.caveats.push(reason);
+        }
+    }
+
+    /// Returns the sentence that tells users of a divergence, if the job has diverged.
+    pub fn divergence_text(&self) -> Option<String> {
+        let from_step = self.diverged_step.map(|step| format!(" from step {step} on"));
+        self.diverged.then(|| {
+            format!(
+                "The loss has been NaN or infinite{}. Those steps are lost work, and checkpoints \
+                 saved since then are unusable. Resume from an earlier one.",
+                from_step.as_deref().unwrap_or(" for the latest steps")
+            )
+        })
+    }
+
     /// Returns the texts of all caveats as one paragraph.
     pub fn caveats_text(&self) -> String {
         self.caveats.iter().map(Caveat::to_string).collect::<Vec<_>>().join(" ")
@@ -200,20 +248,28 @@ impl Job {
 
     /// Sets the job's GPU-seconds and their cost, and the four totals that follow from them.
     pub fn set_gpu_time_and_cost(&mut self, seconds: Option<Amounts>, costs: Option<Amounts>) {
+        let lost = |amounts: Option<Amounts>| match self.is_only_starting() {
+            true => None,
+            false => amounts.map(|amounts| amounts.lost()),
+        };
+        let (lost_seconds, lost_cost) = (lost(seconds), lost(costs));
         self.gpu_seconds = seconds;
         self.gpu_hours = seconds.map(|seconds| rounded_hours(seconds.total()));
-        self.lost_gpu_hours = seconds.map(|seconds| rounded_hours(seconds.lost()));
+        self.lost_gpu_hours = lost_seconds.map(rounded_hours);
         self.gpu_costs = costs;
         self.gpu_cost = costs.map(|costs| rounded(costs.total()));
-        self.lost_gpu_cost = costs.map(|costs| rounded(costs.lost()));
+        self.lost_gpu_cost = lost_cost.map(rounded);
     }
 
-    /// Sets the job's times, and the three goodputs that follow from them.
-    pub fn set_times(&mut self, times: Times) {
+    /// Sets the job's times, and the three goodputs that follow from them unless the job
+    /// `is_only_starting`.
+    pub fn set_times(&mut self, times: Times, is_only_starting: bool) {
         self.times = times;
-        self.goodput = times.share(Category::Productive);
-        self.runtime_goodput = times.runtime_goodput();
-        self.scheduling_goodput = times.share(Category::Reschedule).map(|share| 1.0 - share);
+        let rated = if is_only_starting { Times(None) } else { times };
+        self.goodput = rated.share(Category::Productive);
+        self.runtime_goodput = rated.runtime_goodput();
+        self.scheduling_goodput = rated.share(Category::Reschedule).map(|share| 1.0 - share);
+        self.confidence = self.goodput.and(self.confidence);
     }
 
     /// Adds an alert, in place of any earlier one of the same kind.

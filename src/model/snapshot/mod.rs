@@ -2,7 +2,7 @@
 //! reads them.
 //!
 //! - `Job` (`job`) is one job exactly as the JSON shows it. Its parts are in `times`, `gpus`,
-//!   `events`, `alert`, `advice`, `caveat` and `detail`.
+//!   `events`, `alert`, `advice`, `caveat`, `confidence` and `detail`.
 //! - `AccountedJob` adds the timeline and the `coarse_timeline`, which spans and periods need.
 //! - `rollup`, `sweep` and `suspects` combine several jobs.
 //!
@@ -15,6 +15,7 @@ mod alert;
 mod category;
 mod caveat;
 pub mod coarse_timeline;
+mod confidence;
 pub mod detail;
 mod events;
 mod gpus;
@@ -34,6 +35,7 @@ pub use advice::{Advice, AdviceKind};
 pub use alert::{Alert, FiringAlert};
 pub use category::{Category, PerCategory};
 pub use caveat::{Caveat, Remedy};
+pub use confidence::Confidence;
 pub use events::{CauseCount, Checkpoint, Interruption, Phase, Restore};
 pub use gpus::{Amounts, GpuSource};
 pub use job::{Job, Period, Status};

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use serde::{Serialize, Serializer};
 
 use super::category::Category;
+use super::confidence::Confidence;
 use super::gpus::Amounts;
 use super::job::{Job, Period, Status};
 use super::units::{Seconds, rounded, rounded_hours};
@@ -72,12 +73,16 @@ pub struct RollupGroup {
     pub job_count: usize,
     /// While this is not 0, all figures of the group are incomplete.
     pub catching_up_job_count: usize,
+    /// The number of jobs whose goodput is an estimate.
+    pub estimated_job_count: usize,
     pub interruption_count: usize,
     pub checkpoint_count: usize,
 
     /// The number of jobs whose GPU time is known. The fields down to `currency` cover only those.
     pub sized_job_count: usize,
     pub goodput: Option<f64>,
+    /// How far `goodput` can be trusted.
+    pub confidence: Option<Confidence>,
     pub runtime_goodput: Option<f64>,
     pub scheduling_goodput: Option<f64>,
     /// The productive share of the GPU time. A wait in which no GPUs are held does not lower it.
@@ -96,6 +101,7 @@ pub struct RollupGroup {
     pub unsized_job_count: usize,
     pub unsized_time: Option<Seconds>,
     pub unsized_goodput: Option<f64>,
+    pub unsized_confidence: Option<Confidence>,
 }
 
 impl Rollup {
@@ -118,7 +124,7 @@ impl Rollup {
 
 impl RollupGroup {
     fn new(key: Option<String>, jobs: &[&Job]) -> Self {
-        let timed = jobs.iter().copied().filter(|job| job.times.0.is_some());
+        let timed = jobs.iter().copied().filter(|job| is_rated(job));
         let (with_gpus, without_gpus): (Vec<&Job>, Vec<&Job>) =
             timed.partition(|job| job.gpu_seconds.is_some());
         let mean_by_gpu_time = |ratio: fn(&Job) -> Option<f64>| {
@@ -139,10 +145,12 @@ impl RollupGroup {
             key,
             job_count: jobs.len(),
             catching_up_job_count: jobs.iter().filter(|job| job.catching_up).count(),
+            estimated_job_count: jobs.iter().filter(|job| job.is_estimate()).count(),
             interruption_count: jobs.iter().map(|job| job.interruption_count).sum(),
             checkpoint_count: jobs.iter().map(|job| job.checkpoint_count).sum(),
             sized_job_count: with_gpus.len(),
             goodput: mean_by_gpu_time(|job| job.goodput),
+            confidence: confidence(&with_gpus, |job| Some(job.gpu_seconds?.total())),
             runtime_goodput: mean_by_gpu_time(|job| job.runtime_goodput),
             scheduling_goodput: mean_by_gpu_time(|job| job.scheduling_goodput),
             gpu_goodput: seconds
@@ -157,11 +165,29 @@ impl RollupGroup {
             currency: costs.and(currency),
             unsized_job_count: without_gpus.len(),
             unsized_time: unsized_times.reduce(|a, b| a + b).map(Seconds),
+            unsized_confidence: confidence(&without_gpus, |job| job.times.total()),
             unsized_goodput: weighted_mean(
                 without_gpus.iter().filter_map(|job| job.goodput.zip(job.times.total())),
             ),
         }
     }
+}
+
+/// Returns whether the job's time counts in a group's goodput, GPU time and cost.
+fn is_rated(job: &Job) -> bool {
+    job.times.0.is_some() && !job.is_only_starting()
+}
+
+/// Returns the confidence of the weighted mean of the jobs' goodputs. An estimate may be off by any
+/// amount, so the mean is measured only if estimates have too little weight to move it.
+fn confidence(jobs: &[&Job], weight: fn(&Job) -> Option<f64>) -> Option<Confidence> {
+    let weighted = |job: &&Job| Some((f64::from(job.is_estimate()), weight(job)?));
+    let estimated_share = weighted_mean(jobs.iter().filter_map(weighted))?;
+    Some(if estimated_share > Confidence::MAX_MEASURED_ERROR {
+        Confidence::Estimated
+    } else {
+        Confidence::Measured
+    })
 }
 
 /// Takes pairs of a value and its weight.
@@ -186,14 +212,19 @@ fn caveats(jobs: &[Job], by: &GroupBy, total: &RollupGroup) -> Vec<String> {
         "the agent is still catching up with the logs, so the totals may be far too low.",
     );
     add(
+        total.estimated_job_count,
+        "goodput is an estimate, and ~ marks the figures that they can move. The report of each \
+         job gives the reason and the remedy.",
+    );
+    add(
         total.unsized_job_count,
         "the number of GPUs is unknown. Those jobs are left out of GPU time and cost, and their \
          goodput is shown separately, weighted by wall-clock time.",
     );
     add(
-        count(|job| job.times.0.is_none() && job.status != Status::Queued && !job.catching_up),
-        "the log does not show where the time went. Those jobs are counted, but are left out of \
-         goodput, GPU time and cost.",
+        count(|job| !is_rated(job) && job.status != Status::Queued && !job.catching_up),
+        "the log shows no steps, or not where the time went. Those jobs are counted, but are left \
+         out of goodput, GPU time and cost.",
     );
     if total.gpu_cost.is_none() && count(|job| job.gpu_cost.is_some()) > 0 {
         add(

@@ -60,6 +60,8 @@ pub(crate) use declare;
 
 declare! { JOB_METRICS:
     RATIO = Gauge("goodput.job.ratio", "1", "Goodput: the share of the job's time that was productive.");
+    ESTIMATED = Gauge("goodput.job.estimated", "", "1 if the job's goodput is an estimate, and 0 if it is measured.");
+    ESTIMATE_REASON = Gauge("goodput.job.estimate_reason", "", "1 for the code of the caveat that is the main reason why goodput is an estimate. Absent otherwise.");
     RUNTIME_RATIO = Gauge("goodput.job.runtime_ratio", "1", "Goodput that does not count rescheduling, stalls and evaluation as lost time.");
     TIME = Sum("goodput.job.time", "s", "The job's time, by category.");
     GPU_TIME = Sum("goodput.job.gpu_time", "s", "The job's GPU-seconds, by category.");

@@ -26,6 +26,24 @@ function badge(code, label = codeLabel(code)) {
 }
 
 /**
+ * Returns the main reason why a job's goodput is an estimate, if it is one.
+ * @param {Job} job
+ */
+function estimateReason(job) {
+  if (job.confidence !== "estimated") return undefined;
+  return job.caveatDetails.find(({ code }) => code !== "catching_up")?.text;
+}
+
+/**
+ * Formats a goodput as in "53.3%", or as in "~53.3%" if it is an estimate.
+ * @param {number | null} ratio
+ * @param {Confidence} confidence
+ */
+function formatGoodput(ratio, confidence) {
+  return confidence === "estimated" ? `~${formatPercent(ratio)}` : formatPercent(ratio);
+}
+
+/**
  * Returns the status to show for a job. While the agent is still reading a backlog of the job's
  * log, `job.status` may be long out of date, so the page shows "Catching up" instead.
  * @param {Job} job

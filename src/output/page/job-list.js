@@ -70,6 +70,7 @@ const JOB_COLUMNS = [
       const alerts = job.alertDetails
         .map(({ alert }) => codeLabel(alert))
         .filter((label) => label !== job.status);
+      if (job.diverged) alerts.unshift("Diverged");
       return [
         badge(displayedStatus(job)),
         alerts.length > 0 && h("p.warning", {}, alerts.join(", ")),
@@ -83,7 +84,16 @@ const JOB_COLUMNS = [
     cell: (job) =>
       job.goodput === null
         ? h("span.note", {}, "Unknown")
-        : h("div", {}, h("strong", {}, formatPercent(job.goodput)), stackedBar(categoryTimes(job))),
+        : [
+            h(
+              "div",
+              {},
+              h("strong", {}, formatGoodput(job.goodput, job.confidence)),
+              stackedBar(categoryTimes(job)),
+            ),
+            job.confidence === "estimated" &&
+              h("p.note", { title: estimateReason(job) }, "Estimate"),
+          ],
   },
   {
     title: "Step",

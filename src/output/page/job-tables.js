@@ -112,7 +112,11 @@ function jobTablesCard(job) {
       ...metricColumns(checkpoints, MAX_CHECKPOINT_METRIC_COLUMNS),
       {
         title: "Note",
-        cell: (row) => joinWithDots(rollbackNote(row), row.inferred && "inferred, not logged"),
+        cell: (row) =>
+          joinWithDots(
+            row.diverged ? "diverged" : rollbackNote(row),
+            row.inferred && "inferred, not logged",
+          ),
       },
       { title: "Path", class: "wide", cell: (row) => row.path && h("code", {}, row.path) },
     ]),

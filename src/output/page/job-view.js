@@ -7,14 +7,19 @@ function goodputFigure(job) {
   if (job.goodput !== null) {
     return headlineFigure(
       "Goodput",
-      formatPercent(job.goodput),
-      totalTime && `of ${totalTime} was productive`,
+      formatGoodput(job.goodput, job.confidence),
+      joinWithDots(
+        job.confidence === "estimated" && "Estimate",
+        totalTime && `of ${totalTime} was productive`,
+      ),
     );
   }
   if (job.status === "Queued")
     return headlineFigure("Goodput", "Unknown", "The job has not started");
   const note = joinWithDots(
-    job.caveats.length > 0 && "See Caveats for why",
+    job.productiveTime !== null
+      ? "No step has been logged yet"
+      : job.caveats.length > 0 && "See Caveats for why",
     totalTime && `ran for ${totalTime}`,
   );
   return headlineFigure("Goodput", "Unknown", note);
@@ -181,7 +186,18 @@ function jobNotices(job) {
       since && h("span.note", {}, ` Since ${formatTimestamp(since)}.`),
     ),
   );
-  return h("div.notices", { key: "alerts" }, catchingUp, alerts);
+  const divergence =
+    job.diverged &&
+    notice(
+      "Training diverged",
+      job.divergedStep === null
+        ? "The loss has been NaN or infinite for the latest steps."
+        : `The loss has been NaN or infinite from step ${formatNumber(job.divergedStep)} on.`,
+      " Those steps are lost work, and checkpoints saved since then are unusable. Resume from an earlier one.",
+    );
+  const reason = estimateReason(job);
+  const estimate = reason && notice("Goodput is an estimate", reason);
+  return h("div.notices", { key: "alerts" }, divergence, catchingUp, alerts, estimate);
 }
 
 function jobNotFound() {

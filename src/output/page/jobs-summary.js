@@ -48,7 +48,7 @@ function groupsTable({ by, groups, caveats }) {
         h(
           "div",
           {},
-          h("strong", {}, formatPercent(group.goodput)),
+          h("strong", {}, formatGoodput(group.goodput, group.confidence)),
           group.gpuSeconds && stackedBar(group.gpuSeconds),
         ),
     },
@@ -89,9 +89,11 @@ function jobsSummary(rollup) {
     {},
     headlineFigure(
       "Goodput",
-      formatPercent(total.goodput),
+      formatGoodput(total.goodput, total.confidence),
       "weighted by GPU time",
       excludedCount > 0 && `, which is unknown for ${pluralize(excludedCount, "job")}`,
+      total.confidence === "estimated" &&
+        ` · estimated for ${pluralize(total.estimatedJobCount, "job")}`,
     ),
     headlineFigure(
       "GPU-hours used",

@@ -7,6 +7,8 @@
 type Maybe<T> = T | null;
 /** Metrics from a log, by name. Null stands for NaN or infinity. */
 type MetricValues = Record<string, Maybe<number>>;
+/** Null where goodput is. */
+type Confidence = Maybe<"measured" | "estimated">;
 
 type Category =
   | "productive"
@@ -88,6 +90,10 @@ interface Job extends Record<TimeField, Maybe<number>> {
   alertDetails: { alert: string; since: Maybe<string>; evidence: string }[];
   advice: Advice[];
   caveats: string[];
+  caveatDetails: { code: string; text: string }[];
+  confidence: Confidence;
+  diverged: boolean;
+  divergedStep: number | null;
   trainingStartTime: Maybe<string>;
   lastUpdated: Maybe<string>;
   /** Present in a report file, and in the response for a single job. */
@@ -192,6 +198,7 @@ interface Checkpoint extends Sample {
   path: Maybe<string>;
   saveDuration: Maybe<number>;
   inferred: boolean;
+  diverged: boolean;
 }
 
 /** One trial of a hyperparameter sweep. */
@@ -210,6 +217,8 @@ interface JobGroup {
   key: Maybe<string>;
   jobCount: number;
   catchingUpJobCount: number;
+  estimatedJobCount: number;
+  confidence: Confidence;
   sizedJobCount: number;
   unsizedJobCount: number;
   interruptionCount: number;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use console::Style;
 
 use super::text::sanitize;
-use crate::model::snapshot::{Job, Seconds, Status, Timestamp};
+use crate::model::snapshot::{Confidence, Job, Seconds, Status, Timestamp};
 use crate::util::text::format_duration;
 use crate::util::time;
 
@@ -113,9 +113,15 @@ pub fn percent(ratio: f64) -> String {
     format!("{:.0}%", 100.0 * ratio)
 }
 
-/// Formats a ratio as in `53.3%`, which is how goodput is shown everywhere.
+/// Formats a ratio as in `53.3%`.
 pub fn precise_percent(ratio: f64) -> String {
     format!("{:.1}%", 100.0 * ratio)
+}
+
+/// Formats a goodput as in `53.3%`, or as in `~53.3%` if it is an estimate.
+pub fn goodput_percent(ratio: f64, confidence: Option<Confidence>) -> String {
+    let mark = if confidence == Some(Confidence::Estimated) { "~" } else { "" };
+    format!("{mark}{}", precise_percent(ratio))
 }
 
 /// Formats memory use as in `60/80 GiB`, or `60 GiB` if there is no limit.

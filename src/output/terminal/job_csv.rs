@@ -6,14 +6,15 @@ use serde_json::Value;
 
 use super::cell::{Cell, end_time, job_owner};
 use super::table::{Column, Table, TableBuilder};
-use crate::model::snapshot::{Category, Job, Rollup};
+use crate::model::snapshot::{Category, Caveat, Job, Rollup};
 use crate::output::query::QueryResult;
 
 const JOB_COLUMNS: &str = "id name namespace owner kind group status profile currentStep totalSteps \
     goodput runtimeGoodput schedulingGoodput trainingStartTime endTime timeLeft queueTime trainingTime \
     productiveTime lostWorkTime startupTime rescheduleTime resumeTime checkpointSaveTime evaluationTime \
     stallTime shutdownTime avgStepTime loss checkpointCount interruptionCount gpus gpuHours lostGpuHours \
-    gpuCost lostGpuCost currency priority exitCode nodes labels alerts description caveats catchingUp";
+    gpuCost lostGpuCost currency priority exitCode nodes labels alerts description caveats catchingUp \
+    confidence caveatCodes diverged divergedStep";
 const GROUP_COLUMNS: &str = "key jobCount interruptionCount checkpointCount goodput runtimeGoodput \
     schedulingGoodput gpuGoodput gpuHours lostGpuHours gpuCost lostGpuCost currency unsizedJobCount \
     unsizedTime unsizedGoodput";
@@ -35,6 +36,7 @@ pub fn jobs_table(jobs: &[Job], owner_label: Option<&str>) -> Result<Table> {
         // JSON omits this field when it is false.
         row["catchingUp"] = job.catching_up.into();
         row["caveats"] = job.caveats_text().into();
+        row["caveatCodes"] = job.caveats.iter().map(Caveat::code).collect();
         Ok(row)
     };
     let rows = jobs.iter().map(row).collect::<Result<Vec<_>>>()?;
@@ -49,7 +51,9 @@ fn groups_table(rollup: &Rollup) -> Result<Table> {
             json_cell(&row["gpuSeconds"][name])
         });
     }
-    table.add(Column::csv_only("catchingUpJobCount"), |row| json_cell(&row["catchingUpJobCount"]));
+    for key in ["catchingUpJobCount", "estimatedJobCount", "confidence", "unsizedConfidence"] {
+        table.add(Column::csv_only(key), |row| json_cell(&row[key]));
+    }
     Ok(table.build())
 }
 

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use console::{Color, Style, Term, style};
 
-use super::cell::{Cell, full_name, precise_percent};
+use super::cell::{Cell, full_name, goodput_percent, precise_percent};
 use super::text::{ReportWriter, truncate};
 use crate::model::event::Reason;
 use crate::model::snapshot::{
@@ -37,13 +37,16 @@ pub fn write(out: &mut impl Write, snapshot: &JobList, terminal: &Term) -> io::R
             writeln!(writer.out)?;
         }
         write_title(writer, job)?;
+        write_divergence(writer, job)?;
         write_goodput(writer, job)?;
         write_categories(writer, job)?;
         write_cost(writer, job)?;
         write_alerts(writer, job)?;
         write_interruptions(writer, job)?;
         write_advice(writer, job)?;
-        writer.list("Caveats", &job.caveats, &Style::new())?;
+        // An estimate's main reason is beside the headline.
+        let others = job.caveats.iter().filter(|caveat| job.estimate_reason() != Some(caveat));
+        writer.list("Caveats", others, &Style::new())?;
     }
     // A single job's advice names its suspect nodes already.
     if snapshot.jobs.len() > 1 { write_suspect_nodes(out, snapshot, terminal) } else { Ok(()) }
@@ -82,6 +85,12 @@ fn write_title(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<(
     writer.paragraph("", &join_known(facts, " · "), &Style::new().dim())
 }
 
+fn write_divergence(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
+    let Some(text) = job.divergence_text() else { return Ok(()) };
+    writer.heading("Training diverged", "")?;
+    writer.paragraph("  ", &text, &Style::new().red())
+}
+
 fn write_goodput(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
     let total = job.training_time.map(|time| format_duration(time.0));
     let when = match &job.period {
@@ -94,11 +103,15 @@ fn write_goodput(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result
     };
     if let Some(goodput) = job.goodput {
         let total = total.map(|total| format!(" of {total}")).unwrap_or_default();
-        let title = format!("Goodput {}", precise_percent(goodput));
-        return writer.heading(&title, &join_known([Some(total), when], ", "));
+        let title = format!("Goodput {}", goodput_percent(goodput, job.confidence));
+        writer.heading(&title, &join_known([Some(total), when], ", "))?;
+        let Some(reason) = job.estimate_reason() else { return Ok(()) };
+        let text = format!("This is an estimate. {reason}");
+        return writer.paragraph("  ", &text, &Style::new().yellow());
     }
     let why = match job.status {
         Status::Queued => ". The job has not started yet.",
+        _ if job.is_only_starting() => ". The job has not logged a step yet.",
         _ if job.caveats.is_empty() => ".",
         _ => ". See Caveats for why.",
     };
@@ -109,9 +122,10 @@ fn write_goodput(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result
 }
 
 fn write_categories(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
-    if job.goodput.is_some() {
-        writeln!(writer.out)?;
+    if job.goodput.is_none() {
+        return Ok(());
     }
+    writeln!(writer.out)?;
     for category in Category::ALL {
         let Some((seconds, share)) = job.times.get(category).zip(job.times.share(category)) else {
             continue;
@@ -225,7 +239,9 @@ fn write_advice(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<
         let gains = [
             advice.saved_seconds.map(|time| format!("would save {}", format_duration(time.0))),
             saved_gpu_hours.map(|hours| format_cost(job, hours, advice.saved_cost)),
-            advice.goodput.map(|goodput| format!("goodput would be {}", precise_percent(goodput))),
+            advice.goodput.map(|goodput| {
+                format!("goodput would be {}", goodput_percent(goodput, job.confidence))
+            }),
             (!overlapping.is_empty())
                 .then(|| format!("overlaps with advice {}", overlapping.join(", "))),
         ];
@@ -380,6 +396,18 @@ mod tests {
         let text = report_text(serde_json::from_value(job).unwrap());
         let want =
             "Goodput is unknown. See Caveats for why. The job ran for 1m 31s. Caveats - Why.";
+        assert!(text.ends_with(want), "{text}");
+    }
+
+    #[test]
+    fn a_divergence_comes_first_and_an_estimate_has_its_reason_beside_it() {
+        let job = serde_json::json!({
+            "diverged": true, "divergedStep": 111, "goodput": 0.5, "confidence": "estimated",
+            "caveats": ["Why.", "Also."],
+        });
+        let text = report_text(serde_json::from_value(job).unwrap());
+        assert!(text.contains("Training diverged The loss has been NaN or infinite from step 111"));
+        let want = "earlier one. Goodput ~50.0% This is an estimate. Why. Caveats - Also.";
         assert!(text.ends_with(want), "{text}");
     }
 

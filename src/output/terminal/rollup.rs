@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use console::{Style, Term};
 
-use super::cell::{Cell, precise_percent};
+use super::cell::{Cell, goodput_percent};
 use super::report::{category_label, format_utc};
 use super::table::{Column, Table, UNKNOWN};
 use super::text::ReportWriter;
@@ -108,7 +108,7 @@ fn group_rows(
     let mut rows = vec![RollupRow {
         label,
         jobs: group.job_count.to_string(),
-        goodput: or_unknown(group.goodput.map(precise_percent)),
+        goodput: or_unknown(group.goodput.map(|ratio| goodput_percent(ratio, group.confidence))),
         gpu_hours: or_unknown(group.gpu_hours.map(hours)),
         lost_gpu_hours: or_unknown(group.lost_gpu_hours.map(hours)),
         largest_loss: or_unknown(largest_loss(group).map(category_label)),
@@ -127,7 +127,9 @@ fn group_rows(
         rows.push(RollupRow {
             label: GPUS_UNKNOWN_LABEL.to_owned(),
             jobs: group.unsized_job_count.to_string(),
-            goodput: or_unknown(group.unsized_goodput.map(precise_percent)),
+            goodput: or_unknown(
+                group.unsized_goodput.map(|ratio| goodput_percent(ratio, group.unsized_confidence)),
+            ),
             ..RollupRow::default()
         });
     }

@@ -31,7 +31,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::model::job_key::JobKey;
-use crate::model::snapshot::{Status, Timestamp};
+use crate::model::snapshot::{Confidence, Status, Timestamp};
 use crate::util::time::Time;
 pub use directory_backend::DirectoryBackend;
 pub use election::{LEASE_TERM_SECS, LeaderElection, LeaseState};
@@ -197,8 +197,11 @@ pub struct JobStatusSummary {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub catching_up: bool,
     pub goodput: Option<f64>,
-    /// `goodput` formatted for a column, such as `97.5%`.
+    /// `goodput` formatted for a column, such as `97.5%`, or `~97.5%` for an estimate.
     pub percent: Option<String>,
+    pub confidence: Option<Confidence>,
+    /// The text of the caveat that is the main reason for an estimate.
+    pub estimate_reason: Option<String>,
     pub current_step: Option<u64>,
     pub interruption_count: usize,
     pub gpus: Option<f64>,

@@ -98,13 +98,18 @@ fn interruption_message(job: &Job, interruption: &Interruption) -> String {
     message.extend(interruption.last_step.map(|step| format!(" after step {step}")));
     message.extend(interruption.t_ch.map(|lost| format!(", and lost {:.0} s of work", lost.0)));
     message.extend(interruption.evidence.as_ref().map(|line| format!(": {line}")));
+    // The lost work may be part of what is estimated.
+    if let Some((goodput, reason)) = job.goodput.zip(job.estimate_reason()) {
+        message += &format!("\nIts goodput of ~{:.1}% is an estimate. {reason}", 100.0 * goodput);
+    }
     message
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::tests::script::{Rank, Script};
+    use crate::ledger::tests::script::{OOM, Rank, Script};
+    use crate::model::snapshot::Caveat;
 
     #[test]
     fn an_event_quotes_the_failure_line_with_its_secrets_masked() {
@@ -117,5 +122,13 @@ mod tests {
         let message = interruption_message(&job, &job.interruptions[0]);
         assert!(message.ends_with("CUDA out of memory. WANDB_API_KEY=***"), "{message}");
         assert!(!message.contains("hunter2"), "{message}");
+    }
+
+    #[test]
+    fn an_event_says_when_the_figures_are_an_estimate_and_why() {
+        let mut job = Script::new().start(20.0, 0).train_to(10).print(Rank::Last, OOM).job();
+        job.mark_estimate(Caveat::ReadLate);
+        let message = interruption_message(&job, &job.interruptions[0]);
+        assert!(message.ends_with(&format!("~0.0% is an estimate. {}", Caveat::ReadLate)));
     }
 }

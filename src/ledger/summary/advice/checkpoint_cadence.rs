@@ -31,12 +31,11 @@ pub struct CheckpointCadence {
     pub background_secs: f64,
     /// Training waited in full for each of the latest checkpoints.
     pub is_blocking: bool,
-    /// Some of the latest checkpoints are only recurring pauses.
-    pub is_inferred: bool,
 }
 
 impl CheckpointCadence {
-    /// Returns `None` if the job has too few checkpoints, or their cost or interval is unknown.
+    /// Returns `None` if the job has too few checkpoints, if their cost or interval is unknown, or
+    /// if they are only recurring pauses.
     pub fn for_job(job: &Job, account: &Account<'_>) -> Option<Self> {
         let recent = recent_checkpoints(account, f64::MAX);
         let latest = &recent[recent.len().saturating_sub(SETTINGS_WINDOW)..];
@@ -58,9 +57,10 @@ impl CheckpointCadence {
                 comparable().map(|checkpoint| (checkpoint.background_secs, 1.0)),
             )?,
             is_blocking: latest.iter().all(|checkpoint| checkpoint.is_blocking),
-            is_inferred: latest.iter().any(|checkpoint| checkpoint.is_inferred),
         };
-        let is_known = cadence.blocking_secs > 0.0 && cadence.interval_secs > 0.0;
+        let is_known = cadence.blocking_secs > 0.0
+            && cadence.interval_secs > 0.0
+            && !latest.iter().any(|checkpoint| checkpoint.is_inferred);
         (costs.len() >= MIN_CHECKPOINTS && is_known).then_some(cadence)
     }
 }

@@ -124,9 +124,6 @@ fn explain(cadence: &CheckpointCadence, rate: &FailureRate, uncounted: f64) -> S
     let cost = format_duration(cadence.blocking_secs);
     let mtbf = format_duration(rate.mtbf_secs());
     let mut text = format!("A checkpoint blocks training for {cost}");
-    if cadence.is_inferred {
-        text += ", assuming that the recurring pauses are checkpoints";
-    }
     let failures = match rate.observed {
         0.0 => "no failure".to_owned(),
         1.0 => "1 failure".to_owned(),

@@ -4,8 +4,8 @@
 //! hangs, slow restarts and bad nodes. Each says how many seconds its advice saves, and this file
 //! turns those into GPU-hours, money and goodput. `docs/reference/advice.md` has the formulas.
 //!
-//! Advice depends only on the job's sums and on its latest checkpoints (`checkpoint_cadence`), so
-//! compaction does not change it.
+//! Advice depends only on the job's sums, its caveats and its latest checkpoints
+//! (`checkpoint_cadence`), so compaction does not change it.
 
 pub mod checkpoint_cadence;
 mod checkpoints;
@@ -14,7 +14,9 @@ mod restarts;
 
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::snapshot::{Advice, AdviceKind, Amounts, Job, Seconds, rounded, rounded_hours};
+use crate::model::snapshot::{
+    Advice, AdviceKind, Amounts, Category, Caveat, Job, Seconds, rounded, rounded_hours,
+};
 use checkpoint_cadence::CheckpointCadence;
 
 /// Advice is left out unless it saves this share of the job's time, and at least this long. Smaller
@@ -24,7 +26,7 @@ const MIN_SAVED_SECS: f64 = 1.0;
 
 /// Returns the advice for a job that has all its other figures, with the most GPU time saved first.
 pub fn advise(job: &Job, account: &Account<'_>, sums: &Sums) -> Vec<Advice> {
-    let Some(total_secs) = job.times.total() else { return Vec::new() };
+    let Some(total_secs) = job.goodput.and(job.times.total()) else { return Vec::new() };
     let stats = &sums.failure_stats;
     let mut candidates = Vec::new();
     if let Some(cadence) = CheckpointCadence::for_job(job, account) {
@@ -39,6 +41,7 @@ pub fn advise(job: &Job, account: &Account<'_>, sums: &Sums) -> Vec<Advice> {
 
     let mut list: Vec<Advice> = candidates
         .into_iter()
+        .filter(|advice| !job.caveats.iter().any(|caveat| rests_on(advice.kind, caveat)))
         .filter(|advice| saved_secs(advice) >= (MIN_SAVED_SHARE * total_secs).max(MIN_SAVED_SECS))
         .map(|advice| with_value(advice, job, total_secs))
         .collect();
@@ -48,6 +51,27 @@ pub fn advise(job: &Job, account: &Account<'_>, sums: &Sums) -> Vec<Advice> {
     });
     mark_overlaps(&mut list);
     list
+}
+
+/// Returns whether a caveat says that an input of this kind of advice is inferred or assumed.
+fn rests_on(kind: AdviceKind, caveat: &Caveat) -> bool {
+    let saves = |category: Category| kind.categories().contains(&category);
+    match caveat {
+        Caveat::NoSteps(_)
+        | Caveat::FewStepLines
+        | Caveat::BufferedSteps(_)
+        | Caveat::HiddenPauses(_)
+        | Caveat::UndatedEvents
+        | Caveat::EventsDropped => true,
+        Caveat::CheckpointsFromPauses(_) | Caveat::CheckpointEndUnknown => {
+            saves(Category::Checkpoint) || kind == AdviceKind::TimeLimit
+        }
+        Caveat::NoCheckpoints(_) | Caveat::RestoreAssumed(_) => saves(Category::LostWork),
+        Caveat::ElapsedTimeOnly | Caveat::PrintedTimestamps => {
+            saves(Category::Resume) || saves(Category::Reschedule) || saves(Category::Stall)
+        }
+        _ => false,
+    }
 }
 
 fn new_advice(kind: AdviceKind, title: String, arithmetic: String, saved_secs: f64) -> Advice {

@@ -17,6 +17,9 @@ const RECOGNIZED: &[Caveat] = &[
     Caveat::PrintedTimestamps,
     Caveat::UnnumberedSteps(None),
     Caveat::BufferedSteps(None),
+    Caveat::FewStepLines,
+    Caveat::HiddenPauses(None),
+    Caveat::RecurringStalls,
     Caveat::NoCheckpoints(None),
     Caveat::CheckpointsFromPauses(None),
     Caveat::CheckpointsFromTimers(None),
@@ -25,6 +28,8 @@ const RECOGNIZED: &[Caveat] = &[
     Caveat::RestoreAssumed(None),
     Caveat::NoFailureMessage,
     Caveat::LastCheckpointUnfinished,
+    Caveat::LastCheckpointUnconfirmed,
+    Caveat::DivergenceApproximate,
     Caveat::UndatedFailures,
     Caveat::UndatedEvents,
     Caveat::AssumedFinished,
@@ -164,6 +169,7 @@ impl Caveat {
             Self::NoSteps(remedy)
             | Self::UnnumberedSteps(remedy)
             | Self::BufferedSteps(remedy)
+            | Self::HiddenPauses(remedy)
             | Self::NoCheckpoints(remedy)
             | Self::CheckpointsFromPauses(remedy)
             | Self::CheckpointsFromTimers(remedy)

@@ -2,8 +2,10 @@
 //!
 //! This file has every caveat's code and text. The ledger decides which apply
 //! (`ledger::summary::caveats`), and the agent and the commands add a few that only they can know.
-//! JSON and stored records hold a caveat as its text, and `from_text` reads that back.
+//! JSON and stored records hold a caveat as its text, and `from_text` reads that back. `fields`
+//! writes the codes beside the texts.
 
+pub(super) mod fields;
 mod from_text;
 
 use std::fmt;
@@ -41,6 +43,9 @@ pub enum Caveat {
     PrintedTimestamps,
     UnnumberedSteps(Remedy),
     BufferedSteps(Remedy),
+    FewStepLines,
+    HiddenPauses(Remedy),
+    RecurringStalls,
     NoCheckpoints(Remedy),
     CheckpointsFromPauses(Remedy),
     CheckpointsFromTimers(Remedy),
@@ -49,6 +54,8 @@ pub enum Caveat {
     RestoreAssumed(Remedy),
     NoFailureMessage,
     LastCheckpointUnfinished,
+    LastCheckpointUnconfirmed,
+    DivergenceApproximate,
     UndatedFailures,
     UndatedEvents,
     AssumedFinished,
@@ -90,11 +97,16 @@ pub enum Caveat {
 
     /// Text that was read back and is none of the above, such as a later version's caveat.
     Other(String),
+    /// The same, with the code that was written beside it.
+    Coded {
+        code: String,
+        text: String,
+    },
 }
 
 impl Caveat {
     /// Returns the caveat's identifier for programs. Unlike the text, a code never changes.
-    pub fn code(&self) -> &'static str {
+    pub fn code(&self) -> &str {
         match self {
             Self::Unrecognized { .. } => "unrecognized",
             Self::ProfileMatchedNothing { .. } => "profile_matched_nothing",
@@ -105,6 +117,9 @@ impl Caveat {
             Self::PrintedTimestamps => "printed_timestamps",
             Self::UnnumberedSteps(_) => "unnumbered_steps",
             Self::BufferedSteps(_) => "buffered_steps",
+            Self::FewStepLines => "few_step_lines",
+            Self::HiddenPauses(_) => "hidden_pauses",
+            Self::RecurringStalls => "recurring_stalls",
             Self::NoCheckpoints(_) => "no_checkpoints",
             Self::CheckpointsFromPauses(_) => "checkpoints_from_pauses",
             Self::CheckpointsFromTimers(_) => "checkpoints_from_timers",
@@ -113,6 +128,8 @@ impl Caveat {
             Self::RestoreAssumed(_) => "restore_assumed",
             Self::NoFailureMessage => "no_failure_message",
             Self::LastCheckpointUnfinished => "last_checkpoint_unfinished",
+            Self::LastCheckpointUnconfirmed => "last_checkpoint_unconfirmed",
+            Self::DivergenceApproximate => "divergence_approximate",
             Self::UndatedFailures => "undated_failures",
             Self::UndatedEvents => "undated_events",
             Self::AssumedFinished => "assumed_finished",
@@ -136,6 +153,7 @@ impl Caveat {
             Self::PeriodApproximate { .. } => "period_approximate",
             Self::PeriodHasUnlistedEvents { .. } => "period_has_unlisted_events",
             Self::Other(_) => "other",
+            Self::Coded { code, .. } => code,
         }
     }
 
@@ -154,7 +172,7 @@ impl Caveat {
     /// Returns the fixed words that the caveat's text starts with. `Display` adds the details.
     fn opening(&self) -> &str {
         match self {
-            Self::FromProfile(text) | Self::Other(text) => text,
+            Self::FromProfile(text) | Self::Other(text) | Self::Coded { text, .. } => text,
             Self::Unrecognized { .. } => {
                 "No profile recognises this log, so only its failures are known."
             }
@@ -182,6 +200,19 @@ impl Caveat {
             Self::BufferedSteps(_) => {
                 "The job's output is buffered, so many step lines reached the log at once. \
                  Checkpoint and stall times are approximate."
+            }
+            Self::FewStepLines => {
+                "The log has too few step lines without a pause between them to show how long a \
+                 step takes. Log the step more often."
+            }
+            Self::HiddenPauses(_) => {
+                "The log does not separate evaluation and checkpoints from steps, so they are \
+                 counted as productive."
+            }
+            Self::RecurringStalls => {
+                "Steps are often late, and the log does not say why. That time counts as stalls, \
+                 but may be evaluation, checkpoints or slower steps. Log a line when each pause \
+                 starts and ends."
             }
             Self::NoCheckpoints(_) => {
                 "The log shows no checkpoints. If the job writes any, their time counts as steps or \
@@ -214,6 +245,15 @@ impl Caveat {
             Self::LastCheckpointUnfinished => {
                 "Training has ended, but the log does not show that the last checkpoint was \
                  completed."
+            }
+            Self::LastCheckpointUnconfirmed => {
+                "The job stopped after it began a checkpoint, and the log does not show whether \
+                 that was completed, so its steps count as lost work. Log a line after each \
+                 checkpoint."
+            }
+            Self::DivergenceApproximate => {
+                "The loss diverged between two of the lines that print it, and all steps between \
+                 them count as lost work. Log the loss more often."
             }
             Self::UndatedFailures => {
                 "Some errors are in a separate file with no timestamps, so goodput had to guess \
@@ -303,11 +343,20 @@ impl fmt::Display for Caveat {
             Self::NoSteps(Some(remedy))
             | Self::UnnumberedSteps(Some(remedy))
             | Self::BufferedSteps(Some(remedy))
+            | Self::HiddenPauses(Some(remedy))
             | Self::NoCheckpoints(Some(remedy))
             | Self::CheckpointsFromPauses(Some(remedy))
             | Self::CheckpointsFromTimers(Some(remedy))
             | Self::RestoreInferred(Some(remedy))
             | Self::RestoreAssumed(Some(remedy)) => write!(out, " {remedy}"),
+            Self::PrintedTimestamps => out.write_str(
+                " Read the container runtime's log, or let the agent or `goodput run` follow the \
+                 job.",
+            ),
+            Self::CheckpointEndUnknown => out.write_str(" Log a line after each checkpoint."),
+            Self::AssumedFinished => {
+                out.write_str(" Print {\"goodput_event\": \"end\"} when training ends.")
+            }
             Self::Unrecognized { likely_profile } => {
                 match likely_profile {
                     Some(name) => write!(

@@ -226,6 +226,10 @@ fn seconds(seconds: Option<Seconds>) -> Option<f64> {
 fn list_job_totals(job: &Job, progress: &SeriesProgress, add: &mut AddSeries<'_>) {
     add(CATCHING_UP, &[], job.catching_up.then_some(1.0));
     add(RATIO, &[], job.goodput);
+    add(ESTIMATED, &[], job.confidence.map(|_| f64::from(job.is_estimate())));
+    if let Some(reason) = job.estimate_reason() {
+        add(ESTIMATE_REASON, &[("goodput.caveat", reason.code())], Some(1.0));
+    }
     add(RUNTIME_RATIO, &[], job.runtime_goodput);
     for category in Category::ALL {
         add(
