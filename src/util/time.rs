@@ -37,6 +37,12 @@ pub enum TimestampStyle {
 }
 enum_fallback!(TimestampStyle::NoZone);
 
+impl TimestampStyle {
+    pub fn has_year(self) -> bool {
+        !matches!(self, Self::NoYear | Self::NoDate)
+    }
+}
+
 /// Reads a timestamp such as `2026-03-01T10:00:05.123+01:00` or `2026/03/01 10:00:05,123` from the
 /// start of `text`, and returns it with its length in bytes.
 ///
@@ -146,7 +152,7 @@ pub fn time_of_day(text: &[u8]) -> Option<(f64, usize)> {
 
 /// Reads `Z`, `+01:00` or `+0100`, and returns the seconds ahead of UTC and the length in bytes.
 #[inline(always)]
-fn zone(text: &[u8]) -> Option<(f64, usize)> {
+pub fn zone(text: &[u8]) -> Option<(f64, usize)> {
     let sign = match text.first()? {
         b'Z' => return Some((0.0, 1)),
         b'+' => 1,
@@ -167,6 +173,11 @@ const MAX_ZONE_OFFSET_SECS: f64 = 15.0 * 3600.0;
 pub fn nearest_zone(difference: f64) -> Option<f64> {
     (difference.abs() < MAX_ZONE_OFFSET_SECS)
         .then(|| (difference / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS)
+}
+
+/// The date and the time of day that a clock in UTC shows at `time`.
+pub fn to_civil(time: Time) -> jiff::civil::DateTime {
+    jiff::tz::Offset::UTC.to_datetime(to_timestamp(time))
 }
 
 /// Converts a time for formatting, to the nearest microsecond.

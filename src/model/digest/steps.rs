@@ -62,6 +62,10 @@ pub struct StepSeries {
     pub stride: u64,
     /// False if a step line had no time, so that the times of `points` only give their order.
     pub timed: bool,
+    /// Most step lines had no time, and were spread evenly between the timestamps of other lines.
+    /// The series' length is then right, but no single interval is measured.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub interpolated: bool,
     /// How coarse the clock is, in seconds.
     pub resolution: f64,
     /// The longest that a step line was buffered before it could be read, in seconds.

@@ -3,6 +3,9 @@
 //! framework's text.
 
 pub const ESCAPE: u8 = 0x1b;
+/// The first byte of a no-break space in UTF-8. A log that was copied from a web page or a notebook
+/// has these in place of spaces.
+pub const NO_BREAK_SPACE_START: u8 = 0xc2;
 
 /// How far into a line the end of a host's or a task's name is looked for. Every line pays for
 /// this.
@@ -22,12 +25,12 @@ const NAME_BYTES: [bool; 256] = {
     table
 };
 
-/// Copies `text` to `plain` without escape sequences and NULs. Returns whether it ended by moving
-/// the cursor up, as a progress bar drawn beneath another one does.
+/// Copies `text` to `plain` without escape sequences and NULs, and with spaces for no-break spaces.
+/// Returns whether it ended by moving the cursor up, as a progress bar drawn beneath another one does.
 pub fn strip_escapes(mut text: &[u8], plain: &mut Vec<u8>) -> bool {
     plain.clear();
     let mut moved_up = false;
-    while let Some(at) = memchr::memchr2(ESCAPE, 0, text) {
+    while let Some(at) = memchr::memchr3(ESCAPE, 0, NO_BREAK_SPACE_START, text) {
         plain.extend_from_slice(&text[..at]);
         let sequence = &text[at..];
         let length_through = |is_last: fn(&u8) -> bool| {
@@ -35,6 +38,14 @@ pub fn strip_escapes(mut text: &[u8], plain: &mut Vec<u8>) -> bool {
         };
         let length = match sequence {
             [0, ..] => sequence.iter().take_while(|&&byte| byte == 0).count(),
+            [NO_BREAK_SPACE_START, 0xa0, ..] => {
+                plain.push(b' ');
+                2
+            }
+            [NO_BREAK_SPACE_START, ..] => {
+                plain.push(NO_BREAK_SPACE_START);
+                1
+            }
             [_, b'[', ..] => length_through(|byte| (0x40..=0x7e).contains(byte)),
             [_, b']', ..] => length_through(|byte| matches!(byte, 0x07 | b'\\')),
             [_, b'(' | b')', _, ..] => 3,
@@ -65,7 +76,7 @@ pub fn end_of_bar(text: &[u8]) -> Option<usize> {
     })
 }
 
-/// A line without its launchers' prefixes, and the rank and node that they prefix_rank.
+/// A line without its launchers' prefixes, and the rank and node that they name.
 pub struct StrippedLine<'a> {
     pub text: &'a [u8],
     /// The rank in the innermost prefix that has one.

@@ -18,7 +18,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-use memchr::{memchr, memchr_iter, memchr2, memrchr};
+use memchr::{memchr, memchr_iter, memchr3, memrchr};
 use serde::{Deserialize, Serialize};
 
 use super::search::{Hit, Search};
@@ -26,7 +26,7 @@ use crate::model::event::MAX_LINE_BYTES;
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{self, LogTimestamp, Time};
 pub use clean::strip_prefixes;
-use clean::{ESCAPE, StrippedLine};
+use clean::{ESCAPE, NO_BREAK_SPACE_START, StrippedLine};
 pub use decode::Decoder;
 pub use docker::write_cri;
 use record::Header;
@@ -37,6 +37,9 @@ pub const MIN_SILENCE_SECS: f64 = 2.0;
 /// containerd's longest record. `kubectl logs` joins the records of a longer line, and shows only
 /// the first one's timestamp.
 const MAX_RUNTIME_RECORD_BYTES: usize = 16 * 1024;
+/// After this many records with a timestamp, one without is taken for a damaged record, and does not
+/// show that the job printed the timestamps itself.
+const MIN_RECORDS_AROUND_DAMAGE: u8 = 8;
 /// A source's buffers shrink to this after a long line, so that many idle sources stay small.
 const IDLE_BUFFER_BYTES: usize = 1024;
 
@@ -147,6 +150,8 @@ pub struct Framer {
     format: LogFormat,
     /// The timestamp of the latest record whose header was parsed.
     latest: Option<Time>,
+    /// How many records in a row have had a timestamp, of those that were cut out.
+    timestamped_records: u8,
     /// The start of a record whose newline has not been read. Empty if `open_record` is set.
     #[serde(rename = "carry")]
     partial_record: Vec<u8>,
@@ -318,9 +323,11 @@ impl Framer {
         out: &mut Output<'_, impl Sink>,
     ) {
         out.search.find_all(buffer, hits);
-        // A record with a control character needs cleaning, which may reveal a literal.
+        // A record with a control character or a no-break space needs cleaning, which may reveal a
+        // literal.
         let find_control = |from: usize| {
-            memchr2(b'\r', ESCAPE, &buffer[from..]).map_or(buffer.len(), |at| from + at)
+            memchr3(b'\r', ESCAPE, NO_BREAK_SPACE_START, &buffer[from..])
+                .map_or(buffer.len(), |at| from + at)
         };
         let (mut start, mut hits, mut control) = (0, hits.as_slice(), find_control(0));
         while start < buffer.len() {
@@ -408,9 +415,15 @@ impl Framer {
         self.format = match (self.format, header.timestamp) {
             _ if header.is_cri => LogFormat::Cri,
             (LogFormat::Plain, Some(_)) => LogFormat::Timestamped,
-            (LogFormat::Timestamped, None) => LogFormat::Mixed,
+            (LogFormat::Timestamped, None)
+                if self.timestamped_records < MIN_RECORDS_AROUND_DAMAGE =>
+            {
+                LogFormat::Mixed
+            }
             (format, _) => format,
         };
+        self.timestamped_records =
+            header.timestamp.map_or(0, |_| self.timestamped_records.saturating_add(1));
         if let Some(timestamp) = header.timestamp
             && self.format != LogFormat::Mixed
         {
@@ -428,7 +441,9 @@ impl Framer {
             }
             (_, Some(timestamp)) => Arrival::At(timestamp.time),
             // One damaged record must not switch a runtime's log to the job's own timestamps.
-            (LogFormat::Cri, None) => self.latest.map_or(Arrival::Unknown, Arrival::At),
+            (LogFormat::Cri | LogFormat::Timestamped, None) => {
+                self.latest.map_or(Arrival::Unknown, Arrival::At)
+            }
             (_, None) => Arrival::Unknown,
         }
     }

@@ -10,6 +10,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::clean::ESCAPE;
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{self, LogTimestamp, TimestampStyle};
 
@@ -45,11 +46,23 @@ pub struct Header {
 impl Header {
     #[inline]
     pub fn parse(record: &[u8]) -> Self {
-        if record.first() == Some(&b'[') {
-            Self::parse_bracketed(record).unwrap_or_default()
-        } else {
-            Self::parse_timestamped(record)
+        match record.first() {
+            Some(b'[') => Self::parse_bracketed(record).unwrap_or_default(),
+            Some(&ESCAPE) => Self::parse_coloured(record).unwrap_or_default(),
+            _ => Self::parse_timestamped(record),
         }
+    }
+
+    /// Parses a timestamp after a colour code, which a tool that highlights lines leaves.
+    #[cold]
+    fn parse_coloured(record: &[u8]) -> Option<Self> {
+        let code = record.strip_prefix(b"\x1b[")?;
+        let text = code[code.iter().position(|byte| !matches!(byte, b'0'..=b'9' | b';'))?..]
+            .strip_prefix(b"m")?;
+        let header = Self::parse_timestamped(text);
+        header
+            .timestamp
+            .map(|_| Self { length: record.len() - text.len() + header.length, ..header })
     }
 
     /// Parses `[pod/NAME/CONTAINER] ` and any timestamp after it, or `[TIMESTAMP] CONTAINER || `.

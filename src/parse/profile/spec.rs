@@ -115,6 +115,8 @@ pub struct RuleSpec {
     pub once: bool,
     #[serde(default)]
     pub stamped_above: bool,
+    #[serde(default)]
+    pub single_step_time: bool,
     #[serde(default, deserialize_with = "strict_option")]
     pub confirmed: Option<Confirmed>,
     #[serde(default, deserialize_with = "strict_option")]

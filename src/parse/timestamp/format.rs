@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::fmt::strtime::BrokenDownTime;
 
-use super::loggers::latest_midnight;
+use super::dates::nearest_midnight;
 use crate::util::time::{LogTimestamp, Time, TimestampStyle, midnight};
 
 /// Any instant will do to test that a format can read what it writes.
@@ -107,7 +107,7 @@ impl TimeFormat {
             (parts.month()?.into(), parts.day()?.into(), parts.to_time().ok()?);
         let seconds = clock.duration_since(jiff::civil::Time::midnight()).as_secs_f64();
         let (midnight, spelling) = match (parts.year(), parts.offset()) {
-            (None, _) => (latest_midnight(month, day, near)?, TimestampStyle::NoYear),
+            (None, _) => (nearest_midnight(month, day, near)?, TimestampStyle::NoYear),
             (Some(year), None) => (midnight(year.into(), month, day)?, TimestampStyle::NoZone),
             (Some(year), Some(zone)) => (
                 midnight(year.into(), month, day)? - f64::from(zone.seconds()),

@@ -1,167 +1,143 @@
-//! Recognises the timestamps that common loggers put at the start of a line.
+//! Finds the timestamp that a logger put in a line, and tells it from a date in the message.
+//!
+//! In every function, `near` is about when the line was written, for timestamps with no year or no
+//! date.
 
-use crate::util::time::{
-    LogTimestamp, SECS_PER_DAY, Time, TimestampStyle, midnight, parse, time_of_day, two_digits,
-};
+use memchr::{memchr_iter, memmem};
+
+use super::dates;
+use crate::util::time::{self, LogTimestamp, Time, TimestampStyle};
 
 /// How far into a line a timestamp is looked for, after a level and a logger's name.
 const HEAD_BYTES: usize = 96;
-/// How far into a line the `[` of a level is looked for, after a logger's name.
-const MAX_LOGGER_NAME_BYTES: usize = 32;
-/// A date with no year may be this far after `near`, which is only an estimate. A later one is
-/// taken to be in the previous year.
-const MAX_AHEAD_SECS: f64 = 30.0 * SECS_PER_DAY;
+/// The most bytes from the start of a timestamp to its first colon, as in `Sun, 01 Mar 2026 - 10`.
+const MAX_DATE_BYTES: usize = 24;
+/// How far before a date the label is looked for that makes it a forecast.
+const MAX_LABEL_BYTES: usize = 24;
 const LEVELS: [&[u8]; 5] = [b"INFO", b"WARN", b"ERROR", b"DEBUG", b"CRITICAL"];
-const MONTHS: &[u8; 36] = b"JanFebMarAprMayJunJulAugSepOctNovDec";
-const WEEKDAYS: &[u8; 21] = b"MonTueWedThuFriSatSun";
+/// How the words start that label a date as something other than the present.
+const FORECAST_WORDS: [&[u8]; 9] =
+    [b"eta", b"est", b"end", b"finish", b"complet", b"expect", b"until", b"start", b"since"];
+/// A Unix time has had this many digits since 2001.
+const UNIX_SECS_DIGITS: usize = 10;
+/// The keys under which JSON loggers put a Unix time.
+const UNIX_TIME_KEYS: [&[u8]; 7] =
+    [b"time", b"timestamp", b"_timestamp", b"ts", b"time_ms", b"wall_time", b"created"];
 
-/// Returns the timestamp at the start of `line`, after its log level, or early in a JSON object.
+/// Returns the timestamp at the start of `line`, after a logger's prefix, or early in a JSON
+/// object.
 ///
 /// A date in the middle of a sentence is more often a build date or a sample of data, so it does
-/// not count. `near` is about when the line was written, for timestamps with no year or no date.
+/// not count.
 pub fn in_line_head(line: &[u8], near: Time) -> Option<LogTimestamp> {
     let line = line.trim_ascii_start();
-    let after_level = || {
-        memchr::memchr_iter(b':', &line[..line.len().min(HEAD_BYTES)])
-            .find_map(|colon| Some(parse(&line[colon.checked_sub("2026-03-01 10".len())?..])?.0))
-    };
-    match *line.first()? {
-        b'[' => at_start(&line[1..], near).or_else(after_level),
-        b'{' => after_level(),
-        b'A'..=b'Z' if LEVELS.iter().any(|level| line.starts_with(level)) => after_level(),
-        _ => at_start(line, near)
-            .or_else(|| names_level_in_brackets(line).then(after_level).flatten()),
+    let unbracketed = line.strip_prefix(b"[").unwrap_or(line);
+    if unbracketed.first()?.is_ascii_digit()
+        && let Some(timestamp) = dates::at_start(unbracketed, near)
+    {
+        // A number before a time, as in `1200 00:01:05`, is a step and a duration.
+        let is_step = timestamp.style == TimestampStyle::NoYear
+            && line.iter().take(3).all(u8::is_ascii_digit);
+        return (!is_step).then_some(timestamp);
     }
+    let colon = times_of_day(line, HEAD_BYTES).next()?;
+    let (start, timestamp) = timestamp_around(line, colon, near)?;
+    is_logger_prefix(&line[..start], timestamp.style).then_some(timestamp)
 }
 
-/// Whether the line starts like `name [INFO] `.
-fn names_level_in_brackets(line: &[u8]) -> bool {
-    let Some(head) = line.first_chunk::<MAX_LOGGER_NAME_BYTES>() else { return false };
-    memchr::memchr(b'[', head).is_some_and(|open| {
-        open > 0 && LEVELS.iter().any(|level| line[open + 1..].starts_with(level))
+/// Returns a whole date and time from anywhere in `line`, or the Unix time of a JSON object. Only a
+/// step line can be trusted with this, because it reports the present.
+pub fn within_line(line: &[u8], near: Time) -> Option<LogTimestamp> {
+    let printed = times_of_day(line, line.len()).find_map(|colon| {
+        let (start, timestamp) = timestamp_around(line, colon, near)?;
+        let before = &line[..start];
+        (timestamp.style.has_year() && !ends_within_name(before) && !ends_with_forecast(before))
+            .then_some(timestamp)
+    });
+    printed.or_else(|| unix_time_in_json(line))
+}
+
+/// The offset of the first colon of each `0:00:00` in the first `limit` bytes of `line`.
+fn times_of_day(line: &[u8], limit: usize) -> impl Iterator<Item = usize> {
+    memchr_iter(b':', &line[..line.len().min(limit)]).filter(|&colon| {
+        matches!(line[colon.saturating_sub(1)..], [b'0'..=b'9', b':', b'0'..=b'5', _, b':', ..])
     })
 }
 
-fn at_start(text: &[u8], near: Time) -> Option<LogTimestamp> {
-    if text.first()?.is_ascii_digit() {
-        let by_day = || day_first(text, near).or_else(|| clock_only(text, near));
-        parse(text).map(|(timestamp, _)| timestamp).or_else(|| numeric(text, near)).or_else(by_day)
-    } else if text[0].is_ascii_uppercase() {
-        glog(text, near).or_else(|| month_first(text, near))
-    } else {
-        None
+/// The longest timestamp whose time of day has its first colon at `colon`, and where it starts.
+fn timestamp_around(line: &[u8], colon: usize, near: Time) -> Option<(usize, LogTimestamp)> {
+    (colon.saturating_sub(MAX_DATE_BYTES)..colon)
+        .filter(|&start| start == 0 || !line[start - 1].is_ascii_alphanumeric())
+        .find_map(|start| Some((start, dates::at_start(&line[start..], near)?)))
+}
+
+/// Whether a logger would put `prefix` before a timestamp of this style.
+///
+/// A prefix has levels, fields in brackets, and at most one name. The less a timestamp says, the
+/// more it looks like a count or a duration, and the less may precede it.
+fn is_logger_prefix(prefix: &[u8], style: TimestampStyle) -> bool {
+    if prefix.starts_with(b"{") {
+        return style.has_year();
+    }
+    if ends_with_progress_bar(prefix) {
+        return true;
+    }
+    let fields_end = prefix.iter().rposition(|byte| b"])".contains(byte)).map_or(0, |at| at + 1);
+    let fields_start = prefix[..fields_end].iter().position(|byte| b"[(".contains(byte));
+    let outside_fields = [&prefix[..fields_start.unwrap_or(fields_end)], &prefix[fields_end..]];
+    let words = outside_fields.into_iter().flat_map(|text| text.split(|byte| b" [".contains(byte)));
+    let names = words.filter(|word| word.iter().any(u8::is_ascii_alphabetic) && !is_level(word));
+    let has_level = || LEVELS.iter().any(|level| memmem::find(prefix, level).is_some());
+    // `created: ` and `['` are followed by data.
+    let is_label = matches!(prefix.trim_ascii_end(), [.., b':' | b'=' | b'\'' | b'"']);
+    if ends_within_name(prefix) && !has_level() {
+        return false;
+    }
+    match (names.count(), style) {
+        (2.., _) => false,
+        (0, TimestampStyle::NoDate) => fields_end == 0 && !is_label || has_level(),
+        (_, TimestampStyle::NoDate) => false,
+        (1, TimestampStyle::NoYear) => has_level(),
+        _ => !is_label || fields_end > 0 || has_level(),
     }
 }
 
-/// Reads `W0301 10:00:05`. Some loggers drop the month's leading zero.
-fn glog(text: &[u8], near: Time) -> Option<LogTimestamp> {
-    let (month, rest) = match text {
-        [b'I' | b'W' | b'E' | b'F', _, _, _, _, b' ', ..] => (two_digits(text, 1)?, &text[3..]),
-        [b'I' | b'W' | b'E' | b'F', month @ b'1'..=b'9', _, _, b' ', ..] => {
-            (i64::from(month - b'0'), &text[2..])
+/// Whether a word starts with a log level, or is the initial of one.
+fn is_level(word: &[u8]) -> bool {
+    matches!(word, b"I" | b"W" | b"E" | b"D") || LEVELS.iter().any(|level| word.starts_with(level))
+}
+
+/// A bar prints no newline, so the next log line follows its last frame.
+fn ends_with_progress_bar(prefix: &[u8]) -> bool {
+    let frame = prefix.strip_suffix(b"[").unwrap_or(prefix).trim_ascii_end();
+    frame.ends_with(b"]")
+        && [b"it/s", b"s/it"].iter().any(|rate| memmem::find(frame, *rate).is_some())
+}
+
+/// Whether the date after `text` is part of a path or a name, as in `runs/2026-03-01_10:00:05`.
+fn ends_within_name(text: &[u8]) -> bool {
+    matches!(text, [.., last, b'/' | b'_' | b'-'] if last.is_ascii_alphanumeric())
+}
+
+fn ends_with_forecast(text: &[u8]) -> bool {
+    let label = text[text.len().saturating_sub(MAX_LABEL_BYTES)..].to_ascii_lowercase();
+    let field = label.rsplit(u8::is_ascii_digit).next().unwrap_or_default();
+    let mut words = field.split(|byte| !byte.is_ascii_alphabetic());
+    words.any(|word| FORECAST_WORDS.iter().any(|forecast| word.starts_with(forecast)))
+}
+
+fn unix_time_in_json(line: &[u8]) -> Option<LogTimestamp> {
+    let object = line.strip_prefix(b"{")?;
+    memchr_iter(b':', object).find_map(|colon| {
+        let value = object[colon + 1..].trim_ascii_start();
+        if !value.first_chunk::<UNIX_SECS_DIGITS>()?.iter().all(u8::is_ascii_digit) {
+            return None;
         }
-        _ => return None,
-    };
-    on_day(None, month, two_digits(rest, 0)?, &rest[3..], near)
-}
-
-/// Reads `03/01/2026 10:00:05`, `01.03.2026 10:00:05` and `03/01 10:00:05`.
-fn numeric(text: &[u8], near: Time) -> Option<LogTimestamp> {
-    let (first, [separator @ (b'/' | b'.' | b'-'), rest @ ..]) = digits(text, 2)? else {
-        return None;
-    };
-    let (second, rest) = digits(rest, 2)?;
-    let (year, rest) = match rest.strip_prefix(&[*separator]) {
-        // With a two-digit year, as in `23-07-18`, the order is unknown, so that is refused.
-        Some(rest) => {
-            digits(rest, 4).filter(|(year, _)| *year > 99).map(|(year, rest)| (Some(year), rest))?
-        }
-        None => (None, rest),
-    };
-    let (month, day) =
-        if *separator == b'.' || first > 12 { (second, first) } else { (first, second) };
-    let clock = rest.strip_prefix(b",").unwrap_or(rest).strip_prefix(b" ")?;
-    let timestamp = on_day(year, month, day, clock, near)?;
-    Some(if year.is_some() {
-        LogTimestamp { style: TimestampStyle::EitherOrder, ..timestamp }
-    } else {
-        timestamp
+        let key = object[..colon].rsplit(|byte| b"\"'".contains(byte)).nth(1)?;
+        let number = value.split(|byte| b",} ".contains(byte)).next()?;
+        let timestamp = time::from_unix(str::from_utf8(number).ok()?.parse().ok()?)?;
+        UNIX_TIME_KEYS.contains(&key).then_some(timestamp)
     })
-}
-
-/// Reads `01-Mar-2026 10:00:05` and `1 Mar 2026 10:00:05`.
-fn day_first(text: &[u8], near: Time) -> Option<LogTimestamp> {
-    let (day, rest) = digits(text, 2)?;
-    let (month, rest) = named(MONTHS, rest.get(1..)?)?;
-    let (year, rest) = digits(rest, 4)?;
-    on_day(Some(2000 + year % 100), month, day, rest.get(1..)?, near)
-}
-
-/// Reads `Mar  1 10:00:05`, `Mar 1, 2026 10:00:05` and `Sun Mar  1 10:00:05 2026`.
-fn month_first(text: &[u8], near: Time) -> Option<LogTimestamp> {
-    let text = named(WEEKDAYS, text).map_or(text, |(_, rest)| rest.trim_ascii_start());
-    let Some((month, rest)) = named(MONTHS, text) else { return day_first(text, near) };
-    let (day, rest) = digits(rest.trim_ascii_start(), 2)?;
-    let rest = rest.strip_prefix(b",").unwrap_or(rest).strip_prefix(b" ")?;
-    let is_year = |(year, _): &(i64, &[u8])| (1970..2200).contains(year);
-    if let Some((year, rest)) = digits(rest, 4).filter(is_year) {
-        return on_day(Some(year), month, day, rest.get(1..)?, near);
-    }
-    let after_clock = rest.split(|&byte| byte == b' ').skip(1).take(2);
-    let year = after_clock.filter_map(|word| digits(word, 4)).find(is_year);
-    on_day(year.map(|(year, _)| year), month, day, rest, near)
-}
-
-/// Reads `10:00:05`, on the day that puts it closest to `near`.
-fn clock_only(text: &[u8], near: Time) -> Option<LogTimestamp> {
-    let (seconds, length) = time_of_day(text)?;
-    let time = ((near - seconds) / SECS_PER_DAY).round() * SECS_PER_DAY + seconds;
-    matches!(text.get(length), Some(b' ' | b']')).then_some(LogTimestamp {
-        time,
-        style: TimestampStyle::NoDate,
-        whole_seconds: length == 8,
-    })
-}
-
-/// Reads the time of day in `clock`, with any AM or PM, and puts it on the given date.
-fn on_day(
-    year: Option<i64>,
-    month: i64,
-    day: i64,
-    clock: &[u8],
-    near: Time,
-) -> Option<LogTimestamp> {
-    let (seconds, length) = time_of_day(clock)?;
-    let seconds = match &clock[length..] {
-        [b' ', b'A', b'M', ..] => seconds % (SECS_PER_DAY / 2.0),
-        [b' ', b'P', b'M', ..] => seconds % (SECS_PER_DAY / 2.0) + SECS_PER_DAY / 2.0,
-        _ => seconds,
-    };
-    let (midnight, spelling) = match year {
-        Some(year) => (midnight(year, month, day)?, TimestampStyle::NoZone),
-        None => (latest_midnight(month, day, near)?, TimestampStyle::NoYear),
-    };
-    Some(LogTimestamp { time: midnight + seconds, style: spelling, whole_seconds: length == 8 })
-}
-
-/// The start of this month and day, in the latest year that does not put it well after `near`.
-pub fn latest_midnight(month: i64, day: i64, near: Time) -> Option<Time> {
-    let year = 1970 + (near / (365.2425 * SECS_PER_DAY)) as i64;
-    let mut midnights = (year - 1..=year + 1).rev().filter_map(|year| midnight(year, month, day));
-    midnights.find(|&midnight| midnight <= near + MAX_AHEAD_SECS)
-}
-
-fn digits(text: &[u8], max_digits: usize) -> Option<(i64, &[u8])> {
-    crate::util::text::leading_number(text, max_digits).map(|(value, rest)| (value.into(), rest))
-}
-
-/// Returns which of the three-letter `names` starts `text`, counting from 1, and the text after the
-/// separator that follows it.
-fn named<'a>(names: &[u8], text: &'a [u8]) -> Option<(i64, &'a [u8])> {
-    let (name, [b' ' | b'-' | b'/' | b',', rest @ ..]) = text.split_first_chunk::<3>()? else {
-        return None;
-    };
-    Some((1 + names.chunks(3).position(|known| known == name)? as i64, rest))
 }
 
 #[cfg(test)]
@@ -196,13 +172,63 @@ mod tests {
             ("Built on 2021-03-01 10:00:05", None),
             ("2026-13-01 10:00:05", None),
             ("10/40 00:00", None),
-            ("23-07-18 11:48:36 - x", None),
+            ("23-07-18 11:48:36.5 - x", Some("2023-07-18T11:48:36.5Z")),
+            ("[12/09/24 10:00:05] INFO x", Some("2024-12-09T10:00:05Z")),
+            ("[13/09/24 10:00:05] INFO x", Some("2024-09-13T10:00:05Z")),
+            ("02/01/26 10:00:05 x", Some("2026-01-02T10:00:05Z")),
+            ("INFO - 03/04/25 10:00:05 - 0:00:09 - x", Some("2025-03-04T10:00:05Z")),
+            ("3/4/2025 9:00:05 PM x", Some("2025-03-04T21:00:05Z")),
+            ("2025-03-04 09:00:05 PM x", Some("2025-03-04T21:00:05Z")),
+            ("2025-03-04 09:00:05 AMP is on", Some("2025-03-04T09:00:05Z")),
+            ("2025-03-04 10:00:05 +0100 x", Some("2025-03-04T09:00:05Z")),
+            ("2025-03-04:10:00:05,500 INFO x", Some("2025-03-04T10:00:05.5Z")),
+            ("2025_03_04 10:00:05 x", Some("2025-03-04T10:00:05Z")),
+            ("2025-Mar-04 10:00:05 x", Some("2025-03-04T10:00:05Z")),
+            ("[20250304 10:00:05][rank-0/8] x", Some("2025-03-04T10:00:05Z")),
+            ("I20250304 10:00:05 42 a.py:1] x", Some("2025-03-04T10:00:05Z")),
+            ("[1230 10:00:05 @base.py:2] x", Some("2025-12-30T10:00:05Z")),
+            ("DLL 2025-03-04 10:00:05.5 - x", Some("2025-03-04T10:00:05.5Z")),
+            ("[NeMo W 2025-03-04 10:00:05 a:3] x", Some("2025-03-04T10:00:05Z")),
+            ("[model is built] datetime: 2025-03-04 10:00:05", Some("2025-03-04T10:00:05Z")),
+            ("INFO 12-30 10:00:05 config.py:1] x", Some("2025-12-30T10:00:05Z")),
+            ("(pid=) I1230 10:00:05.5 7 a.cc:1] x", Some("2025-12-30T10:00:05.5Z")),
+            ("[INFO 23:59:05] x", Some("2026-01-01T23:59:05Z")),
+            ("[23:59:05.123456] x", Some("2026-01-01T23:59:05.123456Z")),
+            ("Test: 0/? [00:00<?, ?it/s][03/04/25 10:00:05] x", Some("2025-03-04T10:00:05Z")),
+            ("INFO Read the rows since 2021-03-01 10:00:05", None),
+            ("created: 2021-03-01 10:00:05", None),
+            ("SubmitTime=2021-03-01T10:00:05", None),
+            ("runs/2021-03-01_10:00:05/a.pt", None),
+            ("['2021-03-01T10:00:05', 'b']", None),
+            ("Epoch 01/10 00:01:05 x", None),
+            ("[Epoch 3] 00:01:05 x", None),
+            ("1200 00:01:05 x", None),
+            ("eta 10:00:05 x", None),
         ] {
             assert_eq!(
                 in_line_head(line.as_bytes(), near).map(|timestamp| timestamp.time),
                 want.map(instant),
                 "{line}"
             );
+        }
+    }
+
+    #[test]
+    fn a_step_line_may_have_its_timestamp_anywhere_but_not_as_a_forecast_or_a_name() {
+        let want = Some(instant("2025-03-04T10:00:05Z"));
+        for (line, want) in [
+            ("step 5 | eta 1:00:00 | at 2025-03-04 10:00:05 | loss 2", want),
+            ("step 5 loss 2 (Tue Mar  4 10:00:05 2025)", want),
+            (r#"{"step": 5, "time": 0.5, "_timestamp": 1741082405.0}"#, want),
+            ("{'step': 5, 'time_ms': 1741082405000}", want),
+            (r#"{"step": 5, "tokens": 1741082405}"#, None),
+            ("step 5 loss 2 ETA: 2025-03-04 10:00:05", None),
+            ("step 5 loss 2, will finish at Tue Mar  4 10:00:05 2025", None),
+            ("step 5 loss 2 in runs/2025-03-04_10:00:05", None),
+            ("step 05/10 10:00:05 loss 2", None),
+        ] {
+            let found = within_line(line.as_bytes(), instant("2026-01-02T00:00:00Z"));
+            assert_eq!(found.map(|timestamp| timestamp.time), want, "{line}");
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Reads the timestamps that a job prints in its own lines.
 //!
-//! `loggers` recognises the usual formats at the start of a line, and `format` reads one that a
-//! profile declares. ISO 8601 itself, which container runtimes write too, is in `util::time`.
+//! `loggers` finds the timestamp in a line, `dates` reads the usual ways to write one, and `format`
+//! reads one that a profile declares. ISO 8601 itself, which container runtimes write too, is in
+//! `util::time`.
 
+mod dates;
 pub mod format;
 pub mod loggers;
