@@ -20,7 +20,7 @@ rules:
   - event: save_start
     contains: "saving model to "
     match: 'Epoch \d+: (?:.*, )?saving model to (?<path>\S+)'
-    derive: {step_hint: "epoch * or(_length, 1)"}
+    derive: {step_hint: "epoch * or(_length, 1)", _in_epoch: "or(_in_epoch, 1)"}
     also: true
     weak: true
     examples:
@@ -31,7 +31,7 @@ rules:
   # previous training has then ended.
   - event: end
     contains: Epoch
-    match: &first '^Epoch 1/\d+\s*$'
+    match: &first '^\s*Epoch 1/\d+\s*$'
     when: (_in_epoch < 1) + (_in_epoch > 1)
     also: true
     weak: true
@@ -50,12 +50,24 @@ rules:
   # training only after this heading.
   - event: values
     contains: Epoch
-    match: '^Epoch (?<epoch>\d+)/(?<total_epochs>\d+)\s*$'
+    match: '^\s*Epoch (?<epoch>\d+)/(?<total_epochs>\d+)\s*$'
     derive: {_in_epoch: "1"}
     weak: true
     examples:
       - line: Epoch 4/7
         gives: {epoch: 4, total_epochs: 7}
+
+  # Keras 2 prints no heading if there is only one epoch, and a log's first heading may be gone. Only fit()
+  # validates and saves, so a line that shows either stands in for the heading.
+  - event: values
+    contains: " - val_loss: "
+    match: ' - loss: .* - val_loss: '
+    when: 1 - or(_in_epoch + 1 > 0, 0)
+    derive: {_in_epoch: "1"}
+    also: true
+    weak: true
+    examples:
+      - line: "30/30 - 16s - loss: 1.2800 - val_loss: 1.2100"
 
   # The bar's last redraw is the epoch's summary, and shows how long the epoch took. Earlier redraws show the
   # time remaining.
@@ -112,6 +124,17 @@ rules:
       - line: " 2/40 ━━━━━━━━━━━━━━━━━━━━ 12s 341ms/step - accuracy: 0.2500 - loss: 1.6300"
         gives: {step: 2, total_steps: 40, loss: 1.63}
       - line: " 2/40 [>.............................] - ETA: 12s - loss: 1.6300"
+
+  # A finished bar outside an epoch is that of evaluate().
+  - event: eval_done
+    contains: loss
+    match: '^\s*(?<_batch>\d+)/(?<_batches>\d+) (?:━+|\[=+\] -|-) (?<duration>\d+)s '
+    when: (_in_epoch < 1) * (_batch + 1 > _batches) * (duration > 0) * ((_batches < _length) + (_batches > _length))
+    fields: {validation_loss: loss, eval_accuracy: [accuracy, acc]}
+    weak: true
+    examples:
+      - line: "10/10 ━━━━━━━━━━━━━━━━━━━━ 3s 300ms/step - accuracy: 0.7500 - loss: 0.9000"
+        gives: {duration: 3, validation_loss: 0.9, eval_accuracy: 0.75}
 
   - event: start
     contains: " Total params: "

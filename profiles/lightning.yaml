@@ -39,7 +39,7 @@ rules:
       gradient_norm: grad_norm
       _version: v_num
     other_fields: true
-    derive: &duration {epoch_duration_seconds: "if(step + 1 > total_steps, elapsed)"}
+    derive: &duration {epoch_duration_seconds: "if(step + 1 > total_steps, elapsed)", _has_stepped: "1"}
     examples:
       - line: "Epoch 2: 100%|██████████| 40/40 [00:19<00:00,  2.03it/s, v_num=0, train_loss=0.581, val_acc=0.750]"
         gives: {step: 40, epoch: 2, loss: 0.581, eval_accuracy: 0.75, epoch_duration_seconds: 19}
@@ -73,7 +73,7 @@ rules:
 
   - event: start
     contains: "GPU available: "
-    derive: {_was_drawn: "0"}
+    derive: {_was_drawn: "0", _has_stepped: "0"}
     weak: true
     examples:
       - line: "GPU available: True (cuda), used: True"
@@ -84,10 +84,12 @@ rules:
     examples:
       - line: "0.005     Total estimated model params size (MB)"
 
-  # Trainer.test() and Trainer.validate() print a different message when they load a checkpoint, so they do
-  # not match.
+  # Before version 1.5, Trainer.test() prints this message too when it loads the best checkpoint. So it is a
+  # restore only before the Trainer's first step.
   - event: restore
-    match: 'Restored all states from the checkpoint (?:file )?at (?<path>\S*step=(?<step_hint>\d+)\S*|\S+)'
+    contains: " states from the checkpoint "
+    match: 'Restored (?:all )?states from the checkpoint (?:file )?at (?<path>\S*step=(?<step_hint>\d+)\S*|\S+)'
+    when: 1 - or(_has_stepped, 0)
     examples:
       - line: Restored all states from the checkpoint at /ckpt/epoch=2-step=90.ckpt
         gives: {step_hint: 90, path: /ckpt/epoch=2-step=90.ckpt}

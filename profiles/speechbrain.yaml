@@ -1,25 +1,74 @@
 name: speechbrain
-description: SpeechBrain recipes. Each epoch counts as one step, which includes its validation.
+description: >-
+  SpeechBrain recipes. On the console each batch of the progress bar is a step. In log.txt, which has no bar, each
+  epoch is a step.
 priority: 47
-uneven_steps: true
-caveat: >-
-  SpeechBrain does not log when an epoch's validation starts, so validation is counted as productive. To separate it,
-  print {"goodput_event": "eval_start"} in on_stage_start and {"goodput_event": "eval_done"} in on_stage_end.
+first_epoch: 1
 advice:
   steps: Call train_logger.log_stats at the end of each epoch, and include the log of rank 0.
   saves: Give the Brain a checkpointer, and include the log of rank 0.
 
-# This variable carries state from one line to the next:
-#   _stage  0 at launch, 1 once the process has looked for a checkpoint, and 2 once it trains
+# These variables carry state from one line to the next:
+#   _stage    0 at launch, 1 once the process has loaded a checkpoint, and 2 once it trains
+#   _has_bar  1 once a training bar has been drawn
 rules:
-  # The same line is in train_log.txt, without the logger's name.
+  - event: start
+    contains: "Beginning experiment!"
+    derive: {_stage: "0"}
+    once: true
+    weak: true
+    examples:
+      - line: "2026-03-01 10:00:00,000 - speechbrain.core - INFO - Beginning experiment!"
+
+  - event: train_start
+    contains: "Going into epoch "
+    match: &epoch 'Going into epoch (?<_epoch>\d+)'
+    when: _stage < 2
+    derive: {_stage: "2"}
+    examples:
+      - line: &going "2026-03-01 10:00:06,000 - speechbrain.utils.epoch_loop - INFO - Going into epoch 4"
+
+  - event: values
+    contains: "Going into epoch "
+    match: *epoch
+    examples:
+      - line: *going
+
+  # Only the training bar shows a loss.
   - event: step
-    contains: "speechbrain.utils.train_logger"
+    contains: ", train_loss="
+    bar: {}
+    when: _stage > 1
+    per_epoch: true
+    fields: {loss: train_loss}
+    derive: {epoch: _epoch, _has_bar: "1"}
+    examples:
+      - line: " 25%|██▌       | 50/200 [00:20<01:00,  2.50it/s, train_loss=1.25]"
+        gives: {step: 50, total_steps: 200, loss: 1.25}
+
+  - event: eval_done
+    contains: "100%|"
+    bar: {}
+    when: _has_bar
+    weak: true
+    examples:
+      - line: "100%|██████████| 20/20 [00:08<00:00,  2.50it/s]"
+
+  - event: values
+    contains: speechbrain.utils.train_logger
+    match: '[Ee]poch: \d+\b.* - train '
+    when: _has_bar
+    fields: {epoch_loss: train loss, validation_loss: valid loss, learning_rate: lr, eval_accuracy: valid ACC}
+    examples:
+      - line: &summary "2026-03-01 10:20:00,000 - speechbrain.utils.train_logger - INFO - epoch: 3, lr: 1.00e-03 - train loss: 7.50e-01 - valid loss: 8.10e-01, valid WER: 21.40"
+
+  - event: step
+    contains: speechbrain.utils.train_logger
     match: '[Ee]poch: (?<step>\d+)\b.* - train '
     fields: {loss: train loss, validation_loss: valid loss, learning_rate: lr, eval_accuracy: valid ACC}
     derive: {current_epoch: step, epoch_loss: loss, _stage: "2"}
     examples:
-      - line: "2026-03-01 10:20:00,000 - speechbrain.utils.train_logger - INFO - epoch: 3, lr: 1.00e-03 - train loss: 7.50e-01 - valid loss: 8.10e-01, valid WER: 21.40"
+      - line: *summary
         gives: {step: 3, loss: 0.75, validation_loss: 0.81}
 
   - event: save_done
@@ -28,14 +77,6 @@ rules:
     examples:
       - line: "2026-03-01 10:20:02,000 - speechbrain.utils.checkpoints - INFO - Saved an end-of-epoch checkpoint in results/save/CKPT+2026-03-01+10-20-00+00"
         gives: {path: results/save/CKPT+2026-03-01+10-20-00+00}
-
-  - event: start
-    contains: "Beginning experiment!"
-    derive: {_stage: "0"}
-    once: true
-    weak: true
-    examples:
-      - line: "2026-03-01 10:00:00,000 - speechbrain.core - INFO - Beginning experiment!"
 
   # fit() loads the latest checkpoint. Any later load is of the best one, for the final test.
   - event: restore
@@ -66,15 +107,6 @@ rules:
     weak: true
     examples:
       - line: "2026-03-01 12:01:00,000 - speechbrain.utils.train_logger - INFO - Epoch loaded: 18 - test loss: 6.20e-01, test WER: 17.90"
-
-  - event: train_start
-    contains: "Going into epoch "
-    match: 'Going into epoch (?<_epoch>\d+)'
-    when: _stage < 2
-    derive: {step: _epoch - 1, _stage: "2"}
-    examples:
-      - line: "2026-03-01 10:00:06,000 - speechbrain.utils.epoch_loop - INFO - Going into epoch 4"
-        gives: {step: 3}
 
   # log.txt lists the recipe's hyperparameters.
   - event: values

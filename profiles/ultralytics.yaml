@@ -4,16 +4,15 @@ description: >-
   epochs. The loss is the sum of the loss columns.
 priority: 47
 first_epoch: 1
-silent_saves: false
 advice:
   steps: Leave YOLO_VERBOSE on, and include both output streams of rank 0.
-  saves: >-
-    Ultralytics writes last.pt after every epoch without logging it. Print {"goodput_event": "save_done"} from an
-    on_model_save callback.
+  saves: Leave the save setting on. Ultralytics then writes last.pt after every epoch.
 
 # These variables carry state from one line to the next:
 #   _epochs     the number of epochs that the start of training announced
 #   _from_zero  1 if epochs are printed as 0/99 to 99/99, as in YOLOv5. They are renumbered from 1.
+#   _unsaved    the last step of an epoch that has ended and is about to be saved, or else 0
+#   _saves      0 if the settings turn checkpoints off
 #   _has_total  1 if the last loss column is the sum of the others, as in early YOLOv5 and in YOLOv7
 rules:
   - event: train_start
@@ -27,6 +26,7 @@ rules:
     contains: " Epoch   gpu_mem "
     match: ' cls +total '
     derive: {_has_total: "1"}
+    also: true
     examples:
       - line: "     Epoch   gpu_mem       box       obj       cls     total    labels  img_size"
 
@@ -41,6 +41,7 @@ rules:
       epoch: _epoch + _from_zero
       total_epochs: _last + _from_zero
       loss: _losses + or(_second, 0) + or(_third, 0) + (or(_fourth, 0) + or(_fifth, 0)) * (1 - or(_has_total, 0))
+      _unsaved: (step + 1 > total_steps) * epoch * total_steps
       _second: "0"
       _third: "0"
       _fourth: "0"
@@ -53,20 +54,14 @@ rules:
       - line: "       2/10         0G       0.75         16        224:  25%|██▌       | 50/200 [00:20<01:00,  2.50it/s]"
         gives: {epoch: 2, loss: 0.75}
 
+  # All redraws of a bar reach a container's log at once, when the bar closes, so only the last is used.
   - event: eval_done
-    contains: &validation ["Class     Images", "Class      Images", "classes   top1_acc"]
+    contains: ["Class     Images", "Class      Images", "classes   top1_acc"]
     bar: {label: "*"}
     match: ': 100%'
     weak: true
     examples:
       - line: "                 Class     Images  Instances      Box(P          R      mAP50  mAP50-95): 100%|██████████| 20/20 [00:08<00:00,  2.50it/s]"
-
-  - event: eval_start
-    contains: *validation
-    bar: {label: "*"}
-    weak: true
-    examples:
-      - line: "               classes   top1_acc   top5_acc:   0%|          | 0/20 [00:00<?, ?it/s]"
 
   - event: values
     contains: "             all "
@@ -80,10 +75,30 @@ rules:
 
   - event: start
     contains: ["engine/trainer: ", "hyperparameters: lr0="]
+    derive: {_unsaved: "0"}
+    also: true
     once: true
     weak: true
     examples:
       - line: "engine/trainer: task=detect, mode=train, model=yolo11n.pt, epochs=100"
+
+  - event: values
+    contains: [", save=False, ", ", nosave=True, "]
+    derive: {_saves: "0"}
+    weak: true
+    examples:
+      - line: "train: weights=yolov5s.pt, epochs=100, nosave=True, noval=False"
+
+  # The trainer writes last.pt after each epoch's validation, and prints nothing for it. So the next heading, or
+  # the end of training, shows that the checkpoint is complete.
+  - event: save_done
+    contains: [" Epoch    GPU_mem ", " Epoch   GPU_mem ", " Epoch   gpu_mem ", " epochs completed in "]
+    when: _unsaved * or(_saves, 1)
+    derive: {step: _unsaved, _unsaved: "0"}
+    also: true
+    weak: true
+    examples:
+      - line: &heading "      Epoch    GPU_mem   box_loss   cls_loss   dfl_loss  Instances       Size"
 
   # "Transferred 355/355 items" is also printed for pretrained weights. Only a restore prints this line.
   - event: restore
@@ -94,9 +109,9 @@ rules:
         gives: {path: runs/train/weights/last.pt}
 
   - event: values
-    contains: " Epoch    GPU_mem "
+    contains: [" Epoch    GPU_mem ", " Epoch   GPU_mem ", " Epoch   gpu_mem "]
     examples:
-      - line: "      Epoch    GPU_mem   box_loss   cls_loss   dfl_loss  Instances       Size"
+      - line: *heading
 
   - event: end
     contains: " epochs completed in "

@@ -61,7 +61,7 @@ fn each_profile_is_detected_and_gives_its_golden_result() {
 /// error that rewriting the golden results would hide.
 #[test]
 fn samples_of_the_same_events_give_the_same_figures() {
-    let others = ["mlperf", "nanogpt", "nvflare", "optuna", "stable-baselines3", "ultralytics"];
+    let others = ["mlperf", "nanogpt", "nvflare", "optuna", "stable-baselines3"];
     for profile in profile_names().iter().filter(|profile| !others.contains(&profile.as_str())) {
         let job = only_job(&sample(profile));
         let seconds =
