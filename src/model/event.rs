@@ -47,6 +47,8 @@ pub struct ProfileFlags {
     pub silent_steps: bool,
     /// The framework may write checkpoints without logging them.
     pub silent_saves: bool,
+    /// The framework is known to write its unlogged checkpoints every so many steps.
+    pub periodic_saves: bool,
     /// Training may finish without an end-of-training line.
     pub silent_end: bool,
     /// Asynchronous and blocking checkpoints print the same lines.

@@ -2,6 +2,7 @@
 //! and 9).
 
 use super::attempt_timeline::{AllowedSilence, AttemptTimeline, TimelineInputs};
+use super::evidence::StallRule;
 use super::excess::max_plausible_cost;
 use super::step_baseline::StepBaseline;
 use crate::ledger::attempts::attempt::Attempt;
@@ -125,8 +126,11 @@ impl<'a> Tail<'a> {
         if is_overdue || end_line_at.is_some_and(|at| at < began) {
             let steps_until = end_line_at.unwrap_or(began).min(began);
             self.credit_unprinted_steps(timeline, steps_until, self.interval_secs);
-            let waiting = if end_line_at.is_some() { Category::Shutdown } else { Category::Stall };
-            timeline.charge(waiting, began);
+            if matches!(self.ending, AttemptEnd::Finished { .. }) {
+                timeline.charge(Category::Shutdown, began);
+            } else {
+                timeline.charge_stall(StallRule::LatePause, began);
+            }
         }
         timeline.charge(Category::Productive, began);
 
@@ -197,7 +201,7 @@ impl<'a> Tail<'a> {
         let working_secs = self.interval_secs.max(self.excused_secs(timeline, self.end));
         let worked_until = timeline.cursor + working_secs + self.inputs.resolution();
         timeline.charge(Category::LostWork, self.end.min(worked_until));
-        timeline.charge(Category::Stall, self.end);
+        timeline.charge_stall(StallRule::SilenceBeforeFailure, self.end);
     }
 
     /// Counts the silence of a running attempt as productive until its next step line is overdue.
@@ -232,7 +236,7 @@ impl<'a> Tail<'a> {
         let stall_from =
             if is_overdue { since + interval_secs.max(excused_secs) } else { self.end };
         timeline.charge(Category::Productive, stall_from);
-        timeline.charge(Category::Stall, self.end);
+        timeline.charge_stall(StallRule::OverdueStepLine, self.end);
     }
 
     /// Credits `seconds` to steps after the last step line, or the excused time if that is more,

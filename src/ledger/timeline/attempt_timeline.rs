@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use super::evidence::{CostRule, Stall, StallRule};
 use super::step_baseline::{BaselineEstimator, StepBaseline, StretchTiming};
 use crate::ledger::attempts::track::{Stretch, Track, TrackPoint};
 use crate::ledger::checkpoints::pause::{Pause, PauseKind};
@@ -97,6 +98,14 @@ pub struct AttemptTimeline {
     pub segments: Vec<Segment>,
     /// For each pause, the seconds that were charged to it.
     pub pause_costs: Vec<f64>,
+    /// For each pause, the rule that decided those seconds.
+    pub cost_rules: Vec<CostRule>,
+    /// In order.
+    pub stalls: Vec<Stall>,
+    /// The seconds of recurring delays that no line explains, and that count as work.
+    pub unexplained_pause_secs: f64,
+    /// The seconds that were taken for evaluations with no lines.
+    pub unlogged_evaluation_secs: f64,
     /// For each pause, the time at which it stopped blocking.
     pub pause_ends: Vec<Time>,
     /// In order. Unlogged checkpoints are inferred from these.
@@ -137,6 +146,14 @@ impl AttemptTimeline {
     /// Gives the time from the cursor to `until` to a category, with no step completed in it.
     pub fn charge(&mut self, category: Category, until: Time) {
         self.charge_steps(category, until, self.step);
+    }
+
+    /// Charges the time from the cursor to `until` as a stall.
+    pub fn charge_stall(&mut self, rule: StallRule, until: Time) {
+        if until > self.cursor {
+            self.stalls.push(Stall { start: self.cursor, end: until, step: self.step, rule });
+            self.charge(Category::Stall, until);
+        }
     }
 
     /// Gives the next `cost` seconds to the pause with this index, but none after `limit`.
@@ -190,6 +207,7 @@ impl TimelineInputs<'_> {
     pub fn lay_out(&self, restored_later: Option<TrackPoint>) -> AttemptTimeline {
         let mut timeline = AttemptTimeline {
             pause_costs: vec![0.0; self.pauses.len()],
+            cost_rules: self.pauses.iter().map(CostRule::from_lines).collect(),
             pause_ends: self.pauses.iter().map(|pause| pause.first_line_at).collect(),
             attempt_index: self.attempt_index,
             cursor: self.start,
@@ -430,7 +448,11 @@ impl TimelineInputs<'_> {
             timeline.charge_pause(index, pause, cost, stretch.to.at);
             reserved -= cost;
         }
-        timeline.charge(leftover.category, (timeline.cursor + leftover.seconds).min(stretch.to.at));
+        let leftover_end = (timeline.cursor + leftover.seconds).min(stretch.to.at);
+        match leftover.category {
+            Category::Stall => timeline.charge_stall(StallRule::LateStepLine, leftover_end),
+            category => timeline.charge(category, leftover_end),
+        }
         timeline.charge_steps(Category::Productive, stretch.to.at, stretch.to.step);
         timeline.first_trailing_pause = pauses.end;
         timeline.last_step_at = Some(timeline.cursor);

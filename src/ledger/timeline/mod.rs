@@ -8,6 +8,7 @@
 //! - `attempt_timeline` lays out one attempt up to its last step. `step_baseline` says how long its
 //!   steps should have taken, and `excess` shares the rest between pauses and stalls.
 //! - `after_last_step` lays out the remainder, which depends on how the attempt ends.
+//! - `evidence` records which rule decided each pause and stall, and which seconds are a guess.
 //! - `rollback` joins the attempts, and turns the work that a restore discarded into lost work.
 //! - `status` decides the job's status, with `stall_deadline` for a job that is running.
 //! - `gpu_count` decides how many GPUs each attempt had.
@@ -15,6 +16,7 @@
 pub mod account;
 mod after_last_step;
 mod attempt_timeline;
+pub mod evidence;
 mod excess;
 mod gpu_count;
 pub mod passes;

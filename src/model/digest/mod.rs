@@ -187,6 +187,10 @@ pub struct ProfileMatch {
     /// Only a progress bar suggests the profile. The ledger sets this on its copy of the digest.
     #[serde(skip)]
     pub is_guess: bool,
+    /// A rule with `rollouts` has matched: the job generates its own training data, so its steps
+    /// are uneven.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_rollouts: bool,
     /// The planned number of steps, if a line other than a step line gave it.
     pub total_steps: Option<u64>,
     /// The totals that `total_steps` has replaced, oldest first, each with the time at which that

@@ -89,6 +89,7 @@ impl Digest {
         });
         let profile = &mut self.profiles[index];
         profile.identified |= later.identified;
+        profile.has_rollouts |= later.has_rollouts;
         profile.total_steps = later.total_steps.or(profile.total_steps);
         profile.model = later.model.or(profile.model.take());
         for (name, mut reading) in later.values {

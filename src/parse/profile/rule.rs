@@ -36,6 +36,7 @@ pub struct Rule {
     pub stamped_above: bool,
     /// `step_time` is the time of one step, and not the mean since the previous step line.
     pub single_step_time: bool,
+    pub rollouts: bool,
     /// The rule comes from a `LogProfile`, so it reads a line with its prefixes still in place.
     pub is_from_log_profile: bool,
     pub confirmed: Confirmed,

@@ -33,6 +33,7 @@ pub struct ProfileSpec {
     pub wraps: Option<bool>,
     pub silent_steps: Option<bool>,
     pub silent_saves: Option<bool>,
+    pub periodic_saves: Option<bool>,
     pub silent_end: Option<bool>,
     pub staged_saves: Option<bool>,
     pub caveat: Option<String>,
@@ -60,7 +61,7 @@ impl ProfileSpec {
             warmup_steps
         );
         unless_set!(late_reports, uneven_steps, wraps, silent_steps, silent_saves, silent_end);
-        unless_set!(staged_saves);
+        unless_set!(periodic_saves, staged_saves);
         unless_set!(caveat, advice.steps, advice.step_numbers, advice.saves, advice.restores);
     }
 
@@ -117,6 +118,8 @@ pub struct RuleSpec {
     pub stamped_above: bool,
     #[serde(default)]
     pub single_step_time: bool,
+    #[serde(default)]
+    pub rollouts: bool,
     #[serde(default, deserialize_with = "strict_option")]
     pub confirmed: Option<Confirmed>,
     #[serde(default, deserialize_with = "strict_option")]

@@ -71,6 +71,7 @@ impl ProfileStates {
             digest.profiles.push(ProfileMatch { traits: flags.clone(), ..ProfileMatch::default() });
             self.all.len() - 1
         });
+        digest.profiles[index].has_rollouts |= rule.rollouts;
         let lines = &mut self.all[index].identifying_lines;
         *lines = lines.saturating_add(u32::from(!rule.weak));
         if !flags.fragment

@@ -1,0 +1,115 @@
+//! Records which rule decided the cost of each checkpoint, evaluation and stall, and how many
+//! seconds rest on a guess. `docs/reference/evidence.md` describes the rules.
+
+use super::account::Account;
+use super::resolved_attempt::ResolvedAttempt;
+use crate::ledger::checkpoints::pause::Pause;
+use crate::util::time::Time;
+
+/// The rule that decided what a checkpoint or an evaluation cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CostRule {
+    /// One of its lines printed its duration.
+    PrintedDuration,
+    /// Its own lines show when it began, and when training continued.
+    BetweenOwnLines,
+    /// It printed only its end, and is timed from the step or the pause before it.
+    SincePreviousLine,
+    /// It printed only its start, and is timed up to the next pause or the attempt's end.
+    UntilNextLine,
+    /// Its end is not logged, so it cost the delay to the next step line.
+    DelayToNextStep,
+    /// Its end is not logged, and it was charged what the job's others of its kind usually cost.
+    UsualCost,
+    /// A checkpoint and an evaluation caused one delay, and no line divides it between them.
+    SharedDelay,
+    /// It has no lines, and is inferred from a delay that recurs.
+    RecurringDelay,
+}
+
+impl CostRule {
+    /// Returns the rule for a pause, as far as its own lines decide it.
+    pub(super) fn from_lines(pause: &Pause) -> Self {
+        match (pause.is_measured(), pause.duration, pause.start) {
+            (false, ..) if pause.is_inferred() => Self::RecurringDelay,
+            (false, None, _) => Self::DelayToNextStep,
+            (false, Some(_), _) => Self::UsualCost,
+            (true, Some(_), _) => Self::PrintedDuration,
+            (true, None, Some(_)) => Self::BetweenOwnLines,
+            (true, None, None) => Self::SincePreviousLine,
+        }
+    }
+
+    /// Whether the log leaves the cost open.
+    pub fn is_guess(self) -> bool {
+        matches!(self, Self::UsualCost | Self::SharedDelay | Self::RecurringDelay)
+    }
+
+    /// Whether the pause's own lines show its cost. Under the other rules, the cost also holds
+    /// anything that the job did beside the pause without logging it.
+    pub fn is_measured(self) -> bool {
+        matches!(self, Self::PrintedDuration | Self::BetweenOwnLines)
+    }
+}
+
+/// The rule that made a period a stall.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StallRule {
+    /// A step line came far later than the job's variation and its pauses explain.
+    LateStepLine,
+    /// After the last step line, a checkpoint or an evaluation began far later than was due.
+    LatePause,
+    /// The attempt died more than a reporting interval after its last progress.
+    SilenceBeforeFailure,
+    /// The attempt is running, and its next step line is overdue.
+    OverdueStepLine,
+}
+
+/// A period that was charged as a stall.
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    pub start: Time,
+    pub end: Time,
+    /// The last step that is known to have ended before the stall.
+    pub step: f64,
+    pub rule: StallRule,
+}
+
+/// The seconds whose category no line shows.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct GuessedSeconds {
+    /// Charged to checkpoints that have no lines. They could have been work.
+    pub inferred_checkpoints: f64,
+    /// Charged to a checkpoint or an evaluation by a guess. No step ran in them, so the guess does
+    /// not change goodput.
+    pub divided_pauses: f64,
+    /// Delays that recur, which no line explains and which count as work. They could have been
+    /// checkpoints or evaluations.
+    pub unexplained_pauses: f64,
+}
+
+impl ResolvedAttempt<'_> {
+    /// Returns the rule that decided the cost of the pause with this index.
+    pub fn cost_rule(&self, index: usize) -> CostRule {
+        self.timeline.cost_rules[index]
+    }
+}
+
+impl Account<'_> {
+    /// Returns the guessed seconds of the timeline, which leaves out any compacted history.
+    pub fn guessed_seconds(&self) -> GuessedSeconds {
+        let mut guessed = GuessedSeconds::default();
+        for ResolvedAttempt { timeline, .. } in &self.attempts {
+            guessed.unexplained_pauses += timeline.unexplained_pause_secs;
+            guessed.divided_pauses += timeline.unlogged_evaluation_secs;
+            for (rule, cost) in timeline.cost_rules.iter().zip(&timeline.pause_costs) {
+                if *rule == CostRule::RecurringDelay {
+                    guessed.inferred_checkpoints += cost;
+                } else if rule.is_guess() {
+                    guessed.divided_pauses += cost;
+                }
+            }
+        }
+        guessed
+    }
+}
