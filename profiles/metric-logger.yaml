@@ -91,16 +91,26 @@ rules:
 
   # Most scripts save without a line. These are the wordings of LAVIS, DINOv2 and common forks.
   - event: save_start
-    contains: ["Saving checkpoint", "Saving model", "saving checkpoint"]
+    contains: ["Saving checkpoint", "Saving model", "saving checkpoint", "saving model"]
     match: '[Ss]aving (?:checkpoint|model)(?:.* to (?<path>\S*\w))?'
+    confirmed: never
     weak: true
     examples:
       - line: "2026-03-01 10:30:00,000 [INFO] Saving checkpoint at epoch 2 to output/checkpoint_2.pth."
         gives: {path: output/checkpoint_2.pth}
 
+  - event: save_done
+    contains: ["aved checkpoint", "heckpoint saved", "odel saved"]
+    match: '(?:aved checkpoint|(?:heckpoint|odel) saved)(?:.* (?:to|at|in) (?<path>\S*[/.]\S*\w))?'
+    when: _has_stepped
+    weak: true
+    examples:
+      - line: Checkpoint saved to output/last.pth
+        gives: {path: output/last.pth}
+
   - event: restore
-    contains: ["Resume checkpoint ", "Found checkpoint at "]
-    match: '(?:Resume checkpoint(?: from)?|Found checkpoint at) (?<path>\S+)'
+    contains: ["Resume checkpoint ", "Found checkpoint at ", "Resuming from "]
+    match: '(?:Resume checkpoint(?: from)?|Found checkpoint at|Resuming from(?: checkpoint:?)?) (?<path>\S+)'
     derive: {_restored: "1"}
     weak: true
     examples:

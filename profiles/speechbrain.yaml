@@ -9,7 +9,7 @@ advice:
   saves: Give the Brain a checkpointer, and include the log of rank 0.
 
 # These variables carry state from one line to the next:
-#   _stage    0 at launch, 1 once the process has loaded a checkpoint, and 2 once it trains
+#   _stage    0 at launch, 1 once the process has loaded a checkpoint, 2 once it trains, and 3 once it tests
 #   _has_bar  1 once a training bar has been drawn
 rules:
   - event: start
@@ -62,10 +62,11 @@ rules:
     examples:
       - line: &summary "2026-03-01 10:20:00,000 - speechbrain.utils.train_logger - INFO - epoch: 3, lr: 1.00e-03 - train loss: 7.50e-01 - valid loss: 8.10e-01, valid WER: 21.40"
 
+  # train_log.txt has the same line, without a timestamp or the logger's name.
   - event: step
-    contains: speechbrain.utils.train_logger
-    match: '[Ee]poch: (?<step>\d+)\b.* - train '
-    fields: {loss: train loss, validation_loss: valid loss, learning_rate: lr, eval_accuracy: valid ACC}
+    contains: [speechbrain.utils.train_logger, " - train loss: "]
+    match: 'train_logger.*? [Ee]poch: \d+\b.* - train |^[Ee]poch: \d+, lr\w*: \d\.\d\de-\d\d.* - train loss: '
+    fields: {step: [epoch, Epoch], loss: train loss, validation_loss: valid loss, learning_rate: lr, eval_accuracy: valid ACC}
     derive: {current_epoch: step, epoch_loss: loss, _stage: "2"}
     examples:
       - line: *summary
@@ -90,7 +91,8 @@ rules:
 
   - event: end
     contains: *load
-    when: _stage > 0
+    when: (_stage > 0) * (_stage < 3)
+    derive: {_stage: "3"}
     also: true
     weak: true
     examples:
@@ -102,11 +104,20 @@ rules:
     examples:
       - line: *loading
 
+  - event: end
+    contains: "Epoch loaded: "
+    when: _stage < 3
+    derive: {_stage: "3"}
+    also: true
+    weak: true
+    examples:
+      - line: &tested "2026-03-01 12:01:00,000 - speechbrain.utils.train_logger - INFO - Epoch loaded: 18 - test loss: 6.20e-01, test WER: 17.90"
+
   - event: eval_done
     contains: "Epoch loaded: "
     weak: true
     examples:
-      - line: "2026-03-01 12:01:00,000 - speechbrain.utils.train_logger - INFO - Epoch loaded: 18 - test loss: 6.20e-01, test WER: 17.90"
+      - line: *tested
 
   # log.txt lists the recipe's hyperparameters.
   - event: values

@@ -19,6 +19,7 @@ rules:
     contains: "Train: ["
     match: 'Train: \[(?<_epoch>\d+)/(?<total_epochs>\d+)\] ?\[(?<step>\d+)/(?<total_steps>\d+)\]\s+(?i:eta)'
     per_epoch: true
+    single_step_time: true
     fields:
       learning_rate: lr
       step_time: [time, Time]

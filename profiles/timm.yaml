@@ -16,9 +16,10 @@ advice:
 #   _in_epoch    1 from a step line before an epoch's last until the epoch's end
 rules:
   - event: step
-    contains: "%)]  Loss: "
+    contains: ["%)]  Loss: ", "%)] Loss: "]
     match: 'Train: (?<_epoch>\d+) \[ *(?<step>\d+)/(?<total_steps>\d+) \( *\d+%\)\]'
     per_epoch: true
+    single_step_time: true
     fields: {loss: Loss, step_time: Time, learning_rate: LR}
     derive:
       _from_one: or(_from_one, (_epoch > 0) * (_epoch < 2) * (1 - or(_restored, 0))) * (_epoch > 0)

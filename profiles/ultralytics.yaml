@@ -13,6 +13,8 @@ advice:
 #   _from_zero  1 if epochs are printed as 0/99 to 99/99, as in YOLOv5. They are renumbered from 1.
 #   _unsaved    the last step of an epoch that has ended and is about to be saved, or else 0
 #   _saves      0 if the settings turn checkpoints off
+#   _has_bar    1 once a training bar has been read
+#   _in_epoch   1 from an epoch's heading until its results
 #   _has_total  1 if the last loss column is the sum of the others, as in early YOLOv5 and in YOLOv7
 rules:
   - event: train_start
@@ -42,6 +44,7 @@ rules:
       total_epochs: _last + _from_zero
       loss: _losses + or(_second, 0) + or(_third, 0) + (or(_fourth, 0) + or(_fifth, 0)) * (1 - or(_has_total, 0))
       _unsaved: (step + 1 > total_steps) * epoch * total_steps
+      _has_bar: "1"
       _second: "0"
       _third: "0"
       _fourth: "0"
@@ -62,16 +65,6 @@ rules:
     weak: true
     examples:
       - line: "                 Class     Images  Instances      Box(P          R      mAP50  mAP50-95): 100%|██████████| 20/20 [00:08<00:00,  2.50it/s]"
-
-  - event: values
-    contains: "             all "
-    match: '^ +all +(?:\S+ +\S+ +(?<eval_precision>\S+) +(?<eval_recall>\S+) +(?<eval_map50>\S+) +(?<eval_map>\S+)|(?<eval_accuracy>\S+) +\S+ *$)'
-    weak: true
-    examples:
-      - line: "                   all        500       3100       0.61       0.52       0.55       0.37"
-        gives: {eval_precision: 0.61, eval_recall: 0.52, eval_map50: 0.55, eval_map: 0.37}
-      - line: "                   all       0.75       0.98"
-        gives: {eval_accuracy: 0.75}
 
   - event: start
     contains: ["engine/trainer: ", "hyperparameters: lr0="]
@@ -110,8 +103,31 @@ rules:
 
   - event: values
     contains: [" Epoch    GPU_mem ", " Epoch   GPU_mem ", " Epoch   gpu_mem "]
+    derive: {_in_epoch: "1"}
     examples:
       - line: *heading
+
+  # tqdm draws on standard error, so a log of standard output has no bars. Each epoch's results are then the only
+  # sign of progress.
+  - event: step
+    contains: "             all "
+    match: '^ +all +[\d.e+]+ '
+    when: _in_epoch * (1 - or(_has_bar, 0))
+    derive: {_in_epoch: "0"}
+    also: true
+    weak: true
+    examples:
+      - line: "                   all        500       3100       0.61       0.52       0.55       0.37"
+
+  - event: values
+    contains: "             all "
+    match: '^ +all +(?:\S+ +\S+ +(?<eval_precision>\S+) +(?<eval_recall>\S+) +(?<eval_map50>\S+) +(?<eval_map>\S+)|(?<eval_accuracy>\S+) +\S+ *$)'
+    weak: true
+    examples:
+      - line: "                   all        500       3100       0.61       0.52       0.55       0.37"
+        gives: {eval_precision: 0.61, eval_recall: 0.52, eval_map50: 0.55, eval_map: 0.37}
+      - line: "                   all       0.75       0.98"
+        gives: {eval_accuracy: 0.75}
 
   - event: end
     contains: " epochs completed in "
