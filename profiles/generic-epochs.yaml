@@ -3,10 +3,20 @@ description: Custom training loops that print one line per epoch. Each epoch cou
 extends: generic
 priority: 15
 
+# `generic` reads each line first. From an epoch's line it sets `current_epoch`, `epoch_loss` and
+# `epoch_duration_seconds`, and these rules act when one of them has changed.
 rules:
+  - event: step
+    bar: {label: "*", mean_rate: true}
+    match: '(?i)^\W*(?:train(?:ing)?\W*)?epochs?\W*\d+%'
+    fields: {loss: [train_loss, train/loss, total_loss, loss, Loss], learning_rate: &rate [lr, learning_rate, LR]}
+    examples:
+      - line: "Epoch:  30%|███       | 3/10 [00:30<01:10, 10.00s/it, loss=0.41]"
+        gives: {step: 3, total_steps: 10, loss: 0.41}
+
   # A fractional epoch such as 0.25 cannot serve as a step number, so these step lines are left unnumbered.
   - event: step
-    contains: [loss, Loss]
+    contains: &any_loss [loss, Loss, LOSS, ross-entropy]
     match: '\b[Ee]poch["'']?\s*[:=]?\s*["'']?(?<epoch>\d+\.\d+)'
     fields: {loss: [loss, Loss, train_loss]}
     needs: loss
@@ -15,26 +25,28 @@ rules:
       - line: "{'loss': 2.0, 'epoch': 0.25}"
         gives: {step: nothing, loss: 2, epoch: 0.25}
 
+  # A script that prints an epoch's duration on a later line has each epoch timed by the one before it. The field
+  # `_any_loss` only keeps `other_fields` from reporting another number as the job's loss.
   - event: step
-    contains: [loss, Loss]
-    match: '(?i)(?:^|[^\w\s./?&-]\s*|[\d%.-]\s+|\s\s|\t|(?-i:[A-Z]{4} )|\b(?:train(?:ing)?|avg|average|mean|total|running|batch|epoch|step|cur(?:rent)?|lm|ce|nll|mse|with|g)[ _/.-]+)loss(?:[/_](?:train|avg|total))?["'']?\s*(?:[:=]|is)?\s*["'']?(?:tensor\()?(?<loss>-?(?:\d*\.\d+(?:e[-+]?\d+)?|\d+e[-+]?\d+|(?:nan|inf(?:inity)?)\b))'
-    fields:
-      step: [epoch, Epoch, EPOCH]
-      learning_rate: [lr, learning_rate, LR]
-      epoch_duration_seconds: [epoch_time, epoch_duration_seconds]
+    contains: *any_loss
+    when: or((current_epoch > _counted_epoch) + (current_epoch < _counted_epoch), current_epoch + 1)
+    fields: {_epoch: [epoch, Epoch, EPOCH], _any_loss: [loss, Loss, train_loss], learning_rate: *rate}
     other_fields: true
-    derive: {current_epoch: step, epoch_loss: loss}
+    derive:
+      step: current_epoch
+      total_steps: if(step < total_epochs + 1, total_epochs)
+      step_time: epoch_duration_seconds
+      loss: epoch_loss
+      _counted_epoch: step
     examples:
       - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
-        gives: {step: 3, total_steps: 10, epoch_loss: 0.41, acc: 0.88}
+        gives: {acc: 0.88}
 
-  # This line has no epoch, so the step comes from an earlier heading such as `Epoch 3/10`. The `+ 1` keeps
-  # the condition true in epoch 0.
-  - event: step
-    contains: [loss, Loss]
-    match: '(?i)^(?:.*[^\w\s] *|.*[A-Z]{4} +|\W*)train(?:ing)?[ _]loss[:= ]+(?<loss>\d*\.\d+|nan)'
-    when: epoch + 1
-    derive: {step: epoch, total_steps: total_epochs, epoch_loss: loss}
+  # The loss of an epoch that a bar counts, or a later loss of the same epoch.
+  - event: values
+    contains: *any_loss
+    when: or((epoch_loss > _copied_loss) + (epoch_loss < _copied_loss), 1 + (epoch_loss < 0))
+    derive: {loss: epoch_loss, _copied_loss: epoch_loss}
+    weak: true
     examples:
-      - line: "train Loss: 0.5100 Acc: 0.7500"
-        gives: {loss: 0.51}
+      - line: "Epoch 3, Loss: 0.4000"

@@ -6,202 +6,710 @@ priority: 20
 lines_to_identify: 2
 late_reports: true
 silent_saves: true
+periodic_saves: false
 silent_end: true
 advice:
   steps: Print the step and the loss on one line, and flush it.
   saves: Print "saved checkpoint to PATH" after each checkpoint.
   restores: Print "resuming from step N" after loading a checkpoint.
 
-# These variables carry state from one line to the next:
-#   _has_stepped  1 once a step line has been seen
-#   _took         the latest step time that the log printed, in seconds
-#   _result       the latest validation loss
-# Several patterns omit a word's first letter (`aved`), so that they match in upper and lower case.
+# Scripts combine any name for the loss with any counter and any way of printing time. So one line passes through
+# several rules with `also`, each of which reads one part of it, and a step rule then puts the parts together.
+#
+# These variables describe the current line:
+#   _is_other_loss    its loss is not that of a training step
+#   _shows_training   it has a training loss
+#   _has_headline     that loss is `_loss`, and is not one of several parts
+#   _shows_result     it has the result of an evaluation
+#   _shows_epoch_end  it has the training loss of a whole epoch
+#   _step_secs        the time of one step, or -1
+#   _interval_secs    the time since the previous such line, or -1
+# These describe the process so far:
+#   _has_trained      it has printed a step or an epoch
+#   _step_lines       how many step lines it has printed
+#   _has_step_times   its step lines print times, or are a bar
+#   _ended_epoch      the last epoch whose training loss it has printed
+#   _is_evaluating    an evaluation has begun, and has printed no result
+#   _is_saving        a checkpoint has begun, and nothing has followed
+#
+# A pattern cannot say "unless". The form `^.*?(?:A|B(?<_number>\d))` with `needs: _number` means "B, unless A comes
+# first". Several `contains` texts omit a word's first letter (`aved`), so that they match in upper and lower case.
 rules:
-  # All redraws of an evaluation's progress bar may reach the log at once, when the bar closes. So only the
-  # 100% redraw is used, and the next rule ignores the others.
+  # Forget the previous line.
+  - event: values
+    contains: &loss_or_epoch [loss, Loss, LOSS, ross-entropy, poch]
+    derive:
+      _is_other_loss: "0"
+      _shows_training: "0"
+      _has_headline: "0"
+      _is_named_loss: "0"
+      _shows_result: "0"
+      _shows_epoch_end: "0"
+      _shows_epoch_time: "0"
+      _shows_elapsed: "0"
+      _step_secs: 0 - 1
+      _interval_secs: 0 - 1
+    also: true
+    weak: true
+    examples:
+      - line: step 120 loss 2.3
+        gives: {_shows_training: 0}
+
+  # ---- Progress bars ----
+
+  # All redraws of an evaluation's progress bar may reach the log at once, when the bar closes. So only the 100% redraw
+  # is used, and the next rule ignores the others. A label with a decimal number before the word is a training bar's,
+  # as in `loss 0.4, val loss 0.5`.
   - event: eval_done
     bar: {label: "*"}
-    match: '(?i)^[^|]*\b(?:val|valid\w*|eval\w*|test(?:ing)?)\b[^|=]*100%\|'
-    when: _has_stepped
+    match: '(?i)^[^|.]*\b(?:val|valid\w*|eval\w*|test(?:ing)?|dev|inference|predicting)\b[^|=]*100%\|'
+    when: &has_trained or(_has_trained, 1 + (loss < 0))
+    derive: {_is_evaluating: "0"}
+    also: true
     weak: true
     examples:
       - line: "Validating: 100%|██████████| 8/8 [00:02<00:00,  3.95it/s, loss=0.41]"
 
   - event: ignore
     bar: {label: "*"}
-    match: '(?i)^[^|]*\b(?:val|valid\w*|eval\w*|test(?:ing)?|sanity)\b[^|=]*%\|'
+    match: '(?i)^[^|.]*\b(?:val|valid\w*|eval\w*|test(?:ing)?|dev|inference|predicting|sanity)\b[^|=]*(?:%\||\dit \[).*\]\s*$'
     weak: true
     examples:
       - line: "Testing:  38%|███▊      | 3/8 [00:01<00:01,  3.95it/s, loss=0.41]"
 
+  # A bar that counts epochs is left to `generic-epochs`, unless there are steps inside them.
+  - event: values
+    bar: {label: "*"}
+    match: '(?i)^\W*(?:train(?:ing)?\W*)?epochs?\W*\d+%\|.*?\| *\d+/(?<total_epochs>\d+)'
+    derive: {_has_epoch_bar: "1", _has_step_times: "1", _has_trained: "1"}
+    weak: true
+    examples:
+      - line: "Epoch:  30%|███       | 3/10 [00:30<01:10, 10.00s/it]"
+        gives: {total_epochs: 10}
+
   - event: step
     bar: {label: "*", mean_rate: true}
-    match: '(?i)^\W*(?:train(?:ing)?\W*)?epoch\W*\d|^\W*training:? *\d+%|(?:\b|train_|step_)loss[:= ] *(?:-?\d*\.\d|\d+[,\]e]|nan|tensor)'
+    match: '(?i)^\W*(?:iteration|step)s?\W*\d+%'
+    when: _has_epoch_bar
     per_epoch: true
-    fields:
+    fields: &bar_fields
       epoch: &epoch [epoch, Epoch, EPOCH]
-      loss: &loss [loss, Loss, train_loss, train/loss, step_loss, Loss_G, loss_G, g_loss]
+      loss: [train_loss, train/loss, total_loss, loss, Loss, step_loss, batch_loss, avg_loss, Loss_G, loss_G, g_loss]
       learning_rate: &rate [lr, learning_rate, LR, learning rate, Lr]
       gradient_norm: &norm [grad_norm, gradient_norm, grad norm, gnorm, norm]
+    derive: &timed_step
+      epoch: epoch
+      _has_step_times: "1"
+      _has_trained: "1"
+      _step_lines: or(_step_lines, 0) + 1
+      _is_evaluating: "0"
+      _is_saving: "0"
+    examples:
+      - line: "Iteration:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s]"
+        gives: {step: 10}
+
+  - event: step
+    bar: {label: "*", mean_rate: true}
+    match: |-
+      (?ix) ^\W* (?:train(?:ing)?\W*)? epoch \W* \d
+      | ^\W* train(?:ing)? (?:\W*(?:step|iter\w*|batch\w*|progress|model|loop)s?)? \W* \d
+      | (?:\b|(?:train|step|batch|total|avg|mean|running|\bg)_) loss (?:_g)? [:=\s]\s* (?:-?\d*\.\d|\d+[,\]e]|nan|tensor)
+    per_epoch: true
+    fields: *bar_fields
     other_fields: true
-    derive: &stepped {epoch: epoch, step_time: _took, _has_stepped: "1"}
+    derive: *timed_step
     examples:
       - line: "Epoch 2/5:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s, loss=1.25, lr=0.001]"
         gives: {step: 10, epoch: 2, total_epochs: 5, loss: 1.25, learning_rate: 0.001}
+      - line: "Train:  25%|██▌       | 10/40 [00:03<00:10,  2.85batch/s]"
 
-  # Any other progress bar, such as a download's, is ignored so that later rules do not misread it.
+  # Any other progress bar, such as a download's, is ignored so that later rules do not misread it. Text that was
+  # printed after the bar, on the same line, is still read.
   - event: ignore
     bar: {label: "*"}
+    match: '\]\s*$'
     weak: true
     examples:
       - line: "model.safetensors:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s]"
 
-  # Networking, trading and engineering programs also print a "loss". A line that mentions such a loss is not
-  # from training.
+  # ---- Launches ----
+
+  # Networking, trading and engineering programs also print a "loss".
   - event: ignore
-    contains: &any_loss [loss, Loss]
-    match: '(?i)\b(?:stop|packet|signal|insertion|head|pressure)[ _-]loss|\bprofit|\brtt|loss\W+[\d.]+ ?(?:%|dB|[km]w\b)'
+    contains: &any_loss [loss, Loss, LOSS, ross-entropy]
+    match: '(?i)\b(?:stop|packet|signal|insertion|head|heat|power|pressure)[ _-]loss|\bprofit|\brtt|loss\W+[\d.]+ ?(?:%|dB|[km]w\b)'
     weak: true
     examples:
       - line: "step 4: link b, packet loss high, loss: 0.25"
 
-  # On a line that is labelled as an evaluation, a plain "loss" is the validation loss.
-  - event: eval_done
-    contains: *any_loss
-    match: '(?i)(?:^|[^\w./-])(?:val|valid|validat\w+|eval|evaluat\w+|test|testing)(?:\s+(?:set|results?|epoch|step|iter\w*|batch|avg|average|at|after)\b|\s*[:|,\]\[()"-]).*loss'
-    fields:
-      validation_loss: [val_loss, eval_loss, test_loss, valid_loss, validation_loss, loss, Loss]
-      eval_accuracy: [val_acc, val_accuracy, eval_accuracy, test_acc, accuracy, acc]
-      eval_precision: [val_precision, eval_precision, precision, Precision]
-      eval_recall: [val_recall, eval_recall, recall, Recall]
-      eval_f1: [val_f1, eval_f1, f1, F1]
-    needs: validation_loss
+  - event: values
+    contains: [max_steps, max_iter, max_train_steps, total_steps]
+    match: '\b(?:max_steps|max_iters?|max_train_steps|total_steps)["'']?\s*[:=]\s*(?<_planned_steps>\d[\d_,]*)'
+    also: true
     weak: true
     examples:
-      - line: "Validation: epoch 3, loss: 0.4100, accuracy: 0.8800, f1: 0.8500"
-        gives: {validation_loss: 0.41, eval_accuracy: 0.88, eval_f1: 0.85}
+      - line: "config: lr=0.01 batch_size=32 max_steps=150"
+        gives: {_planned_steps: 150}
 
-  # A line with a validation loss may also report a step, hence `also`. Some scripts repeat the latest
-  # validation loss on every step line, so only a changed value counts as a new evaluation.
-  - event: eval_done
+  - event: values
+    contains: pochs
+    match: '(?i)(?:(?:^|[^\w\s\#.-]\s*|\d\s+|- |INFO\s+|\b(?:n|nb|num|max|total|train|num_train|number of)[ _])epochs)["'']?\s*[:=]\s*(?<total_epochs>\d+)(?:[^\d./]|$)'
+    when: 1 - or(_has_trained, 0) + or(epoch > total_epochs - 2, 0)
+    also: true
+    weak: true
+    examples:
+      - line: "Total epochs: 90"
+        gives: {total_epochs: 90}
+
+  # The arguments that `argparse` prints. Their names, such as `loss_weight` and `resume`, must not reach later rules.
+  - event: start
+    contains: Namespace(
+    derive: &launched {_has_trained: _has_trained * 0, _is_evaluating: "0", _is_saving: "0"}
+    weak: true
+    examples:
+      - line: "Namespace(batch_size=32, loss=1, step=10, resume='last.pt')"
+
+  # "Start training epoch 3" is printed each epoch, so the words must end the line or go on in one of these ways.
+  - event: train_start
+    contains: [tart training, tart Training, tarting training, tarting Training, egin training, eginning training, raining started]
+    match: '(?i)\b(?:(?:start|starting|begin|beginning) training(?: loop)?|training started)(?:\W*$| for (?<total_epochs>\d+) epochs| (?:from|with) )'
+    derive: *launched
+    weak: true
+    examples:
+      - line: Start training for 90 epochs
+        gives: {total_epochs: 90}
+      - line: "INFO - Starting training..."
+
+  # ---- Evaluations that print a loss ----
+
+  # The progress of an evaluation. The mean time of its batches gives its duration.
+  - event: eval_start
+    contains: &evaluation [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test "]
+    match: |-
+      (?ix) (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing)
+      (?: [\s:]* (?:(?:epoch[\s:]*)?\[\d+(?:/\d+)?\]\s*)? \[ | \W+ (?:epoch\W+\d+\W+)? batch\W+ )
+      \s* (?<_batches>\d+) \s*/\s* \d+
+      (?: .*? \btime[:\s]+ [\d.]+ \s* \(\s* (?<_batch_secs>[\d.]+) \) )?
+    when: *has_trained
+    derive: {_is_evaluating: "1", _evaluation_secs: (_batches + 1) * _batch_secs}
+    weak: true
+    examples:
+      - line: "Test: [ 99/196]\tTime 0.210 (0.200)\tLoss 1.2000 (1.3000)\tAcc@1 70.0 (69.5)"
+        gives: {_evaluation_secs: 20}
+
+  # On a line that is labelled as an evaluation before its first loss, a plain "loss" is the validation loss.
+  - event: values
     contains: *any_loss
-    match: '(?i)\b(?:(?:val|valid|validation|eval|test|dev)[ _/.-]loss|loss[/_](?:val|valid|validation|eval|test))["'']?\s*[:=]?\s*(?<validation_loss>\d*\.\d+(?:e[-+]?\d+)?|nan)'
+    match: |-
+      (?ix) ^ (?:.*it/s\])? .*? (?: loss | \b(?:val|valid|eval|test)\W+\d+\.\d | (?:
+        (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing|dev)
+        (?: \s+ (?:set|data|results?|metrics|stats|epoch|step|iter\w*|batch|avg|average|total|at|after|on|\d+)\b
+          | \s* [:|,\t\]\[()"'=>\#-] )
+        | Saving\ dict\ for ) .*? (?<_number>\d) )
     fields:
-      step_hint: &step [global_step, step, Step, iter, Iter, iteration, Iteration, steps, num_updates, update, STEP]
-      eval_accuracy: [val_acc, val_accuracy, eval_accuracy, val acc, Val Acc, test_acc, val/acc]
-      eval_precision: [val_precision, eval_precision, precision]
-      eval_recall: [val_recall, eval_recall, recall]
-      eval_f1: [val_f1, eval_f1, f1]
+      validation_loss: [val_loss, eval_loss, test_loss, valid_loss, validation_loss, loss, Loss]
+    needs: _number
+    derive: {_is_other_loss: "1", _shows_result: "1"}
+    also: true
+    weak: true
+    examples:
+      - line: "Validation: epoch 3, loss: 0.4100, accuracy: 0.8800"
+        gives: {validation_loss: 0.41}
+      - line: "Saving dict for global step 12: global_step = 12, loss = 0.9"
+
+  # A line with a validation loss may also report a step. Some scripts repeat the latest validation loss on every step
+  # line, so only a changed value counts as a new evaluation.
+  - event: values
+    contains: *any_loss
+    match: |-
+      (?ix) (?: (?:\b|_) (?:val|valid|validation|eval|test|dev) [\s_/.-]* loss | loss[/_](?:val|valid|validation|eval|test) )
+      ["']? \s* [:=]? \s* (?<validation_loss> -?\d*\.\d+(?:e[-+]?\d+)? | nan )
     when: or((validation_loss > _result) + (validation_loss < _result), 1)
-    derive: {_result: validation_loss}
+    derive: {_result: validation_loss, _shows_result: "1"}
     also: true
     weak: true
     examples:
       - line: "step 100 | val_loss 0.6250 | val_acc 0.75"
-        gives: {step_hint: 100, validation_loss: 0.625, eval_accuracy: 0.75}
+        gives: {validation_loss: 0.625}
 
-  # Only labels that clearly mean time per step are read. A plain "time" could cover a step, a logging
-  # interval or the whole run.
+  # ---- The training loss ----
+
+  # A line about a checkpoint or the best result repeats an earlier step and its loss.
   - event: values
     contains: *any_loss
-    match: '(?:\bdt[:= ]+(?<_dt>[\d.]+) ?ms|\bms/(?:batch|step|iter)[:= ]+(?<_after>[\d.]+)|(?<_before>[\d.]+) ?ms/(?:batch|step|it(?:er)?)\b)'
-    derive: {_took: "or(_dt, or(_after, _before)) / 1000"}
+    match: |-
+      (?ix) ^.*? (?: loss | \b (?:
+        (?:best|lowest|min|minimum|final) [\s_] (?:\w+[\s_])? (?:loss|model|epoch|step|iter|result|checkpoint)
+        | (?:saved|saving|loaded|loading|resum\w+|restor\w+|early\ stop\w*) \b[^/.] ) .*? (?<_number>\d) )
+    needs: _number
+    derive: {_is_other_loss: "1"}
     also: true
     weak: true
     examples:
-      - line: "step 4/21400 | loss: 8.9 | dt: 487.50ms"
-        gives: {_took: 0.4875}
+      - line: "New best model at step 500, loss 0.31"
 
+  # The headline loss: the first one that is plain, the total or the training loss, or else one that is averaged or a
+  # generator's. A plain loss is one that no word qualifies, as "val" or "aux" would.
   - event: values
     contains: *any_loss
-    match: '(?<_took>\d[\d.]*) ?s(?:ec)?/(?:batch|step|it(?:er)?)\b'
+    match: |-
+      (?ix) ^ (?:
+        .*? (?: (?:\b|_) (?:train(?:ing)?|trn?) [\s_/.:-]* (?:(?:total|avg|average|mean|batch|epoch|step|running)[\s_/.-]*)? loss
+          | (?: ^\s* | [^\w\s./?&-]\s* | [./-]\s+ | \b\d+[a-z]{0,4}\s+ | /\w+\s+ | \t | \b(?:INFO|with)\s+ )
+            (?:(?:total|tot|all|overall)[\s_/.-]*)? loss (?:[_/](?:train|total|tot|all))? )
+        | .*? (?: ^\s* | [^a-z\s_./-]\s* | [./-]\s+ )
+          (?: (?:avg|average|mean|running|batch|epoch|step|cur|current|lm|g|gen|generator)[\s_/.-]* loss
+            | loss[_/](?:avg|mean|value|g) | (?:train-)?cross-entropy ) )
+      ["']? (?: \s*[:=]+ | \s+is | \s ) \s* ["'\[]* (?:tensor\(\[?|np\.float\d+\(|array\()?
+      (?<_loss> [-+]? (?: [\d,]*\.\d+(?:e[-+]?\d+)? | \d+e[-+]?\d+ | (?:nan|inf(?:inity)?)\b | \d[\d,]*\.?(?:[\s;|)\]}"']|,\D|$) ) )
+    when: 1 - _is_other_loss
+    derive: {_shows_training: "1", _has_headline: "1"}
+    also: true
+    weak: true
+    examples:
+      - line: "Iteration: 7  mlm_loss : 7.2  nsp_loss : 0.7  total_loss : 7.9"
+        gives: {_loss: 7.9}
+      - line: "epoch 3 | val loss 0.9 | l1 loss 0.1 | loss 0.4"
+        gives: {_loss: 0.4}
+      - line: "step=3 train.loss=1,234.5"
+        gives: {_loss: 1234.5}
+      - line: "step=3 loss=888 lr=0.1"
+        gives: {_loss: 888}
+      - line: "step=3 train_loss=nan"
+        gives: {_loss: NaN}
+      - line: "[0/5][50/200] Loss_D: 0.9000 Loss_G: 2.5000"
+        gives: {_loss: 2.5}
+
+  # A loss of any other name shows training too, unless it is an evaluation's, a setting, or part of a URL or a query.
+  - event: values
+    contains: *any_loss
+    match: |-
+      (?ix) ^.*? (?:
+        (?:\b|_) (?:val|valid|validation|eval|evaluation|test|testing|dev|v) [\s_/.-]+ (?:\w+[\s_/.-]+){0,3} \w* loss
+        | (?:val|valid|test) loss | loss [\w/]*? (?:val|test|dev)
+        | loss [\s_]? (?:weight|scal|coef|lambda|factor|alpha|beta|gamma|ratio|rate|thresh|margin|time)
+        | \b (?:lambda|weight|w|alpha|beta|coef) _ \w* loss | [?&]loss | \bset\s+loss
+        | loss [\w/]* ["']? (?: \s*[:=]+ | \s+is | \s ) \s* (?:tensor\(\[?)? (?<_loss> -?\d*\.\d+(?:e[-+]?\d+)? | nan\b ) )
+    needs: _loss
+    when: 1 - _is_other_loss - _shows_training
+    derive: {_shows_training: "1", _has_headline: "1", _is_named_loss: "1"}
+    also: true
+    weak: true
+    examples:
+      - line: "step 7 | reconstruction loss 0.52"
+        gives: {_loss: 0.52}
+
+  # Of several such losses, none is the job's loss. Each is reported under its own name.
+  - event: values
+    contains: *any_loss
+    match: '(?i)loss[\w/]*\W+\d.*loss[\w/]*\W+\d'
+    when: _is_named_loss
+    derive: {_has_headline: "0"}
+    also: true
+    weak: true
+    examples:
+      - line: "step 7 policy_loss=0.52 value_loss=1.5"
+
+  # ---- Printed times ----
+
+  # Only labels that clearly mean time per step are read. A plain "time" could cover a step, a logging interval or the
+  # whole run, unless a running mean or the time for data follows it.
+  - event: values
+    contains: *any_loss
+    match: |-
+      (?ix) (?: \b (?:avg_)? (?:step|iter|iteration|batch) [\s_-]? (?:time|cost) (?:_s|_sec|\s?\(s\))?
+          | \b (?:time|s|secs?|seconds) (?:/|[\s_]per[\s_]) (?:step|it|iter|iteration|batch) | \bdt )
+        ["']? [:=\s]+ (?:[\d.]+\s*\(\s*)?? (?<_after>\d[\d.]*(?:e-\d+)?) (?:[^\d.:]|$)
+      | (?<_before>\d[\d.]*) \s? (?:s|secs?|seconds) / (?:step|it|iter|iteration|batch) \b
+    when: _shows_training
+    derive: {_step_secs: "or(_after, _before)"}
     also: true
     weak: true
     examples:
       - line: "global step 10: loss = 2.5 (1.250 sec/step)"
+        gives: {_step_secs: 1.25}
+      - line: "step: 10, loss: 2.5, avg_reader_cost: 0.01 sec, avg_batch_cost: 0.25 sec"
+        gives: {_step_secs: 0.25}
 
-  # The batch number follows the epoch, usually in brackets, as in PyTorch's examples and the scripts derived
-  # from them.
+  - event: values
+    contains: *any_loss
+    match: |-
+      (?ix) (?:^|[^a-z\s_]\s*|\t|\bbatch[\s_]?) (?:time|BT) [:\s]+
+      (?: [\d.]+ s? \s* \(\s* (?<_mean_secs>[\d.]+) s? \) | (?<_last_secs>[\d.]+) s? [\s,|]+ data )
+    when: _shows_training
+    derive: {_step_secs: "or(_mean_secs, _last_secs)"}
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch: [3][ 100/5005]\tTime 0.310 (0.300)\tLoss 2.1000e+00 (2.3000e+00)"
+        gives: {_step_secs: 0.3}
+
+  - event: values
+    contains: *any_loss
+    match: |-
+      (?ix) \b (?: (?:step|iter|iteration|batch)[\s_-]?(?:time|avg) | time(?:/|[\s_]per[\s_])(?:step|it|iter|iteration|batch) | dt )
+        ["']? [:=\s]+ (?<_ms_with_unit>[\d.]+) \s? ms
+      | \b (?: ms/(?:batch|step|it|iter) | (?:step|iter|batch)[\s_]?(?:time)?(?:_ms|\s?\(ms\)) ) ["']? [:=\s]+ (?<_ms_after>[\d.]+)
+      | (?<_ms_before>[\d.]+) \s? ms/(?:batch|step|it|iter) \b
+    when: _shows_training
+    derive: {_step_secs: "or(_ms_with_unit, or(_ms_after, _ms_before)) / 1000"}
+    also: true
+    weak: true
+    examples:
+      - line: "step 4/21400 | loss: 8.9 | dt: 487.50ms"
+        gives: {_step_secs: 0.4875}
+      - line: "| epoch   1 |   200/  726 batches | lr 0.10 | ms/batch 134.00 | loss  6.07"
+        gives: {_step_secs: 0.134}
+
+  - event: values
+    contains: *any_loss
+    match: |-
+      (?ix) \b (?:it|iters?|steps?|batches) (?:/|_per_) (?:s|sec|second) ["']? \s*[:=]\s* (?<_rate_after>[\d.]+)
+      | (?<_rate_before>[\d.]+) \s? (?:it|iters?|steps?|batches) / (?:s|sec) \b
+    when: _shows_training * (_step_secs < 0)
+    derive: {_step_secs: "1 / or(_rate_after, _rate_before)"}
+    also: true
+    weak: true
+    examples:
+      - line: "(step=0002500) Train Loss: 0.2220, Train Steps/Sec: 4.00"
+        gives: {_step_secs: 0.25}
+
+  # The next two rules say what the duration that the third reads may be used for.
+  - event: values
+    contains: *any_loss
+    match: '(?i)elapsed|uptime|\btrain_time|\(\d[\d.]* sec\)'
+    derive: {_shows_elapsed: "1"}
+    also: true
+    weak: true
+    examples:
+      - line: "loss = 2.3, step = 200 (12.500 sec)"
+
+  - event: values
+    contains: poch
+    match: |-
+      (?ix) (?:^|[^a-z\s]\s*|\b(?:INFO|this|finished|completed)\s+) epoch (?:\W*\d+(?:\s*/\s*\d+)?)? [\W_]*
+        (?:took|finished|completed?|done|ended|(?:train(?:ing)?[\s_])?time|duration|in\ \d)
+      | \btime\ (?:taken\ )?(?:for|per)\ (?:1\ |this\ )?epoch | \bend\ of\ epoch
+    derive: {_shows_epoch_time: "1"}
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 3 finished in 1m 30s"
+
+  # A duration may be that of the last interval, or the total so far. It is taken for the total if it leaps, or if it
+  # has never fallen and keeps rising. Dates, times of day and hours on their own are matched and left unread.
+  - event: values
+    contains: *loss_or_epoch
+    match: |-
+      (?ix) ^ (?: .*? \b (?:elapsed(?:[\s_]time)?|uptime|train_time)
+        | .*? (?:^|[^a-z\s_]\s*|\t) (?:(?:epoch|train|training|total)[\s_])? (?:time|duration) (?:[\s_](?:taken|cost|used|spent))?
+        | .*? \b (?:took|(?:finished|completed?|done|ended)\ in|time\ (?:taken\ )?(?:for|per)\ (?:\w+\ )?epoch(?:\ \d+)?(?:\ is)?) )
+      (?:\s?\(s\))? ["']? [:=\s]+
+      (?: \d+[-/] | (?:0[1-9]|[12]\d):\d\d:\d\d | [\d.]+\s?(?:ms|hours?|hrs?|days?)\b
+        | (?: (?:(?<_hours>\d+)[:h]\s*)? (?<_minutes>\d[\d.]*) (?::|\s?m(?:in[a-z]*)?\s*) )? (?<_seconds>\d[\d.]*)? )
+      | [(\[] (?<_bracketed_seconds>\d[\d.]*) \s? s(?:ec)? [)\]]
+    when: _shows_training + _shows_epoch_time
+    derive:
+      _secs: 3600 * or(_hours, 0) + 60 * or(_minutes, 0) + or(_seconds, 0) + or(_bracketed_seconds, 0)
+      _hours: "0"
+      _minutes: "0"
+      _seconds: "0"
+      _bracketed_seconds: "0"
+      _before_secs: or(if(_printed_secs, _printed_secs), _secs)
+      _printed_secs: _secs
+      _has_fallen: max(_has_fallen, _secs < _before_secs)
+      _rises: or(_rises, 0) + (_secs > _before_secs)
+      _keeps_rising: (1 - _has_fallen) * ((_secs > 1.1 * _before_secs) + (_rises > 3))
+      _is_total: (1 - (_secs < _before_secs)) * (or(_is_total, 0) + _keeps_rising + (_secs > 1.5 * _before_secs) > 0)
+      _interval_secs: if(_secs, _secs - _is_total * _before_secs)
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 3 | train loss 0.41 | Time: 1m 30s"
+        gives: {_interval_secs: 90}
+      - line: "step 200 | loss 0.41 | elapsed 1:02:03"
+        gives: {_interval_secs: 3723}
+
+  # ---- The end of an evaluation ----
+
+  # An evaluation that prints only its result is charged the time since the previous step. If the steps are epochs, a
+  # result that comes before its epoch's training loss would be charged that whole epoch, so it is left out.
+  - event: eval_done
+    contains: *any_loss
+    when: _shows_result * (or(_step_lines, 0) + or(_is_evaluating, 0) + or(or(step_hint, epoch) < _ended_epoch + 1, 1 - _shows_training))
+    fields: &results
+      step_hint: &hint [global_step, step, Step, iter, Iter, iteration, Iteration, steps, num_updates, STEP, epoch, Epoch]
+      eval_accuracy: [val_acc, val_accuracy, eval_accuracy, val acc, Val Acc, test_acc, val/acc]
+      eval_precision: [val_precision, eval_precision, precision, Precision]
+      eval_recall: [val_recall, eval_recall, recall, Recall]
+      eval_f1: [val_f1, eval_f1, f1, F1]
+      _accuracy: [accuracy, Accuracy, acc]
+    derive:
+      validation_loss: validation_loss
+      eval_accuracy: if(_is_other_loss, _accuracy)
+      duration: if(_evaluation_secs, _evaluation_secs)
+      _evaluation_secs: "0"
+      _is_evaluating: "0"
+    also: true
+    weak: true
+    examples:
+      - line: "step 100 | val_loss 0.6250 | val_acc 0.75"
+        gives: {step_hint: 100, eval_accuracy: 0.75}
+
+  # ---- Steps ----
+
+  # The batch number follows the epoch, usually in brackets, as in PyTorch's examples and the scripts derived from them.
+  # The field `_any_loss` only keeps `other_fields` from reporting another number as the job's loss.
   - event: step
     contains: *any_loss
-    match: '(?:(?:Epoch|epoch|Train)(?:\(train\))?:? *\[?|(?:^|\s)\[)(?<epoch>\d+)(?:/(?<total_epochs>\d+))?[\]\[ ,|:(-]+(?<step>\d+)(?:/ *(?<total_steps>\d+)|\])'
+    match: '(?i)(?:(?:\bepoch|\btrain)(?:\(train\))?:? *\[? *|(?:^|\s)\[)(?<epoch>\d+)(?:/(?<total_epochs>\d+))?[\]\[\s,|:(-]+(?<step>\d+)(?: */ *(?<total_steps>\d+)|\])'
+    when: _shows_training
+    single_step_time: true
     per_epoch: true
-    fields: {loss: *loss, learning_rate: *rate, gradient_norm: *norm}
-    needs: loss
-    derive: *stepped
+    fields: &step_fields {_any_loss: &plain_loss [loss, Loss, train_loss, total_loss], learning_rate: *rate, gradient_norm: *norm}
+    derive: &stepped
+      epoch: epoch
+      loss: if(_has_headline, _loss)
+      _steps: or(_untimed_steps, 0) + or(if(step > _last_step, step - _last_step), step + max(0, total_steps - _last_step))
+      _untimed_steps: _steps * _shows_elapsed * (1 - (_interval_secs > 0))
+      step_time: or(if(_step_secs > 0, _step_secs), if(_shows_elapsed * (_interval_secs > 0), _interval_secs / _steps))
+      _last_step: step
+      _has_step_times: if(step_time, 1)
+      _has_trained: "1"
+      _step_lines: or(_step_lines, 0) + 1
+      _is_evaluating: "0"
+      _is_saving: "0"
     examples:
       - line: "Epoch: [3][ 100/5005]\tTime 0.31\tLoss 2.1000e+00 (2.3000e+00)"
-        gives: {epoch: 3, step: 100, total_steps: 5005, loss: 2.1}
+        gives: {epoch: 3, step: 100, total_steps: 5005}
       - line: "Train Epoch: 1 [640/60000 (1%)]\tLoss: 1.500000"
         gives: {epoch: 1, step: 640}
       - line: "[2,  4000] loss: 1.300"
         gives: {epoch: 2, step: 4000}
       - line: "| epoch   1 |   200/  726 batches | lr 0.10 | ms/batch 134.03 | loss  6.07"
-        gives: {epoch: 1, step: 200, total_steps: 726, loss: 6.07}
+        gives: {epoch: 1, step: 200, total_steps: 726}
       - line: "[0/5][50/200] Loss_D: 0.9000 Loss_G: 2.5000"
-        gives: {total_epochs: 5, step: 50, loss: 2.5}
+        gives: {total_epochs: 5, step: 50}
 
+  # A counter that comes with an epoch or a total may restart in each epoch, unless that total is the planned number of
+  # steps. Of several counters, the one that is most likely to run through all epochs is used.
   - event: step
     contains: *any_loss
-    match: '\bloss: *(?<loss>\S+) +\[ *(?<step>\d+)/ *(?<total_steps>\d+)\]'
+    match: &counter |-
+      (?ix) ^ (?: .*? \b global[\s_]?(?:step|iter)s? | .*? (?:^|[^\w/.-]) (?:train[_/]|n_|num_|cur_)? (?:step|update)s?
+        | .*? (?:^|[^\w/.-]) (?:train[_/]|n_|num_|cur_)? (?:iteration|iter|itr)s?
+        | .*? (?:^|[^\w/.-]) (?:it|(?:mini-?)?batch(?:[\s_](?:idx|id|index))?) )
+      ["']? [\s:=\#\[(]* (?<step>\d+(?:,\d\d\d)*) (?: \s*(?:/|of)\s* (?<total_steps>\d+(?:,\d\d\d)*) | [^\w.] | \.\D | \.?$ )
+    when: _shows_training * or(epoch + 1, total_steps) * or((total_steps < _planned_steps) + (total_steps > _planned_steps), 1)
+    single_step_time: true
     per_epoch: true
-    derive: *stepped
-    examples:
-      - line: "loss: 2.300000  [   64/60000]"
-        gives: {step: 64, loss: 2.3}
-
-  # A counter that comes with an epoch or a total may restart in each epoch.
-  - event: step
-    contains: *any_loss
-    match: &training_loss '(?i)(?:^|[^\w\s./?&-]\s*|[\d%.-]\s+|\s\s|\t|(?-i:[A-Z]{4} )|\b(?:train(?:ing)?|avg|average|mean|total|running|batch|epoch|step|cur(?:rent)?|lm|ce|nll|mse|with|g)[ _/.-]+)loss(?:[/_](?:train|avg|total))?["'']?\s*(?:[:=]|is)?\s*["'']?(?:tensor\()?(?<loss>-?(?:\d*\.\d+(?:e[-+]?\d+)?|\d+e[-+]?\d+|(?:nan|inf(?:inity)?)\b))'
-    when: or(epoch + 1, total_steps)
-    per_epoch: true
-    fields:
-      step: [global_step, step, Step, iter, Iter, iteration, Iteration, steps, num_updates, update, STEP, batch, Batch, batch_idx]
-      epoch: *epoch
-      learning_rate: *rate
-      gradient_norm: *norm
+    fields: &counter_fields {epoch: *epoch, _any_loss: *plain_loss, learning_rate: *rate, gradient_norm: *norm}
     other_fields: true
     derive: *stepped
     examples:
       - line: "Epoch [2/5], Step [10/40], Loss: 1.2500"
-        gives: {step: 10, total_steps: 40, epoch: 2, total_epochs: 5, loss: 1.25}
+        gives: {step: 10, total_steps: 40, epoch: 2, total_epochs: 5}
+      - line: "epoch: 1, batch: 9, global step: 410, loss: 1.25"
+        gives: {step: 410}
 
   - event: step
     contains: *any_loss
-    match: *training_loss
-    fields: {step: *step, learning_rate: *rate, gradient_norm: *norm}
+    match: *counter
+    when: _shows_training
+    single_step_time: true
+    fields: *counter_fields
+    other_fields: true
+    derive:
+      <<: *stepped
+      total_steps: or(total_steps, if(step < _planned_steps + 1, _planned_steps))
+    examples:
+      - line: step 120 loss 2.3
+        gives: {step: 120}
+      - line: "2026-03-01 10:00:05,123 INFO train: step=120 train_loss=nan lr=3e-4 q_value_mean=1.5"
+        gives: {step: 120, learning_rate: 0.0003, q_value_mean: 1.5}
+      - line: '{"level": "info", "step": 120, "loss": 2.3, "grad_norm": 0.7}'
+        gives: {step: 120, gradient_norm: 0.7}
+
+  # A count in brackets with no label, unless the line calls it an epoch.
+  - event: step
+    contains: *any_loss
+    match: '(?i)^.*?(?:(?:epoch|fold|rank|run|trial)\W*\d|[\[(] *(?<step>\d+) */ *(?<total_steps>\d+)[\])])'
+    when: _shows_training
+    single_step_time: true
+    per_epoch: true
+    fields: *step_fields
+    derive: *stepped
+    examples:
+      - line: "loss: 2.300000  [   64/60000]"
+        gives: {step: 64, total_steps: 60000}
+
+  # The metric writer of JAX's training libraries puts the step alone in brackets.
+  - event: step
+    contains: logging_writer.py
+    match: '\] \[(?<step>\d+)\] .*loss'
+    when: _shows_training
+    fields: *step_fields
     other_fields: true
     derive: *stepped
     examples:
-      - line: step 120 loss 2.3
-        gives: {step: 120, loss: 2.3}
-      - line: "2026-03-01 10:00:05,123 INFO train: step=120 train_loss=nan lr=3e-4 q_value_mean=1.5"
-        gives: {step: 120, loss: NaN, learning_rate: 0.0003, q_value_mean: 1.5}
-      - line: '{"level": "info", "step": 120, "loss": 2.3, "grad_norm": 0.7}'
-        gives: {step: 120, loss: 2.3, gradient_norm: 0.7}
+      - line: "I0301 10:00:00.000000 1402 logging_writer.py:48] [300] steps_per_sec=7.5, train_loss=0.25"
+        gives: {step: 300}
+
+  # BasicSR, and the CycleGAN and pix2pix scripts, have many descendants and never print the word "loss".
+  - event: step
+    contains: ["time (data): "]
+    match: 'iter: *(?<step>\d[\d,]*\d|\d), lr:\((?<learning_rate>[^,)]+).*time \(data\): (?<step_time>[\d.]+)'
+    fields: {loss: [l_total, l_pix, l_g_pix]}
+    other_fields: true
+    derive: *timed_step
+    examples:
+      - line: "[sr..][epoch:  2, iter:  12,300, lr:(2.000e-04,)] [eta: 2:00:00, time (data): 0.400 (0.003)] l_pix: 2.5000e-02"
+        gives: {step: 12300, loss: 0.025, step_time: 0.4}
+
+  - event: step
+    contains: ", iters: "
+    match: '\(epoch: (?<epoch>\d+), iters: (?<step>\d+), time: (?<step_time>[\d.]+)'
+    single_step_time: true
+    per_epoch: true
+    other_fields: true
+    derive:
+      <<: *timed_step
+      # The setting `n_epochs` leaves out the epochs in which the learning rate decays.
+      total_epochs: "0"
+    examples:
+      - line: "(epoch: 3, iters: 200, time: 0.250, data: 0.002) G_GAN: 0.900 G_L1: 30.000"
+        gives: {epoch: 3, step: 200, step_time: 0.25, G_L1: 30}
+
+  # ---- Evaluations that print no loss ----
+
+  - event: eval_start
+    contains: *evaluation
+    match: |-
+      (?ix) (?:^|[^\w\s./-]\s*|\s-\s|INFO\s+)
+      (?: (?:start|starting|begin|beginning|run|running) \s (?:the\s|to\s)? (?:validat\w+|eval|evaluat\w+|test|testing)
+        | validating | evaluating | testing | (?:validation|evaluation)\sstarted )
+      (?: \W*$ | \s (?:the\s)? (?:model|on|at|for|epoch|step) \b [^=]* $ )
+    when: *has_trained
+    derive: {_is_evaluating: "1"}
+    weak: true
+    examples:
+      - line: start validation
+      - line: "INFO - Evaluating on the dev set..."
+
+  # Any metric on a line that is labelled as an evaluation, and the metrics that scripts compute only then.
+  - event: eval_done
+    contains: [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test ", ccuracy, Acc@, Prec@, PSNR, psnr, mAP, IoU, BLEU]
+    match: |-
+      (?ix) ^.*? (?: loss | best | \w+\.py\b:\d+:\s | \b(?:size|split|ratio|fraction)\b
+        | (?: (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing|dev) [\s_/:\])|-] .*?
+            | (?:^|[^\w\s]\s*|INFO\s+) (?:accuracy|acc@1|prec@1|psnr|mAP|mIoU|BLEU|average\ precision) \b .*? )
+          [\s:=] (?<_number> \d*\.\d+ | \d+\s?% ) )
+    needs: _number
+    when: or(_step_lines, 0) + or(_is_evaluating, 0) + or(or(step_hint, epoch) < _ended_epoch + 1, 1 + (loss < 0))
+    fields: *results
+    derive:
+      duration: if(_evaluation_secs, _evaluation_secs)
+      _evaluation_secs: "0"
+      _is_evaluating: "0"
+    also: true
+    weak: true
+    examples:
+      - line: "Evaluation at step 500: WER 12.5"
+        gives: {step_hint: 500}
+      - line: " * Acc@1 70.100 Acc@5 89.500"
+
+  # ---- Epochs ----
 
   - event: values
+    contains: *loss_or_epoch
+    match: '(?i)\b(?:epoch|ep)["'']?[\s:=\#\[(]*(?<epoch>\d+)(?:\s*(?:/|of)\s*(?<total_epochs>\d+)|[^\w.]|\.\D|\.?$)'
+    when: _shows_training
+    derive: {_shows_epoch_end: "1"}
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
+        gives: {epoch: 3, total_epochs: 10}
+
+  # A loss with no epoch belongs to the one of the latest heading, if it is the first since then.
+  - event: values
+    contains: *any_loss
+    when: _shows_training * (epoch + 1) * or((epoch > _ended_epoch) + (epoch < _ended_epoch), 1)
+    derive: {_shows_epoch_end: "1"}
+    also: true
+    weak: true
+    examples:
+      - line: "train Loss: 0.5100 Acc: 0.7500"
+
+  - event: values
+    contains: *loss_or_epoch
+    when: (_interval_secs > 0) * (_shows_epoch_end + _shows_epoch_time)
+    derive: {epoch_duration_seconds: "_interval_secs / max(1, _is_total * (epoch - _ended_epoch))"}
+    also: true
+    weak: true
+    examples:
+      - line: "This epoch took 124.5 s"
+
+  # A new `current_epoch` is a step of `generic-epochs`. If steps have times, its duration would be counted twice.
+  - event: values
+    contains: *any_loss
+    when: _shows_epoch_end
+    derive:
+      epoch_loss: if(_has_headline, _loss)
+      current_epoch: if(1 - or(_has_step_times, 0), epoch)
+      _ended_epoch: epoch
+      _has_trained: "1"
+      _is_saving: "0"
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
+
+  # A heading. Before training, `epoch: 300` is more likely a setting.
+  - event: values
     contains: [poch, "EPOCH "]
-    match: '(?:^|[^\w\s(] *|[A-Z]{4} +|(?i:start(?:ing)?|begin(?:ning)?|training|of|at) )(?i:epoch):? *\[?(?<epoch>\d+)(?: ?(?:/|of) ?(?<total_epochs>\d+))?\W*$'
+    match: |-
+      (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?|start\ of)\s) (?i:epoch) (?:\s*\[?|:\s*\[)
+      (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin))
     weak: true
     examples:
       - line: "=== Epoch 3/10 ==="
         gives: {epoch: 3, total_epochs: 10}
 
-  # Lines such as "No checkpoint to resume from" must not match the checkpoint and restore rules below.
+  - event: values
+    contains: [poch, "EPOCH "]
+    match: |-
+      (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?)\s) (?i:epoch) \s?:\s*
+      (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin))
+    when: or(_has_trained, 0) + (epoch < 2) + or(epoch < total_epochs, 0)
+    weak: true
+    examples:
+      - line: "Epoch: 0"
+        gives: {epoch: 0}
+
+  # ---- Checkpoints and restores ----
+
+  # Lines that deny or announce a checkpoint, and lines about other files, must not reach the rules below.
   - event: ignore
-    contains: [aved, aving, esum, oading checkpoint, oaded checkpoint]
-    match: '(?i)\b(?:no|not|cannot|failed|error|unable|without|skip\w*|will|shards|none|false|pretrained)\b[^/.]'
+    contains: [aved, aving, "ave ", esum, estor, "oading ", "oaded "]
+    match: |-
+      (?ix) \b (?:no|not|cannot|failed|error|unable|without|skip\w*|will|would|every|shards|none|false|true|pre-?trained|scratch) \b (?:[^/.]|$)
+      | \b model [\s_] (?:config|summary|graph|arch|output|pred|card|plot|log|result|info|metric|struct)
+      | \.(?:png|jpe?g|pdf|csv|json|txt|log|npy|ya?ml|html|mp4|wav|onnx) \b
     weak: true
     examples:
       - line: No checkpoint to resume from, starting afresh
+      - line: Saved model predictions to out/test
 
   - event: save_done
-    contains: aved
-    match: '(?i)(?:\bsaved[ _](?:\w+ ){0,2}?(?:checkpoint|ckpt|model|snapshot|state|weights)|(?:checkpoint|ckpt|model|snapshot|weights)(?: \S+){0,4}?[ _]saved)(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
-    fields: &hint {step_hint: [global_step, step, iter, iteration, epoch]}
+    contains: [aved, lready save, tored checkpoint]
+    match: |-
+      (?ix) (?: \b (?:saved|already\ save|stored) [\s_] (?:[\w-]+\s){0,3}? (?:checkpoint|ckpt|model|snapshot|state|weight)s? \b
+        | (?:checkpoint|ckpt|model|snapshot|weights) (?:\s\S+){0,4}? [\s_] saved )
+      (?: .*? [\s"'=] (?<path> [\w~.:=-]* [/.] [\w/] [^\s"',)]* \w ) )?
+    when: &may_save max(or(_has_trained, 1 + (or(loss, validation_loss) < 0)), step_hint + 1)
+    fields: &save_fields {step_hint: [global_step, step, Step, iter, iters, iteration, checkpoints for, epoch, Epoch]}
+    derive: {_is_saving: "0"}
     weak: true
     examples:
       - line: saved checkpoint to /ckpt/ckpt_000070.pt
@@ -209,20 +717,50 @@ rules:
       - line: '{"event": "checkpoint_saved", "path": "/ckpt/last.pt", "step": 60}'
         gives: {path: /ckpt/last.pt, step_hint: 60}
 
+  - event: save_done
+    contains: aved
+    match: &weights_file '(?i)\bsav(?:ed|ing)\b.*?[\s"''=](?<path>[^\s"'',=]+\.(?:pth|pt|ckpt|safetensors|pdparams|params|h5|keras)(?:\.tar)?)\b'
+    when: *may_save
+    fields: *save_fields
+    derive: {_is_saving: "0"}
+    weak: true
+    examples:
+      - line: "Saved to out/best.pth"
+        gives: {path: out/best.pth}
+
   - event: save_start
-    contains: aving
-    match: '(?i)\bsaving[ _](?:\w+ ){0,2}?(?:checkpoint|ckpt|model|snapshot|state|weights)(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
-    fields: *hint
+    contains: [aving, AVING, "ave "]
+    match: |-
+      (?ix) (?: \b saving [\s_] | (?:^|[^\w\s]\s*|INFO\s+) save \s ) (?:[\w-]+\s){0,3}?
+        (?:checkpoint|ckpt|model|snapshot|state|weight|network)s? \b
+      (?: .*? [\s"'=] (?<path> [\w~.:=-]* [/.] [\w/] [^\s"',)]* \w ) )?
+      | (?:^|[^\w\s]\s*|INFO\s+) saving (?:\sbest)? \W* $
+    when: *may_save
+    fields: *save_fields
+    derive: {_is_saving: "1"}
     confirmed: never
     weak: true
     examples:
       - line: Saving checkpoint at step 70 to ckpt/last.pt
         gives: {step_hint: 70, path: ckpt/last.pt}
+      - line: "Saving.."
+
+  - event: save_start
+    contains: [aving, AVING]
+    match: *weights_file
+    when: *may_save
+    fields: *save_fields
+    derive: {_is_saving: "1"}
+    confirmed: never
+    weak: true
+    examples:
+      - line: "SAVING ./checkpoint_0003.pth.tar"
+        gives: {path: ./checkpoint_0003.pth.tar}
 
   - event: restore
     contains: esum
     match: '(?i)(?:\bresum(?:ed|ing)\b|\bresume (?:from|training|at)\b|: ?"resume")(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
-    fields: *hint
+    fields: *save_fields
     weak: true
     examples:
       - line: resuming from /ckpt/ckpt_000140.pt
@@ -230,22 +768,49 @@ rules:
       - line: Resumed at step 140
         gives: {step_hint: 140}
 
-  # A checkpoint that is loaded after training steps is being tested, so only a load before the first step is
-  # a restore.
+  # A checkpoint that is loaded after training steps is being tested, so only a load before the first step is a restore.
   - event: restore
-    contains: [oading checkpoint, oaded checkpoint, estored checkpoint, estoring checkpoint]
-    match: 'checkpoint(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
-    when: 1 - or(_has_stepped, 0)
-    fields: *hint
+    contains: [oading checkpoint, oaded checkpoint, estored checkpoint, estoring checkpoint, estoring parameters from]
+    match: '(?:checkpoint|parameters)(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
+    when: 1 - or(_has_trained, 0)
+    fields: *save_fields
     weak: true
     examples:
       - line: "=> loaded checkpoint 'last.pt' (epoch 3)"
         gives: {path: last.pt, step_hint: 3}
 
+  # ---- The end of training ----
+
   - event: end
-    contains: [raining finished, raining complete, raining Finished, raining Complete, inished training, inished Training, Training done, training done, '"event": "done"']
-    match: '(?i)(?:^\W*|(?:[a-z\]]:|\]| -| \||INFO) +|": ?")(?:training (?:finished|completed?|done)|finished training)(?:\W*$|[.!"]| in | after | successfully)|"event": "done"'
+    contains: [raining, RAINING, xperiment ended, ptimization Finished, '"event": "done"']
+    match: |-
+      (?ix) (?: ^\W* | (?:[\w\]]:|\]|\s-|\s\||INFO|\d|[=*\#>]) \s* | ":\s?" )
+      (?: (?:model\s|all\s)? training \s (?:is\s|has\s|was\s)? (?:finished|completed?|done|ended|over)
+        | (?:finished|finish|completed|done|end\ of) \s (?:the\s|with\s)? training | experiment\ ended | optimization\ finished )
+      (?: \W*$ | [.!"] | [,:]?\s(?:in|after|at|successfully|took|total|best|time)\b )
+      | "event":\ "done"
+    when: *has_trained
     weak: true
     examples:
       - line: "2026-03-01 12:00:00,000 INFO train: training finished"
       - line: Training complete in 12m 5s
+      - line: End of training
+
+  # "EarlyStopping counter: 1 out of 7" does not end training.
+  - event: end
+    contains: [arly stop, arly Stop, topping early]
+    match: '(?i)\b(?:early stop(?:ping|ped)?|stopping early)(?:[\s.!]*$|[.!]|:? (?:triggered|activated|at|after|on epoch|in epoch)\b)'
+    when: *has_trained
+    weak: true
+    examples:
+      - line: Early stopping at epoch 12
+
+  # These words also end an epoch, an evaluation or a checkpoint, so they count only if no more epochs are planned.
+  - event: end
+    contains: [Done, DONE, Finished, ll done, raining time, raining Time]
+    match: '(?:^\W*|(?:\]|\s-|\s\||INFO|\d):?\s+)(?:(?:Done|DONE|Finished|All [Dd]one)[\s.!=*-]*$|Training time:? \d+:\d\d:\d\d|Total [Tt]raining [Tt]ime)'
+    when: or(_has_trained, 0) * (1 - _is_saving) * (1 - or(_is_evaluating, 0)) * or(epoch > total_epochs - 2, 1)
+    weak: true
+    examples:
+      - line: "2026-03-01 12:00:00,000 INFO Done."
+      - line: "Training time 1:02:03"
