@@ -58,6 +58,13 @@ rules:
     examples:
       - line: "Epoch 0:   2%|▎         | 1/40 [00:00<00:17,  2.18it/s]"
 
+  # The check before the first step is part of start-up. Before version 1.6 its label starts like a validation's.
+  - event: ignore
+    contains: Validation sanity check
+    weak: true
+    examples:
+      - line: "Validation sanity check: 100%|██████████| 2/2 [00:01<00:00,  1.50it/s]"
+
   - event: eval_done
     bar: {label: "*"}
     match: '^(?:Validat|Testing).*100%\|'
