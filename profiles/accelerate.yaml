@@ -62,6 +62,7 @@ rules:
   - event: start
     contains: "Distributed environment: "
     match: '(?:[-:\]] |^)Distributed environment: '
+    once: true
     derive: {_has_stepped: "0", _restored: "0"}
     weak: true
     examples:
@@ -93,7 +94,7 @@ rules:
 
   # A process that loads a state after it has trained is going back to its best model, which is no restore.
   - event: restore
-    contains: ["Loading states from ", "Resuming from checkpoint ", "Resumed from checkpoint: "]
+    contains: &loading ["Loading states from ", "Resuming from checkpoint ", "Resumed from checkpoint: "]
     match: '(?:states from|from checkpoint:?) (?<path>\S*(?:checkpoint-|step_)(?<_restored>\d+)/?$|\S+)'
     when: 1 - or(_has_stepped, 0)
     weak: true
@@ -102,6 +103,14 @@ rules:
         gives: {path: out/checkpoint-500, _restored: 500}
       - line: "Resumed from checkpoint: out/epoch_1"
         gives: {path: out/epoch_1}
+
+  # The scripts print their own restore line to stdout, so it may reach the log only when they exit. This rule
+  # keeps other profiles from taking it for another restore.
+  - event: values
+    contains: *loading
+    weak: true
+    examples:
+      - line: "Resumed from checkpoint: out/step_100"
 
   # The script chooses the path, so its number may be a step or an epoch.
   - event: save_start
@@ -136,6 +145,7 @@ rules:
     match: "(?:epoch \\d+|Evaluation metrics): (?:perplexity: |\\{')|(?:^|[-:\\]] )\\{'(?:rouge1|bleu)': "
     fields:
       validation_perplexity: perplexity
+      loss: train_loss
       validation_loss: eval_loss
       eval_accuracy: [accuracy, overall_accuracy]
       eval_precision: precision

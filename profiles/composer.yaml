@@ -97,6 +97,7 @@ rules:
 
   - event: start
     contains: "llmfoundry.command_utils.train: Building tokenizer"
+    once: true
     examples:
       - line: "2026-03-01 10:00:00,000: rank0[42][MainThread]: INFO: llmfoundry.command_utils.train: Building tokenizer..."
 

@@ -28,6 +28,7 @@ rules:
 
   - event: start
     contains: NeoXArgs.from_ymls()
+    once: true
     examples:
       - line: "NeoXArgs.from_ymls() ['configs/125M.yml']"
 

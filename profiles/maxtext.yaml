@@ -42,6 +42,7 @@ rules:
 
   - event: start
     match: 'Config param steps: (?<total_steps>-?\d+)'
+    once: true
     weak: true
     examples:
       - line: "Config param steps: 5000"

@@ -40,6 +40,7 @@ rules:
 
   - event: start
     contains: "[after megatron is initialized]"
+    once: true
     examples:
       - line: "[after megatron is initialized] datetime: 2026-03-01 10:00:00.120000"
 

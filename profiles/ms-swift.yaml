@@ -60,6 +60,7 @@ rules:
   - event: start
     contains: "[INFO:swift] Start time of running main: "
     match: 'running main: (?<time>.+)'
+    once: true
     examples:
       - line: "[INFO:swift] Start time of running main: 2026-03-01 10:00:00.000000"
         gives: {time: "2026-03-01T10:00:00Z"}

@@ -48,6 +48,7 @@ rules:
   - event: values
     contains: " | Example step "
     fields: {loss: loss}
+    rollouts: true
     examples:
       - line: "Step 40/460 | Example step 1 | Pass 0 | loss: -0.002000 | Average reward: 0.25"
         gives: {loss: -0.002}

@@ -12,6 +12,7 @@ advice:
 #   _evaluated  1 from an evaluation until the next step line
 #   _usual      the previous step's time
 #   _next       the iteration that follows the latest evaluation
+#   _last       the step on modded-nanogpt's latest step line
 rules:
   # The time on the first step line after an evaluation includes that evaluation and any checkpoint. In a log
   # without timestamps, the excess over the previous step's time is taken as the evaluation's duration.
@@ -30,6 +31,7 @@ rules:
     match: *iteration
     fields: {_mfu: mfu}
     units: {_took: ms, _mfu: percent}
+    single_step_time: true
     derive:
       step: _iteration
       step_time: "or(if(_evaluated, min(_took, _usual)), _took)"
@@ -75,8 +77,31 @@ rules:
 
   - event: start
     contains: "tokens per iteration will be: "
+    once: true
     examples:
       - line: "tokens per iteration will be: 491,520"
+
+  # The configurator prints each file of settings, and then each setting from the command line.
+  - event: values
+    contains: "max_iters = "
+    match: '^(?:Overriding: )?max_iters = (?<total_steps>\d+) *(?:#|$)'
+    weak: true
+    examples:
+      - line: "Overriding: max_iters = 5000"
+        gives: {total_steps: 5000}
+
+  # A step that is evaluated may have no other line, as when a limit on time stops the run.
+  - event: step
+    contains: "step_avg:"
+    match: ' val_loss:'
+    fields: {step: step, elapsed: train_time}
+    units: {elapsed: ms}
+    when: step > _last
+    derive: {_last: step}
+    also: true
+    examples:
+      - line: "step:125/5100 val_loss:4.9500 train_time:16000ms step_avg:140.00ms"
+        gives: {step: 125, elapsed: 16}
 
   - event: eval_done
     contains: "step_avg:"
@@ -90,6 +115,15 @@ rules:
     fields: {step: step, loss: train_loss, elapsed: train_time}
     units: {elapsed: ms}
     needs: elapsed
+    derive: {_last: step}
     examples:
       - line: "step:14/5100 train_loss:6.6000 train_time:500ms step_avg:125.00ms"
         gives: {step: 14, total_steps: 5100, loss: 6.6, elapsed: 0.5}
+
+  # modded-nanogpt logs its own source first, so only a line that starts with these words counts.
+  - event: end
+    contains: ["peak memory allocated: ", "peak memory consumption: "]
+    match: '^peak memory \w+: \d+ MiB'
+    weak: true
+    examples:
+      - line: "peak memory allocated: 30000 MiB reserved: 40000 MiB"

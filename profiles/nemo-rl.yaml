@@ -44,8 +44,17 @@ rules:
         gives: {_limit: 1000}
 
   - event: values
-    contains: ["  • Loss: ", "  • loss: ", "  • Avg Reward: "]
-    fields: {_loss: [Loss, loss], reward_mean: Avg Reward}
+    contains: ["  • Avg Reward: ", "  • Avg Total Reward: "]
+    fields: {reward_mean: Reward}
+    rollouts: true
+    weak: true
+    examples:
+      - line: "  • Avg Reward: 0.4000"
+        gives: {reward_mean: 0.4}
+
+  - event: values
+    contains: ["  • Loss: ", "  • loss: "]
+    fields: {_loss: [Loss, loss]}
     weak: true
     examples:
       - line: "  • Loss: 0.0125"
@@ -119,6 +128,7 @@ rules:
 
   - event: start
     contains: "Loaded configuration from: "
+    once: true
     weak: true
     examples:
       - line: "Loaded configuration from: examples/configs/grpo.yaml"

@@ -59,6 +59,7 @@ rules:
 
   - event: start
     contains: Experiments will be logged at
+    once: true
     examples:
       - line: "[NeMo I 2026-03-01 10:00:05 exp_manager:396] Experiments will be logged at /results/gpt"
 

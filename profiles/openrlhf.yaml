@@ -22,6 +22,7 @@ rules:
       step_time: timing/step_total
     needs: reward_mean
     other_fields: true
+    rollouts: true
     examples:
       - line: "(PPOTrainer pid=12) INFO 03-01 10:00:05 ppo_trainer.py:547] ✨ Global step 20: {'policy_loss': -0.012, 'actor_lr': 5e-07, 'kl': 0.002, 'reward': 0.4, 'timing/step_total': 60.5}"
         gives: {step: 20, loss: -0.012, reward_mean: 0.4, step_time: 60.5}
@@ -34,6 +35,7 @@ rules:
     fields: *fields
     needs: reward_mean
     derive: {epoch: _episode - 1}
+    rollouts: true
     examples:
       - line: "Episode [1/2]:  20%|██        | 20/100 [20:00<1:20:00, 60.00s/it, policy_loss=-0.012, kl=0.002, reward=0.4]"
         gives: {step: 20, total_steps: 100, reward_mean: 0.4}

@@ -33,6 +33,7 @@ rules:
 
   - event: start
     contains: ["- Starting job: ", "- torchtitan version: "]
+    once: true
     weak: true
     examples:
       - line: "[titan] 2026-03-01 10:00:00,000 - root - INFO - Starting job: Llama 3 8B training"

@@ -46,6 +46,7 @@ rules:
   - event: start
     contains: " with resolved config:"
     match: 'Running \w+ with resolved config:'
+    once: true
     examples:
       - line: "INFO:torchtune.utils._logging:Running FullFinetuneRecipeDistributed with resolved config:"
 

@@ -58,6 +58,7 @@ rules:
       reward_mean: critic/rewards/mean
     other_fields: true
     derive: {step_time: "_took - or(_paused, 0)", _paused: "0"}
+    rollouts: true
     examples:
       - line: *line
         gives: {step: 20, step_time: 60, loss: 0.012, policy_entropy: 0.85, advantage_mean: -0.02, timing_s/gen: 30.5}
@@ -82,6 +83,7 @@ rules:
     other_fields: true
     derive:
       step_time: _generate + or(_reference, 0) + or(_values, 0) + or(_advantages, 0) + or(_critic, 0) + or(_actor, 0)
+    rollouts: true
     examples:
       - line: "(main_task pid=12) step:3 - timing/gen:20.0 - timing/ref:4.0 - timing/update_actor:16.0 - actor/pg_loss:-0.01"
         gives: {step: 3, step_time: 40, loss: -0.01}
@@ -119,8 +121,9 @@ rules:
       - line: "(TaskRunner pid=12) Training Progress:  20%|██        | 20/100 [20:00<1:20:00, 60.00s/it]"
         gives: {step: 20, total_steps: 100}
 
-  - event: values
+  - event: start
     contains: "TaskRunner hostname: "
+    once: true
     examples:
       - line: "(TaskRunner pid=12) TaskRunner hostname: n1, PID: 12"
 
@@ -131,6 +134,11 @@ rules:
       - line: "(TaskRunner pid=12) Total training steps: 100"
         gives: {total_steps: 100}
       - line: "(TaskRunner pid=12) INFO:2026-03-01 10:00:00,000:Total training steps: 100"
+
+  - event: values
+    contains: "Size of train dataloader: "
+    examples:
+      - line: "(main_task pid=12) Size of train dataloader: 58"
 
   - event: values
     contains: "Number of steps/epoch "

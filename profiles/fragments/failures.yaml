@@ -49,6 +49,9 @@ rules:
       - MPS backend out of memory
       - Ran out of memory in memory space
       - "CUDA error: out of memory"
+      - "CUDA Error: out of memory"
+      - "CUDA driver error: out of memory"
+      - "Triton Error [CUDA]: out of memory"
       - "Cuda failure 2 'out of memory'"
       - CUBLAS_STATUS_ALLOC_FAILED
       - "RESOURCE_EXHAUSTED: "
@@ -110,6 +113,7 @@ rules:
     contains:
       - No space left on device
       - Disk quota exceeded
+      - "OSError: Not enough disk space"
       - PytorchStreamWriter failed writing file
     reason: storage
     examples:
