@@ -27,6 +27,18 @@ rules:
     examples:
       - line: " 40%|████      | 6/15 [00:01<00:01,  5.28it/s]"
 
+  # TRL's online trainers (GRPO, RLOO, PPO and online DPO) generate completions, in every step or only in some.
+  # Offline trainers such as DPO log rewards too, but none of these keys.
+  - event: values
+    contains: ["'reward_std': ", "'completion_length': ", "'completions/mean_length': ", "'objective/kl': "]
+    fields: {reward_mean: [reward, objective/rlhf_reward]}
+    rollouts: true
+    also: true
+    weak: true
+    examples:
+      - line: "{'loss': 0.01, 'learning_rate': 1e-06, 'completions/mean_length': 180.5, 'reward': 0.4, 'reward_std': 0.2, 'epoch': 0.1}"
+        gives: {reward_mean: 0.4}
+
   # LLaMA-Factory logs each step's dictionary with a timestamp, and Trainer then prints it again. Once
   # `_is_logged` is set, Trainer's copy supplies only values, so that the step is not counted twice.
   - event: step
@@ -90,6 +102,17 @@ rules:
       - line: "{'eval_loss': '1.6', 'eval_accuracy': '0.75', 'eval_runtime': '3.5', 'eval_samples_per_second': '38.9', 'epoch': '1'}"
         gives: {validation_loss: 1.6, duration: 3.5, eval_accuracy: 0.75}
 
+  # A subclass with its own evaluate() may report no runtime.
+  - event: eval_done
+    contains: "{'eval_loss': "
+    match: "'epoch': "
+    fields: {validation_loss: eval_loss}
+    other_fields: true
+    weak: true
+    examples:
+      - line: "{'eval_loss': 1.6, 'eval_exact_match': 0.5, 'epoch': 1.0}"
+        gives: {validation_loss: 1.6}
+
   - event: eval_start
     contains: "***** Running Evaluation *****"
     weak: true
@@ -117,6 +140,14 @@ rules:
     examples:
       - line: "[transformers]   Total optimization steps = 12,500"
         gives: {total_steps: 12500}
+
+  # Unsloth replaces Trainer's heading with a banner of its own.
+  - event: train_start
+    match: '\| Total steps = (?<total_steps>[\d,]+)'
+    weak: true
+    examples:
+      - line: "Num examples = 50,000 | Num Epochs = 1 | Total steps = 6,250"
+        gives: {total_steps: 6250}
 
   # Scripts have copied this line too, so it counts only with no logger's prefix, or with that of Trainer.
   - event: values

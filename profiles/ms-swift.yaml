@@ -25,6 +25,14 @@ rules:
     examples:
       - line: "Val:  40%|████      | 6/15 [00:01<00:01,  5.28it/s]"
 
+  - event: values
+    contains: ["'reward_std': ", "'completions/mean_length': "]
+    rollouts: true
+    also: true
+    weak: true
+    examples:
+      - line: "{'loss': 0.01, 'reward': 0.4, 'reward_std': 0.2, 'global_step/max_steps': '45/220'}"
+
   # The bar shows every step and the dictionaries only some. So they give step numbers only where the bar is
   # missing, or has fallen behind as it does in a capture by Weights & Biases.
   - event: step
