@@ -16,7 +16,7 @@ rules:
 
   # A fractional epoch such as 0.25 cannot serve as a step number, so these step lines are left unnumbered.
   - event: step
-    contains: &any_loss [loss, Loss, LOSS, ross-entropy]
+    contains: &any_loss [loss, Loss, LOSS, ross-entropy, xent]
     match: '\b[Ee]poch["'']?\s*[:=]?\s*["'']?(?<epoch>\d+\.\d+)'
     fields: {loss: [loss, Loss, train_loss]}
     needs: loss

@@ -29,15 +29,17 @@ advice:
 #   _step_lines       how many step lines it has printed
 #   _has_step_times   its step lines print times, or are a bar
 #   _ended_epoch      the last epoch whose training loss it has printed
+#   _evaluated_epoch  the last epoch that it has evaluated
 #   _is_evaluating    an evaluation has begun, and has printed no result
 #   _is_saving        a checkpoint has begun, and nothing has followed
 #
 # A pattern cannot say "unless". The form `^.*?(?:A|B(?<_number>\d))` with `needs: _number` means "B, unless A comes
-# first". Several `contains` texts omit a word's first letter (`aved`), so that they match in upper and lower case.
+# first", and `^(?:.*A|.*B(?<_number>\d))` means "B, unless A is anywhere in the line".
+# Several `contains` texts omit a word's first letter (`aved`), so that they match in upper and lower case.
 rules:
   # Forget the previous line.
   - event: values
-    contains: &loss_or_epoch [loss, Loss, LOSS, ross-entropy, poch]
+    contains: &loss_or_epoch [loss, Loss, LOSS, ross-entropy, xent, poch]
     derive:
       _is_other_loss: "0"
       _shows_training: "0"
@@ -93,17 +95,22 @@ rules:
     when: _has_epoch_bar
     per_epoch: true
     fields: &bar_fields
-      epoch: &epoch [epoch, Epoch, EPOCH]
-      loss: [train_loss, train/loss, total_loss, loss, Loss, step_loss, batch_loss, avg_loss, Loss_G, loss_G, g_loss]
+      epoch: &epoch [epoch, Epoch, EPOCH, "Epoch[", "epoch["]
+      _bar_loss: [train_loss, train/loss, total_loss, loss, Loss, step_loss, batch_loss, avg_loss, Loss_G, loss_G, g_loss]
       learning_rate: &rate [lr, learning_rate, LR, learning rate, Lr]
       gradient_norm: &norm [grad_norm, gradient_norm, grad norm, gnorm, norm]
-    derive: &timed_step
+    derive: &drew_bar
+      <<: &stepped_line
+        _has_trained: "1"
+        _step_lines: or(_step_lines, 0) + 1
+        _is_evaluating: "0"
+        _is_saving: "0"
       epoch: epoch
       _has_step_times: "1"
-      _has_trained: "1"
-      _step_lines: or(_step_lines, 0) + 1
-      _is_evaluating: "0"
-      _is_saving: "0"
+      # Within an epoch, a shorter loop that prints the same lines is validation, so its loss is left out.
+      _epoch_length: &epoch_length max(total_steps, if(1 - (epoch > _last_epoch) - (epoch < _last_epoch), _epoch_length))
+      _last_epoch: epoch
+      loss: if(or(total_steps > _epoch_length - 1, 1), _bar_loss)
     examples:
       - line: "Iteration:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s]"
         gives: {step: 10}
@@ -117,7 +124,7 @@ rules:
     per_epoch: true
     fields: *bar_fields
     other_fields: true
-    derive: *timed_step
+    derive: *drew_bar
     examples:
       - line: "Epoch 2/5:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s, loss=1.25, lr=0.001]"
         gives: {step: 10, epoch: 2, total_epochs: 5, loss: 1.25, learning_rate: 0.001}
@@ -136,7 +143,7 @@ rules:
 
   # Networking, trading and engineering programs also print a "loss".
   - event: ignore
-    contains: &any_loss [loss, Loss, LOSS, ross-entropy]
+    contains: &any_loss [loss, Loss, LOSS, ross-entropy, xent]
     match: '(?i)\b(?:stop|packet|signal|insertion|head|heat|power|pressure)[ _-]loss|\bprofit|\brtt|loss\W+[\d.]+ ?(?:%|dB|[km]w\b)'
     weak: true
     examples:
@@ -164,7 +171,7 @@ rules:
   # The arguments that `argparse` prints. Their names, such as `loss_weight` and `resume`, must not reach later rules.
   - event: start
     contains: Namespace(
-    derive: &launched {_has_trained: _has_trained * 0, _is_evaluating: "0", _is_saving: "0"}
+    derive: &launched {_has_trained: _has_trained * 0, _epoch_length: "0", _is_evaluating: "0", _is_saving: "0"}
     weak: true
     examples:
       - line: "Namespace(batch_size=32, loss=1, step=10, resume='last.pt')"
@@ -187,7 +194,8 @@ rules:
     contains: &evaluation [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test "]
     match: |-
       (?ix) (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing)
-      (?: [\s:]* (?:(?:epoch[\s:]*)?\[\d+(?:/\d+)?\]\s*)? \[ | \W+ (?:epoch\W+\d+\W+)? batch\W+ )
+      (?: [\s:)\]]* (?: (?:epoch[\s:]*)? \[\d+(?:/\d+)?\]\s* | epoch[\s:]*\d+\s* )? \[
+        | \W+ batch\W+ | \W+ epoch\W+\d+(?:/\d+)?\W+ (?:batch|iter|step)\W+ )
       \s* (?<_batches>\d+) \s*/\s* \d+
       (?: .*? \btime[:\s]+ [\d.]+ \s* \(\s* (?<_batch_secs>[\d.]+) \) )?
     when: *has_trained
@@ -201,11 +209,10 @@ rules:
   - event: values
     contains: *any_loss
     match: |-
-      (?ix) ^ (?:.*it/s\])? .*? (?: loss | \b(?:val|valid|eval|test)\W+\d+\.\d | (?:
-        (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing|dev)
-        (?: \s+ (?:set|data|results?|metrics|stats|epoch|step|iter\w*|batch|avg|average|total|at|after|on|\d+)\b
-          | \s* [:|,\t\]\[()"'=>\#-] )
-        | Saving\ dict\ for ) .*? (?<_number>\d) )
+      (?ix) ^ (?: .* train(?:ing)?[\s_/]*loss | (?:.*it/s\])? .*? (?:
+        loss | (?:^|\W) (?:val|valid|validation|eval|test|dev) \s+ loss | (?:^|\W) (?:val|valid|eval|test)(?:\stime)?\W+\d+\.\d | \btrain(?:ing)?[\s_/]acc
+        | (?: (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing|dev) (?:[^\w./-]|\.\s|_(?:epoch|step|iter))
+          | Saving\ dict\ for ) .*? (?<_number>\d) ) )
     fields:
       validation_loss: [val_loss, eval_loss, test_loss, valid_loss, validation_loss, loss, Loss]
     needs: _number
@@ -242,7 +249,7 @@ rules:
         (?:best|lowest|min|minimum|final) [\s_] (?:\w+[\s_])? (?:loss|model|epoch|step|iter|result|checkpoint)
         | (?:saved|saving|loaded|loading|resum\w+|restor\w+|early\ stop\w*) \b[^/.] ) .*? (?<_number>\d) )
     needs: _number
-    derive: {_is_other_loss: "1"}
+    derive: {_is_other_loss: "1", _shows_result: "0"}
     also: true
     weak: true
     examples:
@@ -256,11 +263,12 @@ rules:
       (?ix) ^ (?:
         .*? (?: (?:\b|_) (?:train(?:ing)?|trn?) [\s_/.:-]* (?:(?:total|avg|average|mean|batch|epoch|step|running)[\s_/.-]*)? loss
           | (?: ^\s* | [^\w\s./?&-]\s* | [./-]\s+ | \b\d+[a-z]{0,4}\s+ | /\w+\s+ | \t | \b(?:INFO|with)\s+ )
-            (?:(?:total|tot|all|overall)[\s_/.-]*)? loss (?:[_/](?:train|total|tot|all))? )
+            (?:(?:total|tot|all|overall)[\s_/.-]*)? loss (?:[_/](?:train|total|tot|all)|\s\(?train\)?)? )
         | .*? (?: ^\s* | [^a-z\s_./-]\s* | [./-]\s+ )
           (?: (?:avg|average|mean|running|batch|epoch|step|cur|current|lm|g|gen|generator)[\s_/.-]* loss
-            | loss[_/](?:avg|mean|value|g) | (?:train-)?cross-entropy ) )
-      ["']? (?: \s*[:=]+ | \s+is | \s ) \s* ["'\[]* (?:tensor\(\[?|np\.float\d+\(|array\()?
+            | loss[_/](?:avg|mean|value|g) | (?:train-)?cross-entropy | xent ) )
+      (?: \s (?:\([^)]*\)\s)? (?:at|after|for|in|of) \s \w+ \s \d+ )?
+      ["']? (?: \s*[:=]+ | \s+(?:is|of) | \s ) \s* ["'\[]* (?:tensor\(\[?|np\.float\d+\(|array\()?
       (?<_loss> [-+]? (?: [\d,]*\.\d+(?:e[-+]?\d+)? | \d+e[-+]?\d+ | (?:nan|inf(?:inity)?)\b | \d[\d,]*\.?(?:[\s;|)\]}"']|,\D|$) ) )
     when: 1 - _is_other_loss
     derive: {_shows_training: "1", _has_headline: "1"}
@@ -273,6 +281,8 @@ rules:
         gives: {_loss: 0.4}
       - line: "step=3 train.loss=1,234.5"
         gives: {_loss: 1234.5}
+      - line: "Average loss at step 2000: 1.5"
+        gives: {_loss: 1.5}
       - line: "step=3 loss=888 lr=0.1"
         gives: {_loss: 888}
       - line: "step=3 train_loss=nan"
@@ -361,6 +371,16 @@ rules:
       - line: "| epoch   1 |   200/  726 batches | lr 0.10 | ms/batch 134.00 | loss  6.07"
         gives: {_step_secs: 0.134}
 
+  # LitGPT times one of the iterations whose gradients a step accumulates.
+  - event: values
+    contains: "| iter time: "
+    match: 'iter (?<_iterations>\d+) step (?<_updates>\d+)'
+    derive: {_step_secs: _step_secs * _iterations / _updates}
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 1 | iter 32 step 2 | loss train: 1.712, val: n/a | iter time: 500.00 ms (step)"
+
   - event: values
     contains: *any_loss
     match: |-
@@ -387,7 +407,7 @@ rules:
   - event: values
     contains: poch
     match: |-
-      (?ix) (?:^|[^a-z\s]\s*|\b(?:INFO|this|finished|completed)\s+) epoch (?:\W*\d+(?:\s*/\s*\d+)?)? [\W_]*
+      (?ix) (?:^|[^a-z\s]\s*|\b(?:INFO|this|training|finished|completed)\s+) epoch (?:\W*\d+(?:\s*/\s*\d+)?)? [\W_]*
         (?:took|finished|completed?|done|ended|(?:train(?:ing)?[\s_])?time|duration|in\ \d)
       | \btime\ (?:taken\ )?(?:for|per)\ (?:1\ |this\ )?epoch | \bend\ of\ epoch
     derive: {_shows_epoch_time: "1"}
@@ -402,7 +422,7 @@ rules:
     contains: *loss_or_epoch
     match: |-
       (?ix) ^ (?: .*? \b (?:elapsed(?:[\s_]time)?|uptime|train_time)
-        | .*? (?:^|[^a-z\s_]\s*|\t) (?:(?:epoch|train|training|total)[\s_])? (?:time|duration) (?:[\s_](?:taken|cost|used|spent))?
+        | .*? (?:^|[^a-z\s_]\s*|\t) (?:(?:epoch|train|training|total)[\s_])? (?:time|duration) (?:[\s_](?:taken|cost|used|spent|consumed))?
         | .*? \b (?:took|(?:finished|completed?|done|ended)\ in|time\ (?:taken\ )?(?:for|per)\ (?:\w+\ )?epoch(?:\ \d+)?(?:\ is)?) )
       (?:\s?\(s\))? ["']? [:=\s]+
       (?: \d+[-/] | (?:0[1-9]|[12]\d):\d\d:\d\d | [\d.]+\s?(?:ms|hours?|hrs?|days?)\b
@@ -449,6 +469,7 @@ rules:
       eval_accuracy: if(_is_other_loss, _accuracy)
       duration: if(_evaluation_secs, _evaluation_secs)
       _evaluation_secs: "0"
+      _evaluated_epoch: epoch
       _is_evaluating: "0"
     also: true
     weak: true
@@ -462,23 +483,22 @@ rules:
   # The field `_any_loss` only keeps `other_fields` from reporting another number as the job's loss.
   - event: step
     contains: *any_loss
-    match: '(?i)(?:(?:\bepoch|\btrain)(?:\(train\))?:? *\[? *|(?:^|\s)\[)(?<epoch>\d+)(?:/(?<total_epochs>\d+))?[\]\[\s,|:(-]+(?<step>\d+)(?: */ *(?<total_steps>\d+)|\])'
+    match: '(?i)(?:(?:\bepoch|\btrain)(?:\(train\))?:? *\[? *|(?:^|\s)\[)(?<epoch>\d+)(?:/(?<total_epochs>\d+))?(?:[\]\[\s,|:(]|\s-)+(?<step>\d+)(?: */ *(?<total_steps>\d+)|\])'
     when: _shows_training
     single_step_time: true
     per_epoch: true
     fields: &step_fields {_any_loss: &plain_loss [loss, Loss, train_loss, total_loss], learning_rate: *rate, gradient_norm: *norm}
     derive: &stepped
+      <<: *stepped_line
       epoch: epoch
-      loss: if(_has_headline, _loss)
+      _epoch_length: *epoch_length
+      _last_epoch: epoch
+      loss: if(_has_headline * or(total_steps > _epoch_length - 1, 1), _loss)
       _steps: or(_untimed_steps, 0) + or(if(step > _last_step, step - _last_step), step + max(0, total_steps - _last_step))
       _untimed_steps: _steps * _shows_elapsed * (1 - (_interval_secs > 0))
       step_time: or(if(_step_secs > 0, _step_secs), if(_shows_elapsed * (_interval_secs > 0), _interval_secs / _steps))
       _last_step: step
       _has_step_times: if(step_time, 1)
-      _has_trained: "1"
-      _step_lines: or(_step_lines, 0) + 1
-      _is_evaluating: "0"
-      _is_saving: "0"
     examples:
       - line: "Epoch: [3][ 100/5005]\tTime 0.31\tLoss 2.1000e+00 (2.3000e+00)"
         gives: {epoch: 3, step: 100, total_steps: 5005}
@@ -499,7 +519,7 @@ rules:
       (?ix) ^ (?: .*? \b global[\s_]?(?:step|iter)s? | .*? (?:^|[^\w/.-]) (?:train[_/]|n_|num_|cur_)? (?:step|update)s?
         | .*? (?:^|[^\w/.-]) (?:train[_/]|n_|num_|cur_)? (?:iteration|iter|itr)s?
         | .*? (?:^|[^\w/.-]) (?:it|(?:mini-?)?batch(?:[\s_](?:idx|id|index))?) )
-      ["']? [\s:=\#\[(]* (?<step>\d+(?:,\d\d\d)*) (?: \s*(?:/|of)\s* (?<total_steps>\d+(?:,\d\d\d)*) | [^\w.] | \.\D | \.?$ )
+      ["']? (?: \s\[\d+- | [\s:=\#\[(]* ) (?<step>\d+(?:,\d\d\d)*) (?: \s*(?:/|of)\s* (?<total_steps>\d+(?:,\d\d\d)*) | [^\w.] | \.\D | \.?$ )
     when: _shows_training * or(epoch + 1, total_steps) * or((total_steps < _planned_steps) + (total_steps > _planned_steps), 1)
     single_step_time: true
     per_epoch: true
@@ -530,10 +550,12 @@ rules:
       - line: '{"level": "info", "step": 120, "loss": 2.3, "grad_norm": 0.7}'
         gives: {step: 120, gradient_norm: 0.7}
 
-  # A count in brackets with no label, unless the line calls it an epoch.
+  # A count with no label, in brackets or at either end of the line, unless the line calls it something else.
   - event: step
     contains: *any_loss
-    match: '(?i)^.*?(?:(?:epoch|fold|rank|run|trial)\W*\d|[\[(] *(?<step>\d+) */ *(?<total_steps>\d+)[\])])'
+    match: |-
+      (?ix) ^.*? (?: (?:epoch|fold|rank|run|trial) \W* \d
+        | (?: ^\s* | \[\s* | \)[\s\x08]+ ) (?<step>\d+) \s?/\s* (?<total_steps>\d+) (?: \] | [\s:,|]+ (?:train\S*\s)? loss | \s*$ ) )
     when: _shows_training
     single_step_time: true
     per_epoch: true
@@ -542,6 +564,22 @@ rules:
     examples:
       - line: "loss: 2.300000  [   64/60000]"
         gives: {step: 64, total_steps: 60000}
+
+  # ESPnet's ranges of batches.
+  - event: step
+    contains: "epoch:train:"
+    match: '(?<epoch>\d+)epoch:train:\d+-(?<step>\d+)batch'
+    when: _shows_training
+    per_epoch: true
+    fields: *step_fields
+    other_fields: true
+    derive:
+      <<: *stepped
+      # Its `iter_time` is the time for data alone.
+      step_time: 0 - 1
+    examples:
+      - line: "INFO: 2epoch:train:101-200batch: forward_time=0.100, loss_ctc=60.5, loss=50.5"
+        gives: {epoch: 2, step: 200}
 
   # The metric writer of JAX's training libraries puts the step alone in brackets.
   - event: step
@@ -561,7 +599,7 @@ rules:
     match: 'iter: *(?<step>\d[\d,]*\d|\d), lr:\((?<learning_rate>[^,)]+).*time \(data\): (?<step_time>[\d.]+)'
     fields: {loss: [l_total, l_pix, l_g_pix]}
     other_fields: true
-    derive: *timed_step
+    derive: {<<: *stepped_line, _has_step_times: "1"}
     examples:
       - line: "[sr..][epoch:  2, iter:  12,300, lr:(2.000e-04,)] [eta: 2:00:00, time (data): 0.400 (0.003)] l_pix: 2.5000e-02"
         gives: {step: 12300, loss: 0.025, step_time: 0.4}
@@ -573,7 +611,8 @@ rules:
     per_epoch: true
     other_fields: true
     derive:
-      <<: *timed_step
+      <<: *stepped_line
+      _has_step_times: "1"
       # The setting `n_epochs` leaves out the epochs in which the learning rate decays.
       total_epochs: "0"
     examples:
@@ -586,11 +625,11 @@ rules:
     contains: *evaluation
     match: |-
       (?ix) (?:^|[^\w\s./-]\s*|\s-\s|INFO\s+)
-      (?: (?:start|starting|begin|beginning|run|running) \s (?:the\s|to\s)? (?:validat\w+|eval|evaluat\w+|test|testing)
+      (?: (?:start|starting|begin|beginning|run|running|computing) \s (?:the\s|to\s)? (?:validat\w+|eval|evaluat\w+|test|testing)
         | validating | evaluating | testing | (?:validation|evaluation)\sstarted )
-      (?: \W*$ | \s (?:the\s)? (?:model|on|at|for|epoch|step) \b [^=]* $ )
+      (?: (?:\sloss)? \W*$ | \s (?:the\s)? (?:model|net|network|on|at|for|epoch|step) \b [^=]* $ )
     when: *has_trained
-    derive: {_is_evaluating: "1"}
+    derive: {_is_evaluating: "1", _evaluated_epoch: epoch}
     weak: true
     examples:
       - line: start validation
@@ -600,16 +639,17 @@ rules:
   - event: eval_done
     contains: [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test ", ccuracy, Acc@, Prec@, PSNR, psnr, mAP, IoU, BLEU]
     match: |-
-      (?ix) ^.*? (?: loss | best | \w+\.py\b:\d+:\s | \b(?:size|split|ratio|fraction)\b
+      (?ix) ^ (?: .* loss | .*? (?: best | \w+\.py\b:\d+:\s | \b(?:size|split|ratio|fraction)\b
         | (?: (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing|dev) [\s_/:\])|-] .*?
             | (?:^|[^\w\s]\s*|INFO\s+) (?:accuracy|acc@1|prec@1|psnr|mAP|mIoU|BLEU|average\ precision) \b .*? )
-          [\s:=] (?<_number> \d*\.\d+ | \d+\s?% ) )
+          [\s:=] (?<_number> \d*\.\d+ | \d+\s?% ) ) )
     needs: _number
     when: or(_step_lines, 0) + or(_is_evaluating, 0) + or(or(step_hint, epoch) < _ended_epoch + 1, 1 + (loss < 0))
     fields: *results
     derive:
       duration: if(_evaluation_secs, _evaluation_secs)
       _evaluation_secs: "0"
+      _evaluated_epoch: epoch
       _is_evaluating: "0"
     also: true
     weak: true
@@ -622,7 +662,7 @@ rules:
 
   - event: values
     contains: *loss_or_epoch
-    match: '(?i)\b(?:epoch|ep)["'']?[\s:=\#\[(]*(?<epoch>\d+)(?:\s*(?:/|of)\s*(?<total_epochs>\d+)|[^\w.]|\.\D|\.?$)'
+    match: '(?i)\b(?:epoch|ep|round)["'']?[\s:=\#\[(]*(?<epoch>\d+)(?:\s*(?:/|of)\s*(?<total_epochs>\d+)|[^\w.]|\.\D|\.?$)'
     when: _shows_training
     derive: {_shows_epoch_end: "1"}
     also: true
@@ -631,10 +671,10 @@ rules:
       - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
         gives: {epoch: 3, total_epochs: 10}
 
-  # A loss with no epoch belongs to the one of the latest heading, if it is the first since then.
+  # A loss with no epoch belongs to the one of the latest heading, until that epoch's evaluation.
   - event: values
     contains: *any_loss
-    when: _shows_training * (epoch + 1) * or((epoch > _ended_epoch) + (epoch < _ended_epoch), 1)
+    when: _shows_training * (epoch + 1) * or((epoch > _evaluated_epoch) + (epoch < _evaluated_epoch) + (epoch > _ended_epoch), 1)
     derive: {_shows_epoch_end: "1"}
     also: true
     weak: true
@@ -670,7 +710,7 @@ rules:
     contains: [poch, "EPOCH "]
     match: |-
       (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?|start\ of)\s) (?i:epoch) (?:\s*\[?|:\s*\[)
-      (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin))
+      (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin|epoch\stime|time|took|finished|done|complete))
     weak: true
     examples:
       - line: "=== Epoch 3/10 ==="
@@ -680,21 +720,69 @@ rules:
     contains: [poch, "EPOCH "]
     match: |-
       (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?)\s) (?i:epoch) \s?:\s*
-      (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin))
+      (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin|epoch\stime|time|took|finished|done|complete))
     when: or(_has_trained, 0) + (epoch < 2) + or(epoch < total_epochs, 0)
     weak: true
     examples:
       - line: "Epoch: 0"
         gives: {epoch: 0}
 
+  # ---- The end of training ----
+
+  - event: ignore
+    contains: [raining, RAINING]
+    match: '(?i)\b(?:epoch|round|task|step|iter\w*)\W*\d+(?:/\d+)?\W+(?:training|finished|done|end of)'
+    weak: true
+    examples:
+      - line: "Epoch 3: training finished"
+
+  - event: end
+    contains: [raining, RAINING, rain finished, rain done, "xperiment ", "ptimization ", '"event": "done"']
+    match: |-
+      (?ix) (?: ^\W* | (?:[\w\]]:|\]|\s-|\s\||INFO|\d|[=*\#>]) \s* | ":\s?" )
+      (?: (?:model\s|all\s)? (?:train|training|experiment) \s (?:is\s|has\s|was\s)? (?:finished|completed?|done|ended|over)
+        | (?:finished|finish|completed|done|end\ of) \s (?:the\s|with\s)? training | optimization\ (?:finished|done) )
+      (?: \W*$ | [.!"] | [,:]?\s(?:in|after|at|successfully|took|total|best|time)\b )
+      | "event":\ "done"
+    when: *has_trained
+    also: true
+    weak: true
+    examples:
+      - line: "2026-03-01 12:00:00,000 INFO train: training finished"
+      - line: Training complete in 12m 5s
+      - line: End of training
+
+  # "EarlyStopping counter: 1 out of 7" does not end training.
+  - event: end
+    contains: [arly stop, arly Stop, topping early]
+    match: '(?i)\b(?:early stop(?:ping|ped)?|stopping early)(?:[\s.!]*$|[.!]|:? (?:triggered|activated|at|after|on epoch|in epoch)\b)'
+    when: *has_trained
+    also: true
+    weak: true
+    examples:
+      - line: Early stopping at epoch 12
+
+  # These words also end an epoch, an evaluation or a checkpoint, so they count only if no more epochs are planned.
+  - event: end
+    contains: [Done, DONE, Finished, ll done, raining time, raining Time, raining took]
+    match: '(?:^\W*|(?:\]|\s-|\s\||INFO|\d):?\s+)(?:(?:Done|DONE|Finished|All [Dd]one)[\s.!=*-]*$|Training time:? \d+:\d\d:\d\d|Total [Tt]raining (?:[Tt]ime|took))'
+    when: or(_has_trained, 0) * (1 - _is_saving) * (1 - or(_is_evaluating, 0)) * or(epoch > total_epochs - 2, 1)
+    also: true
+    weak: true
+    examples:
+      - line: "2026-03-01 12:00:00,000 INFO Done."
+      - line: "Training time 1:02:03"
+
   # ---- Checkpoints and restores ----
 
-  # Lines that deny or announce a checkpoint, and lines about other files, must not reach the rules below.
+  # Lines that deny or announce a checkpoint, lines about other files, and source code must not reach the rules below.
   - event: ignore
     contains: [aved, aving, "ave ", esum, estor, "oading ", "oaded "]
     match: |-
       (?ix) \b (?:no|not|cannot|failed|error|unable|without|skip\w*|will|would|every|shards|none|false|true|pre-?trained|scratch) \b (?:[^/.]|$)
       | \b model [\s_] (?:config|summary|graph|arch|output|pred|card|plot|log|result|info|metric|struct)
+      | \b sav\w+ \s (?:\w+\s)? (?:embedding|feature|prediction|result|data|cache|token|sample|output|log|stats|history|metric)\w* \s (?:to|in|at) \b
+      | \b resuming \s (?:run|download|upload) | ^\s*\#\s\w+\s[a-z] | \w\(f?["']
       | \.(?:png|jpe?g|pdf|csv|json|txt|log|npy|ya?ml|html|mp4|wav|onnx) \b
     weak: true
     examples:
@@ -702,10 +790,10 @@ rules:
       - line: Saved model predictions to out/test
 
   - event: save_done
-    contains: [aved, lready save, tored checkpoint]
+    contains: [aved, lready save, odel save, "ed saving", one saving, tored checkpoint, rote checkpoint]
     match: |-
-      (?ix) (?: \b (?:saved|already\ save|stored) [\s_] (?:[\w-]+\s){0,3}? (?:checkpoint|ckpt|model|snapshot|state|weight)s? \b
-        | (?:checkpoint|ckpt|model|snapshot|weights) (?:\s\S+){0,4}? [\s_] saved )
+      (?ix) (?: \b (?:saved|already\ save|stored|wrote|(?:finished|completed|done)\ saving) [\s_] (?:[\w-]+\s){0,3}? (?:checkpoint|ckpt|model|snapshot|state|weight)s? \b
+        | (?:checkpoint|ckpt|model|snapshot|weights) (?:\s\S+){0,4}? [\s_] saved | \bmodel\ save\ (?:in|to|at) )
       (?: .*? [\s"'=] (?<path> [\w~.:=-]* [/.] [\w/] [^\s"',)]* \w ) )?
     when: &may_save max(or(_has_trained, 1 + (or(loss, validation_loss) < 0)), step_hint + 1)
     fields: &save_fields {step_hint: [global_step, step, Step, iter, iters, iteration, checkpoints for, epoch, Epoch]}
@@ -729,12 +817,12 @@ rules:
         gives: {path: out/best.pth}
 
   - event: save_start
-    contains: [aving, AVING, "ave "]
+    contains: [aving, AVING, "ave ", riting checkpoint, Snapshotting to]
     match: |-
-      (?ix) (?: \b saving [\s_] | (?:^|[^\w\s]\s*|INFO\s+) save \s ) (?:[\w-]+\s){0,3}?
+      (?ix) (?: \b (?:saving|writing) [\s_] | (?:^|[^\w\s]\s*|INFO\s+) save \s ) (?:[\w-]+\s){0,3}?
         (?:checkpoint|ckpt|model|snapshot|state|weight|network)s? \b
       (?: .*? [\s"'=] (?<path> [\w~.:=-]* [/.] [\w/] [^\s"',)]* \w ) )?
-      | (?:^|[^\w\s]\s*|INFO\s+) saving (?:\sbest)? \W* $
+      | (?:^|[^\w\s]\s*|INFO\s+) saving (?:\sbest|\s(?:at\s)?(?:epoch|step)\s\d+)? \W* $ | Snapshotting\ to
     when: *may_save
     fields: *save_fields
     derive: {_is_saving: "1"}
@@ -758,8 +846,8 @@ rules:
         gives: {path: ./checkpoint_0003.pth.tar}
 
   - event: restore
-    contains: esum
-    match: '(?i)(?:\bresum(?:ed|ing)\b|\bresume (?:from|training|at)\b|: ?"resume")(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
+    contains: [esum, ontinue training from, ontinuing training from]
+    match: '(?i)(?:\bresum(?:ed|ing)\b|\bresume (?:from|training|at|checkpoint)\b|\bcontinu\w+ training from|: ?"resume")(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
     fields: *save_fields
     weak: true
     examples:
@@ -768,49 +856,14 @@ rules:
       - line: Resumed at step 140
         gives: {step_hint: 140}
 
-  # A checkpoint that is loaded after training steps is being tested, so only a load before the first step is a restore.
+  # A checkpoint that is loaded after training steps is being tested, perhaps by another script, so only a load before
+  # the log's first step is a restore.
   - event: restore
-    contains: [oading checkpoint, oaded checkpoint, estored checkpoint, estoring checkpoint, estoring parameters from]
-    match: '(?:checkpoint|parameters)(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
-    when: 1 - or(_has_trained, 0)
+    contains: [oading checkpoint, oaded checkpoint, estored checkpoint, estoring checkpoint, estoring parameters from, estored from]
+    match: '(?:checkpoint|parameters|estored)(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
+    when: or(_has_trained < 0, 1)
     fields: *save_fields
     weak: true
     examples:
       - line: "=> loaded checkpoint 'last.pt' (epoch 3)"
         gives: {path: last.pt, step_hint: 3}
-
-  # ---- The end of training ----
-
-  - event: end
-    contains: [raining, RAINING, xperiment ended, ptimization Finished, '"event": "done"']
-    match: |-
-      (?ix) (?: ^\W* | (?:[\w\]]:|\]|\s-|\s\||INFO|\d|[=*\#>]) \s* | ":\s?" )
-      (?: (?:model\s|all\s)? training \s (?:is\s|has\s|was\s)? (?:finished|completed?|done|ended|over)
-        | (?:finished|finish|completed|done|end\ of) \s (?:the\s|with\s)? training | experiment\ ended | optimization\ finished )
-      (?: \W*$ | [.!"] | [,:]?\s(?:in|after|at|successfully|took|total|best|time)\b )
-      | "event":\ "done"
-    when: *has_trained
-    weak: true
-    examples:
-      - line: "2026-03-01 12:00:00,000 INFO train: training finished"
-      - line: Training complete in 12m 5s
-      - line: End of training
-
-  # "EarlyStopping counter: 1 out of 7" does not end training.
-  - event: end
-    contains: [arly stop, arly Stop, topping early]
-    match: '(?i)\b(?:early stop(?:ping|ped)?|stopping early)(?:[\s.!]*$|[.!]|:? (?:triggered|activated|at|after|on epoch|in epoch)\b)'
-    when: *has_trained
-    weak: true
-    examples:
-      - line: Early stopping at epoch 12
-
-  # These words also end an epoch, an evaluation or a checkpoint, so they count only if no more epochs are planned.
-  - event: end
-    contains: [Done, DONE, Finished, ll done, raining time, raining Time]
-    match: '(?:^\W*|(?:\]|\s-|\s\||INFO|\d):?\s+)(?:(?:Done|DONE|Finished|All [Dd]one)[\s.!=*-]*$|Training time:? \d+:\d\d:\d\d|Total [Tt]raining [Tt]ime)'
-    when: or(_has_trained, 0) * (1 - _is_saving) * (1 - or(_is_evaluating, 0)) * or(epoch > total_epochs - 2, 1)
-    weak: true
-    examples:
-      - line: "2026-03-01 12:00:00,000 INFO Done."
-      - line: "Training time 1:02:03"
