@@ -230,7 +230,17 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn reached_total(&self) -> bool {
-        self.steps_left().is_some_and(|left| left <= 0.0)
+        let Some((track, left)) = self.numbered_track().zip(self.steps_left()) else {
+            return false;
+        };
+        // The last steps are often not printed, but a checkpoint may name the total.
+        let mut later =
+            self.events.iter().rev().take_while(|line| line.event.at >= track.last().at);
+        left <= 0.0
+            || later.any(|line| {
+                matches!(line.event.kind, EventKind::SaveStart | EventKind::SaveDone)
+                    && line.event.step >= track.total_steps
+            })
     }
 
     /// Whether no further step line is due before the total, because the loop prints only some of

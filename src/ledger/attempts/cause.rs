@@ -152,7 +152,7 @@ fn stepped_until(attempt: &Attempt<'_>, track: &Track) -> Time {
     } else if is_buffered {
         track.last().at - MAX_FLUSH_AT_EXIT_SECS
     } else {
-        track.last().at - MAX_DISORDER_SECS
+        track.last().at - MAX_DISORDER_SECS - track.resolution
     };
 
     // A signal is handled at the end of the current step, so a step line may still follow it.

@@ -122,8 +122,10 @@ pub fn renumber(
         let series = &mut digest.series[series_index];
         let total_epochs = cycle.total_epochs.or(scheme.total_epochs);
         series.total_steps = match total_epochs.zip(cycle.length.or(scheme.steps_per_epoch)) {
-            Some((epochs, length)) if scheme.count_restarts => epochs.checked_mul(length),
-            _ if length_is_total => cycle.length.map(|length| length + offset),
+            Some((epochs, length)) if scheme.restarts(cycle) => epochs.checked_mul(length),
+            _ if length_is_total || cycle.restarts == Some(false) => {
+                cycle.length.map(|length| length + offset)
+            }
             _ => None,
         };
         if let Some(last) = series.points.last() {
@@ -185,6 +187,11 @@ impl EpochScheme {
         }
     }
 
+    /// Whether a series' count restarts with each epoch. One log may hold jobs of both kinds.
+    fn restarts(&self, cycle: EpochNumbering) -> bool {
+        cycle.restarts.unwrap_or(self.count_restarts)
+    }
+
     /// Returns how many steps the job had done before the epoch in which the series starts.
     /// `restore` is the last restore before the series, and `reached` is the last step of the
     /// previous series.
@@ -196,7 +203,7 @@ impl EpochScheme {
     ) -> u64 {
         let cycle = series.epoch_numbering.unwrap_or_default();
         let length = cycle.length.or(self.steps_per_epoch).unwrap_or(0);
-        if !self.count_restarts || length == 0 {
+        if !self.restarts(cycle) || length == 0 {
             return 0;
         }
         if let Some(epoch) = cycle.base_epoch {

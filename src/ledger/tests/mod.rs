@@ -1,8 +1,8 @@
 //! Tests of the accounting. They start from log text, which goes through the real framer, profiles
 //! and digests before it reaches the ledger.
 //!
-//! Most tests write their logs with `script::Script`. `simulated` and `following` generate random
-//! jobs, and `replay` uses recorded ones. Set `GOODPUT_TEST_SEEDS` to change the number of random
+//! Most tests write their logs with `script::Script`. `simulated`, `following` and `noise` generate
+//! random jobs, and `replay` uses recorded ones. Set `GOODPUT_TEST_SEEDS` to change the number of random
 //! jobs.
 
 mod advice;
@@ -12,6 +12,7 @@ mod cost;
 mod detail;
 mod following;
 mod live_signals;
+mod noise;
 mod other_tools;
 mod other_versions;
 mod period;

@@ -182,10 +182,42 @@ fn training_from_scratch_after_the_last_step_begins_a_job() {
 }
 
 #[test]
-fn a_new_pod_after_the_time_out_begins_a_job() {
-    let workload =
-        trained().new_pods(DEFAULT_TIMEOUT_SECS + 1.0).start(60.0, 20).train_to(40).ledger_input();
-    assert_second_job(workload, PreviousJobTimedOut);
+fn a_new_pod_after_the_time_out_begins_a_job_unless_it_restores_the_last_one() {
+    let restoring = |step: u64| {
+        trained().new_pods(DEFAULT_TIMEOUT_SECS + 1.0).start(60.0, step).train_to(40).ledger_input()
+    };
+    assert_second_job(restoring(0), PreviousJobTimedOut);
+    assert_second_attempt(restoring(20), ReplicaReplaced);
+}
+
+/// Returns a custom loop's lines for `steps`, one a second from the start of `minute`.
+fn loop_lines(minute: u32, steps: std::ops::RangeInclusive<u32>, total: &str) -> String {
+    let first = *steps.start();
+    let line = |step: u32| {
+        format!("2026-03-01 10:{minute:02}:{:02} step {step}{total} loss 2.5\n", step - first)
+    };
+    steps.map(line).collect()
+}
+
+#[test]
+fn training_from_scratch_in_one_log_is_a_restart_only_if_the_same_run_fell_short() {
+    let runs = |first: &str, second: &str| {
+        plain_files([&(loop_lines(0, 1..=20, first) + &loop_lines(5, 1..=20, second))])
+    };
+    assert_second_attempt(runs("/50", "/50"), StepsWentBack);
+    assert_second_job(runs("/50", "/80"), OtherExperiment);
+    assert_second_job(runs("", ""), CountBeganAgain);
+}
+
+#[test]
+fn a_launch_line_that_comes_again_is_a_restart() {
+    let launch = |minute: u32| {
+        format!(
+            "2026-03-01 10:{minute:02}:00,000 - speechbrain.core - INFO - Beginning experiment!\n"
+        )
+    };
+    let log = [launch(0), loop_lines(1, 1..=20, ""), launch(5), loop_lines(6, 21..=40, "")];
+    assert_second_attempt(plain_files([&log.concat()]), Relaunched);
 }
 
 #[test]

@@ -1,10 +1,11 @@
-//! Parses one redraw of a progress bar. These are tqdm's forms, and the last is Ultralytics' own:
+//! Parses one redraw of a progress bar. The last two forms are those of YOLOv5 and Ultralytics:
 //!
 //! ```text
 //! label:  42%|████      | 21/50 [00:09<00:12, 2.3it/s, loss=0.6]
 //! label:  42% 21/50 [00:09<00:12, 2.3it/s]
 //! label: |          | 21/? [00:09<00:00, 2.3it/s]
 //! label: 21it [00:09, 2.3it/s]
+//! label:  42%|████      | 21/50 00:09
 //! label: 42% ━━━━━─────── 21/50 2.3it/s 9.1s<12.6s
 //! ```
 
@@ -21,8 +22,6 @@ const MAX_CLOCK_BYTES: usize = 12;
 const MAX_ELAPSED_SECS: f64 = 1e8;
 /// The last digit of the rate that tqdm prints, as in `2.35it/s`.
 const RATE_RESOLUTION: f64 = 0.01;
-/// The percentage, and the two bytes with which each character of Ultralytics' bar begins.
-const ULTRALYTICS_BAR_START: &[u8] = b"% \xe2\x94";
 
 /// Returns the bar's count, total and elapsed time, or `None` unless `line` is a bar with the label
 /// that `spec` asks for.
@@ -65,10 +64,14 @@ fn parse_tqdm(line: &[u8], has_mean_rate: bool) -> Option<BarFrame> {
 }
 
 fn parse_ultralytics(line: &[u8]) -> Option<BarFrame> {
-    let percent = memchr::memchr_iter(b'%', line)
-        .find(|at| line[*at..].starts_with(ULTRALYTICS_BAR_START))?;
-    let mut words = line[percent..].split(|byte| *byte == b' ').filter(|word| !word.is_empty());
-    let (count, total) = counts(words.nth(2)?)?;
+    let after_bar = memchr::memchr_iter(b'%', line).find_map(|at| match &line[at + 1..] {
+        [b'|', bar @ ..] => Some(&bar[memchr::memchr(b'|', bar)? + 1..]),
+        // Each character of the bar is a box-drawing one, and begins with these two bytes.
+        [b' ', 0xe2, 0x94 | 0x95, bar @ ..] => Some(&bar[memchr::memchr(b' ', bar)?..]),
+        _ => None,
+    })?;
+    let mut words = after_bar.split(|byte| *byte == b' ').filter(|word| !word.is_empty());
+    let (count, total) = counts(words.next()?)?;
     // The rate is missing from the first frames. Times are `9.1s` under a minute, and then `1:05`.
     let times = words.find(|word| !word.contains(&b'/'))?;
     let clock = times.split(|byte| *byte == b'<').next()?;
@@ -126,6 +129,7 @@ mod tests {
             ("Loss: 0.5: : 21it [00:09, 2.3it/s]", Some((21, None, 9.0))),
             ("1/4 2.1G 640: 42% ━━━╸── 21/50 2.3it/s 9.6s<12.6s", Some((21, Some(50), 9.0))),
             ("1/4 2.1G 640: 100% ━━━━━━ 50/50 1.3s/it 1:05", Some((50, Some(50), 65.0))),
+            ("0/9 2.1G 640:  42%|████  | 21/50 00:09", Some((21, Some(50), 9.0))),
             ("model.bin:  42%|████  | 1.2M/3.4M [00:09<00:12, 2.3MB/s]", None),
             ("step 5 [10:00:05, rank 0] 2.3it/s", None),
         ] {

@@ -84,7 +84,7 @@ enum Transition {
     ChangedAfterStartupOrFailure,
     /// The bar lost its epoch label and its length, which only a restored bar does.
     BarLostItsEpoch,
-    /// The length changed, and the count did not wrap.
+    /// The length changed, and the count did not wrap into a later epoch of the same process.
     LengthChanged,
 
     // The line belongs to another loop, and is ignored.
@@ -148,6 +148,9 @@ impl EpochCounter {
         let is_bar = line.bar_elapsed.is_some();
         match epoch_change {
             Some(0) if !length_changed => Transition::SameEpoch,
+            Some(by) if length_changed && (by < 0 || self.may_have_restarted) => {
+                Transition::LengthChanged
+            }
             Some(by) if by != 0 => Transition::PrintedEpochChanged(by),
             _ if self.may_have_restarted
                 && (fell || length_changed || line.epoch != last.epoch) =>
@@ -190,7 +193,11 @@ impl EpochCounter {
                     && line.bar_elapsed >= last.bar_elapsed
                     && Some(last.count) != last.length
             }
-            None => line.count.cmp(&highest_count) == by.cmp(&0),
+            None if by > 0 => {
+                line.count > highest_count
+                    || (self.stride > 0 && line.count == last.count + self.stride)
+            }
+            None => line.count < last.count,
         };
         if by > 0 && !self.may_have_restarted {
             self.numbering.restarts.get_or_insert(!count_continues);

@@ -47,7 +47,7 @@ impl Writer {
         let open = &mut self.open[slot];
         open.index = resumed;
         open.longest_detour = open.longest_detour.max(longest.unwrap_or(0));
-        open.last = StepEvent { step: series[resumed].last_step(), ..*line };
+        open.last = *line;
         open.last_at = last_at;
         if let Some((drawn, bar)) = line.bar.zip(series[resumed].bar) {
             open.bar_start =
