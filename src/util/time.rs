@@ -167,7 +167,7 @@ pub fn zone(text: &[u8]) -> Option<(f64, usize)> {
 /// Every time zone in use is a whole number of quarter hours from UTC.
 pub const ZONE_UNIT_SECS: f64 = 900.0;
 /// No time zone is more than 14 hours from UTC. The extra hour allows for delay.
-const MAX_ZONE_OFFSET_SECS: f64 = 15.0 * 3600.0;
+pub const MAX_ZONE_OFFSET_SECS: f64 = 15.0 * 3600.0;
 
 /// Rounds the `difference` between two clocks to a zone offset. `None` if it is too large for one.
 pub fn nearest_zone(difference: f64) -> Option<f64> {

@@ -19,12 +19,14 @@
 //! | `phases`, `sample` | the phases and the sampled values of one profile |
 //! | `exit` | how the process ended, as reported by whatever ran it |
 //! | `weight`, `trim` | the estimate of memory, and the removal of compacted history |
+//! | `retiming` | the correction of the latest times |
 //! | `splice` | the joining of two partial digests of one source |
 //! | `check` | the invariants, checked on digests that come from storage or other agents |
 
 mod check;
 mod exit;
 mod phases;
+mod retiming;
 mod sample;
 mod splice;
 mod steps;
@@ -41,6 +43,7 @@ use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 pub use exit::Exit;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
+pub use retiming::Retiming;
 pub use sample::Sample;
 pub use steps::{EpochNumbering, ProgressBar, StepLane, StepPoint, StepSeries};
 pub use weight::newest_to_drop;
@@ -60,6 +63,9 @@ pub struct Digest {
     /// other.
     pub position: u64,
     pub basis: TimeBasis,
+    /// The part of the date that the log's timestamps leave out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub date_guess: Option<DateGuess>,
     /// The times of the first and the last line, whether or not a rule matched them. After
     /// compaction, the first is the time of the cut.
     pub span: Option<(Time, Time)>,
@@ -175,6 +181,15 @@ pub enum TimeBasis {
     Runtime,
 }
 enum_fallback!(TimeBasis::None);
+
+/// What was taken from the time at which a log was last written, ordered from less to more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "snake_case")]
+pub enum DateGuess {
+    Year,
+    Date,
+}
+enum_fallback!(DateGuess::Date);
 
 /// What one profile read from a source, apart from its steps and lifecycle events.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

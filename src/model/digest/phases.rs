@@ -136,6 +136,10 @@ impl Phases {
         self.open.iter()
     }
 
+    pub(super) fn open_mut(&mut self) -> impl Iterator<Item = &mut PhaseSpan> {
+        self.open.iter_mut()
+    }
+
     /// The ended phases and the open ones.
     pub fn spans_mut(&mut self) -> impl Iterator<Item = &mut PhaseSpan> {
         self.ended.iter_mut().chain(&mut self.open)

@@ -6,23 +6,31 @@
 //! |---|---|---|
 //! | `Reader` | decodes and frames the bytes | `earlier_file`, `containment`, `saved` |
 //! | `matcher` | tries the rules on each line | |
-//! | `recorder` | completes each event, and gives it a time | `clock`, `flush_batch`, `pending_event`, `profile_state`, `epochs`, `values`, `trial` |
+//! | `recorder` | completes each event, and gives it a time | `clock`, `flush_batch`, `printed_times`, `pending_event`, `profile_state`, `epochs`, `values`, `trial` |
 //! | `writer` | adds the event to the digest | |
+//!
+//! `clock` relies on `calendar` and `jumps`, and `printed_times` on `step_times` and
+//! `interpolation`.
 //!
 //! Three places decide whether training has restarted, and each has an enum of its reasons:
 //! `epochs` when a count falls, `flush_batch` within lines that arrived together, and
 //! `writer::restart` for a series of steps.
 
+mod calendar;
 mod clock;
 mod containment;
 mod earlier_file;
 mod epochs;
 mod flush_batch;
+mod interpolation;
+mod jumps;
 mod matcher;
 mod pending_event;
+mod printed_times;
 mod profile_state;
 mod recorder;
 mod saved;
+mod step_times;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -147,6 +155,7 @@ impl Reader {
             let search = &reader.library.search;
             reader.framer.push(&rest, search, scratch, &mut reader.matcher);
             reader.framer.end(search, scratch, &mut reader.matcher);
+            reader.matcher.recorder.settle_guessed_date();
         });
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::epochs::{EpochCounter, EpochPosition};
 use super::pending_event::StepEvent;
+use super::step_times::StepTimes;
 use super::trial::InnerSteps;
 use super::values::ValueHistory;
 use crate::model::digest::{Digest, ProfileMatch};
@@ -51,6 +52,7 @@ pub struct ProfileState {
     elapsed: Option<(u64, u64, f64)>,
     /// False while all printed elapsed times have been whole seconds.
     pub prints_fractions: bool,
+    pub step_times: StepTimes,
 }
 
 impl ProfileStates {

@@ -4,19 +4,21 @@
 //!
 //! - If its line has a time of *arrival*, from the container runtime or from being read live, the
 //!   event waits in a `FlushBatch`, because the line may have been buffered.
-//! - Otherwise it is placed at once, by a timestamp or by the durations that the job printed.
+//! - Otherwise it is placed at once, by a timestamp or by the durations that the job printed. That
+//!   path is in `printed_times`.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::Clock;
+use super::clock::{Clock, Correction};
 use super::flush_batch::FlushBatch;
-use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
+use super::pending_event::{EventBody, PendingEvent, Timing};
+use super::printed_times::{Anchor, Placement};
 use super::profile_state::ProfileStates;
 use super::writer::Writer;
 use super::{trial, values};
-use crate::model::digest::{Digest, EventKind, Missing, TRIAL, TimeBasis};
+use crate::model::digest::{Digest, EventKind, Missing, Retiming, TRIAL, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::parse::frame::{Arrival, Line, MIN_SILENCE_SECS, Stream};
 use crate::parse::profile::{Event, GPUS, Library, Rule, RuleKind, Slot, TextSlot};
@@ -28,9 +30,6 @@ use crate::util::time::{LogTimestamp, Time};
 const READING_RESOLUTION_SECS: f64 = 0.25;
 /// Failures of one sort within this time are one failure that many ranks print.
 const REPEATED_FAILURE_SECS: f64 = 60.0;
-/// A framework may print only later when its start-up began. An earlier timestamp moves the
-/// source's start back by less than this, so that an unrelated date cannot.
-const MAX_BACKDATING_SECS: f64 = 3600.0;
 /// More GPUs than any job has, so such a number was misread.
 const MAX_GPUS: f64 = 1e7;
 
@@ -56,17 +55,18 @@ type FailureSort = (Reason, Role, bool);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Recorder {
     #[serde(skip)]
-    library: Arc<Library>,
-    clock: Clock,
+    pub(super) library: Arc<Library>,
+    pub(super) clock: Clock,
     #[serde(rename = "lump")]
     batch: FlushBatch,
-    writer: Writer,
+    pub(super) writer: Writer,
     #[serde(rename = "voices")]
-    profiles: ProfileStates,
-    /// What printed durations are added to, in a log with no times of arrival: the latest step, and
-    /// the time at which training continued from it.
+    pub(super) profiles: ProfileStates,
+    /// What printed durations are added to, in a log with no times of arrival.
     #[serde(rename = "reckoned")]
-    anchor: Option<(Option<u64>, Time)>,
+    pub(super) anchor: Option<Anchor>,
+    #[serde(default)]
+    pub(super) placement: Placement,
     /// The sorts of failure seen since the last other event, and when each was last recorded.
     #[serde(rename = "bursts")]
     recent_failures: Vec<(FailureSort, Time)>,
@@ -81,6 +81,7 @@ impl Recorder {
             writer: Writer::default(),
             profiles: ProfileStates::default(),
             anchor: None,
+            placement: Placement::default(),
             recent_failures: Vec::new(),
         }
     }
@@ -105,7 +106,12 @@ impl Recorder {
     /// Writes the last batch, and adds the profiles' values to the digest.
     pub fn into_digest(mut self) -> Digest {
         self.write_batch();
-        let mut digest = Digest { basis: self.clock.basis, ..self.writer.digest };
+        self.finish_placing();
+        let mut digest = Digest {
+            basis: self.clock.basis,
+            date_guess: self.clock.date_guess(),
+            ..self.writer.digest
+        };
         for (profile, state) in digest.profiles.iter_mut().zip(self.profiles.all) {
             profile.values = state.values.all_latest(&self.library.value_names);
             profile.samples = state.values.samples;
@@ -151,6 +157,7 @@ impl Recorder {
     }
 
     pub fn drop_before(&mut self, cut: Time, is_alive: bool) {
+        self.clock.confirm_jumps();
         self.writer.drop_before(cut, is_alive);
         if self.writer.digest.span.is_none() {
             self.profiles = ProfileStates::default();
@@ -192,8 +199,18 @@ impl Recorder {
 
     pub fn caught_up(&mut self, written: Time) {
         self.write_batch();
-        let shift = self.clock.caught_up(written);
-        self.shift(shift);
+        self.extrapolate_untimed_steps();
+        let correction = self.clock.caught_up(written);
+        self.correct(correction);
+    }
+
+    /// See `Clock::settle_guessed_date`.
+    pub fn settle_guessed_date(&mut self) {
+        if self.clock.date_guess().is_some() {
+            self.write_batch();
+            let correction = self.clock.settle_guessed_date();
+            self.correct(correction);
+        }
     }
 
     /// Shifts an undated log so that its first line has the time that it has in `finished`.
@@ -214,8 +231,8 @@ impl Recorder {
         if self.clock.basis != TimeBasis::Runtime {
             self.write_batch();
         }
-        let shift = self.clock.set_by_runtime(at);
-        self.shift(shift);
+        let correction = self.clock.set_by_runtime(at);
+        self.correct(correction);
         self.note_line_at(at, silent_since);
     }
 
@@ -237,7 +254,9 @@ impl Recorder {
         let before = self.clock.now;
         if let Some(timestamp) = context.timestamp {
             self.advance_by_timestamp(timestamp);
-        } else if let Some(at) = self.clock.set_by_read_time() {
+        } else if let Some(correction) = self.clock.set_by_read_time() {
+            self.correct(correction);
+            let at = self.clock.now;
             context.arrival = Arrival::At(at);
             self.note_line_at(at, (at - before >= MIN_SILENCE_SECS).then_some(before));
         } else if self.writer.digest.span.is_none() {
@@ -246,26 +265,8 @@ impl Recorder {
         context
     }
 
-    /// Moves the clock to a timestamp that the job printed.
-    fn advance_by_timestamp(&mut self, timestamp: LogTimestamp) {
-        self.write_batch();
-        let before = self.clock.now;
-        let shift = self.clock.advance_by_timestamp(timestamp, self.is_training());
-        self.shift(shift);
-        let before = before + shift;
-        let now = self.clock.now;
-        if let Some(at) = self.clock.time_of(timestamp)
-            && now - at < MAX_BACKDATING_SECS
-            && self.writer.digest.series.is_empty()
-        {
-            self.writer.digest.extend_span(at);
-        }
-        self.note_line_at(now, (now - before >= MIN_SILENCE_SECS).then_some(before));
-        self.writer.date_untimed_start(now);
-    }
-
     /// Notes that the source printed some line at `at`, which ends any gap or silence.
-    fn note_line_at(&mut self, at: Time, silent_since: Option<Time>) {
+    pub(super) fn note_line_at(&mut self, at: Time, silent_since: Option<Time>) {
         self.writer.digest.extend_span(at);
         self.writer.close_gap(at);
         if let Some(since) = silent_since {
@@ -274,17 +275,29 @@ impl Recorder {
         }
     }
 
-    /// Applies a shift that the clock returned to everything that has been recorded.
+    /// Applies a correction that the clock returned to everything that has been recorded.
     #[inline(always)]
-    fn shift(&mut self, by: f64) {
+    pub(super) fn correct(&mut self, correction: Correction) {
+        if let Some(retiming) = correction.retiming {
+            self.retime(&retiming);
+        }
+        let by = correction.shift;
         if by != 0.0 {
             self.writer.shift(by);
             self.profiles.all.iter_mut().for_each(|state| state.values.shift(by));
-            self.anchor.iter_mut().for_each(|(_, at)| *at += by);
+            self.placement_times().for_each(|at| *at += by);
         }
     }
 
-    fn write_batch(&mut self) {
+    #[cold]
+    pub(super) fn retime(&mut self, retiming: &Retiming) {
+        self.write_batch();
+        self.writer.retime(retiming);
+        self.profiles.all.iter_mut().for_each(|state| state.values.retime(retiming));
+        self.placement_times().for_each(|at| retiming.apply(at));
+    }
+
+    pub(super) fn write_batch(&mut self) {
         for pending in self.batch.drain() {
             self.writer.write(pending);
         }
@@ -301,6 +314,13 @@ impl Recorder {
         debug_assert_ne!(self.library.profiles[rule.profile].name, "panics-in-debug-builds");
         rule.derive(event, |slot, event| self.latest(Some(profile), slot, event));
         event.rank = event.rank.or(context.rank);
+        if rule.kind == RuleKind::Step
+            && context.arrival == Arrival::Unknown
+            && event.timestamp.or(context.timestamp).is_none()
+            && event.bar.is_none()
+        {
+            event.timestamp = self.timestamp_within(line);
+        }
         let prints_no_time = event.timestamp.or(context.timestamp).is_none()
             && event.bar.is_none()
             && event.step_time.or(event.elapsed).is_none();
@@ -316,7 +336,7 @@ impl Recorder {
         if let Some(body) = self.event_body(rule, profile, event, line) {
             let has_whole_seconds =
                 event.elapsed.is_some() && !self.profiles.all[profile].prints_fractions;
-            let pending = PendingEvent {
+            let mut pending = PendingEvent {
                 body,
                 at: self.clock.now,
                 timing: Timing::Known,
@@ -326,7 +346,12 @@ impl Recorder {
                 stream: context.stream,
             };
             match arrived_at {
-                Some(at) => self.add_to_batch(PendingEvent { at, ..pending }, line, context),
+                Some(at) => {
+                    if rule.single_step_time {
+                        self.average_single_step_time(&mut pending);
+                    }
+                    self.add_to_batch(PendingEvent { at, ..pending }, line, context);
+                }
                 None => self.place_by_printed_times(pending, rule, event),
             }
         }
@@ -454,89 +479,12 @@ impl Recorder {
         pending.timestamp = pending.timestamp.or_else(|| loggers::in_line_head(line, at));
         if self.clock.basis != TimeBasis::Runtime {
             pending.resolution = pending.resolution.max(READING_RESOLUTION_SECS);
+            self.placement.note_measured_time();
         }
         if let Some(bar) = pending.step_mut().and_then(|step_line| step_line.bar.as_mut()) {
             bar.appeared_by = at - bar.frame.min_elapsed();
             bar.has_arrival_time = matches!(context.arrival, Arrival::At(_));
         }
         self.batch.push(pending);
-    }
-
-    /// Writes an event that has no time of arrival, at its timestamp or else by its durations.
-    fn place_by_printed_times(&mut self, mut pending: PendingEvent, rule: &Rule, event: &Event) {
-        self.write_batch();
-        let anchor_at = self.anchor.map_or(self.clock.now, |(_, at)| at);
-        let step = pending.step_mut().and_then(|step_line| step_line.step);
-        let printed = match (&mut pending.body, pending.timestamp) {
-            (EventBody::Step(_), Some(timestamp)) => {
-                self.clock.correct_for_set_back(timestamp);
-                Some(self.clock.now)
-            }
-            (_, Some(_)) => Some(self.clock.now),
-            (_, None) if rule.stamped_above && self.clock.basis == TimeBasis::Framework => {
-                Some(self.clock.now)
-            }
-            // The writer times a frame by its bar's elapsed time, and the clock follows that.
-            (EventBody::Step(StepEvent { bar: Some(bar), .. }), None) => {
-                bar.appeared_by = self.clock.now - bar.frame.min_elapsed();
-                let is_redrawn = self.anchor.is_some_and(|(anchor_step, _)| anchor_step == step);
-                if let Some(at) = self.writer.write(pending) {
-                    let at = self.clock.advance_by_durations(at);
-                    if !is_redrawn {
-                        self.anchor = Some((step, at));
-                    }
-                }
-                return;
-            }
-            (EventBody::Step(step_line), None) => step_line.step_time.map(|step_time| {
-                let anchor_step = self.anchor.and_then(|(step, _)| step);
-                let steps = step_line.step.map_or(Some(1), |step| step.checked_sub(anchor_step?));
-                let interval = match steps {
-                    Some(steps) if !step_line.is_renumbered => step_time * steps as f64,
-                    // On a first step line, a printed elapsed time covers all the steps so far.
-                    _ => event.elapsed.unwrap_or(step_time),
-                };
-                self.clock.advance_by_durations(anchor_at + interval)
-            }),
-            (_, None) if self.anchor.is_some() => {
-                let duration = event.duration.or(event.bar.map(|frame| frame.elapsed));
-                duration.map(|duration| self.clock.advance_by_durations(anchor_at + duration))
-            }
-            (_, None) => None,
-        };
-        let (at, is_timed) =
-            printed.map_or_else(|| self.clock.advance_for_untimed_event(), |at| (at, true));
-        self.anchor = match &pending.body {
-            EventBody::Step(step_line) if is_timed => Some((step_line.step, at)),
-            EventBody::Lifecycle(lifecycle) => match (&lifecycle.kind, self.anchor) {
-                (EventKind::Start, _) if self.writer.has_failed() => None,
-                (EventKind::Restore, _) => Some((lifecycle.step, at)),
-                (EventKind::TrainStart, None) => Some((Some(0), at)),
-                (EventKind::TrainStart, Some((step, _))) => Some((step, at)),
-                // Printed step times leave pauses out, whereas a bar's elapsed time includes them.
-                (EventKind::SaveReturned | EventKind::EvalDone, Some((step, _)))
-                    if is_timed && !self.writer.follows_a_bar() =>
-                {
-                    Some((step, at))
-                }
-                (_, anchor) => anchor,
-            },
-            _ => self.anchor,
-        };
-        let resolution = if pending.timestamp.is_some_and(|timestamp| timestamp.whole_seconds) {
-            1.0
-        } else {
-            pending.resolution
-        };
-        let timing = if is_timed {
-            Timing::Known
-        } else if rule.kind == RuleKind::Step && self.library.profiles[rule.profile].prints_elapsed
-        {
-            // A later step line will print an elapsed time, which covers this step too.
-            Timing::Batched
-        } else {
-            Timing::Unknown
-        };
-        self.writer.write(PendingEvent { at, timing, resolution, ..pending });
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::digest::{Sample, ValueReading};
+use crate::model::digest::{Retiming, Sample, ValueReading};
 use crate::parse::profile::{
     Event, GRADIENT_EXPLOSIONS, GRADIENT_NORM, LOSS, NAN_DETECTED, ValueId, is_hidden,
 };
@@ -139,6 +139,15 @@ impl ValueHistory {
             .chain(self.others.iter_mut().chain(&mut self.earlier).map(|(_, reading)| reading));
         readings.for_each(|reading| reading.at += by);
         self.samples.iter_mut().for_each(|sample| sample.at += by);
+    }
+
+    pub fn retime(&mut self, retiming: &Retiming) {
+        let others = self.others.iter_mut().map(|(_, reading)| reading);
+        let latest = self.named.iter_mut().flatten().chain(others);
+        latest
+            .chain(self.earlier.iter_mut().map(|(_, reading)| reading))
+            .for_each(|reading| retiming.apply(&mut reading.at));
+        retiming.apply_to_latest(self.samples.iter_mut().map(|sample| &mut sample.at));
     }
 
     /// Moves the readings from the ids of the `old` names to those of the `new`. A value that the

@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use crate::model::digest::{
-    Digest, EventKind, LifecycleEvent, PhaseSpan, ProgressBar, StepLane, StepSeries,
+    Digest, EventKind, LifecycleEvent, PhaseSpan, ProgressBar, Retiming, StepLane, StepSeries,
 };
 use crate::model::event::Role;
-use crate::parse::frame::Stream;
+use crate::parse::frame::{MIN_SILENCE_SECS, Stream};
 use crate::util::time::Time;
 
 /// The most failures kept of one attempt. A job may survive any number, and only the last ones can
@@ -122,6 +122,27 @@ impl Writer {
         }
         self.unnumbered_since_bar = None;
         self.root_failure_at = None;
+    }
+
+    /// Corrects the latest times.
+    pub fn retime(&mut self, retiming: &Retiming) {
+        self.digest.retime_events(retiming);
+        let series = &mut self.digest.series;
+        let is_over = |series: &StepSeries| {
+            series.points.last().is_some_and(|last| last.at <= retiming.since)
+        };
+        let first_recent = series.iter().rposition(is_over).map_or(0, |index| index + 1);
+        let older_open =
+            self.open.iter().map(|open| open.index).filter(|index| *index < first_recent);
+        older_open
+            .chain(first_recent..series.len())
+            .for_each(|index| series[index].retime(retiming));
+
+        let periods = self.silences.iter_mut().chain(&mut self.unnumbered_since_bar);
+        let open = self.open.iter_mut().flat_map(|open| [&mut open.last_at, &mut open.bar_start]);
+        let times = periods.flat_map(|(from, to)| [from, to]).chain(open);
+        times.chain(&mut self.root_failure_at).for_each(|time| retiming.apply(time));
+        self.silences.retain(|(from, to)| to - from >= MIN_SILENCE_SECS);
     }
 
     /// Notes a silence. At the limit, the first, the latest and the longest ones are kept.
