@@ -3,6 +3,7 @@ description: >-
   Training loops on Hugging Face Accelerate, such as the *_no_trainer.py scripts of Transformers and the
   examples of Diffusers. Steps come from the script's progress bar, and checkpoints from Accelerate's logger.
 priority: 47
+silent_steps: true
 advice:
   steps: Include stderr, where the progress bar is drawn, or print the step and the loss on one line.
   saves: Set Python's logging to INFO, so that Accelerate logs each save_state().

@@ -3,6 +3,7 @@ description: >-
   MosaicML Composer, including LLM Foundry. Steps come from the console logger, which prints a step's metrics
   on indented lines, or from the progress bar. Checkpoints are logged at DEBUG.
 priority: 48
+first_epoch: 0
 silent_end: true
 advice:
   steps: Set log_to_console=True or progress_bar=True, and include stderr of rank 0.
@@ -75,6 +76,33 @@ rules:
           	 Train time/batch: 19
           	 Train loss/train/total: 6.5125
         gives: {step: 20, loss: 6.5125}
+
+  # The progress bar restarts each epoch only if the run's length is given in epochs.
+  - event: step
+    contains: &loss "loss/train/total="
+    bar: {label: "train "}
+    match: '^train +Epoch +(?<epoch>\d+)'
+    per_epoch: true
+    fields: {loss: loss/train/total}
+    examples:
+      - line: "train          Epoch   1:   50%|████████████▌            | 200/400 [00:50<00:50,  4.00ba/s, loss/train/total=0.7500]"
+        gives: {epoch: 1, step: 200, total_steps: 400, loss: 0.75}
+
+  - event: step
+    contains: *loss
+    bar: {label: "train "}
+    match: 'ba/s|s/ba'
+    fields: {loss: loss/train/total}
+    examples:
+      - line: "train                         10%|██▌                      | 500/5000 [02:05<18:45,  4.00ba/s, loss/train/total=5.1250]"
+        gives: {step: 500, total_steps: 5000, loss: 5.125}
+
+  - event: eval_start
+    contains: ["ba/s", "s/ba,", "s/ba]"]
+    bar: {label: eval}
+    weak: true
+    examples:
+      - line: "eval           Epoch   1:   40%|██████████               | 20/50 [00:02<00:03, 10.00ba/s]"
 
   - event: eval_done
     contains: &evaluating "[Eval batch="

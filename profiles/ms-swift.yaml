@@ -1,7 +1,7 @@
 name: ms-swift
 description: >-
   ModelScope's ms-swift. It runs on Hugging Face Trainer, but labels its progress bars, and adds the step and
-  the elapsed time to each dictionary. It logs checkpoints by default.
+  the elapsed time to each dictionary. It logs checkpoints by default. Megatron-SWIFT prints much the same.
 extends: hf-trainer
 priority: 51
 advice:
@@ -36,8 +36,8 @@ rules:
   # The bar shows every step and the dictionaries only some. So they give step numbers only where the bar is
   # missing, or has fallen behind as it does in a capture by Weights & Biases.
   - event: step
-    contains: &dictionary "'global_step/max_steps': "
-    match: "\\{'loss': .*'global_step/max_steps': '(?<step>\\d+)/(?<total_steps>\\d+)'(?:.*'elapsed_time': '(?:(?<_days>\\d+)d )?(?:(?<_hours>\\d+)h )?(?:(?<_minutes>\\d+)m )?(?<_seconds>\\d+)s')?"
+    contains: &dictionary ["'global_step/max_steps': ", "'remaining_time': '"]
+    match: "\\{'loss': .*'(?:global_step/max_steps|iteration)': '(?<step>\\d+)/(?<total_steps>\\d+)'(?:.*'elapsed_time': '(?:(?<_days>\\d+)d )?(?:(?<_hours>\\d+)h )?(?:(?<_minutes>\\d+)m )?(?<_seconds>\\d+)s')?"
     when: step > or(_drawn, 0)
     fields: &fields
       loss: loss
@@ -58,20 +58,35 @@ rules:
 
   - event: step
     contains: *dictionary
-    match: "\\{'loss': "
+    match: "\\{'loss': .*'(?:global_step/max_steps|iteration)': '"
     fields: *fields
     other_fields: true
     examples:
       - line: *line
         gives: {step: nothing, loss: 0.75}
 
+  # Inference and export print these two lines as well, so both are weak.
   - event: start
     contains: "[INFO:swift] Start time of running main: "
     match: 'running main: (?<time>.+)'
     once: true
+    weak: true
     examples:
       - line: "[INFO:swift] Start time of running main: 2026-03-01 10:00:00.000000"
         gives: {time: "2026-03-01T10:00:00Z"}
+
+  - event: end
+    contains: "[INFO:swift] End time of running main: "
+    match: 'running main: (?<time>.+)'
+    weak: true
+    examples:
+      - line: "[INFO:swift] End time of running main: 2026-03-01 12:00:00.000000"
+        gives: {time: "2026-03-01T12:00:00Z"}
+
+  - event: values
+    contains: "[INFO:swift] The logging file will be saved in"
+    examples:
+      - line: "[INFO:swift] The logging file will be saved in: /out/v0/logging.jsonl"
 
   # Despite its wording, this line is printed once the checkpoint has been written.
   - event: save_done
@@ -79,3 +94,9 @@ rules:
     examples:
       - line: "[INFO:swift] Saving model checkpoint to /out/v0/checkpoint-100"
         gives: {step: 100, path: /out/v0/checkpoint-100}
+
+  - event: save_done
+    match: 'Successfully saved Megatron model weights in `(?<path>[^`]+)`'
+    examples:
+      - line: "[INFO:swift] Successfully saved Megatron model weights in `/out/v0/checkpoint-100`."
+        gives: {path: /out/v0/checkpoint-100}

@@ -97,7 +97,7 @@ rules:
     examples:
       - line: "2026-03-01 10:20:04,000 - nanochat.checkpoint_manager - INFO - Saved optimizer state to: /ckpt/d20/optim_002000_rank0.pt"
 
-  - event: start
+  - event: values
     contains: "Distributed world size: "
     match: 'nanochat\.common .*Distributed world size: (?<gpus>\d+)'
     weak: true
@@ -105,8 +105,11 @@ rules:
       - line: "2026-03-01 10:00:00,000 - nanochat.common - INFO - Distributed world size: 8"
         gives: {gpus: 8}
 
-  - event: values
-    contains: "Tokens / micro-batch / rank: "
+  # The evaluation scripts between two stages print the line above too. Only a stage that trains prints these.
+  - event: start
+    contains: ["Tokens / micro-batch / rank: ", "Examples per step is device_batch_size", "Calculated examples per rank: "]
+    stamped_above: true
+    once: true
     examples:
       - line: "Tokens / micro-batch / rank: 32 x 2048 = 65,536"
 

@@ -136,9 +136,9 @@ rules:
       - line: "(TaskRunner pid=12) INFO:2026-03-01 10:00:00,000:Total training steps: 100"
 
   - event: values
-    contains: "Size of train dataloader: "
+    contains: "Size of val dataloader: "
     examples:
-      - line: "(main_task pid=12) Size of train dataloader: 58"
+      - line: "(TaskRunner pid=12) Size of train dataloader: 58, Size of val dataloader: 1"
 
   - event: values
     contains: "Number of steps/epoch "
