@@ -49,6 +49,7 @@ rules:
       _shows_epoch_end: "0"
       _shows_epoch_time: "0"
       _shows_elapsed: "0"
+      _secs: "0"
       _step_secs: 0 - 1
       _interval_secs: 0 - 1
     also: true
@@ -130,14 +131,20 @@ rules:
         gives: {step: 10, epoch: 2, total_epochs: 5, loss: 1.25, learning_rate: 0.001}
       - line: "Train:  25%|██▌       | 10/40 [00:03<00:10,  2.85batch/s]"
 
-  # Any other progress bar, such as a download's, is ignored so that later rules do not misread it. Text that was
-  # printed after the bar, on the same line, is still read.
-  - event: ignore
+  # Any other progress bar, such as a download's, ends here so that later rules do not misread it. It may still time the
+  # epochs. Text that was printed after the bar, on the same line, is read.
+  - event: values
     bar: {label: "*"}
-    match: '\]\s*$'
+    match: '\[(?:(?<_hours>\d+):)?(?<_minutes>\d+):(?<_seconds>\d+)[<,].*\]\s*$'
+    derive:
+      _longest_bar_secs: max(_longest_bar_secs, 3600 * or(_hours, 0) + 60 * _minutes + _seconds)
+      _hours: "0"
+      _minutes: "0"
+      _seconds: "0"
     weak: true
     examples:
       - line: "model.safetensors:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s]"
+        gives: {_longest_bar_secs: 3}
 
   # ---- Launches ----
 
@@ -171,7 +178,7 @@ rules:
   # The arguments that `argparse` prints. Their names, such as `loss_weight` and `resume`, must not reach later rules.
   - event: start
     contains: Namespace(
-    derive: &launched {_has_trained: _has_trained * 0, _epoch_length: "0", _is_evaluating: "0", _is_saving: "0"}
+    derive: &launched {_has_trained: _has_trained * 0, _epoch_length: "0", _longest_bar_secs: "0", _is_evaluating: "0", _is_saving: "0"}
     weak: true
     examples:
       - line: "Namespace(batch_size=32, loss=1, step=10, resume='last.pt')"
@@ -179,7 +186,7 @@ rules:
   # "Start training epoch 3" is printed each epoch, so the words must end the line or go on in one of these ways.
   - event: train_start
     contains: [tart training, tart Training, tarting training, tarting Training, egin training, eginning training, raining started]
-    match: '(?i)\b(?:(?:start|starting|begin|beginning) training(?: loop)?|training started)(?:\W*$| for (?<total_epochs>\d+) epochs| (?:from|with) )'
+    match: '(?i)\b(?:(?:start|starting|begin|beginning) training(?: loop)?|training started)(?:\W*$| for (?<total_epochs>\d+) epoch| (?:from|with) )'
     derive: *launched
     weak: true
     examples:
@@ -416,8 +423,7 @@ rules:
     examples:
       - line: "Epoch 3 finished in 1m 30s"
 
-  # A duration may be that of the last interval, or the total so far. It is taken for the total if it leaps, or if it
-  # has never fallen and keeps rising. Dates, times of day and hours on their own are matched and left unread.
+  # Dates, times of day and hours on their own are matched, and left unread.
   - event: values
     contains: *loss_or_epoch
     match: |-
@@ -435,20 +441,32 @@ rules:
       _minutes: "0"
       _seconds: "0"
       _bracketed_seconds: "0"
-      _before_secs: or(if(_printed_secs, _printed_secs), _secs)
+      _prints_durations: if(_secs, 1)
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 3 | train loss 0.41 | Time: 1m 30s"
+        gives: {_secs: 90}
+      - line: "step 200 | loss 0.41 | elapsed 1:02:03"
+        gives: {_secs: 3723}
+
+  # A duration may be that of the last interval, or the total so far. It is taken for the total if it leaps, or if it
+  # has never fallen and keeps rising.
+  - event: values
+    contains: *loss_or_epoch
+    when: _secs
+    derive: &interval
+      _before_secs: or(_printed_secs, _secs)
       _printed_secs: _secs
       _has_fallen: max(_has_fallen, _secs < _before_secs)
       _rises: or(_rises, 0) + (_secs > _before_secs)
       _keeps_rising: (1 - _has_fallen) * ((_secs > 1.1 * _before_secs) + (_rises > 3))
       _is_total: (1 - (_secs < _before_secs)) * (or(_is_total, 0) + _keeps_rising + (_secs > 1.5 * _before_secs) > 0)
-      _interval_secs: if(_secs, _secs - _is_total * _before_secs)
+      _interval_secs: _secs - _is_total * _before_secs
     also: true
     weak: true
     examples:
       - line: "Epoch 3 | train loss 0.41 | Time: 1m 30s"
-        gives: {_interval_secs: 90}
-      - line: "step 200 | loss 0.41 | elapsed 1:02:03"
-        gives: {_interval_secs: 3723}
 
   # ---- The end of an evaluation ----
 
@@ -512,13 +530,15 @@ rules:
         gives: {total_epochs: 5, step: 50}
 
   # A counter that comes with an epoch or a total may restart in each epoch, unless that total is the planned number of
-  # steps. Of several counters, the one that is most likely to run through all epochs is used.
+  # steps. Of several counters, the one that is most likely to run through all epochs is used. A "batch"
+  # after the letters "oss" of a loss is a batch size.
   - event: step
     contains: *any_loss
     match: &counter |-
       (?ix) ^ (?: .*? \b global[\s_]?(?:step|iter)s? | .*? (?:^|[^\w/.-]) (?:train[_/]|n_|num_|cur_)? (?:step|update)s?
         | .*? (?:^|[^\w/.-]) (?:train[_/]|n_|num_|cur_)? (?:iteration|iter|itr)s?
-        | .*? (?:^|[^\w/.-]) (?:it|(?:mini-?)?batch(?:[\s_](?:idx|id|index))?) )
+        | .*? \b batch[\s_](?:idx|id|index)
+        | (?:(?:[^o]|o+[^os]|o+s[^so])*? [^\w/.-])? (?:it|(?:mini-?)?batch) )
       ["']? (?: \s\[\d+- | [\s:=\#\[(]* ) (?<step>\d+(?:,\d\d\d)*) (?: \s*(?:/|of)\s* (?<total_steps>\d+(?:,\d\d\d)*) | [^\w.] | \.\D | \.?$ )
     when: _shows_training * or(epoch + 1, total_steps) * or((total_steps < _planned_steps) + (total_steps > _planned_steps), 1)
     single_step_time: true
@@ -593,7 +613,17 @@ rules:
       - line: "I0301 10:00:00.000000 1402 logging_writer.py:48] [300] steps_per_sec=7.5, train_loss=0.25"
         gives: {step: 300}
 
-  # BasicSR, and the CycleGAN and pix2pix scripts, have many descendants and never print the word "loss".
+  # MXNet, BasicSR, and the CycleGAN and pix2pix scripts have many descendants, and need not print the word "loss".
+  - event: step
+    contains: "]\tSpeed: "
+    match: 'Epoch\[(?<epoch>\d+)\] Batch \[(?:\d+-)?(?<step>\d+)\]'
+    per_epoch: true
+    other_fields: true
+    derive: *stepped_line
+    examples:
+      - line: "Epoch[2] Batch [20-40]\tSpeed: 800.00 samples/sec\taccuracy=0.500000"
+        gives: {epoch: 2, step: 40}
+
   - event: step
     contains: ["time (data): "]
     match: 'iter: *(?<step>\d[\d,]*\d|\d), lr:\((?<learning_rate>[^,)]+).*time \(data\): (?<step_time>[\d.]+)'
@@ -681,6 +711,25 @@ rules:
     examples:
       - line: "train Loss: 0.5100 Acc: 0.7500"
 
+  # If the script prints no durations, the longest bar since the previous epoch counts its batches or all the epochs.
+  - event: values
+    contains: *any_loss
+    when: _shows_epoch_end * or((epoch > _ended_epoch) + (epoch < _ended_epoch), 1) * _longest_bar_secs * or(1 - _prints_durations, 1)
+    derive: {_secs: _longest_bar_secs, _longest_bar_secs: "0"}
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 3, loss: 0.4100"
+
+  - event: values
+    contains: *any_loss
+    when: _secs * or(1 - _prints_durations, 1)
+    derive: *interval
+    also: true
+    weak: true
+    examples:
+      - line: "Epoch 3, loss: 0.4100"
+
   - event: values
     contains: *loss_or_epoch
     when: (_interval_secs > 0) * (_shows_epoch_end + _shows_epoch_time)
@@ -705,17 +754,27 @@ rules:
     examples:
       - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
 
-  # A heading. Before training, `epoch: 300` is more likely a setting.
-  - event: values
+  # The heading of a first epoch, after later ones, begins another training.
+  - event: train_start
     contains: [poch, "EPOCH "]
-    match: |-
+    match: &heading |-
       (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?|start\ of)\s) (?i:epoch) (?:\s*\[?|:\s*\[)
       (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin|epoch\stime|time|took|finished|done|complete))
+    when: (epoch < 2) * (max(_ended_epoch, _last_epoch) > 2)
+    derive: {<<: *launched, _ended_epoch: epoch - 1, _last_epoch: epoch}
+    weak: true
+    examples:
+      - line: "Epoch 1 of 10"
+
+  - event: values
+    contains: [poch, "EPOCH "]
+    match: *heading
     weak: true
     examples:
       - line: "=== Epoch 3/10 ==="
         gives: {epoch: 3, total_epochs: 10}
 
+  # Before training, `epoch: 300` is more likely a setting than a heading.
   - event: values
     contains: [poch, "EPOCH "]
     match: |-
