@@ -3,11 +3,11 @@
 //! For each line, it finds the step that the line followed, and then the earlier pause that the
 //! line belongs to. If there is none, the line begins a new pause.
 
+use super::completion;
 use super::pause::{self, Announcement, Pause, PauseKind};
 use crate::ledger::attempts::attempt::{Attempt, SourcedEvent};
-use crate::ledger::attempts::track::Track;
+use crate::ledger::attempts::track::{Stretch, Track};
 use crate::model::digest::{EventKind, LifecycleEvent};
-use crate::model::event::Reason;
 use crate::util::time::Time;
 
 /// A line may belong to any of this many latest pauses of its kind. Asynchronous checkpoints
@@ -19,9 +19,13 @@ const SAME_PAUSE_SECS: f64 = 1.0;
 const BAR_REDRAW_SECS: f64 = 0.1;
 /// A pause that came before its step's line lies this many steps before that line on the track.
 const BEFORE_STEP_LINE_STEPS: f64 = 0.001;
+/// Steps that no line shows can have run in a period only if it is at least this share of their
+/// usual time. It is low, because the usual time includes pauses.
+const MIN_UNPRINTED_TIME_SHARE: f64 = 0.3;
 
-/// Returns the attempt's pauses, in the order of training.
-pub fn pauses(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
+/// Returns the attempt's pauses, in the order of training. `may_be_writing` says that the attempt
+/// is being followed live, and has not ended.
+pub fn pauses(attempt: &Attempt<'_>, track: Option<&Track>, may_be_writing: bool) -> Vec<Pause> {
     let mut collector = Collector {
         track,
         is_numbered: track.is_none_or(|track| track.numbered),
@@ -34,21 +38,45 @@ pub fn pauses(attempt: &Attempt<'_>, track: Option<&Track>) -> Vec<Pause> {
             collector.add_line(kind, line, position);
         }
     }
-    let Collector { mut pauses, end_line_at, .. } = collector;
-
-    let last_step = track.map(|track| track.last().step);
-    // If the framework prints no steps, no later step can confirm a checkpoint. Each one is then
-    // trusted, unless the attempt died of a failed write.
-    let trusts_all = track.is_none()
-        && attempt.events.iter().any(|line| line.profile().silent_steps)
-        && attempt.cause.as_ref().is_none_or(|cause| cause.reason != Reason::Storage);
-    for pause in &mut pauses {
-        let step_followed = pause.step.is_some() && last_step > pause.step;
-        let end_followed = end_line_at.is_some_and(|end| pause.first_line_at <= end);
-        pause.finish(last_step, trusts_all || step_followed || end_followed);
-    }
+    let mut pauses = collector.pauses;
+    completion::confirm(&mut pauses, attempt, track, may_be_writing);
+    move_up_to_named_steps(&mut pauses, track);
     pause::sort(&mut pauses);
+    for index in 1..pauses.len() {
+        if let [pause, next] = &mut pauses[index - 1..=index]
+            && pause.step.is_some()
+            && pause.step == next.step
+            && pause.kind != next.kind
+        {
+            pause.end_before(next);
+        }
+    }
     pauses
+}
+
+/// Moves each evaluation that names no step to the step of the checkpoint that directly follows it,
+/// if that is ahead of the step line before both. The pauses are in the order of their first lines.
+fn move_up_to_named_steps(pauses: &mut [Pause], track: Option<&Track>) {
+    let Some(track) = track else { return };
+    let step_secs = Stretch::single(track.first, track.last()).step_secs();
+    for index in (1..pauses.len()).rev() {
+        if let [pause, next] = &mut pauses[index - 1..=index]
+            && !pause.is_checkpoint()
+            && !pause.names_step
+            && pause.previous_line_step == next.previous_line_step
+            && let Some((step, next_step)) = pause.step.zip(next.step)
+            && next_step > step
+        {
+            // If there was time for the steps between the two, they are where their lines put them.
+            let ended_at = pause.done_at.or(pause.blocked_until).unwrap_or(pause.first_line_at);
+            let min_secs = MIN_UNPRINTED_TIME_SHARE * (next_step - step) * step_secs;
+            if next.first_line_at - ended_at < min_secs {
+                pause.step = next.step;
+                pause.late_step = next.late_step;
+                pause.step_number = next.step_number;
+            }
+        }
+    }
 }
 
 struct Collector<'a> {
@@ -69,25 +97,33 @@ struct Placement {
     step: Option<f64>,
     /// The line's position on the track, if that step's line was printed only after this one.
     before_step_line: Option<f64>,
+    /// The step of the last step line before the line.
+    last_printed: Option<f64>,
 }
 
 impl Collector<'_> {
     /// `position` is that of the line among the attempt's events.
     fn add_line(&mut self, kind: PauseKind, line: &SourcedEvent<'_>, position: usize) {
         let event = line.event;
-        let placement = self.place(line);
+        let placement = self.after_latest_pause(event, self.place(line));
         let existing = if event.kind == EventKind::EvalDone {
             self.evaluation_for_result(event, placement)
         } else {
-            self.recent_pause_for(kind, event, placement.step)
+            self.recent_pause_for(kind, event, placement)
         };
-        let index = existing.unwrap_or_else(|| self.begin_pause(kind, event, placement));
+        let index = match existing {
+            Some(index) if self.follows_evaluation(index, event) => self.begin_copy(index, event),
+            Some(index) => index,
+            None => self.begin_pause(kind, event, placement),
+        };
 
         let pause = &mut self.pauses[index];
         // A step that the line names is better than one that was worked out for an earlier line.
         if self.is_numbered && event.step.is_some() {
             if pause.late_step.is_some() {
                 pause.late_step = placement.step;
+            } else if placement.before_step_line.is_some() && !pause.names_step {
+                (pause.step, pause.late_step) = (placement.before_step_line, placement.step);
             } else {
                 pause.step = placement.step;
             }
@@ -108,6 +144,7 @@ impl Collector<'_> {
     ) -> usize {
         let mut pause = Pause::new(kind, event.at);
         pause.step = placement.before_step_line.or(placement.step);
+        pause.previous_line_step = placement.last_printed;
         if placement.before_step_line.is_some() {
             pause.late_step = placement.step;
         }
@@ -118,6 +155,48 @@ impl Collector<'_> {
         self.pauses.len() - 1
     }
 
+    /// Whether an evaluation has come between the checkpoint with this index and another start or
+    /// done line of it.
+    fn follows_evaluation(&self, index: usize, event: &LifecycleEvent) -> bool {
+        let checkpoint = &self.pauses[index];
+        let is_its_evaluation =
+            |pause: &Pause| pause.kind == PauseKind::Evaluation && pause.step == checkpoint.step;
+        matches!(event.kind, EventKind::SaveStart | EventKind::SaveDone)
+            && !checkpoint.awaits_done_line()
+            && self.pauses[index..].last().is_some_and(is_its_evaluation)
+    }
+
+    /// Adds a pause for more of the checkpoint with this index, and returns its index.
+    fn begin_copy(&mut self, index: usize, event: &LifecycleEvent) -> usize {
+        let original = &self.pauses[index];
+        let mut copy = Pause::new(PauseKind::Checkpoint, event.at);
+        copy.step = original.step;
+        copy.late_step = original.late_step;
+        copy.previous_line_step = original.previous_line_step;
+        copy.step_number = original.step_number;
+        copy.is_copy = true;
+        self.pauses.push(copy);
+        self.pauses.len() - 1
+    }
+
+    /// Moves a line that names no step up to the latest pause, if that is ahead of the step line
+    /// before both. An evaluation after `Saving checkpoint to model_0000999.pth` is of step 999,
+    /// although the last step line was of step 979.
+    fn after_latest_pause(&self, event: &LifecycleEvent, placement: Placement) -> Placement {
+        match self.pauses.last() {
+            Some(latest)
+                if event.step.is_none()
+                    && placement.last_printed.is_some()
+                    && latest.previous_line_step == placement.last_printed
+                    && latest.saved_step() > placement.step =>
+            {
+                let before_step_line = latest.late_step.and(latest.step);
+                Placement { step: latest.saved_step(), before_step_line, ..placement }
+            }
+            _ => placement,
+        }
+    }
+
     /// Places a line by the step that it names, or else by the step line before it on its stream,
     /// or else by its time.
     fn place(&self, line: &SourcedEvent<'_>) -> Placement {
@@ -125,7 +204,7 @@ impl Collector<'_> {
         let on_track =
             |step: Option<u64>| if self.is_numbered { step.map(|step| step as f64) } else { None };
         let Some(track) = self.track else {
-            return Placement { step: on_track(event.step), before_step_line: None };
+            return Placement { step: on_track(event.step), before_step_line: None, last_printed: None };
         };
         let ends_pause = is_done_line(event) && !line.precedes_step_line();
         let by_time = if ends_pause && track.bar_appeared.is_some() {
@@ -135,9 +214,15 @@ impl Collector<'_> {
         };
         let last_printed = by_time.map(|step| on_track(line.previous_step()).unwrap_or(step));
         let before_step_line = position_before_step_line(line, track, last_printed);
+        if let Some(end) = last_printed.and_then(|step| unprinted_epoch_end(event, track, step)) {
+            // If the count starts from 0, the next step line has the number of the epoch's end.
+            let before_step_line = Some(end - BEFORE_STEP_LINE_STEPS);
+            return Placement { step: Some(end), before_step_line, last_printed };
+        }
         Placement {
             step: on_track(event.step).or(before_step_line.map(f64::ceil)).or(last_printed),
             before_step_line,
+            last_printed,
         }
     }
 
@@ -177,7 +262,7 @@ impl Collector<'_> {
         &self,
         kind: PauseKind,
         event: &LifecycleEvent,
-        step: Option<f64>,
+        placement: Placement,
     ) -> Option<usize> {
         // The final checkpoint after the end of training is a new one, even at the same step. Only
         // a line that finishes an earlier checkpoint belongs to one from before the end.
@@ -191,7 +276,7 @@ impl Collector<'_> {
             .filter(|(_, pause)| pause.kind == kind)
             .take(MAX_OVERLAPPING_PAUSES)
             .find(|(_, pause)| {
-                (may_cross_end || is_on_same_side(pause)) && belongs_to(event, step, pause)
+                (may_cross_end || is_on_same_side(pause)) && belongs_to(event, placement, pause)
             })
             .map(|(index, _)| index)
     }
@@ -199,6 +284,37 @@ impl Collector<'_> {
 
 fn is_done_line(event: &LifecycleEvent) -> bool {
     matches!(event.kind, EventKind::SaveDone | EventKind::EvalDone)
+}
+
+/// Returns the last step of the epoch, if a line came after the epoch's last step line and after
+/// the steps that no line shows. The checkpoint below is of step 7330:
+///
+/// ```text
+/// Epoch [1][7300/7330] loss: 0.91
+/// Saving checkpoint at 1 epochs
+/// ```
+fn unprinted_epoch_end(event: &LifecycleEvent, track: &Track, last_printed: f64) -> Option<f64> {
+    let length = track.epoch_length? as f64;
+    if !track.numbered || track.bar_appeared.is_some() || track.stride >= length {
+        return None;
+    }
+    let counts_from_zero = track.first_step % length == 0.0;
+    let end = ((last_printed / length).floor() + 1.0) * length - f64::from(counts_from_zero);
+    let steps_left = end - last_printed;
+    if steps_left <= 0.0 || steps_left >= track.stride {
+        return None;
+    }
+    let is_at_end = match event.step {
+        Some(named) => (named as f64 - end).abs() <= 1.0,
+        None if event.timed && track.timed => {
+            let whole = Stretch::single(track.first, track.last());
+            let min_secs = MIN_UNPRINTED_TIME_SHARE * steps_left * whole.step_secs();
+            track.step_at(event.at - min_secs) >= Some(last_printed)
+        }
+        // With no time to go by, the length must be known to be an epoch's, and not the job's.
+        None => track.last().step > length,
+    };
+    is_at_end.then_some(end)
 }
 
 /// Returns a line's position on the track if the line of its step was printed only after it, as in
@@ -239,19 +355,23 @@ fn position_before_step_line(
     (precedes_its_step && step <= track.last().step).then_some(step - BEFORE_STEP_LINE_STEPS)
 }
 
-/// Whether a line that followed `step` is part of an earlier pause of its kind.
-fn belongs_to(event: &LifecycleEvent, step: Option<f64>, pause: &Pause) -> bool {
+/// Whether a line is part of an earlier pause of its kind.
+fn belongs_to(event: &LifecycleEvent, placement: Placement, pause: &Pause) -> bool {
+    let step = placement.step;
+    // Only one of a checkpoint's lines may name its step, which can be past the last step line.
+    let is_same_place = pause.saved_step() == step
+        || (placement.last_printed.is_some() && pause.previous_line_step == placement.last_printed);
     match (&event.kind, event.step) {
         // An evaluation's bar is drawn once more after its result is printed.
         (EventKind::EvalStart, _) if pause.done_at.is_some() => {
-            pause.step == step && pause.done_at > Some(event.at - SAME_PAUSE_SECS)
+            is_same_place && pause.done_at > Some(event.at - SAME_PAUSE_SECS)
         }
         // Redrawing the training bar may reveal one more step in the middle of an evaluation.
         (EventKind::EvalStart, _) => {
-            pause.step == step || pause.blocked_until > Some(event.at - BAR_REDRAW_SECS)
+            is_same_place || pause.blocked_until > Some(event.at - BAR_REDRAW_SECS)
         }
         (_, Some(_)) if pause.names_step => pause.step_number == event.step,
-        (EventKind::SaveDone, None) => pause.done_at.is_none() || pause.saved_step() == step,
+        (EventKind::SaveDone, None) => pause.done_at.is_none() || is_same_place,
         // Buffered step lines may come out between a checkpoint's first two lines.
         (EventKind::SaveProgress, None)
             if pause.announcement == Announcement::Started
@@ -260,7 +380,7 @@ fn belongs_to(event: &LifecycleEvent, step: Option<f64>, pause: &Pause) -> bool 
             true
         }
         // With sparse step lines, the step that the start line named is ahead of the last one.
-        (EventKind::SaveProgress | EventKind::SaveReturned, None) => pause.step >= step,
-        _ => pause.saved_step() == step,
+        (EventKind::SaveProgress | EventKind::SaveReturned, None) => pause.saved_step() >= step,
+        _ => is_same_place,
     }
 }

@@ -49,7 +49,8 @@ pub struct IndexedCheckpoint {
 impl CheckpointIndex {
     /// Adds the checkpoints among the pauses of one attempt.
     pub fn add(&mut self, attempt: usize, pauses: &[Pause]) {
-        for (index, pause) in pauses.iter().enumerate().filter(|(_, pause)| pause.is_checkpoint()) {
+        let is_original = |pause: &Pause| pause.is_checkpoint() && !pause.is_copy;
+        for (index, pause) in pauses.iter().enumerate().filter(|(_, pause)| is_original(pause)) {
             self.by_step_number.insert(pause.step_number, pause.saved_step());
             let Some(step) = pause.saved_step() else { continue };
             let location = PauseLocation { attempt, pause: index };

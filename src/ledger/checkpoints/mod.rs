@@ -4,11 +4,15 @@
 //!
 //! - `collect` groups an attempt's lines into [`Pause`](pause::Pause)s, one for each checkpoint or
 //!   evaluation, and `pause` tracks what those lines say about its cost.
-//! - `unlogged` infers checkpoints from delays that recur, for frameworks that log none.
+//! - `completion` decides which checkpoints are complete.
+//! - `delay_period` finds delays that recur at a fixed period, and `unlogged` decides whether they
+//!   are checkpoints that the framework does not log.
 //! - `index` finds the checkpoints of earlier attempts by step.
 //! - `restore` decides which step an attempt continued from.
 
 pub mod collect;
+mod completion;
+pub mod delay_period;
 pub mod index;
 pub mod pause;
 pub mod restore;

@@ -71,13 +71,16 @@ enum DoneLine {
 }
 
 /// Where the cost of a pause comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum CostBasis {
     /// The log does not show when training continued. `known_cost` is only a lower bound, and the
     /// rest comes from the delay to the next step line.
     Delay,
     /// The log shows when training continued, so `known_cost` is the whole cost.
     Measured,
+    /// The log shows neither when this pause ended nor when the next one began, but it does show
+    /// that the next one ended at this time.
+    SharedUntil(Time),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +107,8 @@ pub struct Pause {
     pub step: Option<f64>,
     /// The step that the pause followed, if that step's line was printed only after the pause.
     pub(super) late_step: Option<f64>,
+    /// The step of the last step line before the pause.
+    pub(super) previous_line_step: Option<f64>,
     /// The step as the log numbers it, if the pause's lines or the step lines have numbers.
     pub step_number: Option<u64>,
     /// One of the pause's own lines gave `step_number`.
@@ -122,6 +127,9 @@ pub struct Pause {
     pub path: Option<String>,
     /// The pause is a checkpoint that can be restored. Never true for an evaluation.
     pub is_complete: bool,
+    /// The pause writes more of a checkpoint that was begun before an evaluation, such as its copy
+    /// as the best model. It takes time, but is not another checkpoint.
+    pub is_copy: bool,
     /// For an evaluation, the positions of its first and last result among the attempt's events.
     pub result_events: Option<(usize, usize)>,
     pub(super) announcement: Announcement,
@@ -139,6 +147,7 @@ impl Pause {
             kind,
             step: None,
             late_step: None,
+            previous_line_step: None,
             step_number: None,
             names_step: false,
             first_line_at,
@@ -148,6 +157,7 @@ impl Pause {
             done_at: None,
             path: None,
             is_complete: false,
+            is_copy: false,
             result_events: None,
             announcement: Announcement::Unannounced,
             done_line: DoneLine::NotRequired,
@@ -174,6 +184,41 @@ impl Pause {
     /// Whether the log shows when training continued, so that `known_cost` is the whole cost.
     pub fn is_measured(&self) -> bool {
         self.cost_basis == CostBasis::Measured
+    }
+
+    /// Whether the pause's cost has to come from the delay to the next step line.
+    pub fn has_open_end(&self) -> bool {
+        self.cost_basis == CostBasis::Delay
+    }
+
+    /// Returns when the next pause ended, if no line divides the time until then between the two.
+    pub fn shared_until(&self) -> Option<Time> {
+        match self.cost_basis {
+            CostBasis::SharedUntil(end) => Some(end),
+            CostBasis::Delay | CostBasis::Measured => None,
+        }
+    }
+
+    /// Whether a line of the checkpoint may still come, however much else happens first.
+    pub(super) fn awaits_done_line(&self) -> bool {
+        self.done_at.is_none() && (self.requires_done_line() || self.has_returned)
+    }
+
+    /// Limits a pause with an open end, given that `next` follows it with no step line between.
+    pub(super) fn end_before(&mut self, next: &Self) {
+        if !self.has_open_end() || self.is_background() || self.awaits_done_line() {
+            return;
+        }
+        if self.is_checkpoint() && self.blocked_until.is_some() && self.blocked_until == self.done_at
+        {
+            // Its done line may not cover the whole write, but the rest cannot be told from `next`.
+            self.cost_basis = CostBasis::Measured;
+        } else if next.is_measured()
+            && next.began().is_none()
+            && let Some(end) = next.blocked_until
+        {
+            self.cost_basis = CostBasis::SharedUntil(end);
+        }
     }
 
     /// Whether steps ran while the checkpoint was being written.
@@ -204,6 +249,14 @@ impl Pause {
     /// Returns the last step before the pause, whose work a checkpoint holds.
     pub fn saved_step(&self) -> Option<f64> {
         self.late_step.or(self.step)
+    }
+
+    /// Whether no unprinted steps can lie between `step` and the pause.
+    pub fn follows_known_step(&self, track: &Track) -> bool {
+        let ends_epoch = (self.step.zip(track.epoch_length))
+            .is_some_and(|(step, length)| step % length as f64 == 0.0);
+        track.numbered
+            && (self.names_step || self.late_step.is_some() || track.stride == 1.0 || ends_epoch)
     }
 
     pub fn category(&self) -> Category {
@@ -340,6 +393,13 @@ impl Pause {
         }
 
         self.duration = event.duration.or(self.duration);
+        // An evaluation's first line may be a progress line, which comes after some batches.
+        if !self.is_checkpoint()
+            && event.timed
+            && let Some(duration) = event.duration
+        {
+            self.start = self.start.map(|start| start.min(event.at - duration));
+        }
         // An evaluation's result may be buffered long after its bar has ended, so the time of that
         // line counts only if the start or the duration is unknown.
         if event.timed && (self.is_checkpoint() || self.start.is_none() || self.duration.is_none())
@@ -363,7 +423,8 @@ impl Pause {
         if self.requires_done_line() && self.done_at.is_none() && last_step > self.step {
             self.write_mode = WriteMode::Background;
         }
-        self.is_complete = self.done_at.is_some() || (!self.requires_done_line() && was_outlived);
+        let is_written = self.done_at.is_some() || (!self.requires_done_line() && was_outlived);
+        self.is_complete = is_written && !self.is_copy;
     }
 }
 

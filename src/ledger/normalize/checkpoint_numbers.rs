@@ -117,9 +117,20 @@ fn step_for(
         all_series.partition_point(|series| series.points[0].at < event.at + SAME_INSTANT_SECS);
     let series = all_series[begun.saturating_sub(1)];
     match precedence.step_before(event, digest) {
-        Some(previous) => fit(number, previous..=previous + series.stride, previous, 0),
+        Some(previous) => end_of_epoch(number, previous, series)
+            .or_else(|| fit(number, previous..=previous + series.stride, previous, 0)),
         None => fit_by_time(number, series, event),
     }
+}
+
+/// Returns the last step of an epoch, if `number` is that of the epoch and the epoch ends before
+/// the step line after `previous` is due. Epochs may count from 0 or from 1.
+fn end_of_epoch(number: u64, previous: u64, series: &StepSeries) -> Option<u64> {
+    let length = series.epoch_numbering?.length.filter(|length| *length > series.stride)?;
+    let epochs_done = previous.div_ceil(length);
+    let end = epochs_done.checked_mul(length)?;
+    let is_epoch = number < previous && (number..=number + 1).contains(&epochs_done);
+    (is_epoch && end - previous < series.stride).then_some(end)
 }
 
 /// Fits a restore's number to the step that the series continued from.

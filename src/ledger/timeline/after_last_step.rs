@@ -2,7 +2,7 @@
 //! and 9).
 
 use super::attempt_timeline::{AllowedSilence, AttemptTimeline, TimelineInputs};
-use super::evidence::StallRule;
+use super::evidence::{CostRule, StallRule};
 use super::excess::max_plausible_cost;
 use super::step_baseline::StepBaseline;
 use crate::ledger::attempts::attempt::Attempt;
@@ -13,6 +13,9 @@ use crate::util::time::Time;
 /// Output that was buffered before may be buffered now, and somewhat longer. A running attempt may
 /// be silent for this many times the longest such delay.
 const BUFFER_LAG_FACTOR: f64 = 1.5;
+/// A finished job's only checkpoint may last until the log's last line if that comes this soon
+/// after its own lines. A longer tail is more likely another program, such as a benchmark.
+const MAX_FINAL_CHECKPOINT_TAIL_SECS: f64 = 120.0;
 
 /// How an attempt ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,6 +87,8 @@ struct Tail<'a> {
     /// The usual time between two step lines. Infinite if the pace is unknown or uneven.
     interval_secs: f64,
     stall_threshold: f64,
+    /// The routine delay that may come before the next step line.
+    routine_secs: f64,
 }
 
 impl<'a> Tail<'a> {
@@ -112,6 +117,7 @@ impl<'a> Tail<'a> {
             stride,
             interval_secs: if has_pace { stride * baseline.step_time } else { f64::INFINITY },
             stall_threshold: baseline.stall_threshold(stride, inputs.resolution()),
+            routine_secs: inputs.recurring.expected_secs(timeline.step, stride),
         }
     }
 
@@ -128,23 +134,28 @@ impl<'a> Tail<'a> {
             self.credit_unprinted_steps(timeline, steps_until, self.interval_secs);
             if matches!(self.ending, AttemptEnd::Finished { .. }) {
                 timeline.charge(Category::Shutdown, began);
-            } else {
+            } else if began - timeline.cursor > self.routine_secs + self.stall_threshold
+                || self.routine_secs == 0.0
+            {
                 timeline.charge_stall(StallRule::LatePause, began);
             }
         }
         timeline.charge(Category::Productive, began);
 
-        let cost = self.pause_cost(index, pause, timeline.cursor);
+        let mut cost = self.inputs.cost_from_lines(pause, timeline.cursor);
+        if pause.has_open_end() {
+            let (estimate, rule) = self.estimate_cost(index, pause, timeline.cursor, cost);
+            cost = cost.max(estimate);
+            if !pause.is_inferred() {
+                timeline.cost_rules[index] = rule;
+            }
+        }
         timeline.charge_pause(index, pause, cost, self.end);
     }
 
-    /// Returns the cost of a pause that starts at `from`. No step line shows where it ended, so
-    /// unless its own lines do, it may fill the time up to the next thing that the log shows.
-    fn pause_cost(&self, index: usize, pause: &Pause, from: Time) -> f64 {
-        let known = pause.known_cost(from);
-        if pause.is_measured() {
-            return known;
-        }
+    /// Estimates the cost of a pause that starts at `from`, and whose lines show only `known`
+    /// seconds of it. It may fill the time up to the next thing that the log shows.
+    fn estimate_cost(&self, index: usize, pause: &Pause, from: Time, known: f64) -> (f64, CostRule) {
         let next_pause_at = self
             .inputs
             .pauses
@@ -154,28 +165,34 @@ impl<'a> Tail<'a> {
             AttemptEnd::Finished { end_line_at: at } | AttemptEnd::Died { failure_at: at } => at,
             AttemptEnd::Running { .. } => None,
         };
-        let limits =
-            [next_pause_at, stopped_at.filter(|at| *at >= pause.first_line_at), Some(self.end)];
-        let available = limits.into_iter().flatten().fold(f64::MAX, f64::min) - from;
+        let limits = [next_pause_at, stopped_at.filter(|at| *at >= pause.first_line_at)];
+        let next_line_at = limits.into_iter().flatten().reduce(f64::min);
+        let available = next_line_at.map_or(self.end, |at| at.min(self.end)) - from;
+        let has_finished = matches!(self.ending, AttemptEnd::Finished { .. });
+        let has_unrelated_tail = has_finished
+            && next_line_at.is_none()
+            && pause.is_checkpoint()
+            && !pause.requires_done_line()
+            && available > known + MAX_FINAL_CHECKPOINT_TAIL_SECS;
 
         // Otherwise steps that no line has shown yet may have followed the pause.
-        let fills_time =
-            pause.requires_done_line() || matches!(self.ending, AttemptEnd::Finished { .. });
+        let fills_time = pause.requires_done_line() || has_finished;
         let steps_followed = matches!(
             self.ending,
             AttemptEnd::Running { stepping_until: Some(at) } if at > pause.first_line_at + self.stall_threshold
         );
-        let estimate = match self.inputs.typical_costs.get(pause.kind) {
+        let until_next_line = (available, CostRule::UntilNextLine);
+        match self.inputs.typical_costs.get(pause.kind) {
+            Some(typical) if available <= typical => until_next_line,
             Some(typical)
                 if fills_time && available <= max_plausible_cost(typical, self.stall_threshold) =>
             {
-                available
+                until_next_line
             }
-            Some(typical) => available.min(typical),
-            None if steps_followed => known,
-            None => available,
-        };
-        estimate.max(known)
+            Some(typical) => (typical, CostRule::UsualCost),
+            None if steps_followed || has_unrelated_tail => (known, CostRule::UsualCost),
+            None => until_next_line,
+        }
     }
 
     /// Credits the steps that remained after the last step line, and charges the rest as shutdown.
@@ -212,7 +229,7 @@ impl<'a> Tail<'a> {
         stepping_until: Option<Time>,
         remote_delay_secs: f64,
     ) {
-        let excused_secs = self.excused_secs(timeline, self.end);
+        let excused_secs = self.excused_secs(timeline, self.end) + self.routine_secs;
         if let Some(at) = stepping_until {
             timeline.charge(Category::Productive, at.min(self.end));
         }
@@ -231,7 +248,7 @@ impl<'a> Tail<'a> {
             + remote_delay_secs;
 
         let since = timeline.cursor;
-        timeline.allowed_silence = Some(AllowedSilence { since, seconds: allowed_secs });
+        timeline.allowed_silence = Some(AllowedSilence { since, seconds: allowed_secs, routine_secs: self.routine_secs });
         let is_overdue = self.end - since > allowed_secs;
         let stall_from =
             if is_overdue { since + interval_secs.max(excused_secs) } else { self.end };

@@ -5,10 +5,11 @@
 use std::ops::Range;
 
 use super::evidence::{CostRule, Stall, StallRule};
+use super::recurring::RecurringDelays;
 use super::step_baseline::{BaselineEstimator, StepBaseline, StretchTiming};
 use crate::ledger::attempts::track::{Stretch, Track, TrackPoint};
+use crate::ledger::checkpoints::delay_period::SlowInterval;
 use crate::ledger::checkpoints::pause::{Pause, PauseKind};
-use crate::ledger::checkpoints::unlogged::SlowInterval;
 use crate::ledger::normalize::lookup::Positions;
 use crate::model::snapshot::{Category, Segment};
 use crate::util::time::Time;
@@ -42,6 +43,16 @@ impl TypicalCosts {
             PauseKind::Evaluation => self.evaluation,
         }
     }
+
+    /// Returns one pause's part of the `seconds` that a checkpoint and an evaluation took together.
+    /// The evaluation gets all that the checkpoint is not known to need.
+    pub fn part_of(&self, kind: PauseKind, seconds: f64) -> f64 {
+        let checkpoint_secs = self.checkpoint.unwrap_or(0.0).min(seconds);
+        match kind {
+            PauseKind::Checkpoint => checkpoint_secs,
+            PauseKind::Evaluation => seconds - checkpoint_secs,
+        }
+    }
 }
 
 /// Everything that laying out one attempt depends on.
@@ -67,6 +78,11 @@ pub struct TimelineInputs<'a> {
     pub warmup_steps: f64,
     /// A step may take any time, so none is late.
     pub has_uneven_steps: bool,
+    /// Some steps generate training data, and take far longer than the others.
+    pub has_rollouts: bool,
+    /// The step lines have times of their own, so that a late one shows a delay.
+    pub shows_delays: bool,
+    pub recurring: &'a RecurringDelays,
     /// The periods that are never a stall: productive phases, and gaps in the log.
     pub excused_periods: &'a [Range<Time>],
     pub typical_costs: TypicalCosts,
@@ -87,6 +103,8 @@ pub struct AllowedSilence {
     pub since: Time,
     /// Infinite if the attempt's pace is unknown or uneven.
     pub seconds: f64,
+    /// The part of those seconds that is for a delay which recurs in this job.
+    pub routine_secs: f64,
 }
 
 /// The timeline of one attempt, which is built from its start forwards.
@@ -207,7 +225,7 @@ impl TimelineInputs<'_> {
     pub fn lay_out(&self, restored_later: Option<TrackPoint>) -> AttemptTimeline {
         let mut timeline = AttemptTimeline {
             pause_costs: vec![0.0; self.pauses.len()],
-            cost_rules: self.pauses.iter().map(CostRule::from_lines).collect(),
+            cost_rules: CostRule::for_all(self.pauses),
             pause_ends: self.pauses.iter().map(|pause| pause.first_line_at).collect(),
             attempt_index: self.attempt_index,
             cursor: self.start,
@@ -352,11 +370,21 @@ impl TimelineInputs<'_> {
             let step_end =
                 stretch.from.at + (pause.step.unwrap_or(0.0) - stretch.from.step) * step_time;
             let assumed_start = previous_end.max(step_end);
-            let cost = pause.known_cost(assumed_start);
+            let cost = self.cost_from_lines(pause, assumed_start);
             previous_end = previous_end.max(pause.began().unwrap_or(assumed_start) + cost);
             costs.push(cost);
         }
         costs
+    }
+
+    /// Returns what the lines show that a pause cost, or its part of the time that it shares with
+    /// the next one. With no start line, it is taken to have begun at `assumed_start`.
+    pub fn cost_from_lines(&self, pause: &Pause, assumed_start: Time) -> f64 {
+        let known = pause.known_cost(assumed_start);
+        pause.shared_until().map_or(known, |end| {
+            let shared_secs = end - pause.start.unwrap_or(assumed_start);
+            self.typical_costs.part_of(pause.kind, shared_secs).max(known)
+        })
     }
 
     /// Lays out the time up to the `first` step line. Its steps are credited at the usual step
@@ -374,7 +402,8 @@ impl TimelineInputs<'_> {
             .map(|pause| pause.known_cost(pause.first_line_at))
             .sum();
         // With uneven steps, the start of the loop is better evidence than the usual step time.
-        let by_baseline = if self.has_uneven_steps && self.loop_began.is_some() {
+        let is_uneven = self.has_uneven_steps || self.has_rollouts;
+        let by_baseline = if is_uneven && self.loop_began.is_some() {
             None
         } else {
             baseline
@@ -428,7 +457,7 @@ impl TimelineInputs<'_> {
         stretch: &Stretch,
         pauses: Range<usize>,
         costs: &[f64],
-        leftover: Leftover,
+        mut leftover: Leftover,
     ) {
         let total_cost: f64 = costs.iter().sum();
         let scale = (stretch.duration() / total_cost).min(1.0);
@@ -445,6 +474,12 @@ impl TimelineInputs<'_> {
                 .filter(|began| (began - expected_at).abs() < MAX_PAUSE_DRIFT_STEPS * step_time)
                 .unwrap_or(expected_at);
             timeline.charge_steps(Category::Productive, began.min(stretch.to.at - reserved), step);
+            // An evaluation that has no lines comes before the checkpoint that gave it away.
+            if leftover.category == Category::Evaluation {
+                let seconds = std::mem::take(&mut leftover.seconds);
+                timeline.charge(Category::Evaluation, (timeline.cursor + seconds).min(stretch.to.at));
+                reserved -= seconds;
+            }
             timeline.charge_pause(index, pause, cost, stretch.to.at);
             reserved -= cost;
         }

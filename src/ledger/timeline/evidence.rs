@@ -28,9 +28,20 @@ pub enum CostRule {
 }
 
 impl CostRule {
-    /// Returns the rule for a pause, as far as its own lines decide it.
-    pub(super) fn from_lines(pause: &Pause) -> Self {
+    /// Returns the rule for each pause, as far as the lines alone decide it.
+    pub(super) fn for_all(pauses: &[Pause]) -> Vec<Self> {
+        let mut rules: Vec<Self> = pauses.iter().map(Self::from_lines).collect();
+        for (pause, next_rule) in pauses.iter().zip(rules.iter_mut().skip(1)) {
+            if pause.shared_until().is_some() {
+                *next_rule = Self::SharedDelay;
+            }
+        }
+        rules
+    }
+
+    fn from_lines(pause: &Pause) -> Self {
         match (pause.is_measured(), pause.duration, pause.start) {
+            _ if pause.shared_until().is_some() => Self::SharedDelay,
             (false, ..) if pause.is_inferred() => Self::RecurringDelay,
             (false, None, _) => Self::DelayToNextStep,
             (false, Some(_), _) => Self::UsualCost,

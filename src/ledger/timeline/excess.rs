@@ -1,11 +1,14 @@
 //! Explains a stretch's excess, the time that it took beyond its steps at the usual pace, as
 //! pauses, a stall or chance (rules 5 and 6).
 
+use std::ops::Range;
+
 use super::attempt_timeline::{AttemptTimeline, Leftover, TimelineInputs};
+use super::evidence::CostRule;
 use super::step_baseline::{NOISE_DEVIATIONS, StepBaseline, StretchTiming};
 use crate::ledger::attempts::track::Stretch;
+use crate::ledger::checkpoints::delay_period::SlowInterval;
 use crate::ledger::checkpoints::pause::{Pause, PauseKind};
-use crate::ledger::checkpoints::unlogged::SlowInterval;
 use crate::model::snapshot::Category;
 
 /// A digest keeps an interval in a steady stretch if it is off by up to this many ticks of the
@@ -31,6 +34,10 @@ const MAX_BACKGROUND_DELAY_SHARE: f64 = 0.5;
 /// checkpoints, but also more patterns that are chance.
 const MIN_SLOW_SECS: f64 = 0.5;
 const MIN_SLOW_STEP_SHARE: f64 = 0.2;
+/// Fewer intervals than this do not show how much a job's steps vary. A delay is then a stall only
+/// if it is longer than the following number of reporting intervals.
+const MIN_INTERVALS_FOR_VARIATION: f64 = 6.0;
+const UNKNOWN_VARIATION_INTERVALS: f64 = 2.0;
 
 /// Returns the most seconds that a pause with no logged end is believed to have cost.
 pub fn max_plausible_cost(typical_cost: f64, stall_threshold: f64) -> f64 {
@@ -49,7 +56,7 @@ impl TimelineInputs<'_> {
         let mut costs = self.known_costs(stretch, pauses.clone(), stretch.step_secs());
         for (cost, pause) in costs.iter_mut().zip(&self.pauses[pauses.clone()]) {
             let estimate =
-                if pause.is_measured() { None } else { self.typical_costs.get(pause.kind) };
+                if pause.has_open_end() { self.typical_costs.get(pause.kind) } else { None };
             *cost = cost.max(estimate.unwrap_or(0.0)).min(max_cost);
         }
         timeline.undisturbed.seconds += stretch.duration() - costs.iter().sum::<f64>();
@@ -57,8 +64,9 @@ impl TimelineInputs<'_> {
         self.lay_out_stretch(timeline, stretch, pauses, &costs, Leftover::NONE);
     }
 
-    /// Lays out any other stretch. Its excess goes first to its pauses and to excused periods. What
-    /// remains is warm-up, the cost of a background checkpoint, a stall, or chance.
+    /// Lays out any other stretch. Its excess goes first to its pauses, to excused periods and to
+    /// routine delays. What remains is warm-up, the cost of a background checkpoint, a stall, or
+    /// chance.
     pub fn lay_out_irregular(
         &self,
         timeline: &mut AttemptTimeline,
@@ -67,7 +75,7 @@ impl TimelineInputs<'_> {
     ) {
         let stretch = &timing.stretch;
         let baseline = baseline.unwrap_or(StepBaseline::assumed(stretch.step_secs()));
-        let tolerance = Tolerance::new(&baseline, stretch, self.resolution());
+        let tolerance = Tolerance::new(&baseline, stretch, self);
         let pause_indexes = self.pauses_in(stretch.from.step, stretch.to.step);
         let pauses = &self.pauses[pause_indexes.clone()];
         let step_time = if stretch.is_regular() { stretch.step_secs() } else { baseline.step_time };
@@ -83,14 +91,41 @@ impl TimelineInputs<'_> {
         }
 
         let unclaimed = (excess - costs.iter().sum::<f64>()).max(0.0);
-        let after_pauses = self.share_excess(unclaimed, pauses, &mut costs, tolerance.stall);
-        let excused = if self.has_uneven_steps {
+        // A pause is not charged for a rollout or another periodic delay that falls on its step.
+        let periodic = self.recurring.periodic_secs(stretch).unwrap_or(0.0).min(unclaimed);
+        let open = OpenEnds {
+            stretch,
+            indexes: pause_indexes.clone(),
+            step_time,
+            stall_threshold: tolerance.stall,
+        };
+        let after_pauses =
+            periodic + self.share_excess(timeline, unclaimed - periodic, &open, &mut costs);
+        let excused = if self.has_uneven_steps || !self.shows_delays {
             after_pauses
         } else {
             self.excused_secs(stretch.from.at, stretch.to.at)
         };
         let unexplained = (after_pauses - excused).max(0.0);
-        let leftover = self.attribute_unexplained(timeline, stretch, unexplained, &tolerance);
+
+        let routine = self.recurring.in_stretch(self.attempt_index, stretch);
+        let routine_secs = routine.map_or(0.0, |routine| routine.seconds.min(unexplained));
+        let mut leftover =
+            self.attribute_unexplained(timeline, stretch, unexplained - routine_secs, &tolerance);
+        if routine.is_some_and(|routine| routine.is_pause) && !self.is_warmup(stretch) {
+            // No step ran between the last one and a pause's start line. What a job does there is
+            // nearly always an evaluation, or the preparation of one.
+            let mut waited = wait_before_pause(stretch, pauses, step_time).min(routine_secs);
+            if pauses.first().is_some_and(|pause| !pause.is_checkpoint()) {
+                costs[0] += waited;
+            } else if waited > tolerance.stall && leftover.seconds == 0.0 {
+                leftover = Leftover { category: Category::Evaluation, seconds: waited };
+                timeline.unlogged_evaluation_secs += waited;
+            } else {
+                waited = 0.0;
+            }
+            timeline.unexplained_pause_secs += routine_secs - waited;
+        }
 
         let min_slow =
             tolerance.noise.max(MIN_SLOW_SECS).max(MIN_SLOW_STEP_SHARE * baseline.step_time);
@@ -105,29 +140,81 @@ impl TimelineInputs<'_> {
         self.lay_out_stretch(timeline, stretch, pause_indexes, &costs, leftover);
     }
 
-    /// Shares the excess equally among the pauses whose end is not logged, as far as that is
-    /// plausible for each. Returns the seconds that remain.
+    /// Shares the excess among the pauses whose end is not logged, as far as that is plausible for
+    /// each. Returns the seconds that remain.
     fn share_excess(
         &self,
+        timeline: &mut AttemptTimeline,
         mut excess: f64,
-        pauses: &[Pause],
+        open: &OpenEnds<'_>,
         costs: &mut [f64],
-        stall_threshold: f64,
     ) -> f64 {
-        let mut unmeasured_left = pauses.iter().filter(|pause| !pause.is_measured()).count();
-        for (pause, cost) in pauses.iter().zip(costs).filter(|(pause, _)| !pause.is_measured()) {
-            let share = excess / unmeasured_left as f64;
-            let extra = match self.typical_costs.get(pause.kind) {
-                Some(typical) if *cost + share > max_plausible_cost(typical, stall_threshold) => {
-                    (typical - *cost).max(0.0)
+        let first = open.indexes.start;
+        let pauses = &self.pauses[open.indexes.clone()];
+        let next_began = |index: usize| {
+            let next = pauses.get(index + 1).filter(|next| next.step == pauses[index].step)?;
+            next.began()
+        };
+        // Pauses that end where the next one begins take their time first. Checkpoints come next,
+        // so that evaluations get all that remains.
+        let mut order: Vec<usize> =
+            (0..pauses.len()).filter(|index| pauses[*index].has_open_end()).collect();
+        order.sort_by_key(|index| (next_began(*index).is_none(), !pauses[*index].is_checkpoint()));
+        let unbounded = &order[order.partition_point(|index| next_began(*index).is_some())..];
+        let is_shared = (unbounded.first().zip(unbounded.last()))
+            .is_some_and(|(first, last)| pauses[*first].kind != pauses[*last].kind);
+
+        for (done, &index) in order.iter().enumerate() {
+            let (pause, known) = (&pauses[index], costs[index]);
+            let typical = self.typical_costs.get(pause.kind);
+            let (share, mut rule) = match next_began(index) {
+                Some(end) => {
+                    let began = pause.start.unwrap_or(open.stretch.from.at);
+                    (end - began - known, Some(CostRule::UntilNextLine))
                 }
-                _ => share,
+                None if is_shared && pause.is_checkpoint() => {
+                    (typical.unwrap_or(0.0) - known, Some(CostRule::SharedDelay))
+                }
+                None => {
+                    let share = excess / (order.len() - done) as f64;
+                    let share = self.within_its_time(pause, known + share, open) - known;
+                    (share, is_shared.then_some(CostRule::SharedDelay))
+                }
             };
-            *cost += extra;
+            let mut extra = share.min(excess).max(0.0);
+            if let Some(typical) = typical
+                && known + extra > max_plausible_cost(typical, open.stall_threshold)
+                && !self.is_long_evaluation(pause, open.stretch)
+            {
+                extra = (typical - known).max(0.0);
+                rule = Some(CostRule::UsualCost);
+            }
+            if let Some(rule) = rule.filter(|_| !pause.is_inferred()) {
+                timeline.cost_rules[first + index] = rule;
+            }
+            costs[index] += extra;
             excess -= extra;
-            unmeasured_left -= 1;
         }
         excess
+    }
+
+    /// Limits a pause's cost to the time from its start line to the steps after it. A progress
+    /// bar's clock may be offset from that of the start line, so it sets no limit.
+    fn within_its_time(&self, pause: &Pause, cost: f64, open: &OpenEnds<'_>) -> f64 {
+        let Some((start, track)) = pause.start.zip(self.track) else { return cost };
+        let to = open.stretch.to;
+        let steps_after = match pause.step {
+            Some(step) if pause.follows_known_step(track) => to.step - step,
+            _ => 0.0,
+        };
+        let limit = to.at - start - steps_after * open.step_time;
+        if track.bar_appeared.is_none() && cost > limit + open.stall_threshold { limit } else { cost }
+    }
+
+    /// Whether the pause is an evaluation that is routinely longer than most, as a full benchmark
+    /// after every tenth validation is.
+    fn is_long_evaluation(&self, pause: &Pause, stretch: &Stretch) -> bool {
+        !pause.is_checkpoint() && self.recurring.is_routine(self.attempt_index, stretch)
     }
 
     /// Chooses the category of the seconds that no pause in the stretch explains. If a background
@@ -153,11 +240,32 @@ impl TimelineInputs<'_> {
                 timeline.pause_costs[index] += seconds;
                 return Leftover { category: Category::Checkpoint, seconds };
             }
-        } else if seconds > tolerance.stall && !stretch.is_regular() {
-            return Leftover { category: Category::Stall, seconds };
+        } else if seconds > tolerance.stall.max(tolerance.unknown_variation) && !stretch.is_regular() {
+            // Compilation and tuning may slow the steps that directly follow the first.
+            let follows_first_step = stretch.from.step <= self.base_step + 1.0;
+            let category = if follows_first_step { self.opening_category() } else { Category::Stall };
+            return Leftover { category, seconds };
         }
         Leftover::NONE
     }
+}
+
+/// The pauses of a stretch, with what is needed to find the ends that their lines leave open.
+struct OpenEnds<'a> {
+    stretch: &'a Stretch,
+    indexes: Range<usize>,
+    step_time: f64,
+    stall_threshold: f64,
+}
+
+/// Returns the seconds from the end of its step to the start of a stretch's first pause, or 0 if
+/// its lines do not show when it began.
+fn wait_before_pause(stretch: &Stretch, pauses: &[Pause], step_time: f64) -> f64 {
+    let wait = |pause: &Pause| {
+        let step_end = stretch.from.at + (pause.step? - stretch.from.step) * step_time;
+        Some(pause.began()? - step_end)
+    };
+    pauses.first().and_then(wait).unwrap_or(0.0).max(0.0)
 }
 
 /// The seconds by which a whole stretch may miss the baseline. Chance errors partly cancel, so each
@@ -169,16 +277,25 @@ struct Tolerance {
     noise: f64,
     /// A larger excess is a stall.
     stall: f64,
+    /// The variation that a job may have if too few intervals show it. Otherwise 0.
+    unknown_variation: f64,
 }
 
 impl Tolerance {
-    fn new(baseline: &StepBaseline, stretch: &Stretch, resolution: f64) -> Self {
+    fn new(baseline: &StepBaseline, stretch: &Stretch, inputs: &TimelineInputs<'_>) -> Self {
+        let resolution = inputs.resolution();
         let stride = stretch.steps() / stretch.intervals;
         let growth = stretch.intervals.sqrt();
+        let usual_stride = inputs.track.map_or(stride, |track| track.stride.max(stride));
         Self {
             deviation: baseline.deviation * growth,
             noise: baseline.noise(stride, resolution) * growth,
             stall: baseline.stall_threshold(stride, resolution) * growth,
+            unknown_variation: if baseline.intervals < MIN_INTERVALS_FOR_VARIATION {
+                UNKNOWN_VARIATION_INTERVALS * usual_stride * baseline.step_time
+            } else {
+                0.0
+            },
         }
     }
 }

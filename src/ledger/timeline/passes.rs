@@ -1,6 +1,6 @@
 //! Computes one job's account, in several passes over its attempts.
 //!
-//! One pass is not enough, because two things that the layout needs come from the layout itself:
+//! One pass is not enough, because three things that the layout needs come from the layout itself:
 //!
 //! 1. **What a pause usually costs.** If a checkpoint prints only its start and the next step is
 //!    five minutes late, the job's other checkpoints say how much of that is a stall. So the
@@ -8,8 +8,10 @@
 //! 2. **Where unlogged checkpoints are.** They show only as a pattern among the delays of a
 //!    finished layout. They also change what a restart can have restored. So if a pattern is found,
 //!    the attempts are resolved again with those checkpoints, and both layouts are repeated.
+//! 3. **Which delays are routine.** A delay is a stall only if the job has few like it. If some
+//!    turn out to recur, the attempts are laid out once more.
 //!
-//! That makes two layouts for most jobs, and never more than four. Rollbacks, causes and the status
+//! That makes two layouts for most jobs, and never more than five. Rollbacks, causes and the status
 //! are worked out once, from the last layout.
 
 use std::cmp::Reverse;
@@ -18,6 +20,7 @@ use std::ops::Range;
 use super::account::Account;
 use super::after_last_step::{self, AttemptEnd};
 use super::attempt_timeline::{TimelineInputs, TypicalCosts};
+use super::recurring::{ExpectedDelays, RecurringDelays};
 use super::resolved_attempt::{self, ResolvedAttempt};
 use super::status::{self, JobEnd};
 use super::step_baseline::StepBaseline;
@@ -27,6 +30,7 @@ use crate::ledger::attempts::cause;
 use crate::ledger::attempts::job_split::JobAttempts;
 use crate::ledger::attempts::track::TrackPoint;
 use crate::ledger::checkpoints::index::CheckpointIndex;
+use crate::ledger::checkpoints::restore::RestoreBasis;
 use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
 use crate::ledger::normalize::lookup::Positions;
 use crate::ledger::totals::compacted::CompactedJob;
@@ -52,13 +56,13 @@ pub fn account_for<'a>(
         compacted,
         end,
         remote_delay_secs: workload.remote_lag_secs,
+        is_live: matches!(view, View::Live { timed_out: false, .. })
+            && end.status != Status::Succeeded,
+        has_rollouts: (job.attempts.iter().flat_map(|attempt| &attempt.sources))
+            .flat_map(|events| events.profile_matches())
+            .any(|matched| matched.identified && matched.has_rollouts),
     };
-    let mut attempts = layout.resolve_and_lay_out(None);
-    if may_have_unlogged_checkpoints(&attempts, &profiles)
-        && let Some(unlogged) = resolved_attempt::find_unlogged_checkpoints(&attempts)
-    {
-        attempts = layout.resolve_and_lay_out(Some(unlogged));
-    }
+    let mut attempts = layout.lay_out_all_passes(&profiles);
 
     let last_attempt_died = matches!(end.last_attempt, AttemptEnd::Died { .. });
     let joined = rollback::apply(&mut attempts, last_attempt_died, end.timeline_end, compacted);
@@ -103,14 +107,34 @@ fn identified_profiles<'a>(attempts: &[Attempt<'a>]) -> Vec<&'a ProfileFlags> {
     profiles
 }
 
-/// Whether the job's framework may checkpoint without logging it, and the job has logged none.
-fn may_have_unlogged_checkpoints(
+/// Returns the pattern of the job's checkpoints, if it has logged none and its delays show one.
+fn find_unlogged_checkpoints(
     attempts: &[ResolvedAttempt<'_>],
     profiles: &[&ProfileFlags],
-) -> bool {
+) -> Option<UnloggedCheckpoints> {
+    let saves_periodically = profiles.iter().any(|profile| profile.periodic_saves);
     let mut pauses = attempts.iter().flat_map(|resolved| &resolved.pauses);
-    profiles.iter().any(|profile| profile.silent_saves)
-        && !pauses.any(|pause| pause.is_checkpoint())
+    if !(saves_periodically || profiles.iter().any(|profile| profile.silent_saves))
+        || pauses.any(|pause| pause.is_checkpoint())
+    {
+        return None;
+    }
+    let restored_steps = attempts
+        .iter()
+        .filter_map(|resolved| resolved.restored.as_ref())
+        .filter(|restored| restored.basis != RestoreBasis::Assumed)
+        .map(|restored| restored.step);
+    let delays = resolved_attempt::delays(attempts);
+    UnloggedCheckpoints::find(&delays, saves_periodically, restored_steps)
+}
+
+/// What one layout of a job shows, and the next one needs.
+#[derive(Default)]
+struct Learned {
+    typical_costs: TypicalCosts,
+    /// The pace for attempts that are too short to show theirs, and follow none that does.
+    fallback_baseline: Option<StepBaseline>,
+    recurring: RecurringDelays,
 }
 
 /// The inputs that stay the same in all passes over a job.
@@ -120,34 +144,56 @@ struct JobLayout<'a> {
     end: JobEnd,
     /// How late the job's steps arrive here, if another node reads them.
     remote_delay_secs: f64,
+    /// The last attempt is being followed, and has not ended.
+    is_live: bool,
+    has_rollouts: bool,
 }
 
 impl<'a> JobLayout<'a> {
-    /// Resolves the attempts and lays them out twice: to measure the pauses, and then for good.
-    fn resolve_and_lay_out(
-        &self,
-        unlogged: Option<UnloggedCheckpoints>,
-    ) -> Vec<ResolvedAttempt<'a>> {
-        let compacted_checkpoint = self.compacted.map(CompactedJob::last_checkpoint);
-        let mut attempts = resolved_attempt::resolve(self.attempts, unlogged, compacted_checkpoint);
-
-        self.lay_out(&mut attempts, TypicalCosts::default(), None);
-
-        resolved_attempt::learn_from_other_checkpoints(&mut attempts);
-        let typical_costs = resolved_attempt::typical_costs(&attempts);
-        let best_baseline = best_baseline(&attempts);
-        self.lay_out(&mut attempts, typical_costs, best_baseline);
+    fn lay_out_all_passes(&self, profiles: &[&ProfileFlags]) -> Vec<ResolvedAttempt<'a>> {
+        let (mut attempts, mut learned) = self.resolve_and_lay_out(None);
+        // Rollouts have a period of their own, on which checkpoints and restores fall as well.
+        if !self.has_rollouts
+            && let Some(unlogged) = find_unlogged_checkpoints(&attempts, profiles)
+        {
+            (attempts, learned) = self.resolve_and_lay_out(Some(unlogged));
+        }
+        let expected = ExpectedDelays {
+            has_rollouts: self.has_rollouts,
+            has_silent_pauses: profiles.first().is_some_and(|profile| profile.silent_saves),
+        };
+        learned.recurring = RecurringDelays::find(&resolved_attempt::delays(&attempts), expected);
+        if !learned.recurring.is_empty() {
+            self.lay_out(&mut attempts, &learned);
+        }
         attempts
     }
 
-    /// Lays out each attempt in turn, replacing its timeline. An attempt that is too short to show
-    /// its pace borrows that of the latest earlier one that does, or else `fallback_baseline`.
-    fn lay_out(
+    /// Resolves the attempts and lays them out twice: to measure the pauses, and with their costs.
+    fn resolve_and_lay_out(
         &self,
-        attempts: &mut [ResolvedAttempt<'_>],
-        typical_costs: TypicalCosts,
-        mut fallback_baseline: Option<StepBaseline>,
-    ) {
+        unlogged: Option<UnloggedCheckpoints>,
+    ) -> (Vec<ResolvedAttempt<'a>>, Learned) {
+        let compacted_checkpoint = self.compacted.map(CompactedJob::last_checkpoint);
+        let mut attempts =
+            resolved_attempt::resolve(self.attempts, unlogged, compacted_checkpoint, self.is_live);
+
+        self.lay_out(&mut attempts, &Learned::default());
+
+        resolved_attempt::learn_from_other_checkpoints(&mut attempts);
+        let learned = Learned {
+            typical_costs: resolved_attempt::typical_costs(&attempts),
+            fallback_baseline: best_baseline(&attempts),
+            recurring: RecurringDelays::default(),
+        };
+        self.lay_out(&mut attempts, &learned);
+        (attempts, learned)
+    }
+
+    /// Lays out each attempt in turn, replacing its timeline. An attempt that is too short to show
+    /// its pace borrows that of the latest earlier one that does, or else the learned one.
+    fn lay_out(&self, attempts: &mut [ResolvedAttempt<'_>], learned: &Learned) {
+        let mut fallback_baseline = learned.fallback_baseline;
         let step_profile = self.attempts[0].sources[0].precedence.step_profile();
         let mut previous_end: Option<Time> = None;
         let mut checkpoints = CheckpointIndex::default();
@@ -172,7 +218,10 @@ impl<'a> JobLayout<'a> {
                 warmup_steps: step_profile.map_or(0.0, |profile| profile.warmup_steps.into()),
                 has_uneven_steps: step_profile.is_some_and(|profile| profile.uneven_steps),
                 excused_periods: &excused_periods(attempt, end),
-                typical_costs,
+                has_rollouts: self.has_rollouts,
+                shows_delays: resolved.track.as_ref().is_none_or(|track| track.timed),
+                recurring: &learned.recurring,
+                typical_costs: learned.typical_costs,
                 fallback_baseline,
             };
             let restored_later = next.and_then(|next| {

@@ -4,13 +4,15 @@
 use std::collections::BTreeMap;
 
 use super::attempt_timeline::{AttemptTimeline, TypicalCosts};
+use super::evidence::CostRule;
 use crate::ledger::attempts::attempt::{Attempt, Cause};
 use crate::ledger::attempts::track::Track;
 use crate::ledger::checkpoints::collect;
+use crate::ledger::checkpoints::delay_period::AttemptDelays;
 use crate::ledger::checkpoints::index::{CheckpointIndex, PauseLocation};
 use crate::ledger::checkpoints::pause::{self, Pause, PauseKind};
 use crate::ledger::checkpoints::restore::{self, RestoreBasis, RestoreContext, Restored};
-use crate::ledger::checkpoints::unlogged::{AttemptDelays, UnloggedCheckpoints};
+use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
@@ -85,10 +87,12 @@ impl Rollback {
 
 /// Works out each attempt's pauses and restored step, which depend on the attempts before it.
 /// `compacted_checkpoint` is the last checkpoint of the job's compacted history, if it has any.
+/// `is_live` says that the last attempt is being followed, and has not ended.
 pub fn resolve<'a>(
     attempts: &'a [Attempt<'a>],
     unlogged: Option<UnloggedCheckpoints>,
     compacted_checkpoint: Option<Restored>,
+    is_live: bool,
 ) -> Vec<ResolvedAttempt<'a>> {
     let job_steps = JobSteps::new(attempts);
     let mut resolved: Vec<ResolvedAttempt<'a>> = Vec::new();
@@ -115,7 +119,8 @@ pub fn resolve<'a>(
             epochs_per_line: job_steps.epochs_per_line,
         };
         let is_cut = compacted_checkpoint.is_some() && resolved.is_empty();
-        resolved.push(resolve_attempt(attempt, &job_steps, &context, unlogged, is_cut));
+        let is_running = is_live && resolved.len() + 1 == attempts.len();
+        resolved.push(resolve_attempt(attempt, &job_steps, &context, unlogged, is_cut, is_running));
     }
     resolved
 }
@@ -127,6 +132,7 @@ fn resolve_attempt<'a>(
     context: &RestoreContext<'_>,
     unlogged: Option<UnloggedCheckpoints>,
     is_cut: bool,
+    is_running: bool,
 ) -> ResolvedAttempt<'a> {
     // Pauses are placed by step, so a track without numbers needs its restore first. With numbers
     // it is the other way round, because a pause may name the restored step.
@@ -143,7 +149,7 @@ fn resolve_attempt<'a>(
         }
         _ => {}
     }
-    let mut pauses = collect::pauses(attempt, track.as_ref());
+    let mut pauses = collect::pauses(attempt, track.as_ref(), is_running);
     if restored.is_none() {
         restored = restore::for_numbered_steps(attempt, track.as_ref(), &pauses, context);
     }
@@ -268,7 +274,7 @@ pub fn learn_from_other_checkpoints(attempts: &mut [ResolvedAttempt<'_>]) {
                 checkpoint.move_to_background();
             } else if needs_estimate
                 && step_followed
-                && !checkpoint.is_measured()
+                && checkpoint.has_open_end()
                 && !checkpoint.is_background()
             {
                 checkpoint.duration = checkpoint.duration.or(final_checkpoint_cost);
@@ -286,19 +292,38 @@ fn pauses_followed_by_steps<'a>(
     })
 }
 
-/// Returns the median cost of each kind of pause, in attempts that have been laid out.
+/// Returns the median cost of each kind of pause, in attempts that have been laid out once. Pauses
+/// that shared a delay count only where the others show nothing.
 pub fn typical_costs(attempts: &[ResolvedAttempt<'_>]) -> TypicalCosts {
-    TypicalCosts {
-        checkpoint: typical_cost(attempts, PauseKind::Checkpoint),
-        evaluation: typical_cost(attempts, PauseKind::Evaluation),
-    }
+    let alone = |kind| median_cost(attempts, kind, |rule| rule != CostRule::SharedDelay);
+    let evaluation = alone(PauseKind::Evaluation);
+    // The first layout gives a shared delay to the evaluation, so its surplus is the checkpoint.
+    let by_difference = || {
+        let shared = |rule| rule == CostRule::SharedDelay;
+        Some((median_cost(attempts, PauseKind::Evaluation, shared)? - evaluation?).max(0.0))
+    };
+    TypicalCosts { checkpoint: alone(PauseKind::Checkpoint).or_else(by_difference), evaluation }
 }
 
+/// Returns the median cost of a kind of pause, in attempts that have been laid out.
 pub fn typical_cost(attempts: &[ResolvedAttempt<'_>], kind: PauseKind) -> Option<f64> {
+    median_cost(attempts, kind, |_| true)
+}
+
+/// Returns the median cost of the pauses of a kind that a step followed, and whose rule `counts`.
+fn median_cost(
+    attempts: &[ResolvedAttempt<'_>],
+    kind: PauseKind,
+    counts: impl Fn(CostRule) -> bool,
+) -> Option<f64> {
+    let rules = attempts
+        .iter()
+        .flat_map(|resolved| &resolved.timeline.cost_rules[..resolved.timeline.first_trailing_pause]);
     median(
         pauses_followed_by_steps(attempts)
-            .filter(|(pause, cost)| pause.kind == kind && *cost > 0.0)
-            .map(|(_, cost)| (cost, 1.0)),
+            .zip(rules)
+            .filter(|((pause, cost), rule)| pause.kind == kind && *cost > 0.0 && counts(**rule))
+            .map(|((_, cost), _)| (cost, 1.0)),
     )
 }
 
@@ -313,14 +338,17 @@ pub fn restored_checkpoint(
     at_step.latest_complete.or(was_loaded.then_some(at_step.latest.location))
 }
 
-/// Looks for a pattern in the slow intervals of attempts that have been laid out.
-pub fn find_unlogged_checkpoints(attempts: &[ResolvedAttempt<'_>]) -> Option<UnloggedCheckpoints> {
-    let delays: Vec<AttemptDelays<'_>> = attempts
-        .iter()
-        .filter_map(|resolved| {
-            let slow_intervals = &resolved.timeline.slow_intervals;
-            Some(AttemptDelays { track: resolved.track.as_ref()?, slow_intervals })
+/// Returns the delays of each attempt that has printed steps. The attempts have been laid out.
+pub fn delays<'a>(attempts: &'a [ResolvedAttempt<'_>]) -> Vec<AttemptDelays<'a>> {
+    let with_index = attempts.iter().enumerate();
+    with_index
+        .filter_map(|(index, resolved)| {
+            Some(AttemptDelays {
+                index,
+                track: resolved.track.as_ref()?,
+                pauses: &resolved.pauses,
+                slow_intervals: &resolved.timeline.slow_intervals,
+            })
         })
-        .collect();
-    UnloggedCheckpoints::find(&delays)
+        .collect()
 }

@@ -3,7 +3,7 @@
 //! That is later than when its silence is first charged as a stall. A charge corrects itself when
 //! the next line arrives, but a status raises an alert.
 
-use super::resolved_attempt::{ResolvedAttempt, find_unlogged_checkpoints, typical_cost};
+use super::resolved_attempt::{ResolvedAttempt, typical_cost};
 use crate::ledger::attempts::track::Track;
 use crate::ledger::checkpoints::pause::{Pause, PauseKind};
 use crate::model::digest::TimeBasis;
@@ -99,7 +99,7 @@ impl RunningJob<'_> {
     /// Returns the latest pause, if nothing shows that training has continued since it began.
     fn open_pause(&self) -> Option<&Pause> {
         let pause = self.current.pauses[self.current.timeline.first_trailing_pause..].last()?;
-        let is_open = !pause.is_measured()
+        let is_open = pause.has_open_end()
             && !pause.is_background()
             && pause.done_at.is_none()
             && Some(pause.first_line_at) > self.current.attempt.last_unnumbered_step_at;
@@ -173,7 +173,7 @@ impl RunningJob<'_> {
     }
 
     /// Returns the extra time for the pauses that may come before the next step line: one that is
-    /// open, those that log only their end and are due, and an unlogged checkpoint that is due.
+    /// open, those that log only their end and are due, and a routine delay.
     fn expected_pause_secs(&self, track: &Track) -> f64 {
         let step = self.current.timeline.step;
         let is_expected = |kind: &PauseKind| {
@@ -185,9 +185,10 @@ impl RunningJob<'_> {
             .filter(is_expected)
             .filter_map(|kind| self.allowance(kind))
             .sum();
-        let unlogged_secs = find_unlogged_checkpoints(self.attempts)
-            .and_then(|pattern| pattern.cost_if_due(step, track.stride))
-            .map_or(0.0, |cost| (PAUSE_ALLOWANCE_FACTOR * cost).min(self.deadlines.evaluation));
+        // The allowed silence already holds a routine delay once.
+        let routine_secs = self.current.timeline.allowed_silence.map_or(0.0, |silence| silence.routine_secs);
+        let unlogged_secs =
+            ((PAUSE_ALLOWANCE_FACTOR - 1.0) * routine_secs).min(self.deadlines.evaluation);
         logged_secs + unlogged_secs
     }
 
