@@ -25,6 +25,8 @@ pub struct AccountingConfig {
     pub gpus: Option<(u32, GpuSource)>,
     /// Whether to compute each job's `detail`: its samples, checkpoints and trials.
     pub has_detail: bool,
+    /// Whether to list each job's `decisions`. They cite lines only if the readers quoted them.
+    pub lists_decisions: bool,
     /// Whether the jobs are those of `goodput demo`, whose GPU counts are taken from their logs.
     pub is_simulated: bool,
     /// How much log text the computed jobs may contain.

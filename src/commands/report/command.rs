@@ -7,14 +7,17 @@ use clap::Args;
 
 use super::files;
 use crate::commands::inspect;
+use crate::model::redact::Policy;
 use crate::model::settings::{AccountingConfig, Price, Prices};
 use crate::model::snapshot::GpuSource;
 use crate::output::page;
 use crate::output::query::JobQuery;
 use crate::platform::profile_dir;
+use crate::util::flags::Switch;
 
 pub const EXAMPLES: &str = "Examples:
   goodput report slurm-1234.out slurm-1234.err
+  goodput report slurm-1234.out --explain
   goodput report /var/log/pods --json
   kubectl logs --timestamps my-pod | goodput report -
   goodput report /var/log/pods --since 7d --by namespace
@@ -46,6 +49,16 @@ pub struct Options {
     currency: Option<String>,
     #[command(flatten)]
     scope: JobQuery,
+    /// List each decision behind the figures, with its rule and its log line
+    ///
+    /// The decisions are each job's attempts, rollbacks, checkpoints, evaluations, stalls, causes
+    /// and end, and the lines that were set aside. With --json, each job gets a `decisions` array.
+    /// Cannot be combined with --csv, --by or --html, which have no place for them.
+    #[arg(long, conflicts_with_all = ["csv", "by", "html"])]
+    explain: bool,
+    /// Leave out the text of log lines, and keep their numbers
+    #[arg(long, env = "GOODPUT_NO_EVIDENCE", switch())]
+    no_evidence: Option<bool>,
     /// Print CSV instead of a table: a row for each job, or for each group of --by
     #[arg(long, conflicts_with_all = ["json", "html"])]
     csv: bool,
@@ -72,6 +85,8 @@ pub fn run(options: Options) -> Result<()> {
         prices: Prices::new(options.gpu_price, options.currency),
         gpus: options.gpus.map(|gpus| (gpus, GpuSource::Flag)),
         has_detail: options.html.is_some(),
+        lists_decisions: options.explain,
+        redaction: Policy::new(options.no_evidence != Some(true)),
         ..AccountingConfig::default()
     };
     let logs = files::find(&options.paths)?;

@@ -40,14 +40,19 @@ pub struct ReadLog {
 }
 
 /// Returns an outcome for each log, in order. The outcomes may end after a named log that cannot be
-/// read, since that ends the command.
-pub fn read_all(logs: &[FoundLog], library: Library) -> impl Iterator<Item = ReadLog> {
+/// read, since that ends the command. With `quotes_lines`, the digests quote the lines behind them.
+pub fn read_all(
+    logs: &[FoundLog],
+    library: Library,
+    quotes_lines: bool,
+) -> impl Iterator<Item = ReadLog> {
     let library = Arc::new(library);
     let progress = progress_bar(logs);
     let show_progress_at = Instant::now() + PROGRESS_BAR_DELAY;
     let first_failed_index = AtomicUsize::new(usize::MAX);
     let new_thread_state = || ReadingThread {
         library: library.clone(),
+        quotes_lines,
         buffers: ReadBuffers::default(),
         progress: progress.clone(),
         show_progress_at: Some(show_progress_at),
@@ -84,6 +89,7 @@ fn progress_bar(logs: &[FoundLog]) -> ProgressBar {
 /// The state of one reading thread.
 struct ReadingThread {
     library: Arc<Library>,
+    quotes_lines: bool,
     buffers: ReadBuffers,
     progress: ProgressBar,
     /// `None` once this thread has made the progress bar visible.
@@ -117,6 +123,9 @@ impl ReadingThread {
         let modified_at = log.files.last().and_then(|file| file.metadata().ok()?.modified().ok());
         let modified_at = modified_at.map_or_else(time::now, time::from_system);
         let mut readers = LogReaders::new(self.library.clone(), modified_at);
+        if self.quotes_lines {
+            readers.quote_lines(log.files.iter().map(|file| display_name(file).into()).collect());
+        }
         for file in &log.files {
             let raw: io::Result<Box<dyn Read + Send>> = if file == Path::new(STDIN) {
                 Ok(Box::new(io::stdin()))

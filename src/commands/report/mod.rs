@@ -12,6 +12,7 @@
 pub mod command;
 mod files;
 mod input;
+mod line_cutter;
 mod readers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,7 +48,7 @@ pub fn snapshot(
     config: AccountingConfig,
 ) -> Result<Snapshot> {
     let chosen_profile = library.chosen_profile.map(|index| library.profiles[index].clone());
-    let sources = read_sources(logs, library)?;
+    let sources = read_sources(logs, library, config.lists_decisions)?;
     let searched = sources.iter().map(|source| &source.key).collect::<BTreeSet<_>>().len();
     let workloads = group_into_workloads(sources, job_name);
     let config = Arc::new(config);
@@ -83,10 +84,16 @@ struct KeyedSource {
     source: Source,
 }
 
-fn read_sources(logs: &[FoundLog], library: Library) -> Result<Vec<KeyedSource>> {
+fn read_sources(
+    logs: &[FoundLog],
+    library: Library,
+    quotes_lines: bool,
+) -> Result<Vec<KeyedSource>> {
     let mut all_sources = Vec::new();
     let mut empty_logs = Vec::new();
-    for (log, ReadLog { sources, warnings }) in logs.iter().zip(input::read_all(logs, library)) {
+    for (log, ReadLog { sources, warnings }) in
+        logs.iter().zip(input::read_all(logs, library, quotes_lines))
+    {
         warnings.iter().for_each(|warning| eprintln!("goodput: {warning}"));
         match sources {
             Ok(sources) if sources.is_empty() => empty_logs.extend(log.is_named.then_some(log)),

@@ -9,9 +9,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::line_cutter::LineCutter;
 use crate::model::digest::Missing;
 use crate::model::event::MAX_LINE_BYTES;
-use crate::parse::frame::{Decoder, Scratch, pod_prefix};
+use crate::parse::frame::{Decoder, LinePosition, Scratch, pod_prefix};
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
 use crate::util::text::printable;
@@ -33,8 +34,19 @@ pub struct LogReaders {
     by_pod: ReadersByPod,
     /// Set while the current file has pod prefixes.
     splitter: Option<PodSplitter>,
+    /// Set only for `--explain`.
+    numbering: Option<LineNumbering>,
     lines_without_prefix: u64,
     lines_past_pod_limit: u64,
+}
+
+/// The state of numbering a log's lines, for readers that quote them.
+struct LineNumbering {
+    /// The names of the log's files, in the order in which they are read.
+    files: Arc<[Arc<str>]>,
+    cutter: LineCutter,
+    /// The line that the next byte belongs to.
+    position: LinePosition,
 }
 
 /// The state of splitting one file into lines, to pass each line to its pod's reader.
@@ -57,9 +69,16 @@ impl LogReaders {
             modified_at,
             by_pod: ReadersByPod::new(),
             splitter: None,
+            numbering: None,
             lines_without_prefix: 0,
             lines_past_pod_limit: 0,
         }
+    }
+
+    /// Makes the readers quote the lines that they match. `files` names each file that will be read.
+    pub fn quote_lines(&mut self, files: Arc<[Arc<str>]>) {
+        let position = LinePosition { file: 0, number: 1 };
+        self.numbering = Some(LineNumbering { files, cutter: LineCutter::new(&[]), position });
     }
 
     /// Reads the first bytes of a file, and decides from them whether to split the file by pod.
@@ -70,10 +89,29 @@ impl LogReaders {
             latest_header: first[..header_length(first)].to_vec(),
             ..PodSplitter::default()
         });
+        if let Some(numbering) = &mut self.numbering {
+            numbering.cutter = LineCutter::new(head);
+        }
         self.push(head, scratch);
     }
 
-    pub fn push(&mut self, bytes: &[u8], scratch: &mut Scratch) {
+    /// Where the reads are cut makes no difference to a reader, so numbering the lines by passing
+    /// them on one at a time changes no result.
+    pub fn push(&mut self, mut bytes: &[u8], scratch: &mut Scratch) {
+        while let Some(length) =
+            self.numbering.as_mut().and_then(|numbering| numbering.cutter.line_length(bytes))
+        {
+            let (line, rest) = bytes.split_at(length);
+            self.pass_on(line, scratch);
+            if let Some(LineNumbering { position, .. }) = &mut self.numbering {
+                position.number = position.number.saturating_add(1);
+            }
+            bytes = rest;
+        }
+        self.pass_on(bytes, scratch);
+    }
+
+    fn pass_on(&mut self, bytes: &[u8], scratch: &mut Scratch) {
         let Some(mut splitter) = self.splitter.take() else {
             return self.reader_for(None).push(bytes, scratch);
         };
@@ -114,9 +152,17 @@ impl LogReaders {
     }
 
     fn reader_for(&mut self, pod: Option<String>) -> &mut Reader {
-        self.by_pod
-            .entry(pod)
-            .or_insert_with(|| Reader::new(self.library.clone(), self.modified_at))
+        let reader = self.by_pod.entry(pod).or_insert_with(|| {
+            let mut reader = Reader::new(self.library.clone(), self.modified_at);
+            if let Some(numbering) = &self.numbering {
+                reader.quote_lines(numbering.files.clone());
+            }
+            reader
+        });
+        if let Some(numbering) = &self.numbering {
+            reader.set_position(numbering.position);
+        }
+        reader
     }
 
     /// Records a gap, because the rest of the current file cannot be read.
@@ -135,6 +181,9 @@ impl LogReaders {
             self.flush_pending(&mut splitter, scratch);
         }
         self.by_pod.values_mut().for_each(Reader::next_file);
+        if let Some(LineNumbering { position, .. }) = &mut self.numbering {
+            *position = LinePosition { file: position.file + 1, number: 1 };
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -96,6 +96,7 @@ impl Digest {
             duration: None,
             path: None,
             values: Vec::new(),
+            quote: None,
         });
         self.profiles.push(ProfileMatch { traits: Arc::new(flags), ..ProfileMatch::default() });
     }

@@ -20,12 +20,14 @@
 //! | `exit` | how the process ended, as reported by whatever ran it |
 //! | `weight`, `trim` | the estimate of memory, and the removal of compacted history |
 //! | `retiming` | the correction of the latest times |
+//! | `quotes` | the lines behind events and steps, only for `report --explain` |
 //! | `splice` | the joining of two partial digests of one source |
 //! | `check` | the invariants, checked on digests that come from storage or other agents |
 
 mod check;
 mod exit;
 mod phases;
+mod quotes;
 mod retiming;
 mod sample;
 mod splice;
@@ -43,6 +45,7 @@ use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 pub use exit::Exit;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
+pub use quotes::{Quote, QuotedLine, StepLine, StrayStep};
 pub use retiming::Retiming;
 pub use sample::Sample;
 pub use steps::{EpochNumbering, ProgressBar, StepLane, StepPoint, StepSeries};
@@ -260,6 +263,9 @@ pub struct LifecycleEvent {
     pub path: Option<String>,
     /// An evaluation's results or, at the end of training, the latest of all values.
     pub values: Vec<(String, f64)>,
+    /// The event's first line.
+    #[serde(skip)]
+    pub quote: Quote,
 }
 
 /// The kind of a lifecycle event. Each is the `event` of the same name in a profile's rule.

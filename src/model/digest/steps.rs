@@ -7,6 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::quotes::StepQuotes;
 use crate::util::time::Time;
 
 /// An interval ends its stretch if it deviates from the stretch's pace by this many times the
@@ -88,6 +89,8 @@ pub struct StepSeries {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unexplained_fall: Option<u64>,
     fit: StretchFit,
+    #[serde(skip)]
+    pub(super) quotes: Option<Box<StepQuotes>>,
 }
 
 /// The progress bar whose frames are a series' step lines.

@@ -118,6 +118,9 @@ impl HoldsLogText for Job {
             redact_node(&mut node);
             node == advice.node
         });
+        for line in self.decisions.iter_mut().flatten().flat_map(|decision| &mut decision.lines) {
+            redact_optional(redactor, TextForm::Line, &mut line.text);
+        }
         redact_phases(redactor, &mut self.phases);
         self.detail.iter_mut().for_each(|detail| detail.redact(redactor));
     }

@@ -13,7 +13,7 @@ pub const MASK: &str = "***";
 const TAG_LETTERS: usize = 8;
 /// How much of a text is examined; the rest is dropped. Masking shortens a text, so this is more
 /// than the length that is kept.
-const MAX_EXAMINED_BYTES: usize = 8 * MAX_TEXT_CHARS;
+pub const MAX_EXAMINED_BYTES: usize = 8 * MAX_TEXT_CHARS;
 /// A text that still changes after this many rounds of masking is hidden whole.
 const MAX_ROUNDS: usize = 4;
 

@@ -34,7 +34,7 @@ use std::borrow::Cow;
 
 pub use fields::{HoldsLogText, redact_hyperparameter_value, redact_optional};
 pub use figures_only::{FiguresOnly, PublicNames};
-pub use mask::{MASK, mask_bytes, mask_captured_path};
+pub use mask::{MASK, MAX_EXAMINED_BYTES, mask_bytes, mask_captured_path};
 
 /// What a text is used for, which decides how much of it must stay readable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ use super::alert::{Alert, FiringAlert};
 use super::category::Category;
 use super::caveat::{self, Caveat};
 use super::confidence::Confidence;
+use super::decision::Decision;
 use super::detail;
 use super::events::{CauseCount, Checkpoint, Interruption, Phase, Restore};
 use super::gpus::{Amounts, GpuSource, whole_if_possible};
@@ -149,6 +150,9 @@ pub struct Job {
     /// Computed only on request, because it is large.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<Box<detail::Detail>>,
+    /// Listed only by `goodput report --explain`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decisions: Option<Vec<Decision>>,
 }
 
 impl Job {

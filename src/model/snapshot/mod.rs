@@ -2,7 +2,7 @@
 //! reads them.
 //!
 //! - `Job` (`job`) is one job exactly as the JSON shows it. Its parts are in `times`, `gpus`,
-//!   `events`, `alert`, `advice`, `caveat`, `confidence` and `detail`.
+//!   `events`, `alert`, `advice`, `caveat`, `confidence`, `detail` and `decision`.
 //! - `AccountedJob` adds the timeline and the `coarse_timeline`, which spans and periods need.
 //! - `rollup`, `sweep` and `suspects` combine several jobs.
 //!
@@ -16,6 +16,7 @@ mod category;
 mod caveat;
 pub mod coarse_timeline;
 mod confidence;
+mod decision;
 pub mod detail;
 mod events;
 mod gpus;
@@ -36,6 +37,7 @@ pub use alert::{Alert, FiringAlert};
 pub use category::{Category, PerCategory};
 pub use caveat::{Caveat, Remedy};
 pub use confidence::Confidence;
+pub use decision::{CitedLine, Decision, DecisionKind, LineRole};
 pub use events::{CauseCount, Checkpoint, Interruption, Phase, Restore};
 pub use gpus::{Amounts, GpuSource};
 pub use job::{Job, Period, Status};

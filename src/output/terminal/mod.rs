@@ -7,12 +7,13 @@
 //! - [`cell`] formats one value, and [`table`] lays cells out to fit a terminal or as CSV. Every
 //!   table of every command is built with these two.
 //! - [`report`] is the text report of each job, [`rollup`] is the table of `--by`, and [`job_csv`]
-//!   is both as CSV.
+//!   is both as CSV. `decisions` is the part of the report that `--explain` adds.
 //!
 //! Names and log lines come from users' jobs, so a terminal must not interpret them. Cells and
 //! paragraphs therefore sanitize their text first, and apply a style afterwards.
 
 pub mod cell;
+mod decisions;
 pub mod job_csv;
 pub mod report;
 pub mod rollup;

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use console::{Color, Style, Term, style};
 
 use super::cell::{Cell, full_name, goodput_percent, precise_percent};
+use super::decisions;
 use super::text::{ReportWriter, truncate};
 use crate::model::event::Reason;
 use crate::model::snapshot::{
@@ -47,6 +48,7 @@ pub fn write(out: &mut impl Write, snapshot: &JobList, terminal: &Term) -> io::R
         // An estimate's main reason is beside the headline.
         let others = job.caveats.iter().filter(|caveat| job.estimate_reason() != Some(caveat));
         writer.list("Caveats", others, &Style::new())?;
+        decisions::write(writer, job)?;
     }
     // A single job's advice names its suspect nodes already.
     if snapshot.jobs.len() > 1 { write_suspect_nodes(out, snapshot, terminal) } else { Ok(()) }

@@ -59,6 +59,18 @@ pub struct Line<'a> {
     pub node: Option<&'a [u8]>,
     /// The line was drawn beneath another progress bar.
     pub nested: bool,
+    /// Where the line begins.
+    pub position: LinePosition,
+}
+
+/// A line of one of a log's files. The framer does not count lines, since it skips most of them, so
+/// this is all 0 unless its caller sets `Framer::position`.
+#[derive(Clone, Copy, Default)]
+pub struct LinePosition {
+    /// An index into the log's files.
+    pub file: u32,
+    /// From 1.
+    pub number: u32,
 }
 
 /// What a record's header says about when its line was written.
@@ -133,6 +145,9 @@ struct PartialLine {
     is_truncated: bool,
     /// `text` follows a carriage return, so it is a redraw.
     follows_return: bool,
+    /// Where `text` begins.
+    #[serde(skip)]
+    position: LinePosition,
 }
 
 /// Cuts one source's decoded bytes into lines.
@@ -164,6 +179,9 @@ pub struct Framer {
     is_at_file_start: bool,
     /// How many lines were longer than `MAX_LINE_BYTES`.
     pub lines_cut: u64,
+    /// The line of the file that the next bytes belong to.
+    #[serde(skip)]
+    pub position: LinePosition,
 }
 
 /// The unfinished lines of one file, set aside while the framer reads another file. The fields are
@@ -370,6 +388,7 @@ impl Framer {
                     stream: header.stream,
                     rank,
                     nested: false,
+                    position: self.position,
                 });
             }
             start = end + 1;
@@ -467,6 +486,7 @@ impl Framer {
             }
             if self.streams[stream].text.is_empty() {
                 part = after_nuls(part);
+                self.streams[stream].position = self.position;
             }
             if part.is_empty() {
                 continue;
@@ -509,6 +529,7 @@ impl Framer {
                 stream,
                 rank,
                 nested,
+                position: line.position,
             });
         }
         line.text.clear();

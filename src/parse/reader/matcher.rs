@@ -8,8 +8,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::quoter::Quoter;
 use super::recorder::{LineContext, Recorder};
-use crate::model::digest::Digest;
+use crate::model::digest::{Digest, Quote};
 use crate::parse::frame::{Arrival, Line, Sink};
 use crate::parse::profile::{Candidates, Event, Library, Rule, RuleKind, Slot, TextSlot};
 use crate::util::time::{self, Time};
@@ -29,6 +30,9 @@ pub struct Matcher {
     /// Set only while `goodput profile` shows what the rules read from each line.
     #[serde(skip)]
     pub trace: Option<Vec<TracedLine>>,
+    /// Set only for `goodput report --explain`.
+    #[serde(skip)]
+    pub quoter: Option<Box<Quoter>>,
     #[serde(skip)]
     pub lines_matched: u64,
     #[serde(skip)]
@@ -38,6 +42,8 @@ pub struct Matcher {
     block_event: Event,
     #[serde(rename = "block_head")]
     block_first_line: Vec<u8>,
+    #[serde(skip)]
+    block_quote: Quote,
 }
 
 /// A line, and what a rule read from it if one matched.
@@ -68,11 +74,13 @@ impl Matcher {
             library,
             candidates: Candidates::default(),
             trace: None,
+            quoter: None,
             lines_matched: 0,
             event: Event::default(),
             block: None,
             block_event: Event::default(),
             block_first_line: Vec::new(),
+            block_quote: None,
         }
     }
 
@@ -137,6 +145,7 @@ impl Matcher {
                     &mut self.block_event,
                     &self.block_first_line,
                     block.context,
+                    self.block_quote.take(),
                 );
                 trace_match(
                     &mut self.trace,
@@ -190,14 +199,16 @@ impl Matcher {
             {
                 self.event.set(Slot::Text(TextSlot::Node), node, 1.0);
             }
+            let quote = self.quoter.as_ref().and_then(|quoter| quoter.quote(line, rule));
             if rule.continues.is_none() {
-                self.recorder.record(rule, &mut self.event, line.text, context);
+                self.recorder.record(rule, &mut self.event, line.text, context, quote);
                 trace_match(&mut self.trace, &self.library, index, &self.event, line.text, 0);
             } else {
                 self.close_block();
                 self.block = Some(Block { rule: index, context, lines: 0 });
                 std::mem::swap(&mut self.event, &mut self.block_event);
                 line.text.clone_into(&mut self.block_first_line);
+                self.block_quote = quote;
             }
         }
         has_matched

@@ -5,7 +5,7 @@
 //! | Stage | Does | With |
 //! |---|---|---|
 //! | `Reader` | decodes and frames the bytes | `earlier_file`, `containment`, `saved` |
-//! | `matcher` | tries the rules on each line | |
+//! | `matcher` | tries the rules on each line | `quoter` |
 //! | `recorder` | completes each event, and gives it a time | `clock`, `flush_batch`, `printed_times`, `pending_event`, `profile_state`, `epochs`, `values`, `trial` |
 //! | `writer` | adds the event to the digest | |
 //!
@@ -28,6 +28,7 @@ mod matcher;
 mod pending_event;
 mod printed_times;
 mod profile_state;
+mod quoter;
 mod recorder;
 mod saved;
 mod step_times;
@@ -41,13 +42,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Decoder, Framer, Scratch, after_nuls};
+use super::frame::{Decoder, Framer, LinePosition, Scratch, after_nuls};
 use super::profile::Library;
 use crate::model::digest::{Abandoned, Digest, Missing, TimeBasis};
 use crate::util::time::Time;
 pub use earlier_file::FileState;
 use matcher::Matcher;
 pub use matcher::TracedLine;
+use quoter::Quoter;
 pub use saved::StoredReader;
 
 /// Builds the digest of one source from its bytes.
@@ -109,6 +111,18 @@ impl Reader {
     /// date.
     pub fn set_written(&mut self, written: Time) {
         self.matcher.recorder.set_written(written);
+    }
+
+    /// Makes the digest quote the lines behind its events and steps. `files` names the log's files.
+    ///
+    /// The caller must then `push` at most one line at a time, and call `set_position` before it.
+    pub fn quote_lines(&mut self, files: Arc<[Arc<str>]>) {
+        self.matcher.quoter = Some(Quoter::new(files, &self.library).into());
+    }
+
+    /// Notes which line of which file the next bytes belong to.
+    pub fn set_position(&mut self, position: LinePosition) {
+        self.framer.position = position;
     }
 
     /// Reads the next bytes of the log, which may end anywhere in a line or a character.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use crate::model::digest::{
-    EpochNumbering, EventKind, Failure, LifecycleEvent, PhaseSpan, StepLane,
+    EpochNumbering, EventKind, Failure, LifecycleEvent, PhaseSpan, Quote, StepLane,
 };
 use crate::model::event::Reason;
 use crate::model::redact::{TextForm, mask_bytes, mask_captured_path};
@@ -32,6 +32,8 @@ pub struct PendingEvent {
     #[serde(rename = "stamp")]
     pub timestamp: Option<LogTimestamp>,
     pub stream: Stream,
+    #[serde(skip)]
+    pub quote: Quote,
 }
 
 /// What a pending event's `at` means.
@@ -216,6 +218,7 @@ impl EventBody {
             duration: event.duration,
             path: event.text(TextSlot::Path).map(|path| mask_captured_path(line, path)),
             values: Vec::new(),
+            quote: None,
         })))
     }
 }

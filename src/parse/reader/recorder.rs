@@ -18,7 +18,7 @@ use super::printed_times::{Anchor, Placement};
 use super::profile_state::ProfileStates;
 use super::writer::Writer;
 use super::{trial, values};
-use crate::model::digest::{Digest, EventKind, Missing, Retiming, TRIAL, TimeBasis};
+use crate::model::digest::{Digest, EventKind, Missing, Quote, Retiming, TRIAL, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::parse::frame::{Arrival, Line, MIN_SILENCE_SECS, Stream};
 use crate::parse::profile::{Event, GPUS, Library, Rule, RuleKind, Slot, TextSlot};
@@ -305,7 +305,14 @@ impl Recorder {
 
     /// Records the `event` that `rule` read from `line`, after completing it with the rule's
     /// formulas.
-    pub fn record(&mut self, rule: &Rule, event: &mut Event, line: &[u8], context: LineContext) {
+    pub fn record(
+        &mut self,
+        rule: &Rule,
+        event: &mut Event,
+        line: &[u8],
+        context: LineContext,
+        quote: Quote,
+    ) {
         if rule.kind == RuleKind::Ignore {
             return;
         }
@@ -344,6 +351,7 @@ impl Recorder {
                 resolution: f64::from(has_whole_seconds),
                 timestamp: event.timestamp.or(context.timestamp),
                 stream: context.stream,
+                quote,
             };
             match arrived_at {
                 Some(at) => {

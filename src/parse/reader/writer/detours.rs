@@ -11,7 +11,7 @@
 //! ```
 
 use super::Writer;
-use crate::model::digest::StepSeries;
+use crate::model::digest::{StepSeries, StrayStep};
 use crate::parse::reader::pending_event::{PendingEvent, StepEvent, Timing};
 use crate::util::time::Time;
 
@@ -52,6 +52,10 @@ impl Writer {
         if let Some((drawn, bar)) = line.bar.zip(series[resumed].bar) {
             open.bar_start =
                 if drawn.per_epoch { last_at - drawn.frame.min_elapsed() } else { bar.appeared };
+        }
+        for index in detours.iter().rev() {
+            let opening = self.digest.series[*index].opening_line().cloned();
+            self.digest.series[resumed].quote_stray(StrayStep::Detour, opening.as_ref());
         }
         for index in detours {
             self.remove_series(index);
@@ -133,6 +137,9 @@ impl Writer {
             steps > UNTIMED_LEAP_STRIDES * series.stride as f64
         };
         open.leap = is_leap.then_some(step);
+        if is_leap {
+            self.digest.series[open.index].quote_stray(StrayStep::Leap, pending.quote.as_ref());
+        }
         is_leap
     }
 }

@@ -196,6 +196,7 @@ impl Writer {
                     until: at,
                     timed,
                     previous_steps: steps,
+                    quote: pending.quote,
                     ..*event
                 });
             }
@@ -216,6 +217,9 @@ impl Writer {
     fn write_lifecycle(&mut self, event: LifecycleEvent) {
         let is_failure = event.failure().is_some();
         let is_startup = event.is_startup();
+        if event.quote.is_some() {
+            self.open.iter().for_each(|open| self.digest.series[open.index].pin_quotes());
+        }
         if is_startup {
             self.note_possible_restart();
         }
@@ -306,7 +310,13 @@ impl Writer {
                 }
                 slot
             }
-            _ => self.open_series(known, *line, pending.at),
+            _ => {
+                let slot = self.open_series(known, *line, pending.at);
+                if let Some(quote) = &pending.quote {
+                    self.digest.series[self.open[slot].index].quote_opening(quote);
+                }
+                slot
+            }
         };
         let PendingEvent { mut at, mut lag, mut resolution, .. } = *pending;
         if let Some(bar) = line.bar {
@@ -379,6 +389,9 @@ impl Writer {
             series.push_untimed(step);
         } else {
             series.push(step, at);
+        }
+        if let Some(quote) = &pending.quote {
+            series.quote_latest(quote);
         }
         if line.step.is_some() {
             let lane = line.lane();

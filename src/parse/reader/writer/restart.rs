@@ -144,6 +144,7 @@ mod tests {
             resolution: 0.0,
             timestamp: None,
             stream: Stream::Stdout,
+            quote: None,
         };
         let mut writer = Writer::default();
         for (index, line) in earlier.iter().enumerate() {
