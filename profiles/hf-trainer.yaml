@@ -113,8 +113,10 @@ rules:
       - line: "{'eval_loss': 1.6, 'eval_exact_match': 0.5, 'epoch': 1.0}"
         gives: {validation_loss: 1.6}
 
+  # This message begins with a newline, so the logger's timestamp is on the line above.
   - event: eval_start
     contains: "***** Running Evaluation *****"
+    stamped_above: true
     weak: true
     examples:
       - line: "***** Running Evaluation *****"

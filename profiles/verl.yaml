@@ -10,8 +10,48 @@ advice:
   saves: Include "console" in trainer.logger.
 
 # These variables carry state from one line to the next:
-#   _paused  the seconds of validation and checkpointing that are part of this line's timing_s/step
+#   _paused      the seconds of validation and checkpointing that are part of this line's timing_s/step
+#   _reached     the step on the latest step line or frame of the progress bar
+#   _bar_step    the step of a frame that came ahead of its step lines
+#   _unexplained that frame's elapsed seconds, less those of the steps since
+#   _cut_lines   how many of those steps have a line that was cut short
+#   _validation  the seconds that one validation takes, worked out from those
 rules:
+  - event: values
+    bar: {label: "Training Progress:"}
+    match: ' \d+/(?<total_steps>\d+) \['
+    also: true
+    weak: true
+    examples:
+      - line: "Training Progress:  20%|██        | 20/100 [20:00<1:20:00, 60.00s/it]"
+        gives: {total_steps: 100}
+
+  # Weights & Biases keeps just one frame of the bar, above the step lines that the frame covers. As a step,
+  # its time would count twice. It also cuts the timings off lines with validation metrics, so what the steps
+  # leave of this frame's elapsed time is the only measure of validation.
+  - event: values
+    bar: {label: "Training Progress:"}
+    match: ' (?<_bar_step>\d+)/\d+ \[(?:(?<_hours>\d+):)?(?<_minutes>\d+):(?<_seconds>\d+)<\d'
+    when: _bar_step > or(_reached, 0) + 1
+    derive:
+      _unexplained: 3600 * or(_hours, 0) + 60 * _minutes + _seconds
+      _hours: "0"
+      _cut_lines: "0"
+      _validation: "0"
+      _reached: _bar_step
+    weak: true
+    examples:
+      - line: "Training Progress:  20%|██        | 20/100 [1:20:00<5:20:00, 240.00s/it]"
+        gives: {_bar_step: 20, _unexplained: 4800}
+
+  - event: step
+    bar: {label: "Training Progress:"}
+    derive: {_reached: step}
+    weak: true
+    examples:
+      - line: "(TaskRunner pid=12) Training Progress:  20%|██        | 20/100 [20:00<1:20:00, 60.00s/it]"
+        gives: {step: 20, total_steps: 100}
+
   # Timers are printed in the order in which they ended. Older versions validate and checkpoint inside the
   # step's timer, so those durations come before it, and have to be subtracted from it.
   - event: values
@@ -28,6 +68,7 @@ rules:
     contains: [" - val-core/", " - val-aux/", " - val/", "timing_s/testing:", "timing/testing:"]
     match: '\bstep:\d+ - (?:.*?val-core/\S+/acc/mean@\d+:(?:np\.float\d+\()?(?<eval_accuracy>[\d.]+))?'
     fields: {step: step, duration: [timing_s/testing, timing/testing], validation_loss: val/loss}
+    derive: {duration: "or(duration, if(_validation, _validation))"}
     also: true
     examples:
       - line: &line "(TaskRunner pid=12) step:20 - actor/entropy:0.85 - actor/pg_loss:np.float64(0.012) - actor/ppo_kl:0.0004 - actor/grad_norm:0.6 - actor/lr:1e-06 - val-core/sums/acc/mean@1:0.75 - critic/advantages/mean:-0.02 - timing_s/gen:30.5 - timing_s/step:60.0 - timing_s/testing:12.5 - timing_s/save_checkpoint:8.0"
@@ -57,7 +98,12 @@ rules:
       epoch: training/epoch
       reward_mean: critic/rewards/mean
     other_fields: true
-    derive: {step_time: "_took - or(_paused, 0)", _paused: "0"}
+    derive:
+      step_time: _took - or(_paused, 0)
+      _paused: "0"
+      _reached: step
+      _unexplained: _unexplained - _took
+      _validation: if((step > _bar_step - 1) * (step < _bar_step + 1), max(_unexplained, 0) / _cut_lines)
     rollouts: true
     examples:
       - line: *line
@@ -88,13 +134,13 @@ rules:
       - line: "(main_task pid=12) step:3 - timing/gen:20.0 - timing/ref:4.0 - timing/update_actor:16.0 - actor/pg_loss:-0.01"
         gives: {step: 3, step_time: 40, loss: -0.01}
 
-  # The timings come last, so a line that was cut short has none. Weights & Biases cuts long lines, and those
-  # with validation metrics are the longest.
+  # The timings come last, so a line that was cut short has none.
   - event: step
     contains: [" - global_seqlen/", " - actor/pg_loss:", " - actor/entropy", " - critic/score/mean:", " - training/global_step:"]
     match: '\bstep:\d+ - '
     fields: *fields
     other_fields: true
+    derive: {_reached: step, _unexplained: _unexplained - _took, _cut_lines: _cut_lines + 1}
     examples:
       - line: "step:30 - global_seqlen/min:1500 - actor/pg_loss:0.014 - val-aux/sums/score/mean@8:np.flo"
         gives: {step: 30, loss: 0.014, step_time: nothing}
@@ -114,13 +160,6 @@ rules:
       - line: "step:12 - train/loss:0.75 - train/lr(1e-3):0.01 - train/time(s):4.5"
         gives: {step: 12, loss: 0.75, learning_rate: 1e-05, step_time: 4.5}
 
-  - event: step
-    bar: {label: "Training Progress:"}
-    weak: true
-    examples:
-      - line: "(TaskRunner pid=12) Training Progress:  20%|██        | 20/100 [20:00<1:20:00, 60.00s/it]"
-        gives: {step: 20, total_steps: 100}
-
   - event: start
     contains: "TaskRunner hostname: "
     once: true
@@ -136,7 +175,7 @@ rules:
       - line: "(TaskRunner pid=12) INFO:2026-03-01 10:00:00,000:Total training steps: 100"
 
   - event: values
-    contains: "Size of val dataloader: "
+    contains: ["Size of val dataloader: ", "test_gen_batch meta info: "]
     examples:
       - line: "(TaskRunner pid=12) Size of train dataloader: 58, Size of val dataloader: 1"
 
@@ -155,6 +194,13 @@ rules:
       - line: "(TaskRunner pid=12) Resuming from /ckpt/global_step_20"
         gives: {step: 20}
       - line: "INFO:2026-03-01 10:00:25,000:Resuming from /ckpt/global_step_20, setting global step to 20"
+        gives: {step: 20, path: /ckpt/global_step_20}
+
+  - event: save_start
+    match: 'local_global_step_folder: (?<path>\S*global_step_(?<step>\d+))'
+    confirmed: never
+    examples:
+      - line: "(TaskRunner pid=12) local_global_step_folder: /ckpt/global_step_20"
         gives: {step: 20, path: /ckpt/global_step_20}
 
   # The SFT trainer's checkpoint. The tracker file is what makes it restorable, and is written last.
