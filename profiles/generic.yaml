@@ -107,6 +107,7 @@ rules:
         _is_evaluating: "0"
         _is_saving: "0"
       epoch: epoch
+      _has_training_bar: "1"
       _has_step_times: "1"
       # Within an epoch, a shorter loop that prints the same lines is validation, so its loss is left out.
       _epoch_length: &epoch_length max(total_steps, if(1 - (epoch > _last_epoch) - (epoch < _last_epoch), _epoch_length))
@@ -130,6 +131,15 @@ rules:
       - line: "Epoch 2/5:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s, loss=1.25, lr=0.001]"
         gives: {step: 10, epoch: 2, total_epochs: 5, loss: 1.25, learning_rate: 0.001}
       - line: "Train:  25%|██▌       | 10/40 [00:03<00:10,  2.85batch/s]"
+
+  # Between training bars, a bar with no label and no loss is an evaluation, unless it counts the epochs or their steps.
+  - event: eval_done
+    bar: {}
+    match: '100%\|.*?\| *(?<_bar_total>\d+)/'
+    when: _has_training_bar * ((_bar_total > epoch + 1) + (_bar_total < epoch - 1)) * (_bar_total - or(_epoch_length, 0))
+    weak: true
+    examples:
+      - line: "100%|██████████| 80/80 [00:20<00:00,  4.00it/s]"
 
   # Any other progress bar, such as a download's, ends here so that later rules do not misread it. It may still time the
   # epochs. Text that was printed after the bar, on the same line, is read.
@@ -198,7 +208,7 @@ rules:
 
   # The progress of an evaluation. The mean time of its batches gives its duration.
   - event: eval_start
-    contains: &evaluation [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test "]
+    contains: &evaluation [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test ", "Dev ", dev_]
     match: |-
       (?ix) (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing)
       (?: [\s:)\]]* (?: (?:epoch[\s:]*)? \[\d+(?:/\d+)?\]\s* | epoch[\s:]*\d+\s* )? \[
@@ -456,13 +466,14 @@ rules:
     contains: *loss_or_epoch
     when: _secs
     derive: &interval
+      _stands_still: (1 - or(_has_fallen, 0)) * or(1 - (_secs > _printed_secs) - (_secs < _printed_secs), 0)
       _before_secs: or(_printed_secs, _secs)
       _printed_secs: _secs
       _has_fallen: max(_has_fallen, _secs < _before_secs)
       _rises: or(_rises, 0) + (_secs > _before_secs)
       _keeps_rising: (1 - _has_fallen) * ((_secs > 1.1 * _before_secs) + (_rises > 3))
       _is_total: (1 - (_secs < _before_secs)) * (or(_is_total, 0) + _keeps_rising + (_secs > 1.5 * _before_secs) > 0)
-      _interval_secs: _secs - _is_total * _before_secs
+      _interval_secs: (1 - _stands_still) * (_secs - _is_total * _before_secs)
     also: true
     weak: true
     examples:
@@ -487,6 +498,7 @@ rules:
       eval_accuracy: if(_is_other_loss, _accuracy)
       duration: if(_evaluation_secs, _evaluation_secs)
       _evaluation_secs: "0"
+      _is_saving: "0"
       _evaluated_epoch: epoch
       _is_evaluating: "0"
     also: true
@@ -512,11 +524,16 @@ rules:
       _epoch_length: *epoch_length
       _last_epoch: epoch
       loss: if(_has_headline * or(total_steps > _epoch_length - 1, 1), _loss)
-      _steps: or(_untimed_steps, 0) + or(if(step > _last_step, step - _last_step), step + max(0, total_steps - _last_step))
+      _new_steps: or(if(step > _last_step - 1, step - _last_step), step + max(0, total_steps - _last_step))
+      _epoch_steps: or(_epoch_steps, 0) + _new_steps
+      # A coarse elapsed time stands still for several lines.
+      _steps: or(_untimed_steps, 0) + _new_steps
       _untimed_steps: _steps * _shows_elapsed * (1 - (_interval_secs > 0))
-      step_time: or(if(_step_secs > 0, _step_secs), if(_shows_elapsed * (_interval_secs > 0), _interval_secs / _steps))
+      _mean_step_secs: if(_shows_elapsed * (_interval_secs > 0), _interval_secs / _steps)
+      _has_step_times: if((_step_secs > 0) + _shows_elapsed * (_interval_secs > 0), 1)
+      step_time: or(if(_step_secs > 0, _step_secs), _mean_step_secs)
       _last_step: step
-      _has_step_times: if(step_time, 1)
+      _steps_remain: or(epoch < 0, or(total_steps, _planned_steps) - step > _new_steps)
     examples:
       - line: "Epoch: [3][ 100/5005]\tTime 0.31\tLoss 2.1000e+00 (2.3000e+00)"
         gives: {epoch: 3, step: 100, total_steps: 5005}
@@ -659,7 +676,7 @@ rules:
         | validating | evaluating | testing | (?:validation|evaluation)\sstarted )
       (?: (?:\sloss)? \W*$ | \s (?:the\s)? (?:model|net|network|on|at|for|epoch|step) \b [^=]* $ )
     when: *has_trained
-    derive: {_is_evaluating: "1", _evaluated_epoch: epoch}
+    derive: {_is_evaluating: "1", _is_saving: "0", _evaluated_epoch: epoch}
     weak: true
     examples:
       - line: start validation
@@ -667,7 +684,7 @@ rules:
 
   # Any metric on a line that is labelled as an evaluation, and the metrics that scripts compute only then.
   - event: eval_done
-    contains: [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test ", ccuracy, Acc@, Prec@, PSNR, psnr, mAP, IoU, BLEU]
+    contains: [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test ", "Dev ", dev_, ccuracy, Acc@, Prec@, PSNR, psnr, mAP, IoU, BLEU]
     match: |-
       (?ix) ^ (?: .* loss | .*? (?: best | \w+\.py\b:\d+:\s | \b(?:size|split|ratio|fraction)\b
         | (?: (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing|dev) [\s_/:\])|-] .*?
@@ -679,6 +696,7 @@ rules:
     derive:
       duration: if(_evaluation_secs, _evaluation_secs)
       _evaluation_secs: "0"
+      _is_saving: "0"
       _evaluated_epoch: epoch
       _is_evaluating: "0"
     also: true
@@ -733,7 +751,11 @@ rules:
   - event: values
     contains: *loss_or_epoch
     when: (_interval_secs > 0) * (_shows_epoch_end + _shows_epoch_time)
-    derive: {epoch_duration_seconds: "_interval_secs / max(1, _is_total * (epoch - _ended_epoch))"}
+    derive:
+      epoch_duration_seconds: _interval_secs / max(1, _is_total * (epoch - _ended_epoch))
+      # If step lines print no times, those of the next epoch get this one's mean.
+      _mean_step_secs: if((_step_lines > 2) * (1 - or(_has_step_times, 0)), _interval_secs / _epoch_steps)
+      _epoch_steps: "0"
     also: true
     weak: true
     examples:
@@ -745,7 +767,7 @@ rules:
     when: _shows_epoch_end
     derive:
       epoch_loss: if(_has_headline, _loss)
-      current_epoch: if(1 - or(_has_step_times, 0), epoch)
+      current_epoch: if(1 - or(_has_step_times, or(_mean_step_secs > 0, 0)), epoch)
       _ended_epoch: epoch
       _has_trained: "1"
       _is_saving: "0"
@@ -796,13 +818,13 @@ rules:
       - line: "Epoch 3: training finished"
 
   - event: end
-    contains: [raining, RAINING, rain finished, rain done, "xperiment ", "ptimization ", '"event": "done"']
+    contains: [raining, RAINING, rain finished, rain done, "xperiment ", "ptimization ", oss for final step, '"event": "done"']
     match: |-
       (?ix) (?: ^\W* | (?:[\w\]]:|\]|\s-|\s\||INFO|\d|[=*\#>]) \s* | ":\s?" )
       (?: (?:model\s|all\s)? (?:train|training|experiment) \s (?:is\s|has\s|was\s)? (?:finished|completed?|done|ended|over)
         | (?:finished|finish|completed|done|end\ of) \s (?:the\s|with\s)? training | optimization\ (?:finished|done) )
       (?: \W*$ | [.!"] | [,:]?\s(?:in|after|at|successfully|took|total|best|time)\b )
-      | "event":\ "done"
+      | "event":\ "done" | loss\ for\ final\ step
     when: *has_trained
     also: true
     weak: true
@@ -821,11 +843,11 @@ rules:
     examples:
       - line: Early stopping at epoch 12
 
-  # These words also end an epoch, an evaluation or a checkpoint, so they count only if no more epochs are planned.
+  # These words also end an epoch, an evaluation or a checkpoint, so they count only if no more training is planned.
   - event: end
     contains: [Done, DONE, Finished, ll done, raining time, raining Time, raining took]
     match: '(?:^\W*|(?:\]|\s-|\s\||INFO|\d):?\s+)(?:(?:Done|DONE|Finished|All [Dd]one)[\s.!=*-]*$|Training time:? \d+:\d\d:\d\d|Total [Tt]raining (?:[Tt]ime|took))'
-    when: or(_has_trained, 0) * (1 - _is_saving) * (1 - or(_is_evaluating, 0)) * or(epoch > total_epochs - 2, 1)
+    when: _has_trained * (1 - _is_saving) * or(1 - _is_evaluating, 1) * or(epoch > total_epochs - 2, 1) * or(1 - _steps_remain, 1)
     also: true
     weak: true
     examples:
@@ -836,7 +858,7 @@ rules:
 
   # Lines that deny or announce a checkpoint, lines about other files, and source code must not reach the rules below.
   - event: ignore
-    contains: [aved, aving, "ave ", esum, estor, "oading ", "oaded "]
+    contains: [aved, aving, "ave ", esum, estor, oading checkpoint, oaded checkpoint]
     match: |-
       (?ix) \b (?:no|not|cannot|failed|error|unable|without|skip\w*|will|would|every|shards|none|false|true|pre-?trained|scratch) \b (?:[^/.]|$)
       | \b model [\s_] (?:config|summary|graph|arch|output|pred|card|plot|log|result|info|metric|struct)
@@ -854,7 +876,7 @@ rules:
       (?ix) (?: \b (?:saved|already\ save|stored|wrote|(?:finished|completed|done)\ saving) [\s_] (?:[\w-]+\s){0,3}? (?:checkpoint|ckpt|model|snapshot|state|weight)s? \b
         | (?:checkpoint|ckpt|model|snapshot|weights) (?:\s\S+){0,4}? [\s_] saved | \bmodel\ save\ (?:in|to|at) )
       (?: .*? [\s"'=] (?<path> [\w~.:=-]* [/.] [\w/] [^\s"',)]* \w ) )?
-    when: &may_save max(or(_has_trained, 1 + (or(loss, validation_loss) < 0)), step_hint + 1)
+    when: &may_save max(or(_has_trained, 1 + (or(loss, or(validation_loss, epoch)) < 0)), step_hint + 1)
     fields: &save_fields {step_hint: [global_step, step, Step, iter, iters, iteration, checkpoints for, epoch, Epoch]}
     derive: {_is_saving: "0"}
     weak: true
