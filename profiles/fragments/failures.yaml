@@ -7,8 +7,7 @@ fragment: true
 priority: 0
 
 rules:
-  # Python prints these tracebacks from destructors, exit handlers and its logger, and then keeps running. The
-  # threads are those of Weights & Biases, which often outlive their connection at exit.
+  # Python prints these tracebacks from destructors, exit handlers and its logger, and then keeps running.
   - event: ignore
     contains:
       - Exception ignored in
@@ -16,16 +15,36 @@ rules:
       - Exception ignored on
       - Error in atexit._run_exitfuncs
       - "--- Logging error ---"
-      - Exception in thread ChkStopThr
-      - Exception in thread IntMsgThr
-      - Exception in thread NetStatThr
-    continues: '^(?:Traceback|\s|$|During handling|The above exception|[\w.]+(?:Error|Exception|Interrupt)\b)'
+    continues: '^(?:Traceback|\s|$|During handling|The above exception|[\w.]+(?:Error|Exception)\b)'
     examples:
       - line: |
           Exception ignored in: <function Pool.__del__ at 0x7f00>
           Traceback (most recent call last):
             File "pool.py", line 271, in __del__
           AttributeError: 'NoneType' object has no attribute 'dumps'
+
+  # Background threads, such as those of Weights & Biases, often outlive their connections at exit. Any other
+  # error in a thread is still read.
+  - event: ignore
+    contains: ["Exception in thread ", "Thread HandlerThread:", "Thread SenderThread:", "Thread WriterThread:"]
+    continues: '^(?:Traceback|\s|$|During handling|(?:EOF|BrokenPipe|Connection\w+)Error|OSError: (?:handle is closed|\[Errno 9\])|Exception: The wandb)'
+    examples:
+      - line: |
+          Exception in thread NetStatThr:
+          Traceback (most recent call last):
+            File "sock_client.py", line 130, in _sendall_with_error_handle
+          BrokenPipeError: [Errno 32] Broken pipe
+
+  # multiprocessing prints these when it cannot remove a temporary directory on NFS, or has already freed some
+  # shared memory.
+  - event: ignore
+    contains: [", in _run_finalizers", 'multiprocessing/resource_tracker.py", line']
+    continues: '^(?:Traceback|\s|(?:OS|FileNotFound|Key)Error: )'
+    examples:
+      - line: |2
+            File "/usr/lib/python3.12/multiprocessing/util.py", line 303, in _run_finalizers
+              finalizer()
+          OSError: [Errno 16] Device or resource busy: '.nfs0001'
 
   # A warning may quote an error that the program has caught, or that it only fears.
   - event: ignore
