@@ -4,11 +4,11 @@ priority: 45
 first_epoch: 1
 late_reports: true
 silent_end: true
-caveat: >-
-  Keras includes validation and checkpoints in each epoch's time, so they are counted as productive. To
-  separate them, have a callback print lines such as {"goodput_event": "eval_start"}, with the events step,
-  eval_start, eval_done, save_start and save_done.
+hidden_pauses: true
 advice:
+  pauses: >-
+    Have a callback print lines such as {"goodput_event": "eval_start"}, with the events step, eval_start,
+    eval_done, save_start and save_done.
   steps: Call fit with verbose=1 or verbose=2.
   saves: Pass verbose=1 to ModelCheckpoint. BackupAndRestore does not log its checkpoints.
 

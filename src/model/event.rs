@@ -51,6 +51,8 @@ pub struct ProfileFlags {
     pub periodic_saves: bool,
     /// Training may finish without an end-of-training line.
     pub silent_end: bool,
+    /// The times of steps include evaluation and checkpoints, which the log does not separate.
+    pub hidden_pauses: bool,
     /// Asynchronous and blocking checkpoints print the same lines.
     pub staged_saves: bool,
     /// Some step rule reads `elapsed`, so a step line with no time can be placed between two that
@@ -73,6 +75,7 @@ pub struct ProfileAdvice {
     pub step_numbers: Option<String>,
     pub saves: Option<String>,
     pub restores: Option<String>,
+    pub pauses: Option<String>,
 }
 
 /// Whether the framework prints a `save_done` line after a successful checkpoint. If it does, a

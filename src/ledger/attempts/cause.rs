@@ -9,6 +9,7 @@
 //! ```
 
 use super::attempt::{Attempt, Cause, SourcedEvent};
+use super::loss::LossTrend;
 use super::track::Track;
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, TIE_BREAK_SECS};
 use crate::model::digest::{EventKind, Failure};
@@ -61,7 +62,9 @@ impl<'a> FailureLine<'a> {
 /// that another attempt followed.
 pub fn from_logs(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
     let logged = logged_cause(attempt, was_replaced);
-    let Some(Track { diverged: Some(diverged_step), numbered, .. }) = attempt.track else {
+    let Some(Track { loss: LossTrend { non_finite: Some(non_finite), .. }, numbered, .. }) =
+        attempt.track
+    else {
         return logged;
     };
     // A script that gives up on a non-finite loss raises an exception of its own, or just exits.
@@ -71,7 +74,7 @@ pub fn from_logs(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
         }
         None if was_replaced && attempt.end_line_at().is_none() && !attempt.reached_total() => {
             let evidence = if numbered {
-                format!("The loss was not finite from step {diverged_step} on.")
+                format!("The loss was not finite from step {} on.", non_finite.shown_step)
             } else {
                 "The last loss was not finite.".to_owned()
             };

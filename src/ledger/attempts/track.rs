@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 
+use super::loss::LossTrend;
 use crate::model::digest::{StepPoint, StepSeries};
 use crate::util::time::Time;
 
@@ -32,7 +33,7 @@ impl SeriesPart<'_> {
         self.series.points.first() == self.points.first()
     }
 
-    fn ends_series(&self) -> bool {
+    pub(super) fn ends_series(&self) -> bool {
         self.series.points.last() == self.points.last()
     }
 
@@ -115,6 +116,8 @@ pub struct Track {
     pub numbered: bool,
     /// The step lines have times. If not, the times here only keep them in order.
     pub timed: bool,
+    /// Many of those times are only spread evenly between the timestamps of other lines.
+    pub interpolated: bool,
     /// The step of the first step line. It is below `first.step` if that line's time is unknown.
     pub first_step: f64,
     /// The first step line whose time is known.
@@ -135,8 +138,7 @@ pub struct Track {
     pub epoch_length: Option<u64>,
     /// The sum and the count of the printed TFLOPS values.
     pub tflops: (f64, u64),
-    /// The step from which on no loss was finite.
-    pub diverged: Option<u64>,
+    pub loss: LossTrend,
     /// When the progress bar appeared, which is when the training loop began.
     pub bar_appeared: Option<Time>,
     pub epochs: Option<EpochProgress>,
@@ -145,10 +147,10 @@ pub struct Track {
 impl Track {
     /// Merges the parts into one track, or returns `None` if there are none. If any part has step
     /// numbers, those without are ignored.
-    pub fn merge(parts: &[SeriesPart<'_>]) -> Option<Self> {
-        let numbered = parts.iter().any(|part| part.series.numbered);
+    pub fn merge(all_parts: &[SeriesPart<'_>]) -> Option<Self> {
+        let numbered = all_parts.iter().any(|part| part.series.numbered);
         let mut parts: Vec<&SeriesPart<'_>> =
-            parts.iter().filter(|part| part.series.numbered == numbered).collect();
+            all_parts.iter().filter(|part| part.series.numbered == numbered).collect();
         if numbered {
             parts.sort_by_key(|part| {
                 (!part.series.timed, part.first_step(), Reverse(part.step_lines()))
@@ -166,8 +168,7 @@ impl Track {
                 if numbered { 0.0 } else { track.last().step + 1.0 - part.first_step() as f64 };
             track.extend(part, offset);
         }
-        let last_parts = parts.iter().filter(|part| part.ends_series());
-        track.diverged = last_parts.filter_map(|part| part.series.diverged_at_step).min();
+        track.loss = LossTrend::find(all_parts, &track);
         Some(track)
     }
 
@@ -177,6 +178,7 @@ impl Track {
         let mut track = Self {
             numbered: series.numbered,
             timed: series.timed,
+            interpolated: series.interpolated,
             first_step: part.first_step() as f64 + offset,
             first: TrackPoint { step: part.points[0].step as f64 + offset, at: part.points[0].at },
             stretches: Vec::new(),
@@ -188,7 +190,7 @@ impl Track {
             total_steps: series.total_steps,
             epoch_length: series.epoch_numbering.and_then(|cycle| cycle.length),
             tflops: (0.0, 0),
-            diverged: None,
+            loss: LossTrend::default(),
             bar_appeared: None,
             epochs: None,
         };
@@ -262,6 +264,10 @@ impl Track {
         }
         renumber(&mut self.first.step);
         renumber(&mut self.first_step);
+        if let Some(non_finite) = &mut self.loss.non_finite {
+            renumber(&mut non_finite.healthy_step);
+            renumber(&mut non_finite.shown_step);
+        }
         self.stride = stride;
     }
 

@@ -134,6 +134,7 @@ fn state_at_cut(account: &Account<'_>, job: &AccountedJob, cut: Time) -> Compact
         productive_secs: productive_secs_at_cut(account, index, cut),
         step_time,
         checkpoint: (checkpoint.step, checkpoint.step_number),
+        divergence: attempts[index].divergence,
         last_step: last_numbered.map(|track| track.last().step as u64).or(previous.last_step),
         gpu_count: account.gpu_counts[index].clone(),
         recent_checkpoints: recent_checkpoints(account, cut),
@@ -156,12 +157,16 @@ fn checkpoint_at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> 
     let written = attempt.pauses.iter().rfind(|pause| {
         pause.is_complete
             && pause.step.is_some()
+            && !attempt.is_after_divergence(pause)
             && pause.done_at.unwrap_or(pause.first_line_at) < cut
     });
     // An attempt whose beginning is compacted seems to have restored the step at the previous cut.
     let is_beginning_compacted = attempt_index == 0 && account.compacted.is_some();
     let restored = (attempt.restored.clone())
-        .filter(|restored| !is_beginning_compacted || restored.basis == RestoreBasis::Logged);
+        .filter(|restored| !is_beginning_compacted || restored.basis == RestoreBasis::Logged)
+        .filter(|restored| {
+            attempt.divergence.is_none_or(|divergence| restored.step <= divergence.healthy_step)
+        });
     (written.map(|pause| Restored::from_checkpoint(pause, RestoreBasis::Assumed)))
         .or(restored)
         .or(account.attempts[..attempt_index].last().map(|previous| previous.resume_point.clone()))
@@ -170,13 +175,14 @@ fn checkpoint_at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> 
 }
 
 /// Returns the job's productive time as it was at the cut. That includes work which a failure after
-/// the cut has since discarded.
+/// the cut has since discarded, and diverged steps, which each run of the ledger discards anew.
 fn productive_secs_at_cut(account: &Account<'_>, attempt_index: usize, cut: Time) -> f64 {
     let after_cut = Times::between(&account.timeline, cut, f64::MAX);
     let later_attempts = account.attempts[attempt_index..].iter();
     let later_rollbacks = later_attempts.filter_map(|attempt| attempt.rollback.as_ref());
     let seconds = sums::add_up(account).times[Category::Productive]
         + later_rollbacks.map(|rollback| rollback.lost_secs()).sum::<f64>()
+        + account.diverged_secs
         - after_cut[Category::Productive]
         - after_cut[Category::LostWork];
     seconds.max(0.0)

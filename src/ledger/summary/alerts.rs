@@ -156,14 +156,14 @@ fn crash_loop(attempts: &[ResolvedAttempt<'_>]) -> Option<Finding> {
 
 fn nan(attempt: &ResolvedAttempt<'_>) -> Option<Finding> {
     let track = attempt.track.as_ref()?;
-    let step = track.diverged?;
+    let step = track.loss.non_finite?.shown_step;
     if !track.numbered {
         let evidence = "The loss is NaN or infinite.".to_owned();
         return Some(Finding { since: track.last().at, evidence });
     }
-    let containing = track.stretches.iter().find(|stretch| stretch.to.step >= step as f64);
+    let containing = track.stretches.iter().find(|stretch| stretch.to.step >= step);
     let since = containing.map_or(track.last().at, |stretch| {
-        stretch.to.at - (stretch.to.step - step as f64) * stretch.duration() / stretch.steps()
+        stretch.to.at - (stretch.to.step - step) * stretch.duration() / stretch.steps()
     });
     Some(Finding {
         since,

@@ -59,6 +59,13 @@ impl Finder<'_> {
         self.add_if(!self.has_steps() && steps_are_due, Caveat::NoSteps(remedy(&advice.steps)));
         self.add_if(!is_timed, Caveat::NoTimestamps);
         self.add_if(is_timed && basis == TimeBasis::Elapsed, Caveat::ElapsedTimeOnly);
+        let step_profile = account.last_attempt().attempt.sources[0].precedence.step_profile();
+        if let Some(profile) = step_profile.filter(|profile| profile.hidden_pauses) {
+            self.add_if(is_timed, Caveat::HiddenPauses(remedy(&profile.advice.pauses)));
+        }
+        let matches = account.sources().into_iter().flat_map(|events| events.profile_matches());
+        let is_guess = matches.filter(|matched| matched.identified).all(|matched| matched.is_guess);
+        self.add_if(is_guess, Caveat::LoneProgressBar);
         let has_unnumbered = account.tracks().any(|track| !track.numbered);
         self.add_if(has_unnumbered, Caveat::UnnumberedSteps(remedy(&advice.step_numbers)));
     }

@@ -55,6 +55,7 @@ fn has_no_bound(caveat: &Caveat) -> bool {
         Caveat::NoSteps(_)
             | Caveat::ElapsedTimeOnly
             | Caveat::HiddenPauses(_)
+            | Caveat::LoneProgressBar
             | Caveat::UndatedEvents
             | Caveat::Abandoned(_)
             | Caveat::EventsDropped
@@ -72,6 +73,8 @@ fn only_qualifies_times(caveat: &Caveat) -> bool {
             | Caveat::BufferedSteps(_)
             | Caveat::FewStepLines
             | Caveat::RecurringStalls
+            | Caveat::UnexplainedPauses(_)
+            | Caveat::InterpolatedTimes
             | Caveat::NoCheckpoints(_)
             | Caveat::CheckpointEndUnknown
             | Caveat::RestoreInferred(_)

@@ -51,6 +51,7 @@ pub fn find(account: &Account<'_>) -> Vec<Doubt> {
         }
         finder.check_rollback(attempt, account.attempts.get(index + 1));
     }
+    finder.check_divergence();
     finder.check_end();
     for gap in account.gaps() {
         let caveat = match gap.missing {
@@ -107,6 +108,9 @@ impl Finder<'_> {
                 self.add(Caveat::BufferedSteps(remedy(&self.advice.steps)), track.lag);
             }
         }
+        if track.interpolated {
+            self.add(Caveat::InterpolatedTimes, times.total());
+        }
         // A bar's frames have no timestamps, so only the lines around the bar tie it to the clock.
         if self.basis == TimeBasis::Framework && track.bar_appeared.is_some() {
             self.add(Caveat::PrintedTimestamps, opening_secs.max(UNSEEN_STARTUP_SECS));
@@ -120,6 +124,8 @@ impl Finder<'_> {
             .filter(|(pause, _)| pause.is_inferred() && !pause.is_measured())
             .map(|(_, cost)| cost);
         self.add(Caveat::CheckpointsFromPauses(remedy(&self.advice.saves)), inferred_secs.sum());
+        let unexplained = Caveat::UnexplainedPauses(remedy(&self.advice.pauses));
+        self.add(unexplained, timeline.unexplained_pause_secs);
         self.add(Caveat::RecurringStalls, survived_stalls(attempt).map(Segment::length).sum());
 
         // The delay that a pause causes is its cost only if some steps show the pace without one.
@@ -168,6 +174,20 @@ impl Finder<'_> {
                 self.add(Caveat::LastCheckpointUnconfirmed, lost_secs);
             }
             RestoreBasis::Assumed => {}
+        }
+    }
+
+    /// Checks how closely the log places a divergence, unless a rollback lost those steps anyway.
+    fn check_divergence(&mut self) {
+        let account = self.account;
+        let baseline = account.attempts.iter().rev().find_map(|attempt| attempt.timeline.baseline);
+        if let Some((divergence, baseline)) = account.last_attempt().divergence.zip(baseline)
+            && account.diverged_secs > 0.0
+        {
+            // Without step numbers, a whole interval counts as one step.
+            let is_numbered = account.tracks().any(|track| track.numbered);
+            let steps = if is_numbered { divergence.max_error_steps() } else { 1.0 };
+            self.add(Caveat::DivergenceApproximate, steps * baseline.step_time);
         }
     }
 

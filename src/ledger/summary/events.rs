@@ -62,7 +62,7 @@ fn checkpoints(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> impl Iterator<
         path: pause.path.clone(),
         save_duration: attempt.pause_cost(index).and_then(|seconds| clock.duration(seconds)),
         inferred: pause.is_inferred(),
-        diverged: false,
+        diverged: attempt.is_after_divergence(pause),
     })
 }
 

@@ -17,6 +17,10 @@ pub fn add_steps(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobCl
     job.total_steps = total_on_step_lines
         .or_else(|| account.sources().iter().find_map(|events| events.declared_total(training_at)));
     job.step_reports = sums.step_lines as u64;
+    if let Some(divergence) = account.last_attempt().divergence {
+        job.diverged = true;
+        job.diverged_step = job.current_step.map(|_| divergence.shown_step as u64);
+    }
 
     let attempts = account.attempts.iter();
     let paced = attempts.filter(|attempt| attempt.track.as_ref().is_some_and(Track::shows_pace));

@@ -52,7 +52,7 @@ fn add_attempt(sums: &mut Sums, attempt: &ResolvedAttempt<'_>) {
     }
     let has_died = attempt.rollback.is_some();
     for (index, pause) in attempt.pauses.iter().enumerate() {
-        if !pause.is_checkpoint() {
+        if !pause.is_checkpoint() || pause.is_copy {
             continue;
         }
         sums.checkpoints_begun += 1.0;

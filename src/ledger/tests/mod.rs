@@ -10,6 +10,7 @@ mod alerts;
 mod compaction;
 mod cost;
 mod detail;
+mod divergence;
 mod following;
 mod live_signals;
 mod noise;

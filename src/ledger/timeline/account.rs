@@ -38,8 +38,10 @@ pub struct Account<'a> {
     pub now: Time,
     /// The job's history before the cut, if it has been compacted.
     pub compacted: Option<&'a CompactedJob>,
-    /// The seconds of work before that cut which later rollbacks discarded.
+    /// The seconds of work before that cut which later rollbacks, or a divergence, discarded.
     pub lost_before_cut: f64,
+    /// The seconds of work that are lost to a divergence and to no rollback.
+    pub diverged_secs: f64,
     /// The workload has no earlier job.
     pub is_first: bool,
     /// The workload has no later job.

@@ -11,12 +11,14 @@
 //! - `after_last_step` lays out the remainder, which depends on how the attempt ends.
 //! - `evidence` records which rule decided each pause and stall, and which seconds are a guess.
 //! - `rollback` joins the attempts, and turns the work that a restore discarded into lost work.
+//! - `divergence` does the same with the steps after the loss stayed NaN or infinite.
 //! - `status` decides the job's status, with `stall_deadline` for a job that is running.
 //! - `gpu_count` decides how many GPUs each attempt had.
 
 pub mod account;
 mod after_last_step;
 mod attempt_timeline;
+mod divergence;
 pub mod evidence;
 mod excess;
 mod gpu_count;

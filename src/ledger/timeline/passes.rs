@@ -24,7 +24,7 @@ use super::recurring::{ExpectedDelays, RecurringDelays};
 use super::resolved_attempt::{self, ResolvedAttempt};
 use super::status::{self, JobEnd};
 use super::step_baseline::StepBaseline;
-use super::{gpu_count, rollback, stall_deadline};
+use super::{divergence, gpu_count, rollback, stall_deadline};
 use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::attempts::cause;
 use crate::ledger::attempts::job_split::JobAttempts;
@@ -65,7 +65,8 @@ pub fn account_for<'a>(
     let mut attempts = layout.lay_out_all_passes(&profiles);
 
     let last_attempt_died = matches!(end.last_attempt, AttemptEnd::Died { .. });
-    let joined = rollback::apply(&mut attempts, last_attempt_died, end.timeline_end, compacted);
+    let mut joined = rollback::apply(&mut attempts, last_attempt_died, end.timeline_end, compacted);
+    let diverged_secs = divergence::discard_steps(&mut joined, &attempts, compacted);
     for resolved in attempts.iter_mut().filter(|resolved| resolved.rollback.is_some()) {
         resolved.cause = cause::with_gpu_faults(resolved.attempt, &workload.gpu_usage.faults);
     }
@@ -85,6 +86,7 @@ pub fn account_for<'a>(
         now: end.timeline_end,
         compacted,
         lost_before_cut: joined.lost_before_cut,
+        diverged_secs,
         is_first: true,
         is_last,
         gpu_counts: gpu_count::per_attempt(job.attempts, workload, count_at_cut, end.timeline_end),
@@ -174,9 +176,8 @@ impl<'a> JobLayout<'a> {
         &self,
         unlogged: Option<UnloggedCheckpoints>,
     ) -> (Vec<ResolvedAttempt<'a>>, Learned) {
-        let compacted_checkpoint = self.compacted.map(CompactedJob::last_checkpoint);
         let mut attempts =
-            resolved_attempt::resolve(self.attempts, unlogged, compacted_checkpoint, self.is_live);
+            resolved_attempt::resolve(self.attempts, unlogged, self.compacted, self.is_live);
 
         self.lay_out(&mut attempts, &Learned::default());
 

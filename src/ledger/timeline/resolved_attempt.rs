@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::attempt_timeline::{AttemptTimeline, TypicalCosts};
+use super::divergence;
 use super::evidence::CostRule;
 use crate::ledger::attempts::attempt::{Attempt, Cause};
 use crate::ledger::attempts::track::Track;
@@ -13,6 +14,8 @@ use crate::ledger::checkpoints::index::{CheckpointIndex, PauseLocation};
 use crate::ledger::checkpoints::pause::{self, Pause, PauseKind};
 use crate::ledger::checkpoints::restore::{self, RestoreBasis, RestoreContext, Restored};
 use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
+use crate::ledger::totals::compacted::CompactedJob;
+use crate::ledger::totals::divergence::Divergence;
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
@@ -29,8 +32,11 @@ pub struct ResolvedAttempt<'a> {
     pub pauses: Vec<Pause>,
     /// What the attempt continued from, once its log shows that.
     pub restored: Option<Restored>,
-    /// Where the next attempt continues if nothing says otherwise: the last complete checkpoint.
+    /// Where the next attempt continues if nothing says otherwise: the last complete checkpoint
+    /// from before any divergence.
     pub resume_point: Restored,
+    /// Set if the attempt's model diverged, or was restored from one that had.
+    pub divergence: Option<Divergence>,
     /// The attempt's own timeline, in which its steps are productive even if they were lost later.
     pub timeline: AttemptTimeline,
     /// Where that timeline starts. It is before the first line if the log begins with a step line.
@@ -86,12 +92,11 @@ impl Rollback {
 }
 
 /// Works out each attempt's pauses and restored step, which depend on the attempts before it.
-/// `compacted_checkpoint` is the last checkpoint of the job's compacted history, if it has any.
 /// `is_live` says that the last attempt is being followed, and has not ended.
 pub fn resolve<'a>(
     attempts: &'a [Attempt<'a>],
     unlogged: Option<UnloggedCheckpoints>,
-    compacted_checkpoint: Option<Restored>,
+    compacted: Option<&CompactedJob>,
     is_live: bool,
 ) -> Vec<ResolvedAttempt<'a>> {
     let job_steps = JobSteps::new(attempts);
@@ -107,8 +112,8 @@ pub fn resolve<'a>(
                 }
                 previous.resume_point.clone()
             }
-            None => compacted_checkpoint
-                .clone()
+            None => compacted
+                .map(CompactedJob::last_checkpoint)
                 .unwrap_or_else(|| Restored::from_scratch(RestoreBasis::Assumed)),
         };
         let context = RestoreContext {
@@ -118,20 +123,22 @@ pub fn resolve<'a>(
             has_step_numbers: job_steps.has_numbers,
             epochs_per_line: job_steps.epochs_per_line,
         };
-        let is_cut = compacted_checkpoint.is_some() && resolved.is_empty();
+        let is_cut = compacted.is_some() && resolved.is_empty();
         let is_running = is_live && resolved.len() + 1 == attempts.len();
-        resolved.push(resolve_attempt(attempt, &job_steps, &context, unlogged, is_cut, is_running));
+        resolved.push(resolve_attempt(attempt, &job_steps, &context, unlogged, is_running));
+        divergence::resolve_last(&mut resolved, compacted.and_then(|job| job.divergence));
+        if let Some(last) = resolved.last_mut() {
+            last.resume_point = resume_point(last, &assumed, is_cut);
+        }
     }
     resolved
 }
 
-/// `is_cut` says that compaction has dropped the beginning of the attempt.
 fn resolve_attempt<'a>(
     attempt: &'a Attempt<'a>,
     job_steps: &JobSteps,
     context: &RestoreContext<'_>,
     unlogged: Option<UnloggedCheckpoints>,
-    is_cut: bool,
     is_running: bool,
 ) -> ResolvedAttempt<'a> {
     // Pauses are placed by step, so a track without numbers needs its restore first. With numbers
@@ -158,28 +165,38 @@ fn resolve_attempt<'a>(
         pause::sort(&mut pauses);
     }
 
-    // After a cut, the first step line is only the first that was kept, and implies no restore.
-    let trusted_restore =
-        restored.as_ref().filter(|restored| !is_cut || restored.basis == RestoreBasis::Logged);
-    let resume_point = match pauses.iter().rfind(|pause| pause.is_complete && pause.step.is_some())
-    {
-        Some(checkpoint) => Restored::from_checkpoint(checkpoint, RestoreBasis::Assumed),
-        None => Restored {
-            basis: RestoreBasis::Assumed,
-            counts_anew: false,
-            ..trusted_restore.unwrap_or(context.assumed).clone()
-        },
-    };
     ResolvedAttempt {
         attempt,
         track,
         pauses,
         restored,
-        resume_point,
+        resume_point: Restored::default(),
+        divergence: None,
         timeline: AttemptTimeline::default(),
         start: attempt.start,
         rollback: None,
         cause: None,
+    }
+}
+
+/// Returns where the attempt after this one continues if nothing says otherwise. `assumed` is the
+/// same for the attempt before, and `is_cut` says that compaction has dropped this one's beginning.
+fn resume_point(attempt: &ResolvedAttempt<'_>, assumed: &Restored, is_cut: bool) -> Restored {
+    let is_usable = |pause: &&Pause| {
+        pause.is_complete && pause.step.is_some() && !attempt.is_after_divergence(pause)
+    };
+    if let Some(checkpoint) = attempt.pauses.iter().rfind(is_usable) {
+        return Restored::from_checkpoint(checkpoint, RestoreBasis::Assumed);
+    }
+    // After a cut, the first step line is only the first that was kept, and implies no restore.
+    let trusted_restore = attempt.restored.as_ref().filter(|restored| {
+        (!is_cut || restored.basis == RestoreBasis::Logged)
+            && attempt.divergence.is_none_or(|divergence| restored.step <= divergence.healthy_step)
+    });
+    Restored {
+        basis: RestoreBasis::Assumed,
+        counts_anew: false,
+        ..trusted_restore.unwrap_or(assumed).clone()
     }
 }
 
@@ -316,9 +333,9 @@ fn median_cost(
     kind: PauseKind,
     counts: impl Fn(CostRule) -> bool,
 ) -> Option<f64> {
-    let rules = attempts
-        .iter()
-        .flat_map(|resolved| &resolved.timeline.cost_rules[..resolved.timeline.first_trailing_pause]);
+    let rules = attempts.iter().flat_map(|resolved| {
+        &resolved.timeline.cost_rules[..resolved.timeline.first_trailing_pause]
+    });
     median(
         pauses_followed_by_steps(attempts)
             .zip(rules)

@@ -19,6 +19,8 @@ pub struct JoinedTimeline {
     pub segments: Vec<Segment>,
     /// The seconds of work in the compacted history that the rollbacks discarded.
     pub lost_before_cut: f64,
+    /// The step at which the compacted history ends.
+    pub step_at_cut: f64,
 }
 
 /// Joins the timelines of the attempts, up to `now`. It also sets `rollback` on each attempt that
@@ -73,7 +75,7 @@ pub fn apply(
         let lost_by_attempt = BTreeMap::from([(0, newly_lost)]);
         attempts[index].rollback = Some(Rollback { to, checkpoint, lost_by_attempt });
     }
-    JoinedTimeline { segments: history.finish(attempts), lost_before_cut }
+    JoinedTimeline { segments: history.finish(attempts), lost_before_cut, step_at_cut }
 }
 
 /// A segment, and the attempt whose interruption lost it, if it is lost work.

@@ -24,6 +24,7 @@ pub struct CheckpointCost {
     /// The log shows that the write went on in the background. Both flags are false if the log
     /// does not say.
     pub is_background: bool,
-    /// The checkpoint is only a recurring pause that no line explains.
-    pub is_inferred: bool,
+    /// The log leaves its cost open, as for a recurring pause that no line explains.
+    #[serde(rename = "is_inferred")]
+    pub is_guess: bool,
 }

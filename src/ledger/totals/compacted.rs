@@ -11,6 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint_cost::CheckpointCost;
+use super::divergence::Divergence;
 use super::gpu_count::GpuCount;
 use super::mean::Mean;
 use super::sums::Sums;
@@ -74,6 +75,8 @@ pub struct CompactedJob {
     pub step_time: Mean,
     /// The step of the last checkpoint, and its number in the log. Read it with `last_checkpoint`.
     pub checkpoint: (f64, Option<u64>),
+    /// The divergence of the attempt that the cut goes through.
+    pub divergence: Option<Divergence>,
     /// The last step of the attempts that ended before the cut.
     pub last_step: Option<u64>,
     /// The GPUs of the attempt that the cut goes through.

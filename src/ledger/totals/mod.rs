@@ -8,9 +8,11 @@
 //! - `sums` has every figure that adds up over a job's life. `failure_stats` has those that only
 //!   advice needs. Both are built from `mean` and `histogram`.
 //! - `checkpoint_cost` and `gpu_count` describe one checkpoint, and one attempt's GPUs.
+//! - `divergence` says where the loss stopped being finite.
 
 pub mod checkpoint_cost;
 pub mod compacted;
+pub mod divergence;
 pub mod failure_stats;
 pub mod gpu_count;
 pub mod histogram;

@@ -16,6 +16,7 @@
 //! | File | Holds |
 //! |---|---|
 //! | `steps` | step lines, compacted into series |
+//! | `loss` | where a series' loss stopped being finite |
 //! | `phases`, `sample` | the phases and the sampled values of one profile |
 //! | `exit` | how the process ended, as reported by whatever ran it |
 //! | `weight`, `trim` | the estimate of memory, and the removal of compacted history |
@@ -26,6 +27,7 @@
 
 mod check;
 mod exit;
+mod loss;
 mod phases;
 mod quotes;
 mod retiming;
@@ -44,6 +46,7 @@ use super::event::{Confirmed, ProfileFlags, Reason, Role};
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 pub use exit::Exit;
+pub use loss::{LossHistory, LossLine};
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
 pub use quotes::{Quote, QuotedLine, StepLine, StrayStep};
 pub use retiming::Retiming;

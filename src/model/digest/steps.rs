@@ -7,6 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::loss::LossHistory;
 use super::quotes::StepQuotes;
 use crate::util::time::Time;
 
@@ -58,6 +59,7 @@ pub struct StepSeries {
     /// The step since which every loss has been NaN or infinite.
     #[serde(rename = "diverged")]
     pub diverged_at_step: Option<u64>,
+    pub loss: LossHistory,
     pub first_step: u64,
     /// The usual number of steps between step lines. At least 1.
     pub stride: u64,
@@ -190,6 +192,7 @@ impl StepSeries {
             .chain(&mut self.fit.last_step)
             .chain(&mut self.diverged_at_step)
             .for_each(|step| *step += by);
+        self.loss.renumber(by);
     }
 
     pub fn step_line_count(&self) -> u64 {
@@ -247,6 +250,10 @@ impl StepSeries {
             }
         }
         self.diverged_at_step = later.diverged_at_step;
+        // Both series end at the same line, even if they count their lines from different ones.
+        let (end, later_end) = (self.last_step().unwrap_or(0), later.last_step().unwrap_or(0));
+        let shift = if self.numbered { 0 } else { end.saturating_sub(later_end) };
+        self.loss.extend_from(&later.loss, |step| step.saturating_add(shift));
         self.step_time = later.step_time.or(self.step_time);
         self.epochs = self.epochs.zip(later.epochs).map(|((first, _), (_, last))| (first, last));
     }

@@ -81,7 +81,7 @@ pub struct Job {
     /// The loss became NaN or infinite and stayed so, and the job has not gone back to a checkpoint
     /// from before that.
     pub diverged: bool,
-    /// The first step that is lost work for that reason, if the log numbers its steps.
+    /// The first step whose line shows that, if the log numbers its steps.
     pub diverged_step: Option<u64>,
     /// The latest of each value that the profiles capture, and the totals of their counters.
     #[serde(deserialize_with = "detail::null_as_nan")]
@@ -223,12 +223,11 @@ impl Job {
 
     /// Returns the sentence that tells users of a divergence, if the job has diverged.
     pub fn divergence_text(&self) -> Option<String> {
-        let from_step = self.diverged_step.map(|step| format!(" from step {step} on"));
+        let by_step = self.diverged_step.map(|step| format!(" by step {step}")).unwrap_or_default();
         self.diverged.then(|| {
             format!(
-                "The loss has been NaN or infinite{}. Those steps are lost work, and checkpoints \
-                 saved since then are unusable. Resume from an earlier one.",
-                from_step.as_deref().unwrap_or(" for the latest steps")
+                "The loss became NaN or infinite{by_step}, and stayed so. The steps since then are \
+                 lost work, and their checkpoints are unusable. Resume from an earlier one."
             )
         })
     }

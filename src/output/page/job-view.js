@@ -190,10 +190,9 @@ function jobNotices(job) {
     job.diverged &&
     notice(
       "Training diverged",
-      job.divergedStep === null
-        ? "The loss has been NaN or infinite for the latest steps."
-        : `The loss has been NaN or infinite from step ${formatNumber(job.divergedStep)} on.`,
-      " Those steps are lost work, and checkpoints saved since then are unusable. Resume from an earlier one.",
+      "The loss became NaN or infinite",
+      job.divergedStep !== null && ` by step ${formatNumber(job.divergedStep)}`,
+      ", and stayed so. The steps since then are lost work, and their checkpoints are unusable. Resume from an earlier one.",
     );
   const reason = estimateReason(job);
   const estimate = reason && notice("Goodput is an estimate", reason);

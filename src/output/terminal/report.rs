@@ -408,7 +408,7 @@ mod tests {
             "caveats": ["Why.", "Also."],
         });
         let text = report_text(serde_json::from_value(job).unwrap());
-        assert!(text.contains("Training diverged The loss has been NaN or infinite from step 111"));
+        assert!(text.contains("Training diverged The loss became NaN or infinite by step 111"));
         let want = "earlier one. Goodput ~50.0% This is an estimate. Why. Caveats - Also.";
         assert!(text.ends_with(want), "{text}");
     }

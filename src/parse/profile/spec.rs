@@ -36,6 +36,7 @@ pub struct ProfileSpec {
     pub periodic_saves: Option<bool>,
     pub silent_end: Option<bool>,
     pub staged_saves: Option<bool>,
+    pub hidden_pauses: Option<bool>,
     pub caveat: Option<String>,
     #[serde(with = "AdviceSpec")]
     pub advice: ProfileAdvice,
@@ -62,6 +63,7 @@ impl ProfileSpec {
         );
         unless_set!(late_reports, uneven_steps, wraps, silent_steps, silent_saves, silent_end);
         unless_set!(periodic_saves, staged_saves);
+        unless_set!(hidden_pauses, advice.pauses);
         unless_set!(caveat, advice.steps, advice.step_numbers, advice.saves, advice.restores);
     }
 
@@ -80,6 +82,7 @@ struct AdviceSpec {
     step_numbers: Option<String>,
     saves: Option<String>,
     restores: Option<String>,
+    pauses: Option<String>,
 }
 
 /// One entry under `rules`. `compile::rule` checks that its keys fit together.

@@ -86,6 +86,8 @@ pub struct StepEvent {
     pub weak: bool,
     /// `None` if the line says nothing about the loss.
     pub loss_is_finite: Option<bool>,
+    #[serde(default)]
+    pub has_nan_gradient: bool,
     /// Set if `step` was computed from a count within an epoch.
     #[serde(rename = "cycle")]
     pub epoch_numbering: Option<EpochNumbering>,
@@ -236,12 +238,13 @@ fn fingerprint(line: &[u8]) -> u64 {
 }
 
 fn step_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> StepEvent {
-    let mut known = [None; TFLOPS + 1];
+    let mut known = [None; GRADIENT_NORM + 1];
     for (id, value) in &event.values {
         if let Some(slot) = known.get_mut(*id) {
             *slot = Some(*value);
         }
     }
+    let has_nan_gradient = known[GRADIENT_NORM].is_some_and(f64::is_nan);
     let bar = |frame| BarUpdate::new(frame, rule.per_epoch || !rule.counts_with_bar());
     StepEvent {
         profile,
@@ -256,12 +259,13 @@ fn step_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> StepEv
         // A framework may print 0 in place of a loss that is not finite, or omit that loss and
         // print a count of NaN steps.
         loss_is_finite: match known[LOSS] {
-            Some(0.0) => Some(!event.number(Slot::Value(GRADIENT_NORM)).is_some_and(f64::is_nan)),
+            Some(0.0) => Some(!has_nan_gradient),
             Some(loss) => Some(loss.is_finite()),
             None => {
                 event.increment.filter(|&(id, by)| id == NAN_DETECTED && by > 0.0).map(|_| false)
             }
         },
+        has_nan_gradient,
         epoch_numbering: None,
         is_renumbered: false,
         bar: event.bar.map(bar),

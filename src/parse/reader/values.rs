@@ -98,12 +98,20 @@ impl ValueHistory {
         }
     }
 
+    /// Returns whether the latest `value` of a name stands for one that is not finite. Trainer
+    /// prints such a loss as 0, beside a gradient norm of NaN.
+    fn is_non_finite(&self, id: ValueId, value: f64) -> bool {
+        !value.is_finite()
+            || (id == LOSS && value == 0.0 && self.latest(GRADIENT_NORM).is_some_and(f64::is_nan))
+    }
+
     /// Counts a step line's values that are not finite, and samples the line if it is due.
     pub fn add_step_line(&mut self, event: &Event, at: Time, names: &[String]) {
         for (index, (watched, counter)) in NON_FINITE_COUNTERS.into_iter().enumerate() {
             match self.latest(watched) {
                 Some(value)
-                    if !value.is_finite() && event.values.iter().any(|(id, _)| *id == watched) =>
+                    if self.is_non_finite(watched, value)
+                        && event.values.iter().any(|(id, _)| *id == watched) =>
                 {
                     let last = std::mem::replace(&mut self.counted_steps[index], event.step);
                     self.increment(

@@ -4,6 +4,7 @@
 
 use crate::ledger::checkpoints::pause::Pause;
 use crate::ledger::timeline::account::Account;
+use crate::ledger::timeline::evidence::CostRule;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::checkpoint_cost::CheckpointCost;
 use crate::model::snapshot::Job;
@@ -35,7 +36,7 @@ pub struct CheckpointCadence {
 
 impl CheckpointCadence {
     /// Returns `None` if the job has too few checkpoints, if their cost or interval is unknown, or
-    /// if they are only recurring pauses.
+    /// if their cost is a guess.
     pub fn for_job(job: &Job, account: &Account<'_>) -> Option<Self> {
         let recent = recent_checkpoints(account, f64::MAX);
         let latest = &recent[recent.len().saturating_sub(SETTINGS_WINDOW)..];
@@ -60,7 +61,7 @@ impl CheckpointCadence {
         };
         let is_known = cadence.blocking_secs > 0.0
             && cadence.interval_secs > 0.0
-            && !latest.iter().any(|checkpoint| checkpoint.is_inferred);
+            && !latest.iter().any(|checkpoint| checkpoint.is_guess);
         (costs.len() >= MIN_CHECKPOINTS && is_known).then_some(cadence)
     }
 }
@@ -102,9 +103,11 @@ pub fn checkpoint_costs(account: &Account<'_>, attempt_index: usize) -> Vec<Chec
             interval_steps: (interval_steps > 0.0).then_some(interval_steps),
             blocking_secs: attempt.pause_cost(index),
             background_secs: background_secs(attempt, index),
-            is_blocking: !may_be_asynchronous,
+            // With only a done line, the time since the last step may have gone to anything.
+            is_blocking: !may_be_asynchronous
+                && attempt.cost_rule(index) != CostRule::SincePreviousLine,
             is_background: pause.is_background(),
-            is_inferred: pause.is_inferred() && !pause.is_measured(),
+            is_guess: attempt.cost_rule(index).is_guess(),
         })
     };
     attempt

@@ -61,6 +61,8 @@ fn rests_on(kind: AdviceKind, caveat: &Caveat) -> bool {
         | Caveat::FewStepLines
         | Caveat::BufferedSteps(_)
         | Caveat::HiddenPauses(_)
+        | Caveat::InterpolatedTimes
+        | Caveat::LoneProgressBar
         | Caveat::UndatedEvents
         | Caveat::EventsDropped => true,
         Caveat::CheckpointsFromPauses(_) | Caveat::CheckpointEndUnknown => {

@@ -20,6 +20,9 @@ const RECOGNIZED: &[Caveat] = &[
     Caveat::FewStepLines,
     Caveat::HiddenPauses(None),
     Caveat::RecurringStalls,
+    Caveat::UnexplainedPauses(None),
+    Caveat::InterpolatedTimes,
+    Caveat::LoneProgressBar,
     Caveat::NoCheckpoints(None),
     Caveat::CheckpointsFromPauses(None),
     Caveat::CheckpointsFromTimers(None),
@@ -170,6 +173,7 @@ impl Caveat {
             | Self::UnnumberedSteps(remedy)
             | Self::BufferedSteps(remedy)
             | Self::HiddenPauses(remedy)
+            | Self::UnexplainedPauses(remedy)
             | Self::NoCheckpoints(remedy)
             | Self::CheckpointsFromPauses(remedy)
             | Self::CheckpointsFromTimers(remedy)

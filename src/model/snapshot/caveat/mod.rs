@@ -46,6 +46,9 @@ pub enum Caveat {
     FewStepLines,
     HiddenPauses(Remedy),
     RecurringStalls,
+    UnexplainedPauses(Remedy),
+    InterpolatedTimes,
+    LoneProgressBar,
     NoCheckpoints(Remedy),
     CheckpointsFromPauses(Remedy),
     CheckpointsFromTimers(Remedy),
@@ -120,6 +123,9 @@ impl Caveat {
             Self::FewStepLines => "few_step_lines",
             Self::HiddenPauses(_) => "hidden_pauses",
             Self::RecurringStalls => "recurring_stalls",
+            Self::UnexplainedPauses(_) => "unexplained_pauses",
+            Self::InterpolatedTimes => "interpolated_times",
+            Self::LoneProgressBar => "lone_progress_bar",
             Self::NoCheckpoints(_) => "no_checkpoints",
             Self::CheckpointsFromPauses(_) => "checkpoints_from_pauses",
             Self::CheckpointsFromTimers(_) => "checkpoints_from_timers",
@@ -214,6 +220,19 @@ impl Caveat {
                  but may be evaluation, checkpoints or slower steps. Log a line when each pause \
                  starts and ends."
             }
+            Self::UnexplainedPauses(_) => {
+                "Some steps are regularly slower, and the log does not say why. That time counts \
+                 as productive, but may be evaluation or checkpoints. Log a line when each pause \
+                 starts and ends."
+            }
+            Self::InterpolatedTimes => {
+                "Many step lines have no timestamp, so they are spread evenly between the lines \
+                 that have one, which hides stalls. Add a timestamp to each line."
+            }
+            Self::LoneProgressBar => {
+                "Only a progress bar suggests that this job trains, and it may count something \
+                 else. Print the step and the loss, or name the framework with --profile."
+            }
             Self::NoCheckpoints(_) => {
                 "The log shows no checkpoints. If the job writes any, their time counts as steps or \
                  stalls, and each failure appears to lose all work so far."
@@ -252,8 +271,8 @@ impl Caveat {
                  checkpoint."
             }
             Self::DivergenceApproximate => {
-                "The loss diverged between two of the lines that print it, and all steps between \
-                 them count as lost work. Log the loss more often."
+                "The loss diverged between two of the lines that print it, so half of the steps \
+                 between them count as lost work. Log the loss more often."
             }
             Self::UndatedFailures => {
                 "Some errors are in a separate file with no timestamps, so goodput had to guess \
@@ -344,6 +363,7 @@ impl fmt::Display for Caveat {
             | Self::UnnumberedSteps(Some(remedy))
             | Self::BufferedSteps(Some(remedy))
             | Self::HiddenPauses(Some(remedy))
+            | Self::UnexplainedPauses(Some(remedy))
             | Self::NoCheckpoints(Some(remedy))
             | Self::CheckpointsFromPauses(Some(remedy))
             | Self::CheckpointsFromTimers(Some(remedy))

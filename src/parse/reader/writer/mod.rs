@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use crate::model::digest::{
-    Digest, EventKind, LifecycleEvent, PhaseSpan, ProgressBar, Retiming, StepLane, StepSeries,
+    Digest, EventKind, LifecycleEvent, LossLine, PhaseSpan, ProgressBar, Retiming, StepLane,
+    StepSeries,
 };
 use crate::model::event::Role;
 use crate::parse::frame::{MIN_SILENCE_SECS, Stream};
@@ -365,6 +366,11 @@ impl Writer {
         if let Some(is_finite) = line.loss_is_finite {
             series.diverged_at_step =
                 if is_finite { None } else { series.diverged_at_step.or(Some(step)) };
+            series.loss.push(
+                LossLine { step, epoch: line.epoch },
+                is_finite,
+                line.has_nan_gradient,
+            );
         }
         if let Some(tflops) = line.tflops
             && series.last_step().is_some()
