@@ -1,7 +1,8 @@
 name: accelerate
 description: >-
-  Training loops on Hugging Face Accelerate, such as the *_no_trainer.py scripts of Transformers and the
-  examples of Diffusers. Steps come from the script's progress bar, and checkpoints from Accelerate's logger.
+  Training loops on Hugging Face Accelerate, such as the *_no_trainer.py scripts of Transformers, the
+  examples of Diffusers and kohya's sd-scripts. Steps come from the script's progress bar, and checkpoints
+  from Accelerate's logger.
 priority: 47
 silent_steps: true
 advice:
@@ -13,6 +14,7 @@ advice:
 #   _total        the number of steps that the script announced
 #   _restored     the step of the checkpoint that this process loaded
 #   _has_stepped  1 once this process has finished a step
+#   _remaining    the steps that a run of sd-scripts has left
 rules:
   # A bar that appears with a count above 0 has been given the restored step, which it has not run.
   - event: train_start
@@ -23,10 +25,11 @@ rules:
       - line: "Steps:  50%|█████     | 500/1000 [00:00<?, ?it/s]"
         gives: {step: 500}
 
-  # These scripts draw many bars, under any label. The training bar is the one that counts to the announced
-  # total. Diffusers' older scripts give it only the steps that remain after a restore.
+  # These scripts draw many bars. The training bar is the one that counts to the announced total, unless its
+  # label says that it covers one epoch, whose batches may happen to be as many.
   - event: step
     bar: {label: "*"}
+    match: &whole_run '(?i)^ *(?:(?:\w+ )?(?:steps|progress|training): *)?\d+%'
     when: (total_steps < _total + 1) * (total_steps > _total - 1)
     fields: &fields
       loss: [step_loss, loss, train_loss]
@@ -38,9 +41,13 @@ rules:
       - line: " 25%|██▌       | 30/120 [00:12<00:37,  2.40it/s]"
         gives: {step: 30, total_steps: 120}
 
+  # Diffusers' older scripts give the bar only the steps that remain after a restore. With `per_epoch`, the
+  # bar's own total need not be that of the job.
   - event: step
     bar: {label: "*"}
+    match: *whole_run
     when: (total_steps + _restored < _total + 1) * (total_steps + _restored > _total - 1)
+    per_epoch: true
     fields: *fields
     other_fields: true
     derive: {_has_stepped: step > 0, step: step + _restored, total_steps: _total}
@@ -59,6 +66,15 @@ rules:
     examples:
       - line: "Steps:   4%|▍         | 40/1000 [01:20<32:00,  2.00s/it, lr=0.0001, step_loss=0.125]"
         gives: {step: 40, total_steps: 1000, loss: 0.125, learning_rate: 0.0001}
+
+  - event: step
+    contains: ", avr_loss="
+    bar: {label: "steps:"}
+    fields: {loss: avr_loss}
+    derive: {_has_stepped: step > 0, _remaining: total_steps - step}
+    examples:
+      - line: "steps:   4%|▍         | 40/1000 [01:20<32:00,  2.00s/it, avr_loss=0.125]"
+        gives: {step: 40, total_steps: 1000, loss: 0.125}
 
   - event: start
     contains: "Distributed environment: "
@@ -121,6 +137,14 @@ rules:
       - line: "03/01/2026 10:16:50 - INFO - accelerate.accelerator - Saving current state to out/checkpoint-500"
         gives: {path: out/checkpoint-500}
 
+  - event: save_start
+    match: 'saving checkpoint: (?<path>\S+)'
+    confirmed: never
+    weak: true
+    examples:
+      - line: "saving checkpoint: out/style-000002.safetensors"
+        gives: {path: out/style-000002.safetensors}
+
   # The random states are the last file that save_state() always writes.
   - event: save_done
     contains: "Random states saved in "
@@ -135,7 +159,11 @@ rules:
         gives: {path: out/checkpoint-500}
 
   - event: eval_start
-    contains: ["Running validation...", "***** Running Evaluation *****", "***** Running evaluation *****"]
+    contains:
+      - Running validation...
+      - "***** Running Evaluation *****"
+      - "***** Running evaluation *****"
+      - generating sample images at step
     weak: true
     examples:
       - line: "03/01/2026 10:20:00 - INFO - __main__ - Running validation... "
@@ -158,3 +186,10 @@ rules:
         gives: {validation_loss: 3.02, validation_perplexity: 20.5}
       - line: "03/01/2026 10:20:06 - INFO - __main__ - epoch 2: {'accuracy': 0.85, 'f1': 0.9}"
         gives: {eval_accuracy: 0.85, eval_f1: 0.9}
+
+  - event: end
+    contains: "model saved."
+    when: _remaining < 1
+    weak: true
+    examples:
+      - line: "2026-03-01 12:00:00 INFO     model saved."
