@@ -65,13 +65,19 @@ rules:
   # as in `loss 0.4, val loss 0.5`.
   - event: eval_done
     bar: {label: "*"}
-    match: '(?i)^[^|.]*\b(?:val|valid\w*|eval\w*|test(?:ing)?|dev|inference|predicting)\b[^|=]*100%\|'
+    match: '(?i)^[^|.]*\b(?:val|valid\w*|eval\w*|test(?:ing)?|dev|inference|predicting)\b[^|=]*100%\|.*?\[(?:(?<_hours>\d+):)?(?<_minutes>\d+):(?<_seconds>\d+)'
     when: &has_trained or(_has_trained, 1 + (loss < 0))
-    derive: {_is_evaluating: "0"}
+    derive: &evaluation_bar
+      duration: 3600 * or(_hours, 0) + 60 * _minutes + _seconds
+      _hours: "0"
+      _minutes: "0"
+      _seconds: "0"
+      _is_evaluating: "0"
     also: true
     weak: true
     examples:
       - line: "Validating: 100%|██████████| 8/8 [00:02<00:00,  3.95it/s, loss=0.41]"
+        gives: {duration: 2}
 
   - event: ignore
     bar: {label: "*"}
@@ -135,11 +141,13 @@ rules:
   # Between training bars, a bar with no label and no loss is an evaluation, unless it counts the epochs or their steps.
   - event: eval_done
     bar: {}
-    match: '100%\|.*?\| *(?<_bar_total>\d+)/'
+    match: '100%\|.*?\| *(?<_bar_total>\d+)/.*?\[(?:(?<_hours>\d+):)?(?<_minutes>\d+):(?<_seconds>\d+)'
     when: _has_training_bar * ((_bar_total > epoch + 1) + (_bar_total < epoch - 1)) * (_bar_total - or(_epoch_length, 0))
+    derive: *evaluation_bar
     weak: true
     examples:
       - line: "100%|██████████| 80/80 [00:20<00:00,  4.00it/s]"
+        gives: {duration: 20}
 
   # Any other progress bar, such as a download's, ends here so that later rules do not misread it. It may still time the
   # epochs. Text that was printed after the bar, on the same line, is read.
@@ -442,7 +450,8 @@ rules:
         | .*? \b (?:took|(?:finished|completed?|done|ended)\ in|time\ (?:taken\ )?(?:for|per)\ (?:\w+\ )?epoch(?:\ \d+)?(?:\ is)?) )
       (?:\s?\(s\))? ["']? [:=\s]+
       (?: \d+[-/] | (?:0[1-9]|[12]\d):\d\d:\d\d | [\d.]+\s?(?:ms|hours?|hrs?|days?)\b
-        | (?: (?:(?<_hours>\d+)[:h]\s*)? (?<_minutes>\d[\d.]*) (?::|\s?m(?:in[a-z]*)?\s*) )? (?<_seconds>\d[\d.]*)? )
+        | (?: (?:(?<_hours>\d+)[:h]\s*)? (?<_minutes>\d[\d.]*) (?::|\s?m(?:in[a-z]*)?\s*) )? (?<_seconds>\d[\d.]*)?
+          (?: s | [^\w.:] | \.\D | \.?$ ) )
       | [(\[] (?<_bracketed_seconds>\d[\d.]*) \s? s(?:ec)? [)\]]
     when: _shows_training + _shows_epoch_time
     derive:
@@ -796,13 +805,13 @@ rules:
       - line: "=== Epoch 3/10 ==="
         gives: {epoch: 3, total_epochs: 10}
 
-  # Before training, `epoch: 300` is more likely a setting than a heading.
+  # `epoch: 300` is a setting and no heading, unless that epoch is due.
   - event: values
     contains: [poch, "EPOCH "]
     match: |-
       (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?)\s) (?i:epoch) \s?:\s*
       (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin|epoch\stime|time|took|finished|done|complete))
-    when: or(_has_trained, 0) + (epoch < 2) + or(epoch < total_epochs, 0)
+    when: (epoch < 2) + or(epoch < total_epochs, 0) + or(_has_trained, 0) * or(epoch < max(_ended_epoch, _last_epoch) + 3, 1)
     weak: true
     examples:
       - line: "Epoch: 0"
@@ -812,7 +821,7 @@ rules:
 
   - event: ignore
     contains: [raining, RAINING]
-    match: '(?i)\b(?:epoch|round|task|step|iter\w*)\W*\d+(?:/\d+)?\W+(?:training|finished|done|end of)'
+    match: '(?i)\b(?:epoch|round|task|step|iter\w*)\W*\d+(?:/\d+)?\W+(?:training (?:is )?(?:finished|complete|done|ended|time)|finished|done|end of)'
     weak: true
     examples:
       - line: "Epoch 3: training finished"
@@ -925,6 +934,15 @@ rules:
     examples:
       - line: "SAVING ./checkpoint_0003.pth.tar"
         gives: {path: ./checkpoint_0003.pth.tar}
+
+  - event: save_returned
+    contains: aving took
+    match: 'aving took (?<duration>[\d.]+) ?s'
+    confirmed: never
+    weak: true
+    examples:
+      - line: "done, saving took 1.50 seconds"
+        gives: {duration: 1.5}
 
   - event: restore
     contains: [esum, ontinue training from, ontinuing training from]
