@@ -127,6 +127,12 @@ rules:
       - line: "Transformer | epoch 0 | step 500 |avg loss 9.500 |avg tokens 4800.000 |tokens/s 35000.000 |walltime 80.250 |"
         gives: {step: 500, loss: 9.5, elapsed: 80.25}
 
+  # The summary of the whole run gives the best validation loss as its "avg loss".
+  - event: ignore
+    contains: " | step RUN |"
+    examples:
+      - line: "Transformer | epoch 0 | step RUN |avg loss 4.500 |walltime 4400.000 |"
+
   - event: eval_done
     contains: ["Validation loss on subset ", "| Eval completed in: "]
     match: 'subset \S+: (?<validation_loss>\S+)|completed in: (?<duration>[\d.]+)s'

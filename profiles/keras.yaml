@@ -136,6 +136,14 @@ rules:
       - line: "10/10 ━━━━━━━━━━━━━━━━━━━━ 3s 300ms/step - accuracy: 0.7500 - loss: 0.9000"
         gives: {duration: 3, validation_loss: 0.9, eval_accuracy: 0.75}
 
+  # Any other redraw is from evaluate() too, and is kept from the profiles for home-made loops.
+  - event: values
+    contains: loss
+    match: '^\s*\d+/\d+ (?:━+|\[[=>.]+\] -|-) (?:ETA|\d+s )'
+    weak: true
+    examples:
+      - line: " 3/10 ━━━━━━━━━━━━━━━━━━━━ 2s 300ms/step - accuracy: 0.7500 - loss: 0.9000"
+
   - event: start
     contains: " Total params: "
     weak: true

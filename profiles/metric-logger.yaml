@@ -5,7 +5,8 @@ description: >-
 priority: 42
 zero_based: true
 first_epoch: 0
-silent_saves: false
+silent_saves: true
+periodic_saves: false
 advice:
   steps: Set PYTHONUNBUFFERED=1, and include the log of rank 0.
   saves: Print "Saving checkpoint to PATH" before each checkpoint.

@@ -5,7 +5,8 @@ description: >-
 priority: 43
 zero_based: true
 first_epoch: 0
-silent_saves: false
+silent_saves: true
+periodic_saves: false
 advice:
   steps: Include the log of rank 0.
   saves: Raise --checkpoint-hist. timm logs an epoch's checkpoint only if it is among that many best ones.
