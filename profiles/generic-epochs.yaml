@@ -35,7 +35,7 @@ rules:
     derive:
       step: current_epoch
       total_steps: if(step < total_epochs + 1, total_epochs)
-      step_time: epoch_duration_seconds
+      step_time: if(epoch_duration_seconds, epoch_duration_seconds)
       loss: epoch_loss
       _counted_epoch: step
     examples:

@@ -39,7 +39,7 @@ advice:
 rules:
   # Forget the previous line.
   - event: values
-    contains: &loss_or_epoch [loss, Loss, LOSS, ross-entropy, xent, poch]
+    contains: &loss_or_epoch [loss, Loss, LOSS, ross-entropy, xent, poch, ime elapsed, "lapsed time:", ime taken]
     derive:
       _is_other_loss: "0"
       _shows_training: "0"
@@ -155,7 +155,7 @@ rules:
     bar: {label: "*"}
     match: '\[(?:(?<_hours>\d+):)?(?<_minutes>\d+):(?<_seconds>\d+)[<,].*\]\s*$'
     derive:
-      _longest_bar_secs: max(_longest_bar_secs, 3600 * or(_hours, 0) + 60 * _minutes + _seconds)
+      _longest_bar_secs: max(_longest_bar_secs, max(0.5, 3600 * or(_hours, 0) + 60 * _minutes + _seconds))
       _hours: "0"
       _minutes: "0"
       _seconds: "0"
@@ -430,11 +430,13 @@ rules:
       - line: "loss = 2.3, step = 200 (12.500 sec)"
 
   - event: values
-    contains: poch
+    contains: [poch, ime elapsed, "lapsed time:", ime taken]
     match: |-
-      (?ix) (?:^|[^a-z\s]\s*|\b(?:INFO|this|training|finished|completed)\s+) epoch (?:\W*\d+(?:\s*/\s*\d+)?)? [\W_]*
+      (?ix) ^\W* (?:time\ elapsed|elapsed\ time|time\ taken) :
+      | (?:^|[^a-z\s]\s*|\b(?:INFO|this|training|finished|completed)\s+) epoch (?:\W*\d+(?:\s*/\s*\d+)?)? [\W_]*
         (?:took|finished|completed?|done|ended|(?:train(?:ing)?[\s_])?time|duration|in\ \d)
       | \btime\ (?:taken\ )?(?:for|per)\ (?:1\ |this\ )?epoch | \bend\ of\ epoch
+    when: or(_has_trained, 0) + _shows_training + or(epoch + 1, 0)
     derive: {_shows_epoch_time: "1"}
     also: true
     weak: true
@@ -611,6 +613,20 @@ rules:
       - line: "loss: 2.300000  [   64/60000]"
         gives: {step: 64, total_steps: 60000}
 
+  # An epoch, a count out of a total and a decimal number make a step, whatever that number is called.
+  - event: step
+    contains: poch
+    match: |-
+      (?ix) \b epoch [\s:\[]* (?<epoch>\d+) (?:/(?<total_epochs>\d+))? [\s,|\]\[-]+
+      (?:iter|iteration|batch|step) [\s:\[]* (?<step>\d+) / (?<total_steps>\d+) \W .* [\s:=] \d+\.\d
+    when: (1 - _is_other_loss) * (1 - _shows_result)
+    per_epoch: true
+    other_fields: true
+    derive: *stepped
+    examples:
+      - line: "[epoch: 7/200, iter: 25/400] total: 1.350000"
+        gives: {epoch: 7, step: 25, total: 1.35}
+
   # ESPnet's ranges of batches.
   - event: step
     contains: "epoch:train:"
@@ -682,8 +698,8 @@ rules:
     match: |-
       (?ix) (?:^|[^\w\s./-]\s*|\s-\s|INFO\s+)
       (?: (?:start|starting|begin|beginning|run|running|computing) \s (?:the\s|to\s)? (?:validat\w+|eval|evaluat\w+|test|testing)
-        | validating | evaluating | testing | (?:validation|evaluation)\sstarted )
-      (?: (?:\sloss)? \W*$ | \s (?:the\s)? (?:model|net|network|on|at|for|epoch|step) \b [^=]* $ )
+        | validating | evaluating | evaluate\W+(?:dev|val|valid|test) | testing | (?:validation|evaluation)\sstarted )
+      (?: (?:\sloss)? \W*$ | ,\s | \s (?:the\s)? (?:model|net|network|on|at|for|epoch|step) \b [^=]* $ )
     when: *has_trained
     derive: {_is_evaluating: "1", _is_saving: "0", _evaluated_epoch: epoch}
     weak: true
@@ -739,10 +755,15 @@ rules:
       - line: "train Loss: 0.5100 Acc: 0.7500"
 
   # If the script prints no durations, the longest bar since the previous epoch counts its batches or all the epochs.
+  # An epoch with no bar before it shows that the epochs' lines are buffered, and the bars then say nothing of them.
   - event: values
     contains: *any_loss
-    when: _shows_epoch_end * or((epoch > _ended_epoch) + (epoch < _ended_epoch), 1) * _longest_bar_secs * or(1 - _prints_durations, 1)
-    derive: {_secs: _longest_bar_secs, _longest_bar_secs: "0"}
+    when: _shows_epoch_end * or((epoch > _ended_epoch) + (epoch < _ended_epoch), 1) * (_longest_bar_secs + 1) * or(1 - _prints_durations, 1)
+    derive:
+      _is_buffered: max(_is_buffered, _longest_bar_secs < 0.5)
+      _secs: (1 - _is_buffered) * _longest_bar_secs
+      _longest_bar_secs: "0"
+      epoch_duration_seconds: if(_is_buffered * epoch_duration_seconds, 0)
     also: true
     weak: true
     examples:
@@ -832,7 +853,7 @@ rules:
       (?ix) (?: ^\W* | (?:[\w\]]:|\]|\s-|\s\||INFO|\d|[=*\#>]) \s* | ":\s?" )
       (?: (?:model\s|all\s)? (?:train|training|experiment) \s (?:is\s|has\s|was\s)? (?:finished|completed?|done|ended|over)
         | (?:finished|finish|completed|done|end\ of) \s (?:the\s|with\s)? training | optimization\ (?:finished|done) )
-      (?: \W*$ | [.!"] | [,:]?\s(?:in|after|at|successfully|took|total|best|time)\b )
+      (?: \W*$ | [.!"] | :\sthe | [,:]?\s(?:in|after|at|successfully|took|total|best|time)\b )
       | "event":\ "done" | loss\ for\ final\ step
     when: *has_trained
     also: true
@@ -873,7 +894,7 @@ rules:
       | \b model [\s_] (?:config|summary|graph|arch|output|pred|card|plot|log|result|info|metric|struct)
       | \b sav\w+ \s (?:\w+\s)? (?:embedding|feature|prediction|result|data|cache|token|sample|output|log|stats|history|metric)\w* \s (?:to|in|at) \b
       | \b resuming \s (?:run|download|upload) | ^\s*\#\s\w+\s[a-z] | \w\(f?["']
-      | \.(?:png|jpe?g|pdf|csv|json|txt|log|npy|ya?ml|html|mp4|wav|onnx) \b
+      | \b sav .* \.(?:png|jpe?g|pdf|csv|json|txt|log|npy|ya?ml|html|mp4|wav|onnx) \b
     weak: true
     examples:
       - line: No checkpoint to resume from, starting afresh
@@ -882,7 +903,7 @@ rules:
   - event: save_done
     contains: [aved, lready save, odel save, "ed saving", one saving, tored checkpoint, rote checkpoint]
     match: |-
-      (?ix) (?: \b (?:saved|already\ save|stored|wrote|(?:finished|completed|done)\ saving) [\s_] (?:[\w-]+\s){0,3}? (?:checkpoint|ckpt|model|snapshot|state|weight)s? \b
+      (?ix) (?: \b (?:saved|already\ save|stored|wrote|(?:finished|completed|done)\ saving) [\s_] (?:[\w-]+\s){0,3}? (?:\w+_)? (?:checkpoint|ckpt|model|snapshot|state|weight)s? \b
         | (?:checkpoint|ckpt|model|snapshot|weights) (?:\s\S+){0,4}? [\s_] saved | \bmodel\ save\ (?:in|to|at) )
       (?: .*? [\s"'=] (?<path> [\w~.:=-]* [/.] [\w/] [^\s"',)]* \w ) )?
     when: &may_save max(or(_has_trained, 1 + (or(loss, or(validation_loss, epoch)) < 0)), step_hint + 1)
@@ -910,7 +931,7 @@ rules:
     contains: [aving, AVING, "ave ", riting checkpoint, Snapshotting to]
     match: |-
       (?ix) (?: \b (?:saving|writing) [\s_] | (?:^|[^\w\s]\s*|INFO\s+) save \s ) (?:[\w-]+\s){0,3}?
-        (?:checkpoint|ckpt|model|snapshot|state|weight|network)s? \b
+        (?:\w+_)? (?:checkpoint|ckpt|model|snapshot|state|weight|network)s? \b
       (?: .*? [\s"'=] (?<path> [\w~.:=-]* [/.] [\w/] [^\s"',)]* \w ) )?
       | (?:^|[^\w\s]\s*|INFO\s+) saving (?:\sbest|\s(?:at\s)?(?:epoch|step)\s\d+)? \W* $ | Snapshotting\ to
     when: *may_save
