@@ -249,23 +249,9 @@ impl<'a> Attempt<'a> {
         let Some((track, left)) = self.numbered_track().zip(self.steps_left()) else {
             return false;
         };
-        left < track.stride || (track.first_step == 0.0 && left <= track.stride)
-    }
-
-    /// Whether an attempt that has printed its last step line also shows that it did the remaining
-    /// steps: only the count from 0 is short of the total, or a checkpoint or an evaluation followed.
-    pub fn did_unprinted_last_steps(&self) -> bool {
-        let Some(track) = self.numbered_track() else { return false };
-        let mut later =
-            self.events.iter().rev().take_while(|line| line.event.at >= track.last().at);
-        let is_wrapping_up = later.any(|line| {
-            matches!(
-                line.event.kind,
-                EventKind::SaveStart | EventKind::SaveDone | EventKind::EvalDone
-            )
-        });
-        let is_one_short = track.first_step == 0.0 && self.steps_left() == Some(1.0);
-        self.printed_last_step_line() && (is_wrapping_up || is_one_short)
+        // A bar skips steps, but always draws its last.
+        let stride = if track.bar_appeared.is_some() { 1.0 } else { track.stride };
+        self.reached_total() || left < stride || (track.first_step == 0.0 && left <= stride)
     }
 
     /// Returns how many steps remain after the last step line, if the total is known.

@@ -13,6 +13,8 @@ use crate::util::time::Time;
 /// A new progress bar may leave the steps of this many seconds undrawn. It is twice the shortest
 /// time between two redraws in tqdm's default settings.
 const MAX_UNDRAWN_SECS: f64 = 0.2;
+/// A bar's first steps may have been this much faster than its later ones, as a share of their time.
+const MIN_BAR_TIME_SHARE: f64 = 0.7;
 
 /// The state that an attempt continued from, or that the next attempt would continue from.
 #[derive(Clone, Debug, Default)]
@@ -222,10 +224,19 @@ fn infer_step(
         return saved;
     }
 
+    let count_in_epoch = track.epoch_length.map(|length| first_step % length as f64);
+    let lines_per_epoch = track.epoch_length.map_or(0.0, |length| length as f64 / stride);
     if let Some(named) = named_step
         && first_step > stride
     {
         named
+    } else if bar_ran_from_zero(track) {
+        0.0
+    } else if count_in_epoch == Some(0.0) && lines_per_epoch > 1.0 {
+        // The line is that of an epoch's first step, which is printed as 0.
+        first_step - 1.0
+    } else if count_in_epoch == Some(stride) {
+        first_step - stride
     } else if (first_step + 1.0) % stride == 0.0
         && (stride > 2.0 || attempt.step_profile_has(|profile| profile.zero_based))
     {
@@ -239,6 +250,15 @@ fn infer_step(
     } else {
         first_step - stride
     }
+}
+
+/// Whether a bar had been drawn for long enough to have done all the steps that it first shows. Some
+/// logs keep only a few frames, whereas a resumed bar leaps to the restored step at once.
+fn bar_ran_from_zero(track: &Track) -> bool {
+    let Some(appeared) = track.bar_appeared else { return false };
+    let last = track.last();
+    let step_time = (last.at - track.first.at) / (last.step - track.first.step);
+    track.first.at - appeared >= MIN_BAR_TIME_SHARE * step_time * track.first.step
 }
 
 /// Returns the most steps that a progress bar can have done when it first shows progress.

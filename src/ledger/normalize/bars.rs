@@ -29,6 +29,9 @@ const FLUSH_ON_NEW_BAR_SECS: f64 = 0.5;
 /// How many events on each side of a bar are searched for an end of training. Only a final
 /// checkpoint and evaluation lie between the two, and the limit keeps the ledger linear.
 const MAX_EVENTS_SEARCHED: usize = 32;
+/// A bar is out of date if there are more step lines than this for each step that it shows. Some
+/// trainers print two lines for a step.
+const MAX_LINES_PER_BAR_STEP: u64 = 2;
 /// A lone bar identifies a log only if it was drawn this often and ran for this long.
 const MIN_LONE_BAR_FRAMES: u64 = 10;
 const MIN_LONE_BAR_SECS: f64 = 10.0;
@@ -78,9 +81,21 @@ pub fn keep_training_bars(sources: &mut [SourceEvents<'_>]) {
     }
     for source in sources {
         let mut series = std::mem::take(&mut source.series);
+        // Some logs keep an early frame and no later one, while the step lines go on.
+        let lines = series.iter().filter(|series| !series.numbered);
+        let line_count = lines.map(|lines| lines.step_line_count()).max().unwrap_or(0);
+        let furthest = series
+            .iter()
+            .filter(|series| series.numbered)
+            .filter_map(|series| series.last_step())
+            .max();
+        let is_stale =
+            furthest.is_some_and(|step| line_count > MAX_LINES_PER_BAR_STEP * step.max(1));
         series.retain(|series| {
             bar_total(series).is_none_or(|total| {
-                training_totals.contains(&total) && !is_final_evaluation(series, source)
+                training_totals.contains(&total)
+                    && !is_final_evaluation(series, source)
+                    && !is_stale
             })
         });
         source.series = series;

@@ -120,7 +120,7 @@ fn has_succeeded(
     let did_all_steps = if liveness == Liveness::Live {
         attempt.reached_total() && now - attempt.end > MAX_WRAP_UP_SECS
     } else {
-        attempt.reached_total() || (outcome.is_none() && attempt.did_unprinted_last_steps())
+        attempt.reached_total() || (outcome.is_none() && attempt.printed_last_step_line())
     };
     let log_shows_success = (has_end_line || did_all_steps) && !attempt.has_unfinished_checkpoint();
     let runner_reports_success =

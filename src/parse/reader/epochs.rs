@@ -200,13 +200,20 @@ impl EpochCounter {
             None => line.count < last.count,
         };
         if by > 0 && !self.may_have_restarted {
-            self.numbering.restarts.get_or_insert(!count_continues);
+            // A first epoch of one line may make the count seem to continue, but a fall is certain.
+            let has_fallen = line.count < last.count;
+            self.numbering.restarts =
+                Some(has_fallen || self.numbering.restarts.unwrap_or(!count_continues));
         }
         self.epochs_passed += by;
         if self.numbering.restarts.unwrap_or(!count_continues) {
-            // A count that starts from 0 ends one stride short of the length.
-            let reached = highest_count
-                + if line.count == 0 && last.length.is_none() { self.stride } else { 0 };
+            // A count from 0 ends short of the length: it prints 0, 20, 40 or 19, 39, 59 of 60.
+            let unprinted = match line.count {
+                _ if last.length.is_some() => 0,
+                0 => self.stride,
+                count => u64::from(count + 1 == self.stride && count > 1),
+            };
+            let reached = highest_count + unprinted;
             let length =
                 last.length.or(line.length).or(self.numbering.length).unwrap_or(0).max(reached);
             self.numbering.length = Some(length);

@@ -245,7 +245,12 @@ fn step_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> StepEv
         }
     }
     let has_nan_gradient = known[GRADIENT_NORM].is_some_and(f64::is_nan);
-    let bar = |frame| BarUpdate::new(frame, rule.per_epoch || !rule.counts_with_bar());
+    let per_epoch = rule.per_epoch || !rule.counts_with_bar();
+    // A resumed bar may show only the steps that remain, and its rule then derives the job's total.
+    let bar = |frame: BarFrame| {
+        let total = if per_epoch { frame.total } else { event.total_steps };
+        BarUpdate::new(BarFrame { total, ..frame }, per_epoch)
+    };
     StepEvent {
         profile,
         step: event.step,
