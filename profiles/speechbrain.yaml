@@ -1,13 +1,13 @@
 name: speechbrain
-description: >-
-  SpeechBrain recipes. On the console each batch of the progress bar is a step. In log.txt, which has no bar, each
-  epoch is a step.
+description: SpeechBrain recipes on the console. Each batch is a step, and step numbers continue across epochs.
 priority: 47
 first_epoch: 1
 advice:
   steps: Call train_logger.log_stats at the end of each epoch, and include the log of rank 0.
   saves: Give the Brain a checkpointer, and include the log of rank 0.
 
+# Only a training bar identifies this profile. Without one, speechbrain-epochs supplies the steps.
+#
 # These variables carry state from one line to the next:
 #   _stage    0 at launch, 1 once the process has loaded a checkpoint, 2 once it trains, and 3 once it tests
 #   _has_bar  1 once a training bar has been drawn
@@ -23,14 +23,16 @@ rules:
   - event: train_start
     contains: "Going into epoch "
     match: &epoch 'Going into epoch (?<_epoch>\d+)'
-    when: _stage < 2
+    when: or(_stage, 0) < 2
     derive: {_stage: "2"}
+    weak: true
     examples:
       - line: &going "2026-03-01 10:00:06,000 - speechbrain.utils.epoch_loop - INFO - Going into epoch 4"
 
   - event: values
     contains: "Going into epoch "
     match: *epoch
+    weak: true
     examples:
       - line: *going
 
@@ -60,21 +62,12 @@ rules:
     when: _has_bar
     fields: {epoch_loss: train loss, validation_loss: valid loss, learning_rate: lr, eval_accuracy: valid ACC}
     examples:
-      - line: &summary "2026-03-01 10:20:00,000 - speechbrain.utils.train_logger - INFO - epoch: 3, lr: 1.00e-03 - train loss: 7.50e-01 - valid loss: 8.10e-01, valid WER: 21.40"
-
-  # train_log.txt has the same line, without a timestamp or the logger's name.
-  - event: step
-    contains: [speechbrain.utils.train_logger, " - train loss: "]
-    match: 'train_logger.*? [Ee]poch: \d+\b.* - train |^[Ee]poch: \d+, lr\w*: \d\.\d\de-\d\d.* - train loss: '
-    fields: {step: [epoch, Epoch], loss: train loss, validation_loss: valid loss, learning_rate: lr, eval_accuracy: valid ACC}
-    derive: {current_epoch: step, epoch_loss: loss, _stage: "2"}
-    examples:
-      - line: *summary
-        gives: {step: 3, loss: 0.75, validation_loss: 0.81}
+      - line: "2026-03-01 10:20:00,000 - speechbrain.utils.train_logger - INFO - epoch: 3, lr: 1.00e-03 - train loss: 7.50e-01 - valid loss: 8.10e-01, valid WER: 21.40"
 
   - event: save_done
     contains: "Saved an end-of-epoch checkpoint in "
     match: 'checkpoint in (?<path>.*\S)'
+    weak: true
     examples:
       - line: "2026-03-01 10:20:02,000 - speechbrain.utils.checkpoints - INFO - Saved an end-of-epoch checkpoint in results/save/CKPT+2026-03-01+10-20-00+00"
         gives: {path: results/save/CKPT+2026-03-01+10-20-00+00}
@@ -104,26 +97,8 @@ rules:
     examples:
       - line: *loading
 
-  - event: end
-    contains: "Epoch loaded: "
-    when: _stage < 3
-    derive: {_stage: "3"}
-    also: true
-    weak: true
-    examples:
-      - line: &tested "2026-03-01 12:01:00,000 - speechbrain.utils.train_logger - INFO - Epoch loaded: 18 - test loss: 6.20e-01, test WER: 17.90"
-
   - event: eval_done
     contains: "Epoch loaded: "
     weak: true
     examples:
-      - line: *tested
-
-  # log.txt lists the recipe's hyperparameters.
-  - event: values
-    contains: "number_of_epochs: "
-    match: '^number_of_epochs: (?<total_steps>\d+)'
-    weak: true
-    examples:
-      - line: "number_of_epochs: 20"
-        gives: {total_steps: 20}
+      - line: "2026-03-01 12:01:00,000 - speechbrain.utils.train_logger - INFO - Epoch loaded: 18 - test loss: 6.20e-01, test WER: 17.90"
