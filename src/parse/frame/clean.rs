@@ -76,6 +76,18 @@ pub fn end_of_bar(text: &[u8]) -> Option<usize> {
     })
 }
 
+/// Like `end_of_bar`, for a bar that shows no percentage, or a log that has lost its carriage
+/// returns. The text must directly follow the bar's `[00:05<00:10, 2.00it/s]`.
+#[inline]
+pub fn end_of_bar_times(text: &[u8]) -> Option<usize> {
+    let times = memchr::memchr(b'<', text)?;
+    let [.., b':', b'0'..=b'5', b'0'..=b'9'] = text[..times] else { return None };
+    let end = times + memchr::memchr(b']', &text[times..])? + 1;
+    let has_rate = text[times..end].contains(&b'/');
+    let starts_text = |byte: &u8| byte.is_ascii_alphanumeric() || b"[{".contains(byte);
+    (has_rate && text.get(end).is_some_and(starts_text)).then_some(end)
+}
+
 /// A line without its launchers' prefixes, and the rank and node that they name.
 pub struct StrippedLine<'a> {
     pub text: &'a [u8],

@@ -373,6 +373,9 @@ impl Framer {
                 || control < end
                 || text.len() > MAX_RUNTIME_RECORD_BYTES
                 || text.first() == Some(&0)
+                || (!header.is_cri
+                    && !line_hits.is_empty()
+                    && clean::end_of_bar_times(text).is_some())
             {
                 self.append_to_line(&header, text, !header.partial, out);
             } else {
@@ -514,6 +517,7 @@ impl Framer {
         let line = &mut self.streams[stream as usize];
         self.lines_cut += u64::from(std::mem::take(&mut line.is_truncated));
         let bar_end = if line.follows_return { clean::end_of_bar(&line.text) } else { None };
+        let bar_end = bar_end.or_else(|| clean::end_of_bar_times(&line.text));
         let (first, second) = line.text.split_at(bar_end.unwrap_or(line.text.len()));
         for part in [first, second].into_iter().filter(|part| !part.is_empty()) {
             let LineScratch { hits, plain } = out.scratch;

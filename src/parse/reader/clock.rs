@@ -13,7 +13,7 @@ use crate::util::time::{
 };
 
 /// How far each event with no time moves the clock, only to keep events in order.
-pub const ORDERING_STEP_SECS: f64 = 1e-5;
+const ORDERING_STEP_SECS: f64 = 1e-5;
 /// A timestamp this far from the others is a date in the text, such as a build date, unless further
 /// lines bear it out.
 const UNRELATED_DATE_SECS: f64 = 30.0 * SECS_PER_DAY;

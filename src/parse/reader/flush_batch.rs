@@ -6,8 +6,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::jumps::plain_zone_difference;
 use super::pending_event::{BarUpdate, EventBody, PendingEvent, StepEvent, Timing};
-use crate::util::time::{SECS_PER_DAY, Time, ZONE_UNIT_SECS};
+use crate::util::time::{LogTimestamp, SECS_PER_DAY, Time, ZONE_UNIT_SECS};
 
 /// An event that arrives this soon after a batch's first was flushed together with it.
 const BATCH_WINDOW_SECS: f64 = 0.05;
@@ -72,7 +73,9 @@ impl FlushBatch {
     /// timestamp is treated, because each stream has its own buffer.
     fn place_by_timestamps(&mut self) {
         let mut newest_first = self.events.iter().rev();
-        let last = newest_first.find_map(|event| Some((event.timestamp?, event.at, event.stream)));
+        let last = newest_first.find_map(|event| {
+            Some((timestamp_in_jobs_zone(event, self.offset)?, event.at, event.stream))
+        });
         let Some((timestamp, arrival, stream)) = last else { return };
         let ahead = arrival - timestamp.time;
         // A timestamp that has not advanced may be a constant, so the old offset is not kept for
@@ -87,7 +90,7 @@ impl FlushBatch {
         // The new time of the latest event with a timestamp, if that event was moved.
         let mut moved_to = None;
         for event in self.events.iter_mut().filter(|event| event.stream == stream) {
-            match (event.timestamp, moved_to) {
+            match (timestamp_in_jobs_zone(event, self.offset), moved_to) {
                 (Some(timestamp), _) => {
                     let resolution = if timestamp.whole_seconds { 1.0 } else { 0.0 };
                     let lag = event.at - (timestamp.time + offset);
@@ -164,6 +167,18 @@ impl FlushBatch {
             }
         }
     }
+}
+
+/// The event's timestamp, unless a library printed it in another zone than that of the job's clock,
+/// which has this `offset`. The zone of the step lines is the job's.
+#[inline]
+fn timestamp_in_jobs_zone(event: &PendingEvent, offset: Option<f64>) -> Option<LogTimestamp> {
+    event.timestamp.filter(|timestamp| {
+        matches!(event.body, EventBody::Step(_))
+            || offset.is_none_or(|offset| {
+                plain_zone_difference(timestamp.time + offset, event.at).is_none()
+            })
+    })
 }
 
 /// Why a batch is split into two processes, with the index of the later process's first event.

@@ -20,66 +20,104 @@ const MIN_SHRINK_SHARE: f64 = 0.5;
 /// How the events since the latest timestamp were placed.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SinceTimestamp {
-    /// Step lines were only put in order.
-    pub has_untimed_steps: bool,
+struct SinceTimestamp {
+    /// The time before the first step line that was only put in order, and that of the last.
+    untimed_steps: Option<(Time, Time)>,
+    /// Another clock ran before or between those lines, so stretching them would falsify it.
+    is_mixed: bool,
+    /// Training failed, ended or started again after one of those lines.
+    is_interrupted: bool,
     /// Printed step times or other durations were added up.
-    pub has_durations: bool,
+    has_durations: bool,
     /// A progress bar's clock or the time of reading was followed. Both measure real time.
-    pub has_measured_times: bool,
-    /// Training failed, ended or started again after an untimed step.
-    pub is_interrupted: bool,
+    has_measured_times: bool,
 }
 
+/// Call the `note_` methods as events are placed. At each timestamp, call `stretch_untimed_steps`,
+/// `shrink_durations` if that did nothing, and then `start_over`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Interpolator {
-    pub since_timestamp: SinceTimestamp,
+    events: SinceTimestamp,
     /// The total length of the periods that were stretched, before and after.
     stretched: (f64, f64),
 }
 
 impl Interpolator {
-    /// Whether the latest events are step lines that nothing but timestamps can place.
-    pub fn awaits_timestamp(&self) -> bool {
-        let events = self.since_timestamp;
-        events.has_untimed_steps && !events.has_durations && !events.has_measured_times
+    /// Notes a step line with no time, which moved the clock from `before` to `at`.
+    pub fn note_untimed_step(&mut self, before: Time, at: Time) {
+        let events = &mut self.events;
+        let (from, until) = events.untimed_steps.unwrap_or((before, before));
+        events.is_mixed |= events.has_measured_times || before - until > SAME_MOMENT_SECS;
+        events.untimed_steps = Some((from, at));
     }
 
-    /// Fits the events from the timestamp at `since` to the time `old_end` before the `next`
-    /// timestamp. With none, untimed steps take as long as the earlier ones did. Returns `None` if
-    /// the events stay as they are.
-    pub fn fit(&mut self, since: Time, old_end: Time, next: Option<Time>) -> Option<Retiming> {
-        let is_stretched = self.awaits_timestamp();
-        let events = std::mem::take(&mut self.since_timestamp);
+    pub fn note_duration(&mut self) {
+        self.events.has_durations = true;
+    }
+
+    pub fn note_measured_time(&mut self) {
+        self.events.has_measured_times = true;
+    }
+
+    pub fn note_interruption(&mut self) {
+        self.events.is_interrupted |= self.has_untimed_steps();
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.events != SinceTimestamp::default()
+    }
+
+    pub fn has_untimed_steps(&self) -> bool {
+        self.events.untimed_steps.is_some()
+    }
+
+    pub fn start_over(&mut self) {
+        self.events = SinceTimestamp::default();
+    }
+
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        self.events.untimed_steps.iter_mut().flat_map(|(from, until)| [from, until])
+    }
+
+    /// Spreads the untimed step lines over `spare` more seconds. With none given, they take as long
+    /// as the earlier ones did. Returns `None` if they stay as they are.
+    pub fn stretch_untimed_steps(&mut self, spare: Option<f64>) -> Option<Retiming> {
+        let (since, old_end) = self.events.untimed_steps.filter(|_| !self.events.is_mixed)?;
         let length = old_end - since;
-        let room = next.map(|next| next - since);
-        let new_length = if is_stretched {
-            self.stretch(length, room, events.is_interrupted)?
-        } else if events.has_durations && !events.has_measured_times {
-            room.filter(|room| {
-                (MIN_SHRINK_SHARE * length..length - SAME_MOMENT_SECS).contains(room)
-            })?
-        } else {
-            return None;
+        let (before, after) = self.stretched;
+        let usual = (before > 0.0).then(|| length * after / before);
+        let new_length = match spare.map(|spare| length + spare.max(0.0)) {
+            None => usual?,
+            Some(room) if self.events.is_interrupted => usual?.min(room),
+            Some(room) => {
+                let limit =
+                    usual.map_or(room, |usual| MAX_STRETCH_FACTOR * usual + STRETCH_MARGIN_SECS);
+                // A long wait counts up to the limit, so that a slower pace is soon accepted.
+                self.stretched = (before + length, after + room.min(limit));
+                if room > limit { usual? } else { room }
+            }
         };
         (length > 0.0).then_some(Retiming { since, old_end, new_end: since + new_length })
     }
 
-    fn stretch(&mut self, length: f64, room: Option<f64>, is_interrupted: bool) -> Option<f64> {
-        let (before, after) = self.stretched;
-        let usual = (before > 0.0).then(|| length * after / before);
-        let Some(room) = room else { return usual };
-        if is_interrupted {
-            return usual.map(|usual| usual.min(room));
-        }
-        self.stretched = (before + length, after + room);
-        let limit = usual.map(|usual| MAX_STRETCH_FACTOR * usual + STRETCH_MARGIN_SECS);
-        if limit.is_some_and(|limit| room > limit) {
-            // One long wait says nothing about the usual length.
-            self.stretched = (before + length, after + usual?);
-            return usual;
-        }
-        Some(room)
+    /// Shrinks the durations that were added to the timestamp at `since`, if their sum `old_end` is
+    /// beyond the `next` timestamp.
+    ///
+    /// The duration of a log's first step line may well cover earlier timestamps, such as those of
+    /// warnings in the first epoch. If the log `has_one_step_line`, any room is therefore enough.
+    pub fn shrink_durations(
+        &self,
+        since: Time,
+        old_end: Time,
+        next: Time,
+        has_one_step_line: bool,
+    ) -> Option<Retiming> {
+        let has_room = has_one_step_line || next - since >= MIN_SHRINK_SHARE * (old_end - since);
+        (self.events.has_durations
+            && !self.events.has_measured_times
+            && old_end - next > SAME_MOMENT_SECS
+            && has_room)
+            .then_some(Retiming { since, old_end, new_end: next })
     }
 }

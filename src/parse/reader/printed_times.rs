@@ -6,12 +6,11 @@
 //! 2. its progress bar's clock;
 //! 3. the previous step line, plus its printed step time;
 //! 4. the previous step line, plus the usual step time, if most lines have a time;
-//! 5. its place between the timestamps of other lines, once the next of those has been read.
+//! 5. its place between the times of other lines, once the next of those has been read.
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::ORDERING_STEP_SECS;
-use super::interpolation::{Interpolator, SinceTimestamp};
+use super::interpolation::Interpolator;
 use super::jumps::MIN_JUMP_SECS;
 use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use super::recorder::Recorder;
@@ -49,16 +48,17 @@ pub struct Placement {
 
 impl Placement {
     pub fn note_measured_time(&mut self) {
-        self.interpolator.since_timestamp.has_measured_times = true;
+        self.interpolator.note_measured_time();
     }
 }
 
 impl Recorder {
     /// The times that a correction of the clock must also change.
     pub(super) fn placement_times(&mut self) -> impl Iterator<Item = &mut Time> {
-        let Placement { timestamp_at, last_event_at, previous_anchor, .. } = &mut self.placement;
+        let Placement { timestamp_at, last_event_at, previous_anchor, interpolator, .. } =
+            &mut self.placement;
         let anchors = self.anchor.iter_mut().chain(previous_anchor);
-        anchors.map(|(_, at)| at).chain([timestamp_at, last_event_at])
+        anchors.map(|(_, at)| at).chain([timestamp_at, last_event_at]).chain(interpolator.times())
     }
 
     /// Returns the timestamp in the middle of a step line. A date that stays the same from line to
@@ -80,11 +80,11 @@ impl Recorder {
         let (at, correction) = self.clock.advance_by_timestamp(timestamp, self.is_training());
         self.correct(correction);
         let mut before = correction.apply(before);
-        if self.placement.interpolator.since_timestamp != SinceTimestamp::default() {
+        if self.placement.interpolator.has_events() {
             match previous.map(|previous| correction.apply(previous)) {
-                Some(since) if at >= since => before = self.fit_events(since, before, Some(at)),
+                Some(since) if at >= since => before = self.fit_events(since, before, at),
                 Some(_) => {}
-                None => self.placement.interpolator.since_timestamp = SinceTimestamp::default(),
+                None => self.placement.interpolator.start_over(),
             }
         }
         self.placement.timestamp_at = at;
@@ -99,28 +99,39 @@ impl Recorder {
     /// Fits the events between the timestamp at `since` and the time `end` before the `next`
     /// timestamp. Returns when they now end.
     #[cold]
-    fn fit_events(&mut self, since: Time, end: Time, next: Option<Time>) -> Time {
-        let is_interpolated = self.placement.interpolator.awaits_timestamp();
+    fn fit_events(&mut self, since: Time, mut end: Time, next: Time) -> Time {
         // A lone line with no timestamp goes halfway to the next, which is probably a step's too.
-        let is_lone = is_interpolated
-            && self.profiles.all.iter().any(|state| state.step_times.lacks_only_the_latest());
-        let old_end = if is_lone { end + ORDERING_STEP_SECS } else { end };
-        let Some(retiming) = self.placement.interpolator.fit(since, old_end, next) else {
-            return end;
-        };
-        self.retime(&retiming);
-        self.clock.note_fitted_events(retiming.new_end);
-        if is_interpolated && next.is_some() {
-            self.profiles.all.iter_mut().for_each(|state| state.step_times.note_interpolation());
+        let is_lone =
+            self.profiles.all.iter().any(|state| state.step_times.lacks_only_the_latest());
+        let spare = if is_lone { (next - end) / 2.0 } else { next - end };
+        let has_one_step_line =
+            matches!(self.writer.digest.series.as_slice(), [only] if only.points.len() == 1);
+        let retiming = self.stretch_untimed_steps(spare).or_else(|| {
+            self.placement.interpolator.shrink_durations(since, end, next, has_one_step_line)
+        });
+        self.placement.interpolator.start_over();
+        if let Some(retiming) = retiming {
+            self.retime(&retiming);
+            retiming.apply(&mut end);
+            self.clock.note_fitted_events(end);
         }
-        retiming.new_end
+        end
+    }
+
+    /// Returns the correction that spreads the latest untimed steps over `spare` more seconds.
+    fn stretch_untimed_steps(&mut self, spare: f64) -> Option<Retiming> {
+        let retiming = self.placement.interpolator.stretch_untimed_steps(Some(spare))?;
+        self.profiles.all.iter_mut().for_each(|state| state.step_times.note_interpolation());
+        Some(retiming)
     }
 
     /// Gives the untimed steps after the last timestamp as much time as earlier ones took.
     pub(super) fn extrapolate_untimed_steps(&mut self) {
-        if let Some(since) = self.clock.last_printed() {
-            self.fit_events(since, self.clock.now, None);
+        if let Some(retiming) = self.placement.interpolator.stretch_untimed_steps(None) {
+            self.retime(&retiming);
+            retiming.apply(&mut self.clock.now);
         }
+        self.placement.interpolator.start_over();
     }
 
     /// Settles what only later lines could have settled, as if the log ended here.
@@ -187,6 +198,7 @@ impl Recorder {
             }
             (_, None) => self.time_by_duration(event),
         };
+        let before = self.clock.now;
         let (at, is_timed) =
             printed.map_or_else(|| self.clock.advance_for_untimed_event(), |at| (at, true));
         if is_timed && printed.is_none() {
@@ -200,9 +212,7 @@ impl Recorder {
             }
             // A later step line will print an elapsed time, which covers this step too.
             EventBody::Step(_) if prints_elapsed => timing = Timing::Batched,
-            EventBody::Step(_) => {
-                self.placement.interpolator.since_timestamp.has_untimed_steps = true
-            }
+            EventBody::Step(_) => self.placement.interpolator.note_untimed_step(before, at),
             EventBody::Lifecycle(lifecycle) => self.note_lifecycle(lifecycle, at, is_timed),
             _ => {}
         }
@@ -255,15 +265,17 @@ impl Recorder {
 
     /// The writer times a frame by its bar's elapsed time, and the clock follows that.
     fn write_bar_frame(&mut self, mut pending: PendingEvent) {
-        let Some(StepEvent { step, bar: Some(bar), .. }) = pending.step_mut() else { return };
+        let Some(StepEvent { step, weak, bar: Some(bar), .. }) = pending.step_mut() else { return };
         let step = *step;
+        // Once the framework is known, a bar that is not its own does not count its steps.
+        let is_foreign = *weak && self.writer.digest.is_training();
         bar.appeared_by = self.clock.now - bar.frame.min_elapsed();
         self.placement.note_measured_time();
         if let Some(at) = self.writer.write(pending) {
             let at = self.clock.advance_by_durations(at);
             self.placement.last_event_at = at;
             let is_redrawn = self.anchor.is_some_and(|(anchor_step, _)| anchor_step == step);
-            if !is_redrawn {
+            if !is_redrawn && !is_foreign {
                 self.anchor = Some((step, at));
             }
         }
@@ -273,6 +285,7 @@ impl Recorder {
     fn time_by_step_time(&mut self, line: &StepEvent, rule: &Rule, event: &Event) -> Option<Time> {
         let step_times = &mut self.profiles.all[line.profile].step_times;
         let stride = step_times.stride();
+        let untimed = step_times.untimed_lines_before(line.step);
         let step_time = match line.step_time {
             Some(step_time) => {
                 step_times.add_timed_line(line.step, None);
@@ -282,7 +295,6 @@ impl Recorder {
         };
         self.forget_stray_anchor(line.step);
         self.placement.previous_anchor = self.anchor;
-        self.placement.interpolator.since_timestamp.has_durations = true;
         let (anchor_step, anchor_at) = self.anchor.unwrap_or((None, self.clock.now));
         let mut steps = line.step.map_or(Some(1), |step| step.checked_sub(anchor_step?));
         if self.placement.is_anchor_assumed {
@@ -291,12 +303,25 @@ impl Recorder {
                 if rule.single_step_time { 1 } else { stride.unwrap_or(MAX_FIRST_STEP) };
             steps = steps.filter(|steps| *steps <= max_steps);
         }
-        let interval = match steps {
-            Some(steps) if !line.is_renumbered => step_time * steps as f64,
+        let interval = match (steps, untimed) {
+            (Some(steps), _) if !line.is_renumbered => step_time * steps as f64,
             // On a first step line, a printed elapsed time covers all the steps so far.
-            _ => event.elapsed.unwrap_or(step_time),
+            (_, None) => event.elapsed.unwrap_or(step_time),
+            (_, Some(untimed)) => step_time * untimed.stride as f64 * (untimed.lines + 1) as f64,
         };
-        Some(self.clock.advance_by_durations(anchor_at + interval))
+        let at = anchor_at + interval;
+        if self.placement.interpolator.has_untimed_steps() {
+            // The interval covers them. Those of another profile may fill all of it, as iterations
+            // fill an epoch.
+            let share =
+                untimed.map_or(1.0, |untimed| untimed.lines as f64 / (untimed.lines + 1) as f64);
+            if let Some(retiming) = self.stretch_untimed_steps(share * (at - self.clock.now)) {
+                self.retime(&retiming);
+            }
+            self.placement.interpolator.start_over();
+        }
+        self.placement.interpolator.note_duration();
+        Some(self.clock.advance_by_durations(at))
     }
 
     /// If `step` continues from the anchor before the current one, the current one was a stray
@@ -321,7 +346,7 @@ impl Recorder {
     fn time_by_duration(&mut self, event: &Event) -> Option<Time> {
         let (_, anchor_at) = self.anchor?;
         let duration = event.duration.or(event.bar.map(|frame| frame.elapsed))?;
-        self.placement.interpolator.since_timestamp.has_durations = true;
+        self.placement.interpolator.note_duration();
         Some(self.clock.advance_by_durations(anchor_at + duration))
     }
 
@@ -335,15 +360,17 @@ impl Recorder {
             EventKind::Restore => self.placement.is_anchor_assumed = false,
             _ => {}
         }
+        // A checkpoint that is done may have been written in the background, unless its line says for
+        // how long it blocked.
+        let ends_pause = matches!(event.kind, EventKind::SaveReturned | EventKind::EvalDone)
+            || (event.kind == EventKind::SaveDone && event.duration.is_some());
         self.anchor = match (&event.kind, self.anchor) {
             (EventKind::Start, _) if self.writer.has_failed() => None,
             (EventKind::Restore, _) => Some((event.step, at)),
             (EventKind::TrainStart, None) => Some((event.step.or(Some(0)), at)),
             (EventKind::TrainStart, Some((step, _))) => Some((step, at)),
             // Printed step times leave pauses out, whereas a bar's elapsed time includes them.
-            (EventKind::SaveReturned | EventKind::EvalDone, Some((step, _)))
-                if is_timed && !self.writer.follows_a_bar() =>
-            {
+            (_, Some((step, _))) if ends_pause && is_timed && !self.writer.follows_a_bar() => {
                 Some((step, at))
             }
             (_, anchor) => anchor,
@@ -353,12 +380,12 @@ impl Recorder {
         } else if event.failure().is_some() {
             self.clock.note_failure(event.is_fatal());
         }
-        let since_timestamp = &mut self.placement.interpolator.since_timestamp;
-        since_timestamp.is_interrupted |= since_timestamp.has_untimed_steps
-            && matches!(
-                event.kind,
-                EventKind::Start | EventKind::Restore | EventKind::End | EventKind::Failure(_)
-            );
+        if matches!(
+            event.kind,
+            EventKind::Start | EventKind::Restore | EventKind::End | EventKind::Failure(_)
+        ) {
+            self.placement.interpolator.note_interruption();
+        }
     }
 }
 

@@ -27,6 +27,16 @@ pub struct StepTimes {
     /// How many lines have had neither since the last time of any line, and the most that ever had.
     untimed_in_a_row: u64,
     most_untimed_in_a_row: u64,
+    /// The step of the latest line that had neither.
+    last_untimed_step: Option<u64>,
+}
+
+/// The lines with no time that directly precede a line of the same profile.
+#[derive(Clone, Copy)]
+pub struct UntimedLines {
+    pub lines: u64,
+    /// The number of steps from the last of them to that line.
+    pub stride: u64,
 }
 
 /// The latest three step times. Their median ignores one outlier, and follows a change of pace
@@ -99,6 +109,7 @@ impl StepTimes {
     /// Counts a line with no time. Returns the usual step time if such lines are the exception, and
     /// this one follows on from those before it.
     pub fn add_untimed_line(&mut self, step: Option<u64>) -> Option<f64> {
+        self.last_untimed_step = step;
         self.untimed_in_a_row += 1;
         self.most_untimed_in_a_row = self.most_untimed_in_a_row.max(self.untimed_in_a_row);
         let untimed_lines = self.estimated_lines + self.interpolated_lines;
@@ -119,6 +130,13 @@ impl StepTimes {
             &mut self.interpolated_lines
         }) += 1;
         usual
+    }
+
+    /// The lines with no time that the line of `step` follows on from, if there are any.
+    pub fn untimed_lines_before(&self, step: Option<u64>) -> Option<UntimedLines> {
+        let stride = step.map_or(Some(1), |step| step.checked_sub(self.last_untimed_step?))?;
+        (self.untimed_in_a_row > 0 && stride > 0)
+            .then_some(UntimedLines { lines: self.untimed_in_a_row, stride })
     }
 
     /// Whether the only line with no time is the latest, and it follows timed lines.
