@@ -2,6 +2,9 @@ name: generic-epochs
 description: Custom training loops that print one line per epoch. Each epoch counts as one step.
 extends: generic
 priority: 15
+hidden_pauses: true
+advice:
+  pauses: Print the step and the loss every few batches, with a timestamp.
 
 # `generic` reads each line first. From an epoch's line it sets `current_epoch`, `epoch_loss` and
 # `epoch_duration_seconds`, and these rules act when one of them has changed.

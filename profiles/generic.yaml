@@ -17,24 +17,32 @@ advice:
 # several rules with `also`, each of which reads one part of it, and a step rule then puts the parts together.
 #
 # These variables describe the current line:
-#   _is_other_loss    its loss is not that of a training step
-#   _shows_training   it has a training loss
-#   _has_headline     that loss is `_loss`, and is not one of several parts
-#   _shows_result     it has the result of an evaluation
-#   _shows_epoch_end  it has the training loss of a whole epoch
-#   _step_secs        the time of one step, or -1
-#   _interval_secs    the time since the previous such line, or -1
+#   _is_other_loss     its loss is not that of a training step
+#   _shows_training    it has a training loss
+#   _is_named_loss     that loss has a name such as `kl_loss`, so it may be one of several parts
+#   _has_headline      `_loss` is the job's loss
+#   _shows_result      it has the result of an evaluation
+#   _shows_epoch_end   it has the training loss of a whole epoch
+#   _secs              the duration that it prints, or 0
+#   _shows_epoch_time  that duration is an epoch's
+#   _shows_elapsed     that duration covers all the steps since an earlier line
+#   _interval_secs     the part of that duration since the previous one, or -1
+#   _step_secs         the time of one step, or -1
 # These describe the process so far:
-#   _has_trained      it has printed a step or an epoch
-#   _step_lines       how many step lines it has printed
-#   _has_step_times   its step lines print times, or are a bar
-#   _ended_epoch      the last epoch whose training loss it has printed
-#   _evaluated_epoch  the last epoch that it has evaluated
-#   _is_evaluating    an evaluation has begun, and has printed no result
-#   _is_saving        a checkpoint has begun, and nothing has followed
+#   _has_trained       it has printed a step or an epoch
+#   _step_lines        how many step lines it has printed
+#   _has_step_times    its step lines print times, or are a bar
+#   _ended_epoch       the last epoch whose training loss it has printed
+#   _evaluated_epoch   the last epoch that it has evaluated
+#   _is_evaluating     an evaluation has begun, and has printed no result
+#   _is_saving         a checkpoint has begun, and nothing has followed
 #
-# A pattern cannot say "unless". The form `^.*?(?:A|B(?<_number>\d))` with `needs: _number` means "B, unless A comes
-# first", and `^(?:.*A|.*B(?<_number>\d))` means "B, unless A is anywhere in the line".
+# Three idioms make up for what patterns and formulas lack:
+# - With `needs: _number`, `^.*?(?:A|B(?<_number>\d))` means "B, unless A comes first", and
+#   `^(?:.*A|.*B(?<_number>\d))` means "B, unless A is anywhere in the line".
+# - `(a > b) + (a < b)` means that a and b differ.
+# - `1 + (loss < 0)` holds if any profile has read a loss. That shows training where another profile reads the steps.
+#
 # Several `contains` texts omit a word's first letter (`aved`), so that they match in upper and lower case.
 rules:
   # Forget the previous line.
@@ -96,6 +104,7 @@ rules:
       - line: "Epoch:  30%|███       | 3/10 [00:30<01:10, 10.00s/it]"
         gives: {total_epochs: 10}
 
+  # The bar inside it.
   - event: step
     bar: {label: "*", mean_rate: true}
     match: '(?i)^\W*(?:iteration|step)s?\W*\d+%'
@@ -123,6 +132,7 @@ rules:
       - line: "Iteration:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s]"
         gives: {step: 10}
 
+  # A bar that is labelled with an epoch or as training, or that shows a loss.
   - event: step
     bar: {label: "*", mean_rate: true}
     match: |-
@@ -164,7 +174,7 @@ rules:
       - line: "model.safetensors:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s]"
         gives: {_longest_bar_secs: 3}
 
-  # ---- Launches ----
+  # ---- Other programs, settings and launches ----
 
   # Networking, trading and engineering programs also print a "loss".
   - event: ignore
@@ -174,6 +184,7 @@ rules:
     examples:
       - line: "step 4: link b, packet loss high, loss: 0.25"
 
+  # The planned length of training. A later `epochs: 5` is another run's only once this one is nearly done.
   - event: values
     contains: [max_steps, max_iter, max_train_steps, total_steps]
     match: '\b(?:max_steps|max_iters?|max_train_steps|total_steps)["'']?\s*[:=]\s*(?<_planned_steps>\d[\d_,]*)'
@@ -322,7 +333,7 @@ rules:
       (?ix) ^.*? (?:
         (?:\b|_) (?:val|valid|validation|eval|evaluation|test|testing|dev|v) [\s_/.-]+ (?:\w+[\s_/.-]+){0,3} \w* loss
         | (?:val|valid|test) loss | loss [\w/]*? (?:val|test|dev)
-        | loss [\s_]? (?:weight|scal|coef|lambda|factor|alpha|beta|gamma|ratio|rate|thresh|margin|time)
+        | weight\w* \W+ \w* loss | loss (?:\s|\w*) (?:weight|scal|coef|lambda|factor|alpha|beta|gamma|ratio|rate|thresh|margin|time)
         | \b (?:lambda|weight|w|alpha|beta|coef) _ \w* loss | [?&]loss | \bset\s+loss
         | loss [\w/]* ["']? (?: \s*[:=]+ | \s+is | \s ) \s* (?:tensor\(\[?)? (?<_loss> -?\d*\.\d+(?:e[-+]?\d+)? | nan\b ) )
     needs: _loss
@@ -384,7 +395,7 @@ rules:
     match: |-
       (?ix) \b (?: (?:step|iter|iteration|batch)[\s_-]?(?:time|avg) | time(?:/|[\s_]per[\s_])(?:step|it|iter|iteration|batch) | dt )
         ["']? [:=\s]+ (?<_ms_with_unit>[\d.]+) \s? ms
-      | \b (?: ms/(?:batch|step|it|iter) | (?:step|iter|batch)[\s_]?(?:time)?(?:_ms|\s?\(ms\)) ) ["']? [:=\s]+ (?<_ms_after>[\d.]+)
+      | \b (?: ms/(?:batch|step|it|iter) | (?:step|iter|batch|dt)[\s_]?(?:time)?(?:_ms|\s?\(ms\)) ) ["']? [:=\s]+ (?<_ms_after>[\d.]+)
       | (?<_ms_before>[\d.]+) \s? ms/(?:batch|step|it|iter) \b
     when: _shows_training
     derive: {_step_secs: "or(_ms_with_unit, or(_ms_after, _ms_before)) / 1000"}
@@ -848,12 +859,12 @@ rules:
       - line: "Epoch 3: training finished"
 
   - event: end
-    contains: [raining, RAINING, rain finished, rain done, "xperiment ", "ptimization ", oss for final step, '"event": "done"']
+    contains: [raining, RAINING, rain finished, rain done, run complete, "xperiment ", "ptimization ", oss for final step, '"event": "done"']
     match: |-
       (?ix) (?: ^\W* | (?:[\w\]]:|\]|\s-|\s\||INFO|\d|[=*\#>]) \s* | ":\s?" )
-      (?: (?:model\s|all\s)? (?:train|training|experiment) \s (?:is\s|has\s|was\s)? (?:finished|completed?|done|ended|over)
+      (?: (?:model\s|all\s)? (?:train|training|experiment|run) \s (?:is\s|has\s|was\s)? (?:finished|completed?|done|ended|over)
         | (?:finished|finish|completed|done|end\ of) \s (?:the\s|with\s)? training | optimization\ (?:finished|done) )
-      (?: \W*$ | [.!"] | :\sthe | [,:]?\s(?:in|after|at|successfully|took|total|best|time)\b )
+      (?: \W*$ | [.!"] | :\sthe | \s@ | [,:]?\s(?:in|after|at|successfully|took|total|best|time)\b )
       | "event":\ "done" | loss\ for\ final\ step
     when: *has_trained
     also: true
