@@ -851,6 +851,7 @@ rules:
 
   # ---- The end of training ----
 
+  # The end of one epoch's training is not the end of training.
   - event: ignore
     contains: [raining, RAINING]
     match: '(?i)\b(?:epoch|round|task|step|iter\w*)\W*\d+(?:/\d+)?\W+(?:training (?:is )?(?:finished|complete|done|ended|time)|finished|done|end of)'
@@ -901,7 +902,7 @@ rules:
   - event: ignore
     contains: [aved, aving, "ave ", esum, estor, oading checkpoint, oaded checkpoint]
     match: |-
-      (?ix) \b (?:no|not|cannot|failed|error|unable|without|skip\w*|will|would|every|shards|none|false|true|pre-?trained|scratch) \b (?:[^/.]|$)
+      (?ix) (?:^|[^\w/.-]) (?:no|not|cannot|failed|error|unable|without|skip\w*|will|would|every|shards|none|false|true|pre-?trained|scratch) \b (?:[^/.]|$)
       | \b model [\s_] (?:config|summary|graph|arch|output|pred|card|plot|log|result|info|metric|struct)
       | \b sav\w+ \s (?:\w+\s)? (?:embedding|feature|prediction|result|data|cache|token|sample|output|log|stats|history|metric)\w* \s (?:to|in|at) \b
       | \b resuming \s (?:run|download|upload) | ^\s*\#\s\w+\s[a-z] | \w\(f?["']
