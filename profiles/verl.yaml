@@ -175,7 +175,7 @@ rules:
       - line: "(TaskRunner pid=12) INFO:2026-03-01 10:00:00,000:Total training steps: 100"
 
   - event: values
-    contains: ["Size of val dataloader: ", "test_gen_batch meta info: "]
+    contains: ["Size of val dataloader: ", "Checkpoint tracker file does not exist: ", "test_gen_batch meta info: "]
     examples:
       - line: "(TaskRunner pid=12) Size of train dataloader: 58, Size of val dataloader: 1"
 
