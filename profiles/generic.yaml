@@ -132,13 +132,15 @@ rules:
       - line: "Iteration:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s]"
         gives: {step: 10}
 
-  # A bar that is labelled with an epoch or as training, or that shows a loss.
+  # A bar that is labelled with an epoch or as training, or that shows a loss. A loss that was printed after the bar
+  # counts only if the bar has no label.
   - event: step
     bar: {label: "*", mean_rate: true}
     match: |-
       (?ix) ^\W* (?:train(?:ing)?\W*)? epoch \W* \d
       | ^\W* train(?:ing)? (?:\W*(?:step|iter\w*|batch\w*|progress|model|loop)s?)? \W* \d
-      | (?:\b|(?:train|step|batch|total|avg|mean|running|\bg)_) loss (?:_g)? [:=\s]\s* (?:-?\d*\.\d|\d+[,\]e]|nan|tensor)
+      | (?:\b|(?:train|step|batch|total|avg|mean|running|\bg)_) loss (?:_g)? [:=\s]\s* (?:-?\d*\.\d|\d+\b|\d+e|nan|tensor) .* \]
+      | ^ \s* \d+%\| .* \] .* \b loss [:=\s]\s* -?\d*\.\d
     per_epoch: true
     fields: *bar_fields
     other_fields: true

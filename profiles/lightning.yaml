@@ -72,8 +72,10 @@ rules:
     examples:
       - line: "Validation DataLoader 0: 100%|██████████| 10/10 [00:02<00:00,  3.95it/s]"
 
+  # Text after the bar is a line that the script printed, and is left to other rules.
   - event: eval_start
     bar: {label: Validat}
+    match: '\]\s*$'
     weak: true
     examples:
       - line: "Validation: |          | 0/? [00:00<?, ?it/s]"
