@@ -74,7 +74,7 @@ rules:
   - event: eval_done
     bar: {label: "*"}
     match: '(?i)^[^|.]*\b(?:val|valid\w*|eval\w*|test(?:ing)?|dev|inference|predicting)\b[^|=]*100%\|.*?\[(?:(?<_hours>\d+):)?(?<_minutes>\d+):(?<_seconds>\d+)'
-    when: &has_trained or(_has_trained, 1 + (loss < 0))
+    when: _has_trained
     derive: &evaluation_bar
       duration: 3600 * or(_hours, 0) + 60 * _minutes + _seconds
       _hours: "0"
@@ -236,7 +236,7 @@ rules:
         | \W+ batch\W+ | \W+ epoch\W+\d+(?:/\d+)?\W+ (?:batch|iter|step)\W+ )
       \s* (?<_batches>\d+) \s*/\s* \d+
       (?: .*? \btime[:\s]+ [\d.]+ \s* \(\s* (?<_batch_secs>[\d.]+) \) )?
-    when: *has_trained
+    when: _has_trained
     derive: {_is_evaluating: "1", _evaluation_secs: (_batches + 1) * _batch_secs}
     weak: true
     examples:
@@ -713,7 +713,7 @@ rules:
       (?: (?:start|starting|begin|beginning|run|running|computing) \s (?:the\s|to\s)? (?:validat\w+|eval|evaluat\w+|test|testing)
         | validating | evaluating | evaluate\W+(?:dev|val|valid|test) | testing | (?:validation|evaluation)\sstarted )
       (?: (?:\sloss)? \W*$ | ,\s | \s (?:the\s)? (?:model|net|network|on|at|for|epoch|step) \b [^=]* $ )
-    when: *has_trained
+    when: &has_trained or(_has_trained, 1 + (loss < 0))
     derive: {_is_evaluating: "1", _is_saving: "0", _evaluated_epoch: epoch}
     weak: true
     examples:
