@@ -209,7 +209,9 @@ impl Pause {
         if !self.has_open_end() || self.is_background() || self.awaits_done_line() {
             return;
         }
-        if self.is_checkpoint() && self.blocked_until.is_some() && self.blocked_until == self.done_at
+        if self.is_checkpoint()
+            && self.blocked_until.is_some()
+            && self.blocked_until == self.done_at
         {
             // Its done line may not cover the whole write, but the rest cannot be told from `next`.
             self.cost_basis = CostBasis::Measured;
@@ -300,9 +302,20 @@ impl Pause {
     pub fn move_to_background(&mut self) {
         if self.has_only_start_and_done() {
             self.write_mode = WriteMode::Background;
-            self.cost_basis = CostBasis::Delay;
-            self.blocked_until = None;
+            self.leave_to_delay();
         }
+    }
+
+    /// Whether the pause printed only its end, so that its cost rests on when the steps ended.
+    pub fn is_timed_by_end_alone(&self) -> bool {
+        self.is_measured() && self.began().is_none() && self.duration.is_none()
+    }
+
+    /// Stops taking the time before the pause's end as its cost, which is then the delay to the
+    /// steps.
+    pub fn leave_to_delay(&mut self) {
+        self.cost_basis = CostBasis::Delay;
+        self.blocked_until = None;
     }
 
     fn has_only_start_and_done(&self) -> bool {

@@ -17,6 +17,8 @@ const MAX_CHECKPOINTS_PER_ATTEMPT: u64 = 1 << 20;
 /// A restored step that was inferred from a step line may be off by one reporting interval. It
 /// still counts as on the period, if it is off by no more than this share of the period.
 const MAX_RESTORE_MISS_SHARE: f64 = 0.1;
+/// A delay after every few steps is part of training, as gradient accumulation or a tiny epoch is.
+const MIN_PERIOD_STEPS: f64 = 10.0;
 
 /// The pattern of a job's unlogged checkpoints: one after every multiple of a number of steps.
 #[derive(Clone, Copy)]
@@ -25,22 +27,29 @@ pub struct UnloggedCheckpoints {
 }
 
 impl UnloggedCheckpoints {
-    /// Returns the pattern, if the job has periodic delays and there is evidence that they are
-    /// checkpoints. `saves_periodically` says that its framework is known to write such ones.
+    /// Returns the pattern, if the job has periodic delays and two of these three hold:
+    ///
+    /// - `saves_periodically`: its framework is known to write such checkpoints.
+    /// - One of the steps that its restarts have restored lies on the period.
+    /// - Nothing else explains the delays.
     pub fn find(
         attempts: &[AttemptDelays<'_>],
         saves_periodically: bool,
         mut restored_steps: impl Iterator<Item = f64>,
     ) -> Option<Self> {
         let period = DelayPeriod::find(attempts)?;
+        if period.steps < MIN_PERIOD_STEPS && attempts.iter().all(|attempt| attempt.track.numbered)
+        {
+            return None;
+        }
         let stride = attempts.iter().map(|attempt| attempt.track.stride).fold(1.0, f64::max);
         let max_miss = stride.min(MAX_RESTORE_MISS_SHARE * period.steps);
         let was_restored = restored_steps.any(|step| {
             let nearest = (step / period.steps).round().max(1.0) * period.steps;
             (step - nearest).abs() <= max_miss
         });
-        let is_expected = saves_periodically && !has_other_explanation(attempts, period);
-        (was_restored || is_expected).then_some(Self { period })
+        let signs = [saves_periodically, was_restored, !has_other_explanation(attempts, period)];
+        (signs.into_iter().filter(|holds| *holds).count() >= 2).then_some(Self { period })
     }
 
     /// Returns the checkpoints of one attempt. There is also one after the last step, if the
@@ -77,7 +86,9 @@ impl UnloggedCheckpoints {
 /// evaluation, whose lines may not cover all of it.
 fn has_other_explanation(attempts: &[AttemptDelays<'_>], period: DelayPeriod) -> bool {
     let is_every_epoch = attempts.iter().any(|AttemptDelays { track, .. }| {
-        track.epoch_length.is_some_and(|length| (length as f64 - period.steps).abs() <= track.stride)
+        track
+            .epoch_length
+            .is_some_and(|length| (length as f64 - period.steps).abs() <= track.stride)
     });
     let is_with_evaluations = attempts.iter().all(|attempt| {
         let stretches = attempt.slow_intervals.iter().map(|slow| &slow.stretch);

@@ -201,7 +201,8 @@ fn async_checkpoints_are_not_advised_if_they_may_be_in_use_already() {
         Some(["Saving the checkpoint (or staging if async is enabled).", staged])
     ));
     let plain = |step| format!("step {step} loss 0.5");
-    assert!(!advised(&plain, None));
+    let trainer = |step| format!("{{'loss': 0.5, 'learning_rate': 0.1, 'epoch': {step}}}");
+    assert!(!advised(&trainer, None));
     assert!(advised(&plain, Some(["", "saved checkpoint to /c/last.pt"])));
 }
 

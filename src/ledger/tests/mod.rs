@@ -16,6 +16,7 @@ mod live_signals;
 mod noise;
 mod other_tools;
 mod other_versions;
+mod pauses;
 mod period;
 mod plain_files;
 mod replay;

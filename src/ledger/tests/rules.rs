@@ -223,7 +223,7 @@ fn trainer_job(pause: impl Fn(u64) -> (&'static str, u64)) -> AccountedJob {
         );
         if step > 0 {
             log += &format!(
-                "{timestamp} {{'loss': 1.0, 'epoch': {step}}}\n{timestamp} {}\n",
+                "{timestamp} {{'loss': 1.0, 'learning_rate': 0.1, 'epoch': {step}}}\n{timestamp} {}\n",
                 pause(step).0
             );
         }

@@ -6,6 +6,7 @@ use super::evidence::{CostRule, StallRule};
 use super::excess::max_plausible_cost;
 use super::step_baseline::StepBaseline;
 use crate::ledger::attempts::attempt::Attempt;
+use crate::ledger::checkpoints::delay_period::SIMILAR_DELAY_FACTOR;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::model::snapshot::Category;
 use crate::util::time::Time;
@@ -13,8 +14,8 @@ use crate::util::time::Time;
 /// Output that was buffered before may be buffered now, and somewhat longer. A running attempt may
 /// be silent for this many times the longest such delay.
 const BUFFER_LAG_FACTOR: f64 = 1.5;
-/// A finished job's only checkpoint may last until the log's last line if that comes this soon
-/// after its own lines. A longer tail is more likely another program, such as a benchmark.
+/// If no other checkpoint shows what one costs, a finished job's last may go on for this long after
+/// its own lines. A longer tail is more likely something else, such as a benchmark.
 const MAX_FINAL_CHECKPOINT_TAIL_SECS: f64 = 120.0;
 
 /// How an attempt ends.
@@ -134,9 +135,7 @@ impl<'a> Tail<'a> {
             self.credit_unprinted_steps(timeline, steps_until, self.interval_secs);
             if matches!(self.ending, AttemptEnd::Finished { .. }) {
                 timeline.charge(Category::Shutdown, began);
-            } else if began - timeline.cursor > self.routine_secs + self.stall_threshold
-                || self.routine_secs == 0.0
-            {
+            } else if began - timeline.cursor > SIMILAR_DELAY_FACTOR * self.routine_secs {
                 timeline.charge_stall(StallRule::LatePause, began);
             }
         }
@@ -155,7 +154,13 @@ impl<'a> Tail<'a> {
 
     /// Estimates the cost of a pause that starts at `from`, and whose lines show only `known`
     /// seconds of it. It may fill the time up to the next thing that the log shows.
-    fn estimate_cost(&self, index: usize, pause: &Pause, from: Time, known: f64) -> (f64, CostRule) {
+    fn estimate_cost(
+        &self,
+        index: usize,
+        pause: &Pause,
+        from: Time,
+        known: f64,
+    ) -> (f64, CostRule) {
         let next_pause_at = self
             .inputs
             .pauses
@@ -169,8 +174,10 @@ impl<'a> Tail<'a> {
         let next_line_at = limits.into_iter().flatten().reduce(f64::min);
         let available = next_line_at.map_or(self.end, |at| at.min(self.end)) - from;
         let has_finished = matches!(self.ending, AttemptEnd::Finished { .. });
+        // Earlier checkpoints that have no typical cost were too quick to show one.
+        let is_first_checkpoint = self.inputs.checkpoint_positions.last_before(index).is_none();
         let has_unrelated_tail = has_finished
-            && next_line_at.is_none()
+            && (next_line_at.is_none() || !is_first_checkpoint)
             && pause.is_checkpoint()
             && !pause.requires_done_line()
             && available > known + MAX_FINAL_CHECKPOINT_TAIL_SECS;
@@ -248,7 +255,8 @@ impl<'a> Tail<'a> {
             + remote_delay_secs;
 
         let since = timeline.cursor;
-        timeline.allowed_silence = Some(AllowedSilence { since, seconds: allowed_secs, routine_secs: self.routine_secs });
+        timeline.allowed_silence =
+            Some(AllowedSilence { since, seconds: allowed_secs, routine_secs: self.routine_secs });
         let is_overdue = self.end - since > allowed_secs;
         let stall_from =
             if is_overdue { since + interval_secs.max(excused_secs) } else { self.end };

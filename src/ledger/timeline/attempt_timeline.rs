@@ -122,8 +122,6 @@ pub struct AttemptTimeline {
     pub stalls: Vec<Stall>,
     /// The seconds of recurring delays that no line explains, and that count as work.
     pub unexplained_pause_secs: f64,
-    /// The seconds that were taken for evaluations with no lines.
-    pub unlogged_evaluation_secs: f64,
     /// For each pause, the time at which it stopped blocking.
     pub pause_ends: Vec<Time>,
     /// In order. Unlogged checkpoints are inferred from these.
@@ -477,7 +475,8 @@ impl TimelineInputs<'_> {
             // An evaluation that has no lines comes before the checkpoint that gave it away.
             if leftover.category == Category::Evaluation {
                 let seconds = std::mem::take(&mut leftover.seconds);
-                timeline.charge(Category::Evaluation, (timeline.cursor + seconds).min(stretch.to.at));
+                timeline
+                    .charge(Category::Evaluation, (timeline.cursor + seconds).min(stretch.to.at));
                 reserved -= seconds;
             }
             timeline.charge_pause(index, pause, cost, stretch.to.at);

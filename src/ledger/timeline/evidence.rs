@@ -1,7 +1,6 @@
-//! Records which rule decided the cost of each checkpoint, evaluation and stall, and how many
-//! seconds rest on a guess. `docs/reference/evidence.md` describes the rules.
+//! Records which rule decided the cost of each checkpoint, evaluation and stall.
+//! `docs/reference/evidence.md` describes the rules.
 
-use super::account::Account;
 use super::resolved_attempt::ResolvedAttempt;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::util::time::Time;
@@ -55,12 +54,6 @@ impl CostRule {
     pub fn is_guess(self) -> bool {
         matches!(self, Self::UsualCost | Self::SharedDelay | Self::RecurringDelay)
     }
-
-    /// Whether the pause's own lines show its cost. Under the other rules, the cost also holds
-    /// anything that the job did beside the pause without logging it.
-    pub fn is_measured(self) -> bool {
-        matches!(self, Self::PrintedDuration | Self::BetweenOwnLines)
-    }
 }
 
 /// The rule that made a period a stall.
@@ -86,41 +79,9 @@ pub struct Stall {
     pub rule: StallRule,
 }
 
-/// The seconds whose category no line shows.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct GuessedSeconds {
-    /// Charged to checkpoints that have no lines. They could have been work.
-    pub inferred_checkpoints: f64,
-    /// Charged to a checkpoint or an evaluation by a guess. No step ran in them, so the guess does
-    /// not change goodput.
-    pub divided_pauses: f64,
-    /// Delays that recur, which no line explains and which count as work. They could have been
-    /// checkpoints or evaluations.
-    pub unexplained_pauses: f64,
-}
-
 impl ResolvedAttempt<'_> {
     /// Returns the rule that decided the cost of the pause with this index.
     pub fn cost_rule(&self, index: usize) -> CostRule {
         self.timeline.cost_rules[index]
-    }
-}
-
-impl Account<'_> {
-    /// Returns the guessed seconds of the timeline, which leaves out any compacted history.
-    pub fn guessed_seconds(&self) -> GuessedSeconds {
-        let mut guessed = GuessedSeconds::default();
-        for ResolvedAttempt { timeline, .. } in &self.attempts {
-            guessed.unexplained_pauses += timeline.unexplained_pause_secs;
-            guessed.divided_pauses += timeline.unlogged_evaluation_secs;
-            for (rule, cost) in timeline.cost_rules.iter().zip(&timeline.pause_costs) {
-                if *rule == CostRule::RecurringDelay {
-                    guessed.inferred_checkpoints += cost;
-                } else if rule.is_guess() {
-                    guessed.divided_pauses += cost;
-                }
-            }
-        }
-        guessed
     }
 }

@@ -113,18 +113,18 @@ impl TimelineInputs<'_> {
         let mut leftover =
             self.attribute_unexplained(timeline, stretch, unexplained - routine_secs, &tolerance);
         if routine.is_some_and(|routine| routine.is_pause) && !self.is_warmup(stretch) {
-            // No step ran between the last one and a pause's start line. What a job does there is
-            // nearly always an evaluation, or the preparation of one.
-            let mut waited = wait_before_pause(stretch, pauses, step_time).min(routine_secs);
+            // No step ran between the last one and a pause's start line. What a job routinely does
+            // there is an evaluation that has no lines, or the preparation of one that has.
+            let waited = wait_before_pause(stretch, pauses, step_time).min(routine_secs);
+            let mut as_work = routine_secs;
             if pauses.first().is_some_and(|pause| !pause.is_checkpoint()) {
                 costs[0] += waited;
+                as_work -= waited;
             } else if waited > tolerance.stall && leftover.seconds == 0.0 {
                 leftover = Leftover { category: Category::Evaluation, seconds: waited };
-                timeline.unlogged_evaluation_secs += waited;
-            } else {
-                waited = 0.0;
+                as_work -= waited;
             }
-            timeline.unexplained_pause_secs += routine_secs - waited;
+            timeline.unexplained_pause_secs += as_work;
         }
 
         let min_slow =
@@ -208,7 +208,11 @@ impl TimelineInputs<'_> {
             _ => 0.0,
         };
         let limit = to.at - start - steps_after * open.step_time;
-        if track.bar_appeared.is_none() && cost > limit + open.stall_threshold { limit } else { cost }
+        if track.bar_appeared.is_none() && cost > limit + open.stall_threshold {
+            limit
+        } else {
+            cost
+        }
     }
 
     /// Whether the pause is an evaluation that is routinely longer than most, as a full benchmark
@@ -240,10 +244,13 @@ impl TimelineInputs<'_> {
                 timeline.pause_costs[index] += seconds;
                 return Leftover { category: Category::Checkpoint, seconds };
             }
-        } else if seconds > tolerance.stall.max(tolerance.unknown_variation) && !stretch.is_regular() {
+        } else if seconds > tolerance.stall.max(tolerance.unknown_variation)
+            && !stretch.is_regular()
+        {
             // Compilation and tuning may slow the steps that directly follow the first.
             let follows_first_step = stretch.from.step <= self.base_step + 1.0;
-            let category = if follows_first_step { self.opening_category() } else { Category::Stall };
+            let category =
+                if follows_first_step { self.opening_category() } else { Category::Stall };
             return Leftover { category, seconds };
         }
         Leftover::NONE

@@ -9,7 +9,7 @@
 //!   steps should have taken, and `excess` shares the rest between pauses and stalls.
 //! - `recurring` finds the delays that are the job's routine, and so no stalls.
 //! - `after_last_step` lays out the remainder, which depends on how the attempt ends.
-//! - `evidence` records which rule decided each pause and stall, and which seconds are a guess.
+//! - `evidence` records which rule decided each pause and stall.
 //! - `rollback` joins the attempts, and turns the work that a restore discarded into lost work.
 //! - `divergence` does the same with the steps after the loss stayed NaN or infinite.
 //! - `status` decides the job's status, with `stall_deadline` for a job that is running.

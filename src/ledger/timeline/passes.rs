@@ -116,12 +116,11 @@ fn find_unlogged_checkpoints(
 ) -> Option<UnloggedCheckpoints> {
     let saves_periodically = profiles.iter().any(|profile| profile.periodic_saves);
     let mut pauses = attempts.iter().flat_map(|resolved| &resolved.pauses);
-    if !(saves_periodically || profiles.iter().any(|profile| profile.silent_saves))
-        || pauses.any(|pause| pause.is_checkpoint())
-    {
+    if pauses.any(|pause| pause.is_checkpoint()) {
         return None;
     }
-    let restored_steps = attempts
+    // The first attempt's restore is a round number from another log, and fits many periods.
+    let restored_steps = attempts[1..]
         .iter()
         .filter_map(|resolved| resolved.restored.as_ref())
         .filter(|restored| restored.basis != RestoreBasis::Assumed)
@@ -220,7 +219,10 @@ impl<'a> JobLayout<'a> {
                 has_uneven_steps: step_profile.is_some_and(|profile| profile.uneven_steps),
                 excused_periods: &excused_periods(attempt, end),
                 has_rollouts: self.has_rollouts,
-                shows_delays: resolved.track.as_ref().is_none_or(|track| track.timed),
+                shows_delays: resolved
+                    .track
+                    .as_ref()
+                    .is_none_or(|track| track.timed && !track.interpolated),
                 recurring: &learned.recurring,
                 typical_costs: learned.typical_costs,
                 fallback_baseline,

@@ -23,7 +23,7 @@ const MIN_EVEN_DELAYS: usize = 5;
 const MAX_EVEN_DISTANCE_RATIO: f64 = 1.15;
 /// Delays are frequent if there are so many in a row, with at most so many reporting intervals from
 /// one to the next on average. Fewer delays are more easily chance, so they must be closer.
-const FREQUENT_DELAYS: [(usize, f64); 2] = [(5, 3.0), (9, 50.0)];
+const FREQUENT_DELAYS: [(usize, f64); 3] = [(3, 1.0), (5, 3.0), (9, 50.0)];
 /// How many delays on each side of one are needed to apply the rules above.
 const MAX_NEIGHBOURS: usize = 8;
 
@@ -59,7 +59,9 @@ pub struct RecurringDelays {
 impl RecurringDelays {
     pub fn find(attempts: &[AttemptDelays<'_>], expected: ExpectedDelays) -> Self {
         let period = DelayPeriod::find(attempts).filter(|period| {
-            period.count >= MIN_CONVINCING_DELAYS || expected.has_silent_pauses || expected.has_rollouts
+            period.count >= MIN_CONVINCING_DELAYS
+                || expected.has_silent_pauses
+                || expected.has_rollouts
         });
         let usual_by_occasion = Occasion::ALL.map(|occasion| occasion.usual_delay_secs(attempts));
         let delays = place_delays(attempts);
@@ -91,7 +93,11 @@ impl RecurringDelays {
             }
             recurring.by_interval.insert(
                 (attempts[delay.attempt].index, stretch.from.step.into()),
-                RoutineDelay { seconds, is_pause: is_pause && !expected.has_rollouts, is_whole_excess: seconds == excess_secs },
+                RoutineDelay {
+                    seconds,
+                    is_pause: is_pause && !expected.has_rollouts,
+                    is_whole_excess: seconds == excess_secs,
+                },
             );
         }
         recurring
@@ -112,7 +118,11 @@ impl RecurringDelays {
     pub fn in_stretch(&self, attempt: usize, stretch: &Stretch) -> Option<RoutineDelay> {
         let seen = self.by_interval.get(&(attempt, stretch.from.step.into()));
         seen.copied().or_else(|| {
-            Some(RoutineDelay { seconds: self.periodic_secs(stretch)?, is_pause: !self.has_rollouts, is_whole_excess: false })
+            Some(RoutineDelay {
+                seconds: self.periodic_secs(stretch)?,
+                is_pause: !self.has_rollouts,
+                is_whole_excess: false,
+            })
         })
     }
 
@@ -158,7 +168,8 @@ impl Occasion {
     fn usual_delay_secs(self, attempts: &[AttemptDelays<'_>]) -> Option<f64> {
         let mut delays = Vec::new();
         for attempt in attempts {
-            let slow = attempt.slow_intervals.iter().filter(|slow| self.is_in(attempt, &slow.stretch));
+            let slow =
+                attempt.slow_intervals.iter().filter(|slow| self.is_in(attempt, &slow.stretch));
             delays.extend(slow.map(|slow| (attempt, slow)));
         }
         let enough_to_reject = 2 * delays.len();
@@ -169,7 +180,11 @@ impl Occasion {
         };
         let is_routine = (1..enough_to_reject).contains(&occasions)
             && (delays.len() >= MIN_CONVINCING_DELAYS || delays.iter().all(is_plausible));
-        if is_routine { median(delays.iter().map(|(_, slow)| (slow.excess_secs, 1.0))) } else { None }
+        if is_routine {
+            median(delays.iter().map(|(_, slow)| (slow.excess_secs, 1.0)))
+        } else {
+            None
+        }
     }
 
     /// Returns how often the occasion came between two step lines, up to `limit`.
@@ -213,15 +228,17 @@ struct PlacedDelay {
 /// Returns the slow intervals of all attempts, in order.
 fn place_delays(attempts: &[AttemptDelays<'_>]) -> Vec<PlacedDelay> {
     let mut delays = Vec::new();
-    let mut earlier_intervals = 0.0;
+    let mut position = 0.0;
     for (attempt, AttemptDelays { track, slow_intervals, .. }) in attempts.iter().enumerate() {
-        let steps = (track.last().step - track.first.step).max(1.0);
-        let intervals = track.step_lines as f64;
-        delays.extend(slow_intervals.iter().map(|slow| {
-            let share = (slow.stretch.from.step - track.first.step) / steps;
-            PlacedDelay { attempt, slow: *slow, position: earlier_intervals + share * intervals }
-        }));
-        earlier_intervals += intervals;
+        let mut stretches = track.stretches.iter().peekable();
+        for slow in *slow_intervals {
+            let is_earlier = |stretch: &&Stretch| stretch.from.step < slow.stretch.from.step;
+            while let Some(earlier) = stretches.next_if(is_earlier) {
+                position += earlier.intervals;
+            }
+            delays.push(PlacedDelay { attempt, slow: *slow, position });
+        }
+        position += stretches.map(|stretch| stretch.intervals).sum::<f64>();
     }
     delays
 }
@@ -244,38 +261,51 @@ fn spacings(delays: &[PlacedDelay]) -> Vec<Spacing> {
     let mut spacings = vec![Spacing::Alone; delays.len()];
     let mut candidates = longest_first.iter().copied().peekable();
     let mut peers = BTreeSet::new();
-    let mut positions = Vec::new();
+    let mut neighbours: Vec<&PlacedDelay> = Vec::new();
     for &index in &longest_first {
         let is_peer = |other: &usize| SIMILAR_DELAY_FACTOR * excess(*other) >= excess(index);
         peers.extend(std::iter::from_fn(|| candidates.next_if(is_peer)));
 
-        let position = |peer: &usize| delays[*peer].position;
-        positions.clear();
-        positions.extend(peers.range(..index).rev().take(MAX_NEIGHBOURS).map(position));
-        positions.reverse();
-        let own = positions.len();
-        positions.extend(peers.range(index..).take(MAX_NEIGHBOURS + 1).map(position));
-        spacings[index] = spacing(&positions, own);
+        neighbours.clear();
+        neighbours
+            .extend(peers.range(..index).rev().take(MAX_NEIGHBOURS).map(|peer| &delays[*peer]));
+        neighbours.reverse();
+        neighbours.extend(peers.range(index..).take(MAX_NEIGHBOURS + 1).map(|peer| &delays[*peer]));
+        spacings[index] = spacing(&delays[index], &mut neighbours);
     }
     spacings
 }
 
-/// Returns the spacing of the delay at `positions[own]`.
-fn spacing(positions: &[f64], own: usize) -> Spacing {
-    let runs_through_own = |count: usize| {
-        positions[own.saturating_sub(count - 1)..(own + count).min(positions.len())].windows(count)
-    };
-    let is_even = runs_through_own(MIN_EVEN_DELAYS).any(|run| {
-        let distances = || run.array_windows().map(|[a, b]| b - a);
-        distances().fold(0.0, f64::max) <= MAX_EVEN_DISTANCE_RATIO * distances().fold(f64::MAX, f64::min)
-    });
-    let is_frequent = FREQUENT_DELAYS.into_iter().any(|(count, max_distance)| {
-        runs_through_own(count).any(|run| run[count - 1] - run[0] <= max_distance * (count - 1) as f64)
-    });
-    match positions.len() {
-        0 | 1 => Spacing::Alone,
-        _ if is_even => Spacing::Even,
-        _ if is_frequent => Spacing::Frequent,
-        _ => Spacing::Rare,
+/// Returns the spacing of a delay among the nearest `peers`, which are in order and include it.
+fn spacing(delay: &PlacedDelay, peers: &mut Vec<&PlacedDelay>) -> Spacing {
+    if peers.len() == 1 {
+        return Spacing::Alone;
     }
+    let is_frequent = FREQUENT_DELAYS.into_iter().any(|(count, max_distance)| {
+        runs_through(delay, peers, count).any(|run| {
+            run[count - 1].position - run[0].position <= max_distance * (count - 1) as f64
+        })
+    });
+    // A hang between two evenly spaced delays is not one of them.
+    peers.retain(|peer| peer.slow.excess_secs <= SIMILAR_DELAY_FACTOR * delay.slow.excess_secs);
+    let is_even = runs_through(delay, peers, MIN_EVEN_DELAYS).any(|run| {
+        let distances = || run.array_windows().map(|[a, b]| b.position - a.position);
+        distances().fold(0.0, f64::max)
+            <= MAX_EVEN_DISTANCE_RATIO * distances().fold(f64::MAX, f64::min)
+    });
+    match (is_even, is_frequent) {
+        (true, _) => Spacing::Even,
+        (false, true) => Spacing::Frequent,
+        (false, false) => Spacing::Rare,
+    }
+}
+
+/// Returns each run of `count` consecutive peers that includes the delay.
+fn runs_through<'a>(
+    delay: &PlacedDelay,
+    peers: &'a [&'a PlacedDelay],
+    count: usize,
+) -> impl Iterator<Item = &'a [&'a PlacedDelay]> {
+    let own = peers.partition_point(|peer| peer.position < delay.position);
+    peers[own.saturating_sub(count - 1)..(own + count).min(peers.len())].windows(count)
 }

@@ -19,6 +19,13 @@ use crate::ledger::totals::divergence::Divergence;
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
+/// If pauses that print only their end seem to take more than this share of the time between step
+/// lines, the steps have run in that time too.
+const MAX_END_ALONE_SHARE: f64 = 0.75;
+/// The last checkpoint's cost is no estimate for the others if it exceeds this share of a reporting
+/// interval. It then holds something else, such as a final evaluation.
+const MAX_ESTIMATE_INTERVAL_SHARE: f64 = 0.5;
+
 /// An attempt, with what the rest of its job shows about it.
 ///
 /// `passes` fills it in three steps. [`resolve`] sets the track, the pauses and the restore. Laying
@@ -281,6 +288,12 @@ pub fn learn_from_other_checkpoints(attempts: &mut [ResolvedAttempt<'_>]) {
 
     for resolved in attempts {
         let needs_estimate = resolved.timeline.undisturbed.steps == 0.0;
+        if needs_estimate {
+            give_back_time_of_steps(resolved);
+        }
+        let interval_secs = resolved.track.as_ref().map_or(f64::MAX, Track::last_interval_secs);
+        let estimate = final_checkpoint_cost
+            .filter(|cost| *cost <= MAX_ESTIMATE_INTERVAL_SHARE * interval_secs);
         let has_ended = resolved.attempt.end_line_at().is_some();
         let checkpoints =
             resolved.pauses.iter_mut().enumerate().filter(|(_, pause)| pause.is_checkpoint());
@@ -294,9 +307,34 @@ pub fn learn_from_other_checkpoints(attempts: &mut [ResolvedAttempt<'_>]) {
                 && checkpoint.has_open_end()
                 && !checkpoint.is_background()
             {
-                checkpoint.duration = checkpoint.duration.or(final_checkpoint_cost);
+                checkpoint.duration = checkpoint.duration.or(estimate);
             }
         }
+    }
+}
+
+/// Stops timing pauses from the step line before them, if that leaves the steps almost no time. In
+/// this loop, the time before the result is the epoch's:
+///
+/// ```text
+/// 10:00:00 epoch 1 loss 0.9
+/// 10:05:00 val_loss 0.8
+/// 10:05:02 epoch 2 loss 0.7
+/// ```
+fn give_back_time_of_steps(resolved: &mut ResolvedAttempt<'_>) {
+    let Some(track) = &resolved.track else { return };
+    let between_steps = resolved.timeline.first_trailing_pause;
+    let claimed_secs: f64 = (resolved.pauses_with_costs().take(between_steps))
+        .filter(|(pause, _)| pause.is_timed_by_end_alone())
+        .map(|(_, cost)| cost)
+        .sum();
+    if claimed_secs > MAX_END_ALONE_SHARE * (track.last().at - track.first.at) {
+        let is_unreliable =
+            |pause: &&mut Pause| pause.is_timed_by_end_alone() || pause.shared_until().is_some();
+        resolved.pauses[..between_steps]
+            .iter_mut()
+            .filter(is_unreliable)
+            .for_each(Pause::leave_to_delay);
     }
 }
 
