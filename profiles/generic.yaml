@@ -32,6 +32,7 @@ advice:
 #   _has_trained       it has printed a step or an epoch
 #   _step_lines        how many step lines it has printed
 #   _has_step_times    its step lines print times, or are a bar
+#   _has_heading       it has announced an epoch, so `epoch` is not another profile's
 #   _ended_epoch       the last epoch whose training loss it has printed
 #   _evaluated_epoch   the last epoch that it has evaluated
 #   _is_evaluating     an evaluation has begun, and has printed no result
@@ -760,7 +761,7 @@ rules:
   # A loss with no epoch belongs to the one of the latest heading, until that epoch's evaluation.
   - event: values
     contains: *any_loss
-    when: _shows_training * (epoch + 1) * or((epoch > _evaluated_epoch) + (epoch < _evaluated_epoch) + (epoch > _ended_epoch), 1)
+    when: _shows_training * _has_heading * or((epoch > _evaluated_epoch) + (epoch < _evaluated_epoch) + (epoch > _ended_epoch), 1)
     derive: {_shows_epoch_end: "1"}
     also: true
     weak: true
@@ -834,6 +835,7 @@ rules:
   - event: values
     contains: [poch, "EPOCH "]
     match: *heading
+    derive: {_has_heading: "1"}
     weak: true
     examples:
       - line: "=== Epoch 3/10 ==="
@@ -846,6 +848,7 @@ rules:
       (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?)\s) (?i:epoch) \s?:\s*
       (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin|epoch\stime|time|took|finished|done|complete))
     when: (epoch < 2) + or(epoch < total_epochs, 0) + or(_has_trained, 0) * or(epoch < max(_ended_epoch, _last_epoch) + 3, 1)
+    derive: {_has_heading: "1"}
     weak: true
     examples:
       - line: "Epoch: 0"
