@@ -14,12 +14,23 @@ advice:
   restores: Print "resuming from step N" after loading a checkpoint.
 
 # Scripts combine any name for the loss with any counter and any way of printing time. So one line passes through
-# several rules with `also`, each of which reads one part of it, and a step rule then puts the parts together.
+# several rules with `also`, each of which reads one part of it, and a step rule then puts the parts together:
+#
+#   Epoch 3/10 | iter 200/500 | loss 0.41 | val loss 0.52 | 0.25 sec/batch
+#
+#   "Evaluations that print a loss"  sets validation_loss and _shows_result
+#   "The training loss"              sets _loss and _shows_training
+#   "Printed times"                  sets _step_secs
+#   "The end of an evaluation"       reports an evaluation, because of _shows_result
+#   "Steps"                          reads the counter, and reports a step with _loss and _step_secs
+#
+# A training loss with no counter goes on to "Epochs", which hands it to `generic-epochs`. The sections on bars,
+# launches, the end of training and checkpoints each stand alone. To add a wording, extend the pattern of its section
+# and add an example.
 #
 # These variables describe the current line:
 #   _is_other_loss     its loss is not that of a training step
 #   _shows_training    it has a training loss
-#   _is_named_loss     that loss has a name such as `kl_loss`, so it may be one of several parts
 #   _has_headline      `_loss` is the job's loss
 #   _shows_result      it has the result of an evaluation
 #   _shows_epoch_end   it has the training loss of a whole epoch
@@ -53,7 +64,6 @@ rules:
       _is_other_loss: "0"
       _shows_training: "0"
       _has_headline: "0"
-      _is_named_loss: "0"
       _shows_result: "0"
       _shows_epoch_end: "0"
       _shows_epoch_time: "0"
@@ -330,6 +340,7 @@ rules:
         gives: {_loss: 2.5}
 
   # A loss of any other name shows training too, unless it is an evaluation's, a setting, or part of a URL or a query.
+  # If a second one follows, neither is the job's loss.
   - event: values
     contains: *any_loss
     match: |-
@@ -338,26 +349,18 @@ rules:
         | (?:val|valid|test) loss | loss [\w/]*? (?:val|test|dev)
         | weight\w* \W+ \w* loss | loss (?:\s|\w*) (?:weight|scal|coef|lambda|factor|alpha|beta|gamma|ratio|rate|thresh|margin|time)
         | \b (?:lambda|weight|w|alpha|beta|coef) _ \w* loss | [?&]loss | \bset\s+loss
-        | loss [\w/]* ["']? (?: \s*[:=]+ | \s+is | \s ) \s* (?:tensor\(\[?)? (?<_loss> -?\d*\.\d+(?:e[-+]?\d+)? | nan\b ) )
+        | loss [\w/]* ["']? (?: \s*[:=]+ | \s+is | \s ) \s* (?:tensor\(\[?)? (?<_loss> -?\d*\.\d+(?:e[-+]?\d+)? | nan\b )
+          (?: .*? loss [\w/]* \W+ (?<_second_loss>\d) )? )
     needs: _loss
     when: 1 - _is_other_loss - _shows_training
-    derive: {_shows_training: "1", _has_headline: "1", _is_named_loss: "1"}
+    derive: {_shows_training: "1", _has_headline: "or(_second_loss < 0, 1)", _second_loss: 0 - 1}
     also: true
     weak: true
     examples:
       - line: "step 7 | reconstruction loss 0.52"
-        gives: {_loss: 0.52}
-
-  # Of several such losses, none is the job's loss. Each is reported under its own name.
-  - event: values
-    contains: *any_loss
-    match: '(?i)loss[\w/]*\W+\d.*loss[\w/]*\W+\d'
-    when: _is_named_loss
-    derive: {_has_headline: "0"}
-    also: true
-    weak: true
-    examples:
+        gives: {_loss: 0.52, _has_headline: 1}
       - line: "step 7 policy_loss=0.52 value_loss=1.5"
+        gives: {_has_headline: 0}
 
   # ---- Printed times ----
 
@@ -491,11 +494,13 @@ rules:
     contains: *loss_or_epoch
     when: _secs
     derive: &interval
+      # Compare the duration with the previous one, which `_printed_secs` holds. A coarse total may stand still.
       _stands_still: (1 - or(_has_fallen, 0)) * or(1 - (_secs > _printed_secs) - (_secs < _printed_secs), 0)
       _before_secs: or(_printed_secs, _secs)
       _printed_secs: _secs
       _has_fallen: max(_has_fallen, _secs < _before_secs)
       _rises: or(_rises, 0) + (_secs > _before_secs)
+      # Once it is the total, it stays so until it falls.
       _keeps_rising: (1 - _has_fallen) * ((_secs > 1.1 * _before_secs) + (_rises > 3))
       _is_total: (1 - (_secs < _before_secs)) * (or(_is_total, 0) + _keeps_rising + (_secs > 1.5 * _before_secs) > 0)
       _interval_secs: (1 - _stands_still) * (_secs - _is_total * _before_secs)
@@ -512,7 +517,7 @@ rules:
     contains: *any_loss
     when: _shows_result * (or(_step_lines, 0) + or(_is_evaluating, 0) + or(or(step_hint, epoch) < _ended_epoch + 1, 1 - _shows_training))
     fields: &results
-      step_hint: &hint [global_step, step, Step, iter, Iter, iteration, Iteration, steps, num_updates, STEP, epoch, Epoch]
+      step_hint: [global_step, step, Step, iter, Iter, iteration, Iteration, steps, num_updates, STEP, epoch, Epoch]
       eval_accuracy: [val_acc, val_accuracy, eval_accuracy, val acc, Val Acc, test_acc, val/acc]
       eval_precision: [val_precision, eval_precision, precision, Precision]
       eval_recall: [val_recall, eval_recall, recall, Recall]
@@ -549,6 +554,7 @@ rules:
       _epoch_length: *epoch_length
       _last_epoch: epoch
       loss: if(_has_headline * or(total_steps > _epoch_length - 1, 1), _loss)
+      # The steps since the previous line, which may have been in the previous epoch.
       _new_steps: or(if(step > _last_step - 1, step - _last_step), step + max(0, total_steps - _last_step))
       _epoch_steps: or(_epoch_steps, 0) + _new_steps
       # A coarse elapsed time stands still for several lines.
@@ -558,6 +564,7 @@ rules:
       _has_step_times: if((_step_secs > 0) + _shows_elapsed * (_interval_secs > 0), 1)
       step_time: or(if(_step_secs > 0, _step_secs), _mean_step_secs)
       _last_step: step
+      # This is 0 if there are epochs, since the total is then only one epoch's.
       _steps_remain: or(epoch < 0, or(total_steps, _planned_steps) - step > _new_steps)
     examples:
       - line: "Epoch: [3][ 100/5005]\tTime 0.31\tLoss 2.1000e+00 (2.3000e+00)"
@@ -640,6 +647,8 @@ rules:
     examples:
       - line: "[epoch: 7/200, iter: 25/400] total: 1.350000"
         gives: {epoch: 7, step: 25, total: 1.35}
+
+  # ---- Steps of widely copied scripts ----
 
   # ESPnet's ranges of batches.
   - event: step
@@ -820,21 +829,12 @@ rules:
     examples:
       - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
 
-  # The heading of a first epoch, after later ones, begins another training.
-  - event: train_start
-    contains: [poch, "EPOCH "]
-    match: &heading |-
-      (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?|start\ of)\s) (?i:epoch) (?:\s*\[?|:\s*\[)
-      (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin|epoch\stime|time|took|finished|done|complete))
-    when: (epoch < 2) * (max(_ended_epoch, _last_epoch) > 2)
-    derive: {<<: *launched, _ended_epoch: epoch - 1, _last_epoch: epoch}
-    weak: true
-    examples:
-      - line: "Epoch 1 of 10"
-
+  # A heading.
   - event: values
     contains: [poch, "EPOCH "]
-    match: *heading
+    match: |-
+      (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?|start\ of)\s) (?i:epoch) (?:\s*\[?|:\s*\[)
+      (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin|epoch\stime|time|took|finished|done|complete))
     derive: {_has_heading: "1"}
     weak: true
     examples:
