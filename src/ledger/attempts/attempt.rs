@@ -1,11 +1,13 @@
 //! An attempt: one start of a job until it stops, with the events of all its replicas (rule 2).
 
+use std::sync::Arc;
+
 use super::process_span::Restart;
-use super::track::Track;
+use super::track::{SeriesPart, Track};
 use crate::ledger::Source;
 use crate::ledger::normalize::source_events::SourceEvents;
-use crate::model::digest::{Abandoned, EventKind, LifecycleEvent};
-use crate::model::event::{Confirmed, ProfileFlags, Reason};
+use crate::model::digest::{Abandoned, EventKind, LifecycleEvent, Quote, QuotedLine};
+use crate::model::event::{Confirmed, ProfileFlags, Reason, Role};
 use crate::model::origin::{BatchJobInfo, PodMembership};
 use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
@@ -25,6 +27,8 @@ pub struct Attempt<'a> {
     pub start: Time,
     /// Why the attempt is not part of the previous one.
     pub start_reason: AttemptStart,
+    /// The line that showed a restart inside a log, if the reader quoted it.
+    pub restart_line: Option<&'a Arc<QuotedLine>>,
     /// The earliest time at which its first steps can have begun: the end of the previous attempt
     /// if it starts in the middle of a source, and otherwise `start`.
     pub earliest: Time,
@@ -36,6 +40,8 @@ pub struct Attempt<'a> {
     pub starts_mid_source: bool,
     /// The lifecycle events of all replicas, sorted by time.
     pub events: Vec<SourcedEvent<'a>>,
+    /// The step series of all replicas, from which `track` is merged.
+    pub series_parts: Vec<SeriesPart<'a>>,
     /// `None` if the attempt printed no step line.
     pub track: Option<Track>,
     /// When the last step line with no step number came. That may be after the end of the track.
@@ -291,4 +297,16 @@ pub struct Cause {
     pub gpu: Option<String>,
     /// The log line that is blamed, or a sentence that explains the reason if there is no line.
     pub evidence: String,
+    pub basis: CauseBasis,
+    /// The log line that is blamed, if the reader quoted it.
+    pub quote: Quote,
+}
+
+/// What showed the cause of a death.
+#[derive(Clone, Copy, Debug)]
+pub enum CauseBasis {
+    /// A failure line with this role.
+    Line(Role),
+    NonFiniteLoss,
+    GpuFault,
 }

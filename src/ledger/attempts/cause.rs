@@ -8,11 +8,11 @@
 //! E0301 10:04:25.000000 1 api.py:1] failed (exitcode: 1)                a hint
 //! ```
 
-use super::attempt::{Attempt, Cause, SourcedEvent};
+use super::attempt::{Attempt, Cause, CauseBasis, SourcedEvent};
 use super::loss::LossTrend;
 use super::track::Track;
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, TIE_BREAK_SECS};
-use crate::model::digest::{EventKind, Failure};
+use crate::model::digest::{EventKind, Failure, LifecycleEvent};
 use crate::model::event::{Reason, Role};
 use crate::model::gpu_usage::GpuFault;
 use crate::util::time::Time;
@@ -31,6 +31,21 @@ const SHARED_FAILURE_SECS: f64 = 60.0;
 /// A GPU's fault may be seen this long after the failure, since an ECC error shows only in the next
 /// sample.
 const MAX_FAULT_DELAY_SECS: f64 = 15.0;
+
+/// Why a failure line is not the cause of its attempt's death.
+#[derive(Clone, Copy)]
+pub enum Dismissal {
+    /// A step, a restore or the start of training followed it.
+    Survived,
+    /// The end-of-training line followed it.
+    BeforeEnd,
+    /// It follows the end-of-training line, and no line there states a root cause.
+    DuringShutdown,
+    /// It is a bare exception, long before the last line of an attempt that none replaced.
+    LogWentOn,
+    /// The attempt died, and another line is blamed.
+    NotFirstCause,
+}
 
 /// An event that is a failure.
 #[derive(Clone, Copy)]
@@ -69,9 +84,12 @@ pub fn from_logs(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
     };
     // A script that gives up on a non-finite loss raises an exception of its own, or just exits.
     match logged {
-        Some(cause) if matches!(cause.reason, Reason::Exception | Reason::Unknown) => {
-            Some(Cause { reason: Reason::Nan, node: None, ..cause })
-        }
+        Some(cause) if matches!(cause.reason, Reason::Exception | Reason::Unknown) => Some(Cause {
+            reason: Reason::Nan,
+            node: None,
+            basis: CauseBasis::NonFiniteLoss,
+            ..cause
+        }),
         None if was_replaced && attempt.end_line_at().is_none() && !attempt.reached_total() => {
             let evidence = if numbered {
                 format!("The loss was not finite from step {} on.", non_finite.shown_step)
@@ -79,7 +97,16 @@ pub fn from_logs(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
                 "The last loss was not finite.".to_owned()
             };
             let at = attempt.end;
-            Some(Cause { reason: Reason::Nan, at, node: None, rank: None, gpu: None, evidence })
+            Some(Cause {
+                reason: Reason::Nan,
+                at,
+                node: None,
+                rank: None,
+                gpu: None,
+                evidence,
+                basis: CauseBasis::NonFiniteLoss,
+                quote: None,
+            })
         }
         logged => logged,
     }
@@ -108,6 +135,8 @@ pub fn with_gpu_faults(attempt: &Attempt<'_>, faults: &[GpuFault]) -> Option<Cau
         rank: on_same_node.and_then(|cause| cause.rank),
         gpu: Some(fault.uuid.clone()),
         evidence: fault.evidence.clone(),
+        basis: CauseBasis::GpuFault,
+        quote: None,
     })
 }
 
@@ -118,25 +147,59 @@ pub fn from_lines<'a>(lines: impl Iterator<Item = SourcedEvent<'a>>) -> Option<C
 
 /// Returns the cause that the attempt's failure lines point to, leaving out the harmless ones.
 fn logged_cause(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
+    blame(deadly_failures(attempt, was_replaced, |_, _| {}))
+}
+
+/// Returns every failure line of the attempt but the one that is blamed, each with the reason. The
+/// lines must have been quoted.
+pub fn dismissed_failures<'a>(
+    attempt: &Attempt<'a>,
+    was_replaced: bool,
+) -> Vec<(&'a LifecycleEvent, Dismissal)> {
+    let mut dismissed = Vec::new();
+    let deadly = deadly_failures(attempt, was_replaced, |event, why| dismissed.push((event, why)));
+    let blamed = attempt.cause.as_ref().map(|cause| &cause.quote);
+    let others = deadly
+        .iter()
+        .map(|failure| failure.line.event)
+        .filter(|event| Some(&event.quote) != blamed);
+    dismissed.extend(others.map(|event| (event, Dismissal::NotFirstCause)));
+    dismissed
+}
+
+/// Returns the failure lines that ended the attempt, and passes each of the others to `dismiss`.
+fn deadly_failures<'a>(
+    attempt: &Attempt<'a>,
+    was_replaced: bool,
+    mut dismiss: impl FnMut(&'a LifecycleEvent, Dismissal),
+) -> Vec<FailureLine<'a>> {
+    let mut remove = |failures: &mut Vec<FailureLine<'a>>,
+                      why,
+                      is_harmless: &dyn Fn(&LifecycleEvent) -> bool| {
+        let harmless = failures.extract_if(.., |failure| is_harmless(failure.line.event));
+        harmless.for_each(|failure| dismiss(failure.line.event, why));
+    };
+    let mut failures = attempt.events.iter().copied().filter_map(FailureLine::new).collect();
     let survived_until = survived_until(attempt);
-    let all = attempt.events.iter().copied().filter_map(FailureLine::new);
-    let mut failures: Vec<FailureLine<'_>> =
-        all.filter(|failure| failure.line.event.until > survived_until).collect();
+    remove(&mut failures, Dismissal::Survived, &|event| event.until <= survived_until);
     if let Some(ended_at) = attempt.end_line_at()
         && !attempt.has_unfinished_checkpoint()
     {
         // Shutting down prints errors, such as `Exception ignored in: <function f>`. After the end
         // of training, only a root cause is a failure.
-        failures.retain(|failure| failure.at() >= ended_at);
+        remove(&mut failures, Dismissal::BeforeEnd, &|event| event.at < ended_at);
         if !failures.iter().any(|failure| failure.role() == Role::Root) {
-            return None;
+            remove(&mut failures, Dismissal::DuringShutdown, &|_| true);
         }
     }
     let ended_attempt = |failure: &FailureLine<'_>| {
         let event = failure.line.event;
         event.is_fatal() || event.until > attempt.end - MAX_DYING_SECS
     };
-    if was_replaced || failures.iter().any(ended_attempt) { blame(failures) } else { None }
+    if !was_replaced && !failures.iter().any(ended_attempt) {
+        remove(&mut failures, Dismissal::LogWentOn, &|_| true);
+    }
+    failures
 }
 
 /// Returns the time up to which failures were harmless, because the attempt got further afterwards.
@@ -188,6 +251,8 @@ fn blame(mut failures: Vec<FailureLine<'_>>) -> Option<Cause> {
         rank: None,
         gpu: None,
         evidence: blamed.failure.evidence.clone(),
+        basis: CauseBasis::Line(blamed.role()),
+        quote: blamed.line.event.quote.clone(),
     };
     if blamed.role() == Role::Root {
         let summary = launcher_summary(blamed, &failures);

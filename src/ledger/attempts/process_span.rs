@@ -6,10 +6,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, Positions, between};
 use crate::ledger::normalize::source_events::SourceEvents;
-use crate::model::digest::{EventKind, LifecycleEvent, StepPoint, StepSeries};
+use crate::model::digest::{EventKind, LifecycleEvent, QuotedLine, StepPoint, StepSeries};
 use crate::model::origin::Origin;
 use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
@@ -36,6 +37,8 @@ pub struct ProcessSpan<'a> {
     pub source_events: &'a SourceEvents<'a>,
     /// What showed that a new process began here. `None` for the first span of a source.
     pub restart: Option<Restart>,
+    /// The line that showed it, if the reader quoted it.
+    pub restart_line: Option<&'a Arc<QuotedLine>>,
     pub start: Time,
     pub end: Time,
     /// The source's events from `start` to the start of the next span.
@@ -111,11 +114,21 @@ impl From<Restart> for StartReason {
 enum RestartSign<'a> {
     /// A start-up, restore or start-of-training line.
     Line(&'a LifecycleEvent),
-    ProgressBar,
+    ProgressBar(&'a StepSeries),
     /// The first line of a step series.
     StepLines {
+        series: &'a StepSeries,
         repeats_a_step: bool,
     },
+}
+
+impl<'a> RestartSign<'a> {
+    fn quoted_line(self) -> Option<&'a Arc<QuotedLine>> {
+        match self {
+            Self::Line(event) => event.quote.as_ref(),
+            Self::ProgressBar(series) | Self::StepLines { series, .. } => series.opening_line(),
+        }
+    }
 }
 
 /// Returns the source's process spans, oldest first. There is at least one.
@@ -129,11 +142,15 @@ pub fn split_at_restarts<'a>(source: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a
         let first = source.count_events_before(from);
         first..source.count_events_before(to).max(first)
     };
-    let span = |restart: Option<Restart>, start: Time, end: Time, next_start: Time| {
+    let span = |opened_by: Option<(Restart, RestartSign<'a>)>,
+                start: Time,
+                end: Time,
+                next_start: Time| {
         let first_point = points.get(points.partition_point(|point| point.at < start));
         ProcessSpan {
             source_events: source,
-            restart,
+            restart: opened_by.map(|(restart, _)| restart),
+            restart_line: opened_by.and_then(|(_, sign)| sign.quoted_line()),
             start,
             end,
             events: &source.events[events_between(start, next_start)],
@@ -156,11 +173,11 @@ pub fn split_at_restarts<'a>(source: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a
             }
             None => index.restart_before_any_step(candidate, &recent),
         };
-        if restart.is_some() {
+        if let Some(restart) = restart {
             let wait = index.wait_between(recent, last_step.map_or(start, |last| last.at), at);
             spans.push(span(opened_by, start, wait.start, wait.end));
             start = wait.end;
-            opened_by = restart;
+            opened_by = Some((restart, candidate));
         }
     }
     spans.push(span(opened_by, start, source.span.1, f64::MAX));
@@ -189,7 +206,7 @@ fn series_that_show_restarts<'a>(source: &SourceEvents<'a>) -> Vec<&'a StepSerie
 /// Returns the candidates for a restart with their times, sorted.
 fn candidates<'a>(
     source: &SourceEvents<'a>,
-    all_series: &[&StepSeries],
+    all_series: &[&'a StepSeries],
 ) -> Vec<(Time, RestartSign<'a>)> {
     let start_lines = source.events.iter().filter(|event| event.is_startup());
     let mut candidates: Vec<(Time, RestartSign<'a>)> =
@@ -200,7 +217,7 @@ fn candidates<'a>(
         if let Some(start) = bar.start() {
             // A bar's time is only good to a second, but it did appear after the previous bar.
             let at = start.max(previous_bar_end + MIN_SEPARATION_SECS);
-            candidates.push((at, RestartSign::ProgressBar));
+            candidates.push((at, RestartSign::ProgressBar(bar)));
         }
         previous_bar_end = bar.points.last().map_or(previous_bar_end, |point| point.at);
     }
@@ -211,7 +228,9 @@ fn candidates<'a>(
         if lines.numbered {
             previous_last_step = lines.last_step();
         }
-        candidates.extend(lines.start().map(|at| (at, RestartSign::StepLines { repeats_a_step })));
+        candidates.extend(
+            lines.start().map(|at| (at, RestartSign::StepLines { series: lines, repeats_a_step })),
+        );
     }
     candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
     candidates
@@ -300,8 +319,8 @@ impl<'a> RestartIndex<'a> {
             }
             // If steps do continue, this is another rank's buffered output, arriving late.
             RestartSign::Line(_) => (!steps_continue).then_some(Restart::TrainingBeganAgain),
-            RestartSign::ProgressBar => Some(Restart::NewProgressBar),
-            RestartSign::StepLines { repeats_a_step } => {
+            RestartSign::ProgressBar(_) => Some(Restart::NewProgressBar),
+            RestartSign::StepLines { repeats_a_step, .. } => {
                 if repeats_a_step || !steps_continue {
                     Some(Restart::StepsWentBack)
                 } else if has_failed {
@@ -346,7 +365,7 @@ impl<'a> RestartIndex<'a> {
                     && (line.kind == EventKind::Restore || loop_start.is_some());
                 (loop_began_long_ago || has_trained).then_some(Restart::TrainingBeganAgain)
             }
-            RestartSign::ProgressBar | RestartSign::StepLines { .. } => {
+            RestartSign::ProgressBar(_) | RestartSign::StepLines { .. } => {
                 let last_event = self.events[so_far.clone()].last();
                 (has_died && last_event.is_some_and(|event| event.is_fatal()))
                     .then_some(Restart::StepsAfterFailure)

@@ -271,11 +271,13 @@ impl<'a> Draft<'a> {
         let mut attempt = Attempt {
             start,
             start_reason,
+            restart_line: spans[0].restart_line,
             earliest: start,
             end: end.min(latest_end),
             starts_mid_source: start > sources[0].span.0,
             sources,
             events,
+            series_parts,
             track,
             last_unnumbered_step_at,
             cause: None,

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 
 use super::loss::LossTrend;
-use crate::model::digest::{StepPoint, StepSeries};
+use crate::model::digest::{StepLine, StepPoint, StepSeries};
 use crate::util::time::Time;
 
 /// This many similar intervals in a row are the job's pace, however slow, and no stall (rule 6).
@@ -28,7 +28,18 @@ pub struct SeriesPart<'a> {
     pub points: &'a [StepPoint],
 }
 
-impl SeriesPart<'_> {
+impl<'a> SeriesPart<'a> {
+    /// Whether a step of the series lies in this part.
+    pub fn holds(&self, step: u64) -> bool {
+        step >= self.first_step()
+            && (self.ends_series() || self.points.last().is_some_and(|last| step <= last.step))
+    }
+
+    /// Returns the part's step lines that the reader has quoted, in order.
+    pub fn quoted_lines(&self) -> impl Iterator<Item = StepLine<'a>> {
+        self.series.quoted_lines().filter(|line| self.holds(line.step))
+    }
+
     fn starts_series(&self) -> bool {
         self.series.points.first() == self.points.first()
     }

@@ -132,6 +132,7 @@ impl Collector<'_> {
             let first = pause.result_events.map_or(position, |(first, _)| first);
             pause.result_events = Some((first, position));
         }
+        pause.events = Some((pause.events.map_or(position, |(first, _)| first), position));
         pause.record_line(line, self.track);
     }
 
@@ -204,7 +205,11 @@ impl Collector<'_> {
         let on_track =
             |step: Option<u64>| if self.is_numbered { step.map(|step| step as f64) } else { None };
         let Some(track) = self.track else {
-            return Placement { step: on_track(event.step), before_step_line: None, last_printed: None };
+            return Placement {
+                step: on_track(event.step),
+                before_step_line: None,
+                last_printed: None,
+            };
         };
         let ends_pause = is_done_line(event) && !line.precedes_step_line();
         let by_time = if ends_pause && track.bar_appeared.is_some() {

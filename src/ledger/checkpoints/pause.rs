@@ -130,6 +130,8 @@ pub struct Pause {
     /// The pause writes more of a checkpoint that was begun before an evaluation, such as its copy
     /// as the best model. It takes time, but is not another checkpoint.
     pub is_copy: bool,
+    /// The positions of its first and last line among the attempt's events, if it has any.
+    pub events: Option<(usize, usize)>,
     /// For an evaluation, the positions of its first and last result among the attempt's events.
     pub result_events: Option<(usize, usize)>,
     pub(super) announcement: Announcement,
@@ -158,6 +160,7 @@ impl Pause {
             path: None,
             is_complete: false,
             is_copy: false,
+            events: None,
             result_events: None,
             announcement: Announcement::Unannounced,
             done_line: DoneLine::NotRequired,

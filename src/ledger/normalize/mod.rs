@@ -29,7 +29,7 @@ pub mod source_events;
 use std::sync::Arc;
 
 use super::Source;
-use crate::model::digest::{EventKind, LifecycleEvent, StepSeries};
+use crate::model::digest::{EventKind, LifecycleEvent, StepSeries, StrayStep};
 use precedence::ProfilePrecedence;
 use source_events::{EventIndex, SourceEvents};
 
@@ -38,7 +38,17 @@ use source_events::{EventIndex, SourceEvents};
 pub fn drop_detours(sources: &mut [Source]) {
     for source in sources {
         if source.digest.series.iter().any(StepSeries::is_likely_detour) {
-            Arc::make_mut(&mut source.digest).series.retain(|series| !series.is_likely_detour());
+            let kept = &mut Arc::make_mut(&mut source.digest).series;
+            for series in std::mem::take(kept) {
+                if !series.is_likely_detour() {
+                    kept.push(series);
+                } else if let Some(opening) = series.opening_line()
+                    && let Some(before) =
+                        kept.iter_mut().rfind(|other| other.lane() == series.lane())
+                {
+                    before.quote_stray(StrayStep::LikelyDetour, Some(opening));
+                }
+            }
         }
     }
 }

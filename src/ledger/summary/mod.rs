@@ -13,7 +13,7 @@
 //! | `confidence` | whether goodput is measured or an estimate |
 //! | `cost` | GPU time, energy, money |
 //! | `alerts` | the alerts that follow from the logs and the status |
-//! | `advice`, `detail`, `coarse_timeline` | what needs all of the above |
+//! | `advice`, `detail`, `decisions`, `coarse_timeline` | what needs all of the above |
 //!
 //! Every time and duration goes through a `JobClock`, which drops those that the logs cannot
 //! support.
@@ -25,6 +25,7 @@ mod clock;
 mod coarse_timeline;
 mod confidence;
 mod cost;
+mod decisions;
 pub mod detail;
 mod doubts;
 mod events;
@@ -70,6 +71,9 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     job.advice = advice::advise(&job, account, &sums);
     if account.workload.config.has_detail {
         job.detail = Some(Box::new(detail::from_account(account, &job, clock)));
+    }
+    if account.workload.config.lists_decisions {
+        job.decisions = Some(decisions::list(account, &job, clock));
     }
     AccountedJob {
         timeline,

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::resolved_attempt::ResolvedAttempt;
 use super::stall_deadline::StallDeadline;
+use super::status::EndRule;
 use crate::ledger::LedgerInput;
 use crate::ledger::attempts::job_split::JobStart;
 use crate::ledger::attempts::track::Track;
@@ -34,6 +35,8 @@ pub struct Account<'a> {
     pub attempts: Vec<ResolvedAttempt<'a>>,
     pub timeline: Vec<Segment>,
     pub status: Status,
+    /// The rule that decided the status.
+    pub end_rule: EndRule,
     /// Where the timeline stops: the present for a running job, and otherwise its last line.
     pub now: Time,
     /// The job's history before the cut, if it has been compacted.

@@ -120,6 +120,8 @@ pub struct AttemptTimeline {
     pub cost_rules: Vec<CostRule>,
     /// In order.
     pub stalls: Vec<Stall>,
+    /// The periods that were charged to evaluations with no lines.
+    pub unlogged_evaluations: Vec<Range<Time>>,
     /// The seconds of recurring delays that no line explains, and that count as work.
     pub unexplained_pause_secs: f64,
     /// For each pause, the time at which it stopped blocking.
@@ -475,8 +477,11 @@ impl TimelineInputs<'_> {
             // An evaluation that has no lines comes before the checkpoint that gave it away.
             if leftover.category == Category::Evaluation {
                 let seconds = std::mem::take(&mut leftover.seconds);
-                timeline
-                    .charge(Category::Evaluation, (timeline.cursor + seconds).min(stretch.to.at));
+                let period = timeline.cursor..(timeline.cursor + seconds).min(stretch.to.at);
+                if !period.is_empty() {
+                    timeline.charge(Category::Evaluation, period.end);
+                    timeline.unlogged_evaluations.push(period);
+                }
                 reserved -= seconds;
             }
             timeline.charge_pause(index, pause, cost, stretch.to.at);

@@ -51,7 +51,7 @@ impl ResolvedAttempt<'_> {
     }
 
     /// Returns when the attempt's work on a diverged model began, if it did any.
-    fn diverged_at(&self) -> Option<Time> {
+    pub fn diverged_at(&self) -> Option<Time> {
         let kept_step = self.divergence?.kept_step();
         let segment = self.timeline.segments.iter().find(|segment| segment.steps.1 > kept_step)?;
         let (from_step, to_step) = segment.steps;

@@ -27,5 +27,5 @@ mod recurring;
 pub mod resolved_attempt;
 mod rollback;
 mod stall_deadline;
-mod status;
+pub mod status;
 mod step_baseline;

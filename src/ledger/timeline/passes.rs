@@ -83,6 +83,7 @@ pub fn account_for<'a>(
         attempts,
         timeline: joined.segments,
         status: end.status,
+        end_rule: end.rule,
         now: end.timeline_end,
         compacted,
         lost_before_cut: joined.lost_before_cut,
@@ -92,7 +93,7 @@ pub fn account_for<'a>(
         gpu_counts: gpu_count::per_attempt(job.attempts, workload, count_at_cut, end.timeline_end),
         stall_deadline,
     };
-    account.status = status::refine(&account, end.present);
+    (account.status, account.end_rule) = status::refine(&account, end.present);
     account
 }
 

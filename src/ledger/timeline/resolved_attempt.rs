@@ -84,6 +84,8 @@ impl ResolvedAttempt<'_> {
 pub struct Rollback {
     /// Where training continued, or is assumed to continue.
     pub to: Restored,
+    /// The index of the attempt whose log shows that, if one does.
+    pub restored_by: Option<usize>,
     /// The checkpoint of that step, if the log shows it.
     pub checkpoint: Option<PauseLocation>,
     /// The seconds of lost work, by the index of the attempt that did it. Work from the compacted

@@ -51,8 +51,8 @@ pub fn apply(
 
         // Attempts that died before showing their restore are skipped. Until one shows it, the last
         // checkpoint is assumed.
-        let to = with_known_restore
-            .first_in(&(index + 1..attempts.len()))
+        let restored_by = with_known_restore.first_in(&(index + 1..attempts.len()));
+        let to = restored_by
             .and_then(|later| attempts[later].restored.clone())
             .unwrap_or_else(|| resolved.resume_point.clone());
         let was_interrupted =
@@ -73,7 +73,7 @@ pub fn apply(
         let newly_lost = (discarded - lost_before_cut).max(0.0);
         lost_before_cut += newly_lost;
         let lost_by_attempt = BTreeMap::from([(0, newly_lost)]);
-        attempts[index].rollback = Some(Rollback { to, checkpoint, lost_by_attempt });
+        attempts[index].rollback = Some(Rollback { to, restored_by, checkpoint, lost_by_attempt });
     }
     JoinedTimeline { segments: history.finish(attempts), lost_before_cut, step_at_cut }
 }

@@ -24,12 +24,45 @@ const MAX_WRAP_UP_SECS: f64 = 60.0;
 pub struct JobEnd {
     pub last_attempt: AttemptEnd,
     pub status: Status,
+    pub rule: EndRule,
     /// Where the job's timeline stops.
     pub timeline_end: Time,
     /// The time to compare with the stall deadline. It may be after `timeline_end`, because the
     /// timeline stops at the last line once training has ended, but a last checkpoint can still
     /// hang.
     pub present: Time,
+}
+
+/// The rule that decided a job's status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndRule {
+    // The job has succeeded.
+    EndLine,
+    ReachedTotal,
+    /// No further step line was due, and the log shows that the remaining steps ran.
+    DidUnprintedLastSteps,
+    /// The process's exit code or the scheduler says so.
+    CleanExit,
+    /// It is over, and its framework prints neither a total nor an end-of-training line.
+    SilentEnd,
+    /// Another job followed in the same log, with no sign of a death.
+    NextJobFollowed,
+
+    // Its last attempt has died.
+    Failure,
+    /// It is over, and shows neither an end nor a failure.
+    OverWithoutEnd,
+
+    // It may still be running.
+    WritingLastCheckpoint,
+    /// It has done its last step.
+    WrappingUp,
+    NoEnd,
+    NoStepYet,
+    PastDeadline,
+    GpusHang,
+    Suspended,
+    NoProfile,
 }
 
 /// Whether more lines may come.
@@ -75,47 +108,49 @@ impl JobEnd {
         let now = if liveness == Liveness::Live { present } else { attempt.end };
 
         let ends_silently = profiles.first().is_some_and(|profile| profile.silent_end);
-        let end = |last_attempt: AttemptEnd, status: Status, timeline_end: Time| Self {
-            last_attempt,
-            status,
-            timeline_end,
-            present,
+        let end = |last_attempt: AttemptEnd, status: Status, rule: EndRule, timeline_end: Time| {
+            Self { last_attempt, status, rule, timeline_end, present }
         };
         if attempt.cause.is_some() {
             let status =
                 if liveness == Liveness::Live { Status::PendingRestart } else { Status::Failed };
-            end(AttemptEnd::died(attempt), status, now)
+            end(AttemptEnd::died(attempt), status, EndRule::Failure, now)
         } else if attempt.end_line_at().is_some()
             && attempt.has_unfinished_checkpoint()
             && liveness != Liveness::Over
         {
             // Training has ended, but its last checkpoint is still being written.
-            end(AttemptEnd::finished(attempt), Status::Training, attempt.end)
-        } else if job.gave_way_to_next_job()
-            || has_succeeded(attempt, liveness, outcome, ends_silently, now)
+            end(
+                AttemptEnd::finished(attempt),
+                Status::Training,
+                EndRule::WritingLastCheckpoint,
+                attempt.end,
+            )
+        } else if let Some(rule) = proof_of_success(attempt, liveness, outcome, ends_silently, now)
+            .or(job.gave_way_to_next_job().then_some(EndRule::NextJobFollowed))
         {
-            end(AttemptEnd::finished(attempt), Status::Succeeded, attempt.end)
+            end(AttemptEnd::finished(attempt), Status::Succeeded, rule, attempt.end)
         } else if liveness == Liveness::Over {
-            end(AttemptEnd::died(attempt), Status::Failed, now)
+            end(AttemptEnd::died(attempt), Status::Failed, EndRule::OverWithoutEnd, now)
         } else if attempt.reached_total() {
             // The last step is done, and the job is wrapping up.
-            end(AttemptEnd::finished(attempt), Status::Training, now)
+            end(AttemptEnd::finished(attempt), Status::Training, EndRule::WrappingUp, now)
         } else {
             let running = AttemptEnd::Running { stepping_until: attempt.last_unnumbered_step_at };
-            end(running, Status::Training, now)
+            end(running, Status::Training, EndRule::NoEnd, now)
         }
     }
 }
 
-/// Whether a last attempt that shows no failure has succeeded. `ends_silently` says that its
-/// framework prints no end-of-training line.
-fn has_succeeded(
+/// Returns the rule by which a last attempt that shows no failure has succeeded, if it has.
+/// `ends_silently` says that its framework prints no end-of-training line.
+fn proof_of_success(
     attempt: &Attempt<'_>,
     liveness: Liveness,
     outcome: Option<SchedulerOutcome>,
     ends_silently: bool,
     now: Time,
-) -> bool {
+) -> Option<EndRule> {
     let has_end_line = attempt.end_line_at().is_some();
     let did_all_steps = if liveness == Liveness::Live {
         attempt.reached_total() && now - attempt.end > MAX_WRAP_UP_SECS
@@ -132,33 +167,50 @@ fn has_succeeded(
         && !has_end_line
         && attempt.track.is_some()
         && attempt.steps_left().is_none();
-    log_shows_success || runner_reports_success || finished_silently
+    if log_shows_success && has_end_line {
+        Some(EndRule::EndLine)
+    } else if log_shows_success && attempt.reached_total() {
+        Some(EndRule::ReachedTotal)
+    } else if log_shows_success {
+        Some(EndRule::DidUnprintedLastSteps)
+    } else if runner_reports_success {
+        Some(EndRule::CleanExit)
+    } else {
+        finished_silently.then_some(EndRule::SilentEnd)
+    }
 }
 
-/// Returns the final status of an account whose `status` is still that of its [`JobEnd`].
-pub fn refine(account: &Account<'_>, present: Time) -> Status {
+/// Returns the final status and its rule, for an account that still has those of its [`JobEnd`].
+pub fn refine(account: &Account<'_>, present: Time) -> (Status, EndRule) {
     let is_overdue = account.stall_deadline.as_ref().is_some_and(|deadline| present > deadline.due);
     let gpus = account.gpu_activity().map(|activity| &activity.verdict);
     let gpus_hang = matches!(gpus, Some(GpuVerdict::Hung { .. }));
     // A job is only called stalled if the agent would have seen its progress, and its GPUs show
     // none.
-    let status_if_silent =
+    let if_silent = |rule| {
         if account.workload.live_signals.is_log_current() && gpus != Some(&GpuVerdict::Working) {
-            Status::Stalled
+            (Status::Stalled, rule)
         } else {
-            Status::Training
-        };
+            (Status::Training, account.end_rule)
+        }
+    };
     let is_past_startup = account
         .timeline
         .last()
         .is_some_and(|last| !matches!(last.category, Category::Startup | Category::Resume));
     let has_step_line = account.attempts.last().is_some_and(|last| last.track.is_some());
     match account.status {
-        _ if account.is_last && account.workload.scheduler.is_suspended => Status::Queued,
-        Status::Training if gpus_hang => status_if_silent,
-        Status::Training if account.profiles.is_empty() => Status::Unrecognized,
-        Status::Training if is_overdue => status_if_silent,
-        Status::Training if !is_past_startup && !has_step_line => Status::Initializing,
-        status => status,
+        _ if account.is_last && account.workload.scheduler.is_suspended => {
+            (Status::Queued, EndRule::Suspended)
+        }
+        Status::Training if gpus_hang => if_silent(EndRule::GpusHang),
+        Status::Training if account.profiles.is_empty() => {
+            (Status::Unrecognized, EndRule::NoProfile)
+        }
+        Status::Training if is_overdue => if_silent(EndRule::PastDeadline),
+        Status::Training if !is_past_startup && !has_step_line => {
+            (Status::Initializing, EndRule::NoStepYet)
+        }
+        status => (status, account.end_rule),
     }
 }

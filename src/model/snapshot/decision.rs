@@ -47,7 +47,7 @@ pub enum DecisionKind {
     Evaluation,
     Stall,
     /// Delays that no line explains, and that are no stall.
-    UnloggedPauses,
+    RecurringDelays,
     Divergence,
     /// A line that looked like an event or a step, and was not counted as one.
     SetAside,

@@ -397,6 +397,9 @@ impl Writer {
             series.push(step, at);
         }
         if let Some(quote) = &pending.quote {
+            if series.loss.first_unhealthy.is_some_and(|first| first.step == step) {
+                series.pin_quotes();
+            }
             series.quote_latest(quote);
         }
         if line.step.is_some() {

@@ -1,0 +1,159 @@
+//! Lists the lines that looked like an event or a step and were not counted, which answers
+//! questions such as "why was this no interruption?".
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::lines::{around_first_bad_loss, evidence};
+use super::rules::{self, Rule};
+use super::{AttemptView, Draft};
+use crate::ledger::attempts::cause;
+use crate::ledger::checkpoints::pause::PauseKind;
+use crate::ledger::normalize::source_events::SourceEvents;
+use crate::ledger::timeline::account::Account;
+use crate::model::digest::{EventKind, LifecycleEvent, QuotedLine, StepSeries};
+use crate::model::snapshot::DecisionKind;
+use crate::util::time::Time;
+
+/// Why a line that the `normalize` stage or the attempt's own rules passed over is not counted.
+#[derive(Clone, Copy)]
+pub enum Uncounted {
+    StartWithoutRestart,
+    EndBeforeSteps,
+    NoDivergence,
+    BarNotTraining,
+    OtherStepLines,
+    OtherProfile,
+    UnidentifiedProfile,
+    Undated,
+}
+
+fn set_aside(subject: &str, at: Time, rule: Rule, line: Option<&Arc<QuotedLine>>) -> Draft {
+    let summary = format!("Set aside: {subject}");
+    Draft { lines: evidence(line), ..Draft::new(DecisionKind::SetAside, summary, at, rule) }
+}
+
+fn set_aside_event(event: &LifecycleEvent, rule: Rule) -> Draft {
+    let subject = match (&event.kind, PauseKind::for_event(&event.kind)) {
+        (_, Some(PauseKind::Checkpoint)) => "a checkpoint line",
+        (_, Some(PauseKind::Evaluation)) => "an evaluation line",
+        (EventKind::Failure(_), _) => "a failure line",
+        (EventKind::Restore, _) => "a restore line",
+        (EventKind::End, _) => "an end-of-training line",
+        _ => "a start-up line",
+    };
+    set_aside(subject, event.at, rule, event.quote.as_ref())
+}
+
+/// Returns the attempt's own failures, starts, ends and step lines that changed nothing.
+pub fn within_attempt(view: &AttemptView<'_>) -> Vec<Draft> {
+    let attempt = view.resolved.attempt;
+    let was_replaced = !(view.is_last() && view.account.is_last);
+    let mut drafts: Vec<Draft> = cause::dismissed_failures(attempt, was_replaced)
+        .into_iter()
+        .map(|(event, why)| set_aside_event(event, rules::dismissal(why)))
+        .collect();
+
+    let first_step_at = attempt.track.as_ref().map_or(f64::MAX, |track| track.first.at);
+    let ended_at = attempt.end_line_at().unwrap_or(f64::MAX);
+    for event in attempt.events.iter().map(|line| line.event) {
+        if event.is_startup() && event.at > first_step_at {
+            drafts.push(set_aside_event(event, rules::uncounted(Uncounted::StartWithoutRestart)));
+        } else if event.kind == EventKind::End && event.at < ended_at {
+            drafts.push(set_aside_event(event, rules::uncounted(Uncounted::EndBeforeSteps)));
+        }
+    }
+    if let Some(track) = &attempt.track
+        && track.loss.non_finite.is_some()
+        && view.resolved.divergence.is_none()
+    {
+        let rule = rules::uncounted(Uncounted::NoDivergence);
+        let draft = set_aside("a loss that is not finite", track.last().at, rule, None);
+        drafts.push(Draft { lines: around_first_bad_loss(attempt), ..draft });
+    }
+    for part in &attempt.series_parts {
+        for (why, stray) in part.series.stray_lines().filter(|(_, stray)| part.holds(stray.step)) {
+            let rule = rules::stray_step(why);
+            drafts.push(set_aside("a step number out of place", stray.at, rule, Some(stray.line)));
+        }
+    }
+    drafts
+}
+
+/// Returns, for each attempt, the events and series of its time that are in a digest and that the
+/// ledger did not accept.
+pub fn uncounted_lines(account: &Account<'_>) -> Vec<Vec<Draft>> {
+    let attempts = &account.attempts;
+    let mut by_attempt: Vec<Vec<Draft>> = attempts.iter().map(|_| Vec::new()).collect();
+    let has_steps = account.tracks().next().is_some();
+    let from = if account.is_first { f64::MIN } else { attempts[0].start };
+    let until = if account.is_last { f64::MAX } else { *account.lifetime().end() };
+    for source in account.sources() {
+        let is_in_job = |at: Time| (from..=until).contains(&at);
+        let events = uncounted_events(source, is_in_job);
+        for draft in events.into_iter().chain(uncounted_series(source, has_steps, is_in_job)) {
+            let begun = attempts.partition_point(|resolved| resolved.start <= draft.at);
+            by_attempt[begun.saturating_sub(1)].push(draft);
+        }
+    }
+    by_attempt
+}
+
+/// Identifies a line, which several profiles may have matched.
+fn position(line: Option<&Arc<QuotedLine>>) -> Option<(&str, u32)> {
+    line.map(|line| (&*line.file, line.number))
+}
+
+/// Leaves out the lines that another profile's event accounts for, and the profiles that have no
+/// part in the job. Those match a few lines of most logs, which would bury the rest.
+fn uncounted_events(source: &SourceEvents<'_>, is_in_job: impl Fn(Time) -> bool) -> Vec<Draft> {
+    let accepted = source.events.iter().chain(&source.undated_failures);
+    let mut seen: HashSet<_> = (accepted.filter(|event| is_in_job(event.at)))
+        .map(|event| position(event.quote.as_ref()))
+        .collect();
+    let mut drafts = Vec::new();
+    for event in source.source.digest.events.iter().filter(|event| is_in_job(event.at)) {
+        let profile = source.profile(event.profile);
+        if source.precedence.takes_part(profile) && seen.insert(position(event.quote.as_ref())) {
+            let is_accepted = source.precedence.accepts(&event.kind, profile);
+            let why = if is_accepted { Uncounted::Undated } else { Uncounted::OtherProfile };
+            drafts.push(set_aside_event(event, rules::uncounted(why)));
+        }
+    }
+    drafts
+}
+
+/// Profiles that have no part in the job are listed only if it has no steps, since their step lines
+/// may then be the ones that the user misses.
+fn uncounted_series(
+    source: &SourceEvents<'_>,
+    has_steps: bool,
+    is_in_job: impl Fn(Time) -> bool,
+) -> Vec<Draft> {
+    let digest = &source.source.digest;
+    let counted: HashSet<*const StepSeries> =
+        source.series.iter().map(|series| std::ptr::from_ref(*series)).collect();
+    let mut seen: HashSet<_> =
+        source.series.iter().map(|series| position(series.opening_line())).collect();
+    let mut drafts = Vec::new();
+    for series in
+        digest.series.iter().filter(|series| !counted.contains(&std::ptr::from_ref(*series)))
+    {
+        let Some(at) = series.start().filter(|at| is_in_job(*at)) else { continue };
+        let is_counted_lane = source.precedence.counts_steps(series.lane(), digest);
+        let why =
+            match (source.precedence.takes_part(source.profile(series.profile)), is_counted_lane) {
+                (false, _) if has_steps => continue,
+                (false, _) => Uncounted::UnidentifiedProfile,
+                (true, true) if series.bar.is_some() => Uncounted::BarNotTraining,
+                (true, _) => Uncounted::OtherStepLines,
+            };
+        // One line of the file may hold several bars, so a bar is listed whatever else is there.
+        if seen.insert(position(series.opening_line())) || matches!(why, Uncounted::BarNotTraining)
+        {
+            let subject = if series.bar.is_some() { "a progress bar" } else { "step lines" };
+            drafts.push(set_aside(subject, at, rules::uncounted(why), series.opening_line()));
+        }
+    }
+    drafts
+}
