@@ -2,6 +2,7 @@
 //! phases while it ran, and wrote them to `truth.json`.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -16,11 +17,82 @@ fn cases() -> Vec<String> {
     cases
 }
 
+fn truth(case: &str) -> Value {
+    serde_json::from_slice(&fs::read(recorded(case).join("truth.json")).unwrap()).unwrap()
+}
+
+fn has_code(job: &Value, code: &str) -> bool {
+    job["caveatDetails"].as_array().unwrap().iter().any(|caveat| caveat["code"] == code)
+}
+
+/// Appends a recording's lines to `job.out` without the runtime's timestamps. If `is_split`, those
+/// of stderr go to `job.err`.
+fn write_plain_files(case: &str, directory: &Path, is_split: bool) {
+    for (_, log) in recorded_logs(case) {
+        for record in log.split(|byte| *byte == b'\n').filter(|record| !record.is_empty()) {
+            let [_, stream, tag, text] =
+                record.splitn(4, |byte| *byte == b' ').collect::<Vec<_>>()[..]
+            else {
+                panic!()
+            };
+            let file = if is_split && stream == b"stderr" { "job.err" } else { "job.out" };
+            append(&directory.join(file), [text, if tag == b"F" { b"\n" } else { b"" }].concat());
+        }
+    }
+}
+
+/// Prints the table in the Accuracy section of `docs/reference/accounting.md`.
+#[test]
+fn a_measured_goodput_is_within_one_and_a_half_points_and_most_recordings_are_measured() {
+    #[derive(Default)]
+    struct Errors {
+        measured: Vec<f64>,
+        estimated: Vec<f64>,
+        unknown: usize,
+    }
+    let [mut container, mut timestamped, mut bare] = <[Errors; 3]>::default();
+    for case in cases() {
+        let add = |errors: &mut Errors, job: &Value| {
+            let Some(goodput) = job["goodput"].as_f64() else {
+                errors.unknown += 1;
+                return;
+            };
+            let points = 100.0 * (goodput - truth(&case)["goodput"].as_f64().unwrap()).abs();
+            if job["confidence"] == "measured" {
+                assert!(points <= 1.5, "{case} on {}: {points:.1} points off", job["timeBasis"]);
+                errors.measured.push(points);
+            } else {
+                assert!(job["confidence"] == "estimated" && job["caveats"][0].is_string());
+                errors.estimated.push(points);
+            }
+        };
+        add(&mut container, &report(&recorded(&case).join("pods"))[0]);
+        let directory = tempfile::tempdir().unwrap();
+        write_plain_files(&case, directory.path(), false);
+        let job = &report(directory.path())[0];
+        add(if job["timeBasis"] == "framework" { &mut timestamped } else { &mut bare }, job);
+    }
+
+    let summary = |errors: &[f64]| {
+        let mut sorted = errors.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        let Some(worst) = sorted.last() else { return "0 | ".to_owned() };
+        format!("{} | {:.1}, {worst:.1}", sorted.len(), sorted[sorted.len() / 2])
+    };
+    for (input, Errors { measured, estimated, unknown }) in [
+        ("container logs", &container),
+        ("plain files with timestamps", &timestamped),
+        ("plain files without", &bare),
+    ] {
+        println!("| {input} | {} | {} | {unknown} |", summary(measured), summary(estimated));
+    }
+    assert!(2 * container.measured.len() > cases().len());
+}
+
 #[test]
 fn each_recording_is_within_two_percentage_points_of_its_truth() {
     for case in cases() {
-        let truth: Value =
-            serde_json::from_slice(&fs::read(recorded(&case).join("truth.json")).unwrap()).unwrap();
+        let truth = truth(&case);
         let [job] = &report(&recorded(&case).join("pods"))[..] else { panic!("{case} is one job") };
         let number = |value: &Value| value.as_f64().unwrap();
         let wall = number(&truth["wall_seconds"]);
@@ -32,8 +104,10 @@ fn each_recording_is_within_two_percentage_points_of_its_truth() {
                 })
                 .sum::<f64>()
         };
-        if truth["framework"] == "keras" {
-            assert!(job["caveats"][0].as_str().unwrap().contains("counted as productive"));
+        // Keras and Composer do not log their checkpoints, which then count as steps.
+        if truth["framework"] == "keras" || truth["framework"] == "mosaicml" {
+            assert_eq!(job["confidence"], "estimated", "{case}");
+            assert!(job["caveats"][0].as_str().unwrap().contains("as productive"), "{case}");
             assert!(
                 error_points(&["productive", "lost_work", "checkpoint", "evaluation"]).abs() < 3.0,
                 "{case}"
@@ -62,8 +136,7 @@ fn each_recording_is_within_two_percentage_points_of_its_truth() {
                 error_points(group)
             );
         }
-        // DeepSpeed prints nothing at its end.
-        let status = if truth["framework"] == "deepspeed" {
+        let status = if has_code(job, "no_end_line") {
             "training"
         } else {
             truth["status"].as_str().unwrap()
@@ -91,14 +164,21 @@ fn each_recording_is_within_two_percentage_points_of_its_truth() {
             truth["checkpoints"].as_array().unwrap().len(),
             "{case}"
         );
+        assert_eq!(job["diverged"], truth["diverged_step"].is_number(), "{case}");
         if !job["currentStep"].is_null() {
+            // The truth numbers steps from 1, and timm from 0.
+            let offset = u64::from(truth["framework"] == "timm");
+            let steps = |array: &Value, field: &str| -> Vec<Value> {
+                let steps = column(array, field).into_iter();
+                steps.map(|step| step.as_u64().map(|step| step + offset).into()).collect()
+            };
             assert_eq!(
-                Value::from(column(&job["checkpoints"], "step")),
+                Value::from(steps(&job["checkpoints"], "step")),
                 truth["checkpoints"],
                 "{case}"
             );
             assert_eq!(
-                column(&job["interruptions"], "checkpointStep"),
+                steps(&job["interruptions"], "checkpointStep"),
                 column(&truth["interruptions"], "restored_step"),
                 "{case}"
             );
@@ -169,20 +249,7 @@ fn a_recording_without_runtime_timestamps_gives_the_same_status_and_restores() {
         let layouts = if want.1.is_null() { &[false][..] } else { &[false, true] };
         for &is_split in layouts {
             let directory = tempfile::tempdir().unwrap();
-            for (_, log) in recorded_logs(&case) {
-                for record in log.split(|byte| *byte == b'\n').filter(|record| !record.is_empty()) {
-                    let [_, stream, tag, text] =
-                        record.splitn(4, |byte| *byte == b' ').collect::<Vec<_>>()[..]
-                    else {
-                        panic!()
-                    };
-                    let file = if is_split && stream == b"stderr" { "job.err" } else { "job.out" };
-                    append(
-                        &directory.path().join(file),
-                        [text, if tag == b"F" { b"\n" } else { b"" }].concat(),
-                    );
-                }
-            }
+            write_plain_files(&case, directory.path(), is_split);
             assert_eq!(
                 report(directory.path()).iter().map(summary).collect::<Vec<_>>(),
                 std::slice::from_ref(&want),

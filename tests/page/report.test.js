@@ -195,6 +195,20 @@ test("a job whose goodput is unknown points to the caveats that explain why", as
   assert.deepEqual(errors, []);
 });
 
+test("a divergence comes first, and an estimate is marked and explained", async () => {
+  const report = writeReport("report", "tests/cases/trainer-nan.log", tempDir(workedExample));
+  const { page, errors } = await openPage(browser, report);
+  const marked = (await textsOf(page, ".jobs td.goodput")).filter((text) => text.startsWith("~"));
+  assert.equal(marked.length, 1);
+  assert.match(marked[0], /Estimate/);
+  await openJob(page, "trainer-nan");
+  const notices = await textsOf(page, ".notice");
+  assert.match(notices[0], /^Training diverged .* by step 120/);
+  assert.match(notices[1], /^Goodput is an estimate The log has no timestamps/);
+  assert.match((await textsOf(page, ".figures .value"))[0], /^~/);
+  assert.deepEqual(errors, []);
+});
+
 test("only an interruption with an unknown cause says where else to look", async () => {
   const { page, errors } = await openPage(
     browser,

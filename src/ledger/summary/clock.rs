@@ -5,7 +5,7 @@
 
 use crate::ledger::timeline::account::Account;
 use crate::model::digest::TimeBasis;
-use crate::model::snapshot::{Seconds, Timestamp};
+use crate::model::snapshot::{Seconds, Status, Timestamp};
 use crate::util::time::Time;
 
 /// Converts the ledger's times into those that users see, or into `None`.
@@ -15,8 +15,8 @@ pub struct JobClock {
     pub basis: TimeBasis,
     /// Every step line has a time.
     pub are_steps_timed: bool,
-    /// The job's time can be divided into categories. That of a job which ended without training
-    /// cannot, since it may have done other work, such as an evaluation.
+    /// The job's time can be divided into categories. That of a job which succeeded without
+    /// training cannot, since it may have done other work, such as an evaluation.
     pub has_durations: bool,
     /// Some source has wall-clock times.
     has_dates: bool,
@@ -44,7 +44,7 @@ impl JobClock {
             has_durations: are_steps_timed
                 && !account.profiles.is_empty()
                 && !account.hides_steps()
-                && (account.has_trained() || !account.status.is_final()),
+                && (account.has_trained() || account.status != Status::Succeeded),
             has_dates: best_basis >= TimeBasis::Reading,
         }
     }

@@ -152,8 +152,8 @@ impl Finder<'_> {
         let is_from_inferred = attempt.pauses.iter().any(Pause::is_inferred);
         match rollback.to.basis {
             RestoreBasis::Logged => {}
-            // A first step line that follows a known checkpoint leaves no other reading.
-            RestoreBasis::Inferred if rollback.checkpoint.is_some() => {}
+            // A first step line that follows a known checkpoint, or step 0, leaves no other reading.
+            RestoreBasis::Inferred if rollback.checkpoint.is_some() || rollback.to.step <= 0.0 => {}
             RestoreBasis::Inferred => self.add(
                 Caveat::RestoreInferred(remedy(&self.advice.restores)),
                 interval_secs(attempt).min(lost_secs),

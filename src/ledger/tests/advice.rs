@@ -203,7 +203,10 @@ fn async_checkpoints_are_not_advised_if_they_may_be_in_use_already() {
     let plain = |step| format!("step {step} loss 0.5");
     let trainer = |step| format!("{{'loss': 0.5, 'learning_rate': 0.1, 'epoch': {step}}}");
     assert!(!advised(&trainer, None));
-    assert!(advised(&plain, Some(["", "saved checkpoint to /c/last.pt"])));
+    let saved = "saved checkpoint to /c/last.pt";
+    assert!(advised(&plain, Some(["saving checkpoint to /c/last.pt", saved])));
+    // With no start line, the pause may have been an evaluation.
+    assert!(!advised(&plain, Some(["", saved])));
 }
 
 #[test]

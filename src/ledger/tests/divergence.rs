@@ -113,7 +113,7 @@ fn compaction_changes_neither_a_divergence_nor_the_rollback_that_ends_it() {
     assert!(!check(&mut script).1);
 }
 
-/// Returns a Trainer job of 200 steps whose dictionaries all arrive at its end. `values` gives the
+/// Returns a Trainer job at step 200, whose dictionaries have all just arrived. `values` gives the
 /// loss and the gradient norm of a step.
 fn buffered_trainer(epochs: f64, values: fn(u64) -> (&'static str, &'static str)) -> AccountedJob {
     let record = |second: u64, stream: &str, text: String| {
@@ -122,7 +122,7 @@ fn buffered_trainer(epochs: f64, values: fn(u64) -> (&'static str, &'static str)
     let frames = (0..=200).map(|step| {
         let (minutes, seconds) = (step / 60, step % 60);
         let bar =
-            format!("{:3}%|##| {step}/200 [{minutes:02}:{seconds:02}<00:10,  1.00it/s]", step / 2);
+            format!("{:3}%|##| {step}/400 [{minutes:02}:{seconds:02}<00:10,  1.00it/s]", step / 4);
         record(step, "stderr", bar)
     });
     let dictionaries = (10..=200).step_by(10).map(|step| {

@@ -46,7 +46,7 @@ use super::event::{Confirmed, ProfileFlags, Reason, Role};
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 pub use exit::Exit;
-pub use loss::{LossHistory, LossLine};
+pub use loss::LossLine;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
 pub use quotes::{Quote, QuotedLine, StepLine, StrayStep};
 pub use retiming::Retiming;

@@ -196,9 +196,17 @@ impl Job {
     }
 
     /// Returns whether the job has spent time, but only on starting. It then has times, so that its
-    /// counters never go back, but no goodput and no lost GPU time.
+    /// counters never go back, but no goodput.
     pub fn is_only_starting(&self) -> bool {
         self.goodput.is_none() && self.times.total() > Some(0.0)
+    }
+
+    /// Returns whether the job has neither trained nor failed. Its time is then not lost, since it
+    /// may be doing other work, such as an evaluation.
+    pub fn may_not_be_training(&self) -> bool {
+        let has_failed = self.attempt_count > 1
+            || matches!(self.status, Status::Failed | Status::PendingRestart);
+        self.is_only_starting() && !has_failed
     }
 
     pub fn is_estimate(&self) -> bool {
@@ -251,17 +259,15 @@ impl Job {
 
     /// Sets the job's GPU-seconds and their cost, and the four totals that follow from them.
     pub fn set_gpu_time_and_cost(&mut self, seconds: Option<Amounts>, costs: Option<Amounts>) {
-        let lost = |amounts: Option<Amounts>| match self.is_only_starting() {
-            true => None,
-            false => amounts.map(|amounts| amounts.lost()),
-        };
-        let (lost_seconds, lost_cost) = (lost(seconds), lost(costs));
+        let may_have_lost = !self.may_not_be_training();
+        let lost =
+            |amounts: Option<Amounts>| if may_have_lost { Some(amounts?.lost()) } else { None };
         self.gpu_seconds = seconds;
         self.gpu_hours = seconds.map(|seconds| rounded_hours(seconds.total()));
-        self.lost_gpu_hours = lost_seconds.map(rounded_hours);
+        self.lost_gpu_hours = lost(seconds).map(rounded_hours);
         self.gpu_costs = costs;
         self.gpu_cost = costs.map(|costs| rounded(costs.total()));
-        self.lost_gpu_cost = lost_cost.map(rounded);
+        self.lost_gpu_cost = lost(costs).map(rounded);
     }
 
     /// Sets the job's times, and the three goodputs that follow from them unless the job

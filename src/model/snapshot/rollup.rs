@@ -173,15 +173,15 @@ impl RollupGroup {
     }
 }
 
-/// Returns whether the job's time counts in a group's goodput, GPU time and cost.
+/// Returns whether the job's time counts in a group's figures.
 fn is_rated(job: &Job) -> bool {
-    job.times.0.is_some() && !job.is_only_starting()
+    job.times.0.is_some() && !job.may_not_be_training()
 }
 
 /// Returns the confidence of the weighted mean of the jobs' goodputs. An estimate may be off by any
 /// amount, so the mean is measured only if estimates have too little weight to move it.
 fn confidence(jobs: &[&Job], weight: fn(&Job) -> Option<f64>) -> Option<Confidence> {
-    let weighted = |job: &&Job| Some((f64::from(job.is_estimate()), weight(job)?));
+    let weighted = |job: &&Job| job.goodput.and(Some((f64::from(job.is_estimate()), weight(job)?)));
     let estimated_share = weighted_mean(jobs.iter().filter_map(weighted))?;
     Some(if estimated_share > Confidence::MAX_MEASURED_ERROR {
         Confidence::Estimated

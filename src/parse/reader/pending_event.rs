@@ -12,8 +12,7 @@ use crate::model::event::Reason;
 use crate::model::redact::{TextForm, mask_bytes, mask_captured_path};
 use crate::parse::frame::Stream;
 use crate::parse::profile::{
-    BarFrame, EPOCH, Event, GRADIENT_NORM, LOSS, NAN_DETECTED, Rule, RuleKind, Slot, TFLOPS,
-    TextSlot,
+    BarFrame, EPOCH, Event, GRADIENT_NORM, LOSS, NAN_DETECTED, Rule, RuleKind, TFLOPS, TextSlot,
 };
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{LogTimestamp, Time};
