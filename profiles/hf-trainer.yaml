@@ -189,3 +189,9 @@ rules:
     weak: true
     examples:
       - line: "Writing model shards: 100%|██████████| 1/1 [00:01<00:00,  1.25s/it]"
+
+  # A job that crashes before its first dictionary shows that it is Trainer's only in the traceback.
+  - event: values
+    contains: ", in _inner_training_loop"
+    examples:
+      - line: '  File "/venv/lib/python3.12/site-packages/transformers/trainer.py", line 2600, in _inner_training_loop'
