@@ -29,6 +29,7 @@ mod demo;
 mod doctor;
 mod every_line_once;
 mod exchange;
+mod explain;
 mod faults;
 mod frozen;
 mod gpu;

@@ -4,6 +4,7 @@
 //! nor the exchange holds any. They live inside the event or the series that they explain, and so
 //! follow it through every change of its time or its step numbers.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::StepSeries;
@@ -12,8 +13,8 @@ use crate::util::time::Time;
 /// A series keeps the text of this many step lines. Of later ones it keeps only the position, so
 /// that a huge log with irregular steps is not copied into memory.
 const MAX_STEP_LINES_WITH_TEXT: usize = 10_000;
-/// A series keeps this many step lines that were out of place, since more would show nothing new.
-const MAX_STRAY_STEPS: usize = 100;
+/// A series keeps this many stray steps, and as many ignored lines. More would show nothing new.
+const MAX_SET_ASIDE_LINES: usize = 100;
 
 /// A line that a rule matched.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +46,8 @@ pub struct StepQuotes {
     pinned: u8,
     /// The lines that were out of place, each with the step of the series that it followed.
     strays: Vec<(u64, StrayStep, Arc<QuotedLine>)>,
+    /// The latest errors and warnings that a profile calls harmless, in the same way.
+    ignored: VecDeque<(u64, Arc<QuotedLine>)>,
 }
 
 /// Why a step line was not counted.
@@ -70,8 +73,13 @@ impl StepSeries {
     /// Starts to quote the lines of a new series.
     #[cold]
     pub fn quote_opening(&mut self, line: &Arc<QuotedLine>) {
-        let (lines, strays) = (Vec::new(), Vec::new());
-        self.quotes = Some(StepQuotes { opening: line.clone(), lines, pinned: 1, strays }.into());
+        self.quotes = Some(Box::new(StepQuotes {
+            opening: line.clone(),
+            lines: Vec::new(),
+            pinned: 1,
+            strays: Vec::new(),
+            ignored: VecDeque::new(),
+        }));
     }
 
     /// Quotes the step line that has just been pushed, and drops the one before it unless a decision
@@ -106,10 +114,20 @@ impl StepSeries {
     pub fn quote_stray(&mut self, why: StrayStep, line: Option<&Arc<QuotedLine>>) {
         let offset = self.latest_offset();
         if let Some((quotes, line)) = self.quotes.as_mut().zip(line)
-            && quotes.strays.len() < MAX_STRAY_STEPS
+            && quotes.strays.len() < MAX_SET_ASIDE_LINES
         {
             quotes.strays.push((offset, why, line.clone()));
         }
+    }
+
+    /// Notes a harmless error or warning after the series' latest line.
+    pub fn quote_ignored(&mut self, line: &Arc<QuotedLine>) {
+        let offset = self.latest_offset();
+        let Some(quotes) = &mut self.quotes else { return };
+        if quotes.ignored.len() == MAX_SET_ASIDE_LINES {
+            quotes.ignored.pop_front();
+        }
+        quotes.ignored.push_back((offset, line.clone()));
     }
 
     pub fn opening_line(&self) -> Option<&Arc<QuotedLine>> {
@@ -126,6 +144,12 @@ impl StepSeries {
     pub fn stray_lines(&self) -> impl Iterator<Item = (StrayStep, StepLine<'_>)> {
         let strays = self.quotes.iter().flat_map(|quotes| &quotes.strays);
         strays.filter_map(|(offset, why, line)| Some((*why, self.place(*offset, line)?)))
+    }
+
+    /// Returns the harmless errors and warnings, each at the step line that it followed.
+    pub fn ignored_lines(&self) -> impl Iterator<Item = StepLine<'_>> {
+        let ignored = self.quotes.iter().flat_map(|quotes| &quotes.ignored);
+        ignored.filter_map(|(offset, line)| self.place(*offset, line))
     }
 
     fn latest_offset(&self) -> u64 {

@@ -21,7 +21,7 @@ const MAX_OUTLIERS: usize = 3;
 const OUTLIER_FACTOR: f64 = 2.0;
 /// The indent of everything but a decision's time.
 const INDENT: &str = "            ";
-/// A log line is cut to two lines, less this many columns for what wrapping leaves unused.
+/// A line that is no evidence is cut to two lines, less this many columns for what wrapping leaves unused.
 const QUOTE_WRAP_SLACK: usize = 20;
 
 /// A decision, or several that are alike.
@@ -80,7 +80,7 @@ fn write_decision(
 
     let mut rule = format!("Rule {}: {}", decision.rule, decision.explanation);
     if !decision.rests_on_a_line() && !decision.lines.is_empty() {
-        rule += " No line shows this. The nearest are:";
+        rule += " This rests on no line. Nearby:";
     }
     writer.paragraph(INDENT, &rule, &Style::new())?;
 
@@ -88,7 +88,10 @@ fn write_decision(
     let max_width = 2 * (writer.width - quote_marker.len()) - QUOTE_WRAP_SLACK;
     for line in &decision.lines {
         writer.paragraph(INDENT, &describe_line(line, names_files), &Style::new().cyan())?;
-        let text = truncate(&single_spaced(line.text.as_deref().unwrap_or_default()), max_width);
+        let mut text = single_spaced(line.text.as_deref().unwrap_or_default());
+        if line.role != LineRole::Evidence {
+            text = truncate(&text, max_width);
+        }
         writer.paragraph(&quote_marker, &text, &Style::new().dim())?;
     }
     Ok(())
@@ -110,7 +113,7 @@ fn describe_line(line: &CitedLine, names_file: bool) -> String {
     format!("{role}{place}{} ({} rule {})", line.line, line.profile, line.profile_rule)
 }
 
-/// Returns a line such as `Checkpoint, 998 more times · steps 200 to 99900 · 1h 23m checkpoint …`.
+/// Returns a line such as `Checkpoint, 998 more times · steps 200 to 99900 · …`.
 fn describe_folded(decisions: &[&Decision]) -> String {
     let (first, last) = (decisions[0], decisions[decisions.len() - 1]);
     let steps = first.step.zip(last.step).map(|(first, last)| format!("steps {first} to {last}"));
@@ -124,11 +127,12 @@ fn describe_folded(decisions: &[&Decision]) -> String {
     join_facts(facts)
 }
 
-/// Returns the seconds that decisions of one category were charged, as in `7.1s of lost work`.
+/// Returns the cost of decisions of one category, as in `7.1s charged to stall`.
 fn describe_charge(decisions: &[&Decision]) -> Option<String> {
     let category = decisions[0].category.as_ref()?.replace('_', " ");
     let seconds = decisions.iter().filter_map(|decision| decision.seconds).map(|seconds| seconds.0);
-    Some(format!("{} {category}", format_duration(seconds.reduce(|sum, more| sum + more)?)))
+    let total = format_duration(seconds.reduce(|sum, more| sum + more)?);
+    Some(format!("{total} charged to {category}"))
 }
 
 fn join_facts(facts: impl IntoIterator<Item = Option<String>>) -> String {
@@ -164,7 +168,10 @@ fn fold(decisions: &[Decision]) -> Vec<Entry<'_>> {
     for run in decisions.chunk_by(|a, b| is_routine(a) && is_routine(b)) {
         let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for (index, decision) in run.iter().enumerate() {
-            alike.entry((&decision.summary, &decision.rule)).or_default().push(index);
+            // Lines that different rules of a profile matched are set aside for different reasons.
+            let line = decision.lines.first().filter(|_| decision.kind == DecisionKind::SetAside);
+            let wording = line.map(|line| (&line.profile, line.profile_rule));
+            alike.entry((&decision.summary, &decision.rule, wording)).or_default().push(index);
         }
         let mut by_position = BTreeMap::new();
         for mut indexes in alike.into_values() {

@@ -314,6 +314,12 @@ impl Recorder {
         quote: Quote,
     ) {
         if rule.kind == RuleKind::Ignore {
+            // A framework's own `ignore` rules only keep lines from its other rules.
+            if let Some(line) = quote
+                && self.library.profiles[rule.profile].fragment
+            {
+                self.writer.quote_ignored(&line);
+            }
             return;
         }
         let profile = self.profiles.count_match(rule, &self.library, &mut self.writer.digest);

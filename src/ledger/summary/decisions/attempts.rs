@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::lines::{self, cite, evidence};
+use super::lines::{self, Neighbours, cite, evidence};
 use super::{AttemptView, Draft, pauses, rules};
 use crate::ledger::checkpoints::restore::{RestoreBasis, Restored};
 use crate::ledger::timeline::resolved_attempt::Rollback;
@@ -139,8 +139,7 @@ fn interruption(view: &AttemptView<'_>, all: &[AttemptView<'_>]) -> Draft {
             let next = all.get(view.index + 1);
             let after = next
                 .and_then(|next| next.resolved.attempt.restart_line.or(next.step_lines.first()));
-            [cite(LineRole::Before, [view.step_lines.last()]), cite(LineRole::After, [after])]
-                .concat()
+            Neighbours { before: view.step_lines.last(), after }.cite(Vec::new())
         }
     };
     let summary = format!("Interrupted, cause {}", reason.name());
@@ -158,6 +157,12 @@ fn rollback(view: &AttemptView<'_>, rollback: &Rollback, all: &[AttemptView<'_>]
         pauses::own_lines(saver.attempt, &saver.pauses[location.pause])[1]
     });
     let mut lines = cite(LineRole::Before, [checkpoint, view.step_lines.last()]);
+    if let [checkpoint, last_step] = lines.as_mut_slice()
+        && checkpoint.file == last_step.file
+        && checkpoint.line > last_step.line
+    {
+        std::mem::swap(checkpoint, last_step);
+    }
     if let Some(restorer) = rollback.restored_by {
         lines.extend(restore_lines(&all[restorer], to));
     }

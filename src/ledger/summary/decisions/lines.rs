@@ -70,22 +70,33 @@ impl<'a> StepLines<'a> {
         self.0.last().map(|step_line| step_line.line)
     }
 
-    /// Returns the last line up to `at`.
-    pub fn before(&self, at: Time) -> Option<&'a Arc<QuotedLine>> {
-        self.0[..self.count_until(at)].last().map(|step_line| step_line.line)
+    /// Returns the last line up to `at`, and the line after it.
+    pub fn around_time(&self, at: Time) -> Neighbours<'a> {
+        self.split_where(|step_line| step_line.at <= at)
     }
 
-    pub fn after(&self, at: Time) -> Option<&'a Arc<QuotedLine>> {
-        self.0.get(self.count_until(at)).map(|step_line| step_line.line)
+    /// Returns the last line up to `step`, and the line after it. The lines must have numbers.
+    pub fn around_step(&self, step: f64) -> Neighbours<'a> {
+        self.split_where(|step_line| step_line.step as f64 <= step)
     }
 
-    /// Cites the lines on either side of `at`, with the `evidence` between them.
-    pub fn around(&self, at: Time, evidence: Vec<CitedLine>) -> Vec<CitedLine> {
-        let (before, after) = (self.before(at), self.after(at));
-        [cite(LineRole::Before, [before]), evidence, cite(LineRole::After, [after])].concat()
+    fn split_where(&self, is_before: impl FnMut(&StepLine<'a>) -> bool) -> Neighbours<'a> {
+        let (before, after) = self.0.split_at(self.0.partition_point(is_before));
+        let [before, after] = [before.last(), after.first()].map(|step_line| Some(step_line?.line));
+        Neighbours { before, after }
     }
+}
 
-    fn count_until(&self, at: Time) -> usize {
-        self.0.partition_point(|step_line| step_line.at <= at)
+/// The lines on either side of something.
+pub struct Neighbours<'a> {
+    pub before: Option<&'a Arc<QuotedLine>>,
+    pub after: Option<&'a Arc<QuotedLine>>,
+}
+
+impl Neighbours<'_> {
+    /// Cites the two lines, with the `evidence` between them.
+    pub fn cite(self, evidence: Vec<CitedLine>) -> Vec<CitedLine> {
+        [cite(LineRole::Before, [self.before]), evidence, cite(LineRole::After, [self.after])]
+            .concat()
     }
 }

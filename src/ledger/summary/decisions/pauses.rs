@@ -37,13 +37,18 @@ fn pause(view: &AttemptView<'_>, index: usize) -> Draft {
         (resolved.timeline.pause_costs[index], resolved.timeline.pause_ends[index]);
     let (kind, summary) = match pause.kind {
         PauseKind::Evaluation => (DecisionKind::Evaluation, "Evaluation"),
-        PauseKind::Checkpoint => (DecisionKind::Checkpoint, checkpoint_summary(pause)),
+        PauseKind::Checkpoint => (DecisionKind::Checkpoint, checkpoint_summary(view, pause)),
     };
     let mut lines = cite(LineRole::Evidence, own_lines(resolved.attempt, pause));
     if !matches!(rule, CostRule::PrintedDuration | CostRule::BetweenOwnLines) {
         // The cost comes from the step lines, so a user needs those to check it.
-        let at = if pause.events.is_some() { pause.first_line_at } else { end - cost_secs / 2.0 };
-        lines = view.step_lines.around(at, lines);
+        let is_numbered = resolved.track.as_ref().is_some_and(|track| track.numbered);
+        let neighbours = match pause.step {
+            Some(step) if is_numbered => view.step_lines.around_step(step),
+            _ if pause.events.is_some() => view.step_lines.around_time(pause.first_line_at),
+            _ => view.step_lines.around_time(end - cost_secs / 2.0),
+        };
+        lines = neighbours.cite(lines);
     }
     // The cost of a checkpoint in the background includes delays to the steps after it.
     let began = if pause.is_background() { pause.first_line_at } else { end - cost_secs };
@@ -55,11 +60,13 @@ fn pause(view: &AttemptView<'_>, index: usize) -> Draft {
     }
 }
 
-fn checkpoint_summary(checkpoint: &Pause) -> &'static str {
+fn checkpoint_summary(view: &AttemptView<'_>, checkpoint: &Pause) -> &'static str {
     if checkpoint.is_copy {
         "Copy of a checkpoint"
     } else if !checkpoint.is_complete {
         "Checkpoint that is not known to be complete"
+    } else if view.resolved.is_after_divergence(checkpoint) {
+        "Checkpoint of a diverged model"
     } else if checkpoint.is_inferred() {
         "Inferred checkpoint"
     } else if checkpoint.is_background() {
@@ -71,19 +78,16 @@ fn checkpoint_summary(checkpoint: &Pause) -> &'static str {
 
 fn stall(view: &AttemptView<'_>, stall: &Stall) -> Draft {
     let middle = stall.start.midpoint(stall.end);
+    let mut neighbours = view.step_lines.around_time(middle);
     // After the last step line, the next event is what ended the silence.
-    let after = view.step_lines.after(middle).or_else(|| {
+    neighbours.after = neighbours.after.or_else(|| {
         let events = &view.resolved.attempt.events;
         events.get(events.partition_point(|line| line.event.at <= middle))?.event.quote.as_ref()
     });
     Draft {
         step: view.step_number(stall.step),
         charge: Some((Category::Stall, stall.end - stall.start)),
-        lines: [
-            cite(LineRole::Before, [view.step_lines.before(middle)]),
-            cite(LineRole::After, [after]),
-        ]
-        .concat(),
+        lines: neighbours.cite(Vec::new()),
         ..Draft::new(DecisionKind::Stall, "Stall", stall.start, rules::stall(stall.rule))
     }
 }
@@ -92,7 +96,7 @@ fn unlogged_evaluation(view: &AttemptView<'_>, period: &Range<Time>) -> Draft {
     let rule = rules::unlogged_evaluation();
     Draft {
         charge: Some((Category::Evaluation, period.end - period.start)),
-        lines: view.step_lines.around(period.start.midpoint(period.end), Vec::new()),
+        lines: view.step_lines.around_time(period.start.midpoint(period.end)).cite(Vec::new()),
         ..Draft::new(DecisionKind::Evaluation, "Inferred evaluation", period.start, rule)
     }
 }

@@ -119,7 +119,7 @@ pub fn cost(cost_rule: CostRule) -> Rule {
         ),
         CostRule::UntilNextLine => rule(
             "until_next_line",
-            "Only its start is logged, so it is timed up to the next pause or the end of the attempt.",
+            "The log does not show when training continued, so it is timed up to the next pause or the end of the attempt.",
         ),
         CostRule::DelayToNextStep => rule(
             "delay_to_next_step",
@@ -127,7 +127,7 @@ pub fn cost(cost_rule: CostRule) -> Rule {
         ),
         CostRule::UsualCost => rule(
             "usual_cost",
-            "Its end is not logged, so it is charged what the job's others of its kind usually cost.",
+            "The log does not show when training continued, so it is charged what the job's others of its kind usually cost.",
         ),
         CostRule::SharedDelay => rule(
             "shared_delay",
@@ -144,7 +144,7 @@ pub fn stall(stall_rule: StallRule) -> Rule {
     match stall_rule {
         StallRule::LateStepLine => rule(
             "late_step_line",
-            "A step line came far later than the job's usual variation, its checkpoints and its evaluations explain.",
+            "A step line came far later than usual, and no checkpoint or evaluation explains that.",
         ),
         StallRule::LatePause => rule(
             "late_pause",
@@ -246,7 +246,7 @@ pub fn end(end_rule: EndRule) -> Rule {
         }
         EndRule::DidUnprintedLastSteps => rule(
             "unprinted_last_steps",
-            "No further step line was due before the total, and the log shows that the remaining steps ran.",
+            "No further step line was due before the total, and no failure follows the last one.",
         ),
         EndRule::CleanExit => rule(
             "clean_exit",
@@ -358,6 +358,10 @@ pub fn uncounted(why: Uncounted) -> Rule {
         Uncounted::EndBeforeSteps => {
             rule("steps_after_end_line", "Training went on after this line.")
         }
+        Uncounted::HarmlessError => rule(
+            "harmless_error",
+            "Processes print this and keep running, so a profile's `ignore` rule says that it is no failure.",
+        ),
         Uncounted::NoDivergence => rule(
             "no_divergence",
             "Too few lines in a row have a loss that is not finite, or the loss was finite again after a restore.",

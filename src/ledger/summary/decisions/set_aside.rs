@@ -15,11 +15,12 @@ use crate::model::digest::{EventKind, LifecycleEvent, QuotedLine, StepSeries};
 use crate::model::snapshot::DecisionKind;
 use crate::util::time::Time;
 
-/// Why a line that the `normalize` stage or the attempt's own rules passed over is not counted.
+/// Why a line is not counted, where the stage that passed it over has no enum of its own.
 #[derive(Clone, Copy)]
 pub enum Uncounted {
     StartWithoutRestart,
     EndBeforeSteps,
+    HarmlessError,
     NoDivergence,
     BarNotTraining,
     OtherStepLines,
@@ -71,7 +72,19 @@ pub fn within_attempt(view: &AttemptView<'_>) -> Vec<Draft> {
         let draft = set_aside("a loss that is not finite", track.last().at, rule, None);
         drafts.push(Draft { lines: around_first_bad_loss(attempt), ..draft });
     }
+    let mut seen = HashSet::new();
     for part in &attempt.series_parts {
+        for ignored in part.series.ignored_lines() {
+            if part.holds(ignored.step) && seen.insert(position(Some(ignored.line))) {
+                let rule = rules::uncounted(Uncounted::HarmlessError);
+                drafts.push(set_aside(
+                    "an error or a warning",
+                    ignored.at,
+                    rule,
+                    Some(ignored.line),
+                ));
+            }
+        }
         for (why, stray) in part.series.stray_lines().filter(|(_, stray)| part.holds(stray.step)) {
             let rule = rules::stray_step(why);
             drafts.push(set_aside("a step number out of place", stray.at, rule, Some(stray.line)));

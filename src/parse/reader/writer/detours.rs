@@ -10,8 +10,10 @@
 //! step 101 loss 2.0      the old series goes on
 //! ```
 
+use std::sync::Arc;
+
 use super::Writer;
-use crate::model::digest::{StepSeries, StrayStep};
+use crate::model::digest::{QuotedLine, StepSeries, StrayStep};
 use crate::parse::reader::pending_event::{PendingEvent, StepEvent, Timing};
 use crate::util::time::Time;
 
@@ -27,6 +29,12 @@ const LEAP_FACTOR: f64 = 20.0;
 const UNTIMED_LEAP_STRIDES: f64 = 1000.0;
 
 impl Writer {
+    /// Notes a line that a profile calls harmless. Only the ledger knows which series counts, so all
+    /// open ones get it.
+    pub fn quote_ignored(&mut self, line: &Arc<QuotedLine>) {
+        self.open.iter().for_each(|open| self.digest.series[open.index].quote_ignored(line));
+    }
+
     /// If `line` continues a series from before the one in `slot`, removes the series in between,
     /// opens that one again, and returns true.
     #[inline]
