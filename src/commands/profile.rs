@@ -13,7 +13,7 @@ use crate::model::event::MAX_LINE_BYTES;
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table};
 use crate::parse::frame::Scratch;
-use crate::parse::profile::{self, Library, Profile};
+use crate::parse::profile::{self, Library, Profile, RuleKind, is_hidden};
 use crate::parse::reader::{Reader, TracedLine};
 use crate::platform::logfile::open;
 use crate::platform::profile_dir::{self, ProfileDir, read_profile};
@@ -230,6 +230,31 @@ impl Tally<'_> {
         )
     }
 
+    /// Counts each rule's matches, and removes the values that are private to a profile's formulas.
+    /// A line from which rules read nothing else becomes a line that no rule matched.
+    fn count_and_hide_private(&mut self, traced: Vec<TracedLine>) -> Vec<TracedLine> {
+        let mut visible: Vec<TracedLine> = Vec::new();
+        for mut entry in traced {
+            if let Some((rule, readings)) = &mut entry.matched {
+                self.matches_by_rule[*rule] += 1;
+                let had_values = !readings.is_empty();
+                readings.retain(|name, _| !is_hidden(name));
+                if had_values
+                    && readings.is_empty()
+                    && self.library.rules[*rule].kind == RuleKind::Values
+                {
+                    entry.matched = None;
+                }
+            }
+            match visible.last_mut().filter(|last| last.line == entry.line) {
+                Some(last) if last.matched.is_none() => *last = entry,
+                Some(_) if entry.matched.is_none() => {}
+                _ => visible.push(entry),
+            }
+        }
+        visible
+    }
+
     /// Prints each line that a rule matched, and counts the others.
     fn record(
         &mut self,
@@ -237,9 +262,8 @@ impl Tally<'_> {
         line_number: u64,
         traced: Vec<TracedLine>,
     ) -> io::Result<()> {
-        for TracedLine { line, lines_ago, matched: taken } in traced {
+        for TracedLine { line, lines_ago, matched: taken } in self.count_and_hide_private(traced) {
             if let Some((rule, readings)) = taken {
-                self.matches_by_rule[rule] += 1;
                 let readings: String =
                     readings.iter().map(|(name, value)| [" ", name, "=", value].concat()).collect();
                 writeln!(

@@ -167,7 +167,20 @@ impl<'a> Attempt<'a> {
             let may_be_late = track.timed || self.reached_total();
             track.last().at - if may_be_late { MAX_CLOCK_SKEW_SECS } else { 0.0 }
         });
-        self.events_of_kind(EventKind::End).map(|event| event.at).find(|at| *at >= earliest)
+        // A batch script may echo "Training completed" whatever became of its command. So a line
+        // that no framework is known to print does not outweigh a failure after the last step.
+        let last_step_at = self.track.as_ref().map_or(f64::MIN, |track| track.last().at);
+        let failed_at = self.events.iter().find_map(|line| {
+            let is_root = line.event.failure()?.role == Role::Root;
+            (is_root && line.event.at >= last_step_at).then_some(line.event.at)
+        });
+        let is_end = |line: &&SourcedEvent<'_>| {
+            let follows_failure = failed_at.is_some_and(|at| at <= line.event.at);
+            line.event.kind == EventKind::End
+                && line.event.at >= earliest
+                && !(follows_failure && line.profile().silent_end && !line.profile().fragment)
+        };
+        self.events.iter().find(is_end).map(|line| line.event.at)
     }
 
     /// Returns a time by which training had ended: that of the end-of-training line, or that of the

@@ -20,8 +20,8 @@ use crate::util::time::Time;
 const MAX_RANK_START_SPREAD_SECS: f64 = 60.0;
 /// The same for the line that each rank prints as it is launched. Nodes come up one by one.
 const MAX_LAUNCH_SPREAD_SECS: f64 = 120.0;
-/// No process stops, is launched again and trains in less time than this. A launch line between two
-/// rising steps that are closer is another rank's buffered output.
+/// No process stops, is launched again and trains in less time than this. A launch or restore line
+/// between two rising steps that are closer is another rank's buffered output, or routine.
 const MIN_RELAUNCH_SECS: f64 = 5.0;
 /// Buffered step lines with no numbers may arrive this long after a progress bar showed the same
 /// steps. Only a series that starts later than that can be a new process.
@@ -242,6 +242,8 @@ struct RestartIndex<'a> {
     events: &'a [&'a LifecycleEvent],
     /// The start and end of each gap between lines, sorted by start.
     silences: Vec<(Time, Time)>,
+    /// The source's times are those of a real clock, and so include the waits between processes.
+    is_dated: bool,
     failures: Positions,
     fatal_failures: Positions,
     failures_before_silence: Positions,
@@ -270,6 +272,7 @@ impl<'a> RestartIndex<'a> {
         }
         Self {
             events,
+            is_dated: source.source.digest.is_dated(),
             failures: Positions::matching(events, |event| event.failure().is_some()),
             fatal_failures: Positions::matching(events, |event| event.is_fatal()),
             failures_before_silence: Positions::matching(events, |event| {
@@ -296,13 +299,13 @@ impl<'a> RestartIndex<'a> {
     ) -> Option<Restart> {
         let has_failed = self.failures.any_in(recent);
         let steps_continue = next.is_some_and(|next| next.step > last.step);
+        let had_no_time =
+            steps_continue && next.is_some_and(|next| next.at - last.at < MIN_RELAUNCH_SECS);
         match candidate {
             // A running job prints start-up lines too, as when NCCL sets up another communicator.
             // So it takes a failure or a launch line, and steps that did not keep their pace.
             RestartSign::Line(line) if line.kind == EventKind::Start => {
                 let keeps_pace = steps_continue && next.is_some_and(|next| next.intervals > 1);
-                let had_no_time = steps_continue
-                    && next.is_some_and(|next| next.at - last.at < MIN_RELAUNCH_SECS);
                 if keeps_pace {
                     None
                 } else if has_failed {
@@ -315,7 +318,7 @@ impl<'a> RestartIndex<'a> {
             RestartSign::Line(line)
                 if line.kind == EventKind::Restore && line.step >= Some(last.step) =>
             {
-                Some(Restart::Restored)
+                (!(had_no_time && self.is_dated)).then_some(Restart::Restored)
             }
             // If steps do continue, this is another rank's buffered output, arriving late.
             RestartSign::Line(_) => (!steps_continue).then_some(Restart::TrainingBeganAgain),

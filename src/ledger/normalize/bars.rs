@@ -36,13 +36,13 @@ const MAX_LINES_PER_BAR_STEP: u64 = 2;
 const MIN_LONE_BAR_FRAMES: u64 = 10;
 const MIN_LONE_BAR_SECS: f64 = 10.0;
 
-/// Attributes a workload that no profile has identified to the profile that reads its progress bar.
+/// Attributes a workload that shows no steps otherwise to the profile that reads its progress bar.
 ///
 /// Trainer draws its bar on stderr and prints its losses to stdout, which Python buffers. While it
 /// runs, or after it was killed, the log may therefore hold nothing but an unfinished bar. A process
 /// that finishes or raises an exception flushes stdout, so its lone bar is some other program's.
 pub fn identify_by_lone_bar(sources: &mut [Source]) {
-    if sources.iter().any(|source| source.digest.is_training()) {
+    if sources.iter().any(|source| source.digest.last_step_line_at().is_some()) {
         return;
     }
     for source in sources {
@@ -54,7 +54,11 @@ pub fn identify_by_lone_bar(sources: &mut [Source]) {
         let longest = (digest.series.iter())
             .filter(|series| bar_total(series).is_some())
             .max_by(|a, b| duration(a).total_cmp(&duration(b)));
+        // A profile of lower priority, such as DeepSpeed's, is that of a library beneath the trainer.
+        let identified = digest.profiles.iter().filter(|matched| matched.identified);
+        let known_priority = identified.map(|matched| matched.traits.priority).max();
         if let Some(bar) = longest
+            && known_priority < Some(digest.profiles[bar.profile].traits.priority)
             && !is_full(bar)
             && bar.step_line_count() >= MIN_LONE_BAR_FRAMES
             && duration(bar) >= MIN_LONE_BAR_SECS
@@ -93,11 +97,13 @@ pub fn keep_training_bars(sources: &mut [SourceEvents<'_>]) {
             furthest.is_some_and(|step| line_count > MAX_LINES_PER_BAR_STEP * step.max(1));
         series.retain(|series| {
             bar_total(series).is_none_or(|total| {
-                training_totals.contains(&total)
-                    && !is_final_evaluation(series, source)
-                    && !is_stale
+                training_totals.contains(&total) && !is_final_evaluation(series, source)
             })
         });
+        if is_stale {
+            let stale = series.extract_if(.., |series| bar_total(series).is_some());
+            source.stale_bar_total = stale.last().and_then(bar_total);
+        }
         source.series = series;
     }
 }

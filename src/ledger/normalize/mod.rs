@@ -81,6 +81,7 @@ pub fn accepted_events<'a>(
             undated_failures: Vec::new(),
             has_unplaced_events: false,
             series: step_series,
+            stale_bar_total: None,
             index: EventIndex::default(),
         };
         if alignment::is_companion(source, sources) {

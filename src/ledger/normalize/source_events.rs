@@ -26,6 +26,8 @@ pub struct SourceEvents<'a> {
     pub has_unplaced_events: bool,
     /// The step series that count training steps.
     pub series: Vec<&'a StepSeries>,
+    /// The total of a training bar that is not in `series`, because the log kept only early frames.
+    pub stale_bar_total: Option<u64>,
     pub index: EventIndex,
 }
 
@@ -86,5 +88,6 @@ impl<'a> SourceEvents<'a> {
             .filter_map(|matched| Some((matched.traits.priority, matched.total_at(at)?)))
             .max()
             .map(|(_, total)| total)
+            .or(self.stale_bar_total)
     }
 }

@@ -211,13 +211,9 @@ fn training_from_scratch_in_one_log_is_a_restart_only_if_the_same_run_fell_short
 
 #[test]
 fn a_launch_line_that_comes_again_is_a_restart() {
-    let launch = |minute: u32| {
-        format!(
-            "2026-03-01 10:{minute:02}:00,000 - speechbrain.core - INFO - Beginning experiment!\n"
-        )
-    };
-    let log = [launch(0), loop_lines(1, 1..=20, ""), launch(5), loop_lines(6, 21..=40, "")];
-    assert_second_attempt(plain_files([&log.concat()]), Relaunched);
+    let mut script = trained();
+    script.wait(100.0).print(Rank::First, "[after megatron is initialized] datetime: now");
+    assert_second_attempt(script.wait(30.0).train_to(40).ledger_input(), Relaunched);
 }
 
 #[test]

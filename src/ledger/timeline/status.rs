@@ -10,6 +10,7 @@ use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::attempts::job_split::JobAttempts;
 use crate::ledger::live_signals::GpuVerdict;
 use crate::ledger::{LedgerInput, View};
+use crate::model::digest::TimeBasis;
 use crate::model::event::ProfileFlags;
 use crate::model::scheduler::SchedulerOutcome;
 use crate::model::snapshot::{Category, Status};
@@ -135,11 +136,26 @@ impl JobEnd {
         } else if attempt.reached_total() {
             // The last step is done, and the job is wrapping up.
             end(AttemptEnd::finished(attempt), Status::Training, EndRule::WrappingUp, now)
+        } else if liveness == Liveness::Unknown && ends_silently && may_have_finished(attempt) {
+            // What the log shows after the last step is as likely a final test as a hang.
+            let present = attempt.track.as_ref().map_or(present, |track| track.last().at);
+            Self {
+                present,
+                ..end(AttemptEnd::finished(attempt), Status::Training, EndRule::NoEnd, now)
+            }
         } else {
             let running = AttemptEnd::Running { stepping_until: attempt.last_unnumbered_step_at };
             end(running, Status::Training, EndRule::NoEnd, now)
         }
     }
+}
+
+/// Whether nothing shows that the attempt has steps left, and its log is a plain file. A container's
+/// log that goes on without steps is more likely that of a job that is still there.
+fn may_have_finished(attempt: &Attempt<'_>) -> bool {
+    attempt.track.as_ref().is_some_and(|track| track.numbered)
+        && attempt.steps_left().is_none()
+        && attempt.sources.iter().all(|events| events.source.digest.basis != TimeBasis::Runtime)
 }
 
 /// Returns the rule by which a last attempt that shows no failure has succeeded, if it has.

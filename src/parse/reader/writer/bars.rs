@@ -4,6 +4,7 @@
 //! estimates when the bar appeared, and adds each frame's elapsed time to that.
 
 use super::Writer;
+use crate::model::digest::EventKind;
 use crate::parse::reader::pending_event::{BarUpdate, StepEvent};
 use crate::util::time::Time;
 
@@ -69,6 +70,13 @@ impl Writer {
         let latest_start =
             if bar.has_arrival_time { self.start_within_source(bar) } else { f64::MAX };
         let appeared = bar.appeared_by - self.exit_delay(bar, arrival);
+        // If a log keeps only each bar's last frame, the next bar follows the evaluation between them.
+        let evaluated_at = (self.digest.events.last())
+            .filter(|event| {
+                !bar.has_arrival_time
+                    && matches!(event.kind, EventKind::EvalDone | EventKind::SaveDone)
+            })
+            .map_or(f64::MIN, |event| event.until);
         let open = &mut self.open[slot];
         let series = &mut self.digest.series[open.index];
         let last = open.last.bar.map_or(bar.frame, |last| last.frame);
@@ -77,7 +85,7 @@ impl Writer {
             && bar.frame.count == last.count
             && line.step > open.last.step;
         if bar.per_epoch && (bar.frame.count < last.count || is_next_epoch) {
-            open.bar_start = appeared.max(open.last_at - last.resolution());
+            open.bar_start = appeared.max(open.last_at - last.resolution()).max(evaluated_at);
         }
         // This frame was delayed less than the earlier ones, so they were placed too late.
         if latest_start < open.bar_start {
