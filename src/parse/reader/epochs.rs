@@ -211,7 +211,7 @@ impl EpochCounter {
             let unprinted = match line.count {
                 _ if last.length.is_some() => 0,
                 0 => self.stride,
-                count => u64::from(count + 1 == self.stride && count > 1),
+                count => u64::from(count + 1 == self.stride && line.bar_elapsed.is_none()),
             };
             let reached = highest_count + unprinted;
             let length =
