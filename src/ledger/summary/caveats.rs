@@ -7,7 +7,7 @@ use super::clock::JobClock;
 use super::doubts;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::digest::{Abandoned, Digest, Missing, TimeBasis};
+use crate::model::digest::{Abandoned, DateGuess, Digest, Missing, TimeBasis};
 use crate::model::event::ProfileAdvice;
 use crate::model::snapshot::{Caveat, Remedy, Status};
 
@@ -59,6 +59,10 @@ impl Finder<'_> {
         self.add_if(!self.has_steps() && steps_are_due, Caveat::NoSteps(remedy(&advice.steps)));
         self.add_if(!is_timed, Caveat::NoTimestamps);
         self.add_if(is_timed && basis == TimeBasis::Elapsed, Caveat::ElapsedTimeOnly);
+        let guess =
+            account.sources().iter().filter_map(|events| events.source.digest.date_guess).max();
+        self.add_if(guess == Some(DateGuess::Year), Caveat::YearGuessed);
+        self.add_if(guess == Some(DateGuess::Date), Caveat::DateGuessed);
         let step_profile = account.last_attempt().attempt.sources[0].precedence.step_profile();
         if let Some(profile) = step_profile.filter(|profile| profile.hidden_pauses) {
             self.add_if(is_timed, Caveat::HiddenPauses(remedy(&profile.advice.pauses)));

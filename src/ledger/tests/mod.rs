@@ -7,6 +7,7 @@
 
 mod advice;
 mod alerts;
+mod clock;
 mod compaction;
 mod cost;
 mod detail;

@@ -119,13 +119,16 @@ function aboutCard(job) {
   const labels = Object.entries(job.labels).map(([name, value]) =>
     h("span.chip", {}, `${name}=${value}`),
   );
+  const hasCaveat = (/** @type {string} */ wanted) =>
+    job.caveatDetails.some(({ code }) => code === wanted);
+  const isDateGuessed = hasCaveat("year_guessed") || hasCaveat("date_guessed");
   return card(
     "about",
     "About",
     null,
     job.description && h("p", {}, job.description),
     factList([
-      ["Started", formatTimestamp(job.trainingStartTime)],
+      [isDateGuessed ? "Started (date guessed)" : "Started", formatTimestamp(job.trainingStartTime)],
       ["Last log line", formatTimestamp(job.lastUpdated)],
       ["Exit code", formatNumber(job.exitCode)],
       ["Queued for", formatDuration(job.queueTime)],

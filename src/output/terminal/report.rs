@@ -12,7 +12,7 @@ use super::decisions;
 use super::text::{ReportWriter, truncate};
 use crate::model::event::Reason;
 use crate::model::snapshot::{
-    Alert, Category, GpuSource, Interruption, Job, JobList, Seconds, Status, SuspectNode,
+    Alert, Category, Caveat, GpuSource, Interruption, Job, JobList, Seconds, Status, SuspectNode,
 };
 use crate::util::text::format_duration;
 use crate::util::time;
@@ -101,7 +101,9 @@ fn write_goodput(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result
             let until = format_utc(period.until.0);
             Some(format!("from {} to {until}", since.trim_end_matches(" UTC")))
         }
-        None => job.training_start_time.map(|start| format!("from {}", format_utc(start.0))),
+        None => {
+            job.training_start_time.map(|start| format!("from {}", format_time_of(job, start.0)))
+        }
     };
     if let Some(goodput) = job.goodput {
         let total = total.map(|total| format!(" of {total}")).unwrap_or_default();
@@ -195,7 +197,7 @@ fn write_interruptions(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::
     for (number, interruption) in listed {
         let marker = format!("  {number}. ");
         let indent = " ".repeat(marker.len());
-        writer.paragraph(&marker, &describe_interruption(interruption), &Style::new())?;
+        writer.paragraph(&marker, &describe_interruption(job, interruption), &Style::new())?;
         // Without a profile, neither steps nor checkpoints are known, and so neither is the
         // rollback.
         if job.profile.is_some() {
@@ -254,7 +256,7 @@ fn write_advice(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<
 }
 
 /// Returns a line such as `Out of memory on gpu-17 (rank 3), after step 33, at 2026-03-01 …`.
-fn describe_interruption(interruption: &Interruption) -> String {
+fn describe_interruption(job: &Job, interruption: &Interruption) -> String {
     let cause = [
         Some(reason_label(interruption.reason).to_owned()),
         interruption.node.as_ref().map(|node| format!("on {node}")),
@@ -263,7 +265,7 @@ fn describe_interruption(interruption: &Interruption) -> String {
     let clauses = [
         Some(join_known(cause, " ")),
         interruption.last_step.map(|step| format!("after step {step}")),
-        interruption.t_interrupt.map(|at| format!("at {}", format_utc(at.0))),
+        interruption.t_interrupt.map(|at| format!("at {}", format_time_of(job, at.0))),
     ];
     join_known(clauses, ", ")
 }
@@ -358,6 +360,18 @@ fn format_gpu_hours(hours: f64) -> String {
 /// Formats a time as in `2026-03-01 10:07:11 UTC`.
 pub fn format_utc(at: time::Time) -> String {
     time::to_timestamp(at).strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+}
+
+/// Formats a time in a job's log, without the year or the date if that is only a guess.
+fn format_time_of(job: &Job, at: time::Time) -> String {
+    let format = if job.caveats.contains(&Caveat::DateGuessed) {
+        "%H:%M:%S UTC"
+    } else if job.caveats.contains(&Caveat::YearGuessed) {
+        "%b %-d %H:%M:%S UTC"
+    } else {
+        return format_utc(at);
+    };
+    time::to_timestamp(at).strftime(format).to_string()
 }
 
 /// Returns `1 job`, `2 jobs` and so on.

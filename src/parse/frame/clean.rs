@@ -3,6 +3,7 @@
 //! framework's text.
 
 pub const ESCAPE: u8 = 0x1b;
+const CURSOR_UP: &[u8] = b"\x1b[A";
 /// The first byte of a no-break space in UTF-8. A log that was copied from a web page or a notebook
 /// has these in place of spaces.
 pub const NO_BREAK_SPACE_START: u8 = 0xc2;
@@ -51,7 +52,7 @@ pub fn strip_escapes(mut text: &[u8], plain: &mut Vec<u8>) -> bool {
             [_, b'(' | b')', _, ..] => 3,
             _ => 1,
         };
-        moved_up |= sequence.starts_with(b"\x1b[A") && !plain.trim_ascii().is_empty();
+        moved_up |= sequence.starts_with(CURSOR_UP) && !plain.trim_ascii().is_empty();
         text = &sequence[length..];
     }
     plain.extend_from_slice(text);
@@ -64,7 +65,7 @@ pub fn end_of_bar(text: &[u8]) -> Option<usize> {
     let bar = memchr::memchr(b'|', text).filter(|&at| text[..at].ends_with(b"%"))?;
     let end = bar + memchr::memchr(b']', &text[bar..])? + 1;
     let mut rest = text[end..].trim_ascii_start();
-    while let Some(after) = rest.strip_prefix(b"\x1b[A") {
+    while let Some(after) = rest.strip_prefix(CURSOR_UP) {
         rest = after;
     }
     (!rest.is_empty()).then(|| {
@@ -82,9 +83,13 @@ pub fn end_of_bar(text: &[u8]) -> Option<usize> {
 pub fn end_of_bar_times(text: &[u8]) -> Option<usize> {
     let times = memchr::memchr(b'<', text)?;
     let [.., b':', b'0'..=b'5', b'0'..=b'9'] = text[..times] else { return None };
-    let end = times + memchr::memchr(b']', &text[times..])? + 1;
+    let mut end = times + memchr::memchr(b']', &text[times..])? + 1;
     let has_rate = text[times..end].contains(&b'/');
-    let starts_text = |byte: &u8| byte.is_ascii_alphanumeric() || b"[{".contains(byte);
+    while text[end..].starts_with(CURSOR_UP) {
+        end += CURSOR_UP.len();
+    }
+    let starts_text =
+        |byte: &u8| byte.is_ascii_alphanumeric() || [b'[', b'{', ESCAPE].contains(byte);
     (has_rate && text.get(end).is_some_and(starts_text)).then_some(end)
 }
 

@@ -183,6 +183,12 @@ impl Recorder {
             });
         }
         let prints_elapsed = self.library.profiles[rule.profile].prints_elapsed;
+        // A profile that is not identified may have misread a line, or may repeat a duration.
+        let is_foreign = |recorder: &Self| {
+            !recorder.library.profiles[rule.profile].fragment
+                && !recorder.has_identified(rule)
+                && recorder.writer.follows_timed_steps()
+        };
         let printed = match (&mut pending.body, pending.timestamp) {
             (EventBody::Step(line), Some(timestamp)) => {
                 Some(self.time_by_timestamp(line, timestamp))
@@ -190,12 +196,17 @@ impl Recorder {
             (EventBody::Step(StepEvent { bar: Some(_), .. }), None) => {
                 return self.write_bar_frame(pending);
             }
+            (EventBody::Step(_), None) if is_foreign(self) => {
+                self.writer.write(pending);
+                return;
+            }
             (EventBody::Step(line), None) if line.step_time.is_none() && prints_elapsed => None,
             (EventBody::Step(line), None) => self.time_by_step_time(line, rule, event),
             (_, Some(_)) => Some(self.time_of_last_timestamp()),
             (_, None) if rule.stamped_above && self.clock.basis == TimeBasis::Framework => {
                 Some(self.clock.now)
             }
+            (_, None) if is_foreign(self) => None,
             (_, None) => self.time_by_duration(event),
         };
         let before = self.clock.now;
@@ -267,15 +278,17 @@ impl Recorder {
     fn write_bar_frame(&mut self, mut pending: PendingEvent) {
         let Some(StepEvent { step, weak, bar: Some(bar), .. }) = pending.step_mut() else { return };
         let step = *step;
-        // Once the framework is known, a bar that is not its own does not count its steps.
-        let is_foreign = *weak && self.writer.digest.is_training();
+        // Any program may draw a bar, so it is not followed where the framework's steps have times.
+        if *weak && self.writer.follows_timed_steps() {
+            return;
+        }
         bar.appeared_by = self.clock.now - bar.frame.min_elapsed();
         self.placement.note_measured_time();
         if let Some(at) = self.writer.write(pending) {
             let at = self.clock.advance_by_durations(at);
             self.placement.last_event_at = at;
             let is_redrawn = self.anchor.is_some_and(|(anchor_step, _)| anchor_step == step);
-            if !is_redrawn && !is_foreign {
+            if !is_redrawn {
                 self.anchor = Some((step, at));
             }
         }

@@ -14,6 +14,8 @@ const RECOGNIZED: &[Caveat] = &[
     Caveat::NoSteps(None),
     Caveat::NoTimestamps,
     Caveat::ElapsedTimeOnly,
+    Caveat::YearGuessed,
+    Caveat::DateGuessed,
     Caveat::PrintedTimestamps,
     Caveat::UnnumberedSteps(None),
     Caveat::BufferedSteps(None),

@@ -40,6 +40,8 @@ pub enum Caveat {
     NoSteps(Remedy),
     NoTimestamps,
     ElapsedTimeOnly,
+    YearGuessed,
+    DateGuessed,
     PrintedTimestamps,
     UnnumberedSteps(Remedy),
     BufferedSteps(Remedy),
@@ -117,6 +119,8 @@ impl Caveat {
             Self::NoSteps(_) => "no_steps",
             Self::NoTimestamps => "no_timestamps",
             Self::ElapsedTimeOnly => "elapsed_time_only",
+            Self::YearGuessed => "year_guessed",
+            Self::DateGuessed => "date_guessed",
             Self::PrintedTimestamps => "printed_timestamps",
             Self::UnnumberedSteps(_) => "unnumbered_steps",
             Self::BufferedSteps(_) => "buffered_steps",
@@ -189,6 +193,12 @@ impl Caveat {
             Self::NoTimestamps => {
                 "The step lines have no timestamps, so durations are unknown. Read the container \
                  runtime's log, use kubectl logs --timestamps, or let the agent follow the file."
+            }
+            Self::YearGuessed => {
+                "The timestamps have no year, so it is guessed from when the log was last written."
+            }
+            Self::DateGuessed => {
+                "The timestamps have no date, so it is guessed from when the log was last written."
             }
             Self::ElapsedTimeOnly => {
                 "The log has no timestamps, so time is added up from the durations that the job \

@@ -110,6 +110,15 @@ impl Writer {
         self.open.iter().any(|open| open.last.bar.is_some())
     }
 
+    /// Whether an identified profile is printing steps that have times.
+    pub fn follows_timed_steps(&self) -> bool {
+        self.open.iter().map(|open| &self.digest.series[open.index]).any(|series| {
+            series.timed
+                && !series.points.is_empty()
+                && self.digest.profiles[series.profile].identified
+        })
+    }
+
     /// Adds `by` seconds to every time.
     pub fn shift(&mut self, by: f64) {
         self.digest.shift(by);
