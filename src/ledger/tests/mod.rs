@@ -9,6 +9,7 @@ mod advice;
 mod alerts;
 mod clock;
 mod compaction;
+mod confidence;
 mod cost;
 mod detail;
 mod divergence;

@@ -17,14 +17,16 @@ use crate::util::time::Time;
 const MIN_NON_FINITE_LINES: u64 = 3;
 
 /// Sets `divergence` on the last of `attempts`, whose track and restore must be known. `at_cut` is
-/// the divergence of the job's compacted history.
+/// the divergence that the first attempt had when its beginning was compacted.
 pub fn resolve_last(attempts: &mut [ResolvedAttempt<'_>], at_cut: Option<Divergence>) {
     let Some((attempt, earlier)) = attempts.split_last_mut() else { return };
     let loss = attempt.track.as_ref().map(|track| track.loss).unwrap_or_default();
-    let before = earlier.last().map_or(at_cut, |previous| previous.divergence);
-    let inherited = before.filter(|divergence| {
-        attempt.restored.as_ref().is_none_or(|restored| restored.step > divergence.healthy_step)
-    });
+    let inherited = match earlier.last() {
+        Some(previous) => previous.divergence.filter(|divergence| {
+            attempt.restored.as_ref().is_none_or(|restored| restored.step > divergence.healthy_step)
+        }),
+        None => at_cut,
+    };
     if inherited.is_some() && !loss.was_healthy {
         // If the steps count from 0 again, all of them come after the divergence.
         let counts_anew = attempt.restored.as_ref().is_some_and(|restored| restored.counts_anew);

@@ -18,7 +18,7 @@ function goodputFigure(job) {
     return headlineFigure("Goodput", "Unknown", "The job has not started");
   const note = joinWithDots(
     job.productiveTime !== null
-      ? "No step has been logged yet"
+      ? "No step has been logged"
       : job.caveats.length > 0 && "See Caveats for why",
     totalTime && `ran for ${totalTime}`,
   );

@@ -115,7 +115,7 @@ fn write_goodput(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result
     }
     let why = match job.status {
         Status::Queued => ". The job has not started yet.",
-        _ if job.is_only_starting() => ". The job has not logged a step yet.",
+        _ if job.is_only_starting() => ". The job has logged no step.",
         _ if job.caveats.is_empty() => ".",
         _ => ". See Caveats for why.",
     };

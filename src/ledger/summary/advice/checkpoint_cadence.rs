@@ -83,6 +83,7 @@ pub fn recent_checkpoints(account: &Account<'_>, before: Time) -> Vec<Checkpoint
 pub fn checkpoint_costs(account: &Account<'_>, attempt_index: usize) -> Vec<CheckpointCost> {
     let attempt = &account.attempts[attempt_index];
     let may_be_staged = account.profiles.iter().any(|profile| profile.staged_saves);
+    let is_dated = attempt.attempt.sources.iter().any(|events| events.source.digest.is_dated());
     let mut previous_step = match account.compacted {
         Some(compacted) if attempt_index == 0 => compacted.last_checkpoint().step,
         _ => attempt.base_step().max(0.0),
@@ -107,7 +108,9 @@ pub fn checkpoint_costs(account: &Account<'_>, attempt_index: usize) -> Vec<Chec
             is_blocking: !may_be_asynchronous
                 && attempt.cost_rule(index) != CostRule::SincePreviousLine,
             is_background: pause.is_background(),
-            is_guess: attempt.cost_rule(index).is_guess(),
+            // Without timestamps, a delay near the checkpoint's lines may have any cause.
+            is_guess: attempt.cost_rule(index).is_guess()
+                || (!is_dated && pause.duration.is_none()),
         })
     };
     attempt
