@@ -45,6 +45,7 @@ pub fn confirm(
     };
 
     let mut max_write_secs = MAX_FIRST_WRITE_SECS;
+    let mut last_saved_step = None;
     for (index, pause) in pauses.iter_mut().enumerate().filter(|(_, pause)| pause.is_checkpoint()) {
         let is_final = has_finished || (total_steps.is_some() && pause.saved_step() >= total_steps);
         let last_line_at = pause.blocked_until.unwrap_or(pause.first_line_at);
@@ -55,7 +56,12 @@ pub fn confirm(
         let was_outlived = trusts_all
             || (pause.step.is_some() && later_activity)
             || end_line_at.is_some_and(|end| pause.first_line_at <= end);
+        // The final model is often written once more after the end of training.
+        pause.is_copy |= last_saved_step.is_some() && pause.saved_step() == last_saved_step;
         pause.finish(last_step, was_outlived);
+        if pause.is_complete {
+            last_saved_step = pause.saved_step();
+        }
 
         if let Some(next_at) = track.and_then(|track| next_step_line_at(track, pause)) {
             let write_secs = (next_at - pause.first_line_at).max(0.0);

@@ -127,8 +127,8 @@ pub struct Pause {
     pub path: Option<String>,
     /// The pause is a checkpoint that can be restored. Never true for an evaluation.
     pub is_complete: bool,
-    /// The pause writes more of a checkpoint that was begun before an evaluation, such as its copy
-    /// as the best model. It takes time, but is not another checkpoint.
+    /// The pause writes more of a checkpoint that was begun before an evaluation or the end of
+    /// training, such as its copy as the best model. It takes time, but is not another checkpoint.
     pub is_copy: bool,
     /// The positions of its first and last line among the attempt's events, if it has any.
     pub events: Option<(usize, usize)>,

@@ -117,6 +117,14 @@ fn the_checkpoint_of_the_last_step_counts_once_the_job_is_over() {
 }
 
 #[test]
+fn the_final_model_is_a_copy_of_the_last_steps_checkpoint() {
+    let mut script = saving_at_the_end();
+    script.wait(5.0).print(Rank::First, "training finished");
+    let job = script.wait(2.0).print(Rank::First, "saved model to out/final.pt").job();
+    assert_eq!(checkpoint_steps(&job), [100]);
+}
+
+#[test]
 fn the_last_checkpoint_does_not_absorb_a_long_tail() {
     let job = saving_at_the_end().wait(900.0).print(Rank::First, "benchmark over").job();
     assert_times(&job, &[(Productive, 100.0), (Shutdown, 900.0)]);

@@ -9,6 +9,7 @@ use super::step_baseline::{NOISE_DEVIATIONS, StepBaseline, StretchTiming};
 use crate::ledger::attempts::track::Stretch;
 use crate::ledger::checkpoints::delay_period::SlowInterval;
 use crate::ledger::checkpoints::pause::{Pause, PauseKind};
+use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::model::snapshot::Category;
 
 /// A digest keeps an interval in a steady stretch if it is off by up to this many ticks of the
@@ -152,8 +153,13 @@ impl TimelineInputs<'_> {
         let first = open.indexes.start;
         let pauses = &self.pauses[open.indexes.clone()];
         let next_began = |index: usize| {
-            let next = pauses.get(index + 1).filter(|next| next.step == pauses[index].step)?;
-            next.began()
+            let pause = &pauses[index];
+            let next = pauses.get(index + 1).filter(|next| next.step == pause.step)?;
+            // A duration with no timestamp is placed right after the step line. That is no sign
+            // that an evaluation before it took no time.
+            next.began().filter(|began| {
+                pause.is_checkpoint() || *began > open.stretch.from.at + TIE_BREAK_SECS
+            })
         };
         // Pauses that end where the next one begins take their time first. Checkpoints come next,
         // so that evaluations get all that remains.
@@ -308,10 +314,13 @@ impl Tolerance {
 }
 
 /// Takes `surplus` seconds off the costs. Checkpoints give first, since only they can run beside
-/// steps.
+/// steps. A printed duration stands, and shows that the steps were quicker than usual.
 fn reduce_costs(mut surplus: f64, pauses: &[Pause], costs: &mut [f64]) {
     for kind in PauseKind::ALL {
-        for (cost, _) in costs.iter_mut().zip(pauses).filter(|(_, pause)| pause.kind == kind) {
+        let can_give = |pause: &Pause| {
+            pause.kind == kind && !(pause.is_measured() && pause.duration.is_some())
+        };
+        for (cost, _) in costs.iter_mut().zip(pauses).filter(|(_, pause)| can_give(pause)) {
             let claimed = *cost;
             *cost = (claimed - surplus).max(0.0);
             surplus = (surplus - claimed).max(0.0);

@@ -170,7 +170,11 @@ fn resolve_attempt<'a>(
         restored = restore::for_numbered_steps(attempt, track.as_ref(), &pauses, context);
     }
     if let Some((track, unlogged)) = track.as_ref().zip(unlogged) {
-        pauses.extend(unlogged.checkpoints(track, &pauses, attempt.end_line_at()));
+        // A progress bar may show the restored step again, which is not saved again.
+        let restored_step = restored.as_ref().map(|restored| restored.step);
+        let mut inferred = unlogged.checkpoints(track, &pauses, attempt.end_line_at());
+        inferred.retain(|checkpoint| checkpoint.step > restored_step);
+        pauses.extend(inferred);
         pause::sort(&mut pauses);
     }
 
