@@ -189,6 +189,17 @@ fn delays_that_are_frequent_or_evenly_spaced_are_work_and_a_far_longer_one_is_a_
 }
 
 #[test]
+fn an_evaluation_that_is_routinely_longer_than_most_is_no_stall() {
+    let job = loop_job(250, |script, step| {
+        if step % 20 == 0 {
+            let seconds = if step % 80 == 0 { 100.0 } else { 10.0 };
+            script.print(Rank::First, "start validation").wait(seconds);
+        }
+    });
+    assert_times(&job, &[(Productive, 250.0), (Evaluation, 390.0)]);
+}
+
+#[test]
 fn a_slow_second_step_is_start_up() {
     let job = loop_job(50, |script, step| _ = script.wait(f64::from(step == 1) * 40.0));
     assert_times(&job, &[(Productive, 50.0), (Startup, 40.0)]);

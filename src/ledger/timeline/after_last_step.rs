@@ -3,7 +3,7 @@
 
 use super::attempt_timeline::{AllowedSilence, AttemptTimeline, TimelineInputs};
 use super::evidence::{CostRule, StallRule};
-use super::excess::max_plausible_cost;
+use super::open_ends::max_plausible_cost;
 use super::step_baseline::StepBaseline;
 use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::checkpoints::delay_period::SIMILAR_DELAY_FACTOR;

@@ -7,6 +7,7 @@
 //! - `resolved_attempt` finds each attempt's pauses, and the step that it continued from.
 //! - `attempt_timeline` lays out one attempt up to its last step. `step_baseline` says how long its
 //!   steps should have taken, and `excess` shares the rest between pauses and stalls.
+//! - `open_ends` finds the cost of the pauses whose end is not logged.
 //! - `recurring` finds the delays that are the job's routine, and so no stalls.
 //! - `after_last_step` lays out the remainder, which depends on how the attempt ends.
 //! - `evidence` records which rule decided each pause and stall.
@@ -22,6 +23,7 @@ mod divergence;
 pub mod evidence;
 mod excess;
 mod gpu_count;
+mod open_ends;
 pub mod passes;
 mod recurring;
 pub mod resolved_attempt;
