@@ -125,8 +125,11 @@ fn a_line_names_the_rule_that_profile_test_shows_for_it() {
     let profile = cited["profile"].as_str().unwrap();
     let output =
         goodput().args(["profile", "test", profile]).arg(case("relaunch-is-stall")).output();
-    let wanted = format!(" {}  {profile} rule {} ", cited["line"], cited["profileRule"]);
-    assert!(String::from_utf8(output.unwrap().stdout).unwrap().contains(&wanted), "{wanted}");
+    let shown = String::from_utf8(output.unwrap().stdout).unwrap();
+    let shown = shown.split_whitespace().collect::<Vec<_>>().join(" ");
+    let (number, text) = (&cited["line"], cited["text"].as_str().unwrap());
+    let wanted = format!(" {number} {text} {profile} rule {} ", cited["profileRule"]);
+    assert!(shown.contains(&wanted), "no `{wanted}` in {shown}");
 }
 
 #[test]
@@ -288,7 +291,7 @@ fn interleaved_pods_and_docker_records_have_the_numbers_of_their_file() {
             .unwrap();
     }
     prefixed +=
-        "[pod/train-1/main] 2026-03-01T10:00:41Z torch.OutOfMemoryError: CUDA out of memory.\n";
+        "[pod/train-0/main] 2026-03-01T10:00:41Z torch.OutOfMemoryError: CUDA out of memory.\n";
     assert_lists(&explain_bytes("pods.log", prefixed), "interruption root_cause_line 9");
     assert_lists(&explain_bytes("docker.log", docker), "end no_end (4)");
 }
@@ -332,6 +335,13 @@ AttributeError: no attribute 'close'
 ";
     let job = explain_bytes("train.log", EVENTFUL_LOG.to_owned() + at_exit);
     assert_lists(&job, "set_aside harmless_error 20");
+}
+
+#[test]
+fn an_end_line_that_a_script_echoed_after_a_crash_is_set_aside() {
+    let crashed = EVENTFUL_LOG.lines().take(14).collect::<Vec<_>>().join("\n");
+    let job = explain_bytes("train.log", crashed + "\nTraining completed\n");
+    assert_lists(&job, "set_aside end_after_failure 15");
 }
 
 #[test]

@@ -87,6 +87,14 @@ impl From<AttemptStart> for StartReason {
     }
 }
 
+/// Why an end-of-training line does not end its attempt's training.
+#[derive(Clone, Copy)]
+pub enum FalseEnd {
+    StepsFollowed,
+    /// It follows a failure, and is not known to be the framework's own line.
+    AfterFailure,
+}
+
 /// A lifecycle event, with the source that logged it.
 #[derive(Clone, Copy)]
 pub struct SourcedEvent<'a> {
@@ -160,8 +168,13 @@ impl<'a> Attempt<'a> {
         self.events_of_kind(EventKind::TrainStart).find(|event| event.timed).map(|event| event.at)
     }
 
-    /// Returns the time of the end-of-training line, unless training went on after it.
+    /// Returns the time of the end-of-training line, unless it is doubted.
     pub fn end_line_at(&self) -> Option<Time> {
+        self.end_lines().find(|(_, doubt)| doubt.is_none()).map(|(event, _)| event.at)
+    }
+
+    /// Returns the end-of-training lines in order, each with the reason not to believe it, if any.
+    pub fn end_lines(&self) -> impl Iterator<Item = (&'a LifecycleEvent, Option<FalseEnd>)> {
         let earliest = self.numbered_track().map_or(f64::MIN, |track| {
             // Without times, only the total shows that later step lines were merely buffered.
             let may_be_late = track.timed || self.reached_total();
@@ -174,13 +187,18 @@ impl<'a> Attempt<'a> {
             let is_root = line.event.failure()?.role == Role::Root;
             (is_root && line.event.at >= last_step_at).then_some(line.event.at)
         });
-        let is_end = |line: &&SourcedEvent<'_>| {
+        let ends = self.events.iter().filter(|line| line.event.kind == EventKind::End);
+        ends.map(move |line| {
             let follows_failure = failed_at.is_some_and(|at| at <= line.event.at);
-            line.event.kind == EventKind::End
-                && line.event.at >= earliest
-                && !(follows_failure && line.profile().silent_end && !line.profile().fragment)
-        };
-        self.events.iter().find(is_end).map(|line| line.event.at)
+            let doubt = if line.event.at < earliest {
+                Some(FalseEnd::StepsFollowed)
+            } else if follows_failure && line.profile().silent_end && !line.profile().fragment {
+                Some(FalseEnd::AfterFailure)
+            } else {
+                None
+            };
+            (line.event, doubt)
+        })
     }
 
     /// Returns a time by which training had ended: that of the end-of-training line, or that of the

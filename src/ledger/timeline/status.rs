@@ -58,6 +58,8 @@ pub enum EndRule {
     WritingLastCheckpoint,
     /// It has done its last step.
     WrappingUp,
+    /// Its framework prints no end-of-training line, and nothing shows that steps are left.
+    MayHaveFinished,
     NoEnd,
     NoStepYet,
     PastDeadline,
@@ -141,7 +143,12 @@ impl JobEnd {
             let present = attempt.track.as_ref().map_or(present, |track| track.last().at);
             Self {
                 present,
-                ..end(AttemptEnd::finished(attempt), Status::Training, EndRule::NoEnd, now)
+                ..end(
+                    AttemptEnd::finished(attempt),
+                    Status::Training,
+                    EndRule::MayHaveFinished,
+                    now,
+                )
             }
         } else {
             let running = AttemptEnd::Running { stepping_until: attempt.last_unnumbered_step_at };

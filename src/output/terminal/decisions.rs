@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use console::Style;
 
 use super::text::{ReportWriter, truncate};
-use crate::model::snapshot::{CitedLine, Decision, DecisionKind, Job, LineRole};
+use crate::model::snapshot::{Caveat, CitedLine, Decision, DecisionKind, Job, LineRole};
 use crate::util::text::format_duration;
 use crate::util::time;
 
@@ -51,8 +51,7 @@ pub fn write(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()>
             Entry::Folded(decisions) => decisions[0],
         };
         writeln!(writer.out)?;
-        let date =
-            first.timestamp.map(|at| time::to_timestamp(at.0).strftime("%Y-%m-%d").to_string());
+        let date = first.timestamp.and_then(|at| format_date(job, at.0));
         if let Some(date) = date.filter(|date| current_date.as_ref() != Some(date)) {
             writer.paragraph("  ", &format!("{date} UTC"), &Style::new().dim())?;
             current_date = Some(date);
@@ -137,6 +136,13 @@ fn describe_charge(decisions: &[&Decision]) -> Option<String> {
 
 fn join_facts(facts: impl IntoIterator<Item = Option<String>>) -> String {
     facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}
+
+/// Returns the part of a date that is no guess, if any is.
+fn format_date(job: &Job, at: time::Time) -> Option<String> {
+    let format = if job.has_caveat(&Caveat::YearGuessed) { "%b %-d" } else { "%Y-%m-%d" };
+    (!job.has_caveat(&Caveat::DateGuessed))
+        .then(|| time::to_timestamp(at).strftime(format).to_string())
 }
 
 /// Returns the time of day or, in a log with no dates, the time since the job's start.

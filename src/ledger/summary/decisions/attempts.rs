@@ -212,7 +212,6 @@ pub fn job_end(view: &AttemptView<'_>) -> Draft {
 }
 
 fn end_line<'a>(view: &AttemptView<'a>) -> Option<&'a Arc<QuotedLine>> {
-    let attempt = view.resolved.attempt;
-    let at = attempt.end_line_at()?;
-    attempt.events_of_kind(EventKind::End).find(|event| event.at == at)?.quote.as_ref()
+    let (event, _) = view.resolved.attempt.end_lines().find(|(_, doubt)| doubt.is_none())?;
+    event.quote.as_ref()
 }

@@ -4,7 +4,7 @@
 //! that a new rule cannot be added to the ledger without being described here.
 
 use super::set_aside::Uncounted;
-use crate::ledger::attempts::attempt::CauseBasis;
+use crate::ledger::attempts::attempt::{CauseBasis, FalseEnd};
 use crate::ledger::attempts::cause::Dismissal;
 use crate::ledger::checkpoints::restore::RestoreBasis;
 use crate::ledger::timeline::evidence::{CostRule, StallRule};
@@ -272,6 +272,10 @@ pub fn end(end_rule: EndRule) -> Rule {
             "wrapping_up",
             "The job has done all of its steps, but has not shown that its last checkpoint or its shutdown is over.",
         ),
+        EndRule::MayHaveFinished => rule(
+            "may_have_finished",
+            "The log shows no failure and no total, and its framework prints no end. The job may have finished or may still be running, so what follows its last step is no stall.",
+        ),
         EndRule::NoEnd => rule(
             "no_end",
             "The log shows neither an end nor a failure, so the job may still be running.",
@@ -332,6 +336,18 @@ pub fn dismissal(why: Dismissal) -> Rule {
     }
 }
 
+pub fn false_end(why: FalseEnd) -> Rule {
+    match why {
+        FalseEnd::StepsFollowed => {
+            rule("steps_after_end_line", "Training went on after this line.")
+        }
+        FalseEnd::AfterFailure => rule(
+            "end_after_failure",
+            "A failure came after the last step, and a batch script may print such a line whatever became of its command.",
+        ),
+    }
+}
+
 pub fn stray_step(why: StrayStep) -> Rule {
     match why {
         StrayStep::Detour => rule(
@@ -355,9 +371,6 @@ pub fn uncounted(why: Uncounted) -> Rule {
             "start_without_restart",
             "Running jobs and late ranks print such lines too, and the lines around this one show no restart.",
         ),
-        Uncounted::EndBeforeSteps => {
-            rule("steps_after_end_line", "Training went on after this line.")
-        }
         Uncounted::HarmlessError => rule(
             "harmless_error",
             "Processes print this and keep running, so a profile's `ignore` rule says that it is no failure.",
@@ -369,6 +382,10 @@ pub fn uncounted(why: Uncounted) -> Rule {
         Uncounted::BarNotTraining => rule(
             "bar_not_training",
             "The bar's total is not that of the training, or the bar follows its end. It counts something else, such as an evaluation.",
+        ),
+        Uncounted::StaleBar => rule(
+            "stale_bar",
+            "The step lines go on far beyond this bar's last frame, so the log kept only its early frames.",
         ),
         Uncounted::OtherStepLines => rule(
             "other_step_lines",

@@ -19,10 +19,10 @@ use crate::util::time::Time;
 #[derive(Clone, Copy)]
 pub enum Uncounted {
     StartWithoutRestart,
-    EndBeforeSteps,
     HarmlessError,
     NoDivergence,
     BarNotTraining,
+    StaleBar,
     OtherStepLines,
     OtherProfile,
     UnidentifiedProfile,
@@ -56,13 +56,13 @@ pub fn within_attempt(view: &AttemptView<'_>) -> Vec<Draft> {
         .collect();
 
     let first_step_at = attempt.track.as_ref().map_or(f64::MAX, |track| track.first.at);
-    let ended_at = attempt.end_line_at().unwrap_or(f64::MAX);
     for event in attempt.events.iter().map(|line| line.event) {
         if event.is_startup() && event.at > first_step_at {
             drafts.push(set_aside_event(event, rules::uncounted(Uncounted::StartWithoutRestart)));
-        } else if event.kind == EventKind::End && event.at < ended_at {
-            drafts.push(set_aside_event(event, rules::uncounted(Uncounted::EndBeforeSteps)));
         }
+    }
+    for (event, doubt) in attempt.end_lines() {
+        drafts.extend(doubt.map(|why| set_aside_event(event, rules::false_end(why))));
     }
     if let Some(track) = &attempt.track
         && track.loss.non_finite.is_some()
@@ -153,16 +153,19 @@ fn uncounted_series(
         digest.series.iter().filter(|series| !counted.contains(&std::ptr::from_ref(*series)))
     {
         let Some(at) = series.start().filter(|at| is_in_job(*at)) else { continue };
+        let total = series.bar.and_then(|bar| bar.total);
+        let is_stale_bar = total.is_some() && total == source.stale_bar_total;
         let is_counted_lane = source.precedence.counts_steps(series.lane(), digest);
         let why =
             match (source.precedence.takes_part(source.profile(series.profile)), is_counted_lane) {
                 (false, _) if has_steps => continue,
                 (false, _) => Uncounted::UnidentifiedProfile,
+                (true, true) if is_stale_bar => Uncounted::StaleBar,
                 (true, true) if series.bar.is_some() => Uncounted::BarNotTraining,
                 (true, _) => Uncounted::OtherStepLines,
             };
         // One line of the file may hold several bars, so a bar is listed whatever else is there.
-        if seen.insert(position(series.opening_line())) || matches!(why, Uncounted::BarNotTraining)
+        if seen.insert(position(series.opening_line())) || (is_counted_lane && series.bar.is_some())
         {
             let subject = if series.bar.is_some() { "a progress bar" } else { "step lines" };
             drafts.push(set_aside(subject, at, rules::uncounted(why), series.opening_line()));
