@@ -79,7 +79,7 @@ fn in_likeliest_order([first, second, third]: [i64; 3], separator: u8, near: Tim
     let year_first = date(first, second, third);
     let readings = match separator {
         b'/' => [month_first, day_first, year_first],
-        b'.' => [day_first, year_first, month_first],
+        b'.' => [day_first, year_first, None],
         _ => [year_first, month_first, day_first],
     };
     let mut readings = readings.into_iter().flatten();

@@ -95,7 +95,7 @@ fn is_logger_prefix(prefix: &[u8], style: TimestampStyle) -> bool {
     }
     match (names.count(), style) {
         (2.., _) => false,
-        (0, TimestampStyle::NoDate) => fields_end == 0 && !is_label || has_level(),
+        (0, TimestampStyle::NoDate) => has_level() || matches!(prefix, b"" | b"[" | b"("),
         (_, TimestampStyle::NoDate) => false,
         (1, TimestampStyle::NoYear) => has_level(),
         _ => !is_label || fields_end > 0 || has_level(),
@@ -159,7 +159,8 @@ mod tests {
             ("train [INFO] 2026-03-01 10:00:05,500 x", Some("2026-03-01T10:00:05.5Z")),
             ("W1231 23:00:00.000000 42 api.py:1] x", Some("2025-12-31T23:00:00Z")),
             ("[E101 02:55:56.5 ProcessGroupNCCL.cpp:694]", Some("2026-01-01T02:55:56.5Z")),
-            ("03/01/2026 10:00:05 - INFO", Some("2026-03-01T10:00:05Z")),
+            ("03/01/2025 10:00:05 - INFO", Some("2025-03-01T10:00:05Z")),
+            ("03/01/2026 10:00:05 - INFO", Some("2026-01-03T10:00:05Z")),
             ("13/01/2026 01:00:05 PM x", Some("2026-01-13T13:00:05Z")),
             ("01.03.2026 10:00:05 x", Some("2026-03-01T10:00:05Z")),
             ("[12/30 10:00:05 events]: x", Some("2025-12-30T10:00:05Z")),
