@@ -35,6 +35,9 @@ pub fn judge(job: &mut Job, sums: &Sums) {
         return;
     }
 
+    // Compaction changes the order in which caveats are found, and must not change the job's.
+    let is_abandoned = |caveat: &Caveat| matches!(caveat, Caveat::Abandoned(_));
+    job.caveats.sort_by(|a, b| (is_abandoned(b), a.code()).cmp(&(is_abandoned(a), b.code())));
     if job.caveats.iter().map(weight).sum::<f64>() <= Confidence::MAX_MEASURED_ERROR {
         job.confidence = Some(Confidence::Measured);
         return;
