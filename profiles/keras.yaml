@@ -19,8 +19,8 @@ rules:
   # Older Keras versions print this message on the same line as the progress bar, hence `also`.
   - event: save_start
     contains: "saving model to "
-    match: 'Epoch \d+: (?:.*, )?saving model to (?<path>\S+)'
-    derive: {step_hint: "epoch * or(_length, 1)", _in_epoch: "or(_in_epoch, 1)"}
+    match: 'Epoch (?<_saved>\d+): (?:.*, )?saving model to (?<path>\S+)'
+    derive: {step_hint: "_saved * or(_length, 1)", _in_epoch: "or(_in_epoch, 1)"}
     also: true
     weak: true
     examples:

@@ -120,6 +120,35 @@ rules:
       - line: "step:14/5100 train_loss:6.6000 train_time:500ms step_avg:125.00ms"
         gives: {step: 14, total_steps: 5100, loss: 6.6, elapsed: 0.5}
 
+  # Some forks print the time in tenths of minutes, which is too coarse to time steps. Their tokens per second
+  # are a mean over the whole run, and so give the time exactly.
+  - event: values
+    contains: "  train_batch_tokens: "
+    match: '^ +train_batch_tokens: (?<_batch_tokens>\d+)$'
+    weak: true
+    examples:
+      - line: "  train_batch_tokens: 524288"
+
+  - event: step
+    contains: " train_time: "
+    match: '^(?<step>\d+)/(?<total_steps>\d+) train_loss: (?<loss>\S+) train_time: (?<_printed>[\d.]+)m tok/s: (?<_rate>\d+)'
+    units: {_printed: min}
+    derive:
+      _exact: step * _batch_tokens / _rate
+      elapsed: if((_exact > _printed - 6) * (_exact < _printed + 6), _exact)
+    examples:
+      - line: "300/9000 train_loss: 3.1000 train_time: 1.0m tok/s: 2621440"
+        gives: {step: 300, total_steps: 9000, loss: 3.1}
+
+  - event: step
+    contains: "stopping_early: wallclock_cap train_time: "
+    fields: {elapsed: train_time, step: step}
+    units: {elapsed: ms}
+    weak: true
+    examples:
+      - line: "stopping_early: wallclock_cap train_time: 600000ms step: 3000/9000"
+        gives: {step: 3000, elapsed: 600}
+
   # modded-nanogpt logs its own source first, so only a line that starts with these words counts.
   - event: end
     contains: ["peak memory allocated: ", "peak memory consumption: "]

@@ -39,7 +39,7 @@ rules:
   # shared memory.
   - event: ignore
     contains: [", in _run_finalizers", 'multiprocessing/resource_tracker.py", line']
-    continues: '^(?:Traceback|\s|(?:OS|FileNotFound|Key)Error: )'
+    continues: '^(?:Traceback|\s|OSError: \[Errno (?:16|39)\]|FileNotFoundError: (?:[^'']*$|.*pymp-)|KeyError: ''/)'
     examples:
       - line: |2
             File "/usr/lib/python3.12/multiprocessing/util.py", line 303, in _run_finalizers

@@ -116,6 +116,8 @@ pub struct Pause {
     /// The time of the pause's first line. An unlogged checkpoint has none, and holds `f64::MAX`,
     /// or the time of the end-of-training line if it came after the last step.
     pub first_line_at: Time,
+    /// The time of the step line before a checkpoint's first done line, if the log shows it.
+    pub step_line_at: Option<Time>,
     /// The time of its start line, if that has a timestamp.
     pub start: Option<Time>,
     /// The latest time at which training is known to have been blocked.
@@ -153,6 +155,7 @@ impl Pause {
             step_number: None,
             names_step: false,
             first_line_at,
+            step_line_at: None,
             start: None,
             blocked_until: None,
             duration: None,
@@ -335,6 +338,8 @@ impl Pause {
         if self.path.is_none() {
             self.path.clone_from(&event.path);
         }
+        let step_line_at = event.secs_since_step_line.map(|secs| event.at - secs);
+        self.step_line_at = self.step_line_at.or(step_line_at);
         if event.step.is_some() {
             self.step_number = event.step;
             self.names_step = true;

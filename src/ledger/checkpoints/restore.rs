@@ -13,8 +13,11 @@ use crate::util::time::Time;
 /// A new progress bar may leave the steps of this many seconds undrawn. It is twice the shortest
 /// time between two redraws in tqdm's default settings.
 const MAX_UNDRAWN_SECS: f64 = 0.2;
-/// A bar's first steps may have been this much faster than its later ones, as a share of their time.
-const MIN_BAR_TIME_SHARE: f64 = 0.7;
+/// A job's first steps may have been this much faster than its later ones, as a share of their time.
+const MIN_FIRST_STEPS_TIME_SHARE: f64 = 0.7;
+/// A bar's only frame shows no pace to compare with. Steps that seem to have taken at least this
+/// long are believed to have run.
+const MIN_LONE_FRAME_STEP_SECS: f64 = 0.1;
 
 /// The state that an attempt continued from, or that the next attempt would continue from.
 #[derive(Clone, Debug, Default)]
@@ -230,7 +233,7 @@ fn infer_step(
         && first_step > stride
     {
         named
-    } else if bar_ran_from_zero(track) {
+    } else if bar_ran_from_zero(track) || lone_line_ran_from_zero(attempt, track, context) {
         0.0
     } else if count_in_epoch == Some(0.0) && lines_per_epoch > 1.0 {
         // The line is that of an epoch's first step, which is printed as 0.
@@ -258,7 +261,27 @@ fn bar_ran_from_zero(track: &Track) -> bool {
     let Some(appeared) = track.bar_appeared else { return false };
     let last = track.last();
     let step_time = (last.at - track.first.at) / (last.step - track.first.step);
-    track.first.at - appeared >= MIN_BAR_TIME_SHARE * step_time * track.first.step
+    track.first.at - appeared >= MIN_FIRST_STEPS_TIME_SHARE * step_time * track.first.step
+}
+
+/// Whether the only step line of a job follows a start from scratch. One line shows no reporting
+/// interval, so a restore is believed only if the job had no time to do all of those steps.
+fn lone_line_ran_from_zero(
+    attempt: &Attempt<'_>,
+    track: &Track,
+    context: &RestoreContext<'_>,
+) -> bool {
+    let has_restore_line = attempt.events_of_kind(EventKind::Restore).next().is_some();
+    if track.step_lines > 1 || context.reached > 0.0 || has_restore_line {
+        return false;
+    }
+    let secs =
+        track.first.at - track.bar_appeared.or(attempt.loop_began()).unwrap_or(attempt.start);
+    match track.step_time {
+        Some(step_time) => secs >= MIN_FIRST_STEPS_TIME_SHARE * step_time * track.first.step,
+        // A bar whose count leapt to a restored step shows next to no time for each step.
+        None => track.bar_appeared.is_some() && secs >= MIN_LONE_FRAME_STEP_SECS * track.first.step,
+    }
 }
 
 /// Returns the most steps that a progress bar can have done when it first shows progress.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use super::lookup::{Intervals, between};
 use super::source_events::SourceEvents;
 use crate::ledger::Source;
-use crate::model::digest::{EventKind, StepSeries};
+use crate::model::digest::{EventKind, StepSeries, TimeBasis};
 use crate::model::event::Reason;
 use crate::util::time::Time;
 
@@ -47,8 +47,13 @@ pub fn identify_by_lone_bar(sources: &mut [Source]) {
     }
     for source in sources {
         let digest = &source.digest;
-        let mut failures = digest.events.iter().filter_map(|event| event.failure());
-        if digest.exited_cleanly || failures.any(|failure| failure.reason == Reason::Exception) {
+        let has_failure = |reason: Reason| {
+            let mut failures = digest.events.iter().filter_map(|event| event.failure());
+            failures.any(|failure| failure.reason == reason)
+        };
+        // A launcher that is preempted prints a traceback of its own, while it kills the job.
+        let has_raised = has_failure(Reason::Exception) && !has_failure(Reason::Preempted);
+        if digest.exited_cleanly || has_raised {
             continue;
         }
         let longest = (digest.series.iter())
@@ -103,6 +108,12 @@ pub fn keep_training_bars(sources: &mut [SourceEvents<'_>]) {
         if is_stale {
             let stale = series.extract_if(.., |series| bar_total(series).is_some());
             source.stale_bar_total = stale.last().and_then(bar_total);
+        }
+        // A capture with no timestamps may have overwritten the training bar's earlier frames.
+        if source.source.digest.basis == TimeBasis::Elapsed
+            && let Some(bar) = series.first().and_then(|first| first.bar)
+        {
+            source.span.0 = source.span.0.min(bar.appeared);
         }
         source.series = series;
     }

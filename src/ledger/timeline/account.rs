@@ -167,9 +167,11 @@ impl<'a> Account<'a> {
             && self.last_attempt().attempt.steps_left().is_none()
     }
 
-    /// Whether the job has printed no step, and its framework may train without printing any.
+    /// Whether the job has printed no step, and its framework may train without printing any. A job
+    /// that died with its training bar at 0 hides nothing.
     pub fn hides_steps(&self) -> bool {
         self.attempts.iter().all(|resolved| resolved.track.is_none())
+            && !died_with_training_bar(self.last_attempt())
             && self.profiles.first().is_some_and(|profile| profile.silent_steps)
     }
 }
@@ -179,10 +181,15 @@ impl<'a> Account<'a> {
 fn died_in_training_loop(resolved: &ResolvedAttempt<'_>) -> bool {
     let attempt = resolved.attempt;
     let has_line = |kind: EventKind| attempt.events_of_kind(kind).next().is_some();
+    let has_start_line = has_line(EventKind::TrainStart) || has_line(EventKind::Restore);
+    (resolved.rollback.is_some() && has_start_line) || died_with_training_bar(resolved)
+}
+
+/// Whether the attempt was interrupted after a training bar had appeared.
+fn died_with_training_bar(resolved: &ResolvedAttempt<'_>) -> bool {
+    let attempt = resolved.attempt;
     let mut bars =
         attempt.sources.iter().flat_map(|events| &events.series).filter_map(|series| series.bar);
     resolved.rollback.is_some()
-        && (has_line(EventKind::TrainStart)
-            || has_line(EventKind::Restore)
-            || bars.any(|bar| (attempt.start..=attempt.end).contains(&bar.appeared)))
+        && bars.any(|bar| (attempt.start..=attempt.end).contains(&bar.appeared))
 }

@@ -28,6 +28,8 @@ pub enum AttemptEnd {
     Died {
         /// The time of the first failure line, if there is one.
         failure_at: Option<Time>,
+        /// The time of the end-of-training line, if the attempt died only after training.
+        end_line_at: Option<Time>,
     },
     Running {
         /// The time of the last step line with no number, which may be past the end of the track.
@@ -41,7 +43,9 @@ impl AttemptEnd {
     }
 
     pub fn died(attempt: &Attempt<'_>) -> Self {
-        Self::Died { failure_at: attempt.cause.as_ref().map(|cause| cause.at) }
+        let failure_at = attempt.cause.as_ref().map(|cause| cause.at);
+        let end_line_at = attempt.end_line_at().filter(|at| Some(*at) <= failure_at);
+        Self::Died { failure_at, end_line_at }
     }
 }
 
@@ -70,6 +74,7 @@ pub fn lay_out(
     }
     match ending {
         AttemptEnd::Finished { end_line_at } => tail.lay_out_shutdown(timeline, end_line_at),
+        AttemptEnd::Died { end_line_at: Some(at), .. } => tail.lay_out_shutdown(timeline, Some(at)),
         AttemptEnd::Died { .. } => tail.lay_out_death(timeline),
         AttemptEnd::Running { stepping_until } => {
             tail.lay_out_running(timeline, stepping_until, remote_delay_secs);
@@ -125,15 +130,17 @@ impl<'a> Tail<'a> {
     /// Lays out the time up to a pause that no step followed, and then the pause.
     fn lay_out_pause(&self, timeline: &mut AttemptTimeline, index: usize, pause: &Pause) {
         let end_line_at = match self.ending {
-            AttemptEnd::Finished { end_line_at } => end_line_at,
-            _ => None,
+            AttemptEnd::Finished { end_line_at } | AttemptEnd::Died { end_line_at, .. } => {
+                end_line_at
+            }
+            AttemptEnd::Running { .. } => None,
         };
         let began = pause.began().unwrap_or(timeline.cursor).min(self.end);
         let is_overdue = began - timeline.cursor > self.interval_secs + self.stall_threshold;
         if is_overdue || end_line_at.is_some_and(|at| at < began) {
             let steps_until = end_line_at.unwrap_or(began).min(began);
             self.credit_unprinted_steps(timeline, steps_until, self.interval_secs);
-            if matches!(self.ending, AttemptEnd::Finished { .. }) {
+            if matches!(self.ending, AttemptEnd::Finished { .. }) || end_line_at.is_some() {
                 timeline.charge(Category::Shutdown, began);
             } else if began - timeline.cursor > SIMILAR_DELAY_FACTOR * self.routine_secs {
                 timeline.charge_stall(StallRule::LatePause, began);
@@ -167,7 +174,9 @@ impl<'a> Tail<'a> {
             .get(index + 1)
             .map(|next| next.began().unwrap_or(next.first_line_at));
         let stopped_at = match self.ending {
-            AttemptEnd::Finished { end_line_at: at } | AttemptEnd::Died { failure_at: at } => at,
+            AttemptEnd::Finished { end_line_at: at } | AttemptEnd::Died { failure_at: at, .. } => {
+                at
+            }
             AttemptEnd::Running { .. } => None,
         };
         let limits = [next_pause_at, stopped_at.filter(|at| *at >= pause.first_line_at)];

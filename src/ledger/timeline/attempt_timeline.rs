@@ -369,7 +369,9 @@ impl TimelineInputs<'_> {
         for pause in &self.pauses[pauses] {
             let step_end =
                 stretch.from.at + (pause.step.unwrap_or(0.0) - stretch.from.step) * step_time;
-            let assumed_start = previous_end.max(step_end);
+            // Inside a stretch of several intervals, `step_end` is only interpolated.
+            let step_line_at = pause.step_line_at.filter(|_| stretch.intervals > 1.0);
+            let assumed_start = previous_end.max(step_end).max(step_line_at.unwrap_or(f64::MIN));
             let cost = self.cost_from_lines(pause, assumed_start);
             previous_end = previous_end.max(pause.began().unwrap_or(assumed_start) + cost);
             costs.push(cost);

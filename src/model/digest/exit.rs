@@ -91,6 +91,7 @@ impl Digest {
             step_hint: None,
             previous_steps: Vec::new(),
             lanes_right_after: Vec::new(),
+            secs_since_step_line: None,
             is_launch: false,
             confirmed: Confirmed::Never,
             duration: None,

@@ -214,6 +214,7 @@ impl EventBody {
             step_hint: event.step_hint,
             previous_steps: Vec::new(),
             lanes_right_after: Vec::new(),
+            secs_since_step_line: None,
             is_launch: rule.once,
             confirmed: rule.confirmed,
             duration: event.duration,

@@ -320,6 +320,9 @@ impl Recorder {
             {
                 self.writer.quote_ignored(&line);
             }
+            if line.trim_ascii_start().starts_with(b"File \"") {
+                self.withdraw_traceback();
+            }
             return;
         }
         let profile = self.profiles.count_match(rule, &self.library, &mut self.writer.digest);
@@ -481,6 +484,16 @@ impl Recorder {
             self.recent_failures.push((sort, now));
         }
         is_repeat
+    }
+
+    /// Takes back the first line of a traceback, after one of its frames has shown it to be harmless.
+    #[cold]
+    fn withdraw_traceback(&mut self) {
+        self.write_batch();
+        if self.writer.withdraw_traceback() {
+            // The next traceback must not be merged into the one that is gone.
+            self.recent_failures.pop();
+        }
     }
 
     /// Keeps an event that has a time of arrival until it is known what arrived with it.

@@ -191,6 +191,21 @@ impl Writer {
         }
     }
 
+    /// Removes the last event if it is the first line of a traceback, and returns whether it was.
+    pub fn withdraw_traceback(&mut self) -> bool {
+        let is_traceback = |event: &mut LifecycleEvent| {
+            event.failure().is_some_and(|failure| {
+                failure.role == Role::Hint && failure.evidence.contains("Traceback (most recent")
+            })
+        };
+        if self.digest.events.pop_if(is_traceback).is_none() {
+            return false;
+        }
+        self.failure_count = self.failure_count.saturating_sub(1);
+        self.failed = self.digest.events.last().is_some_and(|event| event.failure().is_some());
+        true
+    }
+
     /// Writes an event, and returns its final time. `None` for a text line that repeated a step.
     pub fn write(&mut self, pending: PendingEvent) -> Option<Time> {
         let at = pending.at;
@@ -201,7 +216,11 @@ impl Writer {
                 let on_stream =
                     self.last_steps.iter().filter(|(.., stream)| *stream == pending.stream);
                 let steps = on_stream.map(|&(lane, step, _)| (lane, step)).collect();
+                let step_line_at = (timed && event.kind == EventKind::SaveDone)
+                    .then(|| self.last_timed_step_line_at())
+                    .flatten();
                 self.write_lifecycle(LifecycleEvent {
+                    secs_since_step_line: step_line_at.map(|since| at - since),
                     at,
                     until: at,
                     timed,
@@ -222,6 +241,15 @@ impl Writer {
         }
         self.digest.extend_span(at);
         Some(at)
+    }
+
+    /// Returns the time of the latest step line that is no progress bar and has a time of its own.
+    fn last_timed_step_line_at(&self) -> Option<Time> {
+        let is_timed_line = |open: &&OpenSeries| {
+            let series = &self.digest.series[open.index];
+            series.timed && !series.interpolated && !series.weak && series.bar.is_none()
+        };
+        self.open.iter().filter(is_timed_line).map(|open| open.last_at).reduce(f64::max)
     }
 
     fn write_lifecycle(&mut self, event: LifecycleEvent) {
