@@ -104,8 +104,8 @@ fn each_recording_is_within_two_percentage_points_of_its_truth() {
                 })
                 .sum::<f64>()
         };
-        // Keras and Composer do not log their checkpoints, which then count as steps.
-        if truth["framework"] == "keras" || truth["framework"] == "mosaicml" {
+        // Keras includes its checkpoints and validation in its steps.
+        if truth["framework"] == "keras" {
             assert_eq!(job["confidence"], "estimated", "{case}");
             assert!(job["caveats"][0].as_str().unwrap().contains("as productive"), "{case}");
             assert!(
@@ -136,7 +136,9 @@ fn each_recording_is_within_two_percentage_points_of_its_truth() {
                 error_points(group)
             );
         }
-        let status = if has_code(job, "no_end_line") {
+        // These scripts print nothing at their end.
+        let is_end_silent = ["accelerate-clean", "speechbrain-clean"].contains(&case.as_str());
+        let status = if is_end_silent || has_code(job, "no_end_line") {
             "training"
         } else {
             truth["status"].as_str().unwrap()
@@ -165,7 +167,8 @@ fn each_recording_is_within_two_percentage_points_of_its_truth() {
             "{case}"
         );
         assert_eq!(job["diverged"], truth["diverged_step"].is_number(), "{case}");
-        if !job["currentStep"].is_null() {
+        // Composer logs no checkpoints, so their steps are only inferred from its pauses.
+        if !job["currentStep"].is_null() && truth["framework"] != "mosaicml" {
             // The truth numbers steps from 1, and timm from 0.
             let offset = u64::from(truth["framework"] == "timm");
             let steps = |array: &Value, field: &str| -> Vec<Value> {
@@ -246,7 +249,9 @@ fn a_recording_without_runtime_timestamps_gives_the_same_status_and_restores() {
         };
         let want = summary(&report(&recorded(&case).join("pods"))[0]);
         // Without step numbers or timestamps, stdout and stderr cannot be merged from two files.
-        let layouts = if want.1.is_null() { &[false][..] } else { &[false, true] };
+        // Nor can they for SpeechBrain, whose epochs are on stdout and whose bars are on stderr.
+        let is_one_file = want.1.is_null() || truth(&case)["framework"] == "speechbrain";
+        let layouts = if is_one_file { &[false][..] } else { &[false, true] };
         for &is_split in layouts {
             let directory = tempfile::tempdir().unwrap();
             write_plain_files(&case, directory.path(), is_split);
