@@ -9,8 +9,7 @@
 //! ```
 
 use super::attempt::{Attempt, Cause, CauseBasis, SourcedEvent};
-use super::loss::LossTrend;
-use super::track::Track;
+use super::track::{LossTrend, Track};
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, TIE_BREAK_SECS};
 use crate::model::digest::{EventKind, Failure, LifecycleEvent};
 use crate::model::event::{Reason, Role};

@@ -24,7 +24,6 @@
 pub mod attempt;
 pub mod cause;
 pub mod job_split;
-pub mod loss;
 mod process_span;
 pub mod split;
 pub mod track;

@@ -4,12 +4,12 @@
 //! ones that are too small to matter.
 
 use super::clock::JobClock;
-use super::doubts;
+use super::{doubts, remedy};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
 use crate::model::digest::{Abandoned, DateGuess, Digest, Missing, TimeBasis};
 use crate::model::event::ProfileAdvice;
-use crate::model::snapshot::{Caveat, Remedy, Status};
+use crate::model::snapshot::{Caveat, Status};
 
 /// Returns the caveats in the order that users see them.
 pub fn find(account: &Account<'_>, sums: &Sums, clock: JobClock) -> Vec<Caveat> {
@@ -129,10 +129,6 @@ impl Finder<'_> {
             Caveat::LogGap { gaps: self.sums.gaps as u64, min_bytes: self.sums.bytes_lost as u64 },
         );
     }
-}
-
-pub fn remedy(advice: &Option<String>) -> Remedy {
-    advice.as_ref().map(|text| text.trim().to_owned())
 }
 
 /// Returns the digest of each source, once for every attempt that the source is part of.

@@ -4,8 +4,8 @@
 //! Time that could only move between two other categories, as from a stall to rescheduling, is no
 //! doubt, because goodput stays the same.
 
-use super::caveats::remedy;
 use super::clock::JobClock;
+use super::remedy;
 use crate::ledger::attempts::track::Track;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::ledger::checkpoints::restore::RestoreBasis;

@@ -39,7 +39,7 @@ use std::sync::Arc;
 
 use super::timeline::account::Account;
 use super::totals::sums::Sums;
-use crate::model::snapshot::{AccountedJob, Job, Seconds, Status, Times};
+use crate::model::snapshot::{AccountedJob, Job, Remedy, Seconds, Status, Times};
 use crate::util::time::Time;
 use clock::JobClock;
 
@@ -107,4 +107,9 @@ fn certain_until(account: &Account<'_>) -> Time {
         Status::Queued if last.rollback.is_some() => last.timeline.cursor,
         _ => last.timeline.last_step_at.unwrap_or(last.start),
     }
+}
+
+/// Returns a profile's advice as a caveat shows it.
+fn remedy(advice: &Option<String>) -> Remedy {
+    advice.as_ref().map(|text| text.trim().to_owned())
 }

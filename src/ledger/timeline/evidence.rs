@@ -1,7 +1,6 @@
 //! Records which rule decided the cost of each checkpoint, evaluation and stall.
 //! `docs/reference/evidence.md` describes the rules.
 
-use super::resolved_attempt::ResolvedAttempt;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::util::time::Time;
 
@@ -77,11 +76,4 @@ pub struct Stall {
     /// The last step that is known to have ended before the stall.
     pub step: f64,
     pub rule: StallRule,
-}
-
-impl ResolvedAttempt<'_> {
-    /// Returns the rule that decided the cost of the pause with this index.
-    pub fn cost_rule(&self, index: usize) -> CostRule {
-        self.timeline.cost_rules[index]
-    }
 }

@@ -4,7 +4,8 @@
 //! `passes` drives the stage, and explains why it goes over the attempts more than once. It returns
 //! the job's [`Account`](account::Account), from which `summary` takes the figures.
 //!
-//! - `resolved_attempt` finds each attempt's pauses, and the step that it continued from.
+//! - `resolved_attempt` finds each attempt's pauses, the step that it continued from, and whether
+//!   its model had diverged.
 //! - `attempt_timeline` lays out one attempt up to its last step. `step_baseline` says how long its
 //!   steps should have taken, and `excess` shares the rest between pauses and stalls.
 //! - `open_ends` finds the cost of the pauses whose end is not logged.
@@ -12,14 +13,14 @@
 //! - `after_last_step` lays out the remainder, which depends on how the attempt ends.
 //! - `evidence` records which rule decided each pause and stall.
 //! - `rollback` joins the attempts, and turns the work that a restore discarded into lost work.
-//! - `divergence` does the same with the steps after the loss stayed NaN or infinite.
+//! - `diverged_steps` does the same with the steps after the loss stayed NaN or infinite.
 //! - `status` decides the job's status, with `stall_deadline` for a job that is running.
 //! - `gpu_count` decides how many GPUs each attempt had.
 
 pub mod account;
 mod after_last_step;
 mod attempt_timeline;
-mod divergence;
+mod diverged_steps;
 pub mod evidence;
 mod excess;
 mod gpu_count;

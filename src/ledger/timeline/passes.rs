@@ -24,7 +24,7 @@ use super::recurring::{ExpectedDelays, RecurringDelays};
 use super::resolved_attempt::{self, ResolvedAttempt};
 use super::status::{self, JobEnd};
 use super::step_baseline::StepBaseline;
-use super::{divergence, gpu_count, rollback, stall_deadline};
+use super::{diverged_steps, gpu_count, rollback, stall_deadline};
 use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::attempts::cause;
 use crate::ledger::attempts::job_split::JobAttempts;
@@ -66,7 +66,7 @@ pub fn account_for<'a>(
 
     let last_attempt_died = matches!(end.last_attempt, AttemptEnd::Died { .. });
     let mut joined = rollback::apply(&mut attempts, last_attempt_died, end.timeline_end, compacted);
-    let diverged_secs = divergence::discard_steps(&mut joined, &attempts, compacted);
+    let diverged_secs = diverged_steps::discard(&mut joined, &attempts, compacted);
     for resolved in attempts.iter_mut().filter(|resolved| resolved.rollback.is_some()) {
         resolved.cause = cause::with_gpu_faults(resolved.attempt, &workload.gpu_usage.faults);
     }

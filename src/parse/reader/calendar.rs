@@ -21,15 +21,24 @@ const MAX_BARE_TIME_AHEAD_SECS: f64 = 600.0;
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Calendar {
-    /// The part of the date that no timestamp has given.
-    pub guess: Option<DateGuess>,
+    /// There have been timestamps, and none of them had a year.
+    year_is_a_guess: bool,
+    /// Some timestamp before the latest had a day and a month.
+    has_earlier_date: bool,
     /// The style of the latest timestamp.
+    #[serde(rename = "spelling")]
     last_style: Option<TimestampStyle>,
 }
 
 impl Calendar {
     pub fn starting_with(style: TimestampStyle) -> Self {
-        Self { guess: left_out_by(style), last_style: Some(style) }
+        Self { year_is_a_guess: !has_year(style), has_earlier_date: false, last_style: Some(style) }
+    }
+
+    /// The part of the date that no timestamp has given.
+    pub fn guess(&self) -> Option<DateGuess> {
+        let has_date = self.has_earlier_date || self.last_style != Some(TimestampStyle::NoDate);
+        self.year_is_a_guess.then_some(if has_date { DateGuess::Year } else { DateGuess::Date })
     }
 
     /// Whether a bare `10:00:05` that is `ahead` of the clock is a timestamp. In a log that has
@@ -45,11 +54,12 @@ impl Calendar {
     #[inline]
     pub fn correct(&mut self, timestamp: LogTimestamp, now: Time) -> f64 {
         let style = timestamp.style;
-        let previous_style = self.last_style.replace(style);
         let ahead = timestamp.time - now;
-        let guess = self.guess;
-        self.guess = guess.min(left_out_by(style));
-        if self.guess < guess {
+        let guess = self.guess();
+        let previous_style = self.last_style.replace(style);
+        self.has_earlier_date = guess != Some(DateGuess::Date);
+        self.year_is_a_guess &= !has_year(style);
+        if self.guess() < guess {
             let was_wrong = guess == Some(DateGuess::Date) || ahead.abs() > WRONG_YEAR_JUMP_SECS;
             if was_wrong { (ahead / SECS_PER_DAY).round() * SECS_PER_DAY } else { 0.0 }
         } else if style == TimestampStyle::EitherOrder
@@ -65,7 +75,7 @@ impl Calendar {
     /// The shift that puts a guessed date as late as it can be, given that the log had reached
     /// `now` when it was `written`. A day is allowed for the time zone.
     pub fn shift_before(&self, now: Time, written: Time) -> f64 {
-        match self.guess {
+        match self.guess() {
             Some(DateGuess::Date) => ((written - now) / SECS_PER_DAY).round() * SECS_PER_DAY,
             Some(DateGuess::Year) if now > written + SECS_PER_DAY => {
                 let date = time::to_civil(now);
@@ -86,18 +96,14 @@ impl Calendar {
         let skipped = time::to_civil(skipped_from);
         skipped_from + SUMMER_TIME_SECS <= to
             && skipped.hour() <= 3
-            && (self.guess == Some(DateGuess::Date) || matches!(skipped.month(), 3 | 4 | 9 | 10))
-            && (self.guess.is_some()
+            && (self.guess() == Some(DateGuess::Date) || matches!(skipped.month(), 3 | 4 | 9 | 10))
+            && (self.guess().is_some()
                 || matches!(skipped.weekday(), Weekday::Sunday | Weekday::Friday))
     }
 }
 
-fn left_out_by(style: TimestampStyle) -> Option<DateGuess> {
-    match style {
-        TimestampStyle::NoDate => Some(DateGuess::Date),
-        TimestampStyle::NoYear => Some(DateGuess::Year),
-        _ => None,
-    }
+fn has_year(style: TimestampStyle) -> bool {
+    !matches!(style, TimestampStyle::NoYear | TimestampStyle::NoDate)
 }
 
 /// How wrong the date of `now` is, if the long jump from it to `next` comes from reading dates such

@@ -61,6 +61,7 @@ pub struct Clock {
     /// What to add to a printed timestamp to put it on this clock. A log may mix timestamps with a
     /// zone and local ones without, so each kind has an offset, set when the first is seen.
     offsets: [Option<f64>; 2],
+    #[serde(flatten)]
     calendar: Calendar,
     /// The times of the first timestamp and of the latest. `now` is later if it has been advanced by
     /// durations since.
@@ -96,7 +97,7 @@ impl Clock {
     }
 
     pub fn date_guess(&self) -> Option<DateGuess> {
-        if self.basis == TimeBasis::Framework { self.calendar.guess } else { None }
+        if self.basis == TimeBasis::Framework { self.calendar.guess() } else { None }
     }
 
     /// The time of the latest timestamp.
@@ -439,4 +440,33 @@ impl Clock {
 
 fn offset_index(timestamp: LogTimestamp) -> usize {
     if timestamp.style == TimestampStyle::WithZone { WITH_ZONE } else { WITHOUT_ZONE }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::codec::{decode_plain, encode_plain};
+
+    #[test]
+    fn a_clock_stored_in_format_1_keeps_what_it_had_guessed_of_the_date() {
+        #[derive(Serialize)]
+        struct Format1 {
+            basis: TimeBasis,
+            year_is_a_guess: bool,
+            spelling: TimestampStyle,
+        }
+        for (year_is_a_guess, spelling, guess) in [
+            (true, TimestampStyle::NoDate, Some(DateGuess::Date)),
+            (true, TimestampStyle::NoYear, Some(DateGuess::Year)),
+            (false, TimestampStyle::NoYear, None),
+        ] {
+            let stored = Format1 { basis: TimeBasis::Framework, year_is_a_guess, spelling };
+            let mut bytes = encode_plain(&stored);
+            for _ in 0..2 {
+                let clock: Clock = decode_plain(&bytes).unwrap();
+                assert_eq!(clock.date_guess(), guess);
+                bytes = encode_plain(&clock);
+            }
+        }
+    }
 }

@@ -1,15 +1,12 @@
-//! Decides which attempts trained a model that had diverged, and turns those steps into lost work.
+//! Decides which attempts trained a model that had diverged.
 //!
 //! A divergence lasts until the job goes back to a checkpoint from before it. It is called off if
 //! the loss turns out to be finite again, even in a later attempt.
 
-use super::resolved_attempt::ResolvedAttempt;
-use super::rollback::JoinedTimeline;
-use crate::ledger::attempts::loss::NonFiniteLoss;
+use super::ResolvedAttempt;
+use crate::ledger::attempts::track::NonFiniteLoss;
 use crate::ledger::checkpoints::pause::Pause;
-use crate::ledger::totals::compacted::CompactedJob;
 use crate::ledger::totals::divergence::Divergence;
-use crate::model::snapshot::{Category, Segment};
 use crate::util::time::Time;
 
 /// This many step lines in a row must have a loss that is not finite. Mixed precision skips a step
@@ -64,44 +61,4 @@ impl ResolvedAttempt<'_> {
         };
         Some(segment.start + kept_share * segment.length())
     }
-}
-
-/// Turns the diverged steps that no rollback has discarded into lost work, and returns their
-/// seconds, including those in the compacted history.
-pub fn discard_steps(
-    joined: &mut JoinedTimeline,
-    attempts: &[ResolvedAttempt<'_>],
-    compacted: Option<&CompactedJob>,
-) -> f64 {
-    if attempts.iter().all(|attempt| attempt.divergence.is_none()) {
-        return 0.0;
-    }
-    let diverged_at: Vec<Option<Time>> =
-        attempts.iter().map(ResolvedAttempt::diverged_at).collect();
-    let mut lost_secs = 0.0;
-    for segment in std::mem::take(&mut joined.segments) {
-        let from = diverged_at.get(segment.attempt).copied().flatten().unwrap_or(f64::MAX);
-        if segment.category != Category::Productive || segment.end <= from {
-            joined.segments.push(segment);
-            continue;
-        }
-        let mut lost = Segment { category: Category::LostWork, ..segment };
-        if let Some(divergence) = attempts[segment.attempt].divergence
-            && segment.start < from
-        {
-            let step = divergence.kept_step();
-            joined.segments.push(Segment { end: from, steps: (segment.steps.0, step), ..segment });
-            lost = Segment { start: from, steps: (step, segment.steps.1), ..lost };
-        }
-        lost_secs += lost.length();
-        joined.segments.push(lost);
-    }
-
-    if let Some((compacted, divergence)) = compacted.zip(attempts[0].divergence) {
-        let discarded = compacted.work_between(divergence.kept_step(), joined.step_at_cut);
-        let newly_lost = (discarded - joined.lost_before_cut).max(0.0);
-        joined.lost_before_cut += newly_lost;
-        lost_secs += newly_lost;
-    }
-    lost_secs
 }

@@ -1,10 +1,11 @@
 //! Resolves each attempt's checkpoints and restored step from the attempts before it, and learns
 //! what the job's checkpoints are like from all of them.
 
+mod divergence;
+
 use std::collections::BTreeMap;
 
 use super::attempt_timeline::{AttemptTimeline, TypicalCosts};
-use super::divergence;
 use super::evidence::CostRule;
 use crate::ledger::attempts::attempt::{Attempt, Cause};
 use crate::ledger::attempts::track::Track;
@@ -73,6 +74,11 @@ impl ResolvedAttempt<'_> {
     pub fn pause_cost(&self, index: usize) -> Option<f64> {
         let cost = self.timeline.pause_costs[index];
         (self.pauses[index].is_measured() || cost > 0.0).then_some(cost)
+    }
+
+    /// Returns the rule that decided the cost of the pause with this index.
+    pub fn cost_rule(&self, index: usize) -> CostRule {
+        self.timeline.cost_rules[index]
     }
 
     fn pauses_with_costs(&self) -> impl Iterator<Item = (&Pause, f64)> {

@@ -1,6 +1,6 @@
 //! Places on an attempt's track the steps between which its loss stopped being finite.
 
-use super::track::{SeriesPart, Track};
+use super::{SeriesPart, Track};
 use crate::model::digest::{LossLine, StepSeries};
 
 /// Trainer may round the epoch to two decimals, so only lines at least this many epochs apart can

@@ -1,11 +1,13 @@
 //! An attempt's progress over time: the step lines of all its replicas, merged so that each step
 //! counts once (rule 3).
 
+mod loss;
+
 use std::cmp::Reverse;
 
-use super::loss::LossTrend;
 use crate::model::digest::{StepLine, StepPoint, StepSeries};
 use crate::util::time::Time;
+pub use loss::{LossTrend, NonFiniteLoss};
 
 /// This many similar intervals in a row are the job's pace, however slow, and no stall (rule 6).
 const MIN_REGULAR_INTERVALS: f64 = 3.0;
