@@ -139,7 +139,7 @@ fn the_labelled_cases_cite_the_lines_that_decide_them() {
         ("xla-oom", 0, "rollback restore_assumed (7)"),
         ("xla-oom", 0, "end failure 10"),
         ("relaunch-is-stall", 0, "interruption replaced_without_failure (16) (18)"),
-        ("exit-warning-is-failure", 0, "end no_end (12)"),
+        ("exit-warning-is-failure", 0, "end may_have_finished (12)"),
         ("xla-oom", 0, "set_aside not_the_cause 8"),
         ("relaunch-is-stall", 0, "attempt relaunched (16) 18"),
         ("relaunch-is-stall", 0, "rollback restore_logged (16) (17) 19"),

@@ -3,7 +3,6 @@
 //! Users and programs see the codes, so a code never changes. The matches have no catch-all arm, so
 //! that a new rule cannot be added to the ledger without being described here.
 
-use super::set_aside::Uncounted;
 use crate::ledger::attempts::attempt::{CauseBasis, FalseEnd};
 use crate::ledger::attempts::cause::Dismissal;
 use crate::ledger::checkpoints::restore::RestoreBasis;
@@ -365,6 +364,20 @@ pub fn stray_step(why: StrayStep) -> Rule {
     }
 }
 
+/// Why a line is not counted, where the stage that passed it over has no enum of its own.
+#[derive(Clone, Copy)]
+pub enum Uncounted {
+    StartWithoutRestart,
+    HarmlessError,
+    NoDivergence,
+    BarNotTraining,
+    StaleBar,
+    OtherStepLines,
+    OtherProfile,
+    UnidentifiedProfile,
+    Undated,
+}
+
 pub fn uncounted(why: Uncounted) -> Rule {
     match why {
         Uncounted::StartWithoutRestart => rule(
@@ -381,7 +394,7 @@ pub fn uncounted(why: Uncounted) -> Rule {
         ),
         Uncounted::BarNotTraining => rule(
             "bar_not_training",
-            "The bar's total is not that of the training, or the bar follows its end. It counts something else, such as an evaluation.",
+            "The bar's total is not that of the training, or the bar follows its end. It is taken to count something else, such as an evaluation.",
         ),
         Uncounted::StaleBar => rule(
             "stale_bar",

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::lines::{around_first_bad_loss, evidence};
-use super::rules::{self, Rule};
+use super::rules::{self, Rule, Uncounted};
 use super::{AttemptView, Draft};
 use crate::ledger::attempts::cause;
 use crate::ledger::checkpoints::pause::PauseKind;
@@ -14,20 +14,6 @@ use crate::ledger::timeline::account::Account;
 use crate::model::digest::{EventKind, LifecycleEvent, QuotedLine, StepSeries};
 use crate::model::snapshot::DecisionKind;
 use crate::util::time::Time;
-
-/// Why a line is not counted, where the stage that passed it over has no enum of its own.
-#[derive(Clone, Copy)]
-pub enum Uncounted {
-    StartWithoutRestart,
-    HarmlessError,
-    NoDivergence,
-    BarNotTraining,
-    StaleBar,
-    OtherStepLines,
-    OtherProfile,
-    UnidentifiedProfile,
-    Undated,
-}
 
 fn set_aside(subject: &str, at: Time, rule: Rule, line: Option<&Arc<QuotedLine>>) -> Draft {
     let summary = format!("Set aside: {subject}");

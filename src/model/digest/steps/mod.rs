@@ -5,6 +5,8 @@
 //! stretch is kept, as a `StepPoint`. A pause has a stretch to itself, so its length is kept
 //! exactly.
 
+mod quoting;
+
 use serde::{Deserialize, Serialize};
 
 use super::loss::LossHistory;
