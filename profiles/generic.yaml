@@ -41,6 +41,7 @@ advice:
 #   _step_secs         the time of one step, or -1
 # These describe the process so far:
 #   _has_trained       it has printed a step or an epoch
+#   _was_restored      it has loaded a checkpoint
 #   _step_lines        how many step lines it has printed
 #   _has_step_times    its step lines print times, or are a bar
 #   _has_heading       it has announced an epoch, so `epoch` is not another profile's
@@ -199,13 +200,15 @@ rules:
 
   # The planned length of training. A later `epochs: 5` is another run's only once this one is nearly done.
   - event: values
-    contains: [max_steps, max_iter, max_train_steps, total_steps]
-    match: '\b(?:max_steps|max_iters?|max_train_steps|total_steps)["'']?\s*[:=]\s*(?<_planned_steps>\d[\d_,]*)'
+    contains: [max_steps, max_iter, max_train_steps, total_steps, "; iters: "]
+    match: '\b(?:max_steps|max_iters?|max_train_steps|total_steps|Total epochs: \d+; iters)["'']?\s*[:=]\s*(?<_planned_steps>\d[\d_,]*)'
     also: true
     weak: true
     examples:
       - line: "config: lr=0.01 batch_size=32 max_steps=150"
         gives: {_planned_steps: 150}
+      - line: "Total epochs: 12; iters: 60000."
+        gives: {_planned_steps: 60000}
 
   - event: values
     contains: pochs
@@ -274,13 +277,14 @@ rules:
       - line: "Saving dict for global step 12: global_step = 12, loss = 0.9"
 
   # A line with a validation loss may also report a step. Some scripts repeat the latest validation loss on every step
-  # line, so only a changed value counts as a new evaluation.
+  # line, so only a changed value counts as a new evaluation. NaN compares with nothing, so any value counts once the
+  # training loss is NaN.
   - event: values
     contains: *any_loss
     match: |-
       (?ix) (?: (?:\b|_) (?:val|valid|validation|eval|test|dev) [\s_/.-]* loss | loss[/_](?:val|valid|validation|eval|test) )
       ["']? \s* [:=]? \s* (?<validation_loss> -?\d*\.\d+(?:e[-+]?\d+)? | nan )
-    when: or((validation_loss > _result) + (validation_loss < _result), 1)
+    when: or((validation_loss > _result) + (validation_loss < _result) + (1 - (or(loss, 0) > 0 - 1000000)), 1)
     derive: {_result: validation_loss, _shows_result: "1"}
     also: true
     weak: true
@@ -588,7 +592,7 @@ rules:
         | .*? (?:^|[^\w/.-]) (?:train[_/]|n_|num_|cur_)? (?:iteration|iter|itr)s?
         | .*? \b batch[\s_](?:idx|id|index)
         | (?:(?:[^o]|o+[^os]|o+s[^so])*? [^\w/.-])? (?:it|(?:mini-?)?batch) )
-      ["']? (?: \s\[\d+- | [\s:=\#\[(]* ) (?<step>\d+(?:,\d\d\d)*) (?: \s*(?:/|of)\s* (?<total_steps>\d+(?:,\d\d\d)*) | [^\w.] | \.\D | \.?$ )
+      ["']? (?: \s\[\d+- | [\s:=\#\[(]* ) (?<step>\d+(?:[,_]\d\d\d)*) (?: \s*(?:/|of)\s* (?<total_steps>\d+(?:[,_]\d\d\d)*) | [^\w.] | \.\D | \.?$ )
     when: _shows_training * or(epoch + 1, total_steps) * or((total_steps < _planned_steps) + (total_steps > _planned_steps), 1)
     single_step_time: true
     per_epoch: true
@@ -608,9 +612,9 @@ rules:
     single_step_time: true
     fields: *counter_fields
     other_fields: true
-    derive:
+    derive: &stepped_through_epochs
       <<: *stepped
-      total_steps: or(total_steps, if(step < _planned_steps + 1, _planned_steps))
+      total_steps: &planned_steps or(total_steps, if(step < _planned_steps + 1, _planned_steps))
     examples:
       - line: step 120 loss 2.3
         gives: {step: 120}
@@ -673,7 +677,7 @@ rules:
     when: _shows_training
     fields: *step_fields
     other_fields: true
-    derive: *stepped
+    derive: *stepped_through_epochs
     examples:
       - line: "I0301 10:00:00.000000 1402 logging_writer.py:48] [300] steps_per_sec=7.5, train_loss=0.25"
         gives: {step: 300}
@@ -694,7 +698,7 @@ rules:
     match: 'iter: *(?<step>\d[\d,]*\d|\d), lr:\((?<learning_rate>[^,)]+).*time \(data\): (?<step_time>[\d.]+)'
     fields: {loss: [l_total, l_pix, l_g_pix]}
     other_fields: true
-    derive: {<<: *stepped_line, _has_step_times: "1"}
+    derive: {<<: *stepped_line, _has_step_times: "1", total_steps: *planned_steps}
     examples:
       - line: "[sr..][epoch:  2, iter:  12,300, lr:(2.000e-04,)] [eta: 2:00:00, time (data): 0.400 (0.003)] l_pix: 2.5000e-02"
         gives: {step: 12300, loss: 0.025, step_time: 0.4}
@@ -841,13 +845,13 @@ rules:
       - line: "=== Epoch 3/10 ==="
         gives: {epoch: 3, total_epochs: 10}
 
-  # `epoch: 300` is a setting and no heading, unless that epoch is due.
+  # `epoch: 300` is a setting and no heading, unless that epoch is due or follows a restore.
   - event: values
     contains: [poch, "EPOCH "]
     match: |-
       (?x) (?:^\s*|[^\w\s(]\s*|\d\s+|[A-Z]{4}\s+|(?i:start(?:ing)?|begin(?:ning)?|train(?:ing)?)\s) (?i:epoch) \s?:\s*
       (?<epoch>\d+) (?:\s?(?:/|of)\s?(?<total_epochs>\d+))? (?:\W*$|\W+(?i:lr|learning|start|begin|epoch\stime|time|took|finished|done|complete))
-    when: (epoch < 2) + or(epoch < total_epochs, 0) + or(_has_trained, 0) * or(epoch < max(_ended_epoch, _last_epoch) + 3, 1)
+    when: (epoch < 2) + or(epoch < total_epochs, 0) + or(_was_restored, 0) + or(_has_trained, 0) * or(epoch < max(_ended_epoch, _last_epoch) + 3, 1)
     derive: {_has_heading: "1"}
     weak: true
     examples:
@@ -869,7 +873,7 @@ rules:
     match: |-
       (?ix) (?: ^\W* | (?:[\w\]]:|\]|\s-|\s\||INFO|\d|[=*\#>]) \s* | ":\s?" )
       (?: (?:model\s|all\s)? (?:train|training|experiment|run) \s (?:is\s|has\s|was\s)? (?:finished|completed?|done|ended|over)
-        | (?:finished|finish|completed|done|end\ of) \s (?:the\s|with\s)? training | optimization\ (?:finished|done) )
+        | (?:finished|finish|completed|done|end(?:\ of)?) \s (?:the\s|with\s)? training | optimization\ (?:finished|done) )
       (?: \W*$ | [.!"] | :\sthe | \s@ | [,:]?\s(?:in|after|at|successfully|took|total|best|time)\b )
       | "event":\ "done" | loss\ for\ final\ step
     when: *has_trained
@@ -879,6 +883,7 @@ rules:
       - line: "2026-03-01 12:00:00,000 INFO train: training finished"
       - line: Training complete in 12m 5s
       - line: End of training
+      - line: End training...
 
   # "EarlyStopping counter: 1 out of 7" does not end training.
   - event: end
@@ -907,7 +912,8 @@ rules:
   - event: ignore
     contains: [aved, aving, "ave ", esum, estor, oading checkpoint, oaded checkpoint]
     match: |-
-      (?ix) (?:^|[^\w/.-]) (?:no|not|cannot|failed|error|unable|without|skip\w*|will|would|every|shards|none|false|true|pre-?trained|scratch) \b (?:[^/.]|$)
+      (?ix) (?:^|[^\w/.-]) (?:no|not|cannot|failed|error|unable|without|skip\w*|will|would|every|shards|none|false|pre-?trained|scratch) \b (?:[^/.]|$)
+      | (?:sav|resum|restor) .* [^\w/.-] true \b (?:[^/.]|$)
       | \b model [\s_] (?:config|summary|graph|arch|output|pred|card|plot|log|result|info|metric|struct)
       | \b sav\w+ \s (?:\w+\s)? (?:embedding|feature|prediction|result|data|cache|token|sample|output|log|stats|history|metric)\w* \s (?:to|in|at) \b
       | \b resuming \s (?:run|download|upload) | ^\s*\#\s\w+\s[a-z] | \w\(f?["']
@@ -986,6 +992,7 @@ rules:
     contains: [esum, ontinue training from, ontinuing training from]
     match: '(?i)(?:\bresum(?:ed|ing)\b|\bresume (?:from|training|at|checkpoint)\b|\bcontinu\w+ training from|: ?"resume")(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
     fields: *save_fields
+    derive: {_was_restored: "1"}
     weak: true
     examples:
       - line: resuming from /ckpt/ckpt_000140.pt
@@ -1000,6 +1007,7 @@ rules:
     match: '(?:checkpoint|parameters|estored)(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
     when: or(_has_trained < 0, 1)
     fields: *save_fields
+    derive: {_was_restored: "1"}
     weak: true
     examples:
       - line: "=> loaded checkpoint 'last.pt' (epoch 3)"

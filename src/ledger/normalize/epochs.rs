@@ -123,6 +123,8 @@ pub fn renumber(
         let total_epochs = cycle.total_epochs.or(scheme.total_epochs);
         series.total_steps = match total_epochs.zip(cycle.length.or(scheme.steps_per_epoch)) {
             Some((epochs, length)) if scheme.restarts(cycle) => epochs.checked_mul(length),
+            // In "epoch 1 of 1", it does not matter whether the count would restart.
+            Some((1, length)) if cycle.base_epoch == Some(1) => Some(length),
             _ if length_is_total || cycle.restarts == Some(false) => {
                 cycle.length.map(|length| length + offset)
             }

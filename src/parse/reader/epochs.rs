@@ -12,6 +12,9 @@ use crate::model::digest::EpochNumbering;
 const EPOCH_END_DIVISOR: u64 = 10;
 /// A bar that has been drawn for less than this has only just appeared.
 const NEW_BAR_SECS: f64 = 2.0;
+/// A log that keeps only each bar's last frame, as Weights & Biases does, may keep a few others by
+/// chance. More frames than this in one epoch show that the log keeps them all.
+const MAX_STRAY_FRAMES: u64 = 4;
 /// More steps than any job runs. It keeps a nonsensical epoch number from overflowing.
 const MAX_STEP_OFFSET: u64 = 1 << 50;
 
@@ -49,6 +52,7 @@ pub struct EpochCounter {
     /// The highest count in the current epoch. The last line may be a slower rank's, or an
     /// evaluation's.
     highest_count: u64,
+    lines_in_epoch: u64,
     #[serde(rename = "cycle")]
     numbering: EpochNumbering,
     /// A start-up event, a failure or an end line has come since the latest line.
@@ -77,6 +81,9 @@ enum Transition {
     CountWrapped,
     /// A new bar of another length followed a finished or a shorter one.
     BarReplaced,
+    /// A finished bar with no epoch was followed by one with an epoch. Such bars have no label, and
+    /// take the epoch of the summary line between them.
+    FirstEpochNamed,
 
     // Training restarted, at an unknown epoch.
     /// The count fell, or the length or the epoch label changed, after a start-up event or a
@@ -89,6 +96,8 @@ enum Transition {
 
     // The line belongs to another loop, and is ignored.
     OtherRank,
+    /// A bar that closes after its epoch's summary line repeats its last frame.
+    BarRedrawn,
     /// It has another length, like a validation loop or a bar around the one that is followed.
     OtherLoop,
 }
@@ -108,18 +117,19 @@ impl EpochCounter {
                 false
             }
             Transition::PrintedEpochChanged(by) => self.change_epoch(by, &last, &line).is_none(),
-            Transition::CountWrapped | Transition::BarReplaced => {
+            Transition::CountWrapped | Transition::BarReplaced | Transition::FirstEpochNamed => {
                 self.change_epoch(1, &last, &line).is_none()
             }
             Transition::ChangedAfterStartupOrFailure
             | Transition::BarLostItsEpoch
             | Transition::LengthChanged => true,
-            Transition::OtherRank | Transition::OtherLoop => return None,
+            Transition::OtherRank | Transition::BarRedrawn | Transition::OtherLoop => return None,
         };
         if is_reset {
             *self = Self::default();
         }
         self.highest_count = self.highest_count.max(line.count);
+        self.lines_in_epoch += 1;
         self.last = Some(line);
         self.may_have_restarted = false;
         let base_epoch = line.epoch.map(|epoch| epoch - self.epochs_passed);
@@ -148,6 +158,14 @@ impl EpochCounter {
         let is_bar = line.bar_elapsed.is_some();
         match epoch_change {
             Some(0) if !length_changed => Transition::SameEpoch,
+            _ if is_bar
+                && line.epoch > last.epoch
+                && (line.count, line.length) == (last.count, last.length)
+                && line.bar_elapsed >= last.bar_elapsed
+                && self.lines_in_epoch > MAX_STRAY_FRAMES =>
+            {
+                Transition::BarRedrawn
+            }
             Some(by) if length_changed && (by < 0 || self.may_have_restarted) => {
                 Transition::LengthChanged
             }
@@ -178,8 +196,18 @@ impl EpochCounter {
                 }
             }
             _ if fell && wrapped => Transition::CountWrapped,
+            _ if line.epoch > last.epoch && self.is_last_frame_alone(last) => {
+                Transition::FirstEpochNamed
+            }
             _ => Transition::SameEpoch,
         }
+    }
+
+    /// Whether `last` is a frame near the end of a bar whose earlier frames the log has not kept.
+    fn is_last_frame_alone(&self, last: &EpochPosition) -> bool {
+        last.bar_elapsed.is_some()
+            && self.lines_in_epoch <= MAX_STRAY_FRAMES
+            && last.length.is_some_and(|length| last.count + length / EPOCH_END_DIVISOR >= length)
     }
 
     /// Moves on `by` this many epochs. `None` if that leads to before the first epoch seen, or
@@ -192,6 +220,7 @@ impl EpochCounter {
                 line.count >= last.count
                     && line.bar_elapsed >= last.bar_elapsed
                     && Some(last.count) != last.length
+                    && !self.is_last_frame_alone(last)
             }
             None if by > 0 => {
                 line.count > highest_count
@@ -206,6 +235,7 @@ impl EpochCounter {
                 Some(has_fallen || self.numbering.restarts.unwrap_or(!count_continues));
         }
         self.epochs_passed += by;
+        self.lines_in_epoch = 0;
         if self.numbering.restarts.unwrap_or(!count_continues) {
             // A count from 0 ends short of the length: it prints 0, 20, 40 or 19, 39, 59 of 60.
             let unprinted = match line.count {
@@ -255,6 +285,7 @@ mod tests {
             (finished, text(-1, 1, 50), Transition::CountWrapped),
             (bar(finished, 60.0), bar(text(-1, 1, 30), 1.0), Transition::BarReplaced),
             (bar(text(1, 20, 40), 9.0), bar(text(-1, 21, 0), 0.0), Transition::BarLostItsEpoch),
+            (bar(finished, 60.0), bar(text(1, 40, 40), 60.0), Transition::FirstEpochNamed),
             (midway, text(-1, 1, 50), Transition::LengthChanged),
             (midway, text(-1, 1, 40), Transition::SameEpoch),
             (midway, EpochPosition { rank: Some(1), ..midway }, Transition::OtherRank),

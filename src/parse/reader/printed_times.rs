@@ -43,6 +43,8 @@ pub struct Placement {
     is_anchor_assumed: bool,
     /// The latest date from the middle of a step line, as printed, and whether it has ever changed.
     inner_timestamp: Option<(Time, bool)>,
+    /// When the bars began that have moved the clock, although no profile knows them for training's.
+    unknown_bars_since: Option<Time>,
     interpolator: Interpolator,
 }
 
@@ -55,10 +57,20 @@ impl Placement {
 impl Recorder {
     /// The times that a correction of the clock must also change.
     pub(super) fn placement_times(&mut self) -> impl Iterator<Item = &mut Time> {
-        let Placement { timestamp_at, last_event_at, previous_anchor, interpolator, .. } =
-            &mut self.placement;
+        let Placement {
+            timestamp_at,
+            last_event_at,
+            previous_anchor,
+            unknown_bars_since,
+            interpolator,
+            ..
+        } = &mut self.placement;
         let anchors = self.anchor.iter_mut().chain(previous_anchor);
-        anchors.map(|(_, at)| at).chain([timestamp_at, last_event_at]).chain(interpolator.times())
+        anchors
+            .map(|(_, at)| at)
+            .chain([timestamp_at, last_event_at])
+            .chain(unknown_bars_since)
+            .chain(interpolator.times())
     }
 
     /// Returns the timestamp in the middle of a step line. A date that stays the same from line to
@@ -88,6 +100,7 @@ impl Recorder {
             }
         }
         self.placement.timestamp_at = at;
+        self.placement.unknown_bars_since = None;
         let now = self.clock.now;
         if now - at < MAX_BACKDATING_SECS && self.writer.digest.series.is_empty() {
             self.writer.digest.extend_span(at);
@@ -282,6 +295,8 @@ impl Recorder {
         if *weak && self.writer.follows_timed_steps() {
             return;
         }
+        let since = self.placement.unknown_bars_since.unwrap_or(self.clock.now);
+        self.placement.unknown_bars_since = weak.then_some(since);
         bar.appeared_by = self.clock.now - bar.frame.min_elapsed();
         self.placement.note_measured_time();
         if let Some(at) = self.writer.write(pending) {
@@ -322,7 +337,9 @@ impl Recorder {
             (_, None) => event.elapsed.unwrap_or(step_time),
             (_, Some(untimed)) => step_time * untimed.stride as f64 * (untimed.lines + 1) as f64,
         };
-        let at = anchor_at + interval;
+        // The bars before a first step line probably counted its batches, so its time covers theirs.
+        let since = self.placement.unknown_bars_since.take().unwrap_or(anchor_at);
+        let at = (since + interval).max(anchor_at);
         if self.placement.interpolator.has_untimed_steps() {
             // The interval covers them. Those of another profile may fill all of it, as iterations
             // fill an epoch.

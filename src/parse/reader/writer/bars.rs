@@ -80,10 +80,12 @@ impl Writer {
         let open = &mut self.open[slot];
         let series = &mut self.digest.series[open.index];
         let last = open.last.bar.map_or(bar.frame, |last| last.frame);
-        // Some logs keep only the last frame of each epoch, so the count is the same each time.
+        // Some logs keep only the last frame of each epoch, so the count need not fall. The step
+        // number then rises by more than the count.
         let is_next_epoch = line.epoch_numbering.is_some()
-            && bar.frame.count == last.count
-            && line.step > open.last.step;
+            && line.step.zip(open.last.step).is_some_and(|(step, last_step)| {
+                step.saturating_sub(last_step) > bar.frame.count.saturating_sub(last.count)
+            });
         if bar.per_epoch && (bar.frame.count < last.count || is_next_epoch) {
             open.bar_start = appeared.max(open.last_at - last.resolution()).max(evaluated_at);
         }
