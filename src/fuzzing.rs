@@ -59,6 +59,7 @@ pub fn digest_of(log: &[u8]) -> Vec<u8> {
 
 fn read(library: &Arc<Library>, log: &[u8], read_size: usize) -> Digest {
     let (mut reader, mut scratch) = (Reader::new(library.clone(), NOW), Scratch::default());
+    reader.quote_lines([Arc::from("fuzz.log")].into());
     log.chunks(read_size).for_each(|bytes| reader.push(bytes, &mut scratch));
     reader.end(&mut scratch);
     reader.into_digest()
@@ -67,7 +68,7 @@ fn read(library: &Arc<Library>, log: &[u8], read_size: usize) -> Digest {
 /// Computes the digest's jobs, both as a report and as a live agent would, and renders them.
 fn account(digest: Digest) {
     let source = Source { origin: Arc::default(), digest: Arc::new(digest) };
-    let setting = Arc::new(settings::AccountingConfig { has_detail: true, ..Default::default() });
+    let setting = Arc::new(settings::AccountingConfig { has_detail: true, lists_decisions: true, ..Default::default() });
     let workload = ledger::LedgerInput {
         config: setting,
         ..crate::ledger::LedgerInput::new(&JobKey::new("fuzz"), vec![source])

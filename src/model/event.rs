@@ -47,8 +47,9 @@ pub struct ProfileFlags {
     pub silent_steps: bool,
     /// The framework may write checkpoints without logging them.
     pub silent_saves: bool,
-    /// The framework is known to write its unlogged checkpoints every so many steps.
-    pub periodic_saves: bool,
+    /// The framework is known to write its unlogged checkpoints every so many steps. If
+    /// unset, as in a digest that an earlier version stored, it is the same as `silent_saves`.
+    pub periodic_saves: Option<bool>,
     /// Training may finish without an end-of-training line.
     pub silent_end: bool,
     /// The times of steps include evaluation and checkpoints, which the log does not separate.

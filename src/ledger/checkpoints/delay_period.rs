@@ -15,8 +15,8 @@ const MIN_PERIOD_INTERVALS: f64 = 2.0;
 /// A period is accepted if a delay came at this share of its multiples. Some checkpoints are too
 /// quick to stand out.
 const MIN_HIT_SHARE: f64 = 0.75;
-/// Each attempt's multiples are checked only up to this many for each slow interval and pause of
-/// the job. So many multiples already fall below `MIN_HIT_SHARE`.
+/// A candidate is given up after this many multiples for each slow interval of the job. So many
+/// already fall below `MIN_HIT_SHARE`.
 const MAX_MULTIPLES_PER_DELAY: usize = 2;
 /// Two delays may line up by chance, so a pattern of only two needs lengths within this factor.
 const MAX_PAIR_RATIO: f64 = 2.0;
@@ -125,10 +125,9 @@ fn delays_at_multiples(attempts: &[AttemptDelays<'_>], period_steps: f64) -> (Ve
     let mut multiples_seen = 0;
     let mut delays = Vec::new();
     for attempt in attempts {
-        let AttemptDelays { track, pauses, slow_intervals, .. } = attempt;
-        let limit = MAX_MULTIPLES_PER_DELAY * (slow_count + pauses.len()) + 1;
+        let AttemptDelays { track, slow_intervals, .. } = attempt;
         let mut last_hit = None;
-        for step in multiples(track, period_steps).take(limit) {
+        for step in multiples(track, period_steps) {
             let index = slow_intervals.partition_point(|slow| slow.stretch.to.step <= step);
             if let Some(slow) = slow_intervals.get(index)
                 && slow.stretch.from.step <= step
@@ -140,6 +139,9 @@ fn delays_at_multiples(attempts: &[AttemptDelays<'_>], period_steps: f64) -> (Ve
                 continue;
             }
             multiples_seen += 1;
+            if multiples_seen > MAX_MULTIPLES_PER_DELAY * slow_count {
+                return (delays, multiples_seen);
+            }
         }
     }
     (delays, multiples_seen)

@@ -173,8 +173,9 @@ impl Occasion {
             delays.extend(slow.map(|slow| (attempt, slow)));
         }
         let enough_to_reject = 2 * delays.len();
-        let occasions: usize =
-            attempts.iter().map(|attempt| self.count(attempt, enough_to_reject)).sum();
+        let occasions = attempts.iter().fold(0, |so_far, attempt| {
+            so_far + self.count(attempt, enough_to_reject.saturating_sub(so_far))
+        });
         let is_plausible = |(attempt, slow): &(&AttemptDelays<'_>, &SlowInterval)| {
             slow.excess_secs <= self.max_unproven_delay_secs(attempt, slow)
         };

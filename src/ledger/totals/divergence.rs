@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The two step lines between which a model diverged. `timeline::divergence` finds them.
+/// The two step lines between which a model diverged. `timeline::resolved_attempt` finds them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Divergence {

@@ -52,6 +52,7 @@ impl StepSeries {
         let steps = self.points.iter().map(|point| point.step);
         let numbering = self.epoch_numbering.unwrap_or_default();
         let (_, tflops_count) = self.tflops;
+        let losses = [self.loss.last_healthy, self.loss.first_unhealthy];
         let counts = [self.first_step, self.stride, tflops_count]
             .into_iter()
             .chain(
@@ -59,6 +60,8 @@ impl StepSeries {
                     .into_iter()
                     .flatten(),
             )
+            .chain(self.unexplained_fall)
+            .chain(losses.into_iter().flatten().map(|line| line.step))
             .map(|count| count as f64)
             .chain(numbering.base_epoch.map(|epoch| epoch as f64));
         let points = self.points.iter().flat_map(|point| [point.at, point.spread]);

@@ -90,7 +90,13 @@ impl Digest {
         let profile = &mut self.profiles[index];
         profile.identified |= later.identified;
         profile.has_rollouts |= later.has_rollouts;
-        profile.total_steps = later.total_steps.or(profile.total_steps);
+        let mut declared_at = end;
+        for (replaced_at, total) in later.earlier_totals.into_iter().filter(|(at, _)| *at > end) {
+            profile.declare_total(total, std::mem::replace(&mut declared_at, replaced_at));
+        }
+        if let Some(total) = later.total_steps {
+            profile.declare_total(total, declared_at);
+        }
         profile.model = later.model.or(profile.model.take());
         for (name, mut reading) in later.values {
             // Both digests may have counted the same lines, so a counter takes the larger value.
@@ -120,8 +126,23 @@ fn is_same_series(earlier: &StepSeries, later: &StepSeries, end: Time) -> bool {
 mod tests {
     use crate::ledger::tests::script::{BUILT_IN, OOM, Rank, Script, only_job, parse_source};
     use crate::ledger::{self, Source, View};
+    use crate::model::digest::{Digest, ProfileMatch, TimeBasis};
     use crate::model::job_key::JobKey;
     use crate::model::snapshot::Category;
+
+    #[test]
+    fn each_job_of_a_log_keeps_its_total_steps() {
+        let digest = |span, totals: &[(u64, f64)]| {
+            let mut profile = ProfileMatch::default();
+            totals.iter().for_each(|&(total, at)| profile.declare_total(total, at));
+            let (span, profiles) = (Some(span), vec![profile]);
+            Digest { basis: TimeBasis::Runtime, span, profiles, ..Digest::default() }
+        };
+        let earlier = digest((0.0, 20.0), &[(100, 0.0), (200, 10.0)]);
+        let joined = earlier.followed_by(digest((30.0, 50.0), &[(300, 30.0), (400, 40.0)]));
+        let totals = [5.0, 15.0, 35.0, 45.0].map(|at| joined.profiles[0].total_at(at));
+        assert_eq!(totals, [100, 200, 300, 400].map(Some));
+    }
 
     #[test]
     fn two_digests_that_overlap_anywhere_give_the_ledger_of_one() {

@@ -65,6 +65,10 @@ impl StepSeries {
             return true;
         }
         let (first_step, last_step) = (self.first_step, self.last_step().unwrap_or_default());
+        if !self.is_likely_detour() {
+            // The series has proved to be a restart, however few of its lines are left.
+            self.unexplained_fall = None;
+        }
         self.split_stretch_at(at);
         self.points.drain(..self.points.partition_point(|point| point.at < at));
         let Some(head) = self.points.first_mut() else { return false };
@@ -103,5 +107,19 @@ impl StepSeries {
         to.intervals -= passed;
         to.step_lines -= split.step_lines;
         self.points.insert(index, split);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restart_does_not_become_a_detour_when_its_lines_are_dropped() {
+        let mut series = StepSeries::new(0, true, None);
+        series.unexplained_fall = Some(5);
+        (1..=100).for_each(|step| series.push(step, step as f64));
+        assert!(series.drop_before(98.0));
+        assert!(series.step_line_count() < 5 && !series.is_likely_detour());
     }
 }

@@ -157,7 +157,7 @@ fn flags(lineage: &[&Profile]) -> ProfileFlags {
         wraps: spec.wraps.unwrap_or_default(),
         silent_steps: spec.silent_steps.unwrap_or_default(),
         silent_saves: spec.silent_saves.unwrap_or(!logs_checkpoints),
-        periodic_saves: spec.periodic_saves.or(spec.silent_saves).unwrap_or_default(),
+        periodic_saves: spec.periodic_saves,
         hidden_pauses: spec.hidden_pauses.unwrap_or_default(),
         staged_saves: spec.staged_saves.unwrap_or(false),
         silent_end: spec.silent_end.unwrap_or(!has_rule_for(&[RuleKind::End])),

@@ -32,7 +32,7 @@ pub struct Calendar {
 
 impl Calendar {
     pub fn starting_with(style: TimestampStyle) -> Self {
-        Self { year_is_a_guess: !has_year(style), has_earlier_date: false, last_style: Some(style) }
+        Self { year_is_a_guess: !style.has_year(), has_earlier_date: false, last_style: Some(style) }
     }
 
     /// The part of the date that no timestamp has given.
@@ -58,7 +58,7 @@ impl Calendar {
         let guess = self.guess();
         let previous_style = self.last_style.replace(style);
         self.has_earlier_date = guess != Some(DateGuess::Date);
-        self.year_is_a_guess &= !has_year(style);
+        self.year_is_a_guess &= !style.has_year();
         if self.guess() < guess {
             let was_wrong = guess == Some(DateGuess::Date) || ahead.abs() > WRONG_YEAR_JUMP_SECS;
             if was_wrong { (ahead / SECS_PER_DAY).round() * SECS_PER_DAY } else { 0.0 }
@@ -100,10 +100,6 @@ impl Calendar {
             && (self.guess().is_some()
                 || matches!(skipped.weekday(), Weekday::Sunday | Weekday::Friday))
     }
-}
-
-fn has_year(style: TimestampStyle) -> bool {
-    !matches!(style, TimestampStyle::NoYear | TimestampStyle::NoDate)
 }
 
 /// How wrong the date of `now` is, if the long jump from it to `next` comes from reading dates such

@@ -87,12 +87,13 @@ impl Writer {
                 && series.lane() == newest.lane()
                 && series.bar.map(|bar| bar.total) == newest.bar.map(|bar| bar.total)
         };
+        let is_lone_line = matches!(newest.points[..], [only] if only.step_lines == 1);
         let is_continued = |series: &StepSeries| {
             let Some(last) = series.last_step() else { return false };
             let reach = MAX_STRIDES_AHEAD * series.stride;
             let leaves_newest = step < newest_step
                 || step - newest_step > MAX_STRIDES_AHEAD * series.stride.max(newest.stride)
-                || (newest.step_line_count() == 1 && step - newest_step > series.stride);
+                || (is_lone_line && step - newest_step > series.stride);
             // A bar is redrawn at its last step when it goes on.
             leaves_newest && (last + u64::from(!is_bar)..=last + reach).contains(&step)
         };
