@@ -68,7 +68,11 @@ fn read(library: &Arc<Library>, log: &[u8], read_size: usize) -> Digest {
 /// Computes the digest's jobs, both as a report and as a live agent would, and renders them.
 fn account(digest: Digest) {
     let source = Source { origin: Arc::default(), digest: Arc::new(digest) };
-    let setting = Arc::new(settings::AccountingConfig { has_detail: true, lists_decisions: true, ..Default::default() });
+    let setting = Arc::new(settings::AccountingConfig {
+        has_detail: true,
+        lists_decisions: true,
+        ..Default::default()
+    });
     let workload = ledger::LedgerInput {
         config: setting,
         ..crate::ledger::LedgerInput::new(&JobKey::new("fuzz"), vec![source])

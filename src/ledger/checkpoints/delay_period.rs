@@ -115,7 +115,9 @@ impl DelayPeriod {
 pub fn multiples(track: &Track, period_steps: f64) -> impl Iterator<Item = f64> {
     let first_multiple = (track.first.step / period_steps).ceil().max(1.0) as u64;
     let last_step = track.last().step;
-    (first_multiple..).map(move |n| n as f64 * period_steps).take_while(move |step| *step < last_step)
+    (first_multiple..)
+        .map(move |n| n as f64 * period_steps)
+        .take_while(move |step| *step < last_step)
 }
 
 /// Returns the delays that followed multiples of `period_steps`, and how many multiples could have

@@ -17,7 +17,8 @@ pub fn add_steps(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobCl
     job.total_steps = total_on_step_lines
         .or_else(|| account.sources().iter().find_map(|events| events.declared_total(training_at)));
     // A total that the steps have passed was misread, or counts something else.
-    job.total_steps = job.total_steps.filter(|total| job.current_step <= Some(total.saturating_add(1)));
+    job.total_steps =
+        job.total_steps.filter(|total| job.current_step <= Some(total.saturating_add(1)));
     job.step_reports = sums.step_lines as u64;
     if let Some(divergence) = account.last_attempt().divergence {
         job.diverged = true;

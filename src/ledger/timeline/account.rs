@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use super::evidence::EndRule;
 use super::resolved_attempt::ResolvedAttempt;
 use super::stall_deadline::StallDeadline;
-use super::status::EndRule;
 use crate::ledger::LedgerInput;
 use crate::ledger::attempts::job_split::JobStart;
 use crate::ledger::attempts::track::Track;

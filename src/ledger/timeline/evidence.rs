@@ -1,4 +1,5 @@
-//! Records which rule decided the cost of each checkpoint, evaluation and stall.
+//! Records which rule decided the cost of each checkpoint, evaluation and stall, and which
+//! decided the status.
 //! `docs/reference/evidence.md` describes the rules.
 
 use crate::ledger::checkpoints::pause::Pause;
@@ -76,4 +77,38 @@ pub struct Stall {
     /// The last step that is known to have ended before the stall.
     pub step: f64,
     pub rule: StallRule,
+}
+
+/// The rule that decided a job's status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndRule {
+    // The job has succeeded.
+    EndLine,
+    ReachedTotal,
+    /// No further step line was due, and the log shows that the remaining steps ran.
+    DidUnprintedLastSteps,
+    /// The process's exit code or the scheduler says so.
+    CleanExit,
+    /// It is over, and its framework prints neither a total nor an end-of-training line.
+    SilentEnd,
+    /// Another job followed in the same log, with no sign of a death.
+    NextJobFollowed,
+
+    // Its last attempt has died.
+    Failure,
+    /// It is over, and shows neither an end nor a failure.
+    OverWithoutEnd,
+
+    // It may still be running.
+    WritingLastCheckpoint,
+    /// It has done its last step.
+    WrappingUp,
+    /// Its framework prints no end-of-training line, and nothing shows that steps are left.
+    MayHaveFinished,
+    NoEnd,
+    NoStepYet,
+    PastDeadline,
+    GpusHang,
+    Suspended,
+    NoProfile,
 }

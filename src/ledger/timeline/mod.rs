@@ -11,7 +11,7 @@
 //! - `open_ends` finds the cost of the pauses whose end is not logged.
 //! - `recurring` finds the delays that are the job's routine, and so no stalls.
 //! - `after_last_step` lays out the remainder, which depends on how the attempt ends.
-//! - `evidence` records which rule decided each pause and stall.
+//! - `evidence` records which rule decided each pause and stall, and the job's status.
 //! - `rollback` joins the attempts, and turns the work that a restore discarded into lost work.
 //! - `diverged_steps` does the same with the steps after the loss stayed NaN or infinite.
 //! - `status` decides the job's status, with `stall_deadline` for a job that is running.

@@ -115,7 +115,8 @@ fn find_unlogged_checkpoints(
     attempts: &[ResolvedAttempt<'_>],
     profiles: &[&ProfileFlags],
 ) -> Option<UnloggedCheckpoints> {
-    let saves_periodically = profiles.iter().any(|profile| profile.periodic_saves.unwrap_or(profile.silent_saves));
+    let saves_periodically =
+        profiles.iter().any(|profile| profile.periodic_saves.unwrap_or(profile.silent_saves));
     let mut pauses = attempts.iter().flat_map(|resolved| &resolved.pauses);
     if pauses.any(|pause| pause.is_checkpoint()) {
         return None;

@@ -6,6 +6,7 @@
 
 use super::account::Account;
 use super::after_last_step::AttemptEnd;
+use super::evidence::EndRule;
 use crate::ledger::attempts::attempt::Attempt;
 use crate::ledger::attempts::job_split::JobAttempts;
 use crate::ledger::live_signals::GpuVerdict;
@@ -32,40 +33,6 @@ pub struct JobEnd {
     /// timeline stops at the last line once training has ended, but a last checkpoint can still
     /// hang.
     pub present: Time,
-}
-
-/// The rule that decided a job's status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EndRule {
-    // The job has succeeded.
-    EndLine,
-    ReachedTotal,
-    /// No further step line was due, and the log shows that the remaining steps ran.
-    DidUnprintedLastSteps,
-    /// The process's exit code or the scheduler says so.
-    CleanExit,
-    /// It is over, and its framework prints neither a total nor an end-of-training line.
-    SilentEnd,
-    /// Another job followed in the same log, with no sign of a death.
-    NextJobFollowed,
-
-    // Its last attempt has died.
-    Failure,
-    /// It is over, and shows neither an end nor a failure.
-    OverWithoutEnd,
-
-    // It may still be running.
-    WritingLastCheckpoint,
-    /// It has done its last step.
-    WrappingUp,
-    /// Its framework prints no end-of-training line, and nothing shows that steps are left.
-    MayHaveFinished,
-    NoEnd,
-    NoStepYet,
-    PastDeadline,
-    GpusHang,
-    Suspended,
-    NoProfile,
 }
 
 /// Whether more lines may come.

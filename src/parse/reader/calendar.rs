@@ -32,7 +32,11 @@ pub struct Calendar {
 
 impl Calendar {
     pub fn starting_with(style: TimestampStyle) -> Self {
-        Self { year_is_a_guess: !style.has_year(), has_earlier_date: false, last_style: Some(style) }
+        Self {
+            year_is_a_guess: !style.has_year(),
+            has_earlier_date: false,
+            last_style: Some(style),
+        }
     }
 
     /// The part of the date that no timestamp has given.

@@ -6,8 +6,7 @@
 use crate::ledger::attempts::attempt::{CauseBasis, FalseEnd};
 use crate::ledger::attempts::cause::Dismissal;
 use crate::ledger::checkpoints::restore::RestoreBasis;
-use crate::ledger::timeline::evidence::{CostRule, StallRule};
-use crate::ledger::timeline::status::EndRule;
+use crate::ledger::timeline::evidence::{CostRule, EndRule, StallRule};
 use crate::model::digest::StrayStep;
 use crate::model::event::Role;
 use crate::model::snapshot::start_reason::StartReason;

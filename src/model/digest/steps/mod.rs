@@ -256,6 +256,7 @@ impl StepSeries {
         let (end, later_end) = (self.last_step().unwrap_or(0), later.last_step().unwrap_or(0));
         let shift = if self.numbered { 0 } else { end.saturating_sub(later_end) };
         self.loss.extend_from(&later.loss, |step| step.saturating_add(shift));
+        self.interpolated |= later.interpolated;
         self.step_time = later.step_time.or(self.step_time);
         self.epochs = self.epochs.zip(later.epochs).map(|((first, _), (_, last))| (first, last));
     }
