@@ -162,7 +162,11 @@ impl Collector<'_> {
         let checkpoint = &self.pauses[index];
         let is_its_evaluation =
             |pause: &Pause| pause.kind == PauseKind::Evaluation && pause.step == checkpoint.step;
+        // A step line may report how long the step's evaluation and its checkpoint took, in any order.
+        let is_its_timer =
+            event.duration.is_some() && event.step.is_some() && checkpoint.done_at.is_none();
         matches!(event.kind, EventKind::SaveStart | EventKind::SaveDone)
+            && !is_its_timer
             && !checkpoint.awaits_done_line()
             && self.pauses[index..].last().is_some_and(is_its_evaluation)
     }

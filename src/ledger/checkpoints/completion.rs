@@ -28,7 +28,8 @@ pub fn confirm(
         && attempt.events.iter().any(|line| line.profile().silent_steps)
         && reason != Some(Reason::Storage);
     let last_step = track.map(|track| track.last().step);
-    let latest_step = pauses.iter().filter_map(|pause| pause.step).chain(last_step).reduce(f64::max);
+    let latest_step =
+        pauses.iter().filter_map(|pause| pause.step).chain(last_step).reduce(f64::max);
     let last_evaluation = pauses.iter().rposition(|pause| pause.kind == PauseKind::Evaluation);
     let end_line_at = attempt.end_line_at();
 
@@ -53,8 +54,10 @@ pub fn confirm(
             || last_evaluation > Some(index)
             || active_until - last_line_at > max_write_secs
             || (is_final && ended_without_failure);
+        // In an attempt with no step line, one that names no step may be the untrained model.
+        let follows_training = pause.step.is_some() || track.is_some();
         let was_outlived = trusts_all
-            || (pause.step.is_some() && later_activity)
+            || (follows_training && later_activity)
             || end_line_at.is_some_and(|end| pause.first_line_at <= end);
         // The final model is often written once more after the end of training.
         pause.is_copy |= last_saved_step.is_some() && pause.saved_step() == last_saved_step;
@@ -75,5 +78,10 @@ fn next_step_line_at(track: &Track, pause: &Pause) -> Option<Time> {
     let step = pause.step?;
     let stretches = &track.stretches;
     let stretch = stretches.get(stretches.partition_point(|stretch| stretch.to.step <= step))?;
-    Some(stretch.to.at.min(pause.first_line_at + stretch.duration().min(2.0 * stretch.interval_secs())))
+    Some(
+        stretch
+            .to
+            .at
+            .min(pause.first_line_at + stretch.duration().min(2.0 * stretch.interval_secs())),
+    )
 }

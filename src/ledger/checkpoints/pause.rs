@@ -116,7 +116,7 @@ pub struct Pause {
     /// The time of the pause's first line. An unlogged checkpoint has none, and holds `f64::MAX`,
     /// or the time of the end-of-training line if it came after the last step.
     pub first_line_at: Time,
-    /// The time of the step line before a checkpoint's first done line, if the log shows it.
+    /// The time of the step line before its first done line, if the log shows it.
     pub step_line_at: Option<Time>,
     /// The time of its start line, if that has a timestamp.
     pub start: Option<Time>,
@@ -348,7 +348,7 @@ impl Pause {
             EventKind::SaveStart | EventKind::EvalStart => self.record_start(line),
             EventKind::SaveProgress => self.record_progress(event),
             EventKind::SaveReturned => self.record_return(line),
-            _ => self.record_done(event, track),
+            _ => self.record_done(line, track),
         }
     }
 
@@ -401,11 +401,10 @@ impl Pause {
         }
     }
 
-    fn record_done(&mut self, event: &LifecycleEvent, track: Option<&Track>) {
+    fn record_done(&mut self, line: &SourcedEvent<'_>, track: Option<&Track>) {
+        let event = line.event;
         self.done_at = Some(event.at);
-        let step_before_done = track.and_then(|track| {
-            track.step_at(event.at - MIN_STEP_BEFORE_DONE_SECS - track.resolution)
-        });
+        let step_before_done = track.and_then(|track| step_before_done_line(line, track));
         if self.is_checkpoint() && step_before_done > self.step {
             self.write_mode = WriteMode::Background;
         }
@@ -428,7 +427,11 @@ impl Pause {
             self.blocked_until = Some(event.at);
         }
         // After a start line that promises no done line, this one may cover only part of the work.
-        let ends_pause = !self.is_checkpoint() || self.requires_done_line() || !self.is_announced();
+        // If the start line has no time, though, a printed duration is the best measure there is.
+        let ends_pause = !self.is_checkpoint()
+            || self.requires_done_line()
+            || !self.is_announced()
+            || (self.start.is_none() && event.duration.is_some());
         let has_length = self.duration.is_some()
             || (event.timed && (self.start.is_some() || !self.is_announced()));
         self.cost_basis =
@@ -447,6 +450,15 @@ impl Pause {
         let is_written = self.done_at.is_some() || (!self.requires_done_line() && was_outlived);
         self.is_complete = is_written && !self.is_copy;
     }
+}
+
+/// Returns the last step that is known to have ended before a done line was printed.
+fn step_before_done_line(line: &SourcedEvent<'_>, track: &Track) -> Option<f64> {
+    let by_time = track.step_at(line.event.at - MIN_STEP_BEFORE_DONE_SECS - track.resolution)?;
+    // The track only interpolates the times of most step lines. The order of the lines is exact,
+    // unless step lines were buffered.
+    let by_order = line.previous_step().filter(|_| track.numbered && track.lag == 0.0);
+    Some(by_order.map_or(by_time, |step| by_time.min(step as f64)))
 }
 
 /// Sorts pauses into the order of training: by step, and then by time.

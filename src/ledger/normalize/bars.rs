@@ -32,6 +32,10 @@ const MAX_EVENTS_SEARCHED: usize = 32;
 /// A bar is out of date if there are more step lines than this for each step that it shows. Some
 /// trainers print two lines for a step.
 const MAX_LINES_PER_BAR_STEP: u64 = 2;
+/// A bar with fewer frames than step lines is out of date only if at least this many of the lines,
+/// and this share of them, follow its last frame. With fewer, the bar is nearly right.
+const MIN_LINES_AFTER_STALE_BAR: f64 = 3.0;
+const MIN_SHARE_AFTER_STALE_BAR: f64 = 0.1;
 /// A lone bar identifies a log only if it was drawn this often and ran for this long.
 const MIN_LONE_BAR_FRAMES: u64 = 10;
 const MIN_LONE_BAR_SECS: f64 = 10.0;
@@ -90,16 +94,7 @@ pub fn keep_training_bars(sources: &mut [SourceEvents<'_>]) {
     }
     for source in sources {
         let mut series = std::mem::take(&mut source.series);
-        // Some logs keep an early frame and no later one, while the step lines go on.
-        let lines = series.iter().filter(|series| !series.numbered);
-        let line_count = lines.map(|lines| lines.step_line_count()).max().unwrap_or(0);
-        let furthest = series
-            .iter()
-            .filter(|series| series.numbered)
-            .filter_map(|series| series.last_step())
-            .max();
-        let is_stale =
-            furthest.is_some_and(|step| line_count > MAX_LINES_PER_BAR_STEP * step.max(1));
+        let is_stale = has_stale_bar(&series, source);
         series.retain(|series| {
             bar_total(series).is_none_or(|total| {
                 training_totals.contains(&total) && !is_final_evaluation(series, source)
@@ -117,6 +112,43 @@ pub fn keep_training_bars(sources: &mut [SourceEvents<'_>]) {
         }
         source.series = series;
     }
+}
+
+/// Whether the log kept only early frames of its bar, while step lines with no numbers went on.
+/// Weights & Biases captures a terminal that way.
+fn has_stale_bar(all_series: &[&StepSeries], source: &SourceEvents<'_>) -> bool {
+    let (numbered, unnumbered): (Vec<&StepSeries>, Vec<&StepSeries>) =
+        all_series.iter().partition(|series| series.numbered);
+    let lines = unnumbered.into_iter().max_by_key(|lines| lines.step_line_count());
+    let furthest = numbered.into_iter().max_by_key(|series| series.last_step());
+    let Some((lines, bar)) = lines.zip(furthest) else { return false };
+    let (line_count, Some(step)) = (lines.step_line_count(), bar.last_step()) else { return false };
+    if line_count > MAX_LINES_PER_BAR_STEP * step.max(1) {
+        return true;
+    }
+
+    // A bar is redrawn after each step line, so one with far fewer frames has lost most of them.
+    let has_lost_frames = (!lines.timed || lines.interpolated)
+        && !is_full(bar)
+        && 2 * bar.step_line_count() < line_count;
+    let min_lines_after =
+        MIN_LINES_AFTER_STALE_BAR.max(MIN_SHARE_AFTER_STALE_BAR * line_count as f64);
+    // A frame that was overwritten in place is up to date, although it stands above later lines.
+    // The lines then fit its step at some whole number of steps for each, give or take a line.
+    let fits_lines = || {
+        let stride = (step / line_count.saturating_sub(1).max(1)).max(1);
+        (step / stride).abs_diff(line_count) <= 1
+    };
+    has_lost_frames
+        && count_lines_after(lines, end(bar)) >= min_lines_after
+        && !fits_lines()
+        && source.events.iter().all(|event| event.kind != EventKind::Restore)
+}
+
+/// Returns about how many of a series' step lines came after `at`.
+fn count_lines_after(series: &StepSeries, at: Time) -> f64 {
+    let later = series.points.array_windows().filter(|[_, to]| to.at > at);
+    later.map(|[from, to]| to.step_lines as f64 * ((to.at - at) / (to.at - from.at)).min(1.0)).sum()
 }
 
 /// Whether a bar that follows the end of training belongs to an evaluation, whatever its total. The

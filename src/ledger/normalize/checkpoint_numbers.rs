@@ -2,7 +2,8 @@
 //!
 //! The number in `checkpoint-500`, `epoch_3.pt` or `model_20260301.pt` may be a step, an epoch, a
 //! count of optimizer updates or a date. It gives the event's step only if it, or a multiple of it,
-//! fits the step lines around the event.
+//! fits the step lines around the event. A framework and a library beneath it may also give one
+//! checkpoint two numbers, of which the framework's is the step.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -47,6 +48,51 @@ pub fn resolve(sources: &mut [Source], precedence: &ProfilePrecedence) {
     for (source_index, event_index, step) in resolved {
         Arc::make_mut(&mut sources[source_index].digest).events[event_index].step = Some(step);
     }
+    for source in sources {
+        for (event_index, step) in framework_steps(&source.digest, precedence) {
+            Arc::make_mut(&mut source.digest).events[event_index].step = Some(step);
+        }
+    }
+}
+
+/// Returns the index of each checkpoint line in which a library counts steps differently from the
+/// framework that called it, with the framework's step. These lines are of one checkpoint:
+///
+/// ```text
+/// Saving model checkpoint to out/checkpoint-500
+/// [Torch] Checkpoint global_step1000 is about to be saved!
+/// ```
+fn framework_steps(digest: &Digest, precedence: &ProfilePrecedence) -> Vec<(usize, u64)> {
+    let mut renumbered = Vec::new();
+    // The framework's latest start line, until the library starts that checkpoint too.
+    let mut announced: Option<&LifecycleEvent> = None;
+    // The library's number for the latest checkpoint, and the framework's.
+    let mut numbers: Option<(u64, u64)> = None;
+    for (index, event) in digest.events.iter().enumerate() {
+        let profile = &digest.profiles[event.profile].traits;
+        let is_start = event.kind == EventKind::SaveStart;
+        if event.is_startup() {
+            (announced, numbers) = (None, None);
+        }
+        let Some(number) = event.step else { continue };
+        if !(is_start || event.kind == EventKind::SaveDone)
+            || !precedence.accepts(&event.kind, profile)
+        {
+            continue;
+        }
+        if !profile.fragment {
+            announced = is_start.then_some(event).or(announced);
+            continue;
+        }
+        if is_start && let Some(start) = announced.take() {
+            let no_step_between = start.previous_steps == event.previous_steps;
+            numbers = start.step.filter(|_| no_step_between).map(|step| (number, step));
+        }
+        if let Some((_, step)) = numbers.filter(|(own, step)| *own == number && *step != number) {
+            renumbered.push((index, step));
+        }
+    }
+    renumbered
 }
 
 /// Returns the numbered series that count the job's steps, sorted by time. Each has a point.

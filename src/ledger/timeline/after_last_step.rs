@@ -26,7 +26,7 @@ pub enum AttemptEnd {
         end_line_at: Option<Time>,
     },
     Died {
-        /// The time of the first failure line, if there is one.
+        /// The time of the first failure line, if there is one and it has a time of its own.
         failure_at: Option<Time>,
         /// The time of the end-of-training line, if the attempt died only after training.
         end_line_at: Option<Time>,
@@ -45,7 +45,11 @@ impl AttemptEnd {
     pub fn died(attempt: &Attempt<'_>) -> Self {
         let failure_at = attempt.cause.as_ref().map(|cause| cause.at);
         let end_line_at = attempt.end_line_at().filter(|at| Some(*at) <= failure_at);
-        Self::Died { failure_at, end_line_at }
+        // A traceback with no timestamp has the time of the line before it, however late it came.
+        let is_undated = attempt.events.iter().any(|line| {
+            line.event.failure().is_some() && !line.event.timed && Some(line.event.at) == failure_at
+        });
+        Self::Died { failure_at: failure_at.filter(|_| !is_undated), end_line_at }
     }
 }
 

@@ -257,8 +257,8 @@ pub struct LifecycleEvent {
     /// have run in between.
     #[serde(rename = "just_before")]
     pub lanes_right_after: Vec<StepLane>,
-    /// For a checkpoint's done line, the seconds since the last step line, if both have times. A
-    /// series does not keep the time of every step line.
+    /// For the done line of a checkpoint or an evaluation, the seconds since the last step line, if
+    /// both have times. A series does not keep the time of every step line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secs_since_step_line: Option<f64>,
     /// The event is a start line that a process prints only once.

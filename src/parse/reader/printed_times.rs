@@ -394,15 +394,15 @@ impl Recorder {
         // how long it blocked.
         let ends_pause = matches!(event.kind, EventKind::SaveReturned | EventKind::EvalDone)
             || (event.kind == EventKind::SaveDone && event.duration.is_some());
+        // Printed step times leave pauses out, whereas a bar's elapsed time includes them.
+        let adds_to_steps =
+            !self.writer.follows_a_bar() || self.writer.follows_step_times(event.profile);
         self.anchor = match (&event.kind, self.anchor) {
             (EventKind::Start, _) if self.writer.has_failed() => None,
             (EventKind::Restore, _) => Some((event.step, at)),
             (EventKind::TrainStart, None) => Some((event.step.or(Some(0)), at)),
             (EventKind::TrainStart, Some((step, _))) => Some((step, at)),
-            // Printed step times leave pauses out, whereas a bar's elapsed time includes them.
-            (_, Some((step, _))) if ends_pause && is_timed && !self.writer.follows_a_bar() => {
-                Some((step, at))
-            }
+            (_, Some((step, _))) if ends_pause && is_timed && adds_to_steps => Some((step, at)),
             (_, anchor) => anchor,
         };
         if event.is_startup() {

@@ -106,6 +106,13 @@ impl Writer {
         self.failed
     }
 
+    /// Whether this profile's latest step lines, other than a bar's frames, print their step time.
+    pub fn follows_step_times(&self, profile: usize) -> bool {
+        self.open.iter().any(|OpenSeries { last, .. }| {
+            last.profile == profile && last.bar.is_none() && last.step_time.is_some()
+        })
+    }
+
     pub fn follows_a_bar(&self) -> bool {
         self.open.iter().any(|open| open.last.bar.is_some())
     }
@@ -216,9 +223,9 @@ impl Writer {
                 let on_stream =
                     self.last_steps.iter().filter(|(.., stream)| *stream == pending.stream);
                 let steps = on_stream.map(|&(lane, step, _)| (lane, step)).collect();
-                let step_line_at = (timed && event.kind == EventKind::SaveDone)
-                    .then(|| self.last_timed_step_line_at())
-                    .flatten();
+                let is_done_line = matches!(event.kind, EventKind::SaveDone | EventKind::EvalDone);
+                let step_line_at =
+                    (timed && is_done_line).then(|| self.last_timed_step_line_at()).flatten();
                 self.write_lifecycle(LifecycleEvent {
                     secs_since_step_line: step_line_at.map(|since| at - since),
                     at,
