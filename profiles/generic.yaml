@@ -43,6 +43,7 @@ advice:
 #   _has_trained       it has printed a step or an epoch
 #   _was_restored      it has loaded a checkpoint
 #   _step_lines        how many step lines it has printed
+#   _uncounted_lines   how many training losses it has printed with no counter
 #   _has_step_times    its step lines print times, or are a bar
 #   _has_heading       it has announced an epoch, so `epoch` is not another profile's
 #   _ended_epoch       the last epoch whose training loss it has printed
@@ -403,7 +404,8 @@ rules:
   - event: values
     contains: *any_loss
     match: |-
-      (?ix) \b (?: (?:step|iter|iteration|batch)[\s_-]?(?:time|avg) | time(?:/|[\s_]per[\s_])(?:step|it|iter|iteration|batch) | dt )
+      (?ix) \b (?: (?:step|iter|iteration|batch)[\s_-]?(?:time|avg) | time(?:/|[\s_]per[\s_])(?:step|it|iter|iteration|batch) | dt
+          | (?:\d\s+|\b[,|]\s*|\s\|\s*) time )
         ["']? [:=\s]+ (?<_ms_with_unit>[\d.]+) \s? ms
       | \b (?: ms/(?:batch|step|it|iter) | (?:step|iter|batch|dt)[\s_]?(?:time)?(?:_ms|\s?\(ms\)) ) ["']? [:=\s]+ (?<_ms_after>[\d.]+)
       | (?<_ms_before>[\d.]+) \s? ms/(?:batch|step|it|iter) \b
@@ -414,6 +416,8 @@ rules:
     examples:
       - line: "step 4/21400 | loss: 8.9 | dt: 487.50ms"
         gives: {_step_secs: 0.4875}
+      - line: "iter 40: loss 3.1 bits, time 62.50ms"
+        gives: {_step_secs: 0.0625}
       - line: "| epoch   1 |   200/  726 batches | lr 0.10 | ms/batch 134.00 | loss  6.07"
         gives: {_step_secs: 0.134}
 
@@ -771,6 +775,18 @@ rules:
       - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
         gives: {epoch: 3, total_epochs: 10}
 
+  # The scripts of DGCNN and its many descendants number their epochs without saying so.
+  - event: values
+    contains: ", loss: "
+    match: '\bTrain (?<epoch>\d+), loss: '
+    when: _shows_training
+    derive: {_shows_epoch_end: "1"}
+    also: true
+    weak: true
+    examples:
+      - line: "Train 7, loss: 1.900000, train acc: 0.700000"
+        gives: {epoch: 7}
+
   # A loss with no epoch belongs to the one of the latest heading, until that epoch's evaluation.
   - event: values
     contains: *any_loss
@@ -780,6 +796,33 @@ rules:
     weak: true
     examples:
       - line: "train Loss: 0.5100 Acc: 0.7500"
+
+  # A loop may print its loss with no counter at all. Such lines are unnumbered steps, as long as the log has
+  # timestamps, and shows no other steps, epochs or bars. A line with `3/40` has a counter that no rule knows.
+  # Other programs print a few losses too, so only a long run of them identifies training.
+  - event: step
+    contains: *any_loss
+    match: '^(?:[^/]|\D/)*$'
+    when: (time > 0) * _has_headline * (or(_step_lines, 0) < 1) * or(epoch < 0, 1) * or(_has_step_times < 0, 1) * (or(_longest_bar_secs, 0) < 0.1)
+    fields: *step_fields
+    derive:
+      _uncounted_lines: or(_uncounted_lines, 0) + 1
+      loss: if(_uncounted_lines > 20, _loss)
+      _is_evaluating: "0"
+      _is_saving: "0"
+    also: true
+    weak: true
+    examples:
+      - line: "INFO loss: 1.2500, grad_norm: 3.0"
+        gives: {gradient_norm: 3, step: nothing}
+
+  - event: values
+    contains: *any_loss
+    when: _has_headline * (_uncounted_lines > 20) * (_uncounted_lines < 23)
+    derive: {_has_trained: "1"}
+    also: true
+    examples:
+      - line: "INFO loss: 1.2500, grad_norm: 3.0"
 
   # If the script prints no durations, the longest bar since the previous epoch counts its batches or all the epochs.
   # An epoch with no bar before it shows that the epochs' lines are buffered, and the bars then say nothing of them.
@@ -990,7 +1033,7 @@ rules:
 
   - event: restore
     contains: [esum, ontinue training from, ontinuing training from]
-    match: '(?i)(?:\bresum(?:ed|ing)\b|\bresume (?:from|training|at|checkpoint)\b|\bcontinu\w+ training from|: ?"resume")(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
+    match: '(?i)(?:\bresum(?:ed|ing)\b|\bresume (?:(?:model |state )?from|training|at|checkpoint)\b|\bcontinu\w+ training from|: ?"resume")(?:.*?[\s"''=](?<path>[\w~.:=-]*[/.][\w/][^\s"'',)]*\w))?'
     fields: *save_fields
     derive: {_was_restored: "1"}
     weak: true

@@ -79,6 +79,7 @@ rules:
   - event: end
     contains: "'train_runtime': "
     fields:
+      duration: train_runtime
       train_loss: train_loss
       samples_per_second: train_samples_per_second
     examples:
@@ -175,11 +176,29 @@ rules:
       - line: "[transformers]   Resuming training from checkpoint with epoch 0 and global step 50"
         gives: {step: 50}
 
+  # At the default log level, only the script's own lines name Trainer's checkpoints.
+  - event: restore
+    contains: /checkpoint-
+    match: '(?:Resuming|Resumed|[Rr]esuming training) (?:[a-z]+:? ){1,3}(?<path>\S*/checkpoint-(?<step>\d+))(?:/?\.*\s*$|\. )'
+    weak: true
+    examples:
+      - line: "Resuming from checkpoint: out/checkpoint-300"
+        gives: {step: 300, path: out/checkpoint-300}
+      - line: "Checkpoint detected, resuming training at out/checkpoint-300. To avoid this behavior, change the `--output_dir`"
+
   - event: save_start
     match: 'Saving model checkpoint to (?<path>\S*checkpoint-(?<step>\d+)|\S+)'
     weak: true
     examples:
       - line: "[transformers] Saving model checkpoint to /out/checkpoint-100"
+        gives: {step: 100, path: /out/checkpoint-100}
+
+  - event: save_start
+    contains: /checkpoint-
+    match: '(?i)\bsav(?:e|ed|ing) (?:\w+ ){0,2}(?:model|checkpoint|adapter|weight)s? (?:to|at|in):? (?<path>\S*/checkpoint-(?<step>\d+))/?\.*\s*$'
+    weak: true
+    examples:
+      - line: Saved the adapter to /out/checkpoint-100
         gives: {step: 100, path: /out/checkpoint-100}
 
   # These lines do not end the checkpoint: Trainer goes on to write the optimizer and its own state, and logs

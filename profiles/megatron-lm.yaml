@@ -105,6 +105,15 @@ rules:
     examples:
       - line: Evaluating on 2560 samples
 
+  # The evaluations of Megatron's downstream tasks, which forks also run during training.
+  - event: eval_done
+    contains: [" validation results on ", "| overall: correct / total"]
+    fields: {eval_accuracy: avg accuracy, validation_loss: avg loss}
+    weak: true
+    examples:
+      - line: " validation results on LAMBADA | number correct: 2.0000E+03 | total examples: 4.0000E+03 | avg accuracy: 5.0000E-01"
+        gives: {eval_accuracy: 0.5}
+
   - event: eval_done
     match: 'validation loss at (?:iteration (?<step>\d+)|the end of training)'
     fields:

@@ -18,7 +18,7 @@ rules:
   # without timestamps, the excess over the previous step's time is taken as the evaluation's duration.
   - event: eval_done
     contains: loss
-    match: &iteration '^(?:iter )?(?<_iteration>\d+)(?::| \|) loss (?<loss>[^\s,]+)(?:, time| \| lr \S+ \|) (?<_took>[\d.]+)ms'
+    match: &iteration '^(?:iter )?(?<_iteration>\d+)(?::| \|) (?:train )?loss:? (?<loss>[^\s,]+)(?:[^|]*?, time:?| \| lr \S+ \|) (?<_took>[\d.]+) ?ms'
     when: _evaluated * (_took > _usual) * (1 - (or(time, 0) > 0))
     units: {_took: ms}
     derive: {step: _iteration - 1, duration: _took - _usual}
@@ -41,12 +41,15 @@ rules:
     examples:
       - line: "iter 10: loss 9.4000, time 2500.00ms, mfu 22.00%"
         gives: {step: 10, loss: 9.4, step_time: 2.5, mfu: 0.22}
+      # Forks print more between the loss and the time.
+      - line: "iter 10: loss 1.4000 bits, lr 0.0006, time 2500.00ms"
+        gives: {step: 10, loss: 1.4, step_time: 2.5}
 
   # nanoGPT evaluates and writes its checkpoint before it runs the iteration named on this line, hence `_next
   # - 1`. Without timestamps, the next rule matches and the first rule reports the evaluation.
   - event: eval_done
     contains: loss
-    match: &evaluation '^step (?<_next>\d+): train loss (?<train_loss>[^,]+), val loss (?<validation_loss>\S+)'
+    match: &evaluation '^step (?<_next>\d+): train loss:? (?<train_loss>[^\s,]+).*?, val loss:? (?<validation_loss>[^\s,]+)'
     when: time
     derive: &evaluated {step: _next - 1, _evaluated: "1"}
     weak: true

@@ -8,6 +8,8 @@
 //! E0301 10:04:25.000000 1 api.py:1] failed (exitcode: 1)                a hint
 //! ```
 
+use std::collections::HashSet;
+
 use super::attempt::{Attempt, Cause, CauseBasis, SourcedEvent};
 use super::track::{LossTrend, Track};
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, TIE_BREAK_SECS};
@@ -30,6 +32,9 @@ const SHARED_FAILURE_SECS: f64 = 60.0;
 /// A GPU's fault may be seen this long after the failure, since an ECC error shows only in the next
 /// sample.
 const MAX_FAULT_DELAY_SECS: f64 = 15.0;
+/// Two exceptions are the same if this many letters of their messages are. The rest often quotes
+/// the data that caused them.
+const EXCEPTION_WORDING_LETTERS: usize = 28;
 
 /// Why a failure line is not the cause of its attempt's death.
 #[derive(Clone, Copy)]
@@ -42,6 +47,8 @@ pub enum Dismissal {
     DuringShutdown,
     /// It is a bare exception, long before the last line of an attempt that none replaced.
     LogWentOn,
+    /// It is a bare exception that the attempt has survived before, and nothing confirms a death.
+    SurvivedBefore,
     /// The attempt died, and another line is blamed.
     NotFirstCause,
 }
@@ -64,6 +71,18 @@ impl<'a> FailureLine<'a> {
 
     fn role(&self) -> Role {
         self.failure.role
+    }
+
+    /// Returns the first letters of a bare exception's message, without its numbers.
+    fn exception_wording(&self) -> Option<String> {
+        if self.role() != Role::Root || self.failure.reason != Reason::Exception {
+            return None;
+        }
+        let line = &self.failure.evidence;
+        let message = &line[line.find("Error").or_else(|| line.find("Exception"))?..];
+        Some(
+            message.chars().filter(|c| c.is_alphabetic()).take(EXCEPTION_WORDING_LETTERS).collect(),
+        )
     }
 
     /// Returns the node that the line names, or else the node that logged it.
@@ -198,7 +217,33 @@ fn deadly_failures<'a>(
     if !was_replaced && !failures.iter().any(ended_attempt) {
         remove(&mut failures, Dismissal::LogWentOn, &|_| true);
     }
+    if !was_replaced && were_survived_before(&failures, attempt, survived_until) {
+        remove(&mut failures, Dismissal::SurvivedBefore, &|_| true);
+    }
     failures
+}
+
+/// Whether the `trailing` failures only repeat exceptions that came between the attempt's steps, as
+/// in a job that prints a traceback for each sample that it skips. Any sign of a death from a
+/// launcher, a scheduler or an exit status rules that out.
+fn were_survived_before(
+    trailing: &[FailureLine<'_>],
+    attempt: &Attempt<'_>,
+    survived_until: Time,
+) -> bool {
+    let Some(track) = &attempt.track else { return false };
+    let mut roots = trailing.iter().filter(|line| line.role() == Role::Root).peekable();
+    if roots.peek().is_none()
+        || trailing.iter().any(|line| line.line.event.is_fatal())
+        || attempt.sources.iter().any(|events| events.source.digest.failed_exit().is_some())
+    {
+        return false;
+    }
+    let survived: HashSet<String> = (attempt.events.iter().copied())
+        .filter(|line| line.event.at >= track.first.at && line.event.until <= survived_until)
+        .filter_map(|line| FailureLine::new(line)?.exception_wording())
+        .collect();
+    roots.all(|line| line.exception_wording().is_some_and(|wording| survived.contains(&wording)))
 }
 
 /// Returns the time up to which failures were harmless, because the attempt got further afterwards.

@@ -22,7 +22,7 @@ pub enum JobStart {
     /// or file and does not resume a planned exit that left steps to do.
     PreviousSucceeded,
     /// The previous attempt printed its last step, though no end-of-training line, and the new one
-    /// trains from scratch.
+    /// trains from scratch, or from a step that the previous one never reached.
     PreviousReachedTotal,
     /// The new attempt follows a silence of at least the job time-out, and does not continue the
     /// steps of the earlier ones.
@@ -144,7 +144,9 @@ fn opens_job(job: &[Attempt<'_>], later: &[Attempt<'_>], timeout_secs: f64) -> O
         return (!continues).then_some(JobStart::PreviousSucceeded);
     }
     if previous.has_no_failure() && previous.printed_last_step_line() {
-        let begins_anew = next_training().map_or(next.starts_mid_source, is_from_scratch);
+        let is_other_run =
+            |next: &Attempt<'_>| is_from_scratch(next) || resumes_other_run(previous, next);
+        let begins_anew = next_training().map_or(next.starts_mid_source, is_other_run);
         return begins_anew.then_some(JobStart::PreviousReachedTotal);
     }
     if next.starts_mid_source
@@ -187,6 +189,15 @@ fn is_other_run(previous: &Attempt<'_>, next: &Attempt<'_>) -> Option<JobStart> 
         }
     }
     differ(old.total_steps, new.total_steps).then_some(JobStart::OtherExperiment)
+}
+
+/// Whether `next` begins so far beyond the last step of `previous` that it cannot have loaded a
+/// checkpoint of it.
+fn resumes_other_run(previous: &Attempt<'_>, next: &Attempt<'_>) -> bool {
+    previous.track.as_ref().zip(next.track.as_ref()).is_some_and(|(old, new)| {
+        let reach = MAX_CHAIN_GAP_INTERVALS * old.stride.max(new.stride);
+        new.numbered && new.step_lines > 1 && new.first_step > old.last().step + reach
+    })
 }
 
 /// Returns the attempt's last restore line, unless that restores step 0.

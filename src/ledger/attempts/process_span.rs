@@ -26,6 +26,10 @@ const MIN_RELAUNCH_SECS: f64 = 5.0;
 /// Buffered step lines with no numbers may arrive this long after a progress bar showed the same
 /// steps. Only a series that starts later than that can be a new process.
 const MAX_UNNUMBERED_LAG_SECS: f64 = 60.0;
+/// A running job may print a restore line, but not after a silence this long.
+const MIN_RELAUNCH_SILENCE_SECS: f64 = 600.0;
+/// A series leaps if it begins more than this many strides after the one before it.
+const MAX_STRIDES_BETWEEN_SERIES: u64 = 2;
 /// Keeps two spans, or two progress bars, in order where their times would be equal.
 const MIN_SEPARATION_SECS: f64 = 1e-6;
 
@@ -77,8 +81,8 @@ pub enum Restart {
     StartLineRepeated,
     /// A line that a process prints only once, as it is launched, came again.
     Relaunched,
-    /// A restore line names the last printed step, or a later one. No step is repeated then, so the
-    /// step lines alone would not show the restart.
+    /// A restore line names the last printed step or a later one, or follows a long silence. No step
+    /// need be repeated then, so the step lines alone would not show the restart.
     Restored,
     /// A restore or start-of-training line came after training had begun, and no higher step
     /// follows it.
@@ -91,6 +95,8 @@ pub enum Restart {
     StepsAfterFailure,
     /// A new step series follows an end-of-training line.
     StepsAfterEnd,
+    /// After a long silence, the steps leap ahead or have another total.
+    StepsLeapt,
 }
 
 impl From<Restart> for StartReason {
@@ -105,6 +111,7 @@ impl From<Restart> for StartReason {
             Restart::StepsWentBack => Self::StepsWentBack,
             Restart::StepsAfterFailure => Self::StepsAfterFailure,
             Restart::StepsAfterEnd => Self::StepsAfterEnd,
+            Restart::StepsLeapt => Self::StepsLeapt,
         }
     }
 }
@@ -119,6 +126,8 @@ enum RestartSign<'a> {
     StepLines {
         series: &'a StepSeries,
         repeats_a_step: bool,
+        /// It is far ahead of the previous series, or has another total.
+        leaps: bool,
     },
 }
 
@@ -222,18 +231,28 @@ fn candidates<'a>(
         previous_bar_end = bar.points.last().map_or(previous_bar_end, |point| point.at);
     }
 
-    let mut previous_last_step = None;
+    let mut previous: Option<&StepSeries> = None;
     for lines in all_series.iter().filter(|series| series.bar.is_none()) {
-        let repeats_a_step = lines.numbered && Some(lines.first_step) <= previous_last_step;
-        if lines.numbered {
-            previous_last_step = lines.last_step();
-        }
-        candidates.extend(
-            lines.start().map(|at| (at, RestartSign::StepLines { series: lines, repeats_a_step })),
-        );
+        let before = if lines.numbered { previous.replace(lines) } else { None };
+        let Some(at) = lines.start() else { continue };
+        let repeats_a_step = Some(lines.first_step) <= before.and_then(StepSeries::last_step);
+        let leaps = before.is_some_and(|before| leaps_from(before, lines));
+        candidates.push((at, RestartSign::StepLines { series: lines, repeats_a_step, leaps }));
     }
     candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
     candidates
+}
+
+/// Whether `series` begins far ahead of the one `before` it, or has another total. A count within
+/// epochs may do both with any new epoch.
+fn leaps_from(before: &StepSeries, series: &StepSeries) -> bool {
+    let reach = MAX_STRIDES_BETWEEN_SERIES * before.stride.max(series.stride);
+    let is_far_ahead = before.last_step().is_some_and(|last| series.first_step > last + reach);
+    let has_other_total =
+        before.total_steps.zip(series.total_steps).is_some_and(|(old, new)| old != new);
+    let counts_in_epochs =
+        series.epoch_numbering.is_some_and(|epochs| epochs.restarts == Some(true));
+    !counts_in_epochs && (is_far_ahead || has_other_total)
 }
 
 /// A source's events and silences, indexed for the questions that each candidate raises. A source
@@ -320,19 +339,35 @@ impl<'a> RestartIndex<'a> {
             {
                 (!(had_no_time && self.is_dated)).then_some(Restart::Restored)
             }
+            RestartSign::Line(line)
+                if line.kind == EventKind::Restore
+                    && steps_continue
+                    && self.has_long_silence(last.at, line.at) =>
+            {
+                Some(Restart::Restored)
+            }
             // If steps do continue, this is another rank's buffered output, arriving late.
             RestartSign::Line(_) => (!steps_continue).then_some(Restart::TrainingBeganAgain),
             RestartSign::ProgressBar(_) => Some(Restart::NewProgressBar),
-            RestartSign::StepLines { repeats_a_step, .. } => {
+            RestartSign::StepLines { repeats_a_step, leaps, .. } => {
                 if repeats_a_step || !steps_continue {
                     Some(Restart::StepsWentBack)
                 } else if has_failed {
                     Some(Restart::StepsAfterFailure)
+                } else if self.ends.any_in(recent) {
+                    Some(Restart::StepsAfterEnd)
                 } else {
-                    self.ends.any_in(recent).then_some(Restart::StepsAfterEnd)
+                    let waited = next.map_or(0.0, |next| next.at - last.at);
+                    (leaps && waited >= MIN_RELAUNCH_SILENCE_SECS).then_some(Restart::StepsLeapt)
                 }
             }
         }
+    }
+
+    /// Whether a silence that has room for a relaunch began in this period.
+    fn has_long_silence(&self, from: Time, to: Time) -> bool {
+        let silences = between(&self.silences, from - MAX_DISORDER_SECS..to, |(start, _)| *start);
+        silences.iter().any(|(start, end)| end - start.max(from) >= MIN_RELAUNCH_SILENCE_SECS)
     }
 
     /// Judges a candidate in a span with no step lines: a process that is still in start-up, or a

@@ -10,6 +10,11 @@ use crate::model::event::Reason;
 use crate::model::snapshot::{Category, CauseCount, Checkpoint, Interruption, Job, Restore, Times};
 use crate::util::time::Time;
 
+/// A resumed bar shows its first step within this time, which allows for warming up.
+const MAX_LEAP_SECS: f64 = 60.0;
+/// Steps that a bar shows in less than this share of their usual time were restored, and not run.
+const MAX_LEAP_TIME_SHARE: f64 = 0.5;
+
 /// Adds the events since the last compaction, and the counts over the job's whole life.
 pub fn add_lists(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
     let mut latest_track = None;
@@ -70,7 +75,8 @@ fn restore(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> Option<Restore> {
     let restored = attempt.restored.as_ref()?;
     let is_logged = restored.basis == RestoreBasis::Logged;
     // A first attempt that starts at step 5000 may only have lost the head of its log.
-    let is_evident = restored.basis == RestoreBasis::Inferred && attempt.timeline.attempt_index > 0;
+    let is_evident = restored.basis == RestoreBasis::Inferred
+        && (attempt.timeline.attempt_index > 0 || attempt.track.as_ref().is_some_and(bar_leapt));
     let is_from_checkpoint = restored.step > 0.0 || restored.step_number > Some(0);
     ((is_logged || is_evident) && is_from_checkpoint).then(|| Restore {
         step: restored.step_number,
@@ -78,6 +84,17 @@ fn restore(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> Option<Restore> {
         path: restored.path.clone(),
         inferred: !is_logged,
     })
+}
+
+/// Whether a bar that counts all the job's steps showed the first of them when its clock had only
+/// just begun. A log that has lost its head would show the time that the earlier steps took.
+fn bar_leapt(track: &Track) -> bool {
+    let Some(appeared) = track.bar_appeared else { return false };
+    let step_secs = (track.last().at - track.first.at) / (track.last().step - track.first.step);
+    let elapsed_secs = track.first.at - appeared;
+    track.epoch_length.is_none()
+        && elapsed_secs < MAX_LEAP_SECS + step_secs
+        && elapsed_secs + MAX_LEAP_SECS < MAX_LEAP_TIME_SHARE * step_secs * track.first.step
 }
 
 /// Returns the interruption that ended the attempt with this index, if it died. `latest_track` has

@@ -12,6 +12,9 @@ pub fn add_steps(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobCl
     job.first_step = numbered().next().map(|track| track.first_step as u64);
     job.current_step = numbered().next_back().map(|track| track.last().step as u64);
     job.highest_step = numbered().map(|track| track.last().step as u64).max();
+    if job.highest_step.is_none() {
+        job.highest_step = step_of_final_checkpoint(account);
+    }
     let total_on_step_lines = account.tracks().filter_map(|track| track.total_steps).next_back();
     let training_at = account.tracks().next_back().map_or(account.now, |track| track.last().at);
     job.total_steps = total_on_step_lines
@@ -32,6 +35,16 @@ pub fn add_steps(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobCl
     let mean_step_time = sums.step_time.get().and_then(|mean| clock.duration(mean));
     job.avg_step_time = mean_step_time.or(job.usual_step_time);
     job.avg_tflops_per_gpu = sums.tflops.get();
+}
+
+/// Returns the step that a checkpoint after the last step line names. It is the job's last step,
+/// even if the step lines have no numbers.
+fn step_of_final_checkpoint(account: &Account<'_>) -> Option<u64> {
+    let last = account.last_attempt();
+    let last_step_at = last.track.as_ref()?.last().at;
+    let trailing = last.pauses.iter().rev().take_while(|pause| pause.first_line_at >= last_step_at);
+    let step = trailing.filter_map(|pause| pause.step_number).max();
+    step.filter(|_| account.status == Status::Succeeded)
 }
 
 /// Adds a finished job's exit code, or a running job's time since its last step and time left.

@@ -112,6 +112,17 @@ fn higher_steps_after_a_fatal_failure_and_a_wait_are_a_restart() {
 }
 
 #[test]
+fn steps_that_leap_after_a_long_silence_are_a_restart() {
+    let log = |hour: u32, first_step: u32| -> String {
+        let line = |n| format!("2026-03-01 {hour}:00:{n:02} step {} loss 1.5\n", first_step + n);
+        (1..=20).map(line).collect()
+    };
+    assert_second_attempt(plain_files([&(log(10, 200) + &log(15, 900))]), StepsLeapt);
+    let only_stalled = plain_files([&(log(10, 200) + &log(15, 220))]);
+    assert_eq!(start_reasons(only_stalled), [[Some(FirstLogLine)]]);
+}
+
+#[test]
 fn higher_steps_after_the_end_of_training_are_a_restart() {
     let mut script = trained();
     script.finish_training().wait(300.0).start(60.0, 0).step = 20;

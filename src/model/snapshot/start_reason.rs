@@ -39,6 +39,7 @@ pub enum StartReason {
     StepsWentBack,
     StepsAfterFailure,
     StepsAfterEnd,
+    StepsLeapt,
 
     /// A reason that a newer agent sent, and that this version does not know.
     Other,
@@ -77,6 +78,7 @@ impl StartReason {
             Self::StepsWentBack => "steps went back",
             Self::StepsAfterFailure => "steps after a failure",
             Self::StepsAfterEnd => "steps after training ended",
+            Self::StepsLeapt => "steps leapt after a silence",
             Self::Other => "other",
         }
     }

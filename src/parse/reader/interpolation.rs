@@ -101,6 +101,12 @@ impl Interpolator {
         (length > 0.0).then_some(Retiming { since, old_end, new_end: since + new_length })
     }
 
+    /// Returns how long the untimed step lines are so far, if they can be stretched.
+    pub fn untimed_secs(&self) -> Option<f64> {
+        let (since, until) = self.events.untimed_steps.filter(|_| !self.events.is_mixed)?;
+        Some(until - since)
+    }
+
     /// Shrinks the durations that were added to the timestamp at `since`, if their sum `old_end` is
     /// beyond the `next` timestamp.
     ///

@@ -16,7 +16,7 @@ use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use super::recorder::Recorder;
 use crate::model::digest::{EventKind, LifecycleEvent, Retiming, TimeBasis};
 use crate::parse::frame::MIN_SILENCE_SECS;
-use crate::parse::profile::{Event, Rule};
+use crate::parse::profile::{Event, Rule, RuleKind};
 use crate::parse::timestamp::loggers;
 use crate::util::time::{LogTimestamp, Time};
 
@@ -138,6 +138,24 @@ impl Recorder {
         Some(retiming)
     }
 
+    /// Spreads the step lines over the time that an end-of-training line gives for all of them, if
+    /// they have no other times. Without a timestamp before them, the job's length stays unknown.
+    #[cold]
+    fn spread_steps_over(&mut self, training_secs: f64, rule: &Rule) {
+        if self.clock.basis == TimeBasis::Framework
+            && !self.writer.follows_a_bar()
+            && let Some(profile) = self.profiles.find(rule)
+            && self.profiles.all[profile].step_times.are_all_untimed()
+            && let Some(secs) = self.placement.interpolator.untimed_secs()
+            && let Some(retiming) = self.stretch_untimed_steps(training_secs - secs)
+        {
+            self.profiles.all[profile].step_times.note_total_time();
+            self.retime(&retiming);
+            retiming.apply(&mut self.clock.now);
+            self.placement.interpolator.start_over();
+        }
+    }
+
     /// Gives the untimed steps after the last timestamp as much time as earlier ones took.
     pub(super) fn extrapolate_untimed_steps(&mut self) {
         if let Some(retiming) = self.placement.interpolator.stretch_untimed_steps(None) {
@@ -195,6 +213,9 @@ impl Recorder {
                 step_times.mean_step_time(line.step, printed, rule.single_step_time)
             });
         }
+        if let (RuleKind::End, Some(secs), None) = (rule.kind, event.duration, pending.timestamp) {
+            self.spread_steps_over(secs, rule);
+        }
         let prints_elapsed = self.library.profiles[rule.profile].prints_elapsed;
         // A profile that is not identified may have misread a line, or may repeat a duration.
         let is_foreign = |recorder: &Self| {
@@ -219,7 +240,7 @@ impl Recorder {
             (_, None) if rule.stamped_above && self.clock.basis == TimeBasis::Framework => {
                 Some(self.clock.now)
             }
-            (_, None) if is_foreign(self) => None,
+            (_, None) if is_foreign(self) || rule.kind == RuleKind::End => None,
             (_, None) => self.time_by_duration(event),
         };
         let before = self.clock.now;

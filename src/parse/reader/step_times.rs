@@ -144,6 +144,16 @@ impl StepTimes {
         self.timed_lines > 0 && self.interpolated_lines == 1 && self.untimed_in_a_row == 1
     }
 
+    /// Whether there are several lines, and no time has come since the first.
+    pub fn are_all_untimed(&self) -> bool {
+        self.untimed_in_a_row > 1 && self.untimed_in_a_row == self.lines()
+    }
+
+    /// Notes that a line has printed how long all the steps took.
+    pub fn note_total_time(&mut self) {
+        self.most_untimed_in_a_row = 0;
+    }
+
     /// Notes that a timestamp has given times to the latest lines.
     pub fn note_interpolation(&mut self) {
         self.untimed_in_a_row = 0;

@@ -30,7 +30,7 @@ pub fn start(reason: StartReason) -> Rule {
             "The job before it had finished, and this launch does not continue its steps."
         }
         PreviousJobReachedTotal => {
-            "The job before it had printed its last step, and this launch trains from scratch."
+            "The job before it had printed its last step, and this launch does not continue it."
         }
         PreviousJobTimedOut => {
             "This launch follows a silence of at least a day, and does not continue the earlier steps."
@@ -67,6 +67,7 @@ pub fn start(reason: StartReason) -> Rule {
         StepsWentBack => "The step number went back, and the lines after it go on from there.",
         StepsAfterFailure => "Step lines began anew after a failure.",
         StepsAfterEnd => "Step lines began anew after an end-of-training line.",
+        StepsLeapt => "After a long silence, the steps leapt ahead or had another total.",
         Other => "What showed this start is no longer kept.",
     };
     rule(&reason.code(), explanation)
@@ -326,6 +327,10 @@ pub fn dismissal(why: Dismissal) -> Rule {
         Dismissal::LogWentOn => rule(
             "log_went_on",
             "Processes can survive an exception, and the log goes on long after this one.",
+        ),
+        Dismissal::SurvivedBefore => rule(
+            "survived_before",
+            "Steps followed the same exception earlier, and nothing confirms that this one was fatal.",
         ),
         Dismissal::NotFirstCause => rule(
             "not_the_cause",

@@ -5,6 +5,7 @@
 //! attempt.
 
 use super::{OpenSeries, Writer};
+use crate::model::digest::StepSeries;
 use crate::parse::reader::pending_event::{PendingEvent, StepEvent, Timing};
 
 /// A bar prints whole seconds, so its elapsed time must fall by more than this to count as reset.
@@ -17,6 +18,13 @@ const MAX_STEP_SECS_FOR_RANK_DELAY: f64 = 10.0;
 /// steps should, plus the margin.
 const OVERDUE_FACTOR: f64 = 2.0;
 const OVERDUE_MARGIN_SECS: f64 = 10.0;
+/// A silence this long has room for a job to be stopped and launched again by hand.
+const MIN_RELAUNCH_SILENCE_SECS: f64 = 600.0;
+/// Missing lines do not explain a leap of more than this many strides. Nor does a faster pace, if
+/// the steps would have taken more than this many times as long as they had.
+const RELAUNCH_LEAP_FACTOR: f64 = 20.0;
+/// Loops often print up to this many first steps one by one, and far fewer after that.
+const MAX_DENSELY_PRINTED_STEPS: u64 = 100;
 
 /// Why a step line starts a new series.
 #[derive(Debug, PartialEq)]
@@ -37,6 +45,8 @@ pub(super) enum RestartReason {
     /// The step line is overdue after a fatal failure. A job that prints few of its steps can
     /// continue from a checkpoint without repeating any that it had printed.
     OverdueAfterFatalFailure,
+    /// After a long silence, the step leapt ahead or had another total.
+    LeaptAfterSilence,
 }
 
 impl Writer {
@@ -83,7 +93,12 @@ impl Writer {
             };
         }
         if step > last_step && !open.has_died {
-            return None;
+            let follows_gap = || self.digest.gaps.last().is_some_and(|gap| gap.to >= open.last_at);
+            let is_other_launch = pending.at - open.last_at >= MIN_RELAUNCH_SILENCE_SECS
+                && pending.timing == Timing::Known
+                && leaps_ahead(series, line, pending.at - open.last_at)
+                && !follows_gap();
+            return is_other_launch.then_some(RestartReason::LeaptAfterSilence);
         }
 
         let waited = pending.at - open.last_at;
@@ -109,6 +124,35 @@ impl Writer {
             None
         }
     }
+}
+
+/// Whether a `line` that comes `waited` seconds after the `series` is far ahead of it or has another
+/// total, and the pace of the series does not explain the wait:
+///
+/// ```text
+/// 2026-03-01 20:30:00 iter 50/50 loss 2.4
+/// 2026-03-02 07:40:00 iter 8010/40000 loss 1.1
+/// ```
+#[cold]
+fn leaps_ahead(series: &StepSeries, line: &StepEvent, waited: f64) -> bool {
+    let ([first, .., last], Some(step)) = (series.points.as_slice(), line.step) else {
+        return false;
+    };
+    // A count within epochs may change its total and leap with any new epoch.
+    if !series.timed || line.epoch_numbering.is_some_and(|epochs| epochs.restarts == Some(true)) {
+        return false;
+    }
+    let steps = step.saturating_sub(last.step) as f64;
+    let expected_secs = steps * (last.at - first.at) / (last.step - first.step) as f64;
+    let fits_pace = waited < OVERDUE_FACTOR * expected_secs + MIN_RELAUNCH_SILENCE_SECS
+        && expected_secs < RELAUNCH_LEAP_FACTOR * waited;
+    // A count that has never restarted keeps its total as the length of its one epoch.
+    let old_total = series.total_steps.or(series.epoch_numbering.and_then(|epochs| epochs.length));
+    let new_total = line.total_steps.or(line.epoch_numbering.and_then(|epochs| epochs.length));
+    let has_other_total = old_total.zip(new_total).is_some_and(|(old, new)| old != new);
+    let is_far_ahead = last.step > MAX_DENSELY_PRINTED_STEPS
+        && steps > RELAUNCH_LEAP_FACTOR * series.stride as f64;
+    !fits_pace && (has_other_total || is_far_ahead)
 }
 
 #[cfg(test)]
