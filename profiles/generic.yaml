@@ -993,6 +993,20 @@ rules:
       - line: "Saved to out/best.pth"
         gives: {path: out/best.pth}
 
+  # "Saved" in Chinese, Japanese and Korean, before the name of a file of weights.
+  - event: save_done
+    contains: [已保存, 保存成功, 保存完成, 保存しました, 保存完了, 저장 완료, 저장됨]
+    match: '(?:保存|저장).*?(?<path>[A-Za-z0-9_~./=-]+\.(?:pth|pt|ckpt|safetensors|pdparams|h5|keras))(?:\s|$)'
+    when: *may_save
+    fields: *save_fields
+    derive: {_is_saving: "0"}
+    weak: true
+    examples:
+      - line: "模型已保存到 out/best.pth"
+        gives: {path: out/best.pth}
+      - line: "체크포인트 저장 완료: out/last.pt"
+        gives: {path: out/last.pt}
+
   - event: save_start
     contains: [aving, AVING, "ave ", riting checkpoint, Snapshotting to]
     match: |-
