@@ -31,7 +31,10 @@ impl Digest {
         let events = self.events.iter().flat_map(|event| {
             let steps = event.previous_steps.iter().map(|(_, step)| step);
             let steps = steps.chain(&event.step).chain(&event.step_hint).map(|step| *step as f64);
-            steps.chain([event.at, event.until]).chain(event.duration)
+            steps
+                .chain([event.at, event.until])
+                .chain(event.duration)
+                .chain(event.secs_since_step_line)
         });
         let phases = self.profiles.iter().map(|profile| &profile.phases).flat_map(|phases| {
             let spans = phases.ended.iter().chain(phases.open());

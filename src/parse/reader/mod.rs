@@ -6,11 +6,10 @@
 //! |---|---|---|
 //! | `Reader` | decodes and frames the bytes | `earlier_file`, `containment`, `saved` |
 //! | `matcher` | tries the rules on each line | `quoter` |
-//! | `recorder` | completes each event, and gives it a time | `clock`, `flush_batch`, `printed_times`, `pending_event`, `profile_state`, `epochs`, `values`, `trial` |
+//! | `recorder` | completes each event, and gives it a time | `clock`, `flush_batch`, `pending_event`, `profile_state`, `epochs`, `values`, `trial` |
 //! | `writer` | adds the event to the digest | |
 //!
-//! `clock` relies on `calendar` and `jumps`, and `printed_times` on `step_times` and
-//! `interpolation`.
+//! `clock` relies on `calendar` and `jumps`, and `profile_state` on `step_times`.
 //!
 //! Three places decide whether training has restarted, and each has an enum of its reasons:
 //! `epochs` when a count falls, `flush_batch` within lines that arrived together, and
@@ -22,11 +21,9 @@ mod containment;
 mod earlier_file;
 mod epochs;
 mod flush_batch;
-mod interpolation;
 mod jumps;
 mod matcher;
 mod pending_event;
-mod printed_times;
 mod profile_state;
 mod quoter;
 mod recorder;

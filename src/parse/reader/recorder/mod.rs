@@ -5,7 +5,10 @@
 //! - If its line has a time of *arrival*, from the container runtime or from being read live, the
 //!   event waits in a `FlushBatch`, because the line may have been buffered.
 //! - Otherwise it is placed at once, by a timestamp or by the durations that the job printed. That
-//!   path is in `printed_times`.
+//!   path is in `printed_times`, which fits events between two timestamps with `interpolation`.
+
+mod interpolation;
+mod printed_times;
 
 use std::sync::Arc;
 
@@ -14,7 +17,6 @@ use serde::{Deserialize, Serialize};
 use super::clock::{Clock, Correction};
 use super::flush_batch::FlushBatch;
 use super::pending_event::{EventBody, PendingEvent, Timing};
-use super::printed_times::{Anchor, Placement};
 use super::profile_state::ProfileStates;
 use super::writer::Writer;
 use super::{trial, values};
@@ -25,6 +27,7 @@ use crate::parse::profile::{Event, GPUS, Library, Rule, RuleKind, Slot, TextSlot
 use crate::parse::timestamp::loggers;
 use crate::util::text::printable;
 use crate::util::time::{LogTimestamp, Time};
+use printed_times::{Anchor, Placement};
 
 /// How long after a write the agent may take to read it.
 const READING_RESOLUTION_SECS: f64 = 0.25;
@@ -55,18 +58,18 @@ type FailureSort = (Reason, Role, bool);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Recorder {
     #[serde(skip)]
-    pub(super) library: Arc<Library>,
-    pub(super) clock: Clock,
+    library: Arc<Library>,
+    clock: Clock,
     #[serde(rename = "lump")]
     batch: FlushBatch,
-    pub(super) writer: Writer,
+    writer: Writer,
     #[serde(rename = "voices")]
-    pub(super) profiles: ProfileStates,
+    profiles: ProfileStates,
     /// What printed durations are added to, in a log with no times of arrival.
     #[serde(rename = "reckoned")]
-    pub(super) anchor: Option<Anchor>,
+    anchor: Option<Anchor>,
     #[serde(default)]
-    pub(super) placement: Placement,
+    placement: Placement,
     /// The sorts of failure seen since the last other event, and when each was last recorded.
     #[serde(rename = "bursts")]
     recent_failures: Vec<(FailureSort, Time)>,
@@ -266,7 +269,7 @@ impl Recorder {
     }
 
     /// Notes that the source printed some line at `at`, which ends any gap or silence.
-    pub(super) fn note_line_at(&mut self, at: Time, silent_since: Option<Time>) {
+    fn note_line_at(&mut self, at: Time, silent_since: Option<Time>) {
         self.writer.digest.extend_span(at);
         self.writer.close_gap(at);
         if let Some(since) = silent_since {
@@ -277,7 +280,7 @@ impl Recorder {
 
     /// Applies a correction that the clock returned to everything that has been recorded.
     #[inline(always)]
-    pub(super) fn correct(&mut self, correction: Correction) {
+    fn correct(&mut self, correction: Correction) {
         if let Some(retiming) = correction.retiming {
             self.retime(&retiming);
         }
@@ -290,14 +293,14 @@ impl Recorder {
     }
 
     #[cold]
-    pub(super) fn retime(&mut self, retiming: &Retiming) {
+    fn retime(&mut self, retiming: &Retiming) {
         self.write_batch();
         self.writer.retime(retiming);
         self.profiles.all.iter_mut().for_each(|state| state.values.retime(retiming));
         self.placement_times().for_each(|at| retiming.apply(at));
     }
 
-    pub(super) fn write_batch(&mut self) {
+    fn write_batch(&mut self) {
         for pending in self.batch.drain() {
             self.writer.write(pending);
         }

@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::jumps::SAME_MOMENT_SECS;
 use crate::model::digest::Retiming;
+use crate::parse::reader::jumps::SAME_MOMENT_SECS;
 use crate::util::time::Time;
 
 /// Steps are stretched to at most this many times their usual length, plus the margin. The rest of

@@ -10,13 +10,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Recorder;
 use super::interpolation::Interpolator;
-use super::jumps::MIN_JUMP_SECS;
-use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
-use super::recorder::Recorder;
 use crate::model::digest::{EventKind, LifecycleEvent, Retiming, TimeBasis};
 use crate::parse::frame::MIN_SILENCE_SECS;
 use crate::parse::profile::{Event, Rule, RuleKind};
+use crate::parse::reader::jumps::MIN_JUMP_SECS;
+use crate::parse::reader::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use crate::parse::timestamp::loggers;
 use crate::util::time::{LogTimestamp, Time};
 
