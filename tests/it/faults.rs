@@ -23,12 +23,12 @@ fn a_partial_record_is_joined_across_a_rotation() {
     let pods = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(100);
     let log = pods.path().join(POD);
-    let line = step(40);
+    let line = step(14);
     append(&log, job.steps(3) + &job.record(10, "stdout P", &line[..12]));
     let agent = Agent::start(&mut Agent::command(pods.path()));
     fs::rename(&log, log.with_extension("log.20260301-100000")).unwrap();
     append(&log, job.record(0, "stdout F", &line[12..]));
-    assert_eq!(agent.wait_for_job("currentStep", 40)["stepReports"], 4);
+    assert_eq!(agent.wait_for_job("currentStep", 14)["stepReports"], 4);
 }
 
 #[test]
@@ -36,10 +36,10 @@ fn a_stderr_record_between_two_parts_of_a_stdout_line_stays_separate() {
     let pods = tempfile::tempdir().unwrap();
     let mut job = Megatron::starting(100);
     let log = pods.path().join(POD);
-    let line = step(40);
+    let line = step(14);
     append(&log, job.steps(3) + &job.record(10, "stdout P", &line[..12]));
     append(&log, job.record(0, "stderr F", "7 warnings") + &job.record(0, "stdout F", &line[12..]));
-    assert_eq!(Agent::start(&mut Agent::command(pods.path())).jobs()[0]["currentStep"], 40);
+    assert_eq!(Agent::start(&mut Agent::command(pods.path())).jobs()[0]["currentStep"], 14);
 }
 
 #[test]

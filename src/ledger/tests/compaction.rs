@@ -334,16 +334,16 @@ fn checkpoints_that_are_inferred_from_pauses_count_once() {
     let (mut script, mut twins) = (Script::new(), TwinReaders::default());
     script.print(Rank::First, "***** Running training *****");
     let mut elapsed = 0;
-    for step in 1..=12_000 {
-        let took = if step > 1 && step % 4 == 1 { 4 } else { 1 };
+    for step in 1..=30_000 {
+        let took = if step > 1 && step % 10 == 1 { 4 } else { 1 };
         elapsed += took;
         let clock = format!("{}:{:02}:{:02}", elapsed / 3600, elapsed / 60 % 60, elapsed % 60);
         let bar = format!(" 10%|#| {step}/90000 [{clock}<00:10,  1.00s/it]");
         script.wait(f64::from(took)).print(Rank::First, &bar);
-        if step % 4 == 0 {
+        if step % 10 == 0 {
             script.print(Rank::First, "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 0.1}");
         }
-        if step % 2400 == 0 {
+        if step % 6000 == 0 {
             twins.read(&mut script.logs);
         }
     }

@@ -258,7 +258,14 @@ impl Recorder {
             // A later step line will print an elapsed time, which covers this step too.
             EventBody::Step(_) if prints_elapsed => timing = Timing::Batched,
             EventBody::Step(_) => self.placement.interpolator.note_untimed_step(before, at),
-            EventBody::Lifecycle(lifecycle) => self.note_lifecycle(lifecycle, at, is_timed),
+            EventBody::Lifecycle(lifecycle) => {
+                // A step line may print the durations of its own pauses. If timestamps during those
+                // have already moved the clock, the durations must not be added after them.
+                let summed = (self.anchor.zip(lifecycle.duration))
+                    .filter(|_| lifecycle.step.is_some() && pending.timestamp.is_none())
+                    .map_or(at, |((_, anchor_at), duration)| at.min(anchor_at + duration));
+                self.note_lifecycle(lifecycle, summed, is_timed);
+            }
             _ => {}
         }
         let resolution = if pending.timestamp.is_some_and(|timestamp| timestamp.whole_seconds) {
