@@ -186,7 +186,8 @@ impl RunningJob<'_> {
             .filter_map(|kind| self.allowance(kind))
             .sum();
         // The allowed silence already holds a routine delay once.
-        let routine_secs = self.current.timeline.allowed_silence.map_or(0.0, |silence| silence.routine_secs);
+        let routine_secs =
+            self.current.timeline.allowed_silence.map_or(0.0, |silence| silence.routine_secs);
         let unlogged_secs =
             ((PAUSE_ALLOWANCE_FACTOR - 1.0) * routine_secs).min(self.deadlines.evaluation);
         logged_secs + unlogged_secs
