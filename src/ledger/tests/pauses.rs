@@ -160,7 +160,8 @@ fn a_result_just_before_each_step_line_does_not_take_the_steps_time() {
 
 #[test]
 fn a_loops_periodic_pauses_are_work_until_a_restore_lands_on_their_period() {
-    let pause = |script: &mut Script, step: u64| _ = script.wait(f64::from(step % 30 == 0) * 8.0);
+    let pause =
+        |script: &mut Script, step: u64| _ = script.wait(f64::from(step.is_multiple_of(30)) * 8.0);
     let mut script = Script::new();
     run_loop(script.print(Rank::First, "starting"), 100, pause);
     assert_times(&script.job(), &[(Productive, 124.0)]);
