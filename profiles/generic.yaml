@@ -594,7 +594,7 @@ rules:
     match: &counter |-
       (?ix) ^ (?: .*? \b global[\s_]?(?:step|iter)s? | .*? (?:^|[^\w/.-]) (?:train[_/]|n_|num_|cur_)? (?:step|update)s?
         | .*? (?:^|[^\w/.-]) (?:train[_/]|n_|num_|cur_)? (?:iteration|iter|itr)s?
-        | .*? \b batch[\s_](?:idx|id|index)
+        | .*? \b batch[\s_](?:idx|id|index) | .*? ["']it["']
         | (?:(?:[^o]|o+[^os]|o+s[^so])*? [^\w/.-])? (?:it|(?:mini-?)?batch) )
       ["']? (?: \s\[\d+- | [\s:=\#\[(]* ) (?<step>\d+(?:[,_]\d\d\d)*) (?: \s*(?:/|of)\s* (?<total_steps>\d+(?:[,_]\d\d\d)*) | [^\w.] | \.\D | \.?$ )
     when: _shows_training * or(epoch + 1, total_steps) * or((total_steps < _planned_steps) + (total_steps > _planned_steps), 1)
@@ -626,6 +626,8 @@ rules:
         gives: {step: 120, learning_rate: 0.0003, q_value_mean: 1.5}
       - line: '{"level": "info", "step": 120, "loss": 2.3, "grad_norm": 0.7}'
         gives: {step: 120, gradient_norm: 0.7}
+      - line: '{"train_loss": 0.25, "it": 400}'
+        gives: {step: 400}
 
   # A count with no label, in brackets or at either end of the line, unless the line calls it something else.
   - event: step

@@ -44,7 +44,10 @@ rules:
   - event: step
     contains: ["callbacks - {'loss': ", " >> {'loss': "]
     fields: {loss: loss, epoch: epoch}
-    derive: {_is_logged: "1"}
+    derive:
+      _is_logged: "1"
+      # A loss of 0 shows a divergence only beside a nan gradient norm, which only Trainer's copy has.
+      gradient_norm: if(1 - (loss > 0) - (loss < 0), gradient_norm)
     examples:
       - line: "[INFO|logging.py:157] 2026-03-01 10:00:05,500 >> {'loss': 0.95, 'learning_rate': 1.8e-04, 'epoch': 0.03}"
 

@@ -36,6 +36,10 @@ const MAX_LINES_PER_BAR_STEP: u64 = 2;
 /// and this share of them, follow its last frame. With fewer, the bar is nearly right.
 const MIN_LINES_AFTER_STALE_BAR: f64 = 3.0;
 const MIN_SHARE_AFTER_STALE_BAR: f64 = 0.1;
+/// An unfinished bar is out of date if training ran for this many times as long as the bar shows,
+/// and for this much longer. Less may be the last evaluation and checkpoint of an early stop.
+const MIN_RUNTIME_TO_STALE_BAR: f64 = 2.0;
+const MIN_RUNTIME_AFTER_STALE_BAR_SECS: f64 = 60.0;
 /// A lone bar identifies a log only if it was drawn this often and ran for this long.
 const MIN_LONE_BAR_FRAMES: u64 = 10;
 const MIN_LONE_BAR_SECS: f64 = 10.0;
@@ -100,7 +104,7 @@ pub fn keep_training_bars(sources: &mut [SourceEvents<'_>]) {
                 training_totals.contains(&total) && !is_final_evaluation(series, source)
             })
         });
-        if is_stale {
+        if is_stale || is_bar_outlasted(&series, source) {
             let stale = series.extract_if(.., |series| bar_total(series).is_some());
             source.stale_bar_total = stale.last().and_then(bar_total);
         }
@@ -143,6 +147,26 @@ fn has_stale_bar(all_series: &[&StepSeries], source: &SourceEvents<'_>) -> bool 
         && count_lines_after(lines, end(bar)) >= min_lines_after
         && !fits_lines()
         && source.events.iter().all(|event| event.kind != EventKind::Restore)
+}
+
+/// Whether the only training bar stops short of its total, long before the runtime that the
+/// end-of-training line gives.
+fn is_bar_outlasted(all_series: &[&StepSeries], source: &SourceEvents<'_>) -> bool {
+    let mut numbered = all_series.iter().filter(|series| series.numbered);
+    let (Some(series), None) = (numbered.next(), numbered.next()) else { return false };
+    let Some(bar) = series.bar.filter(|_| !is_full(series)) else { return false };
+    let ends = source.events.iter().filter(|event| event.kind == EventKind::End);
+    let mut runtimes = ends.filter_map(|event| Some((event.at, event.duration?)));
+    let (Some((ended_at, runtime_secs)), None) = (runtimes.next(), runtimes.next()) else {
+        return false;
+    };
+    let bar_secs = end(series) - bar.appeared;
+    ended_at >= end(series)
+        && runtime_secs > MIN_RUNTIME_TO_STALE_BAR * bar_secs
+        && runtime_secs > bar_secs + MIN_RUNTIME_AFTER_STALE_BAR_SECS
+        // After a failure or a restore, the runtime may be that of another attempt.
+        && (source.events.iter())
+            .all(|event| event.failure().is_none() && event.kind != EventKind::Restore)
 }
 
 /// Returns about how many of a series' step lines came after `at`.

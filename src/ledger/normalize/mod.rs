@@ -26,7 +26,7 @@ pub mod lookup;
 pub mod precedence;
 pub mod source_events;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Source;
 use crate::model::digest::{EventKind, LifecycleEvent, StepSeries, StrayStep};
@@ -83,6 +83,7 @@ pub fn accepted_events<'a>(
             series: step_series,
             stale_bar_total: None,
             index: EventIndex::default(),
+            digest_index: OnceLock::new(),
         };
         if alignment::is_companion(source, sources) {
             drop_unplaceable_events(&mut source_events);

@@ -1,5 +1,7 @@
 //! The events that the ledger accepts from one source, with indexes over them.
 
+use std::sync::OnceLock;
+
 use super::lookup::{Intervals, Positions};
 use super::precedence::ProfilePrecedence;
 use crate::ledger::Source;
@@ -29,6 +31,24 @@ pub struct SourceEvents<'a> {
     /// The total of a training bar that is not in `series`, because the log kept only early frames.
     pub stale_bar_total: Option<u64>,
     pub index: EventIndex,
+    /// Only `report --explain` needs this, and builds it on first use.
+    pub digest_index: OnceLock<DigestIndex>,
+}
+
+/// Lets each job of a source find its part of the digest without scanning all of it.
+pub struct DigestIndex {
+    /// The time and position of each of the digest's events, sorted by time.
+    pub events: Vec<(Time, usize)>,
+    /// The digest's series that do not count training steps, sorted by their starts.
+    pub uncounted_series: Vec<UncountedSeries>,
+}
+
+pub struct UncountedSeries {
+    pub start: Time,
+    /// An index into `Digest::series`.
+    pub position: usize,
+    /// Its first line is also the first of a series that counts.
+    pub opens_with_counted_line: bool,
 }
 
 /// Answers to the questions that the ledger asks of a source once for each attempt or job.

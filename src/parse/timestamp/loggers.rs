@@ -20,6 +20,8 @@ const FORECAST_WORDS: [&[u8]; 9] =
     [b"eta", b"est", b"end", b"finish", b"complet", b"expect", b"until", b"start", b"since"];
 /// A Unix time has had this many digits since 2001.
 const UNIX_SECS_DIGITS: usize = 10;
+/// No key or value of a Unix time is longer. The limit keeps the search of a line linear.
+const MAX_JSON_TOKEN_BYTES: usize = 32;
 /// The keys under which JSON loggers put a Unix time.
 const UNIX_TIME_KEYS: [&[u8]; 7] =
     [b"time", b"timestamp", b"_timestamp", b"ts", b"time_ms", b"wall_time", b"created"];
@@ -133,8 +135,10 @@ fn unix_time_in_json(line: &[u8]) -> Option<LogTimestamp> {
         if !value.first_chunk::<UNIX_SECS_DIGITS>()?.iter().all(u8::is_ascii_digit) {
             return None;
         }
-        let key = object[..colon].rsplit(|byte| b"\"'".contains(byte)).nth(1)?;
-        let number = value.split(|byte| b",} ".contains(byte)).next()?;
+        let before = &object[colon.saturating_sub(MAX_JSON_TOKEN_BYTES)..colon];
+        let key = before.rsplit(|byte| b"\"'".contains(byte)).nth(1)?;
+        let after = &value[..value.len().min(MAX_JSON_TOKEN_BYTES)];
+        let number = after.split(|byte| b",} ".contains(byte)).next()?;
         let timestamp = time::from_unix(str::from_utf8(number).ok()?.parse().ok()?)?;
         UNIX_TIME_KEYS.contains(&key).then_some(timestamp)
     })

@@ -90,6 +90,29 @@ fn a_value_of_unknown_direction_is_ranked_largest_first_with_a_note() {
 }
 
 #[test]
+fn a_checkpoint_that_was_saved_after_a_divergence_is_listed_but_never_picked() {
+    let directory = tempfile::tempdir().unwrap();
+    let log = directory.path().join("a.log");
+    for step in 1..=8 {
+        let loss = if step <= 4 { "1.5" } else { "NaN" };
+        let time = 1_772_359_200 + 10 * step;
+        for (event, field) in [
+            ("step", format!(r#""loss": {loss}"#)),
+            ("save_done", format!(r#""path": "/c/step-{step}""#)),
+        ] {
+            let fields = format!(r#""time": {time}, "step": {step}, {field}"#);
+            append(&log, format!("{{\"goodput_event\": \"{event}\", {fields}}}\n"));
+        }
+    }
+    let agent = Agent::start(&mut Agent::command(&log));
+    let run = |flags: &str| run_against(&agent.address, &format!("checkpoints a {flags}"));
+    assert_eq!(run("--quiet --latest").text(), "/c/step-4\n");
+    run("--quiet --step 5").assert_fails_with("saved after the loss had diverged");
+    let rows = csv_rows(&run("--csv").text());
+    assert_eq!(rows.iter().filter(|row| row["diverged"] == "true").count(), 4);
+}
+
+#[test]
 fn csv_files_hold_every_row_and_report_gives_the_same_csv_as_jobs() {
     let directory = tempfile::tempdir().unwrap();
     let agent = agent_with_tuning_job(directory.path(), "/c".as_ref());

@@ -402,7 +402,7 @@ pub fn uncounted(why: Uncounted) -> Rule {
         ),
         Uncounted::StaleBar => rule(
             "stale_bar",
-            "The step lines go on far beyond this bar's last frame, so the log kept only its early frames.",
+            "Training goes on far beyond this bar's last frame, so the log kept only its early frames.",
         ),
         Uncounted::OtherStepLines => rule(
             "other_step_lines",

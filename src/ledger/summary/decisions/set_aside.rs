@@ -2,6 +2,7 @@
 //! questions such as "why was this no interruption?".
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::lines::{around_first_bad_loss, evidence};
@@ -9,7 +10,8 @@ use super::rules::{self, Rule, Uncounted};
 use super::{AttemptView, Draft};
 use crate::ledger::attempts::cause;
 use crate::ledger::checkpoints::pause::PauseKind;
-use crate::ledger::normalize::source_events::SourceEvents;
+use crate::ledger::normalize::lookup::between;
+use crate::ledger::normalize::source_events::{DigestIndex, SourceEvents, UncountedSeries};
 use crate::ledger::timeline::account::Account;
 use crate::model::digest::{EventKind, LifecycleEvent, QuotedLine, StepSeries};
 use crate::model::snapshot::DecisionKind;
@@ -87,10 +89,10 @@ pub fn uncounted_lines(account: &Account<'_>) -> Vec<Vec<Draft>> {
     let has_steps = account.tracks().next().is_some();
     let from = if account.is_first { f64::MIN } else { attempts[0].start };
     let until = if account.is_last { f64::MAX } else { *account.lifetime().end() };
+    let period = from..until.next_up();
     for source in account.sources() {
-        let is_in_job = |at: Time| (from..=until).contains(&at);
-        let events = uncounted_events(source, is_in_job);
-        for draft in events.into_iter().chain(uncounted_series(source, has_steps, is_in_job)) {
+        let events = uncounted_events(source, &period);
+        for draft in events.into_iter().chain(uncounted_series(source, has_steps, &period)) {
             let begun = attempts.partition_point(|resolved| resolved.start <= draft.at);
             by_attempt[begun.saturating_sub(1)].push(draft);
         }
@@ -103,15 +105,43 @@ fn position(line: Option<&Arc<QuotedLine>>) -> Option<(&str, u32)> {
     line.map(|line| (&*line.file, line.number))
 }
 
+fn digest_index<'a>(source: &'a SourceEvents<'_>) -> &'a DigestIndex {
+    source.digest_index.get_or_init(|| {
+        let digest = &source.source.digest;
+        let mut events: Vec<_> = digest.events.iter().map(|event| event.at).zip(0..).collect();
+        events.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+        let counted: HashSet<*const StepSeries> =
+            source.series.iter().map(|series| std::ptr::from_ref(*series)).collect();
+        let counted_lines: HashSet<_> =
+            source.series.iter().map(|series| position(series.opening_line())).collect();
+        let mut uncounted_series: Vec<_> = (digest.series.iter().enumerate())
+            .filter(|(_, series)| !counted.contains(&std::ptr::from_ref(*series)))
+            .filter_map(|(index, series)| {
+                let line = position(series.opening_line());
+                Some(UncountedSeries {
+                    start: series.start()?,
+                    position: index,
+                    opens_with_counted_line: counted_lines.contains(&line),
+                })
+            })
+            .collect();
+        uncounted_series.sort_by(|a, b| a.start.total_cmp(&b.start));
+        DigestIndex { events, uncounted_series }
+    })
+}
+
 /// Leaves out the lines that another profile's event accounts for, and the profiles that have no
 /// part in the job. Those match a few lines of most logs, which would bury the rest.
-fn uncounted_events(source: &SourceEvents<'_>, is_in_job: impl Fn(Time) -> bool) -> Vec<Draft> {
-    let accepted = source.events.iter().chain(&source.undated_failures);
-    let mut seen: HashSet<_> = (accepted.filter(|event| is_in_job(event.at)))
+fn uncounted_events(source: &SourceEvents<'_>, period: &Range<Time>) -> Vec<Draft> {
+    let mut seen: HashSet<_> = [&source.events, &source.undated_failures]
+        .into_iter()
+        .flat_map(|accepted| between(accepted, period.clone(), |event| event.at))
         .map(|event| position(event.quote.as_ref()))
         .collect();
     let mut drafts = Vec::new();
-    for event in source.source.digest.events.iter().filter(|event| is_in_job(event.at)) {
+    for (_, index) in between(&digest_index(source).events, period.clone(), |(at, _)| *at) {
+        let event = &source.source.digest.events[*index];
         let profile = source.profile(event.profile);
         if source.precedence.takes_part(profile) && seen.insert(position(event.quote.as_ref())) {
             let is_accepted = source.precedence.accepts(&event.kind, profile);
@@ -127,18 +157,14 @@ fn uncounted_events(source: &SourceEvents<'_>, is_in_job: impl Fn(Time) -> bool)
 fn uncounted_series(
     source: &SourceEvents<'_>,
     has_steps: bool,
-    is_in_job: impl Fn(Time) -> bool,
+    period: &Range<Time>,
 ) -> Vec<Draft> {
     let digest = &source.source.digest;
-    let counted: HashSet<*const StepSeries> =
-        source.series.iter().map(|series| std::ptr::from_ref(*series)).collect();
-    let mut seen: HashSet<_> =
-        source.series.iter().map(|series| position(series.opening_line())).collect();
+    let all_uncounted = &digest_index(source).uncounted_series;
+    let mut seen = HashSet::new();
     let mut drafts = Vec::new();
-    for series in
-        digest.series.iter().filter(|series| !counted.contains(&std::ptr::from_ref(*series)))
-    {
-        let Some(at) = series.start().filter(|at| is_in_job(*at)) else { continue };
+    for uncounted in between(all_uncounted, period.clone(), |uncounted| uncounted.start) {
+        let (series, at) = (&digest.series[uncounted.position], uncounted.start);
         let total = series.bar.and_then(|bar| bar.total);
         let is_stale_bar = total.is_some() && total == source.stale_bar_total;
         let is_counted_lane = source.precedence.counts_steps(series.lane(), digest);
@@ -150,9 +176,10 @@ fn uncounted_series(
                 (true, true) if series.bar.is_some() => Uncounted::BarNotTraining,
                 (true, _) => Uncounted::OtherStepLines,
             };
+        let is_new_line =
+            !uncounted.opens_with_counted_line && seen.insert(position(series.opening_line()));
         // One line of the file may hold several bars, so a bar is listed whatever else is there.
-        if seen.insert(position(series.opening_line())) || (is_counted_lane && series.bar.is_some())
-        {
+        if is_new_line || (is_counted_lane && series.bar.is_some()) {
             let subject = if series.bar.is_some() { "a progress bar" } else { "step lines" };
             drafts.push(set_aside(subject, at, rules::uncounted(why), series.opening_line()));
         }
