@@ -111,7 +111,7 @@ rules:
     stamped_above: true
     once: true
     examples:
-      - line: "Tokens / micro-batch / rank: 32 x 2048 = 65,536"
+      - line: "Tokens / micro-batch / rank: 6 x 1024 = 6,144"
 
   - event: restore
     match: 'Resuming optimization from step (?<_named>\d+)'
