@@ -3,8 +3,7 @@
 
 /** @param {Job} job */
 function goodputFigure(job) {
-  const totalTime =
-    job.trainingTime !== null && formatDuration(job.trainingTime);
+  const totalTime = job.trainingTime !== null && formatDuration(job.trainingTime);
   if (job.goodput !== null) {
     return headlineFigure(
       "Goodput",
@@ -30,28 +29,21 @@ function goodputFigure(job) {
 function stepFigure(job) {
   const { currentStep, totalSteps } = job;
   const note = joinWithDots(
-    currentStep === null &&
-      job.status !== "Queued" &&
-      "No step number found in the log",
-    job.usualStepTime !== null &&
-      `${formatDuration(job.usualStepTime)} per step`,
+    currentStep === null && job.status !== "Queued" && "No step number found in the log",
+    job.usualStepTime !== null && `${formatDuration(job.usualStepTime)} per step`,
     job.timeLeft !== null && `${formatDuration(job.timeLeft)} left`,
     job.loss !== null && `loss ${formatMetric(job.loss)}`,
   );
   if (currentStep === null) return headlineFigure("Step", "Unknown", note);
-  const outOfTotal =
-    totalSteps !== null &&
-    h("small", {}, ` of\u00a0${formatNumber(totalSteps)}`);
+  const outOfTotal = totalSteps !== null && h("small", {}, ` of\u00a0${formatNumber(totalSteps)}`);
   return headlineFigure("Step", [formatNumber(currentStep), outOfTotal], note);
 }
 
 /** @param {Job} job */
 function jobFigures(job) {
   const checkpointNote = joinWithDots(
-    job.lastCheckpointStep !== null &&
-      `last at step ${formatNumber(job.lastCheckpointStep)}`,
-    job.avgCheckpointDuration !== null &&
-      `${formatDuration(job.avgCheckpointDuration)} each`,
+    job.lastCheckpointStep !== null && `last at step ${formatNumber(job.lastCheckpointStep)}`,
+    job.avgCheckpointDuration !== null && `${formatDuration(job.avgCheckpointDuration)} each`,
   );
   return h(
     "dl.figures",
@@ -62,19 +54,14 @@ function jobFigures(job) {
       headlineFigure(
         "GPU-hours lost",
         formatAmount(job.lostGpuHours),
-        formatMoney(job.lostGpuCost, job.currency) ??
-          `of ${formatAmount(job.gpuHours)} used`,
+        formatMoney(job.lostGpuCost, job.currency) ?? `of ${formatAmount(job.gpuHours)} used`,
       ),
     headlineFigure(
       "Interruptions",
       formatNumber(job.interruptionCount),
       `in ${pluralize(job.attemptCount, "attempt")}`,
     ),
-    headlineFigure(
-      "Checkpoints",
-      formatNumber(job.checkpointCount),
-      checkpointNote,
-    ),
+    headlineFigure("Checkpoints", formatNumber(job.checkpointCount), checkpointNote),
   );
 }
 
@@ -183,12 +170,7 @@ function jobHeading(job) {
   return h(
     "div.heading",
     {},
-    h(
-      "h1",
-      { tabindex: -1 },
-      job.namespace && h("span.note", {}, `${job.namespace}/`),
-      job.name,
-    ),
+    h("h1", { tabindex: -1 }, job.namespace && h("span.note", {}, `${job.namespace}/`), job.name),
     badge(displayedStatus(job)),
     h("p.note", {}, summary),
   );
@@ -201,8 +183,7 @@ function jobNotices(job) {
     notice(
       "Catching up",
       "The agent is still reading this job's logs, so its totals may be far too low.",
-      job.lastUpdated &&
-        h("span.note", {}, ` Read up to ${formatTimestamp(job.lastUpdated)}.`),
+      job.lastUpdated && h("span.note", {}, ` Read up to ${formatTimestamp(job.lastUpdated)}.`),
     );
   const alerts = job.alertDetails.map(({ alert, since, evidence }) =>
     notice(
@@ -221,14 +202,7 @@ function jobNotices(job) {
     );
   const reason = estimateReason(job);
   const estimate = reason && notice("Goodput is an estimate", reason);
-  return h(
-    "div.notices",
-    { key: "alerts" },
-    divergence,
-    catchingUp,
-    alerts,
-    estimate,
-  );
+  return h("div.notices", { key: "alerts" }, divergence, catchingUp, alerts, estimate);
 }
 
 function jobNotFound() {
