@@ -799,6 +799,17 @@ rules:
     examples:
       - line: "train Loss: 0.5100 Acc: 0.7500"
 
+  # With no counter, a loss on a line about saving is the result that the checkpoint was chosen by.
+  - event: values
+    contains: [aved, aving]
+    match: '(?i)loss.*\bsav(?:ed|ing)\b'
+    when: or(_step_lines, 0) < 1
+    derive: {_has_headline: "0"}
+    also: true
+    weak: true
+    examples:
+      - line: "INFO loss: 0.4100, saving the model"
+
   # A loop may print its loss with no counter at all. Such lines are unnumbered steps, as long as the log has
   # timestamps, and shows no other steps, epochs or bars. A line with `3/40` has a counter that no rule knows.
   # Other programs print a few losses too, so only a long run of them identifies training.

@@ -61,6 +61,17 @@ rules:
       - line: "Train Epoch: [0]  [ 50/400]  eta: 0:03:00  loss: 0.9000  time: 0.5000  data: 0.0002"
         gives: {step: 50, loss: 0.9}
 
+  # A pass that is labelled as training need not print its loss.
+  - event: step
+    contains: *progress
+    match: '(?i)\btrain(?:ing)?\W*(?:epoch\W{0,4}(?<_epoch>\d+)(?:/(?<total_epochs>\d+))?\W*)?\[ *(?<step>\d+)/ *(?<total_steps>\d+)\]\s+eta: .*time: '
+    per_epoch: true
+    fields: *fields
+    derive: *stepped
+    examples:
+      - line: "Train - Epoch: [0/30]  [ 20/500]  eta: 0:04:00  time: 0.5000  data: 0.0010"
+        gives: {step: 20, step_time: 0.5}
+
   # Any other pass over data, such as one that generates captions or extracts features, evaluates the model.
   - event: eval_start
     contains: *progress

@@ -243,7 +243,11 @@ test("every recording and every framework's sample renders without NaN, undefine
       return document.querySelector("main")?.innerHTML ?? "";
     }, link);
     assert.match(drawn, /Timeline/);
-    assert.equal(drawn.match(/.{40}(NaN|undefined|null|Infinity|\[object)/)?.[0], undefined);
+    // A diverged job's notice says that its loss "became NaN".
+    assert.equal(
+      drawn.match(/.{40}((?<!became )NaN|undefined|null|Infinity|\[object)/)?.[0],
+      undefined,
+    );
   }
   assert.deepEqual(errors, []);
 });

@@ -72,7 +72,8 @@ pub fn identify_by_lone_bar(sources: &mut [Source]) {
         let known_priority = identified.map(|matched| matched.traits.priority).max();
         if let Some(bar) = longest
             && known_priority < Some(digest.profiles[bar.profile].traits.priority)
-            && !is_full(bar)
+            // A loop that draws a bar for each epoch has finished others with the same total.
+            && !digest.series.iter().any(|other| bar_total(other) == bar_total(bar) && is_full(other))
             && bar.step_line_count() >= MIN_LONE_BAR_FRAMES
             && duration(bar) >= MIN_LONE_BAR_SECS
         {

@@ -8,16 +8,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::clock::JobClock;
+use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::model::digest::{EventKind, PhaseSpan, PhaseTotals, ProfileMatch, ValueReading};
+use crate::model::digest::{
+    EventKind, PhaseSpan, PhaseTotals, ProfileMatch, TimeBasis, ValueReading,
+};
 use crate::model::snapshot::{Job, Phase, Seconds, rounded};
 use crate::util::time::Time;
 
 /// A value this long before the job's first line still belongs to the job. Its time may come from a
 /// timestamp that has only whole seconds.
 const START_TOLERANCE_SECS: f64 = 1.0;
+/// The share of a lifetime's margin that is taken off in a log with no times. The rest allows for
+/// rounding.
+const UNTIMED_MARGIN_SHARE: f64 = 0.999;
 
 /// A value that one profile last read in one source.
 struct LatestValue<'a> {
@@ -95,7 +101,10 @@ fn captured_in<'a>(
     events: &'a SourceEvents<'a>,
     lifetime: RangeInclusive<Time>,
 ) -> impl Iterator<Item = LatestValue<'a>> {
-    let period = lifetime.start() - START_TOLERANCE_SECS..=*lifetime.end();
+    // Lines with no time are only microseconds apart, so the next job's lie within any margin.
+    let is_untimed = events.source.digest.basis == TimeBasis::None;
+    let end = lifetime.end() - if is_untimed { UNTIMED_MARGIN_SHARE * TIE_BREAK_SECS } else { 0.0 };
+    let period = lifetime.start() - START_TOLERANCE_SECS..=end;
     (events.source.digest.profiles.iter())
         .filter(|profile| profile.identified || events.precedence.takes_part(&profile.traits))
         .flat_map(|profile| {

@@ -83,3 +83,14 @@ fn an_evaluation_in_every_interval_is_measured_by_the_printed_step_time() {
         &[(Startup, 60.0), (Evaluation, 450.0), (Productive, 1000.0)],
     );
 }
+
+#[test]
+fn each_job_of_a_log_with_no_times_keeps_its_own_loss() {
+    let run = |loss: f64| -> String {
+        (1..=20).map(|step| format!("step {step} loss {loss}\n")).collect::<String>()
+            + "Training finished\n"
+    };
+    let log = run(0.5) + &run(2.5);
+    let jobs = account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine);
+    assert_eq!(jobs.iter().map(|job| job.loss).collect::<Vec<_>>(), [Some(0.5), Some(2.5)]);
+}
