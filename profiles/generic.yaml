@@ -244,7 +244,7 @@ rules:
 
   # The progress of an evaluation. The mean time of its batches gives its duration.
   - event: eval_start
-    contains: &evaluation [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test ", "Dev ", dev_]
+    contains: &evaluation [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test ", " Dev ", Dev set, dev_]
     match: |-
       (?ix) (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing)
       (?: [\s:)\]]* (?: (?:epoch[\s:]*)? \[\d+(?:/\d+)?\]\s* | epoch[\s:]*\d+\s* )? \[
@@ -742,7 +742,7 @@ rules:
 
   # Any metric on a line that is labelled as an evaluation, and the metrics that scripts compute only then.
   - event: eval_done
-    contains: [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test ", "Dev ", dev_, ccuracy, Acc@, Prec@, PSNR, psnr, mAP, IoU, BLEU]
+    contains: [Val, Eval, EVAL, Test, alidat, valuat, "val ", val_, valid_, test_, "test ", " Dev ", Dev set, dev_, ccuracy, Acc@, Prec@, PSNR, psnr, mAP, IoU, BLEU]
     match: |-
       (?ix) ^ (?: .* loss | .*? (?: best | \w+\.py\b:\d+:\s | \b(?:size|split|ratio|fraction)\b
         | (?: (?:^|[^\w./-]) (?:val|valid|validat\w+|eval|evaluat\w+|test|testing|dev) [\s_/:\])|-] .*?

@@ -1,18 +1,21 @@
 //! Finds every occurrence of many literals in a buffer, far faster than lines can be split.
 //!
 //! The framer searches each read for the literals of all rules, and cuts out only the lines with a
-//! hit. `long` finds literals of 13 bytes or more by sampling. `short` finds the rest with SIMD,
-//! for which it uses `avx512` on processors that have it. Both find only a part of a literal, and
-//! give a `Candidate` to `Scan::verify`, which compares the whole.
+//! hit. `sampled` finds literals of four bytes or more, and samples less often for long ones.
+//! `short` finds the rest with SIMD, for which it uses `avx512` on processors that have it. Both find
+//! only a part of a literal, and give a `Candidate` to `Scan::verify`, which compares the whole.
 
 #[cfg(target_arch = "x86_64")]
 mod avx512;
-mod long;
+mod sampled;
 mod short;
 
 use crate::util::text::bytes_equal;
-use long::LongSearch;
+use sampled::SampledSearch;
 use short::ShortSearch;
+
+type LongSearch = SampledSearch<6, 8>;
+type MediumSearch = SampledSearch<3, 2>;
 
 /// A literal's index in the list that the search was built from.
 pub type LiteralId = u32;
@@ -77,6 +80,7 @@ impl Scan<'_> {
 pub struct Search {
     literals: Vec<Vec<u8>>,
     long: LongSearch,
+    medium: MediumSearch,
     short: ShortSearch,
 }
 
@@ -92,11 +96,14 @@ impl Search {
     }
 
     fn build(literals: Vec<Vec<u8>>, may_use_avx512: bool) -> Self {
-        let (short, long): (Vec<_>, Vec<_>) = (0..)
+        let (rest, long): (Vec<_>, Vec<_>) = (0..)
             .zip(literals.iter().map(Vec::as_slice))
-            .partition(|(_, text)| text.len() < long::MIN_LITERAL_BYTES);
+            .partition(|(_, text)| text.len() < LongSearch::MIN_LITERAL_BYTES);
+        let (short, medium): (Vec<_>, Vec<_>) =
+            rest.into_iter().partition(|(_, text)| text.len() < MediumSearch::MIN_LITERAL_BYTES);
         Self {
             long: LongSearch::new(&long),
+            medium: MediumSearch::new(&medium),
             short: ShortSearch::new(short, may_use_avx512),
             literals,
         }
@@ -107,6 +114,7 @@ impl Search {
         hits.clear();
         let scan = &mut Scan { literals: &self.literals, text, hits };
         self.long.find(scan);
+        self.medium.find(scan);
         self.short.find(scan);
         // Each search gives nearly sorted hits, which this sort merges in one pass.
         hits.sort();
