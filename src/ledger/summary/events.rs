@@ -21,7 +21,7 @@ pub fn add_lists(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobCl
     for (index, attempt) in account.attempts.iter().enumerate() {
         latest_track = attempt.track.as_ref().or(latest_track);
         job.checkpoints.extend(checkpoints(attempt, clock));
-        job.restores.extend(restore(attempt, clock));
+        job.restores.extend(restore(attempt, account.compacted.is_some(), clock));
         job.interruptions.extend(interruption(account, index, latest_track, clock));
     }
     job.attempt_count = sums.attempts as usize;
@@ -71,12 +71,14 @@ fn checkpoints(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> impl Iterator<
     })
 }
 
-fn restore(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> Option<Restore> {
+/// `is_compacted` says that the first attempt's bar may begin at the cut, and not where it leapt.
+fn restore(attempt: &ResolvedAttempt<'_>, is_compacted: bool, clock: JobClock) -> Option<Restore> {
     let restored = attempt.restored.as_ref()?;
     let is_logged = restored.basis == RestoreBasis::Logged;
     // A first attempt that starts at step 5000 may only have lost the head of its log.
     let is_evident = restored.basis == RestoreBasis::Inferred
-        && (attempt.timeline.attempt_index > 0 || attempt.track.as_ref().is_some_and(bar_leapt));
+        && (attempt.timeline.attempt_index > 0
+            || (!is_compacted && attempt.track.as_ref().is_some_and(bar_leapt)));
     let is_from_checkpoint = restored.step > 0.0 || restored.step_number > Some(0);
     ((is_logged || is_evident) && is_from_checkpoint).then(|| Restore {
         step: restored.step_number,
