@@ -243,9 +243,9 @@ test("every recording and every framework's sample renders without NaN, undefine
       return document.querySelector("main")?.innerHTML ?? "";
     }, link);
     assert.match(drawn, /Timeline/);
-    // A diverged job's notice and the legend of its loss chart say "NaN" on purpose.
-    const text = drawn.replace(/became NaN|(symbol tick"><\/span>)NaN/g, "$1");
-    assert.equal(text.match(/.{40}(NaN|undefined|null|Infinity|\[object)/)?.[0], undefined);
+    // A diverged job's page says "NaN or infinite" on purpose.
+    const mistake = /.{40}(NaN(?! or infinite)|undefined|null|Infinity|\[object)/;
+    assert.equal(drawn.match(mistake)?.[0], undefined);
   }
   assert.deepEqual(errors, []);
 });
