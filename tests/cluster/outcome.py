@@ -49,10 +49,11 @@ def compare(job_id: str, expected: truth.Totals) -> list[str]:
     one_percent = expected.seconds / 100
     interruptions = expected.attempts - 1
     [row] = kubectl(f"get goodput -n {NAMESPACE} --no-headers").splitlines()
-    _, name, state, percent, step, count, *_ = row.split()
+    _, name, state, percent, confidence, step, count, *_ = row.split()
     assert (name, state, shown["id"]) == (NAME, "Succeeded", job_id), row
+    assert confidence == ("estimated" if percent.startswith("~") else "measured"), row
     rows = [
-        ("kubectl: goodput, %", float(percent.removesuffix("%")), 100 * expected.goodput, 1),
+        ("kubectl: goodput, %", float(percent.strip("~%")), 100 * expected.goodput, 1),
         ("kubectl: step", int(step), expected.step, 0),
         ("kubectl: interruptions", int(count), interruptions, 0),
         ("kubectl: GPUs", shown["gpus"], GPUS, 0),
