@@ -170,16 +170,7 @@ fn explaining_changes_no_figure_and_accounts_for_all_time_that_was_not_productiv
     let explained = jobs(goodput().args(["report", "--explain"]).args(all_logs()));
     assert!(plain.len() > 50 && plain.len() == explained.len());
     for (plain, mut job) in plain.into_iter().zip(explained) {
-        for (category, field) in [
-            ("lost_work", "lostWorkTime"),
-            ("startup", "startupTime"),
-            ("reschedule", "rescheduleTime"),
-            ("resume", "resumeTime"),
-            ("checkpoint", "checkpointSaveTime"),
-            ("evaluation", "evaluationTime"),
-            ("stall", "stallTime"),
-            ("shutdown", "shutdownTime"),
-        ] {
+        for (category, field) in CATEGORIES.into_iter().filter(|(name, _)| *name != "productive") {
             let charged =
                 decisions(&job).iter().filter(|decision| decision["category"] == category);
             let sum: f64 = charged.map(|decision| decision["seconds"].as_f64().unwrap()).sum();
