@@ -144,9 +144,9 @@ fn opens_job(job: &[Attempt<'_>], later: &[Attempt<'_>], timeout_secs: f64) -> O
         return (!continues).then_some(JobStart::PreviousSucceeded);
     }
     if previous.has_no_failure() && previous.printed_last_step_line() {
-        let is_other_run =
+        let has_own_steps =
             |next: &Attempt<'_>| is_from_scratch(next) || resumes_other_run(previous, next);
-        let begins_anew = next_training().map_or(next.starts_mid_source, is_other_run);
+        let begins_anew = next_training().map_or(next.starts_mid_source, has_own_steps);
         return begins_anew.then_some(JobStart::PreviousReachedTotal);
     }
     if next.starts_mid_source
@@ -154,7 +154,7 @@ fn opens_job(job: &[Attempt<'_>], later: &[Attempt<'_>], timeout_secs: f64) -> O
         && let Some(training) = next_training()
         && last_restore(training).is_none()
         && is_from_scratch(training)
-        && let Some(reason) = is_other_run(previous, training)
+        && let Some(reason) = opens_job_in_same_log(previous, training)
     {
         return Some(reason);
     }
@@ -171,7 +171,7 @@ fn opens_job(job: &[Attempt<'_>], later: &[Attempt<'_>], timeout_secs: f64) -> O
 
 /// Decides whether `next`, which trains from scratch later in the same log, is another run and not
 /// a second try of `previous`.
-fn is_other_run(previous: &Attempt<'_>, next: &Attempt<'_>) -> Option<JobStart> {
+fn opens_job_in_same_log(previous: &Attempt<'_>, next: &Attempt<'_>) -> Option<JobStart> {
     let (old, new) = previous.track.as_ref().zip(next.track.as_ref())?;
     let differ = |old: Option<u64>, new: Option<u64>| old.zip(new).is_some_and(|(a, b)| a != b);
     if previous.cause.is_none() {
