@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `event` | the profile flags and failure reasons that both the parser and the ledger use |
 //! | `digest` | one log's events, which `parse` writes and `ledger` reads |
+//! | `event_file` | what is particular to TensorBoard's event files |
 //! | `origin`, `job_key` | where a log comes from, and the key that groups logs into a workload |
 //! | `scheduler` | what Kubernetes reports about a whole workload |
 //! | `settings` | the operator's deadlines and prices |
@@ -18,6 +19,7 @@
 
 pub mod digest;
 pub mod event;
+pub mod event_file;
 pub mod export_progress;
 pub mod gpu;
 pub mod gpu_usage;

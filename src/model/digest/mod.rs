@@ -43,6 +43,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::event::{Confirmed, ProfileFlags, Reason, Role};
+use super::event_file::EventFile;
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 pub use exit::Exit;
@@ -109,6 +110,9 @@ pub struct Digest {
     /// oldest of them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_dropped_events: bool,
+    /// Set if the source is one of TensorBoard's event files, and not text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_file: Option<EventFile>,
 }
 
 /// Why a source that may still be written is no longer read.

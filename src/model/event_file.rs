@@ -1,0 +1,74 @@
+//! TensorBoard's event files: what their names say, and what a digest of one holds besides events.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::util::time::Time;
+
+/// Marks the digest of an event file.
+///
+/// Such a digest has the basis `Framework`, and its times are UTC. Its span begins when the writer
+/// opened the file, which is some time after the process began.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EventFile {
+    /// How many stretches of the file were skipped for a bad checksum or an absurd length.
+    pub damaged_records: u64,
+}
+
+/// What the name of an event file says about its writer. PyTorch and TensorFlow write
+/// `events.out.tfevents.TIME.HOST.PID.COUNTER`, and tensorboardX stops after the host.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct EventFileName<'a> {
+    /// When the writer opened the file, in whole seconds.
+    pub opened_at: Time,
+    pub host: &'a str,
+    /// The writer's process id, in its own PID namespace.
+    pub pid: Option<u32>,
+    /// How many event files that process had opened before.
+    pub counter: Option<u32>,
+}
+
+impl<'a> EventFileName<'a> {
+    /// Returns `None` if `path` is not named like an event file.
+    pub fn parse(path: &'a Path) -> Option<Self> {
+        let (_, writer) = path.file_name()?.to_str()?.split_once(".tfevents.")?;
+        let (time, writer) = writer.split_once('.').unwrap_or((writer, ""));
+        let opened_at = time.parse::<u64>().ok()? as Time;
+        // A host's name may have dots and numbers too, so the last two numbers are taken.
+        let mut rest = writer;
+        while let Some((before, last)) = rest.rsplit_once('.') {
+            if let Some((host, pid)) = before.rsplit_once('.')
+                && let (Ok(pid), Ok(counter)) = (pid.parse(), last.parse())
+            {
+                return Some(Self { opened_at, host, pid: Some(pid), counter: Some(counter) });
+            }
+            rest = before;
+        }
+        Some(Self { opened_at, host: writer, pid: None, counter: None })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_gives_the_host_and_the_process_of_each_kind_of_writer() {
+        for (name, host, pid, counter) in [
+            ("events.out.tfevents.1790000000.gpu-7.4242.0", "gpu-7", Some(4242), Some(0)),
+            (
+                "events.out.tfevents.1790000000.a.example.org.17.1.v2",
+                "a.example.org",
+                Some(17),
+                Some(1),
+            ),
+            ("events.out.tfevents.1790000000.a.example.org", "a.example.org", None, None),
+        ] {
+            let expected = EventFileName { opened_at: 1.79e9, host, pid, counter };
+            assert_eq!(EventFileName::parse(Path::new(name)), Some(expected));
+        }
+        assert_eq!(EventFileName::parse(Path::new("notes.tfevents.txt")), None);
+    }
+}
