@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::cgroup::CgroupPath;
 use super::process_scan::Cgroups;
-use super::processes::read_text;
 use crate::model::node::replica::ReplicaLoad;
+use crate::platform::processes::read_text;
 
 /// Cgroup v1 writes "no memory limit" as a number above this.
 const UNLIMITED_BYTES: f64 = (1u64 << 60) as f64;

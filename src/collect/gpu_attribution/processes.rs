@@ -1,13 +1,11 @@
 //! Reads the node's processes from `/proc`, each with its cgroups and its Slurm variables.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::cgroup::{self, CgroupMembership, CgroupOwner};
-use crate::util::text::printable;
+use crate::platform::processes::{ProcFs, Process, read_text};
 
 /// A process's cgroup is read on every scan until the process is this old, because a container
 /// runtime moves a process to its cgroup only after the fork.
@@ -15,12 +13,8 @@ const CGROUP_SETTLING_TIME: Duration = Duration::from_secs(10);
 /// After that, the cgroup is read again this often, because `pam_slurm_adopt` or an administrator
 /// may move a process at any time.
 const CGROUP_CACHE_TTL: Duration = Duration::from_secs(300);
-/// Bounds a read from `/proc` or from a cgroup. A process controls the size of its environment.
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Bounds the list of GPUs that is taken from a process's environment.
 const MAX_SLURM_GPUS: usize = 64;
-/// The flag of a kernel thread in `/proc/PID/stat`.
-const PF_KTHREAD: u64 = 0x0020_0000;
 
 pub struct HostProcess {
     pub parent: u32,
@@ -38,23 +32,19 @@ pub struct HostProcess {
 
 /// The node's processes by PID, as of the last `refresh`. Kernel threads are left out.
 pub struct ProcessTable {
-    root: PathBuf,
+    pub procfs: ProcFs,
     pub all: BTreeMap<u32, HostProcess>,
 }
 
 impl ProcessTable {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, all: BTreeMap::new() }
-    }
-
-    pub fn directory(&self, pid: u32) -> PathBuf {
-        self.root.join(pid.to_string())
+        Self { procfs: ProcFs::new(root), all: BTreeMap::new() }
     }
 
     pub fn refresh(&mut self, now: Instant) {
         let mut previous = std::mem::take(&mut self.all);
-        for pid in numeric_entries(&self.root) {
-            let found = read_process(&self.directory(pid), previous.remove(&pid), now);
+        for pid in self.procfs.pids() {
+            let found = read_process(&self.procfs, pid, previous.remove(&pid), now);
             self.all.extend(found.map(|process| (pid, process)));
         }
         self.number_sluids();
@@ -62,7 +52,7 @@ impl ProcessTable {
 
     /// Returns whether `pid` belongs to a process that the last refresh did not see.
     pub fn is_reused(&self, pid: u32) -> bool {
-        let started = read_stat(&self.directory(pid)).map(|stat| stat.started);
+        let started = self.procfs.process(pid).map(|process| process.id.start_ticks);
         started.is_some_and(|at| self.all.get(&pid).is_none_or(|known| known.started != at))
     }
 
@@ -104,40 +94,14 @@ impl HostProcess {
     }
 }
 
-/// Returns the entries of a directory whose names are numbers.
-pub fn numeric_entries(directory: &Path) -> impl Iterator<Item = u32> + use<> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-pub fn read_text(path: &Path) -> Option<String> {
-    let mut bytes = Vec::with_capacity(1024);
-    File::open(path).ok()?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-struct Stat {
-    command: String,
-    parent: u32,
-    started: u64,
-}
-
-/// Reads `/proc/PID/stat`. Returns `None` for a kernel thread, and for a process that has gone.
-fn read_stat(directory: &Path) -> Option<Stat> {
-    let text = read_text(&directory.join("stat"))?;
-    // The command may itself contain spaces and parentheses.
-    let (command, rest) = text.split_once('(')?.1.rsplit_once(')')?;
-    // Fields are numbered as in proc(5), where the first after the command is 3.
-    let field = |number: usize| rest.split_ascii_whitespace().nth(number - 3)?.parse::<u64>().ok();
-    (field(9)? & PF_KTHREAD == 0).then_some(Stat {
-        command: printable(command.as_bytes()),
-        parent: field(4)?.try_into().ok()?,
-        started: field(22)?,
-    })
-}
-
-fn read_process(directory: &Path, known: Option<HostProcess>, now: Instant) -> Option<HostProcess> {
-    let Stat { command, parent, started } = read_stat(directory)?;
+fn read_process(
+    procfs: &ProcFs,
+    pid: u32,
+    known: Option<HostProcess>,
+    now: Instant,
+) -> Option<HostProcess> {
+    let Process { id, parent, command, .. } = procfs.process(pid)?;
+    let (started, directory) = (id.start_ticks, procfs.directory(pid));
     let known = known.filter(|known| known.started == started);
     let first_seen = known.as_ref().map_or(now, |known| known.first_seen);
     let is_fresh = |known: &HostProcess| {
@@ -177,6 +141,9 @@ fn read_process(directory: &Path, known: Option<HostProcess>, now: Instant) -> O
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::path::Path;
+
     use super::*;
 
     fn write(root: &Path, pid: u32, started: u64, cgroup: &str, environment: &str) {
