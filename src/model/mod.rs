@@ -20,6 +20,7 @@
 pub mod digest;
 pub mod event;
 pub mod event_file;
+pub mod event_run;
 pub mod export_progress;
 pub mod gpu;
 pub mod gpu_usage;

@@ -159,6 +159,7 @@ impl Registry {
         if let Some(detached) = self.detach_source(source) {
             lock(&self.source_counts).add(&to.namespace);
             self.update_workload(to, |workload| workload.attach_source(detached));
+            lock(source).mark_moved();
         }
     }
 

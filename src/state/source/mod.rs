@@ -346,6 +346,11 @@ impl SourceState {
         self.is_part_of_job = true;
     }
 
+    /// Records that the source has another job key, so that its record is stored again.
+    pub(super) fn mark_moved(&mut self) {
+        self.version += 1;
+    }
+
     pub(super) fn mark_removed(&mut self) {
         self.is_removed = true;
     }

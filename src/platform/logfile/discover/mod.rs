@@ -18,6 +18,8 @@ use std::{fs, io};
 
 use super::open::open_regular;
 use super::rotation::{self, LOG_EXTENSIONS, split_rotation};
+use crate::model::event_file::EventFileName;
+use crate::model::event_run::{run_directory, run_name};
 use crate::model::job_key::JobKey;
 use crate::model::origin::{FileIdentity, Origin};
 use crate::util::text::stable_hash;
@@ -222,7 +224,19 @@ pub fn identify_untrusted(path: &Path, file: &fs::Metadata) -> (JobKey, Origin) 
     })
 }
 
+/// Returns the key that all event files of one run's directory share, and the origin of this one.
+/// `ledger::link` joins that workload to those of the run's restarts and of its log.
+pub fn identify_event_file(path: &Path) -> (JobKey, Origin) {
+    let directory = run_directory(path);
+    let id = path.display().to_string();
+    let origin = Origin { unit: id.clone(), id, ..Origin::default() };
+    (JobKey::for_file(&run_name(directory), directory.to_owned()), origin)
+}
+
 fn identify_file(path: &Path) -> (JobKey, Origin) {
+    if EventFileName::parse(path).is_some() {
+        return identify_event_file(path);
+    }
     let name = if has_log_extension(path) { path.file_stem() } else { path.file_name() };
     let name = name.unwrap_or_default().to_string_lossy();
     let paired = without_stream(path);
