@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `logfile` | finds log files, and follows them through rotation |
 //! | `processes` | reads `/proc`, and finds the processes that write a log |
+//! | `owner` | runs file operations with the permissions of a job's owner |
 //! | `nvml` | samples the node's GPUs |
 //! | `profile_dir` | loads and reloads the user's profiles |
 //! | `store` | keeps the agent's state in SQLite |
@@ -22,6 +23,7 @@ pub mod health;
 pub mod kubernetes;
 pub mod logfile;
 pub mod nvml;
+pub mod owner;
 pub mod panic_hook;
 pub mod processes;
 pub mod profile_dir;

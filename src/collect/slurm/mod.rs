@@ -3,14 +3,13 @@
 //! Two threads do this, because Slurm's controller may be slow to answer and lines are timed by
 //! when they are read. The `slurm-poller` thread (`poller`) learns which jobs start and end, and
 //! sends that over a channel. The `slurm` thread (`outputs`) reads the jobs' files, with their
-//! owners' permissions (`owner`). `batch` parses what `squeue` says about a job.
+//! owners' permissions. `batch` parses what `squeue` says about a job.
 //!
 //! The files are polled, because a shared file system sends no notifications. Their directories are
 //! never listed.
 
 mod batch;
 mod outputs;
-mod owner;
 mod poller;
 
 use std::sync::{Arc, mpsc};
@@ -21,6 +20,7 @@ use tracing::{info, warn};
 
 use super::file_source::{NextRead, PAUSE_POLL_INTERVAL};
 use crate::platform::health::InputStatus;
+use crate::platform::owner::JobOwner;
 use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
 use crate::util::time;
@@ -53,7 +53,7 @@ pub fn start(registry: Arc<Registry>, profiles: Arc<ActiveProfiles>) -> io::Resu
 
 /// Checks that this process may switch to another user, as it must to read a job's output.
 pub fn try_another_user() -> io::Result<()> {
-    owner::JobOwner::new("nobody", 65534, 65534).run_as(|| ())
+    JobOwner::new("nobody", 65534, 65534).run_as(|| ())
 }
 
 /// The loop of the `slurm` thread: applies the poller's events, and gives each file a turn.

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::batch::BatchJob;
-use super::owner::JobOwner;
 use crate::collect::file_source::{FileSource, NextRead};
 use crate::model::digest::{Exit, Failure};
 use crate::model::event::{Reason, Role};
@@ -17,6 +16,7 @@ use crate::model::origin::{BatchJobInfo, Origin};
 use crate::platform::health::InputStatus;
 use crate::platform::logfile::open::ReadBuffers;
 use crate::platform::logfile::tail::{FilePosition, FollowEvent, Follower};
+use crate::platform::owner::JobOwner;
 use crate::state::profiles::ActiveProfiles;
 use crate::state::registry::Registry;
 use crate::state::source::{FileMeta, Position, SlurmWriter, SourceMeta};

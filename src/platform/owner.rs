@@ -21,8 +21,12 @@ impl JobOwner {
         let listed = CString::new(user)
             .ok()
             .and_then(|user| nix::unistd::getgrouplist(&user, gid.into()).ok());
-        let groups = listed.into_iter().flatten().map(|group| Gid::from_raw(group.as_raw()));
-        Self { uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), groups: groups.collect() }
+        Self::with_groups(uid, gid, listed.into_iter().flatten().map(|group| group.as_raw()))
+    }
+
+    pub fn with_groups(uid: u32, gid: u32, groups: impl Iterator<Item = u32>) -> Self {
+        let groups = groups.map(Gid::from_raw).collect();
+        Self { uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), groups }
     }
 
     /// Runs `work` with the owner's permissions, and then switches back. Only the calling thread
