@@ -67,10 +67,13 @@ enum Command {
 const RUN_EXAMPLES: &str = "Examples:
   goodput run -- python train.py
   goodput run --job pretrain --json report.json -- torchrun --nproc-per-node 8 train.py
+  goodput run --gpus 8 --gpu-price 2.5 --html report.html -- python train.py
 
 The command's output, signals and exit code pass through unchanged, and the report goes to stderr.
 If goodput fails, the command keeps running. If the command's output cannot be written, the exit
-code is never 0.";
+code is never 0.
+
+Each line is timed as it arrives, so the command gets PYTHONUNBUFFERED=1 unless that is set.";
 
 const AGENT_EXAMPLES: &str = "Examples:
   goodput agent --logs '/scratch/runs/*/train.log'

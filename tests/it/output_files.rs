@@ -85,9 +85,13 @@ fn an_unrelated_file_is_refused_before_any_work_is_done() {
         directory.assert_refuses(&format!("report --html {file} 2.out"), cause);
         directory.assert_refuses(&format!("demo --html {file}"), cause);
         directory.assert_refuses(&format!("run --json {file} -- touch started"), cause);
+        directory.assert_refuses(&format!("run --html {file} -- touch started"), cause);
     }
     // Standard input is empty, so reading it first would give another error.
     directory.assert_refuses("report - --html missing/a.html", "a directory that exists");
+    directory
+        .assert_refuses("run --html missing/a.html -- touch started", "a directory that exists");
+    directory.assert_refuses("run --json new --html new -- touch started", "the same file");
 }
 
 #[test]
@@ -111,6 +115,7 @@ fn an_earlier_output_of_the_same_kind_is_replaced_unless_it_is_an_input() {
     directory.assert_refuses("report 1.out empty --html page", "also an input");
     directory.assert_refuses("report * --html page", "also an input");
     directory.assert_refuses("run --json json -- cat ./json", "also an input");
+    directory.assert_refuses("run --html page -- cat ./page", "also an input");
 }
 
 #[test]

@@ -285,6 +285,35 @@ fn the_report_is_timed_from_the_commands_start_to_its_exit() {
 }
 
 #[test]
+fn python_is_unbuffered_unless_the_user_has_set_the_variable() {
+    for (set, expected) in [(None, "[1]"), (Some(""), "[]"), (Some("x"), "[x]")] {
+        let directory = Directory::new();
+        let mut command = directory.run(&[], r#"printf "[${PYTHONUNBUFFERED-unset}]""#);
+        let output = command.envs(set.map(|value| ("PYTHONUNBUFFERED", value))).output().unwrap();
+        assert_eq!(text(&output.stdout), expected);
+    }
+}
+
+#[test]
+fn the_cost_flags_and_html_work_as_in_report() {
+    let directory = Directory::new();
+    let script = format!("{STEP_FUNCTION}; for n in 1 2 3; do sleep 0.1; step $n; done");
+    let run = |flags: &str| {
+        let flags: Vec<&str> = flags.split(' ').collect();
+        assert!(directory.run(&flags, &script).output().unwrap().status.success());
+        directory.job()
+    };
+    let job = run("--json report.json --html page.html --gpus 8 --gpu-price 2.5 --currency EUR");
+    assert_eq!((&job["gpus"], &job["currency"]), (&8.into(), &"EUR".into()), "{job}");
+    assert!(job["gpuCost"].is_number() && job["detail"].is_null(), "{job}");
+    let page = directory.read("page.html");
+    assert!(page.starts_with("<!doctype html>") && page.contains(r#""detail":{"#));
+
+    let job = run("--json report.json --gpu-price 2.5");
+    assert!(job.to_string().contains("Pass --gpus"), "{job}");
+}
+
+#[test]
 fn the_exit_code_is_the_commands_even_if_the_report_cannot_be_saved() {
     for code in [0, 3, 130] {
         let directory = Directory::new();

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
+use super::cost::CostFlags;
 use super::files;
 use crate::commands::inspect;
 use crate::model::redact::Policy;
-use crate::model::settings::{AccountingConfig, Price, Prices};
-use crate::model::snapshot::GpuSource;
+use crate::model::settings::AccountingConfig;
 use crate::output::page;
 use crate::output::query::JobQuery;
 use crate::platform::profile_dir;
@@ -38,15 +38,8 @@ pub struct Options {
     /// Treat all the logs as one job with this name
     #[arg(long, value_name = "NAME")]
     job: Option<String>,
-    /// How many GPUs each job has [default: what its log says]
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
-    gpus: Option<u32>,
-    /// The price of a GPU-hour
-    #[arg(long, value_name = "PRICE", value_parser = parse_price)]
-    gpu_price: Option<Price>,
-    /// The currency of --gpu-price [default: USD]
-    #[arg(long, value_name = "NAME", requires = "gpu_price")]
-    currency: Option<String>,
+    #[command(flatten)]
+    cost: CostFlags,
     #[command(flatten)]
     scope: JobQuery,
     /// List each decision behind the figures, with its rule and its log line
@@ -70,24 +63,14 @@ pub struct Options {
     html: Option<PathBuf>,
 }
 
-/// Parses a price without a model. The agent also takes `H100=2.5`, since it can ask the GPUs.
-fn parse_price(text: &str) -> Result<Price, &'static str> {
-    match text.parse() {
-        Ok(price) if !text.contains('=') => Ok(price),
-        _ => Err("give a number, such as 2.5; a log does not name its GPUs' model"),
-    }
-}
-
 pub fn run(options: Options) -> Result<()> {
     options.scope.check_usage();
     let library = profile_dir::load(options.profiles.as_deref(), options.profile.as_deref())?;
     let accounting = AccountingConfig {
-        prices: Prices::new(options.gpu_price, options.currency),
-        gpus: options.gpus.map(|gpus| (gpus, GpuSource::Flag)),
         has_detail: options.html.is_some(),
         lists_decisions: options.explain,
         redaction: Policy::new(options.no_evidence != Some(true)),
-        ..AccountingConfig::default()
+        ..options.cost.into_config()
     };
     let logs = files::find(&options.paths)?;
     // The destination is checked before the logs are read, which can take long.

@@ -1,7 +1,7 @@
 //! `goodput report`: reads logs to their end, and computes their jobs as of the last line.
 //!
 //! The command runs the pipeline once, with no agent and no stored state. [`command`] has the
-//! flags, and calls these steps:
+//! flags, apart from those in [`cost`], and calls these steps:
 //!
 //! 1. [`files`] turns the paths on the command line into logs.
 //! 2. [`input`] reads the logs in parallel, and [`readers`] splits a log that mixes several pods.
@@ -10,6 +10,7 @@
 //! 4. [`select`] applies `--since`, `--until` and `--by`, and [`print()`] writes the result.
 
 pub mod command;
+pub mod cost;
 mod files;
 mod input;
 mod line_cutter;
@@ -56,9 +57,7 @@ pub fn snapshot(
         ledger::jobs(&LedgerInput { config: config.clone(), ..workload }, View::AsOfLastLine)
     };
     let mut jobs: Vec<_> = parallel::map(workloads, || (), account).into_iter().flatten().collect();
-    for job in jobs.iter_mut().filter(|job| job.gpus.is_none() && !config.prices.is_empty()) {
-        job.caveats.push(Caveat::GpuCountUnknown);
-    }
+    cost::note_unknown_gpu_counts(&mut jobs, &config);
     if let Some(profile) = chosen_profile {
         let caveat = Caveat::ProfileMatchedNothing { profile: printable(profile.name.as_bytes()) };
         for job in jobs.iter_mut().filter(|job| job.profile.is_none()) {

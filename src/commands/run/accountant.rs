@@ -15,11 +15,13 @@ use nix::sys::signal::Signal;
 use super::backlog::Backlog;
 use super::records::{self, Records};
 use super::{Options, name, print_message};
-use crate::ledger::{self, Source, View};
+use crate::commands::report::cost;
+use crate::ledger::{self, LedgerInput, Source, View};
 use crate::model::digest::{Exit, Failure, Missing, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
+use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::{Caveat, JobList};
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
@@ -106,7 +108,11 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
         Some(name) => JobKey::tied(name, None),
         None => JobKey::new(&name::from_command(&options.command)),
     };
-    let mut snapshot = snapshot(&key, reader, start, end, status);
+    let config = AccountingConfig {
+        has_detail: options.html.is_some(),
+        ..options.cost.clone().into_config()
+    };
+    let mut snapshot = snapshot(&key, config, reader, start, end, status);
     if skipped > 0 {
         for job in &mut snapshot.jobs {
             job.mark_estimate(Caveat::OutputSkipped { bytes: skipped });
@@ -118,6 +124,7 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
 /// Computes the jobs of a command that ran from `start` to `end`, whose output `reader` has read.
 fn snapshot(
     key: &JobKey,
+    config: AccountingConfig,
     mut reader: Reader,
     start: Time,
     end: Time,
@@ -130,7 +137,9 @@ fn snapshot(
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     digest.add_exit(Exit { at: end, failure: failure(status), is_final: true, code });
     let source = Source { origin: Arc::new(origin), digest: Arc::new(digest) };
-    let mut jobs = ledger::jobs(&ledger::LedgerInput::new(key, vec![source]), View::AsOfLastLine);
+    let input = LedgerInput { config: Arc::new(config), ..LedgerInput::new(key, vec![source]) };
+    let mut jobs = ledger::jobs(&input, View::AsOfLastLine);
+    cost::note_unknown_gpu_counts(&mut jobs, &input.config);
     // The parser saw a container runtime's timestamps, but `records` made them from the read times.
     jobs.iter_mut().for_each(|job| job.time_basis = TimeBasis::Reading);
     JobList::from_iter(jobs)

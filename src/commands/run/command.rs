@@ -36,8 +36,7 @@ pub fn start(argv: &[OsString], outputs: Outputs, mask: &SigSet) -> io::Result<P
     attributes.set_flags(
         PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF,
     )?;
-    let variables =
-        c_strings(env::vars_os().map(|(name, value)| [name, value].join("=".as_ref())))?;
+    let variables = c_strings(environment().map(|(name, value)| [name, value].join("=".as_ref())))?;
     let spawn = |argv: &[CString]| posix_spawnp(&argv[0], &files, &attributes, argv, &variables);
     let argv = c_strings(argv.iter().cloned())?;
     Ok(match spawn(&argv) {
@@ -50,6 +49,14 @@ pub fn start(argv: &[OsString], outputs: Outputs, mask: &SigSet) -> io::Result<P
     }?)
 }
 
+/// Returns the command's environment: ours, with Python's buffer turned off unless the user has
+/// chosen otherwise. Python holds back 8 KiB of lines on a pipe, and steps are timed as they arrive.
+fn environment() -> impl Iterator<Item = (OsString, OsString)> {
+    const UNBUFFERED: &str = "PYTHONUNBUFFERED";
+    let added = env::var_os(UNBUFFERED).is_none().then(|| (UNBUFFERED.into(), "1".into()));
+    env::vars_os().chain(added)
+}
+
 fn c_strings(texts: impl Iterator<Item = OsString>) -> io::Result<Vec<CString>> {
     texts.map(|text| Ok(CString::new(text.into_vec())?)).collect()
 }
@@ -57,7 +64,7 @@ fn c_strings(texts: impl Iterator<Item = OsString>) -> io::Result<Vec<CString>> 
 /// Replaces this process with the command. This is the fallback when goodput cannot set itself up.
 pub fn exec(argv: &[OsString], mask: &SigSet) -> ! {
     _ = mask.thread_set_mask();
-    let error = Command::new(&argv[0]).args(&argv[1..]).exec();
+    let error = Command::new(&argv[0]).args(&argv[1..]).envs(environment()).exec();
     process::exit(report_start_failure(argv, &error))
 }
 

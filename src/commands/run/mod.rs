@@ -12,12 +12,13 @@
 //! - `relay` is the forwarding process. `outlet` starts it and receives its copies of the output.
 //!   `terminal` makes the pty that is used in place of a pipe when the stream is a terminal.
 //! - `backlog` queues the copies, `records` formats them for the parser, and `accountant` parses
-//!   them and computes the report. `name` names the job.
+//!   them and computes the report. `name` names the job, and `destinations` writes the report.
 //! - `signals` forwards signals to the command, with the help of `group_signal_probe`.
 
 mod accountant;
 mod backlog;
 mod command;
+mod destinations;
 mod group_signal_probe;
 mod name;
 mod outlet;
@@ -30,7 +31,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::thread;
@@ -41,14 +42,13 @@ use clap::{Args, Subcommand};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::io::Errno;
 
-use crate::model::snapshot::JobList;
-use crate::output::file::{OutputFile, OutputKind};
-use crate::output::terminal::report;
+use super::report::cost::CostFlags;
 use crate::parse::frame::Stream;
 use crate::util::time;
 use accountant::Accountant;
 use backlog::Backlog;
 use command::Outputs;
+use destinations::Destinations;
 use outlet::{Outlet, WriteError};
 use signals::Signals;
 
@@ -63,9 +63,14 @@ pub struct Options {
     /// Add the profiles in this directory to the built-in ones
     #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES")]
     profiles: Option<PathBuf>,
+    #[command(flatten)]
+    cost: CostFlags,
     /// Also write the report to this file, as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Also write the report to this file, as a self-contained web page (- for standard output)
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -142,7 +147,7 @@ impl Harness {
 
 /// Runs the command, prints the report, and exits with the command's exit code or signal.
 pub fn run(options: Options) -> ! {
-    let json = json_output(&options).unwrap_or_else(|error| {
+    let destinations = Destinations::check(&options).unwrap_or_else(|error| {
         print_message(format_args!("{error:#}. The command was not started"));
         process::exit(1)
     });
@@ -164,7 +169,7 @@ pub fn run(options: Options) -> ! {
         outlets.iter().for_each(Outlet::ask_to_drain);
         outlets.into_iter().for_each(Outlet::wait_until_drained);
         match accountant.finish() {
-            Ok(snapshot) => print_report(&snapshot, json.as_ref()),
+            Ok(snapshot) => destinations.write(snapshot),
             Err(error) => print_message(format_args!("no report: {error}")),
         }
     };
@@ -188,16 +193,6 @@ pub fn run(options: Options) -> ! {
     }
 }
 
-/// Checks the destination of `--json`, which must not overwrite a file that the command uses.
-fn json_output(options: &Options) -> Result<Option<OutputFile>> {
-    let inputs = options.command.iter().map(Path::new).chain([Path::new("/dev/stdin")]);
-    options
-        .json
-        .as_ref()
-        .map(|path| OutputFile::new(path, OutputKind::JsonReport, inputs))
-        .transpose()
-}
-
 /// Returns the status to exit with when the command succeeded but some of its output was lost.
 ///
 /// The command's writes to the relay succeeded, so it never saw the error that it would have got
@@ -211,20 +206,6 @@ fn status_after_lost_output(error: Errno) -> ExitStatus {
     ));
     // A wait status holds the exit code in its second byte.
     ExitStatus::from_raw(1 << 8)
-}
-
-fn print_report(snapshot: &JobList, json: Option<&OutputFile>) {
-    if let Some(file) = json {
-        let text = serde_json::to_string_pretty(snapshot).map_err(anyhow::Error::from);
-        if let Err(error) = text.and_then(|text| file.write((text + "\n").as_bytes())) {
-            print_message(format_args!("{error:#}"));
-        }
-    }
-    console::set_colors_enabled(console::colors_enabled_stderr());
-    // The command's last line may lack its newline.
-    let mut text = b"\n".to_vec();
-    _ = report::write(&mut text, snapshot, &console::Term::stderr());
-    _ = relay::write_all(rustix::stdio::stderr(), &text);
 }
 
 /// Prints a message to stderr in one write. Unlike `eprintln!`, this does not panic if stderr is
