@@ -9,6 +9,7 @@
 //!
 //! - `normalize` puts all sources on one clock and one step numbering, and decides which profile to
 //!   believe about each kind of event.
+//! - `event_files` merges TensorBoard's event files into the logs, if the workload has any.
 //! - `attempts` splits the events into attempts, and groups the attempts into jobs.
 //! - `checkpoints` finds each attempt's checkpoints and evaluations, and the step that it resumed
 //!   from.
@@ -22,6 +23,7 @@
 mod attempts;
 mod checkpoints;
 mod compaction;
+mod event_files;
 mod live_signals;
 mod normalize;
 mod period;
@@ -145,13 +147,20 @@ fn with_accounts<T>(
 ) -> T {
     let history = workload.compacted.as_deref();
     let trimmed = history.map(|history| history.trim(&workload.sources));
-    let mut sources = alignment::on_one_clock(trimmed.as_ref().unwrap_or(&workload.sources));
+    let all_sources = trimmed.as_ref().unwrap_or(&workload.sources);
+    let (files, logs): (Vec<Source>, Vec<Source>) =
+        all_sources.iter().cloned().partition(|source| source.digest.event_file.is_some());
+    let mut sources = alignment::on_one_clock(&alignment::without_sidecars(logs, &files));
     normalize::drop_detours(&mut sources);
     normalize::bars::identify_by_lone_bar(&mut sources);
-    incidents::explain_incidents(&workload.scheduler, &mut sources);
-    let precedence = precedence::ProfilePrecedence::new(&sources);
+    let mut precedence = precedence::ProfilePrecedence::new(&sources);
     let epoch_numbering =
         epochs::renumber(&mut sources, &precedence, history.map(|history| &history.epochs));
+    if !files.is_empty() {
+        sources = event_files::merge(&sources, &precedence, &files);
+        precedence.add_event_files(&sources);
+    }
+    incidents::explain_incidents(&workload.scheduler, &mut sources);
     checkpoint_numbers::resolve(&mut sources, &precedence);
     let events = normalize::accepted_events(&sources, &precedence);
 

@@ -63,6 +63,8 @@ pub struct ProfileFlags {
     /// Some step rule reads a progress bar. This is computed from the rules, and is not a profile
     /// key.
     pub draws_bars: bool,
+    /// The profile describes the tags of event files, and not lines of text.
+    pub reads_event_files: bool,
     /// A note that is shown with every job that uses the profile.
     pub caveat: Option<String>,
     pub advice: ProfileAdvice,

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::util::time::Time;
 
+/// TensorBoard's writers flush at least this often, unless the job has told them otherwise.
+pub const MAX_FLUSH_DELAY_SECS: f64 = 120.0;
+
 /// Marks the digest of an event file.
 ///
 /// Such a digest has the basis `Framework`, and its times are UTC. Its span begins when the writer
@@ -15,6 +18,8 @@ use crate::util::time::Time;
 pub struct EventFile {
     /// How many stretches of the file were skipped for a bad checksum or an absurd length.
     pub damaged_records: u64,
+    /// The longest that recent steps waited before they could be read, once enough were read live.
+    pub flush_delay_secs: Option<f64>,
 }
 
 /// What the name of an event file says about its writer. PyTorch and TensorFlow write

@@ -8,6 +8,7 @@ use crate::ledger::Source;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::model::digest::{Abandoned, EventKind, LifecycleEvent, Quote, QuotedLine};
 use crate::model::event::{Confirmed, ProfileFlags, Reason, Role};
+use crate::model::event_file::MAX_FLUSH_DELAY_SECS;
 use crate::model::origin::{BatchJobInfo, PodMembership};
 use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
@@ -70,6 +71,8 @@ pub enum AttemptStart {
     NewLogWithStartLine,
     /// The new log has no start-up line, but it begins after all replicas that printed steps ended.
     NewLogAfterLastLine,
+    /// The current attempt has an event file, and another process opened a new one.
+    NewEventFile,
 }
 
 impl From<AttemptStart> for StartReason {
@@ -83,6 +86,7 @@ impl From<AttemptStart> for StartReason {
             AttemptStart::NewLogAfterFailure => Self::NewLogAfterFailure,
             AttemptStart::NewLogWithStartLine => Self::NewLogWithStartLine,
             AttemptStart::NewLogAfterLastLine => Self::NewLogAfterLastLine,
+            AttemptStart::NewEventFile => Self::NewEventFile,
         }
     }
 }
@@ -139,6 +143,22 @@ impl<'a> Attempt<'a> {
         kind: EventKind,
     ) -> impl DoubleEndedIterator<Item = &'a LifecycleEvent> {
         self.events.iter().map(|line| line.event).filter(move |event| event.kind == kind)
+    }
+
+    /// Returns when the attempt's process opened its first event file, if it wrote one.
+    pub fn opened_event_file_at(&self) -> Option<Time> {
+        let mut lines = self.events.iter();
+        let opening = lines.find(|line| line.source_events.is_event_file_opening(line.event));
+        opening.map(|line| line.event.at)
+    }
+
+    /// Returns how late the attempt's steps may be written to its event files, or 0 if a log shows
+    /// them at once.
+    pub fn flush_delay_secs(&self) -> f64 {
+        let files =
+            self.sources.iter().filter_map(|events| events.source.digest.event_file.as_ref());
+        let delays = files.map(|file| file.flush_delay_secs.unwrap_or(MAX_FLUSH_DELAY_SECS));
+        delays.reduce(f64::min).unwrap_or(0.0)
     }
 
     /// Whether the profile that counts the job's steps has a flag.

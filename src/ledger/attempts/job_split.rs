@@ -149,7 +149,8 @@ fn opens_job(job: &[Attempt<'_>], later: &[Attempt<'_>], timeout_secs: f64) -> O
         let begins_anew = next_training().map_or(next.starts_mid_source, has_own_steps);
         return begins_anew.then_some(JobStart::PreviousReachedTotal);
     }
-    if next.starts_mid_source
+    // Event files of one directory follow each other as the launches in one log do.
+    if (next.starts_mid_source || next.start_reason == AttemptStart::NewEventFile)
         && previous.track.is_some()
         && let Some(training) = next_training()
         && last_restore(training).is_none()

@@ -60,6 +60,11 @@ impl ProcessSpan<'_> {
         self.events.iter().any(|event| event.is_startup())
     }
 
+    /// Whether the span's process opened an event file.
+    pub fn opens_event_file(&self) -> bool {
+        self.events.iter().any(|event| self.source_events.is_event_file_opening(event))
+    }
+
     pub fn begins_training_loop(&self) -> bool {
         self.events.iter().any(|event| event.kind == EventKind::TrainStart)
     }
@@ -97,6 +102,8 @@ pub enum Restart {
     StepsAfterEnd,
     /// After a long silence, the steps leap ahead or have another total.
     StepsLeapt,
+    /// Another process opened an event file, and no line showed that it had started.
+    NewEventFile,
 }
 
 impl From<Restart> for StartReason {
@@ -112,6 +119,7 @@ impl From<Restart> for StartReason {
             Restart::StepsAfterFailure => Self::StepsAfterFailure,
             Restart::StepsAfterEnd => Self::StepsAfterEnd,
             Restart::StepsLeapt => Self::StepsLeapt,
+            Restart::NewEventFile => Self::NewEventFile,
         }
     }
 }
@@ -258,6 +266,7 @@ fn leaps_from(before: &StepSeries, series: &StepSeries) -> bool {
 /// A source's events and silences, indexed for the questions that each candidate raises. A source
 /// may hold any number of candidates that are no restart, so no question may scan the events.
 struct RestartIndex<'a> {
+    source: &'a SourceEvents<'a>,
     events: &'a [&'a LifecycleEvent],
     /// The start and end of each gap between lines, sorted by start.
     silences: Vec<(Time, Time)>,
@@ -267,6 +276,7 @@ struct RestartIndex<'a> {
     fatal_failures: Positions,
     failures_before_silence: Positions,
     loop_starts: Positions,
+    event_file_openings: Positions,
     ends: &'a Positions,
     checkpoints_and_ends: Positions,
     /// The start-up lines, by the profile and the rule that matched them.
@@ -290,7 +300,11 @@ impl<'a> RestartIndex<'a> {
             }
         }
         Self {
+            source,
             events,
+            event_file_openings: Positions::matching(events, |event| {
+                source.is_event_file_opening(event)
+            }),
             is_dated: source.source.digest.is_dated(),
             failures: Positions::matching(events, |event| event.failure().is_some()),
             fatal_failures: Positions::matching(events, |event| event.is_fatal()),
@@ -329,6 +343,8 @@ impl<'a> RestartIndex<'a> {
                     None
                 } else if has_failed {
                     Some(Restart::StartAfterFailure)
+                } else if self.source.is_event_file_opening(line) {
+                    Some(Restart::NewEventFile)
                 } else {
                     (line.is_launch && !had_no_time).then_some(Restart::Relaunched)
                 }
@@ -384,6 +400,9 @@ impl<'a> RestartIndex<'a> {
             || loop_start.is_some_and(|start| self.failures.any_in(&(start..so_far.end)));
         match candidate {
             RestartSign::Line(_) if has_died => Some(Restart::StartAfterFailure),
+            RestartSign::Line(line) if self.source.is_event_file_opening(line) => {
+                self.event_file_openings.any_in(so_far).then_some(Restart::NewEventFile)
+            }
             RestartSign::Line(line) if line.kind == EventKind::Start => {
                 let same_line =
                     self.start_lines.get(&(line.profile, line.rule))?.first_in(so_far)?;

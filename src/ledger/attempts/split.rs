@@ -101,6 +101,10 @@ fn opens_attempt(span: &ProcessSpan<'_>, current: &[ProcessSpan<'_>]) -> Option<
     if current.iter().any(|other| replaces_pod(span, other.source_events)) {
         return Some(AttemptStart::ReplicaReplaced);
     }
+    // The event files of replicas have been joined, so each further one is another process's.
+    if span.opens_event_file() && current.iter().any(ProcessSpan::opens_event_file) {
+        return Some(AttemptStart::NewEventFile);
+    }
     // A `.err` and its `.out` are one process, and a pod's containers run side by side.
     if current.iter().any(|other| other.origin().is_in_same_unit(span.origin())) {
         return None;

@@ -2,6 +2,7 @@
 //! belong.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::lookup::TIE_BREAK_SECS;
@@ -9,12 +10,11 @@ use crate::ledger::Source;
 use crate::model::digest::{Digest, TimeBasis};
 use crate::util::time::Time;
 
-/// Returns the sources that take part in the job, on one clock and sorted by their first lines.
-/// The result does not depend on the order of `sources`.
+/// Returns the sources on one clock, sorted by their first lines. The result does not depend on the
+/// order of `sources`.
 pub fn on_one_clock(sources: &[Source]) -> Vec<Source> {
-    let (mut placed, mut undated): (Vec<Source>, Vec<Source>) = without_sidecars(sources)
-        .cloned()
-        .partition(|source| source.digest.basis >= TimeBasis::Reading);
+    let (mut placed, mut undated): (Vec<Source>, Vec<Source>) =
+        sources.iter().cloned().partition(|source| source.digest.basis >= TimeBasis::Reading);
     for source in placed.iter_mut().filter(|source| is_companion(source, sources)) {
         date_failures(Arc::make_mut(&mut source.digest));
     }
@@ -43,18 +43,18 @@ pub fn on_one_clock(sources: &[Source]) -> Vec<Source> {
 
 /// Leaves out empty sources, and sidecars: containers that show training in none of the job's pods.
 /// If no source shows training, none counts as a sidecar.
-fn without_sidecars(sources: &[Source]) -> impl Iterator<Item = &Source> {
-    let mut training_containers: Vec<_> = sources
-        .iter()
+pub fn without_sidecars(mut logs: Vec<Source>, event_files: &[Source]) -> Vec<Source> {
+    let of_containers = event_files.iter().filter(|file| file.origin.container.is_some());
+    let training_containers: BTreeSet<Option<String>> = (logs.iter().chain(of_containers))
         .filter(|source| shows_training(source))
-        .map(|source| &source.origin.container)
+        .map(|source| source.origin.container.clone())
         .collect();
-    training_containers.dedup();
-    sources.iter().filter(move |source| {
-        source.digest.span.is_some()
+    logs.retain(|log| {
+        log.digest.span.is_some()
             && (training_containers.is_empty()
-                || training_containers.contains(&&source.origin.container))
-    })
+                || training_containers.contains(&log.origin.container))
+    });
+    logs
 }
 
 /// Whether a profile identified the source. A profile that names a container counts only there.

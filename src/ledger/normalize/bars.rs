@@ -221,7 +221,13 @@ fn add_confirmed_totals(source: &SourceEvents<'_>, totals: &mut BTreeSet<u64>) {
 
 /// Returns the total of the bar that ran longest, unless step lines ran much longer still.
 fn total_of_longest_bar(sources: &[SourceEvents<'_>]) -> Option<u64> {
-    let all_series = || sources.iter().flat_map(|source| source.series.iter().copied());
+    let all_series = || {
+        sources.iter().flat_map(|source| {
+            let is_printed =
+                |series: &&StepSeries| !source.profile(series.profile).reads_event_files;
+            source.series.iter().copied().filter(is_printed)
+        })
+    };
     let timed_lines = all_series().filter(|series| series.bar.is_none() && series.timed);
     let longest_lines_secs = timed_lines.map(duration).fold(0.0, f64::max);
     let bars = all_series().filter(|series| bar_total(series).is_some());

@@ -7,9 +7,10 @@
 //! 1. `alignment` drops sidecars and puts the sources on one clock.
 //!    [`drop_detours`] removes step numbers that are out of place, and `bars` lets a lone progress
 //!    bar identify a log.
-//! 2. `incidents` adds the failures that only the scheduler saw.
-//! 3. `precedence` chooses the profile to trust for each kind of event.
-//! 4. `epochs` turns step counts that restart every epoch into steps of the job.
+//! 2. `precedence` chooses the profile to trust for each kind of event.
+//! 3. `epochs` turns step counts that restart every epoch into steps of the job. Any event files
+//!    are merged in after this step, by `ledger::event_files`.
+//! 4. `incidents` adds the failures that only the scheduler saw.
 //! 5. `checkpoint_numbers` decides which numbers in checkpoint names are steps.
 //! 6. [`accepted_events`] keeps what the trusted profiles matched, and `bars` drops the progress
 //!    bars that do not count training steps.

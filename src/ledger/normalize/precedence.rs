@@ -15,7 +15,7 @@ const MIN_LINES_TO_REPLACE_BAR: u64 = 3;
 
 /// Which profiles count for one workload.
 ///
-/// It is decided once, from all of the workload's sources, and does not change afterwards. Steps
+/// It is decided once, from all of the workload's logs. Apart from those of event files, steps
 /// come from exactly one profile. Checkpoints, evaluations, restores and ends each come from one
 /// family of profiles, plus the fragments. Starts and failures come from every profile that takes
 /// part.
@@ -115,6 +115,13 @@ impl ProfilePrecedence {
         precedence
     }
 
+    /// Takes the profile of the event files in `sources` for that of the steps, if no log has any.
+    pub fn add_event_files(&mut self, sources: &[Source]) {
+        if self.step_source.is_none() {
+            self.step_source = self.choose_step_source(sources);
+        }
+    }
+
     fn choose_event_source(&self, sources: &[Source], topic: Topic) -> Option<Arc<ProfileFlags>> {
         events_with_profiles(sources)
             .filter(|(event, profile)| {
@@ -161,7 +168,7 @@ impl ProfilePrecedence {
 
     /// Whether the profile has any part in this job.
     pub fn takes_part(&self, profile: &ProfileFlags) -> bool {
-        profile.fragment || self.families.contains(&profile.family)
+        profile.fragment || profile.reads_event_files || self.families.contains(&profile.family)
     }
 
     /// Whether events of this kind count if this profile matched them. A fragment's events always
@@ -171,7 +178,9 @@ impl ProfilePrecedence {
             self.event_sources.get(topic).is_some_and(|best| best.family == profile.family)
         };
         self.takes_part(profile)
-            && (profile.fragment || Topic::for_event(kind).is_none_or(is_source_of))
+            && (profile.fragment
+                || profile.reads_event_files
+                || Topic::for_event(kind).is_none_or(is_source_of))
     }
 
     /// Returns the profile whose steps count, or `None` if no source has a step line.
@@ -190,10 +199,11 @@ impl ProfilePrecedence {
 
     /// Whether the step reports of this lane of the digest are the job's steps.
     pub fn counts_steps(&self, lane: StepLane, digest: &Digest) -> bool {
-        self.step_source.as_ref().is_some_and(|source| {
-            digest.profiles[lane.profile].traits.name == source.profile.name
-                && source.lanes.includes(lane)
-        })
+        let profile = &digest.profiles[lane.profile].traits;
+        profile.reads_event_files
+            || (self.step_source.as_ref()).is_some_and(|source| {
+                profile.name == source.profile.name && source.lanes.includes(lane)
+            })
     }
 }
 

@@ -96,6 +96,11 @@ impl<'a> SourceEvents<'a> {
         self.source.digest.profiles.iter().filter(|matched| precedence.takes_part(&matched.traits))
     }
 
+    /// Whether the event is that a process opened its first event file.
+    pub fn is_event_file_opening(&self, event: &LifecycleEvent) -> bool {
+        event.kind == EventKind::Start && self.profile(event.profile).reads_event_files
+    }
+
     /// Returns how many of the source's events came before `at`.
     pub fn count_events_before(&self, at: Time) -> usize {
         self.events.partition_point(|event| event.at < at)

@@ -73,6 +73,7 @@ fn only_qualifies_times(caveat: &Caveat) -> bool {
     matches!(
         caveat,
         Caveat::PrintedTimestamps
+            | Caveat::StartBeforeEventFile
             | Caveat::BufferedSteps(_)
             | Caveat::FewStepLines
             | Caveat::RecurringStalls

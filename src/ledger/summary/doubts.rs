@@ -9,6 +9,7 @@ use super::remedy;
 use crate::ledger::attempts::track::Track;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::ledger::checkpoints::restore::RestoreBasis;
+use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::model::digest::{Missing, TimeBasis};
@@ -51,6 +52,7 @@ pub fn find(account: &Account<'_>) -> Vec<Doubt> {
         }
         finder.check_rollback(attempt, account.attempts.get(index + 1));
     }
+    finder.check_start();
     finder.check_divergence();
     finder.check_end();
     for gap in account.gaps() {
@@ -85,6 +87,14 @@ impl Finder<'_> {
     fn add(&mut self, caveat: Caveat, seconds: f64) {
         if seconds > 0.0 {
             self.found.push(Doubt { caveat, seconds });
+        }
+    }
+
+    /// Checks whether anything shows the job before it opened its first event file.
+    fn check_start(&mut self) {
+        let first = self.account.attempts[0].attempt;
+        if first.opened_event_file_at().is_some_and(|at| at < first.start + TIE_BREAK_SECS) {
+            self.add(Caveat::StartBeforeEventFile, UNSEEN_STARTUP_SECS);
         }
     }
 

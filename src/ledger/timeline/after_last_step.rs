@@ -53,14 +53,14 @@ impl AttemptEnd {
     }
 }
 
-/// Lays out the attempt from the timeline's cursor up to `end`. If another node reads the attempt's
-/// steps, they arrive here up to `remote_delay_secs` late.
+/// Lays out the attempt from the timeline's cursor up to `end`. The attempt's steps may
+/// arrive here up to `arrival_delay_secs` late.
 pub fn lay_out(
     inputs: &TimelineInputs<'_>,
     timeline: &mut AttemptTimeline,
     ending: AttemptEnd,
     end: Time,
-    remote_delay_secs: f64,
+    arrival_delay_secs: f64,
 ) {
     let trailing_pauses = inputs.pauses.iter().enumerate().skip(timeline.first_trailing_pause);
     if inputs.track.is_none() && timeline.segments.is_empty() {
@@ -81,7 +81,7 @@ pub fn lay_out(
         AttemptEnd::Died { end_line_at: Some(at), .. } => tail.lay_out_shutdown(timeline, Some(at)),
         AttemptEnd::Died { .. } => tail.lay_out_death(timeline),
         AttemptEnd::Running { stepping_until } => {
-            tail.lay_out_running(timeline, stepping_until, remote_delay_secs);
+            tail.lay_out_running(timeline, stepping_until, arrival_delay_secs);
         }
     }
 }
@@ -247,7 +247,7 @@ impl<'a> Tail<'a> {
         &self,
         timeline: &mut AttemptTimeline,
         stepping_until: Option<Time>,
-        remote_delay_secs: f64,
+        arrival_delay_secs: f64,
     ) {
         let excused_secs = self.excused_secs(timeline, self.end) + self.routine_secs;
         if let Some(at) = stepping_until {
@@ -265,7 +265,7 @@ impl<'a> Tail<'a> {
             + interval_secs
             + interval_secs.max(self.stall_threshold)
             + BUFFER_LAG_FACTOR * track.map_or(0.0, |track| track.lag)
-            + remote_delay_secs;
+            + arrival_delay_secs;
 
         let since = timeline.cursor;
         timeline.allowed_silence =

@@ -55,7 +55,8 @@ pub fn account_for<'a>(
         attempts: job.attempts,
         compacted,
         end,
-        remote_delay_secs: workload.remote_lag_secs,
+        arrival_delay_secs: workload.remote_lag_secs
+            + job.attempts.last().map_or(0.0, Attempt::flush_delay_secs),
         is_live: matches!(view, View::Live { timed_out: false, .. })
             && end.status != Status::Succeeded,
         has_rollouts: (job.attempts.iter().flat_map(|attempt| &attempt.sources))
@@ -145,8 +146,8 @@ struct JobLayout<'a> {
     attempts: &'a [Attempt<'a>],
     compacted: Option<&'a CompactedJob>,
     end: JobEnd,
-    /// How late the job's steps arrive here, if another node reads them.
-    remote_delay_secs: f64,
+    /// How late the job's steps arrive here, if another node reads them or an event file holds them.
+    arrival_delay_secs: f64,
     /// The last attempt is being followed, and has not ended.
     is_live: bool,
     has_rollouts: bool,
@@ -234,7 +235,7 @@ impl<'a> JobLayout<'a> {
                 restore_without_checkpoint(next, &checkpoints)
             });
             let mut timeline = inputs.lay_out(restored_later);
-            after_last_step::lay_out(&inputs, &mut timeline, ending, end, self.remote_delay_secs);
+            after_last_step::lay_out(&inputs, &mut timeline, ending, end, self.arrival_delay_secs);
 
             if let Some(baseline) = timeline.baseline
                 && timeline.undisturbed.steps > 0.0

@@ -80,8 +80,18 @@ impl Digest {
         let name = profile_name.to_owned();
         let flags =
             ProfileFlags { family: name.clone(), name, fragment: true, ..ProfileFlags::default() };
+        self.add_external_event(Arc::new(flags), at, EventKind::Failure(failure));
+    }
+
+    /// Adds an event that no line shows, under a profile of its own.
+    pub(super) fn add_external_event(
+        &mut self,
+        traits: Arc<ProfileFlags>,
+        at: Time,
+        kind: EventKind,
+    ) {
         self.events.push(LifecycleEvent {
-            kind: EventKind::Failure(failure),
+            kind,
             profile: self.profiles.len(),
             rule: 0,
             at,
@@ -99,6 +109,6 @@ impl Digest {
             values: Vec::new(),
             quote: None,
         });
-        self.profiles.push(ProfileMatch { traits: Arc::new(flags), ..ProfileMatch::default() });
+        self.profiles.push(ProfileMatch { traits, ..ProfileMatch::default() });
     }
 }

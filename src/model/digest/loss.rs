@@ -47,10 +47,9 @@ impl LossHistory {
         }
     }
 
-    /// Adds `by` to every step number.
-    pub fn renumber(&mut self, by: u64) {
+    pub fn change_steps(&mut self, change: impl Fn(u64) -> u64) {
         for line in self.last_healthy.iter_mut().chain(&mut self.first_unhealthy) {
-            line.step = line.step.saturating_add(by);
+            line.step = change(line.step);
         }
     }
 

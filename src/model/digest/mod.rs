@@ -23,9 +23,11 @@
 //! | `retiming` | the correction of the latest times |
 //! | `quotes` | the lines behind events and steps, only for `report --explain` |
 //! | `splice` | the joining of two partial digests of one source |
+//! | `event_files` | the merging of event files with each other and with a log |
 //! | `check` | the invariants, checked on digests that come from storage or other agents |
 
 mod check;
+mod event_files;
 mod exit;
 mod loss;
 mod phases;
@@ -420,6 +422,11 @@ impl Digest {
 
     /// Adds `by` seconds to every time, to move the digest onto a better clock.
     pub fn shift(&mut self, by: f64) {
+        self.change_times(|time| *time += by);
+    }
+
+    /// Calls `change` for every time. It must not change their order.
+    pub fn change_times(&mut self, change: impl Fn(&mut Time) + Copy) {
         let periods =
             (self.span.iter_mut().chain(&mut self.silences)).flat_map(|(from, to)| [from, to]);
         let events = self.events.iter_mut().flat_map(|event| [&mut event.at, &mut event.until]);
@@ -430,14 +437,14 @@ impl Digest {
             .chain(gaps)
             .chain(gpu_counts)
             .chain(&mut self.original_start)
-            .for_each(|time| *time += by);
-        self.series.iter_mut().for_each(|series| series.shift(by));
+            .for_each(change);
+        self.series.iter_mut().for_each(|series| series.change_times(change));
         for profile in &mut self.profiles {
-            profile.values.values_mut().for_each(|reading| reading.at += by);
-            profile.earlier_values.iter_mut().for_each(|(_, reading)| reading.at += by);
-            profile.earlier_totals.iter_mut().for_each(|(at, _)| *at += by);
-            profile.samples.iter_mut().for_each(|sample| sample.at += by);
-            profile.phases.shift(by);
+            profile.values.values_mut().for_each(|reading| change(&mut reading.at));
+            profile.earlier_values.iter_mut().for_each(|(_, reading)| change(&mut reading.at));
+            profile.earlier_totals.iter_mut().for_each(|(at, _)| change(at));
+            profile.samples.iter_mut().for_each(|sample| change(&mut sample.at));
+            profile.phases.change_times(change);
         }
     }
 }

@@ -198,14 +198,14 @@ impl Phases {
         self.open = later.open;
     }
 
-    pub fn shift(&mut self, by: f64) {
+    pub fn change_times(&mut self, change: impl Fn(&mut Time)) {
         for span in self.ended.iter_mut().chain(&mut self.open) {
-            span.start += by;
-            span.end += by;
+            change(&mut span.start);
+            change(&mut span.end);
         }
         self.totals
             .iter_mut()
             .filter_map(|totals| totals.last.as_mut())
-            .for_each(|(end, _)| *end += by);
+            .for_each(|(end, _)| change(end));
     }
 }

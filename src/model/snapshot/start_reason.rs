@@ -28,6 +28,7 @@ pub enum StartReason {
     NewLogAfterFailure,
     NewLogWithStartLine,
     NewLogAfterLastLine,
+    NewEventFile,
 
     // An attempt began in the middle of a log.
     StartAfterFailure,
@@ -69,6 +70,7 @@ impl StartReason {
             Self::NewLogAfterFailure => "new log after a failure",
             Self::NewLogWithStartLine => "new log shows a start-up",
             Self::NewLogAfterLastLine => "new log after the old ended",
+            Self::NewEventFile => "new event file",
             Self::StartAfterFailure => "start-up after a failure",
             Self::StartLineRepeated => "start-up was repeated",
             Self::Relaunched => "launched again",

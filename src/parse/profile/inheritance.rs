@@ -164,6 +164,7 @@ fn flags(lineage: &[&Profile]) -> ProfileFlags {
         // `Library::new` sets these two from the compiled rules.
         prints_elapsed: false,
         draws_bars: false,
+        reads_event_files: false,
         caveat: spec.caveat,
         advice: spec.advice,
     }

@@ -54,6 +54,7 @@ pub fn start(reason: StartReason) -> Rule {
             "A new log shows a process starting, although training had already begun."
         }
         NewLogAfterLastLine => "A new log began after all logs with step lines had ended.",
+        NewEventFile => "Another process opened a new TensorBoard event file.",
         StartAfterFailure => "A start-up or restore line follows a failure.",
         StartLineRepeated => {
             "A process that had done no step printed a traceback, fell silent, and printed the same start-up line again."

@@ -188,13 +188,17 @@ impl StepSeries {
 
     /// Adds `by` to every step number.
     pub fn renumber(&mut self, by: u64) {
+        self.change_steps(|step| step.saturating_add(by));
+    }
+
+    pub(super) fn change_steps(&mut self, change: impl Fn(u64) -> u64) {
         let point_steps = self.points.iter_mut().map(|point| &mut point.step);
         point_steps
             .chain([&mut self.first_step])
             .chain(&mut self.fit.last_step)
             .chain(&mut self.diverged_at_step)
-            .for_each(|step| *step += by);
-        self.loss.renumber(by);
+            .for_each(|step| *step = change(*step));
+        self.loss.change_steps(change);
     }
 
     pub fn step_line_count(&self) -> u64 {
@@ -222,8 +226,8 @@ impl StepSeries {
     }
 
     /// Appends the step lines of `later` that come after this series' last. `later` is the same
-    /// series as another digest of the source has it.
-    pub(super) fn extend_from(&mut self, later: &Self) {
+    /// series as another digest has it.
+    pub fn extend_from(&mut self, later: &Self) {
         for (index, point) in later.points.iter().enumerate() {
             let Some(&last) = self.points.last() else { return };
             let from = later.points[index.saturating_sub(1)];
@@ -261,10 +265,10 @@ impl StepSeries {
         self.epochs = self.epochs.zip(later.epochs).map(|((first, _), (_, last))| (first, last));
     }
 
-    /// Adds `by` seconds to every time.
-    pub fn shift(&mut self, by: f64) {
-        self.points.iter_mut().for_each(|point| point.at += by);
-        self.bar.iter_mut().for_each(|bar| bar.appeared += by);
+    /// Calls `change` for every time. It must not change their order.
+    pub fn change_times(&mut self, change: impl Fn(&mut Time)) {
+        self.points.iter_mut().for_each(|point| change(&mut point.at));
+        self.bar.iter_mut().for_each(|bar| change(&mut bar.appeared));
     }
 
     /// Adds a step line whose time is unknown, because it was flushed together with a later one.

@@ -17,6 +17,7 @@ const RECOGNIZED: &[Caveat] = &[
     Caveat::YearGuessed,
     Caveat::DateGuessed,
     Caveat::PrintedTimestamps,
+    Caveat::StartBeforeEventFile,
     Caveat::UnnumberedSteps(None),
     Caveat::BufferedSteps(None),
     Caveat::FewStepLines,

@@ -43,6 +43,7 @@ pub enum Caveat {
     YearGuessed,
     DateGuessed,
     PrintedTimestamps,
+    StartBeforeEventFile,
     UnnumberedSteps(Remedy),
     BufferedSteps(Remedy),
     FewStepLines,
@@ -122,6 +123,7 @@ impl Caveat {
             Self::YearGuessed => "year_guessed",
             Self::DateGuessed => "date_guessed",
             Self::PrintedTimestamps => "printed_timestamps",
+            Self::StartBeforeEventFile => "start_before_event_file",
             Self::UnnumberedSteps(_) => "unnumbered_steps",
             Self::BufferedSteps(_) => "buffered_steps",
             Self::FewStepLines => "few_step_lines",
@@ -208,6 +210,11 @@ impl Caveat {
                 "Times come from the timestamps that the job printed, so anything before the first \
                  or after the last of them is not counted. Timestamps with no time zone are read as \
                  UTC."
+            }
+            Self::StartBeforeEventFile => {
+                "The job's time is counted from when it opened its first TensorBoard event file, so \
+                 the start-up before that is missing. Give its log too, with timestamps, or let the \
+                 agent follow the job."
             }
             Self::UnnumberedSteps(_) => {
                 "The step lines have no step numbers, so the current step is unknown, and lost work \

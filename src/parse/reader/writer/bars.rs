@@ -92,7 +92,7 @@ impl Writer {
         // This frame was delayed less than the earlier ones, so they were placed too late.
         if latest_start < open.bar_start {
             if latest_start < open.bar_start - MIN_CORRECTION_SECS && !bar.per_epoch {
-                series.shift(latest_start - open.bar_start);
+                series.change_times(|at| *at += latest_start - open.bar_start);
             }
             open.bar_start = latest_start;
         }

@@ -1,0 +1,78 @@
+//! Merges TensorBoard's event files with the logs of their workload, so that each step counts once.
+//!
+//! An event file has exact times, and outlives a log that a restart overwrites. A log has the
+//! checkpoints, restores and failures. The later stages understand restarts within one log best, so
+//! an event file is copied into the log of its process, as if that log had printed its steps. Only
+//! a process that no log shows stays a source of its own.
+//!
+//! | File | Does |
+//! |---|---|
+//! | `process` | joins the files that one process wrote |
+//! | `log` | cuts a log into parts, one for each process |
+//! | `steps` | compares two sequences of steps, and converts between their numberings |
+//! | `pairing` | finds the steps in event files that each part of a log shows too |
+//! | `combine` | writes the digest of a log with its processes |
+//!
+//! `docs/reference/event-files.md` states the rules.
+
+mod combine;
+mod log;
+mod pairing;
+mod process;
+mod steps;
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Source;
+use super::normalize::precedence::ProfilePrecedence;
+use super::normalize::{self, alignment};
+use crate::model::digest::TimeBasis;
+use log::Log;
+use steps::Numbering;
+
+/// Returns the workload's sources with the event files merged in, on one clock. The `logs` have
+/// been normalised, and `precedence` is theirs.
+pub fn merge(logs: &[Source], precedence: &ProfilePrecedence, files: &[Source]) -> Vec<Source> {
+    let mut processes = process::join(files);
+    let accepted = normalize::accepted_events(logs, precedence);
+    let mut logs: Vec<Log<'_>> = accepted.iter().map(Log::new).collect();
+    // The log that shows most comes first, and takes the evaluations and values of a process.
+    logs.sort_by_key(|log| Reverse((log.step_lines(), log.events.events.len())));
+    let step_log = logs.first().filter(|log| log.step_lines() > 0);
+
+    if let Some(log) = step_log {
+        let numbering = Numbering::find(log, &processes);
+        processes.iter_mut().for_each(|process| process.renumber(numbering));
+    }
+    let file_parts = process::parts(&processes);
+    let zone_secs = logs.iter().find_map(|log| pairing::zone_secs(log, &file_parts));
+
+    let mut merged = Vec::new();
+    let mut taken = BTreeSet::new();
+    for log in &logs {
+        let zone_secs = match log.digest().basis {
+            TimeBasis::Framework => zone_secs.unwrap_or(0.0),
+            _ => 0.0,
+        };
+        let pairs = pairing::pair(log, &file_parts, zone_secs, step_log.is_some());
+        // Nothing places such a log, and it would pass for an attempt of its own.
+        let shows_nothing = !log.digest().is_dated()
+            && log.events.events.is_empty()
+            && log.events.series.is_empty();
+        if !shows_nothing {
+            let digest = combine::combine(log, &pairs, &processes, zone_secs, &mut taken);
+            merged.push(Source { digest: Arc::new(digest), ..log.events.source.clone() });
+        }
+    }
+
+    // A file with no steps after the last one with steps is as likely an evaluation's as a restart's.
+    let last_with_steps = processes.iter().rposition(|process| !process.digest.series.is_empty());
+    let kept = last_with_steps.map_or(usize::from(merged.is_empty()), |last| last + 1);
+    let unpaired = processes.into_iter().enumerate().take(kept);
+    merged.extend(
+        unpaired.filter(|(index, _)| !taken.contains(index)).map(|(_, alone)| alone.into_source()),
+    );
+    alignment::on_one_clock(&merged)
+}
