@@ -9,8 +9,8 @@ use serde_json::Value;
 use crate::common::*;
 
 fn cases() -> Vec<String> {
-    let directories =
-        fs::read_dir(recorded("")).unwrap().flatten().filter(|entry| entry.path().is_dir());
+    let entries = fs::read_dir(recorded("")).unwrap().flatten();
+    let directories = entries.filter(|entry| entry.path().join("truth.json").exists());
     let cases: Vec<String> =
         directories.map(|entry| entry.file_name().into_string().unwrap()).collect();
     assert!(cases.len() > 10);
