@@ -34,13 +34,15 @@ fn generate_grpc(out: &Path) -> Result<(), Box<dyn Error>> {
 fn embed_profiles(out: &Path) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=profiles");
     let (mut entries, mut patterns) = (Vec::new(), BTreeSet::new());
-    for directory in ["profiles", "profiles/fragments"] {
+    for directory in ["profiles", "profiles/fragments", "profiles/tensorboard"] {
         for entry in fs::read_dir(directory)? {
             let path = format!("{directory}/{}", entry?.file_name().display());
             if Path::new(&path).extension().is_some_and(|extension| extension == "yaml") {
                 let profile = to_json(&path).map_err(|error| format!("{path}: {error}"))?;
-                let rules = profile["rules"].as_array().into_iter().flatten();
+                let lists = [&profile["rules"], &profile["tags"]];
+                let rules = lists.into_iter().filter_map(Value::as_array).flatten();
                 let texts = rules.flat_map(|rule| [&rule["match"], &rule["continues"]]);
+                let texts = texts.chain([&profile["directory"]]);
                 patterns.extend(texts.filter_map(Value::as_str).map(str::to_owned));
                 entries.push(format!("({path:?}, {:?})", profile.to_string()));
             }

@@ -17,7 +17,7 @@ pub const MAX_LINE_BYTES: usize = 64 * 1024;
 ///
 /// Most fields are the profile keys of the same name, which `goodput profile schema` describes in
 /// full. All field names are stored.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProfileFlags {
     pub name: String,

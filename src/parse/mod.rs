@@ -22,8 +22,11 @@
 //! 6. `reader::writer` adds the step to a `StepSeries` of the `Digest`, or starts a new series if
 //!    training seems to have restarted.
 //!
+//! One of TensorBoard's event files takes another way to its digest, through `event_file`.
+//!
 //! The `ledger` then computes a job from the digests of all its logs.
 
+pub mod event_file;
 pub mod frame;
 pub mod profile;
 pub mod reader;

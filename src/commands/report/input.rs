@@ -15,6 +15,7 @@ use super::readers::{LogReaders, ReadersByPod};
 use super::{STDIN, display_name, unreadable_error};
 use crate::ledger::Source;
 use crate::model::job_key::JobKey;
+use crate::parse::event_file::is_event_file;
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
 use crate::platform::logfile::discover::{self, FoundLog};
@@ -28,7 +29,7 @@ const HEAD_BYTES: u64 = 8192;
 
 fn binary_file_error(path: &Path) -> anyhow::Error {
     anyhow!(
-        "{} is binary, not a log; give the job's text output, plain or gzipped",
+        "{} is binary, not a log; give the job's text output or its TensorBoard event files, plain or gzipped",
         display_name(path)
     )
 }
@@ -114,7 +115,15 @@ impl ReadingThread {
         }
         let pods = discover::identify_pods(&key, &origin, readers.keys());
         let source = |((key, origin), reader): (_, Reader)| {
-            (key, Source { origin: Arc::new(origin), digest: Arc::new(reader.into_digest()) })
+            let digest = reader.into_digest();
+            if let Some(file) = digest.event_file.as_ref().filter(|file| file.damaged_records > 0) {
+                self.warnings.push(format!(
+                    "{} has {} damaged record(s), which are skipped; copy it again if you can",
+                    display_name(&log.path),
+                    file.damaged_records
+                ));
+            }
+            (key, Source { origin: Arc::new(origin), digest: Arc::new(digest) })
         };
         Ok(pods.into_iter().zip(readers.into_values()).map(source).collect())
     }
@@ -154,15 +163,18 @@ impl ReadingThread {
     ) -> Result<()> {
         let mut head = Vec::new();
         let mut outcome = input.by_ref().take(HEAD_BYTES).read_to_end(&mut head);
-        if !open::is_text(&head) {
+        if is_event_file(file, &head) {
+            readers.start_event_file(file, &head, &mut self.buffers.scratch);
+        } else if open::is_text(&head) {
+            if let Some(flaw) = open::formatting_warning(&head) {
+                self.warnings.push(format!("{} {flaw}", display_name(file)));
+            }
+            readers.start_file(&head, &mut self.buffers.scratch);
+        } else {
             return Err(binary_file_error(file));
-        }
-        if let Some(flaw) = open::formatting_warning(&head) {
-            self.warnings.push(format!("{} {flaw}", display_name(file)));
         }
         // A file of nothing but NUL bytes passes `is_text`, so look for any other byte.
         let mut has_text = head.is_empty() || head.iter().any(|&byte| byte != 0);
-        readers.start_file(&head, &mut self.buffers.scratch);
         while outcome.as_ref().is_ok_and(|length| *length > 0) {
             outcome = input.read(&mut self.buffers.buffer.0);
             let bytes = &self.buffers.buffer.0[..*outcome.as_ref().unwrap_or(&0)];

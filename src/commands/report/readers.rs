@@ -7,6 +7,7 @@
 //! ```
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::line_cutter::LineCutter;
@@ -92,6 +93,13 @@ impl LogReaders {
         if let Some(numbering) = &mut self.numbering {
             numbering.cutter = LineCutter::new(head);
         }
+        self.push(head, scratch);
+    }
+
+    /// Takes the place of `start_file` for one of TensorBoard's event files, which has no lines.
+    pub fn start_event_file(&mut self, path: &Path, head: &[u8], scratch: &mut Scratch) {
+        self.reader_for(None).read_as_event_file(path);
+        self.numbering = None;
         self.push(head, scratch);
     }
 

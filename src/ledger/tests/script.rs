@@ -258,6 +258,15 @@ pub fn parse_source<'a>(
     }
 }
 
+/// Parses the event file at `path`.
+pub fn event_source(path: &str, bytes: &[u8]) -> Source {
+    let mut reader = Reader::new(BUILT_IN.clone(), T0);
+    reader.read_as_event_file(Path::new(path));
+    reader.push(bytes, &mut Scratch::default());
+    let origin = discover::identify(Path::new(path)).1;
+    Source { origin: Arc::new(origin), digest: Arc::new(reader.into_digest()) }
+}
+
 /// Returns the jobs of one workload, whose logs are given as pairs of a path and its text.
 pub fn account<'a>(
     library: &Arc<Library>,
@@ -267,7 +276,11 @@ pub fn account<'a>(
     let sources = logs
         .into_iter()
         .map(|(path, log)| parse_source(library, path, [log.as_bytes()].into_iter()));
-    ledger::jobs(&LedgerInput::new(&JobKey::new("gpt"), sources.collect()), view)
+    account_sources(sources.collect(), view)
+}
+
+pub fn account_sources(sources: Vec<Source>, view: View) -> Vec<AccountedJob> {
+    ledger::jobs(&LedgerInput::new(&JobKey::new("gpt"), sources), view)
 }
 
 #[track_caller]

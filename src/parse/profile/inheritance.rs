@@ -35,6 +35,8 @@ pub fn merge_by_name(profiles: Vec<Profile>) -> Vec<Profile> {
             spec.extends = earlier.extends;
             spec.priority = spec.priority.or(earlier.priority);
             spec.rules.extend(earlier.rules);
+            spec.tags.extend(earlier.tags);
+            spec.directory = spec.directory.take().or(earlier.directory);
         }
         kept.push(profile);
     }
@@ -42,10 +44,23 @@ pub fn merge_by_name(profiles: Vec<Profile>) -> Vec<Profile> {
     kept
 }
 
-/// Returns the profiles to use, with the bases and fragments that they need. Starts from the
-/// profile named `only`, or else from every profile that is not a fragment.
-pub fn resolve(profiles: Vec<Profile>, only: Option<&str>) -> Result<Vec<ResolvedProfile>> {
+/// Merges `profiles` by name. Returns those for logs, and those for event files, which have `tags`
+/// or extend a profile that has.
+pub fn split_by_input(profiles: Vec<Profile>) -> (Vec<Profile>, Vec<Profile>) {
     let all = merge_by_name(profiles);
+    // `resolve` reports an `extends` that leads nowhere.
+    let has_tags = |index: usize| {
+        let mut lineage = bases(&all, index).into_iter().flatten().chain([index]);
+        lineage.any(|other| !all[other].spec.tags.is_empty())
+    };
+    let mut are_for_event_files = (0..all.len()).map(has_tags).collect::<Vec<_>>().into_iter();
+    all.into_iter().partition(|_| are_for_event_files.next() == Some(false))
+}
+
+/// Returns the profiles to use, with the bases and fragments that they need. Starts from the
+/// profile named `only`, or else from every profile that is not a fragment. `all` has one profile
+/// for each name.
+pub fn resolve(all: Vec<Profile>, only: Option<&str>) -> Result<Vec<ResolvedProfile>> {
     let mut used: Vec<usize> = (0..all.len())
         .filter(|&index| {
             !all[index].is_fragment() && only.is_none_or(|name| name == all[index].name())
@@ -164,7 +179,7 @@ fn flags(lineage: &[&Profile]) -> ProfileFlags {
         // `Library::new` sets these two from the compiled rules.
         prints_elapsed: false,
         draws_bars: false,
-        reads_event_files: false,
+        reads_event_files: lineage.iter().any(|other| !other.spec.tags.is_empty()),
         caveat: spec.caveat,
         advice: spec.advice,
     }

@@ -11,6 +11,7 @@ use super::event::{KNOWN_VALUES, Slot};
 use super::inheritance::{self, ResolvedProfile};
 use super::rule::Rule;
 use super::spec::RuleKind;
+use super::tag_profile::TagProfiles;
 use super::{Profile, examples};
 use crate::model::event::ProfileFlags;
 use crate::model::redact::PublicNames;
@@ -44,6 +45,8 @@ pub struct Library {
     pub search: Search,
     /// The profile that the user chose by name. A log needs no lines to identify it.
     pub chosen_profile: Option<usize>,
+    /// The profiles of event files. The fields above are about those of logs.
+    pub tag_profiles: TagProfiles,
     /// A hash of the profiles' text, which shows whether a log was read with other profiles.
     /// `combine::library` sets it, and `new` leaves it 0.
     pub fingerprint: u64,
@@ -81,14 +84,28 @@ impl Library {
     pub fn public_names(&self) -> PublicNames {
         let rule_names =
             self.rules.iter().flat_map(|rule| rule.outcome.iter().chain([&rule.phase]));
-        PublicNames::new(self.value_names.iter().chain(rule_names).cloned())
+        let of_logs = self.value_names.iter().chain(rule_names).cloned();
+        PublicNames::new(of_logs.chain(self.tag_profiles.value_names()))
     }
 
     /// Compiles `profiles`, and checks their examples. With `only`, uses just the profile of that
-    /// name and whatever it extends and includes.
+    /// name and whatever it extends and includes. That is a choice either for logs or for event
+    /// files, and leaves the other kind all its profiles.
     pub fn new(profiles: Vec<Profile>, only: Option<&str>) -> Result<Self> {
-        let mut used = inheritance::resolve(profiles, only)?;
-        used.sort_by(|a, b| sort_key(&a.flags).cmp(&sort_key(&b.flags)));
+        let (for_logs, for_event_files) = inheritance::split_by_input(profiles);
+        let only_for_event_files =
+            only.filter(|name| for_event_files.iter().any(|profile| profile.name() == *name));
+        let only = only.filter(|_| only_for_event_files.is_none());
+        let resolve = |profiles: Vec<Profile>, only: Option<&str>| -> Result<_> {
+            let mut used = inheritance::resolve(profiles, only)?;
+            used.sort_by(|a, b| sort_key(&a.flags).cmp(&sort_key(&b.flags)));
+            Ok(used)
+        };
+        let used = resolve(for_logs, only)?;
+        let tag_profiles = TagProfiles::new(
+            resolve(for_event_files, only_for_event_files)?,
+            only_for_event_files,
+        )?;
 
         // Compile fragments and low priorities first, so that a formula can use the values of the
         // profiles that it builds on.
@@ -115,6 +132,7 @@ impl Library {
         Ok(Self {
             first_fragment_rule: rules.partition_point(|rule| !profiles[rule.profile].fragment),
             chosen_profile: profiles.iter().position(|flags| Some(flags.name.as_str()) == only),
+            tag_profiles,
             fingerprint: 0,
             user_profiles: Vec::new(),
             search: Search::new(literals),
@@ -173,6 +191,10 @@ fn compile_profile(
     ensure!(
         !spec.rules.is_empty() || spec.extends.is_some(),
         "{origin}: the profile has no rules; add one with `event: step`, as `goodput profile --help` shows"
+    );
+    ensure!(
+        spec.directory.is_none(),
+        "{origin}: `directory` applies only to a profile of event files, which has `tags`; remove it"
     );
     let time_format = (spec.time_format.as_deref().map(TimeFormat::new).transpose())
         .map_err(|cause| anyhow!("{origin}: `time_format` {cause}"))?;

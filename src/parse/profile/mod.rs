@@ -19,6 +19,9 @@
 //! 5. `library` orders the rules, and indexes them by their *literals*: fixed text that a line must
 //!    contain for a rule to be tried.
 //!
+//! A profile of TensorBoard's event files has `tags` in place of `rules`, and `tag_profile` compiles
+//! it.
+//!
 //! # From a line to an `Event`
 //!
 //! This is the hot path. `Rule::read` fills an `event::Event` with the help of `bar` (progress
@@ -40,6 +43,7 @@ mod outline;
 mod pattern;
 mod rule;
 mod spec;
+mod tag_profile;
 #[cfg(test)]
 mod tests;
 
@@ -57,6 +61,7 @@ pub use library::{Candidates, Library};
 pub use rule::Rule;
 use spec::ProfileSpec;
 pub use spec::RuleKind;
+pub use tag_profile::{TagProfile, TagProfiles, TagRule};
 
 /// The profiles under `profiles/`, as `build.rs` embeds them: each file's path, and its content as
 /// JSON without the examples.
@@ -119,7 +124,9 @@ impl Profile {
 
     /// Returns the number of rules, and the number of examples.
     pub fn rule_and_example_counts(&self) -> (usize, usize) {
-        (self.spec.rules.len(), self.spec.rules.iter().map(|rule| rule.examples.len()).sum())
+        let of_lines = self.spec.rules.iter().map(|rule| rule.examples.len());
+        let examples = of_lines.chain(self.spec.tags.iter().map(|rule| rule.examples.len()));
+        (examples.clone().count(), examples.sum())
     }
 }
 
@@ -129,15 +136,23 @@ fn parse_native(origin: &str, text: &str) -> Result<ProfileSpec> {
     struct RuleLocations {
         #[serde(default)]
         rules: Vec<Spanned<serde::de::IgnoredAny>>,
+        #[serde(default)]
+        tags: Vec<Spanned<serde::de::IgnoredAny>>,
     }
     const HELP: &str =
         "`goodput profile --help` has an example, and `goodput profile schema` describes every key";
     let mut spec: ProfileSpec = crate::util::yaml::parse(origin, text, HELP)?;
     ensure!(!spec.name.is_empty(), "{origin}: the profile has no name; add `name: my-profile`");
     let locations: RuleLocations = crate::util::yaml::parse(origin, text, HELP)?;
-    for (number, (rule, span)) in (1..).zip(spec.rules.iter_mut().zip(locations.rules)) {
+    let describe = |(index, span): (usize, &Spanned<_>)| {
         let (line, column) = (span.referenced.line(), span.referenced.column());
-        rule.location = Some(format!("{origin}:{line}:{column}: rule {number}"));
+        Some(format!("{origin}:{line}:{column}: rule {}", index + 1))
+    };
+    for (rule, span) in spec.rules.iter_mut().zip(locations.rules.iter().enumerate()) {
+        rule.location = describe(span);
+    }
+    for (rule, span) in spec.tags.iter_mut().zip(locations.tags.iter().enumerate()) {
+        rule.location = describe(span);
     }
     Ok(spec)
 }

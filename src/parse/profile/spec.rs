@@ -41,6 +41,8 @@ pub struct ProfileSpec {
     #[serde(with = "AdviceSpec")]
     pub advice: ProfileAdvice,
     pub rules: Vec<RuleSpec>,
+    pub tags: Vec<TagRuleSpec>,
+    pub directory: Option<String>,
 }
 
 impl ProfileSpec {
@@ -70,6 +72,7 @@ impl ProfileSpec {
     /// Returns whether this file has a rule for any of `kinds`. Inherited rules do not count.
     pub fn has_rule_for(&self, kinds: &[RuleKind]) -> bool {
         self.rules.iter().any(|rule| kinds.contains(&rule.event))
+            || self.tags.iter().any(|rule| kinds.contains(&rule.event))
     }
 }
 
@@ -140,6 +143,28 @@ pub struct RuleSpec {
     pub log_profile: Option<LogProfileOptions>,
     /// The rule's position for error messages, as in `mine.yaml:3:3: rule 1`. Embedded profiles
     /// have none.
+    #[serde(skip)]
+    pub location: Option<String>,
+}
+
+/// One entry under `tags`. `tag_profile` checks that its keys fit together.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TagRuleSpec {
+    pub event: RuleKind,
+    #[serde(default)]
+    pub tag: StringList,
+    #[serde(rename = "match")]
+    pub pattern: Option<String>,
+    pub value: Option<String>,
+    pub unit: Option<Unit>,
+    #[serde(default)]
+    pub counts_epochs: bool,
+    #[serde(default)]
+    pub weak: bool,
+    #[serde(default)]
+    pub examples: Vec<String>,
+    /// See `RuleSpec::location`.
     #[serde(skip)]
     pub location: Option<String>,
 }

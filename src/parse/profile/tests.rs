@@ -48,7 +48,8 @@ fn every_built_in_rule_has_examples_that_pass() {
         );
     }
     let count = profiles.len();
-    assert_eq!(Library::new(profiles, None).unwrap().profiles.len(), count);
+    let library = Library::new(profiles, None).unwrap();
+    assert_eq!(library.profiles.len() + library.tag_profiles.all.len(), count);
 }
 
 #[test]
@@ -238,6 +239,7 @@ fn the_schema_and_the_manual_know_each_key_and_choice_that_the_parser_does() {
         ("x: 1", "/properties"),
         ("advice: {x: 1}", "/properties/advice/properties"),
         ("rules: [{x: 1}]", "/definitions/rule/properties"),
+        ("tags: [{x: 1}]", "/definitions/tag_rule/properties"),
         ("rules: [{bar: {x: 1}}]", "/definitions/rule/properties/bar/properties"),
         ("rules: [{event: x}]", "/definitions/rule/properties/event/enum"),
         ("rules: [{role: x}]", "/definitions/rule/properties/role/enum"),
@@ -266,6 +268,25 @@ fn the_schema_and_the_manual_know_each_key_and_choice_that_the_parser_does() {
                 assert!(manual.contains(&format!("`{word}")), "{word}");
             }
         }
+    }
+}
+
+#[test]
+fn a_mistake_in_a_profile_of_event_files_gets_its_place_and_a_remedy() {
+    for (keys, message) in [
+        ("tags: [{event: failure, tag: a}]", "mine.yaml:2:8: rule 1: a tag cannot show this"),
+        ("tags: [{event: step}]", "give it `tag` or `match`"),
+        ("tags: [{event: end, tag: a, counts_epochs: true}]", "applies only to `event: step`"),
+        ("tags: [{event: step, match: '('}]", "`match` is not a valid regular expression"),
+        ("tags: [{event: step, match: a, examples: [b]}]", "does not match its example `b`"),
+        ("tags: [{event: step, match: a}, {event: end, tag: ab}]", "rule 2: rule 1 comes first"),
+        ("extends: tensorboard\ndirectory: '('", "`directory` is not a valid"),
+        ("extends: tensorboard\nrules: [{event: end, contains: done}]", "a profile of their own"),
+        ("extends: generic\ntags: [{event: step, tag: a}]", "choose from mine, tensorboard,"),
+        ("directory: a\nrules: [{event: end, contains: done}]", "`directory` applies only"),
+    ] {
+        let error = library(&format!("name: mine\n{keys}")).err().expect(keys).to_string();
+        assert!(error.starts_with("mine.yaml") && error.contains(message), "{error}");
     }
 }
 

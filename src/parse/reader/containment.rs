@@ -9,6 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::Reader;
 use super::matcher::Matcher;
 use crate::model::digest::Digest;
+use crate::parse::event_file::EventFileReader;
 use crate::parse::frame::{Decoder, Framer};
 
 impl Reader {
@@ -34,16 +35,22 @@ impl Reader {
         self.framer = Framer::default();
         self.framer.lines_cut = lines_cut;
         // The ledger and the stored state rely on a digest's invariants.
-        let is_usable = try_into_digest(self.matcher.clone())
+        let is_usable = try_into_digest(self.matcher.clone(), self.event_file.clone())
             .is_some_and(|digest| digest.is_valid())
-            && self.matcher.recorder.is_valid();
+            && self.is_valid();
         if !is_usable {
             self.matcher = Matcher::new(self.library.clone(), 0.0);
+            self.event_file.iter_mut().for_each(|event_file| **event_file = Default::default());
         }
     }
 }
 
-/// The matcher's digest, or `None` if recording its last events panics.
-pub(super) fn try_into_digest(matcher: Matcher) -> Option<Digest> {
-    catch_unwind(AssertUnwindSafe(|| matcher.into_digest())).ok()
+/// The digest of a reader with these parts, or `None` if recording its last events panics.
+pub(super) fn try_into_digest(
+    matcher: Matcher,
+    event_file: Option<Box<EventFileReader>>,
+) -> Option<Digest> {
+    let into_digest =
+        || event_file.map_or_else(|| matcher.into_digest(), |file| file.into_digest());
+    catch_unwind(AssertUnwindSafe(into_digest)).ok()
 }

@@ -9,6 +9,8 @@
 //! | `recorder` | completes each event, and gives it a time | `clock`, `flush_batch`, `pending_event`, `profile_state`, `epochs`, `values`, `trial` |
 //! | `writer` | adds the event to the digest | |
 //!
+//! If the source is one of TensorBoard's event files, `parse::event_file` replaces all these stages.
+//!
 //! `clock` relies on `calendar` and `jumps`, and `profile_state` on `step_times`.
 //!
 //! Three places decide whether training has restarted, and each has an enum of its reasons:
@@ -35,10 +37,12 @@ mod trial;
 mod values;
 mod writer;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::event_file::EventFileReader;
 use super::frame::{Decoder, Framer, LinePosition, Scratch, after_nuls};
 use super::profile::Library;
 use crate::model::digest::{Abandoned, Digest, Missing, TimeBasis};
@@ -53,7 +57,8 @@ pub use saved::StoredReader;
 ///
 /// # Calling order
 ///
-/// 1. Make one with `new`, or restore one with `StoredReader::restore`.
+/// 1. Make one with `new`, or restore one with `StoredReader::restore`. For an event file, call
+///    `read_as_event_file` on a new one.
 /// 2. Call `push` with each read, in order. Where the reads are cut makes no difference.
 ///    - Between the files of a rotated log, call `next_file`.
 ///    - Where bytes are missing, call `break_off` and `add_gap`.
@@ -80,6 +85,9 @@ pub struct Reader {
     decoder: Decoder,
     framer: Framer,
     matcher: Matcher,
+    /// Set if the source is an event file. The stages for text then get no bytes, and stay empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    event_file: Option<Box<EventFileReader>>,
     /// The number of bytes pushed, over all files.
     position: u64,
     /// The fingerprint of the library that was last used to read, which a restore does not change.
@@ -99,9 +107,24 @@ impl Reader {
             file_head: Vec::new(),
             decoder: Decoder::default(),
             framer: Framer::default(),
+            event_file: None,
             position: 0,
             has_panicked: false,
         }
+    }
+
+    /// Makes this the reader of the event file at `path`, unless it has already read something.
+    pub fn read_as_event_file(&mut self, path: &Path) {
+        if self.position == 0 {
+            let mut event_file = EventFileReader::new(self.library.clone(), path);
+            event_file.quoted_file =
+                self.matcher.quoter.as_ref().and_then(|quoter| quoter.first_file());
+            self.event_file = Some(Box::new(event_file));
+        }
+    }
+
+    pub fn reads_event_file(&self) -> bool {
+        self.event_file.is_some()
     }
 
     /// Replaces the `written` that was given to `new`. This has no effect once a line has given a
@@ -129,6 +152,9 @@ impl Reader {
             return;
         }
         self.contain(|reader| {
+            if let Some(event_file) = &mut reader.event_file {
+                return event_file.push(bytes);
+            }
             if !reader.decoder.is_at_start() {
                 return reader.parse(bytes, scratch);
             }
@@ -178,6 +204,7 @@ impl Reader {
         });
         self.file_head = Vec::new();
         self.decoder = Decoder::default();
+        self.event_file.iter_mut().for_each(|event_file| event_file.break_off());
     }
 
     /// Records that something is `missing` between the last line and the next.
@@ -185,17 +212,26 @@ impl Reader {
     /// The gap starts at `watched_until`, up to which the log is known to have had no further
     /// lines. It ends at the next line or, while there is none, at the time when it was `noticed`.
     pub fn add_gap(&mut self, missing: Missing, watched_until: Time, noticed: Time) {
-        self.contain(|reader| reader.matcher.recorder.add_gap(missing, watched_until, noticed));
+        self.contain(|reader| match &mut reader.event_file {
+            Some(event_file) => event_file.add_gap(missing),
+            None => reader.matcher.recorder.add_gap(missing, watched_until, noticed),
+        });
     }
 
     /// Drops the history that compaction has replaced. See `Digest::drop_before`.
     pub fn drop_before(&mut self, cut: Time, is_alive: bool) {
-        self.contain(|reader| reader.matcher.recorder.drop_before(cut, is_alive));
+        self.contain(|reader| match &mut reader.event_file {
+            Some(event_file) => event_file.drop_before(cut, is_alive),
+            None => reader.matcher.recorder.drop_before(cut, is_alive),
+        });
     }
 
     /// Drops the oldest events for good, until the rest weigh at most `max_weight`.
     pub fn drop_oldest(&mut self, max_weight: usize) {
-        self.contain(|reader| reader.matcher.recorder.drop_oldest(max_weight));
+        self.contain(|reader| match &mut reader.event_file {
+            Some(event_file) => event_file.drop_oldest(max_weight),
+            None => reader.matcher.recorder.drop_oldest(max_weight),
+        });
     }
 
     /// Switches to other profiles for the lines to come, and keeps what has been read.
@@ -203,6 +239,7 @@ impl Reader {
         self.contain(|reader| reader.matcher.close_block());
         self.fingerprint = library.fingerprint;
         let old = std::mem::replace(&mut self.library, library.clone());
+        self.event_file.iter_mut().for_each(|file| file.change_library(library.clone()));
         self.contain(|reader| reader.matcher.change_library(&old.value_names, library));
     }
 
@@ -227,7 +264,7 @@ impl Reader {
     }
 
     pub fn basis(&self) -> TimeBasis {
-        self.matcher.recorder.basis()
+        if self.reads_event_file() { TimeBasis::Framework } else { self.matcher.recorder.basis() }
     }
 
     pub fn fingerprint(&self) -> u64 {
@@ -236,22 +273,31 @@ impl Reader {
 
     /// The estimate of the digest's memory. See `Digest::weight`.
     pub fn weight(&self) -> usize {
-        self.matcher.recorder.weight()
+        self.event_file
+            .as_ref()
+            .map_or_else(|| self.matcher.recorder.weight(), |file| file.weight())
     }
 
     /// The time of the latest line, on the log's own clock.
     pub fn last_line_at(&self) -> Option<Time> {
-        self.matcher.recorder.last_line_at()
+        match &self.event_file {
+            Some(event_file) => event_file.last_record_at(),
+            None => self.matcher.recorder.last_line_at(),
+        }
     }
 
-    /// How many lines any rule has matched since the reader was made or restored.
+    /// How many lines any rule has matched, or how many scalars an event file has had, since the
+    /// reader was made or restored.
     pub fn lines_matched(&self) -> u64 {
-        self.matcher.lines_matched
+        self.event_file.as_ref().map_or(self.matcher.lines_matched, |file| file.scalars_read)
     }
 
     /// How often a value was dropped because the source has printed too many different names.
     pub fn names_refused(&self) -> u64 {
-        self.matcher.recorder.names_refused()
+        match &self.event_file {
+            Some(event_file) => event_file.names_refused(),
+            None => self.matcher.recorder.names_refused(),
+        }
     }
 
     /// Notes that everything in the log has been read, and when its last line was `written`. That
@@ -268,7 +314,10 @@ impl Reader {
 
     /// Notes that the next bytes were written just before `now`, so that this can time their lines.
     pub fn reading_live(&mut self, now: Time) {
-        self.matcher.recorder.reading_live(now);
+        match &mut self.event_file {
+            Some(event_file) => event_file.reading_live(now),
+            None => self.matcher.recorder.reading_live(now),
+        }
     }
 
     /// The latest time, if it comes from the job's own timestamps and so may be in any time zone.
@@ -286,13 +335,21 @@ impl Reader {
     }
 
     pub fn is_training(&self) -> bool {
-        self.matcher.recorder.is_training()
+        match &self.event_file {
+            Some(event_file) => event_file.is_training(),
+            None => self.matcher.recorder.is_training(),
+        }
+    }
+
+    /// Whether the invariants hold that later calls rely on.
+    fn is_valid(&self) -> bool {
+        self.matcher.recorder.is_valid() && self.event_file.iter().all(|file| file.is_valid())
     }
 
     /// Returns the digest so far. To continue reading, call this on a clone.
     pub fn into_digest(mut self) -> Digest {
         self.flush();
-        let digest = containment::try_into_digest(self.matcher);
+        let digest = containment::try_into_digest(self.matcher, self.event_file);
         Digest {
             position: self.position,
             lines_cut: self.framer.lines_cut,

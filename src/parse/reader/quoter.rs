@@ -21,6 +21,10 @@ impl Quoter {
         Self { files, profiles: profiles.collect() }
     }
 
+    pub fn first_file(&self) -> Option<Arc<str>> {
+        self.files.first().cloned()
+    }
+
     /// Keeps as much of the line as masking examines, so that no secret is cut before it is masked.
     #[cold]
     pub fn quote(&self, line: &Line<'_>, rule: &Rule) -> Quote {

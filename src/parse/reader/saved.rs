@@ -37,9 +37,10 @@ impl StoredReader {
     /// Returns the reader, which continues with the profiles of `library`. Fails if it is damaged.
     pub fn restore(self, library: Arc<Library>) -> Result<Reader> {
         let mut reader = self.reader;
-        ensure!(reader.matcher.recorder.is_valid(), "its digest contradicts itself");
+        ensure!(reader.is_valid(), "its digest contradicts itself");
         reader.matcher.change_library(&self.value_names, library.clone());
         reader.matcher.reopen_rule(self.open_rule);
+        reader.event_file.iter_mut().for_each(|file| file.change_library(library.clone()));
         reader.library = library;
         Ok(reader)
     }

@@ -2,12 +2,14 @@
 //! its lines by the file's modification time.
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::warn;
 
 use super::{FileMeta, SourceState};
 use crate::model::digest::TimeBasis;
+use crate::model::event_file::EventFileName;
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
 use crate::platform::health::Health;
@@ -23,6 +25,16 @@ impl SourceState {
         self.meta_mut().position.file_mut()
     }
 
+    /// Sets up a new reader for the binary format, if the file is named like an event file.
+    pub(super) fn prepare_for_event_file(&mut self) {
+        let path = self.meta.position.file().map(|file| Path::new(&file.path));
+        if let Some(path) = path.filter(|path| EventFileName::parse(path).is_some()) {
+            self.reader.read_as_event_file(path);
+            // Its times are UTC, so there is no zone to infer.
+            self.meta.zone_offset_secs = Some(0.0);
+        }
+    }
+
     /// Records how far the file has been read. Call this under the same lock as the `push` of the
     /// bytes before that position.
     pub fn set_file_position(&mut self, position: &FilePosition) {
@@ -34,9 +46,9 @@ impl SourceState {
     /// Returns the text to `push` for `bytes` of the current file, or `None` while the file looks
     /// binary. The first text includes any bytes that were held back until then.
     pub fn filter_binary<'a>(&mut self, bytes: &'a [u8], health: &Health) -> Option<Cow<'a, [u8]>> {
-        let has_read_text = self.reader.position() > 0;
+        let has_known_format = self.reader.position() > 0 || self.reader.reads_event_file();
         let file = self.file_mut()?;
-        if has_read_text {
+        if has_known_format {
             return Some(bytes.into());
         }
         if file.is_binary && file.binary_head.is_empty() {
@@ -156,6 +168,7 @@ impl SourceState {
         self.is_paused = false;
         self.has_looked_ahead = false;
         *self.reader_mut() = reader;
+        self.prepare_for_event_file();
         if let Some(file) = self.file_mut() {
             *file = FileMeta::new(&file.path, FilePosition::default());
         }
@@ -177,7 +190,7 @@ impl SourceState {
     /// their time zone. Such a log cannot be compacted yet.
     pub fn needs_dating(&self) -> bool {
         self.meta.position.file().is_some_and(|file| !file.is_live)
-            && !(self.has_looked_ahead || self.meta.is_trimmed)
+            && !(self.has_looked_ahead || self.meta.is_trimmed || self.reader.reads_event_file())
             && !matches!(self.reader.basis(), TimeBasis::Reading | TimeBasis::Runtime)
     }
 

@@ -68,7 +68,7 @@ impl SourceState {
     /// Unless the log is gone, the source starts half-read, and behind since `behind_since`.
     pub fn new(meta: SourceMeta, reader: Reader, behind_since: Time) -> Self {
         let is_open = meta.gone_at.is_none();
-        Self {
+        let mut source = Self {
             is_panic_reported: reader.has_panicked(),
             meta,
             reader,
@@ -84,7 +84,9 @@ impl SourceState {
             allowance: MIN_ALLOWANCE,
             is_paused: false,
             has_looked_ahead: false,
-        }
+        };
+        source.prepare_for_event_file();
+        source
     }
 
     pub fn meta(&self) -> &SourceMeta {

@@ -7,6 +7,7 @@
 pub mod cgroup;
 pub mod client;
 pub mod doctor;
+pub mod event_writer;
 pub mod kubelet;
 pub mod megatron;
 pub mod nvml;

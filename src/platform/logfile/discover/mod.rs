@@ -186,9 +186,10 @@ impl SearchResult {
     }
 }
 
-/// Whether a file in a directory would be taken for a log or for one of its rotations.
+/// Whether a file in a directory would be taken for a log, for one of its rotations or for an event
+/// file.
 pub fn has_log_name(path: &Path) -> bool {
-    has_log_extension(&split_rotation(path).0)
+    has_log_extension(&split_rotation(path).0) || EventFileName::parse(path).is_some()
 }
 
 /// Returns whether the name is a log's with one more suffix, such as `train.log.zst`. Lock files do

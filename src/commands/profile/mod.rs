@@ -1,5 +1,7 @@
 //! `goodput profile`: lists, checks and tests profiles, for someone who is writing one.
 
+mod tags;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -12,6 +14,7 @@ use clap::{Args, Subcommand};
 use crate::model::event::MAX_LINE_BYTES;
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table};
+use crate::parse::event_file::is_event_file;
 use crate::parse::frame::Scratch;
 use crate::parse::profile::{self, Library, Profile, RuleKind, is_hidden};
 use crate::parse::reader::{Reader, TracedLine};
@@ -98,12 +101,12 @@ enum Command {
         /// The profile's YAML file
         file: PathBuf,
     },
-    /// Show which rule matches each line of a log, and which lines with numbers match no rule
+    /// Show which rule matches each line of a log or each tag of an event file
     Test {
         /// The name of a profile, or its YAML file
         #[arg(value_name = "NAME|FILE")]
         profile: String,
-        /// A log, or - for standard input
+        /// A log, a TensorBoard event file, or - for standard input
         log: PathBuf,
     },
     /// Print the JSON Schema of profiles, which describes every key and which editors can use
@@ -170,6 +173,10 @@ fn test(out: &mut impl Write, library: Library, log: &Path) -> Result<()> {
     };
     let mut input = BufReader::new(open::decompress(raw).with_context(unreadable)?);
     let library = Arc::new(library);
+    if is_event_file(log, input.fill_buf().with_context(unreadable)?) {
+        let (profile, tags) = tags::read(input, log, library).with_context(unreadable)?;
+        return Ok(tags::print(out, profile.as_deref(), &tags)?);
+    }
     let modified = log.metadata().and_then(|file| file.modified());
     let written = modified.map_or_else(|_| time::now(), time::from_system);
     let mut reader = Reader::new(library.clone(), written);
