@@ -127,13 +127,8 @@ impl Origin {
         }
     }
 
-    /// `stream` counts the output files of the start of `job` at `started`.
-    pub fn for_slurm_output(
-        job: u64,
-        started: f64,
-        stream: usize,
-        scheduled: BatchJobInfo,
-    ) -> Self {
+    /// `stream` tells apart the output files of the start of `job` at `started`.
+    pub fn for_slurm_output(job: u64, started: f64, stream: u64, scheduled: BatchJobInfo) -> Self {
         let unit = format!("{SLURM_PREFIX}{job}/{started}");
         Self { id: format!("{unit}/{stream}"), unit, scheduled: Some(scheduled), ..Self::default() }
     }
@@ -162,6 +157,11 @@ impl Origin {
                 SourceKind::Pod { pod: PodId::parse(&self.unit), container, restart }
             }
         }
+    }
+
+    /// Returns `BatchJobInfo::launch`, if the source is the file of a Slurm job's step.
+    pub fn slurm_launch(&self) -> Option<u32> {
+        self.scheduled.as_ref()?.launch
     }
 
     fn slurm_job(&self) -> Option<u64> {
@@ -202,6 +202,11 @@ pub struct BatchJobInfo {
     pub account: Option<String>,
     pub gpus: Option<u32>,
     pub description: Option<String>,
+    /// Set for a file that a step writes, as opposed to the script's own output. It counts from 0
+    /// in each start of the job, and rises when a step begins after training has stopped, as in a
+    /// retry loop around `srun`. The files of one launch are replicas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch: Option<u32>,
 }
 
 /// A pod's part in a job, according to the Kubernetes API.

@@ -22,6 +22,7 @@ use tracing::{debug, warn};
 
 use super::file_source::{FileSource, NextRead, PAUSE_POLL_INTERVAL, unreadable_message};
 use super::pod_metadata;
+use super::slurm::SlurmFiles;
 use crate::platform::health::InputStatus;
 use crate::platform::kubernetes::Pods;
 use crate::platform::logfile::discover::{self, LinkPolicy, SearchResult, Skipped};
@@ -369,7 +370,9 @@ impl FileCollector {
         let mut listed: BTreeSet<PathBuf> = known.iter().map(|log| log.path.clone()).collect();
         let mut log_by_file = BTreeMap::new();
         let mut logs_per_user = BTreeMap::new();
+        let mut slurm_files = SlurmFiles::default();
         if !new.is_empty() {
+            slurm_files = SlurmFiles::from_registry(&self.registry);
             for (path, FollowedLog { file_source, .. }) in &self.logs {
                 log_by_file.extend(
                     file_source.follower.position().ids().map(|id| (id, PathBuf::from(path))),
@@ -385,6 +388,9 @@ impl FileCollector {
             else {
                 continue;
             };
+            if slurm_files.contains(&log.path, &file) {
+                continue;
+            }
             // A new path may be a followed file under another name, which must not be read twice.
             let same_log = log_by_file.get(&FileId::from_metadata(&file)).filter(|same_log| {
                 self.logs.get_mut(same_log.as_os_str()).is_some_and(|entry| {

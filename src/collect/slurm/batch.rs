@@ -64,6 +64,15 @@ pub struct BatchJob {
     raw_name: Vec<u8>,
 }
 
+/// The task for which the placeholders in a file's name are replaced.
+pub struct StepTask<'a> {
+    /// The step's number, or `None` for the batch script.
+    pub step: Option<u64>,
+    pub index: u64,
+    pub node_index: u64,
+    pub node: &'a str,
+}
+
 impl BatchJob {
     /// Parses the values of `FIELDS`. Returns `None` if one is missing or an id is not a number.
     pub fn parse(values: &[&[u8]]) -> Option<Self> {
@@ -180,8 +189,9 @@ impl BatchJob {
             .output_patterns
             .iter()
             .filter(|pattern| !pattern.is_empty() && *pattern != b"(null)");
+        let script = StepTask { step: None, index: 0, node_index: 0, node: &self.host };
         let mut paths: Vec<PathBuf> =
-            named.map(|pattern| self.work_dir.join(self.expand(pattern))).collect();
+            named.map(|pattern| self.work_dir.join(self.expand(pattern, &script))).collect();
         if paths.is_empty() {
             paths.push(default_path.clone());
         }
@@ -195,16 +205,15 @@ impl BatchJob {
         paths
     }
 
-    /// Replaces the placeholders in `pattern` as Slurm does for the batch step. See "filename
-    /// pattern" in `man sbatch`.
-    fn expand(&self, pattern: &[u8]) -> OsString {
+    /// Replaces the placeholders in `pattern` as Slurm does. See "filename pattern" in `man srun`.
+    pub fn expand(&self, pattern: &[u8], task: &StepTask<'_>) -> OsString {
         if pattern.contains(&b'\\') {
             return OsString::from_vec(
                 pattern.iter().copied().filter(|byte| *byte != b'\\').collect(),
             );
         }
         // Outside an array, Slurm expands `%a` to its `NO_VAL`.
-        let (array, task) = self.array.unwrap_or((self.id, u64::from(u32::MAX - 1)));
+        let (array, array_task) = self.array.unwrap_or((self.id, u64::from(u32::MAX - 1)));
         let mut path = Vec::new();
         let mut rest = pattern;
         while let Some(at) = memchr::memchr(b'%', rest) {
@@ -215,13 +224,17 @@ impl BatchJob {
             };
             path.extend(&rest[..at]);
             path.extend(match after.first() {
+                Some(b'J') if let Some(step) = task.step => {
+                    [padded(self.id), format!(".{step}").into_bytes()].concat()
+                }
                 Some(b'j' | b'J') => padded(self.id),
                 Some(b'A') => padded(array),
-                Some(b'a') => padded(task),
-                Some(b'b') => padded(task % 10),
-                Some(b'n' | b't') => padded(0),
-                Some(b's') => b"batch".to_vec(),
-                Some(b'N') => self.host.clone().into_bytes(),
+                Some(b'a') => padded(array_task),
+                Some(b'b') => padded(array_task % 10),
+                Some(b'n') => padded(task.node_index),
+                Some(b't') => padded(task.index),
+                Some(b's') => task.step.map_or(b"batch".to_vec(), padded),
+                Some(b'N') => task.node.as_bytes().to_vec(),
                 Some(b'u') => self.user.clone().into_bytes(),
                 Some(b'x') => self.raw_name.clone(),
                 Some(b'%') => b"%".to_vec(),

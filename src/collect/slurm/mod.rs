@@ -5,12 +5,21 @@
 //! sends that over a channel. The `slurm` thread (`outputs`) reads the jobs' files, with their
 //! owners' permissions. `batch` parses what `squeue` says about a job.
 //!
+//! A job's output is its script's stdout and stderr, and the files of its steps, which the poller
+//! finds (`step_finder`, `srun`). Only the batch host reads them, also those of tasks on other
+//! nodes, so no line is counted twice. `shared_logs` sees to that for files that are under `--logs`
+//! too. `client` runs Slurm's programs.
+//!
 //! The files are polled, because a shared file system sends no notifications. Their directories are
 //! never listed.
 
 mod batch;
+mod client;
 mod outputs;
 mod poller;
+mod shared_logs;
+mod srun;
+mod step_finder;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -28,6 +37,7 @@ use crate::util::worker::{Stop, Worker};
 use outputs::JobOutputs;
 pub use poller::survey;
 use poller::{JobEvent, SlurmPoller};
+pub use shared_logs::SlurmFiles;
 
 /// The input's name in health reports and messages.
 const INPUT_NAME: &str = "the output of Slurm's jobs";
@@ -76,6 +86,7 @@ fn read(
                     }
                     outputs.begin(&batch);
                 }
+                JobEvent::StepOutputs { id, outputs: files } => outputs.set_step_outputs(id, files),
                 JobEvent::Left { id, left_at, batch } => outputs.end(id, left_at, batch.as_ref()),
                 JobEvent::Withdrawn(id) => outputs.withdraw(id),
                 JobEvent::PollResult(outcome) => {

@@ -3,21 +3,22 @@
 //! slurmd keeps the script of each such job in its spool directory, as `job<id>/slurm_script`. The
 //! poller lists that directory, and queries the controller only when a script appears or
 //! disappears. That keeps the load on the controller low however many nodes run an agent.
+//! Between those queries, `step_finder` looks for the files of the running jobs' steps.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 use std::{fs, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::batch::{BatchJob, FIELDS};
+use super::client::{self, scontrol};
+use super::step_finder::{StepFinder, StepOutput};
 use crate::util::host::host_name;
-use crate::util::text::printable;
 use crate::util::time::{self, Time};
 use crate::util::worker::Stop;
 
@@ -34,6 +35,8 @@ const MAX_DOUBLINGS_WHILE_QUEUED: u32 = 7;
 pub enum JobEvent {
     /// The job has started on this node, or was already running when the agent started.
     Running(BatchJob),
+    /// The files that the running job's steps write have changed, and are these.
+    StepOutputs { id: u64, outputs: Vec<StepOutput> },
     /// The job has ended or been requeued.
     Left {
         id: u64,
@@ -56,6 +59,7 @@ pub struct SlurmPoller {
     spool_dir: Option<PathBuf>,
     node: String,
     jobs: BTreeMap<u64, TrackedJob>,
+    steps: StepFinder,
 }
 
 /// Identifies one copy of a job's script. A requeued job keeps its id, but gets a new copy.
@@ -95,6 +99,7 @@ impl SlurmPoller {
             spool_dir: None,
             node: String::new(),
             jobs: unfinished.into_iter().map(track).collect(),
+            steps: StepFinder::default(),
         }
     }
 
@@ -107,6 +112,9 @@ impl SlurmPoller {
             let wait = if outcome.is_ok() { POLL_INTERVAL } else { RETRY_INTERVAL };
             if last_sent.replace(outcome.clone()).as_ref() != Some(&outcome) {
                 _ = self.events.send(JobEvent::PollResult(outcome));
+            }
+            for (id, outputs) in self.steps.scan() {
+                _ = self.events.send(JobEvent::StepOutputs { id, outputs });
             }
             thread::park_timeout(wait);
         }
@@ -189,6 +197,10 @@ impl SlurmPoller {
                 event
             }
         };
+        match &event {
+            JobEvent::Running(batch) => self.steps.watch(batch.clone()),
+            _ => self.steps.forget(id),
+        }
         _ = self.events.send(event);
         Ok(())
     }
@@ -196,16 +208,12 @@ impl SlurmPoller {
     /// Finds this node's name in Slurm, and returns slurmd's spool directory. Also reports the jobs
     /// that ended here while the agent was down, as far as Slurm remembers them.
     fn initialize(&mut self) -> Result<PathBuf> {
-        let text = |arguments: &[&str]| {
-            run(Command::new("scontrol").args(arguments))
-                .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-        };
         let host = host_name();
         let host = host.split('.').next().unwrap_or_default();
-        let aliases = text(&["show", "aliases"])?;
+        let aliases = scontrol(&["show", "aliases"])?;
         let node = aliases.split_whitespace().next().unwrap_or(host);
         node.clone_into(&mut self.node);
-        let config = text(&["show", "config"])?;
+        let config = scontrol(&["show", "config"])?;
         let spool_dir =
             config.lines().find_map(|line| line.strip_prefix("SlurmdSpoolDir")?.split_once('='));
         let spool_dir = spool_dir.context("scontrol shows no SlurmdSpoolDir")?.1.trim();
@@ -237,9 +245,8 @@ fn squeue(filter: &str) -> Result<Vec<BatchJob>> {
     // as the owner.
     let separator = format!("|{:016x}|", RandomState::new().hash_one(0));
     let format = FIELDS.map(|field| format!("{field}:0{separator}")).join(",");
-    let mut command = Command::new("squeue");
-    command.args(["--noheader", "--all", "--states=all", filter, "--Format", &format]);
-    let output = match run(command.env("SLURM_TIME_FORMAT", "%s")) {
+    let arguments = ["--noheader", "--all", "--states=all", filter, "--Format", &format];
+    let output = match client::run("squeue", &arguments) {
         Err(error) if error.to_string().contains("Invalid job id") => return Ok(Vec::new()),
         output => output?,
     };
@@ -247,13 +254,4 @@ fn squeue(filter: &str) -> Result<Vec<BatchJob>> {
     let values = memchr::memmem::find_iter(&output, &separator)
         .map(|end| &output[std::mem::replace(&mut start, end + separator.len())..end]);
     Ok(values.collect::<Vec<_>>().chunks(FIELDS.len()).filter_map(BatchJob::parse).collect())
-}
-
-fn run(command: &mut Command) -> Result<Vec<u8>> {
-    let program = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("cannot run {program}"))?;
-    if !output.status.success() {
-        bail!("{program} says: {}", printable(&output.stderr));
-    }
-    Ok(output.stdout)
 }

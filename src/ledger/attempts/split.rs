@@ -105,6 +105,13 @@ fn opens_attempt(span: &ProcessSpan<'_>, current: &[ProcessSpan<'_>]) -> Option<
     if span.opens_event_file() && current.iter().any(ProcessSpan::opens_event_file) {
         return Some(AttemptStart::NewEventFile);
     }
+    if current.iter().any(|other| is_later_slurm_launch(span, other)) {
+        return Some(if span.shows_process_starting() {
+            AttemptStart::NewLogWithStartLine
+        } else {
+            AttemptStart::NewLogAfterLastLine
+        });
+    }
     // A `.err` and its `.out` are one process, and a pod's containers run side by side.
     if current.iter().any(|other| other.origin().is_in_same_unit(span.origin())) {
         return None;
@@ -139,6 +146,19 @@ fn succeeds_ended_span(span: &ProcessSpan<'_>, ended: &ProcessSpan<'_>) -> Optio
     } else {
         None
     }
+}
+
+/// Whether `span` trains in a step that its Slurm job launched after the training of `earlier` had
+/// ended. A step that shows no training, such as one that copies results, starts no attempt.
+fn is_later_slurm_launch(span: &ProcessSpan<'_>, earlier: &ProcessSpan<'_>) -> bool {
+    let launch = |span: &ProcessSpan<'_>| span.origin().slurm_launch().unwrap_or(0);
+    let trains =
+        |span: &ProcessSpan<'_>| span.first_step_at.is_some() || span.shows_process_starting();
+    launch(span) > launch(earlier)
+        && span.origin().is_in_same_unit(earlier.origin())
+        && earlier.end <= span.start
+        && trains(span)
+        && trains(earlier)
 }
 
 /// Whether `span` is a new pod in the place of the pod of `old`. The old pod may seem to outlast
@@ -272,13 +292,15 @@ impl<'a> Draft<'a> {
             .filter_map(|part| Some(part.points.last()?.at))
             .reduce(f64::max);
 
+        let is_later_launch = spans[0].origin().slurm_launch() > Some(0);
+
         let mut attempt = Attempt {
             start,
             start_reason,
             restart_line: spans[0].restart_line,
             earliest: start,
             end: end.min(latest_end),
-            starts_mid_source: start > sources[0].span.0,
+            starts_mid_source: start > sources[0].span.0 || is_later_launch,
             sources,
             events,
             series_parts,

@@ -1,8 +1,10 @@
 //! Reads the node's processes from `/proc`: when each began, whose it is, and what it has open.
 //!
 //! A process may end at any moment, and only root may look into other users' processes, so every
-//! answer may be missing. `writers` finds the processes that write a log.
+//! answer may be missing. `writers` finds the processes that write a log, and `slurm` those of a
+//! Slurm job.
 
+pub mod slurm;
 pub mod writers;
 
 use std::fs::{self, File};
@@ -133,6 +135,19 @@ impl ProcFs {
             groups: numbers("Groups:"),
             namespace_pid: numbers("NSpid:").last().copied().unwrap_or(pid),
         })
+    }
+
+    /// Returns the command line, beginning with the program.
+    pub fn arguments(&self, pid: u32) -> Vec<String> {
+        let text = read_text(&self.directory(pid).join("cmdline")).unwrap_or_default();
+        text.split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    /// Returns a variable of the environment that the process was started with.
+    pub fn variable(&self, pid: u32, name: &str) -> Option<String> {
+        let text = read_text(&self.directory(pid).join("environ"))?;
+        let value = text.split('\0').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+        value.map(str::to_owned)
     }
 
     /// Returns the working directory, as a path in the process's own mount namespace.

@@ -4,13 +4,14 @@
 //! These types are stored in the agent's state, so their serialised field names must not change.
 
 use std::ffi::OsString;
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::util::time::Time;
+use crate::util::time::{self, Time};
 
 /// How many bytes a fingerprint keeps of each end of what has been read. More would tell similar
 /// files apart better, and enlarge every stored position.
@@ -135,6 +136,28 @@ impl FileProgress {
 }
 
 impl FilePosition {
+    /// Returns the position after the first `length` bytes of an uncompressed file, without reading
+    /// them all.
+    pub fn after(file: &File, length: u64) -> io::Result<Self> {
+        if length == 0 {
+            return Ok(Self::default());
+        }
+        let mut head = vec![0; length.min(FINGERPRINT_BYTES as u64) as usize];
+        let mut tail = head.clone();
+        let tail_at = length - tail.len() as u64;
+        file.read_exact_at(&mut head, 0)?;
+        file.read_exact_at(&mut tail, tail_at)?;
+        let metadata = file.metadata()?;
+        let progress = FileProgress {
+            id: FileId::from_metadata(&metadata),
+            fingerprint: Fingerprint { head_at: 0, head, tail, end: length },
+            length,
+            modified: time::from_system(metadata.modified()?),
+            ..FileProgress::default()
+        };
+        Ok(Self { progress: Some(progress), ..Self::default() })
+    }
+
     /// Returns when the log was last written to, as far as it has been read.
     pub fn last_write_time(&self) -> Option<Time> {
         let all_progress =
