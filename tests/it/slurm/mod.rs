@@ -1,8 +1,10 @@
-//! `--slurm`, on a real one-node Slurm cluster. Each test submits a script that prints a training
-//! log, and waits for the agent to show the job. The tests share the cluster, so each uses job
-//! names that no other test does. Run them with:
+//! `--slurm`, on a real Slurm cluster. Each test submits a script that prints a training log, and
+//! waits for the agent to show the job. The tests share the cluster, so each uses job names that no
+//! other test does. `steps` has the tests of `srun`'s own output. Run them with:
 //!
 //!     tests/slurm/with-cluster cargo test --test it -- --ignored slurm::
+
+mod steps;
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -51,11 +53,16 @@ impl Cluster {
         self.0.path().join(name)
     }
 
-    fn agent(&self) -> Agent {
+    fn agent_command(&self) -> Command {
         let mut command = Agent::without_input();
         command
             .env("SLURM_CONF", std::env::var_os("SLURM_CONF").expect("run it under with-cluster"));
-        Agent::start(command.args(["--slurm", "--state-dir"]).arg(self.path("state")))
+        command.args(["--slurm", "--state-dir"]).arg(self.path("state"));
+        command
+    }
+
+    fn agent(&self) -> Agent {
+        Agent::start(&mut self.agent_command())
     }
 
     fn run(&self, program: &str, arguments: &[&str]) -> String {
@@ -69,6 +76,14 @@ impl Cluster {
     fn submit(&self, name: &str, options: &[&str], last_step: &str, final_command: &str) -> String {
         let fixed = ["--parsable", "--uid=nobody", "--gid=nogroup", "--job-name", name];
         self.run("sbatch", &[&fixed, options, &["train.sh", last_step, final_command]].concat())
+    }
+
+    /// Submits the shell code `script` as the user `nobody`, and returns the Slurm job ID.
+    fn submit_script(&self, name: &str, options: &[&str], script: &str) -> String {
+        let file = format!("{name}.sh");
+        append(&self.path(&file), format!("#!/bin/bash\n{script}\n"));
+        let fixed = ["--parsable", "--uid=nobody", "--gid=nogroup", "--job-name", name];
+        self.run("sbatch", &[&fixed, options, &[&file]].concat())
     }
 
     fn wait_until_ended(&self, id: &str) {
@@ -203,7 +218,7 @@ fn a_requeue_that_appends_while_the_agent_is_stopped_starts_an_attempt() {
     assert_requeue_starts_an_attempt("append", true);
 }
 
-/// The cluster has one node, so two agents with different node names run on it in turn.
+/// Two agents with different node names run on one node in turn.
 #[test]
 #[ignore = "needs Slurm"]
 fn a_requeue_that_appends_on_another_batch_host_is_the_same_job() {
