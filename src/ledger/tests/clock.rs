@@ -243,6 +243,23 @@ fn a_log_that_is_timed_by_reading_forgets_a_wall_clock_that_was_briefly_ahead() 
     assert_eq!(reader.into_digest().span, Some((T0 + 1.0, T0 + 80.0)));
 }
 
+/// submitit prints timestamps around a job that may print none.
+#[test]
+fn in_a_live_log_with_rare_timestamps_printed_step_times_are_not_added_twice() {
+    let mut reader = Reader::new(BUILT_IN.clone(), T0);
+    let mut read = |secs: u32, line: &str| {
+        reader.reading_live(T0 + f64::from(secs));
+        reader.push(format!("{line}\n").as_bytes(), &mut Scratch::default());
+    };
+    read(0, "submitit INFO (2026-03-01 10:00:00,000) - Loading pickle: 1_submitted.pkl");
+    for step in 1..=10 {
+        read(step, &format!(" iteration {step}/ 99 | elapsed time per iteration (ms): 1000.0 |"));
+    }
+    read(13, "successfully saved checkpoint from iteration 10 to /c");
+    let saved_after_secs = reader.into_digest().events.last().unwrap().at - T0;
+    assert!((saved_after_secs - 13.0).abs() < 0.01, "{saved_after_secs}");
+}
+
 #[test]
 fn a_no_break_space_is_a_space() {
     let log = steps(T0, 1..=20).replace(' ', "\u{a0}");

@@ -381,6 +381,11 @@ impl Clock {
     /// time.
     pub fn advance_by_durations(&mut self, at: Time) -> Time {
         self.basis = self.basis.max(TimeBasis::Elapsed);
+        let advance_secs = (at - self.now).max(0.0);
+        // In a file that is read live, these seconds are part of the real time that has passed.
+        if let Some((read_at, updated_at)) = &mut self.live {
+            *updated_at = (*updated_at + advance_secs).min(*read_at);
+        }
         self.now = self.now.max(at);
         self.now
     }
