@@ -137,7 +137,10 @@ impl SlurmPoller {
         for id in scripts.keys() {
             self.jobs.entry(*id).or_default();
         }
-        for (_, job) in self.jobs.iter_mut().filter(|(id, _)| !scripts.contains_key(id)) {
+        for (id, job) in self.jobs.iter_mut().filter(|(id, _)| !scripts.contains_key(id)) {
+            // Tasks that ignore SIGTERM, as submitit's do, may outlive the script and `srun`. So
+            // the steps' files stay as they are, until the controller says that the job has ended.
+            self.steps.forget(*id);
             job.left_at = job.left_at.or(job.script.map(|_| now));
         }
         // Jobs that have ended come first, because a new job may continue in the same output file.
