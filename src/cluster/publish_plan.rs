@@ -91,6 +91,7 @@ impl PublishPlanner {
             let is_routine = match copy {
                 None => is_core,
                 Some(_) if source.digest.has_exited() => true,
+                Some(copy) if copy.digest.writers != source.digest.writers => true,
                 Some(_) if novelty.has_latest_step() => age >= write_interval || inputs.is_last,
                 Some(_) => {
                     (is_core || inputs.has_recent_news)

@@ -368,7 +368,11 @@ impl FileSource {
     /// Records that the log has been read to its end, which may reveal its dates and its time zone.
     fn reach_end(&mut self, source: &mut SourceState, registry: &Registry, now: Time) {
         let modified_at = self.follower.position().last_write_time().unwrap_or(now);
-        if source.meta().position.file().is_some_and(|file| !file.is_live) {
+        let is_first_read = source.meta().position.file().is_some_and(|file| !file.is_live);
+        if is_first_read || self.stopped_at.is_some() {
+            source.note_backlog(modified_at);
+        }
+        if is_first_read {
             source.finish_first_read(modified_at, now);
         }
         if source.is_half_read() && source.is_training() {
@@ -377,6 +381,7 @@ impl FileSource {
         source.infer_time_zone(modified_at);
         self.stopped_at = None;
         self.watched_until = now;
+        source.note_read_to_end(now);
         self.record_position_if_moved(source);
     }
 

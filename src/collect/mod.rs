@@ -8,6 +8,7 @@
 //! | `slurm` | `slurm` | the output files of Slurm jobs |
 //! | `slurm-poller` | `slurm` | which Slurm jobs run on this node, and how they end |
 //! | `profiles` | `profile_reload` | the profiles under `--profiles` |
+//! | `writers` | `writers` | which processes write plain logs and event files |
 //! | `holders` | `gpu_attribution` | who holds each GPU, and each replica's CPU and memory |
 //!
 //! Each input has a separate thread, so that a hung mount or a slow Slurm controller holds up no
@@ -38,3 +39,4 @@ mod lookahead;
 mod pod_metadata;
 pub mod profile_reload;
 pub mod slurm;
+pub mod writers;

@@ -2,6 +2,9 @@
 //!
 //! `parse::timestamp` builds on the pieces here to read the other formats that loggers print.
 
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::util::enum_fallback::enum_fallback;
@@ -10,6 +13,11 @@ use crate::util::enum_fallback::enum_fallback;
 pub type Time = f64;
 
 pub const SECS_PER_DAY: f64 = 86_400.0;
+
+/// Returns this thread's CPU time. The wall clock would make work look slow on a busy node.
+pub fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
+}
 
 /// A date and time as a log printed it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

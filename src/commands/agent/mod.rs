@@ -10,6 +10,7 @@
 //! | main | accepts connections, answers probes, talks to the API server and systemd |
 //! | `files`, `volumes`, `journal`, `slurm` | each reads one kind of input into the registry |
 //! | `slurm-*` | polls the Slurm controller |
+//! | `writers` | finds the processes that write plain logs, and sees them end |
 //! | `profiles` | reloads the directory of `--profiles` |
 //! | `gpu*` | load the driver, and sample each GPU |
 //! | `holders` | attributes GPU samples to jobs |
@@ -48,13 +49,14 @@ use tracing_subscriber::prelude::*;
 
 use crate::cluster::ClusterSync;
 use crate::collect::files::{self, LogScope};
-use crate::collect::{gpu_attribution, journal, profile_reload, slurm};
+use crate::collect::{gpu_attribution, journal, profile_reload, slurm, writers};
 use crate::output::feed::Feed;
 use crate::output::metrics::hardware::GpuFeed;
 use crate::output::otlp::OtlpExporters;
 use crate::output::server::{Access, Server};
 use crate::platform::kubernetes::Pods;
 use crate::platform::nvml::GpuMonitor;
+use crate::platform::processes::ProcFs;
 use crate::platform::profile_dir::ProfileDir;
 use crate::platform::systemd::Systemd;
 use crate::state::agent_state::AgentState;
@@ -184,6 +186,7 @@ async fn serve(
     let follow_files =
         |scope| files::start(scope, registry.clone(), profiles.clone(), pods.clone());
     let mut inputs = vec![follow_files(LogScope::Paths(config.inputs.logs))?, attribution];
+    inputs.push(writers::start(registry.clone(), ProcFs::new(config.gpu_attribution.proc_root))?);
     if config.inputs.profiles.is_some() {
         inputs.push(profile_reload::start(
             profile_dir,

@@ -13,6 +13,7 @@ use anyhow::{Result, anyhow};
 use nix::sys::signal::Signal;
 
 use super::backlog::Backlog;
+use super::process_tree::ProcessTree;
 use super::records::{self, Records};
 use super::{Options, name, print_message};
 use crate::commands::report::cost;
@@ -78,6 +79,7 @@ impl Accountant {
 }
 
 fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -> Result<JobList> {
+    let processes = ProcessTree::watch();
     let library = profile_dir::load(options.profiles.as_deref(), options.profile.as_deref())
         .or_else(|error| {
             print_message(format_args!(
@@ -112,7 +114,7 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
         has_detail: options.html.is_some(),
         ..options.cost.clone().into_config()
     };
-    let mut snapshot = snapshot(&key, config, reader, start, end, status);
+    let mut snapshot = snapshot(&key, config, reader, processes, start, end, status);
     if skipped > 0 {
         for job in &mut snapshot.jobs {
             job.mark_estimate(Caveat::OutputSkipped { bytes: skipped });
@@ -126,6 +128,7 @@ fn snapshot(
     key: &JobKey,
     config: AccountingConfig,
     mut reader: Reader,
+    processes: ProcessTree,
     start: Time,
     end: Time,
     status: ExitStatus,
@@ -134,6 +137,7 @@ fn snapshot(
     let id = format!("run/{}/{start}", process::id());
     let origin = Origin { unit: id.clone(), id, ..Origin::default() };
     let mut digest = reader.into_digest();
+    processes.add_to(&mut digest);
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     digest.add_exit(Exit { at: end, failure: failure(status), is_final: true, code });
     let source = Source { origin: Arc::new(origin), digest: Arc::new(digest) };

@@ -13,6 +13,7 @@
 //!   `terminal` makes the pty that is used in place of a pipe when the stream is a terminal.
 //! - `backlog` queues the copies, `records` formats them for the parser, and `accountant` parses
 //!   them and computes the report. `name` names the job, and `destinations` writes the report.
+//! - `process_tree` watches for restarts among the command's descendants.
 //! - `signals` forwards signals to the command, with the help of `group_signal_probe`.
 
 mod accountant;
@@ -22,6 +23,7 @@ mod destinations;
 mod group_signal_probe;
 mod name;
 mod outlet;
+mod process_tree;
 mod records;
 mod relay;
 mod signals;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::process_span::Restart;
 use super::track::{SeriesPart, Track};
+use super::writers::WritersEnd;
 use crate::ledger::Source;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::model::digest::{Abandoned, EventKind, LifecycleEvent, Quote, QuotedLine};
@@ -24,7 +25,7 @@ pub const MAX_CLOCK_SKEW_SECS: f64 = 30.0;
 /// only what its own lines show. What depends on other attempts, such as the step that it restored,
 /// is in `ResolvedAttempt`.
 pub struct Attempt<'a> {
-    /// The time of the attempt's first line.
+    /// The time of the attempt's first line, or of its process's start if that was seen.
     pub start: Time,
     /// Why the attempt is not part of the previous one.
     pub start_reason: AttemptStart,
@@ -33,7 +34,7 @@ pub struct Attempt<'a> {
     /// The earliest time at which its first steps can have begun: the end of the previous attempt
     /// if it starts in the middle of a source, and otherwise `start`.
     pub earliest: Time,
-    /// The time of the attempt's last line.
+    /// The time of the attempt's last line, or of its processes' end if that was seen.
     pub end: Time,
     /// Never empty. The first source is the one whose line opened the attempt.
     pub sources: Vec<&'a SourceEvents<'a>>,
@@ -49,6 +50,8 @@ pub struct Attempt<'a> {
     pub last_unnumbered_step_at: Option<Time>,
     /// Why the attempt died, or `None` if no line shows that it did.
     pub cause: Option<Cause>,
+    /// Set if the processes that wrote its logs were seen to end.
+    pub writers_end: Option<WritersEnd>,
 }
 
 /// Why a process span opens a new attempt, and is not a replica of the current one.
@@ -238,6 +241,15 @@ impl<'a> Attempt<'a> {
     /// Whether the attempt ended without a failure, or did all its steps and shows none.
     pub fn finished(&self) -> bool {
         self.succeeded() || (self.has_no_failure() && self.reached_total())
+    }
+
+    /// Whether the attempt's processes are gone after some steps, and nothing shows a failure or
+    /// steps left to do. It has then finished, unless another attempt continues its steps.
+    pub fn stopped_silently(&self) -> bool {
+        self.writers_end.is_some()
+            && self.has_no_failure()
+            && self.track.is_some()
+            && self.steps_left().is_none()
     }
 
     /// Whether the attempt's process is known to have exited with success. If the attempt has

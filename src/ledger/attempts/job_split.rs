@@ -143,9 +143,13 @@ fn opens_job(job: &[Attempt<'_>], later: &[Attempt<'_>], timeout_secs: f64) -> O
             && (resumes_planned_exit || (is_same_pod_or_file && next.began_training()));
         return (!continues).then_some(JobStart::PreviousSucceeded);
     }
+    let has_own_steps =
+        |next: &Attempt<'_>| is_from_scratch(next) || resumes_other_run(previous, next);
+    if previous.stopped_silently() {
+        let begins_anew = next_training().map_or(last_restore(next).is_none(), has_own_steps);
+        return begins_anew.then_some(JobStart::PreviousSucceeded);
+    }
     if previous.has_no_failure() && previous.printed_last_step_line() {
-        let has_own_steps =
-            |next: &Attempt<'_>| is_from_scratch(next) || resumes_other_run(previous, next);
         let begins_anew = next_training().map_or(next.starts_mid_source, has_own_steps);
         return begins_anew.then_some(JobStart::PreviousReachedTotal);
     }

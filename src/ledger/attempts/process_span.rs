@@ -1,16 +1,19 @@
 //! Cuts one source into process spans, at each restart inside it (rule 2).
 //!
 //! `torchrun` restarts its workers within one container, and a requeued Slurm job may append to its
-//! file, so one log can hold many processes. Each start-up line, progress bar and step series is a
-//! candidate for a restart, which the events before it confirm or rule out.
+//! file, so one log can hold many processes. Each start-up line, progress bar, step series and new
+//! writer is a candidate for a restart, which the events before it confirm or rule out.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::writers::SourceWriters;
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, Positions, between};
 use crate::ledger::normalize::source_events::SourceEvents;
-use crate::model::digest::{EventKind, LifecycleEvent, QuotedLine, StepPoint, StepSeries};
+use crate::model::digest::{
+    EventKind, LifecycleEvent, QuotedLine, StepPoint, StepSeries, WriterLife,
+};
 use crate::model::origin::Origin;
 use crate::model::snapshot::start_reason::StartReason;
 use crate::util::time::Time;
@@ -104,6 +107,8 @@ pub enum Restart {
     StepsLeapt,
     /// Another process opened an event file, and no line showed that it had started.
     NewEventFile,
+    /// The process that wrote the log was gone, and another began to write it.
+    NewWriter,
 }
 
 impl From<Restart> for StartReason {
@@ -120,6 +125,7 @@ impl From<Restart> for StartReason {
             Restart::StepsAfterEnd => Self::StepsAfterEnd,
             Restart::StepsLeapt => Self::StepsLeapt,
             Restart::NewEventFile => Self::NewEventFile,
+            Restart::NewWriter => Self::NewWriter,
         }
     }
 }
@@ -137,6 +143,8 @@ enum RestartSign<'a> {
         /// It is far ahead of the previous series, or has another total.
         leaps: bool,
     },
+    /// A process that began to write the log.
+    Writer(&'a WriterLife),
 }
 
 impl<'a> RestartSign<'a> {
@@ -144,6 +152,7 @@ impl<'a> RestartSign<'a> {
         match self {
             Self::Line(event) => event.quote.as_ref(),
             Self::ProgressBar(series) | Self::StepLines { series, .. } => series.opening_line(),
+            Self::Writer(_) => None,
         }
     }
 }
@@ -154,6 +163,7 @@ pub fn split_at_restarts<'a>(source: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a
     let mut points: Vec<&StepPoint> = all_series.iter().flat_map(|series| &series.points).collect();
     points.sort_by(|a, b| a.at.total_cmp(&b.at));
     let index = RestartIndex::new(source);
+    let writers = SourceWriters { source, points: &points };
 
     let events_between = |from: Time, to: Time| {
         let first = source.count_events_before(from);
@@ -176,28 +186,32 @@ pub fn split_at_restarts<'a>(source: &'a SourceEvents<'a>) -> Vec<ProcessSpan<'a
     };
 
     let mut spans = Vec::new();
-    let mut start = source.span.0;
+    let mut start = writers.first_start();
     let mut opened_by = None;
-    for (at, candidate) in candidates(source, &all_series) {
+    for (at, candidate) in candidates(&writers, &all_series) {
         let (earlier, later) = points.split_at(points.partition_point(|point| point.at < at));
         let last_step = earlier.last().copied().filter(|point| point.at >= start);
         // The events since the current span's last step line, or all of them if it has none.
         let recent_from = last_step.map_or(start, |last| start.max(last.at - MAX_DISORDER_SECS));
         let recent = events_between(recent_from, at);
-        let restart = match last_step {
-            Some(last) => {
+        let restart = match (candidate, last_step) {
+            (RestartSign::Writer(life), _) => {
+                writers.is_restart(life, at, start).then_some(Restart::NewWriter)
+            }
+            (_, Some(last)) => {
                 index.restart_after_steps(candidate, &recent, last, later.first().copied())
             }
-            None => index.restart_before_any_step(candidate, &recent),
+            (_, None) => index.restart_before_any_step(candidate, &recent),
         };
         if let Some(restart) = restart {
             let wait = index.wait_between(recent, last_step.map_or(start, |last| last.at), at);
-            spans.push(span(opened_by, start, wait.start, wait.end));
-            start = wait.end;
+            let next_start = if restart == Restart::NewWriter { at } else { wait.end };
+            spans.push(span(opened_by, start, wait.start, next_start));
+            start = next_start;
             opened_by = Some((restart, candidate));
         }
     }
-    spans.push(span(opened_by, start, source.span.1, f64::MAX));
+    spans.push(span(opened_by, start, source.span.1.max(start), f64::MAX));
     spans
 }
 
@@ -222,12 +236,14 @@ fn series_that_show_restarts<'a>(source: &SourceEvents<'a>) -> Vec<&'a StepSerie
 
 /// Returns the candidates for a restart with their times, sorted.
 fn candidates<'a>(
-    source: &SourceEvents<'a>,
+    writers: &SourceWriters<'a, '_>,
     all_series: &[&'a StepSeries],
 ) -> Vec<(Time, RestartSign<'a>)> {
-    let start_lines = source.events.iter().filter(|event| event.is_startup());
+    // A writer comes first, so that it stays before its own first line if both have the same time.
     let mut candidates: Vec<(Time, RestartSign<'a>)> =
-        start_lines.map(|event| (event.at, RestartSign::Line(event))).collect();
+        writers.launches().map(|(at, life)| (at, RestartSign::Writer(life))).collect();
+    let start_lines = writers.source.events.iter().filter(|event| event.is_startup());
+    candidates.extend(start_lines.map(|event| (event.at, RestartSign::Line(event))));
 
     let mut previous_bar_end = f64::MIN;
     for bar in all_series.iter().filter(|series| series.bar.is_some()) {
@@ -365,6 +381,7 @@ impl<'a> RestartIndex<'a> {
             // If steps do continue, this is another rank's buffered output, arriving late.
             RestartSign::Line(_) => (!steps_continue).then_some(Restart::TrainingBeganAgain),
             RestartSign::ProgressBar(_) => Some(Restart::NewProgressBar),
+            RestartSign::Writer(_) => None,
             RestartSign::StepLines { repeats_a_step, leaps, .. } => {
                 if repeats_a_step || !steps_continue {
                     Some(Restart::StepsWentBack)
@@ -427,6 +444,7 @@ impl<'a> RestartIndex<'a> {
                 (has_died && last_event.is_some_and(|event| event.is_fatal()))
                     .then_some(Restart::StepsAfterFailure)
             }
+            RestartSign::Writer(_) => None,
         }
     }
 

@@ -9,6 +9,7 @@ use super::attempt::{Attempt, AttemptStart, Cause, MAX_CLOCK_SKEW_SECS, SourcedE
 use super::cause;
 use super::process_span::{self, ProcessSpan};
 use super::track::{SeriesPart, Track};
+use super::writers;
 use crate::ledger::normalize::lookup::MAX_DISORDER_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::model::digest::EventKind;
@@ -300,15 +301,22 @@ impl<'a> Draft<'a> {
             restart_line: spans[0].restart_line,
             earliest: start,
             end: end.min(latest_end),
-            starts_mid_source: start > sources[0].span.0 || is_later_launch,
+            starts_mid_source: (spans[0].restart.is_some() && start > sources[0].span.0)
+                || is_later_launch,
             sources,
             events,
             series_parts,
             track,
             last_unnumbered_step_at,
             cause: None,
+            writers_end: None,
         };
         attempt.cause = cause::from_logs(&attempt, next_start.is_some());
+        // This comes after the cause, since a process that is slow to exit has not survived its error.
+        attempt.writers_end = writers::find_end(&attempt, next_start);
+        if let Some(writers_end) = attempt.writers_end {
+            attempt.end = writers_end.end_of(&attempt).min(latest_end);
+        }
         attempt
     }
 }

@@ -90,8 +90,11 @@ impl Finder<'_> {
         let attempts = &account.attempts;
         let last = account.last_attempt().attempt;
 
-        let died_silently =
-            attempts.iter().any(|attempt| attempt.rollback.is_some() && attempt.cause.is_none());
+        let died_silently = attempts.iter().any(|resolved| {
+            resolved.rollback.is_some()
+                && resolved.cause.is_none()
+                && resolved.attempt.writers_end.is_none()
+        });
         self.add_if(died_silently, Caveat::NoFailureMessage);
         self.add_if(
             last.end_line_at().is_some()

@@ -28,3 +28,4 @@ pub mod script;
 pub mod simulated;
 mod start_reasons;
 mod worked_example;
+mod writers;

@@ -91,6 +91,8 @@ pub enum EndRule {
     CleanExit,
     /// It is over, and its framework prints neither a total nor an end-of-training line.
     SilentEnd,
+    /// Its processes are gone, and no steps are known to be left.
+    WritersGone,
     /// Another job followed in the same log, with no sign of a death.
     NextJobFollowed,
 
@@ -98,6 +100,8 @@ pub enum EndRule {
     Failure,
     /// It is over, and shows neither an end nor a failure.
     OverWithoutEnd,
+    /// Its processes are gone, with steps or a checkpoint left to do.
+    WritersGoneEarly,
 
     // It may still be running.
     WritingLastCheckpoint,

@@ -75,16 +75,22 @@ impl JobEnd {
             View::AsOfLastLine => attempt.end,
         };
         let present = present.max(attempt.end);
+        // Another process may yet continue a job whose writers are gone, but its clock has stopped.
+        let may_restart = liveness == Liveness::Live;
+        let are_writers_gone = outcome.is_none()
+            && attempt
+                .writers_end
+                .is_some_and(|end| !may_restart || end.is_certain(attempt, present));
+        let liveness = if are_writers_gone { Liveness::Over } else { liveness };
         let now = if liveness == Liveness::Live { present } else { attempt.end };
+        let interrupted = if may_restart { Status::PendingRestart } else { Status::Failed };
 
         let ends_silently = profiles.first().is_some_and(|profile| profile.silent_end);
         let end = |last_attempt: AttemptEnd, status: Status, rule: EndRule, timeline_end: Time| {
             Self { last_attempt, status, rule, timeline_end, present }
         };
         if attempt.cause.is_some() {
-            let status =
-                if liveness == Liveness::Live { Status::PendingRestart } else { Status::Failed };
-            end(AttemptEnd::died(attempt), status, EndRule::Failure, now)
+            end(AttemptEnd::died(attempt), interrupted, EndRule::Failure, now)
         } else if attempt.end_line_at().is_some()
             && attempt.has_unfinished_checkpoint()
             && liveness != Liveness::Over
@@ -97,9 +103,12 @@ impl JobEnd {
                 attempt.end,
             )
         } else if let Some(rule) = proof_of_success(attempt, liveness, outcome, ends_silently, now)
+            .or((are_writers_gone && has_nothing_left(job)).then_some(EndRule::WritersGone))
             .or(job.gave_way_to_next_job().then_some(EndRule::NextJobFollowed))
         {
             end(AttemptEnd::finished(attempt), Status::Succeeded, rule, attempt.end)
+        } else if are_writers_gone {
+            end(AttemptEnd::died(attempt), interrupted, EndRule::WritersGoneEarly, now)
         } else if liveness == Liveness::Over {
             end(AttemptEnd::died(attempt), Status::Failed, EndRule::OverWithoutEnd, now)
         } else if attempt.reached_total() {
@@ -121,6 +130,19 @@ impl JobEnd {
             let running = AttemptEnd::Running { stepping_until: attempt.last_unnumbered_step_at };
             end(running, Status::Training, EndRule::NoEnd, now)
         }
+    }
+}
+
+/// Whether nothing shows work that the job's last attempt left undone. A restart that printed no
+/// step has left all of its work, and so has a job that planned steps and printed none.
+fn has_nothing_left(job: JobAttempts<'_>) -> bool {
+    match job.attempts {
+        [only] if only.track.is_none() => {
+            let has_plan =
+                only.sources.iter().any(|events| events.declared_total(only.end).is_some());
+            only.has_no_failure() && !has_plan
+        }
+        attempts => attempts.last().is_some_and(Attempt::stopped_silently),
     }
 }
 

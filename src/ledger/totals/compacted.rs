@@ -138,7 +138,10 @@ impl CompactedHistory {
     pub fn trim(&self, sources: &[Source]) -> Vec<Source> {
         let mut sources = sources.to_vec();
         for Source { origin, digest } in &mut sources {
-            if digest.span.is_some_and(|(first, _)| first < self.cut() - CUT_ROUNDING_SECS) {
+            let first_start = digest.writers.iter().find(|life| life.shows_start);
+            let starts =
+                [digest.span.map(|(first, _)| first), first_start.map(|life| life.started)];
+            if starts.into_iter().flatten().any(|at| at < self.cut() - CUT_ROUNDING_SECS) {
                 Arc::make_mut(digest).drop_before(self.cut(), self.was_live_at_cut(&origin.id));
             }
         }

@@ -27,6 +27,8 @@ impl Digest {
     /// or large enough to overflow.
     pub fn is_valid(&self) -> bool {
         let periods = self.span.iter().chain(&self.silences).flat_map(|&(from, to)| [from, to]);
+        let lives =
+            self.writers.iter().flat_map(|life| life.ended.into_iter().chain([life.started]));
         let gaps = self.gaps.iter().flat_map(|gap| [gap.from, gap.to]);
         let events = self.events.iter().flat_map(|event| {
             let steps = event.previous_steps.iter().map(|(_, step)| step);
@@ -45,7 +47,7 @@ impl Digest {
             spans.flat_map(|span| [span.start, span.end]).chain(counts.map(|count| *count as f64))
         });
         self.has_valid_profile_indexes()
-            && periods.chain(gaps).chain(events).chain(phases).all(is_in_range)
+            && periods.chain(lives).chain(gaps).chain(events).chain(phases).all(is_in_range)
             && self.series.iter().all(StepSeries::is_valid)
     }
 }

@@ -41,6 +41,7 @@ impl Digest {
             self.extend_span(first);
             self.extend_span(last);
         }
+        self.add_writers(&other.writers);
         self.gaps.append(&mut other.gaps);
         self.silences.append(&mut other.silences);
         self.has_dropped_events |= other.has_dropped_events;

@@ -19,6 +19,7 @@
 //! | `loss` | where a series' loss stopped being finite |
 //! | `phases`, `sample` | the phases and the sampled values of one profile |
 //! | `exit` | how the process ended, as reported by whatever ran it |
+//! | `writers` | when the processes that write the source ran |
 //! | `weight`, `trim` | the estimate of memory, and the removal of compacted history |
 //! | `retiming` | the correction of the latest times |
 //! | `quotes` | the lines behind events and steps, only for `report --explain` |
@@ -38,6 +39,7 @@ mod splice;
 mod steps;
 mod trim;
 mod weight;
+mod writers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -56,6 +58,7 @@ pub use retiming::Retiming;
 pub use sample::Sample;
 pub use steps::{EpochNumbering, ProgressBar, StepLane, StepPoint, StepSeries};
 pub use weight::newest_to_drop;
+pub use writers::{WriterKind, WriterLife};
 
 /// Everything that the ledger knows of one source.
 ///
@@ -115,6 +118,10 @@ pub struct Digest {
     /// Set if the source is one of TensorBoard's event files, and not text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_file: Option<EventFile>,
+    /// When the processes that write the source ran, sorted by start. Their times are the node's
+    /// own, so no correction of the log's clock applies to them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub writers: Vec<WriterLife>,
 }
 
 /// Why a source that may still be written is no longer read.

@@ -24,6 +24,7 @@ impl Digest {
         let position = self.position.saturating_add(later.position);
         let Some((_, end)) = self.span else { return Self { position, ..later } };
         let mut joined = Self { position, abandoned: later.abandoned, ..self.clone() };
+        joined.add_writers(&later.writers);
         let Some((first, last)) = later.span.filter(|(_, last)| *last > end && later.is_dated())
         else {
             return joined;

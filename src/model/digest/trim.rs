@@ -2,16 +2,18 @@
 //! samples of one that is too large to share.
 
 use super::steps::{StepPoint, StepSeries};
-use super::{Digest, ProfileMatch};
+use super::{Digest, ProfileMatch, WriterLife};
 use crate::util::time::Time;
 
 impl Digest {
-    /// Drops the steps, events, silences and GPU counts before `at`. Samples, phases and gaps stay.
-    /// Returns for each series whether it was kept, or an empty list if the digest was cleared.
+    /// Drops the steps, events, silences, writers and GPU counts before `at`. Samples, phases and
+    /// gaps stay. Returns for each series whether it was kept, or an empty list if the digest was
+    /// cleared.
     ///
     /// If the last line is before `at`, even the profiles are dropped, unless the source
     /// `is_alive`: a quiet replica of the attempt that is still running.
     pub fn drop_before(&mut self, at: Time, is_alive: bool) -> Vec<bool> {
+        WriterLife::drop_before(&mut self.writers, at);
         let Some((first, last)) = self.span.filter(|(first, _)| *first < at) else {
             return vec![true; self.series.len()];
         };

@@ -41,6 +41,7 @@ pub enum StartReason {
     StepsAfterFailure,
     StepsAfterEnd,
     StepsLeapt,
+    NewWriter,
 
     /// A reason that a newer agent sent, and that this version does not know.
     Other,
@@ -81,6 +82,7 @@ impl StartReason {
             Self::StepsAfterFailure => "steps after a failure",
             Self::StepsAfterEnd => "steps after training ended",
             Self::StepsLeapt => "steps leapt after a silence",
+            Self::NewWriter => "new process writes the log",
             Self::Other => "other",
         }
     }

@@ -109,7 +109,9 @@ impl SharedSource {
         let extent = |digest: &Digest| (digest.span, digest.exit_is_final, digest.events.len());
         match self.progress().cmp(&copy.progress()) {
             std::cmp::Ordering::Equal => {
-                extent(ours) != extent(other) || self.origin != copy.origin
+                extent(ours) != extent(other)
+                    || ours.writers != other.writers
+                    || self.origin != copy.origin
             }
             order => order.is_gt(),
         }

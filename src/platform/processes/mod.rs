@@ -1,14 +1,15 @@
 //! Reads the node's processes from `/proc`: when each began, whose it is, and what it has open.
 //!
 //! A process may end at any moment, and only root may look into other users' processes, so every
-//! answer may be missing. `writers` finds the processes that write a log, and `slurm` those of a
-//! Slurm job.
+//! answer may be missing. `writers` finds the processes that write a log, `roles` tells which of
+//! them do a job's work, and `slurm` finds those of a Slurm job.
 
+pub mod roles;
 pub mod slurm;
 pub mod writers;
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use super::logfile::tail::FileId;
 use crate::util::text::printable;
 use crate::util::time::{self, Time};
 
@@ -26,7 +28,7 @@ const MAX_DESCRIPTORS: usize = 256;
 /// The flag of a kernel thread in `/proc/PID/stat`.
 const PF_KTHREAD: u64 = 0x0020_0000;
 /// The unit of times in `/proc/PID/stat`. Linux fixes it, whatever the kernel's own tick is.
-const TICKS_PER_SEC: f64 = 100.0;
+pub const TICK_SECS: f64 = 0.01;
 
 /// A mounted `/proc`. It caches nothing, so each call reads the present state.
 #[derive(Clone, Debug)]
@@ -117,6 +119,14 @@ impl ProcFs {
         })
     }
 
+    /// Whether a process that is not listed does not exist. Only the `/proc` of the node's own PID
+    /// namespace shows kernel threads, and only if it hides no user's processes.
+    pub fn shows_all_processes(&self) -> bool {
+        const KTHREADD_PID: u32 = 2;
+        read_text(&self.directory(KTHREADD_PID).join("stat")).is_some()
+            && self.process(KTHREADD_PID).is_none()
+    }
+
     /// Whether the process has not exited. A stopped process has not.
     pub fn is_running(&self, id: ProcessId) -> bool {
         self.process(id.pid).is_some_and(|process| process.id == id && !process.is_zombie)
@@ -166,6 +176,12 @@ impl ProcFs {
         Some(Descriptor { number, target: fs::read_link(&link).ok()?, link })
     }
 
+    /// Returns the file or pipe that a descriptor has open. This may ask a file server.
+    pub fn open_file(&self, pid: u32, number: u32) -> io::Result<FileId> {
+        let file = fs::metadata(self.root.join(format!("{pid}/fd/{number}")))?;
+        Ok(FileId::from_metadata(&file))
+    }
+
     /// Lists the files with a path that the process has open for writing.
     pub fn files_open_for_writing(&self, pid: u32) -> impl Iterator<Item = Descriptor> {
         self.descriptors(pid).filter(|file| file.target.is_absolute() && file.is_for_writing())
@@ -176,8 +192,7 @@ impl ProcessId {
     /// Returns when the process began, by the wall clock as it is set now.
     pub fn started_at(self) -> Time {
         let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from);
-        time::now() - uptime.unwrap_or_default().as_secs_f64()
-            + self.start_ticks as f64 / TICKS_PER_SEC
+        time::now() - uptime.unwrap_or_default().as_secs_f64() + self.start_ticks as f64 * TICK_SECS
     }
 }
 

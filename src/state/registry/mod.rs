@@ -149,6 +149,11 @@ impl Registry {
         source
     }
 
+    /// Returns a number that rises with each source that is added.
+    pub fn last_source_number(&self) -> u64 {
+        self.last_source_number.load(Relaxed)
+    }
+
     /// Makes sure that no new source gets a number up to `last`.
     pub(super) fn reserve_source_numbers(&self, last: u64) {
         self.last_source_number.fetch_max(last, Relaxed);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::SourceState;
 use crate::ledger::CompactedHistory;
-use crate::model::digest::TimeBasis;
+use crate::model::digest::{TimeBasis, WriterLife};
 use crate::util::time::Time;
 
 /// The weight by which a digest may always grow between two compactions. This is about a thousand
@@ -91,6 +91,7 @@ impl SourceState {
             Arc::make_mut(inherited).drop_before(cut, is_alive);
         }
         meta.started = meta.started.filter(|at| *at >= cut);
+        WriterLife::drop_before(&mut meta.writers.lives, cut);
         meta.is_trimmed = true;
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::SeenWriters;
 use crate::model::digest::{Digest, Exit};
 use crate::model::origin::Origin;
 use crate::parse::reader::FileState;
@@ -43,6 +44,7 @@ pub struct SourceMeta {
     pub not_before: Option<Time>,
     /// The agent's options no longer cover the log, so it is not read though it may still grow.
     pub is_input_off: bool,
+    pub writers: SeenWriters,
 }
 
 impl SourceMeta {
@@ -149,6 +151,8 @@ struct StoredMeta {
     profile: Option<String>,
     not_before: Option<Time>,
     is_input_off: bool,
+    #[serde(skip_serializing_if = "SeenWriters::is_empty")]
+    writers: SeenWriters,
 }
 
 impl From<StoredMeta> for SourceMeta {
@@ -173,6 +177,7 @@ impl From<StoredMeta> for SourceMeta {
             profile: stored.profile,
             not_before: stored.not_before,
             is_input_off: stored.is_input_off,
+            writers: stored.writers,
         }
     }
 }
@@ -201,6 +206,7 @@ impl From<SourceMeta> for StoredMeta {
             profile: meta.profile,
             not_before: meta.not_before,
             is_input_off: meta.is_input_off,
+            writers: meta.writers,
         }
     }
 }

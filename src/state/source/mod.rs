@@ -1,11 +1,13 @@
 //! One log, as far as it has been read.
 //!
 //! `meta` has the data that is stored with the reader. `file` adds the operations that only files
-//! need, and `compaction` those that bound the source's memory.
+//! need, and `compaction` those that bound the source's memory. `writers` has the processes that
+//! write its file.
 
 mod compaction;
 mod file;
 mod meta;
+mod writers;
 
 use std::cell::OnceCell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,6 +26,8 @@ use crate::platform::health::Health;
 use crate::util::time::Time;
 pub(super) use compaction::MIN_ALLOWANCE;
 pub use meta::{FileMeta, Position, SlurmWriter, SourceMeta};
+use writers::ReadTimes;
+pub use writers::{SeenWriters, WriterProcess};
 
 /// Fewer unread bytes than this are read within moments, such as the first lines after a rotation.
 const MIN_BACKLOG_BYTES: u64 = 64 * 1024;
@@ -62,6 +66,7 @@ pub struct SourceState {
     is_paused: bool,
     /// A lookahead has dated the log's backlog, as far as that is possible.
     has_looked_ahead: bool,
+    read_times: ReadTimes,
 }
 
 impl SourceState {
@@ -84,6 +89,7 @@ impl SourceState {
             allowance: MIN_ALLOWANCE,
             is_paused: false,
             has_looked_ahead: false,
+            read_times: ReadTimes::default(),
         };
         source.prepare_for_event_file();
         source
@@ -181,6 +187,7 @@ impl SourceState {
                 digest.add_exit(Exit { at: if is_on_wall_clock { exit.at } else { 0.0 }, ..exit });
             }
         }
+        self.add_writers_to(&mut digest);
         Digest { abandoned, ..digest }
     }
 

@@ -19,12 +19,17 @@ pub fn merge_copies(mut sources: Vec<Source>) -> Vec<Source> {
     sources.dedup_by(|later, first| {
         let is_copy = file_key(first).is_some() && file_key(first) == file_key(later);
         if is_copy {
+            // Only the node that runs the job sees its processes.
+            let writers = [first.digest.writers.clone(), later.digest.writers.clone()].concat();
             if later.digest.contains(&first.digest) {
                 first.digest = later.digest.clone();
             } else if later.digest.position > first.digest.position {
                 let mut merged = first.digest.followed_by((*later.digest).clone());
                 merged.position = later.digest.position;
                 first.digest = merged.into();
+            }
+            if !writers.is_empty() {
+                Arc::make_mut(&mut first.digest).add_writers(&writers);
             }
             // It is unknown which of the nodes writes the file.
             first.origin = Arc::new(Origin { node: None, ..(*first.origin).clone() });

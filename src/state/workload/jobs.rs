@@ -8,9 +8,6 @@
 mod tests;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
-
-use nix::time::{ClockId, clock_gettime};
 
 use super::remote::RemoteLag;
 use super::{InputVersion, ReadProgress, Workload, WorkloadCopy};
@@ -21,7 +18,7 @@ use crate::model::snapshot::{AccountedJob, Alert, FiringAlert, Status, Timestamp
 use crate::state::gpu_sample::CurrentJob;
 use crate::state::settings::JobSettings;
 use crate::util::sync::lock;
-use crate::util::time::Time;
+use crate::util::time::{Time, thread_cpu_time};
 
 /// A running job's figures also depend on the time. While its logs are unchanged, its ledger is
 /// reused for this many times the CPU time that it took, within the two limits.
@@ -102,11 +99,6 @@ impl CachedLedger {
             self.progress == ReadProgress::HalfRead && captured.progress != ReadProgress::HalfRead;
         self.cpu_secs * growth > MAX_INLINE_CPU_SECS && !has_just_caught_up
     }
-}
-
-/// Returns this thread's CPU time. The wall clock would make a ledger look slow on a busy node.
-fn thread_cpu_time() -> Duration {
-    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
 }
 
 impl Workload {

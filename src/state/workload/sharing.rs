@@ -116,7 +116,9 @@ impl Workload {
             );
             let has_ended =
                 source.meta().exit.as_ref().map_or(0, |exit| 1 + u64::from(exit.is_final));
-            event_count += has_begun + source.reader().lines_matched() + has_ended;
+            let lives = source.meta().writers.lives.iter();
+            let writer_changes: u64 = lives.map(|life| 1 + u64::from(life.ended.is_some())).sum();
+            event_count += has_begun + source.reader().lines_matched() + has_ended + writer_changes;
         }
         (version, event_count)
     }

@@ -55,6 +55,7 @@ pub fn start(reason: StartReason) -> Rule {
         }
         NewLogAfterLastLine => "A new log began after all logs with step lines had ended.",
         NewEventFile => "Another process opened a new TensorBoard event file.",
+        NewWriter => "The process that wrote the log was gone, and another began to write it.",
         StartAfterFailure => "A start-up or restore line follows a failure.",
         StartLineRepeated => {
             "A process that had done no step printed a traceback, fell silent, and printed the same start-up line again."
@@ -255,6 +256,14 @@ pub fn end(end_rule: EndRule) -> Rule {
         EndRule::SilentEnd => rule(
             "silent_end",
             "The job fell silent with no failure. Its framework prints neither a total nor an end, so it is assumed to have finished.",
+        ),
+        EndRule::WritersGone => rule(
+            "writers_gone",
+            "The processes that wrote the log are gone, and nothing shows a failure or steps left to do.",
+        ),
+        EndRule::WritersGoneEarly => rule(
+            "writers_gone_early",
+            "The processes that wrote the log are gone, although the job had not finished.",
         ),
         EndRule::NextJobFollowed => rule(
             "next_job_followed",

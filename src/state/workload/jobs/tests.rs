@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::thread;
+use std::time::Duration;
 
 use super::*;
 use crate::ledger::tests::script::{BUILT_IN, OOM, Rank, Script, T0};

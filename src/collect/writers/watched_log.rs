@@ -1,0 +1,290 @@
+//! One log of the `writers` thread: its known writers, and when to search for others.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::scan::Findings;
+use crate::model::digest::{WriterKind, WriterLife};
+use crate::model::event_file::EventFileName;
+use crate::model::origin::SourceKind;
+use crate::platform::processes::{ProcFs, ProcessId, TICK_SECS};
+use crate::state::source::{SeenWriters, SourceHandle, SourceState, WriterProcess};
+use crate::util::sync::lock;
+use crate::util::time::{self, Time};
+
+/// The wait between two scans for one log doubles from the first of these to the second. It starts
+/// again when the log begins to train, or loses a writer.
+const MIN_SCAN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(300);
+/// Once the wait is longer than this, only a log that grows is scanned for.
+const MAX_IDLE_SCAN_INTERVAL: Duration = Duration::from_secs(4);
+/// An end that lies between two checks at most this far apart is put halfway between them. After a
+/// longer break, as when the agent was down, the log's last line says more.
+const MAX_CHECK_GAP_SECS: f64 = 6.0;
+/// An idle input checks each of its logs within this time, even if it does not say so.
+const MAX_READ_DELAY_SECS: f64 = 5.0;
+/// A file's modification time may be this far ahead of the node's clock, as on a file server.
+const MAX_MODIFIED_TIME_ERROR_SECS: f64 = 1.0;
+
+/// A plain log or an event file, whose writers are looked for.
+///
+/// Call `refresh` every second and `check` more often. While `needs_scan`, scan and call
+/// `apply_scan`, which is the only method that changes the source.
+pub struct WatchedLog {
+    pub source: SourceHandle,
+    /// With links resolved, as `/proc` shows it.
+    path: PathBuf,
+    /// The known writers that were running when they were last checked, oldest first.
+    running: Vec<WriterProcess>,
+    /// The oldest writer of each kind, even if it has closed the log since.
+    oldest: BTreeMap<WriterKind, ProcessId>,
+    /// For each kind whose life has not ended in the source, when a process of it was last seen.
+    last_seen: BTreeMap<WriterKind, Time>,
+    /// When each kind was found to have no known process left. Its end is not recorded until the
+    /// log has been read once more, since a process flushes its output as it exits.
+    losses: BTreeMap<WriterKind, Time>,
+    /// The bytes read, and whether they showed training, at the last `refresh`.
+    progress: (u64, bool),
+    has_grown: bool,
+    is_gone: bool,
+    scan_interval: Duration,
+    scan_at: Instant,
+    is_scan_requested: bool,
+}
+
+impl WatchedLog {
+    /// Returns `None` for a source whose scheduler or runtime tells when it runs.
+    pub fn new(source: SourceHandle) -> Option<Self> {
+        let state = lock(&source);
+        let meta = state.meta();
+        let path = meta.position.file().filter(|_| meta.origin.kind() == SourceKind::File)?;
+        let (path, seen) = (PathBuf::from(&path.path), meta.writers.clone());
+        drop(state);
+        let open_lives = seen.lives.iter().filter(|life| life.ended.is_none());
+        Some(Self {
+            source,
+            path: path.canonicalize().unwrap_or(path),
+            last_seen: open_lives.map(|life| (life.kind, seen.seen_at)).collect(),
+            running: seen.processes,
+            oldest: BTreeMap::new(),
+            losses: BTreeMap::new(),
+            progress: (0, false),
+            has_grown: false,
+            is_gone: false,
+            scan_interval: MIN_SCAN_INTERVAL,
+            scan_at: Instant::now(),
+            is_scan_requested: true,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Notes whether the log has grown. Returns false once its source has been removed.
+    pub fn refresh(&mut self) -> bool {
+        let source = lock(&self.source);
+        let progress = (source.reader().position(), source.is_training());
+        let is_removed = source.is_removed();
+        self.is_gone = source.meta().gone_at.is_some() || source.meta().is_input_off;
+        drop(source);
+        let (old_position, was_training) = std::mem::replace(&mut self.progress, progress);
+        self.has_grown |= progress.0 != old_position;
+        if progress.1 && !was_training {
+            self.scan_interval = MIN_SCAN_INTERVAL;
+            self.request_scan();
+        }
+        !is_removed
+    }
+
+    pub fn request_scan(&mut self) {
+        self.is_scan_requested = true;
+    }
+
+    pub fn has_writers(&self) -> bool {
+        !self.last_seen.is_empty()
+    }
+
+    pub fn knows(&self, id: ProcessId) -> bool {
+        self.running.iter().any(|process| process.id == id)
+    }
+
+    pub fn oldest_writers(&self) -> impl Iterator<Item = ProcessId> {
+        self.oldest.values().copied()
+    }
+
+    /// Whether a new process may be the log's next program, or its next worker.
+    pub fn awaits_program(&self) -> bool {
+        let lacks = |kind: WriterKind| !self.last_seen.contains_key(&kind);
+        let has_lost_workers =
+            self.oldest.contains_key(&WriterKind::Worker) && lacks(WriterKind::Worker);
+        !self.is_gone && (lacks(WriterKind::Program) || has_lost_workers)
+    }
+
+    /// Whether the log's name may tell its writer. A process that did not exist once never will.
+    pub fn may_have_named_writer(&self) -> bool {
+        let is_due = self.has_writers() || self.is_scan_due();
+        is_due && !self.is_gone && EventFileName::parse(&self.path).is_some()
+    }
+
+    /// Checks that each kind of writer still has a process.
+    pub fn check(&mut self, procfs: &ProcFs) {
+        for (&kind, last_seen) in &mut self.last_seen {
+            if self.losses.contains_key(&kind) {
+                continue;
+            }
+            let now = time::now();
+            loop {
+                let Some(index) =
+                    self.running.iter().position(|process| kind.includes(process.kind))
+                else {
+                    self.losses.insert(kind, now);
+                    break;
+                };
+                if is_writing(procfs, &self.running[index]) {
+                    *last_seen = now;
+                    break;
+                }
+                self.running.remove(index);
+            }
+        }
+    }
+
+    fn is_scan_due(&self) -> bool {
+        let is_eager = self.has_grown || self.scan_interval <= MAX_IDLE_SCAN_INTERVAL;
+        self.is_scan_requested || (is_eager && !self.is_gone && Instant::now() >= self.scan_at)
+    }
+
+    pub fn needs_scan(&self) -> bool {
+        (!self.losses.is_empty() || self.is_scan_due()) && self.is_read_far_enough()
+    }
+
+    /// Whether the log's first content, and all that a lost writer wrote, have been read.
+    fn is_read_far_enough(&self) -> bool {
+        let source = lock(&self.source);
+        let is_read_since = |at: &Time| {
+            source.read_to_end_at() > *at
+                || (source.behind_since().is_none() && time::now() - at > MAX_READ_DELAY_SECS)
+        };
+        self.is_gone || (!source.is_half_read() && self.losses.values().all(is_read_since))
+    }
+
+    /// Records in the source what a scan that `began` at this time has found. Returns whether that
+    /// changed a training log's writers.
+    pub fn apply_scan(&mut self, procfs: &ProcFs, findings: Findings, began: Time) -> bool {
+        // A known process may have ended during the scan, and been replaced.
+        self.check(procfs);
+        if self.losses.values().any(|at| *at > began) || !self.is_read_far_enough() {
+            return false;
+        }
+        if !self.losses.is_empty() {
+            self.scan_interval = MIN_SCAN_INTERVAL;
+        }
+        if !self.losses.is_empty() || self.is_scan_due() {
+            self.scan_at = Instant::now() + self.scan_interval;
+            self.scan_interval = MAX_SCAN_INTERVAL.min(2 * self.scan_interval);
+            (self.has_grown, self.is_scan_requested) = (false, false);
+        }
+        (self.has_writers() || !findings.writers.is_empty() || findings.is_named_writer_gone)
+            && self.record(procfs, findings)
+    }
+
+    fn record(&mut self, procfs: &ProcFs, findings: Findings) -> bool {
+        // A known writer is not found again once its log has been rotated.
+        let is_found = |id: ProcessId| findings.writers.iter().any(|found| found.process.id == id);
+        self.running.retain(|known| !is_found(known.id) && is_writing(procfs, known));
+        let present = findings.writers.iter().filter(|found| !found.has_moved_on);
+        self.running.extend(present.map(|found| found.process.clone()));
+        self.running.sort_by_key(|process| process.id.start_ticks);
+
+        let now = time::now();
+        let handle = self.source.clone();
+        let mut source = lock(&handle);
+        let mut lives = source.meta().writers.lives.clone();
+        for kind in WriterKind::ALL {
+            let oldest = self.running.iter().find(|process| kind.includes(process.kind));
+            let oldest = oldest.map(|process| (process.id, process.id.started_at()));
+            let started = oldest.map(|(_, started)| started);
+            let lost_at = self.losses.remove(&kind);
+            if let Some(last_seen) = self.last_seen.remove(&kind) {
+                if started
+                    .is_some_and(|started| lost_at.is_none() || started + TICK_SECS < last_seen)
+                {
+                    self.last_seen.insert(kind, now);
+                    continue;
+                }
+                let ended = end_of_life(&source, last_seen, lost_at, started);
+                let open =
+                    lives.iter_mut().filter(|life| life.kind == kind && life.ended.is_none());
+                open.for_each(|life| life.ended = Some(ended.max(life.started)));
+            }
+            let Some((id, started)) = oldest else { continue };
+            let mut found = findings.writers.iter().filter(|found| found.process.id == id);
+            let shows_start =
+                found.any(|found| !found.had_other_work) && source.can_show_start(started, now);
+            // A process that has closed the log and opened it again writes it from now on.
+            let life = match self.oldest.insert(kind, id) == Some(id) {
+                true => WriterLife { kind, started: now, ended: None, shows_start: false },
+                false => WriterLife { kind, started, ended: None, shows_start },
+            };
+            life.add_to(&mut lives);
+            self.last_seen.insert(kind, now);
+        }
+        if findings.is_named_writer_gone
+            && lives.is_empty()
+            && let Some((started, last_line)) = source.digest().span
+        {
+            let kind = WriterKind::Program;
+            lives.push(WriterLife { kind, started, ended: Some(last_line), shows_start: false });
+        }
+        let stored = &source.meta().writers;
+        let have_lives_changed = stored.lives != lives;
+        if have_lives_changed || stored.processes != self.running {
+            source.set_writers(SeenWriters {
+                lives,
+                processes: self.running.clone(),
+                seen_at: now,
+            });
+        }
+        have_lives_changed && source.is_training()
+    }
+}
+
+/// Returns when a life ended whose processes were `last_seen` at one time, and found to be gone at
+/// `lost_at`. That is `None` if they are still running. `next_start` is the start of their successor.
+fn end_of_life(
+    source: &SourceState,
+    last_seen: Time,
+    lost_at: Option<Time>,
+    next_start: Option<Time>,
+) -> Time {
+    let digest = source.digest();
+    let last_line = digest.span.map_or(f64::MIN, |(_, last)| last).min(time::now());
+    let Some(lost_at) = lost_at else { return last_line };
+    let is_precise = lost_at - last_seen <= MAX_CHECK_GAP_SECS;
+    let estimate = if is_precise { last_seen.midpoint(lost_at) } else { last_seen };
+    if let Some(next_start) = next_start {
+        let last_step = digest.last_step_line_until(next_start).unwrap_or(f64::MIN);
+        return estimate.max(last_step.min(lost_at)).min(next_start);
+    }
+    // If nothing has been written since, every line is theirs, however late it was read.
+    let modified_at =
+        source.meta().position.file().and_then(|file| file.read_position.last_write_time());
+    let wrote_last = modified_at.is_none_or(|at| at <= lost_at + MAX_MODIFIED_TIME_ERROR_SECS);
+    if wrote_last { estimate.max(last_line) } else { estimate }
+}
+
+/// Whether the process is running, and has not closed the descriptor that leads to its log.
+pub fn is_writing(procfs: &ProcFs, process: &WriterProcess) -> bool {
+    if !procfs.is_running(process.id) {
+        return false;
+    }
+    let Some((number, file)) = process.descriptor else { return true };
+    match procfs.open_file(process.id.pid, number) {
+        Ok(open) => open == file,
+        // Another error only means that the process can no longer be looked into.
+        Err(error) => error.kind() != ErrorKind::NotFound,
+    }
+}

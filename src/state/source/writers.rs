@@ -1,0 +1,154 @@
+//! What a source remembers of the processes that write its file, and how that enters its digest.
+
+use serde::{Deserialize, Serialize};
+
+use super::SourceState;
+use crate::model::digest::{Digest, Gap, Missing, TimeBasis, WriterKind, WriterLife};
+use crate::platform::logfile::tail::FileId;
+use crate::platform::processes::ProcessId;
+use crate::util::time::Time;
+
+/// A process that is older than this when it first shows itself was not starting up all that time.
+/// It is a daemon, or the start of its log is gone.
+const MAX_SILENT_STARTUP_SECS: f64 = 1800.0;
+/// A log whose first step comes within this time of its first line shows no start-up.
+const MIN_STARTUP_SECS: f64 = 1.0;
+/// Undated lines are kept in order by adding up to this much to their times.
+const TIME_ROUNDING_SECS: f64 = 0.1;
+
+/// The stored part of what `collect::writers` has seen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SeenWriters {
+    /// Sorted by start. Each kind has at most one life that has not ended.
+    pub lives: Vec<WriterLife>,
+    /// The processes of the lives that have not ended, oldest first.
+    pub processes: Vec<WriterProcess>,
+    /// A time at which those lives were known to go on.
+    pub seen_at: Time,
+}
+
+impl SeenWriters {
+    pub(super) fn is_empty(&self) -> bool {
+        self.lives.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WriterProcess {
+    pub id: ProcessId,
+    pub kind: WriterKind,
+    /// The number of the descriptor that leads to the log, and the file or pipe that it has open.
+    /// `None` if the process is known from the name of an event file.
+    pub descriptor: Option<(u32, FileId)>,
+}
+
+/// When a file was read, as far as that bears on its writers. This is not stored.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ReadTimes {
+    /// When the latest read began that reached the end of the file.
+    read_to_end_at: Time,
+    backlog: Option<Backlog>,
+}
+
+/// Lines that were written before the agent found their file, or while the agent was down.
+#[derive(Clone, Copy)]
+struct Backlog {
+    modified_at: Time,
+    /// The lines had no times, so they were all placed at `modified_at`.
+    is_undated: bool,
+}
+
+impl SourceState {
+    /// Returns the running processes that write the source's file, oldest first.
+    pub fn writer_processes(&self) -> Vec<ProcessId> {
+        self.meta.writers.processes.iter().map(|process| process.id).collect()
+    }
+
+    pub fn set_writers(&mut self, writers: SeenWriters) {
+        self.meta_mut().writers = writers;
+    }
+
+    /// Records that everything which was in the file `at` this time has been read.
+    pub fn note_read_to_end(&mut self, at: Time) {
+        self.read_times.read_to_end_at = at;
+    }
+
+    pub fn read_to_end_at(&self) -> Time {
+        self.read_times.read_to_end_at
+    }
+
+    /// Records that lines up to the file's modification time were not read as they were written.
+    pub fn note_backlog(&mut self, modified_at: Time) {
+        let is_undated = matches!(self.reader.basis(), TimeBasis::None | TimeBasis::Reading);
+        if self.reader.position() > 0 {
+            self.read_times.backlog = Some(Backlog { modified_at, is_undated });
+        }
+    }
+
+    /// Whether a process that began at `started`, and was first seen at `now`, spent the time in
+    /// between on starting up, as far as the log can tell.
+    pub fn can_show_start(&self, started: Time, now: Time) -> bool {
+        let digest = self.digest();
+        let first_line = digest.first_line_at().filter(|at| *at >= started);
+        if first_line.unwrap_or(now).min(now) - started > MAX_SILENT_STARTUP_SECS {
+            return false;
+        }
+        let Some(backlog) = self.read_times.backlog.filter(|old| old.modified_at > started) else {
+            return true;
+        };
+        // Steps that were read late say nothing about when the start-up ended.
+        let has_undated_steps = backlog.is_undated
+            && digest.last_step_line_until(backlog.modified_at + TIME_ROUNDING_SECS)
+                > Some(started);
+        let may_lack_beginning = digest.series.first().is_some_and(|series| {
+            series.first_step > 2 * series.stride
+                && first_line.is_some_and(|at| series.start() < Some(at + MIN_STARTUP_SECS))
+        });
+        !(has_undated_steps || may_lack_beginning)
+    }
+
+    /// Adds the writers to the source's `digest`, if their times can be compared with its own.
+    pub(super) fn add_writers_to(&self, digest: &mut Digest) {
+        let is_on_node_clock = match digest.basis {
+            TimeBasis::Reading => true,
+            TimeBasis::Framework => {
+                self.meta.zone_offset_secs.is_some() || digest.event_file.is_some()
+            }
+            // A plain file with a container runtime's timestamps is a copy of another log.
+            _ => false,
+        };
+        let own = if is_on_node_clock { self.meta.writers.lives.clone() } else { Vec::new() };
+        let mut inherited = std::mem::replace(&mut digest.writers, own);
+        // Nothing would ever end a life that only an earlier agent was watching.
+        inherited.retain(|life| {
+            life.ended.is_some() || digest.writers.iter().any(|own| own.is_same_as(life))
+        });
+        digest.add_writers(&inherited);
+
+        if !digest.writers.is_empty() {
+            let mut gaps = std::mem::take(&mut digest.gaps);
+            gaps.retain(|gap| !is_overwrite_by_restart(gap, digest));
+            digest.gaps = gaps;
+        }
+    }
+}
+
+/// Whether the gap is only a restart's `>` emptying a log that had been read to its end, after its
+/// previous writer was gone. No line can have been lost then.
+fn is_overwrite_by_restart(gap: &Gap, digest: &Digest) -> bool {
+    let last_step_at = digest.last_step_line_until(gap.from);
+    let is_previous_writer = |life: &WriterLife| {
+        let ended_after_steps =
+            |at: Time| at <= gap.from && Some(at + MIN_STARTUP_SECS) >= last_step_at;
+        life.ended.is_some_and(ended_after_steps)
+    };
+    let is_next_writer = |life: &WriterLife| {
+        Some(life.started) > last_step_at
+            && life.started <= gap.to + MIN_STARTUP_SECS
+            && life.until() > gap.from
+    };
+    gap.missing == Missing::Bytes(0)
+        && digest.writers.iter().any(is_previous_writer)
+        && digest.writers.iter().any(is_next_writer)
+}
