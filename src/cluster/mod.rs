@@ -93,7 +93,7 @@ use crate::platform::exchange::{
 use crate::platform::kubernetes::{Pods, WorkloadWatcher};
 use crate::state::cluster_link::ClusterLink;
 use crate::state::contain::catch_job_panic;
-use crate::state::registry::{Registry, Workloads};
+use crate::state::registry::{Registry, Urgency, Workloads};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 use crate::util::worker::{Stop, Worker};
@@ -241,6 +241,8 @@ impl ClusterSync {
 
     /// Starts and stops syncs, so that there is one for each workload in the registry.
     fn match_workloads(&mut self) {
+        // An event file cannot be moved once it has been published.
+        self.context.registry.place_event_files(Urgency::Listing, time::now());
         let known = std::mem::replace(&mut self.workloads, self.context.registry.workloads());
         if Arc::ptr_eq(&known, &self.workloads) {
             return;

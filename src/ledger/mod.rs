@@ -17,13 +17,16 @@
 //!   Its result is one `Account` for each job.
 //! - `summary` turns each account into an `AccountedJob`, with costs, alerts, advice and caveats.
 //!
-//! Two more operations build on those. `compaction` replaces old history by the sums in `totals`,
+//! `link` runs before all that, and decides which logs and event files are one workload.
+//!
+//! Two more operations build on the stages. `compaction` replaces old history by the sums in `totals`,
 //! so that a job of any length fits in bounded memory. `period` narrows a computed job to a period.
 
 mod attempts;
 mod checkpoints;
 mod compaction;
 mod event_files;
+pub mod link;
 mod live_signals;
 mod normalize;
 mod period;

@@ -50,6 +50,13 @@ pub fn run_name(directory: &Path) -> String {
     }
 }
 
+/// Returns the nearest of `directory` and its parents that has a name of its own: `mnist` for
+/// `mnist/logs`.
+pub fn project_directory(directory: &Path) -> &Path {
+    let is_common = |path: &&Path| COMMON_DIRECTORIES.iter().any(|name| path.ends_with(name));
+    directory.ancestors().find(|path| !is_common(path)).unwrap_or(directory)
+}
+
 /// Whether a framework made up the name of this directory as it started, so that a restart gets
 /// another: `version_2`, `20260301-1000` or `Mar01_10-00-05_gpu-7`.
 pub fn is_generated_name(name: &str) -> bool {

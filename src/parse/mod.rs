@@ -27,6 +27,7 @@
 //! The `ledger` then computes a job from the digests of all its logs.
 
 pub mod event_file;
+pub mod export;
 pub mod frame;
 pub mod profile;
 pub mod reader;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cluster_link::ClusterLink;
-use super::registry::Registry;
+use super::registry::{Registry, Urgency};
 use super::workload::{CompactionContext, Workload};
 use crate::output::progress::ExportTracker;
 use crate::util::time;
@@ -30,6 +30,8 @@ pub fn start(
             unsent_from: &|job| exported.unsent_from(job),
         };
         while !stop.is_requested() {
+            // An event file cannot be moved once it has been compacted.
+            registry.place_event_files(Urgency::Background, time::now());
             let mut is_any_paused = false;
             for (key, workload) in registry.workloads().iter() {
                 is_any_paused |= Workload::compact(workload, key, time::now(), &context);

@@ -23,10 +23,12 @@
 //!    `ClusterLink`, `JournalPosition`, `Wakeup`, `Health` and `Pods`. These are held briefly, and
 //!    never while waiting for a workload or a source.
 //!
+//! `Registry::place_event_files` has a lock of its own, which comes before all of these.
+//!
 //! A thread may skip a level, but never goes back up, and never holds two workloads or two sources.
 //! Most methods of `Registry` lock workloads, so call them with neither kind of lock held.
 //!
-//! No lock is held while a ledger is computed, because that can take seconds. None is held during
+//! None of these is held while a ledger is computed, because that can take seconds. None is held during
 //! a file system call either, because a hung mount would then block every output.
 
 pub mod agent_state;

@@ -1,10 +1,11 @@
-# The smallest Collector that can write what it receives to a file, and run the configurations in
-# deploy/collector.
+# The smallest Collector that can write what it receives or reads from logs to a file, and run the
+# configurations in deploy/collector.
 dist:
   name: otelcol
   description: OpenTelemetry Collector for goodput's end-to-end tests
 receivers:
   - gomod: go.opentelemetry.io/collector/receiver/otlpreceiver v0.165.0
+  - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/receiver/filelogreceiver v0.165.0
 processors:
   - gomod: go.opentelemetry.io/collector/processor/memorylimiterprocessor v0.165.0
 exporters:

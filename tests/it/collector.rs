@@ -1,5 +1,6 @@
 //! Exports to the real OpenTelemetry Collector. The Collector writes what it receives to a file,
-//! which must agree with `goodput report` on the same logs. Run these tests with:
+//! which must agree with `goodput report` on the same logs. One test has the Collector export the
+//! logs themselves, for `report` to read. Run these tests with:
 //!
 //!     OTELCOL=$(tests/collector/build) cargo test --test it -- --ignored collector::
 
@@ -11,6 +12,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::common::*;
+use crate::exports::{CASES, assert_same_jobs, jobs_of_pods};
 
 const RECORDING: &str = "hf-info-preempt";
 const TOKEN: &str = "sesame";
@@ -468,5 +470,49 @@ fn doctor_names_what_is_wrong_with_the_collectors_settings() {
                 &words,
             );
         }
+    }
+}
+
+/// Has the Collector read the logs of `CASES` with these `operators`, and returns the directory that
+/// its file exporter wrote.
+fn export_pod_logs(operators: Value) -> tempfile::TempDir {
+    let [input, output] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let pods = input.path().join("var/log/pods");
+    let mut lines = 0;
+    for (path, log) in CASES.into_iter().flat_map(recorded_logs) {
+        lines += log.iter().filter(|byte| **byte == b'\n').count();
+        append(&pods.join(path), log);
+    }
+    let export = output.path().join("pods.json");
+    let config = json!({
+        "receivers": {"file_log": {
+            "include": [pods.join("*/*/*.log")],
+            "include_file_path": true,
+            "start_at": "beginning",
+            "operators": operators,
+        }},
+        "exporters": {"file": {"path": export, "flush_interval": "100ms"}},
+        "service": {
+            "pipelines": {"logs": {"receivers": ["file_log"], "exporters": ["file"]}},
+            "telemetry": {"metrics": {"level": "none"}},
+        },
+    });
+    append(&input.path().join("config.yaml"), config.to_string());
+    let mut collector =
+        Process::start(otelcol().arg("--config").arg(input.path().join("config.yaml")));
+    wait_for("a record for each line", || {
+        let records = fs::read_to_string(&export).ok()?.matches("observedTimeUnixNano").count();
+        (records >= lines).then_some(())
+    });
+    assert!(collector.terminate().success());
+    output
+}
+
+#[test]
+#[ignore = "needs the Collector"]
+fn the_file_export_of_pod_logs_gives_the_jobs_of_those_logs() {
+    for operators in [json!([{"type": "container"}]), json!([])] {
+        let export = export_pod_logs(operators);
+        assert_same_jobs(&report(export.path()), &jobs_of_pods(&CASES), &[]);
     }
 }

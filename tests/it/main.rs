@@ -30,6 +30,7 @@ mod doctor;
 mod every_line_once;
 mod exchange;
 mod explain;
+mod exports;
 mod faults;
 mod frozen;
 mod gpu;
@@ -41,6 +42,7 @@ mod layers;
 mod leaks;
 mod limits;
 mod load;
+mod one_job;
 mod otlp;
 mod output_files;
 #[cfg(debug_assertions)]

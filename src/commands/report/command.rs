@@ -20,6 +20,7 @@ pub const EXAMPLES: &str = "Examples:
   goodput report slurm-1234.out --explain
   goodput report /var/log/pods --json
   kubectl logs --timestamps my-pod | goodput report -
+  goodput report loki-export.jsonl
   goodput report /var/log/pods --since 7d --by namespace
   goodput report slurm-1234.out --html report.html
   goodput report --job pretrain 'logs/slurm-*.out'";

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::{STDIN, display_name, unreadable_error};
-use crate::platform::logfile::discover::{self, FoundLog, SearchResult, Skipped};
+use crate::platform::logfile::discover::{self, FoundLog, SearchResult, Skipped, exported};
 use crate::platform::logfile::rotation;
 use crate::platform::logfile::tail::FileId;
 
@@ -18,7 +18,10 @@ use crate::platform::logfile::tail::FileId;
 pub fn find(paths: &[PathBuf]) -> Result<Vec<FoundLog>> {
     let (piped, on_disk): (Vec<PathBuf>, Vec<PathBuf>) =
         paths.iter().cloned().partition(|path| path == Path::new(STDIN));
-    let found = discover::find(&on_disk, discover::LinkPolicy::All);
+    let mut found = discover::find(&on_disk, discover::LinkPolicy::All);
+    let listed: BTreeSet<PathBuf> = paths_of(&found.logs).map(Path::to_owned).collect();
+    let exports = found.directories.iter().flat_map(|directory| exported::exports_in(directory));
+    found.logs.extend(exports.filter(|export| !listed.contains(&export.path)));
     warn_of_skipped(&found);
     for (path, error) in &found.errors {
         if error.kind() == ErrorKind::NotFound {

@@ -3,23 +3,26 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::exports::Exports;
 use super::readers::{LogReaders, ReadersByPod};
 use super::{STDIN, display_name, unreadable_error};
 use crate::ledger::Source;
 use crate::model::job_key::JobKey;
 use crate::parse::event_file::is_event_file;
+use crate::parse::export;
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
 use crate::platform::logfile::discover::{self, FoundLog};
 use crate::platform::logfile::open::{self, ReadBuffers};
+use crate::util::sync::lock;
 use crate::util::{parallel, time};
 
 /// Shorter reads show no progress bar, which would only flicker.
@@ -42,24 +45,26 @@ pub struct ReadLog {
 
 /// Returns an outcome for each log, in order. The outcomes may end after a named log that cannot be
 /// read, since that ends the command. With `quotes_lines`, the digests quote the lines behind them.
+/// A file that is an export gives no source, and its records go to `exports`.
 pub fn read_all(
     logs: &[FoundLog],
-    library: Library,
+    library: &Arc<Library>,
     quotes_lines: bool,
+    exports: &Mutex<Exports>,
 ) -> impl Iterator<Item = ReadLog> {
-    let library = Arc::new(library);
     let progress = progress_bar(logs);
     let show_progress_at = Instant::now() + PROGRESS_BAR_DELAY;
     let first_failed_index = AtomicUsize::new(usize::MAX);
     let new_thread_state = || ReadingThread {
         library: library.clone(),
         quotes_lines,
+        exports,
         buffers: ReadBuffers::default(),
         progress: progress.clone(),
         show_progress_at: Some(show_progress_at),
         warnings: Vec::new(),
     };
-    let read = |thread: &mut ReadingThread, (index, log): (usize, &FoundLog)| {
+    let read = |thread: &mut ReadingThread<'_>, (index, log): (usize, &FoundLog)| {
         let sources =
             (index < first_failed_index.load(Relaxed)).then(|| thread.read_sources(log))?;
         if sources.is_err() && log.is_named {
@@ -88,9 +93,10 @@ fn progress_bar(logs: &[FoundLog]) -> ProgressBar {
 }
 
 /// The state of one reading thread.
-struct ReadingThread {
+struct ReadingThread<'a> {
     library: Arc<Library>,
     quotes_lines: bool,
+    exports: &'a Mutex<Exports>,
     buffers: ReadBuffers,
     progress: ProgressBar,
     /// `None` once this thread has made the progress bar visible.
@@ -99,7 +105,7 @@ struct ReadingThread {
     warnings: Vec<String>,
 }
 
-impl ReadingThread {
+impl ReadingThread<'_> {
     fn read_sources(&mut self, log: &FoundLog) -> Result<Vec<(JobKey, Source)>> {
         let is_piped = log.path == Path::new(STDIN);
         let (key, origin) =
@@ -144,6 +150,7 @@ impl ReadingThread {
             let input = raw.and_then(|raw| open::decompress(self.progress.wrap_read(raw)));
             self.read_file(
                 file,
+                log.is_named,
                 input.map_err(|error| unreadable_error(file, &error))?,
                 &mut readers,
             )?;
@@ -158,6 +165,7 @@ impl ReadingThread {
     fn read_file(
         &mut self,
         file: &Path,
+        is_named: bool,
         mut input: impl Read,
         readers: &mut LogReaders,
     ) -> Result<()> {
@@ -165,6 +173,12 @@ impl ReadingThread {
         let mut outcome = input.by_ref().take(HEAD_BYTES).read_to_end(&mut head);
         if is_event_file(file, &head) {
             readers.start_event_file(file, &head, &mut self.buffers.scratch);
+        } else if let Some(format) = export::recognise(&head) {
+            let input = head.chain(input);
+            self.warnings.extend(lock(self.exports).read_file(file, is_named, format, input)?);
+            return Ok(());
+        } else if let Some(cause) = export::why_unreadable(&head) {
+            bail!("{} {cause}", display_name(file));
         } else if open::is_text(&head) {
             if let Some(flaw) = open::formatting_warning(&head) {
                 self.warnings.push(format!("{} {flaw}", display_name(file)));

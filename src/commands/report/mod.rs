@@ -5,35 +5,39 @@
 //!
 //! 1. [`files`] turns the paths on the command line into logs.
 //! 2. [`input`] reads the logs in parallel, and [`readers`] splits a log that mixes several pods.
-//!    Each source becomes a digest.
-//! 3. [`snapshot`] groups the sources into workloads, and runs the ledger on each.
+//!    [`exports`] does that for the exports of a log store. Each source becomes a digest.
+//! 3. [`workloads`] groups the sources, and [`snapshot`] runs the ledger on each group.
 //! 4. [`select`] applies `--since`, `--until` and `--by`, and [`print()`] writes the result.
 
 pub mod command;
 pub mod cost;
+mod exports;
 mod files;
 mod input;
 mod line_cutter;
 mod readers;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::ledger::{self, LedgerInput, Source, View};
-use crate::model::job_key::JobKey;
+use crate::ledger::{self, LedgerInput, View};
 use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::{Caveat, Snapshot};
 use crate::output::query::{JobQuery, QueryResult};
 use crate::output::terminal::{report, rollup};
 use crate::parse::profile::Library;
 use crate::platform::logfile::discover::FoundLog;
+use crate::util::sync::lock;
 use crate::util::text::printable;
 use crate::util::{parallel, time};
+use exports::Exports;
 use input::ReadLog;
+use workloads::KeyedSource;
 
 /// The path that stands for standard input.
 const STDIN: &str = "-";
@@ -51,7 +55,7 @@ pub fn snapshot(
     let chosen_profile = library.chosen_profile.map(|index| library.profiles[index].clone());
     let sources = read_sources(logs, library, config.lists_decisions)?;
     let searched = sources.iter().map(|source| &source.key).collect::<BTreeSet<_>>().len();
-    let workloads = group_into_workloads(sources, job_name);
+    let workloads = workloads::group(sources, job_name);
     let config = Arc::new(config);
     let account = |(): &mut (), workload| {
         ledger::jobs(&LedgerInput { config: config.clone(), ..workload }, View::AsOfLastLine)
@@ -75,36 +79,36 @@ pub fn snapshot(
     Ok(Snapshot::from_jobs(jobs))
 }
 
-/// A source that has been read, with the key of its workload.
-struct KeyedSource {
-    key: JobKey,
-    /// Whether the user named the log, as opposed to a directory that holds it.
-    is_named: bool,
-    source: Source,
-}
-
 fn read_sources(
     logs: &[FoundLog],
     library: Library,
     quotes_lines: bool,
 ) -> Result<Vec<KeyedSource>> {
+    let library = Arc::new(library);
+    let exports = Mutex::new(Exports::default());
     let mut all_sources = Vec::new();
     let mut empty_logs = Vec::new();
     for (log, ReadLog { sources, warnings }) in
-        logs.iter().zip(input::read_all(logs, library, quotes_lines))
+        logs.iter().zip(input::read_all(logs, &library, quotes_lines, &exports))
     {
         warnings.iter().for_each(|warning| eprintln!("goodput: {warning}"));
         match sources {
             Ok(sources) if sources.is_empty() => empty_logs.extend(log.is_named.then_some(log)),
             Ok(sources) => {
                 for (key, source) in sources {
-                    all_sources.push(KeyedSource { key, is_named: log.is_named, source });
+                    let (is_named, files) = (log.is_named, log.files.clone());
+                    all_sources.push(KeyedSource { key, is_named, files, source });
                 }
             }
             Err(error) if log.is_named => return Err(error),
             Err(error) => eprintln!("goodput: skipped: {error}"),
         }
     }
+    let exports = std::mem::take(&mut *lock(&exports));
+    let (exported, warnings) = exports.into_sources(&library, quotes_lines)?;
+    warnings.iter().for_each(|warning| eprintln!("goodput: {warning}"));
+    add_exported(&mut all_sources, exported);
+
     // An empty `.err` beside its `.out` is normal, so this fails only if nothing at all was read.
     if all_sources.is_empty()
         && let Some(log) = empty_logs.first()
@@ -117,27 +121,18 @@ fn read_sources(
     Ok(all_sources)
 }
 
-/// Groups the sources by key, and keeps the groups that show training or that the user named. With
-/// `job_name`, those groups are joined into one workload.
-fn group_into_workloads(sources: Vec<KeyedSource>, job_name: Option<&str>) -> Vec<LedgerInput> {
-    let training = sources.iter().filter(|keyed| keyed.source.digest.is_training());
-    let mut namespaces: BTreeSet<_> = training.map(|keyed| keyed.key.namespace.clone()).collect();
-    let common_namespace =
-        if namespaces.len() == 1 { namespaces.pop_first().flatten() } else { None };
-
-    let mut groups: BTreeMap<JobKey, (bool, Vec<Source>)> = BTreeMap::new();
-    for KeyedSource { key, is_named, source } in sources {
-        let (is_wanted, group) = groups.entry(key).or_default();
-        *is_wanted |= is_named || source.digest.is_training();
-        group.push(source);
-    }
-    groups.retain(|_, (is_wanted, _)| *is_wanted);
-    match job_name {
-        Some(name) => {
-            let joined = groups.into_values().flat_map(|(_, group)| group).collect();
-            vec![LedgerInput::new(&JobKey::tied(name, common_namespace), joined)]
+/// Adds the logs from exports. Of one that is also on disk, only the copy that covers more time is
+/// kept, since the kubelet removes old rotations and a shipper may have begun late.
+fn add_exported(sources: &mut Vec<KeyedSource>, exported: Vec<KeyedSource>) {
+    let id = |keyed: &KeyedSource| keyed.source.origin.id.clone();
+    let seconds = |keyed: &KeyedSource| keyed.source.digest.span.map(|(first, last)| last - first);
+    let on_disk: BTreeMap<String, usize> = sources.iter().map(id).zip(0..).collect();
+    for keyed in exported {
+        match on_disk.get(&keyed.source.origin.id).map(|index| &mut sources[*index]) {
+            Some(file) if seconds(&keyed) > seconds(file) => *file = keyed,
+            Some(_) => {}
+            None => sources.push(keyed),
         }
-        None => groups.into_iter().map(|(key, (_, group))| LedgerInput::new(&key, group)).collect(),
     }
 }
 

@@ -57,6 +57,10 @@ impl Restored {
         Self { step_number: Some(0), basis, ..Self::default() }
     }
 
+    pub fn is_from_checkpoint(&self) -> bool {
+        self.step > 0.0 || self.step_number > Some(0)
+    }
+
     fn inferred_from(checkpoint: IndexedCheckpoint) -> Self {
         let IndexedCheckpoint { step, step_number, .. } = checkpoint;
         Self { step, step_number, basis: RestoreBasis::Inferred, ..Self::default() }

@@ -18,8 +18,8 @@
 mod combine;
 mod log;
 mod pairing;
-mod process;
-mod steps;
+pub(super) mod process;
+pub(super) mod steps;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

@@ -18,6 +18,8 @@ use crate::util::time::Time;
 pub struct Process {
     /// That of its first file.
     origin: Arc<Origin>,
+    /// The ids of its files' origins. There is at least one.
+    pub file_ids: Vec<String>,
     pub digest: Digest,
 }
 
@@ -92,7 +94,8 @@ impl Group<'_> {
             digest.add_concurrent(Digest::clone(&file.digest));
         }
         digest.series = one_at_a_time(std::mem::take(&mut digest.series));
-        Process { origin: first.origin.clone(), digest }
+        let file_ids = self.files.iter().map(|file| file.origin.id.clone()).collect();
+        Process { origin: first.origin.clone(), file_ids, digest }
     }
 }
 

@@ -4,7 +4,7 @@
 //! ones that are too small to matter.
 
 use super::clock::JobClock;
-use super::{doubts, remedy};
+use super::{doubts, events, remedy};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
 use crate::model::digest::{Abandoned, DateGuess, Digest, Missing, TimeBasis};
@@ -25,6 +25,7 @@ pub fn find(account: &Account<'_>, sums: &Sums, clock: JobClock) -> Vec<Caveat> 
     finder.add_if(account.workload.config.is_simulated, Caveat::Simulated);
     finder.check_steps(&profile.advice, clock.basis, clock.are_steps_timed);
     finder.check_checkpoints(&profile.advice);
+    finder.add_if(events::lacks_earlier_attempts(account, clock), Caveat::EarlierAttemptsMissing);
     finder.check_endings();
     finder.check_unread_lines();
     for doubt in doubts::find(account) {
@@ -122,6 +123,7 @@ impl Finder<'_> {
             digests(account).any(|digest| digest.has_dropped_events),
             Caveat::EventsDropped,
         );
+        self.add_if(digests(account).any(|digest| digest.may_be_cut_by_limit), Caveat::ExportLimit);
         self.add_if(digests(account).any(|digest| digest.lines_cut > 0), Caveat::LinesTruncated);
         self.add_if(
             account.gaps().iter().any(|gap| gap.missing == Missing::Times),

@@ -62,6 +62,7 @@ fn has_no_bound(caveat: &Caveat) -> bool {
             | Caveat::UndatedEvents
             | Caveat::Abandoned(_)
             | Caveat::EventsDropped
+            | Caveat::ExportLimit
             | Caveat::InexactCompaction
             | Caveat::CompactedBeforeSync
     )

@@ -71,6 +71,19 @@ fn checkpoints(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> impl Iterator<
     })
 }
 
+/// Whether the job is known to have begun from a checkpoint that none of its attempts wrote.
+pub fn lacks_earlier_attempts(account: &Account<'_>, clock: JobClock) -> bool {
+    // A log that starts at step 5000 may only have lost its head, but not if it shows a start-up.
+    let has_head = |first: &ResolvedAttempt<'_>| {
+        let has_start_line = first.attempt.events.iter().any(|line| line.event.is_startup());
+        first.track.as_ref().is_some_and(|track| {
+            !track.starts_from_scratch() && (has_start_line || track.bar_appeared.is_some())
+        })
+    };
+    let first = account.opening_restore().filter(|_| account.is_first);
+    first.is_some_and(|first| restore(first, false, clock).is_some() || has_head(first))
+}
+
 /// `is_compacted` says that the first attempt's bar may begin at the cut, and not where it leapt.
 fn restore(attempt: &ResolvedAttempt<'_>, is_compacted: bool, clock: JobClock) -> Option<Restore> {
     let restored = attempt.restored.as_ref()?;
@@ -79,8 +92,7 @@ fn restore(attempt: &ResolvedAttempt<'_>, is_compacted: bool, clock: JobClock) -
     let is_evident = restored.basis == RestoreBasis::Inferred
         && (attempt.timeline.attempt_index > 0
             || (!is_compacted && attempt.track.as_ref().is_some_and(bar_leapt)));
-    let is_from_checkpoint = restored.step > 0.0 || restored.step_number > Some(0);
-    ((is_logged || is_evident) && is_from_checkpoint).then(|| Restore {
+    ((is_logged || is_evident) && restored.is_from_checkpoint()).then(|| Restore {
         step: restored.step_number,
         timestamp: restored.at.and_then(|at| clock.timestamp(at)),
         path: restored.path.clone(),

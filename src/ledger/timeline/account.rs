@@ -8,6 +8,7 @@ use super::stall_deadline::StallDeadline;
 use crate::ledger::LedgerInput;
 use crate::ledger::attempts::job_split::JobStart;
 use crate::ledger::attempts::track::Track;
+use crate::ledger::checkpoints::restore::Restored;
 use crate::ledger::live_signals::GpuActivity;
 use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
@@ -63,6 +64,17 @@ impl<'a> Account<'a> {
 
     pub fn last_attempt(&self) -> &ResolvedAttempt<'a> {
         &self.attempts[self.attempts.len() - 1]
+    }
+
+    /// Returns the first attempt if it may have continued from a checkpoint: its steps do not begin
+    /// from scratch, or it has a restore line and no step numbers to contradict that.
+    pub fn opening_restore(&self) -> Option<&ResolvedAttempt<'a>> {
+        let first = &self.attempts[0];
+        let has_numbers = first.attempt.track.as_ref().is_some_and(|track| track.numbered);
+        let mut lines = first.attempt.events_of_kind(EventKind::Restore);
+        let has_restored = first.restored.as_ref().is_some_and(Restored::is_from_checkpoint)
+            || (!has_numbers && lines.any(|line| line.step != Some(0)));
+        (has_restored && self.compacted.is_none()).then_some(first)
     }
 
     /// Returns the steps of each attempt that has any, oldest first.

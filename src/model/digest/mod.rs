@@ -115,6 +115,9 @@ pub struct Digest {
     /// oldest of them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_dropped_events: bool,
+    /// The source is from an export that a query's limit may have cut short. Only `report` sets this.
+    #[serde(skip)]
+    pub may_be_cut_by_limit: bool,
     /// Set if the source is one of TensorBoard's event files, and not text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_file: Option<EventFile>,

@@ -30,13 +30,13 @@ use clean::{ESCAPE, NO_BREAK_SPACE_START, StrippedLine};
 pub use decode::Decoder;
 pub use docker::write_cri;
 use record::Header;
-pub use record::{PARTIAL_RECORD_LITERALS, Stream, pod_prefix};
+pub use record::{PARTIAL_RECORD_LITERALS, Stream, cri_header, pod_prefix};
 
 /// The shortest time between two lines that counts as a silence, in which a restart could fit.
 pub const MIN_SILENCE_SECS: f64 = 2.0;
 /// containerd's longest record. `kubectl logs` joins the records of a longer line, and shows only
 /// the first one's timestamp.
-const MAX_RUNTIME_RECORD_BYTES: usize = 16 * 1024;
+pub const MAX_RUNTIME_RECORD_BYTES: usize = 16 * 1024;
 /// After this many records with a timestamp, one without is taken for a damaged record, and does not
 /// show that the job printed the timestamps itself.
 const MIN_RECORDS_AROUND_DAMAGE: u8 = 8;
@@ -182,6 +182,10 @@ pub struct Framer {
     /// The line of the file that the next bytes belong to.
     #[serde(skip)]
     pub position: LinePosition,
+    /// Set if a log shipper has joined the pieces of the next line, and has kept the first one's
+    /// time. Only this many of its bytes had been printed by then.
+    #[serde(skip)]
+    pub timed_bytes: Option<usize>,
 }
 
 /// The unfinished lines of one file, set aside while the framer reads another file. The fields are
@@ -459,6 +463,9 @@ impl Framer {
         match (self.format, header.timestamp) {
             (LogFormat::Mixed, Some(timestamp)) => Arrival::Printed(timestamp),
             (LogFormat::Timestamped, Some(timestamp)) if offset > MAX_RUNTIME_RECORD_BYTES => {
+                Arrival::After(timestamp.time)
+            }
+            (_, Some(timestamp)) if self.timed_bytes.is_some_and(|bytes| offset > bytes) => {
                 Arrival::After(timestamp.time)
             }
             (_, Some(timestamp)) => Arrival::At(timestamp.time),

@@ -113,6 +113,11 @@ impl Header {
     }
 }
 
+/// Returns the record's header if it is CRI's.
+pub fn cri_header(record: &[u8]) -> Option<Header> {
+    Some(Header::parse(record)).filter(|header| header.is_cri)
+}
+
 /// Returns the `NAME/CONTAINER` that `kubectl logs --prefix` puts before a line.
 pub fn pod_prefix(record: &[u8]) -> Option<&[u8]> {
     let inside = record.strip_prefix(b"[pod/")?;

@@ -145,6 +145,12 @@ impl Reader {
         self.framer.position = position;
     }
 
+    /// Notes that only `bytes` of the next line had been printed at its record's time, or with `None`
+    /// that all had.
+    pub fn set_timed_bytes(&mut self, bytes: Option<usize>) {
+        self.framer.timed_bytes = bytes;
+    }
+
     /// Reads the next bytes of the log, which may end anywhere in a line or a character.
     pub fn push(&mut self, bytes: &[u8], scratch: &mut Scratch) {
         self.position += bytes.len() as u64;

@@ -1,6 +1,7 @@
-//! The index of all workloads and sources on this node. `snapshot` lists their jobs, and `limits`
-//! caps how many there can be.
+//! The index of all workloads and sources on this node. `snapshot` lists their jobs, `limits` caps
+//! how many there can be, and `event_files` moves event files to the workload of their log.
 
+mod event_files;
 mod limits;
 mod snapshot;
 #[cfg(test)]
@@ -26,6 +27,8 @@ use crate::platform::health::Health;
 use crate::util::sync::lock;
 use crate::util::time::Time;
 use crate::util::wakeup::Wakeup;
+use event_files::EventFileMoves;
+pub use event_files::Urgency;
 use limits::SourceCounts;
 
 /// All workloads at one moment. The map is copied when it changes, so a pass over it holds no lock.
@@ -49,6 +52,7 @@ pub struct Registry {
     workloads: Mutex<Workloads>,
     source_counts: Mutex<SourceCounts>,
     last_source_number: AtomicU64,
+    event_file_moves: Mutex<EventFileMoves>,
     persist_wakeup: Wakeup,
     compaction_wakeup: Wakeup,
     slow_ledgers: SlowLedgers,

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::Registry;
 use super::limits::{self, MAX_LISTED_JOBS};
+use super::{Registry, Urgency};
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{AccountedJob, Job, Snapshot, SweepSums};
 use crate::output::feed::Freshness;
@@ -96,9 +96,15 @@ impl Registry {
         now: Time,
         list_jobs: impl Fn(&JobKey, &Arc<Mutex<Workload>>) -> Vec<AccountedJob>,
     ) -> Snapshot {
-        let workloads = self.workloads();
-        let jobs = workloads.iter().flat_map(|(key, workload)| list_jobs(key, workload));
-        let mut jobs: Vec<AccountedJob> = jobs.collect();
+        let list_all = || -> Vec<AccountedJob> {
+            self.workloads().iter().flat_map(|(key, workload)| list_jobs(key, workload)).collect()
+        };
+        self.place_event_files(Urgency::Listing, now);
+        let mut jobs = list_all();
+        // A log and its event files may both have shown their first steps in the meantime.
+        if self.place_event_files(Urgency::Listing, now) {
+            jobs = list_all();
+        }
         // With an exchange, a sweep's leader adds up the trials of all nodes instead.
         let groups = if self.settings.has_exchange { Vec::new() } else { sum_sweeps(&jobs, now) };
         let excess = limits::drop_excess_jobs(&mut jobs);

@@ -10,6 +10,7 @@ use tracing::warn;
 use super::{FileMeta, SourceState};
 use crate::model::digest::TimeBasis;
 use crate::model::event_file::EventFileName;
+use crate::parse::export;
 use crate::parse::frame::Scratch;
 use crate::parse::reader::Reader;
 use crate::platform::health::Health;
@@ -58,7 +59,9 @@ impl SourceState {
             held if held.is_empty() => Cow::Borrowed(bytes),
             held => Cow::Owned([&held, bytes].concat()),
         };
-        let was_binary = std::mem::replace(&mut file.is_binary, !open::is_text(&head));
+        // Read as a log, an export would mix its jobs and lose their times.
+        let is_export = export::recognise(&head[..head.len().min(TEXT_SAMPLE_BYTES)]).is_some();
+        let was_binary = std::mem::replace(&mut file.is_binary, is_export || !open::is_text(&head));
         if !file.is_binary {
             return Some(head);
         }
@@ -67,10 +70,12 @@ impl SourceState {
         }
         if !was_binary {
             health.drops.binary_files.fetch_add(1, Relaxed);
-            warn!(
-                "{:?} is not text, and is not read; if it is a log, have the job write UTF-8",
-                file.path
-            );
+            let cause = if is_export {
+                "is an export from a log store, and is not read; use `goodput report` on it"
+            } else {
+                "is not text, and is not read; if it is a log, have the job write UTF-8"
+            };
+            warn!("{:?} {cause}", file.path);
         }
         None
     }

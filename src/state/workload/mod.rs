@@ -76,7 +76,7 @@ pub struct Workload {
 
 /// A source on its way to another workload, with what it takes along from the previous one.
 pub struct DetachedSource {
-    number: u64,
+    pub(super) number: u64,
     source: SourceHandle,
     history: Option<Arc<CompactedHistory>>,
     gpu_usage: Arc<GpuUsage>,

@@ -32,6 +32,7 @@ const RECOGNIZED: &[Caveat] = &[
     Caveat::CheckpointEndUnknown,
     Caveat::RestoreInferred(None),
     Caveat::RestoreAssumed(None),
+    Caveat::EarlierAttemptsMissing,
     Caveat::NoFailureMessage,
     Caveat::LastCheckpointUnfinished,
     Caveat::LastCheckpointUnconfirmed,

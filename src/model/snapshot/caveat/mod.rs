@@ -58,6 +58,7 @@ pub enum Caveat {
     CheckpointEndUnknown,
     RestoreInferred(Remedy),
     RestoreAssumed(Remedy),
+    EarlierAttemptsMissing,
     NoFailureMessage,
     LastCheckpointUnfinished,
     LastCheckpointUnconfirmed,
@@ -70,6 +71,7 @@ pub enum Caveat {
     // What goodput could not read or keep.
     Abandoned(Abandoned),
     EventsDropped,
+    ExportLimit,
     LinesTruncated,
     ReadLate,
     /// `min_bytes` is 0 if the amount is unknown.
@@ -138,6 +140,7 @@ impl Caveat {
             Self::CheckpointEndUnknown => "checkpoint_end_unknown",
             Self::RestoreInferred(_) => "restore_inferred",
             Self::RestoreAssumed(_) => "restore_assumed",
+            Self::EarlierAttemptsMissing => "earlier_attempts_missing",
             Self::NoFailureMessage => "no_failure_message",
             Self::LastCheckpointUnfinished => "last_checkpoint_unfinished",
             Self::LastCheckpointUnconfirmed => "last_checkpoint_unconfirmed",
@@ -148,6 +151,7 @@ impl Caveat {
             Self::NoEndLine => "no_end_line",
             Self::Abandoned(_) => "log_abandoned",
             Self::EventsDropped => "events_dropped",
+            Self::ExportLimit => "export_limit",
             Self::LinesTruncated => "lines_truncated",
             Self::ReadLate => "read_late",
             Self::LogGap { .. } => "log_gap",
@@ -274,6 +278,11 @@ impl Caveat {
                 "A restart did not log the step that it resumed from, so it is assumed to have \
                  loaded the latest checkpoint."
             }
+            Self::EarlierAttemptsMissing => {
+                "The job begins by restoring a checkpoint, so its earlier attempts are missing, and \
+                 the figures cover only the rest. Give `goodput report` their logs or event files \
+                 too, with --job if it does not join them."
+            }
             Self::NoFailureMessage => {
                 "An attempt stopped without logging an error, so it is counted as ending at its \
                  last line. If it hung before it was killed, that time counts as rescheduling."
@@ -313,6 +322,10 @@ impl Caveat {
                 "The log has more events than the agent can keep or compact, so the oldest were \
                  dropped, and totals and counts are too low. Run `goodput report` on the log for \
                  the full figures."
+            }
+            Self::ExportLimit => {
+                "The export has exactly as many lines as a query's limit often is, so the job's \
+                 other lines may be missing. Export it with logcli --limit 0."
             }
             Self::LinesTruncated => "The log has very long lines.",
             Self::ReadLate => {

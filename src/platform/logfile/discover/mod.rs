@@ -3,10 +3,12 @@
 //! [`find`] expands the user's files, directories and globs into [`FoundLog`]s. [`identify`] then
 //! gives each a job key and an origin, using `pod` for the kubelet's layout, `docker` for Docker's,
 //! and the file's name otherwise. `owner` decides which links are safe to follow, `copies` drops
-//! files that only repeat others, and `skipped` explains what a search left out.
+//! files that only repeat others, and `skipped` explains what a search left out. `exported` finds
+//! and identifies logs that were exported from a log store.
 
 mod copies;
 mod docker;
+pub mod exported;
 mod owner;
 mod pod;
 mod skipped;

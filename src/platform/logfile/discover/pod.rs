@@ -48,7 +48,7 @@ pub fn identify_prefix(prefix: &str, file: &Origin) -> (JobKey, Origin) {
     identify_container(pod, container, format!("{}/{prefix}", file.id), pod)
 }
 
-fn identify_container(pod: &str, container: &str, id: String, unit: &str) -> (JobKey, Origin) {
+pub fn identify_container(pod: &str, container: &str, id: String, unit: &str) -> (JobKey, Origin) {
     let (name, replica) = split_pod_name(pod);
     let origin = Origin {
         id,

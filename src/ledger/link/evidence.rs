@@ -1,0 +1,224 @@
+//! Compares the event files of one process with a log, by their times, losses and steps.
+
+use super::outline::{LoggedAttempt, Losses, Outline};
+use super::runs::RunProcess;
+use crate::ledger::event_files::steps::Steps;
+use crate::model::digest::TimeBasis;
+use crate::model::event_file::MAX_FLUSH_DELAY_SECS;
+use crate::util::statistics::median;
+use crate::util::time::ZONE_UNIT_SECS;
+
+/// Fewer steps than this agree by chance too easily.
+const MIN_COMPARED_STEPS: usize = 3;
+/// How many losses are compared, at most.
+const MAX_COMPARED_LOSSES: usize = 32;
+/// A log may print the mean of the losses that an event file has one by one. The two then differ
+/// by less than this factor on most steps.
+const MAX_SIMILAR_LOSS_FACTOR: f64 = 1.1;
+/// The relative error of a loss that an event file holds in single precision.
+const STORED_LOSS_ERROR: f64 = 2e-7;
+/// Two sources of one process begin and end within this many reporting intervals of each other.
+const MAX_DISTANCE_INTERVALS: f64 = 2.0;
+/// The clock of a bar leaves out the time between epochs, which is less than this share of it.
+const MAX_UNSHOWN_TIME_SHARE: f64 = 1.0;
+/// A printed timestamp has whole seconds, and so has a bar's clock.
+const CLOCK_TOLERANCE_SECS: f64 = 2.0;
+/// A log that prints no steps may be silent for this long before its process opens an event file.
+const MAX_SILENT_STARTUP_SECS: f64 = 1800.0;
+/// No time zone is further from UTC than this.
+const MAX_ZONE_SECS: f64 = 14.0 * 3600.0;
+
+/// What shows that a log and event files are of one process, from weaker to stronger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Agreement {
+    /// They only do not contradict each other.
+    Possible,
+    Times,
+    Losses,
+    TimesAndLosses,
+}
+
+#[derive(Clone, Copy)]
+pub struct Evidence {
+    pub agreement: Agreement,
+    /// Two jobs of a sweep could agree as well, so the paths must tie the two together too.
+    pub needs_paths: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Comparison {
+    Same,
+    /// Only for losses: they are close, but not equal.
+    Similar,
+    Unknown,
+    Different,
+}
+
+/// Returns each attempt of the log that the process may be, with the evidence. A log with no steps
+/// counts as one attempt.
+pub fn compare(log: &Outline, process: &RunProcess) -> Vec<(usize, Evidence)> {
+    if log.attempts.is_empty() {
+        let evidence = Evidence { agreement: Agreement::Possible, needs_paths: true };
+        let may_fit = !process.series.is_empty() && may_be_concurrent(log, process);
+        return Vec::from_iter(may_fit.then_some((0, evidence)));
+    }
+    let best = |attempt: &LoggedAttempt| {
+        let all =
+            process.series.iter().filter_map(|file| compare_attempt(log, attempt, process, file));
+        all.max_by_key(|evidence| evidence.agreement)
+    };
+    log.attempts
+        .iter()
+        .enumerate()
+        .filter_map(|(index, attempt)| Some((index, best(attempt)?)))
+        .collect()
+}
+
+fn compare_attempt(
+    log: &Outline,
+    attempt: &LoggedAttempt,
+    process: &RunProcess,
+    file: &Steps,
+) -> Option<Evidence> {
+    use Comparison::{Different, Same, Similar, Unknown};
+    let times = compare_times(log, attempt, process, file);
+    // A rerun with the same seed has the same losses at other times. The agent only guesses the
+    // times of the lines that were in a log when it found it.
+    if times == Different && log.basis != TimeBasis::Reading {
+        return None;
+    }
+    let losses = match compare_losses(&attempt.losses, &process.losses) {
+        Similar | Different if attempt.counts_batches => Unknown,
+        losses => losses,
+    };
+    let (agreement, needs_paths) = match (times, losses) {
+        (Same, Same) => (Agreement::TimesAndLosses, false),
+        (_, Same) => (Agreement::Losses, false),
+        (Same, Similar | Unknown) => (Agreement::Times, losses == Similar),
+        (Unknown, Unknown) if steps_allow(attempt, file) => (Agreement::Possible, true),
+        _ => return None,
+    };
+    Some(Evidence { agreement, needs_paths })
+}
+
+/// Whether the process may have run while the log was being written.
+fn may_be_concurrent(log: &Outline, process: &RunProcess) -> bool {
+    let zone_secs = if log.basis == TimeBasis::Framework { MAX_ZONE_SECS } else { 0.0 };
+    let slack_secs = MAX_SILENT_STARTUP_SECS + zone_secs;
+    !log.is_dated()
+        || log.has_guessed_date
+        || (process.opened_at < log.end + slack_secs
+            && process.last_record_at > log.start - MAX_FLUSH_DELAY_SECS - zone_secs)
+}
+
+fn compare_times(
+    log: &Outline,
+    attempt: &LoggedAttempt,
+    process: &RunProcess,
+    file: &Steps,
+) -> Comparison {
+    if !may_be_concurrent(log, process) {
+        return Comparison::Different;
+    }
+    let (logged, track) = (&attempt.steps, &attempt.steps.track);
+    let is_buffered = track.interpolated || track.lag > CLOCK_TOLERANCE_SECS;
+    if !log.is_dated() || !track.timed || is_buffered {
+        return Comparison::Unknown;
+    }
+    // The log's own timestamps may be in any zone.
+    let error_secs = |offset: f64| match log.basis {
+        TimeBasis::Framework => (offset - (offset / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS).abs(),
+        _ => offset.abs(),
+    };
+    let has_enough_steps = track.step_lines.min(file.track.step_lines) >= MIN_COMPARED_STEPS as u64;
+    let offset = logged.clock_offset(file).filter(|offset| offset.is_constant && has_enough_steps);
+    if offset.is_some_and(|offset| error_secs(offset.secs) <= offset.tolerance_secs) {
+        return Comparison::Same;
+    }
+    // The two may count different things, such as batches and epochs, and still begin together.
+    let may_count_otherwise = !has_enough_steps || !track.numbered || attempt.counts_batches;
+    let begin_together =
+        error_secs(file.track.first.at - track.first.at) <= tolerance_secs(logged, file);
+    if may_count_otherwise && begin_together { Comparison::Unknown } else { Comparison::Different }
+}
+
+fn tolerance_secs(logged: &Steps, file: &Steps) -> f64 {
+    // One step line shows no interval, and may have come at any time of the other's.
+    let interval_secs = |steps: &Steps, other: &Steps| match steps.track.step_lines {
+        0 | 1 => duration_secs(other),
+        _ => steps.interval_secs(),
+    };
+    let longest = interval_secs(logged, file).max(interval_secs(file, logged));
+    CLOCK_TOLERANCE_SECS + MAX_DISTANCE_INTERVALS * longest
+}
+
+fn duration_secs(steps: &Steps) -> f64 {
+    steps.last().at - steps.track.first.at
+}
+
+/// Whether the two begin alike, and end as near to each other as buffers allow.
+fn steps_allow(attempt: &LoggedAttempt, file: &Steps) -> bool {
+    let (logged, track) = (&attempt.steps, &attempt.steps.track);
+    let has_stride = track.step_lines > 1 && file.track.step_lines > 1;
+    let shows_start = track.numbered || track.epochs.is_some();
+    if has_stride && shows_start && track.starts_from_scratch() != file.track.starts_from_scratch()
+    {
+        return false;
+    }
+    let unflushed_secs = if attempt.is_finished { 0.0 } else { MAX_FLUSH_DELAY_SECS };
+    if attempt.counts_batches {
+        // Only the time that the steps took is sure to mean the same in both.
+        let shortfall = duration_secs(logged) - duration_secs(file);
+        let tolerance = tolerance_secs(logged, file);
+        let unshown_secs = MAX_UNSHOWN_TIME_SHARE * duration_secs(logged);
+        let allowed = -tolerance - unshown_secs..=tolerance + unflushed_secs;
+        return !track.timed || allowed.contains(&shortfall);
+    }
+    let reach = MAX_DISTANCE_INTERVALS * track.stride.max(file.track.stride);
+    let shortfall = logged.last().step - file.last().step;
+    let is_file_short = (shortfall - reach) * file.step_secs() > unflushed_secs;
+    let is_log_short = attempt.is_finished && -shortfall > reach;
+    let begin_alike = (track.first_step - file.track.first_step).abs() <= reach;
+    !track.numbered || (begin_alike && !is_file_short && !is_log_short)
+}
+
+/// One of the two may count its steps from 0, and the other from 1.
+fn compare_losses(logged: &Losses, stored: &Losses) -> Comparison {
+    let mut verdict = Comparison::Unknown;
+    for shift in [0, -1, 1] {
+        let pair = |(step, loss): (&u64, &f64)| {
+            Some((*loss, *stored.get(&step.checked_add_signed(shift)?)?))
+        };
+        let pairs: Vec<(f64, f64)> =
+            logged.iter().filter_map(pair).take(MAX_COMPARED_LOSSES).collect();
+        if pairs.len() < MIN_COMPARED_STEPS {
+            continue;
+        }
+        let decimals = pairs.iter().map(|(logged, _)| decimals(*logged)).max().unwrap_or(0);
+        let rounding = 0.5 * 10_f64.powi(-decimals);
+        let is_equal = |(logged, stored): &(f64, f64)| {
+            (logged - stored).abs() <= rounding + STORED_LOSS_ERROR * stored.abs()
+        };
+        if pairs.iter().all(is_equal) {
+            // A loss that never changes, such as 0, is no fingerprint.
+            let changes = pairs.array_windows().filter(|[one, next]| one.0 != next.0).count();
+            return if changes + 1 >= MIN_COMPARED_STEPS {
+                Comparison::Same
+            } else {
+                Comparison::Unknown
+            };
+        }
+        if verdict == Comparison::Unknown {
+            let ratio = median(pairs.iter().map(|(logged, stored)| (logged / stored, 1.0)));
+            let similar = MAX_SIMILAR_LOSS_FACTOR.recip()..=MAX_SIMILAR_LOSS_FACTOR;
+            let is_similar = ratio.is_some_and(|ratio| similar.contains(&ratio));
+            verdict = if is_similar { Comparison::Similar } else { Comparison::Different };
+        }
+    }
+    verdict
+}
+
+/// Returns how many digits after the point a number was printed with, less any zeros at the end.
+fn decimals(number: f64) -> i32 {
+    number.to_string().split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32)
+}

@@ -1,0 +1,183 @@
+//! Moves the event files under `--logs` to the workload of their log, or of their run's beginning.
+//!
+//! `ledger::link` decides where a file belongs. The first steps of a sweep's jobs look alike, and a
+//! buffered log shows them late, so a move stays open to correction for a while. A source is stored
+//! with the key of its workload, so a move outlasts a restart of the agent.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::Registry;
+use crate::ledger::link::{self, Unlinked};
+use crate::model::job_key::JobKey;
+use crate::model::origin::SourceKind;
+use crate::state::contain::catch_job_panic;
+use crate::state::source::{SourceHandle, SourceState};
+use crate::state::workload::Workload;
+use crate::util::sync::lock;
+use crate::util::time::{Time, thread_cpu_time};
+
+/// A move is final after this long, by when both a log and an event file have been flushed several
+/// times.
+const OPEN_MOVE_SECS: f64 = 600.0;
+
+/// How soon the caller needs the files to be in their places.
+#[derive(Clone, Copy)]
+pub enum Urgency {
+    /// Jobs are about to be listed. The passes may take a tenth of the time.
+    Listing,
+    /// The passes may take a hundredth of the time.
+    Background,
+}
+
+/// What the passes remember. Its lock comes before all others, and is held for a whole pass.
+#[derive(Default)]
+pub struct EventFileMoves {
+    /// By the id of the file's origin.
+    open: BTreeMap<String, OpenMove>,
+    last_pass: Option<Pass>,
+}
+
+struct OpenMove {
+    from: JobKey,
+    to: JobKey,
+    at: Time,
+}
+
+struct Pass {
+    /// The sum of the versions of all sources.
+    version: u64,
+    ended: Instant,
+    duration: Duration,
+}
+
+/// The workloads as they would be without the open moves.
+#[derive(Default)]
+struct Unmoved {
+    workloads: BTreeMap<JobKey, Unlinked>,
+    /// Each file that may be moved, by the id of its origin.
+    files: BTreeMap<String, MovableFile>,
+}
+
+struct MovableFile {
+    source: SourceHandle,
+    /// The key that it has now, and the one that it would have.
+    current: JobKey,
+    own: JobKey,
+}
+
+impl Registry {
+    /// Moves each event file to where it belongs. Returns whether any was moved. This costs next to
+    /// nothing unless some workload has only event files, or had a short while ago.
+    pub fn place_event_files(&self, urgency: Urgency, now: Time) -> bool {
+        let mut moves = lock(&self.event_file_moves);
+        moves.open.retain(|_, open| (now - open.at).abs() < OPEN_MOVE_SECS);
+        let workloads = self.workloads();
+        if moves.open.is_empty() && !workloads.values().any(|workload| is_lone_run(&lock(workload)))
+        {
+            return false;
+        }
+        let version = workloads.values().map(|workload| lock(workload).local_version()).sum();
+        let pause_factor = match urgency {
+            Urgency::Listing => 10,
+            Urgency::Background => 100,
+        };
+        if moves.last_pass.as_ref().is_some_and(|last| {
+            last.version == version || last.ended.elapsed() < pause_factor * last.duration
+        }) {
+            return false;
+        }
+
+        let mut unmoved = Unmoved::default();
+        for (key, workload) in workloads.iter() {
+            unmoved.add(key, workload, &moves.open);
+        }
+        let cpu_before = thread_cpu_time();
+        let unlinked: Vec<Unlinked> = unmoved.workloads.into_values().collect();
+        let Some(any_run) = unmoved.files.values().next() else { return false };
+        let places = catch_job_panic(&any_run.own, || link::place_event_files(&unlinked));
+        let duration = thread_cpu_time() - cpu_before;
+        moves.last_pass = Some(Pass { version, ended: Instant::now(), duration });
+
+        let mut has_moved = false;
+        for (id, MovableFile { source, current, own }) in unmoved.files {
+            let Some(to) = places.get(&id).map(|place| &unlinked[*place].key) else { continue };
+            if *to != current && self.move_event_file(&source, &current, to) {
+                moves.open.insert(id, OpenMove { from: own, to: to.clone(), at: now });
+                has_moved = true;
+            }
+        }
+        if has_moved {
+            self.request_persist();
+        }
+        has_moved
+    }
+
+    /// Returns false if another thread has moved the file, or has compacted it, since it was found in
+    /// `from`. Unlike `move_source`, this takes no history along, since that is of the other sources.
+    fn move_event_file(&self, source: &SourceHandle, from: &JobKey, to: &JobKey) -> bool {
+        let Some(workload) = self.workloads().get(from).cloned() else { return false };
+        let mut workload = lock(&workload);
+        if !is_movable(&lock(source)) {
+            return false;
+        }
+        let Some(detached) = workload.detach_source(source) else { return false };
+        drop(workload);
+        let mut counts = lock(&self.source_counts);
+        counts.remove(&from.namespace, 1);
+        counts.add(&to.namespace);
+        drop(counts);
+        self.update_workload(to, |workload| workload.add_source(detached.number, source.clone()));
+        lock(source).mark_moved();
+        true
+    }
+}
+
+/// Whether the source is an event file that was found by its path alone. A part of one that has been
+/// compacted is in its workload's history, and would be lost.
+fn is_movable(source: &SourceState) -> bool {
+    let meta = source.meta();
+    source.reader().reads_event_file() && meta.origin.kind() == SourceKind::File && !meta.is_trimmed
+}
+
+/// Whether the workload has event files and nothing else, all of which may be moved. A file that has
+/// been published in the exchange would be counted under both keys.
+fn is_lone_run(workload: &Workload) -> bool {
+    let is_free = |source: &SourceHandle| {
+        let source = lock(source);
+        is_movable(&source) && !workload.is_published(&source.meta().origin)
+    };
+    workload.sources().next().is_some() && workload.sources().all(is_free)
+}
+
+impl Unmoved {
+    fn add(&mut self, key: &JobKey, workload: &Mutex<Workload>, open: &BTreeMap<String, OpenMove>) {
+        let workload = lock(workload);
+        let is_lone_run = is_lone_run(&workload);
+        if !is_lone_run && !workload.trains() {
+            return;
+        }
+        for handle in workload.sources() {
+            let source = lock(handle);
+            let origin = &source.meta().origin;
+            let open_move = open.get(&origin.id).filter(|open| {
+                open.to == *key && is_movable(&source) && !workload.is_published(origin)
+            });
+            let own = open_move.map_or(key, |open| &open.from);
+            let is_free = is_lone_run || open_move.is_some();
+            let unlinked = self.workloads.entry(own.clone()).or_insert_with(|| Unlinked {
+                key: own.clone(),
+                sources: Vec::new(),
+                keeps_event_files: false,
+            });
+            unlinked.keeps_event_files |= !is_free;
+            unlinked.sources.push(source.to_ledger_source());
+            if is_free {
+                let file =
+                    MovableFile { source: handle.clone(), current: key.clone(), own: own.clone() };
+                self.files.insert(origin.id.clone(), file);
+            }
+        }
+    }
+}
