@@ -473,14 +473,25 @@ fn doctor_names_what_is_wrong_with_the_collectors_settings() {
     }
 }
 
-/// Has the Collector read the logs of `CASES` with these `operators`, and returns the directory that
+/// Has the Collector read the logs of `cases` with these `operators`, and returns the directory that
 /// its file exporter wrote.
-fn export_pod_logs(operators: Value) -> tempfile::TempDir {
+fn export_pod_logs(cases: &[&str], operators: Value) -> tempfile::TempDir {
     let [input, output] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let pods = input.path().join("var/log/pods");
     let mut lines = 0;
-    for (path, log) in CASES.into_iter().flat_map(recorded_logs) {
-        lines += log.iter().filter(|byte| **byte == b'\n').count();
+    for (path, log) in cases.iter().flat_map(|case| recorded_logs(case)) {
+        let text = String::from_utf8_lossy(&log).into_owned();
+        let is_partial = |record: &str| record.split(' ').nth(2) == Some("P");
+        let records: Vec<&str> = text.split_terminator('\n').collect();
+        // The `container` operator joins a partial record to the next of its stream.
+        let is_joined = |index: &usize| {
+            let stream = |record: &str| record.split(' ').nth(1).map(str::to_owned);
+            is_partial(records[*index])
+                && records[index + 1..].iter().any(|later| stream(later) == stream(records[*index]))
+        };
+        let joined =
+            if operators == json!([]) { 0 } else { (0..records.len()).filter(is_joined).count() };
+        lines += records.len() - joined;
         append(&pods.join(path), log);
     }
     let export = output.path().join("pods.json");
@@ -512,7 +523,19 @@ fn export_pod_logs(operators: Value) -> tempfile::TempDir {
 #[ignore = "needs the Collector"]
 fn the_file_export_of_pod_logs_gives_the_jobs_of_those_logs() {
     for operators in [json!([{"type": "container"}]), json!([])] {
-        let export = export_pod_logs(operators);
+        let export = export_pod_logs(&CASES, operators);
         assert_same_jobs(&report(export.path()), &jobs_of_pods(&CASES), &[]);
     }
+}
+
+/// containerd cuts a bar's redraws into records of 16 KiB, and the Collector joins those again with
+/// the time of the first.
+#[test]
+#[ignore = "needs the Collector"]
+fn a_long_progress_bar_in_the_file_export_keeps_its_times() {
+    let cases = ["tensorboard/lightning-tqdm-kill"];
+    let export = export_pod_logs(&cases, json!([{"type": "container"}]));
+    let [got, want] = [report(export.path()), jobs_of_pods(&cases)]
+        .map(|jobs| jobs[0]["goodput"].as_f64().unwrap());
+    assert!((got - want).abs() < 0.01, "{got} and {want}");
 }

@@ -472,3 +472,28 @@ fn the_agent_leaves_an_export_to_report() {
     agent.process.wait_for_stderr("goodput report");
     assert!(agent.jobs().is_empty());
 }
+
+#[test]
+fn no_damage_to_an_export_makes_report_panic() {
+    let lines = lines_of(&CASES[1..]);
+    let otlp = batches(lines.iter().map(from_collector)).concat();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let directory = tempfile::tempdir().unwrap();
+    for (round, export) in
+        [otlp, logcli(&lines, 60, Line::promtail_labels)].iter().cycle().take(12).enumerate()
+    {
+        let mut bytes = export.clone().into_bytes();
+        for _ in 0..rng.usize(1..200) {
+            let at = rng.usize(..bytes.len() - 100);
+            let replacement: &[u8] =
+                rng.choice([&b"\n"[..], b"{\n", b"\"", b"9", b"-", b"\xff", b"\0", b""]).unwrap();
+            bytes.splice(at..at + rng.choice([0, 1, 1, 100]).unwrap(), replacement.iter().copied());
+        }
+        let path = directory.path().join(format!("{round}.jsonl"));
+        append(&path, bytes);
+        let output = goodput().arg("report").arg(path).output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let has_ended_well = output.status.success() || stderr.contains("no record is left");
+        assert!(has_ended_well && !stderr.contains("bug"), "round {round}: {stderr}");
+    }
+}

@@ -8,7 +8,6 @@
 //! | File | Does |
 //! |---|---|
 //! | `process` | joins the files that one process wrote |
-//! | `resumed_count` | continues the steps of a process that counts from the beginning again |
 //! | `log` | cuts a log into parts, one for each process |
 //! | `steps` | compares two sequences of steps, and converts between their numberings |
 //! | `pairing` | finds the steps in event files that each part of a log shows too |
@@ -20,7 +19,6 @@ mod combine;
 mod log;
 mod pairing;
 pub(super) mod process;
-mod resumed_count;
 pub(super) mod steps;
 
 use std::cmp::Reverse;
@@ -29,7 +27,7 @@ use std::sync::Arc;
 
 use super::Source;
 use super::normalize::precedence::ProfilePrecedence;
-use super::normalize::{self, alignment, checkpoint_numbers};
+use super::normalize::{self, alignment};
 use crate::model::digest::TimeBasis;
 use log::Log;
 use steps::Numbering;
@@ -38,20 +36,14 @@ use steps::Numbering;
 /// been normalised, and `precedence` is theirs.
 pub fn merge(logs: &[Source], precedence: &ProfilePrecedence, files: &[Source]) -> Vec<Source> {
     let mut processes = process::join(files);
-    // A restore's step may be all that shows a restart in a log. Where the log has no steps to check
-    // a checkpoint's number against, those of the event files do that later.
-    let mut logs = logs.to_vec();
-    if logs.iter().flat_map(|log| &log.digest.series).any(|series| series.numbered) {
-        checkpoint_numbers::resolve(&mut logs, precedence);
-    }
-    let accepted = normalize::accepted_events(&logs, precedence);
+    let accepted = normalize::accepted_events(logs, precedence);
     let mut logs: Vec<Log<'_>> = accepted.iter().map(Log::new).collect();
     // The log that shows most comes first, and takes the evaluations and values of a process.
     logs.sort_by_key(|log| Reverse((log.step_lines(), log.events.events.len())));
     let step_log = logs.first().filter(|log| log.step_lines() > 0);
 
     if let Some(log) = step_log {
-        let numbering = Numbering::find(log, &logs, &processes);
+        let numbering = Numbering::find(log, &processes);
         processes.iter_mut().for_each(|process| process.renumber(numbering));
     }
     let file_parts = process::parts(&processes);

@@ -105,14 +105,7 @@ pub struct Numbering {
 }
 
 impl Numbering {
-    /// Adds this many steps, and changes nothing else.
-    pub fn shifted_by(offset: f64) -> Self {
-        Self { scale: 1.0, offset, total_steps: None }
-    }
-
-    /// `log` has most step lines. Each restart of a container has a log of its own, so the last
-    /// step may be in another of the `logs`.
-    pub fn find(log: &Log<'_>, logs: &[Log<'_>], processes: &[Process]) -> Self {
+    pub fn find(log: &Log<'_>, processes: &[Process]) -> Self {
         let mut files: Vec<Steps> = Vec::new();
         let mut is_file_zero_based = false;
         for Process { digest, .. } in processes {
@@ -121,13 +114,7 @@ impl Numbering {
                 files.extend(Steps::from_series([series]));
             }
         }
-        let mut logged: Vec<&Steps> = log.all_steps().collect();
-        if log.digest().is_dated() {
-            let dated = logs.iter().filter(|log| log.digest().is_dated());
-            logged = dated.flat_map(Log::all_steps).collect();
-            logged.sort_by(|a, b| a.last().at.total_cmp(&b.last().at));
-        }
-        logged.retain(|steps| steps.track.numbered);
+        let logged: Vec<&Steps> = log.all_steps().filter(|steps| steps.track.numbered).collect();
         let declared = log.events.declared_total(log.events.span.1);
         let total_steps = logged.last().and_then(|steps| steps.track.total_steps).or(declared);
         let files: Vec<&Steps> = files.iter().collect();

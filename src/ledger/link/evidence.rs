@@ -2,6 +2,7 @@
 
 use super::outline::{LoggedAttempt, Losses, Outline};
 use super::runs::RunProcess;
+use crate::ledger::attempts::track::Track;
 use crate::ledger::event_files::steps::Steps;
 use crate::model::digest::TimeBasis;
 use crate::model::event_file::MAX_FLUSH_DELAY_SECS;
@@ -21,6 +22,8 @@ const STORED_LOSS_ERROR: f64 = 2e-7;
 const MAX_DISTANCE_INTERVALS: f64 = 2.0;
 /// The clock of a bar leaves out the time between epochs, which is less than this share of it.
 const MAX_UNSHOWN_TIME_SHARE: f64 = 1.0;
+/// If a smaller share of the step lines has a time of its own, they arrived in batches.
+const MIN_TIMED_SHARE: f64 = 0.5;
 /// A printed timestamp has whole seconds, and so has a bar's clock.
 const CLOCK_TOLERANCE_SECS: f64 = 2.0;
 /// A log that prints no steps may be silent for this long before its process opens an event file.
@@ -121,8 +124,7 @@ fn compare_times(
         return Comparison::Different;
     }
     let (logged, track) = (&attempt.steps, &attempt.steps.track);
-    let is_buffered = track.interpolated || track.lag > CLOCK_TOLERANCE_SECS;
-    if !log.is_dated() || !track.timed || is_buffered {
+    if !log.is_dated() || !track.timed || is_buffered(track) {
         return Comparison::Unknown;
     }
     // The log's own timestamps may be in any zone.
@@ -135,11 +137,20 @@ fn compare_times(
     if offset.is_some_and(|offset| error_secs(offset.secs) <= offset.tolerance_secs) {
         return Comparison::Same;
     }
-    // The two may count different things, such as batches and epochs, and still begin together.
+    // The two may count different things, such as batches and epochs, and still run together.
     let may_count_otherwise = !has_enough_steps || !track.numbered || attempt.counts_batches;
-    let begin_together =
-        error_secs(file.track.first.at - track.first.at) <= tolerance_secs(logged, file);
-    if may_count_otherwise && begin_together { Comparison::Unknown } else { Comparison::Different }
+    let offsets = [file.track.first.at - track.first.at, file.last().at - logged.last().at];
+    let share_an_end =
+        offsets.into_iter().any(|offset| error_secs(offset) <= tolerance_secs(logged, file));
+    if may_count_otherwise && share_an_end { Comparison::Unknown } else { Comparison::Different }
+}
+
+/// Whether the step lines' times are those of flushes, and not of steps.
+fn is_buffered(track: &Track) -> bool {
+    let timed_lines = 1.0 + track.stretches.iter().map(|stretch| stretch.intervals).sum::<f64>();
+    track.interpolated
+        || track.lag > CLOCK_TOLERANCE_SECS
+        || timed_lines < MIN_TIMED_SHARE * track.step_lines as f64
 }
 
 fn tolerance_secs(logged: &Steps, file: &Steps) -> f64 {

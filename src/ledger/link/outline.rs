@@ -145,8 +145,11 @@ impl Outline {
 fn logged_attempt(attempt: &Attempt<'_>) -> Option<LoggedAttempt> {
     let profiles = attempt.sources.iter().flat_map(|events| events.profile_matches());
     let track = attempt.track.clone()?;
+    let mut numberings = attempt.series_parts.iter().filter_map(|part| part.series.epoch_numbering);
+    let counts_in_epochs =
+        numberings.any(|epochs| epochs.base_epoch.is_some() || epochs.restarts == Some(true));
     Some(LoggedAttempt {
-        counts_batches: track.bar_appeared.is_some() || track.epoch_length.is_some(),
+        counts_batches: track.bar_appeared.is_some() || counts_in_epochs,
         steps: Steps { track },
         losses: losses(profiles, attempt.start..=attempt.end),
         is_finished: attempt.finished(),

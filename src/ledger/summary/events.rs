@@ -1,7 +1,7 @@
 //! Lists a job's checkpoints, restores and interruptions.
 
 use super::clock::JobClock;
-use crate::ledger::attempts::track::Track;
+use crate::ledger::attempts::track::{Stretch, Track};
 use crate::ledger::checkpoints::restore::RestoreBasis;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
@@ -14,6 +14,9 @@ use crate::util::time::Time;
 const MAX_LEAP_SECS: f64 = 60.0;
 /// Steps that a bar shows in less than this share of their usual time were restored, and not run.
 const MAX_LEAP_TIME_SHARE: f64 = 0.5;
+/// A first attempt did not run the steps before its first step line if that came in less than this
+/// share of their usual time.
+const MAX_SKIPPED_TIME_SHARE: f64 = 0.25;
 
 /// Adds the events since the last compaction, and the counts over the job's whole life.
 pub fn add_lists(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
@@ -73,15 +76,20 @@ fn checkpoints(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> impl Iterator<
 
 /// Whether the job is known to have begun from a checkpoint that none of its attempts wrote.
 pub fn lacks_earlier_attempts(account: &Account<'_>, clock: JobClock) -> bool {
-    // A log that starts at step 5000 may only have lost its head, but not if it shows a start-up.
-    let has_head = |first: &ResolvedAttempt<'_>| {
-        let has_start_line = first.attempt.events.iter().any(|line| line.event.is_startup());
-        first.track.as_ref().is_some_and(|track| {
-            !track.starts_from_scratch() && (has_start_line || track.bar_appeared.is_some())
-        })
+    // A log that starts at step 5000 may only have lost its head, but not if it shows a start-up
+    // that left no time for those steps.
+    let skips_steps = |first: &ResolvedAttempt<'_>| {
+        let Some(track) = first.track.as_ref().filter(|track| !track.starts_from_scratch()) else {
+            return false;
+        };
+        let start_line = first.attempt.events.iter().rfind(|line| line.event.is_startup());
+        let began_at = track.bar_appeared.or(start_line.map(|line| line.event.at));
+        let step_secs = Stretch::single(track.first, track.last()).step_secs();
+        let allowed_secs = MAX_SKIPPED_TIME_SHARE * step_secs * track.first.step;
+        began_at.is_some_and(|at| track.timed && track.first.at - at < allowed_secs)
     };
     let first = account.opening_restore().filter(|_| account.is_first);
-    first.is_some_and(|first| restore(first, false, clock).is_some() || has_head(first))
+    first.is_some_and(|first| restore(first, false, clock).is_some() || skips_steps(first))
 }
 
 /// `is_compacted` says that the first attempt's bar may begin at the cut, and not where it leapt.

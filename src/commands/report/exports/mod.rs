@@ -103,7 +103,10 @@ impl Exports {
             ));
         }
         let entries = first_entry..self.entries.len();
-        if entries.is_empty() && warnings.is_empty() {
+        if entries.is_empty() {
+            if let Some(warning) = warnings.first() {
+                bail!("{warning}, and no record is left");
+            }
             bail!(
                 "{name} is an export with no log records; export the job's logs, and not only its metrics or traces"
             );

@@ -64,7 +64,8 @@ fn rests_on(kind: AdviceKind, caveat: &Caveat) -> bool {
         | Caveat::InterpolatedTimes
         | Caveat::LoneProgressBar
         | Caveat::UndatedEvents
-        | Caveat::EventsDropped => true,
+        | Caveat::EventsDropped
+        | Caveat::ExportLimit => true,
         Caveat::CheckpointsFromPauses(_) | Caveat::CheckpointEndUnknown => {
             saves(Category::Checkpoint) || kind == AdviceKind::TimeLimit
         }
