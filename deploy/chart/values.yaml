@@ -53,8 +53,8 @@ logsOnly: false
 # server, and each agent reports only the part of a job that runs on its node.
 exchange: true
 
-# Lets a pod point the agent to a log file in one of the pod's volumes. This gives the agent access to the
-# volumes of every pod on its node, including Secrets.
+# Lets a pod point the agent to a log file or to TensorBoard event files in one of the pod's volumes. This
+# gives the agent access to the volumes of every pod on its node, including Secrets.
 podVolumes: false
 
 # Lets users with the view, edit or admin role in a namespace read that namespace's Goodput objects.
@@ -118,7 +118,8 @@ maxUnavailable: 10%
 fullnameOverride: ""
 podLabels: {}
 podAnnotations: {}
-# Linux capabilities to add to the agent's container, which has none by default.
+# Linux capabilities to add to the agent's container, which has none by default. With SYS_PTRACE, SETUID and
+# SETGID it finds pods' TensorBoard event files with no annotation, and is as powerful as root on the node.
 capabilities: []
 # Extra environment variables, volumes and volume mounts for the agent.
 env: []

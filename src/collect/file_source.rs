@@ -22,7 +22,7 @@ use crate::util::sync::lock;
 use crate::util::time::{self, Time};
 
 /// How long one log is read before the next gets its turn, so that a flood delays no other log.
-const TURN_DURATION: Duration = Duration::from_millis(5);
+pub const TURN_DURATION: Duration = Duration::from_millis(5);
 /// How often a thread checks whether compaction has resumed a paused source. Compaction usually
 /// takes milliseconds.
 pub const PAUSE_POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -31,7 +31,7 @@ pub const PAUSE_POLL_INTERVAL: Duration = Duration::from_millis(5);
 const MAX_UNNOTICED_DOWNTIME_SECS: f64 = 5.0;
 /// A log that was removed while the agent was down may have had unread lines. If it had been idle
 /// for this long when the agent stopped, it is taken to have been finished, and no gap is recorded.
-const MIN_IDLE_BEFORE_REMOVAL_SECS: f64 = 600.0;
+pub const MIN_IDLE_BEFORE_REMOVAL_SECS: f64 = 600.0;
 
 /// One log file's follower, joined to the source that it feeds.
 ///

@@ -7,6 +7,8 @@
 //! | `journal` | `journal` | systemd units, through `journalctl` |
 //! | `slurm` | `slurm` | the output files of Slurm jobs |
 //! | `slurm-poller` | `slurm` | which Slurm jobs run on this node, and how they end |
+//! | `event-files` | `event_files` | which Python processes belong to which job |
+//! | `job-events` | `event_files` | one job's TensorBoard event files |
 //! | `profiles` | `profile_reload` | the profiles under `--profiles` |
 //! | `writers` | `writers` | which processes write plain logs and event files |
 //! | `holders` | `gpu_attribution` | who holds each GPU, and each replica's CPU and memory |
@@ -31,6 +33,7 @@
 //! The journal has no files to follow, so `journal` calls `SourceState::push` for each entry
 //! itself. Nothing here computes a job. The outputs ask the registry for jobs when they need them.
 
+pub mod event_files;
 mod file_source;
 pub mod files;
 pub mod gpu_attribution;

@@ -2,6 +2,7 @@
 //! it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,9 @@ const SLURM_PREFIX: &str = "slurm/";
 /// | Docker | the container's id | as `id` | empty |
 /// | journal | `journal/<invocation>/<systemd unit>` | as `id` | empty |
 /// | Slurm | `<unit>/<stream>` | `slurm/<job>/<start>` | none |
+///
+/// An event file that was found through a job has the `unit` and `container` of that job's log. Its
+/// `id` ends with its path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
@@ -45,7 +49,7 @@ pub struct Origin {
     pub pod: Option<PodMembership>,
     /// The source is a file that a container writes to a volume, and not the container's output.
     pub is_in_volume: bool,
-    /// Set for a plain file, which other nodes may see too.
+    /// Set for a plain file or an event file, which other nodes may see too.
     pub file: Option<FileIdentity>,
 }
 
@@ -139,6 +143,16 @@ impl Origin {
         Self { id: format!("{}/{container}/volume", self.unit), is_in_volume: true, ..self }
     }
 
+    /// Returns the origin of the event file at the absolute `path`, which the job of this log wrote.
+    pub fn for_event_file(&self, path: &Path, file: FileIdentity) -> Self {
+        let path = path.display();
+        let id = match self.kind() {
+            SourceKind::File => path.to_string(),
+            _ => format!("{}/{}{path}", self.unit, self.container.as_deref().unwrap_or("events")),
+        };
+        Self { id, is_in_volume: self.is_from_pod(), file: Some(file), ..self.clone() }
+    }
+
     pub fn kind(&self) -> SourceKind<'_> {
         if self.is_in_volume {
             return SourceKind::PodVolume { pod: PodId::parse(&self.unit) };
@@ -148,7 +162,7 @@ impl Origin {
             Some("") => {
                 match self.id.strip_prefix(JOURNAL_PREFIX).and_then(|id| id.split_once('/')) {
                     Some((_invocation, unit)) => SourceKind::Journal { unit },
-                    None => SourceKind::Docker { id: &self.id },
+                    None => SourceKind::Docker { id: &self.unit },
                 }
             }
             Some(container) => {

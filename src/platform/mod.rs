@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `logfile` | finds log files, and follows them through rotation |
 //! | `processes` | reads `/proc`, and finds the processes that write a log |
+//! | `event_files` | finds the TensorBoard event files that a job's processes write |
 //! | `owner` | runs file operations with the permissions of a job's owner |
 //! | `nvml` | samples the node's GPUs |
 //! | `profile_dir` | loads and reloads the user's profiles |
@@ -18,6 +19,7 @@
 //! | `systemd` | reports that health to systemd |
 //! | `panic_hook` | prints panics to stderr, with secrets masked |
 
+pub mod event_files;
 pub mod exchange;
 pub mod health;
 pub mod kubernetes;

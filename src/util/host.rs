@@ -4,3 +4,13 @@
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
+
+/// Whether two host names are equal, or one is the other with a domain.
+pub fn is_same_host(one: &str, other: &str) -> bool {
+    let extends = |long: &str, short: &str| {
+        long.split_at_checked(short.len()).is_some_and(|(start, domain)| {
+            start.eq_ignore_ascii_case(short) && (domain.is_empty() || domain.starts_with('.'))
+        })
+    };
+    extends(one, other) || extends(other, one)
+}

@@ -1,9 +1,12 @@
 """Tests what the agents learn from the API server, and how they work without access to it."""
 
 import json
+import shutil
+import time
 
 import cluster
-from cluster import NODES, Json, get, get_json, kubectl, log_progress, steps, wait_for
+import event_trainer
+from cluster import NODES, SHARED, Json, get, get_json, kubectl, log_progress, steps, wait_for
 
 NAMESPACE = "lab"
 JOBSET = "jobset.sigs.k8s.io"
@@ -143,6 +146,104 @@ def check_small_jobs() -> None:
     assert not names & {"private", "linked"}, names
 
 
+def event_file_script(directory: str, name: str, first_step: int, last_step: int) -> str:
+    """Returns a silent script that writes an event file, whose last records come as it exits.
+
+    The image has no Python, so the script asks this test for the records, with the time as it is
+    then. `serve_event_records` answers.
+    """
+    return (
+        f"mkdir -p {directory}; file={directory}/events.out.tfevents.$(date +%s).$(hostname).$$.0;"
+        f" mail=/shared/{name}; echo {first_step} {last_step} >$mail.new; mv $mail.new $mail.wanted;"
+        " until [ -e $mail.rest ]; do sleep 0.2; done; cat $mail.head >$file;"
+        " until [ -e $mail.exit ]; do sleep 0.2; done; cat $mail.rest >>$file; true"
+    )
+
+
+def serve_event_records(name: str) -> None:
+    """Takes the steps of one `event_file_script`, and keeps the last five for its exit."""
+    wanted = SHARED / f"{name}.wanted"
+    wait_for(f"{name} to start", wanted.exists)
+    first_step, last_step = map(int, wanted.read_text().split())
+    records = [event_trainer.opening()]
+    for step in range(first_step, last_step + 1):
+        time.sleep(0.1)
+        records.append(event_trainer.loss(step))
+    (SHARED / f"{name}.head").write_bytes(b"".join(records[:-5]))
+    (SHARED / f"{name}.rest").write_bytes(b"".join(records[-5:]))
+
+
+def event_file_pod_spec(main: Json, *volumes: Json) -> Json:
+    main["volumeMounts"] = [{"name": "shared", "mountPath": "/shared"}]
+    main["volumeMounts"] += [{"name": each["name"], "mountPath": "/tb"} for each in volumes]
+    shared = {"name": "shared", "hostPath": {"path": str(SHARED)}}
+    return {"containers": [main], "volumes": [shared, *volumes]}
+
+
+def a_restarted_container_is_read_from_the_directory_that_its_pod_names() -> None:
+    first = event_file_script("/tb/version_0", "first", 1, 20)
+    second = event_file_script("/tb/version_1", "second", 16, 40)
+    main = container("main", f"if [ -e /tb/version_0 ]; then {second}; else {first}; exit 1; fi")
+    spec = event_file_pod_spec(main, {"name": "tb", "emptyDir": {}})
+    annotations = goodput_annotations(tensorboard_dir="/tb")
+    create_pod("mute", "node1", spec=spec | {"restartPolicy": "OnFailure"}, annotations=annotations)
+    for name, step in [("first", 15), ("second", 35)]:
+        serve_event_records(name)
+        wait_for_job("node1", "mute", currentStep=step)
+        (SHARED / f"{name}.exit").touch()
+    wait_for_job("node1", "mute", status="Succeeded", attemptCount=2, stepReports=45)
+
+
+def ranks_that_share_a_directory_count_each_step_once() -> None:
+    """Rank 0 writes the event file, into a volume that the other rank's node mounts too."""
+    (SHARED / "tb").mkdir()
+    storage = {"storageClassName": "", "accessModes": ["ReadWriteMany"]}
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
+    volume = {
+        "capacity": {"storage": "1Gi"},
+        "local": {"path": str(SHARED / "tb")},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    }
+    create_object("v1", "PersistentVolume", {"name": "tb"}, spec=storage | volume)
+    claim = {"volumeName": "tb", "resources": {"requests": {"storage": "1Gi"}}}
+    create_object("v1", "PersistentVolumeClaim", {"name": "tb"}, spec=storage | claim)
+    annotations = goodput_annotations(job="choir", tensorboard_dir="/tb/run")
+    writer = event_file_script("/tb/run", "choir", 1, 20)
+    for name, node, script in [("rank-1", "node2", "true"), ("rank-0", "node1", writer)]:
+        main = container("main", f"echo starting; {script}; sleep 3600")
+        mounted = {"name": "tb", "persistentVolumeClaim": {"claimName": "tb"}}
+        create_pod(name, node, spec=event_file_pod_spec(main, mounted), annotations=annotations)
+        kubectl(f"-n {NAMESPACE} wait --for=condition=Ready --timeout=4m pod/{name}")
+    (SHARED / "choir.exit").touch()
+    serve_event_records("choir")
+    for node in NODES:
+        wait_for_job(node, "choir", stepReports=20, attemptCount=1)
+    on_node2 = kubectl(f"-n goodput logs {cluster.agents()['node2']['metadata']['name']}")
+    assert "found an event file" not in on_node2, on_node2
+    kubectl(f"-n {NAMESPACE} delete pod rank-0 rank-1 --timeout=4m")
+
+
+def with_capabilities_a_private_event_file_is_found_through_its_process(values: Json) -> None:
+    """A copy of the shell that is named `python3` stands in for Python."""
+    shutil.copy("/bin/busybox", SHARED / "python3")
+    (SHARED / "sh").symlink_to("python3")
+    SHARED.chmod(0o777)
+    script = "umask 077; " + event_file_script("/tmp/runs/a", "hidden", 1, 20)
+    main = container("main", "", workingDir="/tmp", securityContext={"runAsUser": 1234})
+    main["command"] = ["/shared/sh", "-c", script]
+    sidecar = container("a-proxy", "echo listening; sleep 20")
+    spec = event_file_pod_spec(main)
+    create_pod("hidden", "node2", spec=spec | {"containers": [sidecar, main]})
+    serve_event_records("hidden")
+    assert "CAP_SYS_PTRACE" in cluster.doctor("node2")
+    assert "hidden" not in {job["name"] for job in jobs("node2")}
+
+    cluster.install(values | {"capabilities": ["SYS_PTRACE", "SETUID", "SETGID"]})
+    wait_for_job("node2", "hidden", currentStep=15)
+    (SHARED / "hidden.exit").touch()
+    wait_for_job("node2", "hidden", status="Succeeded", attemptCount=1, stepReports=20)
+
+
 def start_jobset(uid: str, attempt: int, first_step: int) -> None:
     """Starts the JobSet's two pods. The pod on node1 logs the steps, and the other logs none."""
     for index, script in enumerate([steps(first_step, 9000), "echo waiting; sleep 3600"]):
@@ -264,11 +365,16 @@ def workloads() -> None:
     create_crd("trainer.kubeflow.org", "v1alpha1", "TrainJob")
     create_crd("kueue.x-k8s.io", "v1beta2", "Workload")
     cluster.add_namespace(NAMESPACE)
-    cluster.install({"podVolumes": True, "config": {"label": ["team"]}})
+    values = {"podVolumes": True, "config": {"label": ["team"]}}
+    cluster.install(values)
     log_progress("pods with sidecars, limits, annotations and log files, and a sweep")
     start_small_jobs()
     check_small_jobs()
     a_run_of_two_workloads_has_the_gpus_of_both_and_ends_with_its_namespace()
+    log_progress("event files")
+    a_restarted_container_is_read_from_the_directory_that_its_pod_names()
+    ranks_that_share_a_directory_count_each_step_once()
+    with_capabilities_a_private_event_file_is_found_through_its_process(values)
     log_progress("the agents lose the API, and get it back")
     the_agent_keeps_working_without_its_permissions()
     log_progress("a TrainJob")

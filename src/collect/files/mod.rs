@@ -3,7 +3,8 @@
 //!
 //! Each pass of the thread's loop takes the file notifications (`watch`), searches for logs if that
 //! is due (`schedule`), and gives one turn to each log that may have grown (`followed_log`). Then
-//! it sleeps, unless a log has more to read.
+//! it sleeps, unless a log has more to read. Event files under `--logs` are found by the same
+//! search, and handed to `ListedEventFiles`.
 
 mod followed_log;
 mod schedule;
@@ -20,9 +21,11 @@ use std::{fs, io, thread};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{debug, warn};
 
+use super::event_files::{EventFileInput, ListedEventFiles};
 use super::file_source::{FileSource, NextRead, PAUSE_POLL_INTERVAL, unreadable_message};
 use super::pod_metadata;
 use super::slurm::SlurmFiles;
+use crate::model::event_file::EventFileName;
 use crate::platform::health::InputStatus;
 use crate::platform::kubernetes::Pods;
 use crate::platform::logfile::discover::{self, LinkPolicy, SearchResult, Skipped};
@@ -59,7 +62,7 @@ const MAX_LOGS_PER_USER: usize = 5000;
 /// Where a thread looks for logs.
 pub enum LogScope {
     /// The files, directories and globs given to `--logs`.
-    Paths(Vec<PathBuf>),
+    Paths(Vec<PathBuf>, Arc<EventFileInput>),
     /// The files that pods name in their volumes, below this pods directory of the kubelet. A
     /// tenant's volume may hang, so these are read by a separate thread.
     Volumes(PathBuf),
@@ -111,6 +114,8 @@ struct FileCollector {
     pods: Arc<Pods>,
     /// Keyed by path, as an `OsString` because that compares many times faster than a `PathBuf`.
     logs: BTreeMap<OsString, FollowedLog>,
+    /// `None` for the scope of volumes.
+    event_files: Option<ListedEventFiles>,
     watch: DirectoryWatcher,
     buffers: ReadBuffers,
     /// The paths that the last search could not read or refused, so that each is logged once.
@@ -154,6 +159,10 @@ impl FileCollector {
         let stored = stored.filter_map(|(_, source)| FileSource::new(source));
         Self {
             logs: stored.map(|log| (log.follower.path().into(), FollowedLog::new(log))).collect(),
+            event_files: match &scope {
+                LogScope::Paths(_, input) => Some(ListedEventFiles::new(input.clone())),
+                LogScope::Volumes(_) => None,
+            },
             pods_version: None,
             applied_profiles: None,
             registry,
@@ -220,14 +229,20 @@ impl FileCollector {
         } else if let Some(entry) = self.logs.get_mut(rotation::split_rotation(file).0.as_os_str())
         {
             entry.wake();
+        } else if let Some(event_files) = &mut self.event_files {
+            event_files.note_write(file);
         }
     }
 
     fn coverage(&self) -> WatchCoverage {
         // No notification comes for a directory that does not exist yet, or that a glob may match
         // later.
-        let covers_paths = matches!(&self.scope, LogScope::Paths(paths) if paths.iter().all(|path| self.watch.covers(path)));
-        if !covers_paths || !self.logs.values().all(|entry| entry.has_notifications) {
+        let covers_paths = matches!(&self.scope, LogScope::Paths(paths, _) if paths.iter().all(|path| self.watch.covers(path)));
+        let has_event_files = self.event_files.as_ref().is_some_and(|files| !files.is_empty());
+        if !covers_paths
+            || has_event_files
+            || !self.logs.values().all(|entry| entry.has_notifications)
+        {
             WatchCoverage::Partial
         } else if self.logs.values().all(FollowedLog::is_stable) {
             WatchCoverage::FullAndStable
@@ -266,8 +281,8 @@ impl FileCollector {
 
     /// Lists the logs of the scope, follows the new ones, and marks those that are gone.
     fn search(&mut self) {
-        let (found, volumes) = match &self.scope {
-            LogScope::Paths(paths) => (discover::find(paths, LinkPolicy::Safe), BTreeMap::new()),
+        let (mut found, volumes) = match &self.scope {
+            LogScope::Paths(paths, _) => (discover::find(paths, LinkPolicy::Safe), BTreeMap::new()),
             LogScope::Volumes(root) => {
                 let files = self.pods.files(&root.canonicalize().unwrap_or(root.clone()));
                 (SearchResult::from_exact_paths(files.keys()), files)
@@ -278,13 +293,19 @@ impl FileCollector {
             self.report_search_faults(&found);
         }
         self.logs.retain(|_, entry| !lock(&entry.file_source.source).is_removed());
-        let listed = self.follow_new_logs(&found.logs, &volumes, now);
         let parents = found.logs.iter().filter_map(|log| log.path.parent()).map(Path::to_owned);
         let directories = if volumes.is_empty() {
             parents.chain(found.directories).collect()
         } else {
             BTreeSet::new()
         };
+        let is_event_file =
+            |log: &mut discover::FoundLog| EventFileName::parse(&log.path).is_some();
+        let event_paths = found.logs.extract_if(.., is_event_file).map(|log| log.path).collect();
+        if let Some(event_files) = &mut self.event_files {
+            event_files.update(&event_paths, self.search_fault.is_none(), &mut self.buffers);
+        }
+        let listed = self.follow_new_logs(&found.logs, &volumes, now);
         self.watch.set_directories(directories);
         // A stored log that still exists, but that the first search does not find, has been taken
         // out of `--logs` since the agent last ran.
@@ -487,6 +508,11 @@ impl FileCollector {
             }
             input.lag_bytes += entry.file_source.follower.unread_bytes();
             input.fault = input.fault.or_else(|| entry.file_source.fault.clone());
+        }
+        if let Some(event_files) = &mut self.event_files {
+            let note_progress = || self.registry.health().note_progress(self.scope.name());
+            let next = event_files.read_turns(&mut self.buffers, &mut input, note_progress);
+            next_read = next_read.min(next);
         }
         let input = match self.scope {
             LogScope::Paths(..) => InputStatus { last_pass: Some(time::now()), ..input },

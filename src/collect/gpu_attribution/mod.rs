@@ -19,7 +19,7 @@
 //! Scanning all of `/proc` is the expensive step, so it is repeated only when something has
 //! changed, and otherwise every few ticks.
 
-mod cgroup;
+pub(super) mod cgroup;
 mod device_id;
 mod gpu_tracker;
 pub mod kubelet;

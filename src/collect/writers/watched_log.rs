@@ -55,11 +55,13 @@ pub struct WatchedLog {
 }
 
 impl WatchedLog {
-    /// Returns `None` for a source whose scheduler or runtime tells when it runs.
+    /// Returns `None` for a source whose scheduler, runtime or job's log tells when it runs.
     pub fn new(source: SourceHandle) -> Option<Self> {
         let state = lock(&source);
         let meta = state.meta();
-        let path = meta.position.file().filter(|_| meta.origin.kind() == SourceKind::File)?;
+        let is_plain =
+            meta.origin.kind() == SourceKind::File && !meta.position.has_event_file_writer();
+        let path = meta.position.file().filter(|_| is_plain)?;
         let (path, seen) = (PathBuf::from(&path.path), meta.writers.clone());
         drop(state);
         let open_lives = seen.lives.iter().filter(|life| life.ended.is_none());

@@ -11,6 +11,7 @@
 //! | `files`, `volumes`, `journal`, `slurm` | each reads one kind of input into the registry |
 //! | `slurm-*` | polls the Slurm controller |
 //! | `writers` | finds the processes that write plain logs, and sees them end |
+//! | `event-files`, `job-events` | find jobs' TensorBoard event files, and read each job's |
 //! | `profiles` | reloads the directory of `--profiles` |
 //! | `gpu*` | load the driver, and sample each GPU |
 //! | `holders` | attributes GPU samples to jobs |
@@ -48,6 +49,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::cluster::ClusterSync;
+use crate::collect::event_files::{self, EventFileInput};
 use crate::collect::files::{self, LogScope};
 use crate::collect::{gpu_attribution, journal, profile_reload, slurm, writers};
 use crate::output::feed::Feed;
@@ -185,8 +187,15 @@ async fn serve(
 
     let follow_files =
         |scope| files::start(scope, registry.clone(), profiles.clone(), pods.clone());
-    let mut inputs = vec![follow_files(LogScope::Paths(config.inputs.logs))?, attribution];
-    inputs.push(writers::start(registry.clone(), ProcFs::new(config.gpu_attribution.proc_root))?);
+    let procfs = ProcFs::new(config.gpu_attribution.proc_root);
+    let event_input =
+        EventFileInput::new(registry.clone(), profiles.clone(), pods.clone(), procfs.clone());
+    let mut inputs = vec![
+        follow_files(LogScope::Paths(config.inputs.logs, event_input.clone()))?,
+        attribution,
+        writers::start(registry.clone(), procfs)?,
+        event_files::start(event_input)?,
+    ];
     if config.inputs.profiles.is_some() {
         inputs.push(profile_reload::start(
             profile_dir,

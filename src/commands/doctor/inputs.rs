@@ -1,14 +1,16 @@
-//! Checks that the agent can read its log files, the journal and Slurm.
+//! Checks that the agent can read its log files, jobs' event files, the journal and Slurm.
 
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::check::{Check, counted};
 use crate::collect::slurm;
 use crate::commands::agent::config::Config;
+use crate::model::event_file::EventFileName;
 use crate::platform::logfile::discover::{self, LinkPolicy};
 use crate::platform::logfile::open::open_regular;
 use crate::state::journal_position::JournalSelection;
@@ -64,11 +66,38 @@ fn logs_under(path: &Path) -> Check {
             NAME,
             format!("there is no log in {path:?} yet"),
             "if there should be, correct --logs. In a directory, links are not followed, and only *.log, \
-             *.out, *.err, *.stdout, *.stderr, *.txt and *.jsonl are read",
+             *.out, *.err, *.stdout, *.stderr, *.txt, *.jsonl and TensorBoard's event files are read",
         )
     } else {
-        Check::ok(NAME, format!("read {} in {path:?}", counted(found.logs.len(), "log")))
+        let is_event_file = |log: &&discover::FoundLog| EventFileName::parse(&log.path).is_some();
+        let event_file_count = found.logs.iter().filter(is_event_file).count();
+        let counts =
+            [(found.logs.len() - event_file_count, "log"), (event_file_count, "event file")];
+        let counts = counts.into_iter().filter(|(count, _)| *count > 0);
+        let counts: Vec<String> = counts.map(|(count, thing)| counted(count, thing)).collect();
+        Check::ok(NAME, format!("read {} in {path:?}", counts.join(" and ")))
     }
+}
+
+/// Says whose event files the agent can find through their processes. It needs none of them, so
+/// this never warns.
+pub async fn event_files(config: &Config) -> Vec<Check> {
+    const NAME: &str = "event files";
+    let needed = CapabilitySet::SYS_PTRACE | CapabilitySet::SETUID | CapabilitySet::SETGID;
+    let sees_all = capabilities(None).is_ok_and(|held| held.effective.contains(needed));
+    let has_volumes = config.kubernetes.pod_volumes.is_some();
+    let in_volumes = "in the directories that pods name in goodput.dev/tensorboard-dir";
+    let more = "other jobs' need CAP_SYS_PTRACE, CAP_SETUID and CAP_SETGID";
+    vec![match (sees_all, has_volumes) {
+        (true, true) => Check::ok(NAME, format!("found through jobs' processes, and {in_volumes}")),
+        (true, false) => Check::ok(NAME, "found through the processes of every user's jobs"),
+        (false, true) => Check::ok(NAME, format!("found {in_volumes}; {more}")),
+        (false, false) if super::is_in_a_pod() => Check::skipped(
+            NAME,
+            "pods' need --pod-volumes, or CAP_SYS_PTRACE, CAP_SETUID and CAP_SETGID",
+        ),
+        (false, false) => Check::ok(NAME, format!("found through this user's processes; {more}")),
+    }]
 }
 
 fn unreadable(path: &Path, error: &io::Error, others: usize) -> Check {

@@ -80,6 +80,7 @@ fn run_checks(options: config::Options) -> Vec<Check> {
     let started = [
         start("profiles", &config, profiles),
         start("logs", &config, inputs::logs),
+        start("event files", &config, inputs::event_files),
         start("journal", &config, inputs::journal),
         start("Slurm", &config, inputs::slurm),
         start("NVML", &config, gpus::check),

@@ -13,12 +13,13 @@ use anyhow::{Result, anyhow};
 use nix::sys::signal::Signal;
 
 use super::backlog::Backlog;
+use super::event_files::EventFiles;
 use super::process_tree::ProcessTree;
 use super::records::{self, Records};
 use super::{Options, name, print_message};
 use crate::commands::report::cost;
 use crate::ledger::{self, LedgerInput, Source, View};
-use crate::model::digest::{Exit, Failure, Missing, TimeBasis};
+use crate::model::digest::{Digest, Exit, Failure, Missing, TimeBasis};
 use crate::model::event::{Reason, Role};
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
@@ -87,7 +88,9 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
             ));
             profile_dir::load(None, None)
         })?;
-    let mut reader = Reader::new(Arc::new(library), start);
+    let library = Arc::new(library);
+    let event_files = EventFiles::watch(library.clone());
+    let mut reader = Reader::new(library, start);
     let mut records = Records::default();
     let mut scratch = Scratch::default();
     let mut skipped = 0;
@@ -114,7 +117,11 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
         has_detail: options.html.is_some(),
         ..options.cost.clone().into_config()
     };
-    let mut snapshot = snapshot(&key, config, reader, processes, start, end, status);
+    let event_files = event_files.finish();
+    reader.push(&records::tick(end), &mut scratch);
+    let mut digest = reader.into_digest();
+    processes.add_to(&mut digest, &event_files);
+    let mut snapshot = snapshot(&key, config, digest, event_files, start, end, status);
     if skipped > 0 {
         for job in &mut snapshot.jobs {
             job.mark_estimate(Caveat::OutputSkipped { bytes: skipped });
@@ -123,25 +130,23 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
     Ok(snapshot)
 }
 
-/// Computes the jobs of a command that ran from `start` to `end`, whose output `reader` has read.
+/// Computes the jobs of a command that ran from `start` to `end`, from the `digest` of its output.
 fn snapshot(
     key: &JobKey,
     config: AccountingConfig,
-    mut reader: Reader,
-    processes: ProcessTree,
+    mut digest: Digest,
+    event_files: Vec<Source>,
     start: Time,
     end: Time,
     status: ExitStatus,
 ) -> JobList {
-    reader.push(&records::tick(end), &mut Scratch::default());
     let id = format!("run/{}/{start}", process::id());
     let origin = Origin { unit: id.clone(), id, ..Origin::default() };
-    let mut digest = reader.into_digest();
-    processes.add_to(&mut digest);
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     digest.add_exit(Exit { at: end, failure: failure(status), is_final: true, code });
     let source = Source { origin: Arc::new(origin), digest: Arc::new(digest) };
-    let input = LedgerInput { config: Arc::new(config), ..LedgerInput::new(key, vec![source]) };
+    let sources = [source].into_iter().chain(event_files).collect();
+    let input = LedgerInput { config: Arc::new(config), ..LedgerInput::new(key, sources) };
     let mut jobs = ledger::jobs(&input, View::AsOfLastLine);
     cost::note_unknown_gpu_counts(&mut jobs, &input.config);
     // The parser saw a container runtime's timestamps, but `records` made them from the read times.

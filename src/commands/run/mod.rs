@@ -13,13 +13,15 @@
 //!   `terminal` makes the pty that is used in place of a pipe when the stream is a terminal.
 //! - `backlog` queues the copies, `records` formats them for the parser, and `accountant` parses
 //!   them and computes the report. `name` names the job, and `destinations` writes the report.
-//! - `process_tree` watches for restarts among the command's descendants.
+//! - `process_tree` watches for restarts among the command's descendants, and `event_files` reads
+//!   the TensorBoard event files that they write.
 //! - `signals` forwards signals to the command, with the help of `group_signal_probe`.
 
 mod accountant;
 mod backlog;
 mod command;
 mod destinations;
+mod event_files;
 mod group_signal_probe;
 mod name;
 mod outlet;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{process, thread};
 
+use crate::ledger::Source;
 use crate::model::digest::{Digest, WriterKind, WriterLife};
 use crate::platform::processes::roles::{self, Candidate};
 use crate::platform::processes::{ProcFs, Process, ProcessId};
@@ -49,8 +50,9 @@ impl ProcessTree {
 
     /// Adds the processes to the digest of the command's output. Those that began after the last
     /// step are left out, so that the exit status stays with the training.
-    pub fn add_to(self, digest: &mut Digest) {
-        let last_step_at = digest.last_step_line_at();
+    pub fn add_to(self, digest: &mut Digest, event_files: &[Source]) {
+        let digests = event_files.iter().map(|file| &*file.digest).chain([&*digest]);
+        let last_step_at = digests.filter_map(Digest::last_step_line_at).reduce(f64::max);
         digest.writers = std::mem::take(&mut lock(&self.0));
         digest.writers.retain(|life| Some(life.started) < last_step_at);
     }

@@ -20,7 +20,7 @@ pub type ContainerExit = ((String, u32), Exit);
 /// count as ended too.
 pub fn container_exits(pod: &Pod, is_deleted: bool) -> Vec<ContainerExit> {
     let mut exits = Vec::new();
-    for ContainerStatus { name, restart_count, state, last_state } in
+    for ContainerStatus { name, restart_count, state, last_state, .. } in
         pod.status.iter().flat_map(|status| &status.container_statuses)
     {
         // While a container waits to restart, `restart_count` still refers to its previous run.

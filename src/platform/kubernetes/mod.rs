@@ -2,7 +2,7 @@
 //!
 //! | Purpose | Files |
 //! |---|---|
-//! | which job each of this node's pods belongs to, and how it ended | `pods`, with `identity`, `ending` and `volume` |
+//! | which job each of this node's pods belongs to, and how it ended | `pods`, with `identity`, `ending`, `volume` and `event_directory` |
 //! | what a leader learns about a job's workload and all its pods | `workload_watcher`, with `workload_pods` and `verdict` |
 //! | Events for stalls and interruptions | `events` |
 //! | the exchange, in custom resources and Leases | `crd_backend` |
@@ -15,6 +15,7 @@
 mod cli_client;
 mod crd_backend;
 mod ending;
+mod event_directory;
 mod events;
 mod identity;
 mod inquiry;
@@ -43,6 +44,7 @@ use crate::util::fixable::Fixable;
 use crate::util::time::Time;
 pub use cli_client::{AgentPod, CliClient};
 pub use crd_backend::CrdBackend;
+pub use event_directory::EventDirectory;
 pub use pods::{PodInfo, Pods};
 pub use settings::{Options, Settings};
 pub use watch::Watch;

@@ -18,6 +18,8 @@ pub fn resource() -> ApiResource {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: Option<String>,
+    pub hostname: Option<String>,
+    pub host_network: bool,
     pub priority: Option<i32>,
     pub containers: Vec<Container>,
     pub volumes: Vec<Volume>,
@@ -96,6 +98,9 @@ pub struct Condition {
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: String,
+    /// Such as `containerd://0f3a…`.
+    #[serde(rename = "containerID")]
+    pub container_id: String,
     pub restart_count: u32,
     pub state: ContainerState,
     pub last_state: ContainerState,
@@ -104,8 +109,14 @@ pub struct ContainerStatus {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ContainerState {
-    pub running: Option<serde::de::IgnoredAny>,
+    pub running: Option<Running>,
     pub terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Running {
+    pub started_at: Option<ApiTime>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -113,6 +124,7 @@ pub struct ContainerState {
 pub struct Terminated {
     pub exit_code: i32,
     pub reason: String,
+    pub started_at: Option<ApiTime>,
     pub finished_at: Option<ApiTime>,
 }
 
@@ -128,6 +140,15 @@ impl Container {
 impl PodSpec {
     pub fn gpus(&self) -> u32 {
         self.containers.iter().map(Container::gpus).fold(0, u32::saturating_add)
+    }
+}
+
+impl ContainerStatus {
+    /// Returns when the container's latest run began. `None` while it waits to start.
+    pub fn started(&self) -> Option<Time> {
+        let running = self.state.running.as_ref().map(|state| &state.started_at);
+        let terminated = self.state.terminated.as_ref().map(|state| &state.started_at);
+        to_time(running.or(terminated)?.as_ref())
     }
 }
 

@@ -12,6 +12,7 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use super::event_directory::EventDirectory;
 use super::identity::{self, PodIdentity};
 use super::pod::{self, Pod};
 use super::settings::Settings;
@@ -60,10 +61,30 @@ pub struct PodInfo {
     pub started: Option<Time>,
     /// How the pod's containers ended, by container name and restart count.
     pub exits: BTreeMap<(String, u32), Exit>,
+    /// The latest run of each container that has had one, by the container's name.
+    pub containers: BTreeMap<String, ContainerRun>,
     uid: String,
     /// The file that the annotation `goodput.dev/log-file` names.
     file: Option<VolumeFile>,
+    /// The directory that the annotation `goodput.dev/tensorboard-dir` names.
+    event_directory: Option<Box<EventDirectory>>,
     deleted_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContainerRun {
+    /// The runtime's id, which the container's cgroup is named after.
+    pub id: String,
+    pub restart: u32,
+    pub started: Option<Time>,
+}
+
+impl PodInfo {
+    /// Returns the paths in volumes that the pod's annotations name.
+    fn volume_files(&mut self) -> impl Iterator<Item = &mut VolumeFile> {
+        let directory = self.event_directory.as_mut().map(|directory| &mut directory.in_volume);
+        self.file.iter_mut().chain(directory)
+    }
 }
 
 impl Pods {
@@ -80,7 +101,7 @@ impl Pods {
         cluster.watch(api, config, move |change| match change {
             WatchEvent::Applied(pod) => {
                 pods.update(&pod, false, time::now());
-                pods.find_volume(&task_cluster, &pod);
+                pods.find_volumes(&task_cluster, &pod);
             }
             WatchEvent::Deleted(pod) => pods.update(&pod, true, time::now()),
             WatchEvent::Listed(uids) => {
@@ -143,6 +164,21 @@ impl Pods {
                     .and_modify(|exit| exit.is_final = true);
             }
         }
+        let containers = status.container_statuses.iter().filter_map(|container| {
+            let (_runtime, id) = container.container_id.split_once("://")?;
+            let (restart, started) = (container.restart_count, container.started());
+            Some((container.name.clone(), ContainerRun { id: id.to_owned(), restart, started }))
+        });
+        let (file, directory) = match &before {
+            Some(info) => {
+                let directory = info.event_directory.as_ref();
+                (info.file.clone(), directory.map(|directory| directory.in_volume.clone()))
+            }
+            None => (
+                self.annotated_path(pod, "log-file", VolumeFile::file_from_pod),
+                self.annotated_path(pod, "tensorboard-dir", VolumeFile::from_pod),
+            ),
+        };
         let known = PodInfo {
             identity,
             is_ignored: identity::is_annotation_true(pod, "ignore"),
@@ -150,9 +186,10 @@ impl Pods {
             started: to_time(status.start_time.as_ref()),
             exits,
             uid: pod.uid().unwrap_or_default(),
-            file: before
-                .as_ref()
-                .map_or_else(|| self.annotated_log_file(pod), |info| info.file.clone()),
+            containers: containers.collect(),
+            file,
+            event_directory: directory
+                .map(|directory| Box::new(EventDirectory::new(pod, directory))),
             deleted_at: is_deleted.then_some(now),
         };
         if before.is_none_or(|before| *before != known) {
@@ -162,52 +199,61 @@ impl Pods {
         by_unit.retain(|_, pod| pod.deleted_at.is_none_or(|at| now - at < POD_RETENTION_SECS));
     }
 
-    fn annotated_log_file(&self, pod: &Pod) -> Option<VolumeFile> {
-        let path = identity::annotation(pod, "log-file")?;
+    fn annotated_path(
+        &self,
+        pod: &Pod,
+        annotation: &str,
+        resolve: fn(&Pod, &str) -> anyhow::Result<VolumeFile>,
+    ) -> Option<VolumeFile> {
+        let path = identity::annotation(pod, annotation)?;
         let file = match self.settings.pod_volumes {
-            Some(_) => VolumeFile::from_pod(pod, &path),
+            Some(_) => resolve(pod, &path),
             None => Err(anyhow::anyhow!("start the agent with --pod-volumes to allow this")),
         };
         file.inspect_err(|error| {
             warn!(
                 pod = pod::unit(pod),
-                "cannot read {path:?}, which the annotation goodput.dev/log-file names: {error}"
+                "cannot read {path:?}, which the annotation goodput.dev/{annotation} names: {error}"
             )
         })
         .ok()
     }
 
-    /// Looks up in the background which volume is bound to the claim that holds the pod's log file.
-    fn find_volume(self: &Arc<Self>, cluster: &Cluster, pod: &Pod) {
+    /// Looks up in the background which volumes are bound to the claims that hold the paths in the
+    /// pod's annotations.
+    fn find_volumes(self: &Arc<Self>, cluster: &Cluster, pod: &Pod) {
         let unit = pod::unit(pod);
-        let pods = self.clone();
-        let file =
-            self.get(&unit).and_then(|info| info.file.clone()).filter(|file| file.volume.is_none());
-        let Some(claim) = file.and_then(|file| file.claim) else { return };
-        let api =
-            super::untyped::<PersistentVolumeClaim>(&cluster.client, pod.namespace().as_deref());
-        cluster.runtime.spawn(async move {
-            match send_request(&[], api.get(&claim)).await {
-                Ok(claim) => {
-                    let mut by_unit = lock(&pods.known);
-                    if let Some(file) =
-                        by_unit.get_mut(&unit).and_then(|info| Arc::make_mut(info).file.as_mut())
-                    {
-                        file.volume = claim
-                            .and_then(|claim| {
-                                Some(claim.data["spec"]["volumeName"].as_str()?.to_owned())
-                            })
-                            .filter(|name| !name.contains('/'));
+        let Some(info) = self.get(&unit) else { return };
+        let directory = info.event_directory.as_ref().map(|directory| &directory.in_volume);
+        let unbound = info.file.iter().chain(directory).filter(|file| file.volume.is_none());
+        for claim in unbound.filter_map(|file| file.claim.clone()) {
+            let (pods, unit) = (self.clone(), unit.clone());
+            let namespace = pod.namespace();
+            let api =
+                super::untyped::<PersistentVolumeClaim>(&cluster.client, namespace.as_deref());
+            cluster.runtime.spawn(async move {
+                match send_request(&[], api.get(&claim)).await {
+                    Ok(found) => {
+                        let volume = found
+                            .as_ref()
+                            .and_then(|found| found.data["spec"]["volumeName"].as_str());
+                        pods.set_volume(&unit, &claim, volume.filter(|name| !name.contains('/')));
+                    }
+                    Err(error) => {
+                        warn!(pod = unit, "cannot find the volume of the claim {claim}: {error:#}")
                     }
                 }
-                Err(error) => {
-                    warn!(
-                        pod = unit,
-                        "cannot find the volume that holds the pod's log file: {error:#}"
-                    )
-                }
+            });
+        }
+    }
+
+    fn set_volume(&self, unit: &str, claim: &str, volume: Option<&str>) {
+        if let Some(info) = lock(&self.known).get_mut(unit) {
+            let files = Arc::make_mut(info).volume_files();
+            for file in files.filter(|file| file.claim.as_deref() == Some(claim)) {
+                file.volume = volume.map(str::to_owned);
             }
-        });
+        }
     }
 
     pub fn get(&self, unit: &str) -> Option<Arc<PodInfo>> {
@@ -254,5 +300,15 @@ impl Pods {
             Some((file.locate(&root.join(&pod.uid))?, (unit, file.container.clone())))
         };
         by_unit.filter_map(locate).collect()
+    }
+
+    /// Returns the directories of event files that pods name by annotation, by their pods' units.
+    pub fn event_directories(&self) -> BTreeMap<String, EventDirectory> {
+        let directory = |(unit, pod): (&String, &Arc<PodInfo>)| {
+            let mut directory = EventDirectory::clone(pod.event_directory.as_ref()?);
+            directory.has_pod_ended |= pod.deleted_at.is_some();
+            Some((unit.clone(), directory))
+        };
+        lock(&self.known).iter().filter_map(directory).collect()
     }
 }

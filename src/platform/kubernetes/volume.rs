@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::pod::Pod;
 
-/// A log file in an `emptyDir` or a persistent volume of a pod.
+/// A file or a directory in an `emptyDir` or a persistent volume of a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VolumeFile {
     pub container: String,
@@ -35,18 +35,15 @@ impl VolumeFile {
             .min_by_key(|(container, _, rest)| (rest.iter().count(), container.gpus() == 0))
             .ok_or_else(|| {
                 anyhow!(
-                    "the file is in none of the pod's volumes; give an absolute path below a mountPath"
+                    "the path is in none of the pod's volumes; give an absolute path below a mountPath"
                 )
             })?;
         let relative_path = Path::new(&mount.sub_path).join(rest);
         let is_plain = relative_path.components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(
-            is_plain && relative_path.file_name().is_some(),
-            "the path must name a file, and have no `..`"
-        );
+        ensure!(is_plain, "the path must have no `..`");
         ensure!(
             mount.sub_path_expr.is_empty(),
-            "the file's mount has a subPathExpr; use a subPath"
+            "the path's mount has a subPathExpr; use a subPath"
         );
         let (claim, volume) = match pod.spec.volumes.iter().find(|volume| volume.name == mount.name)
         {
@@ -64,6 +61,13 @@ impl VolumeFile {
             }
         };
         Ok(Self { container: container.name.clone(), claim, volume, relative_path })
+    }
+
+    /// Like `from_pod`, but also fails for a `path` that is a whole volume.
+    pub fn file_from_pod(pod: &Pod, path: &str) -> Result<Self> {
+        let file = Self::from_pod(pod, path)?;
+        ensure!(file.relative_path.file_name().is_some(), "the path must name a file");
+        Ok(file)
     }
 
     /// Returns the file's path on the node. `pod` is the kubelet's directory for the pod. The pod

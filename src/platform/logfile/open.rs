@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::path::Path;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Component, Path};
 
 use encoding_rs::{Encoding, UTF_8};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, openat, statat};
@@ -19,6 +20,9 @@ const MIN_CLEAN_OPENING_BYTES: usize = 32;
 /// Otherwise, at most one byte in this many may be a control character. Random bytes have about
 /// one in eleven.
 const MIN_BYTES_PER_CONTROL_BYTE: usize = 20;
+/// Opens a directory only to look up names in it.
+const DIRECTORY_FLAGS: OFlags =
+    OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// A read buffer that starts on a page boundary. At the offset that `malloc` gives, the kernel
 /// copies into it four times as slowly on AMD processors.
@@ -42,13 +46,38 @@ impl Default for ReadBuffers {
 /// Whoever writes a log can replace any part of its path after it has been found. So this follows
 /// no symbolic link, and opens no pipe or device, which could hang or have side effects.
 pub fn open_regular(path: &Path) -> io::Result<File> {
+    regular_in(openat(CWD, "/", DIRECTORY_FLAGS, Mode::empty())?, path)
+}
+
+/// Like `open_regular`, for a `path` that is to be looked up as if `root` were `/`.
+pub fn regular_below(root: BorrowedFd<'_>, path: &Path) -> io::Result<File> {
+    regular_in(start_below(root, path)?, path)
+}
+
+/// Returns a handle of the directory at `path` below `root`, and follows no link.
+pub fn directory_below(root: BorrowedFd<'_>, path: &Path) -> io::Result<OwnedFd> {
+    descend(start_below(root, path)?, path)
+}
+
+/// Refuses a path with `..`, which could lead out of `root`.
+fn start_below(root: BorrowedFd<'_>, path: &Path) -> io::Result<OwnedFd> {
+    if path.components().any(|component| component == Component::ParentDir) {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "its path has `..` in it"));
+    }
+    root.try_clone_to_owned()
+}
+
+fn descend(mut directory: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+    for name in path.iter().skip(1) {
+        directory = openat(&directory, name, DIRECTORY_FLAGS, Mode::empty())?;
+    }
+    Ok(directory)
+}
+
+fn regular_in(root: OwnedFd, path: &Path) -> io::Result<File> {
     let refused = || io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file");
     let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let directory_flags = flags | OFlags::PATH | OFlags::DIRECTORY;
-    let mut directory = openat(CWD, "/", directory_flags, Mode::empty())?;
-    for component in path.parent().ok_or_else(refused)?.iter().skip(1) {
-        directory = openat(&directory, component, directory_flags, Mode::empty())?;
-    }
+    let directory = descend(root, path.parent().ok_or_else(refused)?)?;
     let name = path.file_name().ok_or_else(refused)?;
     let kind =
         FileType::from_raw_mode(statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);

@@ -181,11 +181,6 @@ impl ProcFs {
         let file = fs::metadata(self.root.join(format!("{pid}/fd/{number}")))?;
         Ok(FileId::from_metadata(&file))
     }
-
-    /// Lists the files with a path that the process has open for writing.
-    pub fn files_open_for_writing(&self, pid: u32) -> impl Iterator<Item = Descriptor> {
-        self.descriptors(pid).filter(|file| file.target.is_absolute() && file.is_for_writing())
-    }
 }
 
 impl ProcessId {
@@ -240,7 +235,8 @@ mod tests {
         assert_eq!(credentials.uid, rustix::process::geteuid().as_raw());
         assert_eq!(credentials.namespace_pid, child.id());
         assert_eq!(procfs.working_directory(child.id()), Some("/".into()));
-        assert!(procfs.files_open_for_writing(child.id()).any(|file| file.target == log.path()));
+        let is_log = |file: Descriptor| file.target == log.path() && file.is_for_writing();
+        assert!(procfs.descriptors(child.id()).any(is_log));
         assert!(procfs.is_running(process.id));
         assert!(!procfs.is_running(ProcessId { start_ticks: 1, ..process.id }), "a reused PID");
         child.wait().unwrap();

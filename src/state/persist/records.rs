@@ -244,11 +244,15 @@ impl Commit<'_> {
         let locked = lock(workload);
         let history = locked.history().cloned();
         let gpu_usage = locked.gpu_usage().clone();
+        // The log of a job with event files may show no training, and yet has the job's start and end.
+        let has_event_files =
+            locked.sources().any(|source| lock(source).meta().position.is_event_file());
+        let are_all_urgent = history.is_some() || has_event_files;
         let mut changed_sources = Vec::new();
         for (number, source) in locked.numbered_sources() {
             let source = lock(source);
             self.count_training_log(&source);
-            if self.is_source_due(*number, &source, history.is_some()) {
+            if self.is_source_due(*number, &source, are_all_urgent) {
                 let meta = source.meta().clone();
                 let record =
                     SourceRecord { job: job.clone(), meta, reader: source.reader().to_stored() };
@@ -284,10 +288,10 @@ impl Commit<'_> {
     }
 
     /// Returns whether to write the source's record, and notes the version that will be stored.
-    fn is_source_due(&mut self, number: u64, source: &SourceState, has_history: bool) -> bool {
+    fn is_source_due(&mut self, number: u64, source: &SourceState, is_in_job: bool) -> bool {
         let stored_version = self.stored.sources.get(&number).copied();
         let is_urgent =
-            source.is_training() || has_history || source.meta().position.file().is_none();
+            source.is_training() || is_in_job || source.meta().position.file().is_none();
         let is_due = stored_version != Some(source.version())
             && !source.is_rereading()
             && (self.is_full || is_urgent);

@@ -138,7 +138,10 @@ impl Registry {
 /// compacted is in its workload's history, and would be lost.
 fn is_movable(source: &SourceState) -> bool {
     let meta = source.meta();
-    source.reader().reads_event_file() && meta.origin.kind() == SourceKind::File && !meta.is_trimmed
+    source.reader().reads_event_file()
+        && meta.origin.kind() == SourceKind::File
+        && !meta.position.has_event_file_writer()
+        && !meta.is_trimmed
 }
 
 /// Whether the workload has event files and nothing else, all of which may be moved. A file that has

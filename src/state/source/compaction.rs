@@ -87,8 +87,8 @@ impl SourceState {
         let is_alive = history.was_live_at_cut(&self.meta.origin.id);
         self.reader_mut().drop_before(cut_in_log_time, is_alive);
         let meta = self.meta_mut();
-        if let Some(inherited) = &mut meta.inherited {
-            Arc::make_mut(inherited).drop_before(cut, is_alive);
+        for digest in [&mut meta.inherited, &mut meta.empty_digest].into_iter().flatten() {
+            Arc::make_mut(digest).drop_before(cut, is_alive);
         }
         meta.started = meta.started.filter(|at| *at >= cut);
         WriterLife::drop_before(&mut meta.writers.lives, cut);

@@ -11,6 +11,7 @@ use super::SeenWriters;
 use crate::model::digest::{Digest, Exit};
 use crate::model::origin::Origin;
 use crate::parse::reader::FileState;
+use crate::platform::event_files::ProcessView;
 use crate::platform::logfile::tail::FilePosition;
 use crate::state::journal_position::JournalCursor;
 use crate::util::time::Time;
@@ -45,12 +46,21 @@ pub struct SourceMeta {
     /// The agent's options no longer cover the log, so it is not read though it may still grow.
     pub is_input_off: bool,
     pub writers: SeenWriters,
+    /// Stands in for the log's digest while the log has no line, if its job writes event files. It
+    /// has only the job's start, and so can take the job's exit.
+    pub empty_digest: Option<Arc<Digest>>,
 }
 
 impl SourceMeta {
     /// Whether the log is still there and the process that writes it is not known to have exited.
     pub fn is_running(&self) -> bool {
         self.gone_at.is_none() && self.exit.is_none()
+    }
+
+    /// Whether the source is a file that was found under `--logs`.
+    pub fn is_under_logs(&self) -> bool {
+        matches!(self.position, Position::File(_) | Position::EventFile { writer: None, .. })
+            && !self.origin.is_in_volume
     }
 }
 
@@ -66,6 +76,12 @@ pub enum Position {
         file: FileMeta,
         writer: SlurmWriter,
     },
+    /// One of TensorBoard's event files. If it was found through a process, it is opened as that
+    /// `writer` would open it.
+    EventFile {
+        file: FileMeta,
+        writer: Option<ProcessView>,
+    },
     /// The last entry that was read.
     Journal(JournalCursor),
 }
@@ -73,16 +89,29 @@ pub enum Position {
 impl Position {
     pub fn file(&self) -> Option<&FileMeta> {
         match self {
-            Self::File(file) | Self::Slurm { file, .. } => Some(file),
+            Self::File(file) | Self::Slurm { file, .. } | Self::EventFile { file, .. } => {
+                Some(file)
+            }
             Self::Unset | Self::Journal(_) => None,
         }
     }
 
     pub(super) fn file_mut(&mut self) -> Option<&mut FileMeta> {
         match self {
-            Self::File(file) | Self::Slurm { file, .. } => Some(file),
+            Self::File(file) | Self::Slurm { file, .. } | Self::EventFile { file, .. } => {
+                Some(file)
+            }
             Self::Unset | Self::Journal(_) => None,
         }
+    }
+
+    pub fn is_event_file(&self) -> bool {
+        matches!(self, Self::EventFile { .. })
+    }
+
+    /// Whether this is an event file that was found through a process of its job.
+    pub fn has_event_file_writer(&self) -> bool {
+        matches!(self, Self::EventFile { writer: Some(_), .. })
     }
 
     pub fn slurm_writer(&self) -> Option<&SlurmWriter> {
@@ -153,6 +182,19 @@ struct StoredMeta {
     is_input_off: bool,
     #[serde(skip_serializing_if = "SeenWriters::is_empty")]
     writers: SeenWriters,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event_file: Option<StoredEventFile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    empty_digest: Option<Arc<Digest>>,
+}
+
+/// This is kept apart from `StoredMeta::file`, so that an earlier release does not open a tenant's
+/// path with its own permissions.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredEventFile {
+    file: FileMeta,
+    writer: Option<ProcessView>,
 }
 
 impl From<StoredMeta> for SourceMeta {
@@ -161,7 +203,9 @@ impl From<StoredMeta> for SourceMeta {
             (Some(file), Some(writer), _) => Position::Slurm { file, writer },
             (Some(file), None, _) => Position::File(file),
             (None, _, Some(cursor)) => Position::Journal(cursor),
-            (None, _, None) => Position::Unset,
+            (None, _, None) => stored.event_file.map_or(Position::Unset, |stored| {
+                Position::EventFile { file: stored.file, writer: stored.writer }
+            }),
         };
         Self {
             origin: stored.origin,
@@ -178,13 +222,19 @@ impl From<StoredMeta> for SourceMeta {
             not_before: stored.not_before,
             is_input_off: stored.is_input_off,
             writers: stored.writers,
+            empty_digest: stored.empty_digest,
         }
     }
 }
 
 impl From<SourceMeta> for StoredMeta {
     fn from(meta: SourceMeta) -> Self {
+        let mut event_file = None;
         let (file, slurm, cursor) = match meta.position {
+            Position::EventFile { file, writer } => {
+                event_file = Some(StoredEventFile { file, writer });
+                (None, None, None)
+            }
             Position::Slurm { file, writer } => (Some(file), Some(writer), None),
             Position::File(file) => (Some(file), None, None),
             Position::Journal(cursor) => (None, None, Some(cursor)),
@@ -207,6 +257,8 @@ impl From<SourceMeta> for StoredMeta {
             not_before: meta.not_before,
             is_input_off: meta.is_input_off,
             writers: meta.writers,
+            event_file,
+            empty_digest: meta.empty_digest,
         }
     }
 }
@@ -223,6 +275,7 @@ mod tests {
             (Position::Unset, [false, false, false]),
             (Position::File(file()), [true, false, false]),
             (Position::Slurm { file: file(), writer: SlurmWriter::default() }, [true, true, false]),
+            (Position::EventFile { file: file(), writer: None }, [false, false, false]),
             (Position::Journal(JournalCursor("i=1".to_owned())), [false, false, true]),
         ] {
             let meta = SourceMeta { position, last_activity_at: 7.0, ..SourceMeta::default() };

@@ -167,6 +167,9 @@ impl SourceState {
         let meta = &self.meta;
         let mut digest = self.reader.clone().into_digest();
         digest.shift(meta.zone_offset_secs.unwrap_or(0.0));
+        if let Some(empty) = meta.empty_digest.as_ref().filter(|_| digest.position == 0) {
+            digest = Digest::clone(empty);
+        }
         let abandoned = digest.abandoned.or(meta.is_input_off.then_some(Abandoned::InputOff));
         // The scheduler's times can only be compared with a log whose times are in UTC.
         let is_on_wall_clock = match digest.basis {
@@ -180,7 +183,8 @@ impl SourceState {
             digest = inherited.followed_by(digest);
         }
         if digest.span.is_some() && !digest.has_exited() {
-            if is_on_wall_clock && let Some(at) = meta.started {
+            let empty_since = meta.empty_digest.as_ref().and_then(|empty| Some(empty.span?.0));
+            if is_on_wall_clock && let Some(at) = meta.started.or(empty_since) {
                 digest.extend_span(at);
             }
             if let Some(exit) = meta.exit.clone() {
@@ -311,6 +315,19 @@ impl SourceState {
 
     pub fn set_exit(&mut self, exit: Option<Exit>) {
         self.meta_mut().exit = exit;
+    }
+
+    /// Makes the log count although it has no line yet, because its job writes event files. The job
+    /// began at `started`, unless its scheduler says otherwise.
+    pub fn count_without_lines(&mut self, started: Option<Time>) {
+        if self.meta.empty_digest.is_none()
+            && self.reader.position() == 0
+            && let Some(at) = self.meta.started.or(started)
+        {
+            let span = Some((at, at));
+            let digest = Digest { basis: TimeBasis::Reading, span, ..Digest::default() };
+            self.meta_mut().empty_digest = Some(Arc::new(digest));
+        }
     }
 
     /// Records that no restart will follow the exit that has been set.

@@ -334,6 +334,25 @@ fn a_file_that_the_owner_may_not_read_is_not_read() {
 
 #[test]
 #[ignore = "needs Slurm"]
+fn a_job_that_prints_nothing_gets_its_steps_from_its_event_file_and_its_end_from_slurm() {
+    let cluster = Cluster::new();
+    let agent = cluster.agent();
+    fs::write(cluster.path("trainer.py"), crate::inputs::event_files::TRAINER).unwrap();
+    let script = "sleep 2; srun /usr/bin/python3 trainer.py reopen; exit 3";
+    let id = cluster.submit_script("silent", &[], script);
+    wait_for_fields(
+        &agent,
+        &id,
+        json!({"name": "silent", "status": "Training", "currentStep": 20}),
+    );
+    append(&cluster.path("go-on"), "");
+    let want = json!({"status": "Failed", "exitCode": 3, "stepReports": 30, "attemptCount": 1});
+    let job = wait_for_fields(&agent, &id, want);
+    assert!(job["startupTime"].as_f64() > Some(2.0), "{job}");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
 fn doctor_checks_the_controller_and_the_capability_to_switch_users() {
     let mut agent = Agent::without_input();
     agent.arg("--slurm");

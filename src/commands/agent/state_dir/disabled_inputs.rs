@@ -22,11 +22,13 @@ pub fn reconcile(registry: &Registry, config: &Config, now: Time) {
         let meta = source.meta();
         let is_on = match meta.position {
             Position::Slurm { .. } => config.inputs.slurm,
-            Position::File(_) if meta.origin.is_in_volume => {
+            Position::File(_) | Position::EventFile { writer: None, .. }
+                if meta.origin.is_in_volume =>
+            {
                 config.kubernetes.pod_volumes.is_some()
             }
             Position::Journal(_) => config.inputs.journal.is_some(),
-            Position::File(_) | Position::Unset => continue,
+            Position::File(_) | Position::EventFile { .. } | Position::Unset => continue,
         };
         // A systemd unit has no file. Its source always counts as gone since its latest entry,
         // though more entries may follow.

@@ -29,7 +29,6 @@ use crate::platform::store;
 use crate::state::agent_state::AgentState;
 use crate::state::persist::Persister;
 use crate::state::registry::Registry;
-use crate::state::source::Position;
 use crate::util::fixable::Fixable;
 use crate::util::sync::lock;
 use crate::util::text::stable_hash;
@@ -159,10 +158,10 @@ fn forget_logs_no_longer_given(registry: &Registry, given: &[PathBuf]) {
     let mut stored = Vec::new();
     for (_, source) in registry.sources() {
         let meta = lock(&source).meta().clone();
-        if !meta.origin.is_in_volume
-            && let Position::File(file) = meta.position
+        if meta.is_under_logs()
+            && let Some(file) = meta.position.file()
         {
-            stored.push((PathBuf::from(file.path), source));
+            stored.push((PathBuf::from(&file.path), source));
         }
     }
     if stored.is_empty() {

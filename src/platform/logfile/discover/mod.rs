@@ -219,12 +219,16 @@ pub fn identify_untrusted(path: &Path, file: &fs::Metadata) -> (JobKey, Origin) 
     container.filter(|(_, origin)| origin.container.is_some()).unwrap_or_else(|| {
         let (key, origin) = identify_file(path);
         let key = key.owned_by(file.uid());
-        // Identical nodes may give two files the same inode, but not the same creation time.
-        let created = file.created().map_or(0.0, time::from_system);
-        let id = stable_hash(&[&file.ino().to_le_bytes(), &created.to_le_bytes()]) as u64;
-        let sighted = Some(FileIdentity { id, found_at: (time::now() * 1e3) as u64 });
+        let sighted = Some(file_identity(file));
         (key, Origin { owner: Some(owner::user_name(file.uid())), file: sighted, ..origin })
     })
+}
+
+pub fn file_identity(file: &fs::Metadata) -> FileIdentity {
+    // Identical nodes may give two files the same inode, but not the same creation time.
+    let created = file.created().map_or(0.0, time::from_system);
+    let id = stable_hash(&[&file.ino().to_le_bytes(), &created.to_le_bytes()]) as u64;
+    FileIdentity { id, found_at: (time::now() * 1e3) as u64 }
 }
 
 /// Returns the key that all event files of one run's directory share, and the origin of this one.

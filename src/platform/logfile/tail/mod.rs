@@ -30,8 +30,10 @@
 //!
 //! `position` is the stored state. `open_file` reads one file, and handles gzip and runs of NULs.
 //! `locate` finds a position among the log's files. `late` watches the files that have been left.
-//! This file decides which file to read next.
+//! This file decides which file to read next. `appended` takes the follower's place for a binary
+//! file that only grows.
 
+mod appended;
 mod late;
 mod locate;
 mod open_file;
@@ -46,6 +48,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::util::time::Time;
+pub use appended::{Appended, AppendedFile};
 pub use late::LeftFile;
 use late::{LateWrites, LogSettings};
 use locate::Located;

@@ -1,6 +1,8 @@
 //! Unusual inputs of the agent: logs that are rotated while their writer keeps them open, that look
 //! binary or have no year, that are removed from `--logs`, or whose file system hangs.
 
+pub mod event_files;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
