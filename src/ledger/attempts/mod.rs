@@ -4,7 +4,7 @@
 //! `process_span` cuts each source at the restarts inside it. `split` groups the spans of all
 //! sources into attempts. For each [`Attempt`](attempt::Attempt), `track` merges the step lines of
 //! its replicas and `cause` finds why it died. `job_split` then divides the attempts into jobs.
-//! `writers` adds what the processes that wrote a log show, where those were seen.
+//! `writers` and `writers_end` add what the processes that wrote a log show, where those were seen.
 //!
 //! # Where "did training restart?" is decided
 //!
@@ -29,3 +29,4 @@ pub mod process_span;
 pub mod split;
 pub mod track;
 pub mod writers;
+mod writers_end;

@@ -9,7 +9,7 @@ use super::attempt::{Attempt, AttemptStart, Cause, MAX_CLOCK_SKEW_SECS, SourcedE
 use super::cause;
 use super::process_span::{self, ProcessSpan};
 use super::track::{SeriesPart, Track};
-use super::writers;
+use super::writers_end;
 use crate::ledger::normalize::lookup::MAX_DISORDER_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::model::digest::EventKind;
@@ -313,7 +313,7 @@ impl<'a> Draft<'a> {
         };
         attempt.cause = cause::from_logs(&attempt, next_start.is_some());
         // This comes after the cause, since a process that is slow to exit has not survived its error.
-        attempt.writers_end = writers::find_end(&attempt, next_start);
+        attempt.writers_end = writers_end::find(&attempt, next_start);
         if let Some(writers_end) = attempt.writers_end {
             attempt.end = writers_end.end_of(&attempt).min(latest_end);
         }

@@ -150,9 +150,9 @@ fn lines_from_before_the_training_process_are_not_start_up() {
 
 #[test]
 fn an_old_job_keeps_its_times_when_a_new_writer_appends_to_its_log() {
-    let old = steps(60.0, 1..=20, "/20");
+    let old = steps(60.0, 1..=20, "");
     let both =
-        jobs(&(old.clone() + &steps(3060.0, 1..=20, "/20")), &[(Program, 3000.0, Some(3260.0))]);
+        jobs(&(old.clone() + &steps(3060.0, 1..=20, "")), &[(Program, 3000.0, Some(3260.0))]);
     assert_times(&both[0], &[(Productive, 200.0)]);
     assert_times(&both[1], &[(Startup, 60.0), (Productive, 200.0)]);
     assert_eq!(both[0].id, only_job(jobs(&old, &[])).id);

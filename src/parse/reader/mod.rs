@@ -224,6 +224,12 @@ impl Reader {
         });
     }
 
+    /// Notes that the process which wrote the log is gone. A count that falls next, as from
+    /// `step 50/50` to `step 1/50`, is then another launch's, and not the next epoch's.
+    pub fn note_process_end(&mut self) {
+        self.matcher.recorder.note_process_end();
+    }
+
     /// Drops the history that compaction has replaced. See `Digest::drop_before`.
     pub fn drop_before(&mut self, cut: Time, is_alive: bool) {
         self.contain(|reader| match &mut reader.event_file {

@@ -66,6 +66,13 @@ impl SourceState {
     }
 
     pub fn set_writers(&mut self, writers: SeenWriters) {
+        let last_end = |seen: &SeenWriters| {
+            let programs = seen.lives.iter().filter(|life| life.kind == WriterKind::Program);
+            programs.filter_map(|life| life.ended).reduce(f64::max)
+        };
+        if last_end(&writers) > last_end(&self.meta.writers) {
+            self.reader_mut().note_process_end();
+        }
         self.meta_mut().writers = writers;
     }
 

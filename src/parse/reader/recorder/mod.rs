@@ -159,6 +159,10 @@ impl Recorder {
         self.batch.backlog_since = (missing == Missing::Times).then_some(from);
     }
 
+    pub fn note_process_end(&mut self) {
+        self.profiles.note_possible_restart();
+    }
+
     pub fn drop_before(&mut self, cut: Time, is_alive: bool) {
         self.clock.confirm_jumps();
         self.writer.drop_before(cut, is_alive);
