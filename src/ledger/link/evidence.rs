@@ -46,6 +46,8 @@ pub struct Evidence {
     pub agreement: Agreement,
     /// Two jobs of a sweep could agree as well, so the paths must tie the two together too.
     pub needs_paths: bool,
+    /// Both begin at the same step. A restart may repeat the very losses of the attempt before it.
+    pub begin_alike: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,14 +63,15 @@ enum Comparison {
 /// counts as one attempt.
 pub fn compare(log: &Outline, process: &RunProcess) -> Vec<(usize, Evidence)> {
     if log.attempts.is_empty() {
-        let evidence = Evidence { agreement: Agreement::Possible, needs_paths: true };
+        let evidence =
+            Evidence { agreement: Agreement::Possible, needs_paths: true, begin_alike: false };
         let may_fit = !process.series.is_empty() && may_be_concurrent(log, process);
         return Vec::from_iter(may_fit.then_some((0, evidence)));
     }
     let best = |attempt: &LoggedAttempt| {
         let all =
             process.series.iter().filter_map(|file| compare_attempt(log, attempt, process, file));
-        all.max_by_key(|evidence| evidence.agreement)
+        all.max_by_key(|evidence| (evidence.agreement, evidence.begin_alike))
     };
     log.attempts
         .iter()
@@ -101,7 +104,15 @@ fn compare_attempt(
         (Unknown, Unknown) if steps_allow(attempt, file) => (Agreement::Possible, true),
         _ => return None,
     };
-    Some(Evidence { agreement, needs_paths })
+    Some(Evidence { agreement, needs_paths, begin_alike: begin_alike(&attempt.steps, file) })
+}
+
+fn begin_alike(logged: &Steps, file: &Steps) -> bool {
+    (logged.track.first_step - file.track.first_step).abs() <= max_distance_steps(logged, file)
+}
+
+fn max_distance_steps(logged: &Steps, file: &Steps) -> f64 {
+    MAX_DISTANCE_INTERVALS * logged.track.stride.max(file.track.stride)
 }
 
 /// Whether the process may have run while the log was being written.
@@ -185,12 +196,11 @@ fn steps_allow(attempt: &LoggedAttempt, file: &Steps) -> bool {
         let allowed = -tolerance - unshown_secs..=tolerance + unflushed_secs;
         return !track.timed || allowed.contains(&shortfall);
     }
-    let reach = MAX_DISTANCE_INTERVALS * track.stride.max(file.track.stride);
+    let reach = max_distance_steps(logged, file);
     let shortfall = logged.last().step - file.last().step;
     let is_file_short = (shortfall - reach) * file.step_secs() > unflushed_secs;
     let is_log_short = attempt.is_finished && -shortfall > reach;
-    let begin_alike = (track.first_step - file.track.first_step).abs() <= reach;
-    !track.numbered || (begin_alike && !is_file_short && !is_log_short)
+    !track.numbered || (begin_alike(logged, file) && !is_file_short && !is_log_short)
 }
 
 /// One of the two may count its steps from 0, and the other from 1.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::Unlinked;
-use super::evidence::{self, Agreement};
+use super::evidence::{self, Agreement, Evidence};
 use super::outline::Outline;
 use super::runs::RunProcess;
 use crate::model::event_run::{project_directory, run_name};
@@ -35,6 +35,7 @@ pub struct Matches {
 struct Score {
     is_kept: bool,
     agreement: Agreement,
+    begin_alike: bool,
     /// The log has the run's name, or saves its checkpoints beside the run.
     names_run: bool,
     /// How many leading directories the two paths share.
@@ -126,9 +127,14 @@ fn add_candidates(
     let shared_directories = shared.count();
     for (attempt, evidence) in fitting {
         if do_paths_tie || !evidence.needs_paths || process.is_kept {
-            let agreement = evidence.agreement;
-            let score =
-                Score { is_kept: process.is_kept, agreement, names_run, shared_directories };
+            let Evidence { agreement, begin_alike, .. } = evidence;
+            let score = Score {
+                is_kept: process.is_kept,
+                agreement,
+                begin_alike,
+                names_run,
+                shared_directories,
+            };
             candidates.push(Candidate { score, process: index, attempt: (log.index, attempt) });
         }
     }

@@ -115,7 +115,8 @@ fn logs_of_one_run(
     let pair = |(process, &later): (&RunProcess, &usize)| {
         let earlier = places[process.previous.filter(|_| process.continues_steps)?];
         let (old, new) = outlines[earlier].as_ref().zip(outlines[later].as_ref())?;
-        (earlier != later && old.may_continue_in(new)).then_some((earlier, later))
+        (earlier != later && new.restore.is_some() && old.may_continue_in(new))
+            .then_some((earlier, later))
     };
     processes.iter().zip(places).filter_map(pair).collect()
 }

@@ -180,3 +180,40 @@ fn a_recorded_pod_takes_all_the_event_files_that_it_is_given_with() {
         assert!(!jobs.is_empty() && jobs.iter().all(|job| job["namespace"] == "lab"), "{pods:?}");
     }
 }
+
+/// Jobs start together, restart at random, and share one `logs` and one `lightning_logs`. A log may
+/// be overwritten by each restart, unless another job's event files could then be taken for its own.
+#[test]
+fn in_a_random_sweep_each_job_gets_exactly_its_own_attempts() {
+    for round in 0..8 {
+        let mut rng = fastrand::Rng::with_seed(round);
+        let (_guard, root) = project();
+        let mut versions: Vec<u32> = (0..30).collect();
+        rng.shuffle(&mut versions);
+        let mut want = Vec::new();
+        for seed in 0..rng.u64(2..6) {
+            let (has_own_directory, has_timestamps) = (rng.bool(), rng.bool());
+            let is_overwritten = has_own_directory && rng.bool();
+            let (attempts, step_secs) = (rng.u32(1..4), rng.choice([1.0, 1.0, 1.5]).unwrap());
+            let (mut offset, mut restored) = (rng.f64(), 0);
+            for attempt in 1..=attempts {
+                let last_step = restored + 100 * rng.u32(1..3) + rng.u32(10..100);
+                let launch = Launch::new(offset, restored + 1..=last_step);
+                let launch =
+                    Launch { seed, step_secs, has_timestamps, ..launch }.with_checkpoints("out");
+                launch.write_events(root.join(match has_own_directory {
+                    true => format!("runs/trial-{seed}"),
+                    false => format!("lightning_logs/version_{}", versions.pop().unwrap()),
+                }));
+                if !is_overwritten || attempt == attempts {
+                    launch.write_log(root.join(format!("logs/{seed}.log")));
+                }
+                offset +=
+                    STARTUP_SECS + f64::from(last_step - restored) * step_secs + rng.f64() * 60.0;
+                restored = last_step / 100 * 100;
+            }
+            want.push(format!("{seed}:{attempts}"));
+        }
+        assert_eq!(jobs_in(&root), want, "round {round}");
+    }
+}
