@@ -12,7 +12,8 @@ advice:
 tags:
   - {event: step, tag: train/loss, value: loss}
   - {event: values, tag: train/learning_rate, value: learning_rate}
-  - {event: values, tag: train/epoch, value: epoch}
+  # By default the loss comes only every 500 steps, but the epoch also comes after each evaluation.
+  - {event: step, tag: train/epoch, value: epoch}
   - {event: values, tag: train/grad_norm, value: gradient_norm, weak: true}
   - {event: eval_done, tag: eval/runtime, value: duration}
   - {event: ignore, tag: [eval/samples_per_second, eval/steps_per_second]}

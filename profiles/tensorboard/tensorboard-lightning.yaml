@@ -14,9 +14,9 @@ tags:
   - {event: eval_done, tag: [val_loss_epoch, val/loss_epoch], value: validation_loss}
   - {event: step, tag: [train_loss_step, train/loss_step, loss_step], value: loss}
   - {event: step, tag: [train_loss, train/loss, loss], value: loss, weak: true}
-  - {event: step, tag: [train_loss_epoch, train/loss_epoch, loss_epoch], value: epoch_loss, counts_epochs: true}
-  # LearningRateMonitor writes before a step, and not after it.
-  - event: values
+  - {event: step, tag: [train_loss_epoch, train/loss_epoch, loss_epoch], value: loss, counts_epochs: true}
+  # LearningRateMonitor shows the steps of a model that logs its loss only for each epoch.
+  - event: step
     match: '^lr-[A-Za-z]+$'
     value: learning_rate
     examples: [lr-AdamW]

@@ -3,7 +3,7 @@ description: Event files that hold only evaluations, such as those in Keras's va
 extends: tensorboard
 priority: 13
 # add_scalars makes a directory for each of its curves, such as Loss_val.
-directory: '(?i)^(?:eval|evaluation|(?:.*[_ ])?(?:val|valid|validation))$'
+directory: '(?i)^(?:eval|eval_.+|evaluation|(?:.*[_ ])?(?:val|valid|validation))$'
 
 tags:
   - {event: eval_done, tag: evaluation_loss_vs_iterations, value: validation_loss}

@@ -1,12 +1,13 @@
 name: tensorboard
 description: Event files of any training loop. The other profiles of event files extend this one.
 priority: 1
+late_reports: true
 periodic_saves: false
 advice:
   steps: Write the loss to TensorBoard every few steps, with the step's number.
   step_numbers: Pass the step's number to add_scalar, as global_step.
-  saves: Event files do not show checkpoints, so give the job's log as well.
-  restores: Event files do not show restores, so give the job's log as well.
+  saves: Print "saved checkpoint to PATH" after each checkpoint, and give goodput the job's log as well.
+  restores: Print "resuming from step N" after loading a checkpoint, and give goodput the job's log as well.
   pauses: Write the loss every few steps, and each evaluation's result right after that evaluation.
 
 tags:
@@ -45,6 +46,12 @@ tags:
     examples: [loss, Loss/train, train/loss, training loss, train/total_loss, Loss/total]
 
   - event: step
+    match: '(?i)^(?:train(?:ing)?[/_ .-]+)?(?:epoch[/_ .-]+(?:train[/_ .-]+)?loss|loss[/_ .-]+epoch)$'
+    value: loss
+    counts_epochs: true
+    examples: [epoch_loss, train/epoch_loss, train_loss_epoch]
+
+  - event: step
     match: '(?i)^(?:(?:train|training|optim|optimizer|charts|params)[/_ .-]+)?(?:lr|learning[_ -]?rate)$'
     value: learning_rate
     examples: [lr, train/learning_rate, LearningRate]
@@ -62,7 +69,7 @@ tags:
   - event: step
     match: '(?i)(?:^|[^a-z])epoch(?:[^a-z]|$)'
     counts_epochs: true
-    examples: [epoch/loss, train_loss_epoch]
+    examples: [epoch/accuracy, time_per_epoch]
 
   # Any tag can be the clock of a loop that writes none of the above.
   - event: step

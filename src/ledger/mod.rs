@@ -156,7 +156,11 @@ fn with_accounts<T>(
     let mut sources = alignment::on_one_clock(&alignment::without_sidecars(logs, &files));
     normalize::drop_detours(&mut sources);
     normalize::bars::identify_by_lone_bar(&mut sources);
-    let mut precedence = precedence::ProfilePrecedence::new(&sources);
+    let mut precedence = if files.is_empty() {
+        precedence::ProfilePrecedence::new(&sources)
+    } else {
+        precedence::ProfilePrecedence::beside_event_files(&sources)
+    };
     let epoch_numbering =
         epochs::renumber(&mut sources, &precedence, history.map(|history| &history.epochs));
     if !files.is_empty() {

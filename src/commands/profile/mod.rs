@@ -94,7 +94,7 @@ pub struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the profiles, and the fragments (rules that apply to every framework)
+    /// List the profiles of logs and of event files' tags, and the fragments that apply to every log
     List,
     /// Check a profile for errors, and test its rules against their examples
     Check {
@@ -129,12 +129,18 @@ pub fn run(options: Options) -> Result<()> {
 
 fn list(out: &mut impl Write, mut profiles: Vec<Profile>) -> Result<()> {
     // Compiling the profiles reports any that are broken.
-    Library::new(profiles.clone(), None)?;
-    profiles.sort_by_key(Profile::is_fragment);
+    let library = Library::new(profiles.clone(), None)?;
+    let reads_event_files =
+        |profile: &Profile| library.tag_profiles.by_name(profile.name()).is_some();
+    profiles.sort_by_key(|profile| (profile.is_fragment(), reads_event_files(profile)));
     let table = Table::builder(&profiles)
         .add(Column::left("NAME", ""), |profile| Cell::text(profile.name()))
         .add(Column::left("KIND", ""), |profile| {
-            Cell::text(if profile.is_fragment() { "fragment" } else { "profile" })
+            Cell::text(match profile.is_fragment() {
+                true => "fragment",
+                false if reads_event_files(profile) => "tags",
+                false => "profile",
+            })
         })
         .add(Column::left("FROM", ""), |profile| {
             Cell::text(if profile.is_built_in() { "built in" } else { &profile.origin })

@@ -237,7 +237,11 @@ fn infer_step(
         && first_step > stride
     {
         named
-    } else if bar_ran_from_zero(track) || lone_line_ran_from_zero(attempt, track, context) {
+    } else if bar_ran_from_zero(track)
+        || lone_line_ran_from_zero(attempt, track, context)
+        // Event files may have their records at uneven steps, such as at the end of each episode.
+        || (attempt.opened_event_file_at().is_some() && first_step <= stride)
+    {
         0.0
     } else if count_in_epoch == Some(0.0) && lines_per_epoch > 1.0 {
         // The line is that of an epoch's first step, which is printed as 0.
@@ -284,7 +288,10 @@ fn lone_line_ran_from_zero(
     match track.step_time {
         Some(step_time) => secs >= MIN_FIRST_STEPS_TIME_SHARE * step_time * track.first.step,
         // A bar whose count leapt to a restored step shows next to no time for each step.
-        None => track.bar_appeared.is_some() && secs >= MIN_LONE_FRAME_STEP_SECS * track.first.step,
+        None => {
+            track.bar_appeared.or(attempt.opened_event_file_at()).is_some()
+                && secs >= MIN_LONE_FRAME_STEP_SECS * track.first.step
+        }
     }
 }
 

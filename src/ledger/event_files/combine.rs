@@ -237,7 +237,12 @@ impl<'a> Plan<'a> {
         };
         let last = in_file.last();
         let at = if self.has_prompt_steps && step > last.step {
-            last.at + logged.time_of(step) - logged.time_of(last.step)
+            // Between two lines the log's times are interpolated, so go from one that both have.
+            let lines_back = ((logged.last().step - last.step) / logged.track.stride).ceil();
+            let shared_step = logged.last().step - lines_back * logged.track.stride;
+            let at =
+                in_file.time_of(shared_step) + logged.time_of(step) - logged.time_of(shared_step);
+            at.max(last.at)
         } else {
             in_file.time_of(step)
         };

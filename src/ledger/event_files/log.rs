@@ -76,23 +76,28 @@ impl LogPart<'_> {
 }
 
 /// Divides a log with neither steps nor times, such as Lightning's with its default bar. A process
-/// begins with each start-up line that was printed before, or that follows a failure or an end.
+/// begins with each start-up line that was printed before, or that follows a failure or an end, and
+/// with each restore that follows a checkpoint.
 fn periods_between_launches(log: &SourceEvents<'_>) -> Vec<(Time, Time)> {
     let mut periods = Vec::new();
     let (mut start, mut end) = (log.span.0, log.span.0);
     let mut startup_rules = BTreeSet::new();
-    let mut has_stopped = false;
+    let (mut has_stopped, mut has_saved) = (false, false);
     for event in &log.events {
         let rule = (event.profile, event.rule);
-        if event.is_startup() && (has_stopped || startup_rules.contains(&rule)) && event.at > end {
+        let is_new_process = has_stopped
+            || startup_rules.contains(&rule)
+            || (has_saved && event.kind == EventKind::Restore);
+        if event.is_startup() && is_new_process && event.at > end {
             periods.push((start, end));
-            (start, has_stopped) = (event.at, false);
+            (start, has_stopped, has_saved) = (event.at, false, false);
             startup_rules.clear();
         }
         if event.is_startup() {
             startup_rules.insert(rule);
         }
         has_stopped |= event.failure().is_some() || event.kind == EventKind::End;
+        has_saved |= matches!(event.kind, EventKind::SaveStart | EventKind::SaveDone);
         end = event.at;
     }
     periods.push((start, log.span.1));

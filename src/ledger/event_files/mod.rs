@@ -10,6 +10,7 @@
 //! | `process` | joins the files that one process wrote |
 //! | `log` | cuts a log into parts, one for each process |
 //! | `steps` | compares two sequences of steps, and converts between their numberings |
+//! | `zone` | finds the time zone of a log's timestamps |
 //! | `pairing` | finds the steps in event files that each part of a log shows too |
 //! | `combine` | writes the digest of a log with its processes |
 //!
@@ -20,6 +21,7 @@ mod log;
 mod pairing;
 pub(super) mod process;
 pub(super) mod steps;
+mod zone;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -30,6 +32,7 @@ use super::normalize::precedence::ProfilePrecedence;
 use super::normalize::{self, alignment};
 use crate::model::digest::TimeBasis;
 use log::Log;
+use process::Process;
 use steps::Numbering;
 
 /// Returns the workload's sources with the event files merged in, on one clock. The `logs` have
@@ -47,13 +50,13 @@ pub fn merge(logs: &[Source], precedence: &ProfilePrecedence, files: &[Source]) 
         processes.iter_mut().for_each(|process| process.renumber(numbering));
     }
     let file_parts = process::parts(&processes);
-    let zone_secs = logs.iter().find_map(|log| pairing::zone_secs(log, &file_parts));
+    let found_zone_secs = logs.iter().find_map(|log| zone::offset_secs(log, &file_parts));
 
     let mut merged = Vec::new();
     let mut taken = BTreeSet::new();
     for log in &logs {
         let zone_secs = match log.digest().basis {
-            TimeBasis::Framework => zone_secs.unwrap_or(0.0),
+            TimeBasis::Framework => found_zone_secs.unwrap_or(0.0),
             _ => 0.0,
         };
         let pairs = pairing::pair(log, &file_parts, zone_secs, step_log.is_some());
@@ -62,14 +65,18 @@ pub fn merge(logs: &[Source], precedence: &ProfilePrecedence, files: &[Source]) 
             && log.events.events.is_empty()
             && log.events.series.is_empty();
         if !shows_nothing {
-            let digest = combine::combine(log, &pairs, &processes, zone_secs, &mut taken);
+            let mut digest = combine::combine(log, &pairs, &processes, zone_secs, &mut taken);
+            digest.date_guess = digest.date_guess.filter(|_| found_zone_secs.is_none());
             merged.push(Source { digest: Arc::new(digest), ..log.events.source.clone() });
         }
     }
 
-    // A file with no steps after the last one with steps is as likely an evaluation's as a restart's.
-    let last_with_steps = processes.iter().rposition(|process| !process.digest.series.is_empty());
-    let kept = last_with_steps.map_or(usize::from(merged.is_empty()), |last| last + 1);
+    // After the last steps, an empty file is as likely an evaluation's as a restart's, unless the
+    // agent has seen its process.
+    let shows_attempt =
+        |Process { digest, .. }: &Process| !digest.series.is_empty() || !digest.writers.is_empty();
+    let without_steps = if merged.is_empty() { processes.len() } else { 0 };
+    let kept = processes.iter().rposition(shows_attempt).map_or(without_steps, |last| last + 1);
     let unpaired = processes.into_iter().enumerate().take(kept);
     merged.extend(
         unpaired.filter(|(index, _)| !taken.contains(index)).map(|(_, alone)| alone.into_source()),

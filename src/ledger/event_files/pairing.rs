@@ -7,54 +7,16 @@ use super::log::{Log, LogPart};
 use super::process::FilePart;
 use crate::ledger::normalize::lookup::MAX_DISORDER_SECS;
 use crate::model::digest::{EventKind, TimeBasis};
-use crate::util::time::{Time, ZONE_UNIT_SECS};
+use crate::util::time::Time;
 
-/// No time zone is further from UTC than this.
-const MAX_ZONE_SECS: f64 = 14.0 * 3600.0;
-/// The zone of a log with no steps is found only to within this, since a start-up may take long.
-const COARSE_ZONE_UNIT_SECS: f64 = 1800.0;
-/// A process may open its event file this long before it prints a start-up line.
-const MAX_EARLY_OPENING_SECS: f64 = 300.0;
 /// How many parts of event files are tried for one part of a log. The limit keeps a job with
 /// thousands of restarts linear.
-const MAX_PARTS_TRIED: usize = 64;
+pub const MAX_PARTS_TRIED: usize = 64;
 /// Two sources of one process begin within this many reporting intervals of each other.
 const MAX_START_DISTANCE_INTERVALS: f64 = 2.0;
 
 /// For each part of a log, the parts of event files that it shows, oldest first.
 pub type Pairs<'a> = Vec<Vec<&'a FilePart>>;
-
-/// Returns the seconds to add to the timestamps that a log prints to get UTC, if event files show
-/// that.
-pub fn zone_secs(log: &Log<'_>, files: &[FilePart]) -> Option<f64> {
-    if log.digest().basis != TimeBasis::Framework {
-        return None;
-    }
-    let by_steps = log.all_steps().rev().take(MAX_PARTS_TRIED).find_map(|logged| {
-        let earliest = files.partition_point(|file| file.end < logged.last().at - MAX_ZONE_SECS);
-        let zones = files[earliest..].iter().filter_map(|file| {
-            let offset = logged.clock_offset(file.steps.as_ref()?)?;
-            let zone = (offset.secs / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS;
-            let error = (offset.secs - zone).abs();
-            (error <= offset.tolerance_secs && zone.abs() <= MAX_ZONE_SECS).then_some((zone, error))
-        });
-        // An attempt that repeats the steps of an earlier one fits that too, but less closely.
-        zones.min_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(zone, _)| zone)
-    });
-    by_steps.or_else(|| zone_by_last_start(log, files))
-}
-
-/// Takes the log's last start-up to be that of the process which opened the last event file.
-fn zone_by_last_start(log: &Log<'_>, files: &[FilePart]) -> Option<f64> {
-    if log.all_steps().any(|steps| steps.track.numbered && steps.track.timed) {
-        return None;
-    }
-    let last_launch = log.events.events.iter().rfind(|event| event.is_startup() && event.timed);
-    let started_at = last_launch.map_or(log.parts.last()?.start, |event| event.at);
-    let lead_secs = files.last()?.start - started_at + MAX_EARLY_OPENING_SECS;
-    let zone = (lead_secs / COARSE_ZONE_UNIT_SECS).floor() * COARSE_ZONE_UNIT_SECS;
-    (zone.abs() <= MAX_ZONE_SECS).then_some(zone)
-}
 
 /// `job_logs_steps` says that some log of the job has step lines.
 pub fn pair<'a>(

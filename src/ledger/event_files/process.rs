@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::steps::{Numbering, Steps};
 use crate::ledger::Source;
 use crate::ledger::attempts::attempt::MAX_CLOCK_SKEW_SECS;
-use crate::model::digest::{Digest, StepSeries};
+use crate::model::digest::{Digest, EventKind, StepSeries};
 use crate::model::event_file::EventFileName;
 use crate::model::origin::Origin;
 use crate::util::time::Time;
@@ -46,6 +46,8 @@ pub fn join(files: &[Source]) -> Vec<Process> {
     let mut groups: Vec<Group<'_>> = Vec::new();
     for (file, (opened_at, last_record_at)) in files {
         match groups.last_mut().filter(|group| group.includes(file, opened_at)) {
+            // An evaluator may outlive several training processes.
+            Some(group) if has_only_evaluations(file) => group.files.push(file),
             Some(group) => {
                 group.files.push(file);
                 group.last_record_at = group.last_record_at.max(last_record_at);
@@ -81,7 +83,10 @@ impl Group<'_> {
                 && earlier.counter < later.counter
         });
         let is_another_rank = !self.has_steps && opened_at - self.opened_at < MAX_CLOCK_SKEW_SECS;
-        has_same_writer || is_another_rank || opened_at <= self.last_record_at
+        has_same_writer
+            || is_another_rank
+            || opened_at <= self.last_record_at
+            || has_only_evaluations(file)
     }
 
     fn to_process(&self) -> Process {
@@ -97,6 +102,10 @@ impl Group<'_> {
         let file_ids = self.files.iter().map(|file| file.origin.id.clone()).collect();
         Process { origin: first.origin.clone(), file_ids, digest }
     }
+}
+
+fn has_only_evaluations(Source { digest, .. }: &Source) -> bool {
+    digest.series.is_empty() && digest.events.iter().any(|event| event.kind == EventKind::EvalDone)
 }
 
 fn name(file: &Source) -> Option<EventFileName<'_>> {

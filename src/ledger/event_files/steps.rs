@@ -16,6 +16,9 @@ const MAX_COMPARED_STEPS: usize = 16;
 /// Gradient accumulation makes a difference of at least two.
 const MAX_SAME_COUNT_FACTOR: f64 = 1.6;
 
+/// Two sources begin or end at the same step if they are within this many reporting intervals.
+const MAX_SAME_STEP_INTERVALS: f64 = 2.0;
+
 /// The steps of one process, in a log or in event files.
 pub struct Steps {
     pub track: Track,
@@ -145,6 +148,17 @@ fn fullest<'a>(all: &[&'a Steps]) -> Option<&'a Steps> {
 /// Returns the log's steps for each step of an event file. That is 1 unless the two clearly differ:
 /// in their paces if the log has times, and otherwise in their last steps.
 fn find_scale(logged: &[&Steps], files: &[&Steps], in_log: &Track, in_file: &Track) -> f64 {
+    // Other attempts may have had another pace, so one that plainly has the log's steps decides.
+    let has_same_steps = |logged: &Steps, file: &Steps| {
+        let (one, other) = (&logged.track, &file.track);
+        let reach = MAX_SAME_STEP_INTERVALS * one.stride.max(other.stride);
+        (one.first_step - other.first_step).abs() <= reach
+            && (one.last().step - other.last().step).abs() <= reach
+            && one.last().step - one.first_step > 2.0 * reach
+    };
+    if logged.last().is_some_and(|last| files.iter().any(|file| has_same_steps(last, file))) {
+        return 1.0;
+    }
     let last_step = |all: &[&Steps]| all.last().map_or(0.0, |steps| steps.last().step) + 1.0;
     let by_last_steps = last_step(logged) / last_step(files);
     let by_paces = Some(mean_step_secs(files) / mean_step_secs(logged))

@@ -96,8 +96,25 @@ impl EventSources {
 
 impl ProfilePrecedence {
     pub fn new(sources: &[Source]) -> Self {
+        Self::among(identified_families(sources), sources)
+    }
+
+    /// Like `new`, for the logs of a job that its event files show to train. A loop that prints no
+    /// steps is not identified, but its checkpoints count: those that the most general profile read.
+    pub fn beside_event_files(logs: &[Source]) -> Self {
+        let identified = Self::new(logs);
+        let profiles = events_with_profiles(logs).map(|(_, profile)| profile);
+        match profiles.filter(|profile| !profile.fragment).min_by_key(|profile| profile.priority) {
+            Some(general) if identified.families.is_empty() => {
+                Self { step_source: None, ..Self::among(vec![general.family.clone()], logs) }
+            }
+            _ => identified,
+        }
+    }
+
+    fn among(families: Vec<String>, sources: &[Source]) -> Self {
         let mut precedence = Self {
-            families: identified_families(sources),
+            families,
             step_source: None,
             event_sources: EventSources::default(),
             logs_checkpoint_done: false,
@@ -111,14 +128,16 @@ impl ProfilePrecedence {
         precedence.logs_checkpoint_done = events_with_profiles(sources).any(|(event, profile)| {
             event.kind == EventKind::SaveDone && precedence.accepts(&event.kind, profile)
         });
-        precedence.step_source = precedence.choose_step_source(sources);
+        precedence.step_source =
+            Self::choose_step_source(sources, |profile| precedence.takes_part(profile));
         precedence
     }
 
     /// Takes the profile of the event files in `sources` for that of the steps, if no log has any.
     pub fn add_event_files(&mut self, sources: &[Source]) {
         if self.step_source.is_none() {
-            self.step_source = self.choose_step_source(sources);
+            self.step_source =
+                Self::choose_step_source(sources, |profile| profile.reads_event_files);
         }
     }
 
@@ -134,13 +153,16 @@ impl ProfilePrecedence {
 
     /// Prefers a profile whose step lines no other program prints, then one whose step lines have
     /// numbers, and then the one of the highest priority.
-    fn choose_step_source(&self, sources: &[Source]) -> Option<StepSource> {
+    fn choose_step_source(
+        sources: &[Source],
+        is_candidate: impl Fn(&ProfileFlags) -> bool,
+    ) -> Option<StepSource> {
         let all_series: Vec<(&StepSeries, &Arc<ProfileFlags>)> = sources
             .iter()
             .flat_map(|Source { digest, .. }| {
                 digest.series.iter().map(|series| (series, &digest.profiles[series.profile].traits))
             })
-            .filter(|(_, profile)| self.takes_part(profile))
+            .filter(|(_, profile)| is_candidate(profile))
             .collect();
         let series_of = |wanted: &ProfileFlags| -> Vec<&StepSeries> {
             all_series

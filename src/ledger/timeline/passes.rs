@@ -15,6 +15,7 @@
 //! are worked out once, from the last layout.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::account::Account;
@@ -98,7 +99,8 @@ pub fn account_for<'a>(
     account
 }
 
-/// Returns the profiles that identified the attempts' logs, with the highest priority first.
+/// Returns the profiles that identified the attempts' logs, with the highest priority first. Those
+/// of event files come after those of logs, and last if they show no steps.
 fn identified_profiles<'a>(attempts: &[Attempt<'a>]) -> Vec<&'a ProfileFlags> {
     let sources = attempts.iter().flat_map(|attempt| &attempt.sources);
     let mut profiles: Vec<&ProfileFlags> = sources
@@ -106,7 +108,16 @@ fn identified_profiles<'a>(attempts: &[Attempt<'a>]) -> Vec<&'a ProfileFlags> {
         .filter(|matched| matched.identified)
         .map(|matched| &*matched.traits)
         .collect();
-    profiles.sort_by_key(|profile| Reverse((profile.priority, &profile.name)));
+    let with_steps: BTreeSet<&str> = (attempts.iter().flat_map(|attempt| &attempt.sources))
+        .flat_map(|events| {
+            let digest = &events.source.digest;
+            digest.series.iter().map(|series| digest.profiles[series.profile].traits.name.as_str())
+        })
+        .collect();
+    profiles.sort_by_key(|profile| {
+        let has_steps = profile.reads_event_files && with_steps.contains(profile.name.as_str());
+        Reverse((!profile.reads_event_files, has_steps, profile.priority, &profile.name))
+    });
     profiles.dedup_by_key(|profile| &profile.name);
     profiles
 }

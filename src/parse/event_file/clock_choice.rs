@@ -18,7 +18,7 @@ use crate::parse::profile::RuleKind;
 
 /// A tag of a later rule is the clock only if it shows over this many times as many steps as one of
 /// an earlier rule, which is then a summary of each epoch.
-const MAX_STEP_COUNT_RATIO: u64 = 4;
+const MAX_STEP_COUNT_RATIO: u64 = 3;
 /// A tag whose step never changes has its records counted, once it has this many.
 const MIN_RECORDS_TO_COUNT: u64 = 3;
 

@@ -24,8 +24,6 @@ pub enum Content {
     Scalar(TagId, f64),
     /// A writer has opened the file. This comes again where files were concatenated.
     Opened,
-    /// Training starts at the entry's step. PyTorch writes this only if it is given `purge_step`.
-    SessionStart,
     /// A checkpoint was written to this path, whose secrets are masked.
     Checkpoint(String),
     /// Stored by a later version of goodput. It is ignored.

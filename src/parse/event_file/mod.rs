@@ -138,15 +138,9 @@ impl EventFileReader {
         if event.file_version.is_some() {
             self.add_entry(entry(Content::Opened));
         }
-        match event.session_log {
-            Some(SessionLog { status: SessionLog::START, .. }) => {
-                self.add_entry(entry(Content::SessionStart));
-            }
-            Some(SessionLog { status: SessionLog::CHECKPOINT, checkpoint_path }) => {
-                let path = mask_bytes(TextForm::Path, &checkpoint_path);
-                self.add_entry(entry(Content::Checkpoint(path)));
-            }
-            _ => {}
+        if let Some(log) = event.session_log.filter(|log| log.status == SessionLog::CHECKPOINT) {
+            let path = mask_bytes(TextForm::Path, &log.checkpoint_path);
+            self.add_entry(entry(Content::Checkpoint(path)));
         }
         for value in event.summary.into_iter().flat_map(|summary| summary.values) {
             if let Some(scalar) = value.scalar()
@@ -214,7 +208,6 @@ impl EventFileReader {
                 self.tags.meaning(tag).rule.as_ref(),
             ),
             Content::Checkpoint(path) => (format!("session log: checkpoint {path}{step}"), None),
-            Content::SessionStart => (format!("session log: start{step}"), None),
             Content::Opened | Content::Unknown => ("a writer opened the file".to_owned(), None),
         };
         let own_profile = || self.flags().map_or("", |flags| &flags.name).into();

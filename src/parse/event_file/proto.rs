@@ -67,7 +67,7 @@ pub struct SessionLog {
 }
 
 impl SessionLog {
-    pub const START: i32 = 1;
+    /// The status for a start is of no use: TensorFlow 1 writes it after each evaluation too.
     pub const CHECKPOINT: i32 = 3;
 }
 

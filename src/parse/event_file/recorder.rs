@@ -102,7 +102,7 @@ impl Recorder {
         let has_steps = self.clocks.iter().any(|clock| clock.last_step().is_some());
         match &entry.content {
             &Content::Scalar(tag, value) => self.record_scalar(entry, tag, value, tags, quote),
-            Content::Opened | Content::SessionStart if has_steps && !self.may_have_restarted => {
+            Content::Opened if has_steps && !self.may_have_restarted => {
                 self.may_have_restarted = true;
                 self.clocks.iter_mut().for_each(Clock::restart_numbering);
                 self.add_event(EventKind::Start, entry, quote);
@@ -112,7 +112,7 @@ impl Recorder {
                 event.step = entry.step;
                 event.path = (!path.is_empty()).then(|| path.clone());
             }
-            Content::Opened | Content::SessionStart | Content::Unknown => {}
+            Content::Opened | Content::Unknown => {}
         }
         self.last_entry_at = entry.at.or(self.last_entry_at);
     }
@@ -149,6 +149,13 @@ impl Recorder {
         } else if !self.take_over(tag, step, tags) {
             return;
         }
+        // Trainer writes its epoch once more with its final results.
+        if let Some(end) = self.digest.events.last()
+            && end.kind == EventKind::End
+            && is_written_together(Some(end.at), entry.at)
+        {
+            return;
+        }
         let silence = entry.at.zip(self.last_entry_at);
         let record = StepRecord {
             step,
@@ -165,8 +172,9 @@ impl Recorder {
             let numbered_step = clock.last_step().filter(|_| clock.is_numbered());
             let at = clock.last_step_at().unwrap_or(0.0);
             self.values.begin_step(numbered_step, step, at, tags);
-            self.open_event = None;
-            self.note_step_right_after_event(entry);
+            let has_step_of_event =
+                self.open_event.take().is_some_and(|open| open.own_step == entry.step);
+            self.note_step_right_after_event(entry, has_step_of_event);
         }
     }
 
@@ -202,14 +210,18 @@ impl Recorder {
         true
     }
 
-    fn note_step_right_after_event(&mut self, step: &Entry) {
+    /// Notes whether the step was done before the last event, and only written after it.
+    fn note_step_right_after_event(&mut self, step: &Entry, has_step_of_event: bool) {
         if let Some(event) = self.digest.events.last_mut()
             && event.lanes_right_after.is_empty()
-            && is_written_together(Some(event.at), step.at)
+            && (has_step_of_event || is_written_together(Some(event.at), step.at))
             && event.secs_since_step_line.is_none_or(|secs| secs >= WRITTEN_TOGETHER_SECS)
         {
             event.lanes_right_after.push(LANE);
-            self.evaluations_within_steps += u64::from(event.kind == EventKind::EvalDone);
+            let has_own_numbers = self.clocks.last().is_some_and(Clock::has_own_numbers);
+            event.step = event.step.or(step.step.filter(|_| has_step_of_event && has_own_numbers));
+            self.evaluations_within_steps +=
+                u64::from(event.kind == EventKind::EvalDone && event.duration.is_none());
         }
     }
 

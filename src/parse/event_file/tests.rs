@@ -284,3 +284,45 @@ fn each_frameworks_tags_identify_its_profile() {
         assert_eq!(identified.flags.name, profile);
     }
 }
+
+#[test]
+fn trainers_evaluations_show_its_steps_if_its_loss_is_rare() {
+    let (mut events, mut at) = (EventWriter::open(T0), T0);
+    for step in 1..=900 {
+        at += 1.0;
+        if step == 500 {
+            events.scalar(at, step, "train/loss", 2.0).scalar(at, step, "train/learning_rate", 0.1);
+        } else if step % 300 == 0 {
+            at += 100.0;
+            events.scalar(at, step, "eval/loss", 2.0).scalar(at, step, "eval/runtime", 100.0);
+        } else {
+            continue;
+        }
+        events.scalar(at + 1e-4, step, "train/epoch", step as f32 / 300.0);
+    }
+    events.scalar(at + 0.01, 900, "train/train_loss", 2.0).scalar(
+        at + 0.01,
+        900,
+        "train/epoch",
+        3.0,
+    );
+    let job = job(&events);
+    assert_eq!((job.current_step, job.attempt_count), (Some(900), 1));
+    assert_secs(&job, Category::Productive, 900.0);
+    assert_secs(&job, Category::Evaluation, 300.0);
+}
+
+#[test]
+fn a_loss_that_is_written_after_each_evaluation_gives_an_estimate() {
+    let (mut events, mut at) = (EventWriter::open(T0), T0);
+    for epoch in 1..=200 {
+        at += 60.0;
+        events.scalar(at, 20 * epoch, "val_loss", 1.0).scalar(
+            at + 0.5,
+            20 * epoch,
+            "train_loss",
+            1.0,
+        );
+    }
+    assert_eq!(job(&events).caveats[0].code(), "hidden_pauses");
+}
