@@ -1,6 +1,6 @@
 //! Finds and reads the event files of one job, on a thread of its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::EventFileInput;
 use super::job_logs::JobLog;
-use super::known_files::{KnownFiles, NewFile};
+use super::known_files::{KnownFiles, MAX_FILES_PER_OWNER, NewFile, file_identity};
 use super::source::EventFileSource;
 use crate::collect::file_source::{NextRead, PAUSE_POLL_INTERVAL};
 use crate::collect::pod_metadata;
@@ -21,7 +21,6 @@ use crate::platform::event_files::{
     FileSystemView, JobProcesses, ProcessView, SearchSchedule, Walk, find_event_files,
 };
 use crate::platform::kubernetes::EventDirectory;
-use crate::platform::logfile::discover::file_identity;
 use crate::platform::logfile::open::{ReadBuffers, open_regular};
 use crate::platform::processes::{Process, ProcessId};
 use crate::state::source::SourceHandle;
@@ -32,8 +31,11 @@ use crate::util::worker::Stop;
 /// How often the files are checked. The kubelet removes a pod's volumes a second or two after its
 /// last records are written.
 const PASS_INTERVAL: Duration = Duration::from_millis(300);
-/// The most files that are held open for one job. Further ones are opened for each read.
+/// The most files that are held open for one job. Older ones are opened for each read.
 const MAX_HELD_FILES: usize = 32;
+/// A job's files have fallen silent once they are this much later than twice their previous pause.
+/// It is less than the 10 s that make a stall.
+const SILENCE_MARGIN_SECS: f64 = 3.0;
 /// The longest wait between two searches of a pod's directory. A restart inside the container
 /// cannot be seen, so this is far less than for processes.
 const MAX_DIRECTORY_SEARCH_WAIT_SECS: f64 = 20.0;
@@ -63,6 +65,8 @@ pub struct JobFiles {
     followed: Vec<(EventFileSource, Option<ProcessId>)>,
     /// The paths that have been dealt with, and need not be opened again.
     seen_paths: BTreeSet<PathBuf>,
+    /// When any of the files last grew, and how long after the time before.
+    last_growth: Option<(Time, f64)>,
     has_had_files: bool,
     has_warned: bool,
 }
@@ -128,6 +132,13 @@ impl JobFiles {
             self.processes.observe(&input.procfs, &assignment.processes, now);
         }
         self.processes.consider(&assignment.listed_files);
+        if let Some((grown_at, pause_secs)) = self.last_growth
+            && let silent_since = grown_at + 2.0 * pause_secs + SILENCE_MARGIN_SECS
+            && now > silent_since
+        {
+            self.processes.schedule.silent_since = silent_since;
+            self.directory_schedule.silent_since = silent_since;
+        }
         let started_at = container_start(input, log).or(self.processes.started_at());
         let mut found = Vec::new();
         if self.processes.is_search_due(now) {
@@ -150,7 +161,7 @@ impl JobFiles {
         let mut found = Vec::new();
         let outcome = self.processes.search(&input.procfs, |written| {
             if !self.seen_paths.contains(&written.path) {
-                let has_room = self.followed.len() + found.len() < MAX_HELD_FILES;
+                let has_room = found.len() < MAX_HELD_FILES;
                 found.push(FoundFile {
                     path: written.path,
                     metadata: written.metadata,
@@ -211,6 +222,10 @@ impl JobFiles {
         };
         let log_origin = lock(&log.source).meta().origin.clone();
         for FoundFile { path, metadata, writer, file } in &found {
+            if self.seen_paths.len() >= MAX_FILES_PER_OWNER {
+                self.warn_of_limit(path);
+                break;
+            }
             self.seen_paths.insert(path.clone());
             let origin = log_origin.for_event_file(path, file_identity(metadata));
             let new = NewFile { path, origin, writer: writer.clone().map(|(_, view)| view) };
@@ -251,22 +266,28 @@ impl JobFiles {
         buffers: &mut ReadBuffers,
     ) -> NextRead {
         let mut soonest = NextRead::OnChange;
-        let mut held_count = 0;
+        let mut newer_count = self.followed.len();
+        let mut has_grown = false;
+        let mut exits: BTreeMap<ProcessId, bool> = BTreeMap::new();
         let is_pod_running = assignment.directory.as_ref().is_some_and(|pod| !pod.has_pod_ended);
         self.followed.retain_mut(|(file, writer)| {
+            newer_count -= 1;
             if lock(&file.source).is_removed() {
                 return false;
             }
             // This is checked before the read, which then sees all that the writer has written.
-            let has_exited = writer.is_some_and(|writer| !input.procfs.is_running(writer));
+            let has_exited = writer.is_some_and(|writer| {
+                *exits.entry(writer).or_insert_with(|| !input.procfs.is_running(writer))
+            });
             if has_exited {
                 file.prepare_last_read();
             }
             let is_due = file.is_due(time::now());
+            let read_before = lock(&file.source).reader().position();
             let next_read = if is_due { file.read(input, buffers) } else { NextRead::OnChange };
             soonest = soonest.min(next_read);
-            held_count += 1;
-            if held_count > MAX_HELD_FILES {
+            has_grown |= lock(&file.source).reader().position() > read_before;
+            if newer_count >= MAX_HELD_FILES {
                 file.held_file = None;
             }
             let is_volume_gone = writer.is_none() && file.is_missing && !is_pod_running;
@@ -279,6 +300,10 @@ impl JobFiles {
             }
             !is_finished
         });
+        if has_grown {
+            let now = time::now();
+            self.last_growth = Some((now, self.last_growth.map_or(0.0, |(at, _)| now - at)));
+        }
         soonest
     }
 }

@@ -12,11 +12,12 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 use super::EventFileInput;
-use super::known_files::{KnownFiles, NewFile};
+use super::known_files::{KnownFiles, NewFile, file_identity};
 use super::source::EventFileSource;
 use crate::collect::file_source::NextRead;
 use crate::model::event_file::EventFileName;
 use crate::model::event_run::{is_generated_name, run_directory};
+use crate::model::origin::Origin;
 use crate::platform::health::InputStatus;
 use crate::platform::logfile::discover;
 use crate::platform::logfile::open::ReadBuffers;
@@ -153,15 +154,16 @@ impl ListedEventFiles {
         let current = of_current_runs(candidates, oldest_listed, settings.timeout_secs);
         // Identifying a file may ask a name server, so it comes before the lock.
         let identify = |path: PathBuf| {
-            let identity = discover::identify_untrusted(&path, &self.unread[&path].metadata);
-            (path, identity)
+            let metadata = &self.unread[&path].metadata;
+            let (key, origin) = discover::identify_untrusted(&path, metadata);
+            (path, key, Origin { file: Some(file_identity(metadata)), ..origin })
         };
         let current: Vec<_> = current.into_iter().map(identify).collect();
         if current.is_empty() {
             return;
         }
         let mut known = KnownFiles::lock(&self.input);
-        for (path, (key, origin)) in current {
+        for (path, key, origin) in current {
             let new = NewFile { path: &path, origin, writer: None };
             if known.source_of(&new).is_some() {
                 self.unread.entry(path).and_modify(|file| file.is_taken = true);

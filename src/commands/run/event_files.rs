@@ -137,8 +137,13 @@ impl Watcher {
         _ = self.processes.search(&self.procfs, |written| {
             let name = PathBuf::from(written.path.file_name().unwrap_or_default());
             let identity = (name, FileId::from_metadata(&written.metadata));
-            let has_room = self.known.len() < MAX_FILES && self.open.len() < MAX_OPEN_FILES;
-            if has_room && !self.known.contains(&identity) {
+            if self.known.len() < MAX_FILES && !self.known.contains(&identity) {
+                // A program that opens this many files has closed the oldest.
+                if self.open.len() == MAX_OPEN_FILES {
+                    let mut oldest = self.open.remove(0);
+                    oldest.tail.accept_nuls();
+                    oldest.read(&self.readers, self.buffers.get_or_insert_default());
+                }
                 let mut reader = Reader::new(self.library.clone(), time::now());
                 reader.read_as_event_file(&written.path);
                 lock(&self.readers).push((written.path, reader));

@@ -39,7 +39,7 @@ pub struct JobProcesses {
     known: BTreeMap<ProcessId, KnownProcess>,
     /// Event files that may be the job's, although no search leads to them.
     candidates: Vec<PathBuf>,
-    schedule: SearchSchedule,
+    pub schedule: SearchSchedule,
 }
 
 struct KnownProcess {

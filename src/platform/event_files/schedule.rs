@@ -18,10 +18,14 @@ pub struct SearchSchedule {
     cooldown_secs: f64,
     /// Something has happened that the next search should not wait for.
     pub is_urgent: bool,
+    /// When the job's known files last fell silent. That counts like a launch, since the job may
+    /// have moved on to a new file, and would otherwise seem to be stalled.
+    pub silent_since: Time,
 }
 
 impl SearchSchedule {
     pub fn is_due(&self, launched_at: Time, max_wait_secs: f64, now: Time) -> bool {
+        let launched_at = launched_at.max(self.silent_since);
         let age_secs = if self.is_urgent { 0.0 } else { self.searched_at - launched_at };
         let wait_secs = (WAIT_SHARE_OF_AGE * age_secs).max(self.cooldown_secs);
         // The clock may have been set back.
@@ -30,7 +34,7 @@ impl SearchSchedule {
 
     pub fn record_search(&mut self, began: Time, now: Time) {
         let cooldown_secs = COOLDOWN_FACTOR * (now - began);
-        *self = Self { searched_at: now, cooldown_secs, is_urgent: false };
+        *self = Self { searched_at: now, cooldown_secs, is_urgent: false, ..*self };
     }
 }
 
@@ -49,7 +53,10 @@ mod tests {
             }
         }
         assert_eq!((&searches[..4], searches.len() / 10), (&[0, 1, 2, 3][..], 3), "{searches:?}");
+        let soon = schedule.searched_at + 1.0;
+        assert!(!schedule.is_due(1e9, 300.0, soon));
+        assert!(SearchSchedule { silent_since: soon, ..schedule }.is_due(1e9, 300.0, soon));
         schedule.is_urgent = true;
-        assert!(schedule.is_due(1e9, 300.0, schedule.searched_at + 1.0));
+        assert!(schedule.is_due(1e9, 300.0, soon));
     }
 }
