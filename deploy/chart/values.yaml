@@ -118,8 +118,9 @@ maxUnavailable: 10%
 fullnameOverride: ""
 podLabels: {}
 podAnnotations: {}
-# Linux capabilities to add to the agent's container, which has none by default. With SYS_PTRACE, SETUID and
-# SETGID it finds pods' TensorBoard event files with no annotation, and is as powerful as root on the node.
+# Linux capabilities to add to the agent's container, which has none by default. With SYS_PTRACE,
+# DAC_READ_SEARCH, SETUID and SETGID it finds pods' TensorBoard event files with no annotation, and is as
+# powerful as root on the node.
 capabilities: []
 # Extra environment variables, volumes and volume mounts for the agent.
 env: []

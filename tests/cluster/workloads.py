@@ -238,7 +238,9 @@ def with_capabilities_a_private_event_file_is_found_through_its_process(values: 
     assert "CAP_SYS_PTRACE" in cluster.doctor("node2")
     assert "hidden" not in {job["name"] for job in jobs("node2")}
 
-    cluster.install(values | {"capabilities": ["SYS_PTRACE", "SETUID", "SETGID"]})
+    cluster.install(
+        values | {"capabilities": ["SYS_PTRACE", "DAC_READ_SEARCH", "SETUID", "SETGID"]}
+    )
     wait_for_job("node2", "hidden", currentStep=15)
     (SHARED / "hidden.exit").touch()
     wait_for_job("node2", "hidden", status="Succeeded", attemptCount=1, stepReports=20)

@@ -83,19 +83,22 @@ fn logs_under(path: &Path) -> Check {
 /// this never warns.
 pub async fn event_files(config: &Config) -> Vec<Check> {
     const NAME: &str = "event files";
-    let needed = CapabilitySet::SYS_PTRACE | CapabilitySet::SETUID | CapabilitySet::SETGID;
+    let needed = CapabilitySet::DAC_READ_SEARCH
+        | CapabilitySet::SYS_PTRACE
+        | CapabilitySet::SETUID
+        | CapabilitySet::SETGID;
     let sees_all = capabilities(None).is_ok_and(|held| held.effective.contains(needed));
     let has_volumes = config.kubernetes.pod_volumes.is_some();
     let in_volumes = "in the directories that pods name in goodput.dev/tensorboard-dir";
-    let more = "other jobs' need CAP_SYS_PTRACE, CAP_SETUID and CAP_SETGID";
+    let names = "CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH, CAP_SETUID and CAP_SETGID";
+    let more = format!("other jobs' need {names}");
     vec![match (sees_all, has_volumes) {
         (true, true) => Check::ok(NAME, format!("found through jobs' processes, and {in_volumes}")),
         (true, false) => Check::ok(NAME, "found through the processes of every user's jobs"),
         (false, true) => Check::ok(NAME, format!("found {in_volumes}; {more}")),
-        (false, false) if super::is_in_a_pod() => Check::skipped(
-            NAME,
-            "pods' need --pod-volumes, or CAP_SYS_PTRACE, CAP_SETUID and CAP_SETGID",
-        ),
+        (false, false) if super::is_in_a_pod() => {
+            Check::skipped(NAME, format!("those of pods need --pod-volumes, or {names}"))
+        }
         (false, false) => Check::ok(NAME, format!("found through this user's processes; {more}")),
     }]
 }
