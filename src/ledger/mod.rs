@@ -52,7 +52,7 @@ pub use compaction::cuts::{MIN_WEIGHT_TO_COMPACT, weight_limit};
 pub use compaction::{Compaction, NoCut, compact};
 pub use live_signals::{GpuActivity, GpuVerdict, LiveSignals, UnreadableLog};
 use normalize::epochs::{self, Renumbering};
-use normalize::{alignment, checkpoint_numbers, incidents, precedence};
+use normalize::{alignment, checkpoint_numbers, flushes, incidents, precedence};
 pub use period::narrow_to_period;
 use summary::detail;
 use timeline::account::Account;
@@ -140,6 +140,13 @@ pub fn jobs(workload: &LedgerInput, view: View) -> Vec<AccountedJob> {
     jobs
 }
 
+/// Whether a progress bar alone shows training in a log that no profile has identified.
+pub fn shows_lone_bar(source: Source) -> bool {
+    let mut sources = [source];
+    normalize::bars::identify_by_lone_bar(&mut sources);
+    sources[0].digest.is_training()
+}
+
 /// Runs every stage before `summary`, and calls `read` with the account of each job that has not
 /// been compacted entirely. The accounts borrow from this function's locals, so they cannot be
 /// returned.
@@ -163,6 +170,7 @@ fn with_accounts<T>(
     };
     let epoch_numbering =
         epochs::renumber(&mut sources, &precedence, history.map(|history| &history.epochs));
+    flushes::mark_buffered(&mut sources, &precedence);
     if !files.is_empty() {
         sources = event_files::merge(&sources, &precedence, &files);
         precedence.add_event_files(&sources);

@@ -57,3 +57,4 @@ mod slurm;
 mod state;
 mod state_location;
 mod views;
+mod writers;

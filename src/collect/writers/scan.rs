@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
 
-use super::watched_log::{WatchedLog, is_writing};
+use super::watched_log::{Findings, FoundWriter, WatchedLog, is_writing};
 use crate::model::digest::WriterKind;
 use crate::model::event_file::EventFileName;
 use crate::platform::logfile::tail::FileId;
@@ -26,22 +26,6 @@ const MAX_WRITERS_PER_LOG: usize = 256;
 const MAX_NAME_TIME_ERROR_SECS: f64 = 2.0;
 /// Bounds the search for the `script` that records a process's terminal.
 const MAX_ANCESTORS: usize = 16;
-
-/// What a scan has found out about one log.
-#[derive(Default)]
-pub struct Findings {
-    pub writers: Vec<FoundWriter>,
-    /// The log is an event file of this host, and the process that it names does not exist.
-    pub is_named_writer_gone: bool,
-}
-
-pub struct FoundWriter {
-    pub process: WriterProcess,
-    /// The process is an interpreter, or has trained into another log before this one.
-    pub had_other_work: bool,
-    /// The process has left this log for a later one, as a sweep does with each trial.
-    pub has_moved_on: bool,
-}
 
 /// Returns the findings for each of `logs` that has any, under the same key.
 pub fn find_writers(

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::scan::Findings;
+use crate::ledger;
 use crate::model::digest::{WriterKind, WriterLife};
 use crate::model::event_file::EventFileName;
 use crate::model::origin::SourceKind;
@@ -27,6 +27,22 @@ const MAX_CHECK_GAP_SECS: f64 = 6.0;
 const MAX_READ_DELAY_SECS: f64 = 5.0;
 /// A file's modification time may be this far ahead of the node's clock, as on a file server.
 const MAX_MODIFIED_TIME_ERROR_SECS: f64 = 1.0;
+
+/// What a scan has found out about one log.
+#[derive(Default)]
+pub struct Findings {
+    pub writers: Vec<FoundWriter>,
+    /// The log is an event file of this host, and the process that it names does not exist.
+    pub is_named_writer_gone: bool,
+}
+
+pub struct FoundWriter {
+    pub process: WriterProcess,
+    /// The process is an interpreter, or has trained into another log before this one.
+    pub had_other_work: bool,
+    /// The process has left this log for a later one, as a sweep does with each trial.
+    pub has_moved_on: bool,
+}
 
 /// A plain log or an event file, whose writers are looked for.
 ///
@@ -94,11 +110,27 @@ impl WatchedLog {
         drop(source);
         let (old_position, was_training) = std::mem::replace(&mut self.progress, progress);
         self.has_grown |= progress.0 != old_position;
+        if progress.0 != old_position {
+            self.look_for_lone_bar();
+        }
         if progress.1 && !was_training {
             self.scan_interval = MIN_SCAN_INTERVAL;
             self.request_scan();
         }
         !is_removed
+    }
+
+    /// Makes a log a job's while it shows only a bar, as Trainer's does until its losses leave
+    /// Python's buffer. That takes a known writer, whose exit tells an end from a hang.
+    fn look_for_lone_bar(&self) {
+        let source = lock(&self.source);
+        if source.reader().is_training() || source.meta().writers.lives.is_empty() {
+            return;
+        }
+        let log = source.to_ledger_source();
+        drop(source);
+        let has_lone_bar = ledger::shows_lone_bar(log);
+        lock(&self.source).set_lone_bar(has_lone_bar);
     }
 
     pub fn request_scan(&mut self) {

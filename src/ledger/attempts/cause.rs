@@ -256,7 +256,8 @@ fn survived_until(attempt: &Attempt<'_>) -> Time {
 
 /// Returns the time up to which the step lines prove that the attempt was healthy.
 fn stepped_until(attempt: &Attempt<'_>, track: &Track) -> Time {
-    let is_buffered = track.lag > MAX_DISORDER_SECS && track.bar_appeared.is_none();
+    let is_buffered =
+        track.is_buffered() || (track.lag > MAX_DISORDER_SECS && track.bar_appeared.is_none());
     let stepped_until = if !track.timed {
         track.last().at
     } else if is_buffered {

@@ -109,13 +109,11 @@ impl<'a> SourceWriters<'a, '_> {
             life.started..own_first_line.min(around.end).min(earlier_end + MAX_LATE_LINE_SECS);
         let failures =
             self.events_in(late.clone()).iter().filter(|event| event.failure().is_some());
-        let last_steps = self.source.series.iter().filter_map(|series| series.points.last());
-        // The last point of a series that is still growing is the new process's.
-        let has_new_series =
-            self.source.series.iter().any(|series| series.start() >= Some(late.end));
-        let late_lines = (failures.map(|event| event.at)).chain(
-            last_steps.map(|point| point.at).filter(|at| has_new_series && late.contains(at)),
-        );
+        // Step lines that a pause follows are the old process's last, and were only read late.
+        let has_paused =
+            self.points_in(late.end..f64::MAX).first().is_none_or(|next| next.intervals <= 1);
+        let last_step = self.points_in(late).last().filter(|_| has_paused);
+        let late_lines = failures.map(|event| event.at).chain(last_step.map(|point| point.at));
         late_lines
             .map(|at| at + MIN_SEPARATION_SECS)
             .fold(life.started, f64::max)

@@ -171,7 +171,7 @@ impl<'a> Plan<'a> {
             let track = &logged.track;
             // A bar has its own clock, however late its frames arrive.
             let was_buffered = track.lag > MAX_DISORDER_SECS && track.bar_appeared.is_none();
-            track.timed && !track.interpolated && !was_buffered
+            track.timed && !track.interpolated && !track.is_buffered() && !was_buffered
         });
         let has_prompt_steps = is_prompt && (clocks_agree || basis >= TimeBasis::Framework);
         let keeps_log_steps = steps.is_none_or(|(logged, in_file)| {

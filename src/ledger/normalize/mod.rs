@@ -8,8 +8,9 @@
 //!    [`drop_detours`] removes step numbers that are out of place, and `bars` lets a lone progress
 //!    bar identify a log.
 //! 2. `precedence` chooses the profile to trust for each kind of event.
-//! 3. `epochs` turns step counts that restart every epoch into steps of the job. Any event files
-//!    are merged in after this step, by `ledger::event_files`.
+//! 3. `epochs` turns step counts that restart every epoch into steps of the job, and `flushes`
+//!    marks the step lines that were buffered. Any event files are merged in after this step, by
+//!    `ledger::event_files`.
 //! 4. `incidents` adds the failures that only the scheduler saw.
 //! 5. `checkpoint_numbers` decides which numbers in checkpoint names are steps.
 //! 6. [`accepted_events`] keeps what the trusted profiles matched, and `bars` drops the progress
@@ -22,6 +23,7 @@ pub mod alignment;
 pub mod bars;
 pub mod checkpoint_numbers;
 pub mod epochs;
+pub mod flushes;
 pub mod incidents;
 pub mod lookup;
 pub mod precedence;

@@ -3,6 +3,7 @@
 //! The ledger gives every event a time, if only to keep events in order. Users must not be shown a
 //! date or a duration that was made up for that purpose.
 
+use super::buffering;
 use crate::ledger::timeline::account::Account;
 use crate::model::digest::TimeBasis;
 use crate::model::snapshot::{Seconds, Status, Timestamp};
@@ -18,6 +19,8 @@ pub struct JobClock {
     /// The job's time can be divided into categories. That of a job which succeeded without
     /// training cannot, since it may have done other work, such as an evaluation.
     pub has_durations: bool,
+    /// Buffered output is why the job has no durations.
+    pub is_hidden_by_buffering: bool,
     /// Some source has wall-clock times.
     has_dates: bool,
 }
@@ -38,10 +41,13 @@ impl JobClock {
         let basis =
             step_sources.map(|events| events.source.digest.basis).min().unwrap_or(best_basis);
         let are_steps_timed = basis > TimeBasis::None && account.tracks().all(|track| track.timed);
+        let is_hidden_by_buffering = are_steps_timed && buffering::hides_durations(account);
         Self {
             basis,
+            is_hidden_by_buffering,
             are_steps_timed,
             has_durations: are_steps_timed
+                && !is_hidden_by_buffering
                 && !account.profiles.is_empty()
                 && !account.hides_steps()
                 && (account.has_trained() || account.status != Status::Succeeded),

@@ -3,6 +3,7 @@
 //! `doubts` gives each caveat the seconds that it could move into or out of productive time. Their
 //! sum bounds the error of goodput.
 
+use super::clock::JobClock;
 use crate::ledger::totals::sums::Sums;
 use crate::model::snapshot::{Caveat, Confidence, Job};
 
@@ -14,13 +15,14 @@ const MIN_RECURRING_STALLS: f64 = 3.0;
 
 /// Sets the confidence of a job that has its times and all of its caveats, including compacted
 /// ones. The main reason for an estimate becomes the first caveat.
-pub fn judge(job: &mut Job, sums: &Sums) {
+pub fn judge(job: &mut Job, sums: &Sums, clock: JobClock) {
     let total_secs = job.times.total().unwrap_or(0.0);
     let has_goodput = job.goodput.is_some();
     // `None` for a caveat that is not about time, or that an earlier version compacted.
     let share_in_doubt = |caveat: &Caveat| -> Option<f64> {
         let seconds = match caveat {
             _ if has_no_bound(caveat) => return Some(f64::INFINITY),
+            Caveat::BufferedSteps(_) if clock.is_hidden_by_buffering => return Some(f64::INFINITY),
             Caveat::RecurringStalls if sums.survived_stalls < MIN_RECURRING_STALLS => 0.0,
             _ => *sums.doubts.get(caveat.code())?,
         };
@@ -32,6 +34,7 @@ pub fn judge(job: &mut Job, sums: &Sums) {
             || share_in_doubt(caveat).is_none_or(|share| share >= MIN_SHOWN_SHARE)
     });
     if !has_goodput {
+        job.caveats.sort_by_key(|caveat| !matches!(caveat, Caveat::BufferedSteps(_)));
         return;
     }
 

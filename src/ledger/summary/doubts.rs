@@ -106,7 +106,10 @@ impl Finder<'_> {
         let buffered = || Caveat::BufferedSteps(remedy(&self.advice.steps));
 
         let has_pace = attempt.timeline.baseline.is_some_and(|baseline| baseline.is_reliable());
-        if !has_pace && track.step_time.is_none() {
+        if track.is_buffered() {
+            // Even a lone flush, which takes no time, must get the caveat.
+            self.add(buffered(), times.total().max(TIE_BREAK_SECS));
+        } else if !has_pace && track.step_time.is_none() {
             self.add(Caveat::FewStepLines, opening_secs + times[Category::Productive]);
         } else if interval_secs < MIN_INTERVAL_SECS && track.bar_appeared.is_none() {
             self.add(buffered(), times.total());
@@ -114,7 +117,7 @@ impl Finder<'_> {
         if !track.numbered {
             // Up to one interval of steps may have run after the last line.
             self.add(Caveat::UnnumberedSteps(remedy(&self.advice.step_numbers)), interval_secs);
-            if track.lag > MAX_UNBUFFERED_LAG_SECS {
+            if track.lag > MAX_UNBUFFERED_LAG_SECS && !track.is_buffered() {
                 self.add(Caveat::BufferedSteps(remedy(&self.advice.steps)), track.lag);
             }
         }

@@ -16,10 +16,11 @@
 //! | `advice`, `detail`, `decisions`, `coarse_timeline` | what needs all of the above |
 //!
 //! Every time and duration goes through a `JobClock`, which drops those that the logs cannot
-//! support.
+//! support. `buffering` tells it when flushes show too little.
 
 pub mod advice;
 mod alerts;
+mod buffering;
 mod caveats;
 mod clock;
 mod coarse_timeline;
@@ -67,7 +68,7 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     events::add_latest(&mut job, account);
     progress::add_outlook(&mut job, account, clock);
     values::add_derived(&mut job, account, &sums);
-    confidence::judge(&mut job, &sums);
+    confidence::judge(&mut job, &sums, clock);
     job.advice = advice::advise(&job, account, &sums);
     if account.workload.config.has_detail {
         job.detail = Some(Box::new(detail::from_account(account, &job, clock)));

@@ -7,6 +7,7 @@
 
 mod advice;
 mod alerts;
+mod buffering;
 mod clock;
 mod compaction;
 mod confidence;

@@ -153,7 +153,7 @@ fn an_old_job_keeps_its_times_when_a_new_writer_appends_to_its_log() {
     let old = steps(60.0, 1..=20, "");
     let both =
         jobs(&(old.clone() + &steps(3060.0, 1..=20, "")), &[(Program, 3000.0, Some(3260.0))]);
-    assert_times(&both[0], &[(Productive, 200.0)]);
+    assert_eq!(both[0].times, only_job(jobs(&old, &[])).times);
     assert_times(&both[1], &[(Startup, 60.0), (Productive, 200.0)]);
     assert_eq!(both[0].id, only_job(jobs(&old, &[])).id);
 }
@@ -165,6 +165,13 @@ fn a_traceback_that_is_read_after_the_restart_stays_with_its_process() {
     let log = log + &steps(300.0, 21..=40, "/40");
     let job = only_job(jobs(&log, &[(Program, 0.0, Some(262.0)), (Program, 262.1, Some(500.0))]));
     assert_eq!((job.attempt_count, job.interruptions[0].reason.name()), (2, "hardware"));
+}
+
+#[test]
+fn a_last_step_that_is_read_after_the_restart_stays_with_its_process() {
+    let log = steps(60.0, 1..=20, "/40") + &steps(300.0, 21..=40, "/40");
+    let job = only_job(jobs(&log, &[(Program, 0.0, Some(259.8)), (Program, 259.8, Some(500.0))]));
+    assert_times(&job, &[(Startup, 60.0), (Productive, 400.0), (Resume, 40.0)]);
 }
 
 #[test]

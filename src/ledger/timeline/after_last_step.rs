@@ -3,6 +3,7 @@
 
 use super::attempt_timeline::{AllowedSilence, AttemptTimeline, TimelineInputs};
 use super::evidence::{CostRule, StallRule};
+use super::flush_wait::flush_wait_secs;
 use super::open_ends::max_plausible_cost;
 use super::step_baseline::StepBaseline;
 use crate::ledger::attempts::attempt::Attempt;
@@ -94,7 +95,8 @@ struct Tail<'a> {
     step_time: f64,
     /// The steps from one step line to the next.
     stride: f64,
-    /// The usual time between two step lines. Infinite if the pace is unknown or uneven.
+    /// The usual time between two step lines, or between two flushes of buffered ones. Infinite if
+    /// the pace is unknown or uneven.
     interval_secs: f64,
     stall_threshold: f64,
     /// The routine delay that may come before the next step line.
@@ -119,13 +121,16 @@ impl<'a> Tail<'a> {
             }
         };
         let has_pace = timeline.baseline.is_some() && !inputs.has_uneven_steps;
+        let line_secs = if has_pace { stride * baseline.step_time } else { f64::INFINITY };
+        let flush_secs = (inputs.track.filter(|_| !inputs.has_uneven_steps))
+            .and_then(|track| flush_wait_secs(track, inputs.start, timeline.baseline));
         Self {
             inputs,
             ending,
             end,
             step_time: baseline.step_time,
             stride,
-            interval_secs: if has_pace { stride * baseline.step_time } else { f64::INFINITY },
+            interval_secs: flush_secs.unwrap_or(line_secs),
             stall_threshold: baseline.stall_threshold(stride, inputs.resolution()),
             routine_secs: inputs.recurring.expected_secs(timeline.step, stride),
         }
@@ -261,10 +266,14 @@ impl<'a> Tail<'a> {
             _ => 0.0,
         };
         let interval_secs = self.interval_secs.max(current_interval_secs);
+        // The interval between flushes already holds the usual lag of their lines.
+        let lag_secs = track.map_or(0.0, |track| {
+            if track.is_buffered() { (track.lag - interval_secs).max(0.0) } else { track.lag }
+        });
         let allowed_secs = excused_secs
             + interval_secs
             + interval_secs.max(self.stall_threshold)
-            + BUFFER_LAG_FACTOR * track.map_or(0.0, |track| track.lag)
+            + BUFFER_LAG_FACTOR * lag_secs
             + arrival_delay_secs;
 
         let since = timeline.cursor;

@@ -11,6 +11,7 @@
 //! - `open_ends` finds the cost of the pauses whose end is not logged.
 //! - `recurring` finds the delays that are the job's routine, and so no stalls.
 //! - `after_last_step` lays out the remainder, which depends on how the attempt ends.
+//!   `flush_wait` says how much of it a buffer may hide.
 //! - `evidence` records which rule decided each pause and stall, and the job's status.
 //! - `rollback` joins the attempts, and turns the work that a restore discarded into lost work.
 //! - `diverged_steps` does the same with the steps after the loss stayed NaN or infinite.
@@ -23,6 +24,7 @@ mod attempt_timeline;
 mod diverged_steps;
 pub mod evidence;
 mod excess;
+mod flush_wait;
 mod gpu_count;
 mod open_ends;
 pub mod passes;

@@ -3,6 +3,7 @@
 //! That is later than when its silence is first charged as a stall. A charge corrects itself when
 //! the next line arrives, but a status raises an alert.
 
+use super::flush_wait::flush_wait_secs;
 use super::resolved_attempt::{ResolvedAttempt, typical_cost};
 use crate::ledger::attempts::track::Track;
 use crate::ledger::checkpoints::pause::{Pause, PauseKind};
@@ -63,6 +64,13 @@ fn fixed_deadline(since: Time, limit_secs: f64, activity: &str, key: &str) -> St
     }
 }
 
+/// Returns how long a buffered attempt takes from one flush to the next, if anything shows that.
+fn known_flush_wait_secs(resolved: &ResolvedAttempt<'_>) -> Option<f64> {
+    let secs =
+        flush_wait_secs(resolved.track.as_ref()?, resolved.start, resolved.timeline.baseline)?;
+    secs.is_finite().then_some(secs)
+}
+
 struct RunningJob<'a> {
     attempts: &'a [ResolvedAttempt<'a>],
     /// The last of the attempts.
@@ -78,6 +86,10 @@ impl RunningJob<'_> {
         } else {
             fixed_deadline(attempt.start, self.deadlines.restore, "The restore", "restore")
         };
+        // The first steps wait in the buffer for as long as those of earlier attempts did.
+        let earlier_wait_secs = self.attempts.iter().rev().find_map(known_flush_wait_secs);
+        let deadline =
+            StallDeadline { due: deadline.due + earlier_wait_secs.unwrap_or(0.0), ..deadline };
         // A container runtime holds back a progress bar until a newline comes, so the job may be
         // training already. So may one that prints no steps, or whose checkpoints show progress.
         let bar_may_be_buffered = attempt.loop_began().is_some()
@@ -124,7 +136,8 @@ impl RunningJob<'_> {
                 fixed_deadline(since, limit_secs, "An evaluation", "evaluation")
             }
         };
-        StallDeadline { due: deadline.due + track.lag, ..deadline }
+        let lag_secs = track.lag.max(known_flush_wait_secs(self.current).unwrap_or(0.0));
+        StallDeadline { due: deadline.due + lag_secs, ..deadline }
     }
 
     fn between_steps(&self, track: &Track) -> Option<StallDeadline> {
@@ -136,7 +149,11 @@ impl RunningJob<'_> {
             if attempt.step_profile_has(|profile| profile.uneven_steps) {
                 return None;
             }
-            let activity = "The wait for the second step line";
+            let activity = if track.is_buffered() {
+                "The wait for the second flush of the job's output"
+            } else {
+                "The wait for the second step line"
+            };
             return Some(fixed_deadline(
                 track.last().at,
                 self.deadlines.startup,
@@ -161,14 +178,18 @@ impl RunningJob<'_> {
         } else {
             "its last step line".to_owned()
         };
+        let usual = match known_flush_wait_secs(self.current) {
+            Some(secs) => {
+                format!("Its output is buffered, and should be flushed within {secs:.1} s.")
+            }
+            None => format!("It usually logs a step every {interval:.1} s."),
+        };
         Some(StallDeadline {
             since: silence.since,
             due: silence.since + silence.seconds + pause_secs + learning_secs + grace_secs,
-            evidence: format!(
-                "The job has logged no progress since {last_progress}. It usually logs a step every \
-                 {interval:.1} s."
-            ),
-            are_steps_hidden: track.lag > interval.max(MIN_WITHHELD_LAG_SECS),
+            evidence: format!("The job has logged no progress since {last_progress}. {usual}"),
+            are_steps_hidden: track.is_buffered()
+                || track.lag > interval.max(MIN_WITHHELD_LAG_SECS),
         })
     }
 

@@ -102,6 +102,7 @@ impl Digest {
             previous_steps: Vec::new(),
             lanes_right_after: Vec::new(),
             secs_since_step_line: None,
+            arrived_with_steps: false,
             is_launch: false,
             confirmed: Confirmed::Never,
             duration: None,

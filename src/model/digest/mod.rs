@@ -277,6 +277,9 @@ pub struct LifecycleEvent {
     /// both have times. A series does not keep the time of every step line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secs_since_step_line: Option<f64>,
+    /// The line printed no time, and arrived together with several step lines that printed none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub arrived_with_steps: bool,
     /// The event is a start line that a process prints only once.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_launch: bool,

@@ -349,6 +349,7 @@ impl Recorder {
             secs_since_step_line: (believed_at.zip(last_step_at))
                 .filter(|_| is_done)
                 .map(|(at, since)| at - since),
+            arrived_with_steps: false,
             is_launch: false,
             confirmed: Confirmed::Never,
             duration: None,

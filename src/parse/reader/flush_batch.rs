@@ -62,6 +62,7 @@ impl FlushBatch {
         if self.events.len() > 1 {
             self.date_bars();
             self.place_each_process();
+            self.mark_events_among_steps();
         }
         if !self.events.is_empty() {
             self.backlog_since = None;
@@ -107,6 +108,22 @@ impl FlushBatch {
                     event.timing = Timing::Unknown;
                 }
                 (None, _) => {}
+            }
+        }
+    }
+
+    /// Marks the events that may have waited in the same buffer as step lines with no times. Fast
+    /// steps arrive together too, so the ledger decides whether they did.
+    fn mark_events_among_steps(&mut self) {
+        let is_untimed =
+            |event: &&PendingEvent| event.timing == Timing::Batched && event.timestamp.is_none();
+        let Some(stream) = self.events.iter().find(is_untimed).map(|event| event.stream) else {
+            return;
+        };
+        for event in &mut self.events {
+            if let EventBody::Lifecycle(line) = &mut event.body {
+                line.arrived_with_steps =
+                    event.stream == stream && event.timestamp.is_none() && line.failure().is_none();
             }
         }
     }

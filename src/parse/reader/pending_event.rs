@@ -215,6 +215,7 @@ impl EventBody {
             previous_steps: Vec::new(),
             lanes_right_after: Vec::new(),
             secs_since_step_line: None,
+            arrived_with_steps: false,
             is_launch: rule.once,
             confirmed: rule.confirmed,
             duration: event.duration,

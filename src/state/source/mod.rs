@@ -67,6 +67,8 @@ pub struct SourceState {
     /// A lookahead has dated the log's backlog, as far as that is possible.
     has_looked_ahead: bool,
     read_times: ReadTimes,
+    /// Only a progress bar shows training so far. The thread `writers` decides this.
+    has_lone_bar: bool,
 }
 
 impl SourceState {
@@ -90,6 +92,7 @@ impl SourceState {
             is_paused: false,
             has_looked_ahead: false,
             read_times: ReadTimes::default(),
+            has_lone_bar: false,
         };
         source.prepare_for_event_file();
         source
@@ -112,6 +115,7 @@ impl SourceState {
     pub fn is_training(&self) -> bool {
         let before_reread = self.digest_before_reread.as_ref();
         before_reread.map_or(self.reader.is_training(), |digest| digest.is_training())
+            || self.has_lone_bar
             || self.meta.inherited.as_ref().is_some_and(|digest| digest.is_training())
     }
 

@@ -76,6 +76,10 @@ impl SourceState {
         self.meta_mut().writers = writers;
     }
 
+    pub fn set_lone_bar(&mut self, has_lone_bar: bool) {
+        self.has_lone_bar = has_lone_bar;
+    }
+
     /// Records that everything which was in the file `at` this time has been read.
     pub fn note_read_to_end(&mut self, at: Time) {
         self.read_times.read_to_end_at = at;

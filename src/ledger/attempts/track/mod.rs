@@ -51,7 +51,15 @@ impl<'a> SeriesPart<'a> {
     }
 
     fn first_step(&self) -> u64 {
-        if self.starts_series() { self.series.first_step } else { self.points[0].step }
+        let first = self.points[0];
+        match self.series.flush_lines {
+            _ if self.starts_series() => self.series.first_step,
+            Some(_) => {
+                let earlier_lines = first.step_lines.saturating_sub(1);
+                first.step.saturating_sub(earlier_lines.saturating_mul(self.series.stride))
+            }
+            None => first.step,
+        }
     }
 
     fn step_lines(&self) -> u64 {
@@ -144,6 +152,9 @@ pub struct Track {
     pub resolution: f64,
     /// The longest that a step line was held in a buffer, in seconds.
     pub lag: f64,
+    /// The most step lines in one flush, if they are buffered and print no times. Each interval is
+    /// then a flush, over which its steps are spread.
+    pub flush_lines: Option<f64>,
     /// The latest step time that a line printed, in seconds.
     pub step_time: Option<f64>,
     pub total_steps: Option<u64>,
@@ -199,6 +210,7 @@ impl Track {
             stride: series.stride as f64,
             resolution: series.resolution,
             lag: series.lag,
+            flush_lines: series.flush_lines.map(|lines| lines as f64),
             step_time: series.step_time,
             total_steps: series.total_steps,
             epoch_length: series.epoch_numbering.and_then(|cycle| cycle.length),
@@ -252,6 +264,10 @@ impl Track {
         self.stretches.last().map_or(0.0, Stretch::interval_secs)
     }
 
+    pub fn is_buffered(&self) -> bool {
+        self.flush_lines.is_some()
+    }
+
     /// Whether the track gives a time per step. One step line does only if it prints that time.
     pub fn shows_pace(&self) -> bool {
         self.numbered && (self.step_lines > 1 || self.step_time.is_some())
@@ -264,7 +280,9 @@ impl Track {
             Some(EpochProgress { first, per_line: Some(per_line) }) if !self.numbered => {
                 first < MAX_INTERVALS_FROM_SCRATCH * per_line
             }
-            _ => self.first_step <= self.stride || self.stretches.is_empty(),
+            _ => {
+                self.first_step <= self.stride || (self.stretches.is_empty() && !self.is_buffered())
+            }
         }
     }
 

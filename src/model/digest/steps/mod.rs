@@ -75,6 +75,13 @@ pub struct StepSeries {
     pub resolution: f64,
     /// The longest that a step line was buffered before it could be read, in seconds.
     pub lag: f64,
+    /// Some step lines arrived together with a later one, and printed no time of their own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_flushes: bool,
+    /// The most step lines in one flush, if the series is buffered. The ledger sets this on its
+    /// copy of the digest.
+    #[serde(skip)]
+    pub flush_lines: Option<u64>,
     /// The latest step time that the job printed, in seconds.
     pub step_time: Option<f64>,
     /// The epochs that the first and the last step line printed.
@@ -261,6 +268,7 @@ impl StepSeries {
         let shift = if self.numbered { 0 } else { end.saturating_sub(later_end) };
         self.loss.extend_from(&later.loss, |step| step.saturating_add(shift));
         self.interpolated |= later.interpolated;
+        self.has_flushes |= later.has_flushes;
         self.step_time = later.step_time.or(self.step_time);
         self.epochs = self.epochs.zip(later.epochs).map(|((first, _), (_, last))| (first, last));
     }

@@ -85,6 +85,11 @@ const EARLIER_WORDINGS: &[(Caveat, &str)] = &[
         "Step reports have no numbers, so steps are unknown and rollbacks are placed by saves and \
          epochs.",
     ),
+    (
+        Caveat::BufferedSteps(None),
+        "The job's output is buffered, so many step lines reached the log at once. Checkpoint and \
+         stall times are approximate.",
+    ),
     (Caveat::BufferedSteps(None), "Reports arrived in lumps, which blurs saves and stalls."),
     (
         Caveat::NoCheckpoints(None),

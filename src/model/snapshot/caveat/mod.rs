@@ -226,7 +226,7 @@ impl Caveat {
             }
             Self::BufferedSteps(_) => {
                 "The job's output is buffered, so many step lines reached the log at once. \
-                 Checkpoint and stall times are approximate."
+                 Their times are approximate, or unknown. Set PYTHONUNBUFFERED=1."
             }
             Self::FewStepLines => {
                 "The log has too few step lines without a pause between them to show how long a \

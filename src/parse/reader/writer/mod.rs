@@ -436,6 +436,7 @@ impl Writer {
             }
         }
         if pending.timing == Timing::Batched {
+            series.has_flushes |= pending.timestamp.is_none();
             series.push_untimed(step);
         } else {
             series.push(step, at);
