@@ -25,7 +25,8 @@ const OPEN_MOVE_SECS: f64 = 600.0;
 /// How soon the caller needs the files to be in their places.
 #[derive(Clone, Copy)]
 pub enum Urgency {
-    /// Jobs are about to be listed. The passes may take a tenth of the time.
+    /// Jobs are about to be listed. The passes may take a tenth of the time, and more while
+    /// new jobs appear.
     Listing,
     /// The passes may take a hundredth of the time.
     Background,
@@ -45,9 +46,17 @@ struct OpenMove {
     at: Time,
 }
 
-struct Pass {
+/// Shows whether the sources have changed since a pass.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Inputs {
     /// The sum of the versions of all sources.
     version: u64,
+    training_sources: usize,
+    half_read_sources: usize,
+}
+
+struct Pass {
+    inputs: Inputs,
     ended: Instant,
     duration: Duration,
 }
@@ -78,14 +87,17 @@ impl Registry {
         {
             return false;
         }
-        let version = workloads.values().map(|workload| lock(workload).local_version()).sum();
-        let pause_factor = match urgency {
-            Urgency::Listing => 10,
-            Urgency::Background => 100,
-        };
-        if moves.last_pass.as_ref().is_some_and(|last| {
-            last.version == version || last.ended.elapsed() < pause_factor * last.duration
-        }) {
+        let mut inputs = Inputs::default();
+        for workload in workloads.values() {
+            for source in lock(workload).sources() {
+                let source = lock(source);
+                inputs.version += source.version() + 1;
+                inputs.training_sources += usize::from(source.is_training());
+                inputs.half_read_sources +=
+                    usize::from(source.is_training() && source.is_half_read());
+            }
+        }
+        if moves.last_pass.as_ref().is_some_and(|last| !last.is_outdated(inputs, urgency)) {
             return false;
         }
 
@@ -98,7 +110,7 @@ impl Registry {
         let Some(any_run) = unmoved.files.values().next() else { return false };
         let places = catch_job_panic(&any_run.own, || link::place_event_files(&unlinked));
         let duration = thread_cpu_time() - cpu_before;
-        moves.last_pass = Some(Pass { version, ended: Instant::now(), duration });
+        moves.last_pass = Some(Pass { inputs, ended: Instant::now(), duration });
 
         let mut has_moved = false;
         for (id, MovableFile { source, current, own }) in unmoved.files {
@@ -131,6 +143,19 @@ impl Registry {
         self.update_workload(to, |workload| workload.add_source(detached.number, source.clone()));
         lock(source).mark_moved();
         true
+    }
+}
+
+impl Pass {
+    fn is_outdated(&self, inputs: Inputs, urgency: Urgency) -> bool {
+        // A source that has just begun to train, or has just been read, may list a job twice.
+        let has_new_job = Inputs { version: self.inputs.version, ..inputs } != self.inputs;
+        let pause_factor = match urgency {
+            Urgency::Listing if has_new_job => 0,
+            Urgency::Listing => 10,
+            Urgency::Background => 100,
+        };
+        inputs != self.inputs && self.ended.elapsed() >= pause_factor * self.duration
     }
 }
 
@@ -181,6 +206,62 @@ impl Unmoved {
                     MovableFile { source: handle.clone(), current: key.clone(), own: own.clone() };
                 self.files.insert(origin.id.clone(), file);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::ledger::tests::script::{BUILT_IN, T0};
+    use crate::parse::event_file::writer::{EventWriter, file_name};
+    use crate::parse::frame::Scratch;
+    use crate::platform::logfile::discover;
+    use crate::platform::logfile::tail::FilePosition;
+    use crate::state::source::{FileMeta, Position, SourceMeta};
+
+    fn add(registry: &Registry, path: &str, bytes: &[u8]) {
+        let (key, origin) = discover::identify(Path::new(path));
+        let position = Position::File(FileMeta::new(path, FilePosition::default()));
+        let meta = SourceMeta { position, ..SourceMeta::default() };
+        let source = registry.add_source(key, origin, meta, BUILT_IN.clone(), T0).unwrap();
+        lock(&source).push(bytes, &mut Scratch::default(), T0);
+    }
+
+    fn loss(step: i64) -> f32 {
+        3.0 - step as f32 / 64.0
+    }
+
+    /// Adds a run whose losses are `offset` above those of the log.
+    fn add_run(registry: &Registry, name: &str, offset: f32) {
+        let mut writer = EventWriter::open(T0);
+        for step in 1..30 {
+            writer.scalar(T0 + step as f64, step, "loss", loss(step) + offset);
+        }
+        add(registry, &format!("/gpt/runs/{name}/{}", file_name(T0, "gpu-1", 7)), &writer.bytes);
+    }
+
+    #[test]
+    fn better_evidence_undoes_a_move_only_while_that_is_open() {
+        for (wait_secs, want) in
+            [(1.0, [("lookalike", 1), ("train", 2)]), (OPEN_MOVE_SECS, [("own", 1), ("train", 2)])]
+        {
+            let registry = Registry::default();
+            let line =
+                |step| format!("2026-03-01 10:00:{step:02} step {step}/99 loss {}\n", loss(step));
+            add(&registry, "/gpt/train.log", (1..30).map(line).collect::<String>().as_bytes());
+            add_run(&registry, "lookalike", 0.01);
+            assert!(registry.place_event_files(Urgency::Listing, T0));
+            add_run(&registry, "own", 0.0);
+            registry.place_event_files(Urgency::Listing, T0 + wait_secs);
+
+            let workloads = registry.workloads();
+            let sizes = workloads
+                .iter()
+                .map(|(key, workload)| (&*key.name, lock(workload).sources().count()));
+            assert_eq!(sizes.filter(|(_, count)| *count > 0).collect::<Vec<_>>(), want);
         }
     }
 }

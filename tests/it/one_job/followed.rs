@@ -1,5 +1,7 @@
 //! A log and its event files under the agent's `--logs` are one job.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use super::*;
 
 /// Returns a launch that began `ago_secs` before now.
@@ -75,4 +77,32 @@ fn another_users_event_files_do_not_join_a_log() {
         .unwrap();
     let agent = Agent::start(&mut Agent::command(&root));
     assert_eq!(names_and_attempts(&agent.jobs()), ["train:1", "wide:1"]);
+}
+
+/// The agent dates a log with no timestamps by when it was last written.
+#[test]
+fn each_recording_that_the_agent_finds_is_one_job() {
+    let (_directory, root) = project();
+    let recordings = recorded("tensorboard");
+    let mut cases = std::collections::BTreeSet::new();
+    for file in glob::glob(&format!("{}/*/files/**/*.*", recordings.display())).unwrap().flatten() {
+        let relative = file.strip_prefix(&recordings).unwrap();
+        let case = recordings.join(relative.iter().next().unwrap());
+        let writes = std::fs::read_to_string(case.join("writes.jsonl")).unwrap();
+        let last_write: Value = serde_json::from_str(writes.lines().last().unwrap()).unwrap();
+        let written = UNIX_EPOCH + Duration::from_secs_f64(last_write["at"].as_f64().unwrap());
+        append(&root.join(relative), std::fs::read(&file).unwrap());
+        std::fs::File::open(root.join(relative)).unwrap().set_modified(written).unwrap();
+        cases.insert(case);
+    }
+    // The recordings must not count as too old to be read.
+    let agent = Agent::start(Agent::command(&root).args(["--keep-finished", "36500d"]));
+    let want = report_in(&root, &["."]).0;
+    assert_eq!(want.len(), cases.len());
+    let names = |jobs: &[Value]| {
+        let mut names: Vec<String> = jobs.iter().map(|job| job["name"].to_string()).collect();
+        names.sort();
+        names
+    };
+    assert_eq!(names(&agent.jobs()), names(&want));
 }
