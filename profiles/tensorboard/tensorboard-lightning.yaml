@@ -2,6 +2,8 @@ name: tensorboard-lightning
 description: The event files of Lightning's TensorBoardLogger.
 extends: tensorboard
 priority: 5
+# The logger's default directory. It writes hp_metric only for a model with hyperparameters.
+directory: '^version_\d+$'
 zero_based: true
 periodic_saves: true
 advice:

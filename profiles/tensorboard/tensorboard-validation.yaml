@@ -6,9 +6,11 @@ priority: 13
 directory: '(?i)^(?:eval|eval_.+|evaluation|(?:.*[_ ])?(?:val|valid|validation))$'
 
 tags:
-  - {event: eval_done, tag: evaluation_loss_vs_iterations, value: validation_loss}
-  - {event: eval_done, tag: evaluation_accuracy_vs_iterations, value: eval_accuracy}
-  - event: eval_done
+  # Keras writes each result twice: against its batches, and a little later against its epochs. Only the
+  # second comes with the step of the training file, so the first would be an evaluation of the whole epoch.
+  - {event: values, tag: evaluation_loss_vs_iterations, value: validation_loss}
+  - {event: values, tag: evaluation_accuracy_vs_iterations, value: eval_accuracy}
+  - event: values
     match: '^evaluation_.+_vs_iterations$'
     examples: [evaluation_auc_vs_iterations]
 

@@ -20,6 +20,20 @@ pub struct EventFile {
     pub damaged_records: u64,
     /// The longest that recent steps waited before they could be read, once enough were read live.
     pub flush_delay_secs: Option<f64>,
+    /// The first and the latest epoch that ended, if one tag counts steps and another epochs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch_ends: Option<[EpochEnd; 2]>,
+    /// When the log that the ledger has merged the file into begins, if that log has dates.
+    #[serde(skip)]
+    pub log_began_at: Option<Time>,
+}
+
+/// The number of an epoch, and the last step that was written before it ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EpochEnd {
+    pub epoch: u64,
+    pub step: u64,
 }
 
 /// What the name of an event file says about its writer. PyTorch and TensorFlow write

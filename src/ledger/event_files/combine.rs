@@ -3,6 +3,7 @@
 //! For each part of the log, the source that times the steps better supplies them, and the other
 //! adds any that came later. Lines with no time of their own get that of the step before them.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::log::{Log, LogPart};
@@ -65,18 +66,23 @@ pub fn combine(
                 }
                 digest.add_concurrent(added)
             });
+            // The log may add steps that the process did not live to flush.
+            let mut end = file.end;
             if let Some(mut series) = plan.file_series(position, process, &mut from_log) {
                 series.profile += first_profile;
+                end = series.points.last().map_or(end, |point| point.at.max(end));
                 digest.series.push(series);
             }
-            if let Some(end) = previous_end.replace(file.end).filter(|_| file.series == 0) {
+            if let Some(end) = previous_end.replace(end).filter(|_| file.series == 0) {
                 digest.silences.extend(wait_for_restart(end, file.start, &events));
             }
         }
+        let last_logged = from_log.iter().filter_map(|series| series.points.last());
+        let last_logged_at = last_logged.map(|point| point.at).reduce(f64::max);
         digest.series.append(&mut from_log);
         events.iter().for_each(|event| digest.extend_span(event.until));
         let last_stop = events.iter().rfind(|event| !event.is_startup());
-        previous_end = [previous_end, last_stop.map(|event| event.until)]
+        previous_end = [previous_end, last_logged_at, last_stop.map(|event| event.until)]
             .into_iter()
             .flatten()
             .reduce(f64::max);
@@ -88,10 +94,12 @@ pub fn combine(
     let last_steps = digest.series.iter().filter_map(|series| series.points.last());
     let last_step_at = last_steps.map(|point| point.at).reduce(f64::max);
     last_step_at.into_iter().for_each(|at| digest.extend_span(at));
-    if let Some(event_file) = &mut digest.event_file
-        && plans.last().is_some_and(Plan::is_log_up_to_date)
-    {
-        event_file.flush_delay_secs = Some(0.0);
+    if let Some(event_file) = &mut digest.event_file {
+        let first = &plans[0];
+        event_file.log_began_at = first.is_dated.then(|| first.new_time(first.part.start));
+        if plans.last().is_some_and(Plan::is_log_up_to_date) {
+            event_file.flush_delay_secs = Some(0.0);
+        }
     }
     digest
 }
@@ -181,7 +189,11 @@ impl<'a> Plan<'a> {
             let is_file_better = clocks_agree
                 && (in_file.stride < logged.stride
                     || (in_file.stride == logged.stride && basis != TimeBasis::Runtime));
+            // A bar's clock starts again with each epoch, and leaves out the time between two.
+            let shows_epoch_gaps = basis < TimeBasis::Framework
+                && logged.epoch_length.is_some_and(|steps| steps as f64 >= 2.0 * in_file.stride);
             has_prompt_steps
+                && !shows_epoch_gaps
                 && has_beginning
                 && logged.step_lines >= MIN_STEP_LINES
                 && !is_file_better
@@ -254,11 +266,11 @@ impl<'a> Plan<'a> {
 
     /// Returns the log's series that count, on the event files' clock.
     fn log_series(&self) -> Vec<StepSeries> {
-        let is_kept = |series: &&&StepSeries| {
+        let is_kept = |series: &&StepSeries| {
             self.keeps_log_steps && !series.points.is_empty() && (self.is_dated || series.timed)
         };
         let mut kept: Vec<StepSeries> =
-            self.part.series.iter().filter(is_kept).map(|series| (*series).clone()).collect();
+            self.part.series.iter().map(Cow::as_ref).filter(is_kept).cloned().collect();
         kept.iter_mut().for_each(|series| series.change_times(|at| *at = self.new_time(*at)));
         kept
     }
@@ -336,7 +348,14 @@ impl<'a> Plan<'a> {
         let with_steps = || self.files.iter().filter(|file| file.steps.is_some());
         let (first, last) = (with_steps().next()?, with_steps().next_back()?);
         let first_line_at = self.part.steps.as_ref().map(|logged| logged.track.first.at);
-        let is_before_steps = first_line_at.map_or(event.is_startup(), |at| event.at < at);
+        let is_before_steps = match self.part.steps.as_ref().map(|logged| &logged.track) {
+            None => event.is_startup(),
+            // The lines of a flush have one time, so only their order shows which came first.
+            Some(track) if track.is_buffered() => {
+                event.previous_steps.is_empty() && event.at <= track.first.at + MAX_DISORDER_SECS
+            }
+            Some(track) => event.at < track.first.at,
+        };
         let own_time = self.is_dated.then_some(event.at + self.shift_secs);
         if is_before_steps && event.is_startup() {
             // The line's time is that of an earlier line, which may still tell the process.

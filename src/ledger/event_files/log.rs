@@ -1,5 +1,6 @@
 //! Cuts a log into parts, one for each process that it shows, to be paired with event files.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::steps::Steps;
@@ -20,7 +21,7 @@ pub struct LogPart<'a> {
     pub start: Time,
     pub end: Time,
     pub events: &'a [&'a LifecycleEvent],
-    pub series: Vec<&'a StepSeries>,
+    pub series: Vec<Cow<'a, StepSeries>>,
     pub steps: Option<Steps>,
 }
 
@@ -33,8 +34,10 @@ impl<'a> Log<'a> {
             spans.iter().map(|span| (span.start, span.end)).collect()
         };
         // A bar may seem to appear before its process did, so a series goes by its last line.
-        let last_line_at = |series: &&StepSeries| series.points.last().map_or(f64::MIN, |p| p.at);
-        let mut all_series = events.series.clone();
+        let last_line_at =
+            |series: &Cow<'_, StepSeries>| series.points.last().map_or(f64::MIN, |p| p.at);
+        let mut all_series: Vec<Cow<'_, StepSeries>> =
+            events.series.iter().flat_map(|series| split_at_restarts(series, &periods)).collect();
         all_series.sort_by(|a, b| last_line_at(a).total_cmp(&last_line_at(b)));
 
         let part = |(index, &(start, end)): (usize, &(Time, Time))| {
@@ -45,7 +48,7 @@ impl<'a> Log<'a> {
                 start,
                 end,
                 events: between(&events.events, period, |event| event.at),
-                steps: Steps::from_series(series.iter().copied()),
+                steps: Steps::from_series(series.iter().map(Cow::as_ref)),
                 series,
             }
         };
@@ -73,6 +76,26 @@ impl LogPart<'_> {
     pub fn restore(&self) -> Option<&LifecycleEvent> {
         self.events.iter().copied().rfind(|event| event.kind == EventKind::Restore)
     }
+}
+
+/// Cuts a series wherever it runs from one period into another. The steps do not go back at a
+/// restart from the last printed step, as when a kill has lost the lines in Python's buffer.
+fn split_at_restarts<'a>(
+    series: &'a StepSeries,
+    periods: &[(Time, Time)],
+) -> Vec<Cow<'a, StepSeries>> {
+    let period_at = |at: Time| periods.partition_point(|(start, _)| *start <= at).max(1);
+    let mut rest = Cow::Borrowed(series);
+    let mut parts = Vec::new();
+    // Steps at an even pace did not restart.
+    let runs = series.points.chunk_by(|a, b| b.intervals > 1 || period_at(a.at) == period_at(b.at));
+    for points in runs {
+        if series.numbered && series.bar.is_none() && points.len() < rest.points.len() {
+            parts.push(Cow::Owned(rest.to_mut().split_off_before(points.len())));
+        }
+    }
+    parts.push(rest);
+    parts
 }
 
 /// Divides a log with neither steps nor times, such as Lightning's with its default bar. A process

@@ -8,6 +8,7 @@
 //! | File | Does |
 //! |---|---|
 //! | `process` | joins the files that one process wrote |
+//! | `resumed_count` | continues the steps of a process that counts from the beginning again |
 //! | `log` | cuts a log into parts, one for each process |
 //! | `steps` | compares two sequences of steps, and converts between their numberings |
 //! | `zone` | finds the time zone of a log's timestamps |
@@ -20,6 +21,7 @@ mod combine;
 mod log;
 mod pairing;
 pub(super) mod process;
+mod resumed_count;
 pub(super) mod steps;
 mod zone;
 
@@ -29,8 +31,8 @@ use std::sync::Arc;
 
 use super::Source;
 use super::normalize::precedence::ProfilePrecedence;
-use super::normalize::{self, alignment};
-use crate::model::digest::TimeBasis;
+use super::normalize::{self, alignment, checkpoint_numbers};
+use crate::model::digest::{Digest, TimeBasis};
 use log::Log;
 use process::Process;
 use steps::Numbering;
@@ -39,14 +41,23 @@ use steps::Numbering;
 /// been normalised, and `precedence` is theirs.
 pub fn merge(logs: &[Source], precedence: &ProfilePrecedence, files: &[Source]) -> Vec<Source> {
     let mut processes = process::join(files);
-    let accepted = normalize::accepted_events(logs, precedence);
+    let mut logs = logs.to_vec();
+    for log in logs.iter_mut().filter(|log| is_only_backlog(&log.digest)) {
+        Arc::make_mut(&mut log.digest).basis = TimeBasis::None;
+    }
+    // A restore's step may be all that shows a restart in a log. Where the log has no steps to check
+    // a checkpoint's number against, those of the event files do that later.
+    if logs.iter().flat_map(|log| &log.digest.series).any(|series| series.numbered) {
+        checkpoint_numbers::resolve(&mut logs, precedence);
+    }
+    let accepted = normalize::accepted_events(&logs, precedence);
     let mut logs: Vec<Log<'_>> = accepted.iter().map(Log::new).collect();
     // The log that shows most comes first, and takes the evaluations and values of a process.
     logs.sort_by_key(|log| Reverse((log.step_lines(), log.events.events.len())));
     let step_log = logs.first().filter(|log| log.step_lines() > 0);
 
     if let Some(log) = step_log {
-        let numbering = Numbering::find(log, &processes);
+        let numbering = Numbering::find(log, &logs, &processes);
         processes.iter_mut().for_each(|process| process.renumber(numbering));
     }
     let file_parts = process::parts(&processes);
@@ -82,4 +93,14 @@ pub fn merge(logs: &[Source], precedence: &ProfilePrecedence, files: &[Source]) 
         unpaired.filter(|(index, _)| !taken.contains(index)).map(|(_, alone)| alone.into_source()),
     );
     alignment::on_one_clock(&merged)
+}
+
+/// Whether the agent has seen neither a line nor a writer of the log live, and no line has a time.
+/// It has then dated every line by the log's last write, which says less than the steps do.
+fn is_only_backlog(log: &Digest) -> bool {
+    log.basis == TimeBasis::Reading
+        && log.writers.is_empty()
+        && !log.events.is_empty()
+        && log.events.iter().all(|event| !event.timed)
+        && log.series.iter().all(|series| !series.timed)
 }

@@ -29,6 +29,8 @@ pub fn pair<'a>(
     let digest = log.digest();
     // The agent dates the lines that were in a log when it found it, but only roughly.
     let goes_by_steps = match digest.basis {
+        // A flush may come after the last record of its process.
+        _ if log.all_steps().any(|steps| steps.track.is_buffered()) => true,
         TimeBasis::Reading => log.step_lines() > 0,
         basis => basis < TimeBasis::Reading && (log.step_lines() > 0 || !job_logs_steps),
     };

@@ -6,6 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::resumed_count;
 use super::steps::{Numbering, Steps};
 use crate::ledger::Source;
 use crate::ledger::attempts::attempt::MAX_CLOCK_SKEW_SECS;
@@ -61,7 +62,9 @@ pub fn join(files: &[Source]) -> Vec<Process> {
             }),
         }
     }
-    groups.iter().map(Group::to_process).collect()
+    let mut processes: Vec<Process> = groups.iter().map(Group::to_process).collect();
+    resumed_count::continue_counts(&mut processes);
+    processes
 }
 
 /// The files of one process, in the order in which they were opened.

@@ -108,7 +108,14 @@ pub struct Numbering {
 }
 
 impl Numbering {
-    pub fn find(log: &Log<'_>, processes: &[Process]) -> Self {
+    /// Adds this many steps, and changes nothing else.
+    pub fn shifted_by(offset: f64) -> Self {
+        Self { scale: 1.0, offset, total_steps: None }
+    }
+
+    /// `log` has most step lines. Each restart of a container has a log of its own, so the last
+    /// step may be in another of the `logs`.
+    pub fn find(log: &Log<'_>, logs: &[Log<'_>], processes: &[Process]) -> Self {
         let mut files: Vec<Steps> = Vec::new();
         let mut is_file_zero_based = false;
         for Process { digest, .. } in processes {
@@ -117,7 +124,13 @@ impl Numbering {
                 files.extend(Steps::from_series([series]));
             }
         }
-        let logged: Vec<&Steps> = log.all_steps().filter(|steps| steps.track.numbered).collect();
+        let mut logged: Vec<&Steps> = log.all_steps().collect();
+        if log.digest().is_dated() {
+            let dated = logs.iter().filter(|log| log.digest().is_dated());
+            logged = dated.flat_map(Log::all_steps).collect();
+            logged.sort_by(|a, b| a.last().at.total_cmp(&b.last().at));
+        }
+        logged.retain(|steps| steps.track.numbered);
         let declared = log.events.declared_total(log.events.span.1);
         let total_steps = logged.last().and_then(|steps| steps.track.total_steps).or(declared);
         let files: Vec<&Steps> = files.iter().collect();
@@ -161,8 +174,9 @@ fn find_scale(logged: &[&Steps], files: &[&Steps], in_log: &Track, in_file: &Tra
     }
     let last_step = |all: &[&Steps]| all.last().map_or(0.0, |steps| steps.last().step) + 1.0;
     let by_last_steps = last_step(logged) / last_step(files);
-    let by_paces = Some(mean_step_secs(files) / mean_step_secs(logged))
-        .filter(|ratio| ratio.is_normal() && in_log.timed && in_log.lag == 0.0);
+    let by_paces = Some(mean_step_secs(files) / mean_step_secs(logged)).filter(|ratio| {
+        ratio.is_normal() && in_log.timed && in_log.lag == 0.0 && !in_log.is_buffered()
+    });
     let ratio = by_paces.unwrap_or(by_last_steps);
     let misfit = |scale: f64| (scale / ratio).max(ratio / scale);
 

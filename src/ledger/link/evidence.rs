@@ -135,7 +135,10 @@ fn compare_times(
         return Comparison::Different;
     }
     let (logged, track) = (&attempt.steps, &attempt.steps.track);
-    if !log.is_dated() || !track.timed || is_buffered(track) {
+    // A bar that arrives late is placed by its own clock. That may confirm a match, but is too rough
+    // to rule one out.
+    let is_late = is_buffered(track);
+    if !log.is_dated() || !track.timed || (is_late && track.bar_appeared.is_none()) {
         return Comparison::Unknown;
     }
     // The log's own timestamps may be in any zone.
@@ -153,7 +156,11 @@ fn compare_times(
     let offsets = [file.track.first.at - track.first.at, file.last().at - logged.last().at];
     let share_an_end =
         offsets.into_iter().any(|offset| error_secs(offset) <= tolerance_secs(logged, file));
-    if may_count_otherwise && share_an_end { Comparison::Unknown } else { Comparison::Different }
+    if is_late || (may_count_otherwise && share_an_end) {
+        Comparison::Unknown
+    } else {
+        Comparison::Different
+    }
 }
 
 /// Whether the step lines' times are those of flushes, and not of steps.

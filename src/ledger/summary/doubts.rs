@@ -90,10 +90,16 @@ impl Finder<'_> {
         }
     }
 
-    /// Checks whether anything shows the job before it opened its first event file.
+    /// Checks whether anything shows the job before it opened its first event file. A dated log that
+    /// begins before the first step shows as much as it would with no event file.
     fn check_start(&mut self) {
         let first = self.account.attempts[0].attempt;
-        if first.opened_event_file_at().is_some_and(|at| at < first.start + TIE_BREAK_SECS) {
+        let first_step_at = first.track.as_ref().map_or(f64::MAX, |track| track.first.at);
+        let mut files = first.sources.iter().flat_map(|events| &events.source.digest.event_file);
+        let is_logged = files.any(|file| file.log_began_at.is_some_and(|at| at < first_step_at));
+        if !is_logged
+            && first.opened_event_file_at().is_some_and(|at| at < first.start + TIE_BREAK_SECS)
+        {
             self.add(Caveat::StartBeforeEventFile, UNSEEN_STARTUP_SECS);
         }
     }

@@ -31,6 +31,7 @@ use crate::ledger::attempts::cause;
 use crate::ledger::attempts::job_split::JobAttempts;
 use crate::ledger::attempts::track::TrackPoint;
 use crate::ledger::checkpoints::index::CheckpointIndex;
+use crate::ledger::checkpoints::pause::Pause;
 use crate::ledger::checkpoints::restore::RestoreBasis;
 use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
 use crate::ledger::normalize::lookup::Positions;
@@ -122,16 +123,22 @@ fn identified_profiles<'a>(attempts: &[Attempt<'a>]) -> Vec<&'a ProfileFlags> {
     profiles
 }
 
-/// Returns the pattern of the job's checkpoints, if it has logged none and its delays show one.
+/// Returns the pattern of the job's checkpoints, if it has logged none and its delays show one. If
+/// it has logged some, event files may still show attempts whose log was overwritten.
 fn find_unlogged_checkpoints(
     attempts: &[ResolvedAttempt<'_>],
     profiles: &[&ProfileFlags],
 ) -> Option<UnloggedCheckpoints> {
     let saves_periodically =
         profiles.iter().any(|profile| profile.periodic_saves.unwrap_or(profile.silent_saves));
-    let mut pauses = attempts.iter().flat_map(|resolved| &resolved.pauses);
-    if pauses.any(|pause| pause.is_checkpoint()) {
-        return None;
+    let has_logged =
+        |resolved: &ResolvedAttempt<'_>| resolved.pauses.iter().any(Pause::is_checkpoint);
+    let mut delays = resolved_attempt::delays(attempts);
+    if attempts.iter().any(has_logged) {
+        delays.retain(|delays| {
+            let resolved = &attempts[delays.index];
+            !has_logged(resolved) && resolved.attempt.opened_event_file_at().is_some()
+        });
     }
     // The first attempt's restore is a round number from another log, and fits many periods.
     let restored_steps = attempts[1..]
@@ -139,7 +146,6 @@ fn find_unlogged_checkpoints(
         .filter_map(|resolved| resolved.restored.as_ref())
         .filter(|restored| restored.basis != RestoreBasis::Assumed)
         .map(|restored| restored.step);
-    let delays = resolved_attempt::delays(attempts);
     UnloggedCheckpoints::find(&delays, saves_periodically, restored_steps)
 }
 

@@ -49,6 +49,7 @@ impl Digest {
             let merged = self.event_file.get_or_insert_default();
             merged.damaged_records = merged.damaged_records.saturating_add(added.damaged_records);
             merged.flush_delay_secs = added.flush_delay_secs.or(merged.flush_delay_secs);
+            merged.epoch_ends = merged.epoch_ends.or(added.epoch_ends);
         }
         first_profile
     }

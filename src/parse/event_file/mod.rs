@@ -339,11 +339,14 @@ impl EventFileReader {
         if self.is_training() {
             self.end_opening();
         }
+        let epoch_ends = self.recorder.epoch_ends();
         let mut digest = std::mem::take(&mut self.recorder).finish(&self.tags);
         self.set_span(&mut digest);
         let event_file = EventFile {
             damaged_records: self.damaged_records,
             flush_delay_secs: self.flush_delay.longest_secs(),
+            epoch_ends,
+            log_began_at: None,
         };
         Digest { basis: TimeBasis::Framework, event_file: Some(event_file), ..digest }
     }

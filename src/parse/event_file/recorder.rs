@@ -13,6 +13,7 @@ use crate::model::digest::{
     Digest, EventKind, LifecycleEvent, ProfileMatch, Quote, StepLane, StepSeries,
 };
 use crate::model::event::{Confirmed, ProfileFlags};
+use crate::model::event_file::EpochEnd;
 use crate::parse::profile::RuleKind;
 use crate::util::time::{SECS_PER_DAY, Time};
 
@@ -55,6 +56,8 @@ pub struct Recorder {
     open_event: Option<OpenEvent>,
     /// How many evaluations were written together with a step.
     evaluations_within_steps: u64,
+    /// The first tag that counted epochs beside the clock, with its first and its latest record.
+    epoch_ends: Option<(TagId, [EpochEnd; 2])>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -89,6 +92,11 @@ impl Recorder {
 
     pub fn last_step_at(&self) -> Option<Time> {
         self.clocks.iter().rev().find_map(Clock::last_step_at)
+    }
+
+    /// See `EventFile::epoch_ends`.
+    pub fn epoch_ends(&self) -> Option<[EpochEnd; 2]> {
+        self.epoch_ends.map(|(_, ends)| ends)
     }
 
     /// Whether the invariants hold that later calls rely on, for a file with this many tags.
@@ -129,12 +137,25 @@ impl Recorder {
         };
         if let Some(step) = entry.step.filter(|_| meaning.kind() == RuleKind::Step) {
             self.record_step(entry, tag, step, tags, quote.clone());
+            if meaning.rule.as_ref().is_some_and(|(_, rule)| rule.counts_epochs) {
+                self.note_epoch_end(tag, step);
+            }
         }
         let at = self.believed_time(entry).or(self.last_step_at()).unwrap_or(0.0);
         self.values.update(tag, value, entry.step, at);
         match kind {
             Some(kind) => self.record_event(kind, entry, (tag, value), tags, quote),
             None => self.apply_special_value(meaning.name.as_deref().unwrap_or(""), value, at),
+        }
+    }
+
+    fn note_epoch_end(&mut self, tag: TagId, epoch: u64) {
+        let clock = self.clocks.last().filter(|clock| clock.tag != tag && clock.is_numbered());
+        let Some(step) = clock.and_then(Clock::last_step) else { return };
+        let end = EpochEnd { epoch, step };
+        let (epoch_tag, [_, latest]) = self.epoch_ends.get_or_insert((tag, [end; 2]));
+        if *epoch_tag == tag {
+            *latest = end;
         }
     }
 
@@ -408,8 +429,12 @@ impl Recorder {
         let rule = tags.meaning(clock.tag).rule.as_ref();
         // A loop that writes a step and its evaluation together does not show where one ends.
         let hides_evaluations = 2 * self.evaluations_within_steps > clock.step_count();
+        // Keras counts its epochs from 0, but writes every fifth batch as 5, 10 and so on.
+        let first_series = self.digest.series.first();
+        let starts_at_one = first_series
+            .is_some_and(|series| series.stride > 1 && series.first_step == series.stride);
         Some(ProfileFlags {
-            zero_based: flags.zero_based || clock.starts_at_zero(),
+            zero_based: (flags.zero_based && !starts_at_one) || clock.starts_at_zero(),
             hidden_pauses: flags.hidden_pauses
                 || hides_evaluations
                 || rule.is_some_and(|(_, rule)| rule.counts_epochs),

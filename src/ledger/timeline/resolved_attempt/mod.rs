@@ -141,6 +141,10 @@ pub fn resolve<'a>(
         let is_cut = compacted.is_some() && resolved.is_empty();
         let is_running = is_live && resolved.len() + 1 == attempts.len();
         resolved.push(resolve_attempt(attempt, &job_steps, &context, unlogged, is_running));
+        if let [.., previous, ResolvedAttempt { restored: Some(restored), .. }] = &mut resolved[..]
+        {
+            add_checkpoint_with_lost_line(previous, restored.step);
+        }
         divergence::resolve_last(&mut resolved, compacted.and_then(|job| job.divergence));
         if let Some(last) = resolved.last_mut() {
             last.resume_point = resume_point(last, &assumed, is_cut);
@@ -175,7 +179,9 @@ fn resolve_attempt<'a>(
     if restored.is_none() {
         restored = restore::for_numbered_steps(attempt, track.as_ref(), &pauses, context);
     }
-    if let Some((track, unlogged)) = track.as_ref().zip(unlogged) {
+    if let Some((track, unlogged)) = track.as_ref().zip(unlogged)
+        && !pauses.iter().any(Pause::is_checkpoint)
+    {
         // A progress bar may show the restored step again, which is not saved again.
         let restored_step = restored.as_ref().map(|restored| restored.step);
         let mut inferred = unlogged.checkpoints(track, &pauses, attempt.end_line_at());
@@ -195,6 +201,22 @@ fn resolve_attempt<'a>(
         start: attempt.start,
         rollback: None,
         cause: None,
+    }
+}
+
+/// Adds the checkpoint that the next attempt restored, if a kill lost its line in the log's buffer.
+/// An event file still shows the steps around it, whose delay would otherwise pass for a stall.
+fn add_checkpoint_with_lost_line(attempt: &mut ResolvedAttempt<'_>, restored_step: f64) {
+    let last_checkpoint = attempt.pauses.iter().rfind(|pause| pause.is_checkpoint());
+    if let Some(track) = &attempt.track
+        && attempt.attempt.opened_event_file_at().is_some()
+        && last_checkpoint.is_some_and(|last| {
+            !last.is_inferred() && last.step.is_some_and(|step| step + track.stride < restored_step)
+        })
+        && restored_step < track.last().step
+    {
+        attempt.pauses.push(Pause::unlogged_checkpoint(restored_step, track, f64::MAX));
+        pause::sort(&mut attempt.pauses);
     }
 }
 

@@ -273,6 +273,21 @@ impl StepSeries {
         self.epochs = self.epochs.zip(later.epochs).map(|((first, _), (_, last))| (first, last));
     }
 
+    /// Cuts the series in two before the point at `index`, and returns the earlier part. There must
+    /// be a point on either side.
+    pub fn split_off_before(&mut self, index: usize) -> Self {
+        let mut points = std::mem::take(&mut self.points);
+        let later_points = points.split_off(index);
+        let mut earlier =
+            Self { points, diverged_at_step: None, loss: LossHistory::default(), ..self.clone() };
+        earlier.fit.last_step = earlier.points.last().map(|point| point.step);
+        self.points = later_points;
+        self.points[0].intervals = 0;
+        (self.first_step, self.is_trimmed, self.unexplained_fall) =
+            (self.points[0].step, false, None);
+        earlier
+    }
+
     /// Calls `change` for every time. It must not change their order.
     pub fn change_times(&mut self, change: impl Fn(&mut Time)) {
         self.points.iter_mut().for_each(|point| change(&mut point.at));
