@@ -56,5 +56,6 @@ mod samples;
 mod slurm;
 mod state;
 mod state_location;
+mod tensorboard;
 mod views;
 mod writers;
