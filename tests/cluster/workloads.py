@@ -152,8 +152,10 @@ def event_file_script(directory: str, name: str, first_step: int, last_step: int
     The image has no Python, so the script asks this test for the records, with the time as it is
     then. `serve_event_records` answers.
     """
+    # Kubernetes would turn `$$` into `$`.
     return (
-        f"mkdir -p {directory}; file={directory}/events.out.tfevents.$(date +%s).$(hostname).$$.0;"
+        f"mkdir -p {directory};"
+        f" file={directory}/events.out.tfevents.$(date +%s).$(hostname).${{$}}.0;"
         f" mail=/shared/{name}; echo {first_step} {last_step} >$mail.new; mv $mail.new $mail.wanted;"
         " until [ -e $mail.rest ]; do sleep 0.2; done; cat $mail.head >$file;"
         " until [ -e $mail.exit ]; do sleep 0.2; done; cat $mail.rest >>$file; true"
