@@ -166,7 +166,8 @@ fn compare_times(
 /// Whether the step lines' times are those of flushes, and not of steps.
 fn is_buffered(track: &Track) -> bool {
     let timed_lines = 1.0 + track.stretches.iter().map(|stretch| stretch.intervals).sum::<f64>();
-    track.interpolated
+    track.is_buffered()
+        || track.interpolated
         || track.lag > CLOCK_TOLERANCE_SECS
         || timed_lines < MIN_TIMED_SHARE * track.step_lines as f64
 }
