@@ -159,7 +159,8 @@ fn two_copies_of_a_jobs_output_are_one_job_with_its_event_files() {
 #[test]
 fn each_recording_is_one_job_alone_and_among_the_others() {
     let cases = fs::read_dir(recorded("tensorboard")).unwrap().map(|case| case.unwrap().path());
-    let directories: Vec<PathBuf> = cases.map(|case| case.join("files")).collect();
+    let directories: Vec<PathBuf> =
+        cases.filter(|case| case.is_dir()).map(|case| case.join("files")).collect();
     let together = jobs(goodput().arg("report").args(&directories));
     assert_eq!(together.len(), directories.len(), "{:?}", names_and_attempts(&together));
     for directory in &directories {
