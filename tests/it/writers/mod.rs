@@ -18,12 +18,14 @@ use tempfile::TempDir;
 use crate::common::{Agent, has_caveat, wait_for};
 
 const TRAIN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/writers/train.py");
+const EVENT_TRAINER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/event_trainer.py");
 /// 8 s of start-up and 12 s of steps, which is a goodput of 60%.
 const SIXTY_PERCENT: &str = "--startup 8 --last 600";
-/// A launcher that runs each of its arguments in turn with its own output, as `torchrun` does.
+/// A launcher that runs each of its arguments in turn with its own output, as `torchrun` does. Only
+/// the first of two ranks prints.
 const LAUNCHER: &str = "python3 -c 'import shlex, subprocess, sys, time
 for line in sys.argv[1:]:
-    ranks = [subprocess.Popen(shlex.split(line)) for _ in range(2)]
+    ranks = [subprocess.Popen(shlex.split(line + quiet)) for quiet in (\"\", \" --append-to /dev/null\")]
     [rank.wait() for rank in ranks]
     time.sleep(1)'";
 
@@ -221,7 +223,11 @@ fn no_finished_job_is_stalled_and_each_hung_one_is() {
     let finished = ways.map(|(name, _)| wait_for_status(&agent, name, "Succeeded"));
     for name in ways.iter().map(|(name, _)| format!("hung_{name}")).chain(["reopened".into()]) {
         let job = wait_for_status(&agent, &name, "Stalled");
-        assert_eq!((&job["alerts"][0], &job["attemptCount"]), (&"stalled".into(), &1.into()));
+        assert_eq!(
+            (&job["alerts"][0], &job["attemptCount"]),
+            (&"stalled".into(), &1.into()),
+            "{job}"
+        );
     }
     for earlier in finished {
         let job = wait_for_status(&agent, earlier["name"].as_str().unwrap(), "Succeeded");
@@ -329,6 +335,22 @@ fn jobs_may_end_and_restart_while_the_agent_is_down() {
         "{restarted}"
     );
     assert_eq!(wait_for_status(&agent, "hung", "Stalled")["attemptCount"], 1);
+}
+
+#[test]
+fn an_event_file_lasts_as_long_as_the_process_that_holds_it_or_that_it_names() {
+    for mode in ["hold", "reopen"] {
+        let node = Node::new();
+        let agent = node.agent();
+        let _launch =
+            node.launch(&format!("sleep 3; exec python3 {EVENT_TRAINER} {mode} logs/run"));
+        let has_started_up = |job: &Value| job["startupTime"].as_f64() > Some(2.9);
+        let waiting = wait_for(mode, || agent.jobs().into_iter().find(has_started_up));
+        assert_eq!(waiting["status"], "Training", "{waiting}");
+        fs::write(node.path("go-on"), "").unwrap();
+        let job = agent.wait_for_job("status", "Succeeded");
+        assert!(job["stepReports"] == 30 && job["attemptCount"] == 1, "{job}");
+    }
 }
 
 #[test]
