@@ -1049,6 +1049,26 @@ rules:
       - line: "SAVING ./checkpoint_0003.pth.tar"
         gives: {path: ./checkpoint_0003.pth.tar}
 
+  # A numbered checkpoint needs no earlier sign of training. A loop may write its steps only to TensorBoard.
+  - event: save_done
+    contains: [aved checkpoint, heckpoint saved]
+    match: '(?i)(?:saved checkpoint|checkpoint saved)\b.*?\s(?<path>\S*\d(?:\.\w+)?)/?\s*$'
+    derive: {_is_saving: "0"}
+    weak: true
+    examples:
+      - line: 'Checkpoint saved to out/ckpt-200.pt'
+        gives: {path: out/ckpt-200.pt}
+
+  - event: save_start
+    contains: aving checkpoint
+    match: '(?i)saving checkpoint\b.*?\s(?<path>\S*\d(?:\.\w+)?)/?\s*$'
+    derive: {_is_saving: "1"}
+    confirmed: never
+    weak: true
+    examples:
+      - line: 'Saving checkpoint to out/step-200'
+        gives: {path: out/step-200}
+
   - event: save_returned
     contains: aving took
     match: 'aving took (?<duration>[\d.]+) ?s'

@@ -10,6 +10,7 @@ use super::log::{Log, LogPart};
 use super::pairing::Pairs;
 use super::process::{FilePart, Process};
 use super::steps::Steps;
+use crate::ledger::normalize::checkpoint_numbers::unchecked_number;
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, between};
 use crate::model::digest::{Digest, EventKind, LifecycleEvent, StepSeries, TimeBasis};
 use crate::model::event_file::MAX_FLUSH_DELAY_SECS;
@@ -53,6 +54,16 @@ pub fn combine(
     let mut first_profiles: BTreeMap<usize, usize> = BTreeMap::new();
     for plan in &plans {
         let mut events = plan.placed_events();
+        // The steps that event files add to the previous part could hide this part's restart.
+        if let Some(first) = events.first().filter(|first| first.is_startup())
+            && plan.files.is_empty()
+            && previous_end.is_some()
+        {
+            events.insert(
+                0,
+                LifecycleEvent { kind: EventKind::Start, is_launch: true, ..first.clone() },
+            );
+        }
         let mut from_log = plan.log_series();
         for (position, file) in plan.files.iter().enumerate() {
             let process = &processes[file.process].digest;
@@ -125,6 +136,8 @@ struct Plan<'a> {
     has_prompt_steps: bool,
     /// The log's clock is a real one, apart from its zone.
     is_dated: bool,
+    /// The numbers in the part's lines are high enough to be steps, and not epochs.
+    numbers_count_steps: bool,
     /// The seconds to add to the log's times.
     shift_secs: f64,
     /// Where the part must lie if the log has no dates.
@@ -206,6 +219,8 @@ impl<'a> Plan<'a> {
             (Some(offset), _) if keeps_log_steps => offset.secs,
             (_, first) => first.map_or(0.0, |file| file.start - part.start),
         };
+        let highest_number = part.events.iter().filter_map(|event| unchecked_number(event)).max();
+        let last_step = files.iter().rev().find_map(|file| Some(file.steps.as_ref()?.last().step));
         Self {
             part,
             files,
@@ -213,6 +228,8 @@ impl<'a> Plan<'a> {
             keeps_log_steps,
             has_prompt_steps,
             is_dated,
+            numbers_count_steps: 2.0 * highest_number.unwrap_or(0) as f64
+                > last_step.unwrap_or(0.0),
             shift_secs,
             earliest: f64::MIN,
             latest: f64::MAX,
@@ -325,6 +342,10 @@ impl<'a> Plan<'a> {
             let mut event = event.clone();
             if has_own_steps || !has_file_steps || (self.is_dated && event.timed) {
                 (event.at, event.until) = (self.new_time(event.at), self.new_time(event.until));
+                if let Some(at) = self.step_within_timestamp(&event).filter(|_| !has_own_steps) {
+                    event.at = at + LINE_SEPARATION_SECS;
+                    event.until = event.until.max(event.at);
+                }
                 if !has_own_steps && !self.has_prompt_steps {
                     event.previous_steps.clear();
                 }
@@ -341,6 +362,16 @@ impl<'a> Plan<'a> {
             placed.push(event);
         }
         placed
+    }
+
+    /// Returns the time of the step after which a pause began, if the pause's timestamp has whole
+    /// seconds and so seems to lie before that step.
+    fn step_within_timestamp(&self, event: &LifecycleEvent) -> Option<Time> {
+        let begins_pause = matches!(event.kind, EventKind::SaveStart | EventKind::EvalStart);
+        let in_file = self.files.iter().rfind(|file| file.start <= event.at)?.steps.as_ref()?;
+        let ends =
+            between(&in_file.track.stretches, event.at..event.at + 1.0, |stretch| stretch.to.at);
+        ends.last().filter(|_| begins_pause && event.at.fract() == 0.0).map(|stretch| stretch.to.at)
     }
 
     /// Places an event whose line has no true time, or returns `None` if nothing shows its step.
@@ -379,7 +410,8 @@ impl<'a> Plan<'a> {
             (in_file.track.first_step..=in_file.last().step + in_file.track.stride).contains(step)
         });
         let Some(logged) = &self.part.steps else {
-            let step = named_step.or(event.step_hint.map(|step| step as f64))?;
+            let number = unchecked_number(event).filter(|_| self.numbers_count_steps);
+            let step = named_step.or(number.map(|number| number as f64))?;
             return Some(in_file.time_of(step).clamp(first.start, last.end));
         };
         if is_before_steps && named_step.is_none() {

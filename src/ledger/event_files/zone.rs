@@ -4,6 +4,7 @@
 use super::log::Log;
 use super::pairing::MAX_PARTS_TRIED;
 use super::process::FilePart;
+use crate::ledger::normalize::checkpoint_numbers::unchecked_number;
 use crate::model::digest::{EventKind, TimeBasis};
 use crate::util::statistics::median;
 use crate::util::time::ZONE_UNIT_SECS;
@@ -55,7 +56,7 @@ fn by_checkpoints(log: &Log<'_>, files: &[FilePart]) -> Option<f64> {
     });
     let offsets: Vec<f64> = (checkpoints.take(MAX_PARTS_TRIED))
         .filter_map(|event| {
-            let step = event.step.or(event.step_hint)? as f64;
+            let step = unchecked_number(event)? as f64;
             let mut newest_first = files.iter().rev().filter_map(|file| file.steps.as_ref());
             let in_file = newest_first
                 .find(|steps| (steps.track.first.step..=steps.last().step).contains(&step))?;

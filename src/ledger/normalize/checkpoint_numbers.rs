@@ -124,6 +124,11 @@ fn candidate_number(event: &LifecycleEvent, job_has_steps: bool) -> Option<u64> 
     }
 }
 
+/// Returns the event's step, or else any number that may be its step, for a caller that checks it.
+pub fn unchecked_number(event: &LifecycleEvent) -> Option<u64> {
+    event.step.or(event.step_hint).or_else(|| only_number_in_name(event.path.as_ref()?))
+}
+
 /// Returns the number in the last part of a path, without its extension, if there is exactly one.
 /// Several numbers are more likely a date.
 fn only_number_in_name(path: &str) -> Option<u64> {

@@ -14,6 +14,7 @@ mod confidence;
 mod cost;
 mod detail;
 mod divergence;
+mod event_files;
 mod following;
 mod live_signals;
 mod noise;
