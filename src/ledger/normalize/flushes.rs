@@ -87,6 +87,10 @@ fn arrivals<'a>(
 }
 
 fn is_buffered(series: &StepSeries, gaps: &[Gap]) -> bool {
+    // Keras's frames reach a container's log an epoch at a time, but the last one prints its time.
+    if series.step_time.is_some() {
+        return false;
+    }
     let min_wait_secs = min_flush_wait_secs(series);
     let min_lines = if series.numbered || series.points.len() == 1 {
         MIN_NUMBERED_FLUSH_LINES

@@ -112,3 +112,22 @@ fn fast_steps_that_arrive_together_are_not_buffered() {
         job(&(warning(0.0) + &(1..=1000).map(step_line).collect::<String>()), View::AsOfLastLine);
     assert_eq!((job.confidence, job.caveats.len()), (Some(Confidence::Measured), 0));
 }
+
+#[test]
+fn lines_that_print_how_long_they_took_are_not_buffered() {
+    let frame = |step: u32| format!("{step}/40 ━━━━━━━━━━ 9s 500ms/step - loss: 0.9\n");
+    let epoch = |epoch: u32| {
+        let frames =
+            (1..40).map(frame).collect::<String>() + "40/40 ━━━━━━━━━━ 20s 500ms/step - loss: 0.9";
+        let at = 20.0 * f64::from(epoch);
+        arrive(at + 0.01, "stdout", &format!("Epoch {epoch}/4"))
+            + &arrive(at + 20.0, "stdout", &frames)
+    };
+    let job = job(&(warning(0.0) + &(1..=4).map(epoch).collect::<String>()), View::AsOfLastLine);
+    assert_eq!((job.profile.as_deref(), job.current_step), (Some("keras"), Some(160)));
+    assert!(
+        job.caveats.iter().all(|caveat| caveat.code() != "buffered_steps"),
+        "{:?}",
+        job.caveats
+    );
+}
