@@ -153,7 +153,8 @@ fn an_old_job_keeps_its_times_when_a_new_writer_appends_to_its_log() {
     let old = steps(60.0, 1..=20, "");
     let both =
         jobs(&(old.clone() + &steps(3060.0, 1..=20, "")), &[(Program, 3000.0, Some(3260.0))]);
-    assert_eq!(both[0].times, only_job(jobs(&old, &[])).times);
+    // The old job begins at its first line, so its first step has no time.
+    assert_times(&both[0], &[(Productive, 190.0)]);
     assert_times(&both[1], &[(Startup, 60.0), (Productive, 200.0)]);
     assert_eq!(both[0].id, only_job(jobs(&old, &[])).id);
 }
