@@ -10,16 +10,22 @@
 //! | `process` | joins the files that one process wrote |
 //! | `resumed_count` | continues the steps of a process that counts from the beginning again |
 //! | `log` | cuts a log into parts, one for each process |
-//! | `steps` | compares two sequences of steps, and converts between their numberings |
+//! | `steps` | compares two sequences of steps |
+//! | `numbering` | gives the steps of event files the log's numbers |
 //! | `zone` | finds the time zone of a log's timestamps |
 //! | `pairing` | finds the steps in event files that each part of a log shows too |
+//! | `plan` | decides whose steps count in each part of a log, and puts them on one clock |
+//! | `placement` | places the part's events among those steps |
 //! | `combine` | writes the digest of a log with its processes |
 //!
 //! `docs/reference/event-files.md` states the rules.
 
 mod combine;
 mod log;
+mod numbering;
 mod pairing;
+mod placement;
+mod plan;
 pub(super) mod process;
 mod resumed_count;
 pub(super) mod steps;
@@ -34,8 +40,8 @@ use super::normalize::precedence::ProfilePrecedence;
 use super::normalize::{self, alignment, checkpoint_numbers};
 use crate::model::digest::{Digest, TimeBasis};
 use log::Log;
+use numbering::Numbering;
 use process::Process;
-use steps::Numbering;
 
 /// Returns the workload's sources with the event files merged in, on one clock. The `logs` have
 /// been normalised, and `precedence` is theirs.
@@ -58,7 +64,7 @@ pub fn merge(logs: &[Source], precedence: &ProfilePrecedence, files: &[Source]) 
 
     if let Some(log) = step_log {
         let numbering = Numbering::find(log, &logs, &processes);
-        processes.iter_mut().for_each(|process| process.renumber(numbering));
+        processes.iter_mut().for_each(|process| numbering.apply(process));
     }
     let file_parts = process::parts(&processes);
     let found_zone_secs = logs.iter().find_map(|log| zone::offset_secs(log, &file_parts));

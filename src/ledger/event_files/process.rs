@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::resumed_count;
-use super::steps::{Numbering, Steps};
+use super::steps::Steps;
 use crate::ledger::Source;
 use crate::ledger::attempts::attempt::MAX_CLOCK_SKEW_SECS;
 use crate::model::digest::{Digest, EventKind, StepSeries};
@@ -160,23 +160,6 @@ pub fn parts(processes: &[Process]) -> Vec<FilePart> {
 }
 
 impl Process {
-    /// Gives the process's steps the numbers that the log has for them.
-    pub fn renumber(&mut self, numbering: Numbering) {
-        let convert = |step: u64| numbering.to_log_step(step as f64).round().max(0.0) as u64;
-        for series in &mut self.digest.series {
-            series.convert_steps(convert, numbering.scale);
-            let total = numbering.total_steps.filter(|total| series.last_step() <= Some(*total));
-            series.total_steps = total;
-        }
-        for event in &mut self.digest.events {
-            event.step = event.step.map(convert);
-            event.previous_steps.iter_mut().for_each(|(_, step)| *step = convert(*step));
-        }
-        for sample in self.digest.profiles.iter_mut().flat_map(|profile| &mut profile.samples) {
-            sample.step = sample.step.map(convert);
-        }
-    }
-
     /// Returns the source for a process that no log shows. It is in a unit of its own, because
     /// sources of one unit start and stop together.
     pub fn into_source(self) -> Source {

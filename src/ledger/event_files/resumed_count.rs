@@ -8,8 +8,8 @@
 //! second process    batch_loss 5, 10 ... 30    epoch_loss 4
 //! ```
 
+use super::numbering::Numbering;
 use super::process::Process;
-use super::steps::Numbering;
 use crate::model::event_file::EpochEnd;
 
 /// The latest epoch that a process ended, in the steps of the whole job.
@@ -37,7 +37,7 @@ pub fn continue_counts(processes: &mut [Process]) {
             // A process that died in its first epoch had restored the same checkpoint.
             let resumed = processes[first_undecided..=index].iter_mut();
             for process in resumed.filter(|process| stride_from_scratch(process).is_some()) {
-                process.renumber(Numbering::shifted_by(offset));
+                Numbering::shifted_by(offset).apply(process);
             }
         }
         let steps_per_epoch = match last.epoch.saturating_sub(first.epoch) {

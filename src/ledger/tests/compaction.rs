@@ -12,6 +12,7 @@ use super::script::{BUILT_IN, OOM, Rank, Script, T0, WATCHDOG, only_job};
 use crate::ledger::compaction::{self, Compaction, NoCut, cuts};
 use crate::ledger::totals::compacted::CompactedHistory;
 use crate::ledger::{self, LedgerInput, Source, View};
+use crate::model::event_file::EventFileName;
 use crate::model::job_key::JobKey;
 use crate::model::snapshot::{AccountedJob, Category, Caveat};
 use crate::parse::frame::Scratch;
@@ -36,14 +37,18 @@ pub struct TwinReaders {
 }
 
 impl TwinReaders {
-    /// Takes the text that `logs` has gained, and compacts if the readers have grown enough.
-    pub fn read(&mut self, logs: &mut BTreeMap<String, String>) {
-        for (path, text) in std::mem::take(logs) {
+    /// Takes what the logs and event files have gained, and compacts if the readers have grown
+    /// enough.
+    pub fn read(&mut self, files: &mut BTreeMap<String, impl AsRef<[u8]>>) {
+        for (path, bytes) in std::mem::take(files) {
             for readers in [&mut self.whole, &mut self.compacted] {
                 let reader = readers
                     .entry(path.clone())
                     .or_insert_with(|| Reader::new(BUILT_IN.clone(), T0));
-                reader.push(text.as_bytes(), &mut Scratch::default());
+                if EventFileName::parse(Path::new(&path)).is_some() {
+                    reader.read_as_event_file(Path::new(&path));
+                }
+                reader.push(bytes.as_ref(), &mut Scratch::default());
             }
         }
         if self.compacted.values().map(Reader::weight).sum::<usize>() < cuts::MIN_WEIGHT_TO_COMPACT
@@ -85,7 +90,7 @@ impl TwinReaders {
     /// Asserts that both sides give the same jobs, within `tolerance` seconds, and returns the
     /// compacted side's. A compacted job's lists may lack their oldest entries.
     #[track_caller]
-    fn assert_same_jobs(&self, tolerance: f64) -> Vec<AccountedJob> {
+    pub fn assert_same_jobs(&self, tolerance: f64) -> Vec<AccountedJob> {
         let whole = ledger::jobs(&workload(&self.whole), VIEW);
         let compacted = ledger::jobs(&self.compacted_input(), VIEW);
         assert_eq!(whole.len(), compacted.len());

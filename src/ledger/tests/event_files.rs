@@ -1,8 +1,11 @@
 //! Random jobs that write both a log and event files, and are killed and resumed. Each kind of log
 //! is merged with the event files, and compared with the truth.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 
+use super::compaction::TwinReaders;
 use super::script::{BUILT_IN, T0, account_sources, event_source, only_job, parse_source};
 use super::simulated::seeds;
 use crate::ledger::{Source, View};
@@ -303,4 +306,47 @@ fn an_evaluators_event_file_is_no_attempt() {
     let job = run.job_with(None);
     assert_eq!((job.attempt_count as usize, job.loss), (run.attempts, Some(2.5)));
     assert_eq!(job.profile.as_deref(), Some("tensorboard"));
+}
+
+#[test]
+fn compaction_changes_no_figure_of_a_job_with_event_files() {
+    for (has_log, logs_steps) in [(false, false), (true, false), (true, true)] {
+        let (mut twins, mut now, mut step) = (TwinReaders::default(), T0, 0);
+        for attempt in 0..4 {
+            let path = format!("/runs/a/{}", file_name(now, "gpu-7", 42));
+            let (mut events, mut log) = (EventWriter::open(now), String::new());
+            let line =
+                |at: Time, text: &str| format!("{} stdout F {text}\n", time::to_timestamp(at));
+            now += 60.0;
+            if attempt > 0 {
+                log += &line(now, &format!("Resumed from checkpoint ckpt/step-{step}"));
+            }
+            for _ in 0..4030 {
+                (now, step) = (now + 2.0, step + 1);
+                events.scalar(now, step, "loss", 2.5);
+                if logs_steps && step % 10 == 0 {
+                    log += &line(now, &format!("step {step} loss 2.5"));
+                }
+                if step % 20 == 0 {
+                    now += 9.0;
+                    events.scalar(now, step, "val_loss", 2.5);
+                }
+                if step % 200 == 0 {
+                    log += &line(now, &format!("Saving checkpoint to ckpt/step-{step}"));
+                    now += 30.0;
+                    log += &line(now, &format!("Saved checkpoint to ckpt/step-{step}"));
+                }
+                if step % 10 == 0 {
+                    let mut files =
+                        BTreeMap::from([(path.clone(), std::mem::take(&mut events.bytes))]);
+                    let text = std::mem::take(&mut log).into_bytes();
+                    files.extend(has_log.then(|| ("/runs/a/train.log".to_owned(), text)));
+                    twins.read(&mut files);
+                }
+            }
+            (now, step) = (now + 300.0, step - 30);
+        }
+        assert!(twins.cuts > 1, "{} compactions", twins.cuts);
+        assert_eq!(twins.assert_same_jobs(1.0)[0].attempt_count, 4);
+    }
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::script::{BUILT_IN, OOM, Rank, Script, parse_source};
+use super::script::{BUILT_IN, OOM, Rank, Script, T0, event_source, parse_source};
 use crate::ledger::{self, DEFAULT_TIMEOUT_SECS, LedgerInput, View};
 use crate::model::job_key::JobKey;
 use crate::model::origin::{BatchJobInfo, Origin, PodMembership};
 use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::start_reason::StartReason::{self, *};
+use crate::parse::event_file::writer::{EventWriter, file_name};
 
 /// Returns the start reason of each attempt of each job.
 fn start_reasons(workload: LedgerInput) -> Vec<Vec<Option<StartReason>>> {
@@ -258,4 +259,15 @@ fn the_attempt_that_a_compaction_cuts_has_no_start_reason() {
 fn a_start_reason_is_a_snake_case_code_and_an_unknown_one_still_decodes() {
     assert_eq!(StepsWentBack.code(), "steps_went_back");
     assert_eq!(serde_json::from_str::<StartReason>(r#""from_a_newer_agent""#).unwrap(), Other);
+}
+
+#[test]
+fn the_event_file_of_another_process_is_a_restart_even_if_its_steps_go_on() {
+    let file = |opened_at: f64, steps| {
+        let mut events = EventWriter::open(opened_at);
+        events.train(opened_at + 10.0, steps, 1.0);
+        event_source(&file_name(opened_at, "gpu-7", 42), &events.bytes)
+    };
+    let sources = vec![file(T0, 1..=50), file(T0 + 100.0, 51..=100)];
+    assert_second_attempt(LedgerInput::new(&JobKey::new("gpt"), sources), NewEventFile);
 }
