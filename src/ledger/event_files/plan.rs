@@ -44,7 +44,7 @@ pub struct Plan<'a> {
 /// Returns the plan for each part of the log.
 pub fn plan<'a>(log: &'a Log<'a>, pairs: &'a Pairs<'a>, zone_secs: f64) -> Vec<Plan<'a>> {
     let mut plans: Vec<Plan<'a>> = (log.parts.iter().zip(pairs))
-        .map(|(part, files)| Plan::new(part, files, log.digest().basis, zone_secs))
+        .map(|(part, files)| Plan::new(log, part, files, zone_secs))
         .collect();
     // With no dates, a part that no event file shows ends just before the next one that some does,
     // or else it follows the last one.
@@ -72,11 +72,13 @@ pub fn plan<'a>(log: &'a Log<'a>, pairs: &'a Pairs<'a>, zone_secs: f64) -> Vec<P
 
 impl<'a> Plan<'a> {
     fn new(
+        log: &Log<'_>,
         part: &'a LogPart<'a>,
         files: &'a [&'a FilePart],
-        basis: TimeBasis,
         zone_secs: f64,
     ) -> Self {
+        let basis = log.digest().basis;
+        let step_profile = log.events.precedence.step_profile();
         let in_files = files.iter().filter_map(|file| file.steps.as_ref());
         let steps = part.steps.as_ref().zip(in_files.max_by_key(|steps| steps.track.step_lines));
         let offset = steps.and_then(|(logged, in_file)| logged.clock_offset(in_file));
@@ -100,7 +102,10 @@ impl<'a> Plan<'a> {
                 && (in_file.stride < logged.stride
                     || (in_file.stride == logged.stride && basis != TimeBasis::Runtime));
             // A bar's clock starts again with each epoch, and leaves out the time between two.
-            let shows_epoch_gaps = basis < TimeBasis::Framework
+            // Keras's bar, even if it is timed, shows an epoch's last step only after validation.
+            let hides_epoch_gaps = basis < TimeBasis::Framework
+                || step_profile.is_some_and(|profile| profile.hidden_pauses);
+            let shows_epoch_gaps = hides_epoch_gaps
                 && logged.epoch_length.is_some_and(|steps| steps as f64 >= 2.0 * in_file.stride);
             has_prompt_steps
                 && !shows_epoch_gaps

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::recording::{LOG, Recording, Write, caveat_codes, number};
-use crate::common::{goodput, jobs};
+use crate::common::{append, goodput, jobs};
 
 const MAX_ERROR_POINTS: f64 = 2.0;
 /// Two sources together may be this much further from the truth than one alone, since the truth
@@ -219,6 +219,26 @@ fn event_files_show_a_hang_and_no_other_stall() {
             assert!(error_secs < 0.5, "{title}: {stall_secs:.1} s of stalls");
         }
     }
+}
+
+/// A container runtime withholds the bar until its line ends, but `goodput run` times each frame.
+#[test]
+fn event_files_show_the_evaluations_that_a_promptly_timed_keras_bar_hides() {
+    let recording = Recording::load("keras-batches-kill");
+    let directory = tempfile::tempdir().unwrap();
+    let (timed, log) = (directory.path().join(LOG), std::fs::read(recording.file(LOG)).unwrap());
+    let mut size = 0;
+    for write in recording.writes.iter().filter(|write| write.file == LOG) {
+        let at = jiff::Timestamp::from_millisecond((write.at * 1000.0) as i64).unwrap();
+        let added = &log[std::mem::replace(&mut size, write.size)..write.size];
+        for line in added.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty()) {
+            append(&timed, [format!("{at:.6} stdout F ").as_bytes(), line, b"\n"].concat());
+        }
+    }
+    assert_eq!(report(std::slice::from_ref(&timed))["evaluationTime"], 0.0);
+    let job = report(&[&[timed], &recording.event_files()[..]].concat());
+    let error_secs = number(&job["evaluationTime"]) - recording.true_secs("evaluation");
+    assert!(error_secs.abs() < 1.5, "{error_secs:.1} s off: {job}");
 }
 
 #[test]
