@@ -168,11 +168,15 @@ fn with_accounts<T>(
     } else {
         precedence::ProfilePrecedence::beside_event_files(&sources)
     };
-    let epoch_numbering =
+    let mut epoch_numbering =
         epochs::renumber(&mut sources, &precedence, history.map(|history| &history.epochs));
     flushes::mark_buffered(&mut sources, &precedence);
     if !files.is_empty() {
-        sources = event_files::merge(&sources, &precedence, &files);
+        let mut processes = event_files::process::join(&files);
+        let offset_at_cut = history.map_or(0, |history| history.epochs.event_file_offset);
+        epoch_numbering.event_file_offsets =
+            event_files::resumed_count::continue_counts(&mut processes, offset_at_cut);
+        sources = event_files::merge(&sources, &precedence, processes);
         precedence.add_event_files(&sources);
     }
     incidents::explain_incidents(&workload.scheduler, &mut sources);

@@ -28,6 +28,17 @@ pub struct EventFile {
     pub log_began_at: Option<Time>,
 }
 
+impl EventFile {
+    /// Takes up what a `later` digest of the same file says.
+    pub fn extend_from(&mut self, later: &Self) {
+        self.damaged_records = self.damaged_records.max(later.damaged_records);
+        self.flush_delay_secs = later.flush_delay_secs.or(self.flush_delay_secs);
+        if let Some([first, last]) = later.epoch_ends {
+            self.epoch_ends = Some([self.epoch_ends.map_or(first, |[earlier, _]| earlier), last]);
+        }
+    }
+}
+
 /// The number of an epoch, and the last step that was written before it ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

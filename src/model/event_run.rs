@@ -61,7 +61,7 @@ pub fn project_directory(directory: &Path) -> &Path {
 /// another: `version_2`, `20260301-1000` or `Mar01_10-00-05_gpu-7`.
 pub fn is_generated_name(name: &str) -> bool {
     let after_month = name.get(3..).unwrap_or_default().as_bytes();
-    is_numbered(name, "version")
+    ["version", "attempt", "restart"].iter().any(|word| is_numbered(name, word))
         || name.chars().all(|c| c.is_ascii_digit() || "-_.:T".contains(c))
         || matches!(after_month, [b'0'..=b'3', b'0'..=b'9', b'_', _, _, b'-', _, _, b'-', ..])
 }

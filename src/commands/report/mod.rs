@@ -71,7 +71,7 @@ pub fn snapshot(
     if jobs.is_empty() {
         eprintln!(
             "goodput: no training job found in {searched} log(s). In a directory, goodput reads only files \
-             named *.log, *.out, *.err, *.stdout, *.stderr, *.txt or *.jsonl, and does not follow links. \
+             named *.log, *.out, *.err, *.stdout, *.stderr, *.txt, *.jsonl or *.tfevents.*, and does not follow links. \
              Name a file to get a report on it anyway. If goodput does not know its format, see \
              `goodput profile --help`."
         );

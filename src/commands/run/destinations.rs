@@ -20,7 +20,7 @@ impl Destinations {
     pub fn check(options: &Options) -> Result<Self> {
         let inputs = || options.command.iter().map(Path::new).chain([Path::new("/dev/stdin")]);
         if options.json.is_some() && options.json == options.html {
-            bail!("--json and --html name the same file; give each a file of its own");
+            bail!("--json and --html name the same file; give --html another file");
         }
         let json = (options.json.as_ref())
             .map(|path| OutputFile::new(path, OutputKind::JsonReport, inputs()));

@@ -27,7 +27,7 @@ mod pairing;
 mod placement;
 mod plan;
 pub(super) mod process;
-mod resumed_count;
+pub(super) mod resumed_count;
 pub(super) mod steps;
 mod zone;
 
@@ -43,10 +43,13 @@ use log::Log;
 use numbering::Numbering;
 use process::Process;
 
-/// Returns the workload's sources with the event files merged in, on one clock. The `logs` have
-/// been normalised, and `precedence` is theirs.
-pub fn merge(logs: &[Source], precedence: &ProfilePrecedence, files: &[Source]) -> Vec<Source> {
-    let mut processes = process::join(files);
+/// Returns the workload's sources with the event files of `processes` merged in, on one clock. The
+/// `logs` have been normalised, and `precedence` is theirs.
+pub fn merge(
+    logs: &[Source],
+    precedence: &ProfilePrecedence,
+    mut processes: Vec<Process>,
+) -> Vec<Source> {
     let mut logs = logs.to_vec();
     for log in logs.iter_mut().filter(|log| is_only_backlog(&log.digest)) {
         Arc::make_mut(&mut log.digest).basis = TimeBasis::None;

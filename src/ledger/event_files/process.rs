@@ -6,7 +6,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::resumed_count;
 use super::steps::Steps;
 use crate::ledger::Source;
 use crate::ledger::attempts::attempt::MAX_CLOCK_SKEW_SECS;
@@ -62,9 +61,7 @@ pub fn join(files: &[Source]) -> Vec<Process> {
             }),
         }
     }
-    let mut processes: Vec<Process> = groups.iter().map(Group::to_process).collect();
-    resumed_count::continue_counts(&mut processes);
-    processes
+    groups.iter().map(Group::to_process).collect()
 }
 
 /// The files of one process, in the order in which they were opened.

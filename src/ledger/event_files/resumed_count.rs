@@ -11,6 +11,7 @@
 use super::numbering::Numbering;
 use super::process::Process;
 use crate::model::event_file::EpochEnd;
+use crate::util::time::Time;
 
 /// The latest epoch that a process ended, in the steps of the whole job.
 #[derive(Clone, Copy)]
@@ -20,8 +21,15 @@ struct Epochs {
     steps_per_epoch: f64,
 }
 
-/// Adds the steps of the earlier epochs to each such process. The processes are oldest first.
-pub fn continue_counts(processes: &mut [Process]) {
+/// Adds the steps of the earlier epochs to each such process. The processes are oldest first, and
+/// the first with steps gets the `offset_at_cut` that a compaction has kept for it.
+///
+/// Returns, for each process with steps, when they ended and how many were added.
+pub fn continue_counts(processes: &mut [Process], offset_at_cut: u64) -> Vec<(Time, u64)> {
+    let mut offsets = vec![0.0; processes.len()];
+    if let Some(first) = processes.iter().position(|process| last_step_at(process).is_some()) {
+        offsets[first] = offset_at_cut as f64;
+    }
     let mut earlier: Option<Epochs> = None;
     // The processes from this one on have ended no epoch.
     let mut first_undecided = 0;
@@ -35,19 +43,29 @@ pub fn continue_counts(processes: &mut [Process]) {
             .and_then(|(earlier, stride)| steps_before(first, stride, earlier));
         if let Some(offset) = offset {
             // A process that died in its first epoch had restored the same checkpoint.
-            let resumed = processes[first_undecided..=index].iter_mut();
-            for process in resumed.filter(|process| stride_from_scratch(process).is_some()) {
-                Numbering::shifted_by(offset).apply(process);
+            for resumed in first_undecided..=index {
+                if stride_from_scratch(&processes[resumed]).is_some() {
+                    offsets[resumed] = offset;
+                }
             }
         }
         let steps_per_epoch = match last.epoch.saturating_sub(first.epoch) {
             0 => earlier.map_or(last.step as f64, |earlier| earlier.steps_per_epoch),
             epochs => last.step.saturating_sub(first.step) as f64 / epochs as f64,
         };
-        let last_step = last.step as f64 + offset.unwrap_or(0.0);
+        let last_step = last.step as f64 + offsets[index];
         earlier = Some(Epochs { last_epoch: last.epoch as f64, last_step, steps_per_epoch });
         first_undecided = index + 1;
     }
+    let apply = |(process, offset): (&mut Process, f64)| {
+        Numbering::shifted_by(offset).apply(process);
+        Some((last_step_at(process)?, offset as u64))
+    };
+    processes.iter_mut().zip(offsets).filter_map(apply).collect()
+}
+
+fn last_step_at(process: &Process) -> Option<Time> {
+    Some(process.digest.series.last()?.points.last()?.at)
 }
 
 /// Returns the steps between a process's records, if its count begins at the beginning.

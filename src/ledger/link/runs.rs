@@ -10,8 +10,8 @@ use ordered_float::OrderedFloat;
 
 use super::Unlinked;
 use super::outline::{self, Losses};
-use crate::ledger::event_files::process;
 use crate::ledger::event_files::steps::Steps;
+use crate::ledger::event_files::{process, resumed_count};
 use crate::ledger::{DEFAULT_TIMEOUT_SECS, Source};
 use crate::model::event_file::{EventFileName, MAX_FLUSH_DELAY_SECS};
 use crate::model::event_run::{is_generated_name, run_directory};
@@ -65,7 +65,9 @@ pub fn find(workloads: &[Unlinked]) -> Vec<RunProcess> {
         let workload_of: BTreeMap<&str, usize> =
             files.iter().map(|(file, workload)| (file.origin.id.as_str(), *workload)).collect();
         let sources: Vec<Source> = files.iter().map(|(file, _)| Source::clone(file)).collect();
-        for process::Process { file_ids, digest, .. } in process::join(&sources) {
+        let mut joined = process::join(&sources);
+        resumed_count::continue_counts(&mut joined, 0);
+        for process::Process { file_ids, digest, .. } in joined {
             let mut homes = file_ids.iter().map(|id| workload_of[id.as_str()]);
             let keeper = homes.find(|workload| workloads[*workload].keeps_event_files);
             let (opened_at, last_record_at) = digest.span.unwrap_or_default();

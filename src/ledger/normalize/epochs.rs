@@ -41,6 +41,8 @@ pub struct Renumbering {
     scheme: Option<EpochScheme>,
     /// One for each step series, in the order of their starts.
     series: Vec<RenumberedSeries>,
+    /// For each process with steps in event files: when they ended, and how many were added to each.
+    pub event_file_offsets: Vec<(Time, u64)>,
 }
 
 struct RenumberedSeries {
@@ -59,13 +61,17 @@ pub struct CompactedEpochs {
     scheme: Option<EpochScheme>,
     /// The steps that were added to the series which the cut goes through.
     offset: u64,
+    /// The same for the first steps in event files after the cut.
+    pub event_file_offset: u64,
 }
 
 impl Renumbering {
     /// Returns what a compaction with this cut has to keep.
     pub fn at_cut(&self, cut: Time) -> CompactedEpochs {
         let cut_series = self.series.iter().find(|series| series.ended_at >= cut);
+        let cut_process = self.event_file_offsets.iter().find(|(ended_at, _)| *ended_at >= cut);
         CompactedEpochs {
+            event_file_offset: cut_process.map_or(0, |(_, offset)| *offset),
             scheme: self.scheme,
             offset: cut_series.map_or(0, |series| series.offset),
         }
@@ -135,7 +141,7 @@ pub fn renumber(
         }
     }
     let scheme = if all_series.is_empty() { earlier_scheme } else { Some(scheme) };
-    Renumbering { scheme, series: renumbered }
+    Renumbering { scheme, series: renumbered, event_file_offsets: Vec::new() }
 }
 
 /// Returns the series that count the job's steps within epochs, sorted by their starts.

@@ -36,14 +36,20 @@ use crate::model::digest::{EventKind, LifecycleEvent, StepSeries, StrayStep};
 use precedence::ProfilePrecedence;
 use source_events::{EventIndex, SourceEvents};
 
+/// No process stops, is launched again and prints steps in less time than this.
+const MAX_RANK_LAG_SECS: f64 = 2.0;
+
 /// Removes each step series that may yet turn out to be a detour, such as another rank's buffered
 /// lines or a stray number. If it is a restart after all, it comes back once it is long enough.
 pub fn drop_detours(sources: &mut [Source]) {
     for source in sources {
-        if source.digest.series.iter().any(StepSeries::is_likely_detour) {
+        if source.digest.series.iter().any(|series| series.unexplained_fall.is_some()) {
+            let is_dated = source.digest.is_dated();
             let kept = &mut Arc::make_mut(&mut source.digest).series;
             for series in std::mem::take(kept) {
-                if !series.is_likely_detour() {
+                let before = kept.iter().rfind(|other| is_dated && other.lane() == series.lane());
+                let is_lagging = before.is_some_and(|before| is_lagging_rank(&series, before));
+                if !series.is_likely_detour() && !is_lagging {
                     kept.push(series);
                 } else if let Some(opening) = series.opening_line()
                     && let Some(before) =
@@ -54,6 +60,17 @@ pub fn drop_detours(sources: &mut [Source]) {
             }
         }
     }
+}
+
+/// Whether `series` is the last lines of a rank that has lagged behind the one that printed `before`.
+/// It gets no further than the other, and ends too soon for a restart.
+fn is_lagging_rank(series: &StepSeries, before: &StepSeries) -> bool {
+    let lag_secs = || Some(series.points.last()?.at - before.points.last()?.at);
+    series.unexplained_fall.is_some()
+        && series.timed
+        && series.first_step > series.stride
+        && series.last_step() <= before.last_step()
+        && lag_secs().is_some_and(|secs| secs < MAX_RANK_LAG_SECS)
 }
 
 /// Returns the events that the ledger accepts from each source, in the order of `sources`.

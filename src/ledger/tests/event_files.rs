@@ -139,7 +139,7 @@ fn merge_random_jobs(write_log: impl Fn(&Run) -> Source) -> Vec<(Run, AccountedJ
         let by_log = account_sources(vec![log], View::AsOfLastLine);
         let errors = [&both, &by_log[0], &run.job_with(None)].map(|job| run.error(job));
         let is_right = errors[0] <= MAX_ERROR || both.confidence == Some(Confidence::Estimated);
-        if (both.attempt_count as usize, both.current_step) != (run.attempts, Some(run.total_steps))
+        if (both.attempt_count, both.current_step) != (run.attempts, Some(run.total_steps))
             || !is_right
             || errors[0] > errors[1].min(errors[2]).max(MAX_ERROR)
         {
@@ -171,7 +171,7 @@ fn event_files_alone_show_each_attempt_and_are_right_or_an_estimate() {
     for seed in seeds(24) {
         let run = Run::new(seed, seed % 2 == 1);
         let job = run.job_with(None);
-        assert_eq!(job.attempt_count as usize, run.attempts, "seed {seed}");
+        assert_eq!(job.attempt_count, run.attempts, "seed {seed}");
         assert!(
             run.error(&job) <= MAX_ERROR || job.confidence == Some(Confidence::Estimated),
             "seed {seed}: {:?} for {}",
@@ -234,7 +234,7 @@ fn a_log_shows_the_attempts_whose_event_files_are_gone() {
             let mut run = Run::new(seed, false);
             run.event_files.remove(seed as usize % run.attempts);
             let job = run.job_with(Some(run.log(stamps, |_| true)));
-            assert_eq!(job.attempt_count as usize, run.attempts, "seed {seed}, {stamps:?}");
+            assert_eq!(job.attempt_count, run.attempts, "seed {seed}, {stamps:?}");
             assert!(run.error(&job) < MAX_ERROR, "seed {seed}, {stamps:?}");
         }
     }
@@ -304,7 +304,7 @@ fn an_evaluators_event_file_is_no_attempt() {
     let path = format!("/runs/a/eval_test/{}", file_name(T0 + 900.0, "cpu-1", 7));
     run.event_files.push(event_source(&path, &events.bytes));
     let job = run.job_with(None);
-    assert_eq!((job.attempt_count as usize, job.loss), (run.attempts, Some(2.5)));
+    assert_eq!((job.attempt_count, job.loss), (run.attempts, Some(2.5)));
     assert_eq!(job.profile.as_deref(), Some("tensorboard"));
 }
 
@@ -349,4 +349,25 @@ fn compaction_changes_no_figure_of_a_job_with_event_files() {
         assert!(twins.cuts > 1, "{} compactions", twins.cuts);
         assert_eq!(twins.assert_same_jobs(1.0)[0].attempt_count, 4);
     }
+}
+
+#[test]
+fn a_count_that_began_again_after_a_restart_keeps_its_offset_across_compactions() {
+    let (mut twins, mut now) = (TwinReaders::default(), T0);
+    for epochs in [0..20, 20..900] {
+        let path = format!("/runs/a/train/{}", file_name(now, "gpu-7", 42));
+        let (mut events, mut batch) = (EventWriter::open(now), 0);
+        for epoch in epochs {
+            for _ in 0..20 {
+                (now, batch) = (now + 2.0, batch + 1);
+                events.scalar(now, batch, "batch_loss", 2.5);
+            }
+            now += 9.0;
+            events.scalar(now, epoch, "val_loss", 2.5).scalar(now, epoch, "epoch_loss", 2.5);
+            twins.read(&mut BTreeMap::from([(path.clone(), std::mem::take(&mut events.bytes))]));
+        }
+        now += 300.0;
+    }
+    assert!(twins.cuts > 0);
+    assert_eq!(twins.assert_same_jobs(1.0)[0].current_step, Some(18_000));
 }

@@ -94,3 +94,16 @@ fn each_job_of_a_log_with_no_times_keeps_its_own_loss() {
     let jobs = account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine);
     assert_eq!(jobs.iter().map(|job| job.loss).collect::<Vec<_>>(), [Some(0.5), Some(2.5)]);
 }
+
+#[test]
+fn the_last_lines_of_a_lagging_rank_are_no_restart() {
+    let mut lines: Vec<(u32, u32)> =
+        (1..=120).flat_map(|step| [(100 * step, step), (100 * step + 410, step)]).collect();
+    lines.sort_unstable();
+    let line = |&(millis, step): &(u32, u32)| {
+        format!("2026-03-01 10:00:{:06.3} step {step}/120 loss 2.5\n", f64::from(millis) / 1e3)
+    };
+    let log: String = lines.iter().map(line).collect();
+    let job = only_job(account(&BUILT_IN, [("train.log", log.as_str())], View::AsOfLastLine));
+    assert_eq!((job.attempt_count, job.current_step), (1, Some(120)));
+}

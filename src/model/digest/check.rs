@@ -46,8 +46,20 @@ impl Digest {
                 .flat_map(|totals| totals.outcomes.values().chain([&totals.count]));
             spans.flat_map(|span| [span.start, span.end]).chain(counts.map(|count| *count as f64))
         });
+        let event_file = self.event_file.iter().flat_map(|file| {
+            let epoch_ends = file.epoch_ends.into_iter().flatten();
+            epoch_ends
+                .flat_map(|end| [end.epoch as f64, end.step as f64])
+                .chain(file.flush_delay_secs)
+        });
         self.has_valid_profile_indexes()
-            && periods.chain(lives).chain(gaps).chain(events).chain(phases).all(is_in_range)
+            && periods
+                .chain(lives)
+                .chain(gaps)
+                .chain(events)
+                .chain(phases)
+                .chain(event_file)
+                .all(is_in_range)
             && self.series.iter().all(StepSeries::is_valid)
     }
 }

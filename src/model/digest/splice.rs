@@ -30,6 +30,10 @@ impl Digest {
             return joined;
         };
         joined.extend_span(last);
+        if let Some((file, later_file)) = joined.event_file.as_mut().zip(later.event_file.as_ref())
+        {
+            file.extend_from(later_file);
+        }
         if first > end {
             joined.gaps.push(Gap { from: end, to: first, missing: Missing::Bytes(0) });
         }

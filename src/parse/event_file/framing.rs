@@ -15,6 +15,9 @@ const MAX_RECORD_BYTES: u64 = 256 << 20;
 /// The first byte of an `Event` that has a time, which every writer sets. Data sets have the same
 /// framing, and start with another byte.
 const WALL_TIME_KEY: u8 = 0x09;
+const STEP_KEY: u8 = 0x10;
+/// Enough for an event's time, its step, and the key and the length of its next field.
+const DATA_START_BYTES: usize = 32;
 
 /// Whether a file that starts with `head` begins with an event, whatever its name is.
 pub fn starts_with_event(head: &[u8]) -> bool {
@@ -85,11 +88,14 @@ impl Framer {
             Some(length)
         };
         let candidates = bytes.len().checked_sub(HEADER_BYTES).filter(|count| *count > 0)?;
-        let Some(length) = usable_length(bytes) else {
-            let next = (1..candidates).find(|start| usable_length(&bytes[*start..]).is_some());
+        let Some(length) = record_length(bytes) else {
+            let next = (1..candidates).find(|start| record_length(&bytes[*start..]).is_some());
             return damage(next.unwrap_or(candidates));
         };
         if length > MAX_DECODED_BYTES {
+            if !fits_length(bytes.get(HEADER_BYTES..HEADER_BYTES + DATA_START_BYTES)?, length) {
+                return damage(HEADER_BYTES);
+            }
             let length = length as u64;
             self.large_record = Some(LargeRecord { length, bytes_left: length, crc: 0 });
             return Some(HEADER_BYTES);
@@ -129,11 +135,18 @@ impl Framer {
     }
 }
 
-/// Returns the length of the record that `bytes` start with, if they start with one. A large record
-/// must also begin like an event, since what it covers is never searched for other records.
-fn usable_length(bytes: &[u8]) -> Option<usize> {
-    record_length(bytes)
-        .filter(|length| *length <= MAX_DECODED_BYTES || bytes[HEADER_BYTES] == WALL_TIME_KEY)
+/// Whether the start of a record's data fits its `length`: a time, perhaps a step, and then a field
+/// that fills most of the record. What a large record covers is never searched for other records.
+fn fits_length(data_start: &[u8], length: usize) -> bool {
+    let payload_length = || {
+        let mut rest = data_start.strip_prefix(&[WALL_TIME_KEY])?.get(size_of::<f64>()..)?;
+        if let Some(step) = rest.strip_prefix(&[STEP_KEY]) {
+            rest = step;
+            prost::encoding::decode_varint(&mut rest).ok()?;
+        }
+        prost::decode_length_delimiter(rest.get(1..)?).ok()
+    };
+    payload_length().is_some_and(|payload| (length / 2..length).contains(&payload))
 }
 
 /// Returns the length in the header that `bytes` start with, if it is plausible and has the right

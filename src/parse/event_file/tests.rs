@@ -210,9 +210,16 @@ fn a_flipped_byte_costs_at_most_its_record_and_is_counted() {
 fn a_huge_length_a_hole_or_a_cut_record_is_skipped_and_counted() {
     let cut_record = EventWriter::default().scalar(T0, 1, "loss", 1.0).bytes[..20].to_vec();
     let header = |length: u64| EventWriter::default().header(length).bytes.clone();
-    for damage in
-        [header(u64::MAX), header(1 << 40), header(100 << 20), vec![0; 70_000], cut_record]
-    {
+    let mut overlong_record = header(100 << 20);
+    overlong_record.extend(&EventWriter::default().scalar(T0, 1, "loss", 1.0).bytes[12..]);
+    for damage in [
+        header(u64::MAX),
+        header(1 << 40),
+        header(100 << 20),
+        overlong_record,
+        vec![0; 70_000],
+        cut_record,
+    ] {
         let mut events = hundred_steps();
         events.bytes.extend(&damage);
         events.train(T0 + 110.0, 101..=200, 1.0);

@@ -99,7 +99,7 @@ fn first_key(line: &[u8]) -> Option<&[u8]> {
 /// Whether the line has exactly the keys of `logcli`. With no labels, they must also be in its
 /// order, because a job's own logger may well print just a `timestamp` and a `line`.
 fn is_logcli_line(line: &[u8]) -> bool {
-    let is_text_first = line.starts_with(br#"{"line":""#);
+    let is_text_first = first_key(line) == Some(b"line");
     match serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(line) {
         Ok(keys) => {
             let has_its_keys = keys.keys().eq(["labels", "line", "timestamp"])
@@ -126,6 +126,17 @@ pub fn is_logcli_message(line: &[u8]) -> bool {
 pub fn why_unreadable(head: &[u8]) -> Option<&'static str> {
     if head.starts_with(&ZSTD_MAGIC) {
         return Some("is compressed with zstd; read it with: zstd -dc FILE | goodput report -");
+    }
+    let mut words = head.split(u8::is_ascii_whitespace).flatten().copied();
+    if words.next() == Some(b'[') {
+        let first_item: Vec<u8> = words.collect();
+        let is_logcli = first_item.starts_with(br#"{"labels":{"#)
+            && memmem::find(&first_item, br#"},"line":""#).is_some();
+        if is_logcli || first_key(&first_item) == Some(b"resourceLogs") {
+            return Some(
+                "is an export in a JSON array; read it with: jq -c '.[]' FILE | goodput report -",
+            );
+        }
     }
     // In its binary forms, the file exporter puts the length of each batch before it.
     let (length, batch) = head.split_first_chunk()?;
@@ -180,6 +191,7 @@ mod tests {
             (&format!("\u{feff}\r\n{LOGCLI}\r\n"), Format::Logcli),
             (&format!("Monday's run\n{LOGCLI}\n"), Format::Logcli),
             (r#"{"line":"step 1","timestamp":"2026-03-01T10:00:05Z"}"#, Format::Logcli),
+            (r#"{"line": "step 1", "timestamp": "2026-03-01T10:00:05Z"}"#, Format::Logcli),
             (&long, Format::Logcli),
             (r#"{"resourceLogs":[{"resource":"#, Format::Otlp),
             ("{\n  \"resourceLogs\": [\n", Format::Otlp),
@@ -188,6 +200,13 @@ mod tests {
             (r#"{"status":"success","data":{"resultType":"streams","#, Format::LokiResponse),
         ] {
             assert_eq!(recognise(head.as_bytes()), Some(format), "{head}");
+        }
+    }
+
+    #[test]
+    fn an_export_in_an_array_gets_the_command_that_unpacks_it() {
+        for head in [format!("[\n  {LOGCLI},"), r#"[{"resourceLogs":["#.to_owned()] {
+            assert!(why_unreadable(head.as_bytes()).unwrap().contains("jq -c"), "{head}");
         }
     }
 
