@@ -61,8 +61,12 @@ pub fn merge(
     }
     let accepted = normalize::accepted_events(&logs, precedence);
     let mut logs: Vec<Log<'_>> = accepted.iter().map(Log::new).collect();
-    // The log that shows most comes first, and takes the evaluations and values of a process.
-    logs.sort_by_key(|log| Reverse((log.step_lines(), log.events.events.len())));
+    // The log that shows most training comes first, and takes a process's start, its evaluations and
+    // its values. Among the tracebacks of stderr, that start would pass for a restart.
+    logs.sort_by_key(|log| {
+        let not_failures = log.events.events.iter().filter(|event| event.failure().is_none());
+        Reverse((log.step_lines(), not_failures.count()))
+    });
     let step_log = logs.first().filter(|log| log.step_lines() > 0);
 
     if let Some(log) = step_log {

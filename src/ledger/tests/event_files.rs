@@ -371,3 +371,19 @@ fn a_count_that_began_again_after_a_restart_keeps_its_offset_across_compactions(
     assert!(twins.cuts > 0);
     assert_eq!(twins.assert_same_jobs(1.0)[0].current_step, Some(18_000));
 }
+
+#[test]
+fn an_event_file_is_no_restart_after_a_traceback_with_no_time_in_stderr() {
+    let out = "[2026-03-01 10:00:00] using world size: 8\n\
+               [before the start of training step] datetime: 2026-03-01 10:01:00\n";
+    let err = "[2026-03-01 10:00:00] launching\n\
+               Traceback (most recent call last):\n\
+               torch.OutOfMemoryError: CUDA out of memory.\n\
+               srun: error: n1: task 3: Killed\n\
+               [2026-03-01 10:01:30] done\n";
+    let log = |path, text: &str| parse_source(&BUILT_IN, path, [text.as_bytes()].into_iter());
+    let opened = EventWriter::open(T0 + 50.0);
+    let file = event_source(&file_name(T0 + 50.0, "gpu-7", 42), &opened.bytes);
+    let sources = vec![log("a.out", out), log("a.err", err), file];
+    assert_eq!(only_job(account_sources(sources, View::AsOfLastLine)).attempt_count, 1);
+}
