@@ -14,6 +14,8 @@ pub struct LiveSignals {
     /// A log has not been read to its end yet. Half a log shows what was wrong with the job at some
     /// time in its past, so the ledger makes no claim about the present.
     pub is_half_read: bool,
+    /// The agent has yet to check whether a process that is known to have written a log still runs.
+    pub has_unchecked_writer: bool,
 }
 
 /// What the job's GPUs have been doing without a break from `since` until now.
@@ -43,6 +45,6 @@ pub struct UnreadableLog {
 impl LiveSignals {
     /// Returns whether silence in the log means that the job is silent.
     pub fn is_log_current(&self) -> bool {
-        !self.is_half_read && self.unreadable_log.is_none()
+        !self.is_half_read && !self.has_unchecked_writer && self.unreadable_log.is_none()
     }
 }

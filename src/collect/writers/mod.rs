@@ -3,6 +3,7 @@
 //!
 //! | File | Holds |
 //! |---|---|
+//! | `helpers` | the programs that share a log and print none of its steps |
 //! | `scan` | one search through all processes, for all logs at once |
 //! | `watched_log` | one log's writers, and when it needs a scan |
 //!
@@ -10,6 +11,7 @@
 //! known process for each log, and looks only into processes that are new. A node that has only
 //! containers' logs never reads `/proc` at all.
 
+mod helpers;
 mod scan;
 mod watched_log;
 

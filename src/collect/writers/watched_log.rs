@@ -5,11 +5,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::helpers::Helpers;
 use crate::ledger;
 use crate::model::digest::{WriterKind, WriterLife};
 use crate::model::event_file::EventFileName;
-use crate::model::origin::SourceKind;
-use crate::platform::processes::{ProcFs, ProcessId, TICK_SECS};
+use crate::platform::processes::{ProcFs, ProcessId, TICK_SECS, roles};
 use crate::state::source::{SeenWriters, SourceHandle, SourceState, WriterProcess};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
@@ -27,6 +27,8 @@ const MAX_CHECK_GAP_SECS: f64 = 6.0;
 const MAX_READ_DELAY_SECS: f64 = 5.0;
 /// A file's modification time may be this far ahead of the node's clock, as on a file server.
 const MAX_MODIFIED_TIME_ERROR_SECS: f64 = 1.0;
+/// Bounds the PIDs that are kept of programs which have exited. The oldest are dropped.
+const MAX_EXITED_PROGRAMS: usize = 64;
 
 /// What a scan has found out about one log.
 #[derive(Default)]
@@ -54,6 +56,11 @@ pub struct WatchedLog {
     path: PathBuf,
     /// The known writers that were running when they were last checked, oldest first.
     running: Vec<WriterProcess>,
+    helpers: Helpers,
+    /// When the known shells were last seen to be shells, while the log had no program.
+    shells_seen_at: Time,
+    /// One of them has since run a program in its own place.
+    has_shell_become_program: bool,
     /// The oldest writer of each kind, even if it has closed the log since.
     oldest: BTreeMap<WriterKind, ProcessId>,
     /// For each kind whose life has not ended in the source, when a process of it was last seen.
@@ -75,9 +82,7 @@ impl WatchedLog {
     pub fn new(source: SourceHandle) -> Option<Self> {
         let state = lock(&source);
         let meta = state.meta();
-        let is_plain =
-            meta.origin.kind() == SourceKind::File && !meta.position.has_event_file_writer();
-        let path = meta.position.file().filter(|_| is_plain)?;
+        let path = meta.position.file().filter(|_| state.are_writers_watched())?;
         let (path, seen) = (PathBuf::from(&path.path), meta.writers.clone());
         drop(state);
         let open_lives = seen.lives.iter().filter(|life| life.ended.is_none());
@@ -86,6 +91,9 @@ impl WatchedLog {
             path: path.canonicalize().unwrap_or(path),
             last_seen: open_lives.map(|life| (life.kind, seen.seen_at)).collect(),
             running: seen.processes,
+            helpers: Helpers::new(seen.helpers),
+            shells_seen_at: f64::MIN,
+            has_shell_become_program: false,
             oldest: BTreeMap::new(),
             losses: BTreeMap::new(),
             progress: (0, false),
@@ -142,7 +150,7 @@ impl WatchedLog {
     }
 
     pub fn knows(&self, id: ProcessId) -> bool {
-        self.running.iter().any(|process| process.id == id)
+        self.running.iter().any(|process| process.id == id) || self.helpers.ids().contains(&id)
     }
 
     pub fn oldest_writers(&self) -> impl Iterator<Item = ProcessId> {
@@ -184,6 +192,23 @@ impl WatchedLog {
                 self.running.remove(index);
             }
         }
+        if !self.last_seen.contains_key(&WriterKind::Program) && !self.has_shell_become_program {
+            self.check_shells(procfs);
+        }
+    }
+
+    /// Asks for a scan if a shell has run a program in its own place, as `bash -c` does with its last
+    /// command. No new process shows that.
+    fn check_shells(&mut self, procfs: &ProcFs) {
+        let now = time::now();
+        let shells = self.running.iter().filter(|process| process.kind == WriterKind::Shell);
+        let mut shells = shells.filter_map(|shell| procfs.process(shell.id.pid));
+        if shells.any(|shell| roles::is_program(procfs, &shell)) {
+            self.has_shell_become_program = true;
+            self.request_scan();
+        } else {
+            self.shells_seen_at = now;
+        }
     }
 
     fn is_scan_due(&self) -> bool {
@@ -221,25 +246,98 @@ impl WatchedLog {
             self.scan_interval = MAX_SCAN_INTERVAL.min(2 * self.scan_interval);
             (self.has_grown, self.is_scan_requested) = (false, false);
         }
-        (self.has_writers() || !findings.writers.is_empty() || findings.is_named_writer_gone)
-            && self.record(procfs, findings)
+        let has_changed =
+            (self.has_writers() || !findings.writers.is_empty() || findings.is_named_writer_gone)
+                && self.record(procfs, findings);
+        lock(&self.source).note_writer_search();
+        has_changed
     }
 
-    fn record(&mut self, procfs: &ProcFs, findings: Findings) -> bool {
-        // A known writer is not found again once its log has been rotated.
-        let is_found = |id: ProcessId| findings.writers.iter().any(|found| found.process.id == id);
-        self.running.retain(|known| !is_found(known.id) && is_writing(procfs, known));
+    /// Brings `running` and `helpers` up to date. Returns whether a worker has turned out to be a helper.
+    fn update_running(&mut self, procfs: &ProcFs, findings: &Findings) -> bool {
+        let is_shell = |process: &WriterProcess| process.kind == WriterKind::Shell;
+        // A known writer is not found again once its log has been rotated. A shell that has become
+        // a program stays a shell too, since its script has not ended.
+        let is_found = |known: &WriterProcess| {
+            let mut found = findings.writers.iter().map(|found| &found.process);
+            found.any(|found| found.id == known.id && (is_shell(found) || !is_shell(known)))
+        };
+        self.running.retain(|known| !is_found(known) && is_writing(procfs, known));
         let present = findings.writers.iter().filter(|found| !found.has_moved_on);
         self.running.extend(present.map(|found| found.process.clone()));
         self.running.sort_by_key(|process| process.id.start_ticks);
+
+        let programs = self.running.iter().filter(|process| !is_shell(process));
+        let programs: Vec<ProcessId> = programs.map(|process| process.id).collect();
+        let last_step_at = lock(&self.source).digest().last_step_line_at();
+        let earlier_helpers = self.helpers.ids().clone();
+        self.helpers.update(procfs, &programs, last_step_at);
+        let is_helper = |process: &mut WriterProcess| {
+            !is_shell(process) && self.helpers.ids().contains(&process.id)
+        };
+        let helpers: Vec<WriterProcess> = self.running.extract_if(.., is_helper).collect();
+        (helpers.iter()).any(|helper| {
+            helper.kind == WriterKind::Worker && !earlier_helpers.contains(&helper.id)
+        })
+    }
+
+    /// Returns the process of a kind that began first, and when it did. A program that has taken the
+    /// place of its shell began at `exec_at`, long after its process.
+    fn oldest_of(&self, kind: WriterKind, exec_at: Time) -> Option<(ProcessId, Time)> {
+        let was_shell = |id: ProcessId| {
+            self.running.iter().any(|other| other.id == id && other.kind == WriterKind::Shell)
+        };
+        let start = |process: &WriterProcess| match process.id.started_at() {
+            at if kind != WriterKind::Shell && was_shell(process.id) => at.max(exec_at),
+            at => at,
+        };
+        let of_kind = self.running.iter().filter(|process| kind.includes(process.kind));
+        of_kind.map(|process| (process.id, start(process))).min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// Returns the stored `program_pids` with those of the running programs, and whether any of
+    /// those programs may relay another's output.
+    fn programs_so_far(&self, procfs: &ProcFs) -> (Vec<u32>, bool) {
+        let source = lock(&self.source);
+        let stored = &source.meta().writers;
+        let (mut pids, mut is_relayed) = (stored.program_pids.clone(), stored.is_relayed);
+        drop(source);
+        let programs = self.running.iter().filter(|process| process.kind != WriterKind::Shell);
+        let running: Vec<u32> = programs.map(|process| process.id.pid).collect();
+        let new = running.iter().filter(|pid| !pids.contains(pid));
+        let new: Vec<_> = new.map(|pid| procfs.process(*pid)).collect();
+        if !new.is_empty() {
+            is_relayed |= new.iter().flatten().any(roles::may_relay_output);
+            pids.retain(|pid| !running.contains(pid));
+            pids.drain(..pids.len().saturating_sub(MAX_EXITED_PROGRAMS));
+            pids.extend(running);
+        }
+        (pids, is_relayed)
+    }
+
+    fn record(&mut self, procfs: &ProcFs, findings: Findings) -> bool {
+        let was_worker_a_helper = self.update_running(procfs, &findings);
+        let (program_pids, is_relayed) = self.programs_so_far(procfs);
 
         let now = time::now();
         let handle = self.source.clone();
         let mut source = lock(&handle);
         let mut lives = source.meta().writers.lives.clone();
+        // A shell runs its next command only once the previous one has ended.
+        let programs = lives.iter().filter(|life| life.kind == WriterKind::Program);
+        let exec_at = (programs.filter_map(|life| life.ended))
+            .chain(self.last_seen.get(&WriterKind::Program).copied())
+            .fold(self.shells_seen_at, f64::max);
+        // A helper that passed for the only worker must not seem to be a trainer that has exited.
+        if was_worker_a_helper
+            && !self.losses.contains_key(&WriterKind::Worker)
+            && self.oldest_of(WriterKind::Worker, exec_at).is_none()
+        {
+            self.last_seen.remove(&WriterKind::Worker);
+            lives.retain(|life| life.kind != WriterKind::Worker || life.ended.is_some());
+        }
         for kind in WriterKind::ALL {
-            let oldest = self.running.iter().find(|process| kind.includes(process.kind));
-            let oldest = oldest.map(|process| (process.id, process.id.started_at()));
+            let oldest = self.oldest_of(kind, exec_at);
             let started = oldest.map(|(_, started)| started);
             let lost_at = self.losses.remove(&kind);
             if let Some(last_seen) = self.last_seen.remove(&kind) {
@@ -264,6 +362,7 @@ impl WatchedLog {
                 false => WriterLife { kind, started, ended: None, shows_start },
             };
             life.add_to(&mut lives);
+            self.has_shell_become_program = false;
             self.last_seen.insert(kind, now);
         }
         if findings.is_named_writer_gone
@@ -275,11 +374,15 @@ impl WatchedLog {
         }
         let stored = &source.meta().writers;
         let have_lives_changed = stored.lives != lives;
-        if have_lives_changed || stored.processes != self.running {
+        let helpers = self.helpers.ids();
+        if have_lives_changed || stored.processes != self.running || stored.helpers != *helpers {
             source.set_writers(SeenWriters {
                 lives,
                 processes: self.running.clone(),
                 seen_at: now,
+                helpers: helpers.clone(),
+                program_pids,
+                is_relayed,
             });
         }
         have_lives_changed && source.is_training()

@@ -71,6 +71,7 @@ fn join_linked(keys: &[JobKey], groups: Vec<Group>) -> Vec<(JobKey, Group)> {
         key: key.clone(),
         sources: group.iter().map(|keyed| keyed.source.clone()).collect(),
         keeps_event_files: !group.iter().all(is_event_file),
+        writer_pids: BTreeMap::new(),
     };
     let unlinked: Vec<Unlinked> = keys.iter().zip(&groups).map(unlinked).collect();
     let Links { first_of_job, event_files, likely } = link::link(&unlinked);

@@ -37,7 +37,8 @@ impl ProcessTree {
             let (procfs, mut previous) = (ProcFs::default(), Kinds::new());
             while let Some(lives) = shared.upgrade() {
                 let (cpu_before, now) = (thread_cpu_time(), time::now());
-                let present = descendants_by_kind(&procfs);
+                let mut present = descendants_by_kind(&procfs);
+                keep_replaced_shells(&previous, &mut present);
                 update(&mut lock(&lives), &previous, &present, now);
                 previous = present;
                 drop(lives);
@@ -85,13 +86,23 @@ fn descendants_by_kind(procfs: &ProcFs) -> Kinds {
     WriterKind::ALL.into_iter().map(of_kind).collect()
 }
 
+/// Lets a shell that has run a program in its own place, as `bash -c` does with its last command,
+/// count as both, since its script has not ended.
+fn keep_replaced_shells(previous: &Kinds, present: &mut Kinds) {
+    let Some(shells) = previous.get(&WriterKind::Shell) else { return };
+    let replaced = present.get(&WriterKind::Program).map(|programs| programs & shells);
+    present.entry(WriterKind::Shell).or_default().extend(replaced.unwrap_or_default());
+}
+
 /// Ends each life that has no process left from the `previous` look, and begins the new ones.
 fn update(lives: &mut Vec<WriterLife>, previous: &Kinds, present: &Kinds, now: Time) {
     for (&kind, ids) in present {
         if previous.get(&kind).is_some_and(|earlier| !earlier.is_disjoint(ids)) {
             continue;
         }
-        let started = ids.iter().min_by_key(|id| id.start_ticks).map(|id| id.started_at());
+        let was_shell = |id| previous.get(&WriterKind::Shell).is_some_and(|ids| ids.contains(id));
+        let starts = ids.iter().map(|id| if was_shell(id) { now } else { id.started_at() });
+        let started = starts.reduce(f64::min);
         if let Some(open) = lives.iter_mut().rfind(|life| life.kind == kind && life.ended.is_none())
         {
             open.ended = Some(started.unwrap_or(now).max(open.started));

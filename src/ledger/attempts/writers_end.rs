@@ -64,8 +64,10 @@ pub fn find(attempt: &Attempt<'_>, next_start: Option<Time>) -> Option<WritersEn
                     < next_start - MAX_LATE_LINE_SECS.min((next_start - attempt.start) / 2.0)
                 && life.until() > attempt.start
         });
-        // A program that the script ran after the trainer does not prolong the attempt.
-        let wrote_before = |life: &&WriterLife| life.started <= active_at;
+        // A program that the script ran after the trainer does not prolong the attempt, even if
+        // the last step line was read only after it had begun.
+        let begun_by = first_step_at.max(active_at - MAX_LATE_LINE_SECS);
+        let wrote_before = |life: &&WriterLife| life.started <= begun_by;
         let was_running =
             lives.clone().filter(wrote_before).map(WriterLife::until).reduce(f64::max);
         was_running.or_else(|| lives.map(WriterLife::until).reduce(f64::max))

@@ -6,7 +6,7 @@
 use super::log::{Log, LogPart};
 use super::process::FilePart;
 use crate::ledger::normalize::lookup::MAX_DISORDER_SECS;
-use crate::model::digest::{EventKind, TimeBasis};
+use crate::model::digest::{EventKind, TimeBasis, WriterLife};
 use crate::util::time::Time;
 
 /// How many parts of event files are tried for one part of a log. The limit keeps a job with
@@ -96,6 +96,7 @@ fn pair_by_time<'a>(log: &Log<'_>, files: &'a [FilePart], zone_secs: f64, pairs:
     let paired: Vec<(usize, usize)> =
         pairs.iter().flatten().map(|file| (file.process, file.series)).collect();
     let (first_line_at, last_line_at) = log.events.span;
+    let written_until = log.digest().writers.iter().map(WriterLife::until).fold(f64::MIN, f64::max);
     let is_only_output = log.events.events.iter().all(|event| event.kind == EventKind::End)
         && log.events.series.is_empty();
     let mut first = files.partition_point(|file| file.end < first_line_at + zone_secs);
@@ -117,7 +118,9 @@ fn pair_by_time<'a>(log: &Log<'_>, files: &'a [FilePart], zone_secs: f64, pairs:
             && !log.digest().has_exited()
             && part.events.last().is_none_or(|event| event.is_startup())
             && (pairs[index].last()).is_none_or(|earlier| on_log_clock(earlier.end) < last_line_at);
-        if is_after_last_line && !awaits_steps {
+        // A log that has no steps is also that of every process that ran while it had a writer.
+        let is_by_writer = part.steps.is_none() && on_log_clock(file.start) <= written_until;
+        if is_after_last_line && !awaits_steps && !is_by_writer {
             break;
         }
         if paired.binary_search(&(file.process, file.series)).is_err() {

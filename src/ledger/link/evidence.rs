@@ -93,6 +93,9 @@ fn compare_attempt(
     if times == Different && log.basis != TimeBasis::Reading {
         return None;
     }
+    if outlives(log, attempt, file) {
+        return None;
+    }
     let losses = match compare_losses(&attempt.losses, &process.losses) {
         Similar | Different if attempt.counts_batches => Unknown,
         losses => losses,
@@ -105,6 +108,20 @@ fn compare_attempt(
         _ => return None,
     };
     Some(Evidence { agreement, needs_paths, begin_alike: begin_alike(&attempt.steps, file) })
+}
+
+/// Whether the file's steps began before the attempt's process stopped, and went on after that.
+fn outlives(log: &Outline, attempt: &LoggedAttempt, file: &Steps) -> bool {
+    let zone_secs = match log.basis {
+        _ if !log.is_dated() || log.has_guessed_date => None,
+        TimeBasis::Framework => (attempt.steps.clock_offset(file))
+            .map(|offset| (offset.secs / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS),
+        _ => Some(0.0),
+    };
+    attempt.stopped_at.zip(zone_secs).is_some_and(|(at, zone_secs)| {
+        let at = at + zone_secs;
+        file.track.first.at < at && file.last().at > at + tolerance_secs(&attempt.steps, file)
+    })
 }
 
 fn begin_alike(logged: &Steps, file: &Steps) -> bool {

@@ -56,6 +56,8 @@ struct Log<'a> {
     /// That of its first file. A container's log has none that means anything here.
     path: &'a Path,
     owner: &'a Option<String>,
+    /// The PIDs of its writers, if those of each of its files are known.
+    writer_pids: Option<BTreeSet<u32>>,
 }
 
 /// `are_given` says that the user gave just these files, so that one log and one run are likely a pair.
@@ -68,9 +70,10 @@ pub fn choose(
     let mut logs: Vec<Log<'_>> = (workloads.iter().zip(outlines).enumerate())
         .filter_map(|(index, (workload, outline))| {
             let logs = workload.sources.iter().filter(|source| source.digest.event_file.is_none());
+            let writer_pids = known_writers(workload, logs.clone().map(|log| &log.origin.id));
             let origin = logs.map(|source| &source.origin).min_by_key(|origin| &origin.id)?;
             let (path, owner) = (Path::new(&origin.id), &origin.owner);
-            Some(Log { index, workload, outline: outline.as_ref()?, path, owner })
+            Some(Log { index, workload, outline: outline.as_ref()?, path, owner, writer_pids })
         })
         .collect();
     logs.sort_by_key(|log| log.path);
@@ -85,7 +88,13 @@ pub fn choose(
     for (index, process) in with_steps() {
         let nearest = logs.partition_point(|log| log.path < process.directory);
         let near = nearest.saturating_sub(logs_per_side)..logs.len().min(nearest + logs_per_side);
-        for log in logs[near].iter().filter(|log| may_join(log, process)) {
+        let pids = known_writers(&workloads[process.workload], process.file_ids.iter());
+        let has_other_writers = |log: &Log<'_>| {
+            let both = log.writer_pids.as_ref().zip(pids.as_ref());
+            !process.is_kept && both.is_some_and(|(of_log, own)| of_log.is_disjoint(own))
+        };
+        for log in logs[near].iter().filter(|log| may_join(log, process) && !has_other_writers(log))
+        {
             add_candidates(log, (index, process), are_given_together, &mut candidates);
         }
     }
@@ -94,6 +103,18 @@ pub fn choose(
         matches.undecided.extend(with_steps().take(1).map(|(index, _)| (logs[0].index, index)));
     }
     matches
+}
+
+/// Returns the PIDs of the programs that wrote some sources, unless those of one are unknown.
+fn known_writers<'a>(
+    workload: &Unlinked,
+    source_ids: impl Iterator<Item = &'a String>,
+) -> Option<BTreeSet<u32>> {
+    let mut all = BTreeSet::new();
+    for id in source_ids {
+        all.extend(workload.writer_pids.get(id).filter(|pids| !pids.is_empty())?);
+    }
+    Some(all)
 }
 
 /// No user may add steps to another's job. A container's log has no owner, and only root is trusted

@@ -34,6 +34,8 @@ pub struct Unlinked {
     pub sources: Vec<Source>,
     /// Its event files are known to be its own, so they stay.
     pub keeps_event_files: bool,
+    /// The PIDs of the programs that the agent has seen writing each source, by the id of its origin.
+    pub writer_pids: BTreeMap<String, Vec<u32>>,
 }
 
 /// The workload in which each event file belongs, by the id of its origin. A file that is not

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use super::Unlinked;
 use crate::ledger::attempts::attempt::{Attempt, MAX_CLOCK_SKEW_SECS};
+use crate::ledger::attempts::writers::WritersEnd;
 use crate::ledger::event_files::steps::Steps;
 use crate::ledger::normalize::lookup::MAX_DISORDER_SECS;
 use crate::ledger::timeline::account::Account;
@@ -47,6 +48,8 @@ pub struct LoggedAttempt {
     /// count optimizer steps or epochs instead, and the loss is often a running mean.
     pub counts_batches: bool,
     pub is_finished: bool,
+    /// When its process was gone or had failed for good, if that is known.
+    pub stopped_at: Option<Time>,
 }
 
 /// A checkpoint, as the line that saves or restores it describes it.
@@ -153,7 +156,16 @@ fn logged_attempt(attempt: &Attempt<'_>) -> Option<LoggedAttempt> {
         steps: Steps { track },
         losses: losses(profiles, attempt.start..=attempt.end),
         is_finished: attempt.finished(),
+        stopped_at: has_stopped(attempt).then_some(attempt.end),
     })
+}
+
+/// A failure line with no time of its own may be much later than the line before it.
+fn has_stopped(attempt: &Attempt<'_>) -> bool {
+    let has_fatal_line =
+        attempt.events.iter().any(|line| line.event.is_fatal() && line.event.timed);
+    matches!(attempt.writers_end, Some(WritersEnd::AllGone(_)))
+        || (attempt.cause.is_some() && has_fatal_line)
 }
 
 /// Returns `None` for a process that loads a checkpoint and neither trains nor fails, as an

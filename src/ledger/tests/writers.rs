@@ -3,15 +3,18 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::script::{BUILT_IN, T0, assert_times, only_job, parse_source};
-use crate::ledger::{self, DEFAULT_TIMEOUT_SECS, LedgerInput, View};
+use super::script::{BUILT_IN, T0, assert_times, event_source, only_job, parse_source};
+use crate::ledger::link::{self, Unlinked};
+use crate::ledger::{self, DEFAULT_TIMEOUT_SECS, LedgerInput, Source, View};
 use crate::model::digest::WriterKind::{self, Program, Shell, Worker};
-use crate::model::digest::WriterLife;
+use crate::model::digest::{Digest, TimeBasis, WriterLife};
 use crate::model::job_key::JobKey;
+use crate::model::origin::Origin;
 use crate::model::settings::AccountingConfig;
 use crate::model::snapshot::Category::*;
 use crate::model::snapshot::start_reason::StartReason;
 use crate::model::snapshot::{AccountedJob, Status};
+use crate::parse::event_file::writer::{EventWriter, file_name};
 use crate::util::time;
 
 /// A life's kind, start and end, in seconds since `T0`.
@@ -134,6 +137,14 @@ fn the_other_commands_of_a_script_are_no_attempts() {
 }
 
 #[test]
+fn a_last_step_that_is_read_late_does_not_make_the_next_command_a_trainer() {
+    let lives =
+        [(Shell, 0.0, Some(900.0)), (Program, 0.0, Some(259.8)), (Program, 259.8, Some(900.0))];
+    let job = only_job(jobs(&steps(60.0, 1..=20, ""), &lives));
+    assert_times(&job, &[(Startup, 60.0), (Productive, 200.0)]);
+}
+
+#[test]
 fn a_helper_that_comes_and_goes_is_no_restart() {
     let log = steps(60.0, 1..=20, "/40") + &steps(300.0, 21..=40, "/40");
     let lives =
@@ -173,6 +184,70 @@ fn a_last_step_that_is_read_after_the_restart_stays_with_its_process() {
     let log = steps(60.0, 1..=20, "/40") + &steps(300.0, 21..=40, "/40");
     let job = only_job(jobs(&log, &[(Program, 0.0, Some(259.8)), (Program, 259.8, Some(500.0))]));
     assert_times(&job, &[(Startup, 60.0), (Productive, 400.0), (Resume, 40.0)]);
+}
+
+fn loss(step: u32) -> f32 {
+    3.0 - step as f32 / 64.0
+}
+
+/// Returns an event file that is opened `at` this time, and then gets a step every 10 s.
+fn event_file(at: f64, steps: RangeInclusive<u32>) -> Source {
+    let mut writer = EventWriter::open(T0 + at);
+    for (done, step) in (1..).zip(steps) {
+        writer.scalar(T0 + at + 10.0 * f64::from(done), step.into(), "loss", loss(step));
+    }
+    event_source(&format!("/gpt/runs/b/{}", file_name(T0 + at, "gpu-1", at as u32)), &writer.bytes)
+}
+
+#[test]
+fn an_empty_log_lends_its_writers_to_each_of_its_event_files() {
+    let jobs_if_second_starts_at = |first_step: u32| {
+        let lives =
+            [(Shell, 0.0, Some(600.0)), (Program, 0.0, Some(260.0)), (Program, 300.0, Some(600.0))];
+        let mut input = workload("", &lives);
+        let log = Arc::make_mut(&mut input.sources[0].digest);
+        *log = Digest { basis: TimeBasis::Reading, span: Some((T0, T0)), ..log.clone() };
+        let second = event_file(400.0, first_step..=first_step + 19);
+        input.sources.extend([event_file(60.0, 1..=20), second]);
+        ledger::jobs(&input, live_at(5000.0))
+    };
+    let resumed = only_job(jobs_if_second_starts_at(21));
+    assert_eq!((resumed.status, resumed.attempt_count), (Status::Succeeded, 2));
+    assert_times(
+        &resumed,
+        &[(Startup, 60.0), (Productive, 400.0), (Reschedule, 40.0), (Resume, 100.0)],
+    );
+    let in_turn = jobs_if_second_starts_at(1);
+    assert_eq!(in_turn.iter().map(|job| job.status).collect::<Vec<_>>(), [Status::Succeeded; 2]);
+    assert_times(&in_turn[1], &[(Startup, 100.0), (Productive, 200.0)]);
+}
+
+#[test]
+fn event_files_with_a_logs_losses_are_not_its_own_if_another_process_wrote_them() {
+    let step_line = |step: u32| {
+        line(60.0 + 10.0 * f64::from(step), &format!("step {step} loss {}", loss(step)))
+    };
+    let log: String = (1..=20).map(step_line).collect();
+    let is_joined = |log: &str, ended: Option<f64>, pids: [&[u32]; 2]| {
+        let log = workload(log, &[(Program, 0.0, ended)]).sources.remove(0);
+        let sources = [("a", log), ("b", event_file(61.0, 1..=40))];
+        let unlinked = sources.into_iter().zip(pids).map(|((name, source), pids)| Unlinked {
+            key: JobKey::new(name),
+            keeps_event_files: name == "a",
+            writer_pids: [(source.origin.id.clone(), pids.to_vec())].into(),
+            sources: vec![Source {
+                origin: Arc::new(Origin { owner: None, ..Origin::clone(&source.origin) }),
+                ..source
+            }],
+        });
+        link::place_event_files(&unlinked.collect::<Vec<_>>()).into_values().eq([0])
+    };
+    assert!(is_joined(&log, None, [&[7, 8], &[8]]));
+    assert!(is_joined(&log, None, [&[7], &[]]));
+    assert!(!is_joined(&log, None, [&[7], &[8]]));
+    assert!(!is_joined(&log, Some(261.0), [&[], &[]]), "steps after the writer's exit");
+    let failed = log + &line(261.0, "torch.OutOfMemoryError: CUDA out of memory.");
+    assert!(!is_joined(&failed, None, [&[], &[]]), "steps after a fatal failure");
 }
 
 #[test]

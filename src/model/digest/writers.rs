@@ -37,6 +37,7 @@ pub enum WriterKind {
     Shell,
     Program,
     /// A program that another one has launched with the same output. It is a `Program` too.
+    /// The one process that wrote an event file's steps counts as a worker as well.
     Worker,
     /// Written by a later version of goodput. The ledger ignores it.
     Unknown,

@@ -147,6 +147,12 @@ impl ProcFs {
         })
     }
 
+    /// Returns how many bytes the process has written to files, pipes and terminals.
+    pub fn bytes_written(&self, pid: u32) -> Option<u64> {
+        let text = read_text(&self.directory(pid).join("io"))?;
+        text.lines().find_map(|line| line.strip_prefix("wchar:"))?.trim().parse().ok()
+    }
+
     /// Returns the command line, beginning with the program.
     pub fn arguments(&self, pid: u32) -> Vec<String> {
         let text = read_text(&self.directory(pid).join("cmdline")).unwrap_or_default();

@@ -86,6 +86,8 @@ const BYSTANDERS: &[&str] = &[
 ];
 /// Clients whose `logs` command copies the output of a job that runs elsewhere.
 const LOG_CLIENTS: &[&str] = &["docker", "kubectl", "nerdctl", "oc", "podman", "ray", "sky"];
+/// Other programs that print the output of a job which is not among their descendants.
+const REMOTE_LAUNCHERS: &[&str] = &["docker-compose", "mpiexec", "mpirun", "srun", "ssh"];
 
 /// The part that one process plays in writing a log.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -136,6 +138,25 @@ pub fn assign(procfs: &ProcFs, candidates: &[Candidate]) -> BTreeMap<ProcessId, 
 /// Whether the process may have a role, going by its name alone.
 pub fn may_have_role(process: &Process) -> bool {
     !BYSTANDERS.contains(&process.command.as_str())
+}
+
+/// Whether the process runs a program, and is neither a shell nor a bystander.
+pub fn is_program(procfs: &ProcFs, process: &Process) -> bool {
+    own_kind(&process.command, &arguments(procfs, process)) == Some(WriterKind::Program)
+}
+
+/// Whether the process may be printing the output of another, as `docker run` does.
+pub fn may_relay_output(process: &Process) -> bool {
+    [LOG_CLIENTS, REMOTE_LAUNCHERS].iter().any(|names| names.contains(&process.command.as_str()))
+}
+
+/// Returns what the ranks of one job have in common: the script or module that Python runs, or the
+/// name of any other program.
+pub fn script(procfs: &ProcFs, process: &Process) -> String {
+    let arguments = arguments(procfs, process);
+    let is_python = arguments.first().is_some_and(|program| program.contains("python"));
+    let operand = arguments.into_iter().skip(1).find(|argument| !argument.starts_with('-'));
+    operand.filter(|_| is_python).unwrap_or_else(|| process.command.clone())
 }
 
 fn arguments(procfs: &ProcFs, process: &Process) -> Vec<String> {

@@ -198,9 +198,11 @@ impl Unmoved {
                 key: own.clone(),
                 sources: Vec::new(),
                 keeps_event_files: false,
+                writer_pids: BTreeMap::new(),
             });
             unlinked.keeps_event_files |= !is_free;
             unlinked.sources.push(source.to_ledger_source());
+            unlinked.writer_pids.insert(origin.id.clone(), source.author_pids().to_vec());
             if is_free {
                 let file =
                     MovableFile { source: handle.clone(), current: key.clone(), own: own.clone() };

@@ -1,11 +1,17 @@
 //! What a source remembers of the processes that write its file, and how that enters its digest.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use super::SourceState;
 use crate::model::digest::{Digest, Gap, Missing, TimeBasis, WriterKind, WriterLife};
+use crate::model::event_file::EventFileName;
+use crate::model::origin::SourceKind;
 use crate::platform::logfile::tail::FileId;
 use crate::platform::processes::ProcessId;
+use crate::util::host::host_name;
 use crate::util::time::Time;
 
 /// A process that is older than this when it first shows itself was not starting up all that time.
@@ -22,10 +28,17 @@ const TIME_ROUNDING_SECS: f64 = 0.1;
 pub struct SeenWriters {
     /// Sorted by start. Each kind has at most one life that has not ended.
     pub lives: Vec<WriterLife>,
-    /// The processes of the lives that have not ended, oldest first.
+    /// The processes of the lives that have not ended, oldest first. A shell that has run a program
+    /// in its own place is listed as both.
     pub processes: Vec<WriterProcess>,
     /// A time at which those lives were known to go on.
     pub seen_at: Time,
+    /// The running programs that have the log open and print none of its steps.
+    pub helpers: BTreeSet<ProcessId>,
+    /// The PIDs of the latest programs, whether or not they still run.
+    pub program_pids: Vec<u32>,
+    /// One of the programs may only have passed on the output of another process.
+    pub is_relayed: bool,
 }
 
 impl SeenWriters {
@@ -49,6 +62,8 @@ pub(super) struct ReadTimes {
     /// When the latest read began that reached the end of the file.
     read_to_end_at: Time,
     backlog: Option<Backlog>,
+    /// This agent has searched for the file's writers.
+    has_searched: bool,
 }
 
 /// Lines that were written before the agent found their file, or while the agent was down.
@@ -63,6 +78,38 @@ impl SourceState {
     /// Returns the running processes that write the source's file, oldest first.
     pub fn writer_processes(&self) -> Vec<ProcessId> {
         self.meta.writers.processes.iter().map(|process| process.id).collect()
+    }
+
+    /// Returns the PIDs of the programs that wrote the file's content, or none if they are unknown.
+    pub fn author_pids(&self) -> &[u32] {
+        if self.meta.writers.is_relayed { &[] } else { &self.meta.writers.program_pids }
+    }
+
+    /// Whether the thread `writers` looks for the file's writers. It does not if a scheduler, a
+    /// runtime or the job's log tells when the job runs.
+    pub fn are_writers_watched(&self) -> bool {
+        let meta = &self.meta;
+        meta.origin.kind() == SourceKind::File
+            && meta.position.file().is_some()
+            && !meta.position.has_event_file_writer()
+    }
+
+    /// Whether the stored state or the file's name refers to a writer on this host, and this agent
+    /// has yet to look for it. The job may be over, so its silence is no stall until then.
+    pub fn has_unchecked_writer(&self) -> bool {
+        let names_local_process = || {
+            let path = self.meta.position.file().map(|file| Path::new(&file.path));
+            let name = path.and_then(EventFileName::parse);
+            name.is_some_and(|name| name.pid.is_some() && name.host == host_name())
+        };
+        !self.read_times.has_searched
+            && self.are_writers_watched()
+            && (!self.meta.writers.processes.is_empty() || names_local_process())
+    }
+
+    pub fn note_writer_search(&mut self) {
+        self.version += u64::from(self.has_unchecked_writer());
+        self.read_times.has_searched = true;
     }
 
     pub fn set_writers(&mut self, writers: SeenWriters) {
@@ -136,12 +183,27 @@ impl SourceState {
             life.ended.is_some() || digest.writers.iter().any(|own| own.is_same_as(life))
         });
         digest.add_writers(&inherited);
+        digest.add_writers(self.exited_event_file_writer(digest).as_slice());
 
         if !digest.writers.is_empty() {
             let mut gaps = std::mem::take(&mut digest.gaps);
             gaps.retain(|gap| !is_overwrite_by_restart(gap, digest));
             digest.gaps = gaps;
         }
+    }
+
+    /// Returns the life of the process through which an event file with steps was found, once that
+    /// has exited. The job's log may not show this end: the agent may have been down, or another
+    /// program may have the log open.
+    fn exited_event_file_writer(&self, digest: &Digest) -> Option<WriterLife> {
+        let meta = &self.meta;
+        let has_exited = meta.position.has_event_file_writer()
+            && meta.origin.kind() == SourceKind::File
+            && meta.gone_at.is_some()
+            && !meta.is_input_off;
+        let (started, ended) = digest.span.filter(|_| has_exited && !digest.series.is_empty())?;
+        let kind = WriterKind::Worker;
+        Some(WriterLife { kind, started, ended: Some(ended), shows_start: false })
     }
 }
 

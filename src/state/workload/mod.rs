@@ -162,7 +162,7 @@ impl Workload {
         let mut live_signals = LiveSignals {
             gpus: self.gpu_health.activity(now),
             unreadable_log: self.unreadable_log(now),
-            is_half_read: false,
+            ..LiveSignals::default()
         };
         let mut backlog_starts_at = f64::MAX;
         let mut progress = ReadProgress::UpToDate;
@@ -172,6 +172,7 @@ impl Workload {
             self.remote.restore_published_digest(&mut source);
             let ledger_source = source.to_ledger_source();
             version += source.version();
+            live_signals.has_unchecked_writer |= source.has_unchecked_writer();
             let has_backlog =
                 source.is_training() && (source.is_half_read() || source.has_backlog());
             if source.is_half_read() {

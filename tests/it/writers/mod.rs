@@ -15,6 +15,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::common::event_writer::{EventWriter, file_name};
 use crate::common::{Agent, has_caveat, wait_for};
 
 const TRAIN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/writers/train.py");
@@ -36,6 +37,7 @@ struct Node(TempDir);
 struct Launch {
     shell: Child,
     started: Instant,
+    is_reaped: bool,
 }
 
 impl Node {
@@ -65,13 +67,13 @@ impl Node {
         shell.args(["-c", line]).current_dir(self.path("")).process_group(0);
         shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         let started = Instant::now();
-        Launch { shell: shell.spawn().unwrap(), started }
+        Launch { shell: shell.spawn().unwrap(), started, is_reaped: false }
     }
 
     /// Runs a line whose loop has `--truth NAME`, and returns its true goodput.
     fn true_goodput(&self, name: &str, line: &str) -> f64 {
         let mut launch = self.launch(line);
-        assert!(launch.shell.wait().unwrap().success(), "{line}");
+        assert!(launch.succeeds(), "{line}");
         self.step_secs(name) / launch.started.elapsed().as_secs_f64()
     }
 
@@ -87,9 +89,17 @@ impl Node {
     }
 }
 
+impl Launch {
+    fn succeeds(&mut self) -> bool {
+        self.is_reaped = true;
+        self.shell.wait().unwrap().success()
+    }
+}
+
 impl Drop for Launch {
     fn drop(&mut self) {
-        if self.shell.try_wait().unwrap().is_none() {
+        // The group's id is not reused until the shell is reaped, even if that has exited.
+        if !self.is_reaped {
             _ = killpg(Pid::from_raw(self.shell.id() as i32), Signal::SIGKILL);
             _ = self.shell.wait();
         }
@@ -135,7 +145,7 @@ fn a_print_loop_under_run_is_measured_or_names_its_buffering() {
         let line = format!(
             "{setting} $GOODPUT run --json {name}.json $BUFFERED {flags} --truth {name} > {name}.log"
         );
-        assert!(node.launch(&line).shell.wait().unwrap().success());
+        assert!(node.launch(&line).succeeds());
         node.reported_job(&format!("{name}.json"))
     };
     let [default, buffered, one_flush] = thread::scope(|scope| {
@@ -163,7 +173,7 @@ fn under_run_the_silent_start_of_a_restart_is_resume() {
     let attempts = "$TRAIN --total 300 --last 150 --then die; sleep 2; \
                     $TRAIN --total 300 --first 101 --last 300 --startup 5";
     let line = format!("$GOODPUT run --json report.json sh -c '{attempts}'");
-    assert!(node.launch(&line).shell.wait().unwrap().success());
+    assert!(node.launch(&line).succeeds());
     let job = node.reported_job("report.json");
     assert_eq!((&job["attemptCount"], &job["status"]), (&2.into(), &"Succeeded".into()));
     assert!(number(&job, "resumeTime") > 4.5, "{job}");
@@ -210,6 +220,9 @@ fn no_finished_job_is_stalled_and_each_hung_one_is() {
         ("loaders", "$TRAIN FLAGS --loaders > LOG"),
         ("launcher", &launcher),
         ("lasting_shell", "exec > LOG; $TRAIN FLAGS; sleep 600; echo done"),
+        ("then_upload", "exec > LOG; $TRAIN FLAGS; exec python3 -c 'import time; time.sleep(600)'"),
+        ("helper", "exec > LOG; python3 -c 'import time; time.sleep(600)' & $TRAIN FLAGS; wait"),
+        ("own_helper", "exec > LOG; python3 -c 'import time; time.sleep(600)' & exec $TRAIN FLAGS"),
         ("reader", "touch LOG; tail -f LOG & $TRAIN FLAGS >> LOG; wait"),
     ];
     let launch = |name: String, line: &str, then: &str| {
@@ -278,7 +291,7 @@ fn a_second_run_into_the_same_log_is_another_job() {
     let node = Node::new();
     let agent = node.agent();
     let run = "$TRAIN --total 200 --startup 6 >> logs/twice.log";
-    assert!(node.launch(&format!("{run}; sleep 2; {run}")).shell.wait().unwrap().success());
+    assert!(node.launch(&format!("{run}; sleep 2; {run}")).succeeds());
     let jobs = wait_for("both ends", || {
         Some(agent.jobs()).filter(|jobs| jobs.iter().all(|job| job["status"] == "Succeeded"))
     });
@@ -286,6 +299,60 @@ fn a_second_run_into_the_same_log_is_another_job() {
     for job in jobs {
         assert!(job["currentStep"] == 200 && number(&job, "startupTime") > 5.0, "{job}");
     }
+}
+
+#[test]
+fn a_program_that_takes_the_place_of_its_shell_starts_when_it_does() {
+    let node = Node::new();
+    let agent = node.agent();
+    let run = "$TRAIN --startup 6";
+    let _launches = [("at_once", "true"), ("later", "sleep 7")].map(|(name, wait)| {
+        node.launch(&format!("exec > logs/{name}.log; {run}; {wait}; exec {run}"))
+    });
+    let script = "$TRAIN --total 300 --last 150 --then die; \
+                  exec $TRAIN --total 300 --first 151 --last 300 --startup 5";
+    assert!(node.launch(&format!("$GOODPUT run --json run.json sh -c '{script}'")).succeeds());
+    let job = node.reported_job("run.json");
+    assert!(job["attemptCount"] == 2 && number(&job, "resumeTime") > 3.0, "{job}");
+
+    let jobs = wait_for("four ends", || {
+        let is_over = |job: &Value| job["status"] == "Succeeded";
+        Some(agent.jobs()).filter(|jobs| jobs.len() == 4 && jobs.iter().all(is_over))
+    });
+    for job in jobs {
+        assert!((4.0..11.0).contains(&number(&job, "startupTime")), "{job}");
+    }
+}
+
+#[test]
+fn a_silent_job_may_end_while_the_agent_is_down_or_before_it_starts() {
+    let node = Node::new();
+    let mut agent = node.agent();
+    let mut launch = node.launch(&format!("exec python3 {EVENT_TRAINER} reopen > logs/silent.log"));
+    wait_until(&agent, "silent", |job| job["currentStep"] == 20);
+    assert!(agent.process.terminate().success());
+    thread::sleep(Duration::from_secs(3));
+    fs::write(node.path("go-on"), "").unwrap();
+    assert!(launch.succeeds());
+
+    // Only the name of this file, which is ten minutes old, tells its writer.
+    let opened_at = jiff::Timestamp::now().as_second() as f64 - 600.0;
+    let mut writer = EventWriter::open(opened_at);
+    (1..=30).for_each(|step| _ = writer.scalar(opened_at + step as f64, step, "loss", 0.5));
+    let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    let name = file_name(opened_at, host.trim(), launch.shell.id());
+    fs::create_dir(node.path("logs/old")).unwrap();
+    fs::write(node.path("logs/old").join(name), writer.bytes).unwrap();
+
+    let agent = node.agent();
+    // Inside a container, a process that is not listed may still exist.
+    if fs::read_to_string("/proc/2/comm").is_ok_and(|command| command == "kthreadd\n") {
+        wait_until(&agent, "old", |job| {
+            assert_ne!(job["status"], "Stalled");
+            job["status"] == "Succeeded"
+        });
+    }
+    assert_eq!(wait_for_status(&agent, "silent", "Succeeded")["currentStep"], 30);
 }
 
 #[test]
