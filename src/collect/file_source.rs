@@ -144,6 +144,9 @@ impl FileSource {
         };
         let path = self.follower.path();
         let mut source = lock(&self.source);
+        if let Some(id) = self.follower.id_at_path() {
+            source.note_file(id, None);
+        }
         source.report_panic(registry.health());
         if !was_paused && source.pause_if_over_allowance() {
             registry.request_compaction();

@@ -1,10 +1,11 @@
 //! The key under which sources are grouped into a workload.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::event_run::run_name;
 use crate::util::text::{printable, stable_hash};
 
 const KUBERNETES_PREFIX: &str = "kubernetes/";
@@ -100,6 +101,16 @@ impl JobKey {
         match self.pod_namespace() {
             Some(namespace) => Self::for_pods(name, namespace, SWEEP),
             None => Self::in_namespace(name, self.namespace.clone()).with_scope(SWEEP),
+        }
+    }
+
+    /// Returns the key of the run in `directory`, which this workload trains beside another run.
+    pub fn for_concurrent_run(&self, directory: &Path) -> Self {
+        let name = run_name(directory);
+        let scope = format!("run/{}/{}", self.stable_name(), directory.display());
+        match self.pod_namespace() {
+            Some(namespace) => Self::for_pods(&name, namespace, &scope),
+            None => Self::in_namespace(&name, self.namespace.clone()).with_scope(scope),
         }
     }
 

@@ -25,7 +25,7 @@ const SLURM_PREFIX: &str = "slurm/";
 /// | Slurm | `<unit>/<stream>` | `slurm/<job>/<start>` | none |
 ///
 /// An event file that was found through a job has the `unit` and `container` of that job's log. Its
-/// `id` ends with its path.
+/// `id` ends with its path. If its run becomes a job of its own, it keeps only that `id`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
@@ -151,6 +151,12 @@ impl Origin {
             _ => format!("{}/{}{path}", self.unit, self.container.as_deref().unwrap_or("events")),
         };
         Self { id, is_in_volume: self.is_from_pod(), file: Some(file), ..self.clone() }
+    }
+
+    /// Returns this event file's origin once its run is a job of its own. It loses its pod and its
+    /// Slurm job, since their id, their GPUs and their end belong to the job that it has left.
+    pub fn for_concurrent_run(&self, unit: String) -> Self {
+        Self { unit, container: None, replica: None, scheduled: None, pod: None, ..self.clone() }
     }
 
     pub fn kind(&self) -> SourceKind<'_> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::EventFileInput;
+use super::concurrent_runs::{JobRuns, separated_key};
 use super::job_logs::JobLog;
 use super::known_files::{KnownFiles, MAX_FILES_PER_OWNER, NewFile, file_identity};
 use super::source::EventFileSource;
@@ -22,7 +23,7 @@ use crate::platform::event_files::{
 };
 use crate::platform::kubernetes::EventDirectory;
 use crate::platform::logfile::open::{ReadBuffers, open_regular};
-use crate::platform::processes::{Process, ProcessId};
+use crate::platform::processes::{ProcFs, Process, ProcessId};
 use crate::state::source::SourceHandle;
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
@@ -63,6 +64,7 @@ pub struct JobFiles {
     searched_directory: Option<EventDirectory>,
     /// The files that may still grow, each with its writer if it was found through one.
     followed: Vec<(EventFileSource, Option<ProcessId>)>,
+    runs: JobRuns,
     /// The paths that have been dealt with, and need not be opened again.
     seen_paths: BTreeSet<PathBuf>,
     /// When any of the files last grew, and how long after the time before.
@@ -82,9 +84,13 @@ struct FoundFile {
 
 impl JobFiles {
     /// Takes up a stored source.
-    pub fn resume(&mut self, source: SourceHandle) {
+    pub fn resume(&mut self, procfs: &ProcFs, source: SourceHandle) {
         if let Some(file) = EventFileSource::new(source) {
             let writer = file.view.as_ref().map(|view| view.process);
+            // A writer that has exited no longer shows whether it was a rank.
+            if writer.is_none_or(|writer| procfs.is_running(writer)) {
+                self.runs.add(procfs, &file.path, &file.source, writer);
+            }
             self.followed.push((file, writer));
             self.has_had_files = true;
         }
@@ -117,7 +123,11 @@ impl JobFiles {
             if self.followed.is_empty() {
                 return;
             }
-            match self.read_turns(input, &assignment, buffers.get_or_insert_default()) {
+            let next_read = self.read_turns(input, &assignment, buffers.get_or_insert_default());
+            if let Some(log) = &assignment.log {
+                self.runs.separate(&input.registry, log, self.followed.is_empty());
+            }
+            match next_read {
                 _ if assignment.must_take_turns => return,
                 NextRead::Now => {}
                 NextRead::AfterCompaction => thread::sleep(PAUSE_POLL_INTERVAL),
@@ -216,10 +226,7 @@ impl JobFiles {
         let registry = &input.registry;
         let mut added = Vec::new();
         let mut known = KnownFiles::lock(input);
-        let mut sources = registry.sources().into_iter();
-        let Some((key, _)) = sources.find(|(_, source)| Arc::ptr_eq(source, &log.source)) else {
-            return;
-        };
+        let Some(key) = registry.key_of(&log.source) else { return };
         let log_origin = lock(&log.source).meta().origin.clone();
         for FoundFile { path, metadata, writer, file } in &found {
             if self.seen_paths.len() >= MAX_FILES_PER_OWNER {
@@ -227,7 +234,11 @@ impl JobFiles {
                 break;
             }
             self.seen_paths.insert(path.clone());
-            let origin = log_origin.for_event_file(path, file_identity(metadata));
+            let mut origin = log_origin.for_event_file(path, file_identity(metadata));
+            let own_key = separated_key(registry, &key, path);
+            if let Some(own_key) = &own_key {
+                origin = origin.for_concurrent_run(own_key.stable_name());
+            }
             let new = NewFile { path, origin, writer: writer.clone().map(|(_, view)| view) };
             if let Some(other) = known.source_of(&new) {
                 let meta = lock(other).meta().clone();
@@ -237,7 +248,7 @@ impl JobFiles {
                 }
                 registry.remove_source(other);
             }
-            match known.add(key.clone(), new, time::now()) {
+            match known.add(own_key.unwrap_or_else(|| key.clone()), new, time::now()) {
                 Some(source) => added.push((source, writer.as_ref().map(|(id, _)| *id), file)),
                 None => self.warn_of_limit(path),
             }
@@ -245,6 +256,9 @@ impl JobFiles {
         drop(known);
         for (mut source, writer, file) in added {
             pod_metadata::update(registry, &input.pods, &source.source);
+            if lock(&source.source).meta().origin.unit == log_origin.unit {
+                self.runs.add(&input.procfs, &source.path, &source.source, writer);
+            }
             source.held_file = file.as_ref().and_then(|file| file.try_clone().ok());
             self.followed.push((source, writer));
             self.has_had_files = true;

@@ -14,7 +14,6 @@ use std::sync::Arc;
 
 use crate::collect::gpu_attribution::cgroup::{self, CgroupOwner};
 use crate::model::origin::{Origin, PodId, SourceKind};
-use crate::platform::event_files::ancestors;
 use crate::platform::kubernetes::Pods;
 use crate::platform::processes::{ProcFs, Process, ProcessId, read_text};
 use crate::state::registry::Registry;
@@ -169,7 +168,7 @@ impl Membership {
     fn read(procfs: &ProcFs, process: &Process, now: Time) -> Self {
         let uid_of = |id: &ProcessId| procfs.credentials(id.pid).map(|credentials| credentials.uid);
         let uid = uid_of(&process.id);
-        let ancestors = ancestors(procfs, process).map(|ancestor| ancestor.id);
+        let ancestors = procfs.ancestors(process).map(|ancestor| ancestor.id);
         let lineage: Vec<ProcessId> =
             [process.id].into_iter().chain(ancestors.take_while(|id| uid_of(id) == uid)).collect();
         let slurm_job = |id: &ProcessId| procfs.variable(id.pid, "SLURM_JOB_ID")?.parse().ok();

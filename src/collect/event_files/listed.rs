@@ -87,6 +87,8 @@ impl ListedEventFiles {
         for files in [&mut self.followed, &mut self.unlisted] {
             files.retain(|_, file| !lock(&file.source).is_removed());
         }
+        let has_new_files = self.check_unread(found, now);
+        self.follow_renames(found);
         for (path, file) in self.followed.extract_if(.., |_, file| !found.contains(&file.path)) {
             let mut file = file;
             let was_gone = lock(&file.source).meta().gone_at.is_some();
@@ -115,7 +117,7 @@ impl ListedEventFiles {
                 file.wake();
             }
         }
-        if self.check_unread(found, now) {
+        if has_new_files {
             self.follow_current_runs(now);
         }
         if !std::mem::replace(&mut self.has_searched, true)
@@ -133,7 +135,10 @@ impl ListedEventFiles {
             found.contains(path) && (now - file.checked_at).abs() < RECHECK_INTERVAL_SECS
         });
         let count_before = self.unread.len();
-        for path in found.iter().filter(|path| !self.followed.contains_key(path.as_os_str())) {
+        let has_source = |path: &PathBuf| {
+            [&self.followed, &self.unlisted].iter().any(|all| all.contains_key(path.as_os_str()))
+        };
+        for path in found.iter().filter(|path| !has_source(path)) {
             if !self.unread.contains_key(path)
                 && let Ok(metadata) = fs::symlink_metadata(path)
             {
@@ -142,6 +147,29 @@ impl ListedEventFiles {
             }
         }
         self.unread.len() > count_before
+    }
+
+    /// Gives its new path to each source whose file has been `found` only under that.
+    fn follow_renames(&mut self, found: &BTreeSet<PathBuf>) {
+        let files = self.followed.values().chain(self.unlisted.values());
+        let missing = files.filter(|file| !found.contains(&file.path)).filter_map(|file| {
+            let id = lock(&file.source).meta().origin.file?.id;
+            Some(((file.path.file_name()?.to_owned(), id), file.path.clone().into_os_string()))
+        });
+        let mut missing: BTreeMap<(OsString, u64), OsString> = missing.collect();
+        if missing.is_empty() {
+            return;
+        }
+        self.unread.retain(|path, unread| {
+            let name = path.file_name().unwrap_or_default().to_owned();
+            let old_path = missing.remove(&(name, file_identity(&unread.metadata).id));
+            let take = |old| self.followed.remove(&old).or_else(|| self.unlisted.remove(&old));
+            let Some(mut file) = old_path.and_then(take) else { return true };
+            file.follow_rename(path.clone());
+            self.followed.insert(path.into(), file);
+            self.input.registry.request_persist();
+            false
+        });
     }
 
     fn follow_current_runs(&mut self, now: Time) {

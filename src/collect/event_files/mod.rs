@@ -11,8 +11,9 @@
 //! or has a file to read, so that a hung mount holds up no other job.
 //!
 //! `source` moves one file's bytes to its source, and `known_files` sees to it that a file gets
-//! only one source, however it is found.
+//! only one source, however it is found. `concurrent_runs` splits a job that trains several runs.
 
+mod concurrent_runs;
 mod job;
 mod job_logs;
 mod known_files;
@@ -123,7 +124,7 @@ impl Surveyor {
             let replica = ReplicaId::from_origin(&meta.origin);
             if is_of_job && meta.gone_at.is_none() {
                 drop(state);
-                lock(&jobs.entry(replica).or_default().files).resume(source);
+                lock(&jobs.entry(replica).or_default().files).resume(&input.procfs, source);
             }
         }
         let (pythons, memberships) = Default::default();

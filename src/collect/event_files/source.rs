@@ -17,7 +17,7 @@ use crate::model::digest::Missing;
 use crate::parse::reader::Reader;
 use crate::platform::event_files::ProcessView;
 use crate::platform::logfile::open::{ReadBuffers, open_regular};
-use crate::platform::logfile::tail::{Appended, AppendedFile, Boundary};
+use crate::platform::logfile::tail::{Appended, AppendedFile, Boundary, FileId};
 use crate::state::source::{Position, SourceHandle, SourceState};
 use crate::util::sync::lock;
 use crate::util::time::{self, Time};
@@ -74,6 +74,13 @@ impl EventFileSource {
         !(self.due_at - MAX_POLL_INTERVAL_SECS..self.due_at).contains(&now)
     }
 
+    /// Reads on at `path`, after a directory above the file has been renamed.
+    pub fn follow_rename(&mut self, path: PathBuf) {
+        lock(&self.source).set_file_path(&path);
+        self.path = path;
+        self.wake();
+    }
+
     /// Makes the file due.
     pub fn wake(&mut self) {
         self.due_at = 0.0;
@@ -101,8 +108,11 @@ impl EventFileSource {
         let outcome = self.open(input).and_then(|file| {
             self.use_current_profiles(input);
             let outcome = self.read_turn(&file, input, buffers, now);
-            let is_linked = || file.metadata().is_ok_and(|file| file.nlink() > 0);
-            self.held_file = (self.view.is_some() && is_linked()).then_some(file);
+            if let Ok(metadata) = file.metadata() {
+                let id = FileId::from_metadata(&metadata);
+                lock(&self.source).note_file(id, Some(metadata.uid()));
+                self.held_file = (self.view.is_some() && metadata.nlink() > 0).then_some(file);
+            }
             outcome
         });
         let was_missing = std::mem::replace(

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::cgroup::CgroupOwner;
 use crate::model::job_key::JobKey;
 use crate::model::origin::{Origin, PodPlace, SourceKind};
+use crate::platform::logfile::tail::FileId;
 use crate::state::registry::Registry;
 use crate::util::sync::lock;
 use crate::util::text::printable;
@@ -38,7 +39,7 @@ pub struct ReplicaIndex {
     /// The UID of the latest pod of each name.
     pub pods: BTreeMap<PodName, String>,
     /// The plain log files of running training jobs. Their processes are found by `writers`.
-    pub files: BTreeMap<PathBuf, Arc<KnownReplica>>,
+    pub files: BTreeMap<PathBuf, (Arc<KnownReplica>, Option<FileId>)>,
     /// The workloads that have been recognised as training jobs.
     pub training: BTreeSet<JobKey>,
 }
@@ -57,19 +58,20 @@ impl ReplicaIndex {
             let source = lock(&source);
             let meta = source.meta();
             let is_live = meta.is_running();
-            let path = meta.position.file().map(|file| PathBuf::from(&file.path));
-            known.push((is_live, meta.last_activity_at, key, meta.origin.clone(), path));
+            let file =
+                meta.position.file().map(|file| (PathBuf::from(&file.path), source.file_id()));
+            known.push((is_live, meta.last_activity_at, key, meta.origin.clone(), file));
         }
         // When two sources have the same cgroup or pod name, the one added last wins: a running
         // source, and then the most recently active.
         known.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        for (is_live, _, key, origin, path) in known {
-            index.add(key, &origin, if is_live { path } else { None });
+        for (is_live, _, key, origin, file) in known {
+            index.add(key, &origin, if is_live { file } else { None });
         }
         index
     }
 
-    fn add(&mut self, key: JobKey, origin: &Origin, path: Option<PathBuf>) {
+    fn add(&mut self, key: JobKey, origin: &Origin, file: Option<(PathBuf, Option<FileId>)>) {
         let pod = pod_of(origin);
         let role = origin.replica.as_deref().map(|role| role.trim_start_matches('-'));
         let replica = Arc::new(KnownReplica {
@@ -81,8 +83,8 @@ impl ReplicaIndex {
             pod: pod.as_ref().map(|(name, _)| name.clone()),
         });
         let is_plain = origin.container.is_none() && self.training.contains(&replica.key);
-        if is_plain && let Some(path) = path {
-            self.files.insert(path, replica.clone());
+        if is_plain && let Some((path, id)) = file {
+            self.files.insert(path, (replica.clone(), id));
         }
         let group = pod.as_ref().map(|(_, uid)| CgroupOwner::Pod(uid.clone()));
         let group = group.or_else(|| group_of(&replica.key, origin));

@@ -7,12 +7,10 @@ use std::sync::Arc;
 
 use super::processes::ProcessTable;
 use super::replica_index::KnownReplica;
-use crate::platform::processes::writers;
+use crate::platform::logfile::tail::FileId;
+use crate::platform::processes::{lineage, writers};
 
-/// Bounds the search for an ancestor that writes a log.
-const MAX_ANCESTORS: usize = 16;
-
-type Logs = BTreeMap<PathBuf, Arc<KnownReplica>>;
+type Logs = BTreeMap<PathBuf, (Arc<KnownReplica>, Option<FileId>)>;
 
 /// Returns, by PID, the replica whose log each process writes: directly, through pipes, or by
 /// having an ancestor in the same cgroup that does.
@@ -20,11 +18,11 @@ pub fn find(processes: &ProcessTable, logs: &Logs) -> BTreeMap<u32, Arc<KnownRep
     if logs.is_empty() {
         return BTreeMap::new();
     }
-    let (pids, paths) = (processes.all.keys().copied(), logs.keys().map(PathBuf::as_path));
+    let files = logs.iter().map(|(path, (_, id))| (path.as_path(), *id));
     let mut written: BTreeMap<u32, Vec<_>> = BTreeMap::new();
     let mut piped = Vec::new();
-    for writer in writers::find(&processes.procfs, pids, paths) {
-        let replica = &logs[writer.log];
+    for writer in writers::find(&processes.procfs, processes.all.keys().copied(), files) {
+        let (replica, _) = &logs[writer.log];
         if writer.descriptor.is_pipe() {
             piped.push((writer.pid, replica));
         } else {
@@ -38,10 +36,8 @@ pub fn find(processes: &ProcessTable, logs: &Logs) -> BTreeMap<u32, Arc<KnownRep
     }
     let inherited = |pid: u32| {
         let group = |pid: &u32| processes.all.get(pid).map(|process| &process.membership.group);
-        let ancestry = std::iter::successors(Some(pid), |pid| Some(processes.all.get(pid)?.parent));
-        let mut ancestry =
-            ancestry.take(MAX_ANCESTORS).take_while(|ancestor| group(ancestor) == group(&pid));
-        ancestry
+        lineage(pid, |pid| Some(processes.all.get(pid)?.parent))
+            .take_while(|ancestor| group(ancestor) == group(&pid))
             .find_map(|ancestor| writers.get(&ancestor))
             .map(|replica| (pid, Arc::clone(replica)))
     };

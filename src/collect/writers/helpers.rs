@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::platform::event_files::ancestors;
 use crate::platform::processes::{ProcFs, ProcessId, roles};
 use crate::util::time::{self, Time};
 
@@ -33,7 +32,7 @@ impl Sample {
             at: time::now(),
             bytes_written: procfs.bytes_written(id.pid)?,
             script: roles::script(procfs, &process),
-            ancestors: ancestors(procfs, &process).map(|ancestor| ancestor.id).collect(),
+            ancestors: procfs.ancestors(&process).map(|ancestor| ancestor.id).collect(),
         })
     }
 }

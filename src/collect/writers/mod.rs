@@ -10,6 +10,9 @@
 //! A scan reads every process's descriptors, so scans are rare. In between, the thread checks one
 //! known process for each log, and looks only into processes that are new. A node that has only
 //! containers' logs never reads `/proc` at all.
+//!
+//! One thread serves all logs, so it makes no call that may wait for a file server. It compares open
+//! files with the ids that the logs' inputs have seen.
 
 mod helpers;
 mod scan;
@@ -118,7 +121,7 @@ impl Watcher {
         }
         let has_role =
             |pid: u32| self.procfs.process(pid).is_some_and(|p| roles::may_have_role(&p));
-        let found = writers::find(&self.procfs, recent(), waiting().map(WatchedLog::path));
+        let found = writers::find(&self.procfs, recent(), waiting().map(WatchedLog::file));
         let found = found.iter().filter(|writer| has_role(writer.pid));
         let written: BTreeSet<_> = found.map(|writer| writer.log.to_owned()).collect();
         let logs = self.logs.values_mut().filter(|log| written.contains(log.path()));

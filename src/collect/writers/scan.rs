@@ -1,19 +1,18 @@
 //! Searches all processes for those that write the watched logs.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use super::watched_log::{Findings, FoundWriter, WatchedLog, is_writing};
 use crate::model::digest::WriterKind;
 use crate::model::event_file::EventFileName;
 use crate::platform::logfile::tail::FileId;
 use crate::platform::processes::roles::{self, Candidate};
-use crate::platform::processes::{Descriptor, ProcFs, Process, ProcessId, read_text, writers};
+use crate::platform::processes::{Descriptor, ProcFs, Process, ProcessId, lineage, writers};
 use crate::state::source::WriterProcess;
-use crate::util::host::host_name;
+use crate::util::host::{host_name, is_same_host};
 use crate::util::sync::lock;
 use crate::util::time::Time;
 
@@ -24,8 +23,6 @@ const CONFIRMATION_DELAY: Duration = Duration::from_millis(100);
 const MAX_WRITERS_PER_LOG: usize = 256;
 /// An event file's name has its time rounded down to a second, and clocks drift a little.
 const MAX_NAME_TIME_ERROR_SECS: f64 = 2.0;
-/// Bounds the search for the `script` that records a process's terminal.
-const MAX_ANCESTORS: usize = 16;
 
 /// Returns the findings for each of `logs` that has any, under the same key.
 pub fn find_writers(
@@ -35,8 +32,8 @@ pub fn find_writers(
     let processes: BTreeMap<u32, Process> =
         procfs.processes().map(|process| (process.id.pid, process)).collect();
     let mut by_path: BTreeMap<&Path, Vec<(u32, Descriptor)>> = BTreeMap::new();
-    let paths = logs.values().map(WatchedLog::path);
-    for writer in writers::find(procfs, processes.keys().copied(), paths) {
+    let files = logs.values().map(WatchedLog::file);
+    for writer in writers::find(procfs, processes.keys().copied(), files) {
         by_path.entry(writer.log).or_default().push((writer.pid, writer.descriptor));
     }
 
@@ -44,11 +41,13 @@ pub fn find_writers(
     let mut all = BTreeMap::new();
     for (address, log) in logs {
         let mut findings = Findings::default();
-        if let Some(descriptors) = by_path.get(log.path()) {
-            findings.writers = by_descriptor(procfs, &processes, log.path(), descriptors.clone());
+        if let (path, Some(file)) = log.file()
+            && let Some(descriptors) = by_path.get(path)
+        {
+            findings.writers = by_descriptor(procfs, &processes, file, descriptors.clone());
         }
         if findings.writers.is_empty() && log.may_have_named_writer() {
-            findings = named.find(log.path()).unwrap_or_default();
+            findings = named.find(log).unwrap_or_default();
         }
         if !findings.writers.is_empty() || findings.is_named_writer_gone {
             all.insert(*address, findings);
@@ -68,18 +67,16 @@ pub fn find_writers(
     all
 }
 
-/// Returns the writers of the log at `path`, given the processes whose descriptors lead to it.
+/// Returns the writers of the file `log`, given the processes whose descriptors lead to it.
 fn by_descriptor(
     procfs: &ProcFs,
     processes: &BTreeMap<u32, Process>,
-    path: &Path,
+    log: FileId,
     mut descriptors: Vec<(u32, Descriptor)>,
 ) -> Vec<FoundWriter> {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|file| FileId::from_metadata(&file));
+    let identity = |pid: &u32, open: &Descriptor| procfs.open_file(*pid, open.number).ok();
     // Any user can give a file of their own the log's path, in a mount namespace of their own.
-    let log = identity(path);
-    descriptors
-        .retain(|(_, open)| open.is_pipe() || (log.is_some() && identity(&open.link) == log));
+    descriptors.retain(|(pid, open)| open.is_pipe() || identity(pid, open) == Some(log));
     if descriptors.iter().all(|(_, open)| open.is_pipe()) {
         return Vec::new();
     }
@@ -98,7 +95,7 @@ fn by_descriptor(
     let writer = |(pid, open): &(u32, Descriptor)| {
         let id = processes[pid].id;
         let role = roles.get(&id)?;
-        let descriptor = Some((open.number, identity(&open.link)?));
+        let descriptor = Some((open.number, identity(pid, open)?));
         Some(FoundWriter {
             process: WriterProcess { id, kind: role.kind, descriptor },
             had_other_work: role.is_interactive,
@@ -123,8 +120,8 @@ fn recorded_terminals(
         return Vec::new();
     }
     let is_recorded = |process: &&Process| {
-        let ancestors = std::iter::successors(Some(*process), |child| processes.get(&child.parent));
-        ancestors.take(MAX_ANCESTORS).any(|ancestor| recorders.contains(&ancestor.parent))
+        let mut lineage = lineage(*process, |child| processes.get(&child.parent));
+        lineage.any(|process| recorders.contains(&process.parent))
     };
     let stdout = |process: &Process| Some((process.id.pid, procfs.descriptor(process.id.pid, 1)?));
     let outputs = processes.values().filter(is_recorded).filter_map(stdout);
@@ -145,8 +142,8 @@ impl<'a> NamedProcesses<'a> {
         Self { procfs, processes, by_own_pid: None }
     }
 
-    fn find(&mut self, path: &Path) -> Option<Findings> {
-        let name = EventFileName::parse(path)?;
+    fn find(&mut self, log: &WatchedLog) -> Option<Findings> {
+        let name = EventFileName::parse(log.path())?;
         let own_pid = name.pid?;
         let procfs = self.procfs;
         let by_own_pid = self.by_own_pid.get_or_insert_with(|| {
@@ -160,7 +157,7 @@ impl<'a> NamedProcesses<'a> {
             }
             all
         });
-        let is_this_host = name.host == host_name();
+        let is_this_host = is_same_host(name.host, &host_name());
         // A process that began later has only reused the PID.
         let mut old_enough = (by_own_pid.get(&own_pid).into_iter().flatten())
             .filter(|(process, _)| {
@@ -171,11 +168,15 @@ impl<'a> NamedProcesses<'a> {
             let is_named_writer_gone = is_this_host && procfs.shows_all_processes();
             return Some(Findings { writers: Vec::new(), is_named_writer_gone });
         }
-        let owner = fs::metadata(path).ok()?.uid();
+        let owner = lock(&log.source).event_file_uid()?;
+        // Container runtimes put the host name in this variable.
+        let is_in_named_container = |pid: u32| {
+            procfs.variable(pid, "HOSTNAME").is_some_and(|host| is_same_host(name.host, &host))
+        };
         let (process, _) = old_enough.find(|(process, uid)| {
             *uid == owner
                 && ((is_this_host && process.id.pid == own_pid)
-                    || is_on_host(procfs, process, name.host))
+                    || is_in_named_container(process.id.pid))
         })?;
         let candidate = Candidate { process: (*process).clone(), writes_stdout: false };
         let role = roles::assign(procfs, &[candidate]).remove(&process.id)?;
@@ -186,13 +187,6 @@ impl<'a> NamedProcesses<'a> {
         };
         Some(Findings { writers: vec![writer], is_named_writer_gone: false })
     }
-}
-
-/// Whether the process is in a container that has this host name. Runtimes put that in `HOSTNAME`.
-fn is_on_host(procfs: &ProcFs, process: &Process, host: &str) -> bool {
-    let environment = read_text(&procfs.directory(process.id.pid).join("environ"));
-    environment
-        .is_some_and(|all| all.split('\0').any(|pair| pair.strip_prefix("HOSTNAME=") == Some(host)))
 }
 
 /// Sets `had_other_work` and `has_moved_on` for the processes that have written several logs.

@@ -9,6 +9,7 @@ use super::helpers::Helpers;
 use crate::ledger;
 use crate::model::digest::{WriterKind, WriterLife};
 use crate::model::event_file::EventFileName;
+use crate::platform::logfile::tail::FileId;
 use crate::platform::processes::{ProcFs, ProcessId, TICK_SECS, roles};
 use crate::state::source::{SeenWriters, SourceHandle, SourceState, WriterProcess};
 use crate::util::sync::lock;
@@ -52,8 +53,10 @@ pub struct FoundWriter {
 /// `apply_scan`, which is the only method that changes the source.
 pub struct WatchedLog {
     pub source: SourceHandle,
-    /// With links resolved, as `/proc` shows it.
+    /// The search for logs has resolved its links, so it is as `/proc` shows it.
     path: PathBuf,
+    /// The file at that path, at the last `refresh`.
+    file_id: Option<FileId>,
     /// The known writers that were running when they were last checked, oldest first.
     running: Vec<WriterProcess>,
     helpers: Helpers,
@@ -88,7 +91,8 @@ impl WatchedLog {
         let open_lives = seen.lives.iter().filter(|life| life.ended.is_none());
         Some(Self {
             source,
-            path: path.canonicalize().unwrap_or(path),
+            path,
+            file_id: None,
             last_seen: open_lives.map(|life| (life.kind, seen.seen_at)).collect(),
             running: seen.processes,
             helpers: Helpers::new(seen.helpers),
@@ -109,11 +113,22 @@ impl WatchedLog {
         &self.path
     }
 
+    /// Returns the log's path, and the file that its input last saw there.
+    pub fn file(&self) -> (&Path, Option<FileId>) {
+        (&self.path, lock(&self.source).file_id())
+    }
+
     /// Notes whether the log has grown. Returns false once its source has been removed.
     pub fn refresh(&mut self) -> bool {
         let source = lock(&self.source);
         let progress = (source.reader().position(), source.is_training());
         let is_removed = source.is_removed();
+        if let Some(file) = source.meta().position.file().filter(|file| file.path != self.path) {
+            self.path = PathBuf::from(&file.path);
+        }
+        // An earlier scan may have seen the writer of a file that had not been read yet.
+        let previous_id = std::mem::replace(&mut self.file_id, source.file_id());
+        self.is_scan_requested |= self.file_id.is_some() && self.file_id != previous_id;
         self.is_gone = source.meta().gone_at.is_some() || source.meta().is_input_off;
         drop(source);
         let (old_position, was_training) = std::mem::replace(&mut self.progress, progress);

@@ -18,6 +18,7 @@ use super::process_tree::ProcessTree;
 use super::records::{self, Records};
 use super::{Options, name, print_message};
 use crate::commands::report::cost;
+use crate::ledger::link::{FileWriter, concurrent_runs};
 use crate::ledger::{self, LedgerInput, Source, View};
 use crate::model::digest::{Digest, Exit, Failure, Missing, TimeBasis};
 use crate::model::event::{Reason, Role};
@@ -120,7 +121,7 @@ fn account(options: &Options, backlog: &Backlog, start: Time, ending: &Ending) -
     let event_files = event_files.finish();
     reader.push(&records::tick(end), &mut scratch);
     let mut digest = reader.into_digest();
-    processes.add_to(&mut digest, &event_files);
+    processes.add_to(&mut digest, event_files.iter().map(|(file, _)| file));
     let mut snapshot = snapshot(&key, config, digest, event_files, start, end, status);
     if skipped > 0 {
         for job in &mut snapshot.jobs {
@@ -135,7 +136,7 @@ fn snapshot(
     key: &JobKey,
     config: AccountingConfig,
     mut digest: Digest,
-    event_files: Vec<Source>,
+    event_files: Vec<(Source, Option<FileWriter>)>,
     start: Time,
     end: Time,
     status: ExitStatus,
@@ -145,13 +146,34 @@ fn snapshot(
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     digest.add_exit(Exit { at: end, failure: failure(status), is_final: true, code });
     let source = Source { origin: Arc::new(origin), digest: Arc::new(digest) };
-    let sources = [source].into_iter().chain(event_files).collect();
-    let input = LedgerInput { config: Arc::new(config), ..LedgerInput::new(key, sources) };
-    let mut jobs = ledger::jobs(&input, View::AsOfLastLine);
-    cost::note_unknown_gpu_counts(&mut jobs, &input.config);
+    let config = Arc::new(config);
+    let jobs_of = |(key, sources)| {
+        let input = LedgerInput { config: config.clone(), ..LedgerInput::new(&key, sources) };
+        ledger::jobs(&input, View::AsOfLastLine)
+    };
+    let mut jobs: Vec<_> =
+        workloads(key, source, event_files).into_iter().flat_map(jobs_of).collect();
+    cost::note_unknown_gpu_counts(&mut jobs, &config);
     // The parser saw a container runtime's timestamps, but `records` made them from the read times.
     jobs.iter_mut().for_each(|job| job.time_basis = TimeBasis::Reading);
     JobList::from_iter(jobs)
+}
+
+/// Returns the command's own sources, and then those of each run that it trained beside another.
+fn workloads(
+    key: &JobKey,
+    output: Source,
+    event_files: Vec<(Source, Option<FileWriter>)>,
+) -> Vec<(JobKey, Vec<Source>)> {
+    let compared = event_files.iter().filter_map(|(file, writer)| Some((file.clone(), (*writer)?)));
+    let runs = concurrent_runs(key, &output, &compared.collect::<Vec<_>>());
+    let mut workloads = vec![(key.clone(), vec![output])];
+    workloads.extend(runs.iter().map(|run| (key.for_concurrent_run(&run.directory), Vec::new())));
+    for (file, _) in event_files {
+        let run = runs.iter().position(|run| run.file_ids.contains(&file.origin.id));
+        workloads[run.map_or(0, |run| run + 1)].1.push(file);
+    }
+    workloads
 }
 
 /// Returns what the exit status says about why the command failed, or `None` if it succeeded.

@@ -10,11 +10,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::ledger::Source;
+use crate::ledger::link::FileWriter;
 use crate::model::digest::Missing;
 use crate::model::origin::Origin;
 use crate::parse::profile::Library;
 use crate::parse::reader::Reader;
-use crate::platform::event_files::{JobProcesses, PythonProcesses, ancestors};
+use crate::platform::event_files::{JobProcesses, PythonProcesses, is_later_rank};
 use crate::platform::logfile::open::ReadBuffers;
 use crate::platform::logfile::tail::{Appended, AppendedFile, FileId};
 use crate::platform::processes::{ProcFs, Process, ProcessId};
@@ -30,8 +31,8 @@ const LAST_PASS_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_FILES: usize = 2000;
 const MAX_OPEN_FILES: usize = 256;
 
-/// Each file's path and reader. The lock is never held during a file system call.
-type Readers = Mutex<Vec<(PathBuf, Reader)>>;
+/// Each file's path, reader and writer, as `finish` describes it. The lock is never held during a file system call.
+type Readers = Mutex<Vec<(PathBuf, Reader, Option<FileWriter>)>>;
 
 /// The handle of the thread. Call `watch` as the command starts, and `finish` after it has ended.
 pub struct EventFiles {
@@ -58,19 +59,20 @@ impl EventFiles {
         Self { readers, keeps_running, has_finished }
     }
 
-    /// Returns a source for each file. If the last pass hangs, they end with a gap.
-    pub fn finish(self) -> Vec<Source> {
+    /// Returns a source for each file, with its writer unless that is a rank other than the first. If
+    /// the last pass hangs, the sources end with a gap.
+    pub fn finish(self) -> Vec<(Source, Option<FileWriter>)> {
         drop(self.keeps_running);
         let is_late =
             self.has_finished.recv_timeout(LAST_PASS_TIMEOUT) == Err(RecvTimeoutError::Timeout);
-        let to_source = |(path, reader): &(PathBuf, Reader)| {
+        let to_source = |(path, reader, writer): &(PathBuf, Reader, Option<FileWriter>)| {
             let mut reader = reader.clone();
             if is_late {
                 reader.add_gap(Missing::Bytes(0), 0.0, time::now());
             }
             let id = path.display().to_string();
             let origin = Origin { unit: id.clone(), id, ..Origin::default() };
-            Source { origin: Arc::new(origin), digest: Arc::new(reader.into_digest()) }
+            (Source { origin: Arc::new(origin), digest: Arc::new(reader.into_digest()) }, *writer)
         };
         lock(&self.readers).iter().map(to_source).collect()
     }
@@ -124,7 +126,7 @@ impl Watcher {
         let previous = std::mem::take(&mut self.descent);
         processes.retain(|process| {
             let is_ours = previous.get(&process.id).copied().unwrap_or_else(|| {
-                ancestors(&self.procfs, process).any(|parent| parent.id.pid == std::process::id())
+                self.procfs.ancestors(process).any(|parent| parent.id.pid == std::process::id())
             });
             self.descent.insert(process.id, is_ours);
             is_ours
@@ -146,7 +148,11 @@ impl Watcher {
                 }
                 let mut reader = Reader::new(self.library.clone(), time::now());
                 reader.read_as_event_file(&written.path);
-                lock(&self.readers).push((written.path, reader));
+                // By the time of the report, the output itself shows which run printed it.
+                let pid = written.writer.pid;
+                let described = (!is_later_rank(&self.procfs, pid))
+                    .then_some(FileWriter { pid: Some(pid), prints_elsewhere: false });
+                lock(&self.readers).push((written.path, reader, described));
                 let (file, writer, tail) = (written.file, written.writer, AppendedFile::default());
                 self.open.push(OpenFile { file, tail, writer, reader: self.known.len() });
                 self.known.push(identity);
@@ -160,7 +166,7 @@ impl OpenFile {
     fn read(&mut self, readers: &Readers, buffers: &mut ReadBuffers) -> bool {
         loop {
             let appended = self.tail.read(&self.file, &mut buffers.buffer.0, time::now());
-            let (_, reader) = &mut lock(readers)[self.reader];
+            let (_, reader, _) = &mut lock(readers)[self.reader];
             match appended {
                 Ok(Appended::Bytes(length)) => {
                     reader.push(&buffers.buffer.0[..length], &mut buffers.scratch)

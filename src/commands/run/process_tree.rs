@@ -51,8 +51,8 @@ impl ProcessTree {
 
     /// Adds the processes to the digest of the command's output. Those that began after the last
     /// step are left out, so that the exit status stays with the training.
-    pub fn add_to(self, digest: &mut Digest, event_files: &[Source]) {
-        let digests = event_files.iter().map(|file| &*file.digest).chain([&*digest]);
+    pub fn add_to<'a>(self, digest: &mut Digest, event_files: impl Iterator<Item = &'a Source>) {
+        let digests = event_files.map(|file| &*file.digest).chain([&*digest]);
         let last_step_at = digests.filter_map(Digest::last_step_line_at).reduce(f64::max);
         digest.writers = std::mem::take(&mut lock(&self.0));
         digest.writers.retain(|life| Some(life.started) < last_step_at);

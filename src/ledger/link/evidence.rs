@@ -1,13 +1,15 @@
 //! Compares the event files of one process with a log, by their times, losses and steps.
 
+use std::ops::Range;
+
 use super::outline::{LoggedAttempt, Losses, Outline};
 use super::runs::RunProcess;
 use crate::ledger::attempts::track::Track;
 use crate::ledger::event_files::steps::Steps;
-use crate::model::digest::TimeBasis;
+use crate::model::digest::{Digest, TimeBasis};
 use crate::model::event_file::MAX_FLUSH_DELAY_SECS;
 use crate::util::statistics::median;
-use crate::util::time::ZONE_UNIT_SECS;
+use crate::util::time::{Time, ZONE_UNIT_SECS};
 
 /// Fewer steps than this agree by chance too easily.
 const MIN_COMPARED_STEPS: usize = 3;
@@ -140,6 +142,19 @@ fn may_be_concurrent(log: &Outline, process: &RunProcess) -> bool {
         || log.has_guessed_date
         || (process.opened_at < log.end + slack_secs
             && process.last_record_at > log.start - MAX_FLUSH_DELAY_SECS - zone_secs)
+}
+
+/// Returns a period that any process of this log overlaps.
+pub fn widest_period(log: &Digest) -> Range<Time> {
+    let Some((first, last)) = log.span.filter(|_| log.is_dated() && log.date_guess.is_none())
+    else {
+        return f64::MIN..f64::MAX;
+    };
+    let zone_secs = if log.basis == TimeBasis::Framework { MAX_ZONE_SECS } else { 0.0 };
+    let slack_secs = MAX_SILENT_STARTUP_SECS + zone_secs;
+    // Lines that were in a log when the agent found it may be far older than their times.
+    let start = if log.basis == TimeBasis::Reading { f64::MIN } else { first - slack_secs };
+    start..log.writers.iter().map(|life| life.until()).fold(last, f64::max) + slack_secs
 }
 
 fn compare_times(

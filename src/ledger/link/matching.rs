@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::Unlinked;
 use super::evidence::{self, Agreement, Evidence};
@@ -63,17 +64,16 @@ struct Log<'a> {
 /// `are_given` says that the user gave just these files, so that one log and one run are likely a pair.
 pub fn choose(
     workloads: &[Unlinked],
-    outlines: &[Option<Outline>],
+    outlines: &[Option<Arc<Outline>>],
     processes: &[RunProcess],
     are_given: bool,
 ) -> Matches {
     let mut logs: Vec<Log<'_>> = (workloads.iter().zip(outlines).enumerate())
         .filter_map(|(index, (workload, outline))| {
-            let logs = workload.sources.iter().filter(|source| source.digest.event_file.is_none());
-            let writer_pids = known_writers(workload, logs.clone().map(|log| &log.origin.id));
-            let origin = logs.map(|source| &source.origin).min_by_key(|origin| &origin.id)?;
+            let writer_pids = known_writers(workload, workload.logs().map(|log| &log.origin.id));
+            let origin = workload.logs().map(|log| &log.origin).min_by_key(|origin| &origin.id)?;
             let (path, owner) = (Path::new(&origin.id), &origin.owner);
-            Some(Log { index, workload, outline: outline.as_ref()?, path, owner, writer_pids })
+            Some(Log { index, workload, outline: outline.as_deref()?, path, owner, writer_pids })
         })
         .collect();
     logs.sort_by_key(|log| log.path);
@@ -117,13 +117,26 @@ fn known_writers<'a>(
     Some(all)
 }
 
+/// Whether any of the `free` processes may join the workload, going by what takes no outline to see.
+pub fn may_attract(workload: &Unlinked, free: &[&RunProcess]) -> bool {
+    workload.logs().any(|log| {
+        let period = evidence::widest_period(&log.digest);
+        free.iter().any(|process| {
+            process.opened_at < period.end
+                && process.last_record_at > period.start
+                && may_add_to(&log.origin.owner, process)
+        })
+    })
+}
+
+fn may_join(log: &Log<'_>, process: &RunProcess) -> bool {
+    if process.is_kept { log.index == process.workload } else { may_add_to(log.owner, process) }
+}
+
 /// No user may add steps to another's job. A container's log has no owner, and only root is trusted
 /// to add to that.
-fn may_join(log: &Log<'_>, process: &RunProcess) -> bool {
-    if process.is_kept {
-        return log.index == process.workload;
-    }
-    *log.owner == process.owner || (log.owner.is_none() && process.owner.as_deref() == Some("root"))
+fn may_add_to(log_owner: &Option<String>, process: &RunProcess) -> bool {
+    *log_owner == process.owner || (log_owner.is_none() && process.owner.as_deref() == Some("root"))
 }
 
 fn add_candidates(

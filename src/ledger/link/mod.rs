@@ -6,26 +6,33 @@
 //! | File | Does |
 //! |---|---|
 //! | `outline` | sums up a workload's logs: their attempts, first restore and checkpoints |
+//! | `outline_cache` | keeps the outlines of logs that have not changed, for the agent |
 //! | `restores` | finds the log whose checkpoint another log restores |
 //! | `runs` | groups event files by process, and finds the process that each one follows |
 //! | `evidence` | compares the event files of one process with one attempt of a log |
 //! | `matching` | chooses a log for each process from that evidence |
+//! | `concurrent` | does the opposite: finds the runs in one job that trained side by side |
 //!
 //! To count two jobs as one is worse than to list one job twice, so a tie joins nothing.
 //! `docs/reference/one-job.md` states the rules.
 
+mod concurrent;
 mod evidence;
 mod matching;
 mod outline;
+mod outline_cache;
 mod restores;
 mod runs;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::Source;
 use crate::model::digest::{Digest, EventKind, LifecycleEvent};
 use crate::model::job_key::JobKey;
+pub use concurrent::{FileWriter, concurrent_runs};
 use outline::Outline;
+pub use outline_cache::OutlineCache;
 use runs::RunProcess;
 
 /// The sources under one key. The results refer to a workload by its index.
@@ -36,6 +43,12 @@ pub struct Unlinked {
     pub keeps_event_files: bool,
     /// The PIDs of the programs that the agent has seen writing each source, by the id of its origin.
     pub writer_pids: BTreeMap<String, Vec<u32>>,
+}
+
+impl Unlinked {
+    fn logs(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(|source| source.digest.event_file.is_none())
+    }
 }
 
 /// The workload in which each event file belongs, by the id of its origin. A file that is not
@@ -52,9 +65,12 @@ pub struct Links {
 }
 
 /// Returns the workloads that each event file belongs in.
-pub fn place_event_files(workloads: &[Unlinked]) -> EventFilePlaces {
+pub fn place_event_files(workloads: &[Unlinked], cache: &mut OutlineCache) -> EventFilePlaces {
     let processes = runs::find(workloads);
-    let matches = matching::choose(workloads, &outline::of_all(workloads), &processes, false);
+    let is_free = |process: &&RunProcess| !process.is_kept && !process.series.is_empty();
+    let free: Vec<&RunProcess> = processes.iter().filter(is_free).collect();
+    let outlines = cache.outlines(workloads, |workload| matching::may_attract(workload, &free));
+    let matches = matching::choose(workloads, &outlines, &processes, false);
     file_places(&processes, &runs::place(&processes, &matches.logs))
 }
 
@@ -112,7 +128,7 @@ fn file_places(processes: &[RunProcess], places: &[usize]) -> EventFilePlaces {
 fn logs_of_one_run(
     processes: &[RunProcess],
     places: &[usize],
-    outlines: &[Option<Outline>],
+    outlines: &[Option<Arc<Outline>>],
 ) -> Vec<(usize, usize)> {
     let pair = |(process, &later): (&RunProcess, &usize)| {
         let earlier = places[process.previous.filter(|_| process.continues_steps)?];

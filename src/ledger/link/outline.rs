@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::Unlinked;
 use crate::ledger::attempts::attempt::{Attempt, MAX_CLOCK_SKEW_SECS};
@@ -60,13 +61,13 @@ pub struct Checkpoint {
 }
 
 /// Returns an outline for each workload that has a log with any lines.
-pub fn of_all(workloads: &[Unlinked]) -> Vec<Option<Outline>> {
-    let outline = |workload: &Unlinked| {
-        let logs = workload.sources.iter().filter(|source| source.digest.event_file.is_none());
-        let input = LedgerInput::new(&workload.key, logs.cloned().collect());
-        with_accounts(&input, View::AsOfLastLine, |accounts, _| Outline::new(accounts))
-    };
-    workloads.iter().map(outline).collect()
+pub fn of_all(workloads: &[Unlinked]) -> Vec<Option<Arc<Outline>>> {
+    workloads.iter().map(of).collect()
+}
+
+pub fn of(workload: &Unlinked) -> Option<Arc<Outline>> {
+    let input = LedgerInput::new(&workload.key, workload.logs().cloned().collect());
+    with_accounts(&input, View::AsOfLastLine, |accounts, _| Outline::new(accounts)).map(Arc::new)
 }
 
 /// Returns the losses that `profiles` have sampled in a period.

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use ordered_float::OrderedFloat;
 
@@ -50,11 +51,11 @@ struct Successor<'a> {
     is_saver_certain: bool,
 }
 
-pub fn find(workloads: &[Unlinked], outlines: &[Option<Outline>]) -> Restores {
+pub fn find(workloads: &[Unlinked], outlines: &[Option<Arc<Outline>>]) -> Restores {
     let mut logs: Vec<Log<'_>> = (workloads.iter().zip(outlines).enumerate())
         .filter_map(|(index, (workload, outline))| {
             let namespace = workload.key.namespace.as_deref();
-            Some(Log { index, namespace, outline: outline.as_ref()? })
+            Some(Log { index, namespace, outline: outline.as_deref()? })
         })
         .collect();
     // Logs with no dates follow each other in the order of their steps, as in the ledger.

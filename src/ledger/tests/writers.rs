@@ -240,7 +240,8 @@ fn event_files_with_a_logs_losses_are_not_its_own_if_another_process_wrote_them(
                 ..source
             }],
         });
-        link::place_event_files(&unlinked.collect::<Vec<_>>()).into_values().eq([0])
+        let (unlinked, mut cache) = (unlinked.collect::<Vec<_>>(), link::OutlineCache::default());
+        link::place_event_files(&unlinked, &mut cache).into_values().eq([0])
     };
     assert!(is_joined(&log, None, [&[7, 8], &[8]]));
     assert!(is_joined(&log, None, [&[7], &[]]));

@@ -19,7 +19,7 @@ mod view;
 mod walk;
 
 pub use job_processes::JobProcesses;
-pub use python::{PythonProcesses, ancestors};
+pub use python::{PythonProcesses, is_later_rank};
 pub use schedule::SearchSchedule;
 pub use view::{FileSystemView, ProcessView};
 pub use walk::{Walk, find_event_files};

@@ -11,8 +11,6 @@ use crate::util::time::Time;
 /// share of its age, up to the limit.
 const RECHECK_SHARE_OF_AGE: f64 = 0.125;
 const MAX_RECHECK_SECS: f64 = 30.0;
-/// Bounds the walk from a process to the one that launched its job.
-const MAX_ANCESTORS: usize = 32;
 
 /// Remembers the processes that are not Python, so that a scan does little more than list `/proc`.
 #[derive(Default)]
@@ -59,13 +57,10 @@ fn is_python(procfs: &ProcFs, pid: u32) -> bool {
     program.file_name().is_some_and(|name| name.to_string_lossy().contains("python"))
 }
 
-/// Returns the process's parent, the parent of that, and so on.
-pub fn ancestors(procfs: &ProcFs, process: &Process) -> impl Iterator<Item = Process> {
-    let parent = |child: &Process| {
-        let parent = procfs.process(child.parent);
-        parent.filter(|parent| parent.id.start_ticks <= child.id.start_ticks)
-    };
-    std::iter::successors(parent(process), parent).take(MAX_ANCESTORS)
+/// Whether `torchrun` or `mpirun` has started the process as a rank other than the first.
+pub fn is_later_rank(procfs: &ProcFs, pid: u32) -> bool {
+    let rank = |name: &str| procfs.variable(pid, name)?.parse::<u32>().ok();
+    ["RANK", "OMPI_COMM_WORLD_RANK"].into_iter().find_map(rank).is_some_and(|rank| rank > 0)
 }
 
 #[cfg(test)]

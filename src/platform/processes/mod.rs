@@ -15,6 +15,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
+use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::logfile::tail::FileId;
@@ -25,6 +27,8 @@ use crate::util::time::{self, Time};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Bounds the work for a process with very many open files. A log is usually among the first.
 const MAX_DESCRIPTORS: usize = 256;
+/// Bounds a walk through a process's ancestors. Reused PIDs can make them seem to form a cycle.
+const MAX_LINEAGE: usize = 32;
 /// The flag of a kernel thread in `/proc/PID/stat`.
 const PF_KTHREAD: u64 = 0x0020_0000;
 /// The unit of times in `/proc/PID/stat`. Linux fixes it, whatever the kernel's own tick is.
@@ -119,6 +123,15 @@ impl ProcFs {
         })
     }
 
+    /// Returns the process's parent, the parent of that, and so on.
+    pub fn ancestors(&self, process: &Process) -> impl Iterator<Item = Process> {
+        let parent = |child: &Process| {
+            let parent = self.process(child.parent);
+            parent.filter(|parent| parent.id.start_ticks <= child.id.start_ticks)
+        };
+        lineage(process.clone(), parent).skip(1)
+    }
+
     /// Whether a process that is not listed does not exist. Only the `/proc` of the node's own PID
     /// namespace shows kernel threads, and only if it hides no user's processes.
     pub fn shows_all_processes(&self) -> bool {
@@ -182,10 +195,18 @@ impl ProcFs {
         Some(Descriptor { number, target: fs::read_link(&link).ok()?, link })
     }
 
-    /// Returns the file or pipe that a descriptor has open. This may ask a file server.
+    /// Returns the file or pipe that a descriptor has open. An open file's device and inode never
+    /// change, so this takes those that the kernel has cached, and asks no file server.
     pub fn open_file(&self, pid: u32, number: u32) -> io::Result<FileId> {
-        let file = fs::metadata(self.root.join(format!("{pid}/fd/{number}")))?;
-        Ok(FileId::from_metadata(&file))
+        let link = self.root.join(format!("{pid}/fd/{number}"));
+        match statx(CWD, &link, AtFlags::STATX_DONT_SYNC, StatxFlags::INO) {
+            Ok(file) => {
+                Ok(FileId::new(makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino))
+            }
+            // Linux before 4.11, or a sandbox that forbids the call.
+            Err(Errno::NOSYS) => Ok(FileId::from_metadata(&fs::metadata(link)?)),
+            Err(error) => Err(error.into()),
+        }
     }
 }
 
@@ -208,6 +229,11 @@ impl Descriptor {
     }
 }
 
+/// Returns `process` and then its ancestors, from any table of processes.
+pub fn lineage<T>(process: T, parent_of: impl FnMut(&T) -> Option<T>) -> impl Iterator<Item = T> {
+    std::iter::successors(Some(process), parent_of).take(MAX_LINEAGE)
+}
+
 /// Returns the entries of a directory whose names are numbers.
 fn numeric_entries(directory: &Path) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
@@ -228,6 +254,26 @@ mod tests {
     use super::*;
 
     #[test]
+    #[ignore = "needs root and /dev/fuse"]
+    fn an_open_file_is_identified_although_its_mount_hangs() {
+        let directory = tempfile::tempdir().unwrap();
+        // No daemon serves this mount, so every request to it hangs until the child exits.
+        let script = "exec 3<>/dev/fuse
+            mount -nic -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung $0
+            exec python3 -c 'import os, sys
+os.dup2(os.open(sys.argv[1], os.O_PATH), 9); print(flush=True); sys.stdin.read()' $0";
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-ec", script]).arg(directory.path());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let (pid, (sender, receiver)) = (child.id(), std::sync::mpsc::channel());
+        std::thread::spawn(move || sender.send(ProcFs::default().open_file(pid, 9)));
+        let answer = receiver.recv_timeout(Duration::from_secs(20));
+        child.wait().unwrap();
+        answer.expect("the call hung").unwrap();
+    }
+
+    #[test]
     fn a_child_is_described_until_it_exits() {
         let (procfs, log) = (ProcFs::default(), tempfile::NamedTempFile::new().unwrap());
         let before = time::now();
@@ -243,6 +289,9 @@ mod tests {
         assert_eq!(procfs.working_directory(child.id()), Some("/".into()));
         let is_log = |file: Descriptor| file.target == log.path() && file.is_for_writing();
         assert!(procfs.descriptors(child.id()).any(is_log));
+        let file = FileId::from_metadata(&log.as_file().metadata().unwrap());
+        assert_eq!(procfs.open_file(child.id(), 1).unwrap(), file);
+        assert_eq!(procfs.ancestors(&process).next().unwrap().id.pid, std::process::id());
         assert!(procfs.is_running(process.id));
         assert!(!procfs.is_running(ProcessId { start_ticks: 1, ..process.id }), "a reused PID");
         child.wait().unwrap();

@@ -2,11 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{ProcFs, Process, ProcessId, read_text};
+use super::{ProcFs, Process, ProcessId, lineage, read_text};
 use crate::model::digest::WriterKind;
-
-/// Bounds the search through a process's ancestors.
-const MAX_ANCESTORS: usize = 16;
 
 const SHELLS: &[&str] = &["ash", "bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"];
 /// Commands that only run another command.
@@ -113,9 +110,8 @@ pub fn assign(procfs: &ProcFs, candidates: &[Candidate]) -> BTreeMap<ProcessId, 
     for Candidate { process, writes_stdout } in candidates {
         let (_, arguments) = &described[&process.id.pid];
         let Some(kind) = own_kind(&process.command, arguments) else { continue };
-        let parent_of = |child: &Process| described.get(&child.parent);
-        let mut ancestors = std::iter::successors(parent_of(process), |(next, _)| parent_of(next))
-            .take(MAX_ANCESTORS);
+        let own = &described[&process.id.pid];
+        let mut ancestors = lineage(own, |(child, _)| described.get(&child.parent)).skip(1);
         let launcher = ancestors.find(|(ancestor, arguments)| {
             own_kind(&ancestor.command, arguments) == Some(WriterKind::Program)
         });

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{Descriptor, ProcFs};
+use crate::platform::logfile::tail::FileId;
 
 /// How many pipes may lie between a process and its log. `train | ts | tee log` has two.
 const MAX_PIPES: usize = 3;
@@ -20,15 +19,26 @@ pub struct Writer<'a> {
     pub descriptor: Descriptor,
 }
 
+/// The logs that have one file name.
+#[derive(Default)]
+struct Namesakes<'a> {
+    paths: BTreeSet<&'a Path>,
+    by_id: BTreeMap<FileId, &'a Path>,
+}
+
 /// Returns those of `pids` that write one of `logs`. Direct writers come first.
+///
+/// Each log comes with the id that its reader last saw, so that no file server is asked here.
 pub fn find<'a>(
     procfs: &ProcFs,
     pids: impl Iterator<Item = u32>,
-    logs: impl Iterator<Item = &'a Path>,
+    logs: impl Iterator<Item = (&'a Path, Option<FileId>)>,
 ) -> Vec<Writer<'a>> {
-    let mut by_name: BTreeMap<&OsStr, Vec<&Path>> = BTreeMap::new();
-    for path in logs {
-        by_name.entry(path.file_name().unwrap_or_default()).or_default().push(path);
+    let mut by_name: BTreeMap<&OsStr, Namesakes<'_>> = BTreeMap::new();
+    for (path, id) in logs {
+        let namesakes = by_name.entry(path.file_name().unwrap_or_default()).or_default();
+        namesakes.paths.insert(path);
+        namesakes.by_id.extend(id.map(|id| (id, path)));
     }
     if by_name.is_empty() {
         return Vec::new();
@@ -48,7 +58,8 @@ pub fn find<'a>(
                     _ => {}
                 }
             } else if let Some(logs) = descriptor.target.file_name().and_then(|n| by_name.get(n))
-                && let Some(log) = written_through(&descriptor, logs)
+                && descriptor.is_for_writing()
+                && let Some(log) = logs.opened_by(procfs, pid, &descriptor)
             {
                 writers.push(Writer { pid, log, descriptor });
             }
@@ -70,17 +81,26 @@ pub fn find<'a>(
     writers
 }
 
-/// Returns the one of `logs` that `descriptor` has open for writing. All of them have the same file
-/// name as its target.
-fn written_through<'a>(descriptor: &Descriptor, logs: &[&'a Path]) -> Option<&'a Path> {
-    if !descriptor.is_for_writing() {
-        return None;
+impl<'a> Namesakes<'a> {
+    /// The paths of one file differ across mounts, as between a container and its host.
+    fn opened_by(&self, procfs: &ProcFs, pid: u32, descriptor: &Descriptor) -> Option<&'a Path> {
+        let by_id = || self.by_id.get(&procfs.open_file(pid, descriptor.number).ok()?);
+        self.paths.get(descriptor.target.as_path()).or_else(by_id).copied()
     }
-    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    // A file server may hang, so inodes are compared only if the paths differ, as they do across
-    // mounts.
-    logs.iter().copied().find(|log| *log == descriptor.target).or_else(|| {
-        let open_file = identity(&descriptor.link)?;
-        logs.iter().copied().find(|log| identity(log) == Some(open_file))
-    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_under_another_path_is_found_by_its_id_without_a_look_at_that_path() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = std::fs::File::create(directory.path().join("namesake.log")).unwrap();
+        let id = FileId::from_metadata(&file.metadata().unwrap());
+        let [other, own] = ["/missing/a/namesake.log", "/missing/b/namesake.log"].map(Path::new);
+        let logs = [(other, Some(FileId::default())), (own, Some(id))];
+        let found = find(&ProcFs::default(), [std::process::id()].into_iter(), logs.into_iter());
+        assert_eq!(found.first().map(|writer| writer.log), Some(own));
+    }
 }

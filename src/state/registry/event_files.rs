@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::Registry;
-use crate::ledger::link::{self, Unlinked};
+use crate::ledger::link::{self, OutlineCache, Unlinked};
 use crate::model::job_key::JobKey;
 use crate::model::origin::SourceKind;
 use crate::state::contain::catch_job_panic;
@@ -38,6 +38,7 @@ pub struct EventFileMoves {
     /// By the id of the file's origin.
     open: BTreeMap<String, OpenMove>,
     last_pass: Option<Pass>,
+    outlines: OutlineCache,
 }
 
 struct OpenMove {
@@ -85,6 +86,7 @@ impl Registry {
         let workloads = self.workloads();
         if moves.open.is_empty() && !workloads.values().any(|workload| is_lone_run(&lock(workload)))
         {
+            moves.outlines = OutlineCache::default();
             return false;
         }
         let mut inputs = Inputs::default();
@@ -108,14 +110,18 @@ impl Registry {
         let cpu_before = thread_cpu_time();
         let unlinked: Vec<Unlinked> = unmoved.workloads.into_values().collect();
         let Some(any_run) = unmoved.files.values().next() else { return false };
-        let places = catch_job_panic(&any_run.own, || link::place_event_files(&unlinked));
+        let places = catch_job_panic(&any_run.own, || {
+            link::place_event_files(&unlinked, &mut moves.outlines)
+        });
         let duration = thread_cpu_time() - cpu_before;
         moves.last_pass = Some(Pass { inputs, ended: Instant::now(), duration });
 
         let mut has_moved = false;
         for (id, MovableFile { source, current, own }) in unmoved.files {
             let Some(to) = places.get(&id).map(|place| &unlinked[*place].key) else { continue };
-            if *to != current && self.move_event_file(&source, &current, to) {
+            if *to != current
+                && self.move_event_file(&source, &current, to, |file| is_movable(file))
+            {
                 moves.open.insert(id, OpenMove { from: own, to: to.clone(), at: now });
                 has_moved = true;
             }
@@ -126,12 +132,36 @@ impl Registry {
         has_moved
     }
 
-    /// Returns false if another thread has moved the file, or has compacted it, since it was found in
-    /// `from`. Unlike `move_source`, this takes no history along, since that is of the other sources.
-    fn move_event_file(&self, source: &SourceHandle, from: &JobKey, to: &JobKey) -> bool {
+    /// Moves an event file out of the job whose process writes it, since its run is a job of its own.
+    ///
+    /// The file may have been published in the exchange. What remains there counts for nothing,
+    /// because the ledger drops steps that are concurrent with a fuller series.
+    pub fn separate_event_file(&self, source: &SourceHandle, from: &JobKey, to: &JobKey) {
+        let separate = |file: &mut SourceState| {
+            let is_whole = !file.meta().is_trimmed;
+            if is_whole {
+                file.set_origin(file.meta().origin.for_concurrent_run(to.stable_name()));
+            }
+            is_whole
+        };
+        if self.move_event_file(source, from, to, separate) {
+            self.request_persist();
+        }
+    }
+
+    /// Returns false if the file is no longer in `from`, or if `prepare` refuses. No compaction can
+    /// come between that call and the move. Unlike `move_source`, this takes no history along, since
+    /// that is of the other sources.
+    fn move_event_file(
+        &self,
+        source: &SourceHandle,
+        from: &JobKey,
+        to: &JobKey,
+        prepare: impl FnOnce(&mut SourceState) -> bool,
+    ) -> bool {
         let Some(workload) = self.workloads().get(from).cloned() else { return false };
         let mut workload = lock(&workload);
-        if !is_movable(&lock(source)) {
+        if !workload.has_source(source) || !prepare(&mut lock(source)) {
             return false;
         }
         let Some(detached) = workload.detach_source(source) else { return false };
@@ -215,9 +245,11 @@ impl Unmoved {
 #[cfg(test)]
 mod tests {
     use std::path::Path;
+    use std::sync::Arc;
 
     use super::*;
     use crate::ledger::tests::script::{BUILT_IN, T0};
+    use crate::model::origin::Origin;
     use crate::parse::event_file::writer::{EventWriter, file_name};
     use crate::parse::frame::Scratch;
     use crate::platform::logfile::discover;
@@ -243,6 +275,39 @@ mod tests {
             writer.scalar(T0 + step as f64, step, "loss", loss(step) + offset);
         }
         add(registry, &format!("/gpt/runs/{name}/{}", file_name(T0, "gpu-1", 7)), &writer.bytes);
+    }
+
+    #[test]
+    fn a_log_is_outlined_only_if_a_run_may_join_it_and_again_only_once_it_has_changed() {
+        let registry = Registry::default();
+        let log = |day: &str| {
+            let line = |step| format!("2026-{day} 10:00:{step:02} step {step}/99 loss 9.{step}\n");
+            (1..30).map(line).collect::<String>().into_bytes()
+        };
+        let outline = |name: &str| {
+            registry.place_event_files(Urgency::Listing, T0);
+            lock(&registry.event_file_moves).outlines.get(name)
+        };
+        let source = |name: &str| {
+            registry.sources().into_iter().find(|(key, _)| key.name == name).unwrap().1
+        };
+        add_run(&registry, "lone", 0.0);
+        for (name, day) in [("near", "03-01"), ("old", "02-01"), ("foreign", "03-01")] {
+            add(&registry, &format!("/logs/{name}.log"), &log(day));
+        }
+        let mut origin = Origin::clone(&lock(&source("foreign")).meta().origin);
+        origin.owner = Some("ann".to_owned());
+        lock(&source("foreign")).set_origin(origin);
+        let first = outline("near").unwrap();
+        assert!(outline("old").is_none() && outline("foreign").is_none());
+
+        add(&registry, "/logs/new.log", &log("03-01"));
+        assert!(outline("new").is_some());
+        assert!(Arc::ptr_eq(&first, &outline("near").unwrap()));
+        let line = b"2026-03-01 10:00:30 step 30/99 loss 9.3\n";
+        lock(&source("near")).push(line, &mut Scratch::default(), T0);
+        add(&registry, "/logs/newer.log", &log("03-01"));
+        assert_eq!(outline("near").unwrap().end, first.end + 1.0);
     }
 
     #[test]

@@ -125,6 +125,13 @@ impl Registry {
         sources
     }
 
+    /// Returns the key of the workload that has this source.
+    pub fn key_of(&self, source: &SourceHandle) -> Option<JobKey> {
+        let workloads = self.workloads();
+        let (key, _) = workloads.iter().find(|(_, workload)| lock(workload).has_source(source))?;
+        Some(key.clone())
+    }
+
     /// Adds a log that has just been found, to be parsed with `library`. This sets the origin and
     /// the times in `meta`. Returns `None` if the limit on sources has been reached.
     pub fn add_source(

@@ -44,6 +44,13 @@ impl SourceState {
         }
     }
 
+    /// Records that the file has been renamed. Its origin stays, and so do its job's name and id.
+    pub fn set_file_path(&mut self, path: &Path) {
+        if let Some(file) = self.file_mut() {
+            file.path = path.into();
+        }
+    }
+
     /// Returns the text to `push` for `bytes` of the current file, or `None` while the file looks
     /// binary. The first text includes any bytes that were held back until then.
     pub fn filter_binary<'a>(&mut self, bytes: &'a [u8], health: &Health) -> Option<Cow<'a, [u8]>> {

@@ -26,7 +26,7 @@ use crate::platform::health::Health;
 use crate::util::time::Time;
 pub(super) use compaction::MIN_ALLOWANCE;
 pub use meta::{FileMeta, Position, SlurmWriter, SourceMeta};
-use writers::ReadTimes;
+use writers::{ReadTimes, SeenFile};
 pub use writers::{SeenWriters, WriterProcess};
 
 /// Fewer unread bytes than this are read within moments, such as the first lines after a rotation.
@@ -67,6 +67,7 @@ pub struct SourceState {
     /// A lookahead has dated the log's backlog, as far as that is possible.
     has_looked_ahead: bool,
     read_times: ReadTimes,
+    seen_file: SeenFile,
     /// Only a progress bar shows training so far. The thread `writers` decides this.
     has_lone_bar: bool,
 }
@@ -92,6 +93,7 @@ impl SourceState {
             is_paused: false,
             has_looked_ahead: false,
             read_times: ReadTimes::default(),
+            seen_file: SeenFile::default(),
             has_lone_bar: false,
         };
         source.prepare_for_event_file();

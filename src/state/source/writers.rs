@@ -11,7 +11,7 @@ use crate::model::event_file::EventFileName;
 use crate::model::origin::SourceKind;
 use crate::platform::logfile::tail::FileId;
 use crate::platform::processes::ProcessId;
-use crate::util::host::host_name;
+use crate::util::host::{host_name, is_same_host};
 use crate::util::time::Time;
 
 /// A process that is older than this when it first shows itself was not starting up all that time.
@@ -66,6 +66,15 @@ pub(super) struct ReadTimes {
     has_searched: bool,
 }
 
+/// What the source's input last saw at its path, for the threads that must not wait for a file
+/// server. This is not stored.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SeenFile {
+    id: Option<FileId>,
+    /// Set only for an event file.
+    uid: Option<u32>,
+}
+
 /// Lines that were written before the agent found their file, or while the agent was down.
 #[derive(Clone, Copy)]
 struct Backlog {
@@ -100,7 +109,7 @@ impl SourceState {
         let names_local_process = || {
             let path = self.meta.position.file().map(|file| Path::new(&file.path));
             let name = path.and_then(EventFileName::parse);
-            name.is_some_and(|name| name.pid.is_some() && name.host == host_name())
+            name.is_some_and(|name| name.pid.is_some() && is_same_host(name.host, &host_name()))
         };
         !self.read_times.has_searched
             && self.are_writers_watched()
@@ -121,6 +130,19 @@ impl SourceState {
             self.reader_mut().note_process_end();
         }
         self.meta_mut().writers = writers;
+    }
+
+    pub fn note_file(&mut self, id: FileId, uid: Option<u32>) {
+        self.seen_file = SeenFile { id: Some(id), uid };
+    }
+
+    /// Returns `None` once the file is gone, since another may then get its id.
+    pub fn file_id(&self) -> Option<FileId> {
+        self.seen_file.id.filter(|_| self.meta.gone_at.is_none())
+    }
+
+    pub fn event_file_uid(&self) -> Option<u32> {
+        self.seen_file.uid
     }
 
     pub fn set_lone_bar(&mut self, has_lone_bar: bool) {

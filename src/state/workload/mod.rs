@@ -318,6 +318,10 @@ impl Workload {
         self.sources.iter().map(|(_, source)| source)
     }
 
+    pub(super) fn has_source(&self, source: &SourceHandle) -> bool {
+        self.sources().any(|own| Arc::ptr_eq(own, source))
+    }
+
     /// Returns each source with the number that it is stored under.
     pub(super) fn numbered_sources(&self) -> &[(u64, SourceHandle)] {
         &self.sources

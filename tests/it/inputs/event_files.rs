@@ -200,6 +200,92 @@ fn a_launchers_log_gets_the_event_file_of_a_child_unless_that_has_a_log_of_its_o
     });
 }
 
+/// Returns each job's name and count of steps, sorted.
+fn step_counts(jobs: &[Value]) -> Vec<String> {
+    let describe =
+        |job: &Value| format!("{}:{}", job["name"].as_str().unwrap(), job["stepReports"]);
+    let mut counts: Vec<String> = jobs.iter().map(describe).collect();
+    counts.sort();
+    counts
+}
+
+/// Two muted runs beside one that has the launcher's output, and a second rank of that one.
+const PACKED_RUNS: &str = "python3 trainer.py reopen runs/deep >/dev/null &
+    python3 trainer.py hold runs/tall >/dev/null &
+    RANK=1 python3 trainer.py reopen runs/gpu1 &
+    RANK=0 python3 trainer.py reopen runs/gpu0; wait";
+
+#[test]
+fn each_run_that_a_launcher_trains_beside_another_is_a_job_unless_it_is_a_rank() {
+    let job = Job::new();
+    let start = || Agent::start(&mut Agent::with_state(&job.path("logs"), &job.path("state")));
+    let wait_for_steps = |agent: &Agent, steps: u32| {
+        let want = ["deep", "tall", "wide"].map(|name| format!("{name}:{steps}"));
+        wait_for(&format!("{want:?}"), || (step_counts(&agent.jobs()) == want).then_some(()));
+    };
+    let mut agent = start();
+    let _launcher = job.start(PACKED_RUNS);
+    wait_for_steps(&agent, 20);
+    assert!(agent.process.terminate().success());
+    let agent = start();
+    job.go_on();
+    wait_for_steps(&agent, 30);
+    let jobs = agent.jobs();
+    assert!(jobs.iter().all(|job| job["namespace"] == jobs[0]["namespace"]), "{jobs:?}");
+}
+
+#[test]
+fn the_writers_of_one_process_are_one_job() {
+    let job = Job::new();
+    let agent = Agent::start(&mut Agent::command(&job.path("logs")));
+    let _trainer = job.start(
+        "exec python3 -Bc 'import threading, trainer
+for name in \"gd\": threading.Thread(target=trainer.train, args=(\"hold\", name)).start()'",
+    );
+    wait_for_only_job(&agent, json!({"name": "wide", "stepReports": 20}));
+    job.go_on();
+    wait_for_only_job(&agent, json!({"name": "wide", "stepReports": 30}));
+}
+
+#[test]
+fn run_reports_each_run_that_its_command_trains_beside_another() {
+    let job = Job::new();
+    job.go_on();
+    let mut command = goodput();
+    command.env("PATH", std::env::var_os("PATH").unwrap()).current_dir(job.0.path());
+    command.args(["run", "--json", "report.json", "--", "sh", "-c", PACKED_RUNS]);
+    assert!(command.output().unwrap().status.success());
+    let report: Value =
+        serde_json::from_slice(&fs::read(job.path("report.json")).unwrap()).unwrap();
+    let counts = step_counts(report["jobs"].as_array().unwrap());
+    assert!(counts.len() == 3 && counts.iter().all(|job| job.ends_with(":30")), "{counts:?}");
+}
+
+#[test]
+fn a_run_is_read_on_after_its_directory_has_been_renamed() {
+    let [logs, state] = [0; 2].map(|_| tempfile::tempdir().unwrap());
+    let opened_at = now() - 100.0;
+    let file = |run: &str| logs.path().join(run).join(file_name(opened_at, "gpu-7", 1));
+    let grow = |run: &str, last: i64| {
+        let written = fs::read(file(run)).map_or(0, |bytes| bytes.len());
+        append(&file(run), &steps(opened_at, 1..=last)[written..]);
+    };
+    let rename = |from, to| fs::rename(logs.path().join(from), logs.path().join(to)).unwrap();
+    let start = || Agent::start(&mut Agent::with_state(logs.path(), state.path()));
+    grow("wide", 30);
+    let mut agent = start();
+    let id = wait_for_only_job(&agent, json!({"stepReports": 30}))["id"].clone();
+    rename("wide", "wider");
+    grow("wider", 60);
+    wait_for_only_job(&agent, json!({"id": id, "stepReports": 60}));
+
+    assert!(agent.process.terminate().success());
+    rename("wider", "widest");
+    grow("widest", 90);
+    let job = wait_for_only_job(&start(), json!({"id": id, "name": "wide", "stepReports": 90}));
+    assert!(!has_caveat(&job, "gap"), "{job}");
+}
+
 #[test]
 fn run_reports_on_a_command_that_writes_only_an_event_file() {
     for mode in ["reopen", "hold"] {

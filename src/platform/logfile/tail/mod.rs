@@ -205,6 +205,11 @@ impl Follower {
         &self.position
     }
 
+    /// Returns the live file as of the last check, or its directory if there was no such file.
+    pub fn id_at_path(&self) -> Option<FileId> {
+        self.last_checked.flatten().map(|state| state.id)
+    }
+
     pub fn open_file_count(&self) -> usize {
         self.files.len() + usize::from(self.leaving.is_some()) + self.late.open_files()
     }
@@ -270,7 +275,7 @@ impl Follower {
         if self.unread_bytes() > 0 || self.files.len() > 1 || self.leaving.is_some() {
             self.last_checked = None;
         }
-        let id_at_path = self.last_checked.flatten().map(|state| state.id);
+        let id_at_path = self.id_at_path();
         if let Some(file) = self.files.drain(..).next() {
             self.closed_rotation = if Some(file.id) == id_at_path { None } else { file.close() };
         }

@@ -94,6 +94,10 @@ pub struct Fingerprint {
 }
 
 impl FileId {
+    pub fn new(device: u64, inode: u64) -> Self {
+        Self(device, inode)
+    }
+
     pub fn from_metadata(file: &Metadata) -> Self {
         Self(file.dev(), file.ino())
     }
