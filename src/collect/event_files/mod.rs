@@ -22,7 +22,7 @@ mod source;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::pod_metadata;
@@ -39,9 +39,12 @@ use job::{Assignment, JobFiles};
 use job_logs::{JobLogs, Memberships};
 pub use listed::ListedEventFiles;
 
-/// How often the processes are listed while some job has a Python process, and while none has.
+/// How often the processes are listed while some job has a Python process, or may soon have one.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
-const IDLE_SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+/// A job may start for this long after a log has appeared, or after another job's last process.
+const START_WINDOW: Duration = Duration::from_secs(30);
+/// How often the processes are listed otherwise. A file that is found late is read from its start.
+const IDLE_SURVEY_INTERVAL: Duration = Duration::from_secs(10);
 /// The most jobs that have a thread at once. More take turns. The systemd unit allows 256 threads.
 const MAX_JOB_THREADS: usize = 96;
 
@@ -71,10 +74,19 @@ impl EventFileInput {
 pub fn start(input: Arc<EventFileInput>) -> io::Result<Worker> {
     Worker::start("event-files", move |stop| {
         let mut surveyor = Surveyor::new(input);
+        let [mut active_at, mut surveyed_at] = [Instant::now(); 2];
+        let mut newest_source = 0;
         while !stop.is_requested() {
-            surveyor.survey(&stop);
-            let is_idle = surveyor.jobs.is_empty();
-            thread::park_timeout(if is_idle { IDLE_SURVEY_INTERVAL } else { SURVEY_INTERVAL });
+            let known_source =
+                std::mem::replace(&mut newest_source, surveyor.input.registry.last_source_number());
+            if known_source != newest_source || !surveyor.jobs.is_empty() {
+                active_at = Instant::now();
+            }
+            if active_at.elapsed() < START_WINDOW || surveyed_at.elapsed() >= IDLE_SURVEY_INTERVAL {
+                surveyor.survey(&stop);
+                surveyed_at = Instant::now();
+            }
+            thread::park_timeout(SURVEY_INTERVAL);
         }
     })
 }

@@ -9,8 +9,8 @@ use crate::util::time::Time;
 
 /// A process may `exec` Python at any time, but most do so early. So it is checked again after this
 /// share of its age, up to the limit.
-const RECHECK_SHARE_OF_AGE: f64 = 0.125;
-const MAX_RECHECK_SECS: f64 = 30.0;
+const RECHECK_SHARE_OF_AGE: f64 = 0.25;
+const MAX_RECHECK_SECS: f64 = 60.0;
 
 /// Remembers the processes that are not Python, so that a scan does little more than list `/proc`.
 #[derive(Default)]
