@@ -179,8 +179,12 @@ pub const MAX_ZONE_OFFSET_SECS: f64 = 15.0 * 3600.0;
 
 /// Rounds the `difference` between two clocks to a zone offset. `None` if it is too large for one.
 pub fn nearest_zone(difference: f64) -> Option<f64> {
-    (difference.abs() < MAX_ZONE_OFFSET_SECS)
-        .then(|| (difference / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS)
+    (difference.abs() < MAX_ZONE_OFFSET_SECS).then(|| round_to_zone_unit(difference))
+}
+
+/// Like `nearest_zone`, with no limit, for a difference that may include a wrongly guessed date.
+pub fn round_to_zone_unit(difference: f64) -> f64 {
+    (difference / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS
 }
 
 /// The date and the time of day that a clock in UTC shows at `time`.

@@ -3,6 +3,7 @@
 use super::attempt::{Attempt, AttemptStart};
 use super::process_span::Restart;
 use super::track::Track;
+use crate::ledger::normalize::lookup::MIN_RESTART_SECS;
 use crate::model::digest::{EventKind, LifecycleEvent};
 use crate::model::snapshot::start_reason::StartReason;
 
@@ -10,8 +11,6 @@ use crate::model::snapshot::start_reason::StartReason;
 /// chain. Up to one interval ran before the last checkpoint without being printed, and another runs
 /// before the next job's first step line.
 const MAX_CHAIN_GAP_INTERVALS: f64 = 2.0;
-/// No training process exits and starts again in less time than this.
-const MIN_RESTART_SECS: f64 = 2.0;
 
 /// Why an attempt begins a new job, and does not continue the previous one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,7 +29,7 @@ mod plan;
 pub(super) mod process;
 pub(super) mod resumed_count;
 pub(super) mod steps;
-mod zone;
+pub(super) mod zone;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

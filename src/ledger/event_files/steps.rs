@@ -7,7 +7,7 @@ use crate::util::time::Time;
 
 /// Two clocks agree on a step if they are within this of each other, plus the shorter reporting
 /// interval. A printed timestamp has whole seconds, and so has a bar's clock.
-const CLOCK_TOLERANCE_SECS: f64 = 2.0;
+pub const CLOCK_TOLERANCE_SECS: f64 = 2.0;
 /// How many steps are compared, at most, to find how far two clocks are apart.
 const MAX_COMPARED_STEPS: usize = 16;
 

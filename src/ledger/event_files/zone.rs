@@ -7,10 +7,10 @@ use super::process::FilePart;
 use crate::ledger::normalize::checkpoint_numbers::unchecked_number;
 use crate::model::digest::{EventKind, TimeBasis};
 use crate::util::statistics::median;
-use crate::util::time::ZONE_UNIT_SECS;
+use crate::util::time::{ZONE_UNIT_SECS, round_to_zone_unit};
 
 /// No time zone is further from UTC than this.
-const MAX_ZONE_SECS: f64 = 14.0 * 3600.0;
+pub const MAX_ZONE_SECS: f64 = 14.0 * 3600.0;
 /// From a log's start alone, its zone is found only to within this, since a start-up may take long.
 const COARSE_ZONE_UNIT_SECS: f64 = 1800.0;
 /// A process may open its event file this long before it prints a start-up line.
@@ -30,17 +30,13 @@ pub fn offset_secs(log: &Log<'_>, files: &[FilePart]) -> Option<f64> {
     offset_secs.filter(|secs| secs.abs() <= max_secs)
 }
 
-fn nearest_zone(secs: f64) -> f64 {
-    (secs / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS
-}
-
 /// Looks for an event file that has the log's steps at the same times, apart from a zone.
 fn by_steps(log: &Log<'_>, files: &[FilePart], max_secs: f64) -> Option<f64> {
     log.all_steps().rev().take(MAX_PARTS_TRIED).find_map(|logged| {
         let earliest = files.partition_point(|file| file.end < logged.last().at - max_secs);
         let zones = files[earliest..].iter().filter_map(|file| {
             let offset = logged.clock_offset(file.steps.as_ref()?)?;
-            let zone = nearest_zone(offset.secs);
+            let zone = round_to_zone_unit(offset.secs);
             let error = (offset.secs - zone).abs();
             (error <= offset.tolerance_secs && zone.abs() <= max_secs).then_some((zone, error))
         });
@@ -66,8 +62,8 @@ fn by_checkpoints(log: &Log<'_>, files: &[FilePart]) -> Option<f64> {
     let middle = median(offsets.iter().map(|secs| (*secs, 1.0)))?;
     // A number that counts epochs gives another offset for each checkpoint.
     let agreeing = offsets.iter().filter(|secs| (*secs - middle).abs() < ZONE_UNIT_SECS / 2.0);
-    let is_near_zone = (middle - nearest_zone(middle)).abs() < ZONE_UNIT_SECS / 4.0;
-    (is_near_zone && 2 * agreeing.count() > offsets.len()).then(|| nearest_zone(middle))
+    let is_near_zone = (middle - round_to_zone_unit(middle)).abs() < ZONE_UNIT_SECS / 4.0;
+    (is_near_zone && 2 * agreeing.count() > offsets.len()).then(|| round_to_zone_unit(middle))
 }
 
 /// Takes the log's last start-up to be that of the process which opened the last event file.

@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::outline::{LoggedAttempt, Losses, Outline};
 use super::runs::RunProcess;
 use crate::ledger::attempts::track::Track;
-use crate::ledger::event_files::steps::Steps;
+use crate::ledger::event_files::steps::{CLOCK_TOLERANCE_SECS, Steps};
+use crate::ledger::event_files::zone::MAX_ZONE_SECS;
 use crate::model::digest::{Digest, TimeBasis};
 use crate::model::event_file::MAX_FLUSH_DELAY_SECS;
 use crate::util::statistics::median;
-use crate::util::time::{Time, ZONE_UNIT_SECS};
+use crate::util::time::{Time, round_to_zone_unit};
 
 /// Fewer steps than this agree by chance too easily.
 const MIN_COMPARED_STEPS: usize = 3;
@@ -26,12 +27,8 @@ const MAX_DISTANCE_INTERVALS: f64 = 2.0;
 const MAX_UNSHOWN_TIME_SHARE: f64 = 1.0;
 /// If a smaller share of the step lines has a time of its own, they arrived in batches.
 const MIN_TIMED_SHARE: f64 = 0.5;
-/// A printed timestamp has whole seconds, and so has a bar's clock.
-const CLOCK_TOLERANCE_SECS: f64 = 2.0;
 /// A log that prints no steps may be silent for this long before its process opens an event file.
 const MAX_SILENT_STARTUP_SECS: f64 = 1800.0;
-/// No time zone is further from UTC than this.
-const MAX_ZONE_SECS: f64 = 14.0 * 3600.0;
 
 /// What shows that a log and event files are of one process, from weaker to stronger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,8 +113,9 @@ fn compare_attempt(
 fn outlives(log: &Outline, attempt: &LoggedAttempt, file: &Steps) -> bool {
     let zone_secs = match log.basis {
         _ if !log.is_dated() || log.has_guessed_date => None,
-        TimeBasis::Framework => (attempt.steps.clock_offset(file))
-            .map(|offset| (offset.secs / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS),
+        TimeBasis::Framework => {
+            (attempt.steps.clock_offset(file)).map(|offset| round_to_zone_unit(offset.secs))
+        }
         _ => Some(0.0),
     };
     attempt.stopped_at.zip(zone_secs).is_some_and(|(at, zone_secs)| {
@@ -175,7 +173,7 @@ fn compare_times(
     }
     // The log's own timestamps may be in any zone.
     let error_secs = |offset: f64| match log.basis {
-        TimeBasis::Framework => (offset - (offset / ZONE_UNIT_SECS).round() * ZONE_UNIT_SECS).abs(),
+        TimeBasis::Framework => (offset - round_to_zone_unit(offset)).abs(),
         _ => offset.abs(),
     };
     let has_enough_steps = track.step_lines.min(file.track.step_lines) >= MIN_COMPARED_STEPS as u64;

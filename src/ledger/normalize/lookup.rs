@@ -10,6 +10,8 @@ use crate::util::time::Time;
 /// Lines of two streams, or a progress bar and a log line, may appear this far out of order. A
 /// bar's clock has whole seconds, and the rest is a margin for the delay of each stream.
 pub const MAX_DISORDER_SECS: f64 = 1.5;
+/// No training process exits and starts again in less time than this.
+pub const MIN_RESTART_SECS: f64 = 2.0;
 /// Puts one event just before or after another. It is too short to show in any figure.
 pub const TIE_BREAK_SECS: f64 = 1e-3;
 /// A larger number is not a step. Below it, sums of steps fit in a `u64` and are exact in an `f64`.

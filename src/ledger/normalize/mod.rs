@@ -33,11 +33,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::Source;
 use crate::model::digest::{EventKind, LifecycleEvent, StepSeries, StrayStep};
+use lookup::MIN_RESTART_SECS;
 use precedence::ProfilePrecedence;
 use source_events::{EventIndex, SourceEvents};
-
-/// No process stops, is launched again and prints steps in less time than this.
-const MAX_RANK_LAG_SECS: f64 = 2.0;
 
 /// Removes each step series that may yet turn out to be a detour, such as another rank's buffered
 /// lines or a stray number. If it is a restart after all, it comes back once it is long enough.
@@ -47,8 +45,7 @@ pub fn drop_detours(sources: &mut [Source]) {
             let is_dated = source.digest.is_dated();
             let kept = &mut Arc::make_mut(&mut source.digest).series;
             for series in std::mem::take(kept) {
-                let before = kept.iter().rfind(|other| is_dated && other.lane() == series.lane());
-                let is_lagging = before.is_some_and(|before| is_lagging_rank(&series, before));
+                let is_lagging = is_dated && is_lagging_rank(&series, kept);
                 if !series.is_likely_detour() && !is_lagging {
                     kept.push(series);
                 } else if let Some(opening) = series.opening_line()
@@ -62,15 +59,18 @@ pub fn drop_detours(sources: &mut [Source]) {
     }
 }
 
-/// Whether `series` is the last lines of a rank that has lagged behind the one that printed `before`.
-/// It gets no further than the other, and ends too soon for a restart.
-fn is_lagging_rank(series: &StepSeries, before: &StepSeries) -> bool {
-    let lag_secs = || Some(series.points.last()?.at - before.points.last()?.at);
+/// Whether `series` is the last lines of a rank that has lagged behind the latest series of its
+/// lane in `earlier`. It gets no further than that, and ends too soon for a restart.
+fn is_lagging_rank(series: &StepSeries, earlier: &[StepSeries]) -> bool {
+    let trails = |before: &StepSeries| {
+        let last_points = series.points.last().zip(before.points.last());
+        series.last_step() <= before.last_step()
+            && last_points.is_some_and(|(last, other)| last.at - other.at < MIN_RESTART_SECS)
+    };
     series.unexplained_fall.is_some()
         && series.timed
         && series.first_step > series.stride
-        && series.last_step() <= before.last_step()
-        && lag_secs().is_some_and(|secs| secs < MAX_RANK_LAG_SECS)
+        && earlier.iter().rfind(|other| other.lane() == series.lane()).is_some_and(trails)
 }
 
 /// Returns the events that the ledger accepts from each source, in the order of `sources`.
