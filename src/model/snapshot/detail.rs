@@ -24,6 +24,7 @@ pub struct Detail {
     /// Covers every second of the job. Empty if the job's times are unknown.
     pub timeline: Vec<TimelineEntry>,
     pub attempts: Vec<AttemptDetail>,
+    pub step_times: Vec<StepTime>,
     pub samples: Vec<ValueSample>,
     pub evaluations: Vec<ValueSample>,
     /// One entry for each of `Job::checkpoints`.
@@ -51,6 +52,20 @@ pub struct TimelineEntry {
     /// The number of steps done when the interval starts. `to_step` is the number when it ends.
     pub from_step: u64,
     pub to_step: u64,
+}
+
+/// A run of steps and their mean time without pauses, for the chart of step time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StepTime {
+    pub offset: Seconds,
+    pub duration: Seconds,
+    /// The number of steps done when the run starts. `to_step` is the number when it ends.
+    pub from_step: u64,
+    pub to_step: u64,
+    pub step_time: Seconds,
+    /// The part of `step_time` that was spent waiting for input.
+    pub data_wait: Option<Seconds>,
 }
 
 /// One start of the job, until it stopped.

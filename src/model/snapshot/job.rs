@@ -11,6 +11,7 @@ use super::caveat::{self, Caveat};
 use super::confidence::Confidence;
 use super::decision::Decision;
 use super::detail;
+use super::efficiency::Efficiency;
 use super::events::{CauseCount, Checkpoint, Interruption, Phase, Restore};
 use super::gpus::{Amounts, GpuSource, OtherCost, whole_if_possible};
 use super::times::Times;
@@ -103,6 +104,7 @@ pub struct Job {
     pub runtime_goodput: Option<f64>,
     /// The share of `training_time` that was not spent waiting to be rescheduled.
     pub scheduling_goodput: Option<f64>,
+    pub efficiency: Efficiency,
 
     /// The number of GPUs in the latest attempt. A shared GPU counts as a fraction.
     #[serde(serialize_with = "whole_if_possible")]

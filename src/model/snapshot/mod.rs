@@ -2,7 +2,8 @@
 //! reads them.
 //!
 //! - `Job` (`job`) is one job exactly as the JSON shows it. Its parts are in `times`, `gpus`,
-//!   `bill`, `events`, `alert`, `advice`, `caveat`, `confidence`, `detail` and `decision`.
+//!   `bill`, `efficiency`, `events`, `alert`, `advice`, `caveat`, `confidence`, `detail` and
+//!   `decision`.
 //! - `AccountedJob` adds the timeline and the `coarse_timeline`, which spans and periods need.
 //! - `rollup`, `sweep` and `suspects` combine several jobs. `missing` says which jobs a list lacks.
 //!
@@ -19,6 +20,7 @@ pub mod coarse_timeline;
 mod confidence;
 mod decision;
 pub mod detail;
+mod efficiency;
 mod events;
 mod gpus;
 mod job;
@@ -41,6 +43,9 @@ pub use category::{Category, PerCategory};
 pub use caveat::{Caveat, Remedy};
 pub use confidence::Confidence;
 pub use decision::{CitedLine, Decision, DecisionKind, LineRole};
+pub use efficiency::{
+    Coincidence, CoincidenceKind, Efficiency, MfuSource, Slowdown, Straggler, StragglerSource,
+};
 pub use events::{CauseCount, Checkpoint, Interruption, Phase, Restore};
 pub use gpus::{Amounts, GpuSource, OtherCost};
 pub use job::{Job, Period, Status};

@@ -81,6 +81,7 @@ pub fn from_account(account: &Account<'_>, job: &Job, clock: JobClock) -> Detail
     Detail {
         timeline: timeline::from_account(context, job),
         attempts: listed_attempts.map(|index| attempt(context, index, job)).collect(),
+        step_times: Vec::new(),
         samples: samples::list(context),
         checkpoints: checkpoints(context, job, &evaluations),
         evaluations: keep_newest(evaluations),
