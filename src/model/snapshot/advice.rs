@@ -43,6 +43,11 @@ pub enum AdviceKind {
     SlowReschedule,
     HangTimeout,
     SuspectNode,
+    EvaluateLess,
+    NoCheckpoints,
+    DataLoading,
+    Slowdown,
+    SlowStartup,
     /// Written by a later version of goodput.
     #[default]
     Other,
@@ -55,11 +60,14 @@ impl AdviceKind {
         match self {
             Self::CheckpointInterval => &[Category::Checkpoint, Category::LostWork],
             Self::AsyncSaves => &[Category::Checkpoint],
-            Self::TimeLimit => &[Category::LostWork],
+            Self::TimeLimit | Self::NoCheckpoints => &[Category::LostWork],
             Self::SlowResume => &[Category::Resume],
             Self::SlowReschedule => &[Category::Reschedule],
             Self::HangTimeout => &[Category::Stall],
             Self::SuspectNode => &[Category::LostWork, Category::Reschedule, Category::Resume],
+            Self::EvaluateLess => &[Category::Evaluation],
+            Self::DataLoading | Self::Slowdown => &[Category::Productive],
+            Self::SlowStartup => &[Category::Startup],
             Self::Other => &[],
         }
     }

@@ -29,6 +29,8 @@ pub enum Alert {
     Slow,
     /// Attempts keep dying without writing a new checkpoint.
     CrashLoop,
+    /// The job shows no checkpoint, and its time limit will end it before its last step.
+    NoCheckpoint,
     /// The loss is NaN or infinite.
     Nan,
     /// The job holds a GPU and does not use it.
@@ -46,11 +48,12 @@ enum_fallback!(Alert::Other);
 
 impl Alert {
     /// Every alert that a job's leader raises, with its name in JSON and metrics.
-    pub const ALL: [(Self, &str); 7] = [
+    pub const ALL: [(Self, &str); 8] = [
         (Self::Stalled, "stalled"),
         (Self::Blind, "blind"),
         (Self::Slow, "slow"),
         (Self::CrashLoop, "crash_loop"),
+        (Self::NoCheckpoint, "no_checkpoint"),
         (Self::Nan, "nan"),
         (Self::IdleGpu, "idle_gpu"),
         (Self::Straggler, "straggler"),

@@ -345,6 +345,7 @@ fn alert_label(alert: Alert) -> &'static str {
         Alert::Blind => "Cannot see progress",
         Alert::Slow => "Slow steps",
         Alert::CrashLoop => "Crash loop",
+        Alert::NoCheckpoint => "No checkpoint",
         Alert::Nan => "NaN or infinite loss",
         Alert::IdleGpu => "Idle GPU",
         Alert::Straggler => "Straggler",
