@@ -22,14 +22,19 @@ rules:
     fields: &fields
       _batches: time/batch
       epoch: time/epoch
+      consumed_samples: time/sample
+      consumed_tokens: time/token
       loss: loss/train/total
       gradient_norm: l2_norm/grad/global
       learning_rate: [lr-DecoupledAdamW/group0, lr-DecoupledLionW/group0, lr-AdamW/group0, lr-Adam/group0, lr-SGD/group0]
       samples_per_second: throughput/samples_per_sec
+      tokens_per_second: throughput/tokens_per_sec
       tokens_per_second_per_gpu: throughput/device/tokens_per_sec
+      _flops: throughput/device/flops_per_sec
       mfu: throughput/device/mfu
       _hours: time/total
     derive: &timed
+      tflops: _flops / 1e12
       _recent: if(_batches > _earlier_batches, (_hours - _earlier_hours) / (_batches - _earlier_batches))
       step_time: 3600 * or(_recent, _hours / (_batches + 1))
       _earlier_hours: _hours
@@ -40,7 +45,10 @@ rules:
           	 Train time/batch: 19
           	 Train loss/train/total: 6.5125
           	 Train time/total: 0.0100
-        gives: {step: 20, total_steps: 5000, loss: 6.5125, step_time: 1.8}
+          	 Train time/token: 155648
+          	 Train time/token_in_epoch: 4096
+          	 Train throughput/device/flops_per_sec: 150000000000000.0000
+        gives: {step: 20, total_steps: 5000, loss: 6.5125, step_time: 1.8, consumed_tokens: 155648, tflops: 150}
 
   - event: step
     contains: "][batch="
@@ -64,12 +72,7 @@ rules:
     continues: *metric
     needs: _batches
     fields: *fields
-    derive:
-      step: _batches + 1
-      _recent: if(_batches > _earlier_batches, (_hours - _earlier_hours) / (_batches - _earlier_batches))
-      step_time: 3600 * or(_recent, _hours / (_batches + 1))
-      _earlier_hours: _hours
-      _earlier_batches: _batches
+    derive: {<<: *timed, step: _batches + 1}
     examples:
       - line: |
           [token=40960/10000000]:

@@ -10,6 +10,9 @@ advice:
   steps: Set "steps_per_print" and "log_level":"info" in DeepSpeed's configuration, and include the log of rank 0.
   saves: Set "log_level":"info" in DeepSpeed's configuration.
 
+# These variables carry state from one line to the next:
+#   _waited   the seconds on the latest `batch_input` timer, which is a sum over the steps since the one before
+#   _printed  the step of a pipeline's latest step line
 rules:
   # DeepSpeed prints step 0 when it builds its engine, even if it then restores a later step. The line
   # therefore marks a process start, not a step.
@@ -25,12 +28,31 @@ rules:
       - line: "[2026-03-01 10:00:05,123] [INFO] [logging.py:96:log_dist] [Rank 0] step=20, skipped=1, lr=[1e-05], mom=[(0.9, 0.95)]"
         gives: {step: 20, skipped_steps: 1, learning_rate: 1e-05}
 
+  - event: values
+    contains: "| batch_input: "
+    fields: {_waited: batch_input}
+    units: {_waited: ms}
+    weak: true
+    examples:
+      - line: "[2026-03-01 10:00:05,120] [INFO] [logging.py:96:log_dist] [Rank 0] time (ms) | batch_input: 250.00 | fwd_microstep: 2400.10"
+        gives: {_waited: 0.25}
+
   - event: step
     contains: " iter time (s): "
     fields: {step: steps, loss: loss, step_time: iter time (s), samples_per_second: samples/sec}
+    derive: {data_time: _waited / (step - _printed), _printed: step}
     examples:
       - line: "steps: 20 loss: 6.5123 iter time (s): 0.812 samples/sec: 19.7"
         gives: {step: 20, loss: 6.5123, step_time: 0.812}
+
+  # CurrSamplesPerSec leaves out the time between steps, in which data is loaded. The batch size does not.
+  - event: values
+    contains: "]   train_batch_size ......"
+    match: 'train_batch_size \.+ (?<samples_per_step>\d+)'
+    weak: true
+    examples:
+      - line: "[2026-03-01 10:00:00,200] [INFO] [config.py:1003:print]   train_batch_size ............. 64"
+        gives: {samples_per_step: 64}
 
   # `global_step` on this line restarts from 0 after a restore, so only the throughput is read.
   - event: values

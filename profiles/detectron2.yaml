@@ -17,7 +17,7 @@ rules:
   - event: step
     contains: &step_line ["d2.utils.events", "  total_loss: "]
     match: &iteration '(?:eta: (?:(?<_days>\d+) days?, )?(?<_hours>\d+):(?<_minutes>\d+):(?<_seconds>\d+)|utils\.events\S*(?: INFO:)?) +(?:epoch/iter: \d+/|iter: )(?<step>\d+) .*loss'
-    fields: {loss: total_loss, step_time: time, learning_rate: lr}
+    fields: {loss: total_loss, step_time: time, data_time: data_time, learning_rate: lr}
     other_fields: true
     derive:
       _finished: or(_hours + _minutes + _seconds < 1, 0)
@@ -25,7 +25,7 @@ rules:
     also: true
     examples:
       - line: "[03/01 10:00:20] d2.utils.events INFO:  eta: 2:05:00  iter: 39  total_loss: 1.52  loss_cls: 0.61    time: 0.4100  last_time: 0.4000  data_time: 0.0100   lr: 0.0004  max_mem: 2600M"
-        gives: {step: 39, loss: 1.52, step_time: 0.41, loss_cls: 0.61}
+        gives: {step: 39, loss: 1.52, step_time: 0.41, data_time: 0.01, loss_cls: 0.61}
 
   # The trainer prints one more step line as it stops early, which must not count as a recovery.
   - event: failure
@@ -86,6 +86,14 @@ rules:
     examples:
       - line: "  MAX_ITER: 90000"
         gives: {total_steps: 90000}
+
+  - event: values
+    contains: "  IMS_PER_BATCH: "
+    match: '^  IMS_PER_BATCH: (?<samples_per_step>\d+)'
+    weak: true
+    examples:
+      - line: "  IMS_PER_BATCH: 16"
+        gives: {samples_per_step: 16}
 
   # "Loading from" is also printed for pretrained weights, so only this line shows a restore.
   - event: train_start

@@ -19,12 +19,20 @@ rules:
   - event: step
     contains: [", num_updates=", '"num_updates": ']
     match: 'epoch (?<epoch>\d+): .*loss=|\{"epoch": \d+, "update": '
-    fields: {loss: loss, step: num_updates, learning_rate: lr, gradient_norm: gnorm, elapsed: wall}
+    fields:
+      loss: loss
+      tokens_per_second: wps
+      tokens_per_step: wpb
+      samples_per_step: bsz
+      step: num_updates
+      learning_rate: lr
+      gradient_norm: gnorm
+      elapsed: wall
     needs: step
     derive: {_reported: step}
     examples:
-      - line: "2026-03-01 10:00:50 | INFO | train_inner | epoch 002:    100 / 1200 loss=6.5, ppl=90.5, wps=51000, ups=2, num_updates=1300, lr=0.0002, gnorm=1.1, train_wall=49, wall=700"
-        gives: {epoch: 2, step: 1300, loss: 6.5, elapsed: 700}
+      - line: "2026-03-01 10:00:50 | INFO | train_inner | epoch 002:    100 / 1200 loss=6.5, ppl=90.5, wps=51000, ups=2, wpb=25500, bsz=900.5, num_updates=1300, lr=0.0002, gnorm=1.1, train_wall=49, wall=700"
+        gives: {epoch: 2, step: 1300, loss: 6.5, elapsed: 700, tokens_per_second: 51000, tokens_per_step: 25500, samples_per_step: 900.5}
       - line: '[2026-03-01 10:00:50,000][train_inner][INFO] - {"epoch": 2, "update": 1.083, "loss": "6.5", "num_updates": "1.2e+06", "lr": "0.0002", "wall": "700"}'
         gives: {step: 1200000, loss: 6.5}
 
@@ -35,6 +43,8 @@ rules:
     match: 'epoch (?<epoch>\d+) \| loss |"train_num_updates"'
     fields:
       epoch_loss: [loss, train_loss]
+      tokens_per_step: [wpb, train_wpb]
+      samples_per_step: [bsz, train_bsz]
       step: [num_updates, train_num_updates]
       learning_rate: [lr, train_lr]
       elapsed: [wall, train_wall]
@@ -123,9 +133,10 @@ rules:
   - event: step
     contains: "Transformer | epoch "
     match: '\| epoch (?<epoch>\d+) \| step (?<step>\d+) \|avg loss (?<loss>\S+) .*\|walltime (?<elapsed>[\d.]+)'
+    fields: {tokens_per_second: tokens/s}
     examples:
       - line: "Transformer | epoch 0 | step 500 |avg loss 9.500 |avg tokens 4800.000 |tokens/s 35000.000 |walltime 80.250 |"
-        gives: {step: 500, loss: 9.5, elapsed: 80.25}
+        gives: {step: 500, loss: 9.5, elapsed: 80.25, tokens_per_second: 35000}
 
   # The summary of the whole run gives the best validation loss as its "avg loss".
   - event: ignore

@@ -12,6 +12,17 @@ advice:
   restores: Set log_level="info" so that Trainer logs the restored step.
 
 rules:
+  # The length of a finished bar, for the rule that reads the summary.
+  - event: values
+    contains: "100%|"
+    bar: {nested: false}
+    match: '^100%\|[^|]*\| (?<_bar_length>\d+)/'
+    also: true
+    weak: true
+    examples:
+      - line: "100%|██████████| 220/220 [05:25<00:00,  1.48s/it]"
+        gives: {_bar_length: 220}
+
   # Any script can draw an unlabelled progress bar, so this rule is weak: the bar counts as Trainer's only in
   # a job that also prints Trainer's other lines, such as its loss dictionaries.
   - event: step
@@ -38,6 +49,20 @@ rules:
     examples:
       - line: "{'loss': 0.01, 'learning_rate': 1e-06, 'completions/mean_length': 180.5, 'reward': 0.4, 'reward_std': 0.2, 'epoch': 0.1}"
         gives: {reward_mean: 0.4}
+
+  # The tokens so far, on all ranks, as Trainer, TRL and Axolotl name them. Their rates are left unread: Trainer's is a
+  # mean since the start that includes evaluation, and Axolotl's may leave out gradient accumulation.
+  - event: values
+    contains: ["'num_input_tokens_seen': ", "'num_tokens': ", "'tokens/total': "]
+    match: "\\{.*'loss': "
+    fields: {consumed_tokens: [num_input_tokens_seen, tokens/total, num_tokens]}
+    also: true
+    weak: true
+    examples:
+      - line: "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 0.6, 'num_input_tokens_seen': 655360, 'train_tokens_per_second': 8100.5}"
+        gives: {consumed_tokens: 655360, tokens_per_second: nothing}
+      - line: "{'loss': '2.5', 'learning_rate': '1e-05', 'num_tokens': '6.554e+05', 'epoch': '0.6'}"
+        gives: {consumed_tokens: 655400}
 
   # LLaMA-Factory logs each step's dictionary with a timestamp, and Trainer then prints it again. Once
   # `_is_logged` is set, Trainer's copy supplies only values, so that the step is not counted twice.
@@ -78,6 +103,24 @@ rules:
     other_fields: true
     examples:
       - line: "{'loss': 0.95, 'learning_rate': 0.00018, 'epoch': 0.03}"
+
+  # At the default log level, only the summary shows the batch size. Its two rates include evaluation, and after a
+  # restore the work of earlier processes, but their ratio is free of both. They have three decimals, so the steps per
+  # second of a slow job come from the length of its bar, if that agrees.
+  - event: values
+    contains: "'train_steps_per_second': "
+    fields: {_runtime: train_runtime, _samples_rate: train_samples_per_second, _steps_rate: train_steps_per_second}
+    derive:
+      _bar_rate: _bar_length / _runtime
+      _agrees: max(_bar_rate - _steps_rate, _steps_rate - _bar_rate) < 0.0006
+      samples_per_step: _samples_rate / or(if(_agrees, _bar_rate), if(_steps_rate > 0.025, _steps_rate))
+    also: true
+    weak: true
+    examples:
+      - line: "{'train_runtime': 400.0, 'train_samples_per_second': 16.0, 'train_steps_per_second': 0.5, 'train_loss': 1.5, 'epoch': 3.0}"
+        gives: {samples_per_step: 32}
+      - line: "{'train_runtime': 9000.0, 'train_samples_per_second': 2.9, 'train_steps_per_second': 0.011, 'train_loss': 1.5, 'epoch': 3.0}"
+        gives: {samples_per_step: nothing}
 
   - event: end
     contains: "'train_runtime': "

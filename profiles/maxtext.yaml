@@ -55,6 +55,16 @@ rules:
       - line: "Config param model_name: llama3-8b"
         gives: {model: llama3-8b}
 
+  - event: values
+    contains: ["Config param global_batch_size_to_train_on: ", "Config param max_target_length: "]
+    fields: {samples_per_step: global_batch_size_to_train_on, sequence_length: max_target_length}
+    weak: true
+    examples:
+      - line: "Config param global_batch_size_to_train_on: 64"
+        gives: {samples_per_step: 64}
+      - line: "Config param max_target_length: 2048"
+        gives: {sequence_length: 2048}
+
   - event: restore
     match: "restoring (?:state )?from this run's directory (?:latest )?step +(?<step>\\d+)"
     examples:

@@ -9,6 +9,14 @@ rules:
     examples:
       - line: "_target_: megatron.bridge.training.config.ConfigContainer"
 
+  - event: values
+    contains: "  seq_length: "
+    match: '^  seq_length: (?<sequence_length>\d+)$'
+    weak: true
+    examples:
+      - line: "  seq_length: 4096"
+        gives: {sequence_length: 4096}
+
   - event: train_start
     match: 'Starting training loop at iteration (?<step>\d+)'
     examples:

@@ -33,6 +33,32 @@ rules:
       - line: " iteration       10/    1000 | consumed samples: 40 | elapsed time per iteration (ms): 2100.5 | learning rate: 0.000E+00 | loss scale: 65536.0 |"
         gives: {step: 10, learning_rate: 0}
 
+  # Rank 0 prints the arguments.
+  - event: values
+    contains: " seq_length ......"
+    match: ' seq_length \.+ (?<sequence_length>\d+)'
+    weak: true
+    examples:
+      - line: "  seq_length ...................................... 4096"
+        gives: {sequence_length: 4096}
+
+  # The timers follow their step line, and are means over its steps. Of (min, max) over the ranks, the rule reads the
+  # max, because the other ranks wait for that one.
+  - event: values
+    contains: [batch-generator, "batch generator: "]
+    match: 'batch[- ]generator(?: \.+)?: (?:\([\d.]+, )?(?<data_time>[\d.]+)'
+    units: {data_time: ms}
+    weak: true
+    examples:
+      - line: "    batch-generator ................................: (12.50, 40.00)"
+        gives: {data_time: 0.04}
+      - line: "    batch-generator ................................: 40.00"
+        gives: {data_time: 0.04}
+      - line: "time (ms) | forward-compute: 250.10 | optimizer: 60.20 | batch-generator: 3.50"
+        gives: {data_time: 0.0035}
+      - line: "rank=0 time (ms) | forward: 250.10 | backward: 480.00 | batch generator: 3.50"
+        gives: {data_time: 0.0035}
+
   - event: start
     contains: "using world size: "
     examples:

@@ -20,6 +20,8 @@ advice:
 #   _from_one     1 if the script numbers its epochs from 1, as some forks do
 #   _training     1 if the latest progress line was a step line
 #   _announces    1 if the script prints "Start training" before every epoch, as LAVIS does
+#   _batches      how many of the epoch's batches the latest step line covered
+#   _waited       the seconds that the batches in that line's window waited for data
 rules:
   # A line with a learning rate is a step, whatever its heading.
   - event: step
@@ -31,15 +33,24 @@ rules:
       loss: [loss, total_loss, Loss, train_loss, loss_total]
       gradient_norm: grad_norm
       step_time: [time, iter_time]
+      _mean_wait: [data, data_time]
       _eta: eta
     derive: &stepped
       _from_one: or(_from_one, (_epoch > 0) * (_epoch < 2) * (1 - or(_restored, 0))) * (_epoch > 0)
       epoch: _epoch - _from_one
       _has_stepped: "1"
       _training: "1"
+      # `data` is the mean of the latest 20 batches. An epoch's first batch also waits for the loader to start, and
+      # that must count once, however many steps lie between the lines whose windows have it.
+      _is_same_epoch: or(step + 1 > _batches, 0)
+      _new_steps: step + 1 - or(_batches, 0) + or((1 - _is_same_epoch) * max(total_steps, _batches) * (_batches > 0), 0)
+      _waited_before: or(_is_same_epoch * _waited, 0)
+      _waited: _mean_wait * min(step + 1, 20)
+      data_time: or(if(step < 20, max(0, _waited - _waited_before) / _new_steps * (_waited + 1 > 0)), _mean_wait)
+      _batches: step + 1
     examples:
       - line: "Epoch: [3]  [ 100/1250]  eta: 0:07:40  lr: 0.000500  loss: 4.1000 (4.2000)  time: 0.4000  data: 0.0002  max mem: 9000"
-        gives: {epoch: 3, step: 100, total_steps: 1250, loss: 4.1, step_time: 0.4}
+        gives: {epoch: 3, step: 100, total_steps: 1250, loss: 4.1, step_time: 0.4, data_time: 0.0002}
       - line: "I20260301 10:00:05 77 dinov2 helpers.py:102] Training  [   20/12500]  eta: 1:44:00  lr: 0.0001 (0.0001)  total_loss: 12.5000 (12.9000)  time: 0.500000  data: 0.001000"
         gives: {step: 20, total_steps: 12500, loss: 12.5}
 
@@ -128,6 +139,18 @@ rules:
     examples:
       - line: Resume checkpoint output/checkpoint-20.pth
         gives: {path: output/checkpoint-20.pth}
+
+  # These scripts give each process a loader with this batch size.
+  - event: values
+    contains: ["Namespace(", "batch_size_per_gpu: "]
+    match: '(?:^Namespace\((?:.*, )?batch_size=|^ *batch_size_per_gpu: )(?<samples_per_step_per_gpu>\d+)'
+    also: true
+    weak: true
+    examples:
+      - line: "Namespace(data_path='/data', model='resnet50', batch_size=128, epochs=90)"
+        gives: {samples_per_step_per_gpu: 128}
+      - line: "batch_size_per_gpu: 64"
+        gives: {samples_per_step_per_gpu: 64}
 
   - event: values
     contains: " iters per inner epoch"

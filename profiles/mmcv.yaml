@@ -30,13 +30,14 @@ rules:
       learning_rate: lr
       _eta: eta
       step_time: time
+      data_time: data_time
       loss: loss
       gradient_norm: grad_norm
     other_fields: true
     derive: {_length: total_steps}
     examples:
       - line: "2026-03-01 10:00:25,000 - mmdet - INFO - Epoch [2][50/700]\tlr: 2.000e-02, eta: 1:02:03, time: 0.410, data_time: 0.010, memory: 3900, loss_cls: 0.3000, loss: 0.8100"
-        gives: {epoch: 2, step: 50, total_steps: 700, step_time: 0.41, loss: 0.81, loss_cls: 0.3}
+        gives: {epoch: 2, step: 50, total_steps: 700, step_time: 0.41, data_time: 0.01, loss: 0.81, loss_cls: 0.3}
 
   - event: step
     contains: *step_line
@@ -83,6 +84,15 @@ rules:
     weak: true
     examples:
       - line: "2026-03-01 10:00:00,000 - mmdet - INFO - Environment info:"
+
+  # The settings of the other loaders are indented further.
+  - event: values
+    contains: "    samples_per_gpu="
+    match: '^    samples_per_gpu=(?<samples_per_step_per_gpu>\d+),'
+    weak: true
+    examples:
+      - line: "    samples_per_gpu=2,"
+        gives: {samples_per_step_per_gpu: 2}
 
   # "load checkpoint from" is also printed for pretrained weights. Only a restore prints this line.
   - event: restore

@@ -22,6 +22,7 @@ rules:
     fields: &fields
       learning_rate: [base_lr, lr]
       step_time: time
+      data_time: data_time
       gradient_norm: grad_norm
       loss: loss
       _eta: eta
@@ -29,7 +30,7 @@ rules:
     derive: {_length: total_steps, _evaluating: "0"}
     examples:
       - line: "03/01 10:00:05 - mmengine - INFO - Epoch(train)  [2][ 50/700]  lr: 2.0000e-02  eta: 1:02:03  time: 0.4100  data_time: 0.0100  memory: 3900  loss: 0.8100  loss_cls: 0.3000"
-        gives: {epoch: 2, step: 50, total_steps: 700, step_time: 0.41, loss: 0.81, loss_cls: 0.3}
+        gives: {epoch: 2, step: 50, total_steps: 700, step_time: 0.41, data_time: 0.01, loss: 0.81, loss_cls: 0.3}
 
   - event: step
     contains: "Iter(train) ["
@@ -116,6 +117,27 @@ rules:
     examples:
       - line: "train_cfg = dict(max_epochs=12, type='EpochBasedTrainLoop', val_interval=1)"
         gives: {total_epochs: 12}
+
+  - event: values
+    contains: "train_dataloader = dict("
+    match: '^train_dataloader = dict\('
+    continues: '^    (?:batch_size|batch_sampler)=|^        '
+    fields: {samples_per_step_per_gpu: batch_size}
+    weak: true
+    examples:
+      - line: |
+          train_dataloader = dict(
+              batch_sampler=dict(type='AspectRatioBatchSampler'),
+              batch_size=2,
+        gives: {samples_per_step_per_gpu: 2}
+
+  - event: values
+    contains: "    GPU number: "
+    match: '^    GPU number: (?<gpus>\d+)$'
+    weak: true
+    examples:
+      - line: "    GPU number: 8"
+        gives: {gpus: 8}
 
   # "Load checkpoint from" is also printed for pretrained weights. Only a restore prints this line.
   - event: restore

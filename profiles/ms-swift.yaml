@@ -33,6 +33,16 @@ rules:
     examples:
       - line: "{'loss': 0.01, 'reward': 0.4, 'reward_std': 0.2, 'global_step/max_steps': '45/220'}"
 
+  - event: values
+    contains: "'num_input_tokens_seen': "
+    match: "\\{'loss': "
+    fields: {consumed_tokens: num_input_tokens_seen}
+    also: true
+    weak: true
+    examples:
+      - line: "{'loss': 0.75, 'num_input_tokens_seen': 655360, 'global_step/max_steps': '45/220'}"
+        gives: {consumed_tokens: 655360}
+
   # The bar shows every step and the dictionaries only some. So they give step numbers only where the bar is
   # missing, or has fallen behind as it does in a capture by Weights & Biases.
   - event: step

@@ -113,6 +113,14 @@ rules:
     examples:
       - line: "Tokens / micro-batch / rank: 6 x 1024 = 6,144"
 
+  - event: values
+    contains: " => gradient accumulation steps: "
+    match: '^Total batch size (?<tokens_per_step>[\d,]+) '
+    weak: true
+    examples:
+      - line: "Total batch size 524,288 => gradient accumulation steps: 2"
+        gives: {tokens_per_step: 524288}
+
   - event: restore
     match: 'Resuming optimization from step (?<_named>\d+)'
     derive: {step: _named - 1}

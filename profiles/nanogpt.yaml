@@ -41,6 +41,9 @@ rules:
     examples:
       - line: "iter 10: loss 9.4000, time 2500.00ms, mfu 22.00%"
         gives: {step: 10, loss: 9.4, step_time: 2.5, mfu: 0.22}
+      # The first five iterations print a placeholder.
+      - line: "iter 0: loss 10.9000, time 30000.00ms, mfu -100.00%"
+        gives: {mfu: nothing}
       # Forks print more between the loss and the time.
       - line: "iter 10: loss 1.4000 bits, lr 0.0006, time 2500.00ms"
         gives: {step: 10, loss: 1.4, step_time: 2.5}
@@ -81,8 +84,17 @@ rules:
   - event: start
     contains: "tokens per iteration will be: "
     once: true
+    also: true
     examples:
-      - line: "tokens per iteration will be: 491,520"
+      - line: &batch "tokens per iteration will be: 491,520"
+
+  - event: values
+    contains: "tokens per iteration will be: "
+    fields: {tokens_per_step: will be}
+    weak: true
+    examples:
+      - line: *batch
+        gives: {tokens_per_step: 491520}
 
   # The configurator prints each file of settings, and then each setting from the command line.
   - event: values
@@ -128,9 +140,11 @@ rules:
   - event: values
     contains: "  train_batch_tokens: "
     match: '^ +train_batch_tokens: (?<_batch_tokens>\d+)$'
+    derive: {tokens_per_step: _batch_tokens}
     weak: true
     examples:
       - line: "  train_batch_tokens: 524288"
+        gives: {tokens_per_step: 524288}
 
   - event: step
     contains: " train_time: "

@@ -63,6 +63,17 @@ rules:
     examples:
       - line: "[NeMo I 2026-03-01 10:00:05 exp_manager:396] Experiments will be logged at /results/gpt"
 
+  # NeMo 1's configuration. Deeper keys of the same names are those of single data sets.
+  - event: values
+    contains: ["      global_batch_size: ", "      encoder_seq_length: "]
+    match: '^ {6}(?:global_batch_size: (?<global_batch_size>\d+)|encoder_seq_length: (?<sequence_length>\d+))$'
+    weak: true
+    examples:
+      - line: "      global_batch_size: 256"
+        gives: {global_batch_size: 256}
+      - line: "      encoder_seq_length: 4096"
+        gives: {sequence_length: 4096}
+
   - event: save_returned
     match: 'Global Checkpoint Save *: Rank: \d+ : Iteration: (?<step>\d+) .*Save duration: (?<duration>[\d.]+)'
     confirmed: sometimes

@@ -16,9 +16,11 @@ rules:
       loss: [train/CE loss, train/CrossEntropyLoss]
       gradient_norm: [optim/total grad norm, optim/total_grad_norm]
       learning_rate: optim/LR (group 0)
-      tokens_per_second_per_gpu: throughput/device/TPS
+      tokens_per_second_per_gpu: [throughput/device/TPS, throughput/device/tokens_per_second]
       batches_per_second: throughput/device/BPS
       mfu: throughput/device/MFU
+      tflops: throughput/device/TFLOPs_per_GPU
+      data_time: throughput/device/data loading (s)
     units: {mfu: percent}
     derive: {step: "max(_printed, _latest)", _latest: step}
     examples:
@@ -27,7 +29,11 @@ rules:
               optim/total grad norm=1.250
               train/CE loss=6.512
               throughput/device/TPS=12,400
-        gives: {step: 20, total_steps: 5000, loss: 6.512, gradient_norm: 1.25, tokens_per_second_per_gpu: 12400}
+              throughput/device/TPS (actual avg)=11,900
+              throughput/device/TFLOPs_per_GPU=410.5
+              throughput/device/data loading (%)=2.500
+              throughput/device/data loading (s)=0.0200
+        gives: {step: 20, total_steps: 5000, loss: 6.512, gradient_norm: 1.25, tokens_per_second_per_gpu: 12400, tflops: 410.5, data_time: 0.02}
 
   - event: train_start
     contains: "INFO\tTraining for "

@@ -88,6 +88,14 @@ rules:
     examples:
       - line: "[2026-03-01 10:00:00 swin_tiny] (main.py 345): INFO Full config saved to output/config.json"
 
+  - event: values
+    contains: "  BATCH_SIZE: "
+    match: '^  BATCH_SIZE: (?<samples_per_step_per_gpu>\d+)$'
+    weak: true
+    examples:
+      - line: "  BATCH_SIZE: 128"
+        gives: {samples_per_step_per_gpu: 128}
+
   - event: train_start
     contains: "): INFO Start training"
     match: 'Start training\W*$'

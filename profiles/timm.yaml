@@ -15,10 +15,14 @@ advice:
 #   _restored    1 if the process has loaded a checkpoint
 #   _from_one    1 if the script numbers its epochs from 1, as some forks do
 #   _in_epoch    1 from a step line before an epoch's last until the epoch's end
+#   _batches     how many of the epoch's steps the latest step line covered
+#   _waited      the seconds that those steps waited for data
 rules:
+  # The figures before the parentheses are of one step, and a loader's workers deliver in bursts. So the wait is the
+  # increase of the epoch's total, which is the mean in parentheses times the steps. It includes the start of the workers.
   - event: step
     contains: ["%)]  Loss: ", "%)] Loss: "]
-    match: 'Train: (?<_epoch>\d+) \[ *(?<step>\d+)/(?<total_steps>\d+) \( *\d+%\)\]'
+    match: 'Train: (?<_epoch>\d+) \[ *(?<step>\d+)/(?<total_steps>\d+) \( *\d+%\)\](?:.*\((?<_mean_time>[\d.]+)s, +(?<_mean_rate>[\d.]+)/s\))?(?:.*Data: \S+ \((?<_mean_wait>[\d.]+)\))?'
     per_epoch: true
     single_step_time: true
     fields: {loss: Loss, step_time: Time, learning_rate: LR}
@@ -26,9 +30,16 @@ rules:
       _from_one: or(_from_one, (_epoch > 0) * (_epoch < 2) * (1 - or(_restored, 0))) * (_epoch > 0)
       epoch: _epoch - _from_one
       _in_epoch: step + 1 < total_steps
+      samples_per_step: _mean_time * _mean_rate
+      _is_same_epoch: or(step + 1 > _batches, 0)
+      _new_steps: step + 1 - or(_batches, 0) + or((1 - _is_same_epoch) * max(total_steps, _batches) * (_batches > 0), 0)
+      _waited_before: or(_is_same_epoch * _waited, 0)
+      _waited: max(_waited_before, _mean_wait * (step + 1))
+      data_time: if(_mean_wait + 1, (_waited - _waited_before) / _new_steps)
+      _batches: step + 1
     examples:
       - line: "Train: 3 [  50/1250 (  4%)]  Loss: 5.10 (5.20)  Time: 0.400s, 2560.00/s  (0.450s, 2275.56/s)  LR: 1.000e-03  Data: 0.010 (0.050)"
-        gives: {epoch: 3, step: 50, total_steps: 1250, loss: 5.1, learning_rate: 0.001}
+        gives: {epoch: 3, step: 50, total_steps: 1250, loss: 5.1, learning_rate: 0.001, data_time: 0.05, samples_per_step: 1024.002}
 
   # The line names the batch and the last batch, both from 0. The mean time per batch is in parentheses.
   - event: eval_done

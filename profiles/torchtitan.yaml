@@ -30,6 +30,8 @@ rules:
         gives: {step: 20, loss: 6.51234, tokens_per_second_per_gpu: 3177, mfu: 0.186}
       - line: "step: 20  loss: -1.0000  memory: 70.1GiB(88.5%)  wps: 3,177  mfu: 18.60%"
         gives: {step: 20, loss: nothing}
+      - line: "step: 20  loss:  6.51234  memory: 70.1GiB(88.5%)  tps: 21,177  tflops: 1,184.00  mfu: N/A"
+        gives: {tflops: 1184, mfu: nothing}
 
   - event: start
     contains: ["- Starting job: ", "- torchtitan version: "]
@@ -39,12 +41,19 @@ rules:
       - line: "[titan] 2026-03-01 10:00:00,000 - root - INFO - Starting job: Llama 3 8B training"
       - line: "[titan] 2026-03-01 10:00:00,000 - root - INFO - torchtitan version: 0.2.0 (0.0.0 means __version__ is not defined correctly)."
 
+  # Older versions print the batch on the line that starts training, hence `also`.
   - event: values
-    contains: "Trainer is initialized with"
-    fields: {total_steps: total steps, global_batch_size: global batch size}
+    contains: ["Trainer is initialized with", ", with local batch size "]
+    match: '(?:Trainer is initialized|Training starts at step \d+,) with(?:.* (?<tokens_per_step>\d+) tokens per train step)?'
+    fields: {global_batch_size: global batch size, sequence_length: sequence length, total_steps: total steps}
+    also: true
     examples:
       - line: Trainer is initialized with local batch size 2, global batch size 16, sequence length 8192, total steps 5000 (warmup 200)
-        gives: {total_steps: 5000}
+        gives: {total_steps: 5000, global_batch_size: 16, sequence_length: 8192}
+      - line: Trainer is initialized with 16384 tokens per DP rank, 131072 tokens per train step, gradient accumulation steps 1, total steps 5000 (warmup 200)
+        gives: {tokens_per_step: 131072}
+      - line: Training starts at step 1, with local batch size 2, global batch size 16, sequence length 8192, total steps 5000 (warmup 200)
+        gives: {global_batch_size: 16}
 
   - event: values
     contains: INFO - Building

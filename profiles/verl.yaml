@@ -16,6 +16,7 @@ advice:
 #   _unexplained that frame's elapsed seconds, less those of the steps since
 #   _cut_lines   how many of those steps have a line that was cut short
 #   _validation  the seconds that one validation takes, worked out from those
+#   _work        the seconds of the latest step, less `_paused`
 rules:
   - event: values
     bar: {label: "Training Progress:"}
@@ -100,14 +101,32 @@ rules:
     other_fields: true
     derive:
       step_time: _took - or(_paused, 0)
+      _work: step_time
       _paused: "0"
       _reached: step
       _unexplained: _unexplained - _took
       _validation: if((step > _bar_step - 1) * (step < _bar_step + 1), max(_unexplained, 0) / _cut_lines)
+    also: true
     rollouts: true
     examples:
       - line: *line
         gives: {step: 20, step_time: 60, loss: 0.012, policy_entropy: 0.85, advantage_mean: -0.02, timing_s/gen: 30.5}
+
+  # verl's MFU covers only the update of one model. The job's covers the whole step, most of which generates text.
+  - event: values
+    contains: "timing_s/step:"
+    fields:
+      tokens_per_step: perf/total_num_tokens
+      tokens_per_second_per_gpu: perf/throughput
+      _actor_mfu: [perf/mfu/actor, mfu/actor]
+      _actor: timing_s/update_actor
+      _critic_mfu: [perf/mfu/critic, mfu/critic]
+      _critic: timing_s/update_critic
+      _took: timing_s/step
+    derive: {mfu: "(_actor_mfu * _actor + or(_critic_mfu * _critic, 0)) / or(_work, _took)"}
+    examples:
+      - line: "step:20 - perf/mfu/actor:np.float64(0.4) - timing_s/update_actor:15.0 - timing_s/step:60.0 - perf/total_num_tokens:480000 - perf/throughput:1000.0"
+        gives: {mfu: 0.1, tokens_per_step: 480000, tokens_per_second_per_gpu: 1000}
 
   # Versions from 2024 time each part of a step, but not the whole.
   - event: step
@@ -155,10 +174,14 @@ rules:
       learning_rate: train/lr
       _thousandths: train/lr(1e-3)
       step_time: train/time(s)
+      mfu: train/mfu
+      tokens_per_step: train/global_tokens
     derive: {learning_rate: _thousandths / 1000}
     examples:
       - line: "step:12 - train/loss:0.75 - train/lr(1e-3):0.01 - train/time(s):4.5"
         gives: {step: 12, loss: 0.75, learning_rate: 1e-05, step_time: 4.5}
+      - line: "step:12 - train/loss:0.75 - train/mfu:0.35 - train/global_tokens:65536 - train/total_tokens(B):0.001"
+        gives: {mfu: 0.35, tokens_per_step: 65536}
 
   - event: start
     contains: "TaskRunner hostname: "
