@@ -56,6 +56,9 @@ pub struct ProfileFlags {
     pub hidden_pauses: bool,
     /// Asynchronous and blocking checkpoints print the same lines.
     pub staged_saves: bool,
+    /// A checkpoint is a directory in the job's `output_dir`, named this and then its step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint_prefix: Option<String>,
     /// Some step rule reads `elapsed`, so a step line with no time can be placed between two that
     /// have one. This is computed from the rules, and is not a profile key.
     #[serde(rename = "tells_elapsed")]

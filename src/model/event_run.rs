@@ -1,6 +1,7 @@
 //! What the path of an event file says about its run: the directory that holds the run's files, and
 //! a name for it.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 /// Keras and TensorFlow's estimators give each of a run's writers a sub-directory with one of these
@@ -37,6 +38,14 @@ pub fn run_directory(event_file: &Path) -> &Path {
     if is_of_one_writer { directory.parent().unwrap_or(directory) } else { directory }
 }
 
+/// Returns the `output_dir` of Hugging Face's Trainer, if its event file lies where Trainer puts it
+/// by default: `out` for a file in `out/runs/Mar01_10-00-05_gpu-7`.
+pub fn trainer_output_directory(event_file: &Path) -> Option<&Path> {
+    let run = event_file.parent()?;
+    let runs = run.parent().filter(|runs| runs.ends_with("runs"))?;
+    runs.parent().filter(|_| run.file_name().and_then(OsStr::to_str).is_some_and(is_dated_name))
+}
+
 /// Returns a name for the run in `directory`. A generated name says little, so it follows that of
 /// the project: `mnist/version_2` for `mnist/lightning_logs/version_2`.
 pub fn run_name(directory: &Path) -> String {
@@ -60,10 +69,15 @@ pub fn project_directory(directory: &Path) -> &Path {
 /// Whether a framework made up the name of this directory as it started, so that a restart gets
 /// another: `version_2`, `20260301-1000` or `Mar01_10-00-05_gpu-7`.
 pub fn is_generated_name(name: &str) -> bool {
-    let after_month = name.get(3..).unwrap_or_default().as_bytes();
     ["version", "attempt", "restart"].iter().any(|word| is_numbered(name, word))
         || name.chars().all(|c| c.is_ascii_digit() || "-_.:T".contains(c))
-        || matches!(after_month, [b'0'..=b'3', b'0'..=b'9', b'_', _, _, b'-', _, _, b'-', ..])
+        || is_dated_name(name)
+}
+
+/// Whether `name` is PyTorch's default for a run, as in `Mar01_10-00-05_gpu-7`.
+fn is_dated_name(name: &str) -> bool {
+    let after_month = name.get(3..).unwrap_or_default().as_bytes();
+    matches!(after_month, [b'0'..=b'3', b'0'..=b'9', b'_', _, _, b'-', _, _, b'-', ..])
 }
 
 /// Whether `name` is `word` and a number, as in `rank_3`.

@@ -159,6 +159,18 @@ impl Origin {
         Self { id, is_in_volume: self.is_from_pod(), file: Some(file), ..self.clone() }
     }
 
+    /// Returns the path of this event file as its job sees it. A file that was found in a pod's
+    /// volume has none, since only its path on the node is known.
+    pub fn event_file_path(&self) -> Option<&Path> {
+        let path = match self.kind() {
+            SourceKind::File => self.id.as_str(),
+            _ => (self.id.strip_prefix(&self.unit)?.strip_prefix('/')?)
+                .strip_prefix(self.container.as_deref().unwrap_or("events"))?,
+        };
+        let is_on_node = self.kind().pod().is_some_and(|pod| path.contains(pod.uid));
+        Some(Path::new(path)).filter(|path| path.is_absolute() && !is_on_node)
+    }
+
     /// Returns this event file's origin once its run is a job of its own. It loses its pod and its
     /// Slurm job, since their id, their GPUs and their end belong to the job that it has left.
     pub fn for_concurrent_run(&self, unit: String) -> Self {

@@ -112,7 +112,7 @@ pub struct Pause {
     /// The step as the log numbers it, if the pause's lines or the step lines have numbers.
     pub step_number: Option<u64>,
     /// One of the pause's own lines gave `step_number`.
-    pub(super) names_step: bool,
+    pub names_step: bool,
     /// The time of the pause's first line. An unlogged checkpoint has none, and holds `f64::MAX`,
     /// or the time of the end-of-training line if it came after the last step.
     pub first_line_at: Time,

@@ -1,7 +1,9 @@
 //! Lists a job's checkpoints, restores and interruptions.
 
+use super::checkpoint_paths::CheckpointPaths;
 use super::clock::JobClock;
 use crate::ledger::attempts::track::{Stretch, Track};
+use crate::ledger::checkpoints::pause::Pause;
 use crate::ledger::checkpoints::restore::RestoreBasis;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
@@ -21,9 +23,14 @@ const MAX_SKIPPED_TIME_SHARE: f64 = 0.25;
 /// Adds the events since the last compaction, and the counts over the job's whole life.
 pub fn add_lists(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
     let mut latest_track = None;
+    let paths = CheckpointPaths::new(account);
     for (index, attempt) in account.attempts.iter().enumerate() {
         latest_track = attempt.track.as_ref().or(latest_track);
-        job.checkpoints.extend(checkpoints(attempt, clock));
+        let path_of = |pause: &Pause| match &paths {
+            Some(paths) => paths.path_of(index, pause),
+            None => pause.path.clone(),
+        };
+        job.checkpoints.extend(checkpoints(attempt, path_of, clock));
         job.restores.extend(restore(attempt, account.compacted.is_some(), clock));
         job.interruptions.extend(interruption(account, index, latest_track, clock));
     }
@@ -62,12 +69,16 @@ pub fn completed_at(attempt: &ResolvedAttempt<'_>, pause_index: usize) -> Time {
     attempt.pauses[pause_index].done_at.unwrap_or(attempt.timeline.pause_ends[pause_index])
 }
 
-fn checkpoints(attempt: &ResolvedAttempt<'_>, clock: JobClock) -> impl Iterator<Item = Checkpoint> {
+fn checkpoints(
+    attempt: &ResolvedAttempt<'_>,
+    path_of: impl Fn(&Pause) -> Option<String>,
+    clock: JobClock,
+) -> impl Iterator<Item = Checkpoint> {
     let completed = attempt.pauses.iter().enumerate().filter(|(_, pause)| pause.is_complete);
     completed.map(move |(index, pause)| Checkpoint {
         step: pause.step_number,
         timestamp: clock.timestamp(completed_at(attempt, index)),
-        path: pause.path.clone(),
+        path: path_of(pause),
         save_duration: attempt.pause_cost(index).and_then(|seconds| clock.duration(seconds)),
         inferred: pause.is_inferred(),
         diverged: attempt.is_after_divergence(pause),

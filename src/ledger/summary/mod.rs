@@ -7,7 +7,7 @@
 //! | `sums`, `failure_stats` | nothing directly: the totals, including compacted history, that the others read |
 //! | `identity` | id, name, nodes, labels |
 //! | `progress` | steps, step times, time left, exit code |
-//! | `events` | checkpoints, restores, interruptions |
+//! | `events`, `checkpoint_paths` | checkpoints, restores, interruptions |
 //! | `values` | captured values and phases |
 //! | `caveats`, `doubts` | what the logs hide, and how much time that could move |
 //! | `confidence` | whether goodput is measured or an estimate |
@@ -23,6 +23,7 @@ mod alerts;
 mod billing;
 mod buffering;
 mod caveats;
+mod checkpoint_paths;
 mod clock;
 mod coarse_timeline;
 mod confidence;

@@ -18,6 +18,7 @@
 //! | `steps` | step lines, compacted into series |
 //! | `loss` | where a series' loss stopped being finite |
 //! | `phases`, `sample` | the phases and the sampled values of one profile |
+//! | `output_dirs` | the directories that the job said it writes its checkpoints into |
 //! | `exit` | how the process ended, as reported by whatever ran it |
 //! | `writers` | when the processes that write the source ran |
 //! | `weight`, `trim` | the estimate of memory, and the removal of compacted history |
@@ -31,6 +32,7 @@ mod check;
 mod event_files;
 mod exit;
 mod loss;
+mod output_dirs;
 mod phases;
 mod quotes;
 mod retiming;
@@ -52,6 +54,7 @@ use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 pub use exit::Exit;
 pub use loss::LossLine;
+pub use output_dirs::OutputDir;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
 pub use quotes::{Quote, QuotedLine, StepLine, StrayStep};
 pub use retiming::Retiming;
@@ -234,6 +237,9 @@ pub struct ProfileMatch {
     /// happened. They belong to earlier jobs in the same log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub earlier_totals: Vec<(Time, u64)>,
+    /// Oldest first. Compaction keeps them, since later checkpoints go to the same place.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub output_dirs: Vec<OutputDir>,
     pub model: Option<String>,
     /// The name of the latest cross-validation fold, unless that is only a number.
     pub fold: Option<String>,
@@ -456,6 +462,7 @@ impl Digest {
             profile.values.values_mut().for_each(|reading| change(&mut reading.at));
             profile.earlier_values.iter_mut().for_each(|(_, reading)| change(&mut reading.at));
             profile.earlier_totals.iter_mut().for_each(|(at, _)| change(at));
+            profile.output_dirs.iter_mut().for_each(|printed| change(&mut printed.at));
             profile.samples.iter_mut().for_each(|sample| change(&mut sample.at));
             profile.phases.change_times(change);
         }

@@ -102,6 +102,9 @@ impl Digest {
         if let Some(total) = later.total_steps {
             profile.declare_total(total, declared_at);
         }
+        for printed in later.output_dirs.into_iter().filter(|printed| printed.at > end) {
+            profile.add_output_dir(printed);
+        }
         profile.model = later.model.or(profile.model.take());
         for (name, mut reading) in later.values {
             // Both digests may have counted the same lines, so a counter takes the larger value.

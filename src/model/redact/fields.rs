@@ -173,6 +173,10 @@ impl HoldsLogText for ProfileMatch {
     fn redact(&mut self, redactor: &dyn Redactor) {
         redact_optional(redactor, TextForm::Value, &mut self.model);
         redact_optional(redactor, TextForm::Value, &mut self.fold);
+        self.output_dirs.retain_mut(|printed| {
+            redact_text(redactor, TextForm::Path, &mut printed.path);
+            !printed.path.is_empty()
+        });
         redact_metrics(redactor, &mut self.values);
         redact_metric_list(redactor, &mut self.earlier_values);
         redact_samples(redactor, &mut self.samples);

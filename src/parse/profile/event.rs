@@ -91,13 +91,14 @@ pub enum TextSlot {
     Parameters,
     /// A `fold` that is not a plain number.
     Fold,
+    OutputDir,
     /// A slot that a later version of goodput stored. It is never read.
     Unknown,
 }
 enum_fallback!(TextSlot::Unknown);
 
 /// The names that have a slot of their own. Any other name in a profile becomes a `Slot::Value`.
-pub const RESERVED_SLOTS: [(&str, Slot); 17] = [
+pub const RESERVED_SLOTS: [(&str, Slot); 18] = [
     ("step", Slot::Step),
     ("step_hint", Slot::StepHint),
     ("total_steps", Slot::TotalSteps),
@@ -107,6 +108,7 @@ pub const RESERVED_SLOTS: [(&str, Slot); 17] = [
     ("rank", Slot::Rank),
     ("time", Slot::Time),
     ("path", Slot::Text(TextSlot::Path)),
+    ("output_dir", Slot::Text(TextSlot::OutputDir)),
     ("node", Slot::Text(TextSlot::Node)),
     ("model", Slot::Text(TextSlot::Model)),
     ("reason", Slot::Text(TextSlot::Reason)),

@@ -175,6 +175,7 @@ fn flags(lineage: &[&Profile]) -> ProfileFlags {
         periodic_saves: spec.periodic_saves,
         hidden_pauses: spec.hidden_pauses.unwrap_or_default(),
         staged_saves: spec.staged_saves.unwrap_or(false),
+        checkpoint_prefix: spec.checkpoint_prefix.filter(|prefix| !prefix.is_empty()),
         silent_end: spec.silent_end.unwrap_or(!has_rule_for(&[RuleKind::End])),
         // `Library::new` sets these two from the compiled rules.
         prints_elapsed: false,

@@ -36,6 +36,7 @@ pub struct ProfileSpec {
     pub periodic_saves: Option<bool>,
     pub silent_end: Option<bool>,
     pub staged_saves: Option<bool>,
+    pub checkpoint_prefix: Option<String>,
     pub hidden_pauses: Option<bool>,
     pub caveat: Option<String>,
     #[serde(with = "AdviceSpec")]
@@ -64,7 +65,7 @@ impl ProfileSpec {
             warmup_steps
         );
         unless_set!(late_reports, uneven_steps, wraps, silent_steps, silent_saves, silent_end);
-        unless_set!(periodic_saves, staged_saves);
+        unless_set!(periodic_saves, staged_saves, checkpoint_prefix);
         unless_set!(hidden_pauses, advice.pauses);
         unless_set!(caveat, advice.steps, advice.step_numbers, advice.saves, advice.restores);
     }

@@ -20,8 +20,11 @@ use super::pending_event::{EventBody, PendingEvent, Timing};
 use super::profile_state::ProfileStates;
 use super::writer::Writer;
 use super::{trial, values};
-use crate::model::digest::{Digest, EventKind, Missing, Quote, Retiming, TRIAL, TimeBasis};
+use crate::model::digest::{
+    Digest, EventKind, Missing, OutputDir, Quote, Retiming, TRIAL, TimeBasis,
+};
 use crate::model::event::{Reason, Role};
+use crate::model::redact::mask_captured_path;
 use crate::parse::frame::{Arrival, Line, MIN_SILENCE_SECS, Stream};
 use crate::parse::profile::{Event, GPUS, Library, Rule, RuleKind, Slot, TextSlot};
 use crate::parse::timestamp::loggers;
@@ -378,6 +381,10 @@ impl Recorder {
                 }
                 None => self.place_by_printed_times(pending, rule, event),
             }
+        }
+        if let Some(path) = event.text(TextSlot::OutputDir) {
+            let printed = OutputDir { at: self.clock.now, path: mask_captured_path(line, path) };
+            self.writer.digest.profiles[profile].add_output_dir(printed);
         }
         self.record_values(rule, profile, event);
     }
