@@ -13,6 +13,7 @@ use super::{OutputFormat, stdout_width, to_json};
 use crate::model::snapshot::{Caveat, Job, Status};
 use crate::output::query::JobQuery;
 use crate::output::terminal::cell::{Cell, end_time, goodput_percent, job_owner};
+use crate::output::terminal::efficiency;
 use crate::output::terminal::table::{Column, Table};
 use crate::output::terminal::{job_csv, report, rollup};
 
@@ -104,6 +105,8 @@ enum SortKey {
 enum ExtraColumn {
     Gpus,
     Lost,
+    Throughput,
+    Mfu,
     Priority,
     Nodes,
     Exit,
@@ -302,6 +305,9 @@ impl ListOptions {
             .add(Column::right("GOODPUT", ""), |job| {
                 Cell::formatted(job.goodput, |ratio| goodput_percent(ratio, job.confidence))
             })
+            .add(Column::left("INCLUDES", "").sparse().min_width(13).drop_priority(2), |job| {
+                Cell::optional(efficiency::short_remark(job)).styled(Style::new().yellow())
+            })
             .add(Column::left("ESTIMATE", "").sparse().drop_priority(5), |job| {
                 Cell::optional(job.estimate_reason().map(Caveat::code))
                     .styled(Style::new().yellow())
@@ -334,6 +340,8 @@ impl ExtraColumn {
         match self {
             Self::Gpus => Column::right("GPUS", ""),
             Self::Lost => Column::right("LOST GPU-H", ""),
+            Self::Throughput => Column::right("THROUGHPUT", ""),
+            Self::Mfu => Column::right("MFU", ""),
             Self::Priority => Column::right("PRIORITY", ""),
             Self::Nodes => Column::left("NODES", "").min_width(14),
             Self::Exit => Column::right("EXIT", ""),
@@ -346,6 +354,10 @@ impl ExtraColumn {
         match self {
             Self::Gpus => Cell::optional(job.gpus),
             Self::Lost => Cell::formatted(job.lost_gpu_hours, |hours| format!("{hours:.1}")),
+            Self::Throughput => Cell::optional(efficiency::throughput(&job.efficiency)),
+            Self::Mfu => Cell::formatted(job.efficiency.mfu, |mfu| {
+                efficiency::mfu_percent(mfu, job.efficiency.mfu_source)
+            }),
             Self::Priority => Cell::optional(job.priority),
             Self::Nodes => Cell::list(&job.nodes),
             Self::Exit => Cell::optional(job.exit_code),

@@ -15,6 +15,7 @@ fn metric_name(metric: &Metric) -> String {
         "s" => "_seconds",
         "By" => "_bytes",
         "By/s" => "_bytes_per_second",
+        "{token}/s" | "{sample}/s" => "_per_second",
         "Cel" => "_celsius",
         "Hz" => "_hertz",
         "J" => "_joules",

@@ -1,6 +1,7 @@
 //! Converts a job's `Span` to the OpenTelemetry SDK's `SpanData`, which `encode` turns into
 //! protobuf.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use opentelemetry::trace::{
@@ -11,6 +12,7 @@ use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
 use crate::model::snapshot::{AccountedJob, Category, Interruption, PerCategory, Seconds, Times};
 use crate::output::attributes::Labels;
+use crate::output::metrics::jobs::efficiency;
 use crate::output::traces::spans::{Span, SpanLane, cause_attributes};
 use crate::util::text::stable_hash;
 use crate::util::time::Time;
@@ -53,6 +55,10 @@ pub fn to_span_data(span: &Span, job: &AccountedJob, identity: &Labels) -> SpanD
             .links
             .extend(span.previous_root_start.map(|root| Link::with_context(root_context(root))));
         attributes.extend(totals_attributes(job, span.end));
+        // Efficiency is known only for the whole job, so an earlier root cannot have it.
+        if job.timeline.last().is_some_and(|last| last.end <= span.end) {
+            attributes.extend(efficiency_attributes(job));
+        }
         let ends_this_trace = |interruption: &&Interruption| {
             interruption.attempt == span.attempt
                 && interruption.t_interrupt.is_some_and(|at| at.0 < span.end + 1e-3)
@@ -118,6 +124,17 @@ fn totals_attributes(job: &AccountedJob, end: Time) -> Vec<KeyValue> {
 }
 
 /// Returns the instrumentation scope of all spans and points.
+/// Returns the job's efficiency under the names of its metrics and their labels.
+fn efficiency_attributes(job: &AccountedJob) -> Vec<KeyValue> {
+    let mut attributes = BTreeMap::<String, Value>::new();
+    efficiency::list_figures(job, &mut |metric, labels, value| {
+        let Some(value) = value else { return };
+        attributes.insert(metric.name.to_owned(), value.into());
+        attributes.extend(labels.iter().map(|&(key, text)| (key.into(), text.to_owned().into())));
+    });
+    attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect()
+}
+
 pub fn scope() -> InstrumentationScope {
     InstrumentationScope::builder("goodput").with_version(env!("CARGO_PKG_VERSION")).build()
 }

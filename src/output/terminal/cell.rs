@@ -124,6 +124,24 @@ pub fn goodput_percent(ratio: f64, confidence: Option<Confidence>) -> String {
     format!("{mark}{}", precise_percent(ratio))
 }
 
+/// Formats an amount to three significant digits, as in `0.0123`, `412` or `1.21M`.
+pub fn significant(amount: f64) -> String {
+    // Rounding first makes 999,600 read `1.00M`, and not `1000k`.
+    let rounded: f64 = format!("{amount:.2e}").parse().unwrap_or(amount);
+    let (divisor, suffix) = match rounded.abs() {
+        0.0 => return "0".to_owned(),
+        1e-6..1e3 => (1.0, ""),
+        1e3..1e6 => (1e3, "k"),
+        1e6..1e9 => (1e6, "M"),
+        1e9..1e12 => (1e9, "B"),
+        1e12..1e15 => (1e12, "T"),
+        _ => return format!("{amount:.2e}"),
+    };
+    let scaled = rounded / divisor;
+    let decimals = (2.0 - scaled.abs().log10().floor()) as usize;
+    format!("{scaled:.decimals$}{suffix}")
+}
+
 /// Formats memory use as in `60/80 GiB`, or `60 GiB` if there is no limit.
 pub fn memory(used_bytes: f64, limit_bytes: Option<f64>) -> String {
     let scale_bytes = limit_bytes.unwrap_or(used_bytes);
@@ -155,4 +173,16 @@ pub fn job_owner<'a>(job: &'a Job, owner_label: Option<&str>) -> Option<&'a str>
 /// Returns when the job finished, or `None` if it has not.
 pub fn end_time(job: &Job) -> Option<Timestamp> {
     if job.has_finished() { job.last_updated } else { None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_of_any_size_keep_three_digits() {
+        let amounts = [0.0, 0.012_34, 0.999_6, 412.4, 12_340.0, 999_600.0, 2.5e12, 1e300, f64::NAN];
+        let texts = ["0", "0.0123", "1.00", "412", "12.3k", "1.00M", "2.50T", "1.00e300", "NaN"];
+        assert_eq!(amounts.map(significant), texts);
+    }
 }

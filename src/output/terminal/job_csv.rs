@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::cell::{Cell, end_time, job_owner};
 use super::table::{Column, Table, TableBuilder};
+use super::text::join_known;
 use crate::model::snapshot::{Category, Caveat, Job, OtherCost, Rollup, RollupGroup};
 use crate::output::query::QueryResult;
 
@@ -15,6 +16,9 @@ const JOB_COLUMNS: &str = "id name namespace owner kind group status profile cur
     stallTime shutdownTime avgStepTime loss checkpointCount interruptionCount gpus gpuHours lostGpuHours \
     gpuCost lostGpuCost currency priority exitCode nodes labels alerts description caveats catchingUp \
     confidence caveatCodes diverged divergedStep isCostPartial unpricedGpuHours otherCosts";
+/// The fields of a job's `efficiency`, which follow its other columns.
+const EFFICIENCY_COLUMNS: &str = "mfu mfuSource overall tflopsPerGpu peakTflopsPerGpu tokensPerSecond \
+    samplesPerSecond tokens samples steps costPerMillionTokens dataWaitTime slowdownTime bestStepTime";
 const GROUP_COLUMNS: &str = "key jobCount interruptionCount checkpointCount goodput runtimeGoodput \
     schedulingGoodput gpuGoodput gpuHours lostGpuHours gpuCost lostGpuCost currency unsizedJobCount \
     unsizedTime unsizedGoodput";
@@ -42,10 +46,20 @@ pub fn jobs_table(jobs: &[Job], owner_label: Option<&str>) -> Result<Table> {
         row["otherCosts"] = by_currency(&job.other_costs);
         row["caveats"] = job.caveats_text().into();
         row["caveatCodes"] = job.caveats.iter().map(Caveat::code).collect();
+        let stragglers = job.efficiency.stragglers.iter();
+        row["stragglers"] =
+            join_known(stragglers.map(|straggler| Some(straggler.evidence.clone())), " ").into();
         Ok(row)
     };
     let rows = jobs.iter().map(row).collect::<Result<Vec<_>>>()?;
-    Ok(with_columns(&rows, JOB_COLUMNS).build())
+    let mut table = with_columns(&rows, JOB_COLUMNS);
+    for key in EFFICIENCY_COLUMNS.split_whitespace() {
+        table.add(Column::csv_only(&format!("efficiency.{key}")), |row| {
+            json_cell(&row["efficiency"][key])
+        });
+    }
+    table.add(Column::csv_only("efficiency.stragglers"), |row| json_cell(&row["stragglers"]));
+    Ok(table.build())
 }
 
 fn groups_table(rollup: &Rollup) -> Result<Table> {

@@ -7,7 +7,8 @@
 //! - [`cell`] formats one value, and [`table`] lays cells out to fit a terminal or as CSV. Every
 //!   table of every command is built with these two.
 //! - [`report`] is the text report of each job, [`rollup`] is the table of `--by`, and [`job_csv`]
-//!   is both as CSV. `decisions` is the part of the report that `--explain` adds.
+//!   is both as CSV. [`efficiency`] is the part of the report on speed, and `decisions` is the part
+//!   that `--explain` adds.
 //! - [`usage`] is the report of `goodput usage`.
 //!
 //! Names and log lines come from users' jobs, so a terminal must not interpret them. Cells and
@@ -15,6 +16,7 @@
 
 pub mod cell;
 mod decisions;
+pub mod efficiency;
 pub mod job_csv;
 pub mod report;
 pub mod rollup;

@@ -1,5 +1,5 @@
 //! The text report that `report`, `run`, `demo` and `describe` print: a job's goodput, where its
-//! time went, and its cost, alerts, interruptions, advice and caveats.
+//! time went, and its speed, cost, alerts, interruptions, advice and caveats.
 //!
 //! The labels of reasons and alerts match those of the web page, in `page/labels.js`.
 
@@ -7,9 +7,9 @@ use std::io::{self, Write};
 
 use console::{Color, Style, Term, style};
 
-use super::cell::{Cell, full_name, goodput_percent, precise_percent};
-use super::decisions;
-use super::text::{ReportWriter, truncate};
+use super::cell::{Cell, full_name, goodput_percent, precise_percent, significant};
+use super::text::{ReportWriter, join_known, truncate};
+use super::{decisions, efficiency};
 use crate::model::event::Reason;
 use crate::model::snapshot::{
     Alert, Category, Caveat, GpuSource, Interruption, Job, JobList, OtherCost, Seconds, Status,
@@ -41,7 +41,9 @@ pub fn write(out: &mut impl Write, snapshot: &JobList, terminal: &Term) -> io::R
         write_title(writer, job)?;
         write_divergence(writer, job)?;
         write_goodput(writer, job)?;
+        efficiency::write_remark(writer, job)?;
         write_categories(writer, job)?;
+        efficiency::write_speed(writer, job)?;
         write_cost(writer, job)?;
         write_alerts(writer, job)?;
         write_interruptions(writer, job)?;
@@ -135,23 +137,39 @@ fn write_categories(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Res
         let Some((seconds, share)) = job.times.get(category).zip(job.times.share(category)) else {
             continue;
         };
-        let label = category_label(category);
-        let row =
-            format!("  {label:<11}{:>10}{:>7}", format_duration(seconds), precise_percent(share));
         let colour = match category {
             Category::Productive => Color::Green,
             Category::LostWork | Category::Stall => Color::Red,
             Category::Checkpoint | Category::Evaluation => Color::Cyan,
             _ => Color::Yellow,
         };
-        let bar = bar(share, writer.width - CATEGORY_TEXT_WIDTH);
-        if bar.is_empty() {
-            writeln!(writer.out, "{}", style(row).dim())?;
-        } else {
-            writeln!(writer.out, "{row}  {}", style(bar).fg(colour))?;
+        write_time_row(writer, &category_label(category), seconds, share, colour)?;
+        if category == Category::Productive {
+            let parts = efficiency::slow_parts(job);
+            for (number, part) in (1..).zip(&parts) {
+                let branch = if number == parts.len() { '└' } else { '├' };
+                let label = format!("{branch} {}", part.label);
+                write_time_row(writer, &label, part.seconds, part.share, Color::Yellow)?;
+            }
         }
     }
     Ok(())
+}
+
+fn write_time_row(
+    writer: &mut ReportWriter<impl Write>,
+    label: &str,
+    seconds: f64,
+    share: f64,
+    colour: Color,
+) -> io::Result<()> {
+    let row = format!("  {label:<11}{:>10}{:>7}", format_duration(seconds), precise_percent(share));
+    let bar = bar(share.min(1.0), writer.width - CATEGORY_TEXT_WIDTH);
+    if bar.is_empty() {
+        writeln!(writer.out, "{}", style(row).dim())
+    } else {
+        writeln!(writer.out, "{row}  {}", style(bar).fg(colour))
+    }
 }
 
 fn write_cost(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
@@ -169,6 +187,11 @@ fn write_cost(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()
     writer.heading("Cost", &size)?;
     writeln!(writer.out, "  total  {}", format_summed_cost(job, total_hours, job.gpu_cost))?;
     writeln!(writer.out, "  lost   {}", format_summed_cost(job, lost_hours, job.lost_gpu_cost))?;
+    if let Some((cost, unit)) = job.efficiency.cost_per_million_tokens.zip(job.currency.as_ref()) {
+        let remark = if job.is_cost_partial { " (partial)" } else { "" };
+        let text = format!("{} {unit} per million tokens{remark}", significant(cost));
+        writer.paragraph("  ", &text, &Style::new())?;
+    }
     for OtherCost { currency, gpu_hours, gpu_cost, .. } in &job.other_costs {
         let hours = format_gpu_hours(*gpu_hours);
         writeln!(writer.out, "  {hours} of the total cost a further {gpu_cost:.2} {currency}")?;
@@ -252,7 +275,8 @@ fn write_advice(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<
         let gains = [
             advice.saved_seconds.map(|time| format!("would save {}", format_duration(time.0))),
             saved_gpu_hours.map(|hours| format_summed_cost(job, hours, advice.saved_cost)),
-            advice.goodput.map(|goodput| {
+            // Faster steps shorten the job, but they lower the productive share of what is left.
+            advice.goodput.filter(|goodput| Some(*goodput) > job.goodput).map(|goodput| {
                 format!("goodput would be {}", goodput_percent(goodput, job.confidence))
             }),
             (!overlapping.is_empty())
@@ -394,10 +418,6 @@ fn format_time_of(job: &Job, at: time::Time) -> String {
 /// Returns `1 job`, `2 jobs` and so on.
 fn count_of(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-fn join_known(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
-    parts.into_iter().flatten().collect::<Vec<_>>().join(separator)
 }
 
 /// Returns a bar that fills `share` of `width`, to the nearest eighth of a column.

@@ -58,6 +58,11 @@ fn wrap_with(text: &str, options: textwrap::Options<'_>) -> Vec<String> {
     textwrap::wrap(&single_spaced, options).into_iter().map(String::from).collect()
 }
 
+/// Joins the parts that are known.
+pub fn join_known(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(separator)
+}
+
 /// Writes the headings and wrapped paragraphs of a report.
 ///
 /// All text is sanitized, so pass styles as arguments and not inside the text. A word that is

@@ -18,7 +18,8 @@ use super::{OutputFormat, stdout_width, to_json};
 use crate::model::event::Reason;
 use crate::model::snapshot::{Job, JobList};
 use crate::output::file::{self, OutputKind};
-use crate::output::terminal::cell::Cell;
+use crate::output::terminal::cell::{Cell, significant};
+use crate::output::terminal::efficiency::{self, step_time};
 use crate::output::terminal::table::Table;
 use crate::output::terminal::text::{ReportWriter, wrap};
 use crate::output::terminal::{job_csv, report};
@@ -181,7 +182,9 @@ fn summary(job: &Job) -> Result<String> {
     Ok(String::from_utf8(text)?)
 }
 
-fn details(job: &Job) -> [(&str, Cell); 12] {
+fn details(job: &Job) -> [(&str, Cell); 18] {
+    let speed = &job.efficiency;
+    let overall = |ratio| efficiency::mfu_percent(ratio, speed.mfu_source);
     [
         ("id", Cell::text(&job.id)),
         ("description", Cell::optional(job.description.as_ref())),
@@ -195,6 +198,12 @@ fn details(job: &Job) -> [(&str, Cell); 12] {
         ("queued for", Cell::duration(job.queue_time)),
         ("time left", Cell::duration(job.time_left)),
         ("exit code", Cell::optional(job.exit_code)),
+        ("tokens", Cell::formatted(speed.tokens, significant)),
+        ("samples", Cell::formatted(speed.samples, significant)),
+        ("goodput × MFU", Cell::formatted(speed.overall, overall)),
+        ("best step time", Cell::formatted(speed.best_step_time.map(|time| time.0), step_time)),
+        ("data wait", Cell::duration(speed.data_wait_time)),
+        ("slowdown", Cell::duration(speed.slowdown_time)),
     ]
 }
 

@@ -1,8 +1,8 @@
 //! Decides which series are exported when there are too many.
 //!
 //! *Totals* are the series from which GPU time, cost and alerts are computed. *Detail* is a job's
-//! captured values and phases, of which a log can produce any number. Totals come first, and the
-//! namespaces share each kind equally.
+//! efficiency, and its captured values and phases, of which a log can produce any number. Totals
+//! come first, and the namespaces share each kind equally.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,6 @@
 //! Turns the jobs and sweeps of a snapshot into points, and ends a finished job's series.
 
+pub mod efficiency;
 mod limit;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -121,7 +122,7 @@ impl JobSeries {
 
 /// Receives one series: its metric, its labels apart from the owner's, and its value. An unknown
 /// value produces no series.
-type AddSeries<'a> = dyn FnMut(&'static Metric, &[(&str, &str)], Option<f64>) + 'a;
+pub type AddSeries<'a> = dyn FnMut(&'static Metric, &[(&str, &str)], Option<f64>) + 'a;
 
 /// The job or sweep that a set of series describes.
 enum SeriesOwner<'a> {
@@ -280,6 +281,8 @@ fn list_job_totals(job: &Job, progress: &SeriesProgress, add: &mut AddSeries<'_>
 
 fn list_job_detail(job: &Job, add: &mut AddSeries<'_>) {
     add(VALUE, &[("goodput.metric", "loss")], job.loss);
+    efficiency::list_figures(job, add);
+    efficiency::list_stragglers(job, add);
     for (name, value) in &job.metrics {
         add(VALUE, &[("goodput.metric", name)], Some(*value));
     }
