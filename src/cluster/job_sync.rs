@@ -11,6 +11,7 @@ use super::change_detector::{self, ChangeDetector};
 use super::job_handle::JobHandle;
 use super::leader::{Leader, Round};
 use super::publish_plan::{PublishContext, PublishPlan, PublishPlanner, SLOW_REFRESH_SECS};
+use super::slow_gpus::SlowPeriodsUpdate;
 use super::sweep_sync::SweepSync;
 use super::sync_schedule::{MIN_SYNC_INTERVAL_SECS, NodeRole, SyncSchedule};
 use super::{Pass, SyncContext, separation};
@@ -57,6 +58,8 @@ pub struct JobSync {
     version: Option<u64>,
     /// A counter of the local sources' events, and the time of the last GPU fault, at that check.
     activity: (u64, Option<Time>),
+    /// How many of the GPUs on this node were stragglers at the last tick.
+    straggler_count: usize,
     schedule: SyncSchedule,
     /// This agent watches the lease, and takes it when it is free.
     is_standby: bool,
@@ -81,6 +84,7 @@ impl JobSync {
             changes: ChangeDetector::default(),
             version: None,
             activity: (0, None),
+            straggler_count: 0,
             schedule: SyncSchedule::new(),
             is_standby: false,
             status: None,
@@ -136,6 +140,7 @@ impl JobSync {
         now: Time,
     ) -> Result<()> {
         self.detect_changes(context, now);
+        self.watch_gpus(context, now);
         self.maintain_lease(context, false, now)?;
         if pass != Pass::Last {
             self.backoff.check(now)?;
@@ -359,6 +364,27 @@ impl JobSync {
         );
     }
 
+    /// Schedules a sync if a local GPU has become a straggler or has recovered. A node with GPUs
+    /// also keeps reading the exchange while its log is silent, to compare them with other nodes'.
+    fn watch_gpus(&mut self, context: &mut SyncContext, now: Time) {
+        if !self.is_unfinished() {
+            return;
+        }
+        let workload = lock(&self.workload);
+        let periods = workload.gpu_usage().slow_periods.iter();
+        let count = periods.filter(|period| period.is_ongoing && period.is_lasting()).count();
+        if std::mem::replace(&mut self.straggler_count, count) != count {
+            self.schedule.schedule_join(&mut context.rng, now);
+        } else if self.schedule.next_at == f64::MAX && workload.holds_gpus(now) {
+            self.schedule.schedule_recheck(&mut context.rng, now);
+        }
+    }
+
+    fn slow_periods_update<'a>(&'a self, node: &'a str) -> SlowPeriodsUpdate<'a> {
+        let updated = lock(&self.workload).slow_periods_to_publish(node);
+        SlowPeriodsUpdate { published: &self.shared.slow_periods, updated, node }
+    }
+
     /// Returns when this node's published data is due for a refresh, or `f64::MAX` for never.
     fn next_refresh_at(&self, context: &SyncContext, now: Time) -> Time {
         if self.status.is_none() || !(self.schedule.is_dirty || self.is_training_or_stalled()) {
@@ -424,6 +450,7 @@ impl JobSync {
     ) -> PublishPlan {
         let registry = &context.registry;
         let key = &self.handle.key.clone();
+        lock(&self.workload).compare_gpus(Some(&context.node));
         let jobs = Workload::jobs(&self.workload, key, now, registry.settings());
         let was_unfinished = self.is_unfinished();
         self.status = jobs.last().map(|job: &AccountedJob| job.status);
@@ -484,6 +511,12 @@ impl JobSync {
         if has_fault || (is_gpu_usage_due && (plan.is_core || !plan.sources.is_empty())) {
             draft.put_gpu_usage(&context.node, &workload.gpu_usage_to_publish(&context.node), now);
         }
+        drop(workload);
+        let is_written_anyway = *draft != self.handle.records;
+        // A write after the job's end would bring back its lease.
+        if is_written_anyway || self.is_unfinished() {
+            self.slow_periods_update(&context.node).add_to(draft, is_written_anyway, now);
+        }
         plan
     }
 
@@ -501,6 +534,12 @@ impl JobSync {
         self.handle.election.recheck_soon();
         if plan.may_have_more || (self.is_standby && self.is_unfinished()) {
             self.schedule.schedule_recheck(&mut context.rng, now);
+        }
+        if self.is_unfinished()
+            && lock(&self.workload).holds_gpus(now)
+            && self.slow_periods_update(&context.node).needs_follow_up()
+        {
+            self.schedule.no_later_than(now + SLOW_REFRESH_SECS * (1.0 + context.rng.f64() / 2.0));
         }
         // Another node may separate the runs. It then copies this node's published sources, and the
         // janitor would take a run whose copy stays outdated for stalled.

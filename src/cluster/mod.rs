@@ -59,7 +59,7 @@
 //! each sweep, the `janitor`, and the `unstarted_sync` for workloads that have not started.
 //!
 //! A `job_sync` learns from `change_detector` that something
-//! happened, from `sync_schedule` when to sync, and from `publish_plan` what to write. It runs
+//! happened, from `sync_schedule` when to sync, and from `publish_plan` and `slow_gpus` what to write. It runs
 //! `leader`, with `job_prices`, while it has the lease, and reaches the backend through
 //! `job_handle`, with `backoff` after refusals. It ends with a `separation` if the workload's pods
 //! are independent runs.
@@ -78,6 +78,7 @@ mod job_sync;
 mod leader;
 mod publish_plan;
 mod separation;
+mod slow_gpus;
 mod sweep_sync;
 mod sync_schedule;
 #[cfg(test)]

@@ -92,7 +92,8 @@ impl SyncSchedule {
         self.next_at = self.next_at.min(at);
     }
 
-    /// Schedules a sync because another node has just published the job for the first time.
+    /// Schedules a sync for something that every node may notice at once, as when another node has
+    /// just published the job for the first time.
     pub fn schedule_join(&mut self, rng: &mut Rng, now: Time) {
         self.no_later_than(
             now + change_detector::sync_delay(EventTopic::Start, self.node_count, rng),

@@ -1,10 +1,11 @@
-//! The operator's settings that affect how jobs are accounted: deadlines, prices and redaction.
+//! The operator's settings that affect how jobs are accounted: deadlines, prices, GPUs and redaction.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::gpu::peaks::GpuPeaks;
 use super::redact::Policy;
 use super::snapshot::GpuSource;
 use crate::util::time::{SECS_PER_DAY, SECS_PER_HOUR};
@@ -23,6 +24,9 @@ pub struct AccountingConfig {
     pub prices: Prices,
     /// A GPU count that overrides every other source, and where it came from.
     pub gpus: Option<(u32, GpuSource)>,
+    /// A GPU model that overrides every other source.
+    pub gpu_model: Option<String>,
+    pub gpu_peaks: GpuPeaks,
     /// Whether to compute each job's `detail`: its samples, checkpoints and trials.
     pub has_detail: bool,
     /// Whether to list each job's `decisions`. They cite lines only if the readers quoted them.

@@ -11,6 +11,7 @@
 //! | `event_files` | finds the TensorBoard event files that a job's processes write |
 //! | `owner` | runs file operations with the permissions of a job's owner |
 //! | `nvml` | samples the node's GPUs |
+//! | `gpu_peaks_file` | reads the user's file of GPU peaks |
 //! | `profile_dir` | loads and reloads the user's profiles |
 //! | `store` | keeps the agent's state in SQLite |
 //! | `exchange` | shares jobs between agents, and elects a leader for each |
@@ -21,6 +22,7 @@
 
 pub mod event_files;
 pub mod exchange;
+pub mod gpu_peaks_file;
 pub mod health;
 pub mod kubernetes;
 pub mod logfile;

@@ -1,11 +1,10 @@
-//! Detects hung, slow and idle GPUs from a workload's recent GPU samples on this node.
+//! Detects hung and idle GPUs from a workload's recent GPU samples on this node.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use super::gpu_sample::HeldGpu;
 use crate::ledger::{GpuActivity, GpuVerdict};
-use crate::model::gpu::device::Throttle;
-use crate::model::snapshot::{Alert, FiringAlert, Job, Status, Timestamp};
+use crate::model::snapshot::{Alert, FiringAlert, Job, Timestamp};
 use crate::util::time::Time;
 
 /// The number of samplings that a verdict needs. That is two minutes at the default interval.
@@ -19,18 +18,6 @@ const MAX_WAITING_POWER_SPREAD: f64 = 0.05;
 const MIN_WAITING_UTILIZATION: f64 = 0.95;
 /// A GPU that is not waiting counts as working if its mean utilization is above this.
 const MIN_WORKING_UTILIZATION: f64 = 0.1;
-/// A GPU whose mean utilization is at most this is idle, and so is not a straggler.
-const MAX_IDLE_UTILIZATION: f64 = 0.02;
-/// With fewer GPUs in a role than this, there is no majority for a straggler to differ from.
-const MIN_PEERS: usize = 3;
-/// A GPU whose mean utilization differs from its peers' median by more than this is a straggler.
-const MAX_UTILIZATION_DIFFERENCE: f64 = 0.25;
-/// A GPU whose mean clock rate is below this fraction of its peers' median is a straggler.
-const MIN_RELATIVE_CLOCK_RATE: f64 = 0.85;
-/// A GPU is a straggler if it was throttled in this many samplings of the window, including one of
-/// the last `RECENT_SAMPLINGS`.
-const MIN_THROTTLED_SAMPLINGS: usize = WINDOW_LEN * 3 / 4;
-const RECENT_SAMPLINGS: usize = 3;
 
 /// The last `WINDOW_LEN` samplings of the GPUs that one workload holds.
 ///
@@ -52,42 +39,23 @@ struct Sampling {
 /// The readings of one GPU at one sampling.
 pub struct HealthSample {
     uuid: String,
-    /// The role of the replica that holds the GPU. GPUs with the same role are peers.
-    role: String,
     is_shared: bool,
     idle_since: Option<Time>,
     utilization: Option<f64>,
     watts: Option<f64>,
     limit_watts: Option<f64>,
-    clock_hertz: Option<f64>,
-    /// The name of a throttle that indicates a problem. A power cap does not: healthy GPUs run at
-    /// it.
-    throttle: Option<&'static str>,
 }
 
 impl HealthSample {
-    pub fn new(held: &HeldGpu, role: String) -> Self {
+    pub fn new(held: &HeldGpu) -> Self {
         let readings = &held.readings;
-        let harmful = [
-            Throttle::HardwareSlowdown,
-            Throttle::SoftwareThermal,
-            Throttle::HardwareThermal,
-            Throttle::PowerBrake,
-        ];
-        let throttle = Throttle::ALL.iter().find(|(reason, _)| {
-            harmful.contains(reason)
-                && readings.throttle_reasons.iter().flatten().any(|active| active == reason)
-        });
         Self {
             uuid: held.uuid.clone(),
-            role,
             is_shared: held.is_shared,
             idle_since: held.idle_since,
             utilization: readings.utilization,
             watts: readings.power_watts,
             limit_watts: readings.power_limit_watts,
-            clock_hertz: readings.sm_clock_hertz,
-            throttle: throttle.map(|(_, name)| *name),
         }
     }
 }
@@ -131,7 +99,7 @@ impl GpuHealthWindow {
         Some(GpuActivity { since: self.samplings[0].at, verdict: self.verdict()? })
     }
 
-    /// Raises the `idle_gpu` and `straggler` alerts, which do not affect the job's status.
+    /// Raises the `idle_gpu` alert, which does not affect the job's status.
     pub fn raise_alerts(&self, job: &mut Job, now: Time) {
         if !self.is_fresh(now) {
             return;
@@ -145,13 +113,6 @@ impl GpuHealthWindow {
                 since: Some(Timestamp(since)),
                 evidence,
             });
-        }
-        if self.samplings.len() >= WINDOW_LEN
-            && job.status == Status::Training
-            && let Some(evidence) = self.describe_straggler()
-        {
-            let since = Some(Timestamp(self.samplings[0].at));
-            job.raise(FiringAlert { alert: Alert::Straggler, since, evidence });
         }
     }
 
@@ -198,55 +159,6 @@ impl GpuHealthWindow {
         );
         Some(GpuVerdict::Hung { evidence })
     }
-
-    /// Describes the first GPU that is throttled, or that differs from its peers.
-    fn describe_straggler(&self) -> Option<String> {
-        let all = self.series_by_gpu();
-        all.iter()
-            .find_map(|series| describe_throttle(series).or_else(|| describe_outlier(series, &all)))
-    }
-}
-
-fn describe_throttle(series: &[&HealthSample]) -> Option<String> {
-    let throttled_count = series.iter().filter(|sample| sample.throttle.is_some()).count();
-    if throttled_count < MIN_THROTTLED_SAMPLINGS {
-        return None;
-    }
-    let reason = series.iter().rev().take(RECENT_SAMPLINGS).find_map(|sample| sample.throttle)?;
-    Some(format!("{} is throttled: {reason}.", series[0].uuid))
-}
-
-/// Describes how one GPU's `series` differs from those of its peers among `all`, if it does.
-fn describe_outlier(series: &[&HealthSample], all: &[Vec<&HealthSample>]) -> Option<String> {
-    let HealthSample { uuid, role, .. } = series[WINDOW_LEN - 1];
-    let peers: Vec<_> = all.iter().filter(|other| other[0].role == *role).collect();
-    if peers.len() < MIN_PEERS {
-        return None;
-    }
-    let peer_median = |reading: SampleReading| {
-        let mut means = peers.iter().map(|peer| mean(peer, reading)).collect::<Option<Vec<_>>>()?;
-        means.sort_by(f64::total_cmp);
-        Some(means[means.len() / 2])
-    };
-    let utilization =
-        mean(series, |sample| sample.utilization).filter(|mean| *mean > MAX_IDLE_UTILIZATION)?;
-    let usual_utilization = peer_median(|sample| sample.utilization)?;
-    if (utilization - usual_utilization).abs() > MAX_UTILIZATION_DIFFERENCE {
-        return Some(format!(
-            "{uuid} is {:.0}% busy, and its peers {:.0}%.",
-            100.0 * utilization,
-            100.0 * usual_utilization
-        ));
-    }
-    let hertz = mean(series, |sample| sample.clock_hertz)?;
-    let usual_hertz = peer_median(|sample| sample.clock_hertz)?;
-    (hertz < MIN_RELATIVE_CLOCK_RATE * usual_hertz).then(|| {
-        format!(
-            "{uuid} runs at {:.0} MHz, and its peers at {:.0} MHz.",
-            hertz / 1e6,
-            usual_hertz / 1e6
-        )
-    })
 }
 
 /// Selects one reading of a sample.

@@ -40,6 +40,13 @@ pub struct HeldGpu {
     pub readings: Readings,
 }
 
+impl HeldGpu {
+    /// Whether the replica has all of the GPU, and not a share or a MIG instance.
+    pub fn is_whole(&self) -> bool {
+        self.share == 1.0 && !self.is_shared && self.readings.mig_instances.is_empty()
+    }
+}
+
 /// Identifies a workload's latest job, for labelling the GPUs that it holds.
 #[derive(Clone)]
 pub struct CurrentJob {

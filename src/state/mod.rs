@@ -37,6 +37,7 @@ pub mod compactor;
 pub mod contain;
 mod gpu_health;
 pub mod gpu_sample;
+mod gpu_window;
 pub mod journal_position;
 pub mod persist;
 pub mod profiles;

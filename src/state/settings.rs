@@ -45,13 +45,19 @@ impl JobSettings {
         let SharedSettings {
             deadlines,
             prices,
+            gpu_peaks,
             timeout_secs: timeout,
             keep_finished_secs: keep,
             has_evidence,
         } = rules;
         let redaction = Policy::new(has_evidence);
-        let accounting =
-            AccountingConfig { deadlines, prices, redaction, ..AccountingConfig::default() };
+        let accounting = AccountingConfig {
+            deadlines,
+            prices,
+            gpu_peaks,
+            redaction,
+            ..AccountingConfig::default()
+        };
         Self {
             accounting: Arc::new(accounting),
             started_at: 0.0,
@@ -69,6 +75,7 @@ impl JobSettings {
         SharedSettings {
             deadlines: self.accounting.deadlines,
             prices: self.accounting.prices.clone(),
+            gpu_peaks: self.accounting.gpu_peaks.clone(),
             timeout_secs: self.timeout_secs,
             keep_finished_secs: self.keep_finished_secs,
             has_evidence: self.accounting.redaction != Policy::NoEvidence,

@@ -4,6 +4,7 @@
 
 mod coverage;
 mod failures;
+mod gpus;
 mod ids;
 pub mod memory_exchange;
 mod merging;

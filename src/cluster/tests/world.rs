@@ -12,13 +12,14 @@ use crate::model::digest::Exit;
 use crate::model::job_key::JobKey;
 use crate::model::origin::Origin;
 use crate::model::pod_run::Coupling;
-use crate::model::snapshot::{AccountedJob, Snapshot};
+use crate::model::snapshot::{AccountedJob, Snapshot, Timestamp};
 use crate::output::feed::Freshness;
 use crate::output::progress::ExportTracker;
 use crate::parse::frame::Scratch;
 use crate::platform::logfile::discover;
 use crate::platform::store::StoredRecord;
 use crate::state::agent_state::AgentState;
+use crate::state::gpu_sample::{GpuObservation, HeldGpu};
 use crate::state::persist::records::{self, StoredVersions};
 use crate::state::settings::JobSettings;
 use crate::state::source::{SourceHandle, SourceMeta};
@@ -256,6 +257,20 @@ impl World {
         let mut source = lock(source);
         source.push(records.as_bytes(), &mut self.scratch, now);
         source.mark_caught_up();
+    }
+
+    /// Gives the node's agent one sampling of the GPUs that the pod with the log at `path` holds.
+    pub fn sample_gpus(&mut self, node: usize, path: &str, interval: f64, mut gpus: Vec<HeldGpu>) {
+        let at = self.now_on(node);
+        let Some(agent) = &self.nodes[node].agent else { return };
+        let (key, origin) = identify(path);
+        for gpu in &mut gpus {
+            gpu.unit.clone_from(&origin.unit);
+            gpu.readings.sampled_at = Some(Timestamp(at));
+        }
+        let observation =
+            GpuObservation { at, interval, held: [(key, gpus)].into(), faults: Vec::new() };
+        agent.state.registry.record_gpu_observation(&observation);
     }
 
     pub fn exit(&mut self, node: usize, path: &str, exit: Exit) {

@@ -13,6 +13,7 @@
 //! | `confidence` | whether goodput is measured or an estimate |
 //! | `cost`, `billing` | GPU time and energy; money |
 //! | `alerts` | the alerts that follow from the logs and the status |
+//! | `gpu_stragglers` | the GPUs and nodes that were slow, and their alert |
 //! | `advice`, `detail`, `decisions`, `coarse_timeline` | what needs all of the above |
 //!
 //! Every time and duration goes through a `JobClock`, which drops those that the logs cannot
@@ -33,6 +34,7 @@ pub mod detail;
 mod doubts;
 mod events;
 mod failure_stats;
+mod gpu_stragglers;
 mod identity;
 mod progress;
 pub mod sums;
@@ -79,6 +81,7 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     progress::add_outlook(&mut job, account, clock);
     values::add_derived(&mut job, account, &sums);
     confidence::judge(&mut job, &sums, clock);
+    gpu_stragglers::add(&mut job, account);
     job.advice = advice::advise(&job, account, &sums);
     if account.workload.config.has_detail {
         job.detail = Some(Box::new(detail::from_account(account, &job, clock)));

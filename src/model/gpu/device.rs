@@ -218,6 +218,21 @@ impl Throttle {
         (Self::DisplayClock, "display_clock"),
     ];
 
+    pub fn name(self) -> &'static str {
+        Self::ALL.iter().find(|(reason, _)| *reason == self).map_or("unknown", |(_, name)| name)
+    }
+
+    /// Whether heat or the hardware is the reason. A power cap is no fault: healthy GPUs run at it.
+    pub fn is_fault(self) -> bool {
+        matches!(
+            self,
+            Self::HardwareSlowdown
+                | Self::SoftwareThermal
+                | Self::HardwareThermal
+                | Self::PowerBrake
+        )
+    }
+
     pub fn from_bits(bits: u64) -> Vec<Self> {
         let set = Self::ALL.into_iter().enumerate().filter(|(bit, _)| bits >> bit & 1 == 1);
         set.map(|(_, (reason, _))| reason).collect()

@@ -1,10 +1,23 @@
-//! Which GPUs a workload has held over time, the energy that they used, and their faults.
+//! Which GPUs a workload has held over time, what they did, and their faults.
 //!
 //! This is the ledger's input that comes from the node rather than from the logs.
 //! `collect::gpu_attribution` takes the samples, and the ledger turns the result into each job's
-//! GPU count, cost and energy. The types are stored and shared between agents.
+//! GPU count, cost, energy, estimated MFU and stragglers. The types are stored and shared between
+//! agents.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `energy` | the energy used over time |
+//! | `tensor` | the work of the tensor cores during steps |
+//! | `recent` | each GPU's mean readings in the last minutes |
+//! | `comparison` | the rules that find a slow GPU in those readings |
+//! | `slow_periods` | the periods in which GPUs were slow |
 
+mod comparison;
 mod energy;
+pub mod recent;
+pub mod slow_periods;
+pub mod tensor;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -14,6 +27,10 @@ use serde::{Deserialize, Serialize};
 use crate::model::snapshot::AccountedJob;
 use crate::util::time::Time;
 use energy::{EnergyCurve, JobBoundaries};
+use recent::RecentReadings;
+use slow_periods::SlowPeriods;
+pub use slow_periods::Throttling;
+use tensor::{TensorHistory, TensorWork};
 
 /// Bounds a workload's stored size. Past this many spans, short old ones are merged.
 const MAX_HOLDINGS: usize = 256;
@@ -43,6 +60,11 @@ pub struct GpuUsage {
     /// When the workload's jobs started and ended, as last computed. Merging old samples never
     /// moves energy across one of these times.
     pub job_boundaries: JobBoundaries,
+    pub tensor: TensorHistory,
+    /// Empty in a sum of nodes.
+    pub recent: RecentReadings,
+    /// The exchange has one list for all nodes, so this is empty in a node's published record.
+    pub slow_periods: SlowPeriods,
     /// In a sum of several nodes, each node's curve.
     #[serde(skip)]
     pub energy_by_node: Vec<EnergyCurve>,
@@ -127,6 +149,42 @@ impl GpuUsage {
         }
     }
 
+    /// Adds the work of a sample that `add` was just called for.
+    pub fn add_tensor_work(&mut self, work: TensorWork) {
+        if work.to > self.sampled_since() {
+            self.tensor.add(work);
+        }
+    }
+
+    /// When this record begins. It is `f64::MAX` if nothing has been sampled.
+    pub fn sampled_since(&self) -> Time {
+        self.holdings.first().map_or(f64::MAX, |first| first.from)
+    }
+
+    /// Adds up the tensor cores' samples that the timelines of the workload's `jobs` are certain
+    /// about. Only if there are any is a shared `this` copied.
+    pub fn add_up_tensor_work(this: &mut Arc<Self>, jobs: &[AccountedJob]) {
+        if this.tensor.certain_count(jobs) > 0 {
+            Arc::make_mut(this).tensor.add_up_certain(jobs);
+        }
+    }
+
+    /// Returns the periods in which heat or the hardware slowed a GPU, and that overlap the time
+    /// between `from` and `to`. They are in the order of their starts.
+    pub fn throttling_between(&self, from: Time, to: Time) -> impl Iterator<Item = Throttling> {
+        self.slow_periods.throttling().filter(move |period| period.from < to && period.to > from)
+    }
+
+    #[cfg(test)]
+    pub fn with_throttling(periods: Vec<Throttling>) -> Self {
+        use slow_periods::{SlowPeriod, Symptom};
+        let periods = periods.into_iter().map(|Throttling { from, to, uuid, node, reason }| {
+            let symptom = Symptom::Throttled(reason);
+            SlowPeriod { from, to, uuid, node, symptom, window_secs: 60.0, is_ongoing: false }
+        });
+        Self { slow_periods: SlowPeriods::new(periods.collect()), ..Self::default() }
+    }
+
     /// Returns the first sample since which some GPU had been held without a break, if one was held
     /// `at` this time.
     pub fn held_since(&self, at: Time) -> Option<Time> {
@@ -196,7 +254,8 @@ impl GpuUsage {
     pub fn inherit(&mut self, earlier: &Self) {
         self.ensure_energy_curve();
         self.energy.inherit(&earlier.energy_curve(), &earlier.job_boundaries);
-        let from = self.holdings.first().map_or(f64::MAX, |first| first.from);
+        let from = self.sampled_since();
+        self.tensor.inherit(&earlier.tensor, from);
         let before = earlier.holdings.iter().filter(|span| span.from < from);
         self.holdings
             .splice(..0, before.map(|span| GpuSpan { to: span.to.min(from), ..span.clone() }));
@@ -205,7 +264,7 @@ impl GpuUsage {
         self.faults.splice(..0, earlier.faults.iter().filter(|fault| fault.at < from).cloned());
     }
 
-    /// Returns what several nodes held together.
+    /// Returns what several nodes held together, without their slow periods.
     pub fn sum(nodes: &[Self]) -> Self {
         let all = || nodes.iter().flat_map(|node| &node.holdings);
         let mut edges: Vec<Time> = all().flat_map(|span| [span.from, span.to]).collect();
@@ -226,7 +285,10 @@ impl GpuUsage {
         };
         let mut faults: Vec<_> = nodes.iter().flat_map(|node| node.faults.clone()).collect();
         faults.sort_by(|a, b| a.at.total_cmp(&b.at));
+        let mut tensor = TensorHistory::default();
+        nodes.iter().for_each(|node| tensor.add_node(&node.tensor));
         Self {
+            tensor,
             holdings: edges.array_windows().filter_map(during).collect(),
             faults,
             energy_by_node: nodes.iter().map(|node| node.energy_curve().into_owned()).collect(),

@@ -12,7 +12,7 @@ use crate::util::enum_fallback::enum_fallback;
 ///    events and the `Goodput` resource then carry it. A variant that is missing from `ALL` still
 ///    compiles, but has no metric.
 /// 2. If it follows from the logs and the status, write its function in `ledger::summary::alerts`
-///    and list that in `raise`. If it follows from GPU samples, as `IdleGpu` and `Straggler` do,
+///    and list that in `raise`. If it follows from one node's GPU samples, as `IdleGpu` does,
 ///    raise it in `state::gpu_health`.
 /// 3. Give it a label in `output::terminal::report`, and in `output/page/labels.js` if its name is
 ///    not clear enough. Describe it in `docs/operate/alerts.md`.

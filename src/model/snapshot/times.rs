@@ -49,6 +49,13 @@ impl Times {
         seconds
     }
 
+    /// Returns the seconds between `from` and `to` that went to steps, whether kept or lost.
+    pub fn steps_between(timeline: &[Segment], from: Time, to: Time) -> f64 {
+        let later = &timeline[timeline.partition_point(|segment| segment.end <= from)..];
+        let seconds = Self::between(later, from, to);
+        seconds[Category::Productive] + seconds[Category::LostWork]
+    }
+
     pub fn from_segments<'a>(segments: impl IntoIterator<Item = &'a Segment>) -> Self {
         let mut seconds = PerCategory::ZERO;
         for segment in segments {

@@ -46,7 +46,7 @@ pub use job_records::{JobRecords, NewerFormat};
 pub use novelty::{EventTopic, NoveltyCheck};
 pub use pins::{Pin, Pins};
 pub use rules::SharedSettings;
-pub use shared_job::{LeaderState, SharedJob, SharedSource};
+pub use shared_job::{LeaderState, SharedJob, SharedSlowPeriods, SharedSource};
 pub use sweep::SweepRecords;
 pub use unstarted::UNSTARTED_REFRESH_SECS;
 pub use usage_store::{StoredUsage, UsageName, UsageStore};

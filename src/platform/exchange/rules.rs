@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::DEFAULT_TIMEOUT_SECS;
+use crate::model::gpu::peaks::GpuPeaks;
 use crate::model::settings::{DEFAULT_KEEP_FINISHED_SECS, Deadlines, Prices};
 
 /// The settings that a job's figures depend on. A command that reads the exchange without an agent
@@ -12,6 +13,7 @@ use crate::model::settings::{DEFAULT_KEEP_FINISHED_SECS, Deadlines, Prices};
 pub struct SharedSettings {
     pub deadlines: Deadlines,
     pub prices: Prices,
+    pub gpu_peaks: GpuPeaks,
     /// The value of `--job-timeout`.
     #[serde(rename = "timeout")]
     pub timeout_secs: f64,
@@ -27,6 +29,7 @@ impl Default for SharedSettings {
         Self {
             deadlines: Deadlines::default(),
             prices: Prices::default(),
+            gpu_peaks: GpuPeaks::default(),
             timeout_secs: DEFAULT_TIMEOUT_SECS,
             keep_finished_secs: DEFAULT_KEEP_FINISHED_SECS,
             has_evidence: true,

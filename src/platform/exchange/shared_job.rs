@@ -13,6 +13,7 @@ use crate::ledger::{CompactedHistory, Source};
 use crate::model::digest::Digest;
 use crate::model::export_progress::ExportProgress;
 use crate::model::gpu_usage::GpuUsage;
+use crate::model::gpu_usage::slow_periods::SlowPeriods;
 use crate::model::origin::Origin;
 use crate::model::pod_run::SeparationBasis;
 use crate::model::price_history::PriceHistory;
@@ -23,6 +24,7 @@ use crate::util::time::Time;
 // The keys of a job's records. They are stored, so their values must not change.
 const SOURCE_KEY_PREFIX: &str = "part/";
 const GPU_USAGE_KEY_PREFIX: &str = "gpus/";
+const SLOW_PERIODS_KEY: &str = "slow-gpus";
 const HISTORY_KEY: &str = "base";
 const LEADER_STATE_KEY: &str = "steward";
 const SEPARATION_KEY: &str = "separation";
@@ -39,6 +41,7 @@ pub struct SharedJob {
     pub sources: BTreeMap<String, SharedSource>,
     /// Each node's GPU usage, with the time at which the node published it.
     pub gpu_usage: BTreeMap<String, (Time, Arc<GpuUsage>)>,
+    pub slow_periods: SharedSlowPeriods,
     pub history: Option<Arc<CompactedHistory>>,
     pub leader_state: LeaderState,
     /// The records that the other fields were decoded from.
@@ -58,6 +61,16 @@ pub struct SharedSource {
     pub last_activity_at: Time,
     /// When the agent began to read the source. This moves if the agent loses its state.
     pub found_at: Time,
+}
+
+/// The periods in which GPUs were slow on any of the job's nodes. If two nodes write this at once,
+/// one's changes are lost, and it makes them again in a later sync.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SharedSlowPeriods {
+    pub periods: SlowPeriods,
+    /// When a node last wrote the job for no other reason than this list.
+    pub extra_write_at: Time,
 }
 
 /// What a job's leader stores for its successor, so that a handover repeats and loses nothing.
@@ -190,6 +203,7 @@ impl SharedJob {
     fn decode_record(&mut self, key: &str, record: &ExchangeRecord) -> Result<()> {
         match key {
             HISTORY_KEY => self.history = Some(record.read()?),
+            SLOW_PERIODS_KEY => self.slow_periods = record.read()?,
             LEADER_STATE_KEY => self.leader_state = record.read()?,
             _ if key.starts_with(SOURCE_KEY_PREFIX) => {
                 let source: SharedSource = record.read()?;
@@ -238,6 +252,11 @@ impl JobRecords {
             &key,
             ExchangeRecord::without_log_text(&self.next_version(&key), until, &(now, gpu_usage)),
         );
+    }
+
+    pub fn put_slow_periods(&mut self, slow_periods: &SharedSlowPeriods) {
+        let version = self.next_version(SLOW_PERIODS_KEY);
+        self.put(SLOW_PERIODS_KEY, ExchangeRecord::without_log_text(&version, None, slow_periods));
     }
 
     /// Stores the compacted history, and drops the records that it covers.

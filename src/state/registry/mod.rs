@@ -224,10 +224,10 @@ impl Registry {
 
     /// Gives each workload its part of one sampling of the node's GPUs.
     pub fn record_gpu_observation(&self, observation: &GpuObservation) {
-        let node = self.settings.node.as_ref();
         for (key, workload) in self.workloads().iter() {
             let held = observation.held.get(key).map_or(&[][..], Vec::as_slice);
-            let has_new_fault = lock(workload).record_gpu_observation(observation, held, node);
+            let has_new_fault =
+                lock(workload).record_gpu_observation(observation, held, &self.settings);
             if has_new_fault {
                 self.request_persist();
             }

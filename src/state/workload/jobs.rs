@@ -200,6 +200,9 @@ impl Workload {
         // Detail is large and seldom asked for, so it is not kept.
         if is_newest && !settings.accounting.has_detail {
             locked.ledger = Some(ledger.clone());
+            if ledger.progress == ReadProgress::UpToDate {
+                GpuUsage::add_up_tensor_work(&mut locked.gpu_usage, &ledger.jobs);
+            }
         }
         locked.list(&ledger, captured, now, settings)
     }

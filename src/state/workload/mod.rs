@@ -6,6 +6,7 @@
 //! - `compaction` moves old events into the compacted history, and `retention` bounds that history.
 //! - `remote` holds what the exchange has from other nodes, and `sharing` is the interface for
 //!   `cluster`. `copies` merges several nodes' copies of one file.
+//! - `gpus` records the samples of its GPUs, and compares them with those on other nodes.
 //! - `runs` finds out whether the workload's pods are independent runs.
 //! - `idle_runs` recognises the restarts after a finished training, which need not be kept.
 //! - `export_state` is what must be stored for jobs to keep their ids across a restart.
@@ -15,6 +16,7 @@ mod compaction;
 mod copies;
 mod export_state;
 mod from_exchange;
+mod gpus;
 mod idle_runs;
 mod jobs;
 mod remote;
@@ -24,12 +26,13 @@ mod sharing;
 
 use std::sync::Arc;
 
-use super::gpu_health::{GpuHealthWindow, HealthSample};
-use super::gpu_sample::{CurrentJob, GpuObservation, HeldGpu};
+use super::gpu_health::GpuHealthWindow;
+use super::gpu_sample::CurrentJob;
+use super::gpu_window::OpenWindow;
 use super::settings::JobSettings;
 use super::source::{SourceHandle, SourceState};
 use crate::ledger::{self, CompactedHistory, GpuVerdict, LiveSignals, Source, UnreadableLog, View};
-use crate::model::gpu_usage::{GpuFault, GpuSpan, GpuUsage};
+use crate::model::gpu_usage::GpuUsage;
 use crate::model::job_key::JobKey;
 use crate::platform::exchange::Pin;
 use crate::util::sync::lock;
@@ -67,6 +70,7 @@ pub struct Workload {
     gpu_usage: Arc<GpuUsage>,
     remote: RemoteState,
     gpu_health: GpuHealthWindow,
+    gpu_window: OpenWindow,
     is_removed: bool,
     /// When a pod of the workload last held GPUs on this node and had no log here.
     held_without_log_at: Option<Time>,
@@ -273,60 +277,6 @@ impl Workload {
     /// Call this after changing the history, the GPU faults or the set of sources.
     fn invalidate_ledger(&mut self) {
         self.revision += 1;
-    }
-
-    /// Records the GPUs that the workload `held` at one sampling, and any faults on them. Returns
-    /// whether there is a new fault.
-    pub fn record_gpu_observation(
-        &mut self,
-        observation: &GpuObservation,
-        held: &[HeldGpu],
-        node: Option<&String>,
-    ) -> bool {
-        let GpuObservation { at, interval, .. } = *observation;
-        if let Some(first) = held.first() {
-            Arc::make_mut(&mut self.gpu_usage).add(GpuSpan {
-                from: at - interval,
-                to: at,
-                gpus: held.iter().map(|gpu| gpu.share).sum(),
-                model: if held.iter().all(|gpu| gpu.model == first.model) {
-                    first.model.clone().unwrap_or_default()
-                } else {
-                    "mixed".to_owned()
-                },
-                is_shared: held.iter().any(|gpu| gpu.is_shared),
-                joules: held.iter().map(|gpu| gpu.joules).reduce(|a, b| Some(a? + b?)).flatten(),
-            });
-            let samples = held
-                .iter()
-                .map(|gpu| HealthSample::new(gpu, self.role_of_unit(&gpu.unit)))
-                .collect();
-            self.gpu_health.add(at, interval, samples);
-        }
-        let mut has_new_fault = false;
-        for fault in observation.faults.iter().filter(|fault| fault.can_end_a_job()) {
-            if self.gpu_health.held_around(&fault.uuid, fault.time.0) {
-                let uuid = fault.uuid.clone();
-                let evidence = format!("The driver reported {fault}");
-                let fault = GpuFault { at: fault.time.0, uuid, node: node.cloned(), evidence };
-                has_new_fault |= Arc::make_mut(&mut self.gpu_usage).add_fault(fault);
-            }
-        }
-        // GPUs held after a job's end change no figure, and a running job's ledger expires by
-        // itself. So only a fault outdates the ledger.
-        if has_new_fault {
-            self.invalidate_ledger();
-        }
-        has_new_fault
-    }
-
-    /// Returns the unit's replica name without its digits, such as `-worker-` for `-worker-3`. GPUs
-    /// are only compared with others of the same role.
-    fn role_of_unit(&self, unit: &str) -> String {
-        let origins = self.sources.iter().map(|(_, source)| lock(source).meta().origin.clone());
-        let replica =
-            origins.filter(|origin| origin.unit == unit).find_map(|origin| origin.replica.clone());
-        replica.unwrap_or_default().replace(|c: char| c.is_ascii_digit(), "")
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &SourceHandle> {

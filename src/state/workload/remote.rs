@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::ledger::Source;
 use crate::model::gpu_usage::GpuUsage;
+use crate::model::gpu_usage::slow_periods::SlowPeriods;
 use crate::model::price_history::PriceHistory;
 use crate::model::scheduler::SchedulerState;
 use crate::model::snapshot::AccountedJob;
@@ -146,7 +147,13 @@ impl RemoteState {
             }
             nodes.push(other);
         }
-        GpuUsage::sum(&nodes)
+        GpuUsage { slow_periods: self.slow_periods(local, node), ..GpuUsage::sum(&nodes) }
+    }
+
+    /// Returns the slow periods of all nodes, given the GPU use of this `node`.
+    pub fn slow_periods(&self, local: &GpuUsage, node: Option<&str>) -> SlowPeriods {
+        let published = &self.shared_job.slow_periods.periods;
+        published.with_node(node, &local.slow_periods, local.sampled_since())
     }
 
     pub fn training_sources(&self) -> impl Iterator<Item = &SharedSource> {

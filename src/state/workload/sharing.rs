@@ -202,11 +202,12 @@ impl Workload {
 
     /// Returns this node's GPU use, including what it published before it lost its state.
     pub fn gpu_usage_to_publish(&self, node: &str) -> Arc<GpuUsage> {
-        let mut gpu_usage = self.gpu_usage.clone();
+        let mut gpu_usage = GpuUsage::clone(&self.gpu_usage);
+        gpu_usage.slow_periods = Default::default();
         if let Some((_, earlier)) = self.remote.shared_job.gpu_usage.get(node) {
-            Arc::make_mut(&mut gpu_usage).inherit(earlier);
+            gpu_usage.inherit(earlier);
         }
-        gpu_usage
+        gpu_usage.into()
     }
 
     /// Whether the workload held a GPU on this node at a recent sampling.

@@ -1,4 +1,4 @@
-//! The settings that say how jobs are accounted for: timeouts, stall deadlines and prices.
+//! The settings that say how jobs are accounted for: timeouts, stall deadlines, prices and peaks.
 
 use std::str::FromStr;
 
@@ -7,10 +7,12 @@ use clap::Args;
 use serde::Deserialize;
 
 use crate::ledger::DEFAULT_TIMEOUT_SECS;
+use crate::model::gpu::peaks::Peak;
 use crate::model::redact::Policy;
 use crate::model::settings::{
     AccountingConfig, DEFAULT_KEEP_FINISHED_SECS, Deadlines, Price, Prices,
 };
+use crate::platform::gpu_peaks_file::GpuPeaksFile;
 use crate::util::duration::PositiveSeconds;
 use crate::util::flags::{self, Switch};
 
@@ -38,6 +40,15 @@ pub struct Options {
     /// The currency of --gpu-price [default: USD]
     #[arg(long, value_name = "NAME", env = "GOODPUT_CURRENCY")]
     currency: Option<String>,
+    /// The dense BF16 peak of a GPU in TFLOP/s, for all GPUs (989) or for one model (V100=125)
+    /// [default: built in for common models]
+    #[arg(long, value_name = "[MODEL=]NUMBER", env = "GOODPUT_PEAK_TFLOPS", value_delimiter = ',')]
+    #[serde(deserialize_with = "flags::pairs")]
+    peak_tflops: Vec<Peak>,
+    /// Add the GPU models in this YAML file, with lines such as `V100: 125`, to the built-in ones
+    #[arg(long, value_name = "FILE", env = "GOODPUT_GPU_PEAKS")]
+    #[serde(deserialize_with = "flags::value")]
+    gpu_peaks: Option<GpuPeaksFile>,
     /// Never serve or export the log line that shows why a job was interrupted
     #[arg(long, env = "GOODPUT_NO_EVIDENCE", switch())]
     no_evidence: Option<bool>,
@@ -50,7 +61,7 @@ pub struct Settings {
 }
 
 impl Options {
-    /// Deadlines and prices are merged entry by entry: `--deadline save=1h` leaves the file's
+    /// Deadlines, prices and peaks are merged entry by entry: `--deadline save=1h` leaves the file's
     /// `startup` deadline in force.
     pub fn resolve(self, file: Self) -> Settings {
         let mut deadlines = Deadlines::default();
@@ -58,6 +69,7 @@ impl Options {
             *(deadline.field)(&mut deadlines) = deadline.limit.0;
         }
         let prices = file.gpu_price.into_iter().chain(self.gpu_price);
+        let GpuPeaksFile(peaks) = self.gpu_peaks.or(file.gpu_peaks).unwrap_or_default();
         let has_evidence = !self.no_evidence.or(file.no_evidence).unwrap_or(false);
         let timeout = self.job_timeout.or(file.job_timeout);
         let keep_finished = self.keep_finished.or(file.keep_finished);
@@ -67,6 +79,7 @@ impl Options {
             accounting: AccountingConfig {
                 deadlines,
                 prices: Prices::new(prices, self.currency.or(file.currency)),
+                gpu_peaks: peaks.with(file.peak_tflops).with(self.peak_tflops),
                 redaction: Policy::new(has_evidence),
                 ..AccountingConfig::default()
             },
