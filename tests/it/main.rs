@@ -57,6 +57,7 @@ mod report;
 mod run;
 mod samples;
 mod slurm;
+mod speed;
 mod state;
 mod state_location;
 mod tensorboard;
