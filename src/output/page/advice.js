@@ -11,8 +11,12 @@ function adviceEntry(advice, job) {
     advice.savedSeconds && formatDuration(advice.savedSeconds),
     advice.savedCost && formatSummedCost(advice.savedCost, job),
   ].flatMap((text) => text || []);
+  // Faster steps shorten the job, but they lower the productive share of what is left.
   const improvedGoodput =
-    advice.goodput !== null && `Goodput would have been ${formatPercent(advice.goodput)}`;
+    advice.goodput !== null &&
+    (advice.goodput > (job.goodput ?? 0)
+      ? `Goodput would have been ${formatPercent(advice.goodput)}`
+      : "The job would have been shorter, with no gain in goodput");
   const summary = h(
     "summary.entry",
     {},

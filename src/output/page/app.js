@@ -19,7 +19,8 @@
 //
 //   #/                      job-list.js, with jobs-summary.js
 //   #/jobs/[NAMESPACE/]ID   job-view.js, with cards from timeline.js (drawn by timeline-marks.js),
-//                           advice.js, interruptions.js, job-tables.js, metric-chart.js and gpus.js
+//                           advice.js, interruptions.js, job-tables.js, metric-chart.js, efficiency.js,
+//                           step-time-chart.js and gpus.js
 //   #/gpus                  gpus.js
 //
 // What they share:

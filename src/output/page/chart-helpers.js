@@ -1,4 +1,4 @@
-// What the SVG charts share: scales, axis ticks, pieces of path data and the tooltip.
+// What the SVG charts share: scales, axis ticks, pieces of path data, the cursor and the tooltip.
 
 /** @typedef {(value: number) => number} Scale */
 /** @typedef {{value: number, label: string}} Tick */
@@ -156,4 +156,56 @@ function chartTooltip(cursorX, chartWidth, title, lines) {
 function pointerX(event) {
   const chart = /** @type {Element} */ (event.currentTarget);
   return event.clientX - chart.getBoundingClientRect().left;
+}
+
+/**
+ * A chart whose cursor moves over a list of items.
+ * @typedef {object} Slider
+ * @property {string} label
+ * @property {number} count The number of items.
+ * @property {Maybe<number>} cursor The selected item's index, which may be out of range.
+ * @property {Maybe<{title: string, lines: string[]}>} description Of the selected item.
+ * @property {(index: number, pointerX: number) => number} distanceTo From the pointer, in pixels.
+ * @property {(index: Maybe<number>) => void} select
+ */
+
+/**
+ * Returns the attributes that let the pointer and the keyboard move a chart's cursor. To a screen
+ * reader, the chart is then a slider.
+ * @type {(slider: Slider) => Attributes}
+ */
+function sliderAttributes({ label, count, cursor, description, distanceTo, select }) {
+  const lastIndex = count - 1;
+  const selectedIndex = clamp(cursor ?? lastIndex, 0, lastIndex);
+  const selectNearest = (/** @type {PointerEvent} */ event) => {
+    const targetX = pointerX(event);
+    const distances = Array.from({ length: count }, (_, index) => distanceTo(index, targetX));
+    select(distances.indexOf(Math.min(...distances)));
+  };
+  const longStride = Math.ceil(count / 20);
+  return {
+    tabindex: 0,
+    role: "slider",
+    "aria-label": label,
+    "aria-valuemin": 0,
+    "aria-valuemax": lastIndex,
+    "aria-valuenow": selectedIndex,
+    "aria-valuetext": description
+      ? [description.title, ...description.lines].join(". ")
+      : "Nothing selected",
+    onpointermove: selectNearest,
+    onpointerdown: selectNearest,
+    onpointerleave: (/** @type {PointerEvent} */ event) => {
+      if (event.pointerType !== "touch") select(null);
+    },
+    onblur: () => queueMicrotask(() => select(null)),
+    onkeydown: keyHandler({
+      ArrowLeft: () => select(cursor === null ? selectedIndex : selectedIndex - 1),
+      ArrowRight: () => select(selectedIndex + 1),
+      ArrowDown: () => select(selectedIndex - longStride),
+      ArrowUp: () => select(selectedIndex + longStride),
+      Home: () => select(0),
+      End: () => select(lastIndex),
+    }),
+  };
 }

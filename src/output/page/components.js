@@ -73,6 +73,8 @@ function button(label, onclick, attributes = {}) {
 /** The tooltips of the headline figures whose names do not explain them. */
 const FIGURE_MEANINGS = new Map([
   ["Goodput", "The share of the total time that went into training steps whose results were kept"],
+  ["MFU", "Model FLOPs utilisation: the share of the GPUs' peak that the training steps used"],
+  ["Throughput", "For the whole job, during its training steps"],
   ["GPU-hours lost", "GPU time that went into anything other than productive steps"],
   ["Interruptions", "How many times a job stopped before it had finished"],
 ]);

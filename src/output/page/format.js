@@ -85,6 +85,30 @@ function formatMetric(value) {
   return magnitude >= 1000 ? formatNumber(value) : `${Number(value.toPrecision(4))}`;
 }
 
+const significantFormat = new Intl.NumberFormat("en-US", {
+  notation: "compact",
+  minimumSignificantDigits: 3,
+  maximumSignificantDigits: 3,
+});
+
+/**
+ * Formats an amount to three significant digits, as in "0.0123", "412" or "1.21M".
+ * @param {Maybe<number>} value
+ */
+function formatSignificant(value) {
+  if (value === null) return UNKNOWN;
+  return value === 0 ? "0" : significantFormat.format(value).replace("K", "k");
+}
+
+/**
+ * Formats a step time precisely enough to show a change of a few percent.
+ * @param {Maybe<number>} seconds
+ */
+function formatStepTime(seconds) {
+  const isShort = seconds !== null && seconds < 59.95;
+  return isShort ? `${formatSignificant(seconds)}s` : formatDuration(seconds);
+}
+
 /** @type {(fraction: Maybe<number>, decimals?: number) => string} */
 function formatPercent(fraction, decimals = 1) {
   return fraction === null ? UNKNOWN : `${(100 * fraction).toFixed(decimals)}%`;
@@ -141,6 +165,15 @@ function formatTimestamp(timestamp) {
   const unixSeconds = typeof timestamp === "string" ? toUnixSeconds(timestamp) : timestamp;
   const { day, year, time } = dateParts(unixSeconds);
   return `${day}${year === new Date().getFullYear() ? "" : `\u00a0${year}`}, ${time}`;
+}
+
+/**
+ * Formats a moment in a job as a time, or as "5m 00s into the job" if its log has no dates.
+ * @type {(job: Job, offset: number) => string}
+ */
+function formatOffset({ trainingStartTime }, offset) {
+  if (trainingStartTime === null) return `${formatDuration(offset)} into the job`;
+  return formatTimestamp(toUnixSeconds(trainingStartTime) + offset);
 }
 
 /**

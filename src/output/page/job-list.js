@@ -44,6 +44,22 @@ function statusRank(job) {
   return job.status === "Failed" ? 2 : 3;
 }
 
+/** @type {(job: Job) => Children} */
+function goodputCell(job) {
+  if (job.goodput === null) return h("span.note", {}, "Unknown");
+  const remark = goodputRemark(job);
+  return [
+    h(
+      "div",
+      {},
+      h("strong", {}, formatGoodput(job.goodput, job.confidence)),
+      stackedBar(categoryTimes(job)),
+    ),
+    job.confidence === "estimated" && h("p.note", { title: estimateReason(job) }, "Estimate"),
+    remark && h("p.warning", {}, `Includes ${remark.text}`),
+  ];
+}
+
 /**
  * A column that the list can be sorted by. The first click sorts in ascending order of `sortKey`,
  * unless `startsDescending` is set.
@@ -81,19 +97,7 @@ const JOB_COLUMNS = [
     title: "Goodput",
     class: "goodput",
     sortKey: (job) => job.goodput,
-    cell: (job) =>
-      job.goodput === null
-        ? h("span.note", {}, "Unknown")
-        : [
-            h(
-              "div",
-              {},
-              h("strong", {}, formatGoodput(job.goodput, job.confidence)),
-              stackedBar(categoryTimes(job)),
-            ),
-            job.confidence === "estimated" &&
-              h("p.note", { title: estimateReason(job) }, "Estimate"),
-          ],
+    cell: goodputCell,
   },
   {
     title: "Step",

@@ -49,6 +49,7 @@ function jobFigures(job) {
     "dl.figures",
     {},
     goodputFigure(job),
+    speedFigure(job),
     stepFigure(job),
     job.lostGpuHours !== null &&
       headlineFigure(
@@ -84,6 +85,7 @@ function breakdownCard(job) {
       h("td.number", {}, isTiny ? "<0.1%" : formatPercent(seconds / total)),
     );
   });
+  rows.splice(ALL_CATEGORIES.indexOf("productive") + 1, 0, ...slowPartRows(job));
   return card(
     "breakdown",
     "Where the time went",
@@ -139,7 +141,6 @@ function aboutCard(job) {
       ["Group", job.group],
       ["Account", job.account],
       ["Nodes", formatNameList(job.nodes)],
-      ["TFLOP/s per GPU", formatNumber(job.avgTflopsPerGpu)],
       [
         "Runtime goodput",
         formatPercent(job.runtimeGoodput),
@@ -202,7 +203,15 @@ function jobNotices(job) {
     );
   const reason = estimateReason(job);
   const estimate = reason && notice("Goodput is an estimate", reason);
-  return h("div.notices", { key: "alerts" }, divergence, catchingUp, alerts, estimate);
+  return h(
+    "div.notices",
+    { key: "alerts" },
+    divergence,
+    catchingUp,
+    alerts,
+    estimate,
+    slowStepsNotice(job),
+  );
 }
 
 function jobNotFound() {
@@ -233,6 +242,13 @@ function jobView() {
     state.chartWidths.metric,
     state.isUtc,
   ];
+  const stepTimeInputs = [
+    job,
+    state.viewState.stepTimeCursor,
+    state.viewState.listLengths,
+    state.chartWidths["step-time"],
+    state.isUtc,
+  ];
   // The caveats explain a missing timeline, so in that case they move up beside it.
   const hasTimeline = job.detail.timeline.length > 0;
   return [
@@ -248,11 +264,19 @@ function jobView() {
     h(
       "div.columns.card-stacks",
       { key: "rest" },
-      h("div", {}, adviceCard(job), interruptionsCard(job), jobTablesCard(job)),
+      h(
+        "div",
+        {},
+        adviceCard(job),
+        memoize("step-time", stepTimeInputs, () => stepTimeCard(job)),
+        interruptionsCard(job),
+        jobTablesCard(job),
+      ),
       h(
         "div",
         {},
         memoize("metric", metricInputs, () => metricCard(job)),
+        speedCard(job),
         jobGpusCard(job),
         hasTimeline && caveatsCard(job),
         aboutCard(job),

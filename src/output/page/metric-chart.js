@@ -156,8 +156,7 @@ function describePoint({ position, value, sample, isEvaluation }, metric, axisNa
 }
 
 /**
- * The chart with its cursor and tooltip. To a screen reader it is a slider that moves over the
- * points.
+ * The chart with its cursor and tooltip.
  * @type {(metric: string, points: MetricPoint[], axisName: string, isLogScale: boolean) => VNode}
  */
 function metricChart(metric, points, axisName, isLogScale) {
@@ -181,46 +180,22 @@ function metricChart(metric, points, axisName, isLogScale) {
   }));
 
   const { metricCursor } = state.viewState;
-  const selectedIndex = clamp(metricCursor ?? lastIndex, 0, lastIndex);
-  const selected = metricCursor === null ? null : sorted[selectedIndex];
-  const { title, lines } = describePoint(sorted[selectedIndex], metric, axisName);
-  const select = (/** @type {Maybe<number>} */ index) => updateViewState({ metricCursor: index });
-  const selectNearest = (/** @type {PointerEvent} */ event) => {
-    const targetX = pointerX(event);
+  const selected = metricCursor === null ? null : sorted[clamp(metricCursor, 0, lastIndex)];
+  const description = selected && describePoint(selected, metric, axisName);
+  const slider = sliderAttributes({
+    label: `Sample of ${metric}`,
+    count: sorted.length,
+    cursor: metricCursor,
+    description,
     // Evaluations count as two pixels closer, so that they can be picked from among training
     // samples.
-    const distances = sorted.map(
-      (point) => Math.abs(x(point.position) - targetX) - (point.isEvaluation ? 2 : 0),
-    );
-    select(distances.indexOf(Math.min(...distances)));
-  };
-  const longStride = Math.ceil(sorted.length / 20);
+    distanceTo: (index, pointer) =>
+      Math.abs(x(sorted[index].position) - pointer) - (sorted[index].isEvaluation ? 2 : 0),
+    select: (index) => updateViewState({ metricCursor: index }),
+  });
   return h(
     "div.chart",
-    {
-      "data-chart": "metric",
-      tabindex: 0,
-      role: "slider",
-      "aria-label": `Sample of ${metric}`,
-      "aria-valuemin": 0,
-      "aria-valuemax": lastIndex,
-      "aria-valuenow": selectedIndex,
-      "aria-valuetext": selected ? [title, ...lines].join(". ") : "Nothing selected",
-      onpointermove: selectNearest,
-      onpointerdown: selectNearest,
-      onpointerleave: (/** @type {PointerEvent} */ event) => {
-        if (event.pointerType !== "touch") select(null);
-      },
-      onblur: () => queueMicrotask(() => select(null)),
-      onkeydown: keyHandler({
-        ArrowLeft: () => select(selected ? selectedIndex - 1 : selectedIndex),
-        ArrowRight: () => select(selectedIndex + 1),
-        ArrowDown: () => select(selectedIndex - longStride),
-        ArrowUp: () => select(selectedIndex + longStride),
-        Home: () => select(0),
-        End: () => select(lastIndex),
-      }),
-    },
+    { "data-chart": "metric", ...slider },
     h(
       "svg",
       { width, height: bottom + 24, "aria-hidden": true },
@@ -232,7 +207,7 @@ function metricChart(metric, points, axisName, isLogScale) {
         selected.value !== null &&
         h("circle.cursor-point", { cx: x(selected.position), cy: y(selected.value), r: 4 }),
     ),
-    selected && chartTooltip(x(selected.position), width, title, lines),
+    description && chartTooltip(x(selected.position), width, description.title, description.lines),
   );
 }
 

@@ -34,6 +34,8 @@ const SCRIPT: &str = include_all!(
     "timeline-marks.js",
     "timeline.js",
     "metric-chart.js",
+    "step-time-chart.js",
+    "efficiency.js",
     "advice.js",
     "interruptions.js",
     "job-tables.js",

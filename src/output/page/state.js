@@ -22,6 +22,8 @@ function initialViewState() {
     metric: null,
     /** @type {Maybe<number>} The index of the selected point of the metric chart. */
     metricCursor: null,
+    /** @type {Maybe<number>} The index of the selected run of steps in the chart of step time. */
+    stepTimeCursor: null,
     isLogScale: false,
     sortInterruptionsByCost: false,
     /** @type {Maybe<string>} The name of the open tab in the job's tables. Null opens the first. */

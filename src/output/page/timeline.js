@@ -56,7 +56,7 @@ function spanIndexAt(spans, offset) {
   return Math.max(index, 0);
 }
 
-/** @param {Span} span */
+/** @param {{offset: number, duration: number}} span */
 function spanMiddle(span) {
   return span.offset + span.duration / 2;
 }
@@ -100,11 +100,6 @@ function showInterruptionOnTimeline(job, attempt, { tCh: lostWork, tRe: reschedu
 function describeSpan(job, index) {
   const { timeline, attempts } = job.detail;
   const { category, times, offset, duration, attempt, fromStep, toStep } = timeline[index];
-  const jobStart = job.trainingStartTime;
-  const startText =
-    jobStart === null
-      ? `${formatDuration(offset)} into the job`
-      : formatTimestamp(toUnixSeconds(jobStart) + offset);
   const stepsText =
     toStep > fromStep
       ? `Step ${formatNumber(fromStep)} to ${formatNumber(toStep)}`
@@ -126,7 +121,7 @@ function describeSpan(job, index) {
     isRecovery || endsAttempt ? job.interruptions[interrupted?.interruption ?? -1] : undefined;
 
   const lines = [
-    startText,
+    formatOffset(job, offset),
     joinWithDots(job.currentStep !== null && category !== "reschedule" && stepsText, attemptText),
     category === null ? "Only totals are kept for this period:" : "",
     ...categoryLines,

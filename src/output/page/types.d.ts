@@ -59,7 +59,6 @@ interface Job extends Record<TimeField, Maybe<number>> {
   currentStep: Maybe<number>;
   totalSteps: Maybe<number>;
   usualStepTime: Maybe<number>;
-  avgTflopsPerGpu: Maybe<number>;
   loss: Maybe<number>;
   metrics: MetricValues;
   /** The job's total time, which is the sum of all categories. */
@@ -67,6 +66,7 @@ interface Job extends Record<TimeField, Maybe<number>> {
   goodput: Maybe<number>;
   runtimeGoodput: Maybe<number>;
   schedulingGoodput: Maybe<number>;
+  efficiency: Efficiency;
   gpus: Maybe<number>;
   gpuSource: Maybe<string>;
   gpuModel: Maybe<string>;
@@ -105,6 +105,45 @@ interface Job extends Record<TimeField, Maybe<number>> {
 }
 
 type DetailedJob = Job & { detail: JobDetail };
+
+/** What happened inside the productive time. Rates are the whole job's, during its steps. */
+interface Efficiency {
+  mfu: Maybe<number>;
+  /** "tflops", "printed" or "counters". */
+  mfuSource: Maybe<string>;
+  /** Goodput times `mfu`. */
+  overall: Maybe<number>;
+  tflopsPerGpu: Maybe<number>;
+  peakTflopsPerGpu: Maybe<number>;
+  tokensPerSecond: Maybe<number>;
+  samplesPerSecond: Maybe<number>;
+  tokens: Maybe<number>;
+  samples: Maybe<number>;
+  costPerMillionTokens: Maybe<number>;
+  dataWaitTime: Maybe<number>;
+  slowdownTime: Maybe<number>;
+  /** The best sustained pace, for steps like the job's latest ones. */
+  bestStepTime: Maybe<number>;
+  /** Oldest first. */
+  slowdowns: Slowdown[];
+  /** The worst comes first. */
+  stragglers: { evidence: string }[];
+}
+
+/** A run of steps that took longer than the job's best sustained pace. */
+interface Slowdown {
+  fromStep: Maybe<number>;
+  toStep: Maybe<number>;
+  offset: Maybe<number>;
+  duration: Maybe<number>;
+  /** True if it lasted until the job's latest step. */
+  isOngoing: boolean;
+  stepTime: Maybe<number>;
+  bestStepTime: Maybe<number>;
+  /** What it cost, apart from added data wait. */
+  lostTime: Maybe<number>;
+  coincidedWith: { evidence: string }[];
+}
 
 interface Interruption {
   tInterrupt: Maybe<string>;
@@ -153,6 +192,7 @@ interface Advice {
 interface JobDetail {
   timeline: Span[];
   attempts: Attempt[];
+  stepTimes: StepTime[];
   samples: Sample[];
   evaluations: Sample[];
   checkpoints: Checkpoint[];
@@ -170,6 +210,17 @@ interface Span {
   attempt: Maybe<number>;
   fromStep: number;
   toStep: number;
+}
+
+/** A run of steps, with their mean time. `fromStep` is the number of steps done before it. */
+interface StepTime {
+  offset: number;
+  duration: number;
+  fromStep: number;
+  toStep: number;
+  stepTime: number;
+  /** The part of `stepTime` that was spent waiting for input. */
+  dataWait: Maybe<number>;
 }
 
 /** One start of a job, until it stops. Attempts are numbered from 1. */
