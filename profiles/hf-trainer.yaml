@@ -5,6 +5,7 @@ description: >-
   log_level=info.
 priority: 50
 silent_saves: true
+checkpoint_prefix: checkpoint-
 advice:
   steps: Leave disable_tqdm off, set PYTHONUNBUFFERED=1, and include stderr.
   step_numbers: Leave disable_tqdm off and include stderr, where the progress bar is drawn.
@@ -254,6 +255,42 @@ rules:
     weak: true
     examples:
       - line: "Writing model shards: 100%|██████████| 1/1 [00:01<00:00,  1.25s/it]"
+
+  # The output directory gives the checkpoints their paths. TrainingArguments prints each argument on a line of its
+  # own. In a traceback, the same text is indented.
+  - event: values
+    contains: output_dir=
+    match: '^output_dir=(?<output_dir>[^\s''"].*),$'
+    also: true
+    weak: true
+    examples:
+      - line: output_dir=/out/llama sft,
+        gives: {output_dir: /out/llama sft}
+
+  # The same arguments on one line, or a dump of a configuration. A nested key is some other directory.
+  - event: values
+    contains: output_dir
+    match: '(?:(?:Arguments|Config|Namespace)\((?:.*, )?output_dir=''|^output_dir: [''"]?|^ {0,4}"output_dir": ")(?<output_dir>[\w./][^\s''"$]*)(?:[''"]|$)'
+    also: true
+    weak: true
+    examples:
+      - line: "Training parameters SFTConfig(output_dir='out/sft', do_train=True)"
+        gives: {output_dir: out/sft}
+      - line: "output_dir: saves/llama/lora"
+        gives: {output_dir: saves/llama/lora}
+      - line: '  "output_dir": "./outputs/qlora",'
+        gives: {output_dir: ./outputs/qlora}
+
+  # A command line, as `set -x` or a launcher prints it. The value must not be one that a shell has yet to expand, or
+  # the OUTPUT_DIR of a usage message.
+  - event: values
+    contains: [--output_dir, --output-dir]
+    match: '(?:^|\s)--output[_-]dir[ =][''"]?(?<output_dir>(?:[A-Z][A-Z_]*[a-z\d./-]|[a-z\d./])[^\s''"$`{*]*)(?:[\s''"]|$)'
+    also: true
+    weak: true
+    examples:
+      - line: "+ torchrun --nproc-per-node 8 train.py --output_dir /out/sft --save_steps 500"
+        gives: {output_dir: /out/sft}
 
   # A job that crashes before its first dictionary shows that it is Trainer's only in the traceback.
   - event: values

@@ -4,6 +4,8 @@ description: >-
   the elapsed time to each dictionary. It logs checkpoints by default. Megatron-SWIFT prints much the same.
 extends: hf-trainer
 priority: 51
+# It writes into a new subdirectory of the output directory that it is given.
+checkpoint_prefix: ""
 advice:
   steps: Set PYTHONUNBUFFERED=1, and include the log of rank 0.
   saves: Leave LOG_LEVEL at INFO so that ms-swift logs each checkpoint.

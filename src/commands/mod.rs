@@ -3,7 +3,8 @@
 //!
 //! - `agent` follows a node's logs, and serves and exports its jobs. `doctor` checks its setup.
 //! - `report` accounts for logs that already exist, and `run` for one command's output.
-//! - `inspect` has the commands that query running agents, such as `jobs` and `describe`.
+//! - `inspect` has the commands that query running agents, such as `jobs`. Of those, `describe`,
+//!   `checkpoints` and `compare` also take logs.
 //! - `profile` helps to write profiles, `demo` shows goodput on built-in jobs, and `manual`
 //!   generates completions and man pages.
 //!

@@ -14,11 +14,13 @@
 //! | `settings`, `price_history` | the operator's deadlines and prices, and the prices of earlier time |
 //! | `gpu`, `gpu_usage` | the node's GPUs, and a workload's use of them |
 //! | `snapshot` | the results, which `ledger` writes and `output` reads |
+//! | `comparison` | which of two jobs makes progress faster and cheaper |
 //! | `node` | one agent and its node, as the API shows them |
 //! | `usage` | where a node's GPU time went |
 //! | `export_progress` | how far each job has been exported |
 //! | `redact` | the masking of secrets in any text that came from a log |
 
+pub mod comparison;
 pub mod digest;
 pub mod event;
 pub mod event_file;

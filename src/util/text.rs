@@ -35,6 +35,16 @@ pub fn printable(bytes: &[u8]) -> String {
     kept
 }
 
+/// Returns `word` as a user would type it in a shell.
+pub fn shell_quoted(word: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-+:,@".contains(&byte);
+    if !word.is_empty() && word.bytes().all(is_plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
 /// Compares two slices as `==` does, but without a call to `memcmp` for lengths from 4 to 63. The
 /// parser compares such short texts many times in each line.
 #[inline(always)]

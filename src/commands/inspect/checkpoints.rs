@@ -1,20 +1,23 @@
 //! `goodput checkpoints`: lists a job's checkpoints, or picks one and optionally copies it.
 //!
-//! Knowledge of frameworks belongs in profiles, with one exception here: [`path_to_copy`] knows
-//! Megatron's directory layout.
+//! Knowledge of frameworks belongs in profiles, with two exceptions here: [`path_to_copy`] knows
+//! Megatron's directory layout, and [`trainer_state`] knows Trainer's.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::slice;
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args};
 use console::Style;
 use serde::Serialize;
 
-use super::client::Client;
 use super::direction::Better;
-use super::{OutputFormat, copy};
+use super::finder::Finder;
+use super::log_path::LogPath;
+use super::{OutputFormat, copy, note, trainer_state};
 use crate::model::redact::MASK;
+use crate::model::snapshot::Job;
 use crate::model::snapshot::detail::CheckpointDetail;
 use crate::output::terminal::cell::Cell;
 use crate::output::terminal::table::{Column, Table};
@@ -24,6 +27,10 @@ pub const EXAMPLES: &str = "Examples:
   python train.py --resume \"$(goodput checkpoints llama --latest --quiet)\"
   goodput checkpoints llama --best --sort-by validation_loss
   goodput checkpoints llama --step 4000 --output-dir ~/models
+  goodput checkpoints slurm-1234.out --latest --quiet
+
+A log or a directory needs no agent, and PATH::JOB picks one of its jobs. A name that is both a job
+and a path means the job, so write ./NAME for the path.
 
 A checkpoint is \"rolled back\" if the job later resumed from an earlier one. It is \"diverged\" if
 it was saved after the loss became NaN or infinite for good, and is then never picked.";
@@ -32,7 +39,8 @@ it was saved after the loss became NaN or infinite for good, and is then never p
 #[group(id = "checkpoints")]
 #[command(group(ArgGroup::new("pick").args(["latest", "best", "step", "id"])))]
 pub struct Options {
-    /// The job's name or id
+    /// The job's name or id, or a log or a directory
+    #[arg(value_name = "JOB|PATH")]
     job: String,
     /// Pick the newest checkpoint that was not rolled back, and has not diverged
     #[arg(long)]
@@ -76,23 +84,22 @@ struct CheckpointList<'a> {
     checkpoints: &'a [CheckpointDetail],
 }
 
-pub async fn render(options: Options, client: &Client) -> Result<String> {
+pub async fn render(options: Options, finder: &mut Finder) -> Result<String> {
     let is_picking =
         options.latest || options.best || options.step.is_some() || options.id.is_some();
-    // The latest checkpoint of a half-read log would resume training from long ago.
-    let job = if is_picking {
-        client.caught_up_detail(&options.job).await?
-    } else {
-        let found = client.find_jobs(std::slice::from_ref(&options.job)).await?;
-        client.detail(&found[0]).await?
+    let job = match finder.logs_named_by(&options.job).await? {
+        Some(logs) => read_job(&logs, finder)?,
+        // The latest checkpoint of a half-read log would resume training from long ago.
+        None if is_picking => finder.fetch_caught_up(&options.job).await?,
+        None => finder.fetch(&options.job).await?,
     };
     let oldest_first = job.detail.map(|detail| detail.checkpoints).unwrap_or_default();
     let mut listed = oldest_first.clone();
     if let Some(metric) = &options.sort_by {
-        options.sort(&mut listed, metric, client)?;
+        options.sort(&mut listed, metric)?;
     }
     if oldest_first.len() < job.checkpoint_count {
-        client.note(format!(
+        note(&format!(
             "goodput remembers only the last {} of this job's {} checkpoints",
             oldest_first.len(),
             job.checkpoint_count
@@ -114,11 +121,11 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
                      it; leave out --quiet to see the path"
                 );
             }
-            client.note(format!("{warning}, and may have replaced this one"));
+            note(&format!("{warning}, and may have replaced this one"));
         }
         listed = vec![picked];
     } else if listed.is_empty() {
-        client.note(format!("{}: {NO_CHECKPOINT}", job.name));
+        note(&format!("{}: {NO_CHECKPOINT}", job.name));
     }
     if options.quiet {
         return listed.iter().map(|entry| Ok(format!("{}\n", usable_path(entry)?))).collect();
@@ -129,18 +136,36 @@ pub async fn render(options: Options, client: &Client) -> Result<String> {
     )
 }
 
+/// Returns the job in some logs. Of the trainings that follow each other in one file, it is the
+/// latest, as it is for the name of that file's job.
+fn read_job(logs: &LogPath, finder: &mut Finder) -> Result<Job> {
+    let config = finder.detailed_config();
+    let mut jobs = logs.narrow(finder.read(slice::from_ref(&logs.path), config)?)?;
+    if let [earlier @ .., latest] = &jobs[..]
+        && !earlier.is_empty()
+        && logs.path.is_file()
+        && earlier.iter().all(|job| job.name == latest.name && job.namespace == latest.namespace)
+    {
+        let path = logs.path.display();
+        note(&format!(
+            "{path} holds {} jobs, so this is the latest one; for another, give {path}::ID with \
+             its id from `goodput describe`",
+            jobs.len()
+        ));
+        jobs = jobs.split_off(earlier.len());
+    }
+    let mut job = logs.only(jobs)?;
+    trainer_state::add_paths(&mut job, &logs.path);
+    Ok(job)
+}
+
 const NO_CHECKPOINT: &str =
     "the log shows no checkpoint; if the job writes them, have it log a line for each";
 
 impl Options {
     /// Puts the best checkpoint first, and the newer of two equal ones. Those without a value of
     /// `metric` come last.
-    fn sort(
-        &self,
-        checkpoints: &mut [CheckpointDetail],
-        metric: &str,
-        client: &Client,
-    ) -> Result<()> {
+    fn sort(&self, checkpoints: &mut [CheckpointDetail], metric: &str) -> Result<()> {
         let known = Vec::from_iter(metric_names(checkpoints));
         if known.is_empty() {
             bail!(
@@ -150,7 +175,7 @@ impl Options {
         } else if !known.contains(&metric) {
             bail!("no checkpoint has the metric `{metric}`; they have {}", known.join(", "));
         }
-        let sign = match self.better(metric, client) {
+        let sign = match self.better(metric) {
             Better::Smaller => 1.0,
             Better::Larger => -1.0,
         };
@@ -162,14 +187,14 @@ impl Options {
         Ok(())
     }
 
-    fn better(&self, metric: &str, client: &Client) -> Better {
+    fn better(&self, metric: &str) -> Better {
         if self.smaller_is_better {
             Better::Smaller
         } else if self.larger_is_better {
             Better::Larger
         } else {
             Better::for_metric(metric).unwrap_or_else(|| {
-                client.note(format!(
+                note(&format!(
                     "assuming that the largest {metric} is the best; \
                      pass --larger-is-better or --smaller-is-better to say which it is"
                 ));
@@ -259,7 +284,8 @@ fn usable_path(entry: &CheckpointDetail) -> Result<&str> {
     match entry.checkpoint.path.as_deref() {
         None => bail!(
             "the path of the checkpoint{of_step} is unknown: either the log does not print it, or \
-             the agent hides log text from you; if the agent has a token, pass --token-file"
+             the agent hides log text from you; if the agent has a token, pass --token-file.\n\
+             With Hugging Face's Trainer, set log_level=\"info\", or print the TrainingArguments."
         ),
         Some(path) if path.contains(MASK) => bail!(
             "the path of the checkpoint{of_step} is masked as {path:?}, since it may hold a secret; take it from the job's log"

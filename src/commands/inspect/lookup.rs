@@ -12,22 +12,26 @@ const MIN_ID_PREFIX_LENGTH: usize = 4;
 const MAX_SUGGESTIONS: usize = 3;
 const MAX_LISTED_MATCHES: usize = 10;
 
-/// Returns the job that `query` names, and a note for the user if there was a choice.
-///
-/// The query is tried as an id, then as a name or `NAMESPACE/NAME`, then as a scheduler's id, and
-/// last as the start of an id. If several jobs of the same full name match, the latest is returned.
-pub fn find<'a>(jobs: &'a [Job], query: &str) -> Result<(&'a Job, Option<String>)> {
+/// Returns the jobs that `query` names. It is tried as an id, then as a name or `NAMESPACE/NAME`,
+/// then as a scheduler's id, and last as the start of an id.
+pub fn matches<'a>(jobs: &'a [Job], query: &str) -> Vec<&'a Job> {
     let matchers: [&dyn Fn(&Job) -> bool; 4] = [
         &|job| job.id == query || job.key() == query,
         &|job| job.name == query || full_name(job) == query,
         &|job| job.scheduler_ids.iter().any(|id| id == query),
         &|job| query.len() >= MIN_ID_PREFIX_LENGTH && job.id.starts_with(query),
     ];
-    let matches = matchers
+    matchers
         .iter()
         .map(|is_match| jobs.iter().filter(|job| is_match(job)).collect::<Vec<_>>())
         .find(|matches| !matches.is_empty())
-        .unwrap_or_default();
+        .unwrap_or_default()
+}
+
+/// Returns the job that `query` names, and a note for the user if there was a choice. If several
+/// jobs of the same full name match, the latest is returned.
+pub fn find<'a>(jobs: &'a [Job], query: &str) -> Result<(&'a Job, Option<String>)> {
+    let matches = matches(jobs, query);
     let recency =
         |job: &Job| (!job.status.is_final(), job.last_updated.map_or(0, |at| (at.0 * 1e3) as i64));
     let Some(latest) = matches.iter().copied().max_by_key(|job| recency(job)) else {

@@ -1,5 +1,5 @@
-//! The commands that query running agents: `jobs`, `describe`, `checkpoints`, `gpus`, `nodes`,
-//! `usage`, `metrics` and `watch`.
+//! The commands that query running agents: `jobs`, `describe`, `compare`, `checkpoints`, `gpus`,
+//! `nodes`, `usage`, `metrics` and `watch`.
 //!
 //! They sit outside the pipeline, as clients of an agent's HTTP API or readers of the exchange.
 //! They filter, sort and format, and leave the accounting to the ledger.
@@ -9,18 +9,24 @@
 //!
 //! - [`client`] fetches jobs and node data, from one agent or from a whole cluster.
 //! - [`lookup`] finds the job that a command-line argument names.
-//! - [`direction`] and [`copy`] help `checkpoints` to rank checkpoints and to copy one.
+//! - [`finder`] lets `describe`, `compare` and `checkpoints` take a [`log_path`] in place of a job.
+//! - [`direction`], [`trainer_state`] and [`copy`] help `checkpoints` to rank checkpoints, to find
+//!   them on disk and to copy one.
 
 mod checkpoints;
 mod client;
+mod compare;
 mod copy;
 mod describe;
 mod direction;
+mod finder;
 mod gpus;
 mod jobs;
+mod log_path;
 mod lookup;
 mod metrics;
 mod nodes;
+mod trainer_state;
 mod usage;
 mod watch;
 
@@ -31,11 +37,11 @@ use clap::{Args, Subcommand};
 use console::Term;
 use serde::Serialize;
 
-use crate::output::query::QueryResult;
-use crate::output::terminal::job_csv;
+use super::report::log_options::LogOptions;
 use crate::output::terminal::table::Table;
 use crate::output::terminal::text::{sanitize, terminal_width};
 use client::Client;
+use finder::Finder;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -44,10 +50,13 @@ pub enum Command {
     Jobs(WithClient<jobs::Options>),
     /// Show jobs in full: summary, attempts, interruptions, trials and steps
     #[command(after_long_help = describe::EXAMPLES)]
-    Describe(WithClient<describe::Options>),
+    Describe(WithFinder<describe::Options>),
+    /// Say which of two runs makes progress faster and cheaper, and where the difference comes from
+    #[command(after_long_help = compare::EXAMPLES)]
+    Compare(WithFinder<compare::Options>),
     /// List a job's checkpoints, or pick one to resume from or copy
     #[command(after_long_help = checkpoints::EXAMPLES)]
-    Checkpoints(WithClient<checkpoints::Options>),
+    Checkpoints(WithFinder<checkpoints::Options>),
     /// List each GPU, and the job that uses it
     #[command(after_long_help = gpus::EXAMPLES)]
     Gpus(WithClient<gpus::Options>),
@@ -77,22 +86,52 @@ pub struct WithClient<T: Args> {
 impl<T: Args> WithClient<T> {
     /// Connects, calls `render`, and prints the client's notes on stderr and the result on stdout.
     fn run(self, render: impl AsyncFnOnce(T, &Client) -> Result<String>) -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let rendered = runtime.block_on(async {
+        print_rendered(async {
             let client = Client::connect(self.connection).await?;
             let rendered = render(self.options, &client).await;
-            for note in client.take_notes() {
-                _ = writeln!(io::stderr(), "goodput: {note}");
-            }
+            client.take_notes().iter().for_each(|text| note(text));
             rendered
-        });
-        // A DNS look-up that hangs must not delay the exit.
-        runtime.shutdown_background();
-        // An error may quote the response of any server.
-        let sanitized =
-            |error| format!("{error:#}").lines().map(sanitize).collect::<Vec<_>>().join("\n");
-        print(&rendered.map_err(|error| anyhow!(sanitized(error)))?)
+        })
     }
+}
+
+/// The options of a command that takes logs as well as jobs, with the flags for both.
+#[derive(Args)]
+pub struct WithFinder<T: Args> {
+    #[command(flatten)]
+    options: T,
+    #[command(flatten, next_help_heading = "For logs")]
+    logs: LogOptions,
+    #[command(flatten)]
+    connection: client::Options,
+}
+
+impl<T: Args> WithFinder<T> {
+    /// Calls `render`, and prints the finder's notes on stderr and the result on stdout.
+    fn run(self, render: impl AsyncFnOnce(T, &mut Finder) -> Result<String>) -> Result<()> {
+        print_rendered(async {
+            let mut finder = Finder::new(self.logs, self.connection);
+            let rendered = render(self.options, &mut finder).await;
+            finder.into_notes().iter().for_each(|text| note(text));
+            rendered
+        })
+    }
+}
+
+fn print_rendered(render: impl Future<Output = Result<String>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let rendered = runtime.block_on(render);
+    // A DNS look-up that hangs must not delay the exit.
+    runtime.shutdown_background();
+    // An error may quote the response of any server.
+    let sanitized =
+        |error| format!("{error:#}").lines().map(sanitize).collect::<Vec<_>>().join("\n");
+    print(&rendered.map_err(|error| anyhow!(sanitized(error)))?)
+}
+
+/// Prints a warning on stderr, so that it accompanies any output format.
+fn note(text: &str) {
+    _ = writeln!(io::stderr(), "goodput: {}", sanitize(text));
 }
 
 impl Command {
@@ -103,6 +142,7 @@ impl Command {
                 command.run(jobs::render)
             }
             Self::Describe(command) => command.run(describe::render),
+            Self::Compare(command) => command.run(compare::render),
             Self::Checkpoints(command) => command.run(checkpoints::render),
             Self::Gpus(command) => command.run(gpus::render),
             Self::Nodes(command) => command.run(nodes::render),
@@ -147,11 +187,6 @@ pub fn print(text: &str) -> Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(text.as_bytes())?;
     Ok(out.flush()?)
-}
-
-/// Prints the CSV of `report --csv`, which has the same columns as that of `jobs --csv`.
-pub fn print_csv(selection: &QueryResult) -> Result<()> {
-    print(&job_csv::selection_table(selection, None)?.to_csv()?)
 }
 
 fn stdout_width() -> Option<usize> {

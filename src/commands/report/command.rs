@@ -1,19 +1,17 @@
 //! The flags of `goodput report`, and the choice of its output format.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 
-use super::cost::CostFlags;
-use super::files;
-use crate::commands::inspect;
-use crate::model::redact::Policy;
+use super::log_options::LogOptions;
+use super::{files, min_goodput};
 use crate::model::settings::AccountingConfig;
 use crate::output::page;
-use crate::output::query::JobQuery;
-use crate::platform::profile_dir;
-use crate::util::flags::Switch;
+use crate::output::query::{JobQuery, QueryResult};
+use crate::output::terminal::job_csv;
 
 pub const EXAMPLES: &str = "Examples:
   goodput report slurm-1234.out slurm-1234.err
@@ -23,6 +21,7 @@ pub const EXAMPLES: &str = "Examples:
   goodput report loki-export.jsonl
   goodput report /var/log/pods --since 7d --by namespace
   goodput report slurm-1234.out --html report.html
+  goodput report slurm-1234.out --min-goodput 0.9
   goodput report --job pretrain 'logs/slurm-*.out'";
 
 #[derive(Args)]
@@ -30,17 +29,11 @@ pub struct Options {
     /// Log files, directories or globs, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Use this profile instead of detecting one
-    #[arg(long, value_name = "NAME|FILE")]
-    profile: Option<String>,
-    /// Add the profiles in this directory to the built-in ones
-    #[arg(long, value_name = "DIR", env = "GOODPUT_PROFILES")]
-    profiles: Option<PathBuf>,
     /// Treat all the logs as one job with this name
     #[arg(long, value_name = "NAME")]
     job: Option<String>,
     #[command(flatten)]
-    cost: CostFlags,
+    logs: LogOptions,
     #[command(flatten)]
     scope: JobQuery,
     /// List each decision behind the figures, with its rule and its log line
@@ -50,9 +43,10 @@ pub struct Options {
     /// Cannot be combined with --csv, --by or --html, which have no place for them.
     #[arg(long, conflicts_with_all = ["csv", "by", "html"])]
     explain: bool,
-    /// Leave out the text of log lines, and keep their numbers
-    #[arg(long, env = "GOODPUT_NO_EVIDENCE", switch())]
-    no_evidence: Option<bool>,
+    /// Exit with code 1 if a job's goodput is unknown, or below this ratio from 0 to 1
+    #[arg(long, value_name = "RATIO", value_parser = min_goodput::parse_ratio)]
+    #[arg(allow_negative_numbers = true)]
+    min_goodput: Option<f64>,
     /// Print CSV instead of a table: a row for each job, or for each group of --by
     #[arg(long, conflicts_with_all = ["json", "html"])]
     csv: bool,
@@ -66,21 +60,36 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<()> {
     options.scope.check_usage();
-    let library = profile_dir::load(options.profiles.as_deref(), options.profile.as_deref())?;
+    let library = options.logs.library()?;
     let accounting = AccountingConfig {
         has_detail: options.html.is_some(),
         lists_decisions: options.explain,
-        redaction: Policy::new(options.no_evidence != Some(true)),
-        ..options.cost.into_config()
+        ..options.logs.config()
     };
     let logs = files::find(&options.paths)?;
     // The destination is checked before the logs are read, which can take long.
     let inputs = files::paths_of(&logs);
     let html = options.html.map(|path| page::Destination::new(&path, inputs)).transpose()?;
     let snapshot = super::snapshot(&logs, library, options.job.as_deref(), accounting)?;
-    match &html {
-        Some(destination) => page::write(snapshot.into(), options.scope.by, destination),
-        None if options.csv => inspect::print_csv(&super::select(snapshot, &options.scope)),
-        None => super::print(&super::select(snapshot, &options.scope), options.json),
+    // The verdict is returned first, because a closed pipe counts as a success.
+    if let Some(destination) = &html {
+        let jobs = snapshot.jobs.iter().map(|accounted| &accounted.job);
+        let verdict = min_goodput::check(options.min_goodput, jobs, &[]);
+        return verdict.and(page::write(snapshot.into(), options.scope.by, destination));
     }
+    let selection = super::select(snapshot, &options.scope);
+    let undated = selection.period.as_ref().map_or(&[][..], |period| &period.undated_jobs);
+    let verdict = min_goodput::check(options.min_goodput, selection.snapshot.jobs.iter(), undated);
+    verdict.and(if options.csv {
+        print_csv(&selection)
+    } else {
+        super::print(&selection, options.json)
+    })
+}
+
+/// Prints the same columns as `jobs --csv` does.
+fn print_csv(selection: &QueryResult) -> Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(job_csv::selection_table(selection, None)?.to_csv()?.as_bytes())?;
+    Ok(out.flush()?)
 }

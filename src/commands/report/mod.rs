@@ -1,20 +1,23 @@
 //! `goodput report`: reads logs to their end, and computes their jobs as of the last line.
 //!
 //! The command runs the pipeline once, with no agent and no stored state. [`command`] has the
-//! flags, apart from those in [`cost`], and calls these steps:
+//! flags, apart from those in [`log_options`] and [`cost`], and calls these steps:
 //!
 //! 1. [`files`] turns the paths on the command line into logs.
 //! 2. [`input`] reads the logs in parallel, and [`readers`] splits a log that mixes several pods.
 //!    [`exports`] does that for the exports of a log store. Each source becomes a digest.
 //! 3. [`workloads`] groups the sources, and [`snapshot`] runs the ledger on each group.
 //! 4. [`select`] applies `--since`, `--until` and `--by`, and [`print()`] writes the result.
+//! 5. [`min_goodput`] decides the exit code.
 
 pub mod command;
 pub mod cost;
 mod exports;
-mod files;
+pub mod files;
 mod input;
 mod line_cutter;
+pub mod log_options;
+mod min_goodput;
 mod readers;
 mod workloads;
 

@@ -12,6 +12,7 @@ use crate::ledger::{LedgerInput, Source};
 use crate::model::event_run::run_directory;
 use crate::model::job_key::JobKey;
 use crate::model::pod_run::Separation;
+use crate::util::text::shell_quoted;
 
 /// More suggestions than this would bury the report.
 const MAX_SUGGESTIONS: usize = 5;
@@ -157,13 +158,4 @@ fn paths_to_type(keyed: &KeyedSource) -> impl Iterator<Item = &Path> {
         Some(pod) if pod.file_name().is_some_and(|name| name == unit) => pod,
         _ => file.as_path(),
     })
-}
-
-fn shell_quoted(word: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-+:,@".contains(&byte);
-    if !word.is_empty() && word.bytes().all(is_plain) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }

@@ -9,12 +9,13 @@
 //! - [`report`] is the text report of each job, [`rollup`] is the table of `--by`, and [`job_csv`]
 //!   is both as CSV. [`efficiency`] is the part of the report on speed, and `decisions` is the part
 //!   that `--explain` adds.
-//! - [`usage`] is the report of `goodput usage`.
+//! - [`usage`] is the report of `goodput usage`, and [`comparison`] that of `goodput compare`.
 //!
 //! Names and log lines come from users' jobs, so a terminal must not interpret them. Cells and
 //! paragraphs therefore sanitize their text first, and apply a style afterwards.
 
 pub mod cell;
+pub mod comparison;
 mod decisions;
 pub mod efficiency;
 pub mod job_csv;

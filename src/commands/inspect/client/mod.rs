@@ -43,7 +43,7 @@ use crate::platform::exchange::{DirectoryBackend, JobRecords};
 use crate::platform::kubernetes::CliClient;
 use crate::state::workload::jobs_from_records;
 use crate::util::time;
-pub use agent::AgentClient;
+pub use agent::{AgentClient, NoAgentError};
 pub use fan_out::Unanswered;
 use from_exchange::ExchangeContents;
 use http::HttpClients;

@@ -9,7 +9,7 @@ use reqwest::Url;
 
 // `target` reads the variables of the first four flags. If clap read them, it would report a
 // conflict between one flag and another flag's variable.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[group(id = "source")]
 #[command(next_help_heading = "Connection")]
 pub struct Options {
@@ -52,6 +52,11 @@ pub enum ClientTarget {
 }
 
 impl Options {
+    /// Whether no flag or variable names an agent or a cluster.
+    pub fn is_default(&self) -> bool {
+        matches!(self.target(), Ok(ClientTarget::LocalAgent))
+    }
+
     /// Returns what to connect to. Any of the flags overrides all of the variables.
     pub(super) fn target(&self) -> Result<ClientTarget> {
         let flags = [

@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use console::{Term, measure_text_width, style};
 
-use super::client::Client;
+use super::finder::Finder;
 use super::{OutputFormat, stdout_width, to_json};
 use crate::model::event::Reason;
 use crate::model::snapshot::{Job, JobList};
@@ -29,8 +29,12 @@ pub const EXAMPLES: &str = "Examples:
   goodput describe nlp/llama --metrics --table steps
   goodput describe 4211 4212 --outdir tables
   goodput describe my-search --table trials --csv
+  goodput describe slurm-1234.out slurm-1234.err
 
-A JOB is a name, NAMESPACE/NAME, an id or the start of one, or a Slurm job id.
+A JOB is a name, NAMESPACE/NAME, an id or the start of one, or a Slurm job id. A log or a
+directory needs no agent, and PATH::JOB picks one of its jobs. A name that is both a job and a
+path means the job, so write ./NAME for the path.
+
 An attempt is one start of a job, until it stops. After an interruption the job rolls back to a
 checkpoint (BACK TO), and the steps since that checkpoint are lost work.";
 
@@ -46,8 +50,8 @@ const MIN_VALUE_WIDTH: usize = 10;
 #[derive(Args)]
 #[group(id = "describe")]
 pub struct Options {
-    /// The jobs' names or ids
-    #[arg(required = true, value_name = "JOB")]
+    /// The jobs' names or ids, or logs or directories
+    #[arg(required = true, value_name = "JOB|PATH")]
     jobs: Vec<String>,
     /// Show every metric that the log prints, such as the learning rate
     #[arg(long)]
@@ -75,11 +79,8 @@ enum Section {
     Steps,
 }
 
-pub async fn render(options: Options, client: &Client) -> Result<String> {
-    let mut jobs = Vec::new();
-    for job in client.find_jobs(&options.jobs).await? {
-        jobs.push(client.detail(&job).await?);
-    }
+pub async fn render(options: Options, finder: &mut Finder) -> Result<String> {
+    let jobs = finder.all(&options.jobs).await?;
     if let Some(directory) = &options.outdir {
         return options.write_files(&jobs, directory);
     } else if options.format.json {
