@@ -36,6 +36,7 @@ rules:
       learning_rate: lr
       gradient_norm: grad_norm
     other_fields: true
+    throughput_fields: all
     derive: {_has_stepped: step > 0}
     examples:
       - line: " 25%|██▌       | 30/120 [00:12<00:37,  2.40it/s]"
@@ -50,6 +51,7 @@ rules:
     per_epoch: true
     fields: *fields
     other_fields: true
+    throughput_fields: all
     derive: {_has_stepped: step > 0, step: step + _restored, total_steps: _total}
     examples:
       - line: "Steps:  10%|█         | 50/500 [01:40<15:00,  2.00s/it, loss=0.21, lr=0.0001]"
@@ -62,6 +64,7 @@ rules:
     needs: learning_rate
     fields: *fields
     other_fields: true
+    throughput_fields: all
     derive: {_has_stepped: step > 0}
     examples:
       - line: "Steps:   4%|▍         | 40/1000 [01:20<32:00,  2.00s/it, lr=0.0001, step_loss=0.125]"

@@ -24,6 +24,7 @@ rules:
     fields: {loss: [loss, Loss, train_loss]}
     needs: loss
     other_fields: true
+    throughput_fields: all
     examples:
       - line: "{'loss': 2.0, 'epoch': 0.25}"
         gives: {step: nothing, loss: 2, epoch: 0.25}
@@ -35,6 +36,7 @@ rules:
     when: or((current_epoch > _counted_epoch) + (current_epoch < _counted_epoch), current_epoch + 1)
     fields: {_epoch: [epoch, Epoch, EPOCH], _any_loss: [loss, Loss, train_loss], learning_rate: *rate}
     other_fields: true
+    throughput_fields: rates
     derive:
       step: current_epoch
       total_steps: if(step < total_epochs + 1, total_epochs)
@@ -44,6 +46,8 @@ rules:
     examples:
       - line: "Epoch 3/10 - train loss: 0.4100 - acc: 0.88"
         gives: {acc: 0.88}
+      - line: "Epoch 3/10 - train loss: 0.4100 - 950 img/s - data 12ms"
+        gives: {samples_per_second: 950, data_time: nothing}
 
   # The loss of an epoch that a bar counts, or a later loss of the same epoch.
   - event: values

@@ -157,6 +157,7 @@ rules:
     per_epoch: true
     fields: *bar_fields
     other_fields: true
+    throughput_fields: all
     derive: *drew_bar
     examples:
       - line: "Epoch 2/5:  25%|██▌       | 10/40 [00:03<00:10,  2.85it/s, loss=1.25, lr=0.001]"
@@ -408,7 +409,7 @@ rules:
           | (?:\d\s+|\b[,|]\s*|\s\|\s*) time )
         ["']? [:=\s]+ (?<_ms_with_unit>[\d.]+) \s? ms
       | \b (?: ms/(?:batch|step|it|iter) | (?:step|iter|batch|dt)[\s_]?(?:time)?(?:_ms|\s?\(ms\)) ) ["']? [:=\s]+ (?<_ms_after>[\d.]+)
-      | (?<_ms_before>[\d.]+) \s? ms/(?:batch|step|it|iter) \b
+      | (?<_ms_before>[\d.]+) \s? ms (?: /(?:batch|step|it|iter) \b | \s\|\s \S+\sbf16\sMFU )
     when: _shows_training
     derive: {_step_secs: "or(_ms_with_unit, or(_ms_after, _ms_before)) / 1000"}
     also: true
@@ -420,6 +421,8 @@ rules:
         gives: {_step_secs: 0.0625}
       - line: "| epoch   1 |   200/  726 batches | lr 0.10 | ms/batch 134.00 | loss  6.07"
         gives: {_step_secs: 0.134}
+      - line: "step   40/500 | loss 4.100000 (+0.10z)| norm 1.2000 (-0.20z)| lr 6.00e-04 | 250.00 ms | 41.2% bf16 MFU | 262144 tok/s"
+        gives: {_step_secs: 0.25}
 
   # LitGPT times one of the iterations whose gradients a step accumulates.
   - event: values
@@ -547,6 +550,17 @@ rules:
 
   # ---- Steps ----
 
+  # open_clip counts samples and not steps, so its wait for data is read as a share.
+  - event: step
+    contains: " Batch (t): "
+    match: 'Train Epoch: (?<epoch>\d+) \[ *(?<step>\d+)/(?<total_steps>\d+) .*Batch \(t\): [\d.]+(?:, (?<samples_per_second>[\d.e+]+)/s)?'
+    per_epoch: true
+    fields: {_waited: Data (t), _took: Batch (t), learning_rate: LR, loss: Loss}
+    derive: {<<: *stepped_line, data_time_share: _waited / _took, samples_per_step: "1"}
+    examples:
+      - line: "Train Epoch: 2 [ 51712/3000320 (2%)] Data (t): 0.100 Batch (t): 0.400, 1280.00/s, 320.000/s/gpu LR: 0.000500 Logit Scale: 14.300 Contrastive_loss: 4.1000 (4.2000) Loss: 4.1000 (4.2000)"
+        gives: {step: 51712, loss: 4.1, samples_per_second: 1280, data_time_share: 0.25}
+
   # The batch number follows the epoch, usually in brackets, as in PyTorch's examples and the scripts derived from them.
   # The field `_any_loss` only keeps `other_fields` from reporting another number as the job's loss.
   - event: step
@@ -556,24 +570,32 @@ rules:
     single_step_time: true
     per_epoch: true
     fields: &step_fields {_any_loss: &plain_loss [loss, Loss, train_loss, total_loss], learning_rate: *rate, gradient_norm: *norm}
-    derive: &stepped
-      <<: *stepped_line
-      epoch: epoch
-      _epoch_length: *epoch_length
-      _last_epoch: epoch
-      loss: if(_has_headline * or(total_steps > _epoch_length - 1, 1), _loss)
-      # The steps since the previous line, which may have been in the previous epoch.
-      _new_steps: or(if(step > _last_step - 1, step - _last_step), step + max(0, total_steps - _last_step))
-      _epoch_steps: or(_epoch_steps, 0) + _new_steps
-      # A coarse elapsed time stands still for several lines.
-      _steps: or(_untimed_steps, 0) + _new_steps
-      _untimed_steps: _steps * _shows_elapsed * (1 - (_interval_secs > 0))
-      _mean_step_secs: if(_shows_elapsed * (_interval_secs > 0), _interval_secs / _steps)
-      _has_step_times: if((_step_secs > 0) + _shows_elapsed * (_interval_secs > 0), 1)
-      step_time: or(if(_step_secs > 0, _step_secs), _mean_step_secs)
-      _last_step: step
-      # This is 0 if there are epochs, since the total is then only one epoch's.
-      _steps_remain: or(epoch < 0, or(total_steps, _planned_steps) - step > _new_steps)
+    throughput_fields: all
+    derive:
+      <<: &stepped
+        <<: *stepped_line
+        epoch: epoch
+        _epoch_length: *epoch_length
+        _last_epoch: epoch
+        loss: if(_has_headline * or(total_steps > _epoch_length - 1, 1), _loss)
+        # The steps since the previous line, which may have been in the previous epoch.
+        _new_steps: or(if(step > _last_step - 1, step - _last_step), step + max(0, total_steps - _last_step))
+        _epoch_steps: or(_epoch_steps, 0) + _new_steps
+        # A coarse elapsed time stands still for several lines.
+        _steps: or(_untimed_steps, 0) + _new_steps
+        _untimed_steps: _steps * _shows_elapsed * (1 - (_interval_secs > 0))
+        _mean_step_secs: if(_shows_elapsed * (_interval_secs > 0), _interval_secs / _steps)
+        _has_step_times: if((_step_secs > 0) + _shows_elapsed * (_interval_secs > 0), 1)
+        step_time: or(if(_step_secs > 0, _step_secs), _mean_step_secs)
+        _last_step: step
+        # This is 0 if there are epochs, since the total is then only one epoch's.
+        _steps_remain: or(epoch < 0, or(total_steps, _planned_steps) - step > _new_steps)
+      # In `Data 0.01 (0.05)`, the mean is the epoch's so far. The increase of its total is this interval's wait.
+      _counts_from_zero: max(_counts_from_zero, step < 1)
+      _waited_before: or(_epoch_wait * (step > _waited_step), 0)
+      _waited_step: step
+      _epoch_wait: if(_mean_data_time + 1, max(_waited_before, _mean_data_time * (step + _counts_from_zero)))
+      data_time: (_epoch_wait - _waited_before) / _new_steps
     examples:
       - line: "Epoch: [3][ 100/5005]\tTime 0.31\tLoss 2.1000e+00 (2.3000e+00)"
         gives: {epoch: 3, step: 100, total_steps: 5005}
@@ -602,6 +624,7 @@ rules:
     per_epoch: true
     fields: &counter_fields {epoch: *epoch, _any_loss: *plain_loss, learning_rate: *rate, gradient_norm: *norm}
     other_fields: true
+    throughput_fields: all
     derive: *stepped
     examples:
       - line: "Epoch [2/5], Step [10/40], Loss: 1.2500"
@@ -616,6 +639,7 @@ rules:
     single_step_time: true
     fields: *counter_fields
     other_fields: true
+    throughput_fields: all
     derive: &stepped_through_epochs
       <<: *stepped
       total_steps: &planned_steps or(total_steps, if(step < _planned_steps + 1, _planned_steps))
@@ -628,6 +652,8 @@ rules:
         gives: {step: 120, gradient_norm: 0.7}
       - line: '{"train_loss": 0.25, "it": 400}'
         gives: {step: 400}
+      - line: "step 120 | loss 2.3 | 35.1K tok/s | mfu 41.2% | data 12ms"
+        gives: {tokens_per_second: 35100, mfu: 0.412, data_time: 0.012}
 
   # A count with no label, in brackets or at either end of the line, unless the line calls it something else.
   - event: step
@@ -639,6 +665,7 @@ rules:
     single_step_time: true
     per_epoch: true
     fields: *step_fields
+    throughput_fields: all
     derive: *stepped
     examples:
       - line: "loss: 2.300000  [   64/60000]"
@@ -653,6 +680,7 @@ rules:
     when: (1 - _is_other_loss) * (1 - _shows_result)
     per_epoch: true
     other_fields: true
+    throughput_fields: all
     derive: *stepped
     examples:
       - line: "[epoch: 7/200, iter: 25/400] total: 1.350000"
@@ -666,15 +694,16 @@ rules:
     match: '(?<epoch>\d+)epoch:train:\d+-(?<step>\d+)batch'
     when: _shows_training
     per_epoch: true
-    fields: *step_fields
+    fields: {<<: *step_fields, iter_time: iter_time}
     other_fields: true
     derive:
       <<: *stepped
       # Its `iter_time` is the time for data alone.
+      data_time: iter_time
       step_time: 0 - 1
     examples:
-      - line: "INFO: 2epoch:train:101-200batch: forward_time=0.100, loss_ctc=60.5, loss=50.5"
-        gives: {epoch: 2, step: 200}
+      - line: "INFO: 2epoch:train:101-200batch: iter_time=0.020, forward_time=0.100, loss_ctc=60.5, loss=50.5"
+        gives: {epoch: 2, step: 200, data_time: 0.02}
 
   # The metric writer of JAX's training libraries puts the step alone in brackets.
   - event: step
@@ -683,6 +712,7 @@ rules:
     when: _shows_training
     fields: *step_fields
     other_fields: true
+    throughput_fields: all
     derive: *stepped_through_epochs
     examples:
       - line: "I0301 10:00:00.000000 1402 logging_writer.py:48] [300] steps_per_sec=7.5, train_loss=0.25"
@@ -694,20 +724,21 @@ rules:
     match: 'Epoch\[(?<epoch>\d+)\] Batch \[(?:\d+-)?(?<step>\d+)\]'
     per_epoch: true
     other_fields: true
+    throughput_fields: all
     derive: *stepped_line
     examples:
       - line: "Epoch[2] Batch [20-40]\tSpeed: 800.00 samples/sec\taccuracy=0.500000"
-        gives: {epoch: 2, step: 40}
+        gives: {epoch: 2, step: 40, samples_per_second: 800}
 
   - event: step
     contains: ["time (data): "]
-    match: 'iter: *(?<step>\d[\d,]*\d|\d), lr:\((?<learning_rate>[^,)]+).*time \(data\): (?<step_time>[\d.]+)'
+    match: 'iter: *(?<step>\d[\d,]*\d|\d), lr:\((?<learning_rate>[^,)]+).*time \(data\): (?<step_time>[\d.]+)(?: \((?<data_time>[\d.]+)\))?'
     fields: {loss: [l_total, l_pix, l_g_pix]}
     other_fields: true
     derive: {<<: *stepped_line, _has_step_times: "1", total_steps: *planned_steps}
     examples:
       - line: "[sr..][epoch:  2, iter:  12,300, lr:(2.000e-04,)] [eta: 2:00:00, time (data): 0.400 (0.003)] l_pix: 2.5000e-02"
-        gives: {step: 12300, loss: 0.025, step_time: 0.4}
+        gives: {step: 12300, loss: 0.025, step_time: 0.4, data_time: 0.003}
 
   - event: step
     contains: ", iters: "
@@ -818,6 +849,7 @@ rules:
     match: '^(?:[^/]|\D/)*$'
     when: (time > 0) * _has_headline * (or(_step_lines, 0) < 1) * or(epoch < 0, 1) * or(_has_step_times < 0, 1) * (or(_longest_bar_secs, 0) < 0.1)
     fields: *step_fields
+    throughput_fields: all
     derive:
       _uncounted_lines: or(_uncounted_lines, 0) + 1
       loss: if(_uncounted_lines > 20, _loss)

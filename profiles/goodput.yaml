@@ -17,9 +17,12 @@ rules:
     match: '"goodput_event": ?"step"'
     fields: {time: time, step: step, total_steps: total_steps, loss: loss, epoch: epoch, tflops: tflops, gradient_norm: gradient_norm}
     other_fields: true
+    throughput_fields: all
     examples:
       - line: '{"goodput_event": "step", "time": 1772359205.5, "step": 20, "total_steps": 500, "loss": 2.5, "learning_rate": 0.001}'
         gives: {step: 20, total_steps: 500, loss: 2.5, learning_rate: 0.001, time: "2026-03-01T10:00:05.5Z"}
+      - line: '{"goodput_event": "step", "step": 20, "tokens_per_step": 524288, "data_time": 0.02, "tflops": 410.5}'
+        gives: {tokens_per_step: 524288, data_time: 0.02, tflops: 410.5}
 
   - event: start
     contains: '"goodput_event"'
@@ -126,6 +129,7 @@ rules:
     match: '"goodput_event": ?"values"'
     fields: {time: time, model: model, fold: fold, is_hyperopt: is_hyperopt}
     other_fields: true
+    throughput_fields: all
     examples:
       - line: '{"goodput_event": "values", "fold": 2}'
         gives: {fold: 2}

@@ -39,6 +39,7 @@ rules:
       gradient_norm: grad_norm
       _version: v_num
     other_fields: true
+    throughput_fields: all
     derive: &duration {epoch_duration_seconds: "if(step + 1 > total_steps, elapsed)", _has_stepped: "1"}
     examples:
       - line: "Epoch 2: 100%|██████████| 40/40 [00:19<00:00,  2.03it/s, v_num=0, train_loss=0.581, val_acc=0.750]"
@@ -53,6 +54,7 @@ rules:
     per_epoch: true
     fields: *fields
     other_fields: true
+    throughput_fields: all
     derive: *duration
     weak: true
     examples:

@@ -29,11 +29,14 @@ rules:
 
   - event: step
     contains: '"key": "train_loss"'
-    fields: {time: time_ms, loss: value, step: [step, step_num, samples_count]}
-    derive: {_tracks: "1"}
+    fields: {time: time_ms, loss: value, step: [step, step_num, samples_count], _step: [step, step_num]}
+    # A record with no step is numbered by its samples.
+    derive: {_tracks: "1", samples_per_step: "if(or(_step < 0, 1), 1)"}
     examples:
       - line: ':::MLLOG {"time_ms": 1772359205120, "key": "train_loss", "value": 1.5, "metadata": {"step_num": 48}}'
-        gives: {step: 48, loss: 1.5}
+        gives: {step: 48, loss: 1.5, samples_per_step: nothing}
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "train_loss", "value": 1.5, "metadata": {"samples_count": 384}}'
+        gives: {step: 384, samples_per_step: 1}
 
   - event: values
     contains: '"key": "block_start"'
@@ -139,6 +142,14 @@ rules:
     weak: true
     examples:
       - line: ':::MLLOG {"time_ms": 1772359205120, "key": "global_batch_size", "value": 64, "metadata": {}}'
+
+  - event: values
+    contains: '"key": "max_sequence_length"'
+    fields: {time: time_ms, sequence_length: value}
+    weak: true
+    examples:
+      - line: ':::MLLOG {"time_ms": 1772359205120, "key": "max_sequence_length", "value": 8192, "metadata": {}}'
+        gives: {sequence_length: 8192}
 
   - event: values
     contains: '"key": "opt_base_learning_rate"'

@@ -98,6 +98,25 @@ rules:
     examples:
       - line: "  • checkpointing: 8.00s (11.7%)"
 
+  # These rates are over the step's total time, so the counts leave its validation and checkpoint out of them.
+  - event: values
+    contains: "- E2E (Tokens/sec): "
+    fields: {_token_rate: E2E (Tokens/sec)}
+    derive: {tokens_per_step: _token_rate * _took}
+    weak: true
+    examples:
+      - line: "    - E2E (Tokens/sec): 8000.00"
+        gives: {_token_rate: 8000}
+
+  - event: values
+    contains: "- E2E (Samples/sec): "
+    fields: {_sample_rate: E2E (Samples/sec)}
+    derive: {samples_per_step: _sample_rate * _took}
+    weak: true
+    examples:
+      - line: "    - E2E (Samples/sec): 32.00"
+        gives: {_sample_rate: 32}
+
   - event: values
     match: '^Saving checkpoint for step (?<_saved>\d+)\.\.\.'
     weak: true

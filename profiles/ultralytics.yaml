@@ -24,6 +24,16 @@ rules:
     examples:
       - line: Starting training for 100 epochs...
 
+  # The settings. The batch is that of all GPUs, and -1 or a fraction asks for an automatic one.
+  - event: values
+    contains: ["engine/trainer: ", "train: weights="]
+    match: ', batch(?:_size)?=(?<samples_per_step>[1-9]\d*),'
+    also: true
+    weak: true
+    examples:
+      - line: "engine/trainer: task=detect, mode=train, epochs=100, batch=64, imgsz=640"
+        gives: {samples_per_step: 64}
+
   - event: values
     contains: " Epoch   gpu_mem "
     match: ' cls +total '

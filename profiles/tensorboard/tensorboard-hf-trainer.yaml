@@ -23,3 +23,6 @@ tags:
   # Trainer also writes train/train_runtime with each step if it counts tokens, so that is no end.
   - {event: end, tag: train/train_loss}
   - {event: values, tag: [train/train_runtime, train/train_samples_per_second, train/train_steps_per_second, train/total_flos]}
+  # This is a mean since the start, which includes evaluation.
+  - {event: values, tag: train/train_tokens_per_second, weak: true}
+  - {event: values, tag: [train/num_input_tokens_seen, train/num_tokens, train/tokens/total], value: consumed_tokens, keep_tag: true, weak: true}

@@ -19,3 +19,6 @@ tags:
   - {event: values, tag: [batch-size, batch-size/batch-size], value: global_batch_size, weak: true}
   - {event: values, tag: [throughput, throughput/tflops/device], value: tflops, weak: true}
   - {event: values, tag: world-size, value: gpus, weak: true}
+  - {event: values, tag: throughput/tflops, value: total_tflops, keep_tag: true, weak: true}
+  - {event: values, tag: [batch-generator-time, timers/batch-generator-time], value: data_time, keep_tag: true, weak: true}
+  - {event: values, tag: seqlen/actual_seq_length, value: sequence_length, keep_tag: true, weak: true}

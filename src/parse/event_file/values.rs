@@ -109,6 +109,12 @@ impl ValueHistory {
         for (tag, Reading { value, at, non_finite, .. }) in self.readings() {
             let Some(name) = reported_name(tags, tag) else { continue };
             all.entry(name.to_string()).or_insert(ValueReading { value, at, is_counter: false });
+            if let Some((_, rule)) = &tags.meaning(tag).rule
+                && rule.keep_tag
+            {
+                let as_written = ValueReading { value: value / rule.scale, at, is_counter: false };
+                all.entry(tags.text(tag).to_owned()).or_insert(as_written);
+            }
             if let Some((_, counter)) =
                 NON_FINITE_COUNTERS.iter().find(|(watched, _)| *watched == &**name)
             {

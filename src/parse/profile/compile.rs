@@ -10,6 +10,7 @@ use super::formula::Formula;
 use super::pattern::Pattern;
 use super::rule::{Capture, Rule};
 use super::spec::{RuleKind, RuleSpec};
+use super::throughput::ThroughputFields;
 use crate::model::event::{Confirmed, Reason, Role};
 use crate::parse::timestamp::format::TimeFormat;
 
@@ -72,6 +73,8 @@ pub fn rule(
     let fields = (spec.fields.iter())
         .map(|(name, labels)| Field::new(slot(name, value_names), scale(name), &labels.0))
         .collect();
+    let throughput_fields = (spec.throughput_fields)
+        .map(|scope| ThroughputFields::new(scope, |name| slot(name, value_names)).into());
     let step = (spec.event == RuleKind::Step && is_read("step")).then_some(Slot::Step);
     let needs = spec.needs.0.iter().map(|name| slot(name, value_names)).chain(step).collect();
     let targets: Vec<Slot> = spec.derive.keys().map(|name| slot(name, value_names)).collect();
@@ -119,6 +122,7 @@ pub fn rule(
         bar: spec.bar.clone(),
         fields,
         other_fields: spec.other_fields,
+        throughput_fields,
         needs,
         step_interval: spec.log_profile.as_ref().map_or(1, |options| options.step_interval),
         when: spec.when.as_ref().map(|text| formula("when", text)).transpose()?,

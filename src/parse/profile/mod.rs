@@ -25,8 +25,9 @@
 //! # From a line to an `Event`
 //!
 //! This is the hot path. `Rule::read` fills an `event::Event` with the help of `bar` (progress
-//! bars), `pattern` and `outline` (regular expressions), `fields` (`name: value` pairs) and
-//! `number`. `Rule::derive` then adds the results of each `formula`.
+//! bars), `pattern` and `outline` (regular expressions), `fields` (`name: value` pairs),
+//! `throughput` (rates in any spelling) and `number`. `Rule::derive` then adds the results of each
+//! `formula`.
 
 mod bar;
 pub mod combine;
@@ -46,6 +47,7 @@ mod spec;
 mod tag_profile;
 #[cfg(test)]
 mod tests;
+mod throughput;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;

@@ -6,6 +6,7 @@ use super::fields::{self, Field};
 use super::formula::{self, Formula};
 use super::pattern::{Groups, Pattern};
 use super::spec::{BarSpec, RuleKind};
+use super::throughput::ThroughputFields;
 use crate::model::event::{Confirmed, Reason, Role};
 use crate::parse::timestamp::format::TimeFormat;
 use crate::util::time::Time;
@@ -57,6 +58,7 @@ pub struct Rule {
     pub(super) bar: Option<BarSpec>,
     pub(super) fields: Vec<Field>,
     pub(super) other_fields: bool,
+    pub(super) throughput_fields: Option<Box<ThroughputFields>>,
     pub(super) needs: Vec<Slot>,
     /// Only steps that are multiples of this match. It is a `LogProfile`'s `logInterval`, or 1.
     pub(super) step_interval: u64,
@@ -132,6 +134,9 @@ impl Rule {
         if self.other_fields {
             let is_captured = |at| groups.is_some_and(|groups| groups.any_starts_at(at));
             fields::read_others(line, &self.fields, is_captured, event);
+        }
+        if let Some(throughput) = &self.throughput_fields {
+            throughput.read(line, event);
         }
     }
 

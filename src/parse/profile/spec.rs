@@ -111,6 +111,7 @@ pub struct RuleSpec {
     pub fields: IndexMap<String, StringList>,
     #[serde(default)]
     pub other_fields: bool,
+    pub throughput_fields: Option<ThroughputScope>,
     #[serde(default)]
     pub units: BTreeMap<String, Unit>,
     #[serde(default)]
@@ -161,6 +162,8 @@ pub struct TagRuleSpec {
     pub unit: Option<Unit>,
     #[serde(default)]
     pub counts_epochs: bool,
+    #[serde(default)]
+    pub keep_tag: bool,
     #[serde(default)]
     pub weak: bool,
     #[serde(default)]
@@ -254,6 +257,15 @@ impl Unit {
             Self::Gib => 1024.0 * 1024.0 * 1024.0,
         }
     }
+}
+
+/// The `throughput_fields` key: which figures a rule reads in their common spellings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ThroughputScope {
+    All,
+    /// Leaves out the figures that are per step, for a line whose step is a whole epoch.
+    Rates,
 }
 
 /// The `bar` key: which tqdm progress bars a rule matches.

@@ -22,6 +22,7 @@ pub struct TagRule {
     /// Converts the tag's values to seconds, a ratio or bytes.
     pub scale: f64,
     pub counts_epochs: bool,
+    pub keep_tag: bool,
     /// The name of the profile that has the rule, which those that extend it inherit.
     pub profile: Arc<str>,
     /// The rule's index within that profile. Messages show it plus one.
@@ -169,6 +170,7 @@ fn compile_rule(spec: &TagRuleSpec, number: usize, profile: &Profile) -> Result<
         value: spec.value.as_deref().map(Arc::from),
         scale: spec.unit.map_or(1.0, |unit| unit.scale()),
         counts_epochs: spec.counts_epochs,
+        keep_tag: spec.keep_tag,
         profile: profile.name().into(),
         number,
         weak: spec.weak,
