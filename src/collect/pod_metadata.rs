@@ -135,6 +135,10 @@ fn with_current_pod(origin: &Origin, pod: &PodInfo, has_ended: bool) -> Option<O
             .map(|at| stored.hold.and_then(PodHold::until).map_or(at, |known| known.max(at)));
         updated.hold = Some(PodHold::new(pod.hold.since, until, started));
     }
+    // A pod's limit can be set or shortened while it runs, and its start may be reported late.
+    if !has_ended {
+        updated.deadline = current.deadline;
+    }
     // A label keeps its first value, since a change would start new metric series.
     for (name, value) in &current.labels {
         updated.labels.entry(name.clone()).or_insert_with(|| value.clone());

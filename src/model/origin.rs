@@ -249,6 +249,12 @@ pub struct BatchJobInfo {
     /// retry loop around `srun`. The files of one launch are replicas.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<u32>,
+    /// When the job's time limit runs out, in seconds since the epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<u64>,
+    /// The job's script asks for a signal before that, as it would to write a last checkpoint.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_signalled: bool,
 }
 
 /// A pod's part in a job, according to the Kubernetes API.
@@ -283,6 +289,9 @@ pub struct PodMembership {
     /// The pod is a server, a notebook or a workspace, and does not end with a training.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_long_lived: bool,
+    /// When the pod's own time limit runs out, in seconds since the epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<u64>,
     pub priority: Option<i32>,
     pub description: Option<String>,
     /// The labels of the pod or its owners that the operator chose to export, by attribute name.

@@ -41,6 +41,9 @@ pub struct SchedulerState {
     pub is_suspended: bool,
     /// When the workload was last resumed after a suspension.
     pub resumed: Option<Time>,
+    /// When the workload's time limit runs out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
     pub outcome: Option<SchedulerOutcome>,
     pub ended: Option<Time>,
     /// Ordered by time.

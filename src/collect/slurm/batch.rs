@@ -63,7 +63,10 @@ pub struct BatchJob {
     pub host: String,
     pub work_dir: PathBuf,
     pub started: Option<Time>,
+    /// For a running job, when its time limit runs out.
     ended: Option<Time>,
+    /// Not from `squeue`, which does not show it. See `time_limit::asks_for_signal`.
+    pub is_signalled: bool,
     state: String,
     /// The script's exit code, and the signal that ended it or 0. `None` if Slurm has neither.
     code_and_signal: Option<(u8, u8)>,
@@ -145,6 +148,7 @@ impl BatchJob {
             work_dir: OsString::from_vec(work_dir.to_vec()).into(),
             started: number(started),
             ended: number(ended),
+            is_signalled: false,
             state: printable(state),
             code_and_signal: parse_exit_code(&printable(status)),
             output_patterns: [out, err].map(<[u8]>::to_vec),
@@ -160,6 +164,11 @@ impl BatchJob {
     pub fn is_running(&self) -> bool {
         ["RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"]
             .contains(&self.state.as_str())
+    }
+
+    /// Returns when a running job's time limit runs out, if it has one.
+    pub fn deadline(&self) -> Option<Time> {
+        self.ended.filter(|_| self.is_running())
     }
 
     /// Whether the job has been given a node since it was last queued.

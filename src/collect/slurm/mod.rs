@@ -8,7 +8,7 @@
 //! A job's output is its script's stdout and stderr, and the files of its steps, which the poller
 //! finds (`step_finder`, `srun`). Only the batch host reads them, also those of tasks on other
 //! nodes, so no line is counted twice. `shared_logs` sees to that for files that are under `--logs`
-//! too. `client` runs Slurm's programs.
+//! too. `client` runs Slurm's programs, and `time_limit` keeps track of when a job will be stopped.
 //!
 //! The files are polled, because a shared file system sends no notifications. Their directories are
 //! never listed.
@@ -21,6 +21,7 @@ mod shared_logs;
 mod squeue;
 mod srun;
 mod step_finder;
+mod time_limit;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -87,6 +88,7 @@ fn read(
                     }
                     outputs.begin(&batch);
                 }
+                JobEvent::TimeLimit(batch) => outputs.update_time_limit(&batch),
                 JobEvent::StepOutputs { id, outputs: files } => outputs.set_step_outputs(id, files),
                 JobEvent::Left { id, left_at, batch } => outputs.end(id, left_at, batch.as_ref()),
                 JobEvent::Withdrawn(id) => outputs.withdraw(id),

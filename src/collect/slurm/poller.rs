@@ -2,7 +2,8 @@
 //!
 //! slurmd keeps the script of each such job in its spool directory, as `job<id>/slurm_script`. The
 //! poller lists that directory, and queries the controller only when a script appears or
-//! disappears. That keeps the load on the controller low however many nodes run an agent.
+//! disappears, and a few times in between for a changed time limit. That keeps the load on the
+//! controller low however many nodes run an agent.
 //! Between those queries, `step_finder` looks for the files of the running jobs' steps.
 
 use std::collections::BTreeMap;
@@ -16,8 +17,8 @@ use anyhow::{Context, Result};
 
 use super::batch::BatchJob;
 use super::client::scontrol;
-use super::squeue;
 use super::step_finder::{StepFinder, StepOutput};
+use super::{squeue, time_limit};
 use crate::util::backoff::{self, Backoff};
 use crate::util::host::host_name;
 use crate::util::time::{self, Time};
@@ -38,6 +39,8 @@ const MAX_PAUSE_WHILE_QUEUED: Duration = Duration::from_secs(90);
 pub enum JobEvent {
     /// The job has started on this node, or was already running when the agent started.
     Running(BatchJob),
+    /// The running job has been queried again, since its time limit may have changed.
+    TimeLimit(BatchJob),
     /// The files that the running job's steps write have changed, and are these.
     StepOutputs { id: u64, outputs: Vec<StepOutput> },
     /// The job has ended or been requeued.
@@ -77,7 +80,8 @@ struct ScriptId {
 
 #[derive(Default)]
 struct TrackedJob {
-    /// The script for which an event has been sent. The job is not queried while that is in place.
+    /// The script for which an event has been sent. While that is in place, the job is queried only
+    /// at `check_limit_at`.
     script: Option<ScriptId>,
     /// When the poller saw that script disappear.
     left_at: Option<Time>,
@@ -85,6 +89,9 @@ struct TrackedJob {
     query_at: Time,
     query_count: u32,
     is_requeued: bool,
+    /// When to query the running job's time limit again, if it has one.
+    check_limit_at: Option<Time>,
+    is_signalled: bool,
 }
 
 impl TrackedJob {
@@ -192,7 +199,25 @@ impl SlurmPoller {
             .map(|(id, _)| *id)
             .collect();
         due.sort_by_key(|id| scripts.contains_key(id));
-        due.into_iter().try_for_each(|id| self.query_job(id, scripts.get(&id).copied(), now))
+        due.into_iter().try_for_each(|id| self.query_job(id, scripts.get(&id).copied(), now))?;
+        self.check_a_time_limit(now)
+    }
+
+    /// Queries one of the running jobs whose time limit is due to be checked.
+    fn check_a_time_limit(&mut self, now: Time) -> Result<()> {
+        let is_due = |job: &TrackedJob| {
+            job.left_at.is_none() && job.check_limit_at.is_some_and(|at| at <= now)
+        };
+        let Some((id, job)) = self.jobs.iter_mut().find(|(_, job)| is_due(job)) else {
+            return Ok(());
+        };
+        let running = squeue::job(*id)?.filter(BatchJob::is_running);
+        job.check_limit_at = running.as_ref().and_then(|batch| time_limit::next_check(batch, now));
+        if let Some(mut batch) = running {
+            batch.is_signalled = job.is_signalled;
+            _ = self.events.send(JobEvent::TimeLimit(batch));
+        }
+        Ok(())
     }
 
     /// Queries one job, and sends an event if it has started or stopped. `script` is the job's
@@ -201,8 +226,15 @@ impl SlurmPoller {
         let batch = squeue::job(id)?;
         let job = self.jobs.entry(id).or_default();
         let event = match (batch, script) {
-            (Some(batch), Some(_)) if batch.is_running() => {
-                *job = TrackedJob { script, ..TrackedJob::default() };
+            (Some(mut batch), Some(_)) if batch.is_running() => {
+                let path = self.spool_dir.as_ref().map(|spool_dir| script_path(spool_dir, id));
+                batch.is_signalled = path.is_some_and(|path| time_limit::asks_for_signal(&path));
+                *job = TrackedJob {
+                    script,
+                    check_limit_at: time_limit::next_check(&batch, now),
+                    is_signalled: batch.is_signalled,
+                    ..TrackedJob::default()
+                };
                 JobEvent::Running(batch)
             }
             // Slurm does not know the outcome yet. An epilog may take minutes, and a controller
@@ -275,6 +307,10 @@ impl SlurmPoller {
         }
         Ok(spool_dir)
     }
+}
+
+fn script_path(spool_dir: &Path, id: u64) -> PathBuf {
+    spool_dir.join(format!("job{id:05}/slurm_script"))
 }
 
 /// Returns whether the controller may still know a job that has ended on this node. Asking is

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use super::checkpoints::restore::{RestoreBasis, Restored};
 use super::summary::advice::checkpoint_cadence::recent_checkpoints;
+use super::summary::advice::evaluation::recent_evaluations;
 use super::summary::{summarize, sums};
 use super::timeline::account::Account;
 use super::totals::compacted::{CompactedHistory, CompactedJob};
@@ -140,6 +141,7 @@ fn state_at_cut(account: &Account<'_>, job: &AccountedJob, cut: Time) -> Compact
         last_step: last_numbered.map(|track| track.last().step as u64).or(previous.last_step),
         gpu_count: account.gpu_counts[index].clone(),
         recent_checkpoints: recent_checkpoints(account, cut),
+        recent_evaluations: recent_evaluations(account, cut),
         timeline: job.coarse_timeline.merged_slices(job, &job.timeline, cut, MAX_SLICES),
         job: Job::default(),
     };

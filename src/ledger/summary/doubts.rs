@@ -5,7 +5,7 @@
 //! doubt, because goodput stays the same.
 
 use super::clock::JobClock;
-use super::remedy;
+use super::{checkpoint_plan, remedy};
 use crate::ledger::attempts::track::Track;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::ledger::checkpoints::restore::RestoreBasis;
@@ -42,7 +42,8 @@ pub fn find(account: &Account<'_>) -> Vec<Doubt> {
         advice: &profile.advice,
         basis: JobClock::for_account(account).basis,
         may_hide_checkpoints: !has_checkpoints
-            && account.profiles.iter().any(|profile| profile.silent_saves),
+            && account.profiles.iter().any(|profile| profile.silent_saves)
+            && !checkpoint_plan::logs_checkpoints(account),
         found: Vec::new(),
     };
     for (index, attempt) in account.attempts.iter().enumerate() {

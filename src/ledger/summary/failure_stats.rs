@@ -4,6 +4,8 @@
 //! training. A crash loop, a time limit or a bug at one step would distort that rate.
 
 use super::advice::checkpoint_cadence::checkpoint_costs;
+use super::advice::evaluation::evaluation_costs;
+use crate::ledger::checkpoints::restore::RestoreBasis;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::checkpoint_cost::CheckpointCost;
@@ -45,7 +47,15 @@ pub fn collect(account: &Account<'_>) -> FailureStats {
         for seconds in blocking.filter_map(|checkpoint| checkpoint.blocking_secs) {
             stats.blocking_checkpoints.add(seconds, 1.0);
         }
+        for seconds in evaluation_costs(attempt).iter().filter_map(|evaluation| evaluation.seconds)
+        {
+            stats.evaluations.add(seconds, 1.0);
+        }
         let times = Times::between(&attempt.timeline.segments, f64::MIN, f64::MAX);
+        // A notebook may only have been idle before its training.
+        if attempt.track.is_some() && !attempt.attempt.pods().any(|pod| pod.is_interactive) {
+            stats.startup_secs += times[Category::Startup];
+        }
         if let Some(previous) = account.attempts[..index].last() {
             stats.waits.add((attempt.start - previous.timeline.cursor).max(0.0));
             if attempt.track.is_some() {
@@ -96,7 +106,17 @@ fn add_exposure_and_failure(
     stats.exposure_secs += exposure_secs;
 
     let Some(rollback) = &attempt.rollback else { return };
-    match classify_failure(account, index, checkpoints) {
+    let pattern = classify_failure(account, index, checkpoints);
+    let is_avoidable = !matches!(pattern, FailurePattern::IndependentOfInterval)
+        && failure_reason(attempt) != Reason::Nan
+        && attempt.divergence.is_none();
+    if is_avoidable && exposure_secs > 0.0 {
+        stats.avoidable_losses.add(rollback.lost_secs(), 1.0);
+        if rollback.to.basis != RestoreBasis::Assumed && rollback.to.step <= 0.0 {
+            stats.losses_from_scratch.add(rollback.lost_secs(), 1.0);
+        }
+    }
+    match pattern {
         FailurePattern::Random if exposure_secs > 0.0 => {
             let lifetime = attempt.timeline.cursor - start_before_cut.unwrap_or(attempt.start);
             stats.lifetimes.add(lifetime, 1.0);

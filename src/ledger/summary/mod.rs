@@ -14,6 +14,7 @@
 //! | `cost`, `billing` | GPU time and energy; money |
 //! | `alerts` | the alerts that follow from the logs and the status |
 //! | `gpu_stragglers` | the GPUs and nodes that were slow, and their alert |
+//! | `time_limit`, `checkpoint_plan` | the alert for a job that will run out of time with no checkpoint |
 //! | `advice`, `detail`, `decisions`, `coarse_timeline` | what needs all of the above |
 //!
 //! Every time and duration goes through a `JobClock`, which drops those that the logs cannot
@@ -25,6 +26,7 @@ mod billing;
 mod buffering;
 mod caveats;
 mod checkpoint_paths;
+mod checkpoint_plan;
 mod clock;
 mod coarse_timeline;
 mod confidence;
@@ -38,6 +40,7 @@ mod gpu_stragglers;
 mod identity;
 mod progress;
 pub mod sums;
+mod time_limit;
 mod values;
 
 use std::sync::Arc;
@@ -82,6 +85,7 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     values::add_derived(&mut job, account, &sums);
     confidence::judge(&mut job, &sums, clock);
     gpu_stragglers::add(&mut job, account);
+    time_limit::raise(&mut job, account, &sums, clock);
     job.advice = advice::advise(&job, account, &sums);
     if account.workload.config.has_detail {
         job.detail = Some(Box::new(detail::from_account(account, &job, clock)));

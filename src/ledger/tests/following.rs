@@ -4,13 +4,14 @@
 use fastrand::Rng;
 
 use super::script::{OOM, Rank, Script};
+use super::simulated::seeds;
 use crate::model::snapshot::{AccountedJob, Advice, AdviceKind};
 
 const HOUR: f64 = 3600.0;
 const STEP_TIME: f64 = 30.0;
 const STEPS: u64 = 8000;
 
-/// How a simulated job checkpoints, and how often it fails.
+/// How a simulated job spends its time, and how often it fails.
 #[derive(Clone, Copy, Debug)]
 struct Scenario {
     save_every: u64,
@@ -19,11 +20,35 @@ struct Scenario {
     /// How long a checkpoint is then written in the background. 0 for a synchronous checkpoint.
     background_secs: f64,
     mean_secs_between_failures: f64,
+    steps: u64,
+    startup_secs: f64,
+    evaluate_every: u64,
+    evaluation_secs: f64,
+    /// How long each step waits for its input, on top of `STEP_TIME`.
+    data_wait_secs: f64,
+    /// How much longer each step takes in the second half of the job.
+    slowdown_secs: f64,
 }
 
 impl Scenario {
     fn blocking(save_every: u64, blocking_secs: f64, mean_secs_between_failures: f64) -> Self {
-        Self { save_every, blocking_secs, background_secs: 0.0, mean_secs_between_failures }
+        Self {
+            save_every,
+            blocking_secs,
+            background_secs: 0.0,
+            mean_secs_between_failures,
+            steps: STEPS,
+            startup_secs: 90.0,
+            evaluate_every: u64::MAX,
+            evaluation_secs: 0.0,
+            data_wait_secs: 0.0,
+            slowdown_secs: 0.0,
+        }
+    }
+
+    /// Returns a job of eight hours with nothing much to improve.
+    fn healthy() -> Self {
+        Self { steps: 1000, ..Self::blocking(40, 10.0, 12.0 * HOUR) }
     }
 
     fn run(self, seed: u64) -> AccountedJob {
@@ -31,10 +56,10 @@ impl Scenario {
         let mut script = Script::new();
         script.step_time = STEP_TIME;
         script.log_interval = 2;
-        script.total_steps = STEPS;
+        script.total_steps = self.steps;
         let mut saved = 0;
         loop {
-            script.start(90.0, saved);
+            script.start(if script.logs.is_empty() { self.startup_secs } else { 90.0 }, saved);
             let dies_at = script.clock - self.mean_secs_between_failures * (1.0 - rng.f64()).ln();
             if self.attempt(&mut script, &mut rng, dies_at, &mut saved).is_some() {
                 return script.finish_training().job();
@@ -63,11 +88,26 @@ impl Scenario {
             script.wait(until - script.clock);
             (time < dies_at).then_some(())
         };
-        while script.step < STEPS {
-            let ends = script.clock + STEP_TIME * (0.99 + 0.02 * rng.f64());
+        while script.step < self.steps {
+            let slowdown_secs =
+                if 2 * script.step >= self.steps { self.slowdown_secs } else { 0.0 };
+            script.step_time = STEP_TIME + self.data_wait_secs + slowdown_secs;
+            let ends = script.clock + script.step_time * (0.99 + 0.02 * rng.f64());
             advance_to(script, &mut writing, ends)?;
             let step = script.one_step(0.0).step;
-            if step.is_multiple_of(self.save_every) && step < STEPS {
+            if self.data_wait_secs > 0.0 && step.is_multiple_of(script.log_interval) {
+                let milliseconds = 1e3 * self.data_wait_secs;
+                script.print(
+                    Rank::Last,
+                    &format!("    batch-generator .....: (0.50, {milliseconds:.2})"),
+                );
+            }
+            if step.is_multiple_of(self.evaluate_every) {
+                let ends = script.clock + self.evaluation_secs * (0.9 + 0.2 * rng.f64());
+                advance_to(script, &mut writing, ends)?;
+                script.evaluate(0.0);
+            }
+            if step.is_multiple_of(self.save_every) && step < self.steps {
                 // A checkpoint waits for the previous one to be written.
                 let writer_free_at = writing.map_or(script.clock, |(_, done)| done);
                 let released = writer_free_at + self.blocking_secs * (0.9 + 0.2 * rng.f64());
@@ -91,7 +131,7 @@ impl Scenario {
 /// can agree.
 #[track_caller]
 fn assert_promise_kept(scenario: Scenario, kind: AdviceKind, follow: impl Fn(&Advice) -> Scenario) {
-    let seeds = std::env::var("GOODPUT_TEST_SEEDS").map_or(8, |count| count.parse().unwrap());
+    let seeds = seeds(8).end;
     let [mut before, mut promised, mut after] = [0.0; 3];
     let mut advised_again = 0;
     for seed in 0..seeds {
@@ -154,6 +194,64 @@ fn async_checkpoints_that_wait_for_each_other_gain_what_the_advice_promised() {
     assert_promise_kept(scenario, AdviceKind::AsyncSaves, |_| Scenario {
         blocking_secs: 50.0,
         background_secs: 450.0,
+        ..scenario
+    });
+}
+
+/// Asserts that following the advice shortens the job by about the promised time, and gives about
+/// the promised goodput. A job that never fails has no advice on failures, and is left out.
+#[track_caller]
+fn assert_saving_kept(scenario: Scenario, kind: AdviceKind, follow: impl Fn(&Advice) -> Scenario) {
+    let mut runs = Vec::new();
+    for seed in seeds(8) {
+        let job = scenario.run(seed);
+        if kind == AdviceKind::NoCheckpoints && job.interruption_count == 0 {
+            continue;
+        }
+        let advice = job.advice.iter().find(|advice| advice.kind == kind);
+        let advice = advice.unwrap_or_else(|| panic!("seed {seed}: {:#?}", job.advice));
+        let followed = follow(advice).run(seed + 1_000_000);
+        assert!(followed.advice.iter().all(|advice| advice.kind != kind), "seed {seed}");
+        let hours = |job: &AccountedJob| job.training_time.unwrap().0 / HOUR;
+        let promised_hours = hours(&job) - advice.saved_seconds.unwrap().0 / HOUR;
+        let goodputs = [job.goodput, advice.goodput, followed.goodput];
+        runs.push([
+            [hours(&job), promised_hours, hours(&followed)],
+            goodputs.map(|goodput| 100.0 * goodput.unwrap()),
+        ]);
+    }
+    let [hours, goodputs] = [0, 1].map(|figure| {
+        [0, 1, 2]
+            .map(|run| runs.iter().map(|one| one[figure][run]).sum::<f64>() / runs.len() as f64)
+    });
+    println!("{kind:?}, before, promised and after: {hours:.2?} h, {goodputs:.1?}%");
+    let kept = (hours[0] - hours[2]) / (hours[0] - hours[1]);
+    assert!((0.85..1.2).contains(&kept) && (goodputs[1] - goodputs[2]).abs() < 3.0, "{kept}");
+}
+
+#[test]
+fn evaluating_less_saves_what_the_advice_promised() {
+    let scenario = Scenario { evaluate_every: 15, evaluation_secs: 300.0, ..Scenario::healthy() };
+    assert_saving_kept(scenario, AdviceKind::EvaluateLess, |advice| Scenario {
+        evaluate_every: advice.interval_steps.unwrap(),
+        ..scenario
+    });
+}
+
+#[test]
+fn writing_checkpoints_at_all_saves_what_the_advice_promised() {
+    let scenario = Scenario { steps: 2000, ..Scenario::blocking(u64::MAX, 60.0, 10.0 * HOUR) };
+    assert_saving_kept(scenario, AdviceKind::NoCheckpoints, |advice| Scenario {
+        save_every: advice.interval_steps.unwrap(),
+        ..scenario
+    });
+}
+
+#[test]
+fn starting_faster_saves_what_the_advice_promised() {
+    let scenario = Scenario { startup_secs: 1.5 * HOUR, ..Scenario::healthy() };
+    assert_saving_kept(scenario, AdviceKind::SlowStartup, |_| Scenario {
+        startup_secs: 300.0,
         ..scenario
     });
 }

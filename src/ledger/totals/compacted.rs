@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint_cost::CheckpointCost;
 use super::divergence::Divergence;
+use super::evaluation_cost::EvaluationCost;
 use super::gpu_count::GpuCount;
 use super::mean::Mean;
 use super::sums::Sums;
@@ -84,9 +85,10 @@ pub struct CompactedJob {
     /// The GPUs of the attempt that the cut goes through.
     #[serde(rename = "size")]
     pub gpu_count: Option<GpuCount>,
-    /// Oldest first. Advice needs them.
+    /// Oldest first. Advice needs them, and the evaluations.
     #[serde(rename = "saves")]
     pub recent_checkpoints: Vec<CheckpointCost>,
+    pub recent_evaluations: Vec<EvaluationCost>,
     /// The job from its start to the cut.
     pub timeline: Vec<Slice>,
     /// The job as it was when the cut was made. Its lists have only entries from before the cut,

@@ -40,6 +40,14 @@ pub struct FailureStats {
     /// The checkpoints, evaluations and stalls after which training continued.
     #[serde(rename = "survived")]
     pub survived_pauses: Histogram,
+    /// The work lost to each failure, other than a divergence or a cancellation.
+    pub avoidable_losses: Mean,
+    /// Those of them after which the log shows that the job began again at step 0.
+    pub losses_from_scratch: Mean,
+    /// The durations of the evaluations between steps, without those that are guessed.
+    pub evaluations: Mean,
+    /// The first attempt's start-up, if steps followed it.
+    pub startup_secs: f64,
 }
 
 impl FailureStats {
@@ -55,6 +63,10 @@ impl FailureStats {
         self.resumes.add_signed(&other.resumes, sign);
         self.hangs.add_signed(&other.hangs, sign);
         self.survived_pauses.add_signed(&other.survived_pauses, sign);
+        self.avoidable_losses.add_signed(other.avoidable_losses, sign);
+        self.losses_from_scratch.add_signed(other.losses_from_scratch, sign);
+        self.evaluations.add_signed(other.evaluations, sign);
+        self.startup_secs += sign * other.startup_secs;
     }
 
     /// Returns whether attempts die after nearly the same time, as with a memory leak or with a

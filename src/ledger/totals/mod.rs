@@ -7,12 +7,14 @@
 //! - `compacted` has `CompactedHistory`, the stored record, which contains all the others.
 //! - `sums` has every figure that adds up over a job's life. `failure_stats` has those that only
 //!   advice needs. Both are built from `mean` and `histogram`.
-//! - `checkpoint_cost` and `gpu_count` describe one checkpoint, and one attempt's GPUs.
+//! - `checkpoint_cost`, `evaluation_cost` and `gpu_count` describe one checkpoint, one evaluation,
+//!   and one attempt's GPUs.
 //! - `divergence` says where the loss stopped being finite.
 
 pub mod checkpoint_cost;
 pub mod compacted;
 pub mod divergence;
+pub mod evaluation_cost;
 pub mod failure_stats;
 pub mod gpu_count;
 pub mod histogram;

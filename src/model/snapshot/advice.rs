@@ -18,11 +18,12 @@ pub struct Advice {
     pub saved_seconds: Option<Seconds>,
     pub saved_gpu_hours: Option<f64>,
     pub saved_cost: Option<f64>,
-    /// The goodput that the job would have had with this change alone.
+    /// The goodput that the job would have had with this change alone. A saving inside
+    /// productive time makes the job shorter, and its goodput slightly lower.
     pub goodput: Option<f64>,
     /// The job's other advice that saves some of the same time, so that the savings do not add up.
     pub overlaps: Vec<AdviceKind>,
-    /// The recommended training time between two checkpoints.
+    /// The recommended training time between two checkpoints, or two evaluations.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval_seconds: Option<Seconds>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -13,7 +13,8 @@ use crate::util::enum_fallback::enum_fallback;
 ///    compiles, but has no metric.
 /// 2. If it follows from the logs and the status, write its function in `ledger::summary::alerts`
 ///    and list that in `raise`. If it follows from one node's GPU samples, as `IdleGpu` does,
-///    raise it in `state::gpu_health`.
+///    raise it in `state::gpu_health`. `NoCheckpoint` needs the job's time left, so
+///    `ledger::summary::time_limit` raises it later.
 /// 3. Give it a label in `output::terminal::report`, and in `output/page/labels.js` if its name is
 ///    not clear enough. Describe it in `docs/operate/alerts.md`.
 /// 4. Test it in `ledger/tests/alerts.rs`, or in `tests/it/alerts.rs` if it needs GPUs. The

@@ -82,6 +82,7 @@ pub fn identify_keeping(pod: &Pod, labels: &[Label], kept: &BTreeSet<String>) ->
     membership.gpus = pod.spec.gpus();
     membership.is_long_lived = lifespan::is_long_lived(pod, &membership.owner);
     membership.is_interactive = lifespan::is_interactive(pod, &membership.owner);
+    membership.deadline = super::deadline::of_pod(pod).map(|at| at as u64);
     membership.priority = pod.spec.priority;
     membership.description = annotation(pod, "description");
 

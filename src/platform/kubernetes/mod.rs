@@ -21,6 +21,7 @@ mod claims;
 mod cli_client;
 mod coupling;
 mod crd_backend;
+mod deadline;
 mod ending;
 mod event_directory;
 mod events;

@@ -22,6 +22,7 @@ pub struct PodSpec {
     pub subdomain: Option<String>,
     pub host_network: bool,
     pub priority: Option<i32>,
+    pub active_deadline_seconds: Option<f64>,
     pub restart_policy: String,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,

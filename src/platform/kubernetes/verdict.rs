@@ -1,11 +1,11 @@
-//! Reads a workload's status: whether it is suspended, and how it ended.
+//! Reads a workload's status: whether it is suspended, when its time runs out, and how it ended.
 
 use kube::ResourceExt;
 use kube::core::Object;
 use serde::Deserialize;
 
 use super::pod::Condition;
-use super::{ApiTime, to_time};
+use super::{ApiTime, deadline, to_time};
 use crate::model::digest::Failure;
 use crate::model::event::{Reason, Role};
 use crate::model::redact::{TextForm, mask_bytes};
@@ -20,11 +20,10 @@ pub type WorkloadObject = Object<WorkloadSpec, WorkloadStatus>;
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadSpec {
     suspend: Option<bool>,
-    /// Kubeflow's jobs have `suspend` in here.
+    /// Kubeflow's jobs have `suspend` and `activeDeadlineSeconds` in here.
     run_policy: Option<Box<Self>>,
     /// Read only for a ReplicaSet.
     replicas: serde_json::Value,
-    /// Read only for a TrainJob.
     active_deadline_seconds: Option<f64>,
     /// A Volcano job has these, and so does each of its `tasks`.
     policies: Vec<LifecyclePolicy>,
@@ -44,6 +43,8 @@ struct LifecyclePolicy {
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadStatus {
     pub conditions: Vec<Condition>,
+    /// A Job's is reset whenever it is resumed.
+    start_time: Option<ApiTime>,
     /// An object with a `phase` for Volcano, but a string for a RayCluster.
     state: serde_json::Value,
     /// An Indexed Job's finished indexes, as in `1,3-5`.
@@ -71,6 +72,8 @@ pub struct WorkloadReport {
     pub is_retired: bool,
     /// When the workload was suspended, or ended.
     pub since: Option<Time>,
+    /// When its time limit runs out.
+    pub deadline: Option<Time>,
     pub outcome: Option<SchedulerOutcome>,
     pub failure: Option<Failure>,
     completed_indexes: String,
@@ -137,6 +140,9 @@ pub fn read(workload: &WorkloadObject, kind: &str) -> WorkloadReport {
     // A Job gets `FailureTarget` when its pods are told to stop, and `Failed` only once they have.
     let deciding_condition =
         condition(&["FailureTarget"]).or(failed).or(succeeded).or(condition(&["Suspended"]));
+    // A JobSet has no start time.
+    let started = to_time(status.start_time.as_ref()).or_else(|| resumed_or_created(workload));
+    let active_secs = spec.run_policy.as_deref().unwrap_or(spec).active_deadline_seconds;
     let controller =
         workload.owner_references().iter().find(|reference| reference.controller == Some(true));
     WorkloadReport {
@@ -147,6 +153,7 @@ pub fn read(workload: &WorkloadObject, kind: &str) -> WorkloadReport {
         is_suspended: is_suspended && outcome.is_none(),
         is_retired: kind == "ReplicaSet" && spec.replicas == 0,
         since: deciding_condition.and_then(Condition::since).or(to_time(status.end_time.as_ref())),
+        deadline: deadline::after(started, active_secs, workload.labels()),
         outcome,
         failure,
         completed_indexes: status.completed_indexes.clone(),
@@ -171,11 +178,16 @@ fn is_aborted_by_policy(spec: &WorkloadSpec, status: &WorkloadStatus) -> bool {
 /// deletes the JobSet before it writes the `Failed` condition, so that cannot be relied on.
 pub fn missed_deadline(train_job: &WorkloadObject, now: Time) -> Option<Time> {
     let seconds = train_job.spec.active_deadline_seconds.filter(|seconds| *seconds > 0.0)?;
-    let mut conditions = train_job.status.iter().flat_map(|status| &status.conditions);
-    let started = match conditions.find(|condition| condition.kind == "Suspended") {
+    let deadline = resumed_or_created(train_job)? + seconds;
+    (deadline <= now + CLOCK_TOLERANCE_SECS).then_some(deadline)
+}
+
+/// Returns since when the workload has been allowed to run, or `None` if it is suspended.
+fn resumed_or_created(workload: &WorkloadObject) -> Option<Time> {
+    let mut conditions = workload.status.iter().flat_map(|status| &status.conditions);
+    match conditions.find(|condition| condition.kind == "Suspended") {
         Some(resumed) if resumed.status == "False" => resumed.since(),
         Some(_) => None,
-        None => to_time(train_job.metadata.creation_timestamp.as_ref()),
-    };
-    Some(started? + seconds).filter(|deadline| *deadline <= now + CLOCK_TOLERANCE_SECS)
+        None => to_time(workload.metadata.creation_timestamp.as_ref()),
+    }
 }

@@ -266,6 +266,7 @@ impl WorkloadWatcher {
             scheduler.resumed = Some(now);
         }
         scheduler.is_suspended = report.is_suspended;
+        scheduler.deadline = report.deadline;
         match report.outcome {
             Some(outcome) if scheduler.outcome.is_none() => {
                 report.failure.into_iter().for_each(|failure| {

@@ -141,6 +141,50 @@ fn a_jobs_paths_name_user_account_gpus_and_end_come_from_slurm() {
 
 #[test]
 #[ignore = "needs Slurm"]
+fn a_job_that_will_reach_its_time_limit_with_no_checkpoint_has_an_alert() {
+    let cluster = Cluster::new();
+    let mut agent = cluster.agent();
+    // 5,000 steps take over 40 minutes. The job saves once a file with its name exists.
+    let script = r#"
+        echo "  save_interval ................................... 4000"
+        echo "[before the start of training step]"
+        for step in {1..600}; do
+          sleep 0.5
+          echo " iteration $step/ 5000 | elapsed time per iteration (ms): 500.0 | lm loss: 2.0E+00 |"
+          if rm "$SLURM_JOB_NAME" 2>/dev/null; then
+            echo "successfully saved checkpoint from iteration $step to /c"
+          fi
+        done"#;
+    let signalled = format!("#SBATCH --signal=B:USR1@60\n{script}");
+    let saving = cluster.submit_script("saves-late", &["--time=10"], script);
+    let extended = cluster.submit_script("extended", &["--time=10"], script);
+    let quiet = [
+        cluster.submit_script("signalled", &["--time=10"], &signalled),
+        cluster.submit_script("unlimited", &[], script),
+    ];
+    let has_alert = |agent: &Agent, id: &str, want: bool| {
+        wait_for(&format!("the alert of job {id} to be {want}"), || {
+            let job = agent.jobs().into_iter().find(|job| job["id"] == id)?;
+            let is_raised = job["alerts"].as_array()?.contains(&json!("no_checkpoint"));
+            let is_paced = job["currentStep"].as_u64() > Some(8) && job["status"] == "Training";
+            (is_paced && is_raised == want).then_some(())
+        });
+    };
+    [&saving, &extended].iter().for_each(|id| has_alert(&agent, id, true));
+    quiet.iter().for_each(|id| has_alert(&agent, id, false));
+
+    append(&cluster.path("saves-late"), "");
+    has_alert(&agent, &saving, false);
+
+    // A running agent would ask for the limit again only after five minutes.
+    cluster.run("scontrol", &["update", &format!("JobId={extended}"), "TimeLimit=600"]);
+    assert!(agent.process.terminate().success());
+    has_alert(&cluster.agent(), &extended, false);
+    cluster.run("scancel", &[&saving, &extended, &quiet[0], &quiet[1]]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
 fn each_task_of_an_array_is_a_job() {
     let cluster = Cluster::new();
     let agent = cluster.agent();

@@ -173,6 +173,25 @@ impl JobOutputs {
         };
         self.follow_script_output(&job);
         self.running.insert(batch.id, job);
+        // The job's files may have been open since before the agent restarted.
+        self.update_time_limit(batch);
+    }
+
+    /// Gives a running job's sources its current time limit.
+    pub fn update_time_limit(&mut self, batch: &BatchJob) {
+        let Some(job) = self.running.get_mut(&batch.id) else { return };
+        job.batch = batch.clone();
+        for open in self.open.iter().filter(|open| open.job == batch.id) {
+            let mut source = lock(&open.file_source.source);
+            let mut origin = Origin::clone(&source.meta().origin);
+            if let Some(scheduled) = &mut origin.scheduled {
+                scheduled.deadline = batch.deadline().map(|at| at as u64);
+                scheduled.is_signalled = batch.is_signalled;
+            }
+            if origin != *source.meta().origin {
+                source.set_origin(origin);
+            }
+        }
     }
 
     /// Ends an earlier start of the job whose requeue the agent did not see, if that start wrote
@@ -251,6 +270,8 @@ impl JobOutputs {
             gpus: batch.gpus,
             description: batch.comment.clone(),
             launch: output.launch,
+            deadline: batch.deadline().map(|at| at as u64),
+            is_signalled: batch.is_signalled,
         };
         let origin = Origin {
             group: batch.array.map(|(array, _)| format!("{}-{array}", batch.name)),

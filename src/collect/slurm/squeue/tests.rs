@@ -75,6 +75,25 @@ fn an_exit_code_is_a_wait_status_in_22_05_and_a_code_and_a_signal_later() {
 }
 
 #[test]
+fn a_running_jobs_end_time_is_its_deadline_and_is_checked_a_few_times() {
+    let started = 1_770_000_000.0;
+    for release in RELEASES {
+        for (changed, deadline, next_check) in [
+            (&[][..], Some(3600.0), Some(300.0)),
+            (&[("EndTime", "1770086400")], Some(86_400.0), Some(5400.0)),
+            // `squeue` prints this for a job with no time limit.
+            (&[("EndTime", "NONE")], None, None),
+            (&[("State", "COMPLETED")], None, None),
+        ] {
+            let job = job_42(&row(release, changed));
+            let found = [job.deadline(), super::super::time_limit::next_check(&job, started)];
+            let found = found.map(|at| at.map(|at| at - started));
+            assert_eq!(found, [deadline, next_check], "{release:?} {changed:?}");
+        }
+    }
+}
+
+#[test]
 fn gpus_come_from_the_allocation_or_else_from_the_request() {
     for release in RELEASES {
         let request = if release == V25_11 { "gres/gpu:h100:8" } else { "gres:gpu:h100:8" };

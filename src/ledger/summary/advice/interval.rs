@@ -4,7 +4,7 @@
 //! given only if it still helps at the unfavourable end of that rate's confidence interval.
 
 use super::checkpoint_cadence::CheckpointCadence;
-use super::new_advice;
+use super::{describe_interval, new_advice};
 use crate::ledger::totals::failure_stats::FailureStats;
 use crate::model::snapshot::{Advice, AdviceKind, Category, Job, Seconds};
 use crate::util::text::format_duration;
@@ -94,15 +94,10 @@ pub fn change_interval(
     let saved_secs = waste_before - waste_after;
 
     let is_numbered = job.current_step.is_some();
-    let describe = |steps: f64, seconds: f64| match steps.round() {
-        _ if !is_numbered => format_duration(seconds),
-        1.0 => format!("step ({})", format_duration(seconds)),
-        steps => format!("{steps} steps ({})", format_duration(seconds)),
-    };
     let title = format!(
         "Checkpoint every {}, not every {}",
-        describe(interval_steps, interval_secs),
-        describe(cadence.interval_steps, cadence.interval_secs)
+        describe_interval(is_numbered, interval_steps, interval_secs),
+        describe_interval(is_numbered, cadence.interval_steps, cadence.interval_secs)
     );
     let arithmetic = format!(
         "{} Checkpoints and lost work then take {} instead of {}, which saves {}.",
@@ -155,10 +150,14 @@ fn explain(cadence: &CheckpointCadence, rate: &FailureRate, uncounted: f64) -> S
     text + "."
 }
 
-/// The result is rounded to two significant digits, since the optimum is flat.
 fn best_interval_steps(cadence: &CheckpointCadence, mtbf_secs: f64) -> f64 {
     let seconds = daly_interval(cadence.blocking_secs, mtbf_secs).max(cadence.background_secs);
-    let steps = (seconds * cadence.interval_steps / cadence.interval_secs).max(1.0);
+    round_steps(seconds * cadence.interval_steps / cadence.interval_secs)
+}
+
+/// Rounds an interval to two significant digits, since the optimum is flat.
+pub fn round_steps(steps: f64) -> f64 {
+    let steps = steps.max(1.0);
     let unit = 10_f64.powf((steps.log10().floor() - 1.0).max(0.0));
     (steps / unit).round() * unit
 }

@@ -1,4 +1,5 @@
-//! Advice on what failures cost besides lost work: hangs, waits, slow resumes and bad nodes.
+//! Advice on a slow start-up, and on what failures cost besides lost work: hangs, waits, slow
+//! resumes and bad nodes.
 
 use super::new_advice;
 use crate::ledger::totals::failure_stats::FailureStats;
@@ -9,7 +10,7 @@ use crate::util::text::format_duration;
 /// Fewer restarts than this do not show what is typical for the job.
 const MIN_RESTARTS: f64 = 3.0;
 /// The target for a wait or a resume is the job's own fast ones, but never more than this.
-/// Otherwise a job whose restarts are all slow would get no advice.
+/// Otherwise a job whose restarts are all slow would get no advice. It is also a start-up's target.
 const MAX_TARGET_SECS: f64 = 300.0;
 /// Restarts must take this many times the target on average. Less is ordinary variation.
 const MIN_SLOWNESS_FACTOR: f64 = 1.5;
@@ -19,6 +20,23 @@ const TIMEOUT_SAFETY_FACTOR: f64 = 2.0;
 const MIN_TIMEOUT_MINUTES: f64 = 2.0;
 /// Keeps many bad nodes from crowding out the other advice. `suspectNodes` lists them all.
 const MAX_ADVISED_NODES: usize = 3;
+
+pub fn slow_startup(stats: &FailureStats) -> Option<Advice> {
+    let startup_secs = stats.startup_secs;
+    let saved_secs = startup_secs - MAX_TARGET_SECS;
+    if saved_secs <= 0.0 {
+        return None;
+    }
+    let arithmetic = format!(
+        "The job took {startup} to reach its first step. If that can be brought down to {target}, it \
+         saves {startup} − {target} = {}, and as much at each later launch.",
+        format_duration(saved_secs),
+        startup = format_duration(startup_secs),
+        target = format_duration(MAX_TARGET_SECS),
+    );
+    let title = "Start faster: download and tokenize beforehand, and cache what is compiled";
+    Some(new_advice(AdviceKind::SlowStartup, title.to_owned(), arithmetic, saved_secs))
+}
 
 pub fn slow_resume(stats: &FailureStats) -> Option<Advice> {
     speed_up(
