@@ -11,6 +11,7 @@ keep-finished: 14d
 # tls-cert: /etc/goodput/tls.crt
 # tls-key: /etc/goodput/tls.key
 # gpu-price: {H100: 2.5, A100: 1.2}
+# peak-tflops: {V100: 125}
 # deadline: {startup: 1h, restore: 1h, save: 30m, evaluation: 2h}
 # slurm: true
 # journal: [train.service]

@@ -14,6 +14,7 @@ image:
 #   label: [team, queue=kueue.x-k8s.io/queue-name]
 #   exclude-namespaces: [kube-*]
 #   gpu-price: {H100: 2.5}
+#   peak-tflops: {V100: 125}
 #   tag: {cluster: east}
 config: {}
 
