@@ -52,6 +52,16 @@ groups:
         expr: |
           goodput_job_cost
           and topk by (cluster, k8s_namespace_name, goodput_job_id, goodput_category, goodput_currency) (1, timestamp(goodput_job_cost))
+      - record: goodput:job_total:current
+        labels: {goodput_measure: data_wait_gpu_seconds}
+        expr: |
+          goodput_job_data_wait_gpu_time_seconds
+          and topk by (cluster, k8s_namespace_name, goodput_job_id) (1, timestamp(goodput_job_data_wait_gpu_time_seconds))
+      - record: goodput:job_total:current
+        labels: {goodput_measure: slowdown_gpu_seconds}
+        expr: |
+          goodput_job_slowdown_gpu_time_seconds
+          and topk by (cluster, k8s_namespace_name, goodput_job_id) (1, timestamp(goodput_job_slowdown_gpu_time_seconds))
 
       - record: goodput:job_start:timestamp
         expr: |

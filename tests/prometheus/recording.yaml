@@ -22,6 +22,25 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: '{goodput_currency="EUR"}', value: 10}]
 
+  - name: data wait and slowdown are summed over a window, even when revised, and are in no category
+    interval: 1m
+    input_series:
+      - {series: 'goodput_job_gpu_time_seconds{goodput_job_id="a", goodput_category="productive"}', values: 0+60x20}
+      - {series: 'goodput_job_data_wait_gpu_time_seconds{goodput_job_id="a"}', values: 0+20x20}
+      - {series: 'goodput_job_slowdown_gpu_time_seconds{goodput_job_id="a"}', values: 0x9 100x4 70x5}
+      - {series: 'goodput_job_checkpoints{goodput_job_id="a"}', values: 0x20}
+      - {series: 'goodput_job_start_time_seconds{goodput_job_id="a"}', values: 0x20}
+    promql_expr_test:
+      - expr: sum by (goodput_measure) (sum_over_time(goodput:job_total:delta[15m]))
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{goodput_measure="gpu_seconds"}', value: 900}
+          - {labels: '{goodput_measure="data_wait_gpu_seconds"}', value: 300}
+          - {labels: '{goodput_measure="slowdown_gpu_seconds"}', value: 70}
+      - expr: sum(sum_over_time(goodput:gpu_seconds:delta{goodput_category!="outside_jobs"}[15m]))
+        eval_time: 20m
+        exp_samples: [{value: 900}]
+
   - name: a change of currency takes no cost back, and each currency gets only its own
     interval: 1m
     input_series:

@@ -226,6 +226,7 @@ fn the_dashboards_are_correct_across_a_rollback_a_short_job_a_restart_and_a_new_
     for prometheus in &both {
         assert_gpu_hours_are_true(prometheus, &window);
         assert_installed_gpus_add_up(prometheus, &window);
+        assert_data_wait_and_mfu_are_true(prometheus, &window);
         assert_every_query_has_data(prometheus, &window);
         assert_rules_found_the_hang_and_the_node(prometheus, &window);
     }
@@ -312,6 +313,26 @@ fn assert_installed_gpus_add_up(prometheus: &Prometheus, window: &Window) {
         let truth = seconds - downtime - MAX_LAG_SECS..seconds + MAX_LAG_SECS;
         assert!(truth.contains(&(found / gpus)), "{what} for {} of {seconds} s", found / gpus);
     }
+}
+
+fn assert_data_wait_and_mfu_are_true(prometheus: &Prometheus, window: &Window) {
+    let fleet_query = |title: &str| {
+        let query = boards::queries("fleet").into_iter().find(|query| query.title == title);
+        query.unwrap().with_variables(&[("$__range", &window.range())])
+    };
+    let query = fleet_query("Jobs that waited for data or slowed down");
+    let found = prometheus.table(&format!("3600 * {query}"), window.end, ["goodput_job_name", ""]);
+    let found = found[&["gpt", ""].map(str::to_owned)];
+    // The steps that the rollback discarded waited too, but they are no longer productive.
+    let productive = window.jobs["llm"].gpu_seconds_since(window.start)["productive"];
+    let truth = trainer::DATA_WAIT_SECS * productive;
+    assert!((found / truth - 1.0).abs() < 0.05, "{}: {found} and {truth}", prometheus.name);
+
+    // Of the five jobs, only the one with two GPUs is still training.
+    let query = fleet_query("MFU of training jobs");
+    let found = prometheus.table(&query, window.end, ["goodput_mfu_source", ""]);
+    let found = found[&["printed", ""].map(str::to_owned)];
+    assert!((found - trainer::mfu_of(2)).abs() < 1e-3, "{}: {found}", prometheus.name);
 }
 
 fn assert_every_query_has_data(prometheus: &Prometheus, window: &Window) {

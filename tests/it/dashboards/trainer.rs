@@ -10,6 +10,14 @@ use serde_json::{Value, json};
 
 use crate::common::append;
 
+/// The part of each one-second step that waits for data.
+pub const DATA_WAIT_SECS: f64 = 0.25;
+
+/// Returns the MFU that a job prints. It depends on the job's size, so that a mean needs weights.
+pub fn mfu_of(gpus: u32) -> f64 {
+    if gpus < 256 { 0.2 } else { 0.5 }
+}
+
 /// Returns the Unix time in seconds.
 pub fn now() -> f64 {
     jiff::Timestamp::now().as_millisecond() as f64 / 1e3
@@ -42,7 +50,11 @@ impl Trainer {
         for _ in 0..count {
             self.spend("productive", 1.0);
             self.step += 1;
-            self.log_event("step", json!({"step": self.step, "loss": 9.0 / f64::from(self.step)}));
+            let fields = json!({
+                "step": self.step, "loss": 9.0 / f64::from(self.step), "data_time": DATA_WAIT_SECS,
+                "mfu": mfu_of(self.gpus), "tokens_per_step": 4096, "samples_per_step": 8,
+            });
+            self.log_event("step", fields);
         }
     }
 
