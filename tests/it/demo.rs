@@ -32,6 +32,13 @@ fn the_demo_serves_jobs_that_keep_training_and_leaves_no_files_behind() {
     assert_eq!(summary("reward-model"), json!(["Stalled", 64, 0]));
     assert_eq!(summary("lr-sweep"), json!(["Succeeded", 8, 0]));
 
+    let efficiency =
+        |name: &str| &jobs.iter().find(|job| job["name"] == name).unwrap()["efficiency"];
+    let pretrain = efficiency("pretrain-70b");
+    assert!(pretrain["costPerMillionTokens"].as_f64() > Some(0.0), "{pretrain}");
+    assert_eq!(pretrain["slowdowns"].as_array().unwrap().len(), 1, "{pretrain}");
+    assert!(efficiency("vit-large")["dataWaitTime"].as_f64() > Some(3600.0));
+
     let get = |route: &str| serde_json::from_str::<Value>(&demo.get(route).1).unwrap();
     let id = demo.wait_for_job("name", "pretrain-70b")["id"].as_str().unwrap().to_owned();
     let step = || get(&format!("/api/v1/jobs/{id}?namespace=llm"))["currentStep"].as_u64().unwrap();
@@ -43,6 +50,10 @@ fn the_demo_serves_jobs_that_keep_training_and_leaves_no_files_behind() {
 
     wait_for("the GPUs' holders", || {
         (get("/api/v1/gpus")["gpus"][3]["jobs"] == json!([id])).then_some(())
+    });
+    wait_for("MFU from the GPUs' peak", || {
+        let job = get(&format!("/api/v1/jobs/{id}?namespace=llm"));
+        (job["efficiency"]["mfuSource"] == "tflops").then_some(())
     });
     assert_eq!(get("/api/v1/gpus")["gpus"][7]["usage"], "free");
     wait_for("a pod's CPU", || {
@@ -59,6 +70,20 @@ fn the_demo_serves_jobs_that_keep_training_and_leaves_no_files_behind() {
 
     assert!(demo.process.terminate().success());
     assert_eq!(fs::read_dir(temp_dir.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn the_slow_demo_reports_what_it_simulates() {
+    let output = goodput().args(["demo", "--slow", "--json"]).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let efficiency = &report["jobs"][0]["efficiency"];
+    // 2,400 steps of 7.5 s each wait 3 s for data. Those after three hours take a quarter longer.
+    let slow_steps = 2400.0 - (3.0 * 3600.0 - 70.0 - 7.0 * 42.0) / 7.5;
+    for (name, truth) in [("dataWaitTime", 2400.0 * 3.0), ("slowdownTime", slow_steps * 7.5 / 4.0)]
+    {
+        let found = efficiency[name].as_f64().unwrap();
+        assert!((found / truth - 1.0).abs() < 0.05, "{name} is {found}, and not {truth}");
+    }
 }
 
 #[test]

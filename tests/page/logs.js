@@ -201,6 +201,21 @@ export function unexplainedRestart(root) {
 }
 
 /**
+ * A job of 300 steps that wait 4 s for data. They take 10 s, apart from steps 101 to 200, which take
+ * 15 s.
+ * @param {string} root
+ */
+export function slowJob(root) {
+  const log = new PodLog(root, "lab_slow", MARCH_FIRST).start({ gpus: 8, total_steps: 300 });
+  for (let step = 1; step <= 300; step++) {
+    const stepSecs = step > 100 && step <= 200 ? 15 : 10;
+    const speed = { tokens_per_step: 700_000, tflops: 3500 / stepSecs, data_time: 4 };
+    log.event(stepSecs, "step", { step, loss: 9 / step, ...speed });
+  }
+  log.event(0, "end").write();
+}
+
+/**
  * A log, `unrecognised.log`, with a failure but no training output, so that its goodput is unknown.
  * A report includes such a log only when it is given the file itself.
  * @param {string} root

@@ -59,6 +59,7 @@ async function captureEveryView() {
     jobs: [demo.url],
     job: [demo.url, "pretrain-70b"],
     stalled: [demo.url, "reward-model"],
+    "data-bound": [demo.url, "vit-large"],
     sweep: [demo.url, "lr-sweep"],
     gpus: [`${demo.url}#/gpus`],
     "no-jobs": [empty.url],

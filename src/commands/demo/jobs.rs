@@ -1,4 +1,4 @@
-//! The jobs that `goodput demo --serve` simulates.
+//! The jobs that `goodput demo` simulates.
 
 use super::plan::{Framework, LossCurve, Periodic, Plan, PlannedIncident};
 
@@ -17,6 +17,25 @@ const HANG: PlannedIncident =
     PlannedIncident::Crash { silence: 30.0 * MINUTE, message: WATCHDOG, downtime: 3.0 * MINUTE };
 const OOM: &str = "[rank5]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB. GPU 5 has a total capacity of 79.11 GiB of which 1.02 GiB is free.";
 
+/// A finished job whose goodput looks healthy, although it waits for data and then slows down.
+pub const DATA_BOUND: Plan = Plan {
+    namespace: "vision",
+    name: "vit-large",
+    log_format: Framework::GoodputEvents,
+    gpus: 32,
+    pods: &[&[]],
+    age: 30.0 * HOUR,
+    startup: 70.0,
+    step_time: 7.5,
+    data_wait: 3.0,
+    total_steps: 2400,
+    checkpoints: Periodic { every_steps: 200, duration: 12.0 },
+    evaluations: Periodic { every_steps: 200, duration: 30.0 },
+    loss: LossCurve { initial: 6.9, floor: 1.1 },
+    incidents: &[(3.0 * HOUR, PlannedIncident::Pace(1.25))],
+    incident_period: 30.0 * HOUR,
+};
+
 pub const PLANS: [Plan; 5] = [
     Plan {
         namespace: "llm",
@@ -27,6 +46,7 @@ pub const PLANS: [Plan; 5] = [
         age: 14.0 * HOUR,
         startup: 7.0 * MINUTE,
         step_time: 6.4,
+        data_wait: 0.0,
         total_steps: 60_000,
         checkpoints: Periodic { every_steps: 800, duration: 150.0 },
         evaluations: Periodic { every_steps: 400, duration: 55.0 },
@@ -35,6 +55,8 @@ pub const PLANS: [Plan; 5] = [
             (2.75 * HOUR, crash(ECC, 16.0 * MINUTE)),
             (4.2 * HOUR, PlannedIncident::Stall(11.0 * MINUTE)),
             (7.05 * HOUR, HANG),
+            (7.1 * HOUR, PlannedIncident::Pace(1.3)),
+            (10.3 * HOUR, PlannedIncident::Pace(1.0)),
             (10.3 * HOUR, crash(NVLINK, 24.0 * MINUTE)),
         ],
         incident_period: 15.0 * HOUR,
@@ -49,6 +71,7 @@ pub const PLANS: [Plan; 5] = [
         age: 47.0 * MINUTE,
         startup: 35.0,
         step_time: 1.5,
+        data_wait: 0.0,
         total_steps: 40_000,
         checkpoints: Periodic { every_steps: 200, duration: 9.0 },
         evaluations: Periodic { every_steps: 100, duration: 4.0 },
@@ -66,6 +89,7 @@ pub const PLANS: [Plan; 5] = [
         age: 3.0 * HOUR,
         startup: 2.0 * MINUTE,
         step_time: 4.0,
+        data_wait: 0.0,
         total_steps: 24_000,
         checkpoints: Periodic { every_steps: 250, duration: 21.0 },
         evaluations: Periodic { every_steps: 250, duration: 16.0 },
@@ -73,22 +97,7 @@ pub const PLANS: [Plan; 5] = [
         incidents: &[(2.85 * HOUR, HANG)],
         incident_period: 3.0 * HOUR,
     },
-    Plan {
-        namespace: "vision",
-        name: "vit-large",
-        log_format: Framework::GoodputEvents,
-        gpus: 32,
-        pods: &[&[]],
-        age: 30.0 * HOUR,
-        startup: 70.0,
-        step_time: 7.5,
-        total_steps: 2400,
-        checkpoints: Periodic { every_steps: 200, duration: 12.0 },
-        evaluations: Periodic { every_steps: 200, duration: 30.0 },
-        loss: LossCurve { initial: 6.9, floor: 1.1 },
-        incidents: &[],
-        incident_period: f64::INFINITY,
-    },
+    DATA_BOUND,
     // A finished sweep. Each step is a trial.
     Plan {
         namespace: "vision",
@@ -99,6 +108,7 @@ pub const PLANS: [Plan; 5] = [
         age: 8.0 * HOUR,
         startup: 40.0,
         step_time: 7.0 * MINUTE,
+        data_wait: 0.0,
         total_steps: 24,
         checkpoints: Periodic { every_steps: 1, duration: 3.0 },
         evaluations: Periodic { every_steps: u64::MAX, duration: 0.0 },

@@ -75,6 +75,7 @@ fn print_welcome(address: SocketAddr, root: &Path) {
         "
 This is the real agent on a simulated node: its jobs, GPUs and prices are made up.
 chat-sft will crash in a minute, and go back to its last checkpoint.
+vit-large waited for data, and pretrain-70b was slow for three hours.
 
   The page   http://{address}/
   A shell    goodput watch --agent http://{address}

@@ -2,6 +2,9 @@
 
 use super::plan::{Framework, LossCurve, Plan};
 
+/// The peak from which the jobs work out the MFU that they print.
+const H100_PEAK_TFLOPS: f64 = 989.0;
+
 #[derive(Clone, Copy)]
 pub enum DemoEvent {
     Start,
@@ -41,14 +44,19 @@ fn megatron(plan: &Plan, event: DemoEvent, step: u64, loss: f64) -> String {
     let Plan { gpus, total_steps, .. } = plan;
     let directory = format!("/checkpoints/{}", plan.name);
     match event {
-        DemoEvent::Start => format!("using world size: {gpus}, data-parallel size: {}", gpus / 32),
+        DemoEvent::Start => format!(
+            "using world size: {gpus}, data-parallel size: {}\n  seq_length {} 4096",
+            gpus / 32,
+            ".".repeat(38)
+        ),
         DemoEvent::Restore => {
             format!("  successfully loaded checkpoint from {directory} at iteration {step}")
         }
         DemoEvent::TrainStart => "[before the start of training step]".to_owned(),
         DemoEvent::Step { took, noise, second_noise } => format!(
             " iteration {step:8}/{total_steps:8} | elapsed time per iteration (ms): {:.1} | throughput per GPU \
-             (TFLOP/s/GPU): {:.1} | learning rate: {:.3E} | lm loss: {:.6E} | grad norm: {:.3} |",
+             (TFLOP/s/GPU): {:.1} | learning rate: {:.3E} | global batch size:   768 | \
+             lm loss: {:.6E} | grad norm: {:.3} |",
             took * 1e3,
             412.0 * plan.step_time / took,
             1.5e-4 * (step as f64 / 2000.0).min(1.0),
@@ -84,11 +92,12 @@ fn torchtitan(plan: &Plan, event: DemoEvent, step: u64, loss: f64) -> String {
             step + 1
         ),
         DemoEvent::Step { took, noise, second_noise } => format!(
-            "step: {step}  loss: {:.5}  grad_norm: {:.4}  memory: 70.10GiB(88.50%)  tps: {:.0}  tflops: {:.2}  mfu: 36.40%",
+            "step: {step}  loss: {:.5}  grad_norm: {:.4}  memory: 70.10GiB(88.50%)  tps: {:.0}  tflops: {:.2}  mfu: {:.2}%",
             noisy(loss, noise),
             loss * (0.6 + 0.3 * second_noise),
             8192.0 / took,
             360.0 * plan.step_time / took,
+            36.4 * plan.step_time / took,
         ),
         DemoEvent::EvalStart => String::new(),
         DemoEvent::EvalDone => format!(
@@ -117,8 +126,15 @@ fn goodput_events(plan: &Plan, event: DemoEvent, step: u64, loss: f64) -> String
         ),
         DemoEvent::Restore => json_line("restore", &checkpoint_fields),
         DemoEvent::TrainStart => json_line("train_start", &step_field),
-        DemoEvent::Step { noise, .. } => {
-            json_line("step", &format!(r#"{step_field}, "loss": {:.4}"#, noisy(loss, noise)))
+        DemoEvent::Step { took, noise, second_noise } => {
+            let tflops = 210.0 * plan.step_time / took;
+            let speed = format!(
+                r#""samples_per_step": 131072, "tflops": {tflops:.1}, "mfu": {:.4}, "data_time": {:.3}"#,
+                tflops / H100_PEAK_TFLOPS,
+                plan.data_wait * (0.98 + 0.04 * second_noise),
+            );
+            let loss = noisy(loss, noise);
+            json_line("step", &format!(r#"{step_field}, "loss": {loss:.4}, {speed}"#))
         }
         DemoEvent::EvalStart => json_line("eval_start", &step_field),
         DemoEvent::EvalDone => {

@@ -1,14 +1,15 @@
 //! `goodput demo`: runs the real pipeline on a built-in recording, or on simulated jobs.
 //!
-//! This file reports on the recording. For `--serve`, `live` runs the agent on a simulated `node`.
-//! `jobs` has a `plan` for each simulated job, `timeline` plays a plan out in time, and `log_lines`
-//! writes each event as the job's framework would.
+//! This file reports on the recording, or on the log of `slow_job`. For `--serve`, `live` runs the
+//! agent on a simulated `node`. `jobs` has a `plan` for each simulated job, `timeline` plays a plan
+//! out in time, and `log_lines` writes each event as the job's framework would.
 
 mod jobs;
 mod live;
 mod log_lines;
 mod node;
 mod plan;
+mod slow_job;
 mod timeline;
 
 use std::path::{Path, PathBuf};
@@ -48,6 +49,7 @@ const GPUS: u32 = 512;
 
 pub const EXAMPLES: &str = "Examples:
   goodput demo
+  goodput demo --slow
   goodput demo --html demo.html
   goodput demo --serve";
 
@@ -59,6 +61,9 @@ pub struct Options {
     /// Write the report as a self-contained web page (- for standard output)
     #[arg(long, value_name = "FILE", conflicts_with = "json")]
     html: Option<PathBuf>,
+    /// Report on a simulated job that waits for data and slows down
+    #[arg(long, conflicts_with = "serve")]
+    slow: bool,
     /// Run an agent on simulated jobs, to try the web page and commands such as `goodput watch`
     #[arg(long, conflicts_with_all = ["json", "html"])]
     serve: bool,
@@ -78,14 +83,33 @@ pub fn run(options: &Options) -> Result<()> {
         return live::run(options);
     }
     let html = options.html.as_ref().map(|path| page::Destination::new(path, [])).transpose()?;
-    eprintln!(
-        "These are the pod logs of a real Hugging Face Trainer job on a tiny model. It was\n\
+    let snapshot = if options.slow {
+        eprintln!(
+            "This job is simulated. Its goodput looks healthy, but its steps wait for data, and\n\
+             after three hours they slow down. For a job of your own: goodput report LOG\n"
+        );
+        let (path, log) = slow_job::pod_log();
+        account(&[(&path, log.as_bytes())], jobs::DATA_BOUND.gpus, html.is_some())?
+    } else {
+        eprintln!(
+            "These are the pod logs of a real Hugging Face Trainer job on a tiny model. It was\n\
          killed in step 97, and a new pod resumed from step 80. Its GPUs and their price\n\
          are simulated. For a job of your own: goodput report LOG\n\
+         For a job that is slow: goodput demo --slow\n\
          For the live page: goodput demo --serve\n"
-    );
+        );
+        account(&RECORDING, GPUS, html.is_some())?
+    };
+    match &html {
+        Some(destination) => page::write(snapshot, None, destination),
+        None => report::print(&snapshot.into(), options.json),
+    }
+}
+
+/// Returns the job that wrote these pod logs, as if it had run on `gpus` GPUs.
+fn account(logs: &[(&str, &[u8])], gpus: u32, has_detail: bool) -> Result<JobList> {
     let library = Arc::new(profile_dir::load(None, None)?);
-    let source = |(path, bytes): (&str, &[u8])| {
+    let source = |&(path, bytes): &(&str, &[u8])| {
         let mut reader = Reader::new(library.clone(), 0.0);
         reader.push(bytes, &mut Scratch::default());
         Source {
@@ -93,19 +117,15 @@ pub fn run(options: &Options) -> Result<()> {
             digest: Arc::new(reader.into_digest()),
         }
     };
-    let (key, _) = discover::identify(Path::new(RECORDING[0].0));
-    let workload = LedgerInput::new(&key, RECORDING.map(source).to_vec());
+    let (key, _) = discover::identify(Path::new(logs[0].0));
+    let workload = LedgerInput::new(&key, logs.iter().map(source).collect());
     let prices = Prices::new("2.5".parse().ok(), None);
     let accounting = Arc::new(AccountingConfig {
         prices,
-        gpus: Some((GPUS, GpuSource::Simulated)),
-        has_detail: options.html.is_some(),
+        gpus: Some((gpus, GpuSource::Simulated)),
+        has_detail,
         ..AccountingConfig::default()
     });
     let workload = LedgerInput { config: accounting, ..workload };
-    let snapshot = JobList::from_iter(ledger::jobs(&workload, View::AsOfLastLine));
-    match &html {
-        Some(destination) => page::write(snapshot, None, destination),
-        None => report::print(&snapshot.into(), options.json),
-    }
+    Ok(JobList::from_iter(ledger::jobs(&workload, View::AsOfLastLine)))
 }

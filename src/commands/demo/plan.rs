@@ -12,7 +12,10 @@ pub struct Plan {
     /// How long before the demo the job started.
     pub age: f64,
     pub startup: f64,
+    /// The time of a step at the job's best pace.
     pub step_time: f64,
+    /// The part of a step that waits for data. Only `Framework::GoodputEvents` logs it.
+    pub data_wait: f64,
     pub total_steps: u64,
     pub checkpoints: Periodic,
     pub evaluations: Periodic,
@@ -41,6 +44,8 @@ pub struct LossCurve {
 pub enum PlannedIncident {
     /// The job makes no progress for this long, and then continues.
     Stall(f64),
+    /// From now on, a step takes this many times as long as at the best pace.
+    Pace(f64),
     /// The job hangs for `silence`, dies with `message`, and gets new pods after `downtime`.
     Crash { silence: f64, message: &'static str, downtime: f64 },
 }

@@ -41,6 +41,8 @@ pub struct Timeline {
     checkpoint_step: u64,
     /// How many incidents have happened.
     incidents: usize,
+    /// The time of a step, as a multiple of that at the best pace.
+    pace: f64,
     /// Entries that are generated but not yet due.
     upcoming: VecDeque<Entry>,
 }
@@ -57,6 +59,7 @@ impl Timeline {
             step: 0,
             checkpoint_step: 0,
             incidents: 0,
+            pace: 1.0,
             upcoming: VecDeque::new(),
         };
         timeline.start();
@@ -65,7 +68,7 @@ impl Timeline {
 
     /// Returns the next entry, if it is due by `now`.
     pub fn next(&mut self, now: Time) -> Option<Entry> {
-        if self.upcoming.is_empty() && self.step < self.plan.total_steps {
+        while self.upcoming.is_empty() && self.step < self.plan.total_steps {
             self.generate();
         }
         self.upcoming.pop_front_if(|entry| entry.at <= now)
@@ -111,13 +114,14 @@ impl Timeline {
                 self.attempt += 1;
                 self.start();
             }
+            Some(PlannedIncident::Pace(pace)) => self.pace = pace,
             None => self.take_step(),
         }
     }
 
     fn take_step(&mut self) {
         let Plan { step_time, checkpoints, evaluations, total_steps, .. } = *self.plan;
-        let took = step_time * (0.99 + 0.02 * self.rng.f64());
+        let took = self.pace * step_time * (0.99 + 0.02 * self.rng.f64());
         let event = DemoEvent::Step { took, noise: self.rng.f64(), second_noise: self.rng.f64() };
         self.step += 1;
         self.log(took, event, DemoActivity::Computing);
