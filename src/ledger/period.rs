@@ -9,8 +9,8 @@ use std::ops::Range;
 
 use crate::model::snapshot::coarse_timeline::{CoarseTimeline, Slice, SlicePrices};
 use crate::model::snapshot::{
-    AccountedJob, Amounts, Bill, CauseCount, Caveat, Confidence, CurrencyCost, Job, PerCategory,
-    Period, Seconds, Times, Timestamp,
+    AccountedJob, Amounts, Bill, CauseCount, Caveat, Confidence, CurrencyCost, Efficiency, Job,
+    PerCategory, Period, Seconds, Slowdown, Times, Timestamp,
 };
 use crate::util::time::Time;
 
@@ -56,6 +56,7 @@ pub fn narrow_to_period(accounted: AccountedJob, period: &Range<Time>) -> Option
         narrow_events(&mut job, &life, period);
         narrow_times(&mut job, &life, since..until);
         narrow_costs(&mut job, &life, since..until);
+        narrow_efficiency(&mut job.efficiency, period);
     }
     job.period = Some(covered);
     Some(job)
@@ -123,6 +124,20 @@ fn narrow_times(job: &mut Job, life: &SlicedLife, period: Range<Time>) {
     let times = Times(job.times.0.map(|_| life.sum(period, |slice| slice.times)));
     job.set_times(times, job.is_only_starting());
     job.training_time = job.times.total().or(wall_time).map(Seconds);
+}
+
+/// Slices do not keep what their steps did, so only what has a time of its own is left, and the
+/// GPUs' peak.
+fn narrow_efficiency(efficiency: &mut Efficiency, period: &Range<Time>) {
+    let Efficiency { peak_tflops_per_gpu, mut slowdowns, .. } = std::mem::take(efficiency);
+    let is_inside = |slowdown: &Slowdown| {
+        let start_and_duration = slowdown.start.zip(slowdown.duration);
+        start_and_duration.is_some_and(|(Timestamp(start), Seconds(duration))| {
+            start >= period.start && start + duration <= period.end
+        })
+    };
+    slowdowns.retain(is_inside);
+    *efficiency = Efficiency { peak_tflops_per_gpu, slowdowns, ..Efficiency::default() };
 }
 
 fn narrow_costs(job: &mut Job, life: &SlicedLife, period: Range<Time>) {

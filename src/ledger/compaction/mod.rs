@@ -18,7 +18,7 @@ use std::sync::Arc;
 use super::checkpoints::restore::{RestoreBasis, Restored};
 use super::summary::advice::checkpoint_cadence::recent_checkpoints;
 use super::summary::advice::evaluation::recent_evaluations;
-use super::summary::{summarize, sums};
+use super::summary::{efficiency, summarize, sums};
 use super::timeline::account::Account;
 use super::totals::compacted::{CompactedHistory, CompactedJob};
 use super::totals::sums::Sums;
@@ -136,6 +136,7 @@ fn state_at_cut(account: &Account<'_>, job: &AccountedJob, cut: Time) -> Compact
         sums: Sums::default(),
         productive_secs: productive_secs_at_cut(account, index, cut),
         step_time,
+        work: efficiency::work::at_cut(account, index, cut),
         checkpoint: (checkpoint.step, checkpoint.step_number),
         divergence: attempts[index].divergence,
         last_step: last_numbered.map(|track| track.last().step as u64).or(previous.last_step),

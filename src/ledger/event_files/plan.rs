@@ -9,7 +9,7 @@ use super::process::FilePart;
 use super::steps::Steps;
 use crate::ledger::normalize::checkpoint_numbers::unchecked_number;
 use crate::ledger::normalize::lookup::MAX_DISORDER_SECS;
-use crate::model::digest::{Digest, StepSeries, TimeBasis};
+use crate::model::digest::{Digest, ReadingHistory, StepSeries, TimeBasis};
 use crate::model::event_file::MAX_FLUSH_DELAY_SECS;
 use crate::util::time::Time;
 
@@ -194,6 +194,25 @@ impl<'a> Plan<'a> {
         kept
     }
 
+    /// Returns the readings of the log's step lines, with the step numbers of the event files.
+    fn logged_readings(&self) -> Vec<ReadingHistory> {
+        let mut all = Vec::new();
+        for series in &self.part.series {
+            let mut readings = series.readings.clone();
+            if !series.numbered {
+                let Some((_, in_file)) = self.steps else { continue };
+                // As in `time_of_log_step`, each line is taken for one record of the event file.
+                let (first_step, stride) = (in_file.track.first_step, in_file.track.stride);
+                let convert = |line: u64| {
+                    (first_step + line.saturating_sub(series.first_step) as f64 * stride) as u64
+                };
+                readings.iter_mut().for_each(|history| history.number_lines(convert, stride));
+            }
+            all.append(&mut readings);
+        }
+        all
+    }
+
     /// Returns the series of the event file at this position, unless the log's series stand for it.
     /// Whichever has fewer steps gets the other's later ones.
     pub fn file_series(
@@ -221,7 +240,10 @@ impl<'a> Plan<'a> {
         }
 
         series.total_steps = logged.track.total_steps.or(series.total_steps);
-        series.tflops = logged.track.tflops;
+        if logged.track.tflops.1 > 0 {
+            series.tflops = logged.track.tflops;
+        }
+        series.readings.extend(self.logged_readings());
         let is_last = self.files[position + 1..].iter().all(|later| later.steps.is_none());
         if is_last && logged.track.numbered {
             let stride = series.stride;

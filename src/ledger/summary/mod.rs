@@ -12,6 +12,7 @@
 //! | `caveats`, `doubts` | what the logs hide, and how much time that could move |
 //! | `confidence` | whether goodput is measured or an estimate |
 //! | `cost`, `billing` | GPU time and energy; money |
+//! | `efficiency` | throughput, MFU, data wait and slowdowns |
 //! | `alerts` | the alerts that follow from the logs and the status |
 //! | `gpu_stragglers` | the GPUs and nodes that were slow, and their alert |
 //! | `time_limit`, `checkpoint_plan` | the alert for a job that will run out of time with no checkpoint |
@@ -34,6 +35,7 @@ mod cost;
 mod decisions;
 pub mod detail;
 mod doubts;
+pub mod efficiency;
 mod events;
 mod failure_stats;
 mod gpu_stragglers;
@@ -86,6 +88,7 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     confidence::judge(&mut job, &sums, clock);
     gpu_stragglers::add(&mut job, account);
     time_limit::raise(&mut job, account, &sums, clock);
+    efficiency::add(&mut job, account, &sums, clock);
     job.advice = advice::advise(&job, account, &sums);
     if account.workload.config.has_detail {
         job.detail = Some(Box::new(detail::from_account(account, &job, clock)));

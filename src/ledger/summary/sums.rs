@@ -1,6 +1,6 @@
 //! Adds up a job's `Sums` from its account and its compacted history.
 
-use super::{cost, doubts, failure_stats, values};
+use super::{cost, doubts, efficiency, failure_stats, values};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::ledger::totals::sums::Sums;
@@ -14,6 +14,7 @@ pub fn add_up(account: &Account<'_>) -> Sums {
         times: Times::between(&account.timeline, f64::MIN, f64::MAX),
         counters: values::counters(account),
         phases: values::phase_totals(account),
+        work: efficiency::work::add_up(account),
         failure_stats: failure_stats::collect(account),
         ..Sums::default()
     };

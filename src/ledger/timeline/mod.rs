@@ -33,7 +33,7 @@ mod open_ends;
 pub mod passes;
 mod recurring;
 pub mod resolved_attempt;
-mod rollback;
+pub mod rollback;
 mod stall_deadline;
 pub mod status;
 mod step_baseline;

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::attempt_timeline::AttemptTimeline;
 use super::resolved_attempt::{ResolvedAttempt, Rollback, restored_checkpoint};
 use crate::ledger::checkpoints::index::CheckpointIndex;
 use crate::ledger::normalize::lookup::Positions;
@@ -31,10 +32,7 @@ pub fn apply(
     now: Time,
     mut compacted: Option<&CompactedJob>,
 ) -> JoinedTimeline {
-    let first = &attempts[0].timeline;
-    let first_timed =
-        first.segments.iter().find(|segment| segment.length() > MAX_UNTIMED_SEGMENT_SECS);
-    let step_at_cut = first_timed.map_or(first.step, |segment| segment.steps.0);
+    let step_at_cut = step_at_cut(&attempts[0].timeline);
     let with_known_restore = Positions::matching(attempts, |resolved| resolved.restored.is_some());
 
     let mut history = WorkHistory::default();
@@ -82,6 +80,13 @@ pub fn apply(
         attempts[index].rollback = Some(Rollback { to, restored_by, checkpoint, lost_by_attempt });
     }
     JoinedTimeline { segments: history.finish(attempts), lost_before_cut, step_at_cut }
+}
+
+/// Returns the step at which a job's compacted history ends, given its first remaining attempt.
+pub fn step_at_cut(first: &AttemptTimeline) -> f64 {
+    let first_timed =
+        first.segments.iter().find(|segment| segment.length() > MAX_UNTIMED_SEGMENT_SECS);
+    first_timed.map_or(first.step, |segment| segment.steps.0)
 }
 
 /// A segment, and the attempt whose interruption lost it, if it is lost work.

@@ -16,6 +16,7 @@ use super::evaluation_cost::EvaluationCost;
 use super::gpu_count::GpuCount;
 use super::mean::Mean;
 use super::sums::Sums;
+use super::work::Work;
 use crate::ledger::Source;
 use crate::ledger::checkpoints::restore::{RestoreBasis, Restored};
 use crate::ledger::normalize::epochs::CompactedEpochs;
@@ -76,6 +77,10 @@ pub struct CompactedJob {
     /// The seconds per step of that productive time.
     #[serde(rename = "pace")]
     pub step_time: Mean,
+    /// What the steps of that productive time did. `None` if an earlier version compacted some of
+    /// them, so that `sums` lacks their work too.
+    #[serde(rename = "step_work")]
+    pub work: Option<Work>,
     /// The step of the last checkpoint, and its number in the log. Read it with `last_checkpoint`.
     pub checkpoint: (f64, Option<u64>),
     /// The divergence of the attempt that the cut goes through.

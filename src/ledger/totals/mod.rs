@@ -9,6 +9,7 @@
 //!   advice needs. Both are built from `mean` and `histogram`.
 //! - `checkpoint_cost`, `evaluation_cost` and `gpu_count` describe one checkpoint, one evaluation,
 //!   and one attempt's GPUs.
+//! - `work` has the part of `sums` that says what the steps did.
 //! - `divergence` says where the loss stopped being finite.
 
 pub mod checkpoint_cost;
@@ -20,3 +21,4 @@ pub mod gpu_count;
 pub mod histogram;
 mod mean;
 pub mod sums;
+pub mod work;

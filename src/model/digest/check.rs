@@ -1,8 +1,8 @@
 //! Checks the invariants that the ledger relies on, for a digest that comes from storage or from
 //! another agent and so may be damaged.
 
-use super::Digest;
 use super::steps::StepSeries;
+use super::{DeclaredSize, Digest, ReadingHistory};
 
 /// Above any step, count or time that a reader accepts, and far enough below `u64::MAX` that sums
 /// cannot overflow.
@@ -52,7 +52,9 @@ impl Digest {
                 .flat_map(|end| [end.epoch as f64, end.step as f64])
                 .chain(file.flush_delay_secs)
         });
+        let mut sizes = self.profiles.iter().flat_map(|profile| &profile.declared_sizes);
         self.has_valid_profile_indexes()
+            && sizes.all(DeclaredSize::is_valid)
             && periods
                 .chain(lives)
                 .chain(gaps)
@@ -87,6 +89,7 @@ impl StepSeries {
         let times =
             [self.resolution, self.lag].into_iter().chain(self.step_time).chain(self.start());
         self.stride > 0
+            && self.readings.iter().all(ReadingHistory::is_valid)
             && counts.chain(points).chain(times).chain([line_counts.sum()]).all(is_in_range)
             && steps.clone().is_sorted_by(|a, b| a < b)
             && steps.clone().all(|step| self.first_step <= step && Some(step) <= self.last_step())

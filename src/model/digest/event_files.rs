@@ -59,6 +59,7 @@ impl StepSeries {
     /// Gives each step another number. `convert` multiplies by `scale`, and may add a constant.
     pub fn convert_steps(&mut self, convert: impl Fn(u64) -> u64, scale: f64) {
         self.change_steps(convert);
+        self.readings.iter_mut().for_each(|history| history.rescale(scale));
         self.points.dedup_by_key(|point| point.step);
         self.stride = ((self.stride as f64 * scale).round() as u64).max(1);
         self.step_time = self.step_time.map(|secs| secs / scale);

@@ -17,6 +17,7 @@
 //! |---|---|
 //! | `steps` | step lines, compacted into series |
 //! | `loss` | where a series' loss stopped being finite |
+//! | `readings` | the history of throughput, batch sizes and the wait for data |
 //! | `phases`, `sample` | the phases and the sampled values of one profile |
 //! | `output_dirs` | the directories that the job said it writes its checkpoints into |
 //! | `exit` | how the process ended, as reported by whatever ran it |
@@ -35,6 +36,7 @@ mod loss;
 mod output_dirs;
 mod phases;
 mod quotes;
+mod readings;
 mod retiming;
 mod sample;
 mod splice;
@@ -57,6 +59,7 @@ pub use loss::LossLine;
 pub use output_dirs::OutputDir;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
 pub use quotes::{Quote, QuotedLine, StepLine, StrayStep};
+pub use readings::{DeclaredSize, Reading, ReadingHistory, ReadingKind};
 pub use retiming::Retiming;
 pub use sample::Sample;
 pub use steps::{EpochNumbering, ProgressBar, StepLane, StepPoint, StepSeries};
@@ -240,6 +243,9 @@ pub struct ProfileMatch {
     /// Oldest first. Compaction keeps them, since later checkpoints go to the same place.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub output_dirs: Vec<OutputDir>,
+    /// The sizes of steps that lines other than step lines gave, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub declared_sizes: Vec<DeclaredSize>,
     pub model: Option<String>,
     /// The name of the latest cross-validation fold, unless that is only a number.
     pub fold: Option<String>,
@@ -463,6 +469,7 @@ impl Digest {
             profile.earlier_values.iter_mut().for_each(|(_, reading)| change(&mut reading.at));
             profile.earlier_totals.iter_mut().for_each(|(at, _)| change(at));
             profile.output_dirs.iter_mut().for_each(|printed| change(&mut printed.at));
+            profile.declared_sizes.iter_mut().for_each(|size| change(&mut size.at));
             profile.samples.iter_mut().for_each(|sample| change(&mut sample.at));
             profile.phases.change_times(change);
         }

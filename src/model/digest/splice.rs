@@ -105,6 +105,8 @@ impl Digest {
         for printed in later.output_dirs.into_iter().filter(|printed| printed.at > end) {
             profile.add_output_dir(printed);
         }
+        let later_sizes = later.declared_sizes.into_iter().filter(|size| size.at > end);
+        later_sizes.for_each(|size| size.push_to(&mut profile.declared_sizes));
         profile.model = later.model.or(profile.model.take());
         for (name, mut reading) in later.values {
             // Both digests may have counted the same lines, so a counter takes the larger value.

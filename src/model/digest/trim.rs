@@ -2,12 +2,12 @@
 //! samples of one that is too large to share.
 
 use super::steps::{StepPoint, StepSeries};
-use super::{Digest, ProfileMatch, WriterLife};
+use super::{DeclaredSize, Digest, ProfileMatch, WriterLife};
 use crate::util::time::Time;
 
 impl Digest {
-    /// Drops the steps, events, silences, writers and GPU counts before `at`. Samples, phases and
-    /// gaps stay. Returns for each series whether it was kept, or an empty list if the digest was
+    /// Drops the steps, events, silences, writers and GPU counts before `at`. Samples, phases,
+    /// gaps and the sizes that still hold stay. Returns for each series whether it was kept, or an empty list if the digest was
     /// cleared.
     ///
     /// If the last line is before `at`, even the profiles are dropped, unless the source
@@ -31,6 +31,9 @@ impl Digest {
         self.original_start = began;
         self.events.retain(|event| event.at >= at);
         self.gpu_counts.retain(|(logged_at, _)| *logged_at >= at);
+        for profile in &mut self.profiles {
+            DeclaredSize::drop_before(&mut profile.declared_sizes, at);
+        }
         self.silences.retain(|(from, _)| *from >= at);
         let kept: Vec<bool> = self.series.iter_mut().map(|series| series.drop_before(at)).collect();
         let mut is_kept = kept.iter();
@@ -78,6 +81,7 @@ impl StepSeries {
         let share = (head.step - first_step) as f64 / (last_step - first_step).max(1) as f64;
         self.epochs = self.epochs.map(|(first, last)| (first + share * (last - first), last));
         self.bar.iter_mut().for_each(|bar| bar.appeared = head.at);
+        self.readings.iter_mut().for_each(|history| history.drop_until(head.step));
         self.first_step = head.step;
         self.is_trimmed = true;
         true

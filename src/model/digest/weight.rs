@@ -3,13 +3,14 @@
 //! The estimate is a *weight*, whose unit is one `StepPoint`. Weights follow the memory that each
 //! item needs while a ledger is computed, which is about 500 bytes for a unit.
 
-use super::{Digest, LifecycleEvent};
+use super::{Digest, LifecycleEvent, StepSeries};
 use crate::util::time::Time;
 
 const EVENT_WEIGHT: usize = 4;
 /// A series is heavy because it may become an attempt, or a whole job.
 const SERIES_WEIGHT: usize = 8;
 const SOURCE_WEIGHT: usize = 8;
+const READING_RUNS_PER_UNIT: usize = 32;
 const TEXT_BYTES_PER_UNIT: usize = 64;
 
 impl Digest {
@@ -22,7 +23,8 @@ impl Digest {
     /// The time and the weight of each item that `drop_before` can drop, in no order.
     pub fn weighted_events(&self) -> impl Iterator<Item = (Time, usize)> {
         let events = self.events.iter().map(|event| (event.at, event.weight()));
-        let series = self.series.iter().filter_map(|series| Some((series.start()?, SERIES_WEIGHT)));
+        let series =
+            self.series.iter().filter_map(|series| Some((series.start()?, series.weight())));
         let points =
             self.series.iter().flat_map(|series| &series.points).map(|point| (point.at, 1));
         let silences = self.silences.iter().map(|(from, _)| (*from, 1));
@@ -44,6 +46,14 @@ pub fn newest_to_drop(
         total > max_weight
     });
     first_over.map(|(at, _)| at)
+}
+
+impl StepSeries {
+    /// The weight of the series without its points.
+    fn weight(&self) -> usize {
+        let runs: usize = self.readings.iter().map(|history| history.runs.len()).sum();
+        SERIES_WEIGHT + runs / READING_RUNS_PER_UNIT
+    }
 }
 
 impl LifecycleEvent {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock_choice::ClockChoice;
 use super::tags::TagId;
-use crate::model::digest::{LossLine, Quote, StepSeries, StrayStep};
+use crate::model::digest::{LossLine, Quote, Reading, StepSeries, StrayStep};
 use crate::util::time::{SECS_PER_DAY, Time};
 
 /// A time may go back by this much and still be believed, since clocks are adjusted.
@@ -51,7 +51,8 @@ pub struct StepRecord {
     pub silence_secs: f64,
     pub loss: Option<f64>,
     pub has_nan_gradient: bool,
-    pub tflops: Option<f64>,
+    /// At most one of each kind.
+    pub readings: Vec<Reading>,
     /// How many records have repeated the step.
     pub repeats: u64,
     /// A writer has opened the file, or training has ended, since the previous step.
@@ -255,9 +256,6 @@ impl Clock {
             self.burst_secs += burst_secs.unwrap_or(0.0);
         }
 
-        if let Some(tflops) = record.tflops.filter(|_| series.last_step().is_some()) {
-            series.tflops = (series.tflops.0 + tflops, series.tflops.1 + 1);
-        }
         let needs_point = following.is_none()
             && (series.points.is_empty() || self.time_quality() == TimeQuality::Unknown);
         match at {
@@ -269,6 +267,7 @@ impl Clock {
             _ => series.push_untimed(record.step),
         }
         add_loss(series, &record);
+        record.readings.iter().for_each(|reading| series.add_reading(*reading));
         if let Some(quote) = &record.quote {
             series.quote_latest(quote);
         }

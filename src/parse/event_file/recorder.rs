@@ -10,7 +10,8 @@ use super::entry::{Content, Entry};
 use super::tags::{TagId, Tags};
 use super::values::{ValueHistory, reported_name};
 use crate::model::digest::{
-    Digest, EventKind, LifecycleEvent, ProfileMatch, Quote, StepLane, StepSeries,
+    Digest, EventKind, LifecycleEvent, ProfileMatch, Quote, Reading, ReadingKind, StepLane,
+    StepSeries,
 };
 use crate::model::event::{Confirmed, ProfileFlags};
 use crate::model::event_file::EpochEnd;
@@ -30,7 +31,7 @@ const WRITTEN_TOGETHER_SECS: f64 = 0.02;
 const MAX_RESULTS: usize = 16;
 /// A longer duration is taken for a misread number.
 const MAX_DURATION_SECS: f64 = 30.0 * SECS_PER_DAY;
-/// Above any number of steps or of GPUs, or any TFLOP/s, that a job has.
+/// Above any number of steps or of GPUs that a job has.
 const MAX_COUNT: f64 = 1e15;
 const MAX_GPUS: f64 = 1e7;
 
@@ -48,6 +49,10 @@ pub struct Recorder {
     /// How many records of clock tags there have been.
     ticks: u64,
     values: ValueHistory,
+    /// The clock's latest step, as the file numbers it.
+    own_step: Option<u64>,
+    /// The readings that have come for another step than that one, and wait for the clock's next.
+    early_readings: Vec<Reading>,
     /// The time of the latest entry that had one.
     last_entry_at: Option<Time>,
     /// A writer has opened the file, or training has ended, since the last step.
@@ -145,8 +150,25 @@ impl Recorder {
         self.values.update(tag, value, entry.step, at);
         match kind {
             Some(kind) => self.record_event(kind, entry, (tag, value), tags, quote),
-            None => self.apply_special_value(meaning.name.as_deref().unwrap_or(""), value, at),
+            None => {
+                let name = meaning.name.as_deref().unwrap_or("");
+                match ReadingKind::from_name(name) {
+                    Some(kind) => self.record_reading(kind, value, entry.step),
+                    None => self.apply_special_value(name, value, at),
+                }
+            }
         }
+    }
+
+    /// Gives a reading to its step, whose clock tag may come before or after it.
+    fn record_reading(&mut self, kind: ReadingKind, value: f64, step: Option<u64>) {
+        let priority = self.digest.profiles.first().map_or(0, |profile| profile.traits.priority);
+        let readings = match self.clocks.last_mut().and_then(Clock::held_mut) {
+            Some(held) if step == self.own_step => &mut held.readings,
+            _ => &mut self.early_readings,
+        };
+        readings.retain(|reading| reading.kind != kind);
+        readings.push(Reading { kind, value, priority });
     }
 
     fn note_epoch_end(&mut self, tag: TagId, epoch: u64) {
@@ -184,11 +206,13 @@ impl Recorder {
             record: entry.record,
             silence_secs: silence.map_or(0.0, |(at, since)| at - since),
             follows_start: std::mem::take(&mut self.may_have_restarted),
+            readings: std::mem::take(&mut self.early_readings),
             quote,
             ..StepRecord::default()
         };
         let Some(clock) = self.clocks.last_mut() else { return };
         self.ticks += 1;
+        self.own_step = Some(step);
         if clock.tick(record, &mut self.digest.series) {
             let numbered_step = clock.last_step().filter(|_| clock.is_numbered());
             let at = clock.last_step_at().unwrap_or(0.0);
@@ -252,9 +276,6 @@ impl Recorder {
         match (name, held) {
             ("loss", Some(step)) => step.loss = Some(value),
             ("gradient_norm", Some(step)) => step.has_nan_gradient = value.is_nan(),
-            ("tflops", Some(step)) if (0.0..MAX_COUNT).contains(&value) => {
-                step.tflops = Some(value)
-            }
             ("total_steps", _) if (1.0..MAX_COUNT).contains(&value) => {
                 self.digest.profiles[0].declare_total(value as u64, at);
             }

@@ -6,20 +6,20 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::number;
+use crate::model::digest::ReadingKind;
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::text::printable;
 use crate::util::time::{self, LogTimestamp};
 
-/// An index into `Library::value_names`. Only the ids of `KNOWN_VALUES` are the same in every
+/// An index into `Library::value_names`. Only the ids of `known_value_names` are the same in every
 /// library.
 pub type ValueId = usize;
 
 /// The values that goodput itself refers to. They come first in every library, so the constants
 /// below are their ids.
-pub const KNOWN_VALUES: [&str; 10] = [
+const KNOWN_VALUES: [&str; 9] = [
     "loss",
     "epoch",
-    "tflops",
     "total_epochs",
     "gradient_norm",
     "nan_detected",
@@ -30,16 +30,27 @@ pub const KNOWN_VALUES: [&str; 10] = [
 ];
 pub const LOSS: ValueId = 0;
 pub const EPOCH: ValueId = 1;
-pub const TFLOPS: ValueId = 2;
-pub const TOTAL_EPOCHS: ValueId = 3;
-pub const GRADIENT_NORM: ValueId = 4;
-pub const NAN_DETECTED: ValueId = 5;
-pub const GRADIENT_EXPLOSIONS: ValueId = 6;
-pub const GPUS: ValueId = 7;
+pub const TOTAL_EPOCHS: ValueId = 2;
+pub const GRADIENT_NORM: ValueId = 3;
+pub const NAN_DETECTED: ValueId = 4;
+pub const GRADIENT_EXPLOSIONS: ValueId = 5;
+pub const GPUS: ValueId = 6;
 /// The cross-validation fold, which may be a number or a name.
-pub const FOLD: ValueId = 8;
+pub const FOLD: ValueId = 7;
 /// Whether the job is a hyperparameter search. A log may print a number, `true` or `false`.
-pub const IS_HYPEROPT: ValueId = 9;
+pub const IS_HYPEROPT: ValueId = 8;
+
+/// Returns the names that every library begins with: `KNOWN_VALUES`, and then those of readings.
+pub fn known_value_names() -> Vec<String> {
+    let readings = ReadingKind::NAMED.map(|(name, _)| name);
+    KNOWN_VALUES.into_iter().chain(readings).map(str::to_owned).collect()
+}
+
+/// Returns the kind of reading that the value is, if its history is kept.
+#[inline]
+pub fn reading_kind(id: ValueId) -> Option<ReadingKind> {
+    ReadingKind::NAMED.get(id.wrapping_sub(KNOWN_VALUES.len())).map(|(_, kind)| *kind)
+}
 
 /// Returns whether the value is only for use in formulas, and is left out of every output.
 pub fn is_hidden(name: &str) -> bool {

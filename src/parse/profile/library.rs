@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use indexmap::IndexMap;
 
 use super::compile::{self, ProfileContext};
-use super::event::{KNOWN_VALUES, Slot};
+use super::event::{Slot, known_value_names};
 use super::inheritance::{self, ResolvedProfile};
 use super::rule::Rule;
 use super::spec::RuleKind;
@@ -109,7 +109,7 @@ impl Library {
 
         // Compile fragments and low priorities first, so that a formula can use the values of the
         // profiles that it builds on.
-        let mut value_names = KNOWN_VALUES.map(str::to_owned).to_vec();
+        let mut value_names = known_value_names();
         let mut compiled = Vec::new();
         for (index, resolved) in used.iter().enumerate().rev() {
             compiled.push(compile_profile(resolved, index, &mut value_names)?);

@@ -57,7 +57,7 @@ use serde_saphyr::Spanned;
 pub use event::RESERVED_SLOTS;
 pub use event::{
     BarFrame, EPOCH, Event, GPUS, GRADIENT_EXPLOSIONS, GRADIENT_NORM, LOSS, NAN_DETECTED, Slot,
-    TFLOPS, TOTAL_EPOCHS, TextSlot, ValueId, is_hidden,
+    TOTAL_EPOCHS, TextSlot, ValueId, is_hidden, reading_kind,
 };
 pub use library::{Candidates, Library};
 pub use rule::Rule;

@@ -51,6 +51,10 @@ impl FlushBatch {
             || self.events.len() == MAX_BATCH_EVENTS
     }
 
+    pub fn len(&self) -> usize {
+        self.events.len()
+    }
+
     #[inline(always)]
     pub fn push(&mut self, event: PendingEvent) {
         self.events.push(event);

@@ -12,7 +12,7 @@ use crate::model::event::Reason;
 use crate::model::redact::{TextForm, mask_bytes, mask_captured_path};
 use crate::parse::frame::Stream;
 use crate::parse::profile::{
-    BarFrame, EPOCH, Event, GRADIENT_NORM, LOSS, NAN_DETECTED, Rule, RuleKind, TFLOPS, TextSlot,
+    BarFrame, EPOCH, Event, GRADIENT_NORM, LOSS, NAN_DETECTED, Rule, RuleKind, TextSlot,
 };
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::{LogTimestamp, Time};
@@ -76,7 +76,6 @@ pub struct StepEvent {
     /// The seconds that one step took.
     pub step_time: Option<f64>,
     pub epoch: Option<f64>,
-    pub tflops: Option<f64>,
     pub total_steps: Option<u64>,
     pub rank: Option<u32>,
     /// The hash of a line with no step number, to recognise another rank's copy of it. Otherwise 0.
@@ -257,7 +256,6 @@ fn step_event(rule: &Rule, profile: usize, event: &Event, line: &[u8]) -> StepEv
         step: event.step,
         step_time: event.step_time,
         epoch: known[EPOCH].filter(|epoch| epoch.is_finite()),
-        tflops: known[TFLOPS].filter(|tflops| tflops.is_finite()),
         total_steps: event.total_steps,
         rank: event.rank,
         fingerprint: if event.step.is_none() { fingerprint(line) } else { 0 },

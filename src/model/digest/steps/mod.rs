@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::loss::LossHistory;
 use super::quotes::StepQuotes;
+use super::readings::ReadingHistory;
 use crate::util::time::Time;
 
 /// An interval ends its stretch if it deviates from the stretch's pace by this many times the
@@ -87,8 +88,11 @@ pub struct StepSeries {
     /// The epochs that the first and the last step line printed.
     pub epochs: Option<(f64, f64)>,
     pub total_steps: Option<u64>,
-    /// The sum and the number of the printed TFLOP/s, leaving out those of the first step line.
+    /// The sum and the number of the printed TFLOP/s, leaving out the first, which has warm-up in it.
     pub tflops: (f64, u64),
+    /// What was printed about the work of these steps, on their lines or between them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub readings: Vec<ReadingHistory>,
     #[serde(rename = "knots")]
     pub points: Vec<StepPoint>,
     /// Compaction has removed the first step lines.
@@ -183,6 +187,11 @@ impl StepSeries {
         self.fit.last_step
     }
 
+    /// The number of steps between the latest two step lines.
+    pub(super) fn last_stride(&self) -> u64 {
+        self.fit.last_stride
+    }
+
     pub fn lane(&self) -> StepLane {
         StepLane { profile: self.profile, is_bar: self.bar.is_some() }
     }
@@ -205,6 +214,7 @@ impl StepSeries {
             .chain(&mut self.fit.last_step)
             .chain(&mut self.diverged_at_step)
             .for_each(|step| *step = change(*step));
+        self.readings.iter_mut().for_each(|history| history.change_steps(&change));
         self.loss.change_steps(change);
     }
 
@@ -267,6 +277,7 @@ impl StepSeries {
         let (end, later_end) = (self.last_step().unwrap_or(0), later.last_step().unwrap_or(0));
         let shift = if self.numbered { 0 } else { end.saturating_sub(later_end) };
         self.loss.extend_from(&later.loss, |step| step.saturating_add(shift));
+        self.extend_readings(later, shift);
         self.interpolated |= later.interpolated;
         self.has_flushes |= later.has_flushes;
         self.step_time = later.step_time.or(self.step_time);
@@ -281,7 +292,10 @@ impl StepSeries {
         let mut earlier =
             Self { points, diverged_at_step: None, loss: LossHistory::default(), ..self.clone() };
         earlier.fit.last_step = earlier.points.last().map(|point| point.step);
+        let last_step = earlier.last_step().unwrap_or(0);
+        earlier.readings.retain_mut(|history| history.drop_after(last_step));
         self.points = later_points;
+        self.readings.iter_mut().for_each(|history| history.drop_until(self.points[0].step));
         self.points[0].intervals = 0;
         (self.first_step, self.is_trimmed, self.unexplained_fall) =
             (self.points[0].step, false, None);

@@ -6,9 +6,12 @@
 //!   event waits in a `FlushBatch`, because the line may have been buffered.
 //! - Otherwise it is placed at once, by a timestamp or by the durations that the job printed. That
 //!   path is in `printed_times`, which fits events between two timestamps with `interpolation`.
+//!
+//! `readings` has values such as the throughput follow their step line on either path.
 
 mod interpolation;
 mod printed_times;
+mod readings;
 
 use std::sync::Arc;
 
@@ -31,6 +34,7 @@ use crate::parse::timestamp::loggers;
 use crate::util::text::printable;
 use crate::util::time::{LogTimestamp, Time};
 use printed_times::{Anchor, Placement};
+use readings::WaitingReading;
 
 /// How long after a write the agent may take to read it.
 const READING_RESOLUTION_SECS: f64 = 0.25;
@@ -65,6 +69,9 @@ pub struct Recorder {
     clock: Clock,
     #[serde(rename = "lump")]
     batch: FlushBatch,
+    /// In the order of the log. Empty if `batch` is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    waiting_readings: Vec<WaitingReading>,
     writer: Writer,
     #[serde(rename = "voices")]
     profiles: ProfileStates,
@@ -84,6 +91,7 @@ impl Recorder {
             library,
             clock: Clock::new(written),
             batch: FlushBatch::default(),
+            waiting_readings: Vec::new(),
             writer: Writer::default(),
             profiles: ProfileStates::default(),
             anchor: None,
@@ -148,7 +156,9 @@ impl Recorder {
 
     /// Whether the invariants hold that later calls rely on.
     pub fn is_valid(&self) -> bool {
-        self.profiles.all.len() == self.writer.digest.profiles.len() && self.writer.is_valid()
+        self.profiles.all.len() == self.writer.digest.profiles.len()
+            && self.writer.is_valid()
+            && self.has_valid_waiting_readings()
     }
 
     /// See `Reader::add_gap`.
@@ -172,6 +182,7 @@ impl Recorder {
         if self.writer.digest.span.is_none() {
             self.profiles = ProfileStates::default();
             self.batch = FlushBatch::default();
+            self.waiting_readings.clear();
         }
     }
 
@@ -307,12 +318,6 @@ impl Recorder {
         self.placement_times().for_each(|at| retiming.apply(at));
     }
 
-    fn write_batch(&mut self) {
-        for pending in self.batch.drain() {
-            self.writer.write(pending);
-        }
-    }
-
     /// Records the `event` that `rule` read from `line`, after completing it with the rule's
     /// formulas.
     pub fn record(
@@ -381,6 +386,9 @@ impl Recorder {
                 }
                 None => self.place_by_printed_times(pending, rule, event),
             }
+            self.record_readings(rule, profile, event);
+        } else if rule.kind == RuleKind::Values {
+            self.record_readings(rule, profile, event);
         }
         if let Some(path) = event.text(TextSlot::OutputDir) {
             let printed = OutputDir { at: self.clock.now, path: mask_captured_path(line, path) };

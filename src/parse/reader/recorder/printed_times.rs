@@ -321,7 +321,7 @@ impl Recorder {
         let step = *step;
         // Any program may draw a bar, so it is not followed where the framework's steps have times.
         if *weak && self.writer.follows_timed_steps() {
-            return;
+            return self.writer.skip_step_line();
         }
         let since = self.placement.unknown_bars_since.unwrap_or(self.clock.now);
         self.placement.unknown_bars_since = weak.then_some(since);

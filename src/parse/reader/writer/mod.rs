@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::pending_event::{EventBody, PendingEvent, StepEvent, Timing};
 use crate::model::digest::{
-    Digest, EventKind, LifecycleEvent, LossLine, PhaseSpan, ProgressBar, Retiming, StepLane,
-    StepSeries,
+    Digest, EventKind, LifecycleEvent, LossLine, PhaseSpan, ProgressBar, Reading, Retiming,
+    StepLane, StepSeries,
 };
 use crate::model::event::Role;
 use crate::parse::frame::{MIN_SILENCE_SECS, Stream};
@@ -73,6 +73,10 @@ pub struct Writer {
     unnumbered_since_bar: Option<(Time, Time)>,
     /// The time of the line before the last gap, until another line closes that gap.
     gap_after: Option<Time>,
+    /// The index in `open` of the series whose last step is that of the latest step line. That
+    /// line's readings follow it at once.
+    #[serde(skip)]
+    latest_slot: Option<usize>,
 }
 
 /// A series that further step lines may extend.
@@ -250,6 +254,31 @@ impl Writer {
         Some(at)
     }
 
+    /// Notes a step line that is not written, so that its readings go nowhere.
+    pub fn skip_step_line(&mut self) {
+        self.latest_slot = None;
+    }
+
+    /// Adds a reading to the step line that has just been written. A reading from a line of its own
+    /// goes to every series that is under way, because only the ledger knows which of them counts.
+    pub fn write_reading(&mut self, reading: Reading, profile: usize, is_on_step_line: bool) {
+        let flags = &self.digest.profiles[profile].traits;
+        // Another framework's step need not be this one's, as with DeepSpeed's and Lightning's.
+        let fits_any_steps =
+            flags.fragment || !reading.kind.is_per_step() || reading.kind.is_running_total();
+        for (slot, open) in self.open.iter().enumerate() {
+            let is_described = if is_on_step_line {
+                self.latest_slot == Some(slot)
+            } else {
+                let counter = &self.digest.profiles[self.digest.series[open.index].profile].traits;
+                !open.may_have_restarted && (fits_any_steps || counter.family == flags.family)
+            };
+            if is_described {
+                self.digest.series[open.index].add_reading(reading);
+            }
+        }
+    }
+
     /// Returns the time of the latest step line that is no progress bar and has a time of its own.
     fn last_timed_step_line_at(&self) -> Option<Time> {
         let is_timed_line = |open: &&OpenSeries| {
@@ -346,6 +375,7 @@ impl Writer {
 
     /// Adds a step line to its series. `line` is the body of `pending`.
     fn write_step(&mut self, line: &StepEvent, pending: &PendingEvent) -> Option<Time> {
+        self.latest_slot = None;
         let known = self.open.iter().position(|open| open.last.is_same_kind(line));
         let slot = match known {
             Some(slot) if self.end_detour(slot, line, pending.at) => slot,
@@ -385,6 +415,7 @@ impl Writer {
             lag = series.points.last().map_or(0.0, |last| at - last.at);
         }
         open.last_at = at;
+        self.latest_slot = (series.last_step() <= Some(step)).then_some(slot);
         // Another rank's copy, a redraw or an empty bar shows no new step.
         if is_duplicate_line
             || series.last_step() >= Some(step)
@@ -415,12 +446,6 @@ impl Writer {
                 is_finite,
                 line.has_nan_gradient,
             );
-        }
-        if let Some(tflops) = line.tflops
-            && series.last_step().is_some()
-        {
-            let (sum, count) = series.tflops;
-            series.tflops = (sum + tflops, count + 1);
         }
         if let Some(epoch) = line.epoch {
             series.epochs = Some((series.epochs.map_or(epoch, |(first, _)| first), epoch));
