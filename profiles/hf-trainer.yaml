@@ -267,7 +267,14 @@ rules:
       - line: output_dir=/out/llama sft,
         gives: {output_dir: /out/llama sft}
 
-  # The same arguments on one line, or a dump of a configuration. A nested key is some other directory.
+  # An output directory that is not set. The rule after this one would take the word for a path.
+  - event: values
+    contains: ["output_dir: null", "output_dir: None"]
+    weak: true
+    examples:
+      - line: "output_dir: null"
+
+  # The arguments on one line, or a dump of a configuration. A nested key is some other directory.
   - event: values
     contains: output_dir
     match: '(?:(?:Arguments|Config|Namespace)\((?:.*, )?output_dir=''|^output_dir: [''"]?|^ {0,4}"output_dir": ")(?<output_dir>[\w./][^\s''"$]*)(?:[''"]|$)'

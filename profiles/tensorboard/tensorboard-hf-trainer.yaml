@@ -5,6 +5,7 @@ priority: 6
 # Loops of their own write train/loss and train/learning_rate too, but seldom train/epoch as well.
 lines_to_identify: 3
 periodic_saves: true
+checkpoint_prefix: checkpoint-
 advice:
   steps: Set logging_steps well below the number of steps.
   pauses: Set logging_steps well below eval_steps.

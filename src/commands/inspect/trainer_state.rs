@@ -17,9 +17,10 @@ use crate::model::snapshot::Job;
 
 /// Bounds the memory for one state. A million logged steps take about 200 MB.
 const MAX_STATE_BYTES: u64 = 256 << 20;
-/// Trainer prints a loss to four decimals or to four significant digits, depending on its version.
-const LOSS_TOLERANCE: f64 = 5e-4;
-/// A run with other settings starts with much the same loss, so the latest few are compared.
+/// Trainer prints a value to four decimals or to four significant digits, depending on its version.
+const RELATIVE_TOLERANCE: f64 = 5e-4;
+const ABSOLUTE_TOLERANCE: f64 = 5e-5;
+/// A run with other settings starts with much the same loss, so the latest few are compared too.
 const COMPARED_LOSSES: usize = 3;
 
 #[derive(Deserialize)]
@@ -28,9 +29,10 @@ struct TrainerState {
     log_history: Vec<LoggedStep>,
 }
 
+/// One of Trainer's dictionaries. The printed ones have no step, so the epoch identifies them.
 #[derive(Deserialize)]
 struct LoggedStep {
-    step: Option<u64>,
+    epoch: Option<f64>,
     loss: Option<f64>,
 }
 
@@ -43,16 +45,17 @@ pub fn add_paths(job: &mut Job, logs: &Path) {
     let of_logs = if logs.is_dir() { Some(logs) } else { logs.parent() };
     let directories: BTreeSet<&Path> = restored.chain(of_logs).collect();
     let kept_samples = detail.samples.iter().filter(|sample| !sample.lost);
-    let losses = Vec::from_iter(
-        kept_samples.filter_map(|sample| Some((sample.step?, (*sample.values.get("loss")?)?))),
-    );
+    let printed = Vec::from_iter(kept_samples.filter_map(|sample| {
+        let value = |name: &str| *sample.values.get(name)?;
+        Some(LoggedStep { epoch: Some(value("epoch")?), loss: Some(value("loss")?) })
+    }));
     for entry in detail.checkpoints.iter_mut().filter(|entry| !entry.lost) {
         let checkpoint = &mut entry.checkpoint;
         let (Some(step), None) = (checkpoint.step, &checkpoint.path) else { continue };
         let candidates = directories.iter().map(|place| place.join(format!("checkpoint-{step}")));
         let found = candidates
             .filter_map(|path| path::absolute(path).ok())
-            .find(|path| read_state(path).is_some_and(|state| state.is_of(step, &losses)));
+            .find(|path| read_state(path).is_some_and(|state| state.is_of(step, &printed)));
         checkpoint.path =
             found.map(|path| mask_bytes(TextForm::Path, path.as_os_str().as_encoded_bytes()));
     }
@@ -64,18 +67,24 @@ fn read_state(checkpoint: &Path) -> Option<TrainerState> {
 }
 
 impl TrainerState {
-    /// Whether this is the state at `step` of the run that logged these steps and losses.
-    fn is_of(&self, step: u64, losses: &[(u64, f64)]) -> bool {
-        let is_in_history = |(step, loss): &(u64, f64)| {
-            let mut at_step = self.log_history.iter().filter(|logged| logged.step == Some(*step));
-            at_step.any(|logged| {
-                logged
-                    .loss
-                    .is_some_and(|its| (its - loss).abs() <= LOSS_TOLERANCE * loss.abs().max(0.1))
-            })
+    /// Whether this is the state at `step` of the run that `printed` these dictionaries.
+    fn is_of(&self, step: u64, printed: &[LoggedStep]) -> bool {
+        let is_in_history = |line: &LoggedStep| {
+            let mut history = self.log_history.iter();
+            history.any(|kept| is_close(kept.epoch, line.epoch) && is_close(kept.loss, line.loss))
         };
-        let earlier = losses.iter().filter(|(logged_at, _)| *logged_at <= step);
-        let mut latest = earlier.rev().take(COMPARED_LOSSES).peekable();
-        self.global_step == step && latest.peek().is_some() && latest.all(is_in_history)
+        // Epochs are rounded, so a line with the state's last epoch may be from after the state.
+        let last_epoch = self.log_history.last().and_then(|kept| kept.epoch);
+        let is_earlier =
+            |line: &&LoggedStep| line.epoch < last_epoch && !is_close(last_epoch, line.epoch);
+        let earlier = printed.iter().rev().filter(is_earlier).take(COMPARED_LOSSES);
+        self.global_step == step
+            && printed.first().is_some_and(|first| earlier.chain([first]).all(is_in_history))
     }
+}
+
+fn is_close(kept: Option<f64>, printed: Option<f64>) -> bool {
+    kept.zip(printed).is_some_and(|(kept, printed)| {
+        (kept - printed).abs() <= ABSOLUTE_TOLERANCE.max(RELATIVE_TOLERANCE * printed.abs())
+    })
 }

@@ -6,13 +6,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::ledger::Source;
 use crate::ledger::checkpoints::pause::Pause;
+use crate::ledger::normalize::alignment::is_companion;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
-use crate::model::digest::EventKind;
+use crate::model::digest::{EventKind, OutputDir};
 use crate::model::event_run::trainer_output_directory;
 use crate::model::snapshot::Checkpoint;
 use crate::util::time::Time;
+
+/// People choose a `save_steps` that is a multiple of this, and an epoch's length seldom comes close.
+const ROUND_PERIOD_STEPS: u64 = 50;
 
 /// The paths of the checkpoints of a job whose profile has a `checkpoint_prefix`.
 pub struct CheckpointPaths<'a> {
@@ -20,18 +25,16 @@ pub struct CheckpointPaths<'a> {
     prefix: &'a str,
     /// The output directory of each attempt, if it is known.
     directories: Vec<Option<&'a str>>,
-    /// The steps of all the job's complete checkpoints.
-    saved_steps: BTreeSet<u64>,
+    /// The number of steps between two checkpoints, if the job's checkpoints prove it.
+    period: Option<u64>,
 }
 
 impl<'a> CheckpointPaths<'a> {
     /// Returns `None` if the job's profile does not say how its checkpoints are named.
     pub fn new(account: &'a Account<'a>) -> Option<Self> {
         let prefix = account.profiles.first()?.checkpoint_prefix.as_deref()?;
-        let compacted = compacted_checkpoints(account).iter().map(|checkpoint| checkpoint.step);
-        let recent = account.attempts.iter().flat_map(completed).map(|pause| pause.step_number);
-        let saved_steps = compacted.chain(recent).flatten().collect();
-        let mut paths = Self { account, prefix, directories: Vec::new(), saved_steps };
+        let period = find_period(account);
+        let mut paths = Self { account, prefix, directories: Vec::new(), period };
         paths.directories = paths.find_directories();
         Some(paths)
     }
@@ -45,9 +48,8 @@ impl<'a> CheckpointPaths<'a> {
         }
         let resolved = &self.account.attempts[index];
         let (directory, step) = self.directories[index].zip(checkpoint.step_number)?;
-        let is_step_known = checkpoint.names_step
-            || is_between_consecutive_steps(resolved, step)
-            || self.is_on_period(step);
+        let is_step_known = has_exact_step(resolved, checkpoint)
+            || self.period.is_some_and(|period| step.is_multiple_of(period));
         (is_step_known && !is_final_model(resolved, checkpoint))
             .then(|| format!("{directory}/{}{step}", self.prefix))
     }
@@ -57,6 +59,7 @@ impl<'a> CheckpointPaths<'a> {
     fn find_directories(&self) -> Vec<Option<&'a str>> {
         let restored = self.restored_directories();
         let event_files = self.event_file_directories();
+        let in_companion = self.directory_in_companion();
         let of_attempt = |(index, resolved): (usize, &'a ResolvedAttempt<'a>)| {
             let in_save_line = completed(resolved)
                 .filter_map(|pause| self.split(pause.path.as_ref()?, pause.step_number))
@@ -70,6 +73,7 @@ impl<'a> CheckpointPaths<'a> {
                 || completed(resolved).find_map(|pause| restored.get(&pause.step_number?).copied());
             (in_save_line.map(|(directory, _)| directory))
                 .or_else(|| self.printed_directory(index))
+                .or(in_companion)
                 .or_else(of_event_file)
                 .or_else(of_restore)
         };
@@ -100,9 +104,21 @@ impl<'a> CheckpointPaths<'a> {
                 .iter()
                 .filter_map(move |found| found.output_dir_in(from..=first_step_at))
         });
-        let printed = in_each_source.max_by(|a, b| a.at.total_cmp(&b.at))?;
-        // A path that was too long to keep ends with an ellipsis.
-        (!printed.path.ends_with('…')).then(|| printed.path.trim_end_matches('/'))
+        usable(in_each_source.max_by(|a, b| a.at.total_cmp(&b.at))?)
+    }
+
+    /// Returns the directory that a `.out` file names, if the steps are in its `.err` file. Its lines
+    /// cannot be lined up with those steps, so the logs must hold one job and name one directory.
+    fn directory_in_companion(&self) -> Option<&'a str> {
+        let sources = &self.account.workload.sources;
+        let printed_in =
+            |source: &'a Source| source.digest.profiles.iter().flat_map(|found| &found.output_dirs);
+        let companions = sources
+            .iter()
+            .filter(|source| printed_in(source).next().is_some() && is_companion(source, sources));
+        let mut printed = companions.flat_map(printed_in);
+        let first = printed.next().filter(|_| self.account.is_first && self.account.is_last)?;
+        usable(first).filter(|_| printed.all(|other| other.path == first.path))
     }
 
     /// Returns the directory that each restore line names, by the restored step. It counts only for
@@ -142,14 +158,11 @@ impl<'a> CheckpointPaths<'a> {
         (rest.is_empty() || rest.starts_with('/'))
             .then(|| (directory, &path[..directory.len() + name.len()]))
     }
+}
 
-    /// Whether the step and that of a neighbouring checkpoint are consecutive multiples of one
-    /// number. Steps that a progress bar showed late would seldom be.
-    fn is_on_period(&self, step: u64) -> bool {
-        let earlier = self.saved_steps.range(..step).next_back();
-        let later = self.saved_steps.range(step..).nth(1);
-        earlier.into_iter().chain(later).any(|other| step.is_multiple_of(other.abs_diff(step)))
-    }
+/// Returns the directory, unless it was too long to keep and so ends with an ellipsis.
+fn usable(printed: &OutputDir) -> Option<&str> {
+    (!printed.path.ends_with('…')).then(|| printed.path.trim_end_matches('/'))
 }
 
 fn completed<'a>(resolved: &'a ResolvedAttempt<'_>) -> impl DoubleEndedIterator<Item = &'a Pause> {
@@ -160,23 +173,58 @@ fn compacted_checkpoints<'a>(account: &Account<'a>) -> &'a [Checkpoint] {
     account.compacted.map_or(&[], |compacted| &compacted.job.checkpoints)
 }
 
-/// Whether no unprinted step can have come between the line of `step` and a pause after it: the
+/// Returns the number of steps between the job's checkpoints.
+///
+/// With `save_steps=21` and a step line every ten steps, checkpoints seem to come at 20 and 40. So a
+/// period counts only if it is a round number, or if one of its checkpoints has an exact step.
+fn find_period(account: &Account<'_>) -> Option<u64> {
+    // For each saved step, whether it is exact. The job's last step is saved whatever the period.
+    let mut saved: BTreeMap<u64, bool> = (compacted_checkpoints(account).iter())
+        .filter_map(|checkpoint| Some((checkpoint.step?, checkpoint.path.is_some())))
+        .collect();
+    for resolved in &account.attempts {
+        for checkpoint in completed(resolved).filter(|pause| !follows_last_step(resolved, pause)) {
+            if let Some(step) = checkpoint.step_number {
+                *saved.entry(step).or_default() |= has_exact_step(resolved, checkpoint);
+            }
+        }
+    }
+    let gaps = saved.keys().zip(saved.keys().skip(1)).map(|(step, next)| next - step);
+    let mut gaps = Vec::from_iter(gaps);
+    gaps.sort_unstable();
+    let period = *gaps.get(gaps.len() / 2)?;
+    let fits_all = saved.iter().all(|(step, is_exact)| *is_exact || step.is_multiple_of(period));
+    let is_confirmed = period.is_multiple_of(ROUND_PERIOD_STEPS)
+        || saved.iter().any(|(step, is_exact)| *is_exact && step.is_multiple_of(period));
+    (fits_all && is_confirmed).then_some(period)
+}
+
+/// Whether the checkpoint's line names its step, or no unprinted step can have come before it: the
 /// next step was printed too, or there is none. A bar skips steps that are fast, and those that
 /// follow a restore.
-fn is_between_consecutive_steps(resolved: &ResolvedAttempt<'_>, step: u64) -> bool {
-    let Some(track) = &resolved.track else { return false };
-    let next = track.stretches.partition_point(|stretch| stretch.to.step <= step as f64);
-    match track.stretches.get(next) {
-        Some(stretch) => stretch.steps() == stretch.intervals,
-        None => track.total_steps == Some(step),
+fn has_exact_step(resolved: &ResolvedAttempt<'_>, checkpoint: &Pause) -> bool {
+    if checkpoint.names_step || follows_last_step(resolved, checkpoint) {
+        return true;
     }
+    let Some((track, step)) = resolved.track.as_ref().zip(checkpoint.step_number) else {
+        return false;
+    };
+    let next = track.stretches.partition_point(|stretch| stretch.to.step <= step as f64);
+    track.stretches.get(next).is_some_and(|stretch| stretch.steps() == stretch.intervals)
+}
+
+/// Whether the pause came after the last step of a training that is complete. Trainer always shows
+/// that step.
+fn follows_last_step(resolved: &ResolvedAttempt<'_>, pause: &Pause) -> bool {
+    let is_complete = resolved.attempt.reached_total() || resolved.attempt.end_line_at().is_some();
+    is_complete
+        && resolved.track.as_ref().is_some_and(|track| pause.step >= Some(track.last().step))
 }
 
 /// Whether the pause came after the end of training. The script then saves the model to a place of
 /// its own choice.
 fn is_final_model(resolved: &ResolvedAttempt<'_>, checkpoint: &Pause) -> bool {
-    let last_step = resolved.track.as_ref().map(|track| track.last().step);
-    checkpoint.step >= last_step
+    follows_last_step(resolved, checkpoint)
         && checkpoint.events.is_some_and(|(first, _)| {
             resolved.attempt.events[..first].iter().any(|line| line.event.kind == EventKind::End)
         })

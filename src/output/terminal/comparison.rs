@@ -63,21 +63,29 @@ fn on_cost(comparison: &Comparison) -> String {
     };
     let saving =
         |amounts| smaller_side(amounts).map(|(side, _, ratio)| (side, percent(1.0 - 1.0 / ratio)));
-    let in_gpu_hours = match saving(gpu_hours) {
-        Some((side, share)) => format!("{side} needs {share} fewer GPU-hours"),
-        None => "they need about the same GPU-hours".to_owned(),
+    let in_gpu_hours = saving(gpu_hours);
+    let Some(in_money) = comparison.cost_per_unit.map(saving) else {
+        return match in_gpu_hours {
+            Some((side, share)) => {
+                format!(
+                    "{side} is cheaper: it needs {share} fewer GPU-hours for the same progress."
+                )
+            }
+            None => "Both need about the same GPU-hours for the same progress.".to_owned(),
+        };
     };
-    match (comparison.cost_per_unit.map(saving), saving(gpu_hours)) {
-        (Some(Some((side, share))), _) => {
-            format!("{side} is {share} cheaper for the same progress, and {in_gpu_hours}.")
+    let money = match &in_money {
+        Some((side, share)) => format!("{side} is {share} cheaper"),
+        None => "Both cost about the same".to_owned(),
+    };
+    let gpu_time = match in_gpu_hours {
+        Some((side, share)) if in_money.is_some_and(|(cheaper, _)| cheaper == side) => {
+            format!("and needs {share} fewer GPU-hours")
         }
-        (None, Some((side, _))) => {
-            format!("{side} is cheaper: {in_gpu_hours} for the same progress.")
-        }
-        (Some(None), _) | (None, None) => {
-            format!("Neither is cheaper for the same progress, and {in_gpu_hours}.")
-        }
-    }
+        Some((side, share)) => format!("although {side} needs {share} fewer GPU-hours"),
+        None => "with about the same GPU-hours".to_owned(),
+    };
+    format!("{money} for the same progress, {gpu_time}.")
 }
 
 fn on_largest_part(comparison: &Comparison) -> Option<String> {

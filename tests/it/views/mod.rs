@@ -1,5 +1,5 @@
-//! The commands that query agents: `jobs`, `describe`, `checkpoints`, `gpus`, `nodes`, `usage`,
-//! `metrics` and `watch`.
+//! The commands that query agents: `jobs`, `describe`, `compare`, `checkpoints`, `gpus`, `nodes`,
+//! `usage`, `metrics` and `watch`. Also what scripts do with logs and no agent.
 //!
 //! The tests run the real binary, against real agents or against the fixed responses of
 //! `fake_agent`. This file has the helpers that they share.
@@ -7,10 +7,14 @@
 mod catching_up;
 mod checkpoints;
 mod cluster;
+mod compare;
 mod connecting;
 mod fake_agent;
 mod golden;
+mod logs;
+mod min_goodput;
 mod output;
+mod trainer_paths;
 mod usage;
 
 use std::path::Path;
