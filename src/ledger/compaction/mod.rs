@@ -141,6 +141,11 @@ fn state_at_cut(account: &Account<'_>, job: &AccountedJob, cut: Time) -> Compact
         divergence: attempts[index].divergence,
         last_step: last_numbered.map(|track| track.last().step as u64).or(previous.last_step),
         gpu_count: account.gpu_counts[index].clone(),
+        pace_history: Some(efficiency::slowdown::history::at_cut(
+            account,
+            &sums::add_up(account),
+            cut,
+        )),
         recent_checkpoints: recent_checkpoints(account, cut),
         recent_evaluations: recent_evaluations(account, cut),
         timeline: job.coarse_timeline.merged_slices(job, &job.timeline, cut, MAX_SLICES),

@@ -6,16 +6,15 @@
 //! `batches_per_second`.
 
 use super::clock::JobClock;
-use crate::ledger::attempts::track::Stretch;
+use super::efficiency::slowdown::{Analysis, SlowSteps};
 use crate::ledger::live_signals::{GpuActivity, GpuVerdict};
 use crate::ledger::timeline::account::Account;
 use crate::ledger::timeline::resolved_attempt::ResolvedAttempt;
 use crate::model::snapshot::{Alert, FiringAlert, Job, Status, Timestamp};
-use crate::util::statistics::median;
 use crate::util::time::Time;
 
-/// A job is slow once its steps take this many times their earlier median. A lower factor would
-/// report smaller slowdowns, and more ordinary variation.
+/// A job is slow once its steps take this many times its best sustained pace. Smaller slowdowns are
+/// listed in its `efficiency`, and are not worth a page.
 const SLOW_FACTOR: f64 = 1.25;
 /// The slowdown must last for this many step lines and this long, so that neither a few slow steps
 /// nor a brief disturbance of very fast ones raises the alert.
@@ -30,7 +29,7 @@ struct Finding {
     evidence: String,
 }
 
-pub fn raise(job: &mut Job, account: &Account<'_>, clock: JobClock) {
+pub fn raise(job: &mut Job, account: &Account<'_>, pace: &Analysis, clock: JobClock) {
     let signals = &account.workload.live_signals;
     if !account.status.can_alert() || signals.is_half_read {
         return;
@@ -38,7 +37,7 @@ pub fn raise(job: &mut Job, account: &Account<'_>, clock: JobClock) {
     let from_logs = [
         (Alert::Stalled, stalled(account)),
         (Alert::Blind, log_abandoned(account)),
-        (Alert::Slow, slow(account)),
+        (Alert::Slow, slow(account, pace)),
         (Alert::CrashLoop, crash_loop(&account.attempts)),
         (Alert::Nan, nan(account.last_attempt())),
     ];
@@ -75,47 +74,21 @@ fn log_abandoned(account: &Account<'_>) -> Option<Finding> {
     Some(Finding { since, evidence: cause.explanation().to_owned() })
 }
 
-fn slow(account: &Account<'_>) -> Option<Finding> {
+fn slow(account: &Account<'_>, pace: &Analysis) -> Option<Finding> {
     let last = account.last_attempt();
-    let track = last.track.as_ref().filter(|track| track.timed)?;
     let is_training = matches!(account.status, Status::Training | Status::Stalled);
-    if !is_training || last.attempt.step_profile_has(|profile| profile.uneven_steps) {
+    if !is_training || last.track.is_none() {
         return None;
     }
-    let current = last.timeline.baseline?.step_time;
-    let normal = normal_step_time(account, track.numbered)?;
-
-    let is_normal =
-        |stretch: &Stretch| stretch.is_regular() && step_time(stretch) < SLOW_FACTOR * normal;
-    let first_slow = track.stretches.iter().rposition(is_normal).map_or(0, |index| index + 1);
-    let slow_stretches = &track.stretches[first_slow..];
-    let since = slow_stretches.first()?.from.at;
-    let step_lines: f64 = slow_stretches.iter().map(|stretch| stretch.intervals).sum();
-    let is_lasting = step_lines >= MIN_SLOW_STEP_LINES && track.last().at - since >= MIN_SLOW_SECS;
-    (is_lasting && current >= SLOW_FACTOR * normal).then(|| Finding {
+    let SlowSteps { since, seconds, intervals, step_time, best_step_time } =
+        pace.latest_slower_by(account, SLOW_FACTOR)?;
+    (intervals >= MIN_SLOW_STEP_LINES && seconds >= MIN_SLOW_SECS).then(|| Finding {
         since,
         evidence: format!(
-            "The last {step_lines} step lines show {current:.3} s a step, against {normal:.3} s \
-             before."
+            "The last {intervals} step lines show {step_time:.3} s a step, against \
+             {best_step_time:.3} s at the job's best pace."
         ),
     })
-}
-
-/// Returns the median step time of all attempts that had as many GPUs as the last one.
-fn normal_step_time(account: &Account<'_>, is_numbered: bool) -> Option<f64> {
-    let gpus = |index: usize| account.gpu_counts[index].as_ref().map(|count| count.gpus);
-    let current_gpus = gpus(account.attempts.len() - 1);
-    let stretches = (account.attempts.iter().enumerate())
-        .filter(|(index, _)| gpus(*index) == current_gpus)
-        .filter_map(|(_, attempt)| attempt.track.as_ref())
-        .filter(|track| track.numbered == is_numbered)
-        .flat_map(|track| &track.stretches)
-        .filter(|stretch| stretch.is_regular());
-    median(stretches.map(|stretch| (step_time(stretch), stretch.intervals)))
-}
-
-fn step_time(stretch: &Stretch) -> f64 {
-    stretch.duration() / stretch.steps()
 }
 
 fn crash_loop(attempts: &[ResolvedAttempt<'_>]) -> Option<Finding> {

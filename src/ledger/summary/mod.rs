@@ -53,6 +53,7 @@ use crate::model::snapshot::{AccountedJob, Job, Remedy, Seconds, Status, Times};
 use crate::util::time::Time;
 use billing::JobPrices;
 use clock::JobClock;
+use efficiency::slowdown::Analysis;
 
 pub fn summarize(account: &Account<'_>) -> AccountedJob {
     let sums = sums::add_up(account);
@@ -68,7 +69,8 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     values::add_captured(&mut job, account, &sums, clock);
     job.caveats = caveats::find(account, &sums, clock);
     cost::add_gpu_figures(&mut job, account, &sums);
-    alerts::raise(&mut job, account, clock);
+    let pace = Analysis::new(account, &sums);
+    alerts::raise(&mut job, account, &pace, clock);
 
     let recent_interruptions = job.interruptions.len();
     if let Some(compacted) = account.compacted {
@@ -89,6 +91,7 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     gpu_stragglers::add(&mut job, account);
     time_limit::raise(&mut job, account, &sums, clock);
     efficiency::add(&mut job, account, &sums, clock);
+    pace.add_to(&mut job, account, clock);
     job.advice = advice::advise(&job, account, &sums);
     if account.workload.config.has_detail {
         job.detail = Some(Box::new(detail::from_account(account, &job, clock)));

@@ -34,6 +34,7 @@ mod rollout;
 mod rules;
 pub mod script;
 pub mod simulated;
+mod slowdowns;
 mod start_reasons;
 mod time_limit;
 mod worked_example;

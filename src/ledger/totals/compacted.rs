@@ -15,6 +15,7 @@ use super::divergence::Divergence;
 use super::evaluation_cost::EvaluationCost;
 use super::gpu_count::GpuCount;
 use super::mean::Mean;
+use super::pace_history::PaceHistory;
 use super::sums::Sums;
 use super::work::Work;
 use crate::ledger::Source;
@@ -94,6 +95,8 @@ pub struct CompactedJob {
     #[serde(rename = "saves")]
     pub recent_checkpoints: Vec<CheckpointCost>,
     pub recent_evaluations: Vec<EvaluationCost>,
+    /// `None` if a version that kept no step times made the cut.
+    pub pace_history: Option<PaceHistory>,
     /// The job from its start to the cut.
     pub timeline: Vec<Slice>,
     /// The job as it was when the cut was made. Its lists have only entries from before the cut,

@@ -10,6 +10,7 @@
 //! - `checkpoint_cost`, `evaluation_cost` and `gpu_count` describe one checkpoint, one evaluation,
 //!   and one attempt's GPUs.
 //! - `work` has the part of `sums` that says what the steps did.
+//! - `pace_history` has the step times that slowdowns are found in.
 //! - `divergence` says where the loss stopped being finite.
 
 pub mod checkpoint_cost;
@@ -20,5 +21,6 @@ pub mod failure_stats;
 pub mod gpu_count;
 pub mod histogram;
 mod mean;
+pub mod pace_history;
 pub mod sums;
 pub mod work;

@@ -48,6 +48,8 @@ pub enum DecisionKind {
     Stall,
     /// Delays that no line explains, and that are no stall.
     RecurringDelays,
+    /// Steps that took longer than the job's best sustained pace.
+    Slowdown,
     Divergence,
     /// A line that looked like an event or a step, and was not counted as one.
     SetAside,

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `attempts` | how each attempt began and ended: start, restore, interruption, rollback, divergence |
 //! | `pauses` | checkpoints, evaluations and stalls |
+//! | `slowdowns` | the steps that exceeded the job's best pace |
 //! | `set_aside` | the lines that looked like an event or a step, and were not counted |
 //! | `rules` | the code and the sentence of every rule |
 //! | `lines` | the citing of lines, and the search for the step lines around a time |
@@ -16,6 +17,7 @@ mod lines;
 mod pauses;
 mod rules;
 mod set_aside;
+mod slowdowns;
 
 use super::clock::{JobClock, round_to_millis};
 use crate::ledger::timeline::account::Account;
@@ -109,6 +111,7 @@ pub fn list(account: &Account<'_>, job: &Job, clock: JobClock) -> Vec<Decision> 
     for view in &views {
         let mut drafts = attempts::list(view, &views);
         drafts.extend(pauses::list(view));
+        drafts.extend(slowdowns::list(view, job));
         drafts.extend(set_aside::within_attempt(view));
         drafts.append(&mut uncounted[view.index]);
 

@@ -168,6 +168,13 @@ pub fn unlogged_evaluation() -> Rule {
     )
 }
 
+pub fn slowdown() -> Rule {
+    rule(
+        "slower_than_best_pace",
+        "Steps took longer than the job's best sustained pace, by more than they vary by chance. The excess stays part of the productive time, and leaves out any added wait for data.",
+    )
+}
+
 pub fn recurring_delays() -> Rule {
     rule(
         "unexplained_pause",

@@ -10,6 +10,7 @@ mod trials;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::clock::{JobClock, round_to_millis};
+use super::efficiency::slowdown;
 use super::events::completed_at;
 use crate::ledger::normalize::lookup::Intervals;
 use crate::ledger::timeline::account::Account;
@@ -81,7 +82,7 @@ pub fn from_account(account: &Account<'_>, job: &Job, clock: JobClock) -> Detail
     Detail {
         timeline: timeline::from_account(context, job),
         attempts: listed_attempts.map(|index| attempt(context, index, job)).collect(),
-        step_times: Vec::new(),
+        step_times: slowdown::chart::list(account, clock),
         samples: samples::list(context),
         checkpoints: checkpoints(context, job, &evaluations),
         evaluations: keep_newest(evaluations),

@@ -9,6 +9,7 @@
 //! | `readings` | gives the data wait and the work per step, for any period of an attempt |
 //! | `work` | adds up the kept and the lost steps of all attempts, for `Sums` |
 //! | `throughput` | fills in the totals, the rates and the data wait from those sums |
+//! | `slowdown` | finds the steps that exceeded the job's best pace |
 //!
 //! `docs/reference/efficiency.md` states the rules.
 
@@ -16,6 +17,7 @@ mod amounts;
 mod histories;
 mod pieces;
 pub mod readings;
+pub mod slowdown;
 mod step_clock;
 mod throughput;
 pub mod work;
