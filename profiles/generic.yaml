@@ -718,6 +718,18 @@ rules:
       - line: "I0301 10:00:00.000000 1402 logging_writer.py:48] [300] steps_per_sec=7.5, train_loss=0.25"
         gives: {step: 300}
 
+  # Fast-LLM. Its evaluations print the same line, up to the learning rate.
+  - event: step
+    contains: " tflop/s (model) | "
+    match: 'iteration +(?<step>\d+)/ *(?<total_steps>\d+) .*\| learning rate: '
+    fields: {step_time: step time, learning_rate: learning rate, gradient_norm: grad norm, loss: language model loss}
+    units: {step_time: ms}
+    throughput_fields: all
+    derive: {<<: *stepped_line, _has_step_times: "1"}
+    examples:
+      - line: "Training @ iteration     20/   500 | consumed tokens:  1,310,720 | step time: 800.00 ms | throughput: 400.00 tflop/s (model) | 520.00 tflop/s (hardware) | learning rate: 3.000e-04 | loss scale:     1 | language model loss: 6.50000"
+        gives: {step: 20, step_time: 0.8, loss: 6.5, tflops: 400, consumed_tokens: 1310720}
+
   # MXNet, BasicSR, and the CycleGAN and pix2pix scripts have many descendants, and need not print the word "loss".
   - event: step
     contains: "]\tSpeed: "

@@ -46,9 +46,8 @@ rules:
   # max, because the other ranks wait for that one.
   - event: values
     contains: [batch-generator, "batch generator: "]
-    match: 'batch[- ]generator(?: \.+)?: (?:\([\d.]+, )?(?<data_time>[\d.]+)'
+    match: '(?:\| batch[- ]generator|batch-generator \.+): (?:\([\d.]+, )?(?<data_time>[\d.]+)'
     units: {data_time: ms}
-    weak: true
     examples:
       - line: "    batch-generator ................................: (12.50, 40.00)"
         gives: {data_time: 0.04}

@@ -14,6 +14,7 @@ advice:
 #   _length      the number of steps in an epoch
 #   _evaluating  1 from an evaluation's first progress line until its result
 #   _began       when that evaluation began
+#   _paused      1 from a checkpoint or an evaluation until the next step line
 rules:
   - event: step
     contains: "Epoch(train) "
@@ -22,12 +23,12 @@ rules:
     fields: &fields
       learning_rate: [base_lr, lr]
       step_time: time
-      data_time: data_time
+      _waited: data_time
       gradient_norm: grad_norm
       loss: loss
       _eta: eta
     other_fields: true
-    derive: {_length: total_steps, _evaluating: "0"}
+    derive: {data_time: _waited, _length: total_steps, _evaluating: "0"}
     examples:
       - line: "03/01 10:00:05 - mmengine - INFO - Epoch(train)  [2][ 50/700]  lr: 2.0000e-02  eta: 1:02:03  time: 0.4100  data_time: 0.0100  memory: 3900  loss: 0.8100  loss_cls: 0.3000"
         gives: {epoch: 2, step: 50, total_steps: 700, step_time: 0.41, data_time: 0.01, loss: 0.81, loss_cls: 0.3}
@@ -37,10 +38,11 @@ rules:
     match: 'Iter\(train\) \[ *(?<step>\d+)/(?<total_steps>\d+)\]'
     fields: *fields
     other_fields: true
-    derive: {_evaluating: "0"}
+    # Within one run of iterations, the hooks between two steps are timed as data loading.
+    derive: {data_time: "if(1 - or(_paused, 0), _waited)", _paused: "0", _evaluating: "0"}
     examples:
       - line: "03/01 10:00:05 - mmengine - INFO - Iter(train) [  150/40000]  lr: 9.9000e-03  eta: 4:10:00  time: 0.3700  data_time: 0.0100  loss: 1.2000"
-        gives: {step: 150, total_steps: 40000, loss: 1.2}
+        gives: {step: 150, total_steps: 40000, loss: 1.2, data_time: 0.01}
 
   # The first progress line comes after some batches, so the evaluation began that many batches earlier.
   - event: eval_start
@@ -60,6 +62,7 @@ rules:
       duration: or(if(_evaluating, time - _began), _batches * _each)
       eval_accuracy: eval_accuracy / (1 + 99 * (eval_accuracy > 1))
       _evaluating: "0"
+      _paused: "1"
     also: true
     weak: true
     examples:
@@ -79,7 +82,7 @@ rules:
   - event: save_start
     contains: "Saving checkpoint at "
     match: 'Saving checkpoint at (?:(?<step>\d+) iterations|(?<_epoch_saved>\d+) epochs)'
-    derive: {step: "or(step, _epoch_saved * _length)"}
+    derive: {step: "or(step, _epoch_saved * _length)", _paused: "1"}
     weak: true
     examples:
       - line: "03/01 10:04:55 - mmengine - INFO - Saving checkpoint at 4000 iterations"

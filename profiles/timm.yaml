@@ -16,15 +16,16 @@ advice:
 #   _from_one    1 if the script numbers its epochs from 1, as some forks do
 #   _in_epoch    1 from a step line before an epoch's last until the epoch's end
 #   _batches     how many of the epoch's steps the latest step line covered
-#   _waited      the seconds that those steps waited for data
+#   _spent       the seconds that those steps took
+#   _waited      the seconds that they waited for data
+#   _pace        the mean time of the steps between the latest two step lines
 rules:
-  # The figures before the parentheses are of one step, and a loader's workers deliver in bursts. So the wait is the
-  # increase of the epoch's total, which is the mean in parentheses times the steps. It includes the start of the workers.
+  # The figures before the parentheses are of one step, and a loader's workers deliver in bursts. So the time and
+  # the wait are the increases of the epoch's totals, which are the means in parentheses times the steps.
   - event: step
     contains: ["%)]  Loss: ", "%)] Loss: "]
     match: 'Train: (?<_epoch>\d+) \[ *(?<step>\d+)/(?<total_steps>\d+) \( *\d+%\)\](?:.*\((?<_mean_time>[\d.]+)s, +(?<_mean_rate>[\d.]+)/s\))?(?:.*Data: \S+ \((?<_mean_wait>[\d.]+)\))?'
     per_epoch: true
-    single_step_time: true
     fields: {loss: Loss, step_time: Time, learning_rate: LR}
     derive:
       _from_one: or(_from_one, (_epoch > 0) * (_epoch < 2) * (1 - or(_restored, 0))) * (_epoch > 0)
@@ -32,10 +33,19 @@ rules:
       _in_epoch: step + 1 < total_steps
       samples_per_step: _mean_time * _mean_rate
       _is_same_epoch: or(step + 1 > _batches, 0)
-      _new_steps: step + 1 - or(_batches, 0) + or((1 - _is_same_epoch) * max(total_steps, _batches) * (_batches > 0), 0)
+      _batches_before: or(_is_same_epoch * _batches, 0)
+      # The steps after the previous epoch's last line are taken to be like those before it.
+      _unprinted: or(if((1 - _is_same_epoch) * _batches, max(0, total_steps - _batches)), 0)
+      _new_steps: step + 1 - _batches_before + _unprinted
+      # The mean has three decimals, so late in an epoch it only sets limits to the total.
+      _spent_before: or(_is_same_epoch * _spent, 0)
+      _guess: _spent_before + step_time * (step + 1 - _batches_before)
+      _spent: max(min(_guess, (_mean_time + 0.0005) * (step + 1)), (_mean_time - 0.0005) * (step + 1))
+      _pace: (_spent - _spent_before + or(_unprinted * _pace, 0)) / _new_steps
+      step_time: if(_pace > 0, _pace)
       _waited_before: or(_is_same_epoch * _waited, 0)
       _waited: max(_waited_before, _mean_wait * (step + 1))
-      data_time: if(_mean_wait + 1, (_waited - _waited_before) / _new_steps)
+      data_time: if(_mean_wait + 1, (_waited - _waited_before + or(_unprinted * data_time, 0)) / _new_steps)
       _batches: step + 1
     examples:
       - line: "Train: 3 [  50/1250 (  4%)]  Loss: 5.10 (5.20)  Time: 0.400s, 2560.00/s  (0.450s, 2275.56/s)  LR: 1.000e-03  Data: 0.010 (0.050)"
@@ -80,6 +90,7 @@ rules:
   - event: start
     contains: ["Training with a single process on ", "Training in distributed mode with multiple processes"]
     match: 'single process|Process 0, '
+    derive: {_batches: "0"}
     once: true
     weak: true
     examples:

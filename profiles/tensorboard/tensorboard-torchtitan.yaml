@@ -14,5 +14,6 @@ tags:
   - {event: values, tag: mfu(%), value: mfu, unit: percent, weak: true}
   - {event: values, tag: time_metrics/end_to_end(s), value: step_time}
   # The wait in seconds is that of one micro-batch, and not of a step.
+  - {event: values, tag: time_metrics/data_loading(s)}
   - {event: values, tag: time_metrics/data_loading(%), value: data_time_share, unit: percent, keep_tag: true}
   - {event: values, tag: n_tokens_seen, value: consumed_tokens, keep_tag: true, weak: true}

@@ -300,7 +300,9 @@ impl<'a> Printed<'a> {
             && scale.is_none()
             && (self.is_percent()
                 || self.says(&["loss", "l"])
-                || (self.value >= 1.0 && self.value.fract() == 0.0)
+                || (self.value >= 1.0
+                    && self.value.fract() == 0.0
+                    && self.running_mean().is_none())
                 || !TIMING_SEARCH.is_match(line));
         if has_other_unit || is_doubtful || self.says(WHOLE_JOB_WORDS) {
             return;

@@ -87,6 +87,7 @@ fn the_wait_for_data_becomes_seconds_or_a_share() {
         ("avg_reader_cost: 0.12 sec", &[("data_time", 0.12)]),
         ("data loading (%)=25", &[("data_time_share", 0.25)]),
         ("Time 0.3 (0.3)\tData  0.010 ( 0.050)", &[("data_time", 0.05), ("_mean_data_time", 0.05)]),
+        ("Time 3.5 (3.5)\tData 3.000 (3.000)", &[("data_time", 3.0), ("_mean_data_time", 3.0)]),
         ("data 0.12s (24%)", &[("data_time", 0.12)]),
     ]);
 }
