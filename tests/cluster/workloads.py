@@ -129,6 +129,23 @@ def check_small_jobs() -> None:
     assert not names & {"private", "linked"}, names
 
 
+def a_job_that_its_deadline_will_end_with_no_checkpoint_has_an_alert() -> None:
+    lines = "echo '  save_interval ......... 80000'; echo '[before the start of training step]'"
+    main = container("main", f"{lines}; {steps(1, 9000)}")
+    limit = {"activeDeadlineSeconds": 3600}
+    create_pod("timed-pod", "node1", main, spec=limit)
+    spec = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "containers": [main]}
+    create_object("batch/v1", "Job", {"name": "timed"}, spec=limit | {"template": {"spec": spec}})
+    wait_for(
+        "the leaders' alerts",
+        lambda: all(
+            statuses_by_job().get(name, {}).get("alerts") == "no_checkpoint"
+            for name in ["timed", "timed-pod"]
+        ),
+    )
+    kubectl(f"-n {NAMESPACE} delete job/timed pod/timed-pod --timeout=4m")
+
+
 def event_file_script(directory: str, name: str, first_step: int, last_step: int) -> str:
     """Returns a silent script that writes an event file, whose last records come as it exits.
 
@@ -357,6 +374,7 @@ def workloads() -> None:
     log_progress("pods with sidecars, limits, annotations and log files, and a sweep")
     start_small_jobs()
     check_small_jobs()
+    a_job_that_its_deadline_will_end_with_no_checkpoint_has_an_alert()
     a_run_of_two_workloads_has_the_gpus_of_both_and_ends_with_its_namespace()
     log_progress("event files")
     a_restarted_container_is_read_from_the_directory_that_its_pod_names()
