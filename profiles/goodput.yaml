@@ -27,7 +27,7 @@ rules:
   - event: start
     contains: '"goodput_event"'
     match: '"goodput_event": ?"start"'
-    fields: {time: time, total_steps: total_steps, model: model, gpus: gpus, fold: fold, is_hyperopt: is_hyperopt}
+    fields: {time: time, total_steps: total_steps, model: model, gpus: gpus, gpu_model: gpu_model, fold: fold, is_hyperopt: is_hyperopt}
     examples:
       - line: '{"goodput_event": "start", "model": "llama-8b"}'
         gives: {model: llama-8b}

@@ -1,7 +1,7 @@
 name: sizes
 description: >-
-  Lines that show how many GPUs a job has. Each process counts as one GPU, and the largest number in an
-  attempt wins.
+  Lines that show how many GPUs a job has, and their model. Each process counts as one GPU, and the largest
+  number in an attempt wins.
 fragment: true
 priority: 5
 
@@ -78,3 +78,31 @@ rules:
     examples:
       - line: "Building device mesh with parallelism: pp=2, dp_replicate=1, dp_shard=8, cp=1, tp=4, ep=2, etp=1"
         gives: {gpus: 64}
+
+  # torchtitan and its forks. Older versions print the device's index after its name.
+  - event: values
+    contains: GiB memory
+    match: ' capacity: (?<gpu_model>.{1,80}?)(?: \(\d+\))? with [\d.]+GiB memory'
+    examples:
+      - line: "[titan] 2026-03-01 10:00:01,000 - root - INFO - CUDA capacity: NVIDIA H100 PCIe with 79.10GiB memory"
+        gives: {gpu_model: NVIDIA H100 PCIe}
+      - line: "GPU capacity: NVIDIA A100-SXM4-80GB (3) with 79.15GiB memory"
+        gives: {gpu_model: NVIDIA A100-SXM4-80GB}
+
+  # nanochat and its forks.
+  - event: values
+    contains: "| Peak FLOPS (BF16): "
+    match: 'GPU: (?<gpu_model>[^|]{1,80}) \| Peak FLOPS \(BF16\): '
+    examples:
+      - line: "GPU: NVIDIA L40S | Peak FLOPS (BF16): 3.62e+14"
+        gives: {gpu_model: NVIDIA L40S}
+
+  # `nvidia-smi -L`, which batch scripts often run. A MIG instance under a GPU leaves the job without a peak.
+  - event: values
+    contains: ["(UUID: GPU-", "(UUID: MIG-"]
+    match: '^(?:GPU \d+:)? +(?<gpu_model>[^:(]{1,80}?)(?: +Device +\d+:)? \(UUID: (?:GPU|MIG)-'
+    examples:
+      - line: "GPU 2: NVIDIA H20-3e (UUID: GPU-0a1b2c3d-0000-4000-8000-000000000002)"
+        gives: {gpu_model: NVIDIA H20-3e}
+      - line: "  MIG 3g.40gb     Device  0: (UUID: MIG-0a1b2c3d-0000-5000-8000-000000000000)"
+        gives: {gpu_model: MIG 3g.40gb}

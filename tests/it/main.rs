@@ -43,6 +43,7 @@ mod layers;
 mod leaks;
 mod limits;
 mod load;
+mod mfu;
 mod missing_jobs;
 mod one_job;
 mod otlp;

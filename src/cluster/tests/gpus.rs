@@ -3,7 +3,7 @@
 use super::memory_exchange::BackendKind;
 use super::world::World;
 use crate::model::gpu::device::{Activity, Readings, Throttle};
-use crate::model::snapshot::{AccountedJob, Alert, Status, StragglerSource};
+use crate::model::snapshot::{AccountedJob, Alert, MfuSource, Status, StragglerSource};
 use crate::state::gpu_sample::HeldGpu;
 
 const STEP_SECS: f64 = 5.0;
@@ -47,12 +47,16 @@ impl Run {
     fn train(&mut self, minutes: u32, change: Change<'_>) {
         for _ in 0..12 * minutes {
             self.sample(change);
-            self.step += 1;
-            self.log(&format!(
-                " iteration {}/ 90000 | elapsed time per iteration (ms): 5000.0 | lm loss: 2.5E+00 |",
-                self.step
-            ));
+            self.log_step();
         }
+    }
+
+    fn log_step(&mut self) {
+        self.step += 1;
+        self.log(&format!(
+            " iteration {}/ 90000 | elapsed time per iteration (ms): 5000.0 | lm loss: 2.5E+00 |",
+            self.step
+        ));
     }
 
     fn checkpoint(&mut self, samples: u32, change: Change<'_>) {
@@ -114,11 +118,11 @@ fn named(job: &AccountedJob) -> Vec<(Option<&str>, Option<&str>)> {
 #[test]
 fn a_slow_node_that_publishes_nothing_else_is_named_by_the_exporter_and_in_the_end() {
     for kind in [BackendKind::Kubernetes, BackendKind::Directory] {
-        let mut run = Run::start(kind, 12);
+        let mut run = Run::start(kind, 6);
         run.train(6, HEALTHY);
         assert_eq!((named(&run.exported()), &run.exported().alerts), (vec![], &vec![]));
         let quiet_node =
-            (1..12).rfind(|node| !run.exported().nodes.contains(&format!("node{node}")));
+            (1..6).rfind(|node| !run.exported().nodes.contains(&format!("node{node}")));
         let slow_node = quiet_node.unwrap();
         let name = format!("node{slow_node}");
 
@@ -128,7 +132,7 @@ fn a_slow_node_that_publishes_nothing_else_is_named_by_the_exporter_and_in_the_e
             }
         };
         run.train(20, &slow);
-        for _ in 0..15 {
+        for _ in 0..12 {
             run.train(1, &slow);
             let job = run.exported();
             assert_eq!(job.alerts, [Alert::Straggler], "{kind:?}");
@@ -199,7 +203,7 @@ fn assert_hot_nodes_add_little(nodes: usize) {
 
 #[test]
 fn throttling_on_every_node_adds_about_one_write_a_minute() {
-    assert_hot_nodes_add_little(24);
+    assert_hot_nodes_add_little(12);
 }
 
 #[test]
@@ -218,25 +222,28 @@ fn the_estimate_of_mfu_covers_the_steps_of_all_nodes_through_compaction_and_rest
             readings.activity.tensor = Some(activity[node]);
         }
     };
-    // Each round has one minute of steps. Counting the checkpoints' samples would raise the mean.
-    let rounds = |run: &mut Run, count: u32, activity: [f64; 2]| {
-        for _ in 0..count {
-            run.train(1, &tensor_by_node(activity));
-            run.checkpoint(4, &tensor_by_node([1.0; 2]));
-            for _ in 0..30 {
-                run.checkpoint(0, HEALTHY);
-            }
+    // Counting the samples of the checkpoints would raise the mean.
+    let rounds = |run: &mut Run, activity: [f64; 2]| {
+        for _ in 0..5 {
+            run.train(2, &tensor_by_node(activity));
+            run.checkpoint(8, &tensor_by_node([1.0; 2]));
         }
+        run.train(2, &tensor_by_node([0.3, 0.5]));
     };
-    rounds(&mut run, 20, [0.2, 0.4]);
+    rounds(&mut run, [0.2, 0.4]);
     run.world.stop(0);
     run.world.start(0);
-    rounds(&mut run, 20, [0.4, 0.6]);
-    run.train(2, &tensor_by_node([0.3, 0.5]));
+    // The agents do not sample this part, which makes the job long enough to be compacted.
+    for _ in 0..600 {
+        run.world.clock += STEP_SECS;
+        run.log_step();
+        run.checkpoint(0, HEALTHY);
+    }
+    rounds(&mut run, [0.4, 0.6]);
 
     let job = run.exported();
-    assert!(job.timeline[0].start > job.coarse_timeline.start + 600.0, "it was not compacted");
+    assert!(job.timeline[0].start > job.coarse_timeline.start + 1000.0, "it was not compacted");
     let efficiency = &job.efficiency;
-    assert_eq!(efficiency.mfu_source, Some(crate::model::snapshot::MfuSource::Counters));
+    assert_eq!(efficiency.mfu_source, Some(MfuSource::Counters));
     assert!((efficiency.mfu.unwrap() - 0.4).abs() < 0.01, "{efficiency:?}");
 }

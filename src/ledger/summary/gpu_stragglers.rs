@@ -21,6 +21,7 @@ const MAX_LISTED: usize = 8;
 struct Finding<'a> {
     period: &'a SlowPeriod,
     step_secs: f64,
+    /// It has lasted until now, or until the job ended.
     is_ongoing: bool,
 }
 
@@ -55,8 +56,11 @@ fn by_node_and_symptom<'a>(account: &Account<'a>) -> Vec<Vec<Finding<'a>>> {
         if step_secs < period.min_lasting_secs() || period.symptom == Symptom::Unknown {
             continue;
         }
-        let is_ongoing = period.is_ongoing
-            && !account.status.is_final()
+        // GPUs that a finished job still holds look recovered, since they are idle.
+        let has_ended_with_job = account.status.is_final()
+            && Times::steps_between(&account.timeline, period.to, f64::MAX)
+                < period.min_lasting_secs();
+        let is_ongoing = (period.is_ongoing || has_ended_with_job)
             && period.to > account.last_attempt().start.max(account.now - MAX_UNCONFIRMED_SECS);
         let finding = Finding { period, step_secs, is_ongoing };
         let group = groups.iter_mut().find(|group| {

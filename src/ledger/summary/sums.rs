@@ -14,6 +14,7 @@ pub fn add_up(account: &Account<'_>) -> Sums {
         times: Times::between(&account.timeline, f64::MIN, f64::MAX),
         counters: values::counters(account),
         phases: values::phase_totals(account),
+        peaks: efficiency::peak::add_up(account),
         work: efficiency::work::add_up(account),
         failure_stats: failure_stats::collect(account),
         ..Sums::default()

@@ -19,6 +19,7 @@ mod following;
 mod held_start;
 mod idle_runs;
 mod live_signals;
+mod mfu;
 mod noise;
 mod other_tools;
 mod other_versions;

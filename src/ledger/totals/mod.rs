@@ -9,7 +9,7 @@
 //!   advice needs. Both are built from `mean` and `histogram`.
 //! - `checkpoint_cost`, `evaluation_cost` and `gpu_count` describe one checkpoint, one evaluation,
 //!   and one attempt's GPUs.
-//! - `work` has the part of `sums` that says what the steps did.
+//! - `work` has the part of `sums` that says what the steps did, and `peak_sums` on which GPUs.
 //! - `pace_history` has the step times that slowdowns are found in.
 //! - `divergence` says where the loss stopped being finite.
 
@@ -22,5 +22,6 @@ pub mod gpu_count;
 pub mod histogram;
 mod mean;
 pub mod pace_history;
+pub mod peak_sums;
 pub mod sums;
 pub mod work;

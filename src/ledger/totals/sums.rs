@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::failure_stats::FailureStats;
 use super::mean::Mean;
+use super::peak_sums::PeakSums;
 use super::work::WorkSums;
 use crate::model::digest::PhaseTotals;
 use crate::model::event::Reason;
@@ -45,6 +46,7 @@ pub struct Sums {
     pub checkpoint_time: Mean,
     pub tflops: Mean,
     pub work: WorkSums,
+    pub peaks: PeakSums,
     /// The number of places where part of a log was removed before it was read.
     pub gaps: f64,
     pub bytes_lost: f64,
@@ -101,6 +103,7 @@ impl Sums {
         self.step_time.add_signed(other.step_time, sign);
         self.checkpoint_time.add_signed(other.checkpoint_time, sign);
         self.tflops.add_signed(other.tflops, sign);
+        self.peaks.add_signed(&other.peaks, sign);
         self.work.add_scaled(&other.work, sign);
         self.gaps += sign * other.gaps;
         self.bytes_lost += sign * other.bytes_lost;

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::mean::Mean;
 
+/// Less than this is what rounding leaves of steps that were added and taken away again.
+pub const MIN_STEPS: f64 = 0.01;
+
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorkSums {
@@ -14,6 +17,13 @@ pub struct WorkSums {
 }
 
 impl WorkSums {
+    /// Returns a quantity's amount per second of the kept steps, or else of the lost ones.
+    pub fn rate(&self, quantity_in: fn(&Work) -> Quantity) -> Option<f64> {
+        let of_kept =
+            quantity_in(&self.kept).per_second.get().filter(|_| self.kept.steps >= MIN_STEPS);
+        of_kept.or(quantity_in(&self.lost).per_second.get()).filter(|rate| *rate > 0.0)
+    }
+
     pub fn add_scaled(&mut self, other: &Self, factor: f64) {
         self.kept.add_scaled(&other.kept, factor);
         self.lost.add_scaled(&other.lost, factor);

@@ -20,6 +20,7 @@
 //! | `readings` | the history of throughput, batch sizes and the wait for data |
 //! | `phases`, `sample` | the phases and the sampled values of one profile |
 //! | `output_dirs` | the directories that the job said it writes its checkpoints into |
+//! | `gpu_models` | the models of GPU that the log has named |
 //! | `exit` | how the process ended, as reported by whatever ran it |
 //! | `writers` | when the processes that write the source ran |
 //! | `weight`, `trim` | the estimate of memory, and the removal of compacted history |
@@ -32,6 +33,7 @@
 mod check;
 mod event_files;
 mod exit;
+mod gpu_models;
 mod loss;
 mod output_dirs;
 mod phases;
@@ -55,6 +57,7 @@ use super::event_file::EventFile;
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::time::Time;
 pub use exit::Exit;
+pub use gpu_models::PrintedGpuModel;
 pub use loss::LossLine;
 pub use output_dirs::OutputDir;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
@@ -246,6 +249,9 @@ pub struct ProfileMatch {
     /// The sizes of steps that lines other than step lines gave, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub declared_sizes: Vec<DeclaredSize>,
+    /// Oldest first. Compaction keeps them, since an attempt names its GPUs only when it starts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpu_models: Vec<PrintedGpuModel>,
     pub model: Option<String>,
     /// The name of the latest cross-validation fold, unless that is only a number.
     pub fold: Option<String>,
@@ -470,6 +476,7 @@ impl Digest {
             profile.earlier_totals.iter_mut().for_each(|(at, _)| change(at));
             profile.output_dirs.iter_mut().for_each(|printed| change(&mut printed.at));
             profile.declared_sizes.iter_mut().for_each(|size| change(&mut size.at));
+            profile.gpu_model_times().for_each(change);
             profile.samples.iter_mut().for_each(|sample| change(&mut sample.at));
             profile.phases.change_times(change);
         }

@@ -57,6 +57,7 @@ impl super::Digest {
             retiming.apply_to_latest(profile.earlier_totals.iter_mut().map(|(at, _)| at));
             retiming.apply_to_latest(profile.output_dirs.iter_mut().map(|printed| &mut printed.at));
             retiming.apply_to_latest(profile.declared_sizes.iter_mut().map(|size| &mut size.at));
+            retiming.apply_to_latest(profile.gpu_model_times());
             let ended = profile.phases.ended.iter_mut().rev();
             for span in ended.take_while(|span| span.end > retiming.since) {
                 retiming.apply(&mut span.start);

@@ -107,6 +107,9 @@ impl Digest {
         }
         let later_sizes = later.declared_sizes.into_iter().filter(|size| size.at > end);
         later_sizes.for_each(|size| size.push_to(&mut profile.declared_sizes));
+        for printed in later.gpu_models.into_iter().filter(|printed| printed.to > end) {
+            profile.add_gpu_model(printed);
+        }
         profile.model = later.model.or(profile.model.take());
         for (name, mut reading) in later.values {
             // Both digests may have counted the same lines, so a counter takes the larger value.

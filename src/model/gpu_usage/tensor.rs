@@ -39,6 +39,7 @@ pub struct TensorHistory {
 pub struct TensorWork {
     pub from: Time,
     pub to: Time,
+    pub samples: f64,
     /// The GPU time that was sampled.
     pub gpu_secs: f64,
     /// The GPU time that the same work would take at the GPUs' rated peak.
@@ -48,6 +49,7 @@ pub struct TensorWork {
 impl TensorWork {
     fn absorb(&mut self, later: &Self) {
         self.to = later.to;
+        self.samples += later.samples;
         self.gpu_secs += later.gpu_secs;
         self.peak_gpu_secs += later.peak_gpu_secs;
     }

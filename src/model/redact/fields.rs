@@ -173,6 +173,10 @@ impl HoldsLogText for ProfileMatch {
     fn redact(&mut self, redactor: &dyn Redactor) {
         redact_optional(redactor, TextForm::Value, &mut self.model);
         redact_optional(redactor, TextForm::Value, &mut self.fold);
+        self.gpu_models.retain_mut(|printed| {
+            redact_text(redactor, TextForm::Value, &mut printed.name);
+            !printed.name.is_empty()
+        });
         self.output_dirs.retain_mut(|printed| {
             redact_text(redactor, TextForm::Path, &mut printed.path);
             !printed.path.is_empty()

@@ -103,13 +103,14 @@ pub enum TextSlot {
     /// A `fold` that is not a plain number.
     Fold,
     OutputDir,
+    GpuModel,
     /// A slot that a later version of goodput stored. It is never read.
     Unknown,
 }
 enum_fallback!(TextSlot::Unknown);
 
 /// The names that have a slot of their own. Any other name in a profile becomes a `Slot::Value`.
-pub const RESERVED_SLOTS: [(&str, Slot); 18] = [
+pub const RESERVED_SLOTS: [(&str, Slot); 19] = [
     ("step", Slot::Step),
     ("step_hint", Slot::StepHint),
     ("total_steps", Slot::TotalSteps),
@@ -122,6 +123,7 @@ pub const RESERVED_SLOTS: [(&str, Slot); 18] = [
     ("output_dir", Slot::Text(TextSlot::OutputDir)),
     ("node", Slot::Text(TextSlot::Node)),
     ("model", Slot::Text(TextSlot::Model)),
+    ("gpu_model", Slot::Text(TextSlot::GpuModel)),
     ("reason", Slot::Text(TextSlot::Reason)),
     ("phase", Slot::Text(TextSlot::Phase)),
     ("key", Slot::Text(TextSlot::Key)),

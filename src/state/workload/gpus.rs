@@ -122,6 +122,7 @@ fn tensor_work(held: &[HeldGpu], interval: f64, peaks: &GpuPeaks) -> Option<Tens
     Some(TensorWork {
         from: to - interval,
         to,
+        samples: 1.0,
         gpu_secs: interval * held.len() as f64,
         peak_gpu_secs: interval * held.iter().map(share_of_peak).sum::<Option<f64>>()?,
     })

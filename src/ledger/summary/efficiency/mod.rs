@@ -9,12 +9,16 @@
 //! | `readings` | gives the data wait and the work per step, for any period of an attempt |
 //! | `work` | adds up the kept and the lost steps of all attempts, for `Sums` |
 //! | `throughput` | fills in the totals, the rates and the data wait from those sums |
+//! | `peak` | finds the peak TFLOP/s of each attempt's GPUs |
+//! | `mfu` | fills in MFU, from printed figures or from the GPUs' counters |
 //! | `slowdown` | finds the steps that exceeded the job's best pace |
 //!
 //! `docs/reference/efficiency.md` states the rules.
 
 mod amounts;
 mod histories;
+mod mfu;
+pub mod peak;
 mod pieces;
 pub mod readings;
 pub mod slowdown;
@@ -30,4 +34,5 @@ use crate::model::snapshot::Job;
 /// The job must have its times, its steps and its cost.
 pub(super) fn add(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
     throughput::add(job, account, sums, clock);
+    mfu::add(job, account, sums);
 }

@@ -3,14 +3,12 @@
 use crate::ledger::summary::clock::JobClock;
 use crate::ledger::timeline::account::Account;
 use crate::ledger::totals::sums::Sums;
-use crate::ledger::totals::work::{Quantity, Work, WorkSums};
-use crate::model::snapshot::{Category, Job, MfuSource, Seconds};
+use crate::ledger::totals::work::{MIN_STEPS, Quantity, Work, WorkSums};
+use crate::model::snapshot::{Category, Job, Seconds};
 
 /// Readings give a total only if they cover this share of the kept steps. The other steps are taken
 /// to be like those.
 const MIN_COVERED_SHARE: f64 = 0.9;
-/// Less than this is what rounding leaves of steps that were added and taken away again.
-const MIN_STEPS: f64 = 0.01;
 const TOKENS_PER_PRICE: f64 = 1e6;
 
 pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
@@ -18,10 +16,6 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
     let has_kept_steps = kept.steps >= MIN_STEPS;
     // An earlier version kept no work in the history that it compacted.
     let is_complete = account.compacted.is_none_or(|compacted| compacted.work.is_some());
-    let rate = |quantity_in: fn(&Work) -> Quantity| {
-        let of_kept = quantity_in(&kept).per_second.get().filter(|_| has_kept_steps);
-        of_kept.or(quantity_in(&lost).per_second.get()).filter(|rate| *rate > 0.0)
-    };
     let total = |quantity_in: fn(&Work) -> Quantity| {
         let known = quantity_in(if has_kept_steps { &kept } else { &lost }).per_step;
         let is_covered = is_complete && known.count() >= MIN_COVERED_SHARE * kept.steps;
@@ -30,12 +24,9 @@ pub fn add(job: &mut Job, account: &Account<'_>, sums: &Sums, clock: JobClock) {
     };
 
     let efficiency = &mut job.efficiency;
-    efficiency.tflops_per_gpu = rate(|work| work.tflops);
-    // More than the whole peak shows that the framework assumed another GPU's, or printed percent.
-    efficiency.mfu = rate(|work| work.mfu).filter(|mfu| *mfu <= 1.0);
-    efficiency.mfu_source = efficiency.mfu.map(|_| MfuSource::Printed);
-    efficiency.tokens_per_second = rate(|work| work.tokens);
-    efficiency.samples_per_second = rate(|work| work.samples);
+    efficiency.tflops_per_gpu = sums.work.rate(|work| work.tflops);
+    efficiency.tokens_per_second = sums.work.rate(|work| work.tokens);
+    efficiency.samples_per_second = sums.work.rate(|work| work.samples);
     efficiency.tokens = total(|work| work.tokens);
     efficiency.samples = total(|work| work.samples);
     let are_steps_numbered = job.current_step.is_some() && kept.unnumbered_steps < MIN_STEPS;

@@ -49,6 +49,8 @@ const RECOGNIZED: &[Caveat] = &[
     Caveat::NoMatchingPrice,
     Caveat::PartlyPriced,
     Caveat::CurrencyChanged,
+    Caveat::GpuPeakUnknown,
+    Caveat::MfuAbovePeak,
     Caveat::Abandoned(Abandoned::ParserPanic),
     Caveat::Abandoned(Abandoned::InputOff),
     Caveat::Abandoned(Abandoned::Unknown),

@@ -96,6 +96,8 @@ pub enum Caveat {
     NoMatchingPrice,
     PartlyPriced,
     CurrencyChanged,
+    GpuPeakUnknown,
+    MfuAbovePeak,
 
     // How the job is being shown.
     Simulated,
@@ -172,6 +174,8 @@ impl Caveat {
             Self::NoMatchingPrice => "no_matching_price",
             Self::PartlyPriced => "partly_priced",
             Self::CurrencyChanged => "currency_changed",
+            Self::GpuPeakUnknown => "gpu_peak_unknown",
+            Self::MfuAbovePeak => "mfu_above_peak",
             Self::Simulated => "simulated",
             Self::LogTextWithheld => "log_text_withheld",
             Self::PeriodApproximate { .. } => "period_approximate",
@@ -391,6 +395,16 @@ impl Caveat {
             Self::CurrencyChanged => {
                 "The cost is partial, because the currency changed while the job ran. What it cost \
                  in earlier currencies is listed separately."
+            }
+            Self::GpuPeakUnknown => {
+                "The peak of the job's GPUs is unknown, so its TFLOP/s gives no MFU. Pass \
+                 --peak-tflops NUMBER, or add their model with --gpu-peaks FILE. Built-in models \
+                 are named like A100, H100 PCIe and MI300X."
+            }
+            Self::MfuAbovePeak => {
+                "The log implies an MFU above 100%, so that figure is left out. The peak is that \
+                 of another GPU, the job trains in FP8, or it miscounts its FLOPs. If the log \
+                 prints TFLOP/s, pass the right peak with --peak-tflops."
             }
             Self::Simulated => "This job is simulated by goodput demo.",
             Self::LogTextWithheld => {

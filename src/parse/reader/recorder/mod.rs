@@ -24,7 +24,7 @@ use super::profile_state::ProfileStates;
 use super::writer::Writer;
 use super::{trial, values};
 use crate::model::digest::{
-    Digest, EventKind, Missing, OutputDir, Quote, Retiming, TRIAL, TimeBasis,
+    Digest, EventKind, Missing, OutputDir, PrintedGpuModel, Quote, Retiming, TRIAL, TimeBasis,
 };
 use crate::model::event::{Reason, Role};
 use crate::model::redact::mask_captured_path;
@@ -411,6 +411,10 @@ impl Recorder {
             matched.fold = None;
         }
         if rule.kind != RuleKind::Step {
+            if let Some(name) = event.text(TextSlot::GpuModel).map(printable) {
+                let now = self.clock.now;
+                matched.add_gpu_model(PrintedGpuModel { from: now, to: now, name });
+            }
             if let Some(total) = event.total_steps {
                 matched.declare_total(total, self.clock.now);
             }
