@@ -89,7 +89,7 @@ pub fn run(options: &Options) -> Result<()> {
              after three hours they slow down. For a job of your own: goodput report LOG\n"
         );
         let (path, log) = slow_job::pod_log();
-        account(&[(&path, log.as_bytes())], jobs::DATA_BOUND.gpus, html.is_some())?
+        account(&[(&path, log.as_bytes())], jobs::DATA_BOUND.gpus, Some("H100"), html.is_some())?
     } else {
         eprintln!(
             "These are the pod logs of a real Hugging Face Trainer job on a tiny model. It was\n\
@@ -98,7 +98,7 @@ pub fn run(options: &Options) -> Result<()> {
          For a job that is slow: goodput demo --slow\n\
          For the live page: goodput demo --serve\n"
         );
-        account(&RECORDING, GPUS, html.is_some())?
+        account(&RECORDING, GPUS, None, html.is_some())?
     };
     match &html {
         Some(destination) => page::write(snapshot, None, destination),
@@ -107,7 +107,12 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Returns the job that wrote these pod logs, as if it had run on `gpus` GPUs.
-fn account(logs: &[(&str, &[u8])], gpus: u32, has_detail: bool) -> Result<JobList> {
+fn account(
+    logs: &[(&str, &[u8])],
+    gpus: u32,
+    gpu_model: Option<&str>,
+    has_detail: bool,
+) -> Result<JobList> {
     let library = Arc::new(profile_dir::load(None, None)?);
     let source = |&(path, bytes): &(&str, &[u8])| {
         let mut reader = Reader::new(library.clone(), 0.0);
@@ -123,6 +128,7 @@ fn account(logs: &[(&str, &[u8])], gpus: u32, has_detail: bool) -> Result<JobLis
     let accounting = Arc::new(AccountingConfig {
         prices,
         gpus: Some((gpus, GpuSource::Simulated)),
+        gpu_model: gpu_model.map(str::to_owned),
         has_detail,
         ..AccountingConfig::default()
     });
