@@ -34,16 +34,19 @@ test("a data-bound job does not look healthy, in the list or in its view", async
   const { page, errors } = await openPage(browser, report);
   assert.deepEqual((await textsOf(page, ".jobs td.goodput")).sort(), [
     "52.6%",
-    "98.3% Includes 34% data wait and 14% slowdown",
+    "98.3% Includes 33.7% data wait and 14.0% slowdown",
   ]);
   await openJob(page, "slow");
   assert.match((await textsOf(page, ".notice"))[0], /Only 50.6% of the time went to steps at full/);
   assert.deepEqual((await textsOf(page, ".breakdown tr")).slice(0, 3), [
     "Productive 58m 20s 98.3%",
-    "of which data wait 20m 00s 33.7%",
-    "of which slowdown 8m 20s 14.0%",
+    "includes data wait 20m 00s 33.7%",
+    "includes slowdown 8m 20s 14.0%",
   ]);
-  assert.equal((await textsOf(page, ".figures > div"))[1], "MFU 30.0% 60.0k tokens/s");
+  assert.equal(
+    (await textsOf(page, ".figures > div"))[1],
+    "MFU 30.0% of the GPUs' peak · 60.0k tokens/s",
+  );
   assert.ok(
     (await textsOf(page, ".speed .facts div")).includes("Cost per million tokens 0.0753 USD"),
   );
@@ -94,8 +97,8 @@ test("the keyboard and the pointer describe a run of steps", async () => {
 
 test("an MFU that is an estimate or the log's own says so, and a node's name stays text", async () => {
   for (const [mfuSource, wanted] of [
-    ["counters", "MFU ~30% 60.0k tokens/s · estimated from GPU counters"],
-    ["printed", "MFU 30.0% 60.0k tokens/s · the log's own figure"],
+    ["counters", "MFU ~30% estimated from GPU counters · 60.0k tokens/s"],
+    ["printed", "MFU 30.0% the log's own figure · 60.0k tokens/s"],
   ]) {
     const report = slowReportWith({ mfuSource, stragglers: [{ evidence: MARKUP }] });
     const { page, errors } = await openPage(browser, report);

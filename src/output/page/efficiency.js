@@ -41,7 +41,7 @@ function goodputRemark(job) {
   const parts = slowParts(job);
   const slowShare = parts.reduce((sum, { share }) => sum + share, 0);
   if (!job.goodput || slowShare < MIN_REMARKED_SHARE * job.goodput) return null;
-  const list = parts.map(({ label, share }) => `${formatPercent(share, 0)} ${label}`).join(" and ");
+  const list = parts.map(({ label, share }) => `${formatPercent(share)} ${label}`).join(" and ");
   return { text: list, fullSpeedShare: Math.max(job.goodput - slowShare, 0) };
 }
 
@@ -65,7 +65,7 @@ function slowPartRows(job) {
     h(
       "tr.part",
       { title: meaning },
-      h("th", { scope: "row" }, `of which ${label}`),
+      h("th", { scope: "row" }, `includes ${label}`),
       h("td.number", {}, formatDuration(seconds)),
       h("td.number", {}, formatPercent(share)),
     ),
@@ -92,10 +92,10 @@ function speedFigure({ efficiency }) {
   if (mfu === null)
     return rate !== null && headlineFigure("Throughput", formatSignificant(rate), unit);
   const note = joinWithDots(
+    MFU_SOURCE_REMARKS.get(`${mfuSource}`) ?? "of the GPUs' peak",
     rate !== null && `${formatSignificant(rate)}\u00a0${unit}`,
-    MFU_SOURCE_REMARKS.get(`${mfuSource}`),
   );
-  return headlineFigure("MFU", formatMfu(mfu, efficiency), note || "of the GPUs' peak");
+  return headlineFigure("MFU", formatMfu(mfu, efficiency), note);
 }
 
 /**

@@ -56,6 +56,7 @@ function jobFigures(job) {
         "GPU-hours lost",
         formatAmount(job.lostGpuHours),
         formatSummedCost(job.lostGpuCost, job) ?? `of ${formatAmount(job.gpuHours)} used`,
+        goodputRemark(job) && " · outside productive time",
       ),
     headlineFigure(
       "Interruptions",

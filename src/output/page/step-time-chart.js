@@ -92,8 +92,8 @@ function stepTimeMarks(job, x, y, top) {
     { key: "step-times" },
     h("path.slowdown-band", { d: bands.join("") }),
     h("path.data-wait-area", { d: paths.dataWait }),
-    h("path.trace", { d: paths.line }),
     h("path.best-pace", { d: bestPacePath(job, x, y) }),
+    h("path.trace", { d: paths.line }),
   );
 }
 

@@ -64,14 +64,18 @@ pub fn short_remark(job: &Job) -> Option<String> {
     ))
 }
 
+/// Returns a text such as `data wait and slowdown`, if goodput would mislead without those.
+pub(super) fn remarked_labels(job: &Job) -> Option<String> {
+    let labels: Vec<_> = parts_to_remark_on(job)?.iter().map(|part| part.label).collect();
+    Some(labels.join(" and "))
+}
+
 /// Writes a sentence below a goodput that would mislead without it.
 pub(super) fn write_remark(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()> {
-    let Some((parts, goodput)) = parts_to_remark_on(job).zip(job.goodput) else { return Ok(()) };
-    let rest = (goodput - parts.iter().map(|part| part.share).sum::<f64>()).max(0.0);
-    let labels: Vec<_> = parts.iter().map(|part| part.label).collect();
+    let Some((labels, goodput)) = remarked_labels(job).zip(job.goodput) else { return Ok(()) };
+    let rest = (goodput - slow_parts(job).iter().map(|part| part.share).sum::<f64>()).max(0.0);
     let text = format!(
-        "That includes {}. Only {} went to steps at full speed.",
-        labels.join(" and "),
+        "That includes {labels}. Only {} went to steps at full speed.",
         goodput_percent(rest, job.confidence)
     );
     writer.paragraph("  ", &text, &Style::new().yellow())
@@ -269,6 +273,17 @@ mod tests {
         assert_shows(
             json!({"efficiency": {"dataWaitTime": 40}}),
             "Goodput 80.0% productive 13m 20s 80.0% └ data wait 40.0s 4.0%",
+        );
+    }
+
+    #[test]
+    fn the_cost_says_what_its_loss_leaves_out_and_what_tokens_cost() {
+        assert_shows(
+            json!({
+                "gpus": 8, "gpuHours": 2, "lostGpuHours": 0.4, "currency": "EUR",
+                "efficiency": {"dataWaitTime": 400, "costPerMillionTokens": 0.004_321},
+            }),
+            "lost 0.40 GPU-hours, not counting data wait 0.00432 EUR per million tokens",
         );
     }
 

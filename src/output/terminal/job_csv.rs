@@ -107,3 +107,25 @@ fn json_cell(value: &Value) -> Cell {
         _ => Cell::text(value.to_string()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_figure_of_efficiency_has_a_column_after_the_released_ones() {
+        let straggler = json!({"source": "timers", "evidence": "Rank 3 lags."});
+        let efficiency = json!({"mfu": 0.4, "mfuSource": "counters", "stragglers": [straggler]});
+        let job: Job = serde_json::from_value(json!({"efficiency": efficiency})).unwrap();
+        let fields = serde_json::to_value(&job.efficiency).unwrap();
+        let csv = jobs_table(&[job], None).unwrap().to_csv().unwrap();
+        let (header, row) = csv.split_once('\n').unwrap();
+        let added: Vec<_> = header.split_once(",otherCosts,").unwrap().1.split(',').collect();
+        for name in fields.as_object().unwrap().keys().filter(|name| *name != "slowdowns") {
+            assert!(added.contains(&format!("efficiency.{name}").as_str()), "{name}");
+        }
+        assert!(row.contains(",0.4,counters,") && row.ends_with(",Rank 3 lags.\n"), "{row}");
+    }
+}

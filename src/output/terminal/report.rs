@@ -186,7 +186,11 @@ fn write_cost(writer: &mut ReportWriter<impl Write>, job: &Job) -> io::Result<()
     };
     writer.heading("Cost", &size)?;
     writeln!(writer.out, "  total  {}", format_summed_cost(job, total_hours, job.gpu_cost))?;
-    writeln!(writer.out, "  lost   {}", format_summed_cost(job, lost_hours, job.lost_gpu_cost))?;
+    let lost = [
+        Some(format_summed_cost(job, lost_hours, job.lost_gpu_cost)),
+        efficiency::remarked_labels(job).map(|labels| format!("not counting {labels}")),
+    ];
+    writer.paragraph("  lost   ", &join_known(lost, ", "), &Style::new())?;
     if let Some((cost, unit)) = job.efficiency.cost_per_million_tokens.zip(job.currency.as_ref()) {
         let remark = if job.is_cost_partial { " (partial)" } else { "" };
         let text = format!("{} {unit} per million tokens{remark}", significant(cost));
