@@ -41,7 +41,8 @@ fn embed_profiles(out: &Path) -> Result<(), Box<dyn Error>> {
                 let profile = to_json(&path).map_err(|error| format!("{path}: {error}"))?;
                 let lists = [&profile["rules"], &profile["tags"]];
                 let rules = lists.into_iter().filter_map(Value::as_array).flatten();
-                let texts = rules.flat_map(|rule| [&rule["match"], &rule["continues"]]);
+                let texts =
+                    rules.flat_map(|rule| [&rule["match"], &rule["continues"], &rule["each"]]);
                 let texts = texts.chain([&profile["directory"]]);
                 patterns.extend(texts.filter_map(Value::as_str).map(str::to_owned));
                 entries.push(format!("({path:?}, {:?})", profile.to_string()));

@@ -157,17 +157,36 @@ rules:
     contains:
       - Watchdog caught collective operation timeout
       - "watchdog got stuck for"
-      - Timed out waiting
       - dump signal due to a collective timeout
-      - "Operation timed out after "
       - " due to timeout - "
-    match: 'Watchdog caught|watchdog got stuck|Timed out waiting \d+ms for|dump signal|\] Operation timed out after \d+ ms|Aborting process on rank'
+    match: 'Watchdog caught(?:.* ran for (?<duration>\d+) milli)?|watchdog got stuck|dump signal|Aborting process on rank'
+    units: {duration: ms}
     reason: hang
     role: echo
     examples:
       - line: "[E301 10:10:05.100000 ProcessGroupNCCL.cpp:694] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8, OpType=ALLREDUCE) ran for 600030 milliseconds before timing out."
-      - line: "[E301 10:10:05.100000 Work.cpp:90] [TC][rank=1][name=default] Operation timed out after 600000 ms"
+        gives: {duration: 600.03}
       - line: "[TC][rank=1][name=default] Aborting process on rank 1 due to timeout - timeout watchdog detected operation timeout"
+
+  - event: failure
+    contains: [Timed out waiting, "Operation timed out after ", failed to pass monitoredBarrier]
+    match: '(?:Timed out waiting|\] Operation timed out after|failed to pass monitoredBarrier in) (?<duration>\d+)(?:ms for| ms)'
+    units: {duration: ms}
+    reason: hang
+    role: echo
+    examples:
+      - line: "[E301 10:10:05.100000 Work.cpp:90] [TC][rank=1][name=default] Operation timed out after 600000 ms"
+        gives: {duration: 600}
+      - line: "RuntimeError: [unbound_buffer.cc:78] Timed out waiting 20000ms for recv operation to complete"
+      - line: "RuntimeError: [Rank 0]: Rank 2 failed to pass monitoredBarrier in 20000 ms"
+
+  # The ranks that did reach a monitored barrier print this, whether another rank hung or died.
+  - event: failure
+    contains: successfully reached monitoredBarrier
+    reason: unknown
+    role: echo
+    examples:
+      - line: "RuntimeError: Rank 3 successfully reached monitoredBarrier, but received errors while waiting for send/recv from rank 0."
 
   # Survivors also print these network errors when a peer dies. As echoes, they count as the cause only if no
   # rank logged a root cause.

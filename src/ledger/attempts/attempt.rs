@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use super::hang::Hang;
 use super::process_span::Restart;
 use super::track::{SeriesPart, Track};
 use super::writers::WritersEnd;
 use crate::ledger::Source;
+use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::ledger::normalize::source_events::SourceEvents;
 use crate::model::digest::{Abandoned, EventKind, LifecycleEvent, Quote, QuotedLine};
 use crate::model::event::{Confirmed, ProfileFlags, Reason, Role};
@@ -330,6 +332,20 @@ impl<'a> Attempt<'a> {
         self.sources.iter().filter_map(|events| events.source.origin.pod.as_ref())
     }
 
+    /// Returns the largest number of GPUs that was printed from the attempt's start until `end`, as in
+    /// `using world size: 8`.
+    pub fn logged_gpus_until(&self, end: Time) -> Option<u32> {
+        let printed = self.sources.iter().flat_map(|events| &events.source.digest.gpu_counts);
+        // The line may be the one that starts an attempt, and then belongs to that attempt.
+        let own = printed.filter(|(at, _)| (self.start..end).contains(&(at + TIE_BREAK_SECS)));
+        own.map(|(_, gpus)| *gpus).max()
+    }
+
+    /// Returns the number of ranks, if a line gave it.
+    pub fn logged_world_size(&self) -> Option<u32> {
+        self.logged_gpus_until(self.end)
+    }
+
     /// Returns the batch scheduler's job that ran the attempt.
     pub fn scheduled(&self) -> Option<&'a BatchJobInfo> {
         self.sources.iter().find_map(|events| events.source.origin.scheduled.as_ref())
@@ -402,6 +418,8 @@ pub struct Cause {
     pub gpu: Option<String>,
     /// The log line that is blamed, or a sentence that explains the reason if there is no line.
     pub evidence: String,
+    /// Empty unless the cause is a time-out.
+    pub hang: Hang,
     pub basis: CauseBasis,
     /// The log line that is blamed, if the reader quoted it.
     pub quote: Quote,

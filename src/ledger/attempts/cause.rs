@@ -8,12 +8,13 @@
 //! E0301 10:04:25.000000 1 api.py:1] failed (exitcode: 1)                a hint
 //! ```
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::attempt::{Attempt, Cause, CauseBasis, SourcedEvent};
+use super::hang::Hang;
 use super::track::{LossTrend, Track};
 use crate::ledger::normalize::lookup::{MAX_DISORDER_SECS, TIE_BREAK_SECS};
-use crate::model::digest::{EventKind, Failure, LifecycleEvent};
+use crate::model::digest::{EventKind, Failure, LifecycleEvent, RankSet};
 use crate::model::event::{Reason, Role};
 use crate::model::gpu_usage::GpuFault;
 use crate::util::time::Time;
@@ -27,6 +28,9 @@ const MAX_FLUSH_AT_EXIT_SECS: f64 = 30.0;
 const MAX_EXCEPTION_CHAIN_SECS: f64 = 2.0;
 /// A scheduler or a launcher says within this time why it sent a signal or a kill.
 const MAX_EXPLANATION_DELAY_SECS: f64 = 60.0;
+/// A worker's death may be reported this long after a barrier has failed for it. A later error is part
+/// of stopping the job.
+const MAX_DEATH_REPORT_SECS: f64 = 10.0;
 /// Two nodes that fail for the same reason within this time share a cause, so neither is blamed.
 const SHARED_FAILURE_SECS: f64 = 60.0;
 /// A GPU's fault may be seen this long after the failure, since an ECC error shows only in the next
@@ -58,11 +62,13 @@ pub enum Dismissal {
 struct FailureLine<'a> {
     failure: &'a Failure,
     line: SourcedEvent<'a>,
+    /// It follows a time-out, and may come from a rank that waited. Its rank and node are not blamed.
+    may_be_a_waiters: bool,
 }
 
 impl<'a> FailureLine<'a> {
     fn new(line: SourcedEvent<'a>) -> Option<Self> {
-        Some(Self { failure: line.event.failure()?, line })
+        Some(Self { failure: line.event.failure()?, line, may_be_a_waiters: false })
     }
 
     fn at(&self) -> Time {
@@ -122,6 +128,7 @@ pub fn from_logs(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
                 rank: None,
                 gpu: None,
                 evidence,
+                hang: Hang::default(),
                 basis: CauseBasis::NonFiniteLoss,
                 quote: None,
             })
@@ -153,19 +160,23 @@ pub fn with_gpu_faults(attempt: &Attempt<'_>, faults: &[GpuFault]) -> Option<Cau
         rank: on_same_node.and_then(|cause| cause.rank),
         gpu: Some(fault.uuid.clone()),
         evidence: fault.evidence.clone(),
+        hang: Hang::default(),
         basis: CauseBasis::GpuFault,
         quote: None,
     })
 }
 
 /// Returns the cause that the failures among these lines point to. The lines are in order of time.
-pub fn from_lines<'a>(lines: impl Iterator<Item = SourcedEvent<'a>>) -> Option<Cause> {
-    blame(lines.filter_map(FailureLine::new).collect())
+pub fn from_lines<'a>(
+    attempt: &Attempt<'_>,
+    lines: impl Iterator<Item = SourcedEvent<'a>>,
+) -> Option<Cause> {
+    blame(attempt, lines.filter_map(FailureLine::new).collect())
 }
 
 /// Returns the cause that the attempt's failure lines point to, leaving out the harmless ones.
 fn logged_cause(attempt: &Attempt<'_>, was_replaced: bool) -> Option<Cause> {
-    blame(deadly_failures(attempt, was_replaced, |_, _| {}))
+    blame(attempt, deadly_failures(attempt, was_replaced, |_, _| {}))
 }
 
 /// Returns every failure line of the attempt but the one that is blamed, each with the reason. The
@@ -282,7 +293,9 @@ fn stepped_until(attempt: &Attempt<'_>, track: &Track) -> Time {
 
 /// Chooses the line to blame among failures in order of time, and the node and rank if it is their
 /// fault.
-fn blame(mut failures: Vec<FailureLine<'_>>) -> Option<Cause> {
+fn blame(attempt: &Attempt<'_>, mut failures: Vec<FailureLine<'_>>) -> Option<Cause> {
+    let all_lines = Vec::from_iter(failures.iter().map(|failure| failure.line));
+    drop_waiters_errors(&mut failures);
     // A wrapper script raises an exception when its workers fail. Unlike theirs, it has no rank.
     if failures.iter().any(|line| line.role() == Role::Root && line.failure.rank.is_some()) {
         failures
@@ -296,17 +309,48 @@ fn blame(mut failures: Vec<FailureLine<'_>>) -> Option<Cause> {
         rank: None,
         gpu: None,
         evidence: blamed.failure.evidence.clone(),
+        hang: Hang::default(),
         basis: CauseBasis::Line(blamed.role()),
         quote: blamed.line.event.quote.clone(),
     };
-    if blamed.role() == Role::Root {
+    if blamed.role() == Role::Root && !blamed.may_be_a_waiters {
         let summary = launcher_summary(blamed, &failures);
         cause.rank = blamed.failure.rank.or(summary.and_then(|summary| summary.failure.rank));
         if !is_shared_by_nodes(blamed, &failures) {
             cause.node = blamed.node().or(summary.and_then(|summary| summary.node())).cloned();
         }
+    } else if blamed.line.event.is_timeout() {
+        cause.hang = Hang::find(attempt, &all_lines);
+        (cause.rank, cause.node) = (cause.hang.rank(), cause.hang.node());
     }
     Some(cause)
+}
+
+/// Removes the exceptions and kills that only follow from a time-out in the same pod or job's output.
+/// An aborted collective leaves garbage in its tensors, so a waiter may then raise any error.
+fn drop_waiters_errors(failures: &mut Vec<FailureLine<'_>>) {
+    let mut waiters = RankSet::default();
+    let all_waits = failures.iter().flat_map(|line| &line.failure.waits);
+    all_waits.for_each(|waits| waiters.add_all(&waits.waiters));
+    let mut first_timeouts: HashMap<&String, Time> = HashMap::new();
+    failures.retain_mut(|line| {
+        let unit = &line.line.source_events.source.origin.unit;
+        if line.line.event.is_timeout() {
+            first_timeouts.entry(unit).or_insert(line.at());
+        }
+        let can_follow = line.role() == Role::Root
+            && matches!(line.failure.reason, Reason::Exception | Reason::Nan | Reason::Killed);
+        let Some(&timeout_at) = first_timeouts.get(unit).filter(|_| can_follow) else {
+            return true;
+        };
+        match line.failure.rank.filter(|_| !waiters.is_empty()) {
+            Some(rank) => !waiters.contains(rank),
+            None => {
+                line.may_be_a_waiters = true;
+                line.at() - timeout_at <= MAX_DEATH_REPORT_SECS
+            }
+        }
+    });
 }
 
 /// Whether another node failed for the same reason at about the same time.

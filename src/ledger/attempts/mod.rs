@@ -4,6 +4,7 @@
 //! `process_span` cuts each source at the restarts inside it. `split` groups the spans of all
 //! sources into attempts. For each [`Attempt`](attempt::Attempt), `track` merges the step lines of
 //! its replicas and `cause` finds why it died. `job_split` then divides the attempts into jobs.
+//! `hang` finds the ranks that a collective waited for, and `rank_nodes` where ranks ran.
 //! `writers` and `writers_end` add what the processes that wrote a log show, where those were seen.
 //!
 //! Three files are for pods that outlast a training. `outlived` ends an attempt whose container goes
@@ -28,10 +29,12 @@
 
 pub mod attempt;
 pub mod cause;
+pub mod hang;
 pub mod idle_runs;
 pub mod job_split;
 pub mod outlived;
 pub mod process_span;
+pub mod rank_nodes;
 pub mod rollout;
 pub mod split;
 pub mod track;

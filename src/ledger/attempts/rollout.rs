@@ -84,6 +84,7 @@ fn replaced_at(at: Time) -> Cause {
         rank: None,
         gpu: None,
         evidence: "The Deployment rolled out a new pod.".to_owned(),
+        hang: Default::default(),
         basis: CauseBasis::Line(Role::Scheduler),
         quote: None,
     }

@@ -346,6 +346,7 @@ fn explain_with_undated_failures(attempts: &mut [Attempt<'_>], source: &SourceEv
             .undated_failures
             .iter()
             .map(|event| SourcedEvent { event, source_events: source });
-        attempt.cause = cause::from_lines(lines).map(|cause| Cause { at: attempt.end, ..cause });
+        attempt.cause =
+            cause::from_lines(attempt, lines).map(|cause| Cause { at: attempt.end, ..cause });
     }
 }

@@ -217,6 +217,11 @@ fn wastes(account: &Account<'_>, interruption: &Interruption, index: usize) -> V
             add(at_cut.cut, remaining);
         }
     }
+    wastes.extend(interrupted.fatal_stall().map(|stall| Waste {
+        period: stall.start..stall.end,
+        attempt: index,
+        gpu_seconds: cost::total_gpu_seconds(cost::charges(account, stall)),
+    }));
     let died_at = interrupted.timeline.cursor;
     let scheduled_at = died_at + seconds(interruption.t_re);
     let resume_secs = seconds(interruption.t_rm);

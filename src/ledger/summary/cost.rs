@@ -170,7 +170,7 @@ pub fn gpu_times_by_model<'a>(
     by_model
 }
 
-/// Returns the GPU time of an interruption's lost work, of its wait, and of the resume after it.
+/// Returns the GPU time of an interruption's lost work, its stall, its wait, and the resume after it.
 fn gpu_seconds_lost(account: &Account<'_>, interruption: &Interruption) -> f64 {
     let gpus = |attempt: usize| {
         account.gpu_counts.get(attempt).and_then(Option::as_ref).map_or(0.0, |count| count.gpus)
@@ -187,5 +187,7 @@ fn gpu_seconds_lost(account: &Account<'_>, interruption: &Interruption) -> f64 {
     let next = account.attempts.get(index + 1).filter(|_| interruption.t_rm.is_some());
     let segments = next.into_iter().flat_map(|next| &next.timeline.segments);
     let resume = segments.filter(|segment| segment.category == Category::Resume);
-    in_lost_work + in_wait + total_gpu_seconds(resume.flat_map(|segment| charges(account, segment)))
+    let stall_and_resume = attempt.fatal_stall().into_iter().chain(resume);
+    let held = stall_and_resume.flat_map(|segment| charges(account, segment));
+    in_lost_work + in_wait + total_gpu_seconds(held)
 }

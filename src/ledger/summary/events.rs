@@ -154,7 +154,9 @@ fn interruption(
     let first_steps = next.and_then(|next| {
         next.timeline.segments.iter().find(|segment| segment.category == Category::Productive)
     });
-    let total_secs = rollback.lost_secs() + wait_secs.unwrap_or(0.0) + resume_secs.unwrap_or(0.0);
+    let stall_secs = attempt.fatal_stall().map_or(0.0, |stall| stall.length());
+    let total_secs =
+        rollback.lost_secs() + stall_secs + wait_secs.unwrap_or(0.0) + resume_secs.unwrap_or(0.0);
     Some(Interruption {
         t_checkpoint: rollback.checkpoint.and_then(|location| {
             clock.timestamp(completed_at(&account.attempts[location.attempt], location.pause))
@@ -163,6 +165,7 @@ fn interruption(
         t_scheduled: next.and_then(|next| clock.timestamp(next.start)),
         t_resumed: first_steps.and_then(|segment| clock.timestamp(segment.start)),
         t_ch: clock.duration(rollback.lost_secs()),
+        t_stall: clock.duration(stall_secs),
         t_re: wait_secs.and_then(|seconds| clock.duration(seconds)),
         t_rm: resume_secs.and_then(|seconds| clock.duration(seconds)),
         cost: clock.duration(total_secs),
@@ -175,6 +178,8 @@ fn interruption(
         rank: cause.and_then(|cause| cause.rank),
         evidence: cause.map(|cause| cause.evidence.clone()).filter(|line| !line.is_empty()),
         gpu: cause.and_then(|cause| cause.gpu.clone()),
+        missing_ranks: cause.map(|cause| cause.hang.missing_ranks.clone()).unwrap_or_default(),
+        missing_ranks_evidence: cause.and_then(|cause| cause.hang.evidence.clone()),
         gpu_seconds: None,
         gpu_cost: None,
         attempt: index,

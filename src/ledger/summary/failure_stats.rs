@@ -130,8 +130,7 @@ fn add_exposure_and_failure(
 
 /// Returns how long an attempt stalled right before it died.
 fn hang_secs(attempt: &ResolvedAttempt<'_>) -> Option<f64> {
-    let last = attempt.timeline.segments.last()?;
-    (last.category == Category::Stall && attempt.rollback.is_some()).then(|| last.length())
+    attempt.fatal_stall().map(|stall| stall.length())
 }
 
 fn failure_reason(attempt: &ResolvedAttempt<'_>) -> Reason {

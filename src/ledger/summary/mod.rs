@@ -14,7 +14,7 @@
 //! | `cost`, `billing` | GPU time and energy; money |
 //! | `efficiency` | throughput, MFU, data wait and slowdowns |
 //! | `alerts` | the alerts that follow from the logs and the status |
-//! | `gpu_stragglers` | the GPUs and nodes that were slow, and their alert |
+//! | `log_stragglers`, `gpu_stragglers` | the ranks, GPUs and nodes that were slow, and their alert |
 //! | `time_limit`, `checkpoint_plan` | the alert for a job that will run out of time with no checkpoint |
 //! | `advice`, `detail`, `decisions`, `coarse_timeline` | what needs all of the above |
 //!
@@ -40,6 +40,7 @@ mod events;
 mod failure_stats;
 mod gpu_stragglers;
 mod identity;
+mod log_stragglers;
 mod progress;
 pub mod sums;
 mod time_limit;
@@ -88,6 +89,7 @@ pub fn summarize(account: &Account<'_>) -> AccountedJob {
     progress::add_outlook(&mut job, account, clock);
     values::add_derived(&mut job, account, &sums);
     confidence::judge(&mut job, &sums, clock);
+    log_stragglers::add(&mut job, account, clock);
     gpu_stragglers::add(&mut job, account);
     time_limit::raise(&mut job, account, &sums, clock);
     efficiency::add(&mut job, account, &sums, clock);

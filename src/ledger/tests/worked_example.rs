@@ -27,7 +27,7 @@ fn the_worked_example_matches_to_the_second() {
             "firstStep": 1, "currentStep": 100, "highestStep": 100, "stepReports": 130, "pendingInterruption": null,
             "checkpoints": [{"step": 50, "timestamp": "2026-03-01T10:09:40Z", "path": "/ckpt", "saveDuration": 20.0, "inferred": false, "diverged": false}],
             "interruptions": [{
-                "reason": "oom", "lastStep": 80, "checkpointStep": 50, "gpu": null, "gpuSeconds": null, "gpuCost": null, "tCh": 305.0, "tRe": 120.0, "tRm": 90.0, "cost": 515.0,
+                "reason": "oom", "lastStep": 80, "checkpointStep": 50, "gpu": null, "gpuSeconds": null, "gpuCost": null, "tCh": 305.0, "tStall": 0.0, "missingRanks": [], "missingRanksEvidence": null, "tRe": 120.0, "tRm": 90.0, "cost": 515.0,
                 "tCheckpoint": "2026-03-01T10:09:40Z", "tInterrupt": "2026-03-01T10:14:45Z",
                 "tScheduled": "2026-03-01T10:16:45Z", "tResumed": "2026-03-01T10:18:15Z",
                 "node": if two_pods { "node-1" } else { "node-0" }, "rank": 3, "evidence": OOM.strip_prefix("[rank3]: "),

@@ -7,6 +7,7 @@ use super::flush_wait::flush_wait_secs;
 use super::open_ends::max_plausible_cost;
 use super::step_baseline::StepBaseline;
 use crate::ledger::attempts::attempt::Attempt;
+use crate::ledger::attempts::hang;
 use crate::ledger::checkpoints::delay_period::SIMILAR_DELAY_FACTOR;
 use crate::ledger::checkpoints::pause::Pause;
 use crate::model::snapshot::Category;
@@ -31,6 +32,8 @@ pub enum AttemptEnd {
         failure_at: Option<Time>,
         /// The time of the end-of-training line, if the attempt died only after training.
         end_line_at: Option<Time>,
+        /// When the attempt began to hang, if a time-out says so.
+        hung_from: Option<Time>,
     },
     Running {
         /// The time of the last step line with no number, which may be past the end of the track.
@@ -50,7 +53,8 @@ impl AttemptEnd {
         let is_undated = attempt.events.iter().any(|line| {
             line.event.failure().is_some() && !line.event.timed && Some(line.event.at) == failure_at
         });
-        Self::Died { failure_at: failure_at.filter(|_| !is_undated), end_line_at }
+        let hung_from = hang::began_at(attempt).filter(|_| end_line_at.is_none());
+        Self::Died { failure_at: failure_at.filter(|_| !is_undated), end_line_at, hung_from }
     }
 }
 
@@ -63,24 +67,30 @@ pub fn lay_out(
     end: Time,
     arrival_delay_secs: f64,
 ) {
+    // Neither a step nor a pause lasts into a hang.
+    let active_until = match ending {
+        AttemptEnd::Died { hung_from: Some(at), .. } => at.max(timeline.cursor).min(end),
+        _ => end,
+    };
     let trailing_pauses = inputs.pauses.iter().enumerate().skip(timeline.first_trailing_pause);
     if inputs.track.is_none() && timeline.segments.is_empty() {
-        // The attempt never got to a step, so all of it is start-up.
+        // The attempt never got to a step, so all of it up to any hang is start-up.
         for (index, pause) in trailing_pauses {
-            inputs.lay_out_opening_pause(timeline, index, pause, end);
+            inputs.lay_out_opening_pause(timeline, index, pause, active_until);
         }
-        timeline.charge(inputs.opening_category(), end);
+        timeline.charge(inputs.opening_category(), active_until);
+        timeline.charge_stall(StallRule::SilenceBeforeFailure, end);
         return;
     }
 
-    let tail = Tail::new(inputs, timeline, ending, end);
+    let tail = Tail::new(inputs, timeline, ending, active_until);
     for (index, pause) in trailing_pauses {
         tail.lay_out_pause(timeline, index, pause);
     }
     match ending {
         AttemptEnd::Finished { end_line_at } => tail.lay_out_shutdown(timeline, end_line_at),
         AttemptEnd::Died { end_line_at: Some(at), .. } => tail.lay_out_shutdown(timeline, Some(at)),
-        AttemptEnd::Died { .. } => tail.lay_out_death(timeline),
+        AttemptEnd::Died { .. } => tail.lay_out_death(timeline, end),
         AttemptEnd::Running { stepping_until } => {
             tail.lay_out_running(timeline, stepping_until, arrival_delay_secs);
         }
@@ -91,6 +101,7 @@ pub fn lay_out(
 struct Tail<'a> {
     inputs: &'a TimelineInputs<'a>,
     ending: AttemptEnd,
+    /// The attempt's end, or the start of the hang that ended it.
     end: Time,
     step_time: f64,
     /// The steps from one step line to the next.
@@ -239,11 +250,11 @@ impl<'a> Tail<'a> {
     }
 
     /// Charges up to one reporting interval as lost work, and the rest as a stall (rule 7).
-    fn lay_out_death(&self, timeline: &mut AttemptTimeline) {
+    fn lay_out_death(&self, timeline: &mut AttemptTimeline, died_at: Time) {
         let working_secs = self.interval_secs.max(self.excused_secs(timeline, self.end));
         let worked_until = timeline.cursor + working_secs + self.inputs.resolution();
         timeline.charge(Category::LostWork, self.end.min(worked_until));
-        timeline.charge_stall(StallRule::SilenceBeforeFailure, self.end);
+        timeline.charge_stall(StallRule::SilenceBeforeFailure, died_at);
     }
 
     /// Counts the silence of a running attempt as productive until its next step line is overdue.

@@ -63,7 +63,8 @@ pub enum StallRule {
     LateStepLine,
     /// After the last step line, a checkpoint or an evaluation began far later than was due.
     LatePause,
-    /// The attempt died more than a reporting interval after its last progress.
+    /// The attempt died more than a reporting interval after its last progress, or after a hang that
+    /// a time-out dates.
     SilenceBeforeFailure,
     /// The attempt is running, and its next step line is overdue.
     OverdueStepLine,

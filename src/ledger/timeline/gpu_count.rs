@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use crate::ledger::LedgerInput;
 use crate::ledger::attempts::attempt::Attempt;
-use crate::ledger::normalize::lookup::TIE_BREAK_SECS;
 use crate::ledger::totals::gpu_count::GpuCount;
 use crate::model::origin::PodMembership;
 use crate::model::snapshot::GpuSource;
@@ -70,7 +69,7 @@ fn for_attempt(
     let device_share = device_share(attempt);
     let is_shared = longest_held.is_some_and(|(holding, _)| holding.is_shared);
 
-    let logged = logged_count(attempt, next_start).map(f64::from);
+    let logged = attempt.logged_gpus_until(next_start.unwrap_or(f64::MAX)).map(f64::from);
     let samples_miss_some = logged.zip(sampled).is_some_and(|(all, seen)| all > seen.ceil());
     // The pods of a gang may be placed one by one, so only the steps show the attempt's size.
     let scheduled_from = |from: Time| workload.scheduler.gpu_counts_between(from, end);
@@ -122,14 +121,6 @@ fn model_of_pods(attempt: &Attempt<'_>) -> String {
     let mut models = attempt.pods().filter_map(|pod| pod.gpu_model.as_deref());
     let first = models.next().unwrap_or_default();
     if models.all(|model| model == first) { first } else { "mixed" }.to_owned()
-}
-
-/// Returns the largest GPU count that the attempt printed, as in `using world size: 8`.
-fn logged_count(attempt: &Attempt<'_>, next_start: Option<Time>) -> Option<u32> {
-    let period = attempt.start..next_start.unwrap_or(f64::MAX);
-    let printed = attempt.sources.iter().flat_map(|events| &events.source.digest.gpu_counts);
-    // The line may be the one that starts an attempt, and then belongs to that attempt.
-    printed.filter(|(at, _)| period.contains(&(at + TIE_BREAK_SECS))).map(|(_, gpus)| *gpus).max()
 }
 
 /// Returns the GPUs that the attempt's pods requested, for the pods whose logs are known.

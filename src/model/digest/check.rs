@@ -61,6 +61,7 @@ impl Digest {
                 .chain(events)
                 .chain(phases)
                 .chain(event_file)
+                .chain(self.ranks.times())
                 .all(is_in_range)
             && self.series.iter().all(StepSeries::is_valid)
     }

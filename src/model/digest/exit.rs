@@ -30,7 +30,7 @@ pub struct Exit {
 impl Failure {
     /// A failure that blames no rank and no node.
     pub fn for_whole_job(reason: Reason, role: Role, evidence: String) -> Self {
-        Self { reason, role, rank: None, node: None, evidence }
+        Self { reason, role, rank: None, node: None, evidence, waits: None }
     }
 }
 

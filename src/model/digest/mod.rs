@@ -21,6 +21,7 @@
 //! | `phases`, `sample` | the phases and the sampled values of one profile |
 //! | `output_dirs` | the directories that the job said it writes its checkpoints into |
 //! | `gpu_models` | the models of GPU that the log has named |
+//! | `ranks` | where ranks run, which are slow, and which waited in a collective |
 //! | `exit` | how the process ended, as reported by whatever ran it |
 //! | `writers` | when the processes that write the source ran |
 //! | `weight`, `trim` | the estimate of memory, and the removal of compacted history |
@@ -38,6 +39,7 @@ mod loss;
 mod output_dirs;
 mod phases;
 mod quotes;
+mod ranks;
 mod readings;
 mod retiming;
 mod sample;
@@ -62,6 +64,9 @@ pub use loss::LossLine;
 pub use output_dirs::OutputDir;
 pub use phases::{PhaseSpan, PhaseTotals, Phases, TRIAL, TrialResult};
 pub use quotes::{Quote, QuotedLine, StepLine, StrayStep};
+pub use ranks::{
+    Host, Layout, MAX_RANKS, Measure, RankReport, RankRow, RankSet, Ranks, SlowRanks, Waits,
+};
 pub use readings::{DeclaredSize, Reading, ReadingHistory, ReadingKind};
 pub use retiming::Retiming;
 pub use sample::Sample;
@@ -106,6 +111,8 @@ pub struct Digest {
     /// The numbers of GPUs that the job logged, each with its time.
     #[serde(rename = "sizes")]
     pub gpu_counts: Vec<(Time, u32)>,
+    #[serde(skip_serializing_if = "Ranks::is_empty")]
+    pub ranks: Ranks,
     /// How many lines were longer than `MAX_LINE_BYTES`, and lost their ends.
     pub lines_cut: u64,
     /// The time of the source's first line, set once compaction has removed that line from `span`.
@@ -347,6 +354,9 @@ pub struct Failure {
     pub node: Option<String>,
     /// The line itself, with secrets masked.
     pub evidence: String,
+    /// For an echo, what each rank that repeated it said about its collective.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits: Option<Box<Waits>>,
 }
 
 /// A value that a profile read, and when.
@@ -388,6 +398,11 @@ impl LifecycleEvent {
     /// because processes often print a traceback and continue.
     pub fn is_fatal(&self) -> bool {
         self.failure().is_some_and(|failure| failure.reason != Reason::Exception)
+    }
+
+    /// Whether the event is that a rank gave up waiting for the others.
+    pub fn is_timeout(&self) -> bool {
+        self.failure().is_some_and(|line| (line.reason, line.role) == (Reason::Hang, Role::Echo))
     }
 
     /// The highest step that any lane had printed before the event.
@@ -467,6 +482,7 @@ impl Digest {
             .chain(events)
             .chain(gaps)
             .chain(gpu_counts)
+            .chain(self.ranks.times_mut())
             .chain(&mut self.original_start)
             .for_each(change);
         self.series.iter_mut().for_each(|series| series.change_times(change));

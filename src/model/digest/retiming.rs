@@ -53,6 +53,7 @@ impl super::Digest {
         retiming.apply_to_latest(self.silences.iter_mut().flat_map(|(from, to)| [from, to]));
         retiming.apply_to_latest(self.gaps.iter_mut().flat_map(|gap| [&mut gap.from, &mut gap.to]));
         retiming.apply_to_latest(self.gpu_counts.iter_mut().map(|(at, _)| at));
+        self.ranks.times_mut().for_each(|at| retiming.apply(at));
         for profile in &mut self.profiles {
             retiming.apply_to_latest(profile.earlier_totals.iter_mut().map(|(at, _)| at));
             retiming.apply_to_latest(profile.output_dirs.iter_mut().map(|printed| &mut printed.at));

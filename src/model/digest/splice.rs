@@ -4,7 +4,7 @@
 //! the digest that the agent published earlier.
 
 use super::steps::{SAME_LINE_SECS, StepLane, StepSeries};
-use super::{Digest, Gap, Missing, ProfileMatch};
+use super::{Digest, EventKind, Gap, Missing, ProfileMatch};
 use crate::util::time::Time;
 
 /// The joined samples are thinned to as many as a reader keeps.
@@ -43,6 +43,13 @@ impl Digest {
             .silences
             .extend(later.silences.iter().filter(|silence| last_silence < Some(silence)));
         joined.gpu_counts.extend(later.gpu_counts.iter().filter(|(at, _)| *at > end));
+        joined.ranks.extend_from(std::mem::take(&mut later.ranks), end);
+        // The later digest may have merged further ranks' lines into a failure that this one has.
+        let repeated = later.events.iter().any(|event| event.at <= end && event.until > end);
+        for event in joined.events.iter_mut().rev().take_while(|_| repeated) {
+            let EventKind::Failure(failure) = &mut event.kind else { break };
+            failure.waits.iter_mut().for_each(|waits| waits.is_incomplete = true);
+        }
 
         // For each profile of `later`, its index in `joined`.
         let new_indexes: Vec<usize> =

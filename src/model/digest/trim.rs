@@ -41,12 +41,16 @@ impl Digest {
         kept
     }
 
-    /// Returns a copy with fewer samples and ended phases, or `None` if there are few already.
+    /// Returns a copy with fewer samples, hosts and ended phases, or `None` if there are few already.
     pub fn thinned(&self) -> Option<Self> {
         /// For each profile. Both are a sixteenth of what a reader keeps.
         const MAX_SAMPLES: usize = 16;
         const MAX_PHASES: usize = 64;
+        /// For the whole digest.
+        const MAX_HOSTS: usize = 64;
         let mut thinned = self.clone();
+        let hosts = &mut thinned.ranks.hosts;
+        hosts.drain(..hosts.len().saturating_sub(MAX_HOSTS));
         for ProfileMatch { samples, phases, .. } in &mut thinned.profiles {
             let stride = samples.len().div_ceil(MAX_SAMPLES).max(1);
             *samples = samples.drain(..).step_by(stride).collect();
@@ -59,7 +63,7 @@ impl Digest {
                 .map(|profile| profile.samples.len() + profile.phases.ended.len())
                 .sum()
         };
-        (size(&thinned) < size(self)).then_some(thinned)
+        (size(&thinned) < size(self) || self.ranks.hosts.len() > MAX_HOSTS).then_some(thinned)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::model::digest::{
 };
 use crate::model::scheduler::SchedulerState;
 use crate::model::snapshot::detail::Detail;
-use crate::model::snapshot::{AccountedJob, Job, Phase};
+use crate::model::snapshot::{AccountedJob, Job, Phase, Straggler, StragglerSource};
 
 /// A type with fields that hold text from a log.
 pub trait HoldsLogText {
@@ -110,8 +110,14 @@ impl HoldsLogText for Job {
         for interruption in self.interruptions.iter_mut().chain(&mut self.pending_interruption) {
             redact_optional(redactor, TextForm::Line, &mut interruption.evidence);
             redact_node(&mut interruption.node);
+            interruption.missing_ranks.iter_mut().for_each(|rank| redact_node(&mut rank.node));
         }
         self.causes.iter_mut().for_each(|cause| redact_node(&mut cause.node));
+        // The nodes of slow GPUs came from agents too.
+        let from_logs = |straggler: &&mut Straggler| straggler.source != StragglerSource::Gpus;
+        for straggler in self.efficiency.stragglers.iter_mut().filter(from_logs) {
+            redact_node(&mut straggler.node);
+        }
         // Advice to avoid a node has the node's name in its text, and is useless without it.
         self.advice.retain(|advice| {
             let mut node = advice.node.clone();
@@ -159,6 +165,13 @@ impl HoldsLogText for Detail {
 impl HoldsLogText for Digest {
     fn redact(&mut self, redactor: &dyn Redactor) {
         self.profiles.iter_mut().for_each(|profile| profile.redact(redactor));
+        self.ranks.hosts.retain_mut(|host| {
+            redact_text(redactor, TextForm::Name, &mut host.name);
+            !host.name.is_empty()
+        });
+        for slow in &mut self.ranks.slow {
+            redact_optional(redactor, TextForm::Name, &mut slow.node);
+        }
         for event in &mut self.events {
             redact_optional(redactor, TextForm::Path, &mut event.path);
             redact_metric_list(redactor, &mut event.values);

@@ -47,11 +47,14 @@ pub struct Interruption {
     pub t_resumed: Option<Timestamp>,
     /// The work since the checkpoint, which was lost.
     pub t_ch: Option<Seconds>,
+    /// The stall that ended with the attempt's death.
+    #[serde(default)]
+    pub t_stall: Option<Seconds>,
     /// The wait for the next attempt.
     pub t_re: Option<Seconds>,
     /// The next attempt's time until its first step.
     pub t_rm: Option<Seconds>,
-    /// The sum of `t_ch`, `t_re` and `t_rm`.
+    /// The sum of `t_ch`, `t_stall`, `t_re` and `t_rm`.
     pub cost: Option<Seconds>,
     pub gpu_seconds: Option<Seconds>,
     pub gpu_cost: Option<f64>,
@@ -64,9 +67,23 @@ pub struct Interruption {
     pub gpu: Option<String>,
     /// The log line that shows the reason.
     pub evidence: Option<String>,
+    /// The ranks that never joined a collective that timed out, where the logs prove it.
+    #[serde(default)]
+    pub missing_ranks: Vec<MissingRank>,
+    /// Why those ranks are named, or why none can be. goodput writes this, and never quotes the log.
+    #[serde(default)]
+    pub missing_ranks_evidence: Option<String>,
     /// The index of the attempt that died, which is 0 in an interruption that was read back.
     #[serde(skip)]
     pub attempt: usize,
+}
+
+/// A rank that the others waited for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MissingRank {
+    /// The global rank.
+    pub rank: u32,
+    pub node: Option<String>,
 }
 
 /// The number of interruptions that had one reason and one node to blame, or no known node.

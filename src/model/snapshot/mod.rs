@@ -46,7 +46,7 @@ pub use decision::{CitedLine, Decision, DecisionKind, LineRole};
 pub use efficiency::{
     Coincidence, CoincidenceKind, Efficiency, MfuSource, Slowdown, Straggler, StragglerSource,
 };
-pub use events::{CauseCount, Checkpoint, Interruption, Phase, Restore};
+pub use events::{CauseCount, Checkpoint, Interruption, MissingRank, Phase, Restore};
 pub use gpus::{Amounts, GpuSource, OtherCost};
 pub use job::{Job, Period, Status};
 pub use missing::{LatestEnds, MissingJobs, MissingReason, Partial};

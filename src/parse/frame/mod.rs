@@ -63,6 +63,17 @@ pub struct Line<'a> {
     pub position: LinePosition,
 }
 
+impl Line<'_> {
+    /// Returns the rank in PyTorch's own prefix, `[rank29]:`. Any other prefix may count the
+    /// processes of one node, or the nodes.
+    pub fn global_rank(&self) -> Option<u32> {
+        let prefixes = self.prefixed.get(..self.prefixed.len().checked_sub(self.text.len())?)?;
+        let before_digits = prefixes.trim_ascii_end().strip_suffix(b"]:")?;
+        let last_letter = before_digits.iter().rposition(|byte| !byte.is_ascii_digit())?;
+        self.rank.filter(|_| before_digits[..=last_letter].ends_with(b"[rank"))
+    }
+}
+
 /// A line of one of a log's files. The framer does not count lines, since it skips most of them, so
 /// this is all 0 unless its caller sets `Framer::position`.
 #[derive(Clone, Copy, Default)]

@@ -4,13 +4,15 @@
 //! file, line and rule number in front.
 
 use super::bar;
-use super::event::{RESERVED_SLOTS, Slot};
+use super::event::{COLLECTIVE_SLOTS, RESERVED_SLOTS, Slot};
 use super::fields::Field;
 use super::formula::Formula;
 use super::pattern::Pattern;
+use super::rows::RowReader;
 use super::rule::{Capture, Rule};
 use super::spec::{RuleKind, RuleSpec};
 use super::throughput::ThroughputFields;
+use crate::model::digest::Measure;
 use crate::model::event::{Confirmed, Reason, Role};
 use crate::parse::timestamp::format::TimeFormat;
 
@@ -60,18 +62,24 @@ pub fn rule(
     let is_read = |name: &str| {
         spec.fields.contains_key(name) || groups.iter().any(|group| group.value_name == name)
     };
-    check_keys(spec, is_read)?;
+    let rows = RowReader::compile(spec, is_read("duration"))?;
+    let has_durations = rows.as_ref().is_some_and(|rows| rows.measure == Measure::Duration);
+    check_keys(spec, |name| is_read(name) || (has_durations && name == "duration"))?;
+    let read_slot = |name: &str, value_names: &mut Vec<String>| {
+        let mut own = COLLECTIVE_SLOTS.iter().filter(|_| spec.event == RuleKind::Collective);
+        own.find(|(own, _)| *own == name).map_or_else(|| slot(name, value_names), |(_, slot)| *slot)
+    };
 
     let scale = |name: &str| spec.units.get(name).map_or(1.0, |unit| unit.scale());
     let captures = (groups.iter())
         .map(|group| Capture {
             group: group.index,
-            slot: slot(group.value_name, value_names),
+            slot: read_slot(group.value_name, value_names),
             scale: scale(group.written_name),
         })
         .collect();
     let fields = (spec.fields.iter())
-        .map(|(name, labels)| Field::new(slot(name, value_names), scale(name), &labels.0))
+        .map(|(name, labels)| Field::new(read_slot(name, value_names), scale(name), &labels.0))
         .collect();
     let throughput_fields = (spec.throughput_fields)
         .map(|scope| ThroughputFields::new(scope, |name| slot(name, value_names)).into());
@@ -129,6 +137,7 @@ pub fn rule(
         formulas,
         count: counter.map(|counter| (counter, count_by)),
         continues,
+        rows: rows.map(Box::new),
         pattern,
     })
 }

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::number;
+use crate::model::digest::RankRow;
 use crate::model::digest::ReadingKind;
 use crate::util::enum_fallback::enum_fallback;
 use crate::util::text::printable;
@@ -104,6 +105,9 @@ pub enum TextSlot {
     Fold,
     OutputDir,
     GpuModel,
+    /// These two have a slot only in a `collective` rule.
+    Operation,
+    MissingRanks,
     /// A slot that a later version of goodput stored. It is never read.
     Unknown,
 }
@@ -130,6 +134,12 @@ pub const RESERVED_SLOTS: [(&str, Slot); 19] = [
     ("site", Slot::Text(TextSlot::Site)),
     ("outcome", Slot::Text(TextSlot::Outcome)),
     ("parameters", Slot::Text(TextSlot::Parameters)),
+];
+
+/// The names that have a slot of their own only in a `collective` rule.
+pub const COLLECTIVE_SLOTS: [(&str, Slot); 2] = [
+    ("operation", Slot::Text(TextSlot::Operation)),
+    ("missing_ranks", Slot::Text(TextSlot::MissingRanks)),
 ];
 
 impl Slot {
@@ -194,6 +204,9 @@ pub struct Event {
     pub increment: Option<(ValueId, f64)>,
     /// If an id occurs twice, the later entry counts.
     pub values: Vec<(ValueId, f64)>,
+    /// What the rule's `each` has matched.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rows: Vec<RankRow>,
     /// The ranges index `bytes`. If a slot occurs twice, the later entry counts.
     texts: Vec<(TextSlot, Range<usize>)>,
     /// The values that `other_fields` found, each with the range of its name in `bytes`.
@@ -214,6 +227,7 @@ impl Event {
         self.bar = None;
         self.increment = None;
         self.texts.clear();
+        self.rows.clear();
         self.values.clear();
         self.others.clear();
         self.bytes.clear();
@@ -348,6 +362,7 @@ impl Event {
         };
         let reserved = RESERVED_SLOTS
             .iter()
+            .chain(&COLLECTIVE_SLOTS)
             .filter_map(|&(name, slot)| Some((name.to_owned(), format_slot(slot)?)));
         let named = self
             .values
@@ -356,6 +371,14 @@ impl Event {
             .map(|&(id, value)| (names[id].clone(), value.to_string()));
         let mut readings: IndexMap<_, _> = reserved.chain(named).collect();
         readings.extend(self.text(TextSlot::Fold).map(|fold| ("fold".to_owned(), printable(fold))));
+        if !self.rows.is_empty() {
+            let rows = self.rows.iter().map(|RankRow { rank, node, value }| match node {
+                Some(node) => format!("{rank}@{node}={value}"),
+                None => format!("{rank}={value}"),
+            });
+            readings
+                .insert("rows".to_owned(), printable(Vec::from_iter(rows).join(" ").as_bytes()));
+        }
         for (name, value) in self.other_fields() {
             readings.entry(printable(name)).or_insert(value.to_string());
         }

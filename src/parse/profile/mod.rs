@@ -26,7 +26,8 @@
 //!
 //! This is the hot path. `Rule::read` fills an `event::Event` with the help of `bar` (progress
 //! bars), `pattern` and `outline` (regular expressions), `fields` (`name: value` pairs),
-//! `throughput` (rates in any spelling) and `number`. `Rule::derive` then adds the results of each
+//! `throughput` (rates in any spelling), `rows` (a value for each rank)
+//! and `number`. `Rule::derive` then adds the results of each
 //! `formula`.
 
 mod bar;
@@ -42,6 +43,7 @@ mod log_profile;
 mod number;
 mod outline;
 mod pattern;
+mod rows;
 mod rule;
 mod spec;
 mod tag_profile;
@@ -60,6 +62,7 @@ pub use event::{
     TOTAL_EPOCHS, TextSlot, ValueId, is_hidden, reading_kind,
 };
 pub use library::{Candidates, Library};
+pub use rows::RowReader;
 pub use rule::Rule;
 use spec::ProfileSpec;
 pub use spec::RuleKind;

@@ -32,6 +32,11 @@ pub struct Pattern {
 pub struct Groups([Option<NonMaxUsize>; 2 * (MAX_GROUPS + 1)]);
 
 impl Groups {
+    /// Returns the offset at which the whole match ends.
+    pub fn end(&self) -> usize {
+        self.0[1].map_or(0, |end| end.get())
+    }
+
     /// Returns whether any group other than 0 starts at the offset `at`.
     pub fn any_starts_at(&self, at: usize) -> bool {
         self.0[2..].iter().step_by(2).flatten().any(|start| start.get() == at)

@@ -5,6 +5,7 @@ use super::event::{Event, Slot};
 use super::fields::{self, Field};
 use super::formula::{self, Formula};
 use super::pattern::{Groups, Pattern};
+use super::rows::RowReader;
 use super::spec::{BarSpec, RuleKind};
 use super::throughput::ThroughputFields;
 use crate::model::event::{Confirmed, Reason, Role};
@@ -49,6 +50,8 @@ pub struct Rule {
     /// The rule is tried on lines that contain one of these, or on every line if there are none.
     pub literals: Vec<Vec<u8>>,
     pub continues: Option<Pattern>,
+    /// The keys `timer`, `each` and `by_stage`.
+    pub rows: Option<Box<RowReader>>,
     /// The counter's slot, and the `count_by` formula.
     pub(super) count: Option<(Slot, Option<Formula>)>,
     /// The `match` key.
@@ -77,7 +80,10 @@ pub(super) struct Capture {
 
 impl Rule {
     pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
-        self.pattern.iter().chain(&self.continues)
+        self.pattern
+            .iter()
+            .chain(&self.continues)
+            .chain(self.rows.iter().flat_map(|rows| &rows.each))
     }
 
     /// Returns whether the rule matches `line`, and if so fills `event`. The caller has already
@@ -131,6 +137,9 @@ impl Rule {
     /// `groups` have captured.
     pub fn read_fields(&self, line: &[u8], groups: Option<&Groups>, event: &mut Event) {
         fields::read(&self.fields, line, event);
+        if let Some(rows) = &self.rows {
+            rows.read(line, &mut event.rows);
+        }
         if self.other_fields {
             let is_captured = |at| groups.is_some_and(|groups| groups.any_starts_at(at));
             fields::read_others(line, &self.fields, is_captured, event);

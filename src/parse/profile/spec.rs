@@ -103,6 +103,10 @@ pub struct RuleSpec {
     pub needs: StringList,
     pub when: Option<String>,
     pub continues: Option<String>,
+    pub each: Option<String>,
+    pub timer: Option<String>,
+    #[serde(default)]
+    pub by_stage: bool,
     #[serde(default)]
     pub also: bool,
     #[serde(default)]
@@ -210,6 +214,14 @@ pub enum RuleKind {
     Phase,
     PhaseStart,
     PhaseEnd,
+    /// Where a rank runs, or how the ranks are divided into pipeline stages.
+    RankLayout,
+    /// What one rank says about a collective that timed out.
+    Collective,
+    /// One timer's readings on several ranks.
+    RankTimer,
+    /// A report of the framework's own straggler detector.
+    StragglerReport,
     /// The line supplies only values, such as the batch size.
     #[default]
     Values,
@@ -218,6 +230,13 @@ pub enum RuleKind {
 }
 
 impl RuleKind {
+    pub fn is_about_ranks(self) -> bool {
+        matches!(
+            self,
+            Self::RankLayout | Self::Collective | Self::RankTimer | Self::StragglerReport
+        )
+    }
+
     /// Returns the name that profiles use, such as `save_start`.
     pub fn name(self) -> String {
         serde_json::to_value(self)

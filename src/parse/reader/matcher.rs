@@ -15,7 +15,8 @@ use crate::parse::frame::{Arrival, Line, Sink};
 use crate::parse::profile::{Candidates, Event, Library, Rule, RuleKind, Slot, TextSlot};
 use crate::util::time::{self, Time};
 
-/// A block ends after this many lines, so that a loose `continues` cannot consume a whole log.
+/// A block ends after this many lines, so that a loose `continues` cannot consume a whole log. Each
+/// row of a table of ranks allows one more.
 const MAX_BLOCK_LINES: usize = 500;
 
 /// The framer's sink for one source. At most one block is open at a time.
@@ -128,7 +129,8 @@ impl Matcher {
             rule.read_fields(line.text, None, &mut self.block_event);
         }
         block.lines += 1;
-        if (is_same_writer && !continues) || block.lines == MAX_BLOCK_LINES {
+        let is_too_long = block.lines >= MAX_BLOCK_LINES + self.block_event.rows.len();
+        if (is_same_writer && !continues) || is_too_long {
             self.close_block();
         }
         continues
@@ -193,7 +195,10 @@ impl Matcher {
                     0
                 });
             }
-            if decides_failure
+            if rule.kind.is_about_ranks() {
+                self.event.rank = self.event.rank.or_else(|| line.global_rank());
+            }
+            if (decides_failure || rule.kind.is_about_ranks())
                 && let Some(node) = line.node
                 && self.event.text(TextSlot::Node).is_none()
             {

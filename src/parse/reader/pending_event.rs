@@ -176,7 +176,12 @@ impl EventBody {
             trial: None,
         };
         let kind = match rule.kind {
-            RuleKind::Values | RuleKind::Ignore => return None,
+            RuleKind::Values
+            | RuleKind::Ignore
+            | RuleKind::RankLayout
+            | RuleKind::Collective
+            | RuleKind::RankTimer
+            | RuleKind::StragglerReport => return None,
             RuleKind::Step => return Some(Self::Step(step_event(rule, profile, event, line))),
             RuleKind::PhaseStart => return Some(Self::PhaseStart(profile, phase().into())),
             RuleKind::Phase | RuleKind::PhaseEnd => {
@@ -190,6 +195,7 @@ impl EventBody {
                 rank: event.rank,
                 node: text(TextSlot::Node),
                 evidence: mask_bytes(TextForm::Line, line),
+                waits: None,
             }),
             RuleKind::Start => EventKind::Start,
             RuleKind::TrainStart => EventKind::TrainStart,

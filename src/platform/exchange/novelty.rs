@@ -220,6 +220,8 @@ fn outline(job: &Job) -> impl PartialEq {
         ],
         (job.status.is_final() || job.status == Status::PendingRestart).then_some(job.status),
         job.alerts.contains(&Alert::Nan),
+        job.alerts.contains(&Alert::Straggler),
+        Vec::from_iter(job.efficiency.stragglers.iter().map(|slow| (slow.rank, slow.node.clone()))),
     )
 }
 
@@ -230,7 +232,8 @@ fn interruptions_differ((a, b): (&Interruption, &Interruption)) -> bool {
             interruption.checkpoint_step,
             interruption.t_resumed.is_some(),
         );
-        (interruption.reason, interruption.node.clone(), interruption.gpu.is_some(), steps)
+        let place = (interruption.node.clone(), interruption.missing_ranks.clone());
+        (interruption.reason, place, interruption.gpu.is_some(), steps)
     };
     key_facts(a) != key_facts(b)
         || has_moved(a.t_interrupt, b.t_interrupt)

@@ -153,7 +153,7 @@ pub fn stall(stall_rule: StallRule) -> Rule {
         ),
         StallRule::SilenceBeforeFailure => rule(
             "silence_before_failure",
-            "The attempt's log goes on for longer after its last progress than one step line takes.",
+            "The attempt's log goes on for longer after its last progress than one step line takes, or a time-out says for how long it hung.",
         ),
         StallRule::OverdueStepLine => {
             rule("overdue_step_line", "The log goes on long after the next step line was due.")

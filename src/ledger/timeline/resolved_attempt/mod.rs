@@ -17,6 +17,7 @@ use crate::ledger::checkpoints::restore::{self, RestoreBasis, RestoreContext, Re
 use crate::ledger::checkpoints::unlogged::UnloggedCheckpoints;
 use crate::ledger::totals::compacted::CompactedJob;
 use crate::ledger::totals::divergence::Divergence;
+use crate::model::snapshot::{Category, Segment};
 use crate::util::statistics::median;
 use crate::util::time::Time;
 
@@ -69,6 +70,12 @@ impl ResolvedAttempt<'_> {
             }
             _ => 0.0,
         }
+    }
+
+    /// Returns the stall that ended with the attempt's death.
+    pub fn fatal_stall(&self) -> Option<&Segment> {
+        let last = self.timeline.segments.last()?;
+        (last.category == Category::Stall && self.rollback.is_some()).then_some(last)
     }
 
     /// Returns the seconds for which the pause with this index blocked training, if that is known.

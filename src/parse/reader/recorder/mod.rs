@@ -11,6 +11,7 @@
 
 mod interpolation;
 mod printed_times;
+mod ranks;
 mod readings;
 
 use std::sync::Arc;
@@ -24,7 +25,8 @@ use super::profile_state::ProfileStates;
 use super::writer::Writer;
 use super::{trial, values};
 use crate::model::digest::{
-    Digest, EventKind, Missing, OutputDir, PrintedGpuModel, Quote, Retiming, TRIAL, TimeBasis,
+    Digest, EventKind, Missing, OutputDir, PrintedGpuModel, Quote, Retiming, SlowRanks, TRIAL,
+    TimeBasis,
 };
 use crate::model::event::{Reason, Role};
 use crate::model::redact::mask_captured_path;
@@ -34,6 +36,7 @@ use crate::parse::timestamp::loggers;
 use crate::util::text::printable;
 use crate::util::time::{LogTimestamp, Time};
 use printed_times::{Anchor, Placement};
+use ranks::OpenReports;
 use readings::WaitingReading;
 
 /// How long after a write the agent may take to read it.
@@ -83,6 +86,8 @@ pub struct Recorder {
     /// The sorts of failure seen since the last other event, and when each was last recorded.
     #[serde(rename = "bursts")]
     recent_failures: Vec<(FailureSort, Time)>,
+    #[serde(default, skip_serializing_if = "OpenReports::is_empty")]
+    open_reports: OpenReports,
 }
 
 impl Recorder {
@@ -97,6 +102,7 @@ impl Recorder {
             anchor: None,
             placement: Placement::default(),
             recent_failures: Vec::new(),
+            open_reports: OpenReports::new(),
         }
     }
 
@@ -121,6 +127,7 @@ impl Recorder {
     pub fn into_digest(mut self) -> Digest {
         self.write_batch();
         self.finish_placing();
+        self.writer.digest.ranks.slow.retain(SlowRanks::is_lasting);
         let mut digest = Digest {
             basis: self.clock.basis,
             date_guess: self.clock.date_guess(),
@@ -340,6 +347,9 @@ impl Recorder {
             }
             return;
         }
+        if rule.kind.is_about_ranks() {
+            return self.record_ranks(rule, event, context);
+        }
         let profile = self.profiles.count_match(rule, &self.library, &mut self.writer.digest);
         // No input is known to make the parser panic, so tests install a profile of this name.
         debug_assert_ne!(self.library.profiles[rule.profile].name, "panics-in-debug-builds");
@@ -511,6 +521,9 @@ impl Recorder {
         if is_repeat {
             self.write_batch();
             self.writer.extend_last_failure(now);
+            if let Some(timeout) = self.last_echo().filter(|echo| echo.is_timeout()) {
+                timeout.duration = timeout.duration.or(event.duration);
+            }
         } else {
             self.recent_failures.push((sort, now));
         }

@@ -400,7 +400,7 @@ impl Recorder {
         }
     }
 
-    /// Adds the duration of a checkpoint, an evaluation or a phase to the anchor.
+    /// Adds the duration of a checkpoint, an evaluation, a phase or a hang to the anchor.
     fn time_by_duration(&mut self, event: &Event) -> Option<Time> {
         let (_, anchor_at) = self.anchor?;
         let duration = event.duration.or(event.bar.map(|frame| frame.elapsed))?;
