@@ -593,9 +593,10 @@ rules:
       # In `Data 0.01 (0.05)`, the mean is the epoch's so far. The increase of its total is this interval's wait.
       _counts_from_zero: max(_counts_from_zero, step < 1)
       _waited_before: or(_epoch_wait * (step > _waited_step), 0)
+      _waiting_steps: or(if(step > _waited_step, step - _waited_step), step + max(0, total_steps - _waited_step))
       _waited_step: step
       _epoch_wait: if(_mean_data_time + 1, max(_waited_before, _mean_data_time * (step + _counts_from_zero)))
-      data_time: (_epoch_wait - _waited_before) / _new_steps
+      data_time: (_epoch_wait - _waited_before) / _waiting_steps
     examples:
       - line: "Epoch: [3][ 100/5005]\tTime 0.31\tLoss 2.1000e+00 (2.3000e+00)"
         gives: {epoch: 3, step: 100, total_steps: 5005}

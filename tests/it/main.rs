@@ -62,5 +62,6 @@ mod speed;
 mod state;
 mod state_location;
 mod tensorboard;
+mod throughput_lines;
 mod views;
 mod writers;

@@ -85,6 +85,8 @@ const RATIO_WORDS: &[&str] = &["share", "frac", "fraction", "ratio"];
 /// `data_loss` and `mfu_target`.
 const NEUTRAL_WORDS: &[&str] =
     &["per", "avg", "mean", "train", "model", "step", "ms", "s", "sec", "secs", "seconds"];
+/// Beside these, `data` is a term of the loss, as in physics-informed networks.
+const OTHER_LOSS_TERMS: &[&str] = &["pde", "physics", "phys", "residual", "bc", "prior"];
 /// After these words, a figure is not that of the training steps.
 #[rustfmt::skip]
 const EXCLUDING_WORDS: &[&str] = &[
@@ -290,20 +292,14 @@ impl<'a> Printed<'a> {
             _ if has_word(self.label, &["ms"]) => Some(1e-3),
             _ => has_word(self.label, &["s", "sec", "secs", "seconds"]).then_some(1.0),
         };
-        // Another unit is attached in `data 12GB`, and `data 3/10` is a count.
+        // `data 12GB` and `data 1.5 GB` are sizes, and `data 3/10` is a count.
         let has_other_unit = scale.is_none()
-            && self
+            && (self
                 .rest
                 .first()
-                .is_some_and(|byte| byte.is_ascii_alphabetic() || b"/:".contains(byte));
-        let is_doubtful = figure == Figure::Data
-            && scale.is_none()
-            && (self.is_percent()
-                || self.says(&["loss", "l"])
-                || (self.value >= 1.0
-                    && self.value.fract() == 0.0
-                    && self.running_mean().is_none())
-                || !TIMING_SEARCH.is_match(line));
+                .is_some_and(|byte| byte.is_ascii_alphabetic() || b"/:".contains(byte))
+                || has_word(self.unit(), &["kb", "mb", "gb", "kib", "mib", "gib"]));
+        let is_doubtful = figure == Figure::Data && scale.is_none() && !self.is_bare_wait(line);
         if has_other_unit || is_doubtful || self.says(WHOLE_JOB_WORDS) {
             return;
         }
@@ -318,6 +314,15 @@ impl<'a> Printed<'a> {
         } else {
             report("data_time", self.value * scale);
         }
+    }
+
+    /// Whether a number with no unit after the word `data` is a time, and not a count or a term of
+    /// the loss.
+    fn is_bare_wait(&self, line: &[u8]) -> bool {
+        let is_count =
+            self.value >= 1.0 && self.value.fract() == 0.0 && self.running_mean().is_none();
+        let is_loss = self.says(&["loss", "l"]) || has_word(line, OTHER_LOSS_TERMS);
+        !is_count && !is_loss && !self.is_percent() && TIMING_SEARCH.is_match(line)
     }
 
     /// The second number of `0.010 (0.050)`, as the `AverageMeter` of PyTorch's examples prints it.
